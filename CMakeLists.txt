@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.22)
+project(kerf VERSION 0.1.0 LANGUAGES C CXX)
+
+set(KERF_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+option(KERF_WERROR "Treat warnings as errors" OFF)
+option(KERF_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  set(CMAKE_C_FLAGS_RELEASE "-O2")
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A contracted multiply-add rounds once where the source rounds twice, so the compiler must never choose.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wvla $<$<BOOL:${KERF_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE)
+if(KERF_SANITIZE)
+  add_compile_options(-fsanitize=${KERF_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  add_link_options(-fsanitize=${KERF_SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET json-c yajl oniguruma libutf8proc libxxhash hwloc sqlite3)
+
+include(cmake/embed.cmake)
+
+file(GLOB kerf_sources CONFIGURE_DEPENDS src/*/*.c src/*/*.cpp src/text/*/*.c)
+add_library(kerf_core STATIC ${kerf_sources})
+target_include_directories(kerf_core PUBLIC include PRIVATE src)
+target_compile_definitions(kerf_core PRIVATE KERF_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kerf_core PUBLIC PkgConfig::KERF_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
+kerf_embed(kerf_core kerf_circuit_files circuits/*.toml)
+kerf_embed(kerf_core kerf_rule_files rules/*.toml)
+
+# A part with build rules of its own keeps them beside its sources.
+file(GLOB kerf_parts CONFIGURE_DEPENDS src/*/part.cmake src/device/*/part.cmake apps/*/part.cmake examples/part.cmake)
+foreach(part ${kerf_parts})
+  include(${part})
+endforeach()
+
+if(KERF_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

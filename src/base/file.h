@@ -1,0 +1,32 @@
+/* Reading and writing whole files. Every error names the path. */
+#ifndef KERF_BASE_FILE_H
+#define KERF_BASE_FILE_H
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+} kerf_mapping;
+
+bool kerf_is_file(const char *path);
+bool kerf_is_folder(const char *path);
+
+/* Maps a file read-only. An empty file and a Git LFS pointer are errors that say so. */
+kerf_status kerf_file_map(kerf_mapping *out, const char *path, kerf_error *err);
+void kerf_file_unmap(kerf_mapping *mapping);
+
+/* Drops the resident pages under a range of a file mapping. They are read again if touched. */
+void kerf_file_release(const void *data, size_t size);
+
+/* Reads at most `limit` bytes of text into an empty buffer, without its byte-order mark. It refuses an LFS pointer. */
+kerf_status kerf_file_read_text(kerf_buffer *out, const char *path, size_t limit, kerf_error *err);
+
+/* Writes under a temporary name and renames, so that readers see the old file or the whole new one. */
+kerf_status kerf_file_write(const char *path, const void *data, size_t size, kerf_error *err);
+
+/* Like mkdir -p. */
+kerf_status kerf_make_folders(const char *path, kerf_error *err);
+
+#endif

@@ -1,0 +1,63 @@
+#include "base/json.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "base/file.h"
+
+static size_t line_at(const char *text, size_t offset) {
+    size_t line = 1;
+    for (size_t i = 0; i < offset; i++) line += text[i] == '\n';
+    return line;
+}
+
+kerf_status kerf_json_parse(json_object **out, const char *text, size_t size, const char *name, kerf_error *err) {
+    *out = NULL;
+    if (size >= INT_MAX) return kerf_fail(err, KERF_E_LIMIT, "%s: too large", name);
+    if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) text += 3, size -= 3;
+    json_tokener *tokener = json_tokener_new_ex(KERF_JSON_DEPTH_LIMIT);
+    if (!tokener) return kerf_fail_memory(err);
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+    json_object *value = json_tokener_parse_ex(tokener, text, (int)size);
+    const size_t end = json_tokener_get_parse_end(tokener);
+    /* A bare number or literal has no end until the tokener sees a NUL. */
+    if (json_tokener_get_error(tokener) == json_tokener_continue) value = json_tokener_parse_ex(tokener, "", 1);
+    enum json_tokener_error cause = json_tokener_get_error(tokener);
+    json_tokener_free(tokener);
+    if (cause == json_tokener_success && end < size) cause = json_tokener_error_parse_unexpected;
+    if (cause == json_tokener_success) {
+        *out = value;
+        return KERF_OK;
+    }
+    json_object_put(value);
+    if (cause == json_tokener_error_depth)
+        return kerf_fail(err, KERF_E_LIMIT, "%s: nested deeper than the limit of %d", name, KERF_JSON_DEPTH_LIMIT);
+    return kerf_fail(err, KERF_E_FORMAT, "%s:%zu: not valid JSON: %s", name, line_at(text, KERF_MIN(end, size)),
+                     json_tokener_error_desc(cause));
+}
+
+kerf_status kerf_json_read(json_object **out, const char *path, size_t limit, kerf_error *err) {
+    *out = NULL;
+    kerf_buffer text;
+    KERF_TRY(kerf_file_read_text(&text, path, limit, err));
+    const kerf_status status = kerf_json_parse(out, text.data, text.size, path, err);
+    kerf_buffer_free(&text);
+    if (status != KERF_OK || json_object_is_type(*out, json_type_object)) return status;
+    json_object_put(*out);
+    *out = NULL;
+    return kerf_fail(err, KERF_E_FORMAT, "%s: expected a JSON object", path);
+}
+
+json_object *kerf_json_get(const json_object *object, const char *key) {
+    json_object *member = NULL;
+    return json_object_object_get_ex(object, key, &member) ? member : NULL;
+}
+
+const char *kerf_json_string(const json_object *object, const char *key) {
+    json_object *member = kerf_json_get(object, key);
+    return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
+}
+
+bool kerf_json_is_number(const json_object *value) {
+    return json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
+}

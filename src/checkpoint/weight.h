@@ -1,0 +1,34 @@
+/* A weight: a view of a tensor as the matrix or vector that a node reads, in the type that it runs in. */
+#ifndef KERF_CHECKPOINT_WEIGHT_H
+#define KERF_CHECKPOINT_WEIGHT_H
+
+#include "checkpoint/checkpoint.h"
+
+typedef enum {
+    KERF_WEIGHT_VECTOR, /* a gain or a bias: `rows` values, `cols` is 1, and the type is f32 */
+    KERF_WEIGHT_MATRIX, /* a linear node reads it; a tied embedding does too */
+    KERF_WEIGHT_TABLE,  /* only its rows are looked up */
+} kerf_weight_use;
+
+typedef struct {
+    const char *name;
+    kerf_weight_use use;
+    kerf_dtype type; /* the tensor's, or one that can be encoded */
+    uint32_t rows, cols;
+
+    const kerf_tensor *tensor; /* NULL for random values, which depend on `name` and the row alone */
+    uint32_t first_row;        /* where the view starts, in a tensor that holds several weights */
+    bool transposed;           /* a float tensor stored as {columns, rows} */
+    /* If not 0, each head of this many rows is stored with its halves interleaved: row i at 2i, row half + i at 2i + 1.
+     */
+    uint32_t interleaved_head;
+} kerf_weight;
+
+static inline size_t kerf_weight_bytes(const kerf_weight *weight) {
+    return weight->rows * kerf_dtype_row_bytes(weight->type, weight->cols);
+}
+
+/* Writes `count` rows, one after another, then lets go of the file's pages behind them. Threads may read at once. */
+kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t first, uint32_t count, kerf_error *err);
+
+#endif

@@ -1,0 +1,72 @@
+/* A graph: a circuit unrolled over one checkpoint's layers, with every shape checked. Immutable once built. */
+#ifndef KERF_CIRCUIT_GRAPH_H
+#define KERF_CIRCUIT_GRAPH_H
+
+#include "base/arena.h"
+#include "checkpoint/weight.h"
+#include "circuit/ops.h"
+
+enum { KERF_NODE_INPUTS = 3, KERF_NODE_WEIGHTS = 2, KERF_CACHE_GROUPS = 4 };
+
+/* The body is the prologue and the layers. The epilogue runs apart, on just the rows that need logits. */
+typedef enum { KERF_BODY, KERF_EPILOGUE, KERF_SECTION_COUNT } kerf_section;
+
+typedef struct {
+    kerf_op op;
+    const char *id, *role, *layer_kind; /* never NULL; "" for none */
+    int layer;                          /* -1 in the prologue, `layers` in the epilogue */
+    uint32_t input_count, weight_count;
+    uint32_t inputs[KERF_NODE_INPUTS];   /* earlier nodes of the same section */
+    uint32_t weights[KERF_NODE_WEIGHTS]; /* in graph.weights */
+    uint32_t width;
+    kerf_format format;
+    double params[KERF_PARAM_COUNT];
+} kerf_node;
+
+/* Pair i turns by the f32 product of the position and frequencies[i]; cosines and sines are multiplied by `gain`. */
+typedef struct {
+    uint32_t pairs;
+    const float *frequencies;
+    float gain;
+} kerf_rope;
+
+/* One layer's keys and values. */
+typedef struct {
+    uint32_t heads, head_dim;
+    uint32_t group; /* caches with one window share a page table */
+} kerf_cache;
+
+typedef struct {
+    const kerf_node *nodes;
+    /* Section s is nodes[section_start[s] .. section_start[s + 1]), and its last node is its output. */
+    uint32_t section_start[KERF_SECTION_COUNT + 1];
+    const kerf_weight *weights;
+    const kerf_rope *ropes;
+    const kerf_cache *caches;
+    uint32_t weight_count, rope_count, cache_count, group_count;
+    uint32_t windows[KERF_CACHE_GROUPS]; /* a position sees this many, itself included; 0 for all */
+
+    const char *circuit; /* its name */
+    uint32_t layers, vocabulary, max_context;
+    const char *const *defaulted; /* "key = value" for each dimension that the config left out */
+    uint32_t defaulted_count;
+    uint64_t digest; /* of all in the graph that decides the bits: nodes, weight types, RoPE factors, windows */
+} kerf_graph;
+
+typedef struct {
+    const char *circuit_path; /* a user's circuit, tried before the shipped ones; or NULL */
+    const char *quant;        /* a type for the matrices and tables; or NULL */
+    uint32_t context;         /* the explicit context, or 0 */
+    const kerf_observer *observer;
+} kerf_graph_options;
+
+/* The graph lives in `arena`, and points into the checkpoint. It has no quantize nodes. */
+kerf_status kerf_graph_build(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+                             const kerf_graph_options *options, kerf_error *err);
+
+/* The graph for one backend: each linear node reads a quantize node, in the format that `formats` gives its weight's
+   type. Linear nodes that read one value in one format share that node, which directly follows the value's. */
+kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
+                             const kerf_format formats[KERF_DTYPE_COUNT], kerf_error *err);
+
+#endif

@@ -1,0 +1,47 @@
+/* The closed set of ops. Each has one output: a row of `width` values for each row of the step. */
+#ifndef KERF_CIRCUIT_OPS_H
+#define KERF_CIRCUIT_OPS_H
+
+#include "base/error.h"
+
+typedef enum {
+    KERF_OP_EMBEDDING,          /* weights: table. The token's row. `tied` is 1 if the table is also a matrix. */
+    KERF_OP_POSITION_EMBEDDING, /* weights: table. The position's row. */
+    KERF_OP_ROPE_ANGLES,        /* The position's cosines, then its sines, under graph.ropes[`rope`]. */
+    KERF_OP_RMS_NORM,           /* x; weights: gain. Each stretch of as many values as the gain has, alone; `eps`. */
+    KERF_OP_LAYER_NORM,         /* x; weights: gain, bias. Likewise. */
+    KERF_OP_LINEAR,             /* x; weights: matrix, optional bias. */
+    KERF_OP_ROPE,               /* x, angles. In each head of `head_dim`, turns the pairs (i, i + angles' width / 2). */
+    KERF_OP_KEY_WRITE,          /* x. Stores it in graph.caches[`cache`]. Its output has width 0, and orders readers. */
+    KERF_OP_VALUE_WRITE,        /* x. Likewise. */
+    KERF_OP_ATTENTION,          /* q, key_write, value_write; `cache`, `scale`. Causal, within the cache's window. */
+    KERF_OP_ADD,                /* a, b. */
+    KERF_OP_SCALE,              /* x; `scale`. */
+    KERF_OP_SILU_MUL,           /* gate, up. */
+    KERF_OP_GELU,               /* x. The tanh form. */
+    /* No circuit file names these two: the graph's builder adds them. */
+    KERF_OP_QUANTIZE, /* x. The same row in the format that a linear node's weight type reads. */
+    KERF_OP_GATHER,   /* The epilogue's input: the body's output at the rows that need logits. It has no inputs. */
+    KERF_OP_COUNT
+} kerf_op;
+
+typedef enum {
+    KERF_PARAM_EPS,
+    KERF_PARAM_SCALE,
+    KERF_PARAM_HEAD_DIM, /* of rope, the cache writes and attention */
+    KERF_PARAM_TIED,
+    KERF_PARAM_ROPE,
+    KERF_PARAM_CACHE,
+    KERF_PARAM_WINDOW, /* of attention: its cache's, for rules to filter on */
+    KERF_PARAM_COUNT
+} kerf_param;
+
+/* How a row of activations is held. Only a quantize node writes any but f32. */
+typedef enum { KERF_FORMAT_F32, KERF_FORMAT_BF16, KERF_FORMAT_F16, KERF_FORMAT_Q8, KERF_FORMAT_COUNT } kerf_format;
+
+/* As files spell them: the enumerator's last words, in lower case. */
+extern const char *const kerf_op_names[KERF_OP_COUNT];
+extern const char *const kerf_param_names[KERF_PARAM_COUNT];
+extern const char *const kerf_format_names[KERF_FORMAT_COUNT];
+
+#endif

@@ -1,0 +1,110 @@
+/* The backend interface. One thread at a time uses a device. */
+#ifndef KERF_DEVICE_DEVICE_H
+#define KERF_DEVICE_DEVICE_H
+
+#include "plan/plan.h"
+
+typedef struct kerf_device kerf_device;
+typedef struct kerf_program kerf_program;
+
+/* Consecutive rows of one sequence. */
+typedef struct {
+    uint32_t rows;
+    uint32_t position; /* of the first */
+    /* For each cache group, the page of every position, by position / page_positions. Only the entries for positions
+       that these rows write or see are read. Spans may share pages that none of them writes. */
+    const uint32_t *pages[KERF_CACHE_GROUPS];
+} kerf_span;
+
+typedef struct {
+    uint32_t rows;
+    const int32_t *tokens;  /* body: one a row, each within the vocabulary */
+    const kerf_span *spans; /* body: they cover the rows in order */
+    uint32_t span_count;
+    const uint32_t *gather; /* epilogue: for each row, its row in the body step that ran last */
+    uint64_t *group_ns;     /* if not NULL, gets the time of each of the plan's groups */
+} kerf_step;
+
+/* One of the kernels that can do a problem. */
+typedef struct {
+    kerf_pick pick;
+    const char *name;
+    double estimated_ns;
+    bool is_reference; /* the scalar contract */
+    bool differs;      /* its bits are not the reference's; only families of `differs` rules have such siblings */
+} kerf_sibling;
+
+enum { KERF_SIBLING_LIMIT = 32 };
+
+/* Memory besides the weights. It is reserved at once, and becomes resident as it is used. */
+typedef struct {
+    size_t arena_bytes[KERF_SECTION_COUNT]; /* the most that any plan needs */
+    uint32_t pages[KERF_CACHE_GROUPS];
+    uint32_t max_rows, context;
+} kerf_workspace;
+
+typedef struct {
+    /* These need nothing loaded. Every graph is one lowered for the device's target. */
+    size_t (*siblings)(const kerf_device *device, const kerf_problem *problem, kerf_sibling out[KERF_SIBLING_LIMIT]);
+    size_t (*weight_bytes)(const kerf_device *device, const kerf_weight *weight);
+    size_t (*page_bytes)(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type);
+    /* Measures the rates of reading memory, in bytes a second, and of f32 arithmetic, in operations a second. */
+    kerf_status (*peaks)(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
+    /* Changes `threads`, which no program depends on. */
+    kerf_status (*set_threads)(kerf_device *device, uint32_t threads, kerf_error *err);
+
+    /* Once, first. The graph must outlive the device. */
+    kerf_status (*load)(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer, kerf_error *err);
+    /* Replaces any earlier workspace, and so its pages' contents. Programs stay valid if it holds their arenas. */
+    kerf_status (*reserve)(kerf_device *device, const kerf_workspace *workspace, kerf_dtype kv_type, kerf_error *err);
+    /* Binds a plan's launches. The program lives in `arena`, and the plan must outlive it. */
+    kerf_status (*compile)(kerf_device *device, kerf_program **out, kerf_arena *arena, const kerf_plan *plan,
+                           kerf_error *err);
+
+    kerf_status (*run)(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err);
+    /* One row of a stored node's output, in host memory, valid until the next call that takes the device. */
+    const void *(*read)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row);
+
+    /* For the judge and the microtests: runs groups [first, first + count) alone, on what the arena holds; and sets
+       every byte of a stored node's rows to 0xff, which is NaN in every float type. */
+    kerf_status (*run_groups)(kerf_device *device, const kerf_program *program, const kerf_step *step, uint32_t first,
+                              uint32_t count, kerf_error *err);
+    void (*poison)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows);
+
+    void (*close)(kerf_device *device);
+} kerf_device_ops;
+
+struct kerf_device {
+    const kerf_device_ops *ops;
+    kerf_identity identity;
+    kerf_target target;
+    const char *arithmetic;  /* names what decides the bits: the kind of device and the version of its contract */
+    uint32_t page_positions; /* positions a KV page */
+    uint32_t threads;
+    uint64_t memory_bytes;     /* all that it may use, counting container limits; the same on every start */
+    uint64_t launches, copies; /* counted as programs run */
+};
+
+typedef struct {
+    const char *name; /* "auto" or NULL, "cpu", "cuda" or "cuda:N" */
+    const char *isa;  /* the highest instruction set that CPU kernels may use; NULL for the machine's */
+    uint32_t threads; /* 0 for the physical cores that the affinity mask and the container's quota allow */
+    const kerf_observer *observer;
+} kerf_device_options;
+
+kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *options, kerf_error *err);
+
+/* The values of `isa` that this machine can run, from "portable" up. Returns their count. */
+enum { KERF_ISA_LIMIT = 8 };
+size_t kerf_device_isas(const char *out[KERF_ISA_LIMIT]);
+
+/* The kernel table's own pointer for a provider's name, or "" if this build has no such provider. */
+const char *kerf_intern_source(const char *name);
+
+/* The f32 values of a row that `read` returned. */
+void kerf_device_widen(float *out, const void *row, kerf_format format, uint32_t width);
+
+/* A picker that takes the lowest estimates. */
+kerf_picker kerf_estimating_picker(kerf_device *device);
+
+#endif

@@ -1,0 +1,96 @@
+/* A plan: one section of a graph, for one mode and row bucket, as an ordered list of fused groups. */
+#ifndef KERF_PLAN_PLAN_H
+#define KERF_PLAN_PLAN_H
+
+#include "circuit/graph.h"
+#include "kerf/device.h"
+#include "plan/rules.h"
+
+/* What a launch's speed depends on: the key of a pick. */
+typedef struct {
+    const char *op;   /* the kernel family */
+    kerf_dtype dtype; /* the group's first matrix's; else the KV type if it touches a cache; else f32 */
+    /* The size class. With matrices, n is the sum of their rows and k their columns. Without, n is the group's widest
+       value and k its head_dim, or 0. */
+    uint32_t rows, n, k;
+} kerf_problem;
+
+typedef struct {
+    kerf_pick pick;
+    const char *kernel; /* the sibling's name; NULL if there is no such sibling */
+    double ns;
+    bool measured; /* else `ns` is an estimate */
+} kerf_choice;
+
+typedef struct {
+    kerf_problem problem;
+    kerf_choice chosen, runner_up;
+} kerf_launch;
+
+typedef struct {
+    const kerf_rule *rule;
+    const uint32_t *nodes; /* in the pattern's order, so each follows those that it reads */
+    uint32_t node_count;
+    const kerf_launch *picks;  /* one for each of the rule's kernels */
+    uint32_t launches, copies; /* a step of the bucket's most rows */
+    uint64_t bytes, flops;     /* likewise: weights and stored values moved, and products' operations */
+} kerf_group;
+
+#define KERF_NOT_STORED SIZE_MAX
+
+/* Row r of a node's output is at offset + r * stride in its section's arena. Both are multiples of 64. A value shares
+   no bytes with another that is live in any of the same groups, and a section's output lives to the end. */
+typedef struct {
+    size_t offset; /* KERF_NOT_STORED if it never leaves its group, or has width 0 */
+    size_t stride;
+} kerf_place;
+
+typedef struct {
+    const kerf_graph *graph;
+    kerf_section section;
+    kerf_mode mode;
+    uint32_t min_rows, max_rows;
+    const kerf_group *groups;
+    uint32_t group_count, launches, copies;
+    const kerf_place *places; /* by node index */
+    size_t arena_bytes;
+    uint64_t digest;
+} kerf_plan;
+
+/* What the planner knows of a device. */
+typedef struct {
+    const char *rule_file;           /* the shipped rules, such as "rules/cpu.toml" */
+    const char *const *capabilities; /* ends with NULL */
+    kerf_format formats[KERF_DTYPE_COUNT];
+    size_t (*row_bytes)(kerf_format format, uint32_t width);
+} kerf_target;
+
+typedef struct {
+    kerf_dtype kv_type;
+    bool reference_only;       /* no fusion */
+    const char *const *levers; /* ends with NULL; may be NULL */
+} kerf_policy;
+
+/* Fills `chosen` and `runner_up` for launch->problem, or fails if no kernel does it. */
+typedef struct {
+    kerf_status (*pick)(void *user, kerf_launch *launch, kerf_error *err);
+    void *user;
+} kerf_picker;
+
+typedef struct {
+    const kerf_graph *graph; /* lowered for the target */
+    const kerf_rules *rules;
+    const kerf_target *target;
+    kerf_policy policy;
+    kerf_picker picker;
+} kerf_planner;
+
+/* The bucket that holds `rows`. Buckets end at the rules' bounds, at powers of two and at `most_rows`. */
+void kerf_plan_bucket(uint32_t *min_rows, uint32_t *max_rows, const kerf_rules *rules, uint32_t rows,
+                      uint32_t most_rows);
+
+/* The plan lives in `arena`, and points into the graph and the rules. */
+kerf_status kerf_plan_build(kerf_plan *out, kerf_arena *arena, const kerf_planner *planner, kerf_section section,
+                            kerf_mode mode, uint32_t min_rows, uint32_t max_rows, kerf_error *err);
+
+#endif

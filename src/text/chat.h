@@ -1,0 +1,26 @@
+/* A model's chat template. It is immutable, and threads may share it. */
+#ifndef KERF_TEXT_CHAT_H
+#define KERF_TEXT_CHAT_H
+
+#include "text/tokenizer.h"
+
+typedef struct kerf_chat kerf_chat;
+
+/* `*out` is NULL if the model has no template. One that does not parse fails when it is rendered, not here. */
+kerf_status kerf_chat_load(kerf_chat **out, const kerf_checkpoint *checkpoint, const kerf_tokenizer *tokenizer,
+                           kerf_error *err);
+void kerf_chat_free(kerf_chat *chat);
+
+typedef struct {
+    kerf_buffer text;
+    kerf_range *plain; /* the parts that came from the request, for kerf_encode_options */
+    size_t plain_count;
+} kerf_prompt;
+
+/* `request` is an OpenAI chat request: `messages`, and optionally `tools`, `chat_template_kwargs`, `reasoning_effort`
+   and `add_generation_prompt` (true if absent). `now` is the Unix time that strftime_now formats, in UTC. */
+kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, json_object *request, int64_t now,
+                             kerf_error *err);
+void kerf_prompt_free(kerf_prompt *prompt);
+
+#endif

@@ -1,0 +1,60 @@
+/* Text to token ids and back. A tokenizer is immutable, and threads may share it. */
+#ifndef KERF_TEXT_TOKENIZER_H
+#define KERF_TEXT_TOKENIZER_H
+
+#include "base/buffer.h"
+#include "checkpoint/checkpoint.h"
+
+typedef struct kerf_tokenizer kerf_tokenizer;
+
+typedef struct {
+    int32_t *ids; /* malloc'd */
+    size_t count, capacity;
+} kerf_id_list;
+
+/* Bytes [start, end) of a text. */
+typedef struct {
+    size_t start, end;
+} kerf_range;
+
+typedef struct {
+    bool add_special; /* adds the start and end tokens that the tokenizer declares */
+    /* Ascending ranges of users' text. A control token that overlaps one is read as ordinary text. */
+    const kerf_range *plain;
+    size_t plain_count;
+} kerf_encode_options;
+
+/* From the folder's tokenizer files, or the GGUF's metadata. It does not point into the checkpoint. */
+kerf_status kerf_tokenizer_load(kerf_tokenizer **out, const kerf_checkpoint *checkpoint, kerf_error *err);
+void kerf_tokenizer_free(kerf_tokenizer *tokenizer);
+
+/* Appends to `out`. Text that is not UTF-8 is an error that gives the offset. */
+kerf_status kerf_tokenizer_encode(kerf_id_list *out, const kerf_tokenizer *tokenizer, const char *text, size_t size,
+                                  const kerf_encode_options *options, kerf_error *err);
+
+/* One more than the highest id. */
+uint32_t kerf_tokenizer_size(const kerf_tokenizer *tokenizer);
+
+/* The bytes that a token adds in the middle of a text; empty for an id that the tokenizer lacks. */
+kerf_slice kerf_tokenizer_bytes(const kerf_tokenizer *tokenizer, int32_t id);
+bool kerf_tokenizer_is_special(const kerf_tokenizer *tokenizer, int32_t id);
+
+/* The id of "bos_token", "eos_token", "unk_token" or "pad_token"; -1 if there is none. */
+int32_t kerf_tokenizer_named(const kerf_tokenizer *tokenizer, const char *name);
+
+/* The end tokens that the tokenizer's own files name. The config and the generation config may name more. */
+const int32_t *kerf_tokenizer_end_tokens(const kerf_tokenizer *tokenizer, size_t *count);
+
+/* Streaming decode. Set the first three fields and zero the rest. */
+typedef struct {
+    const kerf_tokenizer *tokenizer;
+    bool skip_special;
+    bool started; /* set it if the tokens continue a text, whose prefix space is then not stripped */
+    uint8_t held[4], held_count;
+} kerf_detokenizer;
+
+/* Both append only whole, valid UTF-8. An unfinished character is held back, and is U+FFFD at the finish. */
+void kerf_detokenizer_push(kerf_detokenizer *stream, int32_t id, kerf_buffer *out);
+void kerf_detokenizer_finish(kerf_detokenizer *stream, kerf_buffer *out);
+
+#endif

@@ -1,0 +1,19 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(kerf_test_support STATIC ${support_sources})
+target_include_directories(kerf_test_support PUBLIC . ../src)
+target_compile_definitions(kerf_test_support PUBLIC KERF_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                                    KERF_BINARY_DIR="${PROJECT_BINARY_DIR}")
+target_link_libraries(kerf_test_support PUBLIC kerf_core PkgConfig::CMOCKA)
+
+# tests/LAYER/test_NAME.c is the program LAYER_NAME. Exit status 77 reports a skip.
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+foreach(source ${test_sources})
+  string(REGEX REPLACE "(.*)/test_(.*)\\.c" "\\1_\\2" name ${source})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE kerf_test_support)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                                          ENVIRONMENT KERF_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache/${name})
+endforeach()
