@@ -1,0 +1,29 @@
+#include "circuit/ops.h"
+
+const char *const kerf_op_names[KERF_OP_COUNT] = {
+    [KERF_OP_EMBEDDING] = "embedding",
+    [KERF_OP_POSITION_EMBEDDING] = "position_embedding",
+    [KERF_OP_ROPE_ANGLES] = "rope_angles",
+    [KERF_OP_RMS_NORM] = "rms_norm",
+    [KERF_OP_LAYER_NORM] = "layer_norm",
+    [KERF_OP_LINEAR] = "linear",
+    [KERF_OP_ROPE] = "rope",
+    [KERF_OP_KEY_WRITE] = "key_write",
+    [KERF_OP_VALUE_WRITE] = "value_write",
+    [KERF_OP_ATTENTION] = "attention",
+    [KERF_OP_ADD] = "add",
+    [KERF_OP_SCALE] = "scale",
+    [KERF_OP_SILU_MUL] = "silu_mul",
+    [KERF_OP_GELU] = "gelu",
+    [KERF_OP_QUANTIZE] = "quantize",
+    [KERF_OP_GATHER] = "gather",
+};
+
+const char *const kerf_param_names[KERF_PARAM_COUNT] = {
+    [KERF_PARAM_EPS] = "eps",       [KERF_PARAM_SCALE] = "scale", [KERF_PARAM_HEAD_DIM] = "head_dim",
+    [KERF_PARAM_TIED] = "tied",     [KERF_PARAM_ROPE] = "rope",   [KERF_PARAM_CACHE] = "cache",
+    [KERF_PARAM_WINDOW] = "window",
+};
+
+const char *const kerf_format_names[KERF_FORMAT_COUNT] = {
+    [KERF_FORMAT_F32] = "f32", [KERF_FORMAT_BF16] = "bf16", [KERF_FORMAT_F16] = "f16", [KERF_FORMAT_Q8] = "q8"};
