@@ -1,0 +1,98 @@
+"""Runs the programs under test, and fetches what the outside oracles need."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("KERF_BUILD", "build")
+DEV_CACHE = Path(os.environ.get("KERF_DEV_CACHE", Path.home() / ".cache/kerf-dev"))
+TIMEOUT_SECONDS = 600
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+DISTILGPT2 = "distilbert/distilgpt2"
+
+
+@dataclass(frozen=True)
+class Program:
+    """A built program, run with a kerf cache of its own."""
+
+    path: Path
+    cache: Path
+
+    def run(
+        self, *args: object, stdin: str | bytes = b"", env: Mapping[str, str] | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Runs it, whatever its exit status. `env` adds to the environment."""
+        return subprocess.run(
+            [self.path, *map(str, args)],
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            capture_output=True,
+            env={**os.environ, "KERF_CACHE": str(self.cache), **(env or {})},
+            timeout=TIMEOUT_SECONDS,
+        )
+
+    def __call__(self, *args: object, stdin: str | bytes = b"", env: Mapping[str, str] | None = None) -> str:
+        """The output of a run that must succeed."""
+        result = self.run(*args, stdin=stdin, env=env)
+        assert result.returncode == 0, f"exit status {result.returncode}: {result.stderr.decode(errors='replace')}"
+        return result.stdout.decode()
+
+    def json(self, *args: object, stdin: str | bytes = b"", env: Mapping[str, str] | None = None) -> Any:
+        """The parsed output of a run with --json."""
+        return json.loads(self(*args, "--json", stdin=stdin, env=env))
+
+    def refusal(self, *args: object, stdin: str | bytes = b"", env: Mapping[str, str] | None = None) -> str:
+        """The message of a run that must fail with status 1."""
+        result = self.run(*args, stdin=stdin, env=env)
+        message = result.stderr.decode(errors="replace")
+        assert result.returncode == 1, f"exit status {result.returncode}: {message}"
+        return message
+
+
+Tool = Callable[[str], Program]
+HubModel = Callable[..., Path]
+
+
+@contextmanager
+def staging() -> Iterator[Path]:
+    """A scratch folder from which a rename reaches the cache."""
+    DEV_CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=DEV_CACHE) as folder:
+        yield Path(folder)
+
+
+def cached(name: str, make: Callable[[Path], object]) -> Path:
+    """The file or folder `name` in the cache. If it is missing, `make` writes it at the path that it is given."""
+    path = DEV_CACHE / name
+    if not path.exists():
+        with staging() as folder:
+            make(folder / path.name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists():
+                (folder / path.name).rename(path)
+    return path
+
+
+def package_files(name: str, version: str, *, sdist: bool = False) -> Path:
+    """A Python package's wheel or source archive, fetched by pip and unpacked, but neither built nor installed."""
+
+    def fetch(target: Path) -> None:
+        with staging() as folder:
+            kind = "--no-binary" if sdist else "--only-binary"
+            pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", kind, name, "--dest", str(folder)]
+            subprocess.run([*pip, f"{name}=={version}"], check=True)
+            (archive,) = folder.iterdir()
+            shutil.unpack_archive(archive, folder / "files", "gztar" if sdist else "zip")
+            (next((folder / "files").iterdir()) if sdist else folder / "files").rename(target)
+
+    return cached(f"packages/{name}-{version}", fetch)
