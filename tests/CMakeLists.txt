@@ -17,3 +17,11 @@ foreach(source ${test_sources})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                                           ENVIRONMENT KERF_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache/${name})
 endforeach()
+
+# tests/conformance/tools/NAME.c is the program tool_NAME, through which a conformance test reaches one layer.
+file(GLOB tool_sources CONFIGURE_DEPENDS conformance/tools/*.c)
+foreach(source ${tool_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(tool_${name} ${source})
+  target_link_libraries(tool_${name} PRIVATE kerf_test_support)
+endforeach()

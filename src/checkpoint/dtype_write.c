@@ -1,0 +1,134 @@
+/* Making rows of a weight type: from floats, with the bytes that ggml's reference quantizers give, or at random. */
+#include <math.h>
+
+#include "base/float16.h"
+#include "checkpoint/dtype.h"
+
+enum { BLOCK = 32 }; /* of every quantized type that can be encoded */
+
+static inline void store16(uint8_t *out, uint16_t value) { memcpy(out, &value, sizeof value); }
+
+/* NaN becomes `low`, so that the result always converts to an integer. */
+static inline float clamp(float value, float low, float high) {
+    value = value > low ? value : low;
+    return value < high ? value : high;
+}
+
+static inline float inverse(float d) { return d != 0 ? 1 / d : 0; }
+
+/* Comparing bits makes NaN the largest, so a block that holds one gets a NaN scale and is not passed off as sound. */
+static inline int32_t magnitude_bits(float value) { return (int32_t)(kerf_float_bits(value) & 0x7fffffff); }
+
+static inline float largest_magnitude(const float *x) {
+    int32_t largest = 0;
+#pragma GCC unroll 1
+    for (size_t i = 0; i < BLOCK; i++) largest = KERF_MAX(largest, magnitude_bits(x[i]));
+    return kerf_bits_float((uint32_t)largest);
+}
+
+static void encode_q8_0(uint8_t *restrict out, const float *restrict x) {
+    const float d = largest_magnitude(x) / 127, scale = inverse(d);
+    store16(out, kerf_f32_to_f16(d));
+    for (size_t i = 0; i < BLOCK; i++) {
+        /* Truncating after adding the float just under a half rounds halves away from zero, and nothing else. */
+        const float value = x[i] * scale;
+        out[2 + i] = (uint8_t)(int)clamp(value + copysignf(0x1.fffffep-2F, value), -127, 127);
+    }
+}
+
+/* Q4_0, Q4_1, Q5_0 and Q5_1. */
+static void encode_nibbles(uint8_t *restrict out, const kerf_dtype_info *info, const float *restrict x) {
+    const float top = (float)((1U << info->bits) - 1), zero = (float)info->zero_code, largest = largest_magnitude(x);
+    float d = 0, low = 0;
+    if (info->has_min) {
+        float high = low = x[0];
+        for (size_t i = 1; i < BLOCK; i++) low = KERF_MIN(x[i], low), high = KERF_MAX(x[i], high);
+        d = isnan(largest) ? largest : (high - low) / top;
+        store16(out + 2, kerf_f32_to_f16(low));
+    } else {
+        size_t first = 0;
+        while (magnitude_bits(x[first]) != magnitude_bits(largest)) first++;
+        d = x[first] / -zero;
+    }
+    store16(out, kerf_f32_to_f16(d));
+
+    const float scale = inverse(d);
+    uint8_t codes[BLOCK], *nibbles = out + info->bytes - BLOCK / 2;
+    for (size_t i = 0; i < BLOCK; i++) codes[i] = (uint8_t)(int)clamp((x[i] - low) * scale + (zero + 0.5F), 0, top);
+    for (size_t i = 0; i < BLOCK / 2; i++) nibbles[i] = (uint8_t)((codes[i] & 15) | codes[BLOCK / 2 + i] << 4);
+    if (info->bits == 4) return;
+    uint32_t fifth_bits = 0;
+    for (size_t i = 0; i < BLOCK; i++) fifth_bits |= (uint32_t)(codes[i] >> 4) << i;
+    memcpy(nibbles - sizeof fifth_bits, &fifth_bits, sizeof fifth_bits);
+}
+
+static inline uint16_t saturated_f16(float value) {
+    return kerf_f32_to_f16(fabsf(value) > KERF_F16_MAX ? copysignf(KERF_F16_MAX, value) : value);
+}
+
+bool kerf_dtype_can_encode(kerf_dtype type) { return !kerf_dtypes[type].sub_block && !kerf_dtypes[type].levels; }
+
+void kerf_dtype_encode(void *restrict out, kerf_dtype type, const float *restrict row, size_t cols) {
+    const kerf_dtype_info *info = &kerf_dtypes[type];
+    uint8_t *bytes = out;
+    if (type == KERF_F32)
+        memcpy(out, row, cols * sizeof *row);
+    else if (type == KERF_F16)
+        for (size_t i = 0; i < cols; i++) store16(bytes + 2 * i, saturated_f16(row[i]));
+    else if (type == KERF_BF16)
+        for (size_t i = 0; i < cols; i++) store16(bytes + 2 * i, kerf_f32_to_bf16(row[i]));
+    else if (type == KERF_Q8_0)
+        for (size_t i = 0; i < cols; i += BLOCK, bytes += info->bytes) encode_q8_0(bytes, row + i);
+    else
+        for (size_t i = 0; i < cols; i += BLOCK, bytes += info->bytes) encode_nibbles(bytes, info, row + i);
+}
+
+#define RANDOM_DEVIATION 0.02F
+
+/* For a block of random bits: where its d lies (dmin follows it), its values' deviation when d is 1, and the dmin that
+   then centres them. */
+static const struct {
+    uint32_t d_offset;
+    float deviation, dmin;
+} random_blocks[KERF_DTYPE_COUNT] = {
+    [KERF_Q8_0] = {0, 73.9F, 0},   [KERF_Q4_0] = {0, 4.64F, 0},      [KERF_Q4_1] = {0, 4.61F, -7.5F},
+    [KERF_Q5_0] = {0, 9.25F, 0},   [KERF_Q5_1] = {0, 9.23F, -15.5F}, [KERF_Q2_K] = {80, 13.9F, 1.5F},
+    [KERF_Q3_K] = {108, 43.3F, 0}, [KERF_Q4_K] = {0, 258, 7.5F},     [KERF_Q5_K] = {0, 527, 15.5F},
+    [KERF_Q6_K] = {208, 1366, 0},  [KERF_IQ4_NL] = {0, 67.4F, 0},    [KERF_IQ4_XS] = {0, 1246, 0},
+};
+
+static void fill_random(uint8_t *out, size_t size, uint64_t seed, uint64_t mask, uint64_t base) {
+    const uint64_t stream = kerf_mix64(seed);
+    const size_t whole = size / 8 * 8;
+    for (size_t at = 0; at < whole; at += 8) {
+        const uint64_t word = (kerf_mix64(stream + at) & mask) + base;
+        memcpy(out + at, &word, 8);
+    }
+    const uint64_t last = (kerf_mix64(stream + whole) & mask) + base;
+    memcpy(out + whole, &last, size - whole);
+}
+
+/* Each scale keeps a random sign and its lowest random bits, so that no two neighbours are likely to be equal. */
+static void set_random_scales(uint8_t *row, kerf_dtype type, size_t size) {
+    const kerf_dtype_info *info = &kerf_dtypes[type];
+    const float d = RANDOM_DEVIATION / random_blocks[type].deviation;
+    const uint16_t d_bits = kerf_f32_to_f16(d), dmin_bits = kerf_f32_to_f16(d * random_blocks[type].dmin);
+    for (size_t at = random_blocks[type].d_offset; at < size; at += info->bytes) {
+        const unsigned noise = (row[at] & 0x1fU) | (row[at + 1] & 0x80U) << 8;
+        store16(row + at, (uint16_t)(d_bits ^ noise));
+        if (info->has_min) store16(row + at + 2, (uint16_t)(dmin_bits ^ noise));
+    }
+}
+
+void kerf_dtype_random(void *out, kerf_dtype type, size_t cols, uint64_t seed) {
+    /* Floats have a random sign and fill the four octaves above `least`, for a deviation of about 7 times it. */
+    const float least = RANDOM_DEVIATION / 7;
+    const uint64_t each16 = 0x0001000100010001U, each32 = 0x0000000100000001U;
+    const size_t size = kerf_dtype_row_bytes(type, cols);
+    switch (type) {
+    case KERF_F32: fill_random(out, size, seed, 0x81ffffff * each32, kerf_float_bits(least) * each32); break;
+    case KERF_F16: fill_random(out, size, seed, 0x8fff * each16, kerf_f32_to_f16(least) * each16); break;
+    case KERF_BF16: fill_random(out, size, seed, 0x81ff * each16, kerf_f32_to_bf16(least) * each16); break;
+    default: fill_random(out, size, seed, UINT64_MAX, 0); set_random_scales(out, type, size);
+    }
+}

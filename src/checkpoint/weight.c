@@ -1,0 +1,142 @@
+#include "checkpoint/weight.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+
+enum {
+    PIECE = 2048,           /* columns converted at once: whole blocks of every type */
+    BAND = 32,              /* rows transposed at once: a cache line or two of each stored row */
+    FAULT_WINDOW = 1 << 16, /* Linux maps this much around a page that is touched */
+};
+
+static size_t stored_row(const kerf_weight *weight, size_t row) {
+    const size_t head = weight->interleaved_head;
+    if (!head) return weight->first_row + row;
+    const size_t within = row % head, half = head / 2;
+    return weight->first_row + row - within + (within < half ? 2 * within : 2 * (within - half) + 1);
+}
+
+static void convert(uint8_t *out, kerf_dtype to, const uint8_t *in, kerf_dtype from, size_t values) {
+    if (to == from) {
+        memcpy(out, in, kerf_dtype_row_bytes(to, values));
+        return;
+    }
+    float piece[PIECE];
+    for (size_t at = 0; at < values; at += PIECE) {
+        const size_t count = KERF_MIN(values - at, PIECE);
+        kerf_dtype_decode(piece, from, in + kerf_dtype_row_bytes(from, at), count);
+        kerf_dtype_encode(out + kerf_dtype_row_bytes(to, at), to, piece, count);
+    }
+}
+
+static void read_random(uint8_t *out, const kerf_weight *weight, size_t first, size_t count) {
+    const uint64_t seed = XXH3_64bits(weight->name, strlen(weight->name));
+    const size_t row_bytes = kerf_dtype_row_bytes(weight->type, weight->cols);
+    for (size_t i = 0; i < count; i++)
+        kerf_dtype_random(out + i * row_bytes, weight->type, weight->cols, seed + first + i);
+}
+
+/* Lets go of a range of the tensor, and of what the kernel mapped around it. */
+static void release(const kerf_tensor *tensor, size_t begin, size_t end) {
+    if (!tensor->bytes_read) return;
+    begin -= KERF_MIN(begin, (uintptr_t)(tensor->data + begin) % FAULT_WINDOW);
+    end += KERF_MIN(tensor->bytes - end, -(uintptr_t)(tensor->data + end) % FAULT_WINDOW);
+    kerf_file_release(tensor->data + begin, end - begin);
+}
+
+static void read_rows(uint8_t *out, const kerf_weight *weight, size_t first, size_t count) {
+    const kerf_tensor *tensor = weight->tensor;
+    const size_t in_bytes = kerf_dtype_row_bytes(tensor->type, weight->cols);
+    const size_t out_bytes = kerf_dtype_row_bytes(weight->type, weight->cols);
+    const size_t run = weight->interleaved_head ? 1 : count;
+    size_t begin = SIZE_MAX, end = 0;
+    for (size_t i = 0; i < count; i += run) {
+        const size_t at = stored_row(weight, first + i) * in_bytes;
+        convert(out + i * out_bytes, weight->type, tensor->data + at, tensor->type, run * weight->cols);
+        begin = KERF_MIN(begin, at), end = KERF_MAX(end, at + run * in_bytes);
+    }
+    release(tensor, begin, end);
+}
+
+/* Gathers at most BAND rows of `size`-byte values, in tiles that stay in the first-level cache. */
+static inline void transpose(uint8_t *out, const kerf_weight *weight, size_t first, size_t count, size_t size) {
+    const size_t cols = weight->cols, stride = weight->tensor->bytes / cols, tile = 8;
+    const uint8_t *columns[BAND];
+    for (size_t i = 0; i < count; i++) columns[i] = weight->tensor->data + stored_row(weight, first + i) * size;
+    for (size_t left = 0; left < cols; left += tile)
+        for (size_t i = 0; i < count; i++)
+            for (size_t col = left; col < KERF_MIN(left + tile, cols); col++)
+                memcpy(out + (i * cols + col) * size, columns[i] + col * stride, size);
+}
+
+static kerf_status read_transposed(uint8_t *out, const kerf_weight *weight, size_t first, size_t count,
+                                   kerf_error *err) {
+    const kerf_dtype stored = weight->tensor->type;
+    const size_t out_bytes = kerf_dtype_row_bytes(weight->type, weight->cols);
+    uint8_t *band = malloc(BAND * kerf_dtype_row_bytes(stored, weight->cols));
+    if (!band) return kerf_fail_memory(err);
+    for (size_t i = 0; i < count; i += BAND) {
+        const size_t rows = KERF_MIN(count - i, BAND);
+        if (stored == KERF_F32)
+            transpose(band, weight, first + i, rows, sizeof(float));
+        else
+            transpose(band, weight, first + i, rows, sizeof(uint16_t));
+        convert(out + i * out_bytes, weight->type, band, stored, rows * weight->cols);
+    }
+    free(band);
+    return KERF_OK;
+}
+
+/* Every slice of a transposed view touches all its tensor's pages, so they go only once a view's worth has been read,
+   in whatever order and on whichever thread. For other views this sweeps up pages that a neighbour brought back. */
+static void release_when_all_read(const kerf_weight *weight, size_t count) {
+    const kerf_tensor *tensor = weight->tensor;
+    if (!tensor->bytes_read) return;
+    const size_t row_bytes = kerf_dtype_row_bytes(tensor->type, weight->cols), whole = weight->rows * row_bytes;
+    const size_t before = atomic_fetch_add(tensor->bytes_read, count * row_bytes);
+    if (before % whole + count * row_bytes >= whole) release(tensor, 0, tensor->bytes);
+}
+
+static kerf_status check_view(const kerf_weight *weight, kerf_error *err) {
+    const kerf_tensor *tensor = weight->tensor;
+    if (tensor->foreign_type)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor %s has the type %s, which kerf cannot run", tensor->file,
+                         tensor->name, tensor->foreign_type);
+    const kerf_dtype_info *stored = &kerf_dtypes[tensor->type];
+    if (weight->type != tensor->type && !kerf_dtype_can_encode(weight->type))
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: kerf cannot quantize to %s", weight->name,
+                         kerf_dtypes[weight->type].name);
+    const uint32_t head = weight->interleaved_head;
+    const bool fits =
+        weight->cols % stored->block == 0 && !(weight->transposed && kerf_dtype_is_quantized(tensor->type)) &&
+        (!head || (head % 2 == 0 && weight->rows % head == 0)) &&
+        (size_t)weight->first_row + weight->rows <= tensor->bytes / kerf_dtype_row_bytes(tensor->type, weight->cols);
+    if (fits) return KERF_OK;
+    return kerf_fail(err, KERF_E_FORMAT, "%s: the %s tensor %s cannot be read as %u rows of %u columns", tensor->file,
+                     stored->name, tensor->name, weight->rows, weight->cols);
+}
+
+kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t first, uint32_t count, kerf_error *err) {
+    if (first > weight->rows || count > weight->rows - first)
+        return kerf_fail(err, KERF_E_ARGUMENT, "%s: %u rows from row %u, of %u", weight->name, count, first,
+                         weight->rows);
+    if (weight->cols % kerf_dtypes[weight->type].block != 0)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: %u columns are not whole blocks of %s", weight->name,
+                         weight->cols, kerf_dtypes[weight->type].name);
+    if (!count || !weight->cols) return KERF_OK;
+    if (!weight->tensor) {
+        read_random(out, weight, first, count);
+        return KERF_OK;
+    }
+    KERF_TRY(check_view(weight, err));
+    if (weight->transposed)
+        KERF_TRY(read_transposed(out, weight, first, count, err));
+    else
+        read_rows(out, weight, first, count);
+    release_when_all_read(weight, count);
+    return KERF_OK;
+}
