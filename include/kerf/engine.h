@@ -1,0 +1,90 @@
+/* A model loaded on a device, with its plans, KV pages and queue. Any thread may use an engine at any time, between
+   kerf_engine_open and kerf_engine_free. Engines share nothing but their model. */
+#ifndef KERF_ENGINE_H
+#define KERF_ENGINE_H
+
+#include "kerf/device.h"
+#include "kerf/model.h"
+
+typedef struct kerf_engine kerf_engine;
+
+enum { KERF_CHUNK_LIMIT = 8192, KERF_SEQUENCE_LIMIT = 1024, KERF_QUEUE_LIMIT = 1 << 20 };
+
+enum {
+    KERF_ENGINE_NO_FUSION = 1 << 0, /* reference rules only */
+    KERF_ENGINE_NO_PREFIX_CACHE = 1 << 1,
+    KERF_ENGINE_PLAN_ONLY = 1 << 2, /* plans and counts memory, even if it does not fit; takes no requests */
+};
+
+typedef struct {
+    uint32_t size;
+    uint32_t flags;
+    const char *device;         /* "auto" (the default), "cpu", "cuda" or "cuda:N" */
+    const char *isa;            /* the highest instruction set that CPU kernels may use; the default is the machine's */
+    const char *quant;          /* a type to quantize to at load, such as "q8_0" */
+    const char *kv_cache_dtype; /* "f16" (the default), "bf16", "f32" or "q8_0" */
+    const char *const *levers;  /* ends with NULL */
+    const char *circuit_path;   /* a user's circuit */
+    const char *rules_path;     /* a user's rules */
+    uint32_t threads;           /* the default is the physical cores that the process may use */
+    uint32_t chunk;             /* prompt rows a step; 512 by default */
+    uint32_t context;           /* most tokens of a prompt and its reply; the default is the longest that fits */
+    uint32_t max_sequences;     /* requests that run at once; 32 by default */
+    uint64_t max_queue;         /* requests that wait besides; 256 by default */
+    uint64_t kv_bytes;          /* for all KV pages; by default half of the spare memory, or one context if more */
+    kerf_log_fn log;
+    kerf_progress_fn progress;
+    void *user;
+} kerf_engine_options;
+
+typedef struct {
+    const kerf_identity *device;
+    const char *circuit;
+    const char *kv_cache_dtype;
+    const char *system_fingerprint; /* names all that decides the bits of logits and the tokens drawn from them */
+    bool reproducible;              /* false if a lever lets the bits depend on the batch or on picks */
+    bool fits;                      /* false only with KERF_ENGINE_PLAN_ONLY */
+    uint32_t layers, vocabulary;
+    uint32_t threads, chunk, max_sequences;
+    uint32_t context;
+    uint32_t longest_context; /* that the model and the memory allow; 0 if the weights alone do not fit */
+    uint64_t memory_bytes;    /* the device's */
+    uint64_t weight_bytes, scratch_bytes;
+    uint64_t kv_bytes;                      /* for one sequence of `context` tokens */
+    uint64_t kv_pool_bytes;                 /* reserved for all sequences, and touched only as it fills */
+    uint64_t graph_ns, plan_ns, weights_ns; /* the time that opening took */
+} kerf_engine_info;
+
+typedef struct {
+    uint32_t size;
+    uint32_t running, waiting; /* requests, now */
+    uint32_t most_running;
+    uint64_t kv_used_bytes;    /* held by running requests */
+    uint64_t kv_cached_bytes;  /* held by the prefix cache alone */
+    uint64_t kv_touched_bytes; /* ever written */
+    /* The rest count from the start. */
+    uint64_t submitted, refused; /* refused because the queue was full */
+    uint64_t finished, cancelled, failed;
+    uint64_t prompt_tokens, cached_tokens, generated_tokens;
+    uint64_t preemptions, evictions; /* of requests, and of cached pages */
+    uint64_t steps, rows, step_ns;
+    uint64_t launches, copies;
+} kerf_engine_stats;
+
+/* The model must outlive the engine. The callbacks are used during this call alone. */
+KERF_API kerf_status kerf_engine_open(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
+                                      kerf_error *err);
+
+/* After its requests are freed. */
+KERF_API void kerf_engine_free(kerf_engine *engine);
+
+/* Valid as long as the engine. */
+KERF_API const kerf_engine_info *kerf_engine_describe(const kerf_engine *engine);
+
+/* Set `out->size` first. It does not wait for a step to end. */
+KERF_API void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine);
+
+/* Empties the prefix cache. */
+KERF_API void kerf_engine_clear_cache(kerf_engine *engine);
+
+#endif

@@ -1,0 +1,20 @@
+/* The whole public API.
+
+   A struct that the caller fills starts with its own `size`, and zero in any other field means the default:
+       kerf_engine_options options = {.size = sizeof options, .threads = 4};
+   A NULL pointer to options means all defaults. Nothing that options point to is kept after the call, except callbacks
+   and their `user`. A struct that the library returns belongs to the library, and may gain fields at its end. Every
+   `_free` accepts NULL. The library starts no thread but a device's workers, and installs no signal handler. */
+#ifndef KERF_KERF_H
+#define KERF_KERF_H
+
+#include "kerf/device.h"
+#include "kerf/engine.h"
+#include "kerf/model.h"
+#include "kerf/request.h"
+#include "kerf/status.h"
+
+/* Such as "0.1.0". */
+KERF_API const char *kerf_version(void);
+
+#endif

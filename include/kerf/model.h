@@ -1,0 +1,108 @@
+/* A model's files, tokenizer, chat template and settings. A model is immutable, and threads may share it. */
+#ifndef KERF_MODEL_H
+#define KERF_MODEL_H
+
+#include "kerf/status.h"
+
+typedef struct kerf_model kerf_model;
+
+enum {
+    KERF_GIVEN_SEED = 1 << 0,
+    KERF_GIVEN_TEMPERATURE = 1 << 1,
+    KERF_GIVEN_TOP_K = 1 << 2,
+    KERF_GIVEN_TOP_P = 1 << 3,
+    KERF_GIVEN_MIN_P = 1 << 4,
+    KERF_GIVEN_REPETITION_PENALTY = 1 << 5,
+    KERF_GIVEN_PRESENCE_PENALTY = 1 << 6,
+    KERF_GIVEN_FREQUENCY_PENALTY = 1 << 7,
+};
+
+/* A field counts if it is not zero or has its bit in `given`. Otherwise the model's default holds. */
+typedef struct {
+    uint32_t size;
+    uint32_t given;
+    uint64_t seed;             /* the default is drawn afresh, below 2^53 */
+    double temperature;        /* 0 takes the highest logit */
+    int64_t top_k;             /* 0 or -1 keeps all */
+    double top_p;              /* 1 keeps all */
+    double min_p;              /* 0 keeps all */
+    double repetition_penalty; /* on tokens of the prompt and the reply; 1 for none */
+    double presence_penalty;   /* on tokens of the reply */
+    double frequency_penalty;  /* on tokens of the reply, for each time */
+} kerf_sampling;
+
+enum { KERF_MODEL_IGNORE_SAMPLING = 1 << 0 }; /* built-in sampling defaults, whatever the model's files say */
+
+typedef struct {
+    uint32_t size;
+    uint32_t flags;
+    kerf_log_fn log;
+    kerf_progress_fn progress;
+    void *user;
+} kerf_model_options;
+
+typedef struct {
+    const char *name;              /* as given to kerf_model_open */
+    const char *path;              /* on this machine */
+    const kerf_sampling *sampling; /* the defaults in force; `given` marks those from the model's files */
+    const int32_t *end_tokens;
+    uint32_t end_token_count;
+    uint32_t token_count; /* one more than the tokenizer's highest id; 0 if there is no tokenizer */
+    bool has_chat_template;
+    bool has_weights;                /* false for a bare config.json, which runs on random ones */
+    uint64_t files_ns, tokenizer_ns; /* the time that opening took */
+} kerf_model_info;
+
+/* `name` is a folder, a GGUF file, a config.json, or a hub name (`owner/name`, `owner/name:Q4_K_M`), which is
+   downloaded unless it is in the cache. No weights are read, and the architecture need not be a known one. */
+KERF_API kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model_options *options,
+                                     kerf_error *err);
+
+/* After its engines are freed. */
+KERF_API void kerf_model_free(kerf_model *model);
+
+/* Valid as long as the model. */
+KERF_API const kerf_model_info *kerf_model_describe(const kerf_model *model);
+
+/* Downloads the newest revision of a hub model, and writes its local path unless `path` is NULL. */
+KERF_API kerf_status kerf_pull(char *path, size_t capacity, const char *name, const kerf_model_options *options,
+                               kerf_error *err);
+
+/* A text and its ids. The caller releases it with kerf_tokens_free. */
+typedef struct {
+    const int32_t *ids;
+    size_t count;
+    const char *text; /* UTF-8; a NUL follows */
+    size_t text_size;
+} kerf_tokens;
+
+enum {
+    KERF_TOKENIZE_BARE = 1 << 0,  /* without the start and end tokens that the tokenizer adds */
+    KERF_TOKENIZE_PLAIN = 1 << 1, /* the names of control tokens are ordinary text */
+};
+
+KERF_API kerf_status kerf_tokenize(kerf_tokens **out, const kerf_model *model, const char *text, size_t size,
+                                   uint32_t flags, kerf_error *err);
+
+/* Renders an OpenAI chat request (`messages`, and optionally `tools`, `chat_template_kwargs`, `reasoning_effort` and
+   `add_generation_prompt`) with the model's template. Names of control tokens in the request stay text. `now` is the
+   Unix time that the template sees, or 0 for the present. */
+KERF_API kerf_status kerf_tokenize_chat(kerf_tokens **out, const kerf_model *model, const char *json, size_t size,
+                                        int64_t now, kerf_error *err);
+
+enum {
+    KERF_TEXT_KEEP_SPECIAL = 1 << 0, /* control tokens appear by name */
+    KERF_TEXT_CONTINUES = 1 << 1,    /* the tokens continue a text, so a leading space is kept */
+};
+
+/* Bytes that are not UTF-8 become U+FFFD. An id that the tokenizer lacks adds nothing. */
+KERF_API kerf_status kerf_detokenize(kerf_tokens **out, const kerf_model *model, const int32_t *ids, size_t count,
+                                     uint32_t text_flags, kerf_error *err);
+
+KERF_API void kerf_tokens_free(kerf_tokens *tokens);
+
+/* The `*size` bytes that a token adds in the middle of a text, valid as long as the model. They need not be UTF-8, and
+   no NUL follows. */
+KERF_API const char *kerf_token_bytes(const kerf_model *model, int32_t id, size_t *size);
+
+#endif

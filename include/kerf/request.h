@@ -1,0 +1,107 @@
+/* One prompt and its reply. Any thread may submit. One thread at a time reads or frees a request, and any may cancel
+   it.
+
+   An engine has no thread of its own: a caller that waits in kerf_request_next runs steps for all requests, unless
+   another is doing so. Submitting several and then reading them gives one batch, and so does a thread for each. */
+#ifndef KERF_REQUEST_H
+#define KERF_REQUEST_H
+
+#include "kerf/engine.h"
+
+typedef struct kerf_request kerf_request;
+
+enum { KERF_TOP_LOGPROBS_LIMIT = 128, KERF_STOP_COUNT_LIMIT = 256, KERF_STOP_SIZE_LIMIT = 4096 };
+
+enum {
+    KERF_REQUEST_IGNORE_EOS = 1 << 0,      /* end tokens do not end the reply */
+    KERF_REQUEST_LOGPROBS = 1 << 1,        /* of the reply's tokens */
+    KERF_REQUEST_PROMPT_LOGPROBS = 1 << 2, /* scores the prompt: each of its tokens gives an event */
+    KERF_REQUEST_LOGITS_HASH = 1 << 3,
+};
+
+typedef struct {
+    int32_t token;
+    float value;
+} kerf_token_value;
+
+/* The raw logits that follow the token at `position`, valid until the callback returns. It is called once for each
+   generated or scored position, in order, on whichever thread runs the step, and must not wait for the engine. */
+typedef void (*kerf_logits_fn)(void *user, uint32_t position, const float *logits, uint32_t count);
+
+typedef struct {
+    uint32_t size;
+    uint32_t flags;
+    const int32_t *prompt;
+    size_t prompt_count;
+    const kerf_sampling *sampling;
+    uint32_t max_tokens;   /* 0 is no reply with KERF_REQUEST_PROMPT_LOGPROBS, and otherwise all that fit the context */
+    uint32_t top_logprobs; /* how many of the likeliest tokens come with each log-probability */
+    uint32_t choice;       /* requests with one seed and different choices draw independently */
+    uint32_t text_flags;   /* KERF_TEXT_* */
+    const char *const *stop; /* UTF-8. The reply's text ends before the first of these that it completes. */
+    size_t stop_count;
+    const kerf_token_value *logit_bias; /* added to the logits; -INFINITY bans a token */
+    size_t logit_bias_count;
+    const char *cache_salt; /* only requests with equal salts share cached prefixes */
+    kerf_logits_fn on_logits;
+    void *user;
+} kerf_request_options;
+
+typedef enum {
+    KERF_EVENT_PROMPT = 1, /* a scored token of the prompt */
+    KERF_EVENT_TOKEN = 2,  /* a token of the reply; an end token is one too, with no text */
+    KERF_EVENT_FINISH = 3, /* the last event, with any text that was held back */
+} kerf_event_kind;
+
+typedef enum {
+    KERF_FINISH_NONE = 0,
+    KERF_FINISH_STOP = 1,   /* an end token or a stop string */
+    KERF_FINISH_LENGTH = 2, /* max_tokens, or the context */
+    KERF_FINISH_CANCELLED = 3,
+} kerf_finish;
+
+typedef struct {
+    kerf_event_kind kind;
+    int32_t token;    /* -1 at the finish */
+    const char *text; /* whole UTF-8, perhaps empty; a NUL follows. The reply is all events' texts, joined. */
+    size_t text_size;
+    /* The model's own, before penalties, bias and temperature. NaN unless asked for, and for a prompt's first token. */
+    float logprob;
+    uint32_t top_count;
+    const kerf_token_value *top; /* log-probabilities, the highest first */
+
+    /* The rest is set at the finish. */
+    kerf_finish finish;
+    int32_t stop_index; /* of the stop string that ended the reply, or -1 */
+    uint32_t prompt_tokens, cached_tokens, generated_tokens;
+    const char
+        *logits_hash; /* XXH3-128 of the logits of each generated or scored position, in hex; "" unless asked for */
+    uint64_t queue_ns, prompt_ns, reply_ns; /* until it first ran, from then to its first token, and from then on */
+} kerf_event;
+
+/* Fails with KERF_E_CONTEXT if the prompt leaves no room for a token of its reply, and with KERF_E_BUSY if the queue is
+   full. It does not wait for a step to end. */
+KERF_API kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine, const kerf_request_options *options,
+                                         kerf_error *err);
+
+#define KERF_FOREVER (-1)
+
+/* Waits for the next event, which is valid until the request is next read or freed. `*out` is NULL if `timeout_ms` ran
+   out. A step is never cut short, and even a timeout of 0 may run one. Reading past the finish repeats it, with no
+   text. A request that failed gives its earlier events, and then its error in place of the finish. */
+KERF_API kerf_status kerf_request_next(const kerf_event **out, kerf_request *request, int32_t timeout_ms,
+                                       kerf_error *err);
+
+/* Ends the request within one step. It is async-signal-safe. */
+KERF_API void kerf_request_cancel(kerf_request *request);
+
+/* Cancels it, and waits for any step that it is part of. */
+KERF_API void kerf_request_free(kerf_request *request);
+
+/* The settings in force, with the seed that replays the request. Valid as long as the request. */
+KERF_API const kerf_sampling *kerf_request_sampling(const kerf_request *request);
+
+/* "stop", "length", "cancelled", or "" for any other value. */
+KERF_API const char *kerf_finish_name(kerf_finish finish);
+
+#endif

@@ -1,0 +1,73 @@
+/* The inside of a model and an engine. Change an engine's fields only while it has no requests. */
+#ifndef KERF_ENGINE_ENGINE_H
+#define KERF_ENGINE_ENGINE_H
+
+#include "device/device.h"
+#include "kerf/kerf.h"
+#include "text/chat.h"
+
+struct kerf_model {
+    kerf_model_info info;
+    kerf_arena arena;
+    kerf_checkpoint *checkpoint;
+    kerf_tokenizer *tokenizer; /* NULL if there is none, and then `tokenizer_error` says why */
+    kerf_error tokenizer_error;
+    kerf_chat *chat; /* NULL if there is none */
+    kerf_sampling sampling;
+    size_t longest_token; /* in bytes */
+};
+
+/* The most rows whose logits exist at once. */
+enum { KERF_SLICE_ROWS = 32 };
+
+typedef struct {
+    kerf_plan plan;
+    kerf_program *program; /* NULL if the engine only plans */
+} kerf_compiled;
+
+typedef struct {
+    kerf_arena arena;
+    kerf_compiled *items; /* by section, then mode, then rows */
+    size_t count, capacity;
+    size_t arena_bytes[KERF_SECTION_COUNT];
+} kerf_plan_set;
+
+/* Gets each program's run, with its start on kerf_now_ns's clock and the time of each of the plan's groups. */
+typedef struct {
+    void (*ran)(void *user, const kerf_plan *plan, uint32_t rows, uint64_t start_ns, const uint64_t *group_ns);
+    void *user;
+} kerf_tracer;
+
+typedef struct kerf_scheduler kerf_scheduler;
+
+struct kerf_engine {
+    kerf_engine_info info; /* the scheduler reads `chunk` here, which may be set to anything up to its first value */
+    const kerf_model *model;
+    kerf_engine_options options; /* with defaults filled in, and without its pointers */
+    kerf_arena arena;
+    kerf_device *device;
+    kerf_graph graph; /* lowered for the device */
+    kerf_rules rules;
+    kerf_planner planner; /* with the policy and the picker that made `plans` */
+    kerf_plan_set plans;
+    kerf_workspace workspace;
+    kerf_scheduler *scheduler; /* NULL if the engine only plans */
+    kerf_tracer tracer;        /* off while `ran` is NULL */
+    bool loaded;
+    char system_fingerprint[24];
+};
+
+/* Builds and compiles every plan, fits the KV pages to the memory that is left, and updates `info`. The first call
+   loads the weights. The engine must have no requests; its prefix cache and counters start afresh. If planning fails
+   the old plans stay, and after any later failure the engine takes no requests until a call succeeds. */
+kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, kerf_picker picker,
+                               const kerf_observer *observer, kerf_error *err);
+
+/* The plan for a step of `rows`, or NULL if no step is like that. */
+const kerf_compiled *kerf_engine_plan_for(const kerf_engine *engine, kerf_section section, kerf_mode mode,
+                                          uint32_t rows);
+
+/* Copies a caller's sized struct, which may be NULL, older or newer, into one of this build's `size`. */
+kerf_status kerf_options_copy(void *out, size_t size, const void *given, const char *name, kerf_error *err);
+
+#endif
