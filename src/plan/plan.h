@@ -2,6 +2,7 @@
 #ifndef KERF_PLAN_PLAN_H
 #define KERF_PLAN_PLAN_H
 
+#include "base/buffer.h"
 #include "circuit/graph.h"
 #include "kerf/device.h"
 #include "plan/rules.h"
@@ -10,8 +11,8 @@
 typedef struct {
     const char *op;   /* the kernel family */
     kerf_dtype dtype; /* the group's first matrix's; else the KV type if it touches a cache; else f32 */
-    /* The size class. With matrices, n is the sum of their rows and k their columns. Without, n is the group's widest
-       value and k its head_dim, or 0. */
+    /* The size class. `rows` is the bucket's most. With matrices, n is the sum of their rows and k their columns.
+       Without, n is the widest value that the group reads or makes, and k its head_dim, or 0. */
     uint32_t rows, n, k;
 } kerf_problem;
 
@@ -83,6 +84,8 @@ typedef struct {
     const kerf_target *target;
     kerf_policy policy;
     kerf_picker picker;
+    const kerf_run *runs; /* of the verify_batch step being planned; without them no per_run rule applies */
+    size_t run_count;
 } kerf_planner;
 
 /* The bucket that holds `rows`. Buckets end at the rules' bounds, at powers of two and at `most_rows`. */
@@ -92,5 +95,8 @@ void kerf_plan_bucket(uint32_t *min_rows, uint32_t *max_rows, const kerf_rules *
 /* The plan lives in `arena`, and points into the graph and the rules. */
 kerf_status kerf_plan_build(kerf_plan *out, kerf_arena *arena, const kerf_planner *planner, kerf_section section,
                             kerf_mode mode, uint32_t min_rows, uint32_t max_rows, kerf_error *err);
+
+/* Appends the groups and the layout as text that no pick or time affects. Equal layers in a row are written once. */
+void kerf_plan_print(kerf_buffer *out, const kerf_plan *plan);
 
 #endif

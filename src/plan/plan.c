@@ -1,0 +1,196 @@
+#include "plan/plan.h"
+
+#include <stdio.h>
+
+#include "plan/digest.h"
+#include "plan/fuse.h"
+#include "plan/layout.h"
+
+static void cut_after(kerf_range *bucket, uint32_t rows, uint32_t bound) {
+    if (bound < rows)
+        bucket->lo = KERF_MAX(bucket->lo, bound + 1);
+    else
+        bucket->hi = KERF_MIN(bucket->hi, bound);
+}
+
+void kerf_plan_bucket(uint32_t *min_rows, uint32_t *max_rows, const kerf_rules *rules, uint32_t rows,
+                      uint32_t most_rows) {
+    kerf_range bucket = {1, KERF_MAX(rows, most_rows)};
+    for (uint32_t power = 1; power; power <<= 1) cut_after(&bucket, rows, power);
+    for (size_t i = 0; i < rules->count; i++) {
+        cut_after(&bucket, rows, rules->items[i].rows.lo - 1);
+        cut_after(&bucket, rows, rules->items[i].rows.hi);
+    }
+    *min_rows = bucket.lo;
+    *max_rows = bucket.hi;
+}
+
+static bool listed(const char *const *list, const char *name) {
+    for (; list && *list; list++)
+        if (strcmp(*list, name) == 0) return true;
+    return false;
+}
+
+static bool applies(const kerf_rule *rule, const kerf_planner *planner, const kerf_plan *plan) {
+    const kerf_policy *policy = &planner->policy;
+    if (!(rule->modes >> plan->mode & 1) || plan->min_rows < rule->rows.lo || plan->max_rows > rule->rows.hi)
+        return false;
+    if (rule->kv_types && !(rule->kv_types >> policy->kv_type & 1)) return false;
+    if (rule->numerics == KERF_NUMERICS_BIT_IDENTICAL && policy->reference_only) return false;
+    if (rule->lever && !listed(policy->levers, rule->lever)) return false;
+    for (uint32_t i = 0; i < rule->capabilities.count; i++)
+        if (!listed(planner->target->capabilities, rule->capabilities.items[i])) return false;
+    kerf_issued issued;
+    return kerf_rule_issues(&issued, rule, plan->max_rows, planner->runs, planner->run_count);
+}
+
+static kerf_status refuse_uncovered(const kerf_plan *plan, const kerf_node *node, kerf_error *err) {
+    const char *weight = node->weight_count ? kerf_dtypes[plan->graph->weights[node->weights[0]].type].name : "no";
+    char layer[32] = "";
+    if (node->layer >= 0 && plan->section == KERF_BODY) snprintf(layer, sizeof layer, " of layer %d", node->layer);
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "no rule covers node '%s'%s (%s, %s weights) in mode %s at rows %u to %u",
+                     node->id, layer, kerf_op_names[node->op], weight, kerf_mode_names[plan->mode], plan->min_rows,
+                     plan->max_rows);
+}
+
+static kerf_status cover(kerf_fuser *fuser, const kerf_planner *planner, const kerf_plan *plan, kerf_error *err) {
+    for (size_t i = 0; i < planner->rules->count; i++) {
+        const kerf_rule *rule = &planner->rules->items[i];
+        if (applies(rule, planner, plan)) KERF_TRY(kerf_fuser_sweep(fuser, rule, err));
+    }
+    for (uint32_t node = fuser->first; node < fuser->end; node++)
+        if (!fuser->covers[node].rule) return refuse_uncovered(plan, &plan->graph->nodes[node], err);
+    return KERF_OK;
+}
+
+static kerf_group *make_groups(kerf_plan *plan, kerf_arena *arena, const kerf_fuser *fuser) {
+    const uint32_t count = fuser->end - fuser->first;
+    for (uint32_t at = 0; at < count; at += fuser->covers[fuser->order[at]].rule->pattern_count) plan->group_count++;
+    kerf_group *groups = KERF_ARENA_NEW(arena, kerf_group, plan->group_count);
+    uint32_t *nodes = KERF_ARENA_NEW(arena, uint32_t, count);
+    if (!groups || !nodes) return NULL;
+    memcpy(nodes, fuser->order, count * sizeof *nodes);
+    for (uint32_t g = 0; g < plan->group_count; g++) {
+        const kerf_rule *rule = fuser->covers[*nodes].rule;
+        groups[g] = (kerf_group){.rule = rule, .nodes = nodes, .node_count = rule->pattern_count};
+        nodes += rule->pattern_count;
+    }
+    plan->groups = groups;
+    return groups;
+}
+
+static uint64_t weight_traffic(const kerf_graph *graph, const kerf_node *node, uint32_t rows) {
+    const bool looks_up = node->op == KERF_OP_EMBEDDING || node->op == KERF_OP_POSITION_EMBEDDING;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < node->weight_count; i++) {
+        const kerf_weight *weight = &graph->weights[node->weights[i]];
+        bytes += looks_up ? rows * kerf_dtype_row_bytes(weight->type, weight->cols) : kerf_weight_bytes(weight);
+    }
+    return bytes;
+}
+
+/* Counts a stored value once, however many of the group's nodes make or read it. */
+static void count_work(kerf_group *group, const kerf_plan *plan) {
+    uint32_t values[KERF_PATTERN_LIMIT * (1 + KERF_NODE_INPUTS)], count = 0;
+    for (uint32_t i = 0; i < group->node_count; i++) {
+        const kerf_node *node = &plan->graph->nodes[group->nodes[i]];
+        group->bytes += weight_traffic(plan->graph, node, plan->max_rows);
+        if (node->op == KERF_OP_LINEAR)
+            group->flops += 2ULL * plan->max_rows * node->width * plan->graph->weights[node->weights[0]].cols;
+        values[count++] = group->nodes[i];
+        for (uint32_t j = 0; j < node->input_count; j++) {
+            uint32_t at = 0;
+            while (at < count && values[at] != node->inputs[j]) at++;
+            if (at == count) values[count++] = node->inputs[j];
+        }
+    }
+    for (uint32_t i = 0; i < count; i++) group->bytes += plan->places[values[i]].stride * plan->max_rows;
+}
+
+static kerf_problem problem_of(const kerf_group *group, const kerf_plan *plan, kerf_dtype kv_type) {
+    const kerf_graph *graph = plan->graph;
+    kerf_problem product = {.rows = plan->max_rows}, other = {.rows = plan->max_rows, .dtype = KERF_F32};
+    for (uint32_t i = 0; i < group->node_count; i++) {
+        const kerf_node *node = &graph->nodes[group->nodes[i]];
+        if (node->op == KERF_OP_LINEAR) {
+            const kerf_weight *matrix = &graph->weights[node->weights[0]];
+            if (product.n == 0) product = (kerf_problem){NULL, matrix->type, plan->max_rows, 0, matrix->cols};
+            product.n += matrix->rows;
+        }
+        if (node->op == KERF_OP_KEY_WRITE || node->op == KERF_OP_VALUE_WRITE || node->op == KERF_OP_ATTENTION)
+            other.dtype = kv_type;
+        other.n = KERF_MAX(other.n, node->width);
+        for (uint32_t j = 0; j < node->input_count; j++)
+            other.n = KERF_MAX(other.n, graph->nodes[node->inputs[j]].width);
+        other.k = KERF_MAX(other.k, (uint32_t)node->params[KERF_PARAM_HEAD_DIM]);
+    }
+    return product.n ? product : other;
+}
+
+static kerf_status pick_kernels(kerf_group *group, kerf_arena *arena, const kerf_planner *planner,
+                                const kerf_plan *plan, kerf_error *err) {
+    const kerf_rule *rule = group->rule;
+    kerf_launch *picks = KERF_ARENA_NEW(arena, kerf_launch, rule->kernel_count);
+    if (!picks) return kerf_fail_memory(err);
+    group->picks = picks;
+    const kerf_problem problem = problem_of(group, plan, planner->policy.kv_type);
+    const kerf_choice none = {.pick.kernel_source = ""};
+    for (uint32_t i = 0; i < rule->kernel_count; i++) {
+        picks[i] = (kerf_launch){problem, none, none};
+        picks[i].problem.op = rule->kernels[i];
+        const kerf_status status = planner->picker.pick(planner->picker.user, &picks[i], err);
+        if (status != KERF_OK) {
+            kerf_error_prefix(err, "%s:%u: rule '%s'", rule->file, rule->line, rule->id);
+            return status;
+        }
+    }
+    return KERF_OK;
+}
+
+static uint64_t digest_group(uint64_t digest, const kerf_group *group, const kerf_place *places) {
+    digest = kerf_digest_pair(digest ^ group->rule->digest, group->launches, group->copies);
+    for (uint32_t i = 0; i < group->node_count; i++) {
+        const kerf_place place = places[group->nodes[i]];
+        digest = kerf_digest_pair(digest ^ (uint64_t)group->nodes[i] << 32, place.offset, place.stride);
+    }
+    for (uint32_t i = 0; i < group->rule->kernel_count; i++) {
+        const kerf_choice *chosen = &group->picks[i].chosen;
+        digest = kerf_digest_pair(digest, chosen->pick.backend, chosen->pick.device_index);
+        digest = kerf_digest_text(digest ^ chosen->pick.kernel_revision_hash, chosen->pick.kernel_source);
+    }
+    return digest;
+}
+
+static kerf_status build(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch, const kerf_planner *planner,
+                         kerf_error *err) {
+    kerf_fuser fuser;
+    KERF_TRY(kerf_fuser_start(&fuser, scratch, plan->graph, plan->section, err));
+    KERF_TRY(cover(&fuser, planner, plan, err));
+    kerf_group *groups = make_groups(plan, arena, &fuser);
+    if (!groups) return kerf_fail_memory(err);
+    KERF_TRY(kerf_plan_lay_out(plan, arena, scratch, planner->target, err));
+    plan->digest = kerf_digest_pair(plan->graph->digest, plan->section, plan->mode);
+    plan->digest = kerf_digest_pair(plan->digest, plan->min_rows, plan->max_rows);
+    for (kerf_group *group = groups; group < groups + plan->group_count; group++) {
+        kerf_issued issued;
+        kerf_rule_issues(&issued, group->rule, plan->max_rows, planner->runs, planner->run_count);
+        plan->launches += group->launches = issued.launches;
+        plan->copies += group->copies = issued.copies;
+        count_work(group, plan);
+        KERF_TRY(pick_kernels(group, arena, planner, plan, err));
+        plan->digest = digest_group(plan->digest, group, plan->places);
+    }
+    return KERF_OK;
+}
+
+kerf_status kerf_plan_build(kerf_plan *out, kerf_arena *arena, const kerf_planner *planner, kerf_section section,
+                            kerf_mode mode, uint32_t min_rows, uint32_t max_rows, kerf_error *err) {
+    if (min_rows < 1 || min_rows > max_rows)
+        return kerf_fail(err, KERF_E_ARGUMENT, "cannot plan for rows %u to %u", min_rows, max_rows);
+    *out = (kerf_plan){
+        .graph = planner->graph, .section = section, .mode = mode, .min_rows = min_rows, .max_rows = max_rows};
+    kerf_arena scratch = {0};
+    const kerf_status status = build(out, arena, &scratch, planner, err);
+    kerf_arena_free(&scratch);
+    return status;
+}
