@@ -1,0 +1,131 @@
+/* Deciding what a path holds, and handing it to that format's reader. */
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "checkpoint/names.h"
+#include "checkpoint/reader.h"
+
+/* A link to nothing counts, so that the error names it. */
+static bool is_listed(const char *path) {
+    struct stat info;
+    return lstat(path, &info) == 0;
+}
+
+static bool is_pickle(const char *name) {
+    return kerf_name_ends_with(name, ".bin") || kerf_name_ends_with(name, ".pth") || kerf_name_ends_with(name, ".pt");
+}
+
+static kerf_status read_configs(kerf_reader *reader, const char *folder, const char *config, kerf_error *err) {
+    kerf_checkpoint *checkpoint = &reader->checkpoint;
+    const char *generation = kerf_arena_printf(&reader->arena, "%s/generation_config.json", folder);
+    if (!generation) return kerf_fail_memory(err);
+    checkpoint->path = folder;
+    checkpoint->config_name = config;
+    KERF_TRY(kerf_json_read(&checkpoint->config, config, KERF_CONFIG_SIZE_LIMIT, err));
+    if (!is_listed(generation)) return KERF_OK;
+    return kerf_json_read(&checkpoint->generation_config, generation, KERF_CONFIG_SIZE_LIMIT, err);
+}
+
+static bool same_gguf_model(const char *a, const char *b) {
+    const kerf_part_name left = kerf_name_part(a), right = kerf_name_part(b);
+    return left.count > 1 && left.count == right.count && left.stem == right.stem && memcmp(a, b, left.stem) == 0;
+}
+
+/* Finds the folder's one GGUF model, or says what it holds instead. */
+static kerf_status choose_gguf(const char **out, struct dirent *const *entries, size_t count, kerf_error *err) {
+    const char *pickle = NULL, *stray = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (is_pickle(name) && (!pickle || strstr(name, "model"))) pickle = name;
+        if (!stray && kerf_name_ends_with(name, ".safetensors")) stray = name;
+        if (!kerf_name_is_gguf_model(name)) continue;
+        if (!*out)
+            *out = name;
+        else if (!same_gguf_model(*out, name))
+            return kerf_fail(err, KERF_E_ARGUMENT, "holds several models, such as %s and %s: name one", *out, name);
+    }
+    if (*out) return KERF_OK;
+    if (stray)
+        return kerf_fail(err, KERF_E_FORMAT, "holds %s, but neither " KERF_SINGLE_WEIGHTS " nor " KERF_SHARD_INDEX,
+                         stray);
+    if (pickle)
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "its weights are in %s, a PyTorch pickle, which kerf does not read: convert it to safetensors",
+                         pickle);
+    return kerf_fail(err, KERF_E_FORMAT, "holds no " KERF_SINGLE_WEIGHTS ", " KERF_SHARD_INDEX " or GGUF file");
+}
+
+static kerf_status read_gguf_folder(kerf_reader *reader, const char *folder, kerf_error *err) {
+    struct dirent **entries = NULL;
+    const int count = scandir(folder, &entries, NULL, alphasort);
+    if (count < 0) return kerf_fail(err, KERF_E_IO, "%s: %m", folder);
+    const char *name = NULL;
+    kerf_status status = choose_gguf(&name, entries, (size_t)count, err);
+    if (status == KERF_OK) {
+        const char *path = kerf_arena_printf(&reader->arena, "%s/%s", folder, name);
+        status = path ? kerf_gguf_read(reader, path, err) : kerf_fail_memory(err);
+    } else {
+        kerf_error_prefix(err, "%s", folder);
+    }
+    for (int i = 0; i < count; i++) free(entries[i]);
+    free((void *)entries);
+    return status;
+}
+
+static kerf_status read_folder(kerf_reader *reader, const char *folder, kerf_error *err) {
+    const char *single = kerf_arena_printf(&reader->arena, "%s/" KERF_SINGLE_WEIGHTS, folder);
+    const char *index = kerf_arena_printf(&reader->arena, "%s/" KERF_SHARD_INDEX, folder);
+    const char *config = kerf_arena_printf(&reader->arena, "%s/config.json", folder);
+    if (!single || !index || !config) return kerf_fail_memory(err);
+    if (!is_listed(single) && !is_listed(index)) return read_gguf_folder(reader, folder, err);
+    reader->checkpoint.format = KERF_CHECKPOINT_SAFETENSORS;
+    KERF_TRY(read_configs(reader, folder, config, err));
+    /* Where a folder has both, transformers reads the single file too. */
+    if (is_listed(single)) return kerf_safetensors_read(reader, single, err);
+    return kerf_safetensors_read_shards(reader, index, err);
+}
+
+static kerf_status read_bare_config(kerf_reader *reader, const char *path, kerf_error *err) {
+    const char *slash = strrchr(path, '/');
+    const char *folder = slash ? kerf_arena_text(&reader->arena, path, (size_t)KERF_MAX(slash - path, 1)) : ".";
+    reader->checkpoint.format = KERF_CHECKPOINT_BARE_CONFIG;
+    return folder ? read_configs(reader, folder, path, err) : kerf_fail_memory(err);
+}
+
+static kerf_status read_path(kerf_reader *reader, const char *given, kerf_error *err) {
+    size_t size = strlen(given);
+    while (size > 1 && given[size - 1] == '/') size--;
+    const char *path = kerf_arena_text(&reader->arena, given, size);
+    if (!path) return kerf_fail_memory(err);
+    if (kerf_is_folder(path)) return read_folder(reader, path, err);
+    if (kerf_is_file(path) && (kerf_name_ends_with(path, ".safetensors") || kerf_name_ends_with(path, ".index.json")))
+        return kerf_fail(err, KERF_E_ARGUMENT, "%s: name the folder that holds this file and its config.json", path);
+    return kerf_name_ends_with(path, ".json") ? read_bare_config(reader, path, err) : kerf_gguf_read(reader, path, err);
+}
+
+kerf_status kerf_checkpoint_open(kerf_checkpoint **out, const char *path, kerf_error *err) {
+    *out = NULL;
+    kerf_reader *reader = calloc(1, sizeof *reader);
+    if (!reader) return kerf_fail_memory(err);
+    const kerf_status status = read_path(reader, path, err);
+    if (status == KERF_OK)
+        *out = &reader->checkpoint;
+    else
+        kerf_checkpoint_free(&reader->checkpoint);
+    return status;
+}
+
+void kerf_checkpoint_free(kerf_checkpoint *checkpoint) {
+    if (!checkpoint) return;
+    kerf_reader *reader = (kerf_reader *)checkpoint;
+    for (size_t i = 0; i < reader->file_count; i++) kerf_file_unmap(&reader->files[i]);
+    json_object_put(checkpoint->config);
+    json_object_put(checkpoint->generation_config);
+    json_object_put(reader->gguf_arrays);
+    kerf_arena_free(&reader->arena);
+    free(reader->files);
+    free(reader->listed);
+    free(reader);
+}

@@ -1,0 +1,100 @@
+#include "checkpoint/reader.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Far above any file, and low enough that sums of offsets and sizes cannot wrap. */
+#define BYTE_LIMIT (UINT64_C(1) << 56)
+
+kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *path, kerf_error *err) {
+    if (reader->file_count == KERF_FILE_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "%s: more files than the limit of %d", path, KERF_FILE_LIMIT);
+    if (!KERF_RESERVE(reader->files, reader->file_capacity, reader->file_count + 1)) return kerf_fail_memory(err);
+    KERF_TRY(kerf_file_map(out, path, err));
+    reader->files[reader->file_count++] = *out;
+    return KERF_OK;
+}
+
+kerf_status kerf_reader_list(kerf_reader *reader, const kerf_listed_tensor *listed, kerf_error *err) {
+    const kerf_tensor *tensor = &listed->tensor;
+    if (reader->listed_count == KERF_TENSOR_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "%s: more tensors than the limit of %d", tensor->file, KERF_TENSOR_LIMIT);
+    if (listed->offset > BYTE_LIMIT || tensor->bytes > BYTE_LIMIT)
+        return kerf_fail(err, KERF_E_FORMAT, "%s: tensor %s lies outside the file", tensor->file, tensor->name);
+    if (!KERF_RESERVE(reader->listed, reader->listed_capacity, reader->listed_count + 1)) return kerf_fail_memory(err);
+    reader->listed[reader->listed_count++] = *listed;
+    return KERF_OK;
+}
+
+kerf_status kerf_tensor_measure(kerf_tensor *tensor, uint32_t block, uint32_t block_bytes, kerf_error *err) {
+    const uint64_t cols = tensor->rank ? tensor->dims[tensor->rank - 1] : 1;
+    if (cols % block != 0)
+        return kerf_fail(err, KERF_E_FORMAT, "%s: tensor %s has %" PRIu64 " columns, which are not whole blocks of %u",
+                         tensor->file, tensor->name, cols, block);
+    uint64_t values = 1;
+    for (uint32_t i = 0; i < tensor->rank; i++)
+        if (tensor->dims[i] > BYTE_LIMIT || __builtin_mul_overflow(values, tensor->dims[i], &values) ||
+            values > BYTE_LIMIT)
+            return kerf_fail(err, KERF_E_FORMAT, "%s: tensor %s has an impossible shape", tensor->file, tensor->name);
+    tensor->bytes = values / block * block_bytes;
+    return KERF_OK;
+}
+
+static int by_offset(const void *left, const void *right) {
+    const kerf_listed_tensor *a = left, *b = right;
+    if (a->offset != b->offset) return a->offset < b->offset ? -1 : 1;
+    return (a->tensor.bytes > b->tensor.bytes) - (a->tensor.bytes < b->tensor.bytes);
+}
+
+kerf_status kerf_reader_place(kerf_reader *reader, size_t first, const char *path, kerf_mapping file, size_t data_start,
+                              bool dense, kerf_error *err) {
+    const size_t count = reader->listed_count - first;
+    if (!count) return KERF_OK;
+    kerf_listed_tensor *listed = reader->listed + first;
+    qsort(listed, count, sizeof *listed, by_offset);
+    uint64_t end = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (listed[i].offset < end)
+            return kerf_fail(err, KERF_E_FORMAT, "%s: tensors %s and %s overlap", path, listed[i - 1].tensor.name,
+                             listed[i].tensor.name);
+        if (dense && listed[i].offset > end)
+            return kerf_fail(err, KERF_E_FORMAT, "%s: the bytes before tensor %s belong to no tensor", path,
+                             listed[i].tensor.name);
+        end = listed[i].offset + listed[i].tensor.bytes;
+    }
+    end += data_start;
+    if (end > file.size || (dense && end < file.size))
+        return kerf_fail(err, KERF_E_FORMAT, "%s: the file is %s: expected %" PRIu64 " bytes, found %zu", path,
+                         end > file.size ? "cut short" : "too long", end, file.size);
+    for (size_t i = 0; i < count; i++) listed[i].tensor.data = file.data + data_start + listed[i].offset;
+    return KERF_OK;
+}
+
+static int by_name(const void *left, const void *right) {
+    return strcmp(((const kerf_tensor *)left)->name, ((const kerf_tensor *)right)->name);
+}
+
+kerf_status kerf_reader_finish(kerf_reader *reader, kerf_error *err) {
+    const size_t count = reader->listed_count;
+    kerf_tensor *tensors = KERF_ARENA_NEW(&reader->arena, kerf_tensor, count);
+    _Atomic size_t *bytes_read = KERF_ARENA_NEW(&reader->arena, _Atomic size_t, count);
+    if (!tensors || !bytes_read) return kerf_fail_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        tensors[i] = reader->listed[i].tensor;
+        tensors[i].bytes_read = &bytes_read[i];
+    }
+    qsort(tensors, count, sizeof *tensors, by_name);
+    for (size_t i = 1; i < count; i++)
+        if (by_name(&tensors[i - 1], &tensors[i]) == 0)
+            return kerf_fail(err, KERF_E_FORMAT, "%s: tensor %s appears twice", tensors[i].file, tensors[i].name);
+    reader->checkpoint.tensors = tensors;
+    reader->checkpoint.tensor_count = count;
+    return KERF_OK;
+}
+
+const kerf_tensor *kerf_checkpoint_tensor(const kerf_checkpoint *checkpoint, const char *name) {
+    if (!checkpoint->tensor_count) return NULL;
+    const kerf_tensor key = {.name = name};
+    return bsearch(&key, checkpoint->tensors, checkpoint->tensor_count, sizeof key, by_name);
+}

@@ -1,0 +1,58 @@
+/* What the readers of the file formats share while they fill a checkpoint. */
+#ifndef KERF_CHECKPOINT_READER_H
+#define KERF_CHECKPOINT_READER_H
+
+#include "base/arena.h"
+#include "base/file.h"
+#include "checkpoint/checkpoint.h"
+
+enum {
+    KERF_CONFIG_SIZE_LIMIT = 4 << 20,
+    KERF_TENSOR_LIST_SIZE_LIMIT = 32 << 20, /* a safetensors header, or a shard index */
+    KERF_TENSOR_LIMIT = 1 << 19,
+    KERF_FILE_LIMIT = 4096,
+};
+
+typedef struct {
+    kerf_tensor tensor;
+    uint64_t offset; /* from the start of its file's data */
+} kerf_listed_tensor;
+
+typedef struct {
+    kerf_checkpoint checkpoint; /* first, so that a pointer to it is a pointer to the whole */
+    kerf_arena arena;
+    kerf_mapping *files;
+    size_t file_count, file_capacity;
+    kerf_listed_tensor *listed;
+    size_t listed_count, listed_capacity;
+    kerf_mapping gguf;        /* the part that holds the metadata */
+    json_object *gguf_arrays; /* the offset in it of each array, by key */
+} kerf_reader;
+
+/* The mapping lasts as long as the checkpoint. */
+kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *path, kerf_error *err);
+
+/* The tensor's strings must last as long as the checkpoint. */
+kerf_status kerf_reader_list(kerf_reader *reader, const kerf_listed_tensor *listed, kerf_error *err);
+
+/* Points the tensors listed from `first` on into `file`, once they are seen to lie apart and inside it. With `dense`,
+   they must also cover every byte after `data_start`. */
+kerf_status kerf_reader_place(kerf_reader *reader, size_t first, const char *path, kerf_mapping file, size_t data_start,
+                              bool dense, kerf_error *err);
+
+/* Publishes the listed tensors, sorted by name. */
+kerf_status kerf_reader_finish(kerf_reader *reader, kerf_error *err);
+
+/* Sets `bytes` from the shape, for a type whose blocks of `block` values take `block_bytes`. */
+kerf_status kerf_tensor_measure(kerf_tensor *tensor, uint32_t block, uint32_t block_bytes, kerf_error *err);
+
+kerf_status kerf_safetensors_read(kerf_reader *reader, const char *path, kerf_error *err);
+kerf_status kerf_safetensors_read_shards(kerf_reader *reader, const char *index_path, kerf_error *err);
+
+/* Reads a shard index, and checks that `*weight_map`, which it owns, maps names to files inside its folder. */
+kerf_status kerf_shard_index_read(json_object **index, json_object **weight_map, const char *path, kerf_error *err);
+
+/* `path` is a whole model or any one of its parts. */
+kerf_status kerf_gguf_read(kerf_reader *reader, const char *path, kerf_error *err);
+
+#endif
