@@ -1,10 +1,69 @@
 BUILD ?= build
-JOBS ?= $(shell nproc)
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+export JOBS ?= $(shell nproc)
+export KERF_DEV_CACHE ?= $(HOME)/.cache/kerf-dev
 
-.PHONY: all test
+comma = ,
+PYTHON_BIN = $(KERF_DEV_CACHE)/venv/bin
+CCACHE = $(if $(shell command -v ccache),-DCMAKE_C_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
+CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
+
+# $(call configure,FOLDER,FLAGS) and $(call compile,FOLDER,TARGETS)
+configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(CCACHE) $(CMAKE_FLAGS) $(2) >/dev/null
+compile = cmake --build $(1) -j $(JOBS) --target $(2)
+
+.PHONY: all run test sanitize test-arm lint conformance bench clean test-setup python-setup
+.NOTPARALLEL:
+
 all:
-	cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS) >/dev/null
-	cmake --build $(BUILD) -j $(JOBS)
+	@scripts/install-packages build library
+	@$(call configure,$(BUILD),$(if $(wildcard $(BUILD)/CMakeCache.txt),,-DKERF_TESTS=OFF))
+	@$(call compile,$(BUILD),kerf)
 
-test: all
-	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+run: all
+	@if [ -t 0 ]; then $(BUILD)/kerf run $(MODEL); else $(BUILD)/kerf run $(MODEL) -n 128 -p "Why is the sky blue?"; fi
+
+test: test-setup
+	@$(call compile,$(BUILD),all)
+	$(CTEST) $(BUILD)
+
+# ThreadSanitizer needs a fixed address space on kernels that randomize more bits than it expects.
+sanitize:
+	@scripts/install-packages build library test
+	@$(call configure,$(BUILD)-asan,-DKERF_SANITIZE=address$(comma)undefined)
+	@$(call compile,$(BUILD)-asan,all)
+	$(CTEST) $(BUILD)-asan
+	@$(call configure,$(BUILD)-tsan,-DKERF_SANITIZE=thread)
+	@$(call compile,$(BUILD)-tsan,threads_tests)
+	setarch -R $(CTEST) $(BUILD)-tsan -L threads
+
+test-arm: test-setup python-setup
+	@scripts/install-packages arm
+	@scripts/install-arm-root
+	@$(call compile,$(BUILD),kerf)
+	@$(call configure,$(BUILD)-arm,--toolchain cmake/aarch64.cmake)
+	@$(call compile,$(BUILD)-arm,kerf arithmetic_tests)
+	$(CTEST) $(BUILD)-arm -L arithmetic
+	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q tests/conformance/across_architectures.py
+
+lint: test-setup python-setup
+	@scripts/install-packages lint
+	scripts/lint $(BUILD) $(FILES)
+
+conformance: test-setup python-setup
+	@$(call compile,$(BUILD),all)
+	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q $(ARGS)
+
+bench: all python-setup
+	$(PYTHON_BIN)/python -m bench --kerf $(BUILD)/kerf $(ARGS)
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-arm
+
+test-setup:
+	@scripts/install-packages build library test
+	@$(call configure,$(BUILD),-DKERF_TESTS=ON)
+
+python-setup:
+	@scripts/install-packages build python
+	@scripts/install-python

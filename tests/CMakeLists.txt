@@ -7,6 +7,12 @@ target_compile_definitions(kerf_test_support PUBLIC KERF_SOURCE_DIR="${PROJECT_S
                                                     KERF_BINARY_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(kerf_test_support PUBLIC kerf_core PkgConfig::CMOCKA)
 
+# Two labels, each with a target that builds its tests: `threads` also run under TSan, and `arithmetic` on Arm.
+set(threads_names "_(pool|threads)$")
+set(arithmetic_names "^cpu_|^engine_.*(hash|arithmetic)")
+add_custom_target(threads_tests)
+add_custom_target(arithmetic_tests)
+
 # tests/LAYER/test_NAME.c is the program LAYER_NAME. Exit status 77 reports a skip.
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
 foreach(source ${test_sources})
@@ -16,6 +22,12 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                                           ENVIRONMENT KERF_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache/${name})
+  foreach(label threads arithmetic)
+    if(name MATCHES "${${label}_names}")
+      set_property(TEST ${name} APPEND PROPERTY LABELS ${label})
+      add_dependencies(${label}_tests ${name})
+    endif()
+  endforeach()
 endforeach()
 
 # tests/conformance/tools/NAME.c is the program tool_NAME, through which a conformance test reaches one layer.

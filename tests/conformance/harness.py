@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,3 +96,11 @@ def package_files(name: str, version: str, *, sdist: bool = False) -> Path:
             (next((folder / "files").iterdir()) if sdist else folder / "files").rename(target)
 
     return cached(f"packages/{name}-{version}", fetch)
+
+
+def convert_to_gguf(llama_cpp_source: Path, jobs: Iterable[tuple[Path, str, Path]]) -> None:
+    """Each job is a model's folder, the weights' type and the file to write."""
+    script = Path(__file__).with_name("convert_to_gguf.py")
+    command = [sys.executable, script, llama_cpp_source, *(part for job in jobs for part in job)]
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-2000:]

@@ -1,0 +1,107 @@
+"""llama.cpp, through the bare C API that llama-cpp-python loads."""
+
+import ctypes
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import llama_cpp as api
+import numpy as np
+from numpy.typing import NDArray
+
+_log: deque[bytes] = deque(maxlen=8)
+_keep_log = api.llama_log_callback(lambda _level, text, _data: _log.append(text))
+api.llama_log_set(_keep_log, None)
+api.llama_backend_init()
+
+
+def _require(success: object, action: str) -> None:
+    if not success:
+        raise RuntimeError(f"llama.cpp could not {action}: {b''.join(_log).decode(errors='replace')}")
+
+
+def version() -> str:
+    return f"{api.llama_version().decode()} (llama-cpp-python {api.__version__})"
+
+
+def features() -> str:
+    return str(api.llama_print_system_info().decode().strip(" |"))
+
+
+def quantize(source: Path, target: Path, mix: str, *, pure: bool = False) -> None:
+    """`mix` is a file type, such as Q4_K_M. With `pure`, every matrix takes its base type."""
+    options = api.llama_model_quantize_default_params()
+    options.ftype = getattr(api, f"LLAMA_FTYPE_MOSTLY_{mix}")
+    options.pure = pure
+    options.nthread = len(os.sched_getaffinity(0))
+    _require(api.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(options)) == 0, f"quantize {source}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    repack: bool = True
+    flash_attention: bool = True
+    micro_batch: int = 512
+    shared_cache: bool = False
+    cache_type: str = "F16"
+
+
+@dataclass(frozen=True)
+class Context:
+    handle: Any
+    batch: Any
+    vocabulary: int
+
+    def prepare(self, rows: Sequence[tuple[int, int, int, bool]]) -> None:
+        """Sets the next step's rows: token, sequence, position, and whether its logits are wanted."""
+        batch = self.batch
+        batch.n_tokens = len(rows)
+        for i, (token, sequence, position, wanted) in enumerate(rows):
+            batch.token[i], batch.pos[i], batch.logits[i] = token, position, wanted
+            batch.n_seq_id[i], batch.seq_id[i][0] = 1, sequence
+
+    def step(self) -> None:
+        _require(api.llama_decode(self.handle, self.batch) == 0, "decode")
+        api.llama_synchronize(self.handle)
+
+    def truncate(self, positions: int) -> None:
+        _require(api.llama_memory_seq_rm(api.llama_get_memory(self.handle), -1, positions, -1), "truncate its cache")
+
+
+@contextmanager
+def load(path: Path, settings: Settings, positions: int, sequences: int = 1, threads: int = 2) -> Iterator[Context]:
+    """A model and its cache, with room for `positions` in each sequence."""
+    model_options = api.llama_model_default_params()
+    model_options.use_extra_bufts = settings.repack
+    model = api.llama_model_load_from_file(bytes(path), model_options)
+    _require(model, f"load {path}")
+
+    options = api.llama_context_default_params()
+    options.n_ctx = options.n_batch = positions * sequences
+    options.n_ubatch = settings.micro_batch
+    options.n_seq_max = sequences
+    options.n_threads = options.n_threads_batch = threads
+    options.flash_attn_type = int(settings.flash_attention)
+    options.kv_unified = settings.shared_cache
+    options.type_k = options.type_v = getattr(api, f"GGML_TYPE_{settings.cache_type}")
+    handle = api.llama_init_from_model(model, options)
+    batch = api.llama_batch_init(positions * sequences, 0, 1)
+    try:
+        _require(handle, f"make a context for {path}")
+        yield Context(handle, batch, api.llama_vocab_n_tokens(api.llama_model_get_vocab(model)))
+    finally:
+        api.llama_batch_free(batch)
+        api.llama_free(handle)
+        api.llama_model_free(model)
+
+
+def logits(path: Path, tokens: Sequence[int], settings: Settings, threads: int = 2) -> NDArray[np.float32]:
+    """[position, vocabulary]"""
+    with load(path, settings, len(tokens), threads=threads) as context:
+        context.prepare([(token, 0, position, True) for position, token in enumerate(tokens)])
+        context.step()
+        return np.ctypeslib.as_array(api.llama_get_logits(context.handle), (len(tokens), context.vocabulary)).copy()

@@ -1,0 +1,23 @@
+"""convert_to_gguf.py LLAMA_CPP_SOURCE (FOLDER TYPE FILE)... runs llama.cpp's converter on many models.
+
+It is a process of its own because the converter brings its own version of the gguf package.
+"""
+
+import importlib
+import logging
+import sys
+
+
+def main(source: str, *jobs: str) -> None:
+    sys.path.insert(0, source)
+    converter = importlib.import_module("convert_hf_to_gguf")
+    logging.disable(logging.WARNING)
+    # The converter knows pre-tokenizers by a hash of their ids, which a new vocabulary changes. All here are GPT-2's.
+    importlib.import_module("conversion.base").TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+    for folder, weight_type, file in zip(jobs[::3], jobs[1::3], jobs[2::3], strict=True):
+        sys.argv = ["convert", folder, "--outtype", weight_type, "--outfile", file]
+        converter.main()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

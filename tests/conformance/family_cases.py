@@ -1,0 +1,166 @@
+"""The tiny models that test_families.py compares, each a config.json as its publisher might have written it."""
+
+import random
+from dataclasses import dataclass, replace
+from typing import Any
+
+VOCABULARY = 300
+LONG = 300
+
+
+def tokens(count: int) -> list[int]:
+    """The start of the one sequence that every case reads."""
+    return random.Random(1).choices(range(VOCABULARY), k=count)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    config: dict[str, Any]
+    positions: int = LONG
+    dtype: str = "f32"
+    shards: int = 1
+    gguf: bool = True  # False where GGUF cannot say what the config does, or where only the config's spelling is new.
+    unlike: str | None = None  # The case with the same weights that an engine would compute if it missed the point.
+    same_as: str | None = None  # The case that this one spells differently.
+
+    def vary(self, name: str, config: dict[str, Any] | None = None, **fields: Any) -> "Case":
+        fields = {"unlike": None, "same_as": None, **fields}
+        return replace(self, name=f"{self.name}-{name}", config=self.config | (config or {}), **fields)
+
+    def change(self, name: str, config: dict[str, Any], **fields: Any) -> "Case":
+        return self.vary(name, config, unlike=self.name, **fields)
+
+    def respell(self, name: str, config: dict[str, Any], without: tuple[str, ...] = ()) -> "Case":
+        case = self.vary(name, config, same_as=self.name, gguf=False)
+        return replace(case, config={key: value for key, value in case.config.items() if key not in without})
+
+
+def decoder(model_type: str, architecture: str, **config: Any) -> Case:
+    common = {
+        "architectures": [architecture],
+        "model_type": model_type,
+        "vocab_size": VOCABULARY,
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 512,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 10000.0,
+        "hidden_act": "silu",
+        "tie_word_embeddings": False,
+        "bos_token_id": VOCABULARY - 1,
+        "eos_token_id": VOCABULARY - 1,
+    }
+    return Case(model_type, common | config)
+
+
+LLAMA = decoder("llama", "LlamaForCausalLM")
+MISTRAL = decoder("mistral", "MistralForCausalLM", sliding_window=None)
+QWEN2 = decoder("qwen2", "Qwen2ForCausalLM")
+QWEN3 = decoder("qwen3", "Qwen3ForCausalLM", head_dim=16)
+GPT2 = Case(
+    "gpt2",
+    {
+        "architectures": ["GPT2LMHeadModel"],
+        "model_type": "gpt2",
+        "vocab_size": VOCABULARY,
+        "n_embd": 64,
+        "n_layer": 3,
+        "n_head": 4,
+        "n_positions": LONG,
+        "n_ctx": LONG,
+        "layer_norm_epsilon": 1e-5,
+        "activation_function": "gelu_new",
+        "bos_token_id": VOCABULARY - 1,
+        "eos_token_id": VOCABULARY - 1,
+    },
+)
+FAMILIES = [LLAMA, MISTRAL, QWEN2, QWEN3, GPT2]
+
+
+def storage_cases() -> list[Case]:
+    return [
+        *(family.vary(dtype, dtype=dtype, positions=70) for family in FAMILIES for dtype in ("f16", "bf16")),
+        *(family.vary("sharded", shards=3, same_as=family.name, gguf=False) for family in FAMILIES),
+    ]
+
+
+def shape_cases() -> list[Case]:
+    wide_heads = {"hidden_size": 48, "head_dim": 32}
+    odd = {"hidden_size": 24, "num_attention_heads": 3, "num_key_value_heads": 1, "intermediate_size": 37}
+    return [
+        *(family.vary("head_dim", wide_heads) for family in (LLAMA, MISTRAL, QWEN3)),
+        *(family.respell("null_head_dim", {"head_dim": None}) for family in (LLAMA, MISTRAL)),
+        *(family.vary("odd", odd) for family in (LLAMA, MISTRAL, QWEN2)),
+        QWEN3.vary("odd", odd | {"head_dim": 8}),
+        LLAMA.vary("odd_bf16", odd, dtype="bf16"),
+        GPT2.vary("odd", {"n_embd": 24, "n_head": 3}),
+        GPT2.vary("inner", {"n_inner": 37}, gguf=False),
+        LLAMA.vary("ungrouped", {"num_key_value_heads": 4}),
+        *(family.change("tied", {"tie_word_embeddings": True}) for family in (LLAMA, MISTRAL, QWEN2, QWEN3)),
+        LLAMA.change("attention_bias", {"attention_bias": True}),
+        LLAMA.change("mlp_bias", {"mlp_bias": True}),
+        QWEN3.change("attention_bias", {"attention_bias": True}, gguf=False),
+        LLAMA.change("epsilon", {"rms_norm_eps": 0.05}),
+        QWEN3.change("epsilon", {"rms_norm_eps": 0.05}),
+        GPT2.change("epsilon", {"layer_norm_epsilon": 0.05}),
+    ]
+
+
+def rope_cases() -> list[Case]:
+    theta = LLAMA.change("theta", {"rope_theta": 250000, "rope_scaling": None})
+    default = {"rope_parameters": {"rope_type": "default", "rope_theta": 250000}}
+    cases = [theta, theta.respell("parameters", default, without=("rope_theta", "rope_scaling"))]
+
+    original = {"original_max_position_embeddings": 128}
+    yarn = {"factor": 4.0, **original}
+    for family, kind, values in [
+        (LLAMA, "linear", {"factor": 4.0}),
+        (LLAMA, "llama3", {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, **original}),
+        (LLAMA, "yarn", yarn),
+        (QWEN2, "yarn", yarn),
+        (QWEN3, "yarn", yarn),
+    ]:
+        scaled = family.change(kind, {"rope_scaling": {"rope_type": kind, **values}})
+        parameters = {"rope_parameters": {"rope_type": kind, "rope_theta": 10000.0, **values}}
+        cases += [
+            scaled,
+            scaled.respell("type", {"rope_scaling": {"type": kind, **values}}),
+            scaled.respell("parameters", parameters, without=("rope_theta", "rope_scaling")),
+        ]
+    for name, extra in [
+        ("betas", {"beta_fast": 4, "beta_slow": 2}),
+        ("attention_factor", {"attention_factor": 1.3}),
+        ("untruncated", {"truncate": False}),
+    ]:
+        scaling = {"rope_scaling": {"rope_type": "yarn", **yarn, **extra}}
+        cases.append(LLAMA.vary(f"yarn_{name}", scaling, unlike="llama-yarn", gguf=False))
+    return cases
+
+
+def window_cases() -> list[Case]:
+    """llama.cpp drops these families' windows, so none has a GGUF."""
+    mixed = {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+    cases = [MISTRAL.change(f"window_{size}", {"sliding_window": size}, gguf=False) for size in (8, 64, 129)]
+    for family in (QWEN2, QWEN3):
+        window = {"sliding_window": 8, "use_sliding_window": True}
+        cases += [
+            family.respell("window_off", {"sliding_window": 8, "use_sliding_window": False, "max_window_layers": 0}),
+            family.change("window_by_type", window | mixed, gguf=False),
+            family.change("window_from_layer", window | {"max_window_layers": 2}, gguf=False),
+        ]
+    return cases
+
+
+def cache_cases() -> list[Case]:
+    """A quantized cache stores blocks of 32."""
+    return [LLAMA.vary("wide", {"hidden_size": 128}), GPT2.vary("wide", {"n_head": 2})]
+
+
+CASES = {
+    case.name: case
+    for case in [*FAMILIES, *storage_cases(), *shape_cases(), *rope_cases(), *window_cases(), *cache_cases()]
+}

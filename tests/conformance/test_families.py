@@ -1,0 +1,156 @@
+"""Tiny random models of every family give transformers' logits from both formats.
+
+llama.cpp writes each GGUF and runs it too, so kerf's reader cannot share a mistake with the writer.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save_file
+
+from bench import llama
+from family_cases import CASES, VOCABULARY, tokens
+from harness import Program, cached
+
+Logits = NDArray[np.float32]
+Score = Callable[..., Logits]
+
+# Bounds on `error`. kerf rounds a bf16 product's activations to bf16; llama.cpp does so for f16 too, and reads GELU
+# from an f16 table.
+TOLERANCE = {"f32": 5e-5, "f16": 5e-5, "bf16": 5e-2}
+PEER_TOLERANCE = {"f32": 2e-3, "f16": 1e-2, "bf16": 5e-2}
+CACHE_TOLERANCE = {"f16": 5e-3, "bf16": 4e-2, "q8_0": 8e-2}
+
+WITH_GGUF = [name for name, case in CASES.items() if case.gguf]
+
+
+def error(actual: Logits, expected: Logits) -> NDArray[np.float32]:
+    """For each position, the root mean square of the difference over that of the expected logits."""
+    assert actual.shape == expected.shape
+    relative: NDArray[np.float32] = np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    return relative
+
+
+def assert_close(actual: Logits, expected: Logits, tolerance: float) -> None:
+    errors = error(actual, expected)
+    wrong = np.flatnonzero(~(errors <= tolerance))
+    assert not wrong.size, f"error {errors.max():.3g} is over {tolerance}, first at position {wrong[0]}"
+
+
+@pytest.fixture(scope="module")
+def root(llama_cpp_source: Path) -> Path:
+    def write(target: Path) -> None:
+        import tiny_models  # Importing transformers takes longer than a cached run of this file.
+
+        tiny_models.write_all(target, llama_cpp_source)
+
+    sources = ("family_cases.py", "tiny_models.py", "convert_to_gguf.py", "requirements.txt")
+    digest = hashlib.sha256(b"".join(Path(__file__).with_name(name).read_bytes() for name in sources))
+    return cached(f"families/{digest.hexdigest()[:12]}", write)
+
+
+@pytest.fixture
+def score(kerf: Program, tmp_path: Path) -> Score:
+    def run(model: Path, positions: int, *flags: object, cache: str = "f32") -> Logits:
+        file = tmp_path / "logits"
+        ids = json.dumps(tokens(positions))
+        kerf("score", model, "--ids", "--logits", file, "--kv-cache-dtype", cache, "--threads", 1, *flags, stdin=ids)
+        return np.fromfile(file, np.float32).reshape(positions, VOCABULARY)
+
+    return run
+
+
+def reference(root: Path, name: str) -> Logits:
+    logits: Logits = np.load(root / f"{name}.npy")
+    return logits
+
+
+def edited(folder: Path, target: Path, **config: Any) -> Path:
+    copy = shutil.copytree(folder, target / "model")
+    (copy / "config.json").write_text(json.dumps(CASES[folder.name].config | config))
+    return copy
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_safetensors_matches_transformers(root: Path, score: Score, name: str) -> None:
+    case = CASES[name]
+    assert_close(score(root / name, case.positions), reference(root, name), TOLERANCE[case.dtype])
+
+
+@pytest.mark.parametrize("name", WITH_GGUF)
+def test_gguf_matches_transformers(root: Path, score: Score, name: str) -> None:
+    case = CASES[name]
+    assert_close(score(root / f"{name}.gguf", case.positions), reference(root, name), TOLERANCE[case.dtype])
+
+
+@pytest.mark.parametrize("name", WITH_GGUF)
+def test_llama_cpp_reads_the_gguf_alike(root: Path, name: str) -> None:
+    case = CASES[name]
+    settings = llama.Settings(flash_attention=False, cache_type="F32")
+    logits = llama.logits(root / f"{name}.gguf", tokens(case.positions), settings, threads=1)
+    assert_close(logits, reference(root, name), PEER_TOLERANCE[case.dtype])
+
+
+@pytest.mark.parametrize(("name", "other"), [(name, case.unlike) for name, case in CASES.items() if case.unlike])
+def test_a_missed_setting_would_show(root: Path, name: str, other: str) -> None:
+    assert error(reference(root, name), reference(root, other)).max() > 10 * PEER_TOLERANCE["f32"]
+
+
+@pytest.mark.parametrize(("name", "other"), [(name, case.same_as) for name, case in CASES.items() if case.same_as])
+def test_equal_meanings_give_equal_bytes(root: Path, score: Score, name: str, other: str) -> None:
+    positions = CASES[name].positions
+    assert score(root / name, positions).tobytes() == score(root / other, positions).tobytes()
+
+
+@pytest.mark.parametrize("positions", [7, 8, 9, 20])
+@pytest.mark.parametrize("chunk", [1, 512])
+@pytest.mark.parametrize("name", ["mistral-window_8", "qwen2-window_by_type", "qwen2-window_off"])
+def test_window_boundary(root: Path, score: Score, name: str, chunk: int, positions: int) -> None:
+    assert_close(score(root / name, positions, "--chunk", chunk), reference(root, name)[:positions], TOLERANCE["f32"])
+
+
+@pytest.mark.parametrize("name", ["mistral-window_8", "mistral-window_129", "qwen3-window_by_type", "qwen3-yarn"])
+def test_decoding_outlasts_the_window(root: Path, score: Score, name: str) -> None:
+    assert_close(score(root / name, CASES[name].positions, "--chunk", 1), reference(root, name), TOLERANCE["f32"])
+
+
+@pytest.mark.parametrize("cache", CACHE_TOLERANCE)
+@pytest.mark.parametrize("name", ["llama-wide", "gpt2-wide", "qwen3-head_dim"])
+def test_cache_types(root: Path, score: Score, name: str, cache: str) -> None:
+    logits, expected = score(root / name, CASES[name].positions, cache=cache), reference(root, name)
+    assert_close(logits, expected, CACHE_TOLERANCE[cache])
+    assert error(logits, expected).max() > TOLERANCE["f32"], "the cache was not rounded"
+
+
+def test_tied_head_may_be_present(root: Path, score: Score, tmp_path: Path) -> None:
+    model = edited(root / "llama-tied", tmp_path)
+    weights = load_file(model / "model.safetensors")
+    save_file(weights | {"lm_head.weight": weights["model.embed_tokens.weight"].copy()}, model / "model.safetensors")
+    assert_close(score(model, 64), reference(root, "llama-tied")[:64], TOLERANCE["f32"])
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "words"),
+    [
+        ("llama-tied", {"tie_word_embeddings": False}, "lm_head"),
+        ("llama", {"head_dim": 32}, "_proj"),
+        ("llama", {"rope_scaling": {"rope_type": "zigzag", "factor": 2}}, "zigzag"),
+        ("llama", {"rope_scaling": {"type": "zigzag", "factor": 2}}, "zigzag"),
+        ("llama", {"rope_parameters": {"rope_type": "zigzag", "rope_theta": 10000}}, "zigzag"),
+        ("llama", {"hidden_act": "zigzag"}, "zigzag"),
+        ("llama", {"model_type": "zigzag", "architectures": ["ZigzagForCausalLM"]}, "zigzag"),
+        ("gpt2", {"activation_function": "zigzag"}, "zigzag"),
+    ],
+)
+def test_refused_by_name(
+    kerf: Program, root: Path, tmp_path: Path, name: str, config: dict[str, Any], words: str
+) -> None:
+    model = edited(root / name, tmp_path, **config)
+    assert words in kerf.refusal("score", model, "--ids", stdin="[1, 2]").replace(str(model), "")

@@ -1,0 +1,76 @@
+"""Writes a case's model with random weights, its logits from transformers, and its GGUF from llama.cpp's converter."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from family_cases import CASES, VOCABULARY, Case, tokens
+from harness import convert_to_gguf
+
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+END = "<|endoftext|>"
+
+
+def write_tokenizer(folder: Path) -> None:
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    merges = [("e", letter) for letter in alphabet[: VOCABULARY - len(alphabet) - 1]]
+    pieces = [*alphabet, *map("".join, merges), END]
+    tokenizer = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([END])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": END, "eos_token": END}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def random_weight(name: str, shape: tuple[int, ...]) -> Any:
+    """Seeded by name, so that cases share weights, and scaled so that every block moves the logits."""
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
+    if name.endswith("bias"):
+        return 0.3 * values
+    if len(shape) == 1:
+        return 1 + 0.3 * values
+    transposed = ".c_" in name
+    return values / shape[0 if transposed else 1] ** 0.5
+
+
+def write_weights(folder: Path, weights: dict[str, Any], shards: int) -> None:
+    if shards == 1:
+        save_file(weights, folder / "model.safetensors", {"format": "pt"})
+        return
+    files = {name: f"model-{i % shards + 1:05}-of-{shards:05}.safetensors" for i, name in enumerate(weights)}
+    for file in set(files.values()):
+        save_file({name: weights[name] for name in weights if files[name] == file}, folder / file, {"format": "pt"})
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+
+
+def write_case(folder: Path, case: Case) -> None:
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(case.config, indent=2))
+    write_tokenizer(folder)
+    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), attn_implementation="eager").eval()
+    weights = {}
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            weights[name] = random_weight(name, parameter.shape).to(DTYPES[case.dtype])
+            parameter.copy_(weights[name])
+        logits = model(torch.tensor([tokens(case.positions)])).logits[0]
+    write_weights(folder, weights, case.shards)
+    np.save(folder.with_suffix(".npy"), logits.numpy())
+
+
+def write_all(root: Path, llama_cpp_source: Path) -> None:
+    """Writes NAME/, NAME.npy and NAME.gguf for each case."""
+    torch.set_num_threads(1)
+    for name, case in CASES.items():
+        write_case(root / name, case)
+    jobs = [(root / name, case.dtype, root / f"{name}.gguf") for name, case in CASES.items() if case.gguf]
+    convert_to_gguf(llama_cpp_source, jobs)
