@@ -5,6 +5,8 @@
 #include "base/buffer.h"
 #include "checkpoint/checkpoint.h"
 
+enum { KERF_ENCODE_SIZE_LIMIT = 32 << 20 }; /* bytes of text in one call */
+
 typedef struct kerf_tokenizer kerf_tokenizer;
 
 typedef struct {
@@ -19,7 +21,8 @@ typedef struct {
 
 typedef struct {
     bool add_special; /* adds the start and end tokens that the tokenizer declares */
-    /* Ascending ranges of users' text. A control token that overlaps one is read as ordinary text. */
+    /* Ascending ranges of users' text. A control token that overlaps one is read as ordinary text. Control tokens are
+       the special ones, and the other added tokens in angle or square brackets. */
     const kerf_range *plain;
     size_t plain_count;
 } kerf_encode_options;
@@ -28,7 +31,7 @@ typedef struct {
 kerf_status kerf_tokenizer_load(kerf_tokenizer **out, const kerf_checkpoint *checkpoint, kerf_error *err);
 void kerf_tokenizer_free(kerf_tokenizer *tokenizer);
 
-/* Appends to `out`. Text that is not UTF-8 is an error that gives the offset. */
+/* Appends to `out`. Text that is not UTF-8 is an error that gives the offset. `options` may be NULL. */
 kerf_status kerf_tokenizer_encode(kerf_id_list *out, const kerf_tokenizer *tokenizer, const char *text, size_t size,
                                   const kerf_encode_options *options, kerf_error *err);
 

@@ -1,0 +1,1 @@
+kerf_embed(kerf_core kerf_gguf_tokenizer_files circuits/text/pretokenizers.toml)

@@ -1,0 +1,32 @@
+/* Byte-pair encoding of one word, in O(n log n). */
+#ifndef KERF_TEXT_TOKENIZER_BPE_H
+#define KERF_TEXT_TOKENIZER_BPE_H
+
+#include "text/tokenizer/vocab.h"
+
+typedef struct {
+    kerf_vocab vocab;
+    uint32_t *ranks; /* by id. If set, any two neighbours that spell a token merge, as in SentencePiece. */
+    int32_t unknown; /* -1 drops a character that has no token */
+    bool byte_fallback, fuse_unknown, ignore_merges;
+    int32_t byte_ids[256]; /* of <0x00> to <0xFF>, or -1 */
+} kerf_bpe;
+
+/* Memory that one thread reuses from word to word. It starts zeroed. */
+typedef struct {
+    struct kerf_symbol *symbols;
+    size_t symbol_count, symbol_capacity;
+    struct kerf_candidate *heap;
+    size_t heap_count, heap_capacity;
+} kerf_bpe_scratch;
+
+/* Fills `byte_ids` from the indexed vocabulary. */
+void kerf_bpe_find_bytes(kerf_bpe *bpe);
+
+kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_slice word, kerf_bpe_scratch *scratch,
+                            kerf_error *err);
+void kerf_bpe_scratch_free(kerf_bpe_scratch *scratch);
+
+kerf_status kerf_id_list_push(kerf_id_list *list, int32_t id, kerf_error *err);
+
+#endif

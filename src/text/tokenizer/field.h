@@ -1,0 +1,31 @@
+/* Typed members of the objects in a tokenizer's files. An error names the member. */
+#ifndef KERF_TEXT_TOKENIZER_FIELD_H
+#define KERF_TEXT_TOKENIZER_FIELD_H
+
+#include "text/tokenizer/unicode.h"
+
+/* A member that is absent or null is NULL, and an error only if it is required. */
+kerf_status kerf_field(json_object **out, const json_object *object, const char *key, json_type type, bool required,
+                       kerf_error *err);
+
+/* Leaves `*out` as it is if the member is absent or null. */
+kerf_status kerf_field_flag(bool *out, const json_object *object, const char *key, kerf_error *err);
+
+/* A required string of valid UTF-8. A NUL follows it. */
+kerf_status kerf_field_text(kerf_slice *out, const json_object *object, const char *key, kerf_error *err);
+
+static inline kerf_slice kerf_slice_json(json_object *string) {
+    return (kerf_slice){json_object_get_string(string), (size_t)json_object_get_string_len(string)};
+}
+
+/* Calls `visit` with each stage that `json` declares, going into Sequences, whose stages lie under `list_key`. */
+typedef kerf_status (*kerf_stage_visitor)(void *context, const char *type, json_object *stage, kerf_error *err);
+kerf_status kerf_field_each_stage(json_object *json, const char *list_key, kerf_stage_visitor visit, void *context,
+                                  kerf_error *err);
+
+#define kerf_fail_stage(err) kerf_fail(err, KERF_E_UNSUPPORTED, "this type is not supported")
+
+/* Passes a status on, and puts `place` before the message of a failure. */
+kerf_status kerf_error_within(kerf_status status, const char *place, kerf_error *err);
+
+#endif

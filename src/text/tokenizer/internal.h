@@ -1,0 +1,46 @@
+/* What a loaded tokenizer holds, and the loaders that fill it. */
+#ifndef KERF_TEXT_TOKENIZER_INTERNAL_H
+#define KERF_TEXT_TOKENIZER_INTERNAL_H
+
+#include "text/tokenizer/added.h"
+#include "text/tokenizer/bpe.h"
+
+enum { KERF_TOKENIZER_FILE_LIMIT = 256 << 20 };
+
+typedef enum { KERF_NAMED_BOS, KERF_NAMED_EOS, KERF_NAMED_UNK, KERF_NAMED_PAD, KERF_NAMED_COUNT } kerf_named_token;
+extern const char *const kerf_named_token_keys[KERF_NAMED_COUNT];
+
+/* A chain of decoders, reduced to what it does to each token and to the start of a text. */
+typedef struct {
+    bool byte_level, byte_fallback;
+    bool spaced;       /* a space goes before every token */
+    char marker[8];    /* stands for a space, unless empty */
+    bool strips_space; /* one, from the start of the text */
+} kerf_decoder;
+
+struct kerf_tokenizer {
+    kerf_added added;
+    kerf_stage_list normalizer, pre_tokenizer;
+    kerf_bpe model;
+    kerf_id_list before, after; /* what `add_special` puts around a text */
+    kerf_decoder decoder;
+    kerf_buffer bytes;     /* of every token, decoded */
+    uint32_t *byte_starts; /* by id, and one more */
+    int32_t named[KERF_NAMED_COUNT];
+    kerf_id_list ends;
+};
+
+/* Each leaves the added tokens to be finished and the tokens to be decoded. */
+kerf_status kerf_tokenizer_read_folder(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err);
+kerf_status kerf_tokenizer_read_gguf(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err);
+
+/* Reads a tokenizer.json. A BPE model's vocabulary and merges go into `vocab`, and all else into the tree `*rest`. */
+kerf_status kerf_tokenizer_scan_json(json_object **rest, kerf_vocab *vocab, const char *path, kerf_error *err);
+
+kerf_status kerf_decoder_parse(kerf_decoder *out, json_object *json, kerf_error *err);
+kerf_status kerf_tokenizer_decode_tokens(kerf_tokenizer *tokenizer, kerf_error *err);
+
+/* Does nothing for -1, or for an id that is there already. */
+kerf_status kerf_tokenizer_add_end(kerf_tokenizer *tokenizer, int32_t id, kerf_error *err);
+
+#endif

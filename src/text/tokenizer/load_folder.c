@@ -1,0 +1,215 @@
+/* A tokenizer from tokenizer.json, and the files beside it that add and name tokens. */
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "text/tokenizer/field.h"
+#include "text/tokenizer/internal.h"
+
+enum { CONFIG_FILE_LIMIT = 64 << 20, SPECIAL_ID_LIMIT = 64 };
+
+typedef struct {
+    kerf_tokenizer *tokenizer;
+    json_object *added_ids; /* by text, since added tokens are not in the vocabulary's index */
+} loader;
+
+static kerf_status read_model(kerf_bpe *bpe, json_object *model, kerf_error *err) {
+    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
+    for (size_t i = 0; i < KERF_COUNT(affixes); i++)
+        if (json_object_get_string_len(kerf_json_get(model, affixes[i])) > 0)
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' is not supported", affixes[i]);
+    if (json_object_get_double(kerf_json_get(model, "dropout")) != 0)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "'dropout' is not supported, since it makes ids random");
+    KERF_TRY(kerf_field_flag(&bpe->byte_fallback, model, "byte_fallback", err));
+    KERF_TRY(kerf_field_flag(&bpe->fuse_unknown, model, "fuse_unk", err));
+    KERF_TRY(kerf_field_flag(&bpe->ignore_merges, model, "ignore_merges", err));
+    json_object *unknown = NULL;
+    KERF_TRY(kerf_field(&unknown, model, "unk_token", json_type_string, false, err));
+    if (unknown) bpe->unknown = kerf_vocab_find(&bpe->vocab, kerf_slice_json(unknown));
+    return KERF_OK;
+}
+
+/* A NUL follows `text`. */
+static int32_t find_token(const loader *l, kerf_slice text) {
+    json_object *id = strlen(text.data) == text.size ? kerf_json_get(l->added_ids, text.data) : NULL;
+    return id ? json_object_get_int(id) : kerf_vocab_find(&l->tokenizer->model.vocab, text);
+}
+
+static kerf_status put_added(loader *l, kerf_added_token token, kerf_error *err) {
+    KERF_TRY(kerf_added_put(&l->tokenizer->added, &l->tokenizer->model.vocab, token, err));
+    if (token.text.size == 0 || strlen(token.text.data) < token.text.size) return KERF_OK;
+    json_object *id = json_object_new_int(token.id);
+    if (id && json_object_object_add(l->added_ids, token.text.data, id) == 0) return KERF_OK;
+    json_object_put(id);
+    return kerf_fail_memory(err);
+}
+
+static kerf_status read_token_flags(kerf_added_token *token, json_object *json, kerf_error *err) {
+    KERF_TRY(kerf_field_flag(&token->special, json, "special", err));
+    token->normalized = !token->special;
+    KERF_TRY(kerf_field_flag(&token->normalized, json, "normalized", err));
+    KERF_TRY(kerf_field_flag(&token->single_word, json, "single_word", err));
+    KERF_TRY(kerf_field_flag(&token->lstrip, json, "lstrip", err));
+    return kerf_field_flag(&token->rstrip, json, "rstrip", err);
+}
+
+/* A text that is a token already keeps its id. */
+static kerf_status read_added(loader *l, json_object *json, int32_t id, kerf_error *err) {
+    kerf_added_token token = {0};
+    KERF_TRY(kerf_field_text(&token.text, json, "content", err));
+    KERF_TRY(read_token_flags(&token, json, err));
+    const int32_t known = find_token(l, token.text);
+    token.id = known < 0 ? id : known;
+    return put_added(l, token, err);
+}
+
+static kerf_status read_added_list(loader *l, json_object *root, kerf_error *err) {
+    json_object *list = NULL;
+    KERF_TRY(kerf_field(&list, root, "added_tokens", json_type_array, false, err));
+    for (size_t i = 0; list && i < json_object_array_length(list); i++) {
+        json_object *token = json_object_array_get_idx(list, i), *id = NULL;
+        KERF_TRY(kerf_field(&id, token, "id", json_type_int, true, err));
+        KERF_TRY(read_added(l, token, json_object_get_int(id), err));
+    }
+    return KERF_OK;
+}
+
+static kerf_status push_special_ids(kerf_id_list *out, const kerf_tokenizer *tokenizer, json_object *processor,
+                                    json_object *item, kerf_error *err) {
+    kerf_slice name;
+    json_object *entry = NULL, *ids = NULL;
+    KERF_TRY(kerf_field_text(&name, kerf_json_get(item, "SpecialToken"), "id", err));
+    KERF_TRY(kerf_field(&entry, kerf_json_get(processor, "special_tokens"), name.data, json_type_object, true, err));
+    KERF_TRY(kerf_field(&ids, entry, "ids", json_type_array, true, err));
+    for (size_t i = 0; i < json_object_array_length(ids); i++) {
+        json_object *id = json_object_array_get_idx(ids, i);
+        if (!json_object_is_type(id, json_type_int) ||
+            (uint32_t)json_object_get_int(id) >= kerf_tokenizer_size(tokenizer))
+            return kerf_fail(err, KERF_E_FORMAT, "'%.*s' has an id outside the vocabulary", KERF_SLICE_SHOWN(name));
+        if (out->count == SPECIAL_ID_LIMIT)
+            return kerf_fail(err, KERF_E_LIMIT, "adds more than the limit of %d tokens", SPECIAL_ID_LIMIT);
+        KERF_TRY(kerf_id_list_push(out, json_object_get_int(id), err));
+    }
+    return KERF_OK;
+}
+
+static kerf_status add_processor(void *context, const char *type, json_object *json, kerf_error *err) {
+    kerf_tokenizer *tokenizer = context;
+    if (strcmp(type, "ByteLevel") == 0) return KERF_OK; /* it changes only offsets */
+    if (strcmp(type, "TemplateProcessing") != 0) return kerf_fail_stage(err);
+    if (tokenizer->before.count || tokenizer->after.count)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "a second template is not supported");
+    json_object *items = NULL;
+    KERF_TRY(kerf_field(&items, json, "single", json_type_array, true, err));
+    size_t texts = 0;
+    for (size_t i = 0; i < json_object_array_length(items); i++) {
+        json_object *item = json_object_array_get_idx(items, i);
+        if (kerf_json_get(item, "Sequence"))
+            texts++;
+        else
+            KERF_TRY(push_special_ids(texts ? &tokenizer->after : &tokenizer->before, tokenizer, json, item, err));
+    }
+    return texts == 1 ? KERF_OK : kerf_fail(err, KERF_E_UNSUPPORTED, "'single' must hold the text once");
+}
+
+static kerf_status read_pipeline(loader *l, json_object *root, kerf_error *err) {
+    kerf_tokenizer *tokenizer = l->tokenizer;
+    KERF_TRY(kerf_error_within(read_model(&tokenizer->model, kerf_json_get(root, "model"), err), "model", err));
+    KERF_TRY(kerf_stages_add_normalizer(&tokenizer->normalizer, kerf_json_get(root, "normalizer"), err));
+    KERF_TRY(kerf_stages_add_pre_tokenizer(&tokenizer->pre_tokenizer, kerf_json_get(root, "pre_tokenizer"), err));
+    KERF_TRY(kerf_decoder_parse(&tokenizer->decoder, kerf_json_get(root, "decoder"), err));
+    KERF_TRY(kerf_error_within(read_added_list(l, root, err), "added_tokens", err));
+    json_object *processor = kerf_json_get(root, "post_processor");
+    return kerf_error_within(kerf_field_each_stage(processor, "processors", add_processor, tokenizer, err),
+                             "post_processor", err);
+}
+
+static kerf_status read_added_table(loader *l, json_object *config, kerf_error *err) {
+    json_object *table = NULL;
+    KERF_TRY(kerf_field(&table, config, "added_tokens_decoder", json_type_object, false, err));
+    if (!table) return KERF_OK;
+    json_object_object_foreach(table, key, token) {
+        char *end = NULL;
+        const long id = strtol(key, &end, 10);
+        if (end == key || *end || id != (int32_t)id) return kerf_fail(err, KERF_E_FORMAT, "'%.80s' is not an id", key);
+        KERF_TRY(read_added(l, token, (int32_t)id, err));
+    }
+    return KERF_OK;
+}
+
+/* `json` is a text, or an object that holds one. A token of the vocabulary becomes a special added token by being
+   named. `*id` is -1 for a text that is no token. */
+static kerf_status read_special(int32_t *id, loader *l, json_object *json, kerf_error *err) {
+    kerf_added_token token = {.special = true};
+    if (json_object_is_type(json, json_type_string)) {
+        token.text = kerf_slice_json(json);
+    } else {
+        KERF_TRY(kerf_field_text(&token.text, json, "content", err));
+        KERF_TRY(read_token_flags(&token, json, err));
+    }
+    *id = token.id = find_token(l, token.text);
+    token.special = true;
+    return token.id < 0 || kerf_json_get(l->added_ids, token.text.data) ? KERF_OK : put_added(l, token, err);
+}
+
+static kerf_status read_special_list(loader *l, json_object *list, kerf_error *err) {
+    int32_t id = -1;
+    if (json_object_is_type(list, json_type_array))
+        for (size_t i = 0; i < json_object_array_length(list); i++)
+            KERF_TRY(read_special(&id, l, json_object_array_get_idx(list, i), err));
+    if (!json_object_is_type(list, json_type_object)) return KERF_OK;
+    json_object_object_foreach(list, name, token)
+        KERF_TRY(kerf_error_within(read_special(&id, l, token, err), name, err));
+    return KERF_OK;
+}
+
+static kerf_status read_config(loader *l, json_object *config, kerf_error *err) {
+    static const char *const lists[] = {"additional_special_tokens", "extra_special_tokens"};
+    KERF_TRY(kerf_error_within(read_added_table(l, config, err), "added_tokens_decoder", err));
+    for (size_t i = 0; i < KERF_NAMED_COUNT; i++) {
+        const char *key = kerf_named_token_keys[i];
+        json_object *token = kerf_json_get(config, key);
+        if (token && l->tokenizer->named[i] < 0)
+            KERF_TRY(kerf_error_within(read_special(&l->tokenizer->named[i], l, token, err), key, err));
+    }
+    for (size_t i = 0; i < KERF_COUNT(lists); i++)
+        KERF_TRY(kerf_error_within(read_special_list(l, kerf_json_get(config, lists[i]), err), lists[i], err));
+    return KERF_OK;
+}
+
+static kerf_status read_files(loader *l, const char *folder, kerf_error *err) {
+    static const char *const configs[] = {"tokenizer_config.json", "special_tokens_map.json"};
+    char path[PATH_MAX + 32];
+    json_object *json = NULL;
+    snprintf(path, sizeof path, "%s/tokenizer.json", folder);
+    KERF_TRY(kerf_tokenizer_scan_json(&json, &l->tokenizer->model.vocab, path, err));
+    kerf_status status = kerf_error_within(read_pipeline(l, json, err), path, err);
+    json_object_put(json);
+    for (size_t i = 0; i < KERF_COUNT(configs) && status == KERF_OK; i++) {
+        snprintf(path, sizeof path, "%s/%s", folder, configs[i]);
+        if (!kerf_is_file(path)) continue;
+        KERF_TRY(kerf_json_read(&json, path, CONFIG_FILE_LIMIT, err));
+        status = kerf_error_within(read_config(l, json, err), path, err);
+        json_object_put(json);
+    }
+    return status;
+}
+
+/* Old folders leave the names to the defaults of a Python class. The model's config has the same ids. */
+static void name_from_model_config(kerf_tokenizer *tokenizer, kerf_named_token name, json_object *id) {
+    if (tokenizer->named[name] < 0 && json_object_is_type(id, json_type_int) &&
+        kerf_tokenizer_is_special(tokenizer, json_object_get_int(id)))
+        tokenizer->named[name] = json_object_get_int(id);
+}
+
+kerf_status kerf_tokenizer_read_folder(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err) {
+    loader l = {tokenizer, json_object_new_object()};
+    if (!l.added_ids) return kerf_fail_memory(err);
+    const kerf_status status = read_files(&l, checkpoint->path, err);
+    json_object_put(l.added_ids);
+    KERF_TRY(status);
+    name_from_model_config(tokenizer, KERF_NAMED_BOS, kerf_json_get(checkpoint->config, "bos_token_id"));
+    name_from_model_config(tokenizer, KERF_NAMED_EOS, kerf_json_get(checkpoint->config, "eos_token_id"));
+    return kerf_tokenizer_add_end(tokenizer, tokenizer->named[KERF_NAMED_EOS], err);
+}

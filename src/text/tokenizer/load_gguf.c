@@ -1,0 +1,210 @@
+/* A tokenizer from a GGUF's metadata. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/embedded.h"
+#include "base/toml.h"
+#include "text/tokenizer/field.h"
+#include "text/tokenizer/internal.h"
+
+#define KEY(name) "tokenizer.ggml." name
+#define SPACE_MARKER "\xe2\x96\x81"
+
+extern const kerf_embedded kerf_gguf_tokenizer_files[];
+
+enum { TYPE_UNKNOWN = 2, TYPE_CONTROL = 3, TYPE_USER_DEFINED = 4, TYPE_UNUSED = 5 };
+
+typedef struct {
+    kerf_tokenizer *tokenizer;
+    json_object *metadata;
+    kerf_slice *tokens, *merges;
+    double *types, *scores;
+    size_t token_count, merge_count, type_count, score_count;
+    kerf_buffer joined;
+    kerf_arena arena;
+    const kerf_toml *table; /* what the file's names stand for */
+    bool add_start;
+} loader;
+
+static kerf_status read_arrays(loader *l, const kerf_checkpoint *checkpoint, kerf_error *err) {
+    KERF_TRY(kerf_checkpoint_strings(&l->tokens, &l->token_count, checkpoint, KEY("tokens"), err));
+    KERF_TRY(kerf_checkpoint_strings(&l->merges, &l->merge_count, checkpoint, KEY("merges"), err));
+    KERF_TRY(kerf_checkpoint_numbers(&l->types, &l->type_count, checkpoint, KEY("token_type"), err));
+    return kerf_checkpoint_numbers(&l->scores, &l->score_count, checkpoint, KEY("scores"), err);
+}
+
+static kerf_status check_count(const loader *l, const char *key, size_t count, kerf_error *err) {
+    if (count == l->token_count) return KERF_OK;
+    return kerf_fail(err, KERF_E_FORMAT, "'%s' has %zu items for %zu tokens", key, count, l->token_count);
+}
+
+static kerf_status read_tokens(loader *l, kerf_error *err) {
+    kerf_vocab *vocab = &l->tokenizer->model.vocab;
+    if (l->types) KERF_TRY(check_count(l, KEY("token_type"), l->type_count, err));
+    for (size_t id = 0; id < l->token_count; id++) {
+        const double type = l->types ? l->types[id] : 0;
+        const kerf_slice text = type == TYPE_UNUSED ? kerf_slice_of("") : l->tokens[id];
+        KERF_TRY(kerf_vocab_set(vocab, (int64_t)id, text, err));
+        const kerf_added_token token = {text, (int32_t)id, .special = type == TYPE_CONTROL || type == TYPE_UNKNOWN};
+        if (token.special || type == TYPE_USER_DEFINED)
+            KERF_TRY(kerf_added_put(&l->tokenizer->added, vocab, token, err));
+    }
+    return kerf_vocab_index(vocab, l->merge_count, err);
+}
+
+static kerf_status read_merges(loader *l, kerf_error *err) {
+    for (size_t i = 0; i < l->merge_count; i++) {
+        const kerf_slice text = l->merges[i];
+        const char *space = text.size ? memchr(text.data + 1, ' ', text.size - 1) : NULL;
+        if (!space) return kerf_fail(err, KERF_E_FORMAT, "merge %zu is not \"left right\"", i + 1);
+        const size_t left_size = (size_t)(space - text.data);
+        l->joined.size = 0;
+        kerf_buffer_append(&l->joined, text.data, left_size);
+        kerf_buffer_append(&l->joined, space + 1, text.size - left_size - 1);
+        if (l->joined.failed) return kerf_fail_memory(err);
+        KERF_TRY(kerf_vocab_add_merge(&l->tokenizer->model.vocab, kerf_slice_in(&l->joined), left_size, err));
+    }
+    return KERF_OK;
+}
+
+static const kerf_toml *find_pre_tokenizer(const kerf_toml *table, const char *name) {
+    const kerf_toml *entries = kerf_toml_get(table, "pre_tokenizer");
+    for (size_t i = 0; i < entries->count; i++) {
+        const kerf_toml *names = kerf_toml_get(&entries->items[i], "names");
+        for (size_t j = 0; j < names->count; j++)
+            if (strcmp(names->items[j].string, name) == 0) return &entries->items[i];
+    }
+    return NULL;
+}
+
+static bool is_set(const kerf_toml *entry, const char *key) {
+    const kerf_toml *flag = kerf_toml_get(entry, key);
+    return flag && flag->number != 0;
+}
+
+static kerf_status set_up_byte_level(loader *l, kerf_error *err) {
+    kerf_tokenizer *tokenizer = l->tokenizer;
+    if (!kerf_json_get(l->metadata, KEY("pre")))
+        return kerf_fail(err, KERF_E_FORMAT, "'%s' is missing, so words cannot be split: convert the model again",
+                         KEY("pre"));
+    kerf_slice name;
+    KERF_TRY(kerf_field_text(&name, l->metadata, KEY("pre"), err));
+    const kerf_toml *entry = find_pre_tokenizer(l->table, name.data);
+    if (!entry)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "the pre-tokenizer '%.*s' is not supported", KERF_SLICE_SHOWN(name));
+    const kerf_toml *form = kerf_toml_get(entry, "normalizer"), *splits = kerf_toml_get(entry, "splits");
+    if (form) KERF_TRY(kerf_stages_add_form(&tokenizer->normalizer, form->string, err));
+    for (size_t i = 0; i < splits->count; i++)
+        KERF_TRY(kerf_stages_add_split(&tokenizer->pre_tokenizer, splits->items[i].string, KERF_SPLIT_ISOLATED, err));
+    const kerf_stage spell = {.kind = KERF_STAGE_BYTE_LEVEL};
+    KERF_TRY(kerf_stages_add(&tokenizer->pre_tokenizer, spell, kerf_slice_of(""), err));
+    tokenizer->model.ignore_merges = is_set(entry, "ignore_merges");
+    tokenizer->decoder.byte_level = true;
+    l->add_start = is_set(entry, "add_bos_token");
+    return read_merges(l, err);
+}
+
+/* A higher score has a lower rank, and equal scores have equal ranks. */
+static uint32_t rank_of(double score) {
+    const float value = score == 0 ? 0 : (float)score;
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return signbit(value) ? bits : INT32_MAX - bits;
+}
+
+static kerf_status set_up_scored(loader *l, kerf_error *err) {
+    kerf_tokenizer *tokenizer = l->tokenizer;
+    kerf_bpe *model = &tokenizer->model;
+    KERF_TRY(check_count(l, KEY("scores"), l->score_count, err));
+    model->ranks = calloc(model->vocab.count, sizeof *model->ranks);
+    if (!model->ranks) return kerf_fail_memory(err);
+    for (size_t id = 0; id < l->token_count; id++) model->ranks[id] = rank_of(l->scores[id]);
+    model->byte_fallback = model->fuse_unknown = true;
+    /* The ids that the format assumes where the file gives none. */
+    tokenizer->named[KERF_NAMED_UNK] = 0;
+    tokenizer->named[KERF_NAMED_BOS] = 1;
+    tokenizer->named[KERF_NAMED_EOS] = 2;
+    l->add_start = true;
+    bool prefix = true;
+    KERF_TRY(kerf_field_flag(&prefix, l->metadata, KEY("add_space_prefix"), err));
+    tokenizer->decoder = (kerf_decoder){.byte_fallback = true, .marker = SPACE_MARKER, .strips_space = prefix};
+    const kerf_stage prepend = {.kind = KERF_STAGE_PREPEND};
+    if (prefix) KERF_TRY(kerf_stages_add(&tokenizer->normalizer, prepend, kerf_slice_of(SPACE_MARKER), err));
+    return kerf_stages_add_space_marker(&tokenizer->normalizer, kerf_slice_of(SPACE_MARKER), err);
+}
+
+/* Keeps the default in `*id` if the key is absent. Converters write -1, signed or not, for no token. */
+static kerf_status read_id(int32_t *id, const loader *l, const char *key, kerf_error *err) {
+    json_object *json = NULL;
+    KERF_TRY(kerf_field(&json, l->metadata, key, json_type_int, false, err));
+    int64_t value = json ? json_object_get_int64(json) : *id;
+    if (value == UINT32_MAX) value = -1;
+    if (value < -1 || value >= (int64_t)l->token_count)
+        return kerf_fail(err, KERF_E_FORMAT, "'%s' is %lld, outside the %zu tokens", key, (long long)value,
+                         l->token_count);
+    *id = (int32_t)value;
+    return KERF_OK;
+}
+
+static kerf_status read_named(loader *l, kerf_error *err) {
+    static const char *const keys[KERF_NAMED_COUNT] = {KEY("bos_token_id"), KEY("eos_token_id"),
+                                                       KEY("unknown_token_id"), KEY("padding_token_id")};
+    kerf_tokenizer *tokenizer = l->tokenizer;
+    int32_t *named = tokenizer->named;
+    for (size_t i = 0; i < KERF_NAMED_COUNT; i++) KERF_TRY(read_id(&named[i], l, keys[i], err));
+    if (tokenizer->model.ranks) tokenizer->model.unknown = named[KERF_NAMED_UNK];
+    bool add_end = false;
+    KERF_TRY(kerf_field_flag(&l->add_start, l->metadata, KEY("add_bos_token"), err));
+    KERF_TRY(kerf_field_flag(&add_end, l->metadata, KEY("add_eos_token"), err));
+    if (l->add_start && named[KERF_NAMED_BOS] >= 0)
+        KERF_TRY(kerf_id_list_push(&tokenizer->before, named[KERF_NAMED_BOS], err));
+    if (add_end && named[KERF_NAMED_EOS] >= 0)
+        KERF_TRY(kerf_id_list_push(&tokenizer->after, named[KERF_NAMED_EOS], err));
+    return KERF_OK;
+}
+
+static kerf_status read_ends(loader *l, kerf_error *err) {
+    static const char *const keys[] = {KEY("eot_token_id"), KEY("eom_token_id")};
+    kerf_tokenizer *tokenizer = l->tokenizer;
+    KERF_TRY(kerf_tokenizer_add_end(tokenizer, tokenizer->named[KERF_NAMED_EOS], err));
+    for (size_t i = 0; i < KERF_COUNT(keys); i++) {
+        int32_t id = -1;
+        KERF_TRY(read_id(&id, l, keys[i], err));
+        KERF_TRY(kerf_tokenizer_add_end(tokenizer, id, err));
+    }
+    const kerf_toml *texts = kerf_toml_get(l->table, "end_tokens");
+    for (size_t i = 0; i < texts->count; i++) {
+        const int32_t id = kerf_vocab_find(&tokenizer->model.vocab, kerf_slice_of(texts->items[i].string));
+        if (kerf_tokenizer_is_special(tokenizer, id)) KERF_TRY(kerf_tokenizer_add_end(tokenizer, id, err));
+    }
+    return KERF_OK;
+}
+
+static kerf_status build(loader *l, kerf_error *err) {
+    kerf_slice model;
+    KERF_TRY(kerf_field_text(&model, l->metadata, KEY("model"), err));
+    /* The format's words for byte-level BPE and for SentencePiece's. */
+    const bool byte_level = strcmp(model.data, "gpt2") == 0;
+    if (!byte_level && strcmp(model.data, "llama") != 0)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "the tokenizer model '%.*s' is not supported",
+                         KERF_SLICE_SHOWN(model));
+    const kerf_embedded *file = kerf_gguf_tokenizer_files;
+    KERF_TRY(kerf_toml_parse(&l->table, &l->arena, file->text, file->size, file->name, err));
+    KERF_TRY(read_tokens(l, err));
+    KERF_TRY(byte_level ? set_up_byte_level(l, err) : set_up_scored(l, err));
+    KERF_TRY(read_named(l, err));
+    return read_ends(l, err);
+}
+
+kerf_status kerf_tokenizer_read_gguf(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err) {
+    loader l = {.tokenizer = tokenizer, .metadata = checkpoint->config};
+    kerf_status status = read_arrays(&l, checkpoint, err);
+    if (status == KERF_OK) status = kerf_error_within(build(&l, err), checkpoint->path, err);
+    free(l.tokens);
+    free(l.merges);
+    free(l.types);
+    free(l.scores);
+    kerf_buffer_free(&l.joined);
+    kerf_arena_free(&l.arena);
+    return status;
+}

@@ -1,0 +1,81 @@
+#include "text/tokenizer/pattern.h"
+
+#include <oniguruma.h>
+#include <pthread.h>
+
+enum { STEPS_PER_BYTE = 512, STEPS_PER_TEXT = 1 << 20, FREE_STEPS_PER_SEARCH = 1024 };
+
+/* Oniguruma sets up its tables on first use, with no lock. After that, compiling and searching share nothing. */
+static void start_oniguruma(void) { onig_initialize((OnigEncoding[]){ONIG_ENCODING_UTF8}, 1); }
+
+kerf_status kerf_pattern_compile(kerf_pattern **out, kerf_slice source, bool literal, kerf_error *err) {
+    static pthread_once_t started = PTHREAD_ONCE_INIT;
+    pthread_once(&started, start_oniguruma);
+    *out = NULL;
+    if (source.size > KERF_PATTERN_SIZE_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "a pattern is longer than the limit of %d bytes", KERF_PATTERN_SIZE_LIMIT);
+    const OnigUChar *start = (const OnigUChar *)source.data;
+    OnigErrorInfo place;
+    const int code = onig_new(out, start, start + source.size, ONIG_OPTION_NONE, ONIG_ENCODING_UTF8,
+                              literal ? ONIG_SYNTAX_ASIS : ONIG_SYNTAX_ONIGURUMA, &place);
+    if (code == ONIG_NORMAL) return KERF_OK;
+    if (code == ONIGERR_MEMORY) return kerf_fail_memory(err);
+    OnigUChar cause[ONIG_MAX_ERROR_MESSAGE_LEN];
+    onig_error_code_to_str(cause, code, &place);
+    return kerf_fail(err, KERF_E_FORMAT, "the pattern '%.*s' is not valid: %s", KERF_SLICE_SHOWN(source), cause);
+}
+
+void kerf_pattern_free(kerf_pattern *pattern) { onig_free(pattern); }
+
+kerf_status kerf_matcher_init(kerf_matcher *matcher, size_t size, kerf_error *err) {
+    *matcher =
+        (kerf_matcher){onig_region_new(), onig_new_match_param(), STEPS_PER_TEXT + (uint64_t)size * STEPS_PER_BYTE};
+    return matcher->region && matcher->limits ? KERF_OK : kerf_fail_memory(err);
+}
+
+void kerf_matcher_free(kerf_matcher *matcher) {
+    if (matcher->region) onig_region_free(matcher->region, 1);
+    if (matcher->limits) onig_free_match_param(matcher->limits);
+}
+
+kerf_status kerf_matcher_spend(kerf_matcher *matcher, uint64_t steps, kerf_error *err) {
+    if (steps > matcher->steps_left)
+        return kerf_fail(err, KERF_E_LIMIT, "the tokenizer needs more than the limit of %d steps a byte for this text",
+                         STEPS_PER_BYTE);
+    matcher->steps_left -= steps;
+    return KERF_OK;
+}
+
+/* Oniguruma does not say how much it backtracked. A search that runs out is repeated with a larger allowance, which
+   is paid for, so that many slow searches are bounded as one is. */
+static kerf_status search_from(kerf_search *search, size_t from, kerf_matcher *matcher, kerf_error *err) {
+    const OnigUChar *start = (const OnigUChar *)search->text.data, *end = start + search->text.size;
+    for (unsigned long steps = FREE_STEPS_PER_SEARCH;; steps *= 4) {
+        onig_set_retry_limit_in_match_of_match_param(matcher->limits, steps);
+        onig_set_retry_limit_in_search_of_match_param(matcher->limits, steps);
+        const int code = onig_search_with_param(search->pattern, start, end, start + from, end, matcher->region,
+                                                ONIG_OPTION_NONE, matcher->limits);
+        search->found = code >= 0;
+        if (search->found) search->match = (kerf_range){(size_t)code, (size_t)KERF_MAX(matcher->region->end[0], code)};
+        if (code >= ONIG_MISMATCH) return KERF_OK;
+        if (code != ONIGERR_RETRY_LIMIT_IN_MATCH_OVER && code != ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER)
+            return kerf_fail_memory(err);
+        KERF_TRY(kerf_matcher_spend(matcher, steps * 4, err));
+    }
+}
+
+kerf_status kerf_search_next(kerf_search *search, kerf_matcher *matcher, kerf_error *err) {
+    const bool follows = search->found;
+    size_t from = search->match.end;
+    KERF_TRY(search_from(search, from, matcher, err));
+    /* An empty match where the last one ended does not count. */
+    if (follows && search->found && search->match.end == from) {
+        search->found = false;
+        if (from < search->text.size) {
+            kerf_utf8_next(search->text, &from);
+            KERF_TRY(search_from(search, from, matcher, err));
+        }
+    }
+    if (!search->found) search->match = (kerf_range){search->text.size, search->text.size};
+    return KERF_OK;
+}

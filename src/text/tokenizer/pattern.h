@@ -1,0 +1,39 @@
+/* Regular expressions, through Oniguruma. Threads share a pattern, and each has its own matcher. */
+#ifndef KERF_TEXT_TOKENIZER_PATTERN_H
+#define KERF_TEXT_TOKENIZER_PATTERN_H
+
+#include "text/tokenizer/unicode.h"
+
+enum { KERF_PATTERN_SIZE_LIMIT = 1 << 14 };
+
+/* What the tokenizers package takes for the characters of a word, as the inside of a class. */
+#define KERF_WORD_CHARACTERS "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}\\x{200c}\\x{200d}"
+
+typedef struct re_pattern_buffer kerf_pattern;
+
+kerf_status kerf_pattern_compile(kerf_pattern **out, kerf_slice source, bool literal, kerf_error *err);
+void kerf_pattern_free(kerf_pattern *pattern);
+
+typedef struct {
+    struct re_registers *region;
+    struct OnigMatchParamStruct *limits;
+    uint64_t steps_left;
+} kerf_matcher;
+
+/* Allows work in proportion to a text of `size` bytes. It is freed even if this fails. */
+kerf_status kerf_matcher_init(kerf_matcher *matcher, size_t size, kerf_error *err);
+void kerf_matcher_free(kerf_matcher *matcher);
+kerf_status kerf_matcher_spend(kerf_matcher *matcher, uint64_t steps, kerf_error *err);
+
+/* A walk over a pattern's matches in valid UTF-8. Set the first two fields and zero the rest. */
+typedef struct {
+    kerf_pattern *pattern;
+    kerf_slice text;
+    kerf_range match;
+    bool found;
+} kerf_search;
+
+/* Moves to the next match. After the last, `found` is false and `match` is the empty range at the text's end. */
+kerf_status kerf_search_next(kerf_search *search, kerf_matcher *matcher, kerf_error *err);
+
+#endif

@@ -1,0 +1,76 @@
+#include "text/tokenizer/stage.h"
+
+/* No real stage comes near this: the most that a character grows is 11 times, under NFKD. */
+enum { GROWTH_LIMIT = 16, GROWTH_ALLOWANCE = 4096, PIECE_SIZE_LIMIT = 4 * KERF_ENCODE_SIZE_LIMIT };
+
+static kerf_status check_growth(const kerf_buffer *out, kerf_slice text, kerf_error *err) {
+    if (out->failed) return kerf_fail_memory(err);
+    if (out->size <= KERF_MIN(text.size * GROWTH_LIMIT + GROWTH_ALLOWANCE, PIECE_SIZE_LIMIT)) return KERF_OK;
+    return kerf_fail(err, KERF_E_LIMIT, "a tokenizer stage grows the text past the limit of %d times, or %d bytes",
+                     GROWTH_LIMIT, PIECE_SIZE_LIMIT);
+}
+
+static kerf_status replace(kerf_buffer *out, kerf_slice text, const kerf_stage *stage, kerf_matcher *matcher,
+                           kerf_error *err) {
+    kerf_search search = {.pattern = stage->pattern, .text = text};
+    do {
+        const size_t done = search.match.end;
+        KERF_TRY(kerf_search_next(&search, matcher, err));
+        kerf_buffer_append(out, text.data + done, search.match.start - done);
+        if (search.found) kerf_buffer_append(out, stage->content.data, stage->content.size);
+        KERF_TRY(check_growth(out, text, err));
+    } while (search.found);
+    return KERF_OK;
+}
+
+static void strip(kerf_piece *piece, const kerf_stage *stage) {
+    const kerf_slice text = piece->text;
+    const size_t start = stage->left && !piece->continues ? kerf_spaces_after(text, 0) : 0;
+    const size_t end = stage->right && !piece->is_continued ? kerf_spaces_before(text, text.size, start) : text.size;
+    piece->text = kerf_slice_cut(text, start, end);
+    piece->first &= start == 0;
+}
+
+static bool takes_prefix(const kerf_piece *piece, const kerf_stage *stage) {
+    const kerf_slice prefix = kerf_slice_in(&stage->content);
+    if (piece->continues || (stage->first_only && !piece->first)) return false;
+    const kerf_slice opening = {piece->text.data, KERF_MIN(piece->text.size, prefix.size)};
+    return !stage->unless_present || !kerf_slice_equal(opening, prefix);
+}
+
+kerf_status kerf_stage_rewrite(kerf_piece *piece, const kerf_stage *stage, kerf_buffer *out, kerf_matcher *matcher,
+                               kerf_error *err) {
+    const kerf_slice text = piece->text;
+    out->size = 0;
+    switch (stage->kind) {
+    case KERF_STAGE_UNICODE: kerf_unicode_normalize(out, text, stage->compose, stage->compatible); break;
+    case KERF_STAGE_LOWERCASE: kerf_unicode_lower(out, text); break;
+    case KERF_STAGE_BYTE_LEVEL: kerf_byte_level_spell(out, text); break;
+    case KERF_STAGE_REPLACE: KERF_TRY(replace(out, text, stage, matcher, err)); break;
+    case KERF_STAGE_PREPEND:
+        if (!takes_prefix(piece, stage)) return KERF_OK;
+        kerf_buffer_append(out, stage->content.data, stage->content.size);
+        kerf_buffer_append(out, text.data, text.size);
+        break;
+    case KERF_STAGE_STRIP: strip(piece, stage); return KERF_OK;
+    case KERF_STAGE_SPLIT: return KERF_OK;
+    }
+    KERF_TRY(check_growth(out, text, err));
+    piece->text = kerf_slice_in(out);
+    return kerf_matcher_spend(matcher, out->size, err);
+}
+
+kerf_status kerf_stages_normalize(kerf_buffer *out, kerf_piece *piece, const kerf_stage_list *list,
+                                  kerf_matcher *matcher, kerf_error *err) {
+    kerf_buffer texts[KERF_STAGE_LIMIT] = {0};
+    kerf_piece result = *piece;
+    kerf_status status = KERF_OK;
+    for (size_t i = 0; i < list->count && result.text.size && status == KERF_OK; i++)
+        status = kerf_stage_rewrite(&result, &list->items[i], &texts[i], matcher, err);
+    if (status == KERF_OK) kerf_buffer_append(out, result.text.data, result.text.size);
+    for (size_t i = 0; i < list->count; i++) kerf_buffer_free(&texts[i]);
+    piece->first = result.first;
+    if (status == KERF_OK && out->size > PIECE_SIZE_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "the normalized text passes the limit of %d bytes", PIECE_SIZE_LIMIT);
+    return status == KERF_OK && out->failed ? kerf_fail_memory(err) : status;
+}

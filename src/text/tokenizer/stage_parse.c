@@ -1,0 +1,174 @@
+/* Builds stages from what tokenizer.json declares. */
+#include "text/tokenizer/field.h"
+#include "text/tokenizer/stage.h"
+
+/* The split that ByteLevel's `use_regex` stands for. */
+#define BYTE_LEVEL_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
+static const kerf_slice nothing = {"", 0};
+
+void kerf_stages_free(kerf_stage_list *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        kerf_pattern_free(list->items[i].pattern);
+        kerf_buffer_free(&list->items[i].content);
+    }
+}
+
+kerf_status kerf_stages_add(kerf_stage_list *list, kerf_stage stage, kerf_slice content, kerf_error *err) {
+    if (list->count == KERF_STAGE_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "more stages than the limit of %d", KERF_STAGE_LIMIT);
+    kerf_buffer_append(&stage.content, content.data, content.size);
+    list->items[list->count++] = stage;
+    return stage.content.failed ? kerf_fail_memory(err) : KERF_OK;
+}
+
+static kerf_status give_pattern(kerf_stage_list *list, kerf_slice source, bool literal, kerf_error *err) {
+    return kerf_pattern_compile(&list->items[list->count - 1].pattern, source, literal, err);
+}
+
+static kerf_status give_declared_pattern(kerf_stage_list *list, json_object *json, kerf_error *err) {
+    json_object *pattern = NULL;
+    KERF_TRY(kerf_field(&pattern, json, "pattern", json_type_object, true, err));
+    const bool literal = kerf_json_get(pattern, "String") != NULL;
+    kerf_slice source;
+    KERF_TRY(kerf_field_text(&source, pattern, literal ? "String" : "Regex", err));
+    return give_pattern(list, source, literal, err);
+}
+
+static kerf_status add_split(kerf_stage_list *list, kerf_slice source, bool literal, kerf_split_behavior behavior,
+                             kerf_error *err) {
+    KERF_TRY(kerf_stages_add(list, (kerf_stage){.kind = KERF_STAGE_SPLIT, .behavior = behavior}, nothing, err));
+    return give_pattern(list, source, literal, err);
+}
+
+kerf_status kerf_stages_add_split(kerf_stage_list *list, const char *regex, kerf_split_behavior behavior,
+                                  kerf_error *err) {
+    return add_split(list, kerf_slice_of(regex), false, behavior, err);
+}
+
+kerf_status kerf_stages_add_form(kerf_stage_list *list, const char *name, kerf_error *err) {
+    static const char *const forms[] = {"NFD", "NFC", "NFKD", "NFKC"};
+    for (size_t i = 0; i < KERF_COUNT(forms); i++) {
+        const kerf_stage stage = {.kind = KERF_STAGE_UNICODE, .compose = i % 2 == 1, .compatible = i >= 2};
+        if (strcmp(name, forms[i]) == 0) return kerf_stages_add(list, stage, nothing, err);
+    }
+    return kerf_fail_stage(err);
+}
+
+kerf_status kerf_stages_add_space_marker(kerf_stage_list *list, kerf_slice marker, kerf_error *err) {
+    KERF_TRY(kerf_stages_add(list, (kerf_stage){.kind = KERF_STAGE_REPLACE}, marker, err));
+    return give_pattern(list, kerf_slice_of(" "), true, err);
+}
+
+static kerf_status add_normalizer(void *list, const char *type, json_object *json, kerf_error *err) {
+    kerf_slice content = nothing;
+    kerf_stage stage = {0};
+    if (strcmp(type, "Replace") == 0) {
+        KERF_TRY(kerf_field_text(&content, json, "content", err));
+        KERF_TRY(kerf_stages_add(list, (kerf_stage){.kind = KERF_STAGE_REPLACE}, content, err));
+        return give_declared_pattern(list, json, err);
+    }
+    if (strcmp(type, "Prepend") == 0) {
+        stage.kind = KERF_STAGE_PREPEND;
+        KERF_TRY(kerf_field_text(&content, json, "prepend", err));
+    } else if (strcmp(type, "Strip") == 0) {
+        stage.kind = KERF_STAGE_STRIP;
+        KERF_TRY(kerf_field_flag(&stage.left, json, "strip_left", err));
+        KERF_TRY(kerf_field_flag(&stage.right, json, "strip_right", err));
+    } else if (strcmp(type, "Lowercase") == 0) {
+        stage.kind = KERF_STAGE_LOWERCASE;
+    } else if (strcmp(type, "ByteLevel") == 0) {
+        stage.kind = KERF_STAGE_BYTE_LEVEL;
+    } else {
+        return kerf_stages_add_form(list, type, err);
+    }
+    return kerf_stages_add(list, stage, content, err);
+}
+
+/* The index in `names` of a string member. `*out` is left as it is if the member is absent. */
+static kerf_status read_choice(size_t *out, json_object *json, const char *key, const char *const *names,
+                               kerf_error *err) {
+    if (!kerf_json_get(json, key)) return KERF_OK;
+    kerf_slice name;
+    KERF_TRY(kerf_field_text(&name, json, key, err));
+    for (*out = 0; names[*out]; ++*out)
+        if (strcmp(name.data, names[*out]) == 0) return KERF_OK;
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "the %s '%.*s' is not supported", key, KERF_SLICE_SHOWN(name));
+}
+
+static kerf_status read_behavior(kerf_split_behavior *out, json_object *json, kerf_error *err) {
+    static const char *const names[] = {"Isolated",       "Removed",    "MergedWithPrevious",
+                                        "MergedWithNext", "Contiguous", NULL};
+    size_t choice = KERF_SPLIT_ISOLATED;
+    KERF_TRY(read_choice(&choice, json, "behavior", names, err));
+    *out = (kerf_split_behavior)choice;
+    return KERF_OK;
+}
+
+static kerf_status add_declared_split(kerf_stage_list *list, json_object *json, kerf_error *err) {
+    kerf_stage stage = {.kind = KERF_STAGE_SPLIT};
+    KERF_TRY(read_behavior(&stage.behavior, json, err));
+    KERF_TRY(kerf_field_flag(&stage.invert, json, "invert", err));
+    KERF_TRY(kerf_stages_add(list, stage, nothing, err));
+    return give_declared_pattern(list, json, err);
+}
+
+static kerf_status add_byte_level(kerf_stage_list *list, json_object *json, kerf_error *err) {
+    bool prefix = true, splits = true;
+    KERF_TRY(kerf_field_flag(&prefix, json, "add_prefix_space", err));
+    KERF_TRY(kerf_field_flag(&splits, json, "use_regex", err));
+    const kerf_stage prepend = {.kind = KERF_STAGE_PREPEND, .unless_present = true};
+    if (prefix) KERF_TRY(kerf_stages_add(list, prepend, kerf_slice_of(" "), err));
+    if (splits) KERF_TRY(kerf_stages_add_split(list, BYTE_LEVEL_WORDS, KERF_SPLIT_ISOLATED, err));
+    return kerf_stages_add(list, (kerf_stage){.kind = KERF_STAGE_BYTE_LEVEL}, nothing, err);
+}
+
+static kerf_status add_metaspace(kerf_stage_list *list, json_object *json, kerf_error *err) {
+    enum { ALWAYS, FIRST, NEVER };
+    static const char *const schemes[] = {"always", "first", "never", NULL};
+    kerf_slice marker;
+    bool prefix = true, splits = true;
+    size_t scheme = ALWAYS;
+    KERF_TRY(kerf_field_text(&marker, json, "replacement", err));
+    KERF_TRY(kerf_field_flag(&prefix, json, "add_prefix_space", err));
+    KERF_TRY(kerf_field_flag(&splits, json, "split", err));
+    KERF_TRY(read_choice(&scheme, json, "prepend_scheme", schemes, err));
+    KERF_TRY(kerf_stages_add_space_marker(list, marker, err));
+    const kerf_stage prepend = {.kind = KERF_STAGE_PREPEND, .unless_present = true, .first_only = scheme == FIRST};
+    if (prefix && scheme != NEVER) KERF_TRY(kerf_stages_add(list, prepend, marker, err));
+    return splits ? add_split(list, marker, true, KERF_SPLIT_WITH_NEXT, err) : KERF_OK;
+}
+
+static kerf_status add_pre_tokenizer(void *list, const char *type, json_object *json, kerf_error *err) {
+    if (strcmp(type, "Split") == 0) return add_declared_split(list, json, err);
+    if (strcmp(type, "ByteLevel") == 0) return add_byte_level(list, json, err);
+    if (strcmp(type, "Metaspace") == 0) return add_metaspace(list, json, err);
+    if (strcmp(type, "Digits") == 0) {
+        bool singly = false;
+        KERF_TRY(kerf_field_flag(&singly, json, "individual_digits", err));
+        return kerf_stages_add_split(list, singly ? "\\p{N}" : "\\p{N}+", KERF_SPLIT_ISOLATED, err);
+    }
+    if (strcmp(type, "Punctuation") == 0) {
+        kerf_split_behavior behavior = KERF_SPLIT_ISOLATED;
+        KERF_TRY(read_behavior(&behavior, json, err));
+        return kerf_stages_add_split(list, "[\\p{P}$+<=>^`|~]", behavior, err);
+    }
+    if (strcmp(type, "CharDelimiterSplit") == 0) {
+        kerf_slice delimiter;
+        KERF_TRY(kerf_field_text(&delimiter, json, "delimiter", err));
+        return add_split(list, delimiter, true, KERF_SPLIT_REMOVED, err);
+    }
+    if (strcmp(type, "WhitespaceSplit") == 0) return kerf_stages_add_split(list, "\\s+", KERF_SPLIT_REMOVED, err);
+    if (strcmp(type, "Whitespace") != 0) return kerf_fail_stage(err);
+    KERF_TRY(kerf_stages_add_split(list, "\\s+", KERF_SPLIT_REMOVED, err));
+    return kerf_stages_add_split(list, "[" KERF_WORD_CHARACTERS "]+", KERF_SPLIT_ISOLATED, err);
+}
+
+kerf_status kerf_stages_add_normalizer(kerf_stage_list *list, json_object *json, kerf_error *err) {
+    return kerf_error_within(kerf_field_each_stage(json, "normalizers", add_normalizer, list, err), "normalizer", err);
+}
+
+kerf_status kerf_stages_add_pre_tokenizer(kerf_stage_list *list, json_object *json, kerf_error *err) {
+    return kerf_error_within(kerf_field_each_stage(json, "pretokenizers", add_pre_tokenizer, list, err),
+                             "pre_tokenizer", err);
+}

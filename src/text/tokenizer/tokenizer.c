@@ -1,0 +1,73 @@
+#include <stdlib.h>
+
+#include "text/tokenizer/field.h"
+#include "text/tokenizer/internal.h"
+
+const char *const kerf_named_token_keys[KERF_NAMED_COUNT] = {"bos_token", "eos_token", "unk_token", "pad_token"};
+
+static kerf_status load(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err) {
+    tokenizer->model.unknown = -1;
+    for (size_t i = 0; i < KERF_NAMED_COUNT; i++) tokenizer->named[i] = -1;
+    KERF_TRY(checkpoint->format == KERF_CHECKPOINT_GGUF ? kerf_tokenizer_read_gguf(tokenizer, checkpoint, err)
+                                                        : kerf_tokenizer_read_folder(tokenizer, checkpoint, err));
+    kerf_bpe_find_bytes(&tokenizer->model);
+    const kerf_status status =
+        kerf_added_finish(&tokenizer->added, &tokenizer->model.vocab, &tokenizer->normalizer, err);
+    KERF_TRY(kerf_error_within(status, checkpoint->path, err));
+    return kerf_tokenizer_decode_tokens(tokenizer, err);
+}
+
+kerf_status kerf_tokenizer_load(kerf_tokenizer **out, const kerf_checkpoint *checkpoint, kerf_error *err) {
+    *out = NULL;
+    kerf_tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
+    if (!tokenizer) return kerf_fail_memory(err);
+    const kerf_status status = load(tokenizer, checkpoint, err);
+    if (status == KERF_OK)
+        *out = tokenizer;
+    else
+        kerf_tokenizer_free(tokenizer);
+    return status;
+}
+
+void kerf_tokenizer_free(kerf_tokenizer *tokenizer) {
+    if (!tokenizer) return;
+    kerf_added_free(&tokenizer->added);
+    kerf_stages_free(&tokenizer->normalizer);
+    kerf_stages_free(&tokenizer->pre_tokenizer);
+    kerf_vocab_free(&tokenizer->model.vocab);
+    free(tokenizer->model.ranks);
+    free(tokenizer->before.ids);
+    free(tokenizer->after.ids);
+    kerf_buffer_free(&tokenizer->bytes);
+    free(tokenizer->byte_starts);
+    free(tokenizer->ends.ids);
+    free(tokenizer);
+}
+
+uint32_t kerf_tokenizer_size(const kerf_tokenizer *tokenizer) { return (uint32_t)tokenizer->model.vocab.count; }
+
+kerf_slice kerf_tokenizer_bytes(const kerf_tokenizer *tokenizer, int32_t id) {
+    if ((uint32_t)id >= kerf_tokenizer_size(tokenizer)) return kerf_slice_of("");
+    return kerf_slice_cut(kerf_slice_in(&tokenizer->bytes), tokenizer->byte_starts[id], tokenizer->byte_starts[id + 1]);
+}
+
+bool kerf_tokenizer_is_special(const kerf_tokenizer *tokenizer, int32_t id) {
+    return (uint32_t)id < kerf_tokenizer_size(tokenizer) && tokenizer->model.vocab.tokens[id].special;
+}
+
+int32_t kerf_tokenizer_named(const kerf_tokenizer *tokenizer, const char *name) {
+    for (size_t i = 0; i < KERF_NAMED_COUNT; i++)
+        if (strcmp(name, kerf_named_token_keys[i]) == 0) return tokenizer->named[i];
+    return -1;
+}
+
+kerf_status kerf_tokenizer_add_end(kerf_tokenizer *tokenizer, int32_t id, kerf_error *err) {
+    for (size_t i = 0; i < tokenizer->ends.count; i++)
+        if (tokenizer->ends.ids[i] == id) return KERF_OK;
+    return id < 0 ? KERF_OK : kerf_id_list_push(&tokenizer->ends, id, err);
+}
+
+const int32_t *kerf_tokenizer_end_tokens(const kerf_tokenizer *tokenizer, size_t *count) {
+    *count = tokenizer->ends.count;
+    return tokenizer->ends.ids;
+}

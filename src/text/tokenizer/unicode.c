@@ -1,0 +1,146 @@
+#include "text/tokenizer/unicode.h"
+
+#include <stdlib.h>
+#include <utf8proc.h>
+
+enum { LONGEST_DECOMPOSITION = 18, CODE_BITS = 21, HANGUL_TRAIL_BASE = 0x11a7 };
+
+int32_t kerf_utf8_next(kerf_slice text, size_t *at) {
+    const uint8_t *bytes = (const uint8_t *)text.data + *at;
+    int32_t code = *bytes;
+    const utf8proc_ssize_t size = code < 0x80 ? 1 : utf8proc_iterate(bytes, (utf8proc_ssize_t)(text.size - *at), &code);
+    *at += size < 0 ? 1 : (size_t)size;
+    return size < 0 ? -1 : code;
+}
+
+size_t kerf_utf8_before(kerf_slice text, size_t at) {
+    do at--;
+    while (at > 0 && (text.data[at] & 0xc0) == 0x80);
+    return at;
+}
+
+size_t kerf_utf8_valid_size(kerf_slice text) {
+    for (size_t at = 0; at < text.size;)
+        if (kerf_utf8_next(text, &at) < 0) return at - 1;
+    return text.size;
+}
+
+void kerf_utf8_append(kerf_buffer *out, int32_t code) {
+    uint8_t bytes[4];
+    kerf_buffer_append(out, bytes, (size_t)utf8proc_encode_char(code, bytes));
+}
+
+/* The White_Space property. */
+static bool is_space(int32_t code) {
+    if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
+    const utf8proc_category_t category = utf8proc_category(code);
+    return code == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+size_t kerf_spaces_after(kerf_slice text, size_t at) {
+    for (size_t next = at; at < text.size && is_space(kerf_utf8_next(text, &next));) at = next;
+    return at;
+}
+
+size_t kerf_spaces_before(kerf_slice text, size_t at, size_t floor) {
+    while (at > floor) {
+        const size_t start = kerf_utf8_before(text, at);
+        size_t next = start;
+        if (!is_space(kerf_utf8_next(text, &next))) break;
+        at = start;
+    }
+    return at;
+}
+
+typedef struct {
+    int32_t *codes;
+    size_t count, capacity;
+} code_list;
+
+static bool decompose(code_list *list, kerf_slice text, utf8proc_option_t options) {
+    for (size_t at = 0; at < text.size;) {
+        if (!KERF_RESERVE(list->codes, list->capacity, list->count + LONGEST_DECOMPOSITION)) return false;
+        list->count += (size_t)utf8proc_decompose_char(kerf_utf8_next(text, &at), list->codes + list->count,
+                                                       LONGEST_DECOMPOSITION, options, NULL);
+    }
+    return true;
+}
+
+static uint64_t combining_class(int32_t code) { return (uint64_t)utf8proc_get_property(code)->combining_class; }
+
+static int compare_keys(const void *a, const void *b) {
+    return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+/* A stable sort by combining class. utf8proc's own takes quadratic time on a long run of marks. */
+static bool sort_marks(int32_t *marks, size_t count) {
+    uint64_t *keys = calloc(count, sizeof *keys);
+    if (!keys) return false;
+    for (size_t i = 0; i < count; i++)
+        keys[i] = combining_class(marks[i]) << 56 | (uint64_t)i << CODE_BITS | (uint64_t)marks[i];
+    qsort(keys, count, sizeof *keys, compare_keys);
+    for (size_t i = 0; i < count; i++) marks[i] = (int32_t)(keys[i] & ((1U << CODE_BITS) - 1));
+    free(keys);
+    return true;
+}
+
+static bool order_marks(code_list *list) {
+    for (size_t start = 0, end = 0; start < list->count; start = ++end) {
+        while (end < list->count && combining_class(list->codes[end]) != 0) end++;
+        if (end - start > 1 && !sort_marks(list->codes + start, end - start)) return false;
+    }
+    return true;
+}
+
+void kerf_unicode_normalize(kerf_buffer *out, kerf_slice text, bool compose, bool compatible) {
+    code_list list = {0};
+    if (!decompose(&list, text, UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0)) || !order_marks(&list))
+        out->failed = true;
+    for (size_t start = 0, end = 1; start < list.count; start = end++) {
+        /* utf8proc 2.8 would drop this vowel after a syllable, though it composes with nothing. */
+        while (end < list.count && list.codes[end] != HANGUL_TRAIL_BASE) end++;
+        utf8proc_ssize_t count = (utf8proc_ssize_t)(end - start);
+        if (compose) count = utf8proc_normalize_utf32(list.codes + start, count, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+        for (size_t i = 0; i < (size_t)count; i++) kerf_utf8_append(out, list.codes[start + i]);
+    }
+    free(list.codes);
+}
+
+void kerf_unicode_lower(kerf_buffer *out, kerf_slice text) {
+    for (size_t at = 0; at < text.size;) {
+        const int32_t code = kerf_utf8_next(text, &at);
+        kerf_utf8_append(out, utf8proc_tolower(code));
+        if (code == 0x130) kerf_utf8_append(out, 0x307); /* the one capital whose lower case is two characters */
+    }
+}
+
+/* Visible Latin-1 stands for itself. The bytes 0 to 32, 127 to 160 and 173 follow in order from U+0100. */
+static int32_t spelling_of(int32_t byte) {
+    if (byte <= 32) return 256 + byte;
+    if (byte >= 127 && byte <= 160) return 289 + (byte - 127);
+    return byte == 173 ? 323 : byte;
+}
+
+static int32_t byte_of(int32_t code) {
+    if (code < 256) return code >= 0 && spelling_of(code) == code ? code : -1;
+    if (code < 289) return code - 256;
+    if (code < 323) return 127 + (code - 289);
+    return code == 323 ? 173 : -1;
+}
+
+void kerf_byte_level_spell(kerf_buffer *out, kerf_slice bytes) {
+    for (size_t i = 0; i < bytes.size; i++) kerf_utf8_append(out, spelling_of((uint8_t)bytes.data[i]));
+}
+
+bool kerf_byte_level_read(kerf_buffer *out, kerf_slice text) {
+    /* No byte is longer than its spelling, so the text is copied and then read in place. */
+    size_t size = out->size;
+    kerf_buffer_append(out, text.data, text.size);
+    for (size_t at = 0; at < text.size && !out->failed;) {
+        const int32_t byte = byte_of(kerf_utf8_next(text, &at));
+        if (byte < 0) return false;
+        out->data[size++] = (char)byte;
+    }
+    out->size = size;
+    return true;
+}

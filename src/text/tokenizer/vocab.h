@@ -1,0 +1,55 @@
+/* The tokens by id and by text, and the merges between them. A zeroed kerf_vocab is empty. */
+#ifndef KERF_TEXT_TOKENIZER_VOCAB_H
+#define KERF_TEXT_TOKENIZER_VOCAB_H
+
+#include "text/tokenizer/unicode.h"
+
+enum { KERF_TOKEN_ID_LIMIT = 1 << 22, KERF_TOKEN_SIZE_LIMIT = 1 << 14, KERF_VOCAB_TEXT_LIMIT = 1 << 28 };
+
+typedef struct {
+    uint32_t start; /* in the vocabulary's `text` */
+    uint16_t size;  /* 0 for an id that is not in use */
+    bool added : 1;
+    bool special : 1;
+    bool control : 1; /* users' text never yields it */
+} kerf_token;
+
+typedef struct {
+    int32_t left, right;
+    int32_t result;
+    uint32_t rank; /* from 1, and the lowest merges first; 0 in an empty slot */
+} kerf_merge;
+
+typedef struct {
+    kerf_buffer text;
+    kerf_token *tokens;
+    size_t count, capacity;
+    uint32_t *index; /* open addressing by text: an id plus one, or 0 */
+    size_t index_size;
+    kerf_merge *merges; /* open addressing by pair */
+    size_t merge_slots;
+    uint32_t merge_count;
+    uint64_t seed; /* differs between loads, so that no file can be written to collide */
+} kerf_vocab;
+
+void kerf_vocab_free(kerf_vocab *vocab);
+
+/* An id cannot be given two texts. */
+kerf_status kerf_vocab_set(kerf_vocab *vocab, int64_t id, kerf_slice text, kerf_error *err);
+
+/* Lets the tokens set so far be found, and makes room for the merges. Later tokens are known by id alone. */
+kerf_status kerf_vocab_index(kerf_vocab *vocab, size_t merge_count, kerf_error *err);
+
+/* Adds the next merge, whose two parts are `joined` cut at `left_size`. */
+kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_slice joined, size_t left_size, kerf_error *err);
+
+/* -1 or NULL if there is none. */
+int32_t kerf_vocab_find(const kerf_vocab *vocab, kerf_slice text);
+const kerf_merge *kerf_vocab_merge(const kerf_vocab *vocab, int32_t left, int32_t right);
+
+static inline kerf_slice kerf_vocab_text(const kerf_vocab *vocab, size_t id) {
+    return kerf_slice_cut(kerf_slice_in(&vocab->text), vocab->tokens[id].start,
+                          vocab->tokens[id].start + vocab->tokens[id].size);
+}
+
+#endif
