@@ -9,7 +9,8 @@
 struct kerf_model {
     kerf_model_info info;
     kerf_arena arena;
-    kerf_checkpoint *checkpoint;
+    kerf_checkpoint *checkpoint; /* NULL for a folder of which only the tokenizer can be read */
+    kerf_error checkpoint_error;
     kerf_tokenizer *tokenizer; /* NULL if there is none, and then `tokenizer_error` says why */
     kerf_error tokenizer_error;
     kerf_chat *chat; /* NULL if there is none */
@@ -69,5 +70,25 @@ const kerf_compiled *kerf_engine_plan_for(const kerf_engine *engine, kerf_sectio
 
 /* Copies a caller's sized struct, which may be NULL, older or newer, into one of this build's `size`. */
 kerf_status kerf_options_copy(void *out, size_t size, const void *given, const char *name, kerf_error *err);
+
+/* Refuses bits above `last`, the highest flag that this build knows. */
+kerf_status kerf_flags_check(uint32_t flags, uint32_t last, const char *name, kerf_error *err);
+
+/* Repeats an error that was kept. */
+#define kerf_fail_again(err, kept) kerf_fail(err, (kept)->status, "%s", (kept)->message)
+
+/* Fails with the reason if the model has no tokenizer. */
+kerf_status kerf_model_need_tokenizer(const kerf_model *model, kerf_error *err);
+
+/* Sets the sizes in `info` and the engine's workspace for its plans. Unless it only plans, all must fit. */
+kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err);
+
+/* Sets `system_fingerprint` and `reproducible` for the engine's plans. */
+kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err);
+
+/* The most pages that a sequence of `tokens` holds at once in a cache group. */
+uint32_t kerf_engine_sequence_pages(const kerf_engine *engine, uint32_t group, uint32_t tokens);
+
+void kerf_plan_set_free(kerf_plan_set *set);
 
 #endif

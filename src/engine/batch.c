@@ -1,0 +1,78 @@
+/* Choosing a step's rows: one for each request that is generating, and then a chunk of prompts. */
+#include "base/clock.h"
+#include "engine/scheduler.h"
+
+static uint32_t rows_for(const kerf_scheduler *s, const kerf_request *request) {
+    const kerf_engine *engine = s->engine;
+    const uint32_t pending = kerf_request_end(request) - request->sequence.computed;
+    const uint32_t room = engine->workspace.max_rows - s->batch.rows, chunk = engine->info.chunk - s->batch.prompt_rows;
+    return KERF_MIN(pending, KERF_MIN(room, chunk));
+}
+
+static void add_span(kerf_batch *batch, kerf_request *request, uint32_t rows) {
+    const kerf_sequence *sequence = &request->sequence;
+    kerf_span *span = &batch->spans[batch->count];
+    *span = (kerf_span){.rows = rows, .position = sequence->computed};
+    for (uint32_t g = 0; g < KERF_CACHE_GROUPS; g++) span->pages[g] = sequence->pages[g];
+    memcpy(batch->tokens + batch->rows, request->tokens + span->position, rows * sizeof *batch->tokens);
+    batch->requests[batch->count++] = request;
+    batch->rows += rows;
+    if (kerf_request_end(request) - span->position > 1) batch->prompt_rows += rows;
+    request->stepping = true;
+}
+
+/* False if a request was preempted. Only the youngest can be in its prompt, so the others' rows always fit. */
+static bool continue_running(kerf_scheduler *s) {
+    const uint32_t were_running = s->running;
+    while (s->batch.count < s->running) {
+        kerf_request *request = s->requests[s->batch.count];
+        const uint32_t rows = rows_for(s, request);
+        if (kerf_sequence_grow(&request->sequence, &s->kv, rows)) {
+            add_span(&s->batch, request, rows);
+        } else {
+            kerf_sequence_release(&s->requests[--s->running]->sequence, &s->kv);
+            s->stats.preemptions++;
+        }
+    }
+    return s->running == were_running;
+}
+
+/* Waiting one step for a shared prefix is cheaper than computing it twice. */
+static bool should_wait_for_prefix(const kerf_scheduler *s, const kerf_request *request) {
+    for (uint32_t i = 0; i < s->batch.count; i++) {
+        const uint32_t end = s->batch.spans[i].position + s->batch.spans[i].rows;
+        if (kerf_sequence_follows(&request->sequence, &s->batch.requests[i]->sequence, &s->kv, end)) return true;
+    }
+    return false;
+}
+
+/* A request starts only if all that it has so far fits, with a page to spare for each that is running. */
+static bool admit(kerf_scheduler *s, kerf_request *request) {
+    kerf_sequence *sequence = &request->sequence;
+    kerf_sequence_attach(sequence, &s->kv, request->wanted);
+    const uint32_t rows = rows_for(s, request);
+    if (!kerf_sequence_has_room(sequence, &s->kv, kerf_request_end(request), s->running) ||
+        should_wait_for_prefix(s, request) || !kerf_sequence_grow(sequence, &s->kv, rows)) {
+        kerf_sequence_release(sequence, &s->kv);
+        return false;
+    }
+    if (!request->admitted_ns) {
+        request->admitted_ns = kerf_now_ns();
+        request->cached_tokens = sequence->computed;
+        s->stats.prompt_tokens += sequence->prompt_count;
+        s->stats.cached_tokens += sequence->computed;
+    }
+    add_span(&s->batch, request, rows);
+    return true;
+}
+
+void kerf_batch_fill(kerf_scheduler *s) {
+    const kerf_engine *engine = s->engine;
+    kerf_batch *batch = &s->batch;
+    batch->count = batch->rows = batch->prompt_rows = 0;
+    if (!continue_running(s)) return;
+    while (s->running < KERF_MIN(s->count, engine->info.max_sequences) && batch->prompt_rows < engine->info.chunk &&
+           batch->rows < engine->workspace.max_rows && admit(s, s->requests[s->running]))
+        s->running++;
+    s->stats.most_running = KERF_MAX(s->stats.most_running, s->running);
+}

@@ -1,0 +1,117 @@
+/* Opening and closing an engine. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "engine/scheduler.h"
+
+enum { DEFAULT_CHUNK = 512, DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
+
+static kerf_status check_limit(const char *name, uint64_t value, uint32_t limit, kerf_error *err) {
+    if (value <= limit) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "%s is %ju, and the limit is %u", name, (uintmax_t)value, limit);
+}
+
+static kerf_status keep_numbers(kerf_engine *engine, const kerf_engine_options *given, kerf_error *err) {
+    KERF_TRY(kerf_flags_check(given->flags, KERF_ENGINE_PLAN_ONLY, "kerf_engine_options.flags", err));
+    KERF_TRY(check_limit("chunk", given->chunk, KERF_CHUNK_LIMIT, err));
+    KERF_TRY(check_limit("max_sequences", given->max_sequences, KERF_SEQUENCE_LIMIT, err));
+    KERF_TRY(check_limit("max_queue", given->max_queue, KERF_QUEUE_LIMIT, err));
+    engine->options = (kerf_engine_options){
+        .size = given->size,
+        .flags = given->flags,
+        .threads = given->threads,
+        .chunk = given->chunk ? given->chunk : DEFAULT_CHUNK,
+        .context = given->context,
+        .max_sequences = given->max_sequences ? given->max_sequences : DEFAULT_SEQUENCES,
+        .max_queue = given->max_queue ? given->max_queue : DEFAULT_QUEUE,
+        .kv_bytes = given->kv_bytes,
+    };
+    engine->info.chunk = engine->options.chunk;
+    engine->info.max_sequences = engine->options.max_sequences;
+    return KERF_OK;
+}
+
+static kerf_status find_kv_type(kerf_dtype *out, const char *name, kerf_error *err) {
+    *out = KERF_F16;
+    if (!name || (kerf_dtype_find(out, name) && (!kerf_dtype_is_quantized(*out) || *out == KERF_Q8_0))) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "the KV cache's type is '%s', not f16, bf16, f32 or q8_0", name);
+}
+
+/* The list points into the rules, which last as long as the engine. */
+static kerf_status find_levers(kerf_policy *policy, kerf_engine *engine, const char *const *names, kerf_error *err) {
+    size_t count = 0;
+    while (names && names[count]) count++;
+    const char **levers = KERF_ARENA_NEW(&engine->arena, const char *, count + 1);
+    if (!levers) return kerf_fail_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        for (size_t r = 0; r < engine->rules.count; r++) {
+            const char *lever = engine->rules.items[r].lever;
+            if (lever && strcmp(lever, names[i]) == 0) levers[i] = lever;
+        }
+        if (!levers[i]) return kerf_fail(err, KERF_E_ARGUMENT, "no rule has the lever '%s'", names[i]);
+    }
+    policy->levers = levers;
+    return KERF_OK;
+}
+
+static kerf_status build_graph(kerf_engine *engine, const kerf_engine_options *options, const kerf_observer *observer,
+                               kerf_error *err) {
+    const uint64_t start = kerf_now_ns();
+    const kerf_target *target = &engine->device->target;
+    const kerf_graph_options graph_options = {options->circuit_path, options->quant, options->context, observer};
+    kerf_graph graph;
+    KERF_TRY(kerf_graph_build(&graph, &engine->arena, engine->model->checkpoint, &graph_options, err));
+    KERF_TRY(kerf_graph_lower(&engine->graph, &engine->arena, &graph, target->formats, err));
+    if (graph.vocabulary > KERF_SAMPLER_VOCABULARY_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "the vocabulary has %u tokens, and the limit is %d", graph.vocabulary,
+                         KERF_SAMPLER_VOCABULARY_LIMIT);
+    KERF_TRY(kerf_rules_load(&engine->rules, &engine->arena, target->rule_file, options->rules_path, err));
+    engine->info.circuit = graph.circuit;
+    engine->info.layers = graph.layers;
+    engine->info.vocabulary = graph.vocabulary;
+    engine->info.graph_ns = kerf_now_ns() - start;
+    return KERF_OK;
+}
+
+static kerf_status start(kerf_engine *engine, const kerf_engine_options *given, kerf_error *err) {
+    kerf_engine_options options;
+    KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_engine_options", err));
+    KERF_TRY(keep_numbers(engine, &options, err));
+    if (!engine->model->checkpoint) return kerf_fail_again(err, &engine->model->checkpoint_error);
+    kerf_policy policy = {.reference_only = options.flags & KERF_ENGINE_NO_FUSION};
+    KERF_TRY(find_kv_type(&policy.kv_type, options.kv_cache_dtype, err));
+
+    const kerf_observer observer = {options.log, options.progress, options.user};
+    const kerf_device_options device_options = {options.device, options.isa, options.threads, &observer};
+    KERF_TRY(kerf_device_open(&engine->device, &device_options, err));
+    engine->info.device = &engine->device->identity;
+    KERF_TRY(build_graph(engine, &options, &observer, err));
+    KERF_TRY(find_levers(&policy, engine, options.levers, err));
+    return kerf_engine_replan(engine, policy, kerf_estimating_picker(engine->device), &observer, err);
+}
+
+kerf_status kerf_engine_open(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
+                             kerf_error *err) {
+    *out = NULL;
+    kerf_engine *engine = calloc(1, sizeof *engine);
+    if (!engine) return kerf_fail_memory(err);
+    engine->model = model;
+    const kerf_status status = start(engine, options, err);
+    if (status == KERF_OK)
+        *out = engine;
+    else
+        kerf_engine_free(engine);
+    return status;
+}
+
+void kerf_engine_free(kerf_engine *engine) {
+    if (!engine) return;
+    kerf_scheduler_free(engine->scheduler);
+    if (engine->device) engine->device->ops->close(engine->device);
+    kerf_plan_set_free(&engine->plans);
+    kerf_arena_free(&engine->arena);
+    free(engine);
+}
+
+const kerf_engine_info *kerf_engine_describe(const kerf_engine *engine) { return &engine->info; }

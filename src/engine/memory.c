@@ -1,0 +1,109 @@
+/* Fitting weights, scratch and KV pages into a device's memory, before any of them is allocated. */
+#include "engine/engine.h"
+
+enum {
+    RESERVED_BYTES = 100 << 20, /* for the tokenizer, the plans and the rest of the process */
+    CACHED_CONTEXTS = 32,       /* the default pool has room for this many, if memory allows */
+    CONTEXT_LIMIT = 1 << 26,
+    POOL_PAGE_LIMIT = 1 << 26,
+};
+
+static double mib(uint64_t bytes) { return (double)bytes / (1 << 20); }
+
+uint32_t kerf_engine_sequence_pages(const kerf_engine *engine, uint32_t group, uint32_t tokens) {
+    const size_t page = engine->device->page_positions, window = engine->graph.windows[group];
+    const size_t all = kerf_div_up(tokens, page);
+    /* A chunk sees window - 1 positions before it, and that stretch may start anywhere in a page. */
+    const size_t seen = kerf_div_up(window + engine->options.chunk - 1, page) + 1;
+    return (uint32_t)(window ? KERF_MIN(all, seen) : all);
+}
+
+static uint64_t page_bytes(const kerf_engine *engine, uint32_t group) {
+    return engine->device->ops->page_bytes(engine->device, &engine->graph, group, engine->planner.policy.kv_type);
+}
+
+static uint64_t sequence_bytes(const kerf_engine *engine, uint32_t tokens) {
+    uint64_t bytes = 0;
+    for (uint32_t g = 0; g < engine->graph.group_count; g++)
+        bytes += kerf_engine_sequence_pages(engine, g, tokens) * page_bytes(engine, g);
+    return bytes;
+}
+
+static uint32_t longest_context(const kerf_engine *engine, uint64_t budget) {
+    uint32_t low = 0, high = KERF_MIN(engine->graph.max_context, CONTEXT_LIMIT);
+    while (low < high) {
+        const uint32_t middle = high - (high - low) / 2;
+        if (sequence_bytes(engine, middle) <= budget)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
+
+/* Each group gets pages in proportion to what one sequence needs of it. */
+static void size_pools(kerf_engine *engine, uint64_t spare) {
+    const kerf_engine_options *options = &engine->options;
+    kerf_engine_info *info = &engine->info;
+    const bool caches = !(options->flags & KERF_ENGINE_NO_PREFIX_CACHE);
+    const uint64_t contexts = KERF_MAX(options->max_sequences, caches ? CACHED_CONTEXTS : 1);
+    const uint64_t wanted = options->kv_bytes ? options->kv_bytes : KERF_MIN(spare / 2, contexts * info->kv_bytes);
+    const uint64_t budget = KERF_MAX(wanted, info->kv_bytes);
+    info->kv_pool_bytes = 0;
+    for (uint32_t g = 0; g < engine->graph.group_count && info->kv_bytes > 0; g++) {
+        const __uint128_t pages = (__uint128_t)budget * kerf_engine_sequence_pages(engine, g, info->context);
+        engine->workspace.pages[g] = (uint32_t)KERF_MIN(pages / info->kv_bytes, POOL_PAGE_LIMIT);
+        info->kv_pool_bytes += engine->workspace.pages[g] * page_bytes(engine, g);
+    }
+}
+
+static kerf_status check_fit(const kerf_engine *engine, uint64_t spare, kerf_error *err) {
+    const kerf_engine_info *info = &engine->info;
+    const uint64_t asked = engine->options.kv_bytes;
+    if (spare < sequence_bytes(engine, 1) || spare == 0)
+        return kerf_fail(
+            err, KERF_E_MEMORY,
+            "the model does not fit: its weights take %.0f MiB and its scratch %.0f MiB, and the device has "
+            "%.0f MiB, less %.0f MiB in reserve; a quantized type takes less",
+            mib(info->weight_bytes), mib(info->scratch_bytes), mib(info->memory_bytes), mib(RESERVED_BYTES));
+    if (asked > spare)
+        return kerf_fail(err, KERF_E_MEMORY, "the KV budget is %.1f MiB, and %.1f MiB are left beside the weights",
+                         mib(asked), mib(spare));
+    if (info->context > engine->graph.max_context)
+        return kerf_fail(err, KERF_E_ARGUMENT, "the context is %u tokens, and the model's longest is %u", info->context,
+                         engine->graph.max_context);
+    if (info->context > info->longest_context)
+        return kerf_fail(err, KERF_E_MEMORY,
+                         "a context of %u tokens needs %.2f MiB of KV cache, and there is %.2f MiB; the longest that "
+                         "fits is %u",
+                         info->context, mib(info->kv_bytes), mib(asked ? asked : spare), info->longest_context);
+    return KERF_OK;
+}
+
+kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err) {
+    const kerf_engine_options *options = &engine->options;
+    const kerf_device *device = engine->device;
+    kerf_engine_info *info = &engine->info;
+    engine->workspace = (kerf_workspace){.max_rows = KERF_MAX(options->chunk, options->max_sequences)};
+    info->memory_bytes = device->memory_bytes;
+    info->weight_bytes = info->scratch_bytes = 0;
+    for (uint32_t w = 0; w < engine->graph.weight_count; w++)
+        info->weight_bytes += device->ops->weight_bytes(device, &engine->graph.weights[w]);
+    for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
+        engine->workspace.arena_bytes[section] = engine->plans.arena_bytes[section];
+        info->scratch_bytes += engine->plans.arena_bytes[section];
+    }
+
+    const uint64_t fixed = info->weight_bytes + info->scratch_bytes + RESERVED_BYTES;
+    const uint64_t spare = info->memory_bytes > fixed ? info->memory_bytes - fixed : 0;
+    info->longest_context = longest_context(engine, options->kv_bytes ? KERF_MIN(options->kv_bytes, spare) : spare);
+    info->context = engine->workspace.context =
+        options->context ? options->context : KERF_MAX(info->longest_context, 1);
+    info->kv_bytes = sequence_bytes(engine, info->context);
+    size_pools(engine, spare);
+
+    const bool plan_only = options->flags & KERF_ENGINE_PLAN_ONLY;
+    const kerf_status status = check_fit(engine, spare, plan_only ? NULL : err);
+    info->fits = status == KERF_OK;
+    return plan_only ? KERF_OK : status;
+}

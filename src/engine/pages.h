@@ -1,0 +1,45 @@
+/* One cache group's KV pages: who holds each, and which prefix it can serve again. */
+#ifndef KERF_ENGINE_PAGES_H
+#define KERF_ENGINE_PAGES_H
+
+#include <stdbool.h>
+
+#include "base/common.h"
+
+#define KERF_NO_PAGE UINT32_MAX
+
+/* Names a page's tokens, all tokens before them, and the salt. */
+typedef struct {
+    uint8_t bytes[32];
+} kerf_page_key;
+
+/* A page is untouched, held, cached (it has a key and no holder) or free. */
+typedef struct {
+    struct kerf_page *pages; /* one more than `count`: the last heads the ring of cached pages */
+    uint32_t *buckets;
+    uint32_t count, touched, held, cached;
+    uint32_t first_free;
+    uint64_t evictions;
+} kerf_pool;
+
+/* False if memory ran out; free it either way. */
+bool kerf_pool_init(kerf_pool *pool, uint32_t count);
+void kerf_pool_free(kerf_pool *pool);
+
+static inline uint32_t kerf_pool_available(const kerf_pool *pool) { return pool->count - pool->held; }
+
+/* One must be available. A free page comes first, then an untouched one, then the one cached longest ago. */
+uint32_t kerf_pool_take(kerf_pool *pool);
+
+/* Adds a holder to a page that kerf_pool_find gave. */
+void kerf_pool_hold(kerf_pool *pool, uint32_t page);
+void kerf_pool_release(kerf_pool *pool, uint32_t page);
+
+/* Gives a full page its key, unless it has one or another page has this one. */
+void kerf_pool_publish(kerf_pool *pool, uint32_t page, const kerf_page_key *key);
+uint32_t kerf_pool_find(const kerf_pool *pool, const kerf_page_key *key);
+
+/* Takes away a page's key, if it has one. */
+void kerf_pool_forget(kerf_pool *pool, uint32_t page);
+
+#endif

@@ -1,0 +1,3 @@
+# The prefix cache names pages by SHA-256.
+pkg_check_modules(KERF_ENGINE_DEPS REQUIRED IMPORTED_TARGET nettle)
+target_link_libraries(kerf_core PUBLIC PkgConfig::KERF_ENGINE_DEPS)

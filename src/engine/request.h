@@ -1,0 +1,54 @@
+/* The inside of a request. */
+#ifndef KERF_ENGINE_REQUEST_H
+#define KERF_ENGINE_REQUEST_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <xxhash.h>
+
+#include "engine/reply.h"
+#include "engine/sequence.h"
+
+struct kerf_request {
+    /* Fixed when it is submitted. */
+    kerf_engine *engine;
+    kerf_arena arena;
+    kerf_request_options options; /* its pointers lead to the request's own copies, or are NULL */
+    kerf_sampling sampling;
+    uint32_t token_limit; /* of the prompt and the reply together */
+    atomic_bool cancelled;
+
+    /* Owned by the step while `stepping`, and otherwise under the scheduler's lock. Whatever is stored for a token
+       before `ready` never changes again, so the reader takes it without the lock. */
+    int32_t *tokens;
+    float *logprobs;       /* by position; NULL unless asked for */
+    kerf_token_value *top; /* options.top_logprobs for each position */
+    uint32_t count;        /* of tokens */
+    uint32_t wanted;       /* the next position whose logits are needed */
+    XXH3_state_t *hash;
+    kerf_reply watcher; /* finds stop strings as tokens are drawn, however far behind the reader is */
+    kerf_finish finish;
+    kerf_error error;
+
+    /* Under the scheduler's lock. */
+    kerf_sequence sequence;
+    bool stepping, sleeping, done;
+    uint32_t ready; /* tokens before this one have their events */
+    uint32_t cached_tokens;
+    uint64_t submitted_ns, admitted_ns, first_token_ns, done_ns;
+    pthread_cond_t wake;
+
+    /* The reader's. */
+    uint32_t read; /* the token of the next event */
+    kerf_reply reply;
+    kerf_event event;
+    char logits_hash[33];
+};
+
+/* One past the last position that the model must run for the tokens known so far. */
+static inline uint32_t kerf_request_end(const kerf_request *r) { return KERF_MIN(r->count, r->token_limit - 1); }
+
+/* Whether this token ends the reply, in which case it has no text. */
+bool kerf_request_ends_at(const kerf_request *request, int32_t token);
+
+#endif

@@ -1,0 +1,210 @@
+/* The queue, and the threads that take turns to drive it. */
+#include "engine/scheduler.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
+    const kerf_graph *graph = &engine->graph;
+    const uint32_t sequences = engine->options.max_sequences, tokens = engine->model->info.token_count;
+    uint32_t groups = 1;
+    for (size_t i = 0; i < engine->plans.count; i++) groups = KERF_MAX(groups, engine->plans.items[i].plan.group_count);
+    s->capacity = sequences + (uint32_t)engine->options.max_queue;
+    s->requests = calloc(s->capacity, sizeof(kerf_request *));
+    kerf_batch *batch = &s->batch;
+    batch->requests = calloc(sequences, sizeof(kerf_request *));
+    batch->spans = calloc(sequences, sizeof *batch->spans);
+    batch->tokens = calloc(engine->workspace.max_rows, sizeof *batch->tokens);
+    batch->group_ns = calloc(groups, sizeof *batch->group_ns);
+
+    s->kv = (kerf_kv){.group_count = graph->group_count,
+                      .page_positions = engine->device->page_positions,
+                      .shares = !(engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE)};
+    for (uint32_t g = 0; g < graph->group_count; g++) {
+        s->page_bytes[g] = engine->device->ops->page_bytes(engine->device, graph, g, engine->planner.policy.kv_type);
+        s->kv.windows[g] = graph->windows[g];
+        s->kv.most_pages[g] = kerf_engine_sequence_pages(engine, g, engine->info.context);
+        if (!kerf_pool_init(&s->kv.pools[g], engine->workspace.pages[g])) return false;
+    }
+    const uint32_t drawable = tokens ? KERF_MIN(tokens, graph->vocabulary) : graph->vocabulary;
+    return s->requests && batch->requests && batch->spans && batch->tokens && batch->group_ns &&
+           kerf_sampler_init(&batch->sampler, graph->vocabulary, drawable);
+}
+
+kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_error *err) {
+    kerf_scheduler *s = calloc(1, sizeof *s);
+    if (!s) return kerf_fail_memory(err);
+    s->engine = engine;
+    pthread_mutex_init(&s->lock, NULL);
+    if (!allocate(s, engine)) {
+        kerf_scheduler_free(s);
+        return kerf_fail_memory(err);
+    }
+    *out = s;
+    return KERF_OK;
+}
+
+void kerf_scheduler_free(kerf_scheduler *s) {
+    if (!s) return;
+    for (uint32_t g = 0; g < s->kv.group_count; g++) kerf_pool_free(&s->kv.pools[g]);
+    kerf_sampler_free(&s->batch.sampler);
+    void *const arrays[] = {s->requests, s->batch.requests, s->batch.spans, s->batch.tokens, s->batch.group_ns};
+    for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
+    pthread_mutex_destroy(&s->lock);
+    free(s);
+}
+
+static void retire(kerf_scheduler *s, kerf_request *request) {
+    if (request->error.status == KERF_E_NUMERIC) kerf_sequence_uncache(&request->sequence, &s->kv);
+    kerf_sequence_release(&request->sequence, &s->kv);
+    if (request->error.status != KERF_OK) {
+        s->stats.failed++;
+    } else if (request->finish != KERF_FINISH_NONE) {
+        s->stats.finished++;
+    } else {
+        request->finish = KERF_FINISH_CANCELLED;
+        s->stats.cancelled++;
+    }
+    request->done = true;
+    request->done_ns = kerf_now_ns();
+    pthread_cond_signal(&request->wake);
+}
+
+/* Retires each request that has ended or was cancelled, unless a step is using it. */
+static void sweep(kerf_scheduler *s) {
+    const uint32_t count = s->count, running = s->running;
+    s->count = s->running = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        kerf_request *r = s->requests[i];
+        if (!r->stepping && s->fault.status != KERF_OK) r->error = s->fault;
+        if (!r->stepping && (r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK || r->cancelled)) {
+            retire(s, r);
+        } else {
+            s->requests[s->count++] = r;
+            s->running += i < running;
+        }
+    }
+}
+
+kerf_status kerf_scheduler_add(kerf_scheduler *s, kerf_request *request, kerf_error *err) {
+    kerf_status status = KERF_OK;
+    pthread_mutex_lock(&s->lock);
+    if (s->count == s->capacity) sweep(s);
+    if (s->fault.status != KERF_OK) {
+        status = kerf_fail_again(err, &s->fault);
+    } else if (s->count == s->capacity) {
+        s->stats.refused++;
+        status = kerf_fail(err, KERF_E_BUSY, "the queue is full, with %u requests", s->count);
+    } else {
+        s->stats.submitted++;
+        request->submitted_ns = kerf_now_ns();
+        s->requests[s->count++] = request;
+        if (request->finish != KERF_FINISH_NONE) sweep(s);
+    }
+    pthread_mutex_unlock(&s->lock);
+    return status;
+}
+
+/* Shows a request's reader what the step gave it. */
+static void commit(kerf_scheduler *s, kerf_request *r, uint32_t rows, uint64_t now) {
+    const uint32_t prompt_count = r->sequence.prompt_count, ready = r->wanted + 1;
+    r->stepping = false;
+    if (s->fault.status == KERF_OK && r->error.status == KERF_OK) kerf_sequence_advance(&r->sequence, &s->kv, rows);
+    if (ready == r->ready) return;
+    if (ready > prompt_count) {
+        s->stats.generated_tokens += ready - KERF_MAX(r->ready, prompt_count);
+        if (!r->first_token_ns) r->first_token_ns = now;
+    }
+    r->ready = ready;
+    pthread_cond_signal(&r->wake);
+}
+
+/* One step. The lock is let go only while the batch runs, so a caller that loops stays the driver. */
+static void drive(kerf_scheduler *s) {
+    kerf_batch *batch = &s->batch;
+    const kerf_device *device = s->engine->device;
+    kerf_batch_fill(s);
+    s->driven = true;
+    pthread_mutex_unlock(&s->lock);
+    const uint64_t start = kerf_now_ns(), launches = device->launches, copies = device->copies;
+    kerf_error error = {0};
+    const kerf_status status = kerf_batch_run(batch, s->engine, &error);
+    const uint64_t now = kerf_now_ns();
+    pthread_mutex_lock(&s->lock);
+    s->driven = false;
+
+    if (status != KERF_OK) kerf_error_set(&s->fault, status, "the device failed: %s", error.message);
+    for (uint32_t i = 0; i < batch->count; i++) commit(s, batch->requests[i], batch->spans[i].rows, now);
+    s->stats.steps++;
+    s->stats.rows += batch->rows;
+    s->stats.step_ns += now - start;
+    s->stats.launches += device->launches - launches;
+    s->stats.copies += device->copies - copies;
+    sweep(s);
+}
+
+static void sleep_until(kerf_scheduler *s, kerf_request *request, uint64_t deadline_ns) {
+    const struct timespec deadline = {(time_t)(deadline_ns / 1000000000), (long)(deadline_ns % 1000000000)};
+    request->sleeping = true;
+    s->sleepers++;
+    pthread_cond_clockwait(&request->wake, &s->lock, CLOCK_MONOTONIC, &deadline);
+    s->sleepers--;
+    request->sleeping = false;
+}
+
+/* Each thread that leaves while nobody drives wakes one sleeper, which then drives or leaves in its turn. */
+static void hand_over(kerf_scheduler *s) {
+    for (uint32_t i = 0; i < s->count && s->sleepers > 0 && !s->driven; i++) {
+        if (!s->requests[i]->sleeping) continue;
+        pthread_cond_signal(&s->requests[i]->wake);
+        return;
+    }
+}
+
+kerf_request_state kerf_scheduler_await(kerf_scheduler *s, kerf_request *request, uint32_t read, uint64_t deadline_ns) {
+    pthread_mutex_lock(&s->lock);
+    for (bool first = true; !request->done && request->ready <= read; first = false) {
+        if (request->cancelled || !s->driven) sweep(s);
+        if (request->done || (!first && kerf_now_ns() >= deadline_ns)) break;
+        if (s->driven)
+            sleep_until(s, request, deadline_ns);
+        else
+            drive(s);
+    }
+    hand_over(s);
+    const kerf_request_state state = {request->ready, request->done};
+    pthread_mutex_unlock(&s->lock);
+    return state;
+}
+
+void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine) {
+    kerf_scheduler *s = engine->scheduler;
+    kerf_engine_stats stats = {0};
+    if (s) {
+        pthread_mutex_lock(&s->lock);
+        stats = s->stats;
+        stats.running = s->running;
+        stats.waiting = s->count - s->running;
+        for (uint32_t g = 0; g < s->kv.group_count; g++) {
+            const kerf_pool *pool = &s->kv.pools[g];
+            stats.kv_used_bytes += pool->held * s->page_bytes[g];
+            stats.kv_cached_bytes += pool->cached * s->page_bytes[g];
+            stats.kv_touched_bytes += pool->touched * s->page_bytes[g];
+            stats.evictions += pool->evictions;
+        }
+        pthread_mutex_unlock(&s->lock);
+    }
+    stats.size = out->size;
+    memset(out, 0, stats.size);
+    memcpy(out, &stats, KERF_MIN(stats.size, sizeof stats));
+}
+
+void kerf_engine_clear_cache(kerf_engine *engine) {
+    kerf_scheduler *s = engine->scheduler;
+    if (!s) return;
+    pthread_mutex_lock(&s->lock);
+    for (kerf_pool *pool = s->kv.pools; pool < s->kv.pools + s->kv.group_count; pool++)
+        for (uint32_t page = 0; page < pool->touched; page++) kerf_pool_forget(pool, page);
+    pthread_mutex_unlock(&s->lock);
+}

@@ -1,0 +1,57 @@
+/* Which rows make up each step, and which thread runs it.
+
+   Requests stand in one list, oldest first: the running ones, and then those that wait. When pages run out the youngest
+   running request gives up its own and waits again. The pools hold a whole context, so the oldest always goes on. */
+#ifndef KERF_ENGINE_SCHEDULER_H
+#define KERF_ENGINE_SCHEDULER_H
+
+#include "engine/request.h"
+#include "engine/sampler.h"
+
+/* The step being made or run. It belongs to the driver, the one thread that runs steps. */
+typedef struct {
+    kerf_request **requests;
+    kerf_span *spans; /* one for each request */
+    int32_t *tokens;
+    uint32_t count, rows;
+    uint32_t prompt_rows; /* of requests that have more than one row to go */
+    uint64_t *group_ns;
+    kerf_sampler sampler;
+} kerf_batch;
+
+struct kerf_scheduler {
+    kerf_engine *engine;
+    uint64_t page_bytes[KERF_CACHE_GROUPS];
+    kerf_batch batch;
+    pthread_mutex_t lock; /* guards the rest, and is not held while a step runs */
+    kerf_kv kv;
+    kerf_request **requests;
+    uint32_t count, running, capacity;
+    bool driven;
+    uint32_t sleepers;
+    kerf_error fault; /* the device's, which is final */
+    kerf_engine_stats stats;
+};
+
+kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_error *err);
+void kerf_scheduler_free(kerf_scheduler *scheduler);
+
+kerf_status kerf_scheduler_add(kerf_scheduler *scheduler, kerf_request *request, kerf_error *err);
+
+typedef struct {
+    uint32_t ready;
+    bool done;
+} kerf_request_state;
+
+/* Drives steps, or sleeps while another thread does, until the request is done or `ready` passes `read`, or until
+   `deadline_ns` on kerf_now_ns's clock. */
+kerf_request_state kerf_scheduler_await(kerf_scheduler *scheduler, kerf_request *request, uint32_t read,
+                                        uint64_t deadline_ns);
+
+/* Under the lock: fills the batch, taking pages for its rows. */
+void kerf_batch_fill(kerf_scheduler *scheduler);
+
+/* Without the lock: runs the batch, and gives each request its logits. It fails only if the device does. */
+kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *err);
+
+#endif

@@ -1,0 +1,54 @@
+/* One sequence's KV pages in every cache group, and its dealings with the prefix cache. */
+#ifndef KERF_ENGINE_SEQUENCE_H
+#define KERF_ENGINE_SEQUENCE_H
+
+#include "circuit/graph.h"
+#include "engine/pages.h"
+
+typedef struct {
+    kerf_pool pools[KERF_CACHE_GROUPS];
+    uint32_t windows[KERF_CACHE_GROUPS];
+    uint32_t most_pages[KERF_CACHE_GROUPS]; /* that one sequence holds at once */
+    uint32_t group_count, page_positions;
+    bool shares; /* the prefix cache is on */
+} kerf_kv;
+
+/* Page i holds positions from i * page_positions. In group g the sequence holds pages [first[g], end). */
+typedef struct {
+    const int32_t *tokens;
+    uint32_t prompt_count;
+    uint32_t *pages[KERF_CACHE_GROUPS];
+    uint32_t first[KERF_CACHE_GROUPS], end;
+    uint32_t computed;   /* positions whose keys and values are written */
+    uint32_t reused;     /* pages that came from the cache */
+    kerf_page_key *keys; /* the salt's, and then one for each of the first `keyed` pages */
+    uint32_t keyed;
+} kerf_sequence;
+
+/* `tokens` may grow to `token_limit`, and `salt` may be NULL. False if memory ran out; free it either way. */
+bool kerf_sequence_init(kerf_sequence *sequence, const kerf_kv *kv, const int32_t *tokens, uint32_t prompt_count,
+                        uint32_t token_limit, const char *salt);
+void kerf_sequence_free(kerf_sequence *sequence);
+
+/* Starts a sequence that holds nothing from the longest cached prefix of at most `most` positions. */
+void kerf_sequence_attach(kerf_sequence *sequence, kerf_kv *kv, uint32_t most);
+
+/* Whether it could run up to `end` and leave `spare` pages in every group. */
+bool kerf_sequence_has_room(const kerf_sequence *sequence, const kerf_kv *kv, uint32_t end, uint32_t spare);
+
+/* Whether `other`, by running up to `other_end`, will cache the page that a sequence just attached needs next. */
+bool kerf_sequence_follows(const kerf_sequence *sequence, const kerf_sequence *other, const kerf_kv *kv,
+                           uint32_t other_end);
+
+/* Takes the pages for `rows` more positions. False, and nothing is taken, if there are too few. */
+bool kerf_sequence_grow(kerf_sequence *sequence, kerf_kv *kv, uint32_t rows);
+
+/* After those rows ran: offers the pages that they filled to the cache, and lets go of those behind a window. */
+void kerf_sequence_advance(kerf_sequence *sequence, kerf_kv *kv, uint32_t rows);
+
+/* Takes all of its prefixes out of the cache. */
+void kerf_sequence_uncache(const kerf_sequence *sequence, kerf_kv *kv);
+
+void kerf_sequence_release(kerf_sequence *sequence, kerf_kv *kv);
+
+#endif

@@ -1,0 +1,101 @@
+/* Running a batch: the body over all rows, then the epilogue over those that need logits, a slice at a time. */
+#include "base/clock.h"
+#include "base/exact_math.h"
+#include "engine/scheduler.h"
+
+typedef struct {
+    uint32_t count;
+    uint32_t rows[KERF_SLICE_ROWS];
+    kerf_request *requests[KERF_SLICE_ROWS];
+} slice;
+
+static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK; }
+
+/* Draws the reply's next token, and sees whether it is the last. */
+static bool extend(kerf_request *r, kerf_sampler *sampler) {
+    const kerf_request_options *options = &r->options;
+    const kerf_draw draw = {.settings = &r->sampling,
+                            .choice = options->choice,
+                            .tokens = r->tokens,
+                            .count = r->count,
+                            .prompt_count = (uint32_t)options->prompt_count,
+                            .bias = options->logit_bias,
+                            .bias_count = options->logit_bias_count};
+    const int32_t token = kerf_sampler_draw(sampler, &draw);
+    if (token < 0) {
+        kerf_error_set(&r->error, KERF_E_ARGUMENT, "every token is banned at position %u", r->count);
+        return false;
+    }
+    r->tokens[r->count++] = token;
+    const bool ends = kerf_request_ends_at(r, token);
+    if (!ends && options->stop_count > 0) kerf_reply_push(&r->watcher, token);
+    if (ends || r->watcher.stop_index >= 0) r->finish = KERF_FINISH_STOP;
+    return true;
+}
+
+/* Takes the logits of position `wanted`, which score the token after it, or choose it if it is not yet known. */
+static void consume(kerf_request *r, kerf_sampler *sampler, const float *logits) {
+    const kerf_request_options *options = &r->options;
+    const uint32_t next = r->wanted + 1, top_count = options->top_logprobs;
+    if (!kerf_sampler_load(sampler, logits)) {
+        kerf_error_set(&r->error, KERF_E_NUMERIC, "the logits at position %u are not finite", r->wanted);
+        return;
+    }
+    if (next == r->count && !extend(r, sampler)) return;
+    if (r->hash) XXH3_128bits_update(r->hash, logits, sampler->vocabulary * sizeof *logits);
+    if (options->on_logits) options->on_logits(options->user, r->wanted, logits, sampler->vocabulary);
+    if (next < options->prompt_count || options->flags & KERF_REQUEST_LOGPROBS) {
+        kerf_token_value *top = top_count ? r->top + (size_t)next * top_count : NULL;
+        r->logprobs[next] = kerf_sampler_logprobs(top, top_count, sampler, r->tokens[next]);
+    }
+    r->wanted = next;
+    if (!is_over(r) && next + 1 == r->token_limit) r->finish = KERF_FINISH_LENGTH;
+}
+
+static kerf_status run_program(const kerf_batch *batch, kerf_engine *engine, const kerf_compiled *compiled,
+                               kerf_step step, kerf_error *err) {
+    const kerf_tracer *tracer = &engine->tracer;
+    const uint64_t start = kerf_now_ns();
+    step.group_ns = tracer->ran ? batch->group_ns : NULL;
+    KERF_TRY(engine->device->ops->run(engine->device, compiled->program, &step, err));
+    if (tracer->ran) tracer->ran(tracer->user, &compiled->plan, step.rows, start, step.group_ns);
+    return KERF_OK;
+}
+
+static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, slice *rows, kerf_error *err) {
+    const kerf_compiled *epilogue = kerf_engine_plan_for(engine, KERF_EPILOGUE, mode, rows->count);
+    KERF_TRY(run_program(batch, engine, epilogue, (kerf_step){.rows = rows->count, .gather = rows->rows}, err));
+    const uint32_t output = engine->graph.section_start[KERF_SECTION_COUNT] - 1;
+    const fenv_t saved = kerf_float_mode_enter();
+    for (uint32_t i = 0; i < rows->count; i++)
+        if (!is_over(rows->requests[i]))
+            consume(rows->requests[i], &batch->sampler,
+                    engine->device->ops->read(engine->device, epilogue->program, output, i));
+    kerf_float_mode_leave(&saved);
+    rows->count = 0;
+    return KERF_OK;
+}
+
+static kerf_mode mode_of(const kerf_batch *batch) {
+    if (batch->rows > batch->count) return KERF_MODE_PREFILL;
+    return batch->count == 1 ? KERF_MODE_DECODE : KERF_MODE_MULTI_SEQ;
+}
+
+kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *err) {
+    const kerf_mode mode = mode_of(batch);
+    const kerf_step body = {
+        .rows = batch->rows, .tokens = batch->tokens, .spans = batch->spans, .span_count = batch->count};
+    KERF_TRY(run_program(batch, engine, kerf_engine_plan_for(engine, KERF_BODY, mode, batch->rows), body, err));
+
+    slice rows = {0};
+    for (uint32_t i = 0, first_row = 0; i < batch->count; first_row += batch->spans[i++].rows) {
+        kerf_request *request = batch->requests[i];
+        const kerf_span *span = &batch->spans[i];
+        for (uint32_t at = request->wanted - span->position; at < span->rows && !is_over(request); at++) {
+            rows.requests[rows.count] = request;
+            rows.rows[rows.count++] = first_row + at;
+            if (rows.count == KERF_SLICE_ROWS) KERF_TRY(run_slice(batch, engine, mode, &rows, err));
+        }
+    }
+    return rows.count > 0 ? run_slice(batch, engine, mode, &rows, err) : KERF_OK;
+}
