@@ -6,7 +6,7 @@
 #include "plan/fuse.h"
 #include "plan/layout.h"
 
-static void cut_after(kerf_range *bucket, uint32_t rows, uint32_t bound) {
+static void cut_after(kerf_bounds *bucket, uint32_t rows, uint32_t bound) {
     if (bound < rows)
         bucket->lo = KERF_MAX(bucket->lo, bound + 1);
     else
@@ -15,7 +15,7 @@ static void cut_after(kerf_range *bucket, uint32_t rows, uint32_t bound) {
 
 void kerf_plan_bucket(uint32_t *min_rows, uint32_t *max_rows, const kerf_rules *rules, uint32_t rows,
                       uint32_t most_rows) {
-    kerf_range bucket = {1, KERF_MAX(rows, most_rows)};
+    kerf_bounds bucket = {1, KERF_MAX(rows, most_rows)};
     for (uint32_t power = 1; power; power <<= 1) cut_after(&bucket, rows, power);
     for (size_t i = 0; i < rules->count; i++) {
         cut_after(&bucket, rows, rules->items[i].rows.lo - 1);

@@ -159,7 +159,7 @@ static kerf_status parse_selector(kerf_selector *out, kerf_arena *arena, const k
                                   kerf_error *err) {
     static const char *const keys[] = {"launches", "k", "n", "contiguous", "carried", "copies", NULL};
     KERF_TRY(check_keys(table, keys, 1, err));
-    out->k = out->n = (kerf_range){1, KERF_RULE_ROWS_LIMIT};
+    out->k = out->n = (kerf_bounds){1, KERF_RULE_ROWS_LIMIT};
     KERF_TRY(kerf_read_range(&out->k, kerf_toml_get(table, "k"), err));
     KERF_TRY(kerf_read_range(&out->n, kerf_toml_get(table, "n"), err));
     KERF_TRY(parse_flag_filter(&out->contiguous, kerf_toml_get(table, "contiguous"), err));

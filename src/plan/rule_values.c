@@ -63,7 +63,7 @@ kerf_status kerf_read_flag(bool *out, const kerf_toml *value, kerf_error *err) {
     return KERF_OK;
 }
 
-kerf_status kerf_read_range(kerf_range *out, const kerf_toml *value, kerf_error *err) {
+kerf_status kerf_read_range(kerf_bounds *out, const kerf_toml *value, kerf_error *err) {
     if (!value) return KERF_OK;
     const kerf_toml *ends = value->items;
     if (value->type != KERF_TOML_ARRAY || value->count != 2 || ends[0].type != KERF_TOML_INTEGER ||
@@ -71,7 +71,7 @@ kerf_status kerf_read_range(kerf_range *out, const kerf_toml *value, kerf_error 
         return kerf_toml_fail(err, value, "'%s' must be two integers, [lo, hi]", value->key);
     if (ends[0].number < 1 || ends[0].number > ends[1].number || ends[1].number > KERF_RULE_ROWS_LIMIT)
         return kerf_toml_fail(err, value, "'%s' must have 1 <= lo <= hi <= %d", value->key, KERF_RULE_ROWS_LIMIT);
-    *out = (kerf_range){(uint32_t)ends[0].number, (uint32_t)ends[1].number};
+    *out = (kerf_bounds){(uint32_t)ends[0].number, (uint32_t)ends[1].number};
     return KERF_OK;
 }
 

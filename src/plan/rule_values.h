@@ -16,7 +16,7 @@ kerf_status kerf_read_name(const char **out, const kerf_toml *value, kerf_error 
 kerf_status kerf_read_names(kerf_names *out, kerf_arena *arena, const kerf_toml *value, kerf_error *err);
 kerf_status kerf_read_numbers(kerf_numbers *out, kerf_arena *arena, const kerf_toml *value, kerf_error *err);
 kerf_status kerf_read_flag(bool *out, const kerf_toml *value, kerf_error *err);
-kerf_status kerf_read_range(kerf_range *out, const kerf_toml *value, kerf_error *err);
+kerf_status kerf_read_range(kerf_bounds *out, const kerf_toml *value, kerf_error *err);
 kerf_status kerf_read_word(uint32_t *out, const kerf_toml *value, kerf_vocabulary known, kerf_error *err);
 kerf_status kerf_read_word_set(uint32_t *out, const kerf_toml *value, kerf_vocabulary known, kerf_error *err);
 

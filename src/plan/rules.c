@@ -105,7 +105,7 @@ kerf_status kerf_rules_check_levers(const kerf_rules *rules, const char *const *
     return KERF_OK;
 }
 
-static bool within(kerf_range range, uint32_t value) { return range.lo <= value && value <= range.hi; }
+static bool within(kerf_bounds range, uint32_t value) { return range.lo <= value && value <= range.hi; }
 static bool passes(kerf_flag_filter filter, bool flag) { return filter != (flag ? KERF_ONLY_FALSE : KERF_ONLY_TRUE); }
 
 const kerf_selector *kerf_rule_select(const kerf_rule *rule, kerf_run run) {

@@ -44,7 +44,7 @@ typedef enum { KERF_NUMERICS_REFERENCE, KERF_NUMERICS_BIT_IDENTICAL, KERF_NUMERI
 
 typedef struct {
     uint32_t lo, hi; /* inclusive */
-} kerf_range;
+} kerf_bounds;
 
 typedef struct {
     const char *const *items;
@@ -87,7 +87,7 @@ typedef struct {
 typedef enum { KERF_EITHER, KERF_ONLY_FALSE, KERF_ONLY_TRUE } kerf_flag_filter;
 
 typedef struct {
-    kerf_range k, n;
+    kerf_bounds k, n;
     kerf_flag_filter contiguous, carried;
     const kerf_run_launch *launches;
     uint32_t launch_count;
@@ -103,7 +103,7 @@ typedef struct {
     uint32_t kernel_count;
     const char *emitter;
     kerf_repeat repeat, copies;
-    kerf_range rows;
+    kerf_bounds rows;
     uint32_t modes;    /* a set of kerf_mode */
     uint32_t kv_types; /* a set of kerf_dtype; empty for any */
     kerf_names capabilities;
