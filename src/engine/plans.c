@@ -57,7 +57,11 @@ static kerf_status compile_all(kerf_engine *engine, kerf_error *err) {
 kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, kerf_picker picker,
                                const kerf_observer *observer, kerf_error *err) {
     const uint64_t start = kerf_now_ns();
-    const kerf_planner planner = {&engine->graph, &engine->rules, &engine->device->target, policy, picker};
+    const kerf_planner planner = {.graph = &engine->graph,
+                                  .rules = &engine->rules,
+                                  .target = &engine->device->target,
+                                  .policy = policy,
+                                  .picker = picker};
     kerf_plan_set set = {0};
     const kerf_status status = build_all(&set, engine, &planner, err);
     if (status != KERF_OK) {
