@@ -3,3 +3,9 @@ if(NOT KERF_SANITIZE)
   set_source_files_properties(src/checkpoint/dtype.c src/checkpoint/dtype_write.c
                               PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 endif()
+
+# libcurl is loaded at the first download, so only its headers are needed here. Nettle checks the downloads' hashes.
+pkg_check_modules(KERF_CURL REQUIRED libcurl)
+pkg_check_modules(KERF_NETTLE REQUIRED IMPORTED_TARGET nettle)
+target_include_directories(kerf_core SYSTEM PRIVATE ${KERF_CURL_INCLUDE_DIRS})
+target_link_libraries(kerf_core PUBLIC PkgConfig::KERF_NETTLE)

@@ -1,0 +1,21 @@
+/* tool_hub MODEL: prints the model's local path, then the number of its tensors. */
+#include <stdio.h>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/hub.h"
+
+int main(int argc, char **argv) {
+    if (argc != 2) return 2;
+    kerf_buffer path = {0};
+    kerf_checkpoint *checkpoint = NULL;
+    kerf_error err = {0};
+    const bool opened = kerf_hub_resolve(&path, argv[1], false, NULL, &err) == KERF_OK &&
+                        kerf_checkpoint_open(&checkpoint, path.data, &err) == KERF_OK;
+    if (opened)
+        printf("%s\n%zu\n", path.data, checkpoint->tensor_count);
+    else
+        fprintf(stderr, "%s\n", err.message);
+    kerf_checkpoint_free(checkpoint);
+    kerf_buffer_free(&path);
+    return !opened;
+}
