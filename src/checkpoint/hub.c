@@ -11,8 +11,13 @@
 #define DEFAULT_TAG "Q4_K_M"
 
 static const char *const optional_files[] = {
-    "generation_config.json",  "tokenizer.json",      "tokenizer_config.json",
-    "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
 };
 
 static kerf_status fetch_shards(kerf_repo *repo, kerf_error *err) {

@@ -1,0 +1,152 @@
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "checkpoint/weight.h"
+#include "support/model_files.h"
+#include "support/test.h"
+
+enum { ROWS = 96, COLS = 2304 };
+
+static float values[ROWS * COLS], decoded[ROWS * COLS];
+static uint8_t stored[sizeof values + 1], actual[sizeof values], expected[sizeof values];
+
+TEST(random_rows_have_the_stated_mean_and_deviation) {
+    const size_t count = KERF_COUNT(values);
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
+        kerf_dtype_random(stored + 1, type, count, 7);
+        kerf_dtype_decode(decoded, type, stored + 1, count);
+        double sum = 0, squares = 0;
+        for (size_t i = 0; i < count; i++) sum += decoded[i], squares += (double)decoded[i] * decoded[i];
+        const double mean = sum / (double)count, deviation = sqrt(squares / (double)count);
+        require(fabs(mean) < 0.001 && fabs(deviation - 0.02) < 0.002, "%s: %g, %g", kerf_dtypes[type].name, mean,
+                deviation);
+    }
+}
+
+TEST(encoding_stays_within_a_step_and_keeps_nan) {
+    uint64_t seed = 1;
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
+        if (!kerf_dtype_can_encode(type)) continue;
+        for (size_t i = 0; i < COLS; i++) values[i] = test_random_float(&seed);
+        values[COLS - 7] = NAN, values[COLS - 40] = INFINITY;
+        kerf_dtype_encode(stored + 1, type, values, COLS);
+        kerf_dtype_decode(decoded, type, stored + 1, COLS);
+        const double step = ldexp(2, -(int)KERF_MIN(kerf_dtypes[type].bits, 8));
+        for (size_t i = 0; i < COLS - 64; i++) assert_near(decoded[i], values[i], step * 1.01);
+        assert_true(isnan(decoded[COLS - 7]));
+    }
+    uint16_t halves[2];
+    kerf_dtype_encode(halves, KERF_F16, (float[]){1e9F, -INFINITY}, 2);
+    assert_true(halves[0] == 0x7bff && halves[1] == 0xfbff);
+    kerf_dtype type = KERF_F32;
+    assert_true(kerf_dtype_find(&type, "Q4_K") && type == KERF_Q4_K && !kerf_dtype_find(&type, "q4"));
+}
+
+static void read_in_slices(void *out, const kerf_weight *weight, uint32_t slice) {
+    for (uint32_t end = weight->rows, count = 0; end > 0; end -= count) {
+        count = KERF_MIN(end, slice);
+        uint8_t *rows = (uint8_t *)out + (end - count) * kerf_dtype_row_bytes(weight->type, weight->cols);
+        assert_ok(kerf_weight_read(rows, weight, end - count, count, &err));
+    }
+}
+
+/* Stores a matrix the way that `weight` describes, and expects to read it back. */
+static void check_view(kerf_weight weight, kerf_dtype from) {
+    static const uint32_t place_in_head[8] = {0, 2, 4, 6, 1, 3, 5, 7};
+    const size_t count = (size_t)weight.rows * weight.cols, all = (size_t)ROWS * weight.cols;
+    kerf_dtype_random(stored, from, count, 3);
+    kerf_dtype_decode(decoded, from, stored, count);
+    kerf_dtype_encode(expected, weight.type, decoded, count);
+    memset(values, 0, all * sizeof *values);
+    for (size_t row = 0; row < weight.rows; row++) {
+        const size_t at = weight.first_row + (weight.interleaved_head ? row / 8 * 8 + place_in_head[row % 8] : row);
+        for (size_t col = 0; col < weight.cols; col++)
+            values[weight.transposed ? col * ROWS + at : at * weight.cols + col] = decoded[row * weight.cols + col];
+    }
+    kerf_dtype_encode(stored + 1, from, values, all);
+    const kerf_tensor tensor = {.type = from, .data = stored + 1, .bytes = kerf_dtype_row_bytes(from, all)};
+    weight.tensor = &tensor;
+    read_in_slices(actual, &weight, 37);
+    assert_memory_equal(actual, expected, kerf_weight_bytes(&weight));
+}
+
+TEST(every_view_gives_the_matrix_that_was_stored) {
+    const kerf_dtype pairs[][2] = {{KERF_F32, KERF_F32}, {KERF_BF16, KERF_BF16}, {KERF_F16, KERF_Q4_0}};
+    for (size_t i = 0; i < KERF_COUNT(pairs); i++)
+        for (uint32_t form = 0; form < 4; form++)
+            check_view((kerf_weight){"w", KERF_WEIGHT_MATRIX, pairs[i][1], 48, COLS, NULL, 40, form & 1, form / 2 * 8},
+                       pairs[i][0]);
+    check_view((kerf_weight){"bias", KERF_WEIGHT_VECTOR, KERF_F32, 48, 1, NULL, 8, false, 8}, KERF_BF16);
+}
+
+TEST(a_view_cannot_leave_its_tensor) {
+    const kerf_tensor tensor = {.name = "t", .file = "f", .type = KERF_Q8_0, .data = stored, .bytes = (size_t)34 * 8};
+    kerf_weight weight = {.name = "w", .type = KERF_Q8_0, .rows = 8, .cols = 32, .tensor = &tensor};
+    assert_ok(kerf_weight_read(actual, &weight, 0, 8, &err));
+    assert_refused(kerf_weight_read(actual, &weight, 1, 8, &err), KERF_E_ARGUMENT, "8 rows from row 1");
+    weight.first_row = 1;
+    assert_refused(kerf_weight_read(actual, &weight, 0, 1, &err), KERF_E_FORMAT, "cannot be read as 8 rows");
+    weight.first_row = 0, weight.interleaved_head = 6;
+    assert_refused(kerf_weight_read(actual, &weight, 0, 1, &err), KERF_E_FORMAT, "cannot be read");
+    weight.interleaved_head = 0, weight.transposed = true;
+    assert_refused(kerf_weight_read(actual, &weight, 0, 1, &err), KERF_E_FORMAT, "cannot be read");
+    weight.type = KERF_IQ4_NL;
+    assert_refused(kerf_weight_read(actual, &weight, 0, 1, &err), KERF_E_UNSUPPORTED, "cannot quantize to iq4_nl");
+}
+
+TEST(random_weights_depend_on_name_and_row_alone) {
+    kerf_weight weight = {.name = "w", .type = KERF_Q6_K, .rows = ROWS, .cols = 256};
+    read_in_slices(expected, &weight, ROWS);
+    read_in_slices(actual, &weight, 5);
+    assert_memory_equal(actual, expected, kerf_weight_bytes(&weight));
+    assert_memory_not_equal(actual, actual + 210, 210);
+    weight.name = "v";
+    read_in_slices(actual, &weight, 5);
+    assert_memory_not_equal(actual, expected, 210);
+}
+
+/* Negative if the system does not say. */
+static long mapped_pages(const kerf_tensor *tensor) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    const int map = open("/proc/self/pagemap", O_RDONLY);
+    if (map < 0) return -1;
+    long count = 0;
+    for (size_t at = page; at + page < tensor->bytes; at += page) {
+        uint64_t entry = 0;
+        if (pread(map, &entry, 8, (off_t)((uintptr_t)(tensor->data + at) / page * 8)) == 8)
+            count += (long)(entry >> 63);
+    }
+    close(map);
+    return count;
+}
+
+TEST(reading_lets_go_of_the_pages) {
+    kerf_checkpoint *checkpoint = NULL;
+    const char *path =
+        test_write_gguf("w.gguf", &(test_gguf){0}, &(test_tensor){"w", KERF_F32, 2, {448, 448}, NULL}, 1);
+    assert_ok(kerf_checkpoint_open(&checkpoint, path, &err));
+    kerf_weight weight = {.name = "w", .type = KERF_F32, .rows = 448, .cols = 448, .tensor = checkpoint->tensors};
+    memcpy(expected, weight.tensor->data, weight.tensor->bytes);
+    const bool visible = mapped_pages(weight.tensor) > 0;
+    for (int transposed = 1; visible && transposed >= 0; transposed--) {
+        weight.transposed = transposed;
+        read_in_slices(actual, &weight, 64);
+        assert_int_equal(mapped_pages(weight.tensor), 0);
+    }
+    kerf_checkpoint_free(checkpoint);
+    if (!visible) skip();
+    assert_memory_equal(actual, expected, kerf_weight_bytes(&weight));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_rows_have_the_stated_mean_and_deviation),
+        cmocka_unit_test(encoding_stays_within_a_step_and_keeps_nan),
+        cmocka_unit_test(every_view_gives_the_matrix_that_was_stored),
+        cmocka_unit_test(a_view_cannot_leave_its_tensor),
+        cmocka_unit_test(random_weights_depend_on_name_and_row_alone),
+        cmocka_unit_test(reading_lets_go_of_the_pages),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
