@@ -1,0 +1,203 @@
+/* Finds a model's templates, and picks the one for a request. */
+#include "text/chat.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arena.h"
+#include "base/file.h"
+#include "text/chat_request.h"
+
+enum { CONFIG_FILE_LIMIT = 64 << 20 };
+enum { DEFAULT, TOOL_USE, VARIANT_COUNT };
+
+static const struct {
+    const char *name, *file, *gguf_key;
+} places[VARIANT_COUNT] = {
+    [DEFAULT] = {"default", "chat_template.jinja", "tokenizer.chat_template"},
+    [TOOL_USE] = {"tool_use", "additional_chat_templates/tool_use.jinja", "tokenizer.chat_template.tool_use"},
+};
+
+/* A template that is there either has `jinja`, or says in `error` why not. */
+typedef struct {
+    kerf_jinja *jinja;
+    kerf_error error;
+    kerf_call_form form;
+} variant;
+
+struct kerf_chat {
+    variant variants[VARIANT_COUNT];
+    json_object *tokens;
+};
+
+static bool is_present(const variant *v) { return v->jinja || v->error.status != KERF_OK; }
+static bool has_any(const kerf_chat *chat) {
+    return is_present(&chat->variants[DEFAULT]) || is_present(&chat->variants[TOOL_USE]);
+}
+
+static void parse(variant *v, const char *source, size_t size, const char *name) {
+    kerf_jinja_free(v->jinja);
+    *v = (variant){0};
+    if (size) kerf_jinja_parse(&v->jinja, source, size, name, &v->error);
+}
+
+static void parse_string(variant *v, json_object *source, const char *name) {
+    if (json_object_is_type(source, json_type_string))
+        parse(v, json_object_get_string(source), (size_t)json_object_get_string_len(source), name);
+    else if (source)
+        kerf_error_set(&v->error, KERF_E_FORMAT, "%s must be a string", name);
+}
+
+/* The template called `name` in a list of {"name", "template"}, or in an object. */
+static json_object *find_named(json_object *templates, const char *name) {
+    if (!json_object_is_type(templates, json_type_array)) return kerf_json_get(templates, name);
+    for (size_t i = json_object_array_length(templates); i > 0; i--) {
+        json_object *entry = json_object_array_get_idx(templates, i - 1);
+        const char *entry_name = kerf_json_string(entry, "name");
+        if (entry_name && !strcmp(entry_name, name)) return kerf_json_get(entry, "template");
+    }
+    return NULL;
+}
+
+static void note_missing_default(kerf_chat *chat) {
+    if (!is_present(&chat->variants[DEFAULT]))
+        kerf_error_set(&chat->variants[DEFAULT].error, KERF_E_UNSUPPORTED,
+                       "none of the model's chat templates is named 'default'");
+}
+
+static kerf_status read_config(kerf_chat *chat, kerf_arena *arena, const char *folder, const char *file,
+                               kerf_error *err) {
+    const char *path = kerf_arena_printf(arena, "%s/%s", folder, file),
+               *name = kerf_arena_printf(arena, "%s: chat_template", file);
+    if (!path || !name) return kerf_fail_memory(err);
+    if (has_any(chat) || !kerf_is_file(path)) return KERF_OK;
+    json_object *config = NULL;
+    KERF_TRY(kerf_json_read(&config, path, CONFIG_FILE_LIMIT, err));
+    json_object *templates = kerf_json_get(config, "chat_template");
+    if (json_object_is_type(templates, json_type_array) || json_object_is_type(templates, json_type_object)) {
+        for (size_t i = 0; i < VARIANT_COUNT; i++)
+            parse_string(&chat->variants[i], find_named(templates, places[i].name), name);
+        note_missing_default(chat);
+    } else {
+        parse_string(&chat->variants[DEFAULT], templates, name);
+    }
+    json_object_put(config);
+    return KERF_OK;
+}
+
+static kerf_status read_folder(kerf_chat *chat, kerf_arena *arena, const char *folder, kerf_error *err) {
+    for (size_t i = 0; i < VARIANT_COUNT; i++) {
+        const char *path = kerf_arena_printf(arena, "%s/%s", folder, places[i].file);
+        if (!path) return kerf_fail_memory(err);
+        variant *v = &chat->variants[i];
+        kerf_buffer source = {0};
+        if (kerf_is_file(path) && kerf_file_read_text(&source, path, KERF_JINJA_SOURCE_LIMIT, &v->error) == KERF_OK)
+            parse(v, source.data, source.size, places[i].file);
+        kerf_buffer_free(&source);
+    }
+    KERF_TRY(read_config(chat, arena, folder, "chat_template.json", err));
+    return read_config(chat, arena, folder, "tokenizer_config.json", err);
+}
+
+static void read_gguf(kerf_chat *chat, json_object *metadata) {
+    for (size_t i = 0; i < VARIANT_COUNT; i++)
+        parse_string(&chat->variants[i], kerf_json_get(metadata, places[i].gguf_key), places[i].gguf_key);
+}
+
+static kerf_status read_tokens(kerf_chat *chat, const kerf_tokenizer *tokenizer, kerf_error *err) {
+    static const char *const names[] = {"bos_token", "eos_token", "unk_token", "pad_token"};
+    chat->tokens = json_object_new_object();
+    if (!chat->tokens) return kerf_fail_memory(err);
+    for (size_t i = 0; i < KERF_COUNT(names); i++) {
+        const int32_t id = kerf_tokenizer_named(tokenizer, names[i]);
+        if (id < 0) continue;
+        const kerf_slice bytes = kerf_tokenizer_bytes(tokenizer, id);
+        json_object *text = json_object_new_string_len(bytes.data, (int)bytes.size);
+        if (text && json_object_object_add(chat->tokens, names[i], text) == 0) continue;
+        json_object_put(text);
+        return kerf_fail_memory(err);
+    }
+    return KERF_OK;
+}
+
+static kerf_status render(kerf_prompt *out, const kerf_chat *chat, const kerf_jinja *jinja, kerf_call_form form,
+                          json_object *request, int64_t now, kerf_error *err) {
+    json_object *variables = NULL;
+    KERF_TRY(kerf_chat_variables(&variables, request, jinja, form, chat->tokens, err));
+    const kerf_status status = kerf_jinja_render(out, jinja, variables, now, err);
+    json_object_put(variables);
+    return status;
+}
+
+/* Templates do not declare the form of tool call that they take, and drop or refuse the others. This keeps the first
+   form in which a sample call's argument reaches the prompt. */
+static kerf_status learn_call_form(const kerf_chat *chat, variant *v, kerf_error *err) {
+    static const kerf_call_form forms[] = {{false, false}, {true, false}, {false, true}, {true, true}};
+    static const char sample[] =
+        "{\"messages\":[{\"role\":\"user\",\"content\":\"u\"},{\"role\":\"assistant\",\"tool_calls\":[{\"id\":"
+        "\"123456789\","
+        "\"function\":{\"name\":\"f\",\"arguments\":{\"k\":\"SampleArgument\"}}}]},"
+        "{\"role\":\"tool\",\"tool_call_id\":\"123456789\",\"name\":\"f\",\"content\":\"r\"}],"
+        "\"tools\":[{\"type\":\"function\",\"function\":{\"name\":\"f\",\"description\":\"d\",\"parameters\":{\"type\":"
+        "\"object\","
+        "\"properties\":{\"k\":{\"type\":\"string\",\"description\":\"d\"}},\"required\":[\"k\"]}}}]}";
+    json_object *request = NULL;
+    KERF_TRY(kerf_json_parse(&request, sample, sizeof sample - 1, "sample", err));
+    kerf_status status = KERF_OK;
+    bool shown = false;
+    for (size_t i = 0; i < KERF_COUNT(forms) && !shown && (status == KERF_OK || status == KERF_E_TEMPLATE); i++) {
+        kerf_prompt prompt = {0};
+        status = render(&prompt, chat, v->jinja, forms[i], request, 0, NULL);
+        shown = status == KERF_OK && strstr(prompt.text.data, "SampleArgument");
+        if (shown) v->form = forms[i];
+        kerf_prompt_free(&prompt);
+    }
+    json_object_put(request);
+    return status == KERF_E_MEMORY ? kerf_fail_memory(err) : KERF_OK;
+}
+
+static kerf_status load(kerf_chat *chat, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+                        const kerf_tokenizer *tokenizer, kerf_error *err) {
+    if (checkpoint->format == KERF_CHECKPOINT_GGUF)
+        read_gguf(chat, checkpoint->config);
+    else
+        KERF_TRY(read_folder(chat, arena, checkpoint->path, err));
+    if (!has_any(chat)) return KERF_OK;
+    note_missing_default(chat);
+    KERF_TRY(read_tokens(chat, tokenizer, err));
+    for (size_t i = 0; i < VARIANT_COUNT; i++)
+        if (chat->variants[i].jinja) KERF_TRY(learn_call_form(chat, &chat->variants[i], err));
+    return KERF_OK;
+}
+
+kerf_status kerf_chat_load(kerf_chat **out, const kerf_checkpoint *checkpoint, const kerf_tokenizer *tokenizer,
+                           kerf_error *err) {
+    *out = NULL;
+    kerf_chat *chat = calloc(1, sizeof *chat);
+    if (!chat) return kerf_fail_memory(err);
+    kerf_arena arena = {0};
+    const kerf_status status = load(chat, &arena, checkpoint, tokenizer, err);
+    kerf_arena_free(&arena);
+    if (status == KERF_OK && has_any(chat))
+        *out = chat;
+    else
+        kerf_chat_free(chat);
+    return status;
+}
+
+void kerf_chat_free(kerf_chat *chat) {
+    if (!chat) return;
+    for (size_t i = 0; i < VARIANT_COUNT; i++) kerf_jinja_free(chat->variants[i].jinja);
+    json_object_put(chat->tokens);
+    free(chat);
+}
+
+kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, json_object *request, int64_t now,
+                             kerf_error *err) {
+    *out = (kerf_prompt){0};
+    json_object *tools = kerf_json_get(request, "tools");
+    const bool has_tools = json_object_is_type(tools, json_type_array) && json_object_array_length(tools);
+    const variant *v = &chat->variants[has_tools && is_present(&chat->variants[TOOL_USE]) ? TOOL_USE : DEFAULT];
+    if (!v->jinja) return kerf_fail(err, v->error.status, "%s", v->error.message);
+    return render(out, chat, v->jinja, v->form, request, now, err);
+}

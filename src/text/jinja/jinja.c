@@ -1,0 +1,183 @@
+/* The entry points: JSON goes in, and text with its plain ranges comes out. */
+#include "text/jinja/jinja.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+#include "text/jinja/interpret.h"
+
+enum { DIGITS_SIZE = 24 };
+
+struct kerf_jinja {
+    kerf_arena arena;
+    const char *name;
+    const jinja_node *body;
+    jinja_value literals;
+};
+
+/* Only its address matters: it is the user data of trusted strings. */
+static const char trusted_mark;
+
+typedef void task_fn(jinja_run *run, void *task);
+
+static void catch_failure(jinja_run *run, task_fn *function, void *task) {
+    if (!setjmp(run->escape)) function(run, task);
+}
+
+/* Numbers and dates are read and written in the C locale, whatever the host program has set. */
+static kerf_status perform(jinja_run *run, task_fn *function, void *task, kerf_error *err) {
+    locale_t c_locale = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!c_locale) return kerf_fail_memory(err);
+    locale_t previous = uselocale(c_locale);
+    catch_failure(run, function, task);
+    uselocale(previous);
+    freelocale(c_locale);
+    if (err && run->error.status != KERF_OK) *err = run->error;
+    return run->error.status;
+}
+
+typedef struct {
+    kerf_jinja *jinja;
+    const char *source;
+    size_t size;
+} parse_task;
+
+static void parse(jinja_run *run, void *data) {
+    const parse_task *task = data;
+    if (task->size > KERF_JINJA_SOURCE_LIMIT)
+        jinja_fail(run, KERF_E_LIMIT, "larger than the limit of %d bytes", KERF_JINJA_SOURCE_LIMIT);
+    jinja_value source = jinja_decode(run, task->source, task->size, false, KERF_E_FORMAT);
+    if (source.length && source.chars[0] == 0xfeff) source = jinja_part(source, 1, source.length);
+    jinja_parser parser = {.run = run, .token = jinja_lex(run, source), .literals = jinja_empty(JINJA_LIST)};
+    task->jinja->body = jinja_parse_template(&parser);
+    task->jinja->literals = parser.literals;
+    const size_t name_size = strlen(run->name) + 1;
+    task->jinja->name = memcpy(jinja_alloc(run, name_size, 1), run->name, name_size);
+}
+
+kerf_status kerf_jinja_parse(kerf_jinja **out, const char *source, size_t size, const char *name, kerf_error *err) {
+    *out = NULL;
+    parse_task task = {calloc(1, sizeof *task.jinja), source, size};
+    if (!task.jinja) return kerf_fail_memory(err);
+    jinja_run run = {.name = name};
+    const kerf_status status = perform(&run, parse, &task, err);
+    task.jinja->arena = run.arena;
+    if (status == KERF_OK)
+        *out = task.jinja;
+    else
+        kerf_jinja_free(task.jinja);
+    return status;
+}
+
+void kerf_jinja_free(kerf_jinja *jinja) {
+    if (jinja) kerf_arena_free(&jinja->arena);
+    free(jinja);
+}
+
+bool kerf_jinja_has_literal(const kerf_jinja *jinja, const char *word) {
+    for (size_t i = 0; i < jinja->literals.length; i++)
+        if (jinja_spells(jinja->literals.items[i], word)) return true;
+    return false;
+}
+
+json_object *kerf_jinja_trusted(const char *text, size_t size) {
+    json_object *string = json_object_new_string_len(text, (int)size);
+    if (string) json_object_set_userdata(string, (void *)&trusted_mark, NULL);
+    return string;
+}
+
+static jinja_value import_integer(jinja_run *run, json_object *json) {
+    const uint64_t magnitude = json_object_get_uint64(json);
+    if (magnitude <= INT64_MAX) return jinja_int(json_object_get_int64(json));
+    char *digits = jinja_alloc(run, DIGITS_SIZE, 1);
+    snprintf(digits, DIGITS_SIZE, "%" PRIu64, magnitude);
+    return (jinja_value){.type = JINJA_FLOAT, .real = (double)magnitude, .digits = digits};
+}
+
+static jinja_value import(jinja_run *run, json_object *json);
+
+static jinja_value import_array(jinja_run *run, json_object *json) {
+    jinja_value list = jinja_empty(JINJA_LIST);
+    for (size_t i = 0; i < json_object_array_length(json); i++)
+        jinja_push(run, &list, import(run, json_object_array_get_idx(json, i)));
+    return list;
+}
+
+static jinja_value import_object(jinja_run *run, json_object *json) {
+    const jinja_value dict = jinja_new_dict(run);
+    json_object_object_foreach(json, key, member) {
+        jinja_dict_set(run, dict.dict, jinja_decode(run, key, strlen(key), true, KERF_E_ARGUMENT), import(run, member));
+    }
+    return dict;
+}
+
+static jinja_value import(jinja_run *run, json_object *json) {
+    jinja_value value = jinja_empty(JINJA_NONE);
+    jinja_enter(run);
+    switch (json_object_get_type(json)) {
+    case json_type_null: break;
+    case json_type_boolean: value = jinja_bool(json_object_get_boolean(json)); break;
+    case json_type_int: value = import_integer(run, json); break;
+    case json_type_double: value = jinja_float(json_object_get_double(json)); break;
+    case json_type_array: value = import_array(run, json); break;
+    case json_type_object: value = import_object(run, json); break;
+    case json_type_string:
+        value = jinja_decode(run, json_object_get_string(json), (size_t)json_object_get_string_len(json),
+                             json_object_get_userdata(json) != &trusted_mark, KERF_E_ARGUMENT);
+    }
+    jinja_leave(run);
+    value.plain = true;
+    return value;
+}
+
+static void export(jinja_run *run, kerf_prompt *out, jinja_value text) {
+    size_t capacity = 0;
+    kerf_buffer_puts(&out->text, "");
+    for (size_t i = 0; i < text.length; i++) {
+        const size_t start = out->text.size;
+        uint8_t bytes[4];
+        kerf_buffer_append(&out->text, bytes, (size_t)utf8proc_encode_char(jinja_code(text.chars[i]), bytes));
+        if (!(text.chars[i] & JINJA_PLAIN)) continue;
+        if (!i || !(text.chars[i - 1] & JINJA_PLAIN)) {
+            if (!KERF_RESERVE(out->plain, capacity, out->plain_count + 1))
+                jinja_fail(run, KERF_E_MEMORY, "out of memory");
+            out->plain[out->plain_count++].start = start;
+        }
+        out->plain[out->plain_count - 1].end = out->text.size;
+    }
+    if (out->text.failed) jinja_fail(run, KERF_E_MEMORY, "out of memory");
+}
+
+typedef struct {
+    kerf_prompt *out;
+    const kerf_jinja *jinja;
+    json_object *variables;
+} render_task;
+
+static void render(jinja_run *run, void *data) {
+    const render_task *task = data;
+    jinja_scope *scope = jinja_new_scope(run, NULL);
+    scope->variables = *import_object(run, task->variables).dict;
+    jinja_execute(run, scope, task->jinja->body);
+    export(run, task->out, run->output);
+}
+
+kerf_status kerf_jinja_render(kerf_prompt *out, const kerf_jinja *jinja, json_object *variables, int64_t now,
+                              kerf_error *err) {
+    *out = (kerf_prompt){0};
+    jinja_run run = {.name = jinja->name, .now = now, .output = jinja_empty(JINJA_STRING)};
+    const kerf_status status = perform(&run, render, &(render_task){out, jinja, variables}, err);
+    kerf_arena_free(&run.arena);
+    if (status != KERF_OK) kerf_prompt_free(out);
+    return status;
+}
+
+void kerf_prompt_free(kerf_prompt *prompt) {
+    kerf_buffer_free(&prompt->text);
+    free(prompt->plain);
+    *prompt = (kerf_prompt){0};
+}

@@ -1,0 +1,33 @@
+/* Jinja, as transformers sets it up for chat templates. A parsed template is immutable, and threads may share it. */
+#ifndef KERF_TEXT_JINJA_H
+#define KERF_TEXT_JINJA_H
+
+#include "base/json.h"
+#include "text/chat.h"
+
+enum {
+    KERF_JINJA_SOURCE_LIMIT = 1 << 20, /* bytes of a template */
+    KERF_JINJA_NESTING_LIMIT = 100,    /* of its blocks and brackets */
+    KERF_JINJA_DEPTH_LIMIT = 600,      /* of expressions, blocks, macro calls and data, while it runs */
+    KERF_JINJA_STEP_LIMIT = 100000000,
+    KERF_JINJA_LENGTH_LIMIT = 1 << 26, /* of a list, a string or the output, in items or characters */
+    KERF_JINJA_MEMORY_LIMIT = 1 << 30,
+};
+
+typedef struct kerf_jinja kerf_jinja;
+
+/* Errors, here and when it is rendered, start with `name` and the line. */
+kerf_status kerf_jinja_parse(kerf_jinja **out, const char *source, size_t size, const char *name, kerf_error *err);
+void kerf_jinja_free(kerf_jinja *jinja);
+
+/* Whether one of the template's string literals is exactly `word`. */
+bool kerf_jinja_has_literal(const kerf_jinja *jinja, const char *word);
+
+/* A JSON string that counts as written by the template. NULL when memory runs out. */
+json_object *kerf_jinja_trusted(const char *text, size_t size);
+
+/* All that the output takes from the object `variables` is marked plain, except for trusted strings. */
+kerf_status kerf_jinja_render(kerf_prompt *out, const kerf_jinja *jinja, json_object *variables, int64_t now,
+                              kerf_error *err);
+
+#endif
