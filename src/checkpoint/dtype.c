@@ -9,8 +9,9 @@ static inline uint16_t load16(const uint8_t *bytes) { return (uint16_t)(bytes[0]
 
 /* Spreads `run` bytes of `bits`-wide fields over 8 / bits runs of codes: the lowest fields make the first run. */
 static inline void set_fields(uint8_t *restrict codes, const uint8_t *restrict bytes, size_t run, unsigned bits) {
+    const unsigned fields = 8 / bits;
 #pragma GCC unroll 8
-    for (unsigned field = 0; field < 8 / bits; field++)
+    for (unsigned field = 0; field < fields; field++)
 #pragma GCC unroll 1
         for (size_t i = 0; i < run; i++) codes[field * run + i] = bytes[i] >> field * bits & ((1U << bits) - 1);
 }

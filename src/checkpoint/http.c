@@ -57,11 +57,10 @@ static kerf_status load_library(kerf_http *http, kerf_error *err) {
     /* TLS libraries leave exit handlers behind, so the code must stay mapped. */
     http->library = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 #define LOAD(member, name) (http->member = (__typeof__(http->member))dlsym(http->library, name))
-    if (http->library && LOAD(init, "curl_easy_init") && LOAD(set, "curl_easy_setopt") &&
-        LOAD(perform, "curl_easy_perform") && LOAD(info, "curl_easy_getinfo") && LOAD(describe, "curl_easy_strerror") &&
-        LOAD(cleanup, "curl_easy_cleanup"))
-        return KERF_OK;
-    return kerf_fail(err, KERF_E_NETWORK, "downloading needs libcurl: %s", dlerror());
+    const bool loaded = http->library && LOAD(init, "curl_easy_init") && LOAD(set, "curl_easy_setopt") &&
+                        LOAD(perform, "curl_easy_perform") && LOAD(info, "curl_easy_getinfo") &&
+                        LOAD(describe, "curl_easy_strerror") && LOAD(cleanup, "curl_easy_cleanup");
+    return loaded ? KERF_OK : kerf_fail(err, KERF_E_NETWORK, "downloading needs libcurl: %s", dlerror());
 }
 
 static kerf_status configure(kerf_http *http, const char *token, kerf_error *err) {
