@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "checkpoint/checkpoint.h"
 
-enum { KERF_ENCODE_SIZE_LIMIT = 32 << 20 }; /* bytes of text in one call */
+enum { KERF_ENCODE_SIZE_LIMIT = 16 << 20 }; /* bytes of text in one call */
 
 typedef struct kerf_tokenizer kerf_tokenizer;
 

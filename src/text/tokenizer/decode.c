@@ -99,12 +99,18 @@ static void decode_token(kerf_buffer *out, const kerf_decoder *decoder, kerf_sli
 
 kerf_status kerf_tokenizer_decode_tokens(kerf_tokenizer *tokenizer, kerf_error *err) {
     const kerf_vocab *vocab = &tokenizer->model.vocab;
-    tokenizer->byte_starts = calloc(vocab->count + 1, sizeof *tokenizer->byte_starts);
-    if (!tokenizer->byte_starts) return kerf_fail_memory(err);
+    const kerf_added_set *normalized = &tokenizer->added.normalized;
+    uint32_t *starts = tokenizer->byte_starts = calloc(vocab->count + 1, sizeof *starts);
+    if (!starts) return kerf_fail_memory(err);
+    /* A normalized token gives back the text that it matched, a marked space included. A special one keeps its name,
+       which templates write. Until a token's end is known, that slot holds its place in the set, plus one. */
+    for (size_t i = 0; i < normalized->count; i++)
+        if (!vocab->tokens[normalized->items[i].id].special) starts[normalized->items[i].id + 1] = (uint32_t)i + 1;
     for (size_t id = 0; id < vocab->count; id++) {
-        if (vocab->tokens[id].size)
-            decode_token(&tokenizer->bytes, &tokenizer->decoder, kerf_vocab_text(vocab, id), vocab->tokens[id].added);
-        tokenizer->byte_starts[id + 1] = (uint32_t)tokenizer->bytes.size;
+        const kerf_slice text =
+            starts[id + 1] ? normalized->items[starts[id + 1] - 1].text : kerf_vocab_text(vocab, id);
+        if (text.size) decode_token(&tokenizer->bytes, &tokenizer->decoder, text, vocab->tokens[id].added);
+        starts[id + 1] = (uint32_t)tokenizer->bytes.size;
     }
     return tokenizer->bytes.failed ? kerf_fail_memory(err) : KERF_OK;
 }

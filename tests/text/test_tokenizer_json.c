@@ -1,0 +1,182 @@
+/* What tokenizer.json and its config declare. The files here are written with ' for ". */
+#include "tokenizer_checks.h"
+
+#define ABC "'vocab':{'a':0,'b':1,'c':2,'ab':3,'abc':4,' ':5,'a ':6}"
+#define MODEL "'model':{" ABC ",'merges':['a b']}"
+#define PIECES                                                                                            \
+    "'model':{'byte_fallback':true,'unk_token':'?','fuse_unk':true,'merges':[['▁','x']],"                 \
+    "'vocab':{'?':0,'▁':1,'x':2,'▁x':3,'<0x0A>':4,'<0xC3>':5,'<0xA9>':6,'<':7,'s':8,'>':9}},"             \
+    "'decoder':{'type':'Sequence','decoders':[{'type':'Replace','pattern':{'String':'▁'},'content':' '}," \
+    "{'type':'ByteFallback'},{'type':'Fuse'},{'type':'Strip','content':' ','start':1,'stop':0}]}"
+#define LEGACY                                                                         \
+    "'normalizer':{'type':'Sequence','normalizers':[{'type':'Prepend','prepend':'▁'}," \
+    "{'type':'Replace','pattern':{'String':' '},'content':'▁'}]}"
+
+static kerf_tokenizer *loaded;
+
+static void write_json(const char *name, const char *text) {
+    char *json = strdup(text);
+    for (char *quote = json; (quote = strchr(quote, '\''));) *quote = '"';
+    test_write_text(name, json);
+    free(json);
+}
+
+static int unload(void **state __attribute__((unused))) {
+    kerf_tokenizer_free(loaded);
+    loaded = NULL;
+    return 0;
+}
+
+static kerf_status try_load(const char *tokenizer, const char *config, kerf_error *err) {
+    unload(NULL);
+    write_json("model/tokenizer.json", tokenizer);
+    write_json("model/tokenizer_config.json", config);
+    const kerf_checkpoint checkpoint = {.path = test_path("model")};
+    return kerf_tokenizer_load(&loaded, &checkpoint, err);
+}
+
+static const kerf_tokenizer *load(const char *tokenizer) {
+    assert_ok(try_load(tokenizer, "{}", &err));
+    return loaded;
+}
+
+TEST(reads_merges_in_any_shape_and_order) {
+    assert_ids(load("{" MODEL "}"), "abc", "3 2");
+    assert_ids(load("\xef\xbb\xbf{\r\n'model':{'merges':[['a','b'],['a',' ']]," ABC ",'type':'BPE'}}\r\n"), "aba ",
+               "3 6");
+    assert_ids(load("{'model':{" ABC ",'merges':['#version: 0.2','a b'],'ignore_merges':true}}"), "abc", "4");
+}
+
+TEST(applies_the_declared_normalizer) {
+#define MARKS "'model':{'merges':[],'vocab':{'e':0,'\u0301':1,'é':2,'한':3,'\u1ea1':4}}"
+    assert_ids(load("{" MARKS "}"), "e\u0301", "0 1");
+    load("{'normalizer':{'type':'NFC'}," MARKS "}");
+    assert_ids(loaded, "e\u0301\u1112\u1161\u11ab", "2 3");
+    assert_ids(loaded, "a\u0301\u0323a\u0323\u0301", "4 1 4 1");
+}
+
+TEST(tells_strings_from_patterns) {
+#define SPLIT(pattern) "{'pre_tokenizer':{'type':'Split','behavior':'Removed','pattern':" pattern "}," MODEL "}"
+    assert_ids(load(SPLIT("{'String':'[b]'}")), "ab[b]c", "3 2");
+    assert_ids(load(SPLIT("{'Regex':'[b]'}")), "abc", "0 2");
+}
+
+TEST(marks_spaces_and_falls_back_to_bytes) {
+    load("{" LEGACY "," PIECES "}");
+    assert_ids(loaded, "x", "3");
+    assert_ids(loaded, "  x\né一一", "1 1 3 4 5 6 0");
+    assert_ids(loaded, "<0x0A>", "1 7 0 2 0 9");
+    assert_stream((kerf_detokenizer){.tokenizer = loaded}, "1 1 3 4 5 6", "| | x|\n||é|");
+    assert_stream((kerf_detokenizer){.tokenizer = loaded, .started = true}, "3", " x|");
+}
+
+TEST(follows_users_text_through_the_normalizer) {
+    load("{'added_tokens':[{'id':10,'content':'<s>','special':true,'normalized':true},{'id':11,'content':'ss'}]," LEGACY
+         "," PIECES "}");
+    assert_ids(loaded, "<s> x <s> ss <s>", "10 3 10 11 10");
+    const kerf_encode_options options = {.plain = &(kerf_range){4, 12}, .plain_count = 1};
+    assert_ids_with(loaded, "<s> x <s> ss <s>", options, "10 3 1 7 8 9 11 10");
+    assert_stream((kerf_detokenizer){.tokenizer = loaded}, "10 3 11", "<s>| x| ss|");
+}
+
+TEST(never_merges_its_way_to_a_control_token) {
+    load("{'added_tokens':[{'id':3,'content':'ab','special':true}],"
+         "'model':{" ABC ",'merges':['a b'],'ignore_merges':true}}");
+    assert_ids(loaded, "ab", "3");
+    assert_ids_with(loaded, "ab", (kerf_encode_options){.plain = &(kerf_range){0, 2}, .plain_count = 1}, "0 1");
+}
+
+TEST(adds_the_start_token_only_when_asked) {
+    load("{" MODEL ",'post_processor':{'type':'TemplateProcessing','special_tokens':{'S':{'ids':[2]}},"
+         "'single':[{'SpecialToken':{'id':'S'}},{'Sequence':{'id':'A'}}]}}");
+    assert_ids(loaded, "a", "0");
+    assert_ids_with(loaded, "a", (kerf_encode_options){.add_special = true}, "2 0");
+}
+
+TEST(takes_tokens_from_the_config) {
+    assert_ok(try_load("{'added_tokens':[{'id':7,'content':'<e>'}]," MODEL "}",
+                       "{'added_tokens_decoder':{'7':{'content':'<e>','rstrip':true},'9':{'content':'<f>'}},"
+                       "'eos_token':{'content':'<f>'},'bos_token':'c','pad_token':'absent','unk_token':null}",
+                       &err));
+    assert_ids(loaded, "<e>  a<f>", "7 0 9");
+    assert_ends(loaded, "9");
+    assert_true(kerf_tokenizer_is_special(loaded, 2));
+    assert_int_equal(kerf_tokenizer_named(loaded, "pad_token"), -1);
+    assert_int_equal(kerf_tokenizer_bytes(loaded, 8).size, 0);
+    assert_refused(try_load("{" MODEL "}", "{'added_tokens_decoder':{'1':{'content':'<e>'}}}", &err), KERF_E_FORMAT,
+                   "tokenizer_config.json: added_tokens_decoder: the id 1 is given to both 'b' and '<e>'");
+}
+
+TEST(refuses_by_name) {
+    static const struct {
+        const char *json;
+        kerf_status status;
+        const char *words;
+    } files[] = {
+        {"", KERF_E_FORMAT, "tokenizer.json: the file is empty"},
+        {"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", KERF_E_FORMAT, "LFS pointer"},
+        {"{\n" MODEL, KERF_E_FORMAT, "tokenizer.json:2: not valid JSON"},
+        {"[]", KERF_E_FORMAT, "'model' is missing"},
+        {"{'model':{'vocab':[['a',-1.5]],'type':'Unigram'}}", KERF_E_UNSUPPORTED, "Unigram"},
+        {"{'model':{" ABC ",'merges':['b c']}}", KERF_E_FORMAT, "merge 1 needs 'bc'"},
+        {"{'model':{" ABC ",'merges':[['a']]}}", KERF_E_FORMAT, "a merge must be"},
+        {"{'model':{" ABC ",'merges':[],'end_of_word_suffix':'</w>'}}", KERF_E_UNSUPPORTED, "end_of_word_suffix"},
+        {"{'model':{" ABC ",'merges':[],'fuse_unk':'no'}}", KERF_E_FORMAT, "'fuse_unk' must be of type boolean"},
+        {"{'model':{'vocab':{'a':'0'}}}", KERF_E_FORMAT, "the id of 'a'"},
+        {"{'model':{'vocab':{'a':4000000000}}}", KERF_E_LIMIT, "4000000000"},
+        {"{'normalizer':{'type':'Precompiled'}," MODEL "}", KERF_E_UNSUPPORTED, "normalizer: Precompiled"},
+        {"{'pre_tokenizer':{'type':'Zigzag'}," MODEL "}", KERF_E_UNSUPPORTED, "pre_tokenizer: Zigzag"},
+        {"{'post_processor':{'type':'Zigzag'}," MODEL "}", KERF_E_UNSUPPORTED, "post_processor: Zigzag"},
+        {"{'decoder':{'type':'WordPiece'}," MODEL "}", KERF_E_UNSUPPORTED, "decoder: WordPiece"},
+        {SPLIT("{'Regex':'(a'}"), KERF_E_FORMAT, "'(a' is not valid"},
+    };
+    for (size_t i = 0; i < KERF_COUNT(files); i++)
+        assert_refused(try_load(files[i].json, "{}", &err), files[i].status, files[i].words);
+    char deep[1000] = {0};
+    memset(deep, '[', sizeof deep - 1);
+    assert_refused(try_load(deep, "{}", &err), KERF_E_LIMIT, "nested deeper");
+}
+
+TEST(bounds_the_work_of_a_pattern) {
+    load(SPLIT("{'Regex':'(a|aa)+\\\\1[bc]'}"));
+    char text[200];
+    memset(text, 'a', sizeof text);
+    kerf_id_list list = {0};
+    assert_refused(kerf_tokenizer_encode(&list, loaded, text, sizeof text, NULL, &err), KERF_E_LIMIT, "steps a byte");
+}
+
+TEST(survives_damaged_files) {
+    static const char whole[] = "{'added_tokens':[{'id':10,'content':'<s>','single_word':true}]," LEGACY "," PIECES "}";
+    uint64_t seed = 1;
+    size_t accepted = 0;
+    for (int i = 0; i < 600; i++) {
+        char json[sizeof whole];
+        memcpy(json, whole, sizeof whole);
+        const size_t at = test_random(&seed) % (sizeof whole - 1);
+        json[at] = whole[test_random(&seed) % sizeof whole];
+        if (try_load(json, "{}", NULL) != KERF_OK) continue;
+        kerf_id_list list = {0};
+        assert_ok(kerf_tokenizer_encode(&list, loaded, "x <s> é\n", 9, NULL, &err));
+        for (size_t j = 0; j < list.count; j++) assert_true((uint32_t)list.ids[j] < kerf_tokenizer_size(loaded));
+        free(list.ids);
+        accepted++;
+    }
+    assert_true(accepted > 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(reads_merges_in_any_shape_and_order),
+        cmocka_unit_test(applies_the_declared_normalizer),
+        cmocka_unit_test(tells_strings_from_patterns),
+        cmocka_unit_test(marks_spaces_and_falls_back_to_bytes),
+        cmocka_unit_test(follows_users_text_through_the_normalizer),
+        cmocka_unit_test(never_merges_its_way_to_a_control_token),
+        cmocka_unit_test(adds_the_start_token_only_when_asked),
+        cmocka_unit_test(takes_tokens_from_the_config),
+        cmocka_unit_test(refuses_by_name),
+        cmocka_unit_test(bounds_the_work_of_a_pattern),
+        cmocka_unit_test(survives_damaged_files),
+    };
+    return cmocka_run_group_tests(tests, NULL, unload);
+}
