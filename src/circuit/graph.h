@@ -8,6 +8,15 @@
 
 enum { KERF_NODE_INPUTS = 3, KERF_NODE_WEIGHTS = 2, KERF_CACHE_GROUPS = 4 };
 
+/* No graph passes these. */
+enum {
+    KERF_LAYER_LIMIT = 1024,
+    KERF_NODE_LIMIT = 1 << 16,
+    KERF_WIDTH_LIMIT = 1 << 21, /* of a row, and of either side of a weight */
+    KERF_HEAD_DIM_LIMIT = 512,
+    KERF_CONTEXT_LIMIT = 1 << 24, /* f32 holds every position exactly */
+};
+
 /* The body is the prologue and the layers. The epilogue runs apart, on just the rows that need logits. */
 typedef enum { KERF_BODY, KERF_EPILOGUE, KERF_SECTION_COUNT } kerf_section;
 

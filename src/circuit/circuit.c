@@ -1,0 +1,238 @@
+#include "circuit/circuit.h"
+
+#include <string.h>
+
+#include "base/embedded.h"
+#include "circuit/expression.h"
+
+extern const kerf_embedded kerf_circuit_files[];
+
+enum { SCHEMA = 1 };
+
+/* What a value must look like. A table or list with `each` holds any number of that form. */
+typedef struct form {
+    const char *key;
+    enum { INTEGER, TEXT, NAMES, EXPRESSION, LIST, TABLE, EXPRESSION_OR_TABLE } type;
+    bool required;
+    const struct form *fields; /* ends with a NULL key */
+    const struct form *each;
+} form;
+
+static const form expression = {.type = EXPRESSION};
+
+static const form dimension = {.type = EXPRESSION_OR_TABLE,
+                               .fields = (const form[]){
+                                   {"config", .type = NAMES},
+                                   {"gguf", .type = NAMES},
+                                   {"gguf_rows", .type = TEXT},
+                                   {"default", .type = EXPRESSION},
+                                   {"gguf_default", .type = EXPRESSION},
+                                   {"null", .type = EXPRESSION},
+                                   {0},
+                               }};
+
+static const form tensor = {.type = TABLE,
+                            .fields = (const form[]){
+                                {"safetensors", .type = TEXT},
+                                {"gguf", .type = TEXT},
+                                {"shape", .type = LIST, .required = true, .each = &expression},
+                                {"when", .type = EXPRESSION},
+                                {"optional", .type = EXPRESSION},
+                                {"fallback", .type = TEXT},
+                                {"first_row", .type = EXPRESSION},
+                                {"rows", .type = EXPRESSION},
+                                {"transposed", .type = EXPRESSION},
+                                {"interleaved_head", .type = EXPRESSION},
+                                {0},
+                            }};
+
+static const form node = {.type = TABLE,
+                          .fields = (const form[]){
+                              {"id", .type = TEXT, .required = true},
+                              {"op", .type = TEXT, .required = true},
+                              {"role", .type = TEXT},
+                              {"inputs", .type = NAMES},
+                              {"weights", .type = NAMES},
+                              {"params", .type = TABLE, .each = &expression},
+                              {"when", .type = EXPRESSION},
+                              {0},
+                          }};
+
+static const form kv_fields[] = {
+    {"heads", .type = EXPRESSION, .required = true},
+    {"head_dim", .type = EXPRESSION, .required = true},
+    {"window", .type = EXPRESSION},
+    {0},
+};
+
+static const form block = {
+    .type = TABLE,
+    .fields = (const form[]){
+        {"kinds", .type = NAMES, .required = true},
+        {"state", .type = TABLE, .fields = (const form[]){{"kv", .type = TABLE, .fields = kv_fields}, {0}}},
+        {"nodes", .type = LIST, .required = true, .each = &node},
+        {0},
+    }};
+
+static const form section_fields[] = {{"nodes", .type = LIST, .required = true, .each = &node}, {0}};
+
+static const form file_form = {.type = TABLE,
+                               .fields = (const form[]){
+                                   {"schema", .type = INTEGER, .required = true},
+                                   {"name", .type = TEXT, .required = true},
+                                   {"extends", .type = TEXT},
+                                   {"model_types", .type = NAMES},
+                                   {"gguf_architectures", .type = NAMES},
+                                   {"nested_config", .type = TEXT},
+                                   {"tensor_prefixes", .type = NAMES},
+                                   {"ignored_tensors", .type = NAMES},
+                                   {"dimensions", .type = TABLE, .required = true, .each = &dimension},
+                                   {"requires", .type = TABLE, .each = &expression},
+                                   {"tensors", .type = TABLE, .required = true, .each = &tensor},
+                                   {"prologue", .type = TABLE, .required = true, .fields = section_fields},
+                                   {"blocks", .type = TABLE, .required = true, .each = &block},
+                                   {"epilogue", .type = TABLE, .required = true, .fields = section_fields},
+                                   {0},
+                               }};
+
+static kerf_status check(const kerf_toml *value, const form *shape, const kerf_toml *dimensions, kerf_error *err);
+
+static kerf_status check_fields(const kerf_toml *table, const form *fields, const kerf_toml *dimensions,
+                                kerf_error *err) {
+    for (size_t i = 0; i < table->count; i++) {
+        const kerf_toml *item = &table->items[i];
+        const form *field = fields;
+        while (field->key && strcmp(field->key, item->key) != 0) field++;
+        if (!field->key) return kerf_toml_fail(err, item, "unknown key '%s'", item->key);
+        KERF_TRY(check(item, field, dimensions, err));
+    }
+    for (const form *field = fields; field->key; field++)
+        if (field->required && !kerf_toml_get(table, field->key))
+            return kerf_toml_fail(err, table, "'%s' is missing", field->key);
+    return KERF_OK;
+}
+
+static kerf_status check_items(const kerf_toml *value, kerf_toml_type type, const form *each,
+                               const kerf_toml *dimensions, kerf_error *err) {
+    KERF_TRY(kerf_toml_expect(value, type, err));
+    if (value->count > KERF_CIRCUIT_ITEM_LIMIT)
+        return kerf_toml_fail(err, value, "'%s' has more than %d items", value->key, KERF_CIRCUIT_ITEM_LIMIT);
+    for (size_t i = 0; i < value->count; i++) KERF_TRY(check(&value->items[i], each, dimensions, err));
+    return KERF_OK;
+}
+
+static kerf_status check(const kerf_toml *value, const form *shape, const kerf_toml *dimensions, kerf_error *err) {
+    static const form text = {.type = TEXT};
+    switch (shape->type) {
+    case INTEGER: return kerf_toml_expect(value, KERF_TOML_INTEGER, err);
+    case TEXT:
+        KERF_TRY(kerf_toml_expect(value, KERF_TOML_STRING, err));
+        if (strlen(value->string) <= KERF_EXPRESSION_SIZE_LIMIT) return KERF_OK;
+        return kerf_toml_fail(err, value, "'%s' is longer than %d bytes", value->key, KERF_EXPRESSION_SIZE_LIMIT);
+    case NAMES:
+        if (value->type == KERF_TOML_STRING) return check(value, &text, dimensions, err);
+        return check_items(value, KERF_TOML_ARRAY, &text, dimensions, err);
+    case EXPRESSION: return kerf_expression_check(value, dimensions, err);
+    case LIST: return check_items(value, KERF_TOML_ARRAY, shape->each, dimensions, err);
+    case EXPRESSION_OR_TABLE:
+        if (value->type != KERF_TOML_TABLE) return kerf_expression_check(value, dimensions, err);
+        break;
+    case TABLE: break;
+    }
+    if (shape->each) return check_items(value, KERF_TOML_TABLE, shape->each, dimensions, err);
+    KERF_TRY(kerf_toml_expect(value, KERF_TOML_TABLE, err));
+    return check_fields(value, shape->fields, dimensions, err);
+}
+
+static kerf_status check_schema(const kerf_toml *circuit, kerf_error *err) {
+    const kerf_toml *schema;
+    KERF_TRY(kerf_toml_required(&schema, circuit, "schema", KERF_TOML_INTEGER, err));
+    if (schema->number == SCHEMA) return KERF_OK;
+    return kerf_toml_fail(err, schema, "this kerf reads schema %d, not %.0f", SCHEMA, schema->number);
+}
+
+bool kerf_names_contain(const kerf_toml *names, const char *name) {
+    for (size_t i = 0; i < kerf_names_count(names); i++)
+        if (strcmp(kerf_names_at(names, i), name) == 0) return true;
+    return false;
+}
+
+/* The first shipped circuit whose `key` lists `name`; NULL if none does. */
+static kerf_status find_shipped(const kerf_toml **out, kerf_arena *arena, const char *key, const char *name,
+                                kerf_error *err) {
+    for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
+        KERF_TRY(kerf_toml_parse(out, arena, file->text, file->size, file->name, err));
+        if (kerf_names_contain(kerf_toml_get(*out, key), name)) return KERF_OK;
+    }
+    *out = NULL;
+    return KERF_OK;
+}
+
+/* Tables merge key by key, at every depth. Any other value of `over` replaces that of `base`. */
+static kerf_status merge(kerf_toml *out, kerf_arena *arena, const kerf_toml *base, const kerf_toml *over,
+                         kerf_error *err) {
+    *out = *over;
+    if (base->type != KERF_TOML_TABLE || over->type != KERF_TOML_TABLE) return KERF_OK;
+    kerf_toml *items = KERF_ARENA_NEW(arena, kerf_toml, base->count + over->count);
+    if (!items) return kerf_fail_memory(err);
+    out->items = items;
+    out->count = 0;
+    for (size_t b = 0, o = 0; b < base->count || o < over->count; out->count++) {
+        int order = b == base->count ? 1 : -1;
+        if (b < base->count && o < over->count) order = strcmp(base->items[b].key, over->items[o].key);
+        if (order == 0)
+            KERF_TRY(merge(&items[out->count], arena, &base->items[b++], &over->items[o++], err));
+        else
+            items[out->count] = order < 0 ? base->items[b++] : over->items[o++];
+    }
+    return KERF_OK;
+}
+
+static kerf_status inherit(const kerf_toml **circuit, kerf_arena *arena, kerf_error *err) {
+    const kerf_toml *extends, *base;
+    KERF_TRY(kerf_toml_optional(&extends, *circuit, "extends", KERF_TOML_STRING, err));
+    if (!extends) return KERF_OK;
+    KERF_TRY(find_shipped(&base, arena, "name", extends->string, err));
+    if (!base) return kerf_toml_fail(err, extends, "no shipped circuit is named '%s'", extends->string);
+    KERF_TRY(inherit(&base, arena, err));
+    kerf_toml *merged = KERF_ARENA_NEW(arena, kerf_toml, 1);
+    if (!merged) return kerf_fail_memory(err);
+    KERF_TRY(merge(merged, arena, base, *circuit, err));
+    *circuit = merged;
+    return KERF_OK;
+}
+
+static kerf_status complete(const kerf_toml **circuit, kerf_arena *arena, kerf_error *err) {
+    const kerf_toml *name;
+    KERF_TRY(check_schema(*circuit, err));
+    KERF_TRY(kerf_toml_required(&name, *circuit, "name", KERF_TOML_STRING, err));
+    KERF_TRY(inherit(circuit, arena, err));
+    return check(*circuit, &file_form, kerf_toml_get(*circuit, "dimensions"), err);
+}
+
+static const char *architecture_key(const kerf_checkpoint *checkpoint) {
+    return checkpoint->format == KERF_CHECKPOINT_GGUF ? "general.architecture" : "model_type";
+}
+
+const char *kerf_circuit_architecture(const kerf_checkpoint *checkpoint) {
+    return kerf_json_string(checkpoint->config, architecture_key(checkpoint));
+}
+
+kerf_status kerf_circuit_find(const kerf_toml **out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+                              const char *user_path, const kerf_observer *observer, kerf_error *err) {
+    const char *key = architecture_key(checkpoint), *architecture = kerf_circuit_architecture(checkpoint);
+    const char *served = checkpoint->format == KERF_CHECKPOINT_GGUF ? "gguf_architectures" : "model_types";
+    if (!architecture)
+        return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' is missing or is not a string", checkpoint->config_name, key);
+    if (user_path) {
+        KERF_TRY(kerf_toml_read(out, arena, user_path, err));
+        const kerf_toml *own_list = kerf_toml_get(*out, served); /* never the list of the circuit that it extends */
+        KERF_TRY(complete(out, arena, err));
+        if (kerf_names_contain(own_list, architecture)) return KERF_OK;
+        kerf_log(observer, KERF_LOG_WARNING, "%s is not used: '%s' is not in its %s", user_path, architecture, served);
+    }
+    KERF_TRY(find_shipped(out, arena, served, architecture, err));
+    if (*out) return complete(out, arena, err);
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: no circuit serves the %s '%s'", checkpoint->config_name, key,
+                     architecture);
+}

@@ -1,0 +1,299 @@
+#include <string.h>
+
+#include "base/exact_math.h"
+#include "circuit/builder.h"
+#include "circuit/circuit.h"
+#include "circuit/expression.h"
+
+#define NO_NODE UINT32_MAX
+
+/* The ids of one prologue, layer or epilogue. */
+typedef struct names {
+    const struct names *outer;
+    const kerf_toml *sources;
+    uint32_t input; /* what "x" names */
+    uint32_t count;
+    uint32_t nodes[KERF_CIRCUIT_ITEM_LIMIT]; /* NO_NODE for one that was left out and has no input to stand for it */
+} names;
+
+static const uint32_t *find_own(const names *n, const char *id) {
+    if (strcmp(id, "x") == 0) return &n->input;
+    for (uint32_t i = 0; i < n->count; i++)
+        if (strcmp(id, kerf_circuit_text(&n->sources->items[i], "id")) == 0) return &n->nodes[i];
+    return NULL;
+}
+
+static uint32_t find_node(const names *n, const char *id) {
+    const uint32_t *node = find_own(n, id);
+    if (!node && n->outer) node = find_own(n->outer, id);
+    return node ? *node : NO_NODE;
+}
+
+static kerf_status add_node(kerf_builder *b, names *n, int layer, const char *kind) {
+    const kerf_toml *source = &n->sources->items[n->count], *inputs = kerf_toml_get(source, "inputs");
+    kerf_node node = {.id = kerf_circuit_text(source, "id"),
+                      .role = kerf_circuit_text(source, "role"),
+                      .layer_kind = kind,
+                      .layer = layer};
+    bool wanted = true;
+    if (find_own(n, node.id)) return kerf_toml_fail(b->err, source, "the id '%s' is taken", node.id);
+    KERF_TRY(kerf_node_read_op(&node, source, b->err));
+    KERF_TRY(kerf_evaluate_flag(&wanted, &b->scope, kerf_toml_get(source, "when"), b->err));
+    for (uint32_t i = 0; i < node.input_count; i++) {
+        node.inputs[i] = find_node(n, kerf_names_at(inputs, i));
+        if (node.inputs[i] == NO_NODE && wanted)
+            return kerf_toml_fail(b->err, source, "no earlier node has the id '%s'", kerf_names_at(inputs, i));
+    }
+    if (!wanted) {
+        n->nodes[n->count++] = node.input_count ? node.inputs[0] : NO_NODE;
+        return KERF_OK;
+    }
+    KERF_TRY(kerf_node_complete(b, &node, source));
+    n->nodes[n->count++] = b->node_count;
+    b->sources[b->node_count] = source;
+    b->nodes[b->node_count++] = node;
+    return KERF_OK;
+}
+
+/* The output is the last node that is a row of activations. */
+static kerf_status add_nodes(uint32_t *output, kerf_builder *b, names *n, int layer, const char *kind) {
+    const uint32_t first = b->node_count;
+    while (n->count < n->sources->count) KERF_TRY(add_node(b, n, layer, kind));
+    for (*output = b->node_count; (*output)-- > first;)
+        if (kerf_node_is_row(&b->nodes[*output])) return KERF_OK;
+    return kerf_toml_fail(b->err, n->sources, "no node gives an output");
+}
+
+static kerf_status add_cache(kerf_builder *b, const kerf_toml *kv) {
+    kerf_graph *graph = b->graph;
+    kerf_cache *cache = &b->caches[graph->cache_count++];
+    uint32_t window = 0;
+    KERF_TRY(kerf_evaluate_count(&cache->heads, &b->scope, kerf_toml_get(kv, "heads"), 1, KERF_WIDTH_LIMIT, b->err));
+    KERF_TRY(kerf_evaluate_count(&cache->head_dim, &b->scope, kerf_toml_get(kv, "head_dim"), 1, KERF_HEAD_DIM_LIMIT,
+                                 b->err));
+    KERF_TRY(kerf_evaluate_count(&window, &b->scope, kerf_toml_get(kv, "window"), 0, KERF_CONTEXT_LIMIT, b->err));
+    while (cache->group < graph->group_count && graph->windows[cache->group] != window) cache->group++;
+    if (cache->group == KERF_CACHE_GROUPS)
+        return kerf_toml_fail(b->err, kv, "the layers have more than %d different windows", KERF_CACHE_GROUPS);
+    graph->windows[cache->group] = window;
+    graph->group_count = KERF_MAX(graph->group_count, cache->group + 1);
+    b->cache = cache;
+    return KERF_OK;
+}
+
+/* An expression that names one of the dimensions that every circuit has. */
+static kerf_toml naming(const kerf_builder *b, const char *name) {
+    const kerf_toml *definition = kerf_toml_get(b->scope.dimensions, name);
+    const kerf_toml *at = definition ? definition : b->scope.dimensions;
+    return (kerf_toml){.type = KERF_TOML_STRING, .file = at->file, .line = at->line, .key = name, .string = name};
+}
+
+static kerf_status refuse_value(const kerf_builder *b, const char *name, const kerf_value *value) {
+    return kerf_fail(b->err, KERF_E_UNSUPPORTED, "%s: the %s circuit does not support %s = %s",
+                     b->scope.checkpoint->config_name, b->graph->circuit, value->key ? value->key : name,
+                     kerf_value_show(value).text);
+}
+
+static kerf_status find_block(const kerf_toml **block, const char **kind, kerf_builder *b) {
+    const kerf_toml *blocks = kerf_toml_get(b->circuit, "blocks"), expression = naming(b, "kind");
+    kerf_value value;
+    KERF_TRY(kerf_evaluate(&value, &b->scope, &expression, b->err));
+    if (value.type != KERF_VALUE_TEXT) return kerf_scope_reject(&b->scope, &value, "a string", &expression, b->err);
+    *kind = kerf_arena_text(b->scope.arena, value.text, value.size);
+    if (!*kind) return kerf_fail_memory(b->err);
+    *block = NULL;
+    for (size_t i = 0; i < blocks->count; i++) {
+        if (!kerf_names_contain(kerf_toml_get(&blocks->items[i], "kinds"), *kind)) continue;
+        if (*block) return kerf_toml_fail(b->err, &blocks->items[i], "two blocks serve the kind '%s'", *kind);
+        *block = &blocks->items[i];
+    }
+    return *block ? KERF_OK : refuse_value(b, "kind", &value);
+}
+
+static kerf_status add_layer(uint32_t *x, kerf_builder *b, const names *prologue, int layer) {
+    const kerf_toml *block;
+    const char *kind;
+    b->scope.layer = layer;
+    KERF_TRY(find_block(&block, &kind, b));
+    const kerf_toml *kv = kerf_toml_get(kerf_toml_get(block, "state"), "kv");
+    if (kv) KERF_TRY(add_cache(b, kv));
+    names n = {.outer = prologue, .sources = kerf_toml_get(block, "nodes"), .input = *x};
+    KERF_TRY(add_nodes(x, b, &n, layer, kind));
+    if (kv && !(b->keys_written && b->values_written))
+        return kerf_toml_fail(b->err, kv, "a block with state.kv needs a key_write and a value_write");
+    b->cache = NULL;
+    b->keys_written = b->values_written = false;
+    b->scope.layer = KERF_NO_LAYER;
+    return KERF_OK;
+}
+
+static const kerf_toml *section_nodes(const kerf_builder *b, const char *section) {
+    return kerf_toml_get(kerf_toml_get(b->circuit, section), "nodes");
+}
+
+static kerf_status unroll(kerf_builder *b) {
+    kerf_graph *graph = b->graph;
+    uint32_t x;
+    names prologue = {.sources = section_nodes(b, "prologue"), .input = NO_NODE};
+    KERF_TRY(add_nodes(&x, b, &prologue, -1, ""));
+    for (int layer = 0; layer < (int)graph->layers; layer++) KERF_TRY(add_layer(&x, b, &prologue, layer));
+    if (!graph->cache_count)
+        return kerf_toml_fail(b->err, kerf_toml_get(b->circuit, "blocks"), "no layer has state.kv");
+
+    names epilogue = {.sources = section_nodes(b, "epilogue"), .input = b->node_count};
+    graph->section_start[KERF_EPILOGUE] = b->node_count;
+    b->sources[b->node_count] = epilogue.sources;
+    b->nodes[b->node_count++] = (kerf_node){.op = KERF_OP_GATHER,
+                                            .id = "x",
+                                            .role = "",
+                                            .layer_kind = "",
+                                            .layer = (int)graph->layers,
+                                            .width = b->nodes[x].width};
+    KERF_TRY(add_nodes(&x, b, &epilogue, (int)graph->layers, ""));
+    graph->section_start[KERF_SECTION_COUNT] = b->node_count;
+    if (b->nodes[x].width == graph->vocabulary) return KERF_OK;
+    return kerf_toml_fail(b->err, b->sources[x], "the logits have the width %u, but the vocabulary is %u",
+                          b->nodes[x].width, graph->vocabulary);
+}
+
+/* Also shows that each cache is read after its writes, and that a section's last node is its output. */
+static kerf_status check_all_nodes_read(const kerf_builder *b) {
+    bool *read = KERF_ARENA_NEW(b->scope.arena, bool, b->node_count);
+    if (!read) return kerf_fail_memory(b->err);
+    for (int section = 0; section < KERF_SECTION_COUNT; section++) {
+        const uint32_t last = b->graph->section_start[section + 1] - 1;
+        read[last] = kerf_node_is_row(&b->nodes[last]);
+    }
+    for (uint32_t i = b->node_count; i-- > 0;) {
+        const kerf_node *node = &b->nodes[i];
+        if (!read[i]) return kerf_toml_fail(b->err, b->sources[i], "nothing reads '%s'", node->id);
+        for (uint32_t j = 0; j < node->input_count; j++) read[node->inputs[j]] = true;
+    }
+    return KERF_OK;
+}
+
+static kerf_status finish_tables(kerf_builder *b) {
+    for (uint32_t i = 0; i < b->node_count; i++) {
+        kerf_node *node = &b->nodes[i];
+        const kerf_weight *table = &b->tensors.weights[node->weights[0]];
+        if (node->op == KERF_OP_EMBEDDING) node->params[KERF_PARAM_TIED] = table->use == KERF_WEIGHT_MATRIX;
+        if (node->op != KERF_OP_POSITION_EMBEDDING) continue;
+        if (table->use != KERF_WEIGHT_TABLE)
+            return kerf_toml_fail(b->err, b->sources[i], "a position table cannot also be a linear node's matrix");
+        if (table->rows < b->graph->max_context)
+            return kerf_toml_fail(b->err, b->sources[i], "the table has %u rows for a context of %u", table->rows,
+                                  b->graph->max_context);
+    }
+    return KERF_OK;
+}
+
+/* Each holds at every layer, and is named after the dimension that a refusal shows. */
+static kerf_status check_requirements(kerf_builder *b) {
+    const kerf_toml *requirements = kerf_toml_get(b->circuit, "requires");
+    for (size_t i = 0; requirements && i < requirements->count; i++) {
+        const kerf_toml *requirement = &requirements->items[i];
+        for (b->scope.layer = 0; b->scope.layer < (int)b->graph->layers; b->scope.layer++) {
+            kerf_value value;
+            bool holds = false;
+            KERF_TRY(kerf_scope_get(&value, &b->scope, requirement->key, requirement, b->err));
+            KERF_TRY(kerf_evaluate_flag(&holds, &b->scope, requirement, b->err));
+            if (!holds) return refuse_value(b, requirement->key, &value);
+        }
+    }
+    b->scope.layer = KERF_NO_LAYER;
+    return KERF_OK;
+}
+
+static kerf_status read_size(uint32_t *out, kerf_builder *b, const char *name, uint32_t most) {
+    const kerf_toml expression = naming(b, name);
+    return kerf_evaluate_count(out, &b->scope, &expression, 1, most, b->err);
+}
+
+static kerf_status read_sizes(kerf_builder *b) {
+    kerf_graph *graph = b->graph;
+    KERF_TRY(read_size(&graph->layers, b, "layers", KERF_LAYER_LIMIT));
+    b->scope.layers = graph->layers;
+    KERF_TRY(check_requirements(b));
+    KERF_TRY(read_size(&graph->vocabulary, b, "vocabulary", KERF_WIDTH_LIMIT));
+    KERF_TRY(read_size(&b->configured_context, b, "context", UINT32_MAX));
+    graph->max_context = b->configured_context = KERF_MIN(b->configured_context, KERF_CONTEXT_LIMIT);
+    return KERF_OK;
+}
+
+static kerf_status allocate(kerf_builder *b) {
+    kerf_arena *arena = b->scope.arena;
+    const kerf_toml *blocks = kerf_toml_get(b->circuit, "blocks");
+    size_t longest_block = 0;
+    for (size_t i = 0; i < blocks->count; i++)
+        longest_block = KERF_MAX(longest_block, kerf_toml_get(&blocks->items[i], "nodes")->count);
+    const size_t prologue = section_nodes(b, "prologue")->count;
+    const size_t nodes = prologue + b->graph->layers * longest_block + 1 + section_nodes(b, "epilogue")->count;
+    if (nodes > KERF_NODE_LIMIT)
+        return kerf_toml_fail(b->err, blocks, "%u layers make more than %d nodes", b->graph->layers, KERF_NODE_LIMIT);
+    b->graph->nodes = b->nodes = KERF_ARENA_NEW(arena, kerf_node, nodes);
+    b->graph->ropes = b->ropes = KERF_ARENA_NEW(arena, kerf_rope, prologue);
+    b->graph->caches = b->caches = KERF_ARENA_NEW(arena, kerf_cache, b->graph->layers);
+    b->sources = KERF_ARENA_NEW(arena, const kerf_toml *, nodes);
+    if (!b->nodes || !b->ropes || !b->caches || !b->sources) return kerf_fail_memory(b->err);
+    return kerf_tensors_init(&b->tensors, b->circuit, &b->scope, nodes * KERF_NODE_WEIGHTS, b->err);
+}
+
+static void absorb(uint64_t *digest, double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    *digest = kerf_mix64(*digest ^ bits);
+}
+
+/* Names and storage order stay out, so a model has one digest in both formats. Caches show in the nodes' params. */
+static uint64_t digest_of(const kerf_graph *graph) {
+    uint64_t digest = 0;
+    for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
+        const kerf_node *node = &graph->nodes[i];
+        for (const char *c = kerf_op_names[node->op]; *c; c++) absorb(&digest, *c);
+        absorb(&digest, node->width);
+        absorb(&digest, node->weight_count);
+        for (uint32_t j = 0; j < node->input_count; j++) absorb(&digest, node->inputs[j]);
+        for (uint32_t j = 0; j < node->weight_count; j++) {
+            absorb(&digest, kerf_dtypes[graph->weights[node->weights[j]].type].gguf_id);
+            absorb(&digest, graph->weights[node->weights[j]].rows);
+        }
+        for (int j = 0; j < KERF_PARAM_COUNT; j++)
+            if (node->params[j] != 0) absorb(&digest, j), absorb(&digest, node->params[j]);
+    }
+    for (uint32_t i = 0; i < graph->rope_count; i++) {
+        absorb(&digest, graph->ropes[i].gain);
+        for (uint32_t j = 0; j < graph->ropes[i].pairs; j++) absorb(&digest, graph->ropes[i].frequencies[j]);
+    }
+    return digest;
+}
+
+static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoint *checkpoint) {
+    kerf_graph *graph = b->graph;
+    KERF_TRY(kerf_circuit_find(&b->circuit, arena, checkpoint, b->options->circuit_path, b->options->observer, b->err));
+    graph->circuit = kerf_circuit_text(b->circuit, "name");
+    KERF_TRY(kerf_scope_init(&b->scope, arena, b->circuit, checkpoint, b->err));
+    KERF_TRY(read_sizes(b));
+    KERF_TRY(allocate(b));
+    KERF_TRY(unroll(b));
+    KERF_TRY(check_all_nodes_read(b));
+    KERF_TRY(finish_tables(b));
+    KERF_TRY(kerf_tensors_check_all_read(&b->tensors, b->err));
+    KERF_TRY(kerf_choose_weight_types(b));
+    graph->weights = b->tensors.weights;
+    graph->weight_count = b->tensors.weight_count;
+    graph->defaulted = b->scope.defaulted;
+    graph->defaulted_count = b->scope.defaulted_count;
+    graph->digest = digest_of(graph);
+    return KERF_OK;
+}
+
+kerf_status kerf_graph_build(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+                             const kerf_graph_options *options, kerf_error *err) {
+    static const kerf_graph_options defaults;
+    *out = (kerf_graph){0};
+    kerf_builder b = {.options = options ? options : &defaults, .graph = out, .err = err};
+    const fenv_t mode = kerf_float_mode_enter();
+    const kerf_status status = build(&b, arena, checkpoint);
+    kerf_float_mode_leave(&mode);
+    return status;
+}

@@ -1,0 +1,70 @@
+#include "circuit/graph.h"
+
+/* Where one node of the graph went. */
+typedef struct {
+    uint32_t index;
+    bool needs[KERF_FORMAT_COUNT];
+    uint32_t quantized[KERF_FORMAT_COUNT];
+} placement;
+
+static kerf_format input_format(const kerf_graph *graph, const kerf_node *linear, const kerf_format *formats) {
+    return formats[graph->weights[linear->weights[0]].type];
+}
+
+/* Returns how many quantize nodes there will be. */
+static uint32_t mark_needs(placement *places, const kerf_graph *graph, const kerf_format *formats) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
+        const kerf_node *node = &graph->nodes[i];
+        if (node->op != KERF_OP_LINEAR) continue;
+        bool *needed = &places[node->inputs[0]].needs[input_format(graph, node, formats)];
+        count += !*needed;
+        *needed = true;
+    }
+    return count;
+}
+
+static kerf_node quantize_node(kerf_arena *arena, const kerf_node *value, uint32_t index, kerf_format format) {
+    return (kerf_node){
+        .op = KERF_OP_QUANTIZE,
+        .id = kerf_arena_printf(arena, "%s.%s", value->id, kerf_format_names[format]),
+        .role = "",
+        .layer_kind = value->layer_kind,
+        .layer = value->layer,
+        .input_count = 1,
+        .inputs = {index},
+        .width = value->width,
+        .format = format,
+    };
+}
+
+kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
+                             const kerf_format formats[KERF_DTYPE_COUNT], kerf_error *err) {
+    const uint32_t old_count = graph->section_start[KERF_SECTION_COUNT];
+    placement *places = KERF_ARENA_NEW(arena, placement, old_count + 1);
+    if (!places) return kerf_fail_memory(err);
+    kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, old_count + mark_needs(places, graph, formats));
+    if (!nodes) return kerf_fail_memory(err);
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < old_count; i++) {
+        const kerf_node *old = &graph->nodes[i];
+        placement *place = &places[i];
+        place->index = count++;
+        kerf_node *node = &nodes[place->index];
+        *node = *old;
+        for (uint32_t j = 0; j < old->input_count; j++) node->inputs[j] = places[old->inputs[j]].index;
+        if (old->op == KERF_OP_LINEAR)
+            node->inputs[0] = places[old->inputs[0]].quantized[input_format(graph, old, formats)];
+        for (kerf_format format = 0; format < KERF_FORMAT_COUNT; format++) {
+            if (!place->needs[format]) continue;
+            place->quantized[format] = count;
+            nodes[count] = quantize_node(arena, old, place->index, format);
+            if (!nodes[count++].id) return kerf_fail_memory(err);
+        }
+    }
+    places[old_count].index = count;
+    *out = *graph;
+    out->nodes = nodes;
+    for (int s = 0; s <= KERF_SECTION_COUNT; s++) out->section_start[s] = places[out->section_start[s]].index;
+    return KERF_OK;
+}

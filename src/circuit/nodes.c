@@ -1,0 +1,254 @@
+/* What each op takes, and the checks that let its kernels trust every width. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "circuit/builder.h"
+#include "circuit/circuit.h"
+#include "circuit/expression.h"
+#include "circuit/rope.h"
+
+#define refuse(b, source, ...)                                                                                         \
+    (kerf_error_set((b)->err, KERF_E_FORMAT, __VA_ARGS__),                                                             \
+     kerf_error_prefix((b)->err, "%s:%u: node '%s'", (source)->file, (source)->line, kerf_circuit_text(source, "id")), \
+     KERF_E_FORMAT)
+
+static const kerf_node *input(const kerf_builder *b, const kerf_node *node, int index) {
+    return &b->nodes[node->inputs[index]];
+}
+
+static kerf_weight *weight(const kerf_builder *b, const kerf_node *node, int index) {
+    return &b->tensors.weights[node->weights[index]];
+}
+
+static const kerf_toml *param(const kerf_toml *source, const char *name) {
+    return kerf_toml_get(kerf_toml_get(source, "params"), name);
+}
+
+/* Rounded to f32, as kernels use it and GGUF files store it, so that both formats give one graph. */
+static kerf_status read_real(kerf_builder *b, kerf_node *node, const kerf_toml *source, kerf_param which,
+                             double least) {
+    double *value = &node->params[which];
+    KERF_TRY(kerf_evaluate_number(value, &b->scope, param(source, kerf_param_names[which]), least, FLT_MAX, b->err));
+    *value = (float)*value;
+    return KERF_OK;
+}
+
+static kerf_status read_head_dim(uint32_t *out, kerf_builder *b, const kerf_toml *source) {
+    return kerf_evaluate_count(out, &b->scope, param(source, "head_dim"), 2, KERF_HEAD_DIM_LIMIT, b->err);
+}
+
+static kerf_status check_bias(const kerf_builder *b, const kerf_node *node, const kerf_toml *source) {
+    if (node->weight_count < 2 || weight(b, node, 1)->rows == weight(b, node, 0)->rows) return KERF_OK;
+    return refuse(b, source, "the bias has %u values, not %u", weight(b, node, 1)->rows, weight(b, node, 0)->rows);
+}
+
+static kerf_status embedding(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    const kerf_weight *table = weight(b, node, 0);
+    node->width = table->cols;
+    if (table->rows >= b->graph->vocabulary) return KERF_OK;
+    return refuse(b, source, "the table has %u rows for a vocabulary of %u", table->rows, b->graph->vocabulary);
+}
+
+/* Its rows are checked once every RoPE has had its say in the context. */
+static kerf_status position_embedding(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    (void)source;
+    node->width = weight(b, node, 0)->cols;
+    return KERF_OK;
+}
+
+/* `*out` is `room`, or NULL if the model has no divisors. */
+static kerf_status read_divisors(const float **out, float *room, kerf_builder *b, const kerf_toml *source,
+                                 uint32_t pairs) {
+    const kerf_toml *names = kerf_toml_get(source, "weights");
+    kerf_weight divisors = {0};
+    *out = NULL;
+    if (kerf_names_count(names))
+        KERF_TRY(kerf_tensors_view(&divisors, &b->tensors, kerf_names_at(names, 0), names, b->err));
+    if (!divisors.rows) return KERF_OK;
+    if (divisors.use != KERF_WEIGHT_VECTOR || divisors.rows != pairs)
+        return refuse(b, source, "'%s' must be a vector of %u values, one for each pair", divisors.name, pairs);
+    *out = room;
+    return kerf_weight_read(room, &divisors, 0, pairs, b->err);
+}
+
+static kerf_status blame_config(const kerf_builder *b, kerf_status status) {
+    if (status != KERF_OK) kerf_error_prefix(b->err, "%s", b->scope.checkpoint->config_name);
+    return status;
+}
+
+static kerf_status rope_angles(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    kerf_graph *graph = b->graph;
+    kerf_rope_settings settings;
+    uint32_t head_dim = 0, context = b->configured_context;
+    float room[KERF_HEAD_DIM_LIMIT / 2];
+    const float *divisors;
+    if (node->layer != -1) return refuse(b, source, "rope_angles belongs in the prologue");
+    KERF_TRY(read_head_dim(&head_dim, b, source));
+    KERF_TRY(blame_config(b, kerf_rope_read(&settings, b->scope.checkpoint, b->scope.config, head_dim, b->err)));
+    if (settings.theta == 0)
+        KERF_TRY(kerf_evaluate_number(&settings.theta, &b->scope, param(source, "theta"), 2, 1e15, b->err));
+    KERF_TRY(read_divisors(&divisors, room, b, source, settings.pairs));
+    KERF_TRY(blame_config(b, kerf_rope_compute(&b->ropes[graph->rope_count], &context, b->scope.arena, &settings,
+                                               divisors, b->options->context, b->err)));
+    graph->max_context = graph->rope_count ? KERF_MIN(graph->max_context, context) : context;
+    node->params[KERF_PARAM_ROPE] = graph->rope_count++;
+    node->width = 2 * settings.pairs;
+    return KERF_OK;
+}
+
+static kerf_status norm(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    const uint32_t stretch = weight(b, node, 0)->rows;
+    if (node->width % stretch)
+        return refuse(b, source, "a gain of %u does not divide the width %u", stretch, node->width);
+    KERF_TRY(check_bias(b, node, source));
+    return read_real(b, node, source, KERF_PARAM_EPS, 0);
+}
+
+static kerf_status linear(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    kerf_weight *matrix = weight(b, node, 0);
+    if (matrix->cols != node->width)
+        return refuse(b, source, "the matrix has %u columns for an input of width %u", matrix->cols, node->width);
+    matrix->use = KERF_WEIGHT_MATRIX;
+    node->width = matrix->rows;
+    return check_bias(b, node, source);
+}
+
+static kerf_status rope(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    const kerf_node *angles = input(b, node, 1);
+    uint32_t head_dim = 2;
+    KERF_TRY(read_head_dim(&head_dim, b, source));
+    if (angles->op != KERF_OP_ROPE_ANGLES) return refuse(b, source, "the second input must be a rope_angles node");
+    if (node->width % head_dim)
+        return refuse(b, source, "heads of %u do not divide the width %u", head_dim, node->width);
+    if (angles->width > head_dim)
+        return refuse(b, source, "%u pairs do not fit a head of %u", angles->width / 2, head_dim);
+    node->params[KERF_PARAM_HEAD_DIM] = head_dim;
+    return KERF_OK;
+}
+
+static kerf_status use_cache(const kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    if (!b->cache) return refuse(b, source, "%s needs a block with state.kv", kerf_op_names[node->op]);
+    node->params[KERF_PARAM_CACHE] = (double)(b->cache - b->caches);
+    node->params[KERF_PARAM_HEAD_DIM] = b->cache->head_dim;
+    return KERF_OK;
+}
+
+static kerf_status cache_write(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    KERF_TRY(use_cache(b, node, source));
+    bool *written = node->op == KERF_OP_KEY_WRITE ? &b->keys_written : &b->values_written;
+    if (*written) return refuse(b, source, "the block already has a %s", kerf_op_names[node->op]);
+    if (node->width != b->cache->heads * b->cache->head_dim)
+        return refuse(b, source, "the width %u is not %u heads of %u", node->width, b->cache->heads,
+                      b->cache->head_dim);
+    *written = true;
+    node->width = 0;
+    return KERF_OK;
+}
+
+/* A write is no block's output, so one that this node can name belongs to its own block. */
+static kerf_status attention(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    KERF_TRY(use_cache(b, node, source));
+    const kerf_cache *cache = b->cache;
+    if (input(b, node, 1)->op != KERF_OP_KEY_WRITE || input(b, node, 2)->op != KERF_OP_VALUE_WRITE)
+        return refuse(b, source, "the inputs must be the queries, a key_write and a value_write");
+    if (node->width % (cache->heads * cache->head_dim))
+        return refuse(b, source, "%g attention heads are not a multiple of the %u KV heads",
+                      (double)node->width / cache->head_dim, cache->heads);
+    node->params[KERF_PARAM_WINDOW] = b->graph->windows[cache->group];
+    node->params[KERF_PARAM_SCALE] = 1 / sqrt(cache->head_dim);
+    return read_real(b, node, source, KERF_PARAM_SCALE, FLT_MIN);
+}
+
+static kerf_status elementwise(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    if (node->input_count == 2 && input(b, node, 1)->width != node->width)
+        return refuse(b, source, "the inputs have the widths %u and %u", node->width, input(b, node, 1)->width);
+    return read_real(b, node, source, KERF_PARAM_SCALE, -FLT_MAX);
+}
+
+typedef struct {
+    kerf_status (*complete)(kerf_builder *b, kerf_node *node, const kerf_toml *source);
+    uint32_t inputs, rows; /* the first `rows` inputs are rows of activations */
+    uint32_t weights, optional_weights;
+    bool matrix;         /* the first weight is 2-D; every other is a vector */
+    bool needs_position; /* or the token: the epilogue knows neither */
+    const char *params[3];
+    uint32_t required_params;
+} op_form;
+
+static const op_form forms[KERF_OP_COUNT] = {
+    [KERF_OP_EMBEDDING] = {embedding, .weights = 1, .matrix = true, .needs_position = true},
+    [KERF_OP_POSITION_EMBEDDING] = {position_embedding, .weights = 1, .matrix = true, .needs_position = true},
+    [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 1, .params = {"head_dim", "theta"}, .required_params = 2},
+    [KERF_OP_RMS_NORM] = {norm, 1, 1, .weights = 1, .params = {"eps"}, .required_params = 1},
+    [KERF_OP_LAYER_NORM] = {norm, 1, 1, .weights = 2, .params = {"eps"}, .required_params = 1},
+    [KERF_OP_LINEAR] = {linear, 1, 1, .weights = 1, .optional_weights = 1, .matrix = true},
+    [KERF_OP_ROPE] = {rope, 2, 1, .params = {"head_dim"}, .required_params = 1},
+    [KERF_OP_KEY_WRITE] = {cache_write, 1, .rows = 1},
+    [KERF_OP_VALUE_WRITE] = {cache_write, 1, .rows = 1},
+    [KERF_OP_ATTENTION] = {attention, 3, 1, .params = {"scale"}},
+    [KERF_OP_ADD] = {elementwise, 2, .rows = 2},
+    [KERF_OP_SCALE] = {elementwise, 1, 1, .params = {"scale"}, .required_params = 1},
+    [KERF_OP_SILU_MUL] = {elementwise, 2, .rows = 2},
+    [KERF_OP_GELU] = {elementwise, 1, .rows = 1},
+};
+
+static kerf_status check_counts(const op_form *form, const kerf_toml *source, kerf_error *err) {
+    const char *op = kerf_circuit_text(source, "op");
+    const size_t inputs = kerf_names_count(kerf_toml_get(source, "inputs"));
+    const size_t weights = kerf_names_count(kerf_toml_get(source, "weights"));
+    if (inputs != form->inputs)
+        return kerf_toml_fail(err, source, "%s takes %u inputs, not %zu", op, form->inputs, inputs);
+    if (weights < form->weights || weights > form->weights + form->optional_weights)
+        return kerf_toml_fail(err, source, "%s takes %u weights and %u optional, not %zu", op, form->weights,
+                              form->optional_weights, weights);
+    const kerf_toml *params = kerf_toml_get(source, "params");
+    if (params) KERF_TRY(kerf_toml_only(params, form->params, err));
+    for (uint32_t i = 0; i < form->required_params; i++)
+        if (!param(source, form->params[i]))
+            return kerf_toml_fail(err, source, "%s needs params.%s", op, form->params[i]);
+    return KERF_OK;
+}
+
+kerf_status kerf_node_read_op(kerf_node *node, const kerf_toml *source, kerf_error *err) {
+    const char *name = kerf_circuit_text(source, "op");
+    for (node->op = 0; node->op < KERF_OP_COUNT; node->op++) {
+        const op_form *form = &forms[node->op];
+        if (!form->complete || strcmp(name, kerf_op_names[node->op]) != 0) continue;
+        node->input_count = form->inputs;
+        return check_counts(form, source, err);
+    }
+    return kerf_toml_fail(err, source, "unknown op '%s'", name);
+}
+
+static kerf_status bind_weights(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    const op_form *form = &forms[node->op];
+    const kerf_toml *names = kerf_toml_get(source, "weights");
+    for (uint32_t i = 0; i < kerf_names_count(names); i++) {
+        const char *name = kerf_names_at(names, i);
+        uint32_t index;
+        KERF_TRY(kerf_tensors_bind(&index, &b->tensors, name, names, b->err));
+        if (index == KERF_NO_WEIGHT && i < form->weights)
+            return refuse(b, source, "'%s' is absent, but is needed", name);
+        if (index == KERF_NO_WEIGHT) break;
+        const bool matrix = form->matrix && i == 0;
+        if (matrix == (b->tensors.weights[index].use == KERF_WEIGHT_VECTOR))
+            return refuse(b, source, "'%s' must be a %s", name, matrix ? "matrix" : "vector");
+        node->weights[node->weight_count++] = index;
+    }
+    return KERF_OK;
+}
+
+kerf_status kerf_node_complete(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    const op_form *form = &forms[node->op];
+    if (form->needs_position && node->layer == (int)b->graph->layers)
+        return refuse(b, source, "%s cannot be in the epilogue", kerf_op_names[node->op]);
+    for (uint32_t i = 0; i < form->rows; i++) {
+        const kerf_node *from = &b->nodes[node->inputs[i]];
+        if (!kerf_node_is_row(from)) return refuse(b, source, "'%s' is not a row of activations", from->id);
+    }
+    if (form->inputs) node->width = input(b, node, 0)->width;
+    /* RoPE's divisors go into its frequencies here, and no kernel reads them. */
+    if (node->op != KERF_OP_ROPE_ANGLES) KERF_TRY(bind_weights(b, node, source));
+    return form->complete(b, node, source);
+}

@@ -1,0 +1,257 @@
+#include <math.h>
+#include <string.h>
+
+#include "circuit/circuit.h"
+#include "circuit/rope.h"
+
+typedef enum {
+    TYPE,
+    THETA,
+    FACTOR,
+    ORIGINAL_LENGTH,
+    ATTENTION_FACTOR,
+    EXTRA_GAIN,
+    LOW_FREQ_FACTOR,
+    HIGH_FREQ_FACTOR,
+    BETA_FAST,
+    BETA_SLOW,
+    MSCALE,
+    MSCALE_ALL_DIM,
+    TRUNCATE,
+    SHORT_FACTOR,
+    LONG_FACTOR,
+    ROTARY_SHARE,
+    ROTARY_WIDTH,
+    FINETUNED, /* says how the model was made, and changes nothing */
+    SETTING_COUNT
+} setting;
+
+/* A setting's keys in a config's RoPE object, and in a GGUF file after "ARCHITECTURE.rope.". */
+static const struct {
+    const char *config[2], *gguf[2];
+} spellings[SETTING_COUNT] = {
+    [TYPE] = {.config = {"rope_type", "type"}, .gguf = {"scaling.type"}},
+    [THETA] = {.config = {"rope_theta"}, .gguf = {"freq_base"}},
+    [FACTOR] = {.config = {"factor"}, .gguf = {"scaling.factor", "scale_linear"}},
+    [ORIGINAL_LENGTH] = {.config = {"original_max_position_embeddings"}, .gguf = {"scaling.original_context_length"}},
+    [ATTENTION_FACTOR] = {.config = {"attention_factor"}, .gguf = {"scaling.yarn_attn_factor"}},
+    [EXTRA_GAIN] = {.gguf = {"scaling.attn_factor"}},
+    [LOW_FREQ_FACTOR] = {.config = {"low_freq_factor"}},
+    [HIGH_FREQ_FACTOR] = {.config = {"high_freq_factor"}},
+    [BETA_FAST] = {.config = {"beta_fast"}, .gguf = {"scaling.yarn_beta_fast"}},
+    [BETA_SLOW] = {.config = {"beta_slow"}, .gguf = {"scaling.yarn_beta_slow"}},
+    [MSCALE] = {.config = {"mscale"}},
+    [MSCALE_ALL_DIM] = {.config = {"mscale_all_dim"}},
+    [TRUNCATE] = {.config = {"truncate"}},
+    [SHORT_FACTOR] = {.config = {"short_factor"}},
+    [LONG_FACTOR] = {.config = {"long_factor"}},
+    [ROTARY_SHARE] = {.config = {"partial_rotary_factor"}},
+    [ROTARY_WIDTH] = {.gguf = {"dimension_count"}},
+    [FINETUNED] = {.config = {"finetuned"}, .gguf = {"scaling.finetuned"}},
+};
+
+static const struct {
+    const char *name;
+    kerf_rope_type type;
+} types[] = {
+    {"default", KERF_ROPE_DEFAULT}, {"none", KERF_ROPE_DEFAULT},  {"linear", KERF_ROPE_LINEAR},
+    {"dynamic", KERF_ROPE_DYNAMIC}, {"llama3", KERF_ROPE_BANDED}, {"yarn", KERF_ROPE_YARN},
+    {"longrope", KERF_ROPE_LONG},   {"su", KERF_ROPE_LONG},
+};
+
+static const double smallest_setting = 1e-6, largest_setting = 1e15;
+
+typedef struct {
+    bool gguf;
+    json_object *values[SETTING_COUNT];
+    const char *keys[SETTING_COUNT];
+    kerf_error *err;
+} found;
+
+static bool same_value(json_object *a, json_object *b) {
+    if (kerf_json_is_number(a) && kerf_json_is_number(b)) return json_object_get_double(a) == json_object_get_double(b);
+    return json_object_equal(a, b);
+}
+
+static kerf_status record(found *f, const char *key, const char *spelling, json_object *value) {
+    if (!value) return KERF_OK;
+    for (setting s = 0; s < SETTING_COUNT; s++) {
+        const char *const *names = f->gguf ? spellings[s].gguf : spellings[s].config;
+        if (!(names[0] && strcmp(names[0], spelling) == 0) && !(names[1] && strcmp(names[1], spelling) == 0)) continue;
+        if (f->values[s] && !same_value(f->values[s], value))
+            return kerf_fail(f->err, KERF_E_UNSUPPORTED, "the RoPE setting '%s' has two values, %.60s and %.60s", key,
+                             json_object_to_json_string(f->values[s]), json_object_to_json_string(value));
+        f->values[s] = value;
+        f->keys[s] = key;
+        return KERF_OK;
+    }
+    return kerf_fail(f->err, KERF_E_UNSUPPORTED, "the RoPE setting '%s' is not supported", key);
+}
+
+/* An object in the object holds the settings of one kind of layer. They are one RoPE only if they all agree. */
+static kerf_status record_object(found *f, const char *name, json_object *object) {
+    if (!object) return KERF_OK;
+    if (!json_object_is_type(object, json_type_object))
+        return kerf_fail(f->err, KERF_E_FORMAT, "'%s' must be an object", name);
+    json_object *first_kind = NULL;
+    json_object_object_foreach(object, key, value) {
+        if (!json_object_is_type(value, json_type_object)) {
+            KERF_TRY(record(f, key, key, value));
+        } else if (!first_kind) {
+            first_kind = value;
+        } else if (!json_object_equal(first_kind, value)) {
+            return kerf_fail(f->err, KERF_E_UNSUPPORTED, "'%s' differs between kinds of layer", name);
+        }
+    }
+    return record_object(f, name, first_kind);
+}
+
+static void take_from_top(found *f, setting s, json_object *config) {
+    json_object *value = kerf_json_get(config, spellings[s].config[0]);
+    if (!value) return;
+    f->values[s] = value;
+    f->keys[s] = spellings[s].config[0];
+}
+
+/* As in transformers, the top level's length outranks the object's, and its rotary share does not. */
+static kerf_status record_config(found *f, json_object *config) {
+    KERF_TRY(record_object(f, "rope_parameters", kerf_json_get(config, "rope_parameters")));
+    KERF_TRY(record_object(f, "rope_scaling", kerf_json_get(config, "rope_scaling")));
+    take_from_top(f, ORIGINAL_LENGTH, config);
+    if (!f->values[ROTARY_SHARE]) take_from_top(f, ROTARY_SHARE, config);
+    return KERF_OK;
+}
+
+static kerf_status record_gguf(found *f, json_object *config, const char *architecture) {
+    static const char infix[] = ".rope.";
+    const size_t size = strlen(architecture);
+    json_object_object_foreach(config, key, value) {
+        if (strncmp(key, architecture, size) == 0 && strncmp(key + size, infix, strlen(infix)) == 0)
+            KERF_TRY(record(f, key, key + size + strlen(infix), value));
+    }
+    return KERF_OK;
+}
+
+static bool in_range(json_object *value) {
+    const double number = json_object_get_double(value);
+    return kerf_json_is_number(value) && number >= smallest_setting && number <= largest_setting;
+}
+
+static kerf_status reject(const found *f, setting s, const char *wanted) {
+    return kerf_fail(f->err, KERF_E_FORMAT, "the RoPE setting '%s' must be %s, not %.60s", f->keys[s], wanted,
+                     json_object_to_json_string(f->values[s]));
+}
+
+/* Where a file writes 0 for a setting that it does not use. */
+static bool zero_means_absent(const found *f, setting s) {
+    if (s == BETA_FAST || s == BETA_SLOW || s == MSCALE || s == MSCALE_ALL_DIM) return true;
+    return f->gguf && (s == FACTOR || s == ORIGINAL_LENGTH);
+}
+
+static kerf_status read_number(double *out, const found *f, setting s) {
+    json_object *value = f->values[s];
+    if (!value) return KERF_OK;
+    *out = json_object_get_double(value);
+    if (in_range(value) || (kerf_json_is_number(value) && *out == 0 && zero_means_absent(f, s))) return KERF_OK;
+    return reject(f, s, "a positive number");
+}
+
+static kerf_status read_numbers(kerf_rope_settings *out, const found *f) {
+    double *const numbers[SETTING_COUNT] = {
+        [THETA] = &out->theta,
+        [FACTOR] = &out->factor,
+        [ORIGINAL_LENGTH] = &out->original_length,
+        [ATTENTION_FACTOR] = &out->attention_factor,
+        [EXTRA_GAIN] = &out->extra_gain,
+        [LOW_FREQ_FACTOR] = &out->low_freq_factor,
+        [HIGH_FREQ_FACTOR] = &out->high_freq_factor,
+        [BETA_FAST] = &out->beta_fast,
+        [BETA_SLOW] = &out->beta_slow,
+        [MSCALE] = &out->mscale,
+        [MSCALE_ALL_DIM] = &out->mscale_all_dim,
+    };
+    for (setting s = 0; s < SETTING_COUNT; s++)
+        if (numbers[s]) KERF_TRY(read_number(numbers[s], f, s));
+    if (f->values[THETA] && out->theta <= 1) return reject(f, THETA, "above 1");
+    if (out->original_length != 0 && out->original_length < 2) return reject(f, ORIGINAL_LENGTH, "2 or more");
+    if (f->values[TRUNCATE] && !json_object_is_type(f->values[TRUNCATE], json_type_boolean))
+        return reject(f, TRUNCATE, "true or false");
+    out->truncate = !f->values[TRUNCATE] || json_object_get_boolean(f->values[TRUNCATE]);
+    return KERF_OK;
+}
+
+static kerf_status read_type(kerf_rope_settings *out, const found *f) {
+    if (!f->values[TYPE]) {
+        /* Early GGUF files give a linear factor with no type. */
+        if (!f->gguf && out->factor != 0 && out->factor != 1)
+            return kerf_fail(f->err, KERF_E_FORMAT, "the RoPE settings have a 'factor' but no 'rope_type'");
+        out->type = out->factor != 0 ? KERF_ROPE_LINEAR : KERF_ROPE_DEFAULT;
+        return KERF_OK;
+    }
+    const char *name = json_object_get_string(f->values[TYPE]);
+    for (size_t i = 0; i < KERF_COUNT(types); i++) {
+        out->type = types[i].type;
+        if (strcmp(name, types[i].name) == 0) return KERF_OK;
+    }
+    return kerf_fail(f->err, KERF_E_UNSUPPORTED, "the RoPE type '%.60s' is not supported", name);
+}
+
+static kerf_status read_pairs(kerf_rope_settings *out, const found *f, uint32_t head_dim) {
+    double share = 1;
+    KERF_TRY(read_number(&share, f, ROTARY_SHARE));
+    double width = floor(head_dim * share);
+    KERF_TRY(read_number(&width, f, ROTARY_WIDTH));
+    const char *key = f->keys[f->gguf ? ROTARY_WIDTH : ROTARY_SHARE];
+    if (width < 2 || width > head_dim || width != 2 * floor(width / 2))
+        return kerf_fail(f->err, KERF_E_FORMAT, "'%s' makes RoPE turn %g values, not an even number from 2 to %u",
+                         key ? key : "head_dim", width, head_dim);
+    out->pairs = (uint32_t)width / 2;
+    return KERF_OK;
+}
+
+static kerf_status need(const found *f, setting s, bool present) {
+    if (present) return KERF_OK;
+    return kerf_fail(f->err, KERF_E_FORMAT, "the RoPE type '%s' needs '%s'", json_object_get_string(f->values[TYPE]),
+                     spellings[s].config[0]);
+}
+
+static kerf_status read_factors(float *out, const found *f, setting s, uint32_t pairs) {
+    json_object *list = f->values[s];
+    KERF_TRY(need(f, s, list != NULL));
+    if (!json_object_is_type(list, json_type_array) || json_object_array_length(list) != pairs)
+        return reject(f, s, "a list with a number for each pair");
+    for (uint32_t i = 0; i < pairs; i++) {
+        json_object *item = json_object_array_get_idx(list, i);
+        if (!in_range(item)) return reject(f, s, "a list of positive numbers");
+        out[i] = (float)json_object_get_double(item);
+    }
+    return KERF_OK;
+}
+
+static kerf_status complete(kerf_rope_settings *out, const found *f) {
+    switch (out->type) {
+    case KERF_ROPE_LINEAR:
+        if (f->gguf && out->factor == 0) out->factor = 1;
+        return need(f, FACTOR, out->factor != 0);
+    case KERF_ROPE_BANDED:
+        KERF_TRY(need(f, FACTOR, out->factor != 0));
+        KERF_TRY(need(f, LOW_FREQ_FACTOR, out->low_freq_factor != 0));
+        return need(f, HIGH_FREQ_FACTOR, out->high_freq_factor != 0);
+    case KERF_ROPE_YARN: return need(f, FACTOR, out->factor != 0 || (!f->gguf && out->original_length != 0));
+    case KERF_ROPE_LONG:
+        KERF_TRY(read_factors(out->short_factors, f, SHORT_FACTOR, out->pairs));
+        return read_factors(out->long_factors, f, LONG_FACTOR, out->pairs);
+    default: return KERF_OK;
+    }
+}
+
+kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *checkpoint, json_object *config,
+                           uint32_t head_dim, kerf_error *err) {
+    *out = (kerf_rope_settings){0};
+    found f = {.gguf = checkpoint->format == KERF_CHECKPOINT_GGUF, .err = err};
+    KERF_TRY(f.gguf ? record_gguf(&f, config, kerf_circuit_architecture(checkpoint)) : record_config(&f, config));
+    KERF_TRY(read_numbers(out, &f));
+    KERF_TRY(read_type(out, &f));
+    KERF_TRY(read_pairs(out, &f, head_dim));
+    return complete(out, &f);
+}

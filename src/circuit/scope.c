@@ -1,0 +1,182 @@
+#include "circuit/scope.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "circuit/circuit.h"
+#include "circuit/expression.h"
+
+struct kerf_dimension {
+    bool searched, evaluating, evaluated, listed;
+    const char *key;   /* the key that was found, or else the first that was tried; NULL if this format has none */
+    json_object *json; /* NULL if every key is absent or null */
+    bool is_null;
+    int layer; /* of `value` */
+    kerf_value value;
+};
+
+const char *kerf_fill_in(kerf_arena *arena, const char *pattern, const char *mark, const char *replacement) {
+    const char *at = strstr(pattern, mark);
+    if (!at) return pattern;
+    return kerf_arena_printf(arena, "%.*s%s%s", (int)(at - pattern), pattern, replacement, at + strlen(mark));
+}
+
+kerf_value_text kerf_value_show(const kerf_value *value) {
+    kerf_value_text shown = {"none"};
+    const int room = sizeof shown.text;
+    if (value->type == KERF_VALUE_TEXT)
+        snprintf(shown.text, room, "'%.*s'", (int)KERF_MIN(value->size, sizeof shown.text - 3), value->text);
+    else if (value->type == KERF_VALUE_NUMBER && !json_object_is_type(value->json, json_type_boolean))
+        snprintf(shown.text, room, "%.10g", value->number);
+    else if (value->json)
+        snprintf(shown.text, room, "%s", json_object_to_json_string(value->json));
+    return shown;
+}
+
+kerf_status kerf_scope_reject(const kerf_scope *scope, const kerf_value *value, const char *wanted, const kerf_toml *at,
+                              kerf_error *err) {
+    const kerf_value_text shown = kerf_value_show(value);
+    if (value->key)
+        return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' must be %s, not %s", scope->checkpoint->config_name, value->key,
+                         wanted, shown.text);
+    if (at->type == KERF_TOML_STRING)
+        return kerf_toml_fail(err, at, "\"%.200s\" needs %s, not %s", at->string, wanted, shown.text);
+    return kerf_toml_fail(err, at, "'%s' must be %s, not %s", at->key, wanted, shown.text);
+}
+
+static bool is_built_in(const char *name) { return strcmp(name, "layer") == 0 || strcmp(name, "format") == 0; }
+
+bool kerf_scope_has(const kerf_toml *dimensions, const char *name) {
+    return is_built_in(name) || kerf_toml_get(dimensions, name);
+}
+
+kerf_status kerf_scope_init(kerf_scope *scope, kerf_arena *arena, const kerf_toml *circuit,
+                            const kerf_checkpoint *checkpoint, kerf_error *err) {
+    const kerf_toml *dimensions = kerf_toml_get(circuit, "dimensions");
+    const kerf_toml *nested_key = kerf_toml_get(circuit, "nested_config");
+    json_object *nested = nested_key ? kerf_json_get(checkpoint->config, nested_key->string) : NULL;
+    if (nested && !json_object_is_type(nested, json_type_object))
+        return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' must be an object", checkpoint->config_name, nested_key->string);
+    for (size_t i = 0; i < dimensions->count; i++)
+        if (is_built_in(dimensions->items[i].key))
+            return kerf_toml_fail(err, &dimensions->items[i], "'%s' is a built-in name", dimensions->items[i].key);
+    *scope = (kerf_scope){
+        .arena = arena,
+        .checkpoint = checkpoint,
+        .dimensions = dimensions,
+        .config = nested ? nested : checkpoint->config,
+        .layer = KERF_NO_LAYER,
+        .known = KERF_ARENA_NEW(arena, struct kerf_dimension, dimensions->count),
+        .defaulted = KERF_ARENA_NEW(arena, const char *, dimensions->count),
+    };
+    return scope->known && scope->defaulted ? KERF_OK : kerf_fail_memory(err);
+}
+
+static bool is_gguf(const kerf_scope *scope) { return scope->checkpoint->format == KERF_CHECKPOINT_GGUF; }
+
+static kerf_status search_config(struct kerf_dimension *dimension, const kerf_scope *scope, const kerf_toml *definition,
+                                 kerf_error *err) {
+    const kerf_toml *keys = kerf_toml_get(definition, is_gguf(scope) ? "gguf" : "config");
+    const char *architecture = kerf_circuit_architecture(scope->checkpoint);
+    for (size_t i = 0; i < kerf_names_count(keys) && !dimension->json; i++) {
+        const char *key = kerf_fill_in(scope->arena, kerf_names_at(keys, i), "{arch}", architecture);
+        if (!key) return kerf_fail_memory(err);
+        const json_object *object = *key == '/' ? scope->checkpoint->config : scope->config;
+        key += *key == '/';
+        dimension->is_null |= json_object_object_get_ex(object, key, &dimension->json) && !dimension->json;
+        if (i == 0 || dimension->json) dimension->key = key;
+    }
+    dimension->searched = true;
+    return KERF_OK;
+}
+
+/* A list holds one value for each layer. */
+static kerf_status from_json(kerf_value *out, const kerf_scope *scope, const char *key, json_object *json,
+                             kerf_error *err) {
+    if (json_object_is_type(json, json_type_array) && scope->layer != KERF_NO_LAYER) {
+        if (json_object_array_length(json) != scope->layers)
+            return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' has %zu items for %u layers", scope->checkpoint->config_name,
+                             key, json_object_array_length(json), scope->layers);
+        json = json_object_array_get_idx(json, (size_t)scope->layer);
+    }
+    *out = (kerf_value){.type = json ? KERF_VALUE_OTHER : KERF_VALUE_NONE, .key = key, .json = json};
+    if (json_object_is_type(json, json_type_string)) {
+        out->type = KERF_VALUE_TEXT;
+        out->text = json_object_get_string(json);
+        out->size = (size_t)json_object_get_string_len(json);
+    } else if (json_object_is_type(json, json_type_boolean) ||
+               (kerf_json_is_number(json) && isfinite(json_object_get_double(json)))) {
+        out->type = KERF_VALUE_NUMBER;
+        out->number = json_object_get_double(json);
+    }
+    return KERF_OK;
+}
+
+static kerf_status from_rows(kerf_value *out, const kerf_checkpoint *checkpoint, const char *name, kerf_error *err) {
+    const kerf_tensor *tensor = kerf_checkpoint_tensor(checkpoint, name);
+    if (!tensor) return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, name);
+    *out = (kerf_value){.type = KERF_VALUE_NUMBER, .number = (double)tensor->dims[0], .key = name};
+    return KERF_OK;
+}
+
+static kerf_status from_default(struct kerf_dimension *dimension, kerf_scope *scope, const kerf_toml *definition,
+                                kerf_error *err) {
+    /* A GGUF file has no family's defaults behind it: a key that it should hold is never filled in from `default`. */
+    const kerf_toml *fallback = is_gguf(scope) ? kerf_toml_get(definition, "gguf_default") : NULL;
+    if (!fallback && !(is_gguf(scope) && dimension->key)) fallback = kerf_toml_get(definition, "default");
+    if (!fallback && !dimension->key) return kerf_toml_fail(err, definition, "'%s' needs a default", definition->key);
+    if (!fallback)
+        return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' is missing", scope->checkpoint->config_name, dimension->key);
+    KERF_TRY(kerf_evaluate(&dimension->value, scope, fallback, err));
+    if (!dimension->key || dimension->listed || dimension->value.type == KERF_VALUE_NONE) return KERF_OK;
+    dimension->listed = true;
+    const kerf_value_text shown = kerf_value_show(&dimension->value);
+    const char *line = kerf_arena_printf(scope->arena, "%s = %s", dimension->key, shown.text);
+    scope->defaulted[scope->defaulted_count++] = line;
+    return line ? KERF_OK : kerf_fail_memory(err);
+}
+
+static kerf_status evaluate_dimension(struct kerf_dimension *dimension, kerf_scope *scope, const kerf_toml *definition,
+                                      kerf_error *err) {
+    if (definition->type != KERF_TOML_TABLE) return kerf_evaluate(&dimension->value, scope, definition, err);
+    if (!dimension->searched) KERF_TRY(search_config(dimension, scope, definition, err));
+    if (dimension->json) return from_json(&dimension->value, scope, dimension->key, dimension->json, err);
+    const kerf_toml *rows_of = kerf_toml_get(definition, "gguf_rows");
+    if (rows_of && is_gguf(scope)) return from_rows(&dimension->value, scope->checkpoint, rows_of->string, err);
+    const kerf_toml *if_null = kerf_toml_get(definition, "null");
+    if (dimension->is_null && if_null) return kerf_evaluate(&dimension->value, scope, if_null, err);
+    return from_default(dimension, scope, definition, err);
+}
+
+static kerf_status get_built_in(kerf_value *out, const kerf_scope *scope, const char *name, const kerf_toml *at,
+                                kerf_error *err) {
+    static const char *const formats[] = {[KERF_CHECKPOINT_SAFETENSORS] = "safetensors",
+                                          [KERF_CHECKPOINT_GGUF] = "gguf",
+                                          [KERF_CHECKPOINT_BARE_CONFIG] = "config"};
+    if (strcmp(name, "format") == 0) {
+        const char *format = formats[scope->checkpoint->format];
+        *out = (kerf_value){.type = KERF_VALUE_TEXT, .text = format, .size = strlen(format)};
+        return KERF_OK;
+    }
+    if (scope->layer == KERF_NO_LAYER) return kerf_toml_fail(err, at, "'layer' has no value outside a block");
+    *out = (kerf_value){.type = KERF_VALUE_NUMBER, .number = scope->layer};
+    return KERF_OK;
+}
+
+kerf_status kerf_scope_get(kerf_value *out, kerf_scope *scope, const char *name, const kerf_toml *at, kerf_error *err) {
+    if (is_built_in(name)) return get_built_in(out, scope, name, at, err);
+    const kerf_toml *definition = kerf_toml_get(scope->dimensions, name);
+    if (!definition) return kerf_toml_fail(err, at, "no dimension is named '%s'", name);
+    struct kerf_dimension *dimension = &scope->known[definition - scope->dimensions->items];
+    if (dimension->evaluating) return kerf_toml_fail(err, definition, "'%s' depends on itself", name);
+    if (!dimension->evaluated || dimension->layer != scope->layer) {
+        dimension->evaluating = true;
+        KERF_TRY(evaluate_dimension(dimension, scope, definition, err));
+        dimension->evaluating = false;
+        dimension->evaluated = true;
+        dimension->layer = scope->layer;
+    }
+    *out = dimension->value;
+    return KERF_OK;
+}

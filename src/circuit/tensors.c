@@ -1,0 +1,196 @@
+#include "circuit/tensors.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "circuit/circuit.h"
+#include "circuit/expression.h"
+#include "circuit/graph.h"
+
+struct kerf_binding {
+    bool bound;
+    int layer;
+    uint32_t weight;
+};
+
+kerf_status kerf_tensors_init(kerf_tensors *tensors, const kerf_toml *circuit, kerf_scope *scope, size_t capacity,
+                              kerf_error *err) {
+    *tensors = (kerf_tensors){
+        .circuit = circuit,
+        .scope = scope,
+        .weights = KERF_ARENA_NEW(scope->arena, kerf_weight, capacity),
+        .bindings = KERF_ARENA_NEW(scope->arena, struct kerf_binding, kerf_toml_get(circuit, "tensors")->count),
+        .read = KERF_ARENA_NEW(scope->arena, bool, scope->checkpoint->tensor_count),
+    };
+    return tensors->weights && tensors->bindings && tensors->read ? KERF_OK : kerf_fail_memory(err);
+}
+
+static kerf_status find_definition(const kerf_toml **out, const kerf_tensors *tensors, const char *name,
+                                   const kerf_toml *at, kerf_error *err) {
+    *out = kerf_toml_get(kerf_toml_get(tensors->circuit, "tensors"), name);
+    return *out ? KERF_OK : kerf_toml_fail(err, at, "no tensor is named '%s'", name);
+}
+
+static const char *format_key(const kerf_tensors *tensors) {
+    return tensors->scope->checkpoint->format == KERF_CHECKPOINT_GGUF ? "gguf" : "safetensors";
+}
+
+static bool is_per_layer(const kerf_tensors *tensors, const kerf_toml *definition) {
+    return strstr(kerf_circuit_text(definition, format_key(tensors)), "{layer}") != NULL;
+}
+
+static kerf_status stored_name(const char **out, const kerf_tensors *tensors, const kerf_toml *definition,
+                               kerf_error *err) {
+    if (is_per_layer(tensors, definition) && tensors->scope->layer == KERF_NO_LAYER)
+        return kerf_toml_fail(err, definition, "'%s' belongs to a layer, but is read outside a block", definition->key);
+    char layer[16];
+    snprintf(layer, sizeof layer, "%d", tensors->scope->layer);
+    *out = kerf_fill_in(tensors->scope->arena, kerf_circuit_text(definition, format_key(tensors)), "{layer}", layer);
+    return *out ? KERF_OK : kerf_fail_memory(err);
+}
+
+static const kerf_tensor *find_stored(const kerf_tensors *tensors, const char *name) {
+    const kerf_checkpoint *checkpoint = tensors->scope->checkpoint;
+    const kerf_toml *prefixes = kerf_toml_get(tensors->circuit, "tensor_prefixes");
+    const kerf_tensor *tensor = kerf_checkpoint_tensor(checkpoint, name);
+    for (size_t i = 0; !tensor && i < kerf_names_count(prefixes); i++) {
+        char prefixed[3 * KERF_EXPRESSION_SIZE_LIMIT];
+        snprintf(prefixed, sizeof prefixed, "%s%s", kerf_names_at(prefixes, i), name);
+        tensor = kerf_checkpoint_tensor(checkpoint, prefixed);
+    }
+    return tensor;
+}
+
+static kerf_value_text show_shape(uint32_t rank, const uint64_t *dims) {
+    kerf_value_text shown = {""};
+    size_t size = 0;
+    for (uint32_t i = 0; i < rank; i++)
+        size += (size_t)snprintf(shown.text + size, sizeof shown.text - size, "%s%" PRIu64, i ? ", " : "", dims[i]);
+    return shown;
+}
+
+/* `weight` still spans the whole tensor. */
+static kerf_status check_stored(const kerf_weight *weight, kerf_error *err) {
+    const kerf_tensor *tensor = weight->tensor;
+    const uint32_t rank = weight->use == KERF_WEIGHT_VECTOR ? 1 : 2;
+    const uint64_t dims[] = {weight->transposed ? weight->cols : weight->rows,
+                             weight->transposed ? weight->rows : weight->cols};
+    if (tensor->foreign_type)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' has the unsupported type %s", tensor->file,
+                         tensor->name, tensor->foreign_type);
+    if (tensor->rank != rank || memcmp(tensor->dims, dims, rank * sizeof *dims) != 0)
+        return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' has the shape [%s], but the config implies [%s]",
+                         tensor->file, tensor->name, show_shape(tensor->rank, tensor->dims).text,
+                         show_shape(rank, dims).text);
+    if (kerf_dtype_is_quantized(tensor->type) && (rank == 1 || weight->transposed))
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' is %s, but a %s must have a float type",
+                         tensor->file, tensor->name, kerf_dtypes[tensor->type].name,
+                         rank == 1 ? "vector" : "transposed matrix");
+    return KERF_OK;
+}
+
+static kerf_status read_shape(kerf_weight *weight, kerf_scope *scope, const kerf_toml *definition, kerf_error *err) {
+    const kerf_toml *shape = kerf_toml_get(definition, "shape");
+    if (shape->count != 1 && shape->count != 2)
+        return kerf_toml_fail(err, shape, "'shape' must be [length] or [rows, columns]");
+    weight->use = shape->count == 1 ? KERF_WEIGHT_VECTOR : KERF_WEIGHT_TABLE;
+    weight->cols = 1;
+    KERF_TRY(kerf_evaluate_count(&weight->rows, scope, &shape->items[0], 1, KERF_WIDTH_LIMIT, err));
+    if (shape->count == 1) return KERF_OK;
+    KERF_TRY(kerf_evaluate_count(&weight->cols, scope, &shape->items[1], 1, KERF_WIDTH_LIMIT, err));
+    return kerf_evaluate_flag(&weight->transposed, scope, kerf_toml_get(definition, "transposed"), err);
+}
+
+static kerf_status select_rows(kerf_weight *weight, kerf_scope *scope, const kerf_toml *definition, kerf_error *err) {
+    const uint32_t all = weight->rows;
+    KERF_TRY(kerf_evaluate_count(&weight->first_row, scope, kerf_toml_get(definition, "first_row"), 0, all - 1, err));
+    weight->rows -= weight->first_row;
+    KERF_TRY(kerf_evaluate_count(&weight->rows, scope, kerf_toml_get(definition, "rows"), 1, weight->rows, err));
+    const kerf_toml *head = kerf_toml_get(definition, "interleaved_head");
+    KERF_TRY(kerf_evaluate_count(&weight->interleaved_head, scope, head, 0, KERF_WIDTH_LIMIT, err));
+    if (weight->interleaved_head && (weight->interleaved_head % 2 || weight->rows % weight->interleaved_head))
+        return kerf_toml_fail(err, head, "'interleaved_head' is %u, but must be even and divide the %u rows",
+                              weight->interleaved_head, weight->rows);
+    if (weight->rows == all) return KERF_OK;
+    weight->name =
+        kerf_arena_printf(scope->arena, "%s[%u:%u]", weight->name, weight->first_row, weight->first_row + weight->rows);
+    return weight->name ? KERF_OK : kerf_fail_memory(err);
+}
+
+/* `out` has no rows if the tensor is absent and `may_lack` allows that. A bare config lacks every optional tensor. */
+static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml *definition, bool may_lack,
+                        kerf_error *err) {
+    kerf_scope *scope = tensors->scope;
+    const kerf_checkpoint *checkpoint = scope->checkpoint;
+    *out = (kerf_weight){0};
+    bool wanted = true, optional = false;
+    if (may_lack) KERF_TRY(kerf_evaluate_flag(&wanted, scope, kerf_toml_get(definition, "when"), err));
+    if (!wanted) return KERF_OK;
+    if (may_lack) KERF_TRY(kerf_evaluate_flag(&optional, scope, kerf_toml_get(definition, "optional"), err));
+    KERF_TRY(stored_name(&out->name, tensors, definition, err));
+    if (*out->name) out->tensor = find_stored(tensors, out->name);
+    if (!out->tensor && optional) return KERF_OK;
+    if (!*out->name)
+        return kerf_toml_fail(err, definition, "'%s' has no %s name", definition->key, format_key(tensors));
+    if (!out->tensor && checkpoint->format != KERF_CHECKPOINT_BARE_CONFIG)
+        return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, out->name);
+    KERF_TRY(read_shape(out, scope, definition, err));
+    if (out->tensor) {
+        KERF_TRY(check_stored(out, err));
+        out->name = out->tensor->name;
+        out->type = out->use == KERF_WEIGHT_VECTOR ? KERF_F32 : out->tensor->type;
+        tensors->read[out->tensor - checkpoint->tensors] = true;
+    }
+    return select_rows(out, scope, definition, err);
+}
+
+kerf_status kerf_tensors_view(kerf_weight *out, kerf_tensors *tensors, const char *name, const kerf_toml *at,
+                              kerf_error *err) {
+    const kerf_toml *definition;
+    KERF_TRY(find_definition(&definition, tensors, name, at, err));
+    return view(out, tensors, definition, true, err);
+}
+
+static kerf_status bind(uint32_t *out, kerf_tensors *tensors, const char *name, bool may_lack, const kerf_toml *at,
+                        kerf_error *err) {
+    const kerf_toml *definition;
+    KERF_TRY(find_definition(&definition, tensors, name, at, err));
+    struct kerf_binding *binding = &tensors->bindings[definition - kerf_toml_get(tensors->circuit, "tensors")->items];
+    const int layer = is_per_layer(tensors, definition) ? tensors->scope->layer : KERF_NO_LAYER;
+    if (!binding->bound || binding->layer != layer) {
+        kerf_weight weight;
+        KERF_TRY(view(&weight, tensors, definition, may_lack, err));
+        const kerf_toml *fallback = kerf_toml_get(definition, "fallback");
+        *out = KERF_NO_WEIGHT;
+        if (!weight.rows) return fallback ? bind(out, tensors, fallback->string, false, fallback, err) : KERF_OK;
+        *binding = (struct kerf_binding){true, layer, tensors->weight_count};
+        tensors->weights[tensors->weight_count++] = weight;
+    }
+    *out = binding->weight;
+    return KERF_OK;
+}
+
+kerf_status kerf_tensors_bind(uint32_t *out, kerf_tensors *tensors, const char *name, const kerf_toml *at,
+                              kerf_error *err) {
+    return bind(out, tensors, name, true, at, err);
+}
+
+static bool is_ignored(const kerf_tensors *tensors, const char *name) {
+    const kerf_toml *patterns = kerf_toml_get(tensors->circuit, "ignored_tensors");
+    for (size_t i = 0; i < kerf_names_count(patterns); i++)
+        if (fnmatch(kerf_names_at(patterns, i), name, 0) == 0) return true;
+    return false;
+}
+
+kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, kerf_error *err) {
+    const kerf_checkpoint *checkpoint = tensors->scope->checkpoint;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        const kerf_tensor *tensor = &checkpoint->tensors[i];
+        if (!tensors->read[i] && !is_ignored(tensors, tensor->name))
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: the %s circuit has no use for tensor '%s' under this config",
+                             tensor->file, kerf_circuit_text(tensors->circuit, "name"), tensor->name);
+    }
+    return KERF_OK;
+}

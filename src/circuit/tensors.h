@@ -1,0 +1,35 @@
+/* A circuit's tensors, bound to a checkpoint's. */
+#ifndef KERF_CIRCUIT_TENSORS_H
+#define KERF_CIRCUIT_TENSORS_H
+
+#include "checkpoint/weight.h"
+#include "circuit/scope.h"
+
+#define KERF_NO_WEIGHT UINT32_MAX
+
+typedef struct {
+    const kerf_toml *circuit;
+    kerf_scope *scope;
+    kerf_weight *weights; /* a 2-D weight starts as a table */
+    uint32_t weight_count;
+    struct kerf_binding *bindings; /* for each of the circuit's tensors */
+    bool *read;                    /* for each of the checkpoint's */
+} kerf_tensors;
+
+/* At most `capacity` calls of kerf_tensors_bind may follow. */
+kerf_status kerf_tensors_init(kerf_tensors *tensors, const kerf_toml *circuit, kerf_scope *scope, size_t capacity,
+                              kerf_error *err);
+
+/* The index in `weights` of the circuit's tensor `name` at the scope's layer, or KERF_NO_WEIGHT if it is rightly
+   absent. A tensor that is bound twice is one weight. */
+kerf_status kerf_tensors_bind(uint32_t *out, kerf_tensors *tensors, const char *name, const kerf_toml *at,
+                              kerf_error *err);
+
+/* The same for a tensor that the builder itself reads, which stays out of `weights`. If absent, it has no rows. */
+kerf_status kerf_tensors_view(kerf_weight *out, kerf_tensors *tensors, const char *name, const kerf_toml *at,
+                              kerf_error *err);
+
+/* Fails if the checkpoint holds a tensor that was neither read nor listed as ignored. */
+kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, kerf_error *err);
+
+#endif

@@ -1,0 +1,81 @@
+/* The type that each matrix and table runs in: its tensor's, the config's if it is random, or the one asked for. */
+#include <string.h>
+#include <strings.h>
+
+#include "circuit/builder.h"
+
+static const char mix_name[] = "q4_k_m";
+
+static bool is_random(const kerf_builder *b) { return b->scope.checkpoint->format == KERF_CHECKPOINT_BARE_CONFIG; }
+
+static kerf_status read_config_type(kerf_dtype *out, const kerf_builder *b) {
+    static const char *const keys[] = {"dtype", "torch_dtype"};
+    static const char *const names[] = {[KERF_F32] = "float32", [KERF_F16] = "float16", [KERF_BF16] = "bfloat16"};
+    const kerf_checkpoint *checkpoint = b->scope.checkpoint;
+    for (size_t i = 0; i < KERF_COUNT(keys); i++) {
+        json_object *value = kerf_json_get(b->scope.config, keys[i]);
+        if (!value) value = kerf_json_get(checkpoint->config, keys[i]);
+        if (!value) continue;
+        for (*out = KERF_F32; *out < KERF_COUNT(names); (*out)++)
+            if (strcmp(json_object_get_string(value), names[*out]) == 0) return KERF_OK;
+        return kerf_fail(b->err, KERF_E_UNSUPPORTED, "%s: %s = '%.60s' is not supported", checkpoint->config_name,
+                         keys[i], json_object_get_string(value));
+    }
+    *out = KERF_BF16;
+    return KERF_OK;
+}
+
+/* llama.cpp's mix has 6 bits for the head, and for v and down in the outer eighths of the layers and every third one
+   between. Where blocks of 256 do not fit, it takes a wider type with blocks of 32. */
+static kerf_dtype mixed_type(const kerf_node *node, const kerf_weight *weight, int layers) {
+    const int layer = node->layer, eighth = layers / 8;
+    const bool favoured_layer = layer < eighth || layer >= 7 * layers / 8 || (layer - eighth) % 3 == 2;
+    const bool favoured_role = strcmp(node->role, "v") == 0 || strcmp(node->role, "down") == 0;
+    const bool wide = strcmp(node->role, "lm_head") == 0 || (favoured_role && favoured_layer);
+    if (weight->cols % kerf_dtypes[KERF_Q4_K].block) return wide ? KERF_Q8_0 : KERF_Q5_0;
+    return wide ? KERF_Q6_K : KERF_Q4_K;
+}
+
+static kerf_status read_asked_type(kerf_dtype *type, bool *mixed, const kerf_builder *b) {
+    const char *name = b->options->quant;
+    *mixed = strcasecmp(name, mix_name) == 0;
+    if (!*mixed && !kerf_dtype_find(type, name))
+        return kerf_fail(b->err, KERF_E_ARGUMENT, "unknown weight type '%s'", name);
+    if (is_random(b) || (!*mixed && kerf_dtype_can_encode(*type))) return KERF_OK;
+    return kerf_fail(b->err, KERF_E_UNSUPPORTED, "weights cannot be converted to '%s' at load", name);
+}
+
+/* A tied table takes its type from the linear node that reads it. */
+static kerf_status convert(kerf_builder *b) {
+    kerf_dtype asked = KERF_F32;
+    bool mixed;
+    KERF_TRY(read_asked_type(&asked, &mixed, b));
+    const char *first_kept = NULL;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < b->node_count; i++) {
+        const kerf_node *node = &b->nodes[i];
+        if (!node->weight_count) continue;
+        kerf_weight *weight = &b->tensors.weights[node->weights[0]];
+        if (weight->use == KERF_WEIGHT_VECTOR || node->params[KERF_PARAM_TIED] != 0) continue;
+        const kerf_dtype type = mixed ? mixed_type(node, weight, (int)b->graph->layers) : asked;
+        if (node->op != KERF_OP_POSITION_EMBEDDING && weight->cols % kerf_dtypes[type].block == 0)
+            weight->type = type;
+        else if (weight->type != type && kept++ == 0)
+            first_kept = weight->name;
+    }
+    if (kept)
+        kerf_log(b->options->observer, KERF_LOG_INFO,
+                 "not converted to %s: %s and %u more (position tables, and rows that are not whole blocks)",
+                 b->options->quant, first_kept, kept - 1);
+    return KERF_OK;
+}
+
+kerf_status kerf_choose_weight_types(kerf_builder *b) {
+    if (is_random(b)) {
+        kerf_dtype type;
+        KERF_TRY(read_config_type(&type, b));
+        for (uint32_t i = 0; i < b->tensors.weight_count; i++)
+            if (b->tensors.weights[i].use != KERF_WEIGHT_VECTOR) b->tensors.weights[i].type = type;
+    }
+    return b->options->quant ? convert(b) : KERF_OK;
+}
