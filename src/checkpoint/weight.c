@@ -38,6 +38,8 @@ static void read_random(uint8_t *out, const kerf_weight *weight, size_t first, s
     const size_t row_bytes = kerf_dtype_row_bytes(weight->type, weight->cols);
     for (size_t i = 0; i < count; i++)
         kerf_dtype_random(out + i * row_bytes, weight->type, weight->cols, seed + first + i);
+    if (weight->is_gain)
+        for (size_t i = 0; i < count; i++) ((float *)out)[i] += 1;
 }
 
 /* Lets go of a range of the tensor, and of what the kernel mapped around it. */

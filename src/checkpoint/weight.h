@@ -22,6 +22,7 @@ typedef struct {
     /* If not 0, each head of this many rows is stored with its halves interleaved: row i at 2i, row half + i at 2i + 1.
      */
     uint32_t interleaved_head;
+    bool is_gain; /* of a norm: its random values lie around 1, not 0 */
 } kerf_weight;
 
 static inline size_t kerf_weight_bytes(const kerf_weight *weight) {
