@@ -111,8 +111,8 @@ static kerf_status find_block(const kerf_toml **block, const char **kind, kerf_b
 }
 
 static kerf_status add_layer(uint32_t *x, kerf_builder *b, const names *prologue, int layer) {
-    const kerf_toml *block;
-    const char *kind;
+    const kerf_toml *block = NULL;
+    const char *kind = NULL;
     b->scope.layer = layer;
     KERF_TRY(find_block(&block, &kind, b));
     const kerf_toml *kv = kerf_toml_get(kerf_toml_get(block, "state"), "kv");

@@ -101,6 +101,7 @@ static kerf_status norm(kerf_builder *b, kerf_node *node, const kerf_toml *sourc
     const uint32_t stretch = weight(b, node, 0)->rows;
     if (node->width % stretch)
         return refuse(b, source, "a gain of %u does not divide the width %u", stretch, node->width);
+    weight(b, node, 0)->is_gain = true;
     KERF_TRY(check_bias(b, node, source));
     return read_real(b, node, source, KERF_PARAM_EPS, 0);
 }

@@ -1,0 +1,157 @@
+#include "support/tiny_model.h"
+
+#include <xxhash.h>
+
+#include "base/arena.h"
+#include "support/model_files.h"
+#include "support/test.h"
+#include "support/tiny_tokenizer.h"
+
+typedef struct {
+    tiny_model model;
+    kerf_arena arena;
+    test_tensor *tensors;
+    size_t count;
+    const char *prefix;
+} writer;
+
+enum { MOST_TENSORS_A_LAYER = 16 };
+
+static bool is_family(const tiny_model *model, const char *family) { return strcmp(model->family, family) == 0; }
+static uint32_t given_or(uint32_t given, uint32_t otherwise) { return given ? given : otherwise; }
+
+static tiny_model with_defaults(const tiny_model *options) {
+    tiny_model m = options ? *options : (tiny_model){0};
+    if (!m.family) m.family = "llama";
+    const bool gpt2 = is_family(&m, "gpt2");
+    if (!m.prefix) m.prefix = gpt2 ? "transformer." : "model.";
+    m.layers = given_or(m.layers, 2);
+    m.hidden = given_or(m.hidden, 64);
+    m.ffn = given_or(m.ffn, 96);
+    m.heads = given_or(m.heads, 4);
+    m.kv_heads = gpt2 ? m.heads : given_or(m.kv_heads, 2);
+    m.head_dim = gpt2 ? m.hidden / m.heads : given_or(m.head_dim, 32);
+    m.vocabulary = given_or(m.vocabulary, 320);
+    m.context = given_or(m.context, 512);
+    return m;
+}
+
+/* Uniform within `spread` of `mean`. A vector has no columns. */
+static void add(writer *w, const char *name, const char *suffix, uint32_t rows, uint32_t cols, float mean,
+                float spread) {
+    const size_t count = (size_t)rows * given_or(cols, 1);
+    const char *full_name = kerf_arena_printf(&w->arena, "%s%s.%s", w->prefix, name, suffix);
+    float *values = KERF_ARENA_NEW(&w->arena, float, count), *stored = KERF_ARENA_NEW(&w->arena, float, count);
+    require(full_name && values && stored, "out of memory");
+    uint64_t seed = XXH3_64bits_withSeed(name, strlen(name), w->model.seed) + kerf_mix64(w->count);
+    for (size_t i = 0; i < count; i++) values[i] = mean + spread * test_random_float(&seed);
+    kerf_dtype_encode(stored, w->model.type, values, count);
+    w->tensors[w->count++] = (test_tensor){full_name, w->model.type, cols ? 2 : 1, {rows, cols}, stored};
+}
+
+static void add_bias(writer *w, const char *name, uint32_t size) { add(w, name, "bias", size, 0, 0, 0.3F); }
+
+static void add_norm(writer *w, const char *name, uint32_t size) {
+    add(w, name, "weight", size, 0, 1, 0.3F);
+    if (is_family(&w->model, "gpt2")) add_bias(w, name, size);
+}
+
+/* Outputs are a little larger than inputs, so that attention is far from uniform. */
+static float spread_for(uint32_t inputs) { return 2.5F / sqrtf((float)inputs); }
+
+static void add_linear(writer *w, const char *name, uint32_t outputs, uint32_t inputs, bool bias) {
+    add(w, name, "weight", outputs, inputs, 0, spread_for(inputs));
+    if (bias) add_bias(w, name, outputs);
+}
+
+static void add_conv1d(writer *w, const char *name, uint32_t outputs, uint32_t inputs) {
+    add(w, name, "weight", inputs, outputs, 0, spread_for(inputs));
+    add_bias(w, name, outputs);
+}
+
+static void add_gpt2_layer(writer *w) {
+    const tiny_model *m = &w->model;
+    add_norm(w, "ln_1", m->hidden);
+    add_conv1d(w, "attn.c_attn", 3 * m->hidden, m->hidden);
+    add_conv1d(w, "attn.c_proj", m->hidden, m->hidden);
+    add_norm(w, "ln_2", m->hidden);
+    add_conv1d(w, "mlp.c_fc", m->ffn, m->hidden);
+    add_conv1d(w, "mlp.c_proj", m->hidden, m->ffn);
+}
+
+static void add_gated_layer(writer *w) {
+    const tiny_model *m = &w->model;
+    const bool bias = is_family(m, "qwen2");
+    add_norm(w, "input_layernorm", m->hidden);
+    add_linear(w, "self_attn.q_proj", m->heads * m->head_dim, m->hidden, bias);
+    add_linear(w, "self_attn.k_proj", m->kv_heads * m->head_dim, m->hidden, bias);
+    add_linear(w, "self_attn.v_proj", m->kv_heads * m->head_dim, m->hidden, bias);
+    add_linear(w, "self_attn.o_proj", m->hidden, m->heads * m->head_dim, false);
+    if (is_family(m, "qwen3")) {
+        add_norm(w, "self_attn.q_norm", m->head_dim);
+        add_norm(w, "self_attn.k_norm", m->head_dim);
+    }
+    add_norm(w, "post_attention_layernorm", m->hidden);
+    add_linear(w, "mlp.gate_proj", m->ffn, m->hidden, false);
+    add_linear(w, "mlp.up_proj", m->ffn, m->hidden, false);
+    add_linear(w, "mlp.down_proj", m->hidden, m->ffn, false);
+}
+
+static void add_tensors(writer *w) {
+    const tiny_model *m = &w->model;
+    const bool gpt2 = is_family(m, "gpt2");
+    w->prefix = m->prefix;
+    add_linear(w, gpt2 ? "wte" : "embed_tokens", m->vocabulary, m->hidden, false);
+    if (gpt2) add_linear(w, "wpe", m->context, m->hidden, false);
+    add_norm(w, gpt2 ? "ln_f" : "norm", m->hidden);
+    for (uint32_t layer = 0; layer < m->layers; layer++) {
+        w->prefix = kerf_arena_printf(&w->arena, "%s%s.%u.", m->prefix, gpt2 ? "h" : "layers", layer);
+        require(w->prefix, "out of memory");
+        (gpt2 ? add_gpt2_layer : add_gated_layer)(w);
+    }
+    w->prefix = "";
+    if (!m->tied) add_linear(w, "lm_head", m->vocabulary, m->hidden, false);
+}
+
+static void describe(kerf_buffer *config, const tiny_model *m) {
+    static const char *const types[] = {[KERF_F32] = "float32", [KERF_F16] = "float16", [KERF_BF16] = "bfloat16"};
+    kerf_buffer_printf(config,
+                       "{\"model_type\": \"%s\", \"dtype\": \"%s\", \"vocab_size\": %u, \"tie_word_embeddings\": %s,\n",
+                       m->family, types[m->type], m->vocabulary, m->tied ? "true" : "false");
+    if (is_family(m, "gpt2"))
+        kerf_buffer_printf(config,
+                           "\"n_layer\": %u, \"n_embd\": %u, \"n_inner\": %u, \"n_head\": %u, \"n_positions\": %u",
+                           m->layers, m->hidden, m->ffn, m->heads, m->context);
+    else
+        kerf_buffer_printf(config,
+                           "\"num_hidden_layers\": %u, \"hidden_size\": %u, \"intermediate_size\": %u,\n"
+                           "\"num_attention_heads\": %u, \"num_key_value_heads\": %u, \"head_dim\": %u,\n"
+                           "\"max_position_embeddings\": %u, \"sliding_window\": null",
+                           m->layers, m->hidden, m->ffn, m->heads, m->kv_heads, m->head_dim, m->context);
+    if (m->window)
+        kerf_buffer_printf(config, ",\n\"sliding_window\": %u, \"use_sliding_window\": true, \"max_window_layers\": 1",
+                           m->window);
+    if (m->extra_config) kerf_buffer_printf(config, ",\n%s", m->extra_config);
+    kerf_buffer_puts(config, "}\n");
+}
+
+const char *tiny_model_write(const char *name, const tiny_model *options) {
+    writer w = {.model = with_defaults(options)};
+    require(!kerf_dtype_is_quantized(w.model.type), "safetensors hold float types alone");
+    require(!w.model.window || !(is_family(&w.model, "llama") || is_family(&w.model, "gpt2")), "%s has no window",
+            w.model.family);
+    kerf_buffer config = {0};
+    describe(&config, &w.model);
+    const char *config_name = kerf_arena_printf(&w.arena, "%s/config.json", name);
+    const char *tensors_name = kerf_arena_printf(&w.arena, "%s/model.safetensors", name);
+    w.tensors = KERF_ARENA_NEW(&w.arena, test_tensor, (size_t)(w.model.layers + 1) * MOST_TENSORS_A_LAYER);
+    require(config_name && tensors_name && w.tensors && !config.failed, "out of memory");
+    add_tensors(&w);
+    test_write_text(config_name, config.data);
+    test_write_safetensors(tensors_name, w.tensors, w.count);
+    kerf_buffer_free(&config);
+    kerf_arena_free(&w.arena);
+    const char *folder = test_path("%s", name);
+    tiny_tokenizer_write(folder);
+    return folder;
+}

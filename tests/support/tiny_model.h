@@ -1,0 +1,31 @@
+/* Seeded random models of the shipped families, small enough to run in a moment. */
+#ifndef KERF_TESTS_TINY_MODEL_H
+#define KERF_TESTS_TINY_MODEL_H
+
+#include "checkpoint/dtype.h"
+
+/* Zero means the default. */
+typedef struct {
+    const char *family; /* "llama"; or "mistral", "qwen2", "qwen3", "gpt2" */
+    kerf_dtype type;    /* f32; or f16, bf16 */
+    uint64_t seed;
+    uint32_t layers;     /* 2 */
+    uint32_t hidden;     /* 64 */
+    uint32_t ffn;        /* 96 */
+    uint32_t heads;      /* 4 */
+    uint32_t kv_heads;   /* 2; GPT-2 has `heads` */
+    uint32_t head_dim;   /* 32; GPT-2 has hidden / heads */
+    uint32_t vocabulary; /* 320 */
+    uint32_t context;    /* 512 */
+    uint32_t window;     /* none. It covers all of Mistral's layers, and all but the first of Qwen's. */
+    bool tied;           /* the config says so, and there is no head tensor */
+    /* Members that go last in config.json, and so replace earlier ones: "\"rope_theta\": 500, \"mlp_bias\": true" */
+    const char *extra_config;
+    const char *prefix; /* of tensor names, in place of "model." or "transformer." */
+} tiny_model;
+
+/* Writes config.json, model.safetensors and the tiny tokenizer to the folder test_path(name), and returns that path.
+   `options` may be NULL. The config names no end token. */
+const char *tiny_model_write(const char *name, const tiny_model *options);
+
+#endif
