@@ -9,7 +9,7 @@ CCACHE = $(if $(shell command -v ccache),-DCMAKE_C_COMPILER_LAUNCHER=ccache -DCM
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 
 # $(call configure,FOLDER,FLAGS) and $(call compile,FOLDER,TARGETS)
-configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(CCACHE) $(CMAKE_FLAGS) $(2) >/dev/null
+configure = cmake -S . -B $(1) -G Ninja $(CCACHE) $(CMAKE_FLAGS) $(2) >/dev/null
 compile = cmake --build $(1) -j $(JOBS) --target $(2)
 
 .PHONY: all run test sanitize test-arm lint conformance bench clean test-setup python-setup
@@ -18,7 +18,7 @@ compile = cmake --build $(1) -j $(JOBS) --target $(2)
 all:
 	@scripts/install-packages build library
 	@$(call configure,$(BUILD),$(if $(wildcard $(BUILD)/CMakeCache.txt),,-DKERF_TESTS=OFF))
-	@$(call compile,$(BUILD),kerf)
+	@$(call compile,$(BUILD),kerf_cli)
 
 run: all
 	@if [ -t 0 ]; then $(BUILD)/kerf run $(MODEL); else $(BUILD)/kerf run $(MODEL) -n 128 -p "Why is the sky blue?"; fi
@@ -40,9 +40,9 @@ sanitize:
 test-arm: test-setup python-setup
 	@scripts/install-packages arm
 	@scripts/install-arm-root
-	@$(call compile,$(BUILD),kerf)
+	@$(call compile,$(BUILD),kerf_cli)
 	@$(call configure,$(BUILD)-arm,--toolchain cmake/aarch64.cmake)
-	@$(call compile,$(BUILD)-arm,kerf arithmetic_tests)
+	@$(call compile,$(BUILD)-arm,kerf_cli arithmetic_tests)
 	$(CTEST) $(BUILD)-arm -L arithmetic
 	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q tests/conformance/across_architectures.py
 

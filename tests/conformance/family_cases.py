@@ -131,11 +131,12 @@ def rope_cases() -> list[Case]:
             scaled.respell("type", {"rope_scaling": {"type": kind, **values}}),
             scaled.respell("parameters", parameters, without=("rope_theta", "rope_scaling")),
         ]
-    for name, extra in [
-        ("betas", {"beta_fast": 4, "beta_slow": 2}),
-        ("attention_factor", {"attention_factor": 1.3}),
-        ("untruncated", {"truncate": False}),
-    ]:
+    extras: dict[str, dict[str, float]] = {
+        "betas": {"beta_fast": 4, "beta_slow": 2},
+        "attention_factor": {"attention_factor": 1.3},
+        "untruncated": {"truncate": False},
+    }
+    for name, extra in extras.items():
         scaling = {"rope_scaling": {"rope_type": "yarn", **yarn, **extra}}
         cases.append(LLAMA.vary(f"yarn_{name}", scaling, unlike="llama-yarn", gguf=False))
     return cases

@@ -1,0 +1,101 @@
+"""Times kerf beside a native llama.cpp, on random weights in the shapes of real models."""
+
+import argparse
+import json
+import platform
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from . import llama, report
+from .models import SHAPES, Model
+from .rows import DEPTH, SPEED, Bench
+
+DEFAULT_SHAPES = ["smollm2-135m", "qwen3-0.6b", "llama-3.2-1b"]
+TYPES = ["BF16", "F16", "Q8_0", "Q4_0", "Q4_K_M"]
+ROWS = ["speed", "depth", "batch", "start"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    shapes = sorted(path.stem for path in SHAPES.glob("*.json"))
+    parser.add_argument("--kerf", type=Path, default=Path("build/kerf"), metavar="PATH")
+    parser.add_argument("--shapes", nargs="+", choices=shapes, default=DEFAULT_SHAPES)
+    parser.add_argument("--types", nargs="+", choices=TYPES, help="default: all for speed, Q4_K_M for depth and batch")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="speed also measures memory")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1, help="each takes two samples of both engines")
+    parser.add_argument("--tune", action="store_true", help="run `kerf tune` on each model first")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), metavar="FOLDER")
+    parser.add_argument("--resume", action="store_true", help="keep the folder's results, and measure only the rest")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or arguments.threads < 1:
+        parser.error("--rounds and --threads must be at least 1")
+    return arguments
+
+
+def processor() -> str:
+    """Virtual machines often hide the part's name, which its family and model still tell."""
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    if "model name" not in fields or "cpu family" not in fields:
+        return platform.machine()
+    return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
+
+
+def cells(arguments: argparse.Namespace) -> Iterator[tuple[str, Model | None]]:
+    for row in arguments.rows:
+        if row == "start":
+            yield row, None
+        else:
+            types = arguments.types or (TYPES if row == "speed" else ["Q4_K_M"])
+            yield from ((row, Model(shape, mix)) for shape in arguments.shapes for mix in types)
+
+
+def measure(bench: Bench, row: str, model: Model | None, tune: bool) -> report.Result:
+    if model is None:
+        return bench.start()
+    if tune:
+        bench.kerf("tune", model.path)
+    return bench.batch(model) if row == "batch" else bench.compare(model, DEPTH if row == "depth" else SPEED)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    saved = arguments.out / "results.json"
+    run: dict[str, Any] = {
+        "processor": processor(),
+        "threads": arguments.threads,
+        "tuned": arguments.tune,
+        "llama.cpp": llama.version(),
+        "features": llama.features(),
+    }
+    earlier = json.loads(saved.read_text()) if arguments.resume and saved.exists() else run
+    if changed := [key for key in run if earlier[key] != run[key]]:
+        sys.exit(f"{saved} cannot be resumed: it differs in {', '.join(changed)}")
+    run["results"] = earlier.get("results", [])
+
+    # The store starts empty, so that the user's earlier tuning has no say.
+    with tempfile.TemporaryDirectory() as store:
+        bench = Bench(arguments.kerf.absolute(), Path(store), arguments.threads, arguments.rounds)
+        for row, model in cells(arguments):
+            name = f"{row} {model.shape} {model.mix}" if model else row
+            if any(result["name"] == name for result in run["results"]):
+                continue
+            begin = time.monotonic()
+            run["results"].append({"name": name, "row": row} | measure(bench, row, model, arguments.tune))
+            saved.write_text(json.dumps(run, indent=1))
+            print(f"{name}: {time.monotonic() - begin:.0f} s", file=sys.stderr)
+
+    tables = report.markdown(run)
+    (arguments.out / "results.md").write_text(tables)
+    report.chart(run, arguments.out / "chart.svg")
+    print(tables)
+
+
+if __name__ == "__main__":
+    main()

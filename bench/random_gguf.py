@@ -1,0 +1,167 @@
+"""GGUF files of a real model's shape and type mix, made of random blocks with no quantizing."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Config = dict[str, Any]
+
+# Where a block keeps its f16 scale and, if it has one, its f16 minimum.
+SCALE_OFFSETS = {
+    **dict.fromkeys(["Q8_0", "Q4_0", "Q5_0", "IQ4_NL", "IQ4_XS"], (0,)),
+    **dict.fromkeys(["Q4_1", "Q5_1", "Q4_K", "Q5_K"], (0, 2)),
+    "Q2_K": (80, 82),
+    "Q3_K": (108,),
+    "Q6_K": (208,),
+}
+TYPES = ["F32", "F16", "BF16", *SCALE_OFFSETS]
+# What llama.cpp takes instead when a row is not whole blocks of 256.
+NARROW = {"Q4_K": "Q5_0", "Q6_K": "Q8_0"}
+# A tensor repeats this many blocks. It is prime, so that rows do not.
+DISTINCT_BLOCKS = 8191
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    type: str
+
+    @property
+    def size(self) -> int:
+        block, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.type]]
+        return int(math.prod(self.shape) // block * block_bytes)
+
+
+def shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
+    hidden, inner, head = config["hidden_size"], config["intermediate_size"], config["head_dim"]
+    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
+    yield "token_embd", (config["vocab_size"], hidden)
+    block: dict[str, tuple[int, ...]] = {
+        "attn_norm": (hidden,),
+        "attn_q": (queries, hidden),
+        "attn_k": (keys, hidden),
+        "attn_v": (keys, hidden),
+        **({"attn_q_norm": (head,), "attn_k_norm": (head,)} if config["model_type"] == "qwen3" else {}),
+        "attn_output": (hidden, queries),
+        "ffn_norm": (hidden,),
+        "ffn_gate": (inner, hidden),
+        "ffn_up": (inner, hidden),
+        "ffn_down": (hidden, inner),
+    }
+    for layer in range(config["num_hidden_layers"]):
+        yield from ((f"blk.{layer}.{name}", shape) for name, shape in block.items())
+    yield "output_norm", (hidden,)
+    if not config["tie_word_embeddings"]:
+        yield "output", (config["vocab_size"], hidden)
+
+
+def mixed_type(config: Config, mix: str, name: str) -> str:
+    """The type that llama.cpp's Q4_0 or Q4_K_M wants for a matrix."""
+    if name == ("token_embd" if config["tie_word_embeddings"] else "output"):
+        return "Q6_K"
+    if mix == "Q4_K_M" and name.endswith(("attn_v", "ffn_down")):
+        layer, layers = int(name.split(".")[1]), config["num_hidden_layers"]
+        if not layers // 8 <= layer < 7 * layers // 8 or (layer - layers // 8) % 3 == 2:
+            return "Q6_K"
+    return mix.removesuffix("_M")
+
+
+def tensors(config: Config, mix: str) -> list[Tensor]:
+    """`mix` is Q4_0 or Q4_K_M as llama.cpp mixes them, or any other of TYPES for every matrix."""
+
+    def choose(name: str, shape: tuple[int, ...]) -> str:
+        if len(shape) == 1:
+            return "F32"
+        wanted = mixed_type(config, mix, name) if mix in ("Q4_0", "Q4_K_M") else mix
+        return NARROW.get(wanted, wanted) if shape[1] % 256 else wanted
+
+    return [Tensor(f"{name}.weight", shape, choose(name, shape)) for name, shape in shapes(config)]
+
+
+def random_blocks(type_name: str, deviation: float, generator: np.random.Generator) -> Bytes:
+    """Blocks whose weights have mean 0 and about that standard deviation, so activations stay in their usual range."""
+    kind = gguf.GGMLQuantizationType[type_name]
+    if type_name not in SCALE_OFFSETS:
+        values = deviation * generator.standard_normal(DISTINCT_BLOCKS, np.float32)
+        return np.asarray(gguf.quantize(values, kind)).view(np.uint8)
+
+    offsets = SCALE_OFFSETS[type_name]
+    blocks = generator.integers(256, size=(DISTINCT_BLOCKS, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8)
+    if type_name == "Q8_0":
+        blocks[blocks == 0x80] = 0  # No quantizer writes -128.
+
+    def sample_with(*scales: float) -> Any:
+        for offset, scale in zip(offsets, scales, strict=True):
+            blocks[:, offset : offset + 2] = np.array([scale], np.float16).view(np.uint8)
+        return gguf.dequantize(blocks[:256], kind)
+
+    if len(offsets) == 2:
+        minimum = -sample_with(1, 0).mean() / sample_with(0, 1).mean()
+        scale = deviation / sample_with(1, minimum).std()
+        sample_with(scale, scale * minimum)
+    else:
+        sample_with(deviation / sample_with(1).std())
+        blocks[::2, offsets[0] + 1] ^= 0x80  # Scales of both signs centre the codes, which are not symmetric.
+    return blocks.ravel()
+
+
+def add_dimensions(writer: Any, config: Config) -> None:
+    """RoPE scaling costs no time, and is left out."""
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_key_length(config["head_dim"])
+    writer.add_value_length(config["head_dim"])
+    writer.add_rope_dimension_count(config["head_dim"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_vocab_size(config["vocab_size"])
+
+
+def add_tokenizer(writer: Any, size: int) -> None:
+    """Byte-level BPE of the full size, which costs a real one's memory: bytes, their pairs, triples and an end."""
+    visible = [byte for byte in range(256) if chr(byte).isprintable() and byte != 0x20]
+    alphabet = [*map(chr, visible), *(chr(256 + i) for i in range(256 - len(visible)))]
+    longer = itertools.chain(itertools.product(alphabet, repeat=2), itertools.product(alphabet, repeat=3))
+    merged = ["".join(letters) for letters in itertools.islice(longer, size - 257)]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list([*alphabet, *merged, "<|endoftext|>"])
+    writer.add_token_types([gguf.TokenType.NORMAL] * (size - 1) + [gguf.TokenType.CONTROL])
+    writer.add_token_merges([f"{piece[:-1]} {piece[-1]}" for piece in merged])
+    writer.add_bos_token_id(size - 1)
+    writer.add_eos_token_id(size - 1)
+
+
+def write(path: Path, config: Config, mix: str) -> None:
+    writer = gguf.GGUFWriter(path, config["model_type"])
+    add_dimensions(writer, config)
+    add_tokenizer(writer, config["vocab_size"])
+    listed = tensors(config, mix)
+    for tensor in listed:
+        kind = gguf.GGMLQuantizationType[tensor.type]
+        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size, kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+
+    generator = np.random.default_rng(1)
+    for tensor in listed:
+        if len(tensor.shape) == 1:
+            writer.write_tensor_data(generator.uniform(0.5, 1.5, tensor.shape).astype(np.float32))
+        else:
+            blocks = random_blocks(tensor.type, tensor.shape[1] ** -0.5, generator)
+            writer.write_tensor_data(np.resize(blocks, tensor.size))
+    writer.close()

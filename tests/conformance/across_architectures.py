@@ -1,0 +1,47 @@
+"""x86-64 and Arm give the same logits and the same sampled text. `make test-arm` builds both programs and runs this."""
+
+from pathlib import Path
+
+import pytest
+
+from bench import random_gguf
+from bench.models import Model
+from harness import BUILD, DEV_CACHE, Program
+
+TINY = {
+    "vocab_size": 300,
+    "hidden_size": 256,
+    "intermediate_size": 512,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "max_position_embeddings": 256,
+}
+SAMPLING = ["--temperature", 0.9, "--top-p", 0.95, "--seed", 7]
+FIELDS = ["prompt_tokens", "tokens", "text", "logits_hash", "system_fingerprint"]
+
+
+def compare(kerf: Program, folder: Path, shape: str, mix: str, *flags: str) -> None:
+    model = folder / "model.gguf"
+    random_gguf.write(model, Model(shape, mix).config | TINY, mix)
+    run = ["run", model, "--raw", "-p", "Rivers run to the sea", "-n", 6, *SAMPLING, "--device", "cpu", *flags]
+    native = kerf.json(*run)
+    arm = Program(Path("qemu-aarch64"), folder / "cache").json("-L", DEV_CACHE / "arm64", f"{BUILD}-arm/kerf", *run)
+    assert len(native["tokens"]) == 6
+    assert [arm[field] for field in FIELDS] == [native[field] for field in FIELDS]
+
+
+@pytest.mark.parametrize("mix", random_gguf.TYPES)
+def test_weight_types(kerf: Program, tmp_path: Path, mix: str) -> None:
+    compare(kerf, tmp_path, "qwen3-0.6b", mix)
+
+
+@pytest.mark.parametrize("cache", ["f32", "bf16", "q8_0"])
+def test_cache_types(kerf: Program, tmp_path: Path, cache: str) -> None:
+    compare(kerf, tmp_path, "llama-3.1-8b", "Q4_K_M", "--kv-cache-dtype", cache)
+
+
+@pytest.mark.parametrize("quant", ["q8_0", "q4_0"])
+def test_quantizing_at_load(kerf: Program, tmp_path: Path, quant: str) -> None:
+    compare(kerf, tmp_path, "llama-3.1-8b", "BF16", "--quant", quant)

@@ -1,0 +1,35 @@
+"""The benchmark's random files stand in for real ones only if they have the same types and sane activations."""
+
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+from bench import llama, random_gguf
+from bench.models import Model
+
+SMALL = {"vocab_size": 512, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64}
+
+
+def types(path: Path) -> dict[str, str]:
+    return {tensor.name: tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+
+
+@pytest.mark.parametrize("mix", ["Q8_0", "Q4_0", "Q4_K_M"])
+@pytest.mark.parametrize(("shape", "hidden"), [("qwen3-0.6b", 256), ("smollm2-135m", 96), ("llama-3.1-8b", 256)])
+def test_type_mix_is_llama_cpps(tmp_path: Path, shape: str, hidden: int, mix: str) -> None:
+    config = Model(shape, mix).config | SMALL | {"hidden_size": hidden, "intermediate_size": 256}
+    random_gguf.write(tmp_path / "ours.gguf", config, mix)
+    random_gguf.write(tmp_path / "f16.gguf", config, "F16")
+    llama.quantize(tmp_path / "f16.gguf", tmp_path / "theirs.gguf", mix)
+    assert types(tmp_path / "ours.gguf") == types(tmp_path / "theirs.gguf")
+    assert 0.5 < llama.logits(tmp_path / "ours.gguf", range(8), llama.Settings(), threads=1).std() < 2
+
+
+@pytest.mark.parametrize("type_name", random_gguf.TYPES)
+def test_blocks_are_centred_and_scaled(type_name: str) -> None:
+    blocks = random_gguf.random_blocks(type_name, 0.03, np.random.default_rng(1))
+    values = gguf.dequantize(blocks, gguf.GGMLQuantizationType[type_name])
+    assert abs(values.mean()) < 0.003
+    assert values.std() == pytest.approx(0.03, rel=0.1)
