@@ -119,26 +119,8 @@ static void unpack_iq4_xs(kerf_block *restrict out, const uint8_t *restrict bloc
     }
 }
 
-static const int8_t iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
-
-const kerf_dtype_info kerf_dtypes[KERF_DTYPE_COUNT] = {
-    /* name, GGUF id, block, bytes, bits, zero code, sub-block, has a minimum, levels, unpack */
-    [KERF_F32] = {"f32", 0, 1, 4, 32, 0, 0, false, NULL, NULL},
-    [KERF_F16] = {"f16", 1, 1, 2, 16, 0, 0, false, NULL, NULL},
-    [KERF_BF16] = {"bf16", 30, 1, 2, 16, 0, 0, false, NULL, NULL},
-    [KERF_Q8_0] = {"q8_0", 8, 32, 34, 8, 128, 0, false, NULL, unpack_q8_0},
-    [KERF_Q4_0] = {"q4_0", 2, 32, 18, 4, 8, 0, false, NULL, unpack_q4_0},
-    [KERF_Q4_1] = {"q4_1", 3, 32, 20, 4, 0, 0, true, NULL, unpack_q4_1},
-    [KERF_Q5_0] = {"q5_0", 6, 32, 22, 5, 16, 0, false, NULL, unpack_q5_0},
-    [KERF_Q5_1] = {"q5_1", 7, 32, 24, 5, 0, 0, true, NULL, unpack_q5_1},
-    [KERF_Q2_K] = {"q2_k", 10, 256, 84, 2, 0, 16, true, NULL, unpack_q2_k},
-    [KERF_Q3_K] = {"q3_k", 11, 256, 110, 3, 4, 16, false, NULL, unpack_q3_k},
-    [KERF_Q4_K] = {"q4_k", 12, 256, 144, 4, 0, 32, true, NULL, unpack_q4_k},
-    [KERF_Q5_K] = {"q5_k", 13, 256, 176, 5, 0, 32, true, NULL, unpack_q5_k},
-    [KERF_Q6_K] = {"q6_k", 14, 256, 210, 6, 32, 16, false, NULL, unpack_q6_k},
-    [KERF_IQ4_NL] = {"iq4_nl", 20, 32, 18, 4, 0, 0, false, iq4_levels, unpack_q4_0},
-    [KERF_IQ4_XS] = {"iq4_xs", 23, 256, 136, 4, 0, 32, false, iq4_levels, unpack_iq4_xs},
-};
+#define ROW(type, ...) [KERF_##type] = {__VA_ARGS__},
+const kerf_dtype_info kerf_dtypes[KERF_DTYPE_COUNT] = {KERF_FLOAT_TYPES(ROW) KERF_QUANTIZED_TYPES(ROW)};
 
 bool kerf_dtype_find(kerf_dtype *out, const char *name) {
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
@@ -149,20 +131,19 @@ bool kerf_dtype_find(kerf_dtype *out, const char *name) {
     return false;
 }
 
-static void decode_block(float *restrict out, const kerf_dtype_info *info, const uint8_t *bytes) {
-    kerf_block block;
-    info->unpack(&block, bytes);
-    const float d = kerf_f16_to_f32(block.d), dmin = kerf_f16_to_f32(block.dmin);
+void kerf_block_decode(float *restrict out, kerf_dtype type, const kerf_block *restrict block) {
+    const kerf_dtype_info *info = &kerf_dtypes[type];
+    const float d = kerf_f16_to_f32(block->d), dmin = kerf_f16_to_f32(block->dmin);
     const size_t run = info->sub_block ? info->sub_block : info->block;
     for (size_t s = 0; s < info->block / run; s++, out += run) {
-        const uint8_t *codes = block.codes + s * run;
-        const float scale = info->sub_block ? d * (float)block.scales[s] : d;
+        const uint8_t *codes = block->codes + s * run;
+        const float scale = info->sub_block ? d * (float)block->scales[s] : d;
         if (info->levels)
             for (size_t i = 0; i < run; i++) out[i] = scale * (float)info->levels[codes[i]];
         else
             for (size_t i = 0; i < run; i++) out[i] = scale * (float)(codes[i] - (int)info->zero_code);
         if (!info->has_min) continue;
-        const float offset = info->sub_block ? -(dmin * (float)block.mins[s]) : dmin;
+        const float offset = info->sub_block ? -(dmin * (float)block->mins[s]) : dmin;
         for (size_t i = 0; i < run; i++) out[i] += offset;
     }
 }
@@ -177,5 +158,9 @@ void kerf_dtype_decode(float *restrict out, kerf_dtype type, const void *restric
     else if (type == KERF_BF16)
         for (size_t i = 0; i < cols; i++) out[i] = kerf_bf16_to_f32(load16(bytes + 2 * i));
     else
-        for (size_t i = 0; i < cols; i += info->block, bytes += info->bytes) decode_block(out + i, info, bytes);
+        for (size_t i = 0; i < cols; i += info->block, bytes += info->bytes) {
+            kerf_block block;
+            info->unpack(&block, bytes);
+            kerf_block_decode(out + i, type, &block);
+        }
 }

@@ -70,6 +70,8 @@ typedef struct {
     kerf_status (*run_groups)(kerf_device *device, const kerf_program *program, const kerf_step *step, uint32_t first,
                               uint32_t count, kerf_error *err);
     void (*poison)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows);
+    /* The f32 values of a row that `read` returned. */
+    void (*widen)(float *out, const void *row, kerf_format format, uint32_t width);
 
     void (*close)(kerf_device *device);
 } kerf_device_ops;
@@ -100,9 +102,6 @@ size_t kerf_device_isas(const char *out[KERF_ISA_LIMIT]);
 
 /* The kernel table's own pointer for a provider's name, or "" if this build has no such provider. */
 const char *kerf_intern_source(const char *name);
-
-/* The f32 values of a row that `read` returned. */
-void kerf_device_widen(float *out, const void *row, kerf_format format, uint32_t width);
 
 /* A picker that takes the lowest estimates. */
 kerf_picker kerf_estimating_picker(kerf_device *device);

@@ -1,0 +1,171 @@
+/* The CPU device: opening it, and its memory. */
+#include "device/cpu/cpu.h"
+
+#include <stdlib.h>
+
+#include "device/cpu/machine.h"
+#include "device/cpu/program.h"
+
+/* Raise the number with any change that moves a bit of any CPU result. */
+#define ARITHMETIC "cpu-1"
+
+/* Rows a multiple of 1 KB apart would compete for a few sets of the cache. */
+static size_t row_bytes(kerf_format format, uint32_t width) {
+    const size_t bytes = kerf_round_up(kerf_div_up(width, KERF_SPAN) * kerf_cpu_span_bytes(format), KERF_LINE);
+    return bytes % 1024 ? bytes : bytes + KERF_LINE;
+}
+
+static void widen(float *out, const void *row, kerf_format format, uint32_t width) {
+    const kerf_q8 *spans = row;
+    for (size_t i = 0; i < width; i++)
+        out[i] = format == KERF_FORMAT_Q8 ? spans[i / KERF_SPAN].scale * (float)spans[i / KERF_SPAN].q[i % KERF_SPAN]
+                                          : ((const float *)row)[i];
+}
+
+static size_t list_siblings(const kerf_device *device, const kerf_problem *problem,
+                            kerf_sibling out[KERF_SIBLING_LIMIT]) {
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    const size_t count = kerf_cpu_kernels(kernels, ((const kerf_cpu *)device)->features, problem);
+    for (size_t i = 0; i < count; i++) {
+        out[i] = kernels[i].sibling;
+        out[i].estimated_ns /= device->threads;
+    }
+    return count;
+}
+
+static size_t cache_bytes(const kerf_cache *cache, kerf_dtype kv_type) {
+    return 2 * kerf_kv_part_bytes(kv_type, cache->head_dim) * cache->heads;
+}
+
+static size_t page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type) {
+    (void)device;
+    size_t bytes = 0;
+    for (const kerf_cache *c = graph->caches; c < graph->caches + graph->cache_count; c++)
+        bytes += c->group == group ? cache_bytes(c, kv_type) : 0;
+    return bytes;
+}
+
+kerf_status kerf_cpu_fit_scratch(kerf_cpu *cpu, size_t bytes, uint32_t threads, kerf_error *err) {
+    bytes = kerf_round_up(KERF_MAX(bytes, KERF_PRODUCT_SCRATCH), 4096);
+    if (bytes * threads > cpu->scratch.size) {
+        kerf_region larger = {0};
+        KERF_TRY(kerf_region_map(&larger, bytes * threads, "scratch memory", err));
+        kerf_region_unmap(&cpu->scratch);
+        cpu->scratch = larger;
+    }
+    cpu->scratch_bytes = bytes;
+    return KERF_OK;
+}
+
+static kerf_status set_threads(kerf_device *device, uint32_t threads, kerf_error *err) {
+    kerf_cpu *cpu = (kerf_cpu *)device;
+    kerf_pool *pool = NULL;
+    KERF_TRY(kerf_pool_open(&pool, threads, threads > cpu->cpus, err));
+    const kerf_status status = kerf_cpu_fit_scratch(cpu, cpu->scratch_bytes, threads, err);
+    kerf_pool_close(status == KERF_OK ? cpu->pool : pool);
+    if (status == KERF_OK) cpu->pool = pool, device->threads = threads;
+    return status;
+}
+
+/* What attention needs to share segments among threads. */
+static kerf_status reserve_partials(kerf_cpu *cpu, uint32_t context, kerf_error *err) {
+    const kerf_graph *graph = cpu->graph;
+    size_t heads = 0, floats = 0;
+    for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++) {
+        if (node->op != KERF_OP_ATTENTION) continue;
+        const kerf_cache *cache = &graph->caches[(size_t)node->params[KERF_PARAM_CACHE]];
+        heads = KERF_MAX(heads, cache->heads);
+        floats = KERF_MAX(floats, node->width / cache->head_dim * kerf_partial_floats(cache->head_dim));
+    }
+    cpu->finished_parts =
+        kerf_arena_alloc(&cpu->tables, KERF_SHARED_ATTENTION_ROWS * heads, sizeof *cpu->finished_parts);
+    if (!cpu->finished_parts) return kerf_fail_memory(err);
+    const size_t bytes = KERF_SHARED_ATTENTION_ROWS * floats * kerf_div_up(context, KERF_SEGMENT) * sizeof(float);
+    return kerf_region_map(&cpu->partials, bytes, "attention's partial sums", err);
+}
+
+static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace, kerf_dtype kv_type, kerf_error *err) {
+    kerf_cpu *cpu = (kerf_cpu *)device;
+    const kerf_graph *graph = cpu->graph;
+    cpu->max_rows = 0;
+    kerf_arena_free(&cpu->tables);
+    cpu->cache_offsets = KERF_ARENA_NEW(&cpu->tables, size_t, graph->cache_count);
+    cpu->rows = KERF_ARENA_NEW(&cpu->tables, kerf_cpu_rows, workspace->max_rows);
+    cpu->stretches = KERF_ARENA_NEW(&cpu->tables, kerf_cpu_rows, workspace->max_rows);
+    if (!cpu->cache_offsets || !cpu->rows || !cpu->stretches) return kerf_fail_memory(err);
+    for (uint32_t group = 0; group < graph->group_count; group++) {
+        size_t bytes = 0;
+        for (uint32_t i = 0; i < graph->cache_count; i++)
+            if (graph->caches[i].group == group)
+                cpu->cache_offsets[i] = bytes, bytes += cache_bytes(&graph->caches[i], kv_type);
+        cpu->page_bytes[group] = bytes;
+        KERF_TRY(kerf_region_map(&cpu->pages[group], bytes * workspace->pages[group], "KV pages", err));
+    }
+    for (size_t s = 0; s < KERF_SECTION_COUNT; s++)
+        KERF_TRY(kerf_region_map(&cpu->arenas[s], workspace->arena_bytes[s], "activations", err));
+    KERF_TRY(reserve_partials(cpu, workspace->context, err));
+    cpu->kv_type = kv_type;
+    cpu->max_rows = workspace->max_rows;
+    return KERF_OK;
+}
+
+static void close_cpu(kerf_device *device) {
+    kerf_cpu *cpu = (kerf_cpu *)device;
+    kerf_pool_close(cpu->pool);
+    kerf_region_unmap(&cpu->packed);
+    for (size_t s = 0; s < KERF_SECTION_COUNT; s++) kerf_region_unmap(&cpu->arenas[s]);
+    for (size_t g = 0; g < KERF_CACHE_GROUPS; g++) kerf_region_unmap(&cpu->pages[g]);
+    kerf_region_unmap(&cpu->partials);
+    kerf_region_unmap(&cpu->scratch);
+    kerf_arena_free(&cpu->tables);
+    free((void *)cpu->weights);
+    free(cpu->calls);
+    free(cpu->phases);
+    free(cpu);
+}
+
+static const kerf_device_ops ops = {
+    .siblings = list_siblings,
+    .weight_bytes = kerf_cpu_weight_bytes,
+    .page_bytes = page_bytes,
+    .peaks = kerf_cpu_peaks,
+    .set_threads = set_threads,
+    .load = kerf_cpu_load,
+    .reserve = reserve,
+    .compile = kerf_cpu_compile,
+    .run = kerf_cpu_run,
+    .read = kerf_cpu_read,
+    .run_groups = kerf_cpu_run_groups,
+    .poison = kerf_cpu_poison,
+    .widen = widen,
+    .close = close_cpu,
+};
+
+kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
+    static const char *const no_capabilities[] = {NULL}; /* every rule has portable kernels */
+    uint32_t features = 0;
+    KERF_TRY(kerf_cpu_features(&features, options->isa, err));
+    kerf_cpu *cpu = calloc(1, sizeof *cpu);
+    if (!cpu) return kerf_fail_memory(err);
+    const kerf_cpu_limits limits = kerf_cpu_limits_of("", NULL);
+    cpu->features = features;
+    cpu->cpus = limits.cpus;
+    cpu->device = (kerf_device){
+        .ops = &ops,
+        .target = {.rule_file = "rules/cpu.toml", .capabilities = no_capabilities, .row_bytes = row_bytes},
+        .arithmetic = ARITHMETIC,
+        .page_positions = KERF_PAGE_POSITIONS,
+        .memory_bytes = limits.memory_bytes,
+    };
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++)
+        cpu->device.target.formats[type] = kerf_dtype_is_quantized(type) ? KERF_FORMAT_Q8
+                                           : type == KERF_BF16           ? KERF_FORMAT_BF16
+                                                                         : KERF_FORMAT_F32;
+    kerf_cpu_identify(&cpu->device.identity, features);
+    const kerf_status status = set_threads(&cpu->device, options->threads ? options->threads : limits.threads, err);
+    if (status == KERF_OK)
+        *out = &cpu->device;
+    else
+        close_cpu(&cpu->device);
+    return status;
+}

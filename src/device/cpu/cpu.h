@@ -1,0 +1,96 @@
+/* The CPU backend's state, and what its emitters make. */
+#ifndef KERF_DEVICE_CPU_CPU_H
+#define KERF_DEVICE_CPU_CPU_H
+
+#include "device/cpu/pool.h"
+#include "device/cpu/region.h"
+#include "device/cpu/siblings.h"
+
+typedef struct kerf_cpu kerf_cpu;
+typedef struct kerf_cpu_launch kerf_cpu_launch;
+
+/* One launch in the step that is running, cut into items for the threads. */
+typedef struct {
+    const kerf_cpu *cpu;
+    const kerf_cpu_launch *launch;
+    uint32_t tokens, factor; /* how `cut` cut it */
+} kerf_cpu_call;
+
+/* The head of an emitter's own struct. */
+struct kerf_cpu_launch {
+    uint32_t (*cut)(kerf_cpu_call *call); /* returns the number of items */
+    void (*run)(const void *call, uint32_t item, uint32_t thread);
+    size_t scratch_bytes; /* a thread */
+};
+
+/* A row of the running body step, or with `tokens` a stretch of one span's rows that attend together. */
+typedef struct {
+    const kerf_span *span;
+    uint32_t row, position, tokens;
+} kerf_cpu_rows;
+
+/* Attention shares one head's segments among threads only in steps this small; larger ones have work enough. */
+enum { KERF_SHARED_ATTENTION_ROWS = 8 };
+
+struct kerf_cpu {
+    kerf_device device;
+    uint32_t features, cpus;
+    kerf_pool *pool;
+
+    const kerf_graph *graph;
+    kerf_region packed;
+    uint8_t **weights; /* by index in the graph */
+
+    kerf_dtype kv_type;
+    uint32_t max_rows;
+    kerf_region arenas[KERF_SECTION_COUNT], pages[KERF_CACHE_GROUPS], partials;
+    size_t page_bytes[KERF_CACHE_GROUPS];
+    kerf_arena tables;                /* holds the four that follow */
+    size_t *cache_offsets;            /* of each cache in a page of its group */
+    _Atomic uint32_t *finished_parts; /* of each shared head; zero between launches */
+    kerf_cpu_rows *rows, *stretches;
+
+    kerf_region scratch;
+    size_t scratch_bytes; /* a thread */
+    kerf_cpu_call *calls;
+    kerf_phase *phases;
+    size_t call_capacity, phase_capacity;
+
+    const kerf_step *step;
+    uint32_t stretch_count;
+    kerf_place body_output;
+};
+
+kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options, kerf_error *err);
+
+/* Makes the scratch memory hold at least this much for each thread. On failure it stays as it was. */
+kerf_status kerf_cpu_fit_scratch(kerf_cpu *cpu, size_t bytes, uint32_t threads, kerf_error *err);
+
+size_t kerf_cpu_weight_bytes(const kerf_device *device, const kerf_weight *weight);
+kerf_status kerf_cpu_load(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer, kerf_error *err);
+kerf_status kerf_cpu_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
+
+/* What an emitter binds. */
+typedef struct {
+    const kerf_cpu *cpu;
+    const kerf_plan *plan;
+    const kerf_group *group;
+    kerf_cpu_kernel kernel;
+    kerf_arena *arena;
+} kerf_cpu_binding;
+
+kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
+kerf_status kerf_cpu_emit_attention(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
+
+static inline uint8_t *kerf_cpu_scratch(const kerf_cpu *cpu, uint32_t thread) {
+    return cpu->scratch.data + thread * cpu->scratch_bytes;
+}
+
+/* Where a head's keys start in page 0 of its group. */
+static inline uint8_t *kerf_cpu_keys(const kerf_cpu *cpu, uint32_t cache, uint32_t head) {
+    const kerf_cache *c = &cpu->graph->caches[cache];
+    return cpu->pages[c->group].data + cpu->cache_offsets[cache] +
+           2 * kerf_kv_part_bytes(cpu->kv_type, c->head_dim) * head;
+}
+
+#endif

@@ -1,0 +1,92 @@
+/* The emitter of attention. An item is one KV head for one stretch of rows or, where those are too few for the threads,
+   a share of its segments. */
+#include <stdatomic.h>
+
+#include "device/cpu/cpu.h"
+
+typedef struct {
+    kerf_cpu_launch launch;
+    const kerf_attention_kernels *kernels;
+    const kerf_cache *cache;
+    uint32_t cache_index, heads; /* query heads a KV head */
+    float scale;
+    kerf_place q, y;
+} attention;
+
+static uint32_t first_segment(const kerf_cpu *cpu, const attention *a, const kerf_cpu_rows *stretch) {
+    return kerf_first_seen(stretch->position, cpu->graph->windows[a->cache->group]) / KERF_SEGMENT;
+}
+
+static uint32_t count_segments(const kerf_cpu *cpu, const attention *a, const kerf_cpu_rows *stretch) {
+    return (stretch->position + stretch->tokens - 1) / KERF_SEGMENT + 1 - first_segment(cpu, a, stretch);
+}
+
+/* `factor` is the shares of a head, and `tokens` the most segments that any stretch sees. */
+static uint32_t cut(kerf_cpu_call *call) {
+    const kerf_cpu *cpu = call->cpu;
+    const attention *a = (const attention *)call->launch;
+    const uint32_t heads = cpu->stretch_count * a->cache->heads, threads = cpu->device.threads;
+    call->factor = call->tokens = 1;
+    if (threads == 1 || cpu->step->rows > KERF_SHARED_ATTENTION_ROWS) return heads;
+    for (uint32_t i = 0; i < cpu->stretch_count; i++)
+        call->tokens = KERF_MAX(call->tokens, count_segments(cpu, a, &cpu->stretches[i]));
+    call->factor = KERF_MIN((uint32_t)kerf_div_up((size_t)4 * threads, heads), call->tokens);
+    return heads * call->factor;
+}
+
+static void run_item(const void *argument, uint32_t item, uint32_t thread) {
+    const kerf_cpu_call *call = argument;
+    const kerf_cpu *cpu = call->cpu;
+    const attention *a = (const attention *)call->launch;
+    const uint32_t share = item % call->factor, unit = item / call->factor, head = unit / cpu->stretch_count,
+                   group = a->cache->group;
+    const kerf_cpu_rows *stretch = &cpu->stretches[unit % cpu->stretch_count];
+    uint8_t *columns = cpu->arenas[KERF_BODY].data + (size_t)head * a->heads * a->cache->head_dim * sizeof(float);
+    kerf_attention work = {
+        .keys = kerf_cpu_keys(cpu, a->cache_index, head),
+        .page_bytes = cpu->page_bytes[group],
+        .pages = stretch->span->pages[group],
+        .type = cpu->kv_type,
+        .head_dim = a->cache->head_dim,
+        .window = cpu->graph->windows[group],
+        .position = stretch->position,
+        .tokens = stretch->tokens,
+        .heads = a->heads,
+        .scale = a->scale,
+        .q = columns + a->q.offset + stretch->row * a->q.stride,
+        .y = columns + a->y.offset + stretch->row * a->y.stride,
+        .q_stride = a->q.stride,
+        .y_stride = a->y.stride,
+        .scratch = (float *)kerf_cpu_scratch(cpu, thread),
+    };
+    if (call->factor == 1) {
+        a->kernels->whole(&work);
+        return;
+    }
+    const size_t queries_before = ((size_t)stretch->row * a->cache->heads + (size_t)head * stretch->tokens) * a->heads;
+    work.partials = (float *)cpu->partials.data + queries_before * call->tokens * kerf_partial_floats(work.head_dim);
+    const uint32_t first = first_segment(cpu, a, stretch), count = count_segments(cpu, a, stretch);
+    a->kernels->segments(&work, first + count * share / call->factor, first + count * (share + 1) / call->factor);
+    if (atomic_fetch_add(&cpu->finished_parts[unit], 1) + 1 < call->factor) return;
+    atomic_store(&cpu->finished_parts[unit], 0);
+    a->kernels->join(&work);
+}
+
+kerf_status kerf_cpu_emit_attention(const kerf_cpu_launch **out, const kerf_cpu_binding *b, kerf_error *err) {
+    const uint32_t index = b->group->nodes[0];
+    const kerf_node *node = &b->plan->graph->nodes[index];
+    if (b->group->node_count != 1 || node->op != KERF_OP_ATTENTION || !b->kernel.attention)
+        return kerf_fail(err, KERF_E_FORMAT, "this emitter takes one attention op and an attention kernel");
+    attention *a = KERF_ARENA_NEW(b->arena, attention, 1);
+    if (!a) return kerf_fail_memory(err);
+    a->kernels = b->kernel.attention;
+    a->cache_index = (uint32_t)node->params[KERF_PARAM_CACHE];
+    a->cache = &b->plan->graph->caches[a->cache_index];
+    a->heads = node->width / a->cache->head_dim / a->cache->heads;
+    a->scale = (float)node->params[KERF_PARAM_SCALE];
+    a->q = b->plan->places[node->inputs[0]];
+    a->y = b->plan->places[index];
+    a->launch = (kerf_cpu_launch){cut, run_item, kerf_attention_scratch(a->heads, a->cache->head_dim)};
+    *out = &a->launch;
+    return KERF_OK;
+}

@@ -1,0 +1,174 @@
+/* The emitter of every group without attention. Nodes that read each other form a strand, which has one width and is
+   done a tile at a time, so that the values inside it stay in the cache. Fused or not, a node runs the same code. */
+#include "device/cpu/stages.h"
+
+/* Tiles of products are up to this wide: enough to reuse activations, and to make an item worth claiming. */
+enum { WIDE_COLUMNS = 128, TOKEN_MULTIPLE = 48, FEW_ROWS = 16 };
+
+typedef struct {
+    const kerf_stage *stages;
+    uint32_t stage_count, width;
+    uint32_t grain; /* tiles are multiples of it */
+} strand;
+
+typedef struct {
+    kerf_cpu_launch launch;
+    kerf_cpu_kernel kernel;
+    kerf_section section;
+    uint32_t strand_count;
+    strand strands[];
+} tiles;
+
+static uint32_t tile_columns(const strand *s, uint32_t wanted) { return KERF_MAX(wanted / s->grain, 1) * s->grain; }
+
+static uint32_t count_items(const kerf_cpu_call *call) {
+    const tiles *t = (const tiles *)call->launch;
+    size_t across = 0;
+    for (const strand *s = t->strands; s < t->strands + t->strand_count; s++)
+        across += kerf_div_up(s->width, tile_columns(s, call->factor));
+    return (uint32_t)(across * kerf_div_up(call->cpu->step->rows, call->tokens));
+}
+
+/* `factor` is the columns wanted in a tile. They narrow until no thread can wait long for another's last item. */
+static uint32_t cut_products(kerf_cpu_call *call) {
+    const uint32_t rows = call->cpu->step->rows, enough = call->cpu->device.threads * (rows <= FEW_ROWS ? 32 : 8);
+    call->tokens = (uint32_t)kerf_round_up(kerf_div_up(rows, kerf_div_up(rows, KERF_PRODUCT_TOKENS)), TOKEN_MULTIPLE);
+    call->factor = WIDE_COLUMNS;
+    while (call->factor > KERF_TILE && count_items(call) < enough) call->factor /= 2;
+    return count_items(call);
+}
+
+static uint32_t cut_rows(kerf_cpu_call *call) {
+    call->tokens = (uint32_t)kerf_div_up(call->cpu->step->rows, (size_t)4 * call->cpu->device.threads);
+    return count_items(call);
+}
+
+static void run_item(const void *argument, uint32_t item, uint32_t thread) {
+    const kerf_cpu_call *call = argument;
+    const tiles *t = (const tiles *)call->launch;
+    const uint32_t rows = call->cpu->step->rows, down = (uint32_t)kerf_div_up(rows, call->tokens);
+    const strand *s = t->strands;
+    uint32_t across = item / down, columns = tile_columns(s, call->factor);
+    while (across * columns >= s->width) {
+        across -= (uint32_t)kerf_div_up(s->width, columns);
+        columns = tile_columns(++s, call->factor);
+    }
+    kerf_tile tile = {
+        .cpu = call->cpu,
+        .kernel = &t->kernel,
+        .arena = call->cpu->arenas[t->section].data,
+        .scratch = kerf_cpu_scratch(call->cpu, thread),
+        .row = item % down * call->tokens,
+        .column = across * columns,
+    };
+    tile.rows = KERF_MIN(call->tokens, rows - tile.row);
+    tile.columns = KERF_MIN(columns, s->width - tile.column);
+    kerf_stages_run(s->stages, s->stage_count, &tile);
+}
+
+/* A node's place in the group, or -1. */
+static int member(const kerf_group *group, uint32_t node) {
+    for (uint32_t i = 0; i < group->node_count; i++)
+        if (group->nodes[i] == node) return (int)i;
+    return -1;
+}
+
+static bool reads_whole_row(const kerf_node *node, uint32_t input) {
+    return node->op == KERF_OP_LINEAR || (node->op == KERF_OP_ROPE && input == 1);
+}
+
+/* Gives each node the lowest place among those that it is connected to. */
+static kerf_status label_strands(int labels[KERF_PATTERN_LIMIT], const kerf_cpu_binding *b, kerf_error *err) {
+    const kerf_group *group = b->group;
+    bool has_product = false;
+    for (int i = 0; i < (int)group->node_count; i++) {
+        const kerf_node *node = &b->plan->graph->nodes[group->nodes[i]];
+        if (node->op == KERF_OP_ATTENTION)
+            return kerf_fail(err, KERF_E_FORMAT, "attention needs the emitter 'attention'");
+        if (node->op == KERF_OP_LINEAR &&
+            (!b->kernel.product || !b->kernel.product->run[b->plan->graph->weights[node->weights[0]].type]))
+            return kerf_fail(err, KERF_E_FORMAT, "its kernel cannot do the product '%s'", node->id);
+        has_product |= node->op == KERF_OP_LINEAR;
+        labels[i] = i;
+        for (uint32_t j = 0; j < node->input_count; j++) {
+            const int from = member(group, node->inputs[j]);
+            if (from < 0) continue;
+            if (reads_whole_row(node, j))
+                return kerf_fail(err, KERF_E_FORMAT, "'%s' reads whole rows, so what it reads cannot be in its group",
+                                 node->id);
+            const int kept = KERF_MIN(labels[i], labels[from]), dropped = KERF_MAX(labels[i], labels[from]);
+            for (int k = 0; k <= i; k++) labels[k] = labels[k] == dropped ? kept : labels[k];
+        }
+    }
+    if (b->kernel.kind != (has_product ? KERF_FAMILY_PRODUCT : KERF_FAMILY_ROWS))
+        return kerf_fail(err, KERF_E_FORMAT, "its kernel is not for these ops");
+    return KERF_OK;
+}
+
+static size_t common_multiple(size_t a, size_t b) {
+    size_t multiple = a;
+    while (multiple % b) multiple += a;
+    return multiple;
+}
+
+static void measure_strand(strand *s, const kerf_graph *graph, bool has_product) {
+    s->width = s->stages[0].node->width ? s->stages[0].node->width : graph->nodes[s->stages[0].node->inputs[0]].width;
+    const size_t whole = kerf_round_up(s->width, KERF_TILE);
+    size_t grain = has_product ? KERF_TILE : whole;
+    for (uint32_t i = 0; i < s->stage_count && grain < whole; i++)
+        grain = common_multiple(kerf_stage_grain(graph, s->stages[i].node), grain);
+    s->grain = (uint32_t)KERF_MIN(grain, whole);
+}
+
+static kerf_operand stored(const kerf_plan *plan, uint32_t node, bool whole_row) {
+    const kerf_place place = plan->places[node];
+    if (place.offset == KERF_NOT_STORED) return (kerf_operand){0};
+    return (kerf_operand){place.offset, place.stride,
+                          whole_row ? 0 : kerf_cpu_span_bytes(plan->graph->nodes[node].format), false};
+}
+
+/* Returns the scratch that the strand needs. Only a product's output takes more than one row of it. */
+static size_t bind_operands(kerf_stage *stages, const strand *s, const kerf_plan *plan) {
+    const size_t row_bytes = KERF_MAX(s->grain, WIDE_COLUMNS) * sizeof(float) + KERF_LINE;
+    size_t used = KERF_PRODUCT_SCRATCH;
+    for (kerf_stage *stage = stages; stage < stages + s->stage_count; stage++) {
+        const kerf_node *node = stage->node;
+        const uint32_t index = (uint32_t)(node - plan->graph->nodes);
+        for (uint32_t j = 0; j < node->input_count; j++) {
+            stage->in[j] = stored(plan, node->inputs[j], reads_whole_row(node, j));
+            for (const kerf_stage *from = stages; from < stage; from++)
+                if (from->node == &plan->graph->nodes[node->inputs[j]]) stage->in[j] = from->out;
+        }
+        stage->out = stored(plan, index, false);
+        if (plan->places[index].offset != KERF_NOT_STORED) continue;
+        const bool is_product = node->op == KERF_OP_LINEAR;
+        stage->out = (kerf_operand){used, is_product ? row_bytes : 0, 0, true};
+        used += row_bytes * (is_product ? KERF_MIN(plan->max_rows, KERF_PRODUCT_TOKENS) : 1);
+    }
+    return used;
+}
+
+kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_binding *b, kerf_error *err) {
+    const uint32_t count = b->group->node_count;
+    int labels[KERF_PATTERN_LIMIT] = {0};
+    KERF_TRY(label_strands(labels, b, err));
+    uint32_t strand_count = 0;
+    for (uint32_t i = 0; i < count; i++) strand_count += labels[i] == (int)i;
+    tiles *t = kerf_arena_alloc(b->arena, 1, sizeof *t + strand_count * sizeof(strand));
+    kerf_stage *stages = KERF_ARENA_NEW(b->arena, kerf_stage, count);
+    if (!t || !stages) return kerf_fail_memory(err);
+    *t = (tiles){{b->kernel.product ? cut_products : cut_rows, run_item, 0}, b->kernel, b->plan->section, 0};
+    for (uint32_t first = 0; first < count; first++) {
+        if (labels[first] != (int)first) continue;
+        strand *s = &t->strands[t->strand_count++];
+        s->stages = stages;
+        for (uint32_t i = first; i < count; i++)
+            if (labels[i] == (int)first) stages[s->stage_count++].node = &b->plan->graph->nodes[b->group->nodes[i]];
+        measure_strand(s, b->plan->graph, b->kernel.product != NULL);
+        const size_t scratch_bytes = bind_operands(stages, s, b->plan);
+        t->launch.scratch_bytes = KERF_MAX(t->launch.scratch_bytes, scratch_bytes);
+        stages += s->stage_count;
+    }
+    *out = &t->launch;
+    return KERF_OK;
+}

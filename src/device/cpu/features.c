@@ -1,0 +1,112 @@
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "device/cpu/machine.h"
+#include "device/device.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#define ARCHITECTURE "x86-64"
+
+/* Linux hands out the tile registers only on request. */
+static bool may_use_tiles(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+
+static uint32_t detect(void) {
+    /* Not every compiler's __builtin_cpu_supports knows these. */
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    const bool f16c = __get_cpuid(1, &a, &b, &c, &d) && c >> 29 & 1;
+    const bool amx = __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d >> 24 & 3) == 3;
+    const bool avx_vnni = __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !f16c) return 0;
+    uint32_t features = KERF_CPU_AVX2 | (avx_vnni ? KERF_CPU_AVX2_VNNI : 0);
+    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
+        !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512dq"))
+        return features;
+    features |= KERF_CPU_AVX512 | (__builtin_cpu_supports("avx512bf16") ? KERF_CPU_AVX512_BF16 : 0);
+    if (!__builtin_cpu_supports("avx512vnni")) return features;
+    return features | KERF_CPU_AVX512_VNNI | (amx && may_use_tiles() ? KERF_CPU_AMX : 0);
+}
+
+static void describe(kerf_identity *out) {
+    unsigned words[13] = {0}, vendor = 0, signature = 0, unused = 0;
+    for (size_t i = 0; i < 3; i++)
+        __get_cpuid(0x80000002 + i, &words[4 * i], &words[4 * i + 1], &words[4 * i + 2], &words[4 * i + 3]);
+    const char *brand = (const char *)words + strspn((const char *)words, " ");
+    size_t size = strlen(brand);
+    while (size && brand[size - 1] == ' ') size--;
+    snprintf(out->name, sizeof out->name, "%.*s", (int)size, brand);
+    __get_cpuid(0, &unused, &vendor, &unused, &unused);
+    __get_cpuid(1, &signature, &unused, &unused, &unused);
+    snprintf(out->part, sizeof out->part, "%08x:%08x", vendor, signature & ~15U); /* family and model, not stepping */
+}
+#else
+#include <sys/auxv.h>
+#if defined(__aarch64__)
+#define ARCHITECTURE "aarch64"
+static uint32_t detect(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? KERF_CPU_NEON : 0; }
+#else
+#define ARCHITECTURE "other"
+static uint32_t detect(void) { return 0; }
+#endif
+
+static void describe(kerf_identity *out) {
+    kerf_buffer id;
+    if (kerf_file_read_text(&id, "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1", 64, NULL) == KERF_OK)
+        snprintf(out->part, sizeof out->part, "%.*s", (int)strcspn(id.data, "\n"), id.data);
+    kerf_buffer_free(&id);
+    snprintf(out->name, sizeof out->name, ARCHITECTURE " processor %s", out->part);
+}
+#endif
+
+/* By rising ability. */
+static const struct {
+    const char *name;
+    uint32_t needs, allows;
+} isas[] = {
+    {"portable", 0, 0},
+    {"neon", KERF_CPU_NEON, KERF_CPU_NEON},
+    {"avx2", KERF_CPU_AVX2, KERF_CPU_AVX2 | KERF_CPU_AVX2_VNNI},
+    {"avx512", KERF_CPU_AVX512, UINT32_MAX},
+};
+
+static size_t isas_within(const char *out[KERF_ISA_LIMIT], uint32_t features) {
+    size_t count = 0;
+    for (size_t i = 0; i < KERF_COUNT(isas); i++)
+        if ((features & isas[i].needs) == isas[i].needs) out[count++] = isas[i].name;
+    return count;
+}
+
+size_t kerf_device_isas(const char *out[KERF_ISA_LIMIT]) { return isas_within(out, detect()); }
+
+static const char *highest_isa(uint32_t features) {
+    const char *names[KERF_ISA_LIMIT] = {0};
+    return names[isas_within(names, features) - 1];
+}
+
+kerf_status kerf_cpu_features(uint32_t *out, const char *isa, kerf_error *err) {
+    *out = detect();
+    if (!isa) return KERF_OK;
+    for (size_t i = 0; i < KERF_COUNT(isas); i++) {
+        if (strcasecmp(isa, isas[i].name) != 0) continue;
+        if ((*out & isas[i].needs) != isas[i].needs)
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "isa: this processor lacks %s; its highest is %s", isas[i].name,
+                             highest_isa(*out));
+        *out &= isas[i].allows;
+        return KERF_OK;
+    }
+    return kerf_fail(err, KERF_E_ARGUMENT, "isa: '%s' is not portable, avx2, avx512 or neon", isa);
+}
+
+void kerf_cpu_identify(kerf_identity *out, uint32_t features) {
+    *out = (kerf_identity){.backend = KERF_BACKEND_CPU, .cores = kerf_cpu_limits_of("", NULL).cores};
+    snprintf(out->fingerprint, sizeof out->fingerprint, "cpu_" ARCHITECTURE "_%s", highest_isa(features));
+    describe(out);
+}

@@ -1,0 +1,220 @@
+/* The ops along one row. */
+#include "device/cpu/kernels/simd.h"
+
+/* The first `count` lanes, with zeros after; and the reverse. */
+INLINE vf load_some(const float *from, size_t count) {
+    if (count >= LANES) return vf_load(from);
+    float lanes[LANES] = {0};
+    memcpy(lanes, from, count * sizeof *from);
+    return vf_load(lanes);
+}
+
+INLINE void store_some(float *to, vf x, size_t count) {
+    if (count >= LANES)
+        vf_store(to, x);
+    else
+        memcpy(to, &x, count * sizeof *to);
+}
+
+static void add(float *y, const float *a, const float *b, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, vf_load(a + i) + vf_load(b + i));
+}
+
+static void scale(float *y, const float *x, float factor, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, vf_load(x + i) * factor);
+}
+
+static void silu_mul(float *y, const float *gate, const float *up, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) {
+        const vf g = vf_load(gate + i);
+        vf_store(y + i, g / (1 + vf_exp(-g)) * vf_load(up + i));
+    }
+}
+
+/* (1 + tanh(u)) / 2 is 1 / (1 + e^-2u). */
+static void gelu(float *y, const float *x, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) {
+        const vf v = vf_load(x + i), cubic = vf_fma(v * v, v * 0.044715F, v);
+        vf_store(y + i, v / (1 + vf_exp(cubic * -1.5957691216F)));
+    }
+}
+
+/* The mean of x - centre, or of its square. */
+INLINE float mean_of(const float *x, size_t n, float centre, bool squared) {
+    vf stripes[STRIPE_VECTORS] = {0};
+    size_t i = 0;
+    for (; i + STRIPES <= n; i += STRIPES) {
+        UNROLL for (size_t s = 0; s < STRIPE_VECTORS; s++) {
+            const vf v = vf_load(x + i + s * LANES) - centre;
+            stripes[s] = squared ? vf_fma(v, v, stripes[s]) : stripes[s] + v;
+        }
+    }
+    if (i < n) {
+        float sums[STRIPES];
+        memcpy(sums, stripes, sizeof sums);
+        for (float *sum = sums; i < n; i++, sum++) {
+            const float v = x[i] - centre;
+            *sum = squared ? fmaf(v, v, *sum) : *sum + v;
+        }
+        memcpy(stripes, sums, sizeof sums);
+    }
+    return join_stripes(stripes) / (float)n;
+}
+
+static void rms_norm(float *y, const float *x, const float *gain, size_t n, float eps) {
+    const float inverse = 1 / sqrtf(mean_of(x, n, 0, true) + eps);
+    for (size_t i = 0; i < n; i += LANES)
+        store_some(y + i, load_some(x + i, n - i) * inverse * vf_load(gain + i), n - i);
+}
+
+static void layer_norm(float *y, const float *x, const float *gain, const float *bias, size_t n, float eps) {
+    const float mean = mean_of(x, n, 0, false), inverse = 1 / sqrtf(mean_of(x, n, mean, true) + eps);
+    for (size_t i = 0; i < n; i += LANES)
+        store_some(y + i, vf_fma((load_some(x + i, n - i) - mean) * inverse, vf_load(gain + i), vf_load(bias + i)),
+                   n - i);
+}
+
+static void rope(float *y, const float *x, const float *angles, size_t pairs, size_t n) {
+    for (size_t i = 0; i < pairs; i += LANES) {
+        const size_t left = pairs - i;
+        const vf a = load_some(x + i, left), b = load_some(x + pairs + i, left);
+        const vf cosine = load_some(angles + i, left), sine = load_some(angles + pairs + i, left);
+        store_some(y + i, a * cosine - b * sine, left);
+        store_some(y + pairs + i, b * cosine + a * sine, left);
+    }
+    if (2 * pairs < n) memcpy(y + 2 * pairs, x + 2 * pairs, (n - 2 * pairs) * sizeof *x);
+}
+
+/* One span of a row, in `padded` if it needs zeros after the row's end. */
+INLINE const float *span_at(const float *x, size_t left, float padded[KERF_SPAN]) {
+    if (left >= KERF_SPAN) return x;
+    memset(padded, 0, KERF_SPAN * sizeof *x);
+    return memcpy(padded, x, left * sizeof *x);
+}
+
+static void to_f32(void *y, const float *x, size_t n) {
+    memcpy(y, x, n * sizeof *x);
+    memset((float *)y + n, 0, (kerf_round_up(n, KERF_SPAN) - n) * sizeof *x);
+}
+
+INLINE vu round_to_bf16(vf x) {
+    const vu bits = (vu)x, rounded = (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
+    return (vu)vf_select(x == x, (vf)rounded, vf_splat(NAN));
+}
+
+static void to_bf16(void *y, const float *x, size_t n) {
+    for (size_t i = 0; i < n; i += KERF_SPAN) {
+        float padded[KERF_SPAN];
+        const float *span = span_at(x + i, n - i, padded);
+        UNROLL for (size_t j = 0; j < KERF_SPAN; j += LANES) {
+            const vf v = (vf)round_to_bf16(vf_load(span + j));
+            vf_store((float *)y + i + j, vf_select(vf_abs(v) < KERF_BF16_LEAST, vf_splat(0), v));
+        }
+    }
+}
+
+/* Writes round(x * (127 / max)) and returns the scale. Magnitudes are compared as integers, under which NaN is the
+   highest, so that it reaches the scale rather than vanishing in the codes. */
+INLINE float quantize_span(int8_t q[KERF_SPAN], const float *x) {
+    int32_t highest = 0;
+    for (size_t i = 0; i < KERF_SPAN; i++) highest = KERF_MAX(highest, (int32_t)(kerf_float_bits(x[i]) & INT32_MAX));
+    const float max = kerf_bits_float((uint32_t)highest);
+    if (max < 0x1p-100F || !isfinite(max)) {
+        memset(q, 0, KERF_SPAN);
+        return isfinite(max) ? 0 : NAN;
+    }
+    const float factor = 127 / max;
+    UNROLL for (size_t i = 0; i < KERF_SPAN; i += LANES) vi_store_i8(q + i, vi_nearest(vf_load(x + i) * factor));
+    return max / 127;
+}
+
+static void to_q8(void *y, const float *x, size_t n) {
+    kerf_q8 *out = y;
+    for (size_t i = 0; i < n; i += KERF_SPAN, out++) {
+        float padded[KERF_SPAN];
+        out->scale = quantize_span(out->q, span_at(x + i, n - i, padded));
+        UNROLL for (size_t half = 0; half < 2; half++) {
+            int16_t sum = 0;
+            for (size_t j = 0; j < 16; j++) sum = (int16_t)(sum + out->q[half * 16 + j]);
+            out->half_sums[half] = sum;
+        }
+        const int32_t sum = out->half_sums[0] + out->half_sums[1];
+        out->scaled_sum = out->scale * (float)sum;
+        out->minus_8_sum = -8 * sum;
+    }
+}
+
+INLINE vf saturate_f16(vf x) { return vf_max(vf_splat(-KERF_F16_MAX), vf_min(vf_splat(KERF_F16_MAX), x)); }
+
+INLINE void write_squares(uint8_t *square, kerf_dtype type, bool is_key, size_t slot, const float *x, size_t n) {
+    const size_t line_bytes = kerf_kv_line_bytes(type), size = line_bytes / KERF_SQUARE;
+    for (size_t i = 0; i < n; i += KERF_SQUARE, square += kerf_kv_square_bytes(type)) {
+        float padded[KERF_SQUARE];
+        const float *span = span_at(x + i, n - i, padded);
+        _Alignas(KERF_LINE) uint8_t line[KERF_SQUARE * sizeof(float)];
+        if (type == KERF_Q8_0) {
+            const float step = quantize_span((int8_t *)line, span);
+            ((uint16_t *)(square + KERF_SQUARE * line_bytes))[slot] = kerf_f32_to_f16(saturate_f16(vf_splat(step))[0]);
+        }
+        UNROLL for (size_t j = 0; j < KERF_SQUARE; j += LANES) {
+            if (type == KERF_F32) vf_store(line + j * size, vf_load(span + j));
+            if (type == KERF_F16) vf_store_f16(line + j * size, saturate_f16(vf_load(span + j)));
+            if (type == KERF_BF16) vi_store_u16(line + j * size, (vi)(round_to_bf16(vf_load(span + j)) >> 16));
+        }
+        if (is_key) {
+            UNROLL for (size_t j = 0; j < KERF_SQUARE; j++)
+                memcpy(square + j * line_bytes + slot * size, line + j * size, size);
+        } else {
+            memcpy(square + slot * line_bytes, line, line_bytes);
+        }
+    }
+}
+
+static void cache_write(uint8_t *part, kerf_dtype type, bool is_key, uint32_t slot, const float *x, size_t n) {
+    if (type == KERF_F32) write_squares(part, KERF_F32, is_key, slot, x, n);
+    if (type == KERF_F16) write_squares(part, KERF_F16, is_key, slot, x, n);
+    if (type == KERF_BF16) write_squares(part, KERF_BF16, is_key, slot, x, n);
+    if (type == KERF_Q8_0) write_squares(part, KERF_Q8_0, is_key, slot, x, n);
+}
+
+/* Several streams at once read faster than one. */
+static uint32_t stream(const uint8_t *data, size_t bytes) {
+    enum { STREAMS = 4, AHEAD = 1024 };
+    const size_t share = bytes / STREAMS / KERF_LINE * KERF_LINE;
+    vi seen = {0};
+    for (size_t i = 0; i < share; i += KERF_LINE) {
+        UNROLL for (size_t s = 0; s < STREAMS; s++) {
+            __builtin_prefetch(data + s * share + i + AHEAD);
+            UNROLL for (size_t j = 0; j < KERF_LINE; j += sizeof seen) seen |= vi_load(data + s * share + i + j);
+        }
+    }
+    for (int lane = 1; lane < LANES; lane++) seen[0] |= seen[lane];
+    return (uint32_t)seen[0];
+}
+
+static double spin(size_t rounds, float *sink) {
+    enum { CHAINS = 12 };
+    const vf step = vf_lane_indices() + *sink;
+    vf sums[CHAINS];
+    UNROLL for (int c = 0; c < CHAINS; c++) sums[c] = vf_splat((float)c);
+    for (size_t i = 0; i < rounds; i++) {
+        UNROLL for (int c = 0; c < CHAINS; c++) sums[c] = vf_fma(step, step, sums[c]);
+    }
+    UNROLL for (int c = 0; c < CHAINS; c++) *sink += sums[c][LANES - 1];
+    return 2.0 * LANES * CHAINS * (double)rounds;
+}
+
+const kerf_row_kernels KERF_EXPORT(rows) = {
+    .revision = KERF_REVISION,
+    .add = add,
+    .scale = scale,
+    .silu_mul = silu_mul,
+    .gelu = gelu,
+    .convert = {[KERF_FORMAT_F32] = to_f32, [KERF_FORMAT_BF16] = to_bf16, [KERF_FORMAT_Q8] = to_q8},
+    .rms_norm = rms_norm,
+    .layer_norm = layer_norm,
+    .rope = rope,
+    .cache_write = cache_write,
+    .stream = stream,
+    .spin = spin,
+};

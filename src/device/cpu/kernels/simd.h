@@ -1,0 +1,118 @@
+/* The vector operations that the kernels are written in. Arithmetic, shifts and comparisons are the compiler's own on
+   these types; each instruction set's header adds what they lack. With one lane, the kernels are scalar code. */
+#ifndef KERF_DEVICE_CPU_KERNELS_SIMD_H
+#define KERF_DEVICE_CPU_KERNELS_SIMD_H
+
+#include <math.h>
+#include <string.h>
+
+#include "base/float16.h"
+#include "device/cpu/kernels.h"
+
+#define UNROLL _Pragma("GCC unroll 32")
+
+#if defined(KERF_PORTABLE)
+#define LANES 1
+#elif defined(__AVX512F__)
+#define LANES 16
+#elif defined(__AVX2__)
+#define LANES 8
+#else
+#define LANES 4
+#endif
+
+typedef float vf __attribute__((vector_size(LANES * 4)));
+typedef int32_t vi __attribute__((vector_size(LANES * 4)));
+typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
+
+/* Each header defines:
+     vf_fma(a, b, c)                       a * b + c, rounded once
+     vf_max(a, b), vf_min(a, b)            a > b ? a : b and a < b ? a : b, so a NaN in b comes through
+     vf_load_f16, vf_store_f16             LANES halves
+     vi_load_i8, vi_load_u16               LANES narrow integers, widened
+     vi_store_i8, vi_store_u16             the reverse, for values that fit
+   and those for vector units also:
+     vi_lookup(table, codes)               each byte, 0 to 15, replaced from a table of 16
+     vi_dot_pairs(a, b)                    a lane's two int16 products, added
+     vi_dot_quads(run, codes, x)           adds each lane's four products of a code and a signed byte
+     vi_start_run(codes, x)                the same, from zero
+     vi_end_run(run, factor)               the run as int32, times a factor made by vi_run_factor
+     NARROW_RUNS                           1 if a run is two int16 a lane, which must not overflow
+     SIGNED_CODES                          1 if vi_dot_quads reads codes as signed */
+#if LANES == 1
+#include "device/cpu/kernels/simd_portable.h"
+#elif LANES == 4
+#include "device/cpu/kernels/simd_neon.h"
+#else
+#include "device/cpu/kernels/simd_x86.h"
+#endif
+
+INLINE vi vi_splat(int32_t value) { return value + (vi){0}; }
+INLINE vf vf_splat(float value) { return value - (vf){0}; }
+INLINE vf vf_from(vi value) { return __builtin_convertvector(value, vf); }
+INLINE vf vf_select(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
+INLINE vf vf_abs(vf x) { return (vf)((vi)x & INT32_MAX); }
+
+INLINE vi vi_load(const void *from) {
+    vi value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+INLINE vf vf_load(const void *from) {
+    vf value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+INLINE void vf_store(void *to, vf value) { memcpy(to, &value, sizeof value); }
+
+/* Four bytes, in every lane. */
+INLINE vi vi_splat_quad(const void *from) {
+    int32_t quad = 0;
+    memcpy(&quad, from, sizeof quad);
+    return vi_splat(quad);
+}
+
+INLINE vf vf_lane_indices(void) {
+    static const float indices[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return vf_load(indices);
+}
+
+/* Adding it to a float below 2^22 leaves the nearest integer, ties to even, in the sum's low bits. */
+#define ROUNDER 0x1.8p23F
+
+INLINE vi vi_nearest(vf x) { return (vi)((vu)(x + ROUNDER) - (vu)vf_splat(ROUNDER)); }
+
+/* A sum along a row is kept in 16 stripes by index, which are joined by halves. */
+enum { STRIPES = 16, STRIPE_VECTORS = STRIPES / LANES };
+
+INLINE float join_stripes(const vf stripes[STRIPE_VECTORS]) {
+    float sums[STRIPES];
+    memcpy(sums, stripes, sizeof sums);
+    UNROLL for (int half = STRIPES / 2; half > 0; half /= 2) {
+        UNROLL for (int i = 0; i < half; i++) sums[i] += sums[i + half];
+    }
+    return sums[0];
+}
+
+/* e^x = 2^n * e^r, with |r| <= ln(2) / 2. Results below 2^-100 are zero, so none is subnormal; they stop growing at
+   e^88; and NaN stays NaN. */
+INLINE vf vf_exp(vf x) {
+    const vi vanishes = x < -69.3F;
+    x = vf_max(vf_splat(-70), vf_min(vf_splat(88), x));
+    const vf rounded = vf_fma(x, vf_splat(0x1.715476p0F), vf_splat(ROUNDER)), n = rounded - ROUNDER;
+#ifdef KERF_FAST_EXP
+    /* The cubic with the least relative error, 7.5e-5. */
+    static const float terms[] = {0.16566834F, 0.50496326F, 1.00016419F, 0.99992807F};
+    const vf r = vf_fma(n, vf_splat(-0x1.62e43p-1F), x);
+#else
+    static const float terms[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+    const vf r = vf_fma(n, vf_splat(-0x1.7f7d1cp-20F), vf_fma(n, vf_splat(-0x1.62e4p-1F), x));
+#endif
+    vf sum = vf_splat(terms[0]);
+    UNROLL for (size_t i = 1; i < KERF_COUNT(terms); i++) sum = vf_fma(sum, r, vf_splat(terms[i]));
+    return (vf)(~vanishes & (vi)(sum * (vf)(((vu)rounded + 127) << 23)));
+}
+
+#endif

@@ -1,0 +1,37 @@
+/* simd.h's operations on NEON with dot products. */
+#include <arm_neon.h>
+
+INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
+INLINE vf vf_max(vf a, vf b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
+INLINE vf vf_min(vf a, vf b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
+INLINE vf vf_load_f16(const void *from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
+INLINE void vf_store_f16(void *to, vf x) { vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x))); }
+INLINE vi vi_load_u16(const void *from) { return (vi)vmovl_u16(vld1_u16(from)); }
+INLINE void vi_store_u16(void *to, vi x) { vst1_u16(to, vmovn_u32((uint32x4_t)x)); }
+
+INLINE vi vi_load_i8(const void *from) {
+    uint32_t bytes = 0;
+    memcpy(&bytes, from, sizeof bytes);
+    return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(bytes))));
+}
+
+INLINE void vi_store_i8(void *to, vi x) {
+    const int16x4_t words = vmovn_s32(x);
+    const int8x8_t bytes = vmovn_s16(vcombine_s16(words, words));
+    memcpy(to, &bytes, LANES);
+}
+
+INLINE vi vi_lookup(const void *table, vi codes) { return (vi)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)codes); }
+
+INLINE vi vi_dot_pairs(vi a, vi b) {
+    const int16x8_t left = (int16x8_t)a, right = (int16x8_t)b;
+    return vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
+}
+
+#define SIGNED_CODES 1
+#define NARROW_RUNS 0
+
+INLINE vi vi_dot_quads(vi run, vi codes, vi x) { return vdotq_s32(run, (int8x16_t)codes, (int8x16_t)x); }
+INLINE vi vi_start_run(vi codes, vi x) { return vi_dot_quads((vi){0}, codes, x); }
+INLINE vi vi_run_factor(vi factor) { return factor; }
+INLINE vi vi_end_run(vi run, vi factor) { return run * factor; }

@@ -1,0 +1,76 @@
+/* simd.h's operations on AVX2 and AVX-512, each with or without VNNI. */
+#include <immintrin.h>
+
+#if LANES == 16
+typedef __m512i whole;
+#define X86(name) _mm512_##name
+
+INLINE __m256i load_half(const void *from) { return _mm256_loadu_si256(from); }
+INLINE __m128i load_quarter(const void *from) { return _mm_loadu_si128(from); }
+INLINE void store_half(void *to, __m256i x) { _mm256_storeu_si256(to, x); }
+INLINE whole load_table(const void *from) { return _mm512_broadcast_i32x4(_mm_loadu_si128(from)); }
+INLINE void vi_store_i8(void *to, vi x) { _mm_storeu_si128(to, _mm512_cvtepi32_epi8((whole)x)); }
+INLINE void vi_store_u16(void *to, vi x) { store_half(to, _mm512_cvtepi32_epi16((whole)x)); }
+#else
+typedef __m256i whole;
+#define X86(name) _mm256_##name
+
+INLINE __m128i load_half(const void *from) { return _mm_loadu_si128(from); }
+INLINE __m128i load_quarter(const void *from) { return _mm_loadl_epi64(from); }
+INLINE void store_half(void *to, __m128i x) { _mm_storeu_si128(to, x); }
+INLINE whole load_table(const void *from) { return _mm256_broadcastsi128_si256(_mm_loadu_si128(from)); }
+
+INLINE void vi_store_i8(void *to, vi x) {
+    const __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((whole)x), _mm256_extracti128_si256((whole)x, 1));
+    _mm_storel_epi64(to, _mm_packs_epi16(words, words));
+}
+
+INLINE void vi_store_u16(void *to, vi x) {
+    store_half(to, _mm_packus_epi32(_mm256_castsi256_si128((whole)x), _mm256_extracti128_si256((whole)x, 1)));
+}
+#endif
+
+INLINE vf vf_fma(vf a, vf b, vf c) { return X86(fmadd_ps)(a, b, c); }
+INLINE vf vf_max(vf a, vf b) { return X86(max_ps)(a, b); }
+INLINE vf vf_min(vf a, vf b) { return X86(min_ps)(a, b); }
+INLINE vf vf_load_f16(const void *from) { return X86(cvtph_ps)(load_half(from)); }
+INLINE void vf_store_f16(void *to, vf x) { store_half(to, X86(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT)); }
+INLINE vi vi_load_i8(const void *from) { return (vi)X86(cvtepi8_epi32)(load_quarter(from)); }
+INLINE vi vi_load_u16(const void *from) { return (vi)X86(cvtepu16_epi32)(load_half(from)); }
+INLINE vi vi_lookup(const void *table, vi codes) { return (vi)X86(shuffle_epi8)(load_table(table), (whole)codes); }
+INLINE vi vi_dot_pairs(vi a, vi b) { return (vi)X86(madd_epi16)((whole)a, (whole)b); }
+
+#define SIGNED_CODES 0
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#define NARROW_RUNS 0
+
+INLINE vi vi_dot_quads(vi run, vi codes, vi x) {
+#if LANES == 16
+    return (vi)_mm512_dpbusd_epi32((whole)run, (whole)codes, (whole)x);
+#else
+    return (vi)_mm256_dpbusd_avx_epi32((whole)run, (whole)codes, (whole)x);
+#endif
+}
+
+INLINE vi vi_start_run(vi codes, vi x) { return vi_dot_quads((vi){0}, codes, x); }
+INLINE vi vi_run_factor(vi factor) { return factor; }
+INLINE vi vi_end_run(vi run, vi factor) { return run * factor; }
+#else
+#define NARROW_RUNS 1
+
+/* Left free, the compiler does all of a tile's products first, and spills them. */
+INLINE vi in_order(vi run) {
+    __asm__ volatile("" : "+v"(run));
+    return run;
+}
+
+INLINE vi vi_start_run(vi codes, vi x) { return in_order((vi)X86(maddubs_epi16)((whole)codes, (whole)x)); }
+
+INLINE vi vi_dot_quads(vi run, vi codes, vi x) {
+    return in_order((vi)X86(add_epi16)((whole)run, X86(maddubs_epi16)((whole)codes, (whole)x)));
+}
+
+INLINE vi vi_run_factor(vi factor) { return (vi)((vu)factor << 16) | (factor & 0xffff); }
+INLINE vi vi_end_run(vi run, vi factor) { return vi_dot_pairs(run, factor); }
+#endif

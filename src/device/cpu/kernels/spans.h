@@ -1,0 +1,79 @@
+/* One vector of rows by 32 columns of any quantized type: how to take it out of its panel, and add its dots to sums. */
+#ifndef KERF_DEVICE_CPU_KERNELS_SPANS_H
+#define KERF_DEVICE_CPU_KERNELS_SPANS_H
+
+#include "device/cpu/kernels/tiles.h"
+
+/* Looked-up levels are bytes, like Q8_0's. Both are multiplied as signed where the instruction set does that, and
+   otherwise with 128 added. */
+INLINE uint32_t code_bits(kerf_layout layout) { return layout.levels ? 8 : layout.bits; }
+INLINE int32_t zero_code(kerf_layout layout) {
+    return code_bits(layout) < 8 ? (int32_t)layout.zero_code : SIGNED_CODES ? 0 : 128;
+}
+
+typedef struct {
+    vf scale, min;
+    /* With 16-column sub-blocks: each half's scale for vi_end_run, and pairs of int16 for the halves' sums. */
+    vi factors[2], zero_scales, mins;
+} span_scales;
+
+INLINE vi pair_of(vi first, vi second) { return (first & 0xffff) | (vi)((vu)second << 16); }
+
+INLINE span_scales scales_at(kerf_layout layout, const uint8_t *block, size_t span, size_t lane) {
+    span_scales s = {.scale = vf_load_f16(block + 2 * lane)};
+    if (layout.has_min) s.min = vf_load_f16(block + 2 * (KERF_PANEL + lane));
+    if (layout.sub_block) s.min = -s.min;
+    const uint8_t *scales = block + kerf_scales_offset(layout) + lane;
+    if (layout.sub_block == 32) {
+        s.scale *= vf_from(vi_load_i8(scales + span * KERF_PANEL));
+        if (layout.has_min) s.min *= vf_from(vi_load_i8(block + kerf_mins_offset(layout) + span * KERF_PANEL + lane));
+    }
+    if (layout.sub_block == 16) {
+        vi first = vi_load_i8(scales + 2 * span * KERF_PANEL),
+           second = vi_load_i8(scales + (2 * span + 1) * KERF_PANEL);
+        if (layout.has_min) s.mins = pair_of(first >> 4 & 15, second >> 4 & 15), first &= 15, second &= 15;
+        s.factors[0] = vi_run_factor(first);
+        s.factors[1] = vi_run_factor(second);
+        s.zero_scales = pair_of(first * -zero_code(layout), second * -zero_code(layout));
+    }
+    return s;
+}
+
+/* Stores only the fields that the type uses. */
+INLINE void stage_scales(span_scales *to, kerf_layout layout, span_scales s) {
+    if (layout.sub_block == 16) *to = s;
+    to->scale = s.scale;
+    if (layout.has_min) to->min = s.min;
+}
+
+/* Quad j of a plane of `bits`, moved up to bit `to` of each byte. */
+INLINE vi plane_quad(const uint8_t *plane, size_t j, uint32_t bits, uint32_t to) {
+    const vu line = (vu)vi_load(plane + j * bits / 8 * KERF_LINE);
+    const uint32_t from = j * bits % 8;
+    return (vi)((from > to ? line >> (from - to) : line << (to - from)) & (((1U << bits) - 1) * 0x01010101U << to));
+}
+
+/* `planes` is the span's codes, at the vector's first row. */
+INLINE vi codes_at(kerf_layout layout, const uint8_t *planes, size_t j) {
+    const uint32_t low = kerf_low_bits(layout);
+    vi codes = plane_quad(planes, j, low, 0);
+    if (layout.bits > low) codes |= plane_quad(planes + (size_t)low * KERF_LINE, j, layout.bits - low, low);
+    if (layout.levels) codes = vi_lookup(layout.levels, codes);
+    const bool flip = layout.levels ? !SIGNED_CODES : layout.bits == 8 && SIGNED_CODES;
+    return flip ? codes ^ (int32_t)0x80808080 : codes;
+}
+
+/* What the zero code takes from a span's dot, in a type without 16-column sub-blocks. */
+INLINE vi zero_term(kerf_layout layout, const kerf_q8 *x) { return vi_splat(x->minus_8_sum) * (zero_code(layout) / 8); }
+
+/* The contract's fused multiply-adds. `dot` counts the zero code already, unless sub-blocks have 16 columns. */
+INLINE vf add_dot(vf sum, kerf_layout layout, const span_scales *s, vi dot, const kerf_q8 *x) {
+    const vi half_sums = vi_splat_quad(x->half_sums);
+    if (layout.sub_block == 16 && layout.zero_code) dot += vi_dot_pairs(s->zero_scales, half_sums);
+    sum = vf_fma(vf_from(dot), s->scale * x->scale, sum);
+    if (!layout.has_min) return sum;
+    if (layout.sub_block == 16) return vf_fma(vf_from(vi_dot_pairs(s->mins, half_sums)), s->min * x->scale, sum);
+    return vf_fma(s->min, vf_splat(x->scaled_sum), sum);
+}
+
+#endif

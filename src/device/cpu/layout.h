@@ -1,0 +1,105 @@
+/* How the CPU holds weights, activations and KV pages. Every sibling kernel reads these layouts and no other.
+
+   A matrix is cut into panels of 16 rows, so that a SIMD lane is an output row and no sum crosses lanes. Rows and
+   columns are padded with zeros to multiples of 32. Along its columns a panel holds:
+     f32, f16    [column][row]
+     bf16        [pair of columns][row][2]
+     quantized   for each of the type's blocks a header, then for each span of 32 columns its codes. */
+#ifndef KERF_DEVICE_CPU_LAYOUT_H
+#define KERF_DEVICE_CPU_LAYOUT_H
+
+#include "checkpoint/weight.h"
+#include "circuit/ops.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+enum {
+    KERF_PANEL = 16, /* rows */
+    KERF_TILE = 32,  /* rows: the least that a product kernel takes */
+    KERF_SPAN = 32,  /* columns that share an activation scale */
+    KERF_QUADS = KERF_SPAN / 4,
+    KERF_LINE = 64, /* bytes: four for each row of a panel */
+    KERF_PAGE_POSITIONS = 32,
+};
+
+/* Smaller bf16 operands become zero. No product is then subnormal, so instructions that flush agree with the rest. */
+#define KERF_BF16_LEAST 0x1p-56F
+
+/* One span of activations. The f32 and bf16 formats are plain floats; those of bf16 are rounded to it. */
+typedef struct {
+    int8_t q[KERF_SPAN];
+    float scale;
+    float scaled_sum;     /* scale * sum(q) */
+    int32_t minus_8_sum;  /* what the zero code of 4-bit weights takes from a dot */
+    int16_t half_sums[2]; /* of q[0..16) and q[16..32) */
+} kerf_q8;
+
+static inline size_t kerf_cpu_span_bytes(kerf_format format) {
+    return format == KERF_FORMAT_Q8 ? sizeof(kerf_q8) : KERF_SPAN * sizeof(float);
+}
+
+/* A quantized block's header is d[row] and, with a minimum, dmin[row], as f16; then scales[sub-block][row] and, with a
+   minimum, mins[sub-block][row], as bytes. With 16-column sub-blocks a minimum is the high half of its scale's byte.
+
+   A span's codes are one or two planes: their low bits, then the rest. A plane of b bits is b lines. Quad j, columns
+   4j to 4j + 3 of every row, is in line j * b / 8, at bit j * b % 8 of each byte. */
+typedef struct {
+    uint32_t block, sub_block, bits, zero_code;
+    bool has_min;
+    const int8_t *levels;
+} kerf_layout;
+
+INLINE kerf_layout kerf_layout_of(kerf_dtype type) {
+#define KERF_LAYOUT(type, name, id, block, bytes, bits, zero_code, sub_block, has_min, levels, unpack) \
+    case KERF_##type: return (kerf_layout){block, sub_block, bits, zero_code, has_min, levels};
+    switch (type) {
+        KERF_QUANTIZED_TYPES(KERF_LAYOUT)
+    default: __builtin_unreachable();
+    }
+}
+
+INLINE uint32_t kerf_low_bits(kerf_layout layout) { return layout.bits == 8 ? 8 : layout.bits >= 4 ? 4 : 2; }
+INLINE bool kerf_mins_share_bytes(kerf_layout layout) { return layout.has_min && layout.sub_block == 16; }
+INLINE size_t kerf_scales_offset(kerf_layout layout) {
+    return (layout.has_min ? 2 : 1) * sizeof(uint16_t) * KERF_PANEL;
+}
+
+INLINE size_t kerf_mins_offset(kerf_layout layout) {
+    return kerf_scales_offset(layout) + (layout.sub_block ? layout.block / layout.sub_block * KERF_PANEL : 0);
+}
+
+INLINE size_t kerf_codes_offset(kerf_layout layout, size_t span) {
+    const size_t mins = layout.has_min && layout.sub_block == 32 ? layout.block / 32 * KERF_PANEL : 0;
+    return kerf_mins_offset(layout) + mins + span * layout.bits * KERF_LINE;
+}
+
+INLINE size_t kerf_block_bytes(kerf_layout layout) { return kerf_codes_offset(layout, layout.block / KERF_SPAN); }
+
+size_t kerf_panel_bytes(kerf_dtype type, uint32_t cols);
+
+/* Packs up to 16 rows, as kerf_weight_read gives them, into a zeroed panel. */
+void kerf_panel_pack(uint8_t *panel, kerf_dtype type, const uint8_t *rows, uint32_t count, uint32_t cols);
+
+/* The inverses: one row's block of a quantized panel, and one row's values in a panel of any type. */
+void kerf_panel_block(kerf_block *out, kerf_dtype type, const uint8_t *panel, uint32_t row, size_t block);
+void kerf_panel_row(float *out, kerf_dtype type, const uint8_t *panel, uint32_t row, uint32_t cols);
+
+/* A page holds, for each of its caches and heads, the keys and then the values, as squares of 32 lines of 32 lanes.
+   Keys' lanes are positions and their lines dimensions; values' lanes are dimensions and their lines positions. In
+   q8_0 each position has an f16 scale for a square's dimensions, and the 32 scales follow the square's bytes. */
+enum { KERF_SQUARE = 32 };
+
+INLINE size_t kerf_kv_line_bytes(kerf_dtype type) {
+    return KERF_SQUARE * (size_t)(type == KERF_F32 ? 4 : type == KERF_Q8_0 ? 1 : 2);
+}
+
+INLINE size_t kerf_kv_square_bytes(kerf_dtype type) {
+    return KERF_SQUARE * (kerf_kv_line_bytes(type) + (type == KERF_Q8_0 ? sizeof(uint16_t) : 0));
+}
+
+/* One head's keys, or its values, in one page. */
+INLINE size_t kerf_kv_part_bytes(kerf_dtype type, uint32_t head_dim) {
+    return kerf_div_up(head_dim, KERF_SQUARE) * kerf_kv_square_bytes(type);
+}
+
+#endif

@@ -1,0 +1,43 @@
+file(GLOB cpu_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
+target_sources(kerf_core PRIVATE ${cpu_sources})
+
+# cpu_kernels(VARIANT "FLAGS" FILE...) compiles each kernels/FILE.c with FLAGS, as the table kerf_FILE_VARIANT.
+function(cpu_kernels variant flags)
+  separate_arguments(flags)
+  list(APPEND flags -DKERF_VARIANT=${variant})
+  set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels)
+  file(GLOB headers ${folder}/*.h)
+  foreach(name ${ARGN})
+    set(revision ${PROJECT_BINARY_DIR}/generated/revision_${name}_${variant}.h)
+    add_custom_command(
+      OUTPUT ${revision}
+      COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DSOURCE=${folder}/${name}.c "-DFLAGS=${flags}"
+              -DOUTPUT=${revision} -P ${PROJECT_SOURCE_DIR}/cmake/revision.cmake
+      DEPENDS ${folder}/${name}.c ${headers} ${folder}/../kernels.h ${folder}/../layout.h
+      VERBATIM)
+    add_library(cpu_${name}_${variant} OBJECT ${folder}/${name}.c ${revision})
+    target_include_directories(cpu_${name}_${variant} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(cpu_${name}_${variant} PRIVATE PkgConfig::KERF_DEPS)
+    target_compile_options(cpu_${name}_${variant} PRIVATE ${flags} -include ${revision})
+    target_sources(kerf_core PRIVATE $<TARGET_OBJECTS:cpu_${name}_${variant}>)
+  endforeach()
+endfunction()
+
+cpu_kernels(portable "-DKERF_PORTABLE" rows attention reference)
+cpu_kernels(portable_fast "-DKERF_PORTABLE -DKERF_FAST_EXP" attention)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 "-mavx2 -mfma -mf16c")
+  set(avx512 "${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq")
+  cpu_kernels(avx2 "${avx2}" rows attention float quantized)
+  cpu_kernels(avx2_fast "${avx2} -DKERF_FAST_EXP" attention)
+  cpu_kernels(avx2_vnni "${avx2} -mavxvnni" quantized)
+  cpu_kernels(avx512 "${avx512}" rows attention float quantized)
+  cpu_kernels(avx512_fast "${avx512} -DKERF_FAST_EXP" attention)
+  cpu_kernels(avx512_vnni "${avx512} -mavx512vnni" quantized)
+  cpu_kernels(avx512_bf16 "${avx512} -mavx512bf16" bf16_dot)
+  cpu_kernels(avx512_amx "${avx512} -mavx512vnni -mamx-tile -mamx-int8" tile_dot)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(neon "-march=armv8.2-a+dotprod -flax-vector-conversions")
+  cpu_kernels(neon "${neon}" rows attention float quantized)
+  cpu_kernels(neon_fast "${neon} -DKERF_FAST_EXP" attention)
+endif()

@@ -1,0 +1,25 @@
+/* The thread pool. A job is a list of phases; each phase's items run in any order, on any threads, after all the items
+   of the phase before. Progress is counted in items, so a thread that the system has paused holds up only its own. */
+#ifndef KERF_DEVICE_CPU_POOL_H
+#define KERF_DEVICE_CPU_POOL_H
+
+#include "base/error.h"
+
+enum { KERF_THREAD_LIMIT = 1024 };
+
+typedef struct kerf_pool kerf_pool;
+
+typedef struct {
+    void (*run)(const void *argument, uint32_t item, uint32_t thread);
+    const void *argument;
+    uint32_t items; /* at least 1 */
+} kerf_phase;
+
+/* `threads` counts the caller, which is thread 0. If they are `crowded` onto fewer CPUs, waiting ones hardly spin. */
+kerf_status kerf_pool_open(kerf_pool **out, uint32_t threads, bool crowded, kerf_error *err);
+void kerf_pool_close(kerf_pool *pool);
+
+/* Runs a job in kerf's float mode. If `end_ns` is not NULL, it gets the clock at the end of each phase. */
+void kerf_pool_run(kerf_pool *pool, const kerf_phase *phases, uint32_t count, uint64_t *end_ns);
+
+#endif

@@ -1,0 +1,164 @@
+#include "device/cpu/siblings.h"
+
+#include <string.h>
+
+#include "device/cpu/machine.h"
+
+/* A rule's kernel names one of these. Families of one kind run the same code, but are timed and picked apart. */
+static const struct {
+    const char *name;
+    kerf_family_kind kind;
+    bool admits_fast_exp;
+} families[] = {
+    {"lookup", KERF_FAMILY_ROWS, false},
+    {"rowwise", KERF_FAMILY_ROWS, false},
+    {"quantize", KERF_FAMILY_ROWS, false},
+    {"norm", KERF_FAMILY_ROWS, false},
+    {"norm_quantize", KERF_FAMILY_ROWS, false},
+    {"add_norm_quantize", KERF_FAMILY_ROWS, false},
+    {"cache_write", KERF_FAMILY_ROWS, false},
+    {"linear", KERF_FAMILY_PRODUCT, false},
+    {"qkv_cache", KERF_FAMILY_PRODUCT, false},
+    {"gated_linear", KERF_FAMILY_PRODUCT, false},
+    {"gelu_linear", KERF_FAMILY_PRODUCT, false},
+    {"attention", KERF_FAMILY_ATTENTION, false},
+    {"attention_fast_exp", KERF_FAMILY_ATTENTION, true},
+};
+
+typedef struct {
+    const char *source;
+    uint32_t needs, lanes;
+    const kerf_row_kernels *rows;
+    const kerf_attention_kernels *attention, *fast_attention;
+} provider;
+
+typedef struct {
+    const provider *provider;
+    uint32_t needs;
+    const kerf_product_kernels *kernels;
+    double rate;          /* multiply-adds a nanosecond on one core, roughly: it only ranks untimed siblings */
+    const char *names[3]; /* direct with each prefetch distance, then staged */
+} product;
+
+static const uint32_t prefetches[] = {1024, 2560};
+
+#define PROVIDER(isa, needs, lanes)                                                        \
+    extern const kerf_row_kernels kerf_rows_##isa;                                         \
+    extern const kerf_attention_kernels kerf_attention_##isa, kerf_attention_##isa##_fast; \
+    static const provider isa = {                                                          \
+        #isa, needs, lanes, &kerf_rows_##isa, &kerf_attention_##isa, &kerf_attention_##isa##_fast};
+#define DECLARE(isa, needs, file, variant, rate) extern const kerf_product_kernels kerf_##file##_##variant;
+#define PRODUCT(isa, needs, file, variant, rate) \
+    {&(isa),                                     \
+     needs,                                      \
+     &kerf_##file##_##variant,                   \
+     rate,                                       \
+     {#variant "_direct_near", #variant "_direct_far", #variant "_staged"}},
+
+PROVIDER(portable, 0, 1)
+#if defined(__x86_64__)
+PROVIDER(avx2, KERF_CPU_AVX2, 8)
+PROVIDER(avx512, KERF_CPU_AVX512, 16)
+static const provider *const providers[] = {&portable, &avx2, &avx512};
+#define PRODUCTS(X)                                              \
+    X(avx2, KERF_CPU_AVX2, float, avx2, 45)                      \
+    X(avx2, KERF_CPU_AVX2, quantized, avx2, 110)                 \
+    X(avx2, KERF_CPU_AVX2_VNNI, quantized, avx2_vnni, 140)       \
+    X(avx512, KERF_CPU_AVX512, float, avx512, 75)                \
+    X(avx512, KERF_CPU_AVX512, quantized, avx512, 130)           \
+    X(avx512, KERF_CPU_AVX512_VNNI, quantized, avx512_vnni, 220) \
+    X(avx512, KERF_CPU_AVX512_BF16, bf16_dot, avx512_bf16, 150)  \
+    X(avx512, KERF_CPU_AMX, tile_dot, avx512_amx, 200)
+#elif defined(__aarch64__)
+PROVIDER(neon, KERF_CPU_NEON, 4)
+static const provider *const providers[] = {&portable, &neon};
+#define PRODUCTS(X) X(neon, KERF_CPU_NEON, float, neon, 30) X(neon, KERF_CPU_NEON, quantized, neon, 90)
+#else
+static const provider *const providers[] = {&portable};
+#define PRODUCTS(X)
+#endif
+
+extern const kerf_product_kernels kerf_reference_portable;
+PRODUCTS(DECLARE)
+static const product products[] = {{&portable, 0, &kerf_reference_portable, 0.5, {"scalar"}}, PRODUCTS(PRODUCT)};
+
+enum { BYTES_A_NS = 20, LEAST_STAGED_ROWS = 8, MOST_STREAMED_ROWS = 16 };
+
+static kerf_cpu_kernel kernel_of(const provider *from, kerf_family_kind kind, const char *name, uint64_t revision,
+                                 double ns) {
+    const kerf_pick pick = {KERF_BACKEND_CPU, 0, from->source, revision};
+    return (kerf_cpu_kernel){.sibling = {pick, name, ns, from == &portable, false}, .kind = kind, .rows = from->rows};
+}
+
+static double estimate_product(const product *p, const kerf_product_form *form, const kerf_problem *problem,
+                               uint32_t features) {
+    /* Intel's bf16 instruction is slower than its fused multiply-adds, and every Intel part with AMX has both. */
+    const double rate = p->needs == KERF_CPU_AVX512_BF16 && features & KERF_CPU_AMX ? p->rate / 4 : p->rate;
+    const double reading = (double)problem->n * (double)kerf_dtype_row_bytes(problem->dtype, problem->k) / BYTES_A_NS;
+    const double one_row = (double)problem->n * problem->k / rate;
+    return reading + one_row * (form->staged ? problem->rows + 3 : problem->rows * 1.15);
+}
+
+static size_t add_products(kerf_cpu_kernel *out, const product *p, uint32_t features, const kerf_problem *problem) {
+    size_t count = 0;
+    for (size_t f = 0; f < KERF_PRODUCT_FORMS; f++) {
+        const kerf_product_form *form = &p->kernels->forms[f];
+        if (!form->run[problem->dtype] || (form->staged && problem->rows < LEAST_STAGED_ROWS)) continue;
+        const bool streams = !form->staged && p->provider != &portable && problem->rows <= MOST_STREAMED_ROWS;
+        for (size_t d = 0; d < (streams ? KERF_COUNT(prefetches) : 1); d++) {
+            const uint64_t code = kerf_mix64(p->kernels->revision + f) ^ p->provider->rows->revision;
+            out[count] =
+                kernel_of(p->provider, KERF_FAMILY_PRODUCT, p->names[form->staged ? 2 : d],
+                          kerf_mix64(code + prefetches[d]), estimate_product(p, form, problem, features) + (double)d);
+            out[count].product = form;
+            out[count++].prefetch = prefetches[d];
+        }
+    }
+    return count;
+}
+
+static kerf_cpu_kernel attention_of(const provider *from, bool fast, const kerf_problem *problem) {
+    enum { USUAL_DEPTH = 256 };
+    const kerf_attention_kernels *attention = fast ? from->fast_attention : from->attention;
+    const double ns = (double)problem->rows * problem->n * USUAL_DEPTH / (2.0 * from->lanes) * (fast ? 0.97 : 1);
+    kerf_cpu_kernel kernel =
+        kernel_of(from, KERF_FAMILY_ATTENTION, fast ? "fast_exp" : "exact", attention->revision, ns);
+    kernel.attention = attention;
+    kernel.sibling.differs = fast;
+    kernel.sibling.is_reference &= !fast;
+    return kernel;
+}
+
+size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t features, const kerf_problem *problem) {
+    size_t f = 0, count = 0;
+    while (f < KERF_COUNT(families) && strcmp(families[f].name, problem->op) != 0) f++;
+    if (f == KERF_COUNT(families)) return 0;
+    if (families[f].kind == KERF_FAMILY_PRODUCT) {
+        for (const product *p = products; p < products + KERF_COUNT(products); p++)
+            if ((features & p->needs) == p->needs) count += add_products(out + count, p, features, problem);
+        return count;
+    }
+    for (size_t i = 0; i < KERF_COUNT(providers); i++) {
+        const provider *from = providers[i];
+        if ((features & from->needs) != from->needs) continue;
+        const double ns = (double)problem->rows * problem->n / from->lanes;
+        out[count++] = families[f].kind == KERF_FAMILY_ROWS
+                           ? kernel_of(from, KERF_FAMILY_ROWS, "rows", from->rows->revision, ns)
+                           : attention_of(from, false, problem);
+        if (families[f].admits_fast_exp && (from != &portable || !features))
+            out[count++] = attention_of(from, true, problem);
+    }
+    return count;
+}
+
+const kerf_row_kernels *kerf_cpu_widest_rows(uint32_t features) {
+    size_t i = KERF_COUNT(providers) - 1;
+    while (i && (features & providers[i]->needs) != providers[i]->needs) i--;
+    return providers[i]->rows;
+}
+
+const char *kerf_cpu_source(const char *name) {
+    for (size_t i = 0; i < KERF_COUNT(providers); i++)
+        if (strcmp(providers[i]->source, name) == 0) return providers[i]->source;
+    return NULL;
+}

@@ -1,0 +1,28 @@
+/* The kernel table: which kernels can do a problem, on a processor with given features. */
+#ifndef KERF_DEVICE_CPU_SIBLINGS_H
+#define KERF_DEVICE_CPU_SIBLINGS_H
+
+#include "device/cpu/kernels.h"
+#include "device/device.h"
+
+typedef enum { KERF_FAMILY_ROWS, KERF_FAMILY_PRODUCT, KERF_FAMILY_ATTENTION } kerf_family_kind;
+
+typedef struct {
+    kerf_sibling sibling;
+    kerf_family_kind kind;
+    const kerf_row_kernels *rows;
+    const kerf_product_form *product; /* in a product family */
+    uint32_t prefetch;
+    const kerf_attention_kernels *attention; /* in an attention family */
+} kerf_cpu_kernel;
+
+/* The reference comes first. An unknown family has no kernels. */
+size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t features, const kerf_problem *problem);
+
+/* The widest row kernels that the features allow. */
+const kerf_row_kernels *kerf_cpu_widest_rows(uint32_t features);
+
+/* The table's own pointer for a provider's name, or NULL. */
+const char *kerf_cpu_source(const char *name);
+
+#endif

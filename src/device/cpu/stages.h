@@ -1,0 +1,33 @@
+/* A stage is one node of a fused group, applied to a tile: some rows by some columns of its output. */
+#ifndef KERF_DEVICE_CPU_STAGES_H
+#define KERF_DEVICE_CPU_STAGES_H
+
+#include "device/cpu/cpu.h"
+
+/* A value is in the section's arena or, if it never leaves its group, just its tile is in the thread's scratch. */
+typedef struct {
+    size_t offset, stride;
+    size_t span_bytes; /* of 32 columns; 0 for a value that is read whole */
+    bool in_scratch;
+} kerf_operand;
+
+typedef struct {
+    const kerf_node *node;
+    kerf_operand in[2], out;
+} kerf_stage;
+
+typedef struct {
+    const kerf_cpu *cpu;
+    const kerf_cpu_kernel *kernel;
+    uint8_t *arena, *scratch;
+    uint32_t row, rows, column, columns;
+} kerf_tile;
+
+/* A tile of this node must start at a multiple of this many columns. */
+uint32_t kerf_stage_grain(const kerf_graph *graph, const kerf_node *node);
+
+/* Runs the products among `stages` on the whole tile, and then the rest a row at a time. The first
+   KERF_PRODUCT_SCRATCH bytes of the scratch are the products' own. */
+void kerf_stages_run(const kerf_stage *stages, size_t count, const kerf_tile *tile);
+
+#endif
