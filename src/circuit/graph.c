@@ -16,17 +16,18 @@ typedef struct names {
     uint32_t nodes[KERF_CIRCUIT_ITEM_LIMIT]; /* NO_NODE for one that was left out and has no input to stand for it */
 } names;
 
-static const uint32_t *find_own(const names *n, const char *id) {
-    if (strcmp(id, "x") == 0) return &n->input;
-    for (uint32_t i = 0; i < n->count; i++)
-        if (strcmp(id, kerf_circuit_text(&n->sources->items[i], "id")) == 0) return &n->nodes[i];
-    return NULL;
+/* `count` if the id is not there. */
+static uint32_t place_of(const names *n, const char *id) {
+    uint32_t i = 0;
+    while (i < n->count && strcmp(id, kerf_circuit_text(&n->sources->items[i], "id")) != 0) i++;
+    return i;
 }
 
 static uint32_t find_node(const names *n, const char *id) {
-    const uint32_t *node = find_own(n, id);
-    if (!node && n->outer) node = find_own(n->outer, id);
-    return node ? *node : NO_NODE;
+    if (strcmp(id, "x") == 0) return n->input;
+    const uint32_t place = place_of(n, id);
+    if (place < n->count) return n->nodes[place];
+    return n->outer ? find_node(n->outer, id) : NO_NODE;
 }
 
 static kerf_status add_node(kerf_builder *b, names *n, int layer, const char *kind) {
@@ -36,7 +37,8 @@ static kerf_status add_node(kerf_builder *b, names *n, int layer, const char *ki
                       .layer_kind = kind,
                       .layer = layer};
     bool wanted = true;
-    if (find_own(n, node.id)) return kerf_toml_fail(b->err, source, "the id '%s' is taken", node.id);
+    if (strcmp(node.id, "x") == 0 || place_of(n, node.id) < n->count)
+        return kerf_toml_fail(b->err, source, "the id '%s' is taken", node.id);
     KERF_TRY(kerf_node_read_op(&node, source, b->err));
     KERF_TRY(kerf_evaluate_flag(&wanted, &b->scope, kerf_toml_get(source, "when"), b->err));
     for (uint32_t i = 0; i < node.input_count; i++) {
