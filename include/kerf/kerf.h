@@ -10,6 +10,7 @@
 
 #include "kerf/device.h"
 #include "kerf/engine.h"
+#include "kerf/inspect.h"
 #include "kerf/model.h"
 #include "kerf/request.h"
 #include "kerf/status.h"

@@ -1,0 +1,201 @@
+#include "answer.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* How long an interrupt may wait to be seen, besides the step that is running. */
+enum { POLL_MS = 20 };
+
+const cli_flag cli_reply_flags[] = {
+    {"max-tokens", CLI_INTEGER, "N", "most tokens of a reply (default: until the context is full)", 1, INT32_MAX, 'n'},
+    {"temperature", CLI_REAL, "T", "0 takes the likeliest token", 0, .max = 100},
+    {"top-k", CLI_INTEGER, "N", "draw from the N likeliest tokens; 0 for all", 0, .max = INT32_MAX},
+    {"top-p", CLI_REAL, "P", "draw from the likeliest tokens that add up to P", 0, .max = 1},
+    {"min-p", CLI_REAL, "P", "drop tokens less than P times as likely as the best", 0, .max = 1},
+    {"repetition-penalty", CLI_REAL, "X", "divides the logits of tokens seen before; 1 for none", 0.01, .max = 100},
+    {"presence-penalty", CLI_REAL, "X", "is taken once from the logits of the reply's tokens", -2, .max = 2},
+    {"frequency-penalty", CLI_REAL, "X", "is taken for each time that the reply has a token", -2, .max = 2},
+    {"seed", CLI_INTEGER, "S", .help = "replays a run (default: a fresh one, which is reported)"},
+    {"stop", CLI_TEXT, "TEXT", .help = "end the reply before this text; may be repeated"},
+    {"ignore-eos", CLI_SWITCH, .help = "go on past the model's end tokens"},
+    {"no-model-defaults", CLI_SWITCH, .help = "ignore the sampling settings in the model's files"},
+    {0},
+};
+
+static const struct {
+    const char *flag;
+    uint32_t bit;
+    size_t offset;
+} real_settings[] = {
+    {"temperature", KERF_GIVEN_TEMPERATURE, offsetof(kerf_sampling, temperature)},
+    {"top-p", KERF_GIVEN_TOP_P, offsetof(kerf_sampling, top_p)},
+    {"min-p", KERF_GIVEN_MIN_P, offsetof(kerf_sampling, min_p)},
+    {"repetition-penalty", KERF_GIVEN_REPETITION_PENALTY, offsetof(kerf_sampling, repetition_penalty)},
+    {"presence-penalty", KERF_GIVEN_PRESENCE_PENALTY, offsetof(kerf_sampling, presence_penalty)},
+    {"frequency-penalty", KERF_GIVEN_FREQUENCY_PENALTY, offsetof(kerf_sampling, frequency_penalty)},
+};
+
+static double *real_setting(kerf_sampling *sampling, size_t i) {
+    return (double *)((char *)sampling + real_settings[i].offset);
+}
+
+static kerf_sampling sampling_from_flags(const cli_args *args, const cli_conversation *conversation) {
+    kerf_sampling sampling = {
+        .size = sizeof sampling,
+        .seed = cli_integer(args, "seed", conversation->seed),
+        .top_k = (int64_t)cli_integer(args, "top-k", 0),
+    };
+    if (cli_has(args, "seed") || conversation->has_seed) sampling.given |= KERF_GIVEN_SEED;
+    if (cli_has(args, "top-k")) sampling.given |= KERF_GIVEN_TOP_K;
+    for (size_t i = 0; i < CLI_COUNT(real_settings); i++) {
+        *real_setting(&sampling, i) = cli_real(args, real_settings[i].flag, 0);
+        if (cli_has(args, real_settings[i].flag)) sampling.given |= real_settings[i].bit;
+    }
+    return sampling;
+}
+
+/* Writes the flags that replay a reply. They are shown unasked if the seed or the model's files decided anything. */
+static void log_sampling(const cli_session *session, uint32_t given, kerf_sampling in_force) {
+    char flags[512];
+    int size = 0;
+    for (size_t i = 0; i < CLI_COUNT(real_settings); i++) {
+        const double value = *real_setting(&in_force, i);
+        char digits[32];
+        snprintf(digits, sizeof digits, "%.*g", DBL_DIG, value);
+        if (strtod(digits, NULL) != value) snprintf(digits, sizeof digits, "%.*g", DBL_DECIMAL_DIG, value);
+        size += snprintf(flags + size, sizeof flags - (size_t)size, " --%s %s", real_settings[i].flag, digits);
+    }
+    const bool uses_files = kerf_model_describe(session->model)->sampling->given & ~given;
+    if (in_force.temperature > 0 && !(given & KERF_GIVEN_SEED)) cli_note("seed: %" PRIu64, in_force.seed);
+    (uses_files ? cli_note : cli_detail)("sampling%s:%s --top-k %" PRId64 " --seed %" PRIu64,
+                                         uses_files ? ", with the model's defaults" : "", flags,
+                                         in_force.top_k > 0 ? in_force.top_k : 0, in_force.seed);
+}
+
+static void add_message(json_object *messages, const char *role, json_object *content) {
+    json_object *message = cli_push(messages, cli_json_object());
+    cli_put(message, "role", cli_json_string(role));
+    cli_put(message, "content", content);
+}
+
+cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cli_conversation *conversation,
+                         const char *text, size_t size) {
+    kerf_error err;
+    if (cli_has(session->args, "raw")) return cli_status(kerf_tokenize(out, session->model, text, size, 0, &err), &err);
+
+    json_object *request = cli_json_object(), *messages = cli_put(request, "messages", cli_json_list());
+    const char *system = cli_text(session->args, "system", NULL);
+    if (system) add_message(messages, "system", cli_json_string(system));
+    for (size_t i = 0; conversation->messages && i < json_object_array_length(conversation->messages); i++)
+        cli_push(messages, json_object_get(json_object_array_get_idx(conversation->messages, i)));
+    add_message(messages, "user", cli_json_text(text, size));
+
+    size_t json_size;
+    const char *json = cli_json_serialize(request, &json_size);
+    const kerf_status status = kerf_tokenize_chat(out, session->model, json, json_size, 0, &err);
+    json_object_put(request);
+    return cli_status(status, &err);
+}
+
+static cli_exit submit(kerf_request **out, const cli_session *session, cli_conversation *conversation,
+                       const kerf_tokens *prompt) {
+    const cli_args *args = session->args;
+    const char *stops[CLI_GIVEN_LIMIT + 1];
+    const kerf_sampling sampling = sampling_from_flags(args, conversation);
+    const kerf_request_options options = {
+        .size = sizeof options,
+        .flags = (cli_has(args, "json") ? KERF_REQUEST_LOGITS_HASH : 0) |
+                 (cli_has(args, "ignore-eos") ? KERF_REQUEST_IGNORE_EOS : 0),
+        .prompt = prompt->ids,
+        .prompt_count = prompt->count,
+        .sampling = &sampling,
+        .max_tokens = (uint32_t)cli_integer(args, "max-tokens", 0),
+        .text_flags = cli_has(args, "raw") ? KERF_TEXT_CONTINUES : 0,
+        .stop = stops,
+        .stop_count = cli_texts(stops, args, "stop"),
+    };
+    kerf_error err;
+    CLI_TRY(cli_flag_status(session, kerf_request_submit(out, session->engine, &options, &err), &err));
+    if (!conversation->has_seed) log_sampling(session, sampling.given, *kerf_request_sampling(*out));
+    conversation->has_seed = true;
+    conversation->seed = kerf_request_sampling(*out)->seed;
+    return CLI_OK;
+}
+
+typedef struct {
+    FILE *stream; /* grows `text` */
+    char *text;
+    size_t size;
+    json_object *tokens;
+    const kerf_event *finish;
+} reply;
+
+static cli_exit read_reply(reply *out, kerf_request *request, const cli_conversation *conversation, bool streams) {
+    for (bool is_first = true; !out->finish;) {
+        if (conversation->interrupted && *conversation->interrupted) kerf_request_cancel(request);
+        const kerf_event *event;
+        kerf_error err;
+        CLI_TRY(cli_status(kerf_request_next(&event, request, POLL_MS, &err), &err));
+        if (!event) continue;
+        if (is_first) cli_phase("first token");
+        is_first = false;
+        if (event->kind == KERF_EVENT_TOKEN) cli_push(out->tokens, cli_json_count((uint64_t)event->token));
+        if (event->kind == KERF_EVENT_FINISH) out->finish = event;
+        fwrite(event->text, 1, event->text_size, out->stream);
+        if (streams) fwrite(event->text, 1, event->text_size, stdout);
+        CLI_TRY(cli_flush());
+    }
+    cli_need(fflush(out->stream) == 0 && !ferror(out->stream) ? out->text : NULL);
+    return CLI_OK;
+}
+
+static void print_json(const reply *done, const cli_session *session, const kerf_tokens *prompt, uint64_t seed) {
+    json_object *out = cli_json_object();
+    cli_put(out, "text", cli_json_text(done->text, done->size));
+    cli_put(out, "tokens", json_object_get(done->tokens));
+    cli_put(out, "prompt_tokens", cli_json_ids(prompt->ids, prompt->count));
+    cli_put(out, "finish_reason", cli_json_string(kerf_finish_name(done->finish->finish)));
+    cli_put(out, "seed", cli_json_count(seed));
+    cli_put(out, "logits_hash", cli_json_string(done->finish->logits_hash));
+    cli_put_promise(out, session->engine);
+    cli_print_json(out);
+}
+
+static void log_finish(const kerf_event *finish, const cli_session *session) {
+    const uint32_t context = kerf_engine_describe(session->engine)->context;
+    if (finish->finish == KERF_FINISH_LENGTH && finish->prompt_tokens + finish->generated_tokens >= context)
+        cli_note("kerf: warning: the reply ends because the context of %u tokens is full", context);
+    cli_phase("reply");
+    const double rate =
+        finish->generated_tokens > 1 ? (finish->generated_tokens - 1) * 1e9 / (double)finish->reply_ns : 0;
+    cli_detail("tokens: %u in the prompt (%u cached), %u in the reply (%.1f a second); finish: %s",
+               finish->prompt_tokens, finish->cached_tokens, finish->generated_tokens, rate,
+               kerf_finish_name(finish->finish));
+}
+
+cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, const kerf_tokens *prompt,
+                    const char *text, size_t size) {
+    kerf_request *request;
+    CLI_TRY(submit(&request, session, conversation, prompt));
+    const bool streams = !cli_has(session->args, "json");
+    reply done = {.tokens = cli_json_list()};
+    done.stream = cli_need(open_memstream(&done.text, &done.size));
+    cli_exit result = read_reply(&done, request, conversation, streams);
+    if (result == CLI_OK) {
+        if (streams)
+            putchar('\n');
+        else
+            print_json(&done, session, prompt, conversation->seed);
+        result = cli_flush();
+        log_finish(done.finish, session);
+        if (!conversation->messages) conversation->messages = cli_json_list();
+        add_message(conversation->messages, "user", cli_json_text(text, size));
+        add_message(conversation->messages, "assistant", cli_json_text(done.text, done.size));
+    }
+    fclose(done.stream);
+    free(done.text);
+    json_object_put(done.tokens);
+    kerf_request_free(request);
+    return result;
+}

@@ -1,0 +1,138 @@
+#include "io.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+const cli_flag cli_output_flags[] = {
+    {"json", CLI_SWITCH, .help = "print the result as one line of JSON"},
+    {"verbose", CLI_SWITCH, .help = "log settings and timings on stderr", .letter = 'v'},
+    {0},
+};
+
+void *cli_need(void *allocation) {
+    if (!allocation) exit((int)cli_fail("out of memory"));
+    return allocation;
+}
+
+static bool starts_with(const char *text, size_t size, const char *prefix) {
+    return size >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static cli_exit accept_input(char *text, size_t *size) {
+    if (ferror(stdin)) return cli_fail("cannot read stdin: %s", strerror(errno));
+    if (*size > CLI_INPUT_LIMIT) return cli_fail("stdin is longer than the limit of %d bytes", CLI_INPUT_LIMIT);
+    if (starts_with(text, *size, "\xff\xfe") || starts_with(text, *size, "\xfe\xff"))
+        return cli_fail("stdin is UTF-16: save it as UTF-8");
+    if (starts_with(text, *size, "\xef\xbb\xbf")) memmove(text, text + 3, *size -= 3);
+    text[*size] = '\0';
+    return CLI_OK;
+}
+
+cli_exit cli_read_stdin(char **out, size_t *size) {
+    if (isatty(STDIN_FILENO)) cli_note("Reading from the terminal; Ctrl-D ends the input.");
+    char *text = NULL;
+    size_t capacity = 0;
+    for (*size = 0; *size == capacity && *size <= CLI_INPUT_LIMIT;) {
+        capacity = capacity >= CLI_INPUT_LIMIT ? capacity + 1 : capacity ? 2 * capacity : 1 << 16;
+        text = cli_need(realloc(text, capacity + 1));
+        *size += fread(text + *size, 1, capacity - *size, stdin);
+    }
+    const cli_exit result = accept_input(text, size);
+    if (result != CLI_OK) free(text);
+    *out = result == CLI_OK ? text : NULL;
+    return result;
+}
+
+cli_exit cli_flush(void) {
+    if (fflush(stdout) == 0 && !ferror(stdout)) return CLI_OK;
+    return cli_fail("cannot write to stdout: %s", strerror(errno));
+}
+
+cli_exit cli_create(FILE **out, const char *path) {
+    *out = path ? fopen(path, "wb") : NULL;
+    return path && !*out ? cli_fail("cannot write %s: %s", path, strerror(errno)) : CLI_OK;
+}
+
+cli_exit cli_close(FILE *file, const char *path) {
+    if (!file) return CLI_OK;
+    const bool failed = ferror(file);
+    return fclose(file) != 0 || failed ? cli_fail("cannot write %s: %s", path, strerror(errno)) : CLI_OK;
+}
+
+json_object *cli_put(json_object *object, const char *key, json_object *value) {
+    cli_need(json_object_object_add(object, key, value) == 0 ? object : NULL);
+    return value;
+}
+
+json_object *cli_push(json_object *list, json_object *value) {
+    cli_need(json_object_array_add(list, value) == 0 ? list : NULL);
+    return value;
+}
+
+json_object *cli_json_object(void) { return cli_need(json_object_new_object()); }
+json_object *cli_json_list(void) { return cli_need(json_object_new_array()); }
+json_object *cli_json_bool(bool value) { return cli_need(json_object_new_boolean(value)); }
+json_object *cli_json_count(uint64_t value) { return cli_need(json_object_new_uint64(value)); }
+json_object *cli_json_string(const char *text) { return text ? cli_json_text(text, strlen(text)) : NULL; }
+
+json_object *cli_json_text(const char *text, size_t size) {
+    return cli_need(json_object_new_string_len(text, (int)size));
+}
+
+json_object *cli_json_real(double value) {
+    char text[32];
+    snprintf(text, sizeof text, "%.9g", value);
+    return isfinite(value) ? cli_need(json_object_new_double_s(value, text)) : NULL;
+}
+
+json_object *cli_json_hex(uint64_t value) {
+    char text[17];
+    snprintf(text, sizeof text, "%016" PRIx64, value);
+    return cli_json_string(text);
+}
+
+json_object *cli_json_ids(const int32_t *ids, size_t count) {
+    json_object *list = cli_json_list();
+    for (size_t i = 0; i < count; i++) cli_push(list, cli_json_count((uint64_t)ids[i]));
+    return list;
+}
+
+static json_object *physical_json(const kerf_identity *identity) {
+    char uuid[2 * sizeof identity->physical.uuid + 1];
+    for (size_t i = 0; i < sizeof identity->physical.uuid; i++)
+        snprintf(uuid + 2 * i, 3, "%02x", identity->physical.uuid[i]);
+    json_object *out = cli_json_object();
+    cli_put(out, "pci_address", cli_json_string(identity->physical.pci_address));
+    cli_put(out, "vendor", cli_json_count(identity->physical.vendor));
+    cli_put(out, "uuid", cli_json_string(uuid));
+    return out;
+}
+
+json_object *cli_json_identity(const kerf_identity *identity) {
+    json_object *out = cli_json_object();
+    cli_put(out, "backend", cli_json_string(kerf_backend_name(identity->backend)));
+    cli_put(out, "index", cli_json_count(identity->index));
+    cli_put(out, "name", cli_json_string(identity->name));
+    cli_put(out, "fingerprint", cli_json_string(identity->fingerprint));
+    cli_put(out, "part", cli_json_string(identity->part));
+    cli_put(out, "cores", cli_json_count(identity->cores));
+    cli_put(out, "physical", identity->physical.present ? physical_json(identity) : NULL);
+    return out;
+}
+
+const char *cli_json_serialize(json_object *value, size_t *size) {
+    return cli_need((void *)json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, size));
+}
+
+void cli_print_json(json_object *value) {
+    size_t size;
+    const char *text = cli_json_serialize(value, &size);
+    cli_console_clear();
+    fwrite(text, 1, size, stdout);
+    putchar('\n');
+    json_object_put(value);
+}

@@ -1,0 +1,87 @@
+#include "load.h"
+
+enum { THREAD_LIMIT = 1024 };
+
+const cli_flag cli_engine_flags[] = {
+    {"device", CLI_TEXT, "NAME", .help = "auto (the default), cpu, cuda or cuda:N"},
+    {"threads", CLI_INTEGER, "N", "CPU threads (default: the physical cores that kerf may use)", 1, THREAD_LIMIT, 't'},
+    {"isa", CLI_CHOICE, "portable|avx2|avx512|neon", .help = "the highest instruction set to use"},
+    {"chunk", CLI_INTEGER, "N", "prompt rows a step (default 512)", 1, .max = KERF_CHUNK_LIMIT},
+    {"context", CLI_INTEGER, "N", "most tokens of a sequence (default: the longest that fits)", 1, .max = INT32_MAX},
+    {"quant", CLI_TEXT, "TYPE", .help = "quantize at load, such as to q8_0 or q4_0"},
+    {"kv-cache-dtype", CLI_CHOICE, "f16|bf16|f32|q8_0", .help = "how keys and values are kept (default f16)"},
+    {"no-fusion", CLI_SWITCH, .help = "use the reference rules only"},
+    {"lever", CLI_TEXT, "NAME", .help = "allow rules that round otherwise; may be repeated"},
+    {"circuit", CLI_TEXT, "FILE", .help = "an architecture of your own"},
+    {"rules", CLI_TEXT, "FILE", .help = "fusion rules of your own"},
+    {0},
+};
+
+static kerf_engine_options engine_options(const cli_args *args, const char *const *levers) {
+    return (kerf_engine_options){
+        .size = sizeof(kerf_engine_options),
+        .flags = cli_has(args, "no-fusion") ? KERF_ENGINE_NO_FUSION : 0,
+        .device = cli_text(args, "device", NULL),
+        .isa = cli_text(args, "isa", NULL),
+        .quant = cli_text(args, "quant", NULL),
+        .kv_cache_dtype = cli_text(args, "kv-cache-dtype", NULL),
+        .levers = levers,
+        .circuit_path = cli_text(args, "circuit", NULL),
+        .rules_path = cli_text(args, "rules", NULL),
+        .threads = (uint32_t)cli_integer(args, "threads", 0),
+        .chunk = (uint32_t)cli_integer(args, "chunk", 0),
+        .context = (uint32_t)cli_integer(args, "context", 0),
+        .log = cli_log,
+        .progress = cli_progress,
+    };
+}
+
+cli_exit cli_with_model(const cli_args *args, cli_exit (*work)(cli_session *session)) {
+    cli_session session = {.args = args};
+    cli_texts(session.levers, args, "lever");
+    session.options = engine_options(args, session.levers);
+    const kerf_model_options options = {
+        .size = sizeof options,
+        .flags = cli_has(args, "no-model-defaults") ? KERF_MODEL_IGNORE_SAMPLING : 0,
+        .log = cli_log,
+        .progress = cli_progress,
+    };
+    kerf_error err;
+    CLI_TRY(cli_status(kerf_model_open(&session.model, args->operands[0], &options, &err), &err));
+    cli_phase_part("tokenizer", kerf_model_describe(session.model)->tokenizer_ns);
+    cli_phase("files");
+
+    const cli_exit result = work(&session);
+    kerf_engine_free(session.engine);
+    kerf_model_free(session.model);
+    return result;
+}
+
+cli_exit cli_flag_status(const cli_session *session, kerf_status status, const kerf_error *err) {
+    if (status != KERF_E_ARGUMENT) return cli_status(status, err);
+    cli_console_clear();
+    return cli_misuse(session->args->command, "%s", err->message);
+}
+
+cli_exit cli_open_engine(cli_session *session) {
+    kerf_error err;
+    CLI_TRY(
+        cli_flag_status(session, kerf_engine_open(&session->engine, session->model, &session->options, &err), &err));
+    cli_console_clear();
+    const kerf_engine_info *info = kerf_engine_describe(session->engine);
+    cli_phase_part("graph", info->graph_ns);
+    cli_phase_part("plans", info->plan_ns);
+    cli_phase_part("weights", info->weights_ns);
+    cli_phase("device");
+    cli_detail("device: %s:%u, %s, %s", kerf_backend_name(info->device->backend), info->device->index,
+               info->device->name, info->device->fingerprint);
+    cli_detail("engine: --threads %u --chunk %u --context %u --kv-cache-dtype %s; system_fingerprint %s", info->threads,
+               info->chunk, info->context, info->kv_cache_dtype, info->system_fingerprint);
+    return CLI_OK;
+}
+
+void cli_put_promise(json_object *object, const kerf_engine *engine) {
+    const kerf_engine_info *info = kerf_engine_describe(engine);
+    cli_put(object, "system_fingerprint", cli_json_string(info->system_fingerprint));
+    cli_put(object, "reproducible", cli_json_bool(info->reproducible));
+}

@@ -1,0 +1,30 @@
+/* From the flags that commands share to a model and an engine. */
+#ifndef KERF_CLI_LOAD_H
+#define KERF_CLI_LOAD_H
+
+#include "io.h"
+#include "kerf/kerf.h"
+
+extern const cli_flag cli_engine_flags[];
+
+/* What a command that takes a model works with. It must not be moved: `options` points into it. */
+typedef struct {
+    const cli_args *args;
+    kerf_model *model;
+    kerf_engine_options options; /* from the flags; a command may change them before cli_open_engine */
+    kerf_engine *engine;
+    const char *levers[CLI_GIVEN_LIMIT + 1];
+} cli_session;
+
+/* Opens the model that the first operand names, calls `work`, and frees the model and any engine. */
+cli_exit cli_with_model(const cli_args *args, cli_exit (*work)(cli_session *session));
+
+cli_exit cli_open_engine(cli_session *session);
+
+/* Like cli_status, for a call whose arguments all came from flags: a wrong one is wrong usage. */
+cli_exit cli_flag_status(const cli_session *session, kerf_status status, const kerf_error *err);
+
+/* Adds `system_fingerprint` and `reproducible`. */
+void cli_put_promise(json_object *object, const kerf_engine *engine);
+
+#endif

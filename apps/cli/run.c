@@ -1,0 +1,67 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "answer.h"
+
+static const cli_flag flags[] = {
+    {"prompt", CLI_TEXT, "TEXT", "answer this and leave (default: chat on a terminal, else stdin)", .letter = 'p'},
+    {"system", CLI_TEXT, "TEXT", .help = "the system message"},
+    {"raw", CLI_SWITCH, .help = "continue the text as it is, with no chat template"},
+    {0},
+};
+
+/* The prompt is made first, so that a fault in it is reported before any weights load. */
+static cli_exit answer_once(cli_session *session, const char *text, size_t size) {
+    cli_conversation conversation = {0};
+    kerf_tokens *prompt;
+    CLI_TRY(cli_make_prompt(&prompt, session, &conversation, text, size));
+    cli_phase("prompt");
+    cli_exit result = prompt->count ? cli_open_engine(session) : cli_fail("the prompt is empty");
+    if (result == CLI_OK) result = cli_answer(session, &conversation, prompt, text, size);
+    json_object_put(conversation.messages);
+    kerf_tokens_free(prompt);
+    return result;
+}
+
+static cli_exit answer_stdin(cli_session *session) {
+    char *text;
+    size_t size;
+    CLI_TRY(cli_read_stdin(&text, &size));
+    /* The line ending that `echo` or an editor adds is no part of a message. */
+    if (!cli_has(session->args, "raw") && size > 0 && text[size - 1] == '\n')
+        size -= size > 1 && text[size - 2] == '\r' ? 2 : 1;
+    const cli_exit result = size ? answer_once(session, text, size) : cli_fail("no prompt: give -p, or text on stdin");
+    free(text);
+    return result;
+}
+
+static cli_exit run_model(cli_session *session) {
+    const kerf_model_info *info = kerf_model_describe(session->model);
+    /* With no tokenizer either, making the prompt says so. */
+    if (!info->has_chat_template && info->token_count > 0 && !cli_has(session->args, "raw"))
+        return cli_fail("%s has no chat template: use --raw to have it continue a text", info->name);
+    session->options.max_sequences = 1;
+    const char *prompt = cli_text(session->args, "prompt", NULL);
+    if (prompt) return answer_once(session, prompt, strlen(prompt));
+    return isatty(STDIN_FILENO) ? cli_chat(session) : answer_stdin(session);
+}
+
+static cli_exit run(const cli_args *args) {
+    if (cli_has(args, "raw") && cli_has(args, "system"))
+        return cli_misuse(args->command, "--system needs the chat template, which --raw skips");
+    CLI_TRY(cli_with_model(args, run_model));
+    cli_phases_end("closing");
+    return CLI_OK;
+}
+
+const cli_command cli_run = {
+    .name = "run",
+    .summary = "Chat with a model, or answer one prompt",
+    .operands = {"MODEL"},
+    .sections = {{"Prompt", flags},
+                 {"Reply", cli_reply_flags},
+                 {"Engine", cli_engine_flags},
+                 {"Output", cli_output_flags}},
+    .run = run,
+};

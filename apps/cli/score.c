@@ -1,0 +1,176 @@
+#include <math.h>
+#include <stdlib.h>
+
+#include "load.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "--logits writes floats as they lie in memory");
+
+static const cli_flag flags[] = {
+    {"ids", CLI_SWITCH, .help = "stdin is a JSON list of token ids"},
+    {"logits", CLI_TEXT, "FILE", .help = "write each position's logits, as little-endian f32"},
+    {0},
+};
+
+typedef struct {
+    const int32_t *ids;
+    size_t count;
+    float *logprobs;
+    double perplexity; /* NaN for a single token */
+    const char *logits_hash;
+} scores;
+
+static void write_logits(void *file, uint32_t position, const float *logits, uint32_t count) {
+    (void)position;
+    fwrite(logits, sizeof *logits, count, file);
+}
+
+static cli_exit read_scores(scores *out, kerf_request *request) {
+    double sum = 0;
+    const kerf_event *event;
+    kerf_error err;
+    for (size_t i = 0; i < out->count; i++) {
+        CLI_TRY(cli_status(kerf_request_next(&event, request, KERF_FOREVER, &err), &err));
+        out->logprobs[i] = event->logprob;
+        if (i > 0) sum += event->logprob;
+        cli_progress(NULL, "scoring", i + 1, out->count);
+    }
+    CLI_TRY(cli_status(kerf_request_next(&event, request, KERF_FOREVER, &err), &err));
+    out->logits_hash = event->logits_hash;
+    out->perplexity = exp(-sum / (double)(out->count - 1));
+    return CLI_OK;
+}
+
+static void print_json(const scores *result, const cli_session *session) {
+    json_object *out = cli_json_object();
+    cli_put(out, "tokens", cli_json_ids(result->ids, result->count));
+    json_object *logprobs = cli_put(out, "logprobs", cli_json_list());
+    for (size_t i = 0; i < result->count; i++) cli_push(logprobs, cli_json_real(result->logprobs[i]));
+    cli_put(out, "perplexity", cli_json_real(result->perplexity));
+    cli_put(out, "logits_hash", cli_json_string(result->logits_hash));
+    cli_put_promise(out, session->engine);
+    cli_print_json(out);
+}
+
+/* Quoted, so that a token's spaces show and its control characters do not reach the terminal. */
+static void print_token_text(const kerf_model *model, int32_t id) {
+    kerf_tokens *token;
+    if (kerf_detokenize(&token, model, &id, 1, KERF_TEXT_KEEP_SPECIAL | KERF_TEXT_CONTINUES, NULL) == KERF_OK) {
+        fputs("  ", stdout);
+        cli_print_json(cli_json_text(token->text, token->text_size));
+        kerf_tokens_free(token);
+    } else {
+        putchar('\n');
+    }
+}
+
+static void print_text(const scores *result, const cli_session *session) {
+    printf("%8s %10s  text\n", "token", "logprob");
+    for (size_t i = 0; i < result->count; i++) {
+        if (i == 0)
+            printf("%8d %10s", result->ids[i], "-");
+        else
+            printf("%8d %10.4f", result->ids[i], result->logprobs[i]);
+        print_token_text(session->model, result->ids[i]);
+    }
+    if (result->count > 1) printf("perplexity %.4f over %zu tokens\n", result->perplexity, result->count - 1);
+    printf("logits_hash %s\n", result->logits_hash);
+}
+
+/* The last position scores no token, so its logits take a request of their own, which the prefix cache serves. */
+static cli_exit write_last_logits(const cli_session *session, kerf_request_options options) {
+    options.flags = 0;
+    options.max_tokens = 1;
+    kerf_request *request;
+    kerf_error err;
+    CLI_TRY(cli_status(kerf_request_submit(&request, session->engine, &options, &err), &err));
+    const kerf_event *event;
+    const kerf_status status = kerf_request_next(&event, request, KERF_FOREVER, &err);
+    kerf_request_free(request);
+    return cli_status(status, &err);
+}
+
+static cli_exit score_tokens(cli_session *session, const int32_t *ids, size_t count) {
+    if (count == 0) return cli_fail("stdin has no tokens to score");
+    const char *path = cli_text(session->args, "logits", NULL);
+    session->options.max_sequences = 1;
+    if (!path) session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE;
+    CLI_TRY(cli_open_engine(session));
+    if (path && count == kerf_engine_describe(session->engine)->context)
+        return cli_fail("the text fills the context of %zu tokens, and --logits needs room for one more", count);
+    FILE *file;
+    CLI_TRY(cli_create(&file, path));
+    const kerf_request_options options = {
+        .size = sizeof options,
+        .flags = KERF_REQUEST_PROMPT_LOGPROBS | KERF_REQUEST_LOGITS_HASH,
+        .prompt = ids,
+        .prompt_count = count,
+        .on_logits = file ? write_logits : NULL,
+        .user = file,
+    };
+    scores found = {.ids = ids, .count = count, .logprobs = cli_need(calloc(count, sizeof(float)))};
+    kerf_request *request = NULL;
+    kerf_error err;
+    cli_exit result = cli_status(kerf_request_submit(&request, session->engine, &options, &err), &err);
+    if (result == CLI_OK) result = read_scores(&found, request);
+    if (result == CLI_OK && file) result = write_last_logits(session, options);
+    if (cli_close(file, path) != CLI_OK) result = CLI_FAILED;
+    if (result == CLI_OK) (cli_has(session->args, "json") ? print_json : print_text)(&found, session);
+    kerf_request_free(request);
+    free(found.logprobs);
+    return result;
+}
+
+static cli_exit score_list(cli_session *session, json_object *list) {
+    const size_t count = json_object_array_length(list);
+    int32_t *ids = cli_need(calloc(count + 1, sizeof *ids));
+    cli_exit result = CLI_OK;
+    for (size_t i = 0; result == CLI_OK && i < count; i++) {
+        json_object *item = json_object_array_get_idx(list, i);
+        ids[i] = json_object_get_int(item);
+        if (!json_object_is_type(item, json_type_int) || ids[i] < 0 || ids[i] != json_object_get_int64(item))
+            result = cli_fail("stdin: item %zu is %.40s, which is not a token id", i, json_object_to_json_string(item));
+    }
+    if (result == CLI_OK) result = score_tokens(session, ids, count);
+    free(ids);
+    return result;
+}
+
+static cli_exit score_ids(cli_session *session, const char *text, size_t size) {
+    json_tokener *tokener = cli_need(json_tokener_new());
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    json_object *list = json_tokener_parse_ex(tokener, text, (int)size);
+    const bool is_list = json_object_is_type(list, json_type_array) && json_tokener_get_parse_end(tokener) == size;
+    json_tokener_free(tokener);
+    const cli_exit result =
+        is_list ? score_list(session, list) : cli_fail("stdin is not one JSON list, such as [1, 2, 3]");
+    json_object_put(list);
+    return result;
+}
+
+static cli_exit score_text(cli_session *session, const char *text, size_t size) {
+    kerf_tokens *tokens;
+    kerf_error err;
+    CLI_TRY(cli_status(kerf_tokenize(&tokens, session->model, text, size, 0, &err), &err));
+    const cli_exit result = score_tokens(session, tokens->ids, tokens->count);
+    kerf_tokens_free(tokens);
+    return result;
+}
+
+static cli_exit score_stdin(cli_session *session) {
+    char *text;
+    size_t size;
+    CLI_TRY(cli_read_stdin(&text, &size));
+    const cli_exit result = (cli_has(session->args, "ids") ? score_ids : score_text)(session, text, size);
+    free(text);
+    return result;
+}
+
+static cli_exit score(const cli_args *args) { return cli_with_model(args, score_stdin); }
+
+const cli_command cli_score = {
+    .name = "score",
+    .summary = "Print the log-probabilities of the text on stdin",
+    .operands = {"MODEL"},
+    .sections = {{"Scoring", flags}, {"Engine", cli_engine_flags}, {"Output", cli_output_flags}},
+    .run = score,
+};

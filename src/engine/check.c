@@ -1,0 +1,304 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/trial.h"
+
+static const uint32_t thread_counts[] = {1, 2, 3, 7};
+static const uint32_t chunks[] = {1, 7, 512};
+static const char *const isas[] = {"portable", "avx2", "avx512", "neon"};
+
+enum { BATCH_CASES = 2, CACHE_CASES = 3, TEXT_LIMIT = 96 };
+
+/* The baseline and the other fusion setting are the last two. */
+static const size_t fixed_cases =
+    KERF_COUNT(thread_counts) + KERF_COUNT(chunks) + KERF_COUNT(isas) + BATCH_CASES + CACHE_CASES + 2;
+
+/* The products that scalar code does in about a second. */
+static const uint64_t scalar_budget = 600000000;
+
+typedef struct {
+    kerf_check_report report;
+    kerf_arena arena;
+} check_owner;
+
+typedef struct {
+    check_owner *owner;
+    const kerf_check_case **cases;
+    size_t case_total;
+    const kerf_model *model;
+    kerf_engine_options options;
+    kerf_observer observer;
+    kerf_engine *engine;
+    kerf_trial trial;
+    kerf_outcome baseline;
+    char name[TEXT_LIMIT]; /* of the case in hand */
+} checker;
+
+#define NAME_CASE(self, ...) snprintf((self)->name, sizeof(self)->name, __VA_ARGS__)
+
+static kerf_status add_case(checker *self, kerf_case_result result, const char *hash, const char *detail,
+                            kerf_error *err) {
+    kerf_arena *arena = &self->owner->arena;
+    kerf_check_report *report = &self->owner->report;
+    kerf_check_case *item = KERF_ARENA_NEW(arena, kerf_check_case, 1);
+    if (!item) return kerf_fail_memory(err);
+    *item = (kerf_check_case){kerf_arena_printf(arena, "%s", self->name), result, kerf_arena_printf(arena, "%s", hash),
+                              kerf_arena_printf(arena, "%s", detail)};
+    if (!item->name || !item->logits_hash || !item->detail) return kerf_fail_memory(err);
+    self->cases[report->case_count++] = item;
+    if (result == KERF_CASE_DIFFERENT) report->identical = false;
+    return kerf_progress(&self->observer, "checking", report->case_count, self->case_total, err);
+}
+
+static kerf_status skip(checker *self, const char *reason, kerf_error *err) {
+    return add_case(self, KERF_CASE_SKIPPED, "", reason, err);
+}
+
+static kerf_status judge(checker *self, const kerf_outcome *outcome, const kerf_outcome *baseline, const char *note,
+                         kerf_error *err) {
+    char difference[TEXT_LIMIT];
+    const bool differs = kerf_outcome_differs(difference, sizeof difference, outcome, baseline);
+    return add_case(self, differs ? KERF_CASE_DIFFERENT : KERF_CASE_IDENTICAL, outcome->logits_hash,
+                    differs ? difference : note, err);
+}
+
+/* Runs from an empty prefix cache, with at most `chunk` prompt rows a step. */
+static kerf_status run_cold(kerf_outcome *out, checker *self, const kerf_trial *trial, uint32_t chunk,
+                            kerf_error *err) {
+    kerf_engine *engine = self->engine;
+    const uint32_t widest = engine->info.chunk;
+    kerf_engine_clear_cache(engine);
+    engine->info.chunk = KERF_MIN(chunk, widest);
+    const kerf_status status = kerf_trial_run(out, engine, trial, err);
+    engine->info.chunk = widest;
+    return status;
+}
+
+static kerf_status compare(checker *self, const kerf_trial *trial, uint32_t chunk, kerf_error *err) {
+    kerf_outcome outcome;
+    KERF_TRY(run_cold(&outcome, self, trial, chunk, err));
+    return judge(self, &outcome, &self->baseline, "", err);
+}
+
+static kerf_status check_baseline(checker *self, uint32_t chunk, kerf_error *err) {
+    const kerf_engine_info *info = &self->engine->info;
+    if (info->context < KERF_TRIAL_REPLY + 2)
+        return kerf_fail(err, KERF_E_CONTEXT, "a check needs a context of %d tokens, not %u", KERF_TRIAL_REPLY + 2,
+                         info->context);
+    kerf_check_report *report = &self->owner->report;
+    report->prompt_tokens = self->trial.prompt = KERF_MIN(KERF_TRIAL_PROMPT, info->context - KERF_TRIAL_REPLY);
+    report->reply_tokens = self->trial.reply = KERF_TRIAL_REPLY;
+    report->reproducible = info->reproducible;
+    report->system_fingerprint = kerf_arena_printf(&self->owner->arena, "%s", info->system_fingerprint);
+    if (!report->system_fingerprint) return kerf_fail_memory(err);
+    KERF_TRY(run_cold(&self->baseline, self, &self->trial, chunk, err));
+    NAME_CASE(self, "baseline");
+    return add_case(self, KERF_CASE_IDENTICAL, self->baseline.logits_hash, "", err);
+}
+
+static kerf_status check_threads(checker *self, kerf_error *err) {
+    kerf_device *device = self->engine->device;
+    const bool on_cpu = device->identity.backend == KERF_BACKEND_CPU;
+    const uint32_t threads = device->threads;
+    for (size_t i = 0; i < KERF_COUNT(thread_counts); i++) {
+        NAME_CASE(self, "threads %u", thread_counts[i]);
+        if (on_cpu) KERF_TRY(device->ops->set_threads(device, thread_counts[i], err));
+        KERF_TRY(on_cpu ? compare(self, &self->trial, UINT32_MAX, err) : skip(self, "the model is not on a CPU", err));
+    }
+    return on_cpu ? device->ops->set_threads(device, threads, err) : KERF_OK;
+}
+
+static kerf_status check_chunks(checker *self, kerf_error *err) {
+    for (size_t i = 0; i < KERF_COUNT(chunks); i++) {
+        NAME_CASE(self, "chunk %u", chunks[i]);
+        KERF_TRY(compare(self, &self->trial, chunks[i], err));
+    }
+    return KERF_OK;
+}
+
+static kerf_status check_batches(checker *self, kerf_error *err) {
+    for (int i = 0; i < BATCH_CASES; i++) {
+        kerf_trial trial = self->trial;
+        trial.joins_late = i > 0;
+        trial.company = trial.joins_late ? KERF_TRIAL_COMPANY_LIMIT : 2;
+        NAME_CASE(self, "batch of %u%s", trial.company + 1, trial.joins_late ? ", joined late" : "");
+        kerf_outcome outcome;
+        kerf_engine_stats stats = {.size = sizeof stats};
+        KERF_TRY(run_cold(&outcome, self, &trial, UINT32_MAX, err));
+        kerf_engine_read_stats(&stats, self->engine);
+        KERF_TRY(stats.most_running > trial.company ? judge(self, &outcome, &self->baseline, "", err)
+                                                    : skip(self, "so many sequences do not fit at once", err));
+    }
+    return KERF_OK;
+}
+
+static kerf_status check_reuse(checker *self, const kerf_trial *trial, const kerf_outcome *cold, kerf_error *err) {
+    kerf_outcome outcome;
+    KERF_TRY(kerf_trial_run(&outcome, self->engine, trial, err));
+    if (outcome.cached_tokens == 0) return skip(self, "no page was reused", err);
+    char note[TEXT_LIMIT];
+    snprintf(note, sizeof note, "%u tokens reused", outcome.cached_tokens);
+    return judge(self, &outcome, cold, note, err);
+}
+
+static kerf_status check_cache(checker *self, kerf_error *err) {
+    kerf_trial trial = self->trial;
+    trial.scores = false;
+    kerf_outcome cold, unused;
+    NAME_CASE(self, "prefix cache cold");
+    KERF_TRY(run_cold(&cold, self, &trial, UINT32_MAX, err));
+    KERF_TRY(judge(self, &cold, &self->baseline, "the reply's logits only", err));
+    NAME_CASE(self, "prefix cache warm");
+    KERF_TRY(check_reuse(self, &trial, &cold, err));
+
+    kerf_trial start = trial;
+    start.prompt /= 2;
+    start.reply = 1;
+    NAME_CASE(self, "prefix cache half warm");
+    KERF_TRY(run_cold(&unused, self, &start, UINT32_MAX, err));
+    return check_reuse(self, &trial, &cold, err);
+}
+
+typedef struct {
+    kerf_device *device;
+    uint64_t state;
+} random_picker;
+
+static kerf_status pick_at_random(void *user, kerf_launch *launch, kerf_error *err) {
+    random_picker *picker = user;
+    kerf_sibling siblings[KERF_SIBLING_LIMIT];
+    const size_t count = picker->device->ops->siblings(picker->device, &launch->problem, siblings);
+    if (count == 0) return kerf_fail(err, KERF_E_UNSUPPORTED, "no kernel does %s", launch->problem.op);
+    size_t fast = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!siblings[i].is_reference) siblings[fast++] = siblings[i];
+    const kerf_sibling *sibling = &siblings[kerf_mix64(picker->state++) % (fast ? fast : count)];
+    launch->chosen = (kerf_choice){sibling->pick, sibling->name, sibling->estimated_ns, false};
+    launch->runner_up = (kerf_choice){.pick.kernel_source = kerf_intern_source("")};
+    return KERF_OK;
+}
+
+/* A random plan has random picks, a random chunk from 2 rows up, and one time in four the other fusion setting. */
+static kerf_status check_plans(checker *self, uint32_t count, kerf_error *err) {
+    kerf_engine *engine = self->engine;
+    const kerf_policy usual = engine->planner.policy;
+    kerf_policy other = usual;
+    other.reference_only = !usual.reference_only;
+    NAME_CASE(self, "fusion %s", other.reference_only ? "off" : "on");
+    KERF_TRY(kerf_engine_replan(engine, other, engine->planner.picker, NULL, err));
+    KERF_TRY(compare(self, &self->trial, UINT32_MAX, err));
+    for (uint32_t i = 1; i <= count; i++) {
+        const uint64_t seed = kerf_mix64(kerf_mix64(self->trial.seed) + i);
+        random_picker picker = {engine->device, seed};
+        NAME_CASE(self, "random plan %u", i);
+        KERF_TRY(kerf_engine_replan(engine, i % 4 ? usual : other, (kerf_picker){pick_at_random, &picker}, NULL, err));
+        KERF_TRY(compare(self, &self->trial, 2 + (uint32_t)(seed >> 32) % (8U << seed % 6), err));
+    }
+    return KERF_OK;
+}
+
+/* Scalar code gets as much of the trial as its budget allows. */
+static kerf_trial scalar_trial(const checker *self) {
+    const kerf_graph *graph = &self->engine->graph;
+    uint64_t products = 1;
+    for (uint32_t i = 0; i < graph->weight_count; i++)
+        if (graph->weights[i].use == KERF_WEIGHT_MATRIX)
+            products += (uint64_t)graph->weights[i].rows * graph->weights[i].cols;
+    kerf_trial trial = self->trial;
+    if (scalar_budget / products >= trial.prompt) return trial;
+    trial.prompt = (uint32_t)KERF_MAX(scalar_budget / products, 2);
+    trial.reply = 2;
+    return trial;
+}
+
+static bool machine_has(const char *isa) {
+    const char *present[KERF_ISA_LIMIT];
+    const size_t count = kerf_device_isas(present);
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(present[i], isa) == 0) return true;
+    return false;
+}
+
+static kerf_status check_isa(checker *self, const char *isa, const kerf_trial *trial, const kerf_outcome *baseline,
+                             kerf_error *err) {
+    kerf_engine_free(self->engine);
+    self->engine = NULL;
+    kerf_engine_options options = self->options;
+    options.device = "cpu";
+    options.isa = isa;
+    options.log = NULL;
+    options.progress = NULL;
+    KERF_TRY(kerf_engine_open(&self->engine, self->model, &options, err));
+    kerf_outcome outcome;
+    KERF_TRY(run_cold(&outcome, self, trial, UINT32_MAX, err));
+    char note[TEXT_LIMIT] = "";
+    if (trial->prompt != self->trial.prompt || trial->reply != self->trial.reply)
+        snprintf(note, sizeof note, "a prompt of %u tokens, with a baseline of its own", trial->prompt);
+    return judge(self, &outcome, baseline, note, err);
+}
+
+static kerf_status check_isas(checker *self, const kerf_trial *scalar, const kerf_outcome *scalar_baseline,
+                              kerf_error *err) {
+    const bool on_cpu = self->engine->device->identity.backend == KERF_BACKEND_CPU;
+    for (size_t i = 0; i < KERF_COUNT(isas); i++) {
+        NAME_CASE(self, "isa %s", isas[i]);
+        if (!on_cpu || !machine_has(isas[i]))
+            KERF_TRY(skip(self, on_cpu ? "this machine lacks it" : "the model is not on a CPU", err));
+        else
+            KERF_TRY(check_isa(self, isas[i], i ? &self->trial : scalar, i ? &self->baseline : scalar_baseline, err));
+    }
+    return KERF_OK;
+}
+
+static kerf_status check_all(checker *self, uint32_t plans, kerf_error *err) {
+    const uint32_t chunk = self->options.chunk ? self->options.chunk : UINT32_MAX;
+    self->options.chunk = chunks[KERF_COUNT(chunks) - 1];
+    self->options.flags &= ~(uint32_t)KERF_ENGINE_NO_PREFIX_CACHE;
+    self->options.max_sequences = KERF_TRIAL_COMPANY_LIMIT + 1;
+    KERF_TRY(kerf_engine_open(&self->engine, self->model, &self->options, err));
+    KERF_TRY(check_baseline(self, chunk, err));
+    const kerf_trial scalar = scalar_trial(self);
+    kerf_outcome scalar_baseline;
+    KERF_TRY(run_cold(&scalar_baseline, self, &scalar, chunk, err));
+    KERF_TRY(check_threads(self, err));
+    KERF_TRY(check_chunks(self, err));
+    KERF_TRY(check_batches(self, err));
+    KERF_TRY(check_cache(self, err));
+    /* These come last, since the one leaves the engine with other plans and the other replaces it. */
+    KERF_TRY(check_plans(self, plans, err));
+    return check_isas(self, &scalar, &scalar_baseline, err);
+}
+
+kerf_status kerf_check(kerf_check_report **out, const kerf_model *model, const kerf_engine_options *engine_options,
+                       const kerf_check_options *given, kerf_error *err) {
+    *out = NULL;
+    kerf_check_options options;
+    checker self = {.model = model};
+    KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_check_options", err));
+    KERF_TRY(kerf_options_copy(&self.options, sizeof self.options, engine_options, "kerf_engine_options", err));
+    if (options.plans > KERF_CHECK_PLAN_LIMIT)
+        return kerf_fail(err, KERF_E_ARGUMENT, "plans: %u is past the limit of %d", options.plans,
+                         KERF_CHECK_PLAN_LIMIT);
+    self.options.size = sizeof self.options;
+    self.observer = (kerf_observer){self.options.log, self.options.progress, self.options.user};
+    self.trial = (kerf_trial){.seed = options.seed, .scores = true};
+    self.case_total = fixed_cases + options.plans;
+    self.owner = calloc(1, sizeof *self.owner);
+    if (!self.owner) return kerf_fail_memory(err);
+    self.cases = KERF_ARENA_NEW(&self.owner->arena, const kerf_check_case *, self.case_total);
+    self.owner->report = (kerf_check_report){.identical = true, .cases = self.cases};
+
+    const kerf_status status = self.cases ? check_all(&self, options.plans, err) : kerf_fail_memory(err);
+    kerf_engine_free(self.engine);
+    if (status == KERF_OK)
+        *out = &self.owner->report;
+    else
+        kerf_check_report_free(&self.owner->report);
+    return status;
+}
+
+void kerf_check_report_free(kerf_check_report *report) {
+    if (report) kerf_arena_free(&((check_owner *)report)->arena);
+    free(report);
+}

@@ -1,0 +1,175 @@
+#include "engine/inspect.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_BATCH_ROWS = 8 };
+
+static const char *const numerics_names[] = {
+    [KERF_NUMERICS_REFERENCE] = "reference",
+    [KERF_NUMERICS_BIT_IDENTICAL] = "bit_identical",
+    [KERF_NUMERICS_DIFFERS] = "differs",
+};
+
+typedef struct {
+    kerf_plan_report report;
+    kerf_arena arena;
+    const kerf_graph *graph;
+    const kerf_plan_group **groups;
+    uint32_t *group_of; /* by node */
+} plan_owner;
+
+kerf_status kerf_measure_peaks(double *bandwidth, double *flops, kerf_engine *engine, kerf_error *err) {
+    return engine->device->ops->peaks(engine->device, bandwidth, flops, err);
+}
+
+const char *kerf_group_label(kerf_arena *arena, const kerf_graph *graph, const kerf_group *group) {
+    const char *label = "";
+    for (uint32_t i = 0; label && i < group->node_count; i++) {
+        const kerf_node *node = &graph->nodes[group->nodes[i]];
+        const bool was_added = node->op == KERF_OP_QUANTIZE || !*node->id;
+        label = kerf_arena_printf(arena, "%s%s%s", label, i ? " " : "", was_added ? kerf_op_names[node->op] : node->id);
+    }
+    return label;
+}
+
+static const kerf_plan_launch *describe_launch(kerf_arena *arena, const kerf_launch *launch) {
+    kerf_plan_launch *out = KERF_ARENA_NEW(arena, kerf_plan_launch, 1);
+    kerf_plan_choice *choices = KERF_ARENA_NEW(arena, kerf_plan_choice, 2);
+    if (!out || !choices) return NULL;
+    const kerf_choice *chosen = &launch->chosen, *next = &launch->runner_up;
+    choices[0] = (kerf_plan_choice){chosen->kernel, chosen->pick, chosen->ns, chosen->measured};
+    choices[1] = (kerf_plan_choice){next->kernel, next->pick, next->ns, next->measured};
+    *out = (kerf_plan_launch){
+        .op = launch->problem.op,
+        .dtype = kerf_dtypes[launch->problem.dtype].name,
+        .rows = launch->problem.rows,
+        .n = launch->problem.n,
+        .k = launch->problem.k,
+        .chosen = &choices[0],
+        .runner_up = next->kernel ? &choices[1] : NULL,
+    };
+    return out;
+}
+
+static void add_input(uint32_t *inputs, uint32_t *count, uint32_t input, uint32_t self) {
+    for (uint32_t i = 0; i < *count; i++)
+        if (inputs[i] == input) return;
+    if (input != self) inputs[(*count)++] = input;
+}
+
+static uint32_t find_inputs(uint32_t *inputs, plan_owner *owner, const kerf_group *group, uint32_t self) {
+    const kerf_graph *graph = owner->graph;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < group->node_count; i++) {
+        const kerf_node *node = &graph->nodes[group->nodes[i]];
+        owner->group_of[group->nodes[i]] = self;
+        if (node->op == KERF_OP_GATHER)
+            add_input(inputs, &count, owner->group_of[graph->section_start[KERF_EPILOGUE] - 1], self);
+        for (uint32_t j = 0; j < node->input_count; j++)
+            add_input(inputs, &count, owner->group_of[node->inputs[j]], self);
+    }
+    return count;
+}
+
+static kerf_status add_group(plan_owner *owner, const kerf_group *group, kerf_error *err) {
+    kerf_arena *arena = &owner->arena;
+    const kerf_rule *rule = group->rule;
+    kerf_plan_group *out = KERF_ARENA_NEW(arena, kerf_plan_group, 1);
+    uint32_t *inputs = KERF_ARENA_NEW(arena, uint32_t, (size_t)group->node_count *KERF_NODE_INPUTS);
+    const kerf_plan_launch **picks = KERF_ARENA_NEW(arena, const kerf_plan_launch *, rule->kernel_count + 1);
+    const char *label = kerf_group_label(arena, owner->graph, group);
+    if (!out || !inputs || !picks || !label) return kerf_fail_memory(err);
+    *out = (kerf_plan_group){
+        .rule = rule->id,
+        .file = rule->file,
+        .line = rule->line,
+        .numerics = numerics_names[rule->numerics],
+        .layer = owner->graph->nodes[group->nodes[group->node_count - 1]].layer,
+        .nodes = label,
+        .inputs = inputs,
+        .input_count = find_inputs(inputs, owner, group, owner->report.group_count),
+        .picks = picks,
+        .pick_count = rule->kernel_count,
+        .launches = group->launches,
+        .copies = group->copies,
+        .bytes = group->bytes,
+        .flops = group->flops,
+    };
+    for (uint32_t i = 0; i < rule->kernel_count; i++) {
+        picks[i] = describe_launch(arena, &group->picks[i]);
+        if (!picks[i]) return kerf_fail_memory(err);
+        out->ns += group->picks[i].chosen.ns;
+    }
+    owner->groups[owner->report.group_count++] = out;
+    return KERF_OK;
+}
+
+static kerf_status describe_step(plan_owner *owner, const kerf_plan *const plans[KERF_SECTION_COUNT], kerf_error *err) {
+    kerf_plan_report *report = &owner->report;
+    const size_t nodes = owner->graph->section_start[KERF_SECTION_COUNT];
+    owner->group_of = KERF_ARENA_NEW(&owner->arena, uint32_t, nodes);
+    report->groups = owner->groups = KERF_ARENA_NEW(&owner->arena, const kerf_plan_group *, nodes);
+    if (!owner->group_of || !owner->groups) return kerf_fail_memory(err);
+    for (size_t section = 0; section < KERF_SECTION_COUNT; section++) {
+        const kerf_plan *plan = plans[section];
+        for (uint32_t i = 0; i < plan->group_count; i++) KERF_TRY(add_group(owner, &plan->groups[i], err));
+        report->launches += plan->launches;
+        report->copies += plan->copies;
+        report->arena_bytes += plan->arena_bytes;
+        report->digest = kerf_mix64(report->digest) ^ plan->digest;
+    }
+    return KERF_OK;
+}
+
+static kerf_status find_mode(kerf_mode *out, const kerf_plan_options *options, kerf_error *err) {
+    *out = options->rows > 1 ? KERF_MODE_PREFILL : KERF_MODE_DECODE;
+    if (!options->mode) return KERF_OK;
+    for (*out = 0; *out < KERF_MODE_COUNT; ++*out)
+        if (strcmp(options->mode, kerf_mode_names[*out]) == 0) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "no mode is called '%s'", options->mode);
+}
+
+static uint32_t default_rows(const kerf_engine *engine, kerf_mode mode) {
+    if (mode == KERF_MODE_DECODE || mode == KERF_MODE_DRAFT) return 1;
+    return mode == KERF_MODE_PREFILL ? engine->info.chunk : KERF_MIN(DEFAULT_BATCH_ROWS, engine->info.max_sequences);
+}
+
+kerf_status kerf_inspect_plan(kerf_plan_report **out, const kerf_engine *engine, const kerf_plan_options *given,
+                              kerf_error *err) {
+    *out = NULL;
+    kerf_plan_options options;
+    kerf_mode mode;
+    KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_plan_options", err));
+    KERF_TRY(find_mode(&mode, &options, err));
+    const uint32_t rows = options.rows ? options.rows : default_rows(engine, mode);
+    const uint32_t logit_rows = mode == KERF_MODE_PREFILL ? 1 : KERF_MIN(rows, KERF_SLICE_ROWS);
+    const kerf_compiled *body = kerf_engine_plan_for(engine, KERF_BODY, mode, rows);
+    const kerf_compiled *epilogue = kerf_engine_plan_for(engine, KERF_EPILOGUE, mode, logit_rows);
+    if (!body || !epilogue)
+        return kerf_fail(err, KERF_E_ARGUMENT, "this engine runs no %s step of %u row%s", kerf_mode_names[mode], rows,
+                         rows == 1 ? "" : "s");
+
+    plan_owner *owner = calloc(1, sizeof *owner);
+    if (!owner) return kerf_fail_memory(err);
+    owner->graph = &engine->graph;
+    owner->report = (kerf_plan_report){
+        .mode = kerf_mode_names[mode],
+        .rows = rows,
+        .min_rows = body->plan.min_rows,
+        .max_rows = body->plan.max_rows,
+        .defaulted = engine->graph.defaulted,
+        .defaulted_count = engine->graph.defaulted_count,
+    };
+    const kerf_status status = describe_step(owner, (const kerf_plan *[]){&body->plan, &epilogue->plan}, err);
+    if (status == KERF_OK)
+        *out = &owner->report;
+    else
+        kerf_plan_report_free(&owner->report);
+    return status;
+}
+
+void kerf_plan_report_free(kerf_plan_report *report) {
+    if (report) kerf_arena_free(&((plan_owner *)report)->arena);
+    free(report);
+}
