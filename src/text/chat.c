@@ -111,8 +111,8 @@ static kerf_status read_tokens(kerf_chat *chat, const kerf_tokenizer *tokenizer,
     for (size_t i = 0; i < KERF_COUNT(names); i++) {
         const int32_t id = kerf_tokenizer_named(tokenizer, names[i]);
         if (id < 0) continue;
-        const kerf_slice bytes = kerf_tokenizer_bytes(tokenizer, id);
-        json_object *text = json_object_new_string_len(bytes.data, (int)bytes.size);
+        const kerf_slice spelling = kerf_tokenizer_spelling(tokenizer, id);
+        json_object *text = json_object_new_string_len(spelling.data, (int)spelling.size);
         if (text && json_object_object_add(chat->tokens, names[i], text) == 0) continue;
         json_object_put(text);
         return kerf_fail_memory(err);

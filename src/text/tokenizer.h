@@ -42,6 +42,9 @@ uint32_t kerf_tokenizer_size(const kerf_tokenizer *tokenizer);
 kerf_slice kerf_tokenizer_bytes(const kerf_tokenizer *tokenizer, int32_t id);
 bool kerf_tokenizer_is_special(const kerf_tokenizer *tokenizer, int32_t id);
 
+/* The token as the vocabulary spells it, before any decoder; empty for an id that the tokenizer lacks. */
+kerf_slice kerf_tokenizer_spelling(const kerf_tokenizer *tokenizer, int32_t id);
+
 /* The id of "bos_token", "eos_token", "unk_token" or "pad_token"; -1 if there is none. */
 int32_t kerf_tokenizer_named(const kerf_tokenizer *tokenizer, const char *name);
 

@@ -51,6 +51,11 @@ kerf_slice kerf_tokenizer_bytes(const kerf_tokenizer *tokenizer, int32_t id) {
     return kerf_slice_cut(kerf_slice_in(&tokenizer->bytes), tokenizer->byte_starts[id], tokenizer->byte_starts[id + 1]);
 }
 
+kerf_slice kerf_tokenizer_spelling(const kerf_tokenizer *tokenizer, int32_t id) {
+    if ((uint32_t)id >= kerf_tokenizer_size(tokenizer)) return kerf_slice_of("");
+    return kerf_vocab_text(&tokenizer->model.vocab, (size_t)id);
+}
+
 bool kerf_tokenizer_is_special(const kerf_tokenizer *tokenizer, int32_t id) {
     return (uint32_t)id < kerf_tokenizer_size(tokenizer) && tokenizer->model.vocab.tokens[id].special;
 }
