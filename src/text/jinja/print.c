@@ -8,7 +8,7 @@
 
 #include "text/jinja/value.h"
 
-enum { NUMBER_SIZE = 32, FLOAT_STEPS = 500 };
+enum { NUMBER_SIZE = 32, FLOAT_STEPS = 200 };
 
 typedef struct {
     jinja_run *run;
