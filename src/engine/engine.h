@@ -52,6 +52,7 @@ struct kerf_engine {
     kerf_planner planner; /* with the policy and the picker that made `plans` */
     kerf_plan_set plans;
     kerf_workspace workspace;
+    uint32_t cache_pages[KERF_CACHE_GROUPS]; /* how far the prefix cache may fill each pool */
     kerf_scheduler *scheduler; /* NULL if the engine only plans */
     kerf_tracer tracer;        /* off while `ran` is NULL */
     bool loaded;

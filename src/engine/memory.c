@@ -42,17 +42,22 @@ static uint32_t longest_context(const kerf_engine *engine, uint64_t budget) {
 }
 
 /* Each group gets pages in proportion to what one sequence needs of it. */
+static uint32_t share_of(const kerf_engine *engine, uint32_t group, uint64_t bytes) {
+    const __uint128_t scaled = (__uint128_t)bytes * kerf_engine_sequence_pages(engine, group, engine->info.context);
+    return (uint32_t)KERF_MIN(scaled / engine->info.kv_bytes, POOL_PAGE_LIMIT);
+}
+
+/* One long context may take more than the budget, but cached prefixes may not: others use this memory too. */
 static void size_pools(kerf_engine *engine, uint64_t spare) {
     const kerf_engine_options *options = &engine->options;
     kerf_engine_info *info = &engine->info;
     const bool caches = !(options->flags & KERF_ENGINE_NO_PREFIX_CACHE);
     const uint64_t contexts = KERF_MAX(options->max_sequences, caches ? CACHED_CONTEXTS : 1);
-    const uint64_t wanted = options->kv_bytes ? options->kv_bytes : KERF_MIN(spare / 2, contexts * info->kv_bytes);
-    const uint64_t budget = KERF_MAX(wanted, info->kv_bytes);
+    const uint64_t budget = options->kv_bytes ? options->kv_bytes : KERF_MIN(spare / 2, contexts * info->kv_bytes);
     info->kv_pool_bytes = 0;
     for (uint32_t g = 0; g < engine->graph.group_count && info->kv_bytes > 0; g++) {
-        const __uint128_t pages = (__uint128_t)budget * kerf_engine_sequence_pages(engine, g, info->context);
-        engine->workspace.pages[g] = (uint32_t)KERF_MIN(pages / info->kv_bytes, POOL_PAGE_LIMIT);
+        engine->cache_pages[g] = share_of(engine, g, budget);
+        engine->workspace.pages[g] = share_of(engine, g, KERF_MAX(budget, info->kv_bytes));
         info->kv_pool_bytes += engine->workspace.pages[g] * page_bytes(engine, g);
     }
 }

@@ -12,10 +12,11 @@ struct kerf_page {
     uint32_t older, newer; /* among the cached */
 };
 
-bool kerf_pool_init(kerf_pool *pool, uint32_t count) {
+bool kerf_pool_init(kerf_pool *pool, uint32_t count, uint32_t cache_limit) {
     *pool = (kerf_pool){.pages = calloc((size_t)count + 1, sizeof *pool->pages),
                         .buckets = calloc(count, sizeof *pool->buckets),
-                        .count = count};
+                        .count = count,
+.cache_limit = KERF_MIN(cache_limit, count)};
     if (!pool->pages || !pool->buckets) return false;
     pool->pages[count].older = pool->pages[count].newer = count;
     return true;
@@ -54,7 +55,7 @@ static void remove_cached(kerf_pool *pool, uint32_t page) {
 }
 
 uint32_t kerf_pool_take(kerf_pool *pool) {
-    if (!pool->first_free && pool->touched < pool->count) push_free(pool, pool->touched++);
+    if (!pool->first_free && (pool->touched < pool->cache_limit || pool->cached == 0)) push_free(pool, pool->touched++);
     if (!pool->first_free) {
         kerf_pool_forget(pool, pool->pages[pool->count].newer);
         pool->evictions++;

@@ -18,12 +18,13 @@ typedef struct {
     struct kerf_page *pages; /* one more than `count`: the last heads the ring of cached pages */
     uint32_t *buckets;
     uint32_t count, touched, held, cached;
+    uint32_t cache_limit; /* once this many are touched, cached pages are evicted before more are */
     uint32_t first_free;
     uint64_t evictions;
 } kerf_pool;
 
 /* False if memory ran out; free it either way. */
-bool kerf_pool_init(kerf_pool *pool, uint32_t count);
+bool kerf_pool_init(kerf_pool *pool, uint32_t count, uint32_t cache_limit);
 void kerf_pool_free(kerf_pool *pool);
 
 static inline uint32_t kerf_pool_available(const kerf_pool *pool) { return pool->count - pool->held; }

@@ -14,17 +14,18 @@ bool kerf_sampler_init(kerf_sampler *s, uint32_t vocabulary, uint32_t drawable) 
                         .row.count = drawable,
                         .row_maxima = malloc(blocks * sizeof *s->row_maxima),
                         .maxima = malloc(blocks * sizeof *s->maxima),
+                        .adjusted = malloc(drawable * sizeof *s->adjusted),
                         .values = malloc(drawable * sizeof *s->values),
                         .ids = malloc(drawable * sizeof *s->ids),
                         .seen = calloc(vocabulary, sizeof *s->seen),
                         .masses = malloc(blocks * sizeof *s->masses),
                         .ranked = malloc(drawable * sizeof *s->ranked)};
     s->row.maxima = s->row_maxima;
-    return s->row_maxima && s->maxima && s->values && s->ids && s->seen && s->masses && s->ranked;
+    return s->row_maxima && s->maxima && s->adjusted && s->values && s->ids && s->seen && s->masses && s->ranked;
 }
 
 void kerf_sampler_free(kerf_sampler *s) {
-    void *const arrays[] = {s->row_maxima, s->maxima, s->values, s->ids, s->seen, s->masses, s->ranked};
+    void *const arrays[] = {s->row_maxima, s->maxima, s->adjusted, s->values, s->ids, s->seen, s->masses, s->ranked};
     for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
 }
 
@@ -51,9 +52,9 @@ static void penalize(kerf_sampler *s, const kerf_draw *draw) {
         const uint32_t id = (uint32_t)draw->tokens[i], seen = s->seen[id], times = seen >> 1;
         s->seen[id] = 0;
         if (!seen || id >= s->row.count) continue;
-        float value = s->values[id] > 0 ? s->values[id] / repetition : s->values[id] * repetition;
+        float value = s->adjusted[id] > 0 ? s->adjusted[id] / repetition : s->adjusted[id] * repetition;
         if (times) value -= (float)times * frequency + presence;
-        s->values[id] = KERF_MIN(value, FLT_MAX);
+        s->adjusted[id] = KERF_MIN(value, FLT_MAX);
     }
 }
 
@@ -65,15 +66,15 @@ static kerf_scores adjust(kerf_sampler *s, float *max, const kerf_draw *draw) {
     *max = s->max;
     if (!penalized && draw->bias_count == 0) return s->row;
 
-    memcpy(s->values, s->row.values, s->row.count * sizeof *s->values);
+    memcpy(s->adjusted, s->row.values, s->row.count * sizeof *s->adjusted);
     if (penalized) penalize(s, draw);
     for (size_t i = 0; i < draw->bias_count; i++) {
         const uint32_t id = (uint32_t)draw->bias[i].token;
-        if (id < s->row.count) s->values[id] = KERF_MIN(s->values[id] + draw->bias[i].value, FLT_MAX);
+        if (id < s->row.count) s->adjusted[id] = KERF_MIN(s->adjusted[id] + draw->bias[i].value, FLT_MAX);
     }
     *max = -INFINITY;
-    kerf_scores_scan(s->maxima, max, s->values, s->row.count);
-    return (kerf_scores){.values = s->values, .maxima = s->maxima, .count = s->row.count};
+    kerf_scores_scan(s->maxima, max, s->adjusted, s->row.count);
+    return (kerf_scores){.values = s->adjusted, .maxima = s->maxima, .count = s->row.count};
 }
 
 static int32_t first_highest(const kerf_scores *scores, float max) {
@@ -98,12 +99,28 @@ static kerf_scores keep_top_k(kerf_sampler *s, kerf_scores scores, uint32_t k) {
     return kerf_scores_keep(s->values, s->ids, &scores, kerf_scores_select(s->ranked, &scores, NULL, k));
 }
 
+static kerf_scores keep_heavier(kerf_sampler *s, const kerf_scores *scores, kerf_weighting weighting, double weight) {
+    if (weight < 1) return *scores;
+    return keep_from(s, scores, weighting.max + kerf_log_of(weight / KERF_WEIGHT_OF_MAX) * LOG2_E / weighting.scale);
+}
+
+/* Few enough to select among quickly, and yet weighing at least `target`. */
+static kerf_scores shortlist(kerf_sampler *s, const kerf_scores *scores, kerf_weighting weighting, uint64_t target,
+                             uint64_t total) {
+    const double spare = (double)(total - target);
+    if (scores->values != s->values) {
+        /* A guess that suits a peaked row, which is the usual kind. */
+        const kerf_scores few = keep_heavier(s, scores, weighting, KERF_MIN(spare / 32, KERF_WEIGHT_OF_MAX / 32));
+        if (kerf_scores_mass(s->masses, &few, weighting) >= target) return few;
+    }
+    /* The tokens below this weigh less than `spare` together. */
+    return keep_heavier(s, scores, weighting, 0.9 * spare / scores->count);
+}
+
 static kerf_scores keep_top_p(kerf_sampler *s, kerf_scores scores, kerf_weighting weighting, double p) {
     const uint64_t total = kerf_scores_mass(s->masses, &scores, weighting), share = (uint64_t)ceil(p * (double)total);
     const uint64_t target = KERF_MAX(KERF_MIN(share, total), 1);
-    /* Tokens this light weigh less together than what the answer leaves out, so none of them is in it. */
-    const double light = 0.9 * (double)(total - target) / scores.count / KERF_WEIGHT_OF_MAX;
-    if (light > 0) scores = keep_from(s, &scores, weighting.max + kerf_log_of(light) * LOG2_E / weighting.scale);
+    scores = shortlist(s, &scores, weighting, target, total);
     return kerf_scores_keep(s->values, s->ids, &scores, kerf_scores_select(s->ranked, &scores, &weighting, target));
 }
 

@@ -16,7 +16,9 @@ typedef struct {
     uint32_t vocabulary;
     kerf_scores row;    /* the logits of the ids that can be drawn */
     float max, raw_max; /* of `row`, and of the whole vocabulary */
-    float *row_maxima, *maxima, *values;
+    float *row_maxima;
+    float *adjusted, *maxima; /* the row after penalties and bias */
+    float *values;            /* with `ids`, the tokens still in the running */
     int32_t *ids;
     uint32_t *seen; /* all zero between calls */
     uint64_t *masses;

@@ -25,7 +25,7 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
         s->page_bytes[g] = engine->device->ops->page_bytes(engine->device, graph, g, engine->planner.policy.kv_type);
         s->kv.windows[g] = graph->windows[g];
         s->kv.most_pages[g] = kerf_engine_sequence_pages(engine, g, engine->info.context);
-        if (!kerf_pool_init(&s->kv.pools[g], engine->workspace.pages[g])) return false;
+        if (!kerf_pool_init(&s->kv.pools[g], engine->workspace.pages[g], engine->cache_pages[g])) return false;
     }
     const uint32_t drawable = tokens ? KERF_MIN(tokens, graph->vocabulary) : graph->vocabulary;
     return s->requests && batch->requests && batch->spans && batch->tokens && batch->group_ns &&

@@ -1,0 +1,76 @@
+/* A system_fingerprint names its bits for ever, on every CPU.
+
+   If the bits of a row change and its fingerprint does not, raise the version of the device's arithmetic or
+   KERF_SAMPLER_VERSION. Only then replace the row with the one that this test prints. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <xxhash.h>
+
+#include "support/engine_run.h"
+#include "support/test.h"
+#include "support/tiny_model.h"
+
+static const struct {
+    tiny_model model;
+    const char *quant, *kv_type;
+    const char *pinned; /* the fingerprint, and a hash of logits, tokens and log-probabilities */
+} rows[] = {
+    {{.family = "llama"}, NULL, "f32", "@"},
+    {{.family = "llama"}, NULL, "f16", "@"},
+    {{.family = "llama"}, "q8_0", "f16", "@"},
+    {{.family = "llama", .type = KERF_BF16, .tied = true}, NULL, "bf16", "@"},
+    {{.family = "mistral", .window = 40}, "q4_0", "q8_0", "@"},
+    {{.family = "qwen2", .type = KERF_F16, .window = 24}, NULL, "f16", "@"},
+    {{.family = "qwen3"}, "q4_0", "f16", "@"},
+    {{.family = "gpt2"}, NULL, "f16", "@"},
+};
+
+static uint64_t hash_of_answers(kerf_engine *engine) {
+    static test_result result;
+    uint64_t hash = 0;
+    for (uint64_t seed = 0; seed < 6; seed++) {
+        test_job job;
+        test_job_make(&job, seed, seed, 100);
+        if (seed == 0) {
+            for (int32_t i = 0; i < 450; i++) job.prompt[i] = i * i % 256;
+            job.options.prompt_count = 450;
+        }
+        job.options.flags &= ~(uint32_t)KERF_REQUEST_PROMPT_LOGPROBS; /* the first is NaN, whose bits are not fixed */
+        job.sampling.min_p = seed % 2 ? 0.05 : 0;
+        job.sampling.frequency_penalty = seed % 3 ? 0.3 : 0;
+        test_run(&result, engine, job.options);
+        hash = XXH3_64bits_withSeed(result.logits_hash, 32, hash ^ result.top_hash);
+        hash = XXH3_64bits_withSeed(result.tokens, sizeof result.tokens, hash);
+        hash = XXH3_64bits_withSeed(result.logprobs, sizeof result.logprobs, hash);
+    }
+    return hash;
+}
+
+TEST(the_bits_are_those_stored_for_the_fingerprint) {
+    size_t wrong = 0;
+    for (size_t i = 0; i < KERF_COUNT(rows); i++) {
+        kerf_model *model = test_model_open(tiny_model_write(rows[i].model.family, &rows[i].model));
+        kerf_engine *engine =
+            test_engine_open(model, (kerf_engine_options){.quant = rows[i].quant, .kv_cache_dtype = rows[i].kv_type});
+        const char *fingerprint = kerf_engine_describe(engine)->system_fingerprint;
+        char found[64];
+        snprintf(found, sizeof found, "%s %016" PRIx64, fingerprint, hash_of_answers(engine));
+        if (strcmp(found, rows[i].pinned) != 0) {
+            const bool same_name = strncmp(found, rows[i].pinned, strlen(fingerprint)) == 0;
+            print_error("row %zu is now \"%s\"%s\n", i, found,
+                        same_name ? ": OTHER BITS UNDER THE SAME FINGERPRINT" : "");
+            wrong++;
+        }
+        for (size_t k = 0; k < i; k++) assert_null(strstr(rows[k].pinned, fingerprint));
+        kerf_engine_free(engine);
+        kerf_model_free(model);
+    }
+    assert_int_equal(wrong, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_bits_are_those_stored_for_the_fingerprint),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

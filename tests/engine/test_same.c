@@ -1,0 +1,186 @@
+/* The promise: nothing but the tokens before a position decides its logits. */
+#include <fenv.h>
+#include <stdio.h>
+
+#include "engine/engine.h"
+#include "support/engine_run.h"
+#include "support/test.h"
+#include "support/tiny_model.h"
+
+enum { JOBS = 4 };
+
+static const tiny_model families[] = {
+    {.family = "llama", .type = KERF_BF16, .tied = true},
+    {.family = "mistral", .window = 40},
+    {.family = "qwen2", .type = KERF_F16, .window = 24},
+    {.family = "qwen3"},
+    {.family = "gpt2"},
+};
+
+static void run_jobs(test_result results[JOBS], kerf_engine *engine, bool together) {
+    kerf_request *requests[JOBS];
+    for (uint32_t i = 0; i < JOBS; i++) {
+        test_job job;
+        test_job_make(&job, i, 0, 90);
+        job.options.max_tokens = 6 + i;
+        job.options.flags |= i == 1 ? KERF_REQUEST_PROMPT_LOGPROBS : 0;
+        requests[i] = test_submit(engine, job.options);
+        if (!together) test_collect(&results[i], requests[i], KERF_FOREVER);
+    }
+    for (uint32_t i = 0; i < JOBS && together; i++) test_collect(&results[i], requests[i], KERF_FOREVER);
+}
+
+static void compare(const test_result expected[JOBS], kerf_engine *engine, bool together, const char *what) {
+    static test_result results[JOBS];
+    run_jobs(results, engine, together);
+    for (uint32_t i = 0; i < JOBS; i++) test_require_same(&expected[i], &results[i], what);
+}
+
+static void compare_variants(const kerf_model *model, const char *name, kerf_engine_options base) {
+    static test_result expected[JOBS];
+    base.flags = KERF_ENGINE_NO_PREFIX_CACHE;
+    kerf_engine *first = test_engine_open(model, base);
+    run_jobs(expected, first, false);
+    compare(expected, first, true, name);
+    assert_int_equal(test_engine_stats(first).most_running, JOBS);
+
+    kerf_engine_options variants[5 + KERF_ISA_LIMIT] = {{.threads = 2, .chunk = 1},
+                                                        {.threads = 3, .chunk = 7},
+                                                        {.threads = 7, .max_sequences = 2},
+                                                        {.flags = KERF_ENGINE_NO_FUSION},
+                                                        {.context = 200}};
+    const char *isas[KERF_ISA_LIMIT];
+    const size_t isa_count = kerf_device_isas(isas);
+    for (size_t i = 0; i < isa_count; i++) variants[5 + i].isa = isas[i];
+    for (size_t i = 0; i < 5 + isa_count; i++) {
+        char what[64];
+        snprintf(what, sizeof what, "%s, variant %zu", name, i);
+        variants[i].quant = base.quant;
+        variants[i].kv_cache_dtype = base.kv_cache_dtype;
+        kerf_engine *engine = test_engine_open(model, variants[i]);
+        compare(expected, engine, true, what);
+        assert_true(engine->info.reproducible);
+        assert_string_equal(engine->info.system_fingerprint, first->info.system_fingerprint);
+        kerf_engine_free(engine);
+    }
+    kerf_engine_free(first);
+}
+
+TEST(batches_threads_chunks_instruction_sets_and_fusion_change_nothing) {
+    for (size_t f = 0; f < KERF_COUNT(families); f++) {
+        kerf_model *model = test_model_open(tiny_model_write(families[f].family, &families[f]));
+        compare_variants(model, families[f].family, (kerf_engine_options){0});
+        kerf_model_free(model);
+    }
+}
+
+TEST(nor_do_they_with_quantized_weights_or_another_cache_type) {
+    kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
+    compare_variants(model, "q8_0", (kerf_engine_options){.quant = "q8_0", .kv_cache_dtype = "bf16"});
+    compare_variants(model, "q4_0", (kerf_engine_options){.quant = "q4_0", .kv_cache_dtype = "q8_0"});
+    kerf_model_free(model);
+}
+
+typedef struct {
+    kerf_device *device;
+    uint64_t seed;
+} dice;
+
+static kerf_status pick_at_random(void *user, kerf_launch *launch, kerf_error *err) {
+    dice *d = user;
+    kerf_sibling siblings[KERF_SIBLING_LIMIT];
+    const size_t count = d->device->ops->siblings(d->device, &launch->problem, siblings);
+    if (count == 0) return kerf_fail(err, KERF_E_UNSUPPORTED, "no kernel does %s", launch->problem.op);
+    const kerf_sibling *chosen = &siblings[test_random(&d->seed) % count];
+    launch->chosen = (kerf_choice){.pick = chosen->pick, .kernel = chosen->name};
+    return KERF_OK;
+}
+
+TEST(planning_again_with_any_picks_changes_nothing) {
+    static test_result expected[JOBS];
+    kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
+    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .chunk = 48});
+    run_jobs(expected, engine, false);
+    dice d = {engine->device, 1};
+    for (int round = 0; round < 8; round++) {
+        const kerf_policy policy = {.kv_type = KERF_F16, .reference_only = round % 4 == 3};
+        assert_ok(kerf_engine_replan(engine, policy, (kerf_picker){pick_at_random, &d}, NULL, &err));
+        compare(expected, engine, round % 2, "random picks");
+    }
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
+TEST(the_callers_rounding_mode_changes_nothing_and_is_kept) {
+    static test_result expected[JOBS];
+    kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
+    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.quant = "q8_0"});
+    run_jobs(expected, engine, true);
+    kerf_engine_free(engine);
+    fesetround(FE_UPWARD);
+    engine = test_engine_open(model, (kerf_engine_options){.quant = "q8_0"});
+    static test_result results[JOBS];
+    run_jobs(results, engine, true);
+    const int mode = fegetround();
+    fesetround(FE_TONEAREST);
+    assert_int_equal(mode, FE_UPWARD);
+    for (uint32_t i = 0; i < JOBS; i++) test_require_same(&expected[i], &results[i], "rounding upward");
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
+TEST(scoring_a_reply_gives_the_log_probabilities_that_generating_it_gave) {
+    static test_result generated, scored;
+    kerf_model *model = test_model_open(tiny_model_write("qwen2", &families[2]));
+    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.chunk = 70});
+    const uint32_t flags = KERF_REQUEST_PROMPT_LOGPROBS | KERF_REQUEST_LOGITS_HASH;
+    test_run(&generated, engine,
+             (kerf_request_options){.flags = flags | KERF_REQUEST_LOGPROBS | KERF_REQUEST_IGNORE_EOS,
+                                    .prompt = (int32_t[]){5, 6, 7},
+                                    .prompt_count = 3,
+                                    .max_tokens = 150,
+                                    .top_logprobs = 5});
+    test_run(
+        &scored, engine,
+        (kerf_request_options){.flags = flags, .prompt = generated.tokens, .prompt_count = 153, .top_logprobs = 5});
+    assert_true(isnan(scored.logprobs[0]) && scored.logprobs[152] < 0);
+    assert_int_equal(scored.finish.generated_tokens, 0);
+    generated.text[0] = '\0';
+    test_require_same(&generated, &scored, "scoring");
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
+TEST(two_models_take_turns) {
+    static test_result alone[2], mixed;
+    kerf_model *models[2];
+    kerf_engine *engines[2];
+    kerf_request *requests[2];
+    test_job job;
+    test_job_make(&job, 3, 0, 60);
+    for (size_t i = 0; i < 2; i++) {
+        models[i] = test_model_open(tiny_model_write(families[i].family, &families[i]));
+        engines[i] = test_engine_open(models[i], (kerf_engine_options){.threads = 2});
+        test_run(&alone[i], engines[i], job.options);
+    }
+    assert_string_not_equal(alone[0].logits_hash, alone[1].logits_hash);
+    for (size_t i = 0; i < 2; i++) requests[i] = test_submit(engines[i], job.options);
+    for (size_t i = 0; i < 2; i++) {
+        test_collect(&mixed, requests[i], KERF_FOREVER);
+        test_require_same(&alone[i], &mixed, "beside another model");
+        kerf_engine_free(engines[i]);
+        kerf_model_free(models[i]);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(batches_threads_chunks_instruction_sets_and_fusion_change_nothing),
+        cmocka_unit_test(nor_do_they_with_quantized_weights_or_another_cache_type),
+        cmocka_unit_test(planning_again_with_any_picks_changes_nothing),
+        cmocka_unit_test(the_callers_rounding_mode_changes_nothing_and_is_kept),
+        cmocka_unit_test(scoring_a_reply_gives_the_log_probabilities_that_generating_it_gave),
+        cmocka_unit_test(two_models_take_turns),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,44 @@
+/* Running requests through the public API, and comparing what they give. */
+#ifndef KERF_TESTS_ENGINE_RUN_H
+#define KERF_TESTS_ENGINE_RUN_H
+
+#include "kerf/kerf.h"
+
+enum { TEST_MOST_TOKENS = 600 };
+
+typedef struct {
+    kerf_error error;
+    uint32_t count; /* of prompt and token events */
+    int32_t tokens[TEST_MOST_TOKENS];
+    float logprobs[TEST_MOST_TOKENS];
+    uint64_t top_hash;
+    char text[4096], logits_hash[33];
+    kerf_event finish; /* without its pointers */
+} test_result;
+
+/* A seeded request that owns its prompt. Its options point into it. */
+typedef struct {
+    int32_t prompt[TEST_MOST_TOKENS];
+    kerf_sampling sampling;
+    kerf_request_options options;
+} test_job;
+
+/* Jobs with one `topic` have prompts with a common start. Lengths and sampling settings follow from `seed`. */
+void test_job_make(test_job *out, uint64_t seed, uint64_t topic, uint32_t longest_prompt);
+
+/* These fail the running test on an error, and fill in the options' `size`. */
+kerf_model *test_model_open(const char *path);
+kerf_engine *test_engine_open(const kerf_model *model, kerf_engine_options options);
+kerf_request *test_submit(kerf_engine *engine, kerf_request_options options);
+kerf_engine_stats test_engine_stats(kerf_engine *engine);
+
+/* Reads to the finish or the error, and frees the request. It asserts nothing, so any thread may call it. */
+void test_collect(test_result *out, kerf_request *request, int32_t timeout_ms);
+
+/* Submits, collects, and requires success. */
+void test_run(test_result *out, kerf_engine *engine, kerf_request_options options);
+
+/* Equal tokens, text, log-probabilities and logits, bit for bit. */
+void test_require_same(const test_result *a, const test_result *b, const char *what);
+
+#endif
