@@ -53,8 +53,8 @@ struct kerf_engine {
     kerf_plan_set plans;
     kerf_workspace workspace;
     uint32_t cache_pages[KERF_CACHE_GROUPS]; /* how far the prefix cache may fill each pool */
-    kerf_scheduler *scheduler; /* NULL if the engine only plans */
-    kerf_tracer tracer;        /* off while `ran` is NULL */
+    kerf_scheduler *scheduler;               /* NULL if the engine only plans */
+    kerf_tracer tracer;                      /* off while `ran` is NULL */
     bool loaded;
     char system_fingerprint[24];
 };

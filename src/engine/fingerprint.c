@@ -45,6 +45,7 @@ kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err) {
     for (const kerf_rule *rule = engine->rules.items; rule < engine->rules.items + engine->rules.count; rule++)
         if (rule->numerics == KERF_NUMERICS_DIFFERS && survey_lever(engine, rule))
             kerf_buffer_printf(&text, "lever %s %s\n", rule->lever, rule->id);
+    if (!engine->info.reproducible) kerf_buffer_puts(&text, "not reproducible\n");
     const bool failed = text.failed;
     snprintf(engine->system_fingerprint, sizeof engine->system_fingerprint, "fp_%016" PRIx64,
              (uint64_t)XXH3_64bits(text.data, text.size));

@@ -16,7 +16,7 @@ bool kerf_pool_init(kerf_pool *pool, uint32_t count, uint32_t cache_limit) {
     *pool = (kerf_pool){.pages = calloc((size_t)count + 1, sizeof *pool->pages),
                         .buckets = calloc(count, sizeof *pool->buckets),
                         .count = count,
-.cache_limit = KERF_MIN(cache_limit, count)};
+                        .cache_limit = KERF_MIN(cache_limit, count)};
     if (!pool->pages || !pool->buckets) return false;
     pool->pages[count].older = pool->pages[count].newer = count;
     return true;

@@ -178,7 +178,7 @@ TEST(the_hash_and_the_log_probabilities_are_of_the_raw_logits) {
     assert_string_equal(result.logits_hash, hex);
     for (size_t position = 0; position < 44; position++) {
         double total = 0;
-        for (size_t id = 0; id < 320; id++) total += exp(logits[position][id]);
+        for (size_t id = 0; id < 320; id++) total += exp((double)logits[position][id]);
         assert_near(result.logprobs[position + 1], logits[position][result.tokens[position + 1]] - log(total), 2e-6);
     }
     kerf_engine_free(engine);

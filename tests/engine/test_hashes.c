@@ -15,14 +15,14 @@ static const struct {
     const char *quant, *kv_type;
     const char *pinned; /* the fingerprint, and a hash of logits, tokens and log-probabilities */
 } rows[] = {
-    {{.family = "llama"}, NULL, "f32", "@"},
-    {{.family = "llama"}, NULL, "f16", "@"},
-    {{.family = "llama"}, "q8_0", "f16", "@"},
-    {{.family = "llama", .type = KERF_BF16, .tied = true}, NULL, "bf16", "@"},
-    {{.family = "mistral", .window = 40}, "q4_0", "q8_0", "@"},
-    {{.family = "qwen2", .type = KERF_F16, .window = 24}, NULL, "f16", "@"},
-    {{.family = "qwen3"}, "q4_0", "f16", "@"},
-    {{.family = "gpt2"}, NULL, "f16", "@"},
+    {{.family = "llama"}, NULL, "f32", "fp_8dd79ec65cf0ae20 76e28d73b72404b4"},
+    {{.family = "llama"}, NULL, "f16", "fp_a39cf891800ed37a 5fcc1f841addf6a7"},
+    {{.family = "llama"}, "q8_0", "f16", "fp_dfb1f12a0ca915d3 3a59af06d09e5d2f"},
+    {{.family = "llama", .type = KERF_BF16, .tied = true}, NULL, "bf16", "fp_72f5a7f881d0648c 99d2f52447c75055"},
+    {{.family = "mistral", .window = 40}, "q4_0", "q8_0", "fp_4c3a18e44aab4077 22f6df91d35dc32b"},
+    {{.family = "qwen2", .type = KERF_F16, .window = 24}, NULL, "f16", "fp_c3ef2c7e405d6cc3 c3d5834cb8565bc8"},
+    {{.family = "qwen3"}, "q4_0", "f16", "fp_8d583f2058532555 da94571b8d3a4ebb"},
+    {{.family = "gpt2"}, NULL, "f16", "fp_da0a2b07f6cd766a caff4e3ea01753c9"},
 };
 
 static uint64_t hash_of_answers(kerf_engine *engine) {

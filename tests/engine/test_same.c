@@ -111,6 +111,31 @@ TEST(planning_again_with_any_picks_changes_nothing) {
     kerf_model_free(model);
 }
 
+static kerf_engine *open_with_lever(const kerf_model *model, const char *modes) {
+    char rule[400];
+    snprintf(rule, sizeof rule,
+             "schema = 1\n[[rule]]\nid = 'mine'\npattern = [{ op = 'silu_mul' }]\nkernels = ['rowwise']\n"
+             "emitter = 'rowwise'\nrepeat = 'once'\nrows = [1, 8192]\nmodes = [%s]\nnumerics = 'differs'\n"
+             "lever = 'mine'\npriority = 9999\ncite = 'rules/cpu.toml'\n",
+             modes);
+    return test_engine_open(model, (kerf_engine_options){.rules_path = test_write_text("rules.toml", rule),
+                                                         .levers = (const char *[]){"mine", NULL}});
+}
+
+TEST(a_lever_changes_the_fingerprint_and_keeps_the_promise_only_if_it_applies_everywhere) {
+    kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
+    kerf_engine *plain = test_engine_open(model, (kerf_engine_options){0});
+    kerf_engine *everywhere = open_with_lever(model, "'decode', 'multi_seq', 'prefill'");
+    kerf_engine *in_prompts = open_with_lever(model, "'prefill'");
+    assert_string_not_equal(plain->info.system_fingerprint, everywhere->info.system_fingerprint);
+    assert_string_not_equal(everywhere->info.system_fingerprint, in_prompts->info.system_fingerprint);
+    assert_true(everywhere->info.reproducible && !in_prompts->info.reproducible);
+    kerf_engine_free(in_prompts);
+    kerf_engine_free(everywhere);
+    kerf_engine_free(plain);
+    kerf_model_free(model);
+}
+
 TEST(the_callers_rounding_mode_changes_nothing_and_is_kept) {
     static test_result expected[JOBS];
     kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
@@ -178,6 +203,7 @@ int main(void) {
         cmocka_unit_test(batches_threads_chunks_instruction_sets_and_fusion_change_nothing),
         cmocka_unit_test(nor_do_they_with_quantized_weights_or_another_cache_type),
         cmocka_unit_test(planning_again_with_any_picks_changes_nothing),
+        cmocka_unit_test(a_lever_changes_the_fingerprint_and_keeps_the_promise_only_if_it_applies_everywhere),
         cmocka_unit_test(the_callers_rounding_mode_changes_nothing_and_is_kept),
         cmocka_unit_test(scoring_a_reply_gives_the_log_probabilities_that_generating_it_gave),
         cmocka_unit_test(two_models_take_turns),

@@ -106,7 +106,7 @@ TEST(log_probabilities_cover_the_whole_vocabulary) {
     double total = 0;
     for (int i = 0; i < MOST; i++) logits[i] = rintf(1500 * test_random_float(&seed)) / 100;
     logits[DRAWABLE + 10] = 17;
-    for (int i = 0; i < MOST; i++) total += exp(logits[i]);
+    for (int i = 0; i < MOST; i++) total += exp((double)logits[i]);
     sort_logits(sorted, logits, DRAWABLE);
     kerf_sampler sampler;
     assert_true(kerf_sampler_init(&sampler, MOST, DRAWABLE) && kerf_sampler_load(&sampler, logits));

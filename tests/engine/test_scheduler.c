@@ -45,7 +45,7 @@ static void run_load(test_result *results, uint32_t count, kerf_engine *engine, 
         if (i >= count) continue;
         test_job job;
         test_job_make(&job, i, i % 5, 160);
-        job.options.max_tokens = job.options.max_tokens / 2 + 1;
+        job.options.max_tokens = i % 8 < 2 ? CONTEXT - (uint32_t)job.options.prompt_count : 1 + i % 7;
         requests[i] = test_submit(engine, job.options);
     }
 }
@@ -76,17 +76,18 @@ static void compare_loads(const char *family, uint32_t window, uint32_t count) {
 
     kerf_engine_options tight = {.context = CONTEXT, .chunk = 24};
     const uint64_t least = bytes_of_one_context(model, tight);
-    for (uint64_t contexts = 1; contexts <= 4; contexts += 3) {
-        tight.kv_bytes = contexts * least;
+    for (uint32_t concurrency = 1; concurrency <= 32; concurrency += 31) {
+        tight.kv_bytes = least * (concurrency == 1 ? 1 : 2 + (window ? 3 : 0));
         engine = test_engine_open(model, tight);
-        const kerf_engine_stats stats = compare_load(expected, count, engine, contexts == 1 ? 1 : 32, "few pages");
-        assert_true(stats.evictions > 0 && stats.cached_tokens > 0 && stats.kv_touched_bytes <= tight.kv_bytes);
+        const kerf_engine_stats stats = compare_load(expected, count, engine, concurrency, "few pages");
+        assert_true(stats.evictions > 0 && stats.kv_touched_bytes <= tight.kv_bytes);
+        if (concurrency > 1) assert_true(stats.cached_tokens > 0 && (window || stats.preemptions > 0));
         kerf_engine_free(engine);
     }
     kerf_model_free(model);
 }
 
-TEST(load_cache_and_eviction_change_no_answer) { compare_loads("llama", 0, JOBS); }
+TEST(load_cache_eviction_and_preemption_change_no_answer) { compare_loads("llama", 0, JOBS); }
 TEST(nor_do_they_under_a_window) { compare_loads("mistral", 40, 64); }
 TEST(nor_with_a_window_on_some_layers) { compare_loads("qwen2", 70, 64); }
 
@@ -301,7 +302,7 @@ TEST(a_device_error_fails_every_request) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(load_cache_and_eviction_change_no_answer),
+        cmocka_unit_test(load_cache_eviction_and_preemption_change_no_answer),
         cmocka_unit_test(nor_do_they_under_a_window),
         cmocka_unit_test(nor_with_a_window_on_some_layers),
         cmocka_unit_test(preempted_requests_give_the_same_answers),

@@ -84,7 +84,7 @@ TEST(a_signal_handler_cancels_in_the_middle_of_a_step) {
     static test_result result;
     kerf_model *model = open_small();
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){0});
-    signal(SIGUSR1, on_signal);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal}, NULL);
     interrupted = test_submit(engine, (kerf_request_options){.flags = KERF_REQUEST_IGNORE_EOS,
                                                              .prompt = (int32_t[]){1},
                                                              .prompt_count = 1,
