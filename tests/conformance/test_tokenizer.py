@@ -125,13 +125,14 @@ def small_model() -> str:
 
 
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
+PATTERNS: list[Any] = [Regex(r"[ae\s]"), Regex(r"\d*"), "."]
 PIPELINES: list[dict[str, Any]] = [
     *({"normalizer": form()} for form in [norm.NFC, norm.NFD, norm.NFKC, norm.NFKD, norm.Lowercase, norm.Strip]),
     {"normalizer": norm.Sequence([norm.Strip(left=False), norm.Replace(Regex(" {2,}|x*"), "_"), norm.Prepend("a")])},
     {"normalizer": norm.ByteLevel()},
     *(
         {"pre_tokenizer": pre.Split(pattern, behavior, invert)}
-        for pattern in [Regex(r"[ae\s]"), Regex(r"\d*"), "."]
+        for pattern in PATTERNS
         for behavior in BEHAVIORS
         for invert in [False, True]
     ),

@@ -20,7 +20,6 @@ typedef struct {
     kerf_slice *tokens, *merges;
     double *types, *scores;
     size_t token_count, merge_count, type_count, score_count;
-    kerf_buffer joined;
     kerf_arena arena;
     const kerf_toml *table; /* what the file's names stand for */
     bool add_start;
@@ -40,6 +39,7 @@ static kerf_status check_count(const loader *l, const char *key, size_t count, k
 
 static kerf_status read_tokens(loader *l, kerf_error *err) {
     kerf_vocab *vocab = &l->tokenizer->model.vocab;
+    if (l->token_count == 0) return kerf_fail(err, KERF_E_FORMAT, "'%s' is missing or empty", KEY("tokens"));
     if (l->types) KERF_TRY(check_count(l, KEY("token_type"), l->type_count, err));
     for (size_t id = 0; id < l->token_count; id++) {
         const double type = l->types ? l->types[id] : 0;
@@ -49,7 +49,7 @@ static kerf_status read_tokens(loader *l, kerf_error *err) {
         if (token.special || type == TYPE_USER_DEFINED)
             KERF_TRY(kerf_added_put(&l->tokenizer->added, vocab, token, err));
     }
-    return kerf_vocab_index(vocab, l->merge_count, err);
+    return KERF_OK;
 }
 
 static kerf_status read_merges(loader *l, kerf_error *err) {
@@ -58,11 +58,8 @@ static kerf_status read_merges(loader *l, kerf_error *err) {
         const char *space = text.size ? memchr(text.data + 1, ' ', text.size - 1) : NULL;
         if (!space) return kerf_fail(err, KERF_E_FORMAT, "merge %zu is not \"left right\"", i + 1);
         const size_t left_size = (size_t)(space - text.data);
-        l->joined.size = 0;
-        kerf_buffer_append(&l->joined, text.data, left_size);
-        kerf_buffer_append(&l->joined, space + 1, text.size - left_size - 1);
-        if (l->joined.failed) return kerf_fail_memory(err);
-        KERF_TRY(kerf_vocab_add_merge(&l->tokenizer->model.vocab, kerf_slice_in(&l->joined), left_size, err));
+        KERF_TRY(kerf_vocab_add_merge(&l->tokenizer->model.vocab, kerf_slice_cut(text, 0, left_size),
+                                      kerf_slice_cut(text, left_size + 1, text.size), err));
     }
     return KERF_OK;
 }
@@ -192,6 +189,7 @@ static kerf_status build(loader *l, kerf_error *err) {
     KERF_TRY(kerf_toml_parse(&l->table, &l->arena, file->text, file->size, file->name, err));
     KERF_TRY(read_tokens(l, err));
     KERF_TRY(byte_level ? set_up_byte_level(l, err) : set_up_scored(l, err));
+    KERF_TRY(kerf_vocab_index(&l->tokenizer->model.vocab, err));
     KERF_TRY(read_named(l, err));
     return read_ends(l, err);
 }
@@ -204,7 +202,6 @@ kerf_status kerf_tokenizer_read_gguf(kerf_tokenizer *tokenizer, const kerf_check
     free(l.merges);
     free(l.types);
     free(l.scores);
-    kerf_buffer_free(&l.joined);
     kerf_arena_free(&l.arena);
     return status;
 }

@@ -1,5 +1,4 @@
 /* Streams tokenizer.json. As a tree, the vocabulary and the merges would take ten times the file's size. */
-#include <stdlib.h>
 #include <yajl/yajl_parse.h>
 
 #include "base/file.h"
@@ -12,21 +11,14 @@ enum { TREE_VALUE_LIMIT = 1 << 20, CHUNK_SIZE = 1 << 20 };
 typedef enum { IN_TREE, IN_VOCAB, IN_MERGES, IN_FOREIGN_VOCAB } section;
 
 typedef struct {
-    uint32_t left, joined;
-} merge_sizes;
-
-typedef struct {
     json_object *root, *open[KERF_JSON_DEPTH_LIMIT];
     size_t depth, value_count;
     kerf_buffer key;
     section section;
     size_t section_depth;
     kerf_vocab *vocab;
-    /* Merges wait here, since the vocabulary may follow them. */
-    kerf_buffer merge_text;
-    merge_sizes *merges;
-    size_t merge_count, merge_capacity;
-    size_t part_count; /* of the open pair */
+    kerf_buffer left; /* of the open pair */
+    size_t part_count;
     kerf_status status;
     kerf_error *err;
 } scanner;
@@ -62,13 +54,10 @@ static kerf_status take_scalar(scanner *s, json_object *value) {
 }
 
 static kerf_status take_merge_part(scanner *s, kerf_slice part) {
-    if (s->part_count++ == 0) {
-        if (!KERF_RESERVE(s->merges, s->merge_capacity, s->merge_count + 1)) return kerf_fail_memory(s->err);
-        s->merges[s->merge_count++] = (merge_sizes){(uint32_t)part.size, 0};
-    }
-    s->merges[s->merge_count - 1].joined += (uint32_t)part.size;
-    kerf_buffer_append(&s->merge_text, part.data, part.size);
-    return s->merge_text.failed ? kerf_fail_memory(s->err) : KERF_OK;
+    if (s->part_count++ > 0) return kerf_vocab_add_merge(s->vocab, kerf_slice_in(&s->left), part, s->err);
+    s->left.size = 0;
+    kerf_buffer_append(&s->left, part.data, part.size);
+    return s->left.failed ? kerf_fail_memory(s->err) : KERF_OK;
 }
 
 static kerf_status take_merge_string(scanner *s, kerf_slice text) {
@@ -77,9 +66,8 @@ static kerf_status take_merge_string(scanner *s, kerf_slice text) {
     const char *space = memchr(text.data, ' ', text.size);
     if (!space) return fail_shape(s);
     const size_t left_size = (size_t)(space - text.data);
-    s->part_count = 0;
-    KERF_TRY(take_merge_part(s, kerf_slice_cut(text, 0, left_size)));
-    return take_merge_part(s, kerf_slice_cut(text, left_size + 1, text.size));
+    return kerf_vocab_add_merge(s->vocab, kerf_slice_cut(text, 0, left_size),
+                                kerf_slice_cut(text, left_size + 1, text.size), s->err);
 }
 
 static section section_opened(const scanner *s, bool array) {
@@ -200,11 +188,7 @@ static kerf_status build_model(const scanner *s) {
         return kerf_fail(s->err, KERF_E_UNSUPPORTED, "the model type '%.80s' is not supported, only BPE", type);
     KERF_TRY(kerf_field(&member, model, "merges", json_type_array, true, s->err));
     KERF_TRY(kerf_field(&member, model, "vocab", json_type_object, true, s->err));
-    KERF_TRY(kerf_vocab_index(s->vocab, s->merge_count, s->err));
-    const char *text = s->merge_text.data;
-    for (size_t i = 0; i < s->merge_count; text += s->merges[i++].joined)
-        KERF_TRY(kerf_vocab_add_merge(s->vocab, (kerf_slice){text, s->merges[i].joined}, s->merges[i].left, s->err));
-    return KERF_OK;
+    return kerf_vocab_index(s->vocab, s->err);
 }
 
 kerf_status kerf_tokenizer_scan_json(json_object **rest, kerf_vocab *vocab, const char *path, kerf_error *err) {
@@ -216,8 +200,7 @@ kerf_status kerf_tokenizer_scan_json(json_object **rest, kerf_vocab *vocab, cons
     kerf_file_unmap(&file);
     if (status == KERF_OK) status = kerf_error_within(build_model(&s), path, err);
     kerf_buffer_free(&s.key);
-    kerf_buffer_free(&s.merge_text);
-    free(s.merges);
+    kerf_buffer_free(&s.left);
     if (status == KERF_OK)
         *rest = s.root;
     else

@@ -5,7 +5,21 @@
 
 #include "base/clock.h"
 
+enum { MERGE_PARTS = 3, MERGE_BATCH = 32 };
+
+/* In `merge_text`: the left part is [start, middle), and the right part [middle, end). */
+typedef struct kerf_merge_span {
+    uint32_t start, middle, end;
+} merge_span;
+
+static void free_waiting_merges(kerf_vocab *vocab) {
+    kerf_buffer_free(&vocab->merge_text);
+    free(vocab->merge_spans);
+    vocab->merge_spans = NULL;
+}
+
 void kerf_vocab_free(kerf_vocab *vocab) {
+    free_waiting_merges(vocab);
     kerf_buffer_free(&vocab->text);
     free(vocab->tokens);
     free(vocab->index);
@@ -31,52 +45,92 @@ kerf_status kerf_vocab_set(kerf_vocab *vocab, int64_t id, kerf_slice text, kerf_
     return vocab->text.failed ? kerf_fail_memory(err) : KERF_OK;
 }
 
-/* Scales a hash to a table of fewer than 2^32 slots. */
-static size_t first_slot(uint64_t hash, size_t slots) { return (size_t)((hash >> 32) * slots >> 32); }
+kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_slice left, kerf_slice right, kerf_error *err) {
+    const size_t start = vocab->merge_text.size, middle = start + left.size, end = middle + right.size;
+    if (vocab->merge_count == KERF_TOKEN_ID_LIMIT || end > KERF_VOCAB_TEXT_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "the merges pass the limit of %d, or of %d bytes", KERF_TOKEN_ID_LIMIT,
+                         KERF_VOCAB_TEXT_LIMIT);
+    kerf_buffer_append(&vocab->merge_text, left.data, left.size);
+    kerf_buffer_append(&vocab->merge_text, right.data, right.size);
+    if (vocab->merge_text.failed || !KERF_RESERVE(vocab->merge_spans, vocab->merge_capacity, vocab->merge_count + 1))
+        return kerf_fail_memory(err);
+    vocab->merge_spans[vocab->merge_count++] = (merge_span){(uint32_t)start, (uint32_t)middle, (uint32_t)end};
+    return KERF_OK;
+}
 
-static uint32_t *text_slot(const kerf_vocab *vocab, kerf_slice text) {
-    size_t at = first_slot(XXH3_64bits_withSeed(text.data, text.size, vocab->seed), vocab->index_size);
+/* Scales a hash to a table of fewer than 2^32 slots. */
+static size_t scaled(uint64_t hash, size_t slots) { return (size_t)((hash >> 32) * slots >> 32); }
+
+static size_t text_home(const kerf_vocab *vocab, kerf_slice text) {
+    return scaled(XXH3_64bits_withSeed(text.data, text.size, vocab->seed), vocab->index_size);
+}
+
+static uint32_t *text_slot(const kerf_vocab *vocab, kerf_slice text, size_t at) {
     while (vocab->index[at] && !kerf_slice_equal(kerf_vocab_text(vocab, vocab->index[at] - 1), text))
         if (++at == vocab->index_size) at = 0;
     return &vocab->index[at];
 }
 
+static size_t merge_home(const kerf_vocab *vocab, int32_t left, int32_t right) {
+    return scaled(kerf_mix64(((uint64_t)left << 32 | (uint64_t)right) ^ vocab->seed), vocab->merge_slots);
+}
+
 static kerf_merge *merge_slot(const kerf_vocab *vocab, int32_t left, int32_t right) {
-    size_t at = first_slot(kerf_mix64(((uint64_t)left << 32 | (uint64_t)right) ^ vocab->seed), vocab->merge_slots);
+    size_t at = merge_home(vocab, left, right);
     while (vocab->merges[at].rank && (vocab->merges[at].left != left || vocab->merges[at].right != right))
         if (++at == vocab->merge_slots) at = 0;
     return &vocab->merges[at];
 }
 
-kerf_status kerf_vocab_index(kerf_vocab *vocab, size_t merge_count, kerf_error *err) {
-    if (vocab->text.size == 0) return kerf_fail(err, KERF_E_FORMAT, "the vocabulary is empty");
-    if (merge_count > KERF_TOKEN_ID_LIMIT)
-        return kerf_fail(err, KERF_E_LIMIT, "more merges than the limit of %d", KERF_TOKEN_ID_LIMIT);
-    vocab->seed = kerf_mix64((uint64_t)kerf_now_ns());
-    vocab->index_size = vocab->count * 3;
-    vocab->merge_slots = merge_count + merge_count / 2 + 1;
-    vocab->index = calloc(vocab->index_size, sizeof *vocab->index);
-    vocab->merges = calloc(vocab->merge_slots, sizeof *vocab->merges);
-    if (!vocab->index || !vocab->merges) return kerf_fail_memory(err);
-    for (size_t id = 0; id < vocab->count; id++)
-        if (vocab->tokens[id].size) *text_slot(vocab, kerf_vocab_text(vocab, id)) = (uint32_t)id + 1;
+/* Loading is bound by cache misses, so a batch takes each step together, and its misses overlap. */
+static kerf_status index_merges(kerf_vocab *vocab, size_t first, size_t count, kerf_error *err) {
+    const kerf_slice text = kerf_slice_in(&vocab->merge_text);
+    kerf_slice parts[MERGE_BATCH * MERGE_PARTS];
+    size_t homes[KERF_COUNT(parts)];
+    int32_t ids[KERF_COUNT(parts)] = {0};
+    for (size_t i = 0; i < count * MERGE_PARTS; i++) {
+        const merge_span span = vocab->merge_spans[first + i / MERGE_PARTS];
+        const size_t part = i % MERGE_PARTS; /* left, right, both */
+        parts[i] = kerf_slice_cut(text, part == 1 ? span.middle : span.start, part == 0 ? span.middle : span.end);
+        homes[i] = text_home(vocab, parts[i]);
+        __builtin_prefetch(&vocab->index[homes[i]]);
+    }
+    for (size_t i = 0; i < count * MERGE_PARTS; i++)
+        __builtin_prefetch(kerf_vocab_text(vocab, KERF_MAX(vocab->index[homes[i]], 1) - 1).data);
+    for (size_t i = 0; i < count * MERGE_PARTS; i++) {
+        ids[i] = (int32_t)*text_slot(vocab, parts[i], homes[i]) - 1;
+        if (ids[i] < 0)
+            return kerf_fail(err, KERF_E_FORMAT, "merge %zu needs '%.*s', which is not in the vocabulary",
+                             first + i / MERGE_PARTS + 1, KERF_SLICE_SHOWN(parts[i]));
+        if (i % MERGE_PARTS == 1) __builtin_prefetch(&vocab->merges[merge_home(vocab, ids[i - 1], ids[i])]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const int32_t *id = &ids[i * MERGE_PARTS];
+        *merge_slot(vocab, id[0], id[1]) = (kerf_merge){id[0], id[1], id[2], (uint32_t)(first + i + 1)};
+    }
     return KERF_OK;
 }
 
-int32_t kerf_vocab_find(const kerf_vocab *vocab, kerf_slice text) { return (int32_t)*text_slot(vocab, text) - 1; }
-
-kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_slice joined, size_t left_size, kerf_error *err) {
-    const kerf_slice parts[] = {{joined.data, left_size}, kerf_slice_cut(joined, left_size, joined.size), joined};
-    int32_t ids[KERF_COUNT(parts)];
-    vocab->merge_count++;
-    for (size_t i = 0; i < KERF_COUNT(parts); i++) {
-        ids[i] = kerf_vocab_find(vocab, parts[i]);
-        if (ids[i] < 0)
-            return kerf_fail(err, KERF_E_FORMAT, "merge %u needs '%.*s', which is not in the vocabulary",
-                             vocab->merge_count, KERF_SLICE_SHOWN(parts[i]));
+kerf_status kerf_vocab_index(kerf_vocab *vocab, kerf_error *err) {
+    if (vocab->text.size == 0) return kerf_fail(err, KERF_E_FORMAT, "the vocabulary is empty");
+    vocab->seed = kerf_mix64((uint64_t)kerf_now_ns());
+    vocab->index_size = vocab->count * 3;
+    vocab->merge_slots = vocab->merge_count + vocab->merge_count / 2 + 1;
+    vocab->index = calloc(vocab->index_size, sizeof *vocab->index);
+    vocab->merges = calloc(vocab->merge_slots, sizeof *vocab->merges);
+    if (!vocab->index || !vocab->merges) return kerf_fail_memory(err);
+    for (size_t id = 0; id < vocab->count; id++) {
+        const kerf_slice text = kerf_vocab_text(vocab, id);
+        if (text.size) *text_slot(vocab, text, text_home(vocab, text)) = (uint32_t)id + 1;
     }
-    *merge_slot(vocab, ids[0], ids[1]) = (kerf_merge){ids[0], ids[1], ids[2], vocab->merge_count};
+    for (size_t first = 0; first < vocab->merge_count; first += MERGE_BATCH)
+        KERF_TRY(index_merges(vocab, first, KERF_MIN(MERGE_BATCH, vocab->merge_count - first), err));
+    free_waiting_merges(vocab);
     return KERF_OK;
+}
+
+int32_t kerf_vocab_find(const kerf_vocab *vocab, kerf_slice text) {
+    return (int32_t)*text_slot(vocab, text, text_home(vocab, text)) - 1;
 }
 
 const kerf_merge *kerf_vocab_merge(const kerf_vocab *vocab, int32_t left, int32_t right) {

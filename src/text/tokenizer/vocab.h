@@ -28,7 +28,10 @@ typedef struct {
     size_t index_size;
     kerf_merge *merges; /* open addressing by pair */
     size_t merge_slots;
-    uint32_t merge_count;
+    /* Merges wait here as text until the vocabulary is indexed. */
+    kerf_buffer merge_text;
+    struct kerf_merge_span *merge_spans;
+    size_t merge_count, merge_capacity;
     uint64_t seed; /* differs between loads, so that no file can be written to collide */
 } kerf_vocab;
 
@@ -37,11 +40,11 @@ void kerf_vocab_free(kerf_vocab *vocab);
 /* An id cannot be given two texts. */
 kerf_status kerf_vocab_set(kerf_vocab *vocab, int64_t id, kerf_slice text, kerf_error *err);
 
-/* Lets the tokens set so far be found, and makes room for the merges. Later tokens are known by id alone. */
-kerf_status kerf_vocab_index(kerf_vocab *vocab, size_t merge_count, kerf_error *err);
+/* Adds the next merge. Its tokens may be set later. */
+kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_slice left, kerf_slice right, kerf_error *err);
 
-/* Adds the next merge, whose two parts are `joined` cut at `left_size`. */
-kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_slice joined, size_t left_size, kerf_error *err);
+/* Lets the tokens and merges given so far be found. Later tokens are known by id alone. */
+kerf_status kerf_vocab_index(kerf_vocab *vocab, kerf_error *err);
 
 /* -1 or NULL if there is none. */
 int32_t kerf_vocab_find(const kerf_vocab *vocab, kerf_slice text);
