@@ -1,0 +1,210 @@
+#include "base/float16.h"
+#include "cpu/harness.h"
+
+typedef enum { USUAL, HIGHEST, LOWEST, TINY } filling;
+
+typedef struct {
+    kerf_dtype type;
+    uint8_t *source, *panels, *x;
+    float *values; /* the activations before conversion */
+    kerf_product product;
+} operands;
+
+static kerf_format format_of(kerf_dtype type) {
+    return kerf_dtype_is_quantized(type) ? KERF_FORMAT_Q8 : type == KERF_BF16 ? KERF_FORMAT_BF16 : KERF_FORMAT_F32;
+}
+
+/* Every code and sub-block scale at one end of its range: all that a block holds but its f16 scales. */
+static void saturate_codes(uint8_t *row, kerf_dtype type, uint32_t cols, uint8_t byte) {
+    const kerf_dtype_info *info = &kerf_dtypes[type];
+    for (uint8_t *at = row; at < row + kerf_dtype_row_bytes(type, cols); at += info->bytes) {
+        kerf_block before, after;
+        info->unpack(&before, at);
+        for (size_t i = 0; i < info->bytes; i++) {
+            const uint8_t old = at[i];
+            at[i] = type == KERF_Q8_0 ? byte ^ 0x80 : byte;
+            info->unpack(&after, at);
+            if (after.d != before.d || after.dmin != before.dmin) at[i] = old;
+        }
+    }
+}
+
+static void fill_row(uint8_t *row, kerf_dtype type, uint32_t cols, filling how, uint64_t *seed) {
+    kerf_dtype_random(row, type, cols, test_random(seed));
+    if (kerf_dtype_is_quantized(type) && (how == HIGHEST || how == LOWEST))
+        saturate_codes(row, type, cols, how == HIGHEST ? 0xff : 0);
+    if (kerf_dtype_is_quantized(type) || how != TINY) return;
+    float *values = random_floats(cols, type == KERF_F16 ? 0x1p-13F : 0x1p-52F, seed);
+    kerf_dtype_encode(row, type, values, cols);
+    free(values);
+}
+
+static operands make_operands(kerf_dtype type, uint32_t rows, uint32_t cols, uint32_t tokens, filling how) {
+    uint64_t seed = (uint64_t)type * 1000 + tokens;
+    const size_t row_bytes = kerf_dtype_row_bytes(type, cols), panel_bytes = kerf_panel_bytes(type, cols);
+    const size_t x_stride = kerf_div_up(cols, KERF_SPAN) * kerf_cpu_span_bytes(format_of(type));
+    operands o = {type,
+                  filled(rows * row_bytes, 0),
+                  filled(rows / KERF_PANEL * panel_bytes, 0),
+                  filled(tokens * x_stride, POISON),
+                  random_floats((size_t)tokens * cols,
+                                how != TINY         ? 3
+                                : type == KERF_BF16 ? 0x1p-52F
+                                                    : 0x1p-85F,
+                                &seed),
+                  {0}};
+    for (size_t r = 0; r < rows; r++) fill_row(o.source + r * row_bytes, type, cols, how, &seed);
+    for (size_t r = 0; r < rows; r += KERF_PANEL)
+        kerf_panel_pack(o.panels + r / KERF_PANEL * panel_bytes, type, o.source + r * row_bytes, KERF_PANEL, cols);
+    for (size_t i = 0; (how == HIGHEST || how == LOWEST) && i < (size_t)tokens * cols; i++)
+        o.values[i] = i / cols % 2 ? -1 : 1;
+    for (size_t t = 0; t < tokens; t++)
+        kerf_cpu_widest_rows(0)->convert[format_of(type)](o.x + t * x_stride, o.values + t * cols, cols);
+    /* A line after each row of y, and a whole row after the last, must stay poisoned. */
+    o.product = (kerf_product){o.panels,
+                               panel_bytes,
+                               rows,
+                               (uint32_t)kerf_round_up(cols, KERF_SPAN),
+                               tokens,
+                               o.x,
+                               NULL,
+                               x_stride,
+                               rows * sizeof(float) + KERF_LINE,
+                               0,
+                               filled(KERF_PRODUCT_SCRATCH, POISON)};
+    return o;
+}
+
+static void free_operands(operands *o) {
+    free(o->source), free(o->panels), free(o->x), free(o->values), free(o->product.scratch);
+}
+static size_t output_bytes(const operands *o) { return (o->product.tokens + 1) * o->product.y_stride; }
+
+static uint8_t *run(const operands *o, const kerf_cpu_kernel *kernel) {
+    kerf_product p = o->product;
+    p.y = filled(output_bytes(o), POISON);
+    p.prefetch = kernel->prefetch;
+    kernel->product->run[o->type](&p);
+    return p.y;
+}
+
+static void compare_siblings(kerf_dtype type, uint32_t rows, uint32_t cols, uint32_t tokens, filling how) {
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    const size_t count = kernels_for(kernels, "linear", type, 16);
+    operands o = make_operands(type, rows, cols, tokens, how);
+    uint8_t *expected = run(&o, &kernels[0]);
+    require(is_poison(expected + tokens * o.product.y_stride - KERF_LINE, KERF_LINE), "the reference wrote past a row");
+    for (size_t k = 1; k < count; k++) {
+        uint8_t *actual = run(&o, &kernels[k]);
+        require(memcmp(actual, expected, output_bytes(&o)) == 0, "%s differs on %s, %u by %u, %u tokens, filling %d",
+                kernels[k].sibling.name, kerf_dtypes[type].name, rows, cols, tokens, how);
+        free(actual);
+    }
+    free(expected);
+    free_operands(&o);
+}
+
+TEST(siblings_give_the_references_bytes_at_every_tile_edge) {
+    static const uint32_t tokens[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 35};
+    if (!machine_features()) skip();
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
+        const uint32_t block = kerf_dtypes[type].block;
+        for (size_t t = 0; t < KERF_COUNT(tokens); t++)
+            compare_siblings(type, 32, block == 1 ? 37 : block == 32 ? 96 : 256, tokens[t], USUAL);
+        compare_siblings(type, 96, block == 256 ? 1280 : 1056, 5, USUAL); /* longer than any staged stretch */
+        compare_siblings(type, 32, KERF_MAX(block, 32), KERF_PRODUCT_TOKENS, USUAL);
+    }
+}
+
+TEST(extreme_codes_do_not_saturate_and_tiny_values_are_not_flushed) {
+    if (!machine_features()) skip();
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++)
+        for (filling how = HIGHEST; how <= TINY; how++) compare_siblings(type, 32, 256, 2, how);
+}
+
+/* Against sums in double precision, of weights decoded from the checkpoint layout. */
+TEST(the_reference_is_near_the_exact_product) {
+    enum { ROWS = 32, COLS = 512 };
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
+        kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+        kernels_for(kernels, "linear", type, 1);
+        operands o = make_operands(type, ROWS, COLS, 1, USUAL);
+        float *y = (float *)run(&o, &kernels[0]), w[COLS], packed[COLS];
+        const kerf_q8 *spans = (const kerf_q8 *)o.x;
+        for (uint32_t r = 0; r < ROWS; r++) {
+            kerf_dtype_decode(w, type, o.source + r * kerf_dtype_row_bytes(type, COLS), COLS);
+            kerf_panel_row(packed, type, o.panels + r / KERF_PANEL * o.product.panel_bytes, r % KERF_PANEL, COLS);
+            assert_memory_equal(packed, w, sizeof w);
+            double exact = 0, size = 0;
+            for (size_t c = 0; c < COLS; c++) {
+                const double x = kerf_dtype_is_quantized(type)
+                                     ? (double)spans[c / KERF_SPAN].scale * spans[c / KERF_SPAN].q[c % KERF_SPAN]
+                                     : ((const float *)o.x)[c];
+                assert_near(x, o.values[c],
+                            type == KERF_BF16               ? 0x1p-7
+                            : kerf_dtype_is_quantized(type) ? 3.001 / 254
+                                                            : 0);
+                exact += w[c] * x, size += fabs(w[c] * x);
+            }
+            assert_near(y[r], exact, 1e-6 * size);
+        }
+        free(y);
+        free_operands(&o);
+    }
+}
+
+TEST(siblings_have_distinct_picks) {
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
+        kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+        const size_t count = kernels_for(kernels, "linear", type, 16);
+        for (size_t a = 0; a < count; a++) {
+            assert_ptr_equal(kerf_intern_source(kernels[a].sibling.pick.kernel_source),
+                             kernels[a].sibling.pick.kernel_source);
+            for (size_t b = 0; b < a; b++)
+                assert_false(kerf_pick_equal(kernels[a].sibling.pick, kernels[b].sibling.pick));
+        }
+    }
+}
+
+TEST(a_processor_with_no_extensions_gets_only_scalar_kernels) {
+    static const char *const families[] = {"linear", "norm", "attention", "attention_fast_exp"};
+    for (size_t f = 0; f < KERF_COUNT(families); f++) {
+        kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+        const size_t count = kerf_cpu_kernels(kernels, 0, &(kerf_problem){families[f], KERF_F16, 16, 256, 256});
+        assert_true(count > 0);
+        for (size_t k = 0; k < count; k++) assert_string_equal(kernels[k].sibling.pick.kernel_source, "portable");
+    }
+}
+
+/* One test an extension, so that each that this machine lacks shows as a skip above the rest's passes. */
+static void extension_was_compared(void **state) {
+    const uint32_t feature = *(const uint32_t *)*state;
+    if (!(machine_features() & feature)) skip();
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    const kerf_problem problem = {"linear", feature == KERF_CPU_AVX512_BF16 ? KERF_BF16 : KERF_Q4_0, 16, 256, 256};
+    assert_true(kerf_cpu_kernels(kernels, machine_features(), &problem) >
+                kerf_cpu_kernels(kernels, machine_features() & ~feature, &problem));
+}
+
+#define EXTENSION(name)                                                                            \
+    {                                                                                              \
+        #name " was compared", extension_was_compared, NULL, NULL, &(uint32_t) { KERF_CPU_##name } \
+    }
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(siblings_give_the_references_bytes_at_every_tile_edge),
+        cmocka_unit_test(extreme_codes_do_not_saturate_and_tiny_values_are_not_flushed),
+        cmocka_unit_test(the_reference_is_near_the_exact_product),
+        cmocka_unit_test(siblings_have_distinct_picks),
+        cmocka_unit_test(a_processor_with_no_extensions_gets_only_scalar_kernels),
+        EXTENSION(AVX2),
+        EXTENSION(AVX2_VNNI),
+        EXTENSION(AVX512),
+        EXTENSION(AVX512_VNNI),
+        EXTENSION(AVX512_BF16),
+        EXTENSION(AMX),
+        EXTENSION(NEON),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

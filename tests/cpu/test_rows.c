@@ -1,0 +1,143 @@
+#include "base/float16.h"
+#include "cpu/harness.h"
+
+typedef enum { ADD, SCALE, SILU_MUL, GELU, RMS_NORM, LAYER_NORM, ROPE, OP_COUNT } row_op;
+
+typedef struct {
+    const float *a, *b, *c;
+    size_t n;
+} inputs;
+
+static const float eps = 1e-5F;
+
+static size_t pairs_of(const inputs *in) { return in->n * 3 / 8; }
+
+static void run(float *y, const kerf_row_kernels *k, row_op op, const inputs *in) {
+    if (op == ADD) k->add(y, in->a, in->b, in->n);
+    if (op == SCALE) k->scale(y, in->a, 0.3F, in->n);
+    if (op == SILU_MUL) k->silu_mul(y, in->a, in->b, in->n);
+    if (op == GELU) k->gelu(y, in->a, in->n);
+    if (op == RMS_NORM) k->rms_norm(y, in->a, in->b, in->n, eps);
+    if (op == LAYER_NORM) k->layer_norm(y, in->a, in->b, in->c, in->n, eps);
+    if (op == ROPE) k->rope(y, in->a, in->b, pairs_of(in), in->n);
+}
+
+static double mean_power(const inputs *in, double centre, int power) {
+    double sum = 0;
+    for (size_t i = 0; i < in->n; i++) sum += pow(in->a[i] - centre, power);
+    return sum / (double)in->n;
+}
+
+static double exact(row_op op, const inputs *in, size_t i) {
+    const double a = in->a[i], b = in->b[i];
+    const size_t pairs = pairs_of(in);
+    switch (op) {
+    case ADD: return a + b;
+    case SCALE: return a * 0.3;
+    case SILU_MUL: return a / (1 + exp(-a)) * b;
+    case GELU: return a / 2 * (1 + tanh(sqrt(2 / M_PI) * (a + 0.044715 * a * a * a)));
+    case RMS_NORM: return a / sqrt(mean_power(in, 0, 2) + eps) * b;
+    case LAYER_NORM:
+        return (a - mean_power(in, 0, 1)) / sqrt(mean_power(in, mean_power(in, 0, 1), 2) + eps) * b + in->c[i];
+    default:
+        if (i < pairs) return a * b - (double)in->a[pairs + i] * in->b[pairs + i];
+        return i < 2 * pairs ? a * in->b[i - pairs] + in->a[i - pairs] * b : a;
+    }
+}
+
+static void check_ops(size_t n, float size, uint64_t seed) {
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    const size_t count = kernels_for(kernels, "rowwise", KERF_F32, 1),
+                 bytes = (kerf_round_up(n, KERF_SPAN) + KERF_SPAN) * sizeof(float);
+    float *a = random_floats(n, size, &seed), *b = random_floats(n, 1, &seed), *c = random_floats(n, 1, &seed);
+    const inputs in = {a, b, c, n};
+    for (row_op op = 0; op < OP_COUNT; op++) {
+        float *expected = filled(bytes, POISON);
+        run(expected, kernels[0].rows, op, &in);
+        for (size_t i = 0; i < n; i++) assert_near(expected[i], exact(op, &in, i), 1e-6 * (1 + size));
+        for (size_t k = 1; k < count; k++) {
+            float *actual = filled(bytes, POISON);
+            const size_t touched = op >= RMS_NORM ? n : kerf_round_up(n, KERF_SPAN);
+            run(actual, kernels[k].rows, op, &in);
+            require(memcmp(actual, expected, n * sizeof(float)) == 0 &&
+                        is_poison(actual + touched, bytes - touched * sizeof(float)),
+                    "%s differs in op %d at width %zu", kernels[k].sibling.pick.kernel_source, op, n);
+            free(actual);
+        }
+        free(expected);
+    }
+    free(a), free(b), free(c);
+}
+
+TEST(every_op_is_near_the_exact_result_and_equal_on_every_instruction_set) {
+    static const size_t widths[] = {2, 7, 8, 15, 16, 17, 37, 64, 200};
+    for (size_t w = 0; w < KERF_COUNT(widths); w++) {
+        check_ops(widths[w], 4, w);
+        check_ops(widths[w], 150, w); /* past both ends of exp */
+    }
+}
+
+TEST(conversions_are_equal_on_every_instruction_set) {
+    static const kerf_format formats[] = {KERF_FORMAT_F32, KERF_FORMAT_BF16, KERF_FORMAT_Q8};
+    static const float sizes[] = {1, 0, 0x1p-54F, 0x1p-99F, 0x1p-140F, 0x1p127F};
+    enum { WIDTH = 70, BYTES = 4 * KERF_SPAN * sizeof(float) };
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    const size_t count = kernels_for(kernels, "quantize", KERF_F32, 1);
+    if (count == 1) skip();
+    for (uint64_t trial = 0; trial < KERF_COUNT(formats) * KERF_COUNT(sizes); trial++) {
+        uint64_t seed = trial;
+        float *x = random_floats(WIDTH, sizes[trial / KERF_COUNT(formats)], &seed);
+        uint8_t *outputs = filled(count * BYTES, POISON);
+        for (size_t k = 0; k < count; k++) {
+            kernels[k].rows->convert[formats[trial % KERF_COUNT(formats)]](outputs + k * BYTES, x, WIDTH);
+            assert_memory_equal(outputs + k * BYTES, outputs, BYTES);
+        }
+        free(x), free(outputs);
+    }
+}
+
+TEST(quantizing_rounds_ties_to_even_and_keeps_the_sums) {
+    const float x[KERF_SPAN] = {127, 0.5F, 1.5F, -2.5F, [16] = -126.5F};
+    kerf_q8 span;
+    kerf_cpu_widest_rows(machine_features())->convert[KERF_FORMAT_Q8](&span, x, KERF_SPAN);
+    const kerf_q8 expected = {{127, 0, 2, -2, [16] = -126}, 1, 1, -8, {127, -126}};
+    assert_memory_equal(&span, &expected, sizeof span);
+}
+
+TEST(a_value_that_is_not_finite_is_never_hidden) {
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    const size_t count = kernels_for(kernels, "quantize", KERF_F32, 1);
+    for (size_t k = 0; k < count; k++)
+        for (size_t at = 0; at < KERF_SPAN; at++) {
+            float x[KERF_SPAN] = {1, -2, 3}, y[KERF_SPAN];
+            x[at] = at % 2 ? NAN : -INFINITY;
+            kerf_q8 span;
+            kernels[k].rows->convert[KERF_FORMAT_Q8](&span, x, KERF_SPAN);
+            assert_true(isnan(span.scale));
+            kernels[k].rows->convert[KERF_FORMAT_BF16](y, x, KERF_SPAN);
+            assert_false(isfinite(y[at]));
+            kernels[k].rows->gelu(y, x, KERF_SPAN);
+            assert_false(isfinite(y[at]));
+        }
+}
+
+TEST(an_f16_cache_saturates) {
+    const float x[] = {1e6F, -1e6F, NAN};
+    uint16_t *part = filled(kerf_kv_part_bytes(KERF_F16, 3), POISON);
+    kerf_cpu_widest_rows(machine_features())->cache_write((uint8_t *)part, KERF_F16, false, 0, x, 3);
+    assert_near(kerf_f16_to_f32(part[0]), KERF_F16_MAX, 0);
+    assert_near(kerf_f16_to_f32(part[1]), -KERF_F16_MAX, 0);
+    assert_true(isnan(kerf_f16_to_f32(part[2])));
+    free(part);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_op_is_near_the_exact_result_and_equal_on_every_instruction_set),
+        cmocka_unit_test(conversions_are_equal_on_every_instruction_set),
+        cmocka_unit_test(quantizing_rounds_ties_to_even_and_keeps_the_sums),
+        cmocka_unit_test(a_value_that_is_not_finite_is_never_hidden),
+        cmocka_unit_test(an_f16_cache_saturates),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
