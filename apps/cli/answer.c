@@ -3,6 +3,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* How long an interrupt may wait to be seen, besides the step that is running. */
 enum { POLL_MS = 20 };
@@ -79,6 +80,12 @@ static void add_message(json_object *messages, const char *role, json_object *co
     cli_put(message, "content", content);
 }
 
+/* The template's error would speak of JSON that the user never wrote, and the tokenizer's names the byte. */
+static void blame_encoding(kerf_error *err, const kerf_model *model, const char *text, size_t size) {
+    kerf_tokens *tokens;
+    if (kerf_tokenize(&tokens, model, text, size, 0, err) == KERF_OK) kerf_tokens_free(tokens);
+}
+
 cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cli_conversation *conversation,
                          const char *text, size_t size) {
     kerf_error err;
@@ -95,6 +102,8 @@ cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cl
     const char *json = cli_json_serialize(request, &json_size);
     const kerf_status status = kerf_tokenize_chat(out, session->model, json, json_size, 0, &err);
     json_object_put(request);
+    if (status == KERF_E_FORMAT) blame_encoding(&err, session->model, text, size);
+    if (status == KERF_E_FORMAT && system) blame_encoding(&err, session->model, system, strlen(system));
     return cli_status(status, &err);
 }
 

@@ -61,14 +61,16 @@ static void add_layers_heading(cli_table *table, block *blocks, size_t count) {
 
 static cli_size time_text(const kerf_plan_choice *choice) {
     cli_size time = {""};
-    if (choice) snprintf(time.text, sizeof time.text, "%s%.1f", choice->measured ? "" : "~", choice->ns / 1e3);
+    if (choice) snprintf(time.text, sizeof time.text, "%s%.2f", choice->measured ? "" : "~", choice->ns / 1e3);
     return time;
 }
 
 static void add_group(cli_table *table, const cli_plan_view *view, const kerf_plan_group *group) {
     const cli_peak_share share = cli_plan_share(view, group);
     char share_text[32] = "", *start;
-    if (share.peak) snprintf(share_text, sizeof share_text, "%.0f%% of %s", 100 * share.share, share.peak);
+    if (share.peak)
+        snprintf(share_text, sizeof share_text, "%s%.0f%% of %s", group->picks[0]->chosen->measured ? "" : "~",
+                 100 * share.share, share.peak);
     const int size = asprintf(&start, "  %s\t%s (%s:%u)\t%s", group->nodes, group->rule, group->file, group->line,
                               cli_bytes(group->bytes).text);
     cli_need(size < 0 ? NULL : start);

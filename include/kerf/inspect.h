@@ -16,7 +16,7 @@ typedef struct {
 } kerf_plan_options;
 
 typedef struct {
-    const char *kernel;
+    const char *kernel; /* "provider/name" */
     kerf_pick pick;
     double ns;
     bool measured; /* else `ns` is an estimate */

@@ -30,12 +30,15 @@ typedef struct {
     kerf_engine_options options;
     kerf_observer observer;
     kerf_engine *engine;
+    kerf_picker picker; /* the baseline's */
     kerf_trial trial;
     kerf_outcome baseline;
     char name[TEXT_LIMIT]; /* of the case in hand */
 } checker;
 
 #define NAME_CASE(self, ...) snprintf((self)->name, sizeof(self)->name, __VA_ARGS__)
+
+static bool has_levers(const kerf_engine_options *options) { return options->levers && options->levers[0]; }
 
 static kerf_status add_case(checker *self, kerf_case_result result, const char *hash, const char *detail,
                             kerf_error *err) {
@@ -160,6 +163,11 @@ static kerf_status check_cache(checker *self, kerf_error *err) {
     return check_reuse(self, &trial, &cold, err);
 }
 
+static void choose(kerf_launch *launch, const kerf_sibling *sibling) {
+    launch->chosen = (kerf_choice){sibling->pick, sibling->name, sibling->estimated_ns, false};
+    launch->runner_up = (kerf_choice){.pick.kernel_source = ""};
+}
+
 typedef struct {
     kerf_device *device;
     uint64_t state;
@@ -173,21 +181,46 @@ static kerf_status pick_at_random(void *user, kerf_launch *launch, kerf_error *e
     size_t fast = 0;
     for (size_t i = 0; i < count; i++)
         if (!siblings[i].is_reference) siblings[fast++] = siblings[i];
-    const kerf_sibling *sibling = &siblings[kerf_mix64(picker->state++) % (fast ? fast : count)];
-    launch->chosen = (kerf_choice){sibling->pick, sibling->name, sibling->estimated_ns, false};
-    launch->runner_up = (kerf_choice){.pick.kernel_source = kerf_intern_source("")};
+    choose(launch, &siblings[kerf_mix64(picker->state++) % (fast ? fast : count)]);
     return KERF_OK;
+}
+
+/* The usual pick, unless a sibling rounds otherwise than it does. */
+static kerf_status pick_unlike(void *user, kerf_launch *launch, kerf_error *err) {
+    const kerf_picker *usual = &((checker *)user)->picker;
+    KERF_TRY(usual->pick(usual->user, launch, err));
+    const kerf_device *device = ((checker *)user)->engine->device;
+    kerf_sibling siblings[KERF_SIBLING_LIMIT];
+    const size_t count = device->ops->siblings(device, &launch->problem, siblings);
+    bool usual_differs = false;
+    for (size_t i = 0; i < count; i++)
+        usual_differs |= siblings[i].differs && kerf_pick_equal(siblings[i].pick, launch->chosen.pick);
+    const kerf_sibling *unlike = NULL;
+    for (const kerf_sibling *sibling = siblings; sibling < siblings + count; sibling++)
+        if (sibling->differs != usual_differs && (!unlike || sibling->estimated_ns < unlike->estimated_ns))
+            unlike = sibling;
+    if (unlike) choose(launch, unlike);
+    return KERF_OK;
+}
+
+/* A lever admits kernels that round otherwise, and which of them is picked may change with a measurement. */
+static kerf_status check_levers(checker *self, kerf_policy policy, kerf_error *err) {
+    NAME_CASE(self, "lever picks reversed");
+    KERF_TRY(kerf_engine_replan(self->engine, policy, (kerf_picker){pick_unlike, self}, NULL, err));
+    return compare(self, &self->trial, UINT32_MAX, err);
 }
 
 /* A random plan has random picks, a random chunk from 2 rows up, and one time in four the other fusion setting. */
 static kerf_status check_plans(checker *self, uint32_t count, kerf_error *err) {
     kerf_engine *engine = self->engine;
     const kerf_policy usual = engine->planner.policy;
+    self->picker = engine->planner.picker;
     kerf_policy other = usual;
     other.reference_only = !usual.reference_only;
     NAME_CASE(self, "fusion %s", other.reference_only ? "off" : "on");
-    KERF_TRY(kerf_engine_replan(engine, other, engine->planner.picker, NULL, err));
+    KERF_TRY(kerf_engine_replan(engine, other, self->picker, NULL, err));
     KERF_TRY(compare(self, &self->trial, UINT32_MAX, err));
+    if (has_levers(&self->options)) KERF_TRY(check_levers(self, usual, err));
     for (uint32_t i = 1; i <= count; i++) {
         const uint64_t seed = kerf_mix64(kerf_mix64(self->trial.seed) + i);
         random_picker picker = {engine->device, seed};
@@ -283,7 +316,7 @@ kerf_status kerf_check(kerf_check_report **out, const kerf_model *model, const k
     self.options.size = sizeof self.options;
     self.observer = (kerf_observer){self.options.log, self.options.progress, self.options.user};
     self.trial = (kerf_trial){.seed = options.seed, .scores = true};
-    self.case_total = fixed_cases + options.plans;
+    self.case_total = fixed_cases + has_levers(&self.options) + options.plans;
     self.owner = calloc(1, sizeof *self.owner);
     if (!self.owner) return kerf_fail_memory(err);
     self.cases = KERF_ARENA_NEW(&self.owner->arena, const kerf_check_case *, self.case_total);

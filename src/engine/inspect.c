@@ -33,23 +33,31 @@ const char *kerf_group_label(kerf_arena *arena, const kerf_graph *graph, const k
     return label;
 }
 
+const char *kerf_kernel_label(kerf_arena *arena, const kerf_choice *choice) {
+    return kerf_arena_printf(arena, "%s/%s", choice->pick.kernel_source, choice->kernel);
+}
+
+static const kerf_plan_choice *describe_choice(kerf_arena *arena, const kerf_choice *choice) {
+    kerf_plan_choice *out = KERF_ARENA_NEW(arena, kerf_plan_choice, 1);
+    const char *label = kerf_kernel_label(arena, choice);
+    if (!out || !label) return NULL;
+    *out = (kerf_plan_choice){label, choice->pick, choice->ns, choice->measured};
+    return out;
+}
+
 static const kerf_plan_launch *describe_launch(kerf_arena *arena, const kerf_launch *launch) {
     kerf_plan_launch *out = KERF_ARENA_NEW(arena, kerf_plan_launch, 1);
-    kerf_plan_choice *choices = KERF_ARENA_NEW(arena, kerf_plan_choice, 2);
-    if (!out || !choices) return NULL;
-    const kerf_choice *chosen = &launch->chosen, *next = &launch->runner_up;
-    choices[0] = (kerf_plan_choice){chosen->kernel, chosen->pick, chosen->ns, chosen->measured};
-    choices[1] = (kerf_plan_choice){next->kernel, next->pick, next->ns, next->measured};
+    if (!out) return NULL;
     *out = (kerf_plan_launch){
         .op = launch->problem.op,
         .dtype = kerf_dtypes[launch->problem.dtype].name,
         .rows = launch->problem.rows,
         .n = launch->problem.n,
         .k = launch->problem.k,
-        .chosen = &choices[0],
-        .runner_up = next->kernel ? &choices[1] : NULL,
+        .chosen = describe_choice(arena, &launch->chosen),
+        .runner_up = launch->runner_up.kernel ? describe_choice(arena, &launch->runner_up) : NULL,
     };
-    return out;
+    return out->chosen && (out->runner_up || !launch->runner_up.kernel) ? out : NULL;
 }
 
 static void add_input(uint32_t *inputs, uint32_t *count, uint32_t input, uint32_t self) {

@@ -39,8 +39,10 @@ static kerf_status require_whole(const kerf_trace *trace, kerf_error *err) {
 
 static const char *kernel_names(kerf_arena *arena, const kerf_group *group) {
     const char *names = "";
-    for (uint32_t i = 0; names && i < group->rule->kernel_count; i++)
-        names = kerf_arena_printf(arena, "%s%s%s", names, i ? " " : "", group->picks[i].chosen.kernel);
+    for (uint32_t i = 0; names && i < group->rule->kernel_count; i++) {
+        const char *label = kerf_kernel_label(arena, &group->picks[i].chosen);
+        names = label ? kerf_arena_printf(arena, "%s%s%s", names, i ? " " : "", label) : NULL;
+    }
     return names;
 }
 

@@ -1,0 +1,150 @@
+/* The chat, typed into a pseudo-terminal. */
+#include "program.h"
+
+#include <poll.h>
+#include <sys/ioctl.h>
+
+enum { PATIENCE_MS = 60000 };
+
+typedef struct {
+    pid_t child;
+    int keyboard;
+    kerf_buffer screen;
+    size_t seen;
+} terminal;
+
+/* Returns what the screen showed from the last wait up to `words`. */
+static const char *await(terminal *self, const char *words) {
+    for (;;) {
+        const char *from = self->screen.data + self->seen;
+        const char *found = memmem(from, self->screen.size - self->seen, words, strlen(words));
+        if (found) {
+            self->seen += (size_t)(found - from) + strlen(words);
+            return kerf_arena_text(&kept_texts, from, (size_t)(found - from));
+        }
+        char bytes[4096];
+        struct pollfd wanted = {self->keyboard, POLLIN, 0};
+        const ssize_t size = poll(&wanted, 1, PATIENCE_MS) == 1 ? read(self->keyboard, bytes, sizeof bytes) : 0;
+        require(size > 0, "no '%s' in: %s", words, from);
+        kerf_buffer_append(&self->screen, bytes, (size_t)size);
+    }
+}
+
+/* The prompt shows a moment before the editor takes the terminal, and reads. */
+static void await_prompt(terminal *self, const char *prompt) {
+    await(self, prompt);
+    const char *path = kerf_arena_printf(&kept_texts, "/proc/%d/stat", self->child);
+    for (char mode = 'R'; mode != 'S'; usleep(1000)) {
+        FILE *file = fopen(path, "r");
+        require(file && fscanf(file, "%*s %*s %c", &mode) == 1 && mode != 'Z', "kerf has ended");
+        fclose(file);
+    }
+}
+
+static void type(const terminal *self, const char *keys) {
+    assert_int_equal(write(self->keyboard, keys, strlen(keys)), strlen(keys));
+}
+
+static terminal start(const char *const *words) {
+    terminal self = {.keyboard = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC)};
+    require(self.keyboard >= 0 && grantpt(self.keyboard) == 0 && unlockpt(self.keyboard) == 0, "no pseudo-terminal");
+    ioctl(self.keyboard, TIOCSWINSZ, &(struct winsize){.ws_row = 24, .ws_col = 200});
+    self.child = fork();
+    if (self.child == 0) {
+        setsid();
+        const int line = open(ptsname(self.keyboard), O_RDWR);
+        for (int i = 0; i <= STDERR_FILENO; i++) dup2(line, i);
+        setenv("TERM", "vt100", 1);
+        setenv("LC_ALL", "C", 1);
+        setenv("EDITRC", "/dev/null", 1);
+        execv(PROGRAM, (char *const *)words);
+        _exit(127);
+    }
+    kerf_buffer_puts(&self.screen, "\n");
+    await_prompt(&self, "\n> ");
+    return self;
+}
+
+static void leave(terminal *self) {
+    type(self, "\x04");
+    assert_int_equal(exit_status(self->child), 0);
+    close(self->keyboard);
+    kerf_buffer_free(&self->screen);
+}
+
+static json_object *read_reply(terminal *self) {
+    await(self, "{\"text\"");
+    return parsed(kerf_arena_printf(&kept_texts, "{\"text\"%s\":true}", await(self, "\":true}")));
+}
+
+static json_object *turn(terminal *self, const char *keys) {
+    type(self, keys);
+    json_object *reply = read_reply(self);
+    await_prompt(self, "\n> ");
+    return reply;
+}
+
+TEST(lines_can_be_edited_and_recalled) {
+    terminal chat = start(WORDS("run", tiny_model_write("model", NULL), "--raw", "-n", "1", "--json"));
+    assert_string_equal(json_of(turn(&chat, "ax\x7f"
+                                            "c\033[Db\r"),
+                                "prompt_tokens"),
+                        "[97,98,99]");
+    assert_string_equal(json_of(turn(&chat, "\033[A\xc3\xa9\r"), "prompt_tokens"), "[97,98,99,195,169]");
+    type(&chat, "a\\\r");
+    await_prompt(&chat, "\n. ");
+    assert_string_equal(json_of(turn(&chat, "b\r"), "prompt_tokens"), "[97,10,98]");
+    type(&chat, "dropped");
+    await_prompt(&chat, "dropped");
+    type(&chat, "\x03");
+    await_prompt(&chat, "\n> ");
+    assert_string_equal(json_of(turn(&chat, "z\r"), "prompt_tokens"), "[122]");
+    leave(&chat);
+}
+
+TEST(later_turns_hold_the_conversation_and_reuse_its_pages) {
+    const char *model = tiny_model_write("model", NULL), *system = repeated('s', 70);
+    terminal chat =
+        start(WORDS("run", model, "--system", system, "-n", "2", "--json", "--verbose", "--context", "200"));
+    const json_object *first = turn(&chat, "one\r");
+    type(&chat, kerf_arena_printf(&kept_texts, "%s\r", repeated('x', 150)));
+    await(&chat, "the context holds 200");
+    await_prompt(&chat, "\n> ");
+
+    type(&chat, "two\r");
+    const json_object *second = read_reply(&chat);
+    await(&chat, " in the prompt (");
+    assert_true(strtol(await(&chat, " cached)"), NULL, 10) >= 64);
+    await_prompt(&chat, "\n> ");
+    const char *request = kerf_arena_printf(
+        &kept_texts,
+        "{\"messages\": [{\"role\": \"system\", \"content\": \"%s\"}, {\"role\": \"user\", \"content\": \"one\"}, "
+        "{\"role\": \"assistant\", \"content\": %s}, {\"role\": \"user\", \"content\": \"two\"}]}",
+        system, json_of(first, "text"));
+    assert_string_equal(json_of(second, "prompt_tokens"),
+                        json_of(KERF_JSON(request, "tokenize", model, "--chat"), "tokens"));
+    assert_int_equal(count_of(second, "seed"), count_of(first, "seed"));
+
+    type(&chat, "/clear\r");
+    await_prompt(&chat, "\n> ");
+    assert_string_equal(text_of(turn(&chat, "one\r"), "logits_hash"), text_of(first, "logits_hash"));
+    leave(&chat);
+}
+
+TEST(ctrl_c_stops_the_answer_and_not_the_chat) {
+    const char *model = tiny_model_write("endless", &(tiny_model){.context = 1 << 20});
+    terminal chat = start(WORDS("run", model, "--raw", "--ignore-eos", "--json", "--temperature", "1"));
+    type(&chat, "go\r");
+    await(&chat, "seed: ");
+    assert_string_equal(text_of(turn(&chat, "\x03"), "finish_reason"), "cancelled");
+    leave(&chat);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(lines_can_be_edited_and_recalled),
+        cmocka_unit_test(later_turns_hold_the_conversation_and_reuse_its_pages),
+        cmocka_unit_test(ctrl_c_stops_the_answer_and_not_the_chat),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,116 @@
+#include "program.h"
+
+static const char *model;
+
+static size_t occurrences(const char *text, const char *words) {
+    size_t count = 0;
+    for (; (text = strstr(text, words)); text++) count++;
+    return count;
+}
+
+/* The line that a group cites starts its rule. */
+static void assert_cites_its_rule(const json_object *group) {
+    const char *at = read_file(kerf_arena_printf(&kept_texts, KERF_SOURCE_DIR "/%s", text_of(group, "file")), NULL);
+    for (uint64_t line = 1; line < count_of(group, "line"); line++) at += strcspn(at, "\n") + 1;
+    const char *id = kerf_arena_printf(&kept_texts, "\"%s\"", text_of(group, "rule"));
+    assert_memory_equal(at + strcspn(at, "\""), id, strlen(id));
+}
+
+TEST(groups_name_their_rules_and_picks) {
+    const json_object *plan = KERF_JSON("", "plan", model);
+    assert_string_equal(text_of(plan, "mode"), "decode");
+    uint64_t launches = 0, copies = 0;
+    for (size_t i = 0; i < length_of(plan, "groups"); i++) {
+        const json_object *group = item_of(plan, "groups", i);
+        assert_cites_its_rule(group);
+        launches += count_of(group, "launches");
+        copies += count_of(group, "copies");
+        assert_null(field(group, "peak_share"));
+        for (size_t j = 0; j < length_of(group, "picks"); j++) {
+            const json_object *pick = item_of(group, "picks", j), *next = field(pick, "runner_up");
+            assert_string_equal(text_of(pick, "backend"), text_of(field(plan, "device"), "backend"));
+            assert_int_equal(count_of(pick, "device_index"), 0);
+            assert_true(*text_of(pick, "kernel_source") && *text_of(pick, "kernel_revision_hash"));
+            assert_false(truth_of(pick, "measured"));
+            if (next) assert_string_not_equal(text_of(next, "kernel"), text_of(pick, "kernel"));
+        }
+    }
+    assert_true(launches > 0);
+    assert_int_equal(count_of(plan, "launches"), launches);
+    assert_int_equal(count_of(plan, "copies"), copies);
+    assert_string_equal(text_of(KERF_JSON("", "plan", model), "digest"), text_of(plan, "digest"));
+
+    const json_object *unfused = KERF_JSON("", "plan", model, "--no-fusion");
+    assert_true(count_of(unfused, "launches") > launches);
+    assert_string_not_equal(text_of(unfused, "digest"), text_of(plan, "digest"));
+}
+
+TEST(mode_and_rows_choose_the_step) {
+    const json_object *prefill = KERF_JSON("", "plan", model, "--rows", "100");
+    assert_string_equal(text_of(prefill, "mode"), "prefill");
+    assert_in_range(100, count_of(prefill, "min_rows"), count_of(prefill, "max_rows"));
+    assert_int_equal(count_of(KERF_JSON("", "plan", model, "--mode", "prefill"), "rows"), 512);
+    assert_int_equal(count_of(KERF_JSON("", "plan", model, "--rows", "2048"), "max_rows"), 2048);
+    assert_int_equal(count_of(KERF_JSON("", "plan", model, "--mode", "multi_seq", "--rows", "64"), "max_rows"), 64);
+    assert_exits(2, "no decode step of 2 rows", KERF("", "plan", model, "--mode", "decode", "--rows", "2"));
+    assert_exits(2, "no mode is called 'fast'", KERF("", "plan", model, "--mode", "fast"));
+}
+
+TEST(the_text_folds_repeated_layers) {
+    const char *few = KERF_TEXT("", "plan", bare_config("few", 32, 6, ""));
+    const char *many = KERF_TEXT("", "plan", bare_config("many", 32, 40, ""));
+    assert_int_equal(occurrences(many, "\n"), occurrences(few, "\n"));
+    assert_true(strstr(many, "-38\n") || strstr(many, "-39\n"));
+    assert_has(many, "\nepilogue\n");
+    assert_has(many, ".toml:");
+    assert_lacks(many, " \n");
+}
+
+TEST(defaulted_values_are_shown) {
+    assert_has(KERF_TEXT("", "plan", bare_config("terse", 32, 1, "")), "rms_norm_eps = ");
+    assert_has(json_of(KERF_JSON("", "plan", bare_config("terse", 32, 1, "")), "defaulted"), "rms_norm_eps = ");
+    assert_lacks(KERF_TEXT("", "plan", bare_config("full", 32, 1, ", \"rms_norm_eps\": 1e-5")), "rms_norm_eps");
+}
+
+TEST(what_does_not_fit_is_planned_all_the_same) {
+    const char *wide = bare_config("wide", 256, 64,
+                                   ", \"num_key_value_heads\": 8, \"head_dim\": 256, "
+                                   "\"max_position_embeddings\": 16777216");
+    const json_object *memory = field(KERF_JSON("", "plan", wide, "--context", "16777216"), "memory");
+    const uint64_t token_bytes = 64ULL * 2 * 8 * 256 * 2, longest = count_of(memory, "longest_context");
+    assert_int_equal(count_of(memory, "kv_bytes"), token_bytes * 16777216);
+    assert_false(truth_of(memory, "fits"));
+    assert_in_range(longest * token_bytes + count_of(memory, "weight_bytes"), 1, count_of(memory, "device_bytes"));
+    assert_true(truth_of(field(KERF_JSON("", "plan", wide, "--context", json_of(memory, "longest_context")), "memory"),
+                         "fits"));
+    assert_has(KERF_TEXT("", "plan", wide, "--context", "16777216"), "this does not fit; the longest that fits is");
+    assert_has(KERF_TEXT("", "plan", bare_config("vast", 65536, 200, "")), "the weights do not fit");
+}
+
+TEST(dot_joins_every_group) {
+    const char *dot = KERF_TEXT("", "plan", model, "--dot");
+    const size_t groups = length_of(KERF_JSON("", "plan", model), "groups");
+    assert_has(dot, "digraph plan {");
+    assert_int_equal(occurrences(dot, "[label="), groups);
+    for (size_t i = 0; i + 1 < groups; i++) assert_has(dot, kerf_arena_printf(&kept_texts, " g%zu -> ", i));
+    assert_exits(2, "not both", KERF("", "plan", model, "--dot", "--json"));
+}
+
+TEST(peaks_give_each_launch_a_share) {
+    const json_object *plan = KERF_JSON("", "plan", model, "--peaks");
+    assert_true(number_of(item_of(plan, "groups", length_of(plan, "groups") - 1), "peak_share") > 0);
+}
+
+int main(void) {
+    model = tiny_model_write("model", NULL);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(groups_name_their_rules_and_picks),
+        cmocka_unit_test(mode_and_rows_choose_the_step),
+        cmocka_unit_test(the_text_folds_repeated_layers),
+        cmocka_unit_test(defaulted_values_are_shown),
+        cmocka_unit_test(what_does_not_fit_is_planned_all_the_same),
+        cmocka_unit_test(dot_joins_every_group),
+        cmocka_unit_test(peaks_give_each_launch_a_share),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
