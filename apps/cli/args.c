@@ -127,13 +127,14 @@ static cli_exit read_flag(cli_args *args, char ***words) {
 
 cli_exit cli_parse(cli_args *out, const cli_command *command, char **words) {
     *out = (cli_args){.command = command};
-    size_t operands = 0;
+    size_t named = 0;
+    while (named < CLI_OPERAND_LIMIT && command->operands[named]) named++;
+    const size_t most = named && strstr(command->operands[named - 1], "...") ? CLI_GIVEN_LIMIT : named;
     for (bool flags_ended = false; *words; words++) {
         const char *word = *words;
         if (flags_ended || word[0] != '-' || word[1] == '\0') {
-            if (operands == CLI_OPERAND_LIMIT || !command->operands[operands])
-                return cli_misuse(command, "unexpected argument '%s'", word);
-            out->operands[operands++] = word;
+            if (out->operand_count == most) return cli_misuse(command, "unexpected argument '%s'", word);
+            out->operands[out->operand_count++] = word;
         } else if (strcmp(word, "--") == 0) {
             flags_ended = true;
         } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
@@ -143,8 +144,8 @@ cli_exit cli_parse(cli_args *out, const cli_command *command, char **words) {
             return CLI_MISUSED;
         }
     }
-    if (operands < CLI_OPERAND_LIMIT && command->operands[operands])
-        return cli_misuse(command, "%s needs %s", command->name, command->operands[operands]);
+    if (out->operand_count < named)
+        return cli_misuse(command, "%s needs %s", command->name, command->operands[out->operand_count]);
     return CLI_OK;
 }
 

@@ -41,7 +41,7 @@ enum { CLI_SECTION_LIMIT = 6, CLI_OPERAND_LIMIT = 4, CLI_GIVEN_LIMIT = 256 };
 
 typedef struct {
     const char *name, *summary;
-    const char *operands[CLI_OPERAND_LIMIT]; /* their names; all are required */
+    const char *operands[CLI_OPERAND_LIMIT]; /* their names; all are required, and a last "NAME..." repeats */
     cli_section sections[CLI_SECTION_LIMIT];
     cli_exit (*run)(const cli_args *args);
 } cli_command;
@@ -55,7 +55,8 @@ typedef struct {
 
 struct cli_args {
     const cli_command *command;
-    const char *operands[CLI_OPERAND_LIMIT];
+    const char *operands[CLI_GIVEN_LIMIT];
+    size_t operand_count;
     cli_given given[CLI_GIVEN_LIMIT];
     size_t given_count;
     bool wants_help;

@@ -1,10 +1,9 @@
 #include "load.h"
 
-enum { THREAD_LIMIT = 1024 };
-
 const cli_flag cli_engine_flags[] = {
     {"device", CLI_TEXT, "NAME", .help = "auto (the default), cpu, cuda or cuda:N"},
-    {"threads", CLI_INTEGER, "N", "CPU threads (default: the physical cores that kerf may use)", 1, THREAD_LIMIT, 't'},
+    {"threads", CLI_INTEGER, "N", "CPU threads (default: the physical cores that kerf may use)", 1, CLI_THREAD_LIMIT,
+     't'},
     {"isa", CLI_CHOICE, "portable|avx2|avx512|neon", .help = "the highest instruction set to use"},
     {"chunk", CLI_INTEGER, "N", "prompt rows a step (default 512)", 1, .max = KERF_CHUNK_LIMIT},
     {"context", CLI_INTEGER, "N", "most tokens of a sequence (default: the longest that fits)", 1, .max = INT32_MAX},
@@ -12,6 +11,9 @@ const cli_flag cli_engine_flags[] = {
     {"kv-cache-dtype", CLI_CHOICE, "f16|bf16|f32|q8_0", .help = "how keys and values are kept (default f16)"},
     {"no-fusion", CLI_SWITCH, .help = "use the reference rules only"},
     {"lever", CLI_TEXT, "NAME", .help = "allow rules that round otherwise; may be repeated"},
+    {"prefer", CLI_CHOICE, "fastest|balanced|accurate", .help = "which of the kernels that a lever allows"},
+    {"bundle", CLI_TEXT, "FILE", .help = "take timings from this bundle, not from the store"},
+    {"strict", CLI_SWITCH, .help = "fail if any launch lacks a timing"},
     {"circuit", CLI_TEXT, "FILE", .help = "an architecture of your own"},
     {"rules", CLI_TEXT, "FILE", .help = "fusion rules of your own"},
     {0},
@@ -20,7 +22,8 @@ const cli_flag cli_engine_flags[] = {
 static kerf_engine_options engine_options(const cli_args *args, const char *const *levers) {
     return (kerf_engine_options){
         .size = sizeof(kerf_engine_options),
-        .flags = cli_has(args, "no-fusion") ? KERF_ENGINE_NO_FUSION : 0,
+        .flags = (cli_has(args, "no-fusion") ? KERF_ENGINE_NO_FUSION : 0) |
+                 (cli_has(args, "strict") ? KERF_ENGINE_STRICT_PICKS : 0),
         .device = cli_text(args, "device", NULL),
         .isa = cli_text(args, "isa", NULL),
         .quant = cli_text(args, "quant", NULL),
@@ -33,6 +36,8 @@ static kerf_engine_options engine_options(const cli_args *args, const char *cons
         .context = (uint32_t)cli_integer(args, "context", 0),
         .log = cli_log,
         .progress = cli_progress,
+        .prefer = cli_text(args, "prefer", NULL),
+        .bundle_path = cli_text(args, "bundle", NULL),
     };
 }
 
@@ -63,6 +68,16 @@ cli_exit cli_flag_status(const cli_session *session, kerf_status status, const k
     return cli_misuse(session->args->command, "%s", err->message);
 }
 
+static cli_exit describe_picks(const kerf_engine *engine) {
+    kerf_telemetry *counts;
+    kerf_error err;
+    CLI_TRY(cli_status(kerf_read_telemetry(&counts, engine, &err), &err));
+    cli_detail("picks: %ju timed, %ju from the nearest size, %ju estimated", (uintmax_t)counts->exact,
+               (uintmax_t)counts->nearest, (uintmax_t)counts->misses);
+    kerf_telemetry_free(counts);
+    return CLI_OK;
+}
+
 cli_exit cli_open_engine(cli_session *session) {
     kerf_error err;
     CLI_TRY(
@@ -77,7 +92,7 @@ cli_exit cli_open_engine(cli_session *session) {
                info->device->name, info->device->fingerprint);
     cli_detail("engine: --threads %u --chunk %u --context %u --kv-cache-dtype %s; system_fingerprint %s", info->threads,
                info->chunk, info->context, info->kv_cache_dtype, info->system_fingerprint);
-    return CLI_OK;
+    return cli_has(session->args, "verbose") ? describe_picks(session->engine) : CLI_OK;
 }
 
 void cli_put_promise(json_object *object, const kerf_engine *engine) {

@@ -5,6 +5,8 @@
 #include "io.h"
 #include "kerf/kerf.h"
 
+enum { CLI_THREAD_LIMIT = 1024 };
+
 extern const cli_flag cli_engine_flags[];
 
 /* What a command that takes a model works with. It must not be moved: `options` points into it. */

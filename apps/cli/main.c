@@ -7,10 +7,12 @@
 #include "kerf/kerf.h"
 
 /* Each is defined in the file of its name. */
-extern const cli_command cli_run, cli_score, cli_tokenize, cli_plan, cli_check, cli_bench, cli_devices, cli_pull;
+extern const cli_command cli_run, cli_score, cli_tokenize, cli_plan, cli_check, cli_bench, cli_devices, cli_pull,
+    cli_tune, cli_bundle;
 
 static const cli_command *const commands[] = {
-    &cli_run, &cli_score, &cli_tokenize, &cli_plan, &cli_check, &cli_bench, &cli_devices, &cli_pull,
+    &cli_run,   &cli_score, &cli_tokenize, &cli_plan,    &cli_check,
+    &cli_bench, &cli_tune,  &cli_bundle,   &cli_devices, &cli_pull,
 };
 
 static void print_overview(FILE *stream) {

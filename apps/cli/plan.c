@@ -125,7 +125,8 @@ static cli_exit plan_model(cli_session *session) {
         .mode = cli_text(args, "mode", NULL),
     };
     CLI_TRY(open_planner(session, &options));
-    cli_plan_view view = {.engine = session->engine};
+    const kerf_engine_info *info = kerf_engine_describe(session->engine);
+    cli_plan_view view = {.engine = session->engine, .bandwidth = info->bandwidth, .flops = info->flops};
     kerf_error err;
     if (cli_has(args, "peaks"))
         CLI_TRY(cli_status(kerf_measure_peaks(&view.bandwidth, &view.flops, session->engine, &err), &err));

@@ -13,7 +13,8 @@ enum { KERF_CHUNK_LIMIT = 8192, KERF_SEQUENCE_LIMIT = 1024, KERF_QUEUE_LIMIT = 1
 enum {
     KERF_ENGINE_NO_FUSION = 1 << 0, /* reference rules only */
     KERF_ENGINE_NO_PREFIX_CACHE = 1 << 1,
-    KERF_ENGINE_PLAN_ONLY = 1 << 2, /* plans and counts memory, even if it does not fit; takes no requests */
+    KERF_ENGINE_PLAN_ONLY = 1 << 2,    /* plans and counts memory, even if it does not fit; takes no requests */
+    KERF_ENGINE_STRICT_PICKS = 1 << 3, /* opening fails if any launch lacks a timing */
 };
 
 typedef struct {
@@ -35,6 +36,8 @@ typedef struct {
     kerf_log_fn log;
     kerf_progress_fn progress;
     void *user;
+    const char *prefer;      /* among kernels that a lever admits: "fastest" (the default), "balanced" or "accurate" */
+    const char *bundle_path; /* read in place of the store's timings */
 } kerf_engine_options;
 
 typedef struct {
@@ -53,6 +56,7 @@ typedef struct {
     uint64_t kv_bytes;                      /* for one sequence of `context` tokens */
     uint64_t kv_pool_bytes;                 /* reserved for all sequences, and touched only as it fills */
     uint64_t graph_ns, plan_ns, weights_ns; /* the time that opening took */
+    double bandwidth, flops;                /* the peaks that tuning measured, a second; or 0 */
 } kerf_engine_info;
 
 typedef struct {

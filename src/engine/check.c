@@ -262,7 +262,7 @@ static kerf_status check_isa(checker *self, const char *isa, const kerf_trial *t
     options.isa = isa;
     options.log = NULL;
     options.progress = NULL;
-    KERF_TRY(kerf_engine_open(&self->engine, self->model, &options, err));
+    KERF_TRY(kerf_engine_open_untuned(&self->engine, self->model, &options, err));
     kerf_outcome outcome;
     KERF_TRY(run_cold(&outcome, self, trial, UINT32_MAX, err));
     char note[TEXT_LIMIT] = "";
@@ -290,6 +290,7 @@ static kerf_status check_all(checker *self, uint32_t plans, kerf_error *err) {
     self->options.flags &= ~(uint32_t)KERF_ENGINE_NO_PREFIX_CACHE;
     self->options.max_sequences = KERF_TRIAL_COMPANY_LIMIT + 1;
     KERF_TRY(kerf_engine_open(&self->engine, self->model, &self->options, err));
+    self->engine->dispatcher.strict = false; /* the other ways to run were never tuned */
     KERF_TRY(check_baseline(self, chunk, err));
     const kerf_trial scalar = scalar_trial(self);
     kerf_outcome scalar_baseline;

@@ -13,7 +13,7 @@ static kerf_status check_limit(const char *name, uint64_t value, uint32_t limit,
 }
 
 static kerf_status keep_numbers(kerf_engine *engine, const kerf_engine_options *given, kerf_error *err) {
-    KERF_TRY(kerf_flags_check(given->flags, KERF_ENGINE_PLAN_ONLY, "kerf_engine_options.flags", err));
+    KERF_TRY(kerf_flags_check(given->flags, KERF_ENGINE_STRICT_PICKS, "kerf_engine_options.flags", err));
     KERF_TRY(check_limit("chunk", given->chunk, KERF_CHUNK_LIMIT, err));
     KERF_TRY(check_limit("max_sequences", given->max_sequences, KERF_SEQUENCE_LIMIT, err));
     KERF_TRY(check_limit("max_queue", given->max_queue, KERF_QUEUE_LIMIT, err));
@@ -40,6 +40,7 @@ static kerf_status find_kv_type(kerf_dtype *out, const char *name, kerf_error *e
 
 /* The list points into the rules, which last as long as the engine. */
 static kerf_status find_levers(kerf_policy *policy, kerf_engine *engine, const char *const *names, kerf_error *err) {
+    KERF_TRY(kerf_rules_check_levers(&engine->rules, names, err));
     size_t count = 0;
     while (names && names[count]) count++;
     const char **levers = KERF_ARENA_NEW(&engine->arena, const char *, count + 1);
@@ -49,7 +50,6 @@ static kerf_status find_levers(kerf_policy *policy, kerf_engine *engine, const c
             const char *lever = engine->rules.items[r].lever;
             if (lever && strcmp(lever, names[i]) == 0) levers[i] = lever;
         }
-        if (!levers[i]) return kerf_fail(err, KERF_E_ARGUMENT, "no rule has the lever '%s'", names[i]);
     }
     policy->levers = levers;
     return KERF_OK;
@@ -74,7 +74,7 @@ static kerf_status build_graph(kerf_engine *engine, const kerf_engine_options *o
     return KERF_OK;
 }
 
-static kerf_status start(kerf_engine *engine, const kerf_engine_options *given, kerf_error *err) {
+static kerf_status start(kerf_engine *engine, const kerf_engine_options *given, bool reads_timings, kerf_error *err) {
     kerf_engine_options options;
     KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_engine_options", err));
     KERF_TRY(keep_numbers(engine, &options, err));
@@ -88,16 +88,17 @@ static kerf_status start(kerf_engine *engine, const kerf_engine_options *given, 
     engine->info.device = &engine->device->identity;
     KERF_TRY(build_graph(engine, &options, &observer, err));
     KERF_TRY(find_levers(&policy, engine, options.levers, err));
-    return kerf_engine_replan(engine, policy, kerf_estimating_picker(engine->device), &observer, err);
+    KERF_TRY(kerf_engine_load_picks(engine, &options, reads_timings, &observer, err));
+    return kerf_engine_replan(engine, policy, kerf_dispatch_picker(&engine->dispatcher), &observer, err);
 }
 
-kerf_status kerf_engine_open(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
-                             kerf_error *err) {
+static kerf_status open_engine(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
+                               bool reads_timings, kerf_error *err) {
     *out = NULL;
     kerf_engine *engine = calloc(1, sizeof *engine);
     if (!engine) return kerf_fail_memory(err);
     engine->model = model;
-    const kerf_status status = start(engine, options, err);
+    const kerf_status status = start(engine, options, reads_timings, err);
     if (status == KERF_OK)
         *out = engine;
     else
@@ -105,11 +106,22 @@ kerf_status kerf_engine_open(kerf_engine **out, const kerf_model *model, const k
     return status;
 }
 
+kerf_status kerf_engine_open(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
+                             kerf_error *err) {
+    return open_engine(out, model, options, true, err);
+}
+
+kerf_status kerf_engine_open_untuned(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
+                                     kerf_error *err) {
+    return open_engine(out, model, options, false, err);
+}
+
 void kerf_engine_free(kerf_engine *engine) {
     if (!engine) return;
     kerf_scheduler_free(engine->scheduler);
     if (engine->device) engine->device->ops->close(engine->device);
     kerf_plan_set_free(&engine->plans);
+    kerf_dispatch_free(&engine->dispatch);
     kerf_arena_free(&engine->arena);
     free(engine);
 }

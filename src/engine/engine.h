@@ -5,6 +5,7 @@
 #include "device/device.h"
 #include "kerf/kerf.h"
 #include "text/chat.h"
+#include "tune/dispatch.h"
 
 struct kerf_model {
     kerf_model_info info;
@@ -49,7 +50,9 @@ struct kerf_engine {
     kerf_device *device;
     kerf_graph graph; /* lowered for the device */
     kerf_rules rules;
-    kerf_planner planner; /* with the policy and the picker that made `plans` */
+    kerf_dispatch dispatch;
+    kerf_dispatcher dispatcher; /* the picker that an engine opens with */
+    kerf_planner planner;       /* with the policy and the picker that made `plans` */
     kerf_plan_set plans;
     kerf_workspace workspace;
     uint32_t cache_pages[KERF_CACHE_GROUPS]; /* how far the prefix cache may fill each pool */
@@ -64,6 +67,17 @@ struct kerf_engine {
    the old plans stay, and after any later failure the engine takes no requests until a call succeeds. */
 kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, kerf_picker picker,
                                const kerf_observer *observer, kerf_error *err);
+
+/* Like kerf_engine_open, with estimated picks: it reads no store or bundle. */
+kerf_status kerf_engine_open_untuned(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
+                                     kerf_error *err);
+
+/* Fills `dispatch` and `dispatcher`, and takes the tuned thread count and peaks. The graph must be built. */
+kerf_status kerf_engine_load_picks(kerf_engine *engine, const kerf_engine_options *options, bool reads_timings,
+                                   const kerf_observer *observer, kerf_error *err);
+
+/* Gives the device the profile's thread count for this graph, if it has one and the options gave none. */
+kerf_status kerf_engine_take_threads(bool *taken, kerf_engine *engine, const kerf_profile *profile, kerf_error *err);
 
 /* The plan for a step of `rows`, or NULL if no step is like that. */
 const kerf_compiled *kerf_engine_plan_for(const kerf_engine *engine, kerf_section section, kerf_mode mode,

@@ -6,6 +6,10 @@
 #include "plan/fuse.h"
 #include "plan/layout.h"
 
+bool kerf_problem_equal(const kerf_problem *a, const kerf_problem *b) {
+    return a->rows == b->rows && a->n == b->n && a->k == b->k && a->dtype == b->dtype && strcmp(a->op, b->op) == 0;
+}
+
 static void cut_after(kerf_bounds *bucket, uint32_t rows, uint32_t bound) {
     if (bound < rows)
         bucket->lo = KERF_MAX(bucket->lo, bound + 1);
@@ -136,7 +140,7 @@ static kerf_status pick_kernels(kerf_group *group, kerf_arena *arena, const kerf
     const kerf_problem problem = problem_of(group, plan, planner->policy.kv_type);
     const kerf_choice none = {.pick.kernel_source = ""};
     for (uint32_t i = 0; i < rule->kernel_count; i++) {
-        picks[i] = (kerf_launch){problem, none, none};
+        picks[i] = (kerf_launch){problem, none, none, 0};
         picks[i].problem.op = rule->kernels[i];
         const kerf_status status = planner->picker.pick(planner->picker.user, &picks[i], err);
         if (status != KERF_OK) {

@@ -16,6 +16,8 @@ typedef struct {
     uint32_t rows, n, k;
 } kerf_problem;
 
+bool kerf_problem_equal(const kerf_problem *a, const kerf_problem *b);
+
 typedef struct {
     kerf_pick pick;
     const char *kernel; /* the sibling's name; NULL if there is no such sibling */
@@ -26,6 +28,7 @@ typedef struct {
 typedef struct {
     kerf_problem problem;
     kerf_choice chosen, runner_up;
+    uint32_t measured_rows; /* of the size class whose timings decided, and were scaled to this one; or 0 */
 } kerf_launch;
 
 typedef struct {

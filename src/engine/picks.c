@@ -1,0 +1,139 @@
+/* Where an engine's picks come from, and the counts of them. */
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "engine/engine.h"
+#include "store/store.h"
+#include "tune/survey.h"
+
+static kerf_status find_criterion(kerf_criterion *out, const char *name, kerf_error *err) {
+    for (*out = 0; *out < KERF_CRITERION_COUNT; ++*out)
+        if (!name || strcasecmp(name, kerf_criterion_names[*out]) == 0) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "prefer is '%s', not fastest, balanced or accurate", name);
+}
+
+kerf_status kerf_engine_take_threads(bool *taken, kerf_engine *engine, const kerf_profile *profile, kerf_error *err) {
+    kerf_device *device = engine->device;
+    const kerf_machine machine = kerf_machine_of(device);
+    const kerf_thread_count *count = kerf_profile_threads(profile, &machine, engine->graph.digest);
+    *taken = count && engine->options.threads == 0;
+    return *taken && count->best != device->threads ? device->ops->set_threads(device, count->best, err) : KERF_OK;
+}
+
+static kerf_status report_misfit(const kerf_bundle_section *closest, const kerf_engine_options *options,
+                                 const kerf_observer *observer, kerf_error *err) {
+    if (!closest || closest->difference_count == 0) return KERF_OK;
+    kerf_buffer text = {0};
+    kerf_buffer_printf(&text, "%s: %s", options->bundle_path,
+                       closest->fits ? "some of its timings are stale" : "none of its timings fit");
+    for (size_t i = 0; i < closest->difference_count; i++) {
+        const kerf_bundle_difference *difference = closest->differences[i];
+        kerf_buffer_printf(&text, "; %s is %s there and %s here", difference->field, difference->bundle,
+                           difference->machine);
+    }
+    kerf_status status = text.failed ? kerf_fail_memory(err) : KERF_OK;
+    if (status == KERF_OK && !closest->fits && options->flags & KERF_ENGINE_STRICT_PICKS)
+        status = kerf_fail(err, KERF_E_UNSUPPORTED, "%s", text.data);
+    if (status == KERF_OK) kerf_log(observer, KERF_LOG_WARNING, "%s", text.data);
+    kerf_buffer_free(&text);
+    return status;
+}
+
+static kerf_status check_bundle(const kerf_engine *engine, const kerf_profile *profile,
+                                const kerf_engine_options *options, const kerf_observer *observer, kerf_error *err) {
+    kerf_arena arena = {0};
+    kerf_survey survey = {.arena = &arena, .device = engine->device};
+    kerf_status status = kerf_survey_profile(&survey, profile, err);
+    if (status == KERF_OK) status = report_misfit(kerf_survey_closest(&survey), options, observer, err);
+    kerf_arena_free(&arena);
+    return status;
+}
+
+static kerf_status use_profile(kerf_engine *engine, const kerf_profile *profile, const kerf_engine_options *options,
+                               const kerf_observer *observer, kerf_error *err) {
+    bool taken = false;
+    KERF_TRY(kerf_engine_take_threads(&taken, engine, profile, err));
+    if (options->bundle_path) KERF_TRY(check_bundle(engine, profile, options, observer, err));
+    const kerf_machine machine = kerf_machine_of(engine->device);
+    const kerf_peaks *peaks = kerf_profile_peaks(profile, &machine);
+    engine->info.bandwidth = peaks ? peaks->bandwidth : 0;
+    engine->info.flops = peaks ? peaks->flops : 0;
+    return kerf_dispatch_build(&engine->dispatch, engine->device, profile, err);
+}
+
+kerf_status kerf_engine_load_picks(kerf_engine *engine, const kerf_engine_options *options, bool reads_timings,
+                                   const kerf_observer *observer, kerf_error *err) {
+    const bool strict = options->flags & KERF_ENGINE_STRICT_PICKS;
+    engine->dispatcher =
+        (kerf_dispatcher){.table = &engine->dispatch, .reach = KERF_REACH_NEAREST, .strict = strict && reads_timings};
+    KERF_TRY(find_criterion(&engine->dispatcher.criterion, options->prefer, err));
+    kerf_profile profile = {0};
+    if (reads_timings) {
+        const kerf_store_options store_options = {options->bundle_path, strict, .observer = observer};
+        const kerf_machine machine = kerf_machine_of(engine->device);
+        kerf_store *store = NULL;
+        KERF_TRY(kerf_store_open(&store, &store_options, err));
+        kerf_store_get_profile(store, options->bundle_path ? NULL : &machine, &profile);
+        kerf_store_close(store);
+    }
+    const kerf_status status = use_profile(engine, &profile, options, observer, err);
+    kerf_profile_free(&profile);
+    return status;
+}
+
+typedef struct {
+    kerf_telemetry counts;
+    kerf_arena arena;
+    kerf_pick_count **kernels;
+    size_t capacity;
+} owned_telemetry;
+
+static kerf_pick_count *count_for(owned_telemetry *owned, const kerf_launch *launch) {
+    for (size_t i = 0; i < owned->counts.kernel_count; i++) {
+        kerf_pick_count *count = owned->kernels[i];
+        if (kerf_pick_equal(count->pick, launch->chosen.pick) && !strcmp(count->op, launch->problem.op)) return count;
+    }
+    kerf_pick_count *count = KERF_ARENA_NEW(&owned->arena, kerf_pick_count, 1);
+    if (!count || !KERF_RESERVE(owned->kernels, owned->capacity, owned->counts.kernel_count + 1)) return NULL;
+    *count = (kerf_pick_count){.op = launch->problem.op, .kernel = launch->chosen.kernel, .pick = launch->chosen.pick};
+    owned->kernels[owned->counts.kernel_count++] = count;
+    return count;
+}
+
+static bool count_plan(owned_telemetry *owned, const kerf_plan *plan) {
+    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++)
+        for (const kerf_launch *launch = group->picks; launch < group->picks + group->rule->kernel_count; launch++) {
+            kerf_pick_count *count = count_for(owned, launch);
+            if (!count) return false;
+            if (!launch->chosen.measured)
+                count->misses++, owned->counts.misses++;
+            else if (launch->measured_rows == launch->problem.rows)
+                count->exact++, owned->counts.exact++;
+            else
+                count->nearest++, owned->counts.nearest++;
+        }
+    return true;
+}
+
+kerf_status kerf_read_telemetry(kerf_telemetry **out, const kerf_engine *engine, kerf_error *err) {
+    *out = NULL;
+    owned_telemetry *owned = calloc(1, sizeof *owned);
+    if (!owned) return kerf_fail_memory(err);
+    for (size_t i = 0; i < engine->plans.count; i++)
+        if (!count_plan(owned, &engine->plans.items[i].plan)) {
+            kerf_telemetry_free(&owned->counts);
+            return kerf_fail_memory(err);
+        }
+    owned->counts.kernels = (const kerf_pick_count *const *)owned->kernels;
+    *out = &owned->counts;
+    return KERF_OK;
+}
+
+void kerf_telemetry_free(kerf_telemetry *telemetry) {
+    owned_telemetry *owned = (owned_telemetry *)telemetry;
+    if (!owned) return;
+    kerf_arena_free(&owned->arena);
+    free((void *)owned->kernels);
+    free(owned);
+}

@@ -1,0 +1,117 @@
+/* Tuning the plans that an engine would run. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "engine/engine.h"
+#include "tune/report.h"
+#include "tune/tuner.h"
+
+enum { DEFAULT_BUDGET_MS = 120000 };
+
+typedef struct {
+    kerf_tune_report report;
+    kerf_arena arena;
+} owned_report;
+
+typedef struct {
+    kerf_tune_options options;
+    kerf_observer observer;
+    kerf_engine *engine;
+    kerf_store *store;
+    kerf_profile known, given;
+} session;
+
+static void warn_if_foreign(const session *s) {
+    const kerf_machine here = kerf_machine_of(s->engine->device);
+    const kerf_profile_entry *entry = NULL;
+    for (size_t i = 0; i < s->given.tables[KERF_TABLE_ENTRIES].count; i++) {
+        entry = kerf_profile_at(&s->given, KERF_TABLE_ENTRIES, i);
+        if (kerf_machine_equal(&entry->machine, &here)) return;
+    }
+    if (!entry) return;
+    const kerf_machine *there = &entry->machine;
+    kerf_log(&s->observer, KERF_LOG_WARNING,
+             "%s: none of its timings fit; they are for %s, part %s, %u cores and %u threads, and this is %s, part %s, "
+             "%u cores and %u threads",
+             s->options.read_report, there->fingerprint, there->part, there->cores, there->threads, here.fingerprint,
+             here.part, here.cores, here.threads);
+}
+
+/* Sets `saved` to false if a given report could not be stored. */
+static kerf_status gather_known(bool *saved, session *s, kerf_error *err) {
+    if (s->options.read_report) KERF_TRY(kerf_report_read(&s->given, s->options.read_report, err));
+    KERF_TRY(kerf_store_open(&s->store, &(kerf_store_options){.thorough = true, .observer = &s->observer}, err));
+    const kerf_machine machine = kerf_machine_of(s->engine->device);
+    kerf_store_get_profile(s->store, &machine, &s->known);
+    *saved = !s->options.read_report || kerf_store_put_profile(s->store, &s->given);
+    return kerf_profile_add_all(&s->known, &s->given, err);
+}
+
+static kerf_status tune_engine(owned_report *out, session *s, kerf_error *err) {
+    kerf_engine *engine = s->engine;
+    bool saved = true, has_threads = false;
+    KERF_TRY(gather_known(&saved, s, err));
+    KERF_TRY(kerf_engine_take_threads(&has_threads, engine, &s->known, err));
+    warn_if_foreign(s);
+    const kerf_plan **plans = KERF_ARENA_NEW(&out->arena, const kerf_plan *, engine->plans.count);
+    if (!plans) return kerf_fail_memory(err);
+    for (size_t i = 0; i < engine->plans.count; i++) plans[i] = &engine->plans.items[i].plan;
+    kerf_tuning tuning = {
+        .rig = {.device = engine->device,
+                .planner = engine->planner,
+                .plans = plans,
+                .plan_count = engine->plans.count,
+                .workspace = engine->workspace,
+                .observer = &s->observer,
+                .clock = kerf_now_ns,
+                .budget_ns = (s->options.budget_ms ? s->options.budget_ms : DEFAULT_BUDGET_MS) * UINT64_C(1000000)},
+        .known = &s->known,
+        .store = s->store,
+        .tunes_threads = engine->options.threads == 0 && !has_threads,
+    };
+    KERF_TRY(kerf_tuning_run(&out->report, &out->arena, &tuning, err));
+    out->report.saved &= saved;
+    return s->options.write_report ? kerf_report_write(s->options.write_report, &s->known, err) : KERF_OK;
+}
+
+static kerf_status tune_model(owned_report *out, session *s, const kerf_model *model, const kerf_engine_options *given,
+                              kerf_error *err) {
+    kerf_engine_options options;
+    KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_engine_options", err));
+    if (options.bundle_path || options.flags & KERF_ENGINE_STRICT_PICKS)
+        return kerf_fail(err, KERF_E_ARGUMENT, "tuning fills the store, and takes neither a bundle nor strict picks");
+    s->observer = (kerf_observer){options.log, options.progress, options.user};
+    options.flags |= KERF_ENGINE_PLAN_ONLY;
+    KERF_TRY(kerf_engine_open_untuned(&s->engine, model, &options, err));
+    /* The rig loads the weights, so they must fit after all. */
+    s->engine->options.flags &= ~(uint32_t)KERF_ENGINE_PLAN_ONLY;
+    KERF_TRY(kerf_engine_fit(s->engine, err));
+    return tune_engine(out, s, err);
+}
+
+kerf_status kerf_tune(kerf_tune_report **out, const kerf_model *model, const kerf_engine_options *engine_options,
+                      const kerf_tune_options *options, kerf_error *err) {
+    *out = NULL;
+    session s = {0};
+    KERF_TRY(kerf_options_copy(&s.options, sizeof s.options, options, "kerf_tune_options", err));
+    owned_report *owned = calloc(1, sizeof *owned);
+    if (!owned) return kerf_fail_memory(err);
+    const kerf_status status = tune_model(owned, &s, model, engine_options, err);
+    kerf_engine_free(s.engine);
+    kerf_store_close(s.store);
+    kerf_profile_free(&s.known);
+    kerf_profile_free(&s.given);
+    if (status == KERF_OK)
+        *out = &owned->report;
+    else
+        kerf_tune_report_free(&owned->report);
+    return status;
+}
+
+void kerf_tune_report_free(kerf_tune_report *report) {
+    owned_report *owned = (owned_report *)report;
+    if (!owned) return;
+    kerf_arena_free(&owned->arena);
+    free(owned);
+}

@@ -1,0 +1,174 @@
+/* The reference is slow scalar code, so it runs on a few rows. On the other rows the siblings must agree with each
+   other, and only if they do not is it run on all. */
+#include "tune/cell.h"
+
+#include <math.h>
+#include <xxhash.h>
+
+/* A sibling that may round otherwise is still wrong past this error. */
+#define ERROR_LIMIT 0.25
+
+enum { FEW_ROWS = 8, REFERENCE_OPERATIONS = 1 << 26 };
+
+typedef struct {
+    kerf_bout *bout;
+    const kerf_plan *plan;
+    uint32_t first, group; /* runs go from `first` through `group`, whose outputs are read */
+    uint32_t few_rows;
+    size_t few_values;
+    float *row, *expected, *actual; /* the last two hold all outputs of the few rows */
+} probe;
+
+typedef struct {
+    uint64_t few, all; /* hashes of the first rows, and of all */
+    bool finite;
+} outcome;
+
+static bool is_stored(const probe *p, uint32_t node) { return p->plan->places[node].offset != KERF_NOT_STORED; }
+
+static kerf_status start_probe(probe *p, kerf_error *err) {
+    const kerf_group *group = &p->plan->groups[p->group];
+    size_t width = 0;
+    for (uint32_t i = 0; i < group->node_count; i++)
+        if (is_stored(p, group->nodes[i])) width += p->plan->graph->nodes[group->nodes[i]].width;
+    p->few_values = width * p->few_rows;
+    p->row = KERF_ARENA_NEW(&p->bout->arena, float, width + 2 * p->few_values);
+    if (!p->row) return kerf_fail_memory(err);
+    p->expected = p->row + width;
+    p->actual = p->expected + p->few_values;
+    return KERF_OK;
+}
+
+static outcome read_outputs(const probe *p, const kerf_program *program, uint32_t rows, float *kept) {
+    kerf_device *device = p->bout->rig->device;
+    const kerf_group *group = &p->plan->groups[p->group];
+    outcome result = {.finite = true};
+    for (uint32_t row = 0; row < rows; row++) {
+        for (uint32_t i = 0; i < group->node_count; i++) {
+            if (!is_stored(p, group->nodes[i])) continue;
+            const kerf_node *node = &p->plan->graph->nodes[group->nodes[i]];
+            const void *bytes = device->ops->read(device, program, group->nodes[i], row);
+            float *values = row < p->few_rows ? kept : p->row;
+            device->ops->widen(values, bytes, node->format, node->width);
+            for (uint32_t j = 0; j < node->width; j++) result.finite &= isfinite(values[j]) != 0;
+            /* A quantized row holds sums that its values do not show; any other may end in padding. */
+            result.all =
+                node->format == KERF_FORMAT_Q8
+                    ? XXH3_64bits_withSeed(bytes, device->target.row_bytes(node->format, node->width), result.all)
+                    : XXH3_64bits_withSeed(values, node->width * sizeof *values, result.all);
+            if (row < p->few_rows) kept += node->width;
+        }
+        if (row < p->few_rows) result.few = result.all;
+    }
+    return result;
+}
+
+static kerf_status observe(outcome *out, const probe *p, const kerf_program *program, const kerf_step *step,
+                           float *kept, kerf_error *err) {
+    kerf_device *device = p->bout->rig->device;
+    const kerf_group *group = &p->plan->groups[p->group];
+    KERF_TRY(kerf_rig_poll(p->bout->rig, err));
+    if (p->first < p->group)
+        KERF_TRY(device->ops->run_groups(device, program, step, p->first, p->group - p->first, err));
+    for (uint32_t i = 0; i < group->node_count; i++)
+        if (is_stored(p, group->nodes[i])) device->ops->poison(device, program, group->nodes[i], step->rows);
+    KERF_TRY(device->ops->run_groups(device, program, step, p->group, 1, err));
+    *out = read_outputs(p, program, step->rows, kept);
+    return KERF_OK;
+}
+
+/* The largest difference, against the largest of the reference's values. */
+static double relative_error(const probe *p) {
+    double difference = 0, largest = 0;
+    for (size_t i = 0; i < p->few_values; i++) {
+        difference = fmax(difference, fabs((double)p->actual[i] - p->expected[i]));
+        largest = fmax(largest, fabs((double)p->expected[i]));
+    }
+    return difference == 0 ? 0 : fmin(difference / largest, 1);
+}
+
+static bool is_exact_rival(const kerf_cell *cell, uint32_t sibling) {
+    return sibling != cell->reference && !cell->siblings[sibling].differs && !(cell->wrong >> sibling & 1);
+}
+
+static bool all_agree(const kerf_cell *cell, const outcome *outcomes) {
+    const outcome *first = NULL;
+    for (uint32_t s = 0; s < cell->contest.count; s++) {
+        if (!is_exact_rival(cell, s)) continue;
+        if (!first) first = &outcomes[s];
+        if (!outcomes[s].finite || outcomes[s].all != first->all) return false;
+    }
+    return true;
+}
+
+kerf_status kerf_cell_check_outputs(kerf_cell *cell, kerf_bout *bout, kerf_error *err) {
+    if (cell->contest.count == 1) return KERF_OK;
+    const kerf_step *step = &bout->steps[cell->section];
+    probe p = {bout, bout->plans[cell->section], .first = cell->first_group, .group = cell->first_group};
+    const uint64_t affordable = REFERENCE_OPERATIONS / (p.plan->groups[p.group].flops / step->rows + 1);
+    p.few_rows = (uint32_t)KERF_MIN(KERF_MAX(affordable, 1), KERF_MIN(step->rows, FEW_ROWS));
+    kerf_step few;
+    outcome expected, outcomes[KERF_SIBLING_LIMIT];
+    KERF_TRY(start_probe(&p, err));
+    KERF_TRY(kerf_bout_step(&few, bout, cell->section, p.few_rows, 0, err));
+    KERF_TRY(observe(&expected, &p, cell->programs[cell->reference], &few, p.expected, err));
+    if (!expected.finite)
+        return kerf_fail(err, KERF_E_NUMERIC, "'%s' gives values that are not finite, so its kernels cannot be checked",
+                         p.plan->graph->nodes[p.plan->groups[p.group].nodes[0]].id);
+    for (uint32_t s = 0; s < cell->contest.count; s++) {
+        if (s == cell->reference) continue;
+        KERF_TRY(observe(&outcomes[s], &p, cell->programs[s], step, p.actual, err));
+        cell->errors[s] = relative_error(&p);
+        const bool close = outcomes[s].finite && cell->errors[s] <= ERROR_LIMIT;
+        if (cell->siblings[s].differs ? !close : outcomes[s].few != expected.few) cell->wrong |= 1U << s;
+    }
+    if (all_agree(cell, outcomes)) return KERF_OK;
+    KERF_TRY(observe(&expected, &p, cell->programs[cell->reference], step, p.expected, err));
+    for (uint32_t s = 0; s < cell->contest.count; s++)
+        if (is_exact_rival(cell, s) && outcomes[s].all != expected.all) cell->wrong |= 1U << s;
+    return KERF_OK;
+}
+
+static bool reads_node(const kerf_plan *plan, uint32_t group, uint32_t value) {
+    for (uint32_t i = 0; i < plan->groups[group].node_count; i++) {
+        const kerf_node *node = &plan->graph->nodes[plan->groups[group].nodes[i]];
+        for (uint32_t j = 0; j < node->input_count; j++)
+            if (node->inputs[j] == value) return true;
+    }
+    return false;
+}
+
+static bool find_cache_reader(uint32_t *out, const kerf_plan *plan, uint32_t writer) {
+    for (uint32_t i = 0; i < plan->groups[writer].node_count; i++) {
+        const uint32_t node = plan->groups[writer].nodes[i];
+        const kerf_op op = plan->graph->nodes[node].op;
+        if (op != KERF_OP_KEY_WRITE && op != KERF_OP_VALUE_WRITE) continue;
+        for (*out = writer; *out < plan->group_count; ++*out)
+            if (reads_node(plan, *out, node)) return true;
+    }
+    return false;
+}
+
+/* Other tokens go through first, or a sibling that writes nothing would find the right keys in place. */
+static kerf_status observe_afresh(outcome *out, const probe *p, const kerf_program *usual, const kerf_program *program,
+                                  const kerf_step steps[2], kerf_error *err) {
+    kerf_device *device = p->bout->rig->device;
+    KERF_TRY(device->ops->run_groups(device, usual, &steps[1], 0, p->group + 1, err));
+    return observe(out, p, program, &steps[0], p->actual, err);
+}
+
+kerf_status kerf_cell_check_cache(kerf_cell *cell, kerf_bout *bout, const kerf_program *usual, kerf_error *err) {
+    probe p = {bout, bout->plans[cell->section], .few_rows = KERF_MIN(bout->steps[cell->section].rows, FEW_ROWS)};
+    if (cell->contest.count == 1 || !find_cache_reader(&p.group, p.plan, cell->first_group)) return KERF_OK;
+    KERF_TRY(start_probe(&p, err));
+    kerf_step steps[2];
+    for (uint32_t i = 0; i < 2; i++) KERF_TRY(kerf_bout_step(&steps[i], bout, cell->section, p.few_rows, i, err));
+    outcome expected, actual;
+    KERF_TRY(observe_afresh(&expected, &p, usual, cell->programs[cell->reference], steps, err));
+    for (uint32_t s = 0; s < cell->contest.count; s++) {
+        if (!is_exact_rival(cell, s)) continue;
+        KERF_TRY(observe_afresh(&actual, &p, usual, cell->programs[s], steps, err));
+        if (actual.all != expected.all) cell->wrong |= 1U << s;
+    }
+    return KERF_OK;
+}

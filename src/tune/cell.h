@@ -1,0 +1,29 @@
+/* A cell: one problem in a bout, with a program for each sibling that can do it. */
+#ifndef KERF_TUNE_CELL_H
+#define KERF_TUNE_CELL_H
+
+#include "tune/contest.h"
+#include "tune/rig.h"
+
+typedef struct {
+    kerf_problem problem;
+    kerf_section section;
+    uint32_t first_group, last_group; /* that pose the problem, with the same rule and bytes */
+    kerf_sibling siblings[KERF_SIBLING_LIMIT];
+    kerf_program *programs[KERF_SIBLING_LIMIT];
+    double errors[KERF_SIBLING_LIMIT];
+    uint32_t wrong;       /* a set of siblings */
+    uint32_t reference;   /* the sibling that the others must agree with */
+    kerf_contest contest; /* its entrants are the siblings */
+    bool checked;
+} kerf_cell;
+
+/* Each adds to `wrong` the siblings whose results are not the reference's. */
+
+/* Compares stored outputs, and sets `errors`. The arena must hold the inputs of the cell's first group. */
+kerf_status kerf_cell_check_outputs(kerf_cell *cell, kerf_bout *bout, kerf_error *err);
+
+/* Keys and values cannot be read back, so this compares the attention that reads them. It overwrites the arena. */
+kerf_status kerf_cell_check_cache(kerf_cell *cell, kerf_bout *bout, const kerf_program *usual, kerf_error *err);
+
+#endif

@@ -1,0 +1,55 @@
+/* The dispatch table: picks, from the profile entries of one device at its present thread count. */
+#ifndef KERF_TUNE_DISPATCH_H
+#define KERF_TUNE_DISPATCH_H
+
+#include "device/device.h"
+#include "store/records.h"
+
+typedef enum { KERF_FASTEST, KERF_BALANCED, KERF_ACCURATE, KERF_CRITERION_COUNT } kerf_criterion;
+
+extern const char *const kerf_criterion_names[KERF_CRITERION_COUNT];
+
+typedef struct {
+    const kerf_device *device;
+    kerf_arena arena;
+    struct kerf_dispatch_cell **slots; /* a hash table on the op, the type and the shape */
+    size_t slot_count;
+} kerf_dispatch;
+
+kerf_machine kerf_machine_of(const kerf_device *device);
+
+/* Entries of other machines are left out, and the rest are copied. */
+kerf_status kerf_dispatch_build(kerf_dispatch *out, const kerf_device *device, const kerf_profile *profile,
+                                kerf_error *err);
+void kerf_dispatch_free(kerf_dispatch *table);
+
+/* Whether a sibling is one to time and choose from: the reference is only if it stands alone. */
+bool kerf_is_candidate(const kerf_sibling *siblings, size_t count, size_t index);
+
+/* Whether the entry is of this very kernel, and not of an older revision. */
+bool kerf_entry_is_of(const kerf_profile_entry *entry, const kerf_sibling *sibling);
+
+typedef enum {
+    KERF_REACH_NONE,    /* estimates alone */
+    KERF_REACH_EXACT,   /* the problem's own size class */
+    KERF_REACH_NEAREST, /* else that of the closest row count, the larger on a tie; one row is close to no other */
+} kerf_reach;
+
+/* Whether a size class within reach has a current entry for each of the problem's candidates. */
+bool kerf_dispatch_covers(const kerf_dispatch *table, const kerf_problem *problem, kerf_reach reach);
+
+/* Fills `chosen` and `runner_up`. On a miss they are estimates. A kernel known to be wrong is neither. */
+kerf_status kerf_dispatch_pick(const kerf_dispatch *table, kerf_launch *launch, kerf_criterion criterion,
+                               kerf_reach reach, kerf_error *err);
+
+typedef struct {
+    const kerf_dispatch *table;
+    kerf_criterion criterion;
+    kerf_reach reach;
+    bool strict; /* a miss is an error */
+} kerf_dispatcher;
+
+/* The dispatcher must outlive the picker. */
+kerf_picker kerf_dispatch_picker(kerf_dispatcher *dispatcher);
+
+#endif

@@ -1,0 +1,63 @@
+/* The test rig: a device with the model's real weights, and made-up steps on scratch KV pages. */
+#ifndef KERF_TUNE_RIG_H
+#define KERF_TUNE_RIG_H
+
+#include "tune/dispatch.h"
+
+typedef struct {
+    kerf_device *device;
+    kerf_planner planner;          /* its picker is not used */
+    const kerf_plan *const *plans; /* all that an engine would run */
+    size_t plan_count;
+    kerf_workspace workspace; /* the engine's; the rig sizes the pages itself */
+    const kerf_observer *observer;
+    uint64_t (*clock)(void);
+    uint64_t budget_ns;
+
+    bool started;
+    uint32_t depth; /* positions that every sequence already holds */
+    uint64_t deadline, polled;
+    uint64_t done, total; /* for the observer */
+    bool expired;
+} kerf_rig;
+
+/* A body plan and an epilogue plan that run one after the other, and all that is made for running them. */
+typedef struct {
+    kerf_rig *rig;
+    const kerf_plan *plans[KERF_SECTION_COUNT];
+    kerf_step steps[KERF_SECTION_COUNT];
+    uint64_t *group_ns;
+    kerf_arena arena;
+} kerf_bout;
+
+/* Loads the weights and starts the budget, unless that is done. */
+kerf_status kerf_rig_start(kerf_rig *rig, kerf_picker picker, kerf_error *err);
+
+/* Fails with KERF_E_CANCELLED if the caller cancels, or if the budget is spent, which also sets `expired`. */
+kerf_status kerf_rig_poll(kerf_rig *rig, kerf_error *err);
+
+/* The plan whose most rows are closest to `rows`, or NULL if the section has none in that mode. */
+const kerf_plan *kerf_rig_plan(const kerf_rig *rig, kerf_section section, kerf_mode mode, uint32_t rows);
+
+/* Pairs `plan` with the closest of the other section. */
+kerf_bout kerf_bout_pair(kerf_rig *rig, const kerf_plan *plan);
+/* Makes the steps, on a rig that has started. The caller frees the bout's arena. */
+kerf_status kerf_bout_prepare(kerf_bout *bout, kerf_error *err);
+
+/* A step of the first `rows` rows. Each `variant` has other tokens. */
+kerf_status kerf_bout_step(kerf_step *out, kerf_bout *bout, kerf_section section, uint32_t rows, uint32_t variant,
+                           kerf_error *err);
+
+/* The section's plan with other picks. Its groups and layout stay, so programs can take over from one another. */
+kerf_status kerf_bout_compile(kerf_program **out, kerf_bout *bout, kerf_section section, kerf_picker picker,
+                              kerf_error *err);
+
+/* Both sections, compiled. */
+typedef struct {
+    kerf_program *programs[KERF_SECTION_COUNT];
+} kerf_pass;
+
+kerf_status kerf_pass_compile(kerf_pass *out, kerf_bout *bout, kerf_picker picker, kerf_error *err);
+kerf_status kerf_pass_time(double *ns, kerf_bout *bout, const kerf_pass *pass, kerf_error *err);
+
+#endif
