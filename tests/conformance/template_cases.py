@@ -35,7 +35,8 @@ d['items'], d.items() | list, d.keys() | list, d.values() | list, d.get('q'), d.
 people[0]['items'] is callable, wide.k99, wide['k17'], 'k100' in wide, wide | length, {1: 'a', 1.0: 'b', true: 'c'}
 s.strip(), s.lstrip(), s.rstrip(), 'xxay'.lstrip('x').split('a') | last, 'abcba'.strip('ab'), s.strip(''), s | trim
 s.split(), s.split(none, 1), s.split('l'), s.split('l', 1), ''.split(), ''.split(','), 'a,b,'.split(sep=',')
-s.rsplit('l', 1), s.rsplit(none, 1), 'aaa'.rsplit('aa'), 'a\r\nb\rc\n\nd\u2028'.splitlines(), 'a\r\nb'.splitlines(true)
+s.rsplit('l', 1), s.rsplit(none, 1), 'aaa'.rsplit('aa'), 'a\r\nb\rc\n\nd\u2028'.splitlines()
+'a\r\nb'.splitlines(true)
 s.startswith(' h'), s.startswith(('x', ' ')), s.endswith('x'), s.startswith('h', 1), ''.endswith(''), s.count('l')
 s.find('l'), s.rfind('l'), s.find('q'), s.find('l', 5), s.index('w'), s.find('l', -6, -1), s.count(''), ''.find('')
 s.replace('l', 'LL'), s.replace('l', '', 2), 'ab'.replace('', '-'), ''.replace('', 'x'), 121 | replace(1, 3)
@@ -52,7 +53,8 @@ s.upper(), 'Stra\u00dfe \ufb01n'.upper(), '\u039f\u03a3 \u03a3\u0130'.lower(), '
 {'z': '<\u00f1>', 'a': [1, 2.0]} | tojson, d | tojson(indent=2), d | tojson(indent=0), d | tojson(indent='\t')
 odd | tojson, (odd ~ s) | tojson(ensure_ascii=true), d | tojson(separators=(',', ':'), sort_keys=true), s | tojson(2)
 {1: 2, none: true, 1.5: (1,), false: 0} | tojson, big | tojson, nothing | tojson, 1e100 | tojson
-(odd | e) ~ '', ('<' + ('<' | safe) + '>') ~ '', ('<' | safe) ~ '<', ('<' | safe | e) ~ '', (' <' | safe | trim + '<') ~ ''
+(odd | e) ~ '', ('<' + ('<' | safe) + '>') ~ '', ('<' | safe) ~ '<', ('<' | safe | e) ~ ''
+(' <' | safe | trim + '<') ~ ''
 missing | default('x'), nothing | default('x'), '' | default('x', true), missing | d, 0 | default(1, boolean=true)
 '12' | int, ' 1.9 ' | int, 'x' | int, 'x' | int(5), -2.7 | int, 'ff' | int(base=16), nothing | int, true | int
 '1.5' | float, 'x' | float, 3 | float, -3 | abs, -1.5 | abs, 2.5 | round, 2.675 | round(2), 2.1 | round(0, 'ceil')
@@ -66,11 +68,12 @@ xs | map('string') | list, ['a '] | map('trim') | map('replace', 'a', 'b') | lis
 people | map(attribute='pet', default='-') | list, people | selectattr('pet') | map(attribute='pet.kind') | list
 xs | select('odd') | list, xs | reject('>', 1) | list, [0, 1] | select | list, xs | select('in', [1, 2]) | list
 people | rejectattr('pet', 'defined') | list, people | selectattr('age', 'equalto', 3) | list, 1 if [] | select else 0
-range(3) | list, range(1, 9, 3) | list, range(3, -1, -1) | list, range(3, 1) | list, range(5)[-1], range(4)[::-1] | list
+range(3) | list, range(1, 9, 3) | list, range(3, -1, -1) | list, range(3, 1) | list, range(5)[-1]
+range(4)[::-1] | list
 dict(a=1), dict(d, z=2), dict([('a', 1)]), dict(**{'a': 1}), range(*[1, 3]) | list, namespace(a=1).a
 n is odd, n is even, n is divisibleby 7, n is ge(7), n is not lt 3, 'a' is lower, 'A' is upper, 1 is in xs
 false is sameas false, 0 is sameas false, xs is sameas xs, 1 is true, true is true, 0 is false, n is ne 7
-strftime_now('%Y') | length, strftime_now is defined, xs.append is defined
+strftime_now('%Y') | length, strftime_now is defined, xs.append is defined, true | round, 3 | round(1)
 """.strip().split("\n")
 
 BAD_EXPRESSIONS = r"""
@@ -107,6 +110,8 @@ s | trim(1, 2)
 s | trim(wobble=1)
 s | wobble
 s is wobble
+n is equalto
+n is divisibleby
 ','.join(xs)
 '%s %s' % (1,)
 '%s' % (1, 2)
@@ -121,7 +126,8 @@ raise_exception('no')
 1 $ 2
 """.strip().split("\n")
 
-TYPE_TESTS = "defined undefined none boolean integer float number string mapping sequence iterable callable".split()
+TYPE_TESTS = ["defined", "undefined", "none", "boolean", "integer", "float", "number", "string"]
+TYPE_TESTS += ["mapping", "sequence", "iterable", "callable"]
 TYPED_VALUES = "[missing, none, true, 1, 1.5, 'a', [], (), {}, range(1), d.keys(), xs | select, namespace(), range]"
 
 STATEMENTS = [
@@ -141,10 +147,12 @@ STATEMENTS = [
     "{% set a = 'x' + 'y' %}{% set b = a + '1' %}{% set c = a + '2' %}{{ a, b, c, b[:2] + '3', b }}",
     "{% set a = [1] + [2] %}{% set b = a + [3] %}{% set c = a + [4] %}{{ a, b, c, b + b }}",
     "{% set a %} x{% set n = 1 %} {% endset %}{% set b | trim | upper %} y {% endset %}{{ a, b, n }}",
-    "{% filter upper | replace('A', 'b') %}a{{ s }}{% endfilter %}{% with n = 1, m = n %}{{ n, m }}{% endwith %}{{ n }}",
+    "{% filter upper | replace('A', 'b') %}a{{ s }}{% endfilter %}",
+    "{% with n = 1, m = n %}{{ n, m }}{% endwith %}{{ n }}",
     "{% generation %}k{% set a = 1 %}{% endgeneration %}{{ a }}{% print 1 %}",
-    "{% macro m(a, b=2, c=b + n) %}{{ a, b, c }}{% endmacro %}{{ m(1) }}{{ m(1, c=3) }}{{ m() }}{{ m(b=0, a=1) | length }}",
-    "{% macro m() %}{{ a }}{{ x }}{% set a = 9 %}{% endmacro %}{% set a = 1 %}{% for x in xs %}{{ m() }}{% endfor %}{{ a }}",
+    "{% macro m(a, b=2, c=b + n) %}{{ a, b, c }}{% endmacro %}{{ m(1), m(1, c=3), m(), m(b=0, a=1) | length }}",
+    "{% macro m() %}{{ a }}{{ x }}{% set a = 9 %}{% endmacro %}{% set a = 1 %}"
+    + "{% for x in xs %}{{ m() }}{% endfor %}{{ a }}",
     "{% macro m(k) %}{{ k }}{{ m(k - 1) if k }}{% endmacro %}{{ m(40) }}",
     "{% macro m(a) %}{{ varargs, kwargs }}{% endmacro %}{{ m(1, 2, k=3) }}",
     "{% macro m() %}<{{ caller(1) }}>{% endmacro %}{% call(a) m() %}{{ a + n }}{% endcall %}",

@@ -46,7 +46,7 @@ jinja_value *jinja_dict_find(jinja_run *run, const jinja_dict *dict, jinja_value
 static void grow(jinja_run *run, jinja_dict *dict) {
     dict->capacity = KERF_MAX(dict->capacity * 2, FIRST_CAPACITY);
     jinja_entry *entries = jinja_alloc(run, dict->capacity, sizeof *entries);
-    if (dict->count) memcpy(entries, dict->entries, dict->count * sizeof *entries);
+    if (dict->entries) memcpy(entries, dict->entries, dict->count * sizeof *entries);
     dict->entries = entries;
     if (dict->capacity <= LARGEST_UNINDEXED) return;
     dict->index = jinja_alloc(run, dict->capacity, 2 * sizeof *dict->index);
@@ -60,7 +60,7 @@ void jinja_dict_set(jinja_run *run, jinja_dict *dict, jinja_value key, jinja_val
         *held = value;
         return;
     }
-    if (dict->count == dict->capacity) grow(run, dict);
+    if (!dict->entries || dict->count == dict->capacity) grow(run, dict);
     if (dict->index) *slot_of(run, dict, key) = dict->count + 1;
     dict->entries[dict->count++] = (jinja_entry){key, value};
 }

@@ -83,7 +83,9 @@ jinja_value jinja_percent_format(jinja_run *run, jinja_value format, jinja_value
     size_t used = 0;
     jinja_spend(run, format.length);
     for (size_t at = 0; at < format.length; at++) {
-        if (peek(format, at) != '%' || peek(format, ++at) == '%') {
+        const bool is_percent = peek(format, at) == '%';
+        at += is_percent;
+        if (!is_percent || peek(format, at) == '%') {
             jinja_put(run, &out, format.chars[at]);
             continue;
         }
@@ -126,7 +128,9 @@ jinja_value jinja_brace_format(jinja_run *run, jinja_value format, jinja_value v
     jinja_spend(run, format.length);
     for (size_t at = 0; at < format.length; at++) {
         const int32_t code = peek(format, at);
-        if ((code != '{' && code != '}') || peek(format, ++at) == code) {
+        const bool is_brace = code == '{' || code == '}';
+        at += is_brace;
+        if (!is_brace || peek(format, at) == code) {
             jinja_put(run, &out, format.chars[at]);
             continue;
         }

@@ -19,20 +19,27 @@ static jinja_value is_boolean(jinja_run *run __attribute__((unused)), const jinj
     return jinja_bool(call->self.type == JINJA_BOOL && call->self.integer == call->variant);
 }
 
+static jinja_value operand(jinja_run *run, const jinja_call *call) {
+    if (call->arg[0].type == JINJA_ABSENT) jinja_refuse(run, "the test needs an argument");
+    return call->arg[0];
+}
+
 static jinja_value compares(jinja_run *run, const jinja_call *call) {
-    return jinja_bool(jinja_compare(run, (jinja_operator)call->variant, call->self, call->arg[0]));
+    return jinja_bool(jinja_compare(run, (jinja_operator)call->variant, call->self, operand(run, call)));
 }
 
 static jinja_value is_same(jinja_run *run, const jinja_call *call) {
-    const jinja_value a = call->self, b = call->arg[0];
+    const jinja_value a = call->self, b = operand(run, call);
     if (a.type != b.type || a.type == JINJA_UNDEFINED) return jinja_bool(false);
     return jinja_bool(a.type <= JINJA_STRING ? jinja_equal(run, a, b) : a.items == b.items && a.length == b.length);
 }
 
+enum { EVEN, ODD, DIVISIBLE };
+
 static jinja_value has_remainder(jinja_run *run, const jinja_call *call) {
-    const jinja_value divisor = call->arg[0].type == JINJA_ABSENT ? jinja_int(2) : call->arg[0];
+    const jinja_value divisor = call->variant == DIVISIBLE ? operand(run, call) : jinja_int(2);
     return jinja_bool(
-        jinja_equal(run, jinja_operate(run, JINJA_MODULO, call->self, divisor), jinja_int(call->variant)));
+        jinja_equal(run, jinja_operate(run, JINJA_MODULO, call->self, divisor), jinja_int(call->variant == ODD)));
 }
 
 static jinja_value has_case(jinja_run *run, const jinja_call *call) {
@@ -55,9 +62,9 @@ const jinja_builtin jinja_tests[] = {
     {"true", is_boolean, "", 1},
     {"false", is_boolean, "", 0},
     {"sameas", is_same, "other", 0},
-    {"odd", has_remainder, "", 1},
-    {"even", has_remainder, "", 0},
-    {"divisibleby", has_remainder, "num", 0},
+    {"odd", has_remainder, "", ODD},
+    {"even", has_remainder, "", EVEN},
+    {"divisibleby", has_remainder, "num", DIVISIBLE},
     {"lower", has_case, "", JINJA_ALL_LOWER},
     {"upper", has_case, "", JINJA_ALL_UPPER},
     {"in", compares, "seq", JINJA_IN},

@@ -70,7 +70,7 @@ static jinja_value rounded(jinja_run *run, const jinja_call *call) {
     jinja_value result = jinja_float(0);
     result.plain = call->self.plain;
     if (jinja_spells(method, "common")) {
-        if (call->self.type == JINJA_INT) return call->self;
+        if (jinja_is_integer(call->self)) return jinja_operate(run, JINJA_SIGN, jinja_int(1), call->self);
         char *digits = jinja_alloc(run, ROUNDED_SIZE, 1);
         snprintf(digits, ROUNDED_SIZE, "%.*f", (int)decimals, x);
         result.real = strtod(digits, NULL);
