@@ -14,6 +14,7 @@
 #include "kerf/model.h"
 #include "kerf/request.h"
 #include "kerf/status.h"
+#include "kerf/structure.h"
 #include "kerf/tune.h"
 
 /* Such as "0.1.0". */

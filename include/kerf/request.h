@@ -9,6 +9,7 @@
 #include "kerf/engine.h"
 
 typedef struct kerf_request kerf_request;
+typedef struct kerf_structure kerf_structure;
 
 enum { KERF_TOP_LOGPROBS_LIMIT = 128, KERF_STOP_COUNT_LIMIT = 256, KERF_STOP_SIZE_LIMIT = 4096 };
 
@@ -45,6 +46,8 @@ typedef struct {
     const char *cache_salt; /* only requests with equal salts share cached prefixes */
     kerf_logits_fn on_logits;
     void *user;
+    /* Only tokens that fit it are drawn. The text then has the markers of calls and reasoning, for a kerf_parser. */
+    const kerf_structure *structure;
 } kerf_request_options;
 
 typedef enum {
