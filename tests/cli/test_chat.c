@@ -53,6 +53,7 @@ static terminal start(const char *const *words) {
     if (self.child == 0) {
         setsid();
         const int line = open(ptsname(self.keyboard), O_RDWR);
+        if (line < 0) _exit(127);
         for (int i = 0; i <= STDERR_FILENO; i++) dup2(line, i);
         setenv("TERM", "vt100", 1);
         setenv("LC_ALL", "C", 1);

@@ -7,7 +7,8 @@ TEST(fifty_random_plans_agree_for_every_weight_type) {
         const json_object *plan = KERF_JSON("", "plan", config, "--quant", name);
         assert_has(json_of(plan, "groups"), kerf_arena_printf(&kept_texts, "\"dtype\":\"%s\"", name));
 
-        const json_object *report = KERF_JSON("", "check", config, "--quant", name, "--plans", "50", "--context", "48");
+        const json_object *report =
+            KERF_JSON("", "check", config, "--quant", name, "--plans", "50", "-t", "1", "--context", "48");
         size_t agreed = 0;
         for (size_t i = 0; i < length_of(report, "cases"); i++) {
             const json_object *item = item_of(report, "cases", i);
