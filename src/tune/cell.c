@@ -149,26 +149,30 @@ static bool find_cache_reader(uint32_t *out, const kerf_plan *plan, uint32_t wri
     return false;
 }
 
-/* Other tokens go through first, or a sibling that writes nothing would find the right keys in place. */
-static kerf_status observe_afresh(outcome *out, const probe *p, const kerf_program *usual, const kerf_program *program,
-                                  const kerf_step steps[2], kerf_error *err) {
-    kerf_device *device = p->bout->rig->device;
-    KERF_TRY(device->ops->run_groups(device, usual, &steps[1], 0, p->group + 1, err));
-    return observe(out, p, program, &steps[0], p->actual, err);
+/* Two sets of tokens go through the same pages, so a sibling that writes nothing cannot find both in place. */
+static kerf_status observe_twice(uint64_t *hash, const probe *p, const kerf_program *program, const kerf_step steps[2],
+                                 kerf_error *err) {
+    *hash = 0;
+    for (int i = 0; i < 2; i++) {
+        outcome seen;
+        KERF_TRY(observe(&seen, p, program, &steps[i], p->actual, err));
+        *hash = kerf_mix64(*hash ^ seen.all);
+    }
+    return KERF_OK;
 }
 
-kerf_status kerf_cell_check_cache(kerf_cell *cell, kerf_bout *bout, const kerf_program *usual, kerf_error *err) {
+kerf_status kerf_cell_check_cache(kerf_cell *cell, kerf_bout *bout, kerf_error *err) {
     probe p = {bout, bout->plans[cell->section], .few_rows = KERF_MIN(bout->steps[cell->section].rows, FEW_ROWS)};
     if (cell->contest.count == 1 || !find_cache_reader(&p.group, p.plan, cell->first_group)) return KERF_OK;
     KERF_TRY(start_probe(&p, err));
     kerf_step steps[2];
     for (uint32_t i = 0; i < 2; i++) KERF_TRY(kerf_bout_step(&steps[i], bout, cell->section, p.few_rows, i, err));
-    outcome expected, actual;
-    KERF_TRY(observe_afresh(&expected, &p, usual, cell->programs[cell->reference], steps, err));
+    uint64_t expected = 0, actual = 0;
+    KERF_TRY(observe_twice(&expected, &p, cell->programs[cell->reference], steps, err));
     for (uint32_t s = 0; s < cell->contest.count; s++) {
         if (!is_exact_rival(cell, s)) continue;
-        KERF_TRY(observe_afresh(&actual, &p, usual, cell->programs[s], steps, err));
-        if (actual.all != expected.all) cell->wrong |= 1U << s;
+        KERF_TRY(observe_twice(&actual, &p, cell->programs[s], steps, err));
+        if (actual != expected) cell->wrong |= 1U << s;
     }
     return KERF_OK;
 }

@@ -24,6 +24,6 @@ typedef struct {
 kerf_status kerf_cell_check_outputs(kerf_cell *cell, kerf_bout *bout, kerf_error *err);
 
 /* Keys and values cannot be read back, so this compares the attention that reads them. It overwrites the arena. */
-kerf_status kerf_cell_check_cache(kerf_cell *cell, kerf_bout *bout, const kerf_program *usual, kerf_error *err);
+kerf_status kerf_cell_check_cache(kerf_cell *cell, kerf_bout *bout, kerf_error *err);
 
 #endif

@@ -165,8 +165,7 @@ static bool has_work_from(const kerf_judge *judge, kerf_section section, uint32_
 }
 
 kerf_status kerf_judge_run(kerf_judge *judge, kerf_error *err) {
-    for (size_t i = 0; i < judge->cell_count; i++)
-        KERF_TRY(kerf_cell_check_cache(judge->cells[i], judge->bout, judge->usual.programs[KERF_BODY], err));
+    for (size_t i = 0; i < judge->cell_count; i++) KERF_TRY(kerf_cell_check_cache(judge->cells[i], judge->bout, err));
     while (has_work_from(judge, KERF_BODY, 0))
         for (int section = 0; section < KERF_SECTION_COUNT; section++)
             for (uint32_t g = 0; g < judge->bout->plans[section]->group_count && has_work_from(judge, section, g); g++)

@@ -1,0 +1,117 @@
+/* The shipped circuits under the shipped rules. With KERF_UPDATE_GOLDEN=1 it writes the golden files. */
+#include <stdlib.h>
+
+#include "base/embedded.h"
+#include "base/file.h"
+#include "circuit/models.h"
+#include "device/device.h"
+
+extern const kerf_embedded kerf_circuit_files[];
+
+static kerf_device *device;
+static kerf_arena lasting;
+static kerf_rules rules;
+static bool *fired;
+
+static void add_plans(kerf_buffer *text, const char *config, kerf_graph_options options, kerf_policy policy) {
+    kerf_graph lowered;
+    assert_ok(build(config, options, &err));
+    assert_ok(kerf_graph_lower(&lowered, &arena, &graph, device->target.formats, &err));
+    const kerf_planner planner = {.graph = &lowered,
+                                  .rules = &rules,
+                                  .target = &device->target,
+                                  .policy = policy,
+                                  .picker = kerf_estimating_picker(device)};
+    for (int step = 0; step < 2; step++)
+        for (int section = 0; section < KERF_SECTION_COUNT; section++) {
+            kerf_plan plan;
+            uint32_t min_rows = 0, max_rows = 0;
+            kerf_plan_bucket(&min_rows, &max_rows, &rules, step && section == KERF_BODY ? 512 : 1, 512);
+            assert_ok(kerf_plan_build(&plan, &arena, &planner, section, step ? KERF_MODE_PREFILL : KERF_MODE_DECODE,
+                                      min_rows, max_rows, &err));
+            for (uint32_t g = 0; g < plan.group_count; g++) fired[plan.groups[g].rule - rules.items] = true;
+            kerf_buffer_printf(text, "\n# %s, %s\n", options.quant ? options.quant : "float",
+                               policy.reference_only ? "not fused" : "fused");
+            kerf_plan_print(text, &plan);
+        }
+}
+
+static const char *config_of(const char *family) {
+    return bare(family, strcmp(family, "gpt2") ? "\"head_dim\": 16" : "\"n_layer\": 4, \"n_embd\": 64, \"n_head\": 4");
+}
+
+static void assert_golden(const char *family, const kerf_buffer *text) {
+    const char *path = kerf_arena_printf(&lasting, KERF_SOURCE_DIR "/tests/golden/%s.txt", family);
+    const char *actual = text->data + 1;
+    if (getenv("KERF_UPDATE_GOLDEN")) assert_ok(kerf_file_write(path, actual, strlen(actual), &err));
+    kerf_buffer golden;
+    assert_ok(kerf_file_read_text(&golden, path, 1 << 20, &err));
+    size_t same = 0, line = 1;
+    for (; actual[same] && actual[same] == golden.data[same]; same++) line += actual[same] == '\n';
+    require(actual[same] == golden.data[same], "%s:%zu: the plan has changed; docs/rules.md says how to accept that",
+            path, line);
+    kerf_buffer_free(&golden);
+}
+
+TEST(plans_match_their_golden_files) {
+    for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
+        const char *name = strchr(file->name, '/') + 1, *family = kerf_arena_text(&lasting, name, strcspn(name, "."));
+        kerf_buffer text = {0};
+        for (int i = 0; i < 4; i++)
+            add_plans(&text, config_of(family), (kerf_graph_options){.quant = i & 2 ? "q4_0" : NULL},
+                      (kerf_policy){.kv_type = KERF_F16, .reference_only = i & 1});
+        assert_golden(family, &text);
+        kerf_buffer_free(&text);
+    }
+}
+
+/* The ops that no shipped circuit uses. */
+static const char scaled_circuit[] =
+    "schema = 1\nname = 'scaled'\nextends = 'llama'\nmodel_types = ['llama']\n[epilogue]\nnodes = [\n"
+    "{ id = 'scaled', op = 'scale', inputs = 'x', params.scale = 2 },\n"
+    "{ id = 'norm', op = 'rms_norm', inputs = 'scaled', weights = 'final_norm', params.eps = 'eps' },\n"
+    "{ id = 'logits', op = 'linear', role = 'lm_head', inputs = 'norm', weights = 'head' }]\n";
+
+TEST(every_rule_fires_and_cites_a_file) {
+    kerf_buffer text = {0};
+    add_plans(&text, config_of("llama"),
+              (kerf_graph_options){.circuit_path = test_write_text("scaled.toml", scaled_circuit)},
+              (kerf_policy){.kv_type = KERF_F16});
+    for (const kerf_rule *rule = rules.items; rule < rules.items + rules.count; rule++) {
+        const char *const levers[] = {rule->lever, NULL};
+        if (rule->lever)
+            add_plans(&text, config_of("llama"), PLAIN, (kerf_policy){.kv_type = KERF_F16, .levers = levers});
+    }
+    kerf_buffer_free(&text);
+    for (const kerf_rule *rule = rules.items; rule < rules.items + rules.count; rule++) {
+        require(fired[rule - rules.items], "no fixture fires rule '%s'", rule->id);
+        require(rule->cite[0] != '/' && !strstr(rule->cite, "..") &&
+                    kerf_is_file(kerf_arena_printf(&lasting, KERF_SOURCE_DIR "/%s", rule->cite)),
+                "rule '%s' cites '%s', which is not a file of the project", rule->id, rule->cite);
+    }
+}
+
+TEST(a_users_rule_replaces_the_shipped_one) {
+    const char *path =
+        test_write_text("mine.toml", "schema = 1\n[[rule]]\nid = 'add'\npattern = [{ op = 'add' }]\nkernels = ['k']\n"
+                                     "emitter = 'e'\nrepeat = 'once'\nrows = [1, 2]\nmodes = ['decode']\n"
+                                     "numerics = 'reference'\npriority = 9999\ncite = 'c'\n");
+    kerf_rules both;
+    assert_ok(kerf_rules_load(&both, &lasting, device->target.rule_file, path, &err));
+    assert_int_equal(both.count, rules.count);
+    assert_string_equal(both.items[0].file, path);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(plans_match_their_golden_files),
+        cmocka_unit_test(every_rule_fires_and_cites_a_file),
+        cmocka_unit_test(a_users_rule_replaces_the_shipped_one),
+    };
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = "cpu", .threads = 1}, &err));
+    assert_ok(kerf_rules_load(&rules, &lasting, device->target.rule_file, NULL, &err));
+    fired = KERF_ARENA_NEW(&lasting, bool, rules.count);
+    const int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    device->ops->close(device);
+    return failed;
+}
