@@ -7,8 +7,6 @@ option(KERF_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
-  set(CMAKE_C_FLAGS_RELEASE "-O2")
-  set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 17)
@@ -27,7 +25,7 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET json-c yajl oniguruma libutf8proc libxxhash hwloc sqlite3)
+pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET json-c yajl oniguruma libutf8proc libxxhash sqlite3)
 
 include(cmake/embed.cmake)
 

@@ -90,7 +90,7 @@ static double worst_error(const sequence *s, const float *y) {
 TEST(no_kernel_chunk_or_sharing_moves_a_bit) {
     static const shape shapes[] = {
         {KERF_F32, 40, 2, 0, 3e-6},  {KERF_F16, 64, 3, 0, 3e-3},   {KERF_BF16, 8, 7, 0, 3e-2},
-        {KERF_Q8_0, 48, 1, 0, 5e-2}, {KERF_F32, 16, 1, 1, 1e-15},      {KERF_F32, 16, 1, 3, 3e-6},
+        {KERF_Q8_0, 48, 1, 0, 5e-2}, {KERF_F32, 16, 1, 1, 1e-15},  {KERF_F32, 16, 1, 3, 3e-6},
         {KERF_F16, 16, 5, 40, 3e-3}, {KERF_F32, 32, 4, 129, 3e-6},
     };
     static const uint32_t chunks[] = {1, 5, KERF_ATTENTION_TOKENS};

@@ -20,6 +20,11 @@ static void add_up(const void *argument, uint32_t item, uint32_t thread) {
     l->values[item] += thread < l->threads ? sum : 0;
 }
 
+static kerf_upcoming values_of(const void *argument, uint32_t item) {
+    const level *l = argument;
+    return (kerf_upcoming){(const uint8_t *)&l->values[item], (l->items - item) * sizeof *l->values, 1, 0};
+}
+
 static void run_job(kerf_pool *pool, uint32_t threads, uint64_t seed) {
     level levels[PHASES];
     kerf_phase phases[PHASES];
@@ -27,7 +32,7 @@ static void run_job(kerf_pool *pool, uint32_t threads, uint64_t seed) {
     for (size_t p = 0; p < PHASES; p++) {
         levels[p] = (level){
             p ? &levels[p - 1] : NULL, 1 + (uint32_t)(test_random(&seed) % (p % 3 ? MOST_ITEMS : 2)), threads, {0}};
-        phases[p] = (kerf_phase){add_up, &levels[p], levels[p].items};
+        phases[p] = (kerf_phase){add_up, &levels[p], levels[p].items, p % 2 ? values_of : NULL};
     }
     kerf_pool_run(pool, phases, PHASES, ends);
     uint32_t before = 0;
@@ -70,7 +75,7 @@ TEST(all_threads_work_and_round_to_nearest_whatever_the_caller_does) {
     kerf_pool *pool = NULL;
     assert_ok(kerf_pool_open(&pool, 3, true, &err));
     meeting m = {0};
-    kerf_pool_run(pool, &(kerf_phase){meet, &m, 3}, 1, NULL);
+    kerf_pool_run(pool, &(kerf_phase){meet, &m, 3, NULL}, 1, NULL);
     const int after = fegetround();
     fesetround(FE_TONEAREST);
     kerf_pool_close(pool);

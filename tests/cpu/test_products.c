@@ -1,11 +1,13 @@
 #include "base/float16.h"
 #include "cpu/harness.h"
 
+enum { FIRST_ROW = KERF_TILE }; /* so that a tile's panels wrap around the streams */
+
 typedef enum { USUAL, HIGHEST, LOWEST, TINY } filling;
 
 typedef struct {
     kerf_dtype type;
-    uint8_t *source, *panels, *x;
+    uint8_t *source, *x;
     float *values; /* the activations before conversion */
     kerf_product product;
 } operands;
@@ -41,28 +43,29 @@ static void fill_row(uint8_t *row, kerf_dtype type, uint32_t cols, filling how, 
 
 static operands make_operands(kerf_dtype type, uint32_t rows, uint32_t cols, uint32_t tokens, filling how) {
     uint64_t seed = (uint64_t)type * 1000 + tokens;
-    const size_t row_bytes = kerf_dtype_row_bytes(type, cols), panel_bytes = kerf_panel_bytes(type, cols);
+    const size_t row_bytes = kerf_dtype_row_bytes(type, cols);
+    const kerf_matrix matrix =
+        kerf_matrix_at(filled(KERF_STREAMS * kerf_matrix_at(NULL, type, FIRST_ROW + rows, cols).stream_bytes, 0), type,
+                       FIRST_ROW + rows, cols);
     const size_t x_stride = kerf_div_up(cols, KERF_SPAN) * kerf_cpu_span_bytes(format_of(type));
-    operands o = {type,
-                  filled(rows * row_bytes, 0),
-                  filled(rows / KERF_PANEL * panel_bytes, 0),
-                  filled(tokens * x_stride, POISON),
-                  random_floats((size_t)tokens * cols,
-                                how != TINY         ? 3
-                                : type == KERF_BF16 ? 0x1p-52F
-                                                    : 0x1p-85F,
-                                &seed),
-                  {0}};
+    operands o = {.type = type,
+                  .source = filled(rows * row_bytes, 0),
+                  .x = filled(tokens * x_stride, POISON),
+                  .values = random_floats((size_t)tokens * cols,
+                                          how != TINY         ? 3
+                                          : type == KERF_BF16 ? 0x1p-52F
+                                                              : 0x1p-85F,
+                                          &seed)};
     for (size_t r = 0; r < rows; r++) fill_row(o.source + r * row_bytes, type, cols, how, &seed);
     for (size_t r = 0; r < rows; r += KERF_PANEL)
-        kerf_panel_pack(o.panels + r / KERF_PANEL * panel_bytes, type, o.source + r * row_bytes, KERF_PANEL, cols);
+        kerf_panel_pack(kerf_panel_of(&matrix, FIRST_ROW + r), type, o.source + r * row_bytes, KERF_PANEL, cols);
     for (size_t i = 0; (how == HIGHEST || how == LOWEST) && i < (size_t)tokens * cols; i++)
         o.values[i] = i / cols % 2 ? -1 : 1;
     for (size_t t = 0; t < tokens; t++)
         kerf_cpu_widest_rows(0)->convert[format_of(type)](o.x + t * x_stride, o.values + t * cols, cols);
     /* A line after each row of y, and a whole row after the last, must stay poisoned. */
-    o.product = (kerf_product){o.panels,
-                               panel_bytes,
+    o.product = (kerf_product){matrix,
+                               FIRST_ROW,
                                rows,
                                (uint32_t)kerf_round_up(cols, KERF_SPAN),
                                tokens,
@@ -76,7 +79,7 @@ static operands make_operands(kerf_dtype type, uint32_t rows, uint32_t cols, uin
 }
 
 static void free_operands(operands *o) {
-    free(o->source), free(o->panels), free(o->x), free(o->values), free(o->product.scratch);
+    free(o->source), free(o->product.matrix.data), free(o->x), free(o->values), free(o->product.scratch);
 }
 static size_t output_bytes(const operands *o) { return (o->product.tokens + 1) * o->product.y_stride; }
 
@@ -112,6 +115,8 @@ TEST(siblings_give_the_references_bytes_at_every_tile_edge) {
         for (size_t t = 0; t < KERF_COUNT(tokens); t++)
             compare_siblings(type, 32, block == 1 ? 37 : block == 32 ? 96 : 256, tokens[t], USUAL);
         compare_siblings(type, 96, block == 256 ? 1280 : 1056, 5, USUAL); /* longer than any staged stretch */
+        compare_siblings(type, 64, block == 256 ? 512 : 544, 1, USUAL);
+        compare_siblings(type, 160, block == 256 ? 512 : 64, 1, USUAL);
         compare_siblings(type, 32, KERF_MAX(block, 32), KERF_PRODUCT_TOKENS, USUAL);
     }
 }
@@ -133,7 +138,7 @@ TEST(the_reference_is_near_the_exact_product) {
         const kerf_q8 *spans = (const kerf_q8 *)o.x;
         for (uint32_t r = 0; r < ROWS; r++) {
             kerf_dtype_decode(w, type, o.source + r * kerf_dtype_row_bytes(type, COLS), COLS);
-            kerf_panel_row(packed, type, o.panels + r / KERF_PANEL * o.product.panel_bytes, r % KERF_PANEL, COLS);
+            kerf_panel_row(packed, type, kerf_panel_of(&o.product.matrix, FIRST_ROW + r), r % KERF_PANEL, COLS);
             assert_memory_equal(packed, w, sizeof w);
             double exact = 0, size = 0;
             for (size_t c = 0; c < COLS; c++) {

@@ -20,6 +20,7 @@ typedef struct {
 struct kerf_cpu_launch {
     uint32_t (*cut)(kerf_cpu_call *call); /* returns the number of items */
     void (*run)(const void *call, uint32_t item, uint32_t thread);
+    kerf_upcoming (*upcoming)(const void *call, uint32_t item);
     size_t scratch_bytes; /* a thread */
 };
 
@@ -81,6 +82,10 @@ typedef struct {
 
 kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
 kerf_status kerf_cpu_emit_attention(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
+
+static inline kerf_matrix kerf_cpu_matrix(const kerf_weight *weight, uint8_t *data) {
+    return kerf_matrix_at(data, weight->type, weight->rows, weight->cols);
+}
 
 static inline uint8_t *kerf_cpu_scratch(const kerf_cpu *cpu, uint32_t thread) {
     return cpu->scratch.data + thread * cpu->scratch_bytes;

@@ -86,7 +86,7 @@ kerf_status kerf_cpu_emit_attention(const kerf_cpu_launch **out, const kerf_cpu_
     a->scale = (float)node->params[KERF_PARAM_SCALE];
     a->q = b->plan->places[node->inputs[0]];
     a->y = b->plan->places[index];
-    a->launch = (kerf_cpu_launch){cut, run_item, kerf_attention_scratch(a->heads, a->cache->head_dim)};
+    a->launch = (kerf_cpu_launch){cut, run_item, NULL, kerf_attention_scratch(a->heads, a->cache->head_dim)};
     *out = &a->launch;
     return KERF_OK;
 }

@@ -34,7 +34,8 @@ static uint32_t cut_products(kerf_cpu_call *call) {
     const uint32_t rows = call->cpu->step->rows, enough = call->cpu->device.threads * (rows <= FEW_ROWS ? 32 : 8);
     call->tokens = (uint32_t)kerf_round_up(kerf_div_up(rows, kerf_div_up(rows, KERF_PRODUCT_TOKENS)), TOKEN_MULTIPLE);
     call->factor = WIDE_COLUMNS;
-    while (call->factor > KERF_TILE && count_items(call) < enough) call->factor /= 2;
+    if (count_items(call) < enough) call->factor = KERF_STREAMS * KERF_PANEL;
+    if (count_items(call) < (rows == 1 ? call->cpu->device.threads : enough)) call->factor = KERF_TILE;
     return count_items(call);
 }
 
@@ -43,27 +44,43 @@ static uint32_t cut_rows(kerf_cpu_call *call) {
     return count_items(call);
 }
 
-static void run_item(const void *argument, uint32_t item, uint32_t thread) {
-    const kerf_cpu_call *call = argument;
-    const tiles *t = (const tiles *)call->launch;
+/* Returns the item's strand, and sets the tile's rows and columns. */
+static const strand *locate(kerf_tile *tile, const kerf_cpu_call *call, uint32_t item) {
     const uint32_t rows = call->cpu->step->rows, down = (uint32_t)kerf_div_up(rows, call->tokens);
-    const strand *s = t->strands;
+    const strand *s = ((const tiles *)call->launch)->strands;
     uint32_t across = item / down, columns = tile_columns(s, call->factor);
     while (across * columns >= s->width) {
         across -= (uint32_t)kerf_div_up(s->width, columns);
         columns = tile_columns(++s, call->factor);
     }
-    kerf_tile tile = {
-        .cpu = call->cpu,
-        .kernel = &t->kernel,
-        .arena = call->cpu->arenas[t->section].data,
-        .scratch = kerf_cpu_scratch(call->cpu, thread),
-        .row = item % down * call->tokens,
-        .column = across * columns,
-    };
-    tile.rows = KERF_MIN(call->tokens, rows - tile.row);
-    tile.columns = KERF_MIN(columns, s->width - tile.column);
+    tile->row = item % down * call->tokens;
+    tile->column = across * columns;
+    tile->rows = KERF_MIN(call->tokens, rows - tile->row);
+    tile->columns = KERF_MIN(columns, s->width - tile->column);
+    return s;
+}
+
+static void run_item(const void *argument, uint32_t item, uint32_t thread) {
+    const kerf_cpu_call *call = argument;
+    const tiles *t = (const tiles *)call->launch;
+    kerf_tile tile = {call->cpu, &t->kernel, call->cpu->arenas[t->section].data,
+                      .scratch = kerf_cpu_scratch(call->cpu, thread)};
+    const strand *s = locate(&tile, call, item);
     kerf_stages_run(s->stages, s->stage_count, &tile);
+}
+
+/* The weights that an item reads first, as far as they run on. */
+static kerf_upcoming upcoming(const void *argument, uint32_t item) {
+    kerf_tile tile;
+    const strand *s = locate(&tile, argument, item);
+    for (const kerf_stage *stage = s->stages; stage < s->stages + s->stage_count; stage++) {
+        if (stage->gain) return (kerf_upcoming){(const uint8_t *)stage->gain, stage->grain * sizeof(float), 1, 0};
+        if (!stage->product) continue;
+        const kerf_matrix *m = &stage->matrix;
+        const size_t before = tile.column / (KERF_STREAMS * KERF_PANEL) * m->panel_bytes;
+        return (kerf_upcoming){m->data + before, m->stream_bytes - before, KERF_STREAMS, m->stream_bytes};
+    }
+    return (kerf_upcoming){0};
 }
 
 /* A node's place in the group, or -1. */
@@ -115,8 +132,7 @@ static void measure_strand(strand *s, const kerf_graph *graph, bool has_product)
     s->width = s->stages[0].node->width ? s->stages[0].node->width : graph->nodes[s->stages[0].node->inputs[0]].width;
     const size_t whole = kerf_round_up(s->width, KERF_TILE);
     size_t grain = has_product ? KERF_TILE : whole;
-    for (uint32_t i = 0; i < s->stage_count && grain < whole; i++)
-        grain = common_multiple(kerf_stage_grain(graph, s->stages[i].node), grain);
+    for (uint32_t i = 0; i < s->stage_count && grain < whole; i++) grain = common_multiple(s->stages[i].grain, grain);
     s->grain = (uint32_t)KERF_MIN(grain, whole);
 }
 
@@ -154,16 +170,19 @@ kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_bind
     KERF_TRY(label_strands(labels, b, err));
     uint32_t strand_count = 0;
     for (uint32_t i = 0; i < count; i++) strand_count += labels[i] == (int)i;
-    tiles *t = kerf_arena_alloc(b->arena, 1, sizeof *t + strand_count * sizeof(strand));
-    kerf_stage *stages = KERF_ARENA_NEW(b->arena, kerf_stage, count);
-    if (!t || !stages) return kerf_fail_memory(err);
-    *t = (tiles){{b->kernel.product ? cut_products : cut_rows, run_item, 0}, b->kernel, b->plan->section, 0};
+    const size_t bytes = sizeof(tiles) + strand_count * sizeof(strand) + count * sizeof(kerf_stage);
+    tiles *t = kerf_arena_alloc(b->arena, 1, bytes);
+    if (!t) return kerf_fail_memory(err);
+    *t = (tiles){{b->kernel.product ? cut_products : cut_rows, run_item, upcoming, 0}, b->kernel, b->plan->section, 0};
+    kerf_stage *stages = (kerf_stage *)(t->strands + strand_count);
     for (uint32_t first = 0; first < count; first++) {
         if (labels[first] != (int)first) continue;
         strand *s = &t->strands[t->strand_count++];
         s->stages = stages;
         for (uint32_t i = first; i < count; i++)
-            if (labels[i] == (int)first) stages[s->stage_count++].node = &b->plan->graph->nodes[b->group->nodes[i]];
+            if (labels[i] == (int)first)
+                stages[s->stage_count++] =
+                    kerf_stage_of(b->cpu, &b->plan->graph->nodes[b->group->nodes[i]], &b->kernel);
         measure_strand(s, b->plan->graph, b->kernel.product != NULL);
         const size_t scratch_bytes = bind_operands(stages, s, b->plan);
         t->launch.scratch_bytes = KERF_MAX(t->launch.scratch_bytes, scratch_bytes);

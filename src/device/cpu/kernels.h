@@ -5,12 +5,11 @@
 
 #include "device/cpu/layout.h"
 
-/* y[token][row] = the product of `rows` rows of a packed matrix with x[token]. Strides are in bytes. */
+/* y[token][row] = the product of a matrix's row `first_row + row` with x[token]. Strides are in bytes. */
 typedef struct {
-    const uint8_t *panels;
-    size_t panel_bytes;
-    uint32_t rows, cols; /* multiples of 32 */
-    uint32_t tokens;     /* at most KERF_PRODUCT_TOKENS */
+    kerf_matrix matrix;
+    uint32_t first_row, rows, cols; /* multiples of 32 */
+    uint32_t tokens;                /* at most KERF_PRODUCT_TOKENS */
     const uint8_t *x;
     uint8_t *y;
     size_t x_stride, y_stride;

@@ -15,9 +15,17 @@ static quad quad_at(const uint8_t *at) {
 
 static quad plane_mask(uint32_t bits) { return ((1U << bits) - 1) * 0x01010101U; }
 
-size_t kerf_panel_bytes(kerf_dtype type, uint32_t cols) {
-    if (!kerf_dtype_is_quantized(type)) return kerf_round_up(cols, KERF_SPAN) * KERF_PANEL * kerf_dtypes[type].bytes;
-    return cols / kerf_dtypes[type].block * kerf_block_bytes(kerf_layout_of(type));
+kerf_matrix kerf_matrix_at(uint8_t *data, kerf_dtype type, uint32_t rows, uint32_t cols) {
+    const size_t panel_bytes = kerf_dtype_is_quantized(type)
+                                   ? cols / kerf_dtypes[type].block * kerf_block_bytes(kerf_layout_of(type))
+                                   : kerf_round_up(cols, KERF_SPAN) * KERF_PANEL * kerf_dtypes[type].bytes;
+    const size_t panels = kerf_div_up(rows, (size_t)KERF_STREAMS * KERF_PANEL);
+    return (kerf_matrix){data, panel_bytes, kerf_round_up(panels * panel_bytes, KERF_LINE)};
+}
+
+static size_t scale_offset(kerf_layout layout, size_t sub_block, size_t row) {
+    if (layout.sub_block == KERF_SPAN) return kerf_scales_offset(layout) + sub_block * KERF_PANEL + row;
+    return kerf_scales_offset(layout) + (sub_block / 2 * KERF_PANEL + row) * 2 + sub_block % 2;
 }
 
 INLINE void pack_columns(uint8_t *panel, const uint8_t *row, uint32_t cols, size_t size) {
@@ -63,7 +71,7 @@ static void pack_block(uint8_t *to, kerf_layout layout, const kerf_block *block,
     ((uint16_t *)to)[row] = block->d;
     if (layout.has_min) ((uint16_t *)to)[KERF_PANEL + row] = block->dmin;
     for (size_t s = 0; s * layout.sub_block < layout.block && layout.sub_block; s++) {
-        uint8_t *scale = to + kerf_scales_offset(layout) + s * KERF_PANEL + row;
+        uint8_t *scale = to + scale_offset(layout, s, row);
         *scale = (uint8_t)block->scales[s];
         if (kerf_mins_share_bytes(layout))
             *scale |= (uint8_t)(block->mins[s] << 4);
@@ -103,7 +111,7 @@ void kerf_panel_block(kerf_block *out, kerf_dtype type, const uint8_t *panel, ui
     out->d = ((const uint16_t *)from)[row];
     out->dmin = layout.has_min ? ((const uint16_t *)from)[KERF_PANEL + row] : 0;
     for (size_t s = 0; s * layout.sub_block < layout.block && layout.sub_block; s++) {
-        const uint8_t scale = from[kerf_scales_offset(layout) + s * KERF_PANEL + row];
+        const uint8_t scale = from[scale_offset(layout, s, row)];
         out->scales[s] = (int8_t)(kerf_mins_share_bytes(layout) ? scale & 15 : scale);
         out->mins[s] = kerf_mins_share_bytes(layout) ? scale >> 4
                        : layout.has_min              ? from[kerf_mins_offset(layout) + s * KERF_PANEL + row]

@@ -1,7 +1,8 @@
 /* How the CPU holds weights, activations and KV pages. Every sibling kernel reads these layouts and no other.
 
-   A matrix is cut into panels of 16 rows, so that a SIMD lane is an output row and no sum crosses lanes. Rows and
-   columns are padded with zeros to multiples of 32. Along its columns a panel holds:
+   A matrix is cut into panels of 16 rows, so that a SIMD lane is an output row and no sum crosses lanes. Rows are
+   padded with zeros to a multiple of 64, and columns to one of 32. Panels are dealt in turn to four streams, each
+   contiguous, since a core reads four long streams a fifth faster than one or two. Along its columns a panel holds:
      f32, f16    [column][row]
      bf16        [pair of columns][row][2]
      quantized   for each of the type's blocks a header, then for each span of 32 columns its codes. */
@@ -15,8 +16,9 @@
 
 enum {
     KERF_PANEL = 16, /* rows */
-    KERF_TILE = 32,  /* rows: the least that a product kernel takes */
-    KERF_SPAN = 32,  /* columns that share an activation scale */
+    KERF_STREAMS = 4,
+    KERF_TILE = 32, /* rows: the least that a product kernel takes */
+    KERF_SPAN = 32, /* columns that share an activation scale */
     KERF_QUADS = KERF_SPAN / 4,
     KERF_LINE = 64, /* bytes: four for each row of a panel */
     KERF_PAGE_POSITIONS = 32,
@@ -38,8 +40,8 @@ static inline size_t kerf_cpu_span_bytes(kerf_format format) {
     return format == KERF_FORMAT_Q8 ? sizeof(kerf_q8) : KERF_SPAN * sizeof(float);
 }
 
-/* A quantized block's header is d[row] and, with a minimum, dmin[row], as f16; then scales[sub-block][row] and, with a
-   minimum, mins[sub-block][row], as bytes. With 16-column sub-blocks a minimum is the high half of its scale's byte.
+/* A quantized block's header is d[row] and, with a minimum, dmin[row], as f16; then scales[span][row][sub-block] and,
+   with a minimum, mins[span][row], as bytes. With 16-column sub-blocks a minimum is the high half of its scale's byte.
 
    A span's codes are one or two planes: their low bits, then the rest. A plane of b bits is b lines. Quad j, columns
    4j to 4j + 3 of every row, is in line j * b / 8, at bit j * b % 8 of each byte. */
@@ -75,7 +77,19 @@ INLINE size_t kerf_codes_offset(kerf_layout layout, size_t span) {
 
 INLINE size_t kerf_block_bytes(kerf_layout layout) { return kerf_codes_offset(layout, layout.block / KERF_SPAN); }
 
-size_t kerf_panel_bytes(kerf_dtype type, uint32_t cols);
+typedef struct {
+    uint8_t *data;
+    size_t panel_bytes, stream_bytes;
+} kerf_matrix;
+
+/* It takes KERF_STREAMS * stream_bytes at `data`. */
+kerf_matrix kerf_matrix_at(uint8_t *data, kerf_dtype type, uint32_t rows, uint32_t cols);
+
+/* The panel that holds a row. */
+INLINE uint8_t *kerf_panel_of(const kerf_matrix *matrix, size_t row) {
+    const size_t panel = row / KERF_PANEL;
+    return matrix->data + panel % KERF_STREAMS * matrix->stream_bytes + panel / KERF_STREAMS * matrix->panel_bytes;
+}
 
 /* Packs up to 16 rows, as kerf_weight_read gives them, into a zeroed panel. */
 void kerf_panel_pack(uint8_t *panel, kerf_dtype type, const uint8_t *rows, uint32_t count, uint32_t cols);

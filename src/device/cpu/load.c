@@ -7,10 +7,7 @@ enum { SLICE_ROWS = 4 * KERF_PANEL, BATCH_BYTES = 64 << 20 };
 
 size_t kerf_cpu_weight_bytes(const kerf_device *device, const kerf_weight *weight) {
     (void)device;
-    if (weight->use == KERF_WEIGHT_MATRIX)
-        return kerf_round_up(kerf_round_up(weight->rows, KERF_TILE) / KERF_PANEL *
-                                 kerf_panel_bytes(weight->type, weight->cols),
-                             KERF_LINE);
+    if (weight->use == KERF_WEIGHT_MATRIX) return KERF_STREAMS * kerf_cpu_matrix(weight, NULL).stream_bytes;
     return kerf_round_up(kerf_weight_bytes(weight), KERF_SPAN * sizeof(float)); /* kernels read whole vectors */
 }
 
@@ -34,9 +31,10 @@ static void load_slice(const void *argument, uint32_t item, uint32_t thread) {
     const size_t row_bytes = kerf_dtype_row_bytes(w->type, w->cols);
     uint8_t *rows = w->use == KERF_WEIGHT_MATRIX ? b->buffers + thread * b->buffer_bytes : b->to + first * row_bytes;
     if (kerf_weight_read(rows, w, first, count, &b->errors[thread]) != KERF_OK || w->use != KERF_WEIGHT_MATRIX) return;
+    const kerf_matrix matrix = kerf_cpu_matrix(w, b->to);
     for (uint32_t r = 0; r < count; r += KERF_PANEL)
-        kerf_panel_pack(b->to + (first + r) / KERF_PANEL * kerf_panel_bytes(w->type, w->cols), w->type,
-                        rows + r * row_bytes, KERF_MIN(KERF_PANEL, count - r), w->cols);
+        kerf_panel_pack(kerf_panel_of(&matrix, first + r), w->type, rows + r * row_bytes,
+                        KERF_MIN(KERF_PANEL, count - r), w->cols);
 }
 
 static kerf_status load_all(kerf_cpu *cpu, batch *b, const kerf_observer *observer, kerf_error *err) {
@@ -50,7 +48,7 @@ static kerf_status load_all(kerf_cpu *cpu, batch *b, const kerf_observer *observ
         for (b->first_slice = 0; b->first_slice < slices; b->first_slice += (uint32_t)at_once) {
             const size_t done = (size_t)(b->to - cpu->packed.data) + bytes / slices * b->first_slice;
             KERF_TRY(kerf_progress(observer, "loading", done, cpu->packed.size, err));
-            const kerf_phase phase = {load_slice, b, (uint32_t)KERF_MIN(at_once, slices - b->first_slice)};
+            const kerf_phase phase = {load_slice, b, (uint32_t)KERF_MIN(at_once, slices - b->first_slice), NULL};
             kerf_pool_run(cpu->pool, &phase, 1, NULL);
             for (const kerf_error *e = b->errors; e < b->errors + cpu->device.threads; e++)
                 if (e->status != KERF_OK) return kerf_fail(err, e->status, "%s", e->message);

@@ -5,6 +5,11 @@ target_sources(kerf_core PRIVATE ${cpu_sources})
 function(cpu_kernels variant flags)
   separate_arguments(flags)
   list(APPEND flags -DKERF_VARIANT=${variant})
+  if(KERF_SANITIZE)
+    list(APPEND flags -DKERF_NO_UNROLL) # Instrumenting the unrolled tiles takes minutes.
+  else()
+    list(APPEND flags -O2) # They are unrolled by hand, and -O3 only takes longer.
+  endif()
   set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels)
   file(GLOB headers ${folder}/*.h)
   foreach(name ${ARGN})

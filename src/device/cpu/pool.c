@@ -80,20 +80,63 @@ static bool claim(uint32_t *taken, worker *owner, uint32_t phase, uint32_t size)
     return true;
 }
 
-static uint32_t run_items(kerf_pool *pool, uint32_t phase, uint32_t thread) {
-    const kerf_phase *p = &pool->phases[phase];
-    const uint32_t owners = KERF_MIN(pool->threads, p->items), each = p->items / owners, longer = p->items % owners;
+/* A phase's items are dealt in stretches to as many threads as there are, or as there are items. */
+typedef struct {
+    uint32_t first, size;
+} stretch;
+
+static uint32_t owners_of(const kerf_pool *pool, const kerf_phase *phase) {
+    return KERF_MIN(pool->threads, phase->items);
+}
+
+static stretch stretch_of(const kerf_phase *phase, uint32_t owner, uint32_t owners) {
+    const uint32_t each = phase->items / owners, longer = phase->items % owners;
+    return (stretch){owner * each + KERF_MIN(owner, longer), each + (owner < longer)};
+}
+
+static uint32_t run_items(kerf_pool *pool, uint32_t number, uint32_t thread) {
+    const kerf_phase *phase = &pool->phases[number];
+    const uint32_t owners = owners_of(pool, phase);
     uint32_t count = 0;
     for (uint32_t i = 0; i < owners; i++) {
-        const uint32_t owner = (thread + i) % owners, first = owner * each + KERF_MIN(owner, longer);
-        for (uint32_t taken = 0; claim(&taken, &pool->workers[owner], phase, each + (owner < longer)); count++)
-            p->run(p->argument, first + taken, thread);
+        const uint32_t owner = (thread + i) % owners;
+        const stretch items = stretch_of(phase, owner, owners);
+        for (uint32_t taken = 0; claim(&taken, &pool->workers[owner], number, items.size); count++)
+            phase->run(phase->argument, items.first + taken, thread);
     }
     return count;
 }
 
+/* How far a thread has prefetched for the phases to come. */
+typedef struct {
+    uint32_t phase;
+    kerf_upcoming left;
+} lookahead;
+
+/* Memory would stand idle while a thread waits, and its bandwidth is what limits decoding. */
+static void prefetch_until(kerf_pool *pool, uint64_t goal, lookahead *ahead, uint32_t current, uint32_t thread) {
+    enum { LINE = 64, MOST_BYTES = 48 << 10, MOST_PHASES = 3 };
+    if (ahead->phase <= current) *ahead = (lookahead){.phase = current};
+    while (atomic_load_explicit(&pool->done, memory_order_relaxed) < goal) {
+        if (ahead->left.bytes) {
+            for (size_t s = 0; s < ahead->left.streams; s++)
+                __builtin_prefetch(ahead->left.data + s * ahead->left.stride, 0, 2);
+            ahead->left.data += LINE;
+            ahead->left.bytes -= KERF_MIN(ahead->left.bytes, LINE);
+            continue;
+        }
+        if (ahead->phase + 1 == pool->phase_count || ahead->phase >= current + MOST_PHASES) return;
+        const kerf_phase *phase = &pool->phases[++ahead->phase];
+        const uint32_t owners = owners_of(pool, phase);
+        if (phase->upcoming)
+            ahead->left = phase->upcoming(phase->argument, stretch_of(phase, thread % owners, owners).first);
+        ahead->left.bytes = KERF_MIN(ahead->left.bytes, MOST_BYTES);
+    }
+}
+
 static void work(kerf_pool *pool, uint32_t thread) {
     uint64_t goal = 0;
+    lookahead ahead = {0};
     for (uint32_t phase = 0; phase < pool->phase_count; phase++) {
         goal += pool->phases[phase].items;
         const uint32_t count = run_items(pool, phase, thread);
@@ -101,6 +144,7 @@ static void work(kerf_pool *pool, uint32_t thread) {
             if (pool->end_ns) pool->end_ns[phase] = kerf_now_ns();
             wake(pool);
         } else {
+            prefetch_until(pool, goal, &ahead, phase, thread);
             await(pool, &pool->done, goal);
         }
     }
@@ -146,6 +190,7 @@ kerf_status kerf_pool_open(kerf_pool **out, uint32_t threads, bool crowded, kerf
     if (!pool) return kerf_fail_memory(err);
     memset(pool, 0, size);
     pool->threads = threads;
+
     pool->spin_ns = crowded ? CROWDED_SPIN_NS : SPIN_NS;
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->changed, NULL);

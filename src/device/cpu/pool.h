@@ -9,10 +9,18 @@ enum { KERF_THREAD_LIMIT = 1024 };
 
 typedef struct kerf_pool kerf_pool;
 
+/* `streams` runs of `bytes`, each `stride` after the last. */
+typedef struct {
+    const uint8_t *data;
+    size_t bytes, streams, stride;
+} kerf_upcoming;
+
 typedef struct {
     void (*run)(const void *argument, uint32_t item, uint32_t thread);
     const void *argument;
     uint32_t items; /* at least 1 */
+    /* Optional: memory that a thread starting at this item will read, which it prefetches while it has to wait. */
+    kerf_upcoming (*upcoming)(const void *argument, uint32_t item);
 } kerf_phase;
 
 /* `threads` counts the caller, which is thread 0. If they are `crowded` onto fewer CPUs, waiting ones hardly spin. */

@@ -103,7 +103,7 @@ kerf_status kerf_cpu_run_groups(kerf_device *device, const kerf_program *program
     for (uint32_t i = 0; i < count; i++) {
         const kerf_cpu_launch *launch = p->launches[first + i];
         cpu->calls[i] = (kerf_cpu_call){.cpu = cpu, .launch = launch};
-        cpu->phases[i] = (kerf_phase){launch->run, &cpu->calls[i], launch->cut(&cpu->calls[i])};
+        cpu->phases[i] = (kerf_phase){launch->run, &cpu->calls[i], launch->cut(&cpu->calls[i]), launch->upcoming};
         if (plan->groups[first + i].rule->kernel_count)
             device->launches++;
         else

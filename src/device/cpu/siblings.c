@@ -40,7 +40,7 @@ typedef struct {
     const char *names[3]; /* direct with each prefetch distance, then staged */
 } product;
 
-static const uint32_t prefetches[] = {1024, 2560};
+static const uint32_t prefetches[] = {768, 1536};
 
 #define PROVIDER(isa, needs, lanes)                                                        \
     extern const kerf_row_kernels kerf_rows_##isa;                                         \

@@ -11,9 +11,20 @@ typedef struct {
     bool in_scratch;
 } kerf_operand;
 
+/* Weights streaming by push all else out of the caches, so a stage holds all that it needs in adjacent lines. */
 typedef struct {
-    const kerf_node *node;
+    kerf_op op;
+    kerf_format format;
     kerf_operand in[2], out;
+    uint32_t grain; /* a tile starts at a multiple of this many columns */
+    float number;   /* the eps or the scale */
+    uint32_t pairs; /* that a rope turns */
+    uint32_t cache;
+    const float *gain, *bias;
+    kerf_product_fn product;
+    kerf_matrix matrix;
+    uint32_t cols;
+    const kerf_node *node;
 } kerf_stage;
 
 typedef struct {
@@ -23,8 +34,8 @@ typedef struct {
     uint32_t row, rows, column, columns;
 } kerf_tile;
 
-/* A tile of this node must start at a multiple of this many columns. */
-uint32_t kerf_stage_grain(const kerf_graph *graph, const kerf_node *node);
+/* A node's stage, less its operands. */
+kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_cpu_kernel *kernel);
 
 /* Runs the products among `stages` on the whole tile, and then the rest a row at a time. The first
    KERF_PRODUCT_SCRATCH bytes of the scratch are the products' own. */

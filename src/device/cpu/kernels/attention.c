@@ -5,17 +5,17 @@
 enum { SEGMENT_PAGES = KERF_SEGMENT / KERF_PAGE_POSITIONS, SQUARE_VECTORS = KERF_SQUARE / LANES };
 enum { HIGHEST = 0, TOTAL = 1 }; /* after a partial result's values */
 
-/* Lines [first, end) of one square, and the square to prefetch meanwhile. */
+/* Lines [first, end) of one square, their weights as [query][line], and the square to prefetch meanwhile. */
 typedef struct {
     const uint8_t *square, *ahead;
+    const float *weights;
     size_t first, end;
 } piece;
 
-/* sums[query][lane] += weights[query][k] * line k's [lane], for each line k of the pieces in turn. */
+/* sums[query][lane] += weights[query][line] * square[line][lane], for each line of the pieces in turn. */
 typedef struct {
     float *sums;
-    const float *weights;
-    size_t sums_stride, weights_stride;
+    size_t sums_stride;
     const piece *pieces;
     size_t piece_count;
     bool from_zero, is_key;
@@ -31,38 +31,32 @@ INLINE vf load_lanes(kerf_dtype type, bool is_key, const uint8_t *square, size_t
     return vf_from(vi_load_i8(at)) * (is_key ? vf_load_f16(scales + lane) : vf_splat(kerf_f16_to_f32(scales[line])));
 }
 
+enum { MOST_VECTORS = KERF_MIN(SQUARE_VECTORS, 4) };
+
 INLINE void run_chain(const chain *c, kerf_dtype type, size_t queries) {
-    enum { MOST_VECTORS = KERF_MIN(SQUARE_VECTORS, 4) };
-    const size_t vectors = LANES == 8 && queries > 3 ? 2 : MOST_VECTORS; /* what 16 registers hold */
+    const size_t vectors = LANES == 8 && queries > 2 ? 2 : MOST_VECTORS; /* what 16 registers hold */
+    const bool is_key = c->is_key;
     for (size_t lane = 0; lane < KERF_SQUARE; lane += vectors * LANES) {
         vf sums[KERF_QUERY_TILE][MOST_VECTORS];
         UNROLL for (size_t q = 0; q < queries; q++) {
             UNROLL for (size_t v = 0; v < vectors; v++) sums[q][v] =
                 c->from_zero ? vf_splat(0) : vf_load(c->sums + q * c->sums_stride + lane + v * LANES);
         }
-        const float *weights = c->weights;
-        for (const piece *p = c->pieces; p < c->pieces + c->piece_count; p++)
-            for (size_t line = p->first; line < p->end; line++, weights++) {
-                __builtin_prefetch(p->ahead + line * kerf_kv_line_bytes(type));
-                vf factors[KERF_QUERY_TILE], lanes[MOST_VECTORS];
-                /* Whichever side is smaller waits in registers. */
-                if (queries < vectors) {
-                    UNROLL for (size_t q = 0; q < queries; q++) factors[q] = vf_splat(weights[q * c->weights_stride]);
-                    UNROLL for (size_t v = 0; v < vectors; v++) {
-                        lanes[v] = load_lanes(type, c->is_key, p->square, line, lane + v * LANES);
-                        UNROLL for (size_t q = 0; q < queries; q++) sums[q][v] =
-                            vf_fma(factors[q], lanes[v], sums[q][v]);
-                    }
-                } else {
-                    UNROLL for (size_t v = 0; v < vectors; v++) lanes[v] =
-                        load_lanes(type, c->is_key, p->square, line, lane + v * LANES);
-                    UNROLL for (size_t q = 0; q < queries; q++) {
-                        factors[q] = vf_splat(weights[q * c->weights_stride]);
-                        UNROLL for (size_t v = 0; v < vectors; v++) sums[q][v] =
-                            vf_fma(factors[q], lanes[v], sums[q][v]);
-                    }
+        for (const piece *p = c->pieces; p < c->pieces + c->piece_count; p++) {
+            const piece in = *p;
+            for (size_t line = in.first; line < in.end; line++) {
+                /* Each pass over the lanes fetches its share of the next square. */
+                __builtin_prefetch(in.ahead + (lane * KERF_SQUARE + line * vectors * LANES) *
+                                                  (kerf_kv_line_bytes(type) / KERF_SQUARE));
+                vf lanes[MOST_VECTORS];
+                UNROLL for (size_t v = 0; v < vectors; v++) lanes[v] =
+                    load_lanes(type, is_key, in.square, line, lane + v * LANES);
+                UNROLL for (size_t q = 0; q < queries; q++) {
+                    const vf weight = vf_splat(in.weights[q * KERF_SQUARE + line]);
+                    UNROLL for (size_t v = 0; v < vectors; v++) sums[q][v] = vf_fma(weight, lanes[v], sums[q][v]);
                 }
             }
+        }
         UNROLL for (size_t q = 0; q < queries; q++) {
             UNROLL for (size_t v = 0; v < vectors; v++)
                 vf_store(c->sums + q * c->sums_stride + lane + v * LANES, sums[q][v]);
@@ -80,6 +74,18 @@ INLINE void run_chain(const chain *c, kerf_dtype type, size_t queries) {
 KV_TYPES(CHAINS)
 static void (*const chains[][KERF_QUERY_TILE])(const chain *) = {KV_TYPES(CHAIN_ROW)};
 
+/* Scores, and then the weights made of them, lie as [page of the segment][query of the tile][position]. */
+INLINE float *score_at(float *scores, size_t position) {
+    const size_t page = position % KERF_SEGMENT / KERF_PAGE_POSITIONS;
+    return scores + page * KERF_QUERY_TILE * KERF_PAGE_POSITIONS + position % KERF_PAGE_POSITIONS;
+}
+
+/* The scratch memory's parts. Queries lie as [square][query][dimension]. */
+typedef struct {
+    float *queries, *joined, *tile, *scores;
+    size_t count, stride, values; /* queries; floats of a partial result; those before its summary */
+} workspace;
+
 typedef struct {
     uint32_t first, end;
 } range;
@@ -95,7 +101,7 @@ static const uint8_t *keys_at(const kerf_attention *a, uint32_t position) {
 }
 
 /* Scores for whole pages, with the page's values prefetched. */
-static void score(const kerf_attention *a, float *scores, const float *queries, size_t count, range positions) {
+static void score(const kerf_attention *a, const workspace *w, size_t query, size_t count, range positions) {
     enum { MOST_SQUARES = 16 };
     const size_t square_bytes = kerf_kv_square_bytes(a->type), squares = kerf_div_up(a->head_dim, KERF_SQUARE);
     for (uint32_t at = positions.first / KERF_PAGE_POSITIONS * KERF_PAGE_POSITIONS; at < positions.end;
@@ -103,38 +109,26 @@ static void score(const kerf_attention *a, float *scores, const float *queries, 
         const uint8_t *keys = keys_at(a, at);
         piece pieces[MOST_SQUARES];
         for (size_t s = 0; s < squares; s++)
-            pieces[s] = (piece){keys + s * square_bytes, keys + (squares + s) * square_bytes, 0,
+            pieces[s] = (piece){keys + s * square_bytes, keys + (squares + s) * square_bytes,
+                                w->queries + (s * w->count + query) * KERF_SQUARE, 0,
                                 KERF_MIN(KERF_SQUARE, a->head_dim - s * KERF_SQUARE)};
-        const chain c = {scores + at % KERF_SEGMENT,
-                         queries,
-                         KERF_SEGMENT,
-                         kerf_partial_floats(a->head_dim),
-                         pieces,
-                         squares,
-                         true,
-                         true};
+        const chain c = {score_at(w->scores, at), KERF_PAGE_POSITIONS, pieces, squares, true, true};
         chains[a->type][count - 1](&c);
     }
 }
 
 /* Adds the positions' weighted values to `count` partial results, with the next segment's keys prefetched. */
-static void add_values(const kerf_attention *a, float *partials, const float *weights, size_t count, range positions,
+static void add_values(const kerf_attention *a, float *partials, float *weights, size_t count, range positions,
                        bool from_zero) {
     const size_t square_bytes = kerf_kv_square_bytes(a->type), part_bytes = kerf_kv_part_bytes(a->type, a->head_dim);
     piece pieces[SEGMENT_PAGES];
-    chain c = {partials,
-               weights + positions.first % KERF_SEGMENT,
-               kerf_partial_floats(a->head_dim),
-               KERF_SEGMENT,
-               pieces,
-               0,
-               from_zero,
-               false};
+    chain c = {partials, kerf_partial_floats(a->head_dim), pieces, 0, from_zero, false};
     for (uint32_t at = positions.first; at < positions.end; c.piece_count++) {
         const uint32_t page_start = at - at % KERF_PAGE_POSITIONS,
                        end = KERF_MIN(positions.end, page_start + KERF_PAGE_POSITIONS);
         const uint8_t *ahead = keys_at(a, KERF_MIN(at + KERF_SEGMENT, a->position + a->tokens - 1));
-        pieces[c.piece_count] = (piece){keys_at(a, at) + part_bytes, ahead, at - page_start, end - page_start};
+        pieces[c.piece_count] = (piece){keys_at(a, at) + part_bytes, ahead, score_at(weights, page_start),
+                                        at - page_start, end - page_start};
         at = end;
     }
     if (!c.piece_count && !from_zero) return;
@@ -146,15 +140,15 @@ static void add_values(const kerf_attention *a, float *partials, const float *we
 
 /* Turns a segment's scores into e^(score - highest). Unseen positions are selected away, whatever they hold. */
 static void weigh(float *scores, range seen, float summary[2]) {
-    const size_t first = seen.first % KERF_SEGMENT, end = first + (seen.end - seen.first);
-    const size_t from = first / STRIPES * STRIPES, to = kerf_round_up(end, STRIPES);
-    for (size_t i = from; i < first; i++) scores[i] = -INFINITY;
-    for (size_t i = end; i < to; i++) scores[i] = -INFINITY;
+    const size_t from = (size_t)seen.first / STRIPES * STRIPES, to = kerf_round_up(seen.end, STRIPES);
+    for (size_t i = from; i < seen.first; i++) *score_at(scores, i) = -INFINITY;
+    for (size_t i = seen.end; i < to; i++) *score_at(scores, i) = -INFINITY;
 
     vf highs[STRIPE_VECTORS], totals[STRIPE_VECTORS] = {0};
     UNROLL for (size_t s = 0; s < STRIPE_VECTORS; s++) highs[s] = vf_splat(-INFINITY);
     for (size_t i = from; i < to; i += STRIPES) {
-        UNROLL for (size_t s = 0; s < STRIPE_VECTORS; s++) highs[s] = vf_max(vf_load(scores + i + s * LANES), highs[s]);
+        UNROLL for (size_t s = 0; s < STRIPE_VECTORS; s++) highs[s] =
+            vf_max(vf_load(score_at(scores, i) + s * LANES), highs[s]);
     }
     UNROLL for (size_t s = 1; s < STRIPE_VECTORS; s++) highs[0] = vf_max(highs[s], highs[0]);
     float highest = highs[0][0];
@@ -162,20 +156,14 @@ static void weigh(float *scores, range seen, float summary[2]) {
 
     for (size_t i = from; i < to; i += STRIPES) {
         UNROLL for (size_t s = 0; s < STRIPE_VECTORS; s++) {
-            const vf weight = vf_exp(vf_load(scores + i + s * LANES) - highest);
-            vf_store(scores + i + s * LANES, weight);
+            const vf weight = vf_exp(vf_load(score_at(scores, i) + s * LANES) - highest);
+            vf_store(score_at(scores, i) + s * LANES, weight);
             totals[s] += weight;
         }
     }
     summary[HIGHEST] = highest;
     summary[TOTAL] = join_stripes(totals);
 }
-
-/* The scratch memory's parts. */
-typedef struct {
-    float *queries, *joined, *tile, *scores;
-    size_t count, stride, values; /* queries; floats of a partial result; those before its summary */
-} workspace;
 
 static workspace lay_out(const kerf_attention *a) {
     workspace w = {
@@ -190,7 +178,9 @@ static workspace lay_out(const kerf_attention *a) {
 static void scale_queries(const kerf_attention *a, const workspace *w) {
     for (size_t i = 0; i < w->count; i++) {
         const float *q = (const float *)(a->q + i / a->heads * a->q_stride) + i % a->heads * a->head_dim;
-        for (size_t d = 0; d < a->head_dim; d++) w->queries[i * w->stride + d] = q[d] * a->scale;
+        for (size_t d = 0; d < a->head_dim; d += LANES)
+            vf_store(w->queries + (d / KERF_SQUARE * w->count + i) * KERF_SQUARE + d % KERF_SQUARE,
+                     load_some(q + d, a->head_dim - d) * a->scale);
     }
 }
 
@@ -202,9 +192,9 @@ static void attend_tile(const kerf_attention *a, const workspace *w, float *part
     const range shared = {latest.first, KERF_MAX(latest.first, earliest.end)};
     const bool starts_together = earliest.first == latest.first;
     range seen[KERF_QUERY_TILE];
-    score(a, w->scores, w->queries + query * w->stride, count, (range){earliest.first, latest.end});
+    score(a, w, query, count, (range){earliest.first, latest.end});
     for (size_t q = 0; q < count; q++) {
-        float *partial = partials + q * w->stride, *weights = w->scores + q * KERF_SEGMENT;
+        float *partial = partials + q * w->stride, *weights = w->scores + q * KERF_PAGE_POSITIONS;
         seen[q] = seen_by(a, query + q, segment);
         weigh(weights, seen[q], partial + w->values);
         if (!starts_together)
@@ -213,8 +203,8 @@ static void attend_tile(const kerf_attention *a, const workspace *w, float *part
     add_values(a, partials, w->scores, count, shared, starts_together);
     for (size_t q = 0; q < count; q++)
         if (shared.end < seen[q].end)
-            add_values(a, partials + q * w->stride, w->scores + q * KERF_SEGMENT, 1, (range){shared.end, seen[q].end},
-                       false);
+            add_values(a, partials + q * w->stride, w->scores + q * KERF_PAGE_POSITIONS, 1,
+                       (range){shared.end, seen[q].end}, false);
 }
 
 static range segments_seen(const kerf_attention *a) {
@@ -249,7 +239,8 @@ static void write_outputs(const kerf_attention *a, const workspace *w) {
     for (size_t i = 0; i < w->count; i++) {
         const float *joined = w->joined + i * w->stride, inverse = 1 / joined[w->values + TOTAL];
         float *y = (float *)(a->y + i / a->heads * a->y_stride) + i % a->heads * a->head_dim;
-        for (size_t d = 0; d < a->head_dim; d++) y[d] = joined[d] * inverse;
+        for (size_t d = 0; d < a->head_dim; d += LANES)
+            store_some(y + d, vf_load(joined + d) * inverse, a->head_dim - d);
     }
 }
 

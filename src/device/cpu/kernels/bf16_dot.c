@@ -12,15 +12,15 @@ static void narrow(uint16_t *pairs, const kerf_product *p, size_t start, size_t 
     }
 }
 
-INLINE void add_stretch(tile *t, tile_shape shape, const kerf_product *p, size_t row, size_t start, size_t count) {
+INLINE void add_stretch(tile *t, tile_shape shape, size_t prefetch, size_t start, size_t count) {
     for (size_t first = 0; first < count / 2; first += PAIR_STEPS) {
         const size_t offset = (start / 2 + first) * KERF_LINE;
-        prefetch_panels(p, shape, row, offset, (size_t)PAIR_STEPS * KERF_LINE);
+        prefetch_panels(t, shape, offset + prefetch, (size_t)PAIR_STEPS * KERF_LINE);
         UNROLL for (size_t k = 0; k < PAIR_STEPS; k++) {
             UNROLL for (size_t i = 0; i < shape.tokens; i++) {
                 const vi x = vi_splat_quad(t->x[i] + (first + k) * 4);
                 UNROLL for (size_t v = 0; v < shape.vectors; v++) {
-                    const vi w = vi_load(panel_of(p, row, v) + offset + k * KERF_LINE);
+                    const vi w = vi_load(panel_of(t, v) + offset + k * KERF_LINE);
                     t->sums[v][i] = _mm512_dpbf16_ps(t->sums[v][i], (__m512bh)w, (__m512bh)x);
                 }
             }
@@ -30,7 +30,7 @@ INLINE void add_stretch(tile *t, tile_shape shape, const kerf_product *p, size_t
 
 INLINE void dot_tiles(const kerf_product *p, tile_shape shape) {
     /* With few tokens narrowing again costs little, and lets each panel stream from end to end. */
-    const size_t group = shape.tokens < MOST_TOKENS ? KERF_TILE : p->rows;
+    const size_t group = shape.tokens < MOST_TOKENS ? shape.vectors * LANES : p->rows;
     kerf_product narrowed = *p;
     narrowed.x = p->scratch;
     narrowed.x_stride = STRETCH * sizeof(uint16_t);
@@ -38,11 +38,11 @@ INLINE void dot_tiles(const kerf_product *p, tile_shape shape) {
         for (size_t start = 0; start < p->cols; start += STRETCH) {
             const size_t count = KERF_MIN(STRETCH, p->cols - start);
             narrow(p->scratch, p, start, count);
-            for (size_t row = top; row < top + group; row += KERF_TILE)
+            for (size_t row = top; row < top + group; row += shape.vectors * LANES)
                 for (size_t token = 0; token < p->tokens; token += shape.tokens) {
                     tile t;
                     tile_open(&t, shape, &narrowed, row, token, start == 0);
-                    add_stretch(&t, shape, p, row, start, count);
+                    add_stretch(&t, shape, p->prefetch, start, count);
                     tile_close(&t, shape);
                 }
         }
@@ -50,8 +50,8 @@ INLINE void dot_tiles(const kerf_product *p, tile_shape shape) {
 
 static void multiply(const kerf_product *p) {
     _Static_assert(sizeof(uint16_t) * STRETCH * KERF_PRODUCT_TOKENS <= KERF_PRODUCT_SCRATCH, "the pairs must fit");
-    if (p->tokens == 1)
-        dot_tiles(p, (tile_shape){TILE_VECTORS, 1});
+    if (widest_rows(p) == p->rows)
+        dot_tiles(p, (tile_shape){MOST_VECTORS, 1});
     else if (p->tokens <= 8)
         dot_tiles(p, (tile_shape){TILE_VECTORS, 4});
     else

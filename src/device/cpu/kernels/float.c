@@ -3,7 +3,6 @@
 
 /* Shapes that fill the registers. */
 #define NARROW ((tile_shape){KERF_MAX(PANEL_VECTORS, 2), LANES == 16 ? 12 : 6})
-#define WIDE_VECTORS KERF_MIN(TILE_VECTORS, MOST_VECTORS)
 
 /* The weights of the chain's step k, which for bf16 is column k ^ 1. */
 INLINE vf weights_at(kerf_dtype type, const uint8_t *panel, size_t k, size_t lane) {
@@ -18,24 +17,24 @@ INLINE size_t column_bytes(kerf_dtype type) { return KERF_PANEL * (size_t)(type 
 INLINE void tile_step(tile *t, tile_shape shape, kerf_dtype type, const vf *w, size_t first, size_t k) {
     UNROLL for (size_t i = 0; i < shape.tokens; i++) {
         const vf x = vf_splat(((const float *)t->x[i])[first + (k ^ (type == KERF_BF16))]);
-        UNROLL for (size_t v = 0; v < shape.vectors; v++) t->sums[v][i] = vf_fma(w[v], x, t->sums[v][i]);
+        UNROLL for (size_t v = 0; v < shape.vectors; v++) t->sums[v][i] =
+            (vf)in_order((vi)vf_fma(w[v], x, t->sums[v][i]));
     }
 }
 
-enum { STEPS = 4 };
-
-INLINE void direct_tiles(const kerf_product *p, kerf_dtype type, tile_shape shape) {
-    for (size_t row = 0; row < p->rows; row += shape.vectors * LANES)
+INLINE void direct_tiles(const kerf_product *p, kerf_dtype type, tile_shape shape, size_t top, size_t bottom) {
+    const size_t steps = shape.vectors == MOST_VECTORS ? 2 : 4;
+    for (size_t row = top; row < bottom; row += shape.vectors * LANES)
         for (size_t token = 0; token < p->tokens; token += shape.tokens) {
             tile t;
             tile_open(&t, shape, p, row, token, true);
-            for (size_t first = 0; first < p->cols; first += STEPS) {
+            for (size_t first = 0; first < p->cols; first += steps) {
                 const size_t offset = first * column_bytes(type);
-                prefetch_panels(p, shape, row, offset, STEPS * column_bytes(type));
-                UNROLL for (size_t k = 0; k < STEPS; k++) {
+                prefetch_panels(&t, shape, offset + p->prefetch, steps * column_bytes(type));
+                UNROLL for (size_t k = 0; k < steps; k++) {
                     vf w[MOST_VECTORS];
                     UNROLL for (size_t v = 0; v < shape.vectors; v++) w[v] =
-                        weights_at(type, panel_of(p, row, v) + offset, k, lane_of(v));
+                        weights_at(type, panel_of(&t, v) + offset, k, lane_of(v));
                     tile_step(&t, shape, type, w, first, k);
                 }
             }
@@ -45,19 +44,19 @@ INLINE void direct_tiles(const kerf_product *p, kerf_dtype type, tile_shape shap
 
 /* Widens weights in registers, on their way from memory. */
 INLINE void direct(const kerf_product *p, kerf_dtype type) {
-    if (p->tokens == 1)
-        direct_tiles(p, type, (tile_shape){WIDE_VECTORS, 1});
-    else if (p->tokens == 2)
-        direct_tiles(p, type, (tile_shape){WIDE_VECTORS, 2});
+    direct_tiles(p, type, (tile_shape){MOST_VECTORS, 1}, 0, widest_rows(p));
+    if (p->tokens <= 2)
+        direct_tiles(p, type, (tile_shape){TILE_VECTORS, 2}, widest_rows(p), p->rows);
     else if (p->tokens <= 4 || p->tokens == 7 || p->tokens == 8)
-        direct_tiles(p, type, (tile_shape){NARROW.vectors, 4});
+        direct_tiles(p, type, (tile_shape){NARROW.vectors, 4}, 0, p->rows);
     else
-        direct_tiles(p, type, (tile_shape){NARROW.vectors, 6});
+        direct_tiles(p, type, (tile_shape){NARROW.vectors, 6}, 0, p->rows);
 }
 
 /* Widens a stretch of columns to memory that stays in the first-level cache, for all the tokens to use. */
-INLINE void staged(const kerf_product *p, kerf_dtype type) {
-    enum { STRETCH = 256 };
+INLINE void staged(const kerf_product *product, kerf_dtype type) {
+    const kerf_product copy = *product, *p = &copy;
+    enum { STRETCH = 256, UNROLLED = 16 };
     const tile_shape shape = NARROW;
     vf *restrict const stage = p->scratch;
     for (size_t start = 0; start < p->cols; start += STRETCH)
@@ -66,8 +65,9 @@ INLINE void staged(const kerf_product *p, kerf_dtype type) {
             for (size_t first = 0; first < count; first += 2) {
                 UNROLL for (size_t i = 0; i < 2 * shape.vectors; i++) {
                     const size_t v = i % shape.vectors;
-                    stage[first * shape.vectors + i] = weights_at(
-                        type, panel_of(p, row, v) + offset + first * column_bytes(type), i / shape.vectors, lane_of(v));
+                    stage[first * shape.vectors + i] =
+                        weights_at(type, panel_at(p, row + v * LANES) + offset + first * column_bytes(type),
+                                   i / shape.vectors, lane_of(v));
                 }
             }
             upcoming next = stretch_after(p, shape, row, offset, count * column_bytes(type));
@@ -75,8 +75,9 @@ INLINE void staged(const kerf_product *p, kerf_dtype type) {
                 tile t;
                 tile_open(&t, shape, p, row, token, start == 0);
                 prefetch_some(&next, shape, p);
-                for (size_t first = 0; first < count; first += STEPS) {
-                    UNROLL for (size_t k = 0; k < STEPS; k++)
+                for (size_t first = 0; first < count; first += UNROLLED) {
+
+                    UNROLL for (size_t k = 0; k < UNROLLED; k++)
                         tile_step(&t, shape, type, stage + (first + k) * shape.vectors, start + first, k);
                 }
                 tile_close(&t, shape);

@@ -18,62 +18,94 @@ INLINE vi step_codes(kerf_layout layout, const uint8_t *planes, size_t step) {
 
 /* One vector's span: still in its block, or staged as its scales and a vector of codes for each step. */
 typedef struct {
+    const uint8_t *block, *ahead;
+    size_t span, lane;
     const span_scales *scales;
-    const uint8_t *planes;
     const vi *staged;
 } span_source;
 
-INLINE void add_span(tile *t, tile_shape shape, kerf_layout layout, const span_source *w, bool is_staged, size_t span) {
+/* The compiler would keep a tile's activations, and all that it unpacks, in more registers than there are. This makes
+   it load them again where they are next used. */
+
+INLINE void forget_loads(void) { __asm__ volatile("" : : : "memory"); }
+
+/* Likewise it would keep an index for each address, where one base with constant offsets does. */
+INLINE const uint8_t *opaque(const uint8_t *base) {
+    __asm__("" : "+r"(base));
+    return base;
+}
+
+/* A burst of prefetches would fill the queue of misses and stall the arithmetic, so each step of each of a panel's
+   vectors makes its share. */
+INLINE void prefetch_share(kerf_layout layout, const span_source *w, size_t step) {
+    const size_t lines = kerf_div_up(kerf_block_bytes(layout) / (layout.block / KERF_SPAN), KERF_LINE);
+    const size_t turns = steps_of(layout) * PANEL_VECTORS, turn = w->lane / LANES * steps_of(layout) + step;
+    UNROLL for (size_t line = kerf_div_up(turn * lines, turns); line < kerf_div_up((turn + 1) * lines, turns); line++)
+        __builtin_prefetch(w->ahead + line * KERF_LINE);
+}
+
+/* Adds a span to the sums of the tile's vectors from `first` on. */
+INLINE void add_span(tile *t, size_t first, tile_shape shape, kerf_layout layout, const span_source *w, bool is_staged,
+                     size_t span) {
     const size_t length = run_length(layout);
     const bool one_run = !NARROW_RUNS && length == KERF_QUADS;
     vi runs[MOST_VECTORS][MOST_TOKENS], dots[MOST_VECTORS][MOST_TOKENS];
     UNROLL for (size_t step = 0; step < steps_of(layout); step++) {
         const size_t j = step % KERF_QUADS;
         vi codes[MOST_VECTORS];
+        UNROLL for (size_t v = 0; v < shape.vectors * !is_staged; v++) prefetch_share(layout, &w[v], step);
         UNROLL for (size_t v = 0; v < shape.vectors; v++) codes[v] =
-            is_staged ? w[v].staged[step] : step_codes(layout, w[v].planes, step);
+            is_staged ? w[v].staged[step]
+                      : step_codes(layout, planes_at(layout, w[v].block, w[v].span, w[v].lane), step);
         UNROLL for (size_t i = 0; i < shape.tokens; i++) {
             const kerf_q8 *x = (const kerf_q8 *)t->x[i] + span;
-            const vi quad = vi_splat_quad(x->q + 4 * j), start = one_run ? zero_term(layout, x) : vi_splat(0);
+            const vi quad = vi_splat_quad(x->q + 4 * j), start = one_run && !step ? zero_term(layout, x) : vi_splat(0);
             UNROLL for (size_t v = 0; v < shape.vectors; v++) runs[v][i] =
                 one_run || step % length ? vi_dot_quads(step % length ? runs[v][i] : start, codes[v], quad)
                                          : vi_start_run(codes[v], quad);
         }
         if ((step + 1) % length) continue;
-        UNROLL for (size_t i = 0; i < shape.tokens; i++) {
-            const kerf_q8 *x = (const kerf_q8 *)t->x[i] + span;
-            UNROLL for (size_t v = 0; v < shape.vectors; v++) {
-                const vi factor = layout.sub_block == 16 ? w[v].scales->factors[j / 4]
-                                                         : vi_run_factor(vi_splat(step < KERF_QUADS ? 1 : 16));
+        UNROLL for (size_t v = 0; v < shape.vectors; v++) {
+            const span_scales scales = is_staged ? *w[v].scales : scales_at(layout, w[v].block, w[v].span, w[v].lane);
+            const vi factor =
+                layout.sub_block == 16 ? scales.factors[j / 4] : vi_splat(RUN_FACTOR(step < KERF_QUADS ? 1 : 16));
+            UNROLL for (size_t i = 0; i < shape.tokens; i++) {
+                const kerf_q8 *x = (const kerf_q8 *)t->x[i] + span;
                 const vi before = step >= length                      ? dots[v][i]
                                   : one_run || layout.sub_block == 16 ? vi_splat(0)
                                                                       : zero_term(layout, x);
-                dots[v][i] = before + vi_end_run(runs[v][i], factor);
+                dots[v][i] = in_order(before + vi_end_run(runs[v][i], factor));
                 if (step + 1 == steps_of(layout))
-                    t->sums[v][i] = add_dot(t->sums[v][i], layout, w[v].scales, dots[v][i], x);
+                    t->sums[first + v][i] =
+                        (vf)in_order((vi)add_dot(t->sums[first + v][i], layout, &scales, dots[v][i], x));
             }
         }
+        if (shape.tokens > 1 && (step + 1) % KERF_QUADS == 0) forget_loads();
     }
 }
 
-INLINE void direct_tiles(const kerf_product *p, kerf_layout layout, tile_shape shape) {
-    const size_t spans = layout.block / KERF_SPAN, block_bytes = kerf_block_bytes(layout);
-    for (size_t row = 0; row < p->rows; row += shape.vectors * LANES)
+/* `together` of the tile's vectors share each load of activations. */
+INLINE void direct_tiles(const kerf_product *p, kerf_layout layout, tile_shape shape, size_t together, size_t top,
+                         size_t bottom) {
+    const size_t spans = layout.block / KERF_SPAN, block_bytes = kerf_block_bytes(layout),
+                 all_spans = p->cols / KERF_SPAN;
+    const size_t distance = p->prefetch;
+    for (size_t row = top; row < bottom; row += shape.vectors * LANES)
         for (size_t token = 0; token < p->tokens; token += shape.tokens) {
             tile t;
             tile_open(&t, shape, p, row, token, true);
-            for (size_t first = 0, offset = 0; offset < p->panel_bytes; first += spans, offset += block_bytes)
+            for (size_t first = 0, offset = 0; first < all_spans; first += spans, offset += block_bytes)
                 for (size_t span = 0; span < spans; span++) {
-                    prefetch_panels(p, shape, row, offset + span * (block_bytes / spans), block_bytes / spans);
-                    span_scales scales[MOST_VECTORS];
-                    span_source w[MOST_VECTORS];
-                    UNROLL for (size_t v = 0; v < shape.vectors; v++) {
-                        const uint8_t *block = panel_of(p, row, v) + offset;
-                        scales[v] = scales_at(layout, block, span, lane_of(v));
-                        w[v] =
-                            (span_source){&scales[v], block + kerf_codes_offset(layout, span) + 4 * lane_of(v), NULL};
+                    const size_t ahead = distance + span * (block_bytes / spans);
+                    UNROLL for (size_t part = 0; part < shape.vectors; part += together) {
+                        span_source w[MOST_VECTORS];
+                        UNROLL for (size_t v = 0; v < together; v++) {
+                            const uint8_t *block = opaque(panel_of(&t, part + v) + offset);
+                            w[v] = (span_source){block, opaque(block + ahead), span, lane_of(part + v), NULL, NULL};
+                        }
+                        add_span(&t, part, (tile_shape){together, shape.tokens}, layout, w, false, first + span);
+                        forget_loads();
                     }
-                    add_span(&t, shape, layout, w, false, first + span);
                 }
             tile_close(&t, shape);
         }
@@ -83,16 +115,16 @@ enum { NARROW_VECTORS = KERF_MAX(PANEL_VECTORS, 2) };
 
 /* Unpacks codes in registers, on their way from memory. */
 INLINE void direct(const kerf_product *p, kerf_layout layout) {
-    if (p->tokens == 1)
-        direct_tiles(p, layout, (tile_shape){KERF_MIN(TILE_VECTORS, MOST_VECTORS), 1});
-    else if (p->tokens == 2)
-        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 2});
+    direct_tiles(p, layout, (tile_shape){MOST_VECTORS, 1}, 2, 0, widest_rows(p));
+    if (p->tokens <= 2)
+        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 2}, 2, widest_rows(p), p->rows);
     else
-        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 4});
+        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 4}, LANES == 8 ? 1 : 2, 0, p->rows);
 }
 
 /* Unpacks a stretch of columns to memory that stays in the first-level cache, for all the tokens to use. */
-INLINE void staged(const kerf_product *p, kerf_layout layout, tile_shape shape) {
+INLINE void staged(const kerf_product *product, kerf_layout layout, tile_shape shape) {
+    const kerf_product copy = *product, *p = &copy;
     const size_t steps = steps_of(layout), spans = layout.block / KERF_SPAN, all_spans = p->cols / KERF_SPAN;
     const size_t stretch = (size_t)16384 / (shape.vectors * steps * sizeof(vi)); /* in spans: whole blocks */
     vi *restrict const codes = p->scratch;
@@ -103,8 +135,8 @@ INLINE void staged(const kerf_product *p, kerf_layout layout, tile_shape shape) 
                          offset = start / spans * kerf_block_bytes(layout);
             for (size_t i = 0; i < count * shape.vectors; i++) {
                 const size_t v = i % shape.vectors, span = i / shape.vectors;
-                const uint8_t *block = panel_of(p, row, v) + offset + span / spans * kerf_block_bytes(layout);
-                const uint8_t *planes = block + kerf_codes_offset(layout, span % spans) + 4 * lane_of(v);
+                const uint8_t *block = panel_at(p, row + v * LANES) + offset + span / spans * kerf_block_bytes(layout);
+                const uint8_t *planes = planes_at(layout, block, span % spans, lane_of(v));
                 stage_scales(&scales[i], layout, scales_at(layout, block, span % spans, lane_of(v)));
                 UNROLL for (size_t step = 0; step < steps; step++) codes[i * steps + step] =
                     step_codes(layout, planes, step);
@@ -118,9 +150,10 @@ INLINE void staged(const kerf_product *p, kerf_layout layout, tile_shape shape) 
                     span_source w[MOST_VECTORS];
                     UNROLL for (size_t v = 0; v < shape.vectors; v++) {
                         const size_t i = span * shape.vectors + v;
-                        w[v] = (span_source){&scales[i], NULL, codes + i * steps};
+                        w[v] = (span_source){.scales = &scales[i], .staged = codes + i * steps};
                     }
-                    add_span(&t, shape, layout, w, true, start + span);
+
+                    add_span(&t, 0, shape, layout, w, true, start + span);
                 }
                 tile_close(&t, shape);
             }

@@ -10,7 +10,7 @@ static float *output(const kerf_product *p, size_t token, uint32_t row) {
 
 /* One chain of fused multiply-adds along the columns. bf16 takes the odd column of each pair first. */
 static void float_row(const kerf_product *p, kerf_dtype type, uint32_t row) {
-    const uint8_t *panel = p->panels + row / KERF_PANEL * p->panel_bytes;
+    const uint8_t *panel = kerf_panel_of(&p->matrix, p->first_row + row);
     const size_t swap = type == KERF_BF16;
     for (size_t first = 0; first < p->cols; first += KERF_SPAN) {
         float w[KERF_SPAN];
@@ -49,7 +49,7 @@ static void quantized_row(const kerf_product *p, kerf_dtype type, uint32_t row) 
     const size_t spans = info->block / KERF_SPAN;
     for (size_t b = 0; b < p->cols / info->block; b++) {
         kerf_block block;
-        kerf_panel_block(&block, type, p->panels + row / KERF_PANEL * p->panel_bytes, row % KERF_PANEL, b);
+        kerf_panel_block(&block, type, kerf_panel_of(&p->matrix, p->first_row + row), row % KERF_PANEL, b);
         for (size_t span = 0; span < spans; span++) {
             int8_t levels[KERF_SPAN];
             for (size_t k = 0; k < KERF_SPAN; k++) {

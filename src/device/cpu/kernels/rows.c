@@ -1,21 +1,6 @@
 /* The ops along one row. */
 #include "device/cpu/kernels/simd.h"
 
-/* The first `count` lanes, with zeros after; and the reverse. */
-INLINE vf load_some(const float *from, size_t count) {
-    if (count >= LANES) return vf_load(from);
-    float lanes[LANES] = {0};
-    memcpy(lanes, from, count * sizeof *from);
-    return vf_load(lanes);
-}
-
-INLINE void store_some(float *to, vf x, size_t count) {
-    if (count >= LANES)
-        vf_store(to, x);
-    else
-        memcpy(to, &x, count * sizeof *to);
-}
-
 static void add(float *y, const float *a, const float *b, size_t n) {
     for (size_t i = 0; i < n; i += LANES) vf_store(y + i, vf_load(a + i) + vf_load(b + i));
 }
@@ -177,14 +162,14 @@ static void cache_write(uint8_t *part, kerf_dtype type, bool is_key, uint32_t sl
     if (type == KERF_Q8_0) write_squares(part, KERF_Q8_0, is_key, slot, x, n);
 }
 
-/* Several streams at once read faster than one. */
+/* The fastest way found to read memory: several long streams, left to the processor's own prefetcher. */
 static uint32_t stream(const uint8_t *data, size_t bytes) {
-    enum { STREAMS = 4, AHEAD = 1024 };
-    const size_t share = bytes / STREAMS / KERF_LINE * KERF_LINE;
+
+    const size_t share = bytes / KERF_STREAMS / KERF_LINE * KERF_LINE;
     vi seen = {0};
     for (size_t i = 0; i < share; i += KERF_LINE) {
-        UNROLL for (size_t s = 0; s < STREAMS; s++) {
-            __builtin_prefetch(data + s * share + i + AHEAD);
+        UNROLL for (size_t s = 0; s < KERF_STREAMS; s++) {
+
             UNROLL for (size_t j = 0; j < KERF_LINE; j += sizeof seen) seen |= vi_load(data + s * share + i + j);
         }
     }

@@ -9,7 +9,11 @@
 #include "base/float16.h"
 #include "device/cpu/kernels.h"
 
+#ifdef KERF_NO_UNROLL
+#define UNROLL _Pragma("GCC unroll 1")
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 #if defined(KERF_PORTABLE)
 #define LANES 1
@@ -23,6 +27,7 @@
 
 typedef float vf __attribute__((vector_size(LANES * 4)));
 typedef int32_t vi __attribute__((vector_size(LANES * 4)));
+typedef int16_t vh __attribute__((vector_size(LANES * 4))); /* two a lane */
 typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
 
 /* Each header defines:
@@ -36,7 +41,8 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
      vi_dot_pairs(a, b)                    a lane's two int16 products, added
      vi_dot_quads(run, codes, x)           adds each lane's four products of a code and a signed byte
      vi_start_run(codes, x)                the same, from zero
-     vi_end_run(run, factor)               the run as int32, times a factor made by vi_run_factor
+     vi_end_run(run, factor)               the run as int32, times vi_run_factor(pairs, half) or RUN_FACTOR(constant)
+     vh_load_i8                            2 * LANES bytes, widened
      NARROW_RUNS                           1 if a run is two int16 a lane, which must not overflow
      SIGNED_CODES                          1 if vi_dot_quads reads codes as signed */
 #if LANES == 1
@@ -45,6 +51,13 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
 #include "device/cpu/kernels/simd_neon.h"
 #else
 #include "device/cpu/kernels/simd_x86.h"
+#endif
+
+#if LANES > 1 && !NARROW_RUNS
+#define RUN_FACTOR(constant) (constant)
+INLINE vi vi_start_run(vi codes, vi x) { return vi_dot_quads((vi){0}, codes, x); }
+INLINE vi vi_run_factor(vi pairs, int half) { return (half ? pairs : (vi)((vu)pairs << 16)) >> 16; }
+INLINE vi vi_end_run(vi run, vi factor) { return run * factor; }
 #endif
 
 INLINE vi vi_splat(int32_t value) { return value + (vi){0}; }
@@ -66,6 +79,21 @@ INLINE vf vf_load(const void *from) {
 }
 
 INLINE void vf_store(void *to, vf value) { memcpy(to, &value, sizeof value); }
+
+/* The first `count` lanes, with zeros after; and the reverse. */
+INLINE vf load_some(const float *from, size_t count) {
+    if (count >= LANES) return vf_load(from);
+    float lanes[LANES] = {0};
+    memcpy(lanes, from, count * sizeof *from);
+    return vf_load(lanes);
+}
+
+INLINE void store_some(float *to, vf x, size_t count) {
+    if (count >= LANES)
+        vf_store(to, x);
+    else
+        memcpy(to, &x, count * sizeof *to);
+}
 
 /* Four bytes, in every lane. */
 INLINE vi vi_splat_quad(const void *from) {

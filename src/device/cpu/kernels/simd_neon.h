@@ -21,6 +21,7 @@ INLINE void vi_store_i8(void *to, vi x) {
     memcpy(to, &bytes, LANES);
 }
 
+INLINE vh vh_load_i8(const void *from) { return vmovl_s8(vld1_s8(from)); }
 INLINE vi vi_lookup(const void *table, vi codes) { return (vi)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)codes); }
 
 INLINE vi vi_dot_pairs(vi a, vi b) {
@@ -28,10 +29,9 @@ INLINE vi vi_dot_pairs(vi a, vi b) {
     return vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));
 }
 
+INLINE vi in_order(vi value) { return value; }
+
 #define SIGNED_CODES 1
 #define NARROW_RUNS 0
 
 INLINE vi vi_dot_quads(vi run, vi codes, vi x) { return vdotq_s32(run, (int8x16_t)codes, (int8x16_t)x); }
-INLINE vi vi_start_run(vi codes, vi x) { return vi_dot_quads((vi){0}, codes, x); }
-INLINE vi vi_run_factor(vi factor) { return factor; }
-INLINE vi vi_end_run(vi run, vi factor) { return run * factor; }

@@ -37,8 +37,15 @@ INLINE vf vf_load_f16(const void *from) { return X86(cvtph_ps)(load_half(from));
 INLINE void vf_store_f16(void *to, vf x) { store_half(to, X86(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT)); }
 INLINE vi vi_load_i8(const void *from) { return (vi)X86(cvtepi8_epi32)(load_quarter(from)); }
 INLINE vi vi_load_u16(const void *from) { return (vi)X86(cvtepu16_epi32)(load_half(from)); }
+INLINE vh vh_load_i8(const void *from) { return (vh)X86(cvtepi8_epi16)(load_half(from)); }
 INLINE vi vi_lookup(const void *table, vi codes) { return (vi)X86(shuffle_epi8)(load_table(table), (whole)codes); }
 INLINE vi vi_dot_pairs(vi a, vi b) { return (vi)X86(madd_epi16)((whole)a, (whole)b); }
+
+/* Left free, the compiler does all of a tile's products before any of its sums, and spills them. */
+INLINE vi in_order(vi value) {
+    __asm__ volatile("" : "+v"(value));
+    return value;
+}
 
 #define SIGNED_CODES 0
 
@@ -53,17 +60,8 @@ INLINE vi vi_dot_quads(vi run, vi codes, vi x) {
 #endif
 }
 
-INLINE vi vi_start_run(vi codes, vi x) { return vi_dot_quads((vi){0}, codes, x); }
-INLINE vi vi_run_factor(vi factor) { return factor; }
-INLINE vi vi_end_run(vi run, vi factor) { return run * factor; }
 #else
 #define NARROW_RUNS 1
-
-/* Left free, the compiler does all of a tile's products first, and spills them. */
-INLINE vi in_order(vi run) {
-    __asm__ volatile("" : "+v"(run));
-    return run;
-}
 
 INLINE vi vi_start_run(vi codes, vi x) { return in_order((vi)X86(maddubs_epi16)((whole)codes, (whole)x)); }
 
@@ -71,6 +69,13 @@ INLINE vi vi_dot_quads(vi run, vi codes, vi x) {
     return in_order((vi)X86(add_epi16)((whole)run, X86(maddubs_epi16)((whole)codes, (whole)x)));
 }
 
-INLINE vi vi_run_factor(vi factor) { return (vi)((vu)factor << 16) | (factor & 0xffff); }
+#define RUN_FACTOR(constant) ((constant) * 0x10001)
+
+INLINE vi vi_run_factor(vi pairs, int half) {
+    const int32_t first = half ? 0x03020302 : 0x01000100, step = 0x04040404;
+    const int32_t picks[] = {first, first + step, first + 2 * step, first + 3 * step};
+    return (vi)X86(shuffle_epi8)((whole)pairs, load_table(picks));
+}
+
 INLINE vi vi_end_run(vi run, vi factor) { return vi_dot_pairs(run, factor); }
 #endif

@@ -17,24 +17,21 @@ typedef struct {
     vi factors[2], zero_scales, mins;
 } span_scales;
 
-INLINE vi pair_of(vi first, vi second) { return (first & 0xffff) | (vi)((vu)second << 16); }
-
 INLINE span_scales scales_at(kerf_layout layout, const uint8_t *block, size_t span, size_t lane) {
     span_scales s = {.scale = vf_load_f16(block + 2 * lane)};
     if (layout.has_min) s.min = vf_load_f16(block + 2 * (KERF_PANEL + lane));
     if (layout.sub_block) s.min = -s.min;
-    const uint8_t *scales = block + kerf_scales_offset(layout) + lane;
+    const size_t at = span * KERF_PANEL + lane;
     if (layout.sub_block == 32) {
-        s.scale *= vf_from(vi_load_i8(scales + span * KERF_PANEL));
-        if (layout.has_min) s.min *= vf_from(vi_load_i8(block + kerf_mins_offset(layout) + span * KERF_PANEL + lane));
+        s.scale *= vf_from(vi_load_i8(block + kerf_scales_offset(layout) + at));
+        if (layout.has_min) s.min *= vf_from(vi_load_i8(block + kerf_mins_offset(layout) + at));
     }
     if (layout.sub_block == 16) {
-        vi first = vi_load_i8(scales + 2 * span * KERF_PANEL),
-           second = vi_load_i8(scales + (2 * span + 1) * KERF_PANEL);
-        if (layout.has_min) s.mins = pair_of(first >> 4 & 15, second >> 4 & 15), first &= 15, second &= 15;
-        s.factors[0] = vi_run_factor(first);
-        s.factors[1] = vi_run_factor(second);
-        s.zero_scales = pair_of(first * -zero_code(layout), second * -zero_code(layout));
+        vh pairs = vh_load_i8(block + kerf_scales_offset(layout) + 2 * at);
+        if (layout.has_min) s.mins = (vi)(pairs >> 4 & 15), pairs &= 15;
+        s.factors[0] = vi_run_factor((vi)pairs, 0);
+        s.factors[1] = vi_run_factor((vi)pairs, 1);
+        s.zero_scales = (vi)(pairs * (int16_t)zero_code(layout));
     }
     return s;
 }
@@ -53,7 +50,10 @@ INLINE vi plane_quad(const uint8_t *plane, size_t j, uint32_t bits, uint32_t to)
     return (vi)((from > to ? line >> (from - to) : line << (to - from)) & (((1U << bits) - 1) * 0x01010101U << to));
 }
 
-/* `planes` is the span's codes, at the vector's first row. */
+INLINE const uint8_t *planes_at(kerf_layout layout, const uint8_t *block, size_t span, size_t lane) {
+    return block + kerf_codes_offset(layout, span) + 4 * lane;
+}
+
 INLINE vi codes_at(kerf_layout layout, const uint8_t *planes, size_t j) {
     const uint32_t low = kerf_low_bits(layout);
     vi codes = plane_quad(planes, j, low, 0);
@@ -64,12 +64,15 @@ INLINE vi codes_at(kerf_layout layout, const uint8_t *planes, size_t j) {
 }
 
 /* What the zero code takes from a span's dot, in a type without 16-column sub-blocks. */
-INLINE vi zero_term(kerf_layout layout, const kerf_q8 *x) { return vi_splat(x->minus_8_sum) * (zero_code(layout) / 8); }
+INLINE vi zero_term(kerf_layout layout, const kerf_q8 *x) {
+    const vi term = vi_splat(x->minus_8_sum);
+    return (zero_code(layout) > 8 ? in_order(term) : term) * (zero_code(layout) / 8);
+}
 
 /* The contract's fused multiply-adds. `dot` counts the zero code already, unless sub-blocks have 16 columns. */
 INLINE vf add_dot(vf sum, kerf_layout layout, const span_scales *s, vi dot, const kerf_q8 *x) {
     const vi half_sums = vi_splat_quad(x->half_sums);
-    if (layout.sub_block == 16 && layout.zero_code) dot += vi_dot_pairs(s->zero_scales, half_sums);
+    if (layout.sub_block == 16 && layout.zero_code) dot -= vi_dot_pairs(s->zero_scales, half_sums);
     sum = vf_fma(vf_from(dot), s->scale * x->scale, sum);
     if (!layout.has_min) return sum;
     if (layout.sub_block == 16) return vf_fma(vf_from(vi_dot_pairs(s->mins, half_sums)), s->min * x->scale, sum);

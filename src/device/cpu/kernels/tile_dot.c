@@ -98,10 +98,10 @@ INLINE void multiply(const kerf_product *p, kerf_layout layout) {
         }
         for (size_t row = 0; row < p->rows; row += KERF_PANEL) {
             for (size_t span = 0; span < count; span++) {
-                const uint8_t *block = panel_of(p, row, 0) + offset + span / spans * block_bytes;
+                const uint8_t *block = panel_at(p, row) + offset + span / spans * block_bytes;
                 stage_scales(&s->scales[span], layout, scales_at(layout, block, span % spans, 0));
                 UNROLL for (size_t j = 0; j < KERF_QUADS; j++) s->levels[span][j] =
-                    levels_at(layout, block + kerf_codes_offset(layout, span % spans), j);
+                    levels_at(layout, planes_at(layout, block, span % spans, 0), j);
             }
             upcoming next = stretch_after(p, shape, row, offset, count / spans * block_bytes);
             for (size_t token = 0; token < p->tokens; token += TOKENS) {

@@ -4,7 +4,12 @@
 
 #include "device/cpu/kernels/simd.h"
 
-enum { PANEL_VECTORS = KERF_PANEL / LANES, TILE_VECTORS = KERF_TILE / LANES, MOST_VECTORS = 4, MOST_TOKENS = 12 };
+enum {
+    PANEL_VECTORS = KERF_PANEL / LANES,
+    TILE_VECTORS = KERF_TILE / LANES,
+    MOST_VECTORS = KERF_STREAMS * PANEL_VECTORS,
+    MOST_TOKENS = 12
+};
 
 typedef struct {
     size_t vectors, tokens; /* constants wherever a tile is inlined */
@@ -12,12 +17,17 @@ typedef struct {
 
 typedef struct {
     vf sums[MOST_VECTORS][MOST_TOKENS];
-    const uint8_t *x[MOST_TOKENS];
+    const uint8_t *panels[KERF_STREAMS], *x[MOST_TOKENS];
     uint8_t *y[MOST_TOKENS];
 } tile;
 
+INLINE const uint8_t *panel_at(const kerf_product *p, size_t row) {
+    return kerf_panel_of(&p->matrix, p->first_row + row);
+}
+
 /* A tile that hangs over the last token does that token again, and stores the same sums twice. */
 INLINE void tile_open(tile *t, tile_shape shape, const kerf_product *p, size_t row, size_t token, bool from_zero) {
+    UNROLL for (size_t i = 0; i < shape.vectors / PANEL_VECTORS; i++) t->panels[i] = panel_at(p, row + i * KERF_PANEL);
     UNROLL for (size_t i = 0; i < shape.tokens; i++) {
         const size_t at = KERF_MIN(token + i, p->tokens - 1);
         t->x[i] = p->x + at * p->x_stride;
@@ -34,20 +44,17 @@ INLINE void tile_close(const tile *t, tile_shape shape) {
 }
 
 /* The panel of a tile's vector `v`, and that vector's first row within it. */
-INLINE const uint8_t *panel_of(const kerf_product *p, size_t row, size_t v) {
-    return p->panels + (row / KERF_PANEL + v / PANEL_VECTORS) * p->panel_bytes;
-}
-
+INLINE const uint8_t *panel_of(const tile *t, size_t v) { return t->panels[v / PANEL_VECTORS]; }
 INLINE size_t lane_of(size_t v) { return v % PANEL_VECTORS * LANES; }
 
-/* Prefetches for `bytes` at `offset` in each of a tile's panels. A stream runs on into its panel of the next tile. */
-INLINE void prefetch_panels(const kerf_product *p, tile_shape shape, size_t row, size_t offset, size_t bytes) {
-    const size_t panels = shape.vectors / PANEL_VECTORS;
-    offset += p->prefetch;
-    if (offset >= p->panel_bytes) offset += (panels - 1) * p->panel_bytes;
-    UNROLL for (size_t i = 0; i < panels; i++) {
-        UNROLL for (size_t at = 0; at < bytes; at += KERF_LINE)
-            __builtin_prefetch(panel_of(p, row, i * PANEL_VECTORS) + offset + at);
+/* The rows from 0 that a product of one token does on all the streams at once. */
+INLINE size_t widest_rows(const kerf_product *p) {
+    return p->tokens == 1 ? p->rows - p->rows % (KERF_STREAMS * KERF_PANEL) : 0;
+}
+
+INLINE void prefetch_panels(const tile *t, tile_shape shape, size_t offset, size_t bytes) {
+    UNROLL for (size_t v = 0; v < shape.vectors; v += PANEL_VECTORS) {
+        UNROLL for (size_t at = 0; at < bytes; at += KERF_LINE) __builtin_prefetch(panel_of(t, v) + offset + at);
     }
 }
 
@@ -59,18 +66,18 @@ typedef struct {
 
 INLINE upcoming stretch_after(const kerf_product *p, tile_shape shape, size_t row, size_t offset, size_t bytes) {
     row += shape.vectors * LANES;
-    if (row == p->rows && offset + bytes < p->panel_bytes)
+    if (row == p->rows && offset + bytes < p->matrix.panel_bytes)
         row = 0, offset += bytes;
     else if (row == p->rows)
         offset = 0;
-    const uint8_t *at = panel_of(p, row, 0) + offset;
+    const uint8_t *at = panel_at(p, row) + offset;
     return (upcoming){at, at + bytes, kerf_div_up(bytes, kerf_div_up(p->tokens, shape.tokens))};
 }
 
 INLINE void prefetch_some(upcoming *next, tile_shape shape, const kerf_product *p) {
     for (const uint8_t *stop = KERF_MIN(next->at + next->share, next->end); next->at < stop; next->at += KERF_LINE) {
         UNROLL for (size_t i = 0; i < shape.vectors / PANEL_VECTORS; i++)
-            __builtin_prefetch(next->at + i * p->panel_bytes, 0, 2);
+            __builtin_prefetch(next->at + i * p->matrix.stream_bytes, 0, 2);
     }
 }
 
