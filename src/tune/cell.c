@@ -81,8 +81,8 @@ static kerf_status observe(outcome *out, const probe *p, const kerf_program *pro
 static double relative_error(const probe *p) {
     double difference = 0, largest = 0;
     for (size_t i = 0; i < p->few_values; i++) {
-        difference = fmax(difference, fabs((double)p->actual[i] - p->expected[i]));
-        largest = fmax(largest, fabs((double)p->expected[i]));
+        difference = KERF_MAX(fabs((double)p->actual[i] - p->expected[i]), difference);
+        largest = KERF_MAX(fabs((double)p->expected[i]), largest);
     }
     return difference == 0 ? 0 : fmin(difference / largest, 1);
 }
