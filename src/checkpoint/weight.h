@@ -22,7 +22,8 @@ typedef struct {
     /* If not 0, each head of this many rows is stored with its halves interleaved: row i at 2i, row half + i at 2i + 1.
      */
     uint32_t interleaved_head;
-    bool is_gain; /* of a norm: its random values lie around 1, not 0 */
+    bool is_gain;   /* of a norm: its random values lie around 1, not 0 */
+    bool sensitive; /* never quantized at load */
 } kerf_weight;
 
 static inline size_t kerf_weight_bytes(const kerf_weight *weight) {

@@ -43,6 +43,7 @@ static const form tensor = {.type = TABLE,
                                 {"rows", .type = EXPRESSION},
                                 {"transposed", .type = EXPRESSION},
                                 {"interleaved_head", .type = EXPRESSION},
+                                {"sensitive", .type = EXPRESSION},
                                 {0},
                             }};
 

@@ -137,6 +137,7 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     if (!out->tensor && checkpoint->format != KERF_CHECKPOINT_BARE_CONFIG)
         return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, out->name);
     KERF_TRY(read_shape(out, scope, definition, err));
+    KERF_TRY(kerf_evaluate_flag(&out->sensitive, scope, kerf_toml_get(definition, "sensitive"), err));
     if (out->tensor) {
         KERF_TRY(check_stored(out, err));
         out->name = out->tensor->name;

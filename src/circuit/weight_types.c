@@ -58,14 +58,15 @@ static kerf_status convert(kerf_builder *b) {
         kerf_weight *weight = &b->tensors.weights[node->weights[0]];
         if (weight->use == KERF_WEIGHT_VECTOR || node->params[KERF_PARAM_TIED] != 0) continue;
         const kerf_dtype type = mixed ? mixed_type(node, weight, (int)b->graph->layers) : asked;
-        if (node->op != KERF_OP_POSITION_EMBEDDING && weight->cols % kerf_dtypes[type].block == 0)
+        const bool spared = weight->sensitive && kerf_dtype_is_quantized(type);
+        if (!spared && node->op != KERF_OP_POSITION_EMBEDDING && weight->cols % kerf_dtypes[type].block == 0)
             weight->type = type;
         else if (weight->type != type && kept++ == 0)
             first_kept = weight->name;
     }
     if (kept)
         kerf_log(b->options->observer, KERF_LOG_INFO,
-                 "not converted to %s: %s and %u more (position tables, and rows that are not whole blocks)",
+                 "not converted to %s: %s and %u more (position tables, sensitive tensors, rows of partial blocks)",
                  b->options->quant, first_kept, kept - 1);
     return KERF_OK;
 }

@@ -235,7 +235,7 @@ TEST(quant_converts_matrices_and_tables_that_fit) {
     const kerf_observer observer = {.log = count_line, .user = &lines};
     const char *path = TINY(.family = "gpt2", .ffn = 80);
     assert_ok(build(path, (kerf_graph_options){.quant = "Q8_0", .observer = &observer}, &err));
-    assert_int_equal(weight_at(-1, "embedding")->type, KERF_Q8_0);
+    assert_int_equal(weight_at(-1, "embedding")->type, KERF_F32);
     assert_int_equal(weight_at(0, "up")->type, KERF_Q8_0);
     assert_int_equal(weight_at(0, "down")->type, KERF_F32);
     assert_int_equal(weight_at(-1, "positions")->type, KERF_F32);
@@ -243,6 +243,7 @@ TEST(quant_converts_matrices_and_tables_that_fit) {
     assert_int_equal(lines, 1);
     assert_ok(build(path, (kerf_graph_options){.quant = "bf16"}, &err));
     assert_int_equal(weight_at(0, "down")->type, KERF_BF16);
+    assert_int_equal(weight_at(-1, "embedding")->type, KERF_BF16);
     assert_refused(build(path, (kerf_graph_options){.quant = "q9"}, &err), KERF_E_ARGUMENT, "'q9'");
     assert_refused(build(path, (kerf_graph_options){.quant = "q4_k_m"}, &err), KERF_E_UNSUPPORTED, "'q4_k_m'");
 }
