@@ -32,12 +32,12 @@ def features() -> str:
     return str(api.llama_print_system_info().decode().strip(" |"))
 
 
-def quantize(source: Path, target: Path, mix: str, *, pure: bool = False) -> None:
-    """`mix` is a file type, such as Q4_K_M. With `pure`, embeddings are f16 and other matrices its base type."""
+def quantize(source: Path, target: Path, mix: str, *, pure: bool = False, float_head: bool = False) -> None:
+    """`mix` is a file type, such as Q4_K_M. With `pure`, every matrix takes its base type."""
     options = api.llama_model_quantize_default_params()
     options.ftype = getattr(api, f"LLAMA_FTYPE_MOSTLY_{mix}")
-    if pure:
-        options.pure = True
+    options.pure = pure
+    if float_head:
         options.token_embedding_type = options.output_tensor_type = api.GGML_TYPE_F16
     options.nthread = len(os.sched_getaffinity(0))
     _require(api.llama_model_quantize(bytes(source), bytes(target), ctypes.byref(options)) == 0, f"quantize {source}")

@@ -116,16 +116,21 @@ def float_gguf(hub_model: HubModel, llama_cpp_source: Path) -> Path:
 @pytest.mark.parametrize("type_name", QUANTIZED)
 def test_quantized_perplexity(kerf: Program, hub_model: HubModel, float_gguf: Path, type_name: str) -> None:
     mix = {"Q3_K": "Q3_K_S", "Q4_K": "Q4_K_S", "Q5_K": "Q5_K_S"}.get(type_name, type_name)
-    model = cached(f"{GGUF_PREFIX}-{type_name}.gguf", lambda path: llama.quantize(float_gguf, path, mix, pure=True))
+    # Q2_K alone ruins the model: rounding the activations then moves either engine's perplexity by 0.6% or more from
+    # that of exact arithmetic. So it is mixed as llama.cpp mixes it for users.
+    pure = type_name != "Q2_K"
+    name = f"{GGUF_PREFIX}-{type_name}{'' if pure else '-mixed'}"
+    model = cached(f"{name}.gguf", lambda path: llama.quantize(float_gguf, path, mix, pure=pure, float_head=True))
     matrices = [tensor for tensor in gguf.GGUFReader(model).tensors if len(tensor.shape) == 2]
-    assert Counter(tensor.tensor_type.name for tensor in matrices if "blk." in tensor.name) == {type_name: 24}
+    types = Counter(tensor.tensor_type.name for tensor in matrices if "blk." in tensor.name)
+    assert types == ({type_name: 24} if pure else {"Q2_K": 6, "Q3_K": 18})
 
     ids = prose_ids(hub_model(DISTILGPT2))[:POSITIONS]
 
     def ask_llama_cpp(path: Path) -> None:
         path.write_text(str(perplexity(llama.logits(model, ids, llama.Settings(flash_attention=False)), ids)))
 
-    answer = cached(f"{GGUF_PREFIX}-{type_name}-{zlib.crc32(str(ids).encode()):08x}.perplexity", ask_llama_cpp)
+    answer = cached(f"{name}-{zlib.crc32(str(ids).encode()):08x}.perplexity", ask_llama_cpp)
     ours, theirs = score(kerf, model, ids), float(answer.read_text())
     print(f"{type_name}: kerf {ours:.4f}, llama.cpp {theirs:.4f}")
     assert ours == pytest.approx(theirs, rel=0.01)
