@@ -123,6 +123,7 @@ static cli_exit submit(kerf_request **out, const cli_session *session, cli_conve
         .text_flags = cli_has(args, "raw") ? KERF_TEXT_CONTINUES : 0,
         .stop = stops,
         .stop_count = cli_texts(stops, args, "stop"),
+        .structure = session->structure,
     };
     kerf_error err;
     CLI_TRY(cli_flag_status(session, kerf_request_submit(out, session->engine, &options, &err), &err));
@@ -138,7 +139,29 @@ typedef struct {
     size_t size;
     json_object *tokens;
     const kerf_event *finish;
+    kerf_parser *parser; /* NULL if all the text is the answer */
 } reply;
+
+static void put_text(const reply *out, const char *text, size_t size, bool streams) {
+    fwrite(text, 1, size, out->stream);
+    if (streams) fwrite(text, 1, size, stdout);
+}
+
+/* Reasoning goes to stderr, so that stdout has the JSON alone. */
+static cli_exit put_parts(const reply *out, const kerf_event *event, bool streams) {
+    const kerf_part *parts;
+    size_t count;
+    kerf_error err;
+    CLI_TRY(cli_status(
+        kerf_parser_push(&parts, &count, out->parser, event->text, event->text_size, event->finish, &err), &err));
+    for (size_t i = 0; i < count; i++) {
+        if (parts[i].kind == KERF_PART_CONTENT)
+            put_text(out, parts[i].text, parts[i].text_size, streams);
+        else if (streams)
+            fwrite(parts[i].text, 1, parts[i].text_size, stderr);
+    }
+    return CLI_OK;
+}
 
 static cli_exit read_reply(reply *out, kerf_request *request, const cli_conversation *conversation, bool streams) {
     for (bool is_first = true; !out->finish;) {
@@ -151,8 +174,10 @@ static cli_exit read_reply(reply *out, kerf_request *request, const cli_conversa
         is_first = false;
         if (event->kind == KERF_EVENT_TOKEN) cli_push(out->tokens, cli_json_count((uint64_t)event->token));
         if (event->kind == KERF_EVENT_FINISH) out->finish = event;
-        fwrite(event->text, 1, event->text_size, out->stream);
-        if (streams) fwrite(event->text, 1, event->text_size, stdout);
+        if (out->parser)
+            CLI_TRY(put_parts(out, event, streams));
+        else
+            put_text(out, event->text, event->text_size, streams);
         CLI_TRY(cli_flush());
     }
     cli_need(fflush(out->stream) == 0 && !ferror(out->stream) ? out->text : NULL);
@@ -175,6 +200,8 @@ static void log_finish(const kerf_event *finish, const cli_session *session) {
     const uint32_t context = kerf_engine_describe(session->engine)->context;
     if (finish->finish == KERF_FINISH_LENGTH && finish->prompt_tokens + finish->generated_tokens >= context)
         cli_note("kerf: warning: the reply ends because the context of %u tokens is full", context);
+    if (session->structure && (finish->finish != KERF_FINISH_STOP || finish->stop_index >= 0))
+        cli_note("kerf: warning: the reply was cut off, and may not fit the schema");
     cli_phase("reply");
     const double rate =
         finish->generated_tokens > 1 ? (finish->generated_tokens - 1) * 1e9 / (double)finish->reply_ns : 0;
@@ -190,7 +217,11 @@ cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, 
     const bool streams = !cli_has(session->args, "json");
     reply done = {.tokens = cli_json_list()};
     done.stream = cli_need(open_memstream(&done.text, &done.size));
-    cli_exit result = read_reply(&done, request, conversation, streams);
+    cli_exit result = CLI_OK;
+    kerf_error err;
+    if (session->structure)
+        result = cli_status(kerf_parser_open(&done.parser, session->structure, prompt->ids, prompt->count, &err), &err);
+    if (result == CLI_OK) result = read_reply(&done, request, conversation, streams);
     if (result == CLI_OK) {
         if (streams)
             putchar('\n');
@@ -205,6 +236,7 @@ cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, 
     fclose(done.stream);
     free(done.text);
     json_object_put(done.tokens);
+    kerf_parser_free(done.parser);
     kerf_request_free(request);
     return result;
 }

@@ -22,28 +22,40 @@ static bool starts_with(const char *text, size_t size, const char *prefix) {
     return size >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
 }
 
-static cli_exit accept_input(char *text, size_t *size) {
-    if (ferror(stdin)) return cli_fail("cannot read stdin: %s", strerror(errno));
-    if (*size > CLI_INPUT_LIMIT) return cli_fail("stdin is longer than the limit of %d bytes", CLI_INPUT_LIMIT);
+static cli_exit accept_input(char *text, size_t *size, FILE *file, const char *name) {
+    if (ferror(file)) return cli_fail("cannot read %s: %s", name, strerror(errno));
+    if (*size > CLI_INPUT_LIMIT) return cli_fail("%s is longer than the limit of %d bytes", name, CLI_INPUT_LIMIT);
     if (starts_with(text, *size, "\xff\xfe") || starts_with(text, *size, "\xfe\xff"))
-        return cli_fail("stdin is UTF-16: save it as UTF-8");
+        return cli_fail("%s is UTF-16: save it as UTF-8", name);
     if (starts_with(text, *size, "\xef\xbb\xbf")) memmove(text, text + 3, *size -= 3);
     text[*size] = '\0';
     return CLI_OK;
 }
 
-cli_exit cli_read_stdin(char **out, size_t *size) {
-    if (isatty(STDIN_FILENO)) cli_note("Reading from the terminal; Ctrl-D ends the input.");
+static cli_exit read_all(char **out, size_t *size, FILE *file, const char *name) {
     char *text = NULL;
     size_t capacity = 0;
     for (*size = 0; *size == capacity && *size <= CLI_INPUT_LIMIT;) {
         capacity = capacity >= CLI_INPUT_LIMIT ? capacity + 1 : capacity ? 2 * capacity : 1 << 16;
         text = cli_need(realloc(text, capacity + 1));
-        *size += fread(text + *size, 1, capacity - *size, stdin);
+        *size += fread(text + *size, 1, capacity - *size, file);
     }
-    const cli_exit result = accept_input(text, size);
+    const cli_exit result = accept_input(text, size, file, name);
     if (result != CLI_OK) free(text);
     *out = result == CLI_OK ? text : NULL;
+    return result;
+}
+
+cli_exit cli_read_stdin(char **out, size_t *size) {
+    if (isatty(STDIN_FILENO)) cli_note("Reading from the terminal; Ctrl-D ends the input.");
+    return read_all(out, size, stdin, "stdin");
+}
+
+cli_exit cli_read_file(char **out, size_t *size, const char *path) {
+    FILE *file = fopen(path, "rb");
+    if (!file) return cli_fail("cannot read %s: %s", path, strerror(errno));
+    const cli_exit result = read_all(out, size, file, path);
+    fclose(file);
     return result;
 }
 

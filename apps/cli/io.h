@@ -18,6 +18,9 @@ void *cli_need(void *allocation) __attribute__((returns_nonnull));
 /* All of stdin, less a byte-order mark. A NUL follows, and the caller frees it. */
 cli_exit cli_read_stdin(char **out, size_t *size);
 
+/* The same for a file. */
+cli_exit cli_read_file(char **out, size_t *size, const char *path);
+
 /* Fails if any write to stdout has. */
 cli_exit cli_flush(void);
 

@@ -58,6 +58,7 @@ cli_exit cli_with_model(const cli_args *args, cli_exit (*work)(cli_session *sess
 
     const cli_exit result = work(&session);
     kerf_engine_free(session.engine);
+    kerf_structure_free(session.structure);
     kerf_model_free(session.model);
     return result;
 }

@@ -15,6 +15,7 @@ typedef struct {
     kerf_model *model;
     kerf_engine_options options; /* from the flags; a command may change them before cli_open_engine */
     kerf_engine *engine;
+    kerf_structure *structure; /* of the replies; NULL for free text */
     const char *levers[CLI_GIVEN_LIMIT + 1];
 } cli_session;
 

@@ -8,6 +8,7 @@ static const cli_flag flags[] = {
     {"prompt", CLI_TEXT, "TEXT", "answer this and leave (default: chat on a terminal, else stdin)", .letter = 'p'},
     {"system", CLI_TEXT, "TEXT", .help = "the system message"},
     {"raw", CLI_SWITCH, .help = "continue the text as it is, with no chat template"},
+    {"schema", CLI_TEXT, "FILE", .help = "reply with JSON that fits this JSON Schema"},
     {0},
 };
 
@@ -36,11 +37,25 @@ static cli_exit answer_stdin(cli_session *session) {
     return result;
 }
 
+static cli_exit compile_schema(cli_session *session, const char *path) {
+    kerf_structure_options options = {.size = sizeof options};
+    char *text;
+    CLI_TRY(cli_read_file(&text, &options.schema_size, path));
+    options.schema = text;
+    kerf_error err;
+    const kerf_status status = kerf_structure_compile(&session->structure, session->model, &options, &err);
+    free(text);
+    cli_phase("schema");
+    return status == KERF_OK ? CLI_OK : cli_fail("%s: %s", path, err.message);
+}
+
 static cli_exit run_model(cli_session *session) {
     const kerf_model_info *info = kerf_model_describe(session->model);
     /* With no tokenizer either, making the prompt says so. */
     if (!info->has_chat_template && info->token_count > 0 && !cli_has(session->args, "raw"))
         return cli_fail("%s has no chat template: use --raw to have it continue a text", info->name);
+    const char *schema = cli_text(session->args, "schema", NULL);
+    if (schema) CLI_TRY(compile_schema(session, schema));
     session->options.max_sequences = 1;
     const char *prompt = cli_text(session->args, "prompt", NULL);
     if (prompt) return answer_once(session, prompt, strlen(prompt));
@@ -50,6 +65,8 @@ static cli_exit run_model(cli_session *session) {
 static cli_exit run(const cli_args *args) {
     if (cli_has(args, "raw") && cli_has(args, "system"))
         return cli_misuse(args->command, "--system needs the chat template, which --raw skips");
+    if (cli_has(args, "schema") && cli_has(args, "ignore-eos"))
+        return cli_misuse(args->command, "--schema needs the end token, which --ignore-eos ignores");
     CLI_TRY(cli_with_model(args, run_model));
     cli_phases_end("closing");
     return CLI_OK;

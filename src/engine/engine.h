@@ -7,6 +7,8 @@
 #include "text/chat.h"
 #include "tune/dispatch.h"
 
+typedef struct kerf_structure_base kerf_structure_base;
+
 struct kerf_model {
     kerf_model_info info;
     kerf_arena arena;
@@ -15,6 +17,7 @@ struct kerf_model {
     kerf_tokenizer *tokenizer; /* NULL if there is none, and then `tokenizer_error` says why */
     kerf_error tokenizer_error;
     kerf_chat *chat; /* NULL if there is none */
+    kerf_structure_base *structure_base;
     kerf_sampling sampling;
     size_t longest_token; /* in bytes */
 };

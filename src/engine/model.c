@@ -7,6 +7,7 @@
 #include "checkpoint/hub.h"
 #include "engine/engine.h"
 #include "engine/settings.h"
+#include "engine/structure.h"
 
 enum { END_TOKEN_LIMIT = 256 };
 
@@ -94,6 +95,7 @@ static kerf_status load(kerf_model *model, const kerf_model_options *options, ke
     model->info.tokenizer_ns = kerf_now_ns() - start - model->info.files_ns;
     model->sampling = kerf_settings_default(options->flags & KERF_MODEL_IGNORE_SAMPLING ? NULL : files, &observer);
     model->info.sampling = &model->sampling;
+    KERF_TRY(kerf_structure_base_new(&model->structure_base, model, err));
     return gather_end_tokens(model, files, err);
 }
 
@@ -128,6 +130,7 @@ kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model
 
 void kerf_model_free(kerf_model *model) {
     if (!model) return;
+    kerf_structure_base_free(model->structure_base);
     kerf_chat_free(model->chat);
     kerf_tokenizer_free(model->tokenizer);
     kerf_checkpoint_free(model->checkpoint);

@@ -93,10 +93,18 @@ static size_t match(kerf_reply *reply, char byte) {
     return complete ? complete : held;
 }
 
+static void append_text(kerf_reply *reply, int32_t token) {
+    const bool skips = reply->stream.skip_special;
+    for (uint32_t i = 0; reply->shown && i < reply->shown->count; i++)
+        if (reply->shown->ids[i] == token) reply->stream.skip_special = false;
+    kerf_detokenizer_push(&reply->stream, token, &reply->text);
+    reply->stream.skip_special = skips;
+}
+
 kerf_slice kerf_reply_push(kerf_reply *reply, int32_t token) {
     drop_released(reply);
     size_t held = reply->text.size, end = held;
-    if (reply->stream.tokenizer) kerf_detokenizer_push(&reply->stream, token, &reply->text);
+    if (reply->stream.tokenizer) append_text(reply, token);
     while (end < reply->text.size && reply->stop_index < 0) held = match(reply, reply->text.data[end++]);
     if (reply->stop_index >= 0) reply->text.size = end - held;
     return release(reply, end - held);

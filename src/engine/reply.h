@@ -3,6 +3,7 @@
 #define KERF_ENGINE_REPLY_H
 
 #include "engine/engine.h"
+#include "text/grammar/grammar.h"
 
 typedef struct {
     const char *text;
@@ -12,6 +13,7 @@ typedef struct {
 
 typedef struct {
     kerf_detokenizer stream;
+    const kerf_markers *shown; /* special tokens that appear in the text all the same; may be NULL */
     const kerf_stop *stops;
     size_t stop_count;
     uint16_t *matched; /* bytes of each stop string that the text ends with */

@@ -89,6 +89,11 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
     KERF_TRY(kerf_stops_compile(&stops, &r->arena, options->stop, options->stop_count, err));
     KERF_TRY(kerf_reply_init(&r->watcher, engine->model, options->text_flags, stops, options->stop_count, err));
     KERF_TRY(kerf_reply_init(&r->reply, engine->model, options->text_flags, stops, options->stop_count, err));
+    if (options->structure) {
+        r->structure = kerf_structure_hold(options->structure);
+        r->watcher.shown = r->reply.shown = &r->structure->shown;
+        KERF_TRY(kerf_structure_guide(&r->guide, engine->model, options, err));
+    }
 
     r->count = (uint32_t)options->prompt_count;
     const uint32_t room = engine->info.context - r->count;
@@ -111,6 +116,8 @@ static void destroy(kerf_request *r) {
     kerf_sequence_free(&r->sequence);
     kerf_reply_free(&r->watcher);
     kerf_reply_free(&r->reply);
+    kerf_guide_free(r->guide);
+    kerf_structure_free(r->structure);
     XXH3_freeState(r->hash);
     free(r->top);
     free(r->logprobs);

@@ -8,6 +8,7 @@
 
 #include "engine/reply.h"
 #include "engine/sequence.h"
+#include "engine/structure.h"
 
 struct kerf_request {
     /* Fixed when it is submitted. */
@@ -15,7 +16,8 @@ struct kerf_request {
     kerf_arena arena;
     kerf_request_options options; /* its pointers lead to the request's own copies, or are NULL */
     kerf_sampling sampling;
-    uint32_t token_limit; /* of the prompt and the reply together */
+    kerf_structure *structure; /* held; NULL if there is none */
+    uint32_t token_limit;      /* of the prompt and the reply together */
     atomic_bool cancelled;
 
     /* Owned by the step while `stepping`, and otherwise under the scheduler's lock. Whatever is stored for a token
@@ -27,6 +29,7 @@ struct kerf_request {
     uint32_t wanted;       /* the next position whose logits are needed */
     XXH3_state_t *hash;
     kerf_reply watcher; /* finds stop strings as tokens are drawn, however far behind the reader is */
+    kerf_guide *guide;  /* NULL if any token may be drawn */
     kerf_finish finish;
     kerf_error error;
 

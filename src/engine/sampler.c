@@ -7,6 +7,7 @@
 #include "base/exact_math.h"
 
 #define LOG2_E 0x1.71547652b82fep0
+#define MINUS_INFINITY_BITS 0xff800000U
 
 bool kerf_sampler_init(kerf_sampler *s, uint32_t vocabulary, uint32_t drawable) {
     const size_t blocks = kerf_scores_blocks(vocabulary);
@@ -58,15 +59,34 @@ static void penalize(kerf_sampler *s, const kerf_draw *draw) {
     }
 }
 
+/* Whole blocks have a fixed count and no branch, so that they are compiled to vector code. */
+static void copy_allowed(float *restrict out, const float *restrict values, const uint8_t *restrict allowed,
+                         size_t count) {
+    size_t done = 0;
+    for (; done + KERF_SCORE_BLOCK <= count; done += KERF_SCORE_BLOCK) {
+        for (size_t i = 0; i < KERF_SCORE_BLOCK; i++) {
+            uint32_t bits = 0;
+            memcpy(&bits, &values[done + i], sizeof bits);
+            const uint32_t keep = -(uint32_t)allowed[done + i];
+            bits = (bits & keep) | (MINUS_INFINITY_BITS & ~keep);
+            memcpy(&out[done + i], &bits, sizeof bits);
+        }
+    }
+    for (; done < count; done++) out[done] = allowed[done] ? values[done] : -INFINITY;
+}
+
 /* All that changes single logits before the draw. A token is ruled out by setting its value to -infinity. */
 static kerf_scores adjust(kerf_sampler *s, float *max, const kerf_draw *draw) {
     const kerf_sampling *settings = draw->settings;
     const bool penalized =
         settings->repetition_penalty != 1 || settings->presence_penalty != 0 || settings->frequency_penalty != 0;
     *max = s->max;
-    if (!penalized && draw->bias_count == 0) return s->row;
+    if (!penalized && draw->bias_count == 0 && !draw->allowed) return s->row;
 
-    memcpy(s->adjusted, s->row.values, s->row.count * sizeof *s->adjusted);
+    if (draw->allowed)
+        copy_allowed(s->adjusted, s->row.values, draw->allowed, s->row.count);
+    else
+        memcpy(s->adjusted, s->row.values, s->row.count * sizeof *s->adjusted);
     if (penalized) penalize(s, draw);
     for (size_t i = 0; i < draw->bias_count; i++) {
         const uint32_t id = (uint32_t)draw->bias[i].token;

@@ -32,6 +32,7 @@ typedef struct {
     uint32_t count, prompt_count; /* `count` is also the position of the token to draw */
     const kerf_token_value *bias;
     size_t bias_count;
+    const uint8_t *allowed; /* 0 or 1 for each id that can be drawn; NULL allows all */
 } kerf_draw;
 
 /* Ids from `drawable` up pad the vocabulary, and are never drawn. False if memory ran out; free it either way. */

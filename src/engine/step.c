@@ -20,12 +20,14 @@ static bool extend(kerf_request *r, kerf_sampler *sampler) {
                             .count = r->count,
                             .prompt_count = (uint32_t)options->prompt_count,
                             .bias = options->logit_bias,
-                            .bias_count = options->logit_bias_count};
+                            .bias_count = options->logit_bias_count,
+                            .allowed = r->guide ? kerf_guide_mask(r->guide) : NULL};
     const int32_t token = kerf_sampler_draw(sampler, &draw);
     if (token < 0) {
         kerf_error_set(&r->error, KERF_E_ARGUMENT, "every token is banned at position %u", r->count);
         return false;
     }
+    if (r->guide && kerf_guide_advance(r->guide, token, &r->error) != KERF_OK) return false;
     r->tokens[r->count++] = token;
     const bool ends = kerf_request_ends_at(r, token);
     if (!ends && options->stop_count > 0) kerf_reply_push(&r->watcher, token);

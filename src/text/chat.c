@@ -23,6 +23,7 @@ typedef struct {
     kerf_jinja *jinja;
     kerf_error error;
     kerf_call_form form;
+    kerf_buffer source; /* without backslashes */
 } variant;
 
 struct kerf_chat {
@@ -37,7 +38,12 @@ static bool has_any(const kerf_chat *chat) {
 
 static void parse(variant *v, const char *source, size_t size, const char *name) {
     kerf_jinja_free(v->jinja);
+    kerf_buffer_free(&v->source);
     *v = (variant){0};
+    for (size_t at = 0, end = 0; at < size; at = end + 1) {
+        for (end = at; end < size && source[end] != '\\';) end++;
+        kerf_buffer_append(&v->source, source + at, end - at);
+    }
     if (size) kerf_jinja_parse(&v->jinja, source, size, name, &v->error);
 }
 
@@ -165,8 +171,10 @@ static kerf_status load(kerf_chat *chat, kerf_arena *arena, const kerf_checkpoin
     if (!has_any(chat)) return KERF_OK;
     note_missing_default(chat);
     KERF_TRY(read_tokens(chat, tokenizer, err));
-    for (size_t i = 0; i < VARIANT_COUNT; i++)
+    for (size_t i = 0; i < VARIANT_COUNT; i++) {
+        if (chat->variants[i].source.failed) return kerf_fail_memory(err);
         if (chat->variants[i].jinja) KERF_TRY(learn_call_form(chat, &chat->variants[i], err));
+    }
     return KERF_OK;
 }
 
@@ -187,9 +195,18 @@ kerf_status kerf_chat_load(kerf_chat **out, const kerf_checkpoint *checkpoint, c
 
 void kerf_chat_free(kerf_chat *chat) {
     if (!chat) return;
-    for (size_t i = 0; i < VARIANT_COUNT; i++) kerf_jinja_free(chat->variants[i].jinja);
+    for (size_t i = 0; i < VARIANT_COUNT; i++) {
+        kerf_jinja_free(chat->variants[i].jinja);
+        kerf_buffer_free(&chat->variants[i].source);
+    }
     json_object_put(chat->tokens);
     free(chat);
+}
+
+bool kerf_chat_mentions(const kerf_chat *chat, const char *text) {
+    for (size_t i = 0; i < VARIANT_COUNT; i++)
+        if (chat->variants[i].source.size > 0 && strstr(chat->variants[i].source.data, text)) return true;
+    return false;
 }
 
 kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, json_object *request, int64_t now,

@@ -11,6 +11,9 @@ kerf_status kerf_chat_load(kerf_chat **out, const kerf_checkpoint *checkpoint, c
                            kerf_error *err);
 void kerf_chat_free(kerf_chat *chat);
 
+/* Whether the source of one of the templates has this text, once its backslashes are taken out. */
+bool kerf_chat_mentions(const kerf_chat *chat, const char *text);
+
 typedef struct {
     kerf_buffer text;
     kerf_range *plain; /* the parts that came from the request, for kerf_encode_options */

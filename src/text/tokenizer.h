@@ -41,6 +41,7 @@ uint32_t kerf_tokenizer_size(const kerf_tokenizer *tokenizer);
 /* The bytes that a token adds in the middle of a text; empty for an id that the tokenizer lacks. */
 kerf_slice kerf_tokenizer_bytes(const kerf_tokenizer *tokenizer, int32_t id);
 bool kerf_tokenizer_is_special(const kerf_tokenizer *tokenizer, int32_t id);
+bool kerf_tokenizer_is_control(const kerf_tokenizer *tokenizer, int32_t id);
 
 /* The token as the vocabulary spells it, before any decoder; empty for an id that the tokenizer lacks. */
 kerf_slice kerf_tokenizer_spelling(const kerf_tokenizer *tokenizer, int32_t id);

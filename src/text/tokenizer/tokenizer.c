@@ -60,6 +60,10 @@ bool kerf_tokenizer_is_special(const kerf_tokenizer *tokenizer, int32_t id) {
     return (uint32_t)id < kerf_tokenizer_size(tokenizer) && tokenizer->model.vocab.tokens[id].special;
 }
 
+bool kerf_tokenizer_is_control(const kerf_tokenizer *tokenizer, int32_t id) {
+    return (uint32_t)id < kerf_tokenizer_size(tokenizer) && tokenizer->model.vocab.tokens[id].control;
+}
+
 int32_t kerf_tokenizer_named(const kerf_tokenizer *tokenizer, const char *name) {
     for (size_t i = 0; i < KERF_NAMED_COUNT; i++)
         if (strcmp(name, kerf_named_token_keys[i]) == 0) return tokenizer->named[i];

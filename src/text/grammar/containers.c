@@ -1,0 +1,168 @@
+/* Schemas of arrays and objects. */
+#include "text/grammar/compiler.h"
+
+static kerf_subject any_type(json_object *schema, kerf_spelling spelling) {
+    return (kerf_subject){.schema = schema, .types = KERF_TYPE_ANY, .spelling = spelling};
+}
+
+/* The byte, and then white space. */
+static kerf_spot punctuation(kerf_grammar *g, uint8_t byte, kerf_spot next) {
+    return kerf_grammar_range(g, byte, byte, kerf_grammar_blank(g, next), KERF_DEAD);
+}
+
+/* From one item on, where the array's rule holds their count. */
+static kerf_spot compile_items(kerf_compiler *c, json_object *schema, uint32_t least, uint32_t most, kerf_spot close) {
+    kerf_grammar *g = c->g;
+    const kerf_spot after = kerf_grammar_label(g);
+    const kerf_spot item = kerf_compile_child(c, any_type(schema, KERF_AS_JSON), "items", NULL, after);
+    const kerf_spot more = kerf_grammar_again(g, least, most, punctuation(g, ',', item));
+    kerf_grammar_bind(g, after,
+                      kerf_grammar_either(g, more, kerf_grammar_enough(g, least, kerf_grammar_blank(g, close))));
+    return kerf_grammar_again(g, least, most, item);
+}
+
+kerf_spot kerf_compile_array(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
+    kerf_grammar *g = c->g;
+    const uint32_t least = kerf_compiler_count(subject.schema, "minItems", 0);
+    const uint32_t most = kerf_compiler_count(subject.schema, "maxItems", KERF_UNBOUNDED);
+    if (least > most) return KERF_DEAD;
+    json_object *prefix = kerf_json_get(subject.schema, "prefixItems");
+    const uint32_t fixed = prefix ? (uint32_t)KERF_MIN(json_object_array_length(prefix), most) : 0;
+    const kerf_spot close = kerf_grammar_range(g, ']', ']', KERF_RETURN, KERF_DEAD);
+    kerf_spot item = KERF_DEAD;
+    if (fixed < most)
+        item = compile_items(c, kerf_json_get(subject.schema, "items"), least - KERF_MIN(least, fixed),
+                             most == KERF_UNBOUNDED ? most : most - fixed, close);
+    for (uint32_t i = fixed; i-- > 0;) {
+        const kerf_spot after = kerf_grammar_either(g, punctuation(g, ',', item),
+                                                    i + 1 >= least ? kerf_grammar_blank(g, close) : KERF_DEAD);
+        item = kerf_compile_element(c, any_type(prefix, KERF_AS_JSON), "prefixItems", i, after);
+    }
+    return kerf_grammar_call(g, punctuation(g, '[', kerf_grammar_either(g, item, least == 0 ? close : KERF_DEAD)),
+                             next);
+}
+
+typedef struct {
+    const char *key;
+    json_object *schema;
+    bool declared, required;
+} member;
+
+typedef struct {
+    member *items; /* in the order in which they are written */
+    size_t count;
+    json_object *others; /* additionalProperties */
+} members;
+
+static bool has_constants(const kerf_compiler *c, json_object *schema) {
+    json_object *first = NULL;
+    return kerf_keywords_constant(&first, kerf_schema_follow(c->source->root, schema, c->source->budget), 0);
+}
+
+/* The properties, and then the required keys that are not among them. They are taken out of the set `required`. */
+static void list_members(members *out, const kerf_compiler *c, kerf_subject subject, json_object *required) {
+    json_object *properties = kerf_json_get(subject.schema, "properties");
+    if (properties) {
+        json_object_object_foreach(properties, key, schema) {
+            const bool is_tag = subject.is_branch && has_constants(c, schema);
+            out->items[out->count++] = (member){key, schema, true, is_tag || kerf_json_get(required, key)};
+            json_object_object_del(required, key);
+        }
+    }
+    json_object_object_foreach(required, key, name) {
+        (void)key;
+        out->items[out->count++] = (member){json_object_get_string(name), out->others, false, true};
+    }
+}
+
+static bool read_members(members *out, kerf_compiler *c, kerf_subject subject) {
+    json_object *properties = kerf_json_get(subject.schema, "properties"),
+                *keys = kerf_json_get(subject.schema, "required");
+    const size_t key_count = keys ? json_object_array_length(keys) : 0;
+    const size_t most = key_count + (properties ? (size_t)json_object_object_length(properties) : 0);
+    *c->source->budget -= (long)most;
+    *out = (members){kerf_compiler_alloc(c, most, sizeof *out->items), 0,
+                     kerf_json_get(subject.schema, "additionalProperties")};
+    json_object *required = json_object_new_object();
+    if (!required) kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
+    for (size_t i = 0; i < key_count && c->g->error.status == KERF_OK; i++) {
+        json_object *key = json_object_array_get_idx(keys, i);
+        if (!json_object_is_type(key, json_type_string))
+            kerf_compiler_fail(c, KERF_E_FORMAT, "'required' must be a list of strings");
+        else if (json_object_object_add(required, json_object_get_string(key), key) == 0)
+            json_object_get(key);
+        else
+            kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
+    }
+    if (out->items && c->g->error.status == KERF_OK) list_members(out, c, subject, required);
+    json_object_put(required);
+    for (size_t i = 0; i < out->count; i++)
+        if (strlen(out->items[i].key) > KERF_SCHEMA_KEY_LIMIT)
+            kerf_compiler_fail(c, KERF_E_LIMIT, "a key is longer than the limit of %d bytes", KERF_SCHEMA_KEY_LIMIT);
+    return c->g->error.status == KERF_OK;
+}
+
+static kerf_spot compile_value(kerf_compiler *c, const member *m, kerf_spelling spelling, kerf_spot next) {
+    return kerf_compile_child(c, any_type(m->schema, spelling), m->declared ? "properties" : "additionalProperties",
+                              m->declared ? m->key : NULL, next);
+}
+
+static kerf_spot compile_tags(kerf_compiler *c, const members *all, kerf_spot next) {
+    kerf_grammar *g = c->g;
+    const kerf_tags *tags = c->source->tags;
+    kerf_spot keys = KERF_DEAD, close = next;
+    for (size_t i = all->count; i-- > 0;) {
+        const member *m = &all->items[i];
+        kerf_spot at = kerf_grammar_either(g, kerf_grammar_markup(g, tags->open, keys), close);
+        at = kerf_grammar_markup(g, "\n", kerf_grammar_markup(g, tags->close, kerf_grammar_markup(g, "\n", at)));
+        at = kerf_grammar_markup(g, tags->key_end, kerf_grammar_markup(g, "\n", compile_value(c, m, KERF_AS_BARE, at)));
+        keys = kerf_grammar_either(g, kerf_grammar_bytes(g, kerf_slice_of(m->key), at), m->required ? KERF_DEAD : keys);
+        if (m->required) close = KERF_DEAD;
+    }
+    return kerf_grammar_either(g, kerf_grammar_markup(g, tags->open, keys), close);
+}
+
+/* `keys` start after their first quote. */
+static kerf_spot after_value(kerf_grammar *g, kerf_spot keys, kerf_spot close) {
+    return kerf_grammar_either(g, punctuation(g, ',', kerf_grammar_pattern(g, "\"", keys)),
+                               kerf_grammar_blank(g, close));
+}
+
+/* Members whose keys the schema does not name, from after the first one's first quote. */
+static kerf_spot compile_others(kerf_compiler *c, const members *all, kerf_spot close) {
+    kerf_grammar *g = c->g;
+    kerf_word *names = kerf_compiler_alloc(c, all->count, sizeof *names);
+    if (!names) return KERF_DEAD;
+    for (size_t i = 0; i < all->count; i++) names[i].text = kerf_slice_of(all->items[i].key);
+    const kerf_spot keys = kerf_grammar_label(g);
+    const kerf_spot value =
+        compile_value(c, &(member){.schema = all->others}, KERF_AS_JSON, after_value(g, keys, close));
+    if (value)
+        kerf_grammar_bind(g, keys, kerf_grammar_other_string_rest(g, names, all->count, punctuation(g, ':', value)));
+    return keys;
+}
+
+static kerf_spot compile_key(kerf_compiler *c, const char *key, kerf_spot next) {
+    json_object *text = json_object_new_string(key);
+    if (!text) return kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
+    const kerf_slice quoted = kerf_compiler_json(c, text);
+    json_object_put(text);
+    return kerf_grammar_bytes(c->g, kerf_slice_cut(quoted, 1, quoted.size), punctuation(c->g, ':', next));
+}
+
+kerf_spot kerf_compile_object(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
+    kerf_grammar *g = c->g;
+    members all;
+    if (!read_members(&all, c, subject)) return KERF_DEAD;
+    if (subject.spelling == KERF_AS_TAGS) return compile_tags(c, &all, next);
+    kerf_spot close = kerf_grammar_range(g, '}', '}', next, KERF_DEAD);
+    kerf_spot keys =
+        all.others || !kerf_json_get(subject.schema, "properties") ? compile_others(c, &all, close) : KERF_DEAD;
+    for (size_t i = all.count; i-- > 0;) {
+        const member *m = &all.items[i];
+        const kerf_spot key = compile_key(c, m->key, compile_value(c, m, KERF_AS_JSON, after_value(g, keys, close)));
+        keys = kerf_grammar_either(g, key, m->required ? KERF_DEAD : keys);
+        if (m->required) close = KERF_DEAD;
+    }
+    return punctuation(g, '{', kerf_grammar_either(g, kerf_grammar_pattern(g, "\"", keys), close));
+}

@@ -1,0 +1,146 @@
+/* Schemas of constants, strings and numbers. */
+#include <math.h>
+
+#include "text/grammar/compiler.h"
+
+#define INTEGER "-?(0|[1-9][0-9]{0,18})"
+#define LEAP_PAIR "(0[48]|[2468][048]|[13579][26])"
+#define DATE                                                                                                \
+    "([1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|" \
+    "([1-9][0-9]" LEAP_PAIR "|([2468][048]|[13579][26])00)-02-29)"
+#define CLOCK "([01][0-9]|2[0-3]):[0-5][0-9]"
+#define TIME CLOCK ":[0-5][0-9](\\.[0-9]{1,6})?(Z|[+-]" CLOCK ")"
+
+/* Bounds past this are too near to where json-c clamps integers. */
+#define BOUND_LIMIT 9e18
+#define EXACT_LIMIT 1e15 /* integers below it are doubles */
+
+static const struct {
+    const char *name, *pattern;
+    uint32_t shortest, longest;
+} formats[] = {{"date", DATE, 10, 10},
+               {"time", TIME, 9, 21},
+               {"date-time", DATE "T" TIME, 20, 32},
+               {"uuid", "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", 36, 36}};
+
+/* Whether json-c can give the value back as it was written. */
+static bool is_faithful(json_object *value) {
+    switch (json_object_get_type(value)) {
+    case json_type_int: return json_object_get_int64(value) != INT64_MIN && json_object_get_uint64(value) != UINT64_MAX;
+    case json_type_array:
+        for (size_t i = 0; i < json_object_array_length(value); i++)
+            if (!is_faithful(json_object_array_get_idx(value, i))) return false;
+        return true;
+    case json_type_object:
+        for (struct lh_entry *member = lh_table_head(json_object_get_object(value)); member;
+             member = lh_entry_next(member))
+            if (!is_faithful(lh_entry_v(member))) return false;
+        return true;
+    default: return kerf_type_of(value) != 0;
+    }
+}
+
+static bool is_in_enum(json_object *value, const json_object *list) {
+    for (size_t i = 0; i < json_object_array_length(list); i++)
+        if (json_object_equal(value, json_object_array_get_idx(list, i))) return true;
+    return false;
+}
+
+kerf_spot kerf_compile_constants(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
+    if (subject.spelling == KERF_AS_TAGS)
+        return kerf_compiler_fail(c, KERF_E_UNSUPPORTED,
+                                  "'const' and 'enum' cannot stand for all of a tool's arguments");
+    json_object *list = kerf_json_get(subject.schema, "enum"), *value = NULL;
+    if (list && json_object_object_get_ex(subject.schema, "const", &value) && !is_in_enum(value, list))
+        return KERF_DEAD;
+    const size_t most = list ? json_object_array_length(list) : 1;
+    *c->source->budget -= (long)most;
+    kerf_word *words = kerf_compiler_alloc(c, most, sizeof *words);
+    size_t count = 0;
+    for (size_t i = 0; words && kerf_keywords_constant(&value, subject.schema, i); i++) {
+        if (!is_faithful(value))
+            return kerf_compiler_fail(c, KERF_E_UNSUPPORTED, "a constant has a number past 64 bits, or not finite");
+        if (!(kerf_type_of(value) & subject.types)) continue;
+        const bool is_bare = subject.spelling == KERF_AS_BARE && kerf_type_of(value) == KERF_TYPE_STRING;
+        words[count].text = is_bare
+                                ? (kerf_slice){json_object_get_string(value), (size_t)json_object_get_string_len(value)}
+                                : kerf_compiler_json(c, value);
+        words[count++].next = next;
+    }
+    return kerf_grammar_words(c->g, words, count);
+}
+
+kerf_spot kerf_compile_string(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
+    kerf_grammar *g = c->g;
+    const uint32_t least = kerf_compiler_count(subject.schema, "minLength", 0);
+    const uint32_t most = kerf_compiler_count(subject.schema, "maxLength", KERF_UNBOUNDED);
+    const bool is_bare = subject.spelling == KERF_AS_BARE, is_bounded = least > 0 || most != KERF_UNBOUNDED;
+    const char *quote = is_bare ? "" : "\"", *format = kerf_json_string(subject.schema, "format");
+    for (size_t i = 0; format && i < KERF_COUNT(formats); i++) {
+        if (strcmp(format, formats[i].name) != 0) continue;
+        if (least > formats[i].shortest || most < formats[i].longest)
+            return kerf_compiler_fail(c, KERF_E_UNSUPPORTED,
+                                      "'minLength' and 'maxLength' cannot narrow the format '%s'", format);
+        next = kerf_grammar_pattern(g, formats[i].pattern, kerf_grammar_pattern(g, quote, next));
+        return kerf_grammar_pattern(g, quote, next);
+    }
+    if (is_bare)
+        return is_bounded ? kerf_grammar_bare_text(g, least, most, next)
+                          : kerf_grammar_text_without(g, c->source->tags->close, next);
+    if (is_bounded) return kerf_grammar_pattern(g, quote, kerf_grammar_string_rest(g, least, most, next));
+    if (!c->string) c->string = kerf_grammar_string_rest(g, 0, KERF_UNBOUNDED, KERF_RETURN);
+    return kerf_grammar_pattern(g, quote, kerf_grammar_call(g, c->string, next));
+}
+
+static const struct {
+    const char *name;
+    int sign; /* that makes it a lower bound */
+    bool exclusive;
+} bounds[] = {
+    {"minimum", 1, false}, {"exclusiveMinimum", 1, true}, {"maximum", -1, false}, {"exclusiveMaximum", -1, true}};
+
+/* The least n for which n / scale, read as a double, is within a lower bound. */
+static __int128_t least_within(const json_object *bound, int sign, bool exclusive, double scale) {
+    if (json_object_is_type(bound, json_type_int))
+        return (__int128_t)json_object_get_int64(bound) * sign * (__int128_t)scale + exclusive;
+    const double limit = json_object_get_double(bound) * sign;
+    if (scale == 1) return exclusive ? (__int128_t)floor(limit) + 1 : (__int128_t)ceil(limit);
+    int64_t n = (int64_t)floor(limit * scale) - 1;
+    while (exclusive ? (double)n / scale <= limit : (double)n / scale < limit) n++;
+    return n;
+}
+
+static kerf_spot compile_range(kerf_compiler *c, kerf_subject subject, double largest, kerf_spot next) {
+    unsigned places = 0;
+    double scale = 1;
+    for (; subject.types & KERF_TYPE_FRACTION && KERF_MAX(largest, 1) * scale * 10 < EXACT_LIMIT; places++) scale *= 10;
+    const __int128_t unbounded = -((__int128_t)1 << 120);
+    __int128_t lower[2] = {unbounded, unbounded}; /* of the value, and of its negative */
+    for (size_t i = 0; i < KERF_COUNT(bounds); i++) {
+        const json_object *bound = kerf_json_get(subject.schema, bounds[i].name);
+        const double limit = json_object_get_double(bound) * bounds[i].sign;
+        if (!bound) continue;
+        if (limit > BOUND_LIMIT)
+            return kerf_compiler_fail(c, KERF_E_LIMIT, "'%s' is past the limit of %g", bounds[i].name, BOUND_LIMIT);
+        const __int128_t least = limit < -BOUND_LIMIT && !json_object_is_type(bound, json_type_int)
+                                     ? (__int128_t)-BOUND_LIMIT
+                                     : least_within(bound, bounds[i].sign, bounds[i].exclusive, scale);
+        lower[bounds[i].sign < 0] = KERF_MAX(lower[bounds[i].sign < 0], least);
+    }
+    return kerf_grammar_decimals(c->g, lower[0], -lower[1], places, next);
+}
+
+kerf_spot kerf_compile_number(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
+    double largest = -1;
+    for (size_t i = 0; i < KERF_COUNT(bounds); i++) {
+        const json_object *bound = kerf_json_get(subject.schema, bounds[i].name);
+        if (bound) largest = fmax(largest, fabs(json_object_get_double(bound)));
+    }
+    if (largest >= 0) return compile_range(c, subject, largest, next);
+    const bool is_whole = !(subject.types & KERF_TYPE_FRACTION);
+    kerf_spot *rule = is_whole ? &c->integer : &c->number;
+    if (!*rule)
+        *rule = kerf_grammar_pattern(c->g, is_whole ? INTEGER : INTEGER "(\\.[0-9]{1,19})?([eE][+-]?[0-9]{1,2})?",
+                                     KERF_RETURN);
+    return kerf_grammar_call(c->g, *rule, next);
+}

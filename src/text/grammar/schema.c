@@ -1,0 +1,165 @@
+/* Walking a schema: its types, branches and references. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "text/grammar/compiler.h"
+
+kerf_spot kerf_compiler_fail(kerf_compiler *c, kerf_status status, const char *format, ...) {
+    kerf_error *err = &c->g->error;
+    if (err->status != KERF_OK) return KERF_DEAD;
+    va_list values;
+    va_start(values, format);
+    vsnprintf(err->message, sizeof err->message, format, values);
+    va_end(values);
+    err->status = status;
+    kerf_error_prefix(err, "%s at %.*s", c->source->name, (int)KERF_MIN(c->path.size, 200),
+                      c->path.data ? c->path.data : "");
+    return KERF_DEAD;
+}
+
+void *kerf_compiler_alloc(kerf_compiler *c, size_t count, size_t size) {
+    void *memory = kerf_arena_alloc(&c->arena, count + 1, size);
+    if (!memory) kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
+    return memory;
+}
+
+kerf_slice kerf_compiler_json(kerf_compiler *c, json_object *value) {
+    size_t size = 0;
+    const char *text = json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, &size);
+    const char *copy = text ? kerf_arena_text(&c->arena, text, size) : NULL;
+    if (!copy) kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
+    *c->source->budget -= 1 + (long)size / 16;
+    return copy ? (kerf_slice){copy, size} : kerf_slice_of("\"\"");
+}
+
+uint32_t kerf_compiler_count(const json_object *schema, const char *keyword, uint32_t absent) {
+    const json_object *count = kerf_json_get(schema, keyword);
+    return count ? (uint32_t)KERF_MIN(json_object_get_double(count), KERF_UNBOUNDED) : absent;
+}
+
+/* Calls the rule for a subject. Its body is built later, so that a chain of references needs no C stack. */
+static kerf_spot call_definition(kerf_compiler *c, kerf_subject subject, const char *reference, kerf_spot next) {
+    size_t i = 0;
+    for (; i < c->definition_count; i++) {
+        const kerf_subject *known = &c->definitions[i].subject;
+        if (known->schema == subject.schema && known->types == subject.types && known->spelling == subject.spelling &&
+            known->is_branch == subject.is_branch)
+            break;
+    }
+    *c->source->budget -= (long)i / 64;
+    if (i == KERF_SCHEMA_REFERENCE_LIMIT)
+        return kerf_compiler_fail(c, KERF_E_LIMIT, "more than %d schemas are referred to", KERF_SCHEMA_REFERENCE_LIMIT);
+    if (i == c->definition_count)
+        c->definitions[c->definition_count++] = (kerf_definition){subject, reference, kerf_grammar_label(c->g)};
+    return kerf_grammar_call(c->g, c->definitions[i].rule, next);
+}
+
+static kerf_spot compile_reference(kerf_compiler *c, kerf_subject subject, const char *reference, kerf_spot next) {
+    subject.schema = kerf_schema_resolve(c->source->root, reference);
+    if (subject.schema) return call_definition(c, subject, reference, next);
+    return kerf_compiler_fail(c, KERF_E_FORMAT, "$ref '%.200s' points to nothing within the schema", reference);
+}
+
+static bool are_exclusive(const kerf_compiler *c, const json_object *branches) {
+    for (size_t i = 0; i < json_object_array_length(branches); i++)
+        for (size_t j = 0; j < i; j++)
+            if (!kerf_schemas_exclude(c->source->root, json_object_array_get_idx(branches, i),
+                                      json_object_array_get_idx(branches, j), c->source->budget))
+                return false;
+    return true;
+}
+
+static kerf_spot compile_branches(kerf_compiler *c, kerf_subject subject, const char *keyword, kerf_spot next) {
+    const size_t count = json_object_array_length(subject.schema);
+    if (strcmp(keyword, "allOf") == 0 && count != 1)
+        return kerf_compiler_fail(c, KERF_E_UNSUPPORTED, "'allOf' is supported only with one schema");
+    if (strcmp(keyword, "oneOf") == 0) {
+        subject.is_branch = true;
+        if (!are_exclusive(c, subject.schema))
+            return kerf_compiler_fail(
+                c, KERF_E_UNSUPPORTED,
+                "'oneOf' is supported only if its schemas differ in type or in a constant; use 'anyOf'");
+    }
+    kerf_spot start = KERF_DEAD;
+    for (size_t i = count; i-- > 0;)
+        start = kerf_grammar_either(c->g, kerf_compile_element(c, subject, keyword, i, next), start);
+    return start;
+}
+
+static kerf_spot compile_types(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
+    kerf_grammar *g = c->g;
+    const unsigned types = subject.types;
+    kerf_spot start = types & KERF_TYPE_NULL ? kerf_grammar_pattern(g, "null", next) : KERF_DEAD;
+    if (types & KERF_TYPE_BOOLEAN) start = kerf_grammar_either(g, kerf_grammar_pattern(g, "true|false", next), start);
+    if (types & KERF_TYPE_NUMBER) start = kerf_grammar_either(g, kerf_compile_number(c, subject, next), start);
+    if (types & KERF_TYPE_STRING) start = kerf_grammar_either(g, kerf_compile_string(c, subject, next), start);
+    if (types & KERF_TYPE_ARRAY) start = kerf_grammar_either(g, kerf_compile_array(c, subject, next), start);
+    if (types & KERF_TYPE_OBJECT) start = kerf_grammar_either(g, kerf_compile_object(c, subject, next), start);
+    return start;
+}
+
+static kerf_spot compile(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
+    json_object *schema = subject.schema, *constant = NULL;
+    if (c->g->error.status != KERF_OK) return KERF_DEAD;
+    if (--*c->source->budget < 0)
+        return kerf_compiler_fail(c, KERF_E_LIMIT, "it takes more than the limit of %d steps to compile",
+                                  KERF_SCHEMA_WORK_LIMIT);
+    if (json_object_is_type(schema, json_type_boolean) && !json_object_get_boolean(schema)) return KERF_DEAD;
+    if (!schema || json_object_is_type(schema, json_type_boolean))
+        return call_definition(c, (kerf_subject){.types = subject.types, .spelling = subject.spelling}, "#", next);
+    if (!json_object_is_type(schema, json_type_object))
+        return kerf_compiler_fail(c, KERF_E_FORMAT, "a schema must be an object or a boolean");
+
+    unsigned narrowed = 0;
+    kerf_error why;
+    if (kerf_keywords_check(&narrowed, schema, &why) != KERF_OK)
+        return kerf_compiler_fail(c, why.status, "%s", why.message);
+    *c->source->budget -= json_object_object_length(schema);
+    subject.types &= kerf_keywords_types(schema);
+    /* Whoever gives `properties` and no type means an object, though any string would fit. */
+    if (!kerf_json_get(schema, "type") && subject.types & narrowed) subject.types &= narrowed;
+
+    const char *keyword = NULL, *reference = kerf_json_string(schema, "$ref");
+    if (reference) return compile_reference(c, subject, reference, next);
+    if (kerf_json_get(schema, "enum") || kerf_keywords_constant(&constant, schema, 0))
+        return kerf_compile_constants(c, subject, next);
+    json_object *branches = kerf_keywords_branches(&keyword, schema);
+    if (!branches) return compile_types(c, subject, next);
+    subject.schema = branches;
+    return compile_branches(c, subject, keyword, next);
+}
+
+kerf_spot kerf_compile_child(kerf_compiler *c, kerf_subject child, const char *keyword, const char *key,
+                             kerf_spot next) {
+    const size_t size = c->path.size;
+    kerf_buffer_printf(&c->path, "/%s%s%.80s", keyword, key ? "/" : "", key ? key : "");
+    const kerf_spot start = key && !child.schema ? kerf_compiler_fail(c, KERF_E_FORMAT, "a schema cannot be null")
+                                                 : compile(c, child, next);
+    c->path.size = size;
+    return start;
+}
+
+kerf_spot kerf_compile_element(kerf_compiler *c, kerf_subject list, const char *keyword, size_t index, kerf_spot next) {
+    char key[24];
+    snprintf(key, sizeof key, "%zu", index);
+    list.schema = json_object_array_get_idx(list.schema, index);
+    return kerf_compile_child(c, list, keyword, key, next);
+}
+
+kerf_spot kerf_grammar_schema(kerf_grammar *g, const kerf_schema *schema) {
+    kerf_compiler c = {.g = g, .source = schema};
+    c.definitions = kerf_compiler_alloc(&c, KERF_SCHEMA_REFERENCE_LIMIT, sizeof *c.definitions);
+    kerf_buffer_puts(&c.path, "#");
+    const kerf_subject whole = {
+        .schema = schema->root, .types = schema->types, .spelling = schema->tags ? KERF_AS_TAGS : KERF_AS_JSON};
+    const kerf_spot rule = c.definitions ? compile(&c, whole, KERF_RETURN) : KERF_DEAD;
+    for (size_t i = 0; i < c.definition_count; i++) {
+        const kerf_definition *d = &c.definitions[i];
+        c.path.size = 0;
+        kerf_buffer_puts(&c.path, d->reference);
+        kerf_grammar_bind(g, d->rule, (d->subject.schema ? compile : compile_types)(&c, d->subject, KERF_RETURN));
+    }
+    kerf_buffer_free(&c.path);
+    kerf_arena_free(&c.arena);
+    return rule;
+}

@@ -1,0 +1,101 @@
+/* White space, strings and free text. */
+#include "text/grammar/grammar.h"
+
+#define TAIL "[\x80-\xbf]"
+/* UTF-8 past ASCII, without overlong forms and surrogates. */
+#define WIDE                                                                                                     \
+    "([\xc2-\xdf]|\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef]" TAIL "|\xed[\x80-\x9f]|(\xf0[\x90-\xbf]|[\xf1-\xf3]" TAIL \
+    "|\xf4[\x80-\x8f])" TAIL ")" TAIL
+#define HEX "[0-9a-fA-F]"
+/* A surrogate comes only as half of a pair. */
+#define ESCAPE "\\\\([\"\\/bfnrt]|u([0-9a-cA-CefEF]" HEX "|[dD]([0-7]|[89abAB]" HEX "{2}\\\\u[dD][c-fC-F]))" HEX "{2})"
+
+kerf_spot kerf_grammar_blank(kerf_grammar *g, kerf_spot next) {
+    if (!g->blank) g->blank = kerf_grammar_pattern(g, " |\n\n?[ \t]{0,32}|", KERF_RETURN);
+    return kerf_grammar_call(g, g->blank, next);
+}
+
+static kerf_spot opened(kerf_grammar *g, kerf_spot symbols, uint32_t most) {
+    if (symbols == KERF_DEAD) return KERF_DEAD;
+    kerf_grammar_node node = g->nodes[symbols];
+    node.open = true;
+    node.bound = most;
+    return kerf_grammar_add(g, node);
+}
+
+/* Calls a loop over the pattern `character`, which the bytes `close` end. */
+static kerf_spot characters(kerf_grammar *g, const char *character, uint32_t least, uint32_t most, const char *close,
+                            kerf_spot next) {
+    if (least > most) return KERF_DEAD;
+    const kerf_spot loop = kerf_grammar_label(g);
+    const kerf_spot one = opened(g, kerf_grammar_pattern(g, character, loop), most);
+    const kerf_spot leave = kerf_grammar_enough(g, least, kerf_grammar_bytes(g, kerf_slice_of(close), KERF_RETURN));
+    kerf_grammar_bind(g, loop, kerf_grammar_either(g, kerf_grammar_again(g, least, most, one), leave));
+    return kerf_grammar_call(g, loop, next);
+}
+
+kerf_spot kerf_grammar_string_rest(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next) {
+    return characters(g, WIDE "|" ESCAPE "|\\]|[ !#-[^-\x7f]", least, most, "\"", next);
+}
+
+kerf_spot kerf_grammar_bare_text(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next) {
+    return characters(g, WIDE "|[\t\n -;=-\x7f]", least, most, "", next);
+}
+
+static bool is_unescaped_ascii(unsigned byte) { return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\'; }
+
+typedef struct {
+    kerf_spot rest;  /* of a string that already differs from every name */
+    kerf_spot wide;  /* a character past ASCII, and then the rest */
+    kerf_spot close; /* the quote */
+} ways_out;
+
+/* The names are sorted, and their first `depth` bytes have been read. The first character that differs from theirs is
+   never an escape, which might spell the same name in another way. */
+static kerf_spot differ(kerf_grammar *g, const kerf_word *names, size_t count, size_t depth, const ways_out *out) {
+    size_t i = 0;
+    while (i < count && names[i].text.size == depth) i++;
+    const bool goes_wide = i < count && (uint8_t)names[count - 1].text.data[depth] >= 0x80;
+    kerf_spot start = kerf_grammar_either(g, i > 0 ? KERF_DEAD : out->close, goes_wide ? KERF_DEAD : out->wide);
+    for (unsigned byte = 0, unused_from = 0; byte <= 0x80; byte++) {
+        const size_t first = i;
+        while (i < count && (uint8_t)names[i].text.data[depth] == byte) i++;
+        if (is_unescaped_ascii(byte) && i == first) continue;
+        if (unused_from < byte) start = kerf_grammar_range(g, unused_from, byte - 1, out->rest, start);
+        unused_from = byte + 1;
+        if (is_unescaped_ascii(byte))
+            start = kerf_grammar_range(g, byte, byte, differ(g, names + first, i - first, depth + 1, out), start);
+    }
+    return start;
+}
+
+kerf_spot kerf_grammar_other_string_rest(kerf_grammar *g, kerf_word *names, size_t count, kerf_spot next) {
+    const kerf_spot rest = kerf_grammar_string_rest(g, 0, KERF_UNBOUNDED, next);
+    if (count == 0) return rest;
+    const ways_out out = {rest, kerf_grammar_pattern(g, WIDE, rest), kerf_grammar_pattern(g, "\"", next)};
+    kerf_words_sort(names, count);
+    return differ(g, names, count, 0, &out);
+}
+
+/* Any byte but `except`, after which nothing of the tag has been read, or only its '<'. */
+static kerf_spot restart(kerf_grammar *g, uint8_t except, kerf_spot outside, kerf_spot begun) {
+    const unsigned low = KERF_MIN(except, '<'), high = KERF_MAX(except, '<');
+    kerf_spot start = kerf_grammar_range(g, '<', '<', begun, KERF_DEAD);
+    start = kerf_grammar_range(g, 0, low - 1, outside, start);
+    start = kerf_grammar_range(g, low + 1, high - 1, outside, start);
+    return kerf_grammar_range(g, high + 1, UINT8_MAX, outside, start);
+}
+
+kerf_spot kerf_grammar_text_without(kerf_grammar *g, const char *tag, kerf_spot next) {
+    const kerf_spot outside = kerf_grammar_label(g), begun = kerf_grammar_label(g);
+    kerf_spot further = KERF_DEAD;
+    for (size_t read = strlen(tag) - 1; read > 0; read--) {
+        const uint8_t byte = (uint8_t)tag[read];
+        further =
+            kerf_grammar_either(g, kerf_grammar_range(g, byte, byte, further, restart(g, byte, outside, begun)), next);
+    }
+    kerf_grammar_bind(g, begun, further);
+    kerf_grammar_bind(g, outside,
+                      kerf_grammar_either(g, opened(g, restart(g, '<', outside, begun), KERF_UNBOUNDED), next));
+    return outside;
+}

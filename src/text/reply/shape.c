@@ -1,0 +1,175 @@
+#include "text/reply/shape.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static kerf_status parse(json_object **out, const char *text, size_t size, size_t limit, const char *name,
+                         kerf_error *err) {
+    if (size > limit) return kerf_fail(err, KERF_E_LIMIT, "%s: %zu bytes is past the limit of %zu", name, size, limit);
+    return kerf_json_parse(out, text, size, name, err);
+}
+
+/* json-c cuts a key at a NUL, so that a schema would be misread. */
+static kerf_status refuse_nul(const char *text, size_t size, const char *name, kerf_error *err) {
+    bool has_nul = false, closed = false; /* of the latest string */
+    for (size_t i = 0, quotes = 0; i < size; i++) {
+        if (text[i] == '\\') {
+            has_nul |= size - i > 5 && memcmp(text + i + 1, "u0000", 5) == 0;
+            i++;
+        } else if (text[i] == '"') {
+            closed = ++quotes % 2 == 0;
+            has_nul &= closed;
+        } else if (text[i] == ':' && closed && has_nul) {
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: a key with \\u0000 is not supported", name);
+        }
+    }
+    return KERF_OK;
+}
+
+const kerf_tool *kerf_shape_tool(const kerf_shape *shape, const char *name) {
+    for (size_t i = 0; i < shape->tool_count; i++)
+        if (strcmp(shape->tools[i].name, name) == 0) return &shape->tools[i];
+    return NULL;
+}
+
+/* Whether every dialect can write it as it is. */
+static bool is_tool_name(const char *name, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        if ((uint8_t)name[i] <= ' ' || strchr("\"\\<>[]{}", name[i])) return false;
+    return size > 0 && size <= KERF_TOOL_NAME_LIMIT;
+}
+
+static kerf_status add_tool(kerf_shape *shape, json_object *entry, kerf_error *err) {
+    json_object *function = kerf_json_get(entry, "function") ? kerf_json_get(entry, "function") : entry;
+    const kerf_tool tool = {kerf_json_string(function, "name"), kerf_json_get(function, "parameters")};
+    const size_t index = shape->tool_count;
+    if (!tool.name || !is_tool_name(tool.name, (size_t)json_object_get_string_len(kerf_json_get(function, "name"))))
+        return kerf_fail(err, KERF_E_ARGUMENT,
+                         "tools[%zu] needs a name of 1 to %d bytes, with no space, quote, backslash or bracket", index,
+                         KERF_TOOL_NAME_LIMIT);
+    if (tool.parameters && !json_object_is_type(tool.parameters, json_type_object))
+        return kerf_fail(err, KERF_E_ARGUMENT, "tools[%zu]: parameters must be an object", index);
+    if (kerf_shape_tool(shape, tool.name))
+        return kerf_fail(err, KERF_E_ARGUMENT, "tools: two are named '%s'", tool.name);
+    shape->tools[shape->tool_count++] = tool;
+    return KERF_OK;
+}
+
+static kerf_status read_tools(kerf_shape *shape, const char *text, size_t size, kerf_error *err) {
+    KERF_TRY(parse(&shape->tools_json, text, size, KERF_TOOLS_SIZE_LIMIT, "tools", err));
+    if (!json_object_is_type(shape->tools_json, json_type_array))
+        return kerf_fail(err, KERF_E_ARGUMENT, "tools must be an array");
+    const size_t count = json_object_array_length(shape->tools_json);
+    if (count > KERF_TOOL_COUNT_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "tools: %zu is past the limit of %d", count, KERF_TOOL_COUNT_LIMIT);
+    if (count > 0 && shape->dialect->layout == KERF_LAYOUT_UNKNOWN)
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "tools: the model's chat template shows no form of tool call that kerf knows");
+    KERF_TRY(refuse_nul(text, size, "tools", err));
+    shape->tools = calloc(count + 1, sizeof *shape->tools);
+    if (!shape->tools) return kerf_fail_memory(err);
+    for (size_t i = 0; i < count; i++) KERF_TRY(add_tool(shape, json_object_array_get_idx(shape->tools_json, i), err));
+    return KERF_OK;
+}
+
+static kerf_spot arguments_rule(kerf_shape *shape, const kerf_tool *tool, long *budget) {
+    const char *const *marks = shape->dialect->marks;
+    const kerf_tags tags = {marks[KERF_MARK_KEY_OPEN], marks[KERF_MARK_NAME_END], marks[KERF_MARK_KEY_CLOSE]};
+    const bool in_tags = shape->dialect->layout == KERF_LAYOUT_TAGS;
+    if (!tool->parameters) return kerf_grammar_markup(&shape->grammar, in_tags ? "" : "{}", KERF_RETURN);
+    char name[KERF_TOOL_NAME_LIMIT + 32];
+    snprintf(name, sizeof name, "the parameters of '%s'", tool->name);
+    return kerf_grammar_schema(
+        &shape->grammar, &(kerf_schema){tool->parameters, name, KERF_TYPE_OBJECT, in_tags ? &tags : NULL, budget});
+}
+
+/* Calls of any of `count` tools. `rules` gets the rule of each one's arguments. */
+static kerf_spot calls(kerf_spot *rules, kerf_word *names, kerf_shape *shape, const kerf_tool *tools, size_t count,
+                       long *budget) {
+    kerf_grammar *g = &shape->grammar;
+    const kerf_dialect *dialect = shape->dialect;
+    const kerf_spot name = kerf_grammar_label(g);
+    const kerf_spot again =
+        shape->one_call || !*dialect->between ? KERF_DEAD : kerf_grammar_markup(g, dialect->between, name);
+    const kerf_spot after = kerf_grammar_either(g, again, kerf_grammar_markup(g, dialect->last, KERF_END));
+    for (size_t i = 0; i < count; i++) {
+        rules[i] = arguments_rule(shape, &tools[i], budget);
+        names[i] = (kerf_word){kerf_slice_of(tools[i].name),
+                               kerf_grammar_markup(g, dialect->middle, kerf_grammar_call(g, rules[i], after))};
+    }
+    kerf_grammar_bind(g, name, kerf_grammar_words(g, names, count));
+    return kerf_grammar_markup(g, dialect->first, name);
+}
+
+static void add_reasoning(kerf_shape *shape, kerf_spot answer) {
+    kerf_grammar *g = &shape->grammar;
+    const char *open = shape->dialect->marks[KERF_MARK_THINK_OPEN],
+               *close = shape->dialect->marks[KERF_MARK_THINK_CLOSE];
+    shape->starts[KERF_REASONING_OVER] = kerf_grammar_blank(g, answer);
+    if (!*open) return;
+    const kerf_spot inside =
+        kerf_grammar_text_without(g, close, kerf_grammar_markup(g, close, shape->starts[KERF_REASONING_OVER]));
+    shape->starts[KERF_REASONING_OPEN] = inside;
+    shape->starts[KERF_REASONING_POSSIBLE] =
+        kerf_grammar_blank(g, kerf_grammar_either(g, kerf_grammar_markup(g, open, inside), answer));
+}
+
+/* The reply is a value of `schema`, unless that is NULL, or calls of those tools. */
+static kerf_status constrain(kerf_shape *shape, json_object *schema, const kerf_tool *tools, size_t count,
+                             kerf_error *err) {
+    kerf_grammar *g = &shape->grammar;
+    long budget = KERF_SCHEMA_WORK_LIMIT;
+    kerf_spot *rules = calloc(count + 1, sizeof *rules); /* the tools', and then the schema's */
+    kerf_word *names = calloc(count + 1, sizeof *names);
+    kerf_grammar_init(g, &shape->dialect->tokens);
+    kerf_status status = rules && names ? KERF_OK : kerf_fail_memory(err);
+    if (status == KERF_OK) {
+        if (schema)
+            rules[count] = kerf_grammar_schema(g, &(kerf_schema){schema, "the schema", KERF_TYPE_ANY, NULL, &budget});
+        add_reasoning(shape,
+                      kerf_grammar_either(g, schema ? kerf_grammar_call(g, rules[count], KERF_END) : KERF_DEAD,
+                                          count ? calls(rules, names, shape, tools, count, &budget) : KERF_DEAD));
+        status = kerf_grammar_finish(g, rules, count + 1, err);
+    }
+    if (status == KERF_OK && schema && !rules[count])
+        status = kerf_fail(err, KERF_E_ARGUMENT, "no value fits the schema");
+    for (size_t i = 0; i < count && status == KERF_OK; i++)
+        if (!rules[i]) status = kerf_fail(err, KERF_E_ARGUMENT, "no object fits the parameters of '%s'", tools[i].name);
+    free(rules);
+    free(names);
+    return status;
+}
+
+static kerf_status read_schema(json_object **out, const kerf_structure_options *options, kerf_error *err) {
+    KERF_TRY(parse(out, options->schema, options->schema_size, KERF_SCHEMA_SIZE_LIMIT, "the schema", err));
+    if (!*out) return kerf_fail(err, KERF_E_FORMAT, "the schema is null");
+    return refuse_nul(options->schema, options->schema_size, "the schema", err);
+}
+
+kerf_status kerf_shape_init(kerf_shape *shape, const kerf_dialect *dialect, const kerf_structure_options *options,
+                            kerf_error *err) {
+    const bool must_call = options->tool_name || options->flags & KERF_STRUCTURE_CALL_REQUIRED;
+    *shape = (kerf_shape){.dialect = dialect,
+                          .has_schema = options->schema && !must_call,
+                          .one_call = options->tool_name || options->flags & KERF_STRUCTURE_ONE_CALL};
+    if (options->tools) KERF_TRY(read_tools(shape, options->tools, options->tools_size, err));
+    if (must_call && shape->tool_count == 0)
+        return kerf_fail(err, KERF_E_ARGUMENT, "a tool call is required, but there are no tools");
+    if (options->tool_name) {
+        const kerf_tool *tool = kerf_shape_tool(shape, options->tool_name);
+        return tool ? constrain(shape, NULL, tool, 1, err)
+                    : kerf_fail(err, KERF_E_ARGUMENT, "no tool is named '%.80s'", options->tool_name);
+    }
+    if (!must_call && !options->schema) return KERF_OK;
+    json_object *schema = NULL;
+    kerf_status status = shape->has_schema ? read_schema(&schema, options, err) : KERF_OK;
+    if (status == KERF_OK) status = constrain(shape, schema, shape->tools, shape->tool_count, err);
+    json_object_put(schema);
+    return status;
+}
+
+void kerf_shape_free(kerf_shape *shape) {
+    kerf_grammar_free(&shape->grammar);
+    free(shape->tools);
+    json_object_put(shape->tools_json);
+}
