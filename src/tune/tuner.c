@@ -103,19 +103,16 @@ static kerf_status find_threads(tuner *t, kerf_error *err) {
     return rebuild_table(t, err);
 }
 
-static kerf_status find_peaks(tuner *t, kerf_error *err) {
+/* Other programs can only lower a peak, so each tuning that has work to do measures again and keeps the higher. */
+static kerf_status find_peaks(tuner *t, bool has_work, kerf_error *err) {
     kerf_device *device = t->rig->device;
     kerf_peaks peaks = {.machine = kerf_machine_of(device)};
     const kerf_peaks *known = kerf_profile_peaks(t->tuning->known, &peaks.machine);
-    if (known) {
-        peaks = *known;
-    } else {
-        KERF_TRY(device->ops->peaks(device, &peaks.bandwidth, &peaks.flops, err));
-        KERF_TRY(learn(t, KERF_TABLE_PEAKS, &peaks, err));
-    }
-    t->report->bandwidth = peaks.bandwidth;
-    t->report->flops = peaks.flops;
-    return KERF_OK;
+    const bool measures = has_work || !known;
+    if (measures) KERF_TRY(device->ops->peaks(device, &peaks.bandwidth, &peaks.flops, err));
+    t->report->bandwidth = peaks.bandwidth = KERF_MAX(peaks.bandwidth, known ? known->bandwidth : 0);
+    t->report->flops = peaks.flops = KERF_MAX(peaks.flops, known ? known->flops : 0);
+    return measures ? learn(t, KERF_TABLE_PEAKS, &peaks, err) : KERF_OK;
 }
 
 static kerf_profile_entry entry_for(const tuner *t, const kerf_cell *cell, uint32_t s) {
@@ -209,7 +206,7 @@ static kerf_status measure(tuner *t, kerf_error *err) {
     KERF_TRY(count_cells(&before, t, THE_REST, err));
     t->report->reused = before.covered;
     t->rig->total = before.missing;
-    KERF_TRY(find_peaks(t, err));
+    KERF_TRY(find_peaks(t, before.missing > 0, err));
     for (sweep which = 0; which < SWEEP_COUNT; which++)
         for (size_t i = 0; i < t->rig->plan_count; i++) {
             if (!is_in_sweep(t->rig, t->rig->plans[i], which)) continue;
