@@ -1,13 +1,10 @@
-#include <math.h>
-
 #include "load.h"
 #include "table.h"
 
-enum { BUDGET_LIMIT_S = 86400 };
-
 static const cli_flag flags[] = {
     {"budget", CLI_REAL, "SECONDS", "stop after this long, and keep what is done (default 120)", 0.001,
-     .max = BUDGET_LIMIT_S},
+     .max = KERF_TUNE_BUDGET_LIMIT},
+    {"again", CLI_SWITCH, .help = "measure even what is known, as after tuning on a busy machine"},
     {"read-report", CLI_TEXT, "FILE", .help = "first add the timings of a JSON profile report"},
     {"write-report", CLI_TEXT, "FILE", .help = "write this machine's timings as a JSON profile report"},
     {0},
@@ -73,7 +70,8 @@ static cli_exit tune_model(cli_session *session) {
     const cli_args *args = session->args;
     const kerf_tune_options options = {
         .size = sizeof options,
-        .budget_ms = (uint32_t)lround(cli_real(args, "budget", 0) * 1000),
+        .flags = cli_has(args, "again") ? KERF_TUNE_AGAIN : 0,
+        .budget_s = cli_real(args, "budget", 0),
         .read_report = cli_text(args, "read-report", NULL),
         .write_report = cli_text(args, "write-report", NULL),
     };

@@ -6,9 +6,14 @@
 
 #include "kerf/engine.h"
 
+enum { KERF_TUNE_BUDGET_LIMIT = 86400 };
+
+enum { KERF_TUNE_AGAIN = 1 << 0 }; /* measures even what the store has */
+
 typedef struct {
     uint32_t size;
-    uint32_t budget_ms;       /* counted once the weights are loaded; the default is two minutes */
+    uint32_t flags;
+    double budget_s;          /* counted once the weights are loaded; the default is 120 */
     const char *read_report;  /* a JSON profile report whose records join the store first */
     const char *write_report; /* where to write one, of all that is known of this machine */
 } kerf_tune_options;

@@ -7,7 +7,7 @@
 #include "tune/report.h"
 #include "tune/tuner.h"
 
-enum { DEFAULT_BUDGET_MS = 120000 };
+enum { DEFAULT_BUDGET_S = 120 };
 
 typedef struct {
     kerf_tune_report report;
@@ -43,7 +43,7 @@ static kerf_status gather_known(bool *saved, session *s, kerf_error *err) {
     if (s->options.read_report) KERF_TRY(kerf_report_read(&s->given, s->options.read_report, err));
     KERF_TRY(kerf_store_open(&s->store, &(kerf_store_options){.thorough = true, .observer = &s->observer}, err));
     const kerf_machine machine = kerf_machine_of(s->engine->device);
-    kerf_store_get_profile(s->store, &machine, &s->known);
+    if (!(s->options.flags & KERF_TUNE_AGAIN)) kerf_store_get_profile(s->store, &machine, &s->known);
     *saved = !s->options.read_report || kerf_store_put_profile(s->store, &s->given);
     return kerf_profile_add_all(&s->known, &s->given, err);
 }
@@ -65,7 +65,7 @@ static kerf_status tune_engine(owned_report *out, session *s, kerf_error *err) {
                 .workspace = engine->workspace,
                 .observer = &s->observer,
                 .clock = kerf_now_ns,
-                .budget_ns = (s->options.budget_ms ? s->options.budget_ms : DEFAULT_BUDGET_MS) * UINT64_C(1000000)},
+                .budget_ns = (uint64_t)(1e9 * (s->options.budget_s > 0 ? s->options.budget_s : DEFAULT_BUDGET_S))},
         .known = &s->known,
         .store = s->store,
         .tunes_threads = engine->options.threads == 0 && !has_threads,
@@ -95,6 +95,10 @@ kerf_status kerf_tune(kerf_tune_report **out, const kerf_model *model, const ker
     *out = NULL;
     session s = {0};
     KERF_TRY(kerf_options_copy(&s.options, sizeof s.options, options, "kerf_tune_options", err));
+    KERF_TRY(kerf_flags_check(s.options.flags, KERF_TUNE_AGAIN, "kerf_tune_options.flags", err));
+    if (!(s.options.budget_s >= 0 && s.options.budget_s <= KERF_TUNE_BUDGET_LIMIT))
+        return kerf_fail(err, KERF_E_ARGUMENT, "budget_s is %g, not from 0 to %d", s.options.budget_s,
+                         KERF_TUNE_BUDGET_LIMIT);
     owned_report *owned = calloc(1, sizeof *owned);
     if (!owned) return kerf_fail_memory(err);
     const kerf_status status = tune_model(owned, &s, model, engine_options, err);

@@ -29,6 +29,7 @@ TEST(tuning_changes_picks_and_not_bits) {
     const json_object *first = KERF_JSON("", "tune", SMALL), *second = KERF_JSON("", "tune", SMALL);
     assert_true(count_of(first, "measured") > 0 && count_of(first, "reused") == 0 && count_of(first, "rejected") == 0);
     assert_true(count_of(second, "measured") == 0 && count_of(second, "reused") == count_of(first, "measured"));
+    assert_int_equal(count_of(KERF_JSON("", "tune", SMALL, "--again"), "measured"), count_of(first, "measured"));
     const json_object *plan = KERF_JSON("", "plan", SMALL, "--strict", "--mode", "multi_seq", "--rows", "13");
     assert_true(all_measured(plan) && number_of(item_of(plan, "groups", 2), "peak_share") > 0);
     assert_has(succeeded(KERF("", "plan", SMALL, "--verbose")).err, "from the nearest size, 0 estimated");
