@@ -53,14 +53,19 @@ static void assert_golden(const char *family, const kerf_buffer *text) {
     kerf_buffer_free(&golden);
 }
 
+/* Returns the circuit's name. */
+static const char *add_circuit(kerf_buffer *text, const kerf_embedded *file) {
+    const char *name = strchr(file->name, '/') + 1, *family = kerf_arena_text(&lasting, name, strcspn(name, "."));
+    for (int i = 0; i < 4; i++)
+        add_plans(text, config_of(family), (kerf_graph_options){.quant = i & 2 ? "q4_0" : NULL},
+                  (kerf_policy){.kv_type = KERF_F16, .reference_only = i & 1});
+    return family;
+}
+
 TEST(plans_match_their_golden_files) {
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
-        const char *name = strchr(file->name, '/') + 1, *family = kerf_arena_text(&lasting, name, strcspn(name, "."));
         kerf_buffer text = {0};
-        for (int i = 0; i < 4; i++)
-            add_plans(&text, config_of(family), (kerf_graph_options){.quant = i & 2 ? "q4_0" : NULL},
-                      (kerf_policy){.kv_type = KERF_F16, .reference_only = i & 1});
-        assert_golden(family, &text);
+        assert_golden(add_circuit(&text, file), &text);
         kerf_buffer_free(&text);
     }
 }
@@ -74,6 +79,7 @@ static const char scaled_circuit[] =
 
 TEST(every_rule_fires_and_cites_a_file) {
     kerf_buffer text = {0};
+    for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) add_circuit(&text, file);
     add_plans(&text, config_of("llama"),
               (kerf_graph_options){.circuit_path = test_write_text("scaled.toml", scaled_circuit)},
               (kerf_policy){.kv_type = KERF_F16});
