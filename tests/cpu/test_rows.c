@@ -80,7 +80,7 @@ TEST(every_op_is_near_the_exact_result_and_equal_on_every_instruction_set) {
 TEST(conversions_are_equal_on_every_instruction_set) {
     static const kerf_format formats[] = {KERF_FORMAT_F32, KERF_FORMAT_BF16, KERF_FORMAT_Q8};
     static const float sizes[] = {1, 0, 0x1p-54F, 0x1p-99F, 0x1p-140F, 0x1p127F};
-    enum { WIDTH = 70, BYTES = 4 * KERF_SPAN * sizeof(float) };
+    enum { WIDTH = 170, BYTES = 7 * KERF_SPAN * sizeof(float) };
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
     const size_t count = kernels_for(kernels, "quantize", KERF_F32, 1);
     if (count == 1) skip();

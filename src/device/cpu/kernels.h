@@ -13,7 +13,7 @@ typedef struct {
     const uint8_t *x;
     uint8_t *y;
     size_t x_stride, y_stride;
-    uint32_t prefetch; /* bytes ahead in each panel */
+    uint32_t prefetch; /* bytes ahead in each stream, when all are read at once */
     void *scratch;     /* KERF_PRODUCT_SCRATCH bytes, aligned to a line */
 } kerf_product;
 

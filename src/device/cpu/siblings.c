@@ -68,7 +68,7 @@ static const provider *const providers[] = {&portable, &avx2, &avx512};
     X(avx512, KERF_CPU_AVX512, quantized, avx512, 130)           \
     X(avx512, KERF_CPU_AVX512_VNNI, quantized, avx512_vnni, 220) \
     X(avx512, KERF_CPU_AVX512_BF16, bf16_dot, avx512_bf16, 150)  \
-    X(avx512, KERF_CPU_AMX, tile_dot, avx512_amx, 200)
+    X(avx512, KERF_CPU_AMX, tile_dot, avx512_amx, 250)
 #elif defined(__aarch64__)
 PROVIDER(neon, KERF_CPU_NEON, 4)
 static const provider *const providers[] = {&portable, &neon};
@@ -96,7 +96,8 @@ static double estimate_product(const product *p, const kerf_product_form *form, 
     const double rate = p->needs == KERF_CPU_AVX512_BF16 && features & KERF_CPU_AMX ? p->rate / 4 : p->rate;
     const double reading = (double)problem->n * (double)kerf_dtype_row_bytes(problem->dtype, problem->k) / BYTES_A_NS;
     const double one_row = (double)problem->n * problem->k / rate;
-    return reading + one_row * (form->staged ? problem->rows + 3 : problem->rows * 1.15);
+    const double rows = p->needs == KERF_CPU_AMX ? (double)kerf_round_up(problem->rows, 16) : problem->rows;
+    return reading + one_row * (form->staged ? rows + 4 : rows * 1.3);
 }
 
 static size_t add_products(kerf_cpu_kernel *out, const product *p, uint32_t features, const kerf_problem *problem) {

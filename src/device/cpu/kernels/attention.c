@@ -138,6 +138,9 @@ static void add_values(const kerf_attention *a, float *partials, float *weights,
     }
 }
 
+/* Integers in the order of the floats with these bits. It is its own inverse. */
+INLINE vi in_float_order(vi bits) { return bits ^ (bits >> 31 & INT32_MAX); }
+
 /* Turns a segment's scores into e^(score - highest). Unseen positions are selected away, whatever they hold. */
 static void weigh(float *scores, range seen, float summary[2]) {
     const size_t from = (size_t)seen.first / STRIPES * STRIPES, to = kerf_round_up(seen.end, STRIPES);
@@ -151,8 +154,7 @@ static void weigh(float *scores, range seen, float summary[2]) {
             vf_max(vf_load(score_at(scores, i) + s * LANES), highs[s]);
     }
     UNROLL for (size_t s = 1; s < STRIPE_VECTORS; s++) highs[0] = vf_max(highs[s], highs[0]);
-    float highest = highs[0][0];
-    UNROLL for (int lane = 1; lane < LANES; lane++) highest = KERF_MAX(highs[0][lane], highest);
+    const float highest = ((vf)in_float_order(vi_splat(vi_highest(in_float_order((vi)highs[0])))))[0];
 
     for (size_t i = from; i < to; i += STRIPES) {
         UNROLL for (size_t s = 0; s < STRIPE_VECTORS; s++) {
@@ -176,6 +178,12 @@ static workspace lay_out(const kerf_attention *a) {
 }
 
 static void scale_queries(const kerf_attention *a, const workspace *w) {
+    /* Each token's heads are a short run in a long row, which the processor's own prefetcher would miss. */
+    for (size_t token = 0; token < a->tokens; token++)
+        for (size_t at = 0; at < sizeof(float) * a->heads * a->head_dim; at += KERF_LINE) {
+            __builtin_prefetch(a->q + token * a->q_stride + at, 0, 2);
+            __builtin_prefetch(a->y + token * a->y_stride + at, 1, 2);
+        }
     for (size_t i = 0; i < w->count; i++) {
         const float *q = (const float *)(a->q + i / a->heads * a->q_stride) + i % a->heads * a->head_dim;
         for (size_t d = 0; d < a->head_dim; d += LANES)

@@ -42,7 +42,7 @@ INLINE void dot_tiles(const kerf_product *p, tile_shape shape) {
                 for (size_t token = 0; token < p->tokens; token += shape.tokens) {
                     tile t;
                     tile_open(&t, shape, &narrowed, row, token, start == 0);
-                    add_stretch(&t, shape, p->prefetch, start, count);
+                    add_stretch(&t, shape, prefetch_distance(p, shape), start, count);
                     tile_close(&t, shape);
                 }
         }

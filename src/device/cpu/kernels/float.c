@@ -23,14 +23,14 @@ INLINE void tile_step(tile *t, tile_shape shape, kerf_dtype type, const vf *w, s
 }
 
 INLINE void direct_tiles(const kerf_product *p, kerf_dtype type, tile_shape shape, size_t top, size_t bottom) {
-    const size_t steps = shape.vectors == MOST_VECTORS ? 2 : 4;
+    const size_t steps = shape.vectors == MOST_VECTORS ? 2 : 4, distance = prefetch_distance(p, shape);
     for (size_t row = top; row < bottom; row += shape.vectors * LANES)
         for (size_t token = 0; token < p->tokens; token += shape.tokens) {
             tile t;
             tile_open(&t, shape, p, row, token, true);
             for (size_t first = 0; first < p->cols; first += steps) {
                 const size_t offset = first * column_bytes(type);
-                prefetch_panels(&t, shape, offset + p->prefetch, steps * column_bytes(type));
+                prefetch_panels(&t, shape, offset + distance, steps * column_bytes(type));
                 UNROLL for (size_t k = 0; k < steps; k++) {
                     vf w[MOST_VECTORS];
                     UNROLL for (size_t v = 0; v < shape.vectors; v++) w[v] =

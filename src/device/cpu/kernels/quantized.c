@@ -89,7 +89,7 @@ INLINE void direct_tiles(const kerf_product *p, kerf_layout layout, tile_shape s
                          size_t bottom) {
     const size_t spans = layout.block / KERF_SPAN, block_bytes = kerf_block_bytes(layout),
                  all_spans = p->cols / KERF_SPAN;
-    const size_t distance = p->prefetch;
+    const size_t distance = prefetch_distance(p, shape);
     for (size_t row = top; row < bottom; row += shape.vectors * LANES)
         for (size_t token = 0; token < p->tokens; token += shape.tokens) {
             tile t;

@@ -98,34 +98,49 @@ static void to_bf16(void *y, const float *x, size_t n) {
     }
 }
 
-/* Writes round(x * (127 / max)) and returns the scale. Magnitudes are compared as integers, under which NaN is the
-   highest, so that it reaches the scale rather than vanishing in the codes. */
-INLINE float quantize_span(int8_t q[KERF_SPAN], const float *x) {
-    int32_t highest = 0;
-    for (size_t i = 0; i < KERF_SPAN; i++) highest = KERF_MAX(highest, (int32_t)(kerf_float_bits(x[i]) & INT32_MAX));
-    const float max = kerf_bits_float((uint32_t)highest);
-    if (max < 0x1p-100F || !isfinite(max)) {
-        memset(q, 0, KERF_SPAN);
-        return isfinite(max) ? 0 : NAN;
-    }
-    const float factor = 127 / max;
-    UNROLL for (size_t i = 0; i < KERF_SPAN; i += LANES) vi_store_i8(q + i, vi_nearest(vf_load(x + i) * factor));
-    return max / 127;
+/* Magnitudes are compared as integers, under which NaN is the highest, so that it is not lost. */
+INLINE float greatest_magnitude(const float *span) {
+    vi highest = {0};
+    UNROLL for (size_t i = 0; i < KERF_SPAN; i += LANES) highest = vi_max(highest, (vi)vf_abs(vf_load(span + i)));
+    return kerf_bits_float((uint32_t)vi_highest(highest));
 }
 
+/* q = round(x * (127 / max)). A span that is not finite has codes of zero and a scale of NaN. */
+INLINE void quantize_span(kerf_q8 *out, const float *x, float max) {
+    if (max < 0x1p-100F || !isfinite(max)) {
+        const float scale = isfinite(max) ? 0 : NAN;
+        *out = (kerf_q8){.scale = scale, .scaled_sum = scale};
+        return;
+    }
+    const float factor = 127 / max, scale = max / 127;
+    vu sums = {0}; /* the first half's, plus 2^16 times the second's */
+    UNROLL for (size_t i = 0; i < KERF_SPAN; i += LANES) {
+        const vi q = vi_nearest(vf_load(x + i) * factor);
+        vi_store_i8(out->q + i, q);
+        sums += (vu)q << i / 16 * 16;
+    }
+    const int32_t both = vi_total((vi)sums);
+    const int16_t first = (int16_t)both, second = (int16_t)((both - first) / 65536);
+    out->scale = scale;
+    out->scaled_sum = scale * (float)(first + second);
+    out->minus_8_sum = -8 * (first + second);
+    out->half_sums[0] = first, out->half_sums[1] = second;
+}
+
+/* A few spans' maxima come first, so that no span waits for its own division. */
 static void to_q8(void *y, const float *x, size_t n) {
+    enum { AT_ONCE = 4 };
     kerf_q8 *out = y;
-    for (size_t i = 0; i < n; i += KERF_SPAN, out++) {
+    size_t i = 0;
+    for (; i + (size_t)AT_ONCE * KERF_SPAN <= n; i += (size_t)AT_ONCE * KERF_SPAN) {
+        float maxima[AT_ONCE];
+        UNROLL for (size_t s = 0; s < AT_ONCE; s++) maxima[s] = greatest_magnitude(x + i + s * KERF_SPAN);
+        UNROLL for (size_t s = 0; s < AT_ONCE; s++) quantize_span(out++, x + i + s * KERF_SPAN, maxima[s]);
+    }
+    for (; i < n; i += KERF_SPAN) {
         float padded[KERF_SPAN];
-        out->scale = quantize_span(out->q, span_at(x + i, n - i, padded));
-        UNROLL for (size_t half = 0; half < 2; half++) {
-            int16_t sum = 0;
-            for (size_t j = 0; j < 16; j++) sum = (int16_t)(sum + out->q[half * 16 + j]);
-            out->half_sums[half] = sum;
-        }
-        const int32_t sum = out->half_sums[0] + out->half_sums[1];
-        out->scaled_sum = out->scale * (float)sum;
-        out->minus_8_sum = -8 * sum;
+        const float *span = span_at(x + i, n - i, padded);
+        quantize_span(out++, span, greatest_magnitude(span));
     }
 }
 
@@ -138,8 +153,11 @@ INLINE void write_squares(uint8_t *square, kerf_dtype type, bool is_key, size_t 
         const float *span = span_at(x + i, n - i, padded);
         _Alignas(KERF_LINE) uint8_t line[KERF_SQUARE * sizeof(float)];
         if (type == KERF_Q8_0) {
-            const float step = quantize_span((int8_t *)line, span);
-            ((uint16_t *)(square + KERF_SQUARE * line_bytes))[slot] = kerf_f32_to_f16(saturate_f16(vf_splat(step))[0]);
+            kerf_q8 codes;
+            quantize_span(&codes, span, greatest_magnitude(span));
+            memcpy(line, codes.q, sizeof codes.q);
+            ((uint16_t *)(square + KERF_SQUARE * line_bytes))[slot] =
+                kerf_f32_to_f16(saturate_f16(vf_splat(codes.scale))[0]);
         }
         UNROLL for (size_t j = 0; j < KERF_SQUARE; j += LANES) {
             if (type == KERF_F32) vf_store(line + j * size, vf_load(span + j));

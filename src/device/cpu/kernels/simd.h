@@ -33,6 +33,7 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
 /* Each header defines:
      vf_fma(a, b, c)                       a * b + c, rounded once
      vf_max(a, b), vf_min(a, b)            a > b ? a : b and a < b ? a : b, so a NaN in b comes through
+     vi_max(a, b), vi_highest, vi_total    lane by lane; and the highest lane, and the lanes' sum
      vf_load_f16, vf_store_f16             LANES halves
      vi_load_i8, vi_load_u16               LANES narrow integers, widened
      vi_store_i8, vi_store_u16             the reverse, for values that fit

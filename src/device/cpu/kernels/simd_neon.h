@@ -4,6 +4,9 @@
 INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 INLINE vf vf_max(vf a, vf b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
 INLINE vf vf_min(vf a, vf b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
+INLINE vi vi_max(vi a, vi b) { return vmaxq_s32(a, b); }
+INLINE int32_t vi_highest(vi x) { return vmaxvq_s32(x); }
+INLINE int32_t vi_total(vi x) { return vaddvq_s32(x); }
 INLINE vf vf_load_f16(const void *from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
 INLINE void vf_store_f16(void *to, vf x) { vst1_u16(to, vreinterpret_u16_f16(vcvt_f16_f32(x))); }
 INLINE vi vi_load_u16(const void *from) { return (vi)vmovl_u16(vld1_u16(from)); }

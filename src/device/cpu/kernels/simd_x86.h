@@ -11,6 +11,8 @@ INLINE void store_half(void *to, __m256i x) { _mm256_storeu_si256(to, x); }
 INLINE whole load_table(const void *from) { return _mm512_broadcast_i32x4(_mm_loadu_si128(from)); }
 INLINE void vi_store_i8(void *to, vi x) { _mm_storeu_si128(to, _mm512_cvtepi32_epi8((whole)x)); }
 INLINE void vi_store_u16(void *to, vi x) { store_half(to, _mm512_cvtepi32_epi16((whole)x)); }
+INLINE int32_t vi_highest(vi x) { return _mm512_reduce_max_epi32((whole)x); }
+INLINE int32_t vi_total(vi x) { return _mm512_reduce_add_epi32((whole)x); }
 #else
 typedef __m256i whole;
 #define X86(name) _mm256_##name
@@ -28,11 +30,21 @@ INLINE void vi_store_i8(void *to, vi x) {
 INLINE void vi_store_u16(void *to, vi x) {
     store_half(to, _mm_packus_epi32(_mm256_castsi256_si128((whole)x), _mm256_extracti128_si256((whole)x, 1)));
 }
+
+#define ACROSS(name, op)                                                                            \
+    INLINE int32_t name(vi x) {                                                                     \
+        __m128i part = op(_mm256_castsi256_si128((whole)x), _mm256_extracti128_si256((whole)x, 1)); \
+        part = op(part, _mm_shuffle_epi32(part, 0x4e));                                             \
+        return _mm_cvtsi128_si32(op(part, _mm_shuffle_epi32(part, 0xb1)));                          \
+    }
+ACROSS(vi_highest, _mm_max_epi32)
+ACROSS(vi_total, _mm_add_epi32)
 #endif
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return X86(fmadd_ps)(a, b, c); }
 INLINE vf vf_max(vf a, vf b) { return X86(max_ps)(a, b); }
 INLINE vf vf_min(vf a, vf b) { return X86(min_ps)(a, b); }
+INLINE vi vi_max(vi a, vi b) { return (vi)X86(max_epi32)((whole)a, (whole)b); }
 INLINE vf vf_load_f16(const void *from) { return X86(cvtph_ps)(load_half(from)); }
 INLINE void vf_store_f16(void *to, vf x) { store_half(to, X86(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT)); }
 INLINE vi vi_load_i8(const void *from) { return (vi)X86(cvtepi8_epi32)(load_quarter(from)); }

@@ -52,6 +52,11 @@ INLINE size_t widest_rows(const kerf_product *p) {
     return p->tokens == 1 ? p->rows - p->rows % (KERF_STREAMS * KERF_PANEL) : 0;
 }
 
+/* A tile on fewer streams goes through each faster, and so looks further ahead. */
+INLINE size_t prefetch_distance(const kerf_product *p, tile_shape shape) {
+    return p->prefetch * (MOST_VECTORS / shape.vectors);
+}
+
 INLINE void prefetch_panels(const tile *t, tile_shape shape, size_t offset, size_t bytes) {
     UNROLL for (size_t v = 0; v < shape.vectors; v += PANEL_VECTORS) {
         UNROLL for (size_t at = 0; at < bytes; at += KERF_LINE) __builtin_prefetch(panel_of(t, v) + offset + at);
