@@ -132,6 +132,17 @@ TEST(phases_add_up_to_the_wall_time) {
     assert_near(sum, strtod(strstr(log, "wall time:") + strlen("wall time:"), NULL), 0.01);
 }
 
+TEST(a_schema_shapes_the_reply) {
+    const char *schema = test_write_text("schema.json", "\xef\xbb\xbf{\r\n\"const\": [\"only\"]\r\n}\r\n");
+    const char *text = KERF_TEXT("", "run", model, "-p", "hi", "--schema", schema, "--seed", "1");
+    assert_string_equal(text + strspn(text, " \t\n"), "[\"only\"]\n");
+    assert_has(succeeded(KERF("", "run", model, "-p", "hi", "--schema", schema, "-n", "2")).err, "cut off");
+    assert_exits(2, "--ignore-eos", KERF("", "run", model, "-p", "hi", "--schema", schema, "--ignore-eos"));
+    assert_exits(1, "cannot read", KERF("", "run", model, "-p", "hi", "--schema", test_path("absent.json")));
+    assert_exits(1, "not.json: the schema at #: the keyword 'not'",
+                 KERF("", "run", model, "-p", "hi", "--schema", test_write_text("not.json", "{\"not\": {}}")));
+}
+
 int main(void) {
     model = tiny_model_write("model", NULL);
     const struct CMUnitTest tests[] = {
@@ -143,6 +154,7 @@ int main(void) {
         cmocka_unit_test(each_sampling_flag_reaches_the_sampler),
         cmocka_unit_test(a_flag_beats_the_file_which_beats_the_default),
         cmocka_unit_test(a_stop_string_ends_the_text),
+        cmocka_unit_test(a_schema_shapes_the_reply),
         cmocka_unit_test(a_prompt_is_never_cut_to_fit),
         cmocka_unit_test(engine_flags_move_no_bit_unless_they_change_the_fingerprint),
         cmocka_unit_test(phases_add_up_to_the_wall_time),

@@ -5,8 +5,8 @@
 enum {
     WIDTH = KERF_GRAMMAR_WIDTH_LIMIT,
     LEVELS = KERF_LEXICON_TOKEN_LIMIT + 1,
-    KEPT_FRAME_LIMIT = 1 << 14, /* between tokens; a level of JSON takes one or two */
-    FRAME_LIMIT = 1 << 16,
+    KEPT_FRAME_LIMIT = 1 << 13, /* between tokens; a level of JSON takes one or two */
+    FRAME_LIMIT = 1 << 15,
     SEEN_SLOTS = 2 * WIDTH,
 };
 

@@ -1,0 +1,44 @@
+/* Reads a JSON object on stdin, and prints a line of JSON for each reply. Its keys:
+     template, prompt              the tiny model's chat template, and the text that replies follow
+     schema, tools, tool_name      texts, as in kerf_structure_options; `required` sets that flag
+     reply                         a text to parse; without it, `count` replies are drawn */
+#include <stdio.h>
+
+#include "support/engine_run.h"
+#include "support/structured.h"
+#include "support/test.h"
+
+static void print(json_object *reply) {
+    puts(json_object_to_json_string(reply));
+    json_object_put(reply);
+}
+
+int main(void) {
+    json_object *job = json_object_from_fd(0);
+    kerf_model *model = test_structured_model(kerf_json_string(job, "template"));
+    const kerf_structure_options options = {.flags = kerf_json_get(job, "required") ? KERF_STRUCTURE_CALL_REQUIRED : 0,
+                                            .schema = kerf_json_string(job, "schema"),
+                                            .tools = kerf_json_string(job, "tools"),
+                                            .tool_name = kerf_json_string(job, "tool_name")};
+    kerf_structure *structure = NULL;
+    kerf_tokens *prompt = NULL;
+    kerf_error err;
+    const char *text = kerf_json_string(job, "prompt"), *reply = kerf_json_string(job, "reply");
+    kerf_status status = test_structure(&structure, model, options, &err);
+    if (status == KERF_OK) status = kerf_tokenize(&prompt, model, text, strlen(text), 0, &err);
+    if (status != KERF_OK) {
+        fprintf(stderr, "%s\n", err.message);
+    } else if (reply) {
+        print(test_parse_reply(structure, prompt, reply, KERF_FINISH_STOP, 2));
+    } else {
+        kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.threads = 1});
+        for (uint64_t seed = 0; seed < json_object_get_uint64(kerf_json_get(job, "count")); seed++)
+            print(test_read_reply(test_submit_structured(engine, structure, prompt, seed), structure, prompt));
+        kerf_engine_free(engine);
+    }
+    kerf_tokens_free(prompt);
+    kerf_structure_free(structure);
+    kerf_model_free(model);
+    json_object_put(job);
+    return status != KERF_OK;
+}

@@ -1,0 +1,155 @@
+#include "support/structured.h"
+
+#include <stdio.h>
+
+#include "support/engine_run.h"
+#include "support/test.h"
+#include "support/tiny_model.h"
+#include "support/tiny_tokenizer.h"
+#include "text/tokenizer/unicode.h"
+
+static const char *const specials[] = {"[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "<|python_tag|>"};
+
+/* clang-format off */
+static const char *const pieces[] = {
+    "{\"", "\":", "\": ", "\":\"", "\",", "\", \"", "\"}", "\"]", "}}", "]}", "},{", "[]", "{}", "\"\"", " \"", "a\"",
+    "\"a", "ab\",\"", "a", "ab", "abc", "abcd", "abcdefgh", "name", "na", "true", "null", "nu", "e}", "12", "007", "-1",
+    "0.", ".5", "1e", "9]", "\n  ", "\n\n", "  ", " {", ",\n", "\\n", "\\\"", "\\u", "\\u00", "\\ud83d", "\\ude00", "nab",
+    "u00e9", "\xc3\xa9", "\xc3\xa9\xc3\xa9", "a\xc3", "\xa9" "a", "\xa9\"", "\xe4\xb8", "\xe4\xb8\xad", "\xf0\x9f\x98\x80",
+    "\xed\xa0\x80", "\xc0\x80", "</", "think>", "/think", "a</think>", ">\n", "parameter", "\n</parameter>", "<a"};
+/* clang-format on */
+
+static void add_tokens(const char *name) {
+    json_object *file = NULL;
+    assert_ok(kerf_json_read(&file, test_path("%s/tokenizer.json", name), 1 << 20, &err));
+    json_object *vocabulary = kerf_json_get(kerf_json_get(file, "model"), "vocab"),
+                *added = kerf_json_get(file, "added_tokens");
+    for (size_t i = 0; i < json_object_array_length(added); i++) {
+        const json_object *token = json_object_array_get_idx(added, i);
+        json_object_object_add(vocabulary, kerf_json_string(token, "content"),
+                               json_object_get(kerf_json_get(token, "id")));
+    }
+    for (size_t i = 0; i < KERF_COUNT(specials); i++) {
+        json_object *token = NULL, *id = json_object_new_int(json_object_object_length(vocabulary));
+        assert_int_equal(json_object_deep_copy(json_object_array_get_idx(added, 0), &token, NULL), 0);
+        json_object_object_add(token, "id", json_object_get(id));
+        json_object_object_add(token, "content", json_object_new_string(specials[i]));
+        json_object_array_add(added, token);
+        json_object_object_add(vocabulary, specials[i], id);
+    }
+    for (size_t i = 0; i < KERF_COUNT(pieces); i++) {
+        kerf_buffer spelled = {0};
+        kerf_byte_level_spell(&spelled, kerf_slice_of(pieces[i]));
+        if (!kerf_json_get(vocabulary, spelled.data))
+            json_object_object_add(vocabulary, spelled.data,
+                                   json_object_new_int(json_object_object_length(vocabulary)));
+        kerf_buffer_free(&spelled);
+    }
+    assert_int_equal(json_object_to_file(test_path("%s/tokenizer.json", name), file), 0);
+    json_object_put(file);
+}
+
+kerf_model *test_structured_model(const char *chat_template) {
+    static unsigned made;
+    char name[32], template_name[64];
+    snprintf(name, sizeof name, "structured%u", made++);
+    snprintf(template_name, sizeof template_name, "%s/chat_template.jinja", name);
+    const char *path = tiny_model_write(name, &(tiny_model){.layers = 1, .vocabulary = 384, .context = 2048});
+    add_tokens(name);
+    test_write_text(template_name, chat_template);
+    return test_model_open(path);
+}
+
+kerf_status test_structure(kerf_structure **out, const kerf_model *model, kerf_structure_options options,
+                           kerf_error *err) {
+    options.size = sizeof options;
+    options.schema_size = options.schema ? strlen(options.schema) : 0;
+    options.tools_size = options.tools ? strlen(options.tools) : 0;
+    return kerf_structure_compile(out, model, &options, err);
+}
+
+static void extend(json_object *object, const char *key, const char *text, size_t size) {
+    kerf_buffer joined = {0};
+    json_object *before = kerf_json_get(object, key);
+    kerf_buffer_append(&joined, before ? json_object_get_string(before) : "",
+                       (size_t)json_object_get_string_len(before));
+    kerf_buffer_append(&joined, text, size);
+    json_object_object_add(object, key, json_object_new_string_len(kerf_slice_in(&joined).data, (int)joined.size));
+    kerf_buffer_free(&joined);
+}
+
+typedef struct {
+    kerf_parser *parser;
+    json_object *reply, *calls;
+} reader;
+
+static reader open_reader(const kerf_structure *structure, const kerf_tokens *prompt) {
+    reader r = {.reply = json_object_new_object(), .calls = json_object_new_array()};
+    assert_ok(kerf_parser_open(&r.parser, structure, prompt->ids, prompt->count, &err));
+    extend(r.reply, "content", "", 0);
+    extend(r.reply, "reasoning", "", 0);
+    json_object_object_add(r.reply, "calls", r.calls);
+    return r;
+}
+
+static void add_part(const reader *r, const kerf_part *part) {
+    const kerf_slice text = {part->text, part->text_size};
+    require(text.size > 0 && text.data[text.size] == '\0' && kerf_utf8_valid_size(text) == text.size,
+            "a part is not whole");
+    if (part->kind < KERF_PART_CALL) {
+        extend(r->reply, part->kind == KERF_PART_CONTENT ? "content" : "reasoning", text.data, text.size);
+        return;
+    }
+    if (part->kind == KERF_PART_CALL) json_object_array_add(r->calls, json_object_new_object());
+    assert_int_equal(part->call + 1, json_object_array_length(r->calls));
+    extend(json_object_array_get_idx(r->calls, part->call), part->kind == KERF_PART_CALL ? "name" : "arguments",
+           text.data, text.size);
+}
+
+static void push(const reader *r, const char *text, size_t size, kerf_finish finish) {
+    const kerf_part *parts = NULL;
+    size_t count = 0;
+    assert_ok(kerf_parser_push(&parts, &count, r->parser, text, size, finish, &err));
+    for (size_t i = 0; i < count; i++) add_part(r, &parts[i]);
+    if (finish == KERF_FINISH_NONE) return;
+    extend(r->reply, "finish", kerf_finish_name(finish), strlen(kerf_finish_name(finish)));
+    kerf_parser_free(r->parser);
+}
+
+json_object *test_parse_reply(const kerf_structure *structure, const kerf_tokens *prompt, const char *text,
+                              kerf_finish finish, uint64_t seed) {
+    const reader r = open_reader(structure, prompt);
+    const uint64_t longest = seed == 1 ? 1 : 12;
+    while (seed > 0 && *text) {
+        size_t size = strnlen(text, 1 + test_random(&seed) % longest);
+        while ((text[size] & 0xc0) == 0x80) size++;
+        push(&r, text, size, KERF_FINISH_NONE);
+        text += size;
+    }
+    push(&r, text, strlen(text), finish);
+    return r.reply;
+}
+
+kerf_request *test_submit_structured(kerf_engine *engine, const kerf_structure *structure, const kerf_tokens *prompt,
+                                     uint64_t seed) {
+    static const kerf_token_value bias[] = {{'"', 2},        {']', 1}, {'}', 1}, {',', 1}, {TINY_THINK_END, 4},
+                                            {TINY_IM_END, 1}};
+    const kerf_sampling sampling = {.size = sizeof sampling, .given = KERF_GIVEN_SEED, .seed = seed, .temperature = 1};
+    return test_submit(engine, (kerf_request_options){.prompt = prompt->ids,
+                                                      .prompt_count = prompt->count,
+                                                      .sampling = &sampling,
+                                                      .logit_bias = bias,
+                                                      .logit_bias_count = KERF_COUNT(bias),
+                                                      .structure = structure});
+}
+
+json_object *test_read_reply(kerf_request *request, const kerf_structure *structure, const kerf_tokens *prompt) {
+    const reader r = open_reader(structure, prompt);
+    const kerf_event *event = NULL;
+    do {
+        assert_ok(kerf_request_next(&event, request, KERF_FOREVER, &err));
+        push(&r, event->text, event->text_size, event->finish);
+    } while (event->kind != KERF_EVENT_FINISH);
+    kerf_request_free(request);
+    return r.reply;
+}

@@ -1,0 +1,32 @@
+/* Tiny models for structured replies, and their replies as the parser splits them. */
+#ifndef KERF_TESTS_STRUCTURED_H
+#define KERF_TESTS_STRUCTURED_H
+
+#include "base/json.h"
+#include "kerf/kerf.h"
+
+/* Writes JSON without escapes. Runs of white space in it become one space. */
+#define JSON(...) #__VA_ARGS__
+
+/* A tiny model with this chat template. Its vocabulary also has tokens that straddle JSON's syntax or split characters,
+   and special tokens for the marks of the forms of call that need them. */
+kerf_model *test_structured_model(const char *chat_template);
+
+/* The sizes in `options` are filled in. */
+kerf_status test_structure(kerf_structure **out, const kerf_model *model, kerf_structure_options options,
+                           kerf_error *err);
+
+/* Each of these returns {"content", "reasoning", "calls": [{"name", "arguments"}], "finish"}, all texts. */
+
+/* Pushes pieces of sizes that follow from `seed`: 0 for one piece, and 1 for single characters. */
+json_object *test_parse_reply(const kerf_structure *structure, const kerf_tokens *prompt, const char *text,
+                              kerf_finish finish, uint64_t seed);
+
+/* A request whose bias makes a random model close what it opens. */
+kerf_request *test_submit_structured(kerf_engine *engine, const kerf_structure *structure, const kerf_tokens *prompt,
+                                     uint64_t seed);
+
+/* It frees the request. */
+json_object *test_read_reply(kerf_request *request, const kerf_structure *structure, const kerf_tokens *prompt);
+
+#endif

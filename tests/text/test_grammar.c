@@ -1,0 +1,264 @@
+/* Which texts a schema lets through, which schemas are refused, and that masks agree with reading byte by byte. */
+#include <stdio.h>
+
+#include "engine/structure.h"
+#include "support/structured.h"
+#include "support/test.h"
+#include "support/tiny_tokenizer.h"
+
+static kerf_model *model;
+
+static kerf_structure *compiled(const char *schema) {
+    kerf_structure *structure = NULL;
+    kerf_error err;
+    require(test_structure(&structure, model, (kerf_structure_options){.schema = schema}, &err) == KERF_OK, "%s: %s",
+            schema, err.message);
+    return structure;
+}
+
+static kerf_guide *guide_of(const kerf_structure *structure) {
+    kerf_guide *guide =
+        kerf_guide_new(&structure->shape.grammar, structure->shape.starts[KERF_REASONING_POSSIBLE], structure->lexicon);
+    require(guide, "out of memory");
+    return guide;
+}
+
+static bool reads_bytes(kerf_guide *guide, kerf_slice text) {
+    for (size_t i = 0; i < text.size; i++)
+        if (kerf_guide_advance(guide, (uint8_t)text.data[i], NULL) != KERF_OK) return false;
+    return true;
+}
+
+static bool accepts(const kerf_structure *structure, const char *text) {
+    kerf_guide *guide = guide_of(structure);
+    const bool whole = reads_bytes(guide, kerf_slice_of(text)) && kerf_guide_mask(guide)[TINY_IM_END];
+    kerf_guide_free(guide);
+    return whole;
+}
+
+/* clang-format off */
+static const struct {
+    const char *schema, *good[8], *bad[14];
+} cases[] = {
+    {JSON({"type": "object"}),
+     {"{}", JSON({"a": [1, -2.5e3, {"b": null}], "": true}), " {\n  \"a\":\n\t1\n}"},
+     {"", "[]", "{", "{} ", "{}{}", JSON({"a": 1,}), JSON({"a": 01}), JSON({"a": 1.}), JSON({a: 1}), "{  }",
+      "{\n\n\n}", JSON({"a": 12345678901234567890}), JSON({"a": 1e999})}},
+    {JSON({"type": "string"}),
+     {"\"\"", "\"a\\n\\\"\\\\\\/\\u00e9\\uD83D\\ude00\"", "\"\xc3\xa9\xe4\xb8\xad\xf4\x8f\xbf\xbf\x7f[]<\""},
+     {"\"\n\"", "\"\\x\"", "\"\\u12\"", "\"\\ud83d\"", "\"\\ude00\"", "\"\xc3\"", "\"\xa9\"", "\"\xc0\x80\"",
+      "\"\xed\xa0\x80\"", "\"\xf4\x90\x80\x80\"", "\"\xe0\x9f\x80\"", "\"\xff\""}},
+    {JSON({"type": "string", "minLength": 2, "maxLength": 3}),
+     {"\"ab\"", "\"\xc3\xa9\xc3\xa9\xc3\xa9\"", "\"\\ud83d\\ude00\\n\\\\\""},
+     {"\"a\"", "\"abcd\"", "\"\xe4\xb8\xad\"", "\"\\ud83d\\ude00\""}},
+    {JSON({"type": ["string", "null"], "minLength": 3}), {"null", "\"abcdefghij\""}, {"\"ab\"", "1"}},
+    {JSON({"type": "string", "format": "date-time"}),
+     {"\"2024-02-29T23:59:59Z\"", "\"2000-02-29T00:00:00.5+05:30\""},
+     {"\"2023-02-29T00:00:00Z\"", "\"1900-02-29T00:00:00Z\"", "\"2024-04-31T00:00:00Z\"", "\"2024-01-01T24:00:00Z\""}},
+    {JSON({"enum": [1, 12, "a/\"", null, [1, {"b": 2.50}]], "title": "t", "x-a": 1}),
+     {"1", "12", JSON("a/\""), "null", JSON([1,{"b":2.50}])}, {"2", "123", "\"a\""}},
+    {JSON({"type": "string", "enum": ["a", "b", 1], "const": "b"}), {"\"b\""}, {"\"a\"", "1"}},
+    {JSON({"const": null}), {"null"}, {"0"}},
+    {JSON({"type": "number", "exclusiveMinimum": 0, "maximum": 0.3}),
+     {"0.3", "0.30", "0.001", "0.29999"}, {"0", "0.0", "-0.1", "0.31", "1", "0."}},
+    {JSON({"type": "integer", "minimum": 9007199254740993, "maximum": 1e300}),
+     {"9007199254740993", "9000000000000000000"}, {"9007199254740992", "1"}},
+    {JSON({"items": {"type": "integer"}, "minItems": 2, "maxItems": 3}),
+     {"[1,2]", "[ 1, 2, 3 ]"}, {"[]", "[1]", "[1,2,3,4]", "[1,2,]", "[1,2.5]"}},
+    {JSON({"prefixItems": [{"type": "boolean"}, {"type": "null"}], "items": {"maxItems": 1}, "minItems": 1, "maxItems": 4}),
+     {"[true]", "[true,null,[],[[1,2]]]"}, {"[]", "[null]", "[true,null,[1,2]]", "[true,null,[],[],[]]"}},
+    {JSON({"type": "array", "prefixItems": [true], "items": false}), {"[]", "[\"a\"]"}, {"[1,2]"}},
+    {JSON({"properties": {"a": {}, "ab": {"type": "null"}, "no": false, "c": {}}, "required": ["ab", "z"]}),
+     {JSON({"ab": null, "z": 1}), JSON({"a": 1, "ab": null, "c": 2, "z": 1})},
+     {"{}", JSON({"ab": null}), JSON({"ab": 1, "z": 1}), JSON({"ab": null, "no": 1, "z": 1}),
+      JSON({"ab": null, "ab": null, "z": 1}), JSON({"ab": null, "z": 1, "y": 1})}},
+    {JSON({"properties": {"ab": {"type": "null"}}, "additionalProperties": {"type": "integer"}}),
+     {"{}", JSON({"ab": null, "a": 1, "abc": 2, "": 3, "é": 4})},
+     {JSON({"ab": 1}), "{\"a\\u0062\": 1}", JSON({"a": null}), JSON({"a": 1, "ab": 1})}},
+    {JSON({"$defs": {"a/b c": {"properties": {"name": {"maxLength": 4}, "kids": {"items": {"$ref": "#/$defs/a~1b%20c"}}},
+                               "required": ["name"]}}, "allOf": [{"$ref": "#/$defs/a~1b%20c"}]}),
+     {JSON({"name": "a", "kids": [{"name": "", "kids": [{"name": "abcd"}]}, {"name": "b"}]})},
+     {JSON({"name": "a", "kids": [{"name": "abcde"}]}), JSON({"name": "a", "kids": [{}]})}},
+    {JSON({"anyOf": [{"maxLength": 2}, {"const": "abcdefgh"}, {"minLength": 5, "maxLength": 6}, {"items": {"$ref": "#"}}]}),
+     {"\"ab\"", "\"abcdefgh\"", "[[\"12345\"],[]]"}, {"\"abc\"", "\"abcdefg\"", "[\"1234\"]"}},
+    {JSON({"oneOf": [{"type": "object", "properties": {"k": {"const": 1}}},
+                     {"type": "object", "properties": {"k": {"enum": [2, 3]}}}, {"type": "null"}]}),
+     {JSON({"k": 1}), JSON({"k": 3}), "null"}, {"{}"}},
+};
+/* clang-format on */
+
+TEST(a_schema_accepts_what_fits_and_nothing_else) {
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        kerf_structure *structure = compiled(cases[i].schema);
+        for (const char *const *text = cases[i].good; *text; text++)
+            require(accepts(structure, *text), "%s refuses %s", cases[i].schema, *text);
+        for (const char *const *text = cases[i].bad; *text; text++)
+            require(!accepts(structure, *text), "%s accepts %s", cases[i].schema, *text);
+        kerf_structure_free(structure);
+    }
+}
+
+TEST(ranges_hold_exactly_their_numbers) {
+    for (uint64_t seed = 0, round = 0; round < 60; round++) {
+        const int span = round % 3 ? 3000 : 30, low = (int)(test_random(&seed) % span) - span / 2;
+        const int high = low + 200 + (int)(test_random(&seed) % span); /* in hundredths */
+        const bool whole = round % 2, exclusive = round % 4 > 1;
+        char schema[160], text[32];
+        snprintf(schema, sizeof schema, JSON({"type" : "%s", "%s" : % .2f, "%s" : % .2f}), whole ? "integer" : "number",
+                 exclusive ? "exclusiveMinimum" : "minimum", low / 100.0, exclusive ? "exclusiveMaximum" : "maximum",
+                 high / 100.0);
+        kerf_structure *structure = compiled(schema);
+        for (int i = 0; i < 40; i++) {
+            const int near = i < 10 ? (i % 2 ? low : high) + (i / 2 - 2) * (whole ? 100 : 1)
+                                    : (int)(test_random(&seed) % 9000) - 4500;
+            const int value = whole ? near / 100 * 100 : near;
+            snprintf(text, sizeof text, "%g", value / 100.0);
+            require(accepts(structure, text) == (value >= low + exclusive && value <= high - exclusive), "%s and %s",
+                    schema, text);
+        }
+        kerf_structure_free(structure);
+    }
+}
+
+/* Reads each token's bytes one at a time on a guide of its own, so that no trie, shortcut or kept mask has a part. */
+static void check_mask(const uint8_t *mask, const kerf_structure *structure, const int32_t *tokens, size_t count) {
+    kerf_guide *guide = NULL;
+    for (int32_t id = 0; id < (int32_t)model->info.token_count; id++) {
+        const bool is_new = !guide;
+        if (is_new) guide = guide_of(structure);
+        for (size_t i = 0; is_new && i < count; i++) assert_ok(kerf_guide_advance(guide, tokens[i], &err));
+        const kerf_slice text = kerf_tokenizer_bytes(model->tokenizer, id);
+        const bool is_control = kerf_tokenizer_is_control(model->tokenizer, id);
+        const bool starts = kerf_guide_advance(guide, is_control ? id : (uint8_t)text.data[0], NULL) == KERF_OK;
+        const bool fits = starts && (is_control || reads_bytes(guide, kerf_slice_cut(text, 1, text.size)));
+        require(mask[id] == fits, "the mask of token %d is %d after %zu tokens", id, mask[id], count);
+        require(!fits || !is_control || id == TINY_IM_END || id == TINY_THINK || id == TINY_THINK_END,
+                "control token %d passes", id);
+        if (!starts) continue;
+        kerf_guide_free(guide);
+        guide = NULL;
+    }
+    kerf_guide_free(guide);
+}
+
+/* Half of the draws are among the longer tokens, which are the ones that straddle. */
+static int32_t draw(const uint8_t *mask, uint64_t *seed) {
+    int32_t allowed[512];
+    size_t count = 0, short_count = 0;
+    for (int32_t id = 0; id < (int32_t)model->info.token_count; id++) {
+        if (mask[id]) allowed[count++] = id;
+        if (id < 256) short_count = count;
+    }
+    require(count > 0, "a dead end");
+    const size_t first = short_count < count && test_random(seed) % 2 ? short_count : 0;
+    return allowed[first + test_random(seed) % (count - first)];
+}
+
+TEST(masks_agree_with_reading_each_token) {
+    uint64_t seed = 1;
+    for (size_t i = 0; i < 3 * KERF_COUNT(cases); i++) {
+        kerf_structure *structure = compiled(cases[i / 3].schema);
+        kerf_guide *guide = guide_of(structure);
+        int32_t tokens[24];
+        for (size_t count = 0; count < KERF_COUNT(tokens) && (count == 0 || tokens[count - 1] != TINY_IM_END);
+             count++) {
+            const uint8_t *mask = kerf_guide_mask(guide);
+            if (test_random(&seed) % 3 == 0) check_mask(mask, structure, tokens, count);
+            tokens[count] = draw(mask, &seed);
+            assert_ok(kerf_guide_advance(guide, tokens[count], &err));
+        }
+        kerf_guide_free(guide);
+        kerf_structure_free(structure);
+    }
+}
+
+static void assert_schema_refused(const char *schema, kerf_status status, const char *words) {
+    kerf_structure *structure = NULL;
+    assert_refused(test_structure(&structure, model, (kerf_structure_options){.schema = schema}, &err), status, words);
+    assert_null(structure);
+}
+
+TEST(what_cannot_be_enforced_is_refused_by_name) {
+    /* clang-format off */
+    static const struct { const char *schema; kerf_status status; const char *words; } refused[] = {
+        {JSON({"properties": {"a": {"items": {"pattern": "x"}}}}), KERF_E_UNSUPPORTED, "at #/properties/a/items: the keyword 'pattern'"},
+        {JSON({"$ref": "#/$defs/a", "$defs": {"a": {"not": {}}}}), KERF_E_UNSUPPORTED, "at #/$defs/a: the keyword 'not'"},
+        {JSON({"uniqueItems": true}), KERF_E_UNSUPPORTED, "'uniqueItems'"},
+        {JSON({"maxlength": 1}), KERF_E_UNSUPPORTED, "'maxlength'"},
+        {JSON({"enum": ["ab"], "maxLength": 1}), KERF_E_UNSUPPORTED, "'maxLength' is not supported beside 'enum'"},
+        {JSON({"allOf": [{}, {}]}), KERF_E_UNSUPPORTED, "'allOf'"},
+        {JSON({"oneOf": [{"type": "integer"}, {"type": "number"}]}), KERF_E_UNSUPPORTED, "'oneOf'"},
+        {JSON({"oneOf": [{"const": 1}, {"const": 1.0}]}), KERF_E_UNSUPPORTED, "'oneOf'"},
+        {JSON({"anyOf": [{"$ref": "#"}, {"type": "null"}]}), KERF_E_UNSUPPORTED, "leads back to itself"},
+        {JSON({"const": [123456789012345678901234567890]}), KERF_E_UNSUPPORTED, "past 64 bits"},
+        {"{\"properties\": {\"a\\u0000b\": {}}}", KERF_E_UNSUPPORTED, "\\u0000"},
+        {JSON({"$ref": "other.json"}), KERF_E_FORMAT, "points to nothing"},
+        {JSON({"type": "text"}), KERF_E_FORMAT, "'type'"},
+        {JSON({"minItems": -1}), KERF_E_FORMAT, "'minItems'"},
+        {JSON({"items": [{}]}), KERF_E_FORMAT, "'items'"},
+        {JSON({"required": [1]}), KERF_E_FORMAT, "'required'"},
+        {JSON({"properties": {"a": null}}), KERF_E_FORMAT, "null"},
+        {JSON({"propertyNames": "string"}), KERF_E_UNSUPPORTED, "'propertyNames'"},
+        {"[]", KERF_E_FORMAT, "an object or a boolean"},
+        {"{", KERF_E_FORMAT, "not valid JSON"},
+        {JSON({"minimum": 1e19}), KERF_E_LIMIT, "'minimum'"},
+    };
+    static const char *const unsatisfiable[] = {
+        "false", JSON({"enum": []}), JSON({"anyOf": []}), JSON({"$ref": "#"}), JSON({"type": "string", "enum": [1]}),
+        JSON({"type": "string", "minLength": 2, "maxLength": 1}), JSON({"type": "array", "minItems": 1, "items": false}),
+        JSON({"type": "integer", "minimum": 0.1, "maximum": 0.9}),
+        JSON({"type": "array", "prefixItems": [{}], "items": false, "minItems": 2}),
+        JSON({"type": "object", "required": ["a"], "additionalProperties": false}),
+        JSON({"type": "object", "properties": {"a": {"$ref": "#"}}, "required": ["a"]}),
+    };
+    /* clang-format on */
+    for (size_t i = 0; i < KERF_COUNT(refused); i++)
+        assert_schema_refused(refused[i].schema, refused[i].status, refused[i].words);
+    for (size_t i = 0; i < KERF_COUNT(unsatisfiable); i++)
+        assert_schema_refused(unsatisfiable[i], KERF_E_ARGUMENT, "no value fits");
+}
+
+static void assert_past_limit(const char *head, const char *unit, size_t count, const char *middle, const char *tail,
+                              const char *words) {
+    kerf_buffer schema = {0};
+    kerf_buffer_puts(&schema, head);
+    for (size_t i = 0; i < count; i++) kerf_buffer_puts(&schema, unit);
+    kerf_buffer_puts(&schema, middle);
+    for (size_t i = 0; i < count; i++) kerf_buffer_puts(&schema, tail);
+    assert_schema_refused(schema.data, KERF_E_LIMIT, words);
+    kerf_buffer_free(&schema);
+}
+
+TEST(size_depth_width_and_work_are_limited) {
+    assert_past_limit("", " ", KERF_SCHEMA_SIZE_LIMIT, "{}", "", "bytes is past the limit");
+    assert_past_limit("", "{\"items\":", 200, "{}", "}", "nested deeper");
+    assert_past_limit("{\"anyOf\":[", "{\"const\":1},", KERF_GRAMMAR_WIDTH_LIMIT, "{}]}", "", "alternatives");
+    assert_past_limit("", "{\"required\":[\"a\",\"b\"],\"additionalProperties\":", 60, "{}", "}",
+                      "more than the limit");
+}
+
+TEST(endless_nesting_is_an_error) {
+    kerf_structure *structure = compiled("{}");
+    kerf_guide *guide = guide_of(structure);
+    kerf_error err;
+    size_t depth = 0;
+    while (kerf_guide_advance(guide, '[', &err) == KERF_OK) depth++;
+    require(err.status == KERF_E_LIMIT && depth > 2 * KERF_JSON_DEPTH_LIMIT, "at depth %zu: %s", depth, err.message);
+    kerf_guide_free(guide);
+    kerf_structure_free(structure);
+}
+
+int main(void) {
+    model = test_structured_model("<think></think>");
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_schema_accepts_what_fits_and_nothing_else),
+        cmocka_unit_test(ranges_hold_exactly_their_numbers),
+        cmocka_unit_test(masks_agree_with_reading_each_token),
+        cmocka_unit_test(what_cannot_be_enforced_is_refused_by_name),
+        cmocka_unit_test(size_depth_width_and_work_are_limited),
+        cmocka_unit_test(endless_nesting_is_an_error),
+    };
+    const int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    kerf_model_free(model);
+    return failed;
+}

@@ -1,0 +1,190 @@
+/* Splitting replies into content, reasoning and calls, in each dialect and however the text arrives. */
+#include "support/structured.h"
+#include "support/test.h"
+#include "text/tokenizer/unicode.h"
+
+enum { PLAIN, HERMES, TAGS, BARE, ARRAY, NAMED, DIALECT_COUNT };
+
+static const char *const templates[DIALECT_COUNT] = {
+    [PLAIN] = "nothing",
+    [HERMES] = "<think>{{ \"<tool_call>{\\\"arguments\\\": \" }}",
+    [TAGS] = "</think><tool_call><function=<parameter=",
+    [BARE] = "<|start_header_id|>\"parameters\": ",
+    [ARRAY] = "[TOOL_CALLS] [",
+    [NAMED] = "[TOOL_CALLS][ARGS]",
+};
+static kerf_model *models[DIALECT_COUNT];
+
+/* clang-format off */
+static const char tools[] = JSON([
+    {"type": "function", "function": {"name": "add", "parameters": {"$defs": {"s": {"enum": ["1", "2"]}}, "properties": {
+        "a": {"type": "integer"}, "s": {"type": "string"}, "ref": {"$ref": "#/$defs/s"}, "on": {"type": "boolean"},
+        "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "list": {"type": "array", "uniqueItems": true}}}}},
+    {"name": "now"}]);
+
+#define CALL(json) "<tool_call>\n" json "\n</tool_call>"
+#define ADD_1 CALL("{\"name\": \"add\", \"arguments\": {\"a\": 1}}")
+#define FUNCTION(name, inside) "<tool_call>\n<function=" name ">\n" inside "</function>\n</tool_call>"
+#define TAG(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
+
+/* `expected` is the reasoning, the content and each call, with a bar after each. */
+static const struct {
+    int dialect;
+    const char *text, *expected;
+    bool is_cut;
+    const char *prompt;
+} cases[] = {
+    {PLAIN, .text = " <think>a</think> <tool_call> ", "| <think>a</think> <tool_call> |"},
+    {HERMES, .text = "\n a < b <tool é \n", "|\n a < b <tool é \n|"},
+    {HERMES, .text = "\n<think>\n a\n\nb </thin \n</think>\n\nc <think>d</think>", "a\n\nb </thin|c <think>d</think>|"},
+    {HERMES, .text = "a</think>\nb", "a|b|", .prompt = "x<think>\n"},
+    {HERMES, .text = "<think>a</think>b", "a|b|", .prompt = "x<think>"},
+    {HERMES, .text = "a</think>b", "|a</think>b|", .prompt = "<think> is what?"},
+    {HERMES, .text = "<think>" ADD_1 "</thi", ADD_1 "||", true},
+    {HERMES, .text = ADD_1 "\n" ADD_1 "\n", "||add{\"a\": 1}|add{\"a\": 1}|"},
+    {HERMES, .text = "<think>t</think>\nSo:\n" ADD_1 "\nDone.", "t|So:\nDone.|add{\"a\": 1}|"},
+    {HERMES, .text = "So\n<tool_ca", "|So\n|", true},
+    {HERMES, .text = "<tool_call>\n{\"name\": \"ad", "||", true},
+    {HERMES, .text = ADD_1 "<tool_call>{\"name\": \"add\", \"arguments\": {\"a\": ", "||add{\"a\": 1}|add{\"a\": |", true},
+    {HERMES, .text = CALL("{\"arguments\": {\"s\": \"}</tool_call>\\\"\"}, \"name\": \"a\\u0064d\"}"),
+     "||add{\"s\": \"}</tool_call>\\\"\"}|"},
+    {HERMES, .text = CALL("{\"name\": \"add\", \"arguments\": \"{\\\"a\\\": 1}\"}") CALL("{\"name\": \"now\"}"),
+     "||add{\"a\": 1}|now{}|"},
+    {HERMES, .text = CALL("{\"name\": \"add\", \"arguments\": {\"a\": 1}") "b", "|b|add{\"a\": 1}|"},
+    {HERMES, .text = CALL("oops") CALL("{\"a\": 1}"), "|oops\n{\"a\": 1}\n|"},
+    {TAGS, .text = FUNCTION("add", TAG("a", "12") TAG("s", "12\n\"\\\t</p>\n") TAG("ref", "1") TAG("on", "True")),
+     "||add{\"a\": 12, \"s\": \"12\\n\\\"\\\\\\u0009</p>\\n\", \"ref\": \"1\", \"on\": true}|"},
+    {TAGS, .text = FUNCTION("add", TAG("maybe", "null") TAG("maybe", "1") TAG("list", "[1, \"a\"]") TAG("s", "")),
+     "||add{\"maybe\": null, \"maybe\": \"1\", \"list\": [1, \"a\"], \"s\": \"\"}|"},
+    {TAGS, .text = FUNCTION("add", TAG("a", "007") TAG("a", "NaN") TAG("a", "1.") TAG("x", "{'a': 1}") TAG("x", "-0.5")),
+     "||add{\"a\": \"007\", \"a\": \"NaN\", \"a\": \"1.\", \"x\": \"{'a': 1}\", \"x\": -0.5}|"},
+    {TAGS, .text = "Hm.\n" FUNCTION("now", "") "\n<function=add><parameter=s>a</parameter></function>",
+     "|Hm.|now{}|add{\"s\": \"a\"}|"},
+    {TAGS, .text = "<function=add>\n<parameter=s>\nab\n</param", "||add{\"s\": \"ab|", true},
+    {TAGS, .text = "<function=add>\n<parameter=s>\nab", "||add{\"s\": \"ab\"}|"},
+    {BARE, .text = "{\"name\": \"add\", \"parameters\": {\"a\": 1}}; {\"name\": \"now\", \"parameters\": {}}",
+     "||add{\"a\": 1}|now{}|"},
+    {BARE, .text = "<|python_tag|>{\"type\": \"function\", \"name\": \"now\", \"parameters\": {}}", "||now{}|"},
+    {BARE, .text = "{\"name\": \"Ann\", \"parameters\": {}}", "|{\"name\": \"Ann\", \"parameters\": {}}|"},
+    {BARE, .text = "{\"name\": \"add\"} {x}", "|{\"name\": \"add\"} {x}|"},
+    {BARE, .text = "{\"age\": 1, \"b", "|{\"age\": 1, \"b|", true},
+    {ARRAY, .text = "[TOOL_CALLS] [{\"name\": \"add\", \"arguments\": {\"list\": [[1]]}, \"id\": \"x\"}, {\"name\": \"now\"}]",
+     "||add{\"list\": [[1]]}|now{}|"},
+    {ARRAY, .text = "[1] [TOOL", "|[1] [TOOL|"},
+    {NAMED, .text = "Ok[TOOL_CALLS]add[ARGS]{\"s\": \"[ARGS]\"}[TOOL_CALLS]now[CALL_ID]abc[ARGS]{}",
+     "|Ok|add{\"s\": \"[ARGS]\"}|now{}|"},
+    {NAMED, .text = "[TOOL_CALLS]add[AR", "||", true},
+};
+/* clang-format on */
+
+static void put_text(kerf_buffer *out, const json_object *object, const char *key, const char *after) {
+    kerf_buffer_printf(out, "%s%s", kerf_json_get(object, key) ? kerf_json_string(object, key) : "", after);
+}
+
+static kerf_buffer split(int dialect, kerf_structure_options options, const char *prompt_text, const char *text,
+                         bool is_cut, uint64_t seed) {
+    kerf_structure *structure = NULL;
+    kerf_tokens *prompt = NULL;
+    assert_ok(test_structure(&structure, models[dialect], options, &err));
+    assert_ok(kerf_tokenize(&prompt, models[dialect], prompt_text, strlen(prompt_text), 0, &err));
+    json_object *reply =
+        test_parse_reply(structure, prompt, text, is_cut ? KERF_FINISH_LENGTH : KERF_FINISH_STOP, seed);
+    kerf_buffer out = {0};
+    put_text(&out, reply, "reasoning", "|");
+    put_text(&out, reply, "content", "|");
+    const json_object *calls = kerf_json_get(reply, "calls");
+    for (size_t i = 0; i < json_object_array_length(calls); i++) {
+        put_text(&out, json_object_array_get_idx(calls, i), "name", "");
+        put_text(&out, json_object_array_get_idx(calls, i), "arguments", "|");
+    }
+    json_object_put(reply);
+    kerf_tokens_free(prompt);
+    kerf_structure_free(structure);
+    return out;
+}
+
+static void assert_splits(int dialect, kerf_structure_options options, const char *prompt, const char *text,
+                          bool is_cut, const char *expected) {
+    for (uint64_t seed = 0; seed < 4; seed++) {
+        kerf_buffer actual = split(dialect, options, prompt, text, is_cut, seed);
+        require(strcmp(actual.data, expected) == 0, "%s\ngives %s\n  not %s", text, actual.data, expected);
+        kerf_buffer_free(&actual);
+    }
+}
+
+static kerf_structure_options with_tools(int dialect) {
+    return (kerf_structure_options){.tools = dialect == PLAIN ? NULL : tools};
+}
+
+TEST(each_dialect_is_read) {
+    for (size_t i = 0; i < KERF_COUNT(cases); i++)
+        assert_splits(cases[i].dialect, with_tools(cases[i].dialect), cases[i].prompt ? cases[i].prompt : "",
+                      cases[i].text, cases[i].is_cut, cases[i].expected);
+}
+
+TEST(options_decide_what_is_a_call) {
+    assert_splits(HERMES, (kerf_structure_options){0}, "", ADD_1, false, "|" ADD_1 "|");
+    assert_splits(HERMES, (kerf_structure_options){.tools = tools, .flags = KERF_STRUCTURE_ONE_CALL}, "", ADD_1 ADD_1,
+                  false, "||add{\"a\": 1}|");
+    const kerf_structure_options both = {.tools = "[{\"name\": \"add\"}]", .schema = "{}"};
+    assert_splits(HERMES, both, "", "[\"<tool_call>\"]", false, "|[\"<tool_call>\"]|");
+    assert_splits(HERMES, both, "", ADD_1, false, "||add{\"a\": 1}|");
+}
+
+/* Splices of the cases are malformed in many ways. */
+TEST(the_split_of_any_text_does_not_matter) {
+    for (uint64_t seed = 0, round = 0; round < 1500; round++) {
+        const int dialect = cases[round % KERF_COUNT(cases)].dialect;
+        kerf_buffer text = {0};
+        for (size_t piece = 0; piece < 4; piece++) {
+            const char *source = cases[(round + piece * (test_random(&seed) % 3)) % KERF_COUNT(cases)].text;
+            const size_t start = piece ? test_random(&seed) % strlen(source) : 0;
+            kerf_buffer_printf(&text, "%.*s", (int)(test_random(&seed) % 90), source + start);
+        }
+        if (kerf_utf8_valid_size(kerf_slice_in(&text)) == text.size) {
+            kerf_buffer whole = split(dialect, with_tools(dialect), "", kerf_slice_in(&text).data, round % 2, 0);
+            assert_splits(dialect, with_tools(dialect), "", kerf_slice_in(&text).data, round % 2, whole.data);
+            kerf_buffer_free(&whole);
+        }
+        kerf_buffer_free(&text);
+    }
+}
+
+TEST(wrong_tools_are_refused) {
+    static const struct {
+        int dialect;
+        kerf_status status;
+        kerf_structure_options options;
+        const char *words;
+    } refused[] = {
+        {PLAIN, KERF_E_UNSUPPORTED, {.tools = tools}, "no form of tool call"},
+        {HERMES, KERF_E_ARGUMENT, {.tools = "{}"}, "must be an array"},
+        {HERMES, KERF_E_ARGUMENT, {.tools = "[{\"name\": \"a b\"}]"}, "tools[0] needs a name"},
+        {HERMES, KERF_E_ARGUMENT, {.tools = "[{\"name\": \"a\"}, {\"name\": \"a\"}]"}, "two are named 'a'"},
+        {HERMES, KERF_E_ARGUMENT, {.tools = tools, .tool_name = "sub"}, "no tool is named 'sub'"},
+        {HERMES, KERF_E_ARGUMENT, {.flags = KERF_STRUCTURE_CALL_REQUIRED}, "there are no tools"},
+        {HERMES, KERF_E_UNSUPPORTED, {.tools = tools, .tool_name = "add"}, "of 'add' at #/properties/list"},
+        {TAGS,
+         KERF_E_ARGUMENT,
+         {.tools = "[{\"name\": \"a\", \"parameters\": {\"type\": \"null\"}}]", .tool_name = "a"},
+         "no object fits"},
+    };
+    for (size_t i = 0; i < KERF_COUNT(refused); i++) {
+        kerf_structure *structure = NULL;
+        assert_refused(test_structure(&structure, models[refused[i].dialect], refused[i].options, &err),
+                       refused[i].status, refused[i].words);
+    }
+}
+
+int main(void) {
+    for (size_t i = 0; i < DIALECT_COUNT; i++) models[i] = test_structured_model(templates[i]);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_dialect_is_read),
+        cmocka_unit_test(options_decide_what_is_a_call),
+        cmocka_unit_test(the_split_of_any_text_does_not_matter),
+        cmocka_unit_test(wrong_tools_are_refused),
+    };
+    const int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    for (size_t i = 0; i < DIALECT_COUNT; i++) kerf_model_free(models[i]);
+    return failed;
+}
