@@ -79,7 +79,9 @@ PARAMETERS = {
     },
     "wait": {"type": "object", "properties": {}},
 }
-TOOLS = [{"type": "function", "function": {"name": n, "description": n, "parameters": p}} for n, p in PARAMETERS.items()]
+TOOLS = [
+    {"type": "function", "function": {"name": n, "description": n, "parameters": p}} for n, p in PARAMETERS.items()
+]
 TEMPLATES = [
     "Qwen-Qwen2.5-7B-Instruct",
     "Qwen-Qwen3-0.6B",

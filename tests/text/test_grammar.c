@@ -233,8 +233,13 @@ TEST(size_depth_width_and_work_are_limited) {
     assert_past_limit("", " ", KERF_SCHEMA_SIZE_LIMIT, "{}", "", "bytes is past the limit");
     assert_past_limit("", "{\"items\":", 200, "{}", "}", "nested deeper");
     assert_past_limit("{\"anyOf\":[", "{\"const\":1},", KERF_GRAMMAR_WIDTH_LIMIT, "{}]}", "", "alternatives");
-    assert_past_limit("", "{\"required\":[\"a\",\"b\"],\"additionalProperties\":", 60, "{}", "}",
-                      "more than the limit");
+
+    /* Each level is a definition, which holds all those below it. */
+    static const char level[] = "{\"required\":[\"a\",\"b\"],\"additionalProperties\":";
+    kerf_buffer wide = {0};
+    kerf_buffer_printf(&wide, "{\"title\":\"%200000s\"}", "");
+    assert_past_limit("", level, 60, wide.data, "}", "steps to compile");
+    kerf_buffer_free(&wide);
 }
 
 TEST(endless_nesting_is_an_error) {

@@ -53,6 +53,9 @@ kerf_spot kerf_compile_child(kerf_compiler *c, kerf_subject child, const char *k
                              kerf_spot next);
 kerf_spot kerf_compile_element(kerf_compiler *c, kerf_subject list, const char *keyword, size_t index, kerf_spot next);
 
+/* A subschema that is used many times, and is built once. */
+kerf_spot kerf_compile_shared(kerf_compiler *c, kerf_subject child, const char *keyword, kerf_spot next);
+
 kerf_spot kerf_compile_constants(kerf_compiler *c, kerf_subject subject, kerf_spot next);
 kerf_spot kerf_compile_string(kerf_compiler *c, kerf_subject subject, kerf_spot next);
 kerf_spot kerf_compile_number(kerf_compiler *c, kerf_subject subject, kerf_spot next);

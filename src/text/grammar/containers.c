@@ -80,7 +80,7 @@ static bool read_members(members *out, kerf_compiler *c, kerf_subject subject) {
                 *keys = kerf_json_get(subject.schema, "required");
     const size_t key_count = keys ? json_object_array_length(keys) : 0;
     const size_t most = key_count + (properties ? (size_t)json_object_object_length(properties) : 0);
-    *c->source->budget -= (long)most;
+
     *out = (members){kerf_compiler_alloc(c, most, sizeof *out->items), 0,
                      kerf_json_get(subject.schema, "additionalProperties")};
     json_object *required = json_object_new_object();
@@ -103,8 +103,9 @@ static bool read_members(members *out, kerf_compiler *c, kerf_subject subject) {
 }
 
 static kerf_spot compile_value(kerf_compiler *c, const member *m, kerf_spelling spelling, kerf_spot next) {
-    return kerf_compile_child(c, any_type(m->schema, spelling), m->declared ? "properties" : "additionalProperties",
-                              m->declared ? m->key : NULL, next);
+    const kerf_subject value = any_type(m->schema, spelling);
+    return m->declared ? kerf_compile_child(c, value, "properties", m->key, next)
+                       : kerf_compile_shared(c, value, "additionalProperties", next);
 }
 
 static kerf_spot compile_tags(kerf_compiler *c, const members *all, kerf_spot next) {
@@ -135,8 +136,8 @@ static kerf_spot compile_others(kerf_compiler *c, const members *all, kerf_spot 
     if (!names) return KERF_DEAD;
     for (size_t i = 0; i < all->count; i++) names[i].text = kerf_slice_of(all->items[i].key);
     const kerf_spot keys = kerf_grammar_label(g);
-    const kerf_spot value =
-        compile_value(c, &(member){.schema = all->others}, KERF_AS_JSON, after_value(g, keys, close));
+    const kerf_spot value = kerf_compile_child(c, any_type(all->others, KERF_AS_JSON), "additionalProperties", NULL,
+                                               after_value(g, keys, close));
     if (value)
         kerf_grammar_bind(g, keys, kerf_grammar_other_string_rest(g, names, all->count, punctuation(g, ':', value)));
     return keys;

@@ -64,14 +64,15 @@ unsigned kerf_type_of(const json_object *value) {
     }
 }
 
-/* 0 if a name is not a type's. */
+/* 0 if a name is not a type's, or there are more names than types. */
 static unsigned types_named(json_object *names) {
     for (size_t i = 0; i < KERF_COUNT(type_names) && json_object_is_type(names, json_type_string); i++)
         if (strcmp(json_object_get_string(names), type_names[i].name) == 0) return type_names[i].types;
     unsigned types = 0;
     for (size_t i = 0; i < length_of(names); i++) {
-        const unsigned one = types_named(json_object_array_get_idx(names, i));
-        if (!one) return 0;
+        json_object *name = json_object_array_get_idx(names, i);
+        const unsigned one = json_object_is_type(name, json_type_string) ? types_named(name) : 0;
+        if (!one || i == KERF_COUNT(type_names)) return 0;
         types |= one;
     }
     return types;
@@ -138,7 +139,7 @@ bool kerf_keywords_constant(json_object **out, const json_object *schema, size_t
 
 json_object *kerf_schema_resolve(json_object *root, const char *reference) {
     char pointer[REFERENCE_SIZE_LIMIT];
-    if (*reference++ != '#' || strlen(reference) >= sizeof pointer) return NULL;
+    if (*reference++ != '#' || strnlen(reference, sizeof pointer) == sizeof pointer) return NULL;
     size_t size = 0;
     for (const char *at = reference; *at; at++) {
         const bool is_escape = *at == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2]);
@@ -151,8 +152,10 @@ json_object *kerf_schema_resolve(json_object *root, const char *reference) {
 }
 
 json_object *kerf_schema_follow(json_object *root, json_object *schema, long *budget) {
-    for (const char *reference = NULL; (reference = kerf_json_string(schema, "$ref"));)
-        schema = --*budget < 0 ? NULL : kerf_schema_resolve(root, reference);
+    for (const char *reference = NULL; (reference = kerf_json_string(schema, "$ref"));) {
+        *budget -= kerf_text_work(strlen(reference));
+        schema = *budget < 0 ? NULL : kerf_schema_resolve(root, reference);
+    }
     return schema;
 }
 
@@ -164,7 +167,7 @@ static unsigned types_within(json_object *root, json_object *schema, int *looks)
     for (size_t i = 0; i < length_of(branches) && types != KERF_TYPE_ANY; i++)
         types |= types_within(root, json_object_array_get_idx(branches, i), looks);
     json_object *value = NULL;
-    for (size_t i = 0; kerf_keywords_constant(&value, schema, i); i++)
+    for (size_t i = 0; i <= LOOK_LIMIT && kerf_keywords_constant(&value, schema, i); i++)
         types |= i < LOOK_LIMIT ? kerf_type_of(value) : KERF_TYPE_ANY;
     return (types ? types : KERF_TYPE_ANY) & kerf_keywords_types(schema);
 }
@@ -186,8 +189,10 @@ static bool constants_differ(const json_object *a, const json_object *b, long *b
     json_object *x = NULL, *y = NULL;
     if (!kerf_keywords_constant(&x, a, 0) || !kerf_keywords_constant(&y, b, 0)) return false;
     for (size_t i = 0; kerf_keywords_constant(&x, a, i); i++)
-        for (size_t j = 0; kerf_keywords_constant(&y, b, j); j++)
-            if (--*budget < 0 || may_be_equal(x, y)) return false;
+        for (size_t j = 0; kerf_keywords_constant(&y, b, j); j++) {
+            *budget -= kerf_text_work((size_t)json_object_get_string_len(x));
+            if (*budget < 0 || may_be_equal(x, y)) return false;
+        }
     return true;
 }
 
@@ -196,7 +201,8 @@ static bool tags_differ(json_object *root, const json_object *a, const json_obje
     json_object *a_members = kerf_json_get(a, "properties"), *b_members = kerf_json_get(b, "properties");
     if (!json_object_is_type(a_members, json_type_object)) return false;
     json_object_object_foreach(a_members, key, member) {
-        if (--*budget < 0) return false;
+        *budget -= kerf_text_work(strlen(key));
+        if (*budget < 0) return false;
         if (constants_differ(kerf_schema_follow(root, member, budget),
                              kerf_schema_follow(root, kerf_json_get(b_members, key), budget), budget))
             return true;

@@ -16,6 +16,9 @@ enum {
     KERF_TYPE_ANY = (1 << 7) - 1,
 };
 
+/* What reading a text takes from a budget of work. */
+static inline long kerf_text_work(size_t size) { return 1 + (long)(size / 8); }
+
 unsigned kerf_type_of(const json_object *value);
 
 /* Refuses a keyword that is unknown, malformed, or beside one that it cannot be joined with. `*narrowed` gets the types
@@ -31,7 +34,7 @@ json_object *kerf_keywords_branches(const char **keyword, const json_object *sch
 /* What a $ref's text points to within `root`, or NULL. */
 json_object *kerf_schema_resolve(json_object *root, const char *reference);
 
-/* The schema at the end of a chain of $ref, or NULL. Each link takes one from `*budget`. */
+/* The schema at the end of a chain of $ref, or NULL. Each link takes from `*budget`. */
 json_object *kerf_schema_follow(json_object *root, json_object *schema, long *budget);
 
 /* At least the types that a value of `schema` can have. The schema need not have been checked. */

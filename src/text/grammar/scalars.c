@@ -54,7 +54,7 @@ kerf_spot kerf_compile_constants(kerf_compiler *c, kerf_subject subject, kerf_sp
     if (list && json_object_object_get_ex(subject.schema, "const", &value) && !is_in_enum(value, list))
         return KERF_DEAD;
     const size_t most = list ? json_object_array_length(list) : 1;
-    *c->source->budget -= (long)most;
+
     kerf_word *words = kerf_compiler_alloc(c, most, sizeof *words);
     size_t count = 0;
     for (size_t i = 0; words && kerf_keywords_constant(&value, subject.schema, i); i++) {

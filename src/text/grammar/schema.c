@@ -4,6 +4,8 @@
 
 #include "text/grammar/compiler.h"
 
+static int shown_path_size(const kerf_compiler *c) { return (int)KERF_MIN(c->path.size, 200); }
+
 kerf_spot kerf_compiler_fail(kerf_compiler *c, kerf_status status, const char *format, ...) {
     kerf_error *err = &c->g->error;
     if (err->status != KERF_OK) return KERF_DEAD;
@@ -12,8 +14,7 @@ kerf_spot kerf_compiler_fail(kerf_compiler *c, kerf_status status, const char *f
     vsnprintf(err->message, sizeof err->message, format, values);
     va_end(values);
     err->status = status;
-    kerf_error_prefix(err, "%s at %.*s", c->source->name, (int)KERF_MIN(c->path.size, 200),
-                      c->path.data ? c->path.data : "");
+    kerf_error_prefix(err, "%s at %.*s", c->source->name, shown_path_size(c), kerf_slice_in(&c->path).data);
     return KERF_DEAD;
 }
 
@@ -28,7 +29,7 @@ kerf_slice kerf_compiler_json(kerf_compiler *c, json_object *value) {
     const char *text = json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, &size);
     const char *copy = text ? kerf_arena_text(&c->arena, text, size) : NULL;
     if (!copy) kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
-    *c->source->budget -= 1 + (long)size / 16;
+
     return copy ? (kerf_slice){copy, size} : kerf_slice_of("\"\"");
 }
 
@@ -52,6 +53,12 @@ static kerf_spot call_definition(kerf_compiler *c, kerf_subject subject, const c
     if (i == c->definition_count)
         c->definitions[c->definition_count++] = (kerf_definition){subject, reference, kerf_grammar_label(c->g)};
     return kerf_grammar_call(c->g, c->definitions[i].rule, next);
+}
+
+kerf_spot kerf_compile_shared(kerf_compiler *c, kerf_subject child, const char *keyword, kerf_spot next) {
+    const char *path =
+        kerf_arena_printf(&c->arena, "%.*s/%s", shown_path_size(c), kerf_slice_in(&c->path).data, keyword);
+    return path ? call_definition(c, child, path, next) : kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
 }
 
 static kerf_spot compile_reference(kerf_compiler *c, kerf_subject subject, const char *reference, kerf_spot next) {
@@ -114,7 +121,7 @@ static kerf_spot compile(kerf_compiler *c, kerf_subject subject, kerf_spot next)
     kerf_error why;
     if (kerf_keywords_check(&narrowed, schema, &why) != KERF_OK)
         return kerf_compiler_fail(c, why.status, "%s", why.message);
-    *c->source->budget -= json_object_object_length(schema);
+
     subject.types &= kerf_keywords_types(schema);
     /* Whoever gives `properties` and no type means an object, though any string would fit. */
     if (!kerf_json_get(schema, "type") && subject.types & narrowed) subject.types &= narrowed;
@@ -146,6 +153,16 @@ kerf_spot kerf_compile_element(kerf_compiler *c, kerf_subject list, const char *
     return kerf_compile_child(c, list, keyword, key, next);
 }
 
+/* The work of reading a value once. */
+static long weight_of(json_object *value) {
+    long weight = kerf_text_work((size_t)json_object_get_string_len(value));
+    for (size_t i = 0; json_object_is_type(value, json_type_array) && i < json_object_array_length(value); i++)
+        weight += weight_of(json_object_array_get_idx(value, i));
+    if (!json_object_is_type(value, json_type_object)) return weight;
+    json_object_object_foreach(value, key, member) weight += kerf_text_work(strlen(key)) + weight_of(member);
+    return weight;
+}
+
 kerf_spot kerf_grammar_schema(kerf_grammar *g, const kerf_schema *schema) {
     kerf_compiler c = {.g = g, .source = schema};
     c.definitions = kerf_compiler_alloc(&c, KERF_SCHEMA_REFERENCE_LIMIT, sizeof *c.definitions);
@@ -153,8 +170,9 @@ kerf_spot kerf_grammar_schema(kerf_grammar *g, const kerf_schema *schema) {
     const kerf_subject whole = {
         .schema = schema->root, .types = schema->types, .spelling = schema->tags ? KERF_AS_TAGS : KERF_AS_JSON};
     const kerf_spot rule = c.definitions ? compile(&c, whole, KERF_RETURN) : KERF_DEAD;
-    for (size_t i = 0; i < c.definition_count; i++) {
+    for (size_t i = 0; i < c.definition_count && g->error.status == KERF_OK; i++) {
         const kerf_definition *d = &c.definitions[i];
+        *schema->budget -= weight_of(d->subject.schema); /* definitions may lie within one another */
         c.path.size = 0;
         kerf_buffer_puts(&c.path, d->reference);
         kerf_grammar_bind(g, d->rule, (d->subject.schema ? compile : compile_types)(&c, d->subject, KERF_RETURN));

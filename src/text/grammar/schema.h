@@ -6,7 +6,7 @@
 #include "text/grammar/keywords.h"
 
 enum {
-    KERF_SCHEMA_WORK_LIMIT = 1 << 20, /* subschemas visited and constants compared, for all that share a budget */
+    KERF_SCHEMA_WORK_LIMIT = 1 << 20, /* values read and compared, by all schemas that share a budget */
     KERF_SCHEMA_REFERENCE_LIMIT = 2048,
     KERF_SCHEMA_KEY_LIMIT = 1024, /* bytes of a property's name */
 };

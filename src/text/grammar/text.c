@@ -35,11 +35,11 @@ static kerf_spot characters(kerf_grammar *g, const char *character, uint32_t lea
 }
 
 kerf_spot kerf_grammar_string_rest(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next) {
-    return characters(g, WIDE "|" ESCAPE "|\\]|[ !#-[^-\x7f]", least, most, "\"", next);
+    return characters(g, "[ !#-[^-\x7f]|\\]|" ESCAPE "|" WIDE, least, most, "\"", next);
 }
 
 kerf_spot kerf_grammar_bare_text(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next) {
-    return characters(g, WIDE "|[\t\n -;=-\x7f]", least, most, "", next);
+    return characters(g, "[\t\n -;=-\x7f]|" WIDE, least, most, "", next);
 }
 
 static bool is_unescaped_ascii(unsigned byte) { return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\'; }

@@ -4,7 +4,7 @@
 
 #include "text/reply/splitter.h"
 
-enum { REFERENCE_CHAIN_LIMIT = 64 };
+enum { REFERENCE_WORK_LIMIT = 1024 };
 
 static void put(kerf_splitter *s, const char *json) { kerf_split_emit(s, KERF_PART_ARGUMENTS, kerf_slice_of(json)); }
 
@@ -29,7 +29,7 @@ static void put_string(kerf_splitter *s, kerf_slice text) {
 static unsigned types_of_key(const kerf_splitter *s, const char *key) {
     const kerf_tool *tool = kerf_shape_tool(s->shape, kerf_slice_in(&s->name).data);
     if (!tool) return KERF_TYPE_ANY;
-    long budget = REFERENCE_CHAIN_LIMIT;
+    long budget = REFERENCE_WORK_LIMIT;
     const json_object *object = kerf_schema_follow(tool->parameters, tool->parameters, &budget);
     json_object *schema = kerf_json_get(kerf_json_get(object, "properties"), key);
     return kerf_schema_types(tool->parameters, schema ? schema : kerf_json_get(object, "additionalProperties"));
