@@ -142,9 +142,9 @@ TEST(the_reference_is_near_the_exact_product) {
             assert_memory_equal(packed, w, sizeof w);
             double exact = 0, size = 0;
             for (size_t c = 0; c < COLS; c++) {
-                const double x = kerf_dtype_is_quantized(type)
-                                     ? (double)spans[c / KERF_SPAN].scale * spans[c / KERF_SPAN].q[c % KERF_SPAN]
-                                     : ((const float *)o.x)[c];
+                const kerf_q8 *span = spans + c / KERF_SPAN;
+                const double x = kerf_dtype_is_quantized(type) ? (double)span->scale * span->q[c % KERF_SPAN]
+                                                               : ((const float *)o.x)[c];
                 assert_near(x, o.values[c],
                             type == KERF_BF16               ? 0x1p-7
                             : kerf_dtype_is_quantized(type) ? 3.001 / 254

@@ -7,7 +7,8 @@
 #include "support/tiny_model.h"
 #include "tune/tuner.h"
 
-enum { SCALAR, X, Y, Z, SIBLINGS, CHUNK = 12 };
+enum { SCALAR, X, Y, Z, SIBLINGS };
+enum { CHUNK = 12 };
 
 typedef enum { NO_FAULT, HALF_WRITTEN, LAST_ROW_OFF, CACHE_UNWRITTEN, SLIGHTLY_OFF } fault;
 

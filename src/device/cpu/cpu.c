@@ -2,6 +2,7 @@
 #include "device/cpu/cpu.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "device/cpu/machine.h"
 #include "device/cpu/program.h"
@@ -16,10 +17,11 @@ static size_t row_bytes(kerf_format format, uint32_t width) {
 }
 
 static void widen(float *out, const void *row, kerf_format format, uint32_t width) {
-    const kerf_q8 *spans = row;
-    for (size_t i = 0; i < width; i++)
-        out[i] = format == KERF_FORMAT_Q8 ? spans[i / KERF_SPAN].scale * (float)spans[i / KERF_SPAN].q[i % KERF_SPAN]
-                                          : ((const float *)row)[i];
+    if (format != KERF_FORMAT_Q8) memcpy(out, row, width * sizeof *out);
+    for (size_t i = 0; format == KERF_FORMAT_Q8 && i < width; i++) {
+        const kerf_q8 *span = (const kerf_q8 *)row + i / KERF_SPAN;
+        out[i] = span->scale * (float)span->q[i % KERF_SPAN];
+    }
 }
 
 static size_t list_siblings(const kerf_device *device, const kerf_problem *problem,

@@ -27,7 +27,7 @@ static uint32_t cut(kerf_cpu_call *call) {
     const attention *a = (const attention *)call->launch;
     const uint32_t heads = cpu->stretch_count * a->cache->heads, threads = cpu->device.threads;
     call->factor = call->tokens = 1;
-    if (threads == 1 || cpu->step->rows > KERF_SHARED_ATTENTION_ROWS) return heads;
+    if (threads == 1 || heads == 0 || cpu->step->rows > KERF_SHARED_ATTENTION_ROWS) return heads;
     for (uint32_t i = 0; i < cpu->stretch_count; i++)
         call->tokens = KERF_MAX(call->tokens, count_segments(cpu, a, &cpu->stretches[i]));
     call->factor = KERF_MIN((uint32_t)kerf_div_up((size_t)4 * threads, heads), call->tokens);

@@ -128,8 +128,8 @@ static size_t common_multiple(size_t a, size_t b) {
     return multiple;
 }
 
-static void measure_strand(strand *s, const kerf_graph *graph, bool has_product) {
-    s->width = s->stages[0].node->width ? s->stages[0].node->width : graph->nodes[s->stages[0].node->inputs[0]].width;
+static void measure_strand(strand *s, const kerf_graph *graph, const kerf_node *first, bool has_product) {
+    s->width = first->width ? first->width : graph->nodes[first->inputs[0]].width; /* a cache write has none */
     const size_t whole = kerf_round_up(s->width, KERF_TILE);
     size_t grain = has_product ? KERF_TILE : whole;
     for (uint32_t i = 0; i < s->stage_count && grain < whole; i++) grain = common_multiple(s->stages[i].grain, grain);
@@ -183,7 +183,7 @@ kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_bind
             if (labels[i] == (int)first)
                 stages[s->stage_count++] =
                     kerf_stage_of(b->cpu, &b->plan->graph->nodes[b->group->nodes[i]], &b->kernel);
-        measure_strand(s, b->plan->graph, b->kernel.product != NULL);
+        measure_strand(s, b->plan->graph, &b->plan->graph->nodes[b->group->nodes[first]], b->kernel.product != NULL);
         const size_t scratch_bytes = bind_operands(stages, s, b->plan);
         t->launch.scratch_bytes = KERF_MAX(t->launch.scratch_bytes, scratch_bytes);
         stages += s->stage_count;

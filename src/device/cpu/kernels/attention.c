@@ -74,6 +74,10 @@ INLINE void run_chain(const chain *c, kerf_dtype type, size_t queries) {
 KV_TYPES(CHAINS)
 static void (*const chains[][KERF_QUERY_TILE])(const chain *) = {KV_TYPES(CHAIN_ROW)};
 
+static void chain_queries(const chain *c, kerf_dtype type, size_t queries) {
+    if (queries) chains[type][queries - 1](c);
+}
+
 /* Scores, and then the weights made of them, lie as [page of the segment][query of the tile][position]. */
 INLINE float *score_at(float *scores, size_t position) {
     const size_t page = position % KERF_SEGMENT / KERF_PAGE_POSITIONS;
@@ -113,7 +117,7 @@ static void score(const kerf_attention *a, const workspace *w, size_t query, siz
                                 w->queries + (s * w->count + query) * KERF_SQUARE, 0,
                                 KERF_MIN(KERF_SQUARE, a->head_dim - s * KERF_SQUARE)};
         const chain c = {score_at(w->scores, at), KERF_PAGE_POSITIONS, pieces, squares, true, true};
-        chains[a->type][count - 1](&c);
+        chain_queries(&c, a->type, count);
     }
 }
 
@@ -133,7 +137,7 @@ static void add_values(const kerf_attention *a, float *partials, float *weights,
     }
     if (!c.piece_count && !from_zero) return;
     for (size_t done = 0; done < part_bytes; done += square_bytes, c.sums += KERF_SQUARE) {
-        chains[a->type][count - 1](&c);
+        chain_queries(&c, a->type, count);
         for (size_t p = 0; p < c.piece_count; p++) pieces[p].square += square_bytes, pieces[p].ahead += square_bytes;
     }
 }

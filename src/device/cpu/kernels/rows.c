@@ -84,7 +84,7 @@ static void to_f32(void *y, const float *x, size_t n) {
 
 INLINE vu round_to_bf16(vf x) {
     const vu bits = (vu)x, rounded = (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
-    return (vu)vf_select(x == x, (vf)rounded, vf_splat(NAN));
+    return (vu)vf_select(vf_abs(x) <= INFINITY, (vf)rounded, vf_splat(NAN));
 }
 
 static void to_bf16(void *y, const float *x, size_t n) {
