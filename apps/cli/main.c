@@ -6,13 +6,13 @@
 #include "io.h"
 #include "kerf/kerf.h"
 
-/* Each is defined in the file of its name. */
+/* Each is defined in the file of its name, `serve` in apps/server. */
 extern const cli_command cli_run, cli_score, cli_tokenize, cli_plan, cli_check, cli_bench, cli_devices, cli_pull,
-    cli_tune, cli_bundle;
+    cli_serve, cli_tune, cli_bundle;
 
 static const cli_command *const commands[] = {
-    &cli_run,   &cli_score, &cli_tokenize, &cli_plan,    &cli_check,
-    &cli_bench, &cli_tune,  &cli_bundle,   &cli_devices, &cli_pull,
+    &cli_run,   &cli_serve, &cli_score,  &cli_tokenize, &cli_plan, &cli_check,
+    &cli_bench, &cli_tune,  &cli_bundle, &cli_devices,  &cli_pull,
 };
 
 static void print_overview(FILE *stream) {

@@ -1,0 +1,51 @@
+/* An endpoint is a translation: from its request to a job, and from the job to its reply. */
+#ifndef KERF_SERVER_API_H
+#define KERF_SERVER_API_H
+
+#include "job.h"
+
+/* Only `whole` is required. An endpoint with `update` generates. */
+typedef struct {
+    void (*read)(srv_job *job);
+    void (*whole)(srv_text *out, srv_job *job);
+    const char *content_type; /* of `whole`; JSON if NULL */
+
+    /* A stream of server-sent events. `end` is also called after a problem, and then reports it. */
+    void (*begin)(srv_text *out, srv_job *job);
+    void (*update)(srv_text *out, srv_job *job, srv_choice *choice);
+    void (*end)(srv_text *out, srv_job *job);
+} srv_api;
+
+extern const srv_api srv_chat_api, srv_completions_api, srv_responses_api, srv_messages_api, srv_count_tokens_api;
+extern const srv_api srv_models_api, srv_model_api, srv_tokenize_api, srv_detokenize_api, srv_health_api;
+extern const srv_api srv_metrics_api;
+
+void srv_read_responses(srv_job *job);
+void srv_read_messages(srv_job *job);
+void srv_read_count_tokens(srv_job *job);
+
+void srv_openai_error(srv_text *out, const srv_problem *problem);
+void srv_anthropic_error(srv_text *out, const srv_problem *problem);
+
+/* For the APIs that stream a reply as numbered parts, each of which opens, grows and closes before the next. */
+typedef struct {
+    void (*open)(srv_text *out, srv_job *job, const srv_part *part, size_t index);
+    void (*grow)(srv_text *out, srv_job *job, const srv_part *part, size_t index, const char *text, int size);
+    void (*close)(srv_text *out, srv_job *job, const srv_part *part, size_t index);
+} srv_part_writer;
+
+/* Writes what is new since the last call. */
+void srv_write_parts(srv_text *out, srv_job *job, srv_choice *choice, const srv_part_writer *writer);
+
+/* `"model"`, `"system_fingerprint"` and `"seed"`, and `"reproducible"` if it is false: what replays the request. */
+void srv_write_origin(srv_text *out, const srv_job *job);
+
+void srv_write_ids(srv_text *out, const srv_text *ids);
+
+/* A token's text as a string. One that is not whole UTF-8 is spelled "bytes:\xe2\x80", as OpenAI does. */
+void srv_write_token(srv_text *out, const srv_job *job, int32_t id);
+
+/* A list with an object for each token of the reply in [first, end): its text, bytes and likeliest rivals. */
+void srv_write_logprobs(srv_text *out, const srv_job *job, const srv_choice *choice, size_t first, size_t end);
+
+#endif

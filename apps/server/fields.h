@@ -1,0 +1,68 @@
+/* Reading a request's JSON, and saying what is wrong with it. */
+#ifndef KERF_SERVER_FIELDS_H
+#define KERF_SERVER_FIELDS_H
+
+#include "kerf/status.h"
+#include "text.h"
+
+enum { SRV_DEPTH_LIMIT = 100, SRV_CONTAINER_LIMIT = 1 << 17, SRV_VALUE_LIMIT = 1 << 21 };
+
+/* Start from zero. The first problem stays, so a reader may go on with defaults and look once, at its end. */
+typedef struct {
+    unsigned status; /* of HTTP; 0 while all is well */
+    const char *code;
+    char param[96], message[640];
+} srv_problem;
+
+/* Each returns false. srv_refuse gives a 400 whose message starts with the field's name. */
+bool srv_fail(srv_problem *problem, unsigned status, const char *code, const char *format, ...) SRV_PRINTF(4, 5);
+bool srv_fail_memory(srv_problem *problem);
+
+/* True for KERF_OK; else records the library's error. */
+bool srv_check(srv_problem *problem, kerf_status status, const kerf_error *err);
+
+/* One JSON object in UTF-8, or NULL. */
+json_object *srv_parse(const srv_text *text, srv_problem *problem);
+
+/* A value and its place in the request. It must not outlive its parent. A null counts as absent. */
+typedef struct srv_field {
+    json_object *value;
+    const struct srv_field *parent;
+    const char *key; /* NULL for the root and for a list's item */
+    size_t index;
+    srv_problem *problem;
+} srv_field;
+
+bool srv_refuse(srv_field field, const char *format, ...) SRV_PRINTF(2, 3);
+
+/* A parent that is present but no object is refused. Asking for a member of the root marks it as known. */
+srv_field srv_member(const srv_field *parent, const char *key);
+srv_field srv_item(const srv_field *list, size_t index);
+
+static inline bool srv_is(srv_field field, json_type type) { return json_object_is_type(field.value, type); }
+
+/* Each refuses another type or a value out of range, and then gives what it gives for an absent field. */
+size_t srv_length(srv_field list);
+bool srv_bool(srv_field field, bool absent);
+int64_t srv_integer(srv_field field, int64_t least, int64_t most, int64_t absent);
+double srv_real(srv_field field, double least, double most, double absent);
+const char *srv_name(srv_field field, const char *absent); /* a string without NUL */
+srv_field srv_required(srv_field field);
+
+/* Appends a required string, which may hold NUL. */
+void srv_copy_string(srv_text *out, srv_field field);
+
+/* What kerf cannot honour, unless its value is `neutral`, in JSON. A list of these ends with a zeroed row. */
+typedef struct {
+    const char *key, *neutral;
+} srv_unsupported;
+
+void srv_refuse_unsupported(const srv_field *object, const srv_unsupported *fields);
+
+/* Marks members of the root that cannot change a reply. `keys` ends with NULL. */
+void srv_accept(const srv_field *root, const char *const *keys);
+
+/* Lists the members of the root that nothing asked for, in a form that is safe in a header. */
+void srv_list_unknown(srv_text *out, const srv_field *root);
+
+#endif

@@ -1,0 +1,108 @@
+/* One HTTP request in the form that all APIs share, and its replies as they grow. */
+#ifndef KERF_SERVER_JOB_H
+#define KERF_SERVER_JOB_H
+
+#include "fields.h"
+#include "state.h"
+
+enum { SRV_CHOICE_LIMIT = 1024, SRV_N_LIMIT = 128, SRV_TOP_LOGPROBS_LIMIT = 20, SRV_CLIENT_GONE = 499 };
+
+/* An array kept in a srv_text. */
+#define SRV_ITEMS(text, type) ((type *)(text).data)
+#define SRV_LENGTH(text, type) ((text).size / sizeof(type))
+
+typedef struct {
+    srv_text ids; /* int32_t */
+    srv_text text;
+} srv_prompt;
+
+/* A stretch of content or reasoning, or a call, whose text is its arguments. */
+typedef struct {
+    kerf_part_kind kind;
+    srv_text text, name;
+    uint32_t call;
+    size_t first_token;
+    char id[10]; /* Mistral's templates take only nine letters and digits */
+    bool announced;
+    size_t sent; /* bytes of the text */
+} srv_part;
+
+typedef struct {
+    int32_t id;
+    float logprob;
+    uint32_t top_start, top_count;
+} srv_token;
+
+typedef struct {
+    uint32_t index;
+    const srv_prompt *prompt;
+    kerf_request *request;
+    kerf_parser *parser;
+    srv_text parts;       /* srv_part */
+    srv_text tokens, top; /* srv_token and kerf_token_value; a scored prompt's come first */
+    size_t scored;        /* tokens of the prompt among them */
+    uint32_t calls;
+    kerf_finish finish;
+    int32_t stop_index;
+    uint64_t last_token_ns;
+
+    /* How far the API has written. */
+    bool announced;
+    size_t sent_parts, sent_tokens;
+    size_t sent_characters;
+} srv_choice;
+
+typedef struct {
+    uint32_t prompt, cached, generated, reasoning;
+} srv_usage;
+
+typedef struct {
+    srv_server *server;
+    const char *path;
+    srv_field body;
+    srv_problem problem;
+    uint64_t arrived_ns;
+    char id[33];
+    unsigned long long created;
+
+    /* The request, as an API reads it. `options` points to the next three. */
+    kerf_request_options options;
+    kerf_sampling sampling;
+    const char *stop[KERF_STOP_COUNT_LIMIT];
+    srv_text bias; /* kerf_token_value */
+    kerf_structure *structure;
+    srv_text prompts; /* srv_prompt */
+    uint32_t n;
+    int32_t top_logprobs, prompt_logprobs; /* how many alternatives to show; -1 for no log-probabilities */
+    bool stream, stream_usage, echo, return_ids;
+
+    srv_choice *choices; /* `n` for each prompt */
+    uint32_t choice_count, unfinished, turn;
+    srv_usage usage;
+    uint32_t sent_events;
+} srv_job;
+
+void srv_job_init(srv_job *job, srv_server *server);
+
+/* Returns NULL for lack of memory. */
+srv_prompt *srv_job_add_prompt(srv_job *job);
+
+/* Queues every choice. Afterwards `sampling` has the settings in force. */
+bool srv_job_submit(srv_job *job);
+
+/* Reads one event, waiting only briefly, and returns the choice that has something new to write, if any. */
+srv_choice *srv_job_advance(srv_job *job);
+
+static inline bool srv_job_is_running(const srv_job *job) { return job->unfinished > 0 && !job->problem.status; }
+
+/* Frees the slots of the choices that still run. */
+void srv_job_cancel(srv_job *job);
+void srv_job_free(srv_job *job);
+
+static inline size_t srv_part_count(const srv_choice *choice) { return SRV_LENGTH(choice->parts, srv_part); }
+static inline srv_part *srv_part_at(const srv_choice *choice, size_t i) {
+    return SRV_ITEMS(choice->parts, srv_part) + i;
+}
+static inline size_t srv_token_count(const srv_choice *choice) { return SRV_LENGTH(choice->tokens, srv_token); }
+
+#endif

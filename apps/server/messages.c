@@ -1,0 +1,143 @@
+/* The reply of Anthropic's POST /v1/messages. Each part is a block of the content. */
+#include "api.h"
+
+static const char *error_type(unsigned status) {
+    switch (status) {
+    case 401: return "authentication_error";
+    case 403: return "permission_error";
+    case 404: return "not_found_error";
+    case 413: return "request_too_large";
+    case 429: return "rate_limit_error";
+    case 503: return "overloaded_error";
+    default: return status < 500 ? "invalid_request_error" : "api_error";
+    }
+}
+
+void srv_anthropic_error(srv_text *out, const srv_problem *problem) {
+    srv_json(out, "{'type':'error','error':{'type':'%s','message':'%s'}}", error_type(problem->status),
+             problem->message);
+}
+
+static size_t prompt_count(const srv_job *job) { return SRV_LENGTH(SRV_ITEMS(job->prompts, srv_prompt)->ids, int32_t); }
+
+/* The input must be an object, which the arguments of a call that was cut off are not. */
+static void write_input(srv_text *out, const srv_text *arguments) {
+    json_object *input = srv_parse(arguments, &(srv_problem){0});
+    if (input)
+        srv_json_value(out, input);
+    else
+        srv_puts(out, "{}");
+    json_object_put(input);
+}
+
+static void write_block(srv_text *out, const srv_part *part, const srv_text *text) {
+    if (part->kind == KERF_PART_CONTENT) {
+        srv_json(out, "{'type':'text','text':'%.*s'}", (int)text->size, srv_string(text));
+    } else if (part->kind == KERF_PART_REASONING) {
+        srv_json(out, "{'type':'thinking','thinking':'%.*s','signature':''}", (int)text->size, srv_string(text));
+    } else {
+        srv_json(out, "{'type':'tool_use','id':'%s','name':'%s','input':", part->id, srv_string(&part->name));
+        write_input(out, text);
+        srv_puts(out, "}");
+    }
+}
+
+static const char *stop_reason(const srv_job *job) {
+    const srv_choice *choice = job->choices;
+    if (!choice->finish) return NULL;
+    if (choice->finish == KERF_FINISH_LENGTH)
+        return job->usage.generated < job->options.max_tokens ? "model_context_window_exceeded" : "max_tokens";
+    return choice->stop_index >= 0 ? "stop_sequence" : choice->calls > 0 ? "tool_use" : "end_turn";
+}
+
+static void write_stop(srv_text *out, const srv_job *job) {
+    const srv_choice *choice = job->choices;
+    srv_json(out, "'stop_reason':");
+    srv_json_string(out, stop_reason(job));
+    srv_json(out, ",'stop_sequence':");
+    srv_json_string(out, choice->finish && choice->stop_index >= 0 ? job->stop[choice->stop_index] : NULL);
+}
+
+/* Here, cached tokens are not among the input tokens. */
+static void write_usage(srv_text *out, const srv_job *job) {
+    srv_json(
+        out,
+        ",'usage':{'input_tokens':%zu,'cache_read_input_tokens':%u,'cache_creation_input_tokens':0,'output_tokens':%u}",
+        prompt_count(job) - job->usage.cached, job->usage.cached, job->usage.generated);
+}
+
+static void write_message(srv_text *out, srv_job *job) {
+    srv_json(out, "{'id':'msg_%s','type':'message','role':'assistant',", job->id);
+    srv_write_origin(out, job);
+    srv_json(out, ",'content':[");
+    for (size_t i = 0; i < srv_part_count(job->choices); i++) {
+        srv_json_comma(out);
+        write_block(out, srv_part_at(job->choices, i), &srv_part_at(job->choices, i)->text);
+    }
+    srv_puts(out, "],");
+    write_stop(out, job);
+    write_usage(out, job);
+    srv_puts(out, "}");
+}
+
+static void open_event(srv_text *out, const char *type) { srv_json(out, "event: %s\ndata: {'type':'%s'", type, type); }
+static void close_event(srv_text *out) { srv_puts(out, "}\n\n"); }
+
+static void open_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
+    (void)job;
+    open_event(out, "content_block_start");
+    srv_json(out, ",'index':%zu,'content_block':", index);
+    write_block(out, part, &(srv_text){0});
+    close_event(out);
+}
+
+static void grow_part(srv_text *out, srv_job *job, const srv_part *part, size_t index, const char *text, int size) {
+    (void)job;
+    const char *key = part->kind == KERF_PART_CONTENT ? "text" : "thinking";
+    const bool is_call = part->kind == KERF_PART_CALL;
+    open_event(out, "content_block_delta");
+    srv_json(out, ",'index':%zu,'delta':{'type':'%s_delta','%s':'%.*s'}", index, is_call ? "input_json" : key,
+             is_call ? "partial_json" : key, size, text);
+    close_event(out);
+}
+
+static void close_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
+    (void)job, (void)part;
+    open_event(out, "content_block_stop");
+    srv_json(out, ",'index':%zu", index);
+    close_event(out);
+}
+
+static void write_begin(srv_text *out, srv_job *job) {
+    open_event(out, "message_start");
+    srv_json(out, ",'message':");
+    write_message(out, job);
+    close_event(out);
+}
+
+static void write_update(srv_text *out, srv_job *job, srv_choice *choice) {
+    srv_write_parts(out, job, choice, &(srv_part_writer){open_part, grow_part, close_part});
+}
+
+static void write_end(srv_text *out, srv_job *job) {
+    if (job->problem.status) {
+        srv_puts(out, "event: error\ndata: ");
+        srv_anthropic_error(out, &job->problem);
+        srv_puts(out, "\n\n");
+        return;
+    }
+    open_event(out, "message_delta");
+    srv_json(out, ",'delta':{");
+    write_stop(out, job);
+    srv_puts(out, "}");
+    write_usage(out, job);
+    close_event(out);
+    open_event(out, "message_stop");
+    close_event(out);
+}
+
+static void write_count(srv_text *out, srv_job *job) { srv_json(out, "{'input_tokens':%zu}", prompt_count(job)); }
+
+const srv_api srv_messages_api = {
+    .read = srv_read_messages, .whole = write_message, .begin = write_begin, .update = write_update, .end = write_end};
+const srv_api srv_count_tokens_api = {.read = srv_read_count_tokens, .whole = write_count};

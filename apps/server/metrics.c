@@ -1,0 +1,99 @@
+#include "api.h"
+
+/* In seconds. The last bucket has no bound. */
+static const double bounds[SRV_BUCKET_COUNT - 1] = {0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
+                                                    1,     2.5,    5,     10,   25,    50,   100, 250};
+
+void srv_observe(srv_histogram *histogram, uint64_t ns) {
+    size_t bucket = 0;
+    while (bucket < SRV_COUNT(bounds) && (double)ns * 1e-9 > bounds[bucket]) bucket++;
+    histogram->buckets[bucket]++;
+    histogram->sum_ns += ns;
+}
+
+static void write_header(srv_text *out, const char *name, const char *type, const char *help) {
+    srv_printf(out, "# HELP kerf_%s %s\n# TYPE kerf_%s %s\n", name, help, name, type);
+}
+
+static void write_histogram(srv_text *out, const char *name, const char *help, const srv_histogram *histogram) {
+    write_header(out, name, "histogram", help);
+    unsigned long long count = 0;
+    for (size_t i = 0; i < SRV_COUNT(bounds); i++)
+        srv_printf(out, "kerf_%s_bucket{le=\"%g\"} %llu\n", name, bounds[i], count += histogram->buckets[i]);
+    count += histogram->buckets[SRV_COUNT(bounds)];
+    srv_printf(out, "kerf_%s_bucket{le=\"+Inf\"} %llu\nkerf_%s_sum %.9f\nkerf_%s_count %llu\n", name, count, name,
+               (double)histogram->sum_ns * 1e-9, name, count);
+}
+
+static void write_engine(srv_text *out, const srv_server *server) {
+    kerf_engine_stats stats = {.size = sizeof stats};
+    kerf_engine_read_stats(&stats, server->engine);
+    const struct {
+        const char *name, *type, *help;
+        double value;
+    } rows[] = {
+        {"requests_running", "gauge", "Sequences in the batch.", stats.running},
+        {"requests_waiting", "gauge", "Sequences in the queue.", stats.waiting},
+        {"http_requests_open", "gauge", "HTTP requests being read or answered.", server->open_requests},
+        {"kv_used_bytes", "gauge", "KV pages that running sequences hold.", stats.kv_used_bytes},
+        {"kv_cached_bytes", "gauge", "KV pages that only the prefix cache holds.", stats.kv_cached_bytes},
+        {"kv_pool_bytes", "gauge", "All KV pages.", kerf_engine_describe(server->engine)->kv_pool_bytes},
+        {"requests_submitted_total", "counter", "Sequences that joined the queue.", stats.submitted},
+        {"requests_refused_total", "counter", "Sequences that found the queue full.", stats.refused},
+        {"requests_finished_total", "counter", "Sequences that ran to their end.", stats.finished},
+        {"requests_cancelled_total", "counter", "Sequences whose client left.", stats.cancelled},
+        {"requests_failed_total", "counter", "Sequences that ended in an error.", stats.failed},
+        {"prompt_tokens_total", "counter", "Tokens of prompts.", stats.prompt_tokens},
+        {"cached_tokens_total", "counter", "Tokens of prompts that the prefix cache had.", stats.cached_tokens},
+        {"generated_tokens_total", "counter", "Tokens of replies.", stats.generated_tokens},
+        {"preemptions_total", "counter", "Times that a sequence gave up its KV pages.", stats.preemptions},
+        {"evictions_total", "counter", "Pages that left the prefix cache.", stats.evictions},
+        {"steps_total", "counter", "Steps of the engine.", stats.steps},
+        {"step_rows_total", "counter", "Rows of those steps.", stats.rows},
+        {"step_seconds_total", "counter", "Time in those steps.", (double)stats.step_ns * 1e-9},
+        {"launches_total", "counter", "Kernel launches.", stats.launches},
+    };
+    for (size_t i = 0; i < SRV_COUNT(rows); i++) {
+        write_header(out, rows[i].name, rows[i].type, rows[i].help);
+        srv_printf(out, "kerf_%s %.15g\n", rows[i].name, rows[i].value);
+    }
+}
+
+static void write_pick(srv_text *out, const kerf_pick_count *count, const char *basis, unsigned long long launches) {
+    srv_json(out, "kerf_picks{op='%s',kernel='%s',backend='%s',device='%u',basis='%s'} %llu\n", count->op,
+             count->kernel, kerf_backend_name(count->pick.backend), count->pick.device_index, basis, launches);
+}
+
+static void write_picks(srv_text *out, srv_job *job) {
+    kerf_telemetry *telemetry;
+    kerf_error err;
+    if (!srv_check(&job->problem, kerf_read_telemetry(&telemetry, job->server->engine, &err), &err)) return;
+    write_header(out, "picks", "gauge", "Launches in the plans, by kernel and by what the pick rests on.");
+    for (size_t i = 0; i < telemetry->kernel_count; i++) {
+        const kerf_pick_count *count = telemetry->kernels[i];
+        if (count->exact) write_pick(out, count, "exact", count->exact);
+        if (count->nearest) write_pick(out, count, "nearest", count->nearest);
+        if (count->misses) write_pick(out, count, "estimate", count->misses);
+    }
+    write_header(out, "pick_misses", "gauge", "Launches in the plans that no timing covers.");
+    srv_printf(out, "kerf_pick_misses %llu\n", (unsigned long long)telemetry->misses);
+    kerf_telemetry_free(telemetry);
+}
+
+static void write_metrics(srv_text *out, srv_job *job) {
+    const srv_metrics *metrics = &job->server->metrics;
+    write_engine(out, job->server);
+    write_header(out, "http_responses_total", "counter", "HTTP requests, by how they ended.");
+    for (unsigned status = 0; status < SRV_STATUS_LIMIT; status++) {
+        const unsigned long long count = metrics->responses[status];
+        if (count) srv_json(out, "kerf_http_responses_total{status='%u'} %llu\n", status, count);
+    }
+    write_histogram(out, "queue_seconds", "From a sequence's arrival to its first step.", &metrics->queue);
+    write_histogram(out, "time_to_first_token_seconds", "From a request's arrival to each first token.",
+                    &metrics->first_token);
+    write_histogram(out, "time_between_tokens_seconds", "Between the tokens of a reply.", &metrics->between_tokens);
+    write_histogram(out, "request_seconds", "From a request's arrival to its last token.", &metrics->request);
+    write_picks(out, job);
+}
+
+const srv_api srv_metrics_api = {.whole = write_metrics, .content_type = "text/plain; version=0.0.4; charset=utf-8"};

@@ -1,0 +1,186 @@
+/* The reply of POST /v1/responses. Each part is an item of the output. */
+#include "api.h"
+
+typedef struct {
+    const char *id_prefix, *event;
+} item_names;
+
+static item_names names_of(const srv_part *part) {
+    if (part->kind == KERF_PART_CALL) return (item_names){"fc", "function_call_arguments"};
+    return part->kind == KERF_PART_REASONING ? (item_names){"rs", "reasoning_text"}
+                                             : (item_names){"msg", "output_text"};
+}
+
+static void write_logprobs(srv_text *out, const srv_job *job, size_t first, size_t index) {
+    const srv_choice *choice = job->choices;
+    const size_t end =
+        index + 1 < srv_part_count(choice) ? srv_part_at(choice, index + 1)->first_token : srv_token_count(choice);
+    srv_json(out, ",'logprobs':");
+    srv_write_logprobs(out, job, choice, job->top_logprobs >= 0 ? first : end, end);
+}
+
+static void write_content(srv_text *out, const srv_job *job, const srv_part *part, size_t index, bool done) {
+    srv_json(out, "{'type':'%s','text':'%.*s'", names_of(part).event, done ? (int)part->text.size : 0,
+             srv_string(&part->text));
+    if (part->kind == KERF_PART_CONTENT) {
+        srv_json(out, ",'annotations':[]");
+        write_logprobs(out, job, done ? part->first_token : SIZE_MAX, index);
+    }
+    srv_puts(out, "}");
+}
+
+static void write_item(srv_text *out, const srv_job *job, const srv_part *part, size_t index, bool done) {
+    const bool is_cut = index + 1 == srv_part_count(job->choices) && job->choices->finish != KERF_FINISH_STOP;
+    srv_json(out, "{'id':'%s_%s','status':'%s',", names_of(part).id_prefix, part->id,
+             !done    ? "in_progress"
+             : is_cut ? "incomplete"
+                      : "completed");
+    if (part->kind == KERF_PART_CALL) {
+        srv_json(out, "'type':'function_call','call_id':'%s','name':'%s','arguments':'%.*s'}", part->id,
+                 srv_string(&part->name), done ? (int)part->text.size : 0, srv_string(&part->text));
+        return;
+    }
+    srv_json(out, part->kind == KERF_PART_REASONING ? "'type':'reasoning','summary':[],'content':["
+                                                    : "'type':'message','role':'assistant','content':[");
+    if (done) write_content(out, job, part, index, true);
+    srv_puts(out, "]}");
+}
+
+static const char *status_of(const srv_job *job) {
+    if (job->problem.status) return "failed";
+    return job->unfinished ? "in_progress" : job->choices->finish == KERF_FINISH_STOP ? "completed" : "incomplete";
+}
+
+/* A response repeats its request's settings. */
+static void write_settings(srv_text *out, const srv_job *job) {
+    static const char *const repeated[][2] = {
+        {"instructions", "null"},
+        {"max_output_tokens", "null"},
+        {"tools", "[]"},
+        {"tool_choice", "\"auto\""},
+        {"parallel_tool_calls", "true"},
+        {"reasoning", "null"},
+        {"metadata", "{}"},
+        {"text", "{\"format\":{\"type\":\"text\"}}"},
+    };
+    for (size_t i = 0; i < SRV_COUNT(repeated); i++) {
+        json_object *given = srv_member(&job->body, repeated[i][0]).value;
+        srv_json(out, ",'%s':", repeated[i][0]);
+        if (given)
+            srv_json_value(out, given);
+        else
+            srv_puts(out, repeated[i][1]);
+    }
+    srv_json(out, ",'temperature':%g,'top_p':%g,'store':false,'truncation':'disabled','previous_response_id':null",
+             job->sampling.temperature, job->sampling.top_p);
+}
+
+static void write_usage(srv_text *out, const srv_usage *usage) {
+    srv_json(out,
+             "{'input_tokens':%u,'input_tokens_details':{'cached_tokens':%u,'cache_write_tokens':0},"
+             "'output_tokens':%u,'output_tokens_details':{'reasoning_tokens':%u},'total_tokens':%u}",
+             usage->prompt, usage->cached, usage->generated, usage->reasoning, usage->prompt + usage->generated);
+}
+
+static void write_response(srv_text *out, srv_job *job) {
+    srv_json(out, "{'id':'resp_%s','object':'response','created_at':%llu,'status':'%s',", job->id, job->created,
+             status_of(job));
+    srv_write_origin(out, job);
+    write_settings(out, job);
+    if (job->problem.status)
+        srv_json(out, ",'error':{'code':'server_error','message':'%s'}", job->problem.message);
+    else
+        srv_json(out, ",'error':null");
+    srv_json(out, job->choices->finish == KERF_FINISH_LENGTH ? ",'incomplete_details':{'reason':'max_output_tokens'}"
+                                                             : ",'incomplete_details':null");
+    srv_json(out, ",'output':[");
+    for (size_t i = 0; i < srv_part_count(job->choices); i++) {
+        srv_json_comma(out);
+        write_item(out, job, srv_part_at(job->choices, i), i, true);
+    }
+    srv_json(out, "],'usage':");
+    if (job->unfinished)
+        srv_puts(out, "null");
+    else
+        write_usage(out, &job->usage);
+    srv_puts(out, "}");
+}
+
+/* Its type is "response.", the subject and the ending. */
+static void open_event(srv_text *out, srv_job *job, const char *subject, const char *ending) {
+    srv_json(out, "event: response.%s%s\ndata: {'type':'response.%s%s','sequence_number':%u", subject, ending, subject,
+             ending, job->sent_events++);
+}
+
+static void open_part_event(srv_text *out, srv_job *job, const char *subject, const char *ending, const srv_part *part,
+                            size_t index) {
+    open_event(out, job, subject, ending);
+    srv_json(out, ",'item_id':'%s_%s','output_index':%zu", names_of(part).id_prefix, part->id, index);
+    if (part->kind != KERF_PART_CALL) srv_json(out, ",'content_index':0");
+}
+
+static void close_event(srv_text *out) { srv_puts(out, "}\n\n"); }
+
+static void send_response(srv_text *out, srv_job *job, const char *subject) {
+    open_event(out, job, subject, "");
+    srv_json(out, ",'response':");
+    write_response(out, job);
+    close_event(out);
+}
+
+static void send_item(srv_text *out, srv_job *job, const srv_part *part, size_t index, bool done) {
+    open_event(out, job, "output_item", done ? ".done" : ".added");
+    srv_json(out, ",'output_index':%zu,'item':", index);
+    write_item(out, job, part, index, done);
+    close_event(out);
+}
+
+static void send_content(srv_text *out, srv_job *job, const srv_part *part, size_t index, bool done) {
+    if (part->kind == KERF_PART_CALL) return;
+    open_part_event(out, job, "content_part", done ? ".done" : ".added", part, index);
+    srv_json(out, ",'part':");
+    write_content(out, job, part, index, done);
+    close_event(out);
+}
+
+static void open_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
+    send_item(out, job, part, index, false);
+    send_content(out, job, part, index, false);
+    job->choices->sent_tokens = part->first_token;
+}
+
+static void grow_part(srv_text *out, srv_job *job, const srv_part *part, size_t index, const char *text, int size) {
+    open_part_event(out, job, names_of(part).event, ".delta", part, index);
+    srv_json(out, ",'delta':'%.*s'", size, text);
+    if (part->kind == KERF_PART_CONTENT) write_logprobs(out, job, job->choices->sent_tokens, index);
+    job->choices->sent_tokens = srv_token_count(job->choices);
+    close_event(out);
+}
+
+static void close_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
+    open_part_event(out, job, names_of(part).event, ".done", part, index);
+    if (part->kind == KERF_PART_CALL) srv_json(out, ",'name':'%s'", srv_string(&part->name));
+    srv_json(out, ",'%s':'%.*s'", part->kind == KERF_PART_CALL ? "arguments" : "text", (int)part->text.size,
+             srv_string(&part->text));
+    if (part->kind == KERF_PART_CONTENT) write_logprobs(out, job, part->first_token, index);
+    close_event(out);
+    send_content(out, job, part, index, true);
+    send_item(out, job, part, index, true);
+}
+
+static void write_begin(srv_text *out, srv_job *job) {
+    send_response(out, job, "created");
+    send_response(out, job, "in_progress");
+}
+
+static void write_update(srv_text *out, srv_job *job, srv_choice *choice) {
+    srv_write_parts(out, job, choice, &(srv_part_writer){open_part, grow_part, close_part});
+}
+
+static void write_end(srv_text *out, srv_job *job) { send_response(out, job, status_of(job)); }
+
+const srv_api srv_responses_api = {.read = srv_read_responses,
+                                   .whole = write_response,
+                                   .begin = write_begin,
+                                   .update = write_update,
+                                   .end = write_end};

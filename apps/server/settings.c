@@ -1,0 +1,144 @@
+#include "settings.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BIAS_LIMIT = 100 };
+
+static const struct {
+    const char *key;
+    uint32_t bit;
+    size_t offset;
+    double least, most;
+} reals[] = {
+    {"temperature", KERF_GIVEN_TEMPERATURE, offsetof(kerf_sampling, temperature), 0, 100},
+    {"top_p", KERF_GIVEN_TOP_P, offsetof(kerf_sampling, top_p), 0, 1},
+    {"min_p", KERF_GIVEN_MIN_P, offsetof(kerf_sampling, min_p), 0, 1},
+    {"repetition_penalty", KERF_GIVEN_REPETITION_PENALTY, offsetof(kerf_sampling, repetition_penalty), 0.01, 100},
+    {"presence_penalty", KERF_GIVEN_PRESENCE_PENALTY, offsetof(kerf_sampling, presence_penalty), -100, 100},
+    {"frequency_penalty", KERF_GIVEN_FREQUENCY_PENALTY, offsetof(kerf_sampling, frequency_penalty), -100, 100},
+};
+
+/* Other servers' ways to shape a reply. To pass over one would change the answer unannounced. */
+static const srv_unsupported unsupported[] = {
+    {"min_tokens", "0"},
+    {"stop_token_ids", "[]"},
+    {"include_stop_str_in_output", "false"},
+    {"use_beam_search", "false"},
+    {"length_penalty", "1"},
+    {"truncate_prompt_tokens", NULL},
+    {"allowed_token_ids", NULL},
+    {"bad_words", "[]"},
+    {"guided_json", NULL},
+    {"guided_regex", NULL},
+    {"guided_choice", NULL},
+    {"guided_grammar", NULL},
+    {"structured_outputs", NULL},
+    {"grammar", "\"\""},
+    {"json_schema", NULL},
+    {"typical_p", "1"},
+    {"mirostat", "0"},
+    {"repeat_penalty", "1"},
+    {"n_predict", NULL},
+    {"moderation", NULL},
+    {"chat_template", NULL},
+    {0},
+};
+
+static const char *const harmless[] = {"model",
+                                       "user",
+                                       "metadata",
+                                       "store",
+                                       "service_tier",
+                                       "safety_identifier",
+                                       "prompt_cache_key",
+                                       "prompt_cache_retention",
+                                       "prompt_cache_options",
+                                       "cache_control",
+                                       NULL};
+
+static void read_sampling(kerf_sampling *sampling, const srv_field *body) {
+    for (size_t i = 0; i < SRV_COUNT(reals); i++) {
+        const srv_field field = srv_member(body, reals[i].key);
+        *(double *)((char *)sampling + reals[i].offset) = srv_real(field, reals[i].least, reals[i].most, 0);
+        if (field.value) sampling->given |= reals[i].bit;
+    }
+    const srv_field top_k = srv_member(body, "top_k"), seed = srv_member(body, "seed");
+    sampling->top_k = srv_integer(top_k, -1, INT32_MAX, 0);
+    sampling->seed = (uint64_t)srv_integer(seed, INT64_MIN, INT64_MAX, 0);
+    if (sampling->seed == INT64_MAX) sampling->seed = json_object_get_uint64(seed.value);
+    sampling->given |= (top_k.value ? KERF_GIVEN_TOP_K : 0) | (seed.value ? KERF_GIVEN_SEED : 0);
+}
+
+static int32_t last_id(const srv_job *job) {
+    return (int32_t)kerf_engine_describe(job->server->engine)->vocabulary - 1;
+}
+
+static void read_bias(srv_job *job, srv_field bias) {
+    if (!bias.value) return;
+    if (!srv_is(bias, json_type_object)) {
+        srv_refuse(bias, "must be an object");
+        return;
+    }
+    json_object_object_foreach(bias.value, key, value) {
+        char *end;
+        const long id = strtol(key, &end, 10);
+        if (end == key || *end || id < 0 || id > last_id(job))
+            srv_refuse(bias, "has the key '%.40s', and ids run from 0 to %d", key, last_id(job));
+        const srv_field field = {value, &bias, key, 0, bias.problem};
+        const double amount = srv_real(field, -BIAS_LIMIT, BIAS_LIMIT, 0);
+        const kerf_token_value entry = {(int32_t)id, amount == -BIAS_LIMIT ? -INFINITY : (float)amount};
+        srv_append(&job->bias, &entry, sizeof entry);
+    }
+}
+
+void srv_read_settings(srv_job *job) {
+    const srv_field *body = &job->body;
+    srv_refuse_unsupported(body, unsupported);
+    srv_accept(body, harmless);
+    read_sampling(&job->sampling, body);
+    read_bias(job, srv_member(body, "logit_bias"));
+    job->stream = srv_bool(srv_member(body, "stream"), false);
+    job->options.cache_salt = srv_name(srv_member(body, "cache_salt"), NULL);
+    if (srv_bool(srv_member(body, "ignore_eos"), false)) job->options.flags |= KERF_REQUEST_IGNORE_EOS;
+    if (!srv_bool(srv_member(body, "skip_special_tokens"), true)) job->options.text_flags |= KERF_TEXT_KEEP_SPECIAL;
+}
+
+/* Clients send an empty string to mean none. */
+static void add_stop(srv_job *job, srv_field field) {
+    const char *stop = srv_name(srv_required(field), "");
+    if (*stop) job->stop[job->options.stop_count++] = stop;
+}
+
+void srv_read_stop(srv_job *job, srv_field stop) {
+    if (srv_is(stop, json_type_string))
+        add_stop(job, stop);
+    else if (stop.value && !srv_is(stop, json_type_array))
+        srv_refuse(stop, "must be a string or an array of strings");
+    else if (srv_length(stop) > KERF_STOP_COUNT_LIMIT)
+        srv_refuse(stop, "has more strings than the limit of %d", KERF_STOP_COUNT_LIMIT);
+    else
+        for (size_t i = 0; i < srv_length(stop); i++) add_stop(job, srv_item(&stop, i));
+}
+
+void srv_read_ids(srv_text *ids, const srv_job *job, srv_field list) {
+    const size_t count = srv_length(srv_required(list));
+    for (size_t i = 0; i < count; i++) {
+        const int32_t id = (int32_t)srv_integer(srv_required(srv_item(&list, i)), 0, last_id(job), 0);
+        srv_append(ids, &id, sizeof id);
+    }
+}
+
+void srv_read_text(srv_prompt *prompt, srv_job *job, srv_field text, uint32_t flags) {
+    const size_t start = prompt->text.size;
+    srv_copy_string(&prompt->text, text);
+    if (job->problem.status) return;
+    kerf_tokens *tokens;
+    kerf_error err;
+    const kerf_status status = kerf_tokenize(&tokens, job->server->model, srv_string(&prompt->text) + start,
+                                             prompt->text.size - start, flags, &err);
+    if (!srv_check(&job->problem, status, &err)) return;
+    srv_append(&prompt->ids, tokens->ids, tokens->count * sizeof *tokens->ids);
+    kerf_tokens_free(tokens);
+}

@@ -1,0 +1,74 @@
+"""Runs `kerf serve`, and talks to it with the standard library alone."""
+
+import http.client
+import json
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+TIMEOUT_SECONDS = 600
+READY = "Listening on http://"
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.address}"
+
+    @contextmanager
+    def open(self, path: str, body: dict[str, Any] | None = None) -> Iterator[http.client.HTTPResponse]:
+        with closing(http.client.HTTPConnection(self.address, timeout=TIMEOUT_SECONDS)) as connection:
+            connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
+            response = connection.getresponse()
+            if response.status != 200:
+                raise RuntimeError(f"{path} gave {response.status}: {response.read().decode()}")
+            yield response
+
+    def post(self, path: str, **body: Any) -> Any:
+        with self.open(path, body) as response:
+            return json.load(response)
+
+    def token_times(self, **body: Any) -> list[float]:
+        """When a text completion was asked for, and then when each of its tokens came."""
+        times = [time.perf_counter()]
+        with self.open("/v1/completions", body | {"stream": True, "return_token_ids": True}) as response:
+            for line in response:
+                if line.startswith(b'data: {"error"'):
+                    raise RuntimeError(line.decode())
+                if b'"token_ids":[' in line and b'"token_ids":[]' not in line:
+                    times.append(time.perf_counter())
+        return times
+
+    def metric(self, name: str) -> float:
+        with self.open("/metrics") as response:
+            lines = response.read().decode().splitlines()
+        return next(float(line.split()[1]) for line in lines if line.startswith(f"kerf_{name} "))
+
+
+@contextmanager
+def serving(program: Path, model: Path | str, *flags: object, store: Path | None = None) -> Iterator[Server]:
+    """The server, on a free port of this machine. It must end cleanly."""
+    line = [program, "serve", model, "--port", 0, *flags]
+    environment = os.environ | ({"KERF_CACHE": str(store)} if store else {})
+    with subprocess.Popen(list(map(str, line)), stderr=subprocess.PIPE, text=True, env=environment) as process:
+        assert process.stderr
+        log = [""]
+        try:
+            while not log[-1].startswith(READY):
+                log.append(process.stderr.readline())
+                if not log[-1]:
+                    raise RuntimeError(f"kerf serve did not start: {''.join(log)}")
+            yield Server(log[-1].removeprefix(READY).strip())
+        finally:
+            process.terminate()
+        log.append(process.stderr.read())
+    if process.returncode:
+        raise RuntimeError(f"kerf serve ended with status {process.returncode}: {''.join(log)}")

@@ -1,0 +1,283 @@
+#include "server/harness.h"
+
+#include <arpa/inet.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "engine/engine.h"
+
+enum { VOCABULARY = 320, PATIENCE_SECONDS = 30 };
+
+srv_server *server;
+kerf_engine *engine;
+uint16_t port;
+
+static kerf_model *model;
+static const kerf_device_ops *real_ops;
+static kerf_device_ops steered_ops;
+static const char *_Atomic scripted;
+static atomic_bool holding, held, failing;
+static reply last;
+
+static const char tool_template[] =
+    "{% if tools %}<|im_start|>system\n<tools>{{ tools | tojson }}</tools>\n"
+    "<tool_call>\n{\"name\": <function-name>, \"arguments\": <args-json-object>}\n</tool_call><|im_end|>\n{% endif %}"
+    "{% for m in messages %}"
+    "{% if m.role == 'system' and not loop.first %}{{ raise_exception('System comes first') }}{% endif %}"
+    "<|im_start|>{{ m.role }}\n{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}"
+    "{{ m.content }}{% for c in m.tool_calls %}<tool_call>\n"
+    "{\"name\": \"{{ c.function.name }}\", \"arguments\": {{ c.function.arguments | tojson }}}\n</tool_call>{% endfor "
+    "%}"
+    "<|im_end|>\n{% endfor %}"
+    "{% if dated %}{{ strftime_now('%Y-%m-%d') }}{% endif %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n"
+    "{% if enable_thinking is false %}<think></think>{% endif %}{% endif %}";
+
+const char *write_tool_model(const char *name) {
+    const char *path = tiny_model_write(name, &(tiny_model){.context = 1024});
+    char file[128];
+    snprintf(file, sizeof file, "%s/chat_template.jinja", name);
+    test_write_text(file, tool_template);
+    return path;
+}
+
+static kerf_status run_steered(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                               kerf_error *err) {
+    while (holding) {
+        held = true;
+        usleep(1000);
+    }
+    return failing ? kerf_fail(err, KERF_E_DEVICE, "a fault") : real_ops->run(device, program, step, err);
+}
+
+static const void *read_steered(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
+    static float logits[VOCABULARY];
+    const char *next = scripted;
+    if (!next) return real_ops->read(device, program, node, row);
+    const unsigned char byte = (unsigned char)*next;
+    memset(logits, 0, sizeof logits);
+    logits[byte == 0 ? TINY_IM_END : byte <= 4 ? TINY_THINK + byte - 1 : byte == '\'' ? '"' : byte] = 100;
+    scripted = byte ? next + 1 : NULL;
+    return logits;
+}
+
+void script(const char *text) { scripted = text; }
+void hold_steps(void) {
+    held = false;
+    holding = true;
+}
+void await_held(void) { await(held); }
+void release_steps(void) { holding = false; }
+void fail_steps(void) { failing = true; }
+
+void pause_or_fail(int tries, const char *what) {
+    require(tries < PATIENCE_SECONDS * 500, "waited in vain for %s", what);
+    usleep(2000);
+}
+
+void serve(const char *model_path, kerf_engine_options options, srv_config config) {
+    static const char *const none[] = {NULL};
+    scripted = NULL;
+    holding = failing = false;
+    options.threads = 1, options.device = "cpu";
+    model = test_model_open(model_path);
+    engine = test_engine_open(model, options);
+    real_ops = engine->device->ops;
+    steered_ops = *real_ops;
+    steered_ops.run = run_steered, steered_ops.read = read_steered;
+    engine->device->ops = &steered_ops;
+
+    config.host = "127.0.0.1", config.name = "tiny", config.max_choices = 64;
+    if (!config.origins) config.origins = none;
+    if (!config.hosts) config.hosts = none;
+    if (!config.max_connections) config.max_connections = 256;
+    if (!config.idle_seconds) config.idle_seconds = 2 * PATIENCE_SECONDS;
+    if (!config.drain_seconds) config.drain_seconds = PATIENCE_SECONDS;
+    if (!config.body_limit) config.body_limit = 1 << 20;
+    assert_ok(srv_open(&server, &config, &err));
+    assert_ok(srv_start(server, model, engine, &err));
+    port = (uint16_t)strtol(strrchr(srv_url(server), ':') + 1, NULL, 10);
+}
+
+kerf_status await_end(void) {
+    const kerf_status status = srv_wait(server, &(kerf_error){0});
+    const kerf_engine_stats stats = test_engine_stats(engine);
+    require(stats.running + stats.waiting == 0 && stats.kv_used_bytes == 0, "a request is left in the engine");
+    srv_free(server);
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+    reply_free(&last);
+    return status;
+}
+
+void stop(void) {
+    srv_interrupt(server);
+    assert_int_equal(await_end(), KERF_OK);
+}
+
+int connect_to_server(void) {
+    const int client = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
+    if (client < 0) return client;
+    setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = PATIENCE_SECONDS}, sizeof(struct timeval));
+    if (connect(client, (const struct sockaddr *)&address, sizeof address) == 0) return client;
+    close(client);
+    return -1;
+}
+
+void send_bytes(int socket, const char *bytes, size_t size) {
+    for (ssize_t sent; size > 0 && (sent = send(socket, bytes, size, MSG_NOSIGNAL)) > 0; size -= (size_t)sent)
+        bytes += sent;
+}
+
+static void put_json(kerf_buffer *out, const char *json) {
+    for (; *json; json++) kerf_buffer_append(out, *json == '\'' ? "\"" : json, 1);
+}
+
+int send_request(const char *path, const char *headers, const char *body) {
+    kerf_buffer text = {0};
+    kerf_buffer_printf(&text, "%s %s HTTP/1.1\r\n%s%sConnection: close\r\nContent-Length: %zu\r\n\r\n",
+                       body ? "POST" : "GET", path, strstr(headers, "Host:") ? "" : "Host: localhost\r\n", headers,
+                       body ? strlen(body) : 0);
+    put_json(&text, body ? body : "");
+    const int socket = connect_to_server();
+    send_bytes(socket, text.data, text.size);
+    kerf_buffer_free(&text);
+    return socket;
+}
+
+static json_object *parse(const char *text, size_t size) {
+    json_tokener *tokener = json_tokener_new();
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+    json_object *value = json_tokener_parse_ex(tokener, text, (int)size);
+    json_tokener_free(tokener);
+    return value;
+}
+
+/* An event that is not JSON, or whose name is not its type, becomes a string. */
+static json_object *parse_events(const char *text) {
+    json_object *events = json_object_new_array();
+    for (const char *end; (end = strstr(text, "\n\n")); text = end + 2) {
+        const char *data = strstr(text, "data: ") + strlen("data: ");
+        json_object *event = parse(data, (size_t)(end - data));
+        const char *type = json_object_get_string(json_object_object_get(event, "type"));
+        if (type && strncmp(text + strlen("event: "), type, strlen(type)) != 0) json_object_put(event), event = NULL;
+        json_object_array_add(events, event ? event : json_object_new_string_len(data, (int)(end - data)));
+    }
+    return events;
+}
+
+static bool join_chunks(kerf_buffer *body, const char *at, const char *end) {
+    while (at < end) {
+        char *data;
+        const size_t size = strtoul(at, &data, 16);
+        if (data + size + 4 > end) return false;
+        if (size == 0) return true;
+        kerf_buffer_append(body, data + 2, size);
+        at = data + size + 4;
+    }
+    return false;
+}
+
+void receive(reply *out, int socket) {
+    *out = (reply){0};
+    kerf_buffer_puts(&out->raw, "");
+    kerf_buffer_puts(&out->body, "");
+    char block[4096];
+    for (ssize_t size; (size = read(socket, block, sizeof block)) > 0;)
+        kerf_buffer_append(&out->raw, block, (size_t)size);
+    close(socket);
+    const char *body = strstr(out->raw.data, "\r\n\r\n"), *end = out->raw.data + out->raw.size;
+    if (!body) return;
+    body += 4;
+    out->status = (int)strtol(out->raw.data + strlen("HTTP/1.1 "), NULL, 10);
+    const bool is_chunked = strstr(out->raw.data, "Transfer-Encoding: chunked\r\n");
+    out->is_whole = !is_chunked || join_chunks(&out->body, body, end);
+    if (!is_chunked) kerf_buffer_append(&out->body, body, (size_t)(end - body));
+    const bool is_stream = strstr(out->raw.data, "Content-Type: text/event-stream");
+    out->json = is_stream ? parse_events(out->body.data) : parse(out->body.data, out->body.size);
+}
+
+void reply_free(reply *self) {
+    kerf_buffer_free(&self->raw);
+    kerf_buffer_free(&self->body);
+    json_object_put(self->json);
+    *self = (reply){0};
+}
+
+const reply *finish(int socket) {
+    reply_free(&last);
+    receive(&last, socket);
+    return &last;
+}
+
+const reply *exchange(const char *path, const char *headers, const char *body) {
+    return finish(send_request(path, headers, body));
+}
+
+const reply *post(const char *path, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    char *body;
+    const int size = vasprintf(&body, format, values);
+    va_end(values);
+    require(size >= 0, "out of memory");
+    exchange(path, "", body);
+    free(body);
+    return &last;
+}
+
+json_object *at(const reply *self, const char *pointer) {
+    json_object *value = NULL;
+    return json_pointer_get(self->json, pointer, &value) == 0 ? value : NULL;
+}
+
+const char *text_at(const reply *self, const char *pointer) {
+    require(at(self, pointer), "no %s in %s", pointer, self->raw.data);
+    return json_object_get_string(at(self, pointer));
+}
+
+const char *gather(const reply *self, const char *pointer, const char *between) {
+    static kerf_buffer text;
+    require(json_object_is_type(self->json, json_type_array) && self->is_whole, "not a whole stream: %s",
+            self->raw.data);
+    kerf_buffer_free(&text);
+    kerf_buffer_puts(&text, "");
+    for (size_t i = 0; i < json_object_array_length(self->json); i++) {
+        json_object *event = json_object_array_get_idx(self->json, i), *value = NULL;
+        const bool is_done =
+            i + 1 == json_object_array_length(self->json) && !strcmp(json_object_get_string(event), "[DONE]");
+        require(is_done || json_object_is_type(event, json_type_object), "a bad event: %s",
+                json_object_get_string(event));
+        if (json_pointer_get(event, pointer, &value) == 0 && value)
+            kerf_buffer_printf(&text, "%s%s", json_object_get_string(value), between);
+    }
+    return text.data;
+}
+
+void expect_at(const reply *self, const char *pointer, const char *json, const char *file, int line) {
+    kerf_buffer text = {0};
+    put_json(&text, json);
+    enum json_tokener_error cause;
+    json_object *wanted = json_tokener_parse_verbose(text.data, &cause), *value = at(self, pointer);
+    if (cause != json_tokener_success || !self->json || !json_object_equal(value, wanted))
+        test_fail(file, line, "%s is %s, not %s, in %s", pointer, json_object_to_json_string(value), text.data,
+                  self->raw.data);
+    json_object_put(wanted);
+    kerf_buffer_free(&text);
+}
+
+void expect_refusal_at(const reply *self, int status, const char *words, const char *file, int line) {
+    const char *message = json_object_get_string(at(self, "/error/message"));
+    if (self->status != status || !message || !strstr(message, words))
+        test_fail(file, line, "not a %d with '%s': %s", status, words, self->raw.data);
+}
+
+double metric(const char *name) {
+    char start[160];
+    snprintf(start, sizeof start, "\nkerf_%s ", name);
+    const char *found = strstr(exchange("/metrics", "", NULL)->body.data, start);
+    return found ? strtod(found + strlen(start), NULL) : NAN;
+}
