@@ -15,7 +15,7 @@ static const char *const pieces[] = {
     "{\"", "\":", "\": ", "\":\"", "\",", "\", \"", "\"}", "\"]", "}}", "]}", "},{", "[]", "{}", "\"\"", " \"", "a\"",
     "\"a", "ab\",\"", "a", "ab", "abc", "abcd", "abcdefgh", "name", "na", "true", "null", "nu", "e}", "12", "007", "-1",
     "0.", ".5", "1e", "9]", "\n  ", "\n\n", "  ", " {", ",\n", "\\n", "\\\"", "\\u", "\\u00", "\\ud83d", "\\ude00", "nab",
-    "u00e9", "\xc3\xa9", "\xc3\xa9\xc3\xa9", "a\xc3", "\xa9" "a", "\xa9\"", "\xe4\xb8", "\xe4\xb8\xad", "\xf0\x9f\x98\x80",
+    "u00e9", "\xc3\xa9", "\xc3\xa9\xc3\xa9", "a\xc3", "\xa9z", "\xa9\"", "\xe4\xb8", "\xe4\xb8\xad", "\xf0\x9f\x98\x80",
     "\xed\xa0\x80", "\xc0\x80", "</", "think>", "/think", "a</think>", ">\n", "parameter", "\n</parameter>", "<a"};
 /* clang-format on */
 

@@ -139,9 +139,9 @@ bool kerf_keywords_constant(json_object **out, const json_object *schema, size_t
 
 json_object *kerf_schema_resolve(json_object *root, const char *reference) {
     char pointer[REFERENCE_SIZE_LIMIT];
-    if (*reference++ != '#' || strnlen(reference, sizeof pointer) == sizeof pointer) return NULL;
+    if (*reference != '#' || strnlen(reference, sizeof pointer) == sizeof pointer) return NULL;
     size_t size = 0;
-    for (const char *at = reference; *at; at++) {
+    for (const char *at = reference + 1; *at; at++) {
         const bool is_escape = *at == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2]);
         pointer[size++] = is_escape ? (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : *at;
         if (is_escape) at += 2;

@@ -166,10 +166,11 @@ static long weight_of(json_object *value) {
 kerf_spot kerf_grammar_schema(kerf_grammar *g, const kerf_schema *schema) {
     kerf_compiler c = {.g = g, .source = schema};
     c.definitions = kerf_compiler_alloc(&c, KERF_SCHEMA_REFERENCE_LIMIT, sizeof *c.definitions);
+    if (!c.definitions) return KERF_DEAD;
     kerf_buffer_puts(&c.path, "#");
     const kerf_subject whole = {
         .schema = schema->root, .types = schema->types, .spelling = schema->tags ? KERF_AS_TAGS : KERF_AS_JSON};
-    const kerf_spot rule = c.definitions ? compile(&c, whole, KERF_RETURN) : KERF_DEAD;
+    const kerf_spot rule = compile(&c, whole, KERF_RETURN);
     for (size_t i = 0; i < c.definition_count && g->error.status == KERF_OK; i++) {
         const kerf_definition *d = &c.definitions[i];
         *schema->budget -= weight_of(d->subject.schema); /* definitions may lie within one another */

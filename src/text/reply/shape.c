@@ -51,15 +51,17 @@ static kerf_status add_tool(kerf_shape *shape, json_object *entry, kerf_error *e
         return kerf_fail(err, KERF_E_ARGUMENT, "tools[%zu]: parameters must be an object", index);
     if (kerf_shape_tool(shape, tool.name))
         return kerf_fail(err, KERF_E_ARGUMENT, "tools: two are named '%s'", tool.name);
-    shape->tools[shape->tool_count++] = tool;
+    shape->tools[index] = tool;
+    shape->tool_count = index + 1;
     return KERF_OK;
 }
 
 static kerf_status read_tools(kerf_shape *shape, const char *text, size_t size, kerf_error *err) {
-    KERF_TRY(parse(&shape->tools_json, text, size, KERF_TOOLS_SIZE_LIMIT, "tools", err));
-    if (!json_object_is_type(shape->tools_json, json_type_array))
-        return kerf_fail(err, KERF_E_ARGUMENT, "tools must be an array");
-    const size_t count = json_object_array_length(shape->tools_json);
+    json_object *list = NULL;
+    KERF_TRY(parse(&list, text, size, KERF_TOOLS_SIZE_LIMIT, "tools", err));
+    shape->tools_json = list;
+    if (!json_object_is_type(list, json_type_array)) return kerf_fail(err, KERF_E_ARGUMENT, "tools must be an array");
+    const size_t count = json_object_array_length(list);
     if (count > KERF_TOOL_COUNT_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "tools: %zu is past the limit of %d", count, KERF_TOOL_COUNT_LIMIT);
     if (count > 0 && shape->dialect->layout == KERF_LAYOUT_UNKNOWN)
@@ -68,7 +70,7 @@ static kerf_status read_tools(kerf_shape *shape, const char *text, size_t size, 
     KERF_TRY(refuse_nul(text, size, "tools", err));
     shape->tools = calloc(count + 1, sizeof *shape->tools);
     if (!shape->tools) return kerf_fail_memory(err);
-    for (size_t i = 0; i < count; i++) KERF_TRY(add_tool(shape, json_object_array_get_idx(shape->tools_json, i), err));
+    for (size_t i = 0; i < count; i++) KERF_TRY(add_tool(shape, json_object_array_get_idx(list, i), err));
     return KERF_OK;
 }
 
@@ -162,7 +164,7 @@ kerf_status kerf_shape_init(kerf_shape *shape, const kerf_dialect *dialect, cons
     }
     if (!must_call && !options->schema) return KERF_OK;
     json_object *schema = NULL;
-    kerf_status status = shape->has_schema ? read_schema(&schema, options, err) : KERF_OK;
+    kerf_status status = options->schema && !must_call ? read_schema(&schema, options, err) : KERF_OK;
     if (status == KERF_OK) status = constrain(shape, schema, shape->tools, shape->tool_count, err);
     json_object_put(schema);
     return status;
