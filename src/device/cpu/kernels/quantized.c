@@ -115,11 +115,12 @@ enum { NARROW_VECTORS = KERF_MAX(PANEL_VECTORS, 2) };
 
 /* Unpacks codes in registers, on their way from memory. */
 INLINE void direct(const kerf_product *p, kerf_layout layout) {
+    const bool crowded = LANES == 8 && run_length(layout) < KERF_QUADS; /* runs and dots both need registers */
     direct_tiles(p, layout, (tile_shape){MOST_VECTORS, 1}, 2, 0, widest_rows(p));
     if (p->tokens <= 2)
         direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 2}, 2, widest_rows(p), p->rows);
     else
-        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 4}, LANES == 8 ? 1 : 2, 0, p->rows);
+        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 4}, crowded ? 1 : 2, 0, p->rows);
 }
 
 /* Unpacks a stretch of columns to memory that stays in the first-level cache, for all the tokens to use. */
