@@ -38,9 +38,11 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
     const kerf_cpu_call *call = argument;
     const kerf_cpu *cpu = call->cpu;
     const attention *a = (const attention *)call->launch;
-    const uint32_t share = item % call->factor, unit = item / call->factor, head = unit / cpu->stretch_count,
-                   group = a->cache->group;
-    const kerf_cpu_rows *stretch = &cpu->stretches[unit % cpu->stretch_count];
+    const uint32_t share = item % call->factor, unit = item / call->factor, group = a->cache->group;
+    /* A prompt's stretches reread one head's pages, while a decoding row goes on to the next head in the same pages. */
+    const bool by_head = cpu->stretch_count > cpu->step->span_count;
+    const uint32_t head = by_head ? unit / cpu->stretch_count : unit % a->cache->heads;
+    const kerf_cpu_rows *stretch = &cpu->stretches[by_head ? unit % cpu->stretch_count : unit / a->cache->heads];
     uint8_t *columns = cpu->arenas[KERF_BODY].data + (size_t)head * a->heads * a->cache->head_dim * sizeof(float);
     kerf_attention work = {
         .keys = kerf_cpu_keys(cpu, a->cache_index, head),

@@ -5,12 +5,19 @@
 enum { SEGMENT_PAGES = KERF_SEGMENT / KERF_PAGE_POSITIONS, SQUARE_VECTORS = KERF_SQUARE / LANES };
 enum { HIGHEST = 0, TOTAL = 1 }; /* after a partial result's values */
 
-/* Lines [first, end) of one square, their weights as [query][line], and the square to prefetch meanwhile. */
+/* Lines [first, end) of one square, and their weights as [query][line]. */
 typedef struct {
-    const uint8_t *square, *ahead;
+    const uint8_t *square;
     const float *weights;
     size_t first, end;
 } piece;
+
+/* What is read next: one part of each of a segment's pages. They are prefetched side by side, as fast as lines are
+   used, since several streams read faster than one. */
+typedef struct {
+    const uint8_t *parts[SEGMENT_PAGES];
+    size_t done;
+} lookahead;
 
 /* sums[query][lane] += weights[query][line] * square[line][lane], for each line of the pieces in turn. */
 typedef struct {
@@ -18,6 +25,7 @@ typedef struct {
     size_t sums_stride;
     const piece *pieces;
     size_t piece_count;
+    lookahead *ahead; /* or NULL */
     bool from_zero, is_key;
 } chain;
 
@@ -33,33 +41,54 @@ INLINE vf load_lanes(kerf_dtype type, bool is_key, const uint8_t *square, size_t
 
 enum { MOST_VECTORS = KERF_MIN(SQUARE_VECTORS, 4) };
 
-INLINE void run_chain(const chain *c, kerf_dtype type, size_t queries) {
-    const size_t vectors = LANES == 8 && queries > 2 ? 2 : MOST_VECTORS; /* what 16 registers hold */
-    const bool is_key = c->is_key;
-    for (size_t lane = 0; lane < KERF_SQUARE; lane += vectors * LANES) {
-        vf sums[KERF_QUERY_TILE][MOST_VECTORS];
-        UNROLL for (size_t q = 0; q < queries; q++) {
-            UNROLL for (size_t v = 0; v < vectors; v++) sums[q][v] =
-                c->from_zero ? vf_splat(0) : vf_load(c->sums + q * c->sums_stride + lane + v * LANES);
-        }
-        for (const piece *p = c->pieces; p < c->pieces + c->piece_count; p++) {
-            const piece in = *p;
-            for (size_t line = in.first; line < in.end; line++) {
-                /* Each pass over the lanes fetches its share of the next square. */
-                __builtin_prefetch(in.ahead + (lane * KERF_SQUARE + line * vectors * LANES) *
-                                                  (kerf_kv_line_bytes(type) / KERF_SQUARE));
-                vf lanes[MOST_VECTORS];
-                UNROLL for (size_t v = 0; v < vectors; v++) lanes[v] =
-                    load_lanes(type, is_key, in.square, line, lane + v * LANES);
-                UNROLL for (size_t q = 0; q < queries; q++) {
-                    const vf weight = vf_splat(in.weights[q * KERF_SQUARE + line]);
-                    UNROLL for (size_t v = 0; v < vectors; v++) sums[q][v] = vf_fma(weight, lanes[v], sums[q][v]);
-                }
+typedef struct {
+    vf sums[KERF_QUERY_TILE][MOST_VECTORS];
+    kerf_dtype type;
+    size_t queries, vectors, lane;
+    bool is_key;
+} tile;
+
+/* Whichever of the weights and the line are fewer wait in registers. */
+INLINE void add_line(tile *t, const uint8_t *square, const float *weights, size_t line) {
+    const bool by_vector = t->queries < t->vectors;
+    UNROLL for (size_t i = 0; i < t->queries * t->vectors; i++) {
+        const size_t q = by_vector ? i % t->queries : i / t->vectors, v = by_vector ? i / t->queries : i % t->vectors;
+        const vf lanes = load_lanes(t->type, t->is_key, square, line, t->lane + v * LANES);
+        t->sums[q][v] = vf_fma(vf_splat(weights[q * KERF_SQUARE + line]), lanes, t->sums[q][v]);
+    }
+}
+
+INLINE void add_piece(tile *t, piece p, lookahead *ahead) {
+    const size_t used_bytes = kerf_kv_line_bytes(t->type) * t->vectors / SQUARE_VECTORS;
+    size_t line = p.first;
+    if (LANES > 1 && ahead) {
+        lookahead next = *ahead;
+        for (; line + SEGMENT_PAGES <= p.end; line += SEGMENT_PAGES, next.done += used_bytes) {
+            UNROLL for (size_t i = 0; i < SEGMENT_PAGES; i++) {
+                UNROLL for (size_t at = 0; at < used_bytes; at += KERF_LINE)
+                    __builtin_prefetch(next.parts[i] + next.done + at);
+                add_line(t, p.square, p.weights, line + i);
             }
         }
+        ahead->done = next.done;
+    }
+#pragma GCC unroll 2
+    for (; line < p.end; line++) add_line(t, p.square, p.weights, line);
+}
+
+INLINE void run_chain(const chain *c, kerf_dtype type, size_t queries) {
+    tile t;
+    t.type = type, t.queries = queries, t.is_key = c->is_key;
+    t.vectors = LANES == 8 && queries > 3 ? 2 : MOST_VECTORS; /* what 16 registers hold */
+    for (t.lane = 0; t.lane < KERF_SQUARE; t.lane += t.vectors * LANES) {
+        float *sums = c->sums + t.lane;
         UNROLL for (size_t q = 0; q < queries; q++) {
-            UNROLL for (size_t v = 0; v < vectors; v++)
-                vf_store(c->sums + q * c->sums_stride + lane + v * LANES, sums[q][v]);
+            UNROLL for (size_t v = 0; v < t.vectors; v++) t.sums[q][v] =
+                c->from_zero ? vf_splat(0) : vf_load(sums + q * c->sums_stride + v * LANES);
+        }
+        for (const piece *p = c->pieces; p < c->pieces + c->piece_count; p++) add_piece(&t, *p, c->ahead);
+        UNROLL for (size_t q = 0; q < queries; q++) {
+            UNROLL for (size_t v = 0; v < t.vectors; v++) vf_store(sums + q * c->sums_stride + v * LANES, t.sums[q][v]);
         }
     }
 }
@@ -100,12 +129,34 @@ static range seen_by(const kerf_attention *a, size_t query, uint32_t segment) {
     return (range){KERF_MAX(kerf_first_seen(position, a->window), start), KERF_MIN(position + 1, start + KERF_SEGMENT)};
 }
 
+static range segments_seen(const kerf_attention *a) {
+    return (range){kerf_first_seen(a->position, a->window) / KERF_SEGMENT,
+                   (a->position + a->tokens - 1) / KERF_SEGMENT + 1};
+}
+
+/* The queries that see some of a segment. */
+static range queries_in(const kerf_attention *a, uint32_t segment) {
+    const uint64_t start = (uint64_t)segment * KERF_SEGMENT, stop = (uint64_t)a->position + a->tokens;
+    const uint64_t end = a->window ? KERF_MIN(start + KERF_SEGMENT + a->window - 1, stop) : stop;
+    return (range){(uint32_t)(KERF_MAX(start, a->position) - a->position) * a->heads,
+                   (uint32_t)(end - a->position) * a->heads};
+}
+
 static const uint8_t *keys_at(const kerf_attention *a, uint32_t position) {
     return a->keys + a->pages[position / KERF_PAGE_POSITIONS] * a->page_bytes;
 }
 
-/* Scores for whole pages, with the page's values prefetched. */
-static void score(const kerf_attention *a, const workspace *w, size_t query, size_t count, range positions) {
+/* The pages of the positions from `first` that exist, at `offset` from this head's keys. */
+static lookahead look_at(const kerf_attention *a, uint32_t first, size_t offset) {
+    lookahead ahead = {0};
+    for (uint32_t p = 0; p < SEGMENT_PAGES; p++)
+        ahead.parts[p] = keys_at(a, KERF_MIN(first + p * KERF_PAGE_POSITIONS, a->position + a->tokens - 1)) + offset;
+    return ahead;
+}
+
+/* Scores for whole pages. */
+static void score(const kerf_attention *a, const workspace *w, size_t query, size_t count, range positions,
+                  lookahead *ahead) {
     enum { MOST_SQUARES = 16 };
     const size_t square_bytes = kerf_kv_square_bytes(a->type), squares = kerf_div_up(a->head_dim, KERF_SQUARE);
     for (uint32_t at = positions.first / KERF_PAGE_POSITIONS * KERF_PAGE_POSITIONS; at < positions.end;
@@ -113,32 +164,30 @@ static void score(const kerf_attention *a, const workspace *w, size_t query, siz
         const uint8_t *keys = keys_at(a, at);
         piece pieces[MOST_SQUARES];
         for (size_t s = 0; s < squares; s++)
-            pieces[s] = (piece){keys + s * square_bytes, keys + (squares + s) * square_bytes,
-                                w->queries + (s * w->count + query) * KERF_SQUARE, 0,
+            pieces[s] = (piece){keys + s * square_bytes, w->queries + (s * w->count + query) * KERF_SQUARE, 0,
                                 KERF_MIN(KERF_SQUARE, a->head_dim - s * KERF_SQUARE)};
-        const chain c = {score_at(w->scores, at), KERF_PAGE_POSITIONS, pieces, squares, true, true};
+        const chain c = {score_at(w->scores, at), KERF_PAGE_POSITIONS, pieces, squares, ahead, true, true};
         chain_queries(&c, a->type, count);
     }
 }
 
-/* Adds the positions' weighted values to `count` partial results, with the next segment's keys prefetched. */
+/* Adds the positions' weighted values to `count` partial results. */
 static void add_values(const kerf_attention *a, float *partials, float *weights, size_t count, range positions,
-                       bool from_zero) {
+                       bool from_zero, lookahead *ahead) {
     const size_t square_bytes = kerf_kv_square_bytes(a->type), part_bytes = kerf_kv_part_bytes(a->type, a->head_dim);
     piece pieces[SEGMENT_PAGES];
-    chain c = {partials, kerf_partial_floats(a->head_dim), pieces, 0, from_zero, false};
+    chain c = {partials, kerf_partial_floats(a->head_dim), pieces, 0, ahead, from_zero, false};
     for (uint32_t at = positions.first; at < positions.end; c.piece_count++) {
         const uint32_t page_start = at - at % KERF_PAGE_POSITIONS,
                        end = KERF_MIN(positions.end, page_start + KERF_PAGE_POSITIONS);
-        const uint8_t *ahead = keys_at(a, KERF_MIN(at + KERF_SEGMENT, a->position + a->tokens - 1));
-        pieces[c.piece_count] = (piece){keys_at(a, at) + part_bytes, ahead, score_at(weights, page_start),
-                                        at - page_start, end - page_start};
+        pieces[c.piece_count] =
+            (piece){keys_at(a, at) + part_bytes, score_at(weights, page_start), at - page_start, end - page_start};
         at = end;
     }
     if (!c.piece_count && !from_zero) return;
     for (size_t done = 0; done < part_bytes; done += square_bytes, c.sums += KERF_SQUARE) {
         chain_queries(&c, a->type, count);
-        for (size_t p = 0; p < c.piece_count; p++) pieces[p].square += square_bytes, pieces[p].ahead += square_bytes;
+        for (size_t p = 0; p < c.piece_count; p++) pieces[p].square += square_bytes;
     }
 }
 
@@ -204,32 +253,27 @@ static void attend_tile(const kerf_attention *a, const workspace *w, float *part
     const range shared = {latest.first, KERF_MAX(latest.first, earliest.end)};
     const bool starts_together = earliest.first == latest.first;
     range seen[KERF_QUERY_TILE];
-    score(a, w, query, count, (range){earliest.first, latest.end});
+    /* The first tile of a segment prefetches its values, and the last one the next keys: this head's, or the next's. */
+    const size_t part_bytes = kerf_kv_part_bytes(a->type, a->head_dim);
+    const uint32_t next = (segment + 1) * KERF_SEGMENT;
+    lookahead values = look_at(a, earliest.first, part_bytes);
+    lookahead keys = next < a->position + a->tokens
+                         ? look_at(a, next, 0)
+                         : look_at(a, kerf_first_seen(a->position, a->window), 2 * part_bytes);
+    const range queries = queries_in(a, segment);
+    score(a, w, query, count, (range){earliest.first, latest.end}, query == queries.first ? &values : NULL);
     for (size_t q = 0; q < count; q++) {
         float *partial = partials + q * w->stride, *weights = w->scores + q * KERF_PAGE_POSITIONS;
         seen[q] = seen_by(a, query + q, segment);
         weigh(weights, seen[q], partial + w->values);
         if (!starts_together)
-            add_values(a, partial, weights, 1, (range){seen[q].first, KERF_MIN(shared.first, seen[q].end)}, true);
+            add_values(a, partial, weights, 1, (range){seen[q].first, KERF_MIN(shared.first, seen[q].end)}, true, NULL);
     }
-    add_values(a, partials, w->scores, count, shared, starts_together);
+    add_values(a, partials, w->scores, count, shared, starts_together, query + count == queries.end ? &keys : NULL);
     for (size_t q = 0; q < count; q++)
         if (shared.end < seen[q].end)
             add_values(a, partials + q * w->stride, w->scores + q * KERF_PAGE_POSITIONS, 1,
-                       (range){shared.end, seen[q].end}, false);
-}
-
-static range segments_seen(const kerf_attention *a) {
-    return (range){kerf_first_seen(a->position, a->window) / KERF_SEGMENT,
-                   (a->position + a->tokens - 1) / KERF_SEGMENT + 1};
-}
-
-/* The queries that see some of a segment. */
-static range queries_in(const kerf_attention *a, uint32_t segment) {
-    const uint64_t start = (uint64_t)segment * KERF_SEGMENT, stop = (uint64_t)a->position + a->tokens;
-    const uint64_t end = a->window ? KERF_MIN(start + KERF_SEGMENT + a->window - 1, stop) : stop;
-    return (range){(uint32_t)(KERF_MAX(start, a->position) - a->position) * a->heads,
-                   (uint32_t)(end - a->position) * a->heads};
+                       (range){shared.end, seen[q].end}, false, NULL);
 }
 
 static void join_partial(const kerf_attention *a, const workspace *w, size_t query, uint32_t segment,
