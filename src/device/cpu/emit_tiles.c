@@ -170,11 +170,11 @@ kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_bind
     KERF_TRY(label_strands(labels, b, err));
     uint32_t strand_count = 0;
     for (uint32_t i = 0; i < count; i++) strand_count += labels[i] == (int)i;
-    const size_t bytes = sizeof(tiles) + strand_count * sizeof(strand) + count * sizeof(kerf_stage);
-    tiles *t = kerf_arena_alloc(b->arena, 1, bytes);
-    if (!t) return kerf_fail_memory(err);
+    tiles *t = kerf_arena_alloc(b->arena, 1, sizeof *t + strand_count * sizeof(strand));
+    kerf_stage *stages = KERF_ARENA_NEW(b->arena, kerf_stage, count);
+    if (!t || !stages) return kerf_fail_memory(err);
     *t = (tiles){{b->kernel.product ? cut_products : cut_rows, run_item, upcoming, 0}, b->kernel, b->plan->section, 0};
-    kerf_stage *stages = (kerf_stage *)(t->strands + strand_count);
+
     for (uint32_t first = 0; first < count; first++) {
         if (labels[first] != (int)first) continue;
         strand *s = &t->strands[t->strand_count++];

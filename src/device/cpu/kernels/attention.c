@@ -59,9 +59,10 @@ INLINE void add_line(tile *t, const uint8_t *square, const float *weights, size_
 }
 
 INLINE void add_piece(tile *t, piece p, lookahead *ahead) {
-    const size_t used_bytes = kerf_kv_line_bytes(t->type) * t->vectors / SQUARE_VECTORS;
+
     size_t line = p.first;
     if (LANES > 1 && ahead) {
+        const size_t used_bytes = kerf_kv_line_bytes(t->type) * t->vectors / SQUARE_VECTORS;
         lookahead next = *ahead;
         for (; line + SEGMENT_PAGES <= p.end; line += SEGMENT_PAGES, next.done += used_bytes) {
             UNROLL for (size_t i = 0; i < SEGMENT_PAGES; i++) {
