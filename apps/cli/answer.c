@@ -192,6 +192,8 @@ static void print_json(const reply *done, const cli_session *session, const kerf
     cli_put(out, "finish_reason", cli_json_string(kerf_finish_name(done->finish->finish)));
     cli_put(out, "seed", cli_json_count(seed));
     cli_put(out, "logits_hash", cli_json_string(done->finish->logits_hash));
+    cli_put(out, "drafted_tokens", cli_json_count(done->finish->drafted_tokens));
+    cli_put(out, "accepted_tokens", cli_json_count(done->finish->accepted_tokens));
     cli_put_promise(out, session->engine);
     cli_print_json(out);
 }
@@ -208,6 +210,8 @@ static void log_finish(const kerf_event *finish, const cli_session *session) {
     cli_detail("tokens: %u in the prompt (%u cached), %u in the reply (%.1f a second); finish: %s",
                finish->prompt_tokens, finish->cached_tokens, finish->generated_tokens, rate,
                kerf_finish_name(finish->finish));
+    if (finish->drafted_tokens > 0)
+        cli_detail("drafts: %u of %u tokens accepted", finish->accepted_tokens, finish->drafted_tokens);
 }
 
 cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, const kerf_tokens *prompt,

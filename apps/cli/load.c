@@ -12,6 +12,8 @@ const cli_flag cli_engine_flags[] = {
     {"no-fusion", CLI_SWITCH, .help = "use the reference rules only"},
     {"lever", CLI_TEXT, "NAME", .help = "allow rules that round otherwise; may be repeated"},
     {"prefer", CLI_CHOICE, "fastest|balanced|accurate", .help = "which of the kernels that a lever allows"},
+    {"draft", CLI_TEXT, "none|ngram|mtp|MODEL", .help = "guess tokens ahead, for the same text sooner (default none)"},
+    {"draft-length", CLI_INTEGER, "N", "tokens of each draft (default: it adapts)", 0, .max = KERF_DRAFT_LIMIT},
     {"bundle", CLI_TEXT, "FILE", .help = "take timings from this bundle, not from the store"},
     {"strict", CLI_SWITCH, .help = "fail if any launch lacks a timing"},
     {"circuit", CLI_TEXT, "FILE", .help = "an architecture of your own"},
@@ -38,6 +40,8 @@ static kerf_engine_options engine_options(const cli_args *args, const char *cons
         .progress = cli_progress,
         .prefer = cli_text(args, "prefer", NULL),
         .bundle_path = cli_text(args, "bundle", NULL),
+        .draft = cli_text(args, "draft", NULL),
+        .draft_length = cli_integer(args, "draft-length", 0),
     };
 }
 

@@ -4,8 +4,10 @@
 #include <string.h>
 
 static const cli_flag flags[] = {
-    {"mode", CLI_TEXT, "MODE", .help = "decode, multi_seq or prefill (default: decode for one row, else prefill)"},
+    {"mode", CLI_TEXT, "MODE",
+     .help = "decode, multi_seq, prefill, draft, verify or verify_batch (default: by the rows)"},
     {"rows", CLI_INTEGER, "N", "rows of the step", 1, .max = KERF_CHUNK_LIMIT},
+    {"runs", CLI_TEXT, "RUNS", .help = "of a verify_batch step: '4x3 2x1' is 3 sequences of 4 rows, then 1 of 2"},
     {"peaks", CLI_SWITCH, .help = "measure the device's peaks, and show each launch's share of them"},
     {"dot", CLI_SWITCH, .help = "print a graph for Graphviz"},
     {0},
@@ -57,6 +59,13 @@ static json_object *group_json(const cli_plan_view *view, const kerf_plan_group 
     const cli_peak_share share = cli_plan_share(view, group);
     cli_put(out, "peak", cli_json_string(share.peak));
     cli_put(out, "peak_share", cli_json_real(share.share));
+    json_object *selectors = cli_put(out, "selectors", cli_json_list());
+    for (size_t i = 0; group->selectors && i < view->report->run_count; i++) {
+        json_object *taken = cli_json_object();
+        cli_put(taken, "run", cli_json_string(view->report->runs[i]));
+        cli_put(taken, "selector", cli_json_count(group->selectors[i]));
+        cli_push(selectors, taken);
+    }
     json_object *picks = cli_put(out, "picks", cli_json_list());
     for (uint32_t i = 0; i < group->pick_count; i++) cli_push(picks, launch_json(group->picks[i]));
     return out;
@@ -123,6 +132,7 @@ static cli_exit plan_model(cli_session *session) {
         .size = sizeof options,
         .rows = (uint32_t)cli_integer(args, "rows", 0),
         .mode = cli_text(args, "mode", NULL),
+        .runs = cli_text(args, "runs", NULL),
     };
     CLI_TRY(open_planner(session, &options));
     const kerf_engine_info *info = kerf_engine_describe(session->engine);

@@ -118,6 +118,23 @@ static void print_totals(const cli_plan_view *view) {
     printf("digest     %016" PRIx64 "\n", report->digest);
 }
 
+/* All groups of a rule take the same selectors. */
+static void print_selectors(const kerf_plan_report *report) {
+    bool any = false;
+    for (uint32_t i = 0; i < report->group_count; i++) {
+        const kerf_plan_group *group = report->groups[i];
+        uint32_t first = 0;
+        while (report->groups[first]->rule != group->rule) first++;
+        if (!group->selectors || first < i) continue;
+        printf("%-10s %s:", any ? "" : "selectors", group->rule);
+        for (size_t r = 0; r < report->run_count; r++)
+            printf("%s %s takes %u", r ? "," : "", report->runs[r], group->selectors[r]);
+        putchar('\n');
+        any = true;
+    }
+    if (!any && report->run_count > 0) puts("selectors  none: no per_run rule applies");
+}
+
 static void print_memory(const kerf_engine_info *info) {
     printf("memory     %s of %s: weights %s, KV %s (%s, %u tokens), scratch %s\n",
            cli_bytes(info->weight_bytes + info->kv_bytes + info->scratch_bytes).text,
@@ -139,6 +156,7 @@ void cli_plan_print_text(const cli_plan_view *view) {
     printf(" row%s\n\n", report->max_rows == 1 ? "" : "s");
     print_launches(view, (int32_t)info->layers);
     print_totals(view);
+    print_selectors(report);
     print_memory(info);
     for (uint32_t i = 0; i < report->defaulted_count; i++)
         printf("%-10s %s\n", i ? "" : "defaulted", report->defaulted[i]);

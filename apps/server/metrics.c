@@ -46,6 +46,8 @@ static void write_engine(srv_text *out, const srv_server *server) {
         {"prompt_tokens_total", "counter", "Tokens of prompts.", stats.prompt_tokens},
         {"cached_tokens_total", "counter", "Tokens of prompts that the prefix cache had.", stats.cached_tokens},
         {"generated_tokens_total", "counter", "Tokens of replies.", stats.generated_tokens},
+        {"drafted_tokens_total", "counter", "Draft tokens that were verified.", stats.drafted_tokens},
+        {"accepted_tokens_total", "counter", "Draft tokens that were right.", stats.accepted_tokens},
         {"preemptions_total", "counter", "Times that a sequence gave up its KV pages.", stats.preemptions},
         {"evictions_total", "counter", "Pages that left the prefix cache.", stats.evictions},
         {"steps_total", "counter", "Steps of the engine.", stats.steps},

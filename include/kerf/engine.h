@@ -8,7 +8,7 @@
 
 typedef struct kerf_engine kerf_engine;
 
-enum { KERF_CHUNK_LIMIT = 8192, KERF_SEQUENCE_LIMIT = 1024, KERF_QUEUE_LIMIT = 1 << 20 };
+enum { KERF_CHUNK_LIMIT = 8192, KERF_SEQUENCE_LIMIT = 1024, KERF_QUEUE_LIMIT = 1 << 20, KERF_DRAFT_LIMIT = 15 };
 
 enum {
     KERF_ENGINE_NO_FUSION = 1 << 0, /* reference rules only */
@@ -38,6 +38,8 @@ typedef struct {
     void *user;
     const char *prefer;      /* among kernels that a lever admits: "fastest" (the default), "balanced" or "accurate" */
     const char *bundle_path; /* read in place of the store's timings */
+    const char *draft;     /* where drafts come from: "none" (the default), "ngram", "mtp" or a smaller model's name */
+    uint64_t draft_length; /* tokens of each draft, up to KERF_DRAFT_LIMIT; by default it adapts */
 } kerf_engine_options;
 
 typedef struct {
@@ -51,7 +53,7 @@ typedef struct {
     uint32_t threads, chunk, max_sequences;
     uint32_t context;
     uint32_t longest_context; /* that the model and the memory allow; 0 if the weights alone do not fit */
-    uint64_t memory_bytes;    /* the device's */
+    uint64_t memory_bytes;    /* the device's, less what a draft model takes */
     uint64_t weight_bytes, scratch_bytes;
     uint64_t kv_bytes;                      /* for one sequence of `context` tokens */
     uint64_t kv_pool_bytes;                 /* reserved for all sequences, and touched only as it fills */
@@ -73,6 +75,7 @@ typedef struct {
     uint64_t preemptions, evictions; /* of requests, and of cached pages */
     uint64_t steps, rows, step_ns;
     uint64_t launches, copies;
+    uint64_t drafted_tokens, accepted_tokens; /* draft tokens that were verified, and those that were right */
 } kerf_engine_stats;
 
 /* The model must outlive the engine. The callbacks are used during this call alone. */

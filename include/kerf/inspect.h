@@ -13,6 +13,9 @@ typedef struct {
     uint32_t size;
     uint32_t rows;    /* of the step; the default is 1 for "decode" and "draft", a chunk for "prefill", else 8 */
     const char *mode; /* as rules spell it; the default is "decode" for one row, else "prefill" */
+    /* Of a "verify_batch" step, in place of `rows`: "4x3 2x1" is three sequences of 4 rows, then one of 2. A run is
+       contiguous and not carried, unless ":scattered" or ":carried" follows it. */
+    const char *runs;
 } kerf_plan_options;
 
 typedef struct {
@@ -40,7 +43,8 @@ typedef struct {
     uint32_t input_count, pick_count;
     uint32_t launches, copies;
     uint64_t bytes, flops;
-    double ns; /* of all its picks */
+    double ns;                 /* of all its picks */
+    const uint32_t *selectors; /* of a per_run rule, the one that each run takes, counting from 1; otherwise NULL */
 } kerf_plan_group;
 
 /* A whole step: the layers, then the epilogue over the rows that need logits. Counts are for `max_rows`. */
@@ -52,6 +56,8 @@ typedef struct {
     const kerf_plan_group *const *groups;
     const char *const *defaulted; /* "key = value" for each value that the config left out */
     uint64_t digest, arena_bytes;
+    const char *const *runs; /* as they were given */
+    size_t run_count;
 } kerf_plan_report;
 
 /* The engine must outlive the report. */

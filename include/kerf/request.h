@@ -79,7 +79,8 @@ typedef struct {
     uint32_t prompt_tokens, cached_tokens, generated_tokens;
     const char
         *logits_hash; /* XXH3-128 of the logits of each generated or scored position, in hex; "" unless asked for */
-    uint64_t queue_ns, prompt_ns, reply_ns; /* until it first ran, from then to its first token, and from then on */
+    uint64_t queue_ns, prompt_ns, reply_ns;   /* until it first ran, from then to its first token, and from then on */
+    uint32_t drafted_tokens, accepted_tokens; /* draft tokens that were verified, and those that were right */
 } kerf_event;
 
 /* Fails with KERF_E_CONTEXT if the prompt leaves no room for a token of its reply, and with KERF_E_BUSY if the queue is

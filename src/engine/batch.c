@@ -1,23 +1,29 @@
 /* Choosing a step's rows: one for each request that is generating, and then a chunk of prompts. */
 #include "base/clock.h"
-#include "engine/scheduler.h"
+#include "engine/drafts.h"
 
 static uint32_t rows_for(const kerf_scheduler *s, const kerf_request *request) {
     const kerf_engine *engine = s->engine;
     const uint32_t pending = kerf_request_end(request) - request->sequence.computed;
-    const uint32_t room = engine->workspace.max_rows - s->batch.rows, chunk = engine->info.chunk - s->batch.prompt_rows;
+    const uint32_t room = kerf_engine_most_rows(engine, KERF_MODE_PREFILL) - s->batch.rows;
+    const uint32_t chunk = engine->info.chunk - s->batch.prompt_rows;
     return KERF_MIN(pending, KERF_MIN(room, chunk));
 }
 
-static void add_span(kerf_batch *batch, kerf_request *request, uint32_t rows) {
-    const kerf_sequence *sequence = &request->sequence;
+void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, const kerf_sequence *sequence, uint32_t position,
+                         uint32_t rows) {
     kerf_span *span = &batch->spans[batch->count];
-    *span = (kerf_span){.rows = rows, .position = sequence->computed};
+    *span = (kerf_span){.rows = rows, .position = position};
     for (uint32_t g = 0; g < KERF_CACHE_GROUPS; g++) span->pages[g] = sequence->pages[g];
     memcpy(batch->tokens + batch->rows, request->tokens + span->position, rows * sizeof *batch->tokens);
     batch->requests[batch->count++] = request;
     batch->rows += rows;
-    if (kerf_request_end(request) - span->position > 1) batch->prompt_rows += rows;
+}
+
+static void add_span(kerf_batch *batch, kerf_request *request, uint32_t rows) {
+    const uint32_t position = request->sequence.computed;
+    kerf_batch_add_span(batch, request, &request->sequence, position, rows);
+    if (kerf_request_end(request) - position > 1) batch->prompt_rows += rows;
     request->stepping = true;
 }
 
@@ -30,7 +36,9 @@ static bool continue_running(kerf_scheduler *s) {
         if (kerf_sequence_grow(&request->sequence, &s->kv, rows)) {
             add_span(&s->batch, request, rows);
         } else {
-            kerf_sequence_release(&s->requests[--s->running]->sequence, &s->kv);
+            kerf_request *youngest = s->requests[--s->running];
+            kerf_sequence_release(&youngest->sequence, &s->kv);
+            kerf_drafter_release(s->engine->drafts.drafter, youngest);
             s->stats.preemptions++;
         }
     }
@@ -72,7 +80,7 @@ void kerf_batch_fill(kerf_scheduler *s) {
     batch->count = batch->rows = batch->prompt_rows = 0;
     if (!continue_running(s)) return;
     while (s->running < KERF_MIN(s->count, engine->info.max_sequences) && batch->prompt_rows < engine->info.chunk &&
-           batch->rows < engine->workspace.max_rows && admit(s, s->requests[s->running]))
+           batch->rows < kerf_engine_most_rows(engine, KERF_MODE_PREFILL) && admit(s, s->requests[s->running]))
         s->running++;
     s->stats.most_running = KERF_MAX(s->stats.most_running, s->running);
 }

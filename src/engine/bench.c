@@ -253,6 +253,9 @@ static kerf_status settle_options(kerf_bench_options *options, const kerf_engine
         return kerf_fail(err, KERF_E_ARGUMENT, "prompt and generate are both 0, which leaves nothing to time");
     if (options->repeats > KERF_BENCH_REPEAT_LIMIT)
         return kerf_fail(err, KERF_E_ARGUMENT, "repeats is past the limit of %d", KERF_BENCH_REPEAT_LIMIT);
+    if (engine->drafts.kind != KERF_DRAFT_NONE)
+        return kerf_fail(err, KERF_E_ARGUMENT,
+                         "a benchmark takes no drafts: its tokens are random, and their gain depends on the text");
     if (options->batch > engine->info.max_sequences)
         return kerf_fail(err, KERF_E_ARGUMENT, "batch is %u, but the engine runs %u sequences at once", options->batch,
                          engine->info.max_sequences);

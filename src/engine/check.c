@@ -2,17 +2,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/request.h"
 #include "engine/trial.h"
 
 static const uint32_t thread_counts[] = {1, 2, 3, 7};
 static const uint32_t chunks[] = {1, 7, 512};
 static const char *const isas[] = {"portable", "avx2", "avx512", "neon"};
 
-enum { BATCH_CASES = 2, CACHE_CASES = 3, TEXT_LIMIT = 96 };
+enum { BATCH_CASES = 2, CACHE_CASES = 3, DRAFT_CASES = 3, TEXT_LIMIT = 96 };
 
 /* The baseline and the other fusion setting are the last two. */
 static const size_t fixed_cases =
-    KERF_COUNT(thread_counts) + KERF_COUNT(chunks) + KERF_COUNT(isas) + BATCH_CASES + CACHE_CASES + 2;
+    KERF_COUNT(thread_counts) + KERF_COUNT(chunks) + KERF_COUNT(isas) + BATCH_CASES + CACHE_CASES + DRAFT_CASES + 2;
 
 /* The products that scalar code does in about a second. */
 static const uint64_t scalar_budget = 600000000;
@@ -163,6 +164,64 @@ static kerf_status check_cache(checker *self, kerf_error *err) {
     return check_reuse(self, &trial, &cold, err);
 }
 
+typedef struct {
+    const kerf_outcome *baseline;
+    uint32_t wrong; /* the position whose token is spoiled */
+} crib;
+
+/* Drafts the baseline's reply, which for the trial's company is as good as random. */
+static uint32_t copy_baseline(void *user, const kerf_request *request, int32_t *out, uint32_t most) {
+    const crib *from = user;
+    for (uint32_t i = 0, position = request->count; i < most; i++, position++) {
+        const uint32_t token = (uint32_t)from->baseline->tokens[(position - 1) % KERF_TRIAL_LIMIT];
+        out[i] = (int32_t)((token + (position == from->wrong)) % request->engine->info.vocabulary);
+    }
+    return most;
+}
+
+static kerf_status judge_drafts(checker *self, const kerf_outcome *outcome, kerf_error *err) {
+    if (outcome->drafted_tokens == 0) return skip(self, "no draft was verified", err);
+    char note[TEXT_LIMIT];
+    snprintf(note, sizeof note, "%u of %u accepted", outcome->accepted_tokens, outcome->drafted_tokens);
+    return judge(self, outcome, &self->baseline, note, err);
+}
+
+static kerf_status try_drafts(checker *self, crib *from, kerf_error *err) {
+    kerf_trial trial = self->trial;
+    kerf_outcome outcome;
+    char difference[TEXT_LIMIT];
+    NAME_CASE(self, "drafts accepted");
+    KERF_TRY(run_cold(&outcome, self, &trial, UINT32_MAX, err));
+    KERF_TRY(judge_drafts(self, &outcome, err));
+
+    /* The reply's first token comes from the prompt's step, and its last is never fed to the model. */
+    NAME_CASE(self, "drafts rejected in turn");
+    trial.scores = false;
+    for (from->wrong = trial.prompt + 1; from->wrong < trial.prompt + trial.reply - 1; from->wrong++) {
+        KERF_TRY(kerf_trial_run(&outcome, self->engine, &trial, err));
+        if (kerf_outcome_differs(difference, sizeof difference, &outcome, &self->baseline)) break;
+    }
+    KERF_TRY(judge_drafts(self, &outcome, err));
+
+    NAME_CASE(self, "drafts in a batch");
+    trial.company = 2;
+    from->wrong = trial.prompt + 3;
+    KERF_TRY(kerf_trial_run(&outcome, self->engine, &trial, err));
+    return judge_drafts(self, &outcome, err);
+}
+
+static kerf_status check_drafts(checker *self, kerf_error *err) {
+    kerf_engine *engine = self->engine;
+    const kerf_drafts usual = engine->drafts;
+    crib from = {&self->baseline, 0};
+    if (usual.kind == KERF_DRAFT_NONE) engine->drafts.kind = KERF_DRAFT_NGRAM;
+    engine->drafts.script = (kerf_draft_script){copy_baseline, &from};
+    kerf_status status = kerf_engine_replan(engine, engine->planner.policy, engine->planner.picker, NULL, err);
+    if (status == KERF_OK) status = try_drafts(self, &from, err);
+    engine->drafts = usual;
+    return status;
+}
+
 static void choose(kerf_launch *launch, const kerf_sibling *sibling) {
     launch->chosen = (kerf_choice){sibling->pick, sibling->name, sibling->estimated_ns, false};
     launch->runner_up = (kerf_choice){.pick.kernel_source = ""};
@@ -260,6 +319,8 @@ static kerf_status check_isa(checker *self, const char *isa, const kerf_trial *t
     kerf_engine_options options = self->options;
     options.device = "cpu";
     options.isa = isa;
+    options.draft = NULL;
+    options.draft_length = 0;
     options.log = NULL;
     options.progress = NULL;
     KERF_TRY(kerf_engine_open_untuned(&self->engine, self->model, &options, err));
@@ -299,7 +360,8 @@ static kerf_status check_all(checker *self, uint32_t plans, kerf_error *err) {
     KERF_TRY(check_chunks(self, err));
     KERF_TRY(check_batches(self, err));
     KERF_TRY(check_cache(self, err));
-    /* These come last, since the one leaves the engine with other plans and the other replaces it. */
+    /* These come last, since they leave the engine with other plans or replace it. */
+    KERF_TRY(check_drafts(self, err));
     KERF_TRY(check_plans(self, plans, err));
     return check_isas(self, &scalar, &scalar_baseline, err);
 }

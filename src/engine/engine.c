@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "engine/scheduler.h"
+#include "engine/drafts.h"
 
 enum { DEFAULT_CHUNK = 512, DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
 
@@ -17,6 +17,7 @@ static kerf_status keep_numbers(kerf_engine *engine, const kerf_engine_options *
     KERF_TRY(check_limit("chunk", given->chunk, KERF_CHUNK_LIMIT, err));
     KERF_TRY(check_limit("max_sequences", given->max_sequences, KERF_SEQUENCE_LIMIT, err));
     KERF_TRY(check_limit("max_queue", given->max_queue, KERF_QUEUE_LIMIT, err));
+    KERF_TRY(check_limit("draft_length", given->draft_length, KERF_DRAFT_LIMIT, err));
     engine->options = (kerf_engine_options){
         .size = given->size,
         .flags = given->flags,
@@ -88,16 +89,18 @@ static kerf_status start(kerf_engine *engine, const kerf_engine_options *given, 
     engine->info.device = &engine->device->identity;
     KERF_TRY(build_graph(engine, &options, &observer, err));
     KERF_TRY(find_levers(&policy, engine, options.levers, err));
+    KERF_TRY(kerf_drafts_open(engine, &options, reads_timings, err));
     KERF_TRY(kerf_engine_load_picks(engine, &options, reads_timings, &observer, err));
     return kerf_engine_replan(engine, policy, kerf_dispatch_picker(&engine->dispatcher), &observer, err);
 }
 
 static kerf_status open_engine(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
-                               bool reads_timings, kerf_error *err) {
+                               bool reads_timings, bool is_drafter, kerf_error *err) {
     *out = NULL;
     kerf_engine *engine = calloc(1, sizeof *engine);
     if (!engine) return kerf_fail_memory(err);
     engine->model = model;
+    engine->is_drafter = is_drafter;
     const kerf_status status = start(engine, options, reads_timings, err);
     if (status == KERF_OK)
         *out = engine;
@@ -108,15 +111,20 @@ static kerf_status open_engine(kerf_engine **out, const kerf_model *model, const
 
 kerf_status kerf_engine_open(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
                              kerf_error *err) {
-    return open_engine(out, model, options, true, err);
+    return open_engine(out, model, options, true, false, err);
 }
 
 kerf_status kerf_engine_open_untuned(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
                                      kerf_error *err) {
-    return open_engine(out, model, options, false, err);
+    return open_engine(out, model, options, false, false, err);
 }
 
-void kerf_engine_free(kerf_engine *engine) {
+kerf_status kerf_engine_open_drafter(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
+                                     bool reads_timings, kerf_error *err) {
+    return open_engine(out, model, options, reads_timings, true, err);
+}
+
+static void close_engine(kerf_engine *engine) {
     if (!engine) return;
     kerf_scheduler_free(engine->scheduler);
     if (engine->device) engine->device->ops->close(engine->device);
@@ -124,6 +132,13 @@ void kerf_engine_free(kerf_engine *engine) {
     kerf_dispatch_free(&engine->dispatch);
     kerf_arena_free(&engine->arena);
     free(engine);
+}
+
+void kerf_engine_free(kerf_engine *engine) {
+    if (!engine) return;
+    close_engine(engine->drafts.drafter);
+    kerf_model_free(engine->drafts.model);
+    close_engine(engine);
 }
 
 const kerf_engine_info *kerf_engine_describe(const kerf_engine *engine) { return &engine->info; }

@@ -43,6 +43,23 @@ typedef struct {
     void *user;
 } kerf_tracer;
 
+typedef enum { KERF_DRAFT_NONE, KERF_DRAFT_NGRAM, KERF_DRAFT_MODEL } kerf_draft_kind;
+
+/* For checks: replaces the source's drafts. It writes at most `most` tokens to follow the request's, and counts them.
+ */
+typedef struct {
+    uint32_t (*write)(void *user, const kerf_request *request, int32_t *out, uint32_t most);
+    void *user;
+} kerf_draft_script;
+
+typedef struct {
+    kerf_draft_kind kind; /* plan again after a change */
+    uint32_t length;      /* 0 adapts */
+    kerf_model *model;    /* owned, like its engine; both are NULL unless a model drafts */
+    kerf_engine *drafter;
+    kerf_draft_script script; /* off while `write` is NULL */
+} kerf_drafts;
+
 typedef struct kerf_scheduler kerf_scheduler;
 
 struct kerf_engine {
@@ -61,6 +78,8 @@ struct kerf_engine {
     uint32_t cache_pages[KERF_CACHE_GROUPS]; /* how far the prefix cache may fill each pool */
     kerf_scheduler *scheduler;               /* NULL if the engine only plans */
     kerf_tracer tracer;                      /* off while `ran` is NULL */
+    kerf_drafts drafts;
+    bool is_drafter; /* it only drafts for another engine */
     bool loaded;
     char system_fingerprint[24];
 };
@@ -75,12 +94,19 @@ kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, kerf_pic
 kerf_status kerf_engine_open_untuned(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
                                      kerf_error *err);
 
+/* An engine with the plans of a draft model. */
+kerf_status kerf_engine_open_drafter(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
+                                     bool reads_timings, kerf_error *err);
+
 /* Fills `dispatch` and `dispatcher`, and takes the tuned thread count and peaks. The graph must be built. */
 kerf_status kerf_engine_load_picks(kerf_engine *engine, const kerf_engine_options *options, bool reads_timings,
                                    const kerf_observer *observer, kerf_error *err);
 
 /* Gives the device the profile's thread count for this graph, if it has one and the options gave none. */
 kerf_status kerf_engine_take_threads(bool *taken, kerf_engine *engine, const kerf_profile *profile, kerf_error *err);
+
+/* Of a step in this mode, in an engine that makes such steps. */
+uint32_t kerf_engine_most_rows(const kerf_engine *engine, kerf_mode mode);
 
 /* The plan for a step of `rows`, or NULL if no step is like that. */
 const kerf_compiled *kerf_engine_plan_for(const kerf_engine *engine, kerf_section section, kerf_mode mode,

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/runs.h"
+
 enum { DEFAULT_BATCH_ROWS = 8 };
 
 static const char *const numerics_names[] = {
@@ -17,6 +19,7 @@ typedef struct {
     const kerf_graph *graph;
     const kerf_plan_group **groups;
     uint32_t *group_of; /* by node */
+    kerf_runs runs;
 } plan_owner;
 
 kerf_status kerf_measure_peaks(double *bandwidth, double *flops, kerf_engine *engine, kerf_error *err) {
@@ -80,6 +83,13 @@ static uint32_t find_inputs(uint32_t *inputs, plan_owner *owner, const kerf_grou
     return count;
 }
 
+static const uint32_t *find_selectors(plan_owner *owner, const kerf_rule *rule) {
+    uint32_t *taken = KERF_ARENA_NEW(&owner->arena, uint32_t, owner->runs.count);
+    for (uint32_t i = 0; taken && i < owner->runs.count; i++)
+        taken[i] = (uint32_t)(kerf_rule_select(rule, owner->runs.items[i]) - rule->selectors) + 1;
+    return taken;
+}
+
 static kerf_status add_group(plan_owner *owner, const kerf_group *group, kerf_error *err) {
     kerf_arena *arena = &owner->arena;
     const kerf_rule *rule = group->rule;
@@ -104,6 +114,10 @@ static kerf_status add_group(plan_owner *owner, const kerf_group *group, kerf_er
         .bytes = group->bytes,
         .flops = group->flops,
     };
+    if (rule->repeat.kind == KERF_REPEAT_PER_RUN) {
+        out->selectors = find_selectors(owner, rule);
+        if (!out->selectors) return kerf_fail_memory(err);
+    }
     for (uint32_t i = 0; i < rule->kernel_count; i++) {
         picks[i] = describe_launch(arena, &group->picks[i]);
         if (!picks[i]) return kerf_fail_memory(err);
@@ -132,6 +146,7 @@ static kerf_status describe_step(plan_owner *owner, const kerf_plan *const plans
 
 static kerf_status find_mode(kerf_mode *out, const kerf_plan_options *options, kerf_error *err) {
     *out = options->rows > 1 ? KERF_MODE_PREFILL : KERF_MODE_DECODE;
+    if (options->runs) *out = KERF_MODE_VERIFY_BATCH;
     if (!options->mode) return KERF_OK;
     for (*out = 0; *out < KERF_MODE_COUNT; ++*out)
         if (strcmp(options->mode, kerf_mode_names[*out]) == 0) return KERF_OK;
@@ -140,36 +155,73 @@ static kerf_status find_mode(kerf_mode *out, const kerf_plan_options *options, k
 
 static uint32_t default_rows(const kerf_engine *engine, kerf_mode mode) {
     if (mode == KERF_MODE_DECODE || mode == KERF_MODE_DRAFT) return 1;
-    return mode == KERF_MODE_PREFILL ? engine->info.chunk : KERF_MIN(DEFAULT_BATCH_ROWS, engine->info.max_sequences);
+    return mode == KERF_MODE_PREFILL ? engine->info.chunk
+                                     : KERF_MIN(DEFAULT_BATCH_ROWS, kerf_engine_most_rows(engine, mode));
+}
+
+static kerf_status find_rows(uint32_t *out, plan_owner *owner, const kerf_engine *engine, kerf_mode mode,
+                             const kerf_plan_options *options, kerf_error *err) {
+    if (options->runs) {
+        if (mode != KERF_MODE_VERIFY_BATCH || options->rows)
+            return kerf_fail(err, KERF_E_ARGUMENT, "runs are for the mode verify_batch, and take the place of rows");
+        KERF_TRY(kerf_runs_parse(&owner->runs, &owner->arena, options->runs, err));
+        *out = owner->runs.rows;
+        return KERF_OK;
+    }
+    *out = options->rows ? options->rows : default_rows(engine, mode);
+    if (*out <= kerf_engine_most_rows(engine, mode)) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "this engine runs no %s step of %u rows", kerf_mode_names[mode], *out);
+}
+
+/* A step with runs, or in a mode of drafts that the engine does not use, is planned here. */
+static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engine *engine, kerf_section section,
+                             kerf_mode mode, uint32_t rows, kerf_error *err) {
+    const kerf_compiled *ready = owner->runs.count ? NULL : kerf_engine_plan_for(engine, section, mode, rows);
+    if (ready) {
+        *out = ready->plan;
+        return KERF_OK;
+    }
+    kerf_planner planner = engine->planner;
+    planner.runs = owner->runs.items;
+    planner.run_count = owner->runs.count;
+    uint32_t min_rows = rows, max_rows = rows;
+    if (!owner->runs.count)
+        kerf_plan_bucket(&min_rows, &max_rows, planner.rules, rows, kerf_engine_most_rows(engine, mode));
+    return kerf_plan_build(out, &owner->arena, &planner, section, mode, min_rows, max_rows, err);
+}
+
+static kerf_status inspect(plan_owner *owner, const kerf_engine *engine, const kerf_plan_options *options,
+                           kerf_error *err) {
+    kerf_mode mode;
+    uint32_t rows = 0;
+    KERF_TRY(find_mode(&mode, options, err));
+    KERF_TRY(find_rows(&rows, owner, engine, mode, options, err));
+    const uint32_t logit_rows = mode == KERF_MODE_PREFILL ? 1 : KERF_MIN(rows, KERF_SLICE_ROWS);
+    kerf_plan body, epilogue;
+    KERF_TRY(find_plan(&body, owner, engine, KERF_BODY, mode, rows, err));
+    KERF_TRY(find_plan(&epilogue, owner, engine, KERF_EPILOGUE, mode, logit_rows, err));
+    owner->graph = &engine->graph;
+    owner->report = (kerf_plan_report){
+        .mode = kerf_mode_names[mode],
+        .rows = rows,
+        .min_rows = body.min_rows,
+        .max_rows = body.max_rows,
+        .defaulted = engine->graph.defaulted,
+        .defaulted_count = engine->graph.defaulted_count,
+        .runs = owner->runs.names,
+        .run_count = owner->runs.count,
+    };
+    return describe_step(owner, (const kerf_plan *[]){&body, &epilogue}, err);
 }
 
 kerf_status kerf_inspect_plan(kerf_plan_report **out, const kerf_engine *engine, const kerf_plan_options *given,
                               kerf_error *err) {
     *out = NULL;
     kerf_plan_options options;
-    kerf_mode mode;
     KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_plan_options", err));
-    KERF_TRY(find_mode(&mode, &options, err));
-    const uint32_t rows = options.rows ? options.rows : default_rows(engine, mode);
-    const uint32_t logit_rows = mode == KERF_MODE_PREFILL ? 1 : KERF_MIN(rows, KERF_SLICE_ROWS);
-    const kerf_compiled *body = kerf_engine_plan_for(engine, KERF_BODY, mode, rows);
-    const kerf_compiled *epilogue = kerf_engine_plan_for(engine, KERF_EPILOGUE, mode, logit_rows);
-    if (!body || !epilogue)
-        return kerf_fail(err, KERF_E_ARGUMENT, "this engine runs no %s step of %u row%s", kerf_mode_names[mode], rows,
-                         rows == 1 ? "" : "s");
-
     plan_owner *owner = calloc(1, sizeof *owner);
     if (!owner) return kerf_fail_memory(err);
-    owner->graph = &engine->graph;
-    owner->report = (kerf_plan_report){
-        .mode = kerf_mode_names[mode],
-        .rows = rows,
-        .min_rows = body->plan.min_rows,
-        .max_rows = body->plan.max_rows,
-        .defaulted = engine->graph.defaulted,
-        .defaulted_count = engine->graph.defaulted_count,
-    };
-    const kerf_status status = describe_step(owner, (const kerf_plan *[]){&body->plan, &epilogue->plan}, err);
+    const kerf_status status = inspect(owner, engine, &options, err);
     if (status == KERF_OK)
         *out = &owner->report;
     else

@@ -85,12 +85,19 @@ static kerf_status check_fit(const kerf_engine *engine, uint64_t spare, kerf_err
     return KERF_OK;
 }
 
+static uint64_t drafter_bytes(const kerf_engine *engine) {
+    const kerf_engine *drafter = engine->drafts.drafter;
+    return drafter ? drafter->info.weight_bytes + drafter->info.scratch_bytes + drafter->info.kv_pool_bytes : 0;
+}
+
 kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err) {
     const kerf_engine_options *options = &engine->options;
     const kerf_device *device = engine->device;
     kerf_engine_info *info = &engine->info;
-    engine->workspace = (kerf_workspace){.max_rows = KERF_MAX(options->chunk, options->max_sequences)};
-    info->memory_bytes = device->memory_bytes;
+    engine->workspace = (kerf_workspace){0};
+    for (size_t i = 0; i < engine->plans.count; i++)
+        engine->workspace.max_rows = KERF_MAX(engine->workspace.max_rows, engine->plans.items[i].plan.max_rows);
+    info->memory_bytes = device->memory_bytes - KERF_MIN(drafter_bytes(engine), device->memory_bytes);
     info->weight_bytes = info->scratch_bytes = 0;
     for (uint32_t w = 0; w < engine->graph.weight_count; w++)
         info->weight_bytes += device->ops->weight_bytes(device, &engine->graph.weights[w]);

@@ -4,13 +4,30 @@
 #include "base/clock.h"
 #include "engine/scheduler.h"
 
-/* Of a step in this mode, or 0 if the scheduler makes no such step. */
-static uint32_t most_rows(const kerf_engine *engine, kerf_section section, kerf_mode mode) {
+uint32_t kerf_engine_most_rows(const kerf_engine *engine, kerf_mode mode) {
     const kerf_engine_options *options = &engine->options;
-    uint32_t rows = 0;
-    if (mode == KERF_MODE_DECODE) rows = 1;
-    if (mode == KERF_MODE_MULTI_SEQ) rows = options->max_sequences;
-    if (mode == KERF_MODE_PREFILL) rows = KERF_MAX(options->chunk, options->max_sequences);
+    switch (mode) {
+    case KERF_MODE_DECODE: return 1;
+    case KERF_MODE_PREFILL: return KERF_MAX(options->chunk, options->max_sequences);
+    case KERF_MODE_VERIFY: return 1 + KERF_DRAFT_LIMIT;
+    case KERF_MODE_VERIFY_BATCH: return KERF_MIN(options->max_sequences * (1 + KERF_DRAFT_LIMIT), KERF_VERIFY_ROWS);
+    default: return options->max_sequences;
+    }
+}
+
+static bool makes_steps(const kerf_engine *engine, kerf_mode mode) {
+    const bool verifies = engine->drafts.kind != KERF_DRAFT_NONE;
+    switch (mode) {
+    case KERF_MODE_PREFILL: return true;
+    case KERF_MODE_DRAFT: return engine->is_drafter;
+    case KERF_MODE_VERIFY: return verifies;
+    case KERF_MODE_VERIFY_BATCH: return verifies && engine->options.max_sequences > 1;
+    default: return !engine->is_drafter;
+    }
+}
+
+static uint32_t most_rows(const kerf_engine *engine, kerf_section section, kerf_mode mode) {
+    const uint32_t rows = makes_steps(engine, mode) ? kerf_engine_most_rows(engine, mode) : 0;
     return section == KERF_EPILOGUE ? KERF_MIN(rows, KERF_SLICE_ROWS) : rows;
 }
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "engine/scheduler.h"
+#include "engine/drafts.h"
 #include "engine/settings.h"
 
 _Static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "cancelling must be safe in a signal handler");
@@ -75,6 +75,7 @@ static bool allocate(kerf_request *r) {
         if (!r->hash) return false;
         XXH3_128bits_reset(r->hash);
     }
+    if (!kerf_drafting_init(r)) return false;
     return kerf_sequence_init(&r->sequence, &r->engine->scheduler->kv, r->tokens, r->count, r->token_limit,
                               options->cache_salt);
 }
@@ -114,6 +115,7 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
 static void destroy(kerf_request *r) {
     pthread_cond_destroy(&r->wake);
     kerf_sequence_free(&r->sequence);
+    kerf_drafting_free(r);
     kerf_reply_free(&r->watcher);
     kerf_reply_free(&r->reply);
     kerf_guide_free(r->guide);
@@ -141,6 +143,17 @@ kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine, const k
     else
         destroy(r);
     return status;
+}
+
+kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
+    const kerf_request_options *options = &r->options;
+    return (kerf_draw){.settings = &r->sampling,
+                       .choice = options->choice,
+                       .tokens = r->tokens,
+                       .count = position,
+                       .prompt_count = (uint32_t)options->prompt_count,
+                       .bias = options->logit_bias,
+                       .bias_count = options->logit_bias_count};
 }
 
 bool kerf_request_ends_at(const kerf_request *request, int32_t token) {
@@ -181,6 +194,8 @@ static kerf_event finish_event(kerf_request *r) {
     event.prompt_tokens = r->sequence.prompt_count;
     event.cached_tokens = r->cached_tokens;
     event.generated_tokens = r->count - r->sequence.prompt_count;
+    event.drafted_tokens = r->drafting.drafted;
+    event.accepted_tokens = r->drafting.accepted;
     if (r->hash) {
         const XXH128_hash_t hash = XXH3_128bits_digest(r->hash);
         snprintf(r->logits_hash, sizeof r->logits_hash, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);

@@ -6,9 +6,25 @@
 #include <stdatomic.h>
 #include <xxhash.h>
 
+#include "engine/lookup.h"
 #include "engine/reply.h"
+#include "engine/sampler.h"
 #include "engine/sequence.h"
 #include "engine/structure.h"
+
+/* How often a draft model is taken to be right, before it has been tried. */
+#define KERF_DRAFTER_PRIOR 0.7F
+
+typedef struct {
+    kerf_offer offer; /* in the step at hand */
+    uint32_t drafted, accepted;
+    kerf_lookup lookup;
+    /* The draft model's. */
+    kerf_odds odds;
+    kerf_sequence sequence;
+    uint32_t ahead;  /* rows of drafts that it has run past sequence.computed */
+    bool unreadable; /* it lacks one of the tokens, which pads the model's vocabulary */
+} kerf_drafting;
 
 struct kerf_request {
     /* Fixed when it is submitted. */
@@ -30,6 +46,7 @@ struct kerf_request {
     XXH3_state_t *hash;
     kerf_reply watcher; /* finds stop strings as tokens are drawn, however far behind the reader is */
     kerf_guide *guide;  /* NULL if any token may be drawn */
+    kerf_drafting drafting;
     kerf_finish finish;
     kerf_error error;
 
@@ -50,6 +67,9 @@ struct kerf_request {
 
 /* One past the last position that the model must run for the tokens known so far. */
 static inline uint32_t kerf_request_end(const kerf_request *r) { return KERF_MIN(r->count, r->token_limit - 1); }
+
+/* What the sampler needs to draw the token at `position`, but for the mask of a structure. */
+kerf_draw kerf_request_draw(const kerf_request *request, uint32_t position);
 
 /* Whether this token ends the reply, in which case it has no text. */
 bool kerf_request_ends_at(const kerf_request *request, int32_t token);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "engine/drafts.h"
 
 static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     const kerf_graph *graph = &engine->graph;
@@ -17,6 +18,8 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     batch->spans = calloc(sequences, sizeof *batch->spans);
     batch->tokens = calloc(engine->workspace.max_rows, sizeof *batch->tokens);
     batch->group_ns = calloc(groups, sizeof *batch->group_ns);
+    const kerf_engine *drafter = engine->drafts.drafter;
+    kerf_pace_init(&batch->pace, drafter ? (double)drafter->info.weight_bytes / (double)engine->info.weight_bytes : 0);
 
     s->kv = (kerf_kv){.group_count = graph->group_count,
                       .page_positions = engine->device->page_positions,
@@ -58,6 +61,7 @@ void kerf_scheduler_free(kerf_scheduler *s) {
 static void retire(kerf_scheduler *s, kerf_request *request) {
     if (request->error.status == KERF_E_NUMERIC) kerf_sequence_uncache(&request->sequence, &s->kv);
     kerf_sequence_release(&request->sequence, &s->kv);
+    kerf_drafter_release(s->engine->drafts.drafter, request);
     if (request->error.status != KERF_OK) {
         s->stats.failed++;
     } else if (request->finish != KERF_FINISH_NONE) {
@@ -110,7 +114,11 @@ kerf_status kerf_scheduler_add(kerf_scheduler *s, kerf_request *request, kerf_er
 static void commit(kerf_scheduler *s, kerf_request *r, uint32_t rows, uint64_t now) {
     const uint32_t prompt_count = r->sequence.prompt_count, ready = r->wanted + 1;
     r->stepping = false;
-    if (s->fault.status == KERF_OK && r->error.status == KERF_OK) kerf_sequence_advance(&r->sequence, &s->kv, rows);
+    if (s->fault.status == KERF_OK && r->error.status == KERF_OK) {
+        const uint32_t kept = KERF_MIN(rows, r->wanted - r->sequence.computed); /* not those of rejected drafts */
+        kerf_sequence_advance(&r->sequence, &s->kv, kept);
+        if (s->batch.may_draft) kerf_drafts_settle(s, r, kept);
+    }
     if (ready == r->ready) return;
     if (ready > prompt_count) {
         s->stats.generated_tokens += ready - KERF_MAX(r->ready, prompt_count);
@@ -125,6 +133,7 @@ static void drive(kerf_scheduler *s) {
     kerf_batch *batch = &s->batch;
     const kerf_device *device = s->engine->device;
     kerf_batch_fill(s);
+    kerf_drafts_reserve(s);
     s->driven = true;
     pthread_mutex_unlock(&s->lock);
     const uint64_t start = kerf_now_ns(), launches = device->launches, copies = device->copies;
@@ -200,11 +209,15 @@ void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine) {
     memcpy(out, &stats, KERF_MIN(stats.size, sizeof stats));
 }
 
-void kerf_engine_clear_cache(kerf_engine *engine) {
-    kerf_scheduler *s = engine->scheduler;
+static void clear_cache(kerf_scheduler *s) {
     if (!s) return;
     pthread_mutex_lock(&s->lock);
     for (kerf_pool *pool = s->kv.pools; pool < s->kv.pools + s->kv.group_count; pool++)
         for (uint32_t page = 0; page < pool->touched; page++) kerf_pool_forget(pool, page);
     pthread_mutex_unlock(&s->lock);
+}
+
+void kerf_engine_clear_cache(kerf_engine *engine) {
+    clear_cache(engine->scheduler);
+    if (engine->drafts.drafter) clear_cache(engine->drafts.drafter->scheduler);
 }

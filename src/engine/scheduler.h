@@ -15,9 +15,19 @@ typedef struct {
     int32_t *tokens;
     uint32_t count, rows;
     uint32_t prompt_rows; /* of requests that have more than one row to go */
+    bool may_draft;
+    uint32_t drafted; /* rows of drafts */
+    kerf_pace pace;
     uint64_t *group_ns;
     kerf_sampler sampler;
 } kerf_batch;
+
+/* Rows of a step whose logits are computed together. */
+typedef struct {
+    uint32_t count;
+    uint32_t rows[KERF_SLICE_ROWS], positions[KERF_SLICE_ROWS];
+    kerf_request *requests[KERF_SLICE_ROWS];
+} kerf_slice_rows;
 
 struct kerf_scheduler {
     kerf_engine *engine;
@@ -50,6 +60,10 @@ kerf_request_state kerf_scheduler_await(kerf_scheduler *scheduler, kerf_request 
 
 /* Under the lock: fills the batch, taking pages for its rows. */
 void kerf_batch_fill(kerf_scheduler *scheduler);
+
+/* Appends rows of the request's tokens, whose pages `sequence` holds. */
+void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, const kerf_sequence *sequence, uint32_t position,
+                         uint32_t rows);
 
 /* Without the lock: runs the batch, and gives each request its logits. It fails only if the device does. */
 kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *err);

@@ -116,6 +116,11 @@ void kerf_sequence_advance(kerf_sequence *s, kerf_kv *kv, uint32_t rows) {
     }
 }
 
+void kerf_sequence_trim(kerf_sequence *s, kerf_kv *kv) {
+    for (; s->end > kerf_div_up(s->computed, kv->page_positions); s->end--)
+        for (uint32_t g = 0; g < kv->group_count; g++) kerf_pool_release(&kv->pools[g], s->pages[g][s->end - 1]);
+}
+
 void kerf_sequence_uncache(const kerf_sequence *s, kerf_kv *kv) {
     for (kerf_pool *pool = kv->pools; pool < kv->pools + kv->group_count; pool++) {
         for (uint32_t i = 1; i <= s->keyed; i++) {

@@ -46,6 +46,9 @@ bool kerf_sequence_grow(kerf_sequence *sequence, kerf_kv *kv, uint32_t rows);
 /* After those rows ran: offers the pages that they filled to the cache, and lets go of those behind a window. */
 void kerf_sequence_advance(kerf_sequence *sequence, kerf_kv *kv, uint32_t rows);
 
+/* Gives back the pages that it took for rows which it did not advance over. */
+void kerf_sequence_trim(kerf_sequence *sequence, kerf_kv *kv);
+
 /* Takes all of its prefixes out of the cache. */
 void kerf_sequence_uncache(const kerf_sequence *sequence, kerf_kv *kv);
 

@@ -1,27 +1,15 @@
 /* Running a batch: the body over all rows, then the epilogue over those that need logits, a slice at a time. */
 #include "base/clock.h"
 #include "base/exact_math.h"
-#include "engine/scheduler.h"
-
-typedef struct {
-    uint32_t count;
-    uint32_t rows[KERF_SLICE_ROWS];
-    kerf_request *requests[KERF_SLICE_ROWS];
-} slice;
+#include "engine/drafts.h"
 
 static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK; }
 
 /* Draws the reply's next token, and sees whether it is the last. */
 static bool extend(kerf_request *r, kerf_sampler *sampler) {
     const kerf_request_options *options = &r->options;
-    const kerf_draw draw = {.settings = &r->sampling,
-                            .choice = options->choice,
-                            .tokens = r->tokens,
-                            .count = r->count,
-                            .prompt_count = (uint32_t)options->prompt_count,
-                            .bias = options->logit_bias,
-                            .bias_count = options->logit_bias_count,
-                            .allowed = r->guide ? kerf_guide_mask(r->guide) : NULL};
+    kerf_draw draw = kerf_request_draw(r, r->count);
+    if (r->guide) draw.allowed = kerf_guide_mask(r->guide);
     const int32_t token = kerf_sampler_draw(sampler, &draw);
     if (token < 0) {
         kerf_error_set(&r->error, KERF_E_ARGUMENT, "every token is banned at position %u", r->count);
@@ -64,13 +52,19 @@ static kerf_status run_program(const kerf_batch *batch, kerf_engine *engine, con
     return KERF_OK;
 }
 
-static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, slice *rows, kerf_error *err) {
+/* A draft's row counts only if those before it did, and its token is the one that was drawn for its position. */
+static bool is_wanted(const kerf_request *r, uint32_t position, int32_t token) {
+    return !is_over(r) && r->wanted == position && r->tokens[position] == token;
+}
+
+static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, kerf_slice_rows *rows,
+                             kerf_error *err) {
     const kerf_compiled *epilogue = kerf_engine_plan_for(engine, KERF_EPILOGUE, mode, rows->count);
     KERF_TRY(run_program(batch, engine, epilogue, (kerf_step){.rows = rows->count, .gather = rows->rows}, err));
     const uint32_t output = engine->graph.section_start[KERF_SECTION_COUNT] - 1;
     const fenv_t saved = kerf_float_mode_enter();
     for (uint32_t i = 0; i < rows->count; i++)
-        if (!is_over(rows->requests[i]))
+        if (is_wanted(rows->requests[i], rows->positions[i], batch->tokens[rows->rows[i]]))
             consume(rows->requests[i], &batch->sampler,
                     engine->device->ops->read(engine->device, epilogue->program, output, i));
     kerf_float_mode_leave(&saved);
@@ -79,25 +73,36 @@ static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode m
 }
 
 static kerf_mode mode_of(const kerf_batch *batch) {
+    if (batch->drafted > 0) return batch->count == 1 ? KERF_MODE_VERIFY : KERF_MODE_VERIFY_BATCH;
     if (batch->rows > batch->count) return KERF_MODE_PREFILL;
     return batch->count == 1 ? KERF_MODE_DECODE : KERF_MODE_MULTI_SEQ;
 }
 
-kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *err) {
+static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *err) {
     const kerf_mode mode = mode_of(batch);
     const kerf_step body = {
         .rows = batch->rows, .tokens = batch->tokens, .spans = batch->spans, .span_count = batch->count};
     KERF_TRY(run_program(batch, engine, kerf_engine_plan_for(engine, KERF_BODY, mode, batch->rows), body, err));
 
-    slice rows = {0};
+    kerf_slice_rows rows = {0};
     for (uint32_t i = 0, first_row = 0; i < batch->count; first_row += batch->spans[i++].rows) {
         kerf_request *request = batch->requests[i];
         const kerf_span *span = &batch->spans[i];
         for (uint32_t at = request->wanted - span->position; at < span->rows && !is_over(request); at++) {
             rows.requests[rows.count] = request;
+            rows.positions[rows.count] = span->position + at;
             rows.rows[rows.count++] = first_row + at;
             if (rows.count == KERF_SLICE_ROWS) KERF_TRY(run_slice(batch, engine, mode, &rows, err));
         }
     }
     return rows.count > 0 ? run_slice(batch, engine, mode, &rows, err) : KERF_OK;
+}
+
+kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *err) {
+    if (!batch->may_draft) return run_rows(batch, engine, err);
+    KERF_TRY(kerf_drafts_add(batch, engine, err));
+    const uint64_t start = kerf_now_ns();
+    KERF_TRY(run_rows(batch, engine, err));
+    kerf_pace_observe(&batch->pace, batch->rows, batch->drafted > 0, kerf_now_ns() - start);
+    return KERF_OK;
 }

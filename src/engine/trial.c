@@ -63,6 +63,8 @@ static kerf_status read_outcome(kerf_outcome *out, kerf_request *request, bool s
         memcpy(&out->logprobs[out->end], &event->logprob, sizeof event->logprob);
     }
     out->cached_tokens = event->cached_tokens;
+    out->drafted_tokens = event->drafted_tokens;
+    out->accepted_tokens = event->accepted_tokens;
     snprintf(out->logits_hash, sizeof out->logits_hash, "%s",
              event->kind == KERF_EVENT_FINISH ? event->logits_hash : "");
     return KERF_OK;

@@ -22,7 +22,7 @@ typedef struct {
     int32_t tokens[KERF_TRIAL_LIMIT];
     uint32_t logprobs[KERF_TRIAL_LIMIT];
     uint32_t first, end; /* the positions that have them */
-    uint32_t cached_tokens;
+    uint32_t cached_tokens, drafted_tokens, accepted_tokens;
     char logits_hash[33];
 } kerf_outcome;
 

@@ -14,15 +14,19 @@ TEST(every_way_of_running_is_tried) {
     const json_object *report = KERF_JSON("", "check", tiny_model_write("model", NULL));
     assert_true(truth_of(report, "identical"));
     assert_true(count_of(report, "prompt_tokens") > 128);
-    const char *const names[] = {"threads 1",  "threads 2",     "threads 3",
-                                 "threads 7",  "chunk 1",       "chunk 7",
-                                 "chunk 512",  "batch of 3",    "batch of 8, joined late",
-                                 "fusion off", "random plan 3", "isa portable"};
+    const char *const names[] = {"threads 1",      "threads 2",     "threads 3",
+                                 "threads 7",      "chunk 1",       "chunk 7",
+                                 "chunk 512",      "batch of 3",    "batch of 8, joined late",
+                                 "fusion off",     "random plan 3", "isa portable",
+                                 "drafts accepted"};
     for (size_t i = 0; i < KERF_COUNT(names); i++) {
         assert_case(report, names[i], "identical");
         assert_string_equal(text_of(case_named(report, names[i]), "logits_hash"),
                             text_of(case_named(report, "baseline"), "logits_hash"));
     }
+    assert_string_equal(text_of(case_named(report, "drafts accepted"), "detail"), "4 of 4 accepted");
+    assert_string_equal(text_of(case_named(report, "drafts rejected in turn"), "detail"), "3 of 4 accepted");
+    assert_case(report, "drafts in a batch", "identical");
     assert_case(report, "prefix cache cold", "identical");
     assert_string_equal(text_of(case_named(report, "prefix cache warm"), "detail"), "128 tokens reused");
     assert_string_equal(text_of(case_named(report, "prefix cache half warm"), "detail"), "64 tokens reused");
@@ -40,6 +44,11 @@ TEST(every_family_holds) {
                                  {.family = "gpt2"}};
     for (size_t i = 0; i < KERF_COUNT(models); i++)
         assert_has(KERF_TEXT("", "check", tiny_model_write(models[i].family, &models[i])), " 0 different");
+}
+
+TEST(a_draft_model_may_be_the_baseline) {
+    const char *model = tiny_model_write("model", NULL);
+    assert_has(KERF_TEXT("", "check", model, "--draft", model, "--draft-length", "2"), " 0 different");
 }
 
 TEST(a_short_context_skips_what_it_cannot_show) {
@@ -92,6 +101,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_way_of_running_is_tried),
         cmocka_unit_test(every_family_holds),
+        cmocka_unit_test(a_draft_model_may_be_the_baseline),
         cmocka_unit_test(a_short_context_skips_what_it_cannot_show),
         cmocka_unit_test(a_kernel_that_rounds_otherwise_is_noticed),
         cmocka_unit_test(one_bit_of_any_result_is_a_difference),

@@ -56,6 +56,47 @@ TEST(mode_and_rows_choose_the_step) {
     assert_exits(2, "no mode is called 'fast'", KERF("", "plan", model, "--mode", "fast"));
 }
 
+static const json_object *group_of_rule(const json_object *plan, const char *rule) {
+    for (size_t i = 0; i < length_of(plan, "groups"); i++)
+        if (strcmp(text_of(item_of(plan, "groups", i), "rule"), rule) == 0) return item_of(plan, "groups", i);
+    test_fail(__FILE__, __LINE__, "no group of rule '%s'", rule);
+}
+
+TEST(runs_take_the_first_selector_that_fits) {
+    const char *rules = test_write_text(
+        "runs.toml",
+        "schema = 1\n[[rule]]\nid = 'mine'\npattern = [{ op = 'silu_mul' }]\nkernels = ['rowwise']\n"
+        "emitter = 'rowwise'\nrepeat = 'per_run'\nrows = [1, 8192]\nmodes = ['verify_batch']\n"
+        "numerics = 'reference'\npriority = 9999\ncite = 'rules/cpu.toml'\n"
+        "[[rule.run]]\nk = [3, 4]\ncontiguous = true\nlaunches = [{ kernel = 'rowwise', repeat = 'once' }]\n"
+        "copies = 'per_seq_row_but_last'\n"
+        "[[rule.run]]\nk = [1, 4]\ncarried = false\nlaunches = [{ kernel = 'rowwise', repeat = 'per_row' }]\n");
+    const json_object *plan =
+        KERF_JSON("", "plan", model, "--rules", rules, "--mode", "verify_batch", "--runs", "4x3 2x1");
+    const json_object *group = group_of_rule(plan, "mine");
+    assert_int_equal(count_of(plan, "rows"), 14);
+    assert_string_equal(json_of(group, "selectors"),
+                        "[{\"run\":\"4x3\",\"selector\":1},{\"run\":\"2x1\",\"selector\":2}]");
+    assert_int_equal(count_of(group, "launches"), 1 + 2);
+    assert_int_equal(count_of(group, "copies"), 3 * 3);
+    assert_has(KERF_TEXT("", "plan", model, "--rules", rules, "--runs", "4X3:scattered,3x1"),
+               "selectors  mine: 4X3:scattered takes 2, 3x1 takes 1\n");
+    assert_has(KERF_TEXT("", "plan", model, "--rules", rules, "--runs", "4x3 2x1:carried"), "no per_run rule applies");
+    const char *const wrong[] = {"", "4", "0x1", "4x", "4x3:soon", "-4x3", "99999999999x99999999999", "8192x1 1x1"};
+    for (size_t i = 0; i < KERF_COUNT(wrong); i++)
+        assert_exits(2, "runs: ", KERF("", "plan", model, "--runs", wrong[i]));
+    assert_exits(2, "runs are for the mode verify_batch", KERF("", "plan", model, "--mode", "verify", "--runs", "2x1"));
+}
+
+TEST(the_modes_of_drafts_are_planned_with_or_without_a_source) {
+    const char *const modes[] = {"draft", "verify", "verify_batch"};
+    for (size_t i = 0; i < KERF_COUNT(modes); i++)
+        assert_string_equal(
+            text_of(KERF_JSON("", "plan", model, "--mode", modes[i], "--rows", "3"), "digest"),
+            text_of(KERF_JSON("", "plan", model, "--mode", modes[i], "--rows", "3", "--draft", model), "digest"));
+    assert_exits(2, "no verify step of 17 rows", KERF("", "plan", model, "--mode", "verify", "--rows", "17"));
+}
+
 TEST(the_text_folds_repeated_layers) {
     const char *few = KERF_TEXT("", "plan", bare_config("few", 32, 6, ""));
     const char *many = KERF_TEXT("", "plan", bare_config("many", 32, 40, ""));
@@ -106,6 +147,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(groups_name_their_rules_and_picks),
         cmocka_unit_test(mode_and_rows_choose_the_step),
+        cmocka_unit_test(runs_take_the_first_selector_that_fits),
+        cmocka_unit_test(the_modes_of_drafts_are_planned_with_or_without_a_source),
         cmocka_unit_test(the_text_folds_repeated_layers),
         cmocka_unit_test(defaulted_values_are_shown),
         cmocka_unit_test(what_does_not_fit_is_planned_all_the_same),

@@ -1,0 +1,134 @@
+/* Drafts from a smaller model. Its engine takes no requests: this file fills its batch, a round for each token. */
+#include "base/clock.h"
+#include "base/exact_math.h"
+#include "engine/drafts.h"
+
+/* Only verified drafts teach the odds, so they creep back to the prior while there are none, until one is tried. */
+static const float creep = 1.0F / 512;
+
+void kerf_drafter_offer(const kerf_engine *drafter, kerf_request *r) {
+    kerf_drafting *drafting = &r->drafting;
+    kerf_offer *offer = &drafting->offer;
+    const bool can_read = r->count <= drafter->info.context && !drafting->unreadable;
+    offer->length = can_read ? KERF_MIN(offer->length, drafter->info.context - r->count + 1) : 0;
+    float chance = 1;
+    for (uint32_t i = 0; i < offer->length; i++) offer->chances[i] = chance *= drafting->odds.rate;
+}
+
+/* Adds the rows that the draft model lacks of the request's first `end` tokens, or as many as fit. True if all do. */
+static bool add_rows(kerf_scheduler *d, kerf_request *r, uint32_t end) {
+    kerf_drafting *drafting = &r->drafting;
+    kerf_sequence *sequence = &drafting->sequence;
+    kerf_batch *step = &d->batch;
+    if (sequence->end == 0) kerf_sequence_attach(sequence, &d->kv, r->count - 1);
+    const uint32_t position = sequence->computed + drafting->ahead;
+    const uint32_t rows = KERF_MIN(end - position, d->engine->info.chunk - step->rows);
+    for (uint32_t i = 0; i < rows; i++)
+        drafting->unreadable |= (uint32_t)r->tokens[position + i] >= d->engine->info.vocabulary;
+    if (rows == 0 || drafting->unreadable || !kerf_sequence_grow(sequence, &d->kv, drafting->ahead + rows))
+        return false;
+    kerf_batch_add_span(step, r, sequence, position, rows);
+    return position + rows == end;
+}
+
+static void fill_round(kerf_scheduler *d, const kerf_batch *batch, uint32_t round) {
+    d->batch.count = d->batch.rows = 0;
+    pthread_mutex_lock(&d->lock);
+    for (uint32_t i = 0; i < batch->count; i++) {
+        kerf_request *r = batch->requests[i];
+        if (r->drafting.offer.length > round && !add_rows(d, r, r->count + round)) r->drafting.offer.length = round;
+    }
+    pthread_mutex_unlock(&d->lock);
+}
+
+/* With the request's own settings and random number, models that nearly agree mostly draw the same token. */
+static void draw(kerf_request *r, kerf_sampler *sampler, const float *logits, uint32_t round) {
+    const kerf_draw next = kerf_request_draw(r, r->count + round);
+    const int32_t token = kerf_sampler_load(sampler, logits) ? kerf_sampler_draw(sampler, &next) : -1;
+    if ((uint32_t)token < r->engine->info.vocabulary)
+        r->tokens[next.count] = token;
+    else
+        r->drafting.offer.length = round;
+}
+
+static kerf_status draw_slice(kerf_engine *drafter, kerf_mode mode, const kerf_slice_rows *rows, uint32_t round,
+                              kerf_error *err) {
+    kerf_device *device = drafter->device;
+    const kerf_program *program = kerf_engine_plan_for(drafter, KERF_EPILOGUE, mode, rows->count)->program;
+    KERF_TRY(device->ops->run(device, program, &(kerf_step){.rows = rows->count, .gather = rows->rows}, err));
+    const uint32_t output = drafter->graph.section_start[KERF_SECTION_COUNT] - 1;
+    const fenv_t saved = kerf_float_mode_enter();
+    for (uint32_t i = 0; i < rows->count; i++)
+        draw(rows->requests[i], &drafter->scheduler->batch.sampler, device->ops->read(device, program, output, i),
+             round);
+    kerf_float_mode_leave(&saved);
+    return KERF_OK;
+}
+
+static kerf_status run_round(kerf_engine *drafter, uint32_t round, kerf_error *err) {
+    const kerf_batch *step = &drafter->scheduler->batch;
+    const kerf_mode mode = step->rows > step->count ? KERF_MODE_PREFILL : KERF_MODE_DRAFT;
+    const kerf_program *program = kerf_engine_plan_for(drafter, KERF_BODY, mode, step->rows)->program;
+    const kerf_step body = {
+        .rows = step->rows, .tokens = step->tokens, .spans = step->spans, .span_count = step->count};
+    KERF_TRY(drafter->device->ops->run(drafter->device, program, &body, err));
+    kerf_slice_rows rows = {0};
+    for (uint32_t i = 0, end = 0; i < step->count; i++) {
+        end += step->spans[i].rows;
+        if (step->requests[i]->drafting.offer.length <= round) continue;
+        rows.requests[rows.count] = step->requests[i];
+        rows.rows[rows.count++] = end - 1;
+        if (rows.count < KERF_SLICE_ROWS) continue;
+        KERF_TRY(draw_slice(drafter, mode, &rows, round, err));
+        rows.count = 0;
+    }
+    return rows.count > 0 ? draw_slice(drafter, mode, &rows, round, err) : KERF_OK;
+}
+
+/* The first round's rows are the request's own tokens. Later ones are guesses, which must not reach the cache yet. */
+static void keep_round(kerf_scheduler *d, uint32_t round) {
+    pthread_mutex_lock(&d->lock);
+    for (uint32_t i = 0; i < d->batch.count; i++) {
+        kerf_drafting *drafting = &d->batch.requests[i]->drafting;
+        if (round == 0)
+            kerf_sequence_advance(&drafting->sequence, &d->kv, d->batch.spans[i].rows);
+        else
+            drafting->ahead++;
+    }
+    pthread_mutex_unlock(&d->lock);
+}
+
+kerf_status kerf_drafter_run(kerf_engine *drafter, kerf_batch *batch, kerf_error *err) {
+    kerf_scheduler *d = drafter->scheduler;
+    for (uint32_t round = 0;; round++) {
+        fill_round(d, batch, round);
+        if (d->batch.count == 0) return KERF_OK;
+        const uint64_t start = kerf_now_ns();
+        KERF_TRY(run_round(drafter, round, err));
+        /* After a draft that was wholly accepted, the draft model is two rows behind. More is a catching up. */
+        if (d->batch.rows <= 2 * d->batch.count)
+            kerf_pace_observe_round(&batch->pace, batch->count, kerf_now_ns() - start);
+        keep_round(d, round);
+    }
+}
+
+void kerf_drafter_settle(kerf_engine *drafter, kerf_request *r, uint32_t accepted) {
+    kerf_scheduler *d = drafter->scheduler;
+    kerf_drafting *drafting = &r->drafting;
+    for (uint32_t i = 0; i < KERF_MIN(accepted + 1, drafting->offer.length); i++)
+        kerf_odds_observe(&drafting->odds, i < accepted);
+    if (drafting->offer.length == 0) drafting->odds.rate += (KERF_DRAFTER_PRIOR - drafting->odds.rate) * creep;
+    pthread_mutex_lock(&d->lock);
+    kerf_sequence_advance(&drafting->sequence, &d->kv, KERF_MIN(drafting->ahead, accepted));
+    kerf_sequence_trim(&drafting->sequence, &d->kv);
+    pthread_mutex_unlock(&d->lock);
+    drafting->ahead = 0;
+}
+
+void kerf_drafter_release(kerf_engine *drafter, kerf_request *r) {
+    if (!drafter) return;
+    kerf_scheduler *d = drafter->scheduler;
+    pthread_mutex_lock(&d->lock);
+    kerf_sequence_release(&r->drafting.sequence, &d->kv);
+    pthread_mutex_unlock(&d->lock);
+}

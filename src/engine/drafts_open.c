@@ -1,0 +1,67 @@
+/* From the `draft` option to a source of drafts. */
+#include <strings.h>
+
+#include "engine/drafts.h"
+
+/* The draft model's KV pages get this fraction of the device's memory. */
+enum { DRAFTER_MEMORY_SHARE = 8 };
+
+/* Ids that only pad a vocabulary have no bytes, so the sizes of a family may have more or fewer of them. */
+static bool same_token(const kerf_model *a, const kerf_model *b, int32_t id) {
+    const kerf_slice x = kerf_tokenizer_bytes(a->tokenizer, id), y = kerf_tokenizer_bytes(b->tokenizer, id);
+    return x.size == y.size && (x.size == 0 || memcmp(x.data, y.data, x.size) == 0);
+}
+
+static kerf_status check_tokenizers(const kerf_model *model, const kerf_model *draft, kerf_error *err) {
+    const uint32_t count = model->info.token_count, draft_count = draft->info.token_count;
+    for (int32_t id = 0; (uint32_t)id < KERF_MAX(count, draft_count); id++)
+        if (!same_token(model, draft, id))
+            return kerf_fail(err, KERF_E_UNSUPPORTED,
+                             "it has another vocabulary: %u tokens against the model's %u, which first differ at id %d",
+                             draft_count, count, id);
+    return KERF_OK;
+}
+
+static kerf_status open_drafter(kerf_engine *engine, const kerf_engine_options *given, bool reads_timings,
+                                kerf_error *err) {
+    kerf_drafts *drafts = &engine->drafts;
+    const kerf_model_options model_options = {sizeof model_options, KERF_MODEL_IGNORE_SAMPLING, given->log,
+                                              given->progress, given->user};
+    KERF_TRY(kerf_model_open(&drafts->model, given->draft, &model_options, err));
+    const bool has_tokenizers = engine->model->tokenizer && drafts->model->tokenizer;
+    if (has_tokenizers) KERF_TRY(check_tokenizers(engine->model, drafts->model, err));
+
+    kerf_engine_options options = *given;
+    options.draft = options.circuit_path = options.rules_path = NULL;
+    options.levers = NULL;
+    options.draft_length = options.context = 0;
+    options.chunk = KERF_MAX(engine->options.chunk, KERF_VERIFY_ROWS);
+    options.max_queue = 1;
+    options.kv_bytes = engine->device->memory_bytes / DRAFTER_MEMORY_SHARE;
+    if (given->kv_bytes) options.kv_bytes = KERF_MIN(options.kv_bytes, given->kv_bytes);
+    KERF_TRY(kerf_engine_open_drafter(&drafts->drafter, drafts->model, &options, reads_timings, err));
+    const uint32_t vocabulary = drafts->drafter->info.vocabulary;
+    if (has_tokenizers || vocabulary == engine->info.vocabulary) return KERF_OK;
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "it has another vocabulary: %u tokens against the model's %u", vocabulary,
+                     engine->info.vocabulary);
+}
+
+kerf_status kerf_drafts_open(kerf_engine *engine, const kerf_engine_options *options, bool reads_timings,
+                             kerf_error *err) {
+    const char *source = options->draft;
+    if (!source || strcasecmp(source, "none") == 0) {
+        if (options->draft_length == 0) return KERF_OK;
+        return kerf_fail(err, KERF_E_ARGUMENT, "a draft length is set, but no source of drafts");
+    }
+    if (strcasecmp(source, "mtp") == 0)
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "draft 'mtp' needs a multi-token-prediction head, and the %s circuit has none; 'ngram' works "
+                         "with any model",
+                         engine->info.circuit);
+    engine->drafts.length = (uint32_t)options->draft_length;
+    engine->drafts.kind = strcasecmp(source, "ngram") == 0 ? KERF_DRAFT_NGRAM : KERF_DRAFT_MODEL;
+    if (engine->drafts.kind == KERF_DRAFT_NGRAM) return KERF_OK;
+    const kerf_status status = open_drafter(engine, options, reads_timings, err);
+    if (status != KERF_OK) kerf_error_prefix(err, "draft model '%s'", source);
+    return status;
+}
