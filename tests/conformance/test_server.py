@@ -1,7 +1,6 @@
 """The official clients drive `kerf serve` on a real model, and every reply must fit their types strictly."""
 
 import json
-import random
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,6 +12,8 @@ import pytest
 
 from bench.server import Server, serving
 from harness import ROOT, SMOLLM2, HubModel, Program
+
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # text completions
 
 QUESTION = "What is the capital of France?"
 MESSAGES: Any = [{"role": "user", "content": QUESTION}]
@@ -180,15 +181,11 @@ def test_clients_assemble_calls(kerf: Program, hub_model: HubModel, tmp_path_fac
 
 def test_load_changes_nothing(server: Server, kerf: Program, hub_model: HubModel) -> None:
     ids = server.post("/tokenize", prompt=(ROOT / "tests/conformance/prose.txt").read_text())["tokens"]
-    draw = random.Random(1)
+    # The first three start small and together outgrow the tight server's KV pages.
+    sizes = [(28, 42)] * 3 + [(1 + 3 * i // 2, 1 + i % 4) for i in range(29)]
     jobs = [
-        {
-            "prompt": ids[seed % 4 :][: draw.randint(1, 70)],
-            "max_tokens": draw.randint(1, 12),
-            "seed": seed,
-            "top_p": 0.95,
-        }
-        for seed in range(40)
+        {"prompt": ids[seed % 7 :][:prompt], "max_tokens": reply, "seed": seed, "top_p": 0.95, "ignore_eos": True}
+        for seed, (prompt, reply) in enumerate(sizes)
     ]
 
     def replies(target: Server, clients: int, salt: str) -> list[Any]:
@@ -206,7 +203,7 @@ def test_load_changes_nothing(server: Server, kerf: Program, hub_model: HubModel
     assert replies(server, 32, "{seed}") == alone
     assert server.metric("cached_tokens_total") > cached
     with serving(
-        kerf.path, hub_model(SMOLLM2), "--context", 128, "--kv-mib", 6, "--chunk", 24, store=kerf.cache
+        kerf.path, hub_model(SMOLLM2), "--context", 128, "--kv-mib", 4, "--chunk", 24, store=kerf.cache
     ) as tight:
         assert replies(tight, 32, "") == alone
         assert tight.metric("preemptions_total") > 0
