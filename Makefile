@@ -51,7 +51,7 @@ lint: test-setup python-setup
 	scripts/lint $(BUILD) $(FILES)
 
 conformance: test-setup python-setup
-	@scripts/install-packages browser
+	-@scripts/install-packages browser
 	@$(call compile,$(BUILD),all)
 	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q $(ARGS)
 

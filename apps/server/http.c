@@ -206,7 +206,8 @@ enum MHD_Result srv_on_request(void *user, struct MHD_Connection *connection, co
         return weigh(self, length ? strtoull(length, NULL, 10) : 0) ? MHD_YES : respond_whole(self);
     }
     if (*upload_size > 0) {
-        if (!weigh(self, self->received += *upload_size)) return MHD_NO;
+        self->received += *upload_size;
+        if (!weigh(self, self->received)) return MHD_NO;
         if (!self->job.problem.status) srv_append(&self->body, upload, *upload_size);
         *upload_size = 0;
         return MHD_YES;

@@ -27,8 +27,8 @@ static kerf_status load_library(srv_mhd *mhd, kerf_error *err) {
     /* TLS libraries leave exit handlers behind, so the code stays mapped. */
     void *library = dlopen("libmicrohttpd.so.12", RTLD_NOW | RTLD_LOCAL);
 #define LOAD(name) &&(mhd->name = (__typeof__(mhd->name))dlsym(library, "MHD_" #name))
-    if (library SRV_MHD_FUNCTIONS(LOAD)) return KERF_OK;
-    return fail(err, KERF_E_NETWORK, "serving needs libmicrohttpd: %s", dlerror());
+    const bool loaded = library SRV_MHD_FUNCTIONS(LOAD);
+    return loaded ? KERF_OK : fail(err, KERF_E_NETWORK, "serving needs libmicrohttpd: %s", dlerror());
 }
 
 static bool bind_to(srv_server *server, const struct addrinfo *address) {

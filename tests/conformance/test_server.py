@@ -149,7 +149,8 @@ def test_clients_assemble_calls(kerf: Program, hub_model: HubModel, tmp_path_fac
     for file in hub_model(SMOLLM2).iterdir():
         (folder / file.name).symlink_to(file)
     (folder / "chat_template.jinja").write_text(
-        "{{ tools | tojson }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}{% for c in m.tool_calls %}"
+        "{{ tools | tojson }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
+        "{% for c in m.tool_calls %}"
         '<tool_call>\n{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}\n</tool_call>'
         "{% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
     )
@@ -162,7 +163,7 @@ def test_clients_assemble_calls(kerf: Program, hub_model: HubModel, tmp_path_fac
             messages=MESSAGES, tools=[{"type": "function", "function": tool}], **once
         ) as chat:
             choice: Any = chat.get_final_completion().choices[0]
-        with client.responses.stream(input=QUESTION, tools=[{"type": "function", **tool}], **once) as response:
+        with client.responses.stream(input=QUESTION, tools=[tool | {"type": "function"}], **once) as response:
             item: Any = response.get_final_response().output[0]
         with claude.messages.stream(
             model="smol",

@@ -128,6 +128,7 @@ int connect_to_server(void) {
 }
 
 void send_bytes(int socket, const char *bytes, size_t size) {
+    if (socket < 0) return;
     for (ssize_t sent; size > 0 && (sent = send(socket, bytes, size, MSG_NOSIGNAL)) > 0; size -= (size_t)sent)
         bytes += sent;
 }
