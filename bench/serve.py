@@ -85,7 +85,7 @@ class Run:
         return {"cold_ms": cold, "warm_ms": statistics.median(warm), "gain": cold / statistics.median(warm)}
 
     def schema(self) -> Figures:
-        shaped = {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}}
+        shaped = {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}, "ignore_eos": False}
         rounds = [
             [decode_rate(self.reply(temperature=1, seed=seed, **extra)) for extra in ({}, shaped)]
             for seed in range(self.options.rounds)
