@@ -17,6 +17,17 @@ TEST(the_text_form_is_the_reply_alone) {
     assert_string_equal(plain.err, "");
 }
 
+TEST(drafts_are_counted_and_change_nothing) {
+    const json_object *plain = RUN(GREEDY), *drafted = RUN(GREEDY, "--draft", model, "--draft-length", "3");
+    assert_string_equal(text_of(drafted, "logits_hash"), text_of(plain, "logits_hash"));
+    assert_string_equal(text_of(drafted, "system_fingerprint"), text_of(plain, "system_fingerprint"));
+    assert_int_equal(count_of(plain, "drafted_tokens"), 0);
+    assert_int_equal(count_of(drafted, "drafted_tokens"), 3 + 3 + 2);
+    assert_int_equal(count_of(drafted, "accepted_tokens"), 3 + 3 + 2);
+    assert_exits(1, "multi-token-prediction head", KERF("", "run", model, "-p", "hi", "--draft", "mtp"));
+    assert_exits(2, "takes no drafts", KERF("", "bench", model, "--draft", "ngram"));
+}
+
 TEST(the_prompt_goes_through_the_template_unless_raw) {
     const json_object *chat = KERF_JSON("{\"messages\": [{\"role\": \"system\", \"content\": \"be \\\"brief\\\"\"}, "
                                         "{\"role\": \"user\", \"content\": \"hi\"}]}",
@@ -147,6 +158,7 @@ int main(void) {
     model = tiny_model_write("model", NULL);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_text_form_is_the_reply_alone),
+        cmocka_unit_test(drafts_are_counted_and_change_nothing),
         cmocka_unit_test(the_prompt_goes_through_the_template_unless_raw),
         cmocka_unit_test(stdin_is_the_prompt_without_a_terminal),
         cmocka_unit_test(a_model_with_no_template_says_to_use_raw),
