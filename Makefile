@@ -12,7 +12,7 @@ CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 configure = cmake -S . -B $(1) -G Ninja $(CCACHE) $(CMAKE_FLAGS) $(2) >/dev/null
 compile = cmake --build $(1) -j $(JOBS) --target $(2)
 
-.PHONY: all run test sanitize test-arm lint conformance bench clean test-setup python-setup
+.PHONY: all run test sanitize test-arm test-gpu lint conformance bench clean test-setup python-setup
 .NOTPARALLEL:
 
 all:
@@ -45,6 +45,10 @@ test-arm: test-setup python-setup
 	@$(call compile,$(BUILD)-arm,kerf_cli arithmetic_tests)
 	$(CTEST) $(BUILD)-arm -L arithmetic
 	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q tests/conformance/across_architectures.py
+
+test-gpu: test-setup python-setup
+	@$(call compile,$(BUILD),kerf_cli cuda_kernels cuda_requests)
+	scripts/test-gpu $(BUILD) $(PYTHON_BIN)/python $(ARGS)
 
 lint: test-setup python-setup
 	@scripts/install-packages lint

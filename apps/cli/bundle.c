@@ -8,6 +8,15 @@ static const cli_flag flags[] = {
     {0},
 };
 
+static const cli_flag compile_flags[] = {
+    {"for", CLI_TEXT, "FINGERPRINT", .help = "compile for this kind of GPU, such as cuda_sm90a; none need be here"},
+    {"model", CLI_TEXT, "MODEL", .help = "whose kernels to compile"},
+    {"quant", CLI_TEXT, "TYPE", .help = "as the model will be run"},
+    {"kv-cache-dtype", CLI_CHOICE, "f16|bf16", .help = "as the model will be run"},
+    {"chunk", CLI_INTEGER, "N", "as the model will be run", 1, .max = KERF_CHUNK_LIMIT},
+    {0},
+};
+
 /* What a bundle is compared with. */
 static const cli_flag machine_flags[] = {
     {"device", CLI_TEXT, "NAME", .help = "auto (the default), cpu, cuda or cuda:N"},
@@ -88,17 +97,29 @@ static cli_exit show(const cli_args *args, const char *const *paths, size_t coun
     return result;
 }
 
+static cli_exit compile(cli_session *session) {
+    kerf_error err;
+    session->options.device = cli_text(session->args, "for", NULL);
+    CLI_TRY(cli_flag_status(session, kerf_bundle_compile(session->model, &session->options, &err), &err));
+    cli_console_clear();
+    return CLI_OK;
+}
+
 static cli_exit bundle(const cli_args *args) {
     const char *action = args->operands[0], *output = cli_text(args, "output", NULL);
     const char *const *paths = args->operands + 1;
     const size_t count = args->operand_count - 1;
     const kerf_engine_options options = {
         .size = sizeof options,
-        .device = cli_text(args, "device", NULL),
+        .device = cli_text(args, "device", cli_text(args, "for", NULL)),
         .isa = cli_text(args, "isa", NULL),
         .threads = (uint32_t)cli_integer(args, "threads", 0),
         .log = cli_log,
     };
+    const bool compiles = strcasecmp(action, "export") == 0 && cli_has(args, "for") && cli_has(args, "model");
+    for (const cli_flag *flag = compile_flags; flag->name && !compiles; flag++)
+        if (cli_has(args, flag->name))
+            return cli_misuse(args->command, "--%s is for export, with both --for and --model", flag->name);
     kerf_error err;
     if (strcasecmp(action, "merge") == 0) {
         if (!output) return cli_misuse(args->command, "merge needs --output FILE");
@@ -108,6 +129,7 @@ static cli_exit bundle(const cli_args *args) {
     if (output) return cli_misuse(args->command, "only merge takes --output");
     if (strcasecmp(action, "export") == 0) {
         if (count > 1) return cli_misuse(args->command, "export writes one file");
+        if (compiles) CLI_TRY(cli_with_named_model(args, cli_text(args, "model", NULL), compile));
         CLI_TRY(cli_status(kerf_bundle_export(paths[0], &options, &err), &err));
     } else if (strcasecmp(action, "import") == 0) {
         CLI_TRY(cli_status(kerf_bundle_import(paths, count, &options, &err), &err));
@@ -121,6 +143,9 @@ const cli_command cli_bundle = {
     .name = "bundle",
     .summary = "Export, import, merge or show files of timings and compiled kernels",
     .operands = {"export|import|merge|show", "FILE..."},
-    .sections = {{"Merging", flags}, {"Machine to compare with", machine_flags}, {"Output", cli_output_flags}},
+    .sections = {{"Compiling before an export", compile_flags},
+                 {"Merging", flags},
+                 {"Machine to compare with", machine_flags},
+                 {"Output", cli_output_flags}},
     .run = bundle,
 };

@@ -46,6 +46,10 @@ static kerf_engine_options engine_options(const cli_args *args, const char *cons
 }
 
 cli_exit cli_with_model(const cli_args *args, cli_exit (*work)(cli_session *session)) {
+    return cli_with_named_model(args, args->operands[0], work);
+}
+
+cli_exit cli_with_named_model(const cli_args *args, const char *name, cli_exit (*work)(cli_session *session)) {
     cli_session session = {.args = args};
     cli_texts(session.levers, args, "lever");
     session.options = engine_options(args, session.levers);
@@ -56,7 +60,7 @@ cli_exit cli_with_model(const cli_args *args, cli_exit (*work)(cli_session *sess
         .progress = cli_progress,
     };
     kerf_error err;
-    CLI_TRY(cli_status(kerf_model_open(&session.model, args->operands[0], &options, &err), &err));
+    CLI_TRY(cli_status(kerf_model_open(&session.model, name, &options, &err), &err));
     cli_phase_part("tokenizer", kerf_model_describe(session.model)->tokenizer_ns);
     cli_phase("files");
 

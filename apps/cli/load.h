@@ -21,6 +21,7 @@ typedef struct {
 
 /* Opens the model that the first operand names, calls `work`, and frees the model and any engine. */
 cli_exit cli_with_model(const cli_args *args, cli_exit (*work)(cli_session *session));
+cli_exit cli_with_named_model(const cli_args *args, const char *name, cli_exit (*work)(cli_session *session));
 
 cli_exit cli_open_engine(cli_session *session);
 

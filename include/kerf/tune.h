@@ -90,6 +90,10 @@ typedef struct {
     size_t section_count;
 } kerf_bundle_report;
 
+/* Compiles into the store the GPU kernels that an untuned engine with these options needs, and loads no weights.
+   Their `device` may be a fingerprint such as "cuda_sm90a", which needs no GPU. */
+KERF_API kerf_status kerf_bundle_compile(const kerf_model *model, const kerf_engine_options *options, kerf_error *err);
+
 /* Of `options`, these four use only the log callback and, to compare with, the device, `isa` and `threads`. A damaged
    bundle is refused, and changes nothing. Where bundles hold the same key, the last one's record stays. */
 KERF_API kerf_status kerf_bundle_export(const char *path, const kerf_engine_options *options, kerf_error *err);

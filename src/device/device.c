@@ -1,28 +1,42 @@
 /* Choosing a backend, and what all backends share. */
 #include "device/device.h"
 
+#include <string.h>
 #include <strings.h>
 
 #include "device/cpu/cpu.h"
 #include "device/cpu/machine.h"
+#include "device/cuda/cuda.h"
+
+bool kerf_device_is_auto(const char *name) {
+    return !name || strcasecmp(name, "auto") == 0 || strcasecmp(name, "measured") == 0;
+}
+
+/* Having no driver is usual, and so only a detail. */
+static kerf_status open_any(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
+    kerf_error why = {0};
+    if (kerf_cuda_open(out, kerf_cuda_source, options, &why) == KERF_OK) return KERF_OK;
+    kerf_log(options->observer, why.status == KERF_E_IO ? KERF_LOG_DEBUG : KERF_LOG_WARNING, "using the CPU: %s",
+             why.message);
+    return kerf_cpu_open(out, options, err);
+}
 
 kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
-    const char *name = options->name ? options->name : "auto";
-    if (strcasecmp(name, "auto") == 0 || strcasecmp(name, "measured") == 0 || strcasecmp(name, "cpu") == 0)
-        return kerf_cpu_open(out, options, err);
-    if (strncasecmp(name, "cuda", 4) == 0)
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "device: this build has no CUDA backend");
+    const char *name = options->name;
+    if (kerf_device_is_auto(name)) return open_any(out, options, err);
+    if (strcasecmp(name, "cpu") == 0) return kerf_cpu_open(out, options, err);
+    if (strncasecmp(name, "cuda", 4) == 0) return kerf_cuda_open(out, name, options, err);
     return kerf_fail(err, KERF_E_ARGUMENT, "device: '%s' is not auto, measured, cpu or cuda[:N]", name);
 }
 
 size_t kerf_devices(kerf_identity *out, size_t capacity) {
     uint32_t features = 0;
     if (capacity && kerf_cpu_features(&features, NULL, NULL) == KERF_OK) kerf_cpu_identify(out, features);
-    return 1;
+    return 1 + kerf_cuda_devices(capacity ? out + 1 : NULL, capacity ? capacity - 1 : 0);
 }
 
 const char *kerf_intern_source(const char *name) {
-    const char *source = kerf_cpu_source(name);
+    const char *source = strcmp(name, kerf_cuda_source) == 0 ? kerf_cuda_source : kerf_cpu_source(name);
     return source ? source : "";
 }
 

@@ -23,6 +23,10 @@ typedef struct {
     uint32_t span_count;
     const uint32_t *gather; /* epilogue: for each row, its row in the body step that ran last */
     uint64_t *group_ns;     /* if not NULL, gets the time of each of the plan's groups */
+    /* Epilogue, on a device that `finds_highest`. If not NULL, gets each row's first highest logit among the ids below
+       `drawable`, or -1 if any of the row's logits is not finite. */
+    int32_t *highest;
+    uint32_t drawable;
 } kerf_step;
 
 /* One of the kernels that can do a problem. */
@@ -60,7 +64,10 @@ typedef struct {
     /* Binds a plan's launches. The program lives in `arena`, and the plan must outlive it. */
     kerf_status (*compile)(kerf_device *device, kerf_program **out, kerf_arena *arena, const kerf_plan *plan,
                            kerf_error *err);
+    /* Makes the code that the programs so far need, which their first run would otherwise wait for. May be NULL. */
+    kerf_status (*build)(kerf_device *device, const kerf_observer *observer, kerf_error *err);
 
+    /* A body's may return before it ends, and leave its failure to the next run. */
     kerf_status (*run)(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err);
     /* One row of a stored node's output, in host memory, valid until the next call that takes the device. */
     const void *(*read)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row);
@@ -85,14 +92,20 @@ struct kerf_device {
     uint32_t threads;
     uint64_t memory_bytes;     /* all that it may use, counting container limits; the same on every start */
     uint64_t launches, copies; /* counted as programs run */
+    bool finds_highest;
+    bool plain_launches; /* set to keep a GPU from using graphs and overlapping its launches */
 };
 
 typedef struct {
-    const char *name; /* "auto" or NULL, "cpu", "cuda" or "cuda:N" */
+    const char *name; /* "auto" or NULL, "cpu", "cuda", "cuda:N", or a GPU's fingerprint to plan and compile for */
     const char *isa;  /* the highest instruction set that CPU kernels may use; NULL for the machine's */
     uint32_t threads; /* 0 for the physical cores that the affinity mask and the container's quota allow */
     const kerf_observer *observer;
+    const char *bundle_path; /* looked in for compiled code before the store; or NULL */
 } kerf_device_options;
+
+/* Whether the name leaves the choice to kerf. */
+bool kerf_device_is_auto(const char *name);
 
 kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *options, kerf_error *err);
 

@@ -15,6 +15,22 @@ static kerf_status open_store(kerf_store **out, kerf_observer *observer, const k
     return kerf_store_open(out, &(kerf_store_options){.thorough = true, .observer = observer}, err);
 }
 
+kerf_status kerf_bundle_compile(const kerf_model *model, const kerf_engine_options *given, kerf_error *err) {
+    kerf_engine_options options;
+    KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_engine_options", err));
+    options.size = sizeof options;
+    options.flags |= KERF_ENGINE_PLAN_ONLY;
+    kerf_engine *engine = NULL;
+    KERF_TRY(kerf_engine_open_untuned(&engine, model, &options, err));
+    const kerf_observer observer = {options.log, options.progress, options.user};
+    const kerf_status status =
+        engine->device->ops->build
+            ? kerf_engine_compile(engine, &observer, err)
+            : kerf_fail(err, KERF_E_ARGUMENT, "the CPU's kernels are built in, so only a GPU's can be compiled");
+    kerf_engine_free(engine);
+    return status;
+}
+
 kerf_status kerf_bundle_export(const char *path, const kerf_engine_options *options, kerf_error *err) {
     kerf_store *store = NULL;
     kerf_observer observer;

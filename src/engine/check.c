@@ -113,6 +113,17 @@ static kerf_status check_threads(checker *self, kerf_error *err) {
     return on_cpu ? device->ops->set_threads(device, threads, err) : KERF_OK;
 }
 
+static kerf_status check_launches(checker *self, kerf_error *err) {
+    kerf_device *device = self->engine->device;
+    if (device->identity.backend == KERF_BACKEND_CPU) return KERF_OK;
+    self->case_total++;
+    NAME_CASE(self, "graphs off");
+    device->plain_launches = true;
+    const kerf_status status = compare(self, &self->trial, UINT32_MAX, err);
+    device->plain_launches = false;
+    return status;
+}
+
 static kerf_status check_chunks(checker *self, kerf_error *err) {
     for (size_t i = 0; i < KERF_COUNT(chunks); i++) {
         NAME_CASE(self, "chunk %u", chunks[i]);
@@ -357,6 +368,7 @@ static kerf_status check_all(checker *self, uint32_t plans, kerf_error *err) {
     kerf_outcome scalar_baseline;
     KERF_TRY(run_cold(&scalar_baseline, self, &scalar, chunk, err));
     KERF_TRY(check_threads(self, err));
+    KERF_TRY(check_launches(self, err));
     KERF_TRY(check_chunks(self, err));
     KERF_TRY(check_batches(self, err));
     KERF_TRY(check_cache(self, err));
@@ -382,7 +394,7 @@ kerf_status kerf_check(kerf_check_report **out, const kerf_model *model, const k
     self.case_total = fixed_cases + has_levers(&self.options) + options.plans;
     self.owner = calloc(1, sizeof *self.owner);
     if (!self.owner) return kerf_fail_memory(err);
-    self.cases = KERF_ARENA_NEW(&self.owner->arena, const kerf_check_case *, self.case_total);
+    self.cases = KERF_ARENA_NEW(&self.owner->arena, const kerf_check_case *, self.case_total + 1); /* a GPU adds one */
     self.owner->report = (kerf_check_report){.identical = true, .cases = self.cases};
 
     const kerf_status status = self.cases ? check_all(&self, options.plans, err) : kerf_fail_memory(err);

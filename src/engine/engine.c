@@ -75,16 +75,15 @@ static kerf_status build_graph(kerf_engine *engine, const kerf_engine_options *o
     return KERF_OK;
 }
 
-static kerf_status start(kerf_engine *engine, const kerf_engine_options *given, bool reads_timings, kerf_error *err) {
-    kerf_engine_options options;
-    KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_engine_options", err));
+static kerf_status start(kerf_engine *engine, kerf_engine_options options, bool reads_timings, kerf_error *err) {
     KERF_TRY(keep_numbers(engine, &options, err));
     if (!engine->model->checkpoint) return kerf_fail_again(err, &engine->model->checkpoint_error);
     kerf_policy policy = {.reference_only = options.flags & KERF_ENGINE_NO_FUSION};
     KERF_TRY(find_kv_type(&policy.kv_type, options.kv_cache_dtype, err));
 
     const kerf_observer observer = {options.log, options.progress, options.user};
-    const kerf_device_options device_options = {options.device, options.isa, options.threads, &observer};
+    const kerf_device_options device_options = {options.device, options.isa, options.threads, &observer,
+                                                options.bundle_path};
     KERF_TRY(kerf_device_open(&engine->device, &device_options, err));
     engine->info.device = &engine->device->identity;
     KERF_TRY(build_graph(engine, &options, &observer, err));
@@ -94,19 +93,36 @@ static kerf_status start(kerf_engine *engine, const kerf_engine_options *given, 
     return kerf_engine_replan(engine, policy, kerf_dispatch_picker(&engine->dispatcher), &observer, err);
 }
 
-static kerf_status open_engine(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
+/* Whether "auto" took a GPU that turned out too small for the model, or unable to run it. */
+static bool regrets_gpu(const kerf_engine *engine, const kerf_engine_options *options, kerf_status status) {
+    if (!kerf_device_is_auto(options->device) || !engine->device ||
+        engine->device->identity.backend == KERF_BACKEND_CPU)
+        return false;
+    return status == KERF_E_MEMORY || status == KERF_E_UNSUPPORTED || (status == KERF_OK && !engine->info.fits);
+}
+
+static kerf_status open_engine(kerf_engine **out, const kerf_model *model, const kerf_engine_options *given,
                                bool reads_timings, bool is_drafter, kerf_error *err) {
     *out = NULL;
+    kerf_engine_options options;
+    KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_engine_options", err));
     kerf_engine *engine = calloc(1, sizeof *engine);
     if (!engine) return kerf_fail_memory(err);
     engine->model = model;
     engine->is_drafter = is_drafter;
-    const kerf_status status = start(engine, options, reads_timings, err);
-    if (status == KERF_OK)
+    kerf_error why = {.message = "the model does not fit the GPU"};
+    const kerf_status status = start(engine, options, reads_timings, &why);
+    const bool retries = regrets_gpu(engine, &options, status);
+    if (status == KERF_OK && !retries) {
         *out = engine;
-    else
-        kerf_engine_free(engine);
-    return status;
+        return KERF_OK;
+    }
+    kerf_engine_free(engine);
+    if (!retries) return kerf_fail(err, status, "%s", why.message);
+    kerf_log(&(kerf_observer){options.log, NULL, options.user}, KERF_LOG_WARNING, "using the CPU: %s", why.message);
+    options.size = sizeof options;
+    options.device = "cpu";
+    return open_engine(out, model, &options, reads_timings, is_drafter, err);
 }
 
 kerf_status kerf_engine_open(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,

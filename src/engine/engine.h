@@ -90,6 +90,9 @@ struct kerf_engine {
 kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, kerf_picker picker,
                                const kerf_observer *observer, kerf_error *err);
 
+/* Reserves the workspace, and makes each plan's program. On a GPU with no weights loaded, it only stores the code. */
+kerf_status kerf_engine_compile(kerf_engine *engine, const kerf_observer *observer, kerf_error *err);
+
 /* Like kerf_engine_open, with estimated picks: it reads no store or bundle. */
 kerf_status kerf_engine_open_untuned(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
                                      kerf_error *err);

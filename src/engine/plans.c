@@ -60,13 +60,14 @@ static kerf_status load_weights(kerf_engine *engine, const kerf_observer *observ
     return KERF_OK;
 }
 
-static kerf_status compile_all(kerf_engine *engine, kerf_error *err) {
+kerf_status kerf_engine_compile(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
     const uint64_t start = kerf_now_ns();
     kerf_device *device = engine->device;
     kerf_plan_set *set = &engine->plans;
     KERF_TRY(device->ops->reserve(device, &engine->workspace, engine->planner.policy.kv_type, err));
     for (kerf_compiled *item = set->items; item < set->items + set->count; item++)
         KERF_TRY(device->ops->compile(device, &item->program, &set->arena, &item->plan, err));
+    if (device->ops->build) KERF_TRY(device->ops->build(device, observer, err));
     engine->info.plan_ns += kerf_now_ns() - start;
     return KERF_OK;
 }
@@ -98,7 +99,7 @@ kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, kerf_pic
     KERF_TRY(kerf_engine_fit(engine, err));
     if (engine->options.flags & KERF_ENGINE_PLAN_ONLY) return KERF_OK;
     if (!engine->loaded) KERF_TRY(load_weights(engine, observer, err));
-    KERF_TRY(compile_all(engine, err));
+    KERF_TRY(kerf_engine_compile(engine, observer, err));
     return kerf_scheduler_new(&engine->scheduler, engine, err);
 }
 

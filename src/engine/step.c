@@ -5,9 +5,30 @@
 
 static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK; }
 
-/* Draws the reply's next token, and sees whether it is the last. */
-static bool extend(kerf_request *r, kerf_sampler *sampler) {
+/* Adds a token to the reply, and sees whether it is the last. */
+static void append(kerf_request *r, int32_t token) {
+    r->tokens[r->count++] = token;
+    const bool ends = kerf_request_ends_at(r, token);
+    if (!ends && r->options.stop_count > 0) kerf_reply_push(&r->watcher, token);
+    if (ends || r->watcher.stop_index >= 0) r->finish = KERF_FINISH_STOP;
+}
+
+static void advance(kerf_request *r) {
+    r->wanted++;
+    if (!is_over(r) && r->wanted + 1 == r->token_limit) r->finish = KERF_FINISH_LENGTH;
+}
+
+/* Whether the request needs nothing of its next logits but the highest's id. Then they need not leave a GPU. */
+static bool needs_only_highest(const kerf_request *r) {
     const kerf_request_options *options = &r->options;
+    const kerf_sampling *s = &r->sampling;
+    return r->wanted + 1 == r->count && s->temperature == 0 && s->repetition_penalty == 1 && s->presence_penalty == 0 &&
+           s->frequency_penalty == 0 && options->logit_bias_count == 0 && !r->guide && !options->on_logits &&
+           !(options->flags & ~(uint32_t)KERF_REQUEST_IGNORE_EOS);
+}
+
+/* Draws the reply's next token. */
+static bool extend(kerf_request *r, kerf_sampler *sampler) {
     kerf_draw draw = kerf_request_draw(r, r->count);
     if (r->guide) draw.allowed = kerf_guide_mask(r->guide);
     const int32_t token = kerf_sampler_draw(sampler, &draw);
@@ -16,10 +37,7 @@ static bool extend(kerf_request *r, kerf_sampler *sampler) {
         return false;
     }
     if (r->guide && kerf_guide_advance(r->guide, token, &r->error) != KERF_OK) return false;
-    r->tokens[r->count++] = token;
-    const bool ends = kerf_request_ends_at(r, token);
-    if (!ends && options->stop_count > 0) kerf_reply_push(&r->watcher, token);
-    if (ends || r->watcher.stop_index >= 0) r->finish = KERF_FINISH_STOP;
+    append(r, token);
     return true;
 }
 
@@ -38,8 +56,7 @@ static void consume(kerf_request *r, kerf_sampler *sampler, const float *logits)
         kerf_token_value *top = top_count ? r->top + (size_t)next * top_count : NULL;
         r->logprobs[next] = kerf_sampler_logprobs(top, top_count, sampler, r->tokens[next]);
     }
-    r->wanted = next;
-    if (!is_over(r) && next + 1 == r->token_limit) r->finish = KERF_FINISH_LENGTH;
+    advance(r);
 }
 
 static kerf_status run_program(const kerf_batch *batch, kerf_engine *engine, const kerf_compiled *compiled,
@@ -60,13 +77,20 @@ static bool is_wanted(const kerf_request *r, uint32_t position, int32_t token) {
 static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, kerf_slice_rows *rows,
                              kerf_error *err) {
     const kerf_compiled *epilogue = kerf_engine_plan_for(engine, KERF_EPILOGUE, mode, rows->count);
-    KERF_TRY(run_program(batch, engine, epilogue, (kerf_step){.rows = rows->count, .gather = rows->rows}, err));
+    int32_t highest[KERF_SLICE_ROWS];
+    kerf_step step = {.rows = rows->count, .gather = rows->rows, .drawable = batch->sampler.row.count};
+    if (engine->device->finds_highest) step.highest = highest;
+    KERF_TRY(run_program(batch, engine, epilogue, step, err));
     const uint32_t output = engine->graph.section_start[KERF_SECTION_COUNT] - 1;
     const fenv_t saved = kerf_float_mode_enter();
-    for (uint32_t i = 0; i < rows->count; i++)
-        if (is_wanted(rows->requests[i], rows->positions[i], batch->tokens[rows->rows[i]]))
-            consume(rows->requests[i], &batch->sampler,
-                    engine->device->ops->read(engine->device, epilogue->program, output, i));
+    for (uint32_t i = 0; i < rows->count; i++) {
+        kerf_request *r = rows->requests[i];
+        if (!is_wanted(r, rows->positions[i], batch->tokens[rows->rows[i]])) continue;
+        if (step.highest && highest[i] >= 0 && needs_only_highest(r))
+            append(r, highest[i]), advance(r);
+        else
+            consume(r, &batch->sampler, engine->device->ops->read(engine->device, epilogue->program, output, i));
+    }
     kerf_float_mode_leave(&saved);
     rows->count = 0;
     return KERF_OK;

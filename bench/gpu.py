@@ -1,0 +1,88 @@
+"""Times kerf beside PyTorch on one GPU, on random weights in the shapes of real models. Prints a Markdown table."""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SHAPES = Path(__file__).with_name("shapes")
+GENERATE = 128
+
+
+@dataclass(frozen=True)
+class Work:
+    shape: str
+    label: str
+    batch: int = 1
+    depth: int = 192  # Decoding starts here, and so sees 256 positions on average.
+    prompt: int = 0
+    quant: str | None = None
+
+
+WORK = {
+    "1b": Work("llama-3.2-1b", "bf16, decode"),
+    "8b": Work("llama-3.1-8b", "bf16, decode"),
+    "batch": Work("llama-3.1-8b", "bf16, batch 32", batch=32),
+    "prompt": Work("llama-3.1-8b", "bf16, 4,096-token prompt", depth=0, prompt=4096),
+    "deep": Work("llama-3.1-8b", "bf16, decode at depth 16,384", depth=16384),
+    "q4": Work("llama-3.1-8b", "Q4_K_M, decode", quant="q4_k_m"),
+}
+
+
+def bench(kerf: Path, shape: str, flags: dict[str, object], cache: str | None = None) -> Any:
+    command = [kerf, "bench", SHAPES / f"{shape}.json", "--device", "cuda", "--json"]
+    words = [*map(str, command), *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
+    env = os.environ | ({"KERF_CACHE": cache} if cache else {})
+    return json.loads(subprocess.run(words, stdout=subprocess.PIPE, env=env, check=True).stdout)
+
+
+def time_kerf(kerf: Path, work: Work) -> str:
+    flags: dict[str, object] = {"batch": work.batch, "depth": work.depth, "prompt": work.prompt, "quant": work.quant}
+    flags |= {"generate": 0 if work.prompt else GENERATE, "chunk": work.prompt or None, "repeat": 3}
+    report = bench(kerf, work.shape, flags)
+    if work.prompt:
+        return f"{report['prefill_tok_s']:,.0f} |"
+    return f"{report['decode_tok_s']:,.0f} | {report['bandwidth_share']:.0%} of {report['bandwidth_bytes_s'] / 1e12:.2f} TB/s"
+
+
+def time_torch(work: Work) -> str:
+    from .gpu_torch import tokens_a_second  # Importing PyTorch takes seconds.
+
+    rows, context = work.prompt or 1, work.prompt or work.depth + GENERATE // 2
+    rate = tokens_a_second(SHAPES / f"{work.shape}.json", work.batch, rows, context, 3 if work.prompt else GENERATE)
+    return f"{rate:,.0f}"
+
+
+def time_starts(kerf: Path) -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        for state in ("an empty store", "its code in the store"):
+            start = time.perf_counter()
+            bench(kerf, "llama-3.2-1b", {"prompt": 8, "generate": 0, "repeat": 1}, cache)
+            print(
+                f"llama-3.2-1b, from start through a first token to exit, {state}: {time.perf_counter() - start:.1f} s"
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.gpu", description=__doc__)
+    parser.add_argument("--kerf", type=Path, default=Path("build/kerf"), metavar="PATH")
+    parser.add_argument("--rows", nargs="+", choices=[*WORK, "start"], default=[*WORK, "start"])
+    parser.add_argument("--no-torch", action="store_true", help="time kerf alone")
+    arguments = parser.parse_args()
+    if "start" in arguments.rows:
+        time_starts(arguments.kerf)
+    # kerf goes first, since PyTorch keeps the memory that it has used.
+    ours = {WORK[row]: time_kerf(arguments.kerf, WORK[row]) for row in arguments.rows if row in WORK}
+    print("\n| work | PyTorch, tok/s | kerf, tok/s | of the measured bandwidth |\n|---|---|---|---|")
+    for work, result in ours.items():
+        theirs = "" if arguments.no_torch or work.quant else time_torch(work)
+        print(f"| {work.shape} {work.label} | {theirs} | {result} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+/* The emitter for kernels/product.cu. */
+#include <stdalign.h>
+#include <string.h>
+
+#include "device/cuda/emit.h"
+#include "device/cuda/layout.h"
+
+enum {
+    LEAST_STAGES = 3,
+    STAGE_LIMIT = 16,
+    BARRIER_BYTES = 16 * STAGE_LIMIT,
+    SWIZZLE_BYTES = 1024,
+    LINE_BYTES = 2 * KERF_CUDA_UNIT
+};
+
+/* kernels/ring.cuh has the layout. */
+typedef struct {
+    uint32_t units, stage_units, stages, stage_bytes, panel_bytes;
+} ring;
+
+static void size_stage(ring *r, const kerf_cuda_variant *v, size_t unit_bytes) {
+    r->panel_bytes = (uint32_t)(r->stage_units * unit_bytes);
+    r->stage_bytes = (uint32_t)(kerf_round_up(r->stage_units * v->tokens * LINE_BYTES, SWIZZLE_BYTES) +
+                                kerf_round_up(2 * v->warps * r->panel_bytes, SWIZZLE_BYTES));
+    r->stages = KERF_MIN(v->ring_kib * 1024 / r->stage_bytes, STAGE_LIMIT);
+}
+
+/* The largest stages that divide the columns, and of which enough fit. A stage's loop is unrolled. */
+static ring size_ring(const kerf_cuda_variant *v, uint32_t cols, size_t unit_bytes) {
+    ring r = {.units = (uint32_t)kerf_div_up(cols, KERF_CUDA_UNIT)};
+    for (r.stage_units = v->tokens <= 8 ? 16 : 8;; r.stage_units--) {
+        size_stage(&r, v, unit_bytes);
+        if (r.stage_units == 1 || (r.units % r.stage_units == 0 && r.stages >= LEAST_STAGES)) return r;
+    }
+}
+
+static kerf_status check_chain(const kerf_cuda_emission *e, const kerf_cuda_chain *chain, kerf_error *err) {
+    const kerf_node *source = chain->source, *middle = chain->middle, *first = e->chains[0].first;
+    const bool gated = middle && middle->op == KERF_OP_SILU_MUL;
+    if (!source || source->op != KERF_OP_LINEAR || source->inputs[0] != first->inputs[0] ||
+        (gated && (!chain->partner || chain->partner->inputs[0] != first->inputs[0])))
+        return kerf_fail(err, KERF_E_FORMAT, "the linear emitter does products of one input, and not '%s'",
+                         chain->first->id);
+    if (middle && middle->op == KERF_OP_ROPE &&
+        ((uint32_t)middle->params[KERF_PARAM_HEAD_DIM] % 16 || e->plan->graph->nodes[chain->operand].width % 16))
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' can be fused only if it turns a multiple of 16 values a head",
+                         middle->id);
+    return KERF_OK;
+}
+
+/* Returns its largest unit's bytes. */
+static size_t print_product(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
+    const kerf_node *sides[] = {chain->source, chain->partner ? chain->partner : chain->source};
+    size_t unit_bytes = 0;
+    kerf_buffer_puts(&e->constants, "Product<");
+    for (size_t i = 0; i < 2; i++) {
+        const kerf_dtype type = kerf_cuda_weight_of(e, sides[i])->type;
+        kerf_cuda_print_reader(&e->constants, type);
+        kerf_buffer_puts(&e->constants, ", ");
+        unit_bytes = KERF_MAX(unit_bytes, kerf_cuda_unit_bytes(type));
+    }
+    kerf_buffer_printf(&e->constants, "%d, %d, ", sides[0]->weight_count > 1, sides[1]->weight_count > 1);
+    kerf_cuda_print_middle(e, chain);
+    kerf_buffer_puts(&e->constants, ", ");
+    kerf_cuda_print_sink(e, chain);
+    kerf_buffer_puts(&e->constants, ">");
+    return unit_bytes;
+}
+
+/* The input as the copy engine sees it: [unit][token][column]. */
+static kerf_status map_tokens(kerf_cuda_emission *e, const ring *r, kerf_error *err) {
+    const kerf_cuda_rows in = e->launch->args.chains[0].in;
+    const uint64_t sizes[] = {KERF_CUDA_UNIT, e->plan->max_rows, r->units}, strides[] = {in.stride, LINE_BYTES};
+    const unsigned box[] = {KERF_CUDA_UNIT, e->variant->tokens, r->stage_units}, steps[] = {1, 1, 1};
+    alignas(64) uint64_t map[KERF_COUNT(e->launch->tensor_map)];
+    KERF_TRY(kerf_cuda_enter(e->cuda, err));
+    KERF_TRY(KERF_CU(&e->cuda->driver, TensorMapEncodeTiled, map, KERF_CU_MAP_UINT16, 3, in.address, sizes, strides,
+                     box, steps, 0, KERF_CU_MAP_SWIZZLE_128, KERF_CU_MAP_PROMOTE_128, 0));
+    memcpy(e->launch->tensor_map, map, sizeof map);
+    return KERF_OK;
+}
+
+/* Blocks take turns until the work is done. If the rows cannot change the turns, all take equally many. */
+static uint32_t count_blocks(const kerf_cuda_emission *e, size_t tile_blocks) {
+    const size_t token_blocks = kerf_div_up(e->plan->max_rows, e->variant->tokens);
+    const size_t room = (size_t)e->cuda->device.identity.cores * (e->variant->is_reference ? 4 : 1);
+    if (token_blocks > 1) return (uint32_t)KERF_MIN(tile_blocks * token_blocks, room);
+    return (uint32_t)kerf_div_up(tile_blocks, kerf_div_up(tile_blocks, room));
+}
+
+kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err) {
+    const kerf_cuda_variant *v = e->variant;
+    if (v->form != KERF_CUDA_MMA && v->form != KERF_CUDA_WGMMA)
+        return kerf_fail(err, KERF_E_FORMAT, "the linear emitter needs a product's kernel");
+    size_t unit_bytes = 0, tile_blocks = 0;
+    for (const kerf_cuda_chain *chain = e->chains; chain < e->chains + e->chain_count; chain++) {
+        KERF_TRY(check_chain(e, chain, err));
+        kerf_buffer_puts(&e->constants, chain == e->chains ? "#define PRODUCTS " : ", ");
+        const size_t bytes = print_product(e, chain);
+        unit_bytes = KERF_MAX(unit_bytes, bytes);
+        tile_blocks += kerf_div_up(chain->first->width, (chain->partner ? 1 : 2) * KERF_CUDA_PANEL * v->warps);
+    }
+    const kerf_weight *matrix = kerf_cuda_weight_of(e, e->chains[0].first);
+    const ring r = size_ring(v, matrix->cols, unit_bytes);
+    kerf_buffer_printf(&e->constants,
+                       "\n#define INPUT %s\n#define UNITS %u\n#define WARPS %u\n#define TOKENS %u\n#define WGMMA %d\n"
+                       "#define STAGES %u\n#define STAGE_UNITS %u\n#define STAGE_BYTES %u\n#define PANEL_BYTES %u\n"
+                       "#define RESIDENT %u\n",
+                       kerf_format_names[kerf_cuda_format(matrix->type)], r.units, v->warps, v->tokens,
+                       v->form == KERF_CUDA_WGMMA, r.stages, r.stage_units, r.stage_bytes, r.panel_bytes,
+                       v->tokens <= 32 ? 2 : 1);
+    e->launch->threads = (v->warps + 1) * 32;
+    e->launch->grid[0] = count_blocks(e, tile_blocks);
+    if (e->cuda->hopper && e->cuda->workspace.max_rows) KERF_TRY(map_tokens(e, &r, err));
+    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "product.cu",
+                         r.stages * r.stage_bytes + BARRIER_BYTES, err);
+}

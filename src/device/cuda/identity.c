@@ -1,0 +1,99 @@
+/* What a card is, and which kernels it gets. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/cuda/cuda.h"
+
+/* Raise the number with any change that moves a bit of any GPU result. */
+#define ARITHMETIC "cuda-1"
+
+enum {
+    NVIDIA = 0x10de,
+    OLDEST_CAPABILITY = 80,
+    HOPPER = 90,
+    OWN_BYTES = 768 << 20, /* for the driver's context, the kernels and attention's partials */
+};
+
+/* Hopper's own instructions need the architecture with the suffix. Without it, a Hopper card runs the other kernels. */
+static void set_architecture(kerf_cuda *cuda, uint32_t capability, bool hopper) {
+    kerf_identity *identity = &cuda->device.identity;
+    cuda->hopper = hopper;
+    snprintf(cuda->architecture, sizeof cuda->architecture, "sm_%u%s", capability, hopper ? "a" : "");
+    snprintf(identity->fingerprint, sizeof identity->fingerprint, "cuda_sm%u%s", capability, hopper ? "a" : "");
+    snprintf(cuda->arithmetic, sizeof cuda->arithmetic, ARITHMETIC " sm_%u", capability);
+    identity->backend = KERF_BACKEND_CUDA;
+}
+
+/* The driver does not give the PCI device id. It is 0 where /sys does not show the card. */
+static unsigned long part_number(const char *pci_address) {
+    char path[96], text[16] = "";
+    int length = snprintf(path, sizeof path, "/sys/bus/pci/devices/");
+    for (const char *c = pci_address; *c; c++) path[length++] = (char)(*c >= 'A' && *c <= 'F' ? *c + 'a' - 'A' : *c);
+    snprintf(path + length, sizeof path - (size_t)length, "/device");
+    FILE *file = fopen(path, "re");
+    if (!file) return 0;
+    const bool read = fgets(text, sizeof text, file);
+    fclose(file);
+    return read ? strtoul(text, NULL, 16) : 0;
+}
+
+static kerf_status describe(kerf_cuda *cuda, uint32_t *capability, uint32_t index, kerf_error *err) {
+    const kerf_cuda_driver *driver = &cuda->driver;
+    kerf_identity *identity = &cuda->device.identity;
+    *identity = (kerf_identity){.index = index, .physical = {.present = true, .vendor = NVIDIA}};
+    int major = 0, minor = 0, cores = 0;
+    size_t bytes = 0;
+    KERF_TRY(KERF_CU(driver, DeviceGet, &cuda->card, (int)index));
+    KERF_TRY(KERF_CU(driver, DeviceGetName, identity->name, sizeof identity->name, cuda->card));
+    KERF_TRY(KERF_CU(driver, DeviceGetAttribute, &major, KERF_CU_MAJOR, cuda->card));
+    KERF_TRY(KERF_CU(driver, DeviceGetAttribute, &minor, KERF_CU_MINOR, cuda->card));
+    KERF_TRY(KERF_CU(driver, DeviceGetAttribute, &cores, KERF_CU_MULTIPROCESSORS, cuda->card));
+    KERF_TRY(KERF_CU(driver, DeviceGetUuid, identity->physical.uuid, cuda->card));
+    KERF_TRY(KERF_CU(driver, DeviceGetPCIBusId, identity->physical.pci_address, sizeof identity->physical.pci_address,
+                     cuda->card));
+    KERF_TRY(KERF_CU(driver, DeviceTotalMem, &bytes, cuda->card));
+    identity->cores = (uint32_t)cores;
+    snprintf(identity->part, sizeof identity->part, "%04x.%04lx", NVIDIA, part_number(identity->physical.pci_address));
+    cuda->device.memory_bytes = bytes - KERF_MIN(bytes, OWN_BYTES);
+    *capability = (uint32_t)(major * 10 + minor);
+    const char *portable = getenv("KERF_CUDA_PORTABLE");
+    set_architecture(cuda, *capability, *capability == HOPPER && !(portable && strcmp(portable, "1") == 0));
+    return KERF_OK;
+}
+
+kerf_status kerf_cuda_identify(kerf_cuda *cuda, uint32_t index, kerf_error *err) {
+    if (index >= (uint32_t)cuda->driver.device_count)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "there is no cuda:%u: the CUDA driver shows %d cards", index,
+                         cuda->driver.device_count);
+    uint32_t capability = 0;
+    KERF_TRY(describe(cuda, &capability, index, err));
+    if (capability >= OLDEST_CAPABILITY) return KERF_OK;
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has CUDA compute capability %u.%u, and kerf needs 8.0 or later",
+                     cuda->device.identity.name, capability / 10, capability % 10);
+}
+
+kerf_status kerf_cuda_imagine(kerf_cuda *cuda, const char *fingerprint, kerf_error *err) {
+    static const char prefix[] = "cuda_sm";
+    kerf_identity *identity = &cuda->device.identity;
+    char *end = NULL;
+    const unsigned long capability = strtoul(fingerprint + strnlen(fingerprint, sizeof prefix - 1), &end, 10);
+    set_architecture(cuda, (uint32_t)capability % 1000, capability == HOPPER && *end);
+    if (capability < OLDEST_CAPABILITY || strcasecmp(identity->fingerprint, fingerprint) != 0)
+        return kerf_fail(err, KERF_E_ARGUMENT, "device: '%s' is not a fingerprint such as cuda_sm80 or cuda_sm90a",
+                         fingerprint);
+    snprintf(identity->name, sizeof identity->name, "any %s card", cuda->architecture);
+    identity->cores = 128;
+    cuda->device.memory_bytes = 80ULL << 30;
+    return KERF_OK;
+}
+
+size_t kerf_cuda_devices(kerf_identity *out, size_t capacity) {
+    kerf_cuda cuda = {0};
+    if (kerf_cuda_driver_open(&cuda.driver, NULL) != KERF_OK) return 0;
+    size_t count = 0;
+    for (uint32_t index = 0, capability = 0; index < (uint32_t)cuda.driver.device_count; index++)
+        if (describe(&cuda, &capability, index, NULL) == KERF_OK && count++ < capacity)
+            out[count - 1] = cuda.device.identity;
+    return count;
+}

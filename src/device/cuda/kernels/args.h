@@ -1,0 +1,57 @@
+/* What the host hands to kernels. Both the C compiler and NVRTC read this file, so it includes nothing. */
+#ifndef KERF_DEVICE_CUDA_KERNELS_ARGS_H
+#define KERF_DEVICE_CUDA_KERNELS_ARGS_H
+
+enum {
+    KERF_CUDA_PANEL = 8,        /* rows of a matrix that lie together */
+    KERF_CUDA_UNIT = 64,        /* columns of a panel that lie together */
+    KERF_CUDA_PAGE = 32,        /* positions of a KV page */
+    KERF_CUDA_STRETCH = 128,    /* the most rows of one sequence that attend together */
+    KERF_CUDA_GROUPS = 4,       /* cache groups */
+    KERF_CUDA_CHAINS = 3,       /* of one launch */
+    KERF_CUDA_ROW_SHARES = 32,  /* blocks that look for a row's highest logit */
+    KERF_CUDA_PARTIAL_HEAD = 4, /* floats before a partial's outputs: its highest score, its sum, and padding */
+};
+
+typedef unsigned long long kerf_cuda_address;
+
+typedef struct {
+    kerf_cuda_address address, stride;
+} kerf_cuda_rows;
+
+/* A step's table is this, then its rows, and then words that the two point to by index from the table's start. */
+typedef struct {
+    unsigned rows, stretch_count;
+    unsigned stretches;         /* each stretch's first row, and at the end `rows` */
+    unsigned drawable;          /* epilogue: the ids that may be the highest */
+    kerf_cuda_rows body_output; /* epilogue */
+} kerf_cuda_step;
+
+typedef struct {
+    unsigned token; /* in the epilogue, the row to gather */
+    unsigned position;
+    unsigned span_position;          /* keys before this one were written by earlier steps */
+    unsigned page[KERF_CUDA_GROUPS]; /* that holds `position` */
+    int pages[KERF_CUDA_GROUPS];     /* word pages[g] + p / KERF_CUDA_PAGE is the page of a position p in sight */
+} kerf_cuda_row;
+
+/* A value's way through a launch: a source, perhaps one more op, and a sink. */
+typedef struct {
+    kerf_cuda_address matrices[2]; /* the second is a gated product's */
+    kerf_cuda_address vectors[2];  /* each matrix's bias; or a norm's gain and bias; or RoPE's frequencies */
+    kerf_cuda_rows in, operand;    /* the operand is the second input of add, silu_mul or rope; or attention's cache */
+    kerf_cuda_rows out;            /* a cache's stride is from page to page */
+    float number, factor;          /* the source's (eps, gain or attention's scale), and a scale op's */
+    unsigned cache_group;
+} kerf_cuda_chain_args;
+
+typedef struct {
+    kerf_cuda_address step;
+    kerf_cuda_address stamp; /* gets the time at which the launch before this one ended */
+    kerf_cuda_address partials, arrivals;
+    unsigned partial_tiles; /* that `partials` holds for each head of each row */
+    unsigned count;         /* a service's */
+    kerf_cuda_chain_args chains[KERF_CUDA_CHAINS];
+} kerf_cuda_args;
+
+#endif

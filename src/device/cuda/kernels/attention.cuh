@@ -1,0 +1,162 @@
+// Attention's arithmetic, which both forms share. Positions are cut into tiles by absolute index. Each tile gives its
+// highest score, its sum of weights and its weighted values, from nothing but its own keys, and tiles are folded in
+// order. Queries and weights are rounded to the cache's format. A warp holds 16 queries.
+// Constants: KV, HEAD_DIM, HEADS, KV_HEADS, WINDOW, TILE, THREADS and SINK.
+#pragma once
+#include "chain.cuh"
+
+using Sink = SINK;
+constexpr int GROUP = HEADS / KV_HEADS, DIM = round_up(HEAD_DIM, 16), PIECES = DIM / 8;
+constexpr int NONE_FRESH = -1;
+constexpr int LINE = DIM * 2 + 16; // of a position in shared memory: eight lines cover all banks
+constexpr float LOWEST = -1e30F;   // the highest score of a tile that is out of sight
+
+using Queries = u32[DIM / 16][4];
+using Weights = u32[TILE / 16][4];
+
+INLINE int first_seen(int position) { return WINDOW ? max(position - WINDOW + 1, 0) : 0; }
+
+INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for the whole block's copies, but for the last PENDING batches.
+template <int PENDING> INLINE void await_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+    __syncthreads();
+}
+
+// One head of one sequence, of which positions [low, high] are in sight.
+struct Cache {
+    u64 head, page_stride;
+    const u32 *pages;
+    int low, high;
+
+    INLINE Cache(const kerf_cuda_args &args, const kerf_cuda_row &row, int kv_head, int low, int high)
+        : head(args.chains[0].operand.address + kv_head * (2 * PAGE * position_bytes(HEAD_DIM))),
+          page_stride(args.chains[0].operand.stride), pages(at<u32>(args.step) + row.pages[args.chains[0].cache_group]),
+          low(low), high(high) {}
+
+    INLINE u64 page_at(int page, bool values) const {
+        return head + pages[page] * page_stride + values * (PAGE * position_bytes(HEAD_DIM));
+    }
+
+    // Positions out of sight become zeros, since tensor cores multiply them too, and a page may hold anything there.
+    static INLINE void copy_piece(u32 line, u64 page, u32 slot, int piece, bool in_sight) {
+        const int size = HEAD_DIM % 16 ? min(max(HEAD_DIM * 2 - piece * 16, 0), 16) : 16;
+        copy_16(line + piece * 16, page + slot * position_bytes(HEAD_DIM) + (size ? piece * 16 : 0),
+                in_sight ? size : 0);
+    }
+
+    // A tile's keys or values, but for the positions from `fresh` to `high`.
+    INLINE void copy(u32 to, int tile, bool values, int fresh = NONE_FRESH) const {
+        u64 sources[TILE / PAGE];
+        UNROLL for (int p = 0; p < TILE / PAGE; p++) sources[p] =
+            page_at(min(max(tile * (TILE / PAGE) + p, low / PAGE), high / PAGE), values);
+        ROLLED for (u32 i = threadIdx.x; i < PAGE * PIECES; i += THREADS) {
+            UNROLL for (int p = 0; p < TILE / PAGE; p++) {
+                const int line = p * PAGE + i / PIECES, position = tile * TILE + line;
+                if (fresh == NONE_FRESH || position < fresh || position > high)
+                    copy_piece(to + line * LINE, sources[p], i / PIECES, i % PIECES,
+                               position >= low && position <= high);
+            }
+        }
+    }
+
+    // The keys and values that `copy` left out.
+    INLINE void copy_fresh(u32 keys, u32 values, int tile, int fresh) const {
+        const int first = max(fresh, tile * TILE), count = min(high + 1, (tile + 1) * TILE) - first;
+        ROLLED for (int i = threadIdx.x; i < count * 2 * PIECES; i += THREADS) {
+            const u32 position = first + i / (2 * PIECES), is_value = i / PIECES % 2;
+            copy_piece((is_value ? values : keys) + position % TILE * LINE, page_at(position / PAGE, is_value),
+                       position % PAGE, i % PIECES, position >= low);
+        }
+    }
+};
+
+// heads[i] is the query that this lane has in row lane / 4 + 8i.
+INLINE void load_queries(Queries &q, const float *const (&heads)[2], int lane) {
+    UNROLL for (int step = 0; step < DIM / 16; step++) {
+        UNROLL for (int i = 0; i < 4; i++) {
+            const int d = step * 16 + i / 2 * 8 + lane % 4 * 2;
+            float2 pair = {};
+            if constexpr (HEAD_DIM % 16 == 0)
+                pair = *(const float2 *)(heads[i % 2] + d);
+            else
+                pair = {d < HEAD_DIM ? heads[i % 2][d] : 0, d + 1 < HEAD_DIM ? heads[i % 2][d + 1] : 0};
+            q[step][i] = pack<KV>(saturate<KV>(pair.x), saturate<KV>(pair.y));
+        }
+    }
+}
+
+// The scores, as powers of two, of KEYS keys that lie at `keys`.
+template <int KEYS> struct Scores {
+    float s[KEYS / 8][4] = {};
+
+    INLINE Scores(const Queries &q, u32 keys, float scale, int lane) {
+        const u32 own = keys + (lane % 8 + lane / 16 * 8) * LINE + lane / 8 % 2 * 16;
+        UNROLL for (int step = 0; step < DIM / 16; step++) {
+            UNROLL for (int j = 0; j < KEYS / 16; j++) {
+                u32 k[4];
+                load_matrices(k, own + j * 16 * LINE + step * 32);
+                mma<KV>(s[2 * j], q[step], k[0], k[1]);
+                mma<KV>(s[2 * j + 1], q[step], k[2], k[3]);
+            }
+        }
+        UNROLL for (int i = 0; i < KEYS / 2; i++) s[i / 4][i % 4] *= scale * LOG2_E;
+    }
+
+    // `start` is the first key's position, and positions[i] that of the query in row lane / 4 + 8i.
+    INLINE void mask(int start, const int (&positions)[2], int lane) {
+        UNROLL for (int i = 0; i < KEYS / 2; i++) {
+            const u32 behind = positions[i % 4 / 2] - (start + i / 4 * 8 + lane % 4 * 2 + i % 2);
+            if (behind >= (WINDOW ? WINDOW : 1U << 31)) s[i / 4][i % 4] = __int_as_float(0xff800000);
+        }
+    }
+
+    INLINE float highest(int side) const {
+        float most = LOWEST;
+        UNROLL for (int j = 0; j < KEYS / 8; j++) most = fmaxf(most, fmaxf(s[j][2 * side], s[j][2 * side + 1]));
+        most = fmaxf(most, __shfl_xor_sync(~0U, most, 1));
+        return fmaxf(most, __shfl_xor_sync(~0U, most, 2));
+    }
+
+    // The weights of keys [16 step, 16 step + 16).
+    INLINE void weigh(u32 (&weights)[4], int step, const float (&most)[2]) const {
+        UNROLL for (int i = 0; i < 4; i++) {
+            const float *pair = &s[2 * step + i / 2][i % 2 * 2];
+            weights[i] = pack<KV>(two_to_the(pair[0] - most[i % 2]), two_to_the(pair[1] - most[i % 2]));
+        }
+    }
+};
+
+// Leaves the two rows' sums of weights in sums[0] and sums[2].
+INLINE void sum_weights(float (&sums)[4], const Weights &weights) {
+    constexpr u32 ONES = KV == bf16 ? 0x3f803f80 : 0x3c003c00;
+    UNROLL for (int step = 0; step < TILE / 16; step++) mma<KV>(sums, weights[step], ONES, ONES);
+}
+
+// Dimensions [16 block, 16 block + 16) of the tile's weighted values.
+INLINE void weigh_values(float (&out)[2][4], const Weights &weights, u32 values, int block, int lane) {
+    UNROLL for (int step = 0; step < TILE / 16; step++) {
+        u32 v[4];
+        load_transposed(v, values + (step * 16 + lane % 16) * LINE + block * 32 + lane / 16 * 16);
+        mma<KV>(out[0], weights[step], v[0], v[1]);
+        mma<KV>(out[1], weights[step], v[2], v[3]);
+    }
+}
+
+// One query's tiles so far. A tile that is out of sight changes nothing.
+struct Fold {
+    float most = LOWEST, sum = 0, kept = 0, added = 0;
+
+    INLINE void next(float tile_most, float tile_sum) {
+        const float both = fmaxf(most, tile_most);
+        kept = two_to_the(most - both), added = two_to_the(tile_most - both), most = both;
+        sum = join(sum, tile_sum);
+    }
+
+    INLINE float join(float total, float tile) const { return fmaf(tile, added, total * kept); }
+    INLINE float finish(float total) const { return total * reciprocal(sum); }
+};
+
+// The dimension of element [half][i] of a block of weighted values.
+INLINE int dimension_of(int block, int half, int i, int lane) { return block * 16 + half * 8 + lane % 4 * 2 + i % 2; }

@@ -1,0 +1,147 @@
+// Attention for one row at a time. A block's queries are up to 16 heads that share keys. Its four warps share a tile's
+// keys, and then its dimensions. Blocks may share the tiles: each then stores its tiles' partials, and the last to
+// arrive folds them all.
+#include "attention.cuh"
+
+constexpr int WARPS = THREADS / 32, KEYS = TILE / WARPS, BLOCKS = div_up(DIM / 16, WARPS);
+constexpr int TEAMS = div_up(GROUP, 16), PARTIAL = KERF_CUDA_PARTIAL_HEAD + DIM;
+
+INLINE bool arrives_last(u32 *arrivals, u32 count) {
+    __shared__ bool last;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        u32 before; // the last arrival sets the counter to 0 again
+        asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                     : "=r"(before)
+                     : "l"(arrivals), "r"(count - 1)
+                     : "memory");
+        last = before == count - 1;
+    }
+    __syncthreads();
+    return last;
+}
+
+// Four dimensions of one head.
+INLINE void fold_partials(char *out, const float *partials, int tiles, int head, int dimension) {
+    constexpr int AHEAD = 8;
+    Fold fold;
+    float totals[4] = {};
+    for (int first = 0; first < tiles; first += AHEAD) {
+        float2 scores[AHEAD];
+        float4 values[AHEAD];
+        UNROLL for (int i = 0; i < AHEAD; i++) {
+            const float *partial = partials + min(first + i, tiles - 1) * PARTIAL;
+            scores[i] = __ldcg((const float2 *)partial);
+            values[i] = __ldcg((const float4 *)(partial + KERF_CUDA_PARTIAL_HEAD + dimension));
+        }
+        UNROLL for (int i = 0; i < AHEAD; i++) {
+            if (first + i >= tiles) continue;
+            fold.next(scores[i].x, scores[i].y);
+            const float tile[] = {values[i].x, values[i].y, values[i].z, values[i].w};
+            UNROLL for (int d = 0; d < 4; d++) totals[d] = fold.join(totals[d], tile[d]);
+        }
+    }
+    UNROLL for (int d = 0; d < 4; d++) if (dimension + d < HEAD_DIM)
+        Sink::put(out, head * HEAD_DIM + dimension + d, fold.finish(totals[d]));
+}
+
+// Every warp ends with the weights of the whole tile. The keys are free once `keys_done` is called.
+template <class Done>
+INLINE void weigh_tile(Weights &weights, float (&most)[2], const Scores<KEYS> &scores, Done keys_done) {
+    __shared__ float highest[16][WARPS];
+    __shared__ uint4 all[TILE / 16][32];
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    UNROLL for (int side = 0; side < 2; side++) {
+        const float own = scores.highest(side);
+        if (lane % 4 == 0) highest[lane / 4 + 8 * side][warp] = own;
+    }
+    __syncthreads();
+    keys_done();
+    UNROLL for (int i = 0; i < 2 * WARPS; i++) most[i % 2] = fmaxf(most[i % 2], highest[lane / 4 + i % 2 * 8][i / 2]);
+    UNROLL for (int step = 0; step < KEYS / 16; step++) {
+        u32 own[4];
+        scores.weigh(own, step, most);
+        all[warp * (KEYS / 16) + step][lane] = {own[0], own[1], own[2], own[3]};
+    }
+    await_copies<1>();
+    UNROLL for (int step = 0; step < TILE / 16; step++) * (uint4 *)weights[step] = all[step][lane];
+}
+
+KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
+    extern __shared__ __align__(128) char memory[];
+    let_next_launch_start();
+    Chain &chain = args.chains[0];
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, share = blockIdx.x, row = blockIdx.z;
+    if (row >= step_of(args).rows) return;
+    const kerf_cuda_row &own = row_of(args, row);
+    const int position = own.position, fresh = own.span_position, kv_head = blockIdx.y / TEAMS;
+    const int first_tile = first_seen(position) / TILE, tiles = position / TILE - first_tile + 1;
+    const int shares = tiles <= args.partial_tiles ? min(gridDim.x, tiles) : 1;
+    if (share >= shares) return;
+    const int first_head = kv_head * GROUP + blockIdx.y % TEAMS * 16,
+              heads = min(16, (kv_head + 1) * GROUP - first_head);
+
+    const Cache cache(args, own, kv_head, first_seen(position), position);
+    const u32 keys = shared_address(memory), values = keys + TILE * LINE;
+    cache.copy(keys, first_tile + share, false, fresh);
+    cache.copy(values, first_tile + share, true, fresh);
+    wait_for_inputs(args);
+    cache.copy_fresh(keys, values, first_tile + share, fresh);
+    commit_copies(), commit_copies(); // the loop expects a batch of keys and one of values
+
+    const float *in = row_at<float>(chain.in, row) + first_head * HEAD_DIM;
+    Queries q;
+    load_queries(q, {in + min(lane / 4, heads - 1) * HEAD_DIM, in + min(lane / 4 + 8, heads - 1) * HEAD_DIM}, lane);
+    const auto partials_of = [&](int head) {
+        return at<float>(args.partials) + (u64)(row * HEADS + first_head + head) * args.partial_tiles * PARTIAL;
+    };
+    Fold folds[2];
+    float totals[BLOCKS][2][4] = {};
+    for (int t = share; t < tiles; t += shares) {
+        const auto copy_next = [&](u32 to, bool is_values) {
+            if (t + shares < tiles) cache.copy(to, first_tile + t + shares, is_values);
+            commit_copies();
+        };
+        await_copies<1>();
+        Scores<KEYS> scores(q, keys + warp * KEYS * LINE, chain.number, lane);
+        scores.mask((first_tile + t) * TILE + warp * KEYS, {position, position}, lane);
+        alignas(16) Weights weights;
+        float most[2] = {LOWEST, LOWEST}, sums[4] = {};
+        weigh_tile(weights, most, scores, [&] { copy_next(keys, false); });
+        sum_weights(sums, weights);
+        UNROLL for (int side = 0; side < 2; side++) {
+            folds[side].next(most[side], sums[2 * side]);
+            if (shares > 1 && warp == 0 && lane % 4 == 0 && lane / 4 + 8 * side < heads)
+                *(float2 *)(partials_of(lane / 4 + 8 * side) + t * PARTIAL) = {most[side], sums[2 * side]};
+        }
+        UNROLL for (int b = 0; b < BLOCKS; b++) {
+            const int block = b * WARPS + warp;
+            if (DIM / 16 % WARPS && block >= DIM / 16) continue;
+            float tile[2][4] = {};
+            weigh_values(tile, weights, values, block, lane);
+            UNROLL for (int i = 0; i < 8; i++) {
+                const int half = i / 4, side = i % 4 / 2, head = lane / 4 + 8 * side;
+                totals[b][half][i % 4] = folds[side].join(totals[b][half][i % 4], tile[half][i % 4]);
+                if (shares > 1 && head < heads)
+                    partials_of(head)[t * PARTIAL + KERF_CUDA_PARTIAL_HEAD + dimension_of(block, half, i, lane)] =
+                        tile[half][i % 4];
+            }
+        }
+        __syncthreads();
+        copy_next(values, true);
+    }
+
+    char *out = Sink::row(args, chain, row);
+    if (share == 0 && blockIdx.y == 0) Sink::pad(out, threadIdx.x, THREADS);
+    if (shares == 1) {
+        UNROLL for (int i = 0; i < BLOCKS * 8; i++) {
+            const int side = i % 4 / 2, head = lane / 4 + 8 * side;
+            const int d = dimension_of(i / 8 * WARPS + warp, i / 4 % 2, i, lane);
+            if (head < heads && d < HEAD_DIM)
+                Sink::put(out, (first_head + head) * HEAD_DIM + d, folds[side].finish(totals[i / 8][i / 4 % 2][i % 4]));
+        }
+    } else if (arrives_last(at<u32>(args.arrivals) + row * gridDim.y + blockIdx.y, shares)) {
+        for (int i = threadIdx.x; i < heads * (DIM / 4); i += THREADS)
+            fold_partials(out, partials_of(i / (DIM / 4)), tiles, first_head + i / (DIM / 4), i % (DIM / 4) * 4);
+    }
+}

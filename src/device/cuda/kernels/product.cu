@@ -1,0 +1,231 @@
+// Products. Each output is one chain of 16-wide tensor-core steps along all the columns, whatever the constants are.
+// A warp's tile is two panels of weights times TOKENS rows of the step. The two are neighbours, or the halves of RoPE's
+// pairs, or a gate's and an up's, so that a thread ends with both values that the next op needs.
+// Constants: PRODUCTS (types), INPUT, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES and PANEL_BYTES.
+#include "chain.cuh"
+#include "ring.cuh"
+#include "weights.cuh"
+#if WGMMA
+#include "wgmma.cuh"
+#endif
+
+constexpr int FILLS = UNITS / STAGE_UNITS, OCTETS = div_up(TOKENS, 8);
+using Sums = float[OCTETS][4];
+
+template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class Next_, class Sink_> struct Product {
+    using First = First_;
+    using Second = Second_;
+    using Next = Next_;
+    using Sink = Sink_;
+    static constexpr bool GATED = Next::OP == Op::silu_mul, QUANTIZED = First::QUANTIZED || Second::QUANTIZED;
+    static constexpr int TILES = div_up(Sink::WIDTH, GATED ? PANEL : 2 * PANEL), BLOCKS = div_up(TILES, WARPS);
+
+    static INLINE int panel(u32 tile, int side) {
+        if constexpr (GATED) return tile;
+        if constexpr (Next::OP == Op::rope) {
+            const int within = tile % (Next::HEAD / 16);
+            if (within < Next::PAIRS / PANEL) return 2 * tile - within + side * (Next::PAIRS / PANEL);
+        }
+        return 2 * tile + side;
+    }
+
+    static INLINE float bias(Chain &chain, int side, int column) {
+        const bool present = (side ? SECOND_BIAS : FIRST_BIAS) && column < Sink::WIDTH;
+        return present ? at<float>(chain.vectors[GATED ? side : 0])[column] : 0;
+    }
+
+    static INLINE float biased(float sum, int side, float bias) {
+        return (side ? SECOND_BIAS : FIRST_BIAS) ? sum + bias : sum;
+    }
+};
+
+// One block's turn: WARPS tiles from `tile`, and TOKENS rows from `token`.
+struct Turn {
+    int tile, token, rows;
+    bool is_first;
+};
+
+// Weights do not depend on the launch before, so the first turn fills the ring with them while that one still runs.
+template <class P>
+INLINE void fill(Ring &ring, const kerf_cuda_args &args, Chain &chain, const TensorMap &map, Turn turn) {
+    constexpr int FIRST = STAGE_UNITS * P::First::UNIT_BYTES, SECOND = STAGE_UNITS * P::Second::UNIT_BYTES;
+    Panels panels;
+    UNROLL for (int i = 0; i < 2 * WARPS; i++) {
+        const u64 panel = P::panel(min(turn.tile + i / 2, P::TILES - 1), i % 2);
+        panels[i] = chain.matrices[P::GATED ? i % 2 : 0] + panel * FILLS * (i % 2 ? SECOND : FIRST);
+    }
+    const bool read_once = turn.rows <= TOKENS;
+    const u32 early = turn.is_first ? least(STAGES, FILLS) : 0;
+    ROLLED for (u32 i = 0; i < early; i++) Ring{ring.memory, i}.fill_panels<FIRST, SECOND>(panels, i, read_once);
+    if (turn.is_first) wait_for_inputs(args);
+    ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
+        if (i >= early) ring.await_empty(), ring.fill_panels<FIRST, SECOND>(panels, i, read_once);
+        ring.fill_tokens(map, chain.in, turn.token, turn.rows, i * STAGE_UNITS);
+    }
+}
+
+// The weights for the four steps of one of the stage's units.
+template <class P> INLINE void load_weights(u32 (&a)[4][4], const Ring &ring, int unit, int warp, int lane) {
+    const int panels = PANELS_AT + 2 * warp * PANEL_BYTES;
+    if constexpr (P::QUANTIZED) {
+        u32 first[8], second[8];
+        P::First::read(first, ring.data() + panels + unit * P::First::UNIT_BYTES, lane);
+        P::Second::read(second, ring.data() + panels + PANEL_BYTES + unit * P::Second::UNIT_BYTES, lane);
+        UNROLL for (int j = 0; j < 8; j++) a[j / 2][j % 2 * 2] = first[j], a[j / 2][j % 2 * 2 + 1] = second[j];
+    } else {
+        const u32 own = ring.address() + panels + lane / 8 % 2 * PANEL_BYTES + lane / 16 * 128 + lane % 8 * 16;
+        UNROLL for (int step = 0; step < 4; step++) load_matrices(a[step], own + (unit * 4 + step) * 256);
+    }
+}
+
+#if WGMMA
+template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int lane) {
+    Ring previous = ring;
+    ROLLED for (int i = 0; i < FILLS; i++, previous = ring, ring.advance()) {
+        ring.await_full();
+        const u64 tokens = describe(ring.address(), 16, 8 * LINE, true);
+        const u64 weights = describe(ring.address() + PANELS_AT + warp / 4 * 8 * PANEL_BYTES, 128, PANEL_BYTES, false);
+        UNROLL for (int unit = 0; unit < STAGE_UNITS; unit++) {
+            u32 a[4][4];
+            if constexpr (P::QUANTIZED) load_weights<P>(a, ring, unit, warp, lane);
+            if (P::QUANTIZED || unit == 0) wgmma_begin(sums);
+            UNROLL for (int step = 0; step < 4; step++) {
+                const u64 b = tokens + (unit * TOKENS * LINE + step * 32) / 16;
+                if constexpr (P::QUANTIZED)
+                    wgmma(sums, a[step], b);
+                else
+                    wgmma(sums, weights + (unit * 4 + step) * 256 / 16, b);
+            }
+            if constexpr (P::QUANTIZED) wgmma_commit(), wgmma_wait<0>(sums);
+        }
+        if constexpr (P::QUANTIZED) {
+            ring.release(lane);
+        } else {
+            wgmma_commit(), wgmma_wait<1>(sums);
+            if (i > 0) previous.release(lane);
+        }
+    }
+    if constexpr (!P::QUANTIZED) wgmma_wait<0>(sums), previous.release(lane);
+}
+#else
+template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int lane) {
+    ROLLED for (int i = 0; i < FILLS; i++, ring.advance()) {
+        ring.await_full();
+        UNROLL for (int unit = 0; unit < STAGE_UNITS; unit++) {
+            u32 a[4][4], b[4];
+            load_weights<P>(a, ring, unit, warp, lane);
+            UNROLL for (int half = 0; half < 2; half++) {
+                UNROLL for (int octet = 0; octet < OCTETS; octet++) {
+                    const int token = octet * 8 + lane % least(TOKENS, 8);
+                    load_matrices(b, ring.address() + piece_offset(unit, token, half * 4 + lane / 8));
+                    mma<INPUT>(sums[octet], a[2 * half], b[0], b[1]);
+                    mma<INPUT>(sums[octet], a[2 * half + 1], b[2], b[3]);
+                }
+            }
+        }
+        ring.release_after_loads(lane);
+    }
+}
+#endif
+
+// What a thread needs to finish some of its tokens. It is all loaded before any is stored, so that the loads overlap.
+template <class P> struct Ending {
+    using Next = typename P::Next;
+    using Sink = typename P::Sink;
+    static constexpr int COUNT = least(2 * OCTETS, 8);
+    int columns[2];
+    float biases[2], operands[COUNT][2];
+    char *rows[COUNT];
+
+    static INLINE int token_of(Turn turn, int i) { return turn.token + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+    INLINE bool exists(int side) const { return Sink::WIDTH % 16 == 0 || columns[side] < Sink::WIDTH; }
+    INLINE bool turns() const { return columns[0] % Next::HEAD < Next::PAIRS; }
+
+    INLINE Ending(Chain &chain, int tile) {
+        UNROLL for (int side = 0; side < 2; side++) {
+            columns[side] = P::panel(tile, side) * PANEL + threadIdx.x % 32 / 4;
+            biases[side] = P::bias(chain, side, columns[side]);
+        }
+    }
+
+    INLINE void load(const kerf_cuda_args &args, Chain &chain, Turn turn, int first) {
+        UNROLL for (int i = 0; i < COUNT; i++) {
+            const int token = min(token_of(turn, first + i), turn.rows - 1);
+            const float *operand = row_at<float>(chain.operand, token);
+            rows[i] = Sink::row(args, chain, token);
+            UNROLL for (int side = 0; side < 2; side++) {
+                operands[i][side] = 0;
+                if (Next::OP == Op::add && exists(side)) operands[i][side] = operand[columns[side]];
+                if (Next::OP == Op::rope && turns()) operands[i][side] = operand[columns[side] % Next::HEAD];
+            }
+        }
+    }
+
+    INLINE void store(Chain &chain, const Sums &sums, Turn turn, int first) const {
+        UNROLL for (int i = 0; i < COUNT; i++) {
+            float x = P::biased(sums[(first + i) / 2][i % 2], 0, biases[0]);
+            float y = P::biased(sums[(first + i) / 2][2 + i % 2], 1, biases[1]);
+            if (Next::OP == Op::rope && turns()) {
+                const float turned = turn_first(x, y, operands[i][0], operands[i][1]);
+                y = turn_second(x, y, operands[i][0], operands[i][1]), x = turned;
+            }
+            if (token_of(turn, first + i) >= turn.rows) continue;
+            if (exists(0)) Sink::put(rows[i], columns[0], Next::apply(chain, x, P::GATED ? y : operands[i][0]));
+            if (exists(1) && !P::GATED) Sink::put(rows[i], columns[1], Next::apply(chain, y, operands[i][1]));
+            if (columns[0] < PANEL) Sink::pad(rows[i], columns[0], PANEL);
+        }
+    }
+};
+
+template <class P> INLINE void consume(Ring &ring, const kerf_cuda_args &args, Chain &chain, Turn turn, int warp) {
+    constexpr int COUNT = Ending<P>::COUNT;
+    constexpr bool LOADS_EARLY = COUNT == 2 * OCTETS;
+    Ending<P> ending(chain, min(turn.tile + warp, P::TILES - 1));
+    if (turn.is_first) wait_for_inputs(args);
+    if constexpr (LOADS_EARLY) ending.load(args, chain, turn, 0);
+    Sums sums = {};
+    multiply<P>(sums, ring, warp, threadIdx.x % 32);
+    if (turn.tile + warp >= P::TILES) return;
+    UNROLL for (int first = 0; first < 2 * OCTETS; first += COUNT) {
+        if constexpr (!LOADS_EARLY) ending.load(args, chain, turn, first);
+        ending.store(chain, sums, turn, first);
+    }
+}
+
+// The products' blocks of tiles are numbered one after another.
+template <bool FILLS_RING, int INDEX, class P, class... Rest>
+INLINE void take_turn(Ring &ring, const kerf_cuda_args &args, const TensorMap &map, int block, Turn turn, int warp) {
+    if constexpr (sizeof...(Rest) > 0)
+        if (block >= P::BLOCKS)
+            return take_turn<FILLS_RING, INDEX + 1, Rest...>(ring, args, map, block - P::BLOCKS, turn, warp);
+    turn.tile = block * WARPS;
+    if constexpr (FILLS_RING)
+        fill<P>(ring, args, args.chains[INDEX], map, turn);
+    else
+        consume<P>(ring, args, args.chains[INDEX], turn, warp);
+}
+
+// Neighbouring blocks take the same weights for different tokens, so that memory delivers them once.
+template <bool FILLS_RING, class... Products>
+INLINE void take_turns(Ring &ring, const kerf_cuda_args &args, const TensorMap &map, int rows, int warp) {
+    const u32 token_blocks = div_up(rows, TOKENS), turns = (Products::BLOCKS + ...) * token_blocks;
+    for (u32 i = blockIdx.x; i < turns; i += gridDim.x) {
+        const Turn turn = {0, (int)(i % token_blocks * TOKENS), rows, i == blockIdx.x};
+        take_turn<FILLS_RING, 0, Products...>(ring, args, map, i / token_blocks, turn, warp);
+    }
+}
+
+KERNEL((WARPS + 1) * 32, RESIDENT)(PARAMETER kerf_cuda_args args, PARAMETER TensorMap map) {
+    extern __shared__ __align__(1024) char memory[];
+    let_next_launch_start();
+    const int rows = step_of(args).rows, warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    Ring ring = {memory};
+    ring.start();
+    if (warp < WARPS) {
+        take_turns<false, PRODUCTS>(ring, args, map, rows, warp);
+    } else if (fills()) {
+        if constexpr (HOPPER) asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+        take_turns<true, PRODUCTS>(ring, args, map, rows, warp);
+        if constexpr (!HOPPER) asm volatile("cp.async.wait_all;" ::: "memory");
+    }
+}

@@ -1,0 +1,105 @@
+/* The card's context, and the memory that steps use. */
+#include <stdlib.h>
+
+#include "device/cuda/cuda.h"
+
+/* The context is made on first use, since planning needs none. */
+kerf_status kerf_cuda_enter(kerf_cuda *cuda, kerf_error *err) {
+    const kerf_cuda_driver *driver = &cuda->driver;
+    if (!driver->version)
+        return kerf_fail(err, KERF_E_ARGUMENT, "device: %s names no card, so it can only plan and compile",
+                         cuda->device.identity.fingerprint);
+    if (cuda->fault.status != KERF_OK) return kerf_fail(err, cuda->fault.status, "%s", cuda->fault.message);
+    if (!cuda->context) KERF_TRY(KERF_CU(driver, DevicePrimaryCtxRetain, &cuda->context, cuda->card));
+    KERF_TRY(KERF_CU(driver, CtxSetCurrent, cuda->context));
+    return cuda->stream ? KERF_OK : KERF_CU(driver, StreamCreate, &cuda->stream, KERF_CU_STREAM_NON_BLOCKING);
+}
+
+void kerf_cuda_free(kerf_cuda *cuda, kerf_cuda_memory *memory) {
+    if (memory->address) cuda->driver.MemFree(memory->address);
+    *memory = (kerf_cuda_memory){0};
+}
+
+/* Memory that already has the size is kept. */
+kerf_status kerf_cuda_allocate(kerf_cuda *cuda, kerf_cuda_memory *memory, size_t size, const char *what,
+                               kerf_error *err) {
+    if (memory->size == size) return KERF_OK;
+    kerf_cuda_free(cuda, memory);
+    const kerf_status status = size ? KERF_CU(&cuda->driver, MemAlloc, &memory->address, size) : KERF_OK;
+    if (status == KERF_OK) memory->size = size;
+    if (status != KERF_E_MEMORY) return status;
+    size_t free_bytes = 0, total = 0;
+    cuda->driver.MemGetInfo(&free_bytes, &total);
+    return kerf_fail(err, KERF_E_MEMORY,
+                     "the GPU has %zu MiB free of %zu, too little for %zu MiB of %s; stop other programs on it, "
+                     "shorten the context, or use a quantized type",
+                     free_bytes >> 20, total >> 20, kerf_div_up(size, 1 << 20), what);
+}
+
+/* kernels/chain.cuh has a page's layout. */
+static size_t cache_page_bytes(const kerf_cache *cache) {
+    return (size_t)cache->heads * 2 * KERF_CUDA_PAGE * kerf_round_up(cache->head_dim, 8) * sizeof(uint16_t);
+}
+
+size_t kerf_cuda_page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type) {
+    (void)device, (void)kv_type;
+    size_t bytes = 0;
+    for (const kerf_cache *c = graph->caches; c < graph->caches + graph->cache_count; c++)
+        bytes += c->group == group ? cache_page_bytes(c) : 0;
+    return bytes;
+}
+
+/* Each cache has its pages together, so that a launch touches few of the card's own. */
+static size_t bytes_before(const kerf_graph *graph, const kerf_workspace *workspace, uint32_t cache) {
+    size_t bytes = 0;
+    for (const kerf_cache *c = graph->caches; c < graph->caches + cache; c++)
+        bytes += cache_page_bytes(c) * workspace->pages[c->group];
+    return bytes;
+}
+
+kerf_cuda_rows kerf_cuda_cache(const kerf_cuda *cuda, const kerf_graph *graph, uint32_t cache) {
+    return (kerf_cuda_rows){cuda->pages.address + bytes_before(graph, &cuda->workspace, cache),
+                            cache_page_bytes(&graph->caches[cache])};
+}
+
+static kerf_status allocate_once(kerf_cuda *cuda, kerf_error *err) {
+    const kerf_cuda_driver *driver = &cuda->driver;
+    const uint32_t nodes = cuda->graph->section_start[KERF_SECTION_COUNT];
+    size_t row_bytes = (nodes + 1) * sizeof(uint64_t);
+    KERF_TRY(kerf_cuda_allocate(cuda, &cuda->stamps, row_bytes, "timings", err));
+    KERF_TRY(kerf_cuda_allocate(cuda, &cuda->partials, KERF_CUDA_PARTIAL_BYTES, "attention's partial sums", err));
+    KERF_TRY(kerf_cuda_allocate(cuda, &cuda->arrivals, KERF_CUDA_SHARED_HEADS * sizeof(uint32_t), "counters", err));
+    KERF_TRY(KERF_CU(driver, MemsetD8Async, cuda->arrivals.address, 0, cuda->arrivals.size, cuda->stream));
+    for (const kerf_node *node = cuda->graph->nodes; node < cuda->graph->nodes + nodes; node++)
+        row_bytes = KERF_MAX(row_bytes, cuda->device.target.row_bytes(node->format, node->width));
+    if (!cuda->row) KERF_TRY(KERF_CU(driver, MemAllocHost, &cuda->row, row_bytes));
+    const size_t rank_bytes = sizeof *cuda->ranks * KERF_CUDA_HIGHEST_ROWS * KERF_CUDA_ROW_SHARES;
+    return KERF_CU(driver, MemAllocHost, (void **)&cuda->ranks, rank_bytes);
+}
+
+kerf_status kerf_cuda_reserve(kerf_device *device, const kerf_workspace *workspace, kerf_dtype kv_type,
+                              kerf_error *err) {
+    kerf_cuda *cuda = (kerf_cuda *)device;
+    const kerf_graph *graph = cuda->graph;
+    cuda->kv_type = kv_type;
+    if (!cuda->weights) return KERF_OK; /* it only compiles */
+    KERF_TRY(kerf_cuda_enter(cuda, err));
+    KERF_TRY(KERF_CU(&cuda->driver, StreamSynchronize, cuda->stream));
+    kerf_cuda_drop_graphs(cuda);
+    cuda->workspace_serial = ++cuda->serial;
+    cuda->workspace = (kerf_workspace){0};
+    if (!cuda->ranks) KERF_TRY(allocate_once(cuda, err));
+
+    const size_t table_bytes = kerf_cuda_table_bytes(workspace, graph->group_count);
+    const size_t page_bytes = bytes_before(graph, workspace, graph->cache_count);
+    if (cuda->pages.size != page_bytes) kerf_cuda_free(cuda, &cuda->pages);
+    for (size_t s = 0; s < KERF_SECTION_COUNT; s++)
+        KERF_TRY(kerf_cuda_allocate(cuda, &cuda->arenas[s], workspace->arena_bytes[s], "activations", err));
+    KERF_TRY(kerf_cuda_allocate(cuda, &cuda->table, table_bytes, "page tables", err));
+    KERF_TRY(kerf_cuda_allocate(cuda, &cuda->pages, page_bytes, "KV pages", err));
+    free(cuda->words);
+    cuda->words = malloc(table_bytes);
+    if (!cuda->words) return kerf_fail_memory(err);
+    cuda->workspace = *workspace;
+    return KERF_OK;
+}

@@ -1,0 +1,150 @@
+/* Running programs. A body's run only starts it, so that its epilogue is queued behind it with no gap. */
+#include <string.h>
+
+#include "device/cuda/cuda.h"
+
+kerf_status kerf_cuda_start(const kerf_cuda *cuda, const kerf_cuda_launch *launch, bool overlaps, kerf_error *err) {
+    static const kerf_cu_attribute overlap = {.id = KERF_CU_OVERLAP, .value = {1}};
+    const kerf_cu_launch config = {
+        .grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
+        .block = {launch->threads, 1, 1},
+        .shared_bytes = launch->kernel->shared_bytes,
+        .stream = cuda->stream,
+        .attributes = &overlap,
+        .attribute_count = overlaps && cuda->hopper,
+    };
+    const void *parameters[] = {&launch->args, launch->tensor_map};
+    return KERF_CU(&cuda->driver, LaunchKernelEx, &config, launch->kernel->function, parameters, NULL);
+}
+
+/* The first never overlaps, so that all may read the step's table and earlier steps' keys at once. */
+static kerf_status start_groups(const kerf_cuda *cuda, const kerf_cuda_program *program, uint32_t first, uint32_t count,
+                                kerf_error *err) {
+    for (uint32_t i = 0; i < count; i++)
+        KERF_TRY(kerf_cuda_start(cuda, &program->launches[first + i], i > 0 && !cuda->device.plain_launches, err));
+    return KERF_OK;
+}
+
+void kerf_cuda_drop_graphs(kerf_cuda *cuda) {
+    for (size_t i = 0; i < KERF_CUDA_GRAPH_LIMIT; i++)
+        if (cuda->graphs[i].executable) cuda->driver.GraphExecDestroy(cuda->graphs[i].executable);
+    memset(cuda->graphs, 0, sizeof cuda->graphs);
+}
+
+static kerf_status capture(void **out, const kerf_cuda *cuda, const kerf_cuda_program *program, kerf_error *err) {
+    const kerf_cuda_driver *driver = &cuda->driver;
+    void *graph = NULL;
+    KERF_TRY(KERF_CU(driver, StreamBeginCapture, cuda->stream, KERF_CU_CAPTURE_THREAD_LOCAL));
+    kerf_status status = start_groups(cuda, program, 0, program->plan->group_count, err);
+    const int ended = driver->StreamEndCapture(cuda->stream, &graph);
+    if (status == KERF_OK) status = kerf_cuda_check(driver, ended, "StreamEndCapture", err);
+    if (status == KERF_OK) status = KERF_CU(driver, GraphInstantiateWithFlags, out, graph, 0);
+    if (graph) driver->GraphDestroy(graph);
+    return status;
+}
+
+/* A program is freed with its arena, unseen, so the device keeps the graphs and replaces the oldest. */
+static kerf_status start_graph(kerf_cuda *cuda, const kerf_cuda_program *program, kerf_error *err) {
+    size_t slot = 0;
+    while (slot < KERF_CUDA_GRAPH_LIMIT && cuda->graphs[slot].serial != program->serial) slot++;
+    if (slot == KERF_CUDA_GRAPH_LIMIT) {
+        void *executable = NULL;
+        KERF_TRY(capture(&executable, cuda, program, err));
+        slot = cuda->next_graph++ % KERF_CUDA_GRAPH_LIMIT;
+        if (cuda->graphs[slot].executable) cuda->driver.GraphExecDestroy(cuda->graphs[slot].executable);
+        cuda->graphs[slot].serial = program->serial, cuda->graphs[slot].executable = executable;
+    }
+    return KERF_CU(&cuda->driver, GraphLaunch, cuda->graphs[slot].executable, cuda->stream);
+}
+
+static kerf_status await(const kerf_cuda *cuda, kerf_error *err) {
+    return KERF_CU(&cuda->driver, StreamSynchronize, cuda->stream);
+}
+
+static kerf_status copy_out(const kerf_cuda *cuda, kerf_cuda_address from, size_t bytes, kerf_error *err) {
+    KERF_TRY(KERF_CU(&cuda->driver, MemcpyDtoHAsync, cuda->row, from, bytes, cuda->stream));
+    return await(cuda, err);
+}
+
+static kerf_cuda_rows rows_of(const kerf_cuda *cuda, const kerf_plan *plan, uint32_t node) {
+    return (kerf_cuda_rows){cuda->arenas[plan->section].address + plan->places[node].offset, plan->places[node].stride};
+}
+
+static kerf_cuda_launch service(const kerf_cuda *cuda, kerf_cuda_kernel *kernel, uint32_t stamp) {
+    return (kerf_cuda_launch){kernel, .grid = {1, 1, 1}, KERF_CUDA_SERVICE_THREADS,
+                              .args = {cuda->table.address, cuda->stamps.address + stamp * sizeof(uint64_t)}};
+}
+
+/* Each launch stamps the end of the one before it, so timing changes nothing of how they overlap. */
+static kerf_status time_groups(kerf_cuda *cuda, uint64_t *group_ns, uint32_t first, uint32_t count, kerf_error *err) {
+    const kerf_cuda_launch last = service(cuda, cuda->stamp, first + count);
+    KERF_TRY(kerf_cuda_start(cuda, &last, true, err));
+    KERF_TRY(copy_out(cuda, cuda->stamps.address + first * sizeof(uint64_t), (count + 1) * sizeof(uint64_t), err));
+    const uint64_t *stamps = cuda->row;
+    for (uint32_t i = 0; i < count; i++) group_ns[first + i] = KERF_MAX(stamps[i + 1], stamps[i] + 1) - stamps[i];
+    return KERF_OK;
+}
+
+static kerf_status find_highest(kerf_cuda *cuda, const kerf_plan *plan, const kerf_step *step, kerf_error *err) {
+    kerf_cuda_launch launch = service(cuda, cuda->highest, plan->group_count);
+    launch.grid[0] = KERF_CUDA_ROW_SHARES, launch.grid[1] = step->rows;
+    launch.args.count = plan->graph->vocabulary;
+    launch.args.chains[0].in = rows_of(cuda, plan, plan->graph->section_start[KERF_SECTION_COUNT] - 1);
+    launch.args.chains[0].out = (kerf_cuda_rows){(uintptr_t)cuda->ranks, KERF_CUDA_ROW_SHARES * sizeof *cuda->ranks};
+    KERF_TRY(kerf_cuda_start(cuda, &launch, true, err));
+    KERF_TRY(await(cuda, err));
+    for (uint32_t row = 0; row < step->rows; row++) {
+        uint64_t best = 0;
+        for (size_t i = 0; i < KERF_CUDA_ROW_SHARES; i++)
+            best = KERF_MAX(best, cuda->ranks[row * KERF_CUDA_ROW_SHARES + i]);
+        step->highest[row] = best == UINT64_MAX ? -1 : (int32_t)~(uint32_t)best;
+    }
+    return KERF_OK;
+}
+
+static kerf_status run(kerf_cuda *cuda, kerf_cuda_program *program, const kerf_step *step, uint32_t first,
+                       uint32_t count, bool as_graph, kerf_error *err) {
+    const kerf_plan *plan = program->plan;
+    KERF_TRY(kerf_cuda_enter(cuda, err));
+    if (program->workspace_serial != cuda->workspace_serial) KERF_TRY(kerf_cuda_bind(cuda, program, err));
+    KERF_TRY(kerf_cuda_build(&cuda->device, NULL, err));
+    if (plan->section == KERF_BODY) KERF_TRY(await(cuda, err)); /* at most one step is ever queued */
+    KERF_TRY(kerf_cuda_send_step(cuda, plan, step, err));
+    KERF_TRY(as_graph ? start_graph(cuda, program, err) : start_groups(cuda, program, first, count, err));
+    cuda->device.launches += count;
+    return step->group_ns ? time_groups(cuda, step->group_ns, first, count, err) : KERF_OK;
+}
+
+kerf_status kerf_cuda_run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
+    kerf_cuda *cuda = (kerf_cuda *)device;
+    kerf_cuda_program *p = (kerf_cuda_program *)program;
+    KERF_TRY(run(cuda, p, step, 0, p->plan->group_count, !device->plain_launches, err));
+    if (p->plan->section == KERF_BODY) return KERF_OK;
+    return step->highest ? find_highest(cuda, p->plan, step, err) : await(cuda, err);
+}
+
+kerf_status kerf_cuda_run_groups(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                                 uint32_t first, uint32_t count, kerf_error *err) {
+    KERF_TRY(run((kerf_cuda *)device, (kerf_cuda_program *)program, step, first, count, false, err));
+    return await((kerf_cuda *)device, err);
+}
+
+/* A row that could not be read is NaN. */
+const void *kerf_cuda_read(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
+    kerf_cuda *cuda = (kerf_cuda *)device;
+    const kerf_plan *plan = ((const kerf_cuda_program *)program)->plan;
+    const kerf_cuda_rows rows = rows_of(cuda, plan, node);
+    const size_t bytes = device->target.row_bytes(plan->graph->nodes[node].format, plan->graph->nodes[node].width);
+    if (kerf_cuda_enter(cuda, NULL) != KERF_OK ||
+        copy_out(cuda, rows.address + row * rows.stride, bytes, &cuda->fault) != KERF_OK)
+        memset(cuda->row, 0xff, bytes);
+    return cuda->row;
+}
+
+void kerf_cuda_poison(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows) {
+    kerf_cuda *cuda = (kerf_cuda *)device;
+    const kerf_cuda_rows to = rows_of(cuda, ((const kerf_cuda_program *)program)->plan, node);
+    kerf_error *err = &cuda->fault;
+    if (kerf_cuda_enter(cuda, NULL) == KERF_OK)
+        KERF_CU(&cuda->driver, MemsetD8Async, to.address, 0xff, rows * to.stride, cuda->stream);
+}

@@ -1,0 +1,140 @@
+#include "device/cuda/siblings.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#include "device/cuda/layout.h"
+
+/* Estimates assume one size of card, so that a fingerprint's untuned picks, and so its bundles, serve all its cards. */
+enum { CORES = 132, PORTABLE_RING_KIB = 98 };
+static const double cycles_a_ns = 1.7, memory_bytes_a_ns = 3000, launch_ns = 2000;
+
+#define MMA(w, t, r) {"mma_w" #w "_t" #t "_r" #r, KERF_CUDA_MMA, w, t, r, false}
+#define WGMMA(w, t) {"wgmma_w" #w "_t" #t, KERF_CUDA_WGMMA, w, t, 220, false}
+#define WARPS(t, r) MMA(1, t, r), MMA(2, t, r), MMA(4, t, r), MMA(8, t, r)
+
+/* A name has the warps of a block, the rows of its tile, and the KiB of its ring. */
+static const kerf_cuda_variant products[] = {
+    {"mma_plain", KERF_CUDA_MMA, 1, 8, 16, true},
+    WARPS(1, 220),
+    WARPS(8, 220),
+    WARPS(16, 220),
+    WARPS(32, 220),
+    WARPS(1, 98),
+    WARPS(8, 98),
+    WARPS(16, 98),
+    WARPS(32, 98),
+    MMA(8, 64, 98),
+    MMA(8, 128, 98),
+    WGMMA(4, 64),
+    WGMMA(8, 64),
+    WGMMA(4, 128),
+    WGMMA(8, 128),
+    WGMMA(8, 256),
+};
+
+/* A step of single rows has only the first two. */
+static const kerf_cuda_variant attentions[] = {
+    {"row_plain", KERF_CUDA_ATTEND_ROW, 4, .is_reference = true},
+    {"row_shared", KERF_CUDA_ATTEND_ROW, .warps = 4},
+    {"stretch_w4", KERF_CUDA_ATTEND_STRETCH, .warps = 4},
+    {"stretch_w8", KERF_CUDA_ATTEND_STRETCH, .warps = 8},
+};
+
+static const kerf_cuda_variant rows[] = {{"rows", KERF_CUDA_ROWS, .is_reference = true}};
+
+typedef struct {
+    const char *name;
+    const kerf_cuda_variant *variants;
+    size_t count;
+} family;
+
+#define ALL(variants) variants, KERF_COUNT(variants)
+static const family families[] = {
+    {"linear", ALL(products)},
+    {"gated_linear", ALL(products)},
+    {"qkv_cache", ALL(products)},
+    {"attention", attentions, 2},
+    {"prompt_attention", ALL(attentions)},
+    {"rowwise", ALL(rows)},
+    {"norm", ALL(rows)},
+    {"cache_write", ALL(rows)},
+};
+
+static bool is_product(const kerf_cuda_variant *v) { return v->form == KERF_CUDA_MMA || v->form == KERF_CUDA_WGMMA; }
+
+/* A product's tile is the smallest that holds the rows, or for many rows one of several that they fill. */
+static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
+    if (v->form == KERF_CUDA_ROWS) return p->dtype <= KERF_BF16;
+    if (!is_product(v)) return p->dtype == KERF_F16 || p->dtype == KERF_BF16;
+    if (v->is_reference) return true;
+    if (!cuda->hopper && (v->form == KERF_CUDA_WGMMA || v->ring_kib > PORTABLE_RING_KIB)) return false;
+    if (cuda->hopper && v->form == KERF_CUDA_MMA &&
+        (v->tokens > 32 || (p->rows > 32 && v->ring_kib <= PORTABLE_RING_KIB)))
+        return false;
+    if (p->rows <= 8) return v->tokens == (p->rows == 1 ? 1 : 8);
+    return v->tokens < 2 * p->rows && v->tokens >= (p->rows <= 16 ? 16 : p->rows <= 256 ? 32 : 128);
+}
+
+/* Cycles for a block's step: it waits for the step before, for unpacking, for shared memory or the tensor cores, or for
+   its bytes from L2. The numbers are fitted to an H100. */
+static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double tile_bytes) {
+    const double warps = v->warps, tokens = v->tokens, shifts = (double)kerf_div_up(v->warps, 4);
+    const bool unpacks = kerf_dtype_is_quantized(type);
+    const double fill = (warps * (tile_bytes + 128) + tokens * 32) / 52;
+    if (v->form == KERF_CUDA_MMA)
+        return KERF_MAX(KERF_MAX(warps * (4 + tokens / 4), (unpacks ? 24 + shifts * 24 : 28) + tokens / 4), fill);
+    if (unpacks) return KERF_MAX(shifts * tokens / 2 * (v->tokens > 128 ? 1.6 : 1.5), 60 + shifts * 16 + tokens / 2);
+    return KERF_MAX(KERF_MAX(shifts * (tokens + 24) / 2, 44), fill);
+}
+
+/* A larger ring takes more of the weights while the launch before still runs. A short launch that leaves half the cores
+   free lets the next one do so. */
+static double product_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
+    const double tile_bytes = (double)kerf_cuda_unit_bytes(p->dtype) / 2, steps = p->k / 16.0;
+    const size_t turns = kerf_div_up(p->n, 16 * v->warps) * kerf_div_up(p->rows, v->tokens);
+    const double chains =
+        (double)kerf_div_up(turns, CORES) * steps * step_cycles(v, p->dtype, tile_bytes) / cycles_a_ns;
+    const double memory = p->n / 16.0 * steps * tile_bytes / memory_bytes_a_ns * (1 + v->warps / 400.0);
+    const bool makes_room = turns <= CORES / 2 && v->tokens <= 8 && memory < 20000;
+    return (KERF_MAX(chains, memory) + chains / 16) * (1 + 20.0 / v->ring_kib) + (makes_room ? 0 : 1000);
+}
+
+static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
+    const double values = (double)p->rows * p->n;
+    if (is_product(v)) return launch_ns + product_ns(v, p) * (v->is_reference ? 100 : 1);
+    if (v->form == KERF_CUDA_ROWS) return launch_ns + values * 8 / memory_bytes_a_ns;
+    if (v->form == KERF_CUDA_ATTEND_ROW) return launch_ns * (v->is_reference ? 100 : 2) + values / 12;
+    return launch_ns * 4 + v->warps + values / 200;
+}
+
+static size_t list(const kerf_cuda_variant *out[KERF_SIBLING_LIMIT], const kerf_cuda *cuda, const kerf_problem *p) {
+    size_t count = 0;
+    for (const family *f = families; f < families + KERF_COUNT(families); f++)
+        for (size_t i = 0; i < f->count && strcmp(f->name, p->op) == 0; i++)
+            if (suits(cuda, &f->variants[i], p) && count < KERF_SIBLING_LIMIT) out[count++] = &f->variants[i];
+    return count;
+}
+
+static kerf_pick pick_of(const kerf_cuda *cuda, const kerf_cuda_variant *v) {
+    return (kerf_pick){KERF_BACKEND_CUDA, cuda->device.identity.index, kerf_cuda_source,
+                       XXH3_64bits_withSeed(v->name, strlen(v->name), cuda->revision)};
+}
+
+size_t kerf_cuda_siblings(const kerf_device *device, const kerf_problem *problem,
+                          kerf_sibling out[KERF_SIBLING_LIMIT]) {
+    const kerf_cuda *cuda = (const kerf_cuda *)device;
+    const kerf_cuda_variant *found[KERF_SIBLING_LIMIT];
+    const size_t count = list(found, cuda, problem);
+    for (size_t i = 0; i < count; i++)
+        out[i] = (kerf_sibling){pick_of(cuda, found[i]), found[i]->name, estimate_ns(found[i], problem),
+                                found[i]->is_reference, false};
+    return count;
+}
+
+const kerf_cuda_variant *kerf_cuda_picked(const kerf_cuda *cuda, const kerf_launch *launch) {
+    const kerf_cuda_variant *found[KERF_SIBLING_LIMIT];
+    for (size_t i = list(found, cuda, &launch->problem); i--;)
+        if (kerf_pick_equal(pick_of(cuda, found[i]), launch->chosen.pick)) return found[i];
+    return NULL;
+}

@@ -1,0 +1,28 @@
+/* The kernels that can do a problem. All give the same bits. */
+#ifndef KERF_DEVICE_CUDA_SIBLINGS_H
+#define KERF_DEVICE_CUDA_SIBLINGS_H
+
+#include "device/cuda/cuda.h"
+
+typedef enum {
+    KERF_CUDA_ROWS,
+    KERF_CUDA_MMA,
+    KERF_CUDA_WGMMA,
+    KERF_CUDA_ATTEND_ROW,
+    KERF_CUDA_ATTEND_STRETCH,
+} kerf_cuda_form;
+
+typedef struct {
+    const char *name;
+    kerf_cuda_form form;
+    uint32_t warps;
+    uint32_t tokens, ring_kib; /* of a product */
+    bool is_reference;
+} kerf_cuda_variant;
+
+size_t kerf_cuda_siblings(const kerf_device *device, const kerf_problem *problem, kerf_sibling out[KERF_SIBLING_LIMIT]);
+
+/* The variant that was picked, or NULL if this device has none such. */
+const kerf_cuda_variant *kerf_cuda_picked(const kerf_cuda *cuda, const kerf_launch *launch);
+
+#endif

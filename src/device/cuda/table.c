@@ -1,0 +1,74 @@
+/* A step's table: all that changes between two runs of one program. kernels/args.h has its layout. */
+#include <string.h>
+
+#include "device/cuda/cuda.h"
+
+_Static_assert((int)KERF_CUDA_GROUPS == (int)KERF_CACHE_GROUPS, "a row has a page in each group");
+
+/* The most sequences of a step that may each hold a whole context. */
+enum { FULL_SPANS = 1024 };
+
+static size_t fixed_bytes(size_t rows) {
+    return sizeof(kerf_cuda_step) + rows * sizeof(kerf_cuda_row) + (rows + 1) * sizeof(uint32_t);
+}
+
+size_t kerf_cuda_table_bytes(const kerf_workspace *workspace, uint32_t groups) {
+    const size_t pages = KERF_MIN(workspace->max_rows, FULL_SPANS) * kerf_div_up(workspace->context, KERF_CUDA_PAGE);
+    return fixed_bytes(workspace->max_rows) + (pages + workspace->max_rows) * groups * sizeof(uint32_t);
+}
+
+/* Appends the pages that the span sees, and points `row` at them. */
+static bool add_pages(kerf_cuda_row *row, size_t *words, kerf_cuda *cuda, const kerf_span *span) {
+    for (uint32_t g = 0; g < cuda->graph->group_count; g++) {
+        const uint32_t window = cuda->graph->windows[g];
+        const uint32_t first = window && span->position >= window ? (span->position - window + 1) / KERF_CUDA_PAGE : 0;
+        const size_t count = kerf_div_up(span->position + span->rows, KERF_CUDA_PAGE) - first;
+        if ((*words + count) * sizeof(uint32_t) > cuda->table.size) return false;
+        memcpy(cuda->words + *words, span->pages[g] + first, count * sizeof(uint32_t));
+        row->pages[g] = (int)*words - (int)first;
+        *words += count;
+    }
+    return true;
+}
+
+static bool add_spans(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
+    kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
+    kerf_cuda_row *rows = (kerf_cuda_row *)(header + 1);
+    uint32_t *stretches = (uint32_t *)(rows + step->rows), at = 0;
+    header->stretches = (uint32_t)(stretches - cuda->words);
+    for (const kerf_span *span = step->spans; span < step->spans + step->span_count; span++) {
+        kerf_cuda_row row = {.span_position = span->position};
+        if (!add_pages(&row, words, cuda, span)) return false;
+        for (uint32_t i = 0; i < span->rows; i++, at++) {
+            if (i % KERF_CUDA_STRETCH == 0) stretches[header->stretch_count++] = at;
+            row.token = (uint32_t)step->tokens[at], row.position = span->position + i;
+            for (uint32_t g = 0; g < cuda->graph->group_count; g++)
+                row.page[g] = span->pages[g][row.position / KERF_CUDA_PAGE];
+            rows[at] = row;
+        }
+    }
+    stretches[header->stretch_count] = at;
+    return true;
+}
+
+/* The driver takes its own copy of unpinned memory, so the host's table is free again at once. */
+kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const kerf_step *step, kerf_error *err) {
+    if (step->rows < 1 || step->rows > plan->max_rows || step->rows > cuda->workspace.max_rows ||
+        plan->arena_bytes > cuda->arenas[plan->section].size || (step->highest && step->rows > KERF_CUDA_HIGHEST_ROWS))
+        return kerf_fail(err, KERF_E_ARGUMENT, "a step of %u rows does not fit its plan or workspace", step->rows);
+    if (plan->section == KERF_BODY) cuda->body_output = plan->places[plan->graph->section_start[KERF_EPILOGUE] - 1];
+    kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
+    *header = (kerf_cuda_step){
+        .rows = step->rows,
+        .drawable = step->drawable,
+        .body_output = {cuda->arenas[KERF_BODY].address + cuda->body_output.offset, cuda->body_output.stride},
+    };
+    size_t words = fixed_bytes(step->rows) / sizeof(uint32_t);
+    if (plan->section == KERF_EPILOGUE)
+        for (uint32_t i = 0; i < step->rows; i++)
+            ((kerf_cuda_row *)(header + 1))[i] = (kerf_cuda_row){.token = step->gather[i]};
+    else if (!add_spans(&words, cuda, step))
+        return kerf_fail(err, KERF_E_ARGUMENT, "a step's sequences are longer than its workspace allows");
+    return KERF_CU(&cuda->driver, MemcpyHtoDAsync, cuda->table.address, cuda->words, words * sizeof(uint32_t),
+                   cuda->stream);
+}

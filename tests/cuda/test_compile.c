@@ -1,0 +1,97 @@
+/* NVRTC compiles every kernel for each kind of card, with no GPU. */
+#include "cli/program.h"
+#include "cuda/offline.h"
+#include "device/cuda/compiler.h"
+#include "device/cuda/cuda.h"
+
+#define SMALL                                                                                                  \
+    "\"num_hidden_layers\": 1, \"hidden_size\": 256, \"intermediate_size\": 256, \"num_attention_heads\": 8, " \
+    "\"num_key_value_heads\": 8, \"head_dim\": 32, \"vocab_size\": 300}"
+
+static const char llama[] = "{\"model_type\": \"llama\", " SMALL;
+
+/* The head is a product alone. Each sibling gets the next weight type, and there are more siblings than types. */
+static void ask_for_products(offline *o) {
+    static const uint32_t sizes[] = {1, 8, 16, 32, 256};
+    const char *seen[4 * KERF_SIBLING_LIMIT];
+    size_t seen_count = 0;
+    for (size_t r = 0; r < KERF_COUNT(sizes); r++) {
+        kerf_sibling siblings[KERF_SIBLING_LIMIT];
+        const kerf_problem problem = {"linear", KERF_BF16, sizes[r], 300, 256};
+        for (size_t i = o->device->ops->siblings(o->device, &problem, siblings); i--;) {
+            size_t at = 0;
+            while (at < seen_count && seen[at] != siblings[i].name) at++;
+            if (at < seen_count) continue;
+            seen[seen_count++] = siblings[i].name;
+            offline_read(o, llama, kerf_dtypes[at % KERF_DTYPE_COUNT].name);
+            offline_bind(o, KERF_EPILOGUE, KERF_MODE_PREFILL, sizes[r], true, siblings[i].name);
+        }
+    }
+    assert_true(seen_count >= KERF_DTYPE_COUNT);
+}
+
+static void ask_for_bodies(offline *o) {
+    static const char *const configs[] = {"{\"model_type\": \"qwen3\", " SMALL, "{\"model_type\": \"gpt2\", " SMALL,
+                                          llama};
+    for (size_t i = 0; i < KERF_COUNT(configs); i++) {
+        offline_read(o, configs[i], NULL);
+        for (int fused = 0; fused < 2; fused++) offline_bind(o, KERF_BODY, KERF_MODE_DECODE, 1, fused, NULL);
+    }
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "stretch_w4");
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "stretch_w8");
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 512, true, "wgmma_w8_t128");
+}
+
+TEST(every_kernel_compiles_for_every_card) {
+    setenv("KERF_CACHE", test_path("empty"), 1);
+    for (size_t f = 0; f < KERF_COUNT(fingerprints); f++) {
+        offline o = offline_open(fingerprints[f]);
+        kerf_cuda *cuda = (kerf_cuda *)o.device;
+        kerf_cuda_kernel *kernel = NULL;
+        ask_for_products(&o);
+        ask_for_bodies(&o);
+        assert_ok(kerf_cuda_ask_service(&kernel, cuda, "read_memory", &err));
+        assert_ok(kerf_cuda_ask_service(&kernel, cuda, "multiply_add", &err));
+        assert_ok(o.device->ops->build(o.device, NULL, &err));
+        for (kernel = cuda->kernels; kernel; kernel = kernel->next) assert_true(kernel->built);
+        offline_close(&o);
+    }
+}
+
+static outcome export_for(const char *fingerprint, const char *model, const char *bundle) {
+    return KERF("", "bundle", "export", bundle, "--for", fingerprint, "--model", model, "--chunk", "1");
+}
+
+TEST(a_bundle_stands_in_for_nvrtc_on_its_own_kind_of_card) {
+    const char *model = test_write_text("llama/config.json", llama), *bundle = test_path("sm80.bundle");
+    setenv("KERF_CACHE", test_path("maker"), 1);
+    const outcome made = export_for("cuda_sm80", model, bundle);
+    require(made.status == 0 && strstr(made.out, "compiled kernels; fits"), "%s%s", made.out, made.err);
+
+    setenv("KERF_CACHE", test_path("user"), 1);
+    setenv("KERF_NVRTC", test_path("absent.so"), 1);
+    assert_exits(1, "set KERF_NVRTC", export_for("cuda_sm80", model, test_path("again.bundle")));
+    assert_int_equal(KERF("", "bundle", "import", bundle).status, 0);
+    assert_int_equal(export_for("cuda_sm80", model, test_path("again.bundle")).status, 0);
+    assert_exits(1, "for cuda_sm89 are not in the store", export_for("cuda_sm89", model, test_path("again.bundle")));
+    assert_exits(2, "only a GPU's", export_for("cpu", model, bundle));
+    assert_exits(2, "both --for and --model", KERF("", "bundle", "export", bundle, "--for", "cuda_sm80"));
+}
+
+int main(void) {
+#ifdef SANITIZED
+    puts("skipped: under a sanitizer this would only test NVRTC");
+    return 77;
+#endif
+    kerf_cuda_compiler compiler;
+    kerf_error err;
+    if (kerf_cuda_compiler_open(&compiler, 0, &err) != KERF_OK) {
+        printf("skipped: %s\n", err.message);
+        return 77;
+    }
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_kernel_compiles_for_every_card),
+        cmocka_unit_test(a_bundle_stands_in_for_nvrtc_on_its_own_kind_of_card),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

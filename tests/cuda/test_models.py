@@ -1,0 +1,90 @@
+"""On the GPU, every family's logits are as near to transformers' in float32 as transformers' own in bf16 are."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from family_cases import GPT2, LLAMA, MISTRAL, QWEN2, QWEN3, VOCABULARY, tokens
+from harness import BUILD, ROOT, Program
+from tiny_models import write_tokenizer
+
+POSITIONS = 300
+
+
+def wide(hidden: int, ffn: int, heads: int, kv_heads: int) -> dict[str, int]:
+    names = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "num_hidden_layers")
+    return dict(zip(names, (hidden, ffn, heads, kv_heads, 2), strict=True))
+
+
+CONFIGS = {case.name: case.config for case in (LLAMA, MISTRAL, QWEN2, QWEN3, GPT2)} | {
+    "llama-3.1-8b": LLAMA.config | wide(4096, 14336, 32, 8),
+    "mistral-7b": MISTRAL.config | wide(4096, 14336, 32, 8) | {"sliding_window": 100},
+    "qwen2.5-0.5b": QWEN2.config | wide(896, 4864, 14, 2),
+    "qwen3-0.6b": QWEN3.config | wide(1024, 3072, 16, 8) | {"head_dim": 128},
+    "gpt2-small": GPT2.config | {"n_embd": 768, "n_head": 12},
+}
+
+
+@pytest.fixture(scope="module")
+def kerf(tmp_path_factory: pytest.TempPathFactory) -> Program:
+    return Program(BUILD / "kerf", tmp_path_factory.mktemp("cache"))
+
+
+def write_model(folder: Path, config: dict[str, Any]) -> Any:
+    """Writes bf16 weights, scaled so that every block moves the logits, and returns the model in float32."""
+    (folder / "config.json").write_text(json.dumps(config))
+    write_tokenizer(folder)
+    torch.manual_seed(1)
+    with torch.device("cuda"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), attn_implementation="eager")
+    weights = {}
+    for name, parameter in model.eval().requires_grad_(False).named_parameters():
+        values = torch.randn_like(parameter)
+        if parameter.dim() == 1:
+            values = 0.3 * values + (not name.endswith("bias"))
+        else:
+            values /= parameter.shape[0 if ".c_" in name else 1] ** 0.5
+        parameter.copy_(values.bfloat16())
+        weights[name] = values.bfloat16().cpu()
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return model
+
+
+def errors(actual: Any, expected: Any) -> Any:
+    return np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_logits_are_as_near_as_bf16(kerf: Program, tmp_path: Path, name: str) -> None:
+    model = write_model(tmp_path, CONFIGS[name])
+    ids = tokens(POSITIONS)
+    expected = model(torch.tensor([ids], device="cuda")).logits[0].cpu().numpy()
+    for parameter in model.parameters():  # RoPE's frequencies stay float32, as they do in a model loaded as bf16.
+        parameter.data = parameter.data.bfloat16()
+    theirs = errors(model(torch.tensor([ids], device="cuda")).logits[0].float().cpu().numpy(), expected)
+
+    file = tmp_path / "logits"
+    kerf("score", tmp_path, "--ids", "--logits", file, "--device", "cuda", stdin=json.dumps(ids))
+    ours = errors(np.fromfile(file, np.float32).reshape(POSITIONS, VOCABULARY), expected)
+    print(f"{name}: kerf {ours.mean():.2g}, transformers in bf16 {theirs.mean():.2g}")
+    assert ours.mean() <= theirs.mean()
+    assert ours.max() <= theirs.max()
+
+
+@pytest.mark.skipif("KERF_GPU_MODEL" not in os.environ, reason="KERF_GPU_MODEL names no trained model")
+def test_a_trained_model_has_the_cpus_perplexity(kerf: Program) -> None:
+    """The CPU runs it in f32, since its own quantized products round their inputs to 8 bits."""
+    text = (ROOT / "tests/conformance/prose.txt").read_text()
+    cpu, gpu = (
+        kerf.json("score", os.environ["KERF_GPU_MODEL"], *flags, stdin=text)["perplexity"]
+        for flags in (("--device", "cpu", "--quant", "f32"), ("--device", "cuda"))
+    )
+    print(f"perplexity {gpu:.3f} on the GPU, {cpu:.3f} on the CPU")
+    assert gpu == pytest.approx(cpu, rel=0.01)

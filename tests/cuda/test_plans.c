@@ -1,0 +1,62 @@
+/* Every circuit is planned and bound for each kind of card, which needs neither a GPU nor NVRTC. */
+#include "base/embedded.h"
+#include "base/file.h"
+#include "cuda/offline.h"
+#include "device/cuda/cuda.h"
+
+extern const kerf_embedded kerf_circuit_files[], kerf_cuda_files[];
+
+/* What a block may have on Hopper, and on a consumer card, less the kernels' static use. */
+static void assert_shared_memory_fits(const kerf_device *device) {
+    const kerf_cuda *cuda = (const kerf_cuda *)device;
+    for (const kerf_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next) {
+        const uint32_t most = (cuda->hopper ? 227 : 99) * 1024 - (strstr(kernel->source, "attention") ? 5 << 10 : 0);
+        require(kernel->shared_bytes <= most, "%u bytes for %s", kernel->shared_bytes, kernel->source);
+        require(!strstr(kernel->source, "STAGES 1\n") && !strstr(kernel->source, "STAGES 0\n"), "no ring in %s",
+                kernel->source);
+    }
+}
+
+/* Each family's defaults are those of a published model. */
+TEST(every_circuit_is_planned_for_every_card) {
+    static const char *const types[] = {NULL, "q4_k_m", "q8_0"};
+    for (size_t f = 0; f < KERF_COUNT(fingerprints); f++) {
+        offline o = offline_open(fingerprints[f]);
+        for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
+            const char *name = strchr(file->name, '/') + 1;
+            char config[128];
+            snprintf(config, sizeof config, "{\"model_type\": \"%.*s\", \"num_hidden_layers\": 2}",
+                     (int)strcspn(name, "."), name);
+            for (size_t t = 0; t < KERF_COUNT(types); t++) {
+                offline_read(&o, config, types[t]);
+                for (uint32_t rows = 1, i = 0; rows <= 8192; rows *= 2, i++)
+                    for (kerf_section s = 0; s < KERF_SECTION_COUNT; s++)
+                        offline_bind(&o, s, (kerf_mode)(i % KERF_MODE_COUNT), rows, i % 3 > 0, NULL);
+            }
+        }
+        assert_shared_memory_fits(o.device);
+        offline_close(&o);
+    }
+}
+
+TEST(rules_cite_kernels_and_name_their_microtest) {
+    offline o = offline_open(fingerprints[0]);
+    kerf_buffer tests;
+    assert_ok(kerf_file_read_text(&tests, KERF_SOURCE_DIR "/tests/cuda/test_kernels.c", 1 << 20, &err));
+    for (const kerf_rule *rule = o.rules.items; rule < o.rules.items + o.rules.count; rule++) {
+        const kerf_embedded *file = kerf_cuda_files;
+        while (file->name && strcmp(file->name, rule->cite) != 0) file++;
+        require(file->name, "'%s' cites no kernel's file", rule->id);
+        require(!rule->microtest || strstr(tests.data, rule->microtest), "'%s' names no test", rule->id);
+    }
+    kerf_buffer_free(&tests);
+    offline_close(&o);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_circuit_is_planned_for_every_card),
+        cmocka_unit_test(rules_cite_kernels_and_name_their_microtest),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,129 @@
+/* Whole requests on the GPU. */
+#include "cuda/gpu.h"
+
+enum { SEQUENCES = 128, LONGEST = 420, REPLY = 24 };
+
+typedef struct {
+    int32_t tokens[REPLY];
+    char hash[33];
+} answer;
+
+static kerf_model *model;
+
+static kerf_engine_options on(const char *device) {
+    return (kerf_engine_options){sizeof(kerf_engine_options), KERF_ENGINE_NO_PREFIX_CACHE, device,
+                                 .max_sequences = SEQUENCES};
+}
+
+/* Each index has a prompt and a length of its own. */
+static kerf_request *submit(kerf_engine *engine, uint32_t index, uint32_t flags) {
+    int32_t prompt[LONGEST];
+    uint64_t seed = (uint64_t)index << 32;
+    const size_t count = 1 + test_random(&seed) % (index % 8 ? 24 : LONGEST);
+    for (size_t i = 0; i < count; i++) prompt[i] = (int32_t)(test_random(&seed) % 256);
+    const kerf_sampling greedy = {sizeof greedy, .given = KERF_GIVEN_TEMPERATURE};
+    const kerf_request_options options = {sizeof options,     flags | KERF_REQUEST_IGNORE_EOS, prompt, count, &greedy,
+                                          .max_tokens = REPLY};
+    kerf_request *request = NULL;
+    assert_ok(kerf_request_submit(&request, engine, &options, &err));
+    return request;
+}
+
+static answer finish(kerf_request *request) {
+    answer a = {0};
+    const kerf_event *event = NULL;
+    for (size_t i = 0; i <= REPLY; i++) {
+        assert_ok(kerf_request_next(&event, request, KERF_FOREVER, &err));
+        if (i < REPLY) a.tokens[i] = event->token;
+    }
+    assert_int_equal(event->kind, KERF_EVENT_FINISH);
+    snprintf(a.hash, sizeof a.hash, "%s", event->logits_hash);
+    kerf_request_free(request);
+    return a;
+}
+
+/* A request that asks for its logits' hash is sampled on the host, and one that does not on the GPU. */
+TEST(batches_and_the_place_of_sampling_change_nothing) {
+    static const uint32_t batches[] = {2, 3, 8, 13, 32, 50, SEQUENCES};
+    const kerf_engine_options options = on("cuda");
+    kerf_engine *engine = NULL;
+    assert_ok(kerf_engine_open(&engine, model, &options, &err));
+    answer alone[SEQUENCES];
+    for (uint32_t i = 0; i < SEQUENCES; i++) alone[i] = finish(submit(engine, i, KERF_REQUEST_LOGITS_HASH));
+    assert_string_not_equal(alone[0].hash, alone[1].hash);
+    for (size_t b = 0; b < 2 * KERF_COUNT(batches); b++) {
+        kerf_request *requests[SEQUENCES];
+        for (uint32_t i = 0; i < batches[b / 2]; i++) requests[i] = submit(engine, i, b % 2 * KERF_REQUEST_LOGITS_HASH);
+        for (uint32_t i = 0; i < batches[b / 2]; i++) {
+            const answer together = finish(requests[i]);
+            assert_memory_equal(together.tokens, alone[i].tokens, sizeof together.tokens);
+            if (b % 2) assert_string_equal(together.hash, alone[i].hash);
+        }
+    }
+    kerf_engine_stats stats = {.size = sizeof stats};
+    kerf_engine_read_stats(&stats, engine);
+    assert_int_equal(stats.most_running, SEQUENCES);
+    kerf_engine_free(engine);
+}
+
+TEST(check_finds_equal_bytes) {
+    const kerf_engine_options options = on("cuda");
+    kerf_check_report *report = NULL;
+    assert_ok(
+        kerf_check(&report, model, &options, &(kerf_check_options){sizeof(kerf_check_options), .plans = 4}, &err));
+    for (size_t i = 0; i < report->case_count; i++)
+        require(report->cases[i]->result != KERF_CASE_DIFFERENT, "%s: %s", report->cases[i]->name,
+                report->cases[i]->detail);
+    kerf_check_report_free(report);
+}
+
+static void keep_warning(void *user, kerf_log_level level, const char *message) {
+    if (level == KERF_LOG_WARNING) snprintf(user, 512, "%s", message);
+}
+
+TEST(auto_takes_the_gpu_unless_it_cannot_run_the_model) {
+    char warning[512] = "";
+    kerf_engine_options options = on("auto");
+    options.log = keep_warning, options.user = warning;
+    for (int unable = 0; unable < 2; unable++) {
+        kerf_engine *engine = NULL;
+        options.kv_cache_dtype = unable ? "q8_0" : NULL;
+        assert_ok(kerf_engine_open(&engine, model, &options, &err));
+        assert_int_equal(kerf_engine_describe(engine)->device->backend, unable ? KERF_BACKEND_CPU : KERF_BACKEND_CUDA);
+        require((strstr(warning, "using the CPU") != NULL) == unable, "the warning is '%s'", warning);
+        kerf_engine_free(engine);
+    }
+}
+
+/* Each engine's pages take most of the card. */
+TEST(a_full_card_is_reported) {
+    kerf_engine_options options = on("cuda");
+    kerf_engine *first = NULL, *second = NULL;
+    assert_ok(kerf_engine_open(&first, model, &options, &err));
+    options.kv_bytes = kerf_engine_describe(first)->memory_bytes / 5 * 3;
+    kerf_engine_free(first);
+    assert_ok(kerf_engine_open(&first, model, &options, &err));
+    assert_refused(kerf_engine_open(&second, model, &options, &err), KERF_E_MEMORY, "stop other programs");
+    finish(submit(first, 0, 0));
+    kerf_engine_free(first);
+}
+
+static int open_model(void **state) {
+    (void)state;
+    const char *path =
+        tiny_model_write("model", &(tiny_model){"qwen2", KERF_BF16, .hidden = 256, .ffn = 320, .window = 150});
+    return kerf_model_open(&model, path, NULL, NULL);
+}
+
+int main(void) {
+    need_gpu();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(batches_and_the_place_of_sampling_change_nothing),
+        cmocka_unit_test(check_finds_equal_bytes),
+        cmocka_unit_test(auto_takes_the_gpu_unless_it_cannot_run_the_model),
+        cmocka_unit_test(a_full_card_is_reported),
+    };
+    const int failed = cmocka_run_group_tests(tests, open_model, NULL);
+    kerf_model_free(model);
+    return failed;
+}
