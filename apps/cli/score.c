@@ -76,32 +76,25 @@ static void print_text(const scores *result, const cli_session *session) {
     printf("logits_hash %s\n", result->logits_hash);
 }
 
-/* The last position scores no token, so its logits take a request of their own, which the prefix cache serves. */
-static cli_exit write_last_logits(const cli_session *session, kerf_request_options options) {
-    options.flags = 0;
-    options.max_tokens = 1;
-    kerf_request *request;
-    kerf_error err;
-    CLI_TRY(cli_status(kerf_request_submit(&request, session->engine, &options, &err), &err));
-    const kerf_event *event;
-    const kerf_status status = kerf_request_next(&event, request, KERF_FOREVER, &err);
-    kerf_request_free(request);
-    return cli_status(status, &err);
+static cli_exit check_length(const cli_session *session, size_t count) {
+    const kerf_engine_info *info = kerf_engine_describe(session->engine);
+    if (count <= info->context) return CLI_OK;
+    return cli_fail("stdin has %zu tokens, and the context holds %u; %s", count, info->context,
+                    count <= info->longest_context ? "raise --context" : "score the text in parts that fit");
 }
 
 static cli_exit score_tokens(cli_session *session, const int32_t *ids, size_t count) {
     if (count == 0) return cli_fail("stdin has no tokens to score");
     const char *path = cli_text(session->args, "logits", NULL);
     session->options.max_sequences = 1;
-    if (!path) session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE;
+    session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE;
     CLI_TRY(cli_open_engine(session));
-    if (path && count == kerf_engine_describe(session->engine)->context)
-        return cli_fail("the text fills the context of %zu tokens, and --logits needs room for one more", count);
+    CLI_TRY(check_length(session, count));
     FILE *file;
     CLI_TRY(cli_create(&file, path));
     const kerf_request_options options = {
         .size = sizeof options,
-        .flags = KERF_REQUEST_PROMPT_LOGPROBS | KERF_REQUEST_LOGITS_HASH,
+        .flags = KERF_REQUEST_PROMPT_LOGPROBS | KERF_REQUEST_LOGITS_HASH | (file ? KERF_REQUEST_LAST_LOGITS : 0),
         .prompt = ids,
         .prompt_count = count,
         .on_logits = file ? write_logits : NULL,
@@ -112,7 +105,6 @@ static cli_exit score_tokens(cli_session *session, const int32_t *ids, size_t co
     kerf_error err;
     cli_exit result = cli_status(kerf_request_submit(&request, session->engine, &options, &err), &err);
     if (result == CLI_OK) result = read_scores(&found, request);
-    if (result == CLI_OK && file) result = write_last_logits(session, options);
     if (cli_close(file, path) != CLI_OK) result = CLI_FAILED;
     if (result == CLI_OK) (cli_has(session->args, "json") ? print_json : print_text)(&found, session);
     kerf_request_free(request);

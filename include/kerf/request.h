@@ -18,6 +18,8 @@ enum {
     KERF_REQUEST_LOGPROBS = 1 << 1,        /* of the reply's tokens */
     KERF_REQUEST_PROMPT_LOGPROBS = 1 << 2, /* scores the prompt: each of its tokens gives an event */
     KERF_REQUEST_LOGITS_HASH = 1 << 3,
+    /* A scored prompt with no reply also gives on_logits its last position, which scores nothing and is not hashed. */
+    KERF_REQUEST_LAST_LOGITS = 1 << 4,
 };
 
 typedef struct {

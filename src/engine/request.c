@@ -41,13 +41,16 @@ static kerf_status check_bias(const kerf_request_options *options, uint32_t voca
 }
 
 static kerf_status check(const kerf_request_options *options, const kerf_engine *engine, kerf_error *err) {
-    KERF_TRY(kerf_flags_check(options->flags, KERF_REQUEST_LOGITS_HASH, "kerf_request_options.flags", err));
+    KERF_TRY(kerf_flags_check(options->flags, KERF_REQUEST_LAST_LOGITS, "kerf_request_options.flags", err));
     KERF_TRY(kerf_flags_check(options->text_flags, KERF_TEXT_CONTINUES, "kerf_request_options.text_flags", err));
     if (options->top_logprobs > KERF_TOP_LOGPROBS_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "top_logprobs is %u, and the limit is %d", options->top_logprobs,
                          KERF_TOP_LOGPROBS_LIMIT);
     if (options->top_logprobs > 0 && !(options->flags & (KERF_REQUEST_LOGPROBS | KERF_REQUEST_PROMPT_LOGPROBS)))
         return kerf_fail(err, KERF_E_ARGUMENT, "top_logprobs is set, but no log-probabilities are asked for");
+    if (options->flags & KERF_REQUEST_LAST_LOGITS &&
+        (!options->on_logits || !scores_prompt(options) || options->max_tokens))
+        return kerf_fail(err, KERF_E_ARGUMENT, "the last logits need on_logits, and a scored prompt with no reply");
     if (options->stop_count > 0) KERF_TRY(kerf_model_need_tokenizer(engine->model, err));
     KERF_TRY(check_prompt(options, &engine->info, err));
     return check_bias(options, engine->info.vocabulary, err);
@@ -100,6 +103,7 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
     const uint32_t room = engine->info.context - r->count;
     const uint32_t asked = options->max_tokens > 0 || scores_prompt(options) ? options->max_tokens : room;
     r->token_limit = r->count + KERF_MIN(asked, room);
+    if (options->flags & KERF_REQUEST_LAST_LOGITS) r->token_limit++; /* a token that is never drawn takes no room */
     r->wanted = scores_prompt(options) ? 0 : r->count - 1;
     r->read = scores_prompt(options) ? 0 : r->count;
     r->ready = r->wanted + 1;

@@ -49,6 +49,11 @@ static void consume(kerf_request *r, kerf_sampler *sampler, const float *logits)
         kerf_error_set(&r->error, KERF_E_NUMERIC, "the logits at position %u are not finite", r->wanted);
         return;
     }
+    if (next == r->count && options->flags & KERF_REQUEST_LAST_LOGITS) {
+        options->on_logits(options->user, r->wanted, logits, sampler->vocabulary);
+        r->finish = KERF_FINISH_LENGTH;
+        return;
+    }
     if (next == r->count && !extend(r, sampler)) return;
     if (r->hash) XXH3_128bits_update(r->hash, logits, sampler->vocabulary * sizeof *logits);
     if (options->on_logits) options->on_logits(options->user, r->wanted, logits, sampler->vocabulary);

@@ -80,7 +80,18 @@ TEST(bad_input_is_named) {
 
 TEST(a_text_may_fill_the_context_and_no_more) {
     assert_int_equal(length_of(KERF_JSON(repeated('a', 64), "score", model, "--context", "64"), "logprobs"), 64);
-    assert_exits(1, "65 tokens, and the context holds 64", KERF(repeated('a', 65), "score", model, "--context", "64"));
+    assert_exits(1, "65 tokens, and the context holds 64; raise --context",
+                 KERF(repeated('a', 65), "score", model, "--context", "64"));
+    assert_exits(1, "513 tokens, and the context holds 512; score the text in parts",
+                 KERF(repeated('a', 513), "score", model));
+
+    const char *full = test_path("full"), *longer = test_path("longer");
+    succeeded(KERF(repeated('a', 64), "score", model, "--context", "64", "--chunk", "7", "--logits", full));
+    succeeded(KERF(repeated('a', 65), "score", model, "--logits", longer));
+    size_t size = 0;
+    const void *expected = read_file(longer, &size), *found = read_file(full, &size);
+    assert_int_equal(size, sizeof(float[64][VOCABULARY]));
+    assert_memory_equal(found, expected, size);
 }
 
 TEST(tokenize_prints_ids_and_text) {
