@@ -11,7 +11,7 @@ typedef struct kerf_engine kerf_engine;
 enum { KERF_CHUNK_LIMIT = 8192, KERF_SEQUENCE_LIMIT = 1024, KERF_QUEUE_LIMIT = 1 << 20, KERF_DRAFT_LIMIT = 15 };
 
 enum {
-    KERF_ENGINE_NO_FUSION = 1 << 0, /* reference rules only */
+    KERF_ENGINE_NO_FUSION = 1 << 0, /* no bit_identical rules; levers stay on */
     KERF_ENGINE_NO_PREFIX_CACHE = 1 << 1,
     KERF_ENGINE_PLAN_ONLY = 1 << 2,    /* plans and counts memory, even if it does not fit; takes no requests */
     KERF_ENGINE_STRICT_PICKS = 1 << 3, /* opening fails if any launch lacks a timing */
