@@ -8,13 +8,15 @@ static const cli_flag flags[] = {
      .help = "decode, multi_seq, prefill, draft, verify or verify_batch (default: by the rows)"},
     {"rows", CLI_INTEGER, "N", "rows of the step", 1, .max = KERF_CHUNK_LIMIT},
     {"runs", CLI_TEXT, "RUNS", .help = "of a verify_batch step: '4x3 2x1' is 3 sequences of 4 rows, then 1 of 2"},
-    {"peaks", CLI_SWITCH, .help = "measure the device's peaks, and show each launch's share of them"},
+    {"peaks", CLI_SWITCH, .help = "measure the device's peaks now; timed launches show their share"},
     {"dot", CLI_SWITCH, .help = "print a graph for Graphviz"},
     {0},
 };
 
 cli_peak_share cli_plan_share(const cli_plan_view *view, const kerf_plan_group *group) {
-    if (view->bandwidth <= 0 || view->flops <= 0 || group->ns <= 0) return (cli_peak_share){NULL, NAN};
+    bool measured = group->ns > 0;
+    for (uint32_t i = 0; i < group->pick_count; i++) measured &= group->picks[i]->chosen->measured;
+    if (view->bandwidth <= 0 || view->flops <= 0 || !measured) return (cli_peak_share){NULL, NAN};
     const double reading = (double)group->bytes * 1e9 / group->ns / view->bandwidth;
     const double arithmetic = (double)group->flops * 1e9 / group->ns / view->flops;
     return reading >= arithmetic ? (cli_peak_share){"bandwidth", reading} : (cli_peak_share){"arithmetic", arithmetic};

@@ -68,9 +68,7 @@ static cli_size time_text(const kerf_plan_choice *choice) {
 static void add_group(cli_table *table, const cli_plan_view *view, const kerf_plan_group *group) {
     const cli_peak_share share = cli_plan_share(view, group);
     char share_text[32] = "", *start;
-    if (share.peak)
-        snprintf(share_text, sizeof share_text, "%s%.0f%% of %s", group->picks[0]->chosen->measured ? "" : "~",
-                 100 * share.share, share.peak);
+    if (share.peak) snprintf(share_text, sizeof share_text, "%.0f%% of %s", 100 * share.share, share.peak);
     const int size = asprintf(&start, "  %s\t%s (%s:%u)\t%s", group->nodes, group->rule, group->file, group->line,
                               cli_bytes(group->bytes).text);
     cli_need(size < 0 ? NULL : start);
@@ -114,7 +112,12 @@ static void print_totals(const cli_plan_view *view) {
     printf("\nstep       %u launches, %u %s, %s moved, %s%.2f ms%s\n", report->launches, report->copies,
            report->copies == 1 ? "copy" : "copies", cli_bytes(bytes).text, measured ? "" : "~", ns / 1e6,
            measured ? "" : " (~ marks an estimate)");
-    if (view->bandwidth > 0) printf("peaks      %.1f GB/s, %.0f GFLOP/s\n", view->bandwidth / 1e9, view->flops / 1e9);
+    if (view->bandwidth > 0)
+        printf("peaks      bandwidth %.1f GB/s from memory, arithmetic %.0f GFLOP/s in floating point\n"
+               "           %s\n",
+               view->bandwidth / 1e9, view->flops / 1e9,
+               measured ? "products in a narrower type, and work inside the cache, can pass 100%"
+                        : "an estimate has no share: run kerf tune");
     printf("digest     %016" PRIx64 "\n", report->digest);
 }
 

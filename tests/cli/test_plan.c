@@ -137,9 +137,10 @@ TEST(dot_joins_every_group) {
     assert_exits(2, "not both", KERF("", "plan", model, "--dot", "--json"));
 }
 
-TEST(peaks_give_each_launch_a_share) {
-    const json_object *plan = KERF_JSON("", "plan", model, "--peaks");
-    assert_true(number_of(item_of(plan, "groups", length_of(plan, "groups") - 1), "peak_share") > 0);
+TEST(an_estimate_has_no_share_of_the_peaks) {
+    const char *text = KERF_TEXT("", "plan", model, "--peaks");
+    assert_has(text, "GB/s from memory");
+    assert_int_equal(occurrences(text, "% of "), 0);
 }
 
 int main(void) {
@@ -153,7 +154,7 @@ int main(void) {
         cmocka_unit_test(defaulted_values_are_shown),
         cmocka_unit_test(what_does_not_fit_is_planned_all_the_same),
         cmocka_unit_test(dot_joins_every_group),
-        cmocka_unit_test(peaks_give_each_launch_a_share),
+        cmocka_unit_test(an_estimate_has_no_share_of_the_peaks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
