@@ -85,7 +85,10 @@ static kerf_status rope_angles(kerf_builder *b, kerf_node *node, const kerf_toml
     const float *divisors;
     if (node->layer != -1) return refuse(b, source, "rope_angles belongs in the prologue");
     KERF_TRY(read_head_dim(&head_dim, b, source));
-    KERF_TRY(blame_config(b, kerf_rope_read(&settings, b->scope.checkpoint, b->scope.config, head_dim, b->err)));
+    bool partial = false;
+    KERF_TRY(kerf_evaluate_flag(&partial, &b->scope, param(source, "partial"), b->err));
+    KERF_TRY(
+        blame_config(b, kerf_rope_read(&settings, b->scope.checkpoint, b->scope.config, head_dim, partial, b->err)));
     if (settings.theta == 0)
         KERF_TRY(kerf_evaluate_number(&settings.theta, &b->scope, param(source, "theta"), 2, 1e15, b->err));
     KERF_TRY(read_divisors(&divisors, room, b, source, settings.pairs));
@@ -173,14 +176,15 @@ typedef struct {
     uint32_t weights, optional_weights;
     bool matrix;         /* the first weight is 2-D; every other is a vector */
     bool needs_position; /* or the token: the epilogue knows neither */
-    const char *params[3];
+    const char *params[4];
     uint32_t required_params;
 } op_form;
 
 static const op_form forms[KERF_OP_COUNT] = {
     [KERF_OP_EMBEDDING] = {embedding, .weights = 1, .matrix = true, .needs_position = true},
     [KERF_OP_POSITION_EMBEDDING] = {position_embedding, .weights = 1, .matrix = true, .needs_position = true},
-    [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 1, .params = {"head_dim", "theta"}, .required_params = 2},
+    [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 1, .params = {"head_dim", "theta", "partial"},
+                             .required_params = 2},
     [KERF_OP_RMS_NORM] = {norm, 1, 1, .weights = 1, .params = {"eps"}, .required_params = 1},
     [KERF_OP_LAYER_NORM] = {norm, 1, 1, .weights = 2, .params = {"eps"}, .required_params = 1},
     [KERF_OP_LINEAR] = {linear, 1, 1, .weights = 1, .optional_weights = 1, .matrix = true},

@@ -26,9 +26,9 @@ typedef struct {
 } kerf_rope_settings;
 
 /* `config` is the checkpoint's, or the one nested in it. All that the type needs is there afterwards, but for `theta`
-   and `original_length`. */
+   and `original_length`. Turning only a part of each head is refused unless `partial`. */
 kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *checkpoint, json_object *config,
-                           uint32_t head_dim, kerf_error *err);
+                           uint32_t head_dim, bool partial, kerf_error *err);
 
 /* `divisors` has one for each pair, or is NULL. `asked` is the explicit context, or 0. `context` comes in as the
    config's length, and leaves as the longest that these frequencies serve. */

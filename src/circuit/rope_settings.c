@@ -196,7 +196,7 @@ static kerf_status read_type(kerf_rope_settings *out, const found *f) {
     return kerf_fail(f->err, KERF_E_UNSUPPORTED, "the RoPE type '%.60s' is not supported", name);
 }
 
-static kerf_status read_pairs(kerf_rope_settings *out, const found *f, uint32_t head_dim) {
+static kerf_status read_pairs(kerf_rope_settings *out, const found *f, uint32_t head_dim, bool partial) {
     double share = 1;
     KERF_TRY(read_number(&share, f, ROTARY_SHARE));
     double width = floor(head_dim * share);
@@ -205,6 +205,10 @@ static kerf_status read_pairs(kerf_rope_settings *out, const found *f, uint32_t 
     if (width < 2 || width > head_dim || width != 2 * floor(width / 2))
         return kerf_fail(f->err, KERF_E_FORMAT, "'%s' makes RoPE turn %g values, not an even number from 2 to %u",
                          key ? key : "head_dim", width, head_dim);
+    if (width < head_dim && !partial)
+        return kerf_fail(f->err, KERF_E_UNSUPPORTED,
+                         "'%s' makes RoPE turn %g of a head's %u values, and this circuit turns them all", key, width,
+                         head_dim);
     out->pairs = (uint32_t)width / 2;
     return KERF_OK;
 }
@@ -246,12 +250,12 @@ static kerf_status complete(kerf_rope_settings *out, const found *f) {
 }
 
 kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *checkpoint, json_object *config,
-                           uint32_t head_dim, kerf_error *err) {
+                           uint32_t head_dim, bool partial, kerf_error *err) {
     *out = (kerf_rope_settings){0};
     found f = {.gguf = checkpoint->format == KERF_CHECKPOINT_GGUF, .err = err};
     KERF_TRY(f.gguf ? record_gguf(&f, config, kerf_circuit_architecture(checkpoint)) : record_config(&f, config));
     KERF_TRY(read_numbers(out, &f));
     KERF_TRY(read_type(out, &f));
-    KERF_TRY(read_pairs(out, &f, head_dim));
+    KERF_TRY(read_pairs(out, &f, head_dim, partial));
     return complete(out, &f);
 }

@@ -44,8 +44,15 @@ static const struct {
 };
 
 TEST(frequencies_are_those_of_transformers) {
+    const kerf_graph_options partial = {
+        .circuit_path = test_write_text(
+            "partial.toml",
+            "schema = 1\nname = 'partial'\nextends = 'llama'\nmodel_types = 'partial'\n[prologue]\nnodes = [\n"
+            "{ id = 'embedding', op = 'embedding', weights = 'embedding' },\n"
+            "{ id = 'angles', op = 'rope_angles', params = { head_dim = 16, theta = 'rope_theta', partial = true } "
+            "}]")};
     for (size_t i = 0; i < KERF_COUNT(references); i++) {
-        assert_ok(build(bare("llama", references[i].members), PLAIN, &err));
+        assert_ok(build(bare("partial", references[i].members), partial, &err));
         assert_int_equal(graph.ropes[0].pairs, references[i].pairs);
         assert_near(graph.ropes[0].gain, references[i].gain, 0);
         for (uint32_t j = 0; j < references[i].pairs; j++)
@@ -108,6 +115,8 @@ TEST(settings_that_are_not_understood_are_refused) {
         {"\"rope_scaling\": {\"type\": \"longrope\", \"short_factor\": [1]}", "'short_factor' must be", KERF_E_FORMAT},
         {"\"rope_theta\": 0", "'rope_theta' must be", KERF_E_FORMAT},
         {"\"partial_rotary_factor\": 2", "'partial_rotary_factor'", KERF_E_FORMAT},
+        {"\"partial_rotary_factor\": 0.5", "'partial_rotary_factor' makes RoPE turn 8 of", KERF_E_UNSUPPORTED},
+        {"\"rope_parameters\": {\"partial_rotary_factor\": 0.5}", "turns them all", KERF_E_UNSUPPORTED},
         {"\"head_dim\": 15", "'head_dim'", KERF_E_FORMAT},
     };
     for (size_t i = 0; i < KERF_COUNT(cases); i++)
