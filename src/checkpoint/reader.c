@@ -67,7 +67,10 @@ kerf_status kerf_reader_place(kerf_reader *reader, size_t first, const char *pat
     if (end > file.size || (dense && end < file.size))
         return kerf_fail(err, KERF_E_FORMAT, "%s: the file is %s: expected %" PRIu64 " bytes, found %zu", path,
                          end > file.size ? "cut short" : "too long", end, file.size);
-    for (size_t i = 0; i < count; i++) listed[i].tensor.data = file.data + data_start + listed[i].offset;
+    for (size_t i = 0; i < count; i++) {
+        listed[i].tensor.data = file.data + data_start + listed[i].offset;
+        listed[i].tensor.mapping = file;
+    }
     return KERF_OK;
 }
 

@@ -10,7 +10,7 @@
 enum {
     PIECE = 2048,           /* columns converted at once: whole blocks of every type */
     BAND = 32,              /* rows transposed at once: a cache line or two of each stored row */
-    FAULT_WINDOW = 1 << 16, /* Linux maps this much around a page that is touched */
+    FAULT_WINDOW = 2 << 20, /* Linux maps up to this much around a page that is touched: a large folio */
 };
 
 static size_t stored_row(const kerf_weight *weight, size_t row) {
@@ -42,12 +42,20 @@ static void read_random(uint8_t *out, const kerf_weight *weight, size_t first, s
         for (size_t i = 0; i < count; i++) ((float *)out)[i] += 1;
 }
 
-/* Lets go of a range of the tensor, and of what the kernel mapped around it. */
+/* Lets go of a range of the tensor, and of what the kernel mapped around it, which may belong to its neighbours. */
 static void release(const kerf_tensor *tensor, size_t begin, size_t end) {
-    if (!tensor->bytes_read) return;
-    begin -= KERF_MIN(begin, (uintptr_t)(tensor->data + begin) % FAULT_WINDOW);
-    end += KERF_MIN(tensor->bytes - end, -(uintptr_t)(tensor->data + end) % FAULT_WINDOW);
-    kerf_file_release(tensor->data + begin, end - begin);
+    const kerf_mapping file = tensor->mapping;
+    if (!file.data) return;
+    const uint8_t *from = tensor->data + begin, *to = tensor->data + end;
+    from -= KERF_MIN((size_t)(from - file.data), (uintptr_t)from % FAULT_WINDOW);
+    to += KERF_MIN((size_t)(file.data + file.size - to), -(uintptr_t)to % FAULT_WINDOW);
+    kerf_file_release(from, (size_t)(to - from));
+}
+
+/* Keeps the window that the range ends in, since the next rows would only map it again. */
+static void release_behind(const kerf_tensor *tensor, size_t begin, size_t end) {
+    const size_t unfinished = (uintptr_t)(tensor->data + end) % FAULT_WINDOW;
+    if (unfinished < end - begin) release(tensor, begin, end - unfinished);
 }
 
 static void read_rows(uint8_t *out, const kerf_weight *weight, size_t first, size_t count) {
@@ -61,7 +69,7 @@ static void read_rows(uint8_t *out, const kerf_weight *weight, size_t first, siz
         convert(out + i * out_bytes, weight->type, tensor->data + at, tensor->type, run * weight->cols);
         begin = KERF_MIN(begin, at), end = KERF_MAX(end, at + run * in_bytes);
     }
-    release(tensor, begin, end);
+    release_behind(tensor, begin, end);
 }
 
 /* Gathers at most BAND rows of `size`-byte values, in tiles that stay in the first-level cache. */
