@@ -150,3 +150,21 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
     release_when_all_read(weight, count);
     return KERF_OK;
 }
+
+static bool tensors_equal(const kerf_tensor *a, const kerf_tensor *b) {
+    bool equal = a->type == b->type && a->bytes == b->bytes;
+    for (size_t at = 0; equal && at < a->bytes; at += FAULT_WINDOW) {
+        const size_t size = KERF_MIN(a->bytes - at, FAULT_WINDOW);
+        equal = memcmp(a->data + at, b->data + at, size) == 0;
+        release(a, at, at + size);
+        release(b, at, at + size);
+    }
+    return equal;
+}
+
+bool kerf_weights_equal(const kerf_weight *a, const kerf_weight *b) {
+    return a->tensor && b->tensor && a->rows == b->rows && a->cols == b->cols && a->type == b->type &&
+           a->first_row == b->first_row && a->transposed == b->transposed &&
+           a->interleaved_head == b->interleaved_head && a->sensitive == b->sensitive &&
+           tensors_equal(a->tensor, b->tensor);
+}

@@ -154,11 +154,24 @@ kerf_status kerf_tensors_view(kerf_weight *out, kerf_tensors *tensors, const cha
     return view(out, tensors, definition, true, err);
 }
 
+static struct kerf_binding *binding_of(const kerf_tensors *tensors, const kerf_toml *definition) {
+    return &tensors->bindings[definition - kerf_toml_get(tensors->circuit, "tensors")->items];
+}
+
+/* The binding of a fallback that the file has stored again as `weight`, as some tied models do their head; or NULL. */
+static const struct kerf_binding *find_original(const kerf_tensors *tensors, const kerf_weight *weight,
+                                                const kerf_toml *fallback) {
+    const kerf_toml *definition =
+        fallback ? kerf_toml_get(kerf_toml_get(tensors->circuit, "tensors"), fallback->string) : NULL;
+    const struct kerf_binding *binding = definition ? binding_of(tensors, definition) : NULL;
+    return binding && binding->bound && kerf_weights_equal(&tensors->weights[binding->weight], weight) ? binding : NULL;
+}
+
 static kerf_status bind(uint32_t *out, kerf_tensors *tensors, const char *name, bool may_lack, const kerf_toml *at,
                         kerf_error *err) {
     const kerf_toml *definition;
     KERF_TRY(find_definition(&definition, tensors, name, at, err));
-    struct kerf_binding *binding = &tensors->bindings[definition - kerf_toml_get(tensors->circuit, "tensors")->items];
+    struct kerf_binding *binding = binding_of(tensors, definition);
     const int layer = is_per_layer(tensors, definition) ? tensors->scope->layer : KERF_NO_LAYER;
     if (!binding->bound || binding->layer != layer) {
         kerf_weight weight;
@@ -166,8 +179,9 @@ static kerf_status bind(uint32_t *out, kerf_tensors *tensors, const char *name, 
         const kerf_toml *fallback = kerf_toml_get(definition, "fallback");
         *out = KERF_NO_WEIGHT;
         if (!weight.rows) return fallback ? bind(out, tensors, fallback->string, false, fallback, err) : KERF_OK;
-        *binding = (struct kerf_binding){true, layer, tensors->weight_count};
-        tensors->weights[tensors->weight_count++] = weight;
+        const struct kerf_binding *original = find_original(tensors, &weight, fallback);
+        *binding = (struct kerf_binding){true, layer, original ? original->weight : tensors->weight_count};
+        if (!original) tensors->weights[tensors->weight_count++] = weight;
     }
     *out = binding->weight;
     return KERF_OK;

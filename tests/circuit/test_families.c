@@ -42,6 +42,10 @@ TEST(the_head_is_tied_absent_or_duplicated) {
     assert_string_equal(weight_at(2, "logits")->name, "lm_head.weight");
     assert_int_equal(weight_at(-1, "embedding")->use, KERF_WEIGHT_TABLE);
     assert_true(node_at(-1, "embedding")->params[KERF_PARAM_TIED] == 0);
+    const uint32_t with_two = graph.weight_count;
+    assert_ok(build(TINY(.copied_head = true), PLAIN, &err));
+    assert_ptr_equal(weight_at(-1, "embedding"), weight_at(2, "logits"));
+    assert_int_equal(graph.weight_count, with_two - 1);
     assert_refused(build(TINY(.tied = true, .extra_config = "\"tie_word_embeddings\": false"), PLAIN, &err),
                    KERF_E_FORMAT, "'lm_head.weight' is missing");
 }

@@ -111,6 +111,7 @@ static void add_tensors(writer *w) {
     }
     w->prefix = "";
     if (!m->tied) add_linear(w, "lm_head", m->vocabulary, m->hidden, false);
+    if (m->copied_head) w->tensors[w->count - 1].data = w->tensors[0].data;
 }
 
 static void describe(kerf_buffer *config, const tiny_model *m) {

@@ -19,6 +19,7 @@ typedef struct {
     uint32_t context;    /* 512 */
     uint32_t window;     /* none. It covers all of Mistral's layers, and all but the first of Qwen's. */
     bool tied;           /* the config says so, and there is no head tensor */
+    bool copied_head;    /* the head tensor has the embedding's bytes */
     /* Members that go last in config.json, and so replace earlier ones: "\"rope_theta\": 500, \"mlp_bias\": true" */
     const char *extra_config;
     const char *prefix; /* of tensor names, in place of "model." or "transformer." */
