@@ -63,7 +63,10 @@ static bool declares_tokenizer(const kerf_checkpoint *files) {
 static kerf_status load_text(kerf_model *model, const kerf_checkpoint *files, kerf_error *err) {
     kerf_error *why = &model->tokenizer_error;
     if (!declares_tokenizer(files)) {
-        kerf_error_set(why, KERF_E_UNSUPPORTED, "%s has no tokenizer", model->info.path);
+        kerf_error_set(why, KERF_E_UNSUPPORTED, "%s has no tokenizer%s", model->info.path,
+                       files->format == KERF_CHECKPOINT_BARE_CONFIG
+                           ? ": a lone JSON file is read as a config, so name its folder"
+                           : "");
         return KERF_OK;
     }
     const kerf_status status = kerf_tokenizer_load(&model->tokenizer, files, why);

@@ -63,7 +63,7 @@ TEST(ids_need_no_tokenizer) {
     const char *config = bare_config("bare", 32, 1, "");
     assert_int_equal(length_of(KERF_JSON("[1, 2]", "score", config, "--ids"), "logprobs"), 2);
     assert_has(KERF_TEXT("[1, 2]", "score", config, "--ids"), "perplexity");
-    assert_exits(1, "tokenizer", KERF("hi", "score", config));
+    assert_exits(1, "no tokenizer: a lone JSON file", KERF("hi", "score", config));
 }
 
 TEST(bad_input_is_named) {
