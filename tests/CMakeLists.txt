@@ -37,3 +37,7 @@ foreach(source ${tool_sources})
   add_executable(tool_${name} ${source})
   target_link_libraries(tool_${name} PRIVATE kerf_test_support)
 endforeach()
+
+add_test(NAME kernel_revision
+         COMMAND ${CMAKE_COMMAND} -DSCRIPT=${PROJECT_SOURCE_DIR}/cmake/revision.cmake
+                 -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/revision -P ${CMAKE_CURRENT_SOURCE_DIR}/cpu/revision.cmake)
