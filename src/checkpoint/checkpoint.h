@@ -2,7 +2,6 @@
 #ifndef KERF_CHECKPOINT_CHECKPOINT_H
 #define KERF_CHECKPOINT_CHECKPOINT_H
 
-#include "base/file.h"
 #include "base/json.h"
 #include "checkpoint/dtype.h"
 
@@ -21,7 +20,6 @@ typedef struct {
     uint64_t dims[4]; /* outermost first in both formats: a matrix is {rows, columns} */
     const uint8_t *data;
     size_t bytes;
-    kerf_mapping mapping;       /* the whole file that `data` lies in, if it is mapped */
     _Atomic size_t *bytes_read; /* tells when to release pages; NULL unless `data` is a file mapping */
 } kerf_tensor;
 

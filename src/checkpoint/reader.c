@@ -69,7 +69,7 @@ kerf_status kerf_reader_place(kerf_reader *reader, size_t first, const char *pat
                          end > file.size ? "cut short" : "too long", end, file.size);
     for (size_t i = 0; i < count; i++) {
         listed[i].tensor.data = file.data + data_start + listed[i].offset;
-        listed[i].tensor.mapping = file;
+        listed[i].mapping = file;
     }
     return KERF_OK;
 }
@@ -81,11 +81,12 @@ static int by_name(const void *left, const void *right) {
 kerf_status kerf_reader_finish(kerf_reader *reader, kerf_error *err) {
     const size_t count = reader->listed_count;
     kerf_tensor *tensors = KERF_ARENA_NEW(&reader->arena, kerf_tensor, count);
-    _Atomic size_t *bytes_read = KERF_ARENA_NEW(&reader->arena, _Atomic size_t, count);
-    if (!tensors || !bytes_read) return kerf_fail_memory(err);
+    kerf_tensor_pages *pages = KERF_ARENA_NEW(&reader->arena, kerf_tensor_pages, count);
+    if (!tensors || !pages) return kerf_fail_memory(err);
     for (size_t i = 0; i < count; i++) {
         tensors[i] = reader->listed[i].tensor;
-        tensors[i].bytes_read = &bytes_read[i];
+        pages[i].file = reader->listed[i].mapping;
+        tensors[i].bytes_read = &pages[i].bytes_read;
     }
     qsort(tensors, count, sizeof *tensors, by_name);
     for (size_t i = 1; i < count; i++)

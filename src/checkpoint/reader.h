@@ -4,7 +4,7 @@
 
 #include "base/arena.h"
 #include "base/file.h"
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/pages.h"
 
 enum {
     KERF_CONFIG_SIZE_LIMIT = 4 << 20,
@@ -15,7 +15,8 @@ enum {
 
 typedef struct {
     kerf_tensor tensor;
-    uint64_t offset; /* from the start of its file's data */
+    uint64_t offset;      /* from the start of its file's data */
+    kerf_mapping mapping; /* its file, once it is placed */
 } kerf_listed_tensor;
 
 typedef struct {

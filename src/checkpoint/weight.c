@@ -5,12 +5,11 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/file.h"
+#include "checkpoint/pages.h"
 
 enum {
-    PIECE = 2048,           /* columns converted at once: whole blocks of every type */
-    BAND = 32,              /* rows transposed at once: a cache line or two of each stored row */
-    FAULT_WINDOW = 2 << 20, /* Linux maps up to this much around a page that is touched: a large folio */
+    PIECE = 2048, /* columns converted at once: whole blocks of every type */
+    BAND = 32,    /* rows transposed at once: a cache line or two of each stored row */
 };
 
 static size_t stored_row(const kerf_weight *weight, size_t row) {
@@ -42,22 +41,6 @@ static void read_random(uint8_t *out, const kerf_weight *weight, size_t first, s
         for (size_t i = 0; i < count; i++) ((float *)out)[i] += 1;
 }
 
-/* Lets go of a range of the tensor, and of what the kernel mapped around it, which may belong to its neighbours. */
-static void release(const kerf_tensor *tensor, size_t begin, size_t end) {
-    const kerf_mapping file = tensor->mapping;
-    if (!file.data) return;
-    const uint8_t *from = tensor->data + begin, *to = tensor->data + end;
-    from -= KERF_MIN((size_t)(from - file.data), (uintptr_t)from % FAULT_WINDOW);
-    to += KERF_MIN((size_t)(file.data + file.size - to), -(uintptr_t)to % FAULT_WINDOW);
-    kerf_file_release(from, (size_t)(to - from));
-}
-
-/* Keeps the window that the range ends in, since the next rows would only map it again. */
-static void release_behind(const kerf_tensor *tensor, size_t begin, size_t end) {
-    const size_t unfinished = (uintptr_t)(tensor->data + end) % FAULT_WINDOW;
-    if (unfinished < end - begin) release(tensor, begin, end - unfinished);
-}
-
 static void read_rows(uint8_t *out, const kerf_weight *weight, size_t first, size_t count) {
     const kerf_tensor *tensor = weight->tensor;
     const size_t in_bytes = kerf_dtype_row_bytes(tensor->type, weight->cols);
@@ -69,7 +52,7 @@ static void read_rows(uint8_t *out, const kerf_weight *weight, size_t first, siz
         convert(out + i * out_bytes, weight->type, tensor->data + at, tensor->type, run * weight->cols);
         begin = KERF_MIN(begin, at), end = KERF_MAX(end, at + run * in_bytes);
     }
-    release_behind(tensor, begin, end);
+    kerf_tensor_release_behind(tensor, begin, end);
 }
 
 /* Gathers at most BAND rows of `size`-byte values, in tiles that stay in the first-level cache. */
@@ -108,7 +91,7 @@ static void release_when_all_read(const kerf_weight *weight, size_t count) {
     if (!tensor->bytes_read) return;
     const size_t row_bytes = kerf_dtype_row_bytes(tensor->type, weight->cols), whole = weight->rows * row_bytes;
     const size_t before = atomic_fetch_add(tensor->bytes_read, count * row_bytes);
-    if (before % whole + count * row_bytes >= whole) release(tensor, 0, tensor->bytes);
+    if (before % whole + count * row_bytes >= whole) kerf_tensor_release(tensor, 0, tensor->bytes);
 }
 
 static kerf_status check_view(const kerf_weight *weight, kerf_error *err) {
@@ -149,22 +132,4 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
         read_rows(out, weight, first, count);
     release_when_all_read(weight, count);
     return KERF_OK;
-}
-
-static bool tensors_equal(const kerf_tensor *a, const kerf_tensor *b) {
-    bool equal = a->type == b->type && a->bytes == b->bytes;
-    for (size_t at = 0; equal && at < a->bytes; at += FAULT_WINDOW) {
-        const size_t size = KERF_MIN(a->bytes - at, FAULT_WINDOW);
-        equal = memcmp(a->data + at, b->data + at, size) == 0;
-        release(a, at, at + size);
-        release(b, at, at + size);
-    }
-    return equal;
-}
-
-bool kerf_weights_equal(const kerf_weight *a, const kerf_weight *b) {
-    return a->tensor && b->tensor && a->rows == b->rows && a->cols == b->cols && a->type == b->type &&
-           a->first_row == b->first_row && a->transposed == b->transposed &&
-           a->interleaved_head == b->interleaved_head && a->sensitive == b->sensitive &&
-           tensors_equal(a->tensor, b->tensor);
 }

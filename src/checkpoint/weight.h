@@ -33,8 +33,4 @@ static inline size_t kerf_weight_bytes(const kerf_weight *weight) {
 /* Writes `count` rows, one after another, then lets go of the file's pages behind them. Threads may read at once. */
 kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t first, uint32_t count, kerf_error *err);
 
-/* Whether two views have one shape, one type and the same stored bytes. It reads no further than the first difference.
- */
-bool kerf_weights_equal(const kerf_weight *a, const kerf_weight *b);
-
 #endif

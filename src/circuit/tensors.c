@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "checkpoint/pages.h"
 #include "circuit/circuit.h"
 #include "circuit/expression.h"
 #include "circuit/graph.h"
@@ -158,13 +159,20 @@ static struct kerf_binding *binding_of(const kerf_tensors *tensors, const kerf_t
     return &tensors->bindings[definition - kerf_toml_get(tensors->circuit, "tensors")->items];
 }
 
+static bool weights_equal(const kerf_weight *a, const kerf_weight *b) {
+    return a->tensor && b->tensor && a->rows == b->rows && a->cols == b->cols && a->type == b->type &&
+           a->first_row == b->first_row && a->transposed == b->transposed &&
+           a->interleaved_head == b->interleaved_head && a->sensitive == b->sensitive &&
+           kerf_tensors_equal(a->tensor, b->tensor);
+}
+
 /* The binding of a fallback that the file has stored again as `weight`, as some tied models do their head; or NULL. */
 static const struct kerf_binding *find_original(const kerf_tensors *tensors, const kerf_weight *weight,
                                                 const kerf_toml *fallback) {
     const kerf_toml *definition =
         fallback ? kerf_toml_get(kerf_toml_get(tensors->circuit, "tensors"), fallback->string) : NULL;
     const struct kerf_binding *binding = definition ? binding_of(tensors, definition) : NULL;
-    return binding && binding->bound && kerf_weights_equal(&tensors->weights[binding->weight], weight) ? binding : NULL;
+    return binding && binding->bound && weights_equal(&tensors->weights[binding->weight], weight) ? binding : NULL;
 }
 
 static kerf_status bind(uint32_t *out, kerf_tensors *tensors, const char *name, bool may_lack, const kerf_toml *at,

@@ -1,0 +1,23 @@
+/* Reading a mapped tensor without keeping its file's pages resident. */
+#ifndef KERF_CHECKPOINT_PAGES_H
+#define KERF_CHECKPOINT_PAGES_H
+
+#include "base/file.h"
+#include "checkpoint/checkpoint.h"
+
+/* A mapped tensor's `bytes_read` points to the first member of one of these. */
+typedef struct {
+    _Atomic size_t bytes_read;
+    kerf_mapping file;
+} kerf_tensor_pages;
+
+/* Lets go of a range of the tensor, and of what the kernel mapped around it, which may belong to its neighbours. */
+void kerf_tensor_release(const kerf_tensor *tensor, size_t begin, size_t end);
+
+/* The same for a reader that goes on from `end`, whose next bytes stay mapped. */
+void kerf_tensor_release_behind(const kerf_tensor *tensor, size_t begin, size_t end);
+
+/* Whether the types and bytes are the same. It reads no further than the first difference. */
+bool kerf_tensors_equal(const kerf_tensor *a, const kerf_tensor *b);
+
+#endif
