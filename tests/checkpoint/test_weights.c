@@ -140,6 +140,19 @@ TEST(reading_lets_go_of_the_pages) {
     assert_memory_equal(actual, expected, kerf_weight_bytes(&weight));
 }
 
+TEST(reading_lets_go_of_pages_that_were_mapped_for_a_neighbour) {
+    kerf_checkpoint *checkpoint = NULL;
+    const test_tensor tensors[] = {{"a", KERF_F32, 2, {128, 448}, NULL}, {"b", KERF_F32, 2, {128, 448}, NULL}};
+    assert_ok(kerf_checkpoint_open(&checkpoint, test_write_gguf("two.gguf", &(test_gguf){0}, tensors, 2), &err));
+    for (size_t i = 0; i < 2; i++)
+        read_in_slices(
+            actual,
+            &(kerf_weight){.name = "w", .type = KERF_F32, .rows = 128, .cols = 448, .tensor = &checkpoint->tensors[i]},
+            64);
+    assert_int_equal(mapped_pages(&checkpoint->tensors[0]), 0);
+    kerf_checkpoint_free(checkpoint);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_rows_have_the_stated_mean_and_deviation),
@@ -148,6 +161,7 @@ int main(void) {
         cmocka_unit_test(a_view_cannot_leave_its_tensor),
         cmocka_unit_test(random_weights_depend_on_name_and_row_alone),
         cmocka_unit_test(reading_lets_go_of_the_pages),
+        cmocka_unit_test(reading_lets_go_of_pages_that_were_mapped_for_a_neighbour),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
