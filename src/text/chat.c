@@ -99,6 +99,8 @@ static kerf_status read_folder(kerf_chat *chat, kerf_arena *arena, const char *f
         kerf_buffer source = {0};
         if (kerf_is_file(path) && kerf_file_read_text(&source, path, KERF_JINJA_SOURCE_LIMIT, &v->error) == KERF_OK)
             parse(v, source.data, source.size, places[i].file);
+        if (kerf_is_file(path) && !is_present(v))
+            kerf_error_set(&v->error, KERF_E_FORMAT, "%s: the file is empty", path);
         kerf_buffer_free(&source);
     }
     KERF_TRY(read_config(chat, arena, folder, "chat_template.json", err));

@@ -117,6 +117,9 @@ TEST(never_substitutes_for_a_broken_template) {
     test_write_text("broken/chat_template.jinja", "\n{% wobble %}");
     load(test_write_text("broken/config.json", "{}"));
     assert_refused(render("{" HI "}", &err), KERF_E_FORMAT, "chat_template.jinja:2: ");
+    test_write_text("broken/chat_template.jinja", "");
+    load(test_path("broken/config.json"));
+    assert_refused(render("{" HI "}", &err), KERF_E_FORMAT, "chat_template.jinja: the file is empty");
 }
 
 TEST(only_the_template_writes_control_tokens) {
