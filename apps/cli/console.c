@@ -43,11 +43,14 @@ void cli_console_clear(void) {
     console.bar_shows = false;
 }
 
+/* A message may quote a model's files, whose control characters must not reach the terminal. */
 static void print_line(const char *prefix, const char *format, va_list values) {
     cli_console_clear();
-    fputs(prefix, stderr);
-    vfprintf(stderr, format, values);
-    fputc('\n', stderr);
+    char line[8192];
+    vsnprintf(line, sizeof line, format, values);
+    for (char *c = line; *c; c++)
+        if ((unsigned char)*c < ' ' && *c != '\n' && *c != '\t') *c = '?';
+    fprintf(stderr, "%s%s\n", prefix, line);
 }
 
 void cli_note(const char *format, ...) {
