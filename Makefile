@@ -3,6 +3,9 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 export JOBS ?= $(shell nproc)
 export KERF_DEV_CACHE ?= $(HOME)/.cache/kerf-dev
 
+# So small a model rambles at the default temperature, and its files name no other.
+RUN = $(BUILD)/kerf run $(MODEL) --temperature 0.2 $(ARGS)
+
 comma = ,
 PYTHON_BIN = $(KERF_DEV_CACHE)/venv/bin
 CCACHE = $(if $(shell command -v ccache),-DCMAKE_C_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
@@ -21,7 +24,7 @@ all:
 	@$(call compile,$(BUILD),kerf_cli)
 
 run: all
-	@if [ -t 0 ]; then $(BUILD)/kerf run $(MODEL); else $(BUILD)/kerf run $(MODEL) -n 128 -p "Why is the sky blue?"; fi
+	@if [ -t 0 ]; then $(RUN); else $(RUN) -n 128 -p "Why is the sky blue?"; fi
 
 test: test-setup
 	@$(call compile,$(BUILD),all)

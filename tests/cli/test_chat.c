@@ -142,6 +142,10 @@ TEST(ctrl_c_stops_the_answer_and_not_the_chat) {
 }
 
 int main(void) {
+    if (access("/dev/pts/ptmx", F_OK) != 0) {
+        print_message("skipped: this system has no pseudo-terminals\n");
+        return 77;
+    }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lines_can_be_edited_and_recalled),
         cmocka_unit_test(later_turns_hold_the_conversation_and_reuse_its_pages),
