@@ -1,5 +1,5 @@
-# Writes OUTPUT, a header that defines KERF_REVISION: a hash of FLAGS, SOURCE and the headers that it includes from
-# its own folder's layer, found under ROOT. Timings are stored under it, so they lapse when the kernel changes.
+# Writes OUTPUT, a header that defines KERF_REVISION: a hash of FLAGS, SOURCE and the headers under ROOT that hold
+# its code. Timings are stored under it, so they lapse when the kernel changes.
 cmake_minimum_required(VERSION 3.22)
 set(pending ${SOURCE})
 set(seen "")
@@ -10,7 +10,7 @@ while(pending)
     list(APPEND seen ${file})
     file(SHA256 ${file} digest)
     string(APPEND text ${digest})
-    file(STRINGS ${file} includes REGEX "^#include \"device/")
+    file(STRINGS ${file} includes REGEX "^#include \"(device/|base/float16|checkpoint/dtype)")
     list(TRANSFORM includes REPLACE "^#include \"(.*)\".*" "${ROOT}/\\1")
     list(APPEND pending ${includes})
   endif()

@@ -20,7 +20,7 @@ typedef struct {
     uint64_t dims[4]; /* outermost first in both formats: a matrix is {rows, columns} */
     const uint8_t *data;
     size_t bytes;
-    _Atomic size_t *bytes_read; /* tells when to release pages; NULL unless `data` is a file mapping */
+    struct kerf_tensor_pages *pages; /* NULL unless `data` is in a file mapping */
 } kerf_tensor;
 
 typedef struct {

@@ -6,8 +6,8 @@
 enum { FAULT_WINDOW = 2 << 20 };
 
 void kerf_tensor_release(const kerf_tensor *tensor, size_t begin, size_t end) {
-    if (!tensor->bytes_read) return;
-    const kerf_mapping file = ((const kerf_tensor_pages *)tensor->bytes_read)->file;
+    if (!tensor->pages) return;
+    const kerf_mapping file = tensor->pages->file;
     const uint8_t *from = tensor->data + begin, *to = tensor->data + end;
     from -= KERF_MIN((size_t)(from - file.data), (uintptr_t)from % FAULT_WINDOW);
     to += KERF_MIN((size_t)(file.data + file.size - to), -(uintptr_t)to % FAULT_WINDOW);

@@ -5,9 +5,8 @@
 #include "base/file.h"
 #include "checkpoint/checkpoint.h"
 
-/* A mapped tensor's `bytes_read` points to the first member of one of these. */
-typedef struct {
-    _Atomic size_t bytes_read;
+typedef struct kerf_tensor_pages {
+    _Atomic size_t bytes_read; /* tells when the whole tensor can be released */
     kerf_mapping file;
 } kerf_tensor_pages;
 

@@ -86,7 +86,7 @@ kerf_status kerf_reader_finish(kerf_reader *reader, kerf_error *err) {
     for (size_t i = 0; i < count; i++) {
         tensors[i] = reader->listed[i].tensor;
         pages[i].file = reader->listed[i].mapping;
-        tensors[i].bytes_read = &pages[i].bytes_read;
+        tensors[i].pages = &pages[i];
     }
     qsort(tensors, count, sizeof *tensors, by_name);
     for (size_t i = 1; i < count; i++)

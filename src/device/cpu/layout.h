@@ -9,7 +9,7 @@
 #ifndef KERF_DEVICE_CPU_LAYOUT_H
 #define KERF_DEVICE_CPU_LAYOUT_H
 
-#include "checkpoint/weight.h"
+#include "checkpoint/dtype.h"
 #include "circuit/ops.h"
 
 #define INLINE static inline __attribute__((always_inline))

@@ -10,15 +10,18 @@ function(cpu_kernels variant flags)
   else()
     list(APPEND flags -O2) # They are unrolled by hand, and -O3 only takes longer.
   endif()
+  string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
+  set(compiler "${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION} ${CMAKE_C_FLAGS} ${CMAKE_C_FLAGS_${type}}")
   set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels)
   file(GLOB headers ${folder}/*.h)
   foreach(name ${ARGN})
     set(revision ${PROJECT_BINARY_DIR}/generated/revision_${name}_${variant}.h)
     add_custom_command(
       OUTPUT ${revision}
-      COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DSOURCE=${folder}/${name}.c "-DFLAGS=${flags}"
+      COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DSOURCE=${folder}/${name}.c "-DFLAGS=${compiler};${flags}"
               -DOUTPUT=${revision} -P ${PROJECT_SOURCE_DIR}/cmake/revision.cmake
       DEPENDS ${folder}/${name}.c ${headers} ${folder}/../kernels.h ${folder}/../layout.h
+              ${PROJECT_SOURCE_DIR}/src/base/float16.h ${PROJECT_SOURCE_DIR}/src/checkpoint/dtype.h
       VERBATIM)
     add_library(cpu_${name}_${variant} OBJECT ${folder}/${name}.c ${revision})
     target_include_directories(cpu_${name}_${variant} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
