@@ -50,7 +50,7 @@ test-arm: test-setup python-setup
 	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q tests/conformance/across_architectures.py
 
 test-gpu: test-setup python-setup
-	@$(call compile,$(BUILD),kerf_cli cuda_kernels cuda_requests)
+	@$(call compile,$(BUILD),kerf_cli cuda_kernels cuda_draws cuda_requests)
 	scripts/test-gpu $(BUILD) $(PYTHON_BIN)/python $(ARGS)
 
 lint: test-setup python-setup

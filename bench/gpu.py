@@ -47,7 +47,8 @@ def time_kerf(kerf: Path, work: Work) -> str:
     report = bench(kerf, work.shape, flags)
     if work.prompt:
         return f"{report['prefill_tok_s']:,.0f} |"
-    return f"{report['decode_tok_s']:,.0f} | {report['bandwidth_share']:.0%} of {report['bandwidth_bytes_s'] / 1e12:.2f} TB/s"
+    bandwidth = report["bandwidth_bytes_s"] / 1e12
+    return f"{report['decode_tok_s']:,.0f} | {report['bandwidth_share']:.0%} of {bandwidth:.2f} TB/s"
 
 
 def time_torch(work: Work) -> str:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 Tensor = Any
 Layer = dict[str, Tensor]
+SHORT = 1024  # Up to this context, a KV head's queries attend as rows of one head.
 
 
 def norm(x: Tensor, gain: Tensor) -> Tensor:
@@ -31,10 +32,10 @@ def block(x: Tensor, layer: Layer, keys: Tensor, values: Tensor, positions: Tens
     q = rope(q, cos, sin)
     keys[:, :, positions] = rope(k, cos, sin)
     values[:, :, positions] = v
-    if rows == 1:
+    if rows == 1 and keys.shape[2] <= SHORT:
         attended = functional.scaled_dot_product_attention(q.reshape(batch, kv_heads, -1, head_dim), keys, values)
     else:
-        attended = functional.scaled_dot_product_attention(q, keys, values, is_causal=True, enable_gqa=True)
+        attended = functional.scaled_dot_product_attention(q, keys, values, is_causal=rows > 1, enable_gqa=True)
         attended = attended.transpose(1, 2)
     x = x + functional.linear(attended.reshape(batch, rows, -1), layer["o"])
     gate, up = functional.linear(norm(x, layer["gain"]), layer["gate_up"]).chunk(2, -1)

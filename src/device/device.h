@@ -16,6 +16,16 @@ typedef struct {
     const uint32_t *pages[KERF_CACHE_GROUPS];
 } kerf_span;
 
+/* A draw from unadjusted logits, in the terms of the engine's sampler, whose token it must give. */
+typedef struct {
+    bool is_greedy;
+    uint32_t top_k; /* 0 keeps all */
+    float scale;    /* from logits to powers of two */
+    double top_p;
+    double below_highest; /* the lowest logit that min_p keeps, less the highest */
+    uint64_t random;
+} kerf_device_draw;
+
 typedef struct {
     uint32_t rows;
     const int32_t *tokens;  /* body: one a row, each within the vocabulary */
@@ -23,9 +33,10 @@ typedef struct {
     uint32_t span_count;
     const uint32_t *gather; /* epilogue: for each row, its row in the body step that ran last */
     uint64_t *group_ns;     /* if not NULL, gets the time of each of the plan's groups */
-    /* Epilogue, on a device that `finds_highest`. If not NULL, gets each row's first highest logit among the ids below
-       `drawable`, or -1 if any of the row's logits is not finite. */
-    int32_t *highest;
+    /* Epilogue, on a device that `draws`. If not NULL, each row's token is drawn from the ids below `drawable`, and
+       goes to `drawn`; or -1 does, if any of the row's logits is not finite. */
+    const kerf_device_draw *draws;
+    int32_t *drawn;
     uint32_t drawable;
 } kerf_step;
 
@@ -92,8 +103,8 @@ struct kerf_device {
     uint32_t threads;
     uint64_t memory_bytes;     /* all that it may use, counting container limits; the same on every start */
     uint64_t launches, copies; /* counted as programs run */
-    bool finds_highest;
-    bool plain_launches; /* set to keep a GPU from using graphs and overlapping its launches */
+    bool draws;                /* tokens from its own logits */
+    bool plain_launches;       /* set to keep a GPU from using graphs and overlapping its launches */
 };
 
 typedef struct {

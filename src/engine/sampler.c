@@ -75,19 +75,24 @@ static void copy_allowed(float *restrict out, const float *restrict values, cons
     for (; done < count; done++) out[done] = allowed[done] ? values[done] : -INFINITY;
 }
 
+static bool is_penalized(const kerf_sampling *settings) {
+    return settings->repetition_penalty != 1 || settings->presence_penalty != 0 || settings->frequency_penalty != 0;
+}
+
+static bool is_adjusted(const kerf_draw *draw) {
+    return is_penalized(draw->settings) || draw->bias_count || draw->allowed;
+}
+
 /* All that changes single logits before the draw. A token is ruled out by setting its value to -infinity. */
 static kerf_scores adjust(kerf_sampler *s, float *max, const kerf_draw *draw) {
-    const kerf_sampling *settings = draw->settings;
-    const bool penalized =
-        settings->repetition_penalty != 1 || settings->presence_penalty != 0 || settings->frequency_penalty != 0;
     *max = s->max;
-    if (!penalized && draw->bias_count == 0 && !draw->allowed) return s->row;
+    if (!is_adjusted(draw)) return s->row;
 
     if (draw->allowed)
         copy_allowed(s->adjusted, s->row.values, draw->allowed, s->row.count);
     else
         memcpy(s->adjusted, s->row.values, s->row.count * sizeof *s->adjusted);
-    if (penalized) penalize(s, draw);
+    if (is_penalized(draw->settings)) penalize(s, draw);
     for (size_t i = 0; i < draw->bias_count; i++) {
         const uint32_t id = (uint32_t)draw->bias[i].token;
         if (id < s->row.count) s->adjusted[id] = KERF_MIN(s->adjusted[id] + draw->bias[i].value, FLT_MAX);
@@ -155,20 +160,36 @@ static int32_t pick(kerf_sampler *s, const kerf_scores *scores, kerf_weighting w
     return kerf_scores_id(scores, block * KERF_SCORE_BLOCK + i);
 }
 
-int32_t kerf_sampler_draw(kerf_sampler *s, const kerf_draw *draw) {
+static kerf_device_draw terms_of(const kerf_sampler *s, const kerf_draw *draw) {
     const kerf_sampling *settings = draw->settings;
+    if (settings->temperature == 0) return (kerf_device_draw){.is_greedy = true};
+    const uint64_t counter = (uint64_t)draw->choice << 32 | draw->count;
+    return (kerf_device_draw){
+        .top_k = settings->top_k > 0 && settings->top_k < s->row.count ? (uint32_t)settings->top_k : 0,
+        .scale = (float)KERF_MIN(LOG2_E / settings->temperature, FLT_MAX),
+        .top_p = settings->top_p,
+        .below_highest = settings->min_p > 0 ? settings->temperature * kerf_log_of(settings->min_p) : -INFINITY,
+        .random = kerf_mix64(kerf_mix64(settings->seed) ^ kerf_mix64(~counter)),
+    };
+}
+
+bool kerf_sampler_delegate(kerf_device_draw *out, const kerf_sampler *s, const kerf_draw *draw) {
+    if (!is_adjusted(draw)) *out = terms_of(s, draw);
+    return !is_adjusted(draw);
+}
+
+int32_t kerf_sampler_draw(kerf_sampler *s, const kerf_draw *draw) {
+    const kerf_device_draw terms = terms_of(s, draw);
     float max = 0;
     kerf_scores scores = adjust(s, &max, draw);
     if (max == -INFINITY) return -1;
-    if (settings->temperature == 0) return first_highest(&scores, max);
+    if (terms.is_greedy) return first_highest(&scores, max);
 
-    const kerf_weighting weighting = {max, (float)KERF_MIN(LOG2_E / settings->temperature, FLT_MAX)};
-    if (settings->top_k > 0 && settings->top_k < scores.count)
-        scores = keep_top_k(s, scores, (uint32_t)settings->top_k);
-    if (settings->top_p < 1) scores = keep_top_p(s, scores, weighting, settings->top_p);
-    if (settings->min_p > 0) scores = keep_from(s, &scores, max + settings->temperature * kerf_log_of(settings->min_p));
-    const uint64_t counter = (uint64_t)draw->choice << 32 | draw->count;
-    return pick(s, &scores, weighting, kerf_mix64(kerf_mix64(settings->seed) ^ kerf_mix64(~counter)));
+    const kerf_weighting weighting = {max, terms.scale};
+    if (terms.top_k) scores = keep_top_k(s, scores, terms.top_k);
+    if (terms.top_p < 1) scores = keep_top_p(s, scores, weighting, terms.top_p);
+    if (terms.below_highest > -INFINITY) scores = keep_from(s, &scores, max + terms.below_highest);
+    return pick(s, &scores, weighting, terms.random);
 }
 
 static float logprob(const kerf_sampler *s, int32_t id, double log_total) {

@@ -3,6 +3,7 @@
 #ifndef KERF_ENGINE_SAMPLER_H
 #define KERF_ENGINE_SAMPLER_H
 
+#include "device/device.h"
 #include "engine/scores.h"
 #include "kerf/request.h"
 
@@ -44,6 +45,9 @@ bool kerf_sampler_load(kerf_sampler *sampler, const float *logits);
 
 /* -1 if every token is banned. */
 int32_t kerf_sampler_draw(kerf_sampler *sampler, const kerf_draw *draw);
+
+/* Puts a draw in the terms of a device that draws. False, with `out` untouched, if it must adjust the logits first. */
+bool kerf_sampler_delegate(kerf_device_draw *out, const kerf_sampler *sampler, const kerf_draw *draw);
 
 /* Returns the log-probability of `token`, and writes those of the `top_count` likeliest drawable ids. */
 float kerf_sampler_logprobs(kerf_token_value *top, uint32_t top_count, kerf_sampler *sampler, int32_t token);

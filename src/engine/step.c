@@ -18,13 +18,13 @@ static void advance(kerf_request *r) {
     if (!is_over(r) && r->wanted + 1 == r->token_limit) r->finish = KERF_FINISH_LENGTH;
 }
 
-/* Whether the request needs nothing of its next logits but the highest's id. Then they need not leave a GPU. */
-static bool needs_only_highest(const kerf_request *r) {
+/* Whether the request needs nothing of this position's logits but a token, which a device can draw as `out` says. */
+static bool delegate(kerf_device_draw *out, const kerf_request *r, const kerf_sampler *sampler, uint32_t position) {
     const kerf_request_options *options = &r->options;
-    const kerf_sampling *s = &r->sampling;
-    return r->wanted + 1 == r->count && s->temperature == 0 && s->repetition_penalty == 1 && s->presence_penalty == 0 &&
-           s->frequency_penalty == 0 && options->logit_bias_count == 0 && !r->guide && !options->on_logits &&
-           !(options->flags & ~(uint32_t)KERF_REQUEST_IGNORE_EOS);
+    const kerf_draw draw = kerf_request_draw(r, position + 1);
+    *out = (kerf_device_draw){.is_greedy = true};
+    return position + 1 >= r->count && !r->guide && !options->on_logits &&
+           !(options->flags & ~(uint32_t)KERF_REQUEST_IGNORE_EOS) && kerf_sampler_delegate(out, sampler, &draw);
 }
 
 /* Draws the reply's next token. */
@@ -82,23 +82,28 @@ static bool is_wanted(const kerf_request *r, uint32_t position, int32_t token) {
 static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, kerf_slice_rows *rows,
                              kerf_error *err) {
     const kerf_compiled *epilogue = kerf_engine_plan_for(engine, KERF_EPILOGUE, mode, rows->count);
-    int32_t highest[KERF_SLICE_ROWS];
-    kerf_step step = {.rows = rows->count, .gather = rows->rows, .drawable = batch->sampler.row.count};
-    if (engine->device->finds_highest) step.highest = highest;
-    KERF_TRY(run_program(batch, engine, epilogue, step, err));
+    kerf_device_draw draws[KERF_SLICE_ROWS];
+    int32_t drawn[KERF_SLICE_ROWS];
+    bool delegated[KERF_SLICE_ROWS] = {0};
+    kerf_step step = {rows->count, .gather = rows->rows, .drawn = drawn, .drawable = batch->sampler.row.count};
     const uint32_t output = engine->graph.section_start[KERF_SECTION_COUNT] - 1;
     const fenv_t saved = kerf_float_mode_enter();
-    for (uint32_t i = 0; i < rows->count; i++) {
+    for (uint32_t i = 0; i < rows->count && engine->device->draws; i++) {
+        delegated[i] = delegate(&draws[i], rows->requests[i], &batch->sampler, rows->positions[i]);
+        if (delegated[i]) step.draws = draws;
+    }
+    const kerf_status status = run_program(batch, engine, epilogue, step, err);
+    for (uint32_t i = 0; i < rows->count && status == KERF_OK; i++) {
         kerf_request *r = rows->requests[i];
         if (!is_wanted(r, rows->positions[i], batch->tokens[rows->rows[i]])) continue;
-        if (step.highest && highest[i] >= 0 && needs_only_highest(r))
-            append(r, highest[i]), advance(r);
+        if (delegated[i] && drawn[i] >= 0)
+            append(r, drawn[i]), advance(r);
         else
             consume(r, &batch->sampler, engine->device->ops->read(engine->device, epilogue->program, output, i));
     }
     kerf_float_mode_leave(&saved);
     rows->count = 0;
-    return KERF_OK;
+    return status;
 }
 
 static kerf_mode mode_of(const kerf_batch *batch) {

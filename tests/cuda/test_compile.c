@@ -14,20 +14,21 @@ static const char llama[] = "{\"model_type\": \"llama\", " SMALL;
 static void ask_for_products(offline *o) {
     static const uint32_t sizes[] = {1, 8, 16, 32, 256};
     const char *seen[4 * KERF_SIBLING_LIMIT];
-    size_t seen_count = 0;
+    size_t seen_count = 0, types = 0;
     for (size_t r = 0; r < KERF_COUNT(sizes); r++) {
         kerf_sibling siblings[KERF_SIBLING_LIMIT];
-        const kerf_problem problem = {"linear", KERF_BF16, sizes[r], 300, 256};
+        const kerf_problem problem = {"linear", KERF_Q4_0, sizes[r], 300, 256};
         for (size_t i = o->device->ops->siblings(o->device, &problem, siblings); i--;) {
             size_t at = 0;
             while (at < seen_count && seen[at] != siblings[i].name) at++;
             if (at < seen_count) continue;
             seen[seen_count++] = siblings[i].name;
-            offline_read(o, llama, kerf_dtypes[at % KERF_DTYPE_COUNT].name);
+            offline_read(o, llama,
+                         strstr(siblings[i].name, "narrow") ? "q4_k" : kerf_dtypes[types++ % KERF_DTYPE_COUNT].name);
             offline_bind(o, KERF_EPILOGUE, KERF_MODE_PREFILL, sizes[r], true, siblings[i].name);
         }
     }
-    assert_true(seen_count >= KERF_DTYPE_COUNT);
+    assert_true(types >= KERF_DTYPE_COUNT);
 }
 
 static void ask_for_bodies(offline *o) {
@@ -47,13 +48,10 @@ TEST(every_kernel_compiles_for_every_card) {
     for (size_t f = 0; f < KERF_COUNT(fingerprints); f++) {
         offline o = offline_open(fingerprints[f]);
         kerf_cuda *cuda = (kerf_cuda *)o.device;
-        kerf_cuda_kernel *kernel = NULL;
         ask_for_products(&o);
         ask_for_bodies(&o);
-        assert_ok(kerf_cuda_ask_service(&kernel, cuda, "read_memory", &err));
-        assert_ok(kerf_cuda_ask_service(&kernel, cuda, "multiply_add", &err));
         assert_ok(o.device->ops->build(o.device, NULL, &err));
-        for (kernel = cuda->kernels; kernel; kernel = kernel->next) assert_true(kernel->built);
+        for (const kerf_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next) assert_true(kernel->built);
         offline_close(&o);
     }
 }

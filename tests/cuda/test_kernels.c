@@ -13,6 +13,7 @@ typedef struct {
     const char *kv_type;
     double tolerance; /* of a row's distance from the CPU's, over its length */
     bool tries_siblings;
+    bool has_f16_up; /* beside a quantized gate. The CPU would lower that graph otherwise, so it is not compared. */
 } model_case;
 
 static const char blocks[] = "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"hidden_size\": 256, "
@@ -22,14 +23,17 @@ static const char blocks[] = "{\"model_type\": \"llama\", \"num_hidden_layers\":
 /* The CPU rounds a quantized product's input to 8 bits, which is most of that distance. */
 #define QUANTIZED(type, name, ...) {name, .quant = name, .tolerance = 0.04},
 static const model_case cases[] = {
-    {"llama", {.type = KERF_BF16, .hidden = 1024, .ffn = 1344, .heads = 8, .head_dim = 128}, NULL, NULL, 0.04, true},
+    {"llama",
+     {.type = KERF_BF16, .hidden = 1024, .ffn = 1344, .heads = 8, .head_dim = 128},
+     .tolerance = 0.04,
+     .tries_siblings = true},
     {"mix", .quant = "q4_k_m", .tolerance = 0.04, .tries_siblings = true},
     {"gpt2", {"gpt2", .hidden = 60, .ffn = 75, .heads = 3, .vocabulary = 301}, .tolerance = 0.01},
     {"mistral", {"mistral", KERF_F16, .hidden = 70, .ffn = 33, .heads = 18, 1, 6, .window = 41}, .tolerance = 0.01},
     {"qwen2", {"qwen2", KERF_F16, .heads = 6, .head_dim = 48, .window = 140, .tied = true}, .tolerance = 0.01},
     {"qwen3", {"qwen3", KERF_BF16, .heads = 2, 1, 256}, .kv_type = "bf16", .tolerance = 0.04},
     {"half-units", {.hidden = 96, .ffn = 160}, "q5_1", .tolerance = 0.08},
-    KERF_QUANTIZED_TYPES(QUANTIZED)};
+    KERF_QUANTIZED_TYPES(QUANTIZED){"uneven", .quant = "q4_0", .has_f16_up = true}};
 
 /* A device with a model's weights and room for one text. */
 typedef struct {
@@ -63,6 +67,10 @@ static void open_rig(rig *r, const kerf_model *model, const model_case *c, const
     const kerf_engine_options options = {sizeof options, KERF_ENGINE_PLAN_ONLY, device, .quant = c->quant, c->kv_type};
     assert_ok(kerf_engine_open_untuned(&r->engine, model, &options, &err));
     r->device = r->engine->device;
+    const kerf_graph *graph = &r->engine->graph;
+    for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++)
+        if (c->has_f16_up && strcmp(node->role, "up") == 0)
+            ((kerf_weight *)graph->weights)[node->weights[0]].type = KERF_F16;
     const kerf_workspace workspace = {{64 << 20, 8 << 20}, {PAGES, PAGES}, POSITIONS, POSITIONS};
     assert_ok(r->device->ops->load(r->device, &r->engine->graph, NULL, &err));
     assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->planner.policy.kv_type, &err));
@@ -118,6 +126,7 @@ static subject *subject_of(const model_case *c) {
     const size_t count = c->tries_siblings ? KERF_COUNT(chunks) : is_bare ? 2 : 3;
     for (size_t i = 0; i < count; i++) add_way(s, true, chunks[i], NULL);
     for (size_t i = 0; i < count && c->tries_siblings && !few; i++) add_siblings(s, &s->ways[1 + i]);
+    if (c->tries_siblings && few) add_way(s, true, 7, "mma_plain"); /* its small ring goes round many times */
     return s;
 }
 
@@ -185,7 +194,7 @@ static bool is_near_the_cpu(const model_case *c) {
 
 TEST(every_op_is_near_the_cpus) {
     size_t wrong = 0;
-    for (size_t i = 0; i < KERF_COUNT(cases); i++) wrong += !is_near_the_cpu(&cases[i]);
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) wrong += !cases[i].has_f16_up && !is_near_the_cpu(&cases[i]);
     assert_int_equal(wrong, 0);
 }
 
@@ -243,7 +252,7 @@ TEST(siblings_change_no_bit) {
 /* Each compute capability has bits of its own, and both of Hopper's sets of kernels give the same. */
 TEST(the_bits_are_those_of_the_arithmetics_version) {
     uint64_t hash = 0, rows[POSITIONS];
-    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
+    for (const model_case *c = cases; !c->has_f16_up; c++) {
         hash_rows(rows, &subject_of(c)->gpu, &subject_of(c)->ways[0]);
         hash = XXH3_64bits_withSeed(rows, sizeof rows, hash);
     }

@@ -21,8 +21,14 @@ static kerf_request *submit(kerf_engine *engine, uint32_t index, uint32_t flags)
     uint64_t seed = (uint64_t)index << 32;
     const size_t count = 1 + test_random(&seed) % (index % 8 ? 24 : LONGEST);
     for (size_t i = 0; i < count; i++) prompt[i] = (int32_t)(test_random(&seed) % 256);
-    const kerf_sampling greedy = {sizeof greedy, .given = KERF_GIVEN_TEMPERATURE};
-    const kerf_request_options options = {sizeof options,     flags | KERF_REQUEST_IGNORE_EOS, prompt, count, &greedy,
+    const kerf_sampling sampling = {sizeof sampling,
+                                    KERF_GIVEN_TEMPERATURE,
+                                    1 + index,
+                                    index % 3 * 0.6,
+                                    index % 2 * 20,
+                                    index % 5 * 0.25,
+                                    .repetition_penalty = index % 7 ? 1 : 1.3};
+    const kerf_request_options options = {sizeof options,     flags | KERF_REQUEST_IGNORE_EOS, prompt, count, &sampling,
                                           .max_tokens = REPLY};
     kerf_request *request = NULL;
     assert_ok(kerf_request_submit(&request, engine, &options, &err));
@@ -64,6 +70,42 @@ TEST(batches_and_the_place_of_sampling_change_nothing) {
     kerf_engine_read_stats(&stats, engine);
     assert_int_equal(stats.most_running, SEQUENCES);
     kerf_engine_free(engine);
+}
+
+/* Its prompt repeats itself, so that lookup finds drafts. */
+static uint32_t run_with_drafts(int32_t tokens[LONGEST], const char *draft, double temperature) {
+    kerf_engine_options options = on("cuda");
+    options.draft = draft;
+    options.draft_length = strcmp(draft, "none") != 0 ? 3 : 0;
+    int32_t prompt[64];
+    for (int i = 0; i < 64; i++) prompt[i] = i % 5;
+    const kerf_sampling sampling = {sizeof sampling, KERF_GIVEN_TEMPERATURE, 1, .temperature = temperature};
+    const kerf_request_options asked = {sizeof asked, KERF_REQUEST_IGNORE_EOS, prompt, 64,
+                                        &sampling,    .max_tokens = LONGEST};
+    kerf_engine *engine = NULL;
+    kerf_request *request = NULL;
+    const kerf_event *event = NULL;
+    assert_ok(kerf_engine_open(&engine, model, &options, &err));
+    assert_ok(kerf_request_submit(&request, engine, &asked, &err));
+    for (size_t i = 0; i <= LONGEST; i++) {
+        assert_ok(kerf_request_next(&event, request, KERF_FOREVER, &err));
+        if (i < LONGEST) tokens[i] = event->token;
+    }
+    const uint32_t accepted = event->accepted_tokens;
+    kerf_request_free(request);
+    kerf_engine_free(engine);
+    return accepted;
+}
+
+TEST(drafts_change_no_token) {
+    uint32_t accepted = 0;
+    for (int i = 0; i < 4; i++) {
+        int32_t plain[LONGEST], drafted[LONGEST];
+        run_with_drafts(plain, "none", i % 2 * 0.3);
+        accepted += run_with_drafts(drafted, i / 2 ? kerf_model_describe(model)->path : "ngram", i % 2 * 0.3);
+        assert_memory_equal(drafted, plain, sizeof plain);
+    }
+    assert_true(accepted > 0);
 }
 
 TEST(check_finds_equal_bytes) {
@@ -119,6 +161,7 @@ int main(void) {
     need_gpu();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(batches_and_the_place_of_sampling_change_nothing),
+        cmocka_unit_test(drafts_change_no_token),
         cmocka_unit_test(check_finds_equal_bytes),
         cmocka_unit_test(auto_takes_the_gpu_unless_it_cannot_run_the_model),
         cmocka_unit_test(a_full_card_is_reported),

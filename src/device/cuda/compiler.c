@@ -33,13 +33,25 @@ static void *find_library(const char *asked, int driver_version) {
     return library;
 }
 
+static bool find(void *function, void *library, const char *name) {
+    void *address = dlsym(library, name);
+    memcpy(function, (const void *)&address, sizeof address);
+    return address;
+}
+
 kerf_status kerf_cuda_compiler_open(kerf_cuda_compiler *out, int driver_version, kerf_error *err) {
     const char *asked = getenv("KERF_NVRTC");
     if (asked && !*asked) asked = NULL;
     void *library = find_library(asked, driver_version);
-#define FIND(name) (*(void **)&out->name = dlsym(library, "nvrtc" #name))
-    if (!library || !FIND(Version) || !FIND(CreateProgram) || !FIND(CompileProgram) || !FIND(GetProgramLogSize) ||
-        !FIND(GetProgramLog) || !FIND(GetCUBINSize) || !FIND(GetCUBIN) || !FIND(DestroyProgram))
+    const bool found = library && find((void *)&out->Version, library, "nvrtcVersion") &&
+                       find((void *)&out->CreateProgram, library, "nvrtcCreateProgram") &&
+                       find((void *)&out->CompileProgram, library, "nvrtcCompileProgram") &&
+                       find((void *)&out->GetProgramLogSize, library, "nvrtcGetProgramLogSize") &&
+                       find((void *)&out->GetProgramLog, library, "nvrtcGetProgramLog") &&
+                       find((void *)&out->GetCUBINSize, library, "nvrtcGetCUBINSize") &&
+                       find((void *)&out->GetCUBIN, library, "nvrtcGetCUBIN") &&
+                       find((void *)&out->DestroyProgram, library, "nvrtcDestroyProgram");
+    if (!found)
         return kerf_fail(err, KERF_E_UNSUPPORTED,
                          "NVRTC (%s) could not be loaded; install it, set KERF_NVRTC to its path, or give a bundle",
                          asked                                      ? asked

@@ -38,7 +38,7 @@ static void release_card(kerf_cuda *cuda) {
                                      &cuda->table,  &cuda->partials,  &cuda->arrivals,  &cuda->stamps};
     for (size_t i = 0; i < KERF_COUNT(all); i++) kerf_cuda_free(cuda, all[i]);
     if (cuda->row) driver->MemFreeHost(cuda->row);
-    if (cuda->ranks) driver->MemFreeHost(cuda->ranks);
+    if (cuda->drawn) driver->MemFreeHost(cuda->drawn);
     driver->DevicePrimaryCtxRelease(cuda->card);
 }
 
@@ -87,7 +87,7 @@ static kerf_status start(kerf_cuda *cuda, const char *name, const kerf_device_op
         .arithmetic = cuda->arithmetic,
         .page_positions = KERF_CUDA_PAGE,
         .threads = 1,
-        .finds_highest = true,
+        .draws = true,
     };
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) device->target.formats[type] = kerf_cuda_format(type);
     KERF_TRY(find_card(cuda, name, err));
@@ -97,8 +97,7 @@ static kerf_status start(kerf_cuda *cuda, const char *name, const kerf_device_op
         cuda->bundle_path = kerf_arena_printf(&cuda->arena, "%s", options->bundle_path);
         if (!cuda->bundle_path) return kerf_fail_memory(err);
     }
-    KERF_TRY(kerf_cuda_ask_service(&cuda->stamp, cuda, "stamp", err));
-    return kerf_cuda_ask_service(&cuda->highest, cuda, "highest", err);
+    return kerf_cuda_ask_services(cuda, err);
 }
 
 kerf_status kerf_cuda_open(kerf_device **out, const char *name, const kerf_device_options *options, kerf_error *err) {

@@ -40,7 +40,7 @@ enum {
     KERF_CUDA_GRAPH_LIMIT = 64,
     KERF_CUDA_PARTIAL_BYTES = 64 << 20,
     KERF_CUDA_SHARED_HEADS = 1024, /* the most whose tiles are shared among blocks in one launch */
-    KERF_CUDA_HIGHEST_ROWS = 1024,
+    KERF_CUDA_DRAW_ROWS = 1024,
 };
 
 struct kerf_cuda {
@@ -56,7 +56,7 @@ struct kerf_cuda {
 
     kerf_arena arena;
     const char *bundle_path;
-    kerf_cuda_kernel *kernels, *stamp, *highest;
+    kerf_cuda_kernel *kernels, *stamp, *draw, *read_memory, *multiply_add;
     bool unbuilt; /* some kernel is */
 
     const kerf_graph *graph;
@@ -69,7 +69,7 @@ struct kerf_cuda {
     kerf_cuda_memory arenas[KERF_SECTION_COUNT], pages, table, partials, arrivals, stamps;
     uint32_t *words; /* the table, as the host makes it */
     void *row;       /* pinned: what `read` returns, or the stamps */
-    uint64_t *ranks; /* pinned: the highest kernel writes here */
+    int32_t *drawn;  /* pinned: the card writes tokens here */
     kerf_place body_output;
 
     struct {
@@ -131,8 +131,9 @@ void kerf_cuda_poison(kerf_device *device, const kerf_program *program, uint32_t
 void kerf_cuda_drop_graphs(kerf_cuda *cuda);
 
 /* services.c */
-enum { KERF_CUDA_SERVICE_THREADS = 256 };
-kerf_status kerf_cuda_ask_service(kerf_cuda_kernel **out, kerf_cuda *cuda, const char *name, kerf_error *err);
+kerf_status kerf_cuda_ask_services(kerf_cuda *cuda, kerf_error *err);
+kerf_status kerf_cuda_draw_tokens(kerf_cuda *cuda, kerf_cuda_rows logits, uint32_t vocabulary, const kerf_step *step,
+                                  kerf_error *err);
 kerf_status kerf_cuda_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
 
 #endif

@@ -48,6 +48,10 @@ static kerf_status check_chain(const kerf_cuda_emission *e, const kerf_cuda_chai
     return KERF_OK;
 }
 
+static bool has_one_panel(const kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
+    return e->variant->is_narrow && !chain->partner && !(chain->middle && chain->middle->op == KERF_OP_ROPE);
+}
+
 /* Returns its largest unit's bytes. */
 static size_t print_product(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
     const kerf_node *sides[] = {chain->source, chain->partner ? chain->partner : chain->source};
@@ -55,7 +59,10 @@ static size_t print_product(kerf_cuda_emission *e, const kerf_cuda_chain *chain)
     kerf_buffer_puts(&e->constants, "Product<");
     for (size_t i = 0; i < 2; i++) {
         const kerf_dtype type = kerf_cuda_weight_of(e, sides[i])->type;
-        kerf_cuda_print_reader(&e->constants, type);
+        if (i == 1 && has_one_panel(e, chain))
+            kerf_buffer_puts(&e->constants, "Absent");
+        else
+            kerf_cuda_print_reader(&e->constants, type);
         kerf_buffer_puts(&e->constants, ", ");
         unit_bytes = KERF_MAX(unit_bytes, kerf_cuda_unit_bytes(type));
     }
@@ -98,7 +105,8 @@ kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err) {
         kerf_buffer_puts(&e->constants, chain == e->chains ? "#define PRODUCTS " : ", ");
         const size_t bytes = print_product(e, chain);
         unit_bytes = KERF_MAX(unit_bytes, bytes);
-        tile_blocks += kerf_div_up(chain->first->width, (chain->partner ? 1 : 2) * KERF_CUDA_PANEL * v->warps);
+        tile_blocks += kerf_div_up(chain->first->width,
+                                   (chain->partner || has_one_panel(e, chain) ? 1 : 2) * KERF_CUDA_PANEL * v->warps);
     }
     const kerf_weight *matrix = kerf_cuda_weight_of(e, e->chains[0].first);
     const ring r = size_ring(v, matrix->cols, unit_bytes);

@@ -73,8 +73,7 @@ static kerf_status allocate_once(kerf_cuda *cuda, kerf_error *err) {
     for (const kerf_node *node = cuda->graph->nodes; node < cuda->graph->nodes + nodes; node++)
         row_bytes = KERF_MAX(row_bytes, cuda->device.target.row_bytes(node->format, node->width));
     if (!cuda->row) KERF_TRY(KERF_CU(driver, MemAllocHost, &cuda->row, row_bytes));
-    const size_t rank_bytes = sizeof *cuda->ranks * KERF_CUDA_HIGHEST_ROWS * KERF_CUDA_ROW_SHARES;
-    return KERF_CU(driver, MemAllocHost, (void **)&cuda->ranks, rank_bytes);
+    return KERF_CU(driver, MemAllocHost, (void **)&cuda->drawn, KERF_CUDA_DRAW_ROWS * sizeof *cuda->drawn);
 }
 
 kerf_status kerf_cuda_reserve(kerf_device *device, const kerf_workspace *workspace, kerf_dtype kv_type,
@@ -88,7 +87,7 @@ kerf_status kerf_cuda_reserve(kerf_device *device, const kerf_workspace *workspa
     kerf_cuda_drop_graphs(cuda);
     cuda->workspace_serial = ++cuda->serial;
     cuda->workspace = (kerf_workspace){0};
-    if (!cuda->ranks) KERF_TRY(allocate_once(cuda, err));
+    if (!cuda->drawn) KERF_TRY(allocate_once(cuda, err));
 
     const size_t table_bytes = kerf_cuda_table_bytes(workspace, graph->group_count);
     const size_t page_bytes = bytes_before(graph, workspace, graph->cache_count);

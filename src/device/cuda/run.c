@@ -70,35 +70,14 @@ static kerf_cuda_rows rows_of(const kerf_cuda *cuda, const kerf_plan *plan, uint
     return (kerf_cuda_rows){cuda->arenas[plan->section].address + plan->places[node].offset, plan->places[node].stride};
 }
 
-static kerf_cuda_launch service(const kerf_cuda *cuda, kerf_cuda_kernel *kernel, uint32_t stamp) {
-    return (kerf_cuda_launch){kernel, .grid = {1, 1, 1}, KERF_CUDA_SERVICE_THREADS,
-                              .args = {cuda->table.address, cuda->stamps.address + stamp * sizeof(uint64_t)}};
-}
-
 /* Each launch stamps the end of the one before it, so timing changes nothing of how they overlap. */
 static kerf_status time_groups(kerf_cuda *cuda, uint64_t *group_ns, uint32_t first, uint32_t count, kerf_error *err) {
-    const kerf_cuda_launch last = service(cuda, cuda->stamp, first + count);
+    const kerf_cuda_launch last = {cuda->stamp, .grid = {1, 1, 1}, 1,
+                                   .args.stamp = cuda->stamps.address + (first + count) * sizeof(uint64_t)};
     KERF_TRY(kerf_cuda_start(cuda, &last, true, err));
     KERF_TRY(copy_out(cuda, cuda->stamps.address + first * sizeof(uint64_t), (count + 1) * sizeof(uint64_t), err));
     const uint64_t *stamps = cuda->row;
     for (uint32_t i = 0; i < count; i++) group_ns[first + i] = KERF_MAX(stamps[i + 1], stamps[i] + 1) - stamps[i];
-    return KERF_OK;
-}
-
-static kerf_status find_highest(kerf_cuda *cuda, const kerf_plan *plan, const kerf_step *step, kerf_error *err) {
-    kerf_cuda_launch launch = service(cuda, cuda->highest, plan->group_count);
-    launch.grid[0] = KERF_CUDA_ROW_SHARES, launch.grid[1] = step->rows;
-    launch.args.count = plan->graph->vocabulary;
-    launch.args.chains[0].in = rows_of(cuda, plan, plan->graph->section_start[KERF_SECTION_COUNT] - 1);
-    launch.args.chains[0].out = (kerf_cuda_rows){(uintptr_t)cuda->ranks, KERF_CUDA_ROW_SHARES * sizeof *cuda->ranks};
-    KERF_TRY(kerf_cuda_start(cuda, &launch, true, err));
-    KERF_TRY(await(cuda, err));
-    for (uint32_t row = 0; row < step->rows; row++) {
-        uint64_t best = 0;
-        for (size_t i = 0; i < KERF_CUDA_ROW_SHARES; i++)
-            best = KERF_MAX(best, cuda->ranks[row * KERF_CUDA_ROW_SHARES + i]);
-        step->highest[row] = best == UINT64_MAX ? -1 : (int32_t)~(uint32_t)best;
-    }
     return KERF_OK;
 }
 
@@ -120,7 +99,9 @@ kerf_status kerf_cuda_run(kerf_device *device, const kerf_program *program, cons
     kerf_cuda_program *p = (kerf_cuda_program *)program;
     KERF_TRY(run(cuda, p, step, 0, p->plan->group_count, !device->plain_launches, err));
     if (p->plan->section == KERF_BODY) return KERF_OK;
-    return step->highest ? find_highest(cuda, p->plan, step, err) : await(cuda, err);
+    if (!step->draws) return await(cuda, err);
+    const kerf_cuda_rows logits = rows_of(cuda, p->plan, p->plan->graph->section_start[KERF_SECTION_COUNT] - 1);
+    return kerf_cuda_draw_tokens(cuda, logits, p->plan->graph->vocabulary, step, err);
 }
 
 kerf_status kerf_cuda_run_groups(kerf_device *device, const kerf_program *program, const kerf_step *step,

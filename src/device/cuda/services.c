@@ -1,15 +1,41 @@
 /* The kernels that belong to no plan, and the card's peaks. */
+#include <string.h>
+
 #include "base/clock.h"
 #include "device/cuda/cuda.h"
 
-enum { READ_BYTES = 512 << 20, BLOCK_BYTES = 64 * KERF_CUDA_SERVICE_THREADS, ROUNDS = 1 << 13, PASSES = 16 };
+enum { THREADS = 256, DRAW_THREADS = 1024 };
+enum { READ_BYTES = 512 << 20, BLOCK_BYTES = 64 * THREADS, ROUNDS = 1 << 13, PASSES = 16 };
 
-kerf_status kerf_cuda_ask_service(kerf_cuda_kernel **out, kerf_cuda *cuda, const char *name, kerf_error *err) {
+static kerf_status ask(kerf_cuda_kernel **out, kerf_cuda *cuda, const char *file, const char *name, int threads,
+                       kerf_error *err) {
     kerf_buffer constants = {0};
-    kerf_buffer_printf(&constants, "#define SERVICE %s\n#define THREADS %d\n", name, KERF_CUDA_SERVICE_THREADS);
-    const kerf_status status = kerf_cuda_ask(out, cuda, &constants, "services.cu", 0, err);
+    kerf_buffer_printf(&constants, "#define SERVICE %s\n#define THREADS %d\n", name, threads);
+    const kerf_status status = kerf_cuda_ask(out, cuda, &constants, file, 0, err);
     kerf_buffer_free(&constants);
     return status;
+}
+
+/* All are asked for at the start, so that every bundle has them. */
+kerf_status kerf_cuda_ask_services(kerf_cuda *cuda, kerf_error *err) {
+    KERF_TRY(ask(&cuda->stamp, cuda, "services.cu", "stamp", THREADS, err));
+    KERF_TRY(ask(&cuda->read_memory, cuda, "services.cu", "read_memory", THREADS, err));
+    KERF_TRY(ask(&cuda->multiply_add, cuda, "services.cu", "multiply_add", THREADS, err));
+    return ask(&cuda->draw, cuda, "draw.cu", "draw", DRAW_THREADS, err);
+}
+
+/* The step's table must have been sent. */
+kerf_status kerf_cuda_draw_tokens(kerf_cuda *cuda, kerf_cuda_rows logits, uint32_t vocabulary, const kerf_step *step,
+                                  kerf_error *err) {
+    kerf_cuda_launch launch = {cuda->draw,
+                               .grid = {step->rows, 1, 1},
+                               DRAW_THREADS,
+                               {cuda->table.address, cuda->stamps.address, .count = vocabulary}};
+    launch.args.chains[0] = (kerf_cuda_chain_args){.in = logits, .out.address = (uintptr_t)cuda->drawn};
+    KERF_TRY(kerf_cuda_start(cuda, &launch, false, err));
+    KERF_TRY(KERF_CU(&cuda->driver, StreamSynchronize, cuda->stream));
+    memcpy(step->drawn, cuda->drawn, step->rows * sizeof *step->drawn);
+    return KERF_OK;
 }
 
 /* `work` a second, over launches that follow one for warming up. */
@@ -26,14 +52,13 @@ static kerf_status measure(double *rate, const kerf_cuda *cuda, const kerf_cuda_
 
 static kerf_status measure_both(kerf_cuda *cuda, kerf_cuda_address memory, double *bandwidth, double *flops,
                                 kerf_error *err) {
-    kerf_cuda_launch read = {.grid = {READ_BYTES / BLOCK_BYTES, 1, 1}, KERF_CUDA_SERVICE_THREADS, {.stamp = memory}};
+    kerf_cuda_launch read = {cuda->read_memory, .grid = {READ_BYTES / BLOCK_BYTES, 1, 1}, THREADS, {.stamp = memory}};
     read.args.chains[0].in = (kerf_cuda_rows){memory, BLOCK_BYTES};
     kerf_cuda_launch compute = read;
+    compute.kernel = cuda->multiply_add;
     compute.grid[0] = 8 * cuda->device.identity.cores;
     compute.args.count = ROUNDS;
     compute.args.chains[0].number = 0.3F;
-    KERF_TRY(kerf_cuda_ask_service(&read.kernel, cuda, "read_memory", err));
-    KERF_TRY(kerf_cuda_ask_service(&compute.kernel, cuda, "multiply_add", err));
     KERF_TRY(kerf_cuda_build(&cuda->device, NULL, err));
     KERF_TRY(KERF_CU(&cuda->driver, MemsetD8Async, memory, 0x5a, READ_BYTES, cuda->stream));
     KERF_TRY(measure(bandwidth, cuda, &read, READ_BYTES, err));

@@ -9,13 +9,14 @@
 enum { CORES = 132, PORTABLE_RING_KIB = 98 };
 static const double cycles_a_ns = 1.7, memory_bytes_a_ns = 3000, launch_ns = 2000;
 
-#define MMA(w, t, r) {"mma_w" #w "_t" #t "_r" #r, KERF_CUDA_MMA, w, t, r, false}
-#define WGMMA(w, t) {"wgmma_w" #w "_t" #t, KERF_CUDA_WGMMA, w, t, 220, false}
+#define MMA(w, t, r) {"mma_w" #w "_t" #t "_r" #r, KERF_CUDA_MMA, w, t, .ring_kib = r}
+#define WGMMA(w, t) {"wgmma_w" #w "_t" #t, KERF_CUDA_WGMMA, w, t, .ring_kib = 220}
+#define NARROW(t) {"mma_w4_t" #t "_narrow", KERF_CUDA_MMA, 4, t, 220, .is_narrow = true}
 #define WARPS(t, r) MMA(1, t, r), MMA(2, t, r), MMA(4, t, r), MMA(8, t, r)
 
 /* A name has the warps of a block, the rows of its tile, and the KiB of its ring. */
 static const kerf_cuda_variant products[] = {
-    {"mma_plain", KERF_CUDA_MMA, 1, 8, 16, true},
+    {"mma_plain", KERF_CUDA_MMA, 1, 8, 16, .is_reference = true},
     WARPS(1, 220),
     WARPS(8, 220),
     WARPS(16, 220),
@@ -24,8 +25,12 @@ static const kerf_cuda_variant products[] = {
     WARPS(8, 98),
     WARPS(16, 98),
     WARPS(32, 98),
+    NARROW(1),
+    NARROW(8),
     MMA(8, 64, 98),
     MMA(8, 128, 98),
+    WGMMA(4, 32),
+    WGMMA(8, 32),
     WGMMA(4, 64),
     WGMMA(8, 64),
     WGMMA(4, 128),
@@ -41,7 +46,7 @@ static const kerf_cuda_variant attentions[] = {
     {"stretch_w8", KERF_CUDA_ATTEND_STRETCH, .warps = 8},
 };
 
-static const kerf_cuda_variant rows[] = {{"rows", KERF_CUDA_ROWS, .is_reference = true}};
+static const kerf_cuda_variant rowwise[] = {{"rows", KERF_CUDA_ROWS, .is_reference = true}};
 
 typedef struct {
     const char *name;
@@ -51,14 +56,9 @@ typedef struct {
 
 #define ALL(variants) variants, KERF_COUNT(variants)
 static const family families[] = {
-    {"linear", ALL(products)},
-    {"gated_linear", ALL(products)},
-    {"qkv_cache", ALL(products)},
-    {"attention", attentions, 2},
-    {"prompt_attention", ALL(attentions)},
-    {"rowwise", ALL(rows)},
-    {"norm", ALL(rows)},
-    {"cache_write", ALL(rows)},
+    {"linear", ALL(products)},    {"gated_linear", ALL(products)},       {"qkv_cache", ALL(products)},
+    {"attention", attentions, 2}, {"prompt_attention", ALL(attentions)}, {"rowwise", ALL(rowwise)},
+    {"norm", ALL(rowwise)},       {"cache_write", ALL(rowwise)},
 };
 
 static bool is_product(const kerf_cuda_variant *v) { return v->form == KERF_CUDA_MMA || v->form == KERF_CUDA_WGMMA; }
@@ -68,6 +68,7 @@ static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_
     if (v->form == KERF_CUDA_ROWS) return p->dtype <= KERF_BF16;
     if (!is_product(v)) return p->dtype == KERF_F16 || p->dtype == KERF_BF16;
     if (v->is_reference) return true;
+    if (v->is_narrow && (!kerf_dtype_is_quantized(p->dtype) || strcmp(p->op, "linear") != 0)) return false;
     if (!cuda->hopper && (v->form == KERF_CUDA_WGMMA || v->ring_kib > PORTABLE_RING_KIB)) return false;
     if (cuda->hopper && v->form == KERF_CUDA_MMA &&
         (v->tokens > 32 || (p->rows > 32 && v->ring_kib <= PORTABLE_RING_KIB)))
@@ -82,8 +83,8 @@ static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double ti
     const double warps = v->warps, tokens = v->tokens, shifts = (double)kerf_div_up(v->warps, 4);
     const bool unpacks = kerf_dtype_is_quantized(type);
     const double fill = (warps * (tile_bytes + 128) + tokens * 32) / 52;
-    if (v->form == KERF_CUDA_MMA)
-        return KERF_MAX(KERF_MAX(warps * (4 + tokens / 4), (unpacks ? 24 + shifts * 24 : 28) + tokens / 4), fill);
+    const double wait = (!unpacks ? 28 : v->is_narrow ? 31 : 24 + shifts * 24) + tokens / 4;
+    if (v->form == KERF_CUDA_MMA) return KERF_MAX(KERF_MAX(warps * (4 + tokens / 4), wait), fill);
     if (unpacks) return KERF_MAX(shifts * tokens / 2 * (v->tokens > 128 ? 1.6 : 1.5), 60 + shifts * 16 + tokens / 2);
     return KERF_MAX(KERF_MAX(shifts * (tokens + 24) / 2, 44), fill);
 }
@@ -92,12 +93,13 @@ static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double ti
    free lets the next one do so. */
 static double product_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double tile_bytes = (double)kerf_cuda_unit_bytes(p->dtype) / 2, steps = p->k / 16.0;
-    const size_t turns = kerf_div_up(p->n, 16 * v->warps) * kerf_div_up(p->rows, v->tokens);
+    const size_t turns = kerf_div_up(p->n, (v->is_narrow ? 8 : 16) * v->warps) * kerf_div_up(p->rows, v->tokens);
     const double chains =
         (double)kerf_div_up(turns, CORES) * steps * step_cycles(v, p->dtype, tile_bytes) / cycles_a_ns;
     const double memory = p->n / 16.0 * steps * tile_bytes / memory_bytes_a_ns * (1 + v->warps / 400.0);
     const bool makes_room = turns <= CORES / 2 && v->tokens <= 8 && memory < 20000;
-    return (KERF_MAX(chains, memory) + chains / 16) * (1 + 20.0 / v->ring_kib) + (makes_room ? 0 : 1000);
+    const double crowding = makes_room ? 0 : v->is_narrow ? 3500 : 1000;
+    return (KERF_MAX(chains, memory) + chains / 16) * (1 + 20.0 / v->ring_kib) + crowding;
 }
 
 static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
@@ -116,9 +118,12 @@ static size_t list(const kerf_cuda_variant *out[KERF_SIBLING_LIMIT], const kerf_
     return count;
 }
 
-static kerf_pick pick_of(const kerf_cuda *cuda, const kerf_cuda_variant *v) {
+/* With many rows the best kernel is the one whose blocks just fill the card, so a timing says little of another size.
+   A revision of its own for each keeps one from standing in for another. */
+static kerf_pick pick_of(const kerf_cuda *cuda, const kerf_cuda_variant *v, uint32_t rows) {
+    const uint64_t size_class = rows <= 32 || v->form == KERF_CUDA_ROWS ? 0 : (uint64_t)__builtin_clz(rows - 1);
     return (kerf_pick){KERF_BACKEND_CUDA, cuda->device.identity.index, kerf_cuda_source,
-                       XXH3_64bits_withSeed(v->name, strlen(v->name), cuda->revision)};
+                       XXH3_64bits_withSeed(v->name, strlen(v->name), cuda->revision + size_class)};
 }
 
 size_t kerf_cuda_siblings(const kerf_device *device, const kerf_problem *problem,
@@ -127,7 +132,7 @@ size_t kerf_cuda_siblings(const kerf_device *device, const kerf_problem *problem
     const kerf_cuda_variant *found[KERF_SIBLING_LIMIT];
     const size_t count = list(found, cuda, problem);
     for (size_t i = 0; i < count; i++)
-        out[i] = (kerf_sibling){pick_of(cuda, found[i]), found[i]->name, estimate_ns(found[i], problem),
+        out[i] = (kerf_sibling){pick_of(cuda, found[i], problem->rows), found[i]->name, estimate_ns(found[i], problem),
                                 found[i]->is_reference, false};
     return count;
 }
@@ -135,6 +140,6 @@ size_t kerf_cuda_siblings(const kerf_device *device, const kerf_problem *problem
 const kerf_cuda_variant *kerf_cuda_picked(const kerf_cuda *cuda, const kerf_launch *launch) {
     const kerf_cuda_variant *found[KERF_SIBLING_LIMIT];
     for (size_t i = list(found, cuda, &launch->problem); i--;)
-        if (kerf_pick_equal(pick_of(cuda, found[i]), launch->chosen.pick)) return found[i];
+        if (kerf_pick_equal(pick_of(cuda, found[i], launch->problem.rows), launch->chosen.pick)) return found[i];
     return NULL;
 }

@@ -17,6 +17,7 @@ typedef struct {
     kerf_cuda_form form;
     uint32_t warps;
     uint32_t tokens, ring_kib; /* of a product */
+    bool is_narrow;            /* its tiles have one panel, unless the next op needs two */
     bool is_reference;
 } kerf_cuda_variant;
 

@@ -14,7 +14,8 @@ static size_t fixed_bytes(size_t rows) {
 
 size_t kerf_cuda_table_bytes(const kerf_workspace *workspace, uint32_t groups) {
     const size_t pages = KERF_MIN(workspace->max_rows, FULL_SPANS) * kerf_div_up(workspace->context, KERF_CUDA_PAGE);
-    return fixed_bytes(workspace->max_rows) + (pages + workspace->max_rows) * groups * sizeof(uint32_t);
+    const size_t draw_bytes = (KERF_CUDA_DRAW_ROWS + 1) * sizeof(kerf_cuda_draw);
+    return fixed_bytes(workspace->max_rows) + draw_bytes + (pages + workspace->max_rows) * groups * sizeof(uint32_t);
 }
 
 /* Appends the pages that the span sees, and points `row` at them. */
@@ -51,10 +52,22 @@ static bool add_spans(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
     return true;
 }
 
+static void add_gathers(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
+    kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
+    for (uint32_t i = 0; i < step->rows; i++)
+        ((kerf_cuda_row *)(header + 1))[i] = (kerf_cuda_row){.token = step->gather[i]};
+    if (!step->draws) return;
+    header->draws = (uint32_t)kerf_round_up(*words, sizeof(double) / sizeof(uint32_t));
+    kerf_cuda_draw *to = (kerf_cuda_draw *)(cuda->words + header->draws);
+    for (const kerf_device_draw *d = step->draws; d < step->draws + step->rows; d++)
+        *to++ = (kerf_cuda_draw){d->is_greedy, d->top_k, d->scale, d->top_p, d->below_highest, d->random};
+    *words = (size_t)((uint32_t *)to - cuda->words);
+}
+
 /* The driver takes its own copy of unpinned memory, so the host's table is free again at once. */
 kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const kerf_step *step, kerf_error *err) {
     if (step->rows < 1 || step->rows > plan->max_rows || step->rows > cuda->workspace.max_rows ||
-        plan->arena_bytes > cuda->arenas[plan->section].size || (step->highest && step->rows > KERF_CUDA_HIGHEST_ROWS))
+        plan->arena_bytes > cuda->arenas[plan->section].size || (step->draws && step->rows > KERF_CUDA_DRAW_ROWS))
         return kerf_fail(err, KERF_E_ARGUMENT, "a step of %u rows does not fit its plan or workspace", step->rows);
     if (plan->section == KERF_BODY) cuda->body_output = plan->places[plan->graph->section_start[KERF_EPILOGUE] - 1];
     kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
@@ -65,8 +78,7 @@ kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const ke
     };
     size_t words = fixed_bytes(step->rows) / sizeof(uint32_t);
     if (plan->section == KERF_EPILOGUE)
-        for (uint32_t i = 0; i < step->rows; i++)
-            ((kerf_cuda_row *)(header + 1))[i] = (kerf_cuda_row){.token = step->gather[i]};
+        add_gathers(&words, cuda, step);
     else if (!add_spans(&words, cuda, step))
         return kerf_fail(err, KERF_E_ARGUMENT, "a step's sequences are longer than its workspace allows");
     return KERF_CU(&cuda->driver, MemcpyHtoDAsync, cuda->table.address, cuda->words, words * sizeof(uint32_t),

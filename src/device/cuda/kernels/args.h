@@ -9,7 +9,6 @@ enum {
     KERF_CUDA_STRETCH = 128,    /* the most rows of one sequence that attend together */
     KERF_CUDA_GROUPS = 4,       /* cache groups */
     KERF_CUDA_CHAINS = 3,       /* of one launch */
-    KERF_CUDA_ROW_SHARES = 32,  /* blocks that look for a row's highest logit */
     KERF_CUDA_PARTIAL_HEAD = 4, /* floats before a partial's outputs: its highest score, its sum, and padding */
 };
 
@@ -23,7 +22,7 @@ typedef struct {
 typedef struct {
     unsigned rows, stretch_count;
     unsigned stretches;         /* each stretch's first row, and at the end `rows` */
-    unsigned drawable;          /* epilogue: the ids that may be the highest */
+    unsigned draws, drawable;   /* epilogue: a draw for each row, and the ids that can be drawn */
     kerf_cuda_rows body_output; /* epilogue */
 } kerf_cuda_step;
 
@@ -34,6 +33,14 @@ typedef struct {
     unsigned page[KERF_CUDA_GROUPS]; /* that holds `position` */
     int pages[KERF_CUDA_GROUPS];     /* word pages[g] + p / KERF_CUDA_PAGE is the page of a position p in sight */
 } kerf_cuda_row;
+
+/* A kerf_device_draw. */
+typedef struct {
+    unsigned is_greedy, top_k;
+    float scale;
+    double top_p, below_highest;
+    unsigned long long random;
+} kerf_cuda_draw;
 
 /* A value's way through a launch: a source, perhaps one more op, and a sink. */
 typedef struct {
@@ -50,7 +57,7 @@ typedef struct {
     kerf_cuda_address stamp; /* gets the time at which the launch before this one ended */
     kerf_cuda_address partials, arrivals;
     unsigned partial_tiles; /* that `partials` holds for each head of each row */
-    unsigned count;         /* a service's */
+    unsigned count;         /* a service's, or the logits of a draw */
     kerf_cuda_chain_args chains[KERF_CUDA_CHAINS];
 } kerf_cuda_args;
 

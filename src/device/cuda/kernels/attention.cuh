@@ -134,13 +134,16 @@ INLINE void sum_weights(float (&sums)[4], const Weights &weights) {
     UNROLL for (int step = 0; step < TILE / 16; step++) mma<KV>(sums, weights[step], ONES, ONES);
 }
 
-// Dimensions [16 block, 16 block + 16) of the tile's weighted values.
-INLINE void weigh_values(float (&out)[2][4], const Weights &weights, u32 values, int block, int lane) {
+// COUNT blocks of 16 dimensions of the tile's weighted values, from block `first`. Their chains run side by side.
+template <int COUNT>
+INLINE void weigh_values(float (&out)[COUNT][2][4], const Weights &weights, u32 values, int first, int lane) {
     UNROLL for (int step = 0; step < TILE / 16; step++) {
-        u32 v[4];
-        load_transposed(v, values + (step * 16 + lane % 16) * LINE + block * 32 + lane / 16 * 16);
-        mma<KV>(out[0], weights[step], v[0], v[1]);
-        mma<KV>(out[1], weights[step], v[2], v[3]);
+        UNROLL for (int b = 0; b < COUNT; b++) {
+            u32 v[4];
+            load_transposed(v, values + (step * 16 + lane % 16) * LINE + (first + b) * 32 + lane / 16 * 16);
+            mma<KV>(out[b][0], weights[step], v[0], v[1]);
+            mma<KV>(out[b][1], weights[step], v[2], v[3]);
+        }
     }
 }
 

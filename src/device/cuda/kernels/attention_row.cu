@@ -96,7 +96,13 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
         return at<float>(args.partials) + (u64)(row * HEADS + first_head + head) * args.partial_tiles * PARTIAL;
     };
     Fold folds[2];
-    float totals[BLOCKS][2][4] = {};
+    float totals[BLOCKS * 8] = {};
+    // If the blocks do not go round, the last warps redo some, and own none of those: their dimension is -1.
+    const int first_block = min(warp * BLOCKS, DIM / 16 - BLOCKS);
+    const auto dimension = [&](int i) {
+        const int block = first_block + i / 8;
+        return DIM / 16 % WARPS && block < warp * BLOCKS ? -1 : dimension_of(block, i / 4 % 2, i, lane);
+    };
     for (int t = share; t < tiles; t += shares) {
         const auto copy_next = [&](u32 to, bool is_values) {
             if (t + shares < tiles) cache.copy(to, first_tile + t + shares, is_values);
@@ -114,18 +120,14 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
             if (shares > 1 && warp == 0 && lane % 4 == 0 && lane / 4 + 8 * side < heads)
                 *(float2 *)(partials_of(lane / 4 + 8 * side) + t * PARTIAL) = {most[side], sums[2 * side]};
         }
-        UNROLL for (int b = 0; b < BLOCKS; b++) {
-            const int block = b * WARPS + warp;
-            if (DIM / 16 % WARPS && block >= DIM / 16) continue;
-            float tile[2][4] = {};
-            weigh_values(tile, weights, values, block, lane);
-            UNROLL for (int i = 0; i < 8; i++) {
-                const int half = i / 4, side = i % 4 / 2, head = lane / 4 + 8 * side;
-                totals[b][half][i % 4] = folds[side].join(totals[b][half][i % 4], tile[half][i % 4]);
-                if (shares > 1 && head < heads)
-                    partials_of(head)[t * PARTIAL + KERF_CUDA_PARTIAL_HEAD + dimension_of(block, half, i, lane)] =
-                        tile[half][i % 4];
-            }
+        float tile[BLOCKS][2][4] = {};
+        weigh_values(tile, weights, values, first_block, lane);
+        UNROLL for (int i = 0; i < BLOCKS * 8; i++) {
+            const int side = i % 4 / 2, head = lane / 4 + 8 * side;
+            const float value = tile[i / 8][i / 4 % 2][i % 4];
+            totals[i] = folds[side].join(totals[i], value);
+            if (shares > 1 && head < heads && dimension(i) >= 0)
+                partials_of(head)[t * PARTIAL + KERF_CUDA_PARTIAL_HEAD + dimension(i)] = value;
         }
         __syncthreads();
         copy_next(values, true);
@@ -136,9 +138,8 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
     if (shares == 1) {
         UNROLL for (int i = 0; i < BLOCKS * 8; i++) {
             const int side = i % 4 / 2, head = lane / 4 + 8 * side;
-            const int d = dimension_of(i / 8 * WARPS + warp, i / 4 % 2, i, lane);
-            if (head < heads && d < HEAD_DIM)
-                Sink::put(out, (first_head + head) * HEAD_DIM + d, folds[side].finish(totals[i / 8][i / 4 % 2][i % 4]));
+            if (head < heads && dimension(i) >= 0 && dimension(i) < HEAD_DIM)
+                Sink::put(out, (first_head + head) * HEAD_DIM + dimension(i), folds[side].finish(totals[i]));
         }
     } else if (arrives_last(at<u32>(args.arrivals) + row * gridDim.y + blockIdx.y, shares)) {
         for (int i = threadIdx.x; i < heads * (DIM / 4); i += THREADS)

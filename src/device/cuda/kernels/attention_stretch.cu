@@ -2,7 +2,7 @@
 // each warp takes 16 of them through all their tiles.
 #include "attention.cuh"
 
-constexpr int QUERIES = THREADS / 32 * 16;
+constexpr int QUERIES = THREADS / 32 * 16, TOGETHER = DIM % 64 == 0 ? 4 : DIM % 32 == 0 ? 2 : 1;
 
 INLINE void attend(const kerf_cuda_args &args, u32 keys, int first_row, int rows) {
     Chain &chain = args.chains[0];
@@ -42,11 +42,13 @@ INLINE void attend(const kerf_cuda_args &args, u32 keys, int first_row, int rows
         float sums[4] = {};
         sum_weights(sums, weights);
         UNROLL for (int side = 0; side < 2; side++) folds[side].next(most[side], sums[2 * side]);
-        UNROLL for (int block = 0; block < DIM / 16; block++) {
-            float tile[2][4] = {};
+        UNROLL for (int block = 0; block < DIM / 16; block += TOGETHER) {
+            float tile[TOGETHER][2][4] = {};
             weigh_values(tile, weights, values, block, lane);
-            UNROLL for (int i = 0; i < 8; i++) totals[block][i / 4][i % 4] =
-                folds[i % 4 / 2].join(totals[block][i / 4][i % 4], tile[i / 4][i % 4]);
+            UNROLL for (int i = 0; i < TOGETHER * 8; i++) {
+                float &total = totals[block + i / 8][i / 4 % 2][i % 4];
+                total = folds[i % 4 / 2].join(total, tile[i / 8][i / 4 % 2][i % 4]);
+            }
         }
     }
 

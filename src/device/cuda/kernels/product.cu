@@ -1,16 +1,12 @@
 // Products. Each output is one chain of 16-wide tensor-core steps along all the columns, whatever the constants are.
 // A warp's tile is two panels of weights times TOKENS rows of the step. The two are neighbours, or the halves of RoPE's
 // pairs, or a gate's and an up's, so that a thread ends with both values that the next op needs.
-// Constants: PRODUCTS (types), INPUT, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES and PANEL_BYTES.
+// A tile may also have one panel alone, which spreads the unpacking of a short matrix over twice the warps.
+// Constants: PRODUCTS (types), INPUT, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES, PANEL_BYTES and
+// RESIDENT.
 #include "chain.cuh"
-#include "ring.cuh"
+#include "multiply.cuh"
 #include "weights.cuh"
-#if WGMMA
-#include "wgmma.cuh"
-#endif
-
-constexpr int FILLS = UNITS / STAGE_UNITS, OCTETS = div_up(TOKENS, 8);
-using Sums = float[OCTETS][4];
 
 template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class Next_, class Sink_> struct Product {
     using First = First_;
@@ -18,10 +14,11 @@ template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class 
     using Next = Next_;
     using Sink = Sink_;
     static constexpr bool GATED = Next::OP == Op::silu_mul, QUANTIZED = First::QUANTIZED || Second::QUANTIZED;
-    static constexpr int TILES = div_up(Sink::WIDTH, GATED ? PANEL : 2 * PANEL), BLOCKS = div_up(TILES, WARPS);
+    static constexpr bool NARROW = GATED || !Second::UNIT_BYTES; // a tile makes 8 columns, not 16
+    static constexpr int TILES = div_up(Sink::WIDTH, NARROW ? PANEL : 2 * PANEL), BLOCKS = div_up(TILES, WARPS);
 
     static INLINE int panel(u32 tile, int side) {
-        if constexpr (GATED) return tile;
+        if constexpr (NARROW) return tile;
         if constexpr (Next::OP == Op::rope) {
             const int within = tile % (Next::HEAD / 16);
             if (within < Next::PAIRS / PANEL) return 2 * tile - within + side * (Next::PAIRS / PANEL);
@@ -63,70 +60,6 @@ INLINE void fill(Ring &ring, const kerf_cuda_args &args, Chain &chain, const Ten
         ring.fill_tokens(map, chain.in, turn.token, turn.rows, i * STAGE_UNITS);
     }
 }
-
-// The weights for the four steps of one of the stage's units.
-template <class P> INLINE void load_weights(u32 (&a)[4][4], const Ring &ring, int unit, int warp, int lane) {
-    const int panels = PANELS_AT + 2 * warp * PANEL_BYTES;
-    if constexpr (P::QUANTIZED) {
-        u32 first[8], second[8];
-        P::First::read(first, ring.data() + panels + unit * P::First::UNIT_BYTES, lane);
-        P::Second::read(second, ring.data() + panels + PANEL_BYTES + unit * P::Second::UNIT_BYTES, lane);
-        UNROLL for (int j = 0; j < 8; j++) a[j / 2][j % 2 * 2] = first[j], a[j / 2][j % 2 * 2 + 1] = second[j];
-    } else {
-        const u32 own = ring.address() + panels + lane / 8 % 2 * PANEL_BYTES + lane / 16 * 128 + lane % 8 * 16;
-        UNROLL for (int step = 0; step < 4; step++) load_matrices(a[step], own + (unit * 4 + step) * 256);
-    }
-}
-
-#if WGMMA
-template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int lane) {
-    Ring previous = ring;
-    ROLLED for (int i = 0; i < FILLS; i++, previous = ring, ring.advance()) {
-        ring.await_full();
-        const u64 tokens = describe(ring.address(), 16, 8 * LINE, true);
-        const u64 weights = describe(ring.address() + PANELS_AT + warp / 4 * 8 * PANEL_BYTES, 128, PANEL_BYTES, false);
-        UNROLL for (int unit = 0; unit < STAGE_UNITS; unit++) {
-            u32 a[4][4];
-            if constexpr (P::QUANTIZED) load_weights<P>(a, ring, unit, warp, lane);
-            if (P::QUANTIZED || unit == 0) wgmma_begin(sums);
-            UNROLL for (int step = 0; step < 4; step++) {
-                const u64 b = tokens + (unit * TOKENS * LINE + step * 32) / 16;
-                if constexpr (P::QUANTIZED)
-                    wgmma(sums, a[step], b);
-                else
-                    wgmma(sums, weights + (unit * 4 + step) * 256 / 16, b);
-            }
-            if constexpr (P::QUANTIZED) wgmma_commit(), wgmma_wait<0>(sums);
-        }
-        if constexpr (P::QUANTIZED) {
-            ring.release(lane);
-        } else {
-            wgmma_commit(), wgmma_wait<1>(sums);
-            if (i > 0) previous.release(lane);
-        }
-    }
-    if constexpr (!P::QUANTIZED) wgmma_wait<0>(sums), previous.release(lane);
-}
-#else
-template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int lane) {
-    ROLLED for (int i = 0; i < FILLS; i++, ring.advance()) {
-        ring.await_full();
-        UNROLL for (int unit = 0; unit < STAGE_UNITS; unit++) {
-            u32 a[4][4], b[4];
-            load_weights<P>(a, ring, unit, warp, lane);
-            UNROLL for (int half = 0; half < 2; half++) {
-                UNROLL for (int octet = 0; octet < OCTETS; octet++) {
-                    const int token = octet * 8 + lane % least(TOKENS, 8);
-                    load_matrices(b, ring.address() + piece_offset(unit, token, half * 4 + lane / 8));
-                    mma<INPUT>(sums[octet], a[2 * half], b[0], b[1]);
-                    mma<INPUT>(sums[octet], a[2 * half + 1], b[2], b[3]);
-                }
-            }
-        }
-        ring.release_after_loads(lane);
-    }
-}
-#endif
 
 // What a thread needs to finish some of its tokens. It is all loaded before any is stored, so that the loads overlap.
 template <class P> struct Ending {
@@ -171,7 +104,7 @@ template <class P> struct Ending {
             }
             if (token_of(turn, first + i) >= turn.rows) continue;
             if (exists(0)) Sink::put(rows[i], columns[0], Next::apply(chain, x, P::GATED ? y : operands[i][0]));
-            if (exists(1) && !P::GATED) Sink::put(rows[i], columns[1], Next::apply(chain, y, operands[i][1]));
+            if (exists(1) && !P::NARROW) Sink::put(rows[i], columns[1], Next::apply(chain, y, operands[i][1]));
             if (columns[0] < PANEL) Sink::pad(rows[i], columns[0], PANEL);
         }
     }

@@ -48,7 +48,7 @@ struct Ring {
         if (threadIdx.x < STAGES) {
             const Ring own = {memory, threadIdx.x};
             asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(own.full()), "r"(HOPPER ? 1 : 32) : "memory");
-            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(own.empty()), "r"(WARPS) : "memory");
+            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(own.empty()), "r"(WARPS * 32) : "memory");
             if constexpr (HOPPER) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
         }
         __syncthreads();
@@ -58,15 +58,12 @@ struct Ring {
     INLINE void await_empty() const { await(empty(), parity ^ 1); }
 
     // An arrival can overtake the warp's own loads, and the copy engine would then write under them.
-    INLINE void release_after_loads(int lane) const {
+    INLINE void release_after_loads() const {
         if constexpr (HOPPER) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        release(lane);
+        release();
     }
 
-    INLINE void release(int lane) const {
-        __syncwarp();
-        if (lane == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(empty()) : "memory");
-    }
+    INLINE void release() const { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(empty()) : "memory"); }
 
 #if HOPPER
     // Fill number `fill` of each panel, whose even and odd ones have FIRST and SECOND bytes. The tokens must follow.
@@ -76,7 +73,7 @@ struct Ring {
                      :
                      : "r"(full()), "n"(WARPS * (FIRST + SECOND) + TOKEN_BYTES)
                      : "memory");
-        UNROLL for (int i = 0; i < 2 * WARPS; i++) {
+        UNROLL for (int i = 0; i < 2 * WARPS; i += SECOND ? 1 : 2) {
             const u32 bytes = i % 2 ? SECOND : FIRST;
             asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
                          "[%0], [%1], %2, [%3], %4;"
@@ -96,7 +93,7 @@ struct Ring {
     }
 #else
     template <int FIRST, int SECOND> INLINE void fill_panels(const Panels &panels, int fill, bool) const {
-        UNROLL for (int i = 0; i < 2 * WARPS; i++) {
+        UNROLL for (int i = 0; i < 2 * WARPS; i += SECOND ? 1 : 2) {
             const u32 bytes = i % 2 ? SECOND : FIRST, to = address() + PANELS_AT + i * PANEL_BYTES;
             for (u32 done = threadIdx.x % 32 * 16; done < bytes; done += 32 * 16)
                 copy_16(to + done, panels[i] + fill * bytes + done);

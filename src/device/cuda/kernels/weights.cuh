@@ -2,18 +2,31 @@
 #pragma once
 #include "common.cuh"
 
+// This and Codes hold a lane's share of one unit. Its pair j is columns 8j + 2 (lane % 4) and the next, of row lane
+// / 4.
 template <Format FORMAT> struct Halves {
     static constexpr bool QUANTIZED = false;
     static constexpr int UNIT_BYTES = PANEL * UNIT * 2;
+    u32 pairs[8];
+
+    INLINE Halves(const char *unit, int lane) {
+        UNROLL for (int j = 0; j < 8; j++) pairs[j] = ((const u32 *)unit)[j * 32 + lane];
+    }
+
+    INLINE u32 pair(int j) const { return pairs[j]; }
 
     static INLINE float value(const char *unit, int row, int column) {
         return widen<FORMAT>(((const u16 *)unit)[column / 8 * 64 + row * 8 + column % 8]);
     }
+};
 
-    // pairs[j] gets columns 8j + 2 (lane % 4) and the next, of row lane / 4.
-    static INLINE void read(u32 (&pairs)[8], const char *unit, int lane) {
-        UNROLL for (int j = 0; j < 8; j++) pairs[j] = ((const u32 *)unit)[j * 32 + lane];
-    }
+// The second panel of a tile that has only one.
+struct Absent {
+    static constexpr bool QUANTIZED = true;
+    static constexpr int UNIT_BYTES = 0;
+
+    INLINE Absent(const char *, int) {}
+    INLINE u32 pair(int) const { return 0; }
 };
 
 // BITS of each of a lane's 16 codes. A pair's two fields are 16 bits apart.
@@ -54,39 +67,37 @@ template <int BITS, int ZERO, int GROUP, bool HAS_MIN, u64 LOW_LEVELS, u64 HIGH_
     struct alignas(FACTORS * 2) Factors {
         u16 halves[FACTORS];
     };
+    Plane<LOW> low;
+    Plane<BITS - LOW> high;
+    Factors factors;
+
+    INLINE Codes(const char *unit, int lane)
+        : low(unit, lane), high(unit + UNIT * LOW, lane), factors(((const Factors *)(unit + UNIT * BITS))[lane / 4]) {}
 
     static INLINE u32 look_up(u32 codes) {
         const u32 selectors = (codes | codes >> 8) & 0x0707, upper = (codes >> 3 & 0x10001) * 0xff;
-        const u32 low = __byte_perm((u32)LOW_LEVELS, LOW_LEVELS >> 32, selectors);
-        const u32 high = __byte_perm((u32)HIGH_LEVELS, HIGH_LEVELS >> 32, selectors);
-        return ((low & ~upper) | (high & upper)) & 0x00ff00ff;
+        const u32 early = __byte_perm((u32)LOW_LEVELS, LOW_LEVELS >> 32, selectors);
+        const u32 late = __byte_perm((u32)HIGH_LEVELS, HIGH_LEVELS >> 32, selectors);
+        return ((early & ~upper) | (late & upper)) & 0x00ff00ff;
     }
 
-    static INLINE void read(u32 (&pairs)[8], const char *unit, int lane) {
-        const Plane<LOW> low(unit, lane);
-        const Plane<BITS - LOW> high(unit + UNIT * LOW, lane);
-        const Factors factors = ((const Factors *)(unit + UNIT * BITS))[lane / 4];
-        UNROLL for (int j = 0; j < 8; j++) {
-            // In the f16 2^(10 - place), bit `place` counts 1: a code laid there is added to it exactly.
-            const int place = LOW == 4 && BITS <= 6 && !LOW_LEVELS ? j % 2 * 4 : 0;
-            const u32 base = ((25 - place) << 10) * 0x10001U, group = j * 8 / GROUP;
-            u32 pair =
-                LOW_LEVELS ? look_up(low.over(0, j, 0)) | base : high.over(low.over(base, j, place), j, place + LOW);
-            asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(base | (ZERO << place) * 0x10001U));
-            if constexpr (HAS_MIN)
-                asm("fma.rn.f16x2 %0, %0, %1, %2;"
-                    : "+r"(pair)
-                    : "r"(twice(factors.halves[group])), "r"(twice(factors.halves[SCALES + group])));
-            else
-                asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(twice(factors.halves[group])));
-            pairs[j] = pair;
-        }
+    INLINE u32 pair(int j) const {
+        // In the f16 2^(10 - place), bit `place` counts 1: a code laid there is added to it exactly.
+        const int place = LOW == 4 && BITS <= 6 && !LOW_LEVELS ? j % 2 * 4 : 0, group = j * 8 / GROUP;
+        const u32 base = ((25 - place) << 10) * 0x10001U, scale = twice(factors.halves[group]);
+        u32 two = LOW_LEVELS ? look_up(low.over(0, j, 0)) | base : high.over(low.over(base, j, place), j, place + LOW);
+        asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(two) : "r"(base | (ZERO << place) * 0x10001U));
+        if constexpr (HAS_MIN)
+            asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(two) : "r"(scale), "r"(twice(factors.halves[SCALES + group])));
+        else
+            asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(two) : "r"(scale));
+        return two;
     }
 
     static INLINE float value(const char *unit, int row, int column) {
-        u32 pairs[8], pair = 0;
-        read(pairs, unit, row * 4 + column % 8 / 2);
-        UNROLL for (int j = 0; j < 8; j++) pair = j == column / 8 ? pairs[j] : pair;
-        return widen<f16>((u16)(pair >> column % 2 * 16));
+        const Codes codes(unit, row * 4 + column % 8 / 2);
+        u32 two = 0;
+        UNROLL for (int j = 0; j < 8; j++) two = j == column / 8 ? codes.pair(j) : two;
+        return widen<f16>((u16)(two >> column % 2 * 16));
     }
 };

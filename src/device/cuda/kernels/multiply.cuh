@@ -1,0 +1,109 @@
+// A warp's chains through all the columns, as the ring delivers them. P is a Product of product.cu.
+#pragma once
+#include "ring.cuh"
+#if WGMMA
+#include "wgmma.cuh"
+#endif
+
+constexpr int FILLS = UNITS / STAGE_UNITS, OCTETS = div_up(TOKENS, 8);
+using Sums = float[OCTETS][4];
+using Steps = u32[4][4]; // a unit's weights, as the tensor cores take them
+
+// A lane's weights in one of the stage's units, whose panels start at byte `panels`.
+template <class P, bool = P::QUANTIZED> struct Loaded {
+    typename P::First first;
+    typename P::Second second;
+
+    INLINE Loaded(const Ring &ring, int panels, int unit, int lane)
+        : first(ring.data() + panels + unit * P::First::UNIT_BYTES, lane),
+          second(ring.data() + panels + PANEL_BYTES + unit * P::Second::UNIT_BYTES, lane) {}
+
+    INLINE u32 at(int step, int i) const {
+        return i % 2 ? second.pair(2 * step + i / 2) : first.pair(2 * step + i / 2);
+    }
+};
+
+template <class P> struct Loaded<P, false> {
+    Steps steps;
+
+    INLINE Loaded(const Ring &ring, int panels, int unit, int lane) {
+        const u32 own = ring.address() + panels + lane / 8 % 2 * PANEL_BYTES + lane / 16 * 128 + lane % 8 * 16;
+        UNROLL for (int step = 0; step < 4; step++) load_matrices(steps[step], own + (unit * 4 + step) * 256);
+    }
+
+    INLINE u32 at(int step, int i) const { return steps[step][i]; }
+};
+
+// Gives `use` each of the stage's units, while the next one's loads are under way.
+template <class P, class Use> INLINE void each_unit(const Ring &ring, int warp, int lane, Use use) {
+    const int panels = PANELS_AT + 2 * warp * PANEL_BYTES;
+    Loaded<P> next(ring, panels, 0, lane);
+    UNROLL for (int unit = 0; unit < STAGE_UNITS; unit++) {
+        const Loaded<P> now = next;
+        if (unit + 1 < STAGE_UNITS) next = Loaded<P>(ring, panels, unit + 1, lane);
+        Steps steps;
+        UNROLL for (int i = 0; i < 16; i++) steps[i / 4][i % 4] = now.at(i / 4, i % 4);
+        use(steps, unit);
+    }
+}
+
+#if WGMMA
+INLINE u64 describe_tokens(const Ring &ring, int unit, int step) {
+    return describe(ring.address(), 16, 8 * LINE, true) + (unit * TOKENS * LINE + step * 32) / 16;
+}
+
+// A unit is unpacked while the tensor cores work on the one before.
+template <class P> INLINE void multiply_unpacked(Sums &sums, Ring &ring, int warp, int lane) {
+    ROLLED for (int i = 0; i < FILLS; i++, ring.advance()) {
+        ring.await_full();
+        each_unit<P>(ring, warp, lane, [&](const Steps &weights, int unit) {
+            wgmma_begin(sums);
+            UNROLL for (int step = 0; step < 4; step++) wgmma(sums, weights[step], describe_tokens(ring, unit, step));
+            wgmma_commit(), wgmma_wait<1>(sums);
+        });
+        wgmma_wait<0>(sums);
+        ring.release_after_loads();
+    }
+}
+
+// The tensor cores read 16-bit weights where they lie. A stage is released once the next one's steps are queued.
+INLINE void multiply_in_place(Sums &sums, Ring &ring, int warp) {
+    Ring previous = ring;
+    ROLLED for (int i = 0; i < FILLS; i++, previous = ring, ring.advance()) {
+        ring.await_full();
+        const u64 weights = describe(ring.address() + PANELS_AT + warp / 4 * 8 * PANEL_BYTES, 128, PANEL_BYTES, false);
+        wgmma_begin(sums);
+        UNROLL for (int step = 0; step < 4 * STAGE_UNITS; step++)
+            wgmma(sums, weights + step * 256 / 16, describe_tokens(ring, step / 4, step % 4));
+        wgmma_commit(), wgmma_wait<1>(sums);
+        if (i > 0) previous.release();
+    }
+    wgmma_wait<0>(sums);
+    previous.release();
+}
+
+template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int lane) {
+    if constexpr (P::QUANTIZED)
+        multiply_unpacked<P>(sums, ring, warp, lane);
+    else
+        multiply_in_place(sums, ring, warp);
+}
+#else
+template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int lane) {
+    ROLLED for (int i = 0; i < FILLS; i++, ring.advance()) {
+        ring.await_full();
+        each_unit<P>(ring, warp, lane, [&](const Steps &weights, int unit) {
+            UNROLL for (int half = 0; half < 2; half++) {
+                UNROLL for (int octet = 0; octet < OCTETS; octet++) {
+                    u32 tokens[4];
+                    const int token = octet * 8 + lane % least(TOKENS, 8);
+                    load_matrices(tokens, ring.address() + piece_offset(unit, token, half * 4 + lane / 8));
+                    mma<INPUT>(sums[octet], weights[2 * half], tokens[0], tokens[1]);
+                    mma<INPUT>(sums[octet], weights[2 * half + 1], tokens[2], tokens[3]);
+                }
+            }
+        });
+        ring.release_after_loads();
+    }
+}
+#endif

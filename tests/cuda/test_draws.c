@@ -1,0 +1,88 @@
+/* The GPU draws the token that the host's sampler does, from rows of every shape. */
+#include <float.h>
+
+#include "cuda/gpu.h"
+#include "device/cuda/cuda.h"
+#include "engine/sampler.h"
+
+enum { ROWS = KERF_SLICE_ROWS, WIDEST = 152064, SHAPES = 8 };
+
+static float logit(int shape, uint64_t *seed) {
+    const float x = test_random_float(seed), bell = x + test_random_float(seed) + test_random_float(seed);
+    switch (shape) {
+    case 0: return bell;
+    case 1: return bell * bell * bell;
+    case 2: return floorf(4 * bell); /* ties at every threshold */
+    case 3: return x < 0 ? -0.0F : 0.0F;
+    case 4: return x * FLT_MAX;
+    case 5: return x * 1e-40F;
+    case 6: return 3 * bell - 100;
+    default: return test_random(seed) % 100000 ? bell : x < 0 ? NAN : -INFINITY;
+    }
+}
+
+#define ONE_OF(seed, ...) \
+    ((const double[]){__VA_ARGS__}[test_random(seed) % KERF_COUNT(((const double[]){__VA_ARGS__}))])
+
+static kerf_sampling random_settings(uint64_t *seed) {
+    kerf_sampling s = {.seed = test_random(seed), .repetition_penalty = 1};
+    s.temperature = ONE_OF(seed, 0, 1e-60, 0.2, 0.7, 1, 1, 5, 1e60);
+    s.top_k = (int64_t)ONE_OF(seed, 0, 0, -1, 1, 2, 40, 5000, 1e12);
+    s.top_p = ONE_OF(seed, 1, 1, 0, 0.3, 0.9, 0.999999);
+    s.min_p = ONE_OF(seed, 0, 0, 0, 0.05, 1);
+    return s;
+}
+
+static void compare(kerf_engine *engine, kerf_cuda_address memory, uint32_t vocabulary, uint32_t drawable,
+                    uint64_t seed) {
+    static float logits[ROWS][WIDEST];
+    static const uint32_t gather[ROWS];
+    kerf_cuda *cuda = (kerf_cuda *)engine->device;
+    kerf_sampler sampler;
+    kerf_device_draw draws[ROWS];
+    int32_t expected[ROWS], drawn[ROWS];
+    assert_true(kerf_sampler_init(&sampler, vocabulary, drawable));
+    for (uint32_t row = 0; row < ROWS; row++) {
+        for (uint32_t id = 0; id < vocabulary; id++) logits[row][id] = logit((int)row % SHAPES, &seed);
+        const kerf_sampling settings = random_settings(&seed);
+        const kerf_draw draw = {&settings, .choice = row, .count = 5};
+        expected[row] = kerf_sampler_load(&sampler, logits[row]) ? kerf_sampler_draw(&sampler, &draw) : -1;
+        assert_true(kerf_sampler_delegate(&draws[row], &sampler, &draw));
+    }
+    kerf_sampler_free(&sampler);
+
+    const kerf_step step = {ROWS, .gather = gather, .draws = draws, drawn, drawable};
+    const kerf_plan *plan = &kerf_engine_plan_for(engine, KERF_EPILOGUE, KERF_MODE_MULTI_SEQ, ROWS)->plan;
+    assert_int_equal(cuda->driver.MemcpyHtoDAsync(memory, logits, sizeof logits, cuda->stream), 0);
+    assert_ok(kerf_cuda_send_step(cuda, plan, &step, &err));
+    assert_ok(kerf_cuda_draw_tokens(cuda, (kerf_cuda_rows){memory, sizeof logits[0]}, vocabulary, &step, &err));
+    for (uint32_t row = 0; row < ROWS; row++)
+        require(drawn[row] == expected[row], "row %u of %u logits: %d, not %d (scale %g, top_k %u, top_p %g)", row,
+                vocabulary, drawn[row], expected[row], draws[row].scale, draws[row].top_k, draws[row].top_p);
+}
+
+static uint64_t rounds = 16;
+
+TEST(both_samplers_draw_the_same_tokens) {
+    static const uint32_t sizes[][2] = {{1, 1}, {301, 301}, {4099, 4000}, {50257, 50257}, {WIDEST, 151665}};
+    const kerf_engine_options options = {sizeof options, .device = "cuda", .chunk = 1};
+    kerf_model *model = NULL;
+    kerf_engine *engine = NULL;
+    assert_ok(kerf_model_open(&model, tiny_model_write("model", NULL), NULL, &err));
+    assert_ok(kerf_engine_open(&engine, model, &options, &err));
+    kerf_cuda_memory memory = {0};
+    assert_ok(kerf_cuda_allocate((kerf_cuda *)engine->device, &memory, sizeof(float) * ROWS * WIDEST, "logits", &err));
+    for (uint64_t round = 0; round < rounds; round++)
+        for (size_t i = 0; i < KERF_COUNT(sizes); i++)
+            compare(engine, memory.address, sizes[i][0], sizes[i][1], kerf_mix64(round * 8 + i));
+    kerf_cuda_free((kerf_cuda *)engine->device, &memory);
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
+int main(int count, char **words) {
+    need_gpu();
+    if (count > 1 && strcmp(words[1], "few") == 0) rounds = 1;
+    const struct CMUnitTest tests[] = {cmocka_unit_test(both_samplers_draw_the_same_tokens)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
