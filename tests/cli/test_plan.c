@@ -125,6 +125,8 @@ TEST(what_does_not_fit_is_planned_all_the_same) {
     assert_true(truth_of(field(KERF_JSON("", "plan", wide, "--context", json_of(memory, "longest_context")), "memory"),
                          "fits"));
     assert_has(KERF_TEXT("", "plan", wide, "--context", "16777216"), "this does not fit; the longest that fits is");
+    const json_object *bounded = field(KERF_JSON("", "plan", wide, "--kv-memory", "100"), "memory");
+    assert_in_range(count_of(bounded, "longest_context") * token_bytes, 50000000, 100000000);
     assert_has(KERF_TEXT("", "plan", bare_config("vast", 65536, 200, "")), "the weights do not fit");
 }
 

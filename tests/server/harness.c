@@ -81,7 +81,7 @@ void serve(const char *model_path, kerf_engine_options options, srv_config confi
     static const char *const none[] = {NULL};
     scripted = NULL;
     holding = failing = false;
-    options.threads = 1, options.device = "cpu";
+    options.threads = 1, options.device = getenv("KERF_NEED_GPU") ? "cuda" : "cpu";
     model = test_model_open(model_path);
     engine = test_engine_open(model, options);
     real_ops = engine->device->ops;
