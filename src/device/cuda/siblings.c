@@ -9,7 +9,7 @@
 enum { CORES = 132, PORTABLE_RING_KIB = 98 };
 static const double cycles_a_ns = 1.7, memory_bytes_a_ns = 3000, launch_ns = 2000;
 
-#define MMA(w, t, r) {"mma_w" #w "_t" #t "_r" #r, KERF_CUDA_MMA, w, t, .ring_kib = r}
+#define MMA(w, t, r) {"mma_w" #w "_t" #t "_r" #r, KERF_CUDA_MMA, w, t, .ring_kib = (r)}
 #define WGMMA(w, t) {"wgmma_w" #w "_t" #t, KERF_CUDA_WGMMA, w, t, .ring_kib = 220}
 #define NARROW(t) {"mma_w4_t" #t "_narrow", KERF_CUDA_MMA, 4, t, 220, .is_narrow = true}
 #define WARPS(t, r) MMA(1, t, r), MMA(2, t, r), MMA(4, t, r), MMA(8, t, r)
