@@ -45,6 +45,15 @@ typedef struct {
     uint32_t group; /* caches with one window share a page table */
 } kerf_cache;
 
+/* What one node keeps of each sequence: f32 values, all zero before position 0. */
+typedef struct {
+    kerf_op op;              /* convolve or gated_delta */
+    uint32_t channels, taps; /* of a convolution */
+    /* Of a gated delta rule. Its input is the queries, then the keys, then the values. */
+    uint32_t key_heads, value_heads, key_dim, value_dim;
+    bool tiled; /* value head h reads key head h % key_heads, not h / (value_heads / key_heads) */
+} kerf_state;
+
 typedef struct {
     const kerf_node *nodes;
     /* Section s is nodes[section_start[s] .. section_start[s + 1]), and its last node is its output. */
@@ -52,7 +61,8 @@ typedef struct {
     const kerf_weight *weights;
     const kerf_rope *ropes;
     const kerf_cache *caches;
-    uint32_t weight_count, rope_count, cache_count, group_count;
+    const kerf_state *states;
+    uint32_t weight_count, rope_count, cache_count, state_count, group_count;
     uint32_t windows[KERF_CACHE_GROUPS]; /* a position sees this many, itself included; 0 for all */
 
     const char *circuit; /* its name */

@@ -15,14 +15,27 @@ const char *const kerf_op_names[KERF_OP_COUNT] = {
     [KERF_OP_SCALE] = "scale",
     [KERF_OP_SILU_MUL] = "silu_mul",
     [KERF_OP_GELU] = "gelu",
+    [KERF_OP_MUL] = "mul",
+    [KERF_OP_GAIN] = "gain",
+    [KERF_OP_SILU] = "silu",
+    [KERF_OP_GELU_MUL] = "gelu_mul",
+    [KERF_OP_SIGMOID_MUL] = "sigmoid_mul",
+    [KERF_OP_SOFTCAP] = "softcap",
+    [KERF_OP_SLICE] = "slice",
+    [KERF_OP_CONVOLVE] = "convolve",
+    [KERF_OP_GATED_DELTA] = "gated_delta",
+    [KERF_OP_ROUTE] = "route",
+    [KERF_OP_EXPERT_LINEAR] = "expert_linear",
+    [KERF_OP_EXPERT_SUM] = "expert_sum",
     [KERF_OP_QUANTIZE] = "quantize",
     [KERF_OP_GATHER] = "gather",
 };
 
 const char *const kerf_param_names[KERF_PARAM_COUNT] = {
-    [KERF_PARAM_EPS] = "eps",       [KERF_PARAM_SCALE] = "scale", [KERF_PARAM_HEAD_DIM] = "head_dim",
-    [KERF_PARAM_TIED] = "tied",     [KERF_PARAM_ROPE] = "rope",   [KERF_PARAM_CACHE] = "cache",
-    [KERF_PARAM_WINDOW] = "window",
+    [KERF_PARAM_EPS] = "eps",         [KERF_PARAM_SCALE] = "scale",   [KERF_PARAM_HEAD_DIM] = "head_dim",
+    [KERF_PARAM_TIED] = "tied",       [KERF_PARAM_ROPE] = "rope",     [KERF_PARAM_CACHE] = "cache",
+    [KERF_PARAM_WINDOW] = "window",   [KERF_PARAM_OFFSET] = "offset", [KERF_PARAM_STATE] = "state",
+    [KERF_PARAM_EXPERTS] = "experts", [KERF_PARAM_TOP_K] = "top_k",   [KERF_PARAM_NORMALIZE] = "normalize",
 };
 
 const char *const kerf_format_names[KERF_FORMAT_COUNT] = {

@@ -19,7 +19,28 @@ typedef enum {
     KERF_OP_SCALE,              /* x; `scale`. */
     KERF_OP_SILU_MUL,           /* gate, up. */
     KERF_OP_GELU,               /* x. The tanh form. */
-    /* No circuit file names these two: the graph's builder adds them. */
+    KERF_OP_MUL,                /* a, b. */
+    KERF_OP_GAIN,               /* x; weights: gain, as wide as x or of one value. Their product. */
+    KERF_OP_SILU,               /* x. */
+    KERF_OP_GELU_MUL,           /* gate, up. */
+    KERF_OP_SIGMOID_MUL,        /* gate, x. The gate is as wide as x, or one value. */
+    KERF_OP_SOFTCAP,            /* x; `scale`. scale * tanh(x / scale). */
+    KERF_OP_SLICE,              /* x; `offset`. Its columns from there, as many as the node's width. */
+    /* x; weights: taps, optional bias; `state`. Channel c is the sum over t of taps[c * count + t] times x[c] as it
+       was count - 1 - t positions ago. */
+    KERF_OP_CONVOLVE,
+    /* qkv, a, b; weights: rate, a_bias, each a value for each value head; `state`, `eps`. In each value head, with q
+       and k divided by the root of (eps + their sum of squares), and q also by that of key_dim:
+           S *= exp(rate * softplus(a + a_bias));  S += k (sigmoid(b) (v - S'k))';  the output is S'q. */
+    KERF_OP_GATED_DELTA,
+    /* logits; weights: optional factors, one an expert; `top_k`, `normalize`. The numbers of the top_k experts, highest
+       first, as f32; then their softmax weights, which sum to 1 if `normalize`, each times its expert's factor. */
+    KERF_OP_ROUTE,
+    /* x, route; weights: the matrices of all `experts`, one under another; `top_k`. A product for each chosen expert,
+       side by side in the route's order. x is one input for all of them, or one for each, side by side. */
+    KERF_OP_EXPERT_LINEAR,
+    KERF_OP_EXPERT_SUM, /* x, route; `top_k`. The parts of x times their weights, added in the route's order. */
+    /* No circuit file names the rest: the graph's builder adds them. */
     KERF_OP_QUANTIZE, /* x. The same row in the format that a linear node's weight type reads. */
     KERF_OP_GATHER,   /* The epilogue's input: the body's output at the rows that need logits. It has no inputs. */
     KERF_OP_COUNT
@@ -33,6 +54,11 @@ typedef enum {
     KERF_PARAM_ROPE,
     KERF_PARAM_CACHE,
     KERF_PARAM_WINDOW, /* of attention: its cache's, for rules to filter on */
+    KERF_PARAM_OFFSET,
+    KERF_PARAM_STATE, /* in graph.states */
+    KERF_PARAM_EXPERTS,
+    KERF_PARAM_TOP_K,
+    KERF_PARAM_NORMALIZE,
     KERF_PARAM_COUNT
 } kerf_param;
 

@@ -7,6 +7,20 @@
 typedef struct kerf_device kerf_device;
 typedef struct kerf_program kerf_program;
 
+/* The most rows that a slot can hold besides its state, waiting to be applied. */
+enum { KERF_CARRY_ROWS = 7 };
+
+/* A slot holds one sequence's part of all graph.states. Spans may share a `source` that none of them writes. */
+typedef struct {
+    uint32_t source; /* the state before the span; at position 0 it is not read */
+    uint32_t replay; /* how many of the rows waiting in `source` to apply to that state first */
+    uint32_t target; /* gets the state after the last row; it may be `source` */
+    /* Two ways back from a rejected draft. If `carried`, `target` gets the state after the first row, and the others
+       wait in it. Else, if there are `snapshots`, slot snapshots[i] gets the state after each row i but the last. */
+    bool carried;
+    const uint32_t *snapshots;
+} kerf_span_slots;
+
 /* Consecutive rows of one sequence. */
 typedef struct {
     uint32_t rows;
@@ -14,6 +28,7 @@ typedef struct {
     /* For each cache group, the page of every position, by position / page_positions. Only the entries for positions
        that these rows write or see are read. Spans may share pages that none of them writes. */
     const uint32_t *pages[KERF_CACHE_GROUPS];
+    kerf_span_slots slots;
 } kerf_span;
 
 /* A draw from unadjusted logits, in the terms of the engine's sampler, whose token it must give. */
@@ -31,6 +46,8 @@ typedef struct {
     const int32_t *tokens;  /* body: one a row, each within the vocabulary */
     const kerf_span *spans; /* body: they cover the rows in order */
     uint32_t span_count;
+    const kerf_run *runs; /* verify_batch's body: they cover the spans in order */
+    uint32_t run_count;
     const uint32_t *gather; /* epilogue: for each row, its row in the body step that ran last */
     uint64_t *group_ns;     /* if not NULL, gets the time of each of the plan's groups */
     /* Epilogue, on a device that `draws`. If not NULL, each row's token is drawn from the ids below `drawable`, and
@@ -55,6 +72,7 @@ enum { KERF_SIBLING_LIMIT = 32 };
 typedef struct {
     size_t arena_bytes[KERF_SECTION_COUNT]; /* the most that any plan needs */
     uint32_t pages[KERF_CACHE_GROUPS];
+    uint32_t slots;
     uint32_t max_rows, context;
 } kerf_workspace;
 
@@ -63,6 +81,7 @@ typedef struct {
     size_t (*siblings)(const kerf_device *device, const kerf_problem *problem, kerf_sibling out[KERF_SIBLING_LIMIT]);
     size_t (*weight_bytes)(const kerf_device *device, const kerf_weight *weight);
     size_t (*page_bytes)(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type);
+    size_t (*slot_bytes)(const kerf_device *device, const kerf_graph *graph); /* only for a graph with states */
     /* Measures the rates of reading memory, in bytes a second, and of f32 arithmetic, in operations a second. */
     kerf_status (*peaks)(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
     /* Changes `threads`, which no program depends on. */

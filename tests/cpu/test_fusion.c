@@ -79,13 +79,13 @@ static const uint8_t *body_output(rig *r, const char *name, uint32_t rows) {
     kerf_device *d = r->device;
     const kerf_plan *plan = plan_with(r, name, rows);
     kerf_program *program = NULL;
-    assert_ok(d->ops->reserve(d, &(kerf_workspace){{plan->arena_bytes}, {PAGES}, ROWS, ROWS}, KERF_F16, &err));
+    assert_ok(d->ops->reserve(d, &(kerf_workspace){{plan->arena_bytes}, {PAGES}, 0, ROWS, ROWS}, KERF_F16, &err));
     assert_ok(d->ops->compile(d, &program, &r->arena, plan, &err));
     int32_t tokens[ROWS];
     for (int i = 0; i < ROWS; i++) tokens[i] = i * 37 % 320;
     const uint64_t launches = d->launches, copies = d->copies;
-    assert_ok(
-        d->ops->run(d, program, &(kerf_step){rows, tokens, &(kerf_span){rows, 0, {pages}}, .span_count = 1}, &err));
+    assert_ok(d->ops->run(d, program,
+                          &(kerf_step){rows, tokens, &(kerf_span){rows, 0, .pages = {pages}}, .span_count = 1}, &err));
     assert_int_equal(d->launches - launches, plan->launches);
     assert_int_equal(d->copies - copies, plan->copies);
 

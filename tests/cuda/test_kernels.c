@@ -71,7 +71,7 @@ static void open_rig(rig *r, const kerf_model *model, const model_case *c, const
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++)
         if (c->has_f16_up && strcmp(node->role, "up") == 0)
             ((kerf_weight *)graph->weights)[node->weights[0]].type = KERF_F16;
-    const kerf_workspace workspace = {{64 << 20, 8 << 20}, {PAGES, PAGES}, POSITIONS, POSITIONS};
+    const kerf_workspace workspace = {{64 << 20, 8 << 20}, {PAGES, PAGES}, 0, POSITIONS, POSITIONS};
     assert_ok(r->device->ops->load(r->device, &r->engine->graph, NULL, &err));
     assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->planner.policy.kv_type, &err));
     for (uint32_t i = 0; i < POSITIONS; i++) r->tokens[i] = (int32_t)(kerf_mix64(i) % r->engine->graph.vocabulary);
@@ -131,7 +131,7 @@ static subject *subject_of(const model_case *c) {
 }
 
 static kerf_step step_of(kerf_span *span, const rig *r, uint32_t position, uint32_t rows) {
-    *span = (kerf_span){rows, position, {r->pages, r->pages}};
+    *span = (kerf_span){rows, position, .pages = {r->pages, r->pages}};
     return (kerf_step){rows, r->tokens + position, span, .span_count = 1};
 }
 

@@ -94,7 +94,7 @@ static kerf_status run_one(kerf_device *device, const kerf_program *program, ker
     kerf_span spans[CHUNK];
     if (faulty && fake.fault == CACHE_UNWRITTEN) {
         for (uint32_t i = 0; i < step.span_count; i++)
-            spans[i] = (kerf_span){step.spans[i].rows, step.spans[i].position, {elsewhere}};
+            spans[i] = (kerf_span){step.spans[i].rows, step.spans[i].position, .pages = {elsewhere}};
         step.spans = spans;
     }
     step.group_ns = NULL;

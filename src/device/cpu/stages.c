@@ -133,8 +133,7 @@ static void apply(const kerf_stage *stage, const kerf_tile *tile, uint32_t row) 
     case KERF_OP_SILU_MUL: k->silu_mul(y, a, b, n); break;
     case KERF_OP_GELU: k->gelu(y, a, n); break;
     case KERF_OP_QUANTIZE: k->convert[stage->format](y, a, n); break;
-    case KERF_OP_ATTENTION:
-    case KERF_OP_COUNT: break;
+    default: break; /* another emitter's */
     }
 }
 
