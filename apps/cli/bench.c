@@ -1,4 +1,5 @@
 #include <string.h>
+#include <strings.h>
 
 #include "load.h"
 #include "table.h"
@@ -10,6 +11,8 @@ static const cli_flag flags[] = {
     {"generate", CLI_INTEGER, "N", "decode steps to time; 0 skips them (default 128)", 0, TOKEN_LIMIT, 'n'},
     {"batch", CLI_INTEGER, "N", "sequences at once (default 1)", 1, .max = KERF_SEQUENCE_LIMIT},
     {"depth", CLI_INTEGER, "N", "tokens that each sequence already holds (default 0)", 0, .max = TOKEN_LIMIT},
+    {"verify", CLI_INTEGER, "N", "also time steps that verify N rows, against decode steps", 2,
+     .max = 1 + KERF_DRAFT_LIMIT},
     {"repeat", CLI_INTEGER, "N", "samples of each (default 5)", 1, .max = KERF_BENCH_REPEAT_LIMIT},
     {"trace", CLI_TEXT, "FILE", .help = "write a timeline of one more pass, for Perfetto"},
     {0},
@@ -24,7 +27,7 @@ static void put_series(json_object *out, const char *median_key, const char *sam
 
 static json_object *cost_json(const kerf_bench_cost *cost) {
     json_object *out = cli_json_object();
-    cli_put(out, "half", cli_json_string(cost->half));
+    cli_put(out, "part", cli_json_string(cost->part));
     cli_put(out, "rule", cli_json_string(cost->rule));
     cli_put(out, "nodes", cli_json_string(cost->nodes));
     cli_put(out, "kernels", cli_json_string(cost->kernels));
@@ -46,6 +49,7 @@ static void print_json(const kerf_bench_report *report, const kerf_bench_options
     put_series(out, "prefill_tok_s", "prefill_samples", report->prefill);
     put_series(out, "decode_tok_s", "decode_samples", report->decode);
     put_series(out, "bandwidth_bytes_s", "bandwidth_samples", report->bandwidth);
+    put_series(out, "verify_cost", "verify_samples", report->verify_cost);
     cli_put(out, "step_bytes", options->generate ? cli_json_count(report->step_bytes) : NULL);
     cli_put(out, "bandwidth_share", cli_json_real(report->bandwidth_share));
     cli_put(out, "peak_rss_bytes", cli_json_count(report->peak_rss_bytes));
@@ -69,9 +73,9 @@ static void print_profile(const kerf_bench_report *report) {
     for (size_t i = 0; i < report->cost_count; i++) {
         const kerf_bench_cost *cost = report->costs[i];
         const double ns = (double)cost->ns;
-        if (i == 0 || strcmp(cost->half, report->costs[i - 1]->half) != 0) {
+        if (i == 0 || strcmp(cost->part, report->costs[i - 1]->part) != 0) {
             cli_table_add(&table, "%s", "");
-            cli_table_add(&table, "%s\tms\tshare\tcalls\tus each\tGB/s\tGFLOP/s\tkernels\tnodes", cost->half);
+            cli_table_add(&table, "%s\tms\tshare\tcalls\tus each\tGB/s\tGFLOP/s\tkernels\tnodes", cost->part);
         }
         if (cost->rule)
             cli_table_add(&table, "  %s\t%.2f\t%.1f%%\t%llu\t%.1f\t%.1f\t%.0f\t%s\t%s", cost->rule, ns / 1e6,
@@ -91,6 +95,9 @@ static void print_text(const kerf_bench_report *report, const kerf_bench_options
     print_series("decode", report->decode, "tok/s", 1);
     print_series("bandwidth", report->bandwidth, "GB/s", 1e-9);
     putchar('\n');
+    if (report->verify_cost->count)
+        printf("Verifying %ju rows takes %.2f decode steps.\n", (uintmax_t)options->verify,
+               report->verify_cost->median);
     if (options->generate)
         printf("A decode step reads %s, at %.0f%% of the bandwidth.\n", cli_bytes(report->step_bytes).text,
                100 * report->bandwidth_share);
@@ -111,7 +118,11 @@ static cli_exit measure(cli_session *session, FILE *trace) {
         .repeats = cli_integer(args, "repeat", 0),
         .log = cli_log,
         .progress = cli_progress,
+        .verify = cli_integer(args, "verify", 0),
     };
+    if (session->options.draft && strcasecmp(session->options.draft, "none") != 0)
+        return cli_misuse(args->command, "a benchmark takes no drafts, since its tokens are random; see --verify");
+    session->options.draft = options.verify ? "ngram" : "none";
     session->options.max_sequences = options.batch;
     CLI_TRY(cli_open_engine(session));
     kerf_bench_report *report;

@@ -108,16 +108,17 @@ enum {
 typedef struct {
     uint32_t size;
     uint32_t flags;
-    uint32_t prompt, generate; /* tokens of each sequence; 0 skips that half */
+    uint32_t prompt, generate; /* tokens of each sequence; 0 skips that part */
     uint32_t batch;            /* sequences at once; 1 by default */
     uint32_t depth;            /* tokens that each already holds */
     uint64_t repeats;          /* 5 by default */
     kerf_log_fn log;
     kerf_progress_fn progress;
     void *user;
+    uint64_t verify; /* if not 0, also times `generate` steps that verify this many rows of each sequence */
 } kerf_bench_options;
 
-/* One value from each repeat. For a half that was skipped, `count` is 0 and the median is NaN. */
+/* One value from each repeat. For a part that was skipped, `count` is 0 and the median is NaN. */
 typedef struct {
     const double *samples;
     size_t count;
@@ -126,12 +127,12 @@ typedef struct {
 
 /* The profiled pass's launches of one rule on the same nodes, summed over layers and steps. */
 typedef struct {
-    const char *half; /* "prefill" or "decode" */
+    const char *part; /* "prefill", "decode" or "verify" */
     const char *rule; /* NULL for the time outside all launches */
     const char *nodes, *kernels;
     uint64_t calls, ns;
     double bytes, flops;
-    double share; /* of its half's time */
+    double share; /* of its part's time */
 } kerf_bench_cost;
 
 typedef struct {
@@ -141,13 +142,15 @@ typedef struct {
     double bandwidth_share;                    /* that decoding reaches, from the medians; NaN if it was skipped */
     uint64_t peak_rss_bytes;                   /* of the process, before the bandwidth is first measured */
     uint64_t kv_bytes;                         /* touched by then */
-    const kerf_bench_cost *const *costs;       /* by half, then by falling time */
+    const kerf_bench_cost *const *costs;       /* by part, then by falling time */
     size_t cost_count;
     const char *trace; /* JSON in Chrome's trace format, or NULL */
     size_t trace_size;
+    const kerf_bench_series *verify_cost; /* the time of such a step over that of a decode step */
 } kerf_bench_report;
 
-/* Times greedy requests on random tokens. Nothing else may use the engine meanwhile, and its prefix cache is lost. */
+/* Times greedy requests on random tokens, without drafts. Nothing else may use the engine meanwhile, and its prefix
+   cache is lost. */
 KERF_API kerf_status kerf_bench(kerf_bench_report **out, kerf_engine *engine, const kerf_bench_options *options,
                                 kerf_error *err);
 KERF_API void kerf_bench_report_free(kerf_bench_report *report);

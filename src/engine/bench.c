@@ -4,13 +4,14 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/pace.h"
 #include "engine/trace.h"
 
 enum { DEFAULT_REPEATS = 5, WARM_UP_TOKENS = 8 };
-enum { PREFILL, DECODE, HALF_COUNT };
-enum { BANDWIDTH = HALF_COUNT, SERIES_COUNT };
+enum { PREFILL, DECODE, VERIFY, PART_COUNT };
+enum { BANDWIDTH = PART_COUNT, VERIFY_COST, SERIES_COUNT };
 
-static const char *const half_names[HALF_COUNT] = {"prefill", "decode"};
+static const char *const part_names[PART_COUNT] = {"prefill", "decode", "verify"};
 
 typedef struct {
     kerf_bench_report report;
@@ -81,32 +82,55 @@ static kerf_engine_stats stats_of(kerf_engine *engine) {
     return stats;
 }
 
+/* Drafts are all but always wrong, so a step with them stands at the same depth as one without. */
+static uint32_t draft_at_random(void *user, const kerf_request *request, int32_t *out, uint32_t most) {
+    (void)request;
+    bencher *self = user;
+    kerf_random_tokens(out, most, self->engine->info.vocabulary, self->next_seed++);
+    return most;
+}
+
+static kerf_drafts drafts_of(bencher *self, int part) {
+    if (part != VERIFY) return (kerf_drafts){0};
+    return (kerf_drafts){KERF_DRAFT_NGRAM, (uint32_t)self->options.verify - 1, .script = {draft_at_random, self}};
+}
+
+/* The last steps of a reply have room for fewer drafts, so verifying stops short of them. */
+static kerf_status await_end(bencher *self, int part, uint32_t tokens, kerf_error *err) {
+    if (part != VERIFY) return await(self, KERF_EVENT_FINISH, err);
+    for (uint32_t i = 0; i < tokens; i++) KERF_TRY(await(self, KERF_EVENT_TOKEN, err));
+    return KERF_OK;
+}
+
 /* A rate counts the rows that the engine ran, never what came from the cache. Decoding is timed from the moment that
    every sequence has its first token. */
-static kerf_status time_half(double *rate, kerf_trace *span, bencher *self, int half, uint32_t tokens,
+static kerf_status time_part(double *rate, kerf_trace *span, bencher *self, int part, uint32_t tokens,
                              kerf_error *err) {
     const uint32_t depth = self->options.depth, batch = self->options.batch;
     if (depth == 0) kerf_engine_clear_cache(self->engine);
-    KERF_TRY(half == PREFILL ? submit_batch(self, tokens, 1, err) : submit_batch(self, 1, tokens + 1, err));
-    if (half == DECODE) KERF_TRY(await(self, KERF_EVENT_TOKEN, err));
+    self->engine->drafts = drafts_of(self, part);
+    const uint32_t reply = tokens + (part == VERIFY ? (uint32_t)self->options.verify : 1);
+    KERF_TRY(part == PREFILL ? submit_batch(self, tokens, 1, err) : submit_batch(self, 1, reply, err));
+    if (part != PREFILL) KERF_TRY(await(self, KERF_EVENT_TOKEN, err));
     const kerf_engine_stats before = stats_of(self->engine);
-    *span = (kerf_trace){.name = half_names[half], .is_on = true, .start_ns = kerf_now_ns()};
-    KERF_TRY(await(self, KERF_EVENT_FINISH, err));
+    *span = (kerf_trace){.name = part_names[part], .is_on = true, .start_ns = kerf_now_ns()};
+    KERF_TRY(await_end(self, part, tokens, err));
     span->end_ns = kerf_now_ns();
     span->is_on = false;
     const kerf_engine_stats after = stats_of(self->engine);
     free_batch(self);
 
     const uint64_t whole_pages = depth - depth % self->engine->device->page_positions;
-    if (after.preemptions > before.preemptions || self->cached_tokens < whole_pages * batch)
+    if (after.preemptions > before.preemptions || (part != VERIFY && self->cached_tokens < whole_pages * batch))
         return kerf_fail(err, KERF_E_MEMORY, "the KV cache did not hold %u sequences of %u tokens", batch,
                          depth + tokens);
     *rate = (double)(after.rows - before.rows) * 1e9 / (double)(span->end_ns - span->start_ns);
     return KERF_OK;
 }
 
-static uint32_t tokens_of(const bencher *self, int half) {
-    return half == PREFILL ? self->options.prompt : self->options.generate;
+static uint32_t tokens_of(const bencher *self, int part) {
+    if (part == VERIFY && !self->options.verify) return 0;
+    return part == PREFILL ? self->options.prompt : self->options.generate;
 }
 
 static kerf_status warm_up(bencher *self, kerf_error *err) {
@@ -118,9 +142,12 @@ static kerf_status warm_up(bencher *self, kerf_error *err) {
     }
     double rate;
     kerf_trace span;
-    const uint32_t generate = KERF_MIN(self->options.generate, WARM_UP_TOKENS);
-    if (self->options.prompt) KERF_TRY(time_half(&rate, &span, self, PREFILL, self->options.prompt, err));
-    return generate ? time_half(&rate, &span, self, DECODE, generate, err) : KERF_OK;
+    for (int part = 0; part < PART_COUNT; part++) {
+        const uint32_t tokens =
+            part == PREFILL ? self->options.prompt : KERF_MIN(tokens_of(self, part), WARM_UP_TOKENS);
+        if (tokens) KERF_TRY(time_part(&rate, &span, self, part, tokens, err));
+    }
+    return KERF_OK;
 }
 
 /* Not getrusage's peak, which a process inherits from the one that started it. */
@@ -136,11 +163,16 @@ static uint64_t peak_rss_bytes(void) {
 
 static kerf_status take_samples(bencher *self, size_t repeat, kerf_error *err) {
     bench_owner *owner = self->owner;
-    for (int half = 0; half < HALF_COUNT; half++) {
-        if (tokens_of(self, half) == 0) continue;
+    for (int part = 0; part < PART_COUNT; part++) {
+        if (tokens_of(self, part) == 0) continue;
         kerf_trace span;
-        KERF_TRY(time_half(&self->samples[half][repeat], &span, self, half, tokens_of(self, half), err));
-        owner->series[half].count++;
+        KERF_TRY(time_part(&self->samples[part][repeat], &span, self, part, tokens_of(self, part), err));
+        owner->series[part].count++;
+    }
+    if (tokens_of(self, VERIFY)) {
+        self->samples[VERIFY_COST][repeat] =
+            (double)self->options.verify * self->samples[DECODE][repeat] / self->samples[VERIFY][repeat];
+        owner->series[VERIFY_COST].count++;
     }
     if (repeat == 0) {
         owner->report.peak_rss_bytes = peak_rss_bytes();
@@ -192,19 +224,20 @@ static void summarize(bencher *self) {
     report->prefill = &series[PREFILL];
     report->decode = &series[DECODE];
     report->bandwidth = &series[BANDWIDTH];
+    report->verify_cost = &series[VERIFY_COST];
     report->step_bytes = step_bytes(self);
     const double steps_a_second = report->decode->median / self->options.batch;
     report->bandwidth_share = (double)report->step_bytes * steps_a_second / report->bandwidth->median;
 }
 
-static kerf_status trace_halves(kerf_trace *traces, bencher *self, kerf_error *err) {
+static kerf_status trace_parts(kerf_trace *traces, bencher *self, kerf_error *err) {
     bench_owner *owner = self->owner;
     size_t count = 0;
-    for (int half = 0; half < HALF_COUNT; half++) {
-        if (tokens_of(self, half) == 0) continue;
+    for (int part = 0; part < PART_COUNT; part++) {
+        if (tokens_of(self, part) == 0) continue;
         double rate;
         self->engine->tracer = kerf_trace_tracer(&traces[count]);
-        KERF_TRY(time_half(&rate, &traces[count++], self, half, tokens_of(self, half), err));
+        KERF_TRY(time_part(&rate, &traces[count++], self, part, tokens_of(self, part), err));
     }
     for (size_t i = 0; i < count; i++) KERF_TRY(kerf_trace_sum(&owner->costs, &owner->arena, &traces[i], err));
     if (self->options.flags & KERF_BENCH_TRACE) KERF_TRY(kerf_trace_write(&owner->trace, traces, count, err));
@@ -216,10 +249,10 @@ static kerf_status trace_halves(kerf_trace *traces, bencher *self, kerf_error *e
 }
 
 static kerf_status profile(bencher *self, kerf_error *err) {
-    kerf_trace traces[HALF_COUNT] = {0};
-    const kerf_status status = trace_halves(traces, self, err);
+    kerf_trace traces[PART_COUNT] = {0};
+    const kerf_status status = trace_parts(traces, self, err);
     self->engine->tracer = (kerf_tracer){0};
-    for (int i = 0; i < HALF_COUNT; i++) kerf_trace_free(&traces[i]);
+    for (int i = 0; i < PART_COUNT; i++) kerf_trace_free(&traces[i]);
     return status;
 }
 
@@ -253,15 +286,22 @@ static kerf_status settle_options(kerf_bench_options *options, const kerf_engine
         return kerf_fail(err, KERF_E_ARGUMENT, "prompt and generate are both 0, which leaves nothing to time");
     if (options->repeats > KERF_BENCH_REPEAT_LIMIT)
         return kerf_fail(err, KERF_E_ARGUMENT, "repeats is past the limit of %d", KERF_BENCH_REPEAT_LIMIT);
-    if (engine->drafts.kind != KERF_DRAFT_NONE)
+    if (engine->drafts.kind != KERF_DRAFT_NONE && engine->drafts.kind != KERF_DRAFT_NGRAM)
         return kerf_fail(err, KERF_E_ARGUMENT,
                          "a benchmark takes no drafts: its tokens are random, and their gain depends on the text");
+    if (options->verify == 1 || options->verify > 1 + KERF_DRAFT_LIMIT ||
+        options->verify * options->batch > KERF_VERIFY_ROWS)
+        return kerf_fail(err, KERF_E_ARGUMENT, "verify is %ju, and must be 2 to %d, for at most %d rows a step",
+                         (uintmax_t)options->verify, 1 + KERF_DRAFT_LIMIT, KERF_VERIFY_ROWS);
+    if (options->verify && engine->drafts.kind == KERF_DRAFT_NONE)
+        return kerf_fail(err, KERF_E_ARGUMENT, "verify needs an engine with n-gram drafts");
     if (options->batch > engine->info.max_sequences)
         return kerf_fail(err, KERF_E_ARGUMENT, "batch is %u, but the engine runs %u sequences at once", options->batch,
                          engine->info.max_sequences);
     if (options->depth > 0 && engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE)
         return kerf_fail(err, KERF_E_ARGUMENT, "depth needs the prefix cache");
-    const uint64_t longest = options->depth + KERF_MAX(options->prompt + 1ULL, options->generate + 2ULL);
+    const uint64_t longest =
+        options->depth + KERF_MAX(options->prompt + 1ULL, options->generate + 2ULL + options->verify);
     if (longest > engine->info.context)
         return kerf_fail(err, KERF_E_CONTEXT, "the benchmark needs %llu tokens, and the context holds %u",
                          (unsigned long long)longest, engine->info.context);
@@ -278,8 +318,11 @@ kerf_status kerf_bench(kerf_bench_report **out, kerf_engine *engine, const kerf_
     self.next_seed = self.options.batch;
     self.owner = calloc(1, sizeof *self.owner);
     if (!self.owner) return kerf_fail_memory(err);
+    const kerf_drafts usual = engine->drafts;
+    engine->drafts = drafts_of(&self, PREFILL);
     const kerf_status status = bench_all(&self, err);
     free_batch(&self);
+    engine->drafts = usual;
     if (status == KERF_OK)
         *out = &self.owner->report;
     else

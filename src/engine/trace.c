@@ -46,12 +46,12 @@ static const char *kernel_names(kerf_arena *arena, const kerf_group *group) {
     return names;
 }
 
-static kerf_bench_cost *add_cost(kerf_costs *costs, kerf_arena *arena, const char *half, const char *rule,
+static kerf_bench_cost *add_cost(kerf_costs *costs, kerf_arena *arena, const char *part, const char *rule,
                                  const char *nodes, const char *kernels) {
     kerf_bench_cost *cost = KERF_ARENA_NEW(arena, kerf_bench_cost, 1);
     if (!cost || !KERF_RESERVE(costs->items, costs->capacity, costs->count + 1)) return NULL;
     *cost = (kerf_bench_cost){
-        .half = half,
+        .part = part,
         .rule = rule ? kerf_arena_printf(arena, "%s", rule) : NULL,
         .nodes = kerf_arena_printf(arena, "%s", nodes),
         .kernels = kerf_arena_printf(arena, "%s", kernels),
@@ -61,7 +61,7 @@ static kerf_bench_cost *add_cost(kerf_costs *costs, kerf_arena *arena, const cha
 }
 
 /* The sum, from costs->items[first] on, that a group belongs to. NULL if memory runs out. */
-static kerf_bench_cost *cost_of(kerf_costs *costs, size_t first, kerf_arena *arena, const char *half,
+static kerf_bench_cost *cost_of(kerf_costs *costs, size_t first, kerf_arena *arena, const char *part,
                                 const kerf_graph *graph, const kerf_group *group) {
     kerf_arena scratch = {0};
     const char *nodes = kerf_group_label(&scratch, graph, group), *kernels = kernel_names(&scratch, group);
@@ -71,7 +71,7 @@ static kerf_bench_cost *cost_of(kerf_costs *costs, size_t first, kerf_arena *are
         if (!strcmp(cost->rule, group->rule->id) && !strcmp(cost->nodes, nodes) && !strcmp(cost->kernels, kernels))
             found = cost;
     }
-    if (nodes && kernels && !found) found = add_cost(costs, arena, half, group->rule->id, nodes, kernels);
+    if (nodes && kernels && !found) found = add_cost(costs, arena, part, group->rule->id, nodes, kernels);
     kerf_arena_free(&scratch);
     return found;
 }
@@ -151,7 +151,7 @@ kerf_status kerf_trace_write(kerf_buffer *out, const kerf_trace *traces, size_t 
         out, "{\"traceEvents\":[\n{\"ph\":\"M\",\"pid\":1,\"name\":\"process_name\",\"args\":{\"name\":\"kerf\"}}");
     for (const kerf_trace *trace = traces; trace < traces + count; trace++) {
         KERF_TRY(require_whole(trace, err));
-        open_event(out, "half", trace->name, trace->start_ns - traces->start_ns, trace->end_ns - trace->start_ns);
+        open_event(out, "part", trace->name, trace->start_ns - traces->start_ns, trace->end_ns - trace->start_ns);
         kerf_buffer_puts(out, "}}");
         for (size_t i = 0; i < trace->run_count; i++)
             write_run(out, &trace->runs[i], trace->group_ns + trace->runs[i].first, traces->start_ns);

@@ -5,15 +5,15 @@ static const char *config;
 
 #define BENCH(...) KERF_JSON("", "bench", config, "--repeat", "1", __VA_ARGS__)
 
-/* The rows of each traced step of a half, as in "40 1 ". */
-static const char *steps_of(const json_object *trace, const char *half) {
+/* The rows of each traced step of a part, as in "40 1 ". */
+static const char *steps_of(const json_object *trace, const char *part) {
     const char *rows = "", *current = "";
     for (size_t i = 1; i < length_of(trace, "traceEvents"); i++) {
         const json_object *event = item_of(trace, "traceEvents", i);
         assert_string_equal(text_of(event, "ph"), "X");
         assert_true(number_of(event, "ts") >= 0 && number_of(event, "dur") >= 0);
-        if (strcmp(text_of(event, "cat"), "half") == 0) current = text_of(event, "name");
-        if (strcmp(current, half) == 0 && strcmp(text_of(event, "name"), "layers") == 0)
+        if (strcmp(text_of(event, "cat"), "part") == 0) current = text_of(event, "name");
+        if (strcmp(current, part) == 0 && strcmp(text_of(event, "name"), "layers") == 0)
             rows = kerf_arena_printf(&kept_texts, "%s%s ", rows, json_of(field(event, "args"), "rows"));
     }
     return rows;
@@ -49,6 +49,15 @@ TEST(depth_is_built_once_and_counted_in_a_step) {
                      count_of(report, "weight_bytes") - 94ULL * 64 * 4 + 2ULL * 67 * 2 * 2 * 32 * 2);
 }
 
+TEST(every_verifying_step_has_all_its_rows) {
+    const char *path = test_path("trace.json");
+    const json_object *report = BENCH("--prompt=0", "--generate=3", "--batch=2", "--verify=4", "--trace", path);
+    const json_object *trace = parsed(read_file(path, NULL));
+    assert_string_equal(steps_of(trace, "decode"), "2 2 2 ");
+    assert_string_equal(steps_of(trace, "verify"), "8 8 8 ");
+    assert_true(number_of(report, "verify_cost") > 0);
+}
+
 TEST(no_repeat_finds_its_prompt_in_the_cache) {
     const char *path = test_path("trace.json");
     const json_object *report = BENCH("--prompt=100", "--generate=0", "--depth=32", "--chunk=64", "--trace", path);
@@ -82,6 +91,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_report_has_medians_of_its_samples),
         cmocka_unit_test(depth_is_built_once_and_counted_in_a_step),
+        cmocka_unit_test(every_verifying_step_has_all_its_rows),
         cmocka_unit_test(no_repeat_finds_its_prompt_in_the_cache),
         cmocka_unit_test(verbose_sums_time_by_rule),
         cmocka_unit_test(work_that_cannot_be_done_is_refused),
