@@ -121,6 +121,10 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: %u columns are not whole blocks of %s", weight->name,
                          weight->cols, kerf_dtypes[weight->type].name);
     if (!count || !weight->cols) return KERF_OK;
+    if (weight->is_constant) {
+        for (size_t i = 0; i < count; i++) ((float *)out)[i] = weight->addend;
+        return KERF_OK;
+    }
     if (!weight->tensor) {
         read_random(out, weight, first, count);
         return KERF_OK;
@@ -130,6 +134,8 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
         KERF_TRY(read_transposed(out, weight, first, count, err));
     else
         read_rows(out, weight, first, count);
+    if (weight->addend != 0)
+        for (size_t i = 0; i < count; i++) ((float *)out)[i] += weight->addend;
     release_when_all_read(weight, count);
     return KERF_OK;
 }

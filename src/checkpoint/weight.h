@@ -22,8 +22,10 @@ typedef struct {
     /* If not 0, each head of this many rows is stored with its halves interleaved: row i at 2i, row half + i at 2i + 1.
      */
     uint32_t interleaved_head;
-    bool is_gain;   /* of a norm: its random values lie around 1, not 0 */
-    bool sensitive; /* never quantized at load */
+    float addend;     /* added to each stored value of a vector */
+    bool is_constant; /* a vector with no tensor, whose every value is `addend` */
+    bool is_gain;     /* of a norm: its random values lie around 1, not 0 */
+    bool sensitive;   /* never quantized at load */
 } kerf_weight;
 
 static inline size_t kerf_weight_bytes(const kerf_weight *weight) {

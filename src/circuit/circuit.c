@@ -44,6 +44,8 @@ static const form tensor = {.type = TABLE,
                                 {"transposed", .type = EXPRESSION},
                                 {"interleaved_head", .type = EXPRESSION},
                                 {"sensitive", .type = EXPRESSION},
+                                {"plus", .type = EXPRESSION},
+                                {"constant", .type = EXPRESSION},
                                 {0},
                             }};
 

@@ -256,8 +256,10 @@ static uint64_t digest_of(const kerf_graph *graph) {
         absorb(&digest, node->weight_count);
         for (uint32_t j = 0; j < node->input_count; j++) absorb(&digest, node->inputs[j]);
         for (uint32_t j = 0; j < node->weight_count; j++) {
-            absorb(&digest, kerf_dtypes[graph->weights[node->weights[j]].type].gguf_id);
-            absorb(&digest, graph->weights[node->weights[j]].rows);
+            const kerf_weight *weight = &graph->weights[node->weights[j]];
+            absorb(&digest, kerf_dtypes[weight->type].gguf_id);
+            absorb(&digest, weight->rows);
+            if (weight->is_constant) absorb(&digest, weight->addend);
         }
         for (int j = 0; j < KERF_PARAM_COUNT; j++)
             if (node->params[j] != 0) absorb(&digest, j), absorb(&digest, node->params[j]);

@@ -1,59 +1,43 @@
-/* What each op takes, and the checks that let its kernels trust every width. */
+/* Reads a node against its op's form. The forms of lookups, norms, products and attention are here too. */
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
-#include "circuit/builder.h"
-#include "circuit/circuit.h"
-#include "circuit/expression.h"
+#include "circuit/forms.h"
 #include "circuit/rope.h"
 
-#define refuse(b, source, ...)                                                                                         \
-    (kerf_error_set((b)->err, KERF_E_FORMAT, __VA_ARGS__),                                                             \
-     kerf_error_prefix((b)->err, "%s:%u: node '%s'", (source)->file, (source)->line, kerf_circuit_text(source, "id")), \
-     KERF_E_FORMAT)
-
-static const kerf_node *input(const kerf_builder *b, const kerf_node *node, int index) {
-    return &b->nodes[node->inputs[index]];
-}
-
-static kerf_weight *weight(const kerf_builder *b, const kerf_node *node, int index) {
-    return &b->tensors.weights[node->weights[index]];
-}
-
-static const kerf_toml *param(const kerf_toml *source, const char *name) {
-    return kerf_toml_get(kerf_toml_get(source, "params"), name);
-}
-
-/* Rounded to f32, as kernels use it and GGUF files store it, so that both formats give one graph. */
-static kerf_status read_real(kerf_builder *b, kerf_node *node, const kerf_toml *source, kerf_param which,
-                             double least) {
+kerf_status kerf_node_read_real(kerf_builder *b, kerf_node *node, const kerf_toml *source, kerf_param which,
+                                double least) {
     double *value = &node->params[which];
-    KERF_TRY(kerf_evaluate_number(value, &b->scope, param(source, kerf_param_names[which]), least, FLT_MAX, b->err));
+    KERF_TRY(kerf_evaluate_number(value, &b->scope, kerf_node_param(source, kerf_param_names[which]), least, FLT_MAX,
+                                  b->err));
     *value = (float)*value;
     return KERF_OK;
 }
 
 static kerf_status read_head_dim(uint32_t *out, kerf_builder *b, const kerf_toml *source) {
-    return kerf_evaluate_count(out, &b->scope, param(source, "head_dim"), 2, KERF_HEAD_DIM_LIMIT, b->err);
+    return kerf_evaluate_count(out, &b->scope, kerf_node_param(source, "head_dim"), 2, KERF_HEAD_DIM_LIMIT, b->err);
 }
 
 static kerf_status check_bias(const kerf_builder *b, const kerf_node *node, const kerf_toml *source) {
-    if (node->weight_count < 2 || weight(b, node, 1)->rows == weight(b, node, 0)->rows) return KERF_OK;
-    return refuse(b, source, "the bias has %u values, not %u", weight(b, node, 1)->rows, weight(b, node, 0)->rows);
+    if (node->weight_count < 2 || kerf_node_weight(b, node, 1)->rows == kerf_node_weight(b, node, 0)->rows)
+        return KERF_OK;
+    return kerf_node_refuse(b, source, "the bias has %u values, not %u", kerf_node_weight(b, node, 1)->rows,
+                            kerf_node_weight(b, node, 0)->rows);
 }
 
 static kerf_status embedding(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    const kerf_weight *table = weight(b, node, 0);
+    const kerf_weight *table = kerf_node_weight(b, node, 0);
     node->width = table->cols;
     if (table->rows >= b->graph->vocabulary) return KERF_OK;
-    return refuse(b, source, "the table has %u rows for a vocabulary of %u", table->rows, b->graph->vocabulary);
+    return kerf_node_refuse(b, source, "the table has %u rows for a vocabulary of %u", table->rows,
+                            b->graph->vocabulary);
 }
 
 /* Its rows are checked once every RoPE has had its say in the context. */
 static kerf_status position_embedding(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     (void)source;
-    node->width = weight(b, node, 0)->cols;
+    node->width = kerf_node_weight(b, node, 0)->cols;
     return KERF_OK;
 }
 
@@ -67,7 +51,8 @@ static kerf_status read_divisors(const float **out, float *room, kerf_builder *b
         KERF_TRY(kerf_tensors_view(&divisors, &b->tensors, kerf_names_at(names, 0), names, b->err));
     if (!divisors.rows) return KERF_OK;
     if (divisors.use != KERF_WEIGHT_VECTOR || divisors.rows != pairs)
-        return refuse(b, source, "'%s' must be a vector of %u values, one for each pair", divisors.name, pairs);
+        return kerf_node_refuse(b, source, "'%s' must be a vector of %u values, one for each pair", divisors.name,
+                                pairs);
     *out = room;
     return kerf_weight_read(room, &divisors, 0, pairs, b->err);
 }
@@ -83,14 +68,14 @@ static kerf_status rope_angles(kerf_builder *b, kerf_node *node, const kerf_toml
     uint32_t head_dim = 0, context = b->configured_context;
     float room[KERF_HEAD_DIM_LIMIT / 2];
     const float *divisors;
-    if (node->layer != -1) return refuse(b, source, "rope_angles belongs in the prologue");
+    if (node->layer != -1) return kerf_node_refuse(b, source, "rope_angles belongs in the prologue");
     KERF_TRY(read_head_dim(&head_dim, b, source));
     bool partial = false;
-    KERF_TRY(kerf_evaluate_flag(&partial, &b->scope, param(source, "partial"), b->err));
+    KERF_TRY(kerf_evaluate_flag(&partial, &b->scope, kerf_node_param(source, "partial"), b->err));
     KERF_TRY(
         blame_config(b, kerf_rope_read(&settings, b->scope.checkpoint, b->scope.config, head_dim, partial, b->err)));
     if (settings.theta == 0)
-        KERF_TRY(kerf_evaluate_number(&settings.theta, &b->scope, param(source, "theta"), 2, 1e15, b->err));
+        KERF_TRY(kerf_evaluate_number(&settings.theta, &b->scope, kerf_node_param(source, "theta"), 2, 1e15, b->err));
     KERF_TRY(read_divisors(&divisors, room, b, source, settings.pairs));
     KERF_TRY(blame_config(b, kerf_rope_compute(&b->ropes[graph->rope_count], &context, b->scope.arena, &settings,
                                                divisors, b->options->context, b->err)));
@@ -101,38 +86,40 @@ static kerf_status rope_angles(kerf_builder *b, kerf_node *node, const kerf_toml
 }
 
 static kerf_status norm(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    const uint32_t stretch = weight(b, node, 0)->rows;
+    const uint32_t stretch = kerf_node_weight(b, node, 0)->rows;
     if (node->width % stretch)
-        return refuse(b, source, "a gain of %u does not divide the width %u", stretch, node->width);
-    weight(b, node, 0)->is_gain = true;
+        return kerf_node_refuse(b, source, "a gain of %u does not divide the width %u", stretch, node->width);
+    kerf_node_weight(b, node, 0)->is_gain = true;
     KERF_TRY(check_bias(b, node, source));
-    return read_real(b, node, source, KERF_PARAM_EPS, 0);
+    return kerf_node_read_real(b, node, source, KERF_PARAM_EPS, 0);
 }
 
 static kerf_status linear(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    kerf_weight *matrix = weight(b, node, 0);
+    kerf_weight *matrix = kerf_node_weight(b, node, 0);
     if (matrix->cols != node->width)
-        return refuse(b, source, "the matrix has %u columns for an input of width %u", matrix->cols, node->width);
+        return kerf_node_refuse(b, source, "the matrix has %u columns for an input of width %u", matrix->cols,
+                                node->width);
     matrix->use = KERF_WEIGHT_MATRIX;
     node->width = matrix->rows;
     return check_bias(b, node, source);
 }
 
 static kerf_status rope(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    const kerf_node *angles = input(b, node, 1);
+    const kerf_node *angles = kerf_node_input(b, node, 1);
     uint32_t head_dim = 2;
     KERF_TRY(read_head_dim(&head_dim, b, source));
-    if (angles->op != KERF_OP_ROPE_ANGLES) return refuse(b, source, "the second input must be a rope_angles node");
+    if (angles->op != KERF_OP_ROPE_ANGLES)
+        return kerf_node_refuse(b, source, "the second input must be a rope_angles node");
     if (node->width % head_dim)
-        return refuse(b, source, "heads of %u do not divide the width %u", head_dim, node->width);
+        return kerf_node_refuse(b, source, "heads of %u do not divide the width %u", head_dim, node->width);
     if (angles->width > head_dim)
-        return refuse(b, source, "%u pairs do not fit a head of %u", angles->width / 2, head_dim);
+        return kerf_node_refuse(b, source, "%u pairs do not fit a head of %u", angles->width / 2, head_dim);
     node->params[KERF_PARAM_HEAD_DIM] = head_dim;
     return KERF_OK;
 }
 
 static kerf_status use_cache(const kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    if (!b->cache) return refuse(b, source, "%s needs a block with state.kv", kerf_op_names[node->op]);
+    if (!b->cache) return kerf_node_refuse(b, source, "%s needs a block with state.kv", kerf_op_names[node->op]);
     node->params[KERF_PARAM_CACHE] = (double)(b->cache - b->caches);
     node->params[KERF_PARAM_HEAD_DIM] = b->cache->head_dim;
     return KERF_OK;
@@ -141,10 +128,10 @@ static kerf_status use_cache(const kerf_builder *b, kerf_node *node, const kerf_
 static kerf_status cache_write(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     KERF_TRY(use_cache(b, node, source));
     bool *written = node->op == KERF_OP_KEY_WRITE ? &b->keys_written : &b->values_written;
-    if (*written) return refuse(b, source, "the block already has a %s", kerf_op_names[node->op]);
+    if (*written) return kerf_node_refuse(b, source, "the block already has a %s", kerf_op_names[node->op]);
     if (node->width != b->cache->heads * b->cache->head_dim)
-        return refuse(b, source, "the width %u is not %u heads of %u", node->width, b->cache->heads,
-                      b->cache->head_dim);
+        return kerf_node_refuse(b, source, "the width %u is not %u heads of %u", node->width, b->cache->heads,
+                                b->cache->head_dim);
     *written = true;
     node->width = 0;
     return KERF_OK;
@@ -154,33 +141,17 @@ static kerf_status cache_write(kerf_builder *b, kerf_node *node, const kerf_toml
 static kerf_status attention(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     KERF_TRY(use_cache(b, node, source));
     const kerf_cache *cache = b->cache;
-    if (input(b, node, 1)->op != KERF_OP_KEY_WRITE || input(b, node, 2)->op != KERF_OP_VALUE_WRITE)
-        return refuse(b, source, "the inputs must be the queries, a key_write and a value_write");
+    if (kerf_node_input(b, node, 1)->op != KERF_OP_KEY_WRITE || kerf_node_input(b, node, 2)->op != KERF_OP_VALUE_WRITE)
+        return kerf_node_refuse(b, source, "the inputs must be the queries, a key_write and a value_write");
     if (node->width % (cache->heads * cache->head_dim))
-        return refuse(b, source, "%g attention heads are not a multiple of the %u KV heads",
-                      (double)node->width / cache->head_dim, cache->heads);
+        return kerf_node_refuse(b, source, "%g attention heads are not a multiple of the %u KV heads",
+                                (double)node->width / cache->head_dim, cache->heads);
     node->params[KERF_PARAM_WINDOW] = b->graph->windows[cache->group];
     node->params[KERF_PARAM_SCALE] = 1 / sqrt(cache->head_dim);
-    return read_real(b, node, source, KERF_PARAM_SCALE, FLT_MIN);
+    return kerf_node_read_real(b, node, source, KERF_PARAM_SCALE, FLT_MIN);
 }
 
-static kerf_status elementwise(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    if (node->input_count == 2 && input(b, node, 1)->width != node->width)
-        return refuse(b, source, "the inputs have the widths %u and %u", node->width, input(b, node, 1)->width);
-    return read_real(b, node, source, KERF_PARAM_SCALE, -FLT_MAX);
-}
-
-typedef struct {
-    kerf_status (*complete)(kerf_builder *b, kerf_node *node, const kerf_toml *source);
-    uint32_t inputs, rows; /* the first `rows` inputs are rows of activations */
-    uint32_t weights, optional_weights;
-    bool matrix;         /* the first weight is 2-D; every other is a vector */
-    bool needs_position; /* or the token: the epilogue knows neither */
-    const char *params[4];
-    uint32_t required_params;
-} op_form;
-
-static const op_form forms[KERF_OP_COUNT] = {
+static const kerf_op_form forms[KERF_OP_COUNT] = {
     [KERF_OP_EMBEDDING] = {embedding, .weights = 1, .matrix = true, .needs_position = true},
     [KERF_OP_POSITION_EMBEDDING] = {position_embedding, .weights = 1, .matrix = true, .needs_position = true},
     [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 1, .params = {"head_dim", "theta", "partial"},
@@ -192,13 +163,17 @@ static const op_form forms[KERF_OP_COUNT] = {
     [KERF_OP_KEY_WRITE] = {cache_write, 1, .rows = 1},
     [KERF_OP_VALUE_WRITE] = {cache_write, 1, .rows = 1},
     [KERF_OP_ATTENTION] = {attention, 3, 1, .params = {"scale"}},
-    [KERF_OP_ADD] = {elementwise, 2, .rows = 2},
-    [KERF_OP_SCALE] = {elementwise, 1, 1, .params = {"scale"}, .required_params = 1},
-    [KERF_OP_SILU_MUL] = {elementwise, 2, .rows = 2},
-    [KERF_OP_GELU] = {elementwise, 1, .rows = 1},
 };
 
-static kerf_status check_counts(const op_form *form, const kerf_toml *source, kerf_error *err) {
+/* NULL for an op that no circuit file names. */
+static const kerf_op_form *form_of(kerf_op op) {
+    static const kerf_op_form *const tables[] = {forms, kerf_elementwise_forms};
+    for (size_t i = 0; i < KERF_COUNT(tables); i++)
+        if (tables[i][op].complete) return &tables[i][op];
+    return NULL;
+}
+
+static kerf_status check_counts(const kerf_op_form *form, const kerf_toml *source, kerf_error *err) {
     const char *op = kerf_circuit_text(source, "op");
     const size_t inputs = kerf_names_count(kerf_toml_get(source, "inputs"));
     const size_t weights = kerf_names_count(kerf_toml_get(source, "weights"));
@@ -210,7 +185,7 @@ static kerf_status check_counts(const op_form *form, const kerf_toml *source, ke
     const kerf_toml *params = kerf_toml_get(source, "params");
     if (params) KERF_TRY(kerf_toml_only(params, form->params, err));
     for (uint32_t i = 0; i < form->required_params; i++)
-        if (!param(source, form->params[i]))
+        if (!kerf_node_param(source, form->params[i]))
             return kerf_toml_fail(err, source, "%s needs params.%s", op, form->params[i]);
     return KERF_OK;
 }
@@ -218,8 +193,8 @@ static kerf_status check_counts(const op_form *form, const kerf_toml *source, ke
 kerf_status kerf_node_read_op(kerf_node *node, const kerf_toml *source, kerf_error *err) {
     const char *name = kerf_circuit_text(source, "op");
     for (node->op = 0; node->op < KERF_OP_COUNT; node->op++) {
-        const op_form *form = &forms[node->op];
-        if (!form->complete || strcmp(name, kerf_op_names[node->op]) != 0) continue;
+        const kerf_op_form *form = form_of(node->op);
+        if (!form || strcmp(name, kerf_op_names[node->op]) != 0) continue;
         node->input_count = form->inputs;
         return check_counts(form, source, err);
     }
@@ -227,32 +202,32 @@ kerf_status kerf_node_read_op(kerf_node *node, const kerf_toml *source, kerf_err
 }
 
 static kerf_status bind_weights(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    const op_form *form = &forms[node->op];
+    const kerf_op_form *form = form_of(node->op);
     const kerf_toml *names = kerf_toml_get(source, "weights");
     for (uint32_t i = 0; i < kerf_names_count(names); i++) {
         const char *name = kerf_names_at(names, i);
         uint32_t index;
         KERF_TRY(kerf_tensors_bind(&index, &b->tensors, name, names, b->err));
         if (index == KERF_NO_WEIGHT && i < form->weights)
-            return refuse(b, source, "'%s' is absent, but is needed", name);
+            return kerf_node_refuse(b, source, "'%s' is absent, but is needed", name);
         if (index == KERF_NO_WEIGHT) break;
         const bool matrix = form->matrix && i == 0;
         if (matrix == (b->tensors.weights[index].use == KERF_WEIGHT_VECTOR))
-            return refuse(b, source, "'%s' must be a %s", name, matrix ? "matrix" : "vector");
+            return kerf_node_refuse(b, source, "'%s' must be a %s", name, matrix ? "matrix" : "vector");
         node->weights[node->weight_count++] = index;
     }
     return KERF_OK;
 }
 
 kerf_status kerf_node_complete(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    const op_form *form = &forms[node->op];
+    const kerf_op_form *form = form_of(node->op);
     if (form->needs_position && node->layer == (int)b->graph->layers)
-        return refuse(b, source, "%s cannot be in the epilogue", kerf_op_names[node->op]);
+        return kerf_node_refuse(b, source, "%s cannot be in the epilogue", kerf_op_names[node->op]);
     for (uint32_t i = 0; i < form->rows; i++) {
         const kerf_node *from = &b->nodes[node->inputs[i]];
-        if (!kerf_node_is_row(from)) return refuse(b, source, "'%s' is not a row of activations", from->id);
+        if (!kerf_node_is_row(from)) return kerf_node_refuse(b, source, "'%s' is not a row of activations", from->id);
     }
-    if (form->inputs) node->width = input(b, node, 0)->width;
+    if (form->inputs) node->width = kerf_node_input(b, node, 0)->width;
     /* RoPE's divisors go into its frequencies here, and no kernel reads them. */
     if (node->op != KERF_OP_ROPE_ANGLES) KERF_TRY(bind_weights(b, node, source));
     return form->complete(b, node, source);

@@ -1,5 +1,6 @@
 #include "circuit/tensors.h"
 
+#include <float.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -120,6 +121,23 @@ static kerf_status select_rows(kerf_weight *weight, kerf_scope *scope, const ker
     return weight->name ? KERF_OK : kerf_fail_memory(err);
 }
 
+static kerf_status read_addend(kerf_weight *weight, kerf_scope *scope, const kerf_toml *expression, kerf_error *err) {
+    double addend = 0;
+    if (expression && weight->use != KERF_WEIGHT_VECTOR)
+        return kerf_toml_fail(err, expression, "'%s' is only for vectors", expression->key);
+    KERF_TRY(kerf_evaluate_number(&addend, scope, expression, -FLT_MAX, FLT_MAX, err));
+    weight->addend = (float)addend;
+    return KERF_OK;
+}
+
+static kerf_status view_constant(kerf_weight *out, kerf_scope *scope, const kerf_toml *definition, kerf_error *err) {
+    if (definition->count > 2U + (kerf_toml_get(definition, "when") != NULL))
+        return kerf_toml_fail(err, definition, "a constant takes only 'shape' and 'when'");
+    *out = (kerf_weight){.name = definition->key, .type = KERF_F32, .is_constant = true};
+    KERF_TRY(read_shape(out, scope, definition, err));
+    return read_addend(out, scope, kerf_toml_get(definition, "constant"), err);
+}
+
 /* `out` has no rows if the tensor is absent and `may_lack` allows that. A bare config lacks every optional tensor. */
 static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml *definition, bool may_lack,
                         kerf_error *err) {
@@ -129,6 +147,7 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     bool wanted = true, optional = false;
     if (may_lack) KERF_TRY(kerf_evaluate_flag(&wanted, scope, kerf_toml_get(definition, "when"), err));
     if (!wanted) return KERF_OK;
+    if (kerf_toml_get(definition, "constant")) return view_constant(out, scope, definition, err);
     if (may_lack) KERF_TRY(kerf_evaluate_flag(&optional, scope, kerf_toml_get(definition, "optional"), err));
     KERF_TRY(stored_name(&out->name, tensors, definition, err));
     if (*out->name) out->tensor = find_stored(tensors, out->name);
@@ -138,6 +157,7 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     if (!out->tensor && checkpoint->format != KERF_CHECKPOINT_BARE_CONFIG)
         return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, out->name);
     KERF_TRY(read_shape(out, scope, definition, err));
+    KERF_TRY(read_addend(out, scope, kerf_toml_get(definition, "plus"), err));
     KERF_TRY(kerf_evaluate_flag(&out->sensitive, scope, kerf_toml_get(definition, "sensitive"), err));
     if (out->tensor) {
         KERF_TRY(check_stored(out, err));
@@ -162,7 +182,7 @@ static struct kerf_binding *binding_of(const kerf_tensors *tensors, const kerf_t
 static bool weights_equal(const kerf_weight *a, const kerf_weight *b) {
     return a->tensor && b->tensor && a->rows == b->rows && a->cols == b->cols && a->type == b->type &&
            a->first_row == b->first_row && a->transposed == b->transposed &&
-           a->interleaved_head == b->interleaved_head && a->sensitive == b->sensitive &&
+           a->interleaved_head == b->interleaved_head && a->sensitive == b->sensitive && a->addend == b->addend &&
            kerf_tensors_equal(a->tensor, b->tensor);
 }
 
@@ -180,7 +200,9 @@ static kerf_status bind(uint32_t *out, kerf_tensors *tensors, const char *name, 
     const kerf_toml *definition;
     KERF_TRY(find_definition(&definition, tensors, name, at, err));
     struct kerf_binding *binding = binding_of(tensors, definition);
-    const int layer = is_per_layer(tensors, definition) ? tensors->scope->layer : KERF_NO_LAYER;
+    /* A constant's length and value may differ by layer. */
+    const bool per_layer = is_per_layer(tensors, definition) || kerf_toml_get(definition, "constant");
+    const int layer = per_layer ? tensors->scope->layer : KERF_NO_LAYER;
     if (!binding->bound || binding->layer != layer) {
         kerf_weight weight;
         KERF_TRY(view(&weight, tensors, definition, may_lack, err));

@@ -1,7 +1,23 @@
 #include "base/float16.h"
 #include "cpu/harness.h"
 
-typedef enum { ADD, SCALE, SILU_MUL, GELU, RMS_NORM, LAYER_NORM, ROPE, OP_COUNT } row_op;
+typedef enum {
+    ADD,
+    SCALE,
+    SILU_MUL,
+    GELU,
+    MUL,
+    SILU,
+    GELU_MUL,
+    SIGMOID_MUL,
+    ONE_SIGMOID_MUL,
+    SOFTCAP,
+    WIDE_SOFTCAP,
+    RMS_NORM,
+    LAYER_NORM,
+    ROPE,
+    OP_COUNT
+} row_op;
 
 typedef struct {
     const float *a, *b, *c;
@@ -17,6 +33,11 @@ static void run(float *y, const kerf_row_kernels *k, row_op op, const inputs *in
     if (op == SCALE) k->scale(y, in->a, 0.3F, in->n);
     if (op == SILU_MUL) k->silu_mul(y, in->a, in->b, in->n);
     if (op == GELU) k->gelu(y, in->a, in->n);
+    if (op == MUL) k->mul(y, in->a, in->b, in->n);
+    if (op == SILU) k->silu(y, in->a, in->n);
+    if (op == GELU_MUL) k->gelu_mul(y, in->a, in->b, in->n);
+    if (op == SIGMOID_MUL || op == ONE_SIGMOID_MUL) k->sigmoid_mul(y, in->a, op == ONE_SIGMOID_MUL, in->b, in->n);
+    if (op == SOFTCAP || op == WIDE_SOFTCAP) k->softcap(y, in->a, op == SOFTCAP ? 3 : 500, in->n);
     if (op == RMS_NORM) k->rms_norm(y, in->a, in->b, in->n, eps);
     if (op == LAYER_NORM) k->layer_norm(y, in->a, in->b, in->c, in->n, eps);
     if (op == ROPE) k->rope(y, in->a, in->b, pairs_of(in), in->n);
@@ -36,6 +57,13 @@ static double exact(row_op op, const inputs *in, size_t i) {
     case SCALE: return a * 0.3;
     case SILU_MUL: return a / (1 + exp(-a)) * b;
     case GELU: return a / 2 * (1 + tanh(sqrt(2 / M_PI) * (a + 0.044715 * a * a * a)));
+    case MUL: return a * b;
+    case SILU: return a / (1 + exp(-a));
+    case GELU_MUL: return exact(GELU, in, i) * b;
+    case SIGMOID_MUL: return b / (1 + exp(-a));
+    case ONE_SIGMOID_MUL: return b / (1 + exp(-(double)in->a[0]));
+    case SOFTCAP: return 3 * tanh(a / 3);
+    case WIDE_SOFTCAP: return 500 * tanh(a / 500);
     case RMS_NORM: return a / sqrt(mean_power(in, 0, 2) + eps) * b;
     case LAYER_NORM:
         return (a - mean_power(in, 0, 1)) / sqrt(mean_power(in, mean_power(in, 0, 1), 2) + eps) * b + in->c[i];
@@ -117,6 +145,10 @@ TEST(a_value_that_is_not_finite_is_never_hidden) {
             kernels[k].rows->convert[KERF_FORMAT_BF16](y, x, KERF_SPAN);
             assert_false(isfinite(y[at]));
             kernels[k].rows->gelu(y, x, KERF_SPAN);
+            assert_false(isfinite(y[at]));
+            kernels[k].rows->softcap(y, x, 30, KERF_SPAN);
+            assert_false(isfinite(y[at]));
+            kernels[k].rows->sigmoid_mul(y, x, false, (const float[KERF_SPAN]){0}, KERF_SPAN);
             assert_false(isfinite(y[at]));
         }
 }

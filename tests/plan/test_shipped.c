@@ -74,7 +74,14 @@ TEST(plans_match_their_golden_files) {
 static const char scaled_circuit[] =
     "schema = 1\nname = 'scaled'\nextends = 'llama'\nmodel_types = ['llama']\n[epilogue]\nnodes = [\n"
     "{ id = 'scaled', op = 'scale', inputs = 'x', params.scale = 2 },\n"
-    "{ id = 'norm', op = 'rms_norm', inputs = 'scaled', weights = 'final_norm', params.eps = 'eps' },\n"
+    "{ id = 'silu', op = 'silu', inputs = 'scaled' },\n"
+    "{ id = 'gain', op = 'gain', inputs = 'silu', weights = 'final_norm' },\n"
+    "{ id = 'mul', op = 'mul', inputs = ['gain', 'x'] },\n"
+    "{ id = 'gelu_mul', op = 'gelu_mul', inputs = ['mul', 'x'] },\n"
+    "{ id = 'slice', op = 'slice', inputs = 'gelu_mul', params = { offset = 3, width = 1 } },\n"
+    "{ id = 'gated', op = 'sigmoid_mul', inputs = ['slice', 'x'] },\n"
+    "{ id = 'capped', op = 'softcap', inputs = 'gated', params.scale = 2 },\n"
+    "{ id = 'norm', op = 'rms_norm', inputs = 'capped', weights = 'final_norm', params.eps = 'eps' },\n"
     "{ id = 'logits', op = 'linear', role = 'lm_head', inputs = 'norm', weights = 'head' }]\n";
 
 TEST(every_rule_fires_and_cites_a_file) {

@@ -90,8 +90,9 @@ static int member(const kerf_group *group, uint32_t node) {
     return -1;
 }
 
-static bool reads_whole_row(const kerf_node *node, uint32_t input) {
-    return node->op == KERF_OP_LINEAR || (node->op == KERF_OP_ROPE && input == 1);
+static bool reads_whole_row(const kerf_graph *graph, const kerf_node *node, uint32_t input) {
+    if (node->op == KERF_OP_SIGMOID_MUL) return input == 0 && kerf_has_one_factor(graph, node);
+    return node->op == KERF_OP_LINEAR || node->op == KERF_OP_SLICE || (node->op == KERF_OP_ROPE && input == 1);
 }
 
 /* Gives each node the lowest place among those that it is connected to. */
@@ -110,7 +111,7 @@ static kerf_status label_strands(int labels[KERF_PATTERN_LIMIT], const kerf_cpu_
         for (uint32_t j = 0; j < node->input_count; j++) {
             const int from = member(group, node->inputs[j]);
             if (from < 0) continue;
-            if (reads_whole_row(node, j))
+            if (reads_whole_row(b->plan->graph, node, j))
                 return kerf_fail(err, KERF_E_FORMAT, "'%s' reads whole rows, so what it reads cannot be in its group",
                                  node->id);
             const int kept = KERF_MIN(labels[i], labels[from]), dropped = KERF_MAX(labels[i], labels[from]);
@@ -151,7 +152,7 @@ static size_t bind_operands(kerf_stage *stages, const strand *s, const kerf_plan
         const kerf_node *node = stage->node;
         const uint32_t index = (uint32_t)(node - plan->graph->nodes);
         for (uint32_t j = 0; j < node->input_count; j++) {
-            stage->in[j] = stored(plan, node->inputs[j], reads_whole_row(node, j));
+            stage->in[j] = stored(plan, node->inputs[j], reads_whole_row(plan->graph, node, j));
             for (const kerf_stage *from = stages; from < stage; from++)
                 if (from->node == &plan->graph->nodes[node->inputs[j]]) stage->in[j] = from->out;
         }

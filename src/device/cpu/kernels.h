@@ -40,6 +40,11 @@ typedef struct {
     void (*scale)(float *y, const float *x, float factor, size_t n);
     void (*silu_mul)(float *y, const float *gate, const float *up, size_t n);
     void (*gelu)(float *y, const float *x, size_t n);
+    void (*mul)(float *y, const float *a, const float *b, size_t n);
+    void (*silu)(float *y, const float *x, size_t n);
+    void (*gelu_mul)(float *y, const float *gate, const float *up, size_t n);
+    void (*sigmoid_mul)(float *y, const float *gate, bool one_gate, const float *x, size_t n);
+    void (*softcap)(float *y, const float *x, float cap, size_t n);
     void (*convert[KERF_FORMAT_COUNT])(void *y, const float *x, size_t n); /* it pads with zeros */
     /* These touch exactly n values, since they also serve single heads. */
     void (*rms_norm)(float *y, const float *x, const float *gain, size_t n, float eps);

@@ -19,16 +19,23 @@ static uint32_t grain_of(const kerf_graph *graph, const kerf_node *node) {
     }
 }
 
+bool kerf_has_one_factor(const kerf_graph *graph, const kerf_node *node) {
+    if (node->op == KERF_OP_GAIN) return graph->weights[node->weights[0]].rows == 1;
+    return node->op == KERF_OP_SIGMOID_MUL && graph->nodes[node->inputs[0]].width == 1;
+}
+
 kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_cpu_kernel *kernel) {
     const bool is_norm = node->op == KERF_OP_RMS_NORM || node->op == KERF_OP_LAYER_NORM;
+    const bool has_gain = is_norm || node->op == KERF_OP_GAIN;
     kerf_stage stage = {
         .op = node->op,
         .format = node->format,
         .grain = grain_of(cpu->graph, node),
-        .number = (float)node->params[node->op == KERF_OP_SCALE ? KERF_PARAM_SCALE : KERF_PARAM_EPS],
+        .number = (float)node->params[is_norm ? KERF_PARAM_EPS : KERF_PARAM_SCALE],
         .pairs = node->op == KERF_OP_ROPE ? cpu->graph->nodes[node->inputs[1]].width / 2 : 0,
         .cache = (uint32_t)node->params[KERF_PARAM_CACHE],
-        .gain = is_norm ? (const float *)cpu->weights[node->weights[0]] : NULL,
+        .one_factor = kerf_has_one_factor(cpu->graph, node),
+        .gain = has_gain ? (const float *)cpu->weights[node->weights[0]] : NULL,
         .bias = node->weight_count > 1 ? (const float *)cpu->weights[node->weights[1]] : NULL,
         .node = node,
     };
@@ -132,6 +139,18 @@ static void apply(const kerf_stage *stage, const kerf_tile *tile, uint32_t row) 
     case KERF_OP_SCALE: k->scale(y, a, stage->number, n); break;
     case KERF_OP_SILU_MUL: k->silu_mul(y, a, b, n); break;
     case KERF_OP_GELU: k->gelu(y, a, n); break;
+    case KERF_OP_MUL: k->mul(y, a, b, n); break;
+    case KERF_OP_GAIN:
+        if (stage->one_factor)
+            k->scale(y, a, *stage->gain, n);
+        else
+            k->mul(y, a, stage->gain + tile->column, n);
+        break;
+    case KERF_OP_SILU: k->silu(y, a, n); break;
+    case KERF_OP_GELU_MUL: k->gelu_mul(y, a, b, n); break;
+    case KERF_OP_SIGMOID_MUL: k->sigmoid_mul(y, a, stage->one_factor, b, n); break;
+    case KERF_OP_SOFTCAP: k->softcap(y, a, stage->number, n); break;
+    case KERF_OP_SLICE: memcpy(y, a + (size_t)node->params[KERF_PARAM_OFFSET] + tile->column, n * sizeof *y); break;
     case KERF_OP_QUANTIZE: k->convert[stage->format](y, a, n); break;
     default: break; /* another emitter's */
     }

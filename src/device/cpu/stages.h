@@ -20,6 +20,7 @@ typedef struct {
     float number;   /* the eps or the scale */
     uint32_t pairs; /* that a rope turns */
     uint32_t cache;
+    bool one_factor;
     const float *gain, *bias;
     kerf_product_fn product;
     kerf_matrix matrix;
@@ -33,6 +34,9 @@ typedef struct {
     uint8_t *arena, *scratch;
     uint32_t row, rows, column, columns;
 } kerf_tile;
+
+/* Whether a node's gain or gate is one value for the whole row. */
+bool kerf_has_one_factor(const kerf_graph *graph, const kerf_node *node);
 
 /* A node's stage, less its operands. */
 kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_cpu_kernel *kernel);

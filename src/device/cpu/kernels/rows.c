@@ -9,19 +9,51 @@ static void scale(float *y, const float *x, float factor, size_t n) {
     for (size_t i = 0; i < n; i += LANES) vf_store(y + i, vf_load(x + i) * factor);
 }
 
-static void silu_mul(float *y, const float *gate, const float *up, size_t n) {
-    for (size_t i = 0; i < n; i += LANES) {
-        const vf g = vf_load(gate + i);
-        vf_store(y + i, g / (1 + vf_exp(-g)) * vf_load(up + i));
-    }
+static void mul(float *y, const float *a, const float *b, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, vf_load(a + i) * vf_load(b + i));
 }
 
-/* (1 + tanh(u)) / 2 is 1 / (1 + e^-2u). */
+INLINE vf times_sigmoid(vf x, vf u) { return x / (1 + vf_exp(-u)); }
+
+/* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
+INLINE vf gelu_of(vf x) { return times_sigmoid(x, vf_fma(x * x, x * 0.044715F, x) * 1.5957691216F); }
+
+static void silu(float *y, const float *x, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, times_sigmoid(vf_load(x + i), vf_load(x + i)));
+}
+
+static void silu_mul(float *y, const float *gate, const float *up, size_t n) {
+    for (size_t i = 0; i < n; i += LANES)
+        vf_store(y + i, times_sigmoid(vf_load(gate + i), vf_load(gate + i)) * vf_load(up + i));
+}
+
 static void gelu(float *y, const float *x, size_t n) {
-    for (size_t i = 0; i < n; i += LANES) {
-        const vf v = vf_load(x + i), cubic = vf_fma(v * v, v * 0.044715F, v);
-        vf_store(y + i, v / (1 + vf_exp(cubic * -1.5957691216F)));
-    }
+    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, gelu_of(vf_load(x + i)));
+}
+
+static void gelu_mul(float *y, const float *gate, const float *up, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, gelu_of(vf_load(gate + i)) * vf_load(up + i));
+}
+
+/* NaN in place of an infinity, which a function that levels off would hide. */
+INLINE vf finite_or_nan(vf x) { return vf_select(vf_abs(x) < INFINITY, x, vf_splat(NAN)); }
+
+static void sigmoid_mul(float *y, const float *gate, bool one_gate, const float *x, size_t n) {
+    for (size_t i = 0; i < n; i += LANES)
+        vf_store(y + i, times_sigmoid(vf_load(x + i), finite_or_nan(one_gate ? vf_splat(*gate) : vf_load(gate + i))));
+}
+
+/* Near zero the quotient would cancel, so the series takes over. */
+INLINE vf tanh_of(vf u) {
+    static const float terms[] = {62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1};
+    vf series = vf_splat(terms[0]);
+    UNROLL for (size_t i = 1; i < KERF_COUNT(terms); i++) series = vf_fma(series, u * u, vf_splat(terms[i]));
+    const vf e = vf_exp(u * 2);
+    return vf_select(vf_abs(u) < 0.25F, u * series, (e - 1) / (e + 1));
+}
+
+static void softcap(float *y, const float *x, float cap, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, tanh_of(finite_or_nan(vf_load(x + i)) / cap) * cap);
 }
 
 /* The mean of x - centre, or of its square. */
@@ -213,6 +245,11 @@ const kerf_row_kernels KERF_EXPORT(rows) = {
     .scale = scale,
     .silu_mul = silu_mul,
     .gelu = gelu,
+    .mul = mul,
+    .silu = silu,
+    .gelu_mul = gelu_mul,
+    .sigmoid_mul = sigmoid_mul,
+    .softcap = softcap,
     .convert = {[KERF_FORMAT_F32] = to_f32, [KERF_FORMAT_BF16] = to_bf16, [KERF_FORMAT_Q8] = to_q8},
     .rms_norm = rms_norm,
     .layer_norm = layer_norm,
