@@ -82,6 +82,8 @@ PARAMETERS = {
 TOOLS = [
     {"type": "function", "function": {"name": n, "description": n, "parameters": p}} for n, p in PARAMETERS.items()
 ]
+GEMMA4 = "google-gemma-4-31B-it"
+NO_THOUGHT = "<|channel>thought\n<channel|>"  # ends its prompts, and is left out of a finished turn
 TEMPLATES = [
     "Qwen-Qwen2.5-7B-Instruct",
     "Qwen-Qwen3-0.6B",
@@ -93,6 +95,7 @@ TEMPLATES = [
     "mistralai-Mistral-Nemo-Instruct-2407",
     "Mistral-Small-3.2-24B-Instruct-2506",
     "unsloth-mistral-Devstral-Small-2507",
+    GEMMA4,
 ]
 
 
@@ -143,7 +146,7 @@ def test_reasoning_comes_before_the_json(tool: Tool, prompt: str, thinks: bool) 
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_required_calls_fit_their_tools(tool: Tool, llama_cpp_source: Path, name: str) -> None:
-    job = {"template": template_text(llama_cpp_source, name), "tools": json.dumps(TOOLS)}
+    job = {"template": template_text(llama_cpp_source, name), "prompt": NO_THOUGHT, "tools": json.dumps(TOOLS)}
     required, named = finished(tool, 8, required=True, **job), finished(tool, 4, tool_name="weather", **job)
     assert all([call["name"] for call in reply["calls"]] == ["weather"] for reply in named)
     for reply in required + named:
@@ -151,6 +154,16 @@ def test_required_calls_fit_their_tools(tool: Tool, llama_cpp_source: Path, name
         assert reply["content"] == ""
         for call in reply["calls"]:
             validate(call["arguments"], PARAMETERS[call["name"]])
+
+
+@pytest.mark.parametrize("schema", [*SCHEMAS[:-1], Person.model_json_schema()], ids=range(len(SCHEMAS)))
+def test_every_schema_can_be_written_between_quote_marks(tool: Tool, llama_cpp_source: Path, schema: Any) -> None:
+    definitions = schema.get("$defs", {}) if isinstance(schema, dict) else {}
+    parameters = {"type": "object", "properties": {"a b": schema}, "required": ["a b"], "$defs": definitions}
+    tools = json.dumps([{"name": "f", "parameters": parameters}])
+    template = template_text(llama_cpp_source, GEMMA4)
+    for reply in finished(tool, 8, template=template, prompt=NO_THOUGHT, tools=tools, tool_name="f"):
+        validate(reply["calls"][0]["arguments"], parameters)
 
 
 def render(template: str, messages: list[Any], prompts: bool) -> str:
@@ -169,8 +182,9 @@ def test_a_call_as_the_template_writes_it_is_read_back(tool: Tool, llama_cpp_sou
     call = {"id": "123456789", "type": "function", "function": {"name": "weather", "arguments": arguments}}
     question, answer = {"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": [call]}
     prompt, whole = render(template, [question], True), render(template, [question, answer], False)
+    prompt = prompt.removesuffix(NO_THOUGHT)
     assert whole.startswith(prompt)
-    text = whole[len(prompt) :].split("<|")[0]
+    text = whole[len(prompt) :].split("<|tool_response>" if name == GEMMA4 else "<|")[0]
     (reply,) = replies(tool, template=template, tools=json.dumps(TOOLS), prompt=prompt, reply=text)
     assert reply["content"] == ""
     assert [(call["name"], json.loads(call["arguments"])) for call in reply["calls"]] == [("weather", arguments)]

@@ -8,7 +8,8 @@
 #include "support/tiny_tokenizer.h"
 #include "text/tokenizer/unicode.h"
 
-static const char *const specials[] = {"[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "<|python_tag|>"};
+static const char *const specials[] = {"[TOOL_CALLS]",   "[ARGS]",       "[CALL_ID]",
+                                       "<|python_tag|>", "<|tool_call>", "<|\"|>"};
 
 /* clang-format off */
 static const char *const pieces[] = {

@@ -3,7 +3,7 @@
 #include "support/test.h"
 #include "text/tokenizer/unicode.h"
 
-enum { PLAIN, HERMES, TAGS, BARE, ARRAY, NAMED, DIALECT_COUNT };
+enum { PLAIN, HERMES, TAGS, BARE, ARRAY, NAMED, QUOTED, DIALECT_COUNT };
 
 static const char *const templates[DIALECT_COUNT] = {
     [PLAIN] = "nothing",
@@ -12,6 +12,7 @@ static const char *const templates[DIALECT_COUNT] = {
     [BARE] = "<|start_header_id|>\"parameters\": ",
     [ARRAY] = "[TOOL_CALLS] [",
     [NAMED] = "[TOOL_CALLS][ARGS]",
+    [QUOTED] = "<|channel>thought<channel|><|tool_call>call:<|\"|>",
 };
 static kerf_model *models[DIALECT_COUNT];
 
@@ -26,6 +27,8 @@ static const char tools[] = JSON([
 #define ADD_1 CALL("{\"name\": \"add\", \"arguments\": {\"a\": 1}}")
 #define FUNCTION(name, inside) "<tool_call>\n<function=" name ">\n" inside "</function>\n</tool_call>"
 #define TAG(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
+#define QUOTE(text) "<|\"|>" text "<|\"|>"
+#define QUOTED_CALL(text) "<|tool_call>call:" text "<tool_call|>"
 
 /* `expected` is the reasoning, the content and each call, with a bar after each. */
 static const struct {
@@ -74,6 +77,15 @@ static const struct {
     {NAMED, .text = "Ok[TOOL_CALLS]add[ARGS]{\"s\": \"[ARGS]\"}[TOOL_CALLS]now[CALL_ID]abc[ARGS]{}",
      "|Ok|add{\"s\": \"[ARGS]\"}|now{}|"},
     {NAMED, .text = "[TOOL_CALLS]add[AR", "||", true},
+    {QUOTED, .text = "<|channel>thought\nhm\n<channel|>So" QUOTED_CALL("add{a:1,s:" QUOTE("}\"\\,<tool_call|>\n") "}") QUOTED_CALL("now{}"),
+     "hm|So|add{\"a\": 1, \"s\": \"}\\\"\\\\,<tool_call|>\\n\"}|now{}|"},
+    {QUOTED, .text = QUOTED_CALL("add{ list : [1.5, {" QUOTE("a:b") ":None,7:[]}," QUOTE("") "], on:true }"),
+     "||add{\"list\": [1.5, {\"a:b\": null, \"7\": []}, \"\"], \"on\": true}|"},
+    {QUOTED, .text = QUOTED_CALL("add{\"s\": \"a, \\\"b}\", ref:10:30 am,a:007,}"),
+     "||add{\"s\": \"a, \\\"b}\", \"ref\": \"10:30 am\", \"a\": \"007\"}|"},
+    {QUOTED, .text = QUOTED_CALL("add{list:[{a:") "b", "|b|add{\"list\": [{\"a\": null}]}|"},
+    {QUOTED, .text = "<|tool_call>call:add{s:<|\"|>ab<|\"", "||add{\"s\": \"ab|", true},
+    {QUOTED, .text = "a call: b{}", "|a call: b{}|", .prompt = "<|channel>thought\n<channel|>"},
 };
 /* clang-format on */
 

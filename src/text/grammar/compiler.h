@@ -56,6 +56,10 @@ kerf_spot kerf_compile_element(kerf_compiler *c, kerf_subject list, const char *
 /* A subschema that is used many times, and is built once. */
 kerf_spot kerf_compile_shared(kerf_compiler *c, kerf_subject child, const char *keyword, kerf_spot next);
 
+/* For a schema with a `quote`: a key and its colon; and a constant. */
+kerf_spot kerf_compile_quoted_key(kerf_compiler *c, const char *key, kerf_spot next);
+kerf_spot kerf_compile_quoted_value(kerf_compiler *c, json_object *value, kerf_spot next);
+
 kerf_spot kerf_compile_constants(kerf_compiler *c, kerf_subject subject, kerf_spot next);
 kerf_spot kerf_compile_string(kerf_compiler *c, kerf_subject subject, kerf_spot next);
 kerf_spot kerf_compile_number(kerf_compiler *c, kerf_subject subject, kerf_spot next);

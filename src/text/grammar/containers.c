@@ -123,27 +123,35 @@ static kerf_spot compile_tags(kerf_compiler *c, const members *all, kerf_spot ne
     return kerf_grammar_either(g, kerf_grammar_markup(g, tags->open, keys), close);
 }
 
-/* `keys` start after their first quote. */
-static kerf_spot after_value(kerf_grammar *g, kerf_spot keys, kerf_spot close) {
-    return kerf_grammar_either(g, punctuation(g, ',', kerf_grammar_pattern(g, "\"", keys)),
-                               kerf_grammar_blank(g, close));
+/* In JSON, `keys` start after their first quote. */
+static kerf_spot before_key(const kerf_compiler *c, kerf_spot keys) {
+    return c->source->quote ? keys : kerf_grammar_pattern(c->g, "\"", keys);
 }
 
-/* Members whose keys the schema does not name, from after the first one's first quote. */
+static kerf_spot after_value(const kerf_compiler *c, kerf_spot keys, kerf_spot close) {
+    return kerf_grammar_either(c->g, punctuation(c->g, ',', before_key(c, keys)), kerf_grammar_blank(c->g, close));
+}
+
+/* Members whose keys the schema does not name, from the first one's key. Bare keys are words, in objects that name
+ * none. */
 static kerf_spot compile_others(kerf_compiler *c, const members *all, kerf_spot close) {
     kerf_grammar *g = c->g;
+    if (c->source->quote && all->count > 0) return KERF_DEAD;
     kerf_word *names = kerf_compiler_alloc(c, all->count, sizeof *names);
     if (!names) return KERF_DEAD;
     for (size_t i = 0; i < all->count; i++) names[i].text = kerf_slice_of(all->items[i].key);
     const kerf_spot keys = kerf_grammar_label(g);
     const kerf_spot value = kerf_compile_child(c, any_type(all->others, KERF_AS_JSON), "additionalProperties", NULL,
-                                               after_value(g, keys, close));
-    if (value)
+                                               after_value(c, keys, close));
+    if (value && c->source->quote)
+        kerf_grammar_bind(g, keys, kerf_grammar_pattern(g, "[-.0-9A-Z_a-z]{1,64}:", value));
+    else if (value)
         kerf_grammar_bind(g, keys, kerf_grammar_other_string_rest(g, names, all->count, punctuation(g, ':', value)));
     return keys;
 }
 
 static kerf_spot compile_key(kerf_compiler *c, const char *key, kerf_spot next) {
+    if (c->source->quote) return kerf_compile_quoted_key(c, key, next);
     json_object *text = json_object_new_string(key);
     if (!text) return kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
     const kerf_slice quoted = kerf_compiler_json(c, text);
@@ -161,9 +169,9 @@ kerf_spot kerf_compile_object(kerf_compiler *c, kerf_subject subject, kerf_spot 
         all.others || !kerf_json_get(subject.schema, "properties") ? compile_others(c, &all, close) : KERF_DEAD;
     for (size_t i = all.count; i-- > 0;) {
         const member *m = &all.items[i];
-        const kerf_spot key = compile_key(c, m->key, compile_value(c, m, KERF_AS_JSON, after_value(g, keys, close)));
+        const kerf_spot key = compile_key(c, m->key, compile_value(c, m, KERF_AS_JSON, after_value(c, keys, close)));
         keys = kerf_grammar_either(g, key, m->required ? KERF_DEAD : keys);
         if (m->required) close = KERF_DEAD;
     }
-    return punctuation(g, '{', kerf_grammar_either(g, kerf_grammar_pattern(g, "\"", keys), close));
+    return punctuation(g, '{', kerf_grammar_either(g, before_key(c, keys), close));
 }

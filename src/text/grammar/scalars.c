@@ -56,18 +56,27 @@ kerf_spot kerf_compile_constants(kerf_compiler *c, kerf_subject subject, kerf_sp
     const size_t most = list ? json_object_array_length(list) : 1;
 
     kerf_word *words = kerf_compiler_alloc(c, most, sizeof *words);
+    const char *quote = c->source->quote;
+    const kerf_spot after_word = quote ? kerf_grammar_markup(c->g, quote, next) : next;
+    kerf_spot unquoted = KERF_DEAD;
     size_t count = 0;
     for (size_t i = 0; words && kerf_keywords_constant(&value, subject.schema, i); i++) {
         if (!is_faithful(value))
             return kerf_compiler_fail(c, KERF_E_UNSUPPORTED, "a constant has a number past 64 bits, or not finite");
         if (!(kerf_type_of(value) & subject.types)) continue;
-        const bool is_bare = subject.spelling == KERF_AS_BARE && kerf_type_of(value) == KERF_TYPE_STRING;
+        const bool is_text = kerf_type_of(value) == KERF_TYPE_STRING;
+        if (quote && (!is_text || strstr(json_object_get_string(value), quote))) {
+            unquoted = kerf_grammar_either(c->g, kerf_compile_quoted_value(c, value, next), unquoted);
+            continue;
+        }
+        const bool is_bare = is_text && (quote || subject.spelling == KERF_AS_BARE);
         words[count].text = is_bare
                                 ? (kerf_slice){json_object_get_string(value), (size_t)json_object_get_string_len(value)}
                                 : kerf_compiler_json(c, value);
-        words[count++].next = next;
+        words[count++].next = after_word;
     }
-    return kerf_grammar_words(c->g, words, count);
+    const kerf_spot start = kerf_grammar_words(c->g, words, count);
+    return quote ? kerf_grammar_either(c->g, kerf_grammar_markup(c->g, quote, start), unquoted) : start;
 }
 
 kerf_spot kerf_compile_string(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
@@ -75,18 +84,22 @@ kerf_spot kerf_compile_string(kerf_compiler *c, kerf_subject subject, kerf_spot 
     const uint32_t least = kerf_compiler_count(subject.schema, "minLength", 0);
     const uint32_t most = kerf_compiler_count(subject.schema, "maxLength", KERF_UNBOUNDED);
     const bool is_bare = subject.spelling == KERF_AS_BARE, is_bounded = least > 0 || most != KERF_UNBOUNDED;
-    const char *quote = is_bare ? "" : "\"", *format = kerf_json_string(subject.schema, "format");
+    const char *mark = c->source->quote;
+    const char *quote = mark ? mark : is_bare ? "" : "\"", *format = kerf_json_string(subject.schema, "format");
     for (size_t i = 0; format && i < KERF_COUNT(formats); i++) {
         if (strcmp(format, formats[i].name) != 0) continue;
         if (least > formats[i].shortest || most < formats[i].longest)
             return kerf_compiler_fail(c, KERF_E_UNSUPPORTED,
                                       "'minLength' and 'maxLength' cannot narrow the format '%s'", format);
-        next = kerf_grammar_pattern(g, formats[i].pattern, kerf_grammar_pattern(g, quote, next));
-        return kerf_grammar_pattern(g, quote, next);
+        next = kerf_grammar_pattern(g, formats[i].pattern, kerf_grammar_markup(g, quote, next));
+        return kerf_grammar_markup(g, quote, next);
     }
-    if (is_bare)
-        return is_bounded ? kerf_grammar_bare_text(g, least, most, next)
-                          : kerf_grammar_text_without(g, c->source->tags->close, next);
+    if (is_bare || mark) {
+        next = kerf_grammar_markup(g, quote, next);
+        next = is_bounded ? kerf_grammar_bare_text(g, least, most, next)
+                          : kerf_grammar_text_without(g, mark ? mark : c->source->tags->close, next);
+        return kerf_grammar_markup(g, quote, next);
+    }
     if (is_bounded) return kerf_grammar_pattern(g, quote, kerf_grammar_string_rest(g, least, most, next));
     if (!c->string) c->string = kerf_grammar_string_rest(g, 0, KERF_UNBOUNDED, KERF_RETURN);
     return kerf_grammar_pattern(g, quote, kerf_grammar_call(g, c->string, next));

@@ -22,6 +22,7 @@ typedef struct {
     unsigned types;        /* that the value may have, whatever the schema allows */
     const kerf_tags *tags; /* if the value is an object in tags, and not JSON */
     long *budget;
+    const char *quote; /* if not NULL, keys are bare, and strings stand between two of these with no escapes */
 } kerf_schema;
 
 /* A rule, to be called. */

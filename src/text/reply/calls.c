@@ -4,7 +4,7 @@
 void kerf_call_begin(kerf_splitter *s, kerf_split_state state) {
     s->state = state;
     s->call = (kerf_call_progress){.unmarked = state == KERF_IN_ENVELOPE && !s->within_marks};
-    kerf_buffer *const buffers[] = {&s->name, &s->word, &s->arguments, &s->raw};
+    kerf_buffer *const buffers[] = {&s->name, &s->word, &s->arguments, &s->nest, &s->raw};
     for (size_t i = 0; i < KERF_COUNT(buffers); i++) kerf_buffer_clear(buffers[i]);
 }
 
@@ -25,8 +25,7 @@ static void add_arguments(kerf_splitter *s, kerf_slice text) {
         kerf_buffer_append(&s->arguments, text.data, text.size);
 }
 
-/* Follows JSON's strings and brackets. */
-static void track(kerf_call_progress *call, char byte) {
+void kerf_call_track(kerf_call_progress *call, char byte) {
     if (call->in_string) {
         call->in_string = call->escaped || byte != '"';
         call->escaped = !call->escaped && byte == '\\';
@@ -79,7 +78,7 @@ static void read_envelope(kerf_splitter *s, char byte) {
     kerf_call_progress *call = &s->call;
     const size_t depth = call->depth;
     const bool at_top = depth == 1 && !call->in_string;
-    track(call, byte);
+    kerf_call_track(call, byte);
     if (depth == 0 || (at_top && kerf_is_blank(byte))) return;
     if (call->depth == 0) {
         kerf_call_end(s);
@@ -95,7 +94,7 @@ static void read_envelope(kerf_splitter *s, char byte) {
 static void read_arguments(kerf_splitter *s, char byte) {
     if (s->state == KERF_BEFORE_ARGUMENTS && byte != '{') return;
     s->state = KERF_IN_ARGUMENTS;
-    track(&s->call, byte);
+    kerf_call_track(&s->call, byte);
     add_arguments(s, (kerf_slice){&byte, 1});
     if (s->call.depth == 0) kerf_call_end(s);
 }
@@ -112,6 +111,9 @@ static void read_name(kerf_splitter *s, char byte) {
     } else if (s->name.size > 0 && byte == '{' && s->shape->dialect->layout == KERF_LAYOUT_NAMED) {
         end_name(s);
         read_arguments(s, byte);
+    } else if (s->name.size > 0 && byte == '{' && s->shape->dialect->layout == KERF_LAYOUT_QUOTED) {
+        announce(s);
+        kerf_quoted_begin(s);
     } else if (!kerf_is_blank(byte)) {
         kerf_buffer_append(&s->name, &byte, 1);
     }
@@ -124,6 +126,8 @@ void kerf_call_read(kerf_splitter *s, char byte) {
     case KERF_IN_NAME: read_name(s, byte); break;
     case KERF_BEFORE_ARGUMENTS:
     case KERF_IN_ARGUMENTS: read_arguments(s, byte); break;
+    case KERF_IN_QUOTED_ARGUMENTS:
+    case KERF_IN_QUOTES: kerf_quoted_read(s, byte); break;
     case KERF_IN_KEY: kerf_buffer_append(&s->word, &byte, 1); break;
     case KERF_IN_VALUE: kerf_tags_read_value(s, byte); break;
     default: break; /* what stands between tags means nothing */
@@ -131,7 +135,9 @@ void kerf_call_read(kerf_splitter *s, char byte) {
 }
 
 void kerf_call_mark(kerf_splitter *s, kerf_mark mark) {
-    if (s->state == KERF_IN_NAME) {
+    if (mark == KERF_MARK_QUOTE) {
+        kerf_quoted_quote(s);
+    } else if (s->state == KERF_IN_NAME) {
         end_name(s);
     } else if (s->state == KERF_IN_KEY) {
         kerf_tags_begin_value(s);
@@ -146,6 +152,7 @@ void kerf_call_mark(kerf_splitter *s, kerf_mark mark) {
 void kerf_call_end(kerf_splitter *s) {
     if (s->state == KERF_IN_ENVELOPE) end_member(s);
     if (s->state == KERF_IN_VALUE) kerf_tags_end_value(s);
+    if (s->nest.size > 0) kerf_quoted_end(s);
     if (!s->call.announced) {
         kerf_split_to_content(s, kerf_slice_in(&s->raw));
         return;

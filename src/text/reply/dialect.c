@@ -10,13 +10,14 @@ enum { PROMPT_TAIL = 64 }; /* bytes, which is more than any mark has */
 static const char *const layout_names[] = {[KERF_LAYOUT_JSON] = "json",
                                            [KERF_LAYOUT_BARE] = "bare",
                                            [KERF_LAYOUT_NAMED] = "named",
-                                           [KERF_LAYOUT_TAGS] = "tags"};
+                                           [KERF_LAYOUT_TAGS] = "tags",
+                                           [KERF_LAYOUT_QUOTED] = "quoted"};
 
 static const char *const mark_keys[KERF_MARK_COUNT] = {
     [KERF_MARK_THINK_OPEN] = "open",       [KERF_MARK_THINK_CLOSE] = "close",   [KERF_MARK_OPEN] = "open",
     [KERF_MARK_CLOSE] = "close",           [KERF_MARK_NAME_OPEN] = "name_open", [KERF_MARK_NAME_END] = "name_end",
     [KERF_MARK_NAME_CLOSE] = "name_close", [KERF_MARK_ID_OPEN] = "id_open",     [KERF_MARK_KEY_OPEN] = "key_open",
-    [KERF_MARK_KEY_CLOSE] = "key_close"};
+    [KERF_MARK_KEY_CLOSE] = "key_close",   [KERF_MARK_QUOTE] = "quote"};
 
 static const kerf_toml *recognise(const kerf_toml *entries, const kerf_chat *chat) {
     for (size_t i = 0; chat && i < entries->count; i++) {
@@ -39,7 +40,9 @@ static void find_tokens(kerf_dialect *dialect, const kerf_tokenizer *tokenizer) 
         if (!kerf_tokenizer_is_control(tokenizer, id)) continue;
         const kerf_slice text = kerf_tokenizer_bytes(tokenizer, id);
         size_t mark = 0;
-        while (mark < KERF_MARK_COUNT && !kerf_slice_equal(text, kerf_slice_of(dialect->marks[mark]))) mark++;
+        while (mark < KERF_MARK_COUNT &&
+               !memmem(dialect->marks[mark], strlen(dialect->marks[mark]), text.data, text.size))
+            mark++;
         if (text.size == 0 || mark == KERF_MARK_COUNT || tokens->count == KERF_MARKER_LIMIT) continue;
         tokens->ids[tokens->count] = id;
         tokens->texts[tokens->count++] = text;

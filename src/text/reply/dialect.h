@@ -8,10 +8,11 @@
 
 typedef enum {
     KERF_LAYOUT_UNKNOWN,
-    KERF_LAYOUT_JSON,  /* after `open`, an object with a name and arguments, or a list of them */
-    KERF_LAYOUT_BARE,  /* the same, but a reply that starts with a call of a known tool needs no `open` */
-    KERF_LAYOUT_NAMED, /* after `open`, the name, `name_end` and the arguments' JSON */
-    KERF_LAYOUT_TAGS,  /* the name and each argument in tags of their own */
+    KERF_LAYOUT_JSON,   /* after `open`, an object with a name and arguments, or a list of them */
+    KERF_LAYOUT_BARE,   /* the same, but a reply that starts with a call of a known tool needs no `open` */
+    KERF_LAYOUT_NAMED,  /* after `open`, the name, `name_end` and the arguments' JSON */
+    KERF_LAYOUT_TAGS,   /* the name and each argument in tags of their own */
+    KERF_LAYOUT_QUOTED, /* after `open`, the name and an object with bare keys, and strings between `quote` marks */
 } kerf_layout;
 
 typedef enum {
@@ -25,6 +26,7 @@ typedef enum {
     KERF_MARK_ID_OPEN,
     KERF_MARK_KEY_OPEN,
     KERF_MARK_KEY_CLOSE,
+    KERF_MARK_QUOTE,
     KERF_MARK_COUNT,
 } kerf_mark;
 
@@ -34,7 +36,7 @@ typedef struct {
     const char *marks[KERF_MARK_COUNT];
     /* Calls as masks enforce them: first NAME middle ARGUMENTS, then any of between NAME middle ARGUMENTS, and last. */
     const char *first, *middle, *between, *last;
-    kerf_markers tokens; /* the marks that are control tokens */
+    kerf_markers tokens; /* the control tokens in the marks */
 } kerf_dialect;
 
 /* `chat` and `tokenizer` may be NULL. The texts live in `arena` and in the tokenizer. */

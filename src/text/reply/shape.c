@@ -81,8 +81,9 @@ static kerf_spot arguments_rule(kerf_shape *shape, const kerf_tool *tool, long *
     if (!tool->parameters) return kerf_grammar_markup(&shape->grammar, in_tags ? "" : "{}", KERF_RETURN);
     char name[KERF_TOOL_NAME_LIMIT + 32];
     snprintf(name, sizeof name, "the parameters of '%s'", tool->name);
-    return kerf_grammar_schema(
-        &shape->grammar, &(kerf_schema){tool->parameters, name, KERF_TYPE_OBJECT, in_tags ? &tags : NULL, budget});
+    const char *quote = *marks[KERF_MARK_QUOTE] ? marks[KERF_MARK_QUOTE] : NULL;
+    return kerf_grammar_schema(&shape->grammar, &(kerf_schema){tool->parameters, name, KERF_TYPE_OBJECT,
+                                                               in_tags ? &tags : NULL, budget, quote});
 }
 
 /* Calls of any of `count` tools. `rules` gets the rule of each one's arguments. */
@@ -127,7 +128,8 @@ static kerf_status constrain(kerf_shape *shape, json_object *schema, const kerf_
     kerf_status status = rules && names ? KERF_OK : kerf_fail_memory(err);
     if (status == KERF_OK) {
         if (schema)
-            rules[count] = kerf_grammar_schema(g, &(kerf_schema){schema, "the schema", KERF_TYPE_ANY, NULL, &budget});
+            rules[count] =
+                kerf_grammar_schema(g, &(kerf_schema){schema, "the schema", KERF_TYPE_ANY, NULL, &budget, NULL});
         add_reasoning(shape,
                       kerf_grammar_either(g, schema ? kerf_grammar_call(g, rules[count], KERF_END) : KERF_DEAD,
                                           count ? calls(rules, names, shape, tools, count, &budget) : KERF_DEAD));

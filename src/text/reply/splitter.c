@@ -10,7 +10,8 @@ void kerf_splitter_init(kerf_splitter *s, const kerf_shape *shape, kerf_reasonin
     if (shape->tool_count == 0 && !*shape->dialect->marks[KERF_MARK_THINK_OPEN]) s->state = KERF_IN_VERBATIM;
 }
 
-#define BUFFERS(s) {&(s)->held, &(s)->blanks, &(s)->name, &(s)->word, &(s)->arguments, &(s)->raw, &(s)->texts}
+#define BUFFERS(s) \
+    {&(s)->held, &(s)->blanks, &(s)->name, &(s)->word, &(s)->arguments, &(s)->nest, &(s)->raw, &(s)->texts}
 
 void kerf_splitter_free(kerf_splitter *s) {
     kerf_buffer *const buffers[] = BUFFERS(s);
@@ -90,6 +91,8 @@ static unsigned watched(const kerf_splitter *s) {
     case KERF_IN_VERBATIM: return 0;
     case KERF_IN_NAME:
     case KERF_IN_KEY: return calls | MARK(NAME_END);
+    case KERF_IN_QUOTED_ARGUMENTS: return s->call.in_string ? 0 : calls | MARK(QUOTE);
+    case KERF_IN_QUOTES: return MARK(QUOTE);
     case KERF_BETWEEN_TAGS: return calls | MARK(KEY_OPEN);
     case KERF_IN_VALUE: return MARK(KEY_CLOSE);
     default: return is_in_call(s) && s->call.in_string ? 0 : calls;
@@ -109,7 +112,9 @@ static void read_mark(kerf_splitter *s, kerf_mark mark) {
         if (is_in_call(s)) kerf_call_end(s);
         if (!s->has_text) kerf_buffer_clear(&s->blanks);
         s->within_marks = mark == KERF_MARK_OPEN;
-        if (mark == KERF_MARK_NAME_OPEN || (mark == KERF_MARK_OPEN && s->shape->dialect->layout == KERF_LAYOUT_NAMED))
+        const kerf_layout layout = s->shape->dialect->layout;
+        const bool name_follows = layout == KERF_LAYOUT_NAMED || layout == KERF_LAYOUT_QUOTED;
+        if (mark == KERF_MARK_NAME_OPEN || (mark == KERF_MARK_OPEN && name_follows))
             kerf_call_begin(s, KERF_IN_NAME);
         else if (mark == KERF_MARK_OPEN)
             s->state = KERF_BETWEEN_CALLS;

@@ -16,6 +16,8 @@ typedef enum {
     KERF_IN_NAME,
     KERF_BEFORE_ARGUMENTS,
     KERF_IN_ARGUMENTS,
+    KERF_IN_QUOTED_ARGUMENTS,
+    KERF_IN_QUOTES,
     KERF_BETWEEN_TAGS,
     KERF_IN_KEY,
     KERF_IN_VALUE,
@@ -32,6 +34,7 @@ typedef struct {
     kerf_envelope_field field;
     unsigned value_types; /* that the tool's schema gives the value in tags */
     bool value_begun;
+    bool has_items, has_key; /* of the innermost container in quoted arguments: the key awaits its value */
 } kerf_call_progress;
 
 typedef struct {
@@ -46,6 +49,7 @@ typedef struct {
     kerf_buffer name;
     kerf_buffer word;      /* the key or the value being read */
     kerf_buffer arguments; /* that came before their call's name */
+    kerf_buffer nest;      /* the brackets that would close the quoted arguments, innermost last */
     kerf_buffer raw;       /* all of a call until it is announced, in case it is none */
     kerf_buffer texts;     /* of the parts, with a NUL between them */
     kerf_part *parts;
@@ -72,6 +76,22 @@ void kerf_call_mark(kerf_splitter *s, kerf_mark mark);
 
 /* Completes the call at hand as far as it can. One that has no name becomes content. */
 void kerf_call_end(kerf_splitter *s);
+
+/* Follows JSON's strings and brackets. */
+void kerf_call_track(kerf_call_progress *call, char byte);
+
+void kerf_arguments_put(kerf_splitter *s, const char *json);
+void kerf_arguments_put_escaped(kerf_splitter *s, kerf_slice text);
+void kerf_arguments_put_string(kerf_splitter *s, kerf_slice text);
+
+/* Puts the text only if it is JSON of one of these types. */
+bool kerf_arguments_put_json(kerf_splitter *s, kerf_slice text, unsigned types);
+
+/* The quoted layout's arguments, from after their first brace. They are given as JSON. */
+void kerf_quoted_begin(kerf_splitter *s);
+void kerf_quoted_read(kerf_splitter *s, char byte);
+void kerf_quoted_quote(kerf_splitter *s);
+void kerf_quoted_end(kerf_splitter *s);
 
 /* The arguments in tags, which are given as JSON. */
 void kerf_tags_begin_value(kerf_splitter *s);

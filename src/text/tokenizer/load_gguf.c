@@ -37,7 +37,17 @@ static kerf_status check_count(const loader *l, const char *key, size_t count, k
     return kerf_fail(err, KERF_E_FORMAT, "'%s' has %zu items for %zu tokens", key, count, l->token_count);
 }
 
-static kerf_status read_tokens(loader *l, kerf_error *err) {
+static bool is_listed(const kerf_toml *list, kerf_slice text) {
+    for (size_t i = 0; i < list->count; i++)
+        if (kerf_slice_equal(kerf_slice_of(list->items[i].string), text)) return true;
+    return false;
+}
+
+static kerf_status read_tokens(loader *l, bool is_scored, kerf_error *err) {
+    const kerf_toml *stripping = kerf_toml_get(l->table, "stripping");
+    const char *architecture = kerf_json_string(l->metadata, "general.architecture");
+    const bool strips =
+        is_scored && architecture && is_listed(kerf_toml_get(stripping, "architectures"), kerf_slice_of(architecture));
     kerf_vocab *vocab = &l->tokenizer->model.vocab;
     if (l->token_count == 0) return kerf_fail(err, KERF_E_FORMAT, "'%s' is missing or empty", KEY("tokens"));
     if (l->types) KERF_TRY(check_count(l, KEY("token_type"), l->type_count, err));
@@ -45,7 +55,8 @@ static kerf_status read_tokens(loader *l, kerf_error *err) {
         const double type = l->types ? l->types[id] : 0;
         const kerf_slice text = type == TYPE_UNUSED ? kerf_slice_of("") : l->tokens[id];
         KERF_TRY(kerf_vocab_set(vocab, (int64_t)id, text, err));
-        const kerf_added_token token = {text, (int32_t)id, .special = type == TYPE_CONTROL || type == TYPE_UNKNOWN};
+        const kerf_added_token token = {text, (int32_t)id, .special = type == TYPE_CONTROL || type == TYPE_UNKNOWN,
+                                        .rstrip = strips && !is_listed(kerf_toml_get(stripping, "except"), text)};
         if (token.special || type == TYPE_USER_DEFINED)
             KERF_TRY(kerf_added_put(&l->tokenizer->added, vocab, token, err));
     }
@@ -66,11 +77,8 @@ static kerf_status read_merges(loader *l, kerf_error *err) {
 
 static const kerf_toml *find_pre_tokenizer(const kerf_toml *table, const char *name) {
     const kerf_toml *entries = kerf_toml_get(table, "pre_tokenizer");
-    for (size_t i = 0; i < entries->count; i++) {
-        const kerf_toml *names = kerf_toml_get(&entries->items[i], "names");
-        for (size_t j = 0; j < names->count; j++)
-            if (strcmp(names->items[j].string, name) == 0) return &entries->items[i];
-    }
+    for (size_t i = 0; i < entries->count; i++)
+        if (is_listed(kerf_toml_get(&entries->items[i], "names"), kerf_slice_of(name))) return &entries->items[i];
     return NULL;
 }
 
@@ -109,6 +117,18 @@ static uint32_t rank_of(double score) {
     return signbit(value) ? bits : INT32_MAX - bits;
 }
 
+/* SentencePiece's spelling. `prefix` counts unless the file says otherwise. */
+static kerf_status mark_spaces(loader *l, bool prefix, kerf_error *err) {
+    kerf_tokenizer *tokenizer = l->tokenizer;
+    tokenizer->model.byte_fallback = tokenizer->model.fuse_unknown = true;
+    l->add_start = true;
+    KERF_TRY(kerf_field_flag(&prefix, l->metadata, KEY("add_space_prefix"), err));
+    tokenizer->decoder = (kerf_decoder){.byte_fallback = true, .marker = SPACE_MARKER, .strips_space = prefix};
+    const kerf_stage prepend = {.kind = KERF_STAGE_PREPEND};
+    if (prefix) KERF_TRY(kerf_stages_add(&tokenizer->normalizer, prepend, kerf_slice_of(SPACE_MARKER), err));
+    return kerf_stages_add_space_marker(&tokenizer->normalizer, kerf_slice_of(SPACE_MARKER), err);
+}
+
 static kerf_status set_up_scored(loader *l, kerf_error *err) {
     kerf_tokenizer *tokenizer = l->tokenizer;
     kerf_bpe *model = &tokenizer->model;
@@ -116,18 +136,16 @@ static kerf_status set_up_scored(loader *l, kerf_error *err) {
     model->ranks = calloc(model->vocab.count, sizeof *model->ranks);
     if (!model->ranks) return kerf_fail_memory(err);
     for (size_t id = 0; id < l->token_count; id++) model->ranks[id] = rank_of(l->scores[id]);
-    model->byte_fallback = model->fuse_unknown = true;
     /* The ids that the format assumes where the file gives none. */
     tokenizer->named[KERF_NAMED_UNK] = 0;
     tokenizer->named[KERF_NAMED_BOS] = 1;
     tokenizer->named[KERF_NAMED_EOS] = 2;
-    l->add_start = true;
-    bool prefix = true;
-    KERF_TRY(kerf_field_flag(&prefix, l->metadata, KEY("add_space_prefix"), err));
-    tokenizer->decoder = (kerf_decoder){.byte_fallback = true, .marker = SPACE_MARKER, .strips_space = prefix};
-    const kerf_stage prepend = {.kind = KERF_STAGE_PREPEND};
-    if (prefix) KERF_TRY(kerf_stages_add(&tokenizer->normalizer, prepend, kerf_slice_of(SPACE_MARKER), err));
-    return kerf_stages_add_space_marker(&tokenizer->normalizer, kerf_slice_of(SPACE_MARKER), err);
+    return mark_spaces(l, true, err);
+}
+
+static kerf_status set_up_merged(loader *l, kerf_error *err) {
+    KERF_TRY(mark_spaces(l, false, err));
+    return read_merges(l, err);
 }
 
 /* Keeps the default in `*id` if the key is absent. Converters write -1, signed or not, for no token. */
@@ -149,7 +167,7 @@ static kerf_status read_named(loader *l, kerf_error *err) {
     kerf_tokenizer *tokenizer = l->tokenizer;
     int32_t *named = tokenizer->named;
     for (size_t i = 0; i < KERF_NAMED_COUNT; i++) KERF_TRY(read_id(&named[i], l, keys[i], err));
-    if (tokenizer->model.ranks) tokenizer->model.unknown = named[KERF_NAMED_UNK];
+    if (tokenizer->model.byte_fallback) tokenizer->model.unknown = named[KERF_NAMED_UNK];
     bool add_end = false;
     KERF_TRY(kerf_field_flag(&l->add_start, l->metadata, KEY("add_bos_token"), err));
     KERF_TRY(kerf_field_flag(&add_end, l->metadata, KEY("add_eos_token"), err));
@@ -172,7 +190,7 @@ static kerf_status read_ends(loader *l, kerf_error *err) {
     const kerf_toml *texts = kerf_toml_get(l->table, "end_tokens");
     for (size_t i = 0; i < texts->count; i++) {
         const int32_t id = kerf_vocab_find(&tokenizer->model.vocab, kerf_slice_of(texts->items[i].string));
-        if (kerf_tokenizer_is_special(tokenizer, id)) KERF_TRY(kerf_tokenizer_add_end(tokenizer, id, err));
+        if (kerf_tokenizer_is_control(tokenizer, id)) KERF_TRY(kerf_tokenizer_add_end(tokenizer, id, err));
     }
     return KERF_OK;
 }
@@ -180,15 +198,16 @@ static kerf_status read_ends(loader *l, kerf_error *err) {
 static kerf_status build(loader *l, kerf_error *err) {
     kerf_slice model;
     KERF_TRY(kerf_field_text(&model, l->metadata, KEY("model"), err));
-    /* The format's words for byte-level BPE and for SentencePiece's. */
-    const bool byte_level = strcmp(model.data, "gpt2") == 0;
-    if (!byte_level && strcmp(model.data, "llama") != 0)
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "the tokenizer model '%.*s' is not supported",
-                         KERF_SLICE_SHOWN(model));
     const kerf_embedded *file = kerf_gguf_tokenizer_files;
     KERF_TRY(kerf_toml_parse(&l->table, &l->arena, file->text, file->size, file->name, err));
-    KERF_TRY(read_tokens(l, err));
-    KERF_TRY(byte_level ? set_up_byte_level(l, err) : set_up_scored(l, err));
+    const kerf_toml *models = kerf_toml_get(l->table, "models");
+    const bool is_scored = is_listed(kerf_toml_get(models, "scored"), model);
+    const bool is_byte_level = is_listed(kerf_toml_get(models, "byte_level"), model);
+    if (!is_scored && !is_byte_level && !is_listed(kerf_toml_get(models, "merged"), model))
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "the tokenizer model '%.*s' is not supported",
+                         KERF_SLICE_SHOWN(model));
+    KERF_TRY(read_tokens(l, is_scored, err));
+    KERF_TRY((is_scored ? set_up_scored : is_byte_level ? set_up_byte_level : set_up_merged)(l, err));
     KERF_TRY(kerf_vocab_index(&l->tokenizer->model.vocab, err));
     KERF_TRY(read_named(l, err));
     return read_ends(l, err);

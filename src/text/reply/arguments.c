@@ -1,0 +1,64 @@
+/* Writing as JSON the arguments that a model gave in another notation. */
+#include <stdio.h>
+
+#include "text/reply/splitter.h"
+
+void kerf_arguments_put(kerf_splitter *s, const char *json) {
+    kerf_split_emit(s, KERF_PART_ARGUMENTS, kerf_slice_of(json));
+}
+
+void kerf_arguments_put_escaped(kerf_splitter *s, kerf_slice text) {
+    for (size_t i = 0; i < text.size; i++) {
+        const char byte = text.data[i];
+        char json[8] = {byte};
+        if (byte == '"' || byte == '\\' || byte == '\n')
+            snprintf(json, sizeof json, "\\%c", byte == '\n' ? 'n' : byte);
+        else if ((uint8_t)byte < ' ')
+            snprintf(json, sizeof json, "\\u%04x", byte);
+        kerf_arguments_put(s, json);
+    }
+}
+
+void kerf_arguments_put_string(kerf_splitter *s, kerf_slice text) {
+    kerf_arguments_put(s, "\"");
+    kerf_arguments_put_escaped(s, text);
+    kerf_arguments_put(s, "\"");
+}
+
+/* Templates print an earlier call's values as Python does, and models copy them. */
+static kerf_slice from_python(kerf_slice text) {
+    static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
+    for (size_t i = 0; i < KERF_COUNT(words); i++)
+        if (kerf_slice_equal(text, kerf_slice_of(words[i][0]))) return kerf_slice_of(words[i][1]);
+    return text;
+}
+
+/* json-c also takes 007, 1. and keys in single quotes. */
+static bool looks_like_json(kerf_slice text, unsigned type) {
+    const size_t sign = text.data[0] == '-';
+    if (type == KERF_TYPE_OBJECT) return text.data[1 + strspn(text.data + 1, " \t\r\n")] != '\'';
+    if (!(type & KERF_TYPE_NUMBER)) return true;
+    if (text.size > sign + 1 && text.data[sign] == '0' && !strchr(".eE", text.data[sign + 1])) return false;
+    for (size_t i = 0; i < text.size; i++)
+        if (strchr("-+.", text.data[i]) && (i + 1 == text.size || text.data[i + 1] < '0' || text.data[i + 1] > '9'))
+            return false;
+    return true;
+}
+
+bool kerf_arguments_put_json(kerf_splitter *s, kerf_slice text, unsigned types) {
+    while (text.size > 0 && kerf_is_blank(text.data[text.size - 1])) text.size--;
+    while (text.size > 0 && kerf_is_blank(text.data[0])) text = kerf_slice_cut(text, 1, text.size);
+    text = from_python(text);
+    json_object *value = NULL;
+    const kerf_status status = kerf_json_parse(&value, text.data, text.size, "", NULL);
+    const unsigned type = status == KERF_OK ? kerf_type_of(value) : 0;
+    s->failed |= status == KERF_E_MEMORY;
+    const bool fits = type & types && looks_like_json(text, type);
+    if (fits && type == KERF_TYPE_STRING)
+        kerf_arguments_put_string(
+            s, (kerf_slice){json_object_get_string(value), (size_t)json_object_get_string_len(value)});
+    else if (fits)
+        kerf_split_emit(s, KERF_PART_ARGUMENTS, text);
+    json_object_put(value);
+    return fits;
+}
