@@ -113,6 +113,25 @@ static kerf_status check_view(const kerf_weight *weight, kerf_error *err) {
                      stored->name, tensor->name, weight->rows, weight->cols);
 }
 
+static kerf_status read_experts(uint8_t *out, const kerf_weight *weight, uint32_t first, uint32_t count,
+                                kerf_error *err) {
+    const uint32_t each = kerf_weight_rows_each(weight);
+    for (uint32_t rows; count; first += rows, count -= rows) {
+        kerf_weight one = *weight;
+        one.rows = each;
+        if (weight->expert_tensors)
+            one.tensor = weight->expert_tensors[first / each];
+        else
+            one.first_row += first / each * (uint32_t)weight->tensor->dims[1];
+        rows = KERF_MIN(count, each - first % each);
+        KERF_TRY(check_view(&one, err));
+        read_rows(out, &one, first % each, rows);
+        release_when_all_read(weight->expert_tensors ? &one : weight, rows);
+        out += rows * kerf_dtype_row_bytes(weight->type, weight->cols);
+    }
+    return KERF_OK;
+}
+
 kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t first, uint32_t count, kerf_error *err) {
     if (first > weight->rows || count > weight->rows - first)
         return kerf_fail(err, KERF_E_ARGUMENT, "%s: %u rows from row %u, of %u", weight->name, count, first,
@@ -129,6 +148,7 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
         read_random(out, weight, first, count);
         return KERF_OK;
     }
+    if (weight->experts) return read_experts(out, weight, first, count, err);
     KERF_TRY(check_view(weight, err));
     if (weight->transposed)
         KERF_TRY(read_transposed(out, weight, first, count, err));

@@ -15,10 +15,13 @@ typedef struct {
     kerf_weight_use use;
     kerf_dtype type; /* the tensor's, or one that can be encoded */
     uint32_t rows, cols;
+    uint32_t experts; /* if not 0, the rows are this many matrices of one size, one under another */
 
     const kerf_tensor *tensor; /* NULL for random values, which depend on `name` and the row alone */
-    uint32_t first_row;        /* where the view starts, in a tensor that holds several weights */
-    bool transposed;           /* a float tensor stored as {columns, rows} */
+    /* Each expert's, the first being `tensor`; or NULL if that one holds them all, as {experts, rows, columns}. */
+    const kerf_tensor *const *expert_tensors;
+    uint32_t first_row; /* where the view starts, in a tensor (or each expert's part) that holds several weights */
+    bool transposed;    /* a float tensor stored as {columns, rows} */
     /* If not 0, each head of this many rows is stored with its halves interleaved: row i at 2i, row half + i at 2i + 1.
      */
     uint32_t interleaved_head;
@@ -30,6 +33,11 @@ typedef struct {
 
 static inline size_t kerf_weight_bytes(const kerf_weight *weight) {
     return weight->rows * kerf_dtype_row_bytes(weight->type, weight->cols);
+}
+
+/* The rows of each expert's matrix, or all of a plain weight's. */
+static inline uint32_t kerf_weight_rows_each(const kerf_weight *weight) {
+    return weight->experts ? weight->rows / weight->experts : weight->rows;
 }
 
 /* Writes `count` rows, one after another, then lets go of the file's pages behind them. Threads may read at once. */

@@ -26,7 +26,9 @@ typedef struct {
     bool keys_written, values_written;
 } kerf_builder;
 
-static inline bool kerf_node_is_row(const kerf_node *node) { return node->width && node->op != KERF_OP_ROPE_ANGLES; }
+static inline bool kerf_node_is_row(const kerf_node *node) {
+    return node->width && node->op != KERF_OP_ROPE_ANGLES && node->op != KERF_OP_ROUTE;
+}
 
 /* Sets the op and the count of inputs, and checks that `source` gives what that op takes. */
 kerf_status kerf_node_read_op(kerf_node *node, const kerf_toml *source, kerf_error *err);

@@ -12,7 +12,7 @@ enum { SCHEMA = 1 };
 /* What a value must look like. A table or list with `each` holds any number of that form. */
 typedef struct form {
     const char *key;
-    enum { INTEGER, TEXT, NAMES, EXPRESSION, LIST, TABLE, EXPRESSION_OR_TABLE } type;
+    enum { BOOLEAN, INTEGER, TEXT, NAMES, EXPRESSION, LIST, TABLE, EXPRESSION_OR_TABLE } type;
     bool required;
     const struct form *fields; /* ends with a NULL key */
     const struct form *each;
@@ -28,6 +28,7 @@ static const form dimension = {.type = EXPRESSION_OR_TABLE,
                                    {"default", .type = EXPRESSION},
                                    {"gguf_default", .type = EXPRESSION},
                                    {"null", .type = EXPRESSION},
+                                   {"layer_list", .type = BOOLEAN},
                                    {0},
                                }};
 
@@ -86,6 +87,7 @@ static const form file_form = {.type = TABLE,
                                    {"extends", .type = TEXT},
                                    {"model_types", .type = NAMES},
                                    {"gguf_architectures", .type = NAMES},
+                                   {"gguf_marker", .type = TEXT},
                                    {"nested_config", .type = TEXT},
                                    {"tensor_prefixes", .type = NAMES},
                                    {"ignored_tensors", .type = NAMES},
@@ -127,6 +129,7 @@ static kerf_status check_items(const kerf_toml *value, kerf_toml_type type, cons
 static kerf_status check(const kerf_toml *value, const form *shape, const kerf_toml *dimensions, kerf_error *err) {
     static const form text = {.type = TEXT};
     switch (shape->type) {
+    case BOOLEAN: return kerf_toml_expect(value, KERF_TOML_BOOLEAN, err);
     case INTEGER: return kerf_toml_expect(value, KERF_TOML_INTEGER, err);
     case TEXT:
         KERF_TRY(kerf_toml_expect(value, KERF_TOML_STRING, err));
@@ -160,14 +163,23 @@ bool kerf_names_contain(const kerf_toml *names, const char *name) {
     return false;
 }
 
-/* The first shipped circuit whose `key` lists `name`; NULL if none does. */
+/* Whether a GGUF file's metadata gives the key a value other than 0. */
+static bool has_marker(json_object *metadata, const kerf_toml *marker) {
+    return json_object_get_boolean(kerf_json_get(metadata, marker->string));
+}
+
+/* The first shipped circuit whose `key` lists `name`; NULL if none does. Given a GGUF file's `metadata`, a circuit with
+   a marker goes before the others if the file has it, and else does not count. */
 static kerf_status find_shipped(const kerf_toml **out, kerf_arena *arena, const char *key, const char *name,
-                                kerf_error *err) {
-    for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
-        KERF_TRY(kerf_toml_parse(out, arena, file->text, file->size, file->name, err));
-        if (kerf_names_contain(kerf_toml_get(*out, key), name)) return KERF_OK;
-    }
+                                json_object *metadata, kerf_error *err) {
     *out = NULL;
+    for (const kerf_embedded *file = kerf_circuit_files; file->name && (metadata || !*out); file++) {
+        const kerf_toml *circuit;
+        KERF_TRY(kerf_toml_parse(&circuit, arena, file->text, file->size, file->name, err));
+        if (!kerf_names_contain(kerf_toml_get(circuit, key), name)) continue;
+        const kerf_toml *marker = metadata ? kerf_toml_get(circuit, "gguf_marker") : NULL;
+        if (marker ? has_marker(metadata, marker) : !*out) *out = circuit;
+    }
     return KERF_OK;
 }
 
@@ -195,7 +207,7 @@ static kerf_status inherit(const kerf_toml **circuit, kerf_arena *arena, kerf_er
     const kerf_toml *extends, *base;
     KERF_TRY(kerf_toml_optional(&extends, *circuit, "extends", KERF_TOML_STRING, err));
     if (!extends) return KERF_OK;
-    KERF_TRY(find_shipped(&base, arena, "name", extends->string, err));
+    KERF_TRY(find_shipped(&base, arena, "name", extends->string, NULL, err));
     if (!base) return kerf_toml_fail(err, extends, "no shipped circuit is named '%s'", extends->string);
     KERF_TRY(inherit(&base, arena, err));
     kerf_toml *merged = KERF_ARENA_NEW(arena, kerf_toml, 1);
@@ -225,16 +237,23 @@ kerf_status kerf_circuit_find(const kerf_toml **out, kerf_arena *arena, const ke
                               const char *user_path, const kerf_observer *observer, kerf_error *err) {
     const char *key = architecture_key(checkpoint), *architecture = kerf_circuit_architecture(checkpoint);
     const char *served = checkpoint->format == KERF_CHECKPOINT_GGUF ? "gguf_architectures" : "model_types";
+    json_object *metadata = checkpoint->format == KERF_CHECKPOINT_GGUF ? checkpoint->config : NULL;
     if (!architecture)
         return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' is missing or is not a string", checkpoint->config_name, key);
     if (user_path) {
         KERF_TRY(kerf_toml_read(out, arena, user_path, err));
         const kerf_toml *own_list = kerf_toml_get(*out, served); /* never the list of the circuit that it extends */
         KERF_TRY(complete(out, arena, err));
-        if (kerf_names_contain(own_list, architecture)) return KERF_OK;
-        kerf_log(observer, KERF_LOG_WARNING, "%s is not used: '%s' is not in its %s", user_path, architecture, served);
+        const kerf_toml *marker = metadata ? kerf_toml_get(*out, "gguf_marker") : NULL;
+        if (!kerf_names_contain(own_list, architecture))
+            kerf_log(observer, KERF_LOG_WARNING, "%s is not used: '%s' is not in its %s", user_path, architecture,
+                     served);
+        else if (marker && !has_marker(metadata, marker))
+            kerf_log(observer, KERF_LOG_WARNING, "%s is not used: the model has no '%s'", user_path, marker->string);
+        else
+            return KERF_OK;
     }
-    KERF_TRY(find_shipped(out, arena, served, architecture, err));
+    KERF_TRY(find_shipped(out, arena, served, architecture, metadata, err));
     if (*out) return complete(out, arena, err);
     return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: no circuit serves the %s '%s'", checkpoint->config_name, key,
                      architecture);

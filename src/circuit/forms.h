@@ -19,6 +19,7 @@ typedef struct {
 
 /* Tables by op. An op has a form in at most one of them. */
 extern const kerf_op_form kerf_elementwise_forms[KERF_OP_COUNT];
+extern const kerf_op_form kerf_expert_forms[KERF_OP_COUNT];
 
 #define kerf_node_refuse(b, source, ...)                                                                               \
     (kerf_error_set((b)->err, KERF_E_FORMAT, __VA_ARGS__),                                                             \

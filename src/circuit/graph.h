@@ -14,8 +14,13 @@ enum {
     KERF_NODE_LIMIT = 1 << 16,
     KERF_WIDTH_LIMIT = 1 << 21, /* of a row, and of either side of a weight */
     KERF_HEAD_DIM_LIMIT = 512,
+    KERF_EXPERT_LIMIT = 1024,
+    KERF_TOP_K_LIMIT = 32,
     KERF_CONTEXT_LIMIT = 1 << 24, /* f32 holds every position exactly */
 };
+
+/* Both sides of an expert's matrix are multiples of this, so that values side by side share no block of any format. */
+enum { KERF_EXPERT_GRAIN = 32 };
 
 /* The body is the prologue and the layers. The epilogue runs apart, on just the rows that need logits. */
 typedef enum { KERF_BODY, KERF_EPILOGUE, KERF_SECTION_COUNT } kerf_section;
@@ -83,8 +88,8 @@ typedef struct {
 kerf_status kerf_graph_build(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
                              const kerf_graph_options *options, kerf_error *err);
 
-/* The graph for one backend: each linear node reads a quantize node, in the format that `formats` gives its weight's
-   type. Linear nodes that read one value in one format share that node, which directly follows the value's. */
+/* The graph for one backend: each product reads a quantize node, in the format that `formats` gives its weight's
+   type. Products that read one value in one format share that node, which directly follows the value's. */
 kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
                              const kerf_format formats[KERF_DTYPE_COUNT], kerf_error *err);
 

@@ -7,8 +7,8 @@ typedef struct {
     uint32_t quantized[KERF_FORMAT_COUNT];
 } placement;
 
-static kerf_format input_format(const kerf_graph *graph, const kerf_node *linear, const kerf_format *formats) {
-    return formats[graph->weights[linear->weights[0]].type];
+static kerf_format input_format(const kerf_graph *graph, const kerf_node *product, const kerf_format *formats) {
+    return formats[graph->weights[product->weights[0]].type];
 }
 
 /* Returns how many quantize nodes there will be. */
@@ -16,7 +16,7 @@ static uint32_t mark_needs(placement *places, const kerf_graph *graph, const ker
     uint32_t count = 0;
     for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_node *node = &graph->nodes[i];
-        if (node->op != KERF_OP_LINEAR) continue;
+        if (!kerf_op_is_product(node->op)) continue;
         bool *needed = &places[node->inputs[0]].needs[input_format(graph, node, formats)];
         count += !*needed;
         *needed = true;
@@ -53,7 +53,7 @@ kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_grap
         kerf_node *node = &nodes[place->index];
         *node = *old;
         for (uint32_t j = 0; j < old->input_count; j++) node->inputs[j] = places[old->inputs[j]].index;
-        if (old->op == KERF_OP_LINEAR)
+        if (kerf_op_is_product(old->op))
             node->inputs[0] = places[old->inputs[0]].quantized[input_format(graph, old, formats)];
         for (kerf_format format = 0; format < KERF_FORMAT_COUNT; format++) {
             if (!place->needs[format]) continue;

@@ -167,7 +167,7 @@ static const kerf_op_form forms[KERF_OP_COUNT] = {
 
 /* NULL for an op that no circuit file names. */
 static const kerf_op_form *form_of(kerf_op op) {
-    static const kerf_op_form *const tables[] = {forms, kerf_elementwise_forms};
+    static const kerf_op_form *const tables[] = {forms, kerf_elementwise_forms, kerf_expert_forms};
     for (size_t i = 0; i < KERF_COUNT(tables); i++)
         if (tables[i][op].complete) return &tables[i][op];
     return NULL;
@@ -214,6 +214,8 @@ static kerf_status bind_weights(kerf_builder *b, kerf_node *node, const kerf_tom
         const bool matrix = form->matrix && i == 0;
         if (matrix == (b->tensors.weights[index].use == KERF_WEIGHT_VECTOR))
             return kerf_node_refuse(b, source, "'%s' must be a %s", name, matrix ? "matrix" : "vector");
+        if (b->tensors.weights[index].experts && node->op != KERF_OP_EXPERT_LINEAR)
+            return kerf_node_refuse(b, source, "'%s' holds experts, which only expert_linear reads", name);
         node->weights[node->weight_count++] = index;
     }
     return KERF_OK;

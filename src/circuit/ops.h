@@ -34,17 +34,20 @@ typedef enum {
            S *= exp(rate * softplus(a + a_bias));  S += k (sigmoid(b) (v - S'k))';  the output is S'q. */
     KERF_OP_GATED_DELTA,
     /* logits; weights: optional factors, one an expert; `top_k`, `normalize`. The numbers of the top_k experts, highest
-       first, as f32; then their softmax weights, which sum to 1 if `normalize`, each times its expert's factor. */
+       first, as f32; then their softmax weights, which sum to 1 if `normalize`, each times its expert's factor.
+       Ties go to the lower number. If a logit is not finite, the numbers are 0 to top_k - 1 and the weights NaN. */
     KERF_OP_ROUTE,
     /* x, route; weights: the matrices of all `experts`, one under another; `top_k`. A product for each chosen expert,
        side by side in the route's order. x is one input for all of them, or one for each, side by side. */
     KERF_OP_EXPERT_LINEAR,
     KERF_OP_EXPERT_SUM, /* x, route; `top_k`. The parts of x times their weights, added in the route's order. */
     /* No circuit file names the rest: the graph's builder adds them. */
-    KERF_OP_QUANTIZE, /* x. The same row in the format that a linear node's weight type reads. */
+    KERF_OP_QUANTIZE, /* x. The same row in the format that a product's weight type reads. */
     KERF_OP_GATHER,   /* The epilogue's input: the body's output at the rows that need logits. It has no inputs. */
     KERF_OP_COUNT
 } kerf_op;
+
+static inline bool kerf_op_is_product(kerf_op op) { return op == KERF_OP_LINEAR || op == KERF_OP_EXPERT_LINEAR; }
 
 typedef enum {
     KERF_PARAM_EPS,

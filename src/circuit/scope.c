@@ -6,6 +6,7 @@
 
 #include "circuit/circuit.h"
 #include "circuit/expression.h"
+#include "circuit/graph.h"
 
 struct kerf_dimension {
     bool searched, evaluating, evaluated, listed;
@@ -113,6 +114,21 @@ static kerf_status from_json(kerf_value *out, const kerf_scope *scope, const cha
     return KERF_OK;
 }
 
+/* Whether a list of layers' numbers holds the scope's. */
+static kerf_status from_layer_list(kerf_value *out, const kerf_scope *scope, const char *key, const json_object *list,
+                                   kerf_error *err) {
+    bool valid = json_object_is_type(list, json_type_array) && json_object_array_length(list) <= KERF_LAYER_LIMIT;
+    *out = (kerf_value){.type = KERF_VALUE_NUMBER};
+    for (size_t i = 0; valid && i < json_object_array_length(list); i++) {
+        const json_object *item = json_object_array_get_idx(list, i);
+        valid = json_object_is_type(item, json_type_int) && json_object_get_int64(item) >= 0;
+        if (json_object_get_int64(item) == scope->layer) out->number = 1;
+    }
+    if (valid) return KERF_OK;
+    return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' must be a list of layers' numbers", scope->checkpoint->config_name,
+                     key);
+}
+
 static kerf_status from_rows(kerf_value *out, const kerf_checkpoint *checkpoint, const char *name, kerf_error *err) {
     const kerf_tensor *tensor = kerf_checkpoint_tensor(checkpoint, name);
     if (!tensor) return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, name);
@@ -141,6 +157,9 @@ static kerf_status evaluate_dimension(struct kerf_dimension *dimension, kerf_sco
                                       kerf_error *err) {
     if (definition->type != KERF_TOML_TABLE) return kerf_evaluate(&dimension->value, scope, definition, err);
     if (!dimension->searched) KERF_TRY(search_config(dimension, scope, definition, err));
+    const kerf_toml *is_list = kerf_toml_get(definition, "layer_list");
+    if (dimension->json && is_list && is_list->number != 0)
+        return from_layer_list(&dimension->value, scope, dimension->key, dimension->json, err);
     if (dimension->json) return from_json(&dimension->value, scope, dimension->key, dimension->json, err);
     const kerf_toml *rows_of = kerf_toml_get(definition, "gguf_rows");
     if (rows_of && is_gguf(scope)) return from_rows(&dimension->value, scope->checkpoint, rows_of->string, err);

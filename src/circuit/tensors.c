@@ -11,6 +11,9 @@
 #include "circuit/expression.h"
 #include "circuit/graph.h"
 
+static const char expert_mark[] = "{expert}";
+enum { NAME_SIZE = 2 * KERF_EXPRESSION_SIZE_LIMIT };
+
 struct kerf_binding {
     bool bound;
     int layer;
@@ -76,9 +79,11 @@ static kerf_value_text show_shape(uint32_t rank, const uint64_t *dims) {
 /* `weight` still spans the whole tensor. */
 static kerf_status check_stored(const kerf_weight *weight, kerf_error *err) {
     const kerf_tensor *tensor = weight->tensor;
-    const uint32_t rank = weight->use == KERF_WEIGHT_VECTOR ? 1 : 2;
-    const uint64_t dims[] = {weight->transposed ? weight->cols : weight->rows,
-                             weight->transposed ? weight->rows : weight->cols};
+    const bool stacked = weight->experts && !weight->expert_tensors;
+    const uint32_t rank = weight->use == KERF_WEIGHT_VECTOR ? 1 : 2 + stacked;
+    const uint64_t sizes[] = {weight->experts, weight->transposed ? weight->cols : weight->rows,
+                              weight->transposed ? weight->rows : weight->cols};
+    const uint64_t *dims = sizes + !stacked;
     if (tensor->foreign_type)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' has the unsupported type %s", tensor->file,
                          tensor->name, tensor->foreign_type);
@@ -95,13 +100,19 @@ static kerf_status check_stored(const kerf_weight *weight, kerf_error *err) {
 
 static kerf_status read_shape(kerf_weight *weight, kerf_scope *scope, const kerf_toml *definition, kerf_error *err) {
     const kerf_toml *shape = kerf_toml_get(definition, "shape");
-    if (shape->count != 1 && shape->count != 2)
-        return kerf_toml_fail(err, shape, "'shape' must be [length] or [rows, columns]");
+    if (shape->count < 1 || shape->count > 3)
+        return kerf_toml_fail(err, shape, "'shape' must be [length], [rows, columns] or [experts, rows, columns]");
+    const kerf_toml *sides = shape->items + (shape->count == 3);
     weight->use = shape->count == 1 ? KERF_WEIGHT_VECTOR : KERF_WEIGHT_TABLE;
     weight->cols = 1;
-    KERF_TRY(kerf_evaluate_count(&weight->rows, scope, &shape->items[0], 1, KERF_WIDTH_LIMIT, err));
+    KERF_TRY(kerf_evaluate_count(&weight->rows, scope, &sides[0], 1, KERF_WIDTH_LIMIT, err));
     if (shape->count == 1) return KERF_OK;
-    KERF_TRY(kerf_evaluate_count(&weight->cols, scope, &shape->items[1], 1, KERF_WIDTH_LIMIT, err));
+    KERF_TRY(kerf_evaluate_count(&weight->cols, scope, &sides[1], 1, KERF_WIDTH_LIMIT, err));
+    if (shape->count == 3) {
+        if (kerf_toml_get(definition, "transposed"))
+            return kerf_toml_fail(err, definition, "experts cannot be 'transposed'");
+        return kerf_evaluate_count(&weight->experts, scope, &shape->items[0], 1, KERF_EXPERT_LIMIT, err);
+    }
     return kerf_evaluate_flag(&weight->transposed, scope, kerf_toml_get(definition, "transposed"), err);
 }
 
@@ -138,6 +149,35 @@ static kerf_status view_constant(kerf_weight *out, kerf_scope *scope, const kerf
     return read_addend(out, scope, kerf_toml_get(definition, "constant"), err);
 }
 
+/* `pattern` is the name with "{expert}" still in it. */
+static const kerf_tensor *find_expert(char name[NAME_SIZE], const kerf_tensors *tensors, const char *pattern,
+                                      uint32_t expert) {
+    const char *mark = strstr(pattern, expert_mark);
+    snprintf(name, NAME_SIZE, "%.*s%u%s", (int)(mark - pattern), pattern, expert, mark + strlen(expert_mark));
+    return find_stored(tensors, name);
+}
+
+/* For a weight with a tensor for each expert, whose `tensor` is the first. */
+static kerf_status gather_experts(kerf_weight *weight, kerf_tensors *tensors, kerf_error *err) {
+    const kerf_checkpoint *checkpoint = tensors->scope->checkpoint;
+    const kerf_tensor **found = KERF_ARENA_NEW(tensors->scope->arena, const kerf_tensor *, weight->experts);
+    if (!found) return kerf_fail_memory(err);
+    weight->expert_tensors = found;
+    kerf_weight one = *weight;
+    for (uint32_t e = 0; e < weight->experts; e++) {
+        char name[NAME_SIZE];
+        one.tensor = found[e] = find_expert(name, tensors, weight->name, e);
+        if (!found[e]) return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, name);
+        KERF_TRY(check_stored(&one, err));
+        if (found[e]->type != found[0]->type)
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' is %s, but the first expert's is %s",
+                             found[e]->file, found[e]->name, kerf_dtypes[found[e]->type].name,
+                             kerf_dtypes[found[0]->type].name);
+        tensors->read[found[e] - checkpoint->tensors] = true;
+    }
+    return KERF_OK;
+}
+
 /* `out` has no rows if the tensor is absent and `may_lack` allows that. A bare config lacks every optional tensor. */
 static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml *definition, bool may_lack,
                         kerf_error *err) {
@@ -150,22 +190,27 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     if (kerf_toml_get(definition, "constant")) return view_constant(out, scope, definition, err);
     if (may_lack) KERF_TRY(kerf_evaluate_flag(&optional, scope, kerf_toml_get(definition, "optional"), err));
     KERF_TRY(stored_name(&out->name, tensors, definition, err));
-    if (*out->name) out->tensor = find_stored(tensors, out->name);
+    char first[NAME_SIZE];
+    const bool apart = strstr(out->name, expert_mark) != NULL;
+    if (*out->name) out->tensor = apart ? find_expert(first, tensors, out->name, 0) : find_stored(tensors, out->name);
     if (!out->tensor && optional) return KERF_OK;
     if (!*out->name)
         return kerf_toml_fail(err, definition, "'%s' has no %s name", definition->key, format_key(tensors));
     if (!out->tensor && checkpoint->format != KERF_CHECKPOINT_BARE_CONFIG)
-        return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, out->name);
+        return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, apart ? first : out->name);
     KERF_TRY(read_shape(out, scope, definition, err));
     KERF_TRY(read_addend(out, scope, kerf_toml_get(definition, "plus"), err));
     KERF_TRY(kerf_evaluate_flag(&out->sensitive, scope, kerf_toml_get(definition, "sensitive"), err));
+    if (apart && !out->experts) return kerf_toml_fail(err, definition, "%s needs a shape with experts", expert_mark);
     if (out->tensor) {
-        KERF_TRY(check_stored(out, err));
-        out->name = out->tensor->name;
+        KERF_TRY(apart ? gather_experts(out, tensors, err) : check_stored(out, err));
+        if (!apart) out->name = out->tensor->name;
         out->type = out->use == KERF_WEIGHT_VECTOR ? KERF_F32 : out->tensor->type;
         tensors->read[out->tensor - checkpoint->tensors] = true;
     }
-    return select_rows(out, scope, definition, err);
+    KERF_TRY(select_rows(out, scope, definition, err));
+    out->rows *= KERF_MAX(out->experts, 1);
+    return KERF_OK;
 }
 
 kerf_status kerf_tensors_view(kerf_weight *out, kerf_tensors *tensors, const char *name, const kerf_toml *at,
@@ -180,8 +225,8 @@ static struct kerf_binding *binding_of(const kerf_tensors *tensors, const kerf_t
 }
 
 static bool weights_equal(const kerf_weight *a, const kerf_weight *b) {
-    return a->tensor && b->tensor && a->rows == b->rows && a->cols == b->cols && a->type == b->type &&
-           a->first_row == b->first_row && a->transposed == b->transposed &&
+    return a->tensor && b->tensor && !a->experts && !b->experts && a->rows == b->rows && a->cols == b->cols &&
+           a->type == b->type && a->first_row == b->first_row && a->transposed == b->transposed &&
            a->interleaved_head == b->interleaved_head && a->sensitive == b->sensitive && a->addend == b->addend &&
            kerf_tensors_equal(a->tensor, b->tensor);
 }

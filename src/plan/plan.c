@@ -1,5 +1,6 @@
 #include "plan/plan.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "plan/digest.h"
@@ -8,6 +9,10 @@
 
 bool kerf_problem_equal(const kerf_problem *a, const kerf_problem *b) {
     return a->rows == b->rows && a->n == b->n && a->k == b->k && a->dtype == b->dtype && strcmp(a->op, b->op) == 0;
+}
+
+double kerf_chosen_share(uint32_t experts, uint32_t top_k, uint32_t rows) {
+    return experts ? 1 - pow(1 - (double)top_k / experts, rows) : 1;
 }
 
 static void cut_after(kerf_bounds *bucket, uint32_t rows, uint32_t bound) {
@@ -88,7 +93,9 @@ static uint64_t weight_traffic(const kerf_graph *graph, const kerf_node *node, u
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < node->weight_count; i++) {
         const kerf_weight *weight = &graph->weights[node->weights[i]];
-        bytes += looks_up ? rows * kerf_dtype_row_bytes(weight->type, weight->cols) : kerf_weight_bytes(weight);
+        const double share = kerf_chosen_share(weight->experts, (uint32_t)node->params[KERF_PARAM_TOP_K], rows);
+        bytes += looks_up ? rows * kerf_dtype_row_bytes(weight->type, weight->cols)
+                          : (uint64_t)llround(share * (double)kerf_weight_bytes(weight));
     }
     return bytes;
 }
@@ -99,7 +106,7 @@ static void count_work(kerf_group *group, const kerf_plan *plan) {
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = &plan->graph->nodes[group->nodes[i]];
         group->bytes += weight_traffic(plan->graph, node, plan->max_rows);
-        if (node->op == KERF_OP_LINEAR)
+        if (kerf_op_is_product(node->op))
             group->flops += 2ULL * plan->max_rows * node->width * plan->graph->weights[node->weights[0]].cols;
         values[count++] = group->nodes[i];
         for (uint32_t j = 0; j < node->input_count; j++) {
@@ -116,10 +123,17 @@ static kerf_problem problem_of(const kerf_group *group, const kerf_plan *plan, k
     kerf_problem product = {.rows = plan->max_rows}, other = {.rows = plan->max_rows, .dtype = KERF_F32};
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = &graph->nodes[group->nodes[i]];
-        if (node->op == KERF_OP_LINEAR) {
+        if (kerf_op_is_product(node->op)) {
             const kerf_weight *matrix = &graph->weights[node->weights[0]];
-            if (product.n == 0) product = (kerf_problem){NULL, matrix->type, plan->max_rows, 0, matrix->cols};
-            product.n += matrix->rows;
+            if (product.n == 0)
+                product = (kerf_problem){NULL,
+                                         matrix->type,
+                                         plan->max_rows,
+                                         0,
+                                         matrix->cols,
+                                         matrix->experts,
+                                         (uint32_t)node->params[KERF_PARAM_TOP_K]};
+            product.n += node->width;
         }
         if (node->op == KERF_OP_KEY_WRITE || node->op == KERF_OP_VALUE_WRITE || node->op == KERF_OP_ATTENTION)
             other.dtype = kv_type;

@@ -11,12 +11,16 @@
 typedef struct {
     const char *op;   /* the kernel family */
     kerf_dtype dtype; /* the group's first matrix's; else the KV type if it touches a cache; else f32 */
-    /* The size class. `rows` is the bucket's most. With matrices, n is the sum of their rows and k their columns.
+    /* The size class. `rows` is the bucket's most. With matrices, n is the sum of their outputs and k their columns.
        Without, n is the widest value that the group reads or makes, and k its head_dim, or 0. */
     uint32_t rows, n, k;
+    uint32_t experts, top_k; /* 0, or for estimates: a row takes n / top_k rows from each of top_k experts. No key. */
 } kerf_problem;
 
 bool kerf_problem_equal(const kerf_problem *a, const kerf_problem *b);
+
+/* The share of the experts that so many rows choose, if each is as likely as any other. 1 if there are none. */
+double kerf_chosen_share(uint32_t experts, uint32_t top_k, uint32_t rows);
 
 typedef struct {
     kerf_pick pick;
@@ -37,7 +41,8 @@ typedef struct {
     uint32_t node_count;
     const kerf_launch *picks;  /* one for each of the rule's kernels */
     uint32_t launches, copies; /* a step of the bucket's most rows */
-    uint64_t bytes, flops;     /* likewise: weights and stored values moved, and products' operations */
+    uint64_t bytes, flops; /* likewise: weights (of experts, those likely chosen) and stored values moved, and products'
+                              operations */
 } kerf_group;
 
 #define KERF_NOT_STORED SIZE_MAX

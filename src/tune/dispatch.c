@@ -51,7 +51,7 @@ static bool add_entry(kerf_dispatch *table, const kerf_profile_entry *entry, ker
     listed_entry *listed = KERF_ARENA_NEW(&table->arena, listed_entry, 1);
     if (!listed) return false;
     listed->entry = *entry;
-    const kerf_problem problem = {listed->entry.op, dtype, entry->rows, entry->n, entry->k};
+    const kerf_problem problem = {listed->entry.op, dtype, entry->rows, entry->n, entry->k, 0, 0};
     cell **link = slot_of(table, &problem);
     while (*link && !kerf_problem_equal(&(*link)->problem, &problem)) link = &(*link)->next;
     if (!*link) *link = KERF_ARENA_NEW(&table->arena, cell, 1);

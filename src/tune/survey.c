@@ -70,7 +70,7 @@ static bool compare_machines(kerf_survey *survey, section *s, const kerf_profile
 static bool count_entry(kerf_survey *survey, section *s, const kerf_profile_entry *entry, bool same_machine) {
     s->section.entries++;
     if (strcmp(s->machine.fingerprint, survey->device->identity.fingerprint) != 0) return true;
-    kerf_problem problem = {entry->op, KERF_F32, entry->rows, entry->n, entry->k};
+    kerf_problem problem = {entry->op, KERF_F32, entry->rows, entry->n, entry->k, 0, 0};
     kerf_sibling siblings[KERF_SIBLING_LIMIT];
     const kerf_sibling *namesake = NULL;
     size_t count = 0;

@@ -216,7 +216,7 @@ TEST(a_ggufs_rope_freqs_divide_the_frequencies) {
 }
 
 TEST(gguf_keys_that_change_the_mathematics_are_refused) {
-    static const char *const keys[] = {"llama.expert_count", "llama.rope.dimension_count", "llama.rope.scaling.alpha",
+    static const char *const keys[] = {"llama.rope.dimension_count", "llama.rope.scaling.alpha",
                                        "llama.attention.value_length"};
     for (size_t i = 0; i < KERF_COUNT(keys); i++) {
         test_gguf gguf = {0};

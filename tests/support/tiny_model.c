@@ -33,6 +33,8 @@ static tiny_model with_defaults(const tiny_model *options) {
     m.head_dim = gpt2 ? m.hidden / m.heads : given_or(m.head_dim, 32);
     m.vocabulary = given_or(m.vocabulary, 320);
     m.context = given_or(m.context, 512);
+    if (is_family(&m, "qwen3_moe") || is_family(&m, "mixtral")) m.experts = given_or(m.experts, 8);
+    m.top_k = given_or(m.top_k, 3);
     return m;
 }
 
@@ -79,6 +81,43 @@ static void add_gpt2_layer(writer *w) {
     add_conv1d(w, "mlp.c_proj", m->hidden, m->ffn);
 }
 
+/* Replaces the last tensors, each expert's gate, up and down, by two that hold the same values. */
+static void fuse_experts(writer *w) {
+    const tiny_model *m = &w->model;
+    const size_t bytes = m->ffn * kerf_dtype_row_bytes(m->type, m->hidden);
+    test_tensor *apart = &w->tensors[w->count - (size_t)3 * m->experts];
+    uint8_t *gate_up = KERF_ARENA_NEW(&w->arena, uint8_t, 3 * bytes * m->experts);
+    require(gate_up, "out of memory");
+    uint8_t *down = gate_up + 2 * bytes * m->experts;
+    for (size_t e = 0; e < m->experts; e++)
+        for (size_t i = 0; i < 3; i++)
+            memcpy(i < 2 ? gate_up + (2 * e + i) * bytes : down + e * bytes, apart[3 * e + i].data, bytes);
+    apart[0] = (test_tensor){kerf_arena_printf(&w->arena, "%smlp.experts.gate_up_proj", w->prefix),
+                             m->type,
+                             3,
+                             {m->experts, (uint64_t)2 * m->ffn, m->hidden},
+                             gate_up};
+    apart[1] = (test_tensor){kerf_arena_printf(&w->arena, "%smlp.experts.down_proj", w->prefix),
+                             m->type,
+                             3,
+                             {m->experts, m->hidden, m->ffn},
+                             down};
+    w->count = (size_t)(apart + 2 - w->tensors);
+}
+
+static void add_experts(writer *w) {
+    static const char *const parts[2][3] = {{"gate_proj", "up_proj", "down_proj"}, {"w1", "w3", "w2"}};
+    const tiny_model *m = &w->model;
+    const bool numbered = is_family(m, "mixtral") && !m->fused_experts;
+    const char *module = numbered ? "block_sparse_moe" : "mlp";
+    add_linear(w, kerf_arena_printf(&w->arena, "%s.gate", module), m->experts, m->hidden, false);
+    for (uint32_t e = 0; e < m->experts; e++)
+        for (int i = 0; i < 3; i++)
+            add_linear(w, kerf_arena_printf(&w->arena, "%s.experts.%u.%s", module, e, parts[numbered][i]),
+                       i < 2 ? m->ffn : m->hidden, i < 2 ? m->hidden : m->ffn, false);
+    if (m->fused_experts) fuse_experts(w);
+}
+
 static void add_gated_layer(writer *w) {
     const tiny_model *m = &w->model;
     const bool bias = is_family(m, "qwen2");
@@ -87,11 +126,15 @@ static void add_gated_layer(writer *w) {
     add_linear(w, "self_attn.k_proj", m->kv_heads * m->head_dim, m->hidden, bias);
     add_linear(w, "self_attn.v_proj", m->kv_heads * m->head_dim, m->hidden, bias);
     add_linear(w, "self_attn.o_proj", m->hidden, m->heads * m->head_dim, false);
-    if (is_family(m, "qwen3")) {
+    if (is_family(m, "qwen3") || is_family(m, "qwen3_moe")) {
         add_norm(w, "self_attn.q_norm", m->head_dim);
         add_norm(w, "self_attn.k_norm", m->head_dim);
     }
     add_norm(w, "post_attention_layernorm", m->hidden);
+    if (m->experts) {
+        add_experts(w);
+        return;
+    }
     add_linear(w, "mlp.gate_proj", m->ffn, m->hidden, false);
     add_linear(w, "mlp.up_proj", m->ffn, m->hidden, false);
     add_linear(w, "mlp.down_proj", m->hidden, m->ffn, false);
@@ -129,6 +172,10 @@ static void describe(kerf_buffer *config, const tiny_model *m) {
                            "\"num_attention_heads\": %u, \"num_key_value_heads\": %u, \"head_dim\": %u,\n"
                            "\"max_position_embeddings\": %u, \"sliding_window\": null",
                            m->layers, m->hidden, m->ffn, m->heads, m->kv_heads, m->head_dim, m->context);
+    if (m->experts)
+        kerf_buffer_printf(config,
+                           ",\n\"num_local_experts\": %u, \"num_experts_per_tok\": %u, \"moe_intermediate_size\": %u",
+                           m->experts, m->top_k, m->ffn);
     if (m->window)
         kerf_buffer_printf(config, ",\n\"sliding_window\": %u, \"use_sliding_window\": true, \"max_window_layers\": 1",
                            m->window);
@@ -145,7 +192,8 @@ const char *tiny_model_write(const char *name, const tiny_model *options) {
     describe(&config, &w.model);
     const char *config_name = kerf_arena_printf(&w.arena, "%s/config.json", name);
     const char *tensors_name = kerf_arena_printf(&w.arena, "%s/model.safetensors", name);
-    w.tensors = KERF_ARENA_NEW(&w.arena, test_tensor, (size_t)(w.model.layers + 1) * MOST_TENSORS_A_LAYER);
+    w.tensors = KERF_ARENA_NEW(&w.arena, test_tensor,
+                               (size_t)(w.model.layers + 1) * (MOST_TENSORS_A_LAYER + 3 * w.model.experts));
     require(config_name && tensors_name && w.tensors && !config.failed, "out of memory");
     add_tensors(&w);
     test_write_text(config_name, config.data);

@@ -6,7 +6,7 @@
 
 /* Zero means the default. */
 typedef struct {
-    const char *family; /* "llama"; or "mistral", "qwen2", "qwen3", "gpt2" */
+    const char *family; /* "llama"; or "mistral", "qwen2", "qwen3", "gpt2", "qwen3_moe", "mixtral" */
     kerf_dtype type;    /* f32; or f16, bf16 */
     uint64_t seed;
     uint32_t layers;     /* 2 */
@@ -18,6 +18,9 @@ typedef struct {
     uint32_t vocabulary; /* 320 */
     uint32_t context;    /* 512 */
     uint32_t window;     /* none. It covers all of Mistral's layers, and all but the first of Qwen's. */
+    uint32_t experts;    /* 8, in the families that have them; each is as wide as `ffn` */
+    uint32_t top_k;      /* 3 */
+    bool fused_experts;  /* a layer's are stored as two tensors, not as three for each */
     bool tied;           /* the config says so, and there is no head tensor */
     bool copied_head;    /* the head tensor has the embedding's bytes */
     /* Members that go last in config.json, and so replace earlier ones: "\"rope_theta\": 500, \"mlp_bias\": true" */

@@ -17,10 +17,12 @@ static const struct {
     {"norm_quantize", KERF_FAMILY_ROWS, false},
     {"add_norm_quantize", KERF_FAMILY_ROWS, false},
     {"cache_write", KERF_FAMILY_ROWS, false},
+    {"route", KERF_FAMILY_ROWS, false},
     {"linear", KERF_FAMILY_PRODUCT, false},
     {"qkv_cache", KERF_FAMILY_PRODUCT, false},
     {"gated_linear", KERF_FAMILY_PRODUCT, false},
     {"gelu_linear", KERF_FAMILY_PRODUCT, false},
+    {"expert_linear", KERF_FAMILY_PRODUCT, false},
     {"attention", KERF_FAMILY_ATTENTION, false},
     {"attention_fast_exp", KERF_FAMILY_ATTENTION, true},
 };

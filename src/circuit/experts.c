@@ -1,0 +1,68 @@
+/* The ops that send each row to a few of many matrices. */
+#include "circuit/forms.h"
+
+static kerf_status route(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    const uint32_t experts = node->width;
+    uint32_t top_k = 1;
+    bool normalize = false;
+    if (experts > KERF_EXPERT_LIMIT)
+        return kerf_node_refuse(b, source, "%u experts are more than the limit of %d", experts, KERF_EXPERT_LIMIT);
+    if (node->weight_count && kerf_node_weight(b, node, 0)->rows != experts)
+        return kerf_node_refuse(b, source, "%u factors do not fit %u experts", kerf_node_weight(b, node, 0)->rows,
+                                experts);
+    if (node->weight_count) kerf_node_weight(b, node, 0)->is_gain = true;
+    KERF_TRY(kerf_evaluate_count(&top_k, &b->scope, kerf_node_param(source, "top_k"), 1,
+                                 KERF_MIN(experts, KERF_TOP_K_LIMIT), b->err));
+    KERF_TRY(kerf_evaluate_flag(&normalize, &b->scope, kerf_node_param(source, "normalize"), b->err));
+    node->params[KERF_PARAM_EXPERTS] = experts;
+    node->params[KERF_PARAM_TOP_K] = top_k;
+    node->params[KERF_PARAM_NORMALIZE] = normalize;
+    node->width = 2 * top_k;
+    return KERF_OK;
+}
+
+static kerf_status use_route(uint32_t *top_k, const kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    const kerf_node *from = kerf_node_input(b, node, 1);
+    if (from->op != KERF_OP_ROUTE) return kerf_node_refuse(b, source, "the second input must be a route node");
+    node->params[KERF_PARAM_EXPERTS] = from->params[KERF_PARAM_EXPERTS];
+    node->params[KERF_PARAM_TOP_K] = *top_k = from->width / 2;
+    return KERF_OK;
+}
+
+static kerf_status expert_linear(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    kerf_weight *stack = kerf_node_weight(b, node, 0);
+    const uint32_t rows = kerf_weight_rows_each(stack);
+    uint32_t top_k = 1;
+    KERF_TRY(use_route(&top_k, b, node, source));
+    const uint32_t experts = (uint32_t)node->params[KERF_PARAM_EXPERTS];
+    if (stack->experts != experts)
+        return kerf_node_refuse(b, source, "the route chooses among %u experts, but there are %u", experts,
+                                stack->experts);
+    if (rows % KERF_EXPERT_GRAIN || stack->cols % KERF_EXPERT_GRAIN)
+        return kerf_node_refuse(b, source, "an expert has %u rows and %u columns, but both must be multiples of %d",
+                                rows, stack->cols, KERF_EXPERT_GRAIN);
+    if (node->width != stack->cols && node->width != top_k * stack->cols)
+        return kerf_node_refuse(b, source, "an expert has %u columns for an input of width %u", stack->cols,
+                                node->width);
+    stack->use = KERF_WEIGHT_MATRIX;
+    node->width = top_k * rows;
+    if (node->width <= KERF_WIDTH_LIMIT) return KERF_OK;
+    return kerf_node_refuse(b, source, "%u experts of %u rows pass the width limit of %d", top_k, rows,
+                            KERF_WIDTH_LIMIT);
+}
+
+static kerf_status expert_sum(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    uint32_t top_k = 1;
+    KERF_TRY(use_route(&top_k, b, node, source));
+    if (node->width % (top_k * KERF_EXPERT_GRAIN))
+        return kerf_node_refuse(b, source, "the width %u is not %u times a multiple of %d", node->width, top_k,
+                                KERF_EXPERT_GRAIN);
+    node->width /= top_k;
+    return KERF_OK;
+}
+
+const kerf_op_form kerf_expert_forms[KERF_OP_COUNT] = {
+    [KERF_OP_ROUTE] = {route, 1, 1, .optional_weights = 1, .params = {"top_k", "normalize"}, .required_params = 1},
+    [KERF_OP_EXPERT_LINEAR] = {expert_linear, 2, 1, .weights = 1, .matrix = true},
+    [KERF_OP_EXPERT_SUM] = {expert_sum, 2, .rows = 1},
+};
