@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "checkpoint/fp8.h"
 #include "checkpoint/names.h"
-#include "checkpoint/reader.h"
 
 /* A link to nothing counts, so that the error names it. */
 static bool is_listed(const char *path) {
@@ -109,7 +109,8 @@ kerf_status kerf_checkpoint_open(kerf_checkpoint **out, const char *path, kerf_e
     *out = NULL;
     kerf_reader *reader = calloc(1, sizeof *reader);
     if (!reader) return kerf_fail_memory(err);
-    const kerf_status status = read_path(reader, path, err);
+    kerf_status status = read_path(reader, path, err);
+    if (status == KERF_OK) status = kerf_fp8_link(reader, err);
     if (status == KERF_OK)
         *out = &reader->checkpoint;
     else

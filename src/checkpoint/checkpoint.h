@@ -11,7 +11,7 @@ typedef enum {
     KERF_CHECKPOINT_BARE_CONFIG, /* a config.json named directly: no tensors, for random weights */
 } kerf_checkpoint_format;
 
-typedef struct {
+typedef struct kerf_tensor {
     const char *name;
     const char *file;
     kerf_dtype type;
@@ -21,6 +21,10 @@ typedef struct {
     const uint8_t *data;
     size_t bytes;
     struct kerf_tensor_pages *pages; /* NULL unless `data` is in a file mapping */
+    /* If not NULL, `data` is FP8, whose values are multiplied by these and run as `type`. */
+    const struct kerf_tensor *scales;
+    uint32_t scale_block[2]; /* the rows and columns that share a scale */
+    bool is_scales;          /* of another tensor */
 } kerf_tensor;
 
 typedef struct {

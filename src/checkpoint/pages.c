@@ -20,7 +20,7 @@ void kerf_tensor_release_behind(const kerf_tensor *tensor, size_t begin, size_t 
 }
 
 bool kerf_tensors_equal(const kerf_tensor *a, const kerf_tensor *b) {
-    bool equal = a->type == b->type && a->bytes == b->bytes;
+    bool equal = a->scales == b->scales && a->type == b->type && a->bytes == b->bytes;
     for (size_t at = 0; equal && at < a->bytes; at += FAULT_WINDOW) {
         const size_t size = KERF_MIN(a->bytes - at, FAULT_WINDOW);
         equal = memcmp(a->data + at, b->data + at, size) == 0;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "checkpoint/fp8.h"
 #include "checkpoint/pages.h"
 
 enum {
@@ -32,6 +33,19 @@ static void convert(uint8_t *out, kerf_dtype to, const uint8_t *in, kerf_dtype f
     }
 }
 
+static size_t stored_row_bytes(const kerf_tensor *tensor, size_t cols) {
+    return tensor->scales ? cols : kerf_dtype_row_bytes(tensor->type, cols);
+}
+
+static void convert_scaled(uint8_t *out, const kerf_weight *weight, size_t row) {
+    float piece[PIECE];
+    for (size_t at = 0; at < weight->cols; at += PIECE) {
+        const size_t count = KERF_MIN(weight->cols - at, PIECE);
+        kerf_fp8_decode(piece, weight->tensor, row, at, count);
+        kerf_dtype_encode(out + kerf_dtype_row_bytes(weight->type, at), weight->type, piece, count);
+    }
+}
+
 static void read_random(uint8_t *out, const kerf_weight *weight, size_t first, size_t count) {
     const uint64_t seed = XXH3_64bits(weight->name, strlen(weight->name));
     const size_t row_bytes = kerf_dtype_row_bytes(weight->type, weight->cols);
@@ -43,13 +57,16 @@ static void read_random(uint8_t *out, const kerf_weight *weight, size_t first, s
 
 static void read_rows(uint8_t *out, const kerf_weight *weight, size_t first, size_t count) {
     const kerf_tensor *tensor = weight->tensor;
-    const size_t in_bytes = kerf_dtype_row_bytes(tensor->type, weight->cols);
+    const size_t in_bytes = stored_row_bytes(tensor, weight->cols);
     const size_t out_bytes = kerf_dtype_row_bytes(weight->type, weight->cols);
-    const size_t run = weight->interleaved_head ? 1 : count;
+    const size_t run = tensor->scales || weight->interleaved_head ? 1 : count;
     size_t begin = SIZE_MAX, end = 0;
     for (size_t i = 0; i < count; i += run) {
         const size_t at = stored_row(weight, first + i) * in_bytes;
-        convert(out + i * out_bytes, weight->type, tensor->data + at, tensor->type, run * weight->cols);
+        if (tensor->scales)
+            convert_scaled(out + i * out_bytes, weight, at / in_bytes);
+        else
+            convert(out + i * out_bytes, weight->type, tensor->data + at, tensor->type, run * weight->cols);
         begin = KERF_MIN(begin, at), end = KERF_MAX(end, at + run * in_bytes);
     }
     kerf_tensor_release_behind(tensor, begin, end);
@@ -89,7 +106,7 @@ static kerf_status read_transposed(uint8_t *out, const kerf_weight *weight, size
 static void release_when_all_read(const kerf_weight *weight, size_t count) {
     const kerf_tensor *tensor = weight->tensor;
     if (!tensor->pages) return;
-    const size_t row_bytes = kerf_dtype_row_bytes(tensor->type, weight->cols), whole = weight->rows * row_bytes;
+    const size_t row_bytes = stored_row_bytes(tensor, weight->cols), whole = weight->rows * row_bytes;
     const size_t before = atomic_fetch_add(&tensor->pages->bytes_read, count * row_bytes);
     if (before % whole + count * row_bytes >= whole) kerf_tensor_release(tensor, 0, tensor->bytes);
 }
@@ -104,10 +121,12 @@ static kerf_status check_view(const kerf_weight *weight, kerf_error *err) {
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: kerf cannot quantize to %s", weight->name,
                          kerf_dtypes[weight->type].name);
     const uint32_t head = weight->interleaved_head;
+    const bool scales_fit = !tensor->scales || (!weight->transposed && weight->cols == tensor->dims[tensor->rank - 1]);
     const bool fits =
-        weight->cols % stored->block == 0 && !(weight->transposed && kerf_dtype_is_quantized(tensor->type)) &&
+        scales_fit && weight->cols % stored->block == 0 &&
+        !(weight->transposed && kerf_dtype_is_quantized(tensor->type)) &&
         (!head || (head % 2 == 0 && weight->rows % head == 0)) &&
-        (size_t)weight->first_row + weight->rows <= tensor->bytes / kerf_dtype_row_bytes(tensor->type, weight->cols);
+        (size_t)weight->first_row + weight->rows <= tensor->bytes / stored_row_bytes(tensor, weight->cols);
     if (fits) return KERF_OK;
     return kerf_fail(err, KERF_E_FORMAT, "%s: the %s tensor %s cannot be read as %u rows of %u columns", tensor->file,
                      stored->name, tensor->name, weight->rows, weight->cols);

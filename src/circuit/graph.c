@@ -281,7 +281,7 @@ static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoi
     KERF_TRY(unroll(b));
     KERF_TRY(check_all_nodes_read(b));
     KERF_TRY(finish_tables(b));
-    KERF_TRY(kerf_tensors_check_all_read(&b->tensors, b->err));
+    KERF_TRY(kerf_tensors_check_all_read(&b->tensors, b->options->observer, b->err));
     KERF_TRY(kerf_choose_weight_types(b));
     graph->weights = b->tensors.weights;
     graph->weight_count = b->tensors.weight_count;

@@ -267,20 +267,30 @@ kerf_status kerf_tensors_bind(uint32_t *out, kerf_tensors *tensors, const char *
     return bind(out, tensors, name, true, at, err);
 }
 
-static bool is_ignored(const kerf_tensors *tensors, const char *name) {
-    const kerf_toml *patterns = kerf_toml_get(tensors->circuit, "ignored_tensors");
+static bool is_among(const kerf_tensors *tensors, const char *key, const char *name) {
+    const kerf_toml *patterns = kerf_toml_get(tensors->circuit, key);
     for (size_t i = 0; i < kerf_names_count(patterns); i++)
         if (fnmatch(kerf_names_at(patterns, i), name, 0) == 0) return true;
     return false;
 }
 
-kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, kerf_error *err) {
+kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_observer *observer, kerf_error *err) {
     const kerf_checkpoint *checkpoint = tensors->scope->checkpoint;
+    const char *first_skipped = NULL;
+    size_t skipped = 0, scaled = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const kerf_tensor *tensor = &checkpoint->tensors[i];
-        if (!tensors->read[i] && !is_ignored(tensors, tensor->name))
+        scaled += tensors->read[i] && tensor->scales;
+        if (tensors->read[i] || tensor->is_scales || is_among(tensors, "ignored_tensors", tensor->name)) continue;
+        if (!is_among(tensors, "skipped_tensors", tensor->name))
             return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: the %s circuit has no use for tensor '%s' under this config",
                              tensor->file, kerf_circuit_text(tensors->circuit, "name"), tensor->name);
+        if (skipped++ == 0) first_skipped = tensor->name;
     }
+    if (skipped)
+        kerf_log(observer, KERF_LOG_WARNING, "text only: skipping %zu tensors for images or sound, such as %.100s",
+                 skipped, first_skipped);
+    if (scaled)
+        kerf_log(observer, KERF_LOG_INFO, "%zu FP8 tensors run as bf16, unless another type is asked for", scaled);
     return KERF_OK;
 }

@@ -30,6 +30,6 @@ kerf_status kerf_tensors_view(kerf_weight *out, kerf_tensors *tensors, const cha
                               kerf_error *err);
 
 /* Fails if the checkpoint holds a tensor that was neither read nor listed as ignored. */
-kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, kerf_error *err);
+kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_observer *observer, kerf_error *err);
 
 #endif
