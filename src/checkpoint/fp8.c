@@ -14,18 +14,19 @@ static bool says(const json_object *settings, const char *key, const char *value
     return text && strcasecmp(text, value) == 0;
 }
 
-static kerf_status read_block(uint32_t block[2], const json_object *settings, kerf_error *err) {
+static kerf_status read_block(uint32_t block[2], const json_object *settings, const char *file, kerf_error *err) {
     json_object *sizes = NULL;
     block[0] = block[1] = DEFAULT_BLOCK;
     if (kerf_json_get(settings, "fmt") && !says(settings, "fmt", "e4m3"))
-        return kerf_fail(err, KERF_E_UNSUPPORTED, SETTINGS ".fmt must be \"e4m3\"");
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: " SETTINGS ".fmt must be \"e4m3\"", file);
     if (!json_object_object_get_ex(settings, "weight_block_size", &sizes)) return KERF_OK;
     const bool is_pair = json_object_is_type(sizes, json_type_array) && json_object_array_length(sizes) == 2;
     for (size_t i = 0; i < 2; i++) {
         const json_object *size = is_pair ? json_object_array_get_idx(sizes, i) : NULL;
         const int64_t value = json_object_is_type(size, json_type_int) ? json_object_get_int64(size) : 0;
         if (value < 1 || value > BLOCK_LIMIT)
-            return kerf_fail(err, KERF_E_UNSUPPORTED, SETTINGS ".weight_block_size must be [rows, columns], not %.60s",
+            return kerf_fail(err, KERF_E_UNSUPPORTED,
+                             "%s: " SETTINGS ".weight_block_size must be [rows, columns], not %.60s", file,
                              json_object_to_json_string(sizes));
         block[i] = (uint32_t)value;
     }
@@ -67,7 +68,7 @@ kerf_status kerf_fp8_link(kerf_reader *reader, kerf_error *err) {
     const json_object *settings = kerf_json_get(checkpoint->config, SETTINGS);
     if (!says(settings, "quant_method", "fp8")) return KERF_OK;
     uint32_t block[2];
-    KERF_TRY(kerf_error_within(read_block(block, settings, err), checkpoint->config_name, err));
+    KERF_TRY(read_block(block, settings, checkpoint->config_name, err));
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         kerf_tensor *tensor = (kerf_tensor *)&checkpoint->tensors[i];
         if (tensor->rank >= 2 && tensor->foreign_type && strcmp(tensor->foreign_type, STORED_TYPE) == 0)

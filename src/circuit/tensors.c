@@ -288,7 +288,7 @@ kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_
         if (skipped++ == 0) first_skipped = tensor->name;
     }
     if (skipped)
-        kerf_log(observer, KERF_LOG_WARNING, "text only: skipping %zu tensors for images or sound, such as %.100s",
+        kerf_log(observer, KERF_LOG_INFO, "text only: skipping %zu tensors for images or sound, such as %.100s",
                  skipped, first_skipped);
     if (scaled)
         kerf_log(observer, KERF_LOG_INFO, "%zu FP8 tensors run as bf16, unless another type is asked for", scaled);
