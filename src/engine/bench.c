@@ -196,17 +196,13 @@ static double median(const double *samples, size_t count) {
     return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
 }
 
-/* A step reads each matrix once, and for each sequence a row of each table and the positions that it sees. */
+/* A step reads weights, and for each sequence the positions that it sees. */
 static uint64_t step_bytes(const bencher *self) {
     const kerf_device *device = self->engine->device;
     const kerf_graph *graph = &self->engine->graph;
     const kerf_bench_options *options = &self->options;
     if (options->generate == 0) return 0;
-    uint64_t bytes = 0;
-    for (const kerf_weight *weight = graph->weights; weight < graph->weights + graph->weight_count; weight++) {
-        const uint64_t whole = device->ops->weight_bytes(device, weight);
-        bytes += weight->use == KERF_WEIGHT_TABLE ? whole / weight->rows * options->batch : whole;
-    }
+    uint64_t bytes = kerf_engine_touched_bytes(self->engine, options->batch);
     for (uint32_t group = 0; group < graph->group_count; group++) {
         const uint64_t window = graph->windows[group] ? graph->windows[group] : UINT64_MAX;
         const uint64_t page = device->ops->page_bytes(device, graph, group, self->engine->planner.policy.kv_type);

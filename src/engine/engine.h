@@ -84,6 +84,10 @@ struct kerf_engine {
     char system_fingerprint[24];
 };
 
+/* The bytes of weights that a step reads: every matrix but the experts that no row is likely to choose, and a row of
+   each table for each of its rows. */
+uint64_t kerf_engine_touched_bytes(const kerf_engine *engine, uint32_t rows);
+
 /* Builds and compiles every plan, fits the KV pages to the memory that is left, and updates `info`. The first call
    loads the weights. The engine must have no requests; its prefix cache and counters start afresh. If planning fails
    the old plans stay, and after any later failure the engine takes no requests until a call succeeds. */

@@ -119,3 +119,20 @@ kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err) {
     info->fits = status == KERF_OK;
     return plan_only ? KERF_OK : status;
 }
+
+uint64_t kerf_engine_touched_bytes(const kerf_engine *engine, uint32_t rows) {
+    const kerf_device *device = engine->device;
+    const kerf_graph *graph = &engine->graph;
+    uint64_t bytes = 0;
+    for (const kerf_weight *weight = graph->weights; weight < graph->weights + graph->weight_count; weight++) {
+        const uint64_t whole = device->ops->weight_bytes(device, weight);
+        if (!weight->experts) bytes += weight->use == KERF_WEIGHT_TABLE ? whole / weight->rows * rows : whole;
+    }
+    for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_SECTION_COUNT]; node++) {
+        if (node->op != KERF_OP_EXPERT_LINEAR) continue;
+        const kerf_weight *stack = &graph->weights[node->weights[0]];
+        const double share = kerf_chosen_share(stack->experts, (uint32_t)node->params[KERF_PARAM_TOP_K], rows);
+        bytes += (uint64_t)(share * (double)device->ops->weight_bytes(device, stack));
+    }
+    return bytes;
+}

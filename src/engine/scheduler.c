@@ -19,7 +19,9 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     batch->tokens = calloc(engine->workspace.max_rows, sizeof *batch->tokens);
     batch->group_ns = calloc(groups, sizeof *batch->group_ns);
     const kerf_engine *drafter = engine->drafts.drafter;
-    kerf_pace_init(&batch->pace, drafter ? (double)drafter->info.weight_bytes / (double)engine->info.weight_bytes : 0);
+    kerf_pace_init(&batch->pace, drafter ? (double)kerf_engine_touched_bytes(drafter, 1) /
+                                               (double)kerf_engine_touched_bytes(engine, 1)
+                                         : 0);
 
     s->kv = (kerf_kv){.group_count = graph->group_count,
                       .page_positions = engine->device->page_positions,

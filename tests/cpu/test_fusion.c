@@ -19,6 +19,9 @@ static const microtest microtests[] = {
     {"gated_ffn_exact", {.ffn = 160}},
     {"gated_ffn_exact", {.ffn = 37}},
     {"gelu_ffn_exact", {.family = "gpt2", .ffn = 160}},
+    {"gated_experts_exact", {.family = "qwen3_moe", .ffn = 160}},
+    {"mix_add_rms_norm_quantize_exact", {.family = "mixtral"}},
+    {"add_rms_norm_quantize_twice_exact", {.family = "mixtral"}},
     {"add_rms_norm_quantize_exact", {0}},
     {"add_layer_norm_quantize_exact", {.family = "gpt2"}},
     {"rms_norm_quantize_exact", {0}},
@@ -108,7 +111,8 @@ static bool gives_unfused_bytes(rig *r, const char *name, uint32_t rows) {
 static void run_microtest(void **state) {
     static const char *const types[] = {"f32", "bf16", "q4_0"}; /* one for each activation format */
     const microtest *test = *state;
-    for (size_t t = 0; t < KERF_COUNT(types); t++) {
+    const bool needs_two_formats = strstr(test->name, "twice") != NULL; /* so quantized weights beside a router's */
+    for (size_t t = needs_two_formats ? 2 : 0; t < KERF_COUNT(types); t++) {
         rig r;
         rig_open(&r, &test->model, types[t], NULL);
         require(gives_unfused_bytes(&r, test->name, 1) && gives_unfused_bytes(&r, test->name, ROWS), "it differs in %s",
@@ -163,6 +167,7 @@ TEST(a_rule_that_no_emitter_can_run_is_refused_by_file_and_line) {
         {"{op = 'add'}", "rowwise", "attention", "one attention op"},
         {"{op = 'attention'}", "attention", "rowwise", "needs the emitter"},
         {"{op = 'attention'}", "attention_fast_exp", "attention", "changes the bits"},
+        {"{op = 'linear'}", "linear", "experts", "takes expert products"},
         {"{op = 'add'}", "rowwise", "wobble", "mine.toml:2: rule 'mine': the CPU has no emitter 'wobble'"},
     };
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {

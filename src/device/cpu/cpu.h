@@ -81,6 +81,7 @@ typedef struct {
 } kerf_cpu_binding;
 
 kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
+kerf_status kerf_cpu_emit_experts(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
 kerf_status kerf_cpu_emit_attention(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
 
 static inline kerf_matrix kerf_cpu_matrix(const kerf_weight *weight, uint8_t *data) {

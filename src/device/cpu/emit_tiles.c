@@ -1,5 +1,6 @@
-/* The emitter of every group without attention. Nodes that read each other form a strand, which has one width and is
-   done a tile at a time, so that the values inside it stay in the cache. Fused or not, a node runs the same code. */
+/* The emitter of every group without attention or expert products. Nodes that read each other form a strand, which has
+   one width and is done a tile at a time, so that the values inside it stay in the cache. Fused or not, a node runs the
+   same code. */
 #include "device/cpu/stages.h"
 
 /* Tiles of products are up to this wide: enough to reuse activations, and to make an item worth claiming. */
@@ -91,6 +92,7 @@ static int member(const kerf_group *group, uint32_t node) {
 }
 
 static bool reads_whole_row(const kerf_graph *graph, const kerf_node *node, uint32_t input) {
+    if (node->op == KERF_OP_ROUTE || node->op == KERF_OP_EXPERT_SUM) return true;
     if (node->op == KERF_OP_SIGMOID_MUL) return input == 0 && kerf_has_one_factor(graph, node);
     return node->op == KERF_OP_LINEAR || node->op == KERF_OP_SLICE || (node->op == KERF_OP_ROPE && input == 1);
 }
@@ -103,6 +105,8 @@ static kerf_status label_strands(int labels[KERF_PATTERN_LIMIT], const kerf_cpu_
         const kerf_node *node = &b->plan->graph->nodes[group->nodes[i]];
         if (node->op == KERF_OP_ATTENTION)
             return kerf_fail(err, KERF_E_FORMAT, "attention needs the emitter 'attention'");
+        if (node->op == KERF_OP_EXPERT_LINEAR)
+            return kerf_fail(err, KERF_E_FORMAT, "expert_linear needs the emitter 'experts'");
         if (node->op == KERF_OP_LINEAR &&
             (!b->kernel.product || !b->kernel.product->run[b->plan->graph->weights[node->weights[0]].type]))
             return kerf_fail(err, KERF_E_FORMAT, "its kernel cannot do the product '%s'", node->id);

@@ -17,7 +17,7 @@ static const struct {
     kerf_status (*emit)(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
 } emitters[] = {
     {"copy_rows", kerf_cpu_emit_tiles},    {"rowwise", kerf_cpu_emit_tiles},       {"linear", kerf_cpu_emit_tiles},
-    {"gated_linear", kerf_cpu_emit_tiles}, {"attention", kerf_cpu_emit_attention},
+    {"gated_linear", kerf_cpu_emit_tiles}, {"attention", kerf_cpu_emit_attention}, {"experts", kerf_cpu_emit_experts},
 };
 
 static kerf_status find_kernel(kerf_cpu_binding *b, kerf_error *err) {

@@ -1,5 +1,6 @@
 #include "device/cpu/siblings.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "device/cpu/machine.h"
@@ -17,11 +18,13 @@ static const struct {
     {"norm_quantize", KERF_FAMILY_ROWS, false},
     {"add_norm_quantize", KERF_FAMILY_ROWS, false},
     {"cache_write", KERF_FAMILY_ROWS, false},
+    {"mix_norm_quantize", KERF_FAMILY_ROWS, false},
     {"route", KERF_FAMILY_ROWS, false},
     {"linear", KERF_FAMILY_PRODUCT, false},
     {"qkv_cache", KERF_FAMILY_PRODUCT, false},
     {"gated_linear", KERF_FAMILY_PRODUCT, false},
     {"gelu_linear", KERF_FAMILY_PRODUCT, false},
+    {"gated_experts", KERF_FAMILY_PRODUCT, false},
     {"expert_linear", KERF_FAMILY_PRODUCT, false},
     {"attention", KERF_FAMILY_ATTENTION, false},
     {"attention_fast_exp", KERF_FAMILY_ATTENTION, true},
@@ -98,8 +101,11 @@ static double estimate_product(const product *p, const kerf_product_form *form, 
     const double rate = p->needs == KERF_CPU_AVX512_BF16 && features & KERF_CPU_AMX ? p->rate / 4 : p->rate;
     const double reading = (double)problem->n * (double)kerf_dtype_row_bytes(problem->dtype, problem->k) / BYTES_A_NS;
     const double one_row = (double)problem->n * problem->k / rate;
-    const double rows = p->needs == KERF_CPU_AMX ? (double)kerf_round_up(problem->rows, 16) : problem->rows;
-    return reading + one_row * (form->staged ? rows + 4 : rows * 1.3);
+    /* With experts, the launch is like several products of that size, which share the rows. */
+    const double chosen = problem->experts * kerf_chosen_share(problem->experts, problem->top_k, problem->rows);
+    const double repeats = problem->experts ? chosen / problem->top_k : 1, each = problem->rows / repeats;
+    const double rows = p->needs == KERF_CPU_AMX ? 16 * ceil(each / 16) : each;
+    return repeats * (reading + one_row * (form->staged ? rows + 4 : rows * 1.3));
 }
 
 static size_t add_products(kerf_cpu_kernel *out, const product *p, uint32_t features, const kerf_problem *problem) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/exact_math.h"
+#include "device/cpu/route.h"
 
 static uint32_t grain_of(const kerf_graph *graph, const kerf_node *node) {
     switch (node->op) {
@@ -14,6 +15,7 @@ static uint32_t grain_of(const kerf_graph *graph, const kerf_node *node) {
     case KERF_OP_EMBEDDING:
     case KERF_OP_POSITION_EMBEDDING:
     case KERF_OP_ROPE_ANGLES:
+    case KERF_OP_ROUTE:
     case KERF_OP_GATHER: return node->width;
     default: return 1;
     }
@@ -26,7 +28,7 @@ bool kerf_has_one_factor(const kerf_graph *graph, const kerf_node *node) {
 
 kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_cpu_kernel *kernel) {
     const bool is_norm = node->op == KERF_OP_RMS_NORM || node->op == KERF_OP_LAYER_NORM;
-    const bool has_gain = is_norm || node->op == KERF_OP_GAIN;
+    const bool has_gain = is_norm || node->op == KERF_OP_GAIN || (node->op == KERF_OP_ROUTE && node->weight_count);
     kerf_stage stage = {
         .op = node->op,
         .format = node->format,
@@ -39,7 +41,7 @@ kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_
         .bias = node->weight_count > 1 ? (const float *)cpu->weights[node->weights[1]] : NULL,
         .node = node,
     };
-    if (node->op != KERF_OP_LINEAR) return stage;
+    if (!kerf_op_is_product(node->op)) return stage;
     const kerf_weight *matrix = &cpu->graph->weights[node->weights[0]];
     stage.product = kernel->product->run[matrix->type];
     stage.matrix = kerf_cpu_matrix(matrix, cpu->weights[node->weights[0]]);
@@ -48,7 +50,8 @@ kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_
 }
 
 static void *address(const kerf_operand *operand, const kerf_tile *tile, uint32_t row) {
-    if (operand->in_scratch) return tile->scratch + operand->offset + (row - tile->row) * operand->stride;
+    if (operand->in_scratch)
+        return tile->scratch + operand->offset + (row - tile->row + tile->scratch_row) * operand->stride;
     return tile->arena + operand->offset + row * operand->stride + tile->column / KERF_SPAN * operand->span_bytes;
 }
 
@@ -151,6 +154,8 @@ static void apply(const kerf_stage *stage, const kerf_tile *tile, uint32_t row) 
     case KERF_OP_SIGMOID_MUL: k->sigmoid_mul(y, a, stage->one_factor, b, n); break;
     case KERF_OP_SOFTCAP: k->softcap(y, a, stage->number, n); break;
     case KERF_OP_SLICE: memcpy(y, a + (size_t)node->params[KERF_PARAM_OFFSET] + tile->column, n * sizeof *y); break;
+    case KERF_OP_ROUTE: kerf_route_row(y, a, stage->gain, node); break;
+    case KERF_OP_EXPERT_SUM: kerf_expert_sum_row(y, a + tile->column, b, n, node, k); break;
     case KERF_OP_QUANTIZE: k->convert[stage->format](y, a, n); break;
     default: break; /* another emitter's */
     }

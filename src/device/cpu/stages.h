@@ -33,6 +33,7 @@ typedef struct {
     const kerf_cpu_kernel *kernel;
     uint8_t *arena, *scratch;
     uint32_t row, rows, column, columns;
+    uint32_t scratch_row; /* where `row` lies in a product's output in the scratch */
 } kerf_tile;
 
 /* Whether a node's gain or gate is one value for the whole row. */

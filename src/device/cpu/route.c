@@ -1,0 +1,54 @@
+#include "device/cpu/route.h"
+
+#include <math.h>
+
+#include "base/exact_math.h"
+
+/* An expert passes only those with lower logits, so ties go to the lower number. */
+static void find_highest(uint32_t *best, uint32_t top_k, const float *logits, uint32_t experts) {
+    for (uint32_t expert = 0; expert < experts; expert++) {
+        uint32_t at = KERF_MIN(expert, top_k);
+        for (; at && logits[expert] > logits[best[at - 1]]; at--) best[at] = best[at - 1];
+        best[at] = expert;
+    }
+}
+
+void kerf_route_row(float *route, const float *logits, const float *factors, const kerf_node *node) {
+    const uint32_t experts = (uint32_t)node->params[KERF_PARAM_EXPERTS], top_k = node->width / 2;
+    float *weights = route + top_k;
+    bool finite = true;
+    for (uint32_t expert = 0; expert < experts; expert++) finite &= isfinite(logits[expert]) != 0;
+    if (!finite) {
+        for (uint32_t i = 0; i < top_k; i++) route[i] = (float)i, weights[i] = NAN;
+        return;
+    }
+    uint32_t best[KERF_TOP_K_LIMIT + 1] = {0};
+    find_highest(best, top_k, logits, experts);
+    const double highest = logits[best[0]];
+    double odds[KERF_TOP_K_LIMIT], sum = 0;
+    for (uint32_t i = 0; i < top_k; i++) sum += odds[i] = kerf_exp(logits[best[i]] - highest);
+    if (node->params[KERF_PARAM_NORMALIZE] == 0) {
+        sum = 0;
+        for (uint32_t expert = 0; expert < experts; expert++) sum += kerf_exp(logits[expert] - highest);
+    }
+    for (uint32_t i = 0; i < top_k; i++) {
+        route[i] = (float)best[i];
+        weights[i] = (float)(odds[i] / sum) * (factors ? factors[best[i]] : 1);
+    }
+}
+
+void kerf_expert_sum_row(float *y, const float *x, const float *route, size_t n, const kerf_node *node,
+                         const kerf_row_kernels *kernels) {
+    enum { PIECE = 2048 };
+    const size_t top_k = (size_t)node->params[KERF_PARAM_TOP_K];
+    const float *weights = route + top_k;
+    _Alignas(KERF_LINE) float part[PIECE];
+    for (size_t at = 0; at < n; at += PIECE) {
+        const size_t count = KERF_MIN(n - at, PIECE);
+        kernels->scale(y + at, x + at, weights[0], count);
+        for (size_t i = 1; i < top_k; i++) {
+            kernels->scale(part, x + i * node->width + at, weights[i], count);
+            kernels->add(y + at, y + at, part, count);
+        }
+    }
+}

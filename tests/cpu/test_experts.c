@@ -1,0 +1,260 @@
+/* The expert ops, against their definitions in double precision. */
+#include <stdio.h>
+
+#include "cpu/harness.h"
+#include "device/cpu/route.h"
+#include "support/test.h"
+
+enum { MOST_ROWS = 200, PAGES = MOST_ROWS / KERF_PAGE_POSITIONS + 1, MOST_WIDTH = 2048 };
+
+static kerf_node route_node(uint32_t experts, uint32_t top_k, bool normalize) {
+    return (kerf_node){.width = 2 * top_k,
+                       .params = {[KERF_PARAM_EXPERTS] = experts, [KERF_PARAM_NORMALIZE] = normalize}};
+}
+
+TEST(a_route_takes_the_highest_and_ties_go_to_the_lower_number) {
+    const float logits[] = {1, 3, -0.0F, 3, 0, 1, 5, -2}, factors[] = {2, 3, 4, 5, 6, 7, 8, 9};
+    const int order[] = {6, 1, 3, 0, 5, 2, 4, 7};
+    for (uint32_t top_k = 1; top_k <= 8; top_k++)
+        for (int form = 0; form < 4; form++) {
+            const bool normalize = form & 1;
+            const kerf_node node = route_node(8, top_k, normalize);
+            float route[16];
+            kerf_route_row(route, logits, form & 2 ? factors : NULL, &node);
+            double sum = 0;
+            for (uint32_t i = 0; i < (normalize ? top_k : 8); i++) sum += exp((double)logits[order[i]]);
+            for (uint32_t i = 0; i < top_k; i++) {
+                const double weight = exp((double)logits[order[i]]) / sum * (form & 2 ? factors[order[i]] : 1);
+                assert_int_equal(route[i], order[i]);
+                assert_near(route[top_k + i], weight, weight * 2e-7);
+            }
+        }
+}
+
+TEST(a_logit_that_is_not_finite_gives_valid_experts_and_no_weights) {
+    const float faults[] = {NAN, INFINITY, -INFINITY};
+    const kerf_node node = route_node(5, 2, true);
+    for (int at = 0; at < 15; at++) {
+        float logits[5] = {1, 2, 3e38F, -3e38F, 5}, route[4];
+        kerf_route_row(route, logits, NULL, &node);
+        assert_true(route[0] == 2 && route[1] == 4 && route[2] == 1 && route[3] == 0);
+        logits[at % 5] = faults[at / 5];
+        kerf_route_row(route, logits, NULL, &node);
+        assert_true(route[0] == 0 && route[1] == 1 && isnan(route[2]) && isnan(route[3]));
+    }
+}
+
+/* One layer of random weights, planned with no fusion. */
+typedef struct {
+    kerf_arena arena;
+    kerf_checkpoint *checkpoint;
+    kerf_device *device;
+    kerf_graph graph;
+    kerf_rules rules;
+    kerf_plan plan;
+    kerf_program *program;
+    uint32_t rows, sibling; /* expert products take that one of their kernels, if they have so many */
+    bool has_sibling;
+    int32_t tokens[MOST_ROWS];
+} rig;
+
+static void rig_open(rig *r, const char *quant, uint32_t experts, uint32_t top_k, uint32_t hidden, uint32_t ffn) {
+    char config[512];
+    snprintf(config, sizeof config,
+             "{\"model_type\": \"mixtral\", \"num_hidden_layers\": 1, \"num_attention_heads\": 1, \"head_dim\": 32, "
+             "\"num_key_value_heads\": 1, \"vocab_size\": 256, \"num_local_experts\": %u, "
+             "\"num_experts_per_tok\": %u, \"hidden_size\": %u, \"intermediate_size\": %u}",
+             experts, top_k, hidden, ffn);
+    kerf_graph graph;
+    *r = (rig){0};
+    for (int32_t i = 0; i < MOST_ROWS; i++) r->tokens[i] = i * 37 % 256;
+    assert_ok(kerf_checkpoint_open(&r->checkpoint, test_write_text("config.json", config), &err));
+    assert_ok(kerf_device_open(&r->device, &(kerf_device_options){.name = "cpu", .threads = 2}, &err));
+    assert_ok(kerf_graph_build(&graph, &r->arena, r->checkpoint, &(kerf_graph_options){.quant = quant}, &err));
+    assert_ok(kerf_graph_lower(&r->graph, &r->arena, &graph, r->device->target.formats, &err));
+    assert_ok(kerf_rules_load(&r->rules, &r->arena, r->device->target.rule_file, NULL, &err));
+    assert_ok(r->device->ops->load(r->device, &r->graph, NULL, &err));
+}
+
+static void rig_close(rig *r) {
+    r->device->ops->close(r->device);
+    kerf_checkpoint_free(r->checkpoint);
+    kerf_arena_free(&r->arena);
+}
+
+static kerf_status pick(void *user, kerf_launch *launch, kerf_error *err) {
+    rig *r = user;
+    const kerf_picker usual = kerf_estimating_picker(r->device);
+    kerf_sibling siblings[KERF_SIBLING_LIMIT];
+    if (!launch->problem.experts || r->sibling >= r->device->ops->siblings(r->device, &launch->problem, siblings))
+        return usual.pick(usual.user, launch, err);
+    launch->chosen = (kerf_choice){.pick = siblings[r->sibling].pick};
+    r->has_sibling = true;
+    return KERF_OK;
+}
+
+static void rig_plan(rig *r, uint32_t rows, uint32_t sibling) {
+    kerf_device *d = r->device;
+    const kerf_planner planner = {.graph = &r->graph,
+                                  .rules = &r->rules,
+                                  .target = &d->target,
+                                  .policy = {.kv_type = KERF_F16, .reference_only = true},
+                                  .picker = {pick, r}};
+    r->rows = rows, r->sibling = sibling, r->has_sibling = false;
+    assert_ok(kerf_plan_build(&r->plan, &r->arena, &planner, KERF_BODY, KERF_MODE_PREFILL, 1, rows, &err));
+    const kerf_workspace workspace = {{r->plan.arena_bytes}, {PAGES}, .max_rows = rows, .context = rows};
+    assert_ok(d->ops->reserve(d, &workspace, KERF_F16, &err));
+    assert_ok(d->ops->compile(d, &r->program, &r->arena, &r->plan, &err));
+}
+
+static uint32_t group_of(const rig *r, const char *id) {
+    for (uint32_t g = 0; g < r->plan.group_count; g++)
+        if (strcmp(r->graph.nodes[r->plan.groups[g].nodes[0]].id, id) == 0) return g;
+    test_fail(__FILE__, __LINE__, "no node is '%s'", id);
+}
+
+static void run_groups(rig *r, uint32_t first, uint32_t count) {
+    static const uint32_t pages[PAGES] = {0, 1, 2, 3, 4, 5, 6};
+    const kerf_step step = {r->rows, r->tokens, &(kerf_span){r->rows, 0, .pages = {pages}}, .span_count = 1};
+    assert_ok(r->device->ops->run_groups(r->device, r->program, &step, first, count, &err));
+}
+
+/* Afterwards the arena holds the node's inputs and output. Returns its index. */
+static uint32_t run_through(rig *r, const char *id) {
+    const uint32_t group = group_of(r, id), node = r->plan.groups[group].nodes[0];
+    run_groups(r, 0, group);
+    r->device->ops->poison(r->device, r->program, node, r->rows);
+    run_groups(r, group, 1);
+    return node;
+}
+
+static void read_row(float out[MOST_WIDTH], rig *r, uint32_t node, uint32_t row) {
+    const kerf_node *n = &r->graph.nodes[node];
+    r->device->ops->widen(out, r->device->ops->read(r->device, r->program, node, row), n->format, n->width);
+}
+
+static void check_product_row(rig *r, uint32_t index, uint32_t row) {
+    const kerf_node *node = &r->graph.nodes[index];
+    const kerf_weight *stack = &r->graph.weights[node->weights[0]];
+    const uint32_t each = kerf_weight_rows_each(stack);
+    float x[MOST_WIDTH], route[MOST_WIDTH], y[MOST_WIDTH], stored[MOST_WIDTH], w[MOST_WIDTH];
+    read_row(x, r, node->inputs[0], row), read_row(route, r, node->inputs[1], row), read_row(y, r, index, row);
+    for (uint32_t i = 0; i < node->width; i += 7) {
+        const size_t rank = i / each,
+                     from = r->graph.nodes[node->inputs[0]].width == stack->cols ? 0 : rank * stack->cols;
+        assert_ok(kerf_weight_read(stored, stack, (uint32_t)route[rank] * each + i % each, 1, &err));
+        kerf_dtype_decode(w, stack->type, stored, stack->cols);
+        double sum = 0, size = 0;
+        for (size_t k = 0; k < stack->cols; k++) sum += (double)w[k] * x[from + k], size += fabsf(w[k] * x[from + k]);
+        require(size > 0 && fabs(y[i] - sum) <= 1e-5 * size, "%s, %s: row %u of %u has %g for %g at %u", node->id,
+                kerf_dtypes[stack->type].name, row, r->rows, y[i], sum, i);
+    }
+}
+
+static void check_products(rig *r, uint32_t rows) {
+    static const char *const ids[] = {"gates", "downs"};
+    rig_plan(r, rows, UINT32_MAX);
+    for (size_t i = 0; i < KERF_COUNT(ids); i++) {
+        const uint32_t node = run_through(r, ids[i]);
+        for (uint32_t row = 0; row < rows; row++) check_product_row(r, node, row);
+    }
+}
+
+TEST(every_weight_type_multiplies_by_the_chosen_experts) {
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
+        rig r;
+        rig_open(&r, kerf_dtypes[type].name, 6, 2, 256, 256);
+        check_products(&r, 1);
+        check_products(&r, 17);
+        rig_close(&r);
+    }
+}
+
+/* Steps with as many choices as experts and with one more; experts with more rows than a product takes; one choice;
+   and sides that are not whole tiles. */
+TEST(any_number_of_rows_is_grouped_rightly) {
+    static const uint32_t cases[][3] = {{12, 3, 4},        {12, 3, 5}, {3, 3, MOST_ROWS},
+                                        {4, 3, MOST_ROWS}, {5, 1, 2},  {1, 1, 9}};
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        rig r;
+        rig_open(&r, i % 2 ? "q4_0" : "bf16", cases[i][0], cases[i][1], 96, 160);
+        check_products(&r, cases[i][2]);
+        rig_close(&r);
+    }
+}
+
+TEST(every_sibling_gives_the_same_bytes) {
+    static const char *const types[] = {"f16", "bf16", "q4_0"};
+    enum { ROWS = 24 };
+    for (size_t t = 0; t < KERF_COUNT(types); t++) {
+        static float expected[ROWS][MOST_WIDTH], actual[ROWS][MOST_WIDTH];
+        rig r;
+        rig_open(&r, types[t], 12, 2, 96, 160);
+        for (uint32_t sibling = 0; rig_plan(&r, ROWS, sibling), r.has_sibling; sibling++) {
+            const uint32_t node = run_through(&r, "downs");
+            for (uint32_t row = 0; row < ROWS; row++) read_row(sibling ? actual[row] : expected[row], &r, node, row);
+            if (sibling) assert_memory_equal(actual, expected, sizeof actual);
+        }
+        rig_close(&r);
+    }
+}
+
+TEST(a_rows_experts_are_added_in_the_routes_order) {
+    rig r;
+    rig_open(&r, "f32", 8, 4, 96, 32);
+    rig_plan(&r, 3, UINT32_MAX);
+    const uint32_t node = run_through(&r, "mixed");
+    for (uint32_t row = 0; row < 3; row++) {
+        float x[MOST_WIDTH], route[MOST_WIDTH], y[MOST_WIDTH];
+        read_row(x, &r, r.graph.nodes[node].inputs[0], row), read_row(route, &r, r.graph.nodes[node].inputs[1], row);
+        read_row(y, &r, node, row);
+        for (size_t i = 0; i < 96; i++)
+            assert_true(y[i] == x[i] * route[4] + x[96 + i] * route[5] + x[192 + i] * route[6] + x[288 + i] * route[7]);
+    }
+    rig_close(&r);
+}
+
+TEST(a_route_that_names_no_expert_reads_no_weights) {
+    rig r;
+    rig_open(&r, "q8_0", 8, 2, 64, 64);
+    for (uint32_t rows = 1; rows < 10; rows += 8) {
+        rig_plan(&r, rows, UINT32_MAX);
+        const uint32_t node = run_through(&r, "gates");
+        r.device->ops->poison(r.device, r.program, r.graph.nodes[node].inputs[1], rows);
+        r.device->ops->poison(r.device, r.program, node, rows);
+        run_groups(&r, group_of(&r, "gates"), 1);
+        assert_true(is_poison(r.device->ops->read(r.device, r.program, node, 0), rows * r.plan.places[node].stride));
+    }
+    rig_close(&r);
+}
+
+TEST(a_plan_counts_the_experts_that_a_step_chooses) {
+    enum { EXPERT_BYTES = 64 * 128 * 2 };
+    rig r;
+    rig_open(&r, "bf16", 16, 4, 128, 64);
+    const uint32_t rows[] = {1, 2, MOST_ROWS}, chosen[] = {4, 7, 16};
+    for (size_t i = 0; i < KERF_COUNT(rows); i++) {
+        rig_plan(&r, rows[i], UINT32_MAX);
+        const kerf_group *group = &r.plan.groups[group_of(&r, "gates")];
+        const kerf_node *node = &r.graph.nodes[group->nodes[0]];
+        const kerf_place *at = r.plan.places;
+        const size_t row_bytes = at[group->nodes[0]].stride + at[node->inputs[0]].stride + at[node->inputs[1]].stride;
+        assert_int_equal(group->bytes - rows[i] * row_bytes, chosen[i] * EXPERT_BYTES);
+        assert_int_equal(group->flops, rows[i] * 4 * EXPERT_BYTES);
+    }
+    rig_close(&r);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_route_takes_the_highest_and_ties_go_to_the_lower_number),
+        cmocka_unit_test(a_logit_that_is_not_finite_gives_valid_experts_and_no_weights),
+        cmocka_unit_test(every_weight_type_multiplies_by_the_chosen_experts),
+        cmocka_unit_test(any_number_of_rows_is_grouped_rightly),
+        cmocka_unit_test(every_sibling_gives_the_same_bytes),
+        cmocka_unit_test(a_rows_experts_are_added_in_the_routes_order),
+        cmocka_unit_test(a_route_that_names_no_expert_reads_no_weights),
+        cmocka_unit_test(a_plan_counts_the_experts_that_a_step_chooses),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
