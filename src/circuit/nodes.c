@@ -42,19 +42,34 @@ static kerf_status position_embedding(kerf_builder *b, kerf_node *node, const ke
 }
 
 /* `*out` is `room`, or NULL if the model has no divisors. */
-static kerf_status read_divisors(const float **out, float *room, kerf_builder *b, const kerf_toml *source,
+static kerf_status read_divisors(const float **out, float *room, kerf_builder *b, const kerf_toml *source, size_t index,
                                  uint32_t pairs) {
     const kerf_toml *names = kerf_toml_get(source, "weights");
     kerf_weight divisors = {0};
     *out = NULL;
-    if (kerf_names_count(names))
-        KERF_TRY(kerf_tensors_view(&divisors, &b->tensors, kerf_names_at(names, 0), names, b->err));
+    if (index < kerf_names_count(names))
+        KERF_TRY(kerf_tensors_view(&divisors, &b->tensors, kerf_names_at(names, index), names, b->err));
     if (!divisors.rows) return KERF_OK;
     if (divisors.use != KERF_WEIGHT_VECTOR || divisors.rows != pairs)
         return kerf_node_refuse(b, source, "'%s' must be a vector of %u values, one for each pair", divisors.name,
                                 pairs);
     *out = room;
     return kerf_weight_read(room, &divisors, 0, pairs, b->err);
+}
+
+/* Two lists of divisors are LongRoPE's short and long factors, as a GGUF file stores them. It states its own gain. */
+static kerf_status read_factors(const float **divisors, kerf_rope_settings *settings, kerf_builder *b,
+                                const kerf_toml *source) {
+    const float *long_factors;
+    KERF_TRY(read_divisors(&long_factors, settings->long_factors, b, source, 1, settings->pairs));
+    if (!long_factors) return KERF_OK;
+    if (!*divisors || settings->type != KERF_ROPE_DEFAULT)
+        return kerf_node_refuse(b, source, "long RoPE factors need short ones, and no other scaling");
+    memcpy(settings->short_factors, *divisors, settings->pairs * sizeof **divisors);
+    *divisors = NULL;
+    settings->type = KERF_ROPE_LONG;
+    settings->attention_factor = 1;
+    return KERF_OK;
 }
 
 static kerf_status blame_config(const kerf_builder *b, kerf_status status) {
@@ -76,7 +91,8 @@ static kerf_status rope_angles(kerf_builder *b, kerf_node *node, const kerf_toml
         blame_config(b, kerf_rope_read(&settings, b->scope.checkpoint, b->scope.config, head_dim, partial, b->err)));
     if (settings.theta == 0)
         KERF_TRY(kerf_evaluate_number(&settings.theta, &b->scope, kerf_node_param(source, "theta"), 2, 1e15, b->err));
-    KERF_TRY(read_divisors(&divisors, room, b, source, settings.pairs));
+    KERF_TRY(read_divisors(&divisors, room, b, source, 0, settings.pairs));
+    KERF_TRY(read_factors(&divisors, &settings, b, source));
     KERF_TRY(blame_config(b, kerf_rope_compute(&b->ropes[graph->rope_count], &context, b->scope.arena, &settings,
                                                divisors, b->options->context, b->err)));
     graph->max_context = graph->rope_count ? KERF_MIN(graph->max_context, context) : context;
@@ -154,7 +170,7 @@ static kerf_status attention(kerf_builder *b, kerf_node *node, const kerf_toml *
 static const kerf_op_form forms[KERF_OP_COUNT] = {
     [KERF_OP_EMBEDDING] = {embedding, .weights = 1, .matrix = true, .needs_position = true},
     [KERF_OP_POSITION_EMBEDDING] = {position_embedding, .weights = 1, .matrix = true, .needs_position = true},
-    [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 1, .params = {"head_dim", "theta", "partial"},
+    [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 2, .params = {"head_dim", "theta", "partial"},
                              .required_params = 2},
     [KERF_OP_RMS_NORM] = {norm, 1, 1, .weights = 1, .params = {"eps"}, .required_params = 1},
     [KERF_OP_LAYER_NORM] = {norm, 1, 1, .weights = 2, .params = {"eps"}, .required_params = 1},

@@ -189,6 +189,7 @@ static kerf_status read_type(kerf_rope_settings *out, const found *f) {
         return KERF_OK;
     }
     const char *name = json_object_get_string(f->values[TYPE]);
+    if (strcmp(name, "yarn") == 0 && f->values[LONG_FACTOR]) name = "longrope"; /* an early name for it */
     for (size_t i = 0; i < KERF_COUNT(types); i++) {
         out->type = types[i].type;
         if (strcmp(name, types[i].name) == 0) return KERF_OK;

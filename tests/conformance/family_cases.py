@@ -61,6 +61,7 @@ LLAMA = decoder("llama", "LlamaForCausalLM")
 MISTRAL = decoder("mistral", "MistralForCausalLM", sliding_window=None)
 QWEN2 = decoder("qwen2", "Qwen2ForCausalLM")
 QWEN3 = decoder("qwen3", "Qwen3ForCausalLM", head_dim=16)
+PHI3 = decoder("phi3", "Phi3ForCausalLM", original_max_position_embeddings=512, pad_token_id=VOCABULARY - 1)
 GPT2 = Case(
     "gpt2",
     {
@@ -78,7 +79,7 @@ GPT2 = Case(
         "eos_token_id": VOCABULARY - 1,
     },
 )
-FAMILIES = [LLAMA, MISTRAL, QWEN2, QWEN3, GPT2]
+FAMILIES = [LLAMA, MISTRAL, QWEN2, QWEN3, PHI3, GPT2]
 
 
 def storage_cases() -> list[Case]:
@@ -156,6 +157,26 @@ def window_cases() -> list[Case]:
     return cases
 
 
+def phi_cases() -> list[Case]:
+    """transformers takes LongRoPE's long factors for a text past the original length, and kerf for such a context."""
+
+    def long_rope(pairs: int, kind: str = "longrope") -> dict[str, Any]:
+        short, long = ([1 + step * pair for pair in range(pairs)] for step in (0.1, 0.9))
+        scaling = {"type": kind, "short_factor": short, "long_factor": long}
+        return {"original_max_position_embeddings": 256, "max_position_embeddings": 1024, "rope_scaling": scaling}
+
+    long = PHI3.change("long", long_rope(8))
+    return [
+        long,
+        long.respell("su", long_rope(8, "su")),
+        long.respell("yarn", long_rope(8, "yarn")),
+        PHI3.vary("short", long_rope(8), positions=200),
+        PHI3.change("mini", long_rope(6) | {"partial_rotary_factor": 0.75, "tie_word_embeddings": True}),
+        PHI3.change("window", {"sliding_window": 40}, gguf=False),
+        PHI3.vary("heads_of_96", {"hidden_size": 192, "num_attention_heads": 2}, positions=70),
+    ]
+
+
 def cache_cases() -> list[Case]:
     """A quantized cache stores blocks of 32."""
     return [LLAMA.vary("wide", {"hidden_size": 128}), GPT2.vary("wide", {"n_head": 2})]
@@ -163,5 +184,5 @@ def cache_cases() -> list[Case]:
 
 CASES = {
     case.name: case
-    for case in [*FAMILIES, *storage_cases(), *shape_cases(), *rope_cases(), *window_cases(), *cache_cases()]
+    for case in [*FAMILIES, *storage_cases(), *shape_cases(), *rope_cases(), *window_cases(), *phi_cases(), *cache_cases()]
 }

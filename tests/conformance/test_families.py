@@ -61,6 +61,7 @@ def score(kerf: Program, tmp_path: Path) -> Score:
     def run(model: Path, positions: int, *flags: object, cache: str = "f32") -> Logits:
         file = tmp_path / "logits"
         ids = json.dumps(tokens(positions))
+        flags = ("--context", positions + 1, *flags)
         kerf("score", model, "--ids", "--logits", file, "--kv-cache-dtype", cache, "--threads", 1, *flags, stdin=ids)
         return np.fromfile(file, np.float32).reshape(positions, VOCABULARY)
 
