@@ -4,13 +4,18 @@
 static bool is_cache_write(kerf_op op) { return op == KERF_OP_KEY_WRITE || op == KERF_OP_VALUE_WRITE; }
 static bool is_sink(kerf_op op) { return op == KERF_OP_QUANTIZE || is_cache_write(op); }
 
-static bool is_middle(kerf_op op) {
-    return op == KERF_OP_ADD || op == KERF_OP_SCALE || op == KERF_OP_SILU_MUL || op == KERF_OP_GELU ||
-           op == KERF_OP_ROPE;
+static bool is_pairwise(kerf_op op) {
+    return op == KERF_OP_ADD || op == KERF_OP_MUL || op == KERF_OP_SILU_MUL || op == KERF_OP_GELU_MUL ||
+           op == KERF_OP_SIGMOID_MUL;
 }
 
-static const kerf_place *place_of(const kerf_cuda_emission *e, const kerf_node *node) {
-    return &e->plan->places[node - e->plan->graph->nodes];
+static bool is_middle(kerf_op op) {
+    return is_pairwise(op) || op == KERF_OP_GAIN || op == KERF_OP_SCALE || op == KERF_OP_SILU || op == KERF_OP_GELU ||
+           op == KERF_OP_SOFTCAP || op == KERF_OP_ROPE;
+}
+
+static bool is_stored(const kerf_cuda_emission *e, const kerf_node *node) {
+    return e->plan->places[node - e->plan->graph->nodes].offset != KERF_NOT_STORED;
 }
 
 static bool in_group(const kerf_group *group, uint32_t node) {
@@ -30,28 +35,35 @@ static bool is_bare_product(const kerf_cuda_chain *chain) { return chain && chai
 /* Of two products, the second joins the first's chain. */
 static bool join_gate(kerf_cuda_emission *e, const kerf_node *node) {
     kerf_cuda_chain *gate = ending_in(e, node->inputs[0]), *up = ending_in(e, node->inputs[1]);
-    if (node->op != KERF_OP_SILU_MUL || !is_bare_product(gate) || !is_bare_product(up) || gate == up) return false;
+    if (!is_pairwise(node->op) || !is_bare_product(gate) || !is_bare_product(up) || gate == up ||
+        gate->last->width != node->width)
+        return false;
     gate->partner = up->source, gate->middle = gate->last = node;
     *up = e->chains[--e->chain_count];
     return true;
 }
 
+static bool can_extend(const kerf_cuda_emission *e, const kerf_cuda_chain *chain, const kerf_node *node) {
+    return !is_stored(e, chain->last) && (is_sink(node->op) || (is_middle(node->op) && !chain->middle));
+}
+
+/* A chain's own value is as wide as the node's, so a gate of one value can only be an operand. */
 static bool place_node(kerf_cuda_emission *e, const kerf_group *group, const kerf_node *node) {
-    uint32_t inside = 0, own = 0;
+    const bool has_narrow_gate = is_pairwise(node->op) && e->plan->graph->nodes[node->inputs[0]].width != node->width;
+    uint32_t inside = 0, own = has_narrow_gate;
     for (uint32_t i = 0; i < node->input_count; i++)
         if (in_group(group, node->inputs[i])) inside++, own = i;
     if (inside > 1) return join_gate(e, node);
-    kerf_cuda_chain *chain = NULL;
-    if (inside == 1) {
-        chain = ending_in(e, node->inputs[own]);
-        if (!chain || is_sink(chain->last->op) || (own > 0 && node->op != KERF_OP_ADD)) return false;
-        if (!is_sink(node->op) && (!is_middle(node->op) || chain->middle)) return false;
-    } else {
+    kerf_cuda_chain *chain = inside ? ending_in(e, node->inputs[own]) : NULL;
+    if (inside && (!chain || is_sink(chain->last->op) || (own ? !is_pairwise(node->op) : has_narrow_gate)))
+        return false;
+    if (!chain || !can_extend(e, chain, node)) {
         if (e->chain_count == KERF_CUDA_CHAINS) return false;
         chain = &e->chains[e->chain_count++];
-        *chain = (kerf_cuda_chain){.first = node, .source = is_sink(node->op) || is_middle(node->op) ? NULL : node};
+        *chain = (kerf_cuda_chain){.first = node, .input = node->inputs[own]};
+        if (!is_sink(node->op) && !is_middle(node->op)) chain->source = node;
     }
-    if (is_middle(node->op)) chain->middle = node, chain->operand = node->inputs[!own];
+    if (is_middle(node->op)) chain->middle = node, chain->operand = node->inputs[!own], chain->swapped = own;
     chain->last = node;
     return true;
 }
@@ -81,8 +93,10 @@ static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e,
         args->vectors[0] = e->cuda->frequencies ? e->cuda->frequencies[rope] : 0;
         args->number = e->plan->graph->ropes[rope].gain;
     } else if (source->op == KERF_OP_ATTENTION) {
-        args->operand = bind_cache(args, e, source);
+        args->past = bind_cache(args, e, source);
         args->number = (float)source->params[KERF_PARAM_SCALE];
+    } else if (source->op == KERF_OP_SLICE) {
+        args->in.address += (size_t)source->params[KERF_PARAM_OFFSET] * sizeof(float);
     } else if (source->op == KERF_OP_RMS_NORM || source->op == KERF_OP_LAYER_NORM) {
         args->vectors[0] = weight_at(e, source, 0), args->vectors[1] = weight_at(e, source, 1);
         args->number = (float)source->params[KERF_PARAM_EPS];
@@ -94,9 +108,10 @@ static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e,
 
 static void bind(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
     const kerf_node *middle = chain->middle, *last = chain->last;
-    if (chain->first->input_count) args->in = rows_of(e, chain->first->inputs[0]);
+    if (chain->first->input_count) args->in = rows_of(e, chain->input);
     if (chain->source) bind_source(args, e, chain);
     if (middle && middle->input_count > 1 && !chain->partner) args->operand = rows_of(e, chain->operand);
+    if (middle && middle->weight_count) args->operand.address = weight_at(e, middle, 0);
     if (middle) args->factor = (float)middle->params[KERF_PARAM_SCALE];
     args->out =
         is_cache_write(last->op) ? bind_cache(args, e, last) : rows_of(e, (uint32_t)(last - e->plan->graph->nodes));
@@ -110,20 +125,37 @@ kerf_status kerf_cuda_find_chains(kerf_cuda_emission *e, const kerf_group *group
                              nodes[group->nodes[i]].id);
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = &nodes[group->nodes[i]];
-        if (place_of(e, node)->offset != KERF_NOT_STORED && !ending_in(e, group->nodes[i]))
+        if (is_stored(e, node) && !ending_in(e, group->nodes[i]))
             return kerf_fail(err, KERF_E_FORMAT, "the GPU's emitters cannot keep the inner value '%s'", node->id);
     }
     for (uint32_t i = 0; i < e->chain_count; i++) bind(&e->launch->args.chains[i], e, &e->chains[i]);
     return KERF_OK;
 }
 
+static const char *operand_kind(const kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
+    const kerf_node *middle = chain->middle;
+    if (chain->partner) return "partner";
+    if (middle->weight_count) return kerf_cuda_weight_of(e, middle)->rows == middle->width ? "row" : "single";
+    if (!is_pairwise(middle->op)) return "none";
+    return e->plan->graph->nodes[chain->operand].width == middle->width ? "row" : "single";
+}
+
 void kerf_cuda_print_middle(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
     const kerf_node *middle = chain->middle;
-    if (middle && middle->op == KERF_OP_ROPE)
-        kerf_buffer_printf(&e->constants, "Middle<Op::rope, %u, %u>", (uint32_t)middle->params[KERF_PARAM_HEAD_DIM],
+    if (!middle)
+        kerf_buffer_puts(&e->constants, "Middle<Op::none>");
+    else if (middle->op == KERF_OP_ROPE)
+        kerf_buffer_printf(&e->constants, "Middle<Op::rope, Operand::none, 0, %u, %u>",
+                           (uint32_t)middle->params[KERF_PARAM_HEAD_DIM],
                            e->plan->graph->nodes[chain->operand].width / 2);
     else
-        kerf_buffer_printf(&e->constants, "Middle<Op::%s>", middle ? kerf_op_names[middle->op] : "none");
+        kerf_buffer_printf(&e->constants, "Middle<Op::%s, Operand::%s, %d>", kerf_op_names[middle->op],
+                           operand_kind(e, chain), chain->swapped);
+}
+
+/* The models that gate with GELU norm what comes of it, so training leaves its size free, and it may pass f16's. */
+uint32_t kerf_cuda_headroom(const kerf_graph *graph, const kerf_node *quantize) {
+    return quantize->format == KERF_FORMAT_F16 && graph->nodes[quantize->inputs[0]].op == KERF_OP_GELU_MUL ? 64 : 1;
 }
 
 void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
@@ -131,6 +163,17 @@ void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
     if (is_cache_write(last->op))
         kerf_buffer_printf(&e->constants, "CacheSink<%s, %u, %u>", kerf_dtypes[e->cuda->kv_type].name,
                            e->plan->graph->nodes[last->inputs[0]].width, (uint32_t)last->params[KERF_PARAM_HEAD_DIM]);
+    else if (is_stored(e, last))
+        kerf_buffer_printf(&e->constants, "RowSink<%s, %u, %u>", kerf_format_names[last->format], last->width,
+                           kerf_cuda_headroom(e->plan->graph, last));
     else
-        kerf_buffer_printf(&e->constants, "RowSink<%s, %u>", kerf_format_names[last->format], last->width);
+        kerf_buffer_puts(&e->constants, "NoSink");
+}
+
+void kerf_cuda_define_ending(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
+    kerf_buffer_puts(&e->constants, "#define MIDDLE ");
+    kerf_cuda_print_middle(e, chain);
+    kerf_buffer_puts(&e->constants, "\n#define SINK ");
+    kerf_cuda_print_sink(e, chain);
+    kerf_buffer_puts(&e->constants, "\n");
 }

@@ -11,6 +11,8 @@ typedef struct {
     const kerf_node *source;  /* NULL if the chain starts from a stored value */
     const kerf_node *partner; /* the up product, where `source` is the gate */
     const kerf_node *middle;  /* or NULL */
+    uint32_t input;           /* the node that `first` reads, if any. It may be where an earlier chain ends. */
+    bool swapped;             /* the chain's value is the middle's second input */
     uint32_t operand;         /* the middle's other input, if it has one from outside the group */
 } kerf_cuda_chain;
 
@@ -30,6 +32,12 @@ kerf_status kerf_cuda_find_chains(kerf_cuda_emission *e, const kerf_group *group
 /* Both append a C++ type to the constants. */
 void kerf_cuda_print_middle(kerf_cuda_emission *e, const kerf_cuda_chain *chain);
 void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain);
+
+/* Appends the constants MIDDLE and SINK. */
+void kerf_cuda_define_ending(kerf_cuda_emission *e, const kerf_cuda_chain *chain);
+
+/* The power of two that a quantize node's values are divided by, and so the sums of its products multiplied by. */
+uint32_t kerf_cuda_headroom(const kerf_graph *graph, const kerf_node *quantize);
 
 kerf_status kerf_cuda_emit_rows(kerf_cuda_emission *e, kerf_error *err);
 kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err);

@@ -33,9 +33,10 @@ kerf_status kerf_cuda_emit_attention(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_node *node = chain->first;
     const bool by_row = e->variant->form == KERF_CUDA_ATTEND_ROW;
     if ((!by_row && e->variant->form != KERF_CUDA_ATTEND_STRETCH) || e->chain_count != 1 ||
-        node->op != KERF_OP_ATTENTION || chain->middle || chain->last->width == 0)
+        node->op != KERF_OP_ATTENTION || (chain->middle && chain->middle->op == KERF_OP_ROPE) ||
+        chain->last->width == 0)
         return kerf_fail(err, KERF_E_FORMAT,
-                         "the attention emitter does attention and a quantize, with its own kernel");
+                         "the attention emitter does attention, a pointwise op and a quantize, with its own kernel");
     const kerf_cache *cache = &e->plan->graph->caches[(size_t)node->params[KERF_PARAM_CACHE]];
     if (cache->head_dim > HEAD_DIM_LIMIT)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "heads of %u are past the GPU's limit of %d", cache->head_dim,
@@ -45,11 +46,10 @@ kerf_status kerf_cuda_emit_attention(kerf_cuda_emission *e, kerf_error *err) {
     (by_row ? shape_rows : shape_stretches)(e, heads, cache);
     kerf_buffer_printf(&e->constants,
                        "#define KV %s\n#define HEAD_DIM %u\n#define HEADS %u\n#define KV_HEADS %u\n#define WINDOW %u\n"
-                       "#define TILE %u\n#define THREADS %u\n#define SINK ",
+                       "#define TILE %u\n#define THREADS %u\n",
                        kerf_dtypes[e->cuda->kv_type].name, cache->head_dim, heads, cache->heads,
                        e->plan->graph->windows[cache->group], tile, e->launch->threads);
-    kerf_cuda_print_sink(e, chain);
-    kerf_buffer_puts(&e->constants, "\n");
+    kerf_cuda_define_ending(e, chain);
     const uint32_t line_bytes = (uint32_t)kerf_round_up(cache->head_dim, 16) * 2 + 16;
     return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants,
                          by_row ? "attention_row.cu" : "attention_stretch.cu", 2 * tile * line_bytes, err);

@@ -36,9 +36,8 @@ static ring size_ring(const kerf_cuda_variant *v, uint32_t cols, size_t unit_byt
 
 static kerf_status check_chain(const kerf_cuda_emission *e, const kerf_cuda_chain *chain, kerf_error *err) {
     const kerf_node *source = chain->source, *middle = chain->middle, *first = e->chains[0].first;
-    const bool gated = middle && middle->op == KERF_OP_SILU_MUL;
     if (!source || source->op != KERF_OP_LINEAR || source->inputs[0] != first->inputs[0] ||
-        (gated && (!chain->partner || chain->partner->inputs[0] != first->inputs[0])))
+        (chain->partner && chain->partner->inputs[0] != first->inputs[0]))
         return kerf_fail(err, KERF_E_FORMAT, "the linear emitter does products of one input, and not '%s'",
                          chain->first->id);
     if (middle && middle->op == KERF_OP_ROPE &&
@@ -117,6 +116,8 @@ kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err) {
                        kerf_format_names[kerf_cuda_format(matrix->type)], r.units, v->warps, v->tokens,
                        v->form == KERF_CUDA_WGMMA, r.stages, r.stage_units, r.stage_bytes, r.panel_bytes,
                        v->tokens <= 32 ? 2 : 1);
+    kerf_buffer_printf(&e->constants, "#define INPUT_HEADROOM %u\n",
+                       kerf_cuda_headroom(e->plan->graph, &e->plan->graph->nodes[e->chains[0].input]));
     e->launch->threads = (v->warps + 1) * 32;
     e->launch->grid[0] = count_blocks(e, tile_blocks);
     if (e->cuda->hopper && e->cuda->workspace.max_rows) KERF_TRY(map_tokens(e, &r, err));

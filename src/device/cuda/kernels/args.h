@@ -8,7 +8,7 @@ enum {
     KERF_CUDA_PAGE = 32,        /* positions of a KV page */
     KERF_CUDA_STRETCH = 128,    /* the most rows of one sequence that attend together */
     KERF_CUDA_GROUPS = 4,       /* cache groups */
-    KERF_CUDA_CHAINS = 3,       /* of one launch */
+    KERF_CUDA_CHAINS = 4,       /* of one launch */
     KERF_CUDA_PARTIAL_HEAD = 4, /* floats before a partial's outputs: its highest score, its sum, and padding */
 };
 
@@ -46,9 +46,10 @@ typedef struct {
 typedef struct {
     kerf_cuda_address matrices[2]; /* the second is a gated product's */
     kerf_cuda_address vectors[2];  /* each matrix's bias; or a norm's gain and bias; or RoPE's frequencies */
-    kerf_cuda_rows in, operand;    /* the operand is the second input of add, silu_mul or rope; or attention's cache */
+    kerf_cuda_rows in, operand;    /* the operand is the middle op's other input, or its weight with a stride of 0 */
+    kerf_cuda_rows past;           /* attention's cache */
     kerf_cuda_rows out;            /* a cache's stride is from page to page */
-    float number, factor;          /* the source's (eps, gain or attention's scale), and a scale op's */
+    float number, factor;          /* the source's (eps, gain or attention's scale), and the middle op's */
     unsigned cache_group;
 } kerf_cuda_chain_args;
 

@@ -1,10 +1,11 @@
 // Attention's arithmetic, which both forms share. Positions are cut into tiles by absolute index. Each tile gives its
 // highest score, its sum of weights and its weighted values, from nothing but its own keys, and tiles are folded in
 // order. Queries and weights are rounded to the cache's format. A warp holds 16 queries.
-// Constants: KV, HEAD_DIM, HEADS, KV_HEADS, WINDOW, TILE, THREADS and SINK.
+// Constants: KV, HEAD_DIM, HEADS, KV_HEADS, WINDOW, TILE, THREADS, MIDDLE and SINK.
 #pragma once
 #include "chain.cuh"
 
+using Next = MIDDLE;
 using Sink = SINK;
 constexpr int GROUP = HEADS / KV_HEADS, DIM = round_up(HEAD_DIM, 16), PIECES = DIM / 8;
 constexpr int NONE_FRESH = -1;
@@ -31,8 +32,8 @@ struct Cache {
     int low, high;
 
     INLINE Cache(const kerf_cuda_args &args, const kerf_cuda_row &row, int kv_head, int low, int high)
-        : head(args.chains[0].operand.address + kv_head * (2 * PAGE * position_bytes(HEAD_DIM))),
-          page_stride(args.chains[0].operand.stride), pages(at<u32>(args.step) + row.pages[args.chains[0].cache_group]),
+        : head(args.chains[0].past.address + kv_head * (2 * PAGE * position_bytes(HEAD_DIM))),
+          page_stride(args.chains[0].past.stride), pages(at<u32>(args.step) + row.pages[args.chains[0].cache_group]),
           low(low), high(high) {}
 
     INLINE u64 page_at(int page, bool values) const {
@@ -160,6 +161,17 @@ struct Fold {
     INLINE float join(float total, float tile) const { return fmaf(tile, added, total * kept); }
     INLINE float finish(float total) const { return total * reciprocal(sum); }
 };
+
+// Takes COUNT outputs of one row to the sink, but for those whose column is negative. All operands are loaded first.
+template <int COUNT, class Column, class Value>
+INLINE void put_outputs(const kerf_cuda_args &args, u32 row, Column column, Value value) {
+    Chain &chain = args.chains[0];
+    char *out = Sink::row(args, chain, row);
+    float operands[COUNT];
+    UNROLL for (int i = 0; i < COUNT; i++) operands[i] = column(i) < 0 ? 0 : Next::operand(chain, row, column(i));
+    UNROLL for (int i = 0; i < COUNT; i++) if (column(i) >= 0)
+        Sink::put(out, column(i), Next::apply(chain, value(i), operands[i]));
+}
 
 // The dimension of element [half][i] of a block of weighted values.
 INLINE int dimension_of(int block, int half, int i, int lane) { return block * 16 + half * 8 + lane % 4 * 2 + i % 2; }

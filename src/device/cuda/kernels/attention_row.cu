@@ -22,7 +22,7 @@ INLINE bool arrives_last(u32 *arrivals, u32 count) {
 }
 
 // Four dimensions of one head.
-INLINE void fold_partials(char *out, const float *partials, int tiles, int head, int dimension) {
+INLINE void fold_partials(const kerf_cuda_args &args, const float *partials, int tiles, int head, int dimension) {
     constexpr int AHEAD = 8;
     Fold fold;
     float totals[4] = {};
@@ -41,8 +41,9 @@ INLINE void fold_partials(char *out, const float *partials, int tiles, int head,
             UNROLL for (int d = 0; d < 4; d++) totals[d] = fold.join(totals[d], tile[d]);
         }
     }
-    UNROLL for (int d = 0; d < 4; d++) if (dimension + d < HEAD_DIM)
-        Sink::put(out, head * HEAD_DIM + dimension + d, fold.finish(totals[d]));
+    put_outputs<4>(
+        args, blockIdx.z, [&](int d) { return dimension + d < HEAD_DIM ? head * HEAD_DIM + dimension + d : -1; },
+        [&](int d) { return fold.finish(totals[d]); });
 }
 
 // Every warp ends with the weights of the whole tile. The keys are free once `keys_done` is called.
@@ -133,16 +134,15 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
         copy_next(values, true);
     }
 
-    char *out = Sink::row(args, chain, row);
-    if (share == 0 && blockIdx.y == 0) Sink::pad(out, threadIdx.x, THREADS);
+    if (share == 0 && blockIdx.y == 0) Sink::pad(Sink::row(args, chain, row), threadIdx.x, THREADS);
     if (shares == 1) {
-        UNROLL for (int i = 0; i < BLOCKS * 8; i++) {
-            const int side = i % 4 / 2, head = lane / 4 + 8 * side;
-            if (head < heads && dimension(i) >= 0 && dimension(i) < HEAD_DIM)
-                Sink::put(out, (first_head + head) * HEAD_DIM + dimension(i), folds[side].finish(totals[i]));
-        }
+        const auto column = [&](int i) {
+            const int head = lane / 4 + i % 4 / 2 * 8, d = dimension(i);
+            return head < heads && d >= 0 && d < HEAD_DIM ? (first_head + head) * HEAD_DIM + d : -1;
+        };
+        put_outputs<BLOCKS * 8>(args, row, column, [&](int i) { return folds[i % 4 / 2].finish(totals[i]); });
     } else if (arrives_last(at<u32>(args.arrivals) + row * gridDim.y + blockIdx.y, shares)) {
         for (int i = threadIdx.x; i < heads * (DIM / 4); i += THREADS)
-            fold_partials(out, partials_of(i / (DIM / 4)), tiles, first_head + i / (DIM / 4), i % (DIM / 4) * 4);
+            fold_partials(args, partials_of(i / (DIM / 4)), tiles, first_head + i / (DIM / 4), i % (DIM / 4) * 4);
     }
 }

@@ -54,14 +54,14 @@ INLINE void attend(const kerf_cuda_args &args, u32 keys, int first_row, int rows
 
     UNROLL for (int side = 0; side < 2; side++) {
         if (queries[side] >= count) continue;
-        char *out = Sink::row(args, chain, first_row + queries[side] / GROUP);
-        if (column_of(queries[side]) == 0) Sink::pad(out, lane % 4, 4);
-        UNROLL for (int i = 0; i < DIM / 4; i++) {
+        const u32 row = first_row + queries[side] / GROUP, first_column = column_of(queries[side]);
+        if (first_column == 0) Sink::pad(Sink::row(args, chain, row), lane % 4, 4);
+        const auto column = [&](int i) {
             const int d = dimension_of(i / 4, i / 2 % 2, i, lane);
-            if (HEAD_DIM == DIM || d < HEAD_DIM)
-                Sink::put(out, column_of(queries[side]) + d,
-                          folds[side].finish(totals[i / 4][i / 2 % 2][2 * side + i % 2]));
-        }
+            return HEAD_DIM == DIM || d < HEAD_DIM ? (int)(first_column % Sink::WIDTH) + d : -1;
+        };
+        put_outputs<DIM / 4>(args, row, column,
+                             [&](int i) { return folds[side].finish(totals[i / 4][i / 2 % 2][2 * side + i % 2]); });
     }
 }
 

@@ -3,9 +3,16 @@
 #pragma once
 #include "common.cuh"
 
-enum class Op { none, add, scale, silu_mul, gelu, rope };
+enum class Op { none, add, mul, gain, scale, silu, gelu, softcap, silu_mul, gelu_mul, sigmoid_mul, rope };
 
-INLINE float silu_mul(float gate, float up) { return gate * reciprocal(1 + two_to_the(gate * -LOG2_E)) * up; }
+// Where an op's other input is: in a row as wide as the chain's, in a row of one value, or in a second product's sums.
+enum class Operand { none, row, single, partner };
+
+INLINE float sigmoid(float x) { return reciprocal(1 + two_to_the(x * -LOG2_E)); }
+INLINE float silu(float x) { return x * sigmoid(x); }
+
+// The last term keeps an infinite x from becoming finite.
+INLINE float softcap(float x, float cap) { return cap * fmaf(sigmoid(x * (2 * reciprocal(cap))), 2, -1) + (x - x); }
 
 // (1 + tanh(u)) / 2 is 1 / (1 + e^-2u).
 INLINE float gelu(float x) {
@@ -16,22 +23,44 @@ INLINE float gelu(float x) {
 INLINE float turn_first(float first, float second, float cosine, float sine) { return first * cosine - second * sine; }
 INLINE float turn_second(float first, float second, float cosine, float sine) { return second * cosine + first * sine; }
 
-template <Op OP_, int HEAD_ = 1, int PAIRS_ = 0> struct Middle {
+// If SWAPPED, the chain's value is the op's second input.
+template <Op OP_, Operand OPERAND_ = Operand::none, bool SWAPPED = false, int HEAD_ = 1, int PAIRS_ = 0> struct Middle {
     static constexpr Op OP = OP_;
+    static constexpr Operand OPERAND = OPERAND_;
     static constexpr int HEAD = HEAD_, PAIRS = PAIRS_; // of rope
+
+    static INLINE float operand(Chain &chain, u32 row, int column) {
+        if constexpr (OPERAND == Operand::row) return row_at<float>(chain.operand, row)[column];
+        if constexpr (OPERAND == Operand::single) return *row_at<float>(chain.operand, row);
+        return 0;
+    }
 
     // Every op but rope, which needs two values.
     static INLINE float apply(Chain &chain, float x, float operand) {
-        if constexpr (OP == Op::add) return x + operand;
+        const float a = SWAPPED ? operand : x, b = SWAPPED ? x : operand;
+        if constexpr (OP == Op::add) return a + b;
+        if constexpr (OP == Op::mul || OP == Op::gain) return a * b;
         if constexpr (OP == Op::scale) return x * chain.factor;
-        if constexpr (OP == Op::silu_mul) return silu_mul(x, operand);
+        if constexpr (OP == Op::silu) return silu(x);
         if constexpr (OP == Op::gelu) return gelu(x);
+        if constexpr (OP == Op::softcap) return softcap(x, chain.factor);
+        if constexpr (OP == Op::silu_mul) return silu(a) * b;
+        if constexpr (OP == Op::gelu_mul) return gelu(a) * b;
+        if constexpr (OP == Op::sigmoid_mul) return sigmoid(a) * b;
         return x;
     }
 };
 
-// A row of the arena. Products read whole units of a 16-bit row, so it ends in zeros.
-template <Format FORMAT, int WIDTH_> struct RowSink {
+// For a value that only the next chain reads.
+struct NoSink {
+    static INLINE char *row(const kerf_cuda_args &, Chain &, u32) { return nullptr; }
+    static INLINE void put(char *, int, float) {}
+    static INLINE void pad(char *, int, int) {}
+};
+
+// A row of the arena. Products read whole units of a 16-bit row, so it ends in zeros. They multiply their sums by the
+// HEADROOM that it was divided by.
+template <Format FORMAT, int WIDTH_, int HEADROOM = 1> struct RowSink {
     static constexpr int WIDTH = WIDTH_;
 
     static INLINE char *row(const kerf_cuda_args &, Chain &chain, u32 row) { return row_at<char>(chain.out, row); }
@@ -40,7 +69,7 @@ template <Format FORMAT, int WIDTH_> struct RowSink {
         if constexpr (FORMAT == f32)
             ((float *)row)[column] = value;
         else
-            ((u16 *)row)[column] = (u16)pack<FORMAT>(value, 0);
+            ((u16 *)row)[column] = (u16)pack<FORMAT>(HEADROOM > 1 ? value * (1.0F / HEADROOM) : value, 0);
     }
 
     static INLINE void pad(char *row, int thread, int threads) {

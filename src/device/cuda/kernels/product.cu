@@ -2,8 +2,8 @@
 // A warp's tile is two panels of weights times TOKENS rows of the step. The two are neighbours, or the halves of RoPE's
 // pairs, or a gate's and an up's, so that a thread ends with both values that the next op needs.
 // A tile may also have one panel alone, which spreads the unpacking of a short matrix over twice the warps.
-// Constants: PRODUCTS (types), INPUT, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES, PANEL_BYTES and
-// RESIDENT.
+// Constants: PRODUCTS (types), INPUT, INPUT_HEADROOM, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES,
+// PANEL_BYTES and RESIDENT.
 #include "chain.cuh"
 #include "multiply.cuh"
 #include "weights.cuh"
@@ -13,7 +13,7 @@ template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class 
     using Second = Second_;
     using Next = Next_;
     using Sink = Sink_;
-    static constexpr bool GATED = Next::OP == Op::silu_mul, QUANTIZED = First::QUANTIZED || Second::QUANTIZED;
+    static constexpr bool GATED = Next::OPERAND == Operand::partner, QUANTIZED = First::QUANTIZED || Second::QUANTIZED;
     static constexpr bool NARROW = GATED || !Second::UNIT_BYTES; // a tile makes 8 columns, not 16
     static constexpr int TILES = div_up(Sink::WIDTH, NARROW ? PANEL : 2 * PANEL), BLOCKS = div_up(TILES, WARPS);
 
@@ -32,6 +32,7 @@ template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class 
     }
 
     static INLINE float biased(float sum, int side, float bias) {
+        if constexpr (INPUT_HEADROOM > 1) sum *= INPUT_HEADROOM;
         return (side ? SECOND_BIAS : FIRST_BIAS) ? sum + bias : sum;
     }
 };
@@ -88,7 +89,7 @@ template <class P> struct Ending {
             rows[i] = Sink::row(args, chain, token);
             UNROLL for (int side = 0; side < 2; side++) {
                 operands[i][side] = 0;
-                if (Next::OP == Op::add && exists(side)) operands[i][side] = operand[columns[side]];
+                if (exists(side)) operands[i][side] = Next::operand(chain, token, columns[side]);
                 if (Next::OP == Op::rope && turns()) operands[i][side] = operand[columns[side] % Next::HEAD];
             }
         }

@@ -1,62 +1,43 @@
-// The ops along one row. A block does part of a row.
-// Constants: SOURCE, MIDDLE and SINK, which are types, and THREADS.
+// The ops along one row. A block does GRAIN columns, of which thread i has i, i + THREADS and so on. Each chain but the
+// first goes on with the values that the one before it left in registers.
+// Constants: LINKS, a type for each chain; COLUMNS, GRAIN and THREADS.
 #include "chain.cuh"
 #include "weights.cuh"
 
-using Sink = SINK;
-using Next = MIDDLE;
-constexpr int WIDTH = Sink::WIDTH;
+constexpr int EACH = div_up(GRAIN, THREADS);
+using Values = float[EACH];
 
-// Takes the source's value at `column` to the sink. Rope asks `value` for the other half of the pair.
-template <class Value> INLINE void finish(Chain &chain, u32 row, char *out, int column, float x, Value value) {
-    const float *operand = row_at<float>(chain.operand, row);
-    if constexpr (Next::OP == Op::rope) {
-        constexpr int PAIRS = Next::PAIRS;
-        const int i = column % Next::HEAD;
-        if (i < PAIRS)
-            x = turn_first(x, value(column + PAIRS), operand[i], operand[PAIRS + i]);
-        else if (i < 2 * PAIRS)
-            x = turn_second(value(column - PAIRS), x, operand[i - PAIRS], operand[i]);
-    } else {
-        x = Next::apply(chain, x, Next::OP == Op::add || Next::OP == Op::silu_mul ? operand[column] : 0);
+template <class Visit> INLINE void each(Visit visit) {
+    UNROLL for (int i = 0; i < EACH; i++) {
+        const int within = i * THREADS + threadIdx.x, column = blockIdx.y * GRAIN + within;
+        if ((GRAIN % THREADS == 0 || within < GRAIN) && (COLUMNS % GRAIN == 0 || column < COLUMNS)) visit(i, column);
     }
-    Sink::put(out, column, x);
 }
 
-// A source whose values do not depend on each other.
-template <class Source> struct Pointwise {
-    static INLINE void run(const kerf_cuda_args &args, u32 row, char *out) {
-        const auto value = [&](int column) { return Source::value(args, args.chains[0], row, column); };
-        wait_for_inputs(args);
-        for (int column = blockIdx.y * THREADS + threadIdx.x; column < WIDTH; column += gridDim.y * THREADS)
-            finish(args.chains[0], row, out, column, value(column), value);
-    }
-};
-
-struct Load : Pointwise<Load> {
+struct Load {
     static INLINE float value(const kerf_cuda_args &, Chain &chain, u32 row, int column) {
         return row_at<float>(chain.in, row)[column];
     }
 };
 
-struct Gather : Pointwise<Gather> {
+struct Gather {
     static INLINE float value(const kerf_cuda_args &args, Chain &, u32 row, int column) {
         return row_at<float>(step_of(args).body_output, row_of(args, row).token)[column];
     }
 };
 
-template <class Weights, bool BY_POSITION> struct Lookup : Pointwise<Lookup<Weights, BY_POSITION>> {
+template <class Weights, bool BY_POSITION> struct Lookup {
     static INLINE float value(const kerf_cuda_args &args, Chain &chain, u32 row, int column) {
         const u32 index = BY_POSITION ? row_of(args, row).position : row_of(args, row).token;
-        const u64 unit = (u64)(index / PANEL) * div_up(WIDTH, UNIT) + column / UNIT;
+        const u64 unit = (u64)(index / PANEL) * div_up(COLUMNS, UNIT) + column / UNIT;
         return Weights::value(at<char>(chain.matrices[0] + unit * Weights::UNIT_BYTES), index % PANEL, column % UNIT);
     }
 };
 
 // The operations of kerf_sincos, so that the angles are the CPU's.
-struct Angles : Pointwise<Angles> {
+struct Angles {
     static INLINE float value(const kerf_cuda_args &args, Chain &chain, u32 row, int column) {
-        const double x = (float)row_of(args, row).position * at<float>(chain.vectors[0])[column % (WIDTH / 2)];
+        const double x = (float)row_of(args, row).position * at<float>(chain.vectors[0])[column % (COLUMNS / 2)];
         const double quarters = floor(x * (2 / 3.14159265358979323846) + 0.5);
         const double rest = x - quarters * 0x1.921fb4p0 - quarters * 0x1.4442dp-24 - quarters * 0x1.8469898cc517p-48;
         double s = 1, c = 1;
@@ -64,16 +45,23 @@ struct Angles : Pointwise<Angles> {
             s = 1 - s * (rest * rest * (1.0 / (n * (n + 1))));
             c = 1 - c * (rest * rest * (1.0 / (n * (n - 1))));
         }
-        const int turn = (int)((long long)quarters + (column < WIDTH / 2)) & 3;
+        const int turn = (int)((long long)quarters + (column < COLUMNS / 2)) & 3;
         const double magnitude = turn & 1 ? c : s * rest;
         return (float)(turn & 2 ? -magnitude : magnitude) * chain.number;
     }
 };
 
-// A block norms one stretch of GRAIN values. Thread i sums values i, i + THREADS and so on; a butterfly joins each
-// warp's sums, and the warps' are added in order. THREADS depends on GRAIN alone.
-template <int GRAIN, bool CENTRED> struct Norm {
-    static constexpr int EACH = div_up(GRAIN, THREADS);
+struct NoNorm {
+    INLINE NoNorm(Chain &) {}
+    INLINE void apply(Chain &, Values &) {}
+    INLINE float of(Chain &, float x, int) const { return x; }
+};
+
+// A norm of the block's columns. Each thread sums its values; a butterfly joins each warp's sums, and the warps' are
+// added in order. THREADS depends on GRAIN alone. INDEX gives each chain shared memory of its own.
+template <int INDEX, bool CENTRED> struct Norm {
+    Values gains, biases;
+    float centre, inverse;
 
     template <int PASS> static INLINE float mean(float sum) {
         UNROLL for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0U, sum, distance);
@@ -87,40 +75,83 @@ template <int GRAIN, bool CENTRED> struct Norm {
         return sum / GRAIN;
     }
 
-    template <class Visit> static INLINE void each(Visit visit) {
-        UNROLL for (int i = 0; i < EACH; i++) if (GRAIN % THREADS == 0 || i * THREADS + threadIdx.x < GRAIN)
-            visit(i, i * THREADS + threadIdx.x);
+    static INLINE float weight(Chain &chain, int which, int column) {
+        return which == 0 || CENTRED ? at<float>(chain.vectors[which])[column - blockIdx.y * GRAIN] : 0;
     }
 
-    static INLINE void run(const kerf_cuda_args &args, u32 row, char *out) {
-        Chain &chain = args.chains[0];
-        const int start = blockIdx.y * GRAIN;
-        const float *in = row_at<float>(chain.in, row) + start;
-        const float *gain = at<float>(chain.vectors[0]), *bias = at<float>(chain.vectors[1]);
-        float xs[EACH], gains[EACH], biases[EACH], sum = 0, squares = 0;
-        each([&](int i, int column) { gains[i] = gain[column], biases[i] = CENTRED ? bias[column] : 0; });
-        wait_for_inputs(args);
-        each([&](int i, int column) { sum += xs[i] = in[column]; });
-        const float centre = CENTRED ? mean<0>(sum) : 0;
+    INLINE Norm(Chain &chain) {
+        each([&](int i, int column) { gains[i] = weight(chain, 0, column), biases[i] = weight(chain, 1, column); });
+    }
+
+    INLINE float normed(float x, float gain, float bias) const {
+        return CENTRED ? fmaf((x - centre) * inverse, gain, bias) : x * inverse * gain;
+    }
+
+    INLINE void apply(Chain &chain, Values &xs) {
+        float sum = 0, squares = 0;
+        each([&](int i, int) { sum += xs[i]; });
+        centre = CENTRED ? mean<0>(sum) : 0;
         each([&](int i, int) { squares = fmaf(xs[i] - centre, xs[i] - centre, squares); });
-        const float inverse = 1 / sqrtf(mean<1>(squares) + chain.number);
-        const auto normed = [&](float x, float g, float b) {
-            return CENTRED ? fmaf((x - centre) * inverse, g, b) : x * inverse * g;
-        };
-        const auto value = [&](int column) {
-            return normed(in[column - start], gain[column - start], CENTRED ? bias[column - start] : 0);
-        };
-        each([&](int i, int column) {
-            finish(chain, row, out, start + column, normed(xs[i], gains[i], biases[i]), value);
-        });
+        inverse = 1 / sqrtf(mean<1>(squares) + chain.number);
+        each([&](int i, int) { xs[i] = normed(xs[i], gains[i], biases[i]); });
+    }
+
+    // Another thread's value, after `apply`.
+    INLINE float of(Chain &chain, float x, int column) const {
+        return normed(x, weight(chain, 0, column), weight(chain, 1, column));
     }
 };
 
+// One chain. Only the first reads its Input, and may have a rope.
+template <int INDEX, class Input, class Normed, class Next, class Sink> struct Link {
+    Normed norm;
+    char *out;
+    Values operands;
+
+    INLINE Link(const kerf_cuda_args &args)
+        : norm(args.chains[INDEX]), out(Sink::row(args, args.chains[INDEX], blockIdx.x)) {}
+
+    INLINE void load(const kerf_cuda_args &args, Values &xs) {
+        each([&](int i, int column) {
+            if constexpr (INDEX == 0) xs[i] = Input::value(args, args.chains[0], blockIdx.x, column);
+            operands[i] = Next::operand(args.chains[INDEX], blockIdx.x, column);
+        });
+    }
+
+    INLINE float turned(const kerf_cuda_args &args, float x, int column) const {
+        constexpr int PAIRS = Next::PAIRS;
+        Chain &chain = args.chains[0];
+        const int i = column % Next::HEAD;
+        if (i >= 2 * PAIRS) return x;
+        const int other = i < PAIRS ? column + PAIRS : column - PAIRS;
+        const float *angle = row_at<float>(chain.operand, blockIdx.x) + (i < PAIRS ? i : i - PAIRS);
+        const float y = norm.of(chain, Input::value(args, chain, blockIdx.x, other), other);
+        return i < PAIRS ? turn_first(x, y, angle[0], angle[PAIRS]) : turn_second(y, x, angle[0], angle[PAIRS]);
+    }
+
+    INLINE void finish(const kerf_cuda_args &args, Values &xs) {
+        norm.apply(args.chains[INDEX], xs);
+        each([&](int i, int column) {
+            if constexpr (Next::OP == Op::rope)
+                xs[i] = turned(args, xs[i], column);
+            else
+                xs[i] = Next::apply(args.chains[INDEX], xs[i], operands[i]);
+        });
+        each([&](int i, int column) { Sink::put(out, column, xs[i]); });
+        if (blockIdx.y == 0) Sink::pad(out, threadIdx.x, THREADS);
+    }
+};
+
+template <class... Links> INLINE void follow(const kerf_cuda_args &args, Links... links) {
+    Values xs;
+    wait_for_inputs(args);
+    (links.load(args, xs), ...);
+    (links.finish(args, xs), ...);
+}
+
+template <class... Links> INLINE void start(const kerf_cuda_args &args) { follow(args, Links(args)...); }
+
 KERNEL(THREADS, 1)(PARAMETER kerf_cuda_args args) {
     let_next_launch_start();
-    const u32 row = blockIdx.x;
-    if (row >= step_of(args).rows) return;
-    char *out = Sink::row(args, args.chains[0], row);
-    SOURCE::run(args, row, out);
-    if (blockIdx.y == 0) Sink::pad(out, threadIdx.x, THREADS);
+    if (blockIdx.x < step_of(args).rows) start<LINKS>(args);
 }
