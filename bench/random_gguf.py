@@ -41,8 +41,20 @@ class Tensor:
         return int(math.prod(self.shape) // block * block_bytes)
 
 
+def ffn_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    hidden, inner = config["hidden_size"], config.get("moe_intermediate_size", config["intermediate_size"])
+    dense: dict[str, tuple[int, ...]] = {
+        "ffn_gate": (inner, hidden),
+        "ffn_up": (inner, hidden),
+        "ffn_down": (hidden, inner),
+    }
+    if not (experts := config.get("num_experts")):
+        return dense
+    return {"ffn_gate_inp": (experts, hidden)} | {f"{name}_exps": (experts, *shape) for name, shape in dense.items()}
+
+
 def shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
-    hidden, inner, head = config["hidden_size"], config["intermediate_size"], config["head_dim"]
+    hidden, head = config["hidden_size"], config["head_dim"]
     queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
     yield "token_embd", (config["vocab_size"], hidden)
     block: dict[str, tuple[int, ...]] = {
@@ -50,12 +62,10 @@ def shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
         "attn_q": (queries, hidden),
         "attn_k": (keys, hidden),
         "attn_v": (keys, hidden),
-        **({"attn_q_norm": (head,), "attn_k_norm": (head,)} if config["model_type"] == "qwen3" else {}),
+        **({"attn_q_norm": (head,), "attn_k_norm": (head,)} if config["model_type"].startswith("qwen3") else {}),
         "attn_output": (hidden, queries),
         "ffn_norm": (hidden,),
-        "ffn_gate": (inner, hidden),
-        "ffn_up": (inner, hidden),
-        "ffn_down": (hidden, inner),
+        **ffn_shapes(config),
     }
     for layer in range(config["num_hidden_layers"]):
         yield from ((f"blk.{layer}.{name}", shape) for name, shape in block.items())
@@ -68,7 +78,7 @@ def mixed_type(config: Config, mix: str, name: str) -> str:
     """The type that llama.cpp's Q4_0 or Q4_K_M wants for a matrix."""
     if name == ("token_embd" if config["tie_word_embeddings"] else "output"):
         return "Q6_K"
-    if mix == "Q4_K_M" and name.endswith(("attn_v", "ffn_down")):
+    if mix == "Q4_K_M" and name.endswith(("attn_v", "ffn_down", "ffn_down_exps")):
         layer, layers = int(name.split(".")[1]), config["num_hidden_layers"]
         if not layers // 8 <= layer < 7 * layers // 8 or (layer - layers // 8) % 3 == 2:
             return "Q6_K"
@@ -79,10 +89,10 @@ def tensors(config: Config, mix: str) -> list[Tensor]:
     """`mix` is Q4_0 or Q4_K_M as llama.cpp mixes them, or any other of TYPES for every matrix."""
 
     def choose(name: str, shape: tuple[int, ...]) -> str:
-        if len(shape) == 1:
+        if len(shape) == 1 or name.endswith("ffn_gate_inp"):
             return "F32"
         wanted = mixed_type(config, mix, name) if mix in ("Q4_0", "Q4_K_M") else mix
-        return NARROW.get(wanted, wanted) if shape[1] % 256 else wanted
+        return NARROW.get(wanted, wanted) if shape[-1] % 256 else wanted
 
     return [Tensor(f"{name}.weight", shape, choose(name, shape)) for name, shape in shapes(config)]
 
@@ -128,6 +138,10 @@ def add_dimensions(writer: Any, config: Config) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_vocab_size(config["vocab_size"])
+    if "num_experts" in config:
+        writer.add_expert_count(config["num_experts"])
+        writer.add_expert_used_count(config["num_experts_per_tok"])
+        writer.add_expert_feed_forward_length(config["moe_intermediate_size"])
 
 
 def add_tokenizer(writer: Any, size: int) -> None:
@@ -146,7 +160,7 @@ def add_tokenizer(writer: Any, size: int) -> None:
 
 
 def write(path: Path, config: Config, mix: str) -> None:
-    writer = gguf.GGUFWriter(path, config["model_type"])
+    writer = gguf.GGUFWriter(path, config["model_type"].replace("_moe", "moe"))
     add_dimensions(writer, config)
     add_tokenizer(writer, config["vocab_size"])
     listed = tensors(config, mix)
@@ -160,8 +174,10 @@ def write(path: Path, config: Config, mix: str) -> None:
     generator = np.random.default_rng(1)
     for tensor in listed:
         if len(tensor.shape) == 1:
-            writer.write_tensor_data(generator.uniform(0.5, 1.5, tensor.shape).astype(np.float32))
+            # At full strength random attention makes all tokens alike, and they would choose the same few experts.
+            size = 0.02 if "num_experts" in config and "attn_norm" in tensor.name else 1
+            writer.write_tensor_data(size * generator.uniform(0.5, 1.5, tensor.shape).astype(np.float32))
         else:
-            blocks = random_blocks(tensor.type, tensor.shape[1] ** -0.5, generator)
+            blocks = random_blocks(tensor.type, tensor.shape[-1] ** -0.5, generator)
             writer.write_tensor_data(np.resize(blocks, tensor.size))
     writer.close()

@@ -71,8 +71,19 @@ static kerf_status convert(kerf_builder *b) {
     return KERF_OK;
 }
 
+/* Random attention averages the positions, which soon makes them all alike, and they would all choose the same few
+   experts. With its input's gains near 0 a row stays a function of its own token, and rows spread as real ones do. */
+static void keep_tokens_apart(kerf_builder *b) {
+    bool has_experts = false;
+    for (uint32_t i = 0; i < b->node_count; i++) has_experts |= b->nodes[i].op == KERF_OP_ROUTE;
+    for (const kerf_node *node = b->nodes; has_experts && node < b->nodes + b->node_count; node++)
+        if (node->weight_count && strcmp(node->role, "attn_norm") == 0)
+            b->tensors.weights[node->weights[0]].is_gain = false;
+}
+
 kerf_status kerf_choose_weight_types(kerf_builder *b) {
     if (is_random(b)) {
+        keep_tokens_apart(b);
         kerf_dtype type;
         KERF_TRY(read_config_type(&type, b));
         for (uint32_t i = 0; i < b->tensors.weight_count; i++)
