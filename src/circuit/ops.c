@@ -29,13 +29,16 @@ const char *const kerf_op_names[KERF_OP_COUNT] = {
     [KERF_OP_EXPERT_SUM] = "expert_sum",
     [KERF_OP_QUANTIZE] = "quantize",
     [KERF_OP_GATHER] = "gather",
+    [KERF_OP_SEND] = "send",
+    [KERF_OP_RECEIVE] = "receive",
 };
 
 const char *const kerf_param_names[KERF_PARAM_COUNT] = {
-    [KERF_PARAM_EPS] = "eps",         [KERF_PARAM_SCALE] = "scale",   [KERF_PARAM_HEAD_DIM] = "head_dim",
-    [KERF_PARAM_TIED] = "tied",       [KERF_PARAM_ROPE] = "rope",     [KERF_PARAM_CACHE] = "cache",
-    [KERF_PARAM_WINDOW] = "window",   [KERF_PARAM_OFFSET] = "offset", [KERF_PARAM_STATE] = "state",
-    [KERF_PARAM_EXPERTS] = "experts", [KERF_PARAM_TOP_K] = "top_k",   [KERF_PARAM_NORMALIZE] = "normalize",
+    [KERF_PARAM_EPS] = "eps",         [KERF_PARAM_SCALE] = "scale",       [KERF_PARAM_HEAD_DIM] = "head_dim",
+    [KERF_PARAM_TIED] = "tied",       [KERF_PARAM_ROPE] = "rope",         [KERF_PARAM_CACHE] = "cache",
+    [KERF_PARAM_WINDOW] = "window",   [KERF_PARAM_OFFSET] = "offset",     [KERF_PARAM_STATE] = "state",
+    [KERF_PARAM_EXPERTS] = "experts", [KERF_PARAM_TOP_K] = "top_k",       [KERF_PARAM_NORMALIZE] = "normalize",
+    [KERF_PARAM_PEER] = "peer",       [KERF_PARAM_TRANSFER] = "transfer",
 };
 
 const char *const kerf_format_names[KERF_FORMAT_COUNT] = {

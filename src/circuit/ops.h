@@ -44,8 +44,13 @@ typedef enum {
     /* No circuit file names the rest: the graph's builder adds them. */
     KERF_OP_QUANTIZE, /* x. The same row in the format that a product's weight type reads. */
     KERF_OP_GATHER,   /* The epilogue's input: the body's output at the rows that need logits. It has no inputs. */
+    /* Transfers, which cutting a graph adds; `peer`, `transfer`. Each may read the one before it, only to follow it. */
+    KERF_OP_SEND,    /* x. Gives it to the part `peer`. Its output has width 0. */
+    KERF_OP_RECEIVE, /* What `peer` sends. */
     KERF_OP_COUNT
 } kerf_op;
+
+static inline bool kerf_op_is_transfer(kerf_op op) { return op == KERF_OP_SEND || op == KERF_OP_RECEIVE; }
 
 static inline bool kerf_op_is_product(kerf_op op) { return op == KERF_OP_LINEAR || op == KERF_OP_EXPERT_LINEAR; }
 
@@ -62,6 +67,8 @@ typedef enum {
     KERF_PARAM_EXPERTS,
     KERF_PARAM_TOP_K,
     KERF_PARAM_NORMALIZE,
+    KERF_PARAM_PEER,
+    KERF_PARAM_TRANSFER, /* its number, which a send and its receive share */
     KERF_PARAM_COUNT
 } kerf_param;
 

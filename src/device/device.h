@@ -76,6 +76,8 @@ typedef struct {
     uint32_t max_rows, context;
 } kerf_workspace;
 
+static inline size_t kerf_wire_stride(uint32_t width) { return kerf_round_up(width * sizeof(float), 64); }
+
 typedef struct {
     /* These need nothing loaded. Every graph is one lowered for the device's target. */
     size_t (*siblings)(const kerf_device *device, const kerf_problem *problem, kerf_sibling out[KERF_SIBLING_LIMIT]);
@@ -101,6 +103,17 @@ typedef struct {
     kerf_status (*run)(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err);
     /* One row of a stored node's output, in host memory, valid until the next call that takes the device. */
     const void *(*read)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row);
+
+    /* For a plan with transfers, in place of `run`: starts the groups between two of them. Each step begins with the
+       stretch at group 0, even if that is empty. */
+    kerf_status (*run_stretch)(kerf_device *device, const kerf_program *program, const kerf_step *step, uint32_t first,
+                               uint32_t count, kerf_error *err);
+    /* Copy a stored f32 node's first rows to and from host memory, where they lie kerf_wire_stride apart. Both follow
+       the stretches started so far, and are done with the host's memory when they return. */
+    kerf_status (*fetch)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
+                         kerf_error *err);
+    kerf_status (*put)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, const void *from,
+                       kerf_error *err);
 
     /* For the judge and the microtests: runs groups [first, first + count) alone, on what the arena holds; and sets
        every byte of a stored node's rows to 0xff, which is NaN in every float type. */

@@ -120,7 +120,7 @@ static kerf_status time_part(double *rate, kerf_trace *span, bencher *self, int 
     const kerf_engine_stats after = stats_of(self->engine);
     free_batch(self);
 
-    const uint64_t whole_pages = depth - depth % self->engine->device->page_positions;
+    const uint64_t whole_pages = depth - depth % self->engine->head->device->page_positions;
     if (after.preemptions > before.preemptions || (part != VERIFY && self->cached_tokens < whole_pages * batch))
         return kerf_fail(err, KERF_E_MEMORY, "the KV cache did not hold %u sequences of %u tokens", batch,
                          depth + tokens);
@@ -198,14 +198,14 @@ static double median(const double *samples, size_t count) {
 
 /* A step reads weights, and for each sequence the positions that it sees. */
 static uint64_t step_bytes(const bencher *self) {
-    const kerf_device *device = self->engine->device;
+    const kerf_device *device = self->engine->head->device;
     const kerf_graph *graph = &self->engine->graph;
     const kerf_bench_options *options = &self->options;
     if (options->generate == 0) return 0;
     uint64_t bytes = kerf_engine_touched_bytes(self->engine, options->batch);
     for (uint32_t group = 0; group < graph->group_count; group++) {
         const uint64_t window = graph->windows[group] ? graph->windows[group] : UINT64_MAX;
-        const uint64_t page = device->ops->page_bytes(device, graph, group, self->engine->planner.policy.kv_type);
+        const uint64_t page = kerf_engine_page_bytes(self->engine, group);
         uint64_t seen = 0;
         for (uint64_t step = 0; step < options->generate; step++) seen += KERF_MIN(options->depth + 2 + step, window);
         bytes += page / device->page_positions * seen / options->generate * options->batch;

@@ -15,6 +15,17 @@ static kerf_status open_store(kerf_store **out, kerf_observer *observer, const k
     return kerf_store_open(out, &(kerf_store_options){.thorough = true, .observer = observer}, err);
 }
 
+static kerf_status compile_for_gpus(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
+    bool compiled = false;
+    KERF_EACH_SHARD (shard, engine) {
+        if (!shard->device->ops->build) continue;
+        KERF_TRY(kerf_shard_compile(shard, observer, err));
+        compiled = true;
+    }
+    if (compiled) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "the CPU's kernels are built in, so only a GPU's can be compiled");
+}
+
 kerf_status kerf_bundle_compile(const kerf_model *model, const kerf_engine_options *given, kerf_error *err) {
     kerf_engine_options options;
     KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_engine_options", err));
@@ -23,10 +34,7 @@ kerf_status kerf_bundle_compile(const kerf_model *model, const kerf_engine_optio
     kerf_engine *engine = NULL;
     KERF_TRY(kerf_engine_open_untuned(&engine, model, &options, err));
     const kerf_observer observer = {options.log, options.progress, options.user};
-    const kerf_status status =
-        engine->device->ops->build
-            ? kerf_engine_compile(engine, &observer, err)
-            : kerf_fail(err, KERF_E_ARGUMENT, "the CPU's kernels are built in, so only a GPU's can be compiled");
+    const kerf_status status = compile_for_gpus(engine, &observer, err);
     kerf_engine_free(engine);
     return status;
 }

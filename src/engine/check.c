@@ -31,7 +31,6 @@ typedef struct {
     kerf_engine_options options;
     kerf_observer observer;
     kerf_engine *engine;
-    kerf_picker picker; /* the baseline's */
     kerf_trial trial;
     kerf_outcome baseline;
     char name[TEXT_LIMIT]; /* of the case in hand */
@@ -101,26 +100,36 @@ static kerf_status check_baseline(checker *self, uint32_t chunk, kerf_error *err
     return add_case(self, KERF_CASE_IDENTICAL, self->baseline.logits_hash, "", err);
 }
 
+static bool is_on_cpu(const kerf_shard *shard) { return shard->device->identity.backend == KERF_BACKEND_CPU; }
+
+static uint32_t count_cpus(const kerf_engine *engine) {
+    uint32_t count = 0;
+    KERF_EACH_SHARD (shard, engine) count += is_on_cpu(shard);
+    return count;
+}
+
+static kerf_status set_threads(kerf_engine *engine, uint32_t threads, kerf_error *err) {
+    KERF_EACH_SHARD (shard, engine) KERF_TRY(shard->device->ops->set_threads(shard->device, threads, err));
+    return KERF_OK;
+}
+
 static kerf_status check_threads(checker *self, kerf_error *err) {
-    kerf_device *device = self->engine->device;
-    const bool on_cpu = device->identity.backend == KERF_BACKEND_CPU;
-    const uint32_t threads = device->threads;
+    const bool on_cpu = count_cpus(self->engine) > 0;
     for (size_t i = 0; i < KERF_COUNT(thread_counts); i++) {
         NAME_CASE(self, "threads %u", thread_counts[i]);
-        if (on_cpu) KERF_TRY(device->ops->set_threads(device, thread_counts[i], err));
+        KERF_TRY(set_threads(self->engine, thread_counts[i], err));
         KERF_TRY(on_cpu ? compare(self, &self->trial, UINT32_MAX, err) : skip(self, "the model is not on a CPU", err));
     }
-    return on_cpu ? device->ops->set_threads(device, threads, err) : KERF_OK;
+    return set_threads(self->engine, self->engine->info.threads, err);
 }
 
 static kerf_status check_launches(checker *self, kerf_error *err) {
-    kerf_device *device = self->engine->device;
-    if (device->identity.backend == KERF_BACKEND_CPU) return KERF_OK;
+    if (count_cpus(self->engine) == self->engine->shard_count) return KERF_OK;
     self->case_total++;
     NAME_CASE(self, "graphs off");
-    device->plain_launches = true;
+    KERF_EACH_SHARD (shard, self->engine) shard->device->plain_launches = true;
     const kerf_status status = compare(self, &self->trial, UINT32_MAX, err);
-    device->plain_launches = false;
+    KERF_EACH_SHARD (shard, self->engine) shard->device->plain_launches = false;
     return status;
 }
 
@@ -227,7 +236,7 @@ static kerf_status check_drafts(checker *self, kerf_error *err) {
     crib from = {&self->baseline, 0};
     if (usual.kind == KERF_DRAFT_NONE) engine->drafts.kind = KERF_DRAFT_NGRAM;
     engine->drafts.script = (kerf_draft_script){copy_baseline, &from};
-    kerf_status status = kerf_engine_replan(engine, engine->planner.policy, engine->planner.picker, NULL, err);
+    kerf_status status = kerf_engine_replan(engine, engine->policy, NULL, err);
     if (status == KERF_OK) status = try_drafts(self, &from, err);
     engine->drafts = usual;
     return status;
@@ -257,9 +266,10 @@ static kerf_status pick_at_random(void *user, kerf_launch *launch, kerf_error *e
 
 /* The usual pick, unless a sibling rounds otherwise than it does. */
 static kerf_status pick_unlike(void *user, kerf_launch *launch, kerf_error *err) {
-    const kerf_picker *usual = &((checker *)user)->picker;
-    KERF_TRY(usual->pick(usual->user, launch, err));
-    const kerf_device *device = ((checker *)user)->engine->device;
+    kerf_shard *shard = user;
+    const kerf_picker usual = kerf_dispatch_picker(&shard->dispatcher);
+    KERF_TRY(usual.pick(usual.user, launch, err));
+    const kerf_device *device = shard->device;
     kerf_sibling siblings[KERF_SIBLING_LIMIT];
     const size_t count = device->ops->siblings(device, &launch->problem, siblings);
     bool usual_differs = false;
@@ -276,26 +286,30 @@ static kerf_status pick_unlike(void *user, kerf_launch *launch, kerf_error *err)
 /* A lever admits kernels that round otherwise, and which of them is picked may change with a measurement. */
 static kerf_status check_levers(checker *self, kerf_policy policy, kerf_error *err) {
     NAME_CASE(self, "lever picks reversed");
-    KERF_TRY(kerf_engine_replan(self->engine, policy, (kerf_picker){pick_unlike, self}, NULL, err));
+    KERF_EACH_SHARD (shard, self->engine) shard->picker = (kerf_picker){pick_unlike, shard};
+    KERF_TRY(kerf_engine_replan(self->engine, policy, NULL, err));
     return compare(self, &self->trial, UINT32_MAX, err);
 }
 
 /* A random plan has random picks, a random chunk from 2 rows up, and one time in four the other fusion setting. */
 static kerf_status check_plans(checker *self, uint32_t count, kerf_error *err) {
     kerf_engine *engine = self->engine;
-    const kerf_policy usual = engine->planner.policy;
-    self->picker = engine->planner.picker;
+    const kerf_policy usual = engine->policy;
     kerf_policy other = usual;
     other.reference_only = !usual.reference_only;
     NAME_CASE(self, "fusion %s", other.reference_only ? "off" : "on");
-    KERF_TRY(kerf_engine_replan(engine, other, self->picker, NULL, err));
+    KERF_TRY(kerf_engine_replan(engine, other, NULL, err));
     KERF_TRY(compare(self, &self->trial, UINT32_MAX, err));
     if (has_levers(&self->options)) KERF_TRY(check_levers(self, usual, err));
     for (uint32_t i = 1; i <= count; i++) {
         const uint64_t seed = kerf_mix64(kerf_mix64(self->trial.seed) + i);
-        random_picker picker = {engine->device, seed};
+        random_picker pickers[KERF_SHARD_LIMIT];
+        for (uint32_t s = 0; s < engine->shard_count; s++) {
+            pickers[s] = (random_picker){engine->shards[s].device, seed};
+            engine->shards[s].picker = (kerf_picker){pick_at_random, &pickers[s]};
+        }
         NAME_CASE(self, "random plan %u", i);
-        KERF_TRY(kerf_engine_replan(engine, i % 4 ? usual : other, (kerf_picker){pick_at_random, &picker}, NULL, err));
+        KERF_TRY(kerf_engine_replan(engine, i % 4 ? usual : other, NULL, err));
         KERF_TRY(compare(self, &self->trial, 2 + (uint32_t)(seed >> 32) % (8U << seed % 6), err));
     }
     return KERF_OK;
@@ -345,7 +359,7 @@ static kerf_status check_isa(checker *self, const char *isa, const kerf_trial *t
 
 static kerf_status check_isas(checker *self, const kerf_trial *scalar, const kerf_outcome *scalar_baseline,
                               kerf_error *err) {
-    const bool on_cpu = self->engine->device->identity.backend == KERF_BACKEND_CPU;
+    const bool on_cpu = count_cpus(self->engine) == self->engine->shard_count;
     for (size_t i = 0; i < KERF_COUNT(isas); i++) {
         NAME_CASE(self, "isa %s", isas[i]);
         if (!on_cpu || !machine_has(isas[i]))
@@ -362,7 +376,7 @@ static kerf_status check_all(checker *self, uint32_t plans, kerf_error *err) {
     self->options.flags &= ~(uint32_t)KERF_ENGINE_NO_PREFIX_CACHE;
     self->options.max_sequences = KERF_TRIAL_COMPANY_LIMIT + 1;
     KERF_TRY(kerf_engine_open(&self->engine, self->model, &self->options, err));
-    self->engine->dispatcher.strict = false; /* the other ways to run were never tuned */
+    KERF_EACH_SHARD (shard, self->engine) shard->dispatcher.strict = false; /* the other ways to run were never tuned */
     KERF_TRY(check_baseline(self, chunk, err));
     const kerf_trial scalar = scalar_trial(self);
     kerf_outcome scalar_baseline;

@@ -53,14 +53,11 @@ static void draw(kerf_request *r, kerf_sampler *sampler, const float *logits, ui
 
 static kerf_status draw_slice(kerf_engine *drafter, kerf_mode mode, const kerf_slice_rows *rows, uint32_t round,
                               kerf_error *err) {
-    kerf_device *device = drafter->device;
-    const kerf_program *program = kerf_engine_plan_for(drafter, KERF_EPILOGUE, mode, rows->count)->program;
-    KERF_TRY(device->ops->run(device, program, &(kerf_step){.rows = rows->count, .gather = rows->rows}, err));
-    const uint32_t output = drafter->graph.section_start[KERF_SECTION_COUNT] - 1;
+    KERF_TRY(
+        kerf_engine_run(drafter, KERF_EPILOGUE, mode, (kerf_step){.rows = rows->count, .gather = rows->rows}, err));
     const fenv_t saved = kerf_float_mode_enter();
     for (uint32_t i = 0; i < rows->count; i++)
-        draw(rows->requests[i], &drafter->scheduler->batch.sampler, device->ops->read(device, program, output, i),
-             round);
+        draw(rows->requests[i], &drafter->scheduler->batch.sampler, kerf_engine_logits(drafter, i), round);
     kerf_float_mode_leave(&saved);
     return KERF_OK;
 }
@@ -68,10 +65,9 @@ static kerf_status draw_slice(kerf_engine *drafter, kerf_mode mode, const kerf_s
 static kerf_status run_round(kerf_engine *drafter, uint32_t round, kerf_error *err) {
     const kerf_batch *step = &drafter->scheduler->batch;
     const kerf_mode mode = step->rows > step->count ? KERF_MODE_PREFILL : KERF_MODE_DRAFT;
-    const kerf_program *program = kerf_engine_plan_for(drafter, KERF_BODY, mode, step->rows)->program;
     const kerf_step body = {
         .rows = step->rows, .tokens = step->tokens, .spans = step->spans, .span_count = step->count};
-    KERF_TRY(drafter->device->ops->run(drafter->device, program, &body, err));
+    KERF_TRY(kerf_engine_run(drafter, KERF_BODY, mode, body, err));
     kerf_slice_rows rows = {0};
     for (uint32_t i = 0, end = 0; i < step->count; i++) {
         end += step->spans[i].rows;

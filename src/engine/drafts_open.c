@@ -37,7 +37,7 @@ static kerf_status open_drafter(kerf_engine *engine, const kerf_engine_options *
     options.draft_length = options.context = 0;
     options.chunk = KERF_MAX(engine->options.chunk, KERF_VERIFY_ROWS);
     options.max_queue = 1;
-    options.kv_bytes = engine->device->memory_bytes / DRAFTER_MEMORY_SHARE;
+    options.kv_bytes = engine->head->memory_bytes / DRAFTER_MEMORY_SHARE;
     if (given->kv_bytes) options.kv_bytes = KERF_MIN(options.kv_bytes, given->kv_bytes);
     KERF_TRY(kerf_engine_open_drafter(&drafts->drafter, drafts->model, &options, reads_timings, err));
     const uint32_t vocabulary = drafts->drafter->info.vocabulary;

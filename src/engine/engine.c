@@ -39,18 +39,20 @@ static kerf_status find_kv_type(kerf_dtype *out, const char *name, kerf_error *e
     return kerf_fail(err, KERF_E_ARGUMENT, "the KV cache's type is '%s', not f16, bf16, f32 or q8_0", name);
 }
 
-/* The list points into the rules, which last as long as the engine. */
+/* A lever must be in some shard's rules. The list is copied, to last as long as the engine. */
 static kerf_status find_levers(kerf_policy *policy, kerf_engine *engine, const char *const *names, kerf_error *err) {
-    KERF_TRY(kerf_rules_check_levers(&engine->rules, names, err));
     size_t count = 0;
     while (names && names[count]) count++;
     const char **levers = KERF_ARENA_NEW(&engine->arena, const char *, count + 1);
     if (!levers) return kerf_fail_memory(err);
     for (size_t i = 0; i < count; i++) {
-        for (size_t r = 0; r < engine->rules.count; r++) {
-            const char *lever = engine->rules.items[r].lever;
-            if (lever && strcmp(lever, names[i]) == 0) levers[i] = lever;
-        }
+        const char *const lever[] = {names[i], NULL};
+        const kerf_rules *rules = &engine->head->rules;
+        KERF_EACH_SHARD (shard, engine)
+            if (kerf_rules_check_levers(&shard->rules, lever, NULL) == KERF_OK) rules = &shard->rules;
+        KERF_TRY(kerf_rules_check_levers(rules, lever, err));
+        levers[i] = kerf_arena_printf(&engine->arena, "%s", names[i]);
+        if (!levers[i]) return kerf_fail_memory(err);
     }
     policy->levers = levers;
     return KERF_OK;
@@ -59,18 +61,15 @@ static kerf_status find_levers(kerf_policy *policy, kerf_engine *engine, const c
 static kerf_status build_graph(kerf_engine *engine, const kerf_engine_options *options, const kerf_observer *observer,
                                kerf_error *err) {
     const uint64_t start = kerf_now_ns();
-    const kerf_target *target = &engine->device->target;
     const kerf_graph_options graph_options = {options->circuit_path, options->quant, options->context, observer};
-    kerf_graph graph;
-    KERF_TRY(kerf_graph_build(&graph, &engine->arena, engine->model->checkpoint, &graph_options, err));
-    KERF_TRY(kerf_graph_lower(&engine->graph, &engine->arena, &graph, target->formats, err));
-    if (graph.vocabulary > KERF_SAMPLER_VOCABULARY_LIMIT)
-        return kerf_fail(err, KERF_E_LIMIT, "the vocabulary has %u tokens, and the limit is %d", graph.vocabulary,
+    kerf_graph *graph = &engine->graph;
+    KERF_TRY(kerf_graph_build(graph, &engine->arena, engine->model->checkpoint, &graph_options, err));
+    if (graph->vocabulary > KERF_SAMPLER_VOCABULARY_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "the vocabulary has %u tokens, and the limit is %d", graph->vocabulary,
                          KERF_SAMPLER_VOCABULARY_LIMIT);
-    KERF_TRY(kerf_rules_load(&engine->rules, &engine->arena, target->rule_file, options->rules_path, err));
-    engine->info.circuit = graph.circuit;
-    engine->info.layers = graph.layers;
-    engine->info.vocabulary = graph.vocabulary;
+    engine->info.circuit = graph->circuit;
+    engine->info.layers = graph->layers;
+    engine->info.vocabulary = graph->vocabulary;
     engine->info.graph_ns = kerf_now_ns() - start;
     return KERF_OK;
 }
@@ -82,21 +81,20 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, bool 
     KERF_TRY(find_kv_type(&policy.kv_type, options.kv_cache_dtype, err));
 
     const kerf_observer observer = {options.log, options.progress, options.user};
-    const kerf_device_options device_options = {options.device, options.isa, options.threads, &observer,
-                                                options.bundle_path};
-    KERF_TRY(kerf_device_open(&engine->device, &device_options, err));
-    engine->info.device = &engine->device->identity;
+    engine->policy = policy;
     KERF_TRY(build_graph(engine, &options, &observer, err));
+    KERF_TRY(kerf_engine_place(engine, &options, &observer, err));
+    engine->info.device = &engine->head->device->identity;
     KERF_TRY(find_levers(&policy, engine, options.levers, err));
     KERF_TRY(kerf_drafts_open(engine, &options, reads_timings, err));
     KERF_TRY(kerf_engine_load_picks(engine, &options, reads_timings, &observer, err));
-    return kerf_engine_replan(engine, policy, kerf_dispatch_picker(&engine->dispatcher), &observer, err);
+    return kerf_engine_replan(engine, policy, &observer, err);
 }
 
 /* Whether "auto" took a GPU that turned out too small for the model, or unable to run it. */
 static bool regrets_gpu(const kerf_engine *engine, const kerf_engine_options *options, kerf_status status) {
-    if (!kerf_device_is_auto(options->device) || !engine->device ||
-        engine->device->identity.backend == KERF_BACKEND_CPU)
+    if (!kerf_device_is_auto(options->device) || !engine->head ||
+        engine->head->device->identity.backend == KERF_BACKEND_CPU)
         return false;
     return status == KERF_E_MEMORY || status == KERF_E_UNSUPPORTED || (status == KERF_OK && !engine->info.fits);
 }
@@ -143,9 +141,9 @@ kerf_status kerf_engine_open_drafter(kerf_engine **out, const kerf_model *model,
 static void close_engine(kerf_engine *engine) {
     if (!engine) return;
     kerf_scheduler_free(engine->scheduler);
-    if (engine->device) engine->device->ops->close(engine->device);
-    kerf_plan_set_free(&engine->plans);
-    kerf_dispatch_free(&engine->dispatch);
+    if (engine->link) engine->link->close(engine->link);
+    KERF_EACH_SHARD (shard, engine) kerf_shard_close(shard);
+    free(engine->group_ns);
     kerf_arena_free(&engine->arena);
     free(engine);
 }

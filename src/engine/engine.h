@@ -2,10 +2,9 @@
 #ifndef KERF_ENGINE_ENGINE_H
 #define KERF_ENGINE_ENGINE_H
 
-#include "device/device.h"
+#include "engine/shard.h"
 #include "kerf/kerf.h"
 #include "text/chat.h"
-#include "tune/dispatch.h"
 
 typedef struct kerf_structure_base kerf_structure_base;
 
@@ -24,24 +23,6 @@ struct kerf_model {
 
 /* The most rows whose logits exist at once. */
 enum { KERF_SLICE_ROWS = 32 };
-
-typedef struct {
-    kerf_plan plan;
-    kerf_program *program; /* NULL if the engine only plans */
-} kerf_compiled;
-
-typedef struct {
-    kerf_arena arena;
-    kerf_compiled *items; /* by section, then mode, then rows */
-    size_t count, capacity;
-    size_t arena_bytes[KERF_SECTION_COUNT];
-} kerf_plan_set;
-
-/* Gets each program's run, with its start on kerf_now_ns's clock and the time of each of the plan's groups. */
-typedef struct {
-    void (*ran)(void *user, const kerf_plan *plan, uint32_t rows, uint64_t start_ns, const uint64_t *group_ns);
-    void *user;
-} kerf_tracer;
 
 typedef enum { KERF_DRAFT_NONE, KERF_DRAFT_NGRAM, KERF_DRAFT_MODEL } kerf_draft_kind;
 
@@ -67,20 +48,20 @@ struct kerf_engine {
     const kerf_model *model;
     kerf_engine_options options; /* with defaults filled in, and without its pointers */
     kerf_arena arena;
-    kerf_device *device;
-    kerf_graph graph; /* lowered for the device */
-    kerf_rules rules;
-    kerf_dispatch dispatch;
-    kerf_dispatcher dispatcher; /* the picker that an engine opens with */
-    kerf_planner planner;       /* with the policy and the picker that made `plans` */
-    kerf_plan_set plans;
-    kerf_workspace workspace;
+    kerf_graph graph; /* the whole model, not lowered */
+    uint8_t *owners;  /* the shard of each of its nodes */
+    kerf_shard *shards;
+    kerf_shard *head; /* the one with the epilogue */
+    uint32_t shard_count;
+    kerf_link *link;                         /* NULL until a plan with transfers is compiled */
+    const kerf_program *last_program;        /* that the head ran */
+    uint64_t *group_ns;                      /* room for any plan's */
+    kerf_policy policy;                      /* of the plans */
     uint32_t cache_pages[KERF_CACHE_GROUPS]; /* how far the prefix cache may fill each pool */
     kerf_scheduler *scheduler;               /* NULL if the engine only plans */
     kerf_tracer tracer;                      /* off while `ran` is NULL */
     kerf_drafts drafts;
     bool is_drafter; /* it only drafts for another engine */
-    bool loaded;
     char system_fingerprint[24];
 };
 
@@ -88,14 +69,15 @@ struct kerf_engine {
    each table for each of its rows. */
 uint64_t kerf_engine_touched_bytes(const kerf_engine *engine, uint32_t rows);
 
-/* Builds and compiles every plan, fits the KV pages to the memory that is left, and updates `info`. The first call
-   loads the weights. The engine must have no requests; its prefix cache and counters start afresh. If planning fails
-   the old plans stay, and after any later failure the engine takes no requests until a call succeeds. */
-kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, kerf_picker picker,
-                               const kerf_observer *observer, kerf_error *err);
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define KERF_EACH_SHARD(shard, engine) \
+    for (kerf_shard *shard = (engine)->shards; shard != (engine)->shards + (engine)->shard_count; shard++)
 
-/* Reserves the workspace, and makes each plan's program. On a GPU with no weights loaded, it only stores the code. */
-kerf_status kerf_engine_compile(kerf_engine *engine, const kerf_observer *observer, kerf_error *err);
+/* Builds and compiles every plan with its shard's picker, fits the KV pages to the memory that is left, and updates
+   `info`. The first call loads the weights. The engine must have no requests; its prefix cache and counters start
+   afresh. If planning fails the old plans stay, and after any later failure the engine takes no requests until a call
+   succeeds. */
+kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const kerf_observer *observer, kerf_error *err);
 
 /* Like kerf_engine_open, with estimated picks: it reads no store or bundle. */
 kerf_status kerf_engine_open_untuned(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
@@ -105,19 +87,32 @@ kerf_status kerf_engine_open_untuned(kerf_engine **out, const kerf_model *model,
 kerf_status kerf_engine_open_drafter(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
                                      bool reads_timings, kerf_error *err);
 
-/* Fills `dispatch` and `dispatcher`, and takes the tuned thread count and peaks. The graph must be built. */
+/* Opens the shards, and gives each its graph and its rules. The engine's graph must be built. */
+kerf_status kerf_engine_place(kerf_engine *engine, const kerf_engine_options *options, const kerf_observer *observer,
+                              kerf_error *err);
+
+/* Gives each shard its picker, and takes the tuned thread counts and the head's peaks. */
 kerf_status kerf_engine_load_picks(kerf_engine *engine, const kerf_engine_options *options, bool reads_timings,
                                    const kerf_observer *observer, kerf_error *err);
 
-/* Gives the device the profile's thread count for this graph, if it has one and the options gave none. */
-kerf_status kerf_engine_take_threads(bool *taken, kerf_engine *engine, const kerf_profile *profile, kerf_error *err);
+/* Gives the device the profile's thread count for the shard's graph, if it has one and the options gave none. */
+kerf_status kerf_engine_take_threads(bool *taken, const kerf_engine *engine, kerf_shard *shard,
+                                     const kerf_profile *profile, kerf_error *err);
 
 /* Of a step in this mode, in an engine that makes such steps. */
 uint32_t kerf_engine_most_rows(const kerf_engine *engine, kerf_mode mode);
 
-/* The plan for a step of `rows`, or NULL if no step is like that. */
-const kerf_compiled *kerf_engine_plan_for(const kerf_engine *engine, kerf_section section, kerf_mode mode,
-                                          uint32_t rows);
+/* Runs one section of a step on all shards, and tells the tracer. */
+kerf_status kerf_engine_run(kerf_engine *engine, kerf_section section, kerf_mode mode, kerf_step step, kerf_error *err);
+
+/* One row of the epilogue that ran last, valid until the next call of either. */
+const float *kerf_engine_logits(kerf_engine *engine, uint32_t row);
+
+/* Moves the devices' counts of launches and copies into `stats`. */
+void kerf_engine_count_issued(kerf_engine_stats *stats, kerf_engine *engine);
+
+/* Of one page of a cache group, on all shards together. */
+uint64_t kerf_engine_page_bytes(const kerf_engine *engine, uint32_t group);
 
 /* Copies a caller's sized struct, which may be NULL, older or newer, into one of this build's `size`. */
 kerf_status kerf_options_copy(void *out, size_t size, const void *given, const char *name, kerf_error *err);
@@ -131,7 +126,7 @@ kerf_status kerf_flags_check(uint32_t flags, uint32_t last, const char *name, ke
 /* Fails with the reason if the model has no tokenizer. */
 kerf_status kerf_model_need_tokenizer(const kerf_model *model, kerf_error *err);
 
-/* Sets the sizes in `info` and the engine's workspace for its plans. Unless it only plans, all must fit. */
+/* Sets the sizes in `info` and the shards' workspaces for their plans. Unless it only plans, all must fit. */
 kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err);
 
 /* Sets `system_fingerprint` and `reproducible` for the engine's plans. */
@@ -139,7 +134,5 @@ kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err);
 
 /* The most pages that a sequence of `tokens` holds at once in a cache group. */
 uint32_t kerf_engine_sequence_pages(const kerf_engine *engine, uint32_t group, uint32_t tokens);
-
-void kerf_plan_set_free(kerf_plan_set *set);
 
 #endif

@@ -18,33 +18,61 @@ static bool has_unequal_siblings(const kerf_device *device, const kerf_group *gr
 
 /* Whether any plan uses a lever's rule. It keeps the promise only if it covers the same nodes in all plans of a
    section, with siblings that agree. */
-static bool survey_lever(kerf_engine *engine, const kerf_rule *rule) {
+static bool survey_lever(kerf_engine *engine, const kerf_shard *shard, const kerf_rule *rule) {
     bool used = false;
     uint64_t previous = 0;
-    for (size_t i = 0; i < engine->plans.count; i++) {
-        const kerf_plan *plan = &engine->plans.items[i].plan;
+    for (size_t i = 0; i < shard->plans.count; i++) {
+        const kerf_plan *plan = &shard->plans.items[i].plan;
         uint64_t covered = 0;
         for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++) {
             if (group->rule != rule) continue;
             used = true;
             covered += kerf_mix64(group->nodes[0]);
-            if (has_unequal_siblings(engine->device, group)) engine->info.reproducible = false;
+            if (has_unequal_siblings(shard->device, group)) engine->info.reproducible = false;
         }
-        if (i > 0 && engine->plans.items[i - 1].plan.section == plan->section && covered != previous)
+        if (i > 0 && shard->plans.items[i - 1].plan.section == plan->section && covered != previous)
             engine->info.reproducible = false;
         previous = covered;
     }
     return used;
 }
 
+static bool are_alike(const kerf_shard *a, const kerf_shard *b) {
+    return strcmp(a->device->arithmetic, b->device->arithmetic) == 0;
+}
+
+/* Shards of one kind have the same rules, and count as one. */
+static void add_levers(kerf_buffer *text, kerf_engine *engine, const kerf_shard *first) {
+    for (const kerf_shard *shard = engine->shards; shard < first; shard++)
+        if (are_alike(shard, first)) return;
+    for (size_t r = 0; r < first->rules.count; r++) {
+        const kerf_rule *rule = &first->rules.items[r];
+        bool used = false;
+        KERF_EACH_SHARD (shard, engine)
+            if (rule->numerics == KERF_NUMERICS_DIFFERS && are_alike(shard, first))
+                used |= survey_lever(engine, shard, &shard->rules.items[r]);
+        if (used) kerf_buffer_printf(text, "lever %s %s\n", rule->lever, rule->id);
+    }
+}
+
+/* The first node's kind of device, and each change of kind after it. */
+static void add_arithmetic(kerf_buffer *text, const kerf_engine *engine) {
+    const kerf_shard *before = &engine->shards[engine->owners[0]];
+    kerf_buffer_printf(text, "arithmetic %s\n", before->device->arithmetic);
+    for (uint32_t i = 1; i < engine->graph.section_start[KERF_SECTION_COUNT]; i++) {
+        const kerf_shard *shard = &engine->shards[engine->owners[i]];
+        if (!are_alike(shard, before)) kerf_buffer_printf(text, "from node %u %s\n", i, shard->device->arithmetic);
+        before = shard;
+    }
+}
+
 kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err) {
     kerf_buffer text = {0};
-    kerf_buffer_printf(&text, "graph %016" PRIx64 "\narithmetic %s\nsampler %d\nkv %s\n", engine->graph.digest,
-                       engine->device->arithmetic, KERF_SAMPLER_VERSION, engine->info.kv_cache_dtype);
+    kerf_buffer_printf(&text, "graph %016" PRIx64 "\n", engine->graph.digest);
+    add_arithmetic(&text, engine);
+    kerf_buffer_printf(&text, "sampler %d\nkv %s\n", KERF_SAMPLER_VERSION, engine->info.kv_cache_dtype);
     engine->info.reproducible = true;
-    for (const kerf_rule *rule = engine->rules.items; rule < engine->rules.items + engine->rules.count; rule++)
-        if (rule->numerics == KERF_NUMERICS_DIFFERS && survey_lever(engine, rule))
-            kerf_buffer_printf(&text, "lever %s %s\n", rule->lever, rule->id);
+    KERF_EACH_SHARD (shard, engine) add_levers(&text, engine, shard);
     if (!engine->info.reproducible) kerf_buffer_puts(&text, "not reproducible\n");
     const bool failed = text.failed;
     snprintf(engine->system_fingerprint, sizeof engine->system_fingerprint, "fp_%016" PRIx64,

@@ -23,7 +23,7 @@ typedef struct {
 } plan_owner;
 
 kerf_status kerf_measure_peaks(double *bandwidth, double *flops, kerf_engine *engine, kerf_error *err) {
-    return engine->device->ops->peaks(engine->device, bandwidth, flops, err);
+    return engine->head->device->ops->peaks(engine->head->device, bandwidth, flops, err);
 }
 
 const char *kerf_group_label(kerf_arena *arena, const kerf_graph *graph, const kerf_group *group) {
@@ -176,12 +176,12 @@ static kerf_status find_rows(uint32_t *out, plan_owner *owner, const kerf_engine
 /* A step with runs, or in a mode of drafts that the engine does not use, is planned here. */
 static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engine *engine, kerf_section section,
                              kerf_mode mode, uint32_t rows, kerf_error *err) {
-    const kerf_compiled *ready = owner->runs.count ? NULL : kerf_engine_plan_for(engine, section, mode, rows);
+    const kerf_compiled *ready = owner->runs.count ? NULL : kerf_shard_plan_for(engine->head, section, mode, rows);
     if (ready) {
         *out = ready->plan;
         return KERF_OK;
     }
-    kerf_planner planner = engine->planner;
+    kerf_planner planner = engine->head->planner;
     planner.runs = owner->runs.items;
     planner.run_count = owner->runs.count;
     uint32_t min_rows = rows, max_rows = rows;
@@ -200,7 +200,7 @@ static kerf_status inspect(plan_owner *owner, const kerf_engine *engine, const k
     kerf_plan body, epilogue;
     KERF_TRY(find_plan(&body, owner, engine, KERF_BODY, mode, rows, err));
     KERF_TRY(find_plan(&epilogue, owner, engine, KERF_EPILOGUE, mode, logit_rows, err));
-    owner->graph = &engine->graph;
+    owner->graph = &engine->head->graph;
     owner->report = (kerf_plan_report){
         .mode = kerf_mode_names[mode],
         .rows = rows,

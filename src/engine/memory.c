@@ -1,4 +1,4 @@
-/* Fitting weights, scratch and KV pages into a device's memory, before any of them is allocated. */
+/* Fitting weights, scratch and KV pages into the devices' memory, before any of them is allocated. */
 #include "engine/engine.h"
 
 enum {
@@ -11,34 +11,65 @@ enum {
 static double mib(uint64_t bytes) { return (double)bytes / (1 << 20); }
 
 uint32_t kerf_engine_sequence_pages(const kerf_engine *engine, uint32_t group, uint32_t tokens) {
-    const size_t page = engine->device->page_positions, window = engine->graph.windows[group];
+    const size_t page = engine->head->device->page_positions, window = engine->graph.windows[group];
     const size_t all = kerf_div_up(tokens, page);
     /* A chunk sees window - 1 positions before it, and that stretch may start anywhere in a page. */
     const size_t seen = kerf_div_up(window + engine->options.chunk - 1, page) + 1;
     return (uint32_t)(window ? KERF_MIN(all, seen) : all);
 }
 
-static uint64_t page_bytes(const kerf_engine *engine, uint32_t group) {
-    return engine->device->ops->page_bytes(engine->device, &engine->graph, group, engine->planner.policy.kv_type);
-}
-
-static uint64_t sequence_bytes(const kerf_engine *engine, uint32_t tokens) {
+/* On one shard, or on all if it is NULL. */
+static uint64_t sequence_bytes(const kerf_engine *engine, const kerf_shard *shard, uint32_t tokens) {
     uint64_t bytes = 0;
     for (uint32_t g = 0; g < engine->graph.group_count; g++)
-        bytes += kerf_engine_sequence_pages(engine, g, tokens) * page_bytes(engine, g);
+        bytes += kerf_engine_sequence_pages(engine, g, tokens) *
+                 (shard ? kerf_shard_page_bytes(shard, g) : kerf_engine_page_bytes(engine, g));
     return bytes;
 }
 
-static uint32_t longest_context(const kerf_engine *engine, uint64_t budget) {
+/* A draft model takes from the shards that share a device with it. */
+static uint64_t memory_of(const kerf_engine *engine, const kerf_shard *shard) {
+    const kerf_engine *drafter = engine->drafts.drafter;
+    uint64_t taken = 0;
+    for (uint32_t i = 0; drafter && i < drafter->shard_count; i++) {
+        const kerf_shard *other = &drafter->shards[i];
+        if (!kerf_identity_equal(&other->device->identity, &shard->device->identity)) continue;
+        taken += other->weight_bytes + other->scratch_bytes + other->kv_pool_bytes;
+    }
+    return shard->memory_bytes - KERF_MIN(taken, shard->memory_bytes);
+}
+
+static uint64_t spare_of(const kerf_engine *engine, const kerf_shard *shard) {
+    const uint64_t memory = memory_of(engine, shard);
+    return memory - KERF_MIN(shard->weight_bytes + shard->scratch_bytes + RESERVED_BYTES, memory);
+}
+
+static bool holds(const kerf_engine *engine, uint32_t tokens) {
+    KERF_EACH_SHARD (shard, engine)
+        if (spare_of(engine, shard) < KERF_MAX(sequence_bytes(engine, shard, tokens), 1)) return false;
+    return engine->options.kv_bytes == 0 || sequence_bytes(engine, NULL, tokens) <= engine->options.kv_bytes;
+}
+
+static uint32_t longest_context(const kerf_engine *engine) {
     uint32_t low = 0, high = KERF_MIN(engine->graph.max_context, CONTEXT_LIMIT);
     while (low < high) {
         const uint32_t middle = high - (high - low) / 2;
-        if (sequence_bytes(engine, middle) <= budget)
+        if (holds(engine, middle))
             low = middle;
         else
             high = middle - 1;
     }
     return low;
+}
+
+/* The most bytes of pages on all shards together. Each has its part of every page, so the fullest decides. */
+static uint64_t spare_for_pages(const kerf_engine *engine) {
+    uint64_t least = UINT64_MAX;
+    KERF_EACH_SHARD (shard, engine) {
+        const uint64_t own = sequence_bytes(engine, shard, engine->info.context);
+        if (own) least = (uint64_t)KERF_MIN(least, (__uint128_t)spare_of(engine, shard) * engine->info.kv_bytes / own);
+    }
+    return least;
 }
 
 /* Each group gets pages in proportion to what one sequence needs of it. */
@@ -57,20 +88,27 @@ static void size_pools(kerf_engine *engine, uint64_t spare) {
     info->kv_pool_bytes = 0;
     for (uint32_t g = 0; g < engine->graph.group_count && info->kv_bytes > 0; g++) {
         engine->cache_pages[g] = share_of(engine, g, budget);
-        engine->workspace.pages[g] = share_of(engine, g, KERF_MAX(budget, info->kv_bytes));
-        info->kv_pool_bytes += engine->workspace.pages[g] * page_bytes(engine, g);
+        KERF_EACH_SHARD (shard, engine) {
+            shard->workspace.pages[g] = share_of(engine, g, KERF_MAX(budget, info->kv_bytes));
+            shard->kv_pool_bytes += shard->workspace.pages[g] * kerf_shard_page_bytes(shard, g);
+        }
     }
+    KERF_EACH_SHARD (shard, engine) info->kv_pool_bytes += shard->kv_pool_bytes;
+}
+
+static kerf_status check_weights_fit(const kerf_engine *engine, const kerf_shard *shard, kerf_error *err) {
+    if (spare_of(engine, shard) >= KERF_MAX(sequence_bytes(engine, shard, 1), 1)) return KERF_OK;
+    return kerf_fail(err, KERF_E_MEMORY,
+                     "the model does not fit: its weights take %.0f MiB and its scratch %.0f MiB, and the device has "
+                     "%.0f MiB, less %.0f MiB in reserve; a quantized type takes less",
+                     mib(shard->weight_bytes), mib(shard->scratch_bytes), mib(memory_of(engine, shard)),
+                     mib(RESERVED_BYTES));
 }
 
 static kerf_status check_fit(const kerf_engine *engine, uint64_t spare, kerf_error *err) {
     const kerf_engine_info *info = &engine->info;
     const uint64_t asked = engine->options.kv_bytes;
-    if (spare < sequence_bytes(engine, 1) || spare == 0)
-        return kerf_fail(
-            err, KERF_E_MEMORY,
-            "the model does not fit: its weights take %.0f MiB and its scratch %.0f MiB, and the device has "
-            "%.0f MiB, less %.0f MiB in reserve; a quantized type takes less",
-            mib(info->weight_bytes), mib(info->scratch_bytes), mib(info->memory_bytes), mib(RESERVED_BYTES));
+    KERF_EACH_SHARD (shard, engine) KERF_TRY(check_weights_fit(engine, shard, err));
     if (asked > spare)
         return kerf_fail(err, KERF_E_MEMORY, "the KV budget is %.1f MiB, and %.1f MiB are left beside the weights",
                          mib(asked), mib(spare));
@@ -85,33 +123,35 @@ static kerf_status check_fit(const kerf_engine *engine, uint64_t spare, kerf_err
     return KERF_OK;
 }
 
-static uint64_t drafter_bytes(const kerf_engine *engine) {
-    const kerf_engine *drafter = engine->drafts.drafter;
-    return drafter ? drafter->info.weight_bytes + drafter->info.scratch_bytes + drafter->info.kv_pool_bytes : 0;
+static void measure_shard(kerf_shard *shard) {
+    const kerf_device *device = shard->device;
+    shard->workspace = (kerf_workspace){0};
+    shard->weight_bytes = shard->scratch_bytes = shard->kv_pool_bytes = 0;
+    for (size_t i = 0; i < shard->plans.count; i++)
+        shard->workspace.max_rows = KERF_MAX(shard->workspace.max_rows, shard->plans.items[i].plan.max_rows);
+    for (uint32_t w = 0; w < shard->graph.weight_count; w++)
+        shard->weight_bytes += device->ops->weight_bytes(device, &shard->graph.weights[w]);
+    for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
+        shard->workspace.arena_bytes[section] = shard->plans.arena_bytes[section];
+        shard->scratch_bytes += shard->plans.arena_bytes[section];
+    }
 }
 
 kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err) {
     const kerf_engine_options *options = &engine->options;
-    const kerf_device *device = engine->device;
     kerf_engine_info *info = &engine->info;
-    engine->workspace = (kerf_workspace){0};
-    for (size_t i = 0; i < engine->plans.count; i++)
-        engine->workspace.max_rows = KERF_MAX(engine->workspace.max_rows, engine->plans.items[i].plan.max_rows);
-    info->memory_bytes = device->memory_bytes - KERF_MIN(drafter_bytes(engine), device->memory_bytes);
-    info->weight_bytes = info->scratch_bytes = 0;
-    for (uint32_t w = 0; w < engine->graph.weight_count; w++)
-        info->weight_bytes += device->ops->weight_bytes(device, &engine->graph.weights[w]);
-    for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
-        engine->workspace.arena_bytes[section] = engine->plans.arena_bytes[section];
-        info->scratch_bytes += engine->plans.arena_bytes[section];
+    info->memory_bytes = info->weight_bytes = info->scratch_bytes = 0;
+    KERF_EACH_SHARD (shard, engine) {
+        measure_shard(shard);
+        info->memory_bytes += memory_of(engine, shard);
+        info->weight_bytes += shard->weight_bytes;
+        info->scratch_bytes += shard->scratch_bytes;
     }
-
-    const uint64_t fixed = info->weight_bytes + info->scratch_bytes + RESERVED_BYTES;
-    const uint64_t spare = info->memory_bytes > fixed ? info->memory_bytes - fixed : 0;
-    info->longest_context = longest_context(engine, options->kv_bytes ? KERF_MIN(options->kv_bytes, spare) : spare);
-    info->context = engine->workspace.context =
-        options->context ? options->context : KERF_MAX(info->longest_context, 1);
-    info->kv_bytes = sequence_bytes(engine, info->context);
+    info->longest_context = longest_context(engine);
+    info->context = options->context ? options->context : KERF_MAX(info->longest_context, 1);
+    info->kv_bytes = sequence_bytes(engine, NULL, info->context);
+    KERF_EACH_SHARD (shard, engine) shard->workspace.context = info->context;
+    const uint64_t spare = spare_for_pages(engine);
     size_pools(engine, spare);
 
     const bool plan_only = options->flags & KERF_ENGINE_PLAN_ONLY;
@@ -120,9 +160,7 @@ kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err) {
     return plan_only ? KERF_OK : status;
 }
 
-uint64_t kerf_engine_touched_bytes(const kerf_engine *engine, uint32_t rows) {
-    const kerf_device *device = engine->device;
-    const kerf_graph *graph = &engine->graph;
+static uint64_t touched_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t rows) {
     uint64_t bytes = 0;
     for (const kerf_weight *weight = graph->weights; weight < graph->weights + graph->weight_count; weight++) {
         const uint64_t whole = device->ops->weight_bytes(device, weight);
@@ -134,5 +172,11 @@ uint64_t kerf_engine_touched_bytes(const kerf_engine *engine, uint32_t rows) {
         const double share = kerf_chosen_share(stack->experts, (uint32_t)node->params[KERF_PARAM_TOP_K], rows);
         bytes += (uint64_t)(share * (double)device->ops->weight_bytes(device, stack));
     }
+    return bytes;
+}
+
+uint64_t kerf_engine_touched_bytes(const kerf_engine *engine, uint32_t rows) {
+    uint64_t bytes = 0;
+    KERF_EACH_SHARD (shard, engine) bytes += touched_bytes(shard->device, &shard->graph, rows);
     return bytes;
 }

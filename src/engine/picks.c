@@ -13,10 +13,11 @@ static kerf_status find_criterion(kerf_criterion *out, const char *name, kerf_er
     return kerf_fail(err, KERF_E_ARGUMENT, "prefer is '%s', not fastest, balanced or accurate", name);
 }
 
-kerf_status kerf_engine_take_threads(bool *taken, kerf_engine *engine, const kerf_profile *profile, kerf_error *err) {
-    kerf_device *device = engine->device;
+kerf_status kerf_engine_take_threads(bool *taken, const kerf_engine *engine, kerf_shard *shard,
+                                     const kerf_profile *profile, kerf_error *err) {
+    kerf_device *device = shard->device;
     const kerf_machine machine = kerf_machine_of(device);
-    const kerf_thread_count *count = kerf_profile_threads(profile, &machine, engine->graph.digest);
+    const kerf_thread_count *count = kerf_profile_threads(profile, &machine, shard->graph.digest);
     *taken = count && engine->options.threads == 0;
     return *taken && count->best != device->threads ? device->ops->set_threads(device, count->best, err) : KERF_OK;
 }
@@ -40,45 +41,47 @@ static kerf_status report_misfit(const kerf_bundle_section *closest, const kerf_
     return status;
 }
 
-static kerf_status check_bundle(const kerf_engine *engine, const kerf_profile *profile,
+static kerf_status check_bundle(const kerf_shard *shard, const kerf_profile *profile,
                                 const kerf_engine_options *options, const kerf_observer *observer, kerf_error *err) {
     kerf_arena arena = {0};
-    kerf_survey survey = {.arena = &arena, .device = engine->device};
+    kerf_survey survey = {.arena = &arena, .device = shard->device};
     kerf_status status = kerf_survey_profile(&survey, profile, err);
     if (status == KERF_OK) status = report_misfit(kerf_survey_closest(&survey), options, observer, err);
     kerf_arena_free(&arena);
     return status;
 }
 
-static kerf_status use_profile(kerf_engine *engine, const kerf_profile *profile, const kerf_engine_options *options,
-                               const kerf_observer *observer, kerf_error *err) {
+static kerf_status use_profile(kerf_engine *engine, kerf_shard *shard, const kerf_profile *profile,
+                               const kerf_engine_options *options, const kerf_observer *observer, kerf_error *err) {
     bool taken = false;
-    KERF_TRY(kerf_engine_take_threads(&taken, engine, profile, err));
-    if (options->bundle_path) KERF_TRY(check_bundle(engine, profile, options, observer, err));
-    const kerf_machine machine = kerf_machine_of(engine->device);
+    KERF_TRY(kerf_engine_take_threads(&taken, engine, shard, profile, err));
+    if (options->bundle_path) KERF_TRY(check_bundle(shard, profile, options, observer, err));
+    const kerf_machine machine = kerf_machine_of(shard->device);
     const kerf_peaks *peaks = kerf_profile_peaks(profile, &machine);
-    engine->info.bandwidth = peaks ? peaks->bandwidth : 0;
-    engine->info.flops = peaks ? peaks->flops : 0;
-    return kerf_dispatch_build(&engine->dispatch, engine->device, profile, err);
+    if (peaks && shard == engine->head) engine->info.bandwidth = peaks->bandwidth, engine->info.flops = peaks->flops;
+    return kerf_dispatch_build(&shard->dispatch, shard->device, profile, err);
 }
 
 kerf_status kerf_engine_load_picks(kerf_engine *engine, const kerf_engine_options *options, bool reads_timings,
                                    const kerf_observer *observer, kerf_error *err) {
-    const bool strict = options->flags & KERF_ENGINE_STRICT_PICKS;
-    engine->dispatcher =
-        (kerf_dispatcher){.table = &engine->dispatch, .reach = KERF_REACH_NEAREST, .strict = strict && reads_timings};
-    KERF_TRY(find_criterion(&engine->dispatcher.criterion, options->prefer, err));
-    kerf_profile profile = {0};
-    if (reads_timings) {
-        const kerf_store_options store_options = {options->bundle_path, strict, .observer = observer};
-        const kerf_machine machine = kerf_machine_of(engine->device);
-        kerf_store *store = NULL;
-        KERF_TRY(kerf_store_open(&store, &store_options, err));
-        kerf_store_get_profile(store, options->bundle_path ? NULL : &machine, &profile);
-        kerf_store_close(store);
+    const bool strict = reads_timings && options->flags & KERF_ENGINE_STRICT_PICKS;
+    kerf_criterion criterion;
+    KERF_TRY(find_criterion(&criterion, options->prefer, err));
+    kerf_store *store = NULL;
+    if (reads_timings)
+        KERF_TRY(
+            kerf_store_open(&store, &(kerf_store_options){options->bundle_path, strict, .observer = observer}, err));
+    kerf_status status = KERF_OK;
+    KERF_EACH_SHARD (shard, engine) {
+        shard->dispatcher = (kerf_dispatcher){&shard->dispatch, criterion, KERF_REACH_NEAREST, strict};
+        shard->picker = kerf_dispatch_picker(&shard->dispatcher);
+        const kerf_machine machine = kerf_machine_of(shard->device);
+        kerf_profile profile = {0};
+        if (store) kerf_store_get_profile(store, options->bundle_path ? NULL : &machine, &profile);
+        if (status == KERF_OK) status = use_profile(engine, shard, &profile, options, observer, err);
+        kerf_profile_free(&profile);
     }
-    const kerf_status status = use_profile(engine, &profile, options, observer, err);
-    kerf_profile_free(&profile);
+    kerf_store_close(store);
     return status;
 }
 
@@ -120,11 +123,14 @@ kerf_status kerf_read_telemetry(kerf_telemetry **out, const kerf_engine *engine,
     *out = NULL;
     owned_telemetry *owned = calloc(1, sizeof *owned);
     if (!owned) return kerf_fail_memory(err);
-    for (size_t i = 0; i < engine->plans.count; i++)
-        if (!count_plan(owned, &engine->plans.items[i].plan)) {
-            kerf_telemetry_free(&owned->counts);
-            return kerf_fail_memory(err);
-        }
+    bool counted = true;
+    KERF_EACH_SHARD (shard, engine)
+        for (size_t i = 0; i < shard->plans.count && counted; i++)
+            counted = count_plan(owned, &shard->plans.items[i].plan);
+    if (!counted) {
+        kerf_telemetry_free(&owned->counts);
+        return kerf_fail_memory(err);
+    }
     owned->counts.kernels = (const kerf_pick_count *const *)owned->kernels;
     *out = &owned->counts;
     return KERF_OK;

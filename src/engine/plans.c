@@ -52,69 +52,90 @@ static kerf_status build_all(kerf_plan_set *set, const kerf_engine *engine, cons
     return KERF_OK;
 }
 
+static kerf_planner planner_of(const kerf_shard *shard, kerf_policy policy) {
+    return (kerf_planner){.graph = &shard->graph,
+                          .rules = &shard->rules,
+                          .target = &shard->device->target,
+                          .policy = policy,
+                          .picker = shard->picker};
+}
+
+/* Replaces the plans of all shards, or of none. */
+static kerf_status plan_shards(kerf_engine *engine, kerf_policy policy, kerf_error *err) {
+    kerf_plan_set sets[KERF_SHARD_LIMIT] = {0};
+    kerf_status status = KERF_OK;
+    for (uint32_t i = 0; i < engine->shard_count && status == KERF_OK; i++) {
+        const kerf_planner planner = planner_of(&engine->shards[i], policy);
+        status = build_all(&sets[i], engine, &planner, err);
+    }
+    for (uint32_t i = 0; i < engine->shard_count; i++) {
+        kerf_shard *shard = &engine->shards[i];
+        kerf_plan_set_free(status == KERF_OK ? &shard->plans : &sets[i]);
+        if (status == KERF_OK) shard->plans = sets[i], shard->planner = planner_of(shard, policy);
+    }
+    return status;
+}
+
 static kerf_status load_weights(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
-    const uint64_t start = kerf_now_ns();
-    KERF_TRY(engine->device->ops->load(engine->device, &engine->graph, observer, err));
-    engine->loaded = true;
-    engine->info.weights_ns = kerf_now_ns() - start;
+    KERF_EACH_SHARD (shard, engine) {
+        if (shard->loaded) continue;
+        const uint64_t start = kerf_now_ns();
+        KERF_TRY(shard->device->ops->load(shard->device, &shard->graph, observer, err));
+        shard->loaded = true;
+        engine->info.weights_ns += kerf_now_ns() - start;
+    }
     return KERF_OK;
 }
 
-kerf_status kerf_engine_compile(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
-    const uint64_t start = kerf_now_ns();
-    kerf_device *device = engine->device;
-    kerf_plan_set *set = &engine->plans;
-    KERF_TRY(device->ops->reserve(device, &engine->workspace, engine->planner.policy.kv_type, err));
+kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer, kerf_error *err) {
+    kerf_device *device = shard->device;
+    kerf_plan_set *set = &shard->plans;
+    KERF_TRY(device->ops->reserve(device, &shard->workspace, shard->planner.policy.kv_type, err));
     for (kerf_compiled *item = set->items; item < set->items + set->count; item++)
         KERF_TRY(device->ops->compile(device, &item->program, &set->arena, &item->plan, err));
-    if (device->ops->build) KERF_TRY(device->ops->build(device, observer, err));
-    engine->info.plan_ns += kerf_now_ns() - start;
-    return KERF_OK;
+    return device->ops->build ? device->ops->build(device, observer, err) : KERF_OK;
 }
 
-kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, kerf_picker picker,
-                               const kerf_observer *observer, kerf_error *err) {
-    const uint64_t start = kerf_now_ns();
-    const kerf_planner planner = {.graph = &engine->graph,
-                                  .rules = &engine->rules,
-                                  .target = &engine->device->target,
-                                  .policy = policy,
-                                  .picker = picker};
-    kerf_plan_set set = {0};
-    const kerf_status status = build_all(&set, engine, &planner, err);
-    if (status != KERF_OK) {
-        kerf_plan_set_free(&set);
-        return status;
+/* Makes what kerf_engine_run needs besides programs. */
+static kerf_status prepare_steps(kerf_engine *engine, kerf_error *err) {
+    size_t bytes = 0, nodes = 1;
+    KERF_EACH_SHARD (shard, engine) {
+        nodes = KERF_MAX(nodes, shard->graph.section_start[KERF_SECTION_COUNT]);
+        for (size_t i = 0; i < shard->plans.count; i++) {
+            const kerf_plan *plan = &shard->plans.items[i].plan;
+            bytes = KERF_MAX(bytes, kerf_transfer_bytes(plan));
+        }
     }
+    if (!engine->group_ns) engine->group_ns = calloc(nodes, sizeof *engine->group_ns);
+    if (!engine->group_ns) return kerf_fail_memory(err);
+    if (engine->link) engine->link->close(engine->link);
+    engine->link = NULL;
+    return bytes > 0 ? kerf_local_link_open(&engine->link, bytes, err) : KERF_OK;
+}
+
+static kerf_status compile_shards(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
+    const uint64_t start = kerf_now_ns();
+    KERF_EACH_SHARD (shard, engine) KERF_TRY(kerf_shard_compile(shard, observer, err));
+    engine->info.plan_ns += kerf_now_ns() - start;
+    return prepare_steps(engine, err);
+}
+
+kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const kerf_observer *observer,
+                               kerf_error *err) {
+    const uint64_t start = kerf_now_ns();
+    KERF_TRY(plan_shards(engine, policy, err));
     kerf_scheduler_free(engine->scheduler);
     engine->scheduler = NULL;
-    kerf_plan_set_free(&engine->plans);
-    engine->plans = set;
-    engine->planner = planner;
+    engine->policy = policy;
     engine->info.plan_ns = kerf_now_ns() - start;
-    engine->info.threads = engine->device->threads;
+    engine->info.threads = 0;
+    KERF_EACH_SHARD (shard, engine) engine->info.threads = KERF_MAX(engine->info.threads, shard->device->threads);
     engine->info.kv_cache_dtype = kerf_dtypes[policy.kv_type].name;
 
     KERF_TRY(kerf_engine_fingerprint(engine, err));
     KERF_TRY(kerf_engine_fit(engine, err));
     if (engine->options.flags & KERF_ENGINE_PLAN_ONLY) return KERF_OK;
-    if (!engine->loaded) KERF_TRY(load_weights(engine, observer, err));
-    KERF_TRY(kerf_engine_compile(engine, observer, err));
+    KERF_TRY(load_weights(engine, observer, err));
+    KERF_TRY(compile_shards(engine, observer, err));
     return kerf_scheduler_new(&engine->scheduler, engine, err);
-}
-
-const kerf_compiled *kerf_engine_plan_for(const kerf_engine *engine, kerf_section section, kerf_mode mode,
-                                          uint32_t rows) {
-    for (size_t i = 0; i < engine->plans.count; i++) {
-        const kerf_plan *plan = &engine->plans.items[i].plan;
-        if (plan->section == section && plan->mode == mode && plan->min_rows <= rows && rows <= plan->max_rows)
-            return &engine->plans.items[i];
-    }
-    return NULL;
-}
-
-void kerf_plan_set_free(kerf_plan_set *set) {
-    kerf_arena_free(&set->arena);
-    free(set->items);
-    *set = (kerf_plan_set){0};
 }

@@ -9,31 +9,28 @@
 static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     const kerf_graph *graph = &engine->graph;
     const uint32_t sequences = engine->options.max_sequences, tokens = engine->model->info.token_count;
-    uint32_t groups = 1;
-    for (size_t i = 0; i < engine->plans.count; i++) groups = KERF_MAX(groups, engine->plans.items[i].plan.group_count);
     s->capacity = sequences + (uint32_t)engine->options.max_queue;
     s->requests = calloc(s->capacity, sizeof(kerf_request *));
     kerf_batch *batch = &s->batch;
     batch->requests = calloc(sequences, sizeof(kerf_request *));
     batch->spans = calloc(sequences, sizeof *batch->spans);
-    batch->tokens = calloc(engine->workspace.max_rows, sizeof *batch->tokens);
-    batch->group_ns = calloc(groups, sizeof *batch->group_ns);
+    batch->tokens = calloc(engine->head->workspace.max_rows, sizeof *batch->tokens);
     const kerf_engine *drafter = engine->drafts.drafter;
     kerf_pace_init(&batch->pace, drafter ? (double)kerf_engine_touched_bytes(drafter, 1) /
                                                (double)kerf_engine_touched_bytes(engine, 1)
                                          : 0);
 
     s->kv = (kerf_kv){.group_count = graph->group_count,
-                      .page_positions = engine->device->page_positions,
+                      .page_positions = engine->head->device->page_positions,
                       .shares = !(engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE)};
     for (uint32_t g = 0; g < graph->group_count; g++) {
-        s->page_bytes[g] = engine->device->ops->page_bytes(engine->device, graph, g, engine->planner.policy.kv_type);
+        s->page_bytes[g] = kerf_engine_page_bytes(engine, g);
         s->kv.windows[g] = graph->windows[g];
         s->kv.most_pages[g] = kerf_engine_sequence_pages(engine, g, engine->info.context);
-        if (!kerf_pool_init(&s->kv.pools[g], engine->workspace.pages[g], engine->cache_pages[g])) return false;
+        if (!kerf_pool_init(&s->kv.pools[g], engine->head->workspace.pages[g], engine->cache_pages[g])) return false;
     }
     const uint32_t drawable = tokens ? KERF_MIN(tokens, graph->vocabulary) : graph->vocabulary;
-    return s->requests && batch->requests && batch->spans && batch->tokens && batch->group_ns &&
+    return s->requests && batch->requests && batch->spans && batch->tokens &&
            kerf_sampler_init(&batch->sampler, graph->vocabulary, drawable);
 }
 
@@ -54,7 +51,7 @@ void kerf_scheduler_free(kerf_scheduler *s) {
     if (!s) return;
     for (uint32_t g = 0; g < s->kv.group_count; g++) kerf_pool_free(&s->kv.pools[g]);
     kerf_sampler_free(&s->batch.sampler);
-    void *const arrays[] = {s->requests, s->batch.requests, s->batch.spans, s->batch.tokens, s->batch.group_ns};
+    void *const arrays[] = {s->requests, s->batch.requests, s->batch.spans, s->batch.tokens};
     for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
     pthread_mutex_destroy(&s->lock);
     free(s);
@@ -133,12 +130,11 @@ static void commit(kerf_scheduler *s, kerf_request *r, uint32_t rows, uint64_t n
 /* One step. The lock is let go only while the batch runs, so a caller that loops stays the driver. */
 static void drive(kerf_scheduler *s) {
     kerf_batch *batch = &s->batch;
-    const kerf_device *device = s->engine->device;
     kerf_batch_fill(s);
     kerf_drafts_reserve(s);
     s->driven = true;
     pthread_mutex_unlock(&s->lock);
-    const uint64_t start = kerf_now_ns(), launches = device->launches, copies = device->copies;
+    const uint64_t start = kerf_now_ns();
     kerf_error error = {0};
     const kerf_status status = kerf_batch_run(batch, s->engine, &error);
     const uint64_t now = kerf_now_ns();
@@ -150,8 +146,7 @@ static void drive(kerf_scheduler *s) {
     s->stats.steps++;
     s->stats.rows += batch->rows;
     s->stats.step_ns += now - start;
-    s->stats.launches += device->launches - launches;
-    s->stats.copies += device->copies - copies;
+    kerf_engine_count_issued(&s->stats, s->engine);
     sweep(s);
 }
 

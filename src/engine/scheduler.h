@@ -18,7 +18,6 @@ typedef struct {
     bool may_draft;
     uint32_t drafted; /* rows of drafts */
     kerf_pace pace;
-    uint64_t *group_ns;
     kerf_sampler sampler;
 } kerf_batch;
 

@@ -64,16 +64,6 @@ static void consume(kerf_request *r, kerf_sampler *sampler, const float *logits)
     advance(r);
 }
 
-static kerf_status run_program(const kerf_batch *batch, kerf_engine *engine, const kerf_compiled *compiled,
-                               kerf_step step, kerf_error *err) {
-    const kerf_tracer *tracer = &engine->tracer;
-    const uint64_t start = kerf_now_ns();
-    step.group_ns = tracer->ran ? batch->group_ns : NULL;
-    KERF_TRY(engine->device->ops->run(engine->device, compiled->program, &step, err));
-    if (tracer->ran) tracer->ran(tracer->user, &compiled->plan, step.rows, start, step.group_ns);
-    return KERF_OK;
-}
-
 /* A draft's row counts only if those before it did, and its token is the one that was drawn for its position. */
 static bool is_wanted(const kerf_request *r, uint32_t position, int32_t token) {
     return !is_over(r) && r->wanted == position && r->tokens[position] == token;
@@ -81,25 +71,23 @@ static bool is_wanted(const kerf_request *r, uint32_t position, int32_t token) {
 
 static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, kerf_slice_rows *rows,
                              kerf_error *err) {
-    const kerf_compiled *epilogue = kerf_engine_plan_for(engine, KERF_EPILOGUE, mode, rows->count);
     kerf_device_draw draws[KERF_SLICE_ROWS];
     int32_t drawn[KERF_SLICE_ROWS];
     bool delegated[KERF_SLICE_ROWS] = {0};
     kerf_step step = {rows->count, .gather = rows->rows, .drawn = drawn, .drawable = batch->sampler.row.count};
-    const uint32_t output = engine->graph.section_start[KERF_SECTION_COUNT] - 1;
     const fenv_t saved = kerf_float_mode_enter();
-    for (uint32_t i = 0; i < rows->count && engine->device->draws; i++) {
+    for (uint32_t i = 0; i < rows->count && engine->head->device->draws; i++) {
         delegated[i] = delegate(&draws[i], rows->requests[i], &batch->sampler, rows->positions[i]);
         if (delegated[i]) step.draws = draws;
     }
-    const kerf_status status = run_program(batch, engine, epilogue, step, err);
+    const kerf_status status = kerf_engine_run(engine, KERF_EPILOGUE, mode, step, err);
     for (uint32_t i = 0; i < rows->count && status == KERF_OK; i++) {
         kerf_request *r = rows->requests[i];
         if (!is_wanted(r, rows->positions[i], batch->tokens[rows->rows[i]])) continue;
         if (delegated[i] && drawn[i] >= 0)
             append(r, drawn[i]), advance(r);
         else
-            consume(r, &batch->sampler, engine->device->ops->read(engine->device, epilogue->program, output, i));
+            consume(r, &batch->sampler, kerf_engine_logits(engine, i));
     }
     kerf_float_mode_leave(&saved);
     rows->count = 0;
@@ -116,7 +104,7 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
     const kerf_mode mode = mode_of(batch);
     const kerf_step body = {
         .rows = batch->rows, .tokens = batch->tokens, .spans = batch->spans, .span_count = batch->count};
-    KERF_TRY(run_program(batch, engine, kerf_engine_plan_for(engine, KERF_BODY, mode, batch->rows), body, err));
+    KERF_TRY(kerf_engine_run(engine, KERF_BODY, mode, body, err));
 
     kerf_slice_rows rows = {0};
     for (uint32_t i = 0, first_row = 0; i < batch->count; first_row += batch->spans[i++].rows) {

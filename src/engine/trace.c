@@ -6,18 +6,20 @@
 #include "base/json.h"
 
 /* This runs between steps, so it only copies numbers. */
-static void record(void *user, const kerf_plan *plan, uint32_t rows, uint64_t start_ns, const uint64_t *group_ns) {
+static void record(void *user, const kerf_stretch *stretch) {
     kerf_trace *trace = user;
     if (!trace->is_on || trace->status != KERF_OK) return;
-    const size_t end = trace->group_count + plan->group_count;
+    const size_t end = trace->group_count + stretch->count;
     if (end > KERF_TRACE_GROUP_LIMIT) {
         trace->status = KERF_E_LIMIT;
     } else if (!KERF_RESERVE(trace->runs, trace->run_capacity, trace->run_count + 1) ||
                !KERF_RESERVE(trace->group_ns, trace->group_capacity, end)) {
         trace->status = KERF_E_MEMORY;
     } else {
-        trace->runs[trace->run_count++] = (kerf_traced_run){plan, rows, start_ns, trace->group_count};
-        memcpy(trace->group_ns + trace->group_count, group_ns, plan->group_count * sizeof *group_ns);
+        trace->runs[trace->run_count++] = (kerf_traced_run){stretch->plan,     stretch->plan->groups + stretch->first,
+                                                            stretch->count,    stretch->rows,
+                                                            stretch->start_ns, trace->group_count};
+        memcpy(trace->group_ns + trace->group_count, stretch->group_ns, stretch->count * sizeof *stretch->group_ns);
         trace->group_count = end;
     }
 }
@@ -87,8 +89,8 @@ kerf_status kerf_trace_sum(kerf_costs *costs, kerf_arena *arena, const kerf_trac
     const uint64_t wall_ns = trace->end_ns - trace->start_ns;
     uint64_t inside_ns = 0;
     for (const kerf_traced_run *run = trace->runs; run < trace->runs + trace->run_count; run++) {
-        for (uint32_t i = 0; i < run->plan->group_count; i++) {
-            const kerf_group *group = &run->plan->groups[i];
+        for (uint32_t i = 0; i < run->count; i++) {
+            const kerf_group *group = &run->groups[i];
             kerf_bench_cost *cost = cost_of(costs, first, arena, trace->name, run->plan->graph, group);
             if (!cost) return kerf_fail_memory(err);
             cost->calls++;
@@ -129,12 +131,12 @@ static void open_event(kerf_buffer *out, const char *category, const char *name,
 static void write_run(kerf_buffer *out, const kerf_traced_run *run, const uint64_t *group_ns, uint64_t origin_ns) {
     const kerf_plan *plan = run->plan;
     uint64_t at = run->start_ns - origin_ns, ns = 0;
-    for (uint32_t i = 0; i < plan->group_count; i++) ns += group_ns[i];
+    for (uint32_t i = 0; i < run->count; i++) ns += group_ns[i];
     open_event(out, "step", plan->section == KERF_BODY ? "layers" : "epilogue", at, ns);
     kerf_buffer_printf(out, "\"mode\":\"%s\",\"rows\":%u}}", kerf_mode_names[plan->mode], run->rows);
     kerf_arena scratch = {0};
-    for (uint32_t i = 0; i < plan->group_count; at += group_ns[i++]) {
-        const kerf_group *group = &plan->groups[i];
+    for (uint32_t i = 0; i < run->count; at += group_ns[i++]) {
+        const kerf_group *group = &run->groups[i];
         open_event(out, "launch", group->rule->id, at, group_ns[i]);
         kerf_buffer_printf(out,
                            "\"layer\":%d,\"nodes\":", plan->graph->nodes[group->nodes[group->node_count - 1]].layer);

@@ -10,7 +10,8 @@ enum { KERF_TRACE_GROUP_LIMIT = 1 << 20 };
 
 typedef struct {
     const kerf_plan *plan;
-    uint32_t rows;
+    const kerf_group *groups; /* those of the plan that ran */
+    uint32_t count, rows;
     uint64_t start_ns;
     size_t first; /* in the trace's group_ns */
 } kerf_traced_run;

@@ -23,7 +23,7 @@ typedef struct {
 } session;
 
 static void warn_if_foreign(const session *s) {
-    const kerf_machine here = kerf_machine_of(s->engine->device);
+    const kerf_machine here = kerf_machine_of(s->engine->head->device);
     const kerf_profile_entry *entry = NULL;
     for (size_t i = 0; i < s->given.tables[KERF_TABLE_ENTRIES].count; i++) {
         entry = kerf_profile_at(&s->given, KERF_TABLE_ENTRIES, i);
@@ -42,7 +42,7 @@ static void warn_if_foreign(const session *s) {
 static kerf_status gather_known(bool *saved, session *s, kerf_error *err) {
     if (s->options.read_report) KERF_TRY(kerf_report_read(&s->given, s->options.read_report, err));
     KERF_TRY(kerf_store_open(&s->store, &(kerf_store_options){.thorough = true, .observer = &s->observer}, err));
-    const kerf_machine machine = kerf_machine_of(s->engine->device);
+    const kerf_machine machine = kerf_machine_of(s->engine->head->device);
     if (!(s->options.flags & KERF_TUNE_AGAIN)) kerf_store_get_profile(s->store, &machine, &s->known);
     *saved = !s->options.read_report || kerf_store_put_profile(s->store, &s->given);
     return kerf_profile_add_all(&s->known, &s->given, err);
@@ -52,17 +52,17 @@ static kerf_status tune_engine(owned_report *out, session *s, kerf_error *err) {
     kerf_engine *engine = s->engine;
     bool saved = true, has_threads = false;
     KERF_TRY(gather_known(&saved, s, err));
-    KERF_TRY(kerf_engine_take_threads(&has_threads, engine, &s->known, err));
+    KERF_TRY(kerf_engine_take_threads(&has_threads, engine, engine->head, &s->known, err));
     warn_if_foreign(s);
-    const kerf_plan **plans = KERF_ARENA_NEW(&out->arena, const kerf_plan *, engine->plans.count);
+    const kerf_plan **plans = KERF_ARENA_NEW(&out->arena, const kerf_plan *, engine->head->plans.count);
     if (!plans) return kerf_fail_memory(err);
-    for (size_t i = 0; i < engine->plans.count; i++) plans[i] = &engine->plans.items[i].plan;
+    for (size_t i = 0; i < engine->head->plans.count; i++) plans[i] = &engine->head->plans.items[i].plan;
     kerf_tuning tuning = {
-        .rig = {.device = engine->device,
-                .planner = engine->planner,
+        .rig = {.device = engine->head->device,
+                .planner = engine->head->planner,
                 .plans = plans,
-                .plan_count = engine->plans.count,
-                .workspace = engine->workspace,
+                .plan_count = engine->head->plans.count,
+                .workspace = engine->head->workspace,
                 .observer = &s->observer,
                 .clock = kerf_now_ns,
                 .budget_ns = (uint64_t)(1e9 * (s->options.budget_s > 0 ? s->options.budget_s : DEFAULT_BUDGET_S))},

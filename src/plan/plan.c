@@ -109,7 +109,8 @@ static void count_work(kerf_group *group, const kerf_plan *plan) {
         if (kerf_op_is_product(node->op))
             group->flops += 2ULL * plan->max_rows * node->width * plan->graph->weights[node->weights[0]].cols;
         values[count++] = group->nodes[i];
-        for (uint32_t j = 0; j < node->input_count; j++) {
+        const uint32_t read = kerf_op_is_transfer(node->op) ? node->op != KERF_OP_RECEIVE : node->input_count;
+        for (uint32_t j = 0; j < read; j++) {
             uint32_t at = 0;
             while (at < count && values[at] != node->inputs[j]) at++;
             if (at == count) values[count++] = node->inputs[j];
@@ -194,6 +195,7 @@ static kerf_status build(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch
         kerf_rule_issues(&issued, group->rule, plan->max_rows, planner->runs, planner->run_count);
         plan->launches += group->launches = issued.launches;
         plan->copies += group->copies = issued.copies;
+        plan->transfers += kerf_plan_is_transfer(plan, (uint32_t)(group - groups));
         count_work(group, plan);
         KERF_TRY(pick_kernels(group, arena, planner, plan, err));
         plan->digest = digest_group(plan->digest, group, plan->places);

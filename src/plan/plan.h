@@ -61,10 +61,15 @@ typedef struct {
     uint32_t min_rows, max_rows;
     const kerf_group *groups;
     uint32_t group_count, launches, copies;
+    uint32_t transfers;       /* groups that a link runs, and not the backend */
     const kerf_place *places; /* by node index */
     size_t arena_bytes;
     uint64_t digest;
 } kerf_plan;
+
+static inline bool kerf_plan_is_transfer(const kerf_plan *plan, uint32_t group) {
+    return kerf_op_is_transfer(plan->graph->nodes[plan->groups[group].nodes[0]].op);
+}
 
 /* What the planner knows of a device. */
 typedef struct {

@@ -66,15 +66,16 @@ static bool few;
 static void open_rig(rig *r, const kerf_model *model, const model_case *c, const char *device) {
     const kerf_engine_options options = {sizeof options, KERF_ENGINE_PLAN_ONLY, device, .quant = c->quant, c->kv_type};
     assert_ok(kerf_engine_open_untuned(&r->engine, model, &options, &err));
-    r->device = r->engine->device;
-    const kerf_graph *graph = &r->engine->graph;
+    r->device = r->engine->head->device;
+    const kerf_graph *graph = &r->engine->head->graph;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++)
         if (c->has_f16_up && strcmp(node->role, "up") == 0)
             ((kerf_weight *)graph->weights)[node->weights[0]].type = KERF_F16;
     const kerf_workspace workspace = {{64 << 20, 8 << 20}, {PAGES, PAGES}, 0, POSITIONS, POSITIONS};
-    assert_ok(r->device->ops->load(r->device, &r->engine->graph, NULL, &err));
-    assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->planner.policy.kv_type, &err));
-    for (uint32_t i = 0; i < POSITIONS; i++) r->tokens[i] = (int32_t)(kerf_mix64(i) % r->engine->graph.vocabulary);
+    assert_ok(r->device->ops->load(r->device, &r->engine->head->graph, NULL, &err));
+    assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->head->planner.policy.kv_type, &err));
+    for (uint32_t i = 0; i < POSITIONS; i++)
+        r->tokens[i] = (int32_t)(kerf_mix64(i) % r->engine->head->graph.vocabulary);
     for (uint32_t i = 0; i < PAGES; i++) r->pages[i] = (i * 7 + 3) % PAGES;
 }
 
@@ -85,7 +86,7 @@ static void close_rig(rig *r) {
 
 /* Only the first way has an epilogue. */
 static void compile(rig *r, way *w, kerf_section last) {
-    kerf_planner planner = r->engine->planner;
+    kerf_planner planner = r->engine->head->planner;
     planner.policy.reference_only = !w->fused;
     planner.picker = (kerf_picker){prefer, &(preference){r->device, w->kernel}};
     const kerf_mode mode = w->rows == 1 ? KERF_MODE_DECODE : KERF_MODE_PREFILL;
@@ -137,7 +138,7 @@ static kerf_step step_of(kerf_span *span, const rig *r, uint32_t position, uint3
 
 /* Every stored value of an unfused run but the quantized ones, in the graph's order, which both devices share. */
 static float **trace(rig *r, const way *w, const kerf_node **nodes) {
-    const kerf_graph *graph = &r->engine->graph;
+    const kerf_graph *graph = &r->engine->head->graph;
     const kerf_device_ops *ops = r->device->ops;
     float **values = KERF_ARENA_NEW(&r->arena, float *, NAME_LIMIT), **next = values;
     uint32_t backwards[POSITIONS];
@@ -201,7 +202,7 @@ TEST(every_op_is_near_the_cpus) {
 /* The pages are turned first, so that a kernel that writes no keys cannot find the last way's. */
 static void hash_rows(uint64_t hashes[POSITIONS], rig *r, const way *w) {
     const kerf_device_ops *ops = r->device->ops;
-    const uint32_t output = r->engine->graph.section_start[KERF_EPILOGUE] - 1;
+    const uint32_t output = r->engine->head->graph.section_start[KERF_EPILOGUE] - 1;
     for (uint32_t i = 0; i < PAGES; i++) r->pages[i] = (r->pages[i] + 7) % PAGES;
     for (uint32_t position = 0; position < POSITIONS; position += w->rows) {
         kerf_span span;
@@ -210,7 +211,7 @@ static void hash_rows(uint64_t hashes[POSITIONS], rig *r, const way *w) {
         assert_ok(ops->run(r->device, w->programs[KERF_BODY], &step, &err));
         for (uint32_t row = 0; row < step.rows; row++)
             hashes[position + row] = XXH3_64bits(ops->read(r->device, w->programs[KERF_BODY], output, row),
-                                                 r->engine->graph.nodes[output].width * sizeof(float));
+                                                 r->engine->head->graph.nodes[output].width * sizeof(float));
     }
 }
 
@@ -230,7 +231,7 @@ static size_t count_different(bool with_kernels, bool *fired) {
                 different++, printf("%s, %u rows, %s: position %zu differs\n", c->name, w->rows,
                                     w->kernel ? w->kernel : "usual kernels", same);
             for (uint32_t g = 0; g < w->plans[KERF_BODY].group_count; g++)
-                fired[w->plans[KERF_BODY].groups[g].rule - s->gpu.engine->rules.items] = true;
+                fired[w->plans[KERF_BODY].groups[g].rule - s->gpu.engine->head->rules.items] = true;
         }
     }
     return different;
@@ -239,7 +240,7 @@ static size_t count_different(bool with_kernels, bool *fired) {
 TEST(fusions_change_no_bit) {
     bool fired[NAME_LIMIT] = {0};
     assert_int_equal(count_different(false, fired), 0);
-    const kerf_rules *rules = &subjects[0].gpu.engine->rules;
+    const kerf_rules *rules = &subjects[0].gpu.engine->head->rules;
     for (size_t i = 0; i < rules->count; i++)
         require(fired[i] || !rules->items[i].microtest, "no model fires '%s'", rules->items[i].id);
 }

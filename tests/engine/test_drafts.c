@@ -72,10 +72,7 @@ static void run_together(kerf_engine *engine, const char *what) {
     if (engine->drafts.drafter) assert_int_equal(test_engine_stats(engine->drafts.drafter).kv_used_bytes, 0);
 }
 
-static void note_mode(void *user, const kerf_plan *plan, uint32_t rows, uint64_t start_ns, const uint64_t *group_ns) {
-    (void)rows, (void)start_ns, (void)group_ns;
-    *(uint32_t *)user |= 1U << plan->mode;
-}
+static void note_mode(void *user, const kerf_stretch *stretch) { *(uint32_t *)user |= 1U << stretch->plan->mode; }
 
 TEST(a_rejection_at_any_position_changes_nothing) {
     kerf_model *model = test_model_open(tiny_model_write("model", NULL));
@@ -138,7 +135,7 @@ TEST(the_cache_holds_no_rejected_row) {
     make_cribs(model, (kerf_engine_options){0});
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE});
     kerf_engine *engine = open_scripted(model, (kerf_engine_options){0});
-    const uint32_t page = engine->device->page_positions;
+    const uint32_t page = engine->head->device->page_positions;
     static test_result expected;
     static test_job next;
     crib *c = &cribs[1];

@@ -101,10 +101,11 @@ TEST(planning_again_with_any_picks_changes_nothing) {
     kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .chunk = 48});
     run_jobs(expected, engine, false);
-    dice d = {engine->device, 1};
+    dice d = {engine->head->device, 1};
     for (int round = 0; round < 8; round++) {
         const kerf_policy policy = {.kv_type = KERF_F16, .reference_only = round % 4 == 3};
-        assert_ok(kerf_engine_replan(engine, policy, (kerf_picker){pick_at_random, &d}, NULL, &err));
+        engine->head->picker = (kerf_picker){pick_at_random, &d};
+        assert_ok(kerf_engine_replan(engine, policy, NULL, &err));
         compare(expected, engine, round % 2, "random picks");
     }
     kerf_engine_free(engine);

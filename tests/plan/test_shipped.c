@@ -3,6 +3,7 @@
 
 #include "base/embedded.h"
 #include "base/file.h"
+#include "circuit/cut.h"
 #include "circuit/models.h"
 #include "device/device.h"
 
@@ -13,9 +14,8 @@ static kerf_arena lasting;
 static kerf_rules rules;
 static bool *fired;
 
-static void add_plans(kerf_buffer *text, const char *config, kerf_graph_options options, kerf_policy policy) {
+static void plan_graph(kerf_buffer *text, kerf_graph_options options, kerf_policy policy) {
     kerf_graph lowered;
-    assert_ok(build(config, options, &err));
     assert_ok(kerf_graph_lower(&lowered, &arena, &graph, device->target.formats, &err));
     const kerf_planner planner = {.graph = &lowered,
                                   .rules = &rules,
@@ -34,6 +34,21 @@ static void add_plans(kerf_buffer *text, const char *config, kerf_graph_options 
                                policy.reference_only ? "not fused" : "fused");
             kerf_plan_print(text, &plan);
         }
+}
+
+static void add_plans(kerf_buffer *text, const char *config, kerf_graph_options options, kerf_policy policy) {
+    assert_ok(build(config, options, &err));
+    plan_graph(text, options, policy);
+}
+
+/* Layer 1 alone, as a device in the middle of a split has it. */
+static void add_part(kerf_buffer *text, const char *config) {
+    assert_ok(build(config, PLAIN, &err));
+    const kerf_graph whole = graph;
+    uint8_t *owners = KERF_ARENA_NEW(&arena, uint8_t, whole.section_start[KERF_SECTION_COUNT]);
+    kerf_graph_own_layers(owners, &whole, (const uint8_t[KERF_LAYER_LIMIT]){0, 1});
+    assert_ok(kerf_graph_cut(&graph, &arena, &whole, owners, 1, &err));
+    plan_graph(text, PLAIN, (kerf_policy){.kv_type = KERF_F16});
 }
 
 static const char *config_of(const char *family) {
@@ -87,6 +102,7 @@ static const char scaled_circuit[] =
 TEST(every_rule_fires_and_cites_a_file) {
     kerf_buffer text = {0};
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) add_circuit(&text, file);
+    add_part(&text, config_of("llama"));
     add_plans(&text, config_of("llama"),
               (kerf_graph_options){.circuit_path = test_write_text("scaled.toml", scaled_circuit)},
               (kerf_policy){.kv_type = KERF_F16});

@@ -52,7 +52,7 @@ static size_t fake_siblings(const kerf_device *device, const kerf_problem *probl
 
 static kerf_status fake_compile(kerf_device *device, kerf_program **out, kerf_arena *in, const kerf_plan *plan,
                                 kerf_error *err) {
-    const kerf_plan *estimated = &kerf_engine_plan_for(engine, plan->section, plan->mode, plan->max_rows)->plan;
+    const kerf_plan *estimated = &kerf_shard_plan_for(engine->head, plan->section, plan->mode, plan->max_rows)->plan;
     fake_program *program = KERF_ARENA_NEW(in, fake_program, 1);
     program->plan = plan;
     *out = (kerf_program *)program;
@@ -166,7 +166,7 @@ static void start(uint64_t x, uint64_t y, uint64_t z) {
     const kerf_engine_options options = {sizeof options, KERF_ENGINE_PLAN_ONLY, .threads = 1, .chunk = CHUNK,
                                          .max_sequences = 2};
     assert_ok(kerf_engine_open_untuned(&engine, model, &options, &err));
-    real = engine->device->ops;
+    real = engine->head->device->ops;
     ops = *real;
     ops.siblings = fake_siblings;
     ops.compile = fake_compile;
@@ -178,15 +178,15 @@ static void start(uint64_t x, uint64_t y, uint64_t z) {
     ops.set_threads = fake_set_threads;
     ops.load = fake_load;
     ops.reserve = fake_reserve;
-    engine->device->ops = &ops;
+    engine->head->device->ops = &ops;
 }
 
 static kerf_status try_tune(kerf_tune_report *out, uint64_t budget_ns, kerf_error *err) {
     const kerf_observer observer = {.progress = progress};
-    const kerf_plan **plans = KERF_ARENA_NEW(&arena, const kerf_plan *, engine->plans.count);
-    for (size_t i = 0; i < engine->plans.count; i++) plans[i] = &engine->plans.items[i].plan;
-    kerf_tuning tuning = {{engine->device, engine->planner, plans, engine->plans.count, engine->workspace, &observer,
-                           fake_clock, .budget_ns = budget_ns},
+    const kerf_plan **plans = KERF_ARENA_NEW(&arena, const kerf_plan *, engine->head->plans.count);
+    for (size_t i = 0; i < engine->head->plans.count; i++) plans[i] = &engine->head->plans.items[i].plan;
+    kerf_tuning tuning = {{engine->head->device, engine->head->planner, plans, engine->head->plans.count,
+                           engine->head->workspace, &observer, fake_clock, .budget_ns = budget_ns},
                           &known,
                           .tunes_threads = true};
     KERF_TRY(kerf_store_open(&tuning.store, &(kerf_store_options){0}, err));
@@ -203,12 +203,12 @@ static kerf_tune_report tune(void) {
 
 /* The kernel for the first launch of a family in a step of `rows`, which must be a measured pick. */
 static const char *picked(const char *op, uint32_t rows, kerf_criterion criterion) {
-    const kerf_plan *plan = &kerf_engine_plan_for(engine, KERF_BODY, KERF_MODE_PREFILL, rows)->plan;
+    const kerf_plan *plan = &kerf_shard_plan_for(engine->head, KERF_BODY, KERF_MODE_PREFILL, rows)->plan;
     const kerf_group *group = plan->groups;
     while (!group->rule->kernel_count || strcmp(group->picks->problem.op, op) != 0) group++;
     kerf_launch launch = *group->picks;
     kerf_dispatch table;
-    assert_ok(kerf_dispatch_build(&table, engine->device, &known, &err));
+    assert_ok(kerf_dispatch_build(&table, engine->head->device, &known, &err));
     assert_ok(kerf_dispatch_pick(&table, &launch, criterion, KERF_REACH_NEAREST, &err));
     kerf_dispatch_free(&table);
     assert_true(launch.chosen.measured);
@@ -290,8 +290,8 @@ TEST(the_thread_count_is_tuned) {
     for (int badly = 0; badly < 2; badly++) {
         start(100, 100, 100);
         fake.scales_badly = badly;
-        engine->device->threads = 8;
-        const kerf_machine machine = kerf_machine_of(engine->device);
+        engine->head->device->threads = 8;
+        const kerf_machine machine = kerf_machine_of(engine->head->device);
         assert_int_equal(tune().threads, badly ? 2 : 8);
         assert_int_equal(kerf_profile_threads(&known, &machine, engine->graph.digest)->best, badly ? 2 : 8);
         assert_picks("linear", 1, "x");

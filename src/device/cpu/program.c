@@ -63,6 +63,7 @@ kerf_status kerf_cpu_compile(kerf_device *device, kerf_program **out, kerf_arena
     program->plan = plan;
     size_t scratch_bytes = cpu->scratch_bytes;
     for (uint32_t g = 0; g < plan->group_count; g++) {
+        if (kerf_plan_is_transfer(plan, g)) continue;
         kerf_cpu_binding binding = {.cpu = cpu, .plan = plan, .group = &plan->groups[g], .arena = arena};
         const kerf_rule *rule = binding.group->rule;
         const kerf_status status = emit(&program->launches[g], &binding, err);
@@ -111,7 +112,7 @@ kerf_status kerf_cpu_run_groups(kerf_device *device, const kerf_program *program
     }
     uint64_t *times = step->group_ns ? step->group_ns + first : NULL;
     const uint64_t start = times ? kerf_now_ns() : 0;
-    kerf_pool_run(cpu->pool, cpu->phases, count, times);
+    if (count > 0) kerf_pool_run(cpu->pool, cpu->phases, count, times);
     /* Each end is read just after the next phase may start, so two can be out of order. */
     uint64_t before = start;
     for (uint32_t i = 0; times && i < count; i++) {
@@ -133,6 +134,31 @@ static uint8_t *row_of(const kerf_device *device, const kerf_program *program, u
 
 const void *kerf_cpu_read(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
     return row_of(device, program, node, row);
+}
+
+static uint32_t width_of(const kerf_program *program, uint32_t node) {
+    return ((const cpu_program *)program)->plan->graph->nodes[node].width;
+}
+
+kerf_status kerf_cpu_fetch(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
+                           kerf_error *err) {
+    (void)err;
+    const size_t stride = kerf_wire_stride(width_of(program, node));
+    for (uint32_t r = 0; r < rows; r++) memcpy((char *)to + r * stride, row_of(device, program, node, r), stride);
+    return KERF_OK;
+}
+
+/* Kernels read whole spans, so a row is filled out with zeros. */
+kerf_status kerf_cpu_put(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows,
+                         const void *from, kerf_error *err) {
+    (void)err;
+    const uint32_t width = width_of(program, node);
+    for (uint32_t r = 0; r < rows; r++) {
+        float *row = (float *)row_of(device, program, node, r);
+        memcpy(row, (const char *)from + r * kerf_wire_stride(width), width * sizeof *row);
+        memset(row + width, 0, (kerf_round_up(width, KERF_SPAN) - width) * sizeof *row);
+    }
+    return KERF_OK;
 }
 
 void kerf_cpu_poison(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows) {

@@ -36,6 +36,13 @@ typedef struct {
     kerf_cuda_launch *launches; /* one a group */
 } kerf_cuda_program;
 
+/* A program's CUDA graphs, each under the group that starts its stretch. */
+typedef struct {
+    uint64_t serial;
+    void **executables;
+    uint32_t count;
+} kerf_cuda_graphs;
+
 enum {
     KERF_CUDA_GRAPH_LIMIT = 64,
     KERF_CUDA_PARTIAL_BYTES = 64 << 20,
@@ -72,10 +79,7 @@ struct kerf_cuda {
     int32_t *drawn;  /* pinned: the card writes tokens here */
     kerf_place body_output;
 
-    struct {
-        uint64_t serial;
-        void *executable;
-    } graphs[KERF_CUDA_GRAPH_LIMIT];
+    kerf_cuda_graphs graphs[KERF_CUDA_GRAPH_LIMIT];
     uint32_t next_graph;
 };
 
@@ -127,6 +131,12 @@ kerf_status kerf_cuda_run(kerf_device *device, const kerf_program *program, cons
 kerf_status kerf_cuda_run_groups(kerf_device *device, const kerf_program *program, const kerf_step *step,
                                  uint32_t first, uint32_t count, kerf_error *err);
 const void *kerf_cuda_read(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row);
+kerf_status kerf_cuda_run_stretch(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                                  uint32_t first, uint32_t count, kerf_error *err);
+kerf_status kerf_cuda_fetch(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
+                            kerf_error *err);
+kerf_status kerf_cuda_put(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows,
+                          const void *from, kerf_error *err);
 void kerf_cuda_poison(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows);
 void kerf_cuda_drop_graphs(kerf_cuda *cuda);
 

@@ -29,6 +29,7 @@ static kerf_status emit(kerf_cuda_emission *e, const kerf_group *group, kerf_err
 kerf_status kerf_cuda_bind(kerf_cuda *cuda, kerf_cuda_program *program, kerf_error *err) {
     const kerf_plan *plan = program->plan;
     for (uint32_t g = 0; g < plan->group_count; g++) {
+        if (kerf_plan_is_transfer(plan, g)) continue;
         program->launches[g] = (kerf_cuda_launch){
             .grid = {1, 1, 1},
             .args = {.step = cuda->table.address, .stamp = cuda->stamps.address + g * sizeof(uint64_t)},

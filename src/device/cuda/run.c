@@ -1,4 +1,5 @@
 /* Running programs. A body's run only starts it, so that its epilogue is queued behind it with no gap. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "device/cuda/cuda.h"
@@ -25,17 +26,23 @@ static kerf_status start_groups(const kerf_cuda *cuda, const kerf_cuda_program *
     return KERF_OK;
 }
 
-void kerf_cuda_drop_graphs(kerf_cuda *cuda) {
-    for (size_t i = 0; i < KERF_CUDA_GRAPH_LIMIT; i++)
-        if (cuda->graphs[i].executable) cuda->driver.GraphExecDestroy(cuda->graphs[i].executable);
-    memset(cuda->graphs, 0, sizeof cuda->graphs);
+static void drop_graphs(const kerf_cuda *cuda, kerf_cuda_graphs *graphs) {
+    for (uint32_t i = 0; i < graphs->count; i++)
+        if (graphs->executables[i]) cuda->driver.GraphExecDestroy(graphs->executables[i]);
+    free((void *)graphs->executables);
+    *graphs = (kerf_cuda_graphs){0};
 }
 
-static kerf_status capture(void **out, const kerf_cuda *cuda, const kerf_cuda_program *program, kerf_error *err) {
+void kerf_cuda_drop_graphs(kerf_cuda *cuda) {
+    for (size_t i = 0; i < KERF_CUDA_GRAPH_LIMIT; i++) drop_graphs(cuda, &cuda->graphs[i]);
+}
+
+static kerf_status capture(void **out, const kerf_cuda *cuda, const kerf_cuda_program *program, uint32_t first,
+                           uint32_t count, kerf_error *err) {
     const kerf_cuda_driver *driver = &cuda->driver;
     void *graph = NULL;
     KERF_TRY(KERF_CU(driver, StreamBeginCapture, cuda->stream, KERF_CU_CAPTURE_THREAD_LOCAL));
-    kerf_status status = start_groups(cuda, program, 0, program->plan->group_count, err);
+    kerf_status status = start_groups(cuda, program, first, count, err);
     const int ended = driver->StreamEndCapture(cuda->stream, &graph);
     if (status == KERF_OK) status = kerf_cuda_check(driver, ended, "StreamEndCapture", err);
     if (status == KERF_OK) status = KERF_CU(driver, GraphInstantiateWithFlags, out, graph, 0);
@@ -44,17 +51,19 @@ static kerf_status capture(void **out, const kerf_cuda *cuda, const kerf_cuda_pr
 }
 
 /* A program is freed with its arena, unseen, so the device keeps the graphs and replaces the oldest. */
-static kerf_status start_graph(kerf_cuda *cuda, const kerf_cuda_program *program, kerf_error *err) {
-    size_t slot = 0;
-    while (slot < KERF_CUDA_GRAPH_LIMIT && cuda->graphs[slot].serial != program->serial) slot++;
-    if (slot == KERF_CUDA_GRAPH_LIMIT) {
-        void *executable = NULL;
-        KERF_TRY(capture(&executable, cuda, program, err));
-        slot = cuda->next_graph++ % KERF_CUDA_GRAPH_LIMIT;
-        if (cuda->graphs[slot].executable) cuda->driver.GraphExecDestroy(cuda->graphs[slot].executable);
-        cuda->graphs[slot].serial = program->serial, cuda->graphs[slot].executable = executable;
+static kerf_status start_graph(kerf_cuda *cuda, const kerf_cuda_program *program, uint32_t first, uint32_t count,
+                               kerf_error *err) {
+    kerf_cuda_graphs *graphs = cuda->graphs;
+    while (graphs < cuda->graphs + KERF_CUDA_GRAPH_LIMIT && graphs->serial != program->serial) graphs++;
+    if (graphs == cuda->graphs + KERF_CUDA_GRAPH_LIMIT) {
+        void **executables = (void **)calloc(program->plan->group_count, sizeof *executables);
+        if (!executables) return kerf_fail_memory(err);
+        graphs = &cuda->graphs[cuda->next_graph++ % KERF_CUDA_GRAPH_LIMIT];
+        drop_graphs(cuda, graphs);
+        *graphs = (kerf_cuda_graphs){program->serial, executables, program->plan->group_count};
     }
-    return KERF_CU(&cuda->driver, GraphLaunch, cuda->graphs[slot].executable, cuda->stream);
+    if (!graphs->executables[first]) KERF_TRY(capture(&graphs->executables[first], cuda, program, first, count, err));
+    return KERF_CU(&cuda->driver, GraphLaunch, graphs->executables[first], cuda->stream);
 }
 
 static kerf_status await(const kerf_cuda *cuda, kerf_error *err) {
@@ -81,23 +90,33 @@ static kerf_status time_groups(kerf_cuda *cuda, uint64_t *group_ns, uint32_t fir
     return KERF_OK;
 }
 
-static kerf_status run(kerf_cuda *cuda, kerf_cuda_program *program, const kerf_step *step, uint32_t first,
-                       uint32_t count, bool as_graph, kerf_error *err) {
-    const kerf_plan *plan = program->plan;
+static kerf_status begin_step(kerf_cuda *cuda, kerf_cuda_program *program, const kerf_step *step, kerf_error *err) {
     KERF_TRY(kerf_cuda_enter(cuda, err));
     if (program->workspace_serial != cuda->workspace_serial) KERF_TRY(kerf_cuda_bind(cuda, program, err));
     KERF_TRY(kerf_cuda_build(&cuda->device, NULL, err));
-    if (plan->section == KERF_BODY) KERF_TRY(await(cuda, err)); /* at most one step is ever queued */
-    KERF_TRY(kerf_cuda_send_step(cuda, plan, step, err));
-    KERF_TRY(as_graph ? start_graph(cuda, program, err) : start_groups(cuda, program, first, count, err));
+    if (program->plan->section == KERF_BODY) KERF_TRY(await(cuda, err)); /* at most one step is ever queued */
+    return kerf_cuda_send_step(cuda, program->plan, step, err);
+}
+
+static kerf_status run(kerf_cuda *cuda, const kerf_cuda_program *program, const kerf_step *step, uint32_t first,
+                       uint32_t count, bool as_graph, kerf_error *err) {
+    KERF_TRY(as_graph ? start_graph(cuda, program, first, count, err) : start_groups(cuda, program, first, count, err));
     cuda->device.launches += count;
     return step->group_ns ? time_groups(cuda, step->group_ns, first, count, err) : KERF_OK;
 }
 
-kerf_status kerf_cuda_run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
+kerf_status kerf_cuda_run_stretch(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                                  uint32_t first, uint32_t count, kerf_error *err) {
     kerf_cuda *cuda = (kerf_cuda *)device;
     kerf_cuda_program *p = (kerf_cuda_program *)program;
-    KERF_TRY(run(cuda, p, step, 0, p->plan->group_count, !device->plain_launches, err));
+    KERF_TRY(first == 0 ? begin_step(cuda, p, step, err) : kerf_cuda_enter(cuda, err));
+    return count > 0 ? run(cuda, p, step, first, count, !device->plain_launches, err) : KERF_OK;
+}
+
+kerf_status kerf_cuda_run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
+    kerf_cuda *cuda = (kerf_cuda *)device;
+    const kerf_cuda_program *p = (const kerf_cuda_program *)program;
+    KERF_TRY(kerf_cuda_run_stretch(device, program, step, 0, p->plan->group_count, err));
     if (p->plan->section == KERF_BODY) return KERF_OK;
     if (!step->draws) return await(cuda, err);
     const kerf_cuda_rows logits = rows_of(cuda, p->plan, p->plan->graph->section_start[KERF_SECTION_COUNT] - 1);
@@ -106,7 +125,8 @@ kerf_status kerf_cuda_run(kerf_device *device, const kerf_program *program, cons
 
 kerf_status kerf_cuda_run_groups(kerf_device *device, const kerf_program *program, const kerf_step *step,
                                  uint32_t first, uint32_t count, kerf_error *err) {
-    KERF_TRY(run((kerf_cuda *)device, (kerf_cuda_program *)program, step, first, count, false, err));
+    KERF_TRY(begin_step((kerf_cuda *)device, (kerf_cuda_program *)program, step, err));
+    KERF_TRY(run((kerf_cuda *)device, (const kerf_cuda_program *)program, step, first, count, false, err));
     return await((kerf_cuda *)device, err);
 }
 
@@ -120,6 +140,25 @@ const void *kerf_cuda_read(kerf_device *device, const kerf_program *program, uin
         copy_out(cuda, rows.address + row * rows.stride, bytes, &cuda->fault) != KERF_OK)
         memset(cuda->row, 0xff, bytes);
     return cuda->row;
+}
+
+/* A stored f32 value's stride is the wire's. */
+kerf_status kerf_cuda_fetch(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
+                            kerf_error *err) {
+    kerf_cuda *cuda = (kerf_cuda *)device;
+    const kerf_cuda_rows from = rows_of(cuda, ((const kerf_cuda_program *)program)->plan, node);
+    KERF_TRY(kerf_cuda_enter(cuda, err));
+    KERF_TRY(KERF_CU(&cuda->driver, MemcpyDtoHAsync, to, from.address, rows * from.stride, cuda->stream));
+    return await(cuda, err);
+}
+
+/* The driver takes its own copy of unpinned memory. */
+kerf_status kerf_cuda_put(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows,
+                          const void *from, kerf_error *err) {
+    kerf_cuda *cuda = (kerf_cuda *)device;
+    const kerf_cuda_rows to = rows_of(cuda, ((const kerf_cuda_program *)program)->plan, node);
+    KERF_TRY(kerf_cuda_enter(cuda, err));
+    return KERF_CU(&cuda->driver, MemcpyHtoDAsync, to.address, from, rows * to.stride, cuda->stream);
 }
 
 void kerf_cuda_poison(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows) {

@@ -1,0 +1,45 @@
+/* Running one step on several devices. Each runs its own plan, a stretch at a time, and stops at each transfer. */
+#ifndef KERF_DEVICE_RELAY_H
+#define KERF_DEVICE_RELAY_H
+
+#include "device/device.h"
+
+/* One device's part of a step. */
+typedef struct {
+    kerf_device *device;
+    const kerf_plan *plan;
+    const kerf_program *program;
+    uint32_t next; /* the group that it has come to; 0 at the start */
+} kerf_leg;
+
+/* The transport. `move` does one transfer node for the step's rows, with the device's `fetch` or `put`. Transfers come
+   in the order of their numbers, a send just before its receive, so a link may block until the other end is there. */
+typedef struct kerf_link {
+    kerf_status (*move)(struct kerf_link *link, const kerf_leg *leg, uint32_t node, uint32_t rows, kerf_error *err);
+    void (*close)(struct kerf_link *link);
+} kerf_link;
+
+/* The link between devices of one process, for transfers of at most `bytes`. */
+kerf_status kerf_local_link_open(kerf_link **out, size_t bytes, kerf_error *err);
+
+/* The most bytes that one of the plan's transfers moves; 0 if it has none. */
+size_t kerf_transfer_bytes(const kerf_plan *plan);
+
+/* Groups [first, first + count) of a plan, which ran without a break from `start_ns` on kerf_now_ns's clock. */
+typedef struct {
+    const kerf_plan *plan;
+    uint32_t rows, first, count;
+    uint64_t start_ns;
+    const uint64_t *group_ns; /* one for each of them */
+} kerf_stretch;
+
+typedef struct {
+    void (*ran)(void *user, const kerf_stretch *stretch);
+    void *user;
+} kerf_tracer;
+
+/* Runs the legs to their ends. A step with `group_ns`, which has room for any leg's groups, is told to the tracer. */
+kerf_status kerf_relay_run(kerf_leg *legs, uint32_t count, kerf_link *link, const kerf_step *step,
+                           const kerf_tracer *tracer, kerf_error *err);
+
+#endif
