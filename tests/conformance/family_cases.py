@@ -20,6 +20,7 @@ class Case:
     positions: int = LONG
     dtype: str = "f32"
     shards: int = 1
+    joined_experts: bool = False  # As transformers holds them, not a tensor for each as most were published.
     gguf: bool = True  # False where GGUF cannot say what the config does, or where only the config's spelling is new.
     unlike: str | None = None  # The case with the same weights that an engine would compute if it missed the point.
     same_as: str | None = None  # The case that this one spells differently.
@@ -177,6 +178,31 @@ def phi_cases() -> list[Case]:
     ]
 
 
+def expert_cases() -> list[Case]:
+    """Rounded activations would choose other experts at near ties, so in 16-bit types every expert is chosen."""
+    mixtral = decoder("mixtral", "MixtralForCausalLM", num_local_experts=8, num_experts_per_tok=2)
+    sizes = {"head_dim": 16, "num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+    qwen3 = decoder("qwen3_moe", "Qwen3MoeForCausalLM", norm_topk_prob=True, mlp_only_layers=[], **sizes)
+    cases = [
+        mixtral.change("window", {"sliding_window": 8}, gguf=False),
+        qwen3.change("unnormalized", {"norm_topk_prob": False}, gguf=False),
+        qwen3.change("dense_layers", {"mlp_only_layers": [0, 2]}, gguf=False),
+        qwen3.change("sparse_step", {"decoder_sparse_step": 2}, gguf=False),
+        qwen3.change("window", {"sliding_window": 8, "use_sliding_window": True, "max_window_layers": 2}, gguf=False),
+        qwen3.respell("local", {"num_local_experts": 12}, without=("num_experts",)),
+    ]
+    for family, count in [(mixtral, 8), (qwen3, 12)]:
+        every = {"num_experts_per_tok": count}
+        cases += [
+            family,
+            family.vary("joined", joined_experts=True, same_as=family.name, gguf=family is not mixtral),
+            family.vary("sharded", shards=3, same_as=family.name, gguf=False),
+            family.change("top_1", {"num_experts_per_tok": 1}),
+            *(family.vary(dtype, every, dtype=dtype, positions=70) for dtype in ("f16", "bf16")),
+        ]
+    return cases
+
+
 def cache_cases() -> list[Case]:
     """A quantized cache stores blocks of 32."""
     return [LLAMA.vary("wide", {"hidden_size": 128}), GPT2.vary("wide", {"n_head": 2})]
@@ -184,5 +210,14 @@ def cache_cases() -> list[Case]:
 
 CASES = {
     case.name: case
-    for case in [*FAMILIES, *storage_cases(), *shape_cases(), *rope_cases(), *window_cases(), *phi_cases(), *cache_cases()]
+    for case in [
+        *FAMILIES,
+        *storage_cases(),
+        *shape_cases(),
+        *rope_cases(),
+        *window_cases(),
+        *phi_cases(),
+        *expert_cases(),
+        *cache_cases(),
+    ]
 }

@@ -39,7 +39,24 @@ def random_weight(name: str, shape: tuple[int, ...]) -> Any:
     if len(shape) == 1:
         return 1 + 0.3 * values
     transposed = ".c_" in name
-    return values / shape[0 if transposed else 1] ** 0.5
+    return values / shape[0 if transposed else -1] ** 0.5
+
+
+def experts_apart(model_type: str, weights: dict[str, Any]) -> dict[str, Any]:
+    """With a tensor for each matrix of each expert, under the published names."""
+    gate, up, down = ("w1", "w3", "w2") if model_type == "mixtral" else ("gate_proj", "up_proj", "down_proj")
+    apart = {}
+    for joined_name, values in weights.items():
+        name = joined_name.replace(".mlp.", ".block_sparse_moe.") if model_type == "mixtral" else joined_name
+        if ".mlp.experts." not in joined_name:
+            apart[name] = values
+            continue
+        module, kind = name.rsplit(".", 1)
+        parts = (gate, up) if kind == "gate_up_proj" else (down,)
+        for expert, matrices in enumerate(values):
+            for part, matrix in zip(parts, matrices.chunk(len(parts)), strict=True):
+                apart[f"{module}.{expert}.{part}.weight"] = matrix.clone()
+    return apart
 
 
 def write_weights(folder: Path, weights: dict[str, Any], shards: int) -> None:
@@ -63,6 +80,8 @@ def write_case(folder: Path, case: Case) -> None:
             weights[name] = random_weight(name, parameter.shape).to(DTYPES[case.dtype])
             parameter.copy_(weights[name])
         logits = model(torch.tensor([tokens(case.positions)])).logits[0]
+    if not case.joined_experts:
+        weights = experts_apart(case.config["model_type"], weights)
     write_weights(folder, weights, case.shards)
     np.save(folder.with_suffix(".npy"), logits.numpy())
 
