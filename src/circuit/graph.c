@@ -30,6 +30,16 @@ static uint32_t find_node(const names *n, const char *id) {
     return n->outer ? find_node(n->outer, id) : NO_NODE;
 }
 
+static kerf_status leave_out(kerf_builder *b, names *n, const kerf_node *node, const kerf_toml *source) {
+    const kerf_toml *other = kerf_toml_get(source, "otherwise");
+    if (other && place_of(n, other->string) == n->count)
+        return kerf_toml_fail(b->err, source, "no earlier node of this list has the id '%s'", other->string);
+    const uint32_t first_input = node->input_count ? node->inputs[0] : NO_NODE;
+    n->nodes[n->count] = other ? find_node(n, other->string) : first_input;
+    n->count++;
+    return KERF_OK;
+}
+
 static kerf_status add_node(kerf_builder *b, names *n, int layer, const char *kind) {
     const kerf_toml *source = &n->sources->items[n->count], *inputs = kerf_toml_get(source, "inputs");
     kerf_node node = {.id = kerf_circuit_text(source, "id"),
@@ -46,11 +56,17 @@ static kerf_status add_node(kerf_builder *b, names *n, int layer, const char *ki
         if (node.inputs[i] == NO_NODE && wanted)
             return kerf_toml_fail(b->err, source, "no earlier node has the id '%s'", kerf_names_at(inputs, i));
     }
-    if (!wanted) {
-        n->nodes[n->count++] = node.input_count ? node.inputs[0] : NO_NODE;
+    if (!wanted) return leave_out(b, n, &node, source);
+    if (b->shares_cache && (node.op == KERF_OP_KEY_WRITE || node.op == KERF_OP_VALUE_WRITE)) {
+        n->nodes[n->count++] = kerf_find_earlier(b, node.op, KERF_PARAM_CACHE, (double)(b->cache - b->caches));
         return KERF_OK;
     }
+    const uint32_t known_ropes = b->graph->rope_count;
     KERF_TRY(kerf_node_complete(b, &node, source));
+    if (node.op == KERF_OP_ROPE_ANGLES && b->graph->rope_count == known_ropes) {
+        n->nodes[n->count++] = kerf_find_earlier(b, node.op, KERF_PARAM_ROPE, node.params[KERF_PARAM_ROPE]);
+        return KERF_OK;
+    }
     n->nodes[n->count++] = b->node_count;
     b->sources[b->node_count] = source;
     b->nodes[b->node_count++] = node;
@@ -66,9 +82,10 @@ static kerf_status add_nodes(uint32_t *output, kerf_builder *b, names *n, int la
     return kerf_toml_fail(b->err, n->sources, "no node gives an output");
 }
 
-static kerf_status add_cache(kerf_builder *b, const kerf_toml *kv) {
+static kerf_status add_cache(kerf_builder *b, const kerf_toml *kv, const char *kind) {
     kerf_graph *graph = b->graph;
-    kerf_cache *cache = &b->caches[graph->cache_count++];
+    kerf_cache *cache = &b->caches[graph->cache_count];
+    *cache = (kerf_cache){0};
     uint32_t window = 0;
     KERF_TRY(kerf_evaluate_count(&cache->heads, &b->scope, kerf_toml_get(kv, "heads"), 1, KERF_WIDTH_LIMIT, b->err));
     KERF_TRY(kerf_evaluate_count(&cache->head_dim, &b->scope, kerf_toml_get(kv, "head_dim"), 1, KERF_HEAD_DIM_LIMIT,
@@ -79,7 +96,10 @@ static kerf_status add_cache(kerf_builder *b, const kerf_toml *kv) {
         return kerf_toml_fail(b->err, kv, "the layers have more than %d different windows", KERF_CACHE_GROUPS);
     graph->windows[cache->group] = window;
     graph->group_count = KERF_MAX(graph->group_count, cache->group + 1);
-    b->cache = cache;
+    bool shared = false;
+    KERF_TRY(kerf_evaluate_flag(&shared, &b->scope, kerf_toml_get(kv, "shared"), b->err));
+    if (shared) return kerf_share_cache(b, cache, kind, kv);
+    b->cache = &b->caches[graph->cache_count++];
     return KERF_OK;
 }
 
@@ -118,13 +138,13 @@ static kerf_status add_layer(uint32_t *x, kerf_builder *b, const names *prologue
     b->scope.layer = layer;
     KERF_TRY(find_block(&block, &kind, b));
     const kerf_toml *kv = kerf_toml_get(kerf_toml_get(block, "state"), "kv");
-    if (kv) KERF_TRY(add_cache(b, kv));
+    if (kv) KERF_TRY(add_cache(b, kv, kind));
     names n = {.outer = prologue, .sources = kerf_toml_get(block, "nodes"), .input = *x};
     KERF_TRY(add_nodes(x, b, &n, layer, kind));
     if (kv && !(b->keys_written && b->values_written))
         return kerf_toml_fail(b->err, kv, "a block with state.kv needs a key_write and a value_write");
     b->cache = NULL;
-    b->keys_written = b->values_written = false;
+    b->shares_cache = b->keys_written = b->values_written = false;
     b->scope.layer = KERF_NO_LAYER;
     return KERF_OK;
 }
@@ -214,7 +234,7 @@ static kerf_status read_size(uint32_t *out, kerf_builder *b, const char *name, u
 static kerf_status read_sizes(kerf_builder *b) {
     kerf_graph *graph = b->graph;
     KERF_TRY(read_size(&graph->layers, b, "layers", KERF_LAYER_LIMIT));
-    b->scope.layers = graph->layers;
+    KERF_TRY(kerf_scope_set_layers(&b->scope, graph->layers, b->err));
     KERF_TRY(check_requirements(b));
     KERF_TRY(read_size(&graph->vocabulary, b, "vocabulary", KERF_WIDTH_LIMIT));
     KERF_TRY(read_size(&b->configured_context, b, "context", UINT32_MAX));
@@ -233,7 +253,7 @@ static kerf_status allocate(kerf_builder *b) {
     if (nodes > KERF_NODE_LIMIT)
         return kerf_toml_fail(b->err, blocks, "%u layers make more than %d nodes", b->graph->layers, KERF_NODE_LIMIT);
     b->graph->nodes = b->nodes = KERF_ARENA_NEW(arena, kerf_node, nodes);
-    b->graph->ropes = b->ropes = KERF_ARENA_NEW(arena, kerf_rope, prologue);
+    b->graph->ropes = b->ropes = KERF_ARENA_NEW(arena, kerf_rope, KERF_ROPE_LIMIT + 1);
     b->graph->caches = b->caches = KERF_ARENA_NEW(arena, kerf_cache, b->graph->layers);
     b->sources = KERF_ARENA_NEW(arena, const kerf_toml *, nodes);
     if (!b->nodes || !b->ropes || !b->caches || !b->sources) return kerf_fail_memory(b->err);

@@ -77,28 +77,36 @@ static kerf_status blame_config(const kerf_builder *b, kerf_status status) {
     return status;
 }
 
+static kerf_status read_rope_settings(kerf_rope_settings *out, kerf_builder *b, const char *kind,
+                                      const kerf_toml *source) {
+    kerf_rope_use use = {.kind = kind};
+    KERF_TRY(read_head_dim(&use.head_dim, b, source));
+    KERF_TRY(kerf_evaluate_flag(&use.partial, &b->scope, kerf_node_param(source, "partial"), b->err));
+    KERF_TRY(kerf_evaluate_flag(&use.local, &b->scope, kerf_node_param(source, "local"), b->err));
+    KERF_TRY(kerf_evaluate_number(&use.proportion, &b->scope, kerf_node_param(source, "proportion"), 0, 1, b->err));
+    if (use.local && !*kind) return kerf_node_refuse(b, source, "a local RoPE belongs in a block");
+    KERF_TRY(blame_config(b, kerf_rope_read(out, b->scope.checkpoint, b->scope.config, &use, b->err)));
+    if (out->theta != 0) return KERF_OK;
+    return kerf_evaluate_number(&out->theta, &b->scope, kerf_node_param(source, "theta"), 2, 1e15, b->err);
+}
+
 static kerf_status rope_angles(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     kerf_graph *graph = b->graph;
     kerf_rope_settings settings;
-    uint32_t head_dim = 0, context = b->configured_context;
+    kerf_rope rope;
+    uint32_t context = b->configured_context;
     float room[KERF_HEAD_DIM_LIMIT / 2];
     const float *divisors;
-    if (node->layer != -1) return kerf_node_refuse(b, source, "rope_angles belongs in the prologue");
-    KERF_TRY(read_head_dim(&head_dim, b, source));
-    bool partial = false;
-    KERF_TRY(kerf_evaluate_flag(&partial, &b->scope, kerf_node_param(source, "partial"), b->err));
-    KERF_TRY(
-        blame_config(b, kerf_rope_read(&settings, b->scope.checkpoint, b->scope.config, head_dim, partial, b->err)));
-    if (settings.theta == 0)
-        KERF_TRY(kerf_evaluate_number(&settings.theta, &b->scope, kerf_node_param(source, "theta"), 2, 1e15, b->err));
+    KERF_TRY(read_rope_settings(&settings, b, node->layer_kind, source));
     KERF_TRY(read_divisors(&divisors, room, b, source, 0, settings.pairs));
     KERF_TRY(read_factors(&divisors, &settings, b, source));
-    KERF_TRY(blame_config(b, kerf_rope_compute(&b->ropes[graph->rope_count], &context, b->scope.arena, &settings,
-                                               divisors, b->options->context, b->err)));
+    KERF_TRY(blame_config(
+        b, kerf_rope_compute(&rope, &context, b->scope.arena, &settings, divisors, b->options->context, b->err)));
     graph->max_context = graph->rope_count ? KERF_MIN(graph->max_context, context) : context;
-    node->params[KERF_PARAM_ROPE] = graph->rope_count++;
+    node->params[KERF_PARAM_ROPE] = kerf_share_rope(b, &rope);
     node->width = 2 * settings.pairs;
-    return KERF_OK;
+    if (graph->rope_count <= KERF_ROPE_LIMIT) return KERF_OK;
+    return kerf_node_refuse(b, source, "the layers have more than %d different RoPEs", KERF_ROPE_LIMIT);
 }
 
 static kerf_status norm(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
@@ -153,7 +161,7 @@ static kerf_status cache_write(kerf_builder *b, kerf_node *node, const kerf_toml
     return KERF_OK;
 }
 
-/* A write is no block's output, so one that this node can name belongs to its own block. */
+/* A write is no block's output, so one that this node can name is of its own block's cache. */
 static kerf_status attention(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     KERF_TRY(use_cache(b, node, source));
     const kerf_cache *cache = b->cache;
@@ -170,8 +178,8 @@ static kerf_status attention(kerf_builder *b, kerf_node *node, const kerf_toml *
 static const kerf_op_form forms[KERF_OP_COUNT] = {
     [KERF_OP_EMBEDDING] = {embedding, .weights = 1, .matrix = true, .needs_position = true},
     [KERF_OP_POSITION_EMBEDDING] = {position_embedding, .weights = 1, .matrix = true, .needs_position = true},
-    [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 2, .params = {"head_dim", "theta", "partial"},
-                             .required_params = 2},
+    [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 2, .needs_position = true,
+                             .params = {"head_dim", "theta", "partial", "local", "proportion"}, .required_params = 2},
     [KERF_OP_RMS_NORM] = {norm, 1, 1, .weights = 1, .params = {"eps"}, .required_params = 1},
     [KERF_OP_LAYER_NORM] = {norm, 1, 1, .weights = 2, .params = {"eps"}, .required_params = 1},
     [KERF_OP_LINEAR] = {linear, 1, 1, .weights = 1, .optional_weights = 1, .matrix = true},

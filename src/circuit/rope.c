@@ -8,6 +8,9 @@
 /* Keeps the angle at KERF_CONTEXT_LIMIT within what kerf_sincos takes. */
 static const float highest_frequency = 32;
 
+/* GGUF files hold a pair still with this divisor. */
+static const float endless_divisor = 1e30F;
+
 static double given_or(double setting, double otherwise) { return setting != 0 ? setting : otherwise; }
 
 /* Positions for each radian of a pair's turn, before any scaling. */
@@ -44,6 +47,7 @@ static float yarn_frequency(const kerf_rope_settings *s, uint32_t pair) {
 static float frequency_of(const kerf_rope_settings *s, uint32_t pair, bool past_original) {
     switch (s->type) {
     case KERF_ROPE_LINEAR: return 1 / period(s, pair) / (float)s->factor;
+    case KERF_ROPE_PROPORTIONAL: return pair + s->still_pairs < s->pairs ? 1 / period(s, pair) / (float)s->factor : 0;
     case KERF_ROPE_BANDED: return banded_frequency(s, 1 / period(s, pair));
     case KERF_ROPE_YARN: return yarn_frequency(s, pair);
     case KERF_ROPE_LONG: return 1 / ((past_original ? s->long_factors : s->short_factors)[pair] * period(s, pair));
@@ -87,6 +91,7 @@ kerf_status kerf_rope_compute(kerf_rope *out, uint32_t *context, kerf_arena *are
     if (!frequencies) return kerf_fail_memory(err);
     for (uint32_t i = 0; i < s.pairs; i++) {
         frequencies[i] = frequency_of(&s, i, past_original) / (divisors ? divisors[i] : 1);
+        if (divisors && divisors[i] >= endless_divisor) frequencies[i] = 0;
         if (!(frequencies[i] >= 0 && frequencies[i] <= highest_frequency))
             return kerf_fail(err, KERF_E_FORMAT, "the RoPE factors give pair %u the frequency %g, outside 0 to %g", i,
                              frequencies[i], highest_frequency);

@@ -11,6 +11,7 @@ typedef enum {
     KERF_ROPE_BANDED,
     KERF_ROPE_YARN,
     KERF_ROPE_LONG,
+    KERF_ROPE_PROPORTIONAL,
 } kerf_rope_type;
 
 /* A number that the model's files leave out is 0. */
@@ -22,13 +23,23 @@ typedef struct {
     double low_freq_factor, high_freq_factor;            /* banded */
     double beta_fast, beta_slow, mscale, mscale_all_dim; /* yarn */
     bool truncate;
+    uint32_t still_pairs; /* proportional: this many, the last, do not turn */
     float short_factors[KERF_HEAD_DIM_LIMIT / 2], long_factors[KERF_HEAD_DIM_LIMIT / 2]; /* long */
 } kerf_rope_settings;
 
+/* What a circuit says of one RoPE. */
+typedef struct {
+    uint32_t head_dim;
+    const char *kind;  /* of the layers that it serves; "" for all */
+    bool local;        /* it takes no settings but its kind's, which in a GGUF file end in "_swa" */
+    bool partial;      /* turning only the start of each head is allowed */
+    double proportion; /* if not 0, the type is proportional with this share where the files state neither */
+} kerf_rope_use;
+
 /* `config` is the checkpoint's, or the one nested in it. All that the type needs is there afterwards, but for `theta`
-   and `original_length`. Turning only a part of each head is refused unless `partial`. */
+   and `original_length`. */
 kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *checkpoint, json_object *config,
-                           uint32_t head_dim, bool partial, kerf_error *err);
+                           const kerf_rope_use *use, kerf_error *err);
 
 /* `divisors` has one for each pair, or is NULL. `asked` is the explicit context, or 0. `context` comes in as the
    config's length, and leaves as the longest that these frequencies serve. */

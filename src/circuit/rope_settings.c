@@ -1,4 +1,5 @@
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "circuit/circuit.h"
@@ -56,13 +57,14 @@ static const struct {
 } types[] = {
     {"default", KERF_ROPE_DEFAULT}, {"none", KERF_ROPE_DEFAULT},  {"linear", KERF_ROPE_LINEAR},
     {"dynamic", KERF_ROPE_DYNAMIC}, {"llama3", KERF_ROPE_BANDED}, {"yarn", KERF_ROPE_YARN},
-    {"longrope", KERF_ROPE_LONG},   {"su", KERF_ROPE_LONG},
+    {"longrope", KERF_ROPE_LONG},   {"su", KERF_ROPE_LONG},       {"proportional", KERF_ROPE_PROPORTIONAL},
 };
 
 static const double smallest_setting = 1e-6, largest_setting = 1e15;
 
 typedef struct {
     bool gguf;
+    const kerf_rope_use *use;
     json_object *values[SETTING_COUNT];
     const char *keys[SETTING_COUNT];
     kerf_error *err;
@@ -88,7 +90,7 @@ static kerf_status record(found *f, const char *key, const char *spelling, json_
     return kerf_fail(f->err, KERF_E_UNSUPPORTED, "the RoPE setting '%s' is not supported", key);
 }
 
-/* An object in the object holds the settings of one kind of layer. They are one RoPE only if they all agree. */
+/* An object in the object holds the settings of one kind of layer. To serve all layers, they must agree. */
 static kerf_status record_object(found *f, const char *name, json_object *object) {
     if (!object) return KERF_OK;
     if (!json_object_is_type(object, json_type_object))
@@ -96,14 +98,18 @@ static kerf_status record_object(found *f, const char *name, json_object *object
     json_object *first_kind = NULL;
     json_object_object_foreach(object, key, value) {
         if (!json_object_is_type(value, json_type_object)) {
-            KERF_TRY(record(f, key, key, value));
+            if (!f->use->local) KERF_TRY(record(f, key, key, value));
+        } else if (*f->use->kind) {
+            if (strcmp(key, f->use->kind) == 0) first_kind = value;
         } else if (!first_kind) {
             first_kind = value;
         } else if (!json_object_equal(first_kind, value)) {
             return kerf_fail(f->err, KERF_E_UNSUPPORTED, "'%s' differs between kinds of layer", name);
         }
     }
-    return record_object(f, name, first_kind);
+    if (!first_kind) return KERF_OK;
+    json_object_object_foreach(first_kind, own_key, own_value) KERF_TRY(record(f, own_key, own_key, own_value));
+    return KERF_OK;
 }
 
 static void take_from_top(found *f, setting s, json_object *config) {
@@ -122,12 +128,22 @@ static kerf_status record_config(found *f, json_object *config) {
     return KERF_OK;
 }
 
+static bool cut_suffix(char *text, const char *suffix) {
+    const size_t size = strlen(text), tail = strlen(suffix);
+    if (size < tail || strcmp(text + size - tail, suffix) != 0) return false;
+    text[size - tail] = 0;
+    return true;
+}
+
 static kerf_status record_gguf(found *f, json_object *config, const char *architecture) {
     static const char infix[] = ".rope.";
     const size_t size = strlen(architecture);
     json_object_object_foreach(config, key, value) {
-        if (strncmp(key, architecture, size) == 0 && strncmp(key + size, infix, strlen(infix)) == 0)
-            KERF_TRY(record(f, key, key + size + strlen(infix), value));
+        if (strncmp(key, architecture, size) != 0 || strncmp(key + size, infix, strlen(infix)) != 0) continue;
+        char spelling[64];
+        snprintf(spelling, sizeof spelling, "%s", key + size + strlen(infix));
+        const bool local = *f->use->kind && cut_suffix(spelling, "_swa");
+        if (local == f->use->local) KERF_TRY(record(f, key, spelling, value));
     }
     return KERF_OK;
 }
@@ -186,6 +202,7 @@ static kerf_status read_type(kerf_rope_settings *out, const found *f) {
         if (!f->gguf && out->factor != 0 && out->factor != 1)
             return kerf_fail(f->err, KERF_E_FORMAT, "the RoPE settings have a 'factor' but no 'rope_type'");
         out->type = out->factor != 0 ? KERF_ROPE_LINEAR : KERF_ROPE_DEFAULT;
+        if (f->use->proportion != 0 && !f->values[ROTARY_SHARE]) out->type = KERF_ROPE_PROPORTIONAL;
         return KERF_OK;
     }
     const char *name = json_object_get_string(f->values[TYPE]);
@@ -197,16 +214,22 @@ static kerf_status read_type(kerf_rope_settings *out, const found *f) {
     return kerf_fail(f->err, KERF_E_UNSUPPORTED, "the RoPE type '%.60s' is not supported", name);
 }
 
-static kerf_status read_pairs(kerf_rope_settings *out, const found *f, uint32_t head_dim, bool partial) {
-    double share = 1;
+static kerf_status read_pairs(kerf_rope_settings *out, const found *f) {
+    const uint32_t head_dim = f->use->head_dim;
+    const bool proportional = out->type == KERF_ROPE_PROPORTIONAL;
+    double share = proportional && !f->values[TYPE] ? f->use->proportion : 1;
     KERF_TRY(read_number(&share, f, ROTARY_SHARE));
+    if (proportional && share <= 1) {
+        out->still_pairs = head_dim / 2 - (uint32_t)(head_dim * share / 2);
+        share = 1;
+    }
     double width = floor(head_dim * share);
     KERF_TRY(read_number(&width, f, ROTARY_WIDTH));
     const char *key = f->keys[f->gguf ? ROTARY_WIDTH : ROTARY_SHARE];
     if (width < 2 || width > head_dim || width != 2 * floor(width / 2))
         return kerf_fail(f->err, KERF_E_FORMAT, "'%s' makes RoPE turn %g values, not an even number from 2 to %u",
                          key ? key : "head_dim", width, head_dim);
-    if (width < head_dim && !partial)
+    if (width < head_dim && !f->use->partial)
         return kerf_fail(f->err, KERF_E_UNSUPPORTED,
                          "'%s' makes RoPE turn %g of a head's %u values, and this circuit turns them all", key, width,
                          head_dim);
@@ -238,6 +261,9 @@ static kerf_status complete(kerf_rope_settings *out, const found *f) {
     case KERF_ROPE_LINEAR:
         if (f->gguf && out->factor == 0) out->factor = 1;
         return need(f, FACTOR, out->factor != 0);
+    case KERF_ROPE_PROPORTIONAL:
+        if (out->factor == 0) out->factor = 1;
+        return KERF_OK;
     case KERF_ROPE_BANDED:
         KERF_TRY(need(f, FACTOR, out->factor != 0));
         KERF_TRY(need(f, LOW_FREQ_FACTOR, out->low_freq_factor != 0));
@@ -251,12 +277,12 @@ static kerf_status complete(kerf_rope_settings *out, const found *f) {
 }
 
 kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *checkpoint, json_object *config,
-                           uint32_t head_dim, bool partial, kerf_error *err) {
+                           const kerf_rope_use *use, kerf_error *err) {
     *out = (kerf_rope_settings){0};
-    found f = {.gguf = checkpoint->format == KERF_CHECKPOINT_GGUF, .err = err};
+    found f = {.gguf = checkpoint->format == KERF_CHECKPOINT_GGUF, .use = use, .err = err};
     KERF_TRY(f.gguf ? record_gguf(&f, config, kerf_circuit_architecture(checkpoint)) : record_config(&f, config));
     KERF_TRY(read_numbers(out, &f));
     KERF_TRY(read_type(out, &f));
-    KERF_TRY(read_pairs(out, &f, head_dim, partial));
+    KERF_TRY(read_pairs(out, &f));
     return complete(out, &f);
 }

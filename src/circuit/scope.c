@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "circuit/circuit.h"
@@ -74,6 +75,43 @@ kerf_status kerf_scope_init(kerf_scope *scope, kerf_arena *arena, const kerf_tom
     return scope->known && scope->defaulted ? KERF_OK : kerf_fail_memory(err);
 }
 
+static bool may_differ_by_layer(const kerf_scope *scope, const char *key) {
+    for (size_t i = 0; i < scope->dimensions->count; i++) {
+        const kerf_toml *definition = &scope->dimensions->items[i], *mark = kerf_toml_get(definition, "per_layer");
+        if (mark && mark->number != 0 && kerf_names_contain(kerf_toml_get(definition, "config"), key)) return true;
+    }
+    return false;
+}
+
+static kerf_status add_overrides(kerf_scope *scope, const char *number, json_object *entry, kerf_error *err) {
+    const char *file = scope->checkpoint->config_name;
+    const unsigned long layer = strtoul(number, NULL, 10);
+    if (!*number || number[strspn(number, "0123456789")] || layer >= scope->layers || scope->overrides[layer] ||
+        !json_object_is_type(entry, json_type_object))
+        return kerf_fail(err, KERF_E_FORMAT,
+                         "%s: in 'per_layer_config', '%.60s' must be one layer's number and hold an object", file,
+                         number);
+    scope->overrides[layer] = entry;
+    json_object_object_foreach(entry, key, value) {
+        if (!value || !may_differ_by_layer(scope, key))
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: '%.60s' is not supported in 'per_layer_config'", file, key);
+    }
+    return KERF_OK;
+}
+
+kerf_status kerf_scope_set_layers(kerf_scope *scope, uint32_t layers, kerf_error *err) {
+    scope->layers = layers;
+    scope->overrides = KERF_ARENA_NEW(scope->arena, json_object *, layers);
+    if (!scope->overrides) return kerf_fail_memory(err);
+    json_object *entries = kerf_json_get(scope->config, "per_layer_config");
+    if (!entries) return KERF_OK;
+    if (!json_object_is_type(entries, json_type_object))
+        return kerf_fail(err, KERF_E_FORMAT, "%s: 'per_layer_config' must be an object",
+                         scope->checkpoint->config_name);
+    json_object_object_foreach(entries, number, entry) KERF_TRY(add_overrides(scope, number, entry, err));
+    return KERF_OK;
+}
+
 static bool is_gguf(const kerf_scope *scope) { return scope->checkpoint->format == KERF_CHECKPOINT_GGUF; }
 
 static kerf_status search_config(struct kerf_dimension *dimension, const kerf_scope *scope, const kerf_toml *definition,
@@ -136,6 +174,15 @@ static kerf_status from_rows(kerf_value *out, const kerf_checkpoint *checkpoint,
     return KERF_OK;
 }
 
+static kerf_status from_presence(kerf_value *out, const kerf_scope *scope, const kerf_toml *name, kerf_error *err) {
+    char layer[16];
+    snprintf(layer, sizeof layer, "%d", scope->layer);
+    const char *stored = kerf_fill_in(scope->arena, name->string, "{layer}", layer);
+    if (!stored) return kerf_fail_memory(err);
+    *out = (kerf_value){.type = KERF_VALUE_NUMBER, .number = kerf_checkpoint_tensor(scope->checkpoint, stored) != NULL};
+    return KERF_OK;
+}
+
 static kerf_status from_default(struct kerf_dimension *dimension, kerf_scope *scope, const kerf_toml *definition,
                                 kerf_error *err) {
     /* A GGUF file has no family's defaults behind it: a key that it should hold is never filled in from `default`. */
@@ -157,12 +204,17 @@ static kerf_status evaluate_dimension(struct kerf_dimension *dimension, kerf_sco
                                       kerf_error *err) {
     if (definition->type != KERF_TOML_TABLE) return kerf_evaluate(&dimension->value, scope, definition, err);
     if (!dimension->searched) KERF_TRY(search_config(dimension, scope, definition, err));
+    json_object *overrides = scope->layer == KERF_NO_LAYER ? NULL : scope->overrides[scope->layer];
+    json_object *own = overrides && dimension->key ? kerf_json_get(overrides, dimension->key) : NULL;
+    if (own) return from_json(&dimension->value, scope, dimension->key, own, err);
     const kerf_toml *is_list = kerf_toml_get(definition, "layer_list");
     if (dimension->json && is_list && is_list->number != 0)
         return from_layer_list(&dimension->value, scope, dimension->key, dimension->json, err);
     if (dimension->json) return from_json(&dimension->value, scope, dimension->key, dimension->json, err);
     const kerf_toml *rows_of = kerf_toml_get(definition, "gguf_rows");
     if (rows_of && is_gguf(scope)) return from_rows(&dimension->value, scope->checkpoint, rows_of->string, err);
+    const kerf_toml *held = kerf_toml_get(definition, "gguf_holds");
+    if (held && is_gguf(scope)) return from_presence(&dimension->value, scope, held, err);
     const kerf_toml *if_null = kerf_toml_get(definition, "null");
     if (dimension->is_null && if_null) return kerf_evaluate(&dimension->value, scope, if_null, err);
     return from_default(dimension, scope, definition, err);

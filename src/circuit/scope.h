@@ -23,8 +23,9 @@ typedef struct {
     json_object *config; /* the nested config, if the circuit names one and it is there */
     int layer;           /* or KERF_NO_LAYER */
     uint32_t layers;
-    uint32_t depth; /* of the expressions being evaluated */
-    size_t work;    /* bytes of expressions evaluated so far */
+    json_object **overrides; /* for each layer, its entry of the config's per_layer_config, or NULL */
+    uint32_t depth;          /* of the expressions being evaluated */
+    size_t work;             /* bytes of expressions evaluated so far */
     struct kerf_dimension *known;
     const char **defaulted;
     uint32_t defaulted_count;
@@ -32,6 +33,10 @@ typedef struct {
 
 kerf_status kerf_scope_init(kerf_scope *scope, kerf_arena *arena, const kerf_toml *circuit,
                             const kerf_checkpoint *checkpoint, kerf_error *err);
+
+/* Comes before any value is asked for at a layer. It refuses a per_layer_config that changes any key but those of the
+   dimensions marked `per_layer`. */
+kerf_status kerf_scope_set_layers(kerf_scope *scope, uint32_t layers, kerf_error *err);
 
 /* Whether `name` is a dimension or a built-in name. */
 bool kerf_scope_has(const kerf_toml *dimensions, const char *name);

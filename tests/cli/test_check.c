@@ -41,6 +41,8 @@ TEST(every_family_holds) {
     const tiny_model models[] = {{.family = "mistral", .window = 40},
                                  {.family = "qwen2", .window = 9, .type = KERF_F16},
                                  {.family = "qwen3", .tied = true, .type = KERF_BF16},
+                                 {.family = "gemma3", .window = 9, .tied = true},
+                                 {.family = "gemma4", .layers = 3, .window = 9, .shared_layers = 1, .experts = 4},
                                  {.family = "gpt2"}};
     for (size_t i = 0; i < KERF_COUNT(models); i++)
         assert_has(KERF_TEXT("", "check", tiny_model_write(models[i].family, &models[i])), " 0 different");

@@ -16,6 +16,7 @@ def main(source: str, *jobs: str) -> None:
     importlib.import_module("conversion.base").TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
     # These tiny models have byte-level vocabularies, whatever their families use.
     importlib.import_module("conversion.phi").Phi3MiniModel.set_vocab = lambda model: model._set_vocab_gpt2()
+    importlib.import_module("conversion.gemma").Gemma4Model.set_vocab = lambda model: model._set_vocab_gpt2()
     for folder, weight_type, file in zip(jobs[::3], jobs[1::3], jobs[2::3], strict=True):
         sys.argv = ["convert", folder, "--outtype", weight_type, "--outfile", file, "--model-name", "tiny"]
         converter.main()

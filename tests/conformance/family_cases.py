@@ -208,6 +208,107 @@ def cache_cases() -> list[Case]:
     return [LLAMA.vary("wide", {"hidden_size": 128}), GPT2.vary("wide", {"n_head": 2})]
 
 
+def gemma(model_type: str, architecture: str, **config: Any) -> Case:
+    shared = {
+        "head_dim": 16,
+        "sliding_window": 8,
+        "tie_word_embeddings": True,
+        "hidden_activation": "gelu_pytorch_tanh",
+    }
+    case = decoder(model_type, architecture, **shared | config)
+    return Case(
+        model_type.removesuffix("_text"),
+        {key: value for key, value in case.config.items() if key not in ("hidden_act", "rope_theta")},
+    )
+
+
+def kinds(letters: str) -> dict[str, Any]:
+    names = {"s": "sliding_attention", "f": "full_attention"}
+    return {"num_hidden_layers": len(letters), "layer_types": [names[letter] for letter in letters]}
+
+
+def nest(case: Case, model_type: str, architecture: str, **config: Any) -> Case:
+    """The text model inside one for images, under the names that transformers gives it there."""
+    outer = {"architectures": [architecture], "model_type": model_type, "text_config": case.config, **config}
+    return Case(f"{case.name}-nested", outer, positions=70)
+
+
+GEMMA3 = gemma("gemma3_text", "Gemma3ForCausalLM", num_hidden_layers=7, query_pre_attn_scalar=16)
+GEMMA4 = gemma(
+    "gemma4_text",
+    "Gemma4ForCausalLM",
+    **kinds("sfsf"),
+    global_head_dim=32,
+    hidden_size_per_layer_input=0,
+    num_kv_shared_layers=0,
+    final_logit_softcapping=3.0,
+    rope_parameters={
+        "sliding_attention": {"rope_type": "default", "rope_theta": 10000.0},
+        "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1000000.0},
+    },
+)
+
+
+def gemma3_cases() -> list[Case]:
+    linear = {"rope_type": "linear", "factor": 8.0}
+    scaled = GEMMA3.change("linear", {"rope_theta": 50000.0, "rope_local_base_freq": 300.0, "rope_scaling": linear})
+    by_kind = {"full_attention": {"rope_theta": 50000.0, **linear}, "sliding_attention": {"rope_theta": 300.0}}
+    pattern = GEMMA3.change("pattern", {"sliding_window_pattern": 3}, gguf=False)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 6, "sliding_window": 8}
+    bare = Case("gemma3", {"model_type": "gemma3_text", "vocab_size": VOCABULARY, "rope_scaling": linear, **sizes})
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    deep = {"num_hidden_layers": 62, "hidden_size": 32, "intermediate_size": 32, "query_pre_attn_scalar": 8}
+    return [
+        GEMMA3,
+        *(GEMMA3.vary(dtype, dtype=dtype, positions=70) for dtype in ("f16", "bf16")),
+        scaled,
+        scaled.respell(
+            "parameters", {"rope_parameters": by_kind}, ("rope_theta", "rope_local_base_freq", "rope_scaling")
+        ),
+        pattern,
+        pattern.respell("types", kinds("ssfssfs"), without=("sliding_window_pattern",)),
+        GEMMA3.change("scalar", {"query_pre_attn_scalar": 40}, gguf=False),
+        GEMMA3.change("softcap", {"final_logit_softcapping": 2.0}),
+        GEMMA3.vary("long", {"max_position_embeddings": 4096, "sliding_window": 512}, positions=2100),
+        GEMMA3.vary("27b", deep, positions=4),
+        nest(
+            bare,
+            "gemma3",
+            "Gemma3ForConditionalGeneration",
+            vision_config=vision | {"image_size": 32},
+            mm_tokens_per_image=4,
+        ),
+    ]
+
+
+def gemma4_cases() -> list[Case]:
+    inputs = {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": VOCABULARY}
+    small = GEMMA4.vary("e2b", kinds("sfsfssf") | inputs | {"num_kv_shared_layers": 3, "use_double_wide_mlp": True})
+    large = GEMMA4.vary("k_eq_v", {"attention_k_eq_v": True, "num_global_key_value_heads": 1})
+    by_layer = {"per_layer_config": {layer: {"head_dim": 32, "num_key_value_heads": 1} for layer in ("01", "03")}}
+    experts = {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 3, "moe_intermediate_size": 32}
+    unified = {"model_type": "gemma4_unified_text", "architectures": ["Gemma4UnifiedForCausalLM"]}
+    slower = {"rope_type": "proportional", "partial_rotary_factor": 0.5, "rope_theta": 500.0, "factor": 2.0}
+    return [
+        GEMMA4,
+        small,
+        large,
+        *(small.vary(dtype, dtype=dtype, positions=70) for dtype in ("f16", "bf16")),
+        small.vary("long", {"max_position_embeddings": 4096, "sliding_window": 512}, positions=2100),
+        small.vary("wide", {"head_dim": 256, "global_head_dim": 512, "num_key_value_heads": 1}, positions=140),
+        large.respell("by_layer", by_layer, without=("global_head_dim", "num_global_key_value_heads")),
+        large.respell("unified", unified, without=("hidden_size_per_layer_input",)),
+        large.vary("experts", experts, positions=70),
+        GEMMA4.respell("usual_rope", {}, without=("rope_parameters",)),
+        GEMMA4.respell("last_layer", kinds("sfss")),
+        GEMMA4.respell("unused_heads", {"num_global_key_value_heads": 1}),
+        GEMMA4.change(
+            "proportion", {"rope_parameters": GEMMA4.config["rope_parameters"] | {"full_attention": slower}}, gguf=False
+        ),
+        nest(small, "gemma4", "Gemma4ForConditionalGeneration"),
+    ]
+
+
 CASES = {
     case.name: case
     for case in [
@@ -219,5 +320,7 @@ CASES = {
         *phi_cases(),
         *expert_cases(),
         *cache_cases(),
+        *gemma3_cases(),
+        *gemma4_cases(),
     ]
 }

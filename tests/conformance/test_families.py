@@ -112,12 +112,16 @@ def test_equal_meanings_give_equal_bytes(root: Path, score: Score, name: str, ot
 
 @pytest.mark.parametrize("positions", [7, 8, 9, 20])
 @pytest.mark.parametrize("chunk", [1, 512])
-@pytest.mark.parametrize("name", ["mistral-window_8", "qwen2-window_by_type", "qwen2-window_off"])
+@pytest.mark.parametrize(
+    "name", ["mistral-window_8", "qwen2-window_by_type", "qwen2-window_off", "gemma3", "gemma4-e2b"]
+)
 def test_window_boundary(root: Path, score: Score, name: str, chunk: int, positions: int) -> None:
     assert_close(score(root / name, positions, "--chunk", chunk), reference(root, name)[:positions], TOLERANCE["f32"])
 
 
-@pytest.mark.parametrize("name", ["mistral-window_8", "mistral-window_129", "qwen3-window_by_type", "qwen3-yarn"])
+@pytest.mark.parametrize(
+    "name", ["mistral-window_8", "mistral-window_129", "qwen3-window_by_type", "qwen3-yarn", "gemma4-e2b"]
+)
 def test_decoding_outlasts_the_window(root: Path, score: Score, name: str) -> None:
     assert_close(score(root / name, CASES[name].positions, "--chunk", 1), reference(root, name), TOLERANCE["f32"])
 
@@ -128,6 +132,40 @@ def test_cache_types(root: Path, score: Score, name: str, cache: str) -> None:
     logits, expected = score(root / name, CASES[name].positions, cache=cache), reference(root, name)
     assert_close(logits, expected, CACHE_TOLERANCE[cache])
     assert error(logits, expected).max() > TOLERANCE["f32"], "the cache was not rounded"
+
+
+@pytest.mark.parametrize("name", ["gemma3-nested", "gemma4-e2b-nested"])
+def test_gemma_loads_as_published(root: Path, score: Score, tmp_path: Path, name: str) -> None:
+    """Gemma 3 has the older order of prefixes. Gemma 4 keeps weights that its sharing layers never read."""
+    model = edited(root / name, tmp_path)
+    weights = load_file(model / "model.safetensors")
+    if name == "gemma3-nested":
+        weights = {
+            key.removeprefix("model.").replace("language_model.", "language_model.model."): value
+            for key, value in weights.items()
+        }
+    else:
+        unread = [f"language_model.layers.6.self_attn.{part}" for part in ("k_proj", "v_proj", "k_norm")]
+        unread += ["vision_tower.patch", "audio_tower.output", "embed_vision.projection", "embed_audio.projection"]
+        weights |= {f"model.{key}.weight": np.ones(4, np.float32) for key in unread}
+    save_file(weights, model / "model.safetensors")
+    assert_close(score(model, 64), reference(root, name)[:64], TOLERANCE["f32"])
+
+
+def test_a_residual_may_pass_the_range_of_f16(root: Path, score: Score, tmp_path: Path) -> None:
+    """With the embedding and all that is added to it 2^16 times as large, the norms give what they gave before."""
+    config = {"tie_word_embeddings": False, "rms_norm_eps": 0}
+    plain, large = (edited(root / "gemma3", tmp_path / name, **config) for name in ("plain", "large"))
+    weights = load_file(plain / "model.safetensors")
+    weights["lm_head.weight"] = weights["model.embed_tokens.weight"].copy()
+    save_file(weights, plain / "model.safetensors")
+    for key in weights:
+        if ".post_" in key:
+            weights[key] = (weights[key] + 1) * 2**16 - 1
+    weights["model.embed_tokens.weight"] *= 2**16
+    save_file(weights, large / "model.safetensors")
+    flags = ("--quant", "f16")
+    assert_close(score(large, 64, *flags, cache="f16"), score(plain, 64, *flags, cache="f16"), CACHE_TOLERANCE["f16"])
 
 
 def test_tied_head_may_be_present(root: Path, score: Score, tmp_path: Path) -> None:
@@ -147,6 +185,10 @@ def test_tied_head_may_be_present(root: Path, score: Score, tmp_path: Path) -> N
         ("llama", {"rope_parameters": {"rope_type": "zigzag", "rope_theta": 10000}}, "zigzag"),
         ("llama", {"hidden_act": "zigzag"}, "zigzag"),
         ("llama", {"model_type": "zigzag", "architectures": ["ZigzagForCausalLM"]}, "zigzag"),
+        ("gemma3", {"hidden_activation": "zigzag"}, "zigzag"),
+        ("gemma3", {"attn_logit_softcapping": 50}, "attn_logit_softcapping"),
+        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma4", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
         ("gpt2", {"activation_function": "zigzag"}, "zigzag"),
     ],
 )

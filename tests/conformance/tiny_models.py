@@ -59,6 +59,18 @@ def experts_apart(model_type: str, weights: dict[str, Any]) -> dict[str, Any]:
     return apart
 
 
+def gemma_gain(model_type: str, name: str, gain: Any) -> Any:
+    """Gemma 3 stores gains less one, and the converter adds that back in the tensor's own type, so it must be exact.
+
+    Gemma 4's attention has no scale but the gains of its queries.
+    """
+    if model_type.startswith("gemma3") and name.endswith("norm.weight"):
+        return (gain * 64).round() / 64 - 1
+    if model_type.startswith("gemma4") and name.endswith("q_norm.weight"):
+        return gain / len(gain) ** 0.5
+    return gain
+
+
 def write_weights(folder: Path, weights: dict[str, Any], shards: int) -> None:
     if shards == 1:
         save_file(weights, folder / "model.safetensors", {"format": "pt"})
@@ -69,6 +81,12 @@ def write_weights(folder: Path, weights: dict[str, Any], shards: int) -> None:
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
 
 
+def stored_tensors(model: Any) -> list[tuple[str, Any]]:
+    """The parameters, with tied ones once, and the buffers that a checkpoint holds."""
+    saved = model.state_dict()
+    return [*model.named_parameters(), *(item for item in model.named_buffers() if item[0] in saved)]
+
+
 def write_case(folder: Path, case: Case) -> None:
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(case.config, indent=2))
@@ -76,8 +94,9 @@ def write_case(folder: Path, case: Case) -> None:
     model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), attn_implementation="eager").eval()
     weights = {}
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            weights[name] = random_weight(name, parameter.shape).to(DTYPES[case.dtype])
+        for name, parameter in stored_tensors(model):
+            values = gemma_gain(case.config["model_type"], name, random_weight(name, parameter.shape))
+            weights[name] = values.to(DTYPES[case.dtype])
             parameter.copy_(weights[name])
         logits = model(torch.tensor([tokens(case.positions)])).logits[0]
     if not case.joined_experts:

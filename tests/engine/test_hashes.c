@@ -22,6 +22,11 @@ static const struct {
     {{.family = "mistral", .window = 40}, "q4_0", "q8_0", "fp_4c3a18e44aab4077 22f6df91d35dc32b"},
     {{.family = "qwen2", .type = KERF_F16, .window = 24}, NULL, "f16", "fp_c3ef2c7e405d6cc3 c3d5834cb8565bc8"},
     {{.family = "qwen3"}, "q4_0", "f16", "fp_8d583f2058532555 da94571b8d3a4ebb"},
+    {{.family = "gemma3", .window = 24}, NULL, "f16", "fp_2e3bffda299235cf 3f90f93b8c4b6e15"},
+    {{.family = "gemma4", .layers = 4, .window = 24, .shared_layers = 2, .input_width = 32},
+     "q8_0",
+     "f16",
+     "fp_2073659f664ab897 20a14dc8134b93a1"},
     {{.family = "gpt2"}, NULL, "f16", "fp_da0a2b07f6cd766a caff4e3ea01753c9"},
 };
 

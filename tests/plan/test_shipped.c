@@ -99,6 +99,11 @@ static const char scaled_circuit[] =
     "{ id = 'norm', op = 'rms_norm', inputs = 'capped', weights = 'final_norm', params.eps = 'eps' },\n"
     "{ id = 'logits', op = 'linear', role = 'lm_head', inputs = 'norm', weights = 'head' }]\n";
 
+static const char gemma4_options[] =
+    "\"num_hidden_layers\": 8, \"num_kv_shared_layers\": 1, \"attention_k_eq_v\": true, "
+    "\"hidden_size_per_layer_input\": 0, \"enable_moe_block\": true, \"num_experts\": 4, \"top_k_experts\": 2, "
+    "\"moe_intermediate_size\": 32";
+
 TEST(every_rule_fires_and_cites_a_file) {
     kerf_buffer text = {0};
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) add_circuit(&text, file);
@@ -106,6 +111,7 @@ TEST(every_rule_fires_and_cites_a_file) {
     add_plans(&text, config_of("llama"),
               (kerf_graph_options){.circuit_path = test_write_text("scaled.toml", scaled_circuit)},
               (kerf_policy){.kv_type = KERF_F16});
+    add_plans(&text, bare("gemma4", gemma4_options), PLAIN, (kerf_policy){.kv_type = KERF_F16});
     for (const kerf_rule *rule = rules.items; rule < rules.items + rules.count; rule++) {
         const char *const levers[] = {rule->lever, NULL};
         if (rule->lever)

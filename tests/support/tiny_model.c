@@ -15,9 +15,10 @@ typedef struct {
     const char *prefix;
 } writer;
 
-enum { MOST_TENSORS_A_LAYER = 16 };
+enum { MOST_TENSORS_A_LAYER = 32 };
 
 static bool is_family(const tiny_model *model, const char *family) { return strcmp(model->family, family) == 0; }
+static bool is_gemma(const tiny_model *model) { return is_family(model, "gemma3") || is_family(model, "gemma4"); }
 static uint32_t given_or(uint32_t given, uint32_t otherwise) { return given ? given : otherwise; }
 
 static tiny_model with_defaults(const tiny_model *options) {
@@ -42,7 +43,7 @@ static tiny_model with_defaults(const tiny_model *options) {
 static void add(writer *w, const char *name, const char *suffix, uint32_t rows, uint32_t cols, float mean,
                 float spread) {
     const size_t count = (size_t)rows * given_or(cols, 1);
-    const char *full_name = kerf_arena_printf(&w->arena, "%s%s.%s", w->prefix, name, suffix);
+    const char *full_name = kerf_arena_printf(&w->arena, "%s%s%s%s", w->prefix, name, *suffix ? "." : "", suffix);
     float *values = KERF_ARENA_NEW(&w->arena, float, count), *stored = KERF_ARENA_NEW(&w->arena, float, count);
     require(full_name && values && stored, "out of memory");
     uint64_t seed = XXH3_64bits_withSeed(name, strlen(name), w->model.seed) + kerf_mix64(w->count);
@@ -54,7 +55,7 @@ static void add(writer *w, const char *name, const char *suffix, uint32_t rows, 
 static void add_bias(writer *w, const char *name, uint32_t size) { add(w, name, "bias", size, 0, 0, 0.3F); }
 
 static void add_norm(writer *w, const char *name, uint32_t size) {
-    add(w, name, "weight", size, 0, 1, 0.3F);
+    add(w, name, "weight", size, 0, is_family(&w->model, "gemma3") ? 0 : 1, 0.3F);
     if (is_family(&w->model, "gpt2")) add_bias(w, name, size);
 }
 
@@ -140,6 +141,71 @@ static void add_gated_layer(writer *w) {
     add_linear(w, "mlp.down_proj", m->hidden, m->ffn, false);
 }
 
+static bool slides(const tiny_model *m, uint32_t layer) {
+    return layer % 2 == 0 && !(is_family(m, "gemma4") && layer == m->layers - 1);
+}
+
+static void add_stack(writer *w, const char *name, uint32_t rows, uint32_t cols) {
+    add(w, name, "", w->model.experts * rows, cols, 0, spread_for(cols));
+    test_tensor *stack = &w->tensors[w->count - 1];
+    *stack = (test_tensor){stack->name, stack->type, 3, {w->model.experts, rows, cols}, stack->data};
+}
+
+static void add_gemma4_parts(writer *w) {
+    const tiny_model *m = &w->model;
+    add(w, "layer_scalar", "", 1, 0, 1, 0.3F);
+    if (m->input_width) {
+        add_linear(w, "per_layer_input_gate", m->input_width, m->hidden, false);
+        add_linear(w, "per_layer_projection", m->hidden, m->input_width, false);
+        add_norm(w, "post_per_layer_input_norm", m->hidden);
+    }
+    if (!m->experts) return;
+    add_norm(w, "post_feedforward_layernorm_1", m->hidden);
+    add_norm(w, "pre_feedforward_layernorm_2", m->hidden);
+    add_norm(w, "post_feedforward_layernorm_2", m->hidden);
+    add(w, "router", "scale", m->hidden, 0, 1, 0.3F);
+    add(w, "router", "per_expert_scale", m->experts, 0, 1, 0.3F);
+    add_linear(w, "router.proj", m->experts, m->hidden, false);
+    add_stack(w, "experts.gate_up_proj", 2 * m->ffn, m->hidden);
+    add_stack(w, "experts.down_proj", m->hidden, m->ffn);
+}
+
+static void add_gemma_layer(writer *w, uint32_t layer) {
+    const tiny_model *m = &w->model;
+    const bool wide = is_family(m, "gemma4") && !slides(m, layer);
+    const uint32_t head_dim = wide ? 2 * m->head_dim : m->head_dim;
+    const float q_gain = is_family(m, "gemma4") ? 1 / sqrtf((float)head_dim) : 0; /* its attention has no other scale */
+    add_norm(w, "input_layernorm", m->hidden);
+    add_linear(w, "self_attn.q_proj", m->heads * head_dim, m->hidden, false);
+    add(w, "self_attn.q_norm", "weight", head_dim, 0, q_gain, 0.1F);
+    if (layer < m->layers - m->shared_layers) {
+        add_linear(w, "self_attn.k_proj", m->kv_heads * head_dim, m->hidden, false);
+        add_norm(w, "self_attn.k_norm", head_dim);
+        if (!wide || !m->k_eq_v) add_linear(w, "self_attn.v_proj", m->kv_heads * head_dim, m->hidden, false);
+    }
+    add_linear(w, "self_attn.o_proj", m->hidden, m->heads * head_dim, false);
+    add_norm(w, "post_attention_layernorm", m->hidden);
+    add_norm(w, "pre_feedforward_layernorm", m->hidden);
+    add_linear(w, "mlp.gate_proj", m->ffn, m->hidden, false);
+    add_linear(w, "mlp.up_proj", m->ffn, m->hidden, false);
+    add_linear(w, "mlp.down_proj", m->hidden, m->ffn, false);
+    add_norm(w, "post_feedforward_layernorm", m->hidden);
+    if (is_family(m, "gemma4")) add_gemma4_parts(w);
+}
+
+static void describe_gemma(kerf_buffer *config, const tiny_model *m) {
+    kerf_buffer_printf(config, ",\n\"final_logit_softcapping\": 3, \"layer_types\": [");
+    for (uint32_t layer = 0; layer < m->layers; layer++)
+        kerf_buffer_printf(config, "%s\"%s_attention\"", layer ? ", " : "", slides(m, layer) ? "sliding" : "full");
+    kerf_buffer_printf(
+        config,
+        "], \"query_pre_attn_scalar\": %u, \"global_head_dim\": %u,\n"
+        "\"num_kv_shared_layers\": %u, \"hidden_size_per_layer_input\": %u, \"vocab_size_per_layer_input\": %u,\n"
+        "\"attention_k_eq_v\": %s, \"enable_moe_block\": %s, \"num_experts\": %u, \"top_k_experts\": %u",
+        m->head_dim, 2 * m->head_dim, m->shared_layers, m->input_width, m->vocabulary, m->k_eq_v ? "true" : "false",
+        m->experts ? "true" : "false", m->experts, m->top_k);
+}
+
 static void add_tensors(writer *w) {
     const tiny_model *m = &w->model;
     const bool gpt2 = is_family(m, "gpt2");
@@ -147,10 +213,18 @@ static void add_tensors(writer *w) {
     add_linear(w, gpt2 ? "wte" : "embed_tokens", m->vocabulary, m->hidden, false);
     if (gpt2) add_linear(w, "wpe", m->context, m->hidden, false);
     add_norm(w, gpt2 ? "ln_f" : "norm", m->hidden);
+    if (m->input_width) {
+        add_linear(w, "embed_tokens_per_layer", m->vocabulary, m->layers * m->input_width, false);
+        add_linear(w, "per_layer_model_projection", m->layers * m->input_width, m->hidden, false);
+        add_norm(w, "per_layer_projection_norm", m->input_width);
+    }
     for (uint32_t layer = 0; layer < m->layers; layer++) {
         w->prefix = kerf_arena_printf(&w->arena, "%s%s.%u.", m->prefix, gpt2 ? "h" : "layers", layer);
         require(w->prefix, "out of memory");
-        (gpt2 ? add_gpt2_layer : add_gated_layer)(w);
+        if (is_gemma(m))
+            add_gemma_layer(w, layer);
+        else
+            (gpt2 ? add_gpt2_layer : add_gated_layer)(w);
     }
     w->prefix = "";
     if (!m->tied) add_linear(w, "lm_head", m->vocabulary, m->hidden, false);
@@ -179,6 +253,7 @@ static void describe(kerf_buffer *config, const tiny_model *m) {
     if (m->window)
         kerf_buffer_printf(config, ",\n\"sliding_window\": %u, \"use_sliding_window\": true, \"max_window_layers\": 1",
                            m->window);
+    if (is_gemma(m)) describe_gemma(config, m);
     if (m->extra_config) kerf_buffer_printf(config, ",\n%s", m->extra_config);
     kerf_buffer_puts(config, "}\n");
 }

@@ -6,8 +6,9 @@
 
 /* Zero means the default. */
 typedef struct {
-    const char *family; /* "llama"; or "mistral", "qwen2", "qwen3", "gpt2", "qwen3_moe", "mixtral" */
-    kerf_dtype type;    /* f32; or f16, bf16 */
+    const char
+        *family;     /* "llama"; or "mistral", "qwen2", "qwen3", "gpt2", "qwen3_moe", "mixtral", "gemma3", "gemma4" */
+    kerf_dtype type; /* f32; or f16, bf16 */
     uint64_t seed;
     uint32_t layers;     /* 2 */
     uint32_t hidden;     /* 64 */
@@ -21,8 +22,12 @@ typedef struct {
     uint32_t experts;    /* 8, in the families that have them; each is as wide as `ffn` */
     uint32_t top_k;      /* 3 */
     bool fused_experts;  /* a layer's are stored as two tensors, not as three for each */
-    bool tied;           /* the config says so, and there is no head tensor */
-    bool copied_head;    /* the head tensor has the embedding's bytes */
+    /* Gemma's even layers slide, but for Gemma 4's last. Gemma 4's other layers have heads twice as wide. */
+    uint32_t shared_layers; /* Gemma 4: the last ones, which read earlier caches */
+    uint32_t input_width;   /* Gemma 4: of each layer's own input */
+    bool k_eq_v;            /* Gemma 4 */
+    bool tied;              /* the config says so, and there is no head tensor */
+    bool copied_head;       /* the head tensor has the embedding's bytes */
     /* Members that go last in config.json, and so replace earlier ones: "\"rope_theta\": 500, \"mlp_bias\": true" */
     const char *extra_config;
     const char *prefix; /* of tensor names, in place of "model." or "transformer." */
