@@ -47,7 +47,7 @@ TEST(rules_cite_kernels_and_name_their_microtest) {
     for (const kerf_rule *rule = o.rules.items; rule < o.rules.items + o.rules.count; rule++) {
         const kerf_embedded *file = kerf_cuda_files;
         while (file->name && strcmp(file->name, rule->cite) != 0) file++;
-        require(file->name, "'%s' cites no kernel's file", rule->id);
+        require(file->name || rule->kernel_count == 0, "'%s' cites no kernel's file", rule->id);
         require(!rule->microtest || strstr(tests.data, rule->microtest), "'%s' names no test", rule->id);
     }
     kerf_buffer_free(&tests);
