@@ -27,6 +27,8 @@ static const struct {
      "q8_0",
      "f16",
      "fp_2073659f664ab897 20a14dc8134b93a1"},
+    {{.family = "qwen3_moe", .ffn = 32}, "q4_0", "f16", "fp_4827b5b3c0a7548f f6e0bece6afce834"},
+    {{.family = "mixtral", .type = KERF_BF16, .ffn = 32}, NULL, "f16", "fp_d83bce839348c233 d873c92f8ad61c4a"},
     {{.family = "gpt2"}, NULL, "f16", "fp_da0a2b07f6cd766a caff4e3ea01753c9"},
 };
 

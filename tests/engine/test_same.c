@@ -16,6 +16,7 @@ static const tiny_model families[] = {
     {.family = "qwen3"},
     {.family = "gpt2"},
     {.family = "gemma4", .layers = 4, .window = 24, .shared_layers = 2, .input_width = 32, .k_eq_v = true},
+    {.family = "qwen3_moe", .ffn = 32},
 };
 
 static void run_jobs(test_result results[JOBS], kerf_engine *engine, bool together) {

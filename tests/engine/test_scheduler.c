@@ -234,8 +234,8 @@ TEST(cancelling_frees_the_slot_while_queued_prefilling_or_generating) {
 }
 
 /* A model in which token 255's embedding holds a NaN. */
-static kerf_model *open_poisoned(void) {
-    kerf_model *model = open_small("llama", 0);
+static kerf_model *open_poisoned(const char *family) {
+    kerf_model *model = open_small(family, 0);
     const kerf_tensor *table = kerf_checkpoint_tensor(model->checkpoint, "model.embed_tokens.weight");
     const size_t row_bytes = table->dims[1] * sizeof(float);
     kerf_mapping file;
@@ -247,12 +247,12 @@ static kerf_model *open_poisoned(void) {
     free(bytes);
     kerf_file_unmap(&file);
     kerf_model_free(model);
-    return test_model_open(test_path("llama"));
+    return test_model_open(test_path("%s", family));
 }
 
-TEST(logits_that_are_not_finite_fail_one_request_and_leave_no_pages) {
+static void fail_one_request(const char *family) {
     static test_result expected, result;
-    kerf_model *model = open_poisoned();
+    kerf_model *model = open_poisoned(family);
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.chunk = 50});
     kerf_request_options sound = prompt_of(0, 5, 20);
     sound.logit_bias = &(kerf_token_value){255, -INFINITY};
@@ -271,6 +271,11 @@ TEST(logits_that_are_not_finite_fail_one_request_and_leave_no_pages) {
         cached_by(engine, (kerf_request_options){.prompt = tokens, .prompt_count = 199, .max_tokens = 1}, NULL), 0);
     kerf_engine_free(engine);
     kerf_model_free(model);
+}
+
+TEST(logits_that_are_not_finite_fail_one_request_and_leave_no_pages) {
+    fail_one_request("llama");
+    fail_one_request("mixtral");
 }
 
 static kerf_status run_and_fail(kerf_device *device, const kerf_program *program, const kerf_step *step,
