@@ -124,6 +124,7 @@ static cli_exit measure(cli_session *session, FILE *trace) {
         return cli_misuse(args->command, "a benchmark takes no drafts, since its tokens are random; see --verify");
     session->options.draft = options.verify ? "ngram" : "none";
     session->options.max_sequences = options.batch;
+    if (options.depth == 0) session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE;
     CLI_TRY(cli_open_engine(session));
     kerf_bench_report *report;
     kerf_error err;

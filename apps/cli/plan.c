@@ -77,6 +77,7 @@ static json_object *memory_json(const kerf_engine_info *info) {
     json_object *out = cli_json_object();
     cli_put(out, "weight_bytes", cli_json_count(info->weight_bytes));
     cli_put(out, "kv_bytes", cli_json_count(info->kv_bytes));
+    cli_put(out, "state_bytes", cli_json_count(info->state_bytes));
     cli_put(out, "scratch_bytes", cli_json_count(info->scratch_bytes));
     cli_put(out, "needed_bytes", cli_json_count(info->weight_bytes + info->kv_bytes + info->scratch_bytes));
     cli_put(out, "device_bytes", cli_json_count(info->memory_bytes));

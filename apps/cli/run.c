@@ -18,6 +18,7 @@ static cli_exit answer_once(cli_session *session, const char *text, size_t size)
     kerf_tokens *prompt;
     CLI_TRY(cli_make_prompt(&prompt, session, &conversation, text, size));
     cli_phase("prompt");
+    session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE; /* no later request could use it */
     cli_exit result = prompt->count ? cli_open_engine(session) : cli_fail("the prompt is empty");
     if (result == CLI_OK) result = cli_answer(session, &conversation, prompt, text, size);
     json_object_put(conversation.messages);

@@ -59,6 +59,7 @@ typedef struct {
     uint64_t kv_pool_bytes;                 /* reserved for all sequences, and touched only as it fills */
     uint64_t graph_ns, plan_ns, weights_ns; /* the time that opening took */
     double bandwidth, flops;                /* the peaks that tuning measured, a second; or 0 */
+    uint64_t state_bytes;                   /* one sequence's recurrent state, which is part of `kv_bytes`; or 0 */
 } kerf_engine_info;
 
 typedef struct {

@@ -10,6 +10,9 @@ typedef struct kerf_program kerf_program;
 /* The most rows that a slot can hold besides its state, waiting to be applied. */
 enum { KERF_CARRY_ROWS = 7 };
 
+/* Whether a span of these rows is carried in a step with drafts. Longer ones have snapshots. */
+static inline bool kerf_is_carried(uint32_t rows) { return rows <= 1 + KERF_CARRY_ROWS; }
+
 /* A slot holds one sequence's part of all graph.states. Spans may share a `source` that none of them writes. */
 typedef struct {
     uint32_t source; /* the state before the span; at position 0 it is not read */

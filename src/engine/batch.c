@@ -1,19 +1,26 @@
 /* Choosing a step's rows: one for each request that is generating, and then a chunk of prompts. */
 #include "base/clock.h"
+#include "engine/checkpoints.h"
 #include "engine/drafts.h"
 
+/* Each running request gets at least a row, since several may be in their prompts where checkpoints cut steps short. */
 static uint32_t rows_for(const kerf_scheduler *s, const kerf_request *request) {
     const kerf_engine *engine = s->engine;
     const uint32_t pending = kerf_request_end(request) - request->sequence.computed;
-    const uint32_t room = kerf_engine_most_rows(engine, KERF_MODE_PREFILL) - s->batch.rows;
-    const uint32_t chunk = engine->info.chunk - s->batch.prompt_rows;
-    return KERF_MIN(pending, KERF_MIN(room, chunk));
+    const uint32_t behind = s->running - KERF_MIN(s->batch.count + 1, s->running);
+    const uint32_t room = kerf_engine_most_rows(engine, KERF_MODE_PREFILL) - s->batch.rows - behind;
+    const uint32_t chunk = engine->info.chunk - KERF_MIN(s->batch.prompt_rows, engine->info.chunk - 1);
+    return kerf_checkpoints_cut(&request->sequence, &s->kv, KERF_MIN(pending, KERF_MIN(room, chunk)));
+}
+
+static bool take_memory(kerf_scheduler *s, kerf_sequence *sequence, uint32_t rows) {
+    return kerf_sequence_grow(sequence, &s->kv, rows) && kerf_slots_claim(&sequence->state, &s->kv.slots, rows);
 }
 
 void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, const kerf_sequence *sequence, uint32_t position,
                          uint32_t rows) {
     kerf_span *span = &batch->spans[batch->count];
-    *span = (kerf_span){.rows = rows, .position = position};
+    *span = (kerf_span){.rows = rows, .position = position, .slots = kerf_slots_of_span(&sequence->state)};
     for (uint32_t g = 0; g < KERF_CACHE_GROUPS; g++) span->pages[g] = sequence->pages[g];
     memcpy(batch->tokens + batch->rows, request->tokens + span->position, rows * sizeof *batch->tokens);
     batch->requests[batch->count++] = request;
@@ -27,13 +34,13 @@ static void add_span(kerf_batch *batch, kerf_request *request, uint32_t rows) {
     request->stepping = true;
 }
 
-/* False if a request was preempted. Only the youngest can be in its prompt, so the others' rows always fit. */
+/* False if a request was preempted. */
 static bool continue_running(kerf_scheduler *s) {
     const uint32_t were_running = s->running;
     while (s->batch.count < s->running) {
         kerf_request *request = s->requests[s->batch.count];
         const uint32_t rows = rows_for(s, request);
-        if (kerf_sequence_grow(&request->sequence, &s->kv, rows)) {
+        if (take_memory(s, &request->sequence, rows)) {
             add_span(&s->batch, request, rows);
         } else {
             kerf_request *youngest = s->requests[--s->running];
@@ -60,7 +67,7 @@ static bool admit(kerf_scheduler *s, kerf_request *request) {
     kerf_sequence_attach(sequence, &s->kv, request->wanted);
     const uint32_t rows = rows_for(s, request);
     if (!kerf_sequence_has_room(sequence, &s->kv, kerf_request_end(request), s->running) ||
-        should_wait_for_prefix(s, request) || !kerf_sequence_grow(sequence, &s->kv, rows)) {
+        should_wait_for_prefix(s, request) || !take_memory(s, sequence, rows)) {
         kerf_sequence_release(sequence, &s->kv);
         return false;
     }

@@ -34,8 +34,8 @@ typedef struct {
 } bencher;
 
 /* Each sequence is its own context of `depth` tokens, then `fresh` ones that no request has had before. */
-static kerf_status submit_batch(bencher *self, uint32_t fresh, uint32_t max_tokens, kerf_error *err) {
-    const uint32_t depth = self->options.depth, vocabulary = self->engine->info.vocabulary;
+static kerf_status submit_batch(bencher *self, uint32_t depth, uint32_t fresh, uint32_t max_tokens, kerf_error *err) {
+    const uint32_t vocabulary = self->engine->info.vocabulary;
     const kerf_sampling greedy = {
         .size = sizeof greedy,
         .given = KERF_GIVEN_SEED | KERF_GIVEN_TEMPERATURE | KERF_GIVEN_PRESENCE_PENALTY | KERF_GIVEN_FREQUENCY_PENALTY,
@@ -55,6 +55,11 @@ static kerf_status submit_batch(bencher *self, uint32_t fresh, uint32_t max_toke
         KERF_TRY(kerf_request_submit(&self->requests[i], self->engine, &options, err));
     }
     return KERF_OK;
+}
+
+/* A prompt that ends just there leaves a checkpoint of any recurrent state as well as its pages. */
+static uint32_t reusable_depth(const bencher *self) {
+    return self->options.depth - self->options.depth % self->engine->head->device->page_positions;
 }
 
 /* Runs until every sequence has had an event of that kind. */
@@ -110,7 +115,7 @@ static kerf_status time_part(double *rate, kerf_trace *span, bencher *self, int 
     if (depth == 0) kerf_engine_clear_cache(self->engine);
     self->engine->drafts = drafts_of(self, part);
     const uint32_t reply = tokens + (part == VERIFY ? (uint32_t)self->options.verify : 1);
-    KERF_TRY(part == PREFILL ? submit_batch(self, tokens, 1, err) : submit_batch(self, 1, reply, err));
+    KERF_TRY(part == PREFILL ? submit_batch(self, depth, tokens, 1, err) : submit_batch(self, depth, 1, reply, err));
     if (part != PREFILL) KERF_TRY(await(self, KERF_EVENT_TOKEN, err));
     const kerf_engine_stats before = stats_of(self->engine);
     *span = (kerf_trace){.name = part_names[part], .is_on = true, .start_ns = kerf_now_ns()};
@@ -120,7 +125,7 @@ static kerf_status time_part(double *rate, kerf_trace *span, bencher *self, int 
     const kerf_engine_stats after = stats_of(self->engine);
     free_batch(self);
 
-    const uint64_t whole_pages = depth - depth % self->engine->head->device->page_positions;
+    const uint64_t whole_pages = reusable_depth(self);
     if (after.preemptions > before.preemptions || (part != VERIFY && self->cached_tokens < whole_pages * batch))
         return kerf_fail(err, KERF_E_MEMORY, "the KV cache did not hold %u sequences of %u tokens", batch,
                          depth + tokens);
@@ -135,8 +140,8 @@ static uint32_t tokens_of(const bencher *self, int part) {
 
 static kerf_status warm_up(bencher *self, kerf_error *err) {
     kerf_engine_clear_cache(self->engine);
-    if (self->options.depth > 0) {
-        KERF_TRY(submit_batch(self, 1, 1, err));
+    if (reusable_depth(self) > 0) {
+        KERF_TRY(submit_batch(self, reusable_depth(self), 0, 1, err));
         KERF_TRY(await(self, KERF_EVENT_FINISH, err));
         free_batch(self);
     }

@@ -1,6 +1,7 @@
 /* Drafts from a smaller model. Its engine takes no requests: this file fills its batch, a round for each token. */
 #include "base/clock.h"
 #include "base/exact_math.h"
+#include "engine/checkpoints.h"
 #include "engine/drafts.h"
 
 /* Only verified drafts teach the odds, so they creep back to the prior while there are none, until one is tried. */
@@ -15,6 +16,11 @@ void kerf_drafter_offer(const kerf_engine *drafter, kerf_request *r) {
     for (uint32_t i = 0; i < offer->length; i++) offer->chances[i] = chance *= drafting->odds.rate;
 }
 
+/* A guess gets a slot of its own, so that the state before it is there to go back to. */
+static bool take_slot(kerf_scheduler *d, kerf_holding *state, uint32_t rows, bool is_guess) {
+    return is_guess ? kerf_slots_extend(state, &d->kv.slots) : kerf_slots_claim(state, &d->kv.slots, rows);
+}
+
 /* Adds the rows that the draft model lacks of the request's first `end` tokens, or as many as fit. True if all do. */
 static bool add_rows(kerf_scheduler *d, kerf_request *r, uint32_t end) {
     kerf_drafting *drafting = &r->drafting;
@@ -22,10 +28,13 @@ static bool add_rows(kerf_scheduler *d, kerf_request *r, uint32_t end) {
     kerf_batch *step = &d->batch;
     if (sequence->end == 0) kerf_sequence_attach(sequence, &d->kv, r->count - 1);
     const uint32_t position = sequence->computed + drafting->ahead;
-    const uint32_t rows = KERF_MIN(end - position, d->engine->info.chunk - step->rows);
+    const bool is_guess = end > r->count;
+    uint32_t rows = KERF_MIN(end - position, d->engine->info.chunk - step->rows);
+    if (!is_guess) rows = kerf_checkpoints_cut(sequence, &d->kv, rows);
     for (uint32_t i = 0; i < rows; i++)
         drafting->unreadable |= (uint32_t)r->tokens[position + i] >= d->engine->info.vocabulary;
-    if (rows == 0 || drafting->unreadable || !kerf_sequence_grow(sequence, &d->kv, drafting->ahead + rows))
+    if (rows == 0 || drafting->unreadable || !kerf_sequence_grow(sequence, &d->kv, drafting->ahead + rows) ||
+        !take_slot(d, &sequence->state, rows, is_guess))
         return false;
     kerf_batch_add_span(step, r, sequence, position, rows);
     return position + rows == end;

@@ -132,6 +132,9 @@ kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err);
 /* Sets `system_fingerprint` and `reproducible` for the engine's plans. */
 kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err);
 
+/* In pages: see checkpoints.h. */
+uint32_t kerf_engine_checkpoint_stride(const kerf_engine *engine);
+
 /* The most pages that a sequence of `tokens` holds at once in a cache group. */
 uint32_t kerf_engine_sequence_pages(const kerf_engine *engine, uint32_t group, uint32_t tokens);
 

@@ -114,7 +114,7 @@ static kerf_status add_group(plan_owner *owner, const kerf_group *group, kerf_er
         .bytes = group->bytes,
         .flops = group->flops,
     };
-    if (rule->repeat.kind == KERF_REPEAT_PER_RUN) {
+    if (rule->repeat.kind == KERF_REPEAT_PER_RUN && owner->runs.count) {
         out->selectors = find_selectors(owner, rule);
         if (!out->selectors) return kerf_fail_memory(err);
     }
@@ -173,6 +173,20 @@ static kerf_status find_rows(uint32_t *out, plan_owner *owner, const kerf_engine
     return kerf_fail(err, KERF_E_ARGUMENT, "this engine runs no %s step of %u rows", kerf_mode_names[mode], *out);
 }
 
+/* As in a running engine, one run without a selector rules out every rule whose selectors have gaps. */
+static kerf_status take_runs(kerf_planner *planner, plan_owner *owner, kerf_section section, kerf_error *err) {
+    const kerf_runs *runs = &owner->runs;
+    kerf_plan first;
+    kerf_issued issued;
+    KERF_TRY(
+        kerf_plan_build(&first, &owner->arena, planner, section, KERF_MODE_VERIFY_BATCH, runs->rows, runs->rows, err));
+    if (!kerf_plan_issues(&issued, &first, runs->rows, runs->items, runs->count))
+        planner->admits = kerf_runs_all_selected;
+    planner->runs = runs->items;
+    planner->run_count = runs->count;
+    return KERF_OK;
+}
+
 /* A step with runs, or in a mode of drafts that the engine does not use, is planned here. */
 static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engine *engine, kerf_section section,
                              kerf_mode mode, uint32_t rows, kerf_error *err) {
@@ -182,10 +196,10 @@ static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engin
         return KERF_OK;
     }
     kerf_planner planner = engine->head->planner;
-    planner.runs = owner->runs.items;
-    planner.run_count = owner->runs.count;
     uint32_t min_rows = rows, max_rows = rows;
-    if (!owner->runs.count)
+    if (owner->runs.count)
+        KERF_TRY(take_runs(&planner, owner, section, err));
+    else
         kerf_plan_bucket(&min_rows, &max_rows, planner.rules, rows, kerf_engine_most_rows(engine, mode));
     return kerf_plan_build(out, &owner->arena, &planner, section, mode, min_rows, max_rows, err);
 }

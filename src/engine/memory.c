@@ -1,5 +1,7 @@
-/* Fitting weights, scratch and KV pages into the devices' memory, before any of them is allocated. */
+/* Fitting weights, scratch, slots and KV pages into the devices' memory, before any of them is allocated. */
+#include "engine/checkpoints.h"
 #include "engine/engine.h"
+#include "engine/pace.h"
 
 enum {
     RESERVED_BYTES = 100 << 20, /* for the tokenizer, the plans and the rest of the process */
@@ -39,15 +41,27 @@ static uint64_t memory_of(const kerf_engine *engine, const kerf_shard *shard) {
     return shard->memory_bytes - KERF_MIN(taken, shard->memory_bytes);
 }
 
+static uint64_t less(uint64_t bytes, uint64_t taken) { return bytes - KERF_MIN(taken, bytes); }
+
+static uint64_t slot_bytes(const kerf_shard *shard) {
+    return shard->graph.state_count ? shard->device->ops->slot_bytes(shard->device, &shard->graph) : 0;
+}
+
+static uint64_t all_slots_bytes(const kerf_engine *engine) {
+    return engine->head->workspace.slots * engine->info.state_bytes;
+}
+
+/* What is left for pages, beside the slots that the workspace has so far. */
 static uint64_t spare_of(const kerf_engine *engine, const kerf_shard *shard) {
-    const uint64_t memory = memory_of(engine, shard);
-    return memory - KERF_MIN(shard->weight_bytes + shard->scratch_bytes + RESERVED_BYTES, memory);
+    const uint64_t slots = shard->workspace.slots * slot_bytes(shard);
+    return less(memory_of(engine, shard), shard->weight_bytes + shard->scratch_bytes + slots + RESERVED_BYTES);
 }
 
 static bool holds(const kerf_engine *engine, uint32_t tokens) {
     KERF_EACH_SHARD (shard, engine)
         if (spare_of(engine, shard) < KERF_MAX(sequence_bytes(engine, shard, tokens), 1)) return false;
-    return engine->options.kv_bytes == 0 || sequence_bytes(engine, NULL, tokens) <= engine->options.kv_bytes;
+    const uint64_t asked = engine->options.kv_bytes;
+    return asked == 0 || sequence_bytes(engine, NULL, tokens) + all_slots_bytes(engine) <= asked;
 }
 
 static uint32_t longest_context(const kerf_engine *engine) {
@@ -62,12 +76,44 @@ static uint32_t longest_context(const kerf_engine *engine) {
     return low;
 }
 
+uint32_t kerf_engine_checkpoint_stride(const kerf_engine *engine) {
+    return kerf_checkpoint_stride(engine->info.state_bytes, sequence_bytes(engine, NULL, 1));
+}
+
+/* A sequence holds a second slot while it leaves a checkpoint, and one for each row that may be taken back. */
+static uint32_t useful_slots(const kerf_engine *engine, uint32_t context) {
+    const uint32_t sequences = engine->options.max_sequences;
+    uint32_t slots = sequences;
+    if (engine->is_drafter || engine->drafts.kind != KERF_DRAFT_NONE)
+        slots += KERF_MIN(sequences * KERF_DRAFT_LIMIT, KERF_VERIFY_ROWS);
+    if (engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE) return slots;
+    const uint32_t pages = CACHED_CONTEXTS * kerf_engine_sequence_pages(engine, 0, context);
+    return slots + sequences + kerf_checkpoint_limit(sequences, pages, kerf_engine_checkpoint_stride(engine));
+}
+
+/* Slots may have half of the budget, but one is enough to run, so the others give way to a context that was asked for.
+   The workspace has one slot when this starts. */
+static uint32_t count_slots(const kerf_engine *engine) {
+    const uint64_t asked = engine->options.kv_bytes, each = engine->info.state_bytes;
+    const uint32_t context = engine->options.context;
+    uint64_t slots = useful_slots(engine, context ? context : engine->info.longest_context);
+    if (asked) slots = KERF_MIN(slots, KERF_MIN(asked / 2, less(asked, sequence_bytes(engine, NULL, context))) / each);
+    KERF_EACH_SHARD (shard, engine) {
+        const uint64_t own = slot_bytes(shard), spare = spare_of(engine, shard) + own;
+        const uint64_t room = KERF_MIN(asked ? spare : spare / 4, less(spare, sequence_bytes(engine, shard, context)));
+        if (own) slots = KERF_MIN(slots, room / own);
+    }
+    return (uint32_t)KERF_MAX(slots, 1);
+}
+
+static uint64_t context_bytes(const kerf_engine *engine) { return sequence_bytes(engine, NULL, engine->info.context); }
+
 /* The most bytes of pages on all shards together. Each has its part of every page, so the fullest decides. */
 static uint64_t spare_for_pages(const kerf_engine *engine) {
     uint64_t least = UINT64_MAX;
     KERF_EACH_SHARD (shard, engine) {
         const uint64_t own = sequence_bytes(engine, shard, engine->info.context);
-        if (own) least = (uint64_t)KERF_MIN(least, (__uint128_t)spare_of(engine, shard) * engine->info.kv_bytes / own);
+        if (own) least = (uint64_t)KERF_MIN(least, (__uint128_t)spare_of(engine, shard) * context_bytes(engine) / own);
     }
     return least;
 }
@@ -75,7 +121,7 @@ static uint64_t spare_for_pages(const kerf_engine *engine) {
 /* Each group gets pages in proportion to what one sequence needs of it. */
 static uint32_t share_of(const kerf_engine *engine, uint32_t group, uint64_t bytes) {
     const __uint128_t scaled = (__uint128_t)bytes * kerf_engine_sequence_pages(engine, group, engine->info.context);
-    return (uint32_t)KERF_MIN(scaled / engine->info.kv_bytes, POOL_PAGE_LIMIT);
+    return (uint32_t)KERF_MIN(scaled / context_bytes(engine), POOL_PAGE_LIMIT);
 }
 
 /* One long context may take more than the budget, but cached prefixes may not: others use this memory too. */
@@ -84,16 +130,21 @@ static void size_pools(kerf_engine *engine, uint64_t spare) {
     kerf_engine_info *info = &engine->info;
     const bool caches = !(options->flags & KERF_ENGINE_NO_PREFIX_CACHE);
     const uint64_t contexts = KERF_MAX(options->max_sequences, caches ? CACHED_CONTEXTS : 1);
-    const uint64_t budget = options->kv_bytes ? options->kv_bytes : KERF_MIN(spare / 2, contexts * info->kv_bytes);
+    const uint64_t slots = all_slots_bytes(engine), one = context_bytes(engine);
+    const uint64_t whole = options->kv_bytes ? options->kv_bytes : KERF_MIN(spare / 2, contexts * one + slots);
+    const uint64_t budget = less(whole, slots);
     info->kv_pool_bytes = 0;
-    for (uint32_t g = 0; g < engine->graph.group_count && info->kv_bytes > 0; g++) {
+    for (uint32_t g = 0; g < engine->graph.group_count && one > 0; g++) {
         engine->cache_pages[g] = share_of(engine, g, budget);
         KERF_EACH_SHARD (shard, engine) {
-            shard->workspace.pages[g] = share_of(engine, g, KERF_MAX(budget, info->kv_bytes));
+            shard->workspace.pages[g] = share_of(engine, g, KERF_MAX(budget, one));
             shard->kv_pool_bytes += shard->workspace.pages[g] * kerf_shard_page_bytes(shard, g);
         }
     }
-    KERF_EACH_SHARD (shard, engine) info->kv_pool_bytes += shard->kv_pool_bytes;
+    KERF_EACH_SHARD (shard, engine) {
+        shard->kv_pool_bytes += shard->workspace.slots * slot_bytes(shard);
+        info->kv_pool_bytes += shard->kv_pool_bytes;
+    }
 }
 
 static kerf_status check_weights_fit(const kerf_engine *engine, const kerf_shard *shard, kerf_error *err) {
@@ -140,18 +191,22 @@ static void measure_shard(kerf_shard *shard) {
 kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err) {
     const kerf_engine_options *options = &engine->options;
     kerf_engine_info *info = &engine->info;
-    info->memory_bytes = info->weight_bytes = info->scratch_bytes = 0;
+    info->memory_bytes = info->weight_bytes = info->scratch_bytes = info->state_bytes = 0;
     KERF_EACH_SHARD (shard, engine) {
         measure_shard(shard);
         info->memory_bytes += memory_of(engine, shard);
         info->weight_bytes += shard->weight_bytes;
         info->scratch_bytes += shard->scratch_bytes;
+        info->state_bytes += slot_bytes(shard);
+        shard->workspace.slots = engine->graph.state_count > 0;
     }
     info->longest_context = longest_context(engine);
-    info->context = options->context ? options->context : KERF_MAX(info->longest_context, 1);
-    info->kv_bytes = sequence_bytes(engine, NULL, info->context);
+    const uint32_t slots = info->state_bytes ? count_slots(engine) : 0;
+    KERF_EACH_SHARD (shard, engine) shard->workspace.slots = slots;
+    info->context = options->context ? options->context : KERF_MAX(longest_context(engine), 1);
+    info->kv_bytes = context_bytes(engine) + info->state_bytes;
     KERF_EACH_SHARD (shard, engine) shard->workspace.context = info->context;
-    const uint64_t spare = spare_for_pages(engine);
+    const uint64_t spare = spare_for_pages(engine) + all_slots_bytes(engine);
     size_pools(engine, spare);
 
     const bool plan_only = options->flags & KERF_ENGINE_PLAN_ONLY;

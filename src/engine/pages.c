@@ -56,10 +56,7 @@ static void remove_cached(kerf_pool *pool, uint32_t page) {
 
 uint32_t kerf_pool_take(kerf_pool *pool) {
     if (!pool->first_free && (pool->touched < pool->cache_limit || pool->cached == 0)) push_free(pool, pool->touched++);
-    if (!pool->first_free) {
-        kerf_pool_forget(pool, pool->pages[pool->count].newer);
-        pool->evictions++;
-    }
+    if (!pool->first_free) kerf_pool_evict_down_to(pool, pool->cached - 1);
     const uint32_t page = pool->first_free - 1;
     pool->first_free = pool->pages[page].chain;
     pool->pages[page].holders = 1;
@@ -82,20 +79,25 @@ void kerf_pool_release(kerf_pool *pool, uint32_t page) {
         push_free(pool, page);
 }
 
+uint32_t kerf_pool_holders(const kerf_pool *pool, uint32_t page) { return pool->pages[page].holders; }
+
+bool kerf_pool_has_key(const kerf_pool *pool, uint32_t page) { return pool->pages[page].keyed; }
+
 uint32_t kerf_pool_find(const kerf_pool *pool, const kerf_page_key *key) {
     for (uint32_t link = *bucket_of(pool, key); link; link = pool->pages[link - 1].chain)
         if (memcmp(&pool->pages[link - 1].key, key, sizeof *key) == 0) return link - 1;
     return KERF_NO_PAGE;
 }
 
-void kerf_pool_publish(kerf_pool *pool, uint32_t page, const kerf_page_key *key) {
+bool kerf_pool_publish(kerf_pool *pool, uint32_t page, const kerf_page_key *key) {
     struct kerf_page *p = &pool->pages[page];
-    if (p->keyed || kerf_pool_find(pool, key) != KERF_NO_PAGE) return;
+    if (p->keyed || kerf_pool_find(pool, key) != KERF_NO_PAGE) return false;
     uint32_t *bucket = bucket_of(pool, key);
     p->key = *key;
     p->keyed = true;
     p->chain = *bucket;
     *bucket = page + 1;
+    return true;
 }
 
 void kerf_pool_forget(kerf_pool *pool, uint32_t page) {
@@ -108,4 +110,8 @@ void kerf_pool_forget(kerf_pool *pool, uint32_t page) {
     if (p->holders > 0) return;
     remove_cached(pool, page);
     push_free(pool, page);
+}
+
+void kerf_pool_evict_down_to(kerf_pool *pool, uint32_t most) {
+    for (; pool->cached > most; pool->evictions++) kerf_pool_forget(pool, pool->pages[pool->count].newer);
 }

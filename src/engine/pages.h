@@ -32,15 +32,20 @@ static inline uint32_t kerf_pool_available(const kerf_pool *pool) { return pool-
 /* One must be available. A free page comes first, then an untouched one, then the one cached longest ago. */
 uint32_t kerf_pool_take(kerf_pool *pool);
 
-/* Adds a holder to a page that kerf_pool_find gave. */
+/* Adds a holder to a page that is held, or that kerf_pool_find gave. */
 void kerf_pool_hold(kerf_pool *pool, uint32_t page);
 void kerf_pool_release(kerf_pool *pool, uint32_t page);
+uint32_t kerf_pool_holders(const kerf_pool *pool, uint32_t page);
 
-/* Gives a full page its key, unless it has one or another page has this one. */
-void kerf_pool_publish(kerf_pool *pool, uint32_t page, const kerf_page_key *key);
+/* Gives a full page its key. False if it has one, or another page has this one. */
+bool kerf_pool_publish(kerf_pool *pool, uint32_t page, const kerf_page_key *key);
+bool kerf_pool_has_key(const kerf_pool *pool, uint32_t page);
 uint32_t kerf_pool_find(const kerf_pool *pool, const kerf_page_key *key);
 
 /* Takes away a page's key, if it has one. */
 void kerf_pool_forget(kerf_pool *pool, uint32_t page);
+
+/* Frees the pages that were cached longest ago, until at most `most` are cached. */
+void kerf_pool_evict_down_to(kerf_pool *pool, uint32_t most);
 
 #endif

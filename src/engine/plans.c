@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "engine/runs.h"
 #include "engine/scheduler.h"
 
 uint32_t kerf_engine_most_rows(const kerf_engine *engine, kerf_mode mode) {
@@ -31,15 +32,31 @@ static uint32_t most_rows(const kerf_engine *engine, kerf_section section, kerf_
     return section == KERF_EPILOGUE ? KERF_MIN(rows, KERF_SLICE_ROWS) : rows;
 }
 
+static bool has_gaps(const kerf_plan *plan) {
+    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++)
+        if (group->rule->repeat.kind == KERF_REPEAT_PER_RUN && !kerf_runs_all_selected(group->rule)) return true;
+    return false;
+}
+
+static kerf_status add_plan(kerf_plan_set *set, const kerf_planner *planner, kerf_section section, kerf_mode mode,
+                            kerf_bounds rows, kerf_error *err) {
+    if (!KERF_RESERVE(set->items, set->capacity, set->count + 1)) return kerf_fail_memory(err);
+    kerf_compiled *item = &set->items[set->count++];
+    item->program = NULL;
+    KERF_TRY(kerf_plan_build(&item->plan, &set->arena, planner, section, mode, rows.lo, rows.hi, err));
+    set->arena_bytes[section] = KERF_MAX(set->arena_bytes[section], item->plan.arena_bytes);
+    item->has_gaps = has_gaps(&item->plan);
+    return KERF_OK;
+}
+
 static kerf_status build_buckets(kerf_plan_set *set, const kerf_planner *planner, kerf_section section, kerf_mode mode,
                                  uint32_t most, kerf_error *err) {
-    for (uint32_t min_rows = 0, max_rows = 0; max_rows < most;) {
-        kerf_plan_bucket(&min_rows, &max_rows, planner->rules, max_rows + 1, most);
-        if (!KERF_RESERVE(set->items, set->capacity, set->count + 1)) return kerf_fail_memory(err);
-        kerf_compiled *item = &set->items[set->count++];
-        item->program = NULL;
-        KERF_TRY(kerf_plan_build(&item->plan, &set->arena, planner, section, mode, min_rows, max_rows, err));
-        set->arena_bytes[section] = KERF_MAX(set->arena_bytes[section], item->plan.arena_bytes);
+    kerf_planner gapless = *planner;
+    gapless.admits = kerf_runs_all_selected;
+    for (kerf_bounds rows = {0}; rows.hi < most;) {
+        kerf_plan_bucket(&rows.lo, &rows.hi, planner->rules, rows.hi + 1, most);
+        KERF_TRY(add_plan(set, planner, section, mode, rows, err));
+        if (set->items[set->count - 1].has_gaps) KERF_TRY(add_plan(set, &gapless, section, mode, rows, err));
     }
     return KERF_OK;
 }
@@ -57,7 +74,8 @@ static kerf_planner planner_of(const kerf_shard *shard, kerf_policy policy) {
                           .rules = &shard->rules,
                           .target = &shard->device->target,
                           .policy = policy,
-                          .picker = shard->picker};
+                          .picker = shard->picker,
+                          .admits = kerf_runs_any_rule};
 }
 
 /* Replaces the plans of all shards, or of none. */

@@ -3,6 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "engine/pace.h"
+
 static const char separators[] = " ,\t\r\n";
 
 /* 0 if there are no digits. It stops growing once it is past any limit. */
@@ -52,4 +54,33 @@ kerf_status kerf_runs_parse(kerf_runs *out, kerf_arena *arena, const char *text,
         text += size;
     }
     return out->count > 0 ? KERF_OK : kerf_fail(err, KERF_E_ARGUMENT, "runs: the list is empty");
+}
+
+uint32_t kerf_runs_find(kerf_run *out, const kerf_span *spans, uint32_t span_count) {
+    uint32_t count = 0;
+    for (const kerf_span *span = spans; span < spans + span_count; span++) {
+        if (count == 0 || out[count - 1].k != span->rows) {
+            out[count++] = (kerf_run){span->rows, 1, .contiguous = true, .carried = kerf_is_carried(span->rows)};
+            continue;
+        }
+        kerf_run *run = &out[count - 1];
+        const kerf_span_slots *before = &span[-1].slots;
+        run->contiguous &= span->slots.source == before->source + 1 && span->slots.target == before->target + 1;
+        run->n++;
+    }
+    return count;
+}
+
+bool kerf_runs_any_rule(const kerf_rule *rule) {
+    (void)rule;
+    return true;
+}
+
+bool kerf_runs_all_selected(const kerf_rule *rule) {
+    for (uint32_t k = 1; k <= 1 + KERF_DRAFT_LIMIT; k++)
+        for (uint32_t n = 1; n * k <= KERF_VERIFY_ROWS; n++)
+            if (!kerf_rule_select(rule, (kerf_run){k, n, true, kerf_is_carried(k)}) ||
+                (n > 1 && !kerf_rule_select(rule, (kerf_run){k, n, false, kerf_is_carried(k)})))
+                return false;
+    return true;
 }

@@ -22,7 +22,10 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
 
     s->kv = (kerf_kv){.group_count = graph->group_count,
                       .page_positions = engine->head->device->page_positions,
-                      .shares = !(engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE)};
+                      .shares = !(engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE),
+                      .stride = kerf_engine_checkpoint_stride(engine),
+                      .sequences = sequences};
+    if (!kerf_slots_init(&s->kv.slots, engine->head->workspace.slots)) return false;
     for (uint32_t g = 0; g < graph->group_count; g++) {
         s->page_bytes[g] = kerf_engine_page_bytes(engine, g);
         s->kv.windows[g] = graph->windows[g];
@@ -50,6 +53,7 @@ kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_e
 void kerf_scheduler_free(kerf_scheduler *s) {
     if (!s) return;
     for (uint32_t g = 0; g < s->kv.group_count; g++) kerf_pool_free(&s->kv.pools[g]);
+    kerf_slots_free(&s->kv.slots);
     kerf_sampler_free(&s->batch.sampler);
     void *const arrays[] = {s->requests, s->batch.requests, s->batch.spans, s->batch.tokens};
     for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
@@ -184,6 +188,13 @@ kerf_request_state kerf_scheduler_await(kerf_scheduler *s, kerf_request *request
     return state;
 }
 
+static void count_pool(kerf_engine_stats *stats, const kerf_pool *pool, uint64_t bytes) {
+    stats->kv_used_bytes += pool->held * bytes;
+    stats->kv_cached_bytes += pool->cached * bytes;
+    stats->kv_touched_bytes += pool->touched * bytes;
+    stats->evictions += pool->evictions;
+}
+
 void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine) {
     kerf_scheduler *s = engine->scheduler;
     kerf_engine_stats stats = {0};
@@ -192,13 +203,8 @@ void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine) {
         stats = s->stats;
         stats.running = s->running;
         stats.waiting = s->count - s->running;
-        for (uint32_t g = 0; g < s->kv.group_count; g++) {
-            const kerf_pool *pool = &s->kv.pools[g];
-            stats.kv_used_bytes += pool->held * s->page_bytes[g];
-            stats.kv_cached_bytes += pool->cached * s->page_bytes[g];
-            stats.kv_touched_bytes += pool->touched * s->page_bytes[g];
-            stats.evictions += pool->evictions;
-        }
+        for (uint32_t g = 0; g < s->kv.group_count; g++) count_pool(&stats, &s->kv.pools[g], s->page_bytes[g]);
+        count_pool(&stats, &s->kv.slots.pool, engine->info.state_bytes);
         pthread_mutex_unlock(&s->lock);
     }
     stats.size = out->size;
@@ -206,11 +212,15 @@ void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine) {
     memcpy(out, &stats, KERF_MIN(stats.size, sizeof stats));
 }
 
+static void forget_all(kerf_pool *pool) {
+    for (uint32_t page = 0; page < pool->touched; page++) kerf_pool_forget(pool, page);
+}
+
 static void clear_cache(kerf_scheduler *s) {
     if (!s) return;
     pthread_mutex_lock(&s->lock);
-    for (kerf_pool *pool = s->kv.pools; pool < s->kv.pools + s->kv.group_count; pool++)
-        for (uint32_t page = 0; page < pool->touched; page++) kerf_pool_forget(pool, page);
+    for (uint32_t g = 0; g < s->kv.group_count; g++) forget_all(&s->kv.pools[g]);
+    forget_all(&s->kv.slots.pool);
     pthread_mutex_unlock(&s->lock);
 }
 

@@ -17,6 +17,8 @@ typedef struct {
     uint32_t prompt_rows; /* of requests that have more than one row to go */
     bool may_draft;
     uint32_t drafted; /* rows of drafts */
+    kerf_run runs[1 + KERF_DRAFT_LIMIT];
+    uint32_t run_count; /* 0 unless several sequences are verified */
     kerf_pace pace;
     kerf_sampler sampler;
 } kerf_batch;

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/checkpoints.h"
+
 /* A cryptographic hash, since one user's prompt must not be able to pass for another's. */
 static void chain(kerf_page_key *out, const kerf_page_key *before, const void *data, size_t size) {
     struct sha256_ctx hash;
@@ -17,6 +19,8 @@ bool kerf_sequence_init(kerf_sequence *s, const kerf_kv *kv, const int32_t *toke
                         uint32_t token_limit, const char *salt) {
     const size_t pages = kerf_div_up(token_limit, kv->page_positions);
     *s = (kerf_sequence){.tokens = tokens, .prompt_count = prompt_count, .keys = malloc((pages + 1) * sizeof *s->keys)};
+    s->state = KERF_NO_HOLDING;
+    s->mark = kerf_checkpoint_mark(kv, prompt_count);
     if (!s->keys) return false;
     chain(&s->keys[0], &(kerf_page_key){0}, salt ? salt : "", salt ? strlen(salt) : 0);
     for (uint32_t g = 0; g < kv->group_count; g++) {
@@ -31,7 +35,7 @@ void kerf_sequence_free(kerf_sequence *s) {
     for (uint32_t g = 0; g < KERF_CACHE_GROUPS; g++) free(s->pages[g]);
 }
 
-static const kerf_page_key *key_of(kerf_sequence *s, const kerf_kv *kv, uint32_t page) {
+const kerf_page_key *kerf_sequence_key(kerf_sequence *s, const kerf_kv *kv, uint32_t page) {
     const size_t size = kv->page_positions;
     for (; s->keyed <= page; s->keyed++)
         chain(&s->keys[s->keyed + 1], &s->keys[s->keyed], s->tokens + s->keyed * size, size * sizeof *s->tokens);
@@ -44,29 +48,36 @@ static uint32_t first_seen(const kerf_kv *kv, uint32_t group, uint32_t position)
     return window && position >= window ? (position - window + 1) / kv->page_positions : 0;
 }
 
-/* A prefix serves if each group has the pages that the position after it sees. Earlier ones may be gone. */
-static uint32_t cached_pages(kerf_sequence *s, const kerf_kv *kv, uint32_t most) {
+/* A prefix serves if each group has the pages that the position after it sees, though earlier ones may be gone, and
+   if any state has a checkpoint there. */
+static uint32_t cached_pages(kerf_sequence *s, const kerf_kv *kv) {
     uint32_t best = 0, run_start[KERF_CACHE_GROUPS] = {0};
-    for (uint32_t page = 0; page < most; page++) {
+    for (uint32_t page = 0; page < s->usable; page++) {
         bool serves = true;
         for (uint32_t g = 0; g < kv->group_count; g++) {
-            s->pages[g][page] = kerf_pool_find(&kv->pools[g], key_of(s, kv, page));
+            s->pages[g][page] = kerf_pool_find(&kv->pools[g], kerf_sequence_key(s, kv, page));
             if (s->pages[g][page] == KERF_NO_PAGE) run_start[g] = page + 1;
             if (run_start[g] > 0 && !kv->windows[g]) return best;
             serves &= run_start[g] <= first_seen(kv, g, (page + 1) * kv->page_positions);
         }
-        if (serves) best = page + 1;
+        if (!serves) continue;
+        s->matched = page + 1;
+        if (!kerf_kv_checkpoints(kv) || kerf_pool_find(&kv->slots.pool, kerf_sequence_key(s, kv, page)) != KERF_NO_PAGE)
+            best = page + 1;
     }
     return best;
 }
 
 void kerf_sequence_attach(kerf_sequence *s, kerf_kv *kv, uint32_t most) {
-    s->reused = s->end = kv->shares ? cached_pages(s, kv, most / kv->page_positions) : 0;
+    s->usable = kv->shares ? most / kv->page_positions : 0;
+    s->matched = 0;
+    s->reused = s->end = cached_pages(s, kv);
     s->computed = s->end * kv->page_positions;
     for (uint32_t g = 0; g < kv->group_count; g++) {
         s->first[g] = first_seen(kv, g, s->computed);
         for (uint32_t page = s->first[g]; page < s->end; page++) kerf_pool_hold(&kv->pools[g], s->pages[g][page]);
     }
+    kerf_checkpoints_start(s, kv);
 }
 
 bool kerf_sequence_has_room(const kerf_sequence *s, const kerf_kv *kv, uint32_t end, uint32_t spare) {
@@ -77,11 +88,18 @@ bool kerf_sequence_has_room(const kerf_sequence *s, const kerf_kv *kv, uint32_t 
     return true;
 }
 
-bool kerf_sequence_follows(const kerf_sequence *s, const kerf_sequence *other, const kerf_kv *kv, uint32_t other_end) {
-    const uint32_t page_end = s->computed + kv->page_positions;
-    return s->keyed > s->end && other->computed < page_end && page_end <= other_end &&
+/* Whether `other` has yet to finish the first `pages`, which the sequence lacks and could take from it. */
+static bool awaits(const kerf_sequence *s, const kerf_sequence *other, const kerf_kv *kv, uint32_t pages) {
+    const uint32_t end = pages * kv->page_positions;
+    return s->end < pages && pages <= s->usable && other->computed < end &&
            memcmp(&s->keys[0], &other->keys[0], sizeof *s->keys) == 0 &&
-           memcmp(s->tokens, other->tokens, page_end * sizeof *s->tokens) == 0;
+           memcmp(s->tokens, other->tokens, end * sizeof *s->tokens) == 0;
+}
+
+bool kerf_sequence_follows(const kerf_sequence *s, const kerf_sequence *other, const kerf_kv *kv, uint32_t other_end) {
+    if (kerf_kv_checkpoints(kv) && (awaits(s, other, kv, other->mark) || awaits(s, other, kv, other->fork)))
+        return true;
+    return (s->matched + 1) * kv->page_positions <= other_end && awaits(s, other, kv, s->matched + 1);
 }
 
 bool kerf_sequence_grow(kerf_sequence *s, kerf_kv *kv, uint32_t rows) {
@@ -96,11 +114,10 @@ bool kerf_sequence_grow(kerf_sequence *s, kerf_kv *kv, uint32_t rows) {
 /* A page behind the window stays cached only if it has served before, or would serve this prompt again. The rest are
    freed at once, so that a long text keeps reusing the same memory. */
 static void slide(kerf_sequence *s, kerf_kv *kv, uint32_t group) {
-    const uint32_t prompt_pages = (s->prompt_count - 1) / kv->page_positions;
-    const uint32_t prompt_window = first_seen(kv, group, prompt_pages * kv->page_positions);
+    const uint32_t prompt_window = first_seen(kv, group, s->mark * kv->page_positions);
     for (; s->first[group] < first_seen(kv, group, s->computed); s->first[group]++) {
         const uint32_t page = s->first[group];
-        const bool stays = page < s->reused || (page >= prompt_window && page < prompt_pages);
+        const bool stays = page < s->reused || (page >= prompt_window && page < s->mark);
         if (!stays) kerf_pool_forget(&kv->pools[group], s->pages[group][page]);
         kerf_pool_release(&kv->pools[group], s->pages[group][page]);
     }
@@ -108,10 +125,12 @@ static void slide(kerf_sequence *s, kerf_kv *kv, uint32_t group) {
 
 void kerf_sequence_advance(kerf_sequence *s, kerf_kv *kv, uint32_t rows) {
     const uint32_t filling = s->computed / kv->page_positions;
+    kerf_checkpoints_pass(s, kv, rows);
+    kerf_slots_advance(&s->state, &kv->slots, rows);
     s->computed += rows;
     for (uint32_t g = 0; g < kv->group_count; g++) {
         for (uint32_t page = filling; kv->shares && page < s->computed / kv->page_positions; page++)
-            kerf_pool_publish(&kv->pools[g], s->pages[g][page], key_of(s, kv, page));
+            kerf_pool_publish(&kv->pools[g], s->pages[g][page], kerf_sequence_key(s, kv, page));
         slide(s, kv, g);
     }
 }
@@ -121,13 +140,16 @@ void kerf_sequence_trim(kerf_sequence *s, kerf_kv *kv) {
         for (uint32_t g = 0; g < kv->group_count; g++) kerf_pool_release(&kv->pools[g], s->pages[g][s->end - 1]);
 }
 
-void kerf_sequence_uncache(const kerf_sequence *s, kerf_kv *kv) {
-    for (kerf_pool *pool = kv->pools; pool < kv->pools + kv->group_count; pool++) {
-        for (uint32_t i = 1; i <= s->keyed; i++) {
-            const uint32_t page = kerf_pool_find(pool, &s->keys[i]);
-            if (page != KERF_NO_PAGE) kerf_pool_forget(pool, page);
-        }
+static void uncache(const kerf_sequence *s, kerf_pool *pool) {
+    for (uint32_t i = 1; i <= s->keyed; i++) {
+        const uint32_t page = kerf_pool_find(pool, &s->keys[i]);
+        if (page != KERF_NO_PAGE) kerf_pool_forget(pool, page);
     }
+}
+
+void kerf_sequence_uncache(const kerf_sequence *s, kerf_kv *kv) {
+    for (uint32_t g = 0; g < kv->group_count; g++) uncache(s, &kv->pools[g]);
+    if (kerf_kv_checkpoints(kv)) uncache(s, &kv->slots.pool);
 }
 
 void kerf_sequence_release(kerf_sequence *s, kerf_kv *kv) {
@@ -137,5 +159,6 @@ void kerf_sequence_release(kerf_sequence *s, kerf_kv *kv) {
             kerf_pool_release(&kv->pools[g], s->pages[g][page - 1]);
         s->first[g] = 0;
     }
+    kerf_slots_release(&s->state, &kv->slots);
     s->end = s->computed = 0;
 }

@@ -1,9 +1,9 @@
-/* One sequence's KV pages in every cache group, and its dealings with the prefix cache. */
+/* One sequence's KV pages in every cache group and its state's slots, and its dealings with the prefix cache. */
 #ifndef KERF_ENGINE_SEQUENCE_H
 #define KERF_ENGINE_SEQUENCE_H
 
 #include "circuit/graph.h"
-#include "engine/pages.h"
+#include "engine/slots.h"
 
 typedef struct {
     kerf_pool pools[KERF_CACHE_GROUPS];
@@ -11,7 +11,11 @@ typedef struct {
     uint32_t most_pages[KERF_CACHE_GROUPS]; /* that one sequence holds at once */
     uint32_t group_count, page_positions;
     bool shares; /* the prefix cache is on */
+    kerf_slots slots;
+    uint32_t stride, sequences; /* for checkpoints.h */
 } kerf_kv;
+
+static inline bool kerf_kv_checkpoints(const kerf_kv *kv) { return kv->shares && kv->slots.pool.count > 0; }
 
 /* Page i holds positions from i * page_positions. In group g the sequence holds pages [first[g], end). */
 typedef struct {
@@ -23,6 +27,10 @@ typedef struct {
     uint32_t reused;     /* pages that came from the cache */
     kerf_page_key *keys; /* the salt's, and then one for each of the first `keyed` pages */
     uint32_t keyed;
+    uint32_t usable, matched; /* pages that it could have reused, and those of them that were cached */
+    kerf_holding state;
+    uint32_t mark, fork, latest; /* places of checkpoints.h; 0 for none */
+    uint32_t saved;              /* where its stride began */
 } kerf_sequence;
 
 /* `tokens` may grow to `token_limit`, and `salt` may be NULL. False if memory ran out; free it either way. */
@@ -30,13 +38,16 @@ bool kerf_sequence_init(kerf_sequence *sequence, const kerf_kv *kv, const int32_
                         uint32_t token_limit, const char *salt);
 void kerf_sequence_free(kerf_sequence *sequence);
 
+const kerf_page_key *kerf_sequence_key(kerf_sequence *sequence, const kerf_kv *kv, uint32_t page);
+
 /* Starts a sequence that holds nothing from the longest cached prefix of at most `most` positions. */
 void kerf_sequence_attach(kerf_sequence *sequence, kerf_kv *kv, uint32_t most);
 
 /* Whether it could run up to `end` and leave `spare` pages in every group. */
 bool kerf_sequence_has_room(const kerf_sequence *sequence, const kerf_kv *kv, uint32_t end, uint32_t spare);
 
-/* Whether `other`, by running up to `other_end`, will cache the page that a sequence just attached needs next. */
+/* Whether `other`, by running up to `other_end`, will cache the page that a sequence just attached needs next; or
+   is on its way to a checkpoint that it could start from. */
 bool kerf_sequence_follows(const kerf_sequence *sequence, const kerf_sequence *other, const kerf_kv *kv,
                            uint32_t other_end);
 

@@ -10,6 +10,7 @@ enum { KERF_SHARD_LIMIT = 64 };
 typedef struct {
     kerf_plan plan;
     kerf_program *program; /* NULL if the engine only plans */
+    bool has_gaps;         /* some runs have no selector in it; their steps take the plan that follows it */
 } kerf_compiled;
 
 /* Every shard has a plan for each step that the engine makes, even if that plan is empty. */
@@ -38,6 +39,10 @@ typedef struct {
 
 /* The plan for a step of `rows`, or NULL if no step is like that. */
 const kerf_compiled *kerf_shard_plan_for(const kerf_shard *shard, kerf_section section, kerf_mode mode, uint32_t rows);
+
+/* The same for a step that the engine makes, with its runs. */
+const kerf_compiled *kerf_shard_plan_for_step(const kerf_shard *shard, kerf_section section, kerf_mode mode,
+                                              const kerf_step *step);
 
 /* Reserves the workspace, and makes each plan's program. On a GPU with no weights loaded, it only stores the code. */
 kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer, kerf_error *err);

@@ -22,12 +22,21 @@ uint64_t kerf_engine_page_bytes(const kerf_engine *engine, uint32_t group) {
     return bytes;
 }
 
+const kerf_compiled *kerf_shard_plan_for_step(const kerf_shard *shard, kerf_section section, kerf_mode mode,
+                                              const kerf_step *step) {
+    const kerf_compiled *compiled = kerf_shard_plan_for(shard, section, mode, step->rows);
+    kerf_issued issued;
+    const bool falls =
+        compiled->has_gaps && !kerf_plan_issues(&issued, &compiled->plan, step->rows, step->runs, step->run_count);
+    return compiled + falls;
+}
+
 kerf_status kerf_engine_run(kerf_engine *engine, kerf_section section, kerf_mode mode, kerf_step step,
                             kerf_error *err) {
     kerf_leg legs[KERF_SHARD_LIMIT];
     uint32_t count = 0;
     KERF_EACH_SHARD (shard, engine) {
-        const kerf_compiled *compiled = kerf_shard_plan_for(shard, section, mode, step.rows);
+        const kerf_compiled *compiled = kerf_shard_plan_for_step(shard, section, mode, &step);
         legs[count++] = (kerf_leg){shard->device, &compiled->plan, compiled->program, 0};
         if (shard == engine->head) engine->last_program = compiled->program;
     }

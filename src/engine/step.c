@@ -102,8 +102,12 @@ static kerf_mode mode_of(const kerf_batch *batch) {
 
 static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *err) {
     const kerf_mode mode = mode_of(batch);
-    const kerf_step body = {
-        .rows = batch->rows, .tokens = batch->tokens, .spans = batch->spans, .span_count = batch->count};
+    const kerf_step body = {.rows = batch->rows,
+                            .tokens = batch->tokens,
+                            .spans = batch->spans,
+                            .span_count = batch->count,
+                            .runs = batch->runs,
+                            .run_count = batch->run_count};
     KERF_TRY(kerf_engine_run(engine, KERF_BODY, mode, body, err));
 
     kerf_slice_rows rows = {0};

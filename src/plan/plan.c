@@ -40,6 +40,13 @@ static bool listed(const char *const *list, const char *name) {
     return false;
 }
 
+static bool serves_runs(const kerf_rule *rule, const kerf_planner *planner, const kerf_plan *plan) {
+    if (plan->section != KERF_BODY || (planner->admits && !planner->admits(rule))) return false;
+    kerf_issued issued;
+    return planner->run_count ? kerf_rule_issues(&issued, rule, plan->max_rows, planner->runs, planner->run_count)
+                              : planner->admits != NULL;
+}
+
 static bool applies(const kerf_rule *rule, const kerf_planner *planner, const kerf_plan *plan) {
     const kerf_policy *policy = &planner->policy;
     if (!(rule->modes >> plan->mode & 1) || plan->min_rows < rule->rows.lo || plan->max_rows > rule->rows.hi)
@@ -49,8 +56,7 @@ static bool applies(const kerf_rule *rule, const kerf_planner *planner, const ke
     if (rule->lever && !listed(policy->levers, rule->lever)) return false;
     for (uint32_t i = 0; i < rule->capabilities.count; i++)
         if (!listed(planner->target->capabilities, rule->capabilities.items[i])) return false;
-    kerf_issued issued;
-    return kerf_rule_issues(&issued, rule, plan->max_rows, planner->runs, planner->run_count);
+    return rule->repeat.kind != KERF_REPEAT_PER_RUN || serves_runs(rule, planner, plan);
 }
 
 static kerf_status refuse_uncovered(const kerf_plan *plan, const kerf_node *node, kerf_error *err) {
@@ -180,6 +186,13 @@ static uint64_t digest_group(uint64_t digest, const kerf_group *group, const ker
     return digest;
 }
 
+static kerf_issued count_issues(const kerf_rule *rule, const kerf_planner *planner, uint32_t rows) {
+    const kerf_run pairs = {.k = 2, .n = KERF_MAX(rows / 2, 1), .contiguous = true, .carried = true};
+    kerf_issued issued;
+    kerf_rule_issues(&issued, rule, rows, planner->run_count ? planner->runs : &pairs, KERF_MAX(planner->run_count, 1));
+    return issued;
+}
+
 static kerf_status build(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch, const kerf_planner *planner,
                          kerf_error *err) {
     kerf_fuser fuser;
@@ -191,8 +204,7 @@ static kerf_status build(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch
     plan->digest = kerf_digest_pair(plan->graph->digest, plan->section, plan->mode);
     plan->digest = kerf_digest_pair(plan->digest, plan->min_rows, plan->max_rows);
     for (kerf_group *group = groups; group < groups + plan->group_count; group++) {
-        kerf_issued issued;
-        kerf_rule_issues(&issued, group->rule, plan->max_rows, planner->runs, planner->run_count);
+        const kerf_issued issued = count_issues(group->rule, planner, plan->max_rows);
         plan->launches += group->launches = issued.launches;
         plan->copies += group->copies = issued.copies;
         plan->transfers += kerf_plan_is_transfer(plan, (uint32_t)(group - groups));
@@ -207,10 +219,25 @@ kerf_status kerf_plan_build(kerf_plan *out, kerf_arena *arena, const kerf_planne
                             kerf_mode mode, uint32_t min_rows, uint32_t max_rows, kerf_error *err) {
     if (min_rows < 1 || min_rows > max_rows)
         return kerf_fail(err, KERF_E_ARGUMENT, "cannot plan for rows %u to %u", min_rows, max_rows);
-    *out = (kerf_plan){
-        .graph = planner->graph, .section = section, .mode = mode, .min_rows = min_rows, .max_rows = max_rows};
+    *out = (kerf_plan){.graph = planner->graph,
+                       .admits = planner->admits,
+                       .section = section,
+                       .mode = mode,
+                       .min_rows = min_rows,
+                       .max_rows = max_rows};
     kerf_arena scratch = {0};
     const kerf_status status = build(out, arena, &scratch, planner, err);
     kerf_arena_free(&scratch);
     return status;
+}
+
+bool kerf_plan_issues(kerf_issued *out, const kerf_plan *plan, uint32_t rows, const kerf_run *runs, size_t run_count) {
+    *out = (kerf_issued){0};
+    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++) {
+        kerf_issued issued;
+        if (!kerf_rule_issues(&issued, group->rule, rows, runs, run_count)) return false;
+        out->launches += issued.launches;
+        out->copies += issued.copies;
+    }
+    return true;
 }

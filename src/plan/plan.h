@@ -54,8 +54,12 @@ typedef struct {
     size_t stride;
 } kerf_place;
 
+/* Whether a per_run rule may be in a plan that is built before its steps' runs are known. */
+typedef bool (*kerf_rule_filter)(const kerf_rule *rule);
+
 typedef struct {
     const kerf_graph *graph;
+    kerf_rule_filter admits; /* its planner's */
     kerf_section section;
     kerf_mode mode;
     uint32_t min_rows, max_rows;
@@ -97,8 +101,11 @@ typedef struct {
     const kerf_target *target;
     kerf_policy policy;
     kerf_picker picker;
-    const kerf_run *runs; /* of the verify_batch step being planned; without them no per_run rule applies */
+    /* A per_run rule applies to a body, if there are `runs` and it has a selector for each, and if there is a filter
+       and it passes that. With neither, none applies. With no runs, it is counted for one carried run of pairs. */
+    const kerf_run *runs;
     size_t run_count;
+    kerf_rule_filter admits;
 } kerf_planner;
 
 /* The bucket that holds `rows`. Buckets end at the rules' bounds, at powers of two and at `most_rows`. */
@@ -108,6 +115,9 @@ void kerf_plan_bucket(uint32_t *min_rows, uint32_t *max_rows, const kerf_rules *
 /* The plan lives in `arena`, and points into the graph and the rules. */
 kerf_status kerf_plan_build(kerf_plan *out, kerf_arena *arena, const kerf_planner *planner, kerf_section section,
                             kerf_mode mode, uint32_t min_rows, uint32_t max_rows, kerf_error *err);
+
+/* What the plan issues in a step of `rows`, with these runs. False if one of its rules has no selector for one. */
+bool kerf_plan_issues(kerf_issued *out, const kerf_plan *plan, uint32_t rows, const kerf_run *runs, size_t run_count);
 
 /* Appends the groups and the layout as text that no pick or time affects. Equal layers in a row are written once. */
 void kerf_plan_print(kerf_buffer *out, const kerf_plan *plan);

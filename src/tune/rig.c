@@ -80,6 +80,7 @@ kerf_status kerf_bout_compile(kerf_program **out, kerf_bout *bout, kerf_section 
     const kerf_plan *like = bout->plans[section];
     kerf_planner planner = bout->rig->planner;
     planner.picker = picker;
+    planner.admits = like->admits;
     kerf_plan *plan = KERF_ARENA_NEW(&bout->arena, kerf_plan, 1);
     if (!plan) return kerf_fail_memory(err);
     KERF_TRY(kerf_plan_build(plan, &bout->arena, &planner, section, like->mode, like->min_rows, like->max_rows, err));
