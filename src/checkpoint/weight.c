@@ -5,6 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/exact_math.h"
 #include "checkpoint/fp8.h"
 #include "checkpoint/pages.h"
 
@@ -14,6 +15,11 @@ enum {
 };
 
 static size_t stored_row(const kerf_weight *weight, size_t row) {
+    if (weight->stored_columns) {
+        const size_t height = weight->rows / weight->stored_columns;
+        return row % height * weight->stored_columns + row / height;
+    }
+    if (weight->alternating_head) return weight->first_row + 2 * row - row % weight->alternating_head;
     const size_t head = weight->interleaved_head;
     if (!head) return weight->first_row + row;
     const size_t within = row % head, half = head / 2;
@@ -59,7 +65,8 @@ static void read_rows(uint8_t *out, const kerf_weight *weight, size_t first, siz
     const kerf_tensor *tensor = weight->tensor;
     const size_t in_bytes = stored_row_bytes(tensor, weight->cols);
     const size_t out_bytes = kerf_dtype_row_bytes(weight->type, weight->cols);
-    const size_t run = tensor->scales || weight->interleaved_head ? 1 : count;
+    const size_t run =
+        tensor->scales || weight->interleaved_head || weight->alternating_head || weight->stored_columns ? 1 : count;
     size_t begin = SIZE_MAX, end = 0;
     for (size_t i = 0; i < count; i += run) {
         const size_t at = stored_row(weight, first + i) * in_bytes;
@@ -151,6 +158,10 @@ static kerf_status read_experts(uint8_t *out, const kerf_weight *weight, uint32_
     return KERF_OK;
 }
 
+static void negate_exp(float *values, size_t count) {
+    for (size_t i = 0; i < count; i++) values[i] = (float)-kerf_exp(values[i]);
+}
+
 kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t first, uint32_t count, kerf_error *err) {
     if (first > weight->rows || count > weight->rows - first)
         return kerf_fail(err, KERF_E_ARGUMENT, "%s: %u rows from row %u, of %u", weight->name, count, first,
@@ -165,6 +176,7 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
     }
     if (!weight->tensor) {
         read_random(out, weight, first, count);
+        if (weight->negated_exp) negate_exp(out, count);
         return KERF_OK;
     }
     if (weight->experts) return read_experts(out, weight, first, count, err);
@@ -173,6 +185,7 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
         KERF_TRY(read_transposed(out, weight, first, count, err));
     else
         read_rows(out, weight, first, count);
+    if (weight->negated_exp) negate_exp(out, count);
     if (weight->addend != 0)
         for (size_t i = 0; i < count; i++) ((float *)out)[i] += weight->addend;
     release_when_all_read(weight, count);

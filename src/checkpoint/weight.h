@@ -25,10 +25,13 @@ typedef struct {
     /* If not 0, each head of this many rows is stored with its halves interleaved: row i at 2i, row half + i at 2i + 1.
      */
     uint32_t interleaved_head;
-    float addend;     /* added to each stored value of a vector */
-    bool is_constant; /* a vector with no tensor, whose every value is `addend` */
-    bool is_gain;     /* of a norm: its random values lie around 1, not 0 */
-    bool sensitive;   /* never quantized at load */
+    uint32_t alternating_head; /* if not 0, each head of this many rows is followed by one that is not the weight's */
+    uint32_t stored_columns;   /* if not 0, a vector is a stored matrix this wide, read a column at a time */
+    bool negated_exp;          /* a vector's stored value x stands for -exp(x) */
+    float addend;              /* added to each stored value of a vector */
+    bool is_constant;          /* a vector with no tensor, whose every value is `addend` */
+    bool is_gain;              /* of a norm: its random values lie around 1, not 0 */
+    bool sensitive;            /* never quantized at load */
 } kerf_weight;
 
 static inline size_t kerf_weight_bytes(const kerf_weight *weight) {

@@ -17,6 +17,7 @@ typedef struct {
     kerf_node *nodes;
     kerf_rope *ropes;
     kerf_cache *caches;
+    kerf_state *states;
     uint32_t node_count;
     const kerf_toml **sources; /* where each node was written */
 
@@ -25,6 +26,8 @@ typedef struct {
     const kerf_cache *cache; /* NULL if it has none */
     bool shares_cache;       /* it is an earlier layer's */
     bool keys_written, values_written;
+    const kerf_toml *block_state; /* its `state` table, or NULL */
+    uint64_t stateful_ops;        /* a set of those that it has used */
 } kerf_builder;
 
 static inline bool kerf_node_is_row(const kerf_node *node) {

@@ -47,6 +47,9 @@ static const form tensor = {.type = TABLE,
                                 {"transposed", .type = EXPRESSION},
                                 {"interleaved_head", .type = EXPRESSION},
                                 {"sensitive", .type = EXPRESSION},
+                                {"alternating_head", .type = EXPRESSION},
+                                {"by_columns", .type = EXPRESSION},
+                                {"negated_exp", .type = EXPRESSION},
                                 {"plus", .type = EXPRESSION},
                                 {"constant", .type = EXPRESSION},
                                 {0},
@@ -73,14 +76,30 @@ static const form kv_fields[] = {
     {0},
 };
 
-static const form block = {
-    .type = TABLE,
-    .fields = (const form[]){
-        {"kinds", .type = NAMES, .required = true},
-        {"state", .type = TABLE, .fields = (const form[]){{"kv", .type = TABLE, .fields = kv_fields}, {0}}},
-        {"nodes", .type = LIST, .required = true, .each = &node},
-        {0},
-    }};
+static const form recurrent_fields[] = {
+    {"key_heads", .type = EXPRESSION, .required = true},
+    {"value_heads", .type = EXPRESSION, .required = true},
+    {"key_dim", .type = EXPRESSION, .required = true},
+    {"value_dim", .type = EXPRESSION, .required = true},
+    {"tiled", .type = EXPRESSION},
+    {0},
+};
+
+static const form state_fields[] = {
+    {"kv", .type = TABLE, .fields = kv_fields},
+    {"convolution", .type = TABLE, .fields = (const form[]){{"taps", .type = EXPRESSION, .required = true}, {0}}},
+    {"recurrent", .type = TABLE, .fields = recurrent_fields},
+    {0},
+};
+
+static const form block = {.type = TABLE,
+                           .fields = (const form[]){
+                               {"kinds", .type = NAMES},
+                               {"then", .type = TEXT},
+                               {"state", .type = TABLE, .fields = state_fields},
+                               {"nodes", .type = LIST, .required = true, .each = &node},
+                               {0},
+                           }};
 
 static const form section_fields[] = {{"nodes", .type = LIST, .required = true, .each = &node}, {0}};
 

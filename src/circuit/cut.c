@@ -26,8 +26,6 @@ static bool has_cache(const kerf_node *node) {
     return node->op == KERF_OP_KEY_WRITE || node->op == KERF_OP_VALUE_WRITE || node->op == KERF_OP_ATTENTION;
 }
 
-static bool has_state(const kerf_node *node) { return node->op == KERF_OP_CONVOLVE || node->op == KERF_OP_GATED_DELTA; }
-
 /* Each transfer reads the one before it, which keeps the planner from reordering them. */
 static kerf_status add_transfer(cutter *c, kerf_op op, uint32_t value, uint32_t peer, int layer, kerf_error *err) {
     const kerf_node *source = &c->whole->nodes[value];
@@ -78,7 +76,7 @@ static void keep_node(cutter *c, uint32_t index) {
         c->caches[is] = whole->caches[was];
         node->params[KERF_PARAM_CACHE] = (double)is;
     }
-    if (has_state(old)) {
+    if (kerf_op_has_state(old->op)) {
         const size_t was = (size_t)old->params[KERF_PARAM_STATE],
                      is = renumber(&c->state_at[was], &c->out->state_count);
         c->states[is] = whole->states[was];

@@ -18,6 +18,7 @@ typedef struct {
 } kerf_op_form;
 
 /* Tables by op. An op has a form in at most one of them. */
+extern const kerf_op_form kerf_recurrent_forms[KERF_OP_COUNT];
 extern const kerf_op_form kerf_elementwise_forms[KERF_OP_COUNT];
 extern const kerf_op_form kerf_expert_forms[KERF_OP_COUNT];
 

@@ -132,6 +132,16 @@ static kerf_status find_block(const kerf_toml **block, const char **kind, kerf_b
     return *block ? KERF_OK : refuse_value(b, "kind", &value);
 }
 
+/* The block that a layer's own names in `then`. */
+static kerf_status add_sequel(uint32_t *x, kerf_builder *b, const names *before, const kerf_toml *then, int layer,
+                              const char *kind) {
+    const kerf_toml *block = kerf_toml_get(kerf_toml_get(b->circuit, "blocks"), then->string);
+    if (!block || block->count != 1)
+        return kerf_toml_fail(b->err, then, "'then' must name a block that has only nodes, not '%s'", then->string);
+    names n = {.outer = before, .sources = kerf_toml_get(block, "nodes"), .input = *x};
+    return add_nodes(x, b, &n, layer, kind);
+}
+
 static kerf_status add_layer(uint32_t *x, kerf_builder *b, const names *prologue, int layer) {
     const kerf_toml *block = NULL;
     const char *kind = NULL;
@@ -139,11 +149,16 @@ static kerf_status add_layer(uint32_t *x, kerf_builder *b, const names *prologue
     KERF_TRY(find_block(&block, &kind, b));
     const kerf_toml *kv = kerf_toml_get(kerf_toml_get(block, "state"), "kv");
     if (kv) KERF_TRY(add_cache(b, kv, kind));
+    const kerf_toml *then = kerf_toml_get(block, "then");
+    b->block_state = kerf_toml_get(block, "state");
     names n = {.outer = prologue, .sources = kerf_toml_get(block, "nodes"), .input = *x};
     KERF_TRY(add_nodes(x, b, &n, layer, kind));
+    if (then) KERF_TRY(add_sequel(x, b, &n, then, layer, kind));
     if (kv && !(b->keys_written && b->values_written))
         return kerf_toml_fail(b->err, kv, "a block with state.kv needs a key_write and a value_write");
     b->cache = NULL;
+    b->block_state = NULL;
+    b->stateful_ops = 0;
     b->shares_cache = b->keys_written = b->values_written = false;
     b->scope.layer = KERF_NO_LAYER;
     return KERF_OK;
@@ -246,8 +261,11 @@ static kerf_status allocate(kerf_builder *b) {
     kerf_arena *arena = b->scope.arena;
     const kerf_toml *blocks = kerf_toml_get(b->circuit, "blocks");
     size_t longest_block = 0;
-    for (size_t i = 0; i < blocks->count; i++)
-        longest_block = KERF_MAX(longest_block, kerf_toml_get(&blocks->items[i], "nodes")->count);
+    for (size_t i = 0; i < blocks->count; i++) {
+        const kerf_toml *block = &blocks->items[i];
+        const kerf_toml *sequel = kerf_toml_get(kerf_toml_get(blocks, kerf_circuit_text(block, "then")), "nodes");
+        longest_block = KERF_MAX(longest_block, kerf_toml_get(block, "nodes")->count + (sequel ? sequel->count : 0));
+    }
     const size_t prologue = section_nodes(b, "prologue")->count;
     const size_t nodes = prologue + b->graph->layers * longest_block + 1 + section_nodes(b, "epilogue")->count;
     if (nodes > KERF_NODE_LIMIT)
@@ -255,8 +273,9 @@ static kerf_status allocate(kerf_builder *b) {
     b->graph->nodes = b->nodes = KERF_ARENA_NEW(arena, kerf_node, nodes);
     b->graph->ropes = b->ropes = KERF_ARENA_NEW(arena, kerf_rope, KERF_ROPE_LIMIT + 1);
     b->graph->caches = b->caches = KERF_ARENA_NEW(arena, kerf_cache, b->graph->layers);
+    b->graph->states = b->states = KERF_ARENA_NEW(arena, kerf_state, (size_t)2 * b->graph->layers);
     b->sources = KERF_ARENA_NEW(arena, const kerf_toml *, nodes);
-    if (!b->nodes || !b->ropes || !b->caches || !b->sources) return kerf_fail_memory(b->err);
+    if (!b->nodes || !b->ropes || !b->caches || !b->states || !b->sources) return kerf_fail_memory(b->err);
     return kerf_tensors_init(&b->tensors, b->circuit, &b->scope, nodes * KERF_NODE_WEIGHTS, b->err);
 }
 
@@ -283,6 +302,11 @@ static uint64_t digest_of(const kerf_graph *graph) {
         }
         for (int j = 0; j < KERF_PARAM_COUNT; j++)
             if (node->params[j] != 0) absorb(&digest, j), absorb(&digest, node->params[j]);
+    }
+    for (const kerf_state *s = graph->states; s < graph->states + graph->state_count; s++) {
+        const uint32_t sizes[] = {s->channels, s->taps,      s->key_heads, s->value_heads,
+                                  s->key_dim,  s->value_dim, s->tiled};
+        for (size_t i = 0; i < KERF_COUNT(sizes); i++) absorb(&digest, sizes[i]);
     }
     for (uint32_t i = 0; i < graph->rope_count; i++) {
         absorb(&digest, graph->ropes[i].gain);

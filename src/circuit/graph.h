@@ -15,6 +15,7 @@ enum {
     KERF_WIDTH_LIMIT = 1 << 21, /* of a row, and of either side of a weight */
     KERF_HEAD_DIM_LIMIT = 512,
     KERF_ROPE_LIMIT = 8,
+    KERF_TAP_LIMIT = 16,
     KERF_EXPERT_LIMIT = 1024,
     KERF_TOP_K_LIMIT = 32,
     KERF_CONTEXT_LIMIT = 1 << 24, /* f32 holds every position exactly */

@@ -81,7 +81,7 @@ static kerf_status read_rope_settings(kerf_rope_settings *out, kerf_builder *b, 
                                       const kerf_toml *source) {
     kerf_rope_use use = {.kind = kind};
     KERF_TRY(read_head_dim(&use.head_dim, b, source));
-    KERF_TRY(kerf_evaluate_flag(&use.partial, &b->scope, kerf_node_param(source, "partial"), b->err));
+    KERF_TRY(kerf_evaluate_number(&use.partial, &b->scope, kerf_node_param(source, "partial"), 0, 1, b->err));
     KERF_TRY(kerf_evaluate_flag(&use.local, &b->scope, kerf_node_param(source, "local"), b->err));
     KERF_TRY(kerf_evaluate_number(&use.proportion, &b->scope, kerf_node_param(source, "proportion"), 0, 1, b->err));
     if (use.local && !*kind) return kerf_node_refuse(b, source, "a local RoPE belongs in a block");
@@ -191,7 +191,8 @@ static const kerf_op_form forms[KERF_OP_COUNT] = {
 
 /* NULL for an op that no circuit file names. */
 static const kerf_op_form *form_of(kerf_op op) {
-    static const kerf_op_form *const tables[] = {forms, kerf_elementwise_forms, kerf_expert_forms};
+    static const kerf_op_form *const tables[] = {forms, kerf_elementwise_forms, kerf_recurrent_forms,
+                                                 kerf_expert_forms};
     for (size_t i = 0; i < KERF_COUNT(tables); i++)
         if (tables[i][op].complete) return &tables[i][op];
     return NULL;

@@ -26,7 +26,7 @@ typedef enum {
     KERF_OP_SIGMOID_MUL,        /* gate, x. The gate is as wide as x, or one value. */
     KERF_OP_SOFTCAP,            /* x; `scale`. scale * tanh(x / scale). */
     KERF_OP_SLICE,              /* x; `offset`. Its columns from there, as many as the node's width. */
-    /* x; weights: taps, optional bias; `state`. Channel c is the sum over t of taps[c * count + t] times x[c] as it
+    /* x; weights: taps, optional bias; `state`. Channel c is the sum over t of taps[t * width + c] times x[c] as it
        was count - 1 - t positions ago. */
     KERF_OP_CONVOLVE,
     /* qkv, a, b; weights: rate, a_bias, each a value for each value head; `state`, `eps`. In each value head, with q
@@ -51,7 +51,7 @@ typedef enum {
 } kerf_op;
 
 static inline bool kerf_op_is_transfer(kerf_op op) { return op == KERF_OP_SEND || op == KERF_OP_RECEIVE; }
-
+static inline bool kerf_op_has_state(kerf_op op) { return op == KERF_OP_CONVOLVE || op == KERF_OP_GATED_DELTA; }
 static inline bool kerf_op_is_product(kerf_op op) { return op == KERF_OP_LINEAR || op == KERF_OP_EXPERT_LINEAR; }
 
 typedef enum {

@@ -32,7 +32,7 @@ typedef struct {
     uint32_t head_dim;
     const char *kind;  /* of the layers that it serves; "" for all */
     bool local;        /* it takes no settings but its kind's, which in a GGUF file end in "_swa" */
-    bool partial;      /* turning only the start of each head is allowed */
+    double partial;    /* if not 0, only the start of a head may turn, and this is a config's default share */
     double proportion; /* if not 0, the type is proportional with this share where the files state neither */
 } kerf_rope_use;
 

@@ -24,6 +24,9 @@ typedef enum {
     ROTARY_SHARE,
     ROTARY_WIDTH,
     FINETUNED, /* says how the model was made, and changes nothing */
+    /* How pairs are dealt to an image's axes. In text all axes have one position, so these change nothing either. */
+    SECTIONS,
+    SECTIONS_INTERLEAVED,
     SETTING_COUNT
 } setting;
 
@@ -48,6 +51,8 @@ static const struct {
     [LONG_FACTOR] = {.config = {"long_factor"}},
     [ROTARY_SHARE] = {.config = {"partial_rotary_factor"}},
     [ROTARY_WIDTH] = {.gguf = {"dimension_count"}},
+    [SECTIONS] = {.config = {"mrope_section"}, .gguf = {"dimension_sections"}},
+    [SECTIONS_INTERLEAVED] = {.config = {"mrope_interleaved"}},
     [FINETUNED] = {.config = {"finetuned"}, .gguf = {"scaling.finetuned"}},
 };
 
@@ -218,6 +223,7 @@ static kerf_status read_pairs(kerf_rope_settings *out, const found *f) {
     const uint32_t head_dim = f->use->head_dim;
     const bool proportional = out->type == KERF_ROPE_PROPORTIONAL;
     double share = proportional && !f->values[TYPE] ? f->use->proportion : 1;
+    if (f->use->partial != 0 && !proportional && !f->gguf) share = f->use->partial;
     KERF_TRY(read_number(&share, f, ROTARY_SHARE));
     if (proportional && share <= 1) {
         out->still_pairs = head_dim / 2 - (uint32_t)(head_dim * share / 2);
@@ -229,7 +235,7 @@ static kerf_status read_pairs(kerf_rope_settings *out, const found *f) {
     if (width < 2 || width > head_dim || width != 2 * floor(width / 2))
         return kerf_fail(f->err, KERF_E_FORMAT, "'%s' makes RoPE turn %g values, not an even number from 2 to %u",
                          key ? key : "head_dim", width, head_dim);
-    if (width < head_dim && !f->use->partial)
+    if (width < head_dim && f->use->partial == 0)
         return kerf_fail(f->err, KERF_E_UNSUPPORTED,
                          "'%s' makes RoPE turn %g of a head's %u values, and this circuit turns them all", key, width,
                          head_dim);

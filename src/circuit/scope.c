@@ -130,13 +130,14 @@ static kerf_status search_config(struct kerf_dimension *dimension, const kerf_sc
     return KERF_OK;
 }
 
-/* A list holds one value for each layer. */
+/* A list holds one value for each layer. In a GGUF file, those of a draft head may follow. */
 static kerf_status from_json(kerf_value *out, const kerf_scope *scope, const char *key, json_object *json,
                              kerf_error *err) {
     if (json_object_is_type(json, json_type_array) && scope->layer != KERF_NO_LAYER) {
-        if (json_object_array_length(json) != scope->layers)
+        const size_t length = json_object_array_length(json);
+        if (length < scope->layers || (length > scope->layers && !is_gguf(scope)))
             return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' has %zu items for %u layers", scope->checkpoint->config_name,
-                             key, json_object_array_length(json), scope->layers);
+                             key, length, scope->layers);
         json = json_object_array_get_idx(json, (size_t)scope->layer);
     }
     *out = (kerf_value){.type = json ? KERF_VALUE_OTHER : KERF_VALUE_NONE, .key = key, .json = json};

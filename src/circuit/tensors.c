@@ -76,6 +76,16 @@ static kerf_value_text show_shape(uint32_t rank, const uint64_t *dims) {
     return shown;
 }
 
+/* Dimensions of 1 do not count: a convolution's taps have one in PyTorch, and none in GGUF. */
+static bool has_shape(const kerf_tensor *tensor, uint32_t rank, const uint64_t *dims) {
+    for (uint32_t i = 0, j = 0;; i++, j++) {
+        while (i < tensor->rank && tensor->dims[i] == 1) i++;
+        while (j < rank && dims[j] == 1) j++;
+        if (i == tensor->rank || j == rank) return i == tensor->rank && j == rank;
+        if (tensor->dims[i] != dims[j]) return false;
+    }
+}
+
 /* `weight` still spans the whole tensor. */
 static kerf_status check_stored(const kerf_weight *weight, kerf_error *err) {
     const kerf_tensor *tensor = weight->tensor;
@@ -87,7 +97,8 @@ static kerf_status check_stored(const kerf_weight *weight, kerf_error *err) {
     if (tensor->foreign_type)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' has the unsupported type %s", tensor->file,
                          tensor->name, tensor->foreign_type);
-    if (tensor->rank != rank || memcmp(tensor->dims, dims, rank * sizeof *dims) != 0)
+    if (stacked ? tensor->rank != rank || memcmp(tensor->dims, dims, sizeof sizes) != 0
+                : !has_shape(tensor, rank, dims))
         return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' has the shape [%s], but the config implies [%s]",
                          tensor->file, tensor->name, show_shape(tensor->rank, tensor->dims).text,
                          show_shape(rank, dims).text);
@@ -116,8 +127,37 @@ static kerf_status read_shape(kerf_weight *weight, kerf_scope *scope, const kerf
     return kerf_evaluate_flag(&weight->transposed, scope, kerf_toml_get(definition, "transposed"), err);
 }
 
+/* Keeps every second head, from `first_row`. */
+static kerf_status select_heads(kerf_weight *weight, kerf_scope *scope, const kerf_toml *head, kerf_error *err) {
+    KERF_TRY(kerf_evaluate_count(&weight->alternating_head, scope, head, 0, KERF_WIDTH_LIMIT, err));
+    const uint32_t size = weight->alternating_head;
+    if (!size) return KERF_OK;
+    if (weight->rows % size || weight->interleaved_head || weight->experts)
+        return kerf_toml_fail(err, head, "'alternating_head' is %u, but must divide the %u rows of a plain weight",
+                              size, weight->rows);
+    weight->rows = (weight->rows / size + 1) / 2 * size;
+    return KERF_OK;
+}
+
+static kerf_status flatten(kerf_weight *weight, const kerf_toml *definition, kerf_error *err) {
+    const bool plain = weight->use == KERF_WEIGHT_TABLE && !weight->experts && !weight->transposed;
+    if (!plain || (size_t)weight->rows * weight->cols > KERF_WIDTH_LIMIT)
+        return kerf_toml_fail(err, definition, "'by_columns' needs a plain matrix of at most %d values",
+                              KERF_WIDTH_LIMIT);
+    const kerf_tensor *tensor = weight->tensor;
+    if (tensor && (kerf_dtype_is_quantized(tensor->type) || tensor->scales))
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' must have a float type", tensor->file, tensor->name);
+    weight->use = KERF_WEIGHT_VECTOR, weight->type = KERF_F32;
+    weight->stored_columns = weight->cols;
+    weight->rows *= weight->cols, weight->cols = 1;
+    return KERF_OK;
+}
+
 static kerf_status select_rows(kerf_weight *weight, kerf_scope *scope, const kerf_toml *definition, kerf_error *err) {
     const uint32_t all = weight->rows;
+    bool by_columns = false;
+    KERF_TRY(kerf_evaluate_flag(&by_columns, scope, kerf_toml_get(definition, "by_columns"), err));
+    if (by_columns) return flatten(weight, definition, err);
     KERF_TRY(kerf_evaluate_count(&weight->first_row, scope, kerf_toml_get(definition, "first_row"), 0, all - 1, err));
     weight->rows -= weight->first_row;
     KERF_TRY(kerf_evaluate_count(&weight->rows, scope, kerf_toml_get(definition, "rows"), 1, weight->rows, err));
@@ -126,6 +166,7 @@ static kerf_status select_rows(kerf_weight *weight, kerf_scope *scope, const ker
     if (weight->interleaved_head && (weight->interleaved_head % 2 || weight->rows % weight->interleaved_head))
         return kerf_toml_fail(err, head, "'interleaved_head' is %u, but must be even and divide the %u rows",
                               weight->interleaved_head, weight->rows);
+    KERF_TRY(select_heads(weight, scope, kerf_toml_get(definition, "alternating_head"), err));
     if (weight->rows == all) return KERF_OK;
     weight->name =
         kerf_arena_printf(scope->arena, "%s[%u:%u]", weight->name, weight->first_row, weight->first_row + weight->rows);
@@ -139,6 +180,12 @@ static kerf_status read_addend(kerf_weight *weight, kerf_scope *scope, const ker
     KERF_TRY(kerf_evaluate_number(&addend, scope, expression, -FLT_MAX, FLT_MAX, err));
     weight->addend = (float)addend;
     return KERF_OK;
+}
+
+static kerf_status read_negated_exp(kerf_weight *weight, kerf_scope *scope, const kerf_toml *flag, kerf_error *err) {
+    if (flag && weight->use != KERF_WEIGHT_VECTOR)
+        return kerf_toml_fail(err, flag, "'%s' is only for vectors", flag->key);
+    return kerf_evaluate_flag(&weight->negated_exp, scope, flag, err);
 }
 
 static kerf_status view_constant(kerf_weight *out, kerf_scope *scope, const kerf_toml *definition, kerf_error *err) {
@@ -200,6 +247,7 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
         return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, apart ? first : out->name);
     KERF_TRY(read_shape(out, scope, definition, err));
     KERF_TRY(read_addend(out, scope, kerf_toml_get(definition, "plus"), err));
+    KERF_TRY(read_negated_exp(out, scope, kerf_toml_get(definition, "negated_exp"), err));
     KERF_TRY(kerf_evaluate_flag(&out->sensitive, scope, kerf_toml_get(definition, "sensitive"), err));
     if (apart && !out->experts) return kerf_toml_fail(err, definition, "%s needs a shape with experts", expert_mark);
     if (out->tensor) {
@@ -228,7 +276,8 @@ static bool weights_equal(const kerf_weight *a, const kerf_weight *b) {
     return a->tensor && b->tensor && !a->experts && !b->experts && a->rows == b->rows && a->cols == b->cols &&
            a->type == b->type && a->first_row == b->first_row && a->transposed == b->transposed &&
            a->interleaved_head == b->interleaved_head && a->sensitive == b->sensitive && a->addend == b->addend &&
-           kerf_tensors_equal(a->tensor, b->tensor);
+           a->alternating_head == b->alternating_head && a->stored_columns == b->stored_columns &&
+           a->negated_exp == b->negated_exp && kerf_tensors_equal(a->tensor, b->tensor);
 }
 
 /* The binding of a fallback that the file has stored again as `weight`, as some tied models do their head; or NULL. */
@@ -269,8 +318,15 @@ kerf_status kerf_tensors_bind(uint32_t *out, kerf_tensors *tensors, const char *
 
 static bool is_among(const kerf_tensors *tensors, const char *key, const char *name) {
     const kerf_toml *patterns = kerf_toml_get(tensors->circuit, key);
-    for (size_t i = 0; i < kerf_names_count(patterns); i++)
-        if (fnmatch(kerf_names_at(patterns, i), name, 0) == 0) return true;
+    static const char mark[] = "{layers}";
+    for (size_t i = 0; i < kerf_names_count(patterns); i++) {
+        const char *pattern = kerf_names_at(patterns, i), *at = strstr(pattern, mark);
+        char filled[KERF_EXPRESSION_SIZE_LIMIT + 1];
+        if (at)
+            snprintf(filled, sizeof filled, "%.*s%u%s", (int)(at - pattern), pattern, tensors->scope->layers,
+                     at + strlen(mark));
+        if (fnmatch(at ? filled : pattern, name, 0) == 0) return true;
+    }
     return false;
 }
 

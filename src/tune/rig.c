@@ -1,6 +1,6 @@
 #include "tune/rig.h"
 
-enum { DEPTH = 128, POLL_NS = 20000000 };
+enum { DEPTH = 128, MOST_SEQUENCES_WITH_STATE = 16, POLL_NS = 20000000 };
 
 const kerf_plan *kerf_rig_plan(const kerf_rig *rig, kerf_section section, kerf_mode mode, uint32_t rows) {
     const kerf_plan *best = NULL;
@@ -22,13 +22,35 @@ kerf_bout kerf_bout_pair(kerf_rig *rig, const kerf_plan *plan) {
     return bout;
 }
 
+/* A slot is large, so a model with state gets longer sequences in place of many. */
 static uint32_t span_rows(const kerf_rig *rig, const kerf_plan *plan) {
     const bool many = plan->mode == KERF_MODE_MULTI_SEQ || plan->mode == KERF_MODE_VERIFY_BATCH;
-    return many ? 1 : KERF_MIN(plan->max_rows, rig->workspace.context - rig->depth);
+    const size_t spans = !many ? 1 : plan->graph->state_count ? MOST_SEQUENCES_WITH_STATE : plan->max_rows;
+    return KERF_MIN((uint32_t)kerf_div_up(plan->max_rows, spans), rig->workspace.context - rig->depth);
 }
 
 static uint32_t pages_of(const kerf_rig *rig, uint32_t positions) {
     return (uint32_t)kerf_div_up(positions, rig->device->page_positions);
+}
+
+/* Every sequence starts from slot 0, which only the history writes, so a step can be run again with the same result. */
+static kerf_span_slots slots_of(const kerf_bout *bout, uint32_t span, uint32_t rows) {
+    const kerf_mode mode = bout->plans[KERF_BODY]->mode;
+    const bool verifies = mode == KERF_MODE_VERIFY || mode == KERF_MODE_VERIFY_BATCH;
+    return (kerf_span_slots){.target = span + (bout->rig->depth > 0),
+                             .carried = verifies && rows <= 1 + KERF_CARRY_ROWS};
+}
+
+/* All spans but the last have one length. */
+static bool make_runs(kerf_step *step, kerf_bout *bout) {
+    kerf_run *runs = KERF_ARENA_NEW(&bout->arena, kerf_run, 2);
+    step->runs = runs;
+    for (const kerf_span *span = step->spans; runs && span < step->spans + step->span_count; span++) {
+        if (!step->run_count || span->rows != runs[0].k)
+            runs[step->run_count++] = (kerf_run){.k = span->rows, .carried = span->slots.carried};
+        runs[step->run_count - 1].n++;
+    }
+    return runs != NULL;
 }
 
 /* The sequences share their first pages, and each writes pages of its own after them. */
@@ -44,9 +66,10 @@ static bool make_spans(kerf_step *step, kerf_bout *bout) {
         if (!pages) return false;
         for (uint32_t i = 0; i < shared + own; i++) pages[i] = i < shared ? i : i + s * own;
         spans[s] = (kerf_span){.rows = KERF_MIN(rows, step->rows - s * rows), .position = rig->depth};
+        spans[s].slots = slots_of(bout, s, spans[s].rows);
         for (int group = 0; group < KERF_CACHE_GROUPS; group++) spans[s].pages[group] = pages;
     }
-    return spans != NULL;
+    return spans && (bout->plans[KERF_BODY]->mode != KERF_MODE_VERIFY_BATCH || make_runs(step, bout));
 }
 
 kerf_status kerf_bout_step(kerf_step *out, kerf_bout *bout, kerf_section section, uint32_t rows, uint32_t variant,
@@ -113,11 +136,14 @@ kerf_status kerf_rig_poll(kerf_rig *rig, kerf_error *err) {
 }
 
 static kerf_status reserve(kerf_rig *rig, kerf_error *err) {
-    uint32_t most = 0;
+    uint32_t most = 0, most_spans = 0;
     for (size_t i = 0; i < rig->plan_count; i++) {
         const uint32_t rows = span_rows(rig, rig->plans[i]);
-        most = KERF_MAX(most, (uint32_t)kerf_div_up(rig->plans[i]->max_rows, rows) * pages_of(rig, rows));
+        const uint32_t spans = (uint32_t)kerf_div_up(rig->plans[i]->max_rows, rows);
+        most = KERF_MAX(most, spans * pages_of(rig, rows));
+        most_spans = KERF_MAX(most_spans, spans);
     }
+    rig->workspace.slots = rig->planner.graph->state_count ? 1 + most_spans : 0;
     for (uint32_t group = 0; group < rig->planner.graph->group_count; group++)
         rig->workspace.pages[group] = pages_of(rig, rig->depth) + most;
     return rig->device->ops->reserve(rig->device, &rig->workspace, rig->planner.policy.kv_type, err);

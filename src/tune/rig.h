@@ -1,4 +1,4 @@
-/* The test rig: a device with the model's real weights, and made-up steps on scratch KV pages. */
+/* The test rig: a device with the model's real weights, and made-up steps on scratch KV pages and slots. */
 #ifndef KERF_TUNE_RIG_H
 #define KERF_TUNE_RIG_H
 
@@ -9,7 +9,7 @@ typedef struct {
     kerf_planner planner;          /* its picker is not used */
     const kerf_plan *const *plans; /* all that an engine would run */
     size_t plan_count;
-    kerf_workspace workspace; /* the engine's; the rig sizes the pages itself */
+    kerf_workspace workspace; /* the engine's; the rig sizes the pages and slots itself */
     const kerf_observer *observer;
     uint64_t (*clock)(void);
     uint64_t budget_ns;

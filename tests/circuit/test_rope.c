@@ -102,7 +102,7 @@ TEST(settings_that_are_not_understood_are_refused) {
         kerf_status status;
     } cases[] = {
         {"\"rope_scaling\": {\"rope_type\": \"zigzag\"}", "config.json: the RoPE type 'zigzag'", KERF_E_UNSUPPORTED},
-        {"\"rope_parameters\": {\"mrope_section\": [2, 3, 3]}", "'mrope_section'", KERF_E_UNSUPPORTED},
+        {"\"rope_parameters\": {\"xpos_section\": [2, 3, 3]}", "'xpos_section'", KERF_E_UNSUPPORTED},
         {"\"rope_parameters\": {\"rope_type\": \"default\"}, \"rope_scaling\": {\"type\": \"yarn\"}", "two values",
          KERF_E_UNSUPPORTED},
         {"\"rope_parameters\": {\"a\": {\"rope_theta\": 5}, \"b\": {\"rope_theta\": 6}}", "differs",

@@ -37,6 +37,9 @@ static const microtest microtests[] = {
     {"add_layer_norm_quantize_exact", {.family = "gpt2"}},
     {"rms_norm_quantize_exact", {0}},
     {"layer_norm_quantize_exact", {.family = "gpt2"}},
+    {"delta_inputs_exact", {.family = "qwen3_5"}},
+    {"attention_gate_exact", {.family = "qwen3_5", .head_dim = 48}},
+    {"convolution_inputs_exact", {.family = "lfm2"}},
     {"embedding_copy_exact", {0}},
 };
 
@@ -93,7 +96,7 @@ static const uint8_t *body_output(rig *r, const char *name, uint32_t rows) {
     kerf_device *d = r->device;
     const kerf_plan *plan = plan_with(r, name, rows);
     kerf_program *program = NULL;
-    assert_ok(d->ops->reserve(d, &(kerf_workspace){{plan->arena_bytes}, {PAGES}, 0, ROWS, ROWS}, KERF_F16, &err));
+    assert_ok(d->ops->reserve(d, &(kerf_workspace){{plan->arena_bytes}, {PAGES}, 1, ROWS, ROWS}, KERF_F16, &err));
     assert_ok(d->ops->compile(d, &program, &r->arena, plan, &err));
     int32_t tokens[ROWS];
     for (int i = 0; i < ROWS; i++) tokens[i] = i * 37 % 320;
@@ -139,11 +142,12 @@ TEST(the_comparison_notices_a_rule_with_another_rounding) {
     rig_close(&r);
 }
 
+/* test_slots.c tries every rule that starts with a recurrent op. */
 TEST(every_bit_identical_rule_has_its_microtest) {
     rig r;
     rig_open(&r, NULL, NULL, NULL);
     for (const kerf_rule *rule = r.rules.items; rule < r.rules.items + r.rules.count; rule++) {
-        bool found = rule->numerics != KERF_NUMERICS_BIT_IDENTICAL;
+        bool found = rule->numerics != KERF_NUMERICS_BIT_IDENTICAL || kerf_op_has_state(rule->pattern->op);
         for (size_t i = 0; !found && i < KERF_COUNT(microtests); i++)
             found = strcmp(microtests[i].name, rule->microtest) == 0;
         require(found, "there is no microtest '%s'", rule->microtest);

@@ -24,7 +24,8 @@ TEST(every_circuit_is_planned_for_every_card) {
         offline o = offline_open(fingerprints[f]);
         for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
             const char *name = strchr(file->name, '/') + 1;
-            if (strstr(file->text, "expert_linear")) continue; /* they run only on the CPU */
+            if (strstr(file->text, "expert_linear")) continue;     /* they run only on the CPU */
+            if (strstr(file->text, "state.convolution")) continue; /* they run only on the CPU */
             char config[128];
             snprintf(config, sizeof config, "{\"model_type\": \"%.*s\", \"num_hidden_layers\": 2}",
                      (int)strcspn(name, "."), name);

@@ -51,7 +51,23 @@ static void add_part(kerf_buffer *text, const char *config) {
     plan_graph(text, PLAIN, (kerf_policy){.kv_type = KERF_F16});
 }
 
+/* Marks the rules that fire only with drafts. */
+static void fire_verifying(const char *config) {
+    static const kerf_run run = {.k = 16, .n = 1};
+    kerf_graph lowered;
+    assert_ok(build(config, PLAIN, &err));
+    assert_ok(kerf_graph_lower(&lowered, &arena, &graph, device->target.formats, &err));
+    const kerf_planner planner = {
+        &lowered, &rules, &device->target, {.kv_type = KERF_F16}, kerf_estimating_picker(device), &run, 1};
+    for (kerf_mode mode = KERF_MODE_VERIFY; mode <= KERF_MODE_VERIFY_BATCH; mode++) {
+        kerf_plan plan;
+        assert_ok(kerf_plan_build(&plan, &arena, &planner, KERF_BODY, mode, run.k, run.k, &err));
+        for (uint32_t g = 0; g < plan.group_count; g++) fired[plan.groups[g].rule - rules.items] = true;
+    }
+}
+
 static const char *config_of(const char *family) {
+    if (strcmp(family, "lfm2") == 0) return bare(family, "\"full_attn_idxs\": [3]");
     return bare(family, strcmp(family, "gpt2") ? "\"head_dim\": 16" : "\"n_layer\": 4, \"n_embd\": 64, \"n_head\": 4");
 }
 
@@ -106,7 +122,8 @@ static const char gemma4_options[] =
 
 TEST(every_rule_fires_and_cites_a_file) {
     kerf_buffer text = {0};
-    for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) add_circuit(&text, file);
+    for (const kerf_embedded *file = kerf_circuit_files; file->name; file++)
+        fire_verifying(config_of(add_circuit(&text, file)));
     add_part(&text, config_of("llama"));
     add_plans(&text, config_of("llama"),
               (kerf_graph_options){.circuit_path = test_write_text("scaled.toml", scaled_circuit)},

@@ -13,12 +13,15 @@ typedef struct {
     test_tensor *tensors;
     size_t count;
     const char *prefix;
+    uint32_t layer;
 } writer;
 
 enum { MOST_TENSORS_A_LAYER = 32 };
 
 static bool is_family(const tiny_model *model, const char *family) { return strcmp(model->family, family) == 0; }
 static bool is_gemma(const tiny_model *model) { return is_family(model, "gemma3") || is_family(model, "gemma4"); }
+static bool has_delta(const tiny_model *model) { return strncmp(model->family, "qwen3_5", strlen("qwen3_5")) == 0; }
+static bool is_hybrid(const tiny_model *model) { return has_delta(model) || is_family(model, "lfm2"); }
 static uint32_t given_or(uint32_t given, uint32_t otherwise) { return given ? given : otherwise; }
 
 static tiny_model with_defaults(const tiny_model *options) {
@@ -26,7 +29,7 @@ static tiny_model with_defaults(const tiny_model *options) {
     if (!m.family) m.family = "llama";
     const bool gpt2 = is_family(&m, "gpt2");
     if (!m.prefix) m.prefix = gpt2 ? "transformer." : "model.";
-    m.layers = given_or(m.layers, 2);
+    m.layers = given_or(m.layers, is_hybrid(&m) ? 3 : 2);
     m.hidden = given_or(m.hidden, 64);
     m.ffn = given_or(m.ffn, 96);
     m.heads = given_or(m.heads, 4);
@@ -36,6 +39,11 @@ static tiny_model with_defaults(const tiny_model *options) {
     m.context = given_or(m.context, 512);
     if (is_family(&m, "qwen3_moe") || is_family(&m, "mixtral")) m.experts = given_or(m.experts, 8);
     m.top_k = given_or(m.top_k, 3);
+    m.taps = given_or(m.taps, 4);
+    m.key_heads = given_or(m.key_heads, 2);
+    m.value_heads = given_or(m.value_heads, 4);
+    m.key_dim = given_or(m.key_dim, 32);
+    m.value_dim = given_or(m.value_dim, 32);
     return m;
 }
 
@@ -55,7 +63,7 @@ static void add(writer *w, const char *name, const char *suffix, uint32_t rows, 
 static void add_bias(writer *w, const char *name, uint32_t size) { add(w, name, "bias", size, 0, 0, 0.3F); }
 
 static void add_norm(writer *w, const char *name, uint32_t size) {
-    add(w, name, "weight", size, 0, is_family(&w->model, "gemma3") ? 0 : 1, 0.3F);
+    add(w, name, "weight", size, 0, is_family(&w->model, "gemma3") || has_delta(&w->model) ? 0 : 1, 0.3F);
     if (is_family(&w->model, "gpt2")) add_bias(w, name, size);
 }
 
@@ -119,18 +127,58 @@ static void add_experts(writer *w) {
     if (m->fused_experts) fuse_experts(w);
 }
 
-static void add_gated_layer(writer *w) {
+static void add_delta(writer *w) {
+    const tiny_model *m = &w->model;
+    const uint32_t values = m->value_heads * m->value_dim, channels = 2 * m->key_heads * m->key_dim + values;
+    add_linear(w, "linear_attn.in_proj_qkv", channels, m->hidden, false);
+    add_linear(w, "linear_attn.in_proj_z", values, m->hidden, false);
+    add_linear(w, "linear_attn.in_proj_a", m->value_heads, m->hidden, false);
+    add_linear(w, "linear_attn.in_proj_b", m->value_heads, m->hidden, false);
+    add_linear(w, "linear_attn.conv1d", channels, m->taps, false);
+    add(w, "linear_attn", "A_log", m->value_heads, 0, -3, 2); /* so that the state remembers many positions */
+    add(w, "linear_attn", "dt_bias", m->value_heads, 0, 0, 1);
+    add(w, "linear_attn.norm", "weight", m->value_dim, 0, 1, 0.3F);
+    add_linear(w, "linear_attn.out_proj", m->hidden, values, false);
+}
+
+static void add_lfm2_layer(writer *w) {
+    const tiny_model *m = &w->model;
+    add_norm(w, "operator_norm", m->hidden);
+    if (w->layer % 2) {
+        add_linear(w, "self_attn.q_proj", m->heads * m->head_dim, m->hidden, false);
+        add_linear(w, "self_attn.k_proj", m->kv_heads * m->head_dim, m->hidden, false);
+        add_linear(w, "self_attn.v_proj", m->kv_heads * m->head_dim, m->hidden, false);
+        add_linear(w, "self_attn.out_proj", m->hidden, m->heads * m->head_dim, false);
+        add_norm(w, "self_attn.q_layernorm", m->head_dim);
+        add_norm(w, "self_attn.k_layernorm", m->head_dim);
+    } else {
+        add_linear(w, "conv.in_proj", 3 * m->hidden, m->hidden, false);
+        add_linear(w, "conv.conv", m->hidden, m->taps, false);
+        add_linear(w, "conv.out_proj", m->hidden, m->hidden, false);
+    }
+    add_norm(w, "ffn_norm", m->hidden);
+    add_linear(w, "feed_forward.w1", m->ffn, m->hidden, false);
+    add_linear(w, "feed_forward.w3", m->ffn, m->hidden, false);
+    add_linear(w, "feed_forward.w2", m->hidden, m->ffn, false);
+}
+
+static void add_attention(writer *w) {
     const tiny_model *m = &w->model;
     const bool bias = is_family(m, "qwen2");
-    add_norm(w, "input_layernorm", m->hidden);
-    add_linear(w, "self_attn.q_proj", m->heads * m->head_dim, m->hidden, bias);
+    add_linear(w, "self_attn.q_proj", (has_delta(m) ? 2 : 1) * m->heads * m->head_dim, m->hidden, bias);
     add_linear(w, "self_attn.k_proj", m->kv_heads * m->head_dim, m->hidden, bias);
     add_linear(w, "self_attn.v_proj", m->kv_heads * m->head_dim, m->hidden, bias);
     add_linear(w, "self_attn.o_proj", m->hidden, m->heads * m->head_dim, false);
-    if (is_family(m, "qwen3") || is_family(m, "qwen3_moe")) {
+    if (has_delta(m) || is_family(m, "qwen3") || is_family(m, "qwen3_moe")) {
         add_norm(w, "self_attn.q_norm", m->head_dim);
         add_norm(w, "self_attn.k_norm", m->head_dim);
     }
+}
+
+static void add_gated_layer(writer *w) {
+    const tiny_model *m = &w->model;
+    add_norm(w, "input_layernorm", m->hidden);
+    (has_delta(m) && w->layer % 2 == 0 ? add_delta : add_attention)(w);
     add_norm(w, "post_attention_layernorm", m->hidden);
     if (m->experts) {
         add_experts(w);
@@ -212,7 +260,7 @@ static void add_tensors(writer *w) {
     w->prefix = m->prefix;
     add_linear(w, gpt2 ? "wte" : "embed_tokens", m->vocabulary, m->hidden, false);
     if (gpt2) add_linear(w, "wpe", m->context, m->hidden, false);
-    add_norm(w, gpt2 ? "ln_f" : "norm", m->hidden);
+    add_norm(w, gpt2 ? "ln_f" : is_family(m, "lfm2") ? "embedding_norm" : "norm", m->hidden);
     if (m->input_width) {
         add_linear(w, "embed_tokens_per_layer", m->vocabulary, m->layers * m->input_width, false);
         add_linear(w, "per_layer_model_projection", m->layers * m->input_width, m->hidden, false);
@@ -221,14 +269,30 @@ static void add_tensors(writer *w) {
     for (uint32_t layer = 0; layer < m->layers; layer++) {
         w->prefix = kerf_arena_printf(&w->arena, "%s%s.%u.", m->prefix, gpt2 ? "h" : "layers", layer);
         require(w->prefix, "out of memory");
+        w->layer = layer;
         if (is_gemma(m))
             add_gemma_layer(w, layer);
         else
-            (gpt2 ? add_gpt2_layer : add_gated_layer)(w);
+            (gpt2 ? add_gpt2_layer : is_family(m, "lfm2") ? add_lfm2_layer : add_gated_layer)(w);
     }
     w->prefix = "";
     if (!m->tied) add_linear(w, "lm_head", m->vocabulary, m->hidden, false);
     if (m->copied_head) w->tensors[w->count - 1].data = w->tensors[0].data;
+}
+
+static void describe_hybrid(kerf_buffer *config, const tiny_model *m) {
+    if (has_delta(m)) {
+        kerf_buffer_printf(config,
+                           ",\n\"full_attention_interval\": 2, \"linear_conv_kernel_dim\": %u,\n"
+                           "\"linear_num_key_heads\": %u, \"linear_num_value_heads\": %u,\n"
+                           "\"linear_key_head_dim\": %u, \"linear_value_head_dim\": %u",
+                           m->taps, m->key_heads, m->value_heads, m->key_dim, m->value_dim);
+        return;
+    }
+    kerf_buffer_printf(config, ",\n\"conv_L_cache\": %u, \"block_auto_adjust_ff_dim\": false, \"full_attn_idxs\": [1",
+                       m->taps);
+    for (uint32_t layer = 3; layer < m->layers; layer += 2) kerf_buffer_printf(config, ", %u", layer);
+    kerf_buffer_puts(config, "]");
 }
 
 static void describe(kerf_buffer *config, const tiny_model *m) {
@@ -250,6 +314,7 @@ static void describe(kerf_buffer *config, const tiny_model *m) {
         kerf_buffer_printf(config,
                            ",\n\"num_local_experts\": %u, \"num_experts_per_tok\": %u, \"moe_intermediate_size\": %u",
                            m->experts, m->top_k, m->ffn);
+    if (is_hybrid(m)) describe_hybrid(config, m);
     if (m->window)
         kerf_buffer_printf(config, ",\n\"sliding_window\": %u, \"use_sliding_window\": true, \"max_window_layers\": 1",
                            m->window);

@@ -6,9 +6,8 @@
 
 /* Zero means the default. */
 typedef struct {
-    const char
-        *family;     /* "llama"; or "mistral", "qwen2", "qwen3", "gpt2", "qwen3_moe", "mixtral", "gemma3", "gemma4" */
-    kerf_dtype type; /* f32; or f16, bf16 */
+    const char *family; /* "llama"; or the name of another circuit */
+    kerf_dtype type;    /* f32; or f16, bf16 */
     uint64_t seed;
     uint32_t layers;     /* 2 */
     uint32_t hidden;     /* 64 */
@@ -22,6 +21,10 @@ typedef struct {
     uint32_t experts;    /* 8, in the families that have them; each is as wide as `ffn` */
     uint32_t top_k;      /* 3 */
     bool fused_experts;  /* a layer's are stored as two tensors, not as three for each */
+    /* In a hybrid, which has 3 layers by default, the odd ones attend and the even ones have recurrent state. */
+    uint32_t taps;                   /* 4 */
+    uint32_t key_heads, value_heads; /* 2 and 4 */
+    uint32_t key_dim, value_dim;     /* 32 */
     /* Gemma's even layers slide, but for Gemma 4's last. Gemma 4's other layers have heads twice as wide. */
     uint32_t shared_layers; /* Gemma 4: the last ones, which read earlier caches */
     uint32_t input_width;   /* Gemma 4: of each layer's own input */

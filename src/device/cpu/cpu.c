@@ -6,6 +6,7 @@
 
 #include "device/cpu/machine.h"
 #include "device/cpu/program.h"
+#include "device/cpu/slots.h"
 
 /* Raise the number with any change that moves a bit of any CPU result. */
 #define ARITHMETIC "cpu-1"
@@ -94,7 +95,8 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
     cpu->cache_offsets = KERF_ARENA_NEW(&cpu->tables, size_t, graph->cache_count);
     cpu->rows = KERF_ARENA_NEW(&cpu->tables, kerf_cpu_rows, workspace->max_rows);
     cpu->stretches = KERF_ARENA_NEW(&cpu->tables, kerf_cpu_rows, workspace->max_rows);
-    if (!cpu->cache_offsets || !cpu->rows || !cpu->stretches) return kerf_fail_memory(err);
+    cpu->span_starts = KERF_ARENA_NEW(&cpu->tables, uint32_t, workspace->max_rows);
+    if (!cpu->cache_offsets || !cpu->span_starts || !cpu->rows || !cpu->stretches) return kerf_fail_memory(err);
     for (uint32_t group = 0; group < graph->group_count; group++) {
         size_t bytes = 0;
         for (uint32_t i = 0; i < graph->cache_count; i++)
@@ -106,6 +108,7 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
     for (size_t s = 0; s < KERF_SECTION_COUNT; s++)
         KERF_TRY(kerf_region_map(&cpu->arenas[s], workspace->arena_bytes[s], "activations", err));
     KERF_TRY(reserve_partials(cpu, workspace->context, err));
+    KERF_TRY(kerf_cpu_reserve_slots(cpu, workspace->slots, err));
     cpu->kv_type = kv_type;
     cpu->max_rows = workspace->max_rows;
     return KERF_OK;
@@ -117,12 +120,14 @@ static void close_cpu(kerf_device *device) {
     kerf_region_unmap(&cpu->packed);
     for (size_t s = 0; s < KERF_SECTION_COUNT; s++) kerf_region_unmap(&cpu->arenas[s]);
     for (size_t g = 0; g < KERF_CACHE_GROUPS; g++) kerf_region_unmap(&cpu->pages[g]);
+    kerf_region_unmap(&cpu->slots);
     kerf_region_unmap(&cpu->partials);
     kerf_region_unmap(&cpu->scratch);
     kerf_arena_free(&cpu->tables);
     free((void *)cpu->weights);
     free(cpu->calls);
     free(cpu->phases);
+    free(cpu->call_ends);
     free(cpu);
 }
 
@@ -130,6 +135,7 @@ static const kerf_device_ops ops = {
     .siblings = list_siblings,
     .weight_bytes = kerf_cpu_weight_bytes,
     .page_bytes = page_bytes,
+    .slot_bytes = kerf_cpu_slot_bytes,
     .peaks = kerf_cpu_peaks,
     .set_threads = set_threads,
     .load = kerf_cpu_load,

@@ -9,11 +9,16 @@
 typedef struct kerf_cpu kerf_cpu;
 typedef struct kerf_cpu_launch kerf_cpu_launch;
 
-/* One launch in the step that is running, cut into items for the threads. */
+/* A launch takes its own snapshots, unless its rule has a copy do that. */
+typedef enum { KERF_CALL_LAUNCH, KERF_CALL_LAUNCH_BEFORE_COPY, KERF_CALL_COPY } kerf_call_kind;
+
+/* One launch or copy in the step that is running, cut into items for the threads. */
 typedef struct {
     const kerf_cpu *cpu;
     const kerf_cpu_launch *launch;
-    uint32_t tokens, factor; /* how `cut` cut it */
+    kerf_call_kind kind;
+    uint32_t first_row, rows; /* the whole step, unless the kernel has state */
+    uint32_t tokens, factor;  /* how `cut` cut it */
 } kerf_cpu_call;
 
 /* The head of an emitter's own struct. */
@@ -29,6 +34,11 @@ typedef struct {
     const kerf_span *span;
     uint32_t row, position, tokens;
 } kerf_cpu_rows;
+
+/* Whether the state after a span's row goes to a slot of its own. */
+static inline bool kerf_cpu_has_snapshot(const kerf_span *span, uint32_t row) {
+    return span->slots.snapshots && !span->slots.carried && row + 1 < span->rows;
+}
 
 /* Attention shares one head's segments among threads only in steps this small; larger ones have work enough. */
 enum { KERF_SHARED_ATTENTION_ROWS = 8 };
@@ -46,16 +56,24 @@ struct kerf_cpu {
     uint32_t max_rows;
     kerf_region arenas[KERF_SECTION_COUNT], pages[KERF_CACHE_GROUPS], partials;
     size_t page_bytes[KERF_CACHE_GROUPS];
-    kerf_arena tables;                /* holds the four that follow */
+    kerf_arena tables;                /* holds the arrays that follow */
     size_t *cache_offsets;            /* of each cache in a page of its group */
     _Atomic uint32_t *finished_parts; /* of each shared head; zero between launches */
     kerf_cpu_rows *rows, *stretches;
+    uint32_t *span_starts; /* each span's first row in the step */
+    size_t *state_offsets; /* of each state in a slot */
+
+    kerf_region slots;
+    size_t slot_bytes;
+    uint32_t slot_count;
 
     kerf_region scratch;
     size_t scratch_bytes; /* a thread */
     kerf_cpu_call *calls;
     kerf_phase *phases;
-    size_t call_capacity, phase_capacity;
+    uint64_t *call_ends; /* in a timed step, when each call ended */
+    size_t call_capacity, phase_capacity, end_capacity;
+    uint32_t call_count;
 
     const kerf_step *step;
     uint32_t stretch_count;
@@ -82,6 +100,7 @@ typedef struct {
 
 kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
 kerf_status kerf_cpu_emit_experts(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
+kerf_status kerf_cpu_emit_recurrent(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
 kerf_status kerf_cpu_emit_attention(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
 
 static inline kerf_matrix kerf_cpu_matrix(const kerf_weight *weight, uint8_t *data) {

@@ -6,11 +6,7 @@
 /* Tiles of products are up to this wide: enough to reuse activations, and to make an item worth claiming. */
 enum { WIDE_COLUMNS = 128, TOKEN_MULTIPLE = 48, FEW_ROWS = 16 };
 
-typedef struct {
-    const kerf_stage *stages;
-    uint32_t stage_count, width;
-    uint32_t grain; /* tiles are multiples of it */
-} strand;
+typedef kerf_strand strand;
 
 typedef struct {
     kerf_cpu_launch launch;
@@ -103,6 +99,8 @@ static kerf_status label_strands(int labels[KERF_PATTERN_LIMIT], const kerf_cpu_
     bool has_product = false;
     for (int i = 0; i < (int)group->node_count; i++) {
         const kerf_node *node = &b->plan->graph->nodes[group->nodes[i]];
+        if (kerf_op_has_state(node->op))
+            return kerf_fail(err, KERF_E_FORMAT, "'%s' needs the emitter 'recurrent'", node->id);
         if (node->op == KERF_OP_ATTENTION)
             return kerf_fail(err, KERF_E_FORMAT, "attention needs the emitter 'attention'");
         if (node->op == KERF_OP_EXPERT_LINEAR)
@@ -148,7 +146,7 @@ static kerf_operand stored(const kerf_plan *plan, uint32_t node, bool whole_row)
                           whole_row ? 0 : kerf_cpu_span_bytes(plan->graph->nodes[node].format), false};
 }
 
-/* Returns the scratch that the strand needs. Only a product's output takes more than one row of it. */
+/* Returns the scratch that the strand needs. Only the output of a product or a scan takes more than one row of it. */
 static size_t bind_operands(kerf_stage *stages, const strand *s, const kerf_plan *plan) {
     const size_t row_bytes = KERF_MAX(s->grain, WIDE_COLUMNS) * sizeof(float) + KERF_LINE;
     size_t used = KERF_PRODUCT_SCRATCH;
@@ -162,11 +160,23 @@ static size_t bind_operands(kerf_stage *stages, const strand *s, const kerf_plan
         }
         stage->out = stored(plan, index, false);
         if (plan->places[index].offset != KERF_NOT_STORED) continue;
-        const bool is_product = node->op == KERF_OP_LINEAR;
-        stage->out = (kerf_operand){used, is_product ? row_bytes : 0, 0, true};
-        used += row_bytes * (is_product ? KERF_MIN(plan->max_rows, KERF_PRODUCT_TOKENS) : 1);
+        const bool is_tall = node->op == KERF_OP_LINEAR || kerf_op_has_state(node->op);
+        stage->out = (kerf_operand){used, is_tall ? row_bytes : 0, 0, true};
+        used += row_bytes * (is_tall ? KERF_MIN(plan->max_rows, KERF_PRODUCT_TOKENS) : 1);
     }
     return used;
+}
+
+kerf_status kerf_cpu_bind_strand(kerf_strand *out, size_t *scratch_bytes, const kerf_cpu_binding *b, kerf_error *err) {
+    const kerf_graph *graph = b->plan->graph;
+    kerf_stage *stages = KERF_ARENA_NEW(b->arena, kerf_stage, b->group->node_count);
+    if (!stages) return kerf_fail_memory(err);
+    *out = (strand){.stages = stages, .stage_count = b->group->node_count};
+    for (uint32_t i = 0; i < out->stage_count; i++)
+        stages[i] = kerf_stage_of(b->cpu, &graph->nodes[b->group->nodes[i]], &b->kernel);
+    measure_strand(out, graph, stages->node, true);
+    *scratch_bytes = bind_operands(stages, out, b->plan);
+    return KERF_OK;
 }
 
 kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_binding *b, kerf_error *err) {

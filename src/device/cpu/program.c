@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
-#include "device/cpu/cpu.h"
+#include "device/cpu/calls.h"
 
 typedef struct {
     const kerf_plan *plan;
@@ -16,8 +16,9 @@ static const struct {
     const char *name;
     kerf_status (*emit)(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
 } emitters[] = {
-    {"copy_rows", kerf_cpu_emit_tiles},    {"rowwise", kerf_cpu_emit_tiles},       {"linear", kerf_cpu_emit_tiles},
-    {"gated_linear", kerf_cpu_emit_tiles}, {"attention", kerf_cpu_emit_attention}, {"experts", kerf_cpu_emit_experts},
+    {"copy_rows", kerf_cpu_emit_tiles},     {"rowwise", kerf_cpu_emit_tiles},       {"linear", kerf_cpu_emit_tiles},
+    {"gated_linear", kerf_cpu_emit_tiles},  {"attention", kerf_cpu_emit_attention}, {"experts", kerf_cpu_emit_experts},
+    {"recurrent", kerf_cpu_emit_recurrent},
 };
 
 static kerf_status find_kernel(kerf_cpu_binding *b, kerf_error *err) {
@@ -31,8 +32,7 @@ static kerf_status find_kernel(kerf_cpu_binding *b, kerf_error *err) {
         b->kernel = (kerf_cpu_kernel){.kind = KERF_FAMILY_ROWS};
         return KERF_OK;
     }
-    if (rule->kernel_count != 1 || rule->repeat.kind != KERF_REPEAT_ONCE || rule->copies.kind != KERF_REPEAT_NEVER)
-        return kerf_fail(err, KERF_E_FORMAT, "the CPU's emitters launch one kernel, once, with no copies");
+    KERF_TRY(kerf_cpu_check_repeats(rule, kerf_op_has_state(op), err));
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
     const size_t count = kerf_cpu_kernels(kernels, b->cpu->features, &b->group->picks[0].problem);
     for (size_t i = 0; i < count; i++) {
@@ -53,13 +53,18 @@ static kerf_status emit(const kerf_cpu_launch **out, kerf_cpu_binding *b, kerf_e
     return kerf_fail(err, KERF_E_FORMAT, "the CPU has no emitter '%s'", b->group->rule->emitter);
 }
 
+static bool reserve_calls(kerf_cpu *cpu, const kerf_plan *plan) {
+    size_t most = 0;
+    for (uint32_t g = 0; g < plan->group_count; g++) most += kerf_cpu_most_calls(plan->groups[g].rule, plan->max_rows);
+    return KERF_RESERVE(cpu->calls, cpu->call_capacity, most) && KERF_RESERVE(cpu->phases, cpu->phase_capacity, most) &&
+           KERF_RESERVE(cpu->call_ends, cpu->end_capacity, most);
+}
+
 kerf_status kerf_cpu_compile(kerf_device *device, kerf_program **out, kerf_arena *arena, const kerf_plan *plan,
                              kerf_error *err) {
     kerf_cpu *cpu = (kerf_cpu *)device;
     cpu_program *program = kerf_arena_alloc(arena, 1, sizeof *program + plan->group_count * sizeof(kerf_cpu_launch *));
-    if (!program || !KERF_RESERVE(cpu->calls, cpu->call_capacity, plan->group_count) ||
-        !KERF_RESERVE(cpu->phases, cpu->phase_capacity, plan->group_count))
-        return kerf_fail_memory(err);
+    if (!program || !reserve_calls(cpu, plan)) return kerf_fail_memory(err);
     program->plan = plan;
     size_t scratch_bytes = cpu->scratch_bytes;
     for (uint32_t g = 0; g < plan->group_count; g++) {
@@ -84,8 +89,28 @@ static void list_rows(kerf_cpu *cpu, const kerf_step *step) {
         for (uint32_t i = 0; i < span->rows; i++, row++) {
             cpu->rows[row] =
                 (kerf_cpu_rows){span, row, span->position + i, KERF_MIN(KERF_ATTENTION_TOKENS, span->rows - i)};
+            if (i == 0) cpu->span_starts[span - step->spans] = row;
             if (i % KERF_ATTENTION_TOKENS == 0) cpu->stretches[cpu->stretch_count++] = cpu->rows[row];
         }
+}
+
+static bool slots_fit(const kerf_cpu *cpu, const kerf_span *span) {
+    const kerf_span_slots *slots = &span->slots;
+    bool fit = slots->target < cpu->slot_count && (span->position == 0 || slots->source < cpu->slot_count) &&
+               slots->replay <= KERF_CARRY_ROWS && (!slots->carried || span->rows <= 1 + KERF_CARRY_ROWS);
+    for (uint32_t i = 0; kerf_cpu_has_snapshot(span, i); i++) fit &= slots->snapshots[i] < cpu->slot_count;
+    return fit;
+}
+
+/* `times` comes in with the count of calls up to each group's end. */
+static void run_timed(kerf_cpu *cpu, uint64_t *times, uint32_t count) {
+    uint64_t before = kerf_now_ns();
+    kerf_pool_run(cpu->pool, cpu->phases, cpu->call_count, cpu->call_ends);
+    /* Each end is read just after the next phase may start, so two can be out of order. */
+    for (uint32_t i = 0; i < count; i++) {
+        times[i] = KERF_MAX(cpu->call_ends[times[i] - 1], before) - before;
+        before += times[i];
+    }
 }
 
 kerf_status kerf_cpu_run_groups(kerf_device *device, const kerf_program *program, const kerf_step *step, uint32_t first,
@@ -98,27 +123,24 @@ kerf_status kerf_cpu_run_groups(kerf_device *device, const kerf_program *program
         return kerf_fail(err, KERF_E_ARGUMENT, "a step of %u rows does not fit its plan or workspace", step->rows);
     cpu->step = step;
     if (plan->section == KERF_BODY) {
+        for (uint32_t i = 0; plan->graph->state_count && i < step->span_count; i++)
+            if (!slots_fit(cpu, &step->spans[i]))
+                return kerf_fail(err, KERF_E_ARGUMENT, "span %u does not fit the workspace's %u slots", i,
+                                 cpu->slot_count);
         list_rows(cpu, step);
         cpu->body_output = plan->places[plan->graph->section_start[KERF_EPILOGUE] - 1];
     }
-    for (uint32_t i = 0; i < count; i++) {
-        const kerf_cpu_launch *launch = p->launches[first + i];
-        cpu->calls[i] = (kerf_cpu_call){.cpu = cpu, .launch = launch};
-        cpu->phases[i] = (kerf_phase){launch->run, &cpu->calls[i], launch->cut(&cpu->calls[i]), launch->upcoming};
-        if (plan->groups[first + i].rule->kernel_count)
-            device->launches++;
-        else
-            device->copies += step->rows;
-    }
     uint64_t *times = step->group_ns ? step->group_ns + first : NULL;
-    const uint64_t start = times ? kerf_now_ns() : 0;
-    if (count > 0) kerf_pool_run(cpu->pool, cpu->phases, count, times);
-    /* Each end is read just after the next phase may start, so two can be out of order. */
-    uint64_t before = start;
-    for (uint32_t i = 0; times && i < count; i++) {
-        times[i] = KERF_MAX(times[i], before) - before;
-        before += times[i];
+    cpu->call_count = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        KERF_TRY(kerf_cpu_add_calls(cpu, plan->groups[first + i].rule, p->launches[first + i], err));
+        if (times) times[i] = cpu->call_count;
     }
+    if (count == 0) return KERF_OK;
+    if (times)
+        run_timed(cpu, times, count);
+    else
+        kerf_pool_run(cpu->pool, cpu->phases, cpu->call_count, NULL);
     return KERF_OK;
 }
 

@@ -26,6 +26,8 @@ static const struct {
     {"gelu_linear", KERF_FAMILY_PRODUCT, false},
     {"gated_experts", KERF_FAMILY_PRODUCT, false},
     {"expert_linear", KERF_FAMILY_PRODUCT, false},
+    {"convolve", KERF_FAMILY_RECURRENT, false},
+    {"gated_delta", KERF_FAMILY_RECURRENT, false},
     {"attention", KERF_FAMILY_ATTENTION, false},
     {"attention_fast_exp", KERF_FAMILY_ATTENTION, true},
 };
@@ -35,6 +37,7 @@ typedef struct {
     uint32_t needs, lanes;
     const kerf_row_kernels *rows;
     const kerf_attention_kernels *attention, *fast_attention;
+    const kerf_recurrent_kernels *recurrent;
 } provider;
 
 typedef struct {
@@ -50,8 +53,14 @@ static const uint32_t prefetches[] = {768, 1536};
 #define PROVIDER(isa, needs, lanes)                                                        \
     extern const kerf_row_kernels kerf_rows_##isa;                                         \
     extern const kerf_attention_kernels kerf_attention_##isa, kerf_attention_##isa##_fast; \
-    static const provider isa = {                                                          \
-        #isa, needs, lanes, &kerf_rows_##isa, &kerf_attention_##isa, &kerf_attention_##isa##_fast};
+    extern const kerf_recurrent_kernels kerf_recurrent_##isa;                              \
+    static const provider isa = {#isa,                                                     \
+                                 needs,                                                    \
+                                 lanes,                                                    \
+                                 &kerf_rows_##isa,                                         \
+                                 &kerf_attention_##isa,                                    \
+                                 &kerf_attention_##isa##_fast,                             \
+                                 &kerf_recurrent_##isa};
 #define DECLARE(isa, needs, file, variant, rate) extern const kerf_product_kernels kerf_##file##_##variant;
 #define PRODUCT(isa, needs, file, variant, rate) \
     {&(isa),                                     \
@@ -138,6 +147,14 @@ static kerf_cpu_kernel attention_of(const provider *from, bool fast, const kerf_
     return kernel;
 }
 
+static kerf_cpu_kernel recurrent_of(const provider *from, const kerf_problem *problem) {
+    const double ns = (double)problem->rows * problem->n * KERF_MAX(problem->k / 2, 1) / from->lanes;
+    const uint64_t revision = kerf_mix64(from->recurrent->revision) ^ from->rows->revision;
+    kerf_cpu_kernel kernel = kernel_of(from, KERF_FAMILY_RECURRENT, "scan", revision, ns);
+    kernel.recurrent = from->recurrent;
+    return kernel;
+}
+
 size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t features, const kerf_problem *problem) {
     size_t f = 0, count = 0;
     while (f < KERF_COUNT(families) && strcmp(families[f].name, problem->op) != 0) f++;
@@ -153,7 +170,8 @@ size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t featur
         const double ns = (double)problem->rows * problem->n / from->lanes;
         out[count++] = families[f].kind == KERF_FAMILY_ROWS
                            ? kernel_of(from, KERF_FAMILY_ROWS, "rows", from->rows->revision, ns)
-                           : attention_of(from, false, problem);
+                       : families[f].kind == KERF_FAMILY_RECURRENT ? recurrent_of(from, problem)
+                                                                   : attention_of(from, false, problem);
         if (families[f].admits_fast_exp && (from != &portable || !features))
             out[count++] = attention_of(from, true, problem);
     }

@@ -3,9 +3,10 @@
 #define KERF_DEVICE_CPU_SIBLINGS_H
 
 #include "device/cpu/kernels.h"
+#include "device/cpu/kernels/recurrent.h"
 #include "device/device.h"
 
-typedef enum { KERF_FAMILY_ROWS, KERF_FAMILY_PRODUCT, KERF_FAMILY_ATTENTION } kerf_family_kind;
+typedef enum { KERF_FAMILY_ROWS, KERF_FAMILY_PRODUCT, KERF_FAMILY_ATTENTION, KERF_FAMILY_RECURRENT } kerf_family_kind;
 
 typedef struct {
     kerf_sibling sibling;
@@ -14,6 +15,7 @@ typedef struct {
     const kerf_product_form *product; /* in a product family */
     uint32_t prefetch;
     const kerf_attention_kernels *attention; /* in an attention family */
+    const kerf_recurrent_kernels *recurrent; /* in a recurrent family */
 } kerf_cpu_kernel;
 
 /* The reference comes first. An unknown family has no kernels. */

@@ -5,6 +5,8 @@
 #include "base/exact_math.h"
 #include "device/cpu/route.h"
 
+enum { CONVOLVED_COLUMNS = 256 }; /* enough of each row for the prefetcher to follow */
+
 static uint32_t grain_of(const kerf_graph *graph, const kerf_node *node) {
     switch (node->op) {
     case KERF_OP_RMS_NORM:
@@ -17,6 +19,8 @@ static uint32_t grain_of(const kerf_graph *graph, const kerf_node *node) {
     case KERF_OP_ROPE_ANGLES:
     case KERF_OP_ROUTE:
     case KERF_OP_GATHER: return node->width;
+    case KERF_OP_CONVOLVE: return CONVOLVED_COLUMNS;
+    case KERF_OP_GATED_DELTA: return graph->states[(size_t)node->params[KERF_PARAM_STATE]].value_dim;
     default: return 1;
     }
 }
@@ -28,12 +32,13 @@ bool kerf_has_one_factor(const kerf_graph *graph, const kerf_node *node) {
 
 kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_cpu_kernel *kernel) {
     const bool is_norm = node->op == KERF_OP_RMS_NORM || node->op == KERF_OP_LAYER_NORM;
-    const bool has_gain = is_norm || node->op == KERF_OP_GAIN || (node->op == KERF_OP_ROUTE && node->weight_count);
+    const bool has_gain = is_norm || node->op == KERF_OP_GAIN || kerf_op_has_state(node->op) ||
+                          (node->op == KERF_OP_ROUTE && node->weight_count);
     kerf_stage stage = {
         .op = node->op,
         .format = node->format,
         .grain = grain_of(cpu->graph, node),
-        .number = (float)node->params[is_norm ? KERF_PARAM_EPS : KERF_PARAM_SCALE],
+        .number = (float)node->params[is_norm || node->op == KERF_OP_GATED_DELTA ? KERF_PARAM_EPS : KERF_PARAM_SCALE],
         .pairs = node->op == KERF_OP_ROPE ? cpu->graph->nodes[node->inputs[1]].width / 2 : 0,
         .cache = (uint32_t)node->params[KERF_PARAM_CACHE],
         .one_factor = kerf_has_one_factor(cpu->graph, node),
@@ -49,12 +54,6 @@ kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_
     return stage;
 }
 
-static void *address(const kerf_operand *operand, const kerf_tile *tile, uint32_t row) {
-    if (operand->in_scratch)
-        return tile->scratch + operand->offset + (row - tile->row + tile->scratch_row) * operand->stride;
-    return tile->arena + operand->offset + row * operand->stride + tile->column / KERF_SPAN * operand->span_bytes;
-}
-
 static void multiply(const kerf_stage *stage, const kerf_tile *tile) {
     const kerf_product product = {
         .matrix = stage->matrix,
@@ -62,8 +61,8 @@ static void multiply(const kerf_stage *stage, const kerf_tile *tile) {
         .rows = (uint32_t)kerf_round_up(tile->columns, KERF_TILE),
         .cols = stage->cols,
         .tokens = tile->rows,
-        .x = address(&stage->in[0], tile, tile->row),
-        .y = address(&stage->out, tile, tile->row),
+        .x = kerf_operand_at(&stage->in[0], tile, tile->row),
+        .y = kerf_operand_at(&stage->out, tile, tile->row),
         .x_stride = stage->in[0].stride,
         .y_stride = stage->out.stride,
         .prefetch = tile->kernel->prefetch,
@@ -110,8 +109,8 @@ static void apply(const kerf_stage *stage, const kerf_tile *tile, uint32_t row) 
     const kerf_cpu *cpu = tile->cpu;
     const kerf_node *node = stage->node;
     const kerf_row_kernels *k = tile->kernel->rows;
-    const float *a = address(&stage->in[0], tile, row), *b = address(&stage->in[1], tile, row);
-    float *y = address(&stage->out, tile, row);
+    const float *a = kerf_operand_at(&stage->in[0], tile, row), *b = kerf_operand_at(&stage->in[1], tile, row);
+    float *y = kerf_operand_at(&stage->out, tile, row);
 
     const size_t n = tile->columns, grain = stage->grain;
     switch (stage->op) {
