@@ -183,6 +183,14 @@ TEST(any_number_of_rows_is_grouped_rightly) {
     }
 }
 
+TEST(an_item_may_span_several_tiles) {
+    rig r;
+    rig_open(&r, "q8_0", 9, 8, 32, 224);
+    assert_ok(r.device->ops->set_threads(r.device, 1, &err));
+    check_products(&r, 17);
+    rig_close(&r);
+}
+
 TEST(every_sibling_gives_the_same_bytes) {
     static const char *const types[] = {"f16", "bf16", "q4_0"};
     enum { ROWS = 24 };
@@ -251,6 +259,7 @@ int main(void) {
         cmocka_unit_test(a_logit_that_is_not_finite_gives_valid_experts_and_no_weights),
         cmocka_unit_test(every_weight_type_multiplies_by_the_chosen_experts),
         cmocka_unit_test(any_number_of_rows_is_grouped_rightly),
+        cmocka_unit_test(an_item_may_span_several_tiles),
         cmocka_unit_test(every_sibling_gives_the_same_bytes),
         cmocka_unit_test(a_rows_experts_are_added_in_the_routes_order),
         cmocka_unit_test(a_route_that_names_no_expert_reads_no_weights),

@@ -6,8 +6,11 @@
 #include "device/cpu/stages.h"
 
 enum {
-    TILE_COLUMNS = 128,
-    TILE_ROW_BYTES = TILE_COLUMNS * sizeof(float) + KERF_LINE,
+    ITEMS_A_THREAD = 8,
+    /* A tile of many rows must stay in the cache. With few, each change from one matrix to another costs more. */
+    NARROW_TILE = 128,
+    WIDE_TILE = 1024,
+    MOST_WIDE_ROWS = 16,
     FEW_TOKENS = 4, /* are too few to repay a staged kernel's unpacking */
 };
 
@@ -19,7 +22,7 @@ typedef struct {
     kerf_place x, route;
     size_t x_bytes, x_step;           /* of one expert's input, and from one choice's to the next's */
     size_t gathered, gathered_stride; /* where inputs are brought together in the scratch */
-    uint32_t most_tokens;
+    uint32_t most_tokens, tile_columns;
     uint32_t stage_count;
     struct {
         kerf_stage stage;
@@ -45,11 +48,12 @@ typedef struct {
 /* With fewer choices than experts, items belong to choices, and the first to name an expert does all its rows. */
 static bool goes_by_choice(const experts_launch *e, uint32_t rows) { return rows * e->top_k <= e->experts; }
 
-/* `factor` is an item's columns. Wide items gather their inputs less often; narrow ones end together. */
+/* `factor` is an item's columns. Wide items read longer streams, so they are cut only as far as the threads need
+   even if all rows choose the same experts. */
 static uint32_t cut(kerf_cpu_call *call) {
     const experts_launch *e = (const experts_launch *)call->launch;
     const uint32_t rows = call->cpu->step->rows, owners = KERF_MIN(rows * e->top_k, e->experts);
-    const size_t parts = kerf_div_up((size_t)call->cpu->device.threads * 64, owners);
+    const size_t parts = kerf_div_up((size_t)call->cpu->device.threads * ITEMS_A_THREAD, e->top_k);
     call->factor = (uint32_t)kerf_round_up(kerf_div_up(e->width, parts), (size_t)KERF_STREAMS * KERF_PANEL);
     return owners * (uint32_t)kerf_div_up(e->width, call->factor);
 }
@@ -137,8 +141,8 @@ static void finish(const work *w, uint32_t index, uint32_t column, uint32_t colu
 
 static void run_choices(const work *w) {
     const uint8_t *x = gather(w);
-    for (uint32_t column = w->column; column < w->column + w->columns; column += TILE_COLUMNS) {
-        const uint32_t columns = KERF_MIN(TILE_COLUMNS, w->column + w->columns - column);
+    for (uint32_t column = w->column; column < w->column + w->columns; column += w->launch->tile_columns) {
+        const uint32_t columns = KERF_MIN(w->launch->tile_columns, w->column + w->columns - column);
         multiply(w, x, column, columns);
         for (uint32_t i = 0; i < w->count; i++) finish(w, i, column, columns);
     }
@@ -216,8 +220,9 @@ static void add_stage(experts_launch *e, const kerf_cpu_binding *b, uint32_t ind
     for (uint32_t j = 0; j < node->input_count; j++) stage.in[j] = operand_of(e, b->plan, node->inputs[j]);
     stage.out = operand_of(e, b->plan, index);
     if (stage.product || stage.out.offset == KERF_NOT_STORED) {
-        stage.out = (kerf_operand){e->launch.scratch_bytes, stage.product ? TILE_ROW_BYTES : 0, 0, true};
-        e->launch.scratch_bytes += (size_t)TILE_ROW_BYTES * (stage.product ? e->most_tokens : 1);
+        const size_t row_bytes = e->tile_columns * sizeof(float) + KERF_LINE;
+        stage.out = (kerf_operand){e->launch.scratch_bytes, stage.product ? row_bytes : 0, 0, true};
+        e->launch.scratch_bytes += row_bytes * (stage.product ? e->most_tokens : 1);
     }
     if (stage.product) e->steps[e->stage_count].for_few = kerf_stage_of(b->cpu, node, &e->for_few).product;
     e->steps[e->stage_count].stored = b->plan->places[index];
@@ -245,6 +250,7 @@ kerf_status kerf_cpu_emit_experts(const kerf_cpu_launch **out, const kerf_cpu_bi
         .gathered = KERF_PRODUCT_SCRATCH,
         .gathered_stride = b->cpu->device.target.row_bytes(x->format, stack->cols),
         .most_tokens = KERF_MIN(b->plan->max_rows, KERF_PRODUCT_TOKENS),
+        .tile_columns = b->plan->max_rows <= MOST_WIDE_ROWS ? WIDE_TILE : NARROW_TILE,
     };
     e->x_step = x->width == stack->cols ? 0 : e->x_bytes;
     e->launch.scratch_bytes = e->gathered + e->most_tokens * e->gathered_stride;
