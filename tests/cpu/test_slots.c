@@ -65,8 +65,8 @@ static bool plan_with(rig *r, const kerf_rule *rule) {
                                   &r->device->target,
                                   {.kv_type = KERF_F16},
                                   kerf_estimating_picker(r->device),
-                                  &(kerf_run){.k = 1, .n = 1},
-                                  1};
+                                  .runs = &(kerf_run){.k = 1, .n = 1},
+                                  .run_count = 1};
     const kerf_mode mode =
         !rule || rule->modes >> KERF_MODE_VERIFY_BATCH & 1 ? KERF_MODE_VERIFY_BATCH : KERF_MODE_VERIFY;
     assert_ok(kerf_plan_build(&r->plan, &r->arena, &planner, KERF_BODY, mode, LENGTH, LENGTH, &err));

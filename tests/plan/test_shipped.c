@@ -58,7 +58,8 @@ static void fire_verifying(const char *config) {
     assert_ok(build(config, PLAIN, &err));
     assert_ok(kerf_graph_lower(&lowered, &arena, &graph, device->target.formats, &err));
     const kerf_planner planner = {
-        &lowered, &rules, &device->target, {.kv_type = KERF_F16}, kerf_estimating_picker(device), &run, 1};
+        &lowered,     &rules,        &device->target, {.kv_type = KERF_F16}, kerf_estimating_picker(device),
+        .runs = &run, .run_count = 1};
     for (kerf_mode mode = KERF_MODE_VERIFY; mode <= KERF_MODE_VERIFY_BATCH; mode++) {
         kerf_plan plan;
         assert_ok(kerf_plan_build(&plan, &arena, &planner, KERF_BODY, mode, run.k, run.k, &err));
