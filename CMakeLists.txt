@@ -1,12 +1,15 @@
 cmake_minimum_required(VERSION 3.22)
-project(kerf VERSION 0.1.0 LANGUAGES C CXX)
+project(kerf VERSION 0.1.0 DESCRIPTION "Runs language models, with the same bits in every batch" LANGUAGES C CXX)
 
 set(KERF_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 option(KERF_WERROR "Treat warnings as errors" OFF)
-option(KERF_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KERF_PROGRAM "Build the command line and the server" ${PROJECT_IS_TOP_LEVEL})
+option(KERF_TESTS "Build the tests, which need the program" ${PROJECT_IS_TOP_LEVEL})
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+elseif(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O3) # A project that names no build type still wants a fast engine.
 endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 17)
@@ -38,8 +41,11 @@ kerf_embed(kerf_core kerf_circuit_files circuits/*.toml)
 kerf_embed(kerf_core kerf_rule_files rules/*.toml)
 
 # A part with build rules of its own keeps them beside its sources.
-file(GLOB kerf_parts CONFIGURE_DEPENDS src/*/part.cmake src/device/*/part.cmake apps/*/part.cmake examples/part.cmake)
-foreach(part ${kerf_parts})
+file(GLOB kerf_parts CONFIGURE_DEPENDS src/*/part.cmake src/device/*/part.cmake)
+if(KERF_PROGRAM)
+  list(APPEND kerf_parts apps/cli/part.cmake apps/server/part.cmake)
+endif()
+foreach(part ${kerf_parts} examples/part.cmake packaging/part.cmake)
   include(${part})
 endforeach()
 

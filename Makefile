@@ -15,7 +15,7 @@ CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 configure = cmake -S . -B $(1) -G Ninja $(CCACHE) $(CMAKE_FLAGS) $(2) >/dev/null
 compile = cmake --build $(1) -j $(JOBS) --target $(2)
 
-.PHONY: all run test sanitize test-arm test-gpu lint conformance bench clean test-setup python-setup
+.PHONY: all run install package wheel test-adoption test sanitize test-arm test-gpu lint conformance bench clean test-setup python-setup
 .NOTPARALLEL:
 
 all:
@@ -25,6 +25,22 @@ all:
 
 run: all
 	@if [ -t 0 ]; then $(RUN); else $(RUN) -n 128 -p "Why is the sky blue?"; fi
+
+install: all
+	@$(call compile,$(BUILD),all)
+	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
+
+package:
+	@scripts/install-packages build library debian
+	@$(call configure,$(BUILD)-deb,-DKERF_TESTS=OFF -DCMAKE_INSTALL_PREFIX=/usr)
+	@$(call compile,$(BUILD)-deb,all)
+	cpack --config $(BUILD)-deb/CPackConfig.cmake -B $(BUILD)-deb
+	@mkdir -p dist && mv $(BUILD)-deb/*.deb dist
+
+wheel:
+	@scripts/install-packages build library python
+	$(or $(PYTHON),python3) -m venv $(BUILD)-wheel/venv
+	$(BUILD)-wheel/venv/bin/pip wheel -q --no-deps -w dist --config-settings build-dir=$(BUILD)-wheel .
 
 test: test-setup
 	@$(call compile,$(BUILD),all)
@@ -53,11 +69,16 @@ test-gpu: test-setup python-setup
 	@$(call compile,$(BUILD),kerf_cli cuda_kernels cuda_draws cuda_requests)
 	scripts/test-gpu $(BUILD) $(PYTHON_BIN)/python $(ARGS)
 
+test-adoption:
+	@scripts/install-packages root
+	scripts/test-adoption $(ARGS)
+
 lint: test-setup python-setup
 	@scripts/install-packages lint
 	scripts/lint $(BUILD) $(FILES)
 
 conformance: test-setup python-setup
+	@scripts/install-packages shell
 	-@scripts/install-packages browser
 	@$(call compile,$(BUILD),all)
 	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q $(ARGS)
@@ -66,7 +87,7 @@ bench: all python-setup
 	$(PYTHON_BIN)/python -m bench --kerf $(BUILD)/kerf $(ARGS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-arm
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-arm $(BUILD)-deb $(BUILD)-wheel dist
 
 test-setup:
 	@scripts/install-packages build library test

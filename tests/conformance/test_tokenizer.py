@@ -98,7 +98,9 @@ def test_sentencepiece(encode: Encode, tmp_path: Path, legacy: bool) -> None:
         check(encode, tokenizer, texts, vocab)
 
 
-VOCABULARIES = "llama-spm llama-bpe qwen2 qwen35 gpt-2 starcoder refact mpt falcon deepseek-coder command-r gemma-4 phi-3"
+VOCABULARIES = (
+    "llama-spm llama-bpe qwen2 qwen35 gpt-2 starcoder refact mpt falcon deepseek-coder command-r gemma-4 phi-3"
+)
 
 
 @pytest.mark.parametrize("name", VOCABULARIES.split())

@@ -1,0 +1,149 @@
+"""The C API, as ctypes sees it. A struct may end early here: the library only ever adds fields."""
+
+import ctypes as c
+import operator
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .errors import BY_STATUS, ArgumentError, Error
+
+u32, u64, i32, size, text, pointer = c.c_uint32, c.c_uint64, c.c_int32, c.c_size_t, c.c_char_p, c.c_void_p
+Log = c.CFUNCTYPE(None, pointer, c.c_int, text)
+Progress = c.CFUNCTYPE(c.c_bool, pointer, text, u64, u64)
+OnLogits = c.CFUNCTYPE(None, pointer, u32, pointer, u32)
+
+STRUCTS: dict[str, Any] = {}
+
+KERF_TOKENIZE_BARE, KERF_TEXT_CONTINUES = 1, 2
+KERF_REQUEST_IGNORE_EOS, KERF_REQUEST_LOGPROBS, KERF_REQUEST_PROMPT_LOGPROBS = 1, 2, 4
+KERF_REQUEST_LOGITS_HASH, KERF_REQUEST_LAST_LOGITS = 8, 16
+KERF_EVENT_FINISH = 3
+KERF_STRUCTURE_CALL_REQUIRED = 1
+KERF_PART_CONTENT, KERF_PART_REASONING, KERF_PART_CALL = 1, 2, 3
+
+
+def struct(name: str, *groups: tuple[str, Any]) -> Any:
+    fields = [(field, kind) for names, kind in groups for field in names.split()]
+    STRUCTS[name] = type(name, (c.Structure,), {"_fields_": fields})
+    return STRUCTS[name]
+
+
+HEAD, CALLBACKS = ("size flags", u32), (("log", Log), ("progress", Progress), ("user", pointer))
+Failure = struct("kerf_error", ("status", c.c_int), ("message", c.c_char * 508))
+Sampling = struct(
+    "kerf_sampling",
+    ("size given", u32),
+    ("seed", u64),
+    ("temperature", c.c_double),
+    ("top_k", c.c_int64),
+    ("top_p min_p repetition_penalty presence_penalty frequency_penalty", c.c_double),
+)
+ModelOptions = struct("kerf_model_options", HEAD, *CALLBACKS)
+Tokens = struct("kerf_tokens", ("ids", c.POINTER(i32)), ("count", size), ("text", pointer), ("text_size", size))
+EngineOptions = struct(
+    "kerf_engine_options",
+    HEAD,
+    ("device isa quant kv_cache_dtype", text),
+    ("levers", c.POINTER(text)),
+    ("circuit_path rules_path", text),
+    ("threads chunk context max_sequences", u32),
+    ("max_queue kv_bytes", u64),
+    *CALLBACKS,
+    ("prefer bundle_path draft", text),
+    ("draft_length", u64),
+)
+EngineInfo = struct(
+    "kerf_engine_info",
+    ("device", pointer),
+    ("circuit kv_cache_dtype system_fingerprint", text),
+    ("reproducible fits", c.c_bool),
+    ("layers vocabulary threads chunk max_sequences context", u32),
+)
+TokenValue = struct("kerf_token_value", ("token", i32), ("value", c.c_float))
+RequestOptions = struct(
+    "kerf_request_options",
+    HEAD,
+    ("prompt", c.POINTER(i32)),
+    ("prompt_count", size),
+    ("sampling", c.POINTER(Sampling)),
+    ("max_tokens top_logprobs choice text_flags", u32),
+    ("stop", c.POINTER(text)),
+    ("stop_count", size),
+    ("logit_bias", c.POINTER(TokenValue)),
+    ("logit_bias_count", size),
+    ("cache_salt", text),
+    ("on_logits", OnLogits),
+    ("user structure", pointer),
+)
+Event = struct(
+    "kerf_event",
+    ("kind", c.c_int),
+    ("token", i32),
+    ("text", pointer),
+    ("text_size", size),
+    ("logprob", c.c_float),
+    ("top_count", u32),
+    ("top", pointer),
+    ("finish", c.c_int),
+    ("stop_index", i32),
+    ("prompt_tokens cached_tokens generated_tokens", u32),
+    ("logits_hash", text),
+)
+StructureOptions = struct(
+    "kerf_structure_options",
+    HEAD,
+    ("schema", text),
+    ("schema_size", size),
+    ("tools", text),
+    ("tools_size", size),
+    ("tool_name", text),
+)
+Part = struct("kerf_part", ("kind", c.c_int), ("call", u32), ("text", pointer), ("text_size", size))
+
+lib = c.CDLL(str(Path(__file__).with_name("libkerf.so")))
+for _name, _result, *_arguments in [
+    ("version", text),
+    ("finish_name", text, c.c_int),
+    ("engine_describe", c.POINTER(EngineInfo), pointer),
+    ("request_sampling", c.POINTER(Sampling), pointer),
+    *((f"{kind}_free", None, pointer) for kind in ("model", "engine", "tokens", "request", "structure", "parser")),
+]:
+    getattr(lib, f"kerf_{_name}").restype = _result
+    getattr(lib, f"kerf_{_name}").argtypes = _arguments
+
+
+def call(function: Callable[..., int], out: Any, *arguments: Any) -> Any:
+    """Calls a function that fills `out` and can fail, and returns `out`."""
+    failure = Failure()
+    if status := function(c.byref(out), *arguments, c.byref(failure)):
+        raise BY_STATUS.get(status, Error)(failure.message.decode(errors="replace"))
+    return out
+
+
+def narrow(name: str, kind: Any, value: Any) -> Any:
+    """The value for a C type. ctypes would wrap an integer around, and C would end a text at a NUL."""
+    if kind is text:
+        if b"\0" in (encoded := os.fsencode(value)):
+            raise ArgumentError(f"{name} contains a NUL")
+        return encoded
+    if kind in (u32, u64, i32, c.c_int64) and kind(value := operator.index(value)).value != value:
+        raise ArgumentError(f"{name} is {value}, which is out of range")
+    return value
+
+
+def options(kind: Any, **values: Any) -> Any:
+    """A sized struct. None leaves a field at its default."""
+    kinds = dict(kind._fields_)
+    given = {name: narrow(name, kinds[name], value) for name, value in values.items() if value is not None}
+    return kind(size=c.sizeof(kind), **given)
+
+
+def array(name: str, kind: Any, values: Sequence[Any]) -> Any:
+    """With a zero after the last."""
+    return (kind * (len(values) + 1))(*(narrow(name, kind, value) for value in values))
+
+
+def text_of(holder: Any) -> str:
+    return c.string_at(holder.text, holder.text_size).decode()

@@ -1,0 +1,145 @@
+"""One request in the engine, and the reply that its events build."""
+
+import ctypes as c
+import json
+import threading
+from typing import Any
+
+import numpy as np
+
+from . import _library as api
+from ._library import array, call, lib, options, text_of
+from .errors import ArgumentError, Error
+from .types import Piece, Reply, Settings, ToolCall
+
+SAMPLING = [name for name, _ in api.Sampling._fields_[2:]]  # in the order of their bits in `given`
+WAIT_MS = 50  # Python handles signals only between calls
+
+
+def compile_structure(model: c.c_void_p, settings: Settings) -> Any:
+    schema, tools = (
+        None if value is None else json.dumps(value).encode()
+        for value in (settings.get("schema"), settings.get("tools") or None)
+    )
+    choice = settings.get("tool_choice", "auto")
+    wanted = options(
+        api.StructureOptions,
+        flags=api.KERF_STRUCTURE_CALL_REQUIRED * (choice == "required"),
+        schema=schema,
+        schema_size=len(schema or b""),
+        tools=tools,
+        tools_size=len(tools or b""),
+        tool_name=None if choice in ("auto", "required") else choice,
+    )
+    return call(lib.kerf_structure_compile, c.c_void_p(), model, c.byref(wanted))
+
+
+def request_options(prompt: list[int], settings: Settings, flags: int) -> Any:
+    sampling = {name: settings.get(name) for name in SAMPLING}
+    given = sum(1 << bit for bit, name in enumerate(SAMPLING) if sampling[name] is not None)
+    stop = settings.get("stop") or []
+    stop = [stop] if isinstance(stop, str) else stop
+    bias = [
+        api.TokenValue(api.narrow("a token of logit_bias", api.i32, token), value)
+        for token, value in (settings.get("logit_bias") or {}).items()
+    ]
+    if settings.get("max_tokens") == 0:
+        raise ArgumentError("max_tokens must be 1 or more")
+    flags |= api.KERF_REQUEST_IGNORE_EOS * bool(settings.get("ignore_eos"))
+    flags |= api.KERF_REQUEST_LOGPROBS * bool(settings.get("logprobs"))
+    flags |= api.KERF_REQUEST_LOGITS_HASH * bool(settings.get("logits"))
+    return options(
+        api.RequestOptions,
+        flags=flags,
+        prompt=array("a token of the prompt", api.i32, prompt),
+        prompt_count=len(prompt),
+        sampling=c.pointer(options(api.Sampling, given=given, **sampling)),
+        max_tokens=settings.get("max_tokens"),
+        stop=array("a stop string", api.text, stop),
+        stop_count=len(stop),
+        logit_bias=array("logit_bias", api.TokenValue, bias),
+        logit_bias_count=len(bias),
+    )
+
+
+class Request:
+    """One thread reads it, and any may close it."""
+
+    def __init__(
+        self, model: c.c_void_p, engine: c.c_void_p, prompt: list[int], settings: Settings, is_chat: bool, flags: int
+    ) -> None:
+        self._handle, self._parser = c.c_void_p(), c.c_void_p()
+        self._lock = threading.Lock()
+        self._logprobs: list[float] = []
+        self._logits = bytearray()
+        self._vocabulary = lib.kerf_engine_describe(engine).contents.vocabulary
+        wanted = self._options = request_options(prompt, settings, flags)  # which keeps the callback alive
+        wanted.text_flags = 0 if is_chat else api.KERF_TEXT_CONTINUES
+        if settings.get("logits"):
+            logits = self._logits
+            wanted.on_logits = api.OnLogits(lambda _user, _at, row, count: logits.extend(c.string_at(row, 4 * count)))
+        is_structured = is_chat or settings.get("schema") is not None or settings.get("tools")
+        structure = wanted.structure = compile_structure(model, settings) if is_structured else None
+        try:
+            if structure:
+                call(lib.kerf_parser_open, self._parser, structure, wanted.prompt, api.size(len(prompt)))
+            call(lib.kerf_request_submit, self._handle, engine, c.byref(wanted))
+            self.reply = Reply(prompt, lib.kerf_request_sampling(self._handle).contents.seed)
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            lib.kerf_structure_free(structure)
+
+    def close(self) -> None:
+        with self._lock:
+            handle, parser, self._handle, self._parser = self._handle, self._parser, c.c_void_p(), c.c_void_p()
+            lib.kerf_request_free(handle)
+            lib.kerf_parser_free(parser)
+
+    def poll(self) -> Piece | None:
+        """The next piece, or None if none came soon."""
+        with self._lock:
+            if not self._handle:
+                raise Error("the model was closed")
+            event = call(lib.kerf_request_next, c.POINTER(api.Event)(), self._handle, WAIT_MS)
+            return self._take(event.contents) if event else None
+
+    def _take(self, event: Any) -> Piece:
+        piece = self._split(event) if self._parser else Piece(text_of(event))
+        self.reply.text += piece.text
+        self.reply.reasoning += piece.reasoning
+        if event.kind == api.KERF_EVENT_FINISH:
+            piece.reply = self._finish(event)
+        else:
+            piece.token = event.token
+            self.reply.tokens.append(event.token)
+            self._logprobs.append(event.logprob)
+        return piece
+
+    def _split(self, event: Any) -> Piece:
+        count, piece, calls = api.size(), Piece(), self.reply.tool_calls
+        arguments = (c.byref(count), self._parser, c.c_void_p(event.text), api.size(event.text_size), event.finish)
+        parts = call(lib.kerf_parser_push, c.POINTER(api.Part)(), *arguments)
+        for part in parts[: count.value]:
+            if part.kind == api.KERF_PART_CONTENT:
+                piece.text += text_of(part)
+            elif part.kind == api.KERF_PART_REASONING:
+                piece.reasoning += text_of(part)
+            elif part.kind == api.KERF_PART_CALL:
+                calls.append(ToolCall(text_of(part)))
+            else:
+                calls[-1].arguments += text_of(part)
+        return piece
+
+    def _finish(self, event: Any) -> Reply:
+        reply = self.reply
+        reply.finish_reason = lib.kerf_finish_name(event.finish).decode()
+        reply.cached_tokens, reply.logits_hash = event.cached_tokens, event.logits_hash.decode()
+        if self._options.flags & (api.KERF_REQUEST_LOGPROBS | api.KERF_REQUEST_PROMPT_LOGPROBS):
+            reply.logprobs = np.array(self._logprobs, np.float32)
+        if self._options.on_logits:
+            reply.logits = np.frombuffer(self._logits, np.float32).reshape(-1, self._vocabulary)
+            if len(reply.logits) != len(reply.tokens):  # ctypes drops an exception that is raised in a callback
+                raise Error(f"only {len(reply.logits)} of {len(reply.tokens)} rows of logits could be kept")
+        return reply

@@ -1,0 +1,99 @@
+"""What a model takes and gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+Message = Mapping[str, Any]
+"""As in OpenAI's chat API."""
+
+Prompt = str | Sequence[int] | NDArray[np.integer[Any]] | Sequence[Message]
+"""A text to continue, its ids, or a conversation to answer."""
+
+
+class EngineSettings(TypedDict, total=False):
+    """The fields of `kerf_engine_options`, with its defaults."""
+
+    device: str
+    isa: str
+    quant: str
+    kv_cache_dtype: str
+    levers: Sequence[str]
+    circuit_path: str | PathLike[str]
+    rules_path: str | PathLike[str]
+    bundle_path: str | PathLike[str]
+    threads: int
+    chunk: int
+    context: int
+    max_sequences: int
+    max_queue: int
+    kv_bytes: int
+    prefer: str
+    draft: str | PathLike[str]
+    draft_length: int
+
+
+class Settings(TypedDict, total=False):
+    """Of one reply. A sampling setting that is left out, or None, is the model's own."""
+
+    max_tokens: int | None
+    seed: int | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    stop: str | Sequence[str] | None
+    logit_bias: Mapping[int, float] | None
+    ignore_eos: bool
+    logprobs: bool
+    logits: bool
+    schema: Mapping[str, Any] | None
+    tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: str  # "auto", "required" or a tool's name
+    chat_template_kwargs: Mapping[str, Any] | None
+
+
+@dataclass
+class ToolCall:
+    name: str
+    arguments: str = ""  # JSON, unless the reply was cut off
+
+
+@dataclass
+class Reply:
+    prompt_tokens: list[int]
+    seed: int
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
+    finish_reason: Literal["stop", "length", ""] = ""
+    cached_tokens: int = 0
+    logprobs: NDArray[np.float32] | None = None  # [token]
+    logits: NDArray[np.float32] | None = None  # [token, vocabulary]: those that each token was drawn from
+    logits_hash: str = ""  # with `logits`
+
+
+@dataclass
+class Piece:
+    """What one token adds to a reply. The last piece has no token, and has the whole reply."""
+
+    text: str = ""
+    reasoning: str = ""
+    token: int | None = None
+    reply: Reply | None = None
+
+
+@dataclass
+class Scores:
+    tokens: list[int]
+    logprobs: NDArray[np.float32]  # [token]; NaN for the first
+    perplexity: float
+    logits_hash: str

@@ -1,0 +1,115 @@
+"""What `cmake --install` gives serves C, C++, pkg-config, CMake, man and shells, from wherever it is moved."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, ROOT, SMOLLM2, HubModel, Program
+
+EXAMPLE = ROOT / "examples/generate.c"
+
+
+def run(*words: object, **variables: object) -> str:
+    environment = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, env=environment)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("install")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def libraries(prefix: Path) -> Path:
+    return next(prefix.rglob("libkerf.so")).parent
+
+
+def flags_by_command(kerf: Program) -> dict[str, set[str]]:
+    commands = re.findall(r"^  (\w+) ", kerf("--help"), re.MULTILINE)
+    assert {"run", "serve", "pull"} <= set(commands)
+    return {name: set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", kerf(name, "--help"), re.MULTILINE)) for name in commands}
+
+
+def test_the_library_exports_the_headers_functions_and_nothing_else(prefix: Path, libraries: Path) -> None:
+    headers = "".join(path.read_text() for path in (prefix / "include/kerf").iterdir())
+    declared = set(re.findall(r"^KERF_API [^(]*?(\w+)\(", headers, re.MULTILINE))
+    exported = {line.split()[-1] for line in run("nm", "-D", "--defined-only", libraries / "libkerf.so").splitlines()}
+    assert exported == declared
+    assert all(name.startswith("kerf_") for name in exported)
+    assert "[libkerf.so.0]" in run("readelf", "-d", libraries / "libkerf.so")
+
+
+@pytest.mark.parametrize("compiler", ["cc -xc -std=c11", "c++ -xc++ -std=c++11"])
+def test_each_header_stands_alone(prefix: Path, compiler: str) -> None:
+    for header in (prefix / "include/kerf").iterdir():
+        run(
+            *compiler.split(),
+            "-Wall",
+            "-Wextra",
+            "-pedantic",
+            "-Werror",
+            "-fsyntax-only",
+            f"-I{prefix}/include",
+            header,
+        )
+
+
+def test_pkg_config_and_cmake_build_the_same_program(
+    prefix: Path, libraries: Path, hub_model: HubModel, tmp_path: Path
+) -> None:
+    flags = run("pkg-config", "--cflags", "--libs", "kerf", PKG_CONFIG_PATH=libraries / "pkgconfig")
+    run("cc", EXAMPLE, "-o", tmp_path / "plain", *shlex.split(flags))
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.22)\nproject(user C)\nfind_package(kerf 0.1 REQUIRED)\n"
+        f'add_executable(found "{EXAMPLE}")\ntarget_link_libraries(found PRIVATE kerf::kerf)\n'
+    )
+    run("cmake", "-S", tmp_path, "-B", tmp_path, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path)
+    job = hub_model(SMOLLM2), "Monday, Tuesday, Wednesday,"
+    text = run(tmp_path / "plain", *job, LD_LIBRARY_PATH=libraries, KERF_CACHE=tmp_path)
+    assert "Thursday" in text
+    assert run(tmp_path / "found", *job, KERF_CACHE=tmp_path) == text
+
+
+def test_the_man_page_has_every_flag_as_an_entry(kerf: Program, prefix: Path) -> None:
+    page = prefix / "share/man/man1/kerf.1"
+    assert run("groff", "-man", "-Tutf8", "-ww", "-z", page) == ""
+    sections = {text.split()[1].strip('"'): text for text in page.read_text().replace("\\-", "-").split("\n.SS ")[1:]}
+    for command, flags in flags_by_command(kerf).items():
+        assert set(re.findall(r"^\.B (?:-\w, )?(--[\w-]+)", sections[command], re.MULTILINE)) == flags
+
+
+def complete_in_bash(prefix: Path, *words: str) -> set[str]:
+    script = 'source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _kerf "$1"; echo "${COMPREPLY[@]}"'
+    return set(
+        run(
+            "bash", "-c", script, prefix / "share/bash-completion/completions/kerf", prefix / "bin/kerf", *words
+        ).split()
+    )
+
+
+def complete_in_zsh(prefix: Path, *words: str) -> set[str]:
+    """With the completion system's three functions replaced by ones that print."""
+    show = "{ print -l -- ${${(P)2}%%:*} }"
+    script = f'_describe() {show}; compadd() {show}; words=("$@") CURRENT=$# PREFIX=$@[-1]; source "$ZSH_ARGZERO"'
+    return set(
+        run("zsh", "-c", script, prefix / "share/zsh/vendor-completions/_kerf", prefix / "bin/kerf", *words).split()
+    )
+
+
+def test_shells_complete_commands_flags_and_choices(kerf: Program, prefix: Path) -> None:
+    expected = flags_by_command(kerf)
+    for complete in complete_in_bash, complete_in_zsh:
+        assert complete(prefix, "") == set(expected)
+        for command, flags in expected.items():
+            assert complete(prefix, command, "--") == flags | {"--help"}
+    assert complete_in_bash(prefix, "run", "--draft", "") == {"none", "ngram", "mtp"}
+    assert complete_in_bash(prefix, "run", "--circuit", "") == set()

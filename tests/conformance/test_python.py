@@ -1,0 +1,219 @@
+"""The Python package, laid out as a wheel installs it, against the command line and transformers."""
+
+import ctypes
+import importlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pytest
+
+from harness import BUILD, ROOT, SMOLLM2, HubModel, Program
+
+if TYPE_CHECKING:
+    from kerf import Model
+
+QUESTION = [{"role": "user", "content": "Name a river."}]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("site")
+    shutil.copytree(ROOT / "python/kerf", folder / "kerf")
+    for name in "kerf", "libkerf.so":
+        shutil.copy(BUILD / name, folder / "kerf")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def package(site: Path) -> Iterator[Any]:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        patch.setenv("KERF_CACHE", str(site))
+        yield importlib.import_module("kerf")
+
+
+@pytest.fixture(scope="module")
+def folder(hub_model: HubModel) -> Path:
+    return hub_model(SMOLLM2)
+
+
+@pytest.fixture(scope="module")
+def model(package: Any, folder: Path) -> "Iterator[Model]":
+    with package.Model(folder, device="cpu", quant="q8_0", max_sequences=4, max_queue=4, context=256) as opened:
+        yield opened
+
+
+def python(site: Path, *words: str) -> "subprocess.Popen[str]":
+    environment = os.environ | {"PYTHONPATH": str(site), "KERF_CACHE": str(site)}
+    pipe = subprocess.PIPE
+    return subprocess.Popen([sys.executable, *words], env=environment, stdout=pipe, stderr=pipe, text=True, cwd=site)
+
+
+def test_structs_and_constants_are_the_headers(package: Any, tmp_path: Path) -> None:
+    api = package._library
+    facts = [f"{name} == {value}" for name, value in vars(api).items() if name.startswith("KERF_")]
+    for name, struct in api.STRUCTS.items():
+        for field, kind in struct._fields_:
+            facts.append(f"offsetof({name}, {field}) == {getattr(struct, field).offset}")
+            facts.append(f"sizeof((({name} *)0)->{field}) == {ctypes.sizeof(kind)}")
+    facts += [f"KERF_GIVEN_{name.upper()} == {1 << bit}" for bit, name in enumerate(package._request.SAMPLING)]
+    facts += [f"sizeof(kerf_part) == {ctypes.sizeof(api.Part)}"]
+    source = tmp_path / "facts.c"
+    source.write_text("#include <kerf/kerf.h>\n" + "".join(f'_Static_assert({fact}, "{fact}");\n' for fact in facts))
+    subprocess.run(["cc", "-fsyntax-only", f"-I{ROOT}/include", source], check=True)
+
+
+def test_replies_are_the_command_lines(kerf: Program, model: "Model", folder: Path) -> None:
+    flags = "--device", "cpu", "--quant", "q8_0", "-n", 12, "--seed", 0, "--temperature", 0.8, "--top-k", 20
+    raw = model.generate("Zürich is", max_tokens=12, seed=0, temperature=0.8, top_k=20, logits=True)
+    chat = model.chat("Name a river.", max_tokens=12, seed=0, temperature=0.8, top_k=20, logits=True)
+    for reply, prompt in (raw, ("--raw", "-p", "Zürich is")), (chat, ("-p", "Name a river.")):
+        expected = kerf.json("run", folder, *flags, *prompt)
+        for key in "text", "tokens", "prompt_tokens", "finish_reason", "seed", "logits_hash":
+            assert getattr(reply, key) == expected[key]
+        assert model.system_fingerprint == expected["system_fingerprint"]
+
+
+def test_logits_and_scores_are_transformers(package: Any, folder: Path) -> None:
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with package.Model(folder, device="cpu", quant="f32", kv_cache_dtype="f32") as exact:
+        ids = exact.tokenize("The ferry leaves the north pier at seven.")
+        logits, scores = exact.logits(np.array(ids)), exact.score(ids)
+    with torch.no_grad():
+        output = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)(
+            torch.tensor([ids]), labels=torch.tensor([ids])
+        )
+    assert logits.dtype == np.float32
+    np.testing.assert_allclose(logits, output.logits[0], atol=1e-3)
+    np.testing.assert_allclose(
+        scores.logprobs[1:], output.logits[0].log_softmax(1)[range(len(ids) - 1), ids[1:]], atol=1e-3
+    )
+    assert scores.perplexity == pytest.approx(float(output.loss.exp()), rel=1e-4)
+
+
+def test_streams_batches_and_threads_agree(model: "Model") -> None:
+    prompts: list[Any] = [QUESTION, *(f"{n} plus {n} is" for n in range(11))]  # more than the queue holds
+    alone = [model.generate(prompt, max_tokens=4, seed=1, logits=True) for prompt in prompts]
+    with ThreadPoolExecutor(4) as pool:
+        threaded = list(pool.map(lambda prompt: model.generate(prompt, max_tokens=4, seed=1, logits=True), prompts))
+    for together in model.batch(prompts, max_tokens=4, seed=1, logits=True), threaded:
+        assert [np.asarray(reply.logits).tobytes() for reply in together] == [
+            np.asarray(reply.logits).tobytes() for reply in alone
+        ]
+    *pieces, last = model.stream(QUESTION, max_tokens=4, seed=1)
+    assert [piece.token for piece in pieces] == alone[0].tokens
+    assert last.reply
+    assert "".join(piece.text for piece in [*pieces, last]) == last.reply.text == alone[0].text
+
+
+def test_settings_reach_the_engine(model: "Model") -> None:
+    assert model.generate("1, 2, 3,", temperature=0, stop="6", max_tokens=30).text == " 4, 5, "
+    (comma,) = model.tokenize(",")
+    reply = model.generate("Hello", logit_bias={comma: 100}, max_tokens=3, logprobs=True, logits=True)
+    assert reply.text == model.detokenize(reply.tokens) == ",,,"
+    logits = np.asarray(reply.logits, np.float64)
+    np.testing.assert_allclose(np.asarray(reply.logprobs), logits[:, comma] - np.log(np.exp(logits).sum(1)), atol=1e-4)
+    schema = {"properties": {"wet": {"type": "boolean"}}, "required": ["wet"]}
+    assert isinstance(json.loads(model.chat("Is water wet?", schema=schema, max_tokens=40).text)["wet"], bool)
+
+
+def test_tool_calls(package: Any, folder: Path, llama_cpp_source: Path, tmp_path: Path) -> None:
+    for file in folder.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    shutil.copy(llama_cpp_source / "models/templates/Qwen-Qwen2.5-7B-Instruct.jinja", tmp_path / "chat_template.jinja")
+    parameters = {"properties": {"room": {"enum": ["hall", "attic"]}}, "required": ["room"]}
+    tools = [{"type": "function", "function": {"name": "light", "parameters": parameters}}]
+    with package.Model(tmp_path, quant="q8_0") as caller:
+        (call,) = caller.chat("Light the attic.", tools=tools, tool_choice="light", max_tokens=99).tool_calls
+    assert call.name == "light"
+    assert json.loads(call.arguments)["room"] in ("hall", "attic")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "settings", "kind", "words"),
+    [
+        ("a", {"temperature": -1}, "ArgumentError", "temperature"),
+        ("a", {"max_tokens": 2**32 + 1}, "ArgumentError", "max_tokens is 4294967297"),
+        ("a", {"max_tokens": 0}, "ArgumentError", "max_tokens"),
+        ("a", {"seed": -1}, "ArgumentError", "seed is -1"),
+        ("a", {"stop": "a\0b"}, "ArgumentError", "NUL"),
+        ("a", {"schema": {"pattern": "a"}}, "UnsupportedError", "pattern"),
+        ("", {}, "ArgumentError", "no tokens"),
+        ([2**32 + 5], {}, "ArgumentError", "out of range"),
+        ([99_999], {}, "ArgumentError", "99999"),
+        ([5] * 300, {}, "ContextError", "300"),
+    ],
+)
+def test_errors_are_exceptions(package: Any, model: "Model", prompt: Any, settings: Any, kind: str, words: str) -> None:
+    with pytest.raises(getattr(package, kind), match=words):
+        model.generate(prompt, **settings)
+
+
+def test_mistakes_are_named(package: Any, model: "Model", tmp_path: Path) -> None:
+    misspelled: Any = {"temprature": 0}
+    with pytest.raises(TypeError, match="temprature"):
+        model.generate("a", **misspelled)
+    with pytest.raises(TypeError, match="not one str"):
+        model.batch("abc")
+    with pytest.raises(OSError, match="absent"):
+        package.Model(tmp_path / "absent")
+
+
+def test_closing_ends_what_is_running(package: Any, folder: Path) -> None:
+    closing = package.Model(folder, quant="q8_0")
+    stream = closing.stream("a", ignore_eos=True)
+    next(stream)
+    threading.Timer(0.2, closing.close).start()
+    for use in (
+        (lambda: closing.generate("b", ignore_eos=True)),
+        (lambda: list(stream)),
+        (lambda: closing.tokenize("c")),
+    ):
+        with pytest.raises(package.Error, match="closed"):
+            use()
+
+
+@pytest.mark.parametrize(
+    "work", ["model.generate('a', ignore_eos=True, logits=True)", "list(model.stream('a', ignore_eos=True))"]
+)
+def test_ctrl_c_interrupts_and_leaves_the_model_usable(site: Path, folder: Path, work: str) -> None:
+    program = f"""
+import kerf, sys, threading
+model = kerf.Model(sys.argv[1], quant="q8_0")
+try:
+    threading.Timer(0.3, print, ["busy"], {{"flush": True}}).start()
+    {work}
+except KeyboardInterrupt:
+    print(model.generate("1, 2, 3,", temperature=0, max_tokens=2).text)
+"""
+    process = python(site, "-c", program, str(folder))
+    assert process.stdout
+    assert process.stdout.readline() == "busy\n"
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=60) == (" 4\n", "")
+
+
+def test_the_command_is_the_program(site: Path, package: Any) -> None:
+    assert python(site, "-m", "kerf", "--version").communicate() == (f"kerf {package.__version__}\n", "")
+
+
+@pytest.mark.usefixtures("folder")
+def test_the_manuals_examples_run(site: Path) -> None:
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    process = python(site, "-c", "\n".join(examples))
+    output, errors = process.communicate(timeout=300)
+    assert process.returncode == 0, errors
+    assert "Paris" in output
