@@ -3,98 +3,37 @@
 #include <stdio.h>
 
 #include "engine/drafts.h"
-#include "support/engine_run.h"
+#include "support/cribs.h"
 #include "support/structured.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
-enum { JOBS = 5, REPLY = 70 };
-
-/* What a request gives without drafts. A request whose `user` is one of these has it copied out as its drafts. */
-typedef struct {
-    test_job job;
-    test_result expected;
-    uint32_t wrong_every, wrong_at; /* the reply's tokens at these indices are spoiled; 0 spoils none */
-} crib;
-
-static crib cribs[JOBS];
+static test_crib cribs[TEST_CRIBS];
 static test_result result;
-
-static uint32_t copy_crib(void *user, const kerf_request *request, int32_t *out, uint32_t most) {
-    (void)user;
-    const crib *from = request->options.user;
-    const uint32_t done = request->count - request->sequence.prompt_count;
-    const uint32_t scored = from->expected.count - from->expected.finish.generated_tokens;
-    for (uint32_t i = 0, at = done; i < most; i++, at++) {
-        const bool spoils = from->wrong_every && at % from->wrong_every == from->wrong_at;
-        out[i] = (from->expected.tokens[scored + at] + spoils) % (int32_t)request->engine->info.vocabulary;
-    }
-    return most;
-}
-
-static kerf_engine *open_scripted(const kerf_model *model, kerf_engine_options options) {
-    options.draft = "ngram";
-    kerf_engine *engine = test_engine_open(model, options);
-    engine->drafts.script.write = copy_crib;
-    return engine;
-}
-
-/* Even jobs are greedy and odd ones sampled. Each reply crosses pages. */
-static void make_cribs(const kerf_model *model, kerf_engine_options options) {
-    kerf_engine *plain = test_engine_open(model, options);
-    for (uint32_t i = 0; i < JOBS; i++) {
-        crib *c = &cribs[i];
-        *c = (crib){0};
-        test_job_make(&c->job, i, 0, 50);
-        c->job.sampling.temperature = i % 2;
-        c->job.sampling.frequency_penalty = i < 2 ? 0 : 0.3;
-        c->job.options.flags |= KERF_REQUEST_IGNORE_EOS | (i == 3 ? KERF_REQUEST_PROMPT_LOGPROBS : 0);
-        c->job.options.max_tokens = REPLY - i;
-        c->job.options.user = c;
-        test_run(&c->expected, plain, c->job.options);
-    }
-    kerf_engine_free(plain);
-}
-
-static void run_alone(kerf_engine *engine, const crib *c, const char *what) {
-    test_run(&result, engine, c->job.options);
-    test_require_same(&c->expected, &result, what);
-}
-
-static void run_together(kerf_engine *engine, const char *what) {
-    kerf_request *requests[JOBS];
-    for (uint32_t i = 0; i < JOBS; i++) requests[i] = test_submit(engine, cribs[i].job.options);
-    for (uint32_t i = 0; i < JOBS; i++) {
-        test_collect(&result, requests[i], KERF_FOREVER);
-        test_require_same(&cribs[i].expected, &result, what);
-    }
-    assert_int_equal(test_engine_stats(engine).kv_used_bytes, 0);
-    if (engine->drafts.drafter) assert_int_equal(test_engine_stats(engine->drafts.drafter).kv_used_bytes, 0);
-}
 
 static void note_mode(void *user, const kerf_stretch *stretch) { *(uint32_t *)user |= 1U << stretch->plan->mode; }
 
 TEST(a_rejection_at_any_position_changes_nothing) {
     kerf_model *model = test_model_open(tiny_model_write("model", NULL));
-    make_cribs(model, (kerf_engine_options){0});
-    kerf_engine *engine = open_scripted(model, (kerf_engine_options){0});
+    test_cribs_make(cribs, model, (kerf_engine_options){0});
+    kerf_engine *engine = test_open_scripted(model, (kerf_engine_options){0});
     uint32_t modes = 0;
     engine->tracer = (kerf_tracer){note_mode, &modes};
-    for (crib *c = cribs; c < cribs + 2; c++) {
-        run_alone(engine, c, "all accepted");
+    for (test_crib *c = cribs; c < cribs + 2; c++) {
+        test_crib_run(&result, engine, c, "all accepted");
         assert_int_equal(result.finish.accepted_tokens, result.finish.drafted_tokens);
         assert_true(result.finish.accepted_tokens > 60);
         /* The first draft is the reply's tokens 1 to 15, and later ones start after a rejection. */
         for (c->wrong_every = 1; c->wrong_every <= KERF_DRAFT_LIMIT + 1; c->wrong_every++) {
-            run_alone(engine, c, "one rejected");
+            test_crib_run(&result, engine, c, "one rejected");
             const uint32_t fed = c->job.options.max_tokens - 2;
             assert_int_equal(result.finish.accepted_tokens, fed - fed / c->wrong_every);
         }
     }
     assert_int_equal(modes & (1U << KERF_MODE_VERIFY | 1U << KERF_MODE_VERIFY_BATCH), 1U << KERF_MODE_VERIFY);
     for (uint32_t round = 0; round <= KERF_DRAFT_LIMIT; round++) {
-        for (uint32_t i = 0; i < JOBS; i++) cribs[i].wrong_every = (round + 3 * i) % (KERF_DRAFT_LIMIT + 2);
-        run_together(engine, "in a batch");
+        for (uint32_t i = 0; i < TEST_CRIBS; i++) cribs[i].wrong_every = (round + 3 * i) % (KERF_DRAFT_LIMIT + 2);
+        test_cribs_run(cribs, engine, "in a batch");
     }
     assert_true(modes & 1U << KERF_MODE_VERIFY_BATCH);
     const kerf_engine_stats stats = test_engine_stats(engine);
@@ -110,17 +49,17 @@ TEST(nor_do_windows_small_chunks_or_preemption) {
         const char *path = tiny_model_write(models[m].family, &models[m]);
         kerf_model *model = test_model_open(path);
         kerf_engine_options options = {.kv_cache_dtype = m == 1 ? "q8_0" : NULL, .context = 128, .chunk = m ? 5 : 1};
-        make_cribs(model, options);
-        kerf_engine *roomy = open_scripted(model, options);
+        test_cribs_make(cribs, model, options);
+        kerf_engine *roomy = test_open_scripted(model, options);
         options.kv_bytes = roomy->info.kv_bytes * 3 / 2;
-        kerf_engine *tight = open_scripted(model, options);
+        kerf_engine *tight = test_open_scripted(model, options);
         options.draft = path;
         options.draft_length = 3;
         kerf_engine *by_model = test_engine_open(model, options);
-        for (uint32_t i = 0; i < JOBS; i++) cribs[i].wrong_every = 4 * i;
+        for (uint32_t i = 0; i < TEST_CRIBS; i++) cribs[i].wrong_every = 4 * i;
         kerf_engine *const engines[] = {roomy, tight, by_model};
         for (size_t i = 0; i < KERF_COUNT(engines); i++) {
-            run_together(engines[i], models[m].family);
+            test_cribs_run(cribs, engines[i], models[m].family);
             const kerf_engine_stats stats = test_engine_stats(engines[i]);
             assert_true(stats.accepted_tokens > 0);
             if (m == 2 && i > 0) assert_true(stats.preemptions > 0);
@@ -132,25 +71,25 @@ TEST(nor_do_windows_small_chunks_or_preemption) {
 
 TEST(the_cache_holds_no_rejected_row) {
     kerf_model *model = test_model_open(tiny_model_write("model", NULL));
-    make_cribs(model, (kerf_engine_options){0});
+    test_cribs_make(cribs, model, (kerf_engine_options){0});
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE});
-    kerf_engine *engine = open_scripted(model, (kerf_engine_options){0});
+    kerf_engine *engine = test_open_scripted(model, (kerf_engine_options){0});
     const uint32_t page = engine->head->device->page_positions;
     static test_result expected;
     static test_job next;
-    crib *c = &cribs[1];
+    test_crib *c = &cribs[1];
     const uint32_t prompt = (uint32_t)c->job.options.prompt_count;
     next = c->job;
     next.options.prompt = next.prompt;
     next.options.prompt_count = page + 2;
     next.options.max_tokens = 1;
     /* A draft fills the first page, and is wrong in one of its last rows. Both ways to go on must then be right. */
-    c->wrong_every = REPLY;
+    c->wrong_every = TEST_CRIB_REPLY;
     for (c->wrong_at = page - prompt - 3; c->wrong_at < page - prompt; c->wrong_at++) {
         kerf_engine_clear_cache(engine);
-        run_alone(engine, c, "filling the cache");
+        test_crib_run(&result, engine, c, "filling the cache");
         for (int32_t spoiled = 0; spoiled < 2; spoiled++) {
-            memcpy(next.prompt + prompt, c->expected.tokens, REPLY * sizeof *next.prompt);
+            memcpy(next.prompt + prompt, c->expected.tokens, TEST_CRIB_REPLY * sizeof *next.prompt);
             next.prompt[prompt + c->wrong_at] += spoiled;
             test_run(&expected, plain, next.options);
             test_run(&result, engine, next.options);
@@ -168,7 +107,7 @@ static void compare_ending(const kerf_model *model, uint32_t context, kerf_reque
                            kerf_finish finish) {
     static test_result expected;
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){.context = context});
-    kerf_engine *engine = open_scripted(model, (kerf_engine_options){.context = context});
+    kerf_engine *engine = test_open_scripted(model, (kerf_engine_options){.context = context});
     test_run(&expected, plain, options);
     test_run(&result, engine, options);
     test_require_same(&expected, &result, "ending");
@@ -182,14 +121,14 @@ static void compare_ending(const kerf_model *model, uint32_t context, kerf_reque
 
 TEST(a_reply_may_end_inside_a_draft) {
     kerf_model *model = test_model_open(tiny_model_write("model", NULL));
-    make_cribs(model, (kerf_engine_options){0});
+    test_cribs_make(cribs, model, (kerf_engine_options){0});
     const int32_t *reply = cribs[1].expected.tokens;
     kerf_request_options options = cribs[1].job.options;
     compare_ending(model, (uint32_t)options.prompt_count + 7, options, KERF_FINISH_LENGTH);
     options.max_tokens = 5;
     compare_ending(model, 0, options, KERF_FINISH_LENGTH);
 
-    options.max_tokens = REPLY;
+    options.max_tokens = TEST_CRIB_REPLY;
     uint32_t at = 3;
     while (reply[at] < '!' || reply[at] > '~') at++;
     options.stop = (const char *[]){(char[]){(char)reply[at], 0}};
@@ -211,22 +150,22 @@ TEST(a_schema_holds) {
     kerf_structure *structure = NULL;
     assert_ok(test_structure(&structure, model,
                              (kerf_structure_options){.schema = "{\"type\": \"array\", \"minItems\": 30}"}, &err));
-    crib *c = &cribs[0];
-    *c = (crib){0};
+    test_crib *c = &cribs[0];
+    *c = (test_crib){0};
     test_job_make(&c->job, 1, 0, 20);
     c->job.options.structure = structure;
     c->job.options.max_tokens = 30;
     c->job.options.user = c;
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){0});
-    kerf_engine *engine = open_scripted(model, (kerf_engine_options){0});
+    kerf_engine *engine = test_open_scripted(model, (kerf_engine_options){0});
     kerf_engine *by_model =
         test_engine_open(model, (kerf_engine_options){.draft = model->info.path, .draft_length = 4});
     test_run(&c->expected, plain, c->job.options);
     for (c->wrong_every = 2; c->wrong_every < 8; c->wrong_every++) {
-        run_alone(engine, c, "with a schema");
+        test_crib_run(&result, engine, c, "with a schema");
         assert_in_range(result.finish.accepted_tokens, 1, result.finish.drafted_tokens - 1);
     }
-    run_alone(by_model, c, "with a schema and a draft model");
+    test_crib_run(&result, by_model, c, "with a schema and a draft model");
     kerf_engine_free(by_model);
     kerf_engine_free(engine);
     kerf_engine_free(plain);
@@ -235,9 +174,9 @@ TEST(a_schema_holds) {
 }
 
 static void *run_on_thread(void *argument) {
-    static test_result results[JOBS];
+    static test_result results[TEST_CRIBS];
     kerf_request *request = argument;
-    test_result *out = &results[(const crib *)request->options.user - cribs];
+    test_result *out = &results[(const test_crib *)request->options.user - cribs];
     test_collect(out, request, KERF_FOREVER);
     return out;
 }
@@ -245,7 +184,7 @@ static void *run_on_thread(void *argument) {
 TEST(a_model_drafts_with_the_requests_own_randomness) {
     const char *path = tiny_model_write("model", NULL);
     kerf_model *model = test_model_open(path);
-    make_cribs(model, (kerf_engine_options){0});
+    test_cribs_make(cribs, model, (kerf_engine_options){0});
     const char *const drafters[] = {
         path,
         tiny_model_write("near", &(tiny_model){.extra_config = "\"rope_theta\": 7000"}),
@@ -254,21 +193,22 @@ TEST(a_model_drafts_with_the_requests_own_randomness) {
     };
     for (size_t d = 0; d < KERF_COUNT(drafters); d++) {
         kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.draft = drafters[d], .draft_length = 4});
-        for (uint32_t i = 0; i < 2; i++) run_alone(engine, &cribs[i], drafters[d]);
-        run_together(engine, drafters[d]);
+        for (uint32_t i = 0; i < 2; i++) test_crib_run(&result, engine, &cribs[i], drafters[d]);
+        test_cribs_run(cribs, engine, drafters[d]);
         const kerf_engine_stats stats = test_engine_stats(engine);
         assert_true(stats.drafted_tokens > 0);
         assert_int_equal(stats.accepted_tokens == stats.drafted_tokens, d == 0);
         if (d == 1) assert_true(stats.accepted_tokens > 0);
 
         engine->drafts.length = 0;
-        pthread_t threads[JOBS];
-        for (uint32_t i = 0; i < JOBS; i++)
+        pthread_t threads[TEST_CRIBS];
+        for (uint32_t i = 0; i < TEST_CRIBS; i++)
             assert_int_equal(
                 pthread_create(&threads[i], NULL, run_on_thread, test_submit(engine, cribs[i].job.options)), 0);
-        void *results[JOBS];
-        for (uint32_t i = 0; i < JOBS; i++) pthread_join(threads[i], &results[i]);
-        for (uint32_t i = 0; i < JOBS; i++) test_require_same(&cribs[i].expected, results[i], "adapting, on threads");
+        void *results[TEST_CRIBS];
+        for (uint32_t i = 0; i < TEST_CRIBS; i++) pthread_join(threads[i], &results[i]);
+        for (uint32_t i = 0; i < TEST_CRIBS; i++)
+            test_require_same(&cribs[i].expected, results[i], "adapting, on threads");
         kerf_engine_free(engine);
     }
     kerf_model_free(model);
@@ -282,19 +222,19 @@ TEST(ngram_drafts_of_any_length_change_nothing) {
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){0});
     const uint32_t lengths[] = {0, 1, 4, KERF_DRAFT_LIMIT};
     for (uint32_t i = 0; i < 2 * KERF_COUNT(lengths); i++) {
-        crib *c = &cribs[0];
+        test_crib *c = &cribs[0];
         test_job_make(&c->job, i, 0, 20);
         c->job.sampling.temperature = i % 2;
         c->job.options.prompt = prompt->ids;
         c->job.options.prompt_count = prompt->count;
-        c->job.options.max_tokens = REPLY;
+        c->job.options.max_tokens = TEST_CRIB_REPLY;
         /* A reply of two letters repeats itself. */
         c->job.options.logit_bias = (const kerf_token_value[]){{'o', 100}, {'e', 100}};
         c->job.options.logit_bias_count = 2;
         test_run(&c->expected, plain, c->job.options);
         kerf_engine *engine =
             test_engine_open(model, (kerf_engine_options){.draft = "NGram", .draft_length = lengths[i / 2]});
-        run_alone(engine, c, "n-grams");
+        test_crib_run(&result, engine, c, "n-grams");
         if (lengths[i / 2] > 0) assert_true(result.finish.accepted_tokens > 0);
         kerf_engine_free(engine);
     }

@@ -4,7 +4,6 @@
 
 #include "support/engine_run.h"
 #include "support/test.h"
-#include "support/tiny_model.h"
 #include "support/tiny_tokenizer.h"
 #include "text/tokenizer/unicode.h"
 
@@ -51,11 +50,16 @@ static void add_tokens(const char *name) {
 }
 
 kerf_model *test_structured_model(const char *chat_template) {
+    return test_structured_model_of(chat_template, (tiny_model){.layers = 1});
+}
+
+kerf_model *test_structured_model_of(const char *chat_template, tiny_model shape) {
     static unsigned made;
     char name[32], template_name[64];
     snprintf(name, sizeof name, "structured%u", made++);
     snprintf(template_name, sizeof template_name, "%s/chat_template.jinja", name);
-    const char *path = tiny_model_write(name, &(tiny_model){.layers = 1, .vocabulary = 384, .context = 2048});
+    shape.vocabulary = 384, shape.context = 2048;
+    const char *path = tiny_model_write(name, &shape);
     add_tokens(name);
     test_write_text(template_name, chat_template);
     return test_model_open(path);

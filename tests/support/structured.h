@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "kerf/kerf.h"
+#include "support/tiny_model.h"
 
 /* Writes JSON without escapes. Runs of white space in it become one space. */
 #define JSON(...) #__VA_ARGS__
@@ -11,6 +12,7 @@
 /* A tiny model with this chat template. Its vocabulary also has tokens that straddle JSON's syntax or split characters,
    and special tokens for the marks of the forms of call that need them. */
 kerf_model *test_structured_model(const char *chat_template);
+kerf_model *test_structured_model_of(const char *chat_template, tiny_model shape);
 
 /* The sizes in `options` are filled in. */
 kerf_status test_structure(kerf_structure **out, const kerf_model *model, kerf_structure_options options,
