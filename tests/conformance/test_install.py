@@ -47,6 +47,12 @@ def test_the_library_exports_the_headers_functions_and_nothing_else(prefix: Path
     assert "[libkerf.so.0]" in run("readelf", "-d", libraries / "libkerf.so")
 
 
+def test_the_library_cannot_exit_or_print(libraries: Path) -> None:
+    needed = set(re.findall(r" U (\w+)", run("nm", "-D", libraries / "libkerf.so")))
+    assert "malloc" in needed
+    assert not needed & {"exit", "_exit", "stdout", "stderr", "printf", "__printf_chk", "puts", "perror", "sigaction"}
+
+
 @pytest.mark.parametrize("compiler", ["cc -xc -std=c11", "c++ -xc++ -std=c++11"])
 def test_each_header_stands_alone(prefix: Path, compiler: str) -> None:
     for header in (prefix / "include/kerf").iterdir():
