@@ -22,7 +22,8 @@ ROWS = ["speed", "depth", "batch", "start"]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
-    shapes = sorted(path.stem for path in SHAPES.glob("*.json"))
+    # Only `kerf bench` runs the Gemma shapes: random_gguf does not write their tensors.
+    shapes = sorted(path.stem for path in SHAPES.glob("*.json") if not path.stem.startswith("gemma"))
     parser.add_argument("--kerf", type=Path, default=Path("build/kerf"), metavar="PATH")
     parser.add_argument("--shapes", nargs="+", choices=shapes, default=DEFAULT_SHAPES)
     parser.add_argument("--types", nargs="+", choices=TYPES, help="default: all for speed, Q4_K_M for depth and batch")
