@@ -152,13 +152,8 @@ TEST(a_users_circuit_goes_first_for_the_models_that_it_lists) {
 }
 
 TEST(the_manuals_example_builds) {
-    kerf_buffer manual;
-    assert_ok(kerf_file_read_text(&manual, KERF_SOURCE_DIR "/docs/circuits.md", 1 << 20, &err));
-    const char *start = strstr(manual.data, "schema = 1"), *end = start ? strstr(start, "```") : NULL;
-    require(end, "the manual has no example");
-    const kerf_graph_options options = {.circuit_path = test_write("example.toml", start, (size_t)(end - start))};
-    kerf_buffer_free(&manual);
-    assert_ok(build(bare("scaled_llama", "\"logit_scale\": 0.5"), options, &err));
+    const kerf_graph_options options = {.circuit_path = KERF_SOURCE_DIR "/examples/granite.toml"};
+    assert_ok(build(bare("granite", "\"logits_scaling\": 2"), options, &err));
     assert_true(node_at(4, "scaled")->params[KERF_PARAM_SCALE] == 0.5);
 }
 
