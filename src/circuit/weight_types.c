@@ -72,12 +72,12 @@ static kerf_status convert(kerf_builder *b) {
 }
 
 /* Random attention averages the positions, which soon makes them all alike, and they would all choose the same few
-   experts. With its input's gains near 0 a row stays a function of its own token, and rows spread as real ones do. */
+   experts. With the gains around it near 0 a row stays a function of its own token, and rows spread as real ones do. */
 static void keep_tokens_apart(kerf_builder *b) {
     bool has_experts = false;
     for (uint32_t i = 0; i < b->node_count; i++) has_experts |= b->nodes[i].op == KERF_OP_ROUTE;
     for (const kerf_node *node = b->nodes; has_experts && node < b->nodes + b->node_count; node++)
-        if (node->weight_count && strcmp(node->role, "attn_norm") == 0)
+        if (node->weight_count && (strcmp(node->role, "attn_norm") == 0 || strcmp(node->role, "post_norm") == 0))
             b->tensors.weights[node->weights[0]].is_gain = false;
 }
 

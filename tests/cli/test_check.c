@@ -43,6 +43,8 @@ TEST(every_family_holds) {
                                  {.family = "qwen3", .tied = true, .type = KERF_BF16},
                                  {.family = "gemma3", .window = 9, .tied = true},
                                  {.family = "gemma4", .layers = 3, .window = 9, .shared_layers = 1, .experts = 4},
+                                 {.family = "qwen3_5_moe", .ffn = 32, .fused_experts = true},
+                                 {.family = "mixtral", .ffn = 32, .type = KERF_BF16},
                                  {.family = "gpt2"}};
     for (size_t i = 0; i < KERF_COUNT(models); i++)
         assert_has(KERF_TEXT("", "check", tiny_model_write(models[i].family, &models[i])), " 0 different");

@@ -31,6 +31,8 @@ static const microtest microtests[] = {
     {"mix_sandwich_gain_exact", {.family = "gemma4", .experts = 4}},
     {"rms_norm_add_quantize_exact", {.family = "gemma4", .input_width = 32}},
     {"gated_experts_exact", {.family = "qwen3_moe", .ffn = 160}},
+    {"router_shared_gate_exact", {.family = "qwen3_5_moe", .ffn = 32}},
+    {"down_gate_add_exact", {.family = "qwen3_5_moe", .hidden = 160, .ffn = 32}},
     {"mix_add_rms_norm_quantize_exact", {.family = "mixtral"}},
     {"add_rms_norm_quantize_twice_exact", {.family = "mixtral"}},
     {"add_rms_norm_quantize_exact", {0}},

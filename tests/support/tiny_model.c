@@ -37,7 +37,7 @@ static tiny_model with_defaults(const tiny_model *options) {
     m.head_dim = gpt2 ? m.hidden / m.heads : given_or(m.head_dim, 32);
     m.vocabulary = given_or(m.vocabulary, 320);
     m.context = given_or(m.context, 512);
-    if (is_family(&m, "qwen3_moe") || is_family(&m, "mixtral")) m.experts = given_or(m.experts, 8);
+    if (strstr(m.family, "_moe") || is_family(&m, "mixtral")) m.experts = given_or(m.experts, 8);
     m.top_k = given_or(m.top_k, 3);
     m.taps = given_or(m.taps, 4);
     m.key_heads = given_or(m.key_heads, 2);
@@ -180,13 +180,13 @@ static void add_gated_layer(writer *w) {
     add_norm(w, "input_layernorm", m->hidden);
     (has_delta(m) && w->layer % 2 == 0 ? add_delta : add_attention)(w);
     add_norm(w, "post_attention_layernorm", m->hidden);
-    if (m->experts) {
-        add_experts(w);
-        return;
-    }
-    add_linear(w, "mlp.gate_proj", m->ffn, m->hidden, false);
-    add_linear(w, "mlp.up_proj", m->ffn, m->hidden, false);
-    add_linear(w, "mlp.down_proj", m->hidden, m->ffn, false);
+    if (m->experts) add_experts(w);
+    const bool shared = is_family(m, "qwen3_5_moe");
+    if (m->experts && !shared) return;
+    if (shared) add_linear(w, "mlp.shared_expert_gate", 1, m->hidden, false);
+    add_linear(w, shared ? "mlp.shared_expert.gate_proj" : "mlp.gate_proj", m->ffn, m->hidden, false);
+    add_linear(w, shared ? "mlp.shared_expert.up_proj" : "mlp.up_proj", m->ffn, m->hidden, false);
+    add_linear(w, shared ? "mlp.shared_expert.down_proj" : "mlp.down_proj", m->hidden, m->ffn, false);
 }
 
 static bool slides(const tiny_model *m, uint32_t layer) {
@@ -315,6 +315,9 @@ static void describe(kerf_buffer *config, const tiny_model *m) {
                            ",\n\"num_local_experts\": %u, \"num_experts_per_tok\": %u, \"moe_intermediate_size\": %u",
                            m->experts, m->top_k, m->ffn);
     if (is_hybrid(m)) describe_hybrid(config, m);
+    if (is_family(m, "qwen3_5_moe"))
+        kerf_buffer_printf(config, ",\n\"num_experts\": %u, \"shared_expert_intermediate_size\": %u", m->experts,
+                           m->ffn);
     if (m->window)
         kerf_buffer_printf(config, ",\n\"sliding_window\": %u, \"use_sliding_window\": true, \"max_window_layers\": 1",
                            m->window);
