@@ -40,4 +40,5 @@ class Model:
     def cache_bytes(self, positions: int) -> int:
         """Of keys and values in f16."""
         width = self.config["num_key_value_heads"] * self.config["head_dim"]
-        return int(positions * self.config["num_hidden_layers"] * width * 4)
+        layers = sum(random_gguf.attends(self.config, layer) for layer in range(self.config["num_hidden_layers"]))
+        return int(positions * layers * width * 4)

@@ -25,6 +25,8 @@ SCALE_OFFSETS = {
 TYPES = ["F32", "F16", "BF16", *SCALE_OFFSETS]
 # What llama.cpp takes instead when a row is not whole blocks of 256.
 NARROW = {"Q4_K": "Q5_0", "Q6_K": "Q8_0"}
+SUFFIXES = {"ssm_a": "", "ssm_dt": ".bias"}
+ARCHITECTURES = {"qwen3_moe": "qwen3moe", "qwen3_5_text": "qwen35"}
 # A tensor repeats this many blocks. It is prime, so that rows do not.
 DISTINCT_BLOCKS = 8191
 
@@ -53,21 +55,39 @@ def ffn_shapes(config: Config) -> dict[str, tuple[int, ...]]:
     return {"ffn_gate_inp": (experts, hidden)} | {f"{name}_exps": (experts, *shape) for name, shape in dense.items()}
 
 
+def attends(config: Config, layer: int) -> bool:
+    return bool((layer + 1) % config.get("full_attention_interval", 1) == 0)
+
+
+def delta_shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    hidden, heads, head = config["hidden_size"], config["linear_num_value_heads"], config["linear_value_head_dim"]
+    channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + heads * head
+    return {
+        "attn_qkv_gate": (channels + heads * head, hidden),
+        "ssm_beta_alpha": (2 * heads, hidden),
+        "ssm_conv1d": (channels, config["linear_conv_kernel_dim"]),
+        "ssm_a": (heads,),
+        "ssm_dt": (heads,),
+        "ssm_norm": (head,),
+        "ssm_out": (hidden, heads * head),
+    }
+
+
 def shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
     hidden, head = config["hidden_size"], config["head_dim"]
     queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
     yield "token_embd", (config["vocab_size"], hidden)
-    block: dict[str, tuple[int, ...]] = {
-        "attn_norm": (hidden,),
-        "attn_q": (queries, hidden),
+    hybrid = "full_attention_interval" in config
+    attention: dict[str, tuple[int, ...]] = {
+        "attn_q": (2 * queries if hybrid else queries, hidden),
         "attn_k": (keys, hidden),
         "attn_v": (keys, hidden),
         **({"attn_q_norm": (head,), "attn_k_norm": (head,)} if config["model_type"].startswith("qwen3") else {}),
         "attn_output": (hidden, queries),
-        "ffn_norm": (hidden,),
-        **ffn_shapes(config),
     }
+    ffn = {"post_attention_norm" if hybrid else "ffn_norm": (hidden,), **ffn_shapes(config)}
     for layer in range(config["num_hidden_layers"]):
+        block = {"attn_norm": (hidden,), **(attention if attends(config, layer) else delta_shapes(config)), **ffn}
         yield from ((f"blk.{layer}.{name}", shape) for name, shape in block.items())
     yield "output_norm", (hidden,)
     if not config["tie_word_embeddings"]:
@@ -78,7 +98,7 @@ def mixed_type(config: Config, mix: str, name: str) -> str:
     """The type that llama.cpp's Q4_0 or Q4_K_M wants for a matrix."""
     if name == ("token_embd" if config["tie_word_embeddings"] else "output"):
         return "Q6_K"
-    if mix == "Q4_K_M" and name.endswith(("attn_v", "ffn_down", "ffn_down_exps")):
+    if mix == "Q4_K_M" and name.endswith(("attn_v", "attn_qkv_gate", "ffn_down", "ffn_down_exps")):
         layer, layers = int(name.split(".")[1]), config["num_hidden_layers"]
         if not layers // 8 <= layer < 7 * layers // 8 or (layer - layers // 8) % 3 == 2:
             return "Q6_K"
@@ -89,12 +109,15 @@ def tensors(config: Config, mix: str) -> list[Tensor]:
     """`mix` is Q4_0 or Q4_K_M as llama.cpp mixes them, or any other of TYPES for every matrix."""
 
     def choose(name: str, shape: tuple[int, ...]) -> str:
-        if len(shape) == 1 or name.endswith("ffn_gate_inp"):
+        if len(shape) == 1 or name.endswith(("ffn_gate_inp", "ssm_conv1d")):
             return "F32"
         wanted = mixed_type(config, mix, name) if mix in ("Q4_0", "Q4_K_M") else mix
         return NARROW.get(wanted, wanted) if shape[-1] % 256 else wanted
 
-    return [Tensor(f"{name}.weight", shape, choose(name, shape)) for name, shape in shapes(config)]
+    return [
+        Tensor(name + SUFFIXES.get(name.split(".")[-1], ".weight"), shape, choose(name, shape))
+        for name, shape in shapes(config)
+    ]
 
 
 def random_blocks(type_name: str, deviation: float, generator: np.random.Generator) -> Bytes:
@@ -134,10 +157,18 @@ def add_dimensions(writer: Any, config: Config) -> None:
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_key_length(config["head_dim"])
     writer.add_value_length(config["head_dim"])
-    writer.add_rope_dimension_count(config["head_dim"])
+    writer.add_rope_dimension_count(int(config["head_dim"] * config.get("partial_rotary_factor", 1)))
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_vocab_size(config["vocab_size"])
+    if "full_attention_interval" in config:
+        writer.add_full_attention_interval(config["full_attention_interval"])
+        writer.add_rope_dimension_sections([11, 11, 10, 0])
+        writer.add_ssm_conv_kernel(config["linear_conv_kernel_dim"])
+        writer.add_ssm_state_size(config["linear_key_head_dim"])
+        writer.add_ssm_group_count(config["linear_num_key_heads"])
+        writer.add_ssm_time_step_rank(config["linear_num_value_heads"])
+        writer.add_ssm_inner_size(config["linear_num_value_heads"] * config["linear_value_head_dim"])
     if "num_experts" in config:
         writer.add_expert_count(config["num_experts"])
         writer.add_expert_used_count(config["num_experts_per_tok"])
@@ -160,7 +191,7 @@ def add_tokenizer(writer: Any, size: int) -> None:
 
 
 def write(path: Path, config: Config, mix: str) -> None:
-    writer = gguf.GGUFWriter(path, config["model_type"].replace("_moe", "moe"))
+    writer = gguf.GGUFWriter(path, ARCHITECTURES.get(config["model_type"], config["model_type"]))
     add_dimensions(writer, config)
     add_tokenizer(writer, config["vocab_size"])
     listed = tensors(config, mix)
@@ -173,7 +204,9 @@ def write(path: Path, config: Config, mix: str) -> None:
 
     generator = np.random.default_rng(1)
     for tensor in listed:
-        if len(tensor.shape) == 1:
+        if tensor.name.endswith("ssm_a"):
+            writer.write_tensor_data(-generator.uniform(0.01, 0.5, tensor.shape).astype(np.float32))
+        elif len(tensor.shape) == 1:
             # At full strength random attention makes all tokens alike, and they would choose the same few experts.
             size = 0.02 if "num_experts" in config and "attn_norm" in tensor.name else 1
             writer.write_tensor_data(size * generator.uniform(0.5, 1.5, tensor.shape).astype(np.float32))

@@ -6,6 +6,7 @@ It is a process of its own because the converter brings its own version of the g
 import importlib
 import logging
 import sys
+from pathlib import Path
 
 
 def main(source: str, *jobs: str) -> None:
@@ -17,7 +18,12 @@ def main(source: str, *jobs: str) -> None:
     # These tiny models have byte-level vocabularies, whatever their families use.
     importlib.import_module("conversion.phi").Phi3MiniModel.set_vocab = lambda model: model._set_vocab_gpt2()
     importlib.import_module("conversion.gemma").Gemma4Model.set_vocab = lambda model: model._set_vocab_gpt2()
+    qwen = importlib.import_module("conversion.qwen")
+    joins = qwen.Qwen3_5TextModel._SHARED_INPUT_MERGES
     for folder, weight_type, file in zip(jobs[::3], jobs[1::3], jobs[2::3], strict=True):
+        qwen._QwenMtpMixin.no_mtp = "mtp_num_hidden_layers" not in Path(folder, "config.json").read_text()
+        # Earlier converters, which wrote most published files, joined no matrices.
+        qwen.Qwen3_5TextModel._SHARED_INPUT_MERGES = () if folder.endswith("-apart") else joins
         sys.argv = ["convert", folder, "--outtype", weight_type, "--outfile", file, "--model-name", "tiny"]
         converter.main()
 

@@ -309,6 +309,85 @@ def gemma4_cases() -> list[Case]:
     ]
 
 
+def lfm2_cases() -> list[Case]:
+    """The first has the keys that LFM2 was published with, which state a width of 120 for one of 96."""
+    widths = {"block_auto_adjust_ff_dim": True, "block_ffn_dim_multiplier": 1.0, "block_multiple_of": 32}
+    kinds = {"layer_types": ["conv", "conv", "full_attention", "conv"]}
+    shared = {"num_hidden_layers": 4, "norm_eps": 1e-5, "conv_L_cache": 3, "rope_theta": 1e6, "tie_embedding": True}
+    lfm2 = decoder("lfm2", "Lfm2ForCausalLM", block_ff_dim=120, **widths | kinds | shared)
+    lfm2 = replace(lfm2, config={key: lfm2.config[key] for key in lfm2.config if key != "tie_word_embeddings"})
+    odd = {"hidden_size": 24, "num_attention_heads": 3, "num_key_value_heads": 1, "conv_L_cache": 5}
+    return [
+        lfm2,
+        *(lfm2.vary(dtype, dtype=dtype, positions=70) for dtype in ("f16", "bf16")),
+        lfm2.respell("indices", {"full_attn_idxs": [2]}, without=("layer_types",)),
+        lfm2.respell("plain_width", {"block_auto_adjust_ff_dim": False}, without=("block_ff_dim",)),
+        lfm2.respell("defaults", {}, without=("rope_theta", "tie_embedding", "norm_eps", "conv_L_cache")),
+        lfm2.change("multiplier", {"block_ffn_dim_multiplier": 1.3}),
+        lfm2.change("untied", {"tie_embedding": False}),
+        lfm2.change("bias", {"conv_bias": True}, gguf=False),
+        lfm2.change("epsilon", {"norm_eps": 0.05}),
+        lfm2.vary("odd", odd),
+    ]
+
+
+QWEN3_5 = decoder(
+    "qwen3_5_text",
+    "Qwen3_5ForCausalLM",
+    num_hidden_layers=4,
+    head_dim=32,
+    linear_conv_kernel_dim=4,
+    linear_num_key_heads=2,
+    linear_num_value_heads=6,
+    linear_key_head_dim=16,
+    linear_value_head_dim=16,
+    rope_parameters={
+        "rope_type": "default",
+        "rope_theta": 10000.0,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [2, 1, 1],
+        "mrope_interleaved": True,
+    },
+)
+
+
+def qwen3_5_cases() -> list[Case]:
+    """llama.cpp needs keys and values of one size, normalizes keys with the config's epsilon, and converts f16 in f16.
+
+    In a head of 16 an output can all but cancel, and its norm then magnifies bf16's rounding in either engine.
+    """
+    rope = QWEN3_5.config["rope_parameters"]
+    second = QWEN3_5.change("interval", {"full_attention_interval": 2})
+    first = {"layer_types": ["full_attention", "linear_attention", "linear_attention", "linear_attention"]}
+    odd = {"linear_key_head_dim": 20, "linear_value_head_dim": 40, "linear_conv_kernel_dim": 2}
+    usual = {"linear_num_value_heads": 2, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    tied = QWEN3_5.change("tied", {"tie_word_embeddings": True})
+    nested = nest(tied, "qwen3_5", "Qwen3_5ForConditionalGeneration", tie_word_embeddings=True)
+    return [
+        QWEN3_5,
+        QWEN3_5.vary("f16", dtype="f16", positions=70, gguf=False),
+        QWEN3_5.vary("bf16", usual, dtype="bf16", positions=70),
+        QWEN3_5.vary("apart", same_as=QWEN3_5.name),
+        QWEN3_5.vary("draft_head", {"mtp_num_hidden_layers": 1}, same_as=QWEN3_5.name),
+        QWEN3_5.respell("usual_rope", {}, without=("rope_parameters",)),
+        QWEN3_5.change(
+            "half_turned", {"rope_parameters": rope | {"partial_rotary_factor": 0.5, "mrope_section": [3, 3, 2]}}
+        ),
+        QWEN3_5.change(
+            "yarn",
+            {"rope_parameters": rope | {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}},
+        ),
+        QWEN3_5.change("layer_types", first),
+        QWEN3_5.change("attention_bias", {"attention_bias": True}, gguf=False),
+        QWEN3_5.change("epsilon", {"rms_norm_eps": 0.05}, gguf=False),
+        QWEN3_5.vary("odd", odd, gguf=False),
+        QWEN3_5.vary("usual_heads", usual),
+        second,
+        tied,
+        nested,
+    ]
+
+
 CASES = {
     case.name: case
     for case in [
@@ -322,5 +401,7 @@ CASES = {
         *cache_cases(),
         *gemma3_cases(),
         *gemma4_cases(),
+        *lfm2_cases(),
+        *qwen3_5_cases(),
     ]
 }

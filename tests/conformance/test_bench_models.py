@@ -10,6 +10,7 @@ from bench import llama, random_gguf
 from bench.models import Model
 
 SMALL = {"vocab_size": 512, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64}
+SMALL |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
 
 
 def types(path: Path) -> dict[str, str]:
@@ -17,7 +18,9 @@ def types(path: Path) -> dict[str, str]:
 
 
 @pytest.mark.parametrize("mix", ["Q8_0", "Q4_0", "Q4_K_M"])
-@pytest.mark.parametrize(("shape", "hidden"), [("qwen3-0.6b", 256), ("smollm2-135m", 96), ("llama-3.1-8b", 256)])
+@pytest.mark.parametrize(
+    ("shape", "hidden"), [("qwen3-0.6b", 256), ("smollm2-135m", 96), ("llama-3.1-8b", 256), ("qwen3.5-0.8b", 256)]
+)
 def test_type_mix_is_llama_cpps(tmp_path: Path, shape: str, hidden: int, mix: str) -> None:
     config = Model(shape, mix).config | SMALL | {"hidden_size": hidden, "intermediate_size": 256}
     random_gguf.write(tmp_path / "ours.gguf", config, mix)

@@ -152,6 +152,21 @@ def test_gemma_loads_as_published(root: Path, score: Score, tmp_path: Path, name
     assert_close(score(model, 64), reference(root, name)[:64], TOLERANCE["f32"])
 
 
+@pytest.mark.parametrize("chunk", [1, 7])
+@pytest.mark.parametrize("name", ["lfm2", "qwen3_5_text"])
+def test_state_outlasts_a_step(root: Path, score: Score, name: str, chunk: int) -> None:
+    assert_close(score(root / name, CASES[name].positions, "--chunk", chunk), reference(root, name), TOLERANCE["f32"])
+
+
+def test_qwen3_5_loads_as_published(root: Path, score: Score, tmp_path: Path) -> None:
+    model = edited(root / "qwen3_5_text-tied-nested", tmp_path)
+    weights = load_file(model / "model.safetensors")
+    weights = {key.replace("model.", "model.language_model.", 1): value for key, value in weights.items()}
+    weights |= {key: np.ones(4, np.float32) for key in ("model.visual.merger.norm.weight", "mtp.norm.weight")}
+    save_file(weights, model / "model.safetensors")
+    assert_close(score(model, 64), reference(root, "qwen3_5_text-tied")[:64], TOLERANCE["f32"])
+
+
 def test_a_residual_may_pass_the_range_of_f16(root: Path, score: Score, tmp_path: Path) -> None:
     """With the embedding and all that is added to it 2^16 times as large, the norms give what they gave before."""
     config = {"tie_word_embeddings": False, "rms_norm_eps": 0}
@@ -185,6 +200,10 @@ def test_tied_head_may_be_present(root: Path, score: Score, tmp_path: Path) -> N
         ("llama", {"rope_parameters": {"rope_type": "zigzag", "rope_theta": 10000}}, "zigzag"),
         ("llama", {"hidden_act": "zigzag"}, "zigzag"),
         ("llama", {"model_type": "zigzag", "architectures": ["ZigzagForCausalLM"]}, "zigzag"),
+        ("qwen3_5_text", {"attn_output_gate": False}, "attn_output_gate"),
+        ("qwen3_5_text", {"output_gate_type": "sigmoid"}, "output_gate_type"),
+        ("qwen3_5_text", {"layer_types": ["zigzag"] * 4}, "zigzag"),
+        ("lfm2", {"conv_L_cache": 4}, "conv.conv.weight"),
         ("gemma3", {"hidden_activation": "zigzag"}, "zigzag"),
         ("gemma3", {"attn_logit_softcapping": 50}, "attn_logit_softcapping"),
         ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),

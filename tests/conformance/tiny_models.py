@@ -36,6 +36,8 @@ def random_weight(name: str, shape: tuple[int, ...]) -> Any:
     values = torch.randn(shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
     if name.endswith("bias"):
         return 0.3 * values
+    if name.endswith("A_log"):
+        return values - 2.5  # Heads remember from a few positions to hundreds.
     if len(shape) == 1:
         return 1 + 0.3 * values
     transposed = ".c_" in name
@@ -59,16 +61,27 @@ def experts_apart(model_type: str, weights: dict[str, Any]) -> dict[str, Any]:
     return apart
 
 
-def gemma_gain(model_type: str, name: str, gain: Any) -> Any:
-    """Gemma 3 stores gains less one, and the converter adds that back in the tensor's own type, so it must be exact.
+def stored_gain(model_type: str, name: str, gain: Any) -> Any:
+    """Gemma 3 and Qwen3.5 store gains less one. The converter adds it back in their own type, so it must be exact.
 
     Gemma 4's attention has no scale but the gains of its queries.
     """
-    if model_type.startswith("gemma3") and name.endswith("norm.weight"):
+    if model_type.startswith(("gemma3", "qwen3_5")) and name.endswith("norm.weight") and "linear_attn" not in name:
         return (gain * 64).round() / 64 - 1
     if model_type.startswith("gemma4") and name.endswith("q_norm.weight"):
         return gain / len(gain) ** 0.5
     return gain
+
+
+def draft_head(weights: dict[str, Any], last_layer: int) -> dict[str, Any]:
+    """The tensors of Qwen3.5's, which transformers does not hold. Its layer is shaped like the model's last."""
+    prefix, hidden = f"model.layers.{last_layer}.", len(weights["model.norm.weight"])
+    shapes = {
+        f"layers.0.{name.removeprefix(prefix)}": weights[name].shape for name in weights if name.startswith(prefix)
+    }
+    shapes |= {f"{norm}.weight": (hidden,) for norm in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")}
+    shapes["fc.weight"] = (hidden, 2 * hidden)
+    return {f"mtp.{name}": random_weight(f"mtp.{name}", shape) for name, shape in shapes.items()}
 
 
 def write_weights(folder: Path, weights: dict[str, Any], shards: int) -> None:
@@ -95,10 +108,12 @@ def write_case(folder: Path, case: Case) -> None:
     weights = {}
     with torch.no_grad():
         for name, parameter in stored_tensors(model):
-            values = gemma_gain(case.config["model_type"], name, random_weight(name, parameter.shape))
+            values = stored_gain(case.config["model_type"], name, random_weight(name, parameter.shape))
             weights[name] = values.to(DTYPES[case.dtype])
             parameter.copy_(weights[name])
         logits = model(torch.tensor([tokens(case.positions)])).logits[0]
+    if case.config.get("mtp_num_hidden_layers"):
+        weights |= draft_head(weights, case.config["num_hidden_layers"] - 1)
     if not case.joined_experts:
         weights = experts_apart(case.config["model_type"], weights)
     write_weights(folder, weights, case.shards)
