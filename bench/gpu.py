@@ -22,6 +22,7 @@ class Work:
     depth: int = 192  # Decoding starts here, and so sees 256 positions on average.
     prompt: int = 0
     quant: str | None = None
+    has_torch: bool = True  # The baseline runs dense models in bf16.
 
 
 WORK = {
@@ -30,7 +31,11 @@ WORK = {
     "batch": Work("llama-3.1-8b", "bf16, batch 32", batch=32),
     "prompt": Work("llama-3.1-8b", "bf16, 4,096-token prompt", depth=0, prompt=4096),
     "deep": Work("llama-3.1-8b", "bf16, decode at depth 16,384", depth=16384),
-    "q4": Work("llama-3.1-8b", "Q4_K_M, decode", quant="q4_k_m"),
+    "q4": Work("llama-3.1-8b", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
+    "experts": Work("qwen3-30b-a3b", "bf16, decode", has_torch=False),
+    "experts-batch": Work("qwen3-30b-a3b", "bf16, batch 32", batch=32, has_torch=False),
+    "experts-prompt": Work("qwen3-30b-a3b", "bf16, 4,096-token prompt", depth=0, prompt=4096, has_torch=False),
+    "experts-q4": Work("qwen3-30b-a3b", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
 }
 
 
@@ -81,7 +86,7 @@ def main() -> None:
     ours = {WORK[row]: time_kerf(arguments.kerf, WORK[row]) for row in arguments.rows if row in WORK}
     print("\n| work | PyTorch, tok/s | kerf, tok/s | of the measured bandwidth |\n|---|---|---|---|")
     for work, result in ours.items():
-        theirs = "" if arguments.no_torch or work.quant else time_torch(work)
+        theirs = time_torch(work) if work.has_torch and not arguments.no_torch else ""
         print(f"| {work.shape} {work.label} | {theirs} | {result} |", flush=True)
 
 

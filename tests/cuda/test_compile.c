@@ -43,6 +43,15 @@ static void ask_for_bodies(offline *o) {
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 512, true, "wgmma_w8_t128");
 }
 
+/* One sibling of each kind: unsorted, sorted, and with a tile of many rows. */
+static void ask_for_experts(offline *o) {
+    offline_read(o, "{\"model_type\": \"mixtral\", " SMALL, NULL);
+    offline_bind(o, KERF_BODY, KERF_MODE_DECODE, 1, true, NULL);
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 512, true, "wgmma_w8_t128");
+    offline_read(o, "{\"model_type\": \"mixtral\", " SMALL, "q4_k");
+    offline_bind(o, KERF_BODY, KERF_MODE_MULTI_SEQ, 8, true, NULL);
+}
+
 TEST(every_kernel_compiles_for_every_card) {
     setenv("KERF_CACHE", test_path("empty"), 1);
     for (size_t f = 0; f < KERF_COUNT(fingerprints); f++) {
@@ -50,6 +59,7 @@ TEST(every_kernel_compiles_for_every_card) {
         kerf_cuda *cuda = (kerf_cuda *)o.device;
         ask_for_products(&o);
         ask_for_bodies(&o);
+        ask_for_experts(&o);
         assert_ok(o.device->ops->build(o.device, NULL, &err));
         for (const kerf_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next) assert_true(kernel->built);
         offline_close(&o);

@@ -242,7 +242,8 @@ TEST(fusions_change_no_bit) {
     assert_int_equal(count_different(false, fired), 0);
     const kerf_rules *rules = &subjects[0].gpu.engine->head->rules;
     for (size_t i = 0; i < rules->count; i++)
-        require(fired[i] || !rules->items[i].microtest, "no model fires '%s'", rules->items[i].id);
+        if (rules->items[i].microtest && strcmp(rules->items[i].microtest, __func__) == 0)
+            require(fired[i], "no model fires '%s'", rules->items[i].id);
 }
 
 TEST(siblings_change_no_bit) {

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from family_cases import GPT2, LLAMA, MISTRAL, QWEN2, QWEN3, VOCABULARY, tokens
+from family_cases import CASES, GPT2, LLAMA, MISTRAL, QWEN2, QWEN3, VOCABULARY, tokens
 from harness import BUILD, ROOT, Program
 from tiny_models import write_tokenizer
 
@@ -23,12 +23,16 @@ def wide(hidden: int, ffn: int, heads: int, kv_heads: int) -> dict[str, int]:
     return dict(zip(names, (hidden, ffn, heads, kv_heads, 2), strict=True))
 
 
-CONFIGS = {case.name: case.config for case in (LLAMA, MISTRAL, QWEN2, QWEN3, GPT2)} | {
+MIXTRAL, QWEN3_MOE = CASES["mixtral"], CASES["qwen3_moe"]
+CONFIGS = {case.name: case.config for case in (LLAMA, MISTRAL, QWEN2, QWEN3, GPT2, MIXTRAL, QWEN3_MOE)} | {
     "llama-3.1-8b": LLAMA.config | wide(4096, 14336, 32, 8),
     "mistral-7b": MISTRAL.config | wide(4096, 14336, 32, 8) | {"sliding_window": 100},
     "qwen2.5-0.5b": QWEN2.config | wide(896, 4864, 14, 2),
     "qwen3-0.6b": QWEN3.config | wide(1024, 3072, 16, 8) | {"head_dim": 128},
     "gpt2-small": GPT2.config | {"n_embd": 768, "n_head": 12},
+    "qwen3_moe-30b-a3b": QWEN3_MOE.config
+    | wide(2048, 6144, 32, 4)
+    | {"head_dim": 128, "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768},
 }
 
 
@@ -50,7 +54,7 @@ def write_model(folder: Path, config: dict[str, Any]) -> Any:
         if parameter.dim() == 1:
             values = 0.3 * values + (not name.endswith("bias"))
         else:
-            values /= parameter.shape[0 if ".c_" in name else 1] ** 0.5
+            values /= parameter.shape[0 if ".c_" in name else -1] ** 0.5
         parameter.copy_(values.bfloat16())
         weights[name] = values.bfloat16().cpu()
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
@@ -73,8 +77,9 @@ def test_logits_are_as_near_as_bf16(kerf: Program, tmp_path: Path, name: str) ->
     file = tmp_path / "logits"
     kerf("score", tmp_path, "--ids", "--logits", file, "--device", "cuda", stdin=json.dumps(ids))
     ours = errors(np.fromfile(file, np.float32).reshape(POSITIONS, VOCABULARY), expected)
-    print(f"{name}: kerf {ours.mean():.2g}, transformers in bf16 {theirs.mean():.2g}")
+    print(f"{name}: kerf {np.median(ours):.2g}, transformers in bf16 {np.median(theirs):.2g}")
     assert ours.mean() <= theirs.mean()
+    assert np.median(ours) <= np.median(theirs)  # Rows that a near tie sends to another expert fill the mean.
     assert ours.max() <= theirs.max()
 
 

@@ -24,8 +24,9 @@ TEST(every_circuit_is_planned_for_every_card) {
         offline o = offline_open(fingerprints[f]);
         for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
             const char *name = strchr(file->name, '/') + 1;
-            if (strstr(file->text, "expert_linear")) continue;     /* they run only on the CPU */
-            if (strstr(file->text, "state.convolution")) continue; /* they run only on the CPU */
+            if (strstr(file->name, "gemma4")) continue; /* its heads are too wide */
+            if (strstr(file->text, "state.convolution") || strstr(file->name, "qwen3_5"))
+                continue; /* they run only on the CPU */
             char config[128];
             snprintf(config, sizeof config, "{\"model_type\": \"%.*s\", \"num_hidden_layers\": 2}",
                      (int)strcspn(name, "."), name);
@@ -43,15 +44,18 @@ TEST(every_circuit_is_planned_for_every_card) {
 
 TEST(rules_cite_kernels_and_name_their_microtest) {
     offline o = offline_open(fingerprints[0]);
-    kerf_buffer tests;
+    kerf_buffer tests, expert_tests;
+    assert_ok(kerf_file_read_text(&expert_tests, KERF_SOURCE_DIR "/tests/cuda/test_experts.c", 1 << 20, &err));
     assert_ok(kerf_file_read_text(&tests, KERF_SOURCE_DIR "/tests/cuda/test_kernels.c", 1 << 20, &err));
     for (const kerf_rule *rule = o.rules.items; rule < o.rules.items + o.rules.count; rule++) {
         const kerf_embedded *file = kerf_cuda_files;
         while (file->name && strcmp(file->name, rule->cite) != 0) file++;
         require(file->name || rule->kernel_count == 0, "'%s' cites no kernel's file", rule->id);
-        require(!rule->microtest || strstr(tests.data, rule->microtest), "'%s' names no test", rule->id);
+        require(!rule->microtest || strstr(tests.data, rule->microtest) || strstr(expert_tests.data, rule->microtest),
+                "'%s' names no test", rule->id);
     }
     kerf_buffer_free(&tests);
+    kerf_buffer_free(&expert_tests);
     offline_close(&o);
 }
 

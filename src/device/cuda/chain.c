@@ -30,7 +30,7 @@ static kerf_cuda_chain *ending_in(kerf_cuda_emission *e, uint32_t node) {
     return NULL;
 }
 
-static bool is_bare_product(const kerf_cuda_chain *chain) { return chain && chain->last->op == KERF_OP_LINEAR; }
+static bool is_bare_product(const kerf_cuda_chain *chain) { return chain && kerf_op_is_product(chain->last->op); }
 
 /* Of two products, the second joins the first's chain. */
 static bool join_gate(kerf_cuda_emission *e, const kerf_node *node) {
@@ -88,6 +88,8 @@ static kerf_cuda_rows bind_cache(kerf_cuda_chain_args *args, const kerf_cuda_emi
 
 static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
     const kerf_node *source = chain->source;
+    if (source->op == KERF_OP_EXPERT_LINEAR || source->op == KERF_OP_EXPERT_SUM)
+        args->route = rows_of(e, source->inputs[1]);
     if (source->op == KERF_OP_ROPE_ANGLES) {
         const size_t rope = (size_t)source->params[KERF_PARAM_ROPE];
         args->vectors[0] = e->cuda->frequencies ? e->cuda->frequencies[rope] : 0;
@@ -97,7 +99,7 @@ static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e,
         args->number = (float)source->params[KERF_PARAM_SCALE];
     } else if (source->op == KERF_OP_SLICE) {
         args->in.address += (size_t)source->params[KERF_PARAM_OFFSET] * sizeof(float);
-    } else if (source->op == KERF_OP_RMS_NORM || source->op == KERF_OP_LAYER_NORM) {
+    } else if (source->op == KERF_OP_RMS_NORM || source->op == KERF_OP_LAYER_NORM || source->op == KERF_OP_ROUTE) {
         args->vectors[0] = weight_at(e, source, 0), args->vectors[1] = weight_at(e, source, 1);
         args->number = (float)source->params[KERF_PARAM_EPS];
     } else {

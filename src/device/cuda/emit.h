@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     kerf_cuda *cuda;
     const kerf_plan *plan;
+    const kerf_group *group;
     const kerf_cuda_variant *variant;
     kerf_cuda_chain chains[KERF_CUDA_CHAINS];
     uint32_t chain_count;
@@ -39,8 +40,18 @@ void kerf_cuda_define_ending(kerf_cuda_emission *e, const kerf_cuda_chain *chain
 /* The power of two that a quantize node's values are divided by, and so the sums of its products multiplied by. */
 uint32_t kerf_cuda_headroom(const kerf_graph *graph, const kerf_node *quantize);
 
+/* kernels/ring.cuh has the layout. */
+typedef struct {
+    uint32_t units, stage_units, stages, stage_bytes, panel_bytes, shared_bytes;
+} kerf_cuda_ring;
+
+/* Sizes the variant's ring for a matrix whose units have at most `unit_bytes`, and appends its constants. */
+kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix, size_t unit_bytes);
+
 kerf_status kerf_cuda_emit_rows(kerf_cuda_emission *e, kerf_error *err);
 kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err);
+kerf_status kerf_cuda_emit_route(kerf_cuda_emission *e, kerf_error *err);
+kerf_status kerf_cuda_emit_experts(kerf_cuda_emission *e, kerf_error *err);
 kerf_status kerf_cuda_emit_attention(kerf_cuda_emission *e, kerf_error *err);
 
 static inline const kerf_weight *kerf_cuda_weight_of(const kerf_cuda_emission *e, const kerf_node *node) {

@@ -13,25 +13,36 @@ enum {
     LINE_BYTES = 2 * KERF_CUDA_UNIT
 };
 
-/* kernels/ring.cuh has the layout. */
-typedef struct {
-    uint32_t units, stage_units, stages, stage_bytes, panel_bytes;
-} ring;
-
-static void size_stage(ring *r, const kerf_cuda_variant *v, size_t unit_bytes) {
+static void size_stage(kerf_cuda_ring *r, const kerf_cuda_variant *v, size_t unit_bytes) {
     r->panel_bytes = (uint32_t)(r->stage_units * unit_bytes);
     r->stage_bytes = (uint32_t)(kerf_round_up(r->stage_units * v->tokens * LINE_BYTES, SWIZZLE_BYTES) +
                                 kerf_round_up(2 * v->warps * r->panel_bytes, SWIZZLE_BYTES));
     r->stages = KERF_MIN(v->ring_kib * 1024 / r->stage_bytes, STAGE_LIMIT);
+    r->shared_bytes = r->stages * r->stage_bytes + BARRIER_BYTES;
 }
 
 /* The largest stages that divide the columns, and of which enough fit. A stage's loop is unrolled. */
-static ring size_ring(const kerf_cuda_variant *v, uint32_t cols, size_t unit_bytes) {
-    ring r = {.units = (uint32_t)kerf_div_up(cols, KERF_CUDA_UNIT)};
+static kerf_cuda_ring size_ring(const kerf_cuda_variant *v, uint32_t cols, size_t unit_bytes) {
+    kerf_cuda_ring r = {.units = (uint32_t)kerf_div_up(cols, KERF_CUDA_UNIT)};
     for (r.stage_units = v->tokens <= 8 ? 16 : 8;; r.stage_units--) {
         size_stage(&r, v, unit_bytes);
         if (r.stage_units == 1 || (r.units % r.stage_units == 0 && r.stages >= LEAST_STAGES)) return r;
     }
+}
+
+kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix, size_t unit_bytes) {
+    const kerf_cuda_variant *v = e->variant;
+    const kerf_cuda_ring r = size_ring(v, matrix->cols, unit_bytes);
+    kerf_buffer_printf(&e->constants,
+                       "\n#define INPUT %s\n#define UNITS %u\n#define WARPS %u\n#define TOKENS %u\n#define WGMMA %d\n"
+                       "#define STAGES %u\n#define STAGE_UNITS %u\n#define STAGE_BYTES %u\n#define PANEL_BYTES %u\n"
+                       "#define RESIDENT %u\n",
+                       kerf_format_names[kerf_cuda_format(matrix->type)], r.units, v->warps, v->tokens,
+                       v->form == KERF_CUDA_WGMMA, r.stages, r.stage_units, r.stage_bytes, r.panel_bytes,
+                       v->tokens <= 32 ? 2 : 1);
+    kerf_buffer_printf(&e->constants, "#define INPUT_HEADROOM %u\n",
+                       kerf_cuda_headroom(e->plan->graph, &e->plan->graph->nodes[e->chains[0].input]));
+    return r;
 }
 
 static kerf_status check_chain(const kerf_cuda_emission *e, const kerf_cuda_chain *chain, kerf_error *err) {
@@ -74,7 +85,7 @@ static size_t print_product(kerf_cuda_emission *e, const kerf_cuda_chain *chain)
 }
 
 /* The input as the copy engine sees it: [unit][token][column]. */
-static kerf_status map_tokens(kerf_cuda_emission *e, const ring *r, kerf_error *err) {
+static kerf_status map_tokens(kerf_cuda_emission *e, const kerf_cuda_ring *r, kerf_error *err) {
     const kerf_cuda_rows in = e->launch->args.chains[0].in;
     const uint64_t sizes[] = {KERF_CUDA_UNIT, e->plan->max_rows, r->units}, strides[] = {in.stride, LINE_BYTES};
     const unsigned box[] = {KERF_CUDA_UNIT, e->variant->tokens, r->stage_units}, steps[] = {1, 1, 1};
@@ -107,20 +118,9 @@ kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err) {
         tile_blocks += kerf_div_up(chain->first->width,
                                    (chain->partner || has_one_panel(e, chain) ? 1 : 2) * KERF_CUDA_PANEL * v->warps);
     }
-    const kerf_weight *matrix = kerf_cuda_weight_of(e, e->chains[0].first);
-    const ring r = size_ring(v, matrix->cols, unit_bytes);
-    kerf_buffer_printf(&e->constants,
-                       "\n#define INPUT %s\n#define UNITS %u\n#define WARPS %u\n#define TOKENS %u\n#define WGMMA %d\n"
-                       "#define STAGES %u\n#define STAGE_UNITS %u\n#define STAGE_BYTES %u\n#define PANEL_BYTES %u\n"
-                       "#define RESIDENT %u\n",
-                       kerf_format_names[kerf_cuda_format(matrix->type)], r.units, v->warps, v->tokens,
-                       v->form == KERF_CUDA_WGMMA, r.stages, r.stage_units, r.stage_bytes, r.panel_bytes,
-                       v->tokens <= 32 ? 2 : 1);
-    kerf_buffer_printf(&e->constants, "#define INPUT_HEADROOM %u\n",
-                       kerf_cuda_headroom(e->plan->graph, &e->plan->graph->nodes[e->chains[0].input]));
+    const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains[0].first), unit_bytes);
     e->launch->threads = (v->warps + 1) * 32;
     e->launch->grid[0] = count_blocks(e, tile_blocks);
     if (e->cuda->hopper && e->cuda->workspace.max_rows) KERF_TRY(map_tokens(e, &r, err));
-    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "product.cu",
-                         r.stages * r.stage_bytes + BARRIER_BYTES, err);
+    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "product.cu", r.shared_bytes, err);
 }

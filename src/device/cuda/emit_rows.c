@@ -36,6 +36,9 @@ static kerf_status print_input(kerf_cuda_emission *e, const kerf_node *source, k
     case KERF_OP_SLICE: kerf_buffer_puts(out, "Load"); return KERF_OK;
     case KERF_OP_GATHER: kerf_buffer_puts(out, "Gather"); return KERF_OK;
     case KERF_OP_ROPE_ANGLES: kerf_buffer_puts(out, "Angles"); return KERF_OK;
+    case KERF_OP_EXPERT_SUM:
+        kerf_buffer_printf(out, "ExpertSum<%u>", (uint32_t)source->params[KERF_PARAM_TOP_K]);
+        return KERF_OK;
     case KERF_OP_EMBEDDING:
     case KERF_OP_POSITION_EMBEDDING:
         kerf_buffer_puts(out, "Lookup<");

@@ -7,9 +7,8 @@ static const struct {
     const char *name;
     kerf_status (*emit)(kerf_cuda_emission *e, kerf_error *err);
 } emitters[] = {
-    {"rowwise", kerf_cuda_emit_rows},
-    {"linear", kerf_cuda_emit_products},
-    {"attention", kerf_cuda_emit_attention},
+    {"rowwise", kerf_cuda_emit_rows},    {"linear", kerf_cuda_emit_products},     {"route", kerf_cuda_emit_route},
+    {"experts", kerf_cuda_emit_experts}, {"attention", kerf_cuda_emit_attention},
 };
 
 static kerf_status emit(kerf_cuda_emission *e, const kerf_group *group, kerf_error *err) {
@@ -34,7 +33,8 @@ kerf_status kerf_cuda_bind(kerf_cuda *cuda, kerf_cuda_program *program, kerf_err
             .grid = {1, 1, 1},
             .args = {.step = cuda->table.address, .stamp = cuda->stamps.address + g * sizeof(uint64_t)},
         };
-        kerf_cuda_emission emission = {.cuda = cuda, .plan = plan, .launch = &program->launches[g]};
+        kerf_cuda_emission emission = {
+            .cuda = cuda, .plan = plan, .group = &plan->groups[g], .launch = &program->launches[g]};
         const kerf_status status = emit(&emission, &plan->groups[g], err);
         kerf_buffer_free(&emission.constants);
         if (status != KERF_OK) {

@@ -13,6 +13,7 @@ static const double cycles_a_ns = 1.7, memory_bytes_a_ns = 3000, launch_ns = 200
 #define WGMMA(w, t) {"wgmma_w" #w "_t" #t, KERF_CUDA_WGMMA, w, t, .ring_kib = 220}
 #define NARROW(t) {"mma_w4_t" #t "_narrow", KERF_CUDA_MMA, 4, t, 220, .is_narrow = true}
 #define WARPS(t, r) MMA(1, t, r), MMA(2, t, r), MMA(4, t, r), MMA(8, t, r)
+#define SOME_WARPS(t, r) MMA(2, t, r), MMA(4, t, r), MMA(6, t, r), MMA(8, t, r)
 
 /* A name has the warps of a block, the rows of its tile, and the KiB of its ring. */
 static const kerf_cuda_variant products[] = {
@@ -38,6 +39,24 @@ static const kerf_cuda_variant products[] = {
     WGMMA(8, 256),
 };
 
+/* A tile's rows are the choices of one expert. Where it has one, they are not sorted. */
+static const kerf_cuda_variant experts[] = {
+    {"mma_plain", KERF_CUDA_MMA, 1, 8, 16, .is_reference = true},
+    SOME_WARPS(1, 220),
+    SOME_WARPS(1, 98),
+    SOME_WARPS(8, 220),
+    SOME_WARPS(8, 98),
+    MMA(8, 16, 220),
+    MMA(8, 16, 98),
+    MMA(8, 32, 98),
+    MMA(8, 64, 98),
+    MMA(8, 128, 98),
+    WGMMA(8, 32),
+    WGMMA(8, 64),
+    WGMMA(8, 128),
+    WGMMA(8, 256),
+};
+
 /* A step of single rows has only the first two. */
 static const kerf_cuda_variant attentions[] = {
     {"row_plain", KERF_CUDA_ATTEND_ROW, 4, .is_reference = true},
@@ -56,12 +75,23 @@ typedef struct {
 
 #define ALL(variants) variants, KERF_COUNT(variants)
 static const family families[] = {
-    {"linear", ALL(products)},    {"gated_linear", ALL(products)},       {"qkv_cache", ALL(products)},
-    {"attention", attentions, 2}, {"prompt_attention", ALL(attentions)}, {"rowwise", ALL(rowwise)},
-    {"norm", ALL(rowwise)},       {"cache_write", ALL(rowwise)},
+    {"linear", ALL(products)},       {"gated_linear", ALL(products)},       {"qkv_cache", ALL(products)},
+    {"attention", attentions, 2},    {"prompt_attention", ALL(attentions)}, {"rowwise", ALL(rowwise)},
+    {"norm", ALL(rowwise)},          {"cache_write", ALL(rowwise)},         {"expert_linear", ALL(experts)},
+    {"gated_experts", ALL(experts)},
 };
 
 static bool is_product(const kerf_cuda_variant *v) { return v->form == KERF_CUDA_MMA || v->form == KERF_CUDA_WGMMA; }
+
+static bool is_of_experts(const kerf_problem *p) { return strstr(p->op, "expert") != NULL; }
+
+/* An expert may be chosen by all the rows, or by few. Unpacking leaves too few registers for the largest tile. */
+static bool suits_experts(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
+    if (cuda->hopper && v->ring_kib <= PORTABLE_RING_KIB) return false;
+    if (v->tokens > 128 && kerf_dtype_is_quantized(p->dtype)) return false;
+    if (v->tokens == 1) return p->rows <= 4;
+    return p->rows > (v->tokens == 8 ? 1 : v->tokens / 2) && p->rows <= 128 * v->tokens;
+}
 
 /* A product's tile is the smallest that holds the rows, or for many rows one of several that they fill. */
 static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
@@ -73,6 +103,7 @@ static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_
     if (cuda->hopper && v->form == KERF_CUDA_MMA &&
         (v->tokens > 32 || (p->rows > 32 && v->ring_kib <= PORTABLE_RING_KIB)))
         return false;
+    if (is_of_experts(p)) return suits_experts(cuda, v, p);
     if (p->rows <= 8) return v->tokens == (p->rows == 1 ? 1 : 8);
     return v->tokens < 2 * p->rows && v->tokens >= (p->rows <= 16 ? 16 : p->rows <= 256 ? 32 : 128);
 }
@@ -102,9 +133,24 @@ static double product_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     return (KERF_MAX(chains, memory) + chains / 16) * (1 + 20.0 / v->ring_kib) + crowding;
 }
 
+/* An expert's last tile is half empty on average. Sorting takes a while, and then each expert is read once. */
+static double experts_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
+    const uint32_t top_k = KERF_MAX(p->top_k, 1), tiles = p->n / top_k / 16;
+    const double tile_bytes = (double)kerf_cuda_unit_bytes(p->dtype) / 2, steps = p->k / 16.0;
+    const double choices = (double)p->rows * top_k;
+    const double read = v->tokens == 1 ? choices : p->experts * kerf_chosen_share(p->experts, top_k, p->rows);
+    const double sheaves = v->tokens == 1 ? choices : KERF_MAX(read, choices / v->tokens + read / 2);
+    const size_t turns = (size_t)sheaves * kerf_div_up(tiles, v->warps);
+    const double chains =
+        (double)kerf_div_up(turns, CORES) * steps * step_cycles(v, p->dtype, tile_bytes) / cycles_a_ns;
+    const double memory = read * tiles * steps * tile_bytes / memory_bytes_a_ns;
+    return (KERF_MAX(chains, memory) + chains / 16) * (1 + 0.01 / v->warps) + (v->tokens == 1 ? 0 : 4000);
+}
+
 static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double values = (double)p->rows * p->n;
-    if (is_product(v)) return launch_ns + product_ns(v, p) * (v->is_reference ? 100 : 1);
+    if (is_product(v))
+        return launch_ns + (is_of_experts(p) ? experts_ns : product_ns)(v, p) * (v->is_reference ? 100 : 1);
     if (v->form == KERF_CUDA_ROWS) return launch_ns + values * 8 / memory_bytes_a_ns;
     if (v->form == KERF_CUDA_ATTEND_ROW) return launch_ns * (v->is_reference ? 100 : 2) + values / 12;
     return launch_ns * 4 + v->warps + values / 200;

@@ -48,6 +48,7 @@ typedef struct {
     kerf_cuda_address vectors[2];  /* each matrix's bias; or a norm's gain and bias; or RoPE's frequencies */
     kerf_cuda_rows in, operand;    /* the operand is the middle op's other input, or its weight with a stride of 0 */
     kerf_cuda_rows past;           /* attention's cache */
+    kerf_cuda_rows route;          /* of the experts' product or sum */
     kerf_cuda_rows out;            /* a cache's stride is from page to page */
     float number, factor;          /* the source's (eps, gain or attention's scale), and the middle op's */
     unsigned cache_group;

@@ -4,6 +4,12 @@
 #pragma once
 #include "common.cuh"
 
+// Warps besides the filling one, which copy the tokens in its place.
+#ifndef GATHERERS
+#define GATHERERS 0
+#endif
+
+constexpr int FILLERS = (HOPPER ? 1 : 32) + 32 * GATHERERS;
 constexpr int LINE = UNIT * 2, TOKEN_BYTES = STAGE_UNITS * TOKENS * LINE;
 constexpr int PANELS_AT = round_up(TOKEN_BYTES, 1024);
 
@@ -47,14 +53,19 @@ struct Ring {
     INLINE void start() const {
         if (threadIdx.x < STAGES) {
             const Ring own = {memory, threadIdx.x};
-            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(own.full()), "r"(HOPPER ? 1 : 32) : "memory");
+            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(own.full()), "r"(FILLERS) : "memory");
             asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(own.empty()), "r"(WARPS * 32) : "memory");
             if constexpr (HOPPER) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
         }
         __syncthreads();
     }
 
-    INLINE void await_full() const { await(full(), parity); }
+    // wgmma sees what threads have copied only after a fence.
+    INLINE void await_full() const {
+        await(full(), parity);
+        if constexpr (WGMMA && GATHERERS) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    }
+
     INLINE void await_empty() const { await(empty(), parity ^ 1); }
 
     // An arrival can overtake the warp's own loads, and the copy engine would then write under them.
@@ -65,13 +76,17 @@ struct Ring {
 
     INLINE void release() const { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(empty()) : "memory"); }
 
+    INLINE void arrive_after_copies() const {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(full()) : "memory");
+    }
+
 #if HOPPER
     // Fill number `fill` of each panel, whose even and odd ones have FIRST and SECOND bytes. The tokens must follow.
     template <int FIRST, int SECOND> INLINE void fill_panels(const Panels &panels, int fill, bool read_once) const {
         constexpr u64 EVICT_FIRST = 0x12f0000000000000, EVICT_NORMAL = 0x1000000000000000;
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
                      :
-                     : "r"(full()), "n"(WARPS * (FIRST + SECOND) + TOKEN_BYTES)
+                     : "r"(full()), "n"(WARPS * (FIRST + SECOND) + (GATHERERS ? 0 : TOKEN_BYTES))
                      : "memory");
         UNROLL for (int i = 0; i < 2 * WARPS; i += SECOND ? 1 : 2) {
             const u32 bytes = i % 2 ? SECOND : FIRST;
@@ -107,7 +122,7 @@ struct Ring {
             UNROLL for (int u = 0; u < STAGE_UNITS; u++)
                 copy_16(address() + piece_offset(u, t, piece), from + u * LINE);
         }
-        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(full()) : "memory");
+        arrive_after_copies();
     }
 #endif
 };

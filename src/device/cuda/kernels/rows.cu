@@ -34,6 +34,15 @@ template <class Weights, bool BY_POSITION> struct Lookup {
     }
 };
 
+template <int TOP_K> struct ExpertSum {
+    static INLINE float value(const kerf_cuda_args &, Chain &chain, u32 row, int column) {
+        const float *parts = row_at<float>(chain.in, row) + column, *weights = row_at<float>(chain.route, row) + TOP_K;
+        float sum = 0;
+        UNROLL for (int i = 0; i < TOP_K; i++) sum = fmaf(parts[i * COLUMNS], weights[i], sum);
+        return sum;
+    }
+};
+
 // The operations of kerf_sincos, so that the angles are the CPU's.
 struct Angles {
     static INLINE float value(const kerf_cuda_args &args, Chain &chain, u32 row, int column) {

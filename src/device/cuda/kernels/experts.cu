@@ -1,0 +1,133 @@
+// The chosen experts' products, by the chains of product.cu. A block's turn is WARPS tiles of one expert times a sheaf
+// of choices. After the WARPS warps that multiply, one fetches weights, and GATHERERS fetch the choices' inputs.
+// With TOKENS of 1 each choice is its own sheaf, and nothing is sorted.
+// Constants: those of the ring; the types FIRST_PANEL, SECOND_PANEL, MIDDLE and SINK; EXPERTS, TOP_K, and one expert's
+// ROWS and COLUMNS; and INPUT_EACH, if a row has an input for each choice.
+#include "chain.cuh"
+#include "multiply.cuh"
+#include "weights.cuh"
+
+constexpr int THREADS = (WARPS + 1 + GATHERERS) * 32;
+#include "grouping.cuh"
+
+using Next = MIDDLE;
+using Sink = SINK;
+constexpr bool GATED = Next::OPERAND == Operand::partner;
+
+struct Tile {
+    using First = FIRST_PANEL;
+    using Second = SECOND_PANEL;
+    static constexpr bool QUANTIZED = First::QUANTIZED || Second::QUANTIZED;
+
+    static INLINE u32 panel(u32 tile, int side) { return GATED ? tile : 2 * tile + side; }
+};
+
+constexpr u32 PANELS = ROWS / PANEL, BLOCKS = div_up(PANELS, GATED ? WARPS : 2 * WARPS);
+
+// WARPS tiles from `tile`, and `count` choices from `start` in the order.
+struct Turn {
+    u32 expert, tile, start, count;
+    bool is_alone; // no other turn reads these weights
+};
+
+// Neighbouring blocks take the same weights for different sheaves, so that memory delivers them once.
+INLINE Turn turn_of(u32 index, const Group &group, u32 sheaves) {
+    const u32 own = div_up(group.count, TOKENS), within = index - group.first_sheaf * BLOCKS;
+    const u32 done = within % own * TOKENS;
+    return {group.expert, within / own * WARPS, group.start + done, min(group.count - done, (u32)TOKENS),
+            TOKENS == 1 ? sheaves == TOP_K : own == 1};
+}
+
+// The next turn's group is loaded during this one.
+template <class Take> INLINE void take_turns(const Grouping &grouping, u32 sheaves, Take take) {
+    Group group;
+    grouping.load(group, min(blockIdx.x / BLOCKS, sheaves - 1));
+    for (u32 i = blockIdx.x; i < sheaves * BLOCKS; i += gridDim.x) {
+        const Turn turn = turn_of(i, group, sheaves);
+        grouping.load(group, min((i + gridDim.x) / BLOCKS, sheaves - 1));
+        take(turn);
+    }
+}
+
+INLINE void fetch_weights(Ring &ring, Chain &chain, Turn turn) {
+    constexpr int EVEN = STAGE_UNITS * Tile::First::UNIT_BYTES, ODD = STAGE_UNITS * Tile::Second::UNIT_BYTES;
+    const u32 expert = TOKENS == 1 ? expert_of(chain, turn.start) : turn.expert;
+    Panels panels;
+    UNROLL for (int i = 0; i < 2 * WARPS; i++) {
+        const u64 panel = expert * PANELS + min(Tile::panel(turn.tile + i / 2, i % 2), PANELS - 1);
+        panels[i] = chain.matrices[GATED ? i % 2 : 0] + panel * FILLS * (i % 2 ? ODD : EVEN);
+    }
+    ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
+        ring.await_empty(), ring.fill_panels<EVEN, ODD>(panels, i, turn.is_alone);
+        if constexpr (!HOPPER) ring.arrive_after_copies();
+    }
+}
+
+// Eight lanes copy a line. What follows an input in its row is another's, so columns past its end are made zeros.
+INLINE void fetch_inputs(Ring &ring, Chain &chain, const Grouping &grouping, Turn turn) {
+    constexpr int ABREAST = 4 * GATHERERS, EACH = div_up(TOKENS, ABREAST);
+    const u32 piece = threadIdx.x % 8, first = (threadIdx.x - (WARPS + 1) * 32) / 8;
+    u64 inputs[EACH];
+    UNROLL for (int j = 0; j < EACH; j++) {
+        const u32 choice = grouping.choice(turn.start + min(first + j * ABREAST, turn.count - 1));
+        inputs[j] =
+            chain.in.address + choice / TOP_K * chain.in.stride + (INPUT_EACH ? choice % TOP_K * COLUMNS * 2 : 0);
+    }
+    ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
+        ring.await_empty();
+        UNROLL for (int unit = 0; unit < STAGE_UNITS; unit++) {
+            const u32 column = (i * STAGE_UNITS + unit) * UNIT + piece * 8;
+            const bool exists = COLUMNS % UNIT == 0 || column < COLUMNS;
+            UNROLL for (int j = 0; j < EACH; j++) if (first + j * ABREAST < turn.count)
+                copy_16(ring.address() + piece_offset(unit, first + j * ABREAST, piece),
+                        inputs[j] + (exists ? column * 2 : 0), exists ? 16 : 0);
+        }
+        ring.arrive_after_copies();
+    }
+}
+
+INLINE void store(Chain &chain, u32 choice, u32 tile, float x, float y) {
+    char *row = row_at<char>(chain.out, choice / TOP_K);
+    const u32 column = choice % TOP_K * ROWS + Tile::panel(tile, 0) * PANEL + threadIdx.x % 32 / 4;
+    Sink::put(row, column, Next::apply(chain, x, y));
+    if (!GATED) Sink::put(row, column + PANEL, y);
+    if (column < PANEL) Sink::pad(row, column, PANEL);
+}
+
+INLINE void consume(Ring &ring, Chain &chain, const Grouping &grouping, Turn turn, int warp) {
+    const u32 lane = threadIdx.x % 32, tile = turn.tile + warp;
+    u32 choices[div_up(TOKENS, 32)];
+    UNROLL for (int j = 0; j < div_up(TOKENS, 32); j++) choices[j] =
+        grouping.choice(turn.start + min(32 * j + lane, turn.count - 1));
+    Sums sums = {};
+    multiply<Tile>(sums, ring, warp, lane);
+    if (Tile::panel(tile, 0) >= PANELS) return;
+    UNROLL for (int i = 0; i < 2 * OCTETS; i++) {
+        const u32 token = i / 2 * 8 + lane % 4 * 2 + i % 2, choice = __shfl_sync(~0U, choices[i / 8], token % 32);
+        if (token < turn.count)
+            store(chain, choice, tile, sums[i / 2][i % 2] * INPUT_HEADROOM, sums[i / 2][2 + i % 2] * INPUT_HEADROOM);
+    }
+}
+
+// No later launch starts until the route is whole. So args.count can say that an earlier launch of this kernel had the
+// same route, and then the weights are fetched while the launch before still runs.
+KERNEL(THREADS, RESIDENT)(PARAMETER kerf_cuda_args args) {
+    extern __shared__ __align__(1024) char memory[];
+    Chain &chain = args.chains[0];
+    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    const bool starts_early = TOKENS == 1 && args.count;
+    const Grouping grouping(args, step_of(args).rows * TOP_K);
+    Ring ring = {memory};
+    ring.start();
+    if (!starts_early) wait_for_inputs(args);
+    let_next_launch_start();
+    if (starts_early && warp != WARPS) wait_for_inputs(args);
+    const u32 sheaves = TOKENS == 1 ? grouping.choices : grouping.make(args, (u32 *)memory);
+    if (warp < WARPS)
+        take_turns(grouping, sheaves, [&](Turn turn) { consume(ring, chain, grouping, turn, warp); });
+    else if (warp > WARPS)
+        take_turns(grouping, sheaves, [&](Turn turn) { fetch_inputs(ring, chain, grouping, turn); });
+    else if (fills())
+        take_turns(grouping, sheaves, [&](Turn turn) { fetch_weights(ring, chain, turn); });
+    if (warp >= WARPS) asm volatile("cp.async.wait_all;" ::: "memory");
+}

@@ -1,0 +1,392 @@
+/* The GPU's expert ops: against their definitions and the CPU, and each fusion and sibling against the reference. */
+#include <xxhash.h>
+
+#include "base/float16.h"
+#include "cuda/gpu.h"
+#include "cuda/picker.h"
+#include "device/cuda/emit.h"
+
+enum { ROWS = 300, PAGES = 10, WAY_LIMIT = 40, RULE_LIMIT = 256, NAMED_CASES = 6 };
+
+typedef struct {
+    const char *family, *quant;
+    uint32_t hidden, ffn, experts, top_k;
+    bool tries_siblings;
+    const char *extra_config;
+} model_case;
+
+#define QUANTIZED(type, name, ...) {"mixtral", name, 256, 256, 8, 2, .tries_siblings = false},
+static const model_case cases[] = {{"qwen3_moe", "bf16", 256, 704, 16, 4, true, "\"norm_topk_prob\": true"},
+                                   {"qwen3_moe", "q4_k_m", 256, 768, 12, 3, .tries_siblings = true},
+                                   {"qwen3_moe", "f16", 96, 160, 256, 8, .tries_siblings = false},
+                                   {"qwen3_moe", "q5_1", 96, 32, 1000, 32, .tries_siblings = false},
+                                   {"mixtral", "f32", 64, 96, 8, 1, .tries_siblings = false},
+                                   {"gemma4", "q8_0", 64, 96, 40, 5, .tries_siblings = false},
+                                   KERF_QUANTIZED_TYPES(QUANTIZED)};
+
+/* One way to run the text. */
+typedef struct {
+    uint32_t rows;
+    const char *kernel; /* picked for the experts wherever it is a sibling; or NULL */
+    kerf_plan plan;
+    kerf_program *program;
+} way;
+
+/* A device with a model's weights and room for one text. */
+typedef struct {
+    kerf_model *model;
+    kerf_engine *engine;
+    kerf_device *device;
+    const kerf_graph *graph;
+    kerf_arena arena;
+    way ways[WAY_LIMIT]; /* the first is not fused, and takes the text in one step */
+    size_t way_count;
+} rig;
+
+static rig rigs[KERF_COUNT(cases)];
+static int32_t tokens[ROWS];
+static const uint32_t pages[PAGES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9};
+static bool few;
+
+static const char *write_model(const model_case *c) {
+    if (strcmp(c->family, "gemma4") == 0)
+        return tiny_model_write(c->family,
+                                &(tiny_model){c->family, .hidden = c->hidden, c->ffn, .experts = c->experts, c->top_k});
+    char config[512];
+    snprintf(config, sizeof config,
+             "{\"model_type\": \"%s\", \"num_hidden_layers\": 2, \"hidden_size\": %u, \"intermediate_size\": %u, "
+             "\"moe_intermediate_size\": %u, \"num_local_experts\": %u, \"num_experts_per_tok\": %u, \"head_dim\": 64, "
+             "\"num_attention_heads\": 4, \"num_key_value_heads\": 4, \"vocab_size\": 320%s%s}",
+             c->family, c->hidden, c->ffn, c->ffn, c->experts, c->top_k, c->extra_config ? ", " : "",
+             c->extra_config ? c->extra_config : "");
+    return test_write_text("bare/config.json", config);
+}
+
+static const kerf_node *first_of(const rig *r, kerf_op op) {
+    const kerf_node *node = r->graph->nodes;
+    while (node->op != op) node++;
+    return node;
+}
+
+static kerf_status prefer_for_experts(void *user, kerf_launch *launch, kerf_error *err) {
+    const preference *p = user;
+    return prefer(&(preference){p->device, launch->problem.experts ? p->kernel : NULL}, launch, err);
+}
+
+static void add_way(rig *r, uint32_t rows, const char *kernel) {
+    require(r->way_count < WAY_LIMIT, "too many ways");
+    for (size_t i = 0; kernel && i < r->way_count; i++)
+        if (r->ways[i].kernel == kernel) return;
+    kerf_planner planner = r->engine->head->planner;
+    planner.policy.reference_only = r->way_count == 0;
+    planner.picker = (kerf_picker){prefer_for_experts, &(preference){r->device, kernel}};
+    way *w = &r->ways[r->way_count++];
+    *w = (way){rows, .kernel = kernel};
+    const kerf_mode mode = rows == 1 ? KERF_MODE_DECODE : KERF_MODE_PREFILL;
+    assert_ok(kerf_plan_build(&w->plan, &r->arena, &planner, KERF_BODY, mode, 1, rows, &err));
+    assert_ok(r->device->ops->compile(r->device, &w->program, &r->arena, &w->plan, &err));
+}
+
+static void add_siblings(rig *r, const way *w) {
+    for (const kerf_group *group = w->plan.groups; group < w->plan.groups + w->plan.group_count; group++) {
+        if (!group->picks[0].problem.experts) continue;
+        kerf_sibling siblings[KERF_SIBLING_LIMIT];
+        const size_t count = r->device->ops->siblings(r->device, &group->picks[0].problem, siblings);
+        for (size_t i = 0; i < count; i++) add_way(r, w->rows, siblings[i].name);
+    }
+}
+
+/* `router`, if given, replaces the first layer's. */
+static void open_rig(rig *r, const model_case *c, const char *device, const kerf_tensor *router) {
+    const kerf_engine_options options = {sizeof options, KERF_ENGINE_PLAN_ONLY, device, .quant = c->quant};
+    assert_ok(kerf_model_open(&r->model, write_model(c), NULL, &err));
+    assert_ok(kerf_engine_open_untuned(&r->engine, r->model, &options, &err));
+    r->device = r->engine->head->device, r->graph = &r->engine->head->graph;
+    const kerf_node *logits = &r->graph->nodes[first_of(r, KERF_OP_ROUTE)->inputs[0]];
+    if (router) ((kerf_weight *)r->graph->weights)[logits->weights[0]].tensor = router;
+    const kerf_workspace workspace = {{64 << 20, 1 << 20}, {PAGES, PAGES}, .max_rows = ROWS, .context = ROWS};
+    assert_ok(r->device->ops->load(r->device, r->graph, NULL, &err));
+    assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->head->planner.policy.kv_type, &err));
+    add_way(r, ROWS, NULL);
+}
+
+static void close_rig(rig *r) {
+    kerf_engine_free(r->engine);
+    kerf_model_free(r->model);
+    kerf_arena_free(&r->arena);
+}
+
+/* All of a model's kernels are asked for before any runs, so that they compile side by side. */
+static rig *rig_of(const model_case *c) {
+    static const uint32_t chunks[] = {1, ROWS, 4, 29};
+    rig *r = &rigs[c - cases];
+    if (r->model) return r;
+    open_rig(r, c, "cuda", NULL);
+    const size_t count = c < cases + NAMED_CASES ? KERF_COUNT(chunks) : 1;
+    for (size_t i = 0; i < count; i++) add_way(r, chunks[i], NULL);
+    for (size_t i = count; i > 0 && c->tries_siblings && !few; i--) add_siblings(r, &r->ways[i]);
+    if (c->tries_siblings && few) add_way(r, 4, "mma_plain"); /* its small ring goes round many times */
+    return r;
+}
+
+static kerf_step step_of(kerf_span *span, uint32_t position, uint32_t rows) {
+    *span = (kerf_span){rows, position, .pages = {pages, pages}};
+    return (kerf_step){rows, tokens + position, span, .span_count = 1};
+}
+
+static void run_group(const rig *r, const way *w, uint32_t group) {
+    kerf_span span;
+    const kerf_step step = step_of(&span, 0, w->rows);
+    assert_ok(r->device->ops->run_groups(r->device, w->program, &step, group, 1, &err));
+}
+
+static float *read_rows(rig *r, const way *w, uint32_t index) {
+    const kerf_node *node = &r->graph->nodes[index];
+    float *values = KERF_ARENA_NEW(&r->arena, float, (size_t)w->rows * node->width);
+    for (uint32_t row = 0; row < w->rows; row++)
+        r->device->ops->widen(values + (size_t)row * node->width,
+                              r->device->ops->read(r->device, w->program, index, row), node->format, node->width);
+    return values;
+}
+
+/* Runs the first way through the node's launch, and returns what that wrote. Its inputs are then still in place. */
+static float *run_through(rig *r, const kerf_node *node) {
+    const way *w = &r->ways[0];
+    const uint32_t index = (uint32_t)(node - r->graph->nodes);
+    uint32_t group = 0;
+    while (w->plan.groups[group].nodes[0] != index) run_group(r, w, group++);
+    r->device->ops->poison(r->device, w->program, index, ROWS);
+    run_group(r, w, group);
+    return read_rows(r, w, index);
+}
+
+static double distance(const float *actual, const float *expected, uint32_t width) {
+    double error = 0, length = 1e-30;
+    for (uint32_t i = 0; i < width; i++) {
+        const double difference = (double)actual[i] - expected[i];
+        error += difference * difference, length += (double)expected[i] * expected[i];
+    }
+    return sqrt(error / length);
+}
+
+static void read_weight_row(float *out, const kerf_weight *weight, uint32_t row) {
+    static float stored[1024];
+    assert_ok(kerf_weight_read(stored, weight, row, 1, &err));
+    kerf_dtype_decode(out, weight->type, stored, weight->cols);
+}
+
+static void define_route(float *out, const rig *r, const kerf_node *node, const float *logits) {
+    const uint32_t experts = (uint32_t)node->params[KERF_PARAM_EXPERTS], top_k = node->width / 2;
+    double sum = 0;
+    for (uint32_t e = 0; e < experts; e++) {
+        uint32_t place = 0;
+        for (uint32_t o = 0; o < experts; o++) place += logits[o] > logits[e] || (logits[o] == logits[e] && o < e);
+        if (place < top_k) out[place] = (float)e;
+        if (place < top_k || node->params[KERF_PARAM_NORMALIZE] == 0) sum += exp(logits[e]);
+    }
+    for (uint32_t i = 0; i < top_k; i++) {
+        float factor = 1;
+        if (node->weight_count) read_weight_row(&factor, &r->graph->weights[node->weights[0]], (uint32_t)out[i]);
+        out[top_k + i] = (float)(exp(logits[(size_t)out[i]]) / sum * factor);
+    }
+}
+
+static void define_product(float *out, const rig *r, const kerf_node *node, const float *x, const float *route) {
+    const kerf_weight *stack = &r->graph->weights[node->weights[0]];
+    const kerf_node *input = &r->graph->nodes[node->inputs[0]];
+    const uint32_t each = kerf_weight_rows_each(stack), headroom = kerf_cuda_headroom(r->graph, input);
+    for (uint32_t i = 0; i < node->width; i++) {
+        float weights[1024];
+        double sum = 0;
+        read_weight_row(weights, stack, (uint32_t)route[i / each] * each + i % each);
+        for (uint32_t j = 0; j < stack->cols; j++)
+            sum += (double)weights[j] * x[(i / each * stack->cols + j) % input->width];
+        out[i] = (float)(sum * headroom);
+    }
+}
+
+static void define_sum(float *out, const kerf_node *node, const float *parts, const float *route) {
+    const uint32_t top_k = (uint32_t)node->params[KERF_PARAM_TOP_K];
+    for (uint32_t i = 0; i < node->width; i++) {
+        out[i] = 0;
+        for (uint32_t j = 0; j < top_k; j++) out[i] = fmaf(parts[j * node->width + i], route[top_k + j], out[i]);
+    }
+}
+
+/* Each op is given the card's own inputs, so no near tie can part the two. Only weights' rounding to f16 is left. */
+static void assert_defined(rig *r, const kerf_node *node) {
+    const float *actual = run_through(r, node), *x = read_rows(r, r->ways, node->inputs[0]);
+    const float *route = node->op == KERF_OP_ROUTE ? NULL : read_rows(r, r->ways, node->inputs[1]);
+    const uint32_t top_k = (uint32_t)node->params[KERF_PARAM_TOP_K], width = r->graph->nodes[node->inputs[0]].width;
+    float *expected = KERF_ARENA_NEW(&r->arena, float, node->width);
+    for (size_t row = 0; row < ROWS; row += node->op == KERF_OP_ROUTE ? 1 : 23) {
+        const float *got = actual + row * node->width;
+        bool right = false;
+        if (node->op == KERF_OP_ROUTE) {
+            define_route(expected, r, node, x + row * width);
+            right = distance(got, expected, top_k) == 0 && distance(got + top_k, expected + top_k, top_k) < 1e-5;
+        } else if (node->op == KERF_OP_EXPERT_LINEAR) {
+            define_product(expected, r, node, x + row * width, route + row * 2 * top_k);
+            right = distance(got, expected, node->width) < 2e-3;
+        } else {
+            define_sum(expected, node, x + row * width, route + row * 2 * top_k);
+            right = distance(got, expected, node->width) == 0;
+        }
+        require(right, "'%s', row %zu: %g away", node->id, row, distance(got, expected, node->width));
+    }
+}
+
+TEST(each_op_follows_its_definition) {
+    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
+        rig *r = rig_of(c);
+        for (const kerf_node *node = first_of(r, KERF_OP_ROUTE); node <= first_of(r, KERF_OP_EXPERT_SUM); node++)
+            if (node->params[KERF_PARAM_TOP_K] > 0) assert_defined(r, node);
+    }
+}
+
+/* The devices round differently, so a few rows that stand near a tie go to other experts. */
+TEST(rows_with_the_cpus_route_are_near_the_cpus) {
+    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
+        rig cpu = {0}, *sides[] = {&cpu, rig_of(c)};
+        const float *sums[2], *routes[2];
+        open_rig(&cpu, c, "cpu", NULL);
+        for (size_t i = 0; i < 2; i++) {
+            const kerf_node *sum = first_of(sides[i], KERF_OP_EXPERT_SUM);
+            sums[i] = run_through(sides[i], sum), routes[i] = read_rows(sides[i], sides[i]->ways, sum->inputs[1]);
+        }
+        size_t compared = 0;
+        double worst = 0;
+        for (size_t row = 0; row < ROWS; row++) {
+            size_t shared = 0;
+            for (size_t i = 0, at = row * 2 * c->top_k; i < c->top_k * c->top_k; i++)
+                shared += routes[0][at + i / c->top_k] == routes[1][at + i % c->top_k];
+            if (shared < c->top_k) continue;
+            const double d = distance(sums[1] + row * c->hidden, sums[0] + row * c->hidden, c->hidden);
+            if (!(d <= worst)) worst = d;
+            require(d <= 0.06, "%s %s, row %zu: %g from the CPU", c->family, c->quant, row, d);
+            compared++;
+        }
+        printf("%s %s: %zu rows, at most %.2g from the CPU\n", c->family, c->quant, compared, worst);
+        assert_true(compared > ROWS / 2);
+        close_rig(&cpu);
+    }
+}
+
+static void open_with_router(rig *r, float (*value)(uint32_t expert, uint32_t column)) {
+    enum { EXPERTS = 70, HIDDEN = 64 };
+    static uint16_t values[EXPERTS * HIDDEN];
+    static const kerf_tensor router = {"router", "", KERF_BF16, .data = (uint8_t *)values, .bytes = sizeof values};
+    for (uint32_t i = 0; i < EXPERTS * HIDDEN; i++) values[i] = kerf_f32_to_bf16(value(i / HIDDEN, i % HIDDEN));
+    open_rig(r, &(model_case){"qwen3_moe", "bf16", HIDDEN, 32, EXPERTS, .top_k = 30}, "cuda", &router);
+}
+
+static float one_of_three(uint32_t expert, uint32_t column) { return column == 0 ? (float)(expert % 3) - 1 : 0; }
+
+TEST(ties_go_to_the_lower_expert) {
+    rig r = {0};
+    open_with_router(&r, one_of_three);
+    assert_defined(&r, first_of(&r, KERF_OP_ROUTE));
+    close_rig(&r);
+}
+
+static float infinite(uint32_t expert, uint32_t column) { return column == 0 && expert != 5 ? INFINITY : 0; }
+static float not_a_number(uint32_t expert, uint32_t column) { return column == 0 && expert % 2 ? -NAN : 0; }
+
+/* Where the highest logit is not finite, no weight is, and so the request fails. */
+TEST(logits_that_are_not_finite_give_distinct_experts) {
+    for (int kind = 0; kind < 2; kind++) {
+        rig r = {0};
+        open_with_router(&r, kind ? not_a_number : infinite);
+        const kerf_node *node = first_of(&r, KERF_OP_ROUTE);
+        const uint32_t top_k = node->width / 2, experts = (uint32_t)node->params[KERF_PARAM_EXPERTS];
+        const float *route = run_through(&r, node), *logits = read_rows(&r, r.ways, node->inputs[0]);
+        for (size_t row = 0; row < ROWS; row++, route += node->width, logits += experts)
+            for (uint32_t i = 0; i < top_k; i++) {
+                assert_true(route[i] >= 0 && route[i] < (float)experts);
+                for (uint32_t j = 0; j < i; j++) assert_true(route[j] != route[i]);
+                assert_int_equal(isnan(route[top_k + i]) != 0, logits[1] != -INFINITY);
+            }
+        close_rig(&r);
+    }
+}
+
+static void hash_rows(uint64_t hashes[ROWS], const rig *r, const way *w) {
+    const kerf_device_ops *ops = r->device->ops;
+    const uint32_t output = r->graph->section_start[KERF_EPILOGUE] - 1;
+    for (uint32_t position = 0; position < ROWS; position += w->rows) {
+        kerf_span span;
+        const kerf_step step = step_of(&span, position, KERF_MIN(w->rows, ROWS - position));
+        for (uint32_t node = 0; node <= output && (position == 0 || w->rows > 4); node++)
+            if (w->plan.places[node].offset != KERF_NOT_STORED) ops->poison(r->device, w->program, node, w->rows);
+        assert_ok(ops->run(r->device, w->program, &step, &err));
+        for (uint32_t row = 0; row < step.rows; row++)
+            hashes[position + row] = XXH3_64bits(ops->read(r->device, w->program, output, row),
+                                                 r->graph->nodes[output].width * sizeof(float));
+    }
+}
+
+static size_t count_different(bool with_kernels, bool *fired) {
+    size_t different = 0;
+    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
+        const rig *r = rig_of(c);
+        uint64_t expected[ROWS], actual[ROWS];
+        hash_rows(expected, r, r->ways);
+        require(expected[1] != expected[2], "%s %s: two positions have one output", c->family, c->quant);
+        for (const way *w = r->ways + 1; w < r->ways + r->way_count; w++) {
+            if ((w->kernel != NULL) != with_kernels) continue;
+            hash_rows(actual, r, w);
+            if (memcmp(actual, expected, sizeof actual) != 0)
+                different++, printf("%s %s differs at %u rows with %s\n", c->family, c->quant, w->rows,
+                                    w->kernel ? w->kernel : "the usual kernels");
+            for (uint32_t g = 0; g < w->plan.group_count; g++)
+                fired[w->plan.groups[g].rule - r->engine->head->rules.items] = true;
+        }
+    }
+    return different;
+}
+
+TEST(expert_fusions_change_no_bit) {
+    bool fired[RULE_LIMIT] = {0};
+    assert_int_equal(count_different(false, fired), 0);
+    const kerf_rules *rules = &rigs[0].engine->head->rules;
+    for (const kerf_rule *rule = rules->items; rule < rules->items + rules->count; rule++)
+        if (rule->microtest && strcmp(rule->microtest, __func__) == 0)
+            require(fired[rule - rules->items], "no model fires '%s'", rule->id);
+}
+
+TEST(siblings_change_no_bit) {
+    bool fired[RULE_LIMIT] = {0};
+    assert_int_equal(count_different(true, fired), 0);
+}
+
+/* For compute-sanitizer, which does the judging: a step, and then its products with a route of NaN. */
+TEST(a_few_steps_run) {
+    for (const model_case *c = cases; c < cases + NAMED_CASES; c++) {
+        const rig *r = rig_of(c);
+        for (const way *w = r->ways + 1; w < r->ways + r->way_count; w++)
+            for (uint32_t g = 0; g < w->plan.group_count; g++) {
+                const kerf_node *node = &r->graph->nodes[w->plan.groups[g].nodes[0]];
+                if (node->op == KERF_OP_EXPERT_LINEAR && node->layer == 1)
+                    r->device->ops->poison(r->device, w->program, node->inputs[1], w->rows);
+                run_group(r, w, g);
+            }
+    }
+}
+
+int main(int count, char **words) {
+    need_gpu();
+    few = count > 1 && strcmp(words[1], "few") == 0;
+    for (uint32_t i = 0; i < ROWS; i++) tokens[i] = (int32_t)(i * 7 % 307);
+    const struct CMUnitTest few_tests[] = {cmocka_unit_test(a_few_steps_run)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_op_follows_its_definition),
+        cmocka_unit_test(rows_with_the_cpus_route_are_near_the_cpus),
+        cmocka_unit_test(ties_go_to_the_lower_expert),
+        cmocka_unit_test(logits_that_are_not_finite_give_distinct_experts),
+        cmocka_unit_test(expert_fusions_change_no_bit),
+        cmocka_unit_test(siblings_change_no_bit),
+    };
+    const int failed = few ? cmocka_run_group_tests(few_tests, NULL, NULL) : cmocka_run_group_tests(tests, NULL, NULL);
+    for (rig *r = rigs; r < rigs + KERF_COUNT(rigs); r++) close_rig(r);
+    return failed;
+}
