@@ -13,6 +13,8 @@ static const cli_flag compile_flags[] = {
     {"model", CLI_TEXT, "MODEL", .help = "whose kernels to compile"},
     {"quant", CLI_TEXT, "TYPE", .help = "as the model will be run"},
     {"kv-cache-dtype", CLI_CHOICE, "f16|bf16", .help = "as the model will be run"},
+    {"gpu-layers", CLI_TEXT, "N[,N...]", .help = "as the model will be run"},
+    {"cpu-experts", CLI_TEXT, "N", .help = "as the model will be run"},
     {"chunk", CLI_INTEGER, "N", "as the model will be run", 1, .max = KERF_CHUNK_LIMIT},
     {0},
 };
@@ -109,9 +111,12 @@ static cli_exit bundle(const cli_args *args) {
     const char *action = args->operands[0], *output = cli_text(args, "output", NULL);
     const char *const *paths = args->operands + 1;
     const size_t count = args->operand_count - 1;
+    const char *kinds = cli_text(args, "for", "");
+    char first_kind[sizeof(kerf_identity){0}.fingerprint];
+    snprintf(first_kind, sizeof first_kind, "%.*s", (int)strcspn(kinds, ", "), kinds);
     const kerf_engine_options options = {
         .size = sizeof options,
-        .device = cli_text(args, "device", cli_text(args, "for", NULL)),
+        .device = cli_text(args, "device", cli_has(args, "for") ? first_kind : NULL),
         .isa = cli_text(args, "isa", NULL),
         .threads = (uint32_t)cli_integer(args, "threads", 0),
         .log = cli_log,

@@ -1,7 +1,10 @@
 #include "load.h"
 
 const cli_flag cli_engine_flags[] = {
-    {"device", CLI_TEXT, "NAME", .help = "auto (the default), cpu, cuda or cuda:N"},
+    {"device", CLI_TEXT, "NAME", .help = "auto (the default), measured, cpu, cuda[:N], or a list as cuda:0,cuda:1"},
+    {"gpu-layers", CLI_TEXT, "N[,N...]", .help = "layers on the GPUs, or on each (default: all that fit)"},
+    {"cpu-experts", CLI_TEXT, "N", .help = "layers whose experts stay on the CPU (default: those that must)"},
+    {"gpu-memory", CLI_INTEGER, "MB", "treat each GPU as one with this much memory", 1, .max = INT32_MAX},
     {"threads", CLI_INTEGER, "N", "CPU threads (default: the physical cores that kerf may use)", 1, CLI_THREAD_LIMIT,
      't'},
     {"isa", CLI_CHOICE, "portable|avx2|avx512|neon", .help = "the highest instruction set to use"},
@@ -28,6 +31,9 @@ static kerf_engine_options engine_options(const cli_args *args, const char *cons
         .flags = (cli_has(args, "no-fusion") ? KERF_ENGINE_NO_FUSION : 0) |
                  (cli_has(args, "strict") ? KERF_ENGINE_STRICT_PICKS : 0),
         .device = cli_text(args, "device", NULL),
+        .gpu_layers = cli_text(args, "gpu-layers", NULL),
+        .cpu_experts = cli_text(args, "cpu-experts", NULL),
+        .gpu_memory_bytes = cli_integer(args, "gpu-memory", 0) * 1000000,
         .isa = cli_text(args, "isa", NULL),
         .quant = cli_text(args, "quant", NULL),
         .kv_cache_dtype = cli_text(args, "kv-cache-dtype", NULL),
@@ -99,10 +105,14 @@ cli_exit cli_open_engine(cli_session *session) {
     cli_phase_part("plans", info->plan_ns);
     cli_phase_part("weights", info->weights_ns);
     cli_phase("device");
-    cli_detail("device: %s:%u, %s, %s", kerf_backend_name(info->device->backend), info->device->index,
-               info->device->name, info->device->fingerprint);
-    cli_detail("engine: --threads %u --chunk %u --context %u --kv-cache-dtype %s; system_fingerprint %s", info->threads,
-               info->chunk, info->context, info->kv_cache_dtype, info->system_fingerprint);
+    for (size_t i = 0; i < info->share_count; i++) {
+        const kerf_identity *device = info->shares[i]->device;
+        cli_detail("device: %s:%u, %s, %s", kerf_backend_name(device->backend), device->index, device->name,
+                   device->fingerprint);
+    }
+    cli_detail("engine: %s --threads %u --chunk %u --context %u --kv-cache-dtype %s; system_fingerprint %s",
+               info->placement, info->threads, info->chunk, info->context, info->kv_cache_dtype,
+               info->system_fingerprint);
     return cli_has(session->args, "verbose") ? describe_picks(session->engine) : CLI_OK;
 }
 

@@ -16,9 +16,13 @@ static const cli_flag flags[] = {
 cli_peak_share cli_plan_share(const cli_plan_view *view, const kerf_plan_group *group) {
     bool measured = group->ns > 0;
     for (uint32_t i = 0; i < group->pick_count; i++) measured &= group->picks[i]->chosen->measured;
-    if (view->bandwidth <= 0 || view->flops <= 0 || !measured) return (cli_peak_share){NULL, NAN};
-    const double reading = (double)group->bytes * 1e9 / group->ns / view->bandwidth;
-    const double arithmetic = (double)group->flops * 1e9 / group->ns / view->flops;
+    const kerf_engine_info *info = kerf_engine_describe(view->engine);
+    const kerf_share *where = info->shares[group->share];
+    const double bandwidth = where->device == info->device ? view->bandwidth : where->bandwidth;
+    const double flops = where->device == info->device ? view->flops : where->flops;
+    if (bandwidth <= 0 || flops <= 0 || !measured) return (cli_peak_share){NULL, NAN};
+    const double reading = (double)group->bytes * 1e9 / group->ns / bandwidth;
+    const double arithmetic = (double)group->flops * 1e9 / group->ns / flops;
     return reading >= arithmetic ? (cli_peak_share){"bandwidth", reading} : (cli_peak_share){"arithmetic", arithmetic};
 }
 
@@ -52,6 +56,7 @@ static json_object *group_json(const cli_plan_view *view, const kerf_plan_group 
     cli_put(out, "line", cli_json_count(group->line));
     cli_put(out, "numerics", cli_json_string(group->numerics));
     cli_put(out, "layer", cli_need(json_object_new_int(group->layer)));
+    cli_put(out, "device", cli_json_count(group->share));
     cli_put(out, "nodes", cli_json_string(group->nodes));
     cli_put(out, "launches", cli_json_count(group->launches));
     cli_put(out, "copies", cli_json_count(group->copies));
@@ -88,6 +93,19 @@ static json_object *memory_json(const kerf_engine_info *info) {
     return out;
 }
 
+static json_object *share_json(const kerf_share *share) {
+    json_object *out = cli_json_identity(share->device);
+    cli_put(out, "first_layer", cli_json_count(share->first_layer));
+    cli_put(out, "layers", cli_json_count(share->layers));
+    cli_put(out, "expert_layers", cli_json_count(share->expert_layers));
+    cli_put(out, "weight_bytes", cli_json_count(share->weight_bytes));
+    cli_put(out, "kv_bytes", cli_json_count(share->kv_bytes));
+    cli_put(out, "scratch_bytes", cli_json_count(share->scratch_bytes));
+    cli_put(out, "device_bytes", cli_json_count(share->memory_bytes));
+    cli_put(out, "longest_context", cli_json_count(share->longest_context));
+    return out;
+}
+
 static void print_json(const cli_plan_view *view) {
     const kerf_plan_report *report = view->report;
     const kerf_engine_info *info = kerf_engine_describe(view->engine);
@@ -104,6 +122,9 @@ static void print_json(const cli_plan_view *view) {
     cli_put(out, "arena_bytes", cli_json_count(report->arena_bytes));
     cli_put_promise(out, view->engine);
     cli_put(out, "memory", memory_json(info));
+    cli_put(out, "placement", cli_json_string(info->placement));
+    json_object *devices = cli_put(out, "devices", cli_json_list());
+    for (size_t i = 0; i < info->share_count; i++) cli_push(devices, share_json(info->shares[i]));
     json_object *defaulted = cli_put(out, "defaulted", cli_json_list());
     for (uint32_t i = 0; i < report->defaulted_count; i++) cli_push(defaulted, cli_json_string(report->defaulted[i]));
     json_object *groups = cli_put(out, "groups", cli_json_list());

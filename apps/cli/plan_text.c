@@ -14,7 +14,9 @@ typedef struct {
 } block;
 
 static bool groups_match(const kerf_plan_group *a, const kerf_plan_group *b) {
-    if (strcmp(a->rule, b->rule) != 0 || strcmp(a->nodes, b->nodes) != 0 || a->bytes != b->bytes) return false;
+    if (a->share != b->share || strcmp(a->rule, b->rule) != 0 || strcmp(a->nodes, b->nodes) != 0 ||
+        a->bytes != b->bytes)
+        return false;
     for (uint32_t i = 0; i < a->pick_count; i++)
         if (strcmp(a->picks[i]->chosen->kernel, b->picks[i]->chosen->kernel) != 0) return false;
     return true;
@@ -69,8 +71,10 @@ static void add_group(cli_table *table, const cli_plan_view *view, const kerf_pl
     const cli_peak_share share = cli_plan_share(view, group);
     char share_text[32] = "", *start;
     if (share.peak) snprintf(share_text, sizeof share_text, "%.0f%% of %s", 100 * share.share, share.peak);
-    const int size = asprintf(&start, "  %s\t%s (%s:%u)\t%s", group->nodes, group->rule, group->file, group->line,
-                              cli_bytes(group->bytes).text);
+    const kerf_engine_info *info = kerf_engine_describe(view->engine);
+    const char *where = info->share_count > 1 ? info->shares[group->share]->name : "";
+    const int size = asprintf(&start, "  %s%s%s\t%s (%s:%u)\t%s", where, *where ? ": " : "", group->nodes, group->rule,
+                              group->file, group->line, cli_bytes(group->bytes).text);
     cli_need(size < 0 ? NULL : start);
     if (group->pick_count == 0) cli_table_add(table, "%s\tcopy", start);
     for (uint32_t i = 0; i < group->pick_count; i++) {
@@ -150,11 +154,34 @@ static void print_memory(const kerf_engine_info *info) {
                info->longest_context);
 }
 
+static void print_shares(const kerf_engine_info *info) {
+    cli_table table = {.align = "llrrrrr"};
+    cli_table_add(&table, "device\tlayers\tweights\tKV\tscratch\tof\tlongest context");
+    for (size_t i = 0; i < info->share_count; i++) {
+        const kerf_share *share = info->shares[i];
+        char layers[32] = "", experts[48] = "";
+        if (share->layers > 0)
+            snprintf(layers, sizeof layers, "%u-%u", share->first_layer, share->first_layer + share->layers - 1);
+        if (share->expert_layers > 0)
+            snprintf(experts, sizeof experts, "%sexperts of %u", *layers ? ", " : "", share->expert_layers);
+        cli_table_add(&table, "%s\t%s%s\t%s\t%s\t%s\t%s\t%u", share->name, layers, experts,
+                      cli_bytes(share->weight_bytes).text, cli_bytes(share->kv_bytes).text,
+                      cli_bytes(share->scratch_bytes).text, cli_bytes(share->memory_bytes).text,
+                      share->longest_context);
+    }
+    printf("placement  %s\n\n", info->placement);
+    cli_table_print(&table);
+}
+
 void cli_plan_print_text(const cli_plan_view *view) {
     const kerf_plan_report *report = view->report;
     const kerf_engine_info *info = kerf_engine_describe(view->engine);
-    printf("%s on %s:%u (%s), %s step of %u", info->circuit, kerf_backend_name(info->device->backend),
-           info->device->index, info->device->fingerprint, report->mode, report->min_rows);
+    printf("%s on ", info->circuit);
+    for (size_t i = 0; i < info->share_count; i++) {
+        const kerf_identity *device = info->shares[i]->device;
+        printf("%s:%u (%s), ", kerf_backend_name(device->backend), device->index, device->fingerprint);
+    }
+    printf("%s step of %u", report->mode, report->min_rows);
     if (report->max_rows > report->min_rows) printf(" to %u", report->max_rows);
     printf(" row%s\n\n", report->max_rows == 1 ? "" : "s");
     print_launches(view, (int32_t)info->layers);
@@ -163,6 +190,7 @@ void cli_plan_print_text(const cli_plan_view *view) {
     print_memory(info);
     for (uint32_t i = 0; i < report->defaulted_count; i++)
         printf("%-10s %s\n", i ? "" : "defaulted", report->defaulted[i]);
+    if (info->share_count > 1) print_shares(info);
 }
 
 static void print_label_line(const char *text) {

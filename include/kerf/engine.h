@@ -1,4 +1,4 @@
-/* A model loaded on a device, with its plans, KV pages and queue. Any thread may use an engine at any time, between
+/* A model loaded on its devices, with its plans, KV pages and queue. Any thread may use an engine at any time, between
    kerf_engine_open and kerf_engine_free. Engines share nothing but their model. */
 #ifndef KERF_ENGINE_H
 #define KERF_ENGINE_H
@@ -20,7 +20,7 @@ enum {
 typedef struct {
     uint32_t size;
     uint32_t flags;
-    const char *device;         /* "auto" (the default), "cpu", "cuda" or "cuda:N" */
+    const char *device;         /* "auto" (the default), "measured", "cpu", "cuda[:N]", or a list with commas */
     const char *isa;            /* the highest instruction set that CPU kernels may use; the default is the machine's */
     const char *quant;          /* a type to quantize to at load, such as "q8_0" */
     const char *kv_cache_dtype; /* "f16" (the default), "bf16", "f32" or "q8_0" */
@@ -40,10 +40,25 @@ typedef struct {
     const char *bundle_path; /* read in place of the store's timings */
     const char *draft;     /* where drafts come from: "none" (the default), "ngram", "mtp" or a smaller model's name */
     uint64_t draft_length; /* tokens of each draft, up to KERF_DRAFT_LIMIT; by default it adapts */
+    /* How many of the last layers run on the GPUs, as "20", or on each, as "12,8". By default, all that fit. */
+    const char *gpu_layers;
+    const char *cpu_experts;   /* how many layers keep their experts on the CPU, as "8"; by default, those that must */
+    uint64_t gpu_memory_bytes; /* treats each card as one with no more memory than this */
 } kerf_engine_options;
 
+/* One device's part of a model. */
 typedef struct {
     const kerf_identity *device;
+    const char *name; /* as the `device` option has it */
+    uint32_t first_layer, layers;
+    uint32_t expert_layers;                                       /* other layers, whose experts it holds */
+    uint32_t longest_context;                                     /* that this device allows */
+    uint64_t memory_bytes, weight_bytes, scratch_bytes, kv_bytes; /* as in kerf_engine_info, which has their sums */
+    double bandwidth, flops;
+} kerf_share;
+
+typedef struct {
+    const kerf_identity *device; /* that makes the logits */
     const char *circuit;
     const char *kv_cache_dtype;
     const char *system_fingerprint; /* names all that decides the bits of logits and the tokens drawn from them */
@@ -53,13 +68,16 @@ typedef struct {
     uint32_t threads, chunk, max_sequences;
     uint32_t context;
     uint32_t longest_context; /* that the model and the memory allow; 0 if the weights alone do not fit */
-    uint64_t memory_bytes;    /* the device's, less what a draft model takes */
+    uint64_t memory_bytes;    /* the devices', less what a draft model takes */
     uint64_t weight_bytes, scratch_bytes;
     uint64_t kv_bytes;                      /* for one sequence of `context` tokens */
     uint64_t kv_pool_bytes;                 /* reserved for all sequences, and touched only as it fills */
     uint64_t graph_ns, plan_ns, weights_ns; /* the time that opening took */
     double bandwidth, flops;                /* the peaks that tuning measured, a second; or 0 */
     uint64_t state_bytes;                   /* one sequence's recurrent state, which is part of `kv_bytes`; or 0 */
+    const char *placement;                  /* the command line's flags that put each layer where it is */
+    const kerf_share *const *shares;        /* in the order of their layers */
+    size_t share_count;
 } kerf_engine_info;
 
 typedef struct {

@@ -5,7 +5,7 @@
 
 #include "kerf/engine.h"
 
-/* Measures how fast the engine's device reads memory, in bytes a second, and does f32 arithmetic, in operations a
+/* Measures how fast the engine's `device` reads memory, in bytes a second, and does f32 arithmetic, in operations a
    second. The engine must have no requests. */
 KERF_API kerf_status kerf_measure_peaks(double *bandwidth, double *flops, kerf_engine *engine, kerf_error *err);
 
@@ -45,6 +45,7 @@ typedef struct {
     uint64_t bytes, flops;
     double ns;                 /* of all its picks */
     const uint32_t *selectors; /* of a per_run rule, the one that each run takes, counting from 1; otherwise NULL */
+    uint32_t share;            /* where it runs: an index in the engine's `shares` */
 } kerf_plan_group;
 
 /* A whole step: the layers, then the epilogue over the rows that need logits. Counts are for `max_rows`. */

@@ -39,6 +39,11 @@ typedef struct {
     double params[KERF_PARAM_COUNT];
 } kerf_node;
 
+/* How many of its first inputs it reads the values of. The rest only order it. */
+static inline uint32_t kerf_node_value_count(const kerf_node *node) {
+    return kerf_op_is_transfer(node->op) ? node->op != KERF_OP_RECEIVE : node->input_count;
+}
+
 /* Pair i turns by the f32 product of the position and frequencies[i]; cosines and sines are multiplied by `gain`. */
 typedef struct {
     uint32_t pairs;

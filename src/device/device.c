@@ -1,6 +1,7 @@
 /* Choosing a backend, and what all backends share. */
 #include "device/device.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -12,10 +13,21 @@ bool kerf_device_is_auto(const char *name) {
     return !name || strcasecmp(name, "auto") == 0 || strcasecmp(name, "measured") == 0;
 }
 
+uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_options *options, kerf_error *why) {
+    const size_t cards = kerf_cuda_devices(NULL, 0);
+    uint32_t count = 0;
+    for (size_t i = 0; i < KERF_MAX(cards, 1) && count < capacity; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "%s:%zu", kerf_cuda_source, i);
+        count += kerf_cuda_open(&out[count], name, options, why->status == KERF_OK ? why : NULL) == KERF_OK;
+    }
+    return count;
+}
+
 /* Having no driver is usual, and so only a detail. */
 static kerf_status open_any(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
     kerf_error why = {0};
-    if (kerf_cuda_open(out, kerf_cuda_source, options, &why) == KERF_OK) return KERF_OK;
+    if (kerf_gpus_open(out, 1, options, &why) > 0) return KERF_OK;
     kerf_log(options->observer, why.status == KERF_E_IO ? KERF_LOG_DEBUG : KERF_LOG_WARNING, "using the CPU: %s",
              why.message);
     return kerf_cpu_open(out, options, err);

@@ -147,13 +147,18 @@ typedef struct {
     const char *isa;  /* the highest instruction set that CPU kernels may use; NULL for the machine's */
     uint32_t threads; /* 0 for the physical cores that the affinity mask and the container's quota allow */
     const kerf_observer *observer;
-    const char *bundle_path; /* looked in for compiled code before the store; or NULL */
+    const char *bundle_path;   /* looked in for compiled code before the store; or NULL */
+    uint64_t gpu_memory_bytes; /* the most that a card counts as having; or 0 */
 } kerf_device_options;
 
 /* Whether the name leaves the choice to kerf. */
 bool kerf_device_is_auto(const char *name);
 
 kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *options, kerf_error *err);
+
+/* Opens the cards that kerf can use, and returns their count. `why` gets the first reason for leaving one out, or for
+   there being none; that has the status KERF_E_IO on a machine with no driver or no card. */
+uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_options *options, kerf_error *why);
 
 /* The values of `isa` that this machine can run, from "portable" up. Returns their count. */
 enum { KERF_ISA_LIMIT = 8 };

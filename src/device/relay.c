@@ -58,6 +58,10 @@ static void trace(const relay *r, const kerf_leg *leg, uint32_t first, uint64_t 
     r->tracer->ran(r->tracer->user, &stretch);
 }
 
+void kerf_leg_advance(kerf_leg *leg) {
+    while (leg->next < leg->plan->group_count && !kerf_plan_is_transfer(leg->plan, leg->next)) leg->next++;
+}
+
 static kerf_status run_to_transfer(const relay *r, kerf_leg *leg, kerf_error *err) {
     const kerf_plan *plan = leg->plan;
     const kerf_device_ops *ops = leg->device->ops;
@@ -67,7 +71,7 @@ static kerf_status run_to_transfer(const relay *r, kerf_leg *leg, kerf_error *er
         leg->next = plan->group_count;
         if (leg->next > 0) KERF_TRY(ops->run(leg->device, leg->program, r->step, err));
     } else {
-        while (leg->next < plan->group_count && !kerf_plan_is_transfer(plan, leg->next)) leg->next++;
+        kerf_leg_advance(leg);
         if (first == 0 || leg->next > first)
             KERF_TRY(ops->run_stretch(leg->device, leg->program, r->step, first, leg->next - first, err));
     }
@@ -90,8 +94,7 @@ static double turn_of(const kerf_leg *leg) {
     return 2 * node->params[KERF_PARAM_TRANSFER] + (node->op == KERF_OP_RECEIVE);
 }
 
-/* The leg whose transfer comes first, or NULL if all have ended. */
-static kerf_leg *next_leg(kerf_leg *legs, uint32_t count) {
+kerf_leg *kerf_relay_next(kerf_leg *legs, uint32_t count) {
     kerf_leg *next = NULL;
     for (kerf_leg *leg = legs; leg < legs + count; leg++)
         if (leg->next < leg->plan->group_count && (!next || turn_of(leg) < turn_of(next))) next = leg;
@@ -102,7 +105,7 @@ kerf_status kerf_relay_run(kerf_leg *legs, uint32_t count, kerf_link *link, cons
                            const kerf_tracer *tracer, kerf_error *err) {
     const relay r = {link, step, tracer};
     for (uint32_t i = 0; i < count; i++) KERF_TRY(run_to_transfer(&r, &legs[i], err));
-    for (kerf_leg *leg = next_leg(legs, count); leg; leg = next_leg(legs, count)) {
+    for (kerf_leg *leg = kerf_relay_next(legs, count); leg; leg = kerf_relay_next(legs, count)) {
         KERF_TRY(transfer(&r, leg, err));
         KERF_TRY(run_to_transfer(&r, leg, err));
     }

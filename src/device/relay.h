@@ -38,6 +38,12 @@ typedef struct {
     void *user;
 } kerf_tracer;
 
+/* Moves `next` on to a transfer or the end, and runs nothing. */
+void kerf_leg_advance(kerf_leg *leg);
+
+/* Of legs that each stand at a transfer or at their end, the one whose turn it is; NULL if all have ended. */
+kerf_leg *kerf_relay_next(kerf_leg *legs, uint32_t count);
+
 /* Runs the legs to their ends. A step with `group_ns`, which has room for any leg's groups, is told to the tracer. */
 kerf_status kerf_relay_run(kerf_leg *legs, uint32_t count, kerf_link *link, const kerf_step *step,
                            const kerf_tracer *tracer, kerf_error *err);

@@ -343,6 +343,7 @@ static kerf_status check_isa(checker *self, const char *isa, const kerf_trial *t
     self->engine = NULL;
     kerf_engine_options options = self->options;
     options.device = "cpu";
+    options.gpu_layers = options.cpu_experts = NULL;
     options.isa = isa;
     options.draft = NULL;
     options.draft_length = 0;
@@ -363,7 +364,7 @@ static kerf_status check_isas(checker *self, const kerf_trial *scalar, const ker
     for (size_t i = 0; i < KERF_COUNT(isas); i++) {
         NAME_CASE(self, "isa %s", isas[i]);
         if (!on_cpu || !machine_has(isas[i]))
-            KERF_TRY(skip(self, on_cpu ? "this machine lacks it" : "the model is not on a CPU", err));
+            KERF_TRY(skip(self, on_cpu ? "this machine lacks it" : "the model is not all on a CPU", err));
         else
             KERF_TRY(check_isa(self, isas[i], i ? &self->trial : scalar, i ? &self->baseline : scalar_baseline, err));
     }

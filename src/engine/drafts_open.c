@@ -22,6 +22,34 @@ static kerf_status check_tokenizers(const kerf_model *model, const kerf_model *d
     return KERF_OK;
 }
 
+static kerf_status open_on(kerf_engine *engine, kerf_engine_options options, uint64_t kv_bytes, bool reads_timings,
+                           kerf_error *err) {
+    options.kv_bytes = options.kv_bytes ? KERF_MIN(options.kv_bytes, kv_bytes) : kv_bytes;
+    return kerf_engine_open_drafter(&engine->drafts.drafter, engine->drafts.model, &options, reads_timings, err);
+}
+
+/* It goes whole on the first GPU. It moves none of the model's layers, which would change the bits, so where the CPU
+   may be used it takes only what they leave, or else goes there. */
+static kerf_status place_drafter(kerf_engine *engine, kerf_engine_options options, bool reads_timings,
+                                 kerf_error *err) {
+    const kerf_shard *home = engine->shards;
+    while (home != engine->head && home->device->identity.backend == KERF_BACKEND_CPU) home++;
+    const uint64_t kv_bytes = home->memory_bytes / DRAFTER_MEMORY_SHARE;
+    options.device = home->share.name;
+    options.gpu_layers = options.cpu_experts = NULL;
+    if (!engine->may_use_cpu || home->device->identity.backend == KERF_BACKEND_CPU)
+        return open_on(engine, options, kv_bytes, reads_timings, err);
+    options.gpu_memory_bytes = home->spare_bytes + 1;
+    const kerf_status status =
+        open_on(engine, options, KERF_MIN(kv_bytes, home->spare_bytes / 4 + 1), reads_timings, err);
+    if (status == KERF_OK ? engine->drafts.drafter->info.fits : status != KERF_E_MEMORY) return status;
+    kerf_engine_free(engine->drafts.drafter);
+    kerf_log(&(kerf_observer){options.log, NULL, options.user}, KERF_LOG_INFO,
+             "the draft model runs on the CPU: %s has no room for it", options.device);
+    options.device = "cpu";
+    return open_on(engine, options, kv_bytes, reads_timings, err);
+}
+
 static kerf_status open_drafter(kerf_engine *engine, const kerf_engine_options *given, bool reads_timings,
                                 kerf_error *err) {
     kerf_drafts *drafts = &engine->drafts;
@@ -37,9 +65,7 @@ static kerf_status open_drafter(kerf_engine *engine, const kerf_engine_options *
     options.draft_length = options.context = 0;
     options.chunk = KERF_MAX(engine->options.chunk, KERF_VERIFY_ROWS);
     options.max_queue = 1;
-    options.kv_bytes = engine->head->memory_bytes / DRAFTER_MEMORY_SHARE;
-    if (given->kv_bytes) options.kv_bytes = KERF_MIN(options.kv_bytes, given->kv_bytes);
-    KERF_TRY(kerf_engine_open_drafter(&drafts->drafter, drafts->model, &options, reads_timings, err));
+    KERF_TRY(place_drafter(engine, options, reads_timings, err));
     const uint32_t vocabulary = drafts->drafter->info.vocabulary;
     if (has_tokenizers || vocabulary == engine->info.vocabulary) return KERF_OK;
     return kerf_fail(err, KERF_E_UNSUPPORTED, "it has another vocabulary: %u tokens against the model's %u", vocabulary,

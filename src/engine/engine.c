@@ -91,12 +91,12 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, bool 
     return kerf_engine_replan(engine, policy, &observer, err);
 }
 
-/* Whether "auto" took a GPU that turned out too small for the model, or unable to run it. */
+/* Whether "auto" took a GPU that cannot run the model, or whose memory other programs hold. */
 static bool regrets_gpu(const kerf_engine *engine, const kerf_engine_options *options, kerf_status status) {
-    if (!kerf_device_is_auto(options->device) || !engine->head ||
-        engine->head->device->identity.backend == KERF_BACKEND_CPU)
-        return false;
-    return status == KERF_E_MEMORY || status == KERF_E_UNSUPPORTED || (status == KERF_OK && !engine->info.fits);
+    bool has_gpu = false;
+    KERF_EACH_SHARD (shard, engine) has_gpu |= shard->device->identity.backend != KERF_BACKEND_CPU;
+    if (!has_gpu || !kerf_device_is_auto(options->device) || options->gpu_layers || options->cpu_experts) return false;
+    return status == KERF_E_UNSUPPORTED || (status == KERF_E_MEMORY && engine->info.fits);
 }
 
 static kerf_status open_engine(kerf_engine **out, const kerf_model *model, const kerf_engine_options *given,
@@ -108,16 +108,17 @@ static kerf_status open_engine(kerf_engine **out, const kerf_model *model, const
     if (!engine) return kerf_fail_memory(err);
     engine->model = model;
     engine->is_drafter = is_drafter;
-    kerf_error why = {.message = "the model does not fit the GPU"};
+    kerf_error why = {0};
     const kerf_status status = start(engine, options, reads_timings, &why);
-    const bool retries = regrets_gpu(engine, &options, status);
-    if (status == KERF_OK && !retries) {
+    if (status == KERF_OK) {
         *out = engine;
         return KERF_OK;
     }
+    const bool retries = regrets_gpu(engine, &options, status);
     kerf_engine_free(engine);
     if (!retries) return kerf_fail(err, status, "%s", why.message);
-    kerf_log(&(kerf_observer){options.log, NULL, options.user}, KERF_LOG_WARNING, "using the CPU: %s", why.message);
+    kerf_log(&(kerf_observer){options.log, NULL, options.user}, KERF_LOG_WARNING, "using --device cpu: %s",
+             why.message);
     options.size = sizeof options;
     options.device = "cpu";
     return open_engine(out, model, &options, reads_timings, is_drafter, err);

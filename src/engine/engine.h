@@ -61,7 +61,8 @@ struct kerf_engine {
     kerf_scheduler *scheduler;               /* NULL if the engine only plans */
     kerf_tracer tracer;                      /* off while `ran` is NULL */
     kerf_drafts drafts;
-    bool is_drafter; /* it only drafts for another engine */
+    bool may_use_cpu; /* the options let what does not fit a GPU go to the CPU */
+    bool is_drafter;  /* it only drafts for another engine */
     char system_fingerprint[24];
 };
 
@@ -90,6 +91,9 @@ kerf_status kerf_engine_open_drafter(kerf_engine **out, const kerf_model *model,
 /* Opens the shards, and gives each its graph and its rules. The engine's graph must be built. */
 kerf_status kerf_engine_place(kerf_engine *engine, const kerf_engine_options *options, const kerf_observer *observer,
                               kerf_error *err);
+
+/* The second half of that, once the shards have their devices and `owners` is filled. */
+kerf_status kerf_engine_divide(kerf_engine *engine, const char *rules_path, kerf_error *err);
 
 /* Gives each shard its picker, and takes the tuned thread counts and the head's peaks. */
 kerf_status kerf_engine_load_picks(kerf_engine *engine, const kerf_engine_options *options, bool reads_timings,

@@ -16,9 +16,9 @@ static const char *const numerics_names[] = {
 typedef struct {
     kerf_plan_report report;
     kerf_arena arena;
-    const kerf_graph *graph;
     const kerf_plan_group **groups;
-    uint32_t *group_of; /* by node */
+    uint32_t *group_of[KERF_SHARD_LIMIT]; /* by node */
+    uint32_t last_send;                   /* its group */
     kerf_runs runs;
 } plan_owner;
 
@@ -69,16 +69,19 @@ static void add_input(uint32_t *inputs, uint32_t *count, uint32_t input, uint32_
     if (input != self) inputs[(*count)++] = input;
 }
 
-static uint32_t find_inputs(uint32_t *inputs, plan_owner *owner, const kerf_group *group, uint32_t self) {
-    const kerf_graph *graph = owner->graph;
-    uint32_t count = 0;
+static uint32_t find_inputs(uint32_t *inputs, plan_owner *owner, uint32_t shard, const kerf_graph *graph,
+                            const kerf_group *group) {
+    const uint32_t self = owner->report.group_count;
+    uint32_t count = 0, *group_of = owner->group_of[shard];
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = &graph->nodes[group->nodes[i]];
-        owner->group_of[group->nodes[i]] = self;
+        group_of[group->nodes[i]] = self;
         if (node->op == KERF_OP_GATHER)
-            add_input(inputs, &count, owner->group_of[graph->section_start[KERF_EPILOGUE] - 1], self);
-        for (uint32_t j = 0; j < node->input_count; j++)
-            add_input(inputs, &count, owner->group_of[node->inputs[j]], self);
+            add_input(inputs, &count, group_of[graph->section_start[KERF_EPILOGUE] - 1], self);
+        if (node->op == KERF_OP_SEND) owner->last_send = self;
+        if (node->op == KERF_OP_RECEIVE) add_input(inputs, &count, owner->last_send, self);
+        for (uint32_t j = 0; j < kerf_node_value_count(node); j++)
+            add_input(inputs, &count, group_of[node->inputs[j]], self);
     }
     return count;
 }
@@ -90,29 +93,31 @@ static const uint32_t *find_selectors(plan_owner *owner, const kerf_rule *rule) 
     return taken;
 }
 
-static kerf_status add_group(plan_owner *owner, const kerf_group *group, kerf_error *err) {
+static kerf_status add_group(plan_owner *owner, uint32_t shard, const kerf_graph *graph, const kerf_group *group,
+                             kerf_error *err) {
     kerf_arena *arena = &owner->arena;
     const kerf_rule *rule = group->rule;
     kerf_plan_group *out = KERF_ARENA_NEW(arena, kerf_plan_group, 1);
     uint32_t *inputs = KERF_ARENA_NEW(arena, uint32_t, (size_t)group->node_count *KERF_NODE_INPUTS);
     const kerf_plan_launch **picks = KERF_ARENA_NEW(arena, const kerf_plan_launch *, rule->kernel_count + 1);
-    const char *label = kerf_group_label(arena, owner->graph, group);
+    const char *label = kerf_group_label(arena, graph, group);
     if (!out || !inputs || !picks || !label) return kerf_fail_memory(err);
     *out = (kerf_plan_group){
         .rule = rule->id,
         .file = rule->file,
         .line = rule->line,
         .numerics = numerics_names[rule->numerics],
-        .layer = owner->graph->nodes[group->nodes[group->node_count - 1]].layer,
+        .layer = graph->nodes[group->nodes[group->node_count - 1]].layer,
         .nodes = label,
         .inputs = inputs,
-        .input_count = find_inputs(inputs, owner, group, owner->report.group_count),
+        .input_count = find_inputs(inputs, owner, shard, graph, group),
         .picks = picks,
         .pick_count = rule->kernel_count,
         .launches = group->launches,
         .copies = group->copies,
         .bytes = group->bytes,
         .flops = group->flops,
+        .share = shard,
     };
     if (rule->repeat.kind == KERF_REPEAT_PER_RUN && owner->runs.count) {
         out->selectors = find_selectors(owner, rule);
@@ -127,21 +132,45 @@ static kerf_status add_group(plan_owner *owner, const kerf_group *group, kerf_er
     return KERF_OK;
 }
 
-static kerf_status describe_step(plan_owner *owner, const kerf_plan *const plans[KERF_SECTION_COUNT], kerf_error *err) {
-    kerf_plan_report *report = &owner->report;
-    const size_t nodes = owner->graph->section_start[KERF_SECTION_COUNT];
-    owner->group_of = KERF_ARENA_NEW(&owner->arena, uint32_t, nodes);
-    report->groups = owner->groups = KERF_ARENA_NEW(&owner->arena, const kerf_plan_group *, nodes);
-    if (!owner->group_of || !owner->groups) return kerf_fail_memory(err);
-    for (size_t section = 0; section < KERF_SECTION_COUNT; section++) {
-        const kerf_plan *plan = plans[section];
-        for (uint32_t i = 0; i < plan->group_count; i++) KERF_TRY(add_group(owner, &plan->groups[i], err));
-        report->launches += plan->launches;
-        report->copies += plan->copies;
-        report->arena_bytes += plan->arena_bytes;
-        report->digest = kerf_mix64(report->digest) ^ plan->digest;
-    }
+/* Adds the groups that the leg has passed since the last call. */
+static kerf_status catch_up(uint32_t *added, plan_owner *owner, uint32_t shard, const kerf_leg *leg, kerf_error *err) {
+    for (; *added < leg->next; ++*added)
+        KERF_TRY(add_group(owner, shard, leg->plan->graph, &leg->plan->groups[*added], err));
     return KERF_OK;
+}
+
+/* One section's plans, a shard each, with their groups in the order of the transfers. */
+static kerf_status describe_section(plan_owner *owner, const kerf_plan *plans, uint32_t count, kerf_error *err) {
+    kerf_plan_report *report = &owner->report;
+    kerf_leg legs[KERF_SHARD_LIMIT];
+    uint32_t added[KERF_SHARD_LIMIT] = {0};
+    for (uint32_t i = 0; i < count; i++) {
+        legs[i] = (kerf_leg){.plan = &plans[i]};
+        kerf_leg_advance(&legs[i]);
+        report->launches += plans[i].launches;
+        report->copies += plans[i].copies;
+        report->arena_bytes += plans[i].arena_bytes;
+        report->digest = kerf_mix64(report->digest) ^ plans[i].digest;
+    }
+    for (kerf_leg *leg = kerf_relay_next(legs, count); leg; leg = kerf_relay_next(legs, count)) {
+        leg->next++;
+        kerf_leg_advance(leg);
+        KERF_TRY(catch_up(&added[leg - legs], owner, (uint32_t)(leg - legs), leg, err));
+    }
+    for (uint32_t i = 0; i < count; i++) KERF_TRY(catch_up(&added[i], owner, i, &legs[i], err));
+    return KERF_OK;
+}
+
+static kerf_status make_room(plan_owner *owner, const kerf_engine *engine, kerf_error *err) {
+    size_t total = 0;
+    for (uint32_t i = 0; i < engine->shard_count; i++) {
+        const size_t nodes = engine->shards[i].graph.section_start[KERF_SECTION_COUNT];
+        owner->group_of[i] = KERF_ARENA_NEW(&owner->arena, uint32_t, nodes);
+        if (!owner->group_of[i]) return kerf_fail_memory(err);
+        total += nodes;
+    }
+    owner->report.groups = owner->groups = KERF_ARENA_NEW(&owner->arena, const kerf_plan_group *, total);
+    return owner->groups ? KERF_OK : kerf_fail_memory(err);
 }
 
 static kerf_status find_mode(kerf_mode *out, const kerf_plan_options *options, kerf_error *err) {
@@ -188,14 +217,14 @@ static kerf_status take_runs(kerf_planner *planner, plan_owner *owner, kerf_sect
 }
 
 /* A step with runs, or in a mode of drafts that the engine does not use, is planned here. */
-static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engine *engine, kerf_section section,
-                             kerf_mode mode, uint32_t rows, kerf_error *err) {
-    const kerf_compiled *ready = owner->runs.count ? NULL : kerf_shard_plan_for(engine->head, section, mode, rows);
+static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engine *engine, const kerf_shard *shard,
+                             kerf_section section, kerf_mode mode, uint32_t rows, kerf_error *err) {
+    const kerf_compiled *ready = owner->runs.count ? NULL : kerf_shard_plan_for(shard, section, mode, rows);
     if (ready) {
         *out = ready->plan;
         return KERF_OK;
     }
-    kerf_planner planner = engine->head->planner;
+    kerf_planner planner = shard->planner;
     uint32_t min_rows = rows, max_rows = rows;
     if (owner->runs.count)
         KERF_TRY(take_runs(&planner, owner, section, err));
@@ -211,21 +240,24 @@ static kerf_status inspect(plan_owner *owner, const kerf_engine *engine, const k
     KERF_TRY(find_mode(&mode, options, err));
     KERF_TRY(find_rows(&rows, owner, engine, mode, options, err));
     const uint32_t logit_rows = mode == KERF_MODE_PREFILL ? 1 : KERF_MIN(rows, KERF_SLICE_ROWS);
-    kerf_plan body, epilogue;
-    KERF_TRY(find_plan(&body, owner, engine, KERF_BODY, mode, rows, err));
-    KERF_TRY(find_plan(&epilogue, owner, engine, KERF_EPILOGUE, mode, logit_rows, err));
-    owner->graph = &engine->head->graph;
     owner->report = (kerf_plan_report){
         .mode = kerf_mode_names[mode],
         .rows = rows,
-        .min_rows = body.min_rows,
-        .max_rows = body.max_rows,
         .defaulted = engine->graph.defaulted,
         .defaulted_count = engine->graph.defaulted_count,
         .runs = owner->runs.names,
         .run_count = owner->runs.count,
     };
-    return describe_step(owner, (const kerf_plan *[]){&body, &epilogue}, err);
+    KERF_TRY(make_room(owner, engine, err));
+    for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
+        kerf_plan plans[KERF_SHARD_LIMIT] = {0};
+        for (uint32_t i = 0; i < engine->shard_count; i++)
+            KERF_TRY(find_plan(&plans[i], owner, engine, &engine->shards[i], section, mode,
+                               section == KERF_BODY ? rows : logit_rows, err));
+        if (section == KERF_BODY) owner->report.min_rows = plans->min_rows, owner->report.max_rows = plans->max_rows;
+        KERF_TRY(describe_section(owner, plans, engine->shard_count, err));
+    }
+    return KERF_OK;
 }
 
 kerf_status kerf_inspect_plan(kerf_plan_report **out, const kerf_engine *engine, const kerf_plan_options *given,

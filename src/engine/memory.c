@@ -2,10 +2,10 @@
 #include "engine/checkpoints.h"
 #include "engine/engine.h"
 #include "engine/pace.h"
+#include "tune/placement.h"
 
 enum {
-    RESERVED_BYTES = 100 << 20, /* for the tokenizer, the plans and the rest of the process */
-    CACHED_CONTEXTS = 32,       /* the default pool has room for this many, if memory allows */
+    CACHED_CONTEXTS = 32, /* the default pool has room for this many, if memory allows */
     CONTEXT_LIMIT = 1 << 26,
     POOL_PAGE_LIMIT = 1 << 26,
 };
@@ -54,26 +54,31 @@ static uint64_t all_slots_bytes(const kerf_engine *engine) {
 /* What is left for pages, beside the slots that the workspace has so far. */
 static uint64_t spare_of(const kerf_engine *engine, const kerf_shard *shard) {
     const uint64_t slots = shard->workspace.slots * slot_bytes(shard);
-    return less(memory_of(engine, shard), shard->weight_bytes + shard->scratch_bytes + slots + RESERVED_BYTES);
+    return less(memory_of(engine, shard), shard->weight_bytes + shard->scratch_bytes + slots + KERF_RESERVED_BYTES);
 }
 
-static bool holds(const kerf_engine *engine, uint32_t tokens) {
-    KERF_EACH_SHARD (shard, engine)
-        if (spare_of(engine, shard) < KERF_MAX(sequence_bytes(engine, shard, tokens), 1)) return false;
+static bool holds(const kerf_engine *engine, const kerf_shard *shard, uint32_t tokens) {
+    if (spare_of(engine, shard) < KERF_MAX(sequence_bytes(engine, shard, tokens), 1)) return false;
     const uint64_t asked = engine->options.kv_bytes;
     return asked == 0 || sequence_bytes(engine, NULL, tokens) + all_slots_bytes(engine) <= asked;
 }
 
-static uint32_t longest_context(const kerf_engine *engine) {
+static uint32_t longest_on(const kerf_engine *engine, const kerf_shard *shard) {
     uint32_t low = 0, high = KERF_MIN(engine->graph.max_context, CONTEXT_LIMIT);
     while (low < high) {
         const uint32_t middle = high - (high - low) / 2;
-        if (holds(engine, middle))
+        if (holds(engine, shard, middle))
             low = middle;
         else
             high = middle - 1;
     }
     return low;
+}
+
+static uint32_t longest_context(const kerf_engine *engine) {
+    uint32_t longest = UINT32_MAX;
+    KERF_EACH_SHARD (shard, engine) longest = KERF_MIN(longest, longest_on(engine, shard));
+    return longest;
 }
 
 uint32_t kerf_engine_checkpoint_stride(const kerf_engine *engine) {
@@ -150,10 +155,13 @@ static void size_pools(kerf_engine *engine, uint64_t spare) {
 static kerf_status check_weights_fit(const kerf_engine *engine, const kerf_shard *shard, kerf_error *err) {
     if (spare_of(engine, shard) >= KERF_MAX(sequence_bytes(engine, shard, 1), 1)) return KERF_OK;
     return kerf_fail(err, KERF_E_MEMORY,
-                     "the model does not fit: its weights take %.0f MiB and its scratch %.0f MiB, and the device has "
-                     "%.0f MiB, less %.0f MiB in reserve; a quantized type takes less",
-                     mib(shard->weight_bytes), mib(shard->scratch_bytes), mib(memory_of(engine, shard)),
-                     mib(RESERVED_BYTES));
+                     "the model does not fit: its weights take %.0f MiB and its scratch %.0f MiB, and %s has %.0f MiB, "
+                     "less %.0f MiB in reserve; %sa quantized type takes less",
+                     mib(shard->weight_bytes), mib(shard->scratch_bytes), shard->share.name,
+                     mib(memory_of(engine, shard)), mib(KERF_RESERVED_BYTES),
+                     shard->device->identity.backend == KERF_BACKEND_CPU ? ""
+                     : engine->may_use_cpu ? "fewer gpu-layers leave more on the CPU, and "
+                                           : "the device 'auto' leaves the rest on the CPU, and ");
 }
 
 static kerf_status check_fit(const kerf_engine *engine, uint64_t spare, kerf_error *err) {
@@ -194,18 +202,22 @@ kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err) {
     info->memory_bytes = info->weight_bytes = info->scratch_bytes = info->state_bytes = 0;
     KERF_EACH_SHARD (shard, engine) {
         measure_shard(shard);
-        info->memory_bytes += memory_of(engine, shard);
-        info->weight_bytes += shard->weight_bytes;
-        info->scratch_bytes += shard->scratch_bytes;
+        info->memory_bytes += shard->share.memory_bytes = memory_of(engine, shard);
+        info->weight_bytes += shard->share.weight_bytes = shard->weight_bytes;
+        info->scratch_bytes += shard->share.scratch_bytes = shard->scratch_bytes;
         info->state_bytes += slot_bytes(shard);
         shard->workspace.slots = engine->graph.state_count > 0;
     }
+    KERF_EACH_SHARD (shard, engine) shard->share.longest_context = longest_on(engine, shard);
     info->longest_context = longest_context(engine);
     const uint32_t slots = info->state_bytes ? count_slots(engine) : 0;
     KERF_EACH_SHARD (shard, engine) shard->workspace.slots = slots;
     info->context = options->context ? options->context : KERF_MAX(longest_context(engine), 1);
     info->kv_bytes = context_bytes(engine) + info->state_bytes;
-    KERF_EACH_SHARD (shard, engine) shard->workspace.context = info->context;
+    KERF_EACH_SHARD (shard, engine) {
+        shard->workspace.context = info->context;
+        shard->share.kv_bytes = sequence_bytes(engine, shard, info->context) + slot_bytes(shard);
+    }
     const uint64_t spare = spare_for_pages(engine) + all_slots_bytes(engine);
     size_pools(engine, spare);
 

@@ -58,6 +58,7 @@ static kerf_status use_profile(kerf_engine *engine, kerf_shard *shard, const ker
     if (options->bundle_path) KERF_TRY(check_bundle(shard, profile, options, observer, err));
     const kerf_machine machine = kerf_machine_of(shard->device);
     const kerf_peaks *peaks = kerf_profile_peaks(profile, &machine);
+    if (peaks) shard->share.bandwidth = peaks->bandwidth, shard->share.flops = peaks->flops;
     if (peaks && shard == engine->head) engine->info.bandwidth = peaks->bandwidth, engine->info.flops = peaks->flops;
     return kerf_dispatch_build(&shard->dispatch, shard->device, profile, err);
 }

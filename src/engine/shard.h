@@ -3,6 +3,7 @@
 #define KERF_ENGINE_SHARD_H
 
 #include "device/relay.h"
+#include "kerf/engine.h"
 #include "tune/dispatch.h"
 
 enum { KERF_SHARD_LIMIT = 64 };
@@ -34,6 +35,8 @@ typedef struct {
     kerf_workspace workspace;
     uint64_t memory_bytes; /* its share of the device's */
     uint64_t weight_bytes, scratch_bytes, kv_pool_bytes;
+    uint64_t spare_bytes; /* that placement left it, beside a usual context */
+    kerf_share share;
     bool loaded;
 } kerf_shard;
 

@@ -115,8 +115,7 @@ static void count_work(kerf_group *group, const kerf_plan *plan) {
         if (kerf_op_is_product(node->op))
             group->flops += 2ULL * plan->max_rows * node->width * plan->graph->weights[node->weights[0]].cols;
         values[count++] = group->nodes[i];
-        const uint32_t read = kerf_op_is_transfer(node->op) ? node->op != KERF_OP_RECEIVE : node->input_count;
-        for (uint32_t j = 0; j < read; j++) {
+        for (uint32_t j = 0; j < kerf_node_value_count(node); j++) {
             uint32_t at = 0;
             while (at < count && values[at] != node->inputs[j]) at++;
             if (at == count) values[count++] = node->inputs[j];

@@ -69,7 +69,7 @@ static kerf_status observe(outcome *out, const probe *p, const kerf_program *pro
     const kerf_group *group = &p->plan->groups[p->group];
     KERF_TRY(kerf_rig_poll(p->bout->rig, err));
     if (p->first < p->group)
-        KERF_TRY(device->ops->run_groups(device, program, step, p->first, p->group - p->first, err));
+        KERF_TRY(kerf_bout_run_groups(p->bout, p->plan->section, program, step, p->first, p->group - p->first, err));
     for (uint32_t i = 0; i < group->node_count; i++)
         if (is_stored(p, group->nodes[i])) device->ops->poison(device, program, group->nodes[i], step->rows);
     KERF_TRY(device->ops->run_groups(device, program, step, p->group, 1, err));

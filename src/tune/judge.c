@@ -108,11 +108,10 @@ static void seat_entrants(kerf_cell *cell) {
 
 static kerf_status run_group(uint64_t *ns, kerf_bout *bout, const kerf_program *program, kerf_section section,
                              uint32_t group, kerf_error *err) {
-    kerf_device *device = bout->rig->device;
     kerf_step step = bout->steps[section];
     step.group_ns = bout->group_ns;
     KERF_TRY(kerf_rig_poll(bout->rig, err));
-    KERF_TRY(device->ops->run_groups(device, program, &step, group, 1, err));
+    KERF_TRY(kerf_bout_run_groups(bout, section, program, &step, group, 1, err));
     *ns = bout->group_ns[group];
     return KERF_OK;
 }

@@ -1,6 +1,8 @@
 #include "tune/rig.h"
 
-enum { DEPTH = 128, MOST_SEQUENCES_WITH_STATE = 16, POLL_NS = 20000000 };
+#include "device/relay.h"
+
+enum { DEPTH = 128, MOST_SEQUENCES_WITH_STATE = 16, POLL_NS = 20000000, SHIFTS = 61 };
 
 const kerf_plan *kerf_rig_plan(const kerf_rig *rig, kerf_section section, kerf_mode mode, uint32_t rows) {
     const kerf_plan *best = NULL;
@@ -110,6 +112,54 @@ kerf_status kerf_bout_compile(kerf_program **out, kerf_bout *bout, kerf_section 
     return bout->rig->device->ops->compile(bout->rig->device, out, &bout->arena, plan, err);
 }
 
+/* Stands for the other devices of a split model. */
+typedef struct {
+    kerf_link link;
+    kerf_bout *bout;
+    const kerf_step *step;
+} stand_in;
+
+static kerf_status make_up_rows(kerf_bout *bout, kerf_error *err) {
+    const size_t count = kerf_transfer_bytes(bout->plans[KERF_BODY]) / sizeof(float) + SHIFTS;
+    bout->sent = KERF_ARENA_NEW(&bout->arena, float, 2 * count);
+    if (!bout->sent) return kerf_fail_memory(err);
+    bout->made_up = bout->sent + count;
+    for (size_t i = 0; i < count; i++) bout->made_up[i] = (float)(kerf_mix64(i) >> 40) * 0x1p-23F - 1;
+    return KERF_OK;
+}
+
+/* Other tokens get other rows, as they would from a real device. */
+static kerf_status move_made_up(kerf_link *link, const kerf_leg *leg, uint32_t node, uint32_t rows, kerf_error *err) {
+    kerf_bout *bout = ((stand_in *)link)->bout;
+    const kerf_node *transfer = &leg->plan->graph->nodes[node];
+    kerf_device *device = leg->device;
+    if (!bout->made_up) KERF_TRY(make_up_rows(bout, err));
+    if (transfer->op == KERF_OP_SEND)
+        return device->ops->fetch(device, leg->program, transfer->inputs[0], rows, bout->sent, err);
+    return device->ops->put(device, leg->program, node, rows,
+                            bout->made_up + ((stand_in *)link)->step->tokens[0] % SHIFTS, err);
+}
+
+static kerf_status run_whole(kerf_bout *bout, kerf_section section, const kerf_program *program, const kerf_step *step,
+                             kerf_error *err) {
+    stand_in others = {{.move = move_made_up}, bout, step};
+    kerf_leg leg = {bout->rig->device, bout->plans[section], program, 0};
+    return kerf_relay_run(&leg, 1, &others.link, step, NULL, err);
+}
+
+kerf_status kerf_bout_run_groups(kerf_bout *bout, kerf_section section, const kerf_program *program,
+                                 const kerf_step *step, uint32_t first, uint32_t count, kerf_error *err) {
+    stand_in others = {{.move = move_made_up}, bout, step};
+    const kerf_leg leg = {bout->rig->device, bout->plans[section], program, 0};
+    for (uint32_t at = first, end = first; at < first + count; at = ++end) {
+        while (end < first + count && !kerf_plan_is_transfer(leg.plan, end)) end++;
+        if (end > at) KERF_TRY(leg.device->ops->run_groups(leg.device, program, step, at, end - at, err));
+        if (end < first + count)
+            KERF_TRY(move_made_up(&others.link, &leg, leg.plan->groups[end].nodes[0], step->rows, err));
+    }
+    return KERF_OK;
+}
+
 kerf_status kerf_pass_compile(kerf_pass *out, kerf_bout *bout, kerf_picker picker, kerf_error *err) {
     for (int section = 0; section < KERF_SECTION_COUNT; section++)
         KERF_TRY(kerf_bout_compile(&out->programs[section], bout, section, picker, err));
@@ -121,7 +171,7 @@ kerf_status kerf_pass_time(double *ns, kerf_bout *bout, const kerf_pass *pass, k
     KERF_TRY(kerf_rig_poll(rig, err));
     const uint64_t start = rig->clock();
     for (int section = 0; section < KERF_SECTION_COUNT; section++)
-        KERF_TRY(rig->device->ops->run(rig->device, pass->programs[section], &bout->steps[section], err));
+        KERF_TRY(run_whole(bout, section, pass->programs[section], &bout->steps[section], err));
     *ns = (double)(rig->clock() - start);
     return KERF_OK;
 }
@@ -158,7 +208,7 @@ static kerf_status write_history(kerf_bout *bout, uint32_t depth, kerf_picker pi
     KERF_TRY(kerf_bout_step(&step, bout, KERF_BODY, depth, 0, err));
     rig->depth = depth;
     KERF_TRY(kerf_bout_compile(&program, bout, KERF_BODY, picker, err));
-    return rig->device->ops->run(rig->device, program, &step, err);
+    return run_whole(bout, KERF_BODY, program, &step, err);
 }
 
 kerf_status kerf_rig_start(kerf_rig *rig, kerf_picker picker, kerf_error *err) {

@@ -27,6 +27,7 @@ typedef struct {
     const kerf_plan *plans[KERF_SECTION_COUNT];
     kerf_step steps[KERF_SECTION_COUNT];
     uint64_t *group_ns;
+    float *made_up, *sent; /* rows for a plan's receives and from its sends; NULL until they are needed */
     kerf_arena arena;
 } kerf_bout;
 
@@ -51,6 +52,10 @@ kerf_status kerf_bout_step(kerf_step *out, kerf_bout *bout, kerf_section section
 /* The section's plan with other picks. Its groups and layout stay, so programs can take over from one another. */
 kerf_status kerf_bout_compile(kerf_program **out, kerf_bout *bout, kerf_section section, kerf_picker picker,
                               kerf_error *err);
+
+/* Runs some of a program's groups alone. On one part of a split model, what it would receive is made up. */
+kerf_status kerf_bout_run_groups(kerf_bout *bout, kerf_section section, const kerf_program *program,
+                                 const kerf_step *step, uint32_t first, uint32_t count, kerf_error *err);
 
 /* Both sections, compiled. */
 typedef struct {

@@ -11,7 +11,8 @@ TEST(the_text_form_is_the_reply_alone) {
     assert_string_equal(text_of(reply, "finish_reason"), "length");
     assert_int_equal(strlen(text_of(reply, "logits_hash")), 32);
     assert_true(*text_of(reply, "system_fingerprint") && truth_of(reply, "reproducible"));
-    const outcome plain = succeeded(KERF("", "run", model, "-p", "hi", "-n", "12", "--ignore-eos", GREEDY));
+    const outcome plain =
+        succeeded(KERF("", "run", model, "-p", "hi", "-n", "12", "--ignore-eos", GREEDY, "--device=cpu"));
     assert_int_equal(plain.out_size, json_object_get_string_len(field(reply, "text")) + 1);
     assert_memory_equal(plain.out, text_of(reply, "text"), plain.out_size - 1);
     assert_string_equal(plain.err, "");
@@ -70,7 +71,7 @@ TEST(the_reported_seed_replays) {
 
     const outcome plain = succeeded(KERF("", "run", model, "-p", "hi", "-n", "12", "--temperature", "5"));
     char printed[24] = "";
-    assert_int_equal(sscanf(plain.err, "seed: %23s", printed), 1);
+    assert_int_equal(sscanf(strchr(plain.err, '\n') + 1, "seed: %23s", printed), 1);
     assert_string_equal(KERF_TEXT("", "run", model, "-p", "hi", "-n", "12", "--temperature", "5", "--seed", printed),
                         plain.out);
 }

@@ -3,7 +3,7 @@
 static const char *model;
 
 /* Few sizes keep it quick. */
-#define SMALL model, "--threads", "1", "--chunk", "8", "--context", "64"
+#define SMALL model, "--threads", "1", "--chunk", "8", "--context", "64", "--device", "cpu"
 
 static void use_cache(const char *name) { setenv("KERF_CACHE", test_path("%s", name), 1); }
 

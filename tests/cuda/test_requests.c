@@ -132,7 +132,7 @@ TEST(auto_takes_the_gpu_unless_it_cannot_run_the_model) {
         options.kv_cache_dtype = unable ? "q8_0" : NULL;
         assert_ok(kerf_engine_open(&engine, model, &options, &err));
         assert_int_equal(kerf_engine_describe(engine)->device->backend, unable ? KERF_BACKEND_CPU : KERF_BACKEND_CUDA);
-        require((strstr(warning, "using the CPU") != NULL) == unable, "the warning is '%s'", warning);
+        require((strstr(warning, "using --device cpu") != NULL) == unable, "the warning is '%s'", warning);
         kerf_engine_free(engine);
     }
 }

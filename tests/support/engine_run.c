@@ -36,7 +36,7 @@ kerf_model *test_model_open(const char *path) {
 kerf_engine *test_engine_open(const kerf_model *model, kerf_engine_options options) {
     kerf_engine *engine = NULL;
     options.size = sizeof options;
-    options.device = "cpu";
+    if (!options.device) options.device = "cpu";
     options.threads = options.threads ? options.threads : 1;
     assert_ok(kerf_engine_open(&engine, model, &options, &err));
     return engine;

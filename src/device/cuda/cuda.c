@@ -93,6 +93,7 @@ static kerf_status start(kerf_cuda *cuda, const char *name, const kerf_device_op
         .draws = true,
     };
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) device->target.formats[type] = kerf_cuda_format(type);
+    cuda->memory_limit = options->gpu_memory_bytes;
     KERF_TRY(find_card(cuda, name, err));
     cuda->revision = kerf_cuda_revision();
     cuda->kv_type = KERF_F16;

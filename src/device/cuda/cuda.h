@@ -55,6 +55,7 @@ struct kerf_cuda {
     char architecture[16], arithmetic[48];
     bool hopper; /* it runs the sm_90a kernels, and otherwise those for any card */
     uint64_t revision;
+    uint64_t memory_limit; /* or 0 */
 
     kerf_cuda_driver driver; /* never opened by a device that only plans and compiles */
     int card;

@@ -31,7 +31,11 @@ kerf_status kerf_cuda_driver_open(kerf_cuda_driver *out, kerf_error *err) {
                          "the driver supports CUDA %d.%d, and kerf needs 12.3; install NVIDIA's version 545 or later",
                          version / 1000, version % 1000 / 10);
     if (missing) return kerf_fail(err, KERF_E_UNSUPPORTED, "the CUDA driver lacks %s; install it again", missing);
-    KERF_TRY(KERF_CU(out, Init, 0));
+    const int result = out->Init(0);
+    if (result == KERF_CU_NO_DEVICE)
+        return kerf_fail(err, KERF_E_IO,
+                         "the CUDA driver finds no GPU; see that CUDA_VISIBLE_DEVICES does not hide it");
+    KERF_TRY(kerf_cuda_check(out, result, "Init", err));
     KERF_TRY(KERF_CU(out, DeviceGetCount, &out->device_count));
     out->version = version;
     return KERF_OK;

@@ -8,6 +8,7 @@
 
 enum {
     KERF_CU_OUT_OF_MEMORY = 2,
+    KERF_CU_NO_DEVICE = 100,
     KERF_CU_MULTIPROCESSORS = 16, /* attributes of a device */
     KERF_CU_MAJOR = 75,
     KERF_CU_MINOR = 76,
@@ -80,7 +81,7 @@ typedef struct {
     KERF_CU_ENTRIES(KERF_CU_FIELD)
 } kerf_cuda_driver;
 
-/* Fails, naming the fix, if there is no driver (KERF_E_IO), an old one, or no GPU. The library stays loaded. */
+/* Fails, naming the fix, if there is no driver or no GPU (KERF_E_IO), or an old driver. The library stays loaded. */
 kerf_status kerf_cuda_driver_open(kerf_cuda_driver *out, kerf_error *err);
 
 kerf_status kerf_cuda_check(const kerf_cuda_driver *driver, int result, const char *entry, kerf_error *err);

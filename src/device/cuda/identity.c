@@ -25,6 +25,10 @@ static void set_architecture(kerf_cuda *cuda, uint32_t capability, bool hopper) 
     identity->backend = KERF_BACKEND_CUDA;
 }
 
+static void set_memory(kerf_cuda *cuda, uint64_t total) {
+    cuda->device.memory_bytes = total - KERF_MIN(total, OWN_BYTES);
+}
+
 /* The driver does not give the PCI device id. It is 0 where /sys does not show the card. */
 static unsigned long part_number(const char *pci_address) {
     char path[96], text[16] = "";
@@ -55,7 +59,7 @@ static kerf_status describe(kerf_cuda *cuda, uint32_t *capability, uint32_t inde
     KERF_TRY(KERF_CU(driver, DeviceTotalMem, &bytes, cuda->card));
     identity->cores = (uint32_t)cores;
     snprintf(identity->part, sizeof identity->part, "%04x.%04lx", NVIDIA, part_number(identity->physical.pci_address));
-    cuda->device.memory_bytes = bytes - KERF_MIN(bytes, OWN_BYTES);
+    set_memory(cuda, cuda->memory_limit ? KERF_MIN(bytes, cuda->memory_limit) : bytes);
     *capability = (uint32_t)(major * 10 + minor);
     const char *portable = getenv("KERF_CUDA_PORTABLE");
     set_architecture(cuda, *capability, *capability == HOPPER && !(portable && strcmp(portable, "1") == 0));
@@ -84,7 +88,7 @@ kerf_status kerf_cuda_imagine(kerf_cuda *cuda, const char *fingerprint, kerf_err
                          fingerprint);
     snprintf(identity->name, sizeof identity->name, "any %s card", cuda->architecture);
     identity->cores = 128;
-    cuda->device.memory_bytes = 80ULL << 30;
+    set_memory(cuda, cuda->memory_limit ? cuda->memory_limit : 80ULL << 30);
     return KERF_OK;
 }
 

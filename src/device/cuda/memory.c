@@ -32,7 +32,7 @@ kerf_status kerf_cuda_allocate(kerf_cuda *cuda, kerf_cuda_memory *memory, size_t
     cuda->driver.MemGetInfo(&free_bytes, &total);
     return kerf_fail(err, KERF_E_MEMORY,
                      "the GPU has %zu MiB free of %zu, too little for %zu MiB of %s; stop other programs on it, "
-                     "shorten the context, or use a quantized type",
+                     "lower gpu-memory, shorten the context, or use a quantized type",
                      free_bytes >> 20, total >> 20, kerf_div_up(size, 1 << 20), what);
 }
 

@@ -1,0 +1,35 @@
+/* The devices that a model may be placed on. */
+#ifndef KERF_TUNE_ROSTER_H
+#define KERF_TUNE_ROSTER_H
+
+#include "device/device.h"
+
+enum { KERF_ROSTER_LIMIT = 33, KERF_HOST = 0 };
+
+/* devices[KERF_HOST] is the CPU, which takes what the others leave. They take layers in their order. */
+typedef struct {
+    kerf_device *devices[KERF_ROSTER_LIMIT];
+    uint32_t count;
+    bool spills;        /* what does not fit the others may go to the host unasked */
+    bool by_speed;      /* the last device is the fastest, and is filled first */
+    const char *reason; /* why some device is not in the roster, or is there on an estimate; or NULL */
+    bool is_warning;    /* the reason is a fault that the user can mend */
+} kerf_roster;
+
+/* `options->name` is "auto", "measured", or names parted by commas. The caller closes the roster even on failure. */
+kerf_status kerf_roster_open(kerf_roster *out, kerf_arena *arena, const kerf_device_options *options, kerf_error *err);
+
+/* Orders the devices by the time that their picks give a decoding step, and closes any that the host beats. */
+kerf_status kerf_roster_rank(kerf_roster *roster, kerf_arena *arena, const kerf_graph *graph, kerf_policy policy,
+                             const kerf_device_options *options, kerf_error *err);
+
+/* Closes the devices that are not NULL. */
+void kerf_roster_close(kerf_roster *roster);
+
+/* The name that opens the device. NULL if memory runs out. */
+const char *kerf_device_name(kerf_arena *arena, const kerf_device *device);
+
+/* A device's memory, parted equally among those of the list that are the same hardware. */
+uint64_t kerf_memory_share(kerf_device *const *devices, uint32_t count, uint32_t index);
+
+#endif
