@@ -44,7 +44,10 @@ class Tensor:
 
 
 def ffn_shapes(config: Config) -> dict[str, tuple[int, ...]]:
-    hidden, inner = config["hidden_size"], config.get("moe_intermediate_size", config["intermediate_size"])
+    hidden, inner = (
+        config["hidden_size"],
+        config["moe_intermediate_size" if "num_experts" in config else "intermediate_size"],
+    )
     dense: dict[str, tuple[int, ...]] = {
         "ffn_gate": (inner, hidden),
         "ffn_up": (inner, hidden),

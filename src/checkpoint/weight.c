@@ -153,6 +153,9 @@ static kerf_status read_experts(uint8_t *out, const kerf_weight *weight, uint32_
         KERF_TRY(check_view(&one, err));
         read_rows(out, &one, first % each, rows);
         release_when_all_read(weight->expert_tensors ? &one : weight, rows);
+        /* A view of half of each expert also brings in the other half's pages. */
+        const size_t part = weight->tensor->bytes / weight->experts, at = first / each * part;
+        if (!weight->expert_tensors && first % each + rows == each) kerf_tensor_release(one.tensor, at, at + part);
         out += rows * kerf_dtype_row_bytes(weight->type, weight->cols);
     }
     return KERF_OK;

@@ -25,7 +25,8 @@ static kerf_status use_route(uint32_t *top_k, const kerf_builder *b, kerf_node *
     const kerf_node *from = kerf_node_input(b, node, 1);
     if (from->op != KERF_OP_ROUTE) return kerf_node_refuse(b, source, "the second input must be a route node");
     node->params[KERF_PARAM_EXPERTS] = from->params[KERF_PARAM_EXPERTS];
-    node->params[KERF_PARAM_TOP_K] = *top_k = from->width / 2;
+    node->params[KERF_PARAM_TOP_K] = from->params[KERF_PARAM_TOP_K];
+    *top_k = from->width / 2;
     return KERF_OK;
 }
 
