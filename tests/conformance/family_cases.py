@@ -388,6 +388,22 @@ def qwen3_5_cases() -> list[Case]:
     ]
 
 
+def qwen3_5_expert_cases() -> list[Case]:
+    sizes = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+    config = {key: value for key, value in QWEN3_5.config.items() if key != "intermediate_size"}
+    config |= {"model_type": "qwen3_5_moe_text", "architectures": ["Qwen3_5MoeForCausalLM"]}
+    family = Case("qwen3_5_moe", config | sizes | {"shared_expert_intermediate_size": 48})
+    wide_heads = {"linear_num_value_heads": 2, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    return [
+        family,
+        family.vary("joined", joined_experts=True, same_as=family.name),
+        family.vary("draft_head", {"mtp_num_hidden_layers": 1}, same_as=family.name),
+        family.vary("bf16", wide_heads | {"num_experts_per_tok": 12}, dtype="bf16", positions=70),
+        family.change("top_1", {"num_experts_per_tok": 1}),
+        nest(family, "qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration"),
+    ]
+
+
 CASES = {
     case.name: case
     for case in [
@@ -403,5 +419,6 @@ CASES = {
         *gemma4_cases(),
         *lfm2_cases(),
         *qwen3_5_cases(),
+        *qwen3_5_expert_cases(),
     ]
 }
