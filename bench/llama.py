@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,8 +70,16 @@ class Context:
         _require(api.llama_decode(self.handle, self.batch) == 0, "decode")
         api.llama_synchronize(self.handle)
 
-    def truncate(self, positions: int) -> None:
-        _require(api.llama_memory_seq_rm(api.llama_get_memory(self.handle), -1, positions, -1), "truncate its cache")
+    def mark(self, positions: int) -> Callable[[], None]:
+        """A way back to the present, when every sequence has `positions`. Recurrent state cannot be cut, but is saved."""
+        memory = api.llama_get_memory(self.handle)
+        if not positions:
+            return lambda: api.llama_memory_clear(memory, False)
+        if not api.llama_model_is_hybrid(api.llama_get_model(self.handle)):
+            return lambda: _require(api.llama_memory_seq_rm(memory, -1, positions, -1), "truncate its cache")
+        saved = (ctypes.c_uint8 * api.llama_state_get_size(self.handle))()
+        _require(api.llama_state_get_data(self.handle, saved, len(saved)), "save its state")
+        return lambda: _require(api.llama_state_set_data(self.handle, saved, len(saved)), "restore its state")
 
 
 @contextmanager

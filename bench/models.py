@@ -21,7 +21,8 @@ class Model:
     @cached_property
     def config(self) -> random_gguf.Config:
         config: random_gguf.Config = json.loads((SHAPES / f"{self.shape}.json").read_text())
-        return config | {key: config[key] // self.cut for key in ("num_hidden_layers", "vocab_size")}
+        layers = max(config["num_hidden_layers"] // self.cut, config.get("full_attention_interval", 1))
+        return config | {"num_hidden_layers": layers, "vocab_size": config["vocab_size"] // self.cut}
 
     @cached_property
     def path(self) -> Path:

@@ -1,9 +1,9 @@
 """Times llama.cpp, with the settings that are fastest for each phase."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -16,10 +16,16 @@ TRIAL_CUT = 8
 TRIAL_REPEATS = 2
 
 
-@dataclass(frozen=True)
 class Runner:
-    context: llama.Context
-    work: Work
+    """With its cache filled to the work's depth, and every weight touched."""
+
+    def __init__(self, context: llama.Context, work: Work) -> None:
+        self.context, self.work = context, work
+        if work.depth:
+            self.seconds(range(work.depth))
+        self.rewind: Callable[[], None] = context.mark(work.depth)
+        self.seconds(range(work.depth, work.depth + 1))
+        self.rewind()
 
     def seconds(self, positions: range) -> float:
         """Of one step over those positions of every sequence."""
@@ -40,18 +46,14 @@ class Runner:
         else:
             steps = [range(work.depth + i, work.depth + i + 1) for i in range(work.generate)]
         seconds = sum(map(self.seconds, steps))
-        self.context.truncate(work.depth)
+        self.rewind()
         return work.batch * sum(map(len, steps)) / seconds
 
 
 @contextmanager
 def ready(model: Model, work: Work, settings: llama.Settings, threads: int) -> Iterator[Runner]:
-    """With its cache filled to the work's depth, and every weight touched."""
     with llama.load(model.path, settings, work.positions, work.batch, threads) as context:
-        runner = Runner(context, work)
-        runner.seconds(range(work.depth + 1))
-        context.truncate(work.depth)
-        yield runner
+        yield Runner(context, work)
 
 
 def alternatives(model: Model, work: Work) -> Iterator[dict[str, Any]]:

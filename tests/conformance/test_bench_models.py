@@ -6,8 +6,9 @@ import gguf
 import numpy as np
 import pytest
 
-from bench import llama, random_gguf
+from bench import llama, peer, random_gguf
 from bench.models import Model
+from bench.work import Work
 
 SMALL = {"vocab_size": 512, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64}
 SMALL |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
@@ -28,6 +29,18 @@ def test_type_mix_is_llama_cpps(tmp_path: Path, shape: str, hidden: int, mix: st
     llama.quantize(tmp_path / "f16.gguf", tmp_path / "theirs.gguf", mix)
     assert types(tmp_path / "ours.gguf") == types(tmp_path / "theirs.gguf")
     assert 0.5 < llama.logits(tmp_path / "ours.gguf", range(8), llama.Settings(), threads=1).std() < 2
+
+
+@pytest.mark.parametrize("depth", [0, 5])
+@pytest.mark.parametrize("shape", ["qwen3-0.6b", "qwen3.5-0.8b"])
+def test_llama_cpp_can_repeat_its_work(tmp_path: Path, shape: str, depth: int) -> None:
+    """It refuses a step at positions that its cache already holds."""
+    config = Model(shape, "Q8_0").config | SMALL | {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 4}
+    random_gguf.write(tmp_path / "model.gguf", config, "Q8_0")
+    work = Work(prompt=3, generate=2, depth=depth, batch=2)
+    with llama.load(tmp_path / "model.gguf", llama.Settings(), work.positions, work.batch, 1) as context:
+        runner = peer.Runner(context, work)
+        assert all(runner.rate(phase) > 0 for phase in ("prompt", "decode", "decode"))
 
 
 @pytest.mark.parametrize("type_name", random_gguf.TYPES)
