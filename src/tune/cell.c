@@ -138,10 +138,13 @@ static bool reads_node(const kerf_plan *plan, uint32_t group, uint32_t value) {
     return false;
 }
 
+/* Recurrent state is read by the group that writes it, a step later. */
 static bool find_cache_reader(uint32_t *out, const kerf_plan *plan, uint32_t writer) {
+    *out = writer;
     for (uint32_t i = 0; i < plan->groups[writer].node_count; i++) {
         const uint32_t node = plan->groups[writer].nodes[i];
         const kerf_op op = plan->graph->nodes[node].op;
+        if (kerf_op_has_state(op)) return true;
         if (op != KERF_OP_KEY_WRITE && op != KERF_OP_VALUE_WRITE) continue;
         for (*out = writer; *out < plan->group_count; ++*out)
             if (reads_node(plan, *out, node)) return true;
@@ -161,12 +164,26 @@ static kerf_status observe_twice(uint64_t *hash, const probe *p, const kerf_prog
     return KERF_OK;
 }
 
+/* Makes a step start from the state that one like it has left, which position 0 would not read. */
+static bool continue_state(kerf_step *step, kerf_arena *arena) {
+    kerf_span *spans = KERF_ARENA_NEW(arena, kerf_span, step->span_count);
+    for (uint32_t i = 0; spans && i < step->span_count; i++) {
+        spans[i] = step->spans[i];
+        spans[i].position = KERF_MAX(spans[i].position, 1);
+        spans[i].slots.source = spans[i].slots.target;
+        spans[i].slots.replay = spans[i].slots.carried ? spans[i].rows - 1 : 0;
+    }
+    step->spans = spans;
+    return spans != NULL;
+}
+
 kerf_status kerf_cell_check_cache(kerf_cell *cell, kerf_bout *bout, kerf_error *err) {
     probe p = {bout, bout->plans[cell->section], .few_rows = KERF_MIN(bout->steps[cell->section].rows, FEW_ROWS)};
     if (cell->contest.count == 1 || !find_cache_reader(&p.group, p.plan, cell->first_group)) return KERF_OK;
     KERF_TRY(start_probe(&p, err));
     kerf_step steps[2];
     for (uint32_t i = 0; i < 2; i++) KERF_TRY(kerf_bout_step(&steps[i], bout, cell->section, p.few_rows, i, err));
+    if (p.plan->graph->state_count && !continue_state(&steps[1], &bout->arena)) return kerf_fail_memory(err);
     uint64_t expected = 0, actual = 0;
     KERF_TRY(observe_twice(&expected, &p, cell->programs[cell->reference], steps, err));
     for (uint32_t s = 0; s < cell->contest.count; s++) {

@@ -23,7 +23,7 @@ typedef struct {
 /* Compares stored outputs, and sets `errors`. The arena must hold the inputs of the cell's first group. */
 kerf_status kerf_cell_check_outputs(kerf_cell *cell, kerf_bout *bout, kerf_error *err);
 
-/* Keys and values cannot be read back, so this compares the attention that reads them. It overwrites the arena. */
+/* Keys, values and recurrent state cannot be read back, so this compares what reads them. It overwrites the arena. */
 kerf_status kerf_cell_check_cache(kerf_cell *cell, kerf_bout *bout, kerf_error *err);
 
 #endif

@@ -10,7 +10,7 @@
 enum { SCALAR, X, Y, Z, SIBLINGS };
 enum { CHUNK = 12 };
 
-typedef enum { NO_FAULT, HALF_WRITTEN, LAST_ROW_OFF, CACHE_UNWRITTEN, SLIGHTLY_OFF } fault;
+typedef enum { NO_FAULT, HALF_WRITTEN, LAST_ROW_OFF, CACHE_UNWRITTEN, STATE_UNWRITTEN, SLIGHTLY_OFF } fault;
 
 static struct {
     uint64_t ns[SIBLINGS];
@@ -34,7 +34,7 @@ static kerf_engine *engine;
 static kerf_profile known;
 static kerf_arena arena;
 static uint64_t now, loads;
-static uint32_t spare_page;
+static uint32_t spare_page, spare_slots;
 static const kerf_node *last_run;
 
 static uint64_t fake_clock(void) { return now; }
@@ -97,6 +97,11 @@ static kerf_status run_one(kerf_device *device, const kerf_program *program, ker
             spans[i] = (kerf_span){step.spans[i].rows, step.spans[i].position, .pages = {elsewhere}};
         step.spans = spans;
     }
+    if (sibling_of(group) == fake.faulty && fake.fault == STATE_UNWRITTEN) {
+        memcpy(spans, step.spans, step.span_count * sizeof *spans);
+        for (uint32_t i = 0; i < step.span_count; i++) spans[i].slots.target += spare_slots;
+        step.spans = spans;
+    }
     step.group_ns = NULL;
     KERF_TRY(real->run_groups(device, unwrap(program)->real, &step, g, 1, err));
     if (faulty) spoil(device, program, group, step.rows);
@@ -147,6 +152,8 @@ static kerf_status fake_reserve(kerf_device *device, const kerf_workspace *works
                                 kerf_error *err) {
     kerf_workspace larger = *workspace;
     spare_page = larger.pages[0]++;
+    spare_slots = larger.slots;
+    larger.slots *= 2;
     return real->reserve(device, &larger, type, err);
 }
 
@@ -267,6 +274,24 @@ TEST(a_wrong_kernel_never_wins) {
         }
 }
 
+TEST(a_kernel_that_loses_its_state_never_wins) {
+    static const char *const scans[] = {"convolve", "gated_delta"};
+    kerf_model *dense = model;
+    model = test_model_open(tiny_model_write("hybrid", &(tiny_model){"qwen3_5", .context = 128, .ffn = 32}));
+    start(10, 100, 80);
+    fake.fault = STATE_UNWRITTEN;
+    fake.faulty = X;
+    assert_true(tune().rejected > 0);
+    for (size_t i = 0; i < KERF_COUNT(scans); i++) {
+        assert_picks(scans[i], 1, "z");
+        assert_picks(scans[i], CHUNK, "z");
+    }
+    assert_picks("linear", 1, "x");
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+    engine = NULL, model = dense;
+}
+
 TEST(a_kernel_that_may_differ_keeps_its_error) {
     start(100, 95, 130);
     fake.fault = SLIGHTLY_OFF;
@@ -321,6 +346,7 @@ int main(void) {
         cmocka_unit_test(the_fastest_wins_and_only_what_is_missing_is_measured),
         cmocka_unit_test(streamed_weights_are_timed_cold),
         cmocka_unit_test(a_wrong_kernel_never_wins),
+        cmocka_unit_test(a_kernel_that_loses_its_state_never_wins),
         cmocka_unit_test(a_kernel_that_may_differ_keeps_its_error),
         cmocka_unit_test(whole_steps_have_the_last_word),
         cmocka_unit_test(the_thread_count_is_tuned),
