@@ -32,7 +32,8 @@ pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET json-c yajl oniguruma libut
 
 include(cmake/embed.cmake)
 
-file(GLOB kerf_sources CONFIGURE_DEPENDS src/*/*.c src/*/*.cpp src/text/*/*.c)
+file(GLOB kerf_sources CONFIGURE_DEPENDS src/*/*.c src/*/*.cpp src/text/*/*.c src/engine/*/*.c)
+list(FILTER kerf_sources EXCLUDE REGEX "/src/cluster/[^/]*$") # a module of its own
 add_library(kerf_core STATIC ${kerf_sources})
 target_include_directories(kerf_core PUBLIC include PRIVATE src)
 target_compile_definitions(kerf_core PRIVATE KERF_VERSION="${PROJECT_VERSION}")

@@ -48,7 +48,7 @@ test: test-setup
 
 # ThreadSanitizer needs a fixed address space on kernels that randomize more bits than it expects.
 sanitize:
-	@scripts/install-packages build library test
+	@scripts/install-packages build library test mpi
 	@$(call configure,$(BUILD)-asan,-DKERF_SANITIZE=address$(comma)undefined)
 	@$(call compile,$(BUILD)-asan,all)
 	$(CTEST) $(BUILD)-asan
@@ -90,7 +90,7 @@ clean:
 	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-arm $(BUILD)-deb $(BUILD)-wheel dist
 
 test-setup:
-	@scripts/install-packages build library test
+	@scripts/install-packages build library test mpi
 	@$(call configure,$(BUILD),-DKERF_TESTS=ON)
 
 python-setup:

@@ -1,7 +1,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "load.h"
+#include "ranks.h"
 #include "table.h"
 
 enum { DEFAULT_PROMPT = 512, DEFAULT_GENERATE = 128, TOKEN_LIMIT = 1 << 24 };
@@ -145,12 +145,15 @@ static cli_exit bench_model(cli_session *session) {
     return result;
 }
 
-static cli_exit bench(const cli_args *args) { return cli_with_model(args, bench_model); }
+static cli_exit bench(const cli_args *args) { return cli_with_ranks(args, bench_model); }
 
 const cli_command cli_bench = {
     .name = "bench",
     .summary = "Time prompts and decoding; a bare config.json runs on random weights",
     .operands = {"MODEL"},
-    .sections = {{"Work", flags}, {"Engine", cli_engine_flags}, {"Output", cli_output_flags}},
+    .sections = {{"Work", flags},
+                 {"Engine", cli_engine_flags},
+                 {"Under mpirun", cli_rank_flags},
+                 {"Output", cli_output_flags}},
     .run = bench,
 };

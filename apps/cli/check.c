@@ -1,4 +1,4 @@
-#include "load.h"
+#include "ranks.h"
 #include "table.h"
 
 enum { DEFAULT_PLANS = 3 };
@@ -66,12 +66,15 @@ static cli_exit check_model(cli_session *session) {
     return identical ? CLI_OK : cli_fail("the results are not identical");
 }
 
-static cli_exit check(const cli_args *args) { return cli_with_model(args, check_model); }
+static cli_exit check(const cli_args *args) { return cli_with_ranks(args, check_model); }
 
 const cli_command cli_check = {
     .name = "check",
     .summary = "Run a model in every way that must not matter, and compare the bits",
     .operands = {"MODEL"},
-    .sections = {{"Checking", flags}, {"Baseline", cli_engine_flags}, {"Output", cli_output_flags}},
+    .sections = {{"Checking", flags},
+                 {"Baseline", cli_engine_flags},
+                 {"Under mpirun", cli_rank_flags},
+                 {"Output", cli_output_flags}},
     .run = check,
 };

@@ -58,24 +58,33 @@ cli_exit cli_with_model(const cli_args *args, cli_exit (*work)(cli_session *sess
 }
 
 cli_exit cli_with_named_model(const cli_args *args, const char *name, cli_exit (*work)(cli_session *session)) {
-    cli_session session = {.args = args};
-    cli_texts(session.levers, args, "lever");
-    session.options = engine_options(args, session.levers);
+    cli_session session;
+    cli_session_start(&session, args);
+    return cli_session_run(&session, name, work);
+}
+
+void cli_session_start(cli_session *session, const cli_args *args) {
+    *session = (cli_session){.args = args};
+    cli_texts(session->levers, args, "lever");
+    session->options = engine_options(args, session->levers);
+}
+
+cli_exit cli_session_run(cli_session *session, const char *name, cli_exit (*work)(cli_session *session)) {
     const kerf_model_options options = {
         .size = sizeof options,
-        .flags = cli_has(args, "no-model-defaults") ? KERF_MODEL_IGNORE_SAMPLING : 0,
+        .flags = cli_has(session->args, "no-model-defaults") ? KERF_MODEL_IGNORE_SAMPLING : 0,
         .log = cli_log,
         .progress = cli_progress,
     };
     kerf_error err;
-    CLI_TRY(cli_status(kerf_model_open(&session.model, name, &options, &err), &err));
-    cli_phase_part("tokenizer", kerf_model_describe(session.model)->tokenizer_ns);
+    CLI_TRY(cli_status(kerf_model_open(&session->model, name, &options, &err), &err));
+    cli_phase_part("tokenizer", kerf_model_describe(session->model)->tokenizer_ns);
     cli_phase("files");
 
-    const cli_exit result = work(&session);
-    kerf_engine_free(session.engine);
-    kerf_structure_free(session.structure);
-    kerf_model_free(session.model);
+    const cli_exit result = work(session);
+    kerf_engine_free(session->engine);
+    kerf_structure_free(session->structure);
+    kerf_model_free(session->model);
     return result;
 }
 

@@ -23,6 +23,10 @@ typedef struct {
 cli_exit cli_with_model(const cli_args *args, cli_exit (*work)(cli_session *session));
 cli_exit cli_with_named_model(const cli_args *args, const char *name, cli_exit (*work)(cli_session *session));
 
+/* The two halves of those: reading the flags, and the rest. */
+void cli_session_start(cli_session *session, const cli_args *args);
+cli_exit cli_session_run(cli_session *session, const char *name, cli_exit (*work)(cli_session *session));
+
 cli_exit cli_open_engine(cli_session *session);
 
 /* Like cli_status, for a call whose arguments all came from flags: a wrong one is wrong usage. */

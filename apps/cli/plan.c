@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "ranks.h"
+
 static const cli_flag flags[] = {
     {"mode", CLI_TEXT, "MODE",
      .help = "decode, multi_seq, prefill, draft, verify or verify_batch (default: by the rows)"},
@@ -175,13 +177,20 @@ static cli_exit plan_model(cli_session *session) {
 static cli_exit plan(const cli_args *args) {
     if (cli_has(args, "json") && cli_has(args, "dot"))
         return cli_misuse(args->command, "give --json or --dot, not both");
-    return cli_with_model(args, plan_model);
+    const bool has_ranks = cli_has(args, "ranks");
+    for (const cli_flag *flag = has_ranks ? flags : cli_forecast_flags; flag->name; flag++)
+        if (cli_has(args, flag->name))
+            return cli_misuse(args->command, "--%s %s --ranks", flag->name, has_ranks ? "does not go with" : "needs");
+    return cli_with_model(args, has_ranks ? cli_forecast : plan_model);
 }
 
 const cli_command cli_plan = {
     .name = "plan",
     .summary = "Show what a step launches and the memory it needs, without loading weights",
     .operands = {"MODEL"},
-    .sections = {{"Step", flags}, {"Engine", cli_engine_flags}, {"Output", cli_output_flags}},
+    .sections = {{"Step", flags},
+                 {"Ranks", cli_forecast_flags},
+                 {"Engine", cli_engine_flags},
+                 {"Output", cli_output_flags}},
     .run = plan,
 };

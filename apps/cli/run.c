@@ -3,10 +3,12 @@
 #include <unistd.h>
 
 #include "answer.h"
+#include "ranks.h"
 
 static const cli_flag flags[] = {
     {"prompt", CLI_TEXT, "TEXT", "answer this and leave (default: chat on a terminal, else stdin)", .letter = 'p'},
     {"system", CLI_TEXT, "TEXT", .help = "the system message"},
+    {"chat", CLI_SWITCH, .help = "take each line of stdin as a turn, as on a terminal, which mpirun hides"},
     {"raw", CLI_SWITCH, .help = "continue the text as it is, with no chat template"},
     {"schema", CLI_TEXT, "FILE", .help = "reply with JSON that fits this JSON Schema"},
     {0},
@@ -60,15 +62,19 @@ static cli_exit run_model(cli_session *session) {
     session->options.max_sequences = 1;
     const char *prompt = cli_text(session->args, "prompt", NULL);
     if (prompt) return answer_once(session, prompt, strlen(prompt));
-    return isatty(STDIN_FILENO) ? cli_chat(session) : answer_stdin(session);
+    if (isatty(STDIN_FILENO) || cli_has(session->args, "chat")) return cli_chat(session);
+    if (session->options.cluster) cli_note("Reading the prompt from stdin, to its end; --chat takes a turn a line.");
+    return answer_stdin(session);
 }
 
 static cli_exit run(const cli_args *args) {
+    if (cli_has(args, "chat") && cli_has(args, "prompt"))
+        return cli_misuse(args->command, "give --chat or --prompt, not both");
     if (cli_has(args, "raw") && cli_has(args, "system"))
         return cli_misuse(args->command, "--system needs the chat template, which --raw skips");
     if (cli_has(args, "schema") && cli_has(args, "ignore-eos"))
         return cli_misuse(args->command, "--schema needs the end token, which --ignore-eos ignores");
-    CLI_TRY(cli_with_model(args, run_model));
+    CLI_TRY(cli_with_ranks(args, run_model));
     cli_phases_end("closing");
     return CLI_OK;
 }
@@ -80,6 +86,7 @@ const cli_command cli_run = {
     .sections = {{"Prompt", flags},
                  {"Reply", cli_reply_flags},
                  {"Engine", cli_engine_flags},
+                 {"Under mpirun", cli_rank_flags},
                  {"Output", cli_output_flags}},
     .run = run,
 };

@@ -1,7 +1,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "load.h"
+#include "ranks.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "--logits writes floats as they lie in memory");
 
@@ -157,12 +157,15 @@ static cli_exit score_stdin(cli_session *session) {
     return result;
 }
 
-static cli_exit score(const cli_args *args) { return cli_with_model(args, score_stdin); }
+static cli_exit score(const cli_args *args) { return cli_with_ranks(args, score_stdin); }
 
 const cli_command cli_score = {
     .name = "score",
     .summary = "Print the log-probabilities of the text on stdin",
     .operands = {"MODEL"},
-    .sections = {{"Scoring", flags}, {"Engine", cli_engine_flags}, {"Output", cli_output_flags}},
+    .sections = {{"Scoring", flags},
+                 {"Engine", cli_engine_flags},
+                 {"Under mpirun", cli_rank_flags},
+                 {"Output", cli_output_flags}},
     .run = score,
 };

@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 #include <time.h>
 
-#include "../cli/load.h"
+#include "../cli/ranks.h"
 #include "server.h"
 
 enum { SEQUENCES = 32, QUEUE = 256, CONNECTIONS = 1024, BODY_MIB = 16, IDLE_SECONDS = 60, DRAIN_SECONDS = 30 };
@@ -135,12 +135,15 @@ static cli_exit serve_model(cli_session *session) {
     return result;
 }
 
-static cli_exit run(const cli_args *args) { return cli_with_model(args, serve_model); }
+static cli_exit run(const cli_args *args) { return cli_with_ranks(args, serve_model); }
 
 const cli_command cli_serve = {
     .name = "serve",
     .summary = "Serve the OpenAI and Anthropic APIs, and a chat page",
     .operands = {"MODEL"},
-    .sections = {{"Server", server_flags}, {"Limits", limit_flags}, {"Engine", cli_engine_flags}},
+    .sections = {{"Server", server_flags},
+                 {"Limits", limit_flags},
+                 {"Engine", cli_engine_flags},
+                 {"Under mpirun", cli_rank_flags}},
     .run = run,
 };

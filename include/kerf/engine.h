@@ -7,6 +7,7 @@
 #include "kerf/model.h"
 
 typedef struct kerf_engine kerf_engine;
+typedef struct kerf_cluster kerf_cluster;
 
 enum { KERF_CHUNK_LIMIT = 8192, KERF_SEQUENCE_LIMIT = 1024, KERF_QUEUE_LIMIT = 1 << 20, KERF_DRAFT_LIMIT = 15 };
 
@@ -44,6 +45,10 @@ typedef struct {
     const char *gpu_layers;
     const char *cpu_experts;   /* how many layers keep their experts on the CPU, as "8"; by default, those that must */
     uint64_t gpu_memory_bytes; /* treats each card as one with no more memory than this */
+    kerf_cluster *cluster;     /* spreads the model over its ranks; it must outlive the engine */
+    const char *split; /* among ranks: "layers" (the default) or "rows"; "layers:10,6" or "rows:2,1" sets the shares */
+    uint64_t ranks;    /* with KERF_ENGINE_PLAN_ONLY, in place of a cluster: this many hosts like this one */
+    uint64_t rank_bytes; /* the memory of each of those; the device's by default */
 } kerf_engine_options;
 
 /* One device's part of a model. */
@@ -78,6 +83,8 @@ typedef struct {
     const char *placement;                  /* the command line's flags that put each layer where it is */
     const kerf_share *const *shares;        /* in the order of their layers */
     size_t share_count;
+    const char *split; /* the option's value that gives the ranks' shares; NULL with no ranks */
+    uint32_t ranks;
 } kerf_engine_info;
 
 typedef struct {

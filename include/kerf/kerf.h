@@ -4,10 +4,12 @@
        kerf_engine_options options = {.size = sizeof options, .threads = 4};
    A NULL pointer to options means all defaults. Nothing that options point to is kept after the call, except callbacks
    and their `user`. A struct that the library returns belongs to the library, and may gain fields at its end. Every
-   `_free` accepts NULL. The library starts no thread but a device's workers, and installs no signal handler. */
+   `_free` accepts NULL. The library starts no thread but a device's workers and a cluster's, and installs no signal
+   handler. */
 #ifndef KERF_KERF_H
 #define KERF_KERF_H
 
+#include "kerf/cluster.h"
 #include "kerf/device.h"
 #include "kerf/engine.h"
 #include "kerf/inspect.h"

@@ -165,6 +165,27 @@ static void negate_exp(float *values, size_t count) {
     for (size_t i = 0; i < count; i++) values[i] = (float)-kerf_exp(values[i]);
 }
 
+/* The rows that a slice leaves out count as read, so that their tensor's pages go with its last. */
+static void pass_over(const kerf_weight *whole, uint32_t expert, uint32_t rows) {
+    kerf_weight one = *whole;
+    if (whole->expert_tensors) one.tensor = whole->expert_tensors[expert], one.rows = kerf_weight_rows_each(whole);
+    if (one.tensor) release_when_all_read(&one, rows);
+}
+
+static kerf_status read_slice(uint8_t *out, const kerf_weight *weight, uint32_t first, uint32_t count,
+                              kerf_error *err) {
+    const uint32_t each = kerf_weight_rows_each(weight), whole_each = kerf_weight_rows_each(weight->whole);
+    for (uint32_t rows; count; first += rows, count -= rows) {
+        const uint32_t expert = first / each, within = first % each;
+        rows = KERF_MIN(count, each - within);
+        KERF_TRY(
+            kerf_weight_read(out, weight->whole, expert * whole_each + weight->first_of_whole + within, rows, err));
+        if (within == 0) pass_over(weight->whole, expert, whole_each - each);
+        out += rows * kerf_dtype_row_bytes(weight->type, weight->cols);
+    }
+    return KERF_OK;
+}
+
 kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t first, uint32_t count, kerf_error *err) {
     if (first > weight->rows || count > weight->rows - first)
         return kerf_fail(err, KERF_E_ARGUMENT, "%s: %u rows from row %u, of %u", weight->name, count, first,
@@ -173,6 +194,7 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: %u columns are not whole blocks of %s", weight->name,
                          weight->cols, kerf_dtypes[weight->type].name);
     if (!count || !weight->cols) return KERF_OK;
+    if (weight->whole) return read_slice(out, weight, first, count, err);
     if (weight->is_constant) {
         for (size_t i = 0; i < count; i++) ((float *)out)[i] = weight->addend;
         return KERF_OK;

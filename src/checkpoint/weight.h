@@ -10,7 +10,7 @@ typedef enum {
     KERF_WEIGHT_TABLE,  /* only its rows are looked up */
 } kerf_weight_use;
 
-typedef struct {
+typedef struct kerf_weight {
     const char *name;
     kerf_weight_use use;
     kerf_dtype type; /* the tensor's, or one that can be encoded */
@@ -32,6 +32,10 @@ typedef struct {
     bool is_constant;          /* a vector with no tensor, whose every value is `addend` */
     bool is_gain;              /* of a norm: its random values lie around 1, not 0 */
     bool sensitive;            /* never quantized at load */
+
+    /* If not NULL, this is a slice: the rows of `whole`, or of each of its experts, from `first_of_whole` on. */
+    const struct kerf_weight *whole;
+    uint32_t first_of_whole;
 } kerf_weight;
 
 static inline size_t kerf_weight_bytes(const kerf_weight *weight) {

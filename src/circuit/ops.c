@@ -31,6 +31,7 @@ const char *const kerf_op_names[KERF_OP_COUNT] = {
     [KERF_OP_GATHER] = "gather",
     [KERF_OP_SEND] = "send",
     [KERF_OP_RECEIVE] = "receive",
+    [KERF_OP_ALL_GATHER] = "all_gather",
 };
 
 const char *const kerf_param_names[KERF_PARAM_COUNT] = {

@@ -45,12 +45,16 @@ typedef enum {
     KERF_OP_QUANTIZE, /* x. The same row in the format that a product's weight type reads. */
     KERF_OP_GATHER,   /* The epilogue's input: the body's output at the rows that need logits. It has no inputs. */
     /* Transfers, which cutting a graph adds; `peer`, `transfer`. Each may read the one before it, only to follow it. */
-    KERF_OP_SEND,    /* x. Gives it to the part `peer`. Its output has width 0. */
-    KERF_OP_RECEIVE, /* What `peer` sends. */
+    KERF_OP_SEND,       /* x. Gives it to the part `peer`. Its output has width 0. */
+    KERF_OP_RECEIVE,    /* What `peer` sends. */
+    KERF_OP_ALL_GATHER, /* x, unless this rank's slice of it is empty. All ranks' slices together: see slice.h. */
     KERF_OP_COUNT
 } kerf_op;
 
-static inline bool kerf_op_is_transfer(kerf_op op) { return op == KERF_OP_SEND || op == KERF_OP_RECEIVE; }
+static inline bool kerf_op_is_transfer(kerf_op op) {
+    return op == KERF_OP_SEND || op == KERF_OP_RECEIVE || op == KERF_OP_ALL_GATHER;
+}
+
 static inline bool kerf_op_has_state(kerf_op op) { return op == KERF_OP_CONVOLVE || op == KERF_OP_GATED_DELTA; }
 static inline bool kerf_op_is_product(kerf_op op) { return op == KERF_OP_LINEAR || op == KERF_OP_EXPERT_LINEAR; }
 

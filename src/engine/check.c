@@ -109,7 +109,8 @@ static uint32_t count_cpus(const kerf_engine *engine) {
 }
 
 static kerf_status set_threads(kerf_engine *engine, uint32_t threads, kerf_error *err) {
-    KERF_EACH_SHARD (shard, engine) KERF_TRY(shard->device->ops->set_threads(shard->device, threads, err));
+    KERF_EACH_SHARD (shard, engine)
+        if (!shard->is_remote) KERF_TRY(shard->device->ops->set_threads(shard->device, threads, err));
     return KERF_OK;
 }
 

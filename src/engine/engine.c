@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "engine/drafts.h"
+#include "engine/ranks/ranks.h"
 
 enum { DEFAULT_CHUNK = 512, DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
 
@@ -81,9 +82,11 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, bool 
     KERF_TRY(find_kv_type(&policy.kv_type, options.kv_cache_dtype, err));
 
     const kerf_observer observer = {options.log, options.progress, options.user};
+    if (!engine->ranks) KERF_TRY(kerf_ranks_open(&engine->ranks, engine->model, &options, reads_timings, err));
+    engine->options.threads = options.threads;
     engine->policy = policy;
     KERF_TRY(build_graph(engine, &options, &observer, err));
-    KERF_TRY(kerf_engine_place(engine, &options, &observer, err));
+    KERF_TRY((engine->ranks ? kerf_ranks_place : kerf_engine_place)(engine, &options, &observer, err));
     engine->info.device = &engine->head->device->identity;
     KERF_TRY(find_levers(&policy, engine, options.levers, err));
     KERF_TRY(kerf_drafts_open(engine, &options, reads_timings, err));
@@ -93,6 +96,7 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, bool 
 
 /* Whether "auto" took a GPU that cannot run the model, or whose memory other programs hold. */
 static bool regrets_gpu(const kerf_engine *engine, const kerf_engine_options *options, kerf_status status) {
+    if (engine->ranks) return false;
     bool has_gpu = false;
     KERF_EACH_SHARD (shard, engine) has_gpu |= shard->device->identity.backend != KERF_BACKEND_CPU;
     if (!has_gpu || !kerf_device_is_auto(options->device) || options->gpu_layers || options->cpu_experts) return false;
@@ -139,11 +143,21 @@ kerf_status kerf_engine_open_drafter(kerf_engine **out, const kerf_model *model,
     return open_engine(out, model, options, reads_timings, true, err);
 }
 
+kerf_status kerf_engine_open_rank(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
+                                  bool reads_timings, kerf_ranks *ranks, kerf_error *err) {
+    kerf_engine *engine = *out = calloc(1, sizeof *engine);
+    if (!engine) return kerf_fail_memory(err);
+    engine->model = model;
+    engine->ranks = ranks;
+    return start(engine, *options, reads_timings, err);
+}
+
 static void close_engine(kerf_engine *engine) {
     if (!engine) return;
     kerf_scheduler_free(engine->scheduler);
     if (engine->link) engine->link->close(engine->link);
     KERF_EACH_SHARD (shard, engine) kerf_shard_close(shard);
+    kerf_ranks_close(engine->ranks);
     free(engine->group_ns);
     kerf_arena_free(&engine->arena);
     free(engine);

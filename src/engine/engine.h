@@ -42,6 +42,7 @@ typedef struct {
 } kerf_drafts;
 
 typedef struct kerf_scheduler kerf_scheduler;
+typedef struct kerf_ranks kerf_ranks;
 
 struct kerf_engine {
     kerf_engine_info info; /* the scheduler reads `chunk` here, which may be set to anything up to its first value */
@@ -53,6 +54,7 @@ struct kerf_engine {
     kerf_shard *shards;
     kerf_shard *head; /* the one with the epilogue */
     uint32_t shard_count;
+    kerf_ranks *ranks;                       /* NULL unless the shards are in several processes */
     kerf_link *link;                         /* NULL until a plan with transfers is compiled */
     const kerf_program *last_program;        /* that the head ran */
     uint64_t *group_ns;                      /* room for any plan's */
@@ -108,6 +110,10 @@ uint32_t kerf_engine_most_rows(const kerf_engine *engine, kerf_mode mode);
 
 /* Runs one section of a step on all shards, and tells the tracer. */
 kerf_status kerf_engine_run(kerf_engine *engine, kerf_section section, kerf_mode mode, kerf_step step, kerf_error *err);
+
+/* The same on the shards of this process alone. */
+kerf_status kerf_engine_run_here(kerf_engine *engine, kerf_section section, kerf_mode mode, kerf_step step,
+                                 kerf_error *err);
 
 /* One row of the epilogue that ran last, valid until the next call of either. */
 const float *kerf_engine_logits(kerf_engine *engine, uint32_t row);

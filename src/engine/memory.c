@@ -35,7 +35,7 @@ static uint64_t memory_of(const kerf_engine *engine, const kerf_shard *shard) {
     uint64_t taken = 0;
     for (uint32_t i = 0; drafter && i < drafter->shard_count; i++) {
         const kerf_shard *other = &drafter->shards[i];
-        if (!kerf_identity_equal(&other->device->identity, &shard->device->identity)) continue;
+        if (shard->is_remote || !kerf_identity_equal(&other->device->identity, &shard->device->identity)) continue;
         taken += other->weight_bytes + other->scratch_bytes + other->kv_pool_bytes;
     }
     return shard->memory_bytes - KERF_MIN(taken, shard->memory_bytes);

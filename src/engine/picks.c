@@ -74,11 +74,12 @@ kerf_status kerf_engine_load_picks(kerf_engine *engine, const kerf_engine_option
             kerf_store_open(&store, &(kerf_store_options){options->bundle_path, strict, .observer = observer}, err));
     kerf_status status = KERF_OK;
     KERF_EACH_SHARD (shard, engine) {
-        shard->dispatcher = (kerf_dispatcher){&shard->dispatch, criterion, KERF_REACH_NEAREST, strict};
+        shard->dispatcher =
+            (kerf_dispatcher){&shard->dispatch, criterion, KERF_REACH_NEAREST, strict && !shard->is_remote};
         shard->picker = kerf_dispatch_picker(&shard->dispatcher);
         const kerf_machine machine = kerf_machine_of(shard->device);
         kerf_profile profile = {0};
-        if (store) kerf_store_get_profile(store, options->bundle_path ? NULL : &machine, &profile);
+        if (store && !shard->is_remote) kerf_store_get_profile(store, options->bundle_path ? NULL : &machine, &profile);
         if (status == KERF_OK) status = use_profile(engine, shard, &profile, options, observer, err);
         kerf_profile_free(&profile);
     }

@@ -1,6 +1,6 @@
 /* Opening an engine's devices, and giving each its part of the model. */
 #include "circuit/cut.h"
-#include "engine/engine.h"
+#include "engine/ranks/ranks.h"
 #include "tune/placement.h"
 
 _Static_assert((int)KERF_ROSTER_LIMIT <= (int)KERF_SHARD_LIMIT, "each device may become a shard");
@@ -24,10 +24,13 @@ static kerf_status take_part(kerf_engine *engine, kerf_shard *shard, const char 
     const kerf_target *target = &shard->device->target;
     const uint32_t index = (uint32_t)(shard - engine->shards);
     kerf_graph part = engine->graph;
-    if (engine->shard_count > 1)
+    if (engine->ranks)
+        KERF_TRY(kerf_ranks_cut(&part, engine, index, err));
+    else if (engine->shard_count > 1)
         KERF_TRY(kerf_graph_cut(&part, &engine->arena, &engine->graph, engine->owners, index, err));
     KERF_TRY(kerf_graph_lower(&shard->graph, &engine->arena, &part, target->formats, err));
-    if (part.section_start[KERF_EPILOGUE] < part.section_start[KERF_EPILOGUE + 1]) engine->head = shard;
+    if (!engine->head && part.section_start[KERF_EPILOGUE] < part.section_start[KERF_EPILOGUE + 1])
+        engine->head = shard;
     shard->share.device = &shard->device->identity;
     shard->share.name = kerf_device_name(&engine->arena, shard->device);
     if (!shard->share.name) return kerf_fail_memory(err);

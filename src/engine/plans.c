@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "engine/ranks/ranks.h"
 #include "engine/runs.h"
 #include "engine/scheduler.h"
 
@@ -96,7 +97,7 @@ static kerf_status plan_shards(kerf_engine *engine, kerf_policy policy, kerf_err
 
 static kerf_status load_weights(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
     KERF_EACH_SHARD (shard, engine) {
-        if (shard->loaded) continue;
+        if (shard->loaded || shard->is_remote) continue;
         const uint64_t start = kerf_now_ns();
         KERF_TRY(shard->device->ops->load(shard->device, &shard->graph, observer, err));
         shard->loaded = true;
@@ -128,12 +129,14 @@ static kerf_status prepare_steps(kerf_engine *engine, kerf_error *err) {
     if (!engine->group_ns) return kerf_fail_memory(err);
     if (engine->link) engine->link->close(engine->link);
     engine->link = NULL;
+    if (engine->ranks) return kerf_ranks_link_open(&engine->link, engine, err);
     return bytes > 0 ? kerf_local_link_open(&engine->link, bytes, err) : KERF_OK;
 }
 
 static kerf_status compile_shards(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
     const uint64_t start = kerf_now_ns();
-    KERF_EACH_SHARD (shard, engine) KERF_TRY(kerf_shard_compile(shard, observer, err));
+    KERF_EACH_SHARD (shard, engine)
+        if (!shard->is_remote) KERF_TRY(kerf_shard_compile(shard, observer, err));
     engine->info.plan_ns += kerf_now_ns() - start;
     return prepare_steps(engine, err);
 }
@@ -151,9 +154,11 @@ kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const ke
     engine->info.kv_cache_dtype = kerf_dtypes[policy.kv_type].name;
 
     KERF_TRY(kerf_engine_fingerprint(engine, err));
-    KERF_TRY(kerf_engine_fit(engine, err));
+    KERF_TRY((engine->ranks ? kerf_ranks_fit : kerf_engine_fit)(engine, err));
     if (engine->options.flags & KERF_ENGINE_PLAN_ONLY) return KERF_OK;
     KERF_TRY(load_weights(engine, observer, err));
     KERF_TRY(compile_shards(engine, observer, err));
+    if (engine->ranks && engine->ranks->rank > 0) return KERF_OK;
+    if (engine->ranks) KERF_TRY(kerf_ranks_await(engine->ranks, err));
     return kerf_scheduler_new(&engine->scheduler, engine, err);
 }

@@ -38,6 +38,7 @@ typedef struct {
     uint64_t spare_bytes; /* that placement left it, beside a usual context */
     kerf_share share;
     bool loaded;
+    bool is_remote; /* another rank loads and runs it */
 } kerf_shard;
 
 /* The plan for a step of `rows`, or NULL if no step is like that. */

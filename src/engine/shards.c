@@ -1,7 +1,7 @@
 /* Running a step on an engine's shards. */
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "engine/ranks/ranks.h"
 
 const kerf_compiled *kerf_shard_plan_for(const kerf_shard *shard, kerf_section section, kerf_mode mode, uint32_t rows) {
     for (size_t i = 0; i < shard->plans.count; i++) {
@@ -33,9 +33,15 @@ const kerf_compiled *kerf_shard_plan_for_step(const kerf_shard *shard, kerf_sect
 
 kerf_status kerf_engine_run(kerf_engine *engine, kerf_section section, kerf_mode mode, kerf_step step,
                             kerf_error *err) {
+    return (engine->ranks ? kerf_ranks_run : kerf_engine_run_here)(engine, section, mode, step, err);
+}
+
+kerf_status kerf_engine_run_here(kerf_engine *engine, kerf_section section, kerf_mode mode, kerf_step step,
+                                 kerf_error *err) {
     kerf_leg legs[KERF_SHARD_LIMIT];
     uint32_t count = 0;
     KERF_EACH_SHARD (shard, engine) {
+        if (shard->is_remote) continue;
         const kerf_compiled *compiled = kerf_shard_plan_for_step(shard, section, mode, &step);
         legs[count++] = (kerf_leg){shard->device, &compiled->plan, compiled->program, 0};
         if (shard == engine->head) engine->last_program = compiled->program;

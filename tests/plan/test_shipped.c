@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "circuit/cut.h"
 #include "circuit/models.h"
+#include "circuit/slice.h"
 #include "device/device.h"
 
 extern const kerf_embedded kerf_circuit_files[];
@@ -67,6 +68,15 @@ static void fire_verifying(const char *config) {
     }
 }
 
+/* The first of two ranks' slices. */
+static void add_slice(kerf_buffer *text, const char *config) {
+    assert_ok(build(config, PLAIN, &err));
+    const kerf_graph whole = graph;
+    const kerf_shares halves = {(const uint32_t[]){0, KERF_WHOLE_SHARE / 2, KERF_WHOLE_SHARE}, 2};
+    assert_ok(kerf_graph_slice(&graph, &(const kerf_seam *){NULL}, &arena, &whole, halves, 0, &err));
+    plan_graph(text, PLAIN, (kerf_policy){.kv_type = KERF_F16});
+}
+
 static const char *config_of(const char *family) {
     if (strcmp(family, "lfm2") == 0) return bare(family, "\"full_attn_idxs\": [3]");
     return bare(family, strcmp(family, "gpt2") ? "\"head_dim\": 16" : "\"n_layer\": 4, \"n_embd\": 64, \"n_head\": 4");
@@ -126,6 +136,7 @@ TEST(every_rule_fires_and_cites_a_file) {
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++)
         fire_verifying(config_of(add_circuit(&text, file)));
     add_part(&text, config_of("llama"));
+    add_slice(&text, config_of("llama"));
     add_plans(&text, config_of("llama"),
               (kerf_graph_options){.circuit_path = test_write_text("scaled.toml", scaled_circuit)},
               (kerf_policy){.kv_type = KERF_F16});

@@ -74,6 +74,8 @@ static void multiply(const kerf_stage *stage, const kerf_tile *tile) {
 static void look_up(float *y, const kerf_cpu *cpu, const kerf_node *node, uint32_t row) {
     const kerf_weight *table = &cpu->graph->weights[node->weights[0]];
     uint8_t *data = cpu->weights[node->weights[0]];
+    row -= table->first_of_whole;
+    if (row >= table->rows) return; /* another rank's slice has it */
     if (table->use == KERF_WEIGHT_MATRIX) {
         const kerf_matrix matrix = kerf_cpu_matrix(table, data);
         kerf_panel_row(y, table->type, kerf_panel_of(&matrix, row), row % KERF_PANEL, table->cols);

@@ -110,17 +110,16 @@ kerf_status kerf_cuda_run_stretch(kerf_device *device, const kerf_program *progr
     kerf_cuda *cuda = (kerf_cuda *)device;
     kerf_cuda_program *p = (kerf_cuda_program *)program;
     KERF_TRY(first == 0 ? begin_step(cuda, p, step, err) : kerf_cuda_enter(cuda, err));
-    return count > 0 ? run(cuda, p, step, first, count, !device->plain_launches, err) : KERF_OK;
-}
-
-kerf_status kerf_cuda_run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
-    kerf_cuda *cuda = (kerf_cuda *)device;
-    const kerf_cuda_program *p = (const kerf_cuda_program *)program;
-    KERF_TRY(kerf_cuda_run_stretch(device, program, step, 0, p->plan->group_count, err));
-    if (p->plan->section == KERF_BODY) return KERF_OK;
+    if (count > 0) KERF_TRY(run(cuda, p, step, first, count, !device->plain_launches, err));
+    if (p->plan->section == KERF_BODY || first + count < p->plan->group_count) return KERF_OK;
     if (!step->draws) return await(cuda, err);
     const kerf_cuda_rows logits = rows_of(cuda, p->plan, p->plan->graph->section_start[KERF_SECTION_COUNT] - 1);
     return kerf_cuda_draw_tokens(cuda, logits, p->plan->graph->vocabulary, step, err);
+}
+
+kerf_status kerf_cuda_run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
+    return kerf_cuda_run_stretch(device, program, step, 0, ((const kerf_cuda_program *)program)->plan->group_count,
+                                 err);
 }
 
 kerf_status kerf_cuda_run_groups(kerf_device *device, const kerf_program *program, const kerf_step *step,
