@@ -15,6 +15,7 @@ PASSAGE = (
     "thirty days, and the office by the lighthouse will refund them on request. There is no shop on the island, which "
     "means that visitors need to bring their own food and water."
 )
+MISSPELLED = PASSAGE.replace("Passengers", "Pasengers").replace("altogether", "altogther").replace("which", "wich")
 CODE = '''def summarize(orders):
     """Return the total, the largest order and the count for each customer."""
     result = {}
@@ -28,7 +29,8 @@ CODE = '''def summarize(orders):
 # Each task's message and temperature.
 TASKS = {
     "repeat": (f"Repeat this text exactly, word for word:\n\n{PASSAGE}", 0.0),
-    "edit": (f"Rename the function to summarize_orders, and show the whole code.\n\n```python\n{CODE}```", 0.0),
+    "correct": (f"Correct the spelling in this text, and change nothing else:\n\n{MISSPELLED}", 0.0),
+    "rewrite code": (f"Rename the function to summarize_orders, and show the whole code.\n\n```python\n{CODE}```", 0.0),
     "prose, sampled": ("Write a short story about a clockmaker who moves to the desert.", 0.8),
     "prose, greedy": ("Explain why rivers meander, and how that affects the towns beside them.", 0.0),
 }

@@ -39,7 +39,7 @@ typedef struct {
     void *user;
     const char *prefer;      /* among kernels that a lever admits: "fastest" (the default), "balanced" or "accurate" */
     const char *bundle_path; /* read in place of the store's timings */
-    const char *draft;     /* where drafts come from: "none" (the default), "ngram", "mtp" or a smaller model's name */
+    const char *draft;     /* where drafts come from: "ngram" (the default), "none", "mtp" or a smaller model's name */
     uint64_t draft_length; /* tokens of each draft, up to KERF_DRAFT_LIMIT; by default it adapts */
     /* How many of the last layers run on the GPUs, as "20", or on each, as "12,8". By default, all that fit. */
     const char *gpu_layers;

@@ -346,7 +346,7 @@ static kerf_status check_isa(checker *self, const char *isa, const kerf_trial *t
     options.device = "cpu";
     options.gpu_layers = options.cpu_experts = NULL;
     options.isa = isa;
-    options.draft = NULL;
+    options.draft = "none";
     options.draft_length = 0;
     options.log = NULL;
     options.progress = NULL;
@@ -405,6 +405,8 @@ kerf_status kerf_check(kerf_check_report **out, const kerf_model *model, const k
         return kerf_fail(err, KERF_E_ARGUMENT, "plans: %u is past the limit of %d", options.plans,
                          KERF_CHECK_PLAN_LIMIT);
     self.options.size = sizeof self.options;
+    /* The cases with drafts need a baseline without them. */
+    if (!self.options.draft && !self.options.draft_length) self.options.draft = "none";
     self.observer = (kerf_observer){self.options.log, self.options.progress, self.options.user};
     self.trial = (kerf_trial){.seed = options.seed, .scores = true};
     self.case_total = fixed_cases + has_levers(&self.options) + options.plans;

@@ -72,10 +72,15 @@ static kerf_status open_drafter(kerf_engine *engine, const kerf_engine_options *
                      engine->info.vocabulary);
 }
 
+/* A lever may round otherwise in the verify modes, and nobody asked to give up the bits for that. */
+static const char *default_source(const kerf_engine *engine, const kerf_engine_options *options) {
+    return engine->is_drafter || (options->levers && options->levers[0]) ? "none" : "ngram";
+}
+
 kerf_status kerf_drafts_open(kerf_engine *engine, const kerf_engine_options *options, bool reads_timings,
                              kerf_error *err) {
-    const char *source = options->draft;
-    if (!source || strcasecmp(source, "none") == 0) {
+    const char *source = options->draft ? options->draft : default_source(engine, options);
+    if (strcasecmp(source, "none") == 0) {
         if (options->draft_length == 0) return KERF_OK;
         return kerf_fail(err, KERF_E_ARGUMENT, "a draft length is set, but no source of drafts");
     }

@@ -75,10 +75,11 @@ TEST(every_view_gives_the_matrix_that_was_stored) {
     const kerf_dtype pairs[][2] = {{KERF_F32, KERF_F32}, {KERF_BF16, KERF_BF16}, {KERF_F16, KERF_Q4_0}};
     for (size_t i = 0; i < KERF_COUNT(pairs); i++)
         for (uint32_t form = 0; form < 4; form++)
-            check_view((kerf_weight){"w", KERF_WEIGHT_MATRIX, pairs[i][1], 48, COLS, NULL, 40, form & 1, form / 2 * 8,
-                                     false, false},
+            check_view((kerf_weight){"w", KERF_WEIGHT_MATRIX, pairs[i][1], 48, COLS, .first_row = 40,
+                                     .transposed = form & 1, .interleaved_head = form / 2 * 8},
                        pairs[i][0]);
-    check_view((kerf_weight){"bias", KERF_WEIGHT_VECTOR, KERF_F32, 48, 1, NULL, 8, false, 8, false, false}, KERF_BF16);
+    check_view((kerf_weight){"bias", KERF_WEIGHT_VECTOR, KERF_F32, 48, 1, .first_row = 8, .interleaved_head = 8},
+               KERF_BF16);
 }
 
 TEST(a_view_cannot_leave_its_tensor) {

@@ -19,12 +19,15 @@ TEST(the_text_form_is_the_reply_alone) {
 }
 
 TEST(drafts_are_counted_and_change_nothing) {
-    const json_object *plain = RUN(GREEDY), *drafted = RUN(GREEDY, "--draft", model, "--draft-length", "3");
+    const json_object *plain = RUN(GREEDY, "--draft", "none"),
+                      *drafted = RUN(GREEDY, "--draft", model, "--draft-length", "3");
     assert_string_equal(text_of(drafted, "logits_hash"), text_of(plain, "logits_hash"));
     assert_string_equal(text_of(drafted, "system_fingerprint"), text_of(plain, "system_fingerprint"));
     assert_int_equal(count_of(plain, "drafted_tokens"), 0);
     assert_int_equal(count_of(drafted, "drafted_tokens"), 3 + 3 + 2);
     assert_int_equal(count_of(drafted, "accepted_tokens"), 3 + 3 + 2);
+    const json_object *usual = RUN("--raw", "-p", "ababab", "-n", "40", "--temperature", "0", "--draft-length", "2");
+    assert_true(count_of(usual, "drafted_tokens") > 0);
     assert_exits(1, "multi-token-prediction head", KERF("", "run", model, "-p", "hi", "--draft", "mtp"));
     assert_exits(2, "takes no drafts", KERF("", "bench", model, "--draft", "ngram"));
 }

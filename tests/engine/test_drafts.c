@@ -312,7 +312,7 @@ TEST(a_source_that_cannot_serve_is_refused) {
     assert_draft_refused(other, KERF_E_UNSUPPORTED, "first differ at id 267", .draft = model->info.path);
     assert_draft_refused(model, KERF_E_UNSUPPORTED, "the llama circuit has none", .draft = "mtp");
     assert_draft_refused(model, KERF_E_ARGUMENT, "draft model '': the model's name is empty", .draft = "");
-    assert_draft_refused(model, KERF_E_ARGUMENT, "no source of drafts", .draft_length = 2);
+    assert_draft_refused(model, KERF_E_ARGUMENT, "no source of drafts", .draft = "none", .draft_length = 2);
     assert_draft_refused(model, KERF_E_ARGUMENT, "the limit is 15", .draft = "ngram", .draft_length = 16);
     kerf_model_free(other);
     kerf_model_free(model);

@@ -37,6 +37,8 @@ kerf_engine *test_engine_open(const kerf_model *model, kerf_engine_options optio
     kerf_engine *engine = NULL;
     options.size = sizeof options;
     if (!options.device) options.device = "cpu";
+    if (!options.draft)
+        options.draft = "none"; /* so that steps can be counted, and drafts compared with their absence */
     options.threads = options.threads ? options.threads : 1;
     assert_ok(kerf_engine_open(&engine, model, &options, &err));
     return engine;

@@ -170,8 +170,8 @@ static void start(uint64_t x, uint64_t y, uint64_t z) {
     memset(&fake, 0, sizeof fake);
     memcpy(fake.ns, (uint64_t[]){9000000, x * 1000, y * 1000, z * 1000}, sizeof fake.ns);
     loads = 0;
-    const kerf_engine_options options = {sizeof options, KERF_ENGINE_PLAN_ONLY, .threads = 1, .chunk = CHUNK,
-                                         .max_sequences = 2};
+    const kerf_engine_options options = {sizeof options, KERF_ENGINE_PLAN_ONLY, .draft = "none",
+                                         .threads = 1,   .chunk = CHUNK,        .max_sequences = 2};
     assert_ok(kerf_engine_open_untuned(&engine, model, &options, &err));
     real = engine->head->device->ops;
     ops = *real;
