@@ -42,6 +42,7 @@ static void print_json(const kerf_bench_report *report, const kerf_bench_options
     json_object *out = cli_json_object();
     cli_put(out, "device", cli_json_identity(info->device));
     cli_put(out, "threads", cli_json_count(info->threads));
+    cli_put(out, "split", cli_json_string(info->split));
     cli_put(out, "prompt", cli_json_count(options->prompt));
     cli_put(out, "generate", cli_json_count(options->generate));
     cli_put(out, "batch", cli_json_count(options->batch));

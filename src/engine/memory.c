@@ -154,6 +154,12 @@ static void size_pools(kerf_engine *engine, uint64_t spare) {
 
 static kerf_status check_weights_fit(const kerf_engine *engine, const kerf_shard *shard, kerf_error *err) {
     if (spare_of(engine, shard) >= KERF_MAX(sequence_bytes(engine, shard, 1), 1)) return KERF_OK;
+    if (engine->ranks)
+        return kerf_fail(err, KERF_E_MEMORY,
+                         "the model does not fit: rank %td has %.0f MiB of weights and %.0f MiB of scratch to hold in "
+                         "%.0f MiB, less %.0f MiB in reserve; more hosts or a quantized type take less of each",
+                         shard - engine->shards, mib(shard->weight_bytes), mib(shard->scratch_bytes),
+                         mib(memory_of(engine, shard)), mib(KERF_RESERVED_BYTES));
     return kerf_fail(err, KERF_E_MEMORY,
                      "the model does not fit: its weights take %.0f MiB and its scratch %.0f MiB, and %s has %.0f MiB, "
                      "less %.0f MiB in reserve; %sa quantized type takes less",

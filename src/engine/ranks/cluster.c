@@ -22,17 +22,22 @@ typedef struct {
     char text[64];
 } greeting;
 
-/* Beside the program, or in the `lib` beside its folder, or else wherever the system keeps libraries. */
+static bool is_near(char path[PATH_MAX], const char *file, const char *place) {
+    const char *name = file ? strrchr(file, '/') : NULL;
+    return name && snprintf(path, PATH_MAX, "%.*s/%s" MODULE, (int)(name - file), file, place) < PATH_MAX &&
+           kerf_is_file(path);
+}
+
+/* Beside the program or in its installation's library folder, beside kerf's shared library, or else wherever the system
+   keeps libraries. */
 static void find_module(char path[PATH_MAX]) {
-    static const char *const places[] = {"/", "/../lib/"};
-    char folder[PATH_MAX / 2] = "";
-    char *name = readlink("/proc/self/exe", folder, sizeof folder - 1) > 0 ? strrchr(folder, '/') : NULL;
-    for (size_t i = 0; name && i < KERF_COUNT(places); i++) {
-        *name = '\0';
-        snprintf(path, PATH_MAX, "%s%s" MODULE, folder, places[i]);
-        if (kerf_is_file(path)) return;
-    }
-    snprintf(path, PATH_MAX, MODULE);
+    char program[PATH_MAX] = "";
+    Dl_info library = {0};
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) *program = '\0';
+    dladdr(kerf_version(), &library);
+    if (!is_near(path, program, "") && !is_near(path, program, "../lib/") &&
+        !is_near(path, program, "../" KERF_LIBRARY_FOLDER "/") && !is_near(path, library.dli_fname, ""))
+        snprintf(path, PATH_MAX, MODULE);
 }
 
 /* MPI leaves threads and exit handlers behind, so the module is never unloaded. */
