@@ -44,6 +44,26 @@ TEST(ranks_on_different_instruction_sets_give_that_hash) {
     }
 }
 
+/* They take the machine's GPUs in turn, and so share one that is alone. */
+TEST(ranks_on_gpus_equal_one_gpu) {
+    const bool has_gpu = kerf_devices(NULL, 0) > 1;
+    require(has_gpu || !getenv("KERF_NEED_GPU"), "there is no GPU");
+    if (!has_gpu) skip();
+    const char *path =
+        tiny_model_write("gpu", &(tiny_model){.type = KERF_BF16, .layers = 4, .head_dim = 64, .tied = true});
+    const json_object *alone = MPIRUN_JSON("", "-n 1 " KERF_PROGRAM " run '%s' " REPLY " --device cuda", path);
+    const json_object *two =
+        MPIRUN_JSON("", "-n 2 " KERF_PROGRAM " run '%s' " REPLY " --device cuda --split layers:2,2", path);
+    assert_string_equal(text_of(two, "logits_hash"), text_of(alone, "logits_hash"));
+    assert_string_equal(text_of(two, "system_fingerprint"), text_of(alone, "system_fingerprint"));
+    const json_object *mixed = MPIRUN_JSON(
+        "",
+        "-n 1 " KERF_PROGRAM " check '%s' --plans 0 --split layers:1,3 --device cpu --json : -n 1 " KERF_PROGRAM
+        " check '%s' --split layers:1,3 --device cuda",
+        path, path);
+    assert_true(truth_of(mixed, "identical"));
+}
+
 TEST(only_rank_0_reads_and_prints) {
     const json_object *alone = KERF_JSON(PROMPT, "score", model, "--device", "cpu");
     const json_object *scored = MPIRUN_JSON(PROMPT, "-n 2 " KERF_PROGRAM " score '%s' --device cpu --json", model);
@@ -98,6 +118,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_number_of_ranks_gives_one_hash),
         cmocka_unit_test(ranks_on_different_instruction_sets_give_that_hash),
+        cmocka_unit_test(ranks_on_gpus_equal_one_gpu),
         cmocka_unit_test(only_rank_0_reads_and_prints),
         cmocka_unit_test(check_and_bench_run),
         cmocka_unit_test(unlike_ranks_refuse_to_start),

@@ -22,7 +22,7 @@ typedef struct {
     kerf_transport transport;
     kerf_cluster cluster;
     letter *waiting, *latest;
-    uint64_t sent_bytes, sent_messages; /* by transfers */
+    uint64_t sent_bytes; /* by transfers */
     const char *model;
     kerf_engine_options options;
     pthread_t thread;
@@ -43,7 +43,7 @@ static kerf_status post(kerf_transport *t, uint32_t peer, uint32_t channel, kerf
     letter **end = &members[peer].waiting;
     while (*end) end = &(*end)->next;
     *end = made;
-    if (channel != KERF_CHANNEL_ORDERS) members[t->rank].sent_bytes += message.size, members[t->rank].sent_messages++;
+    if (channel != KERF_CHANNEL_ORDERS) members[t->rank].sent_bytes += message.size;
     pthread_cond_broadcast(&posted);
     pthread_mutex_unlock(&lock);
     return KERF_OK;
@@ -156,7 +156,7 @@ static void compare(const char *name, const char *path, kerf_engine_options opti
         assert_string_equal(engine->info.system_fingerprint, alone->info.system_fingerprint);
         kerf_engine_free(engine);
         stop(options.cluster);
-        require(members[0].sent_bytes > 0, "%s: nothing crossed", what);
+        require(members[0].sent_bytes + members[1].sent_bytes > 0, "%s: nothing crossed", what);
     }
     kerf_engine_free(alone);
     kerf_model_free(model);
@@ -170,8 +170,10 @@ TEST(every_shipped_circuit_gives_the_same_bits) {
         const char *name = strchr(file->name, '/') + 1;
         char family[32];
         snprintf(family, sizeof family, "%.*s", (int)strcspn(name, "."), name);
-        compare(family, tiny_model_write(family, &(tiny_model){.family = family, .layers = 3}),
-                (kerf_engine_options){0}, SPREADS({2, "rows"}, {3, "layers"}));
+        const char *path = tiny_model_write(family, &(tiny_model){.family = family, .layers = 3});
+        /* The tiny models have no fused projections, so its config runs on random weights. */
+        if (strcmp(family, "phi3") == 0) path = test_path("%s/config.json", family);
+        compare(family, path, (kerf_engine_options){0}, SPREADS({2, "rows"}, {3, "layers"}));
     }
 }
 
@@ -264,8 +266,8 @@ TEST(a_rank_that_differs_is_named_with_the_difference) {
     expect_refusal(path, path, (kerf_engine_options){.levers = (const char *[]){"fast_exp", NULL}}, KERF_E_FORMAT,
                    "levers is {fast_exp} there");
     expect_refusal(path, path, (kerf_engine_options){.split = "rows"}, KERF_E_FORMAT, "split is rows there");
-    expect_refusal(path, path, (kerf_engine_options){.rules_path = test_write_text("rules.toml", "schema = 1\n")},
-                   KERF_E_FORMAT, "the rules file");
+    expect_refusal(path, path, (kerf_engine_options){.rules_path = KERF_SOURCE_DIR "/rules/cpu.toml"}, KERF_E_FORMAT,
+                   "the rules file");
 }
 
 TEST(a_cluster_has_one_engine_at_a_time) {

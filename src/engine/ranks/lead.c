@@ -114,18 +114,13 @@ void kerf_ranks_close(kerf_ranks *ranks) {
         status = take_answer(&(const kerf_answer *){NULL}, cluster->transport, rank, KERF_ORDER_CLOSE, NULL);
 }
 
-/* The others' own fit counts only their scratch: the pages and slots are numbered alike on all ranks. */
-static void take_workspace(kerf_engine *engine) {
-    kerf_workspace *own = &engine->head->workspace, dealt = engine->ranks->workspace;
-    (void)kerf_engine_fit(engine, NULL);
-    memcpy(dealt.arena_bytes, own->arena_bytes, sizeof dealt.arena_bytes);
-    *own = dealt;
-}
-
+/* Pages and slots are numbered alike on all ranks, so rank 0 counts them for all. */
 kerf_status kerf_ranks_fit(kerf_engine *engine, kerf_error *err) {
     const kerf_ranks *ranks = engine->ranks;
     if (ranks->rank > 0) {
-        take_workspace(engine);
+        kerf_shard *shard = engine->head;
+        shard->workspace = ranks->workspace;
+        memcpy(shard->workspace.arena_bytes, shard->plans.arena_bytes, sizeof shard->plans.arena_bytes);
         return KERF_OK;
     }
     KERF_TRY(kerf_engine_fit(engine, err));
