@@ -2,6 +2,7 @@
 #ifndef KERF_CIRCUIT_BUILDER_H
 #define KERF_CIRCUIT_BUILDER_H
 
+#include "circuit/circuit.h"
 #include "circuit/graph.h"
 #include "circuit/tensors.h"
 
@@ -33,6 +34,38 @@ typedef struct {
 static inline bool kerf_node_is_row(const kerf_node *node) {
     return node->width && node->op != KERF_OP_ROPE_ANGLES && node->op != KERF_OP_ROUTE;
 }
+
+#define KERF_NO_NODE UINT32_MAX
+
+/* The ids of one list of nodes. */
+typedef struct kerf_node_ids {
+    const struct kerf_node_ids *outer;
+    const kerf_toml *sources;
+    uint32_t input; /* what "x" names */
+    uint32_t count;
+    uint32_t nodes[KERF_CIRCUIT_ITEM_LIMIT]; /* KERF_NO_NODE for one left out with no input to stand for it */
+} kerf_node_ids;
+
+/* Adds a graph's nodes, and sets where its sections start. */
+typedef kerf_status (*kerf_unroller)(kerf_builder *b, const void *user);
+
+/* kerf_graph_build, for nodes other than the model's own. */
+kerf_status kerf_graph_build_with(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+                                  const kerf_graph_options *options, kerf_unroller unroll, const void *user,
+                                  kerf_error *err);
+
+/* Adds the node "x", whose rows come from outside its section. Returns its index. */
+uint32_t kerf_add_input(kerf_builder *b, kerf_op op, uint32_t width, int layer, const kerf_toml *at);
+
+/* Adds a list. Its output is its last node that is a row of activations. */
+kerf_status kerf_add_nodes(uint32_t *output, kerf_builder *b, kerf_node_ids *ids, int layer, const char *kind);
+
+/* Adds a layer's block, which reads `*x`; that is then its output. */
+kerf_status kerf_add_layer(uint32_t *x, kerf_builder *b, const kerf_node_ids *prologue, int layer);
+kerf_status kerf_layer_kind(const char **kind, kerf_builder *b, int layer);
+
+/* Ends the epilogue. */
+kerf_status kerf_end_with_logits(kerf_builder *b, uint32_t logits);
 
 /* Sets the op and the count of inputs, and checks that `source` gives what that op takes. */
 kerf_status kerf_node_read_op(kerf_node *node, const kerf_toml *source, kerf_error *err);

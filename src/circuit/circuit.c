@@ -18,7 +18,7 @@ typedef struct form {
     const struct form *each;
 } form;
 
-static const form expression = {.type = EXPRESSION};
+static const form expression = {.type = EXPRESSION}, text = {.type = TEXT};
 
 static const form dimension = {.type = EXPRESSION_OR_TABLE,
                                .fields = (const form[]){
@@ -48,6 +48,7 @@ static const form tensor = {.type = TABLE,
                                 {"interleaved_head", .type = EXPRESSION},
                                 {"sensitive", .type = EXPRESSION},
                                 {"alternating_head", .type = EXPRESSION},
+                                {"half", .type = EXPRESSION},
                                 {"by_columns", .type = EXPRESSION},
                                 {"negated_exp", .type = EXPRESSION},
                                 {"plus", .type = EXPRESSION},
@@ -103,6 +104,16 @@ static const form block = {.type = TABLE,
 
 static const form section_fields[] = {{"nodes", .type = LIST, .required = true, .each = &node}, {0}};
 
+static const form draft_head_fields[] = {
+    {"kind", .type = TEXT, .required = true},
+    {"renamed", .type = TABLE, .required = true, .each = &text},
+    {"handover", .type = LIST, .required = true, .each = &node},
+    {"before", .type = LIST, .required = true, .each = &node},
+    {"after", .type = LIST, .required = true, .each = &node},
+    {"epilogue", .type = LIST, .required = true, .each = &node},
+    {0},
+};
+
 static const form file_form = {.type = TABLE,
                                .fields = (const form[]){
                                    {"schema", .type = INTEGER, .required = true},
@@ -121,6 +132,7 @@ static const form file_form = {.type = TABLE,
                                    {"prologue", .type = TABLE, .required = true, .fields = section_fields},
                                    {"blocks", .type = TABLE, .required = true, .each = &block},
                                    {"epilogue", .type = TABLE, .required = true, .fields = section_fields},
+                                   {"draft_head", .type = TABLE, .fields = draft_head_fields},
                                    {0},
                                }};
 
@@ -151,7 +163,6 @@ static kerf_status check_items(const kerf_toml *value, kerf_toml_type type, cons
 }
 
 static kerf_status check(const kerf_toml *value, const form *shape, const kerf_toml *dimensions, kerf_error *err) {
-    static const form text = {.type = TEXT};
     switch (shape->type) {
     case BOOLEAN: return kerf_toml_expect(value, KERF_TOML_BOOLEAN, err);
     case INTEGER: return kerf_toml_expect(value, KERF_TOML_INTEGER, err);

@@ -22,10 +22,6 @@ typedef struct {
 
 static bool is_made_anywhere(const kerf_node *node) { return node->op == KERF_OP_ROPE_ANGLES; }
 
-static bool has_cache(const kerf_node *node) {
-    return node->op == KERF_OP_KEY_WRITE || node->op == KERF_OP_VALUE_WRITE || node->op == KERF_OP_ATTENTION;
-}
-
 /* Each transfer reads the one before it, which keeps the planner from reordering them. */
 static kerf_status add_transfer(cutter *c, kerf_op op, uint32_t value, uint32_t peer, int layer, kerf_error *err) {
     const kerf_node *source = &c->whole->nodes[value];
@@ -70,7 +66,7 @@ static void keep_node(cutter *c, uint32_t index) {
         node->weights[j] = renumber(&c->weight_at[old->weights[j]], &c->out->weight_count);
         c->weights[node->weights[j]] = whole->weights[old->weights[j]];
     }
-    if (has_cache(old)) {
+    if (kerf_node_has_cache(old)) {
         const size_t was = (size_t)old->params[KERF_PARAM_CACHE],
                      is = renumber(&c->cache_at[was], &c->out->cache_count);
         c->caches[is] = whole->caches[was];

@@ -5,42 +5,31 @@
 #include "circuit/circuit.h"
 #include "circuit/expression.h"
 
-#define NO_NODE UINT32_MAX
-
-/* The ids of one prologue, layer or epilogue. */
-typedef struct names {
-    const struct names *outer;
-    const kerf_toml *sources;
-    uint32_t input; /* what "x" names */
-    uint32_t count;
-    uint32_t nodes[KERF_CIRCUIT_ITEM_LIMIT]; /* NO_NODE for one that was left out and has no input to stand for it */
-} names;
-
 /* `count` if the id is not there. */
-static uint32_t place_of(const names *n, const char *id) {
+static uint32_t place_of(const kerf_node_ids *n, const char *id) {
     uint32_t i = 0;
     while (i < n->count && strcmp(id, kerf_circuit_text(&n->sources->items[i], "id")) != 0) i++;
     return i;
 }
 
-static uint32_t find_node(const names *n, const char *id) {
+static uint32_t find_node(const kerf_node_ids *n, const char *id) {
     if (strcmp(id, "x") == 0) return n->input;
     const uint32_t place = place_of(n, id);
     if (place < n->count) return n->nodes[place];
-    return n->outer ? find_node(n->outer, id) : NO_NODE;
+    return n->outer ? find_node(n->outer, id) : KERF_NO_NODE;
 }
 
-static kerf_status leave_out(kerf_builder *b, names *n, const kerf_node *node, const kerf_toml *source) {
+static kerf_status leave_out(kerf_builder *b, kerf_node_ids *n, const kerf_node *node, const kerf_toml *source) {
     const kerf_toml *other = kerf_toml_get(source, "otherwise");
     if (other && place_of(n, other->string) == n->count)
         return kerf_toml_fail(b->err, source, "no earlier node of this list has the id '%s'", other->string);
-    const uint32_t first_input = node->input_count ? node->inputs[0] : NO_NODE;
+    const uint32_t first_input = node->input_count ? node->inputs[0] : KERF_NO_NODE;
     n->nodes[n->count] = other ? find_node(n, other->string) : first_input;
     n->count++;
     return KERF_OK;
 }
 
-static kerf_status add_node(kerf_builder *b, names *n, int layer, const char *kind) {
+static kerf_status add_node(kerf_builder *b, kerf_node_ids *n, int layer, const char *kind) {
     const kerf_toml *source = &n->sources->items[n->count], *inputs = kerf_toml_get(source, "inputs");
     kerf_node node = {.id = kerf_circuit_text(source, "id"),
                       .role = kerf_circuit_text(source, "role"),
@@ -53,7 +42,7 @@ static kerf_status add_node(kerf_builder *b, names *n, int layer, const char *ki
     KERF_TRY(kerf_evaluate_flag(&wanted, &b->scope, kerf_toml_get(source, "when"), b->err));
     for (uint32_t i = 0; i < node.input_count; i++) {
         node.inputs[i] = find_node(n, kerf_names_at(inputs, i));
-        if (node.inputs[i] == NO_NODE && wanted)
+        if (node.inputs[i] == KERF_NO_NODE && wanted)
             return kerf_toml_fail(b->err, source, "no earlier node has the id '%s'", kerf_names_at(inputs, i));
     }
     if (!wanted) return leave_out(b, n, &node, source);
@@ -73,8 +62,7 @@ static kerf_status add_node(kerf_builder *b, names *n, int layer, const char *ki
     return KERF_OK;
 }
 
-/* The output is the last node that is a row of activations. */
-static kerf_status add_nodes(uint32_t *output, kerf_builder *b, names *n, int layer, const char *kind) {
+kerf_status kerf_add_nodes(uint32_t *output, kerf_builder *b, kerf_node_ids *n, int layer, const char *kind) {
     const uint32_t first = b->node_count;
     while (n->count < n->sources->count) KERF_TRY(add_node(b, n, layer, kind));
     for (*output = b->node_count; (*output)-- > first;)
@@ -132,17 +120,25 @@ static kerf_status find_block(const kerf_toml **block, const char **kind, kerf_b
     return *block ? KERF_OK : refuse_value(b, "kind", &value);
 }
 
+kerf_status kerf_layer_kind(const char **kind, kerf_builder *b, int layer) {
+    const kerf_toml *block = NULL;
+    b->scope.layer = layer;
+    KERF_TRY(find_block(&block, kind, b));
+    b->scope.layer = KERF_NO_LAYER;
+    return KERF_OK;
+}
+
 /* The block that a layer's own names in `then`. */
-static kerf_status add_sequel(uint32_t *x, kerf_builder *b, const names *before, const kerf_toml *then, int layer,
-                              const char *kind) {
+static kerf_status add_sequel(uint32_t *x, kerf_builder *b, const kerf_node_ids *before, const kerf_toml *then,
+                              int layer, const char *kind) {
     const kerf_toml *block = kerf_toml_get(kerf_toml_get(b->circuit, "blocks"), then->string);
     if (!block || block->count != 1)
         return kerf_toml_fail(b->err, then, "'then' must name a block that has only nodes, not '%s'", then->string);
-    names n = {.outer = before, .sources = kerf_toml_get(block, "nodes"), .input = *x};
-    return add_nodes(x, b, &n, layer, kind);
+    kerf_node_ids n = {.outer = before, .sources = kerf_toml_get(block, "nodes"), .input = *x};
+    return kerf_add_nodes(x, b, &n, layer, kind);
 }
 
-static kerf_status add_layer(uint32_t *x, kerf_builder *b, const names *prologue, int layer) {
+kerf_status kerf_add_layer(uint32_t *x, kerf_builder *b, const kerf_node_ids *prologue, int layer) {
     const kerf_toml *block = NULL;
     const char *kind = NULL;
     b->scope.layer = layer;
@@ -151,8 +147,8 @@ static kerf_status add_layer(uint32_t *x, kerf_builder *b, const names *prologue
     if (kv) KERF_TRY(add_cache(b, kv, kind));
     const kerf_toml *then = kerf_toml_get(block, "then");
     b->block_state = kerf_toml_get(block, "state");
-    names n = {.outer = prologue, .sources = kerf_toml_get(block, "nodes"), .input = *x};
-    KERF_TRY(add_nodes(x, b, &n, layer, kind));
+    kerf_node_ids n = {.outer = prologue, .sources = kerf_toml_get(block, "nodes"), .input = *x};
+    KERF_TRY(kerf_add_nodes(x, b, &n, layer, kind));
     if (then) KERF_TRY(add_sequel(x, b, &n, then, layer, kind));
     if (kv && !(b->keys_written && b->values_written))
         return kerf_toml_fail(b->err, kv, "a block with state.kv needs a key_write and a value_write");
@@ -168,29 +164,34 @@ static const kerf_toml *section_nodes(const kerf_builder *b, const char *section
     return kerf_toml_get(kerf_toml_get(b->circuit, section), "nodes");
 }
 
-static kerf_status unroll(kerf_builder *b) {
+uint32_t kerf_add_input(kerf_builder *b, kerf_op op, uint32_t width, int layer, const kerf_toml *at) {
+    b->sources[b->node_count] = at;
+    b->nodes[b->node_count] = (kerf_node){op, .id = "x", .role = "", .layer_kind = "", .layer = layer, .width = width};
+    return b->node_count++;
+}
+
+kerf_status kerf_end_with_logits(kerf_builder *b, uint32_t logits) {
+    b->graph->section_start[KERF_SECTION_COUNT] = b->node_count;
+    if (b->nodes[logits].width == b->graph->vocabulary) return KERF_OK;
+    return kerf_toml_fail(b->err, b->sources[logits], "the logits have the width %u, but the vocabulary is %u",
+                          b->nodes[logits].width, b->graph->vocabulary);
+}
+
+static kerf_status unroll_model(kerf_builder *b, const void *unused) {
+    (void)unused;
     kerf_graph *graph = b->graph;
     uint32_t x;
-    names prologue = {.sources = section_nodes(b, "prologue"), .input = NO_NODE};
-    KERF_TRY(add_nodes(&x, b, &prologue, -1, ""));
-    for (int layer = 0; layer < (int)graph->layers; layer++) KERF_TRY(add_layer(&x, b, &prologue, layer));
+    kerf_node_ids prologue = {.sources = section_nodes(b, "prologue"), .input = KERF_NO_NODE};
+    KERF_TRY(kerf_add_nodes(&x, b, &prologue, -1, ""));
+    for (int layer = 0; layer < (int)graph->layers; layer++) KERF_TRY(kerf_add_layer(&x, b, &prologue, layer));
     if (!graph->cache_count)
         return kerf_toml_fail(b->err, kerf_toml_get(b->circuit, "blocks"), "no layer has state.kv");
 
-    names epilogue = {.sources = section_nodes(b, "epilogue"), .input = b->node_count};
+    kerf_node_ids epilogue = {.sources = section_nodes(b, "epilogue"), .input = b->node_count};
     graph->section_start[KERF_EPILOGUE] = b->node_count;
-    b->sources[b->node_count] = epilogue.sources;
-    b->nodes[b->node_count++] = (kerf_node){.op = KERF_OP_GATHER,
-                                            .id = "x",
-                                            .role = "",
-                                            .layer_kind = "",
-                                            .layer = (int)graph->layers,
-                                            .width = b->nodes[x].width};
-    KERF_TRY(add_nodes(&x, b, &epilogue, (int)graph->layers, ""));
-    graph->section_start[KERF_SECTION_COUNT] = b->node_count;
-    if (b->nodes[x].width == graph->vocabulary) return KERF_OK;
-    return kerf_toml_fail(b->err, b->sources[x], "the logits have the width %u, but the vocabulary is %u",
-                          b->nodes[x].width, graph->vocabulary);
+    kerf_add_input(b, KERF_OP_GATHER, b->nodes[x].width, (int)graph->layers, epilogue.sources);
+    KERF_TRY(kerf_add_nodes(&x, b, &epilogue, (int)graph->layers, ""));
+    return kerf_end_with_logits(b, x);
 }
 
 /* Also shows that each cache is read after its writes, and that a section's last node is its output. */
@@ -198,8 +199,8 @@ static kerf_status check_all_nodes_read(const kerf_builder *b) {
     bool *read = KERF_ARENA_NEW(b->scope.arena, bool, b->node_count);
     if (!read) return kerf_fail_memory(b->err);
     for (int section = 0; section < KERF_SECTION_COUNT; section++) {
-        const uint32_t last = b->graph->section_start[section + 1] - 1;
-        read[last] = kerf_node_is_row(&b->nodes[last]);
+        const uint32_t end = b->graph->section_start[section + 1];
+        if (end > 0) read[end - 1] = kerf_node_is_row(&b->nodes[end - 1]);
     }
     for (uint32_t i = b->node_count; i-- > 0;) {
         const kerf_node *node = &b->nodes[i];
@@ -267,7 +268,9 @@ static kerf_status allocate(kerf_builder *b) {
         longest_block = KERF_MAX(longest_block, kerf_toml_get(block, "nodes")->count + (sequel ? sequel->count : 0));
     }
     const size_t prologue = section_nodes(b, "prologue")->count;
-    const size_t nodes = prologue + b->graph->layers * longest_block + 1 + section_nodes(b, "epilogue")->count;
+    size_t nodes = prologue + b->graph->layers * longest_block + 1 + section_nodes(b, "epilogue")->count;
+    const kerf_toml *head = kerf_toml_get(b->circuit, "draft_head");
+    for (size_t i = 0; head && i < head->count; i++) nodes += 1 + head->items[i].count;
     if (nodes > KERF_NODE_LIMIT)
         return kerf_toml_fail(b->err, blocks, "%u layers make more than %d nodes", b->graph->layers, KERF_NODE_LIMIT);
     b->graph->nodes = b->nodes = KERF_ARENA_NEW(arena, kerf_node, nodes);
@@ -315,17 +318,18 @@ static uint64_t digest_of(const kerf_graph *graph) {
     return digest;
 }
 
-static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoint *checkpoint) {
+static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoint *checkpoint, kerf_unroller unroll,
+                         const void *user) {
     kerf_graph *graph = b->graph;
     KERF_TRY(kerf_circuit_find(&b->circuit, arena, checkpoint, b->options->circuit_path, b->options->observer, b->err));
     graph->circuit = kerf_circuit_text(b->circuit, "name");
     KERF_TRY(kerf_scope_init(&b->scope, arena, b->circuit, checkpoint, b->err));
     KERF_TRY(read_sizes(b));
     KERF_TRY(allocate(b));
-    KERF_TRY(unroll(b));
+    KERF_TRY(unroll(b, user));
     KERF_TRY(check_all_nodes_read(b));
     KERF_TRY(finish_tables(b));
-    KERF_TRY(kerf_tensors_check_all_read(&b->tensors, b->options->observer, b->err));
+    if (unroll == unroll_model) KERF_TRY(kerf_tensors_check_all_read(&b->tensors, b->options->observer, b->err));
     KERF_TRY(kerf_choose_weight_types(b));
     graph->weights = b->tensors.weights;
     graph->weight_count = b->tensors.weight_count;
@@ -337,11 +341,17 @@ static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoi
 
 kerf_status kerf_graph_build(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
                              const kerf_graph_options *options, kerf_error *err) {
+    return kerf_graph_build_with(out, arena, checkpoint, options, unroll_model, NULL, err);
+}
+
+kerf_status kerf_graph_build_with(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+                                  const kerf_graph_options *options, kerf_unroller unroll, const void *user,
+                                  kerf_error *err) {
     static const kerf_graph_options defaults;
     *out = (kerf_graph){0};
     kerf_builder b = {.options = options ? options : &defaults, .graph = out, .err = err};
     const fenv_t mode = kerf_float_mode_enter();
-    const kerf_status status = build(&b, arena, checkpoint);
+    const kerf_status status = build(&b, arena, checkpoint, unroll, user);
     kerf_float_mode_leave(&mode);
     return status;
 }

@@ -44,6 +44,10 @@ static inline uint32_t kerf_node_value_count(const kerf_node *node) {
     return kerf_op_is_transfer(node->op) ? node->op != KERF_OP_RECEIVE : node->input_count;
 }
 
+static inline bool kerf_node_has_cache(const kerf_node *node) {
+    return node->op == KERF_OP_KEY_WRITE || node->op == KERF_OP_VALUE_WRITE || node->op == KERF_OP_ATTENTION;
+}
+
 /* Pair i turns by the f32 product of the position and frequencies[i]; cosines and sines are multiplied by `gain`. */
 typedef struct {
     uint32_t pairs;
@@ -70,6 +74,7 @@ typedef struct {
     const kerf_node *nodes;
     /* Section s is nodes[section_start[s] .. section_start[s + 1]), and its last node is its output. */
     uint32_t section_start[KERF_SECTION_COUNT + 1];
+    uint32_t guest_nodes; /* follow the epilogue, and belong to graphs that were joined to this one */
     const kerf_weight *weights;
     const kerf_rope *ropes;
     const kerf_cache *caches;
@@ -83,6 +88,11 @@ typedef struct {
     uint32_t defaulted_count;
     uint64_t digest; /* of all in the graph that decides the bits: nodes, weight types, RoPE factors, windows */
 } kerf_graph;
+
+/* All that the device which loads the graph may be asked to run. */
+static inline uint32_t kerf_graph_node_count(const kerf_graph *graph) {
+    return graph->section_start[KERF_SECTION_COUNT] + graph->guest_nodes;
+}
 
 typedef struct {
     const char *circuit_path; /* a user's circuit, tried before the shipped ones; or NULL */

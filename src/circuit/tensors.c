@@ -46,13 +46,30 @@ static bool is_per_layer(const kerf_tensors *tensors, const kerf_toml *definitio
     return strstr(kerf_circuit_text(definition, format_key(tensors)), "{layer}") != NULL;
 }
 
+/* NULL if memory runs out, as it is for a NULL `pattern`. */
+static const char *with_number(kerf_arena *arena, const char *pattern, const char *mark, int number) {
+    char digits[16];
+    snprintf(digits, sizeof digits, "%d", number);
+    return pattern ? kerf_fill_in(arena, pattern, mark, digits) : NULL;
+}
+
+static const char *rename_start(const kerf_tensors *tensors, const char *pattern) {
+    for (size_t i = 0; tensors->renamed && i < tensors->renamed->count; i++) {
+        const kerf_toml *start = &tensors->renamed->items[i];
+        if (strncmp(pattern, start->key, strlen(start->key)) == 0)
+            return kerf_arena_printf(tensors->scope->arena, "%s%s", start->string, pattern + strlen(start->key));
+    }
+    return pattern;
+}
+
 static kerf_status stored_name(const char **out, const kerf_tensors *tensors, const kerf_toml *definition,
                                kerf_error *err) {
     if (is_per_layer(tensors, definition) && tensors->scope->layer == KERF_NO_LAYER)
         return kerf_toml_fail(err, definition, "'%s' belongs to a layer, but is read outside a block", definition->key);
-    char layer[16];
-    snprintf(layer, sizeof layer, "%d", tensors->scope->layer);
-    *out = kerf_fill_in(tensors->scope->arena, kerf_circuit_text(definition, format_key(tensors)), "{layer}", layer);
+    const kerf_scope *scope = tensors->scope;
+    *out = rename_start(tensors, kerf_circuit_text(definition, format_key(tensors)));
+    *out = with_number(scope->arena, *out, "{layer}", scope->layer);
+    *out = with_number(scope->arena, *out, "{layers}", (int)scope->layers);
     return *out ? KERF_OK : kerf_fail_memory(err);
 }
 
@@ -153,11 +170,24 @@ static kerf_status flatten(kerf_weight *weight, const kerf_toml *definition, ker
     return KERF_OK;
 }
 
+/* A row's two halves lie as two rows of half the width would. */
+static kerf_status select_half(kerf_weight *weight, kerf_scope *scope, const kerf_toml *half, kerf_error *err) {
+    if (weight->cols % 2 || weight->transposed || weight->experts)
+        return kerf_toml_fail(err, half, "'half' needs a plain matrix with an even number of columns");
+    KERF_TRY(kerf_evaluate_count(&weight->first_row, scope, half, 0, 1, err));
+    weight->cols /= 2;
+    weight->alternating_head = 1;
+    weight->name = kerf_arena_printf(scope->arena, "%s[half %u]", weight->name, weight->first_row);
+    return weight->name ? KERF_OK : kerf_fail_memory(err);
+}
+
 static kerf_status select_rows(kerf_weight *weight, kerf_scope *scope, const kerf_toml *definition, kerf_error *err) {
     const uint32_t all = weight->rows;
     bool by_columns = false;
     KERF_TRY(kerf_evaluate_flag(&by_columns, scope, kerf_toml_get(definition, "by_columns"), err));
     if (by_columns) return flatten(weight, definition, err);
+    const kerf_toml *half = kerf_toml_get(definition, "half");
+    if (half) return select_half(weight, scope, half, err);
     KERF_TRY(kerf_evaluate_count(&weight->first_row, scope, kerf_toml_get(definition, "first_row"), 0, all - 1, err));
     weight->rows -= weight->first_row;
     KERF_TRY(kerf_evaluate_count(&weight->rows, scope, kerf_toml_get(definition, "rows"), 1, weight->rows, err));

@@ -4,16 +4,11 @@
 #include "engine/checkpoints.h"
 #include "engine/drafts.h"
 
-/* Only verified drafts teach the odds, so they creep back to the prior while there are none, until one is tried. */
-static const float creep = 1.0F / 512;
-
 void kerf_drafter_offer(const kerf_engine *drafter, kerf_request *r) {
     kerf_drafting *drafting = &r->drafting;
     kerf_offer *offer = &drafting->offer;
     const bool can_read = r->count <= drafter->info.context && !drafting->unreadable;
     offer->length = can_read ? KERF_MIN(offer->length, drafter->info.context - r->count + 1) : 0;
-    float chance = 1;
-    for (uint32_t i = 0; i < offer->length; i++) offer->chances[i] = chance *= drafting->odds.rate;
 }
 
 /* A guess gets a slot of its own, so that the state before it is there to go back to. */
@@ -50,23 +45,13 @@ static void fill_round(kerf_scheduler *d, const kerf_batch *batch, uint32_t roun
     pthread_mutex_unlock(&d->lock);
 }
 
-/* With the request's own settings and random number, models that nearly agree mostly draw the same token. */
-static void draw(kerf_request *r, kerf_sampler *sampler, const float *logits, uint32_t round) {
-    const kerf_draw next = kerf_request_draw(r, r->count + round);
-    const int32_t token = kerf_sampler_load(sampler, logits) ? kerf_sampler_draw(sampler, &next) : -1;
-    if ((uint32_t)token < r->engine->info.vocabulary)
-        r->tokens[next.count] = token;
-    else
-        r->drafting.offer.length = round;
-}
-
 static kerf_status draw_slice(kerf_engine *drafter, kerf_mode mode, const kerf_slice_rows *rows, uint32_t round,
                               kerf_error *err) {
     KERF_TRY(
         kerf_engine_run(drafter, KERF_EPILOGUE, mode, (kerf_step){.rows = rows->count, .gather = rows->rows}, err));
     const fenv_t saved = kerf_float_mode_enter();
     for (uint32_t i = 0; i < rows->count; i++)
-        draw(rows->requests[i], &drafter->scheduler->batch.sampler, kerf_engine_logits(drafter, i), round);
+        kerf_drafts_draw(rows->requests[i], round, &drafter->scheduler->batch.sampler, kerf_engine_logits(drafter, i));
     kerf_float_mode_leave(&saved);
     return KERF_OK;
 }
@@ -120,9 +105,6 @@ kerf_status kerf_drafter_run(kerf_engine *drafter, kerf_batch *batch, kerf_error
 void kerf_drafter_settle(kerf_engine *drafter, kerf_request *r, uint32_t accepted) {
     kerf_scheduler *d = drafter->scheduler;
     kerf_drafting *drafting = &r->drafting;
-    for (uint32_t i = 0; i < KERF_MIN(accepted + 1, drafting->offer.length); i++)
-        kerf_odds_observe(&drafting->odds, i < accepted);
-    if (drafting->offer.length == 0) drafting->odds.rate += (KERF_DRAFTER_PRIOR - drafting->odds.rate) * creep;
     pthread_mutex_lock(&d->lock);
     kerf_sequence_advance(&drafting->sequence, &d->kv, KERF_MIN(drafting->ahead, accepted));
     kerf_sequence_trim(&drafting->sequence, &d->kv);

@@ -1,15 +1,26 @@
 #include "engine/drafts.h"
 
+#include "engine/mtp.h"
 #include "engine/runs.h"
 
 /* Snapshots are taken unasked only if all of a draft's are this small beside the weights. */
 enum { SNAPSHOT_SHARE = 100 };
 
+/* Only verified drafts teach the odds, so they creep back to the prior while there are none, until one is tried. */
+static const float creep = 1.0F / 512;
+
+/* How often a draft is taken to be right, before one has been tried. A head was trained on its model's own states. */
+static float prior_of(const kerf_drafts *drafts) { return drafts->mtp ? 0.8F : 0.7F; }
+
 bool kerf_drafting_init(kerf_request *r) {
     const kerf_drafts *drafts = &r->engine->drafts;
     if (drafts->kind == KERF_DRAFT_NGRAM) return kerf_lookup_init(&r->drafting.lookup, r->token_limit);
     if (drafts->kind == KERF_DRAFT_NONE) return true;
-    r->drafting.odds = kerf_odds_prior(KERF_DRAFTER_PRIOR);
+    r->drafting.odds = kerf_odds_prior(prior_of(drafts));
+    if (drafts->mtp) {
+        r->drafting.hidden = kerf_arena_alloc(&r->arena, 1, drafts->mtp->stride);
+        return r->drafting.hidden != NULL;
+    }
     return kerf_sequence_init(&r->drafting.sequence, &drafts->drafter->scheduler->kv, r->tokens, r->count,
                               r->token_limit, r->options.cache_salt);
 }
@@ -47,12 +58,27 @@ static void make_offer(const kerf_drafts *drafts, kerf_request *r) {
     if (offer->length == 0) return;
     if (drafts->script.write) {
         offer->length = drafts->script.write(drafts->script.user, r, r->tokens + r->count, offer->length);
-    } else if (drafts->drafter) {
-        kerf_drafter_offer(drafts->drafter, r);
+    } else if (drafts->kind != KERF_DRAFT_NGRAM) {
+        if (drafts->drafter) kerf_drafter_offer(drafts->drafter, r);
+        if (drafts->mtp && r->drafting.hidden_count != r->count) offer->length = 0;
+        float chance = 1;
+        for (uint32_t i = 0; i < offer->length; i++) offer->chances[i] = chance *= r->drafting.odds.rate;
     } else {
         kerf_lookup_follow(&r->drafting.lookup, r->tokens, r->count, r->sequence.prompt_count);
         kerf_lookup_draft(&r->drafting.lookup, r->tokens, offer);
     }
+}
+
+void kerf_drafts_put(kerf_request *r, uint32_t index, int32_t token) {
+    if ((uint32_t)token < r->engine->info.vocabulary)
+        r->tokens[r->count + index] = token;
+    else
+        r->drafting.offer.length = index;
+}
+
+void kerf_drafts_draw(kerf_request *r, uint32_t index, kerf_sampler *sampler, const float *logits) {
+    const kerf_draw next = kerf_request_draw(r, r->count + index);
+    kerf_drafts_put(r, index, kerf_sampler_load(sampler, logits) ? kerf_sampler_draw(sampler, &next) : -1);
 }
 
 /* Slots for snapshots are taken only once the lengths are known, since taking one may evict a checkpoint. */
@@ -88,6 +114,7 @@ kerf_status kerf_drafts_add(kerf_batch *batch, kerf_engine *engine, kerf_error *
     }
     kerf_pace_choose(drafts->length || drafts->script.write ? NULL : &batch->pace, offers, batch->count);
     if (drafts->drafter && !drafts->script.write) KERF_TRY(kerf_drafter_run(drafts->drafter, batch, err));
+    if (drafts->mtp && !drafts->script.write) KERF_TRY(kerf_mtp_draft(engine, batch, err));
 
     uint32_t drafted = 0;
     for (uint32_t i = 0; i < batch->count; i++) drafted += offers[i]->length;
@@ -95,6 +122,12 @@ kerf_status kerf_drafts_add(kerf_batch *batch, kerf_engine *engine, kerf_error *
     if (engine->info.state_bytes) prepare_rollback(engine->scheduler);
     add_spans(batch);
     return KERF_OK;
+}
+
+static void learn_odds(kerf_drafting *drafting, uint32_t accepted, float prior) {
+    for (uint32_t i = 0; i < KERF_MIN(accepted + 1, drafting->offer.length); i++)
+        kerf_odds_observe(&drafting->odds, i < accepted);
+    if (drafting->offer.length == 0) drafting->odds.rate += (prior - drafting->odds.rate) * creep;
 }
 
 void kerf_drafts_settle(kerf_scheduler *s, kerf_request *r, uint32_t rows) {
@@ -105,5 +138,6 @@ void kerf_drafts_settle(kerf_scheduler *s, kerf_request *r, uint32_t rows) {
     drafting->accepted += accepted;
     s->stats.drafted_tokens += drafting->offer.length;
     s->stats.accepted_tokens += accepted;
+    if (s->engine->drafts.kind != KERF_DRAFT_NGRAM) learn_odds(drafting, accepted, prior_of(&s->engine->drafts));
     if (s->engine->drafts.drafter) kerf_drafter_settle(s->engine->drafts.drafter, r, accepted);
 }

@@ -22,9 +22,16 @@ kerf_status kerf_drafts_add(kerf_batch *batch, kerf_engine *engine, kerf_error *
 /* Under the lock, once the request's sequence has advanced by `rows`: counts, and gives back the pages left over. */
 void kerf_drafts_settle(kerf_scheduler *scheduler, kerf_request *request, uint32_t rows);
 
+/* Writes the draft's token of this index, or ends the draft there if it is no token. */
+void kerf_drafts_put(kerf_request *request, uint32_t index, int32_t token);
+
+/* The same for a token drawn with the request's own settings and random number, so that logits which nearly agree with
+   the model's mostly give its token. */
+void kerf_drafts_draw(kerf_request *request, uint32_t index, kerf_sampler *sampler, const float *logits);
+
 /* The draft model's side. Its pages are under its own scheduler's lock, which is taken after the engine's. */
 
-/* Fills the chances of a request's offer, and shortens it to what the draft model's context holds. */
+/* Shortens a request's offer to what the draft model's context holds. */
 void kerf_drafter_offer(const kerf_engine *drafter, kerf_request *request);
 
 /* Draws each request's draft, which may come out shorter than its offer. */

@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include "engine/drafts.h"
+#include "engine/mtp.h"
 
 /* The draft model's KV pages get this fraction of the device's memory. */
 enum { DRAFTER_MEMORY_SHARE = 8 };
@@ -77,6 +78,14 @@ static const char *default_source(const kerf_engine *engine, const kerf_engine_o
     return engine->is_drafter || (options->levers && options->levers[0]) ? "none" : "ngram";
 }
 
+static kerf_status open_mtp(kerf_engine *engine, const kerf_engine_options *options, kerf_error *err) {
+    engine->drafts.kind = KERF_DRAFT_MTP;
+    const kerf_status status = kerf_mtp_open(engine, options, err);
+    if (status != KERF_OK)
+        kerf_error_prefix(err, "draft 'mtp' needs a multi-token-prediction head ('ngram' works with any model)");
+    return status;
+}
+
 kerf_status kerf_drafts_open(kerf_engine *engine, const kerf_engine_options *options, bool reads_timings,
                              kerf_error *err) {
     const char *source = options->draft ? options->draft : default_source(engine, options);
@@ -84,12 +93,8 @@ kerf_status kerf_drafts_open(kerf_engine *engine, const kerf_engine_options *opt
         if (options->draft_length == 0) return KERF_OK;
         return kerf_fail(err, KERF_E_ARGUMENT, "a draft length is set, but no source of drafts");
     }
-    if (strcasecmp(source, "mtp") == 0)
-        return kerf_fail(err, KERF_E_UNSUPPORTED,
-                         "draft 'mtp' needs a multi-token-prediction head, and the %s circuit has none; 'ngram' works "
-                         "with any model",
-                         engine->info.circuit);
     engine->drafts.length = (uint32_t)options->draft_length;
+    if (strcasecmp(source, "mtp") == 0) return open_mtp(engine, options, err);
     engine->drafts.kind = strcasecmp(source, "ngram") == 0 ? KERF_DRAFT_NGRAM : KERF_DRAFT_MODEL;
     if (engine->drafts.kind == KERF_DRAFT_NGRAM) return KERF_OK;
     const kerf_status status = open_drafter(engine, options, reads_timings, err);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "engine/drafts.h"
+#include "engine/mtp.h"
 #include "engine/ranks/ranks.h"
 
 enum { DEFAULT_CHUNK = 512, DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
@@ -155,6 +156,7 @@ kerf_status kerf_engine_open_rank(kerf_engine **out, const kerf_model *model, co
 static void close_engine(kerf_engine *engine) {
     if (!engine) return;
     kerf_scheduler_free(engine->scheduler);
+    kerf_mtp_close(engine->drafts.mtp);
     if (engine->link) engine->link->close(engine->link);
     KERF_EACH_SHARD (shard, engine) kerf_shard_close(shard);
     kerf_ranks_close(engine->ranks);

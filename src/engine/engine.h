@@ -24,7 +24,9 @@ struct kerf_model {
 /* The most rows whose logits exist at once. */
 enum { KERF_SLICE_ROWS = 32 };
 
-typedef enum { KERF_DRAFT_NONE, KERF_DRAFT_NGRAM, KERF_DRAFT_MODEL } kerf_draft_kind;
+typedef enum { KERF_DRAFT_NONE, KERF_DRAFT_NGRAM, KERF_DRAFT_MODEL, KERF_DRAFT_MTP } kerf_draft_kind;
+
+typedef struct kerf_mtp kerf_mtp;
 
 /* For checks: replaces the source's drafts. It writes at most `most` tokens to follow the request's, and counts them.
  */
@@ -38,6 +40,7 @@ typedef struct {
     uint32_t length;      /* 0 adapts */
     kerf_model *model;    /* owned, like its engine; both are NULL unless a model drafts */
     kerf_engine *drafter;
+    kerf_mtp *mtp;            /* NULL unless the model's own head drafts */
     kerf_draft_script script; /* off while `write` is NULL */
 } kerf_drafts;
 

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "engine/mtp.h"
 #include "engine/ranks/ranks.h"
 #include "engine/runs.h"
-#include "engine/scheduler.h"
 
 uint32_t kerf_engine_most_rows(const kerf_engine *engine, kerf_mode mode) {
     const kerf_engine_options *options = &engine->options;
@@ -50,8 +50,8 @@ static kerf_status add_plan(kerf_plan_set *set, const kerf_planner *planner, ker
     return KERF_OK;
 }
 
-static kerf_status build_buckets(kerf_plan_set *set, const kerf_planner *planner, kerf_section section, kerf_mode mode,
-                                 uint32_t most, kerf_error *err) {
+kerf_status kerf_plan_set_add(kerf_plan_set *set, const kerf_planner *planner, kerf_section section, kerf_mode mode,
+                              uint32_t most, kerf_error *err) {
     kerf_planner gapless = *planner;
     gapless.admits = kerf_runs_all_selected;
     for (kerf_bounds rows = {0}; rows.hi < most;) {
@@ -66,7 +66,7 @@ static kerf_status build_all(kerf_plan_set *set, const kerf_engine *engine, cons
                              kerf_error *err) {
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++)
         for (kerf_mode mode = 0; mode < KERF_MODE_COUNT; mode++)
-            KERF_TRY(build_buckets(set, planner, section, mode, most_rows(engine, section, mode), err));
+            KERF_TRY(kerf_plan_set_add(set, planner, section, mode, most_rows(engine, section, mode), err));
     return KERF_OK;
 }
 
@@ -106,20 +106,23 @@ static kerf_status load_weights(kerf_engine *engine, const kerf_observer *observ
     return KERF_OK;
 }
 
-kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer, kerf_error *err) {
-    kerf_device *device = shard->device;
-    kerf_plan_set *set = &shard->plans;
-    KERF_TRY(device->ops->reserve(device, &shard->workspace, shard->planner.policy.kv_type, err));
+kerf_status kerf_plan_set_compile(kerf_plan_set *set, kerf_device *device, const kerf_observer *observer,
+                                  kerf_error *err) {
     for (kerf_compiled *item = set->items; item < set->items + set->count; item++)
         KERF_TRY(device->ops->compile(device, &item->program, &set->arena, &item->plan, err));
     return device->ops->build ? device->ops->build(device, observer, err) : KERF_OK;
+}
+
+kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer, kerf_error *err) {
+    KERF_TRY(shard->device->ops->reserve(shard->device, &shard->workspace, shard->planner.policy.kv_type, err));
+    return kerf_plan_set_compile(&shard->plans, shard->device, observer, err);
 }
 
 /* Makes what kerf_engine_run needs besides programs. */
 static kerf_status prepare_steps(kerf_engine *engine, kerf_error *err) {
     size_t bytes = 0, nodes = 1;
     KERF_EACH_SHARD (shard, engine) {
-        nodes = KERF_MAX(nodes, shard->graph.section_start[KERF_SECTION_COUNT]);
+        nodes = KERF_MAX(nodes, kerf_graph_node_count(&shard->graph));
         for (size_t i = 0; i < shard->plans.count; i++) {
             const kerf_plan *plan = &shard->plans.items[i].plan;
             bytes = KERF_MAX(bytes, kerf_transfer_bytes(plan));
@@ -137,6 +140,7 @@ static kerf_status compile_shards(kerf_engine *engine, const kerf_observer *obse
     const uint64_t start = kerf_now_ns();
     KERF_EACH_SHARD (shard, engine)
         if (!shard->is_remote) KERF_TRY(kerf_shard_compile(shard, observer, err));
+    if (engine->drafts.mtp) KERF_TRY(kerf_mtp_compile(engine, observer, err));
     engine->info.plan_ns += kerf_now_ns() - start;
     return prepare_steps(engine, err);
 }
@@ -148,6 +152,7 @@ kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const ke
     kerf_scheduler_free(engine->scheduler);
     engine->scheduler = NULL;
     engine->policy = policy;
+    if (engine->drafts.mtp) KERF_TRY(kerf_mtp_plan(engine, err));
     engine->info.plan_ns = kerf_now_ns() - start;
     engine->info.threads = 0;
     KERF_EACH_SHARD (shard, engine) engine->info.threads = KERF_MAX(engine->info.threads, shard->device->threads);

@@ -12,15 +12,15 @@
 #include "engine/sequence.h"
 #include "engine/structure.h"
 
-/* How often a draft model is taken to be right, before it has been tried. */
-#define KERF_DRAFTER_PRIOR 0.7F
-
 typedef struct {
     kerf_offer offer; /* in the step at hand */
     uint32_t drafted, accepted;
     kerf_lookup lookup;
+    kerf_odds odds; /* of a draft model or head */
+    /* The head's hidden state for the next token, as of when the request had `hidden_count`. */
+    char *hidden;
+    uint32_t hidden_count;
     /* The draft model's. */
-    kerf_odds odds;
     kerf_sequence sequence;
     uint32_t ahead;  /* rows of drafts that it has run past sequence.computed */
     bool unreadable; /* it lacks one of the tokens, which pads the model's vocabulary */

@@ -5,6 +5,16 @@
 
 #include "base/clock.h"
 #include "engine/drafts.h"
+#include "engine/mtp.h"
+
+/* The bytes that drafting a token moves, as a share of a step's. */
+static double round_share(const kerf_engine *engine) {
+    const kerf_drafts *drafts = &engine->drafts;
+    if (!drafts->drafter && !drafts->mtp) return 0;
+    const uint64_t bytes =
+        drafts->mtp ? kerf_mtp_round_bytes(drafts->mtp) : kerf_engine_touched_bytes(drafts->drafter, 1);
+    return (double)bytes / (double)kerf_engine_touched_bytes(engine, 1);
+}
 
 static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     const kerf_graph *graph = &engine->graph;
@@ -15,14 +25,12 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     batch->requests = calloc(sequences, sizeof(kerf_request *));
     batch->spans = calloc(sequences, sizeof *batch->spans);
     batch->tokens = calloc(engine->head->workspace.max_rows, sizeof *batch->tokens);
-    const kerf_engine *drafter = engine->drafts.drafter;
-    kerf_pace_init(&batch->pace, drafter ? (double)kerf_engine_touched_bytes(drafter, 1) /
-                                               (double)kerf_engine_touched_bytes(engine, 1)
-                                         : 0);
+    kerf_pace_init(&batch->pace, round_share(engine));
 
     s->kv = (kerf_kv){.group_count = graph->group_count,
                       .page_positions = engine->head->device->page_positions,
                       .shares = !(engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE),
+                      .lookahead = engine->drafts.mtp != NULL,
                       .stride = kerf_engine_checkpoint_stride(engine),
                       .sequences = sequences};
     if (!kerf_slots_init(&s->kv.slots, engine->head->workspace.slots)) return false;

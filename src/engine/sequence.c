@@ -38,7 +38,8 @@ void kerf_sequence_free(kerf_sequence *s) {
 const kerf_page_key *kerf_sequence_key(kerf_sequence *s, const kerf_kv *kv, uint32_t page) {
     const size_t size = kv->page_positions;
     for (; s->keyed <= page; s->keyed++)
-        chain(&s->keys[s->keyed + 1], &s->keys[s->keyed], s->tokens + s->keyed * size, size * sizeof *s->tokens);
+        chain(&s->keys[s->keyed + 1], &s->keys[s->keyed], s->tokens + s->keyed * size,
+              (size + kv->lookahead) * sizeof *s->tokens);
     return &s->keys[page + 1];
 }
 

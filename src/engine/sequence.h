@@ -10,7 +10,8 @@ typedef struct {
     uint32_t windows[KERF_CACHE_GROUPS];
     uint32_t most_pages[KERF_CACHE_GROUPS]; /* that one sequence holds at once */
     uint32_t group_count, page_positions;
-    bool shares; /* the prefix cache is on */
+    bool shares;        /* the prefix cache is on */
+    uint32_t lookahead; /* tokens past a page that its contents depend on */
     kerf_slots slots;
     uint32_t stride, sequences; /* for checkpoints.h */
 } kerf_kv;

@@ -22,6 +22,13 @@ typedef struct {
     size_t arena_bytes[KERF_SECTION_COUNT];
 } kerf_plan_set;
 
+/* Adds a plan for each bucket of up to `most` rows. */
+kerf_status kerf_plan_set_add(kerf_plan_set *set, const kerf_planner *planner, kerf_section section, kerf_mode mode,
+                              uint32_t most, kerf_error *err);
+kerf_status kerf_plan_set_compile(kerf_plan_set *set, kerf_device *device, const kerf_observer *observer,
+                                  kerf_error *err);
+const kerf_compiled *kerf_plan_set_find(const kerf_plan_set *set, kerf_section section, kerf_mode mode, uint32_t rows);
+
 /* All shards use the same page and slot numbers, each for its own caches and states. */
 typedef struct {
     kerf_device *device;

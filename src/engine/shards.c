@@ -3,13 +3,17 @@
 
 #include "engine/ranks/ranks.h"
 
-const kerf_compiled *kerf_shard_plan_for(const kerf_shard *shard, kerf_section section, kerf_mode mode, uint32_t rows) {
-    for (size_t i = 0; i < shard->plans.count; i++) {
-        const kerf_plan *plan = &shard->plans.items[i].plan;
+const kerf_compiled *kerf_plan_set_find(const kerf_plan_set *set, kerf_section section, kerf_mode mode, uint32_t rows) {
+    for (size_t i = 0; i < set->count; i++) {
+        const kerf_plan *plan = &set->items[i].plan;
         if (plan->section == section && plan->mode == mode && plan->min_rows <= rows && rows <= plan->max_rows)
-            return &shard->plans.items[i];
+            return &set->items[i];
     }
     return NULL;
+}
+
+const kerf_compiled *kerf_shard_plan_for(const kerf_shard *shard, kerf_section section, kerf_mode mode, uint32_t rows) {
+    return kerf_plan_set_find(&shard->plans, section, mode, rows);
 }
 
 uint64_t kerf_shard_page_bytes(const kerf_shard *shard, uint32_t group) {

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/exact_math.h"
 #include "engine/drafts.h"
+#include "engine/mtp.h"
 
 static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK; }
 
@@ -121,7 +122,8 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
             if (rows.count == KERF_SLICE_ROWS) KERF_TRY(run_slice(batch, engine, mode, &rows, err));
         }
     }
-    return rows.count > 0 ? run_slice(batch, engine, mode, &rows, err) : KERF_OK;
+    if (rows.count > 0) KERF_TRY(run_slice(batch, engine, mode, &rows, err));
+    return engine->drafts.mtp ? kerf_mtp_follow(engine, batch, err) : KERF_OK;
 }
 
 kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *err) {

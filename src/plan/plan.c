@@ -141,8 +141,7 @@ static kerf_problem problem_of(const kerf_group *group, const kerf_plan *plan, k
                                          (uint32_t)node->params[KERF_PARAM_TOP_K]};
             product.n += node->width;
         }
-        if (node->op == KERF_OP_KEY_WRITE || node->op == KERF_OP_VALUE_WRITE || node->op == KERF_OP_ATTENTION)
-            other.dtype = kv_type;
+        if (kerf_node_has_cache(node)) other.dtype = kv_type;
         other.n = KERF_MAX(other.n, node->width);
         for (uint32_t j = 0; j < node->input_count; j++)
             other.n = KERF_MAX(other.n, graph->nodes[node->inputs[j]].width);

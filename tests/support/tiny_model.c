@@ -254,6 +254,18 @@ static void describe_gemma(kerf_buffer *config, const tiny_model *m) {
         m->experts ? "true" : "false", m->experts, m->top_k);
 }
 
+static void add_draft_head(writer *w) {
+    const tiny_model *m = &w->model;
+    w->prefix = "mtp.";
+    add_norm(w, "pre_fc_norm_embedding", m->hidden);
+    add_norm(w, "pre_fc_norm_hidden", m->hidden);
+    add_linear(w, "fc", m->hidden, 2 * m->hidden, false);
+    add_norm(w, "norm", m->hidden);
+    w->prefix = "mtp.layers.0.";
+    w->layer = 1;
+    add_gated_layer(w);
+}
+
 static void add_tensors(writer *w) {
     const tiny_model *m = &w->model;
     const bool gpt2 = is_family(m, "gpt2");
@@ -278,6 +290,7 @@ static void add_tensors(writer *w) {
     w->prefix = "";
     if (!m->tied) add_linear(w, "lm_head", m->vocabulary, m->hidden, false);
     if (m->copied_head) w->tensors[w->count - 1].data = w->tensors[0].data;
+    if (m->draft_head) add_draft_head(w);
 }
 
 static void describe_hybrid(kerf_buffer *config, const tiny_model *m) {
@@ -336,7 +349,7 @@ const char *tiny_model_write(const char *name, const tiny_model *options) {
     const char *config_name = kerf_arena_printf(&w.arena, "%s/config.json", name);
     const char *tensors_name = kerf_arena_printf(&w.arena, "%s/model.safetensors", name);
     w.tensors = KERF_ARENA_NEW(&w.arena, test_tensor,
-                               (size_t)(w.model.layers + 1) * (MOST_TENSORS_A_LAYER + 3 * w.model.experts));
+                               (size_t)(w.model.layers + 2) * (MOST_TENSORS_A_LAYER + 3 * w.model.experts));
     require(config_name && tensors_name && w.tensors && !config.failed, "out of memory");
     add_tensors(&w);
     test_write_text(config_name, config.data);

@@ -29,6 +29,7 @@ typedef struct {
     uint32_t shared_layers; /* Gemma 4: the last ones, which read earlier caches */
     uint32_t input_width;   /* Gemma 4: of each layer's own input */
     bool k_eq_v;            /* Gemma 4 */
+    bool draft_head;        /* of Qwen3.5 */
     bool tied;              /* the config says so, and there is no head tensor */
     bool copied_head;       /* the head tensor has the embedding's bytes */
     /* Members that go last in config.json, and so replace earlier ones: "\"rope_theta\": 500, \"mlp_bias\": true" */

@@ -74,7 +74,7 @@ static kerf_status set_threads(kerf_device *device, uint32_t threads, kerf_error
 static kerf_status reserve_partials(kerf_cpu *cpu, uint32_t context, kerf_error *err) {
     const kerf_graph *graph = cpu->graph;
     size_t heads = 0, floats = 0;
-    for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++) {
+    for (const kerf_node *node = graph->nodes; node < graph->nodes + kerf_graph_node_count(graph); node++) {
         if (node->op != KERF_OP_ATTENTION) continue;
         const kerf_cache *cache = &graph->caches[(size_t)node->params[KERF_PARAM_CACHE]];
         heads = KERF_MAX(heads, cache->heads);

@@ -64,7 +64,7 @@ kerf_cuda_rows kerf_cuda_cache(const kerf_cuda *cuda, const kerf_graph *graph, u
 
 static kerf_status allocate_once(kerf_cuda *cuda, kerf_error *err) {
     const kerf_cuda_driver *driver = &cuda->driver;
-    const uint32_t nodes = cuda->graph->section_start[KERF_SECTION_COUNT];
+    const uint32_t nodes = kerf_graph_node_count(cuda->graph);
     size_t row_bytes = (nodes + 1) * sizeof(uint64_t);
     KERF_TRY(kerf_cuda_allocate(cuda, &cuda->stamps, row_bytes, "timings", err));
     KERF_TRY(kerf_cuda_allocate(cuda, &cuda->partials, KERF_CUDA_PARTIAL_BYTES, "attention's partial sums", err));

@@ -1,0 +1,77 @@
+#include "circuit/draft_head.h"
+
+#include <string.h>
+
+#include "circuit/builder.h"
+#include "circuit/circuit.h"
+
+static const kerf_toml *head_of(const kerf_builder *b) { return kerf_toml_get(b->circuit, "draft_head"); }
+
+static uint32_t output_width(const kerf_graph *graph, kerf_section section) {
+    return graph->nodes[graph->section_start[section + 1] - 1].width;
+}
+
+static kerf_status need_head(const kerf_builder *b) {
+    if (head_of(b)) return KERF_OK;
+    return kerf_fail(b->err, KERF_E_UNSUPPORTED, "the %s circuit has none", b->graph->circuit);
+}
+
+static kerf_status add_list(uint32_t *x, kerf_builder *b, const kerf_node_ids *outer, const char *key, int layer) {
+    kerf_node_ids ids = {.outer = outer, .sources = kerf_toml_get(head_of(b), key), .input = *x};
+    return kerf_add_nodes(x, b, &ids, layer, "");
+}
+
+static kerf_status unroll_handover(kerf_builder *b, const void *model) {
+    KERF_TRY(need_head(b));
+    const int layer = (int)b->graph->layers;
+    uint32_t x = kerf_add_input(b, KERF_OP_GATHER, output_width(model, KERF_BODY), layer, head_of(b));
+    KERF_TRY(add_list(&x, b, NULL, "handover", layer));
+    b->graph->section_start[KERF_SECTION_COUNT] = b->node_count;
+    return KERF_OK;
+}
+
+/* The head's block is the last layer of its kind again, with other tensors. */
+static kerf_status find_layer(int *out, kerf_builder *b) {
+    const kerf_toml *wanted = kerf_toml_get(head_of(b), "kind");
+    for (*out = (int)b->graph->layers - 1; *out >= 0; --*out) {
+        const char *kind = NULL;
+        KERF_TRY(kerf_layer_kind(&kind, b, *out));
+        if (strcmp(kind, wanted->string) == 0) return KERF_OK;
+    }
+    return kerf_toml_fail(b->err, wanted, "no layer is of the kind '%s'", wanted->string);
+}
+
+static kerf_status unroll_body(kerf_builder *b, uint32_t width) {
+    int layer = 0;
+    KERF_TRY(find_layer(&layer, b));
+    uint32_t x = kerf_add_input(b, KERF_OP_RECEIVE, width, -1, head_of(b)), unused = 0;
+    kerf_node_ids prologue = {.sources = kerf_toml_get(kerf_toml_get(b->circuit, "prologue"), "nodes"),
+                              .input = KERF_NO_NODE};
+    KERF_TRY(kerf_add_nodes(&unused, b, &prologue, -1, ""));
+    KERF_TRY(add_list(&x, b, &prologue, "before", layer));
+    b->tensors.renamed = kerf_toml_get(head_of(b), "renamed");
+    KERF_TRY(kerf_add_layer(&x, b, &prologue, layer));
+    KERF_TRY(add_list(&x, b, &prologue, "after", layer));
+    if (b->graph->state_count > 0) return kerf_toml_fail(b->err, head_of(b), "a draft head can have no state but kv");
+    if (b->nodes[x].width == width) return KERF_OK;
+    return kerf_toml_fail(b->err, b->sources[x], "the head takes hidden states of the width %u, but gives %u", width,
+                          b->nodes[x].width);
+}
+
+static kerf_status unroll_head(kerf_builder *b, const void *handover) {
+    kerf_graph *graph = b->graph;
+    const uint32_t width = output_width(handover, KERF_EPILOGUE);
+    KERF_TRY(unroll_body(b, width));
+    graph->section_start[KERF_EPILOGUE] = b->node_count;
+    uint32_t x = kerf_add_input(b, KERF_OP_RECEIVE, width, (int)graph->layers, head_of(b));
+    KERF_TRY(add_list(&x, b, NULL, "epilogue", (int)graph->layers));
+    return kerf_end_with_logits(b, x);
+}
+
+kerf_status kerf_draft_head_build(kerf_draft_head *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+                                  const kerf_graph *model, const kerf_graph_options *given, kerf_error *err) {
+    kerf_graph_options options = *given;
+    options.observer = NULL; /* the model's own building has said all that there is to say */
+    KERF_TRY(kerf_graph_build_with(&out->handover, arena, checkpoint, &options, unroll_handover, model, err));
+    return kerf_graph_build_with(&out->head, arena, checkpoint, &options, unroll_head, &out->handover, err);
+}

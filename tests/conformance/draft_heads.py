@@ -1,0 +1,94 @@
+"""Qwen3.5's multi-token-prediction head, assembled from transformers' layers as vLLM and llama.cpp assemble it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
+
+from family_cases import CASES
+from harness import convert_to_gguf
+from tiny_models import experts_apart, random_weight, stored_gain, write_case, write_weights
+
+TRAINING_STEPS = 150
+
+
+def make_head(model: Any) -> Any:
+    """With the published names. Its layer is like the model's last, which attends."""
+    config, norm = model.config, type(model.model.norm)
+    layer = type(model.model.layers[-1])(config, config.num_hidden_layers - 1)
+    norms = ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
+    head = torch.nn.ModuleDict({name: norm(config.hidden_size, eps=config.rms_norm_eps) for name in norms})
+    head["fc"] = torch.nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False)
+    head["layers"] = torch.nn.ModuleList([layer])
+    with torch.no_grad():
+        for name, parameter in head.named_parameters():
+            parameter.copy_(stored_gain(config.model_type, name, random_weight(name, parameter.shape)))
+    return head
+
+
+def run_head(model: Any, head: Any, hidden: Any, next_ids: Any) -> Any:
+    """Row i reads a hidden state of position i and the token at i + 1, and gives the next hidden state."""
+    token = head["pre_fc_norm_embedding"](model.model.embed_tokens(next_ids))
+    x = head["fc"](torch.cat([token, head["pre_fc_norm_hidden"](hidden)], -1))[None]
+    count = len(next_ids)
+    angles = model.model.rotary_emb(x, torch.arange(count).expand(3, 1, count))
+    mask = torch.full((count, count), -torch.inf).triu(1)[None, None]
+    return head["norm"](head["layers"][0](x, position_embeddings=angles, attention_mask=mask))[0]
+
+
+def draft_logits(model: Any, head: Any, hidden: Any, ids: Any, length: int) -> Any:
+    """Of each token of a greedy draft that follows `ids`."""
+    hidden, ids, rows = hidden[: len(ids) - 1], ids[1:], []
+    for _ in range(length):
+        last = run_head(model, head, hidden, ids)[-1:]
+        rows.append(model.lm_head(last))
+        hidden, ids = torch.cat([hidden, last]), torch.cat([ids, rows[-1].argmax(-1)])
+    return torch.cat(rows)
+
+
+def train(model: Any, head: Any, hidden: Any, ids: Any) -> None:
+    """Teaches the head one text, from the model's hidden states and from its own."""
+    optimizer = torch.optim.Adam(head.parameters(), lr=5e-3)
+    for _ in range(TRAINING_STEPS):
+        first = run_head(model, head, hidden[:-2], ids[1:-1])
+        second = run_head(model, head, torch.cat([hidden[:1], first[:-1]]), ids[1:-1])
+        loss: Any = torch.nn.functional.cross_entropy(model.lm_head(torch.cat([first, second])), ids[2:].repeat(2))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+def write_model(folder: Path, case_name: str, trained: bool, prompt: str, reply: int, length: int) -> None:
+    """Writes the model, and beside it the greedy text's ids and the logits of a draft after each part of the reply."""
+    case = CASES[case_name]
+    write_case(folder, case)
+    model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager").eval().requires_grad_(False)
+    ids = torch.tensor(Tokenizer.from_file(str(folder / "tokenizer.json")).encode(prompt).ids)
+    for _ in range(reply):
+        ids = torch.cat([ids, model(ids[None]).logits[0, -1:].argmax(-1)])
+    hidden = model.model(ids[None]).last_hidden_state[0]
+    head = make_head(model)
+    if trained:
+        train(model, head, hidden, ids)
+    head.requires_grad_(False)
+    logits = [draft_logits(model, head, hidden, ids[:count], length) for count in range(len(ids) - reply + 1, len(ids))]
+    np.savez(folder.with_suffix(".npz"), ids=ids.numpy(), logits=torch.stack(logits).numpy())
+
+    # Published checkpoints hold the head's experts apart, even where the model's are joined.
+    own = experts_apart(case.config["model_type"], {f"mtp.{name}": values for name, values in head.state_dict().items()})
+    weights = load_file(folder / "model.safetensors") | own
+    write_weights(folder, {name: values.clone() for name, values in weights.items()}, 1)
+    (folder / "config.json").write_text(json.dumps(case.config | {"mtp_num_hidden_layers": 1}))
+
+
+def write_all(root: Path, llama_cpp_source: Path, cases: dict[str, str], prompt: str, reply: int, length: int) -> None:
+    """Writes NAME/, NAME.npz and NAME.gguf for each name in `cases`. The one called "trained" is."""
+    torch.set_num_threads(1)
+    for name, case_name in cases.items():
+        write_model(root / name, case_name, name == "trained", prompt, reply, length)
+    convert_to_gguf(llama_cpp_source, [(root / name, "f32", root / f"{name}.gguf") for name in cases])
