@@ -97,6 +97,10 @@ static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e,
     } else if (source->op == KERF_OP_ATTENTION) {
         args->past = bind_cache(args, e, source);
         args->number = (float)source->params[KERF_PARAM_SCALE];
+    } else if (source->op == KERF_OP_GATED_DELTA) {
+        args->matrices[0] = weight_at(e, source, 0), args->vectors[0] = weight_at(e, source, 1);
+        args->number = (float)source->params[KERF_PARAM_EPS];
+        for (size_t i = 0; i < 2; i++) e->launch->args.gates[i] = rows_of(e, source->inputs[1 + i]);
     } else if (source->op == KERF_OP_SLICE) {
         args->in.address += (size_t)source->params[KERF_PARAM_OFFSET] * sizeof(float);
     } else if (source->op == KERF_OP_RMS_NORM || source->op == KERF_OP_LAYER_NORM || source->op == KERF_OP_ROUTE) {
@@ -134,6 +138,10 @@ kerf_status kerf_cuda_find_chains(kerf_cuda_emission *e, const kerf_group *group
     return KERF_OK;
 }
 
+bool kerf_cuda_writes_codes(const kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
+    return is_cache_write(chain->last->op) && e->cuda->kv_type == KERF_Q8_0;
+}
+
 static const char *operand_kind(const kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
     const kerf_node *middle = chain->middle;
     if (chain->partner) return "partner";
@@ -155,9 +163,10 @@ void kerf_cuda_print_middle(kerf_cuda_emission *e, const kerf_cuda_chain *chain)
                            operand_kind(e, chain), chain->swapped);
 }
 
-/* The models that gate with GELU norm what comes of it, so training leaves its size free, and it may pass f16's. */
+/* No norm bounds a residual sum. Nor does one bound a GELU's gating, whose models norm only what comes of it. */
 uint32_t kerf_cuda_headroom(const kerf_graph *graph, const kerf_node *quantize) {
-    return quantize->format == KERF_FORMAT_F16 && graph->nodes[quantize->inputs[0]].op == KERF_OP_GELU_MUL ? 64 : 1;
+    const kerf_op op = graph->nodes[quantize->inputs[0]].op;
+    return quantize->format == KERF_FORMAT_F16 && (op == KERF_OP_GELU_MUL || op == KERF_OP_ADD) ? 64 : 1;
 }
 
 void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {

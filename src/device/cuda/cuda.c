@@ -34,7 +34,7 @@ static void release_card(kerf_cuda *cuda) {
     kerf_cuda_drop_graphs(cuda);
     for (const kerf_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next)
         if (kernel->module) driver->ModuleUnload(kernel->module);
-    kerf_cuda_memory *const all[] = {&cuda->packed, &cuda->arenas[0], &cuda->arenas[1], &cuda->pages,
+    kerf_cuda_memory *const all[] = {&cuda->packed, &cuda->arenas[0], &cuda->arenas[1], &cuda->pages, &cuda->slots,
                                      &cuda->table,  &cuda->partials,  &cuda->arrivals,  &cuda->stamps};
     for (size_t i = 0; i < KERF_COUNT(all); i++) kerf_cuda_free(cuda, all[i]);
     if (cuda->row) driver->MemFreeHost(cuda->row);
@@ -54,6 +54,7 @@ static const kerf_device_ops ops = {
     .siblings = kerf_cuda_siblings,
     .weight_bytes = kerf_cuda_weight_bytes,
     .page_bytes = kerf_cuda_page_bytes,
+    .slot_bytes = kerf_cuda_slot_bytes,
     .peaks = kerf_cuda_peaks,
     .set_threads = set_threads,
     .load = kerf_cuda_load,

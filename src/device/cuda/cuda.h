@@ -27,6 +27,7 @@ typedef struct {
     uint32_t grid[3], threads;
     kerf_cuda_args args;
     uint64_t tensor_map[16]; /* a product's second parameter */
+    bool starts_alone;       /* it never overlaps the launch before it */
 } kerf_cuda_launch;
 
 typedef struct {
@@ -36,15 +37,20 @@ typedef struct {
     kerf_cuda_launch *launches; /* one a group */
 } kerf_cuda_program;
 
-/* A program's CUDA graphs, each under the group that starts its stretch. */
+typedef struct {
+    void *executable;
+    kerf_issued issued; /* while it was captured */
+} kerf_cuda_graph;
+
+/* A program's CUDA graphs for steps of so many runs, each under the group that starts its stretch. */
 typedef struct {
     uint64_t serial;
-    void **executables;
-    uint32_t count;
+    uint32_t runs, count;
+    kerf_cuda_graph *items;
 } kerf_cuda_graphs;
 
 enum {
-    KERF_CUDA_GRAPH_LIMIT = 64,
+    KERF_CUDA_GRAPH_LIMIT = 128,
     KERF_CUDA_PARTIAL_BYTES = 64 << 20,
     KERF_CUDA_SHARED_HEADS = 1024, /* the most whose tiles are shared among blocks in one launch */
     KERF_CUDA_DRAW_ROWS = 1024,
@@ -74,7 +80,7 @@ struct kerf_cuda {
     kerf_dtype kv_type;
     kerf_workspace workspace;
     uint64_t serial, workspace_serial;
-    kerf_cuda_memory arenas[KERF_SECTION_COUNT], pages, table, partials, arrivals, stamps;
+    kerf_cuda_memory arenas[KERF_SECTION_COUNT], pages, slots, table, partials, arrivals, stamps;
     uint32_t *words; /* the table, as the host makes it */
     void *row;       /* pinned: what `read` returns, or the stamps */
     int32_t *drawn;  /* pinned: the card writes tokens here */
@@ -104,6 +110,8 @@ kerf_status kerf_cuda_allocate(kerf_cuda *cuda, kerf_cuda_memory *memory, size_t
 void kerf_cuda_free(kerf_cuda *cuda, kerf_cuda_memory *memory);
 size_t kerf_cuda_page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type);
 kerf_cuda_rows kerf_cuda_cache(const kerf_cuda *cuda, const kerf_graph *graph, uint32_t cache);
+size_t kerf_cuda_slot_bytes(const kerf_device *device, const kerf_graph *graph);
+kerf_cuda_rows kerf_cuda_slots(const kerf_cuda *cuda, const kerf_graph *graph, uint32_t state);
 kerf_status kerf_cuda_reserve(kerf_device *device, const kerf_workspace *workspace, kerf_dtype kv_type,
                               kerf_error *err);
 
@@ -125,6 +133,17 @@ kerf_status kerf_cuda_bind(kerf_cuda *cuda, kerf_cuda_program *program, kerf_err
 /* table.c */
 size_t kerf_cuda_table_bytes(const kerf_workspace *workspace, uint32_t groups);
 kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const kerf_step *step, kerf_error *err);
+
+/* repeats.c. A regular step's launches depend on nothing but the number of its runs, which goes to `runs`, or 0 does
+   if they do not depend on that either. Issuing adds to `issued`. */
+kerf_status kerf_cuda_check_repeats(const kerf_rule *rule, bool has_state, kerf_error *err);
+bool kerf_cuda_is_regular(uint32_t *runs, const kerf_plan *plan, const kerf_step *step);
+kerf_status kerf_cuda_issue(kerf_issued *issued, const kerf_cuda *cuda, const kerf_cuda_program *program,
+                            const kerf_step *step, uint32_t group, bool overlaps, kerf_error *err);
+
+static inline uint32_t kerf_cuda_snapshots_of(const kerf_span *span) {
+    return span->slots.snapshots && !span->slots.carried ? span->rows - 1 : 0;
+}
 
 /* run.c */
 kerf_status kerf_cuda_start(const kerf_cuda *cuda, const kerf_cuda_launch *launch, bool overlaps, kerf_error *err);

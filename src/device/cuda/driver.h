@@ -56,6 +56,7 @@ typedef struct {
     X(MemFreeHost, "", void *)                                                                                \
     X(MemcpyHtoDAsync, "_v2", kerf_cuda_address, const void *, size_t, void *)                                \
     X(MemcpyDtoHAsync, "_v2", void *, kerf_cuda_address, size_t, void *)                                      \
+    X(MemcpyDtoDAsync, "_v2", kerf_cuda_address, kerf_cuda_address, size_t, void *)                           \
     X(MemsetD8Async, "", kerf_cuda_address, unsigned char, size_t, void *)                                    \
     X(StreamCreate, "", void **, unsigned)                                                                    \
     X(StreamDestroy, "_v2", void *)                                                                           \

@@ -30,6 +30,9 @@ typedef struct {
 /* Fills `chains`, and their arguments in the launch. Fails if the group is no set of chains. */
 kerf_status kerf_cuda_find_chains(kerf_cuda_emission *e, const kerf_group *group, kerf_error *err);
 
+/* Such a sink takes 32 neighbouring values from a warp at once. */
+bool kerf_cuda_writes_codes(const kerf_cuda_emission *e, const kerf_cuda_chain *chain);
+
 /* Both append a C++ type to the constants. */
 void kerf_cuda_print_middle(kerf_cuda_emission *e, const kerf_cuda_chain *chain);
 void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain);
@@ -52,6 +55,7 @@ kerf_status kerf_cuda_emit_rows(kerf_cuda_emission *e, kerf_error *err);
 kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err);
 kerf_status kerf_cuda_emit_route(kerf_cuda_emission *e, kerf_error *err);
 kerf_status kerf_cuda_emit_experts(kerf_cuda_emission *e, kerf_error *err);
+kerf_status kerf_cuda_emit_state(kerf_cuda_emission *e, kerf_error *err);
 kerf_status kerf_cuda_emit_attention(kerf_cuda_emission *e, kerf_error *err);
 
 static inline const kerf_weight *kerf_cuda_weight_of(const kerf_cuda_emission *e, const kerf_node *node) {

@@ -27,6 +27,10 @@ static kerf_status check_chain(uint32_t *grain, const kerf_cuda_emission *e, con
     }
     if (turns && *grain % (uint32_t)middle->params[KERF_PARAM_HEAD_DIM])
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' norms parts of heads, so it cannot be fused", chain->first->id);
+    const uint32_t head_dim = (uint32_t)chain->last->params[KERF_PARAM_HEAD_DIM];
+    if (kerf_cuda_writes_codes(e, chain) && (head_dim % 32 || *grain % 32))
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "a q8_0 KV cache on the GPU needs heads of a multiple of 32, not %u",
+                         head_dim % 32 ? head_dim : *grain);
     return KERF_OK;
 }
 

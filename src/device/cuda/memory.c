@@ -37,35 +37,64 @@ kerf_status kerf_cuda_allocate(kerf_cuda *cuda, kerf_cuda_memory *memory, size_t
 }
 
 /* kernels/chain.cuh has a page's layout. */
-static size_t cache_page_bytes(const kerf_cache *cache) {
-    return (size_t)cache->heads * 2 * KERF_CUDA_PAGE * kerf_round_up(cache->head_dim, 8) * sizeof(uint16_t);
+static size_t cache_page_bytes(const kerf_cache *cache, kerf_dtype type) {
+    const size_t position_bytes = type == KERF_Q8_0 ? cache->head_dim + kerf_round_up(cache->head_dim / 16, 8)
+                                                    : kerf_round_up(cache->head_dim, 8) * sizeof(uint16_t);
+    return (size_t)cache->heads * 2 * KERF_CUDA_PAGE * position_bytes;
 }
 
 size_t kerf_cuda_page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type) {
-    (void)device, (void)kv_type;
+    (void)device;
     size_t bytes = 0;
     for (const kerf_cache *c = graph->caches; c < graph->caches + graph->cache_count; c++)
-        bytes += c->group == group ? cache_page_bytes(c) : 0;
+        bytes += c->group == group ? cache_page_bytes(c, kv_type) : 0;
     return bytes;
 }
 
 /* Each cache has its pages together, so that a launch touches few of the card's own. */
-static size_t bytes_before(const kerf_graph *graph, const kerf_workspace *workspace, uint32_t cache) {
+static size_t bytes_before(const kerf_graph *graph, const kerf_workspace *workspace, kerf_dtype type, uint32_t cache) {
     size_t bytes = 0;
     for (const kerf_cache *c = graph->caches; c < graph->caches + cache; c++)
-        bytes += cache_page_bytes(c) * workspace->pages[c->group];
+        bytes += cache_page_bytes(c, type) * workspace->pages[c->group];
     return bytes;
 }
 
 kerf_cuda_rows kerf_cuda_cache(const kerf_cuda *cuda, const kerf_graph *graph, uint32_t cache) {
-    return (kerf_cuda_rows){cuda->pages.address + bytes_before(graph, &cuda->workspace, cache),
-                            cache_page_bytes(&graph->caches[cache])};
+    return (kerf_cuda_rows){cuda->pages.address + bytes_before(graph, &cuda->workspace, cuda->kv_type, cache),
+                            cache_page_bytes(&graph->caches[cache], cuda->kv_type)};
+}
+
+/* kernels/convolve.cu and delta.cu have the layouts. */
+static size_t state_bytes(const kerf_state *s) {
+    const size_t values = (size_t)s->value_heads * s->value_dim;
+    const size_t waiting = kerf_round_up((size_t)s->key_heads * s->key_dim + values + 2 * s->value_heads, 4);
+    const size_t floats = s->op == KERF_OP_CONVOLVE
+                              ? (size_t)(s->taps - 1 + KERF_CUDA_CARRY) * s->channels
+                              : values * kerf_round_up(s->key_dim, 32) + (2 * KERF_CUDA_CARRY + 1) * waiting;
+    return kerf_round_up(floats * sizeof(float), 128);
+}
+
+static size_t state_bytes_before(const kerf_graph *graph, uint32_t state) {
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < state; i++) bytes += state_bytes(&graph->states[i]);
+    return bytes;
+}
+
+size_t kerf_cuda_slot_bytes(const kerf_device *device, const kerf_graph *graph) {
+    (void)device;
+    return state_bytes_before(graph, graph->state_count);
+}
+
+/* Like a cache's pages, a state's slots lie together. */
+kerf_cuda_rows kerf_cuda_slots(const kerf_cuda *cuda, const kerf_graph *graph, uint32_t state) {
+    return (kerf_cuda_rows){cuda->slots.address + state_bytes_before(graph, state) * cuda->workspace.slots,
+                            state_bytes(&graph->states[state])};
 }
 
 static kerf_status allocate_once(kerf_cuda *cuda, kerf_error *err) {
     const kerf_cuda_driver *driver = &cuda->driver;
     const uint32_t nodes = kerf_graph_node_count(cuda->graph);
-    size_t row_bytes = (nodes + 1) * sizeof(uint64_t);
+    size_t row_bytes = (nodes + 2) * sizeof(uint64_t);
     KERF_TRY(kerf_cuda_allocate(cuda, &cuda->stamps, row_bytes, "timings", err));
     KERF_TRY(kerf_cuda_allocate(cuda, &cuda->partials, KERF_CUDA_PARTIAL_BYTES, "attention's partial sums", err));
     KERF_TRY(kerf_cuda_allocate(cuda, &cuda->arrivals, KERF_CUDA_SHARED_HEADS * sizeof(uint32_t), "counters", err));
@@ -90,12 +119,15 @@ kerf_status kerf_cuda_reserve(kerf_device *device, const kerf_workspace *workspa
     if (!cuda->drawn) KERF_TRY(allocate_once(cuda, err));
 
     const size_t table_bytes = kerf_cuda_table_bytes(workspace, graph->group_count);
-    const size_t page_bytes = bytes_before(graph, workspace, graph->cache_count);
+    const size_t page_bytes = bytes_before(graph, workspace, kv_type, graph->cache_count);
+    const size_t slot_bytes = kerf_cuda_slot_bytes(device, graph) * workspace->slots;
     if (cuda->pages.size != page_bytes) kerf_cuda_free(cuda, &cuda->pages);
+    if (cuda->slots.size != slot_bytes) kerf_cuda_free(cuda, &cuda->slots);
     for (size_t s = 0; s < KERF_SECTION_COUNT; s++)
         KERF_TRY(kerf_cuda_allocate(cuda, &cuda->arenas[s], workspace->arena_bytes[s], "activations", err));
     KERF_TRY(kerf_cuda_allocate(cuda, &cuda->table, table_bytes, "page tables", err));
     KERF_TRY(kerf_cuda_allocate(cuda, &cuda->pages, page_bytes, "KV pages", err));
+    KERF_TRY(kerf_cuda_allocate(cuda, &cuda->slots, slot_bytes, "recurrent state", err));
     free(cuda->words);
     cuda->words = malloc(table_bytes);
     if (!cuda->words) return kerf_fail_memory(err);

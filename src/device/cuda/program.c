@@ -9,12 +9,13 @@ static const struct {
 } emitters[] = {
     {"rowwise", kerf_cuda_emit_rows},    {"linear", kerf_cuda_emit_products},     {"route", kerf_cuda_emit_route},
     {"experts", kerf_cuda_emit_experts}, {"attention", kerf_cuda_emit_attention},
+    {"state", kerf_cuda_emit_state},
 };
 
 static kerf_status emit(kerf_cuda_emission *e, const kerf_group *group, kerf_error *err) {
     const kerf_rule *rule = group->rule;
-    if (rule->kernel_count != 1 || rule->repeat.kind != KERF_REPEAT_ONCE || rule->copies.kind != KERF_REPEAT_NEVER)
-        return kerf_fail(err, KERF_E_FORMAT, "the GPU's emitters launch one kernel, once, with no copies");
+    const kerf_op op = e->plan->graph->nodes[group->nodes[0]].op;
+    KERF_TRY(kerf_cuda_check_repeats(rule, op == KERF_OP_CONVOLVE || op == KERF_OP_GATED_DELTA, err));
     e->variant = kerf_cuda_picked(e->cuda, &group->picks[0]);
     if (!e->variant)
         return kerf_fail(err, KERF_E_DEVICE, "this card cannot run the kernel picked for '%s'", rule->kernels[0]);

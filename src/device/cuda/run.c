@@ -19,17 +19,18 @@ kerf_status kerf_cuda_start(const kerf_cuda *cuda, const kerf_cuda_launch *launc
 }
 
 /* The first never overlaps, so that all may read the step's table and earlier steps' keys at once. */
-static kerf_status start_groups(const kerf_cuda *cuda, const kerf_cuda_program *program, uint32_t first, uint32_t count,
-                                kerf_error *err) {
+static kerf_status start_groups(kerf_issued *issued, const kerf_cuda *cuda, const kerf_cuda_program *program,
+                                const kerf_step *step, uint32_t first, uint32_t count, kerf_error *err) {
+    *issued = (kerf_issued){0};
     for (uint32_t i = 0; i < count; i++)
-        KERF_TRY(kerf_cuda_start(cuda, &program->launches[first + i], i > 0 && !cuda->device.plain_launches, err));
+        KERF_TRY(kerf_cuda_issue(issued, cuda, program, step, first + i, i > 0 && !cuda->device.plain_launches, err));
     return KERF_OK;
 }
 
 static void drop_graphs(const kerf_cuda *cuda, kerf_cuda_graphs *graphs) {
     for (uint32_t i = 0; i < graphs->count; i++)
-        if (graphs->executables[i]) cuda->driver.GraphExecDestroy(graphs->executables[i]);
-    free((void *)graphs->executables);
+        if (graphs->items[i].executable) cuda->driver.GraphExecDestroy(graphs->items[i].executable);
+    free(graphs->items);
     *graphs = (kerf_cuda_graphs){0};
 }
 
@@ -37,33 +38,42 @@ void kerf_cuda_drop_graphs(kerf_cuda *cuda) {
     for (size_t i = 0; i < KERF_CUDA_GRAPH_LIMIT; i++) drop_graphs(cuda, &cuda->graphs[i]);
 }
 
-static kerf_status capture(void **out, const kerf_cuda *cuda, const kerf_cuda_program *program, uint32_t first,
-                           uint32_t count, kerf_error *err) {
+static kerf_status capture(kerf_cuda_graph *out, const kerf_cuda *cuda, const kerf_cuda_program *program,
+                           const kerf_step *step, uint32_t first, uint32_t count, kerf_error *err) {
     const kerf_cuda_driver *driver = &cuda->driver;
     void *graph = NULL;
     KERF_TRY(KERF_CU(driver, StreamBeginCapture, cuda->stream, KERF_CU_CAPTURE_THREAD_LOCAL));
-    kerf_status status = start_groups(cuda, program, first, count, err);
+    kerf_status status = start_groups(&out->issued, cuda, program, step, first, count, err);
     const int ended = driver->StreamEndCapture(cuda->stream, &graph);
     if (status == KERF_OK) status = kerf_cuda_check(driver, ended, "StreamEndCapture", err);
-    if (status == KERF_OK) status = KERF_CU(driver, GraphInstantiateWithFlags, out, graph, 0);
+    if (status == KERF_OK) status = KERF_CU(driver, GraphInstantiateWithFlags, &out->executable, graph, 0);
     if (graph) driver->GraphDestroy(graph);
     return status;
 }
 
 /* A program is freed with its arena, unseen, so the device keeps the graphs and replaces the oldest. */
-static kerf_status start_graph(kerf_cuda *cuda, const kerf_cuda_program *program, uint32_t first, uint32_t count,
-                               kerf_error *err) {
-    kerf_cuda_graphs *graphs = cuda->graphs;
-    while (graphs < cuda->graphs + KERF_CUDA_GRAPH_LIMIT && graphs->serial != program->serial) graphs++;
-    if (graphs == cuda->graphs + KERF_CUDA_GRAPH_LIMIT) {
-        void **executables = (void **)calloc(program->plan->group_count, sizeof *executables);
-        if (!executables) return kerf_fail_memory(err);
-        graphs = &cuda->graphs[cuda->next_graph++ % KERF_CUDA_GRAPH_LIMIT];
-        drop_graphs(cuda, graphs);
-        *graphs = (kerf_cuda_graphs){program->serial, executables, program->plan->group_count};
-    }
-    if (!graphs->executables[first]) KERF_TRY(capture(&graphs->executables[first], cuda, program, first, count, err));
-    return KERF_CU(&cuda->driver, GraphLaunch, graphs->executables[first], cuda->stream);
+static kerf_cuda_graphs *graphs_of(kerf_cuda *cuda, const kerf_cuda_program *program, uint32_t runs) {
+    for (kerf_cuda_graphs *graphs = cuda->graphs; graphs < cuda->graphs + KERF_CUDA_GRAPH_LIMIT; graphs++)
+        if (graphs->serial == program->serial && graphs->runs == runs) return graphs;
+    kerf_cuda_graph *items = calloc(program->plan->group_count, sizeof *items);
+    if (!items) return NULL;
+    kerf_cuda_graphs *oldest = &cuda->graphs[cuda->next_graph++ % KERF_CUDA_GRAPH_LIMIT];
+    drop_graphs(cuda, oldest);
+    *oldest = (kerf_cuda_graphs){program->serial, runs, program->plan->group_count, items};
+    return oldest;
+}
+
+static kerf_status start_graph(kerf_issued *issued, kerf_cuda *cuda, const kerf_cuda_program *program,
+                               const kerf_step *step, uint32_t first, uint32_t count, kerf_error *err) {
+    uint32_t runs = 0;
+    if (!kerf_cuda_is_regular(&runs, program->plan, step))
+        return start_groups(issued, cuda, program, step, first, count, err);
+    const kerf_cuda_graphs *graphs = graphs_of(cuda, program, runs);
+    if (!graphs) return kerf_fail_memory(err);
+    kerf_cuda_graph *graph = &graphs->items[first];
+    if (!graph->executable) KERF_TRY(capture(graph, cuda, program, step, first, count, err));
+    *issued = graph->issued;
+    return KERF_CU(&cuda->driver, GraphLaunch, graph->executable, cuda->stream);
 }
 
 static kerf_status await(const kerf_cuda *cuda, kerf_error *err) {
@@ -100,8 +110,10 @@ static kerf_status begin_step(kerf_cuda *cuda, kerf_cuda_program *program, const
 
 static kerf_status run(kerf_cuda *cuda, const kerf_cuda_program *program, const kerf_step *step, uint32_t first,
                        uint32_t count, bool as_graph, kerf_error *err) {
-    KERF_TRY(as_graph ? start_graph(cuda, program, first, count, err) : start_groups(cuda, program, first, count, err));
-    cuda->device.launches += count;
+    kerf_issued issued = {0};
+    KERF_TRY(as_graph ? start_graph(&issued, cuda, program, step, first, count, err)
+                      : start_groups(&issued, cuda, program, step, first, count, err));
+    cuda->device.launches += issued.launches, cuda->device.copies += issued.copies;
     return step->group_ns ? time_groups(cuda, step->group_ns, first, count, err) : KERF_OK;
 }
 

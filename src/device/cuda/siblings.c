@@ -67,6 +67,14 @@ static const kerf_cuda_variant attentions[] = {
 
 static const kerf_cuda_variant rowwise[] = {{"rows", KERF_CUDA_ROWS, .is_reference = true}};
 
+static const kerf_cuda_variant convolutions[] = {{"channels", KERF_CUDA_CONVOLVE, .is_reference = true}};
+
+static const kerf_cuda_variant scans[] = {
+    {"scan_c1", KERF_CUDA_SCAN, .columns = 1},
+    {"scan_c2", KERF_CUDA_SCAN, .columns = 2},
+    {"scan_c4", KERF_CUDA_SCAN, .is_reference = true, .columns = 4},
+};
+
 typedef struct {
     const char *name;
     const kerf_cuda_variant *variants;
@@ -79,6 +87,7 @@ static const family families[] = {
     {"attention", attentions, 2},    {"prompt_attention", ALL(attentions)}, {"rowwise", ALL(rowwise)},
     {"norm", ALL(rowwise)},          {"cache_write", ALL(rowwise)},         {"expert_linear", ALL(experts)},
     {"gated_experts", ALL(experts)},
+{"convolve", ALL(convolutions)}, {"gated_delta", ALL(scans)},
 };
 
 static bool is_product(const kerf_cuda_variant *v) { return v->form == KERF_CUDA_MMA || v->form == KERF_CUDA_WGMMA; }
@@ -95,8 +104,9 @@ static bool suits_experts(const kerf_cuda *cuda, const kerf_cuda_variant *v, con
 
 /* A product's tile is the smallest that holds the rows, or for many rows one of several that they fill. */
 static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
-    if (v->form == KERF_CUDA_ROWS) return p->dtype <= KERF_BF16;
-    if (!is_product(v)) return p->dtype == KERF_F16 || p->dtype == KERF_BF16;
+    if (v->form == KERF_CUDA_ROWS) return p->dtype <= KERF_BF16 || p->dtype == KERF_Q8_0;
+    if (v->form == KERF_CUDA_CONVOLVE || v->form == KERF_CUDA_SCAN) return p->dtype == KERF_F32;
+    if (!is_product(v)) return p->dtype == KERF_F16 || p->dtype == KERF_BF16 || p->dtype == KERF_Q8_0;
     if (v->is_reference) return true;
     if (v->is_narrow && (!kerf_dtype_is_quantized(p->dtype) || strcmp(p->op, "linear") != 0)) return false;
     if (!cuda->hopper && (v->form == KERF_CUDA_WGMMA || v->ring_kib > PORTABLE_RING_KIB)) return false;
@@ -147,11 +157,18 @@ static double experts_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     return (KERF_MAX(chains, memory) + chains / 16) * (1 + 0.01 / v->warps) + (v->tokens == 1 ? 0 : 4000);
 }
 
+/* Cycles a row. The problem's width is the state's columns and the queries and keys, which are 4,096 as a rule. */
+static double scan_cycles(const kerf_cuda_variant *v, const kerf_problem *p) {
+    const size_t blocks = kerf_div_up(p->n > 4096 ? p->n - 4096 : p->n / 2, 16 * v->columns);
+    return 90 + (double)kerf_div_up(blocks, CORES) * (25 + 80.0 * v->columns);
+}
+
 static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double values = (double)p->rows * p->n;
     if (is_product(v))
         return launch_ns + (is_of_experts(p) ? experts_ns : product_ns)(v, p) * (v->is_reference ? 100 : 1);
-    if (v->form == KERF_CUDA_ROWS) return launch_ns + values * 8 / memory_bytes_a_ns;
+    if (v->form == KERF_CUDA_SCAN) return launch_ns + p->rows * scan_cycles(v, p) / cycles_a_ns;
+    if (v->form == KERF_CUDA_ROWS || v->form == KERF_CUDA_CONVOLVE) return launch_ns + values * 8 / memory_bytes_a_ns;
     if (v->form == KERF_CUDA_ATTEND_ROW) return launch_ns * (v->is_reference ? 100 : 2) + values / 12;
     return launch_ns * 4 + v->warps + values / 200;
 }

@@ -5,6 +5,8 @@
 
 _Static_assert((int)KERF_CUDA_GROUPS == (int)KERF_CACHE_GROUPS, "a row has a page in each group");
 
+_Static_assert((int)KERF_CUDA_CARRY == (int)KERF_CARRY_ROWS, "a slot has room for the rows that wait");
+
 /* The most sequences of a step that may each hold a whole context. */
 enum { FULL_SPANS = 1024 };
 
@@ -15,7 +17,9 @@ static size_t fixed_bytes(size_t rows) {
 size_t kerf_cuda_table_bytes(const kerf_workspace *workspace, uint32_t groups) {
     const size_t pages = KERF_MIN(workspace->max_rows, FULL_SPANS) * kerf_div_up(workspace->context, KERF_CUDA_PAGE);
     const size_t draw_bytes = (KERF_CUDA_DRAW_ROWS + 1) * sizeof(kerf_cuda_draw);
-    return fixed_bytes(workspace->max_rows) + draw_bytes + (pages + workspace->max_rows) * groups * sizeof(uint32_t);
+    const size_t slot_bytes = (workspace->max_rows + 1) * (sizeof(kerf_cuda_span) + 2 * sizeof(uint32_t));
+    return fixed_bytes(workspace->max_rows) + draw_bytes + slot_bytes +
+           (pages + workspace->max_rows) * groups * sizeof(uint32_t);
 }
 
 /* Appends the pages that the span sees, and points `row` at them. */
@@ -38,7 +42,7 @@ static bool add_spans(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
     uint32_t *stretches = (uint32_t *)(rows + step->rows), at = 0;
     header->stretches = (uint32_t)(stretches - cuda->words);
     for (const kerf_span *span = step->spans; span < step->spans + step->span_count; span++) {
-        kerf_cuda_row row = {.span_position = span->position};
+        kerf_cuda_row row = {.span = (uint32_t)(span - step->spans), .span_position = span->position};
         if (!add_pages(&row, words, cuda, span)) return false;
         for (uint32_t i = 0; i < span->rows; i++, at++) {
             if (i % KERF_CUDA_STRETCH == 0) stretches[header->stretch_count++] = at;
@@ -50,6 +54,36 @@ static bool add_spans(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
     }
     stretches[header->stretch_count] = at;
     return true;
+}
+
+static bool fits_slots(const kerf_cuda *cuda, const kerf_span *span) {
+    const kerf_span_slots *s = &span->slots;
+    const uint32_t count = cuda->workspace.slots;
+    for (uint32_t i = 0; i < kerf_cuda_snapshots_of(span); i++)
+        if (s->snapshots[i] >= count) return false;
+    return s->target < count && (span->position == 0 || s->source < count) && s->replay <= KERF_CARRY_ROWS &&
+           (!s->carried || span->rows <= 1 + KERF_CARRY_ROWS);
+}
+
+static bool add_slots(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
+    kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
+    header->spans = (uint32_t)*words, header->span_count = step->span_count;
+    kerf_cuda_span *to = (kerf_cuda_span *)(cuda->words + *words);
+    uint32_t row = 0, *next = (uint32_t *)(to + step->span_count);
+    for (const kerf_span *span = step->spans; span < step->spans + step->span_count; row += span++->rows, to++) {
+        const kerf_span_slots *s = &span->slots;
+        if (!fits_slots(cuda, span)) return false;
+        *to = (kerf_cuda_span){
+            row, span->rows, span->position, s->source, s->replay, s->target, .settled = s->carried ? 1 : span->rows};
+        if (kerf_cuda_snapshots_of(span)) to->snapshots = (uint32_t)(next - cuda->words);
+        for (uint32_t i = 0; i < kerf_cuda_snapshots_of(span); i++) *next++ = s->snapshots[i];
+    }
+    uint32_t *runs = next;
+    header->runs = (uint32_t)(runs - cuda->words);
+    runs[0] = 0;
+    for (uint32_t r = 0; r < step->run_count; r++) runs[r + 1] = runs[r] + step->runs[r].n;
+    *words = header->runs + step->run_count + 1;
+    return step->run_count == 0 || runs[step->run_count] == step->span_count;
 }
 
 static void add_gathers(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
@@ -79,6 +113,8 @@ kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const ke
     size_t words = fixed_bytes(step->rows) / sizeof(uint32_t);
     if (plan->section == KERF_EPILOGUE)
         add_gathers(&words, cuda, step);
+    else if (plan->graph->state_count && !add_slots(&words, cuda, step))
+        return kerf_fail(err, KERF_E_ARGUMENT, "a step's slots or runs do not fit its spans or workspace");
     else if (!add_spans(&words, cuda, step))
         return kerf_fail(err, KERF_E_ARGUMENT, "a step's sequences are longer than its workspace allows");
     return KERF_CU(&cuda->driver, MemcpyHtoDAsync, cuda->table.address, cuda->words, words * sizeof(uint32_t),

@@ -3,12 +3,14 @@
 #define KERF_DEVICE_CUDA_KERNELS_ARGS_H
 
 enum {
-    KERF_CUDA_PANEL = 8,        /* rows of a matrix that lie together */
-    KERF_CUDA_UNIT = 64,        /* columns of a panel that lie together */
-    KERF_CUDA_PAGE = 32,        /* positions of a KV page */
-    KERF_CUDA_STRETCH = 128,    /* the most rows of one sequence that attend together */
-    KERF_CUDA_GROUPS = 4,       /* cache groups */
-    KERF_CUDA_CHAINS = 4,       /* of one launch */
+    KERF_CUDA_PANEL = 8,     /* rows of a matrix that lie together */
+    KERF_CUDA_UNIT = 64,     /* columns of a panel that lie together */
+    KERF_CUDA_PAGE = 32,     /* positions of a KV page */
+    KERF_CUDA_STRETCH = 128, /* the most rows of one sequence that attend together */
+    KERF_CUDA_GROUPS = 4,    /* cache groups */
+    KERF_CUDA_CHAINS = 4,    /* of one launch */
+    KERF_CUDA_CARRY = 7,     /* rows that can wait in a slot */
+    KERF_CUDA_ALL = -1,
     KERF_CUDA_PARTIAL_HEAD = 4, /* floats before a partial's outputs: its highest score, its sum, and padding */
 };
 
@@ -22,6 +24,8 @@ typedef struct {
 typedef struct {
     unsigned rows, stretch_count;
     unsigned stretches;         /* each stretch's first row, and at the end `rows` */
+    unsigned spans, span_count; /* only if the graph has states */
+    unsigned runs;              /* each run's first span, and at the end the span after its last */
     unsigned draws, drawable;   /* epilogue: a draw for each row, and the ids that can be drawn */
     kerf_cuda_rows body_output; /* epilogue */
 } kerf_cuda_step;
@@ -29,10 +33,24 @@ typedef struct {
 typedef struct {
     unsigned token; /* in the epilogue, the row to gather */
     unsigned position;
+    unsigned span;
     unsigned span_position;          /* keys before this one were written by earlier steps */
     unsigned page[KERF_CUDA_GROUPS]; /* that holds `position` */
     int pages[KERF_CUDA_GROUPS];     /* word pages[g] + p / KERF_CUDA_PAGE is the page of a position p in sight */
 } kerf_cuda_row;
+
+/* A kerf_span. The target gets the state after the first `settled` rows, and the others wait in it. */
+typedef struct {
+    unsigned first_row, rows, position;
+    unsigned source, replay, target, settled;
+    unsigned snapshots; /* the slots of all rows but the last, or 0 */
+} kerf_cuda_span;
+
+/* The part of a step that one launch on a state does: a run, a span of the step, and a row of the span. Each may be
+   KERF_CUDA_ALL. */
+typedef struct {
+    int run, span, row;
+} kerf_cuda_scope;
 
 /* A kerf_device_draw. */
 typedef struct {
@@ -47,7 +65,7 @@ typedef struct {
     kerf_cuda_address matrices[2]; /* the second is a gated product's */
     kerf_cuda_address vectors[2];  /* each matrix's bias; or a norm's gain and bias; or RoPE's frequencies */
     kerf_cuda_rows in, operand;    /* the operand is the middle op's other input, or its weight with a stride of 0 */
-    kerf_cuda_rows past;           /* attention's cache */
+    kerf_cuda_rows past;           /* attention's cache, or a state's slots */
     kerf_cuda_rows route;          /* of the experts' product or sum */
     kerf_cuda_rows out;            /* a cache's stride is from page to page */
     float number, factor;          /* the source's (eps, gain or attention's scale), and the middle op's */
@@ -60,6 +78,8 @@ typedef struct {
     kerf_cuda_address partials, arrivals;
     unsigned partial_tiles; /* that `partials` holds for each head of each row */
     unsigned count;         /* a service's, or the logits of a draw */
+    kerf_cuda_scope scope;
+    kerf_cuda_rows gates[2]; /* a and b of a gated delta rule */
     kerf_cuda_chain_args chains[KERF_CUDA_CHAINS];
 } kerf_cuda_args;
 

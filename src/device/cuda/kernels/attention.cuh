@@ -1,77 +1,19 @@
 // Attention's arithmetic, which both forms share. Positions are cut into tiles by absolute index. Each tile gives its
 // highest score, its sum of weights and its weighted values, from nothing but its own keys, and tiles are folded in
-// order. Queries and weights are rounded to the cache's format. A warp holds 16 queries.
-// Constants: KV, HEAD_DIM, HEADS, KV_HEADS, WINDOW, TILE, THREADS, MIDDLE and SINK.
+// order. Queries and weights are rounded to the format of keys in shared memory. A warp holds 16 queries.
+// Constants: those of cache.cuh, and HEADS, KV_HEADS, WINDOW, MIDDLE and SINK.
 #pragma once
-#include "chain.cuh"
+#include "cache.cuh"
 
 using Next = MIDDLE;
 using Sink = SINK;
-constexpr int GROUP = HEADS / KV_HEADS, DIM = round_up(HEAD_DIM, 16), PIECES = DIM / 8;
-constexpr int NONE_FRESH = -1;
-constexpr int LINE = DIM * 2 + 16; // of a position in shared memory: eight lines cover all banks
-constexpr float LOWEST = -1e30F;   // the highest score of a tile that is out of sight
+constexpr int GROUP = HEADS / KV_HEADS;
+constexpr float LOWEST = -1e30F; // the highest score of a tile that is out of sight
 
 using Queries = u32[DIM / 16][4];
 using Weights = u32[TILE / 16][4];
 
 INLINE int first_seen(int position) { return WINDOW ? max(position - WINDOW + 1, 0) : 0; }
-
-INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Waits for the whole block's copies, but for the last PENDING batches.
-template <int PENDING> INLINE void await_copies() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-    __syncthreads();
-}
-
-// One head of one sequence, of which positions [low, high] are in sight.
-struct Cache {
-    u64 head, page_stride;
-    const u32 *pages;
-    int low, high;
-
-    INLINE Cache(const kerf_cuda_args &args, const kerf_cuda_row &row, int kv_head, int low, int high)
-        : head(args.chains[0].past.address + kv_head * (2 * PAGE * position_bytes(HEAD_DIM))),
-          page_stride(args.chains[0].past.stride), pages(at<u32>(args.step) + row.pages[args.chains[0].cache_group]),
-          low(low), high(high) {}
-
-    INLINE u64 page_at(int page, bool values) const {
-        return head + pages[page] * page_stride + values * (PAGE * position_bytes(HEAD_DIM));
-    }
-
-    // Positions out of sight become zeros, since tensor cores multiply them too, and a page may hold anything there.
-    static INLINE void copy_piece(u32 line, u64 page, u32 slot, int piece, bool in_sight) {
-        const int size = HEAD_DIM % 16 ? min(max(HEAD_DIM * 2 - piece * 16, 0), 16) : 16;
-        copy_16(line + piece * 16, page + slot * position_bytes(HEAD_DIM) + (size ? piece * 16 : 0),
-                in_sight ? size : 0);
-    }
-
-    // A tile's keys or values, but for the positions from `fresh` to `high`.
-    INLINE void copy(u32 to, int tile, bool values, int fresh = NONE_FRESH) const {
-        u64 sources[TILE / PAGE];
-        UNROLL for (int p = 0; p < TILE / PAGE; p++) sources[p] =
-            page_at(min(max(tile * (TILE / PAGE) + p, low / PAGE), high / PAGE), values);
-        ROLLED for (u32 i = threadIdx.x; i < PAGE * PIECES; i += THREADS) {
-            UNROLL for (int p = 0; p < TILE / PAGE; p++) {
-                const int line = p * PAGE + i / PIECES, position = tile * TILE + line;
-                if (fresh == NONE_FRESH || position < fresh || position > high)
-                    copy_piece(to + line * LINE, sources[p], i / PIECES, i % PIECES,
-                               position >= low && position <= high);
-            }
-        }
-    }
-
-    // The keys and values that `copy` left out.
-    INLINE void copy_fresh(u32 keys, u32 values, int tile, int fresh) const {
-        const int first = max(fresh, tile * TILE), count = min(high + 1, (tile + 1) * TILE) - first;
-        ROLLED for (int i = threadIdx.x; i < count * 2 * PIECES; i += THREADS) {
-            const u32 position = first + i / (2 * PIECES), is_value = i / PIECES % 2;
-            copy_piece((is_value ? values : keys) + position % TILE * LINE, page_at(position / PAGE, is_value),
-                       position % PAGE, i % PIECES, position >= low);
-        }
-    }
-};
 
 // heads[i] is the query that this lane has in row lane / 4 + 8i.
 INLINE void load_queries(Queries &q, const float *const (&heads)[2], int lane) {
@@ -93,11 +35,11 @@ template <int KEYS> struct Scores {
     float s[KEYS / 8][4] = {};
 
     INLINE Scores(const Queries &q, u32 keys, float scale, int lane) {
-        const u32 own = keys + (lane % 8 + lane / 16 * 8) * LINE + lane / 8 % 2 * 16;
+        const u32 own = keys + (lane % 8 + lane / 16 * 8) * KEY_LINE + lane / 8 % 2 * 16;
         UNROLL for (int step = 0; step < DIM / 16; step++) {
             UNROLL for (int j = 0; j < KEYS / 16; j++) {
                 u32 k[4];
-                load_matrices(k, own + j * 16 * LINE + step * 32);
+                load_matrices(k, own + j * 16 * KEY_LINE + step * 32);
                 mma<KV>(s[2 * j], q[step], k[0], k[1]);
                 mma<KV>(s[2 * j + 1], q[step], k[2], k[3]);
             }
@@ -141,7 +83,7 @@ INLINE void weigh_values(float (&out)[COUNT][2][4], const Weights &weights, u32 
     UNROLL for (int step = 0; step < TILE / 16; step++) {
         UNROLL for (int b = 0; b < COUNT; b++) {
             u32 v[4];
-            load_transposed(v, values + (step * 16 + lane % 16) * LINE + (first + b) * 32 + lane / 16 * 16);
+            load_transposed(v, values + (step * 16 + lane % 16) * VALUE_LINE + (first + b) * 32 + lane / 16 * 16);
             mma<KV>(out[b][0], weights[step], v[0], v[1]);
             mma<KV>(out[b][1], weights[step], v[2], v[3]);
         }

@@ -3,8 +3,8 @@
 // arrive folds them all.
 #include "attention.cuh"
 
-constexpr int WARPS = THREADS / 32, KEYS = TILE / WARPS, BLOCKS = div_up(DIM / 16, WARPS);
-constexpr int TEAMS = div_up(GROUP, 16), PARTIAL = KERF_CUDA_PARTIAL_HEAD + DIM;
+constexpr int WARPS = THREADS / 32, KEYS = TILE / WARPS, BLOCKS = div_up(PART / 16, WARPS);
+constexpr int TEAMS = div_up(GROUP, 16), PARTIAL = KERF_CUDA_PARTIAL_HEAD + PART;
 
 INLINE bool arrives_last(u32 *arrivals, u32 count) {
     __shared__ bool last;
@@ -21,8 +21,9 @@ INLINE bool arrives_last(u32 *arrivals, u32 count) {
     return last;
 }
 
-// Four dimensions of one head.
-INLINE void fold_partials(const kerf_cuda_args &args, const float *partials, int tiles, int head, int dimension) {
+// Four dimensions of one head's part, which begins at dimension `start`.
+INLINE void fold_partials(const kerf_cuda_args &args, const float *partials, int tiles, int head, int start,
+                          int dimension) {
     constexpr int AHEAD = 8;
     Fold fold;
     float totals[4] = {};
@@ -42,7 +43,8 @@ INLINE void fold_partials(const kerf_cuda_args &args, const float *partials, int
         }
     }
     put_outputs<4>(
-        args, blockIdx.z, [&](int d) { return dimension + d < HEAD_DIM ? head * HEAD_DIM + dimension + d : -1; },
+        args, blockIdx.z,
+        [&](int d) { return start + dimension + d < HEAD_DIM ? head * HEAD_DIM + start + dimension + d : -1; },
         [&](int d) { return fold.finish(totals[d]); });
 }
 
@@ -75,17 +77,17 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, share = blockIdx.x, row = blockIdx.z;
     if (row >= step_of(args).rows) return;
     const kerf_cuda_row &own = row_of(args, row);
-    const int position = own.position, fresh = own.span_position, kv_head = blockIdx.y / TEAMS;
+    const int position = own.position, fresh = own.span_position;
+    const int part = blockIdx.y % PARTS, team = blockIdx.y / PARTS, kv_head = team / TEAMS;
     const int first_tile = first_seen(position) / TILE, tiles = position / TILE - first_tile + 1;
     const int shares = tiles <= args.partial_tiles ? min(gridDim.x, tiles) : 1;
     if (share >= shares) return;
-    const int first_head = kv_head * GROUP + blockIdx.y % TEAMS * 16,
-              heads = min(16, (kv_head + 1) * GROUP - first_head);
+    const int first_head = kv_head * GROUP + team % TEAMS * 16, heads = min(16, (kv_head + 1) * GROUP - first_head);
 
-    const Cache cache(args, own, kv_head, first_seen(position), position);
-    const u32 keys = shared_address(memory), values = keys + TILE * LINE;
-    cache.copy(keys, first_tile + share, false, fresh);
-    cache.copy(values, first_tile + share, true, fresh);
+    const Cache cache(args, own, kv_head, part, first_seen(position), position);
+    const u32 keys = shared_address(memory), values = keys + TILE * KEY_LINE;
+    cache.copy<false>(keys, first_tile + share, fresh);
+    cache.copy<true>(values, first_tile + share, fresh);
     wait_for_inputs(args);
     cache.copy_fresh(keys, values, first_tile + share, fresh);
     commit_copies(), commit_copies(); // the loop expects a batch of keys and one of values
@@ -94,23 +96,25 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
     Queries q;
     load_queries(q, {in + min(lane / 4, heads - 1) * HEAD_DIM, in + min(lane / 4 + 8, heads - 1) * HEAD_DIM}, lane);
     const auto partials_of = [&](int head) {
-        return at<float>(args.partials) + (u64)(row * HEADS + first_head + head) * args.partial_tiles * PARTIAL;
+        return at<float>(args.partials) +
+               (u64)((row * HEADS + first_head + head) * PARTS + part) * args.partial_tiles * PARTIAL;
     };
     Fold folds[2];
     float totals[BLOCKS * 8] = {};
     // If the blocks do not go round, the last warps redo some, and own none of those: their dimension is -1.
-    const int first_block = min(warp * BLOCKS, DIM / 16 - BLOCKS);
+    const int first_block = min(warp * BLOCKS, PART / 16 - BLOCKS);
     const auto dimension = [&](int i) {
         const int block = first_block + i / 8;
-        return DIM / 16 % WARPS && block < warp * BLOCKS ? -1 : dimension_of(block, i / 4 % 2, i, lane);
+        return PART / 16 % WARPS && block < warp * BLOCKS ? -1 : dimension_of(block, i / 4 % 2, i, lane);
     };
     for (int t = share; t < tiles; t += shares) {
         const auto copy_next = [&](u32 to, bool is_values) {
-            if (t + shares < tiles) cache.copy(to, first_tile + t + shares, is_values);
+            const int next = first_tile + t + shares;
+            if (t + shares < tiles) is_values ? cache.copy<true>(to, next) : cache.copy<false>(to, next);
             commit_copies();
         };
         await_copies<1>();
-        Scores<KEYS> scores(q, keys + warp * KEYS * LINE, chain.number, lane);
+        Scores<KEYS> scores(q, keys + warp * KEYS * KEY_LINE, chain.number, lane);
         scores.mask((first_tile + t) * TILE + warp * KEYS, {position, position}, lane);
         alignas(16) Weights weights;
         float most[2] = {LOWEST, LOWEST}, sums[4] = {};
@@ -137,12 +141,13 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
     if (share == 0 && blockIdx.y == 0) Sink::pad(Sink::row(args, chain, row), threadIdx.x, THREADS);
     if (shares == 1) {
         const auto column = [&](int i) {
-            const int head = lane / 4 + i % 4 / 2 * 8, d = dimension(i);
-            return head < heads && d >= 0 && d < HEAD_DIM ? (first_head + head) * HEAD_DIM + d : -1;
+            const int head = lane / 4 + i % 4 / 2 * 8, d = part * PART + dimension(i);
+            return head < heads && dimension(i) >= 0 && d < HEAD_DIM ? (first_head + head) * HEAD_DIM + d : -1;
         };
         put_outputs<BLOCKS * 8>(args, row, column, [&](int i) { return folds[i % 4 / 2].finish(totals[i]); });
     } else if (arrives_last(at<u32>(args.arrivals) + row * gridDim.y + blockIdx.y, shares)) {
-        for (int i = threadIdx.x; i < heads * (DIM / 4); i += THREADS)
-            fold_partials(args, partials_of(i / (DIM / 4)), tiles, first_head + i / (DIM / 4), i % (DIM / 4) * 4);
+        for (int i = threadIdx.x; i < heads * (PART / 4); i += THREADS)
+            fold_partials(args, partials_of(i / (PART / 4)), tiles, first_head + i / (PART / 4), part * PART,
+                          i % (PART / 4) * 4);
     }
 }

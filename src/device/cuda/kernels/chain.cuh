@@ -78,20 +78,34 @@ template <Format FORMAT, int WIDTH_, int HEADROOM = 1> struct RowSink {
     }
 };
 
-// A page of a cache is [head][keys, values][position][dimension], with each position's start a multiple of 16 bytes.
-constexpr int position_bytes(int head) { return round_up(head, 8) * 2; }
+// A page of a cache is [head][keys, values][position][dimension]. A q8_0 position has its codes, then their scales.
+template <Format FORMAT> constexpr int position_bytes(int head) {
+    return FORMAT == q8_0 ? head + round_up(head / 16, 8) : round_up(head, 8) * 2;
+}
 
 template <Format FORMAT, int WIDTH_, int HEAD> struct CacheSink {
-    static constexpr int WIDTH = WIDTH_;
+    static constexpr int WIDTH = WIDTH_, POSITION = position_bytes<FORMAT>(HEAD);
 
     static INLINE char *row(const kerf_cuda_args &args, Chain &chain, u32 row) {
         const kerf_cuda_row &r = row_of(args, row);
-        return row_at<char>(chain.out, r.page[chain.cache_group]) + r.position % PAGE * position_bytes(HEAD);
+        return row_at<char>(chain.out, r.page[chain.cache_group]) + r.position % PAGE * POSITION;
+    }
+
+    // By a whole warp, with a value each. The bound keeps 127 rounded scales within f16, and NaN reaches the scale.
+    static INLINE void put_codes(char *head, u32 dimension, float value) {
+        constexpr float BOUND = 127 * 512;
+        if (fabsf(value) > BOUND) value = copysignf(BOUND, value);
+        const float most = __uint_as_float(__reduce_max_sync(~0U, __float_as_uint(value) & 0x7fffffff));
+        head[dimension] = (char)__float2int_rn(value * (127 / most));
+        if (dimension % 32 == 0) ((u16 *)(head + HEAD))[dimension / 32] = (u16)pack<f16>(most / 127, 0);
     }
 
     static INLINE void put(char *row, int column, float value) {
-        u16 *head = (u16 *)(row + (u32)column / HEAD * (2 * PAGE * position_bytes(HEAD)));
-        head[(u32)column % HEAD] = (u16)pack<FORMAT>(saturate<FORMAT>(value), 0);
+        char *head = row + (u32)column / HEAD * (2 * PAGE * POSITION);
+        if constexpr (FORMAT == q8_0)
+            put_codes(head, (u32)column % HEAD, value);
+        else
+            ((u16 *)head)[(u32)column % HEAD] = (u16)pack<FORMAT>(saturate<FORMAT>(value), 0);
     }
 
     static INLINE void pad(char *, int, int) {}

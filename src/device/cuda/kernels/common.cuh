@@ -14,7 +14,7 @@ using u64 = unsigned long long;
 
 using Chain = const kerf_cuda_chain_args;
 
-enum Format { f32, bf16, f16 };
+enum Format { f32, bf16, f16, q8_0 };
 
 constexpr int PANEL = KERF_CUDA_PANEL, UNIT = KERF_CUDA_UNIT, PAGE = KERF_CUDA_PAGE;
 constexpr float LOG2_E = 1.44269504F;
@@ -79,6 +79,12 @@ INLINE float two_to_the(float x) {
 INLINE float reciprocal(float x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
+}
+
+INLINE u32 twice(u16 half) {
+    u32 pair;
+    asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(half));
+    return pair;
 }
 
 INLINE u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }

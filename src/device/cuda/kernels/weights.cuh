@@ -52,12 +52,6 @@ template <int BITS> struct Plane {
     }
 };
 
-INLINE u32 twice(u16 half) {
-    u32 pair;
-    asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(half));
-    return pair;
-}
-
 // A weight is fma(code - ZERO, scale, minimum), rounded once to f16. LEVELS are a table for the codes, or 0.
 template <int BITS, int ZERO, int GROUP, bool HAS_MIN, u64 LOW_LEVELS, u64 HIGH_LEVELS> struct Codes {
     static constexpr bool QUANTIZED = true;

@@ -1,0 +1,65 @@
+/* The emitter for kernels/convolve.cu and delta.cu. */
+#include "device/cuda/emit.h"
+
+enum {
+    THREADS = 128,
+    TEAMS = THREADS / 8,
+    TAP_LIMIT = 64,
+    KEY_DIM_LIMIT = 256,
+    SPANS_AT_ONCE = 32, /* past these, blocks take several */
+};
+
+/* How many rows of a span are worth loading together. Few leave shared memory to the launches that overlap this one. */
+static uint32_t rows_together(const kerf_plan *plan) {
+    if (plan->max_rows == 1 || plan->mode == KERF_MODE_MULTI_SEQ) return 1;
+    return plan->mode == KERF_MODE_PREFILL ? TEAMS : 4;
+}
+
+static uint32_t spans_at_once(const kerf_plan *plan) {
+    if (plan->mode == KERF_MODE_VERIFY) return 1;
+    return KERF_MIN(plan->max_rows, plan->mode == KERF_MODE_MULTI_SEQ ? SPANS_AT_ONCE : SPANS_AT_ONCE / 4);
+}
+
+static kerf_status emit_convolution(kerf_cuda_emission *e, const kerf_state *state, kerf_error *err) {
+    if (state->taps > TAP_LIMIT)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%u taps are past the GPU's limit of %d", state->taps, TAP_LIMIT);
+    e->launch->grid[0] = (uint32_t)kerf_div_up(state->channels, THREADS);
+    e->launch->grid[1] = e->plan->max_rows / KERF_CUDA_STRETCH + KERF_MIN(e->plan->max_rows, SPANS_AT_ONCE);
+    kerf_buffer_printf(&e->constants, "#define CHANNELS %u\n#define TAPS %u\n#define BIASED %d\n#define AHEAD %u\n",
+                       state->channels, state->taps, e->chains[0].first->weight_count > 1, rows_together(e->plan));
+    kerf_cuda_define_ending(e, &e->chains[0]);
+    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "convolve.cu", 0, err);
+}
+
+/* A prompt's blocks run for long. If they started while another launch ended, they would crowd the first free cores. */
+static kerf_status emit_delta(kerf_cuda_emission *e, const kerf_state *state, kerf_error *err) {
+    if (state->key_dim > KEY_DIM_LIMIT)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "keys of %u are past the GPU's limit of %d", state->key_dim,
+                         KEY_DIM_LIMIT);
+    e->launch->starts_alone = e->plan->mode == KERF_MODE_PREFILL && e->plan->max_rows > 32;
+    e->launch->grid[0] = state->value_heads * (uint32_t)kerf_div_up(state->value_dim, TEAMS * e->variant->columns);
+    e->launch->grid[1] = spans_at_once(e->plan);
+    kerf_buffer_printf(&e->constants,
+                       "#define KEY_HEADS %u\n#define VALUE_HEADS %u\n#define KEY_DIM %u\n#define VALUE_DIM %u\n"
+                       "#define TILED %d\n#define COLUMNS %u\n#define BATCH %u\n",
+                       state->key_heads, state->value_heads, state->key_dim, state->value_dim, state->tiled,
+                       e->variant->columns, rows_together(e->plan));
+    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "delta.cu", 0, err);
+}
+
+kerf_status kerf_cuda_emit_state(kerf_cuda_emission *e, kerf_error *err) {
+    const kerf_cuda_chain *chain = &e->chains[0];
+    const kerf_node *node = chain->first;
+    const bool convolves = node->op == KERF_OP_CONVOLVE && e->variant->form == KERF_CUDA_CONVOLVE &&
+                           chain->last->width && !(chain->middle && chain->middle->op == KERF_OP_ROPE);
+    const bool scans = node->op == KERF_OP_GATED_DELTA && e->variant->form == KERF_CUDA_SCAN && chain->last == node;
+    if (e->chain_count != 1 || (!convolves && !scans))
+        return kerf_fail(err, KERF_E_FORMAT,
+                         "the state emitter does a gated delta rule, or a convolution, a pointwise op and a quantize, "
+                         "each with its own kernel");
+    const uint32_t index = (uint32_t)node->params[KERF_PARAM_STATE];
+    e->launch->args.chains[0].past = kerf_cuda_slots(e->cuda, e->plan->graph, index);
+    e->launch->threads = THREADS;
+    kerf_buffer_printf(&e->constants, "#define THREADS %d\n", THREADS);
+    return (convolves ? emit_convolution : emit_delta)(e, &e->plan->graph->states[index], err);
+}
