@@ -22,6 +22,7 @@ class Work:
     depth: int = 192  # Decoding starts here, and so sees 256 positions on average.
     prompt: int = 0
     quant: str | None = None
+    kv: str | None = None
     has_torch: bool = True  # The baseline runs dense models in bf16.
 
 
@@ -32,6 +33,13 @@ WORK = {
     "prompt": Work("llama-3.1-8b", "bf16, 4,096-token prompt", depth=0, prompt=4096),
     "deep": Work("llama-3.1-8b", "bf16, decode at depth 16,384", depth=16384),
     "q4": Work("llama-3.1-8b", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
+    "deep-q8": Work("llama-3.1-8b", "bf16, q8_0 KV, decode at depth 16,384", depth=16384, kv="q8_0", has_torch=False),
+    "hybrid": Work("qwen3.5-9b", "bf16, decode", has_torch=False),
+    "hybrid-batch": Work("qwen3.5-9b", "bf16, batch 32", batch=32, has_torch=False),
+    "hybrid-prompt": Work("qwen3.5-9b", "bf16, 4,096-token prompt", depth=0, prompt=4096, has_torch=False),
+    "hybrid-small": Work("qwen3.5-0.8b", "bf16, decode", has_torch=False),
+    "gemma": Work("gemma-4-e2b", "bf16, decode", has_torch=False),
+    "gemma-prompt": Work("gemma-4-e2b", "bf16, 4,096-token prompt", depth=0, prompt=4096, has_torch=False),
     "experts": Work("qwen3-30b-a3b", "bf16, decode", has_torch=False),
     "experts-batch": Work("qwen3-30b-a3b", "bf16, batch 32", batch=32, has_torch=False),
     "experts-prompt": Work("qwen3-30b-a3b", "bf16, 4,096-token prompt", depth=0, prompt=4096, has_torch=False),
@@ -49,7 +57,7 @@ def bench(kerf: Path, shape: str, flags: dict[str, object], cache: str | None = 
 def time_kerf(kerf: Path, work: Work) -> str:
     flags: dict[str, object] = {"batch": work.batch, "depth": work.depth, "prompt": work.prompt, "quant": work.quant}
     flags |= {"generate": 0 if work.prompt else GENERATE, "chunk": work.prompt or None, "repeat": 3}
-    report = bench(kerf, work.shape, flags)
+    report = bench(kerf, work.shape, flags | {"kv-cache-dtype": work.kv})
     if work.prompt:
         return f"{report['prefill_tok_s']:,.0f} |"
     bandwidth = report["bandwidth_bytes_s"] / 1e12

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "cuda/picker.h"
+#include "device/cuda/cuda.h"
 #include "support/test.h"
 
 static const char *const fingerprints[] = {"cuda_sm80", "cuda_sm89", "cuda_sm90a", "cuda_sm120"};
@@ -46,8 +47,13 @@ static inline void offline_read(offline *o, const char *config, const char *quan
 /* The device remembers the kernels that this needs. */
 static inline const kerf_plan *offline_bind(offline *o, kerf_section section, kerf_mode mode, uint32_t rows, bool fused,
                                             const char *kernel) {
-    const kerf_planner planner = {&o->graph, &o->rules, &o->device->target, .policy = {KERF_F16, !fused, NULL},
-                                  .picker = {prefer, &(preference){o->device, kernel}}};
+    const kerf_planner planner = {&o->graph,
+                                  &o->rules,
+                                  &o->device->target,
+                                  .policy = {((kerf_cuda *)o->device)->kv_type, !fused, NULL},
+                                  .picker = {prefer, &(preference){o->device, kernel}},
+                                  .runs = &(kerf_run){.k = 1, .n = rows},
+                                  .run_count = mode == KERF_MODE_VERIFY_BATCH};
     kerf_plan *plan = KERF_ARENA_NEW(&o->arena, kerf_plan, 1);
     kerf_program *program = NULL;
     require(plan, "out of memory");

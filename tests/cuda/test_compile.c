@@ -1,12 +1,15 @@
 /* NVRTC compiles every kernel for each kind of card, with no GPU. */
+#include "base/embedded.h"
 #include "cli/program.h"
 #include "cuda/offline.h"
 #include "device/cuda/compiler.h"
 #include "device/cuda/cuda.h"
 
 #define SMALL                                                                                                  \
-    "\"num_hidden_layers\": 1, \"hidden_size\": 256, \"intermediate_size\": 256, \"num_attention_heads\": 8, " \
+    "\"num_hidden_layers\": 4, \"hidden_size\": 256, \"intermediate_size\": 256, \"num_attention_heads\": 8, " \
     "\"num_key_value_heads\": 8, \"head_dim\": 32, \"vocab_size\": 300}"
+
+extern const kerf_embedded kerf_circuit_files[];
 
 static const char llama[] = "{\"model_type\": \"llama\", " SMALL;
 
@@ -43,6 +46,27 @@ static void ask_for_bodies(offline *o) {
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 512, true, "wgmma_w8_t128");
 }
 
+/* Circuits of one size share most of their kernels, and only one of each shape is compiled. */
+static void ask_for_circuits(offline *o) {
+    for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
+        const char *name = strchr(file->name, '/') + 1;
+        char config[512];
+        snprintf(config, sizeof config, "{\"model_type\": \"%.*s\", %s", (int)strcspn(name, "."), name, SMALL);
+        offline_read(o, config, NULL);
+        offline_bind(o, KERF_BODY, KERF_MODE_DECODE, 1, true, NULL);
+    }
+}
+
+/* A prompt's scan, and both forms of attention on a q8_0 cache with heads of 512. */
+static void ask_for_rarer_forms(offline *o) {
+    offline_read(o, "{\"model_type\": \"qwen3_5\", " SMALL, NULL);
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 512, true, "scan_c2");
+    ((kerf_cuda *)o->device)->kv_type = KERF_Q8_0;
+    offline_read(o, "{\"model_type\": \"gemma4\", " SMALL, NULL);
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "row_shared");
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "stretch_w4");
+}
+
 /* One sibling of each kind: unsorted, sorted, and with a tile of many rows. */
 static void ask_for_experts(offline *o) {
     offline_read(o, "{\"model_type\": \"mixtral\", " SMALL, NULL);
@@ -60,6 +84,8 @@ TEST(every_kernel_compiles_for_every_card) {
         ask_for_products(&o);
         ask_for_bodies(&o);
         ask_for_experts(&o);
+        ask_for_circuits(&o);
+        ask_for_rarer_forms(&o);
         assert_ok(o.device->ops->build(o.device, NULL, &err));
         for (const kerf_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next) assert_true(kernel->built);
         offline_close(&o);

@@ -4,7 +4,7 @@
 #include "cuda/gpu.h"
 #include "cuda/picker.h"
 
-enum { POSITIONS = 300, PAGES = 32, WAY_LIMIT = 96, NAME_LIMIT = 256, NAMED_CASES = 7 };
+enum { POSITIONS = 300, PAGES = 32, WAY_LIMIT = 96, NAME_LIMIT = 256 };
 
 typedef struct {
     const char *name;
@@ -14,6 +14,8 @@ typedef struct {
     double tolerance; /* of a row's distance from the CPU's, over its length */
     bool tries_siblings;
     bool has_f16_up; /* beside a quantized gate. The CPU would lower that graph otherwise, so it is not compared. */
+    bool is_loud;    /* its residual and its gated values pass f16's range */
+    const char *kernels[2]; /* siblings to try, if not all */
 } model_case;
 
 static const char blocks[] = "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"hidden_size\": 256, "
@@ -33,7 +35,37 @@ static const model_case cases[] = {
     {"qwen2", {"qwen2", KERF_F16, .heads = 6, .head_dim = 48, .window = 140, .tied = true}, .tolerance = 0.01},
     {"qwen3", {"qwen3", KERF_BF16, .heads = 2, 1, 256}, .kv_type = "bf16", .tolerance = 0.04},
     {"half-units", {.hidden = 96, .ffn = 160}, "q5_1", .tolerance = 0.08},
-    KERF_QUANTIZED_TYPES(QUANTIZED){"uneven", .quant = "q4_0", .has_f16_up = true}};
+    KERF_QUANTIZED_TYPES(QUANTIZED){"uneven", .quant = "q4_0", .has_f16_up = true},
+    {"heads-of-96", {.type = KERF_F16, .layers = 1, .head_dim = 96}, .tolerance = 0.01},
+    {"gemma3",
+     {"gemma3", KERF_F16, .hidden = 300, .window = 50, .extra_config = "\"final_logit_softcapping\": 2"},
+     .tolerance = 0.01},
+    {"gemma4",
+     {"gemma4", KERF_F16, .layers = 4, .head_dim = 256, .window = 70, .shared_layers = 2, .input_width = 24},
+     .tolerance = 0.01,
+     .kernels = {"stretch_w8", "row_plain"}},
+    {"gemma4-odd",
+     {"gemma4", KERF_F16, .kv_heads = 1, .head_dim = 136, .window = 9, .k_eq_v = true},
+     .tolerance = 0.01},
+    {"gemma4-loud", {"gemma4", KERF_F16, .window = 9, .input_width = 32}, .tolerance = 0.01, .is_loud = true},
+    {"qwen3_5",
+     {"qwen3_5", KERF_F16, .head_dim = 256, .key_dim = 128, .value_dim = 128},
+     .tolerance = 0.01,
+     .kernels = {"scan_c2", "scan_c4"}},
+    {"qwen3_5-odd",
+     {"qwen3_5", KERF_F16, .hidden = 40, .taps = 2, .value_heads = 6, .key_dim = 21, .value_dim = 37},
+     .tolerance = 0.01,
+     .kernels = {"scan_c2", "scan_c4"}},
+    {"lfm2", {"lfm2", KERF_F16, .hidden = 200, .taps = 3}, .tolerance = 0.01},
+    /* The devices' keys differ slightly, and so some round to other 8-bit codes. */
+    {"llama-q8_0",
+     {.type = KERF_F16, .head_dim = 128},
+     .kv_type = "q8_0",
+     .tolerance = 0.04,
+     .kernels = {"stretch_w8", "row_plain"}},
+    {"mistral-q8_0", {"mistral", KERF_F16, .head_dim = 96, .window = 41}, .kv_type = "q8_0", .tolerance = 0.04},
+    {"gemma4-q8_0", {"gemma4", KERF_F16, .head_dim = 160, .window = 70}, .kv_type = "q8_0", .tolerance = 0.04},
+};
 
 /* A device with a model's weights and room for one text. */
 typedef struct {
@@ -68,10 +100,13 @@ static void open_rig(rig *r, const kerf_model *model, const model_case *c, const
     assert_ok(kerf_engine_open_untuned(&r->engine, model, &options, &err));
     r->device = r->engine->head->device;
     const kerf_graph *graph = &r->engine->head->graph;
-    for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++)
-        if (c->has_f16_up && strcmp(node->role, "up") == 0)
-            ((kerf_weight *)graph->weights)[node->weights[0]].type = KERF_F16;
-    const kerf_workspace workspace = {{64 << 20, 8 << 20}, {PAGES, PAGES}, 0, POSITIONS, POSITIONS};
+    for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++) {
+        kerf_weight *weight = (kerf_weight *)&graph->weights[node->weights[0]];
+        if (c->has_f16_up && strcmp(node->role, "up") == 0) weight->type = KERF_F16;
+        if (c->is_loud && strcmp(node->role, "ffn_norm") == 0) weight->addend = 200;
+        if (c->is_loud && strcmp(node->role, "post_norm") == 0) weight->addend = 20000;
+    }
+    const kerf_workspace workspace = {{64 << 20, 8 << 20}, {PAGES, PAGES}, 1, POSITIONS, POSITIONS};
     assert_ok(r->device->ops->load(r->device, &r->engine->head->graph, NULL, &err));
     assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->head->planner.policy.kv_type, &err));
     for (uint32_t i = 0; i < POSITIONS; i++)
@@ -84,7 +119,7 @@ static void close_rig(rig *r) {
     kerf_arena_free(&r->arena);
 }
 
-/* Only the first way has an epilogue. */
+/* Only the first two ways have an epilogue. */
 static void compile(rig *r, way *w, kerf_section last) {
     kerf_planner planner = r->engine->head->planner;
     planner.policy.reference_only = !w->fused;
@@ -98,11 +133,15 @@ static void compile(rig *r, way *w, kerf_section last) {
 
 static void add_way(subject *s, bool fused, uint32_t rows, const char *kernel) {
     require(s->way_count < WAY_LIMIT, "too many ways");
-    for (size_t i = 0; kernel && i < s->way_count; i++)
-        if (s->ways[i].kernel == kernel) return;
     s->ways[s->way_count] = (way){fused, rows, .kernel = kernel};
-    compile(&s->gpu, &s->ways[s->way_count], s->way_count ? KERF_BODY : KERF_EPILOGUE);
+    compile(&s->gpu, &s->ways[s->way_count], s->way_count > 1 ? KERF_BODY : KERF_EPILOGUE);
     s->way_count++;
+}
+
+static bool has_way(const subject *s, const char *kernel) {
+    for (size_t i = 0; i < s->way_count; i++)
+        if (s->ways[i].kernel == kernel) return true;
+    return false;
 }
 
 static void add_siblings(subject *s, const way *w) {
@@ -110,7 +149,8 @@ static void add_siblings(subject *s, const way *w) {
     for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++) {
         kerf_sibling siblings[KERF_SIBLING_LIMIT];
         const size_t count = s->gpu.device->ops->siblings(s->gpu.device, &group->picks[0].problem, siblings);
-        for (size_t i = 0; i < count && count > 1; i++) add_way(s, true, w->rows, siblings[i].name);
+        for (size_t i = 0; i < count && count > 1; i++)
+            if (!has_way(s, siblings[i].name)) add_way(s, true, w->rows, siblings[i].name);
     }
 }
 
@@ -127,6 +167,8 @@ static subject *subject_of(const model_case *c) {
     const size_t count = c->tries_siblings ? KERF_COUNT(chunks) : is_bare ? 2 : 3;
     for (size_t i = 0; i < count; i++) add_way(s, true, chunks[i], NULL);
     for (size_t i = 0; i < count && c->tries_siblings && !few; i++) add_siblings(s, &s->ways[1 + i]);
+    for (size_t i = 0; i < 2 * KERF_COUNT(c->kernels) && c->kernels[i / 2] && !few; i++)
+        add_way(s, true, i % 2 ? 1 : 131, c->kernels[i / 2]);
     if (c->tries_siblings && few) add_way(s, true, 7, "mma_plain"); /* its small ring goes round many times */
     return s;
 }
@@ -215,12 +257,24 @@ static void hash_rows(uint64_t hashes[POSITIONS], rig *r, const way *w) {
     }
 }
 
+/* Of the step that ran last. */
+static uint64_t hash_logits(rig *r, const way *w) {
+    static const uint32_t rows[] = {5, 0};
+    const kerf_graph *graph = &r->engine->head->graph;
+    const uint32_t output = graph->section_start[KERF_SECTION_COUNT] - 1;
+    kerf_program *program = w->programs[KERF_EPILOGUE];
+    r->device->ops->poison(r->device, program, output, KERF_COUNT(rows));
+    assert_ok(r->device->ops->run(r->device, program, &(kerf_step){KERF_COUNT(rows), .gather = rows}, &err));
+    return XXH3_64bits(r->device->ops->read(r->device, program, output, 0), graph->vocabulary * sizeof(float));
+}
+
 static size_t count_different(bool with_kernels, bool *fired) {
     size_t different = 0;
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
         subject *s = subject_of(c);
         uint64_t expected[POSITIONS], actual[POSITIONS];
         hash_rows(expected, &s->gpu, &s->ways[0]);
+        const uint64_t logits = hash_logits(&s->gpu, &s->ways[0]);
         require(expected[1] != expected[2], "%s: two positions have one output", c->name);
         for (const way *w = s->ways + 1; w < s->ways + s->way_count; w++) {
             if ((w->kernel != NULL) != with_kernels) continue;
@@ -230,8 +284,11 @@ static size_t count_different(bool with_kernels, bool *fired) {
             if (same < POSITIONS)
                 different++, printf("%s, %u rows, %s: position %zu differs\n", c->name, w->rows,
                                     w->kernel ? w->kernel : "usual kernels", same);
-            for (uint32_t g = 0; g < w->plans[KERF_BODY].group_count; g++)
-                fired[w->plans[KERF_BODY].groups[g].rule - s->gpu.engine->head->rules.items] = true;
+            if (w->programs[KERF_EPILOGUE] && hash_logits(&s->gpu, w) != logits)
+                different++, printf("%s: the logits differ\n", c->name);
+            for (const kerf_plan *plan = w->plans; plan < w->plans + KERF_SECTION_COUNT; plan++)
+                for (uint32_t g = 0; g < plan->group_count; g++)
+                    fired[plan->groups[g].rule - s->gpu.engine->head->rules.items] = true;
         }
     }
     return different;
@@ -253,20 +310,22 @@ TEST(siblings_change_no_bit) {
 
 /* Each compute capability has bits of its own, and both of Hopper's sets of kernels give the same. */
 TEST(the_bits_are_those_of_the_arithmetics_version) {
-    uint64_t hash = 0, rows[POSITIONS];
-    for (const model_case *c = cases; !c->has_f16_up; c++) {
+    uint64_t hashes[2] = {0}, *hash = hashes, rows[POSITIONS]; /* of the cases before the uneven one, and the rest */
+    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
+        hash += c->has_f16_up;
         hash_rows(rows, &subject_of(c)->gpu, &subject_of(c)->ways[0]);
-        hash = XXH3_64bits_withSeed(rows, sizeof rows, hash);
+        *hash = XXH3_64bits_withSeed(rows, sizeof rows, *hash);
     }
     const char *arithmetic = subjects[0].gpu.device->arithmetic;
     if (!strstr(arithmetic, " sm_90")) skip();
     assert_string_equal(arithmetic, "cuda-1 sm_90");
-    assert_int_equal(hash, 0x986630ca40d0fe9fU);
+    assert_int_equal(hashes[0], 0x986630ca40d0fe9fU);
 }
 
 /* For compute-sanitizer, which does the judging: the last step of the usual kernels. */
 TEST(a_few_steps_run) {
-    for (const model_case *c = cases; c < cases + NAMED_CASES; c++) {
+    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
+        if (c->quant && !c->tiny.hidden && !c->tries_siblings) continue;
         subject *s = subject_of(c);
         for (const way *w = s->ways + c->tries_siblings; w < s->ways + s->way_count; w++) {
             kerf_span span;

@@ -11,9 +11,9 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from family_cases import CASES, GPT2, LLAMA, MISTRAL, QWEN2, QWEN3, VOCABULARY, tokens
+from family_cases import CASES, GPT2, LLAMA, MISTRAL, QWEN2, QWEN3, VOCABULARY, kinds, tokens
 from harness import BUILD, ROOT, Program
-from tiny_models import write_tokenizer
+from tiny_models import stored_gain, stored_tensors, write_tokenizer
 
 POSITIONS = 300
 
@@ -34,6 +34,48 @@ CONFIGS = {case.name: case.config for case in (LLAMA, MISTRAL, QWEN2, QWEN3, GPT
     | wide(2048, 6144, 32, 4)
     | {"head_dim": 128, "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768},
 }
+TINY = ("phi3", "gemma3", "gemma4-e2b", "gemma4-k_eq_v", "gemma4-k_eq_v-experts", "lfm2", "qwen3_5_text", "qwen3_5_moe")
+CONFIGS |= {name: CASES[name].config for name in TINY}
+GEMMA_HEADS = {"head_dim": 256, "sliding_window": 100}
+DELTA_HEADS = {"linear_num_key_heads": 16, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+QWEN3_5_LAYERS = {
+    "head_dim": 256,
+    "layer_types": ["linear_attention", "full_attention"],
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
+}
+CONFIGS |= {
+    "phi-3-mini": CONFIGS["phi3"] | wide(3072, 8192, 32, 32),
+    "gemma-3-4b": CONFIGS["gemma3"]
+    | wide(2560, 10240, 8, 4)
+    | kinds("sf")
+    | GEMMA_HEADS
+    | {"query_pre_attn_scalar": 256},
+    "gemma-4-e2b": CONFIGS["gemma4-e2b"]
+    | wide(1536, 6144, 8, 1)
+    | kinds("sfsf")
+    | GEMMA_HEADS
+    | {"global_head_dim": 512, "hidden_size_per_layer_input": 256, "num_kv_shared_layers": 2},
+    "gemma-4-26b-a4b": CONFIGS["gemma4-k_eq_v-experts"]
+    | wide(2816, 2112, 16, 8)
+    | kinds("sf")
+    | GEMMA_HEADS
+    | {"global_head_dim": 512, "num_global_key_value_heads": 2}
+    | {"num_experts": 32, "top_k_experts": 8, "moe_intermediate_size": 704},
+    "lfm2-1.2b": CONFIGS["lfm2"]
+    | wide(2048, 12288, 32, 8)
+    | {"block_ff_dim": 12288, "layer_types": ["conv", "full_attention"]},
+    "qwen3.5-9b": CONFIGS["qwen3_5_text"]
+    | wide(4096, 12288, 16, 4)
+    | QWEN3_5_LAYERS
+    | DELTA_HEADS
+    | {"linear_num_value_heads": 32},
+    "qwen3.5-35b-a3b": CONFIGS["qwen3_5_moe"]
+    | wide(2048, 512, 16, 2)
+    | QWEN3_5_LAYERS
+    | DELTA_HEADS
+    | {"linear_num_value_heads": 32, "num_experts": 64, "num_experts_per_tok": 8}
+    | {"moe_intermediate_size": 512, "shared_expert_intermediate_size": 512},
+}
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +91,12 @@ def write_model(folder: Path, config: dict[str, Any]) -> Any:
     with torch.device("cuda"):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), attn_implementation="eager")
     weights = {}
-    for name, parameter in model.eval().requires_grad_(False).named_parameters():
+    for name, parameter in stored_tensors(model.eval().requires_grad_(False)):
         values = torch.randn_like(parameter)
-        if parameter.dim() == 1:
-            values = 0.3 * values + (not name.endswith("bias"))
+        if name.endswith("A_log"):
+            values -= 2.5
+        elif parameter.dim() == 1:
+            values = stored_gain(config["model_type"], name, 0.3 * values + (not name.endswith("bias")))
         else:
             values /= parameter.shape[0 if ".c_" in name else -1] ** 0.5
         parameter.copy_(values.bfloat16())
@@ -70,7 +114,7 @@ def test_logits_are_as_near_as_bf16(kerf: Program, tmp_path: Path, name: str) ->
     model = write_model(tmp_path, CONFIGS[name])
     ids = tokens(POSITIONS)
     expected = model(torch.tensor([ids], device="cuda")).logits[0].cpu().numpy()
-    for parameter in model.parameters():  # RoPE's frequencies stay float32, as they do in a model loaded as bf16.
+    for _, parameter in stored_tensors(model):  # RoPE's frequencies stay float32, as they do in a model loaded as bf16.
         parameter.data = parameter.data.bfloat16()
     theirs = errors(model(torch.tensor([ids], device="cuda")).logits[0].float().cpu().numpy(), expected)
 
@@ -81,6 +125,12 @@ def test_logits_are_as_near_as_bf16(kerf: Program, tmp_path: Path, name: str) ->
     assert ours.mean() <= theirs.mean()
     assert np.median(ours) <= np.median(theirs)  # Rows that a near tie sends to another expert fill the mean.
     assert ours.max() <= theirs.max()
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_check_finds_equal_bytes(kerf: Program, tmp_path: Path, name: str) -> None:
+    write_model(tmp_path, CONFIGS[name])
+    assert kerf.json("check", tmp_path, "--device", "cuda")["identical"]
 
 
 @pytest.mark.skipif("KERF_GPU_MODEL" not in os.environ, reason="KERF_GPU_MODEL names no trained model")

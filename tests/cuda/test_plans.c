@@ -24,11 +24,8 @@ TEST(every_circuit_is_planned_for_every_card) {
         offline o = offline_open(fingerprints[f]);
         for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
             const char *name = strchr(file->name, '/') + 1;
-            if (strstr(file->name, "gemma4")) continue; /* its heads are too wide */
-            if (strstr(file->text, "state.convolution") || strstr(file->name, "qwen3_5"))
-                continue; /* they run only on the CPU */
             char config[128];
-            snprintf(config, sizeof config, "{\"model_type\": \"%.*s\", \"num_hidden_layers\": 2}",
+            snprintf(config, sizeof config, "{\"model_type\": \"%.*s\", \"num_hidden_layers\": 4}",
                      (int)strcspn(name, "."), name);
             for (size_t t = 0; t < KERF_COUNT(types); t++) {
                 offline_read(&o, config, types[t]);
@@ -40,6 +37,20 @@ TEST(every_circuit_is_planned_for_every_card) {
         assert_shared_memory_fits(o.device);
         offline_close(&o);
     }
+}
+
+TEST(a_q8_0_cache_needs_whole_blocks) {
+    offline o = offline_open(fingerprints[0]);
+    ((kerf_cuda *)o.device)->kv_type = KERF_Q8_0;
+    offline_read(&o, "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"head_dim\": 80}", NULL);
+    const kerf_planner planner = {
+        &o.graph, &o.rules, &o.device->target, {.kv_type = KERF_Q8_0}, .picker = kerf_estimating_picker(o.device)};
+    kerf_plan plan;
+    kerf_program *program = NULL;
+    assert_ok(kerf_plan_build(&plan, &o.arena, &planner, KERF_BODY, KERF_MODE_DECODE, 1, 1, &err));
+    assert_refused(o.device->ops->compile(o.device, &program, &o.arena, &plan, &err), KERF_E_UNSUPPORTED,
+                   "multiple of 32, not 80");
+    offline_close(&o);
 }
 
 TEST(rules_cite_kernels_and_name_their_microtest) {
@@ -62,6 +73,7 @@ TEST(rules_cite_kernels_and_name_their_microtest) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_circuit_is_planned_for_every_card),
+        cmocka_unit_test(a_q8_0_cache_needs_whole_blocks),
         cmocka_unit_test(rules_cite_kernels_and_name_their_microtest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -129,7 +129,7 @@ TEST(auto_takes_the_gpu_unless_it_cannot_run_the_model) {
     options.log = keep_warning, options.user = warning;
     for (int unable = 0; unable < 2; unable++) {
         kerf_engine *engine = NULL;
-        options.kv_cache_dtype = unable ? "q8_0" : NULL;
+        options.kv_cache_dtype = unable ? "f32" : NULL;
         assert_ok(kerf_engine_open(&engine, model, &options, &err));
         assert_int_equal(kerf_engine_describe(engine)->device->backend, unable ? KERF_BACKEND_CPU : KERF_BACKEND_CUDA);
         require((strstr(warning, "using --device cpu") != NULL) == unable, "the warning is '%s'", warning);

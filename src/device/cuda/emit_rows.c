@@ -79,13 +79,15 @@ kerf_status kerf_cuda_emit_rows(kerf_cuda_emission *e, kerf_error *err) {
     }
     const kerf_node *first = e->chains[0].first;
     const uint32_t width = first->width ? first->width : e->plan->graph->nodes[first->inputs[0]].width;
-    e->launch->threads = grain ? norm_threads(grain) : THREADS;
+    const uint32_t threads = grain ? norm_threads(grain) : THREADS;
     if (!grain) grain = KERF_MIN(width, PLAIN_GRAIN);
+    const uint32_t teams = threads == 32 ? KERF_MIN(width / grain, THREADS / 32) : 1;
+    e->launch->threads = teams * threads;
     e->launch->grid[0] = e->plan->max_rows;
-    e->launch->grid[1] = (uint32_t)kerf_div_up(width, grain);
+    e->launch->grid[1] = (uint32_t)kerf_div_up(width, teams * grain);
     if (e->launch->grid[1] > GRID_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "'%s' has over %d stretches", first->id, GRID_LIMIT);
-    kerf_buffer_printf(&e->constants, "\n#define COLUMNS %u\n#define GRAIN %u\n#define THREADS %u\n", width, grain,
-                       e->launch->threads);
+    kerf_buffer_printf(&e->constants, "\n#define COLUMNS %u\n#define GRAIN %u\n#define THREADS %u\n#define TEAMS %u\n",
+                       width, grain, threads, teams);
     return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "rows.cu", 0, err);
 }

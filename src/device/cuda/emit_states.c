@@ -15,8 +15,12 @@ static uint32_t rows_together(const kerf_plan *plan) {
     return plan->mode == KERF_MODE_PREFILL ? TEAMS : 4;
 }
 
+/* A prompt's blocks run for long, and two on one core take 1.7 times as long. The card spreads them evenly only if
+   there are no spare blocks, and no other launch is still ending. */
+static bool needs_spreading(const kerf_plan *plan) { return plan->mode == KERF_MODE_PREFILL && plan->max_rows > 32; }
+
 static uint32_t spans_at_once(const kerf_plan *plan) {
-    if (plan->mode == KERF_MODE_VERIFY) return 1;
+    if (plan->mode == KERF_MODE_VERIFY || needs_spreading(plan)) return 1;
     return KERF_MIN(plan->max_rows, plan->mode == KERF_MODE_MULTI_SEQ ? SPANS_AT_ONCE : SPANS_AT_ONCE / 4);
 }
 
@@ -31,12 +35,11 @@ static kerf_status emit_convolution(kerf_cuda_emission *e, const kerf_state *sta
     return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "convolve.cu", 0, err);
 }
 
-/* A prompt's blocks run for long. If they started while another launch ended, they would crowd the first free cores. */
 static kerf_status emit_delta(kerf_cuda_emission *e, const kerf_state *state, kerf_error *err) {
     if (state->key_dim > KEY_DIM_LIMIT)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "keys of %u are past the GPU's limit of %d", state->key_dim,
                          KEY_DIM_LIMIT);
-    e->launch->starts_alone = e->plan->mode == KERF_MODE_PREFILL && e->plan->max_rows > 32;
+    e->launch->starts_alone = needs_spreading(e->plan);
     e->launch->grid[0] = state->value_heads * (uint32_t)kerf_div_up(state->value_dim, TEAMS * e->variant->columns);
     e->launch->grid[1] = spans_at_once(e->plan);
     kerf_buffer_printf(&e->constants,

@@ -8,8 +8,7 @@ static const struct {
     kerf_status (*emit)(kerf_cuda_emission *e, kerf_error *err);
 } emitters[] = {
     {"rowwise", kerf_cuda_emit_rows},    {"linear", kerf_cuda_emit_products},     {"route", kerf_cuda_emit_route},
-    {"experts", kerf_cuda_emit_experts}, {"attention", kerf_cuda_emit_attention},
-    {"state", kerf_cuda_emit_state},
+    {"experts", kerf_cuda_emit_experts}, {"attention", kerf_cuda_emit_attention}, {"state", kerf_cuda_emit_state},
 };
 
 static kerf_status emit(kerf_cuda_emission *e, const kerf_group *group, kerf_error *err) {

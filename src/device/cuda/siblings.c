@@ -86,8 +86,7 @@ static const family families[] = {
     {"linear", ALL(products)},       {"gated_linear", ALL(products)},       {"qkv_cache", ALL(products)},
     {"attention", attentions, 2},    {"prompt_attention", ALL(attentions)}, {"rowwise", ALL(rowwise)},
     {"norm", ALL(rowwise)},          {"cache_write", ALL(rowwise)},         {"expert_linear", ALL(experts)},
-    {"gated_experts", ALL(experts)},
-{"convolve", ALL(convolutions)}, {"gated_delta", ALL(scans)},
+    {"gated_experts", ALL(experts)}, {"convolve", ALL(convolutions)},       {"gated_delta", ALL(scans)},
 };
 
 static bool is_product(const kerf_cuda_variant *v) { return v->form == KERF_CUDA_MMA || v->form == KERF_CUDA_WGMMA; }
@@ -157,10 +156,11 @@ static double experts_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     return (KERF_MAX(chains, memory) + chains / 16) * (1 + 0.01 / v->warps) + (v->tokens == 1 ? 0 : 4000);
 }
 
-/* Cycles a row. The problem's width is the state's columns and the queries and keys, which are 4,096 as a rule. */
+/* Cycles a row, fitted to an H100. The problem's width is the state's columns and the queries and keys, which are 4,096
+ * as a rule. */
 static double scan_cycles(const kerf_cuda_variant *v, const kerf_problem *p) {
     const size_t blocks = kerf_div_up(p->n > 4096 ? p->n - 4096 : p->n / 2, 16 * v->columns);
-    return 90 + (double)kerf_div_up(blocks, CORES) * (25 + 80.0 * v->columns);
+    return 100 + (double)kerf_div_up(blocks, CORES) * (150 + 23.0 * v->columns * v->columns);
 }
 
 static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {

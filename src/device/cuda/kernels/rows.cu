@@ -1,16 +1,21 @@
-// The ops along one row. A block does GRAIN columns, of which thread i has i, i + THREADS and so on. Each chain but the
-// first goes on with the values that the one before it left in registers.
-// Constants: LINKS, a type for each chain; COLUMNS, GRAIN and THREADS.
+// The ops along one row. A team of THREADS does GRAIN columns, of which thread i has i, i + THREADS and so on. A block
+// is one team, or TEAMS of a warp each. Each chain but the first goes on with the values that the one before it left in
+// registers.
+// Constants: LINKS, a type for each chain; COLUMNS, GRAIN, THREADS and TEAMS.
 #include "chain.cuh"
 #include "weights.cuh"
 
 constexpr int EACH = div_up(GRAIN, THREADS);
 using Values = float[EACH];
 
+INLINE int member() { return TEAMS > 1 ? threadIdx.x % THREADS : threadIdx.x; }
+INLINE int first_column() { return (blockIdx.y * TEAMS + (TEAMS > 1 ? threadIdx.x / THREADS : 0)) * GRAIN; }
+
 template <class Visit> INLINE void each(Visit visit) {
     UNROLL for (int i = 0; i < EACH; i++) {
-        const int within = i * THREADS + threadIdx.x, column = blockIdx.y * GRAIN + within;
-        if ((GRAIN % THREADS == 0 || within < GRAIN) && (COLUMNS % GRAIN == 0 || column < COLUMNS)) visit(i, column);
+        const int within = i * THREADS + member(), column = first_column() + within;
+        if ((GRAIN % THREADS == 0 || within < GRAIN) && (COLUMNS % (TEAMS * GRAIN) == 0 || column < COLUMNS))
+            visit(i, column);
     }
 }
 
@@ -66,7 +71,7 @@ struct NoNorm {
     INLINE float of(Chain &, float x, int) const { return x; }
 };
 
-// A norm of the block's columns. Each thread sums its values; a butterfly joins each warp's sums, and the warps' are
+// A norm of the team's columns. Each thread sums its values; a butterfly joins each warp's sums, and the warps' are
 // added in order. THREADS depends on GRAIN alone. INDEX gives each chain shared memory of its own.
 template <int INDEX, bool CENTRED> struct Norm {
     Values gains, biases;
@@ -85,7 +90,7 @@ template <int INDEX, bool CENTRED> struct Norm {
     }
 
     static INLINE float weight(Chain &chain, int which, int column) {
-        return which == 0 || CENTRED ? at<float>(chain.vectors[which])[column - blockIdx.y * GRAIN] : 0;
+        return which == 0 || CENTRED ? at<float>(chain.vectors[which])[column - first_column()] : 0;
     }
 
     INLINE Norm(Chain &chain) {
@@ -147,7 +152,7 @@ template <int INDEX, class Input, class Normed, class Next, class Sink> struct L
                 xs[i] = Next::apply(args.chains[INDEX], xs[i], operands[i]);
         });
         each([&](int i, int column) { Sink::put(out, column, xs[i]); });
-        if (blockIdx.y == 0) Sink::pad(out, threadIdx.x, THREADS);
+        if (blockIdx.y == 0) Sink::pad(out, threadIdx.x, TEAMS * THREADS);
     }
 };
 
@@ -160,7 +165,7 @@ template <class... Links> INLINE void follow(const kerf_cuda_args &args, Links..
 
 template <class... Links> INLINE void start(const kerf_cuda_args &args) { follow(args, Links(args)...); }
 
-KERNEL(THREADS, 1)(PARAMETER kerf_cuda_args args) {
+KERNEL(TEAMS *THREADS, 1)(PARAMETER kerf_cuda_args args) {
     let_next_launch_start();
     if (blockIdx.x < step_of(args).rows) start<LINKS>(args);
 }
