@@ -1,47 +1,25 @@
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/request.h"
-#include "engine/trial.h"
+#include "engine/checker.h"
 
 static const uint32_t thread_counts[] = {1, 2, 3, 7};
 static const uint32_t chunks[] = {1, 7, 512};
 static const char *const isas[] = {"portable", "avx2", "avx512", "neon"};
 
-enum { BATCH_CASES = 2, CACHE_CASES = 3, DRAFT_CASES = 3, TEXT_LIMIT = 96 };
+enum { BATCH_CASES = 2, CACHE_CASES = 3 };
 
 /* The baseline and the other fusion setting are the last two. */
-static const size_t fixed_cases =
-    KERF_COUNT(thread_counts) + KERF_COUNT(chunks) + KERF_COUNT(isas) + BATCH_CASES + CACHE_CASES + DRAFT_CASES + 2;
+static const size_t fixed_cases = KERF_COUNT(thread_counts) + KERF_COUNT(chunks) + KERF_COUNT(isas) + BATCH_CASES +
+                                  CACHE_CASES + KERF_DRAFT_CASES + 2;
 
 /* The products that scalar code does in about a second. */
 static const uint64_t scalar_budget = 600000000;
 
-typedef struct {
-    kerf_check_report report;
-    kerf_arena arena;
-} check_owner;
-
-typedef struct {
-    check_owner *owner;
-    const kerf_check_case **cases;
-    size_t case_total;
-    const kerf_model *model;
-    kerf_engine_options options;
-    kerf_observer observer;
-    kerf_engine *engine;
-    kerf_trial trial;
-    kerf_outcome baseline;
-    char name[TEXT_LIMIT]; /* of the case in hand */
-} checker;
-
-#define NAME_CASE(self, ...) snprintf((self)->name, sizeof(self)->name, __VA_ARGS__)
-
 static bool has_levers(const kerf_engine_options *options) { return options->levers && options->levers[0]; }
 
-static kerf_status add_case(checker *self, kerf_case_result result, const char *hash, const char *detail,
-                            kerf_error *err) {
+kerf_status kerf_case_add(kerf_checker *self, kerf_case_result result, const char *hash, const char *detail,
+                          kerf_error *err) {
     kerf_arena *arena = &self->owner->arena;
     kerf_check_report *report = &self->owner->report;
     kerf_check_case *item = KERF_ARENA_NEW(arena, kerf_check_case, 1);
@@ -54,20 +32,20 @@ static kerf_status add_case(checker *self, kerf_case_result result, const char *
     return kerf_progress(&self->observer, "checking", report->case_count, self->case_total, err);
 }
 
-static kerf_status skip(checker *self, const char *reason, kerf_error *err) {
-    return add_case(self, KERF_CASE_SKIPPED, "", reason, err);
+kerf_status kerf_case_skip(kerf_checker *self, const char *reason, kerf_error *err) {
+    return kerf_case_add(self, KERF_CASE_SKIPPED, "", reason, err);
 }
 
-static kerf_status judge(checker *self, const kerf_outcome *outcome, const kerf_outcome *baseline, const char *note,
-                         kerf_error *err) {
-    char difference[TEXT_LIMIT];
+kerf_status kerf_case_judge(kerf_checker *self, const kerf_outcome *outcome, const kerf_outcome *baseline,
+                            const char *note, kerf_error *err) {
+    char difference[KERF_CASE_TEXT_LIMIT];
     const bool differs = kerf_outcome_differs(difference, sizeof difference, outcome, baseline);
-    return add_case(self, differs ? KERF_CASE_DIFFERENT : KERF_CASE_IDENTICAL, outcome->logits_hash,
-                    differs ? difference : note, err);
+    return kerf_case_add(self, differs ? KERF_CASE_DIFFERENT : KERF_CASE_IDENTICAL, outcome->logits_hash,
+                         differs ? difference : note, err);
 }
 
 /* Runs from an empty prefix cache, with at most `chunk` prompt rows a step. */
-static kerf_status run_cold(kerf_outcome *out, checker *self, const kerf_trial *trial, uint32_t chunk,
+static kerf_status run_cold(kerf_outcome *out, kerf_checker *self, const kerf_trial *trial, uint32_t chunk,
                             kerf_error *err) {
     kerf_engine *engine = self->engine;
     const uint32_t widest = engine->info.chunk;
@@ -78,13 +56,13 @@ static kerf_status run_cold(kerf_outcome *out, checker *self, const kerf_trial *
     return status;
 }
 
-static kerf_status compare(checker *self, const kerf_trial *trial, uint32_t chunk, kerf_error *err) {
+static kerf_status compare(kerf_checker *self, const kerf_trial *trial, uint32_t chunk, kerf_error *err) {
     kerf_outcome outcome;
     KERF_TRY(run_cold(&outcome, self, trial, chunk, err));
-    return judge(self, &outcome, &self->baseline, "", err);
+    return kerf_case_judge(self, &outcome, &self->baseline, "", err);
 }
 
-static kerf_status check_baseline(checker *self, uint32_t chunk, kerf_error *err) {
+static kerf_status check_baseline(kerf_checker *self, uint32_t chunk, kerf_error *err) {
     const kerf_engine_info *info = &self->engine->info;
     if (info->context < KERF_TRIAL_REPLY + 2)
         return kerf_fail(err, KERF_E_CONTEXT, "a check needs a context of %d tokens, not %u", KERF_TRIAL_REPLY + 2,
@@ -96,8 +74,8 @@ static kerf_status check_baseline(checker *self, uint32_t chunk, kerf_error *err
     report->system_fingerprint = kerf_arena_printf(&self->owner->arena, "%s", info->system_fingerprint);
     if (!report->system_fingerprint) return kerf_fail_memory(err);
     KERF_TRY(run_cold(&self->baseline, self, &self->trial, chunk, err));
-    NAME_CASE(self, "baseline");
-    return add_case(self, KERF_CASE_IDENTICAL, self->baseline.logits_hash, "", err);
+    KERF_NAME_CASE(self, "baseline");
+    return kerf_case_add(self, KERF_CASE_IDENTICAL, self->baseline.logits_hash, "", err);
 }
 
 static bool is_on_cpu(const kerf_shard *shard) { return shard->device->identity.backend == KERF_BACKEND_CPU; }
@@ -114,133 +92,77 @@ static kerf_status set_threads(kerf_engine *engine, uint32_t threads, kerf_error
     return KERF_OK;
 }
 
-static kerf_status check_threads(checker *self, kerf_error *err) {
+static kerf_status check_threads(kerf_checker *self, kerf_error *err) {
     const bool on_cpu = count_cpus(self->engine) > 0;
     for (size_t i = 0; i < KERF_COUNT(thread_counts); i++) {
-        NAME_CASE(self, "threads %u", thread_counts[i]);
+        KERF_NAME_CASE(self, "threads %u", thread_counts[i]);
         KERF_TRY(set_threads(self->engine, thread_counts[i], err));
-        KERF_TRY(on_cpu ? compare(self, &self->trial, UINT32_MAX, err) : skip(self, "the model is not on a CPU", err));
+        KERF_TRY(on_cpu ? compare(self, &self->trial, UINT32_MAX, err)
+                        : kerf_case_skip(self, "the model is not on a CPU", err));
     }
     return set_threads(self->engine, self->engine->info.threads, err);
 }
 
-static kerf_status check_launches(checker *self, kerf_error *err) {
+static kerf_status check_launches(kerf_checker *self, kerf_error *err) {
     if (count_cpus(self->engine) == self->engine->shard_count) return KERF_OK;
     self->case_total++;
-    NAME_CASE(self, "graphs off");
+    KERF_NAME_CASE(self, "graphs off");
     KERF_EACH_SHARD (shard, self->engine) shard->device->plain_launches = true;
     const kerf_status status = compare(self, &self->trial, UINT32_MAX, err);
     KERF_EACH_SHARD (shard, self->engine) shard->device->plain_launches = false;
     return status;
 }
 
-static kerf_status check_chunks(checker *self, kerf_error *err) {
+static kerf_status check_chunks(kerf_checker *self, kerf_error *err) {
     for (size_t i = 0; i < KERF_COUNT(chunks); i++) {
-        NAME_CASE(self, "chunk %u", chunks[i]);
+        KERF_NAME_CASE(self, "chunk %u", chunks[i]);
         KERF_TRY(compare(self, &self->trial, chunks[i], err));
     }
     return KERF_OK;
 }
 
-static kerf_status check_batches(checker *self, kerf_error *err) {
+static kerf_status check_batches(kerf_checker *self, kerf_error *err) {
     for (int i = 0; i < BATCH_CASES; i++) {
         kerf_trial trial = self->trial;
         trial.joins_late = i > 0;
         trial.company = trial.joins_late ? KERF_TRIAL_COMPANY_LIMIT : 2;
-        NAME_CASE(self, "batch of %u%s", trial.company + 1, trial.joins_late ? ", joined late" : "");
+        KERF_NAME_CASE(self, "batch of %u%s", trial.company + 1, trial.joins_late ? ", joined late" : "");
         kerf_outcome outcome;
         kerf_engine_stats stats = {.size = sizeof stats};
         KERF_TRY(run_cold(&outcome, self, &trial, UINT32_MAX, err));
         kerf_engine_read_stats(&stats, self->engine);
-        KERF_TRY(stats.most_running > trial.company ? judge(self, &outcome, &self->baseline, "", err)
-                                                    : skip(self, "so many sequences do not fit at once", err));
+        KERF_TRY(stats.most_running > trial.company
+                     ? kerf_case_judge(self, &outcome, &self->baseline, "", err)
+                     : kerf_case_skip(self, "so many sequences do not fit at once", err));
     }
     return KERF_OK;
 }
 
-static kerf_status check_reuse(checker *self, const kerf_trial *trial, const kerf_outcome *cold, kerf_error *err) {
+static kerf_status check_reuse(kerf_checker *self, const kerf_trial *trial, const kerf_outcome *cold, kerf_error *err) {
     kerf_outcome outcome;
     KERF_TRY(kerf_trial_run(&outcome, self->engine, trial, err));
-    if (outcome.cached_tokens == 0) return skip(self, "no page was reused", err);
-    char note[TEXT_LIMIT];
+    if (outcome.cached_tokens == 0) return kerf_case_skip(self, "no page was reused", err);
+    char note[KERF_CASE_TEXT_LIMIT];
     snprintf(note, sizeof note, "%u tokens reused", outcome.cached_tokens);
-    return judge(self, &outcome, cold, note, err);
+    return kerf_case_judge(self, &outcome, cold, note, err);
 }
 
-static kerf_status check_cache(checker *self, kerf_error *err) {
+static kerf_status check_cache(kerf_checker *self, kerf_error *err) {
     kerf_trial trial = self->trial;
     trial.scores = false;
     kerf_outcome cold, unused;
-    NAME_CASE(self, "prefix cache cold");
+    KERF_NAME_CASE(self, "prefix cache cold");
     KERF_TRY(run_cold(&cold, self, &trial, UINT32_MAX, err));
-    KERF_TRY(judge(self, &cold, &self->baseline, "the reply's logits only", err));
-    NAME_CASE(self, "prefix cache warm");
+    KERF_TRY(kerf_case_judge(self, &cold, &self->baseline, "the reply's logits only", err));
+    KERF_NAME_CASE(self, "prefix cache warm");
     KERF_TRY(check_reuse(self, &trial, &cold, err));
 
     kerf_trial start = trial;
     start.prompt /= 2;
     start.reply = 1;
-    NAME_CASE(self, "prefix cache half warm");
+    KERF_NAME_CASE(self, "prefix cache half warm");
     KERF_TRY(run_cold(&unused, self, &start, UINT32_MAX, err));
     return check_reuse(self, &trial, &cold, err);
-}
-
-typedef struct {
-    const kerf_outcome *baseline;
-    uint32_t wrong; /* the position whose token is spoiled */
-} crib;
-
-/* Drafts the baseline's reply, which for the trial's company is as good as random. */
-static uint32_t copy_baseline(void *user, const kerf_request *request, int32_t *out, uint32_t most) {
-    const crib *from = user;
-    for (uint32_t i = 0, position = request->count; i < most; i++, position++) {
-        const uint32_t token = (uint32_t)from->baseline->tokens[(position - 1) % KERF_TRIAL_LIMIT];
-        out[i] = (int32_t)((token + (position == from->wrong)) % request->engine->info.vocabulary);
-    }
-    return most;
-}
-
-static kerf_status judge_drafts(checker *self, const kerf_outcome *outcome, kerf_error *err) {
-    if (outcome->drafted_tokens == 0) return skip(self, "no draft was verified", err);
-    char note[TEXT_LIMIT];
-    snprintf(note, sizeof note, "%u of %u accepted", outcome->accepted_tokens, outcome->drafted_tokens);
-    return judge(self, outcome, &self->baseline, note, err);
-}
-
-static kerf_status try_drafts(checker *self, crib *from, kerf_error *err) {
-    kerf_trial trial = self->trial;
-    kerf_outcome outcome;
-    char difference[TEXT_LIMIT];
-    NAME_CASE(self, "drafts accepted");
-    KERF_TRY(run_cold(&outcome, self, &trial, UINT32_MAX, err));
-    KERF_TRY(judge_drafts(self, &outcome, err));
-
-    /* The reply's first token comes from the prompt's step, and its last is never fed to the model. */
-    NAME_CASE(self, "drafts rejected in turn");
-    trial.scores = false;
-    for (from->wrong = trial.prompt + 1; from->wrong < trial.prompt + trial.reply - 1; from->wrong++) {
-        KERF_TRY(kerf_trial_run(&outcome, self->engine, &trial, err));
-        if (kerf_outcome_differs(difference, sizeof difference, &outcome, &self->baseline)) break;
-    }
-    KERF_TRY(judge_drafts(self, &outcome, err));
-
-    NAME_CASE(self, "drafts in a batch");
-    trial.company = 2;
-    from->wrong = trial.prompt + 3;
-    KERF_TRY(kerf_trial_run(&outcome, self->engine, &trial, err));
-    return judge_drafts(self, &outcome, err);
-}
-
-static kerf_status check_drafts(checker *self, kerf_error *err) {
-    kerf_engine *engine = self->engine;
-    const kerf_drafts usual = engine->drafts;
-    crib from = {&self->baseline, 0};
-    if (usual.kind == KERF_DRAFT_NONE) engine->drafts.kind = KERF_DRAFT_NGRAM;
-    engine->drafts.script = (kerf_draft_script){copy_baseline, &from};
-    kerf_status status = kerf_engine_replan(engine, engine->policy, NULL, err);
-    if (status == KERF_OK) status = try_drafts(self, &from, err);
-    engine->drafts = usual;
-    return status;
 }
 
 static void choose(kerf_launch *launch, const kerf_sibling *sibling) {
@@ -285,20 +207,20 @@ static kerf_status pick_unlike(void *user, kerf_launch *launch, kerf_error *err)
 }
 
 /* A lever admits kernels that round otherwise, and which of them is picked may change with a measurement. */
-static kerf_status check_levers(checker *self, kerf_policy policy, kerf_error *err) {
-    NAME_CASE(self, "lever picks reversed");
+static kerf_status check_levers(kerf_checker *self, kerf_policy policy, kerf_error *err) {
+    KERF_NAME_CASE(self, "lever picks reversed");
     KERF_EACH_SHARD (shard, self->engine) shard->picker = (kerf_picker){pick_unlike, shard};
     KERF_TRY(kerf_engine_replan(self->engine, policy, NULL, err));
     return compare(self, &self->trial, UINT32_MAX, err);
 }
 
 /* A random plan has random picks, a random chunk from 2 rows up, and one time in four the other fusion setting. */
-static kerf_status check_plans(checker *self, uint32_t count, kerf_error *err) {
+static kerf_status check_plans(kerf_checker *self, uint32_t count, kerf_error *err) {
     kerf_engine *engine = self->engine;
     const kerf_policy usual = engine->policy;
     kerf_policy other = usual;
     other.reference_only = !usual.reference_only;
-    NAME_CASE(self, "fusion %s", other.reference_only ? "off" : "on");
+    KERF_NAME_CASE(self, "fusion %s", other.reference_only ? "off" : "on");
     KERF_TRY(kerf_engine_replan(engine, other, NULL, err));
     KERF_TRY(compare(self, &self->trial, UINT32_MAX, err));
     if (has_levers(&self->options)) KERF_TRY(check_levers(self, usual, err));
@@ -309,7 +231,7 @@ static kerf_status check_plans(checker *self, uint32_t count, kerf_error *err) {
             pickers[s] = (random_picker){engine->shards[s].device, seed};
             engine->shards[s].picker = (kerf_picker){pick_at_random, &pickers[s]};
         }
-        NAME_CASE(self, "random plan %u", i);
+        KERF_NAME_CASE(self, "random plan %u", i);
         KERF_TRY(kerf_engine_replan(engine, i % 4 ? usual : other, NULL, err));
         KERF_TRY(compare(self, &self->trial, 2 + (uint32_t)(seed >> 32) % (8U << seed % 6), err));
     }
@@ -317,7 +239,7 @@ static kerf_status check_plans(checker *self, uint32_t count, kerf_error *err) {
 }
 
 /* Scalar code gets as much of the trial as its budget allows. */
-static kerf_trial scalar_trial(const checker *self) {
+static kerf_trial scalar_trial(const kerf_checker *self) {
     const kerf_graph *graph = &self->engine->graph;
     uint64_t products = 1;
     for (uint32_t i = 0; i < graph->weight_count; i++)
@@ -338,7 +260,7 @@ static bool machine_has(const char *isa) {
     return false;
 }
 
-static kerf_status check_isa(checker *self, const char *isa, const kerf_trial *trial, const kerf_outcome *baseline,
+static kerf_status check_isa(kerf_checker *self, const char *isa, const kerf_trial *trial, const kerf_outcome *baseline,
                              kerf_error *err) {
     kerf_engine_free(self->engine);
     self->engine = NULL;
@@ -353,26 +275,26 @@ static kerf_status check_isa(checker *self, const char *isa, const kerf_trial *t
     KERF_TRY(kerf_engine_open_untuned(&self->engine, self->model, &options, err));
     kerf_outcome outcome;
     KERF_TRY(run_cold(&outcome, self, trial, UINT32_MAX, err));
-    char note[TEXT_LIMIT] = "";
+    char note[KERF_CASE_TEXT_LIMIT] = "";
     if (trial->prompt != self->trial.prompt || trial->reply != self->trial.reply)
         snprintf(note, sizeof note, "a prompt of %u tokens, with a baseline of its own", trial->prompt);
-    return judge(self, &outcome, baseline, note, err);
+    return kerf_case_judge(self, &outcome, baseline, note, err);
 }
 
-static kerf_status check_isas(checker *self, const kerf_trial *scalar, const kerf_outcome *scalar_baseline,
+static kerf_status check_isas(kerf_checker *self, const kerf_trial *scalar, const kerf_outcome *scalar_baseline,
                               kerf_error *err) {
     const bool on_cpu = count_cpus(self->engine) == self->engine->shard_count;
     for (size_t i = 0; i < KERF_COUNT(isas); i++) {
-        NAME_CASE(self, "isa %s", isas[i]);
+        KERF_NAME_CASE(self, "isa %s", isas[i]);
         if (!on_cpu || !machine_has(isas[i]))
-            KERF_TRY(skip(self, on_cpu ? "this machine lacks it" : "the model is not all on a CPU", err));
+            KERF_TRY(kerf_case_skip(self, on_cpu ? "this machine lacks it" : "the model is not all on a CPU", err));
         else
             KERF_TRY(check_isa(self, isas[i], i ? &self->trial : scalar, i ? &self->baseline : scalar_baseline, err));
     }
     return KERF_OK;
 }
 
-static kerf_status check_all(checker *self, uint32_t plans, kerf_error *err) {
+static kerf_status check_all(kerf_checker *self, uint32_t plans, kerf_error *err) {
     const uint32_t chunk = self->options.chunk ? self->options.chunk : UINT32_MAX;
     self->options.chunk = chunks[KERF_COUNT(chunks) - 1];
     self->options.flags &= ~(uint32_t)KERF_ENGINE_NO_PREFIX_CACHE;
@@ -389,7 +311,7 @@ static kerf_status check_all(checker *self, uint32_t plans, kerf_error *err) {
     KERF_TRY(check_batches(self, err));
     KERF_TRY(check_cache(self, err));
     /* These come last, since they leave the engine with other plans or replace it. */
-    KERF_TRY(check_drafts(self, err));
+    KERF_TRY(kerf_check_drafts(self, err));
     KERF_TRY(check_plans(self, plans, err));
     return check_isas(self, &scalar, &scalar_baseline, err);
 }
@@ -398,7 +320,7 @@ kerf_status kerf_check(kerf_check_report **out, const kerf_model *model, const k
                        const kerf_check_options *given, kerf_error *err) {
     *out = NULL;
     kerf_check_options options;
-    checker self = {.model = model};
+    kerf_checker self = {.model = model};
     KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_check_options", err));
     KERF_TRY(kerf_options_copy(&self.options, sizeof self.options, engine_options, "kerf_engine_options", err));
     if (options.plans > KERF_CHECK_PLAN_LIMIT)
@@ -425,6 +347,6 @@ kerf_status kerf_check(kerf_check_report **out, const kerf_model *model, const k
 }
 
 void kerf_check_report_free(kerf_check_report *report) {
-    if (report) kerf_arena_free(&((check_owner *)report)->arena);
+    if (report) kerf_arena_free(&((kerf_check_owner *)report)->arena);
     free(report);
 }

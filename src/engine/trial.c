@@ -4,6 +4,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "engine/scheduler.h"
+
 enum { COMPANY_PROMPT_LIMIT = 19 };
 
 static void hash_logits(void *user, uint32_t position, const float *logits, uint32_t count) {
@@ -84,6 +86,7 @@ static kerf_status run_requests(kerf_outcome *out, kerf_request **request, kerf_
         .user = out,
     };
     KERF_TRY(submit(request, engine, options, trial->seed, err));
+    if (trial->interrupted) kerf_scheduler_await(engine->scheduler, *request, trial->prompt + 1, INT64_MAX);
     KERF_TRY(submit_company(company, ahead, trial->company, engine, trial, err));
     return read_outcome(out, *request, trial->scores, err);
 }

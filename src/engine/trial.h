@@ -14,6 +14,7 @@ typedef struct {
     bool scores;      /* takes the logits of the prompt too, and so cannot use the prefix cache */
     uint32_t company; /* other requests that run beside it */
     bool joins_late;  /* when half of them have begun their replies */
+    bool interrupted; /* the other half come just after its first step of the reply */
 } kerf_trial;
 
 typedef struct {

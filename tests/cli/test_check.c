@@ -27,6 +27,11 @@ TEST(every_way_of_running_is_tried) {
     assert_string_equal(text_of(case_named(report, "drafts accepted"), "detail"), "4 of 4 accepted");
     assert_string_equal(text_of(case_named(report, "drafts rejected in turn"), "detail"), "3 of 4 accepted");
     assert_case(report, "drafts in a batch", "identical");
+    assert_case(report, "drafts, then a prompt", "identical");
+    assert_string_equal(text_of(case_named(report, "long drafts rejected"), "detail"), "8 of 9 accepted");
+    assert_case(report, "long drafts in a batch", "identical");
+    assert_case(report, "drafts from the source", "skipped");
+    assert_case(report, "launches as planned", "identical");
     assert_case(report, "prefix cache cold", "identical");
     assert_string_equal(text_of(case_named(report, "prefix cache warm"), "detail"), "128 tokens reused");
     assert_string_equal(text_of(case_named(report, "prefix cache half warm"), "detail"), "64 tokens reused");
@@ -53,6 +58,15 @@ TEST(every_family_holds) {
 TEST(a_draft_model_may_be_the_baseline) {
     const char *model = tiny_model_write("model", NULL);
     assert_has(KERF_TEXT("", "check", model, "--draft", model, "--draft-length", "2"), " 0 different");
+}
+
+TEST(a_hybrid_holds_with_its_own_head) {
+    const char *model =
+        tiny_model_write("hybrid", &(tiny_model){"qwen3_5", .hidden = 32, .ffn = 32, .draft_head = true});
+    const json_object *report = KERF_JSON("", "check", model, "--draft", "mtp");
+    assert_true(truth_of(report, "identical"));
+    assert_case(report, "drafts from the source", "identical");
+    assert_string_equal(text_of(case_named(report, "prefix cache warm"), "detail"), "128 tokens reused");
 }
 
 TEST(a_short_context_skips_what_it_cannot_show) {
@@ -106,6 +120,7 @@ int main(void) {
         cmocka_unit_test(every_way_of_running_is_tried),
         cmocka_unit_test(every_family_holds),
         cmocka_unit_test(a_draft_model_may_be_the_baseline),
+        cmocka_unit_test(a_hybrid_holds_with_its_own_head),
         cmocka_unit_test(a_short_context_skips_what_it_cannot_show),
         cmocka_unit_test(a_kernel_that_rounds_otherwise_is_noticed),
         cmocka_unit_test(one_bit_of_any_result_is_a_difference),
