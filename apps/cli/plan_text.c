@@ -147,6 +147,7 @@ static void print_memory(const kerf_engine_info *info) {
            cli_bytes(info->weight_bytes + info->kv_bytes + info->scratch_bytes).text,
            cli_bytes(info->memory_bytes).text, cli_bytes(info->weight_bytes).text, cli_bytes(info->kv_bytes).text,
            info->kv_cache_dtype, info->context, cli_bytes(info->scratch_bytes).text);
+    if (info->state_bytes) printf("state      %s a sequence, counted with its KV\n", cli_bytes(info->state_bytes).text);
     if (info->longest_context == 0)
         puts("context    the weights do not fit");
     else

@@ -33,7 +33,7 @@ typedef struct {
     uint32_t context;           /* most tokens of a prompt and its reply; the default is the longest that fits */
     uint32_t max_sequences;     /* requests that run at once; 32 by default */
     uint64_t max_queue;         /* requests that wait besides; 256 by default */
-    uint64_t kv_bytes;          /* for all KV pages; by default half of the spare memory, or one context if more */
+    uint64_t kv_bytes;          /* for all KV and state; by default half the spare memory, or one context if more */
     kerf_log_fn log;
     kerf_progress_fn progress;
     void *user;

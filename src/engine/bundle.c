@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/engine.h"
+#include "engine/mtp.h"
 #include "store/bundle_file.h"
 #include "store/store.h"
 #include "tune/survey.h"
@@ -20,6 +20,7 @@ static kerf_status compile_for_gpus(kerf_engine *engine, const kerf_observer *ob
     KERF_EACH_SHARD (shard, engine) {
         if (!shard->device->ops->build) continue;
         KERF_TRY(kerf_shard_compile(shard, observer, err));
+        if (shard == engine->head && engine->drafts.mtp) KERF_TRY(kerf_mtp_compile(engine, observer, err));
         compiled = true;
     }
     if (compiled) return KERF_OK;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/mtp.h"
 #include "engine/runs.h"
 
 enum { DEFAULT_BATCH_ROWS = 8 };
@@ -164,7 +165,7 @@ static kerf_status describe_section(plan_owner *owner, const kerf_plan *plans, u
 static kerf_status make_room(plan_owner *owner, const kerf_engine *engine, kerf_error *err) {
     size_t total = 0;
     for (uint32_t i = 0; i < engine->shard_count; i++) {
-        const size_t nodes = engine->shards[i].graph.section_start[KERF_SECTION_COUNT];
+        const size_t nodes = kerf_graph_node_count(&engine->shards[i].graph);
         owner->group_of[i] = KERF_ARENA_NEW(&owner->arena, uint32_t, nodes);
         if (!owner->group_of[i]) return kerf_fail_memory(err);
         total += nodes;
@@ -233,6 +234,19 @@ static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engin
     return kerf_plan_build(out, &owner->arena, &planner, section, mode, min_rows, max_rows, err);
 }
 
+/* The head's epilogue receives what its body gave. */
+static kerf_status describe_draft_head(plan_owner *owner, const kerf_engine *engine, uint32_t rows, kerf_error *err) {
+    for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
+        kerf_plan plans[KERF_SHARD_LIMIT] = {0}, *plan = &plans[engine->head - engine->shards];
+        const uint32_t own_rows = section == KERF_BODY ? rows : KERF_MIN(rows, KERF_SLICE_ROWS);
+        *plan = kerf_plan_set_find(&engine->drafts.mtp->head, section, KERF_MODE_DRAFT, own_rows)->plan;
+        if (section == KERF_BODY) owner->report.min_rows = plan->min_rows, owner->report.max_rows = plan->max_rows;
+        KERF_TRY(describe_section(owner, plans, engine->shard_count, err));
+        owner->last_send = owner->report.group_count - 1;
+    }
+    return KERF_OK;
+}
+
 static kerf_status inspect(plan_owner *owner, const kerf_engine *engine, const kerf_plan_options *options,
                            kerf_error *err) {
     kerf_mode mode;
@@ -249,6 +263,7 @@ static kerf_status inspect(plan_owner *owner, const kerf_engine *engine, const k
         .run_count = owner->runs.count,
     };
     KERF_TRY(make_room(owner, engine, err));
+    if (mode == KERF_MODE_DRAFT && engine->drafts.mtp) return describe_draft_head(owner, engine, rows, err);
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
         kerf_plan plans[KERF_SHARD_LIMIT] = {0};
         for (uint32_t i = 0; i < engine->shard_count; i++)

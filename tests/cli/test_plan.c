@@ -88,6 +88,19 @@ TEST(runs_take_the_first_selector_that_fits) {
     assert_exits(2, "runs are for the mode verify_batch", KERF("", "plan", model, "--mode", "verify", "--runs", "2x1"));
 }
 
+TEST(a_hybrids_state_and_its_draft_head_are_shown) {
+    const char *hybrid = tiny_model_write("hybrid", &(tiny_model){"qwen3_5", .draft_head = true});
+    assert_has(KERF_TEXT("", "plan", hybrid), " a sequence, counted with its KV\n");
+    const json_object *plain = KERF_JSON("", "plan", hybrid);
+    const json_object *head = KERF_JSON("", "plan", hybrid, "--draft", "mtp", "--mode", "draft");
+    const json_object *without = kerf_json_get(plain, "memory"), *with = kerf_json_get(head, "memory");
+    assert_true(count_of(without, "state_bytes") > sizeof(float) * 2 * 4 * 32 * 32);
+    assert_int_equal(count_of(with, "kv_bytes") - count_of(with, "state_bytes"),
+                     2 * (count_of(without, "kv_bytes") - count_of(without, "state_bytes")));
+    assert_string_equal(text_of(item_of(head, "groups", 0), "rule"), "receive");
+    assert_true(count_of(head, "launches") < count_of(plain, "launches"));
+}
+
 TEST(the_modes_of_drafts_are_planned_with_or_without_a_source) {
     const char *const modes[] = {"draft", "verify", "verify_batch"};
     for (size_t i = 0; i < KERF_COUNT(modes); i++)
@@ -151,6 +164,7 @@ int main(void) {
         cmocka_unit_test(groups_name_their_rules_and_picks),
         cmocka_unit_test(mode_and_rows_choose_the_step),
         cmocka_unit_test(runs_take_the_first_selector_that_fits),
+        cmocka_unit_test(a_hybrids_state_and_its_draft_head_are_shown),
         cmocka_unit_test(the_modes_of_drafts_are_planned_with_or_without_a_source),
         cmocka_unit_test(the_text_folds_repeated_layers),
         cmocka_unit_test(defaulted_values_are_shown),
