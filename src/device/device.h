@@ -46,7 +46,7 @@ typedef struct {
 
 typedef struct {
     uint32_t rows;
-    const int32_t *tokens;  /* body: one a row, each within the vocabulary */
+    const int32_t *tokens;  /* body: one a row, each within the vocabulary; or NULL, as `collect` says */
     const kerf_span *spans; /* body: they cover the rows in order */
     uint32_t span_count;
     const kerf_run *runs; /* verify_batch's body: they cover the spans in order */
@@ -106,6 +106,11 @@ typedef struct {
     kerf_status (*run)(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err);
     /* One row of a stored node's output, in host memory, valid until the next call that takes the device. */
     const void *(*read)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row);
+
+    /* NULL unless the device `draws` and can queue work. An epilogue with `draws` and no `drawn` then returns at once,
+       and this waits for its tokens alone. Between the two a body may run with no `tokens`: row i takes the token of
+       the epilogue's row i, or any if that is -1. The epilogue's rows can still be read. */
+    kerf_status (*collect)(kerf_device *device, int32_t *drawn, uint32_t rows, kerf_error *err);
 
     /* For a plan with transfers, in place of `run`: starts the groups between two of them. Each step begins with the
        stretch at group 0, even if that is empty. */

@@ -85,7 +85,8 @@ void kerf_batch_fill(kerf_scheduler *s) {
     const kerf_engine *engine = s->engine;
     kerf_batch *batch = &s->batch;
     batch->count = batch->rows = batch->prompt_rows = 0;
-    if (!continue_running(s)) return;
+    kerf_ahead_begin(s);
+    if (!continue_running(s) || batch->ahead.is_taken) return;
     while (s->running < KERF_MIN(s->count, engine->info.max_sequences) && batch->prompt_rows < engine->info.chunk &&
            batch->rows < kerf_engine_most_rows(engine, KERF_MODE_PREFILL) && admit(s, s->requests[s->running]))
         s->running++;

@@ -113,6 +113,7 @@ kerf_status kerf_drafts_add(kerf_batch *batch, kerf_engine *engine, kerf_error *
         offers[i] = &batch->requests[i]->drafting.offer;
     }
     kerf_pace_choose(drafts->length || drafts->script.write ? NULL : &batch->pace, offers, batch->count);
+    kerf_ahead_weigh(batch, offers);
     if (drafts->drafter && !drafts->script.write) KERF_TRY(kerf_drafter_run(drafts->drafter, batch, err));
     if (drafts->mtp && !drafts->script.write) KERF_TRY(kerf_mtp_draft(engine, batch, err));
 

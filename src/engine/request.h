@@ -47,6 +47,7 @@ struct kerf_request {
     kerf_reply watcher; /* finds stop strings as tokens are drawn, however far behind the reader is */
     kerf_guide *guide;  /* NULL if any token may be drawn */
     kerf_drafting drafting;
+    uint32_t ahead_row; /* its row in the body that was queued early */
     kerf_finish finish;
     kerf_error error;
 

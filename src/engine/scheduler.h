@@ -5,11 +5,11 @@
 #ifndef KERF_ENGINE_SCHEDULER_H
 #define KERF_ENGINE_SCHEDULER_H
 
-#include "engine/request.h"
+#include "engine/ahead.h"
 #include "engine/sampler.h"
 
 /* The step being made or run. It belongs to the driver, the one thread that runs steps. */
-typedef struct {
+struct kerf_batch {
     kerf_request **requests;
     kerf_span *spans; /* one for each request */
     int32_t *tokens;
@@ -20,8 +20,9 @@ typedef struct {
     kerf_run runs[1 + KERF_DRAFT_LIMIT];
     uint32_t run_count; /* 0 unless several sequences are verified */
     kerf_pace pace;
+    kerf_ahead ahead;
     kerf_sampler sampler;
-} kerf_batch;
+};
 
 /* Rows of a step whose logits are computed together. */
 typedef struct {

@@ -74,14 +74,15 @@ static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode m
                              kerf_error *err) {
     kerf_device_draw draws[KERF_SLICE_ROWS];
     int32_t drawn[KERF_SLICE_ROWS];
-    bool delegated[KERF_SLICE_ROWS] = {0};
+    bool delegated[KERF_SLICE_ROWS] = {0}, draws_all = engine->head->device->draws;
     kerf_step step = {rows->count, .gather = rows->rows, .drawn = drawn, .drawable = batch->sampler.row.count};
     const fenv_t saved = kerf_float_mode_enter();
     for (uint32_t i = 0; i < rows->count && engine->head->device->draws; i++) {
         delegated[i] = delegate(&draws[i], rows->requests[i], &batch->sampler, rows->positions[i]);
         if (delegated[i]) step.draws = draws;
+        draws_all &= delegated[i];
     }
-    const kerf_status status = kerf_engine_run(engine, KERF_EPILOGUE, mode, step, err);
+    const kerf_status status = kerf_ahead_run_epilogue(batch, engine, mode, step, rows->requests, draws_all, err);
     for (uint32_t i = 0; i < rows->count && status == KERF_OK; i++) {
         kerf_request *r = rows->requests[i];
         if (!is_wanted(r, rows->positions[i], batch->tokens[rows->rows[i]])) continue;
@@ -109,7 +110,7 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
                             .span_count = batch->count,
                             .runs = batch->runs,
                             .run_count = batch->run_count};
-    KERF_TRY(kerf_engine_run(engine, KERF_BODY, mode, body, err));
+    if (!batch->ahead.is_taken) KERF_TRY(kerf_engine_run(engine, KERF_BODY, mode, body, err));
 
     kerf_slice_rows rows = {0};
     for (uint32_t i = 0, first_row = 0; i < batch->count; first_row += batch->spans[i++].rows) {
@@ -131,6 +132,6 @@ kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *e
     KERF_TRY(kerf_drafts_add(batch, engine, err));
     const uint64_t start = kerf_now_ns();
     KERF_TRY(run_rows(batch, engine, err));
-    kerf_pace_observe(&batch->pace, batch->rows, batch->drafted > 0, kerf_now_ns() - start);
+    if (!batch->ahead.is_taken) kerf_pace_observe(&batch->pace, batch->rows, batch->drafted > 0, kerf_now_ns() - start);
     return KERF_OK;
 }

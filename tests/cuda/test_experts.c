@@ -182,12 +182,12 @@ static void define_route(float *out, const rig *r, const kerf_node *node, const 
         uint32_t place = 0;
         for (uint32_t o = 0; o < experts; o++) place += logits[o] > logits[e] || (logits[o] == logits[e] && o < e);
         if (place < top_k) out[place] = (float)e;
-        if (place < top_k || node->params[KERF_PARAM_NORMALIZE] == 0) sum += exp(logits[e]);
+        if (place < top_k || node->params[KERF_PARAM_NORMALIZE] == 0) sum += exp((double)logits[e]);
     }
     for (uint32_t i = 0; i < top_k; i++) {
         float factor = 1;
         if (node->weight_count) read_weight_row(&factor, &r->graph->weights[node->weights[0]], (uint32_t)out[i]);
-        out[top_k + i] = (float)(exp(logits[(size_t)out[i]]) / sum * factor);
+        out[top_k + i] = (float)(exp((double)logits[(size_t)out[i]]) / sum * factor);
     }
 }
 
@@ -329,7 +329,7 @@ static size_t count_different(bool with_kernels, bool *fired) {
     size_t different = 0;
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
         const rig *r = rig_of(c);
-        uint64_t expected[ROWS], actual[ROWS];
+        uint64_t expected[ROWS] = {0}, actual[ROWS] = {0};
         hash_rows(expected, r, r->ways);
         require(expected[1] != expected[2], "%s %s: two positions have one output", c->family, c->quant);
         for (const way *w = r->ways + 1; w < r->ways + r->way_count; w++) {

@@ -81,9 +81,11 @@ struct kerf_cuda {
     kerf_workspace workspace;
     uint64_t serial, workspace_serial;
     kerf_cuda_memory arenas[KERF_SECTION_COUNT], pages, slots, table, partials, arrivals, stamps;
-    uint32_t *words; /* the table, as the host makes it */
-    void *row;       /* pinned: what `read` returns, or the stamps */
-    int32_t *drawn;  /* pinned: the card writes tokens here */
+    uint32_t *words;         /* the table, as the host makes it */
+    void *row;               /* pinned: what `read` returns, or the stamps */
+    int32_t *drawn;          /* pinned: the card writes tokens here */
+    kerf_cuda_memory tokens; /* and here, for a body that is queued before they are read */
+    void *draws_ended;       /* an event */
     kerf_place body_output;
 
     kerf_cuda_graphs graphs[KERF_CUDA_GRAPH_LIMIT];
@@ -164,6 +166,7 @@ void kerf_cuda_drop_graphs(kerf_cuda *cuda);
 kerf_status kerf_cuda_ask_services(kerf_cuda *cuda, kerf_error *err);
 kerf_status kerf_cuda_draw_tokens(kerf_cuda *cuda, kerf_cuda_rows logits, uint32_t vocabulary, const kerf_step *step,
                                   kerf_error *err);
+kerf_status kerf_cuda_collect(kerf_device *device, int32_t *drawn, uint32_t rows, kerf_error *err);
 kerf_status kerf_cuda_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
 
 #endif

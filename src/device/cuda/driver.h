@@ -18,6 +18,7 @@ enum {
     KERF_CU_STREAM_NON_BLOCKING = 1,
     KERF_CU_CAPTURE_THREAD_LOCAL = 1,
     KERF_CU_MAP_UINT16 = 1,
+    KERF_CU_EVENT_UNTIMED = 2,
     KERF_CU_MAP_SWIZZLE_128 = 3,
     KERF_CU_MAP_PROMOTE_128 = 2,
 };
@@ -61,6 +62,10 @@ typedef struct {
     X(StreamCreate, "", void **, unsigned)                                                                    \
     X(StreamDestroy, "_v2", void *)                                                                           \
     X(StreamSynchronize, "", void *)                                                                          \
+    X(EventCreate, "", void **, unsigned)                                                                     \
+    X(EventRecord, "", void *, void *)                                                                        \
+    X(EventSynchronize, "", void *)                                                                           \
+    X(EventDestroy, "_v2", void *)                                                                            \
     X(StreamBeginCapture, "_v2", void *, int)                                                                 \
     X(StreamEndCapture, "", void *, void **)                                                                  \
     X(GraphInstantiateWithFlags, "", void **, void *, unsigned long long)                                     \

@@ -104,7 +104,8 @@ static kerf_status begin_step(kerf_cuda *cuda, kerf_cuda_program *program, const
     KERF_TRY(kerf_cuda_enter(cuda, err));
     if (program->workspace_serial != cuda->workspace_serial) KERF_TRY(kerf_cuda_bind(cuda, program, err));
     KERF_TRY(kerf_cuda_build(&cuda->device, NULL, err));
-    if (program->plan->section == KERF_BODY) KERF_TRY(await(cuda, err)); /* at most one step is ever queued */
+    /* Only a body that reads the last draws is queued behind another step. */
+    if (program->plan->section == KERF_BODY && step->tokens) KERF_TRY(await(cuda, err));
     return kerf_cuda_send_step(cuda, program->plan, step, err);
 }
 

@@ -46,7 +46,7 @@ static bool add_spans(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
         if (!add_pages(&row, words, cuda, span)) return false;
         for (uint32_t i = 0; i < span->rows; i++, at++) {
             if (i % KERF_CUDA_STRETCH == 0) stretches[header->stretch_count++] = at;
-            row.token = (uint32_t)step->tokens[at], row.position = span->position + i;
+            row.token = step->tokens ? (uint32_t)step->tokens[at] : 0, row.position = span->position + i;
             for (uint32_t g = 0; g < cuda->graph->group_count; g++)
                 row.page[g] = span->pages[g][row.position / KERF_CUDA_PAGE];
             rows[at] = row;
@@ -108,6 +108,7 @@ kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const ke
     *header = (kerf_cuda_step){
         .rows = step->rows,
         .drawable = step->drawable,
+        .tokens = step->tokens ? 0 : cuda->tokens.address,
         .body_output = {cuda->arenas[KERF_BODY].address + cuda->body_output.offset, cuda->body_output.stride},
     };
     size_t words = fixed_bytes(step->rows) / sizeof(uint32_t);

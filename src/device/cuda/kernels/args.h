@@ -27,6 +27,7 @@ typedef struct {
     unsigned spans, span_count; /* only if the graph has states */
     unsigned runs;              /* each run's first span, and at the end the span after its last */
     unsigned draws, drawable;   /* epilogue: a draw for each row, and the ids that can be drawn */
+    kerf_cuda_address tokens;   /* body: if not 0, the last draws, which stand in for the rows' own */
     kerf_cuda_rows body_output; /* epilogue */
 } kerf_cuda_step;
 

@@ -127,5 +127,7 @@ KERNEL(THREADS, 1)(PARAMETER kerf_cuda_args args) {
     });
     scan(best, own, [](u64 a, u64 b) { return max(a, b); });
     const int token = best == ~0ULL ? -1 : draw.is_greedy ? (int)~best : draw_from(row, draw, value_of(best));
-    if (threadIdx.x == 0) at<int>(args.chains[0].out.address)[blockIdx.x] = token;
+    if (threadIdx.x != 0) return;
+    at<int>(args.chains[0].out.address)[blockIdx.x] = token;
+    at<u32>(args.chains[1].out.address)[blockIdx.x] = max(token, 0);
 }

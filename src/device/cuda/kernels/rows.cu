@@ -31,9 +31,14 @@ struct Gather {
     }
 };
 
+INLINE u32 token_of(const kerf_cuda_args &args, u32 row) {
+    const u32 own = row_of(args, row).token;
+    return step_of(args).tokens ? at<u32>(step_of(args).tokens)[row] : own;
+}
+
 template <class Weights, bool BY_POSITION> struct Lookup {
     static INLINE float value(const kerf_cuda_args &args, Chain &chain, u32 row, int column) {
-        const u32 index = BY_POSITION ? row_of(args, row).position : row_of(args, row).token;
+        const u32 index = BY_POSITION ? row_of(args, row).position : token_of(args, row);
         const u64 unit = (u64)(index / PANEL) * div_up(COLUMNS, UNIT) + column / UNIT;
         return Weights::value(at<char>(chain.matrices[0] + unit * Weights::UNIT_BYTES), index % PANEL, column % UNIT);
     }
