@@ -20,10 +20,13 @@ def types(path: Path) -> dict[str, str]:
 
 @pytest.mark.parametrize("mix", ["Q8_0", "Q4_0", "Q4_K_M"])
 @pytest.mark.parametrize(
-    ("shape", "hidden"), [("qwen3-0.6b", 256), ("smollm2-135m", 96), ("llama-3.1-8b", 256), ("qwen3.5-0.8b", 256)]
+    ("shape", "hidden"),
+    [("qwen3-0.6b", 256), ("smollm2-135m", 96), ("llama-3.1-8b", 256), ("qwen3.5-0.8b", 256), ("qwen3-30b-a3b", 256)],
 )
 def test_type_mix_is_llama_cpps(tmp_path: Path, shape: str, hidden: int, mix: str) -> None:
     config = Model(shape, mix).config | SMALL | {"hidden_size": hidden, "intermediate_size": 256}
+    if "num_experts" in config:
+        config |= {"num_experts": 12, "moe_intermediate_size": 256, "num_hidden_layers": 16}
     random_gguf.write(tmp_path / "ours.gguf", config, mix)
     random_gguf.write(tmp_path / "f16.gguf", config, "F16")
     llama.quantize(tmp_path / "f16.gguf", tmp_path / "theirs.gguf", mix)
