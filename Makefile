@@ -7,6 +7,7 @@ export KERF_DEV_CACHE ?= $(HOME)/.cache/kerf-dev
 RUN = $(BUILD)/kerf run $(MODEL) --temperature 0.2 $(ARGS)
 
 comma = ,
+FUZZ_SANITIZERS = address,undefined,float-cast-overflow
 PYTHON_BIN = $(KERF_DEV_CACHE)/venv/bin
 CCACHE = $(if $(shell command -v ccache),-DCMAKE_C_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
@@ -15,7 +16,7 @@ CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 configure = cmake -S . -B $(1) -G Ninja $(CCACHE) $(CMAKE_FLAGS) $(2) >/dev/null
 compile = cmake --build $(1) -j $(JOBS) --target $(2)
 
-.PHONY: all run install package wheel test-adoption test sanitize test-arm test-gpu lint conformance bench clean test-setup python-setup
+.PHONY: all run install package wheel test-adoption test sanitize fuzz test-arm test-gpu lint conformance bench clean test-setup python-setup
 .NOTPARALLEL:
 
 all:
@@ -56,6 +57,12 @@ sanitize:
 	@$(call compile,$(BUILD)-tsan,threads_tests)
 	setarch -R $(CTEST) $(BUILD)-tsan -L threads
 
+fuzz:
+	@scripts/install-packages build library test fuzz
+	@CC=clang-19 CXX=clang++-19 $(call configure,$(BUILD)-fuzz,-DKERF_FUZZ=ON -DKERF_SANITIZE=$(FUZZ_SANITIZERS))
+	@$(call compile,$(BUILD)-fuzz,$(if $(ARGS),$(ARGS:%=fuzz_%),fuzzers))
+	scripts/fuzz $(BUILD)-fuzz $(or $(SECONDS),0) $(ARGS)
+
 test-arm: test-setup python-setup
 	@scripts/install-packages arm
 	@scripts/install-arm-root
@@ -87,7 +94,7 @@ bench: all python-setup
 	$(PYTHON_BIN)/python -m bench --kerf $(BUILD)/kerf $(ARGS)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-arm $(BUILD)-deb $(BUILD)-wheel dist
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz $(BUILD)-arm $(BUILD)-deb $(BUILD)-wheel dist
 
 test-setup:
 	@scripts/install-packages build library test mpi

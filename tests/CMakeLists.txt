@@ -41,3 +41,5 @@ endforeach()
 add_test(NAME kernel_revision
          COMMAND ${CMAKE_COMMAND} -DSCRIPT=${PROJECT_SOURCE_DIR}/cmake/revision.cmake
                  -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/revision -P ${CMAKE_CURRENT_SOURCE_DIR}/cpu/revision.cmake)
+
+include(fuzz/part.cmake)

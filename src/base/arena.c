@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/poison.h"
+
 enum { SMALLEST_BLOCK = 4096, LARGEST_SHARED_BLOCK = 1 << 20 };
 
 struct kerf_arena_block {
@@ -21,6 +23,7 @@ static struct kerf_arena_block *add_block(kerf_arena *arena, size_t need) {
     struct kerf_arena_block *block = calloc(1, sizeof *block + size);
     if (!block) return NULL;
     block->size = size;
+    KERF_POISON(block->bytes, size);
     arena->total += size;
     /* A block that this request fills goes behind the newest, whose free space stays in use. */
     struct kerf_arena_block **link = arena->newest && need >= usual ? &arena->newest->older : &arena->newest;
@@ -32,12 +35,14 @@ static struct kerf_arena_block *add_block(kerf_arena *arena, size_t need) {
 void *kerf_arena_alloc(kerf_arena *arena, size_t count, size_t size) {
     size_t need = 0;
     if (__builtin_mul_overflow(count, size, &need) || need > SIZE_MAX / 2) return NULL;
-    need = kerf_round_up(need, alignof(max_align_t));
+    need = kerf_round_up(need + KERF_RED_ZONE, alignof(max_align_t));
     struct kerf_arena_block *block = arena->newest;
     if (!block || block->size - block->used < need) block = add_block(arena, need);
     if (!block) return NULL;
+    char *bytes = block->bytes + block->used;
     block->used += need;
-    return block->bytes + block->used - need;
+    KERF_UNPOISON(bytes, count * size);
+    return bytes;
 }
 
 char *kerf_arena_text(kerf_arena *arena, const char *text, size_t size) {

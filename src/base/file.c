@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/poison.h"
 
 bool kerf_is_file(const char *path) {
     struct stat info;
@@ -29,6 +30,8 @@ static kerf_status refuse_lfs_pointer(const char *path, const void *data, size_t
     return kerf_fail(err, KERF_E_FORMAT, "%s: this is a Git LFS pointer, run git lfs pull", path);
 }
 
+static size_t rest_of_page(size_t size) { return kerf_round_up(size, (size_t)sysconf(_SC_PAGESIZE)) - size; }
+
 static kerf_status map_open_file(kerf_mapping *out, int fd, const char *path, kerf_error *err) {
     struct stat info;
     if (fstat(fd, &info) != 0) return fail_system(path, err);
@@ -37,6 +40,7 @@ static kerf_status map_open_file(kerf_mapping *out, int fd, const char *path, ke
     const void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (data == MAP_FAILED) return fail_system(path, err);
     *out = (kerf_mapping){data, (size_t)info.st_size};
+    KERF_POISON(out->data + out->size, rest_of_page(out->size));
     return refuse_lfs_pointer(path, out->data, out->size, err);
 }
 
@@ -51,7 +55,9 @@ kerf_status kerf_file_map(kerf_mapping *out, const char *path, kerf_error *err) 
 }
 
 void kerf_file_unmap(kerf_mapping *mapping) {
-    if (mapping->data) munmap((void *)mapping->data, mapping->size);
+    if (!mapping->data) return;
+    KERF_UNPOISON(mapping->data + mapping->size, rest_of_page(mapping->size));
+    munmap((void *)mapping->data, mapping->size);
     *mapping = (kerf_mapping){0};
 }
 

@@ -70,7 +70,7 @@ static const uint32_t prefetches[] = {768, 1536};
      {#variant "_direct_near", #variant "_direct_far", #variant "_staged"}},
 
 PROVIDER(portable, 0, 1)
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(KERF_PORTABLE_ONLY)
 PROVIDER(avx2, KERF_CPU_AVX2, 8)
 PROVIDER(avx512, KERF_CPU_AVX512, 16)
 static const provider *const providers[] = {&portable, &avx2, &avx512};
@@ -83,7 +83,7 @@ static const provider *const providers[] = {&portable, &avx2, &avx512};
     X(avx512, KERF_CPU_AVX512_VNNI, quantized, avx512_vnni, 220) \
     X(avx512, KERF_CPU_AVX512_BF16, bf16_dot, avx512_bf16, 150)  \
     X(avx512, KERF_CPU_AMX, tile_dot, avx512_amx, 250)
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(KERF_PORTABLE_ONLY)
 PROVIDER(neon, KERF_CPU_NEON, 4)
 static const provider *const providers[] = {&portable, &neon};
 #define PRODUCTS(X) X(neon, KERF_CPU_NEON, float, neon, 30) X(neon, KERF_CPU_NEON, quantized, neon, 90)

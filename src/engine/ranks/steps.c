@@ -59,7 +59,7 @@ void kerf_step_read(kerf_order_step *out, kerf_step_room room, const void *messa
     for (kerf_span *span = room.spans; span < room.spans + head->span_count; span++) {
         const span_head *sent = take_words(&at, sizeof *sent / sizeof *at);
         *span = (kerf_span){sent->rows, sent->position,
-                            .slots = {sent->source, sent->replay, sent->target, sent->carried != 0}};
+                            .slots = {sent->source, sent->replay, sent->target, sent->carried != 0, NULL}};
         span->slots.snapshots = take_words(&at, sent->snapshots);
         for (uint32_t g = 0; g < groups; g++) span->pages[g] = take_words(&at, count_pages(sent, page_positions));
     }

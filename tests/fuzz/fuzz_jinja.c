@@ -1,0 +1,44 @@
+/* The input is a template. */
+#include "fuzz/fuzz.h"
+#include "text/jinja/jinja.h"
+
+static json_object *variables;
+
+/* The conformance cases have an expression or a template on each line. */
+static void seed_cases(void) {
+    bool inside = false;
+    for (const char *line = fuzz_read("tests/conformance/template_cases.py").data; *line;) {
+        const kerf_slice text = {line, strcspn(line, "\n")};
+        const bool is_template = memmem(line, text.size, "{%", 2) || memmem(line, text.size, "{{", 2);
+        if (memmem(line, text.size, "\"\"\"", 3))
+            inside = memmem(line, text.size, " = ", 3) != NULL;
+        else if (is_template || inside)
+            fuzz_seed(is_template ? "%.*s" : "{{ [%.*s] }}", (int)text.size, line);
+        line += text.size + 1;
+    }
+}
+
+void fuzz_set_up(void) {
+    /* clang-format off */
+    variables = json_tokener_parse(JSON({"s": " héllo, wörld 😀", "odd": "a'b\"c\\\n\u0000\u2028<&>", "n": 7,
+        "big": 18446744073709551615, "nothing": null, "xs": [3, 1, 2], "d": {"z": 1, "a": [1, 2.0, {}], "items": "x"},
+        "wide": {"k1": 1, "k2": 2, "k3": 3, "k4": 4, "k5": 5, "k6": 6, "k7": 7, "k17": 17, "k99": 99},
+        "people": [{"name": "bo", "age": 3, "pet": {"kind": "cat"}}, {"name": "Al", "age": 5}]}));
+    /* clang-format on */
+    seed_cases();
+    fuzz_words_from("src/text/jinja/*.c");
+}
+
+void fuzz_one(kerf_slice input) {
+    kerf_jinja *jinja = NULL;
+    kerf_prompt prompt;
+    kerf_error err;
+    if (kerf_jinja_parse(&jinja, input.data, input.size, "t", &err) != KERF_OK) return;
+    if (kerf_jinja_render(&prompt, jinja, variables, 1750000000, &err) == KERF_OK) {
+        require(kerf_utf8_valid_size(kerf_slice_in(&prompt.text)) == prompt.text.size, "the prompt is not UTF-8");
+        for (size_t i = 0, at = 0; i < prompt.plain_count; at = prompt.plain[i++].end)
+            require(at <= prompt.plain[i].start && prompt.plain[i].end <= prompt.text.size, "range %zu is astray", i);
+    }
+    kerf_prompt_free(&prompt);
+    kerf_jinja_free(jinja);
+}

@@ -1,0 +1,97 @@
+/* Parts: config.json, the shard index, and two shards. With no index, the first shard is the whole model. */
+#include "fuzz/uses.h"
+#include "support/tiny_model.h"
+
+enum { DATA_LIMIT = 1 << 18 };
+
+static const char *folder, *config_path, *index_path, *single_path, *shard_paths[2];
+
+static void seed_model(tiny_model shape) {
+    shape.layers = shape.top_k = shape.kv_heads = 1, shape.heads = 2, shape.head_dim = 16;
+    shape.hidden = shape.ffn = shape.vocabulary = shape.context = 32;
+    tiny_model_write("seed", &shape);
+    const kerf_slice file = fuzz_read(test_path("seed/model.safetensors"));
+    uint64_t size = 0;
+    memcpy(&size, file.data, sizeof size);
+    fuzz_seed("%s" FUZZ_BREAK FUZZ_BREAK "%.*s", fuzz_read(test_path("seed/config.json")).data, (int)size,
+              file.data + sizeof size);
+}
+
+void fuzz_set_up(void) {
+    folder = test_path("model");
+    config_path = test_path("model/config.json");
+    index_path = test_path("model/model.safetensors.index.json");
+    single_path = test_path("model/model.safetensors");
+    shard_paths[0] = test_path("model/a"), shard_paths[1] = test_path("model/b");
+    seed_model((tiny_model){.family = "llama", .type = KERF_BF16, .copied_head = true});
+    seed_model((tiny_model){.family = "gpt2", .type = KERF_F16, .tied = true});
+    seed_model((tiny_model){.family = "mixtral", .experts = 2});
+    seed_model((tiny_model){.family = "qwen3_moe", .experts = 2, .fused_experts = true});
+    seed_model((tiny_model){.family = "qwen3_5", .key_heads = 1, .value_heads = 1});
+    /* clang-format off */
+    fuzz_seed(JSON({"quantization_config": {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [2, 32]}})
+              FUZZ_BREAK JSON({"weight_map": {"w": "a", "w_scale_inv": "b", "e": "a", "e_scale_inv": "b"}})
+              FUZZ_BREAK JSON({"w": {"dtype": "F8_E4M3", "shape": [3, 64], "data_offsets": [0, 192]},
+                               "e": {"dtype": "F8_E4M3", "shape": [2, 1, 32], "data_offsets": [192, 256]}})
+              FUZZ_BREAK JSON({"w_scale_inv": {"dtype": "F32", "shape": [2, 2], "data_offsets": [0, 16]},
+                               "e_scale_inv": {"dtype": "BF16", "shape": [2, 1, 1], "data_offsets": [16, 20]}}));
+    /* clang-format on */
+    fuzz_seed_bytes(kerf_slice_of("{}" FUZZ_BREAK FUZZ_BREAK "\2\1\1\1\1\1\1\1{}"));
+    fuzz_words_from("src/checkpoint/{safetensors.c,fp8.c,dtype.h}");
+}
+
+static size_t data_size(kerf_slice header) {
+    json_object *tensors = json_tokener_parse(header.data);
+    uint64_t size = 0;
+    if (json_object_is_type(tensors, json_type_object)) {
+        json_object_object_foreach(tensors, name, tensor) {
+            json_object *range = kerf_json_get(kerf_json_get(tensors, name), "data_offsets");
+            if (tensor && json_object_is_type(range, json_type_array))
+                size = KERF_MAX(size, json_object_get_uint64(json_object_array_get_idx(range, 1)));
+        }
+    }
+    json_object_put(tensors);
+    return KERF_MIN(size, DATA_LIMIT);
+}
+
+/* A bare header gets its length and the bytes that it asks for. Anything else is the file itself. */
+static void write_shard(const char *path, kerf_slice part) {
+    if (part.data[0] == '{') {
+        const uint64_t length = part.size, start = sizeof length + length, size = start + data_size(part);
+        char *file = kerf_arena_alloc(&fuzz_arena, size, 1);
+        memcpy(file, &length, sizeof length);
+        memcpy(file + sizeof length, part.data, part.size);
+        for (size_t i = start; i < KERF_MIN(size, start + 256); i++) file[i] = (char)(i * 37);
+        part = (kerf_slice){file, size};
+    }
+    fuzz_write(path, part);
+}
+
+/* As the matrix that its shape gives, both ways round. */
+static void read_tensor(const kerf_tensor *tensor) {
+    uint64_t rows = 1;
+    for (uint32_t i = 0; i + 1 < tensor->rank; i++) rows *= tensor->dims[i];
+    const uint64_t cols = tensor->rank ? tensor->dims[tensor->rank - 1] : 1;
+    if (rows > DATA_LIMIT || cols > DATA_LIMIT) return;
+    kerf_weight weight = {.name = tensor->name, .rows = (uint32_t)rows, .cols = (uint32_t)cols, .tensor = tensor};
+    fuzz_use_weight(&weight);
+    weight.rows = (uint32_t)cols, weight.cols = (uint32_t)rows, weight.transposed = true;
+    fuzz_use_weight(&weight);
+}
+
+void fuzz_one(kerf_slice input) {
+    fuzz_write(config_path, fuzz_part(&input));
+    const kerf_slice index = fuzz_part(&input);
+    fuzz_write(index_path, index);
+    fuzz_write(index.size ? single_path : shard_paths[0], kerf_slice_of(""));
+    write_shard(index.size ? shard_paths[0] : single_path, fuzz_part(&input));
+    write_shard(shard_paths[1], fuzz_part(&input));
+    kerf_checkpoint *checkpoint = NULL;
+    kerf_error err;
+    if (kerf_checkpoint_open(&checkpoint, folder, &err) != KERF_OK) return;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) read_tensor(&checkpoint->tensors[i]);
+    kerf_graph graph;
+    fuzz_use_checkpoint(&graph, checkpoint,
+                        (kerf_graph_options){.quant = checkpoint->tensor_count % 2 ? "q4_0" : NULL});
+    kerf_checkpoint_free(checkpoint);
+}
