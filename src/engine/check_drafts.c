@@ -11,8 +11,9 @@ typedef struct {
     kerf_checker *checker;
     kerf_trial trial;
     const kerf_outcome *baseline; /* while it is NULL there are no drafts */
-    uint32_t wrong;               /* the position whose token is spoiled */
-    uint64_t launches, copies;    /* that the plans state for the steps so far */
+    kerf_outcome long_baseline;
+    uint32_t wrong;            /* the position whose token is spoiled */
+    uint64_t launches, copies; /* that the plans state for the steps so far */
 } crib;
 
 /* Drafts the baseline's reply, which for the trial's company is as good as random. */
@@ -90,10 +91,9 @@ static kerf_status try_long_drafts(crib *from, kerf_draft_kind source, kerf_erro
     const uint32_t total = trial->prompt + trial->reply;
     trial->reply = KERF_MIN(LONG_REPLY, total - 1);
     trial->prompt = total - trial->reply;
-    kerf_outcome baseline;
     from->baseline = NULL;
-    KERF_TRY(kerf_trial_run(&baseline, self->engine, trial, err));
-    from->baseline = &baseline;
+    KERF_TRY(kerf_trial_run(&from->long_baseline, self->engine, trial, err));
+    from->baseline = &from->long_baseline;
     KERF_NAME_CASE(self, "long drafts rejected");
     KERF_TRY(reject_in_turn(from, err));
     KERF_NAME_CASE(self, "long drafts in a batch");

@@ -124,9 +124,9 @@ static uint64_t spare_for_pages(const kerf_engine *engine) {
 }
 
 /* Each group gets pages in proportion to what one sequence needs of it. */
-static uint32_t share_of(const kerf_engine *engine, uint32_t group, uint64_t bytes) {
+static uint32_t share_of(const kerf_engine *engine, uint32_t group, uint64_t bytes, uint64_t one_context) {
     const __uint128_t scaled = (__uint128_t)bytes * kerf_engine_sequence_pages(engine, group, engine->info.context);
-    return (uint32_t)KERF_MIN(scaled / context_bytes(engine), POOL_PAGE_LIMIT);
+    return (uint32_t)KERF_MIN(scaled / one_context, POOL_PAGE_LIMIT);
 }
 
 /* One long context may take more than the budget, but cached prefixes may not: others use this memory too. */
@@ -140,9 +140,9 @@ static void size_pools(kerf_engine *engine, uint64_t spare) {
     const uint64_t budget = less(whole, slots);
     info->kv_pool_bytes = 0;
     for (uint32_t g = 0; g < engine->graph.group_count && one > 0; g++) {
-        engine->cache_pages[g] = share_of(engine, g, budget);
+        engine->cache_pages[g] = share_of(engine, g, budget, one);
         KERF_EACH_SHARD (shard, engine) {
-            shard->workspace.pages[g] = share_of(engine, g, KERF_MAX(budget, one));
+            shard->workspace.pages[g] = share_of(engine, g, KERF_MAX(budget, one), one);
             shard->kv_pool_bytes += shard->workspace.pages[g] * kerf_shard_page_bytes(shard, g);
         }
     }

@@ -80,8 +80,8 @@ def write_model(folder: Path, case_name: str, trained: bool, prompt: str, reply:
     np.savez(folder.with_suffix(".npz"), ids=ids.numpy(), logits=torch.stack(logits).numpy())
 
     # Published checkpoints hold the head's experts apart, even where the model's are joined.
-    own = experts_apart(case.config["model_type"], {f"mtp.{name}": values for name, values in head.state_dict().items()})
-    weights = load_file(folder / "model.safetensors") | own
+    own = {f"mtp.{name}": values for name, values in head.state_dict().items()}
+    weights = load_file(folder / "model.safetensors") | experts_apart(case.config["model_type"], own)
     write_weights(folder, {name: values.clone() for name, values in weights.items()}, 1)
     (folder / "config.json").write_text(json.dumps(case.config | {"mtp_num_hidden_layers": 1}))
 

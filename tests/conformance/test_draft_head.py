@@ -36,7 +36,8 @@ def test_logits(tool: Tool, root: Path, name: str, suffix: str) -> None:
     assert result.returncode == 0, result.stderr
     rows = np.frombuffer(result.stdout, np.float32).reshape(-1, 2 + VOCABULARY)
     counts, indices = rows[:, :2].astype(int).T
-    assert len(rows) >= REPLY // 2 and set(indices) == set(range(LENGTH))
+    assert len(rows) >= REPLY // 2
+    assert set(indices) == set(range(LENGTH))
     assert_close(rows[:, 2:], expected["logits"][counts - len(prompt) - 1, indices], TOLERANCE["f32"])
 
 
