@@ -320,6 +320,7 @@ TEST(the_bits_are_those_of_the_arithmetics_version) {
     if (!strstr(arithmetic, " sm_90")) skip();
     assert_string_equal(arithmetic, "cuda-1 sm_90");
     assert_int_equal(hashes[0], 0x986630ca40d0fe9fU);
+    assert_int_equal(hashes[1], 0xddcd2899cd5e98a9U);
 }
 
 /* For compute-sanitizer, which does the judging: the last step of the usual kernels. */
