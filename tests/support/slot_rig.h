@@ -64,7 +64,7 @@ static bool plan_with(rig *r, const kerf_rule *rule) {
     require(items, "out of memory");
     kerf_rules rules = {items, 0};
     for (const kerf_rule *other = r->rules.items; other < r->rules.items + r->rules.count; other++)
-        if (other == rule || other->numerics == KERF_NUMERICS_REFERENCE) items[rules.count++] = *other;
+        if (other->numerics == KERF_NUMERICS_REFERENCE || other == rule) items[rules.count++] = *other;
     const kerf_planner planner = {&r->graph,
                                   &rules,
                                   &r->device->target,
