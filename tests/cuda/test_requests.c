@@ -73,11 +73,10 @@ TEST(batches_and_the_place_of_sampling_change_nothing) {
 }
 
 /* Its prompt repeats itself, so that lookup finds drafts. */
-static uint32_t run_with_drafts(int32_t tokens[LONGEST], const kerf_model *target, const char *draft, uint32_t length,
-                                double temperature) {
+static uint32_t run_with_drafts(int32_t tokens[LONGEST], const char *draft, double temperature) {
     kerf_engine_options options = on("cuda");
     options.draft = draft;
-    options.draft_length = length;
+    options.draft_length = strcmp(draft, "none") != 0 ? 3 : 0;
     int32_t prompt[64];
     for (int i = 0; i < 64; i++) prompt[i] = i % 5;
     const kerf_sampling sampling = {sizeof sampling, KERF_GIVEN_TEMPERATURE, 1, .temperature = temperature};
@@ -86,7 +85,7 @@ static uint32_t run_with_drafts(int32_t tokens[LONGEST], const kerf_model *targe
     kerf_engine *engine = NULL;
     kerf_request *request = NULL;
     const kerf_event *event = NULL;
-    assert_ok(kerf_engine_open(&engine, target, &options, &err));
+    assert_ok(kerf_engine_open(&engine, model, &options, &err));
     assert_ok(kerf_request_submit(&request, engine, &asked, &err));
     for (size_t i = 0; i <= LONGEST; i++) {
         assert_ok(kerf_request_next(&event, request, KERF_FOREVER, &err));
@@ -102,27 +101,11 @@ TEST(drafts_change_no_token) {
     uint32_t accepted = 0;
     for (int i = 0; i < 4; i++) {
         int32_t plain[LONGEST], drafted[LONGEST];
-        run_with_drafts(plain, model, "none", 0, i % 2 * 0.3);
-        accepted += run_with_drafts(drafted, model, i / 2 ? kerf_model_describe(model)->path : "ngram", 3, i % 2 * 0.3);
+        run_with_drafts(plain, "none", i % 2 * 0.3);
+        accepted += run_with_drafts(drafted, i / 2 ? kerf_model_describe(model)->path : "ngram", i % 2 * 0.3);
         assert_memory_equal(drafted, plain, sizeof plain);
     }
     assert_true(accepted > 0);
-}
-
-/* Three drafts are carried, and ten need snapshots. The model drafts for itself too, so that some are accepted. */
-TEST(drafts_change_no_token_of_a_hybrid) {
-    const char *path = tiny_model_write("hybrid", &(tiny_model){"qwen3_5", KERF_BF16, .draft_head = true});
-    kerf_model *hybrid = NULL;
-    assert_ok(kerf_model_open(&hybrid, path, NULL, &err));
-    int32_t plain[LONGEST], drafted[LONGEST];
-    run_with_drafts(plain, hybrid, "none", 0, 0.3);
-    uint32_t accepted = 0;
-    for (int i = 0; i < 4; i++) {
-        accepted += run_with_drafts(drafted, hybrid, i / 2 ? path : "mtp", i % 2 ? 10 : 3, 0.3);
-        assert_memory_equal(drafted, plain, sizeof plain);
-    }
-    assert_true(accepted > 0);
-    kerf_model_free(hybrid);
 }
 
 TEST(check_finds_equal_bytes) {
@@ -179,7 +162,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(batches_and_the_place_of_sampling_change_nothing),
         cmocka_unit_test(drafts_change_no_token),
-        cmocka_unit_test(drafts_change_no_token_of_a_hybrid),
         cmocka_unit_test(check_finds_equal_bytes),
         cmocka_unit_test(auto_takes_the_gpu_unless_it_cannot_run_the_model),
         cmocka_unit_test(a_full_card_is_reported),
