@@ -53,6 +53,8 @@ EngineOptions = struct(
     *CALLBACKS,
     ("prefer bundle_path draft", text),
     ("draft_length", u64),
+    ("gpu_layers cpu_experts", text),
+    ("gpu_memory_bytes", u64),
 )
 EngineInfo = struct(
     "kerf_engine_info",

@@ -77,7 +77,8 @@ class Model:
     def _open(self, name: str | PathLike[str], settings: EngineSettings, stop: threading.Event) -> None:
         callbacks = {"log": log, "progress": api.Progress(lambda *_: not stop.is_set())}
         levers = array("a lever", api.text, settings.get("levers") or [])
-        wanted = options(api.EngineOptions, **{**settings, "levers": levers}, **callbacks)
+        counts = {key: str(value) for key in ("gpu_layers", "cpu_experts") if (value := settings.get(key)) is not None}
+        wanted = options(api.EngineOptions, **{**settings, **counts, "levers": levers}, **callbacks)
         path = narrow("the name", api.text, name)
         call(lib.kerf_model_open, self._model, path, c.byref(options(api.ModelOptions, **callbacks)))
         call(lib.kerf_engine_open, self._engine, self._model, c.byref(wanted))

@@ -35,6 +35,9 @@ class EngineSettings(TypedDict, total=False):
     prefer: str
     draft: str | PathLike[str]
     draft_length: int
+    gpu_layers: int | str
+    cpu_experts: int | str
+    gpu_memory_bytes: int
 
 
 class Settings(TypedDict, total=False):
