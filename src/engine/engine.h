@@ -75,9 +75,10 @@ struct kerf_engine {
    each table for each of its rows. */
 uint64_t kerf_engine_touched_bytes(const kerf_engine *engine, uint32_t rows);
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define KERF_EACH_SHARD(shard, engine) \
     for (kerf_shard *shard = (engine)->shards; shard != (engine)->shards + (engine)->shard_count; shard++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Builds and compiles every plan with its shard's picker, fits the KV pages to the memory that is left, and updates
    `info`. The first call loads the weights. The engine must have no requests; its prefix cache and counters start
