@@ -122,6 +122,9 @@ typedef struct {
                          kerf_error *err);
     kerf_status (*put)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, const void *from,
                        kerf_error *err);
+    /* Host memory that every device of the backend copies fastest, to be freed before this one closes. May be NULL. */
+    kerf_status (*allocate_host)(kerf_device *device, void **out, size_t bytes, kerf_error *err);
+    void (*free_host)(kerf_device *device, void *memory);
 
     /* For the judge and the microtests: runs groups [first, first + count) alone, on what the arena holds; and sets
        every byte of a stored node's rows to 0xff, which is NaN in every float type. */

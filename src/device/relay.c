@@ -23,24 +23,39 @@ size_t kerf_transfer_bytes(const kerf_plan *plan) {
 
 typedef struct {
     kerf_link link;
-    char rows[]; /* of the last send */
+    kerf_device *lender; /* of `rows`; NULL if they are from malloc */
+    void *rows;          /* of the last send */
 } local_link;
 
 static kerf_status move_locally(kerf_link *link, const kerf_leg *leg, uint32_t node, uint32_t rows, kerf_error *err) {
     const kerf_node *transfer = &leg->plan->graph->nodes[node];
-    char *held = ((local_link *)link)->rows;
+    void *held = ((local_link *)link)->rows;
     if (transfer->op == KERF_OP_RECEIVE) return leg->device->ops->put(leg->device, leg->program, node, rows, held, err);
     return leg->device->ops->fetch(leg->device, leg->program, transfer->inputs[0], rows, held, err);
 }
 
-static void close_local(kerf_link *link) { free(link); }
+static void close_local(kerf_link *link) {
+    local_link *local = (local_link *)link;
+    if (local->lender)
+        local->lender->ops->free_host(local->lender, local->rows);
+    else
+        free(local->rows);
+    free(local);
+}
 
-kerf_status kerf_local_link_open(kerf_link **out, size_t bytes, kerf_error *err) {
-    local_link *local = calloc(1, sizeof *local + bytes);
+kerf_status kerf_local_link_open(kerf_link **out, kerf_device *device, size_t bytes, kerf_error *err) {
+    local_link *local = calloc(1, sizeof *local);
     if (!local) return kerf_fail_memory(err);
     local->link = (kerf_link){move_locally, close_local};
-    *out = &local->link;
-    return KERF_OK;
+    local->lender = device->ops->allocate_host ? device : NULL;
+    if (!local->lender) local->rows = malloc(bytes);
+    kerf_status status = local->lender ? device->ops->allocate_host(device, &local->rows, bytes, err) : KERF_OK;
+    if (status == KERF_OK && !local->rows) status = kerf_fail_memory(err);
+    if (status == KERF_OK)
+        *out = &local->link;
+    else
+        free(local);
+    return status;
 }
 
 typedef struct {

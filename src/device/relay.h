@@ -19,8 +19,9 @@ typedef struct kerf_link {
     void (*close)(struct kerf_link *link);
 } kerf_link;
 
-/* The link between devices of one process, for transfers of at most `bytes`. */
-kerf_status kerf_local_link_open(kerf_link **out, size_t bytes, kerf_error *err);
+/* The link between devices of one process, for transfers of at most `bytes`. It must close before `device`, whose
+   backend may lend it memory. */
+kerf_status kerf_local_link_open(kerf_link **out, kerf_device *device, size_t bytes, kerf_error *err);
 
 /* The most bytes that one of the plan's transfers moves; 0 if it has none. */
 size_t kerf_transfer_bytes(const kerf_plan *plan);

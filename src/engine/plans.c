@@ -133,7 +133,7 @@ static kerf_status prepare_steps(kerf_engine *engine, kerf_error *err) {
     if (engine->link) engine->link->close(engine->link);
     engine->link = NULL;
     if (engine->ranks) return kerf_ranks_link_open(&engine->link, engine, err);
-    return bytes > 0 ? kerf_local_link_open(&engine->link, bytes, err) : KERF_OK;
+    return bytes > 0 ? kerf_local_link_open(&engine->link, engine->head->device, bytes, err) : KERF_OK;
 }
 
 static kerf_status compile_shards(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {

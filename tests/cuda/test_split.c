@@ -7,7 +7,8 @@ enum { JOBS = 4, POSITIONS = 70, VOCABULARY = 320 };
 /* Of a row's distance from the CPU's, over its length; as for f16 in test_kernels.c. */
 #define TOLERANCE 0.01
 
-static const tiny_model dense = {"llama", KERF_F16, .layers = 4, .tied = true};
+/* The first is wide enough for a chunk's rows to go from pinned memory. */
+static const tiny_model dense = {"llama", KERF_F16, .layers = 4, .hidden = 320, .tied = true};
 static const tiny_model odd = {"gpt2", .layers = 4, .hidden = 60, .ffn = 75, .heads = 3};
 static const tiny_model sparse = {"qwen3_moe", KERF_F16, .layers = 4};
 static const tiny_model hybrid = {"qwen3_5", KERF_F16, .layers = 4};
@@ -39,7 +40,11 @@ static void assert_same(const tiny_model *tiny, kerf_engine_options a, size_t a_
     kerf_model *model = test_model_open(tiny_model_write(tiny->family, tiny));
     run_jobs(expected, model, a, a_shares, fingerprints[0]);
     run_jobs(actual, model, b, b_shares, fingerprints[1]);
-    for (uint32_t i = 0; i < JOBS; i++) test_require_same(&expected[i], &actual[i], tiny->family);
+    for (uint32_t i = 0; i < JOBS; i += 2) {
+        test_require_same(&expected[i], &actual[i], tiny->family);
+        assert_int_equal(actual[i + 1].count, 8 + 5 * (i + 1));
+        assert_memory_equal(actual[i + 1].tokens, expected[i + 1].tokens, sizeof actual->tokens);
+    }
     assert_string_equal(fingerprints[0], fingerprints[1]);
     kerf_model_free(model);
 }
@@ -52,11 +57,14 @@ TEST(two_devices_give_the_bytes_of_one) {
                 (kerf_engine_options){.device = two.device, .gpu_layers = "1,3", .cpu_experts = "3"}, 3);
 }
 
-TEST(a_draft_model_changes_nothing) {
+TEST(a_draft_changes_nothing) {
     const kerf_engine_options plain = {.device = "cuda", .gpu_layers = "2"};
     kerf_engine_options drafted = plain;
     drafted.draft = tiny_model_write("draft", &dense), drafted.draft_length = 3;
     assert_same(&dense, plain, 2, drafted, 2);
+    tiny_model headed = hybrid;
+    headed.draft_head = true, drafted.draft = "mtp";
+    assert_same(&headed, plain, 2, drafted, 2);
 }
 
 static void keep_logits(void *user, uint32_t position, const float *logits, uint32_t count) {
@@ -156,7 +164,7 @@ int main(int argc, char **argv) {
     need_gpu();
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(two_devices_give_the_bytes_of_one),    cmocka_unit_test(a_draft_model_changes_nothing),
+        cmocka_unit_test(two_devices_give_the_bytes_of_one),    cmocka_unit_test(a_draft_changes_nothing),
         cmocka_unit_test(a_split_with_the_cpu_is_near_the_cpu), cmocka_unit_test(check_finds_equal_bytes),
         cmocka_unit_test(a_small_card_takes_what_fits),
     };

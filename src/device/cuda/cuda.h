@@ -110,6 +110,8 @@ kerf_status kerf_cuda_enter(kerf_cuda *cuda, kerf_error *err);
 kerf_status kerf_cuda_allocate(kerf_cuda *cuda, kerf_cuda_memory *memory, size_t size, const char *what,
                                kerf_error *err);
 void kerf_cuda_free(kerf_cuda *cuda, kerf_cuda_memory *memory);
+kerf_status kerf_cuda_allocate_host(kerf_device *device, void **out, size_t bytes, kerf_error *err);
+void kerf_cuda_free_host(kerf_device *device, void *memory);
 size_t kerf_cuda_page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type);
 kerf_cuda_rows kerf_cuda_cache(const kerf_cuda *cuda, const kerf_graph *graph, uint32_t cache);
 size_t kerf_cuda_slot_bytes(const kerf_device *device, const kerf_graph *graph);

@@ -20,6 +20,18 @@ void kerf_cuda_free(kerf_cuda *cuda, kerf_cuda_memory *memory) {
     *memory = (kerf_cuda_memory){0};
 }
 
+kerf_status kerf_cuda_allocate_host(kerf_device *device, void **out, size_t bytes, kerf_error *err) {
+    kerf_cuda *cuda = (kerf_cuda *)device;
+    KERF_TRY(kerf_cuda_enter(cuda, err));
+    return KERF_CU(&cuda->driver, MemAllocHost, out, bytes);
+}
+
+void kerf_cuda_free_host(kerf_device *device, void *memory) {
+    const kerf_cuda *cuda = (const kerf_cuda *)device;
+    cuda->driver.CtxSetCurrent(cuda->context);
+    cuda->driver.MemFreeHost(memory);
+}
+
 /* Memory that already has the size is kept. */
 kerf_status kerf_cuda_allocate(kerf_cuda *cuda, kerf_cuda_memory *memory, size_t size, const char *what,
                                kerf_error *err) {

@@ -4,6 +4,8 @@
 
 #include "device/cuda/cuda.h"
 
+enum { FEW_BYTES = 32 << 10 };
+
 kerf_status kerf_cuda_start(const kerf_cuda *cuda, const kerf_cuda_launch *launch, bool overlaps, kerf_error *err) {
     static const kerf_cu_attribute overlap = {.id = KERF_CU_OVERLAP, .value = {1}};
     const kerf_cu_launch config = {
@@ -164,13 +166,18 @@ kerf_status kerf_cuda_fetch(kerf_device *device, const kerf_program *program, ui
     return await(cuda, err);
 }
 
-/* The driver takes its own copy of unpinned memory. */
+/* The card reads pinned memory later, but the driver takes its own copy of any other. So a few rows go by way of the
+   stack, and need no wait. */
 kerf_status kerf_cuda_put(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows,
                           const void *from, kerf_error *err) {
     kerf_cuda *cuda = (kerf_cuda *)device;
     const kerf_cuda_rows to = rows_of(cuda, ((const kerf_cuda_program *)program)->plan, node);
     KERF_TRY(kerf_cuda_enter(cuda, err));
-    return KERF_CU(&cuda->driver, MemcpyHtoDAsync, to.address, from, rows * to.stride, cuda->stream);
+    char few[FEW_BYTES];
+    const size_t bytes = rows * to.stride;
+    if (bytes <= sizeof few) from = memcpy(few, from, bytes);
+    KERF_TRY(KERF_CU(&cuda->driver, MemcpyHtoDAsync, to.address, from, bytes, cuda->stream));
+    return bytes <= sizeof few ? KERF_OK : await(cuda, err);
 }
 
 void kerf_cuda_poison(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows) {
