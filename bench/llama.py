@@ -71,7 +71,7 @@ class Context:
         api.llama_synchronize(self.handle)
 
     def mark(self, positions: int) -> Callable[[], None]:
-        """A way back to the present, when every sequence has `positions`. Recurrent state cannot be cut, but is saved."""
+        """A way back to now, when every sequence has `positions`. Recurrent state cannot be cut, so it is saved."""
         memory = api.llama_get_memory(self.handle)
         if not positions:
             return lambda: api.llama_memory_clear(memory, False)

@@ -97,7 +97,7 @@ static kerf_status run_one(kerf_device *device, const kerf_program *program, ker
             spans[i] = (kerf_span){step.spans[i].rows, step.spans[i].position, .pages = {elsewhere}};
         step.spans = spans;
     }
-    if (sibling_of(group) == fake.faulty && fake.fault == STATE_UNWRITTEN) {
+    if (sibling_of(group) == fake.faulty && fake.fault == STATE_UNWRITTEN && step.spans) {
         memcpy(spans, step.spans, step.span_count * sizeof *spans);
         for (uint32_t i = 0; i < step.span_count; i++) spans[i].slots.target += spare_slots;
         step.spans = spans;
