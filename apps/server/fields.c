@@ -49,13 +49,35 @@ static bool scan_string(const srv_text *text, size_t *at, srv_problem *problem) 
     return srv_fail(problem, 400, NULL, "a key of the body has a NUL");
 }
 
+static const char *after_digits(const char *at) { return at + strspn(at, "0123456789"); }
+
+/* Moves `*at` from a number's first byte to its last. json-c takes NaN, 01 and 1., and would write them back so. */
+static bool scan_number(const srv_text *text, size_t *at) {
+    const char *digits = text->data + *at + (text->data[*at] == '-'), *end = after_digits(digits);
+    if (*digits == '0' && end > digits + 1) return false;
+    if (end > digits && *end == '.') digits = end + 1, end = after_digits(digits);
+    if (end > digits && (*end == 'e' || *end == 'E'))
+        digits = end + 1 + (end[1] == '+' || end[1] == '-'), end = after_digits(digits);
+    if (end == digits || (*end && !strchr(",]} \t\r\n", *end))) return false;
+    *at = (size_t)(end - text->data) - 1;
+    return true;
+}
+
+/* What json-c takes outside strings, though JSON does not. A single quote would hide the rest from scan_string. */
+static bool is_foreign(const char *at) {
+    return *at == '\'' || *at == 'i' || *at == 'I' || ((*at == 'n' || *at == 'N') && (at[1] == 'a' || at[1] == 'A'));
+}
+
 /* A parsed value takes a hundred times the memory of its text, so values are counted first. */
 static bool scan(const srv_text *text, srv_problem *problem) {
     size_t containers = 0, values = 0;
     for (size_t i = 0; i < text->size; i++) {
         containers += text->data[i] == '{' || text->data[i] == '[';
         values += text->data[i] == ',';
-        if (text->data[i] == '"' && !scan_string(text, &i, problem)) return false;
+        const char *at = text->data + i;
+        if (*at == '"' && !scan_string(text, &i, problem)) return false;
+        if (*at == '-' || after_digits(at) > at ? !scan_number(text, &i) : is_foreign(at))
+            return srv_fail(problem, 400, NULL, "the body is not valid JSON at byte %zu: %.12s", i, at);
     }
     if (containers <= SRV_CONTAINER_LIMIT && values < SRV_VALUE_LIMIT) return true;
     return srv_fail(problem, 413, NULL, "the body passes the limit of %d objects and lists, or of %d values",

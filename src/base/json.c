@@ -2,6 +2,8 @@
 
 #include <limits.h>
 #include <string.h>
+#include <utf8proc.h>
+#include <yajl/yajl_parse.h>
 
 #include "base/file.h"
 
@@ -11,13 +13,32 @@ static size_t line_at(const char *text, size_t offset) {
     return line;
 }
 
+static size_t mark_size(const char *text, size_t size) {
+    return size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
+/* json-c's own check lets through surrogates and overlong forms. */
+static kerf_status check_utf8(const char *text, size_t size, const char *name, kerf_error *err) {
+    for (size_t at = 0; at < size;) {
+        int32_t code = 0;
+        const uint8_t *next = (const uint8_t *)text + at;
+        const ptrdiff_t used = *next < 0x80 ? 1 : utf8proc_iterate(next, (ptrdiff_t)(size - at), &code);
+        if (used < 0)
+            return kerf_fail(err, KERF_E_FORMAT, "%s:%zu: not valid JSON: not UTF-8", name, line_at(text, at));
+        at += (size_t)used;
+    }
+    return KERF_OK;
+}
+
 kerf_status kerf_json_parse(json_object **out, const char *text, size_t size, const char *name, kerf_error *err) {
     *out = NULL;
     if (size >= INT_MAX) return kerf_fail(err, KERF_E_LIMIT, "%s: too large", name);
-    if (size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) text += 3, size -= 3;
+    const size_t mark = mark_size(text, size);
+    text += mark, size -= mark;
+    KERF_TRY(check_utf8(text, size, name, err));
     json_tokener *tokener = json_tokener_new_ex(KERF_JSON_DEPTH_LIMIT);
     if (!tokener) return kerf_fail_memory(err);
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
     json_object *value = json_tokener_parse_ex(tokener, text, (int)size);
     const size_t end = json_tokener_get_parse_end(tokener);
     /* A bare number or literal has no end until the tokener sees a NUL. */
@@ -34,6 +55,29 @@ kerf_status kerf_json_parse(json_object **out, const char *text, size_t size, co
         return kerf_fail(err, KERF_E_LIMIT, "%s: nested deeper than the limit of %d", name, KERF_JSON_DEPTH_LIMIT);
     return kerf_fail(err, KERF_E_FORMAT, "%s:%zu: not valid JSON: %s", name, line_at(text, KERF_MIN(end, size)),
                      json_tokener_error_desc(cause));
+}
+
+static kerf_status check_grammar(const char *text, size_t size, const char *name, kerf_error *err) {
+    yajl_handle parser = yajl_alloc(NULL, NULL, NULL);
+    if (!parser) return kerf_fail_memory(err);
+    const bool reads = yajl_parse(parser, (const uint8_t *)text, size) == yajl_status_ok;
+    const size_t end = KERF_MIN(yajl_get_bytes_consumed(parser), size);
+    const bool is_whole = reads && yajl_complete_parse(parser) == yajl_status_ok;
+    yajl_free(parser);
+    if (is_whole) return KERF_OK;
+    return kerf_fail(err, KERF_E_FORMAT, "%s:%zu: not valid JSON: a malformed number or string", name,
+                     line_at(text, end));
+}
+
+kerf_status kerf_json_parse_strict(json_object **out, const char *text, size_t size, const char *name,
+                                   kerf_error *err) {
+    KERF_TRY(kerf_json_parse(out, text, size, name, err));
+    const size_t mark = mark_size(text, size);
+    const kerf_status status = check_grammar(text + mark, size - mark, name, err);
+    if (status == KERF_OK) return status;
+    json_object_put(*out);
+    *out = NULL;
+    return status;
 }
 
 kerf_status kerf_json_read(json_object **out, const char *path, size_t limit, kerf_error *err) {

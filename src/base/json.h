@@ -11,6 +11,9 @@ enum { KERF_JSON_DEPTH_LIMIT = 128 };
 /* Parses one value, which may follow a byte-order mark. Errors start with `name` and the line. */
 kerf_status kerf_json_parse(json_object **out, const char *text, size_t size, const char *name, kerf_error *err);
 
+/* For JSON that is written out again: it also refuses NaN, 007, 1., keys in single quotes and raw line breaks. */
+kerf_status kerf_json_parse_strict(json_object **out, const char *text, size_t size, const char *name, kerf_error *err);
+
 /* Reads a file of at most `limit` bytes that holds an object. */
 kerf_status kerf_json_read(json_object **out, const char *path, size_t limit, kerf_error *err);
 

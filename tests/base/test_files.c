@@ -43,6 +43,11 @@ TEST(json_is_one_whole_value) {
     assert_refused(kerf_json_parse(&value, "{}\n{}", 5, "x", &err), KERF_E_FORMAT, "x:2");
     assert_refused(kerf_json_parse(&value, "{}\0x", 4, "x", &err), KERF_E_FORMAT, "x:1");
     assert_refused(kerf_json_parse(&value, "{\"a\":", 5, "x", &err), KERF_E_FORMAT, "not valid JSON");
+    assert_refused(kerf_json_parse(&value, "[\n\"\xed\xa0\x80\"]", 8, "x", &err), KERF_E_FORMAT,
+                   "x:2: not valid JSON: not UTF-8");
+    assert_refused(kerf_json_parse_strict(&value, "[NaN]", 5, "x", &err), KERF_E_FORMAT, "not valid JSON");
+    assert_ok(kerf_json_parse_strict(&value, "\xef\xbb\xbf-1e3", 7, "x", &err));
+    json_object_put(value);
     char deep[KERF_JSON_DEPTH_LIMIT + 2];
     memset(deep, '[', sizeof deep);
     assert_refused(kerf_json_parse(&value, deep, sizeof deep, "x", &err), KERF_E_LIMIT, "nested");

@@ -201,6 +201,8 @@ TEST(what_cannot_be_enforced_is_refused_by_name) {
         {JSON({"propertyNames": "string"}), KERF_E_UNSUPPORTED, "'propertyNames'"},
         {"[]", KERF_E_FORMAT, "an object or a boolean"},
         {"{", KERF_E_FORMAT, "not valid JSON"},
+        {"{\"const\": \"\xed\xa0\x80\"}", KERF_E_FORMAT, "not UTF-8"},
+        {"{\"enum\": [\n1.]}", KERF_E_FORMAT, ":2: not valid JSON"},
         {JSON({"minimum": 1e19}), KERF_E_LIMIT, "'minimum'"},
     };
     static const char *const unsatisfiable[] = {

@@ -61,6 +61,10 @@ static const struct {
      "||add{\"maybe\": null, \"maybe\": \"1\", \"list\": [1, \"a\"], \"s\": \"\"}|"},
     {TAGS, .text = FUNCTION("add", TAG("a", "007") TAG("a", "NaN") TAG("a", "1.") TAG("x", "{'a': 1}") TAG("x", "-0.5")),
      "||add{\"a\": \"007\", \"a\": \"NaN\", \"a\": \"1.\", \"x\": \"{'a': 1}\", \"x\": -0.5}|"},
+    {TAGS, .text = FUNCTION("add", TAG("x", "[007]") TAG("x", "[NaN]") TAG("x", "[{'a': 1}]") TAG("x", "[\"\n\"]") TAG("x", "NULL")
+                                   TAG("x", "\xef\xbb\xbf[]")),
+     "||add{\"x\": \"[007]\", \"x\": \"[NaN]\", \"x\": \"[{'a': 1}]\", \"x\": \"[\\\"\\n\\\"]\", \"x\": \"NULL\", "
+     "\"x\": \"\xef\xbb\xbf[]\"}|"},
     {TAGS, .text = "Hm.\n" FUNCTION("now", "") "\n<function=add><parameter=s>a</parameter></function>",
      "|Hm.|now{}|add{\"s\": \"a\"}|"},
     {TAGS, .text = "<function=add>\n<parameter=s>\nab\n</param", "||add{\"s\": \"ab|", true},

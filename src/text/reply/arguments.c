@@ -33,27 +33,15 @@ static kerf_slice from_python(kerf_slice text) {
     return text;
 }
 
-/* json-c also takes 007, 1. and keys in single quotes. */
-static bool looks_like_json(kerf_slice text, unsigned type) {
-    const size_t sign = text.data[0] == '-';
-    if (type == KERF_TYPE_OBJECT) return text.data[1 + strspn(text.data + 1, " \t\r\n")] != '\'';
-    if (!(type & KERF_TYPE_NUMBER)) return true;
-    if (text.size > sign + 1 && text.data[sign] == '0' && !strchr(".eE", text.data[sign + 1])) return false;
-    for (size_t i = 0; i < text.size; i++)
-        if (strchr("-+.", text.data[i]) && (i + 1 == text.size || text.data[i + 1] < '0' || text.data[i + 1] > '9'))
-            return false;
-    return true;
-}
-
 bool kerf_arguments_put_json(kerf_splitter *s, kerf_slice text, unsigned types) {
     while (text.size > 0 && kerf_is_blank(text.data[text.size - 1])) text.size--;
     while (text.size > 0 && kerf_is_blank(text.data[0])) text = kerf_slice_cut(text, 1, text.size);
     text = from_python(text);
     json_object *value = NULL;
-    const kerf_status status = kerf_json_parse(&value, text.data, text.size, "", NULL);
+    const kerf_status status = kerf_json_parse_strict(&value, text.data, text.size, "", NULL);
     const unsigned type = status == KERF_OK ? kerf_type_of(value) : 0;
     s->failed |= status == KERF_E_MEMORY;
-    const bool fits = type & types && looks_like_json(text, type);
+    const bool fits = type & types && (uint8_t)text.data[0] < 0x80; /* no byte-order mark */
     if (fits && type == KERF_TYPE_STRING)
         kerf_arguments_put_string(
             s, (kerf_slice){json_object_get_string(value), (size_t)json_object_get_string_len(value)});

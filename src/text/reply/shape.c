@@ -6,7 +6,7 @@
 static kerf_status parse(json_object **out, const char *text, size_t size, size_t limit, const char *name,
                          kerf_error *err) {
     if (size > limit) return kerf_fail(err, KERF_E_LIMIT, "%s: %zu bytes is past the limit of %zu", name, size, limit);
-    return kerf_json_parse(out, text, size, name, err);
+    return kerf_json_parse_strict(out, text, size, name, err);
 }
 
 /* json-c cuts a key at a NUL, so that a schema would be misread. */
