@@ -43,3 +43,7 @@ add_test(NAME kernel_revision
                  -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/revision -P ${CMAKE_CURRENT_SOURCE_DIR}/cpu/revision.cmake)
 
 include(fuzz/part.cmake)
+
+foreach(allocator malloc calloc realloc strdup kerf_arena_alloc kerf_arena_text)
+  target_link_options(faults_memory PRIVATE LINKER:--wrap=${allocator})
+endforeach()

@@ -316,6 +316,22 @@ TEST(broken_and_cancelled_downloads_resume) {
     }
 }
 
+/* A failure for any other cause counts as success, which the test then finds untrue. */
+static bool download(void) {
+    kerf_buffer path = {0};
+    kerf_error err = {0};
+    return kerf_hub_resolve(&path, "o/m", false, NULL, &err) != KERF_E_IO || !strstr(err.message, "File too large");
+}
+
+TEST(a_full_disk_or_a_kill_leaves_a_download_that_can_go_on) {
+    for (size_t bytes = 0; bytes < strlen(WEIGHTS); bytes += 3) {
+        begin(plain);
+        require(!test_write_within(bytes, bytes % 2, download), "with room for %zu bytes it did not say so", bytes);
+        assert_ok(resolve("o/m", false, &err));
+        assert_holds(in_repo("blobs/" WEIGHTS_SHA256), WEIGHTS);
+    }
+}
+
 TEST(wrong_bytes_never_enter_the_cache) {
     begin(plain);
     mock.corrupt = true;
@@ -420,6 +436,7 @@ int main(void) {
         cmocka_unit_test(the_environment_says_where_the_cache_is),
         cmocka_unit_test(the_token_goes_to_the_hub_alone),
         cmocka_unit_test(broken_and_cancelled_downloads_resume),
+        cmocka_unit_test(a_full_disk_or_a_kill_leaves_a_download_that_can_go_on),
         cmocka_unit_test(wrong_bytes_never_enter_the_cache),
         cmocka_unit_test(a_download_waits_for_the_lock),
         cmocka_unit_test(a_partial_snapshot_is_completed_or_used_with_a_warning),

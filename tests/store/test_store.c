@@ -180,6 +180,43 @@ TEST(a_writer_that_dies_leaves_no_lock_and_no_half) {
     assert_true(stored(&desk) == ENTRIES && warnings == 0);
 }
 
+static bool add_rack(void) { return put_entries(open_store((kerf_store_options){0}), rack, 1); }
+
+static bool export_again(void) {
+    return kerf_store_export(open_store((kerf_store_options){0}), test_path("cut.bundle"), NULL) == KERF_OK;
+}
+
+static size_t bundled(const char *path) {
+    kerf_store *store = open_store((kerf_store_options){.bundle_path = path, .bundle_only = true});
+    const size_t count = count_entries(store, NULL);
+    kerf_store_close(store);
+    return count;
+}
+
+TEST(a_full_disk_or_a_kill_at_any_byte_loses_nothing) {
+    enum { STRIDE = 3001 };
+    for (int kills = 0; kills < 2; kills++) {
+        const char *bundle = fill_and_export(desk, "cut.bundle");
+        size_t bytes = 0;
+        for (; !test_write_within(bytes, kills, add_rack); bytes += STRIDE)
+            require(stored(NULL) == ENTRIES && warnings == 0, "after %zu bytes the store is not as it was", bytes);
+        assert_true(bytes > STRIDE && stored(NULL) == 2 * ENTRIES);
+        for (bytes = 0; !test_write_within(bytes, kills, export_again); bytes += STRIDE)
+            assert_int_equal(bundled(bundle), ENTRIES);
+        assert_true(bytes > STRIDE && bundled(bundle) == 2 * ENTRIES);
+    }
+}
+
+TEST(a_store_that_was_cut_off_while_new_is_made_again) {
+    for (size_t bytes = 0; bytes < 30000; bytes += 2999) {
+        use_new_folder();
+        assert_false(test_write_within(bytes, bytes % 2, add_rack));
+        kerf_store *store = open_store((kerf_store_options){0});
+        assert_true(put_entries(store, desk, 1) && count_entries(store, NULL) == ENTRIES && warnings == 0);
+        kerf_store_close(store);
+    }
+}
+
 TEST(eight_processes_write_one_new_store) {
     use_new_folder();
     for (uint32_t i = 0; i < 8; i++)
@@ -251,6 +288,8 @@ int main(void) {
         cmocka_unit_test(a_damaged_store_warns_once_and_is_replaced),
         cmocka_unit_test(a_locked_store_warns_once_and_is_kept),
         cmocka_unit_test(a_writer_that_dies_leaves_no_lock_and_no_half),
+        cmocka_unit_test(a_full_disk_or_a_kill_at_any_byte_loses_nothing),
+        cmocka_unit_test(a_store_that_was_cut_off_while_new_is_made_again),
         cmocka_unit_test(eight_processes_write_one_new_store),
         cmocka_unit_test(a_missing_or_unwritable_home_warns_once),
         cmocka_unit_test(bundles_are_used_in_place_or_imported),

@@ -1,8 +1,13 @@
 #include "support/test.h"
 
 #include <ftw.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/arena.h"
 #include "base/file.h"
@@ -60,3 +65,17 @@ const char *test_write(const char *name, const void *data, size_t size) {
 }
 
 const char *test_write_text(const char *name, const char *text) { return test_write(name, text, strlen(text)); }
+
+bool test_write_within(size_t bytes, bool kills, bool (*write)(void)) {
+    const pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_DUMPABLE, 0);
+        signal(SIGXFSZ, kills ? SIG_DFL : SIG_IGN);
+        _exit(setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, bytes}) != 0 ? 2 : !write());
+    }
+    int status = 0;
+    require(child > 0 && waitpid(child, &status, 0) == child, "cannot run a process");
+    const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGXFSZ;
+    require(was_killed ? kills : WIFEXITED(status) && WEXITSTATUS(status) < 2, "the writer's status is %#x", status);
+    return status == 0;
+}

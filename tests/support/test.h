@@ -50,6 +50,10 @@ const char *test_path(const char *format, ...) KERF_PRINTF(1, 2);
 const char *test_write(const char *name, const void *data, size_t size);
 const char *test_write_text(const char *name, const char *text);
 
+/* Runs `write` in a process whose files cannot grow past `bytes`. With `kills`, the write that would pass them kills
+   it; else that write fails, as on a full disk. True if `write` ended and said that it had succeeded. */
+bool test_write_within(size_t bytes, bool kills, bool (*write)(void));
+
 /* The next of a seeded sequence. */
 static inline uint64_t test_random(uint64_t *seed) { return kerf_mix64((*seed)++); }
 
