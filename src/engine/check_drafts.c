@@ -99,8 +99,8 @@ static kerf_status try_long_drafts(crib *from, kerf_draft_kind source, kerf_erro
     KERF_NAME_CASE(self, "long drafts in a batch");
     KERF_TRY(reject_in_company(from, false, err));
 
+    if (source == KERF_DRAFT_NONE) return KERF_OK;
     KERF_NAME_CASE(self, "drafts from the source");
-    if (source == KERF_DRAFT_NONE) return kerf_case_skip(self, "no source of drafts was named", err);
     self->engine->drafts.script.write = NULL;
     self->engine->drafts.length = SOURCE_LENGTH;
     return reject_in_company(from, false, err);
@@ -109,7 +109,6 @@ static kerf_status try_long_drafts(crib *from, kerf_draft_kind source, kerf_erro
 static kerf_status compare_counts(const crib *from, kerf_error *err) {
     kerf_checker *self = from->checker;
     KERF_NAME_CASE(self, "launches as planned");
-    if (self->engine->ranks) return kerf_case_skip(self, "other ranks issue some of them", err);
     kerf_engine_stats stats = {.size = sizeof stats};
     kerf_engine_read_stats(&stats, self->engine);
     char note[KERF_CASE_TEXT_LIMIT];
@@ -125,13 +124,14 @@ static kerf_status try_all(crib *from, kerf_draft_kind source, kerf_error *err) 
     if (!engine->ranks) engine->tracer = (kerf_tracer){count_stated, from};
     KERF_TRY(try_short_drafts(from, err));
     KERF_TRY(try_long_drafts(from, source, err));
-    return compare_counts(from, err);
+    return engine->ranks ? KERF_OK : compare_counts(from, err); /* other ranks count their own */
 }
 
 kerf_status kerf_check_drafts(kerf_checker *self, kerf_error *err) {
     kerf_engine *engine = self->engine;
     const kerf_drafts usual = engine->drafts;
     crib from = {self, self->trial, .baseline = &self->baseline};
+    self->case_total -= (size_t)(usual.kind == KERF_DRAFT_NONE) + (engine->ranks != NULL);
     if (usual.kind == KERF_DRAFT_NONE) engine->drafts.kind = KERF_DRAFT_NGRAM;
     engine->drafts.length = KERF_DRAFT_LIMIT;
     engine->drafts.script = (kerf_draft_script){copy_baseline, &from};

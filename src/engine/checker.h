@@ -35,7 +35,7 @@ kerf_status kerf_case_skip(kerf_checker *self, const char *reason, kerf_error *e
 kerf_status kerf_case_judge(kerf_checker *self, const kerf_outcome *outcome, const kerf_outcome *baseline,
                             const char *note, kerf_error *err);
 
-/* Reports KERF_DRAFT_CASES, and leaves the engine with the plans of drafts. */
+/* Reports those of the KERF_DRAFT_CASES that apply, and leaves the engine with the plans of drafts. */
 kerf_status kerf_check_drafts(kerf_checker *self, kerf_error *err);
 
 #endif

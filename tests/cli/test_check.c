@@ -30,7 +30,6 @@ TEST(every_way_of_running_is_tried) {
     assert_case(report, "drafts, then a prompt", "identical");
     assert_string_equal(text_of(case_named(report, "long drafts rejected"), "detail"), "8 of 9 accepted");
     assert_case(report, "long drafts in a batch", "identical");
-    assert_case(report, "drafts from the source", "skipped");
     assert_case(report, "launches as planned", "identical");
     assert_case(report, "prefix cache cold", "identical");
     assert_string_equal(text_of(case_named(report, "prefix cache warm"), "detail"), "128 tokens reused");
