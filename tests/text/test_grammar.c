@@ -172,6 +172,37 @@ TEST(masks_agree_with_reading_each_token) {
     }
 }
 
+static int32_t token_of(const char *text) {
+    for (int32_t id = 0; id < (int32_t)model->info.token_count; id++) {
+        const kerf_slice bytes = kerf_tokenizer_bytes(model->tokenizer, id);
+        if (bytes.size == strlen(text) && memcmp(bytes.data, text, bytes.size) == 0) return id;
+    }
+    test_fail(__FILE__, __LINE__, "no token spells '%s'", text);
+}
+
+/* The branches are strings of exactly 2, 4, ... 500 characters. */
+TEST(many_open_strings_lose_only_tokens_that_straddle_their_end) {
+    kerf_buffer schema = {0};
+    for (int length = 2; length <= 500; length += 2)
+        kerf_buffer_printf(&schema, "%s{\"minLength\":%d,\"maxLength\":%d}%s", length == 2 ? "{\"anyOf\":[" : ",",
+                           length, length, length == 500 ? "]}" : "");
+    kerf_structure *structure = compiled(schema.data);
+    kerf_guide *guide = guide_of(structure);
+    const int32_t straddler = token_of("a\""), escape = token_of("\\n");
+    assert_true(reads_bytes(guide, kerf_slice_of("\"")));
+    for (int length = 1; length <= 500; length++) {
+        assert_true(reads_bytes(guide, kerf_slice_of("a")));
+        const uint8_t *mask = kerf_guide_mask(guide);
+        assert_int_equal(mask['"'], length % 2 == 0);
+        assert_int_equal(mask['a'], length < 500);
+        assert_int_equal(mask[escape], length < 500);
+        assert_int_equal(mask[straddler], length % 2 == 1 && length > 500 - 2 * 8);
+    }
+    kerf_guide_free(guide);
+    kerf_structure_free(structure);
+    kerf_buffer_free(&schema);
+}
+
 static void assert_schema_refused(const char *schema, kerf_status status, const char *words) {
     kerf_structure *structure = NULL;
     assert_refused(test_structure(&structure, model, (kerf_structure_options){.schema = schema}, &err), status, words);
@@ -261,6 +292,7 @@ int main(void) {
         cmocka_unit_test(a_schema_accepts_what_fits_and_nothing_else),
         cmocka_unit_test(ranges_hold_exactly_their_numbers),
         cmocka_unit_test(masks_agree_with_reading_each_token),
+        cmocka_unit_test(many_open_strings_lose_only_tokens_that_straddle_their_end),
         cmocka_unit_test(what_cannot_be_enforced_is_refused_by_name),
         cmocka_unit_test(size_depth_width_and_work_are_limited),
         cmocka_unit_test(endless_nesting_is_an_error),

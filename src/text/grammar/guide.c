@@ -8,6 +8,7 @@ enum {
     KEPT_FRAME_LIMIT = 1 << 13, /* between tokens; a level of JSON takes one or two */
     FRAME_LIMIT = 1 << 15,
     SEEN_SLOTS = 2 * WIDTH,
+    OPEN_LIMIT = 8, /* readings inside text against which a token that is not plain is tried */
 };
 
 /* One reading of the text so far. As a frame of a stack, it is where that reading goes on after a return. */
@@ -95,20 +96,50 @@ static bool read_symbol(kerf_guide *guide, level *from, unsigned symbol) {
     return to->end > to->first;
 }
 
+/* Of a reading that is inside text. Its counter already has the character that is about to be read. */
+static uint32_t room_of(const kerf_guide *guide, reading r) { return guide->nodes[r.place].bound - r.counter; }
+
 /* Takes the readings that are inside text out of a level, and returns how many plain characters they have room for. */
 static uint32_t take_room(kerf_guide *guide, level *at) {
     uint32_t room = 0, end = at->first;
     for (uint32_t i = at->first; i < at->end; i++) {
         const reading r = guide->readings[i];
-        const kerf_grammar_node *node = &guide->nodes[r.place];
-        /* The counter already has the character that is about to be read. */
-        if (node->open)
-            room = KERF_MAX(room, KERF_MIN(node->bound - r.counter, KERF_LEXICON_TOKEN_LIMIT - 1) + 1);
+        if (guide->nodes[r.place].open)
+            room = KERF_MAX(room, KERF_MIN(room_of(guide, r), KERF_LEXICON_TOKEN_LIMIT - 1) + 1);
         else
             guide->readings[end++] = r;
     }
     at->end = end;
     return room;
+}
+
+/* Keeps the roomiest of a level's readings that are inside text, since each costs a walk of nearly all of a trie. The
+   others lose only tokens that run past the text's end, and the state still has them, so they can end in two tokens. */
+static void keep_roomiest(kerf_guide *guide, level *at) {
+    if (at->end - at->first <= OPEN_LIMIT) return;
+    reading best[OPEN_LIMIT + 1];
+    uint32_t count = 0, end = at->first;
+    for (uint32_t i = at->first; i < at->end; i++) {
+        const reading r = guide->readings[i];
+        if (!guide->nodes[r.place].open) {
+            guide->readings[end++] = r;
+            continue;
+        }
+        uint32_t rank = count;
+        for (; rank > 0 && room_of(guide, best[rank - 1]) < room_of(guide, r); rank--) best[rank] = best[rank - 1];
+        best[rank] = r;
+        count = KERF_MIN(count + 1, OPEN_LIMIT);
+    }
+    memcpy(guide->readings + end, best, count * sizeof *best);
+    at->end = end + count;
+}
+
+/* The level above the state, as a copy of it that a walk may change. */
+static level *copy_state(kerf_guide *guide) {
+    level *state = guide->levels, *copy = state + 1;
+    *copy = (level){state->end, 2 * state->end, state->frame_end};
+    memcpy(guide->readings + copy->first, guide->readings, state->end * sizeof *guide->readings);
+    return copy;
 }
 
 /* Allows the tokens of a trie that can be read from `base`. */
@@ -121,6 +152,7 @@ static void walk(kerf_guide *guide, const kerf_trie *trie, level *base) {
             continue;
         }
         for (uint32_t t = node->first; t < node[1].first; t++) guide->mask[trie->ids[t]] = 1;
+        if (!is_plain) keep_roomiest(guide, base + node->depth);
         const uint32_t room = is_plain ? take_room(guide, base + node->depth) : 0;
         for (uint32_t t = node->first, end = room ? trie->nodes[node->skip].first : 0; t < end; t++)
             guide->mask[trie->ids[t]] |= guide->lexicon->characters[trie->ids[t]] <= node->characters + room;
@@ -136,12 +168,11 @@ static void allow_plain(uint8_t *restrict mask, const uint8_t *restrict characte
 const uint8_t *kerf_guide_mask(kerf_guide *guide) {
     if (guide->mask_is_current) return guide->mask;
     const kerf_lexicon *lexicon = guide->lexicon;
-    level *state = guide->levels, *copy = state + 1;
-    *copy = (level){state->end, 2 * state->end, state->frame_end};
-    memcpy(guide->readings + copy->first, guide->readings, state->end * sizeof *guide->readings);
+    level *state = guide->levels, *copy = copy_state(guide);
     allow_plain(guide->mask, lexicon->characters, lexicon->size, (uint8_t)take_room(guide, copy));
     walk(guide, &lexicon->plain, copy);
-    walk(guide, &lexicon->rest, state);
+    keep_roomiest(guide, copy_state(guide));
+    walk(guide, &lexicon->rest, copy);
     for (uint32_t i = 0; i < guide->markers->count; i++)
         guide->mask[guide->markers->ids[i]] = read_symbol(guide, state, KERF_SYMBOL_MARKER + i);
     for (uint32_t i = 0; i < lexicon->end_count; i++)
