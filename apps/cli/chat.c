@@ -22,6 +22,8 @@ typedef struct {
     FILE *screen;
     char *text; /* the turn so far */
     size_t size;
+    char *piped; /* the latest line, if stdin is no terminal */
+    cli_exit result;
 } editor;
 
 static const char *prompt_text(EditLine *line) {
@@ -53,6 +55,7 @@ static void editor_close(editor *self) {
     el_end(self->line);
     history_end(self->history);
     free(self->text);
+    free(self->piped);
 }
 
 /* Returns whether the turn goes on, as it does after a line that ends in a backslash. */
@@ -68,17 +71,29 @@ static bool add_line(editor *self, const char *line) {
     return goes_on;
 }
 
+/* NULL at the end of input, after a signal and on failure. From a pipe, libedit would keep a byte-order mark, and drop
+   what is not UTF-8 without a word. */
+static const char *next_line(editor *self) {
+    errno = 0;
+    if (isatty(STDIN_FILENO)) return el_gets(self->line, &(int){0});
+    free(self->piped);
+    size_t size;
+    self->result = cli_read_line(&self->piped, &size);
+    if (self->result == CLI_OK && self->size + size > CLI_INPUT_LIMIT)
+        self->result = cli_fail("a turn is longer than the limit of %d bytes", CLI_INPUT_LIMIT);
+    return self->result == CLI_OK && size > 0 ? self->piped : NULL;
+}
+
 /* False at the end of input. Ctrl-C discards the turn so far. */
 static bool read_turn(editor *self) {
     for (self->size = 0;;) {
         interrupted = 0;
-        int count;
-        const char *line = el_gets(self->line, &count);
+        const char *line = next_line(self);
         if (line && !interrupted) {
             if (!add_line(self, line) && self->size > 0) break;
             continue;
         }
-        const bool has_ended = !interrupted && !(count < 0 && errno == EINTR);
+        const bool has_ended = self->result != CLI_OK || (!interrupted && errno != EINTR);
         fputc('\n', self->screen);
         if (has_ended) return false;
         el_reset(self->line);
@@ -123,5 +138,5 @@ cli_exit cli_chat(cli_session *session) {
     }
     json_object_put(conversation.messages);
     editor_close(&input);
-    return result;
+    return result == CLI_OK ? input.result : result;
 }

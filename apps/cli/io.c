@@ -32,6 +32,13 @@ static cli_exit accept_input(char *text, size_t *size, FILE *file, const char *n
     return CLI_OK;
 }
 
+static cli_exit hand_over(char **out, char *text, size_t *size, FILE *file, const char *name) {
+    const cli_exit result = accept_input(text, size, file, name);
+    if (result != CLI_OK) free(text);
+    *out = result == CLI_OK ? text : NULL;
+    return result;
+}
+
 static cli_exit read_all(char **out, size_t *size, FILE *file, const char *name) {
     char *text = NULL;
     size_t capacity = 0;
@@ -40,15 +47,30 @@ static cli_exit read_all(char **out, size_t *size, FILE *file, const char *name)
         text = cli_need(realloc(text, capacity + 1));
         *size += fread(text + *size, 1, capacity - *size, file);
     }
-    const cli_exit result = accept_input(text, size, file, name);
-    if (result != CLI_OK) free(text);
-    *out = result == CLI_OK ? text : NULL;
-    return result;
+    return hand_over(out, text, size, file, name);
 }
 
 cli_exit cli_read_stdin(char **out, size_t *size) {
     if (isatty(STDIN_FILENO)) cli_note("Reading from the terminal; Ctrl-D ends the input.");
     return read_all(out, size, stdin, "stdin");
+}
+
+cli_exit cli_read_exact_text(char **out, size_t *size) {
+    CLI_TRY(cli_read_stdin(out, size));
+    if (memmem(*out, *size, "\r\n", 2)) cli_note("stdin has CRLF line endings, which give other tokens than LF.");
+    return CLI_OK;
+}
+
+cli_exit cli_read_line(char **out, size_t *size) {
+    size_t capacity = 256;
+    char *text = cli_need(malloc(capacity));
+    *size = 0;
+    for (int byte = 0; byte != '\n' && *size <= CLI_INPUT_LIMIT && (byte = getc_unlocked(stdin)) != EOF;) {
+        if (*size + 1 == capacity) text = cli_need(realloc(text, capacity *= 2));
+        text[(*size)++] = (char)byte;
+    }
+    if (ferror(stdin) && errno == EINTR) clearerr(stdin), *size = 0;
+    return hand_over(out, text, size, stdin, "stdin");
 }
 
 cli_exit cli_read_file(char **out, size_t *size, const char *path) {

@@ -7,7 +7,7 @@
 #include "console.h"
 #include "kerf/device.h"
 
-enum { CLI_INPUT_LIMIT = 256 << 20 };
+enum { CLI_INPUT_LIMIT = 64 << 20 };
 
 /* --json and --verbose. */
 extern const cli_flag cli_output_flags[];
@@ -18,7 +18,13 @@ void *cli_need(void *allocation) __attribute__((returns_nonnull));
 /* All of stdin, less a byte-order mark. A NUL follows, and the caller frees it. */
 cli_exit cli_read_stdin(char **out, size_t *size);
 
-/* The same for a file. */
+/* The same for text that becomes tokens byte for byte. It tells the user if the lines end in CRLF. */
+cli_exit cli_read_exact_text(char **out, size_t *size);
+
+/* The next line of stdin, with its ending. Its size is 0 at the end of input, and after a signal. */
+cli_exit cli_read_line(char **out, size_t *size);
+
+/* All of a file. */
 cli_exit cli_read_file(char **out, size_t *size, const char *path);
 
 /* Fails if any write to stdout has. */

@@ -28,13 +28,20 @@ static cli_exit answer_once(cli_session *session, const char *text, size_t size)
     return result;
 }
 
+/* A message is the same from any editor: its lines end in LF, and the last has no ending. Returns its new size. */
+static size_t tidy_message(char *text, size_t size) {
+    size_t kept = 0;
+    for (size_t i = 0; i < size; i++)
+        if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+    return kept - (kept > 0 && text[kept - 1] == '\n');
+}
+
 static cli_exit answer_stdin(cli_session *session) {
     char *text;
     size_t size;
-    CLI_TRY(cli_read_stdin(&text, &size));
-    /* The line ending that `echo` or an editor adds is no part of a message. */
-    if (!cli_has(session->args, "raw") && size > 0 && text[size - 1] == '\n')
-        size -= size > 1 && text[size - 2] == '\r' ? 2 : 1;
+    const bool is_raw = cli_has(session->args, "raw");
+    CLI_TRY((is_raw ? cli_read_exact_text : cli_read_stdin)(&text, &size));
+    if (!is_raw) size = tidy_message(text, size);
     const cli_exit result = size ? answer_once(session, text, size) : cli_fail("no prompt: give -p, or text on stdin");
     free(text);
     return result;

@@ -1,9 +1,14 @@
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "ranks.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "--logits writes floats as they lie in memory");
+
+#define NOT_A_LIST "stdin is not one JSON list, such as [1, 2, 3]"
+
+enum { ID_LIMIT = 1 << 21 };
 
 static const cli_flag flags[] = {
     {"ids", CLI_SWITCH, .help = "stdin is a JSON list of token ids"},
@@ -128,13 +133,17 @@ static cli_exit score_list(cli_session *session, json_object *list) {
 }
 
 static cli_exit score_ids(cli_session *session, const char *text, size_t size) {
+    /* Parsed, an item takes far more memory than its text, and an object the most. */
+    size_t items = 0;
+    for (size_t i = 0; i < size; i++) items += text[i] == ',' || text[i] == '[';
+    if (items > ID_LIMIT) return cli_fail("stdin has more than the limit of %d ids", ID_LIMIT);
+    if (memchr(text, '{', size)) return cli_fail(NOT_A_LIST);
     json_tokener *tokener = cli_need(json_tokener_new());
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
     json_object *list = json_tokener_parse_ex(tokener, text, (int)size);
     const bool is_list = json_object_is_type(list, json_type_array) && json_tokener_get_parse_end(tokener) == size;
     json_tokener_free(tokener);
-    const cli_exit result =
-        is_list ? score_list(session, list) : cli_fail("stdin is not one JSON list, such as [1, 2, 3]");
+    const cli_exit result = is_list ? score_list(session, list) : cli_fail(NOT_A_LIST);
     json_object_put(list);
     return result;
 }
@@ -151,8 +160,9 @@ static cli_exit score_text(cli_session *session, const char *text, size_t size) 
 static cli_exit score_stdin(cli_session *session) {
     char *text;
     size_t size;
-    CLI_TRY(cli_read_stdin(&text, &size));
-    const cli_exit result = (cli_has(session->args, "ids") ? score_ids : score_text)(session, text, size);
+    const bool has_ids = cli_has(session->args, "ids");
+    CLI_TRY((has_ids ? cli_read_stdin : cli_read_exact_text)(&text, &size));
+    const cli_exit result = (has_ids ? score_ids : score_text)(session, text, size);
     free(text);
     return result;
 }

@@ -24,7 +24,7 @@ static cli_exit tokenize_stdin(cli_session *session) {
     const cli_args *args = session->args;
     char *text;
     size_t size;
-    CLI_TRY(cli_read_stdin(&text, &size));
+    CLI_TRY((cli_has(args, "chat") ? cli_read_stdin : cli_read_exact_text)(&text, &size));
     kerf_tokens *tokens;
     kerf_error err;
     const int64_t now = (int64_t)cli_integer(args, "now", 0);

@@ -70,6 +70,8 @@ static bool is_foreign(const char *at) {
 
 /* A parsed value takes a hundred times the memory of its text, so values are counted first. */
 static bool scan(const srv_text *text, srv_problem *problem) {
+    if (strncmp(srv_string(text), "\xff\xfe", 2) == 0 || strncmp(srv_string(text), "\xfe\xff", 2) == 0)
+        return srv_fail(problem, 400, NULL, "the body is UTF-16: send it as UTF-8");
     size_t containers = 0, values = 0;
     for (size_t i = 0; i < text->size; i++) {
         containers += text->data[i] == '{' || text->data[i] == '[';

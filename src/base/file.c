@@ -66,6 +66,12 @@ void kerf_file_release(const void *data, size_t size) {
     madvise((char *)data - into_page, size + into_page, MADV_DONTNEED);
 }
 
+kerf_status kerf_text_start(size_t *out, const void *text, size_t size, const char *name, kerf_error *err) {
+    *out = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    if (size < 2 || (memcmp(text, "\xff\xfe", 2) != 0 && memcmp(text, "\xfe\xff", 2) != 0)) return KERF_OK;
+    return kerf_fail(err, KERF_E_FORMAT, "%s is UTF-16: save it as UTF-8", name);
+}
+
 static kerf_status read_all(kerf_buffer *out, int fd, const char *path, size_t limit, kerf_error *err) {
     char piece[1 << 16];
     for (ssize_t got = 1; got != 0;) {
@@ -77,10 +83,10 @@ static kerf_status read_all(kerf_buffer *out, int fd, const char *path, size_t l
         kerf_buffer_append(out, piece, (size_t)got);
         if (out->failed) return kerf_fail_memory(err);
     }
-    if (out->size >= 3 && memcmp(out->data, "\xef\xbb\xbf", 3) == 0) {
-        out->size -= 3;
-        memmove(out->data, out->data + 3, out->size + 1);
-    }
+    size_t start = 0;
+    KERF_TRY(kerf_text_start(&start, out->data, out->size, path, err));
+    out->size -= start;
+    if (start) memmove(out->data, out->data + start, out->size + 1);
     return refuse_lfs_pointer(path, out->data, out->size, err);
 }
 

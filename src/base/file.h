@@ -20,7 +20,10 @@ void kerf_file_unmap(kerf_mapping *mapping);
 /* Drops the resident pages under a range of a file mapping. They are read again if touched. */
 void kerf_file_release(const void *data, size_t size);
 
-/* Reads at most `limit` bytes of text into an empty buffer, without its byte-order mark. It refuses an LFS pointer. */
+/* Where a text starts: after UTF-8's byte-order mark, if it has one. It refuses UTF-16, which Windows tools write. */
+kerf_status kerf_text_start(size_t *out, const void *text, size_t size, const char *name, kerf_error *err);
+
+/* Reads at most `limit` bytes into an empty buffer, from kerf_text_start on. It refuses an LFS pointer. */
 kerf_status kerf_file_read_text(kerf_buffer *out, const char *path, size_t limit, kerf_error *err);
 
 /* Writes under a temporary name and renames, so that readers see the old file or the whole new one. */

@@ -1,20 +1,16 @@
 #include "base/json.h"
 
-#include <limits.h>
-#include <string.h>
 #include <utf8proc.h>
 #include <yajl/yajl_parse.h>
 
 #include "base/file.h"
 
+enum { SIZE_LIMIT = 64 << 20 };
+
 static size_t line_at(const char *text, size_t offset) {
     size_t line = 1;
     for (size_t i = 0; i < offset; i++) line += text[i] == '\n';
     return line;
-}
-
-static size_t mark_size(const char *text, size_t size) {
-    return size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }
 
 /* json-c's own check lets through surrogates and overlong forms. */
@@ -30,11 +26,39 @@ static kerf_status check_utf8(const char *text, size_t size, const char *name, k
     return KERF_OK;
 }
 
+kerf_status kerf_json_check_tally(const kerf_json_tally *tally, kerf_error *err) {
+    if (tally->objects > KERF_JSON_OBJECT_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "more than the limit of %d JSON objects", KERF_JSON_OBJECT_LIMIT);
+    if (tally->values > KERF_JSON_VALUE_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "more than the limit of %d JSON values", KERF_JSON_VALUE_LIMIT);
+    return KERF_OK;
+}
+
+kerf_status kerf_json_count(kerf_json_tally *tally, const char *text, size_t size, const char *name, kerf_error *err) {
+    kerf_json_tally sum = *tally;
+    for (size_t i = 0; i < size && sum.values <= KERF_JSON_VALUE_LIMIT; i++) {
+        /* json-c takes a key in single quotes, which would hide from this count where strings end. */
+        if (text[i] == '\'')
+            return kerf_fail(err, KERF_E_FORMAT, "%s:%zu: not valid JSON: a single quote", name, line_at(text, i));
+        sum.objects += text[i] == '{';
+        sum.values += text[i] == '{' || text[i] == '[' || text[i] == ',';
+        if (text[i] == '"')
+            while (++i < size && text[i] != '"') i += text[i] == '\\';
+    }
+    *tally = sum;
+    const kerf_status status = kerf_json_check_tally(tally, err);
+    if (status != KERF_OK) kerf_error_prefix(err, "%s", name);
+    return status;
+}
+
 kerf_status kerf_json_parse(json_object **out, const char *text, size_t size, const char *name, kerf_error *err) {
     *out = NULL;
-    if (size >= INT_MAX) return kerf_fail(err, KERF_E_LIMIT, "%s: too large", name);
-    const size_t mark = mark_size(text, size);
-    text += mark, size -= mark;
+    if (size > SIZE_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "%s: larger than the limit of %d bytes", name, SIZE_LIMIT);
+    size_t start = 0;
+    KERF_TRY(kerf_text_start(&start, text, size, name, err));
+    if (start) text += start, size -= start;
+    KERF_TRY(kerf_json_count(&(kerf_json_tally){0}, text, size, name, err));
     KERF_TRY(check_utf8(text, size, name, err));
     json_tokener *tokener = json_tokener_new_ex(KERF_JSON_DEPTH_LIMIT);
     if (!tokener) return kerf_fail_memory(err);
@@ -72,8 +96,9 @@ static kerf_status check_grammar(const char *text, size_t size, const char *name
 kerf_status kerf_json_parse_strict(json_object **out, const char *text, size_t size, const char *name,
                                    kerf_error *err) {
     KERF_TRY(kerf_json_parse(out, text, size, name, err));
-    const size_t mark = mark_size(text, size);
-    const kerf_status status = check_grammar(text + mark, size - mark, name, err);
+    size_t start = 0;
+    kerf_status status = kerf_text_start(&start, text, size, name, err);
+    if (status == KERF_OK) status = check_grammar(text + start, size - start, name, err);
     if (status == KERF_OK) return status;
     json_object_put(*out);
     *out = NULL;

@@ -2,6 +2,7 @@
 #include "base/toml.h"
 
 #include <new>
+#include <string>
 #include <string_view>
 
 #define TOML_ENABLE_FORMATTERS 0
@@ -11,6 +12,10 @@ namespace {
 
 constexpr int depth_limit = 32;
 constexpr int dots_limit = 256;
+
+[[noreturn]] void refuse_past(const char *what, int limit, toml::source_position at) {
+    throw toml::parse_error((what + std::to_string(limit)).c_str(), at);
+}
 
 const char *copy_text(kerf_arena *arena, std::string_view text) {
     const char *copy = kerf_arena_text(arena, text.data(), text.size());
@@ -25,7 +30,7 @@ kerf_toml *new_values(kerf_arena *arena, size_t count) {
 }
 
 void convert(kerf_toml *to, const toml::node &from, const char *file, const char *key, kerf_arena *arena, int depth) {
-    if (depth > depth_limit) throw toml::parse_error("nested too deeply", from.source());
+    if (depth > depth_limit) refuse_past("nested deeper than the limit of ", depth_limit, from.source().begin);
     to->file = file;
     to->line = from.source().begin.line;
     to->key = key;
@@ -63,7 +68,7 @@ void refuse_deep_keys(std::string_view text) {
     int dots = 0;
     for (const char c : text) {
         if (c == '\n') at.line++, dots = 0;
-        if (c == '.' && ++dots > dots_limit) throw toml::parse_error("too many dots in one line", at);
+        if (c == '.' && ++dots > dots_limit) refuse_past("too many dots in one line: the limit is ", dots_limit, at);
     }
 }
 

@@ -13,6 +13,13 @@ static bool is_listed(const char *path) {
     return lstat(path, &info) == 0;
 }
 
+/* A folder may hold a pipe, or a link to a terminal, and reading one would never end. */
+static kerf_status refuse_special(const char *path, kerf_error *err) {
+    struct stat info;
+    if (stat(path, &info) != 0 || S_ISREG(info.st_mode)) return KERF_OK;
+    return kerf_fail(err, KERF_E_IO, "%s: not a regular file", path);
+}
+
 static bool is_pickle(const char *name) {
     return kerf_name_ends_with(name, ".bin") || kerf_name_ends_with(name, ".pth") || kerf_name_ends_with(name, ".pt");
 }
@@ -25,6 +32,7 @@ static kerf_status read_configs(kerf_reader *reader, const char *folder, const c
     checkpoint->config_name = config;
     KERF_TRY(kerf_json_read(&checkpoint->config, config, KERF_CONFIG_SIZE_LIMIT, err));
     if (!is_listed(generation)) return KERF_OK;
+    KERF_TRY(refuse_special(generation, err));
     return kerf_json_read(&checkpoint->generation_config, generation, KERF_CONFIG_SIZE_LIMIT, err);
 }
 
@@ -81,9 +89,11 @@ static kerf_status read_folder(kerf_reader *reader, const char *folder, kerf_err
     if (!single || !index || !config) return kerf_fail_memory(err);
     if (!is_listed(single) && !is_listed(index)) return read_gguf_folder(reader, folder, err);
     reader->checkpoint.format = KERF_CHECKPOINT_SAFETENSORS;
+    KERF_TRY(refuse_special(config, err));
     KERF_TRY(read_configs(reader, folder, config, err));
     /* Where a folder has both, transformers reads the single file too. */
     if (is_listed(single)) return kerf_safetensors_read(reader, single, err);
+    KERF_TRY(refuse_special(index, err));
     return kerf_safetensors_read_shards(reader, index, err);
 }
 

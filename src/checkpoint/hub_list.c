@@ -14,8 +14,9 @@ typedef struct {
 
 static kerf_status take_reply(void *user, const void *bytes, size_t size, kerf_error *err) {
     reply *to = user;
-    if (to->text.size + size > KERF_HUB_REPLY_LIMIT)
-        return kerf_fail(err, KERF_E_LIMIT, "the hub's reply is over the limit of %d bytes", KERF_HUB_REPLY_LIMIT);
+    to->repo->reply_bytes += size;
+    if (to->repo->reply_bytes > KERF_HUB_REPLY_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "the hub's replies are over the limit of %d bytes", KERF_HUB_REPLY_LIMIT);
     kerf_buffer_append(&to->text, bytes, size);
     return to->text.failed ? kerf_fail_memory(err) : kerf_progress(to->repo->observer, to->repo->id, 0, 0, err);
 }
@@ -26,6 +27,9 @@ static kerf_status get_json(json_object **out, kerf_repo *repo, kerf_http_reques
     request->take = take_reply, request->user = &body;
     kerf_status status = kerf_repo_get(repo, request, err);
     request->user = NULL;
+    if (status == KERF_OK &&
+        kerf_json_count(&repo->reply_tally, body.text.data, body.text.size, "", NULL) == KERF_E_LIMIT)
+        status = kerf_json_check_tally(&repo->reply_tally, err);
     if (status == KERF_OK &&
         (!body.text.size || kerf_json_parse(out, body.text.data, body.text.size, "", NULL) != KERF_OK ||
          !json_object_is_type(*out, type)))

@@ -15,7 +15,7 @@
 enum {
     KERF_SHA1_DIGITS = 40,
     KERF_SHA256_DIGITS = 64,
-    KERF_HUB_REPLY_LIMIT = 32 << 20, /* bytes of a reply of the hub's API, or of a saved list of files */
+    KERF_HUB_REPLY_LIMIT = 32 << 20, /* bytes of all replies of the hub's API, or of a saved list of files */
     KERF_HUB_PAGE_LIMIT = 100,       /* pages in a list of files; the hub puts 1,000 files on each */
 };
 
@@ -27,6 +27,8 @@ typedef struct {
     const char *endpoint, *home, *folder, *locks;
     bool offline, has_token;
     kerf_http *http; /* NULL until the first request */
+    size_t reply_bytes;
+    kerf_json_tally reply_tally;
 
     char commit[KERF_SHA1_DIGITS + 1];
     json_object *files; /* by name: {"size", "blob_id", "lfs_sha256"} */

@@ -138,7 +138,8 @@ static kerf_status render(kerf_prompt *out, const kerf_chat *chat, const kerf_ji
 }
 
 /* Templates do not declare the form of tool call that they take, and drop or refuse the others. This keeps the first
-   form in which a sample call's argument reaches the prompt. */
+   form in which a sample call's argument reaches the prompt. A template that passes a limit on so short a sample is
+   refused from then on, so that no request pays to find that out again. */
 static kerf_status learn_call_form(const kerf_chat *chat, variant *v, kerf_error *err) {
     static const kerf_call_form forms[] = {{false, false}, {true, false}, {false, true}, {true, true}};
     static const char sample[] =
@@ -152,15 +153,21 @@ static kerf_status learn_call_form(const kerf_chat *chat, variant *v, kerf_error
     json_object *request = NULL;
     KERF_TRY(kerf_json_parse(&request, sample, sizeof sample - 1, "sample", err));
     kerf_status status = KERF_OK;
+    kerf_error cause = {0};
     bool shown = false;
     for (size_t i = 0; i < KERF_COUNT(forms) && !shown && (status == KERF_OK || status == KERF_E_TEMPLATE); i++) {
         kerf_prompt prompt = {0};
-        status = render(&prompt, chat, v->jinja, forms[i], request, 0, NULL);
+        status = render(&prompt, chat, v->jinja, forms[i], request, 0, &cause);
         shown = status == KERF_OK && strstr(prompt.text.data, "SampleArgument");
         if (shown) v->form = forms[i];
         kerf_prompt_free(&prompt);
     }
     json_object_put(request);
+    if (status == KERF_E_LIMIT) {
+        kerf_jinja_free(v->jinja);
+        v->jinja = NULL;
+        v->error = cause;
+    }
     return status == KERF_E_MEMORY ? kerf_fail_memory(err) : KERF_OK;
 }
 

@@ -159,11 +159,30 @@ static kerf_status alias_reasoning(json_object *message, size_t index, kerf_erro
     return put(message, "reasoning_content", json_object_get(reasoning), err);
 }
 
+/* Arguments come as text, and all of them together have the limits of one JSON text. Other faults are left to
+   normalize_calls, which says where they are. */
+static kerf_status count_arguments(const json_object *messages, kerf_error *err) {
+    kerf_json_tally tally = {0};
+    for (size_t m = 0; m < json_object_array_length(messages); m++) {
+        const json_object *calls = kerf_json_get(json_object_array_get_idx(messages, m), "tool_calls");
+        for (size_t i = 0; json_object_is_type(calls, json_type_array) && i < json_object_array_length(calls); i++) {
+            const json_object *function = kerf_json_get(json_object_array_get_idx(calls, i), "function");
+            json_object *text = kerf_json_get(function, "arguments");
+            const size_t size = (size_t)json_object_get_string_len(text);
+            if (size) kerf_json_count(&tally, json_object_get_string(text), size, "", NULL);
+        }
+    }
+    const kerf_status status = kerf_json_check_tally(&tally, err);
+    if (status != KERF_OK) kerf_error_prefix(err, "the arguments of the tool calls");
+    return status;
+}
+
 static kerf_status add_messages(json_object *variables, json_object *request, const kerf_jinja *jinja,
                                 kerf_call_form form, kerf_error *err) {
     json_object *given = kerf_json_get(request, "messages"), *messages = NULL;
     if (!json_object_is_type(given, json_type_array) || !json_object_array_length(given))
         return kerf_fail(err, KERF_E_ARGUMENT, "messages must be an array of at least one message");
+    KERF_TRY(count_arguments(given, err));
     KERF_TRY(put_array(&messages, variables, "messages", err));
     for (size_t i = 0; i < json_object_array_length(given); i++) {
         json_object *source = json_object_array_get_idx(given, i), *message = NULL;

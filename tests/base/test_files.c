@@ -53,6 +53,27 @@ TEST(json_is_one_whole_value) {
     assert_refused(kerf_json_parse(&value, deep, sizeof deep, "x", &err), KERF_E_LIMIT, "nested");
 }
 
+static kerf_status parse_list(const char *item, size_t count, kerf_error *err) {
+    kerf_buffer text = {0};
+    kerf_buffer_puts(&text, "[");
+    for (size_t i = 0; i < count; i++) kerf_buffer_puts(&text, item);
+    kerf_buffer_puts(&text, "0]");
+    json_object *value = NULL;
+    const kerf_status status = kerf_json_parse(&value, text.data, text.size, "x", err);
+    json_object_put(value);
+    kerf_buffer_free(&text);
+    return status;
+}
+
+TEST(json_is_counted_before_it_is_parsed) {
+    assert_refused(parse_list("{},", KERF_JSON_OBJECT_LIMIT + 1, &err), KERF_E_LIMIT,
+                   "x: more than the limit of 262144");
+    assert_refused(parse_list("0,", KERF_JSON_VALUE_LIMIT, &err), KERF_E_LIMIT, "2097152 JSON values");
+    assert_refused(parse_list("[[[0]]],", KERF_JSON_VALUE_LIMIT / 4, &err), KERF_E_LIMIT, "JSON values");
+    assert_ok(parse_list("\"\\\"{{{{{{{{'\",", KERF_JSON_OBJECT_LIMIT / 4, &err));
+    assert_refused(parse_list("{'\"':0},", 1, &err), KERF_E_FORMAT, "x:1: not valid JSON: a single quote");
+}
+
 TEST(toml_errors_have_file_and_line) {
     kerf_arena arena = {0};
     const kerf_toml *root = NULL, *value = NULL;
@@ -86,6 +107,7 @@ int main(void) {
         cmocka_unit_test(pointers_and_empty_files_are_named),
         cmocka_unit_test(a_written_file_replaces_the_old_one),
         cmocka_unit_test(json_is_one_whole_value),
+        cmocka_unit_test(json_is_counted_before_it_is_parsed),
         cmocka_unit_test(toml_errors_have_file_and_line),
         cmocka_unit_test(an_arena_stops_at_its_limit),
     };

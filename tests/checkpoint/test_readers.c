@@ -1,5 +1,6 @@
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -108,12 +109,25 @@ TEST(the_index_says_what_to_load) {
     assert_has_a(checkpoint);
     kerf_checkpoint_free(checkpoint);
 
-    const char *outside[] = {"../shards/1.safetensors", "x/../../shards/1.safetensors", "", test_path("shards/1")};
+    const char *outside[] = {
+        "../shards/1.safetensors",  "x/../../shards/1.safetensors",  "", test_path("shards/1"), "..\\\\1.safetensors",
+        "..\\u0000x/1.safetensors", "\\u002e\\u002e\\/1.safetensors"};
     for (size_t i = 0; i < KERF_COUNT(outside); i++) {
         char text[1024];
         snprintf(text, sizeof text, "{\"weight_map\": {\"a\": \"%s\"}}", outside[i]);
         test_write_text(index, text);
         assert_open_refused(folder, KERF_E_FORMAT, "inside the model's folder");
+    }
+}
+
+TEST(a_folders_files_must_be_regular) {
+    static const char *const names[] = {"model.safetensors.index.json", "generation_config.json", "config.json"};
+    test_write_text("piped/config.json", "{}");
+    for (size_t i = 0; i < KERF_COUNT(names); i++) {
+        const char *path = test_path("piped/%s", names[i]);
+        unlink(path);
+        assert_int_equal(mkfifo(path, 0600), 0);
+        assert_open_refused(test_path("piped"), KERF_E_IO, test_path("piped/%s: not a regular file", names[i]));
     }
 }
 
@@ -307,6 +321,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_folder_gives_its_configs_and_tensors),
         cmocka_unit_test(the_index_says_what_to_load),
+        cmocka_unit_test(a_folders_files_must_be_regular),
         cmocka_unit_test(a_bad_safetensors_header_is_explained),
         cmocka_unit_test(foreign_types_are_named_and_refused_only_when_read),
         cmocka_unit_test(pointers_pickles_and_cut_files_are_named),

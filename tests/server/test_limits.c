@@ -76,6 +76,7 @@ TEST(bodies_have_limits) {
     expect_refusal(post_repeated("12345678", 1 << 17), 413, "1048576 bytes");
     expect_refusal(post_repeated("{},", 1 << 17), 413, "objects and lists");
     expect_refusal(post_repeated("[", 200), 400, "nested deeper");
+    expect_refusal(exchange(CHAT, "", "\xff\xfe{"), 400, "UTF-16");
     expect_refusal(exchange(CHAT, "Content-Encoding: gzip\r\n", "{}"), 415, "compressed");
     static const char huge[] = "POST " CHAT " HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n";
     const int socket = connect_to_server();

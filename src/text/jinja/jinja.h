@@ -14,9 +14,9 @@ enum {
     KERF_JINJA_SOURCE_LIMIT = 1 << 20, /* bytes of a template */
     KERF_JINJA_NESTING_LIMIT = 100,    /* of its blocks and brackets */
     KERF_JINJA_DEPTH_LIMIT = 600,      /* of expressions, blocks, macro calls and data, while it runs */
-    KERF_JINJA_STEP_LIMIT = 100000000 / KERF_JINJA_DIVISOR,
-    KERF_JINJA_LENGTH_LIMIT = 1 << 26, /* of a list, a string or the output, in items or characters */
-    KERF_JINJA_MEMORY_LIMIT = (1 << 30) / KERF_JINJA_DIVISOR,
+    KERF_JINJA_STEP_LIMIT = 40000000 / KERF_JINJA_DIVISOR,
+    KERF_JINJA_LENGTH_LIMIT = 1 << 24, /* of a list, a string or the output, in items or characters */
+    KERF_JINJA_MEMORY_LIMIT = (512 << 20) / KERF_JINJA_DIVISOR,
 };
 
 typedef struct kerf_jinja kerf_jinja;

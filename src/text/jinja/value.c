@@ -177,11 +177,11 @@ jinja_value jinja_decode(jinja_run *run, const char *utf8, size_t size, bool pla
         const utf8proc_ssize_t used =
             utf8proc_iterate((const uint8_t *)utf8 + at, (utf8proc_ssize_t)(size - at), &code);
         if (used < 0) jinja_fail(run, status, "text is not valid UTF-8 at byte %zu", at);
+        if (length == KERF_JINJA_LENGTH_LIMIT)
+            jinja_fail(run, KERF_E_LIMIT, "a text is longer than the limit of %d characters", KERF_JINJA_LENGTH_LIMIT);
         chars[length++] = (jinja_char)code | (plain ? JINJA_PLAIN : 0);
         at += (size_t)used;
     }
-    if (length > KERF_JINJA_LENGTH_LIMIT)
-        jinja_fail(run, KERF_E_LIMIT, "a text is longer than the limit of %d characters", KERF_JINJA_LENGTH_LIMIT);
     return (jinja_value){.type = JINJA_STRING, .length = (uint32_t)length, .chars = chars};
 }
 

@@ -5,14 +5,15 @@
 #include "text/tokenizer/field.h"
 #include "text/tokenizer/internal.h"
 
-enum { TREE_VALUE_LIMIT = 1 << 20, CHUNK_SIZE = 1 << 20 };
+enum { CHUNK_SIZE = 1 << 20 };
 
 /* A vocabulary that is a list belongs to another kind of model, which is refused once its type is known. */
 typedef enum { IN_TREE, IN_VOCAB, IN_MERGES, IN_FOREIGN_VOCAB } section;
 
 typedef struct {
     json_object *root, *open[KERF_JSON_DEPTH_LIMIT];
-    size_t depth, value_count;
+    size_t depth;
+    kerf_json_tally tally; /* of the tree */
     kerf_buffer key;
     section section;
     size_t section_depth;
@@ -43,8 +44,9 @@ static kerf_status attach(scanner *s, json_object *value) {
         json_object_put(value);
         return kerf_fail_memory(s->err);
     }
-    if (++s->value_count <= TREE_VALUE_LIMIT) return KERF_OK;
-    return kerf_fail(s->err, KERF_E_LIMIT, "more than the limit of %d values beside the vocabulary", TREE_VALUE_LIMIT);
+    s->tally.values++;
+    s->tally.objects += json_object_is_type(value, json_type_object);
+    return kerf_json_check_tally(&s->tally, s->err);
 }
 
 static kerf_status take_scalar(scanner *s, json_object *value) {
@@ -150,7 +152,8 @@ static kerf_status fail_syntax(yajl_handle parser, kerf_error *err) {
 }
 
 static kerf_status feed(scanner *s, yajl_handle parser, kerf_mapping file, const char *path) {
-    size_t at = file.size >= 3 && memcmp(file.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    size_t at = 0;
+    KERF_TRY(kerf_text_start(&at, file.data, file.size, path, s->err));
     yajl_status result = yajl_status_ok;
     while (at < file.size && result == yajl_status_ok) {
         const size_t size = KERF_MIN(file.size - at, CHUNK_SIZE);
