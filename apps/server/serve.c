@@ -27,7 +27,6 @@ static const cli_flag server_flags[] = {
 static const cli_flag limit_flags[] = {
     {"max-sequences", CLI_INTEGER, "N", "replies made at once (default 32)", 1, .max = KERF_SEQUENCE_LIMIT},
     {"max-queue", CLI_INTEGER, "N", "replies that wait besides (default 256)", 1, .max = KERF_QUEUE_LIMIT},
-    {"kv-mib", CLI_INTEGER, "N", "MiB for all KV pages (default: half of the spare memory)", 1, .max = INT32_MAX},
     {"no-prefix-cache", CLI_SWITCH, .help = "compute every prompt from its start"},
     {"max-connections", CLI_INTEGER, "N", "open at once (default 1024)", 1, .max = UINT16_MAX},
     {"max-body-mib", CLI_INTEGER, "N", "MiB of a request's body (default 16)", 1, .max = 128},
@@ -92,7 +91,6 @@ static cli_exit serve(cli_session *session, const srv_config *config) {
 static cli_exit read_config(srv_config *config, kerf_engine_options *options, const cli_args *args) {
     options->max_sequences = (uint32_t)cli_integer(args, "max-sequences", SEQUENCES);
     options->max_queue = cli_integer(args, "max-queue", QUEUE);
-    options->kv_bytes = cli_integer(args, "kv-mib", 0) << 20;
     if (cli_has(args, "no-prefix-cache")) options->flags |= KERF_ENGINE_NO_PREFIX_CACHE;
     *config = (srv_config){
         .host = cli_text(args, "host", "127.0.0.1"),

@@ -204,7 +204,7 @@ def test_load_changes_nothing(server: Server, kerf: Program, hub_model: HubModel
     assert replies(server, 32, "{seed}") == alone
     assert server.metric("cached_tokens_total") > cached
     with serving(
-        kerf.path, hub_model(SMOLLM2), "--context", 128, "--kv-mib", 4, "--chunk", 24, store=kerf.cache
+        kerf.path, hub_model(SMOLLM2), "--context", 128, "--kv-memory", 4, "--chunk", 24, store=kerf.cache
     ) as tight:
         assert replies(tight, 32, "") == alone
         assert tight.metric("preemptions_total") > 0

@@ -79,12 +79,21 @@ TEST(wrong_flags_and_a_taken_port_are_named) {
     expect_exit(launch("--port 0 --api-key ''"), 2, "empty");
 }
 
+TEST(kv_memory_bounds_the_context) {
+    const pid_t process = start("--port 0 --kv-memory 1 --kv-cache-dtype f32");
+    assert_in_range(json_object_get_int(at(exchange("/v1/models", "", NULL), "/data/0/max_model_len")), 1,
+                    1000000 / 1024);
+    kill(process, SIGINT);
+    expect_exit(process, 0, "");
+}
+
 int main(void) {
     model_path = write_tool_model("model");
     test_write_text("model/generation_config.json", "{\"temperature\": 0.4}");
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(settings_are_logged_and_prompts_are_not),
         cmocka_unit_test(wrong_flags_and_a_taken_port_are_named),
+        cmocka_unit_test(kv_memory_bounds_the_context),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
