@@ -3,9 +3,12 @@
    A struct that the caller fills starts with its own `size`, and zero in any other field means the default:
        kerf_engine_options options = {.size = sizeof options, .threads = 4};
    A NULL pointer to options means all defaults. Nothing that options point to is kept after the call, except callbacks
-   and their `user`. A struct that the library returns belongs to the library, and may gain fields at its end. Every
-   `_free` accepts NULL. The library starts no thread but a device's workers and a cluster's, and installs no signal
-   handler. */
+   and their `user`. A struct that the library returns belongs to the library, and may gain fields at its end.
+   Five are copied or kept in arrays, and so never change: kerf_error, kerf_identity, kerf_pick, kerf_token_value and
+   kerf_part. Enums may gain values, and limits may rise.
+
+   Every `_free` accepts NULL. The library starts no thread but a device's workers and a cluster's, and installs no
+   signal handler. */
 #ifndef KERF_KERF_H
 #define KERF_KERF_H
 
