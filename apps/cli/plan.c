@@ -47,6 +47,9 @@ static json_object *launch_json(const kerf_plan_launch *launch) {
     cli_put(out, "rows", cli_json_count(launch->rows));
     cli_put(out, "n", cli_json_count(launch->n));
     cli_put(out, "k", cli_json_count(launch->k));
+    cli_put(out, "experts", cli_json_count(launch->experts));
+    cli_put(out, "top_k", cli_json_count(launch->top_k));
+    cli_put(out, "kv_heads", cli_json_count(launch->kv_heads));
     cli_put(out, "runner_up", launch->runner_up ? choice_json(launch->runner_up) : NULL);
     return out;
 }

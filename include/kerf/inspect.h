@@ -30,6 +30,7 @@ typedef struct {
     uint32_t rows, n, k;    /* the size class */
     const kerf_plan_choice *chosen;
     const kerf_plan_choice *runner_up; /* NULL if no other kernel fits */
+    uint32_t experts, top_k, kv_heads; /* the rest of the size class; 0 where they do not apply */
 } kerf_plan_launch;
 
 /* One match of a rule. */

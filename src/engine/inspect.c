@@ -58,6 +58,9 @@ static const kerf_plan_launch *describe_launch(kerf_arena *arena, const kerf_lau
         .rows = launch->problem.rows,
         .n = launch->problem.n,
         .k = launch->problem.k,
+        .experts = launch->problem.experts,
+        .top_k = launch->problem.top_k,
+        .kv_heads = launch->problem.kv_heads,
         .chosen = describe_choice(arena, &launch->chosen),
         .runner_up = launch->runner_up.kernel ? describe_choice(arena, &launch->runner_up) : NULL,
     };

@@ -8,7 +8,8 @@
 #include "plan/layout.h"
 
 bool kerf_problem_equal(const kerf_problem *a, const kerf_problem *b) {
-    return a->rows == b->rows && a->n == b->n && a->k == b->k && a->dtype == b->dtype && strcmp(a->op, b->op) == 0;
+    return a->rows == b->rows && a->n == b->n && a->k == b->k && a->experts == b->experts && a->top_k == b->top_k &&
+           a->kv_heads == b->kv_heads && a->dtype == b->dtype && strcmp(a->op, b->op) == 0;
 }
 
 double kerf_chosen_share(uint32_t experts, uint32_t top_k, uint32_t rows) {
@@ -132,16 +133,17 @@ static kerf_problem problem_of(const kerf_group *group, const kerf_plan *plan, k
         if (kerf_op_is_product(node->op)) {
             const kerf_weight *matrix = &graph->weights[node->weights[0]];
             if (product.n == 0)
-                product = (kerf_problem){NULL,
-                                         matrix->type,
-                                         plan->max_rows,
-                                         0,
-                                         matrix->cols,
-                                         matrix->experts,
-                                         (uint32_t)node->params[KERF_PARAM_TOP_K]};
+                product = (kerf_problem){.dtype = matrix->type,
+                                         .rows = plan->max_rows,
+                                         .k = matrix->cols,
+                                         .experts = matrix->experts,
+                                         .top_k = (uint32_t)node->params[KERF_PARAM_TOP_K]};
             product.n += node->width;
         }
-        if (kerf_node_has_cache(node)) other.dtype = kv_type;
+        if (kerf_node_has_cache(node)) {
+            other.dtype = kv_type;
+            other.kv_heads = graph->caches[(uint32_t)node->params[KERF_PARAM_CACHE]].heads;
+        }
         other.n = KERF_MAX(other.n, node->width);
         for (uint32_t j = 0; j < node->input_count; j++)
             other.n = KERF_MAX(other.n, graph->nodes[node->inputs[j]].width);

@@ -14,7 +14,8 @@ typedef struct {
     /* The size class. `rows` is the bucket's most. With matrices, n is the sum of their outputs and k their columns.
        Without, n is the widest value that the group reads or makes, and k its head_dim, or 0. */
     uint32_t rows, n, k;
-    uint32_t experts, top_k; /* 0, or for estimates: a row takes n / top_k rows from each of top_k experts. No key. */
+    uint32_t experts, top_k; /* a row takes n / top_k rows from each of top_k experts; or both 0 */
+    uint32_t kv_heads;       /* of the cache that a group without matrices touches; or 0 */
 } kerf_problem;
 
 bool kerf_problem_equal(const kerf_problem *a, const kerf_problem *b);

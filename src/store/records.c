@@ -20,6 +20,9 @@ static const kerf_field entry_fields[] = {
     FIELD(kerf_profile_entry, dtype, TEXT),
     FIELD(kerf_profile_entry, n, COUNT),
     FIELD(kerf_profile_entry, k, COUNT),
+    FIELD(kerf_profile_entry, experts, COUNT),
+    FIELD(kerf_profile_entry, top_k, COUNT),
+    FIELD(kerf_profile_entry, kv_heads, COUNT),
     FIELD(kerf_profile_entry, rows, COUNT),
     FIELD(kerf_profile_entry, kernel_source, TEXT),
     FIELD(kerf_profile_entry, kernel, TEXT),
@@ -40,7 +43,7 @@ static const kerf_field code_fields[] = {FIELD(kerf_code, fingerprint, TEXT), FI
                                          FIELD(kerf_code, compiler, TEXT), FIELD(kerf_code, blob, BLOB)};
 
 const kerf_table kerf_tables[KERF_TABLE_COUNT] = {
-    {"entries", sizeof(kerf_profile_entry), entry_fields, KERF_COUNT(entry_fields), 11},
+    {"entries", sizeof(kerf_profile_entry), entry_fields, KERF_COUNT(entry_fields), 14},
     {"thread_counts", sizeof(kerf_thread_count), thread_fields, KERF_COUNT(thread_fields), 5},
     {"peaks", sizeof(kerf_peaks), peak_fields, KERF_COUNT(peak_fields), 4},
     {"code", sizeof(kerf_code), code_fields, KERF_COUNT(code_fields), 2},

@@ -32,6 +32,7 @@ typedef struct {
     double latency_ns, spread_ns, max_rel_error;
     uint32_t iterations;
     uint32_t verdict;
+    uint32_t experts, top_k, kv_heads; /* the rest of the size class; 0 where they do not apply */
 } kerf_profile_entry;
 
 /* The best thread count for one graph, where machine.threads are available. */

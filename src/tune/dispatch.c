@@ -47,11 +47,23 @@ static bool same_but_rows(kerf_problem a, const kerf_problem *b) {
     return kerf_problem_equal(&a, b);
 }
 
-static bool add_entry(kerf_dispatch *table, const kerf_profile_entry *entry, kerf_dtype dtype) {
+bool kerf_entry_problem(kerf_problem *out, const kerf_profile_entry *entry) {
+    *out = (kerf_problem){.op = entry->op,
+                          .rows = entry->rows,
+                          .n = entry->n,
+                          .k = entry->k,
+                          .experts = entry->experts,
+                          .top_k = entry->top_k,
+                          .kv_heads = entry->kv_heads};
+    const bool routed = entry->top_k <= entry->experts && (entry->top_k > 0 || entry->experts == 0);
+    return entry->rows > 0 && routed && kerf_dtype_find(&out->dtype, entry->dtype);
+}
+
+static bool add_entry(kerf_dispatch *table, const kerf_profile_entry *entry, kerf_problem problem) {
     listed_entry *listed = KERF_ARENA_NEW(&table->arena, listed_entry, 1);
     if (!listed) return false;
     listed->entry = *entry;
-    const kerf_problem problem = {listed->entry.op, dtype, entry->rows, entry->n, entry->k, 0, 0};
+    problem.op = listed->entry.op;
     cell **link = slot_of(table, &problem);
     while (*link && !kerf_problem_equal(&(*link)->problem, &problem)) link = &(*link)->next;
     if (!*link) *link = KERF_ARENA_NEW(&table->arena, cell, 1);
@@ -71,9 +83,9 @@ kerf_status kerf_dispatch_build(kerf_dispatch *out, const kerf_device *device, c
     bool built = out->slots != NULL;
     for (size_t i = 0; i < count && built; i++) {
         const kerf_profile_entry *entry = kerf_profile_at(profile, KERF_TABLE_ENTRIES, i);
-        kerf_dtype dtype = KERF_F32;
-        if (kerf_machine_equal(&entry->machine, &machine) && entry->rows > 0 && kerf_dtype_find(&dtype, entry->dtype))
-            built = add_entry(out, entry, dtype);
+        kerf_problem problem;
+        if (kerf_machine_equal(&entry->machine, &machine) && kerf_entry_problem(&problem, entry))
+            built = add_entry(out, entry, problem);
     }
     if (built) return KERF_OK;
     kerf_dispatch_free(out);

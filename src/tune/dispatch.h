@@ -29,6 +29,9 @@ bool kerf_is_candidate(const kerf_sibling *siblings, size_t count, size_t index)
 /* Whether the entry is of this very kernel, and not of an older revision. */
 bool kerf_entry_is_of(const kerf_profile_entry *entry, const kerf_sibling *sibling);
 
+/* What an entry timed, with `op` pointing into it. False if no plan can pose that problem. */
+bool kerf_entry_problem(kerf_problem *out, const kerf_profile_entry *entry);
+
 typedef enum {
     KERF_REACH_NONE,    /* estimates alone */
     KERF_REACH_EXACT,   /* the problem's own size class */

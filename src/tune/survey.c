@@ -70,12 +70,11 @@ static bool compare_machines(kerf_survey *survey, section *s, const kerf_profile
 static bool count_entry(kerf_survey *survey, section *s, const kerf_profile_entry *entry, bool same_machine) {
     s->section.entries++;
     if (strcmp(s->machine.fingerprint, survey->device->identity.fingerprint) != 0) return true;
-    kerf_problem problem = {entry->op, KERF_F32, entry->rows, entry->n, entry->k, 0, 0};
+    kerf_problem problem;
     kerf_sibling siblings[KERF_SIBLING_LIMIT];
     const kerf_sibling *namesake = NULL;
     size_t count = 0;
-    if (kerf_dtype_find(&problem.dtype, entry->dtype))
-        count = survey->device->ops->siblings(survey->device, &problem, siblings);
+    if (kerf_entry_problem(&problem, entry)) count = survey->device->ops->siblings(survey->device, &problem, siblings);
     for (const kerf_sibling *sibling = siblings; sibling < siblings + count; sibling++) {
         if (kerf_entry_is_of(entry, sibling)) {
             s->section.fits = same_machine;

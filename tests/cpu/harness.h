@@ -19,7 +19,8 @@ static inline uint32_t machine_features(void) {
 /* The reference comes first. */
 static inline size_t kernels_for(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], const char *family, kerf_dtype type,
                                  uint32_t rows) {
-    const size_t count = kerf_cpu_kernels(out, machine_features(), &(kerf_problem){family, type, rows, 256, 256, 0, 0});
+    const size_t count =
+        kerf_cpu_kernels(out, machine_features(), &(kerf_problem){family, type, rows, .n = 256, .k = 256});
     require(count > 0 && count < KERF_SIBLING_LIMIT && out[0].sibling.is_reference, "%s has %zu kernels", family,
             count);
     return count;

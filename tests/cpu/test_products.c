@@ -175,7 +175,8 @@ TEST(a_processor_with_no_extensions_gets_only_scalar_kernels) {
     static const char *const families[] = {"linear", "norm", "attention", "attention_fast_exp"};
     for (size_t f = 0; f < KERF_COUNT(families); f++) {
         kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
-        const size_t count = kerf_cpu_kernels(kernels, 0, &(kerf_problem){families[f], KERF_F16, 16, 256, 256, 0, 0});
+        const size_t count =
+            kerf_cpu_kernels(kernels, 0, &(kerf_problem){families[f], KERF_F16, 16, .n = 256, .k = 256});
         assert_true(count > 0);
         for (size_t k = 0; k < count; k++) assert_string_equal(kernels[k].sibling.pick.kernel_source, "portable");
     }
@@ -186,8 +187,8 @@ static void extension_was_compared(void **state) {
     const uint32_t feature = *(const uint32_t *)*state;
     if (!(machine_features() & feature)) skip();
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
-    const kerf_problem problem = {"linear", feature == KERF_CPU_AVX512_BF16 ? KERF_BF16 : KERF_Q4_0, 16, 256, 256, 0,
-                                  0};
+    const kerf_problem problem = {"linear", feature == KERF_CPU_AVX512_BF16 ? KERF_BF16 : KERF_Q4_0, 16, .n = 256,
+                                  .k = 256};
     assert_true(kerf_cpu_kernels(kernels, machine_features(), &problem) >
                 kerf_cpu_kernels(kernels, machine_features() & ~feature, &problem));
 }

@@ -20,7 +20,7 @@ static void ask_for_products(offline *o) {
     size_t seen_count = 0, types = 0;
     for (size_t r = 0; r < KERF_COUNT(sizes); r++) {
         kerf_sibling siblings[KERF_SIBLING_LIMIT];
-        const kerf_problem problem = {"linear", KERF_Q4_0, sizes[r], 300, 256, 0, 0};
+        const kerf_problem problem = {"linear", KERF_Q4_0, sizes[r], .n = 300, .k = 256};
         for (size_t i = o->device->ops->siblings(o->device, &problem, siblings); i--;) {
             size_t at = 0;
             while (at < seen_count && seen[at] != siblings[i].name) at++;

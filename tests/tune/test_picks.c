@@ -198,6 +198,23 @@ TEST(the_key_is_what_changes_speed_and_no_more) {
     assert_misses("kernel_revision_hash=000000000000000c for wide z/00000000000000ff");
 }
 
+TEST(timings_of_other_experts_or_kv_heads_are_misses) {
+    static const uint32_t counts[][3] = {{0, 0, 0}, {8, 2, 0}, {64, 2, 0}, {8, 4, 0}, {0, 0, 2}, {0, 0, 8}};
+    for (size_t timed = 0; timed < KERF_COUNT(counts); timed++) {
+        start();
+        kerf_profile_entry *entries = add_timings(1, 100, 80, 90);
+        for (kerf_profile_entry *entry = entries; entry < entries + 3; entry++)
+            entry->experts = counts[timed][0], entry->top_k = counts[timed][1], entry->kv_heads = counts[timed][2];
+        kerf_dispatch table;
+        assert_ok(kerf_dispatch_build(&table, &device, &profile, &err));
+        for (size_t i = 0; i < KERF_COUNT(counts); i++) {
+            const kerf_problem problem = {"linear", KERF_Q4_0, 1, 64, 32, counts[i][0], counts[i][1], counts[i][2]};
+            assert_int_equal(kerf_dispatch_covers(&table, &problem, KERF_REACH_NEAREST), i == timed);
+        }
+        kerf_dispatch_free(&table);
+    }
+}
+
 TEST(a_report_reads_back_as_written) {
     start();
     kerf_profile_entry *entries = add_timings(8, 0.1, 1e12, 3);
@@ -224,7 +241,8 @@ static kerf_status read_entry(const char *last_members, kerf_error *err) {
         "{\"format\": \"kerf-profile\", \"version\": 1, \"peaks\": [], \"thread_counts\": [], \"entries\": [{"
         "\"fingerprint\": \"f\", \"part\": \"p\", \"cores\": 1, \"threads\": 1, \"op\": \"o\", \"dtype\": \"f32\", "
         "\"n\": 1, \"k\": 1, \"rows\": 1, \"kernel\": \"k\", \"backend\": \"cpu\", \"device_index\": 0, "
-        "\"latency_ns\": 1, \"spread_ns\": 0, \"max_rel_error\": 0, \"iterations\": 1, \"verdict\": \"timed\"%s}",
+        "\"latency_ns\": 1, \"spread_ns\": 0, \"max_rel_error\": 0, \"iterations\": 1, \"verdict\": \"timed\", "
+        "\"experts\": 0, \"top_k\": 0, \"kv_heads\": 0%s}",
         last_members);
     return kerf_report_read(&profile, test_write_text("given.json", text), err);
 }
@@ -252,6 +270,7 @@ int main(void) {
         cmocka_unit_test(the_nearest_class_stands_in),
         cmocka_unit_test(criteria_part_where_bits_differ),
         cmocka_unit_test(the_key_is_what_changes_speed_and_no_more),
+        cmocka_unit_test(timings_of_other_experts_or_kv_heads_are_misses),
         cmocka_unit_test(a_report_reads_back_as_written),
         cmocka_unit_test(a_bad_report_names_its_field),
     };
