@@ -9,7 +9,7 @@ target_link_libraries(kerf_test_support PUBLIC kerf_core PkgConfig::CMOCKA)
 
 # Two labels, each with a target that builds its tests: `threads` also run under TSan, and `arithmetic` on Arm.
 set(threads_names "_(pool|threads)$")
-set(arithmetic_names "^cpu_|^engine_(hashes|sampler)$")
+set(arithmetic_names "^cpu_|^device_pool$|^engine_(hashes|sampler)$")
 add_custom_target(threads_tests)
 add_custom_target(arithmetic_tests)
 

@@ -22,8 +22,6 @@ bool kerf_is_folder(const char *path) {
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
-static kerf_status fail_system(const char *path, kerf_error *err) { return kerf_fail(err, KERF_E_IO, "%s: %m", path); }
-
 static kerf_status refuse_lfs_pointer(const char *path, const void *data, size_t size, kerf_error *err) {
     static const char opening[] = "version https://git-lfs.";
     if (size > 1024 || size < sizeof opening || memcmp(data, opening, sizeof opening - 1) != 0) return KERF_OK;
@@ -34,11 +32,11 @@ static size_t rest_of_page(size_t size) { return kerf_round_up(size, (size_t)sys
 
 static kerf_status map_open_file(kerf_mapping *out, int fd, const char *path, kerf_error *err) {
     struct stat info;
-    if (fstat(fd, &info) != 0) return fail_system(path, err);
+    if (fstat(fd, &info) != 0) return kerf_fail_file(path, err);
     if (!S_ISREG(info.st_mode)) return kerf_fail(err, KERF_E_IO, "%s: not a regular file", path);
     if (info.st_size == 0) return kerf_fail(err, KERF_E_FORMAT, "%s: the file is empty", path);
     const void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (data == MAP_FAILED) return fail_system(path, err);
+    if (data == MAP_FAILED) return kerf_fail_file(path, err);
     *out = (kerf_mapping){data, (size_t)info.st_size};
     KERF_POISON(out->data + out->size, rest_of_page(out->size));
     return refuse_lfs_pointer(path, out->data, out->size, err);
@@ -47,7 +45,7 @@ static kerf_status map_open_file(kerf_mapping *out, int fd, const char *path, ke
 kerf_status kerf_file_map(kerf_mapping *out, const char *path, kerf_error *err) {
     *out = (kerf_mapping){0};
     const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0) return fail_system(path, err);
+    if (fd < 0) return kerf_fail_file(path, err);
     const kerf_status status = map_open_file(out, fd, path, err);
     close(fd);
     if (status != KERF_OK) kerf_file_unmap(out);
@@ -77,7 +75,7 @@ static kerf_status read_all(kerf_buffer *out, int fd, const char *path, size_t l
     for (ssize_t got = 1; got != 0;) {
         got = read(fd, piece, sizeof piece);
         if (got < 0 && errno == EINTR) continue;
-        if (got < 0) return fail_system(path, err);
+        if (got < 0) return kerf_fail_file(path, err);
         if (out->size + (size_t)got > limit)
             return kerf_fail(err, KERF_E_LIMIT, "%s: larger than the limit of %zu bytes", path, limit);
         kerf_buffer_append(out, piece, (size_t)got);
@@ -93,7 +91,7 @@ static kerf_status read_all(kerf_buffer *out, int fd, const char *path, size_t l
 kerf_status kerf_file_read_text(kerf_buffer *out, const char *path, size_t limit, kerf_error *err) {
     *out = (kerf_buffer){0};
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return fail_system(path, err);
+    if (fd < 0) return kerf_fail_file(path, err);
     const kerf_status status = read_all(out, fd, path, limit, err);
     close(fd);
     if (status != KERF_OK) kerf_buffer_free(out);
@@ -104,10 +102,10 @@ kerf_status kerf_file_write(const char *path, const void *data, size_t size, ker
     char temporary[PATH_MAX + 64];
     snprintf(temporary, sizeof temporary, "%s.%d-%llx.tmp", path, getpid(), (unsigned long long)kerf_now_ns());
     FILE *file = fopen(temporary, "wbxe");
-    if (!file) return fail_system(path, err);
+    if (!file) return kerf_fail_file(path, err);
     const bool written = (!size || fwrite(data, size, 1, file) == 1) && fflush(file) == 0 && fsync(fileno(file)) == 0;
     if (fclose(file) == 0 && written && rename(temporary, path) == 0) return KERF_OK;
-    const kerf_status status = fail_system(path, err);
+    const kerf_status status = kerf_fail_file(path, err);
     unlink(temporary);
     return status;
 }
@@ -120,7 +118,7 @@ kerf_status kerf_make_folders(const char *path, kerf_error *err) {
         if (end < size && path[end] != '/') continue;
         memcpy(part, path, end);
         part[end] = 0;
-        if (mkdir(part, 0777) != 0 && errno != EEXIST) return fail_system(part, err);
+        if (mkdir(part, 0777) != 0 && errno != EEXIST) return kerf_fail_file(part, err);
     }
     return kerf_is_folder(path) ? KERF_OK : kerf_fail(err, KERF_E_IO, "%s: not a folder", path);
 }

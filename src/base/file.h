@@ -10,6 +10,9 @@ typedef struct {
     size_t size;
 } kerf_mapping;
 
+/* For a system call that has just failed on the path. */
+#define kerf_fail_file(path, err) kerf_fail(err, KERF_E_IO, "%s: %m", path)
+
 bool kerf_is_file(const char *path);
 bool kerf_is_folder(const char *path);
 

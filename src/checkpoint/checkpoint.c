@@ -68,7 +68,7 @@ static kerf_status choose_gguf(const char **out, struct dirent *const *entries, 
 static kerf_status read_gguf_folder(kerf_reader *reader, const char *folder, kerf_error *err) {
     struct dirent **entries = NULL;
     const int count = scandir(folder, &entries, NULL, alphasort);
-    if (count < 0) return kerf_fail(err, KERF_E_IO, "%s: %m", folder);
+    if (count < 0) return kerf_fail_file(folder, err);
     const char *name = NULL;
     kerf_status status = choose_gguf(&name, entries, (size_t)count, err);
     if (status == KERF_OK) {

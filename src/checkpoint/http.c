@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/environment.h"
+
 enum { CONNECT_SECONDS = 15, STALL_SECONDS = 60, REDIRECT_LIMIT = 10, RECEIVE_BUFFER = 512 << 10 };
 
 struct kerf_http {
@@ -64,19 +66,18 @@ static kerf_status load_library(kerf_http *http, kerf_error *err) {
 }
 
 static kerf_status configure(kerf_http *http, const char *token, kerf_error *err) {
-    const char *bundle = getenv("CURL_CA_BUNDLE"), *folder = getenv("SSL_CERT_DIR");
-    if (!bundle || !*bundle) bundle = getenv("SSL_CERT_FILE");
+    const char *bundle = kerf_environment("CURL_CA_BUNDLE"), *folder = kerf_environment("SSL_CERT_DIR");
+    if (!bundle) bundle = kerf_environment("SSL_CERT_FILE");
     http->curl = http->init();
 #define SET(option, value) (http->set(http->curl, CURLOPT_##option, value) == CURLE_OK)
-    const bool done = http->curl && SET(USERAGENT, "kerf/" KERF_VERSION) && SET(NOSIGNAL, 1L) && SET(FAILONERROR, 1L) &&
-                      SET(FOLLOWLOCATION, 1L) && SET(MAXREDIRS, (long)REDIRECT_LIMIT) &&
-                      SET(CONNECTTIMEOUT, (long)CONNECT_SECONDS) && SET(LOW_SPEED_LIMIT, 1L) &&
-                      SET(LOW_SPEED_TIME, (long)STALL_SECONDS) && SET(BUFFERSIZE, (long)RECEIVE_BUFFER) &&
-                      SET(ERRORBUFFER, http->cause) && SET(WRITEFUNCTION, on_body) && SET(WRITEDATA, http) &&
-                      SET(HEADERFUNCTION, on_header) && SET(HEADERDATA, http) && SET(XFERINFOFUNCTION, on_tick) &&
-                      SET(XFERINFODATA, http) && SET(NOPROGRESS, 0L) && (!bundle || !*bundle || SET(CAINFO, bundle)) &&
-                      (!folder || !*folder || SET(CAPATH, folder)) &&
-                      (!token || (SET(HTTPAUTH, CURLAUTH_BEARER) && SET(XOAUTH2_BEARER, token)));
+    const bool done =
+        http->curl && SET(USERAGENT, "kerf/" KERF_VERSION) && SET(NOSIGNAL, 1L) && SET(FAILONERROR, 1L) &&
+        SET(FOLLOWLOCATION, 1L) && SET(MAXREDIRS, (long)REDIRECT_LIMIT) && SET(CONNECTTIMEOUT, (long)CONNECT_SECONDS) &&
+        SET(LOW_SPEED_LIMIT, 1L) && SET(LOW_SPEED_TIME, (long)STALL_SECONDS) && SET(BUFFERSIZE, (long)RECEIVE_BUFFER) &&
+        SET(ERRORBUFFER, http->cause) && SET(WRITEFUNCTION, on_body) && SET(WRITEDATA, http) &&
+        SET(HEADERFUNCTION, on_header) && SET(HEADERDATA, http) && SET(XFERINFOFUNCTION, on_tick) &&
+        SET(XFERINFODATA, http) && SET(NOPROGRESS, 0L) && (!bundle || SET(CAINFO, bundle)) &&
+        (!folder || SET(CAPATH, folder)) && (!token || (SET(HTTPAUTH, CURLAUTH_BEARER) && SET(XOAUTH2_BEARER, token)));
     return done ? KERF_OK : kerf_fail(err, KERF_E_NETWORK, "libcurl could not be set up");
 }
 

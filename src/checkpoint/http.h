@@ -19,8 +19,7 @@ typedef struct {
     char next_query[2048]; /* the query of the link to the next page; "" on the last */
 } kerf_http_request;
 
-/* `token` may be NULL. It is sent to each request's own scheme, host and port, and to no other that a redirect names.
- */
+/* `token` may be NULL. It goes to each request's own scheme, host and port, and to no other after a redirect. */
 kerf_status kerf_http_open(kerf_http **out, const char *token, kerf_error *err);
 void kerf_http_free(kerf_http *http);
 

@@ -32,8 +32,6 @@ typedef struct {
     } state;
 } download;
 
-static kerf_status fail_system(const char *path, kerf_error *err) { return kerf_fail(err, KERF_E_IO, "%s: %m", path); }
-
 static bool has_size(const char *path, uint64_t size) {
     struct stat info;
     return stat(path, &info) == 0 && S_ISREG(info.st_mode) && (uint64_t)info.st_size == size;
@@ -63,7 +61,7 @@ static kerf_status hash_earlier_bytes(download *file, kerf_error *err) {
     uint8_t piece[HASH_PIECE];
     start_hash(file);
     for (ssize_t got = 0; (got = read(file->fd, piece, sizeof piece)) != 0;) {
-        if (got < 0) return fail_system(file->partial, err);
+        if (got < 0) return kerf_fail_file(file->partial, err);
         file->hasher->update(&file->state, (size_t)got, piece);
         file->done += (uint64_t)got;
         if (file->done <= file->size) KERF_TRY(report(file, err));
@@ -73,7 +71,7 @@ static kerf_status hash_earlier_bytes(download *file, kerf_error *err) {
 
 static kerf_status start_over(download *file, kerf_error *err) {
     start_hash(file);
-    return ftruncate(file->fd, 0) == 0 ? KERF_OK : fail_system(file->partial, err);
+    return ftruncate(file->fd, 0) == 0 ? KERF_OK : kerf_fail_file(file->partial, err);
 }
 
 static kerf_status take_bytes(void *user, const void *bytes, size_t size, kerf_error *err) {
@@ -83,7 +81,7 @@ static kerf_status take_bytes(void *user, const void *bytes, size_t size, kerf_e
                          file->size);
     for (size_t at = 0; at < size;) {
         const ssize_t written = write(file->fd, (const char *)bytes + at, size - at);
-        if (written < 0) return fail_system(file->partial, err);
+        if (written < 0) return kerf_fail_file(file->partial, err);
         at += (size_t)written;
     }
     file->hasher->update(&file->state, size, bytes);
@@ -113,7 +111,7 @@ static kerf_status complete_partial(download *file, kerf_error *err) {
         KERF_TRY(receive_rest(file, err));
         if (hash_matches(file))
             return fsync(file->fd) == 0 && rename(file->partial, file->blob) == 0 ? KERF_OK
-                                                                                  : fail_system(file->blob, err);
+                                                                                  : kerf_fail_file(file->blob, err);
         KERF_TRY(start_over(file, err));
     }
     unlink(file->partial);
@@ -122,7 +120,7 @@ static kerf_status complete_partial(download *file, kerf_error *err) {
 
 static kerf_status download_blob(download *file, kerf_error *err) {
     file->fd = open(file->partial, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (file->fd < 0) return fail_system(file->partial, err);
+    if (file->fd < 0) return kerf_fail_file(file->partial, err);
     const kerf_status status = complete_partial(file, err);
     close(file->fd);
     if (has_size(file->partial, 0)) unlink(file->partial);
@@ -142,14 +140,14 @@ static kerf_status link_blob(const download *file, const char *path, kerf_error 
     kerf_buffer_printf(&target, "../../blobs/%s", file->hash);
     kerf_status status = target.failed ? kerf_fail_memory(err) : make_parent(file->repo, path, err);
     if (status == KERF_OK && ((unlink(path) != 0 && errno != ENOENT) || symlink(target.data, path) != 0))
-        status = fail_system(path, err);
+        status = kerf_fail_file(path, err);
     kerf_buffer_free(&target);
     return status;
 }
 
 static kerf_status fetch_under_lock(download *file, int lock, const char *path, kerf_error *err) {
     for (bool told = false; flock(lock, LOCK_EX | LOCK_NB) != 0; told = true) {
-        if (errno != EWOULDBLOCK) return fail_system(file->repo->locks, err);
+        if (errno != EWOULDBLOCK) return kerf_fail_file(file->repo->locks, err);
         if (!told) kerf_log(file->repo->observer, KERF_LOG_INFO, "waiting for another download of %s", file->name);
         KERF_TRY(report(file, err));
         nanosleep(&(struct timespec){.tv_nsec = LOCK_POLL_NS}, NULL);
@@ -192,7 +190,7 @@ static kerf_status fetch(kerf_repo *repo, const char *name, kerf_error *err) {
     KERF_TRY(make_parent(repo, file.blob, err));
     KERF_TRY(kerf_make_folders(repo->locks, err));
     const int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0664);
-    if (lock < 0) return fail_system(lock_path, err);
+    if (lock < 0) return kerf_fail_file(lock_path, err);
     const kerf_status status = fetch_under_lock(&file, lock, path, err);
     close(lock);
     return status;

@@ -2,8 +2,8 @@
 #include "checkpoint/hub_repo.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "checkpoint/names.h"
 
@@ -31,14 +31,9 @@ static kerf_status parse_name(kerf_repo *repo, const char *model, kerf_error *er
     return KERF_OK;
 }
 
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 /* The path in a variable, with a leading ~ expanded, or else `parent`/`child`. NULL if there is neither. */
 static const char *path_setting(kerf_arena *arena, const char *name, const char *parent, const char *child) {
-    const char *value = variable(name), *home = variable("HOME");
+    const char *value = kerf_environment(name), *home = kerf_environment("HOME");
     if (!value) return parent ? kerf_arena_printf(arena, "%s/%s", parent, child) : NULL;
     const bool in_home = home && value[0] == '~' && (!value[1] || value[1] == '/');
     return kerf_arena_printf(arena, "%s%s", in_home ? home : "", value + in_home);
@@ -55,13 +50,14 @@ kerf_status kerf_repo_open(kerf_repo *repo, const char *model, const kerf_observ
     kerf_arena *arena = &repo->arena;
     repo->observer = observer;
     KERF_TRY(parse_name(repo, model, err));
-    repo->offline = is_on(variable("HF_HUB_OFFLINE"));
-    const char *caches = path_setting(arena, "XDG_CACHE_HOME", variable("HOME"), ".cache");
+    repo->offline = is_on(kerf_environment("HF_HUB_OFFLINE"));
+    const char *caches = path_setting(arena, "XDG_CACHE_HOME", kerf_environment("HOME"), ".cache");
     repo->home = path_setting(arena, "HF_HOME", caches, "huggingface");
     const char *cache = path_setting(arena, "HF_HUB_CACHE", repo->home, "hub");
     if (!cache) return kerf_fail(err, KERF_E_IO, "%s: there is no folder for the cache: set HF_HOME", model);
 
-    const char *endpoint = variable("HF_ENDPOINT") ? variable("HF_ENDPOINT") : "https://huggingface.co";
+    const char *endpoint = kerf_environment("HF_ENDPOINT");
+    if (!endpoint) endpoint = "https://huggingface.co";
     size_t size = strlen(endpoint);
     while (size && endpoint[size - 1] == '/') size--;
     repo->endpoint = kerf_arena_text(arena, endpoint, size);
@@ -97,7 +93,7 @@ static kerf_status connect_to_hub(kerf_repo *repo, kerf_error *err) {
     if (repo->offline) return kerf_fail(err, KERF_E_NETWORK, "not in the cache, and HF_HUB_OFFLINE is set");
     if (strncasecmp(repo->endpoint, "https://", 8) != 0 && strncasecmp(repo->endpoint, "http://", 7) != 0)
         return kerf_fail(err, KERF_E_ARGUMENT, "HF_ENDPOINT must start with https:// or http://");
-    if (variable("HF_TOKEN")) return connect_with(repo, variable("HF_TOKEN"), "HF_TOKEN", err);
+    if (kerf_environment("HF_TOKEN")) return connect_with(repo, kerf_environment("HF_TOKEN"), "HF_TOKEN", err);
     const char *path = path_setting(&repo->arena, "HF_TOKEN_PATH", repo->home, "token");
     if (!path || !kerf_is_file(path)) return kerf_http_open(&repo->http, NULL, err);
     kerf_buffer text;

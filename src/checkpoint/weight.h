@@ -22,8 +22,7 @@ typedef struct kerf_weight {
     const kerf_tensor *const *expert_tensors;
     uint32_t first_row; /* where the view starts, in a tensor (or each expert's part) that holds several weights */
     bool transposed;    /* a float tensor stored as {columns, rows} */
-    /* If not 0, each head of this many rows is stored with its halves interleaved: row i at 2i, row half + i at 2i + 1.
-     */
+    /* If not 0, each head of this many rows is stored interleaved: row i at 2i, and row half + i at 2i + 1. */
     uint32_t interleaved_head;
     uint32_t alternating_head; /* if not 0, each head of this many rows is followed by one that is not the weight's */
     uint32_t stored_columns;   /* if not 0, a vector is a stored matrix this wide, read a column at a time */

@@ -41,7 +41,7 @@ typedef enum {
        side by side in the route's order. x is one input for all of them, or one for each, side by side. */
     KERF_OP_EXPERT_LINEAR,
     KERF_OP_EXPERT_SUM, /* x, route; `top_k`. The parts of x times their weights, added in the route's order. */
-    /* No circuit file names the rest: the graph's builder adds them. */
+    /* No circuit file names the rest: building, lowering and cutting a graph add them. */
     KERF_OP_QUANTIZE, /* x. The same row in the format that a product's weight type reads. */
     KERF_OP_GATHER,   /* The epilogue's input: the body's output at the rows that need logits. It has no inputs. */
     /* Transfers, which cutting a graph adds; `peer`, `transfer`. Each may read the one before it, only to follow it. */
@@ -57,6 +57,12 @@ static inline bool kerf_op_is_transfer(kerf_op op) {
 
 static inline bool kerf_op_has_state(kerf_op op) { return op == KERF_OP_CONVOLVE || op == KERF_OP_GATED_DELTA; }
 static inline bool kerf_op_is_product(kerf_op op) { return op == KERF_OP_LINEAR || op == KERF_OP_EXPERT_LINEAR; }
+
+/* Each value comes from that column of the inputs, and from nothing else. */
+static inline bool kerf_op_is_pointwise(kerf_op op) {
+    return op == KERF_OP_ADD || op == KERF_OP_MUL || op == KERF_OP_SCALE || op == KERF_OP_SILU ||
+           op == KERF_OP_SILU_MUL || op == KERF_OP_GELU || op == KERF_OP_GELU_MUL || op == KERF_OP_SOFTCAP;
+}
 
 typedef enum {
     KERF_PARAM_EPS,

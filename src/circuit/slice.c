@@ -36,10 +36,6 @@ static uint32_t common_unit(uint64_t a, uint64_t b, uint32_t width) {
     return (uint32_t)(multiple < width ? multiple : kerf_round_up(KERF_MAX(width, 1), KERF_SLICE_GRAIN));
 }
 
-static bool touches_cache(kerf_op op) {
-    return op == KERF_OP_KEY_WRITE || op == KERF_OP_VALUE_WRITE || op == KERF_OP_ATTENTION;
-}
-
 /* Of a value that has `width` columns for the cache's heads. */
 static kerf_seam head_seam(const kerf_cache *cache, uint32_t width) {
     uint32_t heads = 1;
@@ -60,16 +56,8 @@ static uint32_t column_grain(const kerf_graph *graph, const kerf_node *node) {
     case KERF_OP_LAYER_NORM: return values < node->width ? values : 0;
     case KERF_OP_ROPE: return (uint32_t)node->params[KERF_PARAM_HEAD_DIM];
     case KERF_OP_GAIN: return values == 1;
-    case KERF_OP_ADD:
-    case KERF_OP_SCALE:
-    case KERF_OP_SILU_MUL:
-    case KERF_OP_GELU:
-    case KERF_OP_MUL:
-    case KERF_OP_SILU:
-    case KERF_OP_GELU_MUL:
-    case KERF_OP_SIGMOID_MUL:
-    case KERF_OP_SOFTCAP: return 1;
-    default: return 0;
+    case KERF_OP_SIGMOID_MUL: return 1;
+    default: return kerf_op_is_pointwise(node->op);
     }
 }
 
@@ -98,7 +86,7 @@ static void find_units(slicer *s) {
     }
     for (uint32_t i = count; i-- > 0;) {
         const kerf_node *node = &graph->nodes[i];
-        if (touches_cache(node->op)) coarsen(s, node->inputs[0], cache_seam(graph, node).unit);
+        if (kerf_node_has_cache(node)) coarsen(s, node->inputs[0], cache_seam(graph, node).unit);
         for (uint32_t j = 0; j < node->input_count; j++)
             if (follows_input(graph, node, j)) coarsen(s, node->inputs[j], s->values[i].unit);
     }
@@ -124,7 +112,7 @@ static kerf_seam inherited_seam(const slicer *s, const kerf_node *node) {
 static kerf_seam seam_of(const slicer *s, uint32_t index) {
     const kerf_node *node = &s->graph->nodes[index];
     const uint32_t rows = node->weight_count ? kerf_weight_rows_each(&s->graph->weights[node->weights[0]]) : 0;
-    if (touches_cache(node->op)) return cache_seam(s->graph, node);
+    if (kerf_node_has_cache(node)) return cache_seam(s->graph, node);
     if (node->op == KERF_OP_EMBEDDING)
         return (kerf_seam){rows, 1, common_unit(KERF_SLICE_GRAIN, 1, rows), .by_token = true};
     if (kerf_op_is_product(node->op) && rows > KERF_SLICE_GRAIN)
@@ -172,7 +160,7 @@ static uint32_t slice_of(slicer *s, uint32_t index, const kerf_seam *seam) {
 
 static uint32_t input_of(slicer *s, const kerf_node *node, const kerf_seam *seam, uint32_t input) {
     const uint32_t index = node->inputs[input];
-    if (touches_cache(node->op)) return input == 0 ? slice_of(s, index, seam) : s->values[index].own;
+    if (kerf_node_has_cache(node)) return input == 0 ? slice_of(s, index, seam) : s->values[index].own;
     const bool follows = follows_input(s->graph, node, input) || (node->op == KERF_OP_EXPERT_SUM && input == 0);
     return seam->unit && follows ? s->values[index].own : whole_of(s, index);
 }

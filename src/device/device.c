@@ -6,8 +6,9 @@
 #include <strings.h>
 
 #include "device/cpu/cpu.h"
-#include "device/cpu/machine.h"
+#include "device/cpu/features.h"
 #include "device/cuda/cuda.h"
+#include "device/host.h"
 
 bool kerf_device_is_auto(const char *name) {
     return !name || strcasecmp(name, "auto") == 0 || strcasecmp(name, "measured") == 0;
@@ -43,13 +44,9 @@ kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *optio
 
 size_t kerf_devices(kerf_identity *out, size_t capacity) {
     uint32_t features = 0;
-    if (capacity && kerf_cpu_features(&features, NULL, NULL) == KERF_OK) kerf_cpu_identify(out, features);
+    if (capacity && kerf_cpu_features(&features, NULL, NULL) == KERF_OK)
+        kerf_cpu_identify(out, features, kerf_host_limits_of("", NULL).cores);
     return 1 + kerf_cuda_devices(capacity ? out + 1 : NULL, capacity ? capacity - 1 : 0);
-}
-
-const char *kerf_intern_source(const char *name) {
-    const char *source = strcmp(name, kerf_cuda_source) == 0 ? kerf_cuda_source : kerf_cpu_source(name);
-    return source ? source : "";
 }
 
 static kerf_status pick_by_estimate(void *user, kerf_launch *launch, kerf_error *err) {

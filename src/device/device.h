@@ -172,9 +172,6 @@ uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_
 enum { KERF_ISA_LIMIT = 8 };
 size_t kerf_device_isas(const char *out[KERF_ISA_LIMIT]);
 
-/* The kernel table's own pointer for a provider's name, or "" if this build has no such provider. */
-const char *kerf_intern_source(const char *name);
-
 /* A picker that takes the lowest estimates. */
 kerf_picker kerf_estimating_picker(kerf_device *device);
 

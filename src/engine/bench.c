@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/median.h"
 #include "engine/pace.h"
 #include "engine/trace.h"
 
@@ -188,19 +189,6 @@ static kerf_status take_samples(bencher *self, size_t repeat, kerf_error *err) {
     return kerf_measure_peaks(&self->samples[BANDWIDTH][repeat], &flops, self->engine, err);
 }
 
-static int by_value(const void *a, const void *b) {
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-static double median(const double *samples, size_t count) {
-    if (count == 0) return NAN;
-    double sorted[KERF_BENCH_REPEAT_LIMIT];
-    memcpy(sorted, samples, count * sizeof *samples);
-    qsort(sorted, count, sizeof *sorted, by_value);
-    return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
-}
-
 /* A step reads weights, and for each sequence the positions that it sees. */
 static uint64_t step_bytes(const bencher *self) {
     const kerf_device *device = self->engine->head->device;
@@ -221,7 +209,7 @@ static uint64_t step_bytes(const bencher *self) {
 static void summarize(bencher *self) {
     kerf_bench_report *report = &self->owner->report;
     kerf_bench_series *series = self->owner->series;
-    for (int i = 0; i < SERIES_COUNT; i++) series[i].median = median(series[i].samples, series[i].count);
+    for (int i = 0; i < SERIES_COUNT; i++) series[i].median = kerf_median(series[i].samples, series[i].count);
     report->prefill = &series[PREFILL];
     report->decode = &series[DECODE];
     report->bandwidth = &series[BANDWIDTH];

@@ -120,7 +120,4 @@ kerf_status kerf_plan_build(kerf_plan *out, kerf_arena *arena, const kerf_planne
 /* What the plan issues in a step of `rows`, with these runs. False if one of its rules has no selector for one. */
 bool kerf_plan_issues(kerf_issued *out, const kerf_plan *plan, uint32_t rows, const kerf_run *runs, size_t run_count);
 
-/* Appends the groups and the layout as text that no pick or time affects. Equal layers in a row are written once. */
-void kerf_plan_print(kerf_buffer *out, const kerf_plan *plan);
-
 #endif

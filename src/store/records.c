@@ -72,11 +72,6 @@ bool kerf_field_set_number(void *record, const kerf_field *field, double number)
     return (uint32_t)number == number;
 }
 
-double kerf_field_number(const void *record, const kerf_field *field) {
-    const void *value = (const char *)record + field->offset;
-    return field->type == KERF_FIELD_REAL ? *(const double *)value : *(const uint32_t *)value;
-}
-
 kerf_status kerf_profile_add(kerf_profile *profile, kerf_table_id table, const void *record, kerf_error *err) {
     const size_t size = kerf_tables[table].record_size, count = profile->tables[table].count;
     if (!kerf_reserve((void *)&profile->tables[table].items, &profile->tables[table].capacity, count + 1, size))

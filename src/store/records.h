@@ -107,9 +107,6 @@ extern const kerf_table kerf_tables[KERF_TABLE_COUNT];
 bool kerf_field_set_text(void *record, const kerf_field *field, const char *text, size_t size);
 bool kerf_field_set_number(void *record, const kerf_field *field, double number);
 
-/* Of a count, a verdict or a real. */
-double kerf_field_number(const void *record, const kerf_field *field);
-
 /* The records of the first three tables. A zeroed profile is empty. Of two records with one key, the later counts. */
 typedef struct {
     struct {

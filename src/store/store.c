@@ -7,6 +7,7 @@
 
 #include "base/arena.h"
 #include "base/clock.h"
+#include "base/environment.h"
 #include "base/file.h"
 #include "store/bundle_file.h"
 
@@ -21,14 +22,10 @@ struct kerf_store {
     bool warned, unreadable, unwritable;
 };
 
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && value[0] ? value : NULL;
-}
-
 /* The version is in the name, so that two releases never replace each other's file. */
 static kerf_status locate(kerf_store *store, kerf_error *err) {
-    const char *own = variable("KERF_CACHE"), *shared = variable("XDG_CACHE_HOME"), *home = variable("HOME");
+    const char *own = kerf_environment("KERF_CACHE"), *shared = kerf_environment("XDG_CACHE_HOME"),
+               *home = kerf_environment("HOME");
     if (!own && !shared && !home) return KERF_OK;
     const char *root = own ? own : shared ? shared : home, *below = own ? "" : shared ? "/kerf" : "/.cache/kerf";
     /* SQLite would take a path that starts with "file:" for a URI. */

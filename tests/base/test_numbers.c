@@ -1,5 +1,6 @@
 #include "base/exact_math.h"
 #include "base/float16.h"
+#include "base/median.h"
 #include "support/test.h"
 
 TEST(elementary_functions_agree_with_libm) {
@@ -37,6 +38,12 @@ TEST(bf16_ties_go_to_even_and_nan_stays_nan) {
     assert_true(isnan(kerf_bf16_to_f32(kerf_f32_to_bf16(kerf_bits_float(0x7fffffff)))));
 }
 
+TEST(a_median_is_the_middle_or_between_two) {
+    const double samples[] = {5, 1, 5, 2, 9};
+    assert_true(kerf_median(samples, 5) == 5 && kerf_median(samples, 4) == 3.5 && kerf_median(samples, 1) == 5);
+    assert_true(isnan(kerf_median(samples, 0)));
+}
+
 TEST(the_callers_rounding_mode_comes_back) {
     fesetround(FE_UPWARD);
     const fenv_t saved = kerf_float_mode_enter();
@@ -51,6 +58,7 @@ int main(void) {
         cmocka_unit_test(elementary_functions_agree_with_libm),
         cmocka_unit_test(every_f16_survives_a_round_trip_and_ties_go_to_even),
         cmocka_unit_test(bf16_ties_go_to_even_and_nan_stays_nan),
+        cmocka_unit_test(a_median_is_the_middle_or_between_two),
         cmocka_unit_test(the_callers_rounding_mode_comes_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

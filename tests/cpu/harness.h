@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "device/cpu/machine.h"
+#include "device/cpu/features.h"
 #include "device/cpu/siblings.h"
 #include "support/test.h"
 

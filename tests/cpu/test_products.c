@@ -12,10 +12,6 @@ typedef struct {
     kerf_product product;
 } operands;
 
-static kerf_format format_of(kerf_dtype type) {
-    return kerf_dtype_is_quantized(type) ? KERF_FORMAT_Q8 : type == KERF_BF16 ? KERF_FORMAT_BF16 : KERF_FORMAT_F32;
-}
-
 /* Every code and sub-block scale at one end of its range: all that a block holds but its f16 scales. */
 static void saturate_codes(uint8_t *row, kerf_dtype type, uint32_t cols, uint8_t byte) {
     const kerf_dtype_info *info = &kerf_dtypes[type];
@@ -47,7 +43,7 @@ static operands make_operands(kerf_dtype type, uint32_t rows, uint32_t cols, uin
     const kerf_matrix matrix =
         kerf_matrix_at(filled(KERF_STREAMS * kerf_matrix_at(NULL, type, FIRST_ROW + rows, cols).stream_bytes, 0), type,
                        FIRST_ROW + rows, cols);
-    const size_t x_stride = kerf_div_up(cols, KERF_SPAN) * kerf_cpu_span_bytes(format_of(type));
+    const size_t x_stride = kerf_div_up(cols, KERF_SPAN) * kerf_cpu_span_bytes(kerf_cpu_format(type));
     operands o = {.type = type,
                   .source = filled(rows * row_bytes, 0),
                   .x = filled(tokens * x_stride, POISON),
@@ -62,7 +58,7 @@ static operands make_operands(kerf_dtype type, uint32_t rows, uint32_t cols, uin
     for (size_t i = 0; (how == HIGHEST || how == LOWEST) && i < (size_t)tokens * cols; i++)
         o.values[i] = i / cols % 2 ? -1 : 1;
     for (size_t t = 0; t < tokens; t++)
-        kerf_cpu_widest_rows(0)->convert[format_of(type)](o.x + t * x_stride, o.values + t * cols, cols);
+        kerf_cpu_widest_rows(0)->convert[kerf_cpu_format(type)](o.x + t * x_stride, o.values + t * cols, cols);
     /* A line after each row of y, and a whole row after the last, must stay poisoned. */
     o.product = (kerf_product){matrix,
                                FIRST_ROW,
@@ -87,7 +83,7 @@ static uint8_t *run(const operands *o, const kerf_cpu_kernel *kernel) {
     kerf_product p = o->product;
     p.y = filled(output_bytes(o), POISON);
     p.prefetch = kernel->prefetch;
-    kernel->product->run[o->type](&p);
+    kernel->products[o->type](&p);
     return p.y;
 }
 
@@ -162,12 +158,9 @@ TEST(siblings_have_distinct_picks) {
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
         kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
         const size_t count = kernels_for(kernels, "linear", type, 16);
-        for (size_t a = 0; a < count; a++) {
-            assert_ptr_equal(kerf_intern_source(kernels[a].sibling.pick.kernel_source),
-                             kernels[a].sibling.pick.kernel_source);
+        for (size_t a = 0; a < count; a++)
             for (size_t b = 0; b < a; b++)
                 assert_false(kerf_pick_equal(kernels[a].sibling.pick, kernels[b].sibling.pick));
-        }
     }
 }
 

@@ -22,13 +22,11 @@ TEST(identities_copy_compare_hash_and_print) {
 
 TEST(picks_compare_and_print) {
     char name[] = "portable", text[64];
-    const kerf_pick pick = {KERF_BACKEND_CPU, 0, kerf_intern_source(name), 0xabc};
-    assert_ptr_not_equal(pick.kernel_source, name);
+    const kerf_pick pick = {KERF_BACKEND_CPU, 0, "portable", 0xabc};
     assert_true(kerf_pick_equal(pick, (kerf_pick){KERF_BACKEND_CPU, 0, name, 0xabc}));
     assert_false(kerf_pick_equal(pick, (kerf_pick){KERF_BACKEND_CPU, 0, name, 0xabd}));
     kerf_pick_print(text, sizeof text, pick);
     assert_string_equal(text, "cpu:0 portable@0000000000000abc");
-    assert_string_equal(kerf_intern_source("abacus"), "");
 }
 
 TEST(an_instruction_set_is_in_the_fingerprint_and_an_absent_one_is_refused) {

@@ -99,9 +99,6 @@ bool fuzz_use_graph(const kerf_graph *graph, const kerf_rules *rules) {
         if (kerf_plan_build(&plan, &fuzz_arena, &planner, steps[i].section, steps[i].mode, least, most, &err) !=
             KERF_OK)
             return false;
-        kerf_buffer text = {0};
-        kerf_plan_print(&text, &plan);
-        kerf_buffer_free(&text);
     }
     return true;
 }

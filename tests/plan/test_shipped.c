@@ -7,6 +7,7 @@
 #include "circuit/models.h"
 #include "circuit/slice.h"
 #include "device/device.h"
+#include "support/plan_text.h"
 
 extern const kerf_embedded kerf_circuit_files[];
 
@@ -33,7 +34,7 @@ static void plan_graph(kerf_buffer *text, kerf_graph_options options, kerf_polic
             for (uint32_t g = 0; g < plan.group_count; g++) fired[plan.groups[g].rule - rules.items] = true;
             kerf_buffer_printf(text, "\n# %s, %s\n", options.quant ? options.quant : "float",
                                policy.reference_only ? "not fused" : "fused");
-            kerf_plan_print(text, &plan);
+            test_plan_text(text, &plan);
         }
 }
 

@@ -4,9 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "device/cpu/machine.h"
+#include "device/cpu/features.h"
 #include "device/cpu/program.h"
 #include "device/cpu/slots.h"
+#include "device/host.h"
 
 /* Raise the number with any change that moves a bit of any CPU result. */
 #define ARITHMETIC "cpu-1"
@@ -158,7 +159,7 @@ kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options,
     KERF_TRY(kerf_cpu_features(&features, options->isa, err));
     kerf_cpu *cpu = calloc(1, sizeof *cpu);
     if (!cpu) return kerf_fail_memory(err);
-    const kerf_cpu_limits limits = kerf_cpu_limits_of("", NULL);
+    const kerf_host_limits limits = kerf_host_limits_of("", NULL);
     cpu->features = features;
     cpu->cpus = limits.cpus;
     cpu->device = (kerf_device){
@@ -168,11 +169,8 @@ kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options,
         .page_positions = KERF_PAGE_POSITIONS,
         .memory_bytes = limits.memory_bytes,
     };
-    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++)
-        cpu->device.target.formats[type] = kerf_dtype_is_quantized(type) ? KERF_FORMAT_Q8
-                                           : type == KERF_BF16           ? KERF_FORMAT_BF16
-                                                                         : KERF_FORMAT_F32;
-    kerf_cpu_identify(&cpu->device.identity, features);
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) cpu->device.target.formats[type] = kerf_cpu_format(type);
+    kerf_cpu_identify(&cpu->device.identity, features, limits.cores);
     const kerf_status status = set_threads(&cpu->device, options->threads ? options->threads : limits.threads, err);
     if (status == KERF_OK)
         *out = &cpu->device;

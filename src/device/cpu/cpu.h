@@ -2,9 +2,9 @@
 #ifndef KERF_DEVICE_CPU_CPU_H
 #define KERF_DEVICE_CPU_CPU_H
 
-#include "device/cpu/pool.h"
 #include "device/cpu/region.h"
 #include "device/cpu/siblings.h"
+#include "device/pool.h"
 
 typedef struct kerf_cpu kerf_cpu;
 typedef struct kerf_cpu_launch kerf_cpu_launch;

@@ -171,13 +171,7 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
     }
 }
 
-static bool is_elementwise(kerf_op op) {
-    static const kerf_op ops[] = {KERF_OP_SILU_MUL, KERF_OP_GELU_MUL, KERF_OP_SILU,    KERF_OP_GELU,    KERF_OP_MUL,
-                                  KERF_OP_ADD,      KERF_OP_SCALE,    KERF_OP_SOFTCAP, KERF_OP_QUANTIZE};
-    for (size_t i = 0; i < KERF_COUNT(ops); i++)
-        if (ops[i] == op) return true;
-    return false;
-}
+static bool can_follow(kerf_op op) { return kerf_op_is_pointwise(op) || op == KERF_OP_QUANTIZE; }
 
 static kerf_status check_group(const kerf_cpu_binding *b, kerf_error *err) {
     const kerf_graph *graph = b->plan->graph;
@@ -186,11 +180,11 @@ static kerf_status check_group(const kerf_cpu_binding *b, kerf_error *err) {
         const kerf_node *node = &graph->nodes[b->group->nodes[i]];
         const bool is_twin = node->op == KERF_OP_EXPERT_LINEAR && node->inputs[0] == first->inputs[0] &&
                              node->inputs[1] == first->inputs[1];
-        if (node->width != first->width || !(is_twin || (i && is_elementwise(node->op))))
+        if (node->width != first->width || !(is_twin || (i && can_follow(node->op))))
             return kerf_fail(
                 err, KERF_E_FORMAT,
                 "the emitter takes expert products of one input, route and width, and elementwise ops after them");
-        if (is_twin && (!b->kernel.product || !b->kernel.product->run[graph->weights[node->weights[0]].type]))
+        if (is_twin && (!b->kernel.products || !b->kernel.products[graph->weights[node->weights[0]].type]))
             return kerf_fail(err, KERF_E_FORMAT, "its kernel cannot do the product '%s'", node->id);
     }
     return KERF_OK;
@@ -201,9 +195,9 @@ static kerf_cpu_kernel kernel_for_few(const kerf_cpu_binding *b) {
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT], best = b->kernel;
     kerf_problem problem = b->group->picks[0].problem;
     problem.rows = 1;
-    const size_t count = b->kernel.product->staged ? kerf_cpu_kernels(kernels, b->cpu->features, &problem) : 0;
+    const size_t count = b->kernel.form == KERF_STAGED ? kerf_cpu_kernels(kernels, b->cpu->features, &problem) : 0;
     for (size_t i = 0; i < count; i++)
-        if (best.product->staged || kernels[i].sibling.estimated_ns < best.sibling.estimated_ns) best = kernels[i];
+        if (best.form == KERF_STAGED || kernels[i].sibling.estimated_ns < best.sibling.estimated_ns) best = kernels[i];
     return best;
 }
 

@@ -21,7 +21,7 @@ static uint32_t cut(kerf_cpu_call *call) {
 /* Runs the span's rows from `first`, as many of the `most` as go one way. Returns their count. */
 static uint32_t run_stretch(const recurrent *r, kerf_tile *tile, const kerf_span *span, uint32_t first, uint32_t most) {
     const kerf_span_slots *slots = &span->slots;
-    kerf_stretch stretch = {
+    kerf_state_stretch stretch = {
         .stage = r->strand.stages,
         .state = r->state,
         .tile = tile,
@@ -74,12 +74,8 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
 }
 
 static bool can_follow(kerf_op op) {
-    static const kerf_op ops[] = {KERF_OP_RMS_NORM, KERF_OP_LAYER_NORM, KERF_OP_ADD,     KERF_OP_MUL,
-                                  KERF_OP_SCALE,    KERF_OP_GAIN,       KERF_OP_SILU,    KERF_OP_SILU_MUL,
-                                  KERF_OP_GELU,     KERF_OP_GELU_MUL,   KERF_OP_SOFTCAP, KERF_OP_QUANTIZE};
-    for (size_t i = 0; i < KERF_COUNT(ops); i++)
-        if (op == ops[i]) return true;
-    return false;
+    return kerf_op_is_pointwise(op) || op == KERF_OP_RMS_NORM || op == KERF_OP_LAYER_NORM || op == KERF_OP_GAIN ||
+           op == KERF_OP_QUANTIZE;
 }
 
 kerf_status kerf_cpu_emit_recurrent(const kerf_cpu_launch **out, const kerf_cpu_binding *b, kerf_error *err) {

@@ -6,22 +6,22 @@
 /* Tiles of products are up to this wide: enough to reuse activations, and to make an item worth claiming. */
 enum { WIDE_COLUMNS = 128, TOKEN_MULTIPLE = 48, FEW_ROWS = 16 };
 
-typedef kerf_strand strand;
-
 typedef struct {
     kerf_cpu_launch launch;
     kerf_cpu_kernel kernel;
     kerf_section section;
     uint32_t strand_count;
-    strand strands[];
+    kerf_strand strands[];
 } tiles;
 
-static uint32_t tile_columns(const strand *s, uint32_t wanted) { return KERF_MAX(wanted / s->grain, 1) * s->grain; }
+static uint32_t tile_columns(const kerf_strand *s, uint32_t wanted) {
+    return KERF_MAX(wanted / s->grain, 1) * s->grain;
+}
 
 static uint32_t count_items(const kerf_cpu_call *call) {
     const tiles *t = (const tiles *)call->launch;
     size_t across = 0;
-    for (const strand *s = t->strands; s < t->strands + t->strand_count; s++)
+    for (const kerf_strand *s = t->strands; s < t->strands + t->strand_count; s++)
         across += kerf_div_up(s->width, tile_columns(s, call->factor));
     return (uint32_t)(across * kerf_div_up(call->cpu->step->rows, call->tokens));
 }
@@ -42,9 +42,9 @@ static uint32_t cut_rows(kerf_cpu_call *call) {
 }
 
 /* Returns the item's strand, and sets the tile's rows and columns. */
-static const strand *locate(kerf_tile *tile, const kerf_cpu_call *call, uint32_t item) {
+static const kerf_strand *locate(kerf_tile *tile, const kerf_cpu_call *call, uint32_t item) {
     const uint32_t rows = call->cpu->step->rows, down = (uint32_t)kerf_div_up(rows, call->tokens);
-    const strand *s = ((const tiles *)call->launch)->strands;
+    const kerf_strand *s = ((const tiles *)call->launch)->strands;
     uint32_t across = item / down, columns = tile_columns(s, call->factor);
     while (across * columns >= s->width) {
         across -= (uint32_t)kerf_div_up(s->width, columns);
@@ -62,14 +62,14 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
     const tiles *t = (const tiles *)call->launch;
     kerf_tile tile = {call->cpu, &t->kernel, call->cpu->arenas[t->section].data,
                       .scratch = kerf_cpu_scratch(call->cpu, thread)};
-    const strand *s = locate(&tile, call, item);
+    const kerf_strand *s = locate(&tile, call, item);
     kerf_stages_run(s->stages, s->stage_count, &tile);
 }
 
 /* The weights that an item reads first, as far as they run on. */
 static kerf_upcoming upcoming(const void *argument, uint32_t item) {
     kerf_tile tile;
-    const strand *s = locate(&tile, argument, item);
+    const kerf_strand *s = locate(&tile, argument, item);
     for (const kerf_stage *stage = s->stages; stage < s->stages + s->stage_count; stage++) {
         if (stage->gain) return (kerf_upcoming){(const uint8_t *)stage->gain, stage->grain * sizeof(float), 1, 0};
         if (!stage->product) continue;
@@ -106,7 +106,7 @@ static kerf_status label_strands(int labels[KERF_PATTERN_LIMIT], const kerf_cpu_
         if (node->op == KERF_OP_EXPERT_LINEAR)
             return kerf_fail(err, KERF_E_FORMAT, "expert_linear needs the emitter 'experts'");
         if (node->op == KERF_OP_LINEAR &&
-            (!b->kernel.product || !b->kernel.product->run[b->plan->graph->weights[node->weights[0]].type]))
+            (!b->kernel.products || !b->kernel.products[b->plan->graph->weights[node->weights[0]].type]))
             return kerf_fail(err, KERF_E_FORMAT, "its kernel cannot do the product '%s'", node->id);
         has_product |= node->op == KERF_OP_LINEAR;
         labels[i] = i;
@@ -131,7 +131,7 @@ static size_t common_multiple(size_t a, size_t b) {
     return multiple;
 }
 
-static void measure_strand(strand *s, const kerf_graph *graph, const kerf_node *first, bool has_product) {
+static void measure_strand(kerf_strand *s, const kerf_graph *graph, const kerf_node *first, bool has_product) {
     s->width = first->width ? first->width : graph->nodes[first->inputs[0]].width; /* a cache write has none */
     const size_t whole = kerf_round_up(s->width, KERF_TILE);
     size_t grain = has_product ? KERF_TILE : whole;
@@ -147,7 +147,7 @@ static kerf_operand stored(const kerf_plan *plan, uint32_t node, bool whole_row)
 }
 
 /* Returns the scratch that the strand needs. Only the output of a product or a scan takes more than one row of it. */
-static size_t bind_operands(kerf_stage *stages, const strand *s, const kerf_plan *plan) {
+static size_t bind_operands(kerf_stage *stages, const kerf_strand *s, const kerf_plan *plan) {
     const size_t row_bytes = KERF_MAX(s->grain, WIDE_COLUMNS) * sizeof(float) + KERF_LINE;
     size_t used = KERF_PRODUCT_SCRATCH;
     for (kerf_stage *stage = stages; stage < stages + s->stage_count; stage++) {
@@ -171,7 +171,7 @@ kerf_status kerf_cpu_bind_strand(kerf_strand *out, size_t *scratch_bytes, const 
     const kerf_graph *graph = b->plan->graph;
     kerf_stage *stages = KERF_ARENA_NEW(b->arena, kerf_stage, b->group->node_count);
     if (!stages) return kerf_fail_memory(err);
-    *out = (strand){.stages = stages, .stage_count = b->group->node_count};
+    *out = (kerf_strand){.stages = stages, .stage_count = b->group->node_count};
     for (uint32_t i = 0; i < out->stage_count; i++)
         stages[i] = kerf_stage_of(b->cpu, &graph->nodes[b->group->nodes[i]], &b->kernel);
     measure_strand(out, graph, stages->node, true);
@@ -185,20 +185,20 @@ kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_bind
     KERF_TRY(label_strands(labels, b, err));
     uint32_t strand_count = 0;
     for (uint32_t i = 0; i < count; i++) strand_count += labels[i] == (int)i;
-    tiles *t = kerf_arena_alloc(b->arena, 1, sizeof *t + strand_count * sizeof(strand));
+    tiles *t = kerf_arena_alloc(b->arena, 1, sizeof *t + strand_count * sizeof(kerf_strand));
     kerf_stage *stages = KERF_ARENA_NEW(b->arena, kerf_stage, count);
     if (!t || !stages) return kerf_fail_memory(err);
-    *t = (tiles){{b->kernel.product ? cut_products : cut_rows, run_item, upcoming, 0}, b->kernel, b->plan->section, 0};
+    *t = (tiles){{b->kernel.products ? cut_products : cut_rows, run_item, upcoming, 0}, b->kernel, b->plan->section, 0};
 
     for (uint32_t first = 0; first < count; first++) {
         if (labels[first] != (int)first) continue;
-        strand *s = &t->strands[t->strand_count++];
+        kerf_strand *s = &t->strands[t->strand_count++];
         s->stages = stages;
         for (uint32_t i = first; i < count; i++)
             if (labels[i] == (int)first)
                 stages[s->stage_count++] =
                     kerf_stage_of(b->cpu, &b->plan->graph->nodes[b->group->nodes[i]], &b->kernel);
-        measure_strand(s, b->plan->graph, &b->plan->graph->nodes[b->group->nodes[first]], b->kernel.product != NULL);
+        measure_strand(s, b->plan->graph, &b->plan->graph->nodes[b->group->nodes[first]], b->kernel.products != NULL);
         const size_t scratch_bytes = bind_operands(stages, s, b->plan);
         t->launch.scratch_bytes = KERF_MAX(t->launch.scratch_bytes, scratch_bytes);
         stages += s->stage_count;

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "device/cpu/machine.h"
+#include "device/cpu/features.h"
 #include "device/device.h"
 
 #if defined(__x86_64__)
@@ -105,8 +105,8 @@ kerf_status kerf_cpu_features(uint32_t *out, const char *isa, kerf_error *err) {
     return kerf_fail(err, KERF_E_ARGUMENT, "isa: '%s' is not portable, avx2, avx512 or neon", isa);
 }
 
-void kerf_cpu_identify(kerf_identity *out, uint32_t features) {
-    *out = (kerf_identity){.backend = KERF_BACKEND_CPU, .cores = kerf_cpu_limits_of("", NULL).cores};
+void kerf_cpu_identify(kerf_identity *out, uint32_t features, uint32_t cores) {
+    *out = (kerf_identity){.backend = KERF_BACKEND_CPU, .cores = cores};
     snprintf(out->fingerprint, sizeof out->fingerprint, "cpu_" ARCHITECTURE "_%s", highest_isa(features));
     describe(out);
 }

@@ -17,20 +17,17 @@ typedef struct {
     void *scratch;     /* KERF_PRODUCT_SCRATCH bytes, aligned to a line */
 } kerf_product;
 
-enum { KERF_PRODUCT_TOKENS = 144, KERF_PRODUCT_SCRATCH = 160 << 10, KERF_PRODUCT_FORMS = 4 };
+enum { KERF_PRODUCT_TOKENS = 144, KERF_PRODUCT_SCRATCH = 160 << 10 };
 
 typedef void (*kerf_product_fn)(const kerf_product *product);
 
-/* One way through a product. It serves all the weight types that read a format, or none of them. */
-typedef struct {
-    const char *name;
-    bool staged; /* it unpacks weights to memory once for all tokens, which pays only with many */
-    kerf_product_fn run[KERF_DTYPE_COUNT];
-} kerf_product_form;
+/* The ways through a product. A staged one unpacks weights to memory once for all tokens, which pays only with many. */
+typedef enum { KERF_DIRECT, KERF_STAGED, KERF_PRODUCT_FORMS } kerf_product_form;
 
+/* A form serves all the weight types that read a format, or none of them. */
 typedef struct {
     uint64_t revision;
-    kerf_product_form forms[KERF_PRODUCT_FORMS]; /* those in use have a name */
+    kerf_product_fn run[KERF_PRODUCT_FORMS][KERF_DTYPE_COUNT];
 } kerf_product_kernels;
 
 /* Ops along one row. Those on whole rows may read and write up to the next multiple of 32 values. */
@@ -77,8 +74,7 @@ typedef struct {
     float *partials;
 } kerf_attention;
 
-/* A partial result is the weighted sum of values, then a line that starts with the highest score and the weights' sum.
- */
+/* A partial result is the weighted sum of values, then a line with the highest score and the weights' sum. */
 static inline size_t kerf_partial_floats(uint32_t head_dim) {
     return kerf_round_up(head_dim, KERF_SQUARE) + KERF_LINE / sizeof(float);
 }

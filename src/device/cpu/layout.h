@@ -36,6 +36,11 @@ typedef struct {
     int16_t half_sums[2]; /* of q[0..16) and q[16..32) */
 } kerf_q8;
 
+/* The activations that a type of weights is multiplied with. */
+static inline kerf_format kerf_cpu_format(kerf_dtype type) {
+    return kerf_dtype_is_quantized(type) ? KERF_FORMAT_Q8 : type == KERF_BF16 ? KERF_FORMAT_BF16 : KERF_FORMAT_F32;
+}
+
 static inline size_t kerf_cpu_span_bytes(kerf_format format) {
     return format == KERF_FORMAT_Q8 ? sizeof(kerf_q8) : KERF_SPAN * sizeof(float);
 }

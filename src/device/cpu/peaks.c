@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/median.h"
 #include "device/cpu/cpu.h"
 
 /* The buffer must be far larger than the last-level cache, which grows with the cores. */
@@ -34,7 +35,7 @@ static double median_seconds(kerf_pool *pool, kerf_phase phase) {
         kerf_pool_run(pool, &phase, 1, NULL);
         s[i] = (double)(kerf_now_ns() - start) * 1e-9;
     }
-    return KERF_MAX(KERF_MIN(s[0], s[1]), KERF_MIN(KERF_MAX(s[0], s[1]), s[2]));
+    return kerf_median(s, PASSES);
 }
 
 kerf_status kerf_cpu_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err) {

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "device/cpu/machine.h"
+#include "device/cpu/features.h"
 
 /* A rule's kernel names one of these. Families of one kind run the same code, but are timed and picked apart. */
 static const struct {
@@ -104,7 +104,7 @@ static kerf_cpu_kernel kernel_of(const provider *from, kerf_family_kind kind, co
     return (kerf_cpu_kernel){.sibling = {pick, name, ns, from == &portable, false}, .kind = kind, .rows = from->rows};
 }
 
-static double estimate_product(const product *p, const kerf_product_form *form, const kerf_problem *problem,
+static double estimate_product(const product *p, kerf_product_form form, const kerf_problem *problem,
                                uint32_t features) {
     /* Intel's bf16 instruction is slower than its fused multiply-adds, and every Intel part with AMX has both. */
     const double rate = p->needs == KERF_CPU_AVX512_BF16 && features & KERF_CPU_AMX ? p->rate / 4 : p->rate;
@@ -114,21 +114,22 @@ static double estimate_product(const product *p, const kerf_product_form *form, 
     const double chosen = problem->experts * kerf_chosen_share(problem->experts, problem->top_k, problem->rows);
     const double repeats = problem->experts ? chosen / problem->top_k : 1, each = problem->rows / repeats;
     const double rows = p->needs == KERF_CPU_AMX ? 16 * ceil(each / 16) : each;
-    return repeats * (reading + one_row * (form->staged ? rows + 4 : rows * 1.3));
+    return repeats * (reading + one_row * (form == KERF_STAGED ? rows + 4 : rows * 1.3));
 }
 
 static size_t add_products(kerf_cpu_kernel *out, const product *p, uint32_t features, const kerf_problem *problem) {
     size_t count = 0;
-    for (size_t f = 0; f < KERF_PRODUCT_FORMS; f++) {
-        const kerf_product_form *form = &p->kernels->forms[f];
-        if (!form->run[problem->dtype] || (form->staged && problem->rows < LEAST_STAGED_ROWS)) continue;
-        const bool streams = !form->staged && p->provider != &portable && problem->rows <= MOST_STREAMED_ROWS;
+    for (kerf_product_form form = 0; form < KERF_PRODUCT_FORMS; form++) {
+        const bool staged = form == KERF_STAGED;
+        if (!p->kernels->run[form][problem->dtype] || (staged && problem->rows < LEAST_STAGED_ROWS)) continue;
+        const bool streams = !staged && p->provider != &portable && problem->rows <= MOST_STREAMED_ROWS;
         for (size_t d = 0; d < (streams ? KERF_COUNT(prefetches) : 1); d++) {
-            const uint64_t code = kerf_mix64(p->kernels->revision + f) ^ p->provider->rows->revision;
+            const uint64_t code = kerf_mix64(p->kernels->revision + form) ^ p->provider->rows->revision;
             out[count] =
-                kernel_of(p->provider, KERF_FAMILY_PRODUCT, p->names[form->staged ? 2 : d],
-                          kerf_mix64(code + prefetches[d]), estimate_product(p, form, problem, features) + (double)d);
-            out[count].product = form;
+                kernel_of(p->provider, KERF_FAMILY_PRODUCT, p->names[staged ? 2 : d], kerf_mix64(code + prefetches[d]),
+                          estimate_product(p, form, problem, features) + (double)d);
+            out[count].products = p->kernels->run[form];
+            out[count].form = form;
             out[count++].prefetch = prefetches[d];
         }
     }
@@ -182,10 +183,4 @@ const kerf_row_kernels *kerf_cpu_widest_rows(uint32_t features) {
     size_t i = KERF_COUNT(providers) - 1;
     while (i && (features & providers[i]->needs) != providers[i]->needs) i--;
     return providers[i]->rows;
-}
-
-const char *kerf_cpu_source(const char *name) {
-    for (size_t i = 0; i < KERF_COUNT(providers); i++)
-        if (strcmp(providers[i]->source, name) == 0) return providers[i]->source;
-    return NULL;
 }

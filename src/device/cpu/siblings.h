@@ -12,7 +12,8 @@ typedef struct {
     kerf_sibling sibling;
     kerf_family_kind kind;
     const kerf_row_kernels *rows;
-    const kerf_product_form *product; /* in a product family */
+    const kerf_product_fn *products; /* by weight type, in a product family */
+    kerf_product_form form;
     uint32_t prefetch;
     const kerf_attention_kernels *attention; /* in an attention family */
     const kerf_recurrent_kernels *recurrent; /* in a recurrent family */
@@ -23,8 +24,5 @@ size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t featur
 
 /* The widest row kernels that the features allow. */
 const kerf_row_kernels *kerf_cpu_widest_rows(uint32_t features);
-
-/* The table's own pointer for a provider's name, or NULL. */
-const char *kerf_cpu_source(const char *name);
 
 #endif

@@ -46,12 +46,12 @@ size_t kerf_stretch_spare_bytes(const kerf_state *state) {
 }
 
 /* A stored input's whole row, by its number in the stretch. */
-static const float *input_row(const kerf_stretch *s, int input, size_t row) {
+static const float *input_row(const kerf_state_stretch *s, int input, size_t row) {
     const kerf_operand *operand = &s->stage->in[input];
     return (const float *)(s->tile->arena + operand->offset + (s->tile->row + row) * operand->stride);
 }
 
-static void convolve(const kerf_stretch *s) {
+static void convolve(const kerf_state_stretch *s) {
     const kerf_tile *tile = s->tile;
     const size_t kept = s->state->taps - 1, stride = line_floats(s->state), bytes = tile->columns * sizeof(float);
     const float *lines[KERF_TAP_LIMIT + KERF_STRETCH_ROWS];
@@ -70,7 +70,7 @@ static void convolve(const kerf_stretch *s) {
     for (size_t t = 0; t < (s->waits ? tile->rows : kept); t++) memcpy(to + t * stride, saved[t], bytes);
 }
 
-static void prepare_updates(float *updates, const kerf_stretch *s, size_t head) {
+static void prepare_updates(float *updates, const kerf_state_stretch *s, size_t head) {
     const kerf_state *state = s->state;
     const size_t key_head = state->tiled ? head % state->key_heads : head / (state->value_heads / state->key_heads);
     const size_t keys = (size_t)state->key_heads * state->key_dim;
@@ -92,7 +92,7 @@ static void prepare_updates(float *updates, const kerf_stretch *s, size_t head) 
     }
 }
 
-static void scan_head(const kerf_stretch *s, size_t head) {
+static void scan_head(const kerf_state_stretch *s, size_t head) {
     const kerf_state *state = s->state;
     const kerf_tile *tile = s->tile;
     const kerf_update_layout layout = layout_of(state);
@@ -117,7 +117,7 @@ static void scan_head(const kerf_stretch *s, size_t head) {
                layout.query * sizeof *updates);
 }
 
-void kerf_stretch_run(const kerf_stretch *s) {
+void kerf_stretch_run(const kerf_state_stretch *s) {
     if (s->state->op == KERF_OP_CONVOLVE) {
         convolve(s);
         return;

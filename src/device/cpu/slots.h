@@ -26,10 +26,10 @@ typedef struct {
     /* If set, `to` is `from` and keeps its state, and the rows join those that wait there. */
     bool waits;
     float *spare; /* kerf_stretch_spare_bytes */
-} kerf_stretch;
+} kerf_state_stretch;
 
 size_t kerf_stretch_spare_bytes(const kerf_state *state);
-void kerf_stretch_run(const kerf_stretch *stretch);
+void kerf_stretch_run(const kerf_state_stretch *stretch);
 
 /* Copies the state behind the tile's columns, without the rows that wait. */
 void kerf_state_copy(float *to, const float *from, const kerf_state *state, const kerf_tile *tile);

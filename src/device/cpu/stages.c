@@ -48,7 +48,7 @@ kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_
     };
     if (!kerf_op_is_product(node->op)) return stage;
     const kerf_weight *matrix = &cpu->graph->weights[node->weights[0]];
-    stage.product = kernel->product->run[matrix->type];
+    stage.product = kernel->products[matrix->type];
     stage.matrix = kerf_cpu_matrix(matrix, cpu->weights[node->weights[0]]);
     stage.cols = (uint32_t)kerf_round_up(matrix->cols, KERF_SPAN);
     return stage;
@@ -95,7 +95,6 @@ static void rope_angles(float *y, const kerf_rope *rope, uint32_t position) {
 
 static void cache_write(const kerf_stage *stage, const kerf_tile *tile, const float *x, const kerf_cpu_rows *row) {
     const kerf_cpu *cpu = tile->cpu;
-
     const kerf_cache *cache = &cpu->graph->caches[stage->cache];
     const bool is_key = stage->op == KERF_OP_KEY_WRITE;
     const size_t part_bytes = kerf_kv_part_bytes(cpu->kv_type, cache->head_dim);
@@ -113,7 +112,6 @@ static void apply(const kerf_stage *stage, const kerf_tile *tile, uint32_t row) 
     const kerf_row_kernels *k = tile->kernel->rows;
     const float *a = kerf_operand_at(&stage->in[0], tile, row), *b = kerf_operand_at(&stage->in[1], tile, row);
     float *y = kerf_operand_at(&stage->out, tile, row);
-
     const size_t n = tile->columns, grain = stage->grain;
     switch (stage->op) {
     case KERF_OP_EMBEDDING: look_up(y, cpu, node, (uint32_t)cpu->step->tokens[row]); break;

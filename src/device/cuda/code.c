@@ -5,10 +5,10 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "device/cpu/machine.h"
-#include "device/cpu/pool.h"
 #include "device/cuda/compiler.h"
 #include "device/cuda/cuda.h"
+#include "device/host.h"
+#include "device/pool.h"
 #include "store/store.h"
 
 kerf_status kerf_cuda_ask(kerf_cuda_kernel **out, kerf_cuda *cuda, const kerf_buffer *constants, const char *file,
@@ -110,7 +110,7 @@ static kerf_status build(builder *b, const kerf_observer *observer, kerf_error *
                           b->cuda->device.identity.fingerprint, options.bundle_path ? " or the bundle" : "");
         return status;
     }
-    const uint32_t threads = kerf_cpu_limits_of("", NULL).cpus;
+    const uint32_t threads = kerf_host_limits_of("", NULL).cpus;
     KERF_TRY(kerf_pool_open(&b->pool, (uint32_t)KERF_MIN(threads, b->count), true, err));
     while (b->first < b->count) {
         KERF_TRY(kerf_progress(observer, "compiling", b->first, b->count, err));

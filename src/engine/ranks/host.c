@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "device/cpu/machine.h"
+#include "device/host.h"
 #include "engine/ranks/cluster.h"
 
 /* Unless told otherwise, mpirun binds each rank to one core, or to one socket if the job has more than two. */
@@ -44,8 +44,8 @@ static void count_threads(kerf_cluster *cluster, const cpu_set_t *masks) {
         sharers += CPU_COUNT(&common) > 0;
         cluster->host_rank += rank < t->rank;
     }
-    const uint32_t cores = kerf_cpu_limits_of("", &masks[t->rank]).cores;
-    const kerf_cpu_limits host = kerf_cpu_limits_of("", &all);
+    const uint32_t cores = kerf_host_limits_of("", &masks[t->rank]).cores;
+    const kerf_host_limits host = kerf_host_limits_of("", &all);
     const uint32_t quota = host.threads < host.cores ? host.threads / neighbours : cores;
     if (neighbours > 1) cluster->threads = KERF_MAX(KERF_MIN(cores / sharers, quota), 1);
 }

@@ -59,7 +59,6 @@ INLINE void add_line(tile *t, const uint8_t *square, const float *weights, size_
 }
 
 INLINE void add_piece(tile *t, piece p, lookahead *ahead) {
-
     size_t line = p.first;
     if (LANES > 1 && ahead) {
         const size_t used_bytes = kerf_kv_line_bytes(t->type) * t->vectors / SQUARE_VECTORS;
@@ -158,7 +157,7 @@ static lookahead look_at(const kerf_attention *a, uint32_t first, size_t offset)
 /* Scores for whole pages. */
 static void score(const kerf_attention *a, const workspace *w, size_t query, size_t count, range positions,
                   lookahead *ahead) {
-    enum { MOST_SQUARES = 16 };
+    enum { MOST_SQUARES = 16 }; /* of the widest head */
     const size_t square_bytes = kerf_kv_square_bytes(a->type), squares = kerf_div_up(a->head_dim, KERF_SQUARE);
     for (uint32_t at = positions.first / KERF_PAGE_POSITIONS * KERF_PAGE_POSITIONS; at < positions.end;
          at += KERF_PAGE_POSITIONS) {

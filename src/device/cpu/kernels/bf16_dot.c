@@ -58,4 +58,4 @@ static void multiply(const kerf_product *p) {
         dot_tiles(p, (tile_shape){TILE_VECTORS, MOST_TOKENS});
 }
 
-const kerf_product_kernels KERF_EXPORT(bf16_dot) = {KERF_REVISION, {{"direct", false, {[KERF_BF16] = multiply}}}};
+const kerf_product_kernels KERF_EXPORT(bf16_dot) = {KERF_REVISION, .run[KERF_DIRECT][KERF_BF16] = multiply};

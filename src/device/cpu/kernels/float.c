@@ -1,9 +1,6 @@
 /* Products with f32, f16 and bf16 weights: for each output, one chain of fused multiply-adds along the columns. */
 #include "device/cpu/kernels/tiles.h"
 
-/* Shapes that fill the registers. */
-#define NARROW ((tile_shape){KERF_MAX(PANEL_VECTORS, 2), LANES == 16 ? 12 : 6})
-
 /* The weights of the chain's step k, which for bf16 is column k ^ 1. */
 INLINE vf weights_at(kerf_dtype type, const uint8_t *panel, size_t k, size_t lane) {
     if (type == KERF_F32) return vf_load(panel + (k * KERF_PANEL + lane) * 4);
@@ -48,16 +45,16 @@ INLINE void direct(const kerf_product *p, kerf_dtype type) {
     if (p->tokens <= 2)
         direct_tiles(p, type, (tile_shape){TILE_VECTORS, 2}, widest_rows(p), p->rows);
     else if (p->tokens <= 4 || p->tokens == 7 || p->tokens == 8)
-        direct_tiles(p, type, (tile_shape){NARROW.vectors, 4}, 0, p->rows);
+        direct_tiles(p, type, (tile_shape){NARROW_VECTORS, 4}, 0, p->rows);
     else
-        direct_tiles(p, type, (tile_shape){NARROW.vectors, 6}, 0, p->rows);
+        direct_tiles(p, type, (tile_shape){NARROW_VECTORS, 6}, 0, p->rows);
 }
 
 /* Widens a stretch of columns to memory that stays in the first-level cache, for all the tokens to use. */
 INLINE void staged(const kerf_product *product, kerf_dtype type) {
     const kerf_product copy = *product, *p = &copy;
     enum { STRETCH = 256, UNROLLED = 16 };
-    const tile_shape shape = NARROW;
+    const tile_shape shape = {NARROW_VECTORS, LANES == 16 ? 12 : 6}; /* fills the registers */
     vf *restrict const stage = p->scratch;
     for (size_t start = 0; start < p->cols; start += STRETCH)
         for (size_t row = 0; row < p->rows; row += shape.vectors * LANES) {
@@ -76,7 +73,6 @@ INLINE void staged(const kerf_product *product, kerf_dtype type) {
                 tile_open(&t, shape, p, row, token, start == 0);
                 prefetch_some(&next, shape, p);
                 for (size_t first = 0; first < count; first += UNROLLED) {
-
                     UNROLL for (size_t k = 0; k < UNROLLED; k++)
                         tile_step(&t, shape, type, stage + (first + k) * shape.vectors, start + first, k);
                 }
@@ -95,5 +91,5 @@ KERF_FLOAT_TYPES(KERNELS)
 
 const kerf_product_kernels KERF_EXPORT(float) = {
     KERF_REVISION,
-    {{"direct", false, {KERF_FLOAT_TYPES(DIRECT)}}, {"staged", true, {KERF_FLOAT_TYPES(STAGED)}}},
+    {[KERF_DIRECT] = {KERF_FLOAT_TYPES(DIRECT)}, [KERF_STAGED] = {KERF_FLOAT_TYPES(STAGED)}},
 };

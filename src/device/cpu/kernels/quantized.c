@@ -26,7 +26,6 @@ typedef struct {
 
 /* The compiler would keep a tile's activations, and all that it unpacks, in more registers than there are. This makes
    it load them again where they are next used. */
-
 INLINE void forget_loads(void) { __asm__ volatile("" : : : "memory"); }
 
 /* Likewise it would keep an index for each address, where one base with constant offsets does. */
@@ -111,8 +110,6 @@ INLINE void direct_tiles(const kerf_product *p, kerf_layout layout, tile_shape s
         }
 }
 
-enum { NARROW_VECTORS = KERF_MAX(PANEL_VECTORS, 2) };
-
 /* Unpacks codes in registers, on their way from memory. */
 INLINE void direct(const kerf_product *p, kerf_layout layout) {
     const bool crowded = LANES == 8 && run_length(layout) < KERF_QUADS; /* runs and dots both need registers */
@@ -153,7 +150,6 @@ INLINE void staged(const kerf_product *product, kerf_layout layout, tile_shape s
                         const size_t i = span * shape.vectors + v;
                         w[v] = (span_source){.scales = &scales[i], .staged = codes + i * steps};
                     }
-
                     add_span(&t, 0, shape, layout, w, true, start + span);
                 }
                 tile_close(&t, shape);
@@ -173,5 +169,5 @@ KERF_QUANTIZED_TYPES(KERNELS)
 
 const kerf_product_kernels KERF_EXPORT(quantized) = {
     KERF_REVISION,
-    {{"direct", false, {KERF_QUANTIZED_TYPES(DIRECT)}}, {"staged", true, {KERF_QUANTIZED_TYPES(STAGED)}}},
+    {[KERF_DIRECT] = {KERF_QUANTIZED_TYPES(DIRECT)}, [KERF_STAGED] = {KERF_QUANTIZED_TYPES(STAGED)}},
 };

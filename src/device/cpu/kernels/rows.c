@@ -214,12 +214,10 @@ static void cache_write(uint8_t *part, kerf_dtype type, bool is_key, uint32_t sl
 
 /* The fastest way found to read memory: several long streams, left to the processor's own prefetcher. */
 static uint32_t stream(const uint8_t *data, size_t bytes) {
-
     const size_t share = bytes / KERF_STREAMS / KERF_LINE * KERF_LINE;
     vi seen = {0};
     for (size_t i = 0; i < share; i += KERF_LINE) {
         UNROLL for (size_t s = 0; s < KERF_STREAMS; s++) {
-
             UNROLL for (size_t j = 0; j < KERF_LINE; j += sizeof seen) seen |= vi_load(data + s * share + i + j);
         }
     }

@@ -43,6 +43,7 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
      vi_dot_quads(run, codes, x)           adds each lane's four products of a code and a signed byte
      vi_start_run(codes, x)                the same, from zero
      vi_end_run(run, factor)               the run as int32, times vi_run_factor(pairs, half) or RUN_FACTOR(constant)
+     in_order(value)                       the value, which the compiler must have made by this point
      vh_load_i8                            2 * LANES bytes, widened
      NARROW_RUNS                           1 if a run is two int16 a lane, which must not overflow
      SIGNED_CODES                          1 if vi_dot_quads reads codes as signed */

@@ -120,4 +120,4 @@ INLINE void multiply(const kerf_product *p, kerf_layout layout) {
 _Static_assert(sizeof(stage) <= KERF_PRODUCT_SCRATCH, "the stage must fit");
 KERF_QUANTIZED_TYPES(KERNEL)
 
-const kerf_product_kernels KERF_EXPORT(tile_dot) = {KERF_REVISION, {{"staged", true, {KERF_QUANTIZED_TYPES(ENTRY)}}}};
+const kerf_product_kernels KERF_EXPORT(tile_dot) = {KERF_REVISION, .run[KERF_STAGED] = {KERF_QUANTIZED_TYPES(ENTRY)}};

@@ -7,6 +7,7 @@
 enum {
     PANEL_VECTORS = KERF_PANEL / LANES,
     TILE_VECTORS = KERF_TILE / LANES,
+    NARROW_VECTORS = KERF_MAX(PANEL_VECTORS, 2), /* leave registers for many tokens */
     MOST_VECTORS = KERF_STREAMS * PANEL_VECTORS,
     MOST_TOKENS = 12
 };

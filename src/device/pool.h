@@ -1,7 +1,7 @@
 /* The thread pool. A job is a list of phases; each phase's items run in any order, on any threads, after all the items
    of the phase before. Progress is counted in items, so a thread that the system has paused holds up only its own. */
-#ifndef KERF_DEVICE_CPU_POOL_H
-#define KERF_DEVICE_CPU_POOL_H
+#ifndef KERF_DEVICE_POOL_H
+#define KERF_DEVICE_POOL_H
 
 #include "base/error.h"
 

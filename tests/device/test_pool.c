@@ -2,7 +2,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "device/cpu/pool.h"
+#include "device/pool.h"
 #include "support/test.h"
 
 enum { PHASES = 40, MOST_ITEMS = 50 };

@@ -1,6 +1,6 @@
-#include <string.h>
+#include "support/plan_text.h"
 
-#include "plan/plan.h"
+#include <string.h>
 
 static int layer_of(const kerf_plan *plan, uint32_t group) {
     return plan->graph->nodes[plan->groups[group].nodes[0]].layer;
@@ -44,7 +44,7 @@ static void print_heading(kerf_buffer *out, const kerf_plan *plan, int first, in
         kerf_buffer_printf(out, "layers %d to %d\n", first, last);
 }
 
-void kerf_plan_print(kerf_buffer *out, const kerf_plan *plan) {
+void test_plan_text(kerf_buffer *out, const kerf_plan *plan) {
     kerf_buffer_printf(out, "%s, %s, rows %u to %u: groups %u, launches %u, copies %u, arena bytes %zu\n",
                        plan->section == KERF_BODY ? "body" : "epilogue", kerf_mode_names[plan->mode], plan->min_rows,
                        plan->max_rows, plan->group_count, plan->launches, plan->copies, plan->arena_bytes);

@@ -1,4 +1,4 @@
-#include "device/cpu/pool.h"
+#include "device/pool.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -190,7 +190,6 @@ kerf_status kerf_pool_open(kerf_pool **out, uint32_t threads, bool crowded, kerf
     if (!pool) return kerf_fail_memory(err);
     memset(pool, 0, size);
     pool->threads = threads;
-
     pool->spin_ns = crowded ? CROWDED_SPIN_NS : SPIN_NS;
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->changed, NULL);

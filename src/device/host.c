@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "device/cpu/machine.h"
+#include "device/host.h"
 
 enum { FILE_LIMIT = 1 << 16 };
 
@@ -28,7 +28,7 @@ static numbers read_numbers(const char *folder, const char *name) {
     return found;
 }
 
-static void apply_group(kerf_cpu_limits *limits, const char *folder) {
+static void apply_group(kerf_host_limits *limits, const char *folder) {
     numbers quota = read_numbers(folder, "cpu.max");
     if (quota.first < 0)
         quota =
@@ -42,7 +42,7 @@ static void apply_group(kerf_cpu_limits *limits, const char *folder) {
 }
 
 /* A line is "id:controllers:path". A limit on any group above the process's own binds it too. */
-static void apply_hierarchy(kerf_cpu_limits *limits, const char *root, char *line) {
+static void apply_hierarchy(kerf_host_limits *limits, const char *root, char *line) {
     strsep(&line, ":");
     const char *controllers = strsep(&line, ":");
     if (!line) return;
@@ -70,11 +70,11 @@ static uint32_t count_cores(const char *root, const cpu_set_t *mask) {
     return (uint32_t)CPU_COUNT(&cores);
 }
 
-kerf_cpu_limits kerf_cpu_limits_of(const char *root, const cpu_set_t *mask) {
+kerf_host_limits kerf_host_limits_of(const char *root, const cpu_set_t *mask) {
     cpu_set_t own;
     if (!mask && sched_getaffinity(0, sizeof own, &own) != 0) memset(&own, 0xff, sizeof own); /* too many to list */
     if (!mask) mask = &own;
-    kerf_cpu_limits limits = {
+    kerf_host_limits limits = {
         .cores = count_cores(root, mask),
         .cpus = (uint32_t)CPU_COUNT(mask),
         .memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "device/cpu/machine.h"
+#include "device/host.h"
 #include "support/test.h"
 
 static void put(const char *machine, const char *file, const char *text) {
@@ -9,11 +9,11 @@ static void put(const char *machine, const char *file, const char *text) {
     test_write_text(name, text);
 }
 
-static kerf_cpu_limits limits_of(const char *machine, size_t first_cpu, size_t cpus) {
+static kerf_host_limits limits_of(const char *machine, size_t first_cpu, size_t cpus) {
     cpu_set_t mask;
     CPU_ZERO(&mask);
     for (size_t cpu = first_cpu; cpu < first_cpu + cpus; cpu++) CPU_SET(cpu, &mask);
-    return kerf_cpu_limits_of(test_path("%s", machine), &mask);
+    return kerf_host_limits_of(test_path("%s", machine), &mask);
 }
 
 TEST(a_quota_gives_its_whole_cpus_and_at_least_one) {
