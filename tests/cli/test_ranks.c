@@ -18,7 +18,10 @@ static double predicted(const json_object *plan, const char *key) { return numbe
 TEST(each_weight_is_held_once_and_each_value_sent_once) {
     const json_object *alone = PLAN("--ranks", "1"), *layers = PLAN("--ranks", "4"),
                       *rows = PLAN("--ranks", "4", "--split", "rows");
-    assert_string_equal(text_of(layers, "split"), "layers:4,4,4,4");
+    assert_string_equal(text_of(PLAN("--ranks", "2"), "split"), "layers:8,8");
+    for (size_t i = 0; i < 4; i++)
+        assert_true(number_of(item_of(layers, "ranks", i), "weight_bytes") <
+                    1.2 * sum_of(alone, "weight_bytes") / 4 + 100e6);
     assert_near(sum_of(layers, "weight_bytes"), sum_of(alone, "weight_bytes"), 0);
     assert_near(sum_of(layers, "sent_bytes"), 4 * 2048 * 4, 0);
     assert_string_equal(text_of(rows, "split"), "rows:1,1,1,1");

@@ -8,10 +8,13 @@
 
 #include "circuit/cut.h"
 
-enum { USUAL_CONTEXT = 8192, PIECE_GRAIN = 16 };
+enum { USUAL_CONTEXT = 8192, PIECE_GRAIN = 16, SLACK_BYTES = 80000000 };
 
 /* Of a rank's memory, the weights and one context may take this much. */
 static const double most_fill = 0.9;
+
+/* Rank 0 has at most this many times its share of all weights, and the slack. */
+static const double most_unfairness = 1.2;
 
 static kerf_status parse_shares(kerf_deal *out, const char *at, kerf_error *err) {
     uint32_t count = 0;
@@ -54,8 +57,10 @@ void kerf_deal_print(kerf_buffer *out, const kerf_deal *deal) {
 /* Each is a sum over the layers before an index. */
 typedef struct {
     double bytes[KERF_LAYER_LIMIT + 1]; /* of weights, and of one context's keys and values */
-    double work[KERF_LAYER_LIMIT + 1];  /* bytes of weights that a row reads */
-    double outside;                     /* the bytes before and after the layers, which rank 0 holds */
+    double weights[KERF_LAYER_LIMIT + 1];
+    double work[KERF_LAYER_LIMIT + 1]; /* bytes of weights that a row reads */
+    double outside;                    /* the bytes before and after the layers, which rank 0 holds */
+    double first_share;                /* of all the ranks' speed, rank 0's */
     bool can_start[KERF_LAYER_LIMIT + 1];
     uint32_t layers;
 } ledger;
@@ -80,6 +85,7 @@ static void fill_ledger(ledger *out, const kerf_graph *graph, kerf_dtype kv_type
             const double bytes = (double)kerf_weight_bytes(weight);
             out->outside -= bytes;
             out->bytes[node->layer + 1] += bytes;
+            out->weights[node->layer + 1] += bytes;
             out->work[node->layer + 1] +=
                 weight->experts ? bytes * node->params[KERF_PARAM_TOP_K] / weight->experts : bytes;
         }
@@ -88,6 +94,7 @@ static void fill_ledger(ledger *out, const kerf_graph *graph, kerf_dtype kv_type
     }
     for (uint32_t layer = 0; layer < graph->layers; layer++) {
         out->bytes[layer + 1] += out->bytes[layer];
+        out->weights[layer + 1] += out->weights[layer];
         out->work[layer + 1] += out->work[layer];
     }
 }
@@ -96,14 +103,25 @@ static double room_of(const kerf_card *card) {
     return fmax(most_fill * (double)card->memory_bytes - (double)card->scratch_bytes, 1);
 }
 
+/* The first of these that can be met decides. */
+typedef enum { BY_SPEED_AND_FAIRLY, BY_SPEED, BY_MEMORY } aim;
+
+/* The embedding and the head add nothing to a prompt's work, but may outweigh many layers. */
+static bool overloads_first(const ledger *books, uint32_t end) {
+    const double fair = books->first_share * (books->weights[books->layers] + books->outside);
+    return end > 0 && books->weights[end] + books->outside > most_unfairness * fair + SLACK_BYTES;
+}
+
 /* A sum of squared loads, each over its rank's capacity, is least where the loads follow the capacities. */
 static double strain(const ledger *books, const kerf_card *cards, uint32_t rank, uint32_t first, uint32_t end,
-                     bool by_speed) {
+                     aim goal) {
     const double bytes = books->bytes[end] - books->bytes[first] + (rank == 0 ? books->outside : 0);
-    if (!by_speed) return bytes * bytes / room_of(&cards[rank]);
-    /* Between equals, the spare layer goes to a rank that has not the head as well. */
+    if (goal == BY_MEMORY) return bytes * bytes / room_of(&cards[rank]);
+    if (bytes > room_of(&cards[rank]) || (goal == BY_SPEED_AND_FAIRLY && rank == 0 && overloads_first(books, end)))
+        return INFINITY;
+    /* Between equals, a spare layer goes to a rank that has not the head as well. */
     const double work = (books->work[end] - books->work[first]) * (rank == 0 ? 1.0001 : 1);
-    return bytes <= room_of(&cards[rank]) ? work * work * cards[rank].row_ns : INFINITY;
+    return work * work * cards[rank].row_ns;
 }
 
 typedef struct {
@@ -111,7 +129,7 @@ typedef struct {
     uint32_t first; /* the last of those ranks' first layer */
 } choice;
 
-static bool deal_layers(kerf_deal *deal, choice *table, const ledger *books, const kerf_card *cards, bool by_speed) {
+static bool deal_layers(kerf_deal *deal, choice *table, const ledger *books, const kerf_card *cards, aim goal) {
     const size_t width = books->layers + 1;
     for (uint32_t rank = 0; rank < deal->count; rank++)
         for (uint32_t end = 0; end < width; end++) {
@@ -119,7 +137,7 @@ static bool deal_layers(kerf_deal *deal, choice *table, const ledger *books, con
             *best = (choice){INFINITY, 0};
             for (uint32_t first = 0; first <= (rank ? end : 0) && books->can_start[end]; first++) {
                 const double before = rank ? table[(rank - 1) * width + first].strain : 0;
-                const double total = before + strain(books, cards, rank, first, end, by_speed);
+                const double total = before + strain(books, cards, rank, first, end, goal);
                 if (total < best->strain) *best = (choice){total, first};
             }
         }
@@ -163,13 +181,15 @@ static void measure_stages(kerf_deal *deal, const kerf_card *cards) {
     }
 }
 
-static kerf_status deal_with(kerf_deal *deal, choice *table, const ledger *books, const kerf_card *cards,
-                             kerf_error *err) {
+static kerf_status deal_with(kerf_deal *deal, choice *table, ledger *books, const kerf_card *cards, kerf_error *err) {
     if (deal->by_rows) {
         if (!deal->is_given) deal_rows(deal, books, cards);
         return KERF_OK;
     }
-    if (!deal->is_given && !deal_layers(deal, table, books, cards, true)) deal_layers(deal, table, books, cards, false);
+    double speed = 0;
+    for (uint32_t rank = 0; rank < deal->count; rank++) speed += 1 / cards[rank].row_ns;
+    books->first_share = 1 / cards[0].row_ns / speed;
+    for (aim goal = 0; !deal->is_given && !deal_layers(deal, table, books, cards, goal);) goal++;
     measure_stages(deal, cards);
     return check_layers(deal, books, err);
 }
