@@ -29,6 +29,7 @@ class Setup:
     prompt: int
     generate: int
     rounds: int
+    budget: int
 
     def line(self, command: str, *flags: object) -> list[str]:
         return [str(self.kerf), command, self.model, "--device", "cpu", *self.flags, *map(str, flags)]
@@ -159,7 +160,7 @@ def network(setup: Setup, mbits: int) -> None:
     table("split", "phase", f"predicted for {link}, tok/s", "measured, tok/s", "error")
     with tempfile.TemporaryDirectory() as store, two_hosts(mbits) as launcher:
         os.environ["KERF_CACHE"] = store
-        subprocess.run(setup.line("tune", "-t", 1, "--chunk", 128), check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(setup.line("tune", "-t", 1, "--budget", setup.budget), check=True, stdout=subprocess.DEVNULL)
         for split in ("layers", "rows"):
             flags = ("-t", 1, "--split", split)
             plan = ask(setup.line("plan", "--ranks", 2, "--link", link, "--prompt", setup.prompt, "--json", *flags))
@@ -177,9 +178,10 @@ def main() -> None:
     parser.add_argument("--generate", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--mbits", type=int, default=1000, help="the network's rate")
+    parser.add_argument("--budget", type=int, default=120, help="seconds of tuning before a prediction")
     args, flags = parser.parse_known_args()
     os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
-    setup = Setup(args.kerf.absolute(), args.model, flags, args.prompt, args.generate, args.rounds)
+    setup = Setup(args.kerf.absolute(), args.model, flags, args.prompt, args.generate, args.rounds, args.budget)
     for part in args.parts:
         if part == "network":
             network(setup, args.mbits)

@@ -50,7 +50,7 @@ static kerf_status plan(follower *self, const kerf_order_plan *order, kerf_error
     ranks->deal = order->deal;
     ranks->workspace = order->workspace;
     if (!engine) {
-        self->options.draft = order->verifies ? "ngram" : NULL;
+        self->options.draft = order->verifies ? "ngram" : "none";
         const kerf_status status =
             kerf_engine_open_rank(&self->engine, self->model, &self->options, self->reads_timings, ranks, err);
         if (self->engine) self->ranks = NULL;
