@@ -99,11 +99,15 @@ static void print_text(const kerf_bench_report *report, const kerf_bench_options
     if (report->verify_cost->count)
         printf("Verifying %ju rows takes %.2f decode steps.\n", (uintmax_t)options->verify,
                report->verify_cost->median);
-    if (options->generate)
+    if (info->split)
+        printf("%u ranks ran with --split %s. The bandwidth is rank 0's, which peaked at %s.\n", info->ranks,
+               info->split, cli_bytes(report->peak_rss_bytes).text);
+    if (options->generate && !info->split)
         printf("A decode step reads %s, at %.0f%% of the bandwidth.\n", cli_bytes(report->step_bytes).text,
                100 * report->bandwidth_share);
-    printf("Peak memory is %s, with %s of weights and %s of KV.\n", cli_bytes(report->peak_rss_bytes).text,
-           cli_bytes(info->weight_bytes).text, cli_bytes(report->kv_bytes).text);
+    if (!info->split)
+        printf("Peak memory is %s, with %s of weights and %s of KV.\n", cli_bytes(report->peak_rss_bytes).text,
+               cli_bytes(info->weight_bytes).text, cli_bytes(report->kv_bytes).text);
     if (options->flags & KERF_BENCH_PROFILE) print_profile(report);
 }
 

@@ -141,10 +141,10 @@ typedef struct {
     const kerf_bench_series *prefill, *decode; /* tokens a second, of all sequences together */
     const kerf_bench_series *bandwidth;        /* bytes a second that the device read just after each repeat */
     uint64_t step_bytes;                       /* the weights, keys and values that a mean decode step reads */
-    double bandwidth_share;                    /* that decoding reaches, from the medians; NaN if it was skipped */
-    uint64_t peak_rss_bytes;                   /* of the process, before the bandwidth is first measured */
-    uint64_t kv_bytes;                         /* touched by then */
-    const kerf_bench_cost *const *costs;       /* by part, then by falling time */
+    double bandwidth_share;              /* that decoding reaches, from the medians; NaN if skipped, or on ranks */
+    uint64_t peak_rss_bytes;             /* of the process, before the bandwidth is first measured */
+    uint64_t kv_bytes;                   /* touched by then */
+    const kerf_bench_cost *const *costs; /* by part, then by falling time */
     size_t cost_count;
     const char *trace; /* JSON in Chrome's trace format, or NULL */
     size_t trace_size;

@@ -118,18 +118,19 @@ static kerf_status exchange(kerf_transport *transport, const kerf_swap *swaps, k
     const waiter w = enter(transport, KERF_WAIT_BOUNDED);
     kerf_world *world = w.world;
     const uint32_t size = transport->size;
-    /* Each rank starts with its neighbour, so that they do not all send to one at once. */
-    for (uint32_t i = 1; i < size; i++) {
-        const uint32_t peer = (transport->rank + i) % size;
+    /* A long message first asks for leave. Sends start before any receive, or the leave that this rank needs would
+       queue behind the peer's data, and the link would work one way at a time. Each rank starts with its neighbour. */
+    for (uint32_t i = 1; i < 2 * size; i++) {
+        const int peer = (int)((transport->rank + i) % size);
         const kerf_swap *swap = &swaps[peer];
-        MPI_Request *in = &world->requests[i], *out = &world->requests[size + i];
-        *in = *out = MPI_REQUEST_NULL;
-        if (swap->in_size && can_move(world, swap->in_size))
+        MPI_Request *request = &world->requests[i];
+        *request = MPI_REQUEST_NULL;
+        if (i < size && swap->out_size && can_move(world, swap->out_size))
             kerf_world_check(
-                world, MPI_Irecv(swap->in, (int)swap->in_size, MPI_BYTE, (int)peer, KERF_TAG_SWAP, world->comm, in));
-        if (swap->out_size && can_move(world, swap->out_size))
+                world, MPI_Isend(swap->out, (int)swap->out_size, MPI_BYTE, peer, KERF_TAG_SWAP, world->comm, request));
+        if (i > size && swap->in_size && can_move(world, swap->in_size))
             kerf_world_check(
-                world, MPI_Isend(swap->out, (int)swap->out_size, MPI_BYTE, (int)peer, KERF_TAG_SWAP, world->comm, out));
+                world, MPI_Irecv(swap->in, (int)swap->in_size, MPI_BYTE, peer, KERF_TAG_SWAP, world->comm, request));
     }
     for (uint32_t i = 1; i < 2 * size; i++)
         if (i != size) complete(&w, &world->requests[i], (transport->rank + i) % size);

@@ -216,7 +216,8 @@ static void summarize(bencher *self) {
     report->verify_cost = &series[VERIFY_COST];
     report->step_bytes = step_bytes(self);
     const double steps_a_second = report->decode->median / self->options.batch;
-    report->bandwidth_share = (double)report->step_bytes * steps_a_second / report->bandwidth->median;
+    report->bandwidth_share =
+        self->engine->ranks ? NAN : (double)report->step_bytes * steps_a_second / report->bandwidth->median;
 }
 
 static kerf_status trace_parts(kerf_trace *traces, bencher *self, kerf_error *err) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/embedded.h"
+#include "engine/ranks/facts.h"
 #include "engine/ranks/ranks.h"
 #include "support/engine_run.h"
 #include "support/test.h"
@@ -270,6 +271,23 @@ TEST(a_rank_that_differs_is_named_with_the_difference) {
                    "the rules file");
 }
 
+TEST(a_large_model_is_told_by_samples_of_every_tensor) {
+    enum { BYTES = 150 << 20 };
+    uint8_t *zeros = calloc(2, BYTES);
+    require(zeros, "out of memory");
+    const kerf_tensor tensors[] = {{.name = "first", .data = zeros, .bytes = BYTES},
+                                   {.name = "second", .data = zeros + BYTES, .bytes = BYTES}};
+    const kerf_checkpoint files = {.tensors = tensors, .tensor_count = 2};
+    kerf_buffer facts[2] = {0};
+    for (size_t i = 0; i < 2; i++) {
+        memset(zeros + BYTES + BYTES / 3, (int)i, BYTES / 1000);
+        assert_ok(kerf_facts_list(&facts[i], &(kerf_engine_options){0}, &files, &(kerf_graph){.circuit = ""}, &err));
+    }
+    assert_refused(kerf_facts_compare(facts[0].data, facts[1].data, &err), KERF_E_FORMAT, "tensor second is");
+    for (size_t i = 0; i < 2; i++) kerf_buffer_free(&facts[i]);
+    free(zeros);
+}
+
 TEST(a_cluster_has_one_engine_at_a_time) {
     const char *path = tiny_model_write("single", NULL);
     kerf_model *model = test_model_open(path);
@@ -320,6 +338,7 @@ int main(void) {
         cmocka_unit_test(drafts_give_the_same_bits),
         cmocka_unit_test(the_check_passes_and_reuses_pages),
         cmocka_unit_test(a_rank_that_differs_is_named_with_the_difference),
+        cmocka_unit_test(a_large_model_is_told_by_samples_of_every_tensor),
         cmocka_unit_test(a_cluster_has_one_engine_at_a_time),
         cmocka_unit_test(the_forecast_counts_the_bytes_that_are_sent),
     };

@@ -9,6 +9,9 @@ enum {
     PICKED_DEPTH = 128, /* positions that attention's timings see before a step's own */
 };
 
+/* Of a link's rate, what TCP was measured to reach in bursts that go both ways at once. */
+static const double two_way_share = 0.8;
+
 typedef struct {
     kerf_forecast report;
     kerf_arena arena;
@@ -96,6 +99,7 @@ static void add_gather(costs *out, const forecaster *f, const kerf_node *node, u
         out->messages[rank] += readers;
         most = fmax(most, fmax(own * readers, seam->to_first && rank > 0 ? 0 : whole - own));
     }
+    if (!seam->to_first) most /= two_way_share;
     for (uint32_t rank = 0; rank < ranks->deal.count && most > 0; rank++) out->link_ns[rank] += message_ns(f, most);
 }
 
