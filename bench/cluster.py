@@ -151,9 +151,7 @@ def two_hosts(mbits: int) -> Iterator[list[str]]:
         agent.chmod(0o700)
         here = f"ip netns exec {names[0]} taskset -c {cores[0]}"
         options = f"--bind-to none --mca plm_rsh_agent {agent} --mca pml ob1 --mca btl self,tcp"
-        hosts = agent.with_name("hosts")
-        hosts.write_text("".join(f"{address} slots=1\n" for address in ADDRESSES))
-        launcher = f"{here} mpirun -n 2 --default-hostfile {hosts} --hostfile {hosts} {options}".split()
+        launcher = f"{here} mpirun -n 2 --host {','.join(ADDRESSES)} --mca orte_keep_fqdn_hostnames 1 {options}".split()
         if names[1] not in subprocess.check_output([*launcher, "hostname"], stdin=subprocess.DEVNULL, text=True):
             raise SystemExit("mpirun started no rank in the second namespace")
         yield launcher

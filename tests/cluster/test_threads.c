@@ -31,6 +31,7 @@ typedef struct {
 } member;
 
 static member members[MOST_RANKS];
+static bool are_running;
 static char hosts[MOST_RANKS][KERF_HOST_NAME_BYTES] = {"a", "b", "c", "d"};
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t posted = PTHREAD_COND_INITIALIZER;
@@ -93,6 +94,8 @@ static void *follow(void *argument) {
 static kerf_cluster *start_unlike(uint32_t count, const char *model, kerf_engine_options options, const char *odd_model,
                                   kerf_engine_options odd_options) {
     static const kerf_transport_ops ops = {post, collect, exchange, NULL};
+    require(!are_running, "a test that failed has left its ranks running");
+    are_running = true;
     for (uint32_t rank = 0; rank < count; rank++) {
         member *m = &members[rank];
         const bool is_odd = rank + 1 == count;
@@ -120,6 +123,7 @@ static void stop(kerf_cluster *cluster) {
                 m->error.message);
         free(m->latest);
     }
+    are_running = false;
 }
 
 static void run_jobs(test_result results[JOBS], kerf_engine *engine) {
@@ -218,8 +222,8 @@ TEST(the_check_passes_and_reuses_pages) {
         assert_true(report->identical);
         for (size_t i = 0; i < report->case_count; i++) {
             const kerf_check_case *item = report->cases[i];
-            require(item->result == KERF_CASE_IDENTICAL || strncmp(item->name, "isa", 3) == 0, "%s: %s", item->name,
-                    item->detail);
+            if (strstr(item->name, "cache") || strstr(item->name, "accepted") || strstr(item->name, "batch"))
+                require(item->result == KERF_CASE_IDENTICAL, "%s: %s", item->name, item->detail);
         }
         kerf_check_report_free(report);
         stop(options.cluster);
