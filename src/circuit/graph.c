@@ -135,6 +135,13 @@ static kerf_status add_sequel(uint32_t *x, kerf_builder *b, const kerf_node_ids 
     if (!block || block->count != 1)
         return kerf_toml_fail(b->err, then, "'then' must name a block that has only nodes, not '%s'", then->string);
     kerf_node_ids n = {.outer = before, .sources = kerf_toml_get(block, "nodes"), .input = *x};
+    /* A circuit that replaces a block with a whole layer would otherwise run the sequel that it inherits too. */
+    for (size_t i = 0; i < n.sources->count; i++) {
+        const uint32_t place = place_of(before, kerf_circuit_text(&n.sources->items[i], "id"));
+        if (place < before->count)
+            return kerf_toml_fail(b->err, &before->sources->items[place],
+                                  "the id is taken by [blocks.%s], which follows", then->string);
+    }
     return kerf_add_nodes(x, b, &n, layer, kind);
 }
 

@@ -80,12 +80,20 @@ static bool same_value(json_object *a, json_object *b) {
     return json_object_equal(a, b);
 }
 
+/* transformers saves a config that has an early name of LongRoPE with the present name beside it. */
+static bool supersedes(json_object *type, json_object *other) {
+    const char *early = json_object_get_string(other);
+    return strcmp(json_object_get_string(type), "longrope") == 0 &&
+           (strcmp(early, "su") == 0 || strcmp(early, "yarn") == 0);
+}
+
 static kerf_status record(found *f, const char *key, const char *spelling, json_object *value) {
     if (!value) return KERF_OK;
     for (setting s = 0; s < SETTING_COUNT; s++) {
         const char *const *names = f->gguf ? spellings[s].gguf : spellings[s].config;
         if (!(names[0] && strcmp(names[0], spelling) == 0) && !(names[1] && strcmp(names[1], spelling) == 0)) continue;
-        if (f->values[s] && !same_value(f->values[s], value))
+        if (s == TYPE && f->values[s] && supersedes(f->values[s], value)) return KERF_OK;
+        if (f->values[s] && !same_value(f->values[s], value) && !(s == TYPE && supersedes(value, f->values[s])))
             return kerf_fail(f->err, KERF_E_UNSUPPORTED, "the RoPE setting '%s' has two values, %.60s and %.60s", key,
                              json_object_to_json_string(f->values[s]), json_object_to_json_string(value));
         f->values[s] = value;

@@ -214,8 +214,9 @@ static kerf_status evaluate_dimension(struct kerf_dimension *dimension, kerf_sco
     if (dimension->json) return from_json(&dimension->value, scope, dimension->key, dimension->json, err);
     const kerf_toml *rows_of = kerf_toml_get(definition, "gguf_rows");
     if (rows_of && is_gguf(scope)) return from_rows(&dimension->value, scope->checkpoint, rows_of->string, err);
-    const kerf_toml *held = kerf_toml_get(definition, "gguf_holds");
-    if (held && is_gguf(scope)) return from_presence(&dimension->value, scope, held, err);
+    const kerf_toml *held = kerf_toml_get(definition, is_gguf(scope) ? "gguf_holds" : "safetensors_holds");
+    if (held && scope->checkpoint->format != KERF_CHECKPOINT_BARE_CONFIG)
+        return from_presence(&dimension->value, scope, held, err);
     const kerf_toml *if_null = kerf_toml_get(definition, "null");
     if (dimension->is_null && if_null) return kerf_evaluate(&dimension->value, scope, if_null, err);
     return from_default(dimension, scope, definition, err);

@@ -288,7 +288,10 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     }
     KERF_TRY(select_rows(out, scope, definition, err));
     out->rows *= KERF_MAX(out->experts, 1);
-    return KERF_OK;
+    if (!out->tensor || out->cols % kerf_dtypes[out->type].block == 0) return KERF_OK;
+    return kerf_fail(err, KERF_E_UNSUPPORTED,
+                     "%s: tensor '%s' is read with %u columns, which are not whole blocks of %s", out->tensor->file,
+                     out->tensor->name, out->cols, kerf_dtypes[out->type].name);
 }
 
 kerf_status kerf_tensors_view(kerf_weight *out, kerf_tensors *tensors, const char *name, const kerf_toml *at,

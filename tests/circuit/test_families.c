@@ -215,6 +215,17 @@ TEST(a_ggufs_rope_freqs_divide_the_frequencies) {
     assert_refused(build(write_gguf(&gguf, "llama", &tensor, 1), PLAIN, &err), KERF_E_FORMAT, "pair 3");
 }
 
+TEST(a_view_cannot_cut_a_quantized_block) {
+    const kerf_graph_options options = {
+        .circuit_path =
+            test_write_text("mine.toml", "schema = 1\nname = 'mine'\nextends = 'llama'\ngguf_architectures = 'llama'\n"
+                                         "tensors.gate = { gguf = 'both', shape = [96, 256], half = 1 }")};
+    test_gguf gguf = {0};
+    const test_tensor both = {"both", KERF_Q4_K, 2, {96, 256}, NULL};
+    assert_refused(build(write_gguf(&gguf, "llama", &both, 1), options, &err), KERF_E_UNSUPPORTED,
+                   "'both' is read with 128 columns");
+}
+
 TEST(gguf_keys_that_change_the_mathematics_are_refused) {
     static const char *const keys[] = {"llama.rope.dimension_count", "llama.rope.scaling.alpha",
                                        "llama.attention.value_length"};
@@ -301,6 +312,7 @@ int main(void) {
         cmocka_unit_test(every_tensor_is_read),
         cmocka_unit_test(a_gguf_gives_the_graph_of_its_config),
         cmocka_unit_test(a_ggufs_rope_freqs_divide_the_frequencies),
+        cmocka_unit_test(a_view_cannot_cut_a_quantized_block),
         cmocka_unit_test(gguf_keys_that_change_the_mathematics_are_refused),
         cmocka_unit_test(quant_converts_matrices_and_tables_that_fit),
         cmocka_unit_test(random_weights_take_the_mix_and_have_gains_near_one),

@@ -60,6 +60,11 @@ static kerf_status build_with(const char *changes, kerf_error *err) {
     return build(bare("qwen3_5", ""), (kerf_graph_options){.circuit_path = test_write_text("mine.toml", text)}, err);
 }
 
+TEST(gains_that_mlx_has_shifted_are_refused) {
+    const tiny_model converted = {.family = "qwen3_5", .prefix = "language_model.model."};
+    assert_refused(build(tiny_model_write("mlx", &converted), PLAIN, &err), KERF_E_UNSUPPORTED, "saved_by_mlx");
+}
+
 TEST(the_digest_covers_the_order_of_value_heads) {
     assert_ok(build_with("", &err));
     const uint64_t grouped = graph.digest;
@@ -69,6 +74,7 @@ TEST(the_digest_covers_the_order_of_value_heads) {
 
 TEST(mistakes_are_named) {
     static const char *const cases[][2] = {
+        {"blocks.ffn.nodes = [{id = 'o', op = 'silu', inputs = 'x'}]", "taken by [blocks.ffn]"},
         {"blocks.delta.then = 'nothing'", "mine.toml:5: 'then' must name a block"},
         {"blocks.delta.then = 'attention'", "only nodes"},
         {"blocks.delta.state.convolution.taps = 3", "has 32768 values, not 24576"},
@@ -93,6 +99,7 @@ int main(void) {
         cmocka_unit_test(a_block_declares_each_layers_states),
         cmocka_unit_test(lfm2_adjusts_its_width),
         cmocka_unit_test(views_reorder_and_convert_what_is_stored),
+        cmocka_unit_test(gains_that_mlx_has_shifted_are_refused),
         cmocka_unit_test(the_digest_covers_the_order_of_value_heads),
         cmocka_unit_test(mistakes_are_named),
     };

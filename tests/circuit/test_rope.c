@@ -82,6 +82,16 @@ TEST(equal_meanings_give_one_graph) {
     assert_int_equal(graph.max_context, 1024);
 }
 
+#define FACTORS(types)          \
+    "\"rope_scaling\": {" types \
+    ", \"short_factor\": [1, 1, 1, 1, 2, 2, 3, 3], \"long_factor\": [1, 2, 3, 4, 5, 6, 7, 8]}"
+
+TEST(longrope_may_have_an_early_name_too) {
+    const uint64_t digest = digest_of(FACTORS("\"type\": \"longrope\""));
+    assert_int_equal(digest, digest_of(FACTORS("\"rope_type\": \"longrope\", \"type\": \"su\"")));
+    assert_int_equal(digest, digest_of(FACTORS("\"type\": \"yarn\", \"rope_type\": \"longrope\"")));
+}
+
 TEST(factors_are_fixed_by_the_explicit_context) {
     const char *path = bare("llama", references[KERF_COUNT(references) - 1].members);
     assert_ok(build(path, (kerf_graph_options){.context = 64}, &err));
@@ -127,6 +137,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(frequencies_are_those_of_transformers),
         cmocka_unit_test(equal_meanings_give_one_graph),
+        cmocka_unit_test(longrope_may_have_an_early_name_too),
         cmocka_unit_test(factors_are_fixed_by_the_explicit_context),
         cmocka_unit_test(settings_that_are_not_understood_are_refused),
     };
