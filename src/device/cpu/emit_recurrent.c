@@ -1,13 +1,14 @@
 /* The emitter of an op with recurrent state and the row ops after it. An item is some columns of one sequence, taken
    through all of the call's rows, so that their state stays in the cache. */
 #include "device/cpu/slots.h"
+#include "device/cpu/strand.h"
 
 typedef struct {
     kerf_cpu_launch launch;
     kerf_cpu_kernel kernel;
     kerf_strand strand;
     const kerf_state *state;
-    size_t state_index, spare_offset;
+    size_t state_index;
 } recurrent;
 
 /* `factor` is the tiles across a row. */
@@ -27,7 +28,7 @@ static uint32_t run_stretch(const recurrent *r, kerf_tile *tile, const kerf_span
         .tile = tile,
         .to = kerf_cpu_state(tile->cpu, slots->target, r->state_index),
         .waits = slots->carried && first > 0,
-        .spare = (float *)(tile->scratch + r->spare_offset),
+        .spare = (float *)(tile->scratch + r->strand.scratch_bytes),
     };
     if (first > 0) {
         stretch.from = stretch.to;
@@ -93,9 +94,9 @@ kerf_status kerf_cpu_emit_recurrent(const kerf_cpu_launch **out, const kerf_cpu_
     r->kernel = b->kernel;
     r->state_index = (size_t)node->params[KERF_PARAM_STATE];
     r->state = &graph->states[r->state_index];
-    KERF_TRY(kerf_cpu_bind_strand(&r->strand, &r->spare_offset, b, err));
+    KERF_TRY(kerf_cpu_bind_strand(&r->strand, b, b->group->nodes, b->group->node_count, err));
     r->launch = (kerf_cpu_launch){
-        .cut = cut, .run = run_item, .scratch_bytes = r->spare_offset + kerf_stretch_spare_bytes(r->state)};
+        .cut = cut, .run = run_item, .scratch_bytes = r->strand.scratch_bytes + kerf_stretch_spare_bytes(r->state)};
     *out = &r->launch;
     return KERF_OK;
 }

@@ -1,10 +1,8 @@
-/* The emitter of every group without attention or expert products. Nodes that read each other form a strand, which has
-   one width and is done a tile at a time, so that the values inside it stay in the cache. Fused or not, a node runs the
-   same code. */
-#include "device/cpu/stages.h"
+/* The emitter of every group without attention, state or expert products. An item is one tile of one of the group's
+   strands. Fused or not, a node runs the same code. */
+#include "device/cpu/strand.h"
 
-/* Tiles of products are up to this wide: enough to reuse activations, and to make an item worth claiming. */
-enum { WIDE_COLUMNS = 128, TOKEN_MULTIPLE = 48, FEW_ROWS = 16 };
+enum { TOKEN_MULTIPLE = 48, FEW_ROWS = 16 };
 
 typedef struct {
     kerf_cpu_launch launch;
@@ -30,7 +28,7 @@ static uint32_t count_items(const kerf_cpu_call *call) {
 static uint32_t cut_products(kerf_cpu_call *call) {
     const uint32_t rows = call->cpu->step->rows, enough = call->cpu->device.threads * (rows <= FEW_ROWS ? 32 : 8);
     call->tokens = (uint32_t)kerf_round_up(kerf_div_up(rows, kerf_div_up(rows, KERF_PRODUCT_TOKENS)), TOKEN_MULTIPLE);
-    call->factor = WIDE_COLUMNS;
+    call->factor = KERF_WIDE_COLUMNS;
     if (count_items(call) < enough) call->factor = KERF_STREAMS * KERF_PANEL;
     if (count_items(call) < (rows == 1 ? call->cpu->device.threads : enough)) call->factor = KERF_TILE;
     return count_items(call);
@@ -87,12 +85,6 @@ static int member(const kerf_group *group, uint32_t node) {
     return -1;
 }
 
-static bool reads_whole_row(const kerf_graph *graph, const kerf_node *node, uint32_t input) {
-    if (node->op == KERF_OP_ROUTE || node->op == KERF_OP_EXPERT_SUM) return true;
-    if (node->op == KERF_OP_SIGMOID_MUL) return input == 0 && kerf_has_one_factor(graph, node);
-    return node->op == KERF_OP_LINEAR || node->op == KERF_OP_SLICE || (node->op == KERF_OP_ROPE && input == 1);
-}
-
 /* Gives each node the lowest place among those that it is connected to. */
 static kerf_status label_strands(int labels[KERF_PATTERN_LIMIT], const kerf_cpu_binding *b, kerf_error *err) {
     const kerf_group *group = b->group;
@@ -113,7 +105,7 @@ static kerf_status label_strands(int labels[KERF_PATTERN_LIMIT], const kerf_cpu_
         for (uint32_t j = 0; j < node->input_count; j++) {
             const int from = member(group, node->inputs[j]);
             if (from < 0) continue;
-            if (reads_whole_row(b->plan->graph, node, j))
+            if (kerf_reads_whole_row(b->plan->graph, node, j))
                 return kerf_fail(err, KERF_E_FORMAT, "'%s' reads whole rows, so what it reads cannot be in its group",
                                  node->id);
             const int kept = KERF_MIN(labels[i], labels[from]), dropped = KERF_MAX(labels[i], labels[from]);
@@ -125,60 +117,6 @@ static kerf_status label_strands(int labels[KERF_PATTERN_LIMIT], const kerf_cpu_
     return KERF_OK;
 }
 
-static size_t common_multiple(size_t a, size_t b) {
-    size_t multiple = a;
-    while (multiple % b) multiple += a;
-    return multiple;
-}
-
-static void measure_strand(kerf_strand *s, const kerf_graph *graph, const kerf_node *first, bool has_product) {
-    s->width = first->width ? first->width : graph->nodes[first->inputs[0]].width; /* a cache write has none */
-    const size_t whole = kerf_round_up(s->width, KERF_TILE);
-    size_t grain = has_product ? KERF_TILE : whole;
-    for (uint32_t i = 0; i < s->stage_count && grain < whole; i++) grain = common_multiple(s->stages[i].grain, grain);
-    s->grain = (uint32_t)KERF_MIN(grain, whole);
-}
-
-static kerf_operand stored(const kerf_plan *plan, uint32_t node, bool whole_row) {
-    const kerf_place place = plan->places[node];
-    if (place.offset == KERF_NOT_STORED) return (kerf_operand){0};
-    return (kerf_operand){place.offset, place.stride,
-                          whole_row ? 0 : kerf_cpu_span_bytes(plan->graph->nodes[node].format), false};
-}
-
-/* Returns the scratch that the strand needs. Only the output of a product or a scan takes more than one row of it. */
-static size_t bind_operands(kerf_stage *stages, const kerf_strand *s, const kerf_plan *plan) {
-    const size_t row_bytes = KERF_MAX(s->grain, WIDE_COLUMNS) * sizeof(float) + KERF_LINE;
-    size_t used = KERF_PRODUCT_SCRATCH;
-    for (kerf_stage *stage = stages; stage < stages + s->stage_count; stage++) {
-        const kerf_node *node = stage->node;
-        const uint32_t index = (uint32_t)(node - plan->graph->nodes);
-        for (uint32_t j = 0; j < node->input_count; j++) {
-            stage->in[j] = stored(plan, node->inputs[j], reads_whole_row(plan->graph, node, j));
-            for (const kerf_stage *from = stages; from < stage; from++)
-                if (from->node == &plan->graph->nodes[node->inputs[j]]) stage->in[j] = from->out;
-        }
-        stage->out = stored(plan, index, false);
-        if (plan->places[index].offset != KERF_NOT_STORED) continue;
-        const bool is_tall = node->op == KERF_OP_LINEAR || kerf_op_has_state(node->op);
-        stage->out = (kerf_operand){used, is_tall ? row_bytes : 0, 0, true};
-        used += row_bytes * (is_tall ? KERF_MIN(plan->max_rows, KERF_PRODUCT_TOKENS) : 1);
-    }
-    return used;
-}
-
-kerf_status kerf_cpu_bind_strand(kerf_strand *out, size_t *scratch_bytes, const kerf_cpu_binding *b, kerf_error *err) {
-    const kerf_graph *graph = b->plan->graph;
-    kerf_stage *stages = KERF_ARENA_NEW(b->arena, kerf_stage, b->group->node_count);
-    if (!stages) return kerf_fail_memory(err);
-    *out = (kerf_strand){.stages = stages, .stage_count = b->group->node_count};
-    for (uint32_t i = 0; i < out->stage_count; i++)
-        stages[i] = kerf_stage_of(b->cpu, &graph->nodes[b->group->nodes[i]], &b->kernel);
-    measure_strand(out, graph, stages->node, true);
-    *scratch_bytes = bind_operands(stages, out, b->plan);
-    return KERF_OK;
-}
-
 kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_binding *b, kerf_error *err) {
     const uint32_t count = b->group->node_count;
     int labels[KERF_PATTERN_LIMIT] = {0};
@@ -186,22 +124,16 @@ kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_bind
     uint32_t strand_count = 0;
     for (uint32_t i = 0; i < count; i++) strand_count += labels[i] == (int)i;
     tiles *t = kerf_arena_alloc(b->arena, 1, sizeof *t + strand_count * sizeof(kerf_strand));
-    kerf_stage *stages = KERF_ARENA_NEW(b->arena, kerf_stage, count);
-    if (!t || !stages) return kerf_fail_memory(err);
+    if (!t) return kerf_fail_memory(err);
     *t = (tiles){{b->kernel.products ? cut_products : cut_rows, run_item, upcoming, 0}, b->kernel, b->plan->section, 0};
-
     for (uint32_t first = 0; first < count; first++) {
         if (labels[first] != (int)first) continue;
-        kerf_strand *s = &t->strands[t->strand_count++];
-        s->stages = stages;
+        uint32_t nodes[KERF_PATTERN_LIMIT], size = 0;
         for (uint32_t i = first; i < count; i++)
-            if (labels[i] == (int)first)
-                stages[s->stage_count++] =
-                    kerf_stage_of(b->cpu, &b->plan->graph->nodes[b->group->nodes[i]], &b->kernel);
-        measure_strand(s, b->plan->graph, &b->plan->graph->nodes[b->group->nodes[first]], b->kernel.products != NULL);
-        const size_t scratch_bytes = bind_operands(stages, s, b->plan);
-        t->launch.scratch_bytes = KERF_MAX(t->launch.scratch_bytes, scratch_bytes);
-        stages += s->stage_count;
+            if (labels[i] == (int)first) nodes[size++] = b->group->nodes[i];
+        kerf_strand *s = &t->strands[t->strand_count++];
+        KERF_TRY(kerf_cpu_bind_strand(s, b, nodes, size, err));
+        t->launch.scratch_bytes = KERF_MAX(t->launch.scratch_bytes, s->scratch_bytes);
     }
     *out = &t->launch;
     return KERF_OK;

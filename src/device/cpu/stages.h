@@ -39,17 +39,6 @@ typedef struct {
 /* Whether a node's gain or gate is one value for the whole row. */
 bool kerf_has_one_factor(const kerf_graph *graph, const kerf_node *node);
 
-/* Nodes that read each other. */
-typedef struct {
-    const kerf_stage *stages;
-    uint32_t stage_count, width;
-    uint32_t grain; /* tiles are multiples of it */
-} kerf_strand;
-
-/* Binds a whole group as one strand, and gives the scratch that it needs. */
-kerf_status kerf_cpu_bind_strand(kerf_strand *out, size_t *scratch_bytes, const kerf_cpu_binding *binding,
-                                 kerf_error *err);
-
 /* The tile's part of one row of a value. */
 static inline void *kerf_operand_at(const kerf_operand *operand, const kerf_tile *tile, uint32_t row) {
     if (operand->in_scratch)
