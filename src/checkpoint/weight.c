@@ -43,11 +43,13 @@ static size_t stored_row_bytes(const kerf_tensor *tensor, size_t cols) {
     return tensor->scales ? cols : kerf_dtype_row_bytes(tensor->type, cols);
 }
 
-static void convert_scaled(uint8_t *out, const kerf_weight *weight, size_t row) {
+/* A view's row is a stored row, or a part of one. */
+static void convert_scaled(uint8_t *out, const kerf_weight *weight, size_t offset) {
+    const size_t width = weight->tensor->dims[weight->tensor->rank - 1];
     float piece[PIECE];
     for (size_t at = 0; at < weight->cols; at += PIECE) {
         const size_t count = KERF_MIN(weight->cols - at, PIECE);
-        kerf_fp8_decode(piece, weight->tensor, row, at, count);
+        kerf_fp8_decode(piece, weight->tensor, offset / width, offset % width + at, count);
         kerf_dtype_encode(out + kerf_dtype_row_bytes(weight->type, at), weight->type, piece, count);
     }
 }
@@ -71,7 +73,7 @@ static void read_rows(uint8_t *out, const kerf_weight *weight, size_t first, siz
     for (size_t i = 0; i < count; i += run) {
         const size_t at = stored_row(weight, first + i) * in_bytes;
         if (tensor->scales)
-            convert_scaled(out + i * out_bytes, weight, at / in_bytes);
+            convert_scaled(out + i * out_bytes, weight, at);
         else
             convert(out + i * out_bytes, weight->type, tensor->data + at, tensor->type, run * weight->cols);
         begin = KERF_MIN(begin, at), end = KERF_MAX(end, at + run * in_bytes);
@@ -128,7 +130,8 @@ static kerf_status check_view(const kerf_weight *weight, kerf_error *err) {
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: kerf cannot quantize to %s", weight->name,
                          kerf_dtypes[weight->type].name);
     const uint32_t head = weight->interleaved_head;
-    const bool scales_fit = !tensor->scales || (!weight->transposed && weight->cols == tensor->dims[tensor->rank - 1]);
+    const bool scales_fit =
+        !tensor->scales || (!weight->transposed && tensor->dims[tensor->rank - 1] % weight->cols == 0);
     const bool fits =
         scales_fit && weight->cols % stored->block == 0 &&
         !(weight->transposed && kerf_dtype_is_quantized(tensor->type)) &&

@@ -82,6 +82,28 @@ TEST(every_view_gives_the_matrix_that_was_stored) {
                KERF_BF16);
 }
 
+/* As a draft head reads its first matrix. The codes 0x38, 0x40 and 0x48 stand for 1, 2 and 4. */
+TEST(each_half_of_an_fp8_matrix_gets_its_own_scales) {
+    const uint8_t codes[2][4] = {{0x38, 0x40, 0x48, 0x38}, {0x40, 0x48, 0x38, 0x40}};
+    const float factors[2][2] = {{3, 5}, {7, 11}}, halves[2][4] = {{3, 6, 14, 28}, {20, 5, 11, 22}};
+    const kerf_tensor scales = {.type = KERF_F32, .rank = 2, .dims = {2, 2}, .data = (const uint8_t *)factors};
+    const kerf_tensor tensor = {.name = "t",
+                                .file = "f",
+                                .type = KERF_BF16,
+                                .rank = 2,
+                                .dims = {2, 4},
+                                .data = (const uint8_t *)codes,
+                                .bytes = sizeof codes,
+                                .scales = &scales,
+                                .scale_block = {1, 2}};
+    for (uint32_t half = 0; half < 2; half++) {
+        const kerf_weight weight = {
+            "w", KERF_WEIGHT_MATRIX, KERF_F32, 2, 2, .first_row = half, .alternating_head = 1, .tensor = &tensor};
+        assert_ok(kerf_weight_read(actual, &weight, 0, 2, &err));
+        assert_memory_equal(actual, halves[half], sizeof halves[half]);
+    }
+}
+
 TEST(a_view_cannot_leave_its_tensor) {
     const kerf_tensor tensor = {.name = "t", .file = "f", .type = KERF_Q8_0, .data = stored, .bytes = (size_t)34 * 8};
     kerf_weight weight = {.name = "w", .type = KERF_Q8_0, .rows = 8, .cols = 32, .tensor = &tensor};
@@ -159,6 +181,7 @@ int main(void) {
         cmocka_unit_test(random_rows_have_the_stated_mean_and_deviation),
         cmocka_unit_test(encoding_stays_within_a_step_and_keeps_nan),
         cmocka_unit_test(every_view_gives_the_matrix_that_was_stored),
+        cmocka_unit_test(each_half_of_an_fp8_matrix_gets_its_own_scales),
         cmocka_unit_test(a_view_cannot_leave_its_tensor),
         cmocka_unit_test(random_weights_depend_on_name_and_row_alone),
         cmocka_unit_test(reading_lets_go_of_the_pages),
