@@ -133,7 +133,7 @@ static void learn_odds(kerf_drafting *drafting, uint32_t accepted, float prior) 
 
 void kerf_drafts_settle(kerf_scheduler *s, kerf_request *r, uint32_t rows) {
     kerf_drafting *drafting = &r->drafting;
-    const uint32_t accepted = rows - 1;
+    const uint32_t accepted = rows > 0 ? rows - 1 : 0; /* a row that only shows its logits is not kept */
     kerf_sequence_trim(&r->sequence, &s->kv);
     drafting->drafted += drafting->offer.length;
     drafting->accepted += accepted;

@@ -1,7 +1,6 @@
 /* Batching, the prefix cache, preemption, cancellation and failures. */
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "engine/engine.h"
 #include "support/engine_run.h"
 #include "support/test.h"
@@ -233,33 +232,16 @@ TEST(cancelling_frees_the_slot_while_queued_prefilling_or_generating) {
     kerf_model_free(model);
 }
 
-/* A model in which token 255's embedding holds a NaN. */
-static kerf_model *open_poisoned(const char *family) {
-    kerf_model *model = open_small(family, 0);
-    const kerf_tensor *table = kerf_checkpoint_tensor(model->checkpoint, "model.embed_tokens.weight");
-    const size_t row_bytes = table->dims[1] * sizeof(float);
-    kerf_mapping file;
-    assert_ok(kerf_file_map(&file, table->file, &err));
-    uint8_t *bytes = malloc(file.size);
-    memcpy(bytes, file.data, file.size);
-    memset(memmem(bytes, file.size, table->data + 255 * row_bytes, row_bytes), 0xff, sizeof(float));
-    assert_ok(kerf_file_write(table->file, bytes, file.size, &err));
-    free(bytes);
-    kerf_file_unmap(&file);
-    kerf_model_free(model);
-    return test_model_open(test_path("%s", family));
-}
-
 static void fail_one_request(const char *family) {
     static test_result expected, result;
-    kerf_model *model = open_poisoned(family);
+    kerf_model *model = test_model_poisoned(family, &(tiny_model){.family = family});
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.chunk = 50});
     kerf_request_options sound = prompt_of(0, 5, 20);
-    sound.logit_bias = &(kerf_token_value){255, -INFINITY};
+    sound.logit_bias = &(kerf_token_value){TEST_POISONED_TOKEN, -INFINITY};
     sound.logit_bias_count = 1;
     test_run(&expected, engine, sound);
 
-    int32_t tokens[200] = {[199] = 255};
+    int32_t tokens[200] = {[199] = TEST_POISONED_TOKEN};
     kerf_request *beside = test_submit(engine, sound);
     test_collect(&result, test_submit(engine, (kerf_request_options){.prompt = tokens, .prompt_count = 200}),
                  KERF_FOREVER);

@@ -52,6 +52,5 @@ void test_cribs_run(const test_crib cribs[TEST_CRIBS], kerf_engine *engine, cons
         test_collect(&result, requests[i], KERF_FOREVER);
         test_require_same(&cribs[i].expected, &result, what);
     }
-    assert_int_equal(test_engine_stats(engine).kv_used_bytes, 0);
-    if (engine->drafts.drafter) assert_int_equal(test_engine_stats(engine->drafts.drafter).kv_used_bytes, 0);
+    test_require_nothing_held(engine);
 }

@@ -1,8 +1,11 @@
 #include "support/engine_run.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <xxhash.h>
 
+#include "base/file.h"
+#include "engine/engine.h"
 #include "support/test.h"
 
 void test_job_make(test_job *out, uint64_t seed, uint64_t topic, uint32_t longest_prompt) {
@@ -33,6 +36,23 @@ kerf_model *test_model_open(const char *path) {
     return model;
 }
 
+kerf_model *test_model_poisoned(const char *name, const tiny_model *shape) {
+    const char *folder = tiny_model_write(name, shape);
+    kerf_model *model = test_model_open(folder);
+    const kerf_tensor *table = kerf_checkpoint_tensor(model->checkpoint, "model.embed_tokens.weight");
+    const size_t row_bytes = table->dims[1] * sizeof(float);
+    kerf_mapping file;
+    assert_ok(kerf_file_map(&file, table->file, &err));
+    uint8_t *bytes = malloc(file.size);
+    memcpy(bytes, file.data, file.size);
+    memset(memmem(bytes, file.size, table->data + TEST_POISONED_TOKEN * row_bytes, row_bytes), 0xff, sizeof(float));
+    assert_ok(kerf_file_write(table->file, bytes, file.size, &err));
+    free(bytes);
+    kerf_file_unmap(&file);
+    kerf_model_free(model);
+    return test_model_open(folder);
+}
+
 kerf_engine *test_engine_open(const kerf_model *model, kerf_engine_options options) {
     kerf_engine *engine = NULL;
     options.size = sizeof options;
@@ -55,6 +75,11 @@ kerf_engine_stats test_engine_stats(kerf_engine *engine) {
     kerf_engine_stats stats = {.size = sizeof stats};
     kerf_engine_read_stats(&stats, engine);
     return stats;
+}
+
+void test_require_nothing_held(kerf_engine *engine) {
+    assert_int_equal(test_engine_stats(engine).kv_used_bytes, 0);
+    if (engine->drafts.drafter) assert_int_equal(test_engine_stats(engine->drafts.drafter).kv_used_bytes, 0);
 }
 
 void test_collect(test_result *out, kerf_request *request, int32_t timeout_ms) {

@@ -3,8 +3,9 @@
 #define KERF_TESTS_ENGINE_RUN_H
 
 #include "kerf/kerf.h"
+#include "support/tiny_model.h"
 
-enum { TEST_MOST_TOKENS = 600 };
+enum { TEST_MOST_TOKENS = 600, TEST_POISONED_TOKEN = 255 };
 
 typedef struct {
     kerf_error error;
@@ -31,6 +32,12 @@ kerf_model *test_model_open(const char *path);
 kerf_engine *test_engine_open(const kerf_model *model, kerf_engine_options options);
 kerf_request *test_submit(kerf_engine *engine, kerf_request_options options);
 kerf_engine_stats test_engine_stats(kerf_engine *engine);
+
+/* Writes and opens an untied f32 model in which the embedding of TEST_POISONED_TOKEN holds a NaN. */
+kerf_model *test_model_poisoned(const char *name, const tiny_model *shape);
+
+/* No page and no slot, in the engine or in its draft model. */
+void test_require_nothing_held(kerf_engine *engine);
 
 /* Reads to the finish or the error, and frees the request. It asserts nothing, so any thread may call it. */
 void test_collect(test_result *out, kerf_request *request, int32_t timeout_ms);
