@@ -74,8 +74,9 @@ kerf_status kerf_engine_load_picks(kerf_engine *engine, const kerf_engine_option
             kerf_store_open(&store, &(kerf_store_options){options->bundle_path, strict, .observer = observer}, err));
     kerf_status status = KERF_OK;
     KERF_EACH_SHARD (shard, engine) {
+        /* No tuning times a rank's part, so the rank's survey was strict about the whole model. */
         shard->dispatcher =
-            (kerf_dispatcher){&shard->dispatch, criterion, KERF_REACH_NEAREST, strict && !shard->is_remote};
+            (kerf_dispatcher){&shard->dispatch, criterion, KERF_REACH_NEAREST, strict && !engine->ranks};
         shard->picker = kerf_dispatch_picker(&shard->dispatcher);
         const kerf_machine machine = kerf_machine_of(shard->device);
         kerf_profile profile = {0};

@@ -125,6 +125,8 @@ static kerf_status tune_model(owned_report *out, session *s, const kerf_model *m
     KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_engine_options", err));
     if (options.bundle_path || options.flags & KERF_ENGINE_STRICT_PICKS)
         return kerf_fail(err, KERF_E_ARGUMENT, "tuning fills the store, and takes neither a bundle nor strict picks");
+    if (options.cluster || options.ranks)
+        return kerf_fail(err, KERF_E_ARGUMENT, "tuning takes no ranks: tune the whole model on each kind of host");
     s->observer = (kerf_observer){options.log, options.progress, options.user};
     options.flags |= KERF_ENGINE_PLAN_ONLY;
     KERF_TRY(kerf_engine_open_untuned(&s->engine, model, &options, err));

@@ -24,6 +24,7 @@ TEST(tuning_changes_picks_and_not_bits) {
     const char *before = logits_hash();
     assert_false(all_measured(KERF_JSON("", "plan", SMALL)));
     assert_exits(1, "no current timing", KERF("", "plan", SMALL, "--strict"));
+    assert_exits(1, "no current timing", KERF("", "plan", SMALL, "--strict", "--ranks", "2"));
     assert_false(kerf_is_folder(test_path("first")));
 
     const json_object *first = KERF_JSON("", "tune", SMALL), *second = KERF_JSON("", "tune", SMALL);
@@ -33,6 +34,7 @@ TEST(tuning_changes_picks_and_not_bits) {
     const json_object *plan = KERF_JSON("", "plan", SMALL, "--strict", "--mode", "multi_seq", "--rows", "13");
     assert_true(all_measured(plan) && number_of(item_of(plan, "groups", 2), "peak_share") > 0);
     assert_has(succeeded(KERF("", "plan", SMALL, "--verbose")).err, "from the nearest size, 0 estimated");
+    succeeded(KERF("", "plan", SMALL, "--strict", "--ranks", "2", "--split", "rows"));
     assert_string_equal(logits_hash(), before);
 }
 

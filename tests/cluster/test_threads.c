@@ -300,6 +300,8 @@ TEST(a_cluster_has_one_engine_at_a_time) {
     kerf_engine *first = test_engine_open(model, options), *second;
     assert_refused(kerf_engine_open(&second, model, &options, &err), KERF_E_ARGUMENT, "has an engine");
     kerf_engine_free(first);
+    const kerf_engine_options planned = {sizeof planned, .device = "cpu", .ranks = 2};
+    assert_refused(kerf_tune(&(kerf_tune_report *){NULL}, model, &planned, NULL, &err), KERF_E_ARGUMENT, "no ranks");
     options.draft = "mtp";
     assert_refused(kerf_engine_open(&second, model, &options, &err), KERF_E_UNSUPPORTED, "does not work across ranks");
     stop(options.cluster);

@@ -29,7 +29,7 @@ static void choose_device(kerf_ranks *ranks, const char *name) {
 
 static kerf_status open_probe(kerf_engine **out, const kerf_model *model, kerf_engine_options options,
                               bool reads_timings, kerf_error *err) {
-    options.flags = (options.flags | KERF_ENGINE_PLAN_ONLY) & ~(uint32_t)KERF_ENGINE_STRICT_PICKS;
+    options.flags |= KERF_ENGINE_PLAN_ONLY;
     options.draft = "none";
     options.draft_length = 0;
     options.log = NULL;
