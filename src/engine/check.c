@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "engine/checker.h"
+#include "tune/pickers.h"
 
 static const uint32_t thread_counts[] = {1, 2, 3, 7};
 static const uint32_t chunks[] = {1, 7, 512};
@@ -165,51 +166,10 @@ static kerf_status check_cache(kerf_checker *self, kerf_error *err) {
     return check_reuse(self, &trial, &cold, err);
 }
 
-static void choose(kerf_launch *launch, const kerf_sibling *sibling) {
-    launch->chosen = (kerf_choice){sibling->pick, sibling->name, sibling->estimated_ns, false};
-    launch->runner_up = (kerf_choice){.pick.kernel_source = ""};
-}
-
-typedef struct {
-    kerf_device *device;
-    uint64_t state;
-} random_picker;
-
-static kerf_status pick_at_random(void *user, kerf_launch *launch, kerf_error *err) {
-    random_picker *picker = user;
-    kerf_sibling siblings[KERF_SIBLING_LIMIT];
-    const size_t count = picker->device->ops->siblings(picker->device, &launch->problem, siblings);
-    if (count == 0) return kerf_fail(err, KERF_E_UNSUPPORTED, "no kernel does %s", launch->problem.op);
-    size_t fast = 0;
-    for (size_t i = 0; i < count; i++)
-        if (!siblings[i].is_reference) siblings[fast++] = siblings[i];
-    choose(launch, &siblings[kerf_mix64(picker->state++) % (fast ? fast : count)]);
-    return KERF_OK;
-}
-
-/* The usual pick, unless a sibling rounds otherwise than it does. */
-static kerf_status pick_unlike(void *user, kerf_launch *launch, kerf_error *err) {
-    kerf_shard *shard = user;
-    const kerf_picker usual = kerf_dispatch_picker(&shard->dispatcher);
-    KERF_TRY(usual.pick(usual.user, launch, err));
-    const kerf_device *device = shard->device;
-    kerf_sibling siblings[KERF_SIBLING_LIMIT];
-    const size_t count = device->ops->siblings(device, &launch->problem, siblings);
-    bool usual_differs = false;
-    for (size_t i = 0; i < count; i++)
-        usual_differs |= siblings[i].differs && kerf_pick_equal(siblings[i].pick, launch->chosen.pick);
-    const kerf_sibling *unlike = NULL;
-    for (const kerf_sibling *sibling = siblings; sibling < siblings + count; sibling++)
-        if (sibling->differs != usual_differs && (!unlike || sibling->estimated_ns < unlike->estimated_ns))
-            unlike = sibling;
-    if (unlike) choose(launch, unlike);
-    return KERF_OK;
-}
-
 /* A lever admits kernels that round otherwise, and which of them is picked may change with a measurement. */
 static kerf_status check_levers(kerf_checker *self, kerf_policy policy, kerf_error *err) {
     KERF_NAME_CASE(self, "lever picks reversed");
-    KERF_EACH_SHARD (shard, self->engine) shard->picker = (kerf_picker){pick_unlike, shard};
+    KERF_EACH_SHARD (shard, self->engine) shard->picker = kerf_unlike_picker(&shard->dispatcher);
     KERF_TRY(kerf_engine_replan(self->engine, policy, NULL, err));
     return compare(self, &self->trial, UINT32_MAX, err);
 }
@@ -226,10 +186,10 @@ static kerf_status check_plans(kerf_checker *self, uint32_t count, kerf_error *e
     if (has_levers(&self->options)) KERF_TRY(check_levers(self, usual, err));
     for (uint32_t i = 1; i <= count; i++) {
         const uint64_t seed = kerf_mix64(kerf_mix64(self->trial.seed) + i);
-        random_picker pickers[KERF_SHARD_LIMIT];
+        kerf_dice dice[KERF_SHARD_LIMIT];
         for (uint32_t s = 0; s < engine->shard_count; s++) {
-            pickers[s] = (random_picker){engine->shards[s].device, seed};
-            engine->shards[s].picker = (kerf_picker){pick_at_random, &pickers[s]};
+            dice[s] = (kerf_dice){engine->shards[s].device, .state = seed};
+            engine->shards[s].picker = kerf_random_picker(&dice[s]);
         }
         KERF_NAME_CASE(self, "random plan %u", i);
         KERF_TRY(kerf_engine_replan(engine, i % 4 ? usual : other, NULL, err));

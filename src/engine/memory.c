@@ -29,6 +29,8 @@ static uint64_t sequence_bytes(const kerf_engine *engine, const kerf_shard *shar
     return bytes;
 }
 
+static uint64_t less(uint64_t bytes, uint64_t taken) { return bytes - KERF_MIN(taken, bytes); }
+
 /* A draft model takes from the shards that share a device with it. */
 static uint64_t memory_of(const kerf_engine *engine, const kerf_shard *shard) {
     const kerf_engine *drafter = engine->drafts.drafter;
@@ -38,10 +40,8 @@ static uint64_t memory_of(const kerf_engine *engine, const kerf_shard *shard) {
         if (shard->is_remote || !kerf_identity_equal(&other->device->identity, &shard->device->identity)) continue;
         taken += other->weight_bytes + other->scratch_bytes + other->kv_pool_bytes;
     }
-    return shard->memory_bytes - KERF_MIN(taken, shard->memory_bytes);
+    return less(shard->memory_bytes, taken);
 }
-
-static uint64_t less(uint64_t bytes, uint64_t taken) { return bytes - KERF_MIN(taken, bytes); }
 
 static uint64_t slot_bytes(const kerf_shard *shard) {
     return shard->graph.state_count ? shard->device->ops->slot_bytes(shard->device, &shard->graph) : 0;

@@ -51,10 +51,6 @@ typedef struct {
 /* The plan for a step of `rows`, or NULL if no step is like that. */
 const kerf_compiled *kerf_shard_plan_for(const kerf_shard *shard, kerf_section section, kerf_mode mode, uint32_t rows);
 
-/* The same for a step that the engine makes, with its runs. */
-const kerf_compiled *kerf_shard_plan_for_step(const kerf_shard *shard, kerf_section section, kerf_mode mode,
-                                              const kerf_step *step);
-
 /* Reserves the workspace, and makes each plan's program. On a GPU with no weights loaded, it only stores the code. */
 kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer, kerf_error *err);
 

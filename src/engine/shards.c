@@ -26,8 +26,8 @@ uint64_t kerf_engine_page_bytes(const kerf_engine *engine, uint32_t group) {
     return bytes;
 }
 
-const kerf_compiled *kerf_shard_plan_for_step(const kerf_shard *shard, kerf_section section, kerf_mode mode,
-                                              const kerf_step *step) {
+static const kerf_compiled *plan_for_step(const kerf_shard *shard, kerf_section section, kerf_mode mode,
+                                          const kerf_step *step) {
     const kerf_compiled *compiled = kerf_shard_plan_for(shard, section, mode, step->rows);
     kerf_issued issued;
     const bool falls =
@@ -46,7 +46,7 @@ kerf_status kerf_engine_run_here(kerf_engine *engine, kerf_section section, kerf
     uint32_t count = 0;
     KERF_EACH_SHARD (shard, engine) {
         if (shard->is_remote) continue;
-        const kerf_compiled *compiled = kerf_shard_plan_for_step(shard, section, mode, &step);
+        const kerf_compiled *compiled = plan_for_step(shard, section, mode, &step);
         legs[count++] = (kerf_leg){shard->device, &compiled->plan, compiled->program, 0};
         if (shard == engine->head) engine->last_program = compiled->program;
     }

@@ -97,10 +97,6 @@ void kerf_dispatch_free(kerf_dispatch *table) {
     *table = (kerf_dispatch){0};
 }
 
-bool kerf_is_candidate(const kerf_sibling *siblings, size_t count, size_t index) {
-    return !siblings[index].is_reference || count == 1;
-}
-
 bool kerf_entry_is_of(const kerf_profile_entry *entry, const kerf_sibling *sibling) {
     return entry->kernel_revision_hash == sibling->pick.kernel_revision_hash &&
            strcmp(entry->kernel_source, sibling->pick.kernel_source) == 0;
@@ -112,9 +108,10 @@ static const kerf_profile_entry *entry_of(const cell *in, const kerf_sibling *si
     return NULL;
 }
 
+/* The reference is timed only if it stands alone. */
 static bool is_complete(const cell *in, const kerf_sibling *siblings, size_t count) {
     for (size_t i = 0; i < count; i++)
-        if (kerf_is_candidate(siblings, count, i) && !entry_of(in, &siblings[i])) return false;
+        if ((!siblings[i].is_reference || count == 1) && !entry_of(in, &siblings[i])) return false;
     return true;
 }
 

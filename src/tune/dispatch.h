@@ -23,9 +23,6 @@ kerf_status kerf_dispatch_build(kerf_dispatch *out, const kerf_device *device, c
                                 kerf_error *err);
 void kerf_dispatch_free(kerf_dispatch *table);
 
-/* Whether a sibling is one to time and choose from: the reference is only if it stands alone. */
-bool kerf_is_candidate(const kerf_sibling *siblings, size_t count, size_t index);
-
 /* Whether the entry is of this very kernel, and not of an older revision. */
 bool kerf_entry_is_of(const kerf_profile_entry *entry, const kerf_sibling *sibling);
 

@@ -39,8 +39,7 @@ static uint32_t pages_of(const kerf_rig *rig, uint32_t positions) {
 static kerf_span_slots slots_of(const kerf_bout *bout, uint32_t span, uint32_t rows) {
     const kerf_mode mode = bout->plans[KERF_BODY]->mode;
     const bool verifies = mode == KERF_MODE_VERIFY || mode == KERF_MODE_VERIFY_BATCH;
-    return (kerf_span_slots){.target = span + (bout->rig->depth > 0),
-                             .carried = verifies && rows <= 1 + KERF_CARRY_ROWS};
+    return (kerf_span_slots){.target = span + (bout->rig->depth > 0), .carried = verifies && kerf_is_carried(rows)};
 }
 
 /* All spans but the last have one length. */

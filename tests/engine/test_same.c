@@ -6,6 +6,7 @@
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
+#include "tune/pickers.h"
 
 enum { JOBS = 4 };
 
@@ -83,30 +84,15 @@ TEST(nor_do_they_with_quantized_weights_or_another_cache_type) {
     kerf_model_free(model);
 }
 
-typedef struct {
-    kerf_device *device;
-    uint64_t seed;
-} dice;
-
-static kerf_status pick_at_random(void *user, kerf_launch *launch, kerf_error *err) {
-    dice *d = user;
-    kerf_sibling siblings[KERF_SIBLING_LIMIT];
-    const size_t count = d->device->ops->siblings(d->device, &launch->problem, siblings);
-    if (count == 0) return kerf_fail(err, KERF_E_UNSUPPORTED, "no kernel does %s", launch->problem.op);
-    const kerf_sibling *chosen = &siblings[test_random(&d->seed) % count];
-    launch->chosen = (kerf_choice){.pick = chosen->pick, .kernel = chosen->name};
-    return KERF_OK;
-}
-
 TEST(planning_again_with_any_picks_changes_nothing) {
     static test_result expected[JOBS];
     kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .chunk = 48});
     run_jobs(expected, engine, false);
-    dice d = {engine->head->device, 1};
+    kerf_dice dice = {engine->head->device, 1, .takes_reference = true};
     for (int round = 0; round < 8; round++) {
         const kerf_policy policy = {.kv_type = KERF_F16, .reference_only = round % 4 == 3};
-        engine->head->picker = (kerf_picker){pick_at_random, &d};
+        engine->head->picker = kerf_random_picker(&dice);
         assert_ok(kerf_engine_replan(engine, policy, NULL, &err));
         compare(expected, engine, round % 2, "random picks");
     }
