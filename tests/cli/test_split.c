@@ -51,7 +51,8 @@ TEST(a_trace_has_the_transfers) {
 
 TEST(auto_says_what_it_chose) {
     const outcome result = succeeded(KERF("", "plan", model));
-    assert_has(result.err, "using --device c");
+    const bool has_gpu = json_object_array_length(KERF_JSON("", "devices")) > 1;
+    assert_has(result.err, has_gpu ? "using --device cuda" : "using --device cpu: no NVIDIA driver or GPU");
     assert_lacks(result.err, "warning");
     assert_has(succeeded(KERF("", "plan", model, "--device", "measured", "--gpu-layers", "0")).err,
                "using --device cpu");

@@ -1,3 +1,5 @@
+#include <signal.h>
+
 #include "program.h"
 
 static const char *model;
@@ -84,6 +86,61 @@ TEST(a_bad_store_costs_one_warning) {
     assert_has(tuned.out, "not saved");
 }
 
+static pid_t start_tuning(const char *log) {
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    pid_t child = 0;
+    assert_int_equal(
+        posix_spawn(&child, PROGRAM, &actions, NULL, (char *const *)WORDS("tune", SMALL, "--json"), environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    return child;
+}
+
+TEST(eight_tune_at_once_and_a_ninth_finds_all_done) {
+    use_cache("crowded");
+    pid_t children[8];
+    for (size_t i = 0; i < KERF_COUNT(children); i++) children[i] = start_tuning(test_path("log%zu", i));
+    for (size_t i = 0; i < KERF_COUNT(children); i++) {
+        assert_int_equal(exit_status(children[i]), 0);
+        assert_has(read_file(test_path("log%zu", i), NULL), "\"saved\":true");
+        assert_lacks(read_file(test_path("log%zu", i), NULL), "warning");
+    }
+    const json_object *ninth = KERF_JSON("", "tune", SMALL);
+    assert_true(count_of(ninth, "measured") == 0 && count_of(ninth, "reused") > 0);
+}
+
+TEST(a_killed_tuning_leaves_a_sound_store) {
+    use_cache("killed");
+    const char *store = test_path("killed/store-1.sqlite");
+    const pid_t child = start_tuning(test_path("log"));
+    for (int tries = 0; tries < 60000 && !kerf_is_file(store); tries++) usleep(1000);
+    kill(child, SIGKILL);
+    assert_true(waitpid(child, NULL, 0) == child && kerf_is_file(store));
+    assert_lacks(succeeded(KERF("", "tune", SMALL)).err, "warning");
+    assert_true(all_measured(KERF_JSON("", "plan", SMALL, "--strict")));
+}
+
+TEST(a_bundle_brings_no_kernel_that_the_processor_lacks) {
+    use_cache("second");
+    const json_object *plan = KERF_JSON("", "plan", SMALL, "--bundle", test_path("a.bundle"), "--isa", "portable");
+    for (size_t i = 0; i < length_of(plan, "groups"); i++)
+        for (size_t j = 0; j < length_of(item_of(plan, "groups", i), "picks"); j++)
+            assert_string_equal(text_of(item_of(item_of(plan, "groups", i), "picks", j), "kernel_source"), "portable");
+}
+
+TEST(with_no_home_it_warns_once_and_with_a_bundle_not_at_all) {
+    use_cache("second");
+    const char *before = logits_hash();
+    unsetenv("KERF_CACHE"), unsetenv("XDG_CACHE_HOME"), unsetenv("HOME");
+    const char *warned = succeeded(KERF("", "plan", SMALL)).err;
+    assert_has(warned, "KERF_CACHE");
+    assert_string_equal(strchr(warned, '\n'), "\n");
+    assert_string_equal(logits_hash(), before);
+    assert_string_equal(succeeded(KERF("", "plan", SMALL, "--bundle", test_path("a.bundle"), "--strict")).err, "");
+}
+
 TEST(wrong_usage_is_named) {
     assert_exits(2, "not 'list'", KERF("", "bundle", "list", "x"));
     assert_exits(2, "needs FILE", KERF("", "bundle", "show"));
@@ -98,6 +155,10 @@ int main(void) {
         cmocka_unit_test(a_bundle_serves_a_machine_that_never_tunes),
         cmocka_unit_test(a_report_carries_timings),
         cmocka_unit_test(a_bad_store_costs_one_warning),
+        cmocka_unit_test(eight_tune_at_once_and_a_ninth_finds_all_done),
+        cmocka_unit_test(a_killed_tuning_leaves_a_sound_store),
+        cmocka_unit_test(a_bundle_brings_no_kernel_that_the_processor_lacks),
+        cmocka_unit_test(with_no_home_it_warns_once_and_with_a_bundle_not_at_all),
         cmocka_unit_test(wrong_usage_is_named),
     };
     model = tiny_model_write("model", NULL);

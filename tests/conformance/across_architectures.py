@@ -22,14 +22,17 @@ SAMPLING = ["--temperature", 0.9, "--top-p", 0.95, "--seed", 7]
 FIELDS = ["prompt_tokens", "tokens", "text", "logits_hash", "system_fingerprint"]
 
 
-def compare(kerf: Program, folder: Path, shape: str, mix: str, *flags: str) -> None:
+ON_ARM = ["qemu-aarch64", "-L", f"{DEV_CACHE}/arm64", f"{BUILD}-arm/kerf"]
+
+
+def compare(kerf: Program, folder: Path, shape: str, mix: str, *flags: str, emulator: list[str] = ON_ARM) -> None:
     model = folder / "model.gguf"
     random_gguf.write(model, Model(shape, mix).config | TINY, mix)
     run = ["run", model, "--raw", "-p", "Rivers run to the sea", "-n", 6, *SAMPLING, "--device", "cpu", *flags]
     native = kerf.json(*run)
-    arm = Program(Path("qemu-aarch64"), folder / "cache").json("-L", DEV_CACHE / "arm64", f"{BUILD}-arm/kerf", *run)
+    emulated = Program(Path(emulator[0]), folder / "cache").json(*emulator[1:], *run)
     assert len(native["tokens"]) == 6
-    assert [arm[field] for field in FIELDS] == [native[field] for field in FIELDS]
+    assert [emulated[field] for field in FIELDS] == [native[field] for field in FIELDS]
 
 
 @pytest.mark.parametrize("mix", random_gguf.TYPES)
@@ -45,3 +48,9 @@ def test_cache_types(kerf: Program, tmp_path: Path, cache: str) -> None:
 @pytest.mark.parametrize("quant", ["q8_0", "q4_0"])
 def test_quantizing_at_load(kerf: Program, tmp_path: Path, quant: str) -> None:
     compare(kerf, tmp_path, "llama-3.1-8b", "BF16", "--quant", quant)
+
+
+@pytest.mark.parametrize("processor", ["qemu64", "SandyBridge", "Haswell,-bmi2", "Haswell,-fma", "Haswell,-f16c"])
+def test_older_x86_processors(kerf: Program, tmp_path: Path, processor: str) -> None:
+    """The emulator faults on an instruction that the processor lacks."""
+    compare(kerf, tmp_path, "qwen3-0.6b", "Q4_K_M", emulator=["qemu-x86_64", "-cpu", processor, str(kerf.path)])
