@@ -114,8 +114,8 @@ static kerf_status read_transposed(uint8_t *out, const kerf_weight *weight, size
    in whatever order and on whichever thread. For other views this sweeps up pages that a neighbour brought back. */
 static void release_when_all_read(const kerf_weight *weight, size_t count) {
     const kerf_tensor *tensor = weight->tensor;
-    if (!tensor->pages) return;
     const size_t row_bytes = stored_row_bytes(tensor, weight->cols), whole = weight->rows * row_bytes;
+    if (!tensor->pages || whole == 0) return;
     const size_t before = atomic_fetch_add(&tensor->pages->bytes_read, count * row_bytes);
     if (before % whole + count * row_bytes >= whole) kerf_tensor_release(tensor, 0, tensor->bytes);
 }
