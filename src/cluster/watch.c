@@ -25,6 +25,7 @@ void kerf_world_lose(kerf_world *world, const char *format, ...) {
     pthread_cond_signal(&world->wake);
 }
 
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows only MPI_Wait, and requests here end in MPI_Test. */
 bool kerf_world_check(kerf_world *world, int result) {
     if (result == MPI_SUCCESS) return true;
     char text[MPI_MAX_ERROR_STRING] = "";
@@ -46,6 +47,8 @@ void kerf_world_post(kerf_world *world, uint32_t peer, uint32_t tag, kerf_messag
     kerf_world_check(world,
                      MPI_Isend(copy, (int)message.size, MPI_BYTE, (int)peer, (int)tag, world->comm, &parcel->request));
 }
+
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static void move_parcels(kerf_world *world) {
     for (size_t i = world->parcel_count; i-- > 0 && !kerf_world_is_lost(world);) {

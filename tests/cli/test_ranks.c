@@ -3,8 +3,9 @@
 
 #include "program.h"
 
-#define SHAPE KERF_SOURCE_DIR "/bench/shapes/llama-3.2-1b.json"
-#define PLAN(...) KERF_JSON("", "plan", SHAPE, "--device", "cpu", "--threads", "1", "--chunk", "128", __VA_ARGS__)
+static const char shape[] = KERF_SOURCE_DIR "/bench/shapes/llama-3.2-1b.json";
+
+#define PLAN(...) KERF_JSON("", "plan", shape, "--device", "cpu", "--threads", "1", "--chunk", "128", __VA_ARGS__)
 
 static double sum_of(const json_object *plan, const char *key) {
     double sum = 0;
@@ -42,7 +43,7 @@ TEST(a_full_rank_gives_up_layers) {
     const json_object *tight = PLAN("--ranks", "2", "--rank-memory", "1650", "--context", "256");
     assert_string_equal(text_of(tight, "split"), "layers:7,9");
     assert_true(truth_of(tight, "fits"));
-    assert_has(KERF_TEXT("", "plan", SHAPE, "--device", "cpu", "--ranks", "2", "--rank-memory", "1000"),
+    assert_has(KERF_TEXT("", "plan", shape, "--device", "cpu", "--ranks", "2", "--rank-memory", "1000"),
                "does not fit");
 }
 

@@ -292,6 +292,32 @@ TEST(a_large_model_is_told_by_samples_of_every_tensor) {
     free(zeros);
 }
 
+static void expect_deal(const kerf_graph *graph, const char *split, const kerf_card cards[2], const char *expected) {
+    kerf_deal deal;
+    kerf_buffer text = {0};
+    assert_ok(kerf_deal_parse(&deal, split, 2, &err));
+    assert_ok(kerf_deal_out(&deal, graph, cards, KERF_F16, 1, &err));
+    kerf_deal_print(&text, &deal);
+    assert_string_equal(text.data, expected);
+    kerf_buffer_free(&text);
+}
+
+/* A layer takes 173 kB. */
+TEST(shares_follow_speed_until_memory_is_full) {
+    kerf_model *model = test_model_open(tiny_model_write("dealt", &(tiny_model){.layers = 8}));
+    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY});
+    kerf_card cards[] = {{.memory_bytes = 1 << 30, .decode_ns = 3, .row_ns = 3},
+                         {.memory_bytes = 1 << 30, .decode_ns = 1, .row_ns = 1}};
+    expect_deal(&engine->graph, "layers", cards, "layers:2,6");
+    expect_deal(&engine->graph, "rows", cards, "rows:1,3");
+    cards[1].memory_bytes = 650000;
+    expect_deal(&engine->graph, "layers", cards, "layers:5,3");
+    cards[0].memory_bytes = 650000;
+    expect_deal(&engine->graph, "rows", cards, "rows:1,1");
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
 TEST(a_cluster_has_one_engine_at_a_time) {
     const char *path = tiny_model_write("single", NULL);
     kerf_model *model = test_model_open(path);
@@ -345,6 +371,7 @@ int main(void) {
         cmocka_unit_test(the_check_passes_and_reuses_pages),
         cmocka_unit_test(a_rank_that_differs_is_named_with_the_difference),
         cmocka_unit_test(a_large_model_is_told_by_samples_of_every_tensor),
+        cmocka_unit_test(shares_follow_speed_until_memory_is_full),
         cmocka_unit_test(a_cluster_has_one_engine_at_a_time),
         cmocka_unit_test(the_forecast_counts_the_bytes_that_are_sent),
     };

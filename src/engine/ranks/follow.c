@@ -47,6 +47,7 @@ static kerf_status survey(kerf_card *card, kerf_buffer *facts, follower *self, c
 static kerf_status plan(follower *self, const kerf_order_plan *order, kerf_error *err) {
     kerf_engine *engine = self->engine;
     kerf_ranks *ranks = engine ? engine->ranks : self->ranks;
+    if (!ranks) return kerf_fail(err, KERF_E_DEVICE, "an order to plan came before one to open");
     ranks->deal = order->deal;
     ranks->workspace = order->workspace;
     if (!engine) {

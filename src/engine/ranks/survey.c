@@ -17,7 +17,7 @@ double kerf_plan_ns(const kerf_plan *plan) {
 
 /* A host's ranks take its GPUs in turn. */
 static void choose_device(kerf_ranks *ranks, const char *name) {
-    const bool is_auto = kerf_device_is_auto(name);
+    const bool is_auto = !name || kerf_device_is_auto(name);
     const bool takes_any = is_auto ? !ranks->deal.by_rows : strcasecmp(name, "cuda") == 0;
     const size_t gpus = takes_any ? kerf_devices(NULL, 0) - 1 : 0;
     if (gpus > 0)
