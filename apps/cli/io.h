@@ -7,7 +7,7 @@
 #include "console.h"
 #include "kerf/device.h"
 
-enum { CLI_INPUT_LIMIT = 64 << 20 };
+enum { CLI_INPUT_LIMIT = 32 << 20 };
 
 /* --json and --verbose. */
 extern const cli_flag cli_output_flags[];

@@ -43,7 +43,7 @@ kerf_status kerf_json_count(kerf_json_tally *tally, const char *text, size_t siz
         sum.objects += text[i] == '{';
         sum.values += text[i] == '{' || text[i] == '[' || text[i] == ',';
         if (text[i] == '"')
-            while (++i < size && text[i] != '"') i += text[i] == '\\';
+            for (i++; i < size && text[i] != '"'; i++) i += text[i] == '\\';
     }
     *tally = sum;
     const kerf_status status = kerf_json_check_tally(tally, err);
@@ -77,8 +77,10 @@ kerf_status kerf_json_parse(json_object **out, const char *text, size_t size, co
     json_object_put(value);
     if (cause == json_tokener_error_depth)
         return kerf_fail(err, KERF_E_LIMIT, "%s: nested deeper than the limit of %d", name, KERF_JSON_DEPTH_LIMIT);
-    return kerf_fail(err, KERF_E_FORMAT, "%s:%zu: not valid JSON: %s", name, line_at(text, KERF_MIN(end, size)),
-                     json_tokener_error_desc(cause));
+    const size_t line = line_at(text, KERF_MIN(end, size));
+    if (cause == json_tokener_error_parse_unexpected && end < size && text[end] > ' ' && text[end] <= '~')
+        return kerf_fail(err, KERF_E_FORMAT, "%s:%zu: not valid JSON: unexpected '%c'", name, line, text[end]);
+    return kerf_fail(err, KERF_E_FORMAT, "%s:%zu: not valid JSON: %s", name, line, json_tokener_error_desc(cause));
 }
 
 static kerf_status check_grammar(const char *text, size_t size, const char *name, kerf_error *err) {

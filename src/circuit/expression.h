@@ -5,9 +5,9 @@
 #include "circuit/scope.h"
 
 enum {
-    KERF_EXPRESSION_SIZE_LIMIT = 1024,     /* bytes */
-    KERF_EXPRESSION_DEPTH_LIMIT = 64,      /* of brackets, signs and dimensions that name dimensions, together */
-    KERF_EXPRESSION_WORK_LIMIT = 16 << 20, /* bytes evaluated for one graph */
+    KERF_EXPRESSION_SIZE_LIMIT = 1024,    /* bytes */
+    KERF_EXPRESSION_DEPTH_LIMIT = 64,     /* of brackets, signs and dimensions that name dimensions, together */
+    KERF_EXPRESSION_WORK_LIMIT = 2 << 20, /* bytes evaluated for one graph */
 };
 
 /* Checks the syntax and the names, and evaluates nothing. */

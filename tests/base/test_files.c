@@ -48,6 +48,8 @@ TEST(json_is_one_whole_value) {
     assert_refused(kerf_json_parse_strict(&value, "[NaN]", 5, "x", &err), KERF_E_FORMAT, "not valid JSON");
     assert_ok(kerf_json_parse_strict(&value, "\xef\xbb\xbf-1e3", 7, "x", &err));
     json_object_put(value);
+    assert_refused(kerf_json_parse(&value, "[1,\n]", 5, "x", &err), KERF_E_FORMAT,
+                   "x:2: not valid JSON: unexpected ']'");
     char deep[KERF_JSON_DEPTH_LIMIT + 2];
     memset(deep, '[', sizeof deep);
     assert_refused(kerf_json_parse(&value, deep, sizeof deep, "x", &err), KERF_E_LIMIT, "nested");

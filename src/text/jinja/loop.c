@@ -1,6 +1,8 @@
 /* For loops, and their `loop` variable. */
 #include "text/jinja/interpret.h"
 
+enum { TURN_STEPS = 3 }; /* what binding a turn's variables costs */
+
 /* As in Jinja, an item meets the loop's condition only when it is needed, so the body can affect the condition. */
 typedef struct jinja_loop {
     const jinja_node *node;
@@ -74,6 +76,7 @@ jinja_flow jinja_run_loop(jinja_run *run, jinja_scope *scope, const jinja_node *
     /* Jinja runs the else block unless some turn reached the end of the body. */
     bool finished_a_turn = false;
     for (; has_item(run, loop, loop->index); loop->index++) {
+        jinja_spend(run, TURN_STEPS);
         jinja_dict_clear(&inner->variables);
         jinja_dict_set(run, &inner->variables, name, (jinja_value){.type = JINJA_LOOP, .loop = loop});
         jinja_assign(run, inner, node->a, loop->accepted.items[loop->index]);
