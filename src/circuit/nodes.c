@@ -86,6 +86,8 @@ static kerf_status read_rope_settings(kerf_rope_settings *out, kerf_builder *b, 
     KERF_TRY(kerf_evaluate_number(&use.proportion, &b->scope, kerf_node_param(source, "proportion"), 0, 1, b->err));
     if (use.local && !*kind) return kerf_node_refuse(b, source, "a local RoPE belongs in a block");
     KERF_TRY(blame_config(b, kerf_rope_read(out, b->scope.checkpoint, b->scope.config, &use, b->err)));
+    const kerf_toml *length = out->original_length == 0 ? kerf_node_param(source, "original_length") : NULL;
+    KERF_TRY(kerf_evaluate_number(&out->original_length, &b->scope, length, 2, KERF_CONTEXT_LIMIT, b->err));
     if (out->theta != 0) return KERF_OK;
     return kerf_evaluate_number(&out->theta, &b->scope, kerf_node_param(source, "theta"), 2, 1e15, b->err);
 }
@@ -179,7 +181,8 @@ static const kerf_op_form forms[KERF_OP_COUNT] = {
     [KERF_OP_EMBEDDING] = {embedding, .weights = 1, .matrix = true, .needs_position = true},
     [KERF_OP_POSITION_EMBEDDING] = {position_embedding, .weights = 1, .matrix = true, .needs_position = true},
     [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 2, .needs_position = true,
-                             .params = {"head_dim", "theta", "partial", "local", "proportion"}, .required_params = 2},
+                             .params = {"head_dim", "theta", "partial", "local", "proportion", "original_length"},
+                             .required_params = 2},
     [KERF_OP_RMS_NORM] = {norm, 1, 1, .weights = 1, .params = {"eps"}, .required_params = 1},
     [KERF_OP_LAYER_NORM] = {norm, 1, 1, .weights = 2, .params = {"eps"}, .required_params = 1},
     [KERF_OP_LINEAR] = {linear, 1, 1, .weights = 1, .optional_weights = 1, .matrix = true},

@@ -92,6 +92,14 @@ TEST(longrope_may_have_an_early_name_too) {
     assert_int_equal(digest, digest_of(FACTORS("\"type\": \"yarn\", \"rope_type\": \"longrope\"")));
 }
 
+/* The gain is that of transformers. */
+TEST(a_family_may_have_its_own_original_length) {
+    assert_ok(
+        build(bare("phi3", "\"max_position_embeddings\": 131072, " FACTORS("\"type\": \"longrope\"")), PLAIN, &err));
+    assert_int_equal(graph.max_context, 4096);
+    assert_near(graph.ropes[0].gain, 1.19023807, 1e-7);
+}
+
 TEST(factors_are_fixed_by_the_explicit_context) {
     const char *path = bare("llama", references[KERF_COUNT(references) - 1].members);
     assert_ok(build(path, (kerf_graph_options){.context = 64}, &err));
@@ -138,6 +146,7 @@ int main(void) {
         cmocka_unit_test(frequencies_are_those_of_transformers),
         cmocka_unit_test(equal_meanings_give_one_graph),
         cmocka_unit_test(longrope_may_have_an_early_name_too),
+        cmocka_unit_test(a_family_may_have_its_own_original_length),
         cmocka_unit_test(factors_are_fixed_by_the_explicit_context),
         cmocka_unit_test(settings_that_are_not_understood_are_refused),
     };
