@@ -128,6 +128,19 @@ kerf_status kerf_layer_kind(const char **kind, kerf_builder *b, int layer) {
     return KERF_OK;
 }
 
+/* A circuit that replaces a block with a whole layer would otherwise also run the sequel that it inherits. */
+static kerf_status refuse_repeats(const kerf_node_ids *block, const kerf_toml *sequel, const char *name,
+                                  kerf_error *err) {
+    for (const kerf_toml *node = sequel->items; node < sequel->items + sequel->count; node++) {
+        const char *id = kerf_circuit_text(node, "id"), *role = kerf_circuit_text(node, "role");
+        const uint32_t place = *role ? place_of(block, id) : block->count;
+        const kerf_toml *twin = block->sources->items + place;
+        if (place < block->count && strcmp(kerf_circuit_text(twin, "role"), role) == 0)
+            return kerf_toml_fail(err, twin, "'%s' is also in [blocks.%s], which follows", id, name);
+    }
+    return KERF_OK;
+}
+
 /* The block that a layer's own names in `then`. */
 static kerf_status add_sequel(uint32_t *x, kerf_builder *b, const kerf_node_ids *before, const kerf_toml *then,
                               int layer, const char *kind) {
@@ -135,13 +148,7 @@ static kerf_status add_sequel(uint32_t *x, kerf_builder *b, const kerf_node_ids 
     if (!block || block->count != 1)
         return kerf_toml_fail(b->err, then, "'then' must name a block that has only nodes, not '%s'", then->string);
     kerf_node_ids n = {.outer = before, .sources = kerf_toml_get(block, "nodes"), .input = *x};
-    /* A circuit that replaces a block with a whole layer would otherwise run the sequel that it inherits too. */
-    for (size_t i = 0; i < n.sources->count; i++) {
-        const uint32_t place = place_of(before, kerf_circuit_text(&n.sources->items[i], "id"));
-        if (place < before->count)
-            return kerf_toml_fail(b->err, &before->sources->items[place],
-                                  "the id is taken by [blocks.%s], which follows", then->string);
-    }
+    KERF_TRY(refuse_repeats(before, n.sources, then->string, b->err));
     return kerf_add_nodes(x, b, &n, layer, kind);
 }
 

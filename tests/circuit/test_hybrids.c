@@ -74,7 +74,7 @@ TEST(the_digest_covers_the_order_of_value_heads) {
 
 TEST(mistakes_are_named) {
     static const char *const cases[][2] = {
-        {"blocks.ffn.nodes = [{id = 'o', op = 'silu', inputs = 'x'}]", "taken by [blocks.ffn]"},
+        {"blocks.ffn.nodes = [{id = 'o', op = 'silu', role = 'o', inputs = 'x'}]", "'o' is also in [blocks.ffn]"},
         {"blocks.delta.then = 'nothing'", "mine.toml:5: 'then' must name a block"},
         {"blocks.delta.then = 'attention'", "only nodes"},
         {"blocks.delta.state.convolution.taps = 3", "has 32768 values, not 24576"},

@@ -29,7 +29,8 @@ static bool field_is(const void *record, const kerf_field *field, json_object *v
     case KERF_FIELD_TEXT: return strcmp(at, text) == 0;
     case KERF_FIELD_HASH: return *(const uint64_t *)at == strtoull(text, NULL, 16);
     case KERF_FIELD_VERDICT: return strcmp(kerf_verdict_names[*(const uint32_t *)at], text) == 0;
-    default: return kerf_field_number(record, field) == json_object_get_double(value);
+    case KERF_FIELD_REAL: return *(const double *)at == json_object_get_double(value);
+    default: return *(const uint32_t *)at == json_object_get_double(value);
     }
 }
 
