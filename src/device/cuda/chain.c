@@ -69,8 +69,7 @@ static bool place_node(kerf_cuda_emission *e, const kerf_group *group, const ker
 }
 
 static kerf_cuda_rows rows_of(const kerf_cuda_emission *e, uint32_t node) {
-    const kerf_place place = e->plan->places[node];
-    return (kerf_cuda_rows){e->cuda->arenas[e->plan->section].address + place.offset, place.stride};
+    return kerf_cuda_rows_of(e->cuda, e->plan, node);
 }
 
 static kerf_cuda_address weight_at(const kerf_cuda_emission *e, const kerf_node *node, uint32_t i) {

@@ -34,6 +34,8 @@ static kerf_status install(kerf_cuda *cuda, kerf_cuda_kernel *kernel, const void
     const kerf_cuda_driver *driver = &cuda->driver;
     if (driver->version) {
         KERF_TRY(kerf_cuda_enter(cuda, err));
+        if (kernel->module) driver->ModuleUnload(kernel->module); /* of an attempt that failed */
+        kernel->module = NULL;
         KERF_TRY(KERF_CU(driver, ModuleLoadData, &kernel->module, cubin));
         KERF_TRY(KERF_CU(driver, ModuleGetFunction, &kernel->function, kernel->module, "run"));
         KERF_TRY(KERF_CU(driver, FuncSetAttribute, kernel->function, KERF_CU_DYNAMIC_SHARED_BYTES,
@@ -67,14 +69,17 @@ typedef struct {
     size_t count, capacity, first;
 } builder;
 
-/* Stored code that this driver refuses, such as a newer compiler's, is compiled again. */
+/* Stored code that this driver refuses, such as a newer compiler's, is compiled again. That cannot help a full
+   card. */
 static kerf_status find_missing(builder *b, kerf_error *err) {
     for (kerf_cuda_kernel *kernel = b->cuda->kernels; kernel; kernel = kernel->next) {
         if (kernel->built) continue;
         kerf_code code = record_of(b->cuda, kernel);
         kerf_buffer bytes = {0};
-        if (kerf_store_get_code(b->store, &code, &bytes)) install(b->cuda, kernel, code.blob.data, NULL);
+        kerf_error refusal = {0};
+        if (kerf_store_get_code(b->store, &code, &bytes)) install(b->cuda, kernel, code.blob.data, &refusal);
         kerf_buffer_free(&bytes);
+        if (refusal.status == KERF_E_MEMORY) return kerf_fail(err, refusal.status, "%s", refusal.message);
         if (kernel->built) continue;
         if (!KERF_RESERVE(b->jobs, b->capacity, b->count + 1)) return kerf_fail_memory(err);
         b->jobs[b->count++] = (job){.kernel = kernel};

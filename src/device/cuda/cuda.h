@@ -107,11 +107,13 @@ kerf_status kerf_cuda_imagine(kerf_cuda *cuda, const char *fingerprint, kerf_err
 
 /* memory.c. Any thread may be the caller, so each op that uses the card enters first. */
 kerf_status kerf_cuda_enter(kerf_cuda *cuda, kerf_error *err);
+kerf_status kerf_cuda_await(const kerf_cuda *cuda, kerf_error *err);
 kerf_status kerf_cuda_allocate(kerf_cuda *cuda, kerf_cuda_memory *memory, size_t size, const char *what,
                                kerf_error *err);
 void kerf_cuda_free(kerf_cuda *cuda, kerf_cuda_memory *memory);
 kerf_status kerf_cuda_allocate_host(kerf_device *device, void **out, size_t bytes, kerf_error *err);
 void kerf_cuda_free_host(kerf_device *device, void *memory);
+kerf_cuda_rows kerf_cuda_rows_of(const kerf_cuda *cuda, const kerf_plan *plan, uint32_t node);
 size_t kerf_cuda_page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type);
 kerf_cuda_rows kerf_cuda_cache(const kerf_cuda *cuda, const kerf_graph *graph, uint32_t cache);
 size_t kerf_cuda_slot_bytes(const kerf_device *device, const kerf_graph *graph);

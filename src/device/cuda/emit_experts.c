@@ -21,7 +21,7 @@ kerf_status kerf_cuda_emit_route(kerf_cuda_emission *e, kerf_error *err) {
 static kerf_status check_chain(const kerf_cuda_emission *e, kerf_error *err) {
     const kerf_cuda_chain *chain = &e->chains[0];
     const kerf_node *source = chain->source, *up = chain->partner;
-    if (e->variant->form != KERF_CUDA_MMA && e->variant->form != KERF_CUDA_WGMMA)
+    if (!kerf_cuda_is_product(e->variant))
         return kerf_fail(err, KERF_E_FORMAT, "the experts emitter needs a product's kernel");
     if (e->chain_count != 1 || !source || source->op != KERF_OP_EXPERT_LINEAR || chain->last->width == 0 ||
         (chain->middle && !up) ||

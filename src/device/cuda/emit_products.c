@@ -109,8 +109,7 @@ static uint32_t count_blocks(const kerf_cuda_emission *e, size_t tile_blocks) {
 
 kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_cuda_variant *v = e->variant;
-    if (v->form != KERF_CUDA_MMA && v->form != KERF_CUDA_WGMMA)
-        return kerf_fail(err, KERF_E_FORMAT, "the linear emitter needs a product's kernel");
+    if (!kerf_cuda_is_product(v)) return kerf_fail(err, KERF_E_FORMAT, "the linear emitter needs a product's kernel");
     size_t unit_bytes = 0, tile_blocks = 0;
     for (const kerf_cuda_chain *chain = e->chains; chain < e->chains + e->chain_count; chain++) {
         KERF_TRY(check_chain(e, chain, err));

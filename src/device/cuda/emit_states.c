@@ -4,10 +4,11 @@
 enum {
     THREADS = 128,
     TEAMS = THREADS / 8,
-    TAP_LIMIT = 64,
     KEY_DIM_LIMIT = 256,
     SPANS_AT_ONCE = 32, /* past these, blocks take several */
 };
+
+_Static_assert((int)KERF_TAP_LIMIT <= (int)KERF_CUDA_STRETCH, "a later stretch finds its window in the span");
 
 /* How many rows of a span are worth loading together. Few leave shared memory to the launches that overlap this one. */
 static uint32_t rows_together(const kerf_plan *plan) {
@@ -25,8 +26,6 @@ static uint32_t spans_at_once(const kerf_plan *plan) {
 }
 
 static kerf_status emit_convolution(kerf_cuda_emission *e, const kerf_state *state, kerf_error *err) {
-    if (state->taps > TAP_LIMIT)
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "%u taps are past the GPU's limit of %d", state->taps, TAP_LIMIT);
     e->launch->grid[0] = (uint32_t)kerf_div_up(state->channels, THREADS);
     e->launch->grid[1] = e->plan->max_rows / KERF_CUDA_STRETCH + KERF_MIN(e->plan->max_rows, SPANS_AT_ONCE);
     kerf_buffer_printf(&e->constants, "#define CHANNELS %u\n#define TAPS %u\n#define BIASED %d\n#define AHEAD %u\n",

@@ -57,7 +57,7 @@ static kerf_status send_weight(loader *l, kerf_cuda_address to, const kerf_obser
         kerf_pool_run(l->pool, &(kerf_phase){pack_slice, l, .items = (uint32_t)kerf_div_up(rows, SLICE_ROWS)}, 1, NULL);
         for (const kerf_error *e = l->errors; e < l->errors + l->threads; e++)
             if (e->status != KERF_OK) return kerf_fail(err, e->status, "%s", e->message);
-        KERF_TRY(KERF_CU(&cuda->driver, StreamSynchronize, cuda->stream));
+        KERF_TRY(kerf_cuda_await(cuda, err));
         KERF_TRY(KERF_CU(&cuda->driver, MemcpyHtoDAsync, to, l->half, packed_bytes(w, rows), cuda->stream));
         to += packed_bytes(w, rows);
         l->first_row += rows;
@@ -87,7 +87,7 @@ static kerf_status send_all(loader *l, const kerf_observer *observer, kerf_error
         cuda->frequencies[i] = to;
         to += bytes;
     }
-    KERF_TRY(KERF_CU(&cuda->driver, StreamSynchronize, cuda->stream));
+    KERF_TRY(kerf_cuda_await(cuda, err));
     return kerf_progress(observer, "loading", cuda->packed.size, cuda->packed.size, err);
 }
 

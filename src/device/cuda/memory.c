@@ -15,6 +15,10 @@ kerf_status kerf_cuda_enter(kerf_cuda *cuda, kerf_error *err) {
     return cuda->stream ? KERF_OK : KERF_CU(driver, StreamCreate, &cuda->stream, KERF_CU_STREAM_NON_BLOCKING);
 }
 
+kerf_status kerf_cuda_await(const kerf_cuda *cuda, kerf_error *err) {
+    return KERF_CU(&cuda->driver, StreamSynchronize, cuda->stream);
+}
+
 void kerf_cuda_free(kerf_cuda *cuda, kerf_cuda_memory *memory) {
     if (memory->address) cuda->driver.MemFree(memory->address);
     *memory = (kerf_cuda_memory){0};
@@ -46,6 +50,10 @@ kerf_status kerf_cuda_allocate(kerf_cuda *cuda, kerf_cuda_memory *memory, size_t
                      "the GPU has %zu MiB free of %zu, too little for %zu MiB of %s; stop other programs on it, "
                      "lower gpu-memory, shorten the context, or use a quantized type",
                      free_bytes >> 20, total >> 20, kerf_div_up(size, 1 << 20), what);
+}
+
+kerf_cuda_rows kerf_cuda_rows_of(const kerf_cuda *cuda, const kerf_plan *plan, uint32_t node) {
+    return (kerf_cuda_rows){cuda->arenas[plan->section].address + plan->places[node].offset, plan->places[node].stride};
 }
 
 /* kernels/chain.cuh has a page's layout. */
@@ -126,7 +134,7 @@ kerf_status kerf_cuda_reserve(kerf_device *device, const kerf_workspace *workspa
     cuda->kv_type = kv_type;
     if (!cuda->weights) return KERF_OK; /* it only compiles */
     KERF_TRY(kerf_cuda_enter(cuda, err));
-    KERF_TRY(KERF_CU(&cuda->driver, StreamSynchronize, cuda->stream));
+    KERF_TRY(kerf_cuda_await(cuda, err));
     kerf_cuda_drop_graphs(cuda);
     cuda->workspace_serial = ++cuda->serial;
     cuda->workspace = (kerf_workspace){0};

@@ -78,17 +78,9 @@ static kerf_status start_graph(kerf_issued *issued, kerf_cuda *cuda, const kerf_
     return KERF_CU(&cuda->driver, GraphLaunch, graph->executable, cuda->stream);
 }
 
-static kerf_status await(const kerf_cuda *cuda, kerf_error *err) {
-    return KERF_CU(&cuda->driver, StreamSynchronize, cuda->stream);
-}
-
 static kerf_status copy_out(const kerf_cuda *cuda, kerf_cuda_address from, size_t bytes, kerf_error *err) {
     KERF_TRY(KERF_CU(&cuda->driver, MemcpyDtoHAsync, cuda->row, from, bytes, cuda->stream));
-    return await(cuda, err);
-}
-
-static kerf_cuda_rows rows_of(const kerf_cuda *cuda, const kerf_plan *plan, uint32_t node) {
-    return (kerf_cuda_rows){cuda->arenas[plan->section].address + plan->places[node].offset, plan->places[node].stride};
+    return kerf_cuda_await(cuda, err);
 }
 
 /* Each launch stamps the end of the one before it, so timing changes nothing of how they overlap. */
@@ -107,7 +99,7 @@ static kerf_status begin_step(kerf_cuda *cuda, kerf_cuda_program *program, const
     if (program->workspace_serial != cuda->workspace_serial) KERF_TRY(kerf_cuda_bind(cuda, program, err));
     KERF_TRY(kerf_cuda_build(&cuda->device, NULL, err));
     /* Only a body that reads the last draws is queued behind another step. */
-    if (program->plan->section == KERF_BODY && step->tokens) KERF_TRY(await(cuda, err));
+    if (program->plan->section == KERF_BODY && step->tokens) KERF_TRY(kerf_cuda_await(cuda, err));
     return kerf_cuda_send_step(cuda, program->plan, step, err);
 }
 
@@ -127,8 +119,9 @@ kerf_status kerf_cuda_run_stretch(kerf_device *device, const kerf_program *progr
     KERF_TRY(first == 0 ? begin_step(cuda, p, step, err) : kerf_cuda_enter(cuda, err));
     if (count > 0) KERF_TRY(run(cuda, p, step, first, count, !device->plain_launches, err));
     if (p->plan->section == KERF_BODY || first + count < p->plan->group_count) return KERF_OK;
-    if (!step->draws) return await(cuda, err);
-    const kerf_cuda_rows logits = rows_of(cuda, p->plan, p->plan->graph->section_start[KERF_SECTION_COUNT] - 1);
+    if (!step->draws) return kerf_cuda_await(cuda, err);
+    const kerf_cuda_rows logits =
+        kerf_cuda_rows_of(cuda, p->plan, p->plan->graph->section_start[KERF_SECTION_COUNT] - 1);
     return kerf_cuda_draw_tokens(cuda, logits, p->plan->graph->vocabulary, step, err);
 }
 
@@ -141,14 +134,14 @@ kerf_status kerf_cuda_run_groups(kerf_device *device, const kerf_program *progra
                                  uint32_t first, uint32_t count, kerf_error *err) {
     KERF_TRY(begin_step((kerf_cuda *)device, (kerf_cuda_program *)program, step, err));
     KERF_TRY(run((kerf_cuda *)device, (const kerf_cuda_program *)program, step, first, count, false, err));
-    return await((kerf_cuda *)device, err);
+    return kerf_cuda_await((kerf_cuda *)device, err);
 }
 
 /* A row that could not be read is NaN. */
 const void *kerf_cuda_read(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
     kerf_cuda *cuda = (kerf_cuda *)device;
     const kerf_plan *plan = ((const kerf_cuda_program *)program)->plan;
-    const kerf_cuda_rows rows = rows_of(cuda, plan, node);
+    const kerf_cuda_rows rows = kerf_cuda_rows_of(cuda, plan, node);
     const size_t bytes = device->target.row_bytes(plan->graph->nodes[node].format, plan->graph->nodes[node].width);
     if (kerf_cuda_enter(cuda, NULL) != KERF_OK ||
         copy_out(cuda, rows.address + row * rows.stride, bytes, &cuda->fault) != KERF_OK)
@@ -160,10 +153,10 @@ const void *kerf_cuda_read(kerf_device *device, const kerf_program *program, uin
 kerf_status kerf_cuda_fetch(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
                             kerf_error *err) {
     kerf_cuda *cuda = (kerf_cuda *)device;
-    const kerf_cuda_rows from = rows_of(cuda, ((const kerf_cuda_program *)program)->plan, node);
+    const kerf_cuda_rows from = kerf_cuda_rows_of(cuda, ((const kerf_cuda_program *)program)->plan, node);
     KERF_TRY(kerf_cuda_enter(cuda, err));
     KERF_TRY(KERF_CU(&cuda->driver, MemcpyDtoHAsync, to, from.address, rows * from.stride, cuda->stream));
-    return await(cuda, err);
+    return kerf_cuda_await(cuda, err);
 }
 
 /* The card reads pinned memory later, but the driver takes its own copy of any other. So a few rows go by way of the
@@ -171,18 +164,18 @@ kerf_status kerf_cuda_fetch(kerf_device *device, const kerf_program *program, ui
 kerf_status kerf_cuda_put(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows,
                           const void *from, kerf_error *err) {
     kerf_cuda *cuda = (kerf_cuda *)device;
-    const kerf_cuda_rows to = rows_of(cuda, ((const kerf_cuda_program *)program)->plan, node);
+    const kerf_cuda_rows to = kerf_cuda_rows_of(cuda, ((const kerf_cuda_program *)program)->plan, node);
     KERF_TRY(kerf_cuda_enter(cuda, err));
     char few[FEW_BYTES];
     const size_t bytes = rows * to.stride;
     if (bytes <= sizeof few) from = memcpy(few, from, bytes);
     KERF_TRY(KERF_CU(&cuda->driver, MemcpyHtoDAsync, to.address, from, bytes, cuda->stream));
-    return bytes <= sizeof few ? KERF_OK : await(cuda, err);
+    return bytes <= sizeof few ? KERF_OK : kerf_cuda_await(cuda, err);
 }
 
 void kerf_cuda_poison(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows) {
     kerf_cuda *cuda = (kerf_cuda *)device;
-    const kerf_cuda_rows to = rows_of(cuda, ((const kerf_cuda_program *)program)->plan, node);
+    const kerf_cuda_rows to = kerf_cuda_rows_of(cuda, ((const kerf_cuda_program *)program)->plan, node);
     kerf_error *err = &cuda->fault;
     if (kerf_cuda_enter(cuda, NULL) == KERF_OK)
         KERF_CU(&cuda->driver, MemsetD8Async, to.address, 0xff, rows * to.stride, cuda->stream);

@@ -39,7 +39,8 @@ kerf_status kerf_cuda_draw_tokens(kerf_cuda *cuda, kerf_cuda_rows logits, uint32
 }
 
 kerf_status kerf_cuda_collect(kerf_device *device, int32_t *drawn, uint32_t rows, kerf_error *err) {
-    const kerf_cuda *cuda = (const kerf_cuda *)device;
+    kerf_cuda *cuda = (kerf_cuda *)device;
+    KERF_TRY(kerf_cuda_enter(cuda, err));
     KERF_TRY(KERF_CU(&cuda->driver, EventSynchronize, cuda->draws_ended));
     memcpy(drawn, cuda->drawn, rows * sizeof *drawn);
     return KERF_OK;
@@ -49,10 +50,10 @@ kerf_status kerf_cuda_collect(kerf_device *device, int32_t *drawn, uint32_t rows
 static kerf_status measure(double *rate, const kerf_cuda *cuda, const kerf_cuda_launch *launch, double work,
                            kerf_error *err) {
     KERF_TRY(kerf_cuda_start(cuda, launch, false, err));
-    KERF_TRY(KERF_CU(&cuda->driver, StreamSynchronize, cuda->stream));
+    KERF_TRY(kerf_cuda_await(cuda, err));
     const uint64_t start = kerf_now_ns();
     for (int pass = 0; pass < PASSES; pass++) KERF_TRY(kerf_cuda_start(cuda, launch, true, err));
-    KERF_TRY(KERF_CU(&cuda->driver, StreamSynchronize, cuda->stream));
+    KERF_TRY(kerf_cuda_await(cuda, err));
     *rate = work * PASSES * 1e9 / (double)(kerf_now_ns() - start);
     return KERF_OK;
 }

@@ -89,8 +89,6 @@ static const family families[] = {
     {"gated_experts", ALL(experts)}, {"convolve", ALL(convolutions)},       {"gated_delta", ALL(scans)},
 };
 
-static bool is_product(const kerf_cuda_variant *v) { return v->form == KERF_CUDA_MMA || v->form == KERF_CUDA_WGMMA; }
-
 static bool is_of_experts(const kerf_problem *p) { return strstr(p->op, "expert") != NULL; }
 
 /* An expert may be chosen by all the rows, or by few. Unpacking leaves too few registers for the largest tile. */
@@ -105,7 +103,7 @@ static bool suits_experts(const kerf_cuda *cuda, const kerf_cuda_variant *v, con
 static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
     if (v->form == KERF_CUDA_ROWS) return p->dtype <= KERF_BF16 || p->dtype == KERF_Q8_0;
     if (v->form == KERF_CUDA_CONVOLVE || v->form == KERF_CUDA_SCAN) return p->dtype == KERF_F32;
-    if (!is_product(v)) return p->dtype == KERF_F16 || p->dtype == KERF_BF16 || p->dtype == KERF_Q8_0;
+    if (!kerf_cuda_is_product(v)) return p->dtype == KERF_F16 || p->dtype == KERF_BF16 || p->dtype == KERF_Q8_0;
     if (v->is_reference) return true;
     if (v->is_narrow && (!kerf_dtype_is_quantized(p->dtype) || strcmp(p->op, "linear") != 0)) return false;
     if (!cuda->hopper && (v->form == KERF_CUDA_WGMMA || v->ring_kib > PORTABLE_RING_KIB)) return false;
@@ -165,7 +163,7 @@ static double scan_cycles(const kerf_cuda_variant *v, const kerf_problem *p) {
 
 static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double values = (double)p->rows * p->n;
-    if (is_product(v))
+    if (kerf_cuda_is_product(v))
         return launch_ns + (is_of_experts(p) ? experts_ns : product_ns)(v, p) * (v->is_reference ? 100 : 1);
     if (v->form == KERF_CUDA_SCAN) return launch_ns + p->rows * scan_cycles(v, p) / cycles_a_ns;
     if (v->form == KERF_CUDA_ROWS || v->form == KERF_CUDA_CONVOLVE) return launch_ns + values * 8 / memory_bytes_a_ns;

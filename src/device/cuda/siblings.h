@@ -24,6 +24,10 @@ typedef struct {
     uint32_t columns; /* of a state, that a scan's thread has part of */
 } kerf_cuda_variant;
 
+static inline bool kerf_cuda_is_product(const kerf_cuda_variant *v) {
+    return v->form == KERF_CUDA_MMA || v->form == KERF_CUDA_WGMMA;
+}
+
 size_t kerf_cuda_siblings(const kerf_device *device, const kerf_problem *problem, kerf_sibling out[KERF_SIBLING_LIMIT]);
 
 /* The variant that was picked, or NULL if this device has none such. */
