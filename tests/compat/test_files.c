@@ -95,9 +95,26 @@ static void check_extension(void) {
     assert_string_equal(text_of(plan, "circuit"), "extension");
 }
 
+static const kerf_toml *tree_of(const kerf_embedded *file) {
+    const kerf_toml *tree = NULL;
+    assert_ok(kerf_toml_parse(&tree, &kept_texts, file->text, file->size, file->name, &err));
+    return tree;
+}
+
+/* NULL if it extends none. */
+static const kerf_toml *parent_of(const kerf_toml *circuit) {
+    const kerf_toml *name = kerf_toml_get(circuit, "extends");
+    for (const kerf_embedded *file = kerf_circuit_files; name && file->name; file++)
+        if (strcmp(kerf_toml_get(tree_of(file), "name")->string, name->string) == 0) return tree_of(file);
+    return NULL;
+}
+
+/* With those that it inherits. */
 static void add_keys(const kerf_toml *circuit, const char *key) {
-    const kerf_toml *table = kerf_toml_get(circuit, key);
-    for (size_t i = 0; table && i < table->count; i++) add_name("%s.%s", key, table->items[i].key);
+    for (; circuit; circuit = parent_of(circuit)) {
+        const kerf_toml *table = kerf_toml_get(circuit, key);
+        for (size_t i = 0; table && i < table->count; i++) add_name("%s.%s", key, table->items[i].key);
+    }
 }
 
 static void add_values(const kerf_toml *rule, const char *key) {
@@ -107,22 +124,16 @@ static void add_values(const kerf_toml *rule, const char *key) {
         add_name("%s %s", key, value->items[i].string);
 }
 
-static const kerf_toml *start_file(const kerf_embedded *file) {
-    const kerf_toml *tree = NULL;
-    assert_ok(kerf_toml_parse(&tree, &kept_texts, file->text, file->size, file->name, &err));
-    add_heading(file->name);
-    return tree;
-}
-
 static void check_shipped(void) {
     static const char *const tables[] = {"dimensions", "tensors", "blocks"}, *const keys[] = {"emitter", "kernels",
                                                                                               "lever"};
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
-        const kerf_toml *circuit = start_file(file);
-        for (size_t i = 0; i < KERF_COUNT(tables); i++) add_keys(circuit, tables[i]);
+        add_heading(file->name);
+        for (size_t i = 0; i < KERF_COUNT(tables); i++) add_keys(tree_of(file), tables[i]);
     }
     for (const kerf_embedded *file = kerf_rule_files; file->name; file++) {
-        const kerf_toml *rules = kerf_toml_get(start_file(file), "rule");
+        add_heading(file->name);
+        const kerf_toml *rules = kerf_toml_get(tree_of(file), "rule");
         for (size_t k = 0; k < KERF_COUNT(keys); k++)
             for (size_t i = 0; i < rules->count; i++) add_values(&rules->items[i], keys[k]);
     }

@@ -99,7 +99,7 @@ static kerf_status try_pick(kerf_launch *out, uint32_t rows, kerf_dispatcher how
     kerf_dispatch table;
     KERF_TRY(kerf_dispatch_build(&table, &device, &profile, err));
     how.table = &table;
-    *out = (kerf_launch){.problem = {"linear", KERF_Q4_0, rows, 64, 32}};
+    *out = (kerf_launch){.problem = {"linear", KERF_Q4_0, rows, .n = 64, .k = 32}};
     const kerf_picker picker = kerf_dispatch_picker(&how);
     const kerf_status status = picker.pick(picker.user, out, err);
     kerf_dispatch_free(&table);
