@@ -59,8 +59,7 @@ static void editor_close(editor *self) {
 }
 
 /* Returns whether the turn goes on, as it does after a line that ends in a backslash. */
-static bool add_line(editor *self, const char *line) {
-    size_t size = strlen(line);
+static bool add_line(editor *self, const char *line, size_t size) {
     while (size > 0 && (line[size - 1] == '\n' || line[size - 1] == '\r')) size--;
     self->text = cli_need(realloc(self->text, self->size + size + 1));
     memcpy(self->text + self->size, line, size);
@@ -73,29 +72,33 @@ static bool add_line(editor *self, const char *line) {
 
 /* NULL at the end of input, after a signal and on failure. From a pipe, libedit would keep a byte-order mark, and drop
    what is not UTF-8 without a word. */
-static const char *next_line(editor *self) {
+static const char *next_line(editor *self, size_t *size) {
     errno = 0;
-    if (isatty(STDIN_FILENO)) return el_gets(self->line, &(int){0});
+    if (isatty(STDIN_FILENO)) {
+        const char *line = el_gets(self->line, &(int){0});
+        *size = line ? strlen(line) : 0;
+        return line;
+    }
     free(self->piped);
-    size_t size;
-    self->result = cli_read_line(&self->piped, &size);
-    if (self->result == CLI_OK && self->size + size > CLI_INPUT_LIMIT)
+    self->result = cli_read_line(&self->piped, size);
+    if (self->result == CLI_OK && self->size + *size > CLI_INPUT_LIMIT)
         self->result = cli_fail("a turn is longer than the limit of %d bytes", CLI_INPUT_LIMIT);
-    return self->result == CLI_OK && size > 0 ? self->piped : NULL;
+    return self->result == CLI_OK && *size > 0 ? self->piped : NULL;
 }
 
 /* False at the end of input. Ctrl-C discards the turn so far. */
 static bool read_turn(editor *self) {
     for (self->size = 0;;) {
         interrupted = 0;
-        const char *line = next_line(self);
+        size_t size;
+        const char *line = next_line(self, &size);
         if (line && !interrupted) {
-            if (!add_line(self, line) && self->size > 0) break;
+            if (!add_line(self, line, size) && self->size > 0) break;
             continue;
         }
         const bool has_ended = self->result != CLI_OK || (!interrupted && errno != EINTR);
         fputc('\n', self->screen);
-        if (has_ended) return false;
+        if (has_ended) return self->size > 0 && self->result == CLI_OK && !isatty(STDIN_FILENO);
         el_reset(self->line);
         self->size = 0;
     }
@@ -104,7 +107,7 @@ static bool read_turn(editor *self) {
     return true;
 }
 
-/* A turn that fails, as one past the context does, is left out of the conversation, which goes on. */
+/* A turn that fails, as one past the context does, is left out of the conversation. */
 static cli_exit take_turn(const cli_session *session, cli_conversation *conversation, const char *text, size_t size) {
     if (strcmp(text, "/clear") == 0) {
         json_object_put(conversation->messages);
@@ -113,11 +116,11 @@ static cli_exit take_turn(const cli_session *session, cli_conversation *conversa
         return CLI_OK;
     }
     kerf_tokens *prompt;
-    if (cli_make_prompt(&prompt, session, conversation, text, size) != CLI_OK) return CLI_OK;
+    CLI_TRY(cli_make_prompt(&prompt, session, conversation, text, size));
     cli_phase("prompt");
     const cli_exit result = cli_answer(session, conversation, prompt, text, size);
     kerf_tokens_free(prompt);
-    return result == CLI_MISUSED || ferror(stdout) ? result : CLI_OK;
+    return result;
 }
 
 cli_exit cli_chat(cli_session *session) {
@@ -132,9 +135,11 @@ cli_exit cli_chat(cli_session *session) {
     editor_open(&input);
     cli_conversation conversation = {.interrupted = &interrupted};
     cli_exit result = CLI_OK;
-    while (result == CLI_OK && read_turn(&input)) {
+    while (result != CLI_MISUSED && !ferror(stdout) && read_turn(&input)) {
         cli_phase("typing");
-        result = take_turn(session, &conversation, input.text, input.size);
+        const cli_exit turn = take_turn(session, &conversation, input.text, input.size);
+        /* A person has seen the failure, but a script has only the status. */
+        if (turn == CLI_MISUSED || (turn != CLI_OK && (ferror(stdout) || !isatty(STDIN_FILENO)))) result = turn;
     }
     json_object_put(conversation.messages);
     editor_close(&input);

@@ -34,6 +34,8 @@ typedef struct {
     void (*close)(srv_text *out, srv_job *job, const srv_part *part, size_t index);
 } srv_part_writer;
 
+static inline void srv_close_event(srv_text *out) { srv_puts(out, "}\n\n"); }
+
 /* Writes what is new since the last call. */
 void srv_write_parts(srv_text *out, srv_job *job, srv_choice *choice, const srv_part_writer *writer);
 

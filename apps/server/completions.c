@@ -131,7 +131,7 @@ static void write_logprobs(srv_text *out, const srv_job *job, srv_choice *choice
 
 /* There is one part, unless a model reasons before it fills a schema. This API has no place for that. */
 static srv_part *content_of(const srv_choice *choice) {
-    srv_part *last = srv_part_count(choice) ? srv_part_at(choice, srv_part_count(choice) - 1) : NULL;
+    srv_part *last = srv_last_part(choice);
     return last && last->kind == KERF_PART_CONTENT ? last : NULL;
 }
 

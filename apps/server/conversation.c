@@ -80,6 +80,8 @@ static bool has_late_system(const srv_field *messages, size_t count) {
 /* The reply goes on from the assistant's own words, which follow the opening of its turn. */
 static void add_opening_words(srv_job *job, srv_prompt *prompt, srv_field message) {
     if (!has_role(&message, "assistant")) srv_refuse(message, "must be the assistant's, to be continued");
+    const srv_field calls = srv_member(&message, "tool_calls");
+    if (srv_length(calls) > 0) srv_refuse(calls, "cannot be continued");
     srv_text words = {0};
     copy_content(&words, &message);
     message.value = json_object_new_string_len(srv_string(&words), (int)words.size);
@@ -89,14 +91,24 @@ static void add_opening_words(srv_job *job, srv_prompt *prompt, srv_field messag
     srv_text_free(&words);
 }
 
+static void prepare_to_continue(const srv_field *chat) {
+    /* Clients that continue a message switch this off, but here it is what opens the turn. */
+    json_object_object_del(chat->value, "add_generation_prompt");
+    /* Some templates open the turn inside a thinking block, where the words would be taken for reasoning. */
+    if (srv_member(chat, "reasoning_effort").value) return;
+    json_object *none = json_object_new_string("none");
+    if (none && json_object_object_add(chat->value, "reasoning_effort", none) == 0) return;
+    json_object_put(none);
+    srv_fail_memory(chat->problem);
+}
+
 void srv_read_conversation(srv_job *job, const srv_field *chat) {
     const srv_field messages = srv_required(srv_member(chat, "messages"));
     const bool continues = srv_bool(srv_member(chat, "continue_final_message"), false) && srv_length(messages) > 0;
     const size_t count = srv_length(messages) - continues;
     srv_prompt *prompt = srv_job_add_prompt(job);
+    if (continues) prepare_to_continue(chat);
     if (job->problem.status) return;
-    /* Clients that continue a message switch this off, but here it is what opens the turn. */
-    if (continues) json_object_object_del(chat->value, "add_generation_prompt");
     kerf_tokens *tokens;
     kerf_error err;
     kerf_status status = render(&tokens, job, &messages, count, false, &err);

@@ -87,19 +87,15 @@ bool srv_job_submit(srv_job *job) {
     return true;
 }
 
-static srv_part *last_part(const srv_choice *choice) {
-    return srv_part_count(choice) ? srv_part_at(choice, srv_part_count(choice) - 1) : NULL;
-}
-
 static bool add_piece(srv_choice *choice, const kerf_part *piece) {
     const bool starts_call = piece->kind == KERF_PART_CALL;
     const kerf_part_kind kind = piece->kind == KERF_PART_ARGUMENTS ? KERF_PART_CALL : piece->kind;
-    srv_part *part = last_part(choice);
+    srv_part *part = srv_last_part(choice);
     if (!part || part->kind != kind || starts_call) {
         const srv_part fresh = {
             .kind = kind, .call = piece->call, .first_token = part ? srv_token_count(choice) - 1 : 0};
         srv_append(&choice->parts, &fresh, sizeof fresh);
-        part = last_part(choice);
+        part = srv_last_part(choice);
         if (!part || choice->parts.failed) return false;
         make_id(part->id, sizeof part->id);
         choice->calls += starts_call;
@@ -112,10 +108,10 @@ static void add_text(srv_job *job, srv_choice *choice, const kerf_event *event) 
     const kerf_part plain = {.kind = KERF_PART_CONTENT, .text = event->text, .text_size = event->text_size};
     const kerf_part *pieces = &plain;
     size_t count = event->text_size > 0;
+    const kerf_finish ending = event->finish && event->stop_index >= 0 ? KERF_FINISH_LENGTH : event->finish;
     kerf_error err;
     if (choice->parser &&
-        !check(job,
-               kerf_parser_push(&pieces, &count, choice->parser, event->text, event->text_size, event->finish, &err),
+        !check(job, kerf_parser_push(&pieces, &count, choice->parser, event->text, event->text_size, ending, &err),
                &err))
         return;
     for (size_t i = 0; i < count; i++)
@@ -138,7 +134,7 @@ static void count_token(srv_job *job, srv_choice *choice) {
     else
         srv_observe(&metrics->first_token, now - job->arrived_ns);
     choice->last_token_ns = now;
-    const srv_part *part = last_part(choice);
+    const srv_part *part = srv_last_part(choice);
     job->usage.generated++;
     job->usage.reasoning += part && part->kind == KERF_PART_REASONING;
 }

@@ -103,6 +103,9 @@ static inline size_t srv_part_count(const srv_choice *choice) { return SRV_LENGT
 static inline srv_part *srv_part_at(const srv_choice *choice, size_t i) {
     return SRV_ITEMS(choice->parts, srv_part) + i;
 }
+static inline srv_part *srv_last_part(const srv_choice *choice) {
+    return srv_part_count(choice) ? srv_part_at(choice, srv_part_count(choice) - 1) : NULL;
+}
 static inline size_t srv_token_count(const srv_choice *choice) { return SRV_LENGTH(choice->tokens, srv_token); }
 
 #endif

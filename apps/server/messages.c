@@ -20,13 +20,14 @@ void srv_anthropic_error(srv_text *out, const srv_problem *problem) {
 
 static size_t prompt_count(const srv_job *job) { return SRV_LENGTH(SRV_ITEMS(job->prompts, srv_prompt)->ids, int32_t); }
 
-/* The input must be an object, which the arguments of a call that was cut off are not. */
+/* The input must be an object, which arguments that are malformed or cut off are not. An empty one in their place would
+   run the tool with its defaults. */
 static void write_input(srv_text *out, const srv_text *arguments) {
     json_object *input = srv_parse(arguments, &(srv_problem){0});
     if (input)
         srv_json_value(out, input);
     else
-        srv_puts(out, "{}");
+        srv_json(out, arguments->size ? "{'INVALID_JSON':'%.*s'}" : "{}", (int)arguments->size, srv_string(arguments));
     json_object_put(input);
 }
 
@@ -81,14 +82,13 @@ static void write_message(srv_text *out, srv_job *job) {
 }
 
 static void open_event(srv_text *out, const char *type) { srv_json(out, "event: %s\ndata: {'type':'%s'", type, type); }
-static void close_event(srv_text *out) { srv_puts(out, "}\n\n"); }
 
 static void open_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
     (void)job;
     open_event(out, "content_block_start");
     srv_json(out, ",'index':%zu,'content_block':", index);
     write_block(out, part, &(srv_text){0});
-    close_event(out);
+    srv_close_event(out);
 }
 
 static void grow_part(srv_text *out, srv_job *job, const srv_part *part, size_t index, const char *text, int size) {
@@ -98,21 +98,21 @@ static void grow_part(srv_text *out, srv_job *job, const srv_part *part, size_t 
     open_event(out, "content_block_delta");
     srv_json(out, ",'index':%zu,'delta':{'type':'%s_delta','%s':'%.*s'}", index, is_call ? "input_json" : key,
              is_call ? "partial_json" : key, size, text);
-    close_event(out);
+    srv_close_event(out);
 }
 
 static void close_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
     (void)job, (void)part;
     open_event(out, "content_block_stop");
     srv_json(out, ",'index':%zu", index);
-    close_event(out);
+    srv_close_event(out);
 }
 
 static void write_begin(srv_text *out, srv_job *job) {
     open_event(out, "message_start");
     srv_json(out, ",'message':");
     write_message(out, job);
-    close_event(out);
+    srv_close_event(out);
 }
 
 static void write_update(srv_text *out, srv_job *job, srv_choice *choice) {
@@ -131,9 +131,9 @@ static void write_end(srv_text *out, srv_job *job) {
     write_stop(out, job);
     srv_puts(out, "}");
     write_usage(out, job);
-    close_event(out);
+    srv_close_event(out);
     open_event(out, "message_stop");
-    close_event(out);
+    srv_close_event(out);
 }
 
 static void write_count(srv_text *out, srv_job *job) { srv_json(out, "{'input_tokens':%zu}", prompt_count(job)); }

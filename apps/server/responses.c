@@ -30,7 +30,9 @@ static void write_content(srv_text *out, const srv_job *job, const srv_part *par
 }
 
 static void write_item(srv_text *out, const srv_job *job, const srv_part *part, size_t index, bool done) {
-    const bool is_cut = index + 1 == srv_part_count(job->choices) && job->choices->finish != KERF_FINISH_STOP;
+    const srv_choice *choice = job->choices;
+    const bool is_cut = part == srv_last_part(choice) && (choice->finish != KERF_FINISH_STOP ||
+                                                          (part->kind == KERF_PART_CALL && choice->stop_index >= 0));
     srv_json(out, "{'id':'%s_%s','status':'%s',", names_of(part).id_prefix, part->id,
              !done    ? "in_progress"
              : is_cut ? "incomplete"
@@ -119,20 +121,18 @@ static void open_part_event(srv_text *out, srv_job *job, const char *subject, co
     if (part->kind != KERF_PART_CALL) srv_json(out, ",'content_index':0");
 }
 
-static void close_event(srv_text *out) { srv_puts(out, "}\n\n"); }
-
 static void send_response(srv_text *out, srv_job *job, const char *subject) {
     open_event(out, job, subject, "");
     srv_json(out, ",'response':");
     write_response(out, job);
-    close_event(out);
+    srv_close_event(out);
 }
 
 static void send_item(srv_text *out, srv_job *job, const srv_part *part, size_t index, bool done) {
     open_event(out, job, "output_item", done ? ".done" : ".added");
     srv_json(out, ",'output_index':%zu,'item':", index);
     write_item(out, job, part, index, done);
-    close_event(out);
+    srv_close_event(out);
 }
 
 static void send_content(srv_text *out, srv_job *job, const srv_part *part, size_t index, bool done) {
@@ -140,7 +140,7 @@ static void send_content(srv_text *out, srv_job *job, const srv_part *part, size
     open_part_event(out, job, "content_part", done ? ".done" : ".added", part, index);
     srv_json(out, ",'part':");
     write_content(out, job, part, index, done);
-    close_event(out);
+    srv_close_event(out);
 }
 
 static void open_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
@@ -154,7 +154,7 @@ static void grow_part(srv_text *out, srv_job *job, const srv_part *part, size_t 
     srv_json(out, ",'delta':'%.*s'", size, text);
     if (part->kind == KERF_PART_CONTENT) write_logprobs(out, job, job->choices->sent_tokens, index);
     job->choices->sent_tokens = srv_token_count(job->choices);
-    close_event(out);
+    srv_close_event(out);
 }
 
 static void close_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
@@ -163,7 +163,7 @@ static void close_part(srv_text *out, srv_job *job, const srv_part *part, size_t
     srv_json(out, ",'%s':'%.*s'", part->kind == KERF_PART_CALL ? "arguments" : "text", (int)part->text.size,
              srv_string(&part->text));
     if (part->kind == KERF_PART_CONTENT) write_logprobs(out, job, part->first_token, index);
-    close_event(out);
+    srv_close_event(out);
     send_content(out, job, part, index, true);
     send_item(out, job, part, index, true);
 }

@@ -68,7 +68,9 @@ static void read_sampling(kerf_sampling *sampling, const srv_field *body) {
     sampling->top_k = srv_integer(top_k, -1, INT32_MAX, 0);
     sampling->seed = (uint64_t)srv_integer(seed, INT64_MIN, INT64_MAX, 0);
     if (sampling->seed == INT64_MAX) sampling->seed = json_object_get_uint64(seed.value);
-    sampling->given |= (top_k.value ? KERF_GIVEN_TOP_K : 0) | (seed.value ? KERF_GIVEN_SEED : 0);
+    const bool has_seed = seed.value && json_object_get_int64(seed.value) != -1; /* which clients send to mean any */
+    if (!has_seed) sampling->seed = 0;
+    sampling->given |= (top_k.value ? KERF_GIVEN_TOP_K : 0) | (has_seed ? KERF_GIVEN_SEED : 0);
 }
 
 static int32_t last_id(const srv_job *job) {

@@ -55,7 +55,7 @@ def request_options(prompt: list[int], settings: Settings, flags: int) -> Any:
         prompt_count=len(prompt),
         sampling=c.pointer(options(api.Sampling, given=given, **sampling)),
         max_tokens=settings.get("max_tokens"),
-        stop=array("a stop string", api.text, stop),
+        stop=array("a stop string", api.text, [text.encode() for text in stop]),
         stop_count=len(stop),
         logit_bias=array("logit_bias", api.TokenValue, bias),
         logit_bias_count=len(bias),
@@ -79,6 +79,7 @@ class Request:
             logits = self._logits
             wanted.on_logits = api.OnLogits(lambda _user, _at, row, count: logits.extend(c.string_at(row, 4 * count)))
         is_structured = is_chat or settings.get("schema") is not None or settings.get("tools")
+        is_structured = is_structured or settings.get("tool_choice", "auto") != "auto"
         structure = wanted.structure = compile_structure(model, settings) if is_structured else None
         try:
             if structure:
@@ -119,7 +120,8 @@ class Request:
 
     def _split(self, event: Any) -> Piece:
         count, piece, calls = api.size(), Piece(), self.reply.tool_calls
-        arguments = (c.byref(count), self._parser, c.c_void_p(event.text), api.size(event.text_size), event.finish)
+        ending = api.KERF_FINISH_LENGTH if event.finish and event.stop_index >= 0 else event.finish
+        arguments = (c.byref(count), self._parser, c.c_void_p(event.text), api.size(event.text_size), ending)
         parts = call(lib.kerf_parser_push, c.POINTER(api.Part)(), *arguments)
         for part in parts[: count.value]:
             if part.kind == api.KERF_PART_CONTENT:

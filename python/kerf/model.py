@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from . import _library as api
 from ._library import array, call, lib, narrow, options, text_of
 from ._request import Request
-from .errors import Error
+from .errors import ArgumentError, Error
 from .types import EngineSettings, Message, Piece, Prompt, Reply, Scores, Settings
 
 T = TypeVar("T")
@@ -124,6 +124,8 @@ class Model:
             ids = self._chat_ids(cast(Sequence[Message], prompt), settings)
         elif isinstance(prompt, bytes):
             raise TypeError("a prompt is a str, ids or messages, not bytes")
+        elif settings.get("chat_template_kwargs"):
+            raise ArgumentError("chat_template_kwargs needs a conversation, since a text or ids pass no template")
         else:
             ids = self.tokenize(prompt) if isinstance(prompt, str) else [narrow("an id", api.i32, i) for i in prompt]
         with self._lock:

@@ -148,7 +148,10 @@ TEST(prompts_on_stdin) {
     check_stdin("[1,\n2,\n3]\n", NULL, WORDS("score", model, "--ids", "--device", "cpu"));
     check_stdin("one\n\ntwo\n", NULL, WORDS("run", model, REPLY));
     check_stdin("one\\\ntwo\nthree\n", NULL, WORDS("run", model, "--chat", REPLY));
-    assert_has(KERF("caf\xe9\n", "run", model, "--chat", REPLY).err, "not UTF-8");
+    const outcome partly = KERF("caf\xe9\nlast\\\n", "run", model, "--chat", REPLY);
+    assert_has(partly.err, "not UTF-8");
+    assert_int_equal(partly.status, 1);
+    assert_string_equal(partly.out, KERF_TEXT("", "run", model, "-p", "last\n", REPLY));
 }
 
 TEST(text_that_is_taken_byte_for_byte_has_its_crlf_named) {

@@ -166,6 +166,10 @@ def test_mistakes_are_named(package: Any, model: "Model", tmp_path: Path) -> Non
     misspelled: Any = {"temprature": 0}
     with pytest.raises(TypeError, match="temprature"):
         model.generate("a", **misspelled)
+    with pytest.raises(ValueError, match="no tools"):
+        model.generate("a", tool_choice="required")
+    with pytest.raises(ValueError, match="needs a conversation"):
+        model.generate("a", chat_template_kwargs={"enable_thinking": False})
     with pytest.raises(TypeError, match="not one str"):
         model.batch("abc")
     with pytest.raises(OSError, match="absent"):

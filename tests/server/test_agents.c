@@ -118,9 +118,18 @@ TEST(a_message_has_a_block_for_each_part) {
 }
 
 TEST(a_last_assistant_message_is_continued) {
-    expect(post(MESSAGES "/count_tokens",
-                "{'messages':[{'role':'user','content':'hi'},{'role':'assistant','content':'ab'}]}"),
-           "/input_tokens", "23");
+#define BEGUN "'messages':[{'role':'user','content':'hi'},{'role':'assistant','content':'ab'"
+    expect(post(MESSAGES "/count_tokens", "{" BEGUN "}],'thinking':{'type':'enabled'}}"), "/input_tokens", "23");
+    const reply *r = post("/tokenize", "{" BEGUN "}],'continue_final_message':true}");
+    assert_non_null(strstr(text_at(r, "/text"), "assistant\n<think></think>ab"));
+    expect_refusal(post(CHAT, "{" BEGUN ",'tool_calls':[{'function':{'name':'f'}}]}],'continue_final_message':true}"),
+                   400, "messages[1].tool_calls");
+}
+
+TEST(malformed_arguments_are_not_an_empty_input) {
+    script("\3{'name': 'add', 'arguments': {'a': one}}\4");
+    expect(post(MESSAGES, "{" HI ",'max_tokens':99,'tools':[{'name':'add'}]}"), "/content/0/input",
+           "{'INVALID_JSON':'{\\'a\\': one}'}");
 }
 
 TEST(errors_have_each_apis_shape) {
@@ -143,6 +152,7 @@ int main(void) {
         cmocka_unit_test(a_response_has_an_item_for_each_part),
         cmocka_unit_test(a_message_has_a_block_for_each_part),
         cmocka_unit_test(a_last_assistant_message_is_continued),
+        cmocka_unit_test(malformed_arguments_are_not_an_empty_input),
         cmocka_unit_test(errors_have_each_apis_shape),
     };
     return cmocka_run_group_tests(tests, start, end);

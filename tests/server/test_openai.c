@@ -74,7 +74,7 @@ TEST(messages_reach_the_template_in_any_shape) {
                         "</tool_call><|im_end|>\n1971-01-01<|im_start|>assistant\n<think></think>");
     r = post("/tokenize", "{'messages':[{'role':'user','content':'a'},{'role':'assistant','content':'b'}],"
                           "'continue_final_message':true,'add_generation_prompt':false}");
-    assert_string_equal(text_at(r, "/text"), "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\nb");
+    assert_string_equal(text_at(r, "/text"), "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n<think></think>b");
     expect(post("/tokenize", "{'prompt':'a\\u0000 the<|im_end|>'}"), "/tokens", "[97,0,258,262]");
     expect(post("/detokenize", "{'tokens':[97,0,258,262]}"), "/prompt", "'a\\u0000 the<|im_end|>'");
 }
@@ -152,6 +152,8 @@ TEST(parameters_are_honoured) {
     expect(post(COMPLETE, "{'prompt':[1],'max_tokens':2,'logit_bias':{'120':100}}"), "/choices/0/text", "'xx'");
     expect(post(COMPLETE, "{'prompt':'a','ignore_eos':true}"), "/usage/completion_tokens", "16");
     expect(post(COMPLETE, "{'prompt':'a','seed':18446744073709551615}"), "/seed", "18446744073709551615");
+    const uint64_t fresh = json_object_get_uint64(at(post(COMPLETE, "{'prompt':'a','seed':-1}"), "/seed"));
+    assert_int_not_equal(json_object_get_uint64(at(post(COMPLETE, "{'prompt':'a','seed':-1}"), "/seed")), fresh);
     r = post(COMPLETE, "{'prompt':['a',[98,99]],'n':2,'echo':true,'max_tokens':0}");
     expect(r, "/choices/1/text", "'a'");
     expect(r, "/choices/2/text", "'bc'");

@@ -13,7 +13,8 @@
 
 /* Bounds past this are too near to where json-c clamps integers. */
 #define BOUND_LIMIT 9e18
-#define EXACT_LIMIT 1e15 /* integers below it are doubles */
+#define EXACT_LIMIT 1e15                  /* integers below it are doubles */
+#define FRACTION_LIMIT (EXACT_LIMIT / 10) /* a bound past it leaves no exact place */
 
 static const struct {
     const char *name, *pattern;
@@ -123,21 +124,29 @@ static __int128_t least_within(const json_object *bound, int sign, bool exclusiv
     return n;
 }
 
-static kerf_spot compile_range(kerf_compiler *c, kerf_subject subject, double largest, kerf_spot next) {
+/* With `fractions`, a bound past FRACTION_LIMIT is drawn in to it. */
+static kerf_spot compile_range(kerf_compiler *c, const json_object *schema, bool fractions, kerf_spot next) {
     unsigned places = 0;
-    double scale = 1;
-    for (; subject.types & KERF_TYPE_FRACTION && KERF_MAX(largest, 1) * scale * 10 < EXACT_LIMIT; places++) scale *= 10;
+    double scale = 1, largest = 1;
+    for (size_t i = 0; i < KERF_COUNT(bounds); i++) {
+        const double size = fabs(json_object_get_double(kerf_json_get(schema, bounds[i].name)));
+        if (size < FRACTION_LIMIT) largest = fmax(largest, size);
+    }
+    for (; fractions && largest * scale * 10 < EXACT_LIMIT; places++) scale *= 10;
     const __int128_t unbounded = -((__int128_t)1 << 120);
     __int128_t lower[2] = {unbounded, unbounded}; /* of the value, and of its negative */
     for (size_t i = 0; i < KERF_COUNT(bounds); i++) {
-        const json_object *bound = kerf_json_get(subject.schema, bounds[i].name);
+        const json_object *bound = kerf_json_get(schema, bounds[i].name);
         const double limit = json_object_get_double(bound) * bounds[i].sign;
         if (!bound) continue;
         if (limit > BOUND_LIMIT)
             return kerf_compiler_fail(c, KERF_E_LIMIT, "'%s' is past the limit of %g", bounds[i].name, BOUND_LIMIT);
-        const __int128_t least = limit < -BOUND_LIMIT && !json_object_is_type(bound, json_type_int)
-                                     ? (__int128_t)-BOUND_LIMIT
-                                     : least_within(bound, bounds[i].sign, bounds[i].exclusive, scale);
+        if (fractions && limit >= FRACTION_LIMIT) return KERF_DEAD;
+        __int128_t least = (__int128_t)-BOUND_LIMIT;
+        if (fractions && limit <= -FRACTION_LIMIT)
+            least = (__int128_t)(1 - FRACTION_LIMIT) * (__int128_t)scale;
+        else if (limit >= -BOUND_LIMIT || json_object_is_type(bound, json_type_int))
+            least = least_within(bound, bounds[i].sign, bounds[i].exclusive, scale);
         lower[bounds[i].sign < 0] = KERF_MAX(lower[bounds[i].sign < 0], least);
     }
     return kerf_grammar_decimals(c->g, lower[0], -lower[1], places, next);
@@ -149,8 +158,12 @@ kerf_spot kerf_compile_number(kerf_compiler *c, kerf_subject subject, kerf_spot 
         const json_object *bound = kerf_json_get(subject.schema, bounds[i].name);
         if (bound) largest = fmax(largest, fabs(json_object_get_double(bound)));
     }
-    if (largest >= 0) return compile_range(c, subject, largest, next);
     const bool is_whole = !(subject.types & KERF_TYPE_FRACTION);
+    if (largest >= 0) {
+        const kerf_spot fractions = is_whole ? KERF_DEAD : compile_range(c, subject.schema, true, next);
+        if (!is_whole && largest < FRACTION_LIMIT) return fractions;
+        return kerf_grammar_either(c->g, fractions, compile_range(c, subject.schema, false, next));
+    }
     kerf_spot *rule = is_whole ? &c->integer : &c->number;
     if (!*rule)
         *rule = kerf_grammar_pattern(c->g, is_whole ? INTEGER : INTEGER "(\\.[0-9]{1,19})?([eE][+-]?[0-9]{1,2})?",
