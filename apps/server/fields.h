@@ -5,8 +5,6 @@
 #include "kerf/status.h"
 #include "text.h"
 
-enum { SRV_DEPTH_LIMIT = 100, SRV_CONTAINER_LIMIT = 1 << 17, SRV_VALUE_LIMIT = 1 << 21 };
-
 /* Start from zero. The first problem stays, so a reader may go on with defaults and look once, at its end. */
 typedef struct {
     unsigned status; /* of HTTP; 0 while all is well */
@@ -20,9 +18,6 @@ bool srv_fail_memory(srv_problem *problem);
 
 /* True for KERF_OK; else records the library's error. */
 bool srv_check(srv_problem *problem, kerf_status status, const kerf_error *err);
-
-/* One JSON object in UTF-8, or NULL. */
-json_object *srv_parse(const srv_text *text, srv_problem *problem);
 
 /* A value and its place in the request. It must not outlive its parent. A null counts as absent. */
 typedef struct srv_field {

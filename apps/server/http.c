@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "guard.h"
+#include "parse.h"
 #include "routes.h"
 
 enum {

@@ -1,5 +1,6 @@
 /* The reply of Anthropic's POST /v1/messages. Each part is a block of the content. */
 #include "api.h"
+#include "parse.h"
 
 static const char *error_type(unsigned status) {
     switch (status) {

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "parse.h"
+
 void srv_translation_begin(srv_translation *self) {
     *self = (srv_translation){0};
     srv_json(&self->chat, "{'messages':[");
