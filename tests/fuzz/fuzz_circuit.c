@@ -45,6 +45,7 @@ static bool is_small(const kerf_graph *graph) {
 void fuzz_one(kerf_slice input) {
     static const char *const quants[] = {NULL, NULL, "q8_0", "q4_0"};
     const char *quant = quants[input.size % KERF_COUNT(quants)];
+    const bool drafts = input.size % 3 == 0 && memmem(input.data, input.size, "qwen3_5", strlen("qwen3_5"));
     fuzz_write(config_path, fuzz_part(&input));
     fuzz_write(circuit_path, input);
     const char *circuit = input.size ? circuit_path : NULL;
@@ -54,6 +55,9 @@ void fuzz_one(kerf_slice input) {
     if (kerf_checkpoint_open(&checkpoint, config_path, &err) != KERF_OK) return;
     if (fuzz_use_checkpoint(&graph, checkpoint, (kerf_graph_options){.circuit_path = circuit, .quant = quant}) &&
         fuzz_use_graph(&graph, &rules) && is_small(&graph))
-        fuzz_use_model(config_path, (kerf_engine_options){.circuit_path = circuit, .quant = quant});
+        fuzz_use_model(config_path, (kerf_engine_options){.circuit_path = circuit,
+                                                          .quant = quant,
+                                                          .draft = drafts ? "mtp" : NULL,
+                                                          .draft_length = drafts});
     kerf_checkpoint_free(checkpoint);
 }

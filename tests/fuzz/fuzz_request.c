@@ -89,6 +89,7 @@ static void open_server(void) {
     server.model = test_structured_model(
         "{% if tools %}<tool_call>\"arguments\":{{ tools | length }}{% endif %}{% for m in messages %}<|im_start|>"
         "{{ m.role }}{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
+        "{% if m.role == 'system' and not loop.first %}{{ raise_exception('late') }}{% endif %}"
         "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}{% endfor %}");
     server.engine = test_engine_open(
         server.model, (kerf_engine_options){.device = "cpu", .threads = 1, .context = 256, .kv_bytes = 1 << 20});
@@ -124,6 +125,8 @@ static const char *const requests[][2] = {
     {"POST\n/v1/chat/completions", JSON("messages": [{"role": "user", "content": "u"}], "max_tokens": 9, "n": 2,
         "stream_options": {"include_usage": true}, "chat_template_kwargs": {"k": 1}, "reasoning_effort": "none",
         "response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema":) PARAMETERS "}}"},
+    {"POST\n/v1/chat/completions", JSON("continue_final_message": true, "messages": [{"role": "user", "content": "u"},
+        {"role": "system", "content": "s"}, {"role": "assistant", "content": [{"type": "text", "text": "a"}]}])},
     {"POST\n/v1/completions", JSON("prompt": ["a", "b"], "echo": true, "logprobs": 2, "stop": ["ok"], "max_tokens": 8)},
     {"POST\n/v1/completions", JSON("prompt": [[1, 2]], "temperature": 0.5, "top_p": 0.9, "top_k": 4, "min_p": 0.1,
         "logit_bias": {"5": -3}, "presence_penalty": 1, "frequency_penalty": 1, "repetition_penalty": 2, "prompt_logprobs": 1)},
@@ -143,6 +146,7 @@ static const char *const requests[][2] = {
     {"POST\n/detokenize", JSON("tokens": [1, 200, 262])},
     {"GET\n/v1/models/tiny\nHost: [::1]:80\nOrigin: http://[::1]:80", JSON("k": 1)},
     {"GET\n/v1/models", JSON("k": 1)},
+    {"GET\n/chat.js", JSON("k": 1)},
     {"GET\n/metrics", JSON("k": 1)},
     {"HEAD\n/health", JSON("k": 1)},
     {"OPTIONS\n/\nHost: localhost\nOrigin: http://localhost", JSON("k": 1)},

@@ -27,7 +27,7 @@ void fuzz_set_up(void) {
     seed_model((tiny_model){.family = "gpt2", .type = KERF_F16, .tied = true});
     seed_model((tiny_model){.family = "mixtral", .experts = 2});
     seed_model((tiny_model){.family = "qwen3_moe", .experts = 2, .fused_experts = true});
-    seed_model((tiny_model){.family = "qwen3_5", .key_heads = 1, .value_heads = 1});
+    seed_model((tiny_model){.family = "qwen3_5", .key_heads = 1, .value_heads = 1, .draft_head = true});
     /* clang-format off */
     fuzz_seed(JSON({"quantization_config": {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [2, 32]}})
               FUZZ_BREAK JSON({"weight_map": {"w": "a", "w_scale_inv": "b", "e": "a", "e_scale_inv": "b"}})

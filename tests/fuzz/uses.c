@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "circuit/draft_head.h"
 #include "support/engine_run.h"
 #include "support/tiny_model.h"
 #include "text/chat.h"
@@ -64,11 +65,18 @@ void fuzz_use_weight(const kerf_weight *weight) {
     kerf_weight_read(rows, weight, weight->rows - count, count, &err);
 }
 
+static void use_weights(const kerf_graph *graph) {
+    for (uint32_t i = 0; i < graph->weight_count; i++)
+        if (graph->weights[i].tensor) fuzz_use_weight(&graph->weights[i]);
+}
+
 bool fuzz_use_checkpoint(kerf_graph *out, const kerf_checkpoint *checkpoint, kerf_graph_options options) {
     kerf_error err;
     if (kerf_graph_build(out, &fuzz_arena, checkpoint, &options, &err) != KERF_OK) return false;
-    for (uint32_t i = 0; i < out->weight_count; i++)
-        if (out->weights[i].tensor) fuzz_use_weight(&out->weights[i]);
+    use_weights(out);
+    kerf_draft_head draft;
+    if (kerf_draft_head_build(&draft, &fuzz_arena, checkpoint, out, &options, &err) == KERF_OK)
+        use_weights(&draft.head);
     return true;
 }
 
@@ -107,10 +115,13 @@ void fuzz_use_model(const char *path, kerf_engine_options options) {
     static const int32_t prompt[] = {0, 0};
     static test_result result;
     const kerf_sampling sampling = {.size = sizeof sampling, .seed = 1};
-    const kerf_request_options asked = {
-        .size = sizeof asked, .prompt = prompt, .prompt_count = 2, .max_tokens = 2, .sampling = &sampling};
+    const kerf_request_options asked = {.size = sizeof asked,
+                                        .prompt = prompt,
+                                        .prompt_count = 2,
+                                        .max_tokens = options.draft ? 4 : 2,
+                                        .sampling = &sampling};
     options.size = sizeof options, options.device = "cpu";
-    options.threads = options.max_sequences = 1, options.chunk = 2, options.context = 4, options.kv_bytes = 1 << 20;
+    options.threads = options.max_sequences = 1, options.chunk = 2, options.context = 8, options.kv_bytes = 1 << 20;
     kerf_model *model = NULL;
     kerf_engine *engine = NULL;
     kerf_request *request = NULL;

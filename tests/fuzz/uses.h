@@ -15,7 +15,7 @@ void fuzz_use_tokenizer(const kerf_checkpoint *checkpoint, kerf_slice text);
 /* Reads its first and last rows. */
 void fuzz_use_weight(const kerf_weight *weight);
 
-/* Builds the graph, in `fuzz_arena`, and reads its weights. */
+/* Builds the graph and any draft head, in `fuzz_arena`, and reads their weights. */
 bool fuzz_use_checkpoint(kerf_graph *out, const kerf_checkpoint *checkpoint, kerf_graph_options options);
 
 /* Lowers and plans the graph for the CPU. Returns whether every plan was made. */
