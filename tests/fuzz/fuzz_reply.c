@@ -9,8 +9,8 @@ static const char tools[] = JSON([{"name": "now"}, {"name": "f", "parameters": {
 
 static const char object[] = JSON({"n": -1.5e3, "s": "a\"\u00e9", "m": [true, {"k": null}]});
 static const char *const arguments[] = {
-    [KERF_LAYOUT_TAGS] = "<parameter=n>\n-1.5e3\n</parameter>\n<parameter=s>\né\"\n</parameter>\n"
-                         "<parameter=m>\n[1, {\"k\": \"\\u00e9\"}]\n</parameter><parameter=x>None</parameter>",
+    [KERF_LAYOUT_TAGS] = ("<parameter=n>\n-1.5e3\n</parameter>\n<parameter=s>\né\"\n</parameter>\n"
+                          "<parameter=m>\n[1, {\"k\": \"\\u00e9\"}]\n</parameter><parameter=x>None</parameter>"),
     [KERF_LAYOUT_QUOTED] = "{n:-1.5e3,s:<|\"|>é\"<|\"|>,m:[True,{\"k\": \"\\u00e9\"}]}"};
 /* clang-format on */
 
