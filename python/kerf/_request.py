@@ -78,7 +78,7 @@ class Request:
         if settings.get("logits"):
             logits = self._logits
             wanted.on_logits = api.OnLogits(lambda _user, _at, row, count: logits.extend(c.string_at(row, 4 * count)))
-        is_structured = is_chat or settings.get("schema") is not None or settings.get("tools")
+        is_structured = is_chat or settings.get("schema") is not None or bool(settings.get("tools"))
         is_structured = is_structured or settings.get("tool_choice", "auto") != "auto"
         structure = wanted.structure = compile_structure(model, settings) if is_structured else None
         try:
