@@ -135,11 +135,10 @@ def test_check_finds_equal_bytes(kerf: Program, tmp_path: Path, name: str) -> No
 
 @pytest.mark.skipif("KERF_GPU_MODEL" not in os.environ, reason="KERF_GPU_MODEL names no trained model")
 def test_a_trained_model_has_the_cpus_perplexity(kerf: Program) -> None:
-    """The CPU runs it in f32, since its own quantized products round their inputs to 8 bits."""
     text = (ROOT / "tests/conformance/prose.txt").read_text()[:4000]  # within GPT-2's context
     cpu, gpu = (
-        kerf.json("score", os.environ["KERF_GPU_MODEL"], *flags, stdin=text)["perplexity"]
-        for flags in (("--device", "cpu", "--quant", "f32"), ("--device", "cuda"))
+        kerf.json("score", os.environ["KERF_GPU_MODEL"], "--device", device, stdin=text)["perplexity"]
+        for device in ("cpu", "cuda")
     )
     print(f"perplexity {gpu:.3f} on the GPU, {cpu:.3f} on the CPU")
     assert gpu == pytest.approx(cpu, rel=0.01)
