@@ -195,7 +195,8 @@ def test_closing_ends_what_is_running(package: Any, folder: Path) -> None:
 )
 def test_ctrl_c_interrupts_and_leaves_the_model_usable(site: Path, folder: Path, work: str) -> None:
     program = f"""
-import kerf, sys, threading
+import kerf, signal, sys, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
 model = kerf.Model(sys.argv[1], quant="q8_0")
 try:
     threading.Timer(0.3, print, ["busy"], {{"flush": True}}).start()
@@ -204,10 +205,13 @@ except KeyboardInterrupt:
     print(model.generate("1, 2, 3,", temperature=0, max_tokens=2).text)
 """
     process = python(site, "-c", program, str(folder))
-    assert process.stdout
-    assert process.stdout.readline() == "busy\n"
-    process.send_signal(signal.SIGINT)
-    assert process.communicate(timeout=60) == (" 4\n", "")
+    try:
+        assert process.stdout
+        assert process.stdout.readline() == "busy\n"
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60) == (" 4\n", "")
+    finally:
+        process.kill()
 
 
 def test_the_command_is_the_program(site: Path, package: Any) -> None:
