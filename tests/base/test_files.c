@@ -86,6 +86,10 @@ TEST(toml_errors_have_file_and_line) {
     const char *const known[] = {"a", NULL};
     assert_refused(kerf_toml_only(root, known, &err), KERF_E_FORMAT, "a.toml:1: unknown key 'z'");
     assert_refused(kerf_toml_parse(&root, &arena, "\na = ", 5, "b", &err), KERF_E_FORMAT, "b:2:");
+    const char *const unquoted[] = {"a = 1\u00e9", "\u00e9 = 1", "a = [1\u3042]", "a = 1\ufe70"};
+    for (size_t i = 0; i < KERF_COUNT(unquoted); i++)
+        assert_refused(kerf_toml_parse(&root, &arena, unquoted[i], strlen(unquoted[i]), "d", &err), KERF_E_FORMAT,
+                       "d:1:");
 
     kerf_buffer deep = {0};
     for (int i = 0; i < 100000; i++) kerf_buffer_puts(&deep, "a.");
