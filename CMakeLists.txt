@@ -5,7 +5,8 @@ set(KERF_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 option(KERF_FUZZ "Build the fuzzers, with clang and no vector kernels" OFF)
 option(KERF_WERROR "Treat warnings as errors" OFF)
 option(KERF_PROGRAM "Build the command line and the server" ${PROJECT_IS_TOP_LEVEL})
-option(KERF_TESTS "Build the tests, which need the program" ${PROJECT_IS_TOP_LEVEL})
+include(CMakeDependentOption)
+cmake_dependent_option(KERF_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL} KERF_PROGRAM OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -32,7 +33,7 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET json-c yajl oniguruma libutf8proc libxxhash sqlite3)
+pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET json-c yajl oniguruma libutf8proc libxxhash nettle sqlite3)
 
 include(cmake/embed.cmake)
 
@@ -44,15 +45,22 @@ target_compile_definitions(kerf_core PRIVATE KERF_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kerf_core PUBLIC PkgConfig::KERF_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 kerf_embed(kerf_core kerf_circuit_files circuits/*.toml)
 kerf_embed(kerf_core kerf_rule_files rules/*.toml)
+kerf_embed(kerf_core kerf_gguf_tokenizer_files circuits/text/pretokenizers.toml)
+kerf_embed(kerf_core kerf_reply_format_files circuits/text/replies.toml)
 
 # A part with build rules of its own keeps them beside its sources.
 file(GLOB kerf_parts CONFIGURE_DEPENDS src/*/part.cmake src/device/*/part.cmake)
 if(KERF_PROGRAM)
   list(APPEND kerf_parts apps/cli/part.cmake apps/server/part.cmake)
 endif()
-foreach(part ${kerf_parts} examples/part.cmake packaging/part.cmake)
+foreach(part ${kerf_parts} packaging/part.cmake)
   include(${part})
 endforeach()
+
+if(PROJECT_IS_TOP_LEVEL)
+  add_executable(example_generate examples/generate.c)
+  target_link_libraries(example_generate PRIVATE kerf_core)
+endif()
 
 if(KERF_TESTS)
   enable_testing()

@@ -6,11 +6,10 @@ export KERF_DEV_CACHE ?= $(HOME)/.cache/kerf-dev
 # So small a model rambles at the default temperature, and its files name no other.
 RUN = $(BUILD)/kerf run $(MODEL) --temperature 0.2 $(ARGS)
 
-comma = ,
-FUZZ_SANITIZERS = address,undefined,float-cast-overflow
+SANITIZERS = address,undefined
+FUZZ_SANITIZERS = $(SANITIZERS),float-cast-overflow
 PYTHON_BIN = $(KERF_DEV_CACHE)/venv/bin
 CCACHE = $(if $(shell command -v ccache),-DCMAKE_C_COMPILER_LAUNCHER=ccache -DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
-CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --test-dir
 
 # $(call configure,FOLDER,FLAGS) and $(call compile,FOLDER,TARGETS)
 configure = cmake -S . -B $(1) -G Ninja $(CCACHE) $(CMAKE_FLAGS) $(2) >/dev/null
@@ -45,17 +44,17 @@ wheel:
 
 test: test-setup
 	@$(call compile,$(BUILD),all)
-	$(CTEST) $(BUILD)
+	scripts/run-tests $(BUILD)
 
 # ThreadSanitizer needs a fixed address space on kernels that randomize more bits than it expects.
 sanitize:
 	@scripts/install-packages build library test mpi
-	@$(call configure,$(BUILD)-asan,-DKERF_SANITIZE=address$(comma)undefined)
+	@$(call configure,$(BUILD)-asan,-DKERF_SANITIZE=$(SANITIZERS))
 	@$(call compile,$(BUILD)-asan,all)
-	$(CTEST) $(BUILD)-asan
+	scripts/run-tests $(BUILD)-asan
 	@$(call configure,$(BUILD)-tsan,-DKERF_SANITIZE=thread)
 	@$(call compile,$(BUILD)-tsan,threads_tests)
-	setarch -R $(CTEST) $(BUILD)-tsan -L threads
+	setarch -R scripts/run-tests $(BUILD)-tsan -L threads
 
 fuzz:
 	@scripts/install-packages build library test fuzz
@@ -69,7 +68,7 @@ test-arm: test-setup python-setup
 	@$(call compile,$(BUILD),kerf_cli)
 	@$(call configure,$(BUILD)-arm,--toolchain cmake/aarch64.cmake)
 	@$(call compile,$(BUILD)-arm,kerf_cli arithmetic_tests)
-	$(CTEST) $(BUILD)-arm -L arithmetic
+	scripts/run-tests $(BUILD)-arm -L arithmetic
 	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q tests/conformance/across_architectures.py
 
 test-gpu: test-setup python-setup
@@ -82,8 +81,10 @@ test-adoption:
 
 lint: test-setup python-setup
 	@scripts/install-packages lint
+	@$(call compile,$(BUILD),kerf_revisions)
 	scripts/lint $(BUILD) $(FILES)
 
+# Ubuntu has no package of Chromium, and there the chat page's tests report a skip.
 conformance: test-setup python-setup
 	@scripts/install-packages shell
 	-@scripts/install-packages browser
@@ -91,7 +92,7 @@ conformance: test-setup python-setup
 	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q $(ARGS)
 
 bench: all python-setup
-	$(PYTHON_BIN)/python -m bench --kerf $(BUILD)/kerf $(ARGS)
+	$(PYTHON_BIN)/python -m bench --kerf $(BUILD)/kerf --out $(BUILD)/bench $(ARGS)
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz $(BUILD)-arm $(BUILD)-deb $(BUILD)-wheel dist

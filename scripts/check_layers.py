@@ -31,7 +31,7 @@ def resolve(source: Path, name: str) -> str | None:
 def faults_of(file: str, layers: dict[str, set[str]]) -> list[str]:
     allowed = next((uses for folder, uses in layers.items() if file.startswith(folder)), None)
     if allowed is None:
-        return [f"{file}: its folder is not in the table of layers"] if file.startswith("src/") else []
+        return [f"{file}: its folder is not in the table of layers"] if file.startswith(("src/", "apps/")) else []
     faults = []
     for number, line in enumerate((ROOT / file).read_text().splitlines(), 1):
         match = re.match(r'\s*#\s*include\s*["<](.+?)[">]', line)

@@ -7,6 +7,9 @@ target_compile_definitions(kerf_test_support PUBLIC KERF_SOURCE_DIR="${PROJECT_S
                                                     KERF_BINARY_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(kerf_test_support PUBLIC kerf_core PkgConfig::CMOCKA)
 
+add_library(kerf_server_harness STATIC server/harness.c)
+target_link_libraries(kerf_server_harness PUBLIC kerf_server kerf_test_support)
+
 # Two labels, each with a target that builds its tests: `threads` also run under TSan, and `arithmetic` on Arm.
 set(threads_names "_(pool|threads)$")
 set(arithmetic_names "^cpu_|^device_pool$|^engine_(hashes|sampler)$")
@@ -19,6 +22,12 @@ foreach(source ${test_sources})
   string(REGEX REPLACE "(.*)/test_(.*)\\.c" "\\1_\\2" name ${source})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE kerf_test_support)
+  if(name MATCHES "^server_")
+    target_link_libraries(${name} PRIVATE kerf_server_harness)
+  endif()
+  if(name MATCHES "^(cli_|server_(command|prompts|ranks)$|cluster_mpirun$|cuda_compile$)")
+    add_dependencies(${name} kerf_cli)
+  endif()
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                                           ENVIRONMENT KERF_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache/${name})
@@ -42,9 +51,18 @@ add_test(NAME kernel_revision
          COMMAND ${CMAKE_COMMAND} -DSCRIPT=${PROJECT_SOURCE_DIR}/cmake/revision.cmake
                  -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/revision -P ${CMAKE_CURRENT_SOURCE_DIR}/cpu/revision.cmake)
 
-include(fuzz/part.cmake)
+add_dependencies(engine_example example_generate)
+
+add_library(old_cuda_driver SHARED cuda/old_driver.c)
+set_target_properties(old_cuda_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY old_driver)
+add_dependencies(cuda_driver old_cuda_driver)
+if(KERF_SANITIZE)
+  target_compile_definitions(cuda_compile PRIVATE SANITIZED)
+endif()
 
 foreach(allocator malloc calloc realloc strdup kerf_arena_alloc kerf_arena_text)
   target_link_options(faults_memory PRIVATE LINKER:--wrap=${allocator})
 endforeach()
+
 include(compat/part.cmake)
+include(fuzz/part.cmake)

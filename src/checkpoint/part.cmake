@@ -4,8 +4,6 @@ if(NOT KERF_SANITIZE)
                               PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 endif()
 
-# libcurl is loaded at the first download, so only its headers are needed here. Nettle checks the downloads' hashes.
+# libcurl is loaded at the first download, so only its headers are needed here.
 pkg_check_modules(KERF_CURL REQUIRED libcurl)
-pkg_check_modules(KERF_NETTLE REQUIRED IMPORTED_TARGET nettle)
 target_include_directories(kerf_core SYSTEM PRIVATE ${KERF_CURL_INCLUDE_DIRS})
-target_link_libraries(kerf_core PUBLIC PkgConfig::KERF_NETTLE)

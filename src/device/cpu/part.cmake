@@ -1,6 +1,9 @@
 file(GLOB cpu_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
 target_sources(kerf_core PRIVATE ${cpu_sources})
 
+# The headers that hold the kernels' revisions, for tools that read the sources without building them.
+add_custom_target(kerf_revisions)
+
 # cpu_kernels(VARIANT "FLAGS" FILE...) compiles each kernels/FILE.c with FLAGS, as the table kerf_FILE_VARIANT.
 function(cpu_kernels variant flags)
   separate_arguments(flags)
@@ -26,6 +29,7 @@ function(cpu_kernels variant flags)
       DEPENDS ${folder}/${name}.c ${headers} ${folder}/../kernels.h ${folder}/../layout.h
               ${PROJECT_SOURCE_DIR}/src/base/float16.h ${PROJECT_SOURCE_DIR}/src/checkpoint/dtype.h
       VERBATIM)
+    target_sources(kerf_revisions PRIVATE ${revision})
     add_library(cpu_${name}_${variant} OBJECT ${folder}/${name}.c ${revision})
     target_include_directories(cpu_${name}_${variant} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(cpu_${name}_${variant} PRIVATE PkgConfig::KERF_DEPS)

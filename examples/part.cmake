@@ -1,7 +1,0 @@
-if(PROJECT_IS_TOP_LEVEL)
-  add_executable(example_generate examples/generate.c)
-  target_link_libraries(example_generate PRIVATE kerf_core)
-  if(KERF_TESTS)
-    cmake_language(DEFER CALL add_dependencies engine_example example_generate)
-  endif()
-endif()
