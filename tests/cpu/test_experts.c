@@ -3,7 +3,7 @@
 
 #include "cpu/harness.h"
 #include "device/cpu/route.h"
-#include "support/test.h"
+#include "support/rig.h"
 
 enum { MOST_ROWS = 200, PAGES = MOST_ROWS / KERF_PAGE_POSITIONS + 1, MOST_WIDTH = 2048 };
 
@@ -44,96 +44,75 @@ TEST(a_logit_that_is_not_finite_gives_valid_experts_and_no_weights) {
     }
 }
 
-/* One layer of random weights, planned with no fusion. */
-typedef struct {
-    kerf_arena arena;
-    kerf_checkpoint *checkpoint;
-    kerf_device *device;
-    kerf_graph graph;
-    kerf_rules rules;
-    kerf_plan plan;
-    kerf_program *program;
-    uint32_t rows, sibling; /* expert products take that one of their kernels, if they have so many */
-    bool has_sibling;
-    int32_t tokens[MOST_ROWS];
-} rig;
-
-static void rig_open(rig *r, const char *quant, uint32_t experts, uint32_t top_k, uint32_t hidden, uint32_t ffn) {
+/* One layer of random weights. */
+static void open_layer(test_rig *r, const char *quant, uint32_t experts, uint32_t top_k, uint32_t hidden,
+                       uint32_t ffn) {
     char config[512];
     snprintf(config, sizeof config,
              "{\"model_type\": \"mixtral\", \"num_hidden_layers\": 1, \"num_attention_heads\": 1, \"head_dim\": 32, "
              "\"num_key_value_heads\": 1, \"vocab_size\": 256, \"num_local_experts\": %u, "
              "\"num_experts_per_tok\": %u, \"hidden_size\": %u, \"intermediate_size\": %u}",
              experts, top_k, hidden, ffn);
-    kerf_graph graph;
-    *r = (rig){0};
-    for (int32_t i = 0; i < MOST_ROWS; i++) r->tokens[i] = i * 37 % 256;
-    assert_ok(kerf_checkpoint_open(&r->checkpoint, test_write_text("config.json", config), &err));
-    assert_ok(kerf_device_open(&r->device, &(kerf_device_options){.name = "cpu", .threads = 2}, &err));
-    assert_ok(kerf_graph_build(&graph, &r->arena, r->checkpoint, &(kerf_graph_options){.quant = quant}, &err));
-    assert_ok(kerf_graph_lower(&r->graph, &r->arena, &graph, r->device->target.formats, &err));
-    assert_ok(kerf_rules_load(&r->rules, &r->arena, r->device->target.rule_file, NULL, &err));
-    assert_ok(r->device->ops->load(r->device, &r->graph, NULL, &err));
+    test_rig_open(r, test_write_text("config.json", config), quant, (kerf_device_options){"cpu", .threads = 2}, NULL);
 }
 
-static void rig_close(rig *r) {
-    r->device->ops->close(r->device);
-    kerf_checkpoint_free(r->checkpoint);
-    kerf_arena_free(&r->arena);
-}
+typedef struct {
+    kerf_device *device;
+    uint32_t sibling;
+    bool was_taken;
+} preference;
 
 static kerf_status pick(void *user, kerf_launch *launch, kerf_error *err) {
-    rig *r = user;
-    const kerf_picker usual = kerf_estimating_picker(r->device);
+    preference *p = user;
+    const kerf_picker usual = kerf_estimating_picker(p->device);
     kerf_sibling siblings[KERF_SIBLING_LIMIT];
-    if (!launch->problem.experts || r->sibling >= r->device->ops->siblings(r->device, &launch->problem, siblings))
+    if (!launch->problem.experts || p->sibling >= p->device->ops->siblings(p->device, &launch->problem, siblings))
         return usual.pick(usual.user, launch, err);
-    launch->chosen = (kerf_choice){.pick = siblings[r->sibling].pick};
-    r->has_sibling = true;
+    launch->chosen = (kerf_choice){.pick = siblings[p->sibling].pick};
+    p->was_taken = true;
     return KERF_OK;
 }
 
-static void rig_plan(rig *r, uint32_t rows, uint32_t sibling) {
-    kerf_device *d = r->device;
-    const kerf_planner planner = {.graph = &r->graph,
-                                  .rules = &r->rules,
-                                  .target = &d->target,
-                                  .policy = {.kv_type = KERF_F16, .reference_only = true},
-                                  .picker = {pick, r}};
-    r->rows = rows, r->sibling = sibling, r->has_sibling = false;
+/* With no fusion. Expert products take that one of their kernels; it returns whether they have so many. */
+static bool compile(test_rig *r, uint32_t rows, uint32_t sibling) {
+    preference p = {r->device, sibling, false};
+    kerf_planner planner = test_rig_planner(r);
+    planner.policy.reference_only = true, planner.picker = (kerf_picker){pick, &p};
     assert_ok(kerf_plan_build(&r->plan, &r->arena, &planner, KERF_BODY, KERF_MODE_PREFILL, 1, rows, &err));
-    const kerf_workspace workspace = {{r->plan.arena_bytes}, {PAGES}, .max_rows = rows, .context = rows};
-    assert_ok(d->ops->reserve(d, &workspace, KERF_F16, &err));
-    assert_ok(d->ops->compile(d, &r->program, &r->arena, &r->plan, &err));
+    assert_ok(test_rig_compile(r, PAGES, 0, &err));
+    return p.was_taken;
 }
 
-static uint32_t group_of(const rig *r, const char *id) {
+static uint32_t group_of(const test_rig *r, const char *id) {
     for (uint32_t g = 0; g < r->plan.group_count; g++)
         if (strcmp(r->graph.nodes[r->plan.groups[g].nodes[0]].id, id) == 0) return g;
     test_fail(__FILE__, __LINE__, "no node is '%s'", id);
 }
 
-static void run_groups(rig *r, uint32_t first, uint32_t count) {
+static void run_groups(test_rig *r, uint32_t first, uint32_t count) {
     static const uint32_t pages[PAGES] = {0, 1, 2, 3, 4, 5, 6};
-    const kerf_step step = {r->rows, r->tokens, &(kerf_span){r->rows, 0, .pages = {pages}}, .span_count = 1};
+    const uint32_t rows = r->plan.max_rows;
+    int32_t tokens[MOST_ROWS];
+    for (int32_t i = 0; i < MOST_ROWS; i++) tokens[i] = i * 37 % 256;
+    const kerf_step step = {rows, tokens, &(kerf_span){rows, 0, .pages = {pages}}, .span_count = 1};
     assert_ok(r->device->ops->run_groups(r->device, r->program, &step, first, count, &err));
 }
 
 /* Afterwards the arena holds the node's inputs and output. Returns its index. */
-static uint32_t run_through(rig *r, const char *id) {
+static uint32_t run_through(test_rig *r, const char *id) {
     const uint32_t group = group_of(r, id), node = r->plan.groups[group].nodes[0];
     run_groups(r, 0, group);
-    r->device->ops->poison(r->device, r->program, node, r->rows);
+    r->device->ops->poison(r->device, r->program, node, r->plan.max_rows);
     run_groups(r, group, 1);
     return node;
 }
 
-static void read_row(float out[MOST_WIDTH], rig *r, uint32_t node, uint32_t row) {
+static void read_row(float out[MOST_WIDTH], test_rig *r, uint32_t node, uint32_t row) {
     const kerf_node *n = &r->graph.nodes[node];
     r->device->ops->widen(out, r->device->ops->read(r->device, r->program, node, row), n->format, n->width);
 }
 
-static void check_product_row(rig *r, uint32_t index, uint32_t row) {
+static void check_product_row(test_rig *r, uint32_t index, uint32_t row) {
     const kerf_node *node = &r->graph.nodes[index];
     const kerf_weight *stack = &r->graph.weights[node->weights[0]];
     const uint32_t each = kerf_weight_rows_each(stack);
@@ -147,13 +126,13 @@ static void check_product_row(rig *r, uint32_t index, uint32_t row) {
         double sum = 0, size = 0;
         for (size_t k = 0; k < stack->cols; k++) sum += (double)w[k] * x[from + k], size += fabsf(w[k] * x[from + k]);
         require(size > 0 && fabs(y[i] - sum) <= 1e-5 * size, "%s, %s: row %u of %u has %g for %g at %u", node->id,
-                kerf_dtypes[stack->type].name, row, r->rows, y[i], sum, i);
+                kerf_dtypes[stack->type].name, row, r->plan.max_rows, y[i], sum, i);
     }
 }
 
-static void check_products(rig *r, uint32_t rows) {
+static void check_products(test_rig *r, uint32_t rows) {
     static const char *const ids[] = {"gates", "downs"};
-    rig_plan(r, rows, UINT32_MAX);
+    compile(r, rows, UINT32_MAX);
     for (size_t i = 0; i < KERF_COUNT(ids); i++) {
         const uint32_t node = run_through(r, ids[i]);
         for (uint32_t row = 0; row < rows; row++) check_product_row(r, node, row);
@@ -162,11 +141,11 @@ static void check_products(rig *r, uint32_t rows) {
 
 TEST(every_weight_type_multiplies_by_the_chosen_experts) {
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
-        rig r;
-        rig_open(&r, kerf_dtypes[type].name, 6, 2, 256, 256);
+        test_rig r;
+        open_layer(&r, kerf_dtypes[type].name, 6, 2, 256, 256);
         check_products(&r, 1);
         check_products(&r, 17);
-        rig_close(&r);
+        test_rig_close(&r);
     }
 }
 
@@ -176,41 +155,45 @@ TEST(any_number_of_rows_is_grouped_rightly) {
     static const uint32_t cases[][3] = {{12, 3, 4},        {12, 3, 5}, {3, 3, MOST_ROWS},
                                         {4, 3, MOST_ROWS}, {5, 1, 2},  {1, 1, 9}};
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
-        rig r;
-        rig_open(&r, i % 2 ? "q4_0" : "bf16", cases[i][0], cases[i][1], 96, 160);
+        test_rig r;
+        open_layer(&r, i % 2 ? "q4_0" : "bf16", cases[i][0], cases[i][1], 96, 160);
         check_products(&r, cases[i][2]);
-        rig_close(&r);
+        test_rig_close(&r);
     }
 }
 
+/* With one thread an item is all of an expert's 224 columns, and past 16 rows a tile has 128. */
 TEST(an_item_may_span_several_tiles) {
-    rig r;
-    rig_open(&r, "q8_0", 9, 8, 32, 224);
+    test_rig r;
+    open_layer(&r, "q8_0", 9, 8, 32, 224);
     assert_ok(r.device->ops->set_threads(r.device, 1, &err));
     check_products(&r, 17);
-    rig_close(&r);
+    test_rig_close(&r);
 }
 
 TEST(every_sibling_gives_the_same_bytes) {
     static const char *const types[] = {"f16", "bf16", "q4_0"};
     enum { ROWS = 24 };
+    if (!machine_features()) skip();
     for (size_t t = 0; t < KERF_COUNT(types); t++) {
         static float expected[ROWS][MOST_WIDTH], actual[ROWS][MOST_WIDTH];
-        rig r;
-        rig_open(&r, types[t], 12, 2, 96, 160);
-        for (uint32_t sibling = 0; rig_plan(&r, ROWS, sibling), r.has_sibling; sibling++) {
+        test_rig r;
+        open_layer(&r, types[t], 12, 2, 96, 160);
+        uint32_t sibling = 0;
+        for (; compile(&r, ROWS, sibling); sibling++) {
             const uint32_t node = run_through(&r, "downs");
             for (uint32_t row = 0; row < ROWS; row++) read_row(sibling ? actual[row] : expected[row], &r, node, row);
             if (sibling) assert_memory_equal(actual, expected, sizeof actual);
         }
-        rig_close(&r);
+        assert_true(sibling > 1);
+        test_rig_close(&r);
     }
 }
 
 TEST(a_rows_experts_are_added_in_the_routes_order) {
-    rig r;
-    rig_open(&r, "f32", 8, 4, 96, 32);
-    rig_plan(&r, 3, UINT32_MAX);
+    test_rig r;
+    open_layer(&r, "f32", 8, 4, 96, 32);
+    compile(&r, 3, UINT32_MAX);
     const uint32_t node = run_through(&r, "mixed");
     for (uint32_t row = 0; row < 3; row++) {
         float x[MOST_WIDTH], route[MOST_WIDTH], y[MOST_WIDTH];
@@ -219,30 +202,30 @@ TEST(a_rows_experts_are_added_in_the_routes_order) {
         for (size_t i = 0; i < 96; i++)
             assert_true(y[i] == x[i] * route[4] + x[96 + i] * route[5] + x[192 + i] * route[6] + x[288 + i] * route[7]);
     }
-    rig_close(&r);
+    test_rig_close(&r);
 }
 
 TEST(a_route_that_names_no_expert_reads_no_weights) {
-    rig r;
-    rig_open(&r, "q8_0", 8, 2, 64, 64);
+    test_rig r;
+    open_layer(&r, "q8_0", 8, 2, 64, 64);
     for (uint32_t rows = 1; rows < 10; rows += 8) {
-        rig_plan(&r, rows, UINT32_MAX);
+        compile(&r, rows, UINT32_MAX);
         const uint32_t node = run_through(&r, "gates");
         r.device->ops->poison(r.device, r.program, r.graph.nodes[node].inputs[1], rows);
         r.device->ops->poison(r.device, r.program, node, rows);
         run_groups(&r, group_of(&r, "gates"), 1);
         assert_true(is_poison(r.device->ops->read(r.device, r.program, node, 0), rows * r.plan.places[node].stride));
     }
-    rig_close(&r);
+    test_rig_close(&r);
 }
 
 TEST(a_plan_counts_the_experts_that_a_step_chooses) {
     enum { EXPERT_BYTES = 64 * 128 * 2 };
-    rig r;
-    rig_open(&r, "bf16", 16, 4, 128, 64);
+    test_rig r;
+    open_layer(&r, "bf16", 16, 4, 128, 64);
     const uint32_t rows[] = {1, 2, MOST_ROWS}, chosen[] = {4, 7, 16};
     for (size_t i = 0; i < KERF_COUNT(rows); i++) {
-        rig_plan(&r, rows[i], UINT32_MAX);
+        compile(&r, rows[i], UINT32_MAX);
         const kerf_group *group = &r.plan.groups[group_of(&r, "gates")];
         const kerf_node *node = &r.graph.nodes[group->nodes[0]];
         const kerf_place *at = r.plan.places;
@@ -250,7 +233,7 @@ TEST(a_plan_counts_the_experts_that_a_step_chooses) {
         assert_int_equal(group->bytes - rows[i] * row_bytes, chosen[i] * EXPERT_BYTES);
         assert_int_equal(group->flops, rows[i] * 4 * EXPERT_BYTES);
     }
-    rig_close(&r);
+    test_rig_close(&r);
 }
 
 int main(void) {

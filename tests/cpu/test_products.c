@@ -1,4 +1,3 @@
-#include "base/float16.h"
 #include "cpu/harness.h"
 
 enum { FIRST_ROW = KERF_TILE }; /* so that a tile's panels wrap around the streams */

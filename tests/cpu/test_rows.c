@@ -126,10 +126,13 @@ TEST(conversions_are_equal_on_every_instruction_set) {
 
 TEST(quantizing_rounds_ties_to_even_and_keeps_the_sums) {
     const float x[KERF_SPAN] = {127, 0.5F, 1.5F, -2.5F, [16] = -126.5F};
-    kerf_q8 span;
-    kerf_cpu_widest_rows(machine_features())->convert[KERF_FORMAT_Q8](&span, x, KERF_SPAN);
     const kerf_q8 expected = {{127, 0, 2, -2, [16] = -126}, 1, 1, -8, {127, -126}};
-    assert_memory_equal(&span, &expected, sizeof span);
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    for (size_t k = kernels_for(kernels, "quantize", KERF_F32, 1); k-- > 0;) {
+        kerf_q8 span;
+        kernels[k].rows->convert[KERF_FORMAT_Q8](&span, x, KERF_SPAN);
+        assert_memory_equal(&span, &expected, sizeof span);
+    }
 }
 
 TEST(a_value_that_is_not_finite_is_never_hidden) {
@@ -155,12 +158,13 @@ TEST(a_value_that_is_not_finite_is_never_hidden) {
 
 TEST(an_f16_cache_saturates) {
     const float x[] = {1e6F, -1e6F, NAN};
-    uint16_t *part = filled(kerf_kv_part_bytes(KERF_F16, 3), POISON);
-    kerf_cpu_widest_rows(machine_features())->cache_write((uint8_t *)part, KERF_F16, false, 0, x, 3);
-    assert_near(kerf_f16_to_f32(part[0]), KERF_F16_MAX, 0);
-    assert_near(kerf_f16_to_f32(part[1]), -KERF_F16_MAX, 0);
-    assert_true(isnan(kerf_f16_to_f32(part[2])));
-    free(part);
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    for (size_t k = kernels_for(kernels, "cache_write", KERF_F16, 1); k-- > 0;) {
+        uint16_t *part = filled(kerf_kv_part_bytes(KERF_F16, 3), 0);
+        kernels[k].rows->cache_write((uint8_t *)part, KERF_F16, false, 0, x, 3);
+        assert_true(part[0] == 0x7bff && part[1] == 0xfbff && isnan(kerf_f16_to_f32(part[2])));
+        free(part);
+    }
 }
 
 int main(void) {

@@ -27,8 +27,8 @@ TEST(every_rule_with_state_gives_the_reference_bytes_and_issues_what_it_states) 
     for (size_t m = 0; m < KERF_COUNT(models); m++) {
         const char *model = tiny_model_write("model", &models[m]);
         run_in_one_pass(model, cpu("portable", 1));
-        rig r;
-        rig_open(&r, model, cpu(NULL, 2), rules);
+        test_rig r;
+        test_rig_open(&r, model, NULL, cpu(NULL, 2), rules);
         require(r.rules.count <= MOST_RULES, "too many rules");
         for (size_t i = 0; i < r.rules.count; i++) {
             const kerf_rule *rule = &r.rules.items[i];
@@ -36,22 +36,23 @@ TEST(every_rule_with_state_gives_the_reference_bytes_and_issues_what_it_states) 
             if (plan_with(&r, rule)) tried[i] = true, run_with_drafts(&r, rule);
             require(tried[i] || m + 1 < KERF_COUNT(models), "no model fires '%s'", rule->id);
         }
-        rig_close(&r);
+        test_rig_close(&r);
     }
 }
 
 TEST(every_instruction_set_gives_the_reference_bytes) {
     const char *isas[KERF_ISA_LIMIT];
     const size_t count = kerf_device_isas(isas);
+    if (count == 1) skip();
     for (size_t m = 0; m < KERF_COUNT(models); m++) {
         const char *model = tiny_model_write("model", &models[m]);
         run_in_one_pass(model, cpu("portable", 1));
         for (size_t i = 1; i < count; i++) {
-            rig r;
-            rig_open(&r, model, cpu(isas[i], 1), NULL);
+            test_rig r;
+            test_rig_open(&r, model, NULL, cpu(isas[i], 1), NULL);
             plan_with(&r, NULL);
             run_with_drafts(&r, NULL);
-            rig_close(&r);
+            test_rig_close(&r);
         }
     }
 }
@@ -71,11 +72,11 @@ TEST(a_rule_that_cannot_be_issued_is_refused) {
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
         char text[1024];
         snprintf(text, sizeof text, "schema = 1\n%s", cases[i][0]);
-        rig r;
-        rig_open(&r, model, cpu(NULL, 1), test_write_text("mine.toml", text));
+        test_rig r;
+        test_rig_open(&r, model, NULL, cpu(NULL, 1), test_write_text("mine.toml", text));
         assert_true(plan_with(&r, r.rules.items));
         assert_refused(compile(&r, &err), KERF_E_FORMAT, cases[i][1]);
-        rig_close(&r);
+        test_rig_close(&r);
     }
 }
 
@@ -87,17 +88,17 @@ TEST(a_span_outside_the_slots_is_refused) {
                                      {.replay = KERF_CARRY_ROWS + 1},
                                      {.carried = true},
                                      {.snapshots = snapshots}};
-    rig r;
-    rig_open(&r, tiny_model_write("model", models), cpu(NULL, 1), NULL);
+    test_rig r;
+    test_rig_open(&r, tiny_model_write("model", models), NULL, cpu(NULL, 1), NULL);
     plan_with(&r, NULL);
     assert_ok(compile(&r, &err));
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
-        const kerf_span span = {2 + KERF_CARRY_ROWS, 1, {r.pages[0]}, cases[i]};
+        const kerf_span span = {2 + KERF_CARRY_ROWS, 1, {pages[0]}, cases[i]};
         assert_refused(
             r.device->ops->run(r.device, r.program, &(kerf_step){span.rows, tokens, &span, .span_count = 1}, &err),
             KERF_E_ARGUMENT, "slots");
     }
-    rig_close(&r);
+    test_rig_close(&r);
 }
 
 int main(void) {

@@ -3,10 +3,7 @@
 #ifndef KERF_TESTS_SLOT_RIG_H
 #define KERF_TESTS_SLOT_RIG_H
 
-#include <math.h>
-#include <string.h>
-
-#include "device/device.h"
+#include "support/rig.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
@@ -26,90 +23,41 @@ static const tiny_model models[] = {
     {"lfm2", .hidden = HIDDEN, .taps = 3},
 };
 
-typedef struct {
-    kerf_arena arena;
-    kerf_checkpoint *checkpoint;
-    kerf_device *device;
-    kerf_graph graph;
-    kerf_rules rules;
-    kerf_plan plan;
-    kerf_program *program;
-    uint32_t pages[SEQUENCES][PAGES];
-    uint64_t seed, selectors_taken;
-} rig;
-
+static const uint32_t pages[SEQUENCES][PAGES] = {{0, 1, 2}, {3, 4, 5}, {6, 7, 8}};
 static float expected[SEQUENCES][LENGTH][HIDDEN];
+static uint64_t seed, selectors_taken;
 
-static void rig_open(rig *r, const char *model, kerf_device_options device, const char *user_rules) {
-    kerf_graph graph;
-    *r = (rig){0};
-    assert_ok(kerf_checkpoint_open(&r->checkpoint, model, &err));
-    assert_ok(kerf_device_open(&r->device, &device, &err));
-    assert_ok(kerf_graph_build(&graph, &r->arena, r->checkpoint, NULL, &err));
-    assert_ok(kerf_graph_lower(&r->graph, &r->arena, &graph, r->device->target.formats, &err));
-    assert_ok(kerf_rules_load(&r->rules, &r->arena, r->device->target.rule_file, user_rules, &err));
-    assert_ok(r->device->ops->load(r->device, &r->graph, NULL, &err));
-    for (uint32_t i = 0; i < SEQUENCES * PAGES; i++) r->pages[i / PAGES][i % PAGES] = i;
+/* In the last of the rule's modes. */
+static bool plan_with(test_rig *r, const kerf_rule *rule) {
+    const bool batches = !rule || rule->modes >> KERF_MODE_VERIFY_BATCH & 1;
+    return test_rig_plan_with(r, rule, batches ? KERF_MODE_VERIFY_BATCH : KERF_MODE_VERIFY, LENGTH, LENGTH);
 }
 
-static void rig_close(rig *r) {
-    r->device->ops->close(r->device);
-    kerf_checkpoint_free(r->checkpoint);
-    kerf_arena_free(&r->arena);
-}
-
-/* Plans with the reference rules and `rule`, which may be NULL, in the last of its modes. Returns whether it fired. */
-static bool plan_with(rig *r, const kerf_rule *rule) {
-    kerf_rule *items = KERF_ARENA_NEW(&r->arena, kerf_rule, r->rules.count);
-    require(items, "out of memory");
-    kerf_rules rules = {items, 0};
-    for (const kerf_rule *other = r->rules.items; other < r->rules.items + r->rules.count; other++)
-        if (other->numerics == KERF_NUMERICS_REFERENCE || other == rule) items[rules.count++] = *other;
-    const kerf_planner planner = {&r->graph,
-                                  &rules,
-                                  &r->device->target,
-                                  {.kv_type = KERF_F16},
-                                  kerf_estimating_picker(r->device),
-                                  .runs = &(kerf_run){.k = 1, .n = 1},
-                                  .run_count = 1};
-    const kerf_mode mode =
-        !rule || rule->modes >> KERF_MODE_VERIFY_BATCH & 1 ? KERF_MODE_VERIFY_BATCH : KERF_MODE_VERIFY;
-    assert_ok(kerf_plan_build(&r->plan, &r->arena, &planner, KERF_BODY, mode, LENGTH, LENGTH, &err));
-    bool fired = !rule;
-    for (uint32_t g = 0; rule && g < r->plan.group_count; g++) fired |= r->plan.groups[g].rule->id == rule->id;
-    return fired;
-}
-
-static kerf_status compile(rig *r, kerf_error *err) {
-    const kerf_workspace workspace = {
-        {r->plan.arena_bytes}, {SEQUENCES * PAGES}, SEQUENCES * SLOTS_EACH, LENGTH, LENGTH};
-    KERF_TRY(r->device->ops->reserve(r->device, &workspace, KERF_F16, err));
-    return r->device->ops->compile(r->device, &r->program, &r->arena, &r->plan, err);
+static kerf_status compile(test_rig *r, kerf_error *err) {
+    return test_rig_compile(r, SEQUENCES * PAGES, SEQUENCES * SLOTS_EACH, err);
 }
 
 static int32_t token_at(uint32_t sequence, uint32_t position) {
     return (int32_t)(kerf_mix64(sequence * LENGTH + position) % 300);
 }
 
-static const void *output(rig *r, uint32_t row) {
-    return r->device->ops->read(r->device, r->program, r->graph.section_start[KERF_EPILOGUE] - 1, row);
-}
-
+/* Starts a model's trials. */
 static void run_in_one_pass(const char *model, kerf_device_options device) {
-    rig r;
-    rig_open(&r, model, device, NULL);
+    seed = 0;
+    test_rig r;
+    test_rig_open(&r, model, NULL, device, NULL);
     plan_with(&r, NULL);
     assert_ok(compile(&r, &err));
     for (uint32_t s = 0; s < SEQUENCES; s++) {
         int32_t tokens[LENGTH];
         for (uint32_t i = 0; i < LENGTH; i++) tokens[i] = token_at(s, i);
-        const kerf_span span = {LENGTH, 0, .pages = {r.pages[s]}};
+        const kerf_span span = {LENGTH, 0, .pages = {pages[s]}};
         const kerf_step step = {LENGTH, tokens, &span, 1, &(kerf_run){.k = LENGTH, .n = 1}, .run_count = 1};
         assert_ok(r.device->ops->run(r.device, r.program, &step, &err));
-        for (uint32_t i = 0; i < LENGTH; i++) memcpy(expected[s][i], output(&r, i), sizeof expected[s][i]);
+        for (uint32_t i = 0; i < LENGTH; i++) memcpy(expected[s][i], test_rig_output(&r, i), sizeof expected[s][i]);
     }
     require(isfinite(expected[0][LENGTH - 1][0]) && expected[0][LENGTH - 1][0] != 0, "the output is empty");
-    rig_close(&r);
+    test_rig_close(&r);
 }
 
 typedef struct {
@@ -125,17 +73,17 @@ typedef struct {
     kerf_run runs[SEQUENCES];
 } batch;
 
-static uint32_t below(rig *r, uint32_t limit) { return (uint32_t)(kerf_mix64(r->seed++) % limit); }
+static uint32_t below(uint32_t limit) { return (uint32_t)(test_random(&seed) % limit); }
 
 /* Adds a span whose rows after a random one are wrong drafts, and moves the sequence to that one. */
-static void add_span(batch *b, rig *r, sequence *q, uint32_t s, uint32_t rows, bool carried) {
-    const uint32_t base = s * SLOTS_EACH, target = (q->slot + below(r, 2)) % SLOTS_EACH;
-    const uint32_t right = 1 + below(r, rows), kept = KERF_MIN(right, LENGTH - q->position);
+static void add_span(batch *b, sequence *q, uint32_t s, uint32_t rows, bool carried) {
+    const uint32_t base = s * SLOTS_EACH, target = (q->slot + below(2)) % SLOTS_EACH;
+    const uint32_t right = 1 + below(rows), kept = KERF_MIN(right, LENGTH - q->position);
     for (uint32_t i = 0; i + 1 < rows; i++) q->snapshots[i] = base + (target + 1 + i) % SLOTS_EACH;
     b->spans[b->step.span_count++] =
         (kerf_span){rows,
                     q->position,
-                    {r->pages[s]},
+                    {pages[s]},
                     {base + q->slot, q->waiting, base + target, carried, carried ? NULL : q->snapshots}};
     for (uint32_t i = 0; i < rows; i++, b->step.rows++) {
         b->tokens[b->step.rows] = token_at(s, q->position + i) + (i >= kept);
@@ -148,52 +96,53 @@ static void add_span(batch *b, rig *r, sequence *q, uint32_t s, uint32_t rows, b
     if (last && last->k == rows && last->carried == carried)
         last->n++;
     else
-        b->runs[b->step.run_count++] = (kerf_run){rows, 1, below(r, 2), carried};
+        b->runs[b->step.run_count++] = (kerf_run){rows, 1, below(2), carried};
 }
 
 /* A rule that states snapshots has them counted only if the step has them all. */
-static void check_counts(rig *r, const batch *b, uint64_t launches, uint64_t copies) {
+static void check_counts(test_rig *r, const batch *b, uint64_t launches, uint64_t copies) {
     for (const kerf_group *g = r->plan.groups; g < r->plan.groups + r->plan.group_count; g++) {
         kerf_issued issued;
         assert_true(kerf_rule_issues(&issued, g->rule, b->step.rows, b->runs, b->step.run_count));
         launches += issued.launches;
         copies += g->rule->copies.kind == KERF_REPEAT_PER_ROW_BUT_LAST && b->spans->slots.carried ? 0 : issued.copies;
         for (uint32_t i = 0; g->rule->selector_count && i < b->step.run_count; i++)
-            r->selectors_taken |= 1U << (kerf_rule_select(g->rule, b->runs[i]) - g->rule->selectors);
+            selectors_taken |= 1U << (kerf_rule_select(g->rule, b->runs[i]) - g->rule->selectors);
     }
     assert_int_equal(r->device->launches, launches);
     assert_int_equal(r->device->copies, copies);
 }
 
 /* Returns false once all sequences have ended. */
-static bool run_step(rig *r, sequence *sequences, const char *name) {
+static bool run_step(test_rig *r, sequence *sequences, const char *name) {
     batch b = {.step = {.tokens = b.tokens, .spans = b.spans, .runs = b.runs}};
     uint32_t rows = 0;
     bool carried = false;
     for (uint32_t s = 0; s < SEQUENCES; s++) {
         if (sequences[s].position == LENGTH || (rows && r->plan.mode == KERF_MODE_VERIFY)) continue;
-        if (!rows || below(r, 2)) {
-            carried = below(r, 3);
-            rows = 1 + below(r, carried ? 1 + KERF_CARRY_ROWS : MOST_ROWS);
+        if (!rows || below(2)) {
+            carried = below(3);
+            rows = 1 + below(carried ? 1 + KERF_CARRY_ROWS : MOST_ROWS);
         }
-        add_span(&b, r, &sequences[s], s, rows, carried);
+        add_span(&b, &sequences[s], s, rows, carried);
     }
     if (!rows) return false;
     const uint64_t launches = r->device->launches, copies = r->device->copies;
     assert_ok(r->device->ops->run(r->device, r->program, &b.step, &err));
     check_counts(r, &b, launches, copies);
     for (uint32_t i = 0; i < b.step.rows; i++)
-        require(!b.wanted[i] || memcmp(output(r, i), (const void *)b.wanted[i], sizeof expected[0][0]) == 0,
+        require(!b.wanted[i] ||
+                    memcmp((const void *)test_rig_output(r, i), (const void *)b.wanted[i], sizeof expected[0][0]) == 0,
                 "%s: row %u differs", name, i);
     return true;
 }
 
-static void run_with_drafts(rig *r, const kerf_rule *rule) {
+static void run_with_drafts(test_rig *r, const kerf_rule *rule) {
     assert_ok(compile(r, &err));
-    r->selectors_taken = 0;
+    selectors_taken = 0;
     const uint64_t all_selectors = rule ? (1U << rule->selector_count) - 1 : 0;
     /* Later rounds start on slots that hold old state. */
-    for (int round = 0; round < 2 || r->selectors_taken != all_selectors; round++) {
+    for (int round = 0; round < 2 || selectors_taken != all_selectors; round++) {
         require(round < 20, "some selector of '%s' is never taken", rule ? rule->id : "");
         sequence sequences[SEQUENCES] = {0};
         while (run_step(r, sequences, rule ? rule->id : "the reference")) {
