@@ -32,6 +32,20 @@ static inline const char *bare(const char *family, const char *members) {
     return test_write_text("bare/config.json", text);
 }
 
+/* A circuit that extends the family's and serves its model type. `text` starts on line 5 of mine.toml. */
+static inline kerf_graph_options extending(const char *family, const char *text) {
+    char file[4096];
+    snprintf(file, sizeof file, "schema = 1\nname = 'mine'\nextends = '%s'\nmodel_types = '%s'\n%s\n", family, family,
+             text);
+    return (kerf_graph_options){.circuit_path = test_write_text("mine.toml", file)};
+}
+
+static inline bool was_defaulted(const char *line) {
+    for (uint32_t i = 0; i < graph.defaulted_count; i++)
+        if (strcmp(graph.defaulted[i], line) == 0) return true;
+    return false;
+}
+
 static inline const kerf_node *node_at(int layer, const char *id) {
     for (uint32_t i = 0; i < graph.section_start[KERF_SECTION_COUNT]; i++)
         if (graph.nodes[i].layer == layer && strcmp(graph.nodes[i].id, id) == 0) return &graph.nodes[i];

@@ -17,6 +17,8 @@ static void read_stack(float out[EXPERTS * VALUES], const char *id) {
 
 TEST(both_layouts_of_safetensors_give_one_model) {
     static const char *const families[] = {"qwen3_moe", "mixtral"};
+    static const char *const third[][3] = {{".2.gate_proj.", ".2.up_proj.", ".2.down_proj."},
+                                           {".2.w1.", ".2.w3.", ".2.w2."}};
     static float values[2][KERF_COUNT(stacks)][EXPERTS * VALUES];
     for (size_t f = 0; f < KERF_COUNT(families); f++) {
         uint64_t digests[2];
@@ -24,7 +26,10 @@ TEST(both_layouts_of_safetensors_give_one_model) {
             const tiny_model model = {.family = families[f], .experts = EXPERTS, .ffn = FFN, .fused_experts = fused};
             assert_ok(build(tiny_model_write("tiny", &model), PLAIN, &err));
             assert_int_equal(weight_at(0, "ups")->expert_tensors == NULL, fused);
-            for (size_t i = 0; i < KERF_COUNT(stacks); i++) read_stack(values[fused][i], stacks[i]);
+            for (size_t i = 0; i < KERF_COUNT(stacks); i++) {
+                read_stack(values[fused][i], stacks[i]);
+                if (!fused) assert_non_null(strstr(weight_at(0, stacks[i])->expert_tensors[2]->name, third[f][i]));
+            }
             digests[fused] = graph.digest;
         }
         /* Tiny models are seeded by their tensors' names, and Mixtral's differ between the layouts. */
@@ -190,13 +195,8 @@ TEST(bad_circuits_are_refused_by_name) {
         {"epilogue.nodes = [{id='r', op='route', inputs='x', params.top_k=2}, {id='g', op='gelu', inputs='r'}]",
          "'r' is not a row"},
     };
-    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
-        char file[512];
-        snprintf(file, sizeof file, "schema = 1\nname = 'mine'\nextends = 'mixtral'\nmodel_types = 'mixtral'\n%s\n",
-                 cases[i][0]);
-        const kerf_graph_options options = {.circuit_path = test_write_text("mine.toml", file)};
-        assert_refused(build(bare("mixtral", ""), options, &err), KERF_E_FORMAT, cases[i][1]);
-    }
+    for (size_t i = 0; i < KERF_COUNT(cases); i++)
+        assert_refused(build(bare("mixtral", ""), extending("mixtral", cases[i][0]), &err), KERF_E_FORMAT, cases[i][1]);
 }
 
 int main(void) {

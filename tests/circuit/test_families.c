@@ -75,12 +75,6 @@ TEST(windows_follow_the_switch_and_the_layer_list) {
     assert_windows("mistral", "\"sliding_window\": 8, " ALTERNATING, (uint32_t[]){8, 0, 8, 0});
 }
 
-static bool was_defaulted(const char *line) {
-    for (uint32_t i = 0; i < graph.defaulted_count; i++)
-        if (strcmp(graph.defaulted[i], line) == 0) return true;
-    return false;
-}
-
 TEST(a_nested_config_takes_the_familys_defaults) {
     const char *nested =
         "\"model_type\": \"mistral3\", \"hidden_size\": 7, \"text_config\": {\"model_type\": \"mistral\", "

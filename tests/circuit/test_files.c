@@ -1,13 +1,9 @@
-#include "base/file.h"
+/* Circuit files that users write. */
 #include "circuit/expression.h"
 #include "circuit/models.h"
 
-/* `text` starts on line 5 of a circuit that extends Llama's. */
 static kerf_status build_mine(const char *text, kerf_error *err) {
-    char file[4096];
-    snprintf(file, sizeof file, "schema = 1\nname = 'mine'\nextends = 'llama'\nmodel_types = 'mine'\n%s\n", text);
-    const kerf_graph_options options = {.circuit_path = test_write_text("mine.toml", file)};
-    return build(bare("mine", "\"widths\": [32, 64, 96, 128]"), options, err);
+    return build(bare("llama", "\"widths\": [32, 64, 96, 128]"), extending("llama", text), err);
 }
 
 static kerf_status evaluate(double *out, const char *expression, kerf_error *err) {
@@ -76,7 +72,7 @@ TEST(bad_expressions_name_the_line_and_the_cause) {
 #define BLOCK(nodes) "blocks.attention.nodes = [{id='k', op='linear', inputs='x', weights='k'}, " nodes "]"
 #define WRITES "{id='keys', op='key_write', inputs='k'}, {id='values', op='value_write', inputs='k'}, "
 
-TEST(a_circuit_cannot_give_a_kernel_a_wrong_width) {
+TEST(wrong_keys_widths_and_wiring_are_refused) {
     static const char *const cases[][2] = {
         {"tensor = 1", "mine.toml:5: unknown key 'tensor'"},
         {"tensors.q.shape = 3", "mine.toml:5: 'shape' must be an array"},
@@ -161,7 +157,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(expressions_have_the_usual_meaning),
         cmocka_unit_test(bad_expressions_name_the_line_and_the_cause),
-        cmocka_unit_test(a_circuit_cannot_give_a_kernel_a_wrong_width),
+        cmocka_unit_test(wrong_keys_widths_and_wiring_are_refused),
         cmocka_unit_test(a_node_that_is_left_out_passes_its_input_on),
         cmocka_unit_test(a_users_circuit_goes_first_for_the_models_that_it_lists),
         cmocka_unit_test(the_manuals_example_builds),

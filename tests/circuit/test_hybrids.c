@@ -54,10 +54,7 @@ TEST(views_reorder_and_convert_what_is_stored) {
 }
 
 static kerf_status build_with(const char *changes, kerf_error *err) {
-    char text[1024];
-    snprintf(text, sizeof text, "schema = 1\nname = 'mine'\nextends = 'qwen3_5'\nmodel_types = 'qwen3_5'\n%s\n",
-             changes);
-    return build(bare("qwen3_5", ""), (kerf_graph_options){.circuit_path = test_write_text("mine.toml", text)}, err);
+    return build(bare("qwen3_5", ""), extending("qwen3_5", changes), err);
 }
 
 TEST(gains_that_mlx_has_shifted_are_refused) {

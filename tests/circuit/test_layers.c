@@ -8,12 +8,6 @@ static const kerf_rope *rope_at(int layer) {
     return &graph.ropes[(size_t)input_of(node_at(layer, "q_rope"), 1)->params[KERF_PARAM_ROPE]];
 }
 
-static bool was_defaulted(const char *line) {
-    for (uint32_t i = 0; i < graph.defaulted_count; i++)
-        if (strcmp(graph.defaulted[i], line) == 0) return true;
-    return false;
-}
-
 TEST(a_nested_config_takes_the_familys_defaults) {
     const char *config = "{\"model_type\": \"gemma3\", \"text_config\": {\"model_type\": \"gemma3_text\", "
                          "\"hidden_size\": 2560, \"intermediate_size\": 10240, \"num_hidden_layers\": 34, "
@@ -108,11 +102,10 @@ TEST(mistakes_in_a_circuit_are_refused) {
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
         char text[512];
         snprintf(text, sizeof text,
-                 "schema = 1\nname = 'mine'\nextends = 'llama'\nmodel_types = 'llama'\n[tensors]\n%s\n[prologue]\n"
+                 "[tensors]\n%s\n[prologue]\n"
                  "nodes = [{ id = 'e', op = 'embedding', weights = 'embedding' }, { id = 'n', %s }]",
                  cases[i][0], cases[i][1]);
-        const kerf_graph_options options = {.circuit_path = test_write_text("mine.toml", text)};
-        assert_refused(build(bare("llama", ""), options, &err), KERF_E_FORMAT, cases[i][2]);
+        assert_refused(build(bare("llama", ""), extending("llama", text), &err), KERF_E_FORMAT, cases[i][2]);
     }
 }
 

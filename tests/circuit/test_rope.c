@@ -44,15 +44,12 @@ static const struct {
 };
 
 TEST(frequencies_are_those_of_transformers) {
-    const kerf_graph_options partial = {
-        .circuit_path = test_write_text(
-            "partial.toml",
-            "schema = 1\nname = 'partial'\nextends = 'llama'\nmodel_types = 'partial'\n[prologue]\nnodes = [\n"
-            "{ id = 'embedding', op = 'embedding', weights = 'embedding' },\n"
-            "{ id = 'angles', op = 'rope_angles', params = { head_dim = 16, theta = 'rope_theta', partial = true } "
-            "}]")};
+    const kerf_graph_options partial = extending(
+        "llama",
+        "prologue.nodes = [{ id = 'embedding', op = 'embedding', weights = 'embedding' },\n"
+        "{ id = 'angles', op = 'rope_angles', params = { head_dim = 16, theta = 'rope_theta', partial = true } }]");
     for (size_t i = 0; i < KERF_COUNT(references); i++) {
-        assert_ok(build(bare("partial", references[i].members), partial, &err));
+        assert_ok(build(bare("llama", references[i].members), partial, &err));
         assert_int_equal(graph.ropes[0].pairs, references[i].pairs);
         assert_near(graph.ropes[0].gain, references[i].gain, 0);
         for (uint32_t j = 0; j < references[i].pairs; j++)

@@ -86,7 +86,8 @@ static const char *config_of(const char *family) {
 static void assert_golden(const char *family, const kerf_buffer *text) {
     const char *path = kerf_arena_printf(&lasting, KERF_SOURCE_DIR "/tests/golden/%s.txt", family);
     const char *actual = text->data + 1;
-    if (getenv("KERF_UPDATE_GOLDEN")) assert_ok(kerf_file_write(path, actual, strlen(actual), &err));
+    const char *update = getenv("KERF_UPDATE_GOLDEN");
+    if (update && strcmp(update, "1") == 0) assert_ok(kerf_file_write(path, actual, strlen(actual), &err));
     kerf_buffer golden;
     assert_ok(kerf_file_read_text(&golden, path, 1 << 20, &err));
     size_t same = 0, line = 1;
@@ -115,7 +116,7 @@ TEST(plans_match_their_golden_files) {
 
 /* The ops that no shipped circuit uses. */
 static const char scaled_circuit[] =
-    "schema = 1\nname = 'scaled'\nextends = 'llama'\nmodel_types = ['llama']\n[epilogue]\nnodes = [\n"
+    "[epilogue]\nnodes = [\n"
     "{ id = 'scaled', op = 'scale', inputs = 'x', params.scale = 2 },\n"
     "{ id = 'silu', op = 'silu', inputs = 'scaled' },\n"
     "{ id = 'gain', op = 'gain', inputs = 'silu', weights = 'final_norm' },\n"
@@ -138,9 +139,7 @@ TEST(every_rule_fires_and_cites_a_file) {
         fire_verifying(config_of(add_circuit(&text, file)));
     add_part(&text, config_of("llama"));
     add_slice(&text, config_of("llama"));
-    add_plans(&text, config_of("llama"),
-              (kerf_graph_options){.circuit_path = test_write_text("scaled.toml", scaled_circuit)},
-              (kerf_policy){.kv_type = KERF_F16});
+    add_plans(&text, config_of("llama"), extending("llama", scaled_circuit), (kerf_policy){.kv_type = KERF_F16});
     add_plans(&text, bare("gemma4", gemma4_options), PLAIN, (kerf_policy){.kv_type = KERF_F16});
     for (const kerf_rule *rule = rules.items; rule < rules.items + rules.count; rule++) {
         const char *const levers[] = {rule->lever, NULL};

@@ -1,11 +1,9 @@
 /* Finding a model's template, and shaping a request for it. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "support/model_files.h"
-#include "support/test.h"
-#include "support/tiny_tokenizer.h"
 #include "text/chat.h"
+#include "tokenizer_checks.h"
 
 #define HI "'messages':[{'role':'user','content':'hi'}]"
 #define CALLING(arguments)                                                                                         \
@@ -16,23 +14,11 @@ static kerf_tokenizer *tokenizer;
 static kerf_chat *chat;
 static kerf_prompt prompt;
 
-static int release(void **state __attribute__((unused))) {
-    kerf_prompt_free(&prompt);
-    kerf_chat_free(chat);
-    kerf_tokenizer_free(tokenizer);
-    chat = NULL;
-    tokenizer = NULL;
-    return 0;
-}
-
 /* Loads the template of the model at `path`, with the tiny tokenizer. */
 static void load(const char *path) {
     kerf_checkpoint *checkpoint = NULL;
-    release(NULL);
-    tiny_tokenizer_write(test_path("tiny"));
-    assert_ok(kerf_checkpoint_open(&checkpoint, test_write_text("tiny/config.json", "{}"), &err));
-    assert_ok(kerf_tokenizer_load(&tokenizer, checkpoint, &err));
-    kerf_checkpoint_free(checkpoint);
+    kerf_chat_free(chat);
+    chat = NULL;
     assert_ok(kerf_checkpoint_open(&checkpoint, path, &err));
     assert_ok(kerf_chat_load(&chat, checkpoint, tokenizer, &err));
     kerf_checkpoint_free(checkpoint);
@@ -216,5 +202,10 @@ int main(void) {
         cmocka_unit_test(passes_switches_and_tokens),
         cmocka_unit_test(names_the_field_that_is_wrong),
     };
-    return cmocka_run_group_tests(tests, NULL, release);
+    tokenizer = load_tiny();
+    const int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    kerf_prompt_free(&prompt);
+    kerf_chat_free(chat);
+    kerf_tokenizer_free(tokenizer);
+    return failed;
 }

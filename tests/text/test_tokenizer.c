@@ -1,20 +1,9 @@
 /* Encoding and streaming with a byte-level tokenizer. */
 #include <pthread.h>
 
-#include "support/tiny_tokenizer.h"
 #include "tokenizer_checks.h"
 
 static kerf_tokenizer *tiny;
-
-static int load_tiny(void **state __attribute__((unused))) {
-    tiny_tokenizer_write(test_path("tiny"));
-    return load_path(&tiny, test_write_text("tiny/config.json", "{}"), NULL);
-}
-
-static int free_tiny(void **state __attribute__((unused))) {
-    kerf_tokenizer_free(tiny);
-    return 0;
-}
 
 static void assert_ids_around(const char *text, size_t start, size_t end, const char *expected) {
     assert_ids_with(tiny, text, (kerf_encode_options){.plain = &(kerf_range){start, end}, .plain_count = 1}, expected);
@@ -101,5 +90,8 @@ int main(void) {
         cmocka_unit_test(streams_whole_characters),
         cmocka_unit_test(threads_encode_long_runs),
     };
-    return cmocka_run_group_tests(tests, load_tiny, free_tiny);
+    tiny = load_tiny();
+    const int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    kerf_tokenizer_free(tiny);
+    return failed;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "support/test.h"
+#include "support/tiny_tokenizer.h"
 #include "text/tokenizer.h"
 
 /* Ids as text, "1 2 3", which makes a failure easy to read. */
@@ -52,6 +53,13 @@ static inline kerf_status load_path(kerf_tokenizer **out, const char *path, kerf
     const kerf_status status = kerf_tokenizer_load(out, checkpoint, err);
     kerf_checkpoint_free(checkpoint);
     return status;
+}
+
+static inline kerf_tokenizer *load_tiny(void) {
+    kerf_tokenizer *tokenizer = NULL;
+    tiny_tokenizer_write(test_path("tiny"));
+    assert_ok(load_path(&tokenizer, test_write_text("tiny/config.json", "{}"), &err));
+    return tokenizer;
 }
 
 #endif
