@@ -1,3 +1,5 @@
+#include <glob.h>
+
 #include "base/file.h"
 #include "base/json.h"
 #include "base/toml.h"
@@ -22,14 +24,25 @@ TEST(pointers_and_empty_files_are_named) {
     assert_refused(kerf_file_map(&mapping, test_path("absent"), &err), KERF_E_IO, "absent: No such file");
 }
 
-TEST(a_written_file_replaces_the_old_one) {
-    const char *path = test_write_text("replaced", "old");
-    assert_ok(kerf_file_write(path, "new", 3, &err));
-    kerf_mapping mapping;
-    assert_ok(kerf_file_map(&mapping, path, &err));
-    assert_int_equal(mapping.size, 3);
-    assert_memory_equal(mapping.data, "new", 3);
-    kerf_file_unmap(&mapping);
+static bool write_new(void) { return kerf_file_write(test_path("replaced/file"), "newer", 5, NULL) == KERF_OK; }
+
+static void assert_replaced_holds(const char *expected) {
+    kerf_buffer text;
+    assert_ok(kerf_file_read_text(&text, test_path("replaced/file"), 100, &err));
+    assert_string_equal(text.data, expected);
+    kerf_buffer_free(&text);
+}
+
+TEST(a_written_file_replaces_the_old_one_whole_or_not_at_all) {
+    test_write_text("replaced/file", "old");
+    assert_false(test_write_within(4, false, write_new));
+    glob_t left;
+    assert_true(glob(test_path("replaced/*"), 0, NULL, &left) == 0 && left.gl_pathc == 1);
+    globfree(&left);
+    assert_false(test_write_within(4, true, write_new));
+    assert_replaced_holds("old");
+    assert_true(write_new());
+    assert_replaced_holds("newer");
 }
 
 TEST(json_is_one_whole_value) {
@@ -111,7 +124,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(text_loses_its_byte_order_mark_and_has_a_limit),
         cmocka_unit_test(pointers_and_empty_files_are_named),
-        cmocka_unit_test(a_written_file_replaces_the_old_one),
+        cmocka_unit_test(a_written_file_replaces_the_old_one_whole_or_not_at_all),
         cmocka_unit_test(json_is_one_whole_value),
         cmocka_unit_test(json_is_counted_before_it_is_parsed),
         cmocka_unit_test(toml_errors_have_file_and_line),

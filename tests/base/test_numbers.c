@@ -20,13 +20,12 @@ TEST(elementary_functions_agree_with_libm) {
 TEST(every_f16_survives_a_round_trip_and_ties_go_to_even) {
     for (uint16_t half = 0; half < 0x7bff; half++) {
         const float value = kerf_f16_to_f32(half), tie = (value + kerf_f16_to_f32(half + 1)) / 2;
+        assert_near(value, half < 1024 ? ldexp(half, -24) : ldexp(1024 + half % 1024, (half >> 10) - 25), 0);
         assert_int_equal(kerf_f32_to_f16(value), half);
         assert_int_equal(kerf_f32_to_f16(-value), half | 0x8000);
         assert_int_equal(kerf_f32_to_f16(tie), half + half % 2);
         assert_int_equal(kerf_f32_to_f16(nextafterf(tie, INFINITY)), half + 1);
     }
-    assert_near(kerf_f16_to_f32(0x3c00), 1, 0);
-    assert_near(kerf_f16_to_f32(1), 0x1p-24, 0);
     assert_near(kerf_f16_to_f32(0x7bff), KERF_F16_MAX, 0);
     assert_int_equal(kerf_f32_to_f16(65520), 0x7c00);
     assert_true(isnan(kerf_f16_to_f32(kerf_f32_to_f16(NAN))));

@@ -130,11 +130,11 @@ TEST(random_weights_depend_on_name_and_row_alone) {
     assert_memory_not_equal(actual, expected, 210);
 }
 
-/* Negative if the system does not say. */
+/* The whole pages of a tensor that are in memory; 0 if the system does not say. */
 static long mapped_pages(const kerf_tensor *tensor) {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     const int map = open("/proc/self/pagemap", O_RDONLY);
-    if (map < 0) return -1;
+    if (map < 0) return 0;
     long count = 0;
     for (size_t at = page; at + page < tensor->bytes; at += page) {
         uint64_t entry = 0;
@@ -145,35 +145,23 @@ static long mapped_pages(const kerf_tensor *tensor) {
     return count;
 }
 
-TEST(reading_lets_go_of_the_pages) {
+/* Reading the second tensor also maps pages of the first. */
+TEST(reading_lets_go_of_the_pages_and_of_a_neighbours) {
+    const test_tensor two[] = {{"a", KERF_F32, 2, {448, 448}, NULL}, {"b", KERF_F32, 2, {448, 448}, NULL}};
     kerf_checkpoint *checkpoint = NULL;
-    const char *path =
-        test_write_gguf("w.gguf", &(test_gguf){0}, &(test_tensor){"w", KERF_F32, 2, {448, 448}, NULL}, 1);
-    assert_ok(kerf_checkpoint_open(&checkpoint, path, &err));
-    kerf_weight weight = {.name = "w", .type = KERF_F32, .rows = 448, .cols = 448, .tensor = checkpoint->tensors};
-    memcpy(expected, weight.tensor->data, weight.tensor->bytes);
-    const bool visible = mapped_pages(weight.tensor) > 0;
-    for (int transposed = 1; visible && transposed >= 0; transposed--) {
-        weight.transposed = transposed;
+    assert_ok(kerf_checkpoint_open(&checkpoint, test_write_gguf("two.gguf", &(test_gguf){0}, two, 2), &err));
+    const kerf_tensor *tensors = checkpoint->tensors;
+    memcpy(expected, tensors[1].data, tensors[1].bytes);
+    const bool visible = mapped_pages(&tensors[1]) > 0;
+    kerf_weight weight = {.name = "w", .type = KERF_F32, .rows = 448, .cols = 448};
+    for (int i = 0; i < 4; i++) {
+        weight.tensor = &tensors[i % 2], weight.transposed = i < 2;
         read_in_slices(actual, &weight, 64);
-        assert_int_equal(mapped_pages(weight.tensor), 0);
+        assert_true(mapped_pages(&tensors[0]) == 0 && mapped_pages(weight.tensor) == 0);
     }
+    assert_memory_equal(actual, expected, kerf_weight_bytes(&weight));
     kerf_checkpoint_free(checkpoint);
     if (!visible) skip();
-    assert_memory_equal(actual, expected, kerf_weight_bytes(&weight));
-}
-
-TEST(reading_lets_go_of_pages_that_were_mapped_for_a_neighbour) {
-    kerf_checkpoint *checkpoint = NULL;
-    const test_tensor tensors[] = {{"a", KERF_F32, 2, {128, 448}, NULL}, {"b", KERF_F32, 2, {128, 448}, NULL}};
-    assert_ok(kerf_checkpoint_open(&checkpoint, test_write_gguf("two.gguf", &(test_gguf){0}, tensors, 2), &err));
-    for (size_t i = 0; i < 2; i++)
-        read_in_slices(
-            actual,
-            &(kerf_weight){.name = "w", .type = KERF_F32, .rows = 128, .cols = 448, .tensor = &checkpoint->tensors[i]},
-            64);
-    assert_int_equal(mapped_pages(&checkpoint->tensors[0]), 0);
-    kerf_checkpoint_free(checkpoint);
 }
 
 int main(void) {
@@ -184,8 +172,7 @@ int main(void) {
         cmocka_unit_test(each_half_of_an_fp8_matrix_gets_its_own_scales),
         cmocka_unit_test(a_view_cannot_leave_its_tensor),
         cmocka_unit_test(random_weights_depend_on_name_and_row_alone),
-        cmocka_unit_test(reading_lets_go_of_the_pages),
-        cmocka_unit_test(reading_lets_go_of_pages_that_were_mapped_for_a_neighbour),
+        cmocka_unit_test(reading_lets_go_of_the_pages_and_of_a_neighbours),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

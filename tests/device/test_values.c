@@ -16,6 +16,7 @@ TEST(identities_copy_compare_hash_and_print) {
 
     char text[256];
     assert_int_equal(kerf_identity_print(text, sizeof text, &empty), strlen("no device"));
+    assert_string_equal(text, "no device");
     kerf_identity_print(text, sizeof text, &cpu);
     assert_non_null(strstr(text, cpu.fingerprint));
 }

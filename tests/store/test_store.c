@@ -169,15 +169,19 @@ TEST(a_locked_store_warns_once_and_is_kept) {
 
 TEST(a_writer_that_dies_leaves_no_lock_and_no_half) {
     fill_and_export(desk, "death.bundle");
+    kerf_buffer before = read_bytes(store_path);
     if (fork() == 0) {
         sqlite3 *db = NULL;
-        kerf_db_open(&db, store_path, NULL);
-        kerf_db_exec(db, "BEGIN EXCLUSIVE; DELETE FROM entries WHERE rows > 7", NULL);
-        _exit(sqlite3_db_cacheflush(db));
+        _exit(kerf_db_open(&db, store_path, NULL) != KERF_OK ||
+              kerf_db_exec(db, "BEGIN EXCLUSIVE; DELETE FROM entries WHERE rows > 7", NULL) != KERF_OK ||
+              sqlite3_db_cacheflush(db) != SQLITE_OK);
     }
     int status = 0;
     assert_true(wait(&status) > 0 && status == 0);
+    kerf_buffer after = read_bytes(store_path);
+    assert_memory_not_equal(before.data, after.data, KERF_MIN(before.size, after.size));
     assert_true(stored(&desk) == ENTRIES && warnings == 0);
+    kerf_buffer_free(&before), kerf_buffer_free(&after);
 }
 
 static bool add_rack(void) { return put_entries(open_store((kerf_store_options){0}), rack, 1); }

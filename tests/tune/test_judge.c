@@ -165,8 +165,9 @@ static bool progress(void *user, const char *task, uint64_t done, uint64_t total
 
 static void start(uint64_t x, uint64_t y, uint64_t z) {
     static kerf_device_ops ops;
+    static int stores;
     kerf_engine_free(engine);
-    kerf_profile_free(&known);
+    setenv("KERF_CACHE", test_path("cache%d", stores++), 1);
     memset(&fake, 0, sizeof fake);
     memcpy(fake.ns, (uint64_t[]){9000000, x * 1000, y * 1000, z * 1000}, sizeof fake.ns);
     loads = 0;
@@ -188,6 +189,7 @@ static void start(uint64_t x, uint64_t y, uint64_t z) {
     engine->head->device->ops = &ops;
 }
 
+/* Only the store carries what is known from one tuning to the next. */
 static kerf_status try_tune(kerf_tune_report *out, uint64_t budget_ns, kerf_error *err) {
     const kerf_observer observer = {.progress = progress};
     const kerf_plan **plans = KERF_ARENA_NEW(&arena, const kerf_plan *, engine->head->plans.count);
@@ -197,6 +199,8 @@ static kerf_status try_tune(kerf_tune_report *out, uint64_t budget_ns, kerf_erro
                           &known,
                           .tunes_threads = true};
     KERF_TRY(kerf_store_open(&tuning.store, &(kerf_store_options){0}, err));
+    kerf_profile_free(&known);
+    kerf_store_get_profile(tuning.store, NULL, &known);
     const kerf_status status = kerf_tuning_run(out, &arena, &tuning, err);
     kerf_store_close(tuning.store);
     return status;
@@ -252,6 +256,7 @@ TEST(streamed_weights_are_timed_cold) {
         const kerf_profile_entry *entry = kerf_profile_at(&known, KERF_TABLE_ENTRIES, i);
         assert_true(entry->rows == CHUNK || entry->latency_ns >= 100000);
     }
+    assert_picks("linear", 1, "x");
     start(1, 2, 3);
     assert_true(tune().above_bandwidth > 0);
 }
@@ -352,7 +357,6 @@ int main(void) {
         cmocka_unit_test(the_thread_count_is_tuned),
         cmocka_unit_test(a_stopped_tuning_keeps_its_work),
     };
-    setenv("KERF_CACHE", test_path("cache"), 1);
     model =
         test_model_open(tiny_model_write("model", &(tiny_model){.context = 64, .heads = 2, .kv_heads = 1, .ffn = 32}));
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
