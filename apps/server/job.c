@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "parse.h"
+
 enum { WAIT_MS = 50 };
 
 static void make_id(char *id, size_t capacity) {
@@ -174,6 +176,18 @@ srv_choice *srv_job_advance(srv_job *job) {
     else
         finish(job, choice, event);
     return job->problem.status ? NULL : choice;
+}
+
+bool srv_call_is_whole(const srv_part *part) {
+    json_object *arguments = srv_parse(&part->text, &(srv_problem){0});
+    const bool is_whole = arguments;
+    json_object_put(arguments);
+    return is_whole;
+}
+
+bool srv_awaits_tools(const srv_choice *choice) {
+    if (choice->calls == 0 || choice->finish != KERF_FINISH_STOP || choice->stop_index >= 0) return false;
+    return srv_last_part(choice)->kind != KERF_PART_CALL || srv_call_is_whole(srv_last_part(choice));
 }
 
 void srv_job_cancel(srv_job *job) {

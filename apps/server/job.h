@@ -95,6 +95,12 @@ srv_choice *srv_job_advance(srv_job *job);
 
 static inline bool srv_job_is_running(const srv_job *job) { return job->unfinished > 0 && !job->problem.status; }
 
+/* Whether a finished part is a call that a client can run: its arguments are a JSON object. */
+bool srv_call_is_whole(const srv_part *part);
+
+/* Whether a finished choice ends with its calls made, rather than cut off. */
+bool srv_awaits_tools(const srv_choice *choice);
+
 /* Frees the slots of the choices that still run. */
 void srv_job_cancel(srv_job *job);
 void srv_job_free(srv_job *job);

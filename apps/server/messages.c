@@ -49,7 +49,7 @@ static const char *stop_reason(const srv_job *job) {
     if (!choice->finish) return NULL;
     if (choice->finish == KERF_FINISH_LENGTH)
         return job->usage.generated < job->options.max_tokens ? "model_context_window_exceeded" : "max_tokens";
-    return choice->stop_index >= 0 ? "stop_sequence" : choice->calls > 0 ? "tool_use" : "end_turn";
+    return choice->stop_index >= 0 ? "stop_sequence" : srv_awaits_tools(choice) ? "tool_use" : "end_turn";
 }
 
 static void write_stop(srv_text *out, const srv_job *job) {

@@ -75,9 +75,8 @@ static void write_ids(srv_text *out, const srv_choice *choice) {
 void srv_openai_close_choice(srv_text *out, const srv_job *job, srv_choice *choice, bool ends) {
     if (job->return_ids) write_ids(out, choice);
     if (job->prompt_logprobs >= 0 && !choice->announced) write_prompt_logprobs(out, job, choice);
-    const bool called = choice->calls > 0 && choice->finish == KERF_FINISH_STOP && choice->stop_index < 0;
     srv_json(out, ",'finish_reason':");
-    srv_json_string(out, !ends ? NULL : called ? "tool_calls" : kerf_finish_name(choice->finish));
+    srv_json_string(out, !ends ? NULL : srv_awaits_tools(choice) ? "tool_calls" : kerf_finish_name(choice->finish));
     srv_puts(out, "}");
     choice->announced = true, choice->sent_tokens = srv_token_count(choice);
 }

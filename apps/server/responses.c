@@ -31,8 +31,9 @@ static void write_content(srv_text *out, const srv_job *job, const srv_part *par
 
 static void write_item(srv_text *out, const srv_job *job, const srv_part *part, size_t index, bool done) {
     const srv_choice *choice = job->choices;
-    const bool is_cut = part == srv_last_part(choice) && (choice->finish != KERF_FINISH_STOP ||
-                                                          (part->kind == KERF_PART_CALL && choice->stop_index >= 0));
+    const bool is_cut = part->kind == KERF_PART_CALL
+                            ? !srv_call_is_whole(part)
+                            : part == srv_last_part(choice) && choice->finish != KERF_FINISH_STOP;
     srv_json(out, "{'id':'%s_%s','status':'%s',", names_of(part).id_prefix, part->id,
              !done    ? "in_progress"
              : is_cut ? "incomplete"

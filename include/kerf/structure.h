@@ -57,8 +57,8 @@ KERF_API kerf_status kerf_parser_open(kerf_parser **out, const kerf_structure *s
 
 /* Takes whole UTF-8, and gives `*count` parts, valid until the next call. `finish` is KERF_FINISH_NONE until the last
    piece. The parts, with neighbours of one kind joined, do not depend on how the text is split. A reply that is
-   malformed or cut off is no error, but a call's arguments may then not be valid JSON. It fails only for memory.
-   KERF_FINISH_STOP completes a call that the model left open, so give KERF_FINISH_LENGTH after a stop string. */
+   malformed or cut off is no error: run a call only if its arguments are a JSON object, which unfinished ones never
+   are. Give KERF_FINISH_LENGTH after a stop string, so that half a mark is dropped. It fails only for memory. */
 KERF_API kerf_status kerf_parser_push(const kerf_part **parts, size_t *count, kerf_parser *parser, const char *text,
                                       size_t size, kerf_finish finish, kerf_error *err);
 

@@ -1,5 +1,6 @@
 /* The input is a reply, after a byte that picks the dialect and whether the reply is cut off. */
 #include "fuzz/dialects.h"
+#include "text/reply/splitter.h"
 
 static kerf_structure *structures[KERF_COUNT(models)];
 
@@ -43,10 +44,13 @@ void fuzz_one(kerf_slice input) {
     const json_object *calls = kerf_json_get(whole, "calls");
     /* In any dialect a model may write a call as JSON, whose arguments are passed on as they are. */
     const bool has_envelope = strstr(text, "\"arguments\"") || strstr(text, "\"parameters\"");
-    if (finish == KERF_FINISH_STOP && !has_envelope && (layout == KERF_LAYOUT_TAGS || layout == KERF_LAYOUT_QUOTED))
+    if (!has_envelope && (layout == KERF_LAYOUT_TAGS || layout == KERF_LAYOUT_QUOTED))
         for (size_t i = 0; i < json_object_array_length(calls); i++) {
             const char *json = kerf_json_string(json_object_array_get_idx(calls, i), "arguments");
-            fuzz_require_json(kerf_slice_of(json ? json : ""));
+            require(json, "a call has no arguments");
+            kerf_call_progress brackets = {0};
+            for (const char *at = json; *at; at++) kerf_call_track(&brackets, *at);
+            if (brackets.depth == 0) fuzz_require_json(kerf_slice_of(json)); /* or else it was cut off */
         }
     json_object_put(whole);
     json_object_put(pieces);

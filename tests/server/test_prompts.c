@@ -71,18 +71,25 @@ TEST(a_templates_refusal_is_a_400_with_its_words) {
     stop();
 }
 
-TEST(a_call_that_a_stop_string_cuts_off_does_not_look_whole) {
+TEST(a_call_that_a_stop_string_or_an_end_token_cuts_off_does_not_look_whole) {
     const char *model = tiny_model_write("tags", NULL);
     test_write_text("tags/chat_template.jinja", "{# <tool_call><function=<parameter= #}{{ messages[0].content }}");
     serve(model, (kerf_engine_options){0}, (srv_config){0});
-    static const char call[] = "\3<function=rm><parameter=path>a;";
-#define RM "'name':'rm','parameters':{'properties':{'path':{'type':'string'}}}"
-    script(call);
-    const reply *r = post(CHAT, "{" HI ",'stop':';','tools':[{'type':'function','function':{" RM "}}]}");
-    assert_string_equal(text_at(r, "/choices/0/message/tool_calls/0/function/arguments"), "{\"path\": \"a");
-    expect(r, "/choices/0/finish_reason", "'stop'");
-    script(call);
-    expect(post("/v1/responses", "{'input':'hi','stop':';','tools':[{" RM "}]}"), "/output/0/status", "'incomplete'");
+    static const char *const calls[] = {"\3<function=rm><parameter=path>a;", "\3<function=rm><parameter=path>a"};
+#define SCHEMA "{'properties':{'path':{'type':'string'}}}"
+    for (size_t i = 0; i < KERF_COUNT(calls); i++) {
+        script(calls[i]);
+        const reply *r = post(CHAT, "{" HI ",'stop':';','tools':[{'function':{'name':'rm','parameters':" SCHEMA "}}]}");
+        assert_string_equal(text_at(r, "/choices/0/message/tool_calls/0/function/arguments"), "{\"path\": \"a");
+        expect(r, "/choices/0/finish_reason", "'stop'");
+        script(calls[i]);
+        r = post("/v1/responses", "{'input':'hi','stop':';','tools':[{'name':'rm','parameters':" SCHEMA "}]}");
+        expect(r, "/output/0/status", "'incomplete'");
+    }
+    script("\3<function=rm>");
+    const reply *r = post("/v1/messages", "{" HI ",'max_tokens':99,'tools':[{'name':'rm','input_schema':" SCHEMA "}]}");
+    expect(r, "/content/0/input", "{'INVALID_JSON':'{'}");
+    expect(r, "/stop_reason", "'end_turn'");
     stop();
 }
 
@@ -91,7 +98,7 @@ int main(void) {
         cmocka_unit_test(no_length_of_prompt_is_planned_or_timed_while_it_waits),
         cmocka_unit_test(the_start_token_comes_once_from_the_template_or_the_tokenizer),
         cmocka_unit_test(a_templates_refusal_is_a_400_with_its_words),
-        cmocka_unit_test(a_call_that_a_stop_string_cuts_off_does_not_look_whole),
+        cmocka_unit_test(a_call_that_a_stop_string_or_an_end_token_cuts_off_does_not_look_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

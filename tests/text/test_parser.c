@@ -54,6 +54,7 @@ static const struct {
     {HERMES, .text = CALL("{\"name\": \"add\", \"arguments\": \"{\\\"a\\\": 1}\"}") CALL("{\"name\": \"now\"}"),
      "||add{\"a\": 1}|now{}|"},
     {HERMES, .text = CALL("{\"name\": \"add\", \"arguments\": {\"a\": 1}") "b", "|b|add{\"a\": 1}|"},
+    {HERMES, .text = CALL("{\"name\": \"add\", \"arguments\":"), "||add{|"},
     {HERMES, .text = CALL("oops") CALL("{\"a\": 1}"), "|oops\n{\"a\": 1}\n|"},
     {TAGS, .text = FUNCTION("add", TAG("a", "12") TAG("s", "12\n\"\\\t</p>\n") TAG("ref", "1") TAG("on", "True")),
      "||add{\"a\": 12, \"s\": \"12\\n\\\"\\\\\\u0009</p>\\n\", \"ref\": \"1\", \"on\": true}|"},
@@ -68,7 +69,9 @@ static const struct {
     {TAGS, .text = "Hm.\n" FUNCTION("now", "") "\n<function=add><parameter=s>a</parameter></function>",
      "|Hm.|now{}|add{\"s\": \"a\"}|"},
     {TAGS, .text = "<function=add>\n<parameter=s>\nab\n</param", "||add{\"s\": \"ab|", true},
-    {TAGS, .text = "<function=add>\n<parameter=s>\nab", "||add{\"s\": \"ab\"}|"},
+    {TAGS, .text = "<function=add>\n<parameter=s>\nab", "||add{\"s\": \"ab|"},
+    {TAGS, .text = "<function=add>" TAG("a", "1") "<parameter=s</function><function=now><function=now>",
+     "||add{\"a\": 1|now{|now{|"},
     {BARE, .text = "{\"name\": \"add\", \"parameters\": {\"a\": 1}}; {\"name\": \"now\", \"parameters\": {}}",
      "||add{\"a\": 1}|now{}|"},
     {BARE, .text = "<|python_tag|>{\"type\": \"function\", \"name\": \"now\", \"parameters\": {}}", "||now{}|"},
@@ -87,7 +90,7 @@ static const struct {
      "||add{\"list\": [1.5, {\"a:b\": null, \"7\": []}, \"\"], \"on\": true}|"},
     {QUOTED, .text = QUOTED_CALL("add{\"s\": \"a, \\\"b}\", ref:10:30 am,a:007,}"),
      "||add{\"s\": \"a, \\\"b}\", \"ref\": \"10:30 am\", \"a\": \"007\"}|"},
-    {QUOTED, .text = QUOTED_CALL("add{list:[{a:") "b", "|b|add{\"list\": [{\"a\": null}]}|"},
+    {QUOTED, .text = QUOTED_CALL("add{list:[{a:") "b", "|b|add{\"list\": [{\"a\": |"},
     {QUOTED, .text = "<|tool_call>call:add{s:<|\"|>ab<|\"", "||add{\"s\": \"ab|", true},
     {QUOTED, .text = "a call: b{}", "|a call: b{}|", .prompt = "<|channel>thought\n<channel|>"},
 };
@@ -147,6 +150,32 @@ TEST(options_decide_what_is_a_call) {
     assert_splits(HERMES, both, "", ADD_1, false, "||add{\"a\": 1}|");
 }
 
+/* Whatever ends the reply, and wherever, arguments that read as JSON are all that the call has. */
+TEST(a_call_that_is_cut_never_looks_whole) {
+    static const char *const calls[DIALECT_COUNT] = {
+        [HERMES] = CALL("{\"name\": \"add\", \"arguments\": {\"a\": 12, \"s\": \"ab\"}}"),
+        [TAGS] = FUNCTION("add", TAG("a", "12") TAG("s", "ab")),
+        [BARE] = "{\"name\": \"add\", \"parameters\": {\"a\": 12, \"s\": \"ab\"}}",
+        [ARRAY] = "[TOOL_CALLS] [{\"name\": \"add\", \"arguments\": \"{\\\"a\\\": 12, \\\"s\\\": \\\"ab\\\"}\"}]",
+        [NAMED] = "[TOOL_CALLS]add[ARGS]{\"a\": 12, \"s\": \"ab\"}",
+        [QUOTED] = QUOTED_CALL("add{a:12,s:" QUOTE("ab") "}"),
+    };
+    for (int dialect = HERMES; dialect < DIALECT_COUNT; dialect++) {
+        for (size_t i = 0, size = strlen(calls[dialect]); i < 2 * (size + 1); i++) {
+            char text[256] = {0};
+            memcpy(text, calls[dialect], i / 2);
+            kerf_buffer parts = split(dialect, with_tools(dialect), "", text, i % 2, 0);
+            const char *call = strstr(parts.data, "||add"), *arguments = call ? call + strlen("||add") : "{|";
+            json_object *value = NULL;
+            if (i / 2 == size || *arguments == '|' ||
+                kerf_json_parse(&value, arguments, strlen(arguments) - 1, "", NULL) == KERF_OK)
+                require(strcmp(arguments, "{\"a\": 12, \"s\": \"ab\"}|") == 0, "%s gives %s", text, parts.data);
+            json_object_put(value);
+            kerf_buffer_free(&parts);
+        }
+    }
+}
+
 /* Splices of the cases are malformed in many ways. */
 TEST(the_split_of_any_text_does_not_matter) {
     for (uint64_t seed = 0, round = 0; round < 1500; round++) {
@@ -197,6 +226,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_dialect_is_read),
         cmocka_unit_test(options_decide_what_is_a_call),
+        cmocka_unit_test(a_call_that_is_cut_never_looks_whole),
         cmocka_unit_test(the_split_of_any_text_does_not_matter),
         cmocka_unit_test(wrong_tools_are_refused),
     };

@@ -25,6 +25,12 @@ void kerf_arguments_put_string(kerf_splitter *s, kerf_slice text) {
     kerf_arguments_put(s, "\"");
 }
 
+kerf_slice kerf_trimmed(kerf_slice text) {
+    while (text.size > 0 && kerf_is_blank(text.data[text.size - 1])) text.size--;
+    while (text.size > 0 && kerf_is_blank(text.data[0])) text = kerf_slice_cut(text, 1, text.size);
+    return text;
+}
+
 /* Templates print an earlier call's values as Python does, and models copy them. */
 static kerf_slice from_python(kerf_slice text) {
     static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
@@ -34,8 +40,6 @@ static kerf_slice from_python(kerf_slice text) {
 }
 
 bool kerf_arguments_put_json(kerf_splitter *s, kerf_slice text, unsigned types) {
-    while (text.size > 0 && kerf_is_blank(text.data[text.size - 1])) text.size--;
-    while (text.size > 0 && kerf_is_blank(text.data[0])) text = kerf_slice_cut(text, 1, text.size);
     text = from_python(text);
     json_object *value = NULL;
     const kerf_status status = kerf_json_parse_strict(&value, text.data, text.size, "", NULL);

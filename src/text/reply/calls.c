@@ -149,15 +149,21 @@ void kerf_call_mark(kerf_splitter *s, kerf_mark mark) {
     }
 }
 
-void kerf_call_end(kerf_splitter *s) {
-    if (s->state == KERF_IN_ENVELOPE) end_member(s);
-    if (s->state == KERF_IN_VALUE) kerf_tags_end_value(s);
-    if (s->nest.size > 0) kerf_quoted_end(s);
+void kerf_call_cut(kerf_splitter *s) {
     if (!s->call.announced) {
         kerf_split_to_content(s, kerf_slice_in(&s->raw));
         return;
     }
-    const bool in_tags = s->state >= KERF_BETWEEN_TAGS;
-    add_arguments(s, kerf_slice_of(!s->call.wrote_arguments ? "{}" : in_tags ? "}" : ""));
+    if (!s->call.wrote_arguments) add_arguments(s, kerf_slice_of("{")); /* clients take no text for no arguments */
     s->state = KERF_BETWEEN_CALLS;
+}
+
+void kerf_call_end(kerf_splitter *s) {
+    const bool lacks_value = s->call.field == KERF_FIELD_ARGUMENTS && s->word.size == 0;
+    if (s->state == KERF_IN_ENVELOPE) end_member(s);
+    if (s->call.announced && !lacks_value && s->state != KERF_IN_KEY) {
+        const bool in_tags = s->state == KERF_BETWEEN_TAGS;
+        add_arguments(s, kerf_slice_of(!s->call.wrote_arguments ? "{}" : in_tags ? "}" : ""));
+    }
+    kerf_call_cut(s);
 }

@@ -1,5 +1,5 @@
 /* Arguments written like JSON, but with bare keys, and with strings between two marks and without escapes. Keys and
-   values are taken in turn whatever stands between them, so that what comes out is always JSON. */
+   values are taken in turn whatever stands between them, so that what comes out is JSON once it closes. */
 #include "text/reply/splitter.h"
 
 static bool wants_key(const kerf_splitter *s) { return s->nest.data[s->nest.size - 1] == '}' && !s->call.has_key; }
@@ -15,8 +15,7 @@ static void end_item(kerf_splitter *s) {
 }
 
 static void end_word(kerf_splitter *s) {
-    kerf_slice word = kerf_slice_in(&s->word);
-    while (word.size > 0 && kerf_is_blank(word.data[word.size - 1])) word.size--;
+    const kerf_slice word = kerf_trimmed(kerf_slice_in(&s->word));
     if (word.size == 0) return;
     begin_item(s);
     const unsigned types = wants_key(s) ? KERF_TYPE_STRING : KERF_TYPE_ANY;
@@ -73,10 +72,4 @@ void kerf_quoted_quote(kerf_splitter *s) {
     kerf_arguments_put(s, "\"");
     if (!opens) end_item(s);
     s->state = opens ? KERF_IN_QUOTES : KERF_IN_QUOTED_ARGUMENTS;
-}
-
-void kerf_quoted_end(kerf_splitter *s) {
-    if (s->state == KERF_IN_QUOTES) kerf_quoted_quote(s);
-    end_word(s);
-    while (s->nest.size > 0) close_container(s);
 }

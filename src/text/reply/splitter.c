@@ -100,8 +100,8 @@ static unsigned watched(const kerf_splitter *s) {
 }
 
 static void read_mark(kerf_splitter *s, kerf_mark mark) {
-    const bool bounds_call = mark == KERF_MARK_OPEN || mark == KERF_MARK_CLOSE || mark == KERF_MARK_NAME_OPEN ||
-                             mark == KERF_MARK_NAME_CLOSE;
+    const bool closes_call = mark == KERF_MARK_CLOSE || mark == KERF_MARK_NAME_CLOSE;
+    const bool bounds_call = closes_call || mark == KERF_MARK_OPEN || mark == KERF_MARK_NAME_OPEN;
     if (mark < KERF_MARK_OPEN) {
         s->state = mark == KERF_MARK_THINK_OPEN ? KERF_IN_REASONING : KERF_BEFORE_CONTENT;
         s->has_text = false;
@@ -109,7 +109,7 @@ static void read_mark(kerf_splitter *s, kerf_mark mark) {
     } else if (!bounds_call) {
         if (is_in_call(s)) kerf_call_mark(s, mark);
     } else {
-        if (is_in_call(s)) kerf_call_end(s);
+        if (is_in_call(s)) (closes_call ? kerf_call_end : kerf_call_cut)(s);
         if (!s->has_text) kerf_buffer_clear(&s->blanks);
         s->within_marks = mark == KERF_MARK_OPEN;
         const kerf_layout layout = s->shape->dialect->layout;
@@ -146,8 +146,8 @@ static void finish_reply(kerf_splitter *s, bool is_cut) {
     /* A reply that is cut off inside a mark does not show it, though one byte is too little to tell by. */
     if (is_cut && s->held.size > 1) s->held.size = 0;
     scan(s, true);
-    const bool may_be_content = s->call.unmarked && !s->call.announced && s->name.size == 0;
-    if (is_in_call(s) && (!is_cut || may_be_content)) kerf_call_end(s);
+    const bool may_be_content = !is_cut || (s->call.unmarked && s->name.size == 0);
+    if (is_in_call(s) && (s->call.announced || may_be_content)) kerf_call_cut(s);
     if (s->state == KERF_AT_START || (s->state == KERF_IN_CONTENT && s->call_count == 0))
         kerf_split_emit(s, KERF_PART_CONTENT, kerf_slice_in(&s->blanks));
     s->state = KERF_IN_VERBATIM;

@@ -74,8 +74,10 @@ void kerf_call_begin(kerf_splitter *s, kerf_split_state state);
 void kerf_call_read(kerf_splitter *s, char byte);
 void kerf_call_mark(kerf_splitter *s, kerf_mark mark);
 
-/* Completes the call at hand as far as it can. One that has no name becomes content. */
+/* The call at hand ends: at a bracket or mark that closes it, or else cut off, and then arguments that are not yet
+   whole never become JSON. One that has no name becomes content. */
 void kerf_call_end(kerf_splitter *s);
+void kerf_call_cut(kerf_splitter *s);
 
 /* Follows JSON's strings and brackets. */
 void kerf_call_track(kerf_call_progress *call, char byte);
@@ -84,14 +86,15 @@ void kerf_arguments_put(kerf_splitter *s, const char *json);
 void kerf_arguments_put_escaped(kerf_splitter *s, kerf_slice text);
 void kerf_arguments_put_string(kerf_splitter *s, kerf_slice text);
 
-/* Puts the text only if it is JSON of one of these types. */
+kerf_slice kerf_trimmed(kerf_slice text);
+
+/* Puts the text, which is trimmed, only if it is JSON of one of these types. */
 bool kerf_arguments_put_json(kerf_splitter *s, kerf_slice text, unsigned types);
 
 /* The quoted layout's arguments, from after their first brace. They are given as JSON. */
 void kerf_quoted_begin(kerf_splitter *s);
 void kerf_quoted_read(kerf_splitter *s, char byte);
 void kerf_quoted_quote(kerf_splitter *s);
-void kerf_quoted_end(kerf_splitter *s);
 
 /* The arguments in tags, which are given as JSON. */
 void kerf_tags_begin_value(kerf_splitter *s);

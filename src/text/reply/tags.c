@@ -49,7 +49,7 @@ void kerf_tags_end_value(kerf_splitter *s) {
     text.size -= text.size > 0 && text.data[text.size - 1] == '\n';
     if (s->call.value_types == KERF_TYPE_STRING)
         kerf_arguments_put(s, "\"");
-    else if (!kerf_arguments_put_json(s, text, bare_types(s->call.value_types)))
+    else if (!kerf_arguments_put_json(s, kerf_trimmed(text), bare_types(s->call.value_types)))
         kerf_arguments_put_string(s, text);
     s->state = KERF_BETWEEN_TAGS;
 }
