@@ -153,6 +153,19 @@ static bool read_tool_choice(kerf_structure_options *options, srv_field choice, 
     return has_tools || srv_refuse(choice, "asks for a call, but there are no tools");
 }
 
+/* Agents send strict tools whatever the model, so one that cannot be enforced is reported rather than refused. */
+static void compile(srv_job *job, kerf_structure_options options) {
+    kerf_error err;
+    kerf_status status = kerf_structure_compile(&job->structure, job->server->model, &options, &err);
+    const bool is_free = !options.schema && !(options.flags & KERF_STRUCTURE_CALL_REQUIRED);
+    if (is_free && status != KERF_OK && status != KERF_E_MEMORY) {
+        options.flags |= KERF_STRUCTURE_IGNORE_STRICT;
+        status = kerf_structure_compile(&job->structure, job->server->model, &options, &err);
+        srv_job_ignore(job, "tools.strict");
+    }
+    srv_check(&job->problem, status, &err);
+}
+
 void srv_read_structure(srv_job *job, const srv_field *chat) {
     kerf_structure_options options = {.size = sizeof options};
     srv_text schema = {0}, tools = {0};
@@ -168,9 +181,7 @@ void srv_read_structure(srv_job *job, const srv_field *chat) {
     if (schema.failed || tools.failed) srv_fail_memory(&job->problem);
     options.schema = schema.data, options.schema_size = schema.size;
     options.tools = tools.data, options.tools_size = tools.size;
-    kerf_error err;
-    if (!job->problem.status)
-        srv_check(&job->problem, kerf_structure_compile(&job->structure, job->server->model, &options, &err), &err);
+    if (!job->problem.status) compile(job, options);
     srv_text_free(&schema);
     srv_text_free(&tools);
 }

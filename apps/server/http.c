@@ -114,6 +114,7 @@ static void add_header(const exchange *self, struct MHD_Response *response, cons
 static void add_cross_origin_headers(const exchange *self, struct MHD_Response *response) {
     add_header(self, response, "Access-Control-Allow-Origin", self->origin);
     add_header(self, response, "Vary", "Origin");
+    add_header(self, response, "Access-Control-Expose-Headers", "Kerf-Ignored-Fields, Retry-After");
     if (!self->is_preflight) return;
     add_header(self, response, "Access-Control-Allow-Methods", "GET, POST");
     add_header(self, response, "Access-Control-Allow-Headers", header(self, "Access-Control-Request-Headers"));
@@ -131,10 +132,10 @@ static enum MHD_Result respond(exchange *self, struct MHD_Response *response, co
     if (problem == 401) add_header(self, response, "WWW-Authenticate", "Bearer");
     if (problem == 405) add_header(self, response, "Allow", self->route->method);
     if (problem == 429) add_header(self, response, "Retry-After", "1");
-    srv_text unknown = {0};
-    if (!problem && self->job.body.value) srv_list_unknown(&unknown, &self->job.body);
-    add_header(self, response, "Kerf-Ignored-Fields", unknown.data);
-    srv_text_free(&unknown);
+    if (!problem && self->job.body.value) {
+        srv_list_unknown(&self->job.ignored, &self->job.body);
+        add_header(self, response, "Kerf-Ignored-Fields", self->job.ignored.data);
+    }
     const enum MHD_Result result = self->mhd->queue_response(self->connection, problem ? problem : 200, response);
     self->mhd->destroy_response(response);
     self->is_answered = true;

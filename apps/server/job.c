@@ -29,6 +29,10 @@ void srv_job_init(srv_job *job, srv_server *server) {
     make_id(job->id, sizeof job->id);
 }
 
+void srv_job_ignore(srv_job *job, const char *name) {
+    srv_printf(&job->ignored, "%s%s", job->ignored.size ? ", " : "", name);
+}
+
 srv_prompt *srv_job_add_prompt(srv_job *job) {
     srv_append(&job->prompts, &(srv_prompt){0}, sizeof(srv_prompt));
     if (job->prompts.failed) return srv_fail_memory(&job->problem), NULL;
@@ -217,6 +221,7 @@ void srv_job_free(srv_job *job) {
     }
     srv_text_free(&job->prompts);
     srv_text_free(&job->bias);
+    srv_text_free(&job->ignored);
     kerf_structure_free(job->structure);
     json_object_put(job->body.value);
 }

@@ -61,6 +61,7 @@ typedef struct {
     const char *path;
     srv_field body;
     srv_problem problem;
+    srv_text ignored; /* the names of fields that have no effect, for a header */
     uint64_t arrived_ns;
     char id[33];
     unsigned long long created;
@@ -83,6 +84,9 @@ typedef struct {
 } srv_job;
 
 void srv_job_init(srv_job *job, srv_server *server);
+
+/* Notes a field below the root that is given and has no effect. */
+void srv_job_ignore(srv_job *job, const char *name);
 
 /* Returns NULL for lack of memory. */
 srv_prompt *srv_job_add_prompt(srv_job *job);

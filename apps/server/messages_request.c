@@ -28,6 +28,8 @@ static void add_block(srv_translation *self, const char *role, const srv_field *
     if (strcmp(type, "tool_result") == 0) {
         srv_translation_turn(self, "tool");
         self->call_id = srv_name(srv_required(srv_member(block, "tool_use_id")), "");
+        /* Templates have no place for the flag, so the text says it. */
+        if (srv_bool(srv_member(block, "is_error"), false)) srv_puts(&self->content, "Error: ");
         srv_translation_text(&self->content, srv_member(block, "content"), "|text|");
         return;
     }
@@ -75,13 +77,15 @@ static void add_tool_choice(srv_text *chat, srv_field choice) {
         srv_json(chat, ",'parallel_tool_calls':false");
 }
 
-static void add_output_options(srv_text *chat, const srv_field *body) {
+static void add_output_options(srv_text *chat, srv_job *job) {
+    const srv_field *body = &job->body;
     const srv_field thinking = srv_member(body, "thinking"), config = srv_member(body, "output_config");
     const srv_field newer = srv_member(&config, "format"),
                     format = newer.value ? newer : srv_member(body, "output_format");
     const bool is_off = strcmp(srv_name(srv_member(&thinking, "type"), ""), "disabled") == 0;
     const char *effort = is_off ? "none" : srv_name(srv_member(&config, "effort"), thinking.value ? "medium" : NULL);
     if (effort) srv_json(chat, ",'reasoning_effort':'%s'", effort);
+    if (srv_member(&thinking, "budget_tokens").value) srv_job_ignore(job, "thinking.budget_tokens");
     if (format.value) srv_required(srv_member(&format, "schema"));
     srv_copy_member(chat, "response_format", format);
 }
@@ -101,7 +105,7 @@ static void translate(srv_job *job, bool generates) {
     srv_translation_tools(&translation, srv_member(body, "tools"), "custom", "input_schema");
     if (continues) srv_json(&translation.chat, ",'continue_final_message':true");
     add_tool_choice(&translation.chat, srv_member(body, "tool_choice"));
-    add_output_options(&translation.chat, body);
+    add_output_options(&translation.chat, job);
     srv_translation_end(&translation, job, generates);
 }
 

@@ -54,7 +54,8 @@ static void add_input(srv_translation *self, const srv_field *body) {
     }
 }
 
-static void add_options(srv_text *chat, const srv_field *body) {
+static void add_options(srv_text *chat, srv_job *job) {
+    const srv_field *body = &job->body;
     const srv_field choice = srv_member(body, "tool_choice"), reasoning = srv_member(body, "reasoning");
     const srv_field text = srv_member(body, "text"), format = srv_member(&text, "format");
     if (srv_is(choice, json_type_object))
@@ -67,6 +68,8 @@ static void add_options(srv_text *chat, const srv_field *body) {
     if (strcmp(srv_name(srv_member(&format, "type"), ""), "json_schema") == 0)
         srv_required(srv_member(&format, "schema"));
     srv_copy_member(chat, "response_format", format);
+    if (srv_member(&reasoning, "summary").value) srv_job_ignore(job, "reasoning.summary");
+    if (srv_member(&text, "verbosity").value) srv_job_ignore(job, "text.verbosity");
 }
 
 static void read_logprobs(srv_job *job) {
@@ -90,6 +93,6 @@ void srv_read_responses(srv_job *job) {
     srv_translation_begin(&translation);
     add_input(&translation, body);
     srv_translation_tools(&translation, srv_member(body, "tools"), "function", "parameters");
-    add_options(&translation.chat, body);
+    add_options(&translation.chat, job);
     srv_translation_end(&translation, job, true);
 }

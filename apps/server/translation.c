@@ -70,6 +70,7 @@ void srv_translation_tools(srv_translation *self, srv_field tools, const char *t
                  srv_name(srv_required(srv_member(&tool, "name")), ""));
         srv_copy_member(chat, "description", srv_member(&tool, "description"));
         srv_copy_member(chat, "parameters", srv_member(&tool, schema_key));
+        srv_copy_member(chat, "strict", srv_member(&tool, "strict"));
         srv_puts(chat, "}}");
     }
     srv_puts(chat, "]");

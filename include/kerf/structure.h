@@ -14,6 +14,7 @@ enum { KERF_SCHEMA_SIZE_LIMIT = 1 << 20, KERF_TOOLS_SIZE_LIMIT = 4 << 20 };
 enum {
     KERF_STRUCTURE_CALL_REQUIRED = 1 << 0, /* the reply is tool calls, and their arguments fit the tools' schemas */
     KERF_STRUCTURE_ONE_CALL = 1 << 1,      /* at most one */
+    KERF_STRUCTURE_IGNORE_STRICT = 1 << 2, /* a tool's "strict" has no effect */
 };
 
 typedef struct {
@@ -21,8 +22,8 @@ typedef struct {
     uint32_t flags;
     const char *schema; /* a JSON Schema that the content must fit; {"type":"object"} is any object */
     size_t schema_size;
-    /* A JSON array of tools, each {"name", "parameters"}, alone or as the "function" of an object. Leave it NULL if the
-       model is not to call any. */
+    /* A JSON array of tools, each {"name", "parameters"}, alone or as the "function" of an object. The calls of one
+       with "strict": true fit its parameters. Leave it NULL if the model is not to call any. */
     const char *tools;
     size_t tools_size;
     const char *tool_name; /* the reply is one call of this tool */

@@ -65,7 +65,7 @@ kerf_status kerf_structure_compile(kerf_structure **out, const kerf_model *model
     *out = NULL;
     kerf_structure_options own;
     KERF_TRY(kerf_options_copy(&own, sizeof own, options, "kerf_structure_options", err));
-    KERF_TRY(kerf_flags_check(own.flags, KERF_STRUCTURE_ONE_CALL, "kerf_structure_options.flags", err));
+    KERF_TRY(kerf_flags_check(own.flags, KERF_STRUCTURE_IGNORE_STRICT, "kerf_structure_options.flags", err));
     KERF_TRY(kerf_model_need_tokenizer(model, err));
     kerf_structure *structure = calloc(1, sizeof *structure);
     if (!structure) return kerf_fail_memory(err);
@@ -107,7 +107,7 @@ kerf_status kerf_structure_guide(kerf_guide **out, const kerf_model *model, cons
     if (!structure->lexicon) return KERF_OK;
     if (options->flags & KERF_REQUEST_IGNORE_EOS)
         return kerf_fail(err, KERF_E_ARGUMENT,
-                         "end tokens cannot be ignored in a reply that a schema or a required call ends");
+                         "end tokens cannot be ignored with a schema, a required call or a strict tool");
     const kerf_spot start = structure->shape.starts[reasoning_after(structure, options->prompt, options->prompt_count)];
     *out = kerf_guide_new(&structure->shape.grammar, start, structure->lexicon);
     return *out ? KERF_OK : kerf_fail_memory(err);

@@ -132,6 +132,54 @@ TEST(malformed_arguments_are_not_an_empty_input) {
            "{'INVALID_JSON':'{\\'a\\': one}'}");
 }
 
+static void expect_ignored(const reply *r, const char *names) {
+    static const char header[] = "Kerf-Ignored-Fields: ";
+    const char *found = strstr(r->raw.data, header), *value = found ? found + strlen(header) : "\r";
+    require(r->status == 200 && strcspn(value, "\r") == strlen(names) && strncmp(value, names, strlen(names)) == 0,
+            "not '%s': %s", names, r->raw.data);
+}
+
+/* The model wants an argument of 7, and the schema has only 1. */
+TEST(a_strict_tool_is_enforced_or_reported) {
+    static const char wrong[] = "ok\3\n{'name': 'add', 'arguments': {'a': 7}}\n\4";
+#define STRICT(key, more) "'name':'add','strict':true,'" key "':{'properties':{'a':{'const':1}" more "}}"
+#define ONE ",'temperature':0,'logit_bias':{'49':1}"
+    script(wrong);
+    const reply *r = post(CHAT, "{" HI ONE ",'tools':[{'function':{" STRICT("parameters", "") "}}]}");
+    expect(r, "/choices/0/message/content", "'ok'");
+    expect(r, "/choices/0/message/tool_calls/0/function/arguments", "'{\\'a\\': 1}'");
+    expect_ignored(r, "");
+    script(wrong);
+    r = post(RESPONSES, "{'input':'hi'" ONE ",'tools':[{" STRICT("parameters", "") "}]}");
+    expect(r, "/output/1/arguments", "'{\\'a\\': 1}'");
+    script(wrong);
+    r = post(MESSAGES, "{" HI ONE ",'max_tokens':99,'tools':[{" STRICT("input_schema", "") "}]}");
+    expect(r, "/content/1/input", "{'a':1}");
+
+    script(wrong);
+    r = post(MESSAGES, "{" HI ",'max_tokens':99,'tools':[{" STRICT("input_schema", ",'b':{'pattern':'x'}") "}]}");
+    expect(r, "/content/1/input", "{'a':7}");
+    expect_ignored(r, "tools.strict");
+    expect_refusal(post(RESPONSES, "{'input':'hi','tools':[{'name':'add','strict':'no'}]}"), 400, "strict must be");
+}
+
+TEST(nested_fields_without_effect_are_named) {
+    expect_ignored(post(MESSAGES, "{" HI ",'max_tokens':1,'stream':true,'x':1,'thinking':{'budget_tokens':1024}}"),
+                   "thinking.budget_tokens, x");
+    expect_ignored(post(RESPONSES, "{'input':'hi','max_output_tokens':1,'reasoning':{'summary':'auto'},"
+                                   "'text':{'verbosity':'low'}}"),
+                   "reasoning.summary, text.verbosity");
+}
+
+/* Only a prompt with the same words finds the first one's page in the cache. */
+TEST(a_tools_error_reaches_the_model) {
+    static const char request[] = "{'max_tokens':1,'cache_salt':'error','messages':[{'role':'user','content':"
+                                  "[{'type':'tool_result','tool_use_id':'c','content':'%s','is_error':%s}]}]}";
+    expect(post(MESSAGES, request, "Error: no such file", "false"), "/usage/cache_read_input_tokens", "0");
+    expect(post(MESSAGES, request, "no such file", "true"), "/usage/cache_read_input_tokens", "32");
+    expect(post(MESSAGES, request, "no such file", "false"), "/usage/cache_read_input_tokens", "0");
+}
+
 TEST(errors_have_each_apis_shape) {
     expect_refusal(post(RESPONSES, "{'input':'a','previous_response_id':'r'}"), 400, "previous_response_id");
     expect_refusal(post(RESPONSES, "{'input':[{'role':'user','content':[{'type':'input_image'}]}]}"), 400,
@@ -153,6 +201,9 @@ int main(void) {
         cmocka_unit_test(a_message_has_a_block_for_each_part),
         cmocka_unit_test(a_last_assistant_message_is_continued),
         cmocka_unit_test(malformed_arguments_are_not_an_empty_input),
+        cmocka_unit_test(a_strict_tool_is_enforced_or_reported),
+        cmocka_unit_test(nested_fields_without_effect_are_named),
+        cmocka_unit_test(a_tools_error_reaches_the_model),
         cmocka_unit_test(errors_have_each_apis_shape),
     };
     return cmocka_run_group_tests(tests, start, end);

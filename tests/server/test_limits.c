@@ -41,6 +41,8 @@ TEST(foreign_sites_are_refused) {
         require(r->status == cases[i].status, "%s gave %d", cases[i].headers, r->status);
         assert_int_equal(!!strstr(r->raw.data, "Access-Control-Allow-Origin"),
                          r->status == 200 && strstr(cases[i].headers, "Origin"));
+        assert_int_equal(!!strstr(r->raw.data, "Access-Control-Expose-Headers: Kerf-Ignored-Fields"),
+                         !!strstr(r->raw.data, "Access-Control-Allow-Origin"));
     }
     static const char preflight[] =
         "OPTIONS " CHAT

@@ -1,7 +1,8 @@
 /* Splitting replies into content, reasoning and calls, in each dialect and however the text arrives. */
+#include "engine/structure.h"
 #include "support/structured.h"
 #include "support/test.h"
-#include "text/tokenizer/unicode.h"
+#include "support/tiny_tokenizer.h"
 
 enum { PLAIN, HERMES, TAGS, BARE, ARRAY, NAMED, QUOTED, DIALECT_COUNT };
 
@@ -195,6 +196,59 @@ TEST(the_split_of_any_text_does_not_matter) {
     }
 }
 
+static bool masks_allow(const kerf_structure *structure, const char *text, uint32_t flags) {
+    kerf_tokens *tokens = NULL;
+    assert_ok(kerf_tokenize(&tokens, structure->model, text, strlen(text), flags, &err));
+    kerf_guide *guide =
+        kerf_guide_new(&structure->shape.grammar, structure->shape.starts[KERF_REASONING_POSSIBLE], structure->lexicon);
+    require(guide, "out of memory");
+    size_t read = 0;
+    while (read < tokens->count && kerf_guide_mask(guide)[tokens->ids[read]])
+        assert_ok(kerf_guide_advance(guide, tokens->ids[read++], &err));
+    const bool allowed = read == tokens->count && kerf_guide_mask(guide)[TINY_IM_END];
+    kerf_guide_free(guide);
+    kerf_tokens_free(tokens);
+    return allowed;
+}
+
+/* clang-format off */
+static const char strict_tools[] = JSON([
+    {"name": "add", "strict": true, "parameters": {"properties": {"a": {"type": "integer"}}, "required": ["a"]}},
+    {"name": "lax", "parameters": {"properties": {"a": {"pattern": "x"}}}}]);
+
+static const struct {
+    int dialect;
+    const char *good[6], *bad[6];
+} strict_cases[] = {
+    {HERMES,
+     {"", "a <tool_ <<b> é <tool_call", "So:\n" ADD_1 "\n" ADD_1, "<think>a</think>\n" ADD_1,
+      CALL("{\"name\": \"lax\", \"arguments\": {\"b\": [null]}}")},
+     {"<<tool_call>", "So:" CALL("{\"name\": \"add\", \"arguments\": {}}"), CALL("{\"name\": \"sub\", \"arguments\": {}}"),
+      "<think></think>" CALL("x"), ADD_1 CALL("x")}},
+    {TAGS,
+     {"<function <tool_call <f", FUNCTION("add", TAG("a", "1")), "<function=add>\n" TAG("a", "1") "</function>\n</tool_call>",
+      FUNCTION("lax", TAG("b", "<b>") TAG("c", "")), FUNCTION("lax", "")},
+     {FUNCTION("add", TAG("a", "x")), FUNCTION("add", ""), "<t<function=add></function>", "<f<tool_call>"}},
+    {QUOTED,
+     {"a call: b", "So" QUOTED_CALL("add{a:1}") QUOTED_CALL("lax{b:" QUOTE("c") "}")},
+     {QUOTED_CALL("add{a:true}"), "<|tool_call>call:add{a:1"}},
+};
+/* clang-format on */
+
+TEST(a_strict_tool_holds_its_calls_and_leaves_the_rest_free) {
+    for (size_t i = 0; i < KERF_COUNT(strict_cases); i++) {
+        kerf_structure *structure = NULL;
+        assert_ok(test_structure(&structure, models[strict_cases[i].dialect],
+                                 (kerf_structure_options){.tools = strict_tools}, &err));
+        for (const char *const *text = strict_cases[i].good; *text; text++)
+            require(masks_allow(structure, *text, 0), "refused: %s", *text);
+        for (const char *const *text = strict_cases[i].bad; *text; text++)
+            require(!masks_allow(structure, *text, 0) && !masks_allow(structure, *text, KERF_TOKENIZE_PLAIN),
+                    "allowed: %s", *text);
+        kerf_structure_free(structure);
+    }
+}
+
 TEST(wrong_tools_are_refused) {
     static const struct {
         int dialect;
@@ -203,6 +257,8 @@ TEST(wrong_tools_are_refused) {
         const char *words;
     } refused[] = {
         {PLAIN, KERF_E_UNSUPPORTED, {.tools = tools}, "no form of tool call"},
+        {BARE, KERF_E_UNSUPPORTED, {.tools = strict_tools}, "strict needs a required call"},
+        {NAMED, KERF_E_UNSUPPORTED, {.tools = strict_tools}, "strict needs a required call"},
         {HERMES, KERF_E_ARGUMENT, {.tools = "{}"}, "must be an array"},
         {HERMES, KERF_E_ARGUMENT, {.tools = "[{\"name\": \"a b\"}]"}, "tools[0] needs a name"},
         {HERMES, KERF_E_ARGUMENT, {.tools = "[{\"name\": \"a\"}, {\"name\": \"a\"}]"}, "two are named 'a'"},
@@ -228,6 +284,7 @@ int main(void) {
         cmocka_unit_test(options_decide_what_is_a_call),
         cmocka_unit_test(a_call_that_is_cut_never_looks_whole),
         cmocka_unit_test(the_split_of_any_text_does_not_matter),
+        cmocka_unit_test(a_strict_tool_holds_its_calls_and_leaves_the_rest_free),
         cmocka_unit_test(wrong_tools_are_refused),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

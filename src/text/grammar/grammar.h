@@ -98,8 +98,9 @@ kerf_spot kerf_grammar_other_string_rest(kerf_grammar *g, kerf_word *names, size
 /* Characters with no quotes around them, and no '<' among them. */
 kerf_spot kerf_grammar_bare_text(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next);
 
-/* Any bytes that do not spell `tag`, which has a '<' at its start and nowhere else. */
-kerf_spot kerf_grammar_text_without(kerf_grammar *g, const char *tag, kerf_spot next);
+/* Any bytes that spell neither `tag` nor `other`, which may be "". Each has a '<' at its start and nowhere else, and
+   they differ in the next byte. */
+kerf_spot kerf_grammar_text_without(kerf_grammar *g, const char *tag, const char *other, kerf_spot next);
 
 /* Decimals from low / 10^places to high / 10^places, with at most that many places, and 19 digits before them. */
 kerf_spot kerf_grammar_decimals(kerf_grammar *g, __int128_t low, __int128_t high, unsigned places, kerf_spot next);

@@ -77,25 +77,39 @@ kerf_spot kerf_grammar_other_string_rest(kerf_grammar *g, kerf_word *names, size
     return differ(g, names, count, 0, &out);
 }
 
-/* Any byte but `except`, after which nothing of the tag has been read, or only its '<'. */
-static kerf_spot restart(kerf_grammar *g, uint8_t except, kerf_spot outside, kerf_spot begun) {
-    const unsigned low = KERF_MIN(except, '<'), high = KERF_MAX(except, '<');
-    kerf_spot start = kerf_grammar_range(g, '<', '<', begun, KERF_DEAD);
-    start = kerf_grammar_range(g, 0, low - 1, outside, start);
-    start = kerf_grammar_range(g, low + 1, high - 1, outside, start);
-    return kerf_grammar_range(g, high + 1, UINT8_MAX, outside, start);
+/* Where free text stands with respect to a tag: nothing of one has been read, or only its '<'. */
+typedef struct {
+    kerf_spot outside, begun;
+} free_text;
+
+/* Any byte but those of `except`. */
+static kerf_spot restart(kerf_grammar *g, const char *except, free_text text) {
+    kerf_spot start = kerf_grammar_range(g, '<', '<', text.begun, KERF_DEAD);
+    for (unsigned low = 0, byte = 1; byte <= UINT8_MAX + 1; byte++) {
+        if (byte <= UINT8_MAX && byte != '<' && !strchr(except, (int)byte)) continue;
+        start = kerf_grammar_range(g, low, byte - 1, text.outside, start);
+        low = byte + 1;
+    }
+    return start;
 }
 
-kerf_spot kerf_grammar_text_without(kerf_grammar *g, const char *tag, kerf_spot next) {
-    const kerf_spot outside = kerf_grammar_label(g), begun = kerf_grammar_label(g);
+/* The tag from its second byte on, but for its last. */
+static kerf_spot approach(kerf_grammar *g, const char *tag, free_text text, kerf_spot otherwise, kerf_spot next) {
     kerf_spot further = KERF_DEAD;
-    for (size_t read = strlen(tag) - 1; read > 0; read--) {
+    for (size_t read = strlen(tag) - 1; read > 1; read--) {
+        const kerf_spot astray = restart(g, (char[]){tag[read], '\0'}, text);
         const uint8_t byte = (uint8_t)tag[read];
-        further =
-            kerf_grammar_either(g, kerf_grammar_range(g, byte, byte, further, restart(g, byte, outside, begun)), next);
+        further = kerf_grammar_either(g, kerf_grammar_range(g, byte, byte, further, astray), next);
     }
-    kerf_grammar_bind(g, begun, further);
-    kerf_grammar_bind(g, outside,
-                      kerf_grammar_either(g, opened(g, restart(g, '<', outside, begun), KERF_UNBOUNDED), next));
+    return kerf_grammar_range(g, (uint8_t)tag[1], (uint8_t)tag[1], further, otherwise);
+}
+
+kerf_spot kerf_grammar_text_without(kerf_grammar *g, const char *tag, const char *other, kerf_spot next) {
+    const kerf_spot outside = kerf_grammar_label(g);
+    const free_text text = {outside, kerf_grammar_label(g)};
+    kerf_spot second = restart(g, (char[]){tag[1], other[*other != '\0'], '\0'}, text);
+    if (*other) second = approach(g, other, text, second, next);
+    kerf_grammar_bind(g, text.begun, kerf_grammar_either(g, approach(g, tag, text, second, next), next));
+    kerf_grammar_bind(g, outside, kerf_grammar_either(g, opened(g, restart(g, "", text), KERF_UNBOUNDED), next));
     return outside;
 }

@@ -41,7 +41,9 @@ static bool is_tool_name(const char *name, size_t size) {
 
 static kerf_status add_tool(kerf_shape *shape, json_object *entry, kerf_error *err) {
     json_object *function = kerf_json_get(entry, "function") ? kerf_json_get(entry, "function") : entry;
-    const kerf_tool tool = {kerf_json_string(function, "name"), kerf_json_get(function, "parameters")};
+    const json_object *strict = kerf_json_get(function, "strict");
+    const kerf_tool tool = {kerf_json_string(function, "name"), kerf_json_get(function, "parameters"),
+                            json_object_get_boolean(strict)};
     const size_t index = shape->tool_count;
     if (!tool.name || !is_tool_name(tool.name, (size_t)json_object_get_string_len(kerf_json_get(function, "name"))))
         return kerf_fail(err, KERF_E_ARGUMENT,
@@ -49,6 +51,8 @@ static kerf_status add_tool(kerf_shape *shape, json_object *entry, kerf_error *e
                          KERF_TOOL_NAME_LIMIT);
     if (tool.parameters && !json_object_is_type(tool.parameters, json_type_object))
         return kerf_fail(err, KERF_E_ARGUMENT, "tools[%zu]: parameters must be an object", index);
+    if (strict && !json_object_is_type(strict, json_type_boolean))
+        return kerf_fail(err, KERF_E_ARGUMENT, "tools[%zu]: strict must be true or false", index);
     if (kerf_shape_tool(shape, tool.name))
         return kerf_fail(err, KERF_E_ARGUMENT, "tools: two are named '%s'", tool.name);
     shape->tools[index] = tool;
@@ -86,6 +90,29 @@ static kerf_spot arguments_rule(kerf_shape *shape, const kerf_tool *tool, long *
                                                                in_tags ? &tags : NULL, budget, quote});
 }
 
+static kerf_spot any_arguments_rule(kerf_shape *shape, long *budget) {
+    kerf_grammar *g = &shape->grammar;
+    const char *const *marks = shape->dialect->marks, *close = marks[KERF_MARK_KEY_CLOSE];
+    const char *quote = *marks[KERF_MARK_QUOTE] ? marks[KERF_MARK_QUOTE] : NULL;
+    if (shape->dialect->layout != KERF_LAYOUT_TAGS)
+        return kerf_grammar_schema(g, &(kerf_schema){NULL, "arguments", KERF_TYPE_OBJECT, NULL, budget, quote});
+    const kerf_spot rule = kerf_grammar_label(g);
+    kerf_spot tag = kerf_grammar_markup(g, close, kerf_grammar_markup(g, "\n", rule));
+    tag = kerf_grammar_markup(g, marks[KERF_MARK_NAME_END], kerf_grammar_text_without(g, close, "", tag));
+    tag = kerf_grammar_markup(g, marks[KERF_MARK_KEY_OPEN], kerf_grammar_pattern(g, "[ -;=?-\xff]{1,128}", tag));
+    kerf_grammar_bind(g, rule, kerf_grammar_either(g, tag, KERF_RETURN));
+    return rule;
+}
+
+/* Any text in which no call opens, and then the end or calls. In tags, a name's mark opens one by itself. */
+static kerf_spot free_reply(kerf_shape *shape, kerf_spot calls, kerf_spot name) {
+    kerf_grammar *g = &shape->grammar;
+    const char *name_open = shape->dialect->marks[KERF_MARK_NAME_OPEN];
+    if (*name_open) calls = kerf_grammar_either(g, calls, kerf_grammar_markup(g, name_open, name));
+    return kerf_grammar_text_without(g, shape->dialect->marks[KERF_MARK_OPEN], name_open,
+                                     kerf_grammar_either(g, calls, KERF_END));
+}
+
 /* Calls of any of `count` tools. `rules` gets the rule of each one's arguments. */
 static kerf_spot calls(kerf_spot *rules, kerf_word *names, kerf_shape *shape, const kerf_tool *tools, size_t count,
                        long *budget) {
@@ -95,13 +122,15 @@ static kerf_spot calls(kerf_spot *rules, kerf_word *names, kerf_shape *shape, co
     const kerf_spot again =
         shape->one_call || !*dialect->between ? KERF_DEAD : kerf_grammar_markup(g, dialect->between, name);
     const kerf_spot after = kerf_grammar_either(g, again, kerf_grammar_markup(g, dialect->last, KERF_END));
+    const kerf_spot any = shape->is_free ? any_arguments_rule(shape, budget) : KERF_DEAD;
     for (size_t i = 0; i < count; i++) {
-        rules[i] = arguments_rule(shape, &tools[i], budget);
+        rules[i] = shape->is_free && !tools[i].is_strict ? any : arguments_rule(shape, &tools[i], budget);
         names[i] = (kerf_word){kerf_slice_of(tools[i].name),
                                kerf_grammar_markup(g, dialect->middle, kerf_grammar_call(g, rules[i], after))};
     }
     kerf_grammar_bind(g, name, kerf_grammar_words(g, names, count));
-    return kerf_grammar_markup(g, dialect->first, name);
+    const kerf_spot first = kerf_grammar_markup(g, dialect->first, name);
+    return shape->is_free ? free_reply(shape, first, name) : first;
 }
 
 static void add_reasoning(kerf_shape *shape, kerf_spot answer) {
@@ -111,7 +140,7 @@ static void add_reasoning(kerf_shape *shape, kerf_spot answer) {
     shape->starts[KERF_REASONING_OVER] = kerf_grammar_blank(g, answer);
     if (!*open) return;
     const kerf_spot inside =
-        kerf_grammar_text_without(g, close, kerf_grammar_markup(g, close, shape->starts[KERF_REASONING_OVER]));
+        kerf_grammar_text_without(g, close, "", kerf_grammar_markup(g, close, shape->starts[KERF_REASONING_OVER]));
     shape->starts[KERF_REASONING_OPEN] = inside;
     shape->starts[KERF_REASONING_POSSIBLE] =
         kerf_grammar_blank(g, kerf_grammar_either(g, kerf_grammar_markup(g, open, inside), answer));
@@ -144,6 +173,14 @@ static kerf_status constrain(kerf_shape *shape, json_object *schema, const kerf_
     return status;
 }
 
+/* Masks can hold the calls in a free reply only if each starts with a mark that they can keep out of its text. */
+static kerf_status constrain_strict_tools(kerf_shape *shape, kerf_error *err) {
+    for (size_t i = 0; i < shape->tool_count; i++) shape->is_free |= shape->tools[i].is_strict;
+    if (!shape->is_free) return KERF_OK;
+    if (*shape->dialect->first == '<') return constrain(shape, NULL, shape->tools, shape->tool_count, err);
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "tools: in this model's form of call, strict needs a required call");
+}
+
 static kerf_status read_schema(json_object **out, const kerf_structure_options *options, kerf_error *err) {
     KERF_TRY(parse(out, options->schema, options->schema_size, KERF_SCHEMA_SIZE_LIMIT, "the schema", err));
     if (!*out) return kerf_fail(err, KERF_E_FORMAT, "the schema is null");
@@ -164,7 +201,8 @@ kerf_status kerf_shape_init(kerf_shape *shape, const kerf_dialect *dialect, cons
         return tool ? constrain(shape, NULL, tool, 1, err)
                     : kerf_fail(err, KERF_E_ARGUMENT, "no tool is named '%.80s'", options->tool_name);
     }
-    if (!must_call && !options->schema) return KERF_OK;
+    if (!must_call && !options->schema)
+        return options->flags & KERF_STRUCTURE_IGNORE_STRICT ? KERF_OK : constrain_strict_tools(shape, err);
     json_object *schema = NULL;
     kerf_status status = options->schema && !must_call ? read_schema(&schema, options, err) : KERF_OK;
     if (status == KERF_OK) status = constrain(shape, schema, shape->tools, shape->tool_count, err);

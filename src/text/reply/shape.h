@@ -11,6 +11,7 @@ enum { KERF_TOOL_COUNT_LIMIT = 2048, KERF_TOOL_NAME_LIMIT = 256 };
 typedef struct {
     const char *name;
     json_object *parameters; /* NULL if it has none */
+    bool is_strict;
 } kerf_tool;
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
     kerf_tool *tools;
     size_t tool_count;
     bool has_schema, one_call;
+    bool is_free; /* the reply may be any text, and only strict tools are held to their parameters */
     kerf_grammar grammar;
     kerf_spot starts[KERF_REASONING_COUNT]; /* KERF_DEAD if any reply will do */
 } kerf_shape;
