@@ -144,7 +144,7 @@ typedef struct {
 
 static void put_text(const reply *out, const char *text, size_t size, bool streams) {
     fwrite(text, 1, size, out->stream);
-    if (streams) fwrite(text, 1, size, stdout);
+    if (streams) cli_write(stdout, text, size);
 }
 
 /* Reasoning goes to stderr, so that stdout has the JSON alone. */
@@ -158,7 +158,7 @@ static cli_exit put_parts(const reply *out, const kerf_event *event, bool stream
         if (parts[i].kind == KERF_PART_CONTENT)
             put_text(out, parts[i].text, parts[i].text_size, streams);
         else if (streams)
-            fwrite(parts[i].text, 1, parts[i].text_size, stderr);
+            cli_write(stderr, parts[i].text, parts[i].text_size);
     }
     return CLI_OK;
 }

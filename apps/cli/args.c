@@ -8,6 +8,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "console.h"
+
 enum { WORD_LIMIT = 32, HELP_COLUMN = 28 };
 
 #define EACH_FLAG(flag, command)                                                            \
@@ -16,12 +18,12 @@ enum { WORD_LIMIT = 32, HELP_COLUMN = 28 };
         for (const cli_flag *(flag) = section_->flags; (flag)->name; (flag)++)
 
 cli_exit cli_misuse(const cli_command *command, const char *format, ...) {
+    char cause[2048];
     va_list values;
     va_start(values, format);
-    fputs("kerf: ", stderr);
-    vfprintf(stderr, format, values);
+    vsnprintf(cause, sizeof cause, format, values);
     va_end(values);
-    fprintf(stderr, "\nSee 'kerf %s%s--help'.\n", command ? command->name : "", command ? " " : "");
+    cli_fail("%s\nSee 'kerf %s%s--help'.", cause, command ? command->name : "", command ? " " : "");
     return CLI_MISUSED;
 }
 

@@ -43,14 +43,35 @@ void cli_console_clear(void) {
     console.bar_shows = false;
 }
 
-/* A message may quote a model's files, whose control characters must not reach the terminal. */
+/* Terminals also obey U+0080 to U+009F. */
+static void write_inert(FILE *stream, const char *text, size_t size) {
+    const unsigned char *bytes = (const unsigned char *)text;
+    size_t written = 0;
+    for (size_t i = 0; i < size; i++) {
+        const bool is_wide = bytes[i] == 0xc2 && i + 1 < size && (bytes[i + 1] & 0xe0) == 0x80;
+        if (!is_wide && bytes[i] != 0x7f && (bytes[i] >= ' ' || bytes[i] == '\n' || bytes[i] == '\t')) continue;
+        fprintf(stream, "%.*s\\u%04x", (int)(i - written), text + written, bytes[i + is_wide]);
+        written = i + is_wide + 1;
+    }
+    fwrite(text + written, 1, size - written, stream);
+}
+
+void cli_write(FILE *stream, const char *text, size_t size) {
+    if (isatty(fileno(stream)))
+        write_inert(stream, text, size);
+    else
+        fwrite(text, 1, size, stream);
+}
+
+/* A message may quote a model's files, and a log may be shown on a terminal later. */
 static void print_line(const char *prefix, const char *format, va_list values) {
     cli_console_clear();
     char line[8192];
-    vsnprintf(line, sizeof line, format, values);
-    for (char *c = line; *c; c++)
-        if ((unsigned char)*c < ' ' && *c != '\n' && *c != '\t') *c = '?';
-    fprintf(stderr, "%s%s\n", prefix, line);
+    const size_t start = (size_t)snprintf(line, sizeof line, "%s", prefix);
+    vsnprintf(line + start, sizeof line - start, format, values);
+    const size_t size = strlen(line);
+    line[size] = '\n';
+    write_inert(stderr, line, size + 1);
 }
 
 void cli_note(const char *format, ...) {
@@ -134,7 +155,9 @@ static void draw_bar(const char *amount, double share) {
     const int room = columns - BAR_CELLS - (int)strlen(" [] 100% ") - (int)strlen(amount);
     snprintf(line, sizeof line, "%.*s [%s] %3d%% %s", room > 0 ? room : 0, console.task, cells, (int)(100 * share),
              amount);
-    fprintf(stderr, "\r%.*s\033[K", columns, line);
+    fputc('\r', stderr);
+    write_inert(stderr, line, strnlen(line, (size_t)columns));
+    fputs("\033[K", stderr);
     console.bar_shows = true;
 }
 

@@ -1,4 +1,4 @@
-/* All that goes to stderr: failures, the library's log, and progress. */
+/* The terminal: untrusted text, and on stderr failures, the library's log and progress. */
 #ifndef KERF_CLI_CONSOLE_H
 #define KERF_CLI_CONSOLE_H
 
@@ -9,6 +9,10 @@ void cli_console_start(bool verbose);
 
 /* Erases the progress bar, if one shows. Call it before writing to stdout, which may be the same terminal. */
 void cli_console_clear(void);
+
+/* Writes text that a model or its files chose. On a terminal, control characters but tab and line feed are spelled as
+   JSON's escapes, so that they stay text. The text must not end inside a character. */
+void cli_write(FILE *stream, const char *text, size_t size);
 
 /* Each prints one line. cli_detail prints it only with --verbose. */
 void cli_note(const char *format, ...) CLI_PRINTF(1, 2);

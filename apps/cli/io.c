@@ -166,7 +166,7 @@ void cli_print_json(json_object *value) {
     size_t size;
     const char *text = cli_json_serialize(value, &size);
     cli_console_clear();
-    fwrite(text, 1, size, stdout);
+    cli_write(stdout, text, size);
     putchar('\n');
     json_object_put(value);
 }

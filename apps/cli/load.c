@@ -90,7 +90,6 @@ cli_exit cli_session_run(cli_session *session, const char *name, cli_exit (*work
 
 cli_exit cli_flag_status(const cli_session *session, kerf_status status, const kerf_error *err) {
     if (status != KERF_E_ARGUMENT) return cli_status(status, err);
-    cli_console_clear();
     return cli_misuse(session->args->command, "%s", err->message);
 }
 

@@ -141,6 +141,29 @@ TEST(ctrl_c_stops_the_answer_and_not_the_chat) {
     leave(&chat);
 }
 
+/* Among 4,000 tokens of a random model are all kinds of control character. */
+TEST(a_replys_control_characters_stay_text_on_a_terminal_alone) {
+    const char *model = tiny_model_write("noisy", &(tiny_model){.layers = 1, .context = 4096});
+#define NOISE "run", model, "--raw", "--ignore-eos", "-n", "4000", "--seed", "1", "--temperature", "100"
+    const outcome piped = succeeded(KERF("go", NOISE));
+    assert_non_null(memchr(piped.out, '\033', piped.out_size));
+    assert_null(memmem(piped.out, piped.out_size, "\\u00", 4));
+    terminal chat = start(WORDS(NOISE, "--verbose"));
+    type(&chat, "go\r");
+    await(&chat, "phase: first token");
+    const char *shown = await(&chat, "phase: reply");
+    for (const unsigned char *at = (const unsigned char *)shown; *at; at++)
+        require((*at >= ' ' && *at != 0x7f && !(*at == 0xc2 && at[1] < 0xa0)) || *at == '\t' || *at == '\n' ||
+                    (*at == '\r' && at[1] == '\n'),
+                "the terminal got %#x", *at);
+    assert_has(shown, "\\u001b");
+    assert_has(shown, "\\u007f");
+    await_prompt(&chat, "\n> ");
+    leave(&chat);
+    assert_exits(1, "a\\u001b[2J\\u009b", KERF("", "run", "./a\033[2J\xc2\x9b"));
+    assert_exits(2, "a\\u001b[2J", KERF("", "run", model, "--top-k", "a\033[2J"));
+}
+
 int main(void) {
     if (access("/dev/pts/ptmx", F_OK) != 0) {
         print_message("skipped: this system has no pseudo-terminals\n");
@@ -150,6 +173,7 @@ int main(void) {
         cmocka_unit_test(lines_can_be_edited_and_recalled),
         cmocka_unit_test(later_turns_hold_the_conversation_and_reuse_its_pages),
         cmocka_unit_test(ctrl_c_stops_the_answer_and_not_the_chat),
+        cmocka_unit_test(a_replys_control_characters_stay_text_on_a_terminal_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
