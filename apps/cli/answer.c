@@ -10,13 +10,13 @@ enum { POLL_MS = 20 };
 
 const cli_flag cli_reply_flags[] = {
     {"max-tokens", CLI_INTEGER, "N", "most tokens of a reply (default: until the context is full)", 1, INT32_MAX, 'n'},
-    {"temperature", CLI_REAL, "T", "0 takes the likeliest token", 0, .max = 100},
-    {"top-k", CLI_INTEGER, "N", "draw from the N likeliest tokens; 0 for all", 0, .max = INT32_MAX},
-    {"top-p", CLI_REAL, "P", "draw from the likeliest tokens that add up to P", 0, .max = 1},
-    {"min-p", CLI_REAL, "P", "drop tokens less than P times as likely as the best", 0, .max = 1},
-    {"repetition-penalty", CLI_REAL, "X", "divides the logits of tokens seen before; 1 for none", 0.01, .max = 100},
-    {"presence-penalty", CLI_REAL, "X", "is taken once from the logits of the reply's tokens", -2, .max = 2},
-    {"frequency-penalty", CLI_REAL, "X", "is taken for each time that the reply has a token", -2, .max = 2},
+    {"temperature", CLI_REAL, "T", .help = "0 takes the likeliest token"},
+    {"top-k", CLI_REAL, "N", .help = "draw from the N likeliest tokens; 0 for all"},
+    {"top-p", CLI_REAL, "P", .help = "draw from the likeliest tokens that add up to P"},
+    {"min-p", CLI_REAL, "P", .help = "drop tokens less than P times as likely as the best"},
+    {"repetition-penalty", CLI_REAL, "X", .help = "divides the logits of tokens seen before; 1 for none"},
+    {"presence-penalty", CLI_REAL, "X", .help = "is taken once from the logits of the reply's tokens"},
+    {"frequency-penalty", CLI_REAL, "X", .help = "is taken for each time that the reply has a token"},
     {"seed", CLI_INTEGER, "S", .help = "replays a run (default: a fresh one, which is reported)"},
     {"stop", CLI_TEXT, "TEXT", .help = "end the reply before this text; may be repeated"},
     {"ignore-eos", CLI_SWITCH, .help = "go on past the model's end tokens"},
@@ -24,48 +24,41 @@ const cli_flag cli_reply_flags[] = {
     {0},
 };
 
-static const struct {
-    const char *flag;
-    uint32_t bit;
-    size_t offset;
-} real_settings[] = {
-    {"temperature", KERF_GIVEN_TEMPERATURE, offsetof(kerf_sampling, temperature)},
-    {"top-p", KERF_GIVEN_TOP_P, offsetof(kerf_sampling, top_p)},
-    {"min-p", KERF_GIVEN_MIN_P, offsetof(kerf_sampling, min_p)},
-    {"repetition-penalty", KERF_GIVEN_REPETITION_PENALTY, offsetof(kerf_sampling, repetition_penalty)},
-    {"presence-penalty", KERF_GIVEN_PRESENCE_PENALTY, offsetof(kerf_sampling, presence_penalty)},
-    {"frequency-penalty", KERF_GIVEN_FREQUENCY_PENALTY, offsetof(kerf_sampling, frequency_penalty)},
-};
-
-static double *real_setting(kerf_sampling *sampling, size_t i) {
-    return (double *)((char *)sampling + real_settings[i].offset);
-}
-
-static kerf_sampling sampling_from_flags(const cli_args *args, const cli_conversation *conversation) {
-    kerf_sampling sampling = {
-        .size = sizeof sampling,
-        .seed = cli_integer(args, "seed", conversation->seed),
-        .top_k = (int64_t)cli_integer(args, "top-k", 0),
-    };
-    if (cli_has(args, "seed") || conversation->has_seed) sampling.given |= KERF_GIVEN_SEED;
-    if (cli_has(args, "top-k")) sampling.given |= KERF_GIVEN_TOP_K;
-    for (size_t i = 0; i < CLI_COUNT(real_settings); i++) {
-        *real_setting(&sampling, i) = cli_real(args, real_settings[i].flag, 0);
-        if (cli_has(args, real_settings[i].flag)) sampling.given |= real_settings[i].bit;
+/* The real flags above are the library's settings, with '-' for '_'. */
+cli_exit cli_read_sampling(kerf_sampling *out, const cli_args *args) {
+    *out = (kerf_sampling){.size = sizeof *out, .seed = cli_integer(args, "seed", 0)};
+    if (cli_has(args, "seed")) out->given = KERF_GIVEN_SEED;
+    for (const cli_flag *flag = cli_reply_flags; flag->name; flag++) {
+        if (flag->kind != CLI_REAL || !cli_has(args, flag->name)) continue;
+        char name[32];
+        snprintf(name, sizeof name, "%s", flag->name);
+        for (char *dash = name; (dash = strchr(dash, '-'));) *dash = '_';
+        kerf_error err;
+        if (kerf_sampling_set(out, name, cli_real(args, flag->name, 0), &err) != KERF_OK)
+            return cli_misuse(args->command, "--%s is out of range: %s", flag->name, err.message);
     }
-    return sampling;
+    return CLI_OK;
 }
 
 /* Writes the flags that replay a reply. They are shown unasked if the seed or the model's files decided anything. */
 static void log_sampling(const cli_session *session, uint32_t given, kerf_sampling in_force) {
+    const struct {
+        const char *flag;
+        double value;
+    } reals[] = {{"temperature", in_force.temperature},
+                 {"top-p", in_force.top_p},
+                 {"min-p", in_force.min_p},
+                 {"repetition-penalty", in_force.repetition_penalty},
+                 {"presence-penalty", in_force.presence_penalty},
+                 {"frequency-penalty", in_force.frequency_penalty}};
     char flags[512];
     int size = 0;
-    for (size_t i = 0; i < CLI_COUNT(real_settings); i++) {
-        const double value = *real_setting(&in_force, i);
+    for (size_t i = 0; i < CLI_COUNT(reals); i++) {
+        const double value = reals[i].value;
         char digits[32];
         snprintf(digits, sizeof digits, "%.*g", DBL_DIG, value);
         if (strtod(digits, NULL) != value) snprintf(digits, sizeof digits, "%.*g", DBL_DECIMAL_DIG, value);
-        size += snprintf(flags + size, sizeof flags - (size_t)size, " --%s %s", real_settings[i].flag, digits);
+        size += snprintf(flags + size, sizeof flags - (size_t)size, " --%s %s", reals[i].flag, digits);
     }
     const bool uses_files = kerf_model_describe(session->model)->sampling->given & ~given;
     if (in_force.temperature > 0 && !(given & KERF_GIVEN_SEED)) cli_note("seed: %" PRIu64, in_force.seed);
@@ -111,7 +104,9 @@ static cli_exit submit(kerf_request **out, const cli_session *session, cli_conve
                        const kerf_tokens *prompt) {
     const cli_args *args = session->args;
     const char *stops[CLI_GIVEN_LIMIT + 1];
-    const kerf_sampling sampling = sampling_from_flags(args, conversation);
+    kerf_sampling sampling;
+    CLI_TRY(cli_read_sampling(&sampling, args));
+    if (conversation->has_seed) sampling.seed = conversation->seed, sampling.given |= KERF_GIVEN_SEED;
     const kerf_request_options options = {
         .size = sizeof options,
         .flags = (cli_has(args, "json") ? KERF_REQUEST_LOGITS_HASH : 0) |

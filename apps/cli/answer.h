@@ -8,6 +8,8 @@
 
 extern const cli_flag cli_reply_flags[];
 
+cli_exit cli_read_sampling(kerf_sampling *out, const cli_args *args);
+
 /* A zeroed one has said nothing yet. The caller releases `messages`. */
 typedef struct {
     json_object *messages;

@@ -100,7 +100,9 @@ static cli_exit read_real(cli_given *given, const cli_command *command, const ch
     const cli_flag *flag = given->flag;
     char *end;
     given->real = strtod(text, &end);
-    if (end != text && !*end && given->real >= flag->min && given->real <= flag->max) return CLI_OK;
+    const bool is_number = end != text && !*end;
+    if (flag->max == 0) return is_number ? CLI_OK : cli_misuse(command, "--%s is a number, not '%s'", flag->name, text);
+    if (is_number && given->real >= flag->min && given->real <= flag->max) return CLI_OK;
     return cli_misuse(command, "--%s is a number from %g to %g, not '%s'", flag->name, flag->min, flag->max, text);
 }
 

@@ -17,7 +17,7 @@ typedef enum {
     CLI_TEXT,
     CLI_CHOICE,  /* one of the words that '|' parts in `value`, in any letter case */
     CLI_INTEGER, /* from `min` to `max`; with a `max` of 0, up to UINT64_MAX */
-    CLI_REAL,    /* from `min` to `max` */
+    CLI_REAL,    /* from `min` to `max`; with a `max` of 0, any number */
 } cli_kind;
 
 /* A list of flags ends with a zeroed row. */

@@ -81,6 +81,7 @@ static cli_exit run(const cli_args *args) {
         return cli_misuse(args->command, "--system needs the chat template, which --raw skips");
     if (cli_has(args, "schema") && cli_has(args, "ignore-eos"))
         return cli_misuse(args->command, "--schema needs the end token, which --ignore-eos ignores");
+    CLI_TRY(cli_read_sampling(&(kerf_sampling){0}, args)); /* before any weights load */
     CLI_TRY(cli_with_ranks(args, run_model));
     cli_phases_end("closing");
     return CLI_OK;

@@ -6,19 +6,8 @@
 
 enum { BIAS_LIMIT = 100 };
 
-static const struct {
-    const char *key;
-    uint32_t bit;
-    size_t offset;
-    double least, most;
-} reals[] = {
-    {"temperature", KERF_GIVEN_TEMPERATURE, offsetof(kerf_sampling, temperature), 0, 100},
-    {"top_p", KERF_GIVEN_TOP_P, offsetof(kerf_sampling, top_p), 0, 1},
-    {"min_p", KERF_GIVEN_MIN_P, offsetof(kerf_sampling, min_p), 0, 1},
-    {"repetition_penalty", KERF_GIVEN_REPETITION_PENALTY, offsetof(kerf_sampling, repetition_penalty), 0.01, 100},
-    {"presence_penalty", KERF_GIVEN_PRESENCE_PENALTY, offsetof(kerf_sampling, presence_penalty), -100, 100},
-    {"frequency_penalty", KERF_GIVEN_FREQUENCY_PENALTY, offsetof(kerf_sampling, frequency_penalty), -100, 100},
-};
+static const char *const sampling_keys[] = {
+    "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty"};
 
 /* Other servers' ways to shape a reply. To pass over one would change the answer unannounced. */
 static const srv_unsupported unsupported[] = {
@@ -58,19 +47,22 @@ static const char *const harmless[] = {"model",
                                        "cache_control",
                                        NULL};
 
+static void read_setting(kerf_sampling *sampling, srv_field field) {
+    kerf_error err;
+    if (!field.value) return;
+    if (!srv_is(field, json_type_int) && !srv_is(field, json_type_double))
+        srv_refuse(field, "must be a number");
+    else if (kerf_sampling_set(sampling, field.key, json_object_get_double(field.value), &err) != KERF_OK)
+        srv_refuse(field, "is out of range: %s", err.message);
+}
+
 static void read_sampling(kerf_sampling *sampling, const srv_field *body) {
-    for (size_t i = 0; i < SRV_COUNT(reals); i++) {
-        const srv_field field = srv_member(body, reals[i].key);
-        *(double *)((char *)sampling + reals[i].offset) = srv_real(field, reals[i].least, reals[i].most, 0);
-        if (field.value) sampling->given |= reals[i].bit;
-    }
-    const srv_field top_k = srv_member(body, "top_k"), seed = srv_member(body, "seed");
-    sampling->top_k = srv_integer(top_k, -1, INT32_MAX, 0);
-    sampling->seed = (uint64_t)srv_integer(seed, INT64_MIN, INT64_MAX, 0);
-    if (sampling->seed == INT64_MAX) sampling->seed = json_object_get_uint64(seed.value);
-    const bool has_seed = seed.value && json_object_get_int64(seed.value) != -1; /* which clients send to mean any */
-    if (!has_seed) sampling->seed = 0;
-    sampling->given |= (top_k.value ? KERF_GIVEN_TOP_K : 0) | (has_seed ? KERF_GIVEN_SEED : 0);
+    for (size_t i = 0; i < SRV_COUNT(sampling_keys); i++) read_setting(sampling, srv_member(body, sampling_keys[i]));
+    const srv_field seed = srv_member(body, "seed");
+    const int64_t given = srv_integer(seed, INT64_MIN, INT64_MAX, -1);
+    if (given == -1) return; /* which clients send to mean any */
+    sampling->seed = given == INT64_MAX ? json_object_get_uint64(seed.value) : (uint64_t)given;
+    sampling->given |= KERF_GIVEN_SEED;
 }
 
 static int32_t last_id(const srv_job *job) {

@@ -31,6 +31,9 @@ typedef struct {
     double frequency_penalty;  /* on tokens of the reply, for each time */
 } kerf_sampling;
 
+/* Sets the field of that name, any but `seed`, and its bit in `given`. Fails if the value is out of range. */
+KERF_API kerf_status kerf_sampling_set(kerf_sampling *sampling, const char *name, double value, kerf_error *err);
+
 enum { KERF_MODEL_IGNORE_SAMPLING = 1 << 0 }; /* built-in sampling defaults, whatever the model's files say */
 
 typedef struct {

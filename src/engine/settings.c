@@ -31,12 +31,25 @@ static double get(const kerf_sampling *from, const setting *s) {
 /* False if the value is out of range. */
 static bool set(kerf_sampling *to, const setting *s, double value) {
     if (!(value >= s->least && value <= s->most)) return false;
+    if (s->bit == KERF_GIVEN_TOP_K && value != (double)(int64_t)value) return false;
     if (s->bit == KERF_GIVEN_TOP_K)
         to->top_k = (int64_t)value;
     else
         *(double *)((char *)to + s->offset) = value;
     to->given |= s->bit;
     return true;
+}
+
+static kerf_status set_or_fail(kerf_sampling *to, const setting *s, double value, kerf_error *err) {
+    if (set(to, s, value)) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "%s is %g, and must be a %snumber from %g to %.10g", s->name, value,
+                     s->bit == KERF_GIVEN_TOP_K ? "whole " : "", s->least, s->most);
+}
+
+kerf_status kerf_sampling_set(kerf_sampling *sampling, const char *name, double value, kerf_error *err) {
+    for (const setting *s = settings; s < settings + KERF_COUNT(settings); s++)
+        if (strcmp(s->name, name) == 0) return set_or_fail(sampling, s, value, err);
+    return kerf_fail(err, KERF_E_ARGUMENT, "no sampling setting is named '%.80s'", name);
 }
 
 kerf_sampling kerf_settings_default(const kerf_checkpoint *checkpoint, const kerf_observer *observer) {
@@ -75,9 +88,7 @@ kerf_status kerf_settings_resolve(kerf_sampling *out, const kerf_sampling *given
     *out = (kerf_sampling){.size = sizeof *out, .given = KERF_GIVEN_SEED, .seed = asked.seed};
     for (const setting *s = settings; s < settings + KERF_COUNT(settings); s++) {
         const double value = get(asked.given & s->bit || get(&asked, s) != 0 ? &asked : defaults, s);
-        if (!set(out, s, value))
-            return kerf_fail(err, KERF_E_ARGUMENT, "%s is %g, and must be from %g to %.10g", s->name, value, s->least,
-                             s->most);
+        KERF_TRY(set_or_fail(out, s, value, err));
     }
     return asked.given & KERF_GIVEN_SEED || asked.seed ? KERF_OK : draw_seed(&out->seed, err);
 }

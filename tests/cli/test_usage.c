@@ -32,9 +32,12 @@ TEST(values_are_checked_before_any_work) {
     const char *const not_counts[] = {"0", "-1", "1025", "2x", "1.5", "", " 2", "99999999999999999999"};
     for (size_t i = 0; i < KERF_COUNT(not_counts); i++)
         assert_exits(2, "--threads is a whole number from 1 to 1024", KERF("", "run", "m", "--threads", not_counts[i]));
-    const char *const not_shares[] = {"1.01", "-0.1", "nan", "inf", "0,5", ""};
+    const char *const not_shares[] = {"1.01", "-0.1", "nan", "inf"};
     for (size_t i = 0; i < KERF_COUNT(not_shares); i++)
-        assert_exits(2, "--top-p is a number from 0 to 1", KERF("", "run", "m", "--top-p", not_shares[i]));
+        assert_exits(2, "a number from 0 to 1", KERF("", "run", "m", "--top-p", not_shares[i]));
+    assert_exits(2, "--top-p is a number, not '0,5'", KERF("", "run", "m", "--top-p", "0,5"));
+    assert_exits(2, "--top-p is a number, not ''", KERF("", "run", "m", "--top-p", ""));
+    assert_exits(2, "from -100 to 100", KERF("", "run", "m", "--presence-penalty", "101"));
     assert_exits(2, "to 18446744073709551615", KERF("", "run", "m", "--seed=18446744073709551616"));
     assert_exits(2, "--isa is one of portable|", KERF("", "run", "m", "--isa=avx"));
     assert_exits(2, "-n needs a value", KERF("", "run", "m", "-n"));

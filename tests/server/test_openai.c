@@ -213,6 +213,8 @@ TEST(bad_requests_are_named) {
         {CHAT, "{'messages':[7]}", "messages[0]"},
         {CHAT, "{'messages':[{'role':'user','content':[{'type':'image_url'}]}]}", "image_url"},
         {CHAT, "{" HI ",'temperature':'hot'}", "temperature must be a number"},
+        {CHAT, "{" HI ",'top_k':1.5}", "must be a whole number from -1"},
+        {CHAT, "{" HI ",'presence_penalty':-101}", "from -100 to 100"},
         {CHAT, "{" HI ",'top_p':NaN}", "not valid JSON at byte"},
         {CHAT, "{" HI ",'top_p':1e999}", "top_p"},
         {CHAT, "{" HI ",'metadata':{'a':-Infinity}}", ": -Infinity"},
