@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../../apps/server/state.h"
 #include "server/harness.h"
 
 #define LONG_REPLY "'max_tokens':400,'ignore_eos':true"
@@ -91,7 +92,7 @@ TEST(bodies_have_limits) {
     expect_refusal(post(COMPLETE, "{'prompt':['a','%064d'],'stream':true}", 0), 400,
                    "64 tokens, and the context holds 64");
     expect(post(COMPLETE, "{'prompt':'%065d'}", 0), "/error/code", "'context_length_exceeded'");
-    expect_refusal(post(CHAT, "{" HI ",'tools':[{'type':'function','function':{'name':'f'}}]}"), 400, "tool");
+    expect_refusal(post(CHAT, "{" HI ",'tools':[{'type':'function','function':{'name':'f'}}]}"), 400, "no form of tool call");
     stop();
 }
 
@@ -210,7 +211,7 @@ static void interrupt_twice(void) {
     await_held();
     interrupt_once();
     srv_interrupt(server);
-    usleep(100000);
+    await(server->aborting);
 }
 
 TEST(streams_end_properly_when_the_server_does) {

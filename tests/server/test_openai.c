@@ -100,7 +100,9 @@ TEST(calls_have_an_index_an_id_and_a_reason) {
     script(two);
     expect(post(CHAT, "{" HI "," ADD_TOOL ",'max_tokens':45}"), "/choices/0/finish_reason", "'length'");
     script(two);
-    expect(post(CHAT, "{" HI "," ADD_TOOL ",'tool_choice':'none'}"), "/choices/0/message/tool_calls", "null");
+    r = post(CHAT, "{" HI "," ADD_TOOL ",'tool_choice':'none'}");
+    assert_non_null(strstr(text_at(r, "/choices/0/message/content"), "{\"a\": 2}"));
+    expect(r, "/choices/0/message/tool_calls", "null");
 
     script(NULL);
     r = post(CHAT, "{" HI "," ADD_TOOL
@@ -234,7 +236,7 @@ TEST(bad_requests_are_named) {
         {CHAT,
          "{" HI
          ",'stream':true,'response_format':{'type':'json_schema','json_schema':{'schema':{'not':{'type':'null'}}}}}",
-         "not"},
+         "the keyword 'not'"},
         {COMPLETE, "{'prompt':[320]}", "prompt[0] must be an integer from 0 to 319"},
         {COMPLETE, "{'prompt':[[1],[-1]]}", "prompt[1][0]"},
         {COMPLETE, "{'prompt':''}", "no tokens"},

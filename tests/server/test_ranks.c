@@ -31,7 +31,13 @@ static int start_endless(bool streams) {
     char body[128];
     snprintf(body, sizeof body, ENDLESS, streams ? "true" : "false");
     const int socket = send_request(COMPLETE, "", body);
-    if (streams) assert_int_equal(recv(socket, (char[1]){0}, 1, MSG_PEEK), 1);
+    if (!streams) {
+        await(metric("requests_running") == 1);
+        return socket;
+    }
+    char start[sizeof "HTTP/1.1 200"] = {0};
+    recv(socket, start, sizeof start - 1, MSG_PEEK | MSG_WAITALL);
+    assert_string_equal(start, "HTTP/1.1 200");
     return socket;
 }
 
