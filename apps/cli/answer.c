@@ -61,7 +61,8 @@ static void log_sampling(const cli_session *session, uint32_t given, kerf_sampli
         size += snprintf(flags + size, sizeof flags - (size_t)size, " --%s %s", reals[i].flag, digits);
     }
     const bool uses_files = kerf_model_describe(session->model)->sampling->given & ~given;
-    if (in_force.temperature > 0 && !(given & KERF_GIVEN_SEED)) cli_note("seed: %" PRIu64, in_force.seed);
+    if (!uses_files && in_force.temperature > 0 && !(given & KERF_GIVEN_SEED))
+        cli_note("seed: %" PRIu64, in_force.seed);
     (uses_files ? cli_note : cli_detail)("sampling%s:%s --top-k %" PRId64 " --seed %" PRIu64,
                                          uses_files ? ", with the model's defaults" : "", flags,
                                          in_force.top_k > 0 ? in_force.top_k : 0, in_force.seed);

@@ -62,6 +62,11 @@ static cli_exit refuse_flag(const cli_command *command, const char *word, size_t
     return cli_misuse(command, "%s has no flag %.*s; did you mean --%s?", command->name, (int)size, word, guess.best);
 }
 
+static cli_exit refuse_operand(const cli_command *command, const char *word) {
+    if (command->text_hint) return cli_misuse(command, "unexpected argument '%.200s': %s", word, command->text_hint);
+    return cli_misuse(command, "unexpected argument '%s'", word);
+}
+
 static const cli_flag *find_flag(const cli_command *command, const char *word, size_t size) {
     EACH_FLAG(flag, command) {
         if (word[1] != '-' && size == 2 && word[1] == flag->letter) return flag;
@@ -119,7 +124,8 @@ static cli_exit read_flag(cli_args *args, char ***words) {
     if (flag->kind == CLI_SWITCH) return word[size] ? cli_misuse(command, "--%s takes no value", flag->name) : CLI_OK;
 
     char *text = word[size] ? word + size + 1 : *++*words;
-    if (!text) return cli_misuse(command, "%s needs a value: %s", word, flag->value);
+    if (!text || (!*text && strcmp(flag->value, "FILE") == 0))
+        return cli_misuse(command, "%.*s needs a value: %s", (int)size, word, flag->value);
     given->text = text;
     switch (flag->kind) {
     case CLI_CHOICE: return read_choice(given, command, text);
@@ -137,7 +143,7 @@ cli_exit cli_parse(cli_args *out, const cli_command *command, char **words) {
     for (bool flags_ended = false; *words; words++) {
         const char *word = *words;
         if (flags_ended || word[0] != '-' || word[1] == '\0') {
-            if (out->operand_count == most) return cli_misuse(command, "unexpected argument '%s'", word);
+            if (out->operand_count == most) return refuse_operand(command, word);
             out->operands[out->operand_count++] = word;
         } else if (strcmp(word, "--") == 0) {
             flags_ended = true;

@@ -6,8 +6,8 @@
 #include "ranks.h"
 
 static const cli_flag flags[] = {
-    {"mode", CLI_TEXT, "MODE",
-     .help = "decode, multi_seq, prefill, draft, verify or verify_batch (default: by the rows)"},
+    {"mode", CLI_CHOICE, "decode|multi_seq|prefill|draft|verify|verify_batch",
+     .help = "the kind of step (default: by the rows)"},
     {"rows", CLI_INTEGER, "N", "rows of the step", 1, .max = KERF_CHUNK_LIMIT},
     {"runs", CLI_TEXT, "RUNS", .help = "of a verify_batch step: '4x3 2x1' is 3 sequences of 4 rows, then 1 of 2"},
     {"peaks", CLI_SWITCH, .help = "measure the device's peaks now; timed launches show their share"},

@@ -43,6 +43,7 @@ cli_exit cli_with_ranks(const cli_args *args, cli_exit (*work)(cli_session *sess
     CLI_TRY(cli_status(kerf_cluster_join(&session.options.cluster, &options, &err), &err));
     kerf_cluster *cluster = session.options.cluster;
     if (cluster) cli_phase("joining");
+    if (!cluster && session.options.split) cli_note("kerf: warning: --split has no effect without mpirun");
     const cli_exit result =
         kerf_cluster_rank(cluster) > 0 ? follow(&session) : cli_session_run(&session, args->operands[0], work);
     if (cluster) fflush(stdout);

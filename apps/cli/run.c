@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "answer.h"
@@ -68,6 +69,9 @@ static cli_exit run_model(cli_session *session) {
     if (schema) CLI_TRY(compile_schema(session, schema));
     session->options.max_sequences = 1;
     const char *prompt = cli_text(session->args, "prompt", NULL);
+    int waiting = 0;
+    if (prompt && !isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0)
+        cli_note("kerf: warning: stdin is not read, since --prompt is given");
     if (prompt) return answer_once(session, prompt, strlen(prompt));
     if (isatty(STDIN_FILENO) || cli_has(session->args, "chat")) return cli_chat(session);
     if (session->options.cluster) cli_note("Reading the prompt from stdin, to its end; --chat takes a turn a line.");
@@ -91,6 +95,7 @@ const cli_command cli_run = {
     .name = "run",
     .summary = "Chat with a model, or answer one prompt",
     .operands = {"MODEL"},
+    .text_hint = "give a prompt with -p",
     .sections = {{"Prompt", flags},
                  {"Reply", cli_reply_flags},
                  {"Engine", cli_engine_flags},

@@ -173,6 +173,7 @@ const cli_command cli_score = {
     .name = "score",
     .summary = "Print the log-probabilities of the text on stdin",
     .operands = {"MODEL"},
+    .text_hint = "the text comes on stdin",
     .sections = {{"Scoring", flags},
                  {"Engine", cli_engine_flags},
                  {"Under mpirun", cli_rank_flags},

@@ -47,6 +47,7 @@ const cli_command cli_tokenize = {
     .name = "tokenize",
     .summary = "Print the token ids of the text on stdin",
     .operands = {"MODEL"},
+    .text_hint = "the text comes on stdin",
     .sections = {{"Input", flags}, {"Output", cli_output_flags}},
     .run = tokenize,
 };

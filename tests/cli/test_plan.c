@@ -53,7 +53,7 @@ TEST(mode_and_rows_choose_the_step) {
     assert_int_equal(count_of(KERF_JSON("", "plan", model, "--rows", "2048"), "max_rows"), 2048);
     assert_int_equal(count_of(KERF_JSON("", "plan", model, "--mode", "multi_seq", "--rows", "64"), "max_rows"), 64);
     assert_exits(2, "no decode step of 2 rows", KERF("", "plan", model, "--mode", "decode", "--rows", "2"));
-    assert_exits(2, "no mode is called 'fast'", KERF("", "plan", model, "--mode", "fast"));
+    assert_exits(2, "verify_batch, not 'fast'", KERF("", "plan", model, "--mode", "fast"));
 }
 
 static const json_object *group_of_rule(const json_object *plan, const char *rule) {

@@ -40,10 +40,11 @@ TEST(values_are_checked_before_any_work) {
     assert_exits(2, "from -100 to 100", KERF("", "run", "m", "--presence-penalty", "101"));
     assert_exits(2, "to 18446744073709551615", KERF("", "run", "m", "--seed=18446744073709551616"));
     assert_exits(2, "--isa is one of portable|", KERF("", "run", "m", "--isa=avx"));
+    assert_exits(2, "--rules needs a value", KERF("", "run", "m", "--rules", ""));
     assert_exits(2, "-n needs a value", KERF("", "run", "m", "-n"));
     assert_exits(2, "--raw takes no value", KERF("", "run", "m", "--raw=no"));
     assert_exits(2, "run needs MODEL", KERF("", "run", "-p", "hi"));
-    assert_exits(2, "unexpected argument 'hi'", KERF("", "run", "m", "hi"));
+    assert_exits(2, "unexpected argument 'hi': give a prompt with -p", KERF("", "run", "m", "hi"));
     assert_exits(2, "--system needs the chat template", KERF("", "run", "m", "--raw", "--system", "s"));
 }
 
