@@ -151,6 +151,11 @@ void srv_accept(const srv_field *root, const char *const *keys) {
     for (; *keys; keys++) srv_member(root, *keys);
 }
 
+void srv_forget(const srv_field *root, const char *key) {
+    if (json_object_object_get_ex(json_object_get_userdata(root->value), key, NULL))
+        json_object_object_del(root->value, key);
+}
+
 void srv_list_unknown(srv_text *out, const srv_field *root) {
     static const char safe[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
     json_object *marks = json_object_get_userdata(root->value);

@@ -57,6 +57,9 @@ void srv_refuse_unsupported(const srv_field *object, const srv_unsupported *fiel
 /* Marks members of the root that cannot change a reply. `keys` ends with NULL. */
 void srv_accept(const srv_field *root, const char *const *keys);
 
+/* Frees a member of the root, if it has been read. No field of it may be used again. */
+void srv_forget(const srv_field *root, const char *key);
+
 /* Lists the members of the root that nothing asked for, in a form that is safe in a header. */
 void srv_list_unknown(srv_text *out, const srv_field *root);
 

@@ -40,18 +40,18 @@ static bool is_foreign(const char *at) {
 static bool scan(const srv_text *text, srv_problem *problem) {
     if (strncmp(srv_string(text), "\xff\xfe", 2) == 0 || strncmp(srv_string(text), "\xfe\xff", 2) == 0)
         return srv_fail(problem, 400, NULL, "the body is UTF-16: send it as UTF-8");
-    size_t containers = 0, values = 0;
+    size_t values = 0;
     for (size_t i = 0; i < text->size; i++) {
-        containers += text->data[i] == '{' || text->data[i] == '[';
-        values += text->data[i] == ',';
         const char *at = text->data + i;
+        values += *at == '{' || *at == '[' ? SRV_CONTAINER_WEIGHT : *at == ',' || *at == ':';
         if (*at == '"' && !scan_string(text, &i, problem)) return false;
         if (*at == '-' || after_digits(at) > at ? !scan_number(text, &i) : is_foreign(at))
             return srv_fail(problem, 400, NULL, "the body is not valid JSON at byte %zu: %.12s", i, at);
     }
-    if (containers <= SRV_CONTAINER_LIMIT && values < SRV_VALUE_LIMIT) return true;
-    return srv_fail(problem, 413, NULL, "the body passes the limit of %d objects and lists, or of %d values",
-                    SRV_CONTAINER_LIMIT, SRV_VALUE_LIMIT);
+    if (values <= SRV_VALUE_LIMIT) return true;
+    return srv_fail(problem, 413, NULL,
+                    "the body passes the limit of %d keys and values, where an object or a list counts as %d",
+                    SRV_VALUE_LIMIT, SRV_CONTAINER_WEIGHT);
 }
 
 json_object *srv_parse(const srv_text *text, srv_problem *problem) {

@@ -4,7 +4,8 @@
 
 #include "fields.h"
 
-enum { SRV_DEPTH_LIMIT = 100, SRV_CONTAINER_LIMIT = 1 << 17, SRV_VALUE_LIMIT = 1 << 21 };
+/* Keys count as values, and an object or a list as many, by the memory that each takes. */
+enum { SRV_DEPTH_LIMIT = 100, SRV_VALUE_LIMIT = 1 << 20, SRV_CONTAINER_WEIGHT = 10 };
 
 /* One JSON object in UTF-8, or NULL. */
 json_object *srv_parse(const srv_text *text, srv_problem *problem);

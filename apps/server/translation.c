@@ -79,6 +79,9 @@ void srv_translation_tools(srv_translation *self, srv_field tools, const char *t
 void srv_translation_end(srv_translation *self, srv_job *job, bool generates) {
     srv_copy_member(&self->chat, "chat_template_kwargs", srv_member(&job->body, "chat_template_kwargs"));
     srv_puts(&self->chat, "}");
+    /* The conversation is about to be parsed twice more, and can take hundreds of megabytes each time. */
+    static const char *const translated[] = {"messages", "input", "system", "chat_template_kwargs"};
+    for (size_t i = 0; i < SRV_COUNT(translated); i++) srv_forget(&job->body, translated[i]);
     const srv_field root = {.value = job->problem.status ? NULL : srv_parse(&self->chat, &job->problem),
                             .problem = &job->problem};
     srv_text_free(&self->chat);

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "text/tokenizer/pattern.h"
+
 enum { NONE = -1 };
 
 /* The word is a linked list of these. One that its left neighbour has absorbed has the id NONE. */
@@ -125,6 +127,11 @@ kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_slice w
                             kerf_error *err) {
     const int32_t whole = bpe->ignore_merges ? kerf_vocab_find(&bpe->vocab, word) : NONE;
     if (is_ordinary(bpe, whole)) return kerf_id_list_push(out, whole, err);
+    if (word.size > KERF_WORD_SIZE_LIMIT) return kerf_fail_long_word(err);
+    if (word.size > scratch->symbol_capacity) { /* growing it would double it */
+        kerf_bpe_scratch_free(scratch);
+        *scratch = (kerf_bpe_scratch){0};
+    }
     /* The heap starts with fewer than n candidates, and each of fewer than n merges takes one and offers two. */
     if (!KERF_RESERVE(scratch->symbols, scratch->symbol_capacity, word.size) ||
         !KERF_RESERVE(scratch->heap, scratch->heap_capacity, 2 * word.size))

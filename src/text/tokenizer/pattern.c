@@ -3,7 +3,7 @@
 #include <oniguruma.h>
 #include <pthread.h>
 
-enum { STEPS_PER_BYTE = 512, STEPS_PER_TEXT = 1 << 20, FREE_STEPS_PER_SEARCH = 1024 };
+enum { STEPS_PER_BYTE = 512, STEPS_PER_TEXT = 1 << 20, FREE_STEPS_PER_SEARCH = 1024, STACK_SLACK = 1024 };
 
 /* Oniguruma sets up its tables on first use, with no lock. After that, compiling and searching share nothing. */
 static void start_oniguruma(void) { onig_initialize((OnigEncoding[]){ONIG_ENCODING_UTF8}, 1); }
@@ -30,7 +30,14 @@ void kerf_pattern_free(kerf_pattern *pattern) { onig_free(pattern); }
 kerf_status kerf_matcher_init(kerf_matcher *matcher, size_t size, kerf_error *err) {
     *matcher =
         (kerf_matcher){onig_region_new(), onig_new_match_param(), STEPS_PER_TEXT + (uint64_t)size * STEPS_PER_BYTE};
-    return matcher->region && matcher->limits ? KERF_OK : kerf_fail_memory(err);
+    if (!matcher->region || !matcher->limits) return kerf_fail_memory(err);
+    onig_set_match_stack_limit_size_of_match_param(matcher->limits, KERF_WORD_SIZE_LIMIT + STACK_SLACK);
+    return KERF_OK;
+}
+
+kerf_status kerf_fail_long_word(kerf_error *err) {
+    return kerf_fail(err, KERF_E_LIMIT, "a word of the text is longer than the limit of %d bytes",
+                     KERF_WORD_SIZE_LIMIT);
 }
 
 void kerf_matcher_free(kerf_matcher *matcher) {
@@ -58,6 +65,7 @@ static kerf_status search_from(kerf_search *search, size_t from, kerf_matcher *m
         search->found = code >= 0;
         if (search->found) search->match = (kerf_range){(size_t)code, (size_t)KERF_MAX(matcher->region->end[0], code)};
         if (code >= ONIG_MISMATCH) return KERF_OK;
+        if (code == ONIGERR_MATCH_STACK_LIMIT_OVER) return kerf_fail_long_word(err);
         if (code != ONIGERR_RETRY_LIMIT_IN_MATCH_OVER && code != ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER)
             return kerf_fail_memory(err);
         KERF_TRY(kerf_matcher_spend(matcher, steps * 4, err));

@@ -6,6 +6,11 @@
 
 enum { KERF_PATTERN_SIZE_LIMIT = 1 << 14 };
 
+/* Matching a word and merging it each take some 50 bytes of memory for each of its own. */
+enum { KERF_WORD_SIZE_LIMIT = 8 << 20 };
+
+kerf_status kerf_fail_long_word(kerf_error *err);
+
 /* What the tokenizers package takes for the characters of a word, as the inside of a class. */
 #define KERF_WORD_CHARACTERS "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}\\x{200c}\\x{200d}"
 
