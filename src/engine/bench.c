@@ -31,7 +31,6 @@ typedef struct {
     kerf_request **requests; /* one a sequence */
     int32_t *prompt;
     uint64_t next_seed; /* those below the batch's size are the sequences' contexts */
-    uint64_t cached_tokens;
 } bencher;
 
 /* Each sequence is its own context of `depth` tokens, then `fresh` ones that no request has had before. */
@@ -65,12 +64,10 @@ static uint32_t reusable_depth(const bencher *self) {
 
 /* Runs until every sequence has had an event of that kind. */
 static kerf_status await(bencher *self, kerf_event_kind kind, kerf_error *err) {
-    self->cached_tokens = 0;
     for (uint32_t i = 0; i < self->options.batch; i++) {
         const kerf_event *event;
         do KERF_TRY(kerf_request_next(&event, self->requests[i], KERF_FOREVER, err));
         while (event->kind != kind && event->kind != KERF_EVENT_FINISH);
-        self->cached_tokens += event->cached_tokens;
     }
     return KERF_OK;
 }
@@ -115,6 +112,7 @@ static kerf_status time_part(double *rate, kerf_trace *span, bencher *self, int 
     const uint32_t depth = self->options.depth, batch = self->options.batch;
     if (depth == 0) kerf_engine_clear_cache(self->engine);
     self->engine->drafts = drafts_of(self, part);
+    const uint64_t least_cached = stats_of(self->engine).cached_tokens + (uint64_t)reusable_depth(self) * batch;
     const uint32_t reply = tokens + (part == VERIFY ? (uint32_t)self->options.verify : 1);
     KERF_TRY(part == PREFILL ? submit_batch(self, depth, tokens, 1, err) : submit_batch(self, depth, 1, reply, err));
     if (part != PREFILL) KERF_TRY(await(self, KERF_EVENT_TOKEN, err));
@@ -126,8 +124,7 @@ static kerf_status time_part(double *rate, kerf_trace *span, bencher *self, int 
     const kerf_engine_stats after = stats_of(self->engine);
     free_batch(self);
 
-    const uint64_t whole_pages = reusable_depth(self);
-    if (after.preemptions > before.preemptions || (part != VERIFY && self->cached_tokens < whole_pages * batch))
+    if (after.preemptions > before.preemptions || after.cached_tokens < least_cached)
         return kerf_fail(err, KERF_E_MEMORY, "the KV cache did not hold %u sequences of %u tokens", batch,
                          depth + tokens);
     *rate = (double)(after.rows - before.rows) * 1e9 / (double)(span->end_ns - span->start_ns);

@@ -61,7 +61,8 @@ static kerf_status open_drafter(kerf_engine *engine, const kerf_engine_options *
     if (has_tokenizers) KERF_TRY(check_tokenizers(engine->model, drafts->model, err));
 
     kerf_engine_options options = *given;
-    options.draft = options.circuit_path = options.rules_path = NULL;
+    options.draft = "none";
+    options.circuit_path = options.rules_path = NULL;
     options.levers = NULL;
     options.draft_length = options.context = 0;
     options.chunk = KERF_MAX(engine->options.chunk, KERF_VERIFY_ROWS);
@@ -74,8 +75,8 @@ static kerf_status open_drafter(kerf_engine *engine, const kerf_engine_options *
 }
 
 /* A lever may round otherwise in the verify modes, and nobody asked to give up the bits for that. */
-static const char *default_source(const kerf_engine *engine, const kerf_engine_options *options) {
-    return engine->is_drafter || (options->levers && options->levers[0]) ? "none" : "ngram";
+static const char *default_source(const kerf_engine_options *options) {
+    return options->levers && options->levers[0] ? "none" : "ngram";
 }
 
 static kerf_status open_mtp(kerf_engine *engine, const kerf_engine_options *options, kerf_error *err) {
@@ -88,7 +89,7 @@ static kerf_status open_mtp(kerf_engine *engine, const kerf_engine_options *opti
 
 kerf_status kerf_drafts_open(kerf_engine *engine, const kerf_engine_options *options, bool reads_timings,
                              kerf_error *err) {
-    const char *source = options->draft ? options->draft : default_source(engine, options);
+    const char *source = options->draft ? options->draft : default_source(options);
     if (strcasecmp(source, "none") == 0) {
         if (options->draft_length == 0) return KERF_OK;
         return kerf_fail(err, KERF_E_ARGUMENT, "a draft length is set, but no source of drafts");

@@ -51,7 +51,8 @@ TEST(depth_is_built_once_and_counted_in_a_step) {
 
 TEST(every_verifying_step_has_all_its_rows) {
     const char *path = test_path("trace.json");
-    const json_object *report = BENCH("--prompt=0", "--generate=3", "--batch=2", "--verify=4", "--trace", path);
+    const json_object *report =
+        BENCH("--prompt=0", "--generate=3", "--batch=2", "--depth=32", "--verify=4", "--trace", path);
     const json_object *trace = parsed(read_file(path, NULL));
     assert_string_equal(steps_of(trace, "decode"), "2 2 2 ");
     assert_string_equal(steps_of(trace, "verify"), "8 8 8 ");
@@ -83,6 +84,8 @@ TEST(verbose_sums_time_by_rule) {
 TEST(work_that_cannot_be_done_is_refused) {
     assert_exits(2, "nothing to time", KERF("", "bench", config, "--prompt=0", "--generate=0"));
     assert_exits(1, "needs 513 tokens, and the context holds 256", KERF("", "bench", config));
+    assert_exits(1, "the KV cache did not hold 32 sequences",
+                 KERF("", "bench", config, "--prompt=1", "--generate=0", "--batch=32", "--depth=128", "--kv-memory=1"));
     assert_exits(1, "cannot write", KERF("", "bench", config, "--trace", test_path("%s", "")));
 }
 
