@@ -10,6 +10,21 @@
 
 kerf_arena fuzz_arena;
 
+static size_t seeds_tried, seeds_accepted;
+
+static void try_seed(const char *path) {
+    seeds_tried++;
+    seeds_accepted += fuzz_one(fuzz_read(path));
+    kerf_arena_free(&fuzz_arena);
+}
+
+/* Seeds come from files that change, and some are wrong on purpose. If most are refused at the door, the fuzzer finds
+   nothing and seems to pass. */
+static void check_seeds(void) {
+    fuzz_each_file(test_path("seeds/*"), try_seed);
+    require(3 * seeds_accepted > seeds_tried, "only %zu of %zu seeds are accepted", seeds_accepted, seeds_tried);
+}
+
 int LLVMFuzzerInitialize(int *count, char ***arguments) {
     static kerf_arena lasting;
     setenv("HF_HUB_OFFLINE", "1", 1);
@@ -17,7 +32,7 @@ int LLVMFuzzerInitialize(int *count, char ***arguments) {
     setenv("KERF_CACHE", test_path("cache"), 1);
     setenv("SQLITE_TMPDIR", test_path("."), 1);
     fuzz_set_up();
-    kerf_arena_free(&fuzz_arena);
+    check_seeds();
     const char **all = KERF_ARENA_NEW(&lasting, const char *, (size_t)*count + 3);
     require(all, "out of memory");
     memcpy((void *)all, (void *)*arguments, (size_t)*count * sizeof *all);

@@ -9,9 +9,10 @@
 
 #define FUZZ_BREAK "\n@@\n"
 
-/* Each fuzzer defines these. The first makes its fixtures, seeds and words. */
+/* Each fuzzer defines these. The first makes its fixtures, seeds and words. The second says whether the input was
+   accepted. */
 void fuzz_set_up(void);
-void fuzz_one(kerf_slice input);
+bool fuzz_one(kerf_slice input);
 
 /* Freed after each input. */
 extern kerf_arena fuzz_arena;

@@ -90,12 +90,13 @@ static kerf_status read_bundle(kerf_profile *out, kerf_slice image, kerf_error *
     return status;
 }
 
-void fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_slice input) {
     const bool is_report = input.size > 0 && input.data[0] == '{';
     kerf_profile profile = {0};
     kerf_error err;
     if (is_report) fuzz_write(path, input);
-    if ((is_report ? kerf_report_read(&profile, path, &err) : read_bundle(&profile, input, &err)) == KERF_OK)
-        pick_from(&profile);
+    const kerf_status status = is_report ? kerf_report_read(&profile, path, &err) : read_bundle(&profile, input, &err);
+    if (status == KERF_OK) pick_from(&profile);
     kerf_profile_free(&profile);
+    return status == KERF_OK;
 }

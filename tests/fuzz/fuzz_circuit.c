@@ -21,7 +21,7 @@ void fuzz_set_up(void) {
         JSON("rope_type": "linear", "factor": 2),
         JSON("rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4),
         JSON("rope_type": "yarn", "factor": 4, "beta_fast": 32, "beta_slow": 1, "mscale": 1, "truncate": true),
-        JSON("rope_type": "longrope", "partial_rotary_factor": 0.25, "short_factor": [1, 2], "long_factor": [3, 4])};
+        JSON("rope_type": "longrope", "short_factor": [1, 1, 1, 1, 2, 2, 2, 2], "long_factor": [3, 3, 3, 3, 4, 4, 4, 4])};
     /* clang-format on */
     config_path = test_path("model/config.json");
     circuit_path = test_path("circuit.toml");
@@ -42,7 +42,7 @@ static bool is_small(const kerf_graph *graph) {
     return bytes <= MOST_RUN_BYTES && nodes <= MOST_RUN_NODES && width <= MOST_RUN_WIDTH;
 }
 
-void fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_slice input) {
     static const char *const quants[] = {NULL, NULL, "q8_0", "q4_0"};
     const char *quant = quants[input.size % KERF_COUNT(quants)];
     const bool drafts = input.size % 3 == 0 && memmem(input.data, input.size, "qwen3_5", strlen("qwen3_5"));
@@ -52,12 +52,14 @@ void fuzz_one(kerf_slice input) {
     kerf_checkpoint *checkpoint = NULL;
     kerf_graph graph;
     kerf_error err;
-    if (kerf_checkpoint_open(&checkpoint, config_path, &err) != KERF_OK) return;
-    if (fuzz_use_checkpoint(&graph, checkpoint, (kerf_graph_options){.circuit_path = circuit, .quant = quant}) &&
-        fuzz_use_graph(&graph, &rules) && is_small(&graph))
+    if (kerf_checkpoint_open(&checkpoint, config_path, &err) != KERF_OK) return false;
+    const bool runs =
+        fuzz_use_checkpoint(&graph, checkpoint, (kerf_graph_options){.circuit_path = circuit, .quant = quant}) &&
+        fuzz_use_graph(&graph, &rules) && is_small(&graph) &&
         fuzz_use_model(config_path, (kerf_engine_options){.circuit_path = circuit,
                                                           .quant = quant,
                                                           .draft = drafts ? "mtp" : NULL,
                                                           .draft_length = drafts});
     kerf_checkpoint_free(checkpoint);
+    return runs;
 }

@@ -81,12 +81,12 @@ void fuzz_set_up(void) {
     fuzz_words_from("src/{checkpoint/gguf*.c,text/tokenizer/load_gguf.c}");
 }
 
-void fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_slice input) {
     const size_t size = input.size + (input.size % 2 ? 0 : DATA_SIZE);
     fuzz_write(path, (kerf_slice){memcpy(kerf_arena_alloc(&fuzz_arena, size, 1), input.data, input.size), size});
     kerf_checkpoint *checkpoint = NULL;
     kerf_error err;
-    if (kerf_checkpoint_open(&checkpoint, path, &err) != KERF_OK) return;
+    if (kerf_checkpoint_open(&checkpoint, path, &err) != KERF_OK) return false;
     for (const kerf_tensor *t = checkpoint->tensors; t != checkpoint->tensors + checkpoint->tensor_count; t++)
         if (t->rank == 2 && t->dims[0] <= size && t->dims[1] <= size)
             fuzz_use_weight(&(kerf_weight){
@@ -95,4 +95,5 @@ void fuzz_one(kerf_slice input) {
     kerf_graph graph;
     fuzz_use_checkpoint(&graph, checkpoint, (kerf_graph_options){0});
     kerf_checkpoint_free(checkpoint);
+    return true;
 }

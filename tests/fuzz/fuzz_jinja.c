@@ -29,16 +29,18 @@ void fuzz_set_up(void) {
     fuzz_words_from("src/text/jinja/*.c");
 }
 
-void fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_slice input) {
     kerf_jinja *jinja = NULL;
     kerf_prompt prompt;
     kerf_error err;
-    if (kerf_jinja_parse(&jinja, input.data, input.size, "t", &err) != KERF_OK) return;
-    if (kerf_jinja_render(&prompt, jinja, variables, 1750000000, &err) == KERF_OK) {
+    if (kerf_jinja_parse(&jinja, input.data, input.size, "t", &err) != KERF_OK) return false;
+    const bool renders = kerf_jinja_render(&prompt, jinja, variables, 1750000000, &err) == KERF_OK;
+    if (renders) {
         require(kerf_utf8_valid_size(kerf_slice_in(&prompt.text)) == prompt.text.size, "the prompt is not UTF-8");
         for (size_t i = 0, at = 0; i < prompt.plain_count; at = prompt.plain[i++].end)
             require(at <= prompt.plain[i].start && prompt.plain[i].end <= prompt.text.size, "range %zu is astray", i);
     }
     kerf_prompt_free(&prompt);
     kerf_jinja_free(jinja);
+    return renders;
 }

@@ -30,9 +30,9 @@ void fuzz_set_up(void) {
     fuzz_words_from("src/text/reply/{arguments,calls}.c");
 }
 
-void fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_slice input) {
     const char *text = fuzz_part(&input).data;
-    if (!*text || kerf_utf8_valid_size(kerf_slice_of(text + 1)) < strlen(text + 1)) return;
+    if (!*text || kerf_utf8_valid_size(kerf_slice_of(text + 1)) < strlen(text + 1)) return false;
     const kerf_structure *structure = structures[(uint8_t)*text / 2 % model_count];
     const kerf_finish finish = *text % 2 ? KERF_FINISH_LENGTH : KERF_FINISH_STOP;
     const kerf_tokens prompt = {0};
@@ -52,6 +52,8 @@ void fuzz_one(kerf_slice input) {
             for (const char *at = json; *at; at++) kerf_call_track(&brackets, *at);
             if (brackets.depth == 0) fuzz_require_json(kerf_slice_of(json)); /* or else it was cut off */
         }
+    const bool has_calls = json_object_array_length(calls) > 0;
     json_object_put(whole);
     json_object_put(pieces);
+    return has_calls;
 }

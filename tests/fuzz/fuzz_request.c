@@ -116,15 +116,16 @@ static void open_server(void) {
 }
 
 /* clang-format off */
-#define PARAMETERS JSON({"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]})
 static const char *const requests[][2] = {
     {"POST\n/v1/chat/completions", JSON("messages": [{"role": "system", "content": [{"type": "text", "text": "s"}]},
         {"role": "assistant", "reasoning_content": "r", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": "{}"}}]},
         {"role": "tool", "tool_call_id": "c", "content": "2"}], "tool_choice": "auto", "parallel_tool_calls": true,
-        "logprobs": true, "top_logprobs": 2, "tools": [{"type": "function", "function": {"name": "f", "parameters":) PARAMETERS "}}]"},
+        "logprobs": true, "top_logprobs": 2, "tools": [{"type": "function", "function": {"name": "f", "parameters":
+        {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}}}])},
     {"POST\n/v1/chat/completions", JSON("messages": [{"role": "user", "content": "u"}], "max_tokens": 9, "n": 2,
         "stream_options": {"include_usage": true}, "chat_template_kwargs": {"k": 1}, "reasoning_effort": "none",
-        "response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema":) PARAMETERS "}}"},
+        "response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema":
+        {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}}})},
     {"POST\n/v1/chat/completions", JSON("continue_final_message": true, "messages": [{"role": "user", "content": "u"},
         {"role": "system", "content": "s"}, {"role": "assistant", "content": [{"type": "text", "text": "a"}]}])},
     {"POST\n/v1/completions", JSON("prompt": ["a", "b"], "echo": true, "logprobs": 2, "stop": ["ok"], "max_tokens": 8)},
@@ -135,12 +136,14 @@ static const char *const requests[][2] = {
         {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "r"}]},
         {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
         {"type": "function_call_output", "call_id": "c", "output": "2"}],
-        "tools": [{"type": "function", "name": "f", "parameters":) PARAMETERS "}]"},
+        "tools": [{"type": "function", "name": "f", "parameters":
+        {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}}])},
     {"POST\n/v1/messages\nAnthropic-Version: 1", JSON("max_tokens": 64, "system": "s", "thinking": {"type": "enabled"},
         "stop_sequences": ["x"], "tool_choice": {"type": "auto"}, "messages": [{"role": "assistant", "content": [
         {"type": "thinking", "thinking": "r"}, {"type": "tool_use", "id": "c", "name": "f", "input": {}}]},
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "2"}]}],
-        "tools": [{"name": "f", "input_schema":) PARAMETERS "}]"},
+        "tools": [{"name": "f", "input_schema":
+        {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}}])},
     {"POST\n/v1/messages/count_tokens", JSON("messages": [{"role": "user", "content": "u"}])},
     {"POST\n/tokenize\nContent-Length: 9\nContent-Encoding: identity", JSON("prompt": "é<think>", "add_special_tokens": true)},
     {"POST\n/detokenize", JSON("tokens": [1, 200, 262])},
@@ -154,41 +157,40 @@ static const char *const requests[][2] = {
 /* clang-format on */
 
 void fuzz_set_up(void) {
-                    open_server();
-                    for (size_t i = 0; i < 2 * KERF_COUNT(requests); i++)
-                        fuzz_seed("%s" FUZZ_BREAK "{\"seed\": 1, \"stream\": %s, %s}" FUZZ_BREAK
-                                  "\1h\2ok é\3{\"name\": \"f\", \"arguments\": {\"a\": 1}}\4",
-                                  requests[i / 2][0], i % 2 ? "true" : "false", requests[i / 2][1]);
-                    fuzz_words_from("{apps/server/*.c,src/text/chat_request.c}");
+    open_server();
+    for (size_t i = 0; i < 2 * KERF_COUNT(requests); i++)
+        fuzz_seed("%s" FUZZ_BREAK "{\"seed\": 1, \"stream\": %s, %s}" FUZZ_BREAK
+                  "\1h\2ok é\3{\"name\": \"f\", \"arguments\": {\"a\": 1}}\4",
+                  requests[i / 2][0], i % 2 ? "true" : "false", requests[i / 2][1]);
+    fuzz_words_from("{apps/server/*.c,src/text/chat_request.c}");
 }
 
 static void read_events(void) {
-                    char block[256];
-                    for (ssize_t size; (size = exchange.read(exchange.reader, 0, block, sizeof block)) >= 0;)
-                        kerf_buffer_append(&exchange.reply, block, (size_t)size);
-                    for (const char *line = kerf_slice_in(&exchange.reply).data; *line; line = strchr(line, '\n') + 1)
-                        if (strncmp(line, "data: {", 7) == 0)
-                            fuzz_require_json((kerf_slice){line + 6, strcspn(line + 6, "\n")});
+    char block[256];
+    for (ssize_t size; (size = exchange.read(exchange.reader, 0, block, sizeof block)) >= 0;)
+        kerf_buffer_append(&exchange.reply, block, (size_t)size);
+    for (const char *line = kerf_slice_in(&exchange.reply).data; *line; line = strchr(line, '\n') + 1)
+        if (strncmp(line, "data: {", 7) == 0) fuzz_require_json((kerf_slice){line + 6, strcspn(line + 6, "\n")});
 }
 
-void fuzz_one(kerf_slice input) {
-                    const char *head = fuzz_part(&input).data, *line = strchr(head, '\n');
-                    if (!line) return;
-                    const char *method = kerf_arena_text(&fuzz_arena, head, (size_t)(line - head));
-                    const char *path = kerf_arena_text(&fuzz_arena, line + 1, strcspn(line + 1, "\n"));
-                    kerf_slice body = fuzz_part(&input);
-                    memset(&exchange, 0, sizeof exchange);
-                    exchange.headers = line + 1, exchange.script = fuzz_part(&input).data;
-                    server.aborting = false;
-                    void *slot = NULL;
-                    enum MHD_Result result =
-                        srv_on_request(&server, NULL, path, method, "HTTP/1.1", NULL, &(size_t){0}, &slot);
-                    while (result == MHD_YES && !exchange.status)
-                        result = srv_on_request(&server, NULL, path, method, "HTTP/1.1", body.data, &body.size, &slot);
-                    if (exchange.read) read_events();
-                    require(exchange.status != 500, "the server blames itself: %s", exchange.reply.data);
-                    if (exchange.is_json && exchange.reply.size) fuzz_require_json(kerf_slice_in(&exchange.reply));
-                    srv_on_completed(&server, NULL, &slot, MHD_REQUEST_TERMINATED_COMPLETED_OK);
-                    kerf_engine_clear_cache(server.engine);
-                    kerf_buffer_free(&exchange.reply);
+bool fuzz_one(kerf_slice input) {
+    const char *head = fuzz_part(&input).data, *line = strchr(head, '\n');
+    if (!line) return false;
+    const char *method = kerf_arena_text(&fuzz_arena, head, (size_t)(line - head));
+    const char *path = kerf_arena_text(&fuzz_arena, line + 1, strcspn(line + 1, "\n"));
+    kerf_slice body = fuzz_part(&input);
+    memset(&exchange, 0, sizeof exchange);
+    exchange.headers = line + 1, exchange.script = fuzz_part(&input).data;
+    server.aborting = false;
+    void *slot = NULL;
+    enum MHD_Result result = srv_on_request(&server, NULL, path, method, "HTTP/1.1", NULL, &(size_t){0}, &slot);
+    while (result == MHD_YES && !exchange.status)
+        result = srv_on_request(&server, NULL, path, method, "HTTP/1.1", body.data, &body.size, &slot);
+    if (exchange.read) read_events();
+    require(exchange.status != 500, "the server blames itself: %s", exchange.reply.data);
+    if (exchange.is_json && exchange.reply.size) fuzz_require_json(kerf_slice_in(&exchange.reply));
+    srv_on_completed(&server, NULL, &slot, MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    kerf_engine_clear_cache(server.engine);
+    kerf_buffer_free(&exchange.reply);
+    return exchange.status / 100 == 2;
 }

@@ -37,14 +37,14 @@ void fuzz_set_up(void) {
     fuzz_words_from("{src/plan/rule*.c,src/circuit/ops.[ch],rules/cpu.toml}");
 }
 
-void fuzz_one(kerf_slice input) {
-    if (input.size < 2) return;
+bool fuzz_one(kerf_slice input) {
+    if (input.size < 2) return false;
     const size_t i = (uint8_t)(input.data[0] - 'A') % model_count;
     fuzz_write(rules_path, kerf_slice_cut(input, 1, input.size));
     kerf_rules rules;
     kerf_error err;
-    if (kerf_rules_load(&rules, &fuzz_arena, fuzz_cpu()->target.rule_file, rules_path, &err) == KERF_OK &&
-        fuzz_use_graph(&models[i].graph, &rules))
-        fuzz_use_model(models[i].path,
-                       (kerf_engine_options){.rules_path = rules_path, .quant = input.size % 2 ? "q8_0" : NULL});
+    return kerf_rules_load(&rules, &fuzz_arena, fuzz_cpu()->target.rule_file, rules_path, &err) == KERF_OK &&
+           fuzz_use_graph(&models[i].graph, &rules) &&
+           fuzz_use_model(models[i].path,
+                          (kerf_engine_options){.rules_path = rules_path, .quant = input.size % 2 ? "q8_0" : NULL});
 }

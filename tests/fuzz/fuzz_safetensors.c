@@ -7,7 +7,8 @@ enum { DATA_LIMIT = 1 << 18 };
 static const char *folder, *config_path, *index_path, *single_path, *shard_paths[2];
 
 static void seed_model(tiny_model shape) {
-    shape.layers = shape.top_k = shape.kv_heads = 1, shape.heads = 2, shape.head_dim = 16;
+    shape.layers = KERF_MAX(shape.layers, 1);
+    shape.top_k = shape.kv_heads = 1, shape.heads = 2, shape.head_dim = 16;
     shape.hidden = shape.ffn = shape.vocabulary = shape.context = 32;
     tiny_model_write("seed", &shape);
     const kerf_slice file = fuzz_read(test_path("seed/model.safetensors"));
@@ -27,7 +28,7 @@ void fuzz_set_up(void) {
     seed_model((tiny_model){.family = "gpt2", .type = KERF_F16, .tied = true});
     seed_model((tiny_model){.family = "mixtral", .experts = 2});
     seed_model((tiny_model){.family = "qwen3_moe", .experts = 2, .fused_experts = true});
-    seed_model((tiny_model){.family = "qwen3_5", .key_heads = 1, .value_heads = 1, .draft_head = true});
+    seed_model((tiny_model){.family = "qwen3_5", .layers = 2, .key_heads = 1, .value_heads = 1, .draft_head = true});
     /* clang-format off */
     fuzz_seed(JSON({"quantization_config": {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [2, 32]}})
               FUZZ_BREAK JSON({"weight_map": {"w": "a", "w_scale_inv": "b", "e": "a", "e_scale_inv": "b"}})
@@ -79,7 +80,7 @@ static void read_tensor(const kerf_tensor *tensor) {
     fuzz_use_weight(&weight);
 }
 
-void fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_slice input) {
     fuzz_write(config_path, fuzz_part(&input));
     const kerf_slice index = fuzz_part(&input);
     fuzz_write(index_path, index);
@@ -88,10 +89,11 @@ void fuzz_one(kerf_slice input) {
     write_shard(shard_paths[1], fuzz_part(&input));
     kerf_checkpoint *checkpoint = NULL;
     kerf_error err;
-    if (kerf_checkpoint_open(&checkpoint, folder, &err) != KERF_OK) return;
+    if (kerf_checkpoint_open(&checkpoint, folder, &err) != KERF_OK) return false;
     for (size_t i = 0; i < checkpoint->tensor_count; i++) read_tensor(&checkpoint->tensors[i]);
     kerf_graph graph;
-    fuzz_use_checkpoint(&graph, checkpoint,
-                        (kerf_graph_options){.quant = checkpoint->tensor_count % 2 ? "q4_0" : NULL});
+    const bool builds = fuzz_use_checkpoint(
+        &graph, checkpoint, (kerf_graph_options){.quant = checkpoint->tensor_count % 2 ? "q4_0" : NULL});
     kerf_checkpoint_free(checkpoint);
+    return builds;
 }

@@ -10,10 +10,12 @@ void fuzz_set_up(void) {
         at += strlen("{JSON(");
         json_tokener *tokener = json_tokener_new();
         json_object *schema = json_tokener_parse_ex(tokener, at, -1);
-        if (schema) fuzz_seed("%c%zu" FUZZ_BREAK "%s", 'A' + (int)(count % 32), count, json_object_get_string(schema));
+        if (schema)
+            fuzz_seed("%c%zu" FUZZ_BREAK "%s", 'B' + (int)(2 * count % 32), count, json_object_get_string(schema));
         json_object_put(schema);
         json_tokener_free(tokener);
     }
+    require(count > 0, "the grammar's tests have no schemas");
     /* clang-format off */
     for (size_t i = 0; i < model_count; i++)
         fuzz_seed("%c" FUZZ_BREAK JSON({"type": "object", "required": ["a", "s"], "$defs": {"d": {"enum": ["x", 1]}},
@@ -50,7 +52,7 @@ static bool walk(kerf_buffer *text, const kerf_structure *structure, uint64_t ra
     return ended;
 }
 
-void fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_slice input) {
     const kerf_slice steering = fuzz_part(&input), schema = fuzz_part(&input);
     const uint8_t choice = (uint8_t)steering.data[0];
     kerf_structure_options options = {.schema = schema.data};
@@ -60,11 +62,12 @@ void fuzz_one(kerf_slice input) {
             .tools = kerf_arena_printf(&fuzz_arena, "[{\"name\": \"f\", \"parameters\": %s}]", schema.data)};
     kerf_structure *structure = NULL;
     kerf_error err;
-    if (test_structure(&structure, models[choice / 2 % model_count], options, &err) != KERF_OK) return;
+    if (test_structure(&structure, models[choice / 2 % model_count], options, &err) != KERF_OK) return false;
     uint64_t random = 0;
     for (size_t i = 0; i < steering.size; i++) random = kerf_mix64(random + (uint8_t)steering.data[i]);
     kerf_buffer text = {0};
     if (structure->lexicon && walk(&text, structure, random) && options.schema) fuzz_require_json(kerf_slice_in(&text));
     kerf_buffer_free(&text);
     kerf_structure_free(structure);
+    return true;
 }

@@ -44,8 +44,8 @@ void fuzz_set_up(void) {
     fuzz_words_from("src/text/tokenizer/{load_folder,scan_json,stage_parse,decode,pattern}.c");
 }
 
-void fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_slice input) {
     fuzz_write(tokenizer_path, fuzz_part(&input));
     fuzz_write(config_path, fuzz_part(&input));
-    fuzz_use_tokenizer(&(kerf_checkpoint){.path = folder}, input);
+    return fuzz_use_tokenizer(&(kerf_checkpoint){.path = folder}, input);
 }

@@ -46,14 +46,15 @@ static void chat_with(const kerf_checkpoint *checkpoint, const kerf_tokenizer *t
     kerf_chat_free(chat);
 }
 
-void fuzz_use_tokenizer(const kerf_checkpoint *checkpoint, kerf_slice text) {
+bool fuzz_use_tokenizer(const kerf_checkpoint *checkpoint, kerf_slice text) {
     kerf_tokenizer *tokenizer = NULL;
     kerf_error err;
-    if (kerf_tokenizer_load(&tokenizer, checkpoint, &err) != KERF_OK) return;
+    if (kerf_tokenizer_load(&tokenizer, checkpoint, &err) != KERF_OK) return false;
     encode(tokenizer, text, (kerf_encode_options){.add_special = true});
     encode(tokenizer, text, (kerf_encode_options){.plain = &(kerf_range){0, text.size}, .plain_count = 1});
     chat_with(checkpoint, tokenizer);
     kerf_tokenizer_free(tokenizer);
+    return true;
 }
 
 void fuzz_use_weight(const kerf_weight *weight) {
@@ -111,7 +112,7 @@ bool fuzz_use_graph(const kerf_graph *graph, const kerf_rules *rules) {
     return true;
 }
 
-void fuzz_use_model(const char *path, kerf_engine_options options) {
+bool fuzz_use_model(const char *path, kerf_engine_options options) {
     static const int32_t prompt[] = {0, 0};
     static test_result result;
     const kerf_sampling sampling = {.size = sizeof sampling, .seed = 1};
@@ -133,6 +134,7 @@ void fuzz_use_model(const char *path, kerf_engine_options options) {
         test_collect(&result, request, KERF_FOREVER);
     kerf_engine_free(engine);
     kerf_model_free(model);
+    return request && result.error.status == KERF_OK;
 }
 
 kerf_slice fuzz_tiny_config(const char *circuit_path) {
