@@ -30,6 +30,9 @@ static const struct {
     {{.family = "qwen3_moe", .ffn = 32}, "q4_0", "f16", "fp_4827b5b3c0a7548f f6e0bece6afce834"},
     {{.family = "mixtral", .type = KERF_BF16, .ffn = 32}, NULL, "f16", "fp_d83bce839348c233 d873c92f8ad61c4a"},
     {{.family = "gpt2"}, NULL, "f16", "fp_da0a2b07f6cd766a caff4e3ea01753c9"},
+    {{.family = "lfm2"}, "q8_0", "f16", "fp_79b3f3d398b97e53 84170af546e45864"},
+    {{.family = "qwen3_5", .type = KERF_BF16}, NULL, "f16", "fp_f2ae28f8b426d4bd 90e9eeca8445f567"},
+    {{.family = "qwen3_5_moe", .ffn = 32}, "q4_0", "f16", "fp_044731a2a5d5b2b3 ad5c13259f86ccd2"},
 };
 
 static uint64_t hash_of_answers(kerf_engine *engine) {
