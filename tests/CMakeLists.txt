@@ -31,6 +31,10 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                                           ENVIRONMENT KERF_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache/${name})
+  # These let the program choose its device, and expect the CPU's plans and kernels.
+  if(name MATCHES "^cli_")
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+  endif()
   foreach(label threads arithmetic)
     if(name MATCHES "${${label}_names}")
       set_property(TEST ${name} APPEND PROPERTY LABELS ${label})

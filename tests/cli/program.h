@@ -44,23 +44,38 @@ static inline int exit_status(pid_t child) {
     return WEXITSTATUS(status);
 }
 
+typedef struct {
+    pid_t id;
+    const char *out_path, *err_path;
+} spawned;
+
 /* Its stdout is `sink`, or is captured if that is negative. */
-static inline outcome run_into(int sink, const char *input, const char *const *words) {
-    const char *in = test_write_text("stdin", input), *out = test_write_text("stdout", ""), *err = test_path("stderr");
+static inline spawned spawn(const char *path, int sink, const char *input, const char *const *words) {
+    static unsigned count;
+    count++;
+    const char *in = test_write_text(kerf_arena_printf(&kept_texts, "stdin%u", count), input);
+    spawned child = {.out_path = test_path("stdout%u", count), .err_path = test_path("stderr%u", count)};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, in, O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, out, O_WRONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, err, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, child.out_path, O_WRONLY | O_CREAT, 0600);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, child.err_path, O_WRONLY | O_CREAT, 0600);
     if (sink >= 0) posix_spawn_file_actions_adddup2(&actions, sink, STDOUT_FILENO);
     setenv("HF_HUB_OFFLINE", "1", 1);
-    pid_t child = 0;
-    require(posix_spawn(&child, PROGRAM, &actions, NULL, (char *const *)words, environ) == 0, "cannot start " PROGRAM);
+    require(posix_spawn(&child.id, path, &actions, NULL, (char *const *)words, environ) == 0, "cannot start %s", path);
     posix_spawn_file_actions_destroy(&actions);
-    outcome result = {.status = exit_status(child)};
-    result.out = read_file(out, &result.out_size);
-    result.err = read_file(err, NULL);
+    return child;
+}
+
+static inline outcome outcome_of(spawned child) {
+    outcome result = {.status = exit_status(child.id)};
+    result.out = read_file(child.out_path, &result.out_size);
+    result.err = read_file(child.err_path, NULL);
     return result;
+}
+
+static inline outcome run_into(int sink, const char *input, const char *const *words) {
+    return outcome_of(spawn(PROGRAM, sink, input, words));
 }
 
 #define WORDS(...) ((const char *const[]){"kerf", __VA_ARGS__, NULL})
@@ -84,6 +99,12 @@ static inline json_object *parsed(const char *text) {
 
 #define assert_has(text, words) require(strstr(text, words), "no '%s' in: %s", words, text)
 #define assert_lacks(text, words) require(!strstr(text, words), "'%s' is in: %s", words, text)
+
+static inline size_t occurrences(const char *text, const char *words) {
+    size_t count = 0;
+    for (; (text = strstr(text, words)); text++) count++;
+    return count;
+}
 
 /* The program exits with `expected`, prints no result, and says `words` on stderr. */
 #define assert_exits(expected, words, call)                                                                          \

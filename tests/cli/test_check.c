@@ -41,7 +41,7 @@ TEST(every_way_of_running_is_tried) {
 #endif
 }
 
-TEST(every_family_holds) {
+TEST(other_families_hold) {
     const tiny_model models[] = {{.family = "mistral", .window = 40},
                                  {.family = "qwen2", .window = 9, .type = KERF_F16},
                                  {.family = "qwen3", .tied = true, .type = KERF_BF16},
@@ -117,7 +117,7 @@ TEST(one_bit_of_any_result_is_a_difference) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_way_of_running_is_tried),
-        cmocka_unit_test(every_family_holds),
+        cmocka_unit_test(other_families_hold),
         cmocka_unit_test(a_draft_model_may_be_the_baseline),
         cmocka_unit_test(a_hybrid_holds_with_its_own_head),
         cmocka_unit_test(a_short_context_skips_what_it_cannot_show),

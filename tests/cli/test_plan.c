@@ -2,12 +2,6 @@
 
 static const char *model;
 
-static size_t occurrences(const char *text, const char *words) {
-    size_t count = 0;
-    for (; (text = strstr(text, words)); text++) count++;
-    return count;
-}
-
 /* The line that a group cites starts its rule. */
 static void assert_cites_its_rule(const json_object *group) {
     const char *at = read_file(kerf_arena_printf(&kept_texts, KERF_SOURCE_DIR "/%s", text_of(group, "file")), NULL);

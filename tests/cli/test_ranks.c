@@ -65,13 +65,10 @@ TEST(a_missing_module_is_named) {
     const char *bytes = read_file(PROGRAM, &size), *copy = test_write("bare/kerf", bytes, size);
     require(chmod(copy, 0700) == 0, "cannot make %s a program", copy);
     test_write_text("bare/libkerf_mpi.so", "not a library");
-    const char *command =
-        kerf_arena_printf(&kept_texts, "OMPI_COMM_WORLD_SIZE=2 '%s' run model 2>'%s'", copy, test_path("said"));
-    pid_t child = 0;
-    assert_int_equal(posix_spawn(&child, "/bin/sh", NULL, NULL, (char *[]){"sh", "-c", (char *)command, NULL}, environ),
-                     0);
-    assert_int_equal(exit_status(child), 1);
-    assert_has(read_file(test_path("said"), NULL), "needs this build's libkerf_mpi.so");
+    setenv("OMPI_COMM_WORLD_SIZE", "2", 1);
+    const spawned child = spawn(copy, -1, "", WORDS("run", "model"));
+    unsetenv("OMPI_COMM_WORLD_SIZE");
+    assert_exits(1, "needs this build's libkerf_mpi.so", outcome_of(child));
 }
 
 int main(void) {

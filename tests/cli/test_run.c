@@ -138,14 +138,18 @@ TEST(engine_flags_move_no_bit_unless_they_change_the_fingerprint) {
     }
 }
 
-/* The parts come from the library's clock, so their sum matches only if none is counted twice. */
+/* "files" and "device" get what the library's own times leave over, so nothing if those count too much. */
 TEST(phases_add_up_to_the_wall_time) {
     const char *log = succeeded(KERF("", "run", model, "-p", "hi", "-n", "4", "--verbose")).err;
     assert_has(log, "phase: weights");
     assert_has(log, "phase: first token");
     assert_has(log, "wall time:");
     double sum = 0;
-    for (const char *at = log; (at = strstr(at, "phase:")); at++) sum += strtod(strpbrk(at, "0123456789"), NULL);
+    for (const char *at = log; (at = strstr(at, "phase: ")); at++) {
+        const double ms = strtod(strpbrk(at, "0123456789"), NULL);
+        if (!strncmp(at, "phase: files", 12) || !strncmp(at, "phase: device", 13)) assert_true(ms > 0);
+        sum += ms;
+    }
     assert_near(sum, strtod(strstr(log, "wall time:") + strlen("wall time:"), NULL), 0.01);
 }
 

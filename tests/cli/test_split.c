@@ -1,5 +1,5 @@
 /* The commands, on a model that is on several devices. */
-#include "cli/program.h"
+#include "program.h"
 
 static const char *model;
 

@@ -1,4 +1,6 @@
-#include <signal.h>
+/* Later tests use the store "first", the bundle and the report that earlier ones leave. */
+#include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "program.h"
 
@@ -77,48 +79,42 @@ TEST(a_bad_store_costs_one_warning) {
     use_cache("third");
     const char *warned = succeeded(KERF("", "plan", SMALL)).err;
     assert_has(warned, "was damaged");
-    assert_string_equal(strchr(warned, '\n'), "\n");
+    assert_int_equal(occurrences(warned, "\n"), 1);
     assert_string_equal(succeeded(KERF("", "plan", SMALL)).err, "");
     setenv("KERF_CACHE", test_write_text("not a folder", ""), 1);
     const outcome tuned = succeeded(KERF("", "tune", SMALL, "--read-report", test_path("report.json")));
     assert_has(tuned.err, "KERF_CACHE");
-    assert_string_equal(strchr(tuned.err, '\n'), "\n");
+    assert_int_equal(occurrences(tuned.err, "\n"), 1);
     assert_has(tuned.out, "not saved");
-}
-
-static pid_t start_tuning(const char *log) {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    pid_t child = 0;
-    assert_int_equal(
-        posix_spawn(&child, PROGRAM, &actions, NULL, (char *const *)WORDS("tune", SMALL, "--json"), environ), 0);
-    posix_spawn_file_actions_destroy(&actions);
-    return child;
 }
 
 TEST(eight_tune_at_once_and_a_ninth_finds_all_done) {
     use_cache("crowded");
-    pid_t children[8];
-    for (size_t i = 0; i < KERF_COUNT(children); i++) children[i] = start_tuning(test_path("log%zu", i));
+    spawned children[8];
+    for (size_t i = 0; i < KERF_COUNT(children); i++)
+        children[i] = spawn(PROGRAM, -1, "", WORDS("tune", SMALL, "--json"));
     for (size_t i = 0; i < KERF_COUNT(children); i++) {
-        assert_int_equal(exit_status(children[i]), 0);
-        assert_has(read_file(test_path("log%zu", i), NULL), "\"saved\":true");
-        assert_lacks(read_file(test_path("log%zu", i), NULL), "warning");
+        const outcome result = succeeded(outcome_of(children[i]));
+        assert_true(truth_of(parsed(result.out), "saved"));
+        assert_lacks(result.err, "warning");
     }
     const json_object *ninth = KERF_JSON("", "tune", SMALL);
     assert_true(count_of(ninth, "measured") == 0 && count_of(ninth, "reused") > 0);
 }
 
-TEST(a_killed_tuning_leaves_a_sound_store) {
+static bool become_tuning(void) {
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    return execv(PROGRAM, (char *const *)WORDS("tune", SMALL)) == 0;
+}
+
+TEST(a_tuning_killed_midway_leaves_a_sound_store_with_its_work) {
+    struct stat whole;
+    assert_int_equal(stat(test_path("first/store-1.sqlite"), &whole), 0);
     use_cache("killed");
-    const char *store = test_path("killed/store-1.sqlite");
-    const pid_t child = start_tuning(test_path("log"));
-    for (int tries = 0; tries < 60000 && !kerf_is_file(store); tries++) usleep(1000);
-    kill(child, SIGKILL);
-    assert_true(waitpid(child, NULL, 0) == child && kerf_is_file(store));
-    assert_lacks(succeeded(KERF("", "tune", SMALL)).err, "warning");
+    assert_false(test_write_within((size_t)whole.st_size * 2 / 3, true, become_tuning));
+    const outcome again = succeeded(KERF("", "tune", SMALL, "--json"));
+    assert_lacks(again.err, "warning");
+    assert_true(count_of(parsed(again.out), "reused") > 0 && count_of(parsed(again.out), "measured") > 0);
     assert_true(all_measured(KERF_JSON("", "plan", SMALL, "--strict")));
 }
 
@@ -136,7 +132,7 @@ TEST(with_no_home_it_warns_once_and_with_a_bundle_not_at_all) {
     unsetenv("KERF_CACHE"), unsetenv("XDG_CACHE_HOME"), unsetenv("HOME");
     const char *warned = succeeded(KERF("", "plan", SMALL)).err;
     assert_has(warned, "KERF_CACHE");
-    assert_string_equal(strchr(warned, '\n'), "\n");
+    assert_int_equal(occurrences(warned, "\n"), 1);
     assert_string_equal(logits_hash(), before);
     assert_string_equal(succeeded(KERF("", "plan", SMALL, "--bundle", test_path("a.bundle"), "--strict")).err, "");
 }
@@ -156,7 +152,7 @@ int main(void) {
         cmocka_unit_test(a_report_carries_timings),
         cmocka_unit_test(a_bad_store_costs_one_warning),
         cmocka_unit_test(eight_tune_at_once_and_a_ninth_finds_all_done),
-        cmocka_unit_test(a_killed_tuning_leaves_a_sound_store),
+        cmocka_unit_test(a_tuning_killed_midway_leaves_a_sound_store_with_its_work),
         cmocka_unit_test(a_bundle_brings_no_kernel_that_the_processor_lacks),
         cmocka_unit_test(with_no_home_it_warns_once_and_with_a_bundle_not_at_all),
         cmocka_unit_test(wrong_usage_is_named),

@@ -2,17 +2,19 @@
 
 #include "kerf/kerf.h"
 
-static const char *const commands[] = {"run", "score", "tokenize", "plan", "check", "bench", "devices", "pull"};
+static const char *const commands[] = {"run",   "serve", "score",  "tokenize", "plan", "check",
+                                       "bench", "tune",  "bundle", "devices",  "pull"};
 
 TEST(help_and_version_are_results) {
     const char *overview = KERF_TEXT("", "--help");
     for (size_t i = 0; i < KERF_COUNT(commands); i++) {
-        assert_has(overview, commands[i]);
+        assert_has(overview, kerf_arena_printf(&kept_texts, "\n  %s ", commands[i]));
         const char *help = KERF_TEXT("", commands[i], "--help");
         assert_has(help, kerf_arena_printf(&kept_texts, "Usage: kerf %s", commands[i]));
-        assert_has(help, "--json");
+        if (strcmp(commands[i], "serve") != 0) assert_has(help, "--json");
         assert_string_equal(help, KERF_TEXT("", "help", commands[i]));
     }
+    assert_int_equal(occurrences(overview, "\n  "), KERF_COUNT(commands));
     assert_has(KERF_TEXT("", "--version"), kerf_version());
     assert_exits(2, "Usage: kerf COMMAND", KERF("", NULL));
 }

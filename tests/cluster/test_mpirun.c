@@ -70,8 +70,7 @@ TEST(only_rank_0_reads_and_prints) {
     assert_string_equal(text_of(scored, "logits_hash"), text_of(alone, "logits_hash"));
     const outcome chat =
         succeeded(MPIRUN("one\ntwo\n", "-n 2 " KERF_PROGRAM " run '%s' --device cpu --chat -n 2 --json", model));
-    const char *second = strchr(chat.out, '\n');
-    require(second && strstr(second, "logits_hash"), "there are not two replies in: %s", chat.out);
+    assert_int_equal(occurrences(chat.out, "\"logits_hash\":"), 2);
 }
 
 TEST(check_and_bench_run) {

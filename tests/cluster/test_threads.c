@@ -4,13 +4,12 @@
 #include <stdlib.h>
 
 #include "base/embedded.h"
-#include "engine/ranks/facts.h"
 #include "engine/ranks/ranks.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
-enum { MOST_RANKS = 4, JOBS = 3, SWAP_CHANNEL = KERF_CHANNEL_LIMIT };
+enum { MOST_RANKS = 4, SWAP_CHANNEL = KERF_CHANNEL_LIMIT };
 
 typedef struct letter {
     struct letter *next;
@@ -126,38 +125,26 @@ static void stop(kerf_cluster *cluster) {
     are_running = false;
 }
 
-static void run_jobs(test_result results[JOBS], kerf_engine *engine) {
-    kerf_request *requests[JOBS];
-    for (uint32_t i = 0; i < JOBS; i++) {
-        test_job job;
-        test_job_make(&job, i, 0, 90);
-        job.options.max_tokens = 5 + i;
-        job.options.flags |= i == 1 ? KERF_REQUEST_PROMPT_LOGPROBS : 0;
-        requests[i] = test_submit(engine, job.options);
-    }
-    for (uint32_t i = 0; i < JOBS; i++) test_collect(&results[i], requests[i], KERF_FOREVER);
-}
-
 typedef struct {
     uint32_t ranks;
     const char *split;
 } spread;
 
 static void compare(const char *name, const char *path, kerf_engine_options options, const spread *spreads) {
-    static test_result expected[JOBS], results[JOBS];
+    static test_result expected[TEST_MIX];
     kerf_model *model = test_model_open(path);
     options.context = 128;
-    options.max_sequences = JOBS;
+    options.max_sequences = TEST_MIX;
     kerf_engine *alone = test_engine_open(model, options);
-    run_jobs(expected, alone);
+    test_mix_run(expected, alone, true);
     for (; spreads->ranks; spreads++) {
         options.split = spreads->split;
         options.cluster = start(spreads->ranks, path, options);
         kerf_engine *engine = test_engine_open(model, options);
-        run_jobs(results, engine);
         char what[96];
         snprintf(what, sizeof what, "%s on %u ranks, %s", name, spreads->ranks, engine->info.split);
-        for (uint32_t i = 0; i < JOBS; i++) test_require_same(&expected[i], &results[i], what);
+        test_mix_compare(expected, engine, true, what);
+        if (options.draft) assert_true(test_engine_stats(engine).drafted_tokens > 0);
         assert_string_equal(engine->info.system_fingerprint, alone->info.system_fingerprint);
         kerf_engine_free(engine);
         stop(options.cluster);
@@ -220,11 +207,15 @@ TEST(the_check_passes_and_reuses_pages) {
         kerf_check_report *report;
         assert_ok(kerf_check(&report, model, &options, NULL, &err));
         assert_true(report->identical);
+        size_t tried = 0;
         for (size_t i = 0; i < report->case_count; i++) {
             const kerf_check_case *item = report->cases[i];
-            if (strstr(item->name, "cache") || strstr(item->name, "accepted") || strstr(item->name, "batch"))
-                require(item->result == KERF_CASE_IDENTICAL, "%s: %s", item->name, item->detail);
+            if (!strstr(item->name, "cache") && !strstr(item->name, "accepted") && !strstr(item->name, "batch"))
+                continue;
+            require(item->result == KERF_CASE_IDENTICAL, "%s: %s", item->name, item->detail);
+            tried++;
         }
+        assert_true(tried >= 8);
         kerf_check_report_free(report);
         stop(options.cluster);
     }
@@ -234,10 +225,9 @@ TEST(the_check_passes_and_reuses_pages) {
 static void expect_refusal(const char *path, const char *odd_path, kerf_engine_options odd_options, kerf_status status,
                            const char *words) {
     kerf_model *model = test_model_open(path);
-    kerf_engine_options options = {sizeof options, .device = "cpu"};
+    kerf_engine_options options = {0};
     options.cluster = start_unlike(3, path, options, odd_path, odd_options);
-    kerf_engine *engine;
-    assert_refused(kerf_engine_open(&engine, model, &options, &err), status, words);
+    assert_refused(test_engine_try(model, options, &err), status, words);
     stop(options.cluster);
     kerf_model_free(model);
 }
@@ -275,61 +265,18 @@ TEST(a_rank_that_differs_is_named_with_the_difference) {
                    "the rules file");
 }
 
-TEST(a_large_model_is_told_by_samples_of_every_tensor) {
-    enum { BYTES = 150 << 20 };
-    uint8_t *zeros = calloc(2, BYTES);
-    require(zeros, "out of memory");
-    const kerf_tensor tensors[] = {{.name = "first", .data = zeros, .bytes = BYTES},
-                                   {.name = "second", .data = zeros + BYTES, .bytes = BYTES}};
-    const kerf_checkpoint files = {.tensors = tensors, .tensor_count = 2};
-    kerf_buffer facts[2] = {0};
-    for (size_t i = 0; i < 2; i++) {
-        memset(zeros + BYTES + BYTES / 3, (int)i, BYTES / 1000);
-        assert_ok(kerf_facts_list(&facts[i], &(kerf_engine_options){0}, &files, &(kerf_graph){.circuit = ""}, &err));
-    }
-    assert_refused(kerf_facts_compare(facts[0].data, facts[1].data, &err), KERF_E_FORMAT, "tensor second is");
-    for (size_t i = 0; i < 2; i++) kerf_buffer_free(&facts[i]);
-    free(zeros);
-}
-
-static void expect_deal(const kerf_graph *graph, const char *split, const kerf_card cards[2], const char *expected) {
-    kerf_deal deal;
-    kerf_buffer text = {0};
-    assert_ok(kerf_deal_parse(&deal, split, 2, &err));
-    assert_ok(kerf_deal_out(&deal, graph, cards, KERF_F16, 1, &err));
-    kerf_deal_print(&text, &deal);
-    assert_string_equal(text.data, expected);
-    kerf_buffer_free(&text);
-}
-
-/* A layer takes 173 kB. */
-TEST(shares_follow_speed_until_memory_is_full) {
-    kerf_model *model = test_model_open(tiny_model_write("dealt", &(tiny_model){.layers = 8}));
-    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY});
-    kerf_card cards[] = {{.memory_bytes = 1 << 30, .decode_ns = 3, .row_ns = 3},
-                         {.memory_bytes = 1 << 30, .decode_ns = 1, .row_ns = 1}};
-    expect_deal(&engine->graph, "layers", cards, "layers:2,6");
-    expect_deal(&engine->graph, "rows", cards, "rows:1,3");
-    cards[1].memory_bytes = 650000;
-    expect_deal(&engine->graph, "layers", cards, "layers:5,3");
-    cards[0].memory_bytes = 650000;
-    expect_deal(&engine->graph, "rows", cards, "rows:1,1");
-    kerf_engine_free(engine);
-    kerf_model_free(model);
-}
-
-TEST(a_cluster_has_one_engine_at_a_time) {
+TEST(a_second_engine_tuning_and_a_draft_head_are_refused) {
     const char *path = tiny_model_write("single", NULL);
     kerf_model *model = test_model_open(path);
-    kerf_engine_options options = {sizeof options, .device = "cpu"};
+    kerf_engine_options options = {0};
     options.cluster = start(2, path, options);
-    kerf_engine *first = test_engine_open(model, options), *second;
-    assert_refused(kerf_engine_open(&second, model, &options, &err), KERF_E_ARGUMENT, "has an engine");
+    kerf_engine *first = test_engine_open(model, options);
+    assert_refused(test_engine_try(model, options, &err), KERF_E_ARGUMENT, "has an engine");
     kerf_engine_free(first);
     const kerf_engine_options planned = {sizeof planned, .device = "cpu", .ranks = 2};
     assert_refused(kerf_tune(&(kerf_tune_report *){NULL}, model, &planned, NULL, &err), KERF_E_ARGUMENT, "no ranks");
     options.draft = "mtp";
-    assert_refused(kerf_engine_open(&second, model, &options, &err), KERF_E_UNSUPPORTED, "does not work across ranks");
+    assert_refused(test_engine_try(model, options, &err), KERF_E_UNSUPPORTED, "does not work across ranks");
     stop(options.cluster);
     kerf_model_free(model);
 }
@@ -370,9 +317,7 @@ int main(void) {
         cmocka_unit_test(drafts_give_the_same_bits),
         cmocka_unit_test(the_check_passes_and_reuses_pages),
         cmocka_unit_test(a_rank_that_differs_is_named_with_the_difference),
-        cmocka_unit_test(a_large_model_is_told_by_samples_of_every_tensor),
-        cmocka_unit_test(shares_follow_speed_until_memory_is_full),
-        cmocka_unit_test(a_cluster_has_one_engine_at_a_time),
+        cmocka_unit_test(a_second_engine_tuning_and_a_draft_head_are_refused),
         cmocka_unit_test(the_forecast_counts_the_bytes_that_are_sent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

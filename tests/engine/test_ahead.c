@@ -1,7 +1,4 @@
 /* Queuing a body before its tokens are read changes no reply and no page. The CPU stands in for a device that draws. */
-#include <math.h>
-#include <stdio.h>
-
 #include "engine/scheduler.h"
 #include "support/engine_run.h"
 #include "support/test.h"
@@ -55,7 +52,6 @@ static kerf_status collect(kerf_device *device, int32_t *drawn, uint32_t rows, k
 }
 
 static kerf_engine *open_on_card(const kerf_model *model, kerf_engine_options options, bool queues, uint32_t choices) {
-    options.device = "cpu";
     kerf_engine *engine = test_engine_open(model, options);
     kerf_device *device = engine->head->device;
     card = (struct card){*device->ops, device->ops, .choices = choices};
@@ -113,7 +109,7 @@ TEST(requests_that_end_fail_or_arrive_change_no_reply) {
         kerf_model *model = open_model(families[f], f == 1 ? 20 : 0);
         make_jobs(f == 2);
         for (int queues = 0; queues < 2; queues++) {
-            const kerf_engine_options options = {.max_sequences = 4, .context = 160, .draft = "none"};
+            const kerf_engine_options options = {.max_sequences = 4, .context = 160};
             kerf_engine *engine = open_on_card(model, options, queues, VOCABULARY);
             run_jobs(results[queues], engine, 3 + f);
             assert_int_equal(test_engine_stats(engine).kv_used_bytes, 0);
@@ -130,7 +126,7 @@ TEST(the_cache_holds_the_same_pages) {
     kerf_model *model = open_model("llama", 0);
     kerf_engine_stats stats[2];
     for (int queues = 0; queues < 2; queues++) {
-        kerf_engine *engine = open_on_card(model, (kerf_engine_options){.draft = "none"}, queues, VOCABULARY);
+        kerf_engine *engine = open_on_card(model, (kerf_engine_options){0}, queues, VOCABULARY);
         make_jobs(false);
         run_jobs(results[queues], engine, 1);
         if (queues) assert_true(card.queued > test_engine_stats(engine).steps * 3 / 4);
@@ -174,7 +170,7 @@ TEST(it_makes_way_for_promising_drafts) {
 
 TEST(recurrent_state_is_never_run_ahead) {
     kerf_model *model = open_model("lfm2", 0);
-    kerf_engine *engine = open_on_card(model, (kerf_engine_options){.draft = "none"}, true, VOCABULARY);
+    kerf_engine *engine = open_on_card(model, (kerf_engine_options){0}, true, VOCABULARY);
     make_jobs(false);
     test_collect(results[0], test_submit(engine, jobs[0].options), KERF_FOREVER);
     assert_true(results[0]->count > 2);

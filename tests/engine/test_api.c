@@ -25,15 +25,6 @@ static kerf_status try_submit(kerf_engine *engine, kerf_request_options options,
     return status;
 }
 
-static kerf_status try_open(const kerf_model *model, kerf_engine_options options, kerf_error *err) {
-    kerf_engine *engine = NULL;
-    options.size = sizeof options;
-    options.device = "cpu";
-    const kerf_status status = kerf_engine_open(&engine, model, &options, err);
-    kerf_engine_free(engine);
-    return status;
-}
-
 static kerf_sampling settings_of(kerf_engine *engine, kerf_sampling given) {
     kerf_request_options options = one_token;
     given.size = sizeof given;
@@ -162,15 +153,16 @@ TEST(the_hash_and_the_log_probabilities_are_of_the_raw_logits) {
     kerf_model *model = test_model_open(tiny_model_write("plain", NULL));
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){0});
     test_run(&result, engine,
-             (kerf_request_options){.flags = KERF_REQUEST_IGNORE_EOS | KERF_REQUEST_LOGPROBS |
-                                             KERF_REQUEST_PROMPT_LOGPROBS | KERF_REQUEST_LOGITS_HASH,
-                                    .prompt = zeros,
-                                    .prompt_count = 40,
-                                    .max_tokens = 5,
-                                    .on_logits = keep_logits,
-                                    .user = logits,
-                                    .sampling = &(kerf_sampling){
-                                        .size = sizeof(kerf_sampling), .temperature = 0.5, .repetition_penalty = 2}});
+             (kerf_request_options){
+                 .flags = KERF_REQUEST_IGNORE_EOS | KERF_REQUEST_LOGPROBS | KERF_REQUEST_PROMPT_LOGPROBS |
+                          KERF_REQUEST_LOGITS_HASH,
+                 .prompt = zeros,
+                 .prompt_count = 40,
+                 .max_tokens = 5,
+                 .on_logits = keep_logits,
+                 .user = logits,
+                 .sampling = &(kerf_sampling){
+                     .size = sizeof(kerf_sampling), .seed = 1, .temperature = 0.5, .repetition_penalty = 2}});
     XXH128_canonical_t hash;
     XXH128_canonicalFromHash(&hash, XXH3_128bits(logits, sizeof logits));
     char hex[33];
@@ -208,10 +200,11 @@ TEST(wrong_requests_are_refused_by_name) {
     REFUSED(KERF_E_UNSUPPORTED, "flag", .flags = 1 << 20);
     kerf_engine_free(engine);
 
-    assert_refused(try_open(model, (kerf_engine_options){.kv_cache_dtype = "q4_0"}, &err), KERF_E_ARGUMENT, "'q4_0'");
-    assert_refused(try_open(model, (kerf_engine_options){.levers = (const char *[]){"warp", NULL}}, &err),
+    assert_refused(test_engine_try(model, (kerf_engine_options){.kv_cache_dtype = "q4_0"}, &err), KERF_E_ARGUMENT,
+                   "'q4_0'");
+    assert_refused(test_engine_try(model, (kerf_engine_options){.levers = (const char *[]){"warp", NULL}}, &err),
                    KERF_E_ARGUMENT, "'warp'");
-    assert_refused(try_open(model, (kerf_engine_options){.chunk = KERF_CHUNK_LIMIT + 1}, &err), KERF_E_ARGUMENT,
+    assert_refused(test_engine_try(model, (kerf_engine_options){.chunk = KERF_CHUNK_LIMIT + 1}, &err), KERF_E_ARGUMENT,
                    "chunk");
     kerf_model_free(model);
 }
@@ -264,11 +257,11 @@ TEST(memory_is_counted_before_it_is_taken) {
     assert_true(!engine->info.fits && engine->info.longest_context == fitted.context);
     kerf_engine_free(engine);
     longer.flags = 0;
-    assert_refused(try_open(model, longer, &err), KERF_E_MEMORY, "the longest that fits is");
+    assert_refused(test_engine_try(model, longer, &err), KERF_E_MEMORY, "the longest that fits is");
     kerf_model_free(model);
 
     model = test_model_open(write_config("huge/config.json", 100, 65536));
-    assert_refused(try_open(model, (kerf_engine_options){0}, &err), KERF_E_MEMORY, "does not fit");
+    assert_refused(test_engine_try(model, (kerf_engine_options){0}, &err), KERF_E_MEMORY, "does not fit");
     kerf_model_free(model);
 }
 
@@ -284,7 +277,7 @@ TEST(a_bare_config_runs_on_ids_and_a_bare_tokenizer_tokenizes) {
 
     tiny_tokenizer_write(test_path("tokenizer"));
     model = test_model_open(test_path("tokenizer"));
-    assert_refused(try_open(model, (kerf_engine_options){0}, &err), KERF_E_FORMAT, "holds no");
+    assert_refused(test_engine_try(model, (kerf_engine_options){0}, &err), KERF_E_FORMAT, "holds no");
     assert_ok(kerf_tokenize(&tokens, model, " the<|im_end|>", 14, 0, &err));
     assert_true(tokens->count == 2 && tokens->ids[0] == 258 && tokens->ids[1] == TINY_IM_END);
     assert_ok(kerf_detokenize(&text, model, tokens->ids, tokens->count, KERF_TEXT_KEEP_SPECIAL, &err));

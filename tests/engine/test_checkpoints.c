@@ -1,13 +1,10 @@
 /* Recurrent state: its slots' memory, and the checkpoints that let the prefix cache serve it. */
-#include <stdlib.h>
-
-#include "base/file.h"
 #include "engine/engine.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
-enum { PAGE = 32, CONTEXT = 4096, NEVER_DRAWN = 319 };
+enum { PAGE = 32, CONTEXT = 4096 };
 
 typedef struct {
     int32_t tokens[CONTEXT];
@@ -23,7 +20,8 @@ static kerf_engine *uncached;
 static test_result result;
 
 static void append(text *to, uint64_t topic, uint32_t count) {
-    for (uint32_t i = 0; i < count; i++) to->tokens[to->count++] = (int32_t)(kerf_mix64(topic << 32 | i) % 256);
+    for (uint32_t i = 0; i < count; i++)
+        to->tokens[to->count++] = (int32_t)(kerf_mix64(topic << 32 | i) % TEST_POISONED_TOKEN);
 }
 
 static void append_reply(text *to) {
@@ -181,9 +179,8 @@ TEST(slots_count_within_the_budget) {
     const uint64_t slot = uncached->info.state_bytes, pages = 8 * kerf_engine_page_bytes(uncached, 0);
     assert_true(slot > 4 * 64 * 64 * sizeof(float));
     assert_int_equal(uncached->info.kv_bytes, slot + CONTEXT / 256 * pages);
-    kerf_engine *engine = NULL;
-    const kerf_engine_options small = {sizeof small, .device = "cpu", .context = 256, .kv_bytes = slot + pages - 1};
-    assert_refused(kerf_engine_open(&engine, model, &small, &err), KERF_E_MEMORY, "the longest that fits is 224");
+    const kerf_engine_options small = {.context = 256, .kv_bytes = slot + pages - 1};
+    assert_refused(test_engine_try(model, small, &err), KERF_E_MEMORY, "the longest that fits is 224");
     assert_int_equal(run_load(slot + pages, 512).most_running, 1);
     assert_int_equal(run_load(6 * slot, 50).most_running, 3);
     assert_true(run_load(40 * slot, 40).cached_tokens > 0);
@@ -201,28 +198,12 @@ TEST(preemption_frees_slots) {
     model = large, uncached = large_uncached;
 }
 
-/* A model in which the embedding of NEVER_DRAWN holds a NaN. */
-static kerf_model *open_poisoned(void) {
-    kerf_model *sound = test_model_open(tiny_model_write("model", &shape));
-    const kerf_tensor *table = kerf_checkpoint_tensor(sound->checkpoint, "model.embed_tokens.weight");
-    const size_t row_bytes = table->dims[1] * sizeof(float);
-    kerf_mapping file;
-    assert_ok(kerf_file_map(&file, table->file, &err));
-    uint8_t *bytes = malloc(file.size);
-    memcpy(bytes, file.data, file.size);
-    memset(memmem(bytes, file.size, table->data + NEVER_DRAWN * row_bytes, row_bytes), 0xff, sizeof(float));
-    assert_ok(kerf_file_write(table->file, bytes, file.size, &err));
-    free(bytes);
-    kerf_file_unmap(&file);
-    kerf_model_free(sound);
-    return test_model_open(test_path("model"));
-}
-
 TEST(a_failed_request_leaves_nothing_in_the_cache_or_in_its_slots) {
-    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.chunk = PAGE});
+    kerf_model *poisoned = test_model_poisoned("poisoned", &shape);
+    kerf_engine *engine = test_engine_open(poisoned, (kerf_engine_options){.chunk = PAGE});
     text prompt = {0};
     append(&prompt, 1, 200);
-    prompt.tokens[50] = NEVER_DRAWN;
+    prompt.tokens[50] = TEST_POISONED_TOKEN;
     test_collect(&result, test_submit(engine, asking(&prompt, 5)), KERF_FOREVER);
     assert_int_equal(result.error.status, KERF_E_NUMERIC);
     const kerf_engine_stats stats = test_engine_stats(engine);
@@ -230,6 +211,7 @@ TEST(a_failed_request_leaves_nothing_in_the_cache_or_in_its_slots) {
     prompt.tokens[50] = 0;
     assert_int_equal(ask(engine, &prompt, 5), 0);
     kerf_engine_free(engine);
+    kerf_model_free(poisoned);
 }
 
 static void ignore_logits(void *user, uint32_t position, const float *logits, uint32_t count) {
@@ -249,14 +231,9 @@ TEST(a_request_for_the_last_logits_leaves_no_wrong_checkpoint) {
     kerf_engine_free(engine);
 }
 
-static int open_model(void **state) {
-    (void)state;
-    model = open_poisoned();
-    uncached = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE});
-    return 0;
-}
-
 int main(void) {
+    model = test_model_open(tiny_model_write("model", &shape));
+    uncached = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE});
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_repeated_prompt_is_reused_whatever_the_chunk),
         cmocka_unit_test(a_next_turn_is_reused_whether_or_not_it_quotes_the_reply),
@@ -269,7 +246,7 @@ int main(void) {
         cmocka_unit_test(a_failed_request_leaves_nothing_in_the_cache_or_in_its_slots),
         cmocka_unit_test(a_request_for_the_last_logits_leaves_no_wrong_checkpoint),
     };
-    const int failed = cmocka_run_group_tests(tests, open_model, NULL);
+    const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     kerf_engine_free(uncached);
     kerf_model_free(model);
     return failed;

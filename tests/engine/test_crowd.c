@@ -106,14 +106,6 @@ static void run_crowd(kerf_engine *engine, uint64_t *seed, const char *what) {
     test_require_nothing_held(engine);
 }
 
-static uint64_t context_bytes(const kerf_model *model, kerf_engine_options options) {
-    options.flags = KERF_ENGINE_PLAN_ONLY;
-    kerf_engine *planned = test_engine_open(model, options);
-    const uint64_t bytes = planned->info.kv_bytes;
-    kerf_engine_free(planned);
-    return bytes;
-}
-
 static void try_source(kerf_engine_stats *sum, const kerf_model *model, const char *source, bool is_scripted,
                        uint64_t seed) {
     char what[200];
@@ -125,7 +117,7 @@ static void try_source(kerf_engine_stats *sum, const kerf_model *model, const ch
     options.chunk = chunks[test_random(&seed) % KERF_COUNT(chunks)];
     options.max_sequences = 3 + (uint32_t)(test_random(&seed) % 4);
     options.draft_length = is_scripted ? KERF_DRAFT_LIMIT : 1 + test_random(&seed) % 10;
-    options.kv_bytes = context_bytes(model, options) * (2 + test_random(&seed) % 5) / 2;
+    options.kv_bytes = test_context_bytes(model, options) * (2 + test_random(&seed) % 5) / 2;
     kerf_engine *engine = test_engine_open(model, options);
     if (is_scripted) engine->drafts.script = (kerf_draft_script){draft_with_poison, &seed};
     run_crowd(engine, &seed, what);
@@ -168,7 +160,7 @@ static kerf_status stretch_or_fail(kerf_device *device, const kerf_program *prog
 }
 
 /* The failure comes in turn in each part of a step: drafting, verifying, the logits, and the head's catching up. */
-TEST(a_device_that_fails_in_any_part_of_a_step_ends_no_reply) {
+TEST(a_device_that_fails_in_any_part_of_a_step_passes_off_no_cut_reply_as_whole) {
     static test_result result;
     kerf_model *model = open_with_guests(shapes[0]);
     for (uint32_t turn = 0; turn < 32; turn++) {
@@ -198,7 +190,7 @@ TEST(a_device_that_fails_in_any_part_of_a_step_ends_no_reply) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_reply_changes_and_nothing_is_left_held),
-        cmocka_unit_test(a_device_that_fails_in_any_part_of_a_step_ends_no_reply),
+        cmocka_unit_test(a_device_that_fails_in_any_part_of_a_step_passes_off_no_cut_reply_as_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

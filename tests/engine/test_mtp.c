@@ -34,7 +34,7 @@ static void note_states(void *user, const kerf_stretch *stretch) {
 
 static kerf_engine *watch(kerf_engine *engine) {
     engine->tracer = (kerf_tracer){note_states, engine};
-    compared = 0;
+    compared = modes = 0;
     return engine;
 }
 
@@ -87,11 +87,9 @@ TEST(the_heads_state_depends_on_the_tokens_alone) {
         assert_true(test_engine_stats(scripted).cached_tokens > 0);
         finish(scripted, 300);
     }
-    kerf_engine *split = NULL;
-    const kerf_engine_options on_two = {sizeof on_two, .device = "cpu,cpu", .threads = 1, .draft = "mtp",
-                                        .draft_length = 2};
-    assert_ok(kerf_engine_open(&split, model, &on_two, &err));
-    test_cribs_run(cribs, watch(split), "on two devices");
+    kerf_engine *split =
+        watch(test_engine_open(model, (kerf_engine_options){.device = "cpu,cpu", .draft = "mtp", .draft_length = 2}));
+    test_cribs_run(cribs, split, "on two devices");
     finish(split, 300);
 
     kerf_engine *chaining = watch(test_engine_open(model, (kerf_engine_options){.draft = "mtp", .draft_length = 4}));
@@ -100,13 +98,11 @@ TEST(the_heads_state_depends_on_the_tokens_alone) {
     finish(chaining, 600);
 
     kerf_engine_options options = {.draft = "mtp", .draft_length = 2, .context = 128};
-    kerf_engine *roomy = test_engine_open(model, options);
-    options.kv_bytes = 2 * roomy->info.kv_bytes;
+    options.kv_bytes = 2 * test_context_bytes(model, options);
     kerf_engine *tight = watch(test_engine_open(model, options));
     test_cribs_run(cribs, tight, "preempted");
     assert_true(test_engine_stats(tight).preemptions > 0);
     finish(tight, 300);
-    kerf_engine_free(roomy);
     kerf_model_free(model);
 }
 
@@ -193,11 +189,10 @@ TEST(a_model_without_a_head_is_refused) {
     tiny_model shape = dense;
     shape.draft_head = false;
     kerf_model *model = test_model_open(tiny_model_write("headless", &shape));
-    kerf_engine *engine = NULL;
-    const kerf_engine_options options = {sizeof options, .device = "cpu", .draft = "mtp"};
-    assert_refused(kerf_engine_open(&engine, model, &options, &err), KERF_E_FORMAT, "multi-token-prediction head");
-    assert_refused(kerf_engine_open(&engine, model, &options, &err), KERF_E_FORMAT,
-                   "tensor 'mtp.pre_fc_norm_embedding.weight' is missing");
+    const kerf_engine_options options = {.draft = "mtp"};
+    assert_refused(test_engine_try(model, options, &err), KERF_E_FORMAT, "multi-token-prediction head");
+    assert_refused(test_engine_try(model, options, &err), KERF_E_FORMAT,
+                   "'mtp.pre_fc_norm_embedding.weight' is missing");
     kerf_model_free(model);
 }
 

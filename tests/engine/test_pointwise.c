@@ -47,6 +47,12 @@ static void run_with(test_result *out, const kerf_model *model, const char *node
     kerf_engine *engine =
         test_engine_open(model, (kerf_engine_options){.circuit_path = test_write_text("mine.toml", text),
                                                       .rules_path = test_write_text("rules.toml", rule)});
+    kerf_plan_report *plan = NULL;
+    assert_ok(kerf_inspect_plan(&plan, engine, NULL, &err));
+    bool is_tiled = false;
+    for (uint32_t i = 0; i < plan->group_count; i++) is_tiled |= strcmp(plan->groups[i]->rule, "tiled") == 0;
+    assert_int_equal(is_tiled, strstr(nodes, "'tiled'") != NULL);
+    kerf_plan_report_free(plan);
     test_job job;
     test_job_make(&job, 1, 1, 20);
     test_run(out, engine, job.options);

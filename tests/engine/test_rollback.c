@@ -182,18 +182,16 @@ TEST(a_checkpoint_inside_a_draft_holds_the_accepted_rows_alone) {
 TEST(with_few_slots_drafts_are_carried) {
     kerf_model *model = open_small("qwen3_5");
     test_cribs_make(cribs, model, (kerf_engine_options){0});
-    kerf_engine_options options = {.flags = KERF_ENGINE_PLAN_ONLY, .context = 128, .draft_length = KERF_DRAFT_LIMIT};
-    kerf_engine *planned = test_open_scripted(model, options);
-    options.flags = 0;
+    kerf_engine_options options = {.context = 128, .draft = "ngram", .draft_length = KERF_DRAFT_LIMIT};
+    const uint64_t context_bytes = test_context_bytes(model, options);
     for (uint32_t contexts = 1; contexts < 4; contexts++) {
-        options.kv_bytes = contexts * planned->info.kv_bytes;
+        options.kv_bytes = contexts * context_bytes;
         kerf_engine *engine = watch(test_open_scripted(model, options));
         for (uint32_t i = 0; i < TEST_CRIBS; i++) cribs[i].wrong_every = 4 * i;
         test_cribs_run(cribs, engine, "with few slots");
         assert_true(seen.carried_in && !seen.snapshots_in);
         kerf_engine_free(engine);
     }
-    kerf_engine_free(planned);
     kerf_model_free(model);
 }
 

@@ -2,13 +2,11 @@
 #include <fenv.h>
 #include <stdio.h>
 
-#include "engine/engine.h"
+#include "engine/scheduler.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 #include "tune/pickers.h"
-
-enum { JOBS = 4 };
 
 static const tiny_model families[] = {
     {.family = "llama", .type = KERF_BF16, .tied = true},
@@ -20,32 +18,13 @@ static const tiny_model families[] = {
     {.family = "qwen3_moe", .ffn = 32},
 };
 
-static void run_jobs(test_result results[JOBS], kerf_engine *engine, bool together) {
-    kerf_request *requests[JOBS];
-    for (uint32_t i = 0; i < JOBS; i++) {
-        test_job job;
-        test_job_make(&job, i, 0, 90);
-        job.options.max_tokens = 6 + i;
-        job.options.flags |= i == 1 ? KERF_REQUEST_PROMPT_LOGPROBS : 0;
-        requests[i] = test_submit(engine, job.options);
-        if (!together) test_collect(&results[i], requests[i], KERF_FOREVER);
-    }
-    for (uint32_t i = 0; i < JOBS && together; i++) test_collect(&results[i], requests[i], KERF_FOREVER);
-}
-
-static void compare(const test_result expected[JOBS], kerf_engine *engine, bool together, const char *what) {
-    static test_result results[JOBS];
-    run_jobs(results, engine, together);
-    for (uint32_t i = 0; i < JOBS; i++) test_require_same(&expected[i], &results[i], what);
-}
-
 static void compare_variants(const kerf_model *model, const char *name, kerf_engine_options base) {
-    static test_result expected[JOBS];
+    static test_result expected[TEST_MIX];
     base.flags = KERF_ENGINE_NO_PREFIX_CACHE;
     kerf_engine *first = test_engine_open(model, base);
-    run_jobs(expected, first, false);
-    compare(expected, first, true, name);
-    assert_int_equal(test_engine_stats(first).most_running, JOBS);
+    test_mix_run(expected, first, false);
+    test_mix_compare(expected, first, true, name);
+    assert_int_equal(test_engine_stats(first).most_running, TEST_MIX);
 
     kerf_engine_options variants[5 + KERF_ISA_LIMIT] = {{.threads = 2, .chunk = 1},
                                                         {.threads = 3, .chunk = 7},
@@ -61,7 +40,7 @@ static void compare_variants(const kerf_model *model, const char *name, kerf_eng
         variants[i].quant = base.quant;
         variants[i].kv_cache_dtype = base.kv_cache_dtype;
         kerf_engine *engine = test_engine_open(model, variants[i]);
-        compare(expected, engine, true, what);
+        test_mix_compare(expected, engine, true, what);
         assert_true(engine->info.reproducible);
         assert_string_equal(engine->info.system_fingerprint, first->info.system_fingerprint);
         kerf_engine_free(engine);
@@ -85,16 +64,17 @@ TEST(nor_do_they_with_quantized_weights_or_another_cache_type) {
 }
 
 TEST(planning_again_with_any_picks_changes_nothing) {
-    static test_result expected[JOBS];
+    static test_result expected[TEST_MIX];
     kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
-    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .chunk = 48});
-    run_jobs(expected, engine, false);
+    kerf_engine *engine = test_engine_open(
+        model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE, .quant = "q4_0", .chunk = 48});
+    test_mix_run(expected, engine, false);
     kerf_dice dice = {engine->head->device, 1, .takes_reference = true};
     for (int round = 0; round < 8; round++) {
         const kerf_policy policy = {.kv_type = KERF_F16, .reference_only = round % 4 == 3};
         engine->head->picker = kerf_random_picker(&dice);
         assert_ok(kerf_engine_replan(engine, policy, NULL, &err));
-        compare(expected, engine, round % 2, "random picks");
+        test_mix_compare(expected, engine, round % 2, "random picks");
     }
     kerf_engine_free(engine);
     kerf_model_free(model);
@@ -111,7 +91,7 @@ static kerf_engine *open_with_lever(const kerf_model *model, const char *modes) 
                                                          .levers = (const char *[]){"mine", NULL}});
 }
 
-TEST(a_lever_changes_the_fingerprint_and_keeps_the_promise_only_if_it_applies_everywhere) {
+TEST(a_lever_changes_the_fingerprint_and_counts_as_reproducible_only_if_it_applies_everywhere) {
     kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){0});
     kerf_engine *everywhere = open_with_lever(model, "'decode', 'multi_seq', 'prefill'");
@@ -126,19 +106,19 @@ TEST(a_lever_changes_the_fingerprint_and_keeps_the_promise_only_if_it_applies_ev
 }
 
 TEST(the_callers_rounding_mode_changes_nothing_and_is_kept) {
-    static test_result expected[JOBS];
+    static test_result expected[TEST_MIX];
     kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.quant = "q8_0"});
-    run_jobs(expected, engine, true);
+    test_mix_run(expected, engine, true);
     kerf_engine_free(engine);
     fesetround(FE_UPWARD);
     engine = test_engine_open(model, (kerf_engine_options){.quant = "q8_0"});
-    static test_result results[JOBS];
-    run_jobs(results, engine, true);
+    static test_result results[TEST_MIX];
+    test_mix_run(results, engine, true);
     const int mode = fegetround();
     fesetround(FE_TONEAREST);
     assert_int_equal(mode, FE_UPWARD);
-    for (uint32_t i = 0; i < JOBS; i++) test_require_same(&expected[i], &results[i], "rounding upward");
+    for (uint32_t i = 0; i < TEST_MIX; i++) test_require_same(&expected[i], &results[i], "rounding upward");
     kerf_engine_free(engine);
     kerf_model_free(model);
 }
@@ -152,6 +132,7 @@ TEST(scoring_a_reply_gives_the_log_probabilities_that_generating_it_gave) {
              (kerf_request_options){.flags = flags | KERF_REQUEST_LOGPROBS | KERF_REQUEST_IGNORE_EOS,
                                     .prompt = (int32_t[]){5, 6, 7},
                                     .prompt_count = 3,
+                                    .sampling = &(kerf_sampling){sizeof(kerf_sampling), .seed = 1},
                                     .max_tokens = 150,
                                     .top_logprobs = 5});
     test_run(
@@ -172,6 +153,7 @@ TEST(two_models_take_turns) {
     kerf_request *requests[2];
     test_job job;
     test_job_make(&job, 3, 0, 60);
+    job.options.max_tokens = 20;
     for (size_t i = 0; i < 2; i++) {
         models[i] = test_model_open(tiny_model_write(families[i].family, &families[i]));
         engines[i] = test_engine_open(models[i], (kerf_engine_options){.threads = 2});
@@ -179,6 +161,8 @@ TEST(two_models_take_turns) {
     }
     assert_string_not_equal(alone[0].logits_hash, alone[1].logits_hash);
     for (size_t i = 0; i < 2; i++) requests[i] = test_submit(engines[i], job.options);
+    for (size_t step = 0; step < 30; step++)
+        kerf_scheduler_await(engines[step % 2]->scheduler, requests[step % 2], UINT32_MAX, 0);
     for (size_t i = 0; i < 2; i++) {
         test_collect(&mixed, requests[i], KERF_FOREVER);
         test_require_same(&alone[i], &mixed, "beside another model");
@@ -192,7 +176,7 @@ int main(void) {
         cmocka_unit_test(batches_threads_chunks_instruction_sets_and_fusion_change_nothing),
         cmocka_unit_test(nor_do_they_with_quantized_weights_or_another_cache_type),
         cmocka_unit_test(planning_again_with_any_picks_changes_nothing),
-        cmocka_unit_test(a_lever_changes_the_fingerprint_and_keeps_the_promise_only_if_it_applies_everywhere),
+        cmocka_unit_test(a_lever_changes_the_fingerprint_and_counts_as_reproducible_only_if_it_applies_everywhere),
         cmocka_unit_test(the_callers_rounding_mode_changes_nothing_and_is_kept),
         cmocka_unit_test(scoring_a_reply_gives_the_log_probabilities_that_generating_it_gave),
         cmocka_unit_test(two_models_take_turns),

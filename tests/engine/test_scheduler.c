@@ -1,6 +1,4 @@
 /* Batching, the prefix cache, preemption, cancellation and failures. */
-#include <stdlib.h>
-
 #include "engine/engine.h"
 #include "support/engine_run.h"
 #include "support/test.h"
@@ -27,14 +25,6 @@ static kerf_request_options prompt_of(uint64_t topic, uint32_t count, uint32_t m
                                   .prompt_count = count,
                                   .max_tokens = max_tokens,
                                   .sampling = &seeded};
-}
-
-static uint64_t bytes_of_one_context(const kerf_model *model, kerf_engine_options options) {
-    options.flags = KERF_ENGINE_PLAN_ONLY;
-    kerf_engine *engine = test_engine_open(model, options);
-    const uint64_t bytes = engine->info.kv_bytes;
-    kerf_engine_free(engine);
-    return bytes;
 }
 
 static void run_load(test_result *results, uint32_t count, kerf_engine *engine, uint32_t concurrency) {
@@ -74,7 +64,7 @@ static void compare_loads(const char *family, uint32_t window, uint32_t count) {
     kerf_engine_free(engine);
 
     kerf_engine_options tight = {.context = CONTEXT, .chunk = 24};
-    const uint64_t least = bytes_of_one_context(model, tight);
+    const uint64_t least = test_context_bytes(model, tight);
     for (uint32_t concurrency = 1; concurrency <= 32; concurrency += 31) {
         tight.kv_bytes = least * (concurrency == 1 ? 1 : 2 + (window ? 3 : 0));
         engine = test_engine_open(model, tight);
@@ -97,7 +87,7 @@ TEST(preempted_requests_give_the_same_answers) {
         kerf_model *model = open_small("qwen2", variant & 1 ? 100 : 0);
         kerf_engine_options options = {
             .context = CONTEXT, .chunk = 16, .flags = variant & 2 ? KERF_ENGINE_NO_PREFIX_CACHE : 0};
-        options.kv_bytes = 2 * bytes_of_one_context(model, options);
+        options.kv_bytes = 2 * test_context_bytes(model, options);
         kerf_engine *engine = test_engine_open(model, options);
         kerf_request *requests[COUNT];
         for (uint32_t i = 0; i < COUNT; i++) test_run(&expected[i], engine, prompt_of(i, 3 + i * 5, 0));

@@ -6,35 +6,20 @@
 #include "support/test.h"
 #include "support/tiny_model.h"
 
-enum { JOBS = 4 };
-
-static void run_jobs(test_result results[JOBS], kerf_engine *engine) {
-    kerf_request *requests[JOBS];
-    for (uint32_t i = 0; i < JOBS; i++) {
-        test_job job;
-        test_job_make(&job, i, 0, 90);
-        job.options.max_tokens = 5 + 3 * i;
-        job.options.flags |= i == 1 ? KERF_REQUEST_PROMPT_LOGPROBS : 0;
-        requests[i] = test_submit(engine, job.options);
-    }
-    for (uint32_t i = 0; i < JOBS; i++) test_collect(&results[i], requests[i], KERF_FOREVER);
-}
-
 static void compare(const tiny_model *tiny, const kerf_engine_options *splits, size_t count) {
-    static test_result expected[JOBS], actual[JOBS];
+    static test_result expected[TEST_MIX];
     kerf_model *model = test_model_open(tiny_model_write(tiny->family, tiny));
-    kerf_engine *whole =
-        test_engine_open(model, (kerf_engine_options){.threads = 1, .chunk = 40, .quant = splits->quant});
-    run_jobs(expected, whole);
+    kerf_engine *whole = test_engine_open(model, (kerf_engine_options){.chunk = 40, .quant = splits->quant});
+    test_mix_run(expected, whole, true);
     for (size_t s = 0; s < count; s++) {
         kerf_engine_options options = splits[s];
-        options.threads = 1, options.chunk = 40, options.quant = splits->quant;
+        options.chunk = 40, options.quant = splits->quant;
         kerf_engine *split = test_engine_open(model, options);
         char what[128];
         snprintf(what, sizeof what, "%s, %s", tiny->family, split->info.placement);
         require(split->shard_count > 1, "%s is not split", what);
-        run_jobs(actual, split);
-        for (uint32_t i = 0; i < JOBS; i++) test_require_same(&expected[i], &actual[i], what);
+        test_mix_compare(expected, split, true, what);
+        if (split->drafts.drafter) assert_true(test_engine_stats(split).accepted_tokens > 0);
         assert_string_equal(split->info.system_fingerprint, whole->info.system_fingerprint);
         require(split->info.weight_bytes == whole->info.weight_bytes, "%s holds a weight twice, or not at all", what);
         assert_int_equal(split->info.kv_bytes, whole->info.kv_bytes);
@@ -75,9 +60,8 @@ TEST(layers_stay_with_the_cache_that_they_read) {
     const tiny_model tiny = {"gemma4", .layers = 8, .shared_layers = 2, .input_width = 32};
     compare(&tiny, (kerf_engine_options[]){{.device = "cpu,cpu"}, {.device = "cpu,cpu,cpu"}}, 2);
     kerf_model *model = test_model_open(tiny_model_write("shared", &tiny));
-    kerf_engine *engine = NULL;
-    const kerf_engine_options options = {sizeof options, .device = "cpu,cpu", .gpu_layers = "7,1"};
-    assert_refused(kerf_engine_open(&engine, model, &options, &err), KERF_E_ARGUMENT, "to 7 share keys and values");
+    const kerf_engine_options options = {.device = "cpu,cpu", .gpu_layers = "7,1"};
+    assert_refused(test_engine_try(model, options, &err), KERF_E_ARGUMENT, "to 7 share keys and values");
     kerf_model_free(model);
 }
 

@@ -115,7 +115,7 @@ TEST(a_request_that_cannot_keep_its_structure_is_refused) {
 
 int main(void) {
     model = test_structured_model("[TOOL_CALLS][ARGS]");
-    engine = test_engine_open(model, (kerf_engine_options){.threads = 1});
+    engine = test_engine_open(model, (kerf_engine_options){0});
     assert_ok(kerf_tokenize(&prompt, model, "hi", 2, 0, &err));
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_reply_is_the_same_alone_and_among_others),

@@ -1,4 +1,4 @@
-/* Fails each place in the library that allocates, one at a time. The call must then report a lack of memory or give
+/* Fails each place at which these jobs allocate, one at a time. The call must then report a lack of memory or give
    its usual result, and under a sanitizer it must also leak nothing. The linker sends the allocators here. */
 #include <execinfo.h>
 #include <stdlib.h>
@@ -87,7 +87,8 @@ static size_t fail_everywhere(kerf_status (*job)(kerf_error *err)) {
         const bool failed = !armed;
         armed = false;
         require(status != KERF_OK || digest == usual, "failure %zu changed the result", places);
-        require(status == KERF_OK || strstr(err.message, "memory"), "failure %zu gave '%s'", places, err.message);
+        require(status == KERF_OK || (status == KERF_E_MEMORY && strstr(err.message, "memory")),
+                "failure %zu gave status %d '%s'", places, status, err.message);
         if (!failed) return places;
     }
 }

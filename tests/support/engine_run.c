@@ -53,15 +53,35 @@ kerf_model *test_model_poisoned(const char *name, const tiny_model *shape) {
     return test_model_open(folder);
 }
 
-kerf_engine *test_engine_open(const kerf_model *model, kerf_engine_options options) {
-    kerf_engine *engine = NULL;
+/* No drafts by default, so that steps can be counted, and drafts compared with their absence. */
+static kerf_status open_engine(kerf_engine **out, const kerf_model *model, kerf_engine_options options,
+                               kerf_error *err) {
     options.size = sizeof options;
     if (!options.device) options.device = "cpu";
-    if (!options.draft)
-        options.draft = "none"; /* so that steps can be counted, and drafts compared with their absence */
-    options.threads = options.threads ? options.threads : 1;
-    assert_ok(kerf_engine_open(&engine, model, &options, &err));
+    if (!options.draft) options.draft = "none";
+    if (!options.threads) options.threads = 1;
+    return kerf_engine_open(out, model, &options, err);
+}
+
+kerf_engine *test_engine_open(const kerf_model *model, kerf_engine_options options) {
+    kerf_engine *engine = NULL;
+    assert_ok(open_engine(&engine, model, options, &err));
     return engine;
+}
+
+kerf_status test_engine_try(const kerf_model *model, kerf_engine_options options, kerf_error *err) {
+    kerf_engine *engine = NULL;
+    const kerf_status status = open_engine(&engine, model, options, err);
+    kerf_engine_free(engine);
+    return status;
+}
+
+uint64_t test_context_bytes(const kerf_model *model, kerf_engine_options options) {
+    options.flags |= KERF_ENGINE_PLAN_ONLY;
+    kerf_engine *planned = test_engine_open(model, options);
+    const uint64_t bytes = planned->info.kv_bytes;
+    kerf_engine_free(planned);
+    return bytes;
 }
 
 kerf_request *test_submit(kerf_engine *engine, kerf_request_options options) {
@@ -116,4 +136,23 @@ void test_require_same(const test_result *a, const test_result *b, const char *w
     require(same_bytes(a->logprobs, b->logprobs, sizeof a->logprobs) && a->top_hash == b->top_hash,
             "%s: the log-probabilities differ", what);
     require(strcmp(a->text, b->text) == 0 && a->finish.finish == b->finish.finish, "%s: the replies differ", what);
+}
+
+void test_mix_run(test_result out[TEST_MIX], kerf_engine *engine, bool together) {
+    kerf_request *requests[TEST_MIX];
+    for (uint32_t i = 0; i < TEST_MIX; i++) {
+        test_job job;
+        test_job_make(&job, i, 0, 90);
+        job.options.max_tokens = 5 + 2 * i;
+        job.options.flags |= i == 1 ? KERF_REQUEST_PROMPT_LOGPROBS : 0;
+        requests[i] = test_submit(engine, job.options);
+        if (!together) test_collect(&out[i], requests[i], KERF_FOREVER);
+    }
+    for (uint32_t i = 0; i < TEST_MIX && together; i++) test_collect(&out[i], requests[i], KERF_FOREVER);
+}
+
+void test_mix_compare(const test_result expected[TEST_MIX], kerf_engine *engine, bool together, const char *what) {
+    static test_result results[TEST_MIX];
+    test_mix_run(results, engine, together);
+    for (uint32_t i = 0; i < TEST_MIX; i++) test_require_same(&expected[i], &results[i], what);
 }

@@ -5,7 +5,7 @@
 #include "kerf/kerf.h"
 #include "support/tiny_model.h"
 
-enum { TEST_MOST_TOKENS = 600, TEST_POISONED_TOKEN = 255 };
+enum { TEST_MOST_TOKENS = 600, TEST_POISONED_TOKEN = 255, TEST_MIX = 4 };
 
 typedef struct {
     kerf_error error;
@@ -33,6 +33,12 @@ kerf_engine *test_engine_open(const kerf_model *model, kerf_engine_options optio
 kerf_request *test_submit(kerf_engine *engine, kerf_request_options options);
 kerf_engine_stats test_engine_stats(kerf_engine *engine);
 
+/* Whether an engine opens, which is then freed. */
+kerf_status test_engine_try(const kerf_model *model, kerf_engine_options options, kerf_error *err);
+
+/* What one sequence of the whole context would take in that engine. */
+uint64_t test_context_bytes(const kerf_model *model, kerf_engine_options options);
+
 /* Writes and opens an untied f32 model in which the embedding of TEST_POISONED_TOKEN holds a NaN. */
 kerf_model *test_model_poisoned(const char *name, const tiny_model *shape);
 
@@ -47,5 +53,9 @@ void test_run(test_result *out, kerf_engine *engine, kerf_request_options option
 
 /* Equal tokens, text, log-probabilities and logits, bit for bit. */
 void test_require_same(const test_result *a, const test_result *b, const char *what);
+
+/* A few short jobs with a common start, one of them scored: all at once, or one after another. */
+void test_mix_run(test_result out[TEST_MIX], kerf_engine *engine, bool together);
+void test_mix_compare(const test_result expected[TEST_MIX], kerf_engine *engine, bool together, const char *what);
 
 #endif

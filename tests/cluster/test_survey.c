@@ -1,0 +1,58 @@
+/* What rank 0 makes of the ranks' reports: whether they have one model, and each one's share of it. */
+#include <stdlib.h>
+
+#include "engine/ranks/facts.h"
+#include "engine/ranks/ranks.h"
+#include "support/engine_run.h"
+#include "support/test.h"
+
+TEST(a_large_model_is_told_by_samples_of_every_tensor) {
+    enum { BYTES = 150 << 20 };
+    uint8_t *zeros = calloc(2, BYTES);
+    require(zeros, "out of memory");
+    const kerf_tensor tensors[] = {{.name = "first", .data = zeros, .bytes = BYTES},
+                                   {.name = "second", .data = zeros + BYTES, .bytes = BYTES}};
+    const kerf_checkpoint files = {.tensors = tensors, .tensor_count = 2};
+    kerf_buffer facts[2] = {0};
+    for (size_t i = 0; i < 2; i++) {
+        memset(zeros + BYTES + BYTES / 3, (int)i, BYTES / 1000);
+        assert_ok(kerf_facts_list(&facts[i], &(kerf_engine_options){0}, &files, &(kerf_graph){.circuit = ""}, &err));
+    }
+    assert_refused(kerf_facts_compare(facts[0].data, facts[1].data, &err), KERF_E_FORMAT, "tensor second is");
+    for (size_t i = 0; i < 2; i++) kerf_buffer_free(&facts[i]);
+    free(zeros);
+}
+
+static void expect_deal(const kerf_graph *graph, const char *split, const kerf_card cards[2], const char *expected) {
+    kerf_deal deal;
+    kerf_buffer text = {0};
+    assert_ok(kerf_deal_parse(&deal, split, 2, &err));
+    assert_ok(kerf_deal_out(&deal, graph, cards, KERF_F16, 1, &err));
+    kerf_deal_print(&text, &deal);
+    assert_string_equal(text.data, expected);
+    kerf_buffer_free(&text);
+}
+
+/* A layer takes 173 kB. */
+TEST(shares_follow_speed_until_memory_is_full) {
+    kerf_model *model = test_model_open(tiny_model_write("dealt", &(tiny_model){.layers = 8}));
+    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY});
+    kerf_card cards[] = {{.memory_bytes = 1 << 30, .decode_ns = 3, .row_ns = 3},
+                         {.memory_bytes = 1 << 30, .decode_ns = 1, .row_ns = 1}};
+    expect_deal(&engine->graph, "layers", cards, "layers:2,6");
+    expect_deal(&engine->graph, "rows", cards, "rows:1,3");
+    cards[1].memory_bytes = 650000;
+    expect_deal(&engine->graph, "layers", cards, "layers:5,3");
+    cards[0].memory_bytes = 650000;
+    expect_deal(&engine->graph, "rows", cards, "rows:1,1");
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_large_model_is_told_by_samples_of_every_tensor),
+        cmocka_unit_test(shares_follow_speed_until_memory_is_full),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,68 @@
+/* Which draft a text offers, and how much of it a step takes. */
+#include "engine/lookup.h"
+#include "engine/pace.h"
+#include "support/test.h"
+
+static void assert_lookup(const char *text, const char *expected) {
+    int32_t tokens[64];
+    const uint32_t count = (uint32_t)strlen(text);
+    for (uint32_t i = 0; i < count; i++) tokens[i] = (uint8_t)text[i];
+    kerf_lookup lookup;
+    assert_true(kerf_lookup_init(&lookup, 4096));
+    for (uint32_t seen = count / 2; seen <= count; seen++) kerf_lookup_follow(&lookup, tokens, seen, count / 2);
+    kerf_offer offer = {.length = 5};
+    kerf_lookup_draft(&lookup, tokens, &offer);
+    char draft[6] = "";
+    for (uint32_t i = 0; i < offer.length; i++) draft[i] = (char)tokens[count + i];
+    assert_string_equal(draft, expected);
+    kerf_lookup_free(&lookup);
+}
+
+TEST(a_lookup_continues_the_longest_match) {
+    assert_lookup("abcdefgh", "");
+    assert_lookup("abcdefgh ab", "cdefg");
+    assert_lookup("wxab12345 ab67890 wxab", "12345");
+    assert_lookup("abcdefghijklm abcdXfg", "hijkl");
+    assert_lookup("xyzabab", "ababa");
+}
+
+/* The length chosen after many steps on a machine where each further row costs `slope` of the first. */
+static uint32_t settled_length(double slope, float rate, double round) {
+    kerf_pace pace;
+    kerf_pace_init(&pace, round);
+    kerf_offer offer = {0};
+    for (int step = 0; step < 200; step++) {
+        offer.length = KERF_DRAFT_LIMIT;
+        for (uint32_t i = 0; i < offer.length; i++) offer.chances[i] = powf(rate, (float)(i + 1));
+        kerf_pace_choose(&pace, (kerf_offer *[]){&offer}, 1);
+        kerf_pace_observe(&pace, 1 + offer.length, offer.length > 0, (uint64_t)(1e6 * (1 + slope * offer.length)));
+    }
+    return offer.length;
+}
+
+TEST(the_length_follows_the_odds_and_the_costs) {
+    assert_int_equal(settled_length(0.2, 0.2F, 0), 0);
+    assert_in_range(settled_length(0.2, 0.6F, 0), 1, 4);
+    assert_int_equal(settled_length(0.2, 0.99F, 0), KERF_DRAFT_LIMIT);
+    assert_in_range(settled_length(0.01, 0.7F, 0), 6, KERF_DRAFT_LIMIT);
+    assert_in_range(settled_length(0.9, 0.7F, 0), 0, 1);
+    assert_int_equal(settled_length(0.2, 0.9F, 1), 0);
+}
+
+TEST(a_step_has_a_limit_of_rows) {
+    kerf_offer offers[40], *list[40];
+    for (uint32_t i = 0; i < 40; i++) *(list[i] = &offers[i]) = (kerf_offer){.length = KERF_DRAFT_LIMIT};
+    kerf_pace_choose(NULL, list, 40);
+    uint32_t rows = 0;
+    for (uint32_t i = 0; i < 40; i++) rows += 1 + offers[i].length;
+    assert_int_equal(rows, KERF_VERIFY_ROWS);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_lookup_continues_the_longest_match),
+        cmocka_unit_test(the_length_follows_the_odds_and_the_costs),
+        cmocka_unit_test(a_step_has_a_limit_of_rows),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
