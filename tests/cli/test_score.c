@@ -77,7 +77,7 @@ TEST(bad_input_is_named) {
     assert_exits(1, "no tokens", KERF("[]", "score", model, "--ids"));
     assert_exits(1, "no tokens", KERF("", "score", model));
     const char *config = bare_config("escape", 32, 1, ", \"model_type\": \"\\u001b[2J\"");
-    assert_exits(1, "?[2J", KERF("[1, 2]", "score", config, "--ids"));
+    assert_exits(1, "\\u001b[2J", KERF("[1, 2]", "score", config, "--ids"));
 }
 
 TEST(a_text_may_fill_the_context_and_no_more) {
