@@ -35,6 +35,14 @@ static const form dimension = {.type = EXPRESSION_OR_TABLE,
                                    {0},
                                }};
 
+static const form within_fields[] = {
+    {"safetensors", .type = TEXT},
+    {"gguf", .type = TEXT},
+    {"rows", .type = EXPRESSION, .required = true},
+    {"first_row", .type = EXPRESSION},
+    {0},
+};
+
 static const form tensor = {.type = TABLE,
                             .fields = (const form[]){
                                 {"safetensors", .type = TEXT},
@@ -43,6 +51,7 @@ static const form tensor = {.type = TABLE,
                                 {"when", .type = EXPRESSION},
                                 {"optional", .type = EXPRESSION},
                                 {"fallback", .type = TEXT},
+                                {"within", .type = TABLE, .fields = within_fields},
                                 {"first_row", .type = EXPRESSION},
                                 {"rows", .type = EXPRESSION},
                                 {"transposed", .type = EXPRESSION},

@@ -1,7 +1,6 @@
 #include "circuit/tensors.h"
 
 #include <float.h>
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -255,6 +254,29 @@ static kerf_status gather_experts(kerf_weight *weight, kerf_tensors *tensors, ke
     return KERF_OK;
 }
 
+/* Sets `*within` only if the file lacks the weight's own tensor, and holds the larger one that may stand for it. */
+static kerf_status find_within(const kerf_toml **within, kerf_weight *weight, const kerf_tensors *tensors,
+                               const kerf_toml *definition, kerf_error *err) {
+    const kerf_toml *larger = kerf_toml_get(definition, "within");
+    const char *name = "";
+    if (larger && !weight->tensor) KERF_TRY(stored_name(&name, tensors, larger, err));
+    if (*name && (weight->tensor = find_stored(tensors, name))) *within = larger;
+    return KERF_OK;
+}
+
+static kerf_status place_within(uint32_t *offset, kerf_weight *weight, kerf_scope *scope, const kerf_toml *definition,
+                                kerf_error *err) {
+    const kerf_toml *within = kerf_toml_get(definition, "within");
+    if (weight->experts || weight->transposed || kerf_toml_get(definition, "half") ||
+        kerf_toml_get(definition, "by_columns"))
+        return kerf_toml_fail(err, within, "'within' needs a vector or a plain matrix");
+    kerf_weight whole = *weight;
+    KERF_TRY(
+        kerf_evaluate_count(&whole.rows, scope, kerf_toml_get(within, "rows"), weight->rows, KERF_WIDTH_LIMIT, err));
+    KERF_TRY(kerf_evaluate_count(offset, scope, kerf_toml_get(within, "first_row"), 0, whole.rows - weight->rows, err));
+    return check_stored(&whole, err);
+}
+
 /* `out` has no rows if the tensor is absent and `may_lack` allows that. A bare config lacks every optional tensor. */
 static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml *definition, bool may_lack,
                         kerf_error *err) {
@@ -270,6 +292,8 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     char first[NAME_SIZE];
     const bool apart = strstr(out->name, expert_mark) != NULL;
     if (*out->name) out->tensor = apart ? find_expert(first, tensors, out->name, 0) : find_stored(tensors, out->name);
+    const kerf_toml *within = NULL;
+    if (*out->name && !apart) KERF_TRY(find_within(&within, out, tensors, definition, err));
     if (!out->tensor && optional) return KERF_OK;
     if (!*out->name)
         return kerf_toml_fail(err, definition, "'%s' has no %s name", definition->key, format_key(tensors));
@@ -280,13 +304,18 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     KERF_TRY(read_negated_exp(out, scope, kerf_toml_get(definition, "negated_exp"), err));
     KERF_TRY(kerf_evaluate_flag(&out->sensitive, scope, kerf_toml_get(definition, "sensitive"), err));
     if (apart && !out->experts) return kerf_toml_fail(err, definition, "%s needs a shape with experts", expert_mark);
+    uint32_t offset = 0;
     if (out->tensor) {
-        KERF_TRY(apart ? gather_experts(out, tensors, err) : check_stored(out, err));
-        if (!apart) out->name = out->tensor->name;
+        if (within)
+            KERF_TRY(place_within(&offset, out, scope, definition, err));
+        else
+            KERF_TRY(apart ? gather_experts(out, tensors, err) : check_stored(out, err));
+        if (!apart && !within) out->name = out->tensor->name;
         out->type = out->use == KERF_WEIGHT_VECTOR ? KERF_F32 : out->tensor->type;
         tensors->read[out->tensor - checkpoint->tensors] = true;
     }
     KERF_TRY(select_rows(out, scope, definition, err));
+    out->first_row += offset;
     out->rows *= KERF_MAX(out->experts, 1);
     if (!out->tensor || out->cols % kerf_dtypes[out->type].block == 0) return KERF_OK;
     return kerf_fail(err, KERF_E_UNSUPPORTED,
@@ -347,39 +376,4 @@ static kerf_status bind(uint32_t *out, kerf_tensors *tensors, const char *name, 
 kerf_status kerf_tensors_bind(uint32_t *out, kerf_tensors *tensors, const char *name, const kerf_toml *at,
                               kerf_error *err) {
     return bind(out, tensors, name, true, at, err);
-}
-
-static bool is_among(const kerf_tensors *tensors, const char *key, const char *name) {
-    const kerf_toml *patterns = kerf_toml_get(tensors->circuit, key);
-    static const char mark[] = "{layers}";
-    for (size_t i = 0; i < kerf_names_count(patterns); i++) {
-        const char *pattern = kerf_names_at(patterns, i), *at = strstr(pattern, mark);
-        char filled[KERF_EXPRESSION_SIZE_LIMIT + 1];
-        if (at)
-            snprintf(filled, sizeof filled, "%.*s%u%s", (int)(at - pattern), pattern, tensors->scope->layers,
-                     at + strlen(mark));
-        if (fnmatch(at ? filled : pattern, name, 0) == 0) return true;
-    }
-    return false;
-}
-
-kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_observer *observer, kerf_error *err) {
-    const kerf_checkpoint *checkpoint = tensors->scope->checkpoint;
-    const char *first_skipped = NULL;
-    size_t skipped = 0, scaled = 0;
-    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
-        const kerf_tensor *tensor = &checkpoint->tensors[i];
-        scaled += tensors->read[i] && tensor->scales;
-        if (tensors->read[i] || tensor->is_scales || is_among(tensors, "ignored_tensors", tensor->name)) continue;
-        if (!is_among(tensors, "skipped_tensors", tensor->name))
-            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: the %s circuit has no use for tensor '%s' under this config",
-                             tensor->file, kerf_circuit_text(tensors->circuit, "name"), tensor->name);
-        if (skipped++ == 0) first_skipped = tensor->name;
-    }
-    if (skipped)
-        kerf_log(observer, KERF_LOG_INFO, "text only: skipping %zu tensors for images or sound, such as %.100s",
-                 skipped, first_skipped);
-    if (scaled)
-        kerf_log(observer, KERF_LOG_INFO, "%zu FP8 tensors run as bf16, unless another type is asked for", scaled);
-    return KERF_OK;
 }

@@ -422,3 +422,6 @@ CASES = {
         *qwen3_5_expert_cases(),
     ]
 }
+
+# Also written with the converter's --fuse-qkv: with biases, with layers that lack values or share them, and with gates.
+FUSED = ["llama-attention_bias", "qwen2", "mixtral", "gemma4-k_eq_v", "gemma4-e2b", "lfm2", "qwen3_5_text"]

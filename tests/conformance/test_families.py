@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 from bench import llama
-from family_cases import CASES, VOCABULARY, tokens
+from family_cases import CASES, FUSED, VOCABULARY, tokens
 from harness import Program, cached
 
 Logits = NDArray[np.float32]
@@ -89,6 +89,13 @@ def test_safetensors_matches_transformers(root: Path, score: Score, name: str) -
 def test_gguf_matches_transformers(root: Path, score: Score, name: str) -> None:
     case = CASES[name]
     assert_close(score(root / f"{name}.gguf", case.positions), reference(root, name), TOLERANCE[case.dtype])
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_fused_qkv_gives_equal_bytes(root: Path, score: Score, name: str) -> None:
+    fused, apart = root / f"{name}-fused.gguf", root / f"{name}.gguf"
+    assert fused.read_bytes().count(b"attn_q.weight") < apart.read_bytes().count(b"attn_q.weight")
+    assert score(fused, 20).tobytes() == score(apart, 20).tobytes()
 
 
 @pytest.mark.parametrize("name", WITH_GGUF)

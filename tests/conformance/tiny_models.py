@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from family_cases import CASES, VOCABULARY, Case, tokens
+from family_cases import CASES, FUSED, VOCABULARY, Case, tokens
 from harness import convert_to_gguf
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
@@ -126,4 +126,5 @@ def write_all(root: Path, llama_cpp_source: Path) -> None:
     for name, case in CASES.items():
         write_case(root / name, case)
     jobs = [(root / name, case.dtype, root / f"{name}.gguf") for name, case in CASES.items() if case.gguf]
+    jobs += [(root / name, CASES[name].dtype, root / f"{name}-fused.gguf") for name in FUSED]
     convert_to_gguf(llama_cpp_source, jobs)

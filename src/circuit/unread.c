@@ -1,0 +1,43 @@
+/* Stored tensors that no node reads: a circuit must name them, or the model is not the one that it describes. */
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "circuit/circuit.h"
+#include "circuit/expression.h"
+#include "circuit/tensors.h"
+
+static bool is_among(const kerf_tensors *tensors, const char *key, const char *name) {
+    const kerf_toml *patterns = kerf_toml_get(tensors->circuit, key);
+    static const char mark[] = "{layers}";
+    for (size_t i = 0; i < kerf_names_count(patterns); i++) {
+        const char *pattern = kerf_names_at(patterns, i), *at = strstr(pattern, mark);
+        char filled[KERF_EXPRESSION_SIZE_LIMIT + 1];
+        if (at)
+            snprintf(filled, sizeof filled, "%.*s%u%s", (int)(at - pattern), pattern, tensors->scope->layers,
+                     at + strlen(mark));
+        if (fnmatch(at ? filled : pattern, name, 0) == 0) return true;
+    }
+    return false;
+}
+
+kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_observer *observer, kerf_error *err) {
+    const kerf_checkpoint *checkpoint = tensors->scope->checkpoint;
+    const char *first_skipped = NULL;
+    size_t skipped = 0, scaled = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        const kerf_tensor *tensor = &checkpoint->tensors[i];
+        scaled += tensors->read[i] && tensor->scales;
+        if (tensors->read[i] || tensor->is_scales || is_among(tensors, "ignored_tensors", tensor->name)) continue;
+        if (!is_among(tensors, "skipped_tensors", tensor->name))
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: the %s circuit has no use for tensor '%s' under this config",
+                             tensor->file, kerf_circuit_text(tensors->circuit, "name"), tensor->name);
+        if (skipped++ == 0) first_skipped = tensor->name;
+    }
+    if (skipped)
+        kerf_log(observer, KERF_LOG_INFO, "text only: skipping %zu tensors for images or sound, such as %.100s",
+                 skipped, first_skipped);
+    if (scaled)
+        kerf_log(observer, KERF_LOG_INFO, "%zu FP8 tensors run as bf16, unless another type is asked for", scaled);
+    return KERF_OK;
+}
