@@ -147,5 +147,10 @@ def array(name: str, kind: Any, values: Sequence[Any]) -> Any:
     return (kind * (len(values) + 1))(*(narrow(name, kind, value) for value in values))
 
 
+def listed(texts: str | Sequence[str] | None) -> Sequence[str]:
+    """A str is one text, and not a sequence of letters."""
+    return [texts] if texts and isinstance(texts, str) else texts or []
+
+
 def text_of(holder: Any) -> str:
     return c.string_at(holder.text, holder.text_size).decode()

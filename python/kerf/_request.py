@@ -16,12 +16,24 @@ SAMPLING = [name for name, _ in api.Sampling._fields_[2:]]  # in the order of th
 WAIT_MS = 50  # Python handles signals only between calls
 
 
+def read_tool_choice(settings: Settings) -> tuple[str, str | None]:
+    """Whether calls are "auto", "none" or "required", and the name of the one tool to call."""
+    match choice := settings.get("tool_choice"):
+        case None:
+            return "auto", None
+        case "auto" | "none" | "required":
+            return choice, None
+        case str(name) | {"function": {"name": str(name)}}:
+            return "required", name
+    raise ArgumentError(f'tool_choice is {choice!r}, not "auto", "none", "required" or a tool')
+
+
 def compile_structure(model: c.c_void_p, settings: Settings) -> Any:
+    choice, tool_name = read_tool_choice(settings)
+    callable_tools = None if choice == "none" else settings.get("tools") or None
     schema, tools = (
-        None if value is None else json.dumps(value).encode()
-        for value in (settings.get("schema"), settings.get("tools") or None)
+        None if value is None else json.dumps(value).encode() for value in (settings.get("schema"), callable_tools)
     )
-    choice = settings.get("tool_choice", "auto")
     wanted = options(
         api.StructureOptions,
         flags=api.KERF_STRUCTURE_CALL_REQUIRED * (choice == "required"),
@@ -29,7 +41,7 @@ def compile_structure(model: c.c_void_p, settings: Settings) -> Any:
         schema_size=len(schema or b""),
         tools=tools,
         tools_size=len(tools or b""),
-        tool_name=None if choice in ("auto", "required") else choice,
+        tool_name=tool_name,
     )
     return call(lib.kerf_structure_compile, c.c_void_p(), model, c.byref(wanted))
 
@@ -37,8 +49,7 @@ def compile_structure(model: c.c_void_p, settings: Settings) -> Any:
 def request_options(prompt: list[int], settings: Settings, flags: int) -> Any:
     sampling = {name: settings.get(name) for name in SAMPLING}
     given = sum(1 << bit for bit, name in enumerate(SAMPLING) if sampling[name] is not None)
-    stop = settings.get("stop") or []
-    stop = [stop] if isinstance(stop, str) else stop
+    stop = api.listed(settings.get("stop"))
     bias = [
         api.TokenValue(api.narrow("a token of logit_bias", api.i32, token), value)
         for token, value in (settings.get("logit_bias") or {}).items()
@@ -55,7 +66,7 @@ def request_options(prompt: list[int], settings: Settings, flags: int) -> Any:
         prompt_count=len(prompt),
         sampling=c.pointer(options(api.Sampling, given=given, **sampling)),
         max_tokens=settings.get("max_tokens"),
-        stop=array("a stop string", api.text, [text.encode() for text in stop]),
+        stop=array("a stop string", api.text, [str.encode(text) for text in stop]),
         stop_count=len(stop),
         logit_bias=array("logit_bias", api.TokenValue, bias),
         logit_bias_count=len(bias),
@@ -79,7 +90,7 @@ class Request:
             logits = self._logits
             wanted.on_logits = api.OnLogits(lambda _user, _at, row, count: logits.extend(c.string_at(row, 4 * count)))
         is_structured = is_chat or settings.get("schema") is not None or bool(settings.get("tools"))
-        is_structured = is_structured or settings.get("tool_choice", "auto") != "auto"
+        is_structured = is_structured or read_tool_choice(settings)[0] == "required"
         structure = wanted.structure = compile_structure(model, settings) if is_structured else None
         try:
             if structure:

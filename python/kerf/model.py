@@ -4,6 +4,7 @@ import ctypes as c
 import json
 import logging
 import math
+import os
 import threading
 import weakref
 from collections import deque
@@ -43,7 +44,16 @@ def refuse_unknown(settings: Mapping[str, Any], known: Any) -> None:
         raise TypeError(f"no setting is named {min(unknown)!r}; there are {', '.join(known.__annotations__)}")
 
 
-def release(requests: set[Request], engine: c.c_void_p, model: c.c_void_p, lock: threading.RLock) -> None:
+def refuse_other_prompts(prompt: object) -> None:
+    if isinstance(prompt, bytes | bytearray | Mapping):
+        raise TypeError(f"a prompt is a str, a list of ids or a list of messages, not {type(prompt).__name__}")
+    if isinstance(prompt, list | tuple) and any(isinstance(item, str) for item in prompt):
+        raise TypeError("a prompt's list holds ids or messages; for several texts, call batch")
+
+
+def release(requests: set[Request], engine: c.c_void_p, model: c.c_void_p, lock: threading.RLock, pid: int) -> None:
+    if os.getpid() != pid:  # A forked child lacks the threads that freeing waits for.
+        return
     with lock:
         for request in list(requests):
             request.close()
@@ -61,7 +71,10 @@ class Model:
         self._model, self._engine = c.c_void_p(), c.c_void_p()
         self._requests: set[Request] = set()
         self._lock = threading.RLock()
-        self._release = weakref.finalize(self, release, self._requests, self._engine, self._model, self._lock)
+        self._pid = os.getpid()
+        self._release = weakref.finalize(
+            self, release, self._requests, self._engine, self._model, self._lock, self._pid
+        )
         try:
             interruptibly(lambda stop: self._open(name, settings, stop))
         except BaseException:
@@ -76,7 +89,7 @@ class Model:
 
     def _open(self, name: str | PathLike[str], settings: EngineSettings, stop: threading.Event) -> None:
         callbacks = {"log": log, "progress": api.Progress(lambda *_: not stop.is_set())}
-        levers = array("a lever", api.text, settings.get("levers") or [])
+        levers = array("a lever", api.text, api.listed(settings.get("levers")))
         counts = {key: str(value) for key in ("gpu_layers", "cpu_experts") if (value := settings.get(key)) is not None}
         wanted = options(api.EngineOptions, **{**settings, **counts, "levers": levers}, **callbacks)
         path = narrow("the name", api.text, name)
@@ -105,7 +118,7 @@ class Model:
 
     def tokenize(self, text: str, *, bare: bool = False) -> list[int]:
         """With `bare`, without the start and end tokens that the tokenizer adds."""
-        encoded = text.encode()
+        encoded = str.encode(text)
         return self._tokens(lib.kerf_tokenize, encoded, api.size(len(encoded)), api.KERF_TOKENIZE_BARE * bare)[0]
 
     def detokenize(self, ids: Iterable[int]) -> str:
@@ -118,12 +131,13 @@ class Model:
         return self._tokens(lib.kerf_tokenize_chat, encoded, api.size(len(encoded)), c.c_int64(0))[0]
 
     def _submit(self, prompt: Prompt, settings: Settings, flags: int = 0) -> Request:
+        if os.getpid() != self._pid:
+            raise Error("a model does not survive fork: open it in each process")
         refuse_unknown(settings, Settings)
+        refuse_other_prompts(prompt)
         is_chat = len(prompt) > 0 and isinstance(prompt[0], Mapping)
         if is_chat:
             ids = self._chat_ids(cast(Sequence[Message], prompt), settings)
-        elif isinstance(prompt, bytes):
-            raise TypeError("a prompt is a str, ids or messages, not bytes")
         elif settings.get("chat_template_kwargs"):
             raise ArgumentError("chat_template_kwargs needs a conversation, since a text or ids pass no template")
         else:
@@ -165,7 +179,9 @@ class Model:
 
     def chat(self, messages: str | Sequence[Message], **settings: Unpack[Settings]) -> Reply:
         """Answers a conversation, or one message from a user, through the model's chat template."""
-        conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
+        if not all(isinstance(message, Mapping) for message in conversation):
+            raise TypeError('a conversation is a list of messages, each as {"role": "user", "content": "Hi"}')
         return self.generate(conversation, **settings)
 
     def batch(self, prompts: Iterable[Prompt], **settings: Unpack[Settings]) -> list[Reply]:

@@ -22,7 +22,7 @@ class EngineSettings(TypedDict, total=False):
     isa: str
     quant: str
     kv_cache_dtype: str
-    levers: Sequence[str]
+    levers: str | Sequence[str]
     circuit_path: str | PathLike[str]
     rules_path: str | PathLike[str]
     bundle_path: str | PathLike[str]
@@ -59,7 +59,7 @@ class Settings(TypedDict, total=False):
     logits: bool
     schema: Mapping[str, Any] | None
     tools: Sequence[Mapping[str, Any]] | None
-    tool_choice: str  # "auto", "required" or a tool's name
+    tool_choice: str | Mapping[str, Any] | None  # "auto", "none", "required", a tool's name, or OpenAI's object for it
     chat_template_kwargs: Mapping[str, Any] | None
 
 

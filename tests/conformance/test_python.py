@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pytest
@@ -138,6 +138,9 @@ def test_tool_calls(package: Any, folder: Path, llama_cpp_source: Path, tmp_path
     tools = [{"type": "function", "function": {"name": "light", "parameters": parameters}}]
     with package.Model(tmp_path, quant="q8_0") as caller:
         (call,) = caller.chat("Light the attic.", tools=tools, tool_choice="light", max_tokens=99).tool_calls
+        as_openai = {"type": "function", "function": {"name": "light"}}
+        assert caller.chat("Hi", tools=tools, tool_choice=as_openai, max_tokens=99).tool_calls[0].name == "light"
+        assert not caller.chat("Hi", tools=tools, tool_choice="none", max_tokens=2).tool_calls
     assert call.name == "light"
     assert json.loads(call.arguments)["room"] in ("hall", "attic")
 
@@ -162,7 +165,7 @@ def test_errors_are_exceptions(package: Any, model: "Model", prompt: Any, settin
         model.generate(prompt, **settings)
 
 
-def test_mistakes_are_named(package: Any, model: "Model", tmp_path: Path) -> None:
+def test_mistakes_are_named(package: Any, model: "Model", folder: Path, tmp_path: Path) -> None:
     misspelled: Any = {"temprature": 0}
     with pytest.raises(TypeError, match="temprature"):
         model.generate("a", **misspelled)
@@ -172,6 +175,15 @@ def test_mistakes_are_named(package: Any, model: "Model", tmp_path: Path) -> Non
         model.generate("a", chat_template_kwargs={"enable_thinking": False})
     with pytest.raises(TypeError, match="not one str"):
         model.batch("abc")
+    for wrong, words in (QUESTION[0], "not dict"), (["a", "b"], "call batch"), (b"a", "not bytes"):
+        with pytest.raises(TypeError, match=words):
+            model.generate(cast(Any, wrong))
+    with pytest.raises(TypeError, match="list of messages"):
+        model.chat(cast(Any, [1, 2]))
+    with pytest.raises(ValueError, match="tool_choice is"):
+        model.generate("a", tool_choice={"name": "f"})
+    with pytest.raises(ValueError, match="'no_such_lever'"):
+        package.Model(folder, levers="no_such_lever")
     with pytest.raises(OSError, match="absent"):
         package.Model(tmp_path / "absent")
 
@@ -212,6 +224,22 @@ except KeyboardInterrupt:
         assert process.communicate(timeout=60) == (" 4\n", "")
     finally:
         process.kill()
+
+
+def test_a_forked_child_is_refused_and_can_leave(site: Path, folder: Path) -> None:
+    program = """
+import kerf, os, sys
+model = kerf.Model(sys.argv[1], quant="q8_0", threads=2)
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+try:
+    model.generate("a", max_tokens=1)
+except kerf.Error as error:
+    print(error)
+"""
+    process = python(site, "-c", program, str(folder))
+    assert "open it in each process" in process.communicate(timeout=60)[0]
+    assert process.returncode == 0
 
 
 def test_the_command_is_the_program(site: Path, package: Any) -> None:
