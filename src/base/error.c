@@ -24,6 +24,11 @@ void kerf_error_prefix(kerf_error *err, const char *format, ...) {
     kerf_error_set(err, err->status, "%s: %s", prefix, cause);
 }
 
+kerf_status kerf_error_within(kerf_status status, const char *place, kerf_error *err) {
+    if (status != KERF_OK) kerf_error_prefix(err, "%s", place);
+    return status;
+}
+
 void kerf_log(const kerf_observer *observer, kerf_log_level level, const char *format, ...) {
     if (!observer || !observer->log) return;
     char message[1024];

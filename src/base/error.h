@@ -10,6 +10,9 @@ void kerf_error_set(kerf_error *err, kerf_status status, const char *format, ...
 /* Puts "PREFIX: " before the message of an error that is already set. */
 void kerf_error_prefix(kerf_error *err, const char *format, ...) KERF_PRINTF(2, 3);
 
+/* Passes a status on, and puts `place` before the message of a failure. */
+kerf_status kerf_error_within(kerf_status status, const char *place, kerf_error *err);
+
 /* A macro, so that the compiler and the analyser see which status is returned. */
 #define kerf_fail(err, status, ...) (kerf_error_set((err), (status), __VA_ARGS__), (status))
 #define kerf_fail_memory(err) kerf_fail(err, KERF_E_MEMORY, "out of memory")

@@ -22,6 +22,16 @@ bool kerf_is_folder(const char *path) {
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+kerf_status kerf_file_find(bool *found, const char *path, kerf_error *err) {
+    struct stat info;
+    *found = lstat(path, &info) == 0;
+    if (!*found) return errno == ENOENT || errno == ENOTDIR ? KERF_OK : kerf_fail_file(path, err);
+    if (stat(path, &info) == 0)
+        return S_ISREG(info.st_mode) ? KERF_OK : kerf_fail(err, KERF_E_IO, "%s: not a regular file", path);
+    if (errno != ENOENT) return kerf_fail_file(path, err);
+    return kerf_fail(err, KERF_E_IO, "%s: a link to a missing file; a copy of a folder of links needs cp -L", path);
+}
+
 static kerf_status refuse_lfs_pointer(const char *path, const void *data, size_t size, kerf_error *err) {
     static const char opening[] = "version https://git-lfs.";
     if (size > 1024 || size < sizeof opening || memcmp(data, opening, sizeof opening - 1) != 0) return KERF_OK;

@@ -16,6 +16,10 @@ typedef struct {
 bool kerf_is_file(const char *path);
 bool kerf_is_folder(const char *path);
 
+/* For a file that a folder may hold. A link to nothing is an error, and so is a pipe or a device, which might never
+ * end. */
+kerf_status kerf_file_find(bool *found, const char *path, kerf_error *err);
+
 /* Maps a file read-only. An empty file and a Git LFS pointer are errors that say so. */
 kerf_status kerf_file_map(kerf_mapping *out, const char *path, kerf_error *err);
 void kerf_file_unmap(kerf_mapping *mapping);

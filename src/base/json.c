@@ -1,5 +1,7 @@
 #include "base/json.h"
 
+#include <string.h>
+#include <strings.h>
 #include <utf8proc.h>
 #include <yajl/yajl_parse.h>
 
@@ -127,6 +129,25 @@ json_object *kerf_json_get(const json_object *object, const char *key) {
 const char *kerf_json_string(const json_object *object, const char *key) {
     json_object *member = kerf_json_get(object, key);
     return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
+}
+
+static bool is_respelling(const char *given, const char *key) {
+    given += strspn(given, " ");
+    for (; *key; key++) {
+        if (*key == '_' && *given >= 'A' && *given <= 'Z') continue;
+        if (*key == '_' ? !*given || !strchr("_- ", *given) : strncasecmp(given, key, 1) != 0) return false;
+        given++;
+    }
+    return !given[strspn(given, " ")];
+}
+
+kerf_status kerf_json_check_spelling(const json_object *object, const char *key, kerf_error *err) {
+    if (!json_object_is_type(object, json_type_object) || kerf_json_get(object, key)) return KERF_OK;
+    json_object_object_foreach(object, given, value) {
+        if (value && is_respelling(given, key))
+            return kerf_fail(err, KERF_E_FORMAT, "the key '%.80s' must be spelled '%s'", given, key);
+    }
+    return KERF_OK;
 }
 
 bool kerf_json_is_number(const json_object *value) {

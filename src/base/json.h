@@ -34,6 +34,10 @@ json_object *kerf_json_get(const json_object *object, const char *key);
 /* NULL unless the member is a string. */
 const char *kerf_json_string(const json_object *object, const char *key);
 
+/* Fails if `key` has no value, but is there in another letter case, as in keyName or key-name, or with spaces around
+   it. Call it where an absent key has a default. */
+kerf_status kerf_json_check_spelling(const json_object *object, const char *key, kerf_error *err);
+
 bool kerf_json_is_number(const json_object *value);
 
 #endif

@@ -2,23 +2,9 @@
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "checkpoint/fp8.h"
 #include "checkpoint/names.h"
-
-/* A link to nothing counts, so that the error names it. */
-static bool is_listed(const char *path) {
-    struct stat info;
-    return lstat(path, &info) == 0;
-}
-
-/* A folder may hold a pipe, or a link to a terminal, and reading one would never end. */
-static kerf_status refuse_special(const char *path, kerf_error *err) {
-    struct stat info;
-    if (stat(path, &info) != 0 || S_ISREG(info.st_mode)) return KERF_OK;
-    return kerf_fail(err, KERF_E_IO, "%s: not a regular file", path);
-}
 
 static bool is_pickle(const char *name) {
     return kerf_name_ends_with(name, ".bin") || kerf_name_ends_with(name, ".pth") || kerf_name_ends_with(name, ".pt");
@@ -31,9 +17,9 @@ static kerf_status read_configs(kerf_reader *reader, const char *folder, const c
     checkpoint->path = folder;
     checkpoint->config_name = config;
     KERF_TRY(kerf_json_read(&checkpoint->config, config, KERF_CONFIG_SIZE_LIMIT, err));
-    if (!is_listed(generation)) return KERF_OK;
-    KERF_TRY(refuse_special(generation, err));
-    return kerf_json_read(&checkpoint->generation_config, generation, KERF_CONFIG_SIZE_LIMIT, err);
+    bool found = false;
+    KERF_TRY(kerf_file_find(&found, generation, err));
+    return found ? kerf_json_read(&checkpoint->generation_config, generation, KERF_CONFIG_SIZE_LIMIT, err) : KERF_OK;
 }
 
 static bool same_gguf_model(const char *a, const char *b) {
@@ -44,10 +30,12 @@ static bool same_gguf_model(const char *a, const char *b) {
 /* Finds the folder's one GGUF model, or says what it holds instead. */
 static kerf_status choose_gguf(const char **out, struct dirent *const *entries, size_t count, kerf_error *err) {
     const char *pickle = NULL, *stray = NULL;
+    bool has_snapshots = false;
     for (size_t i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
         if (is_pickle(name) && (!pickle || strstr(name, "model"))) pickle = name;
         if (!stray && kerf_name_ends_with(name, ".safetensors")) stray = name;
+        has_snapshots |= strcmp(name, "snapshots") == 0;
         if (!kerf_name_is_gguf_model(name)) continue;
         if (!*out)
             *out = name;
@@ -55,6 +43,8 @@ static kerf_status choose_gguf(const char **out, struct dirent *const *entries, 
             return kerf_fail(err, KERF_E_ARGUMENT, "holds several models, such as %s and %s: name one", *out, name);
     }
     if (*out) return KERF_OK;
+    if (has_snapshots)
+        return kerf_fail(err, KERF_E_ARGUMENT, "is part of the hub's cache: name owner/name, or a folder in snapshots");
     if (stray)
         return kerf_fail(err, KERF_E_FORMAT, "holds %s, but neither " KERF_SINGLE_WEIGHTS " nor " KERF_SHARD_INDEX,
                          stray);
@@ -87,14 +77,16 @@ static kerf_status read_folder(kerf_reader *reader, const char *folder, kerf_err
     const char *index = kerf_arena_printf(&reader->arena, "%s/" KERF_SHARD_INDEX, folder);
     const char *config = kerf_arena_printf(&reader->arena, "%s/config.json", folder);
     if (!single || !index || !config) return kerf_fail_memory(err);
-    if (!is_listed(single) && !is_listed(index)) return read_gguf_folder(reader, folder, err);
-    reader->checkpoint.format = KERF_CHECKPOINT_SAFETENSORS;
-    KERF_TRY(refuse_special(config, err));
-    KERF_TRY(read_configs(reader, folder, config, err));
+    bool has_single = false, has_index = false, has_config = false;
     /* Where a folder has both, transformers reads the single file too. */
-    if (is_listed(single)) return kerf_safetensors_read(reader, single, err);
-    KERF_TRY(refuse_special(index, err));
-    return kerf_safetensors_read_shards(reader, index, err);
+    KERF_TRY(kerf_file_find(&has_single, single, err));
+    if (!has_single) KERF_TRY(kerf_file_find(&has_index, index, err));
+    if (!has_single && !has_index) return read_gguf_folder(reader, folder, err);
+    reader->checkpoint.format = KERF_CHECKPOINT_SAFETENSORS;
+    KERF_TRY(kerf_file_find(&has_config, config, err));
+    if (!has_config) return kerf_fail(err, KERF_E_IO, "%s: No such file, and the weights need it", config);
+    KERF_TRY(read_configs(reader, folder, config, err));
+    return has_single ? kerf_safetensors_read(reader, single, err) : kerf_safetensors_read_shards(reader, index, err);
 }
 
 static kerf_status read_bare_config(kerf_reader *reader, const char *path, kerf_error *err) {

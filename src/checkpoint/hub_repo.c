@@ -90,7 +90,8 @@ static kerf_status connect_with(kerf_repo *repo, const char *text, const char *s
 }
 
 static kerf_status connect_to_hub(kerf_repo *repo, kerf_error *err) {
-    if (repo->offline) return kerf_fail(err, KERF_E_NETWORK, "not in the cache, and HF_HUB_OFFLINE is set");
+    if (repo->offline)
+        return kerf_fail(err, KERF_E_NETWORK, "not a local path, not in the cache, and HF_HUB_OFFLINE is set");
     if (strncasecmp(repo->endpoint, "https://", 8) != 0 && strncasecmp(repo->endpoint, "http://", 7) != 0)
         return kerf_fail(err, KERF_E_ARGUMENT, "HF_ENDPOINT must start with https:// or http://");
     if (kerf_environment("HF_TOKEN")) return connect_with(repo, kerf_environment("HF_TOKEN"), "HF_TOKEN", err);
@@ -106,11 +107,11 @@ static kerf_status connect_to_hub(kerf_repo *repo, kerf_error *err) {
 /* To a caller with no rights, the hub gives one answer for what is missing, private or gated. */
 kerf_status kerf_repo_refused(const kerf_repo *repo, long code, kerf_error *err) {
     if (code == 404) return kerf_fail(err, KERF_E_NETWORK, "not a local path, and not found on the hub (HTTP 404)");
-    return kerf_fail(err, KERF_E_NETWORK,
-                     "the hub refused access (HTTP %ld). Check the name. If the model is gated or private, ask for "
-                     "access at %s/%s and %s",
-                     code, repo->endpoint, repo->id,
-                     repo->has_token ? "check that your token is valid" : "set HF_TOKEN");
+    return kerf_fail(
+        err, KERF_E_NETWORK,
+        "not a local path, and the hub refused access (HTTP %ld). Check the name. If the model is gated or "
+        "private, ask for access at %s/%s and %s",
+        code, repo->endpoint, repo->id, repo->has_token ? "check that your token is valid" : "set HF_TOKEN");
 }
 
 kerf_status kerf_repo_get(kerf_repo *repo, kerf_http_request *request, kerf_error *err) {

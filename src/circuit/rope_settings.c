@@ -104,8 +104,9 @@ static kerf_status record(found *f, const char *key, const char *spelling, json_
 }
 
 /* An object in the object holds the settings of one kind of layer. To serve all layers, they must agree. */
-static kerf_status record_object(found *f, const char *name, json_object *object) {
-    if (!object) return KERF_OK;
+static kerf_status record_object(found *f, json_object *config, const char *name) {
+    json_object *object = kerf_json_get(config, name);
+    if (!object) return kerf_json_check_spelling(config, name, f->err);
     if (!json_object_is_type(object, json_type_object))
         return kerf_fail(f->err, KERF_E_FORMAT, "'%s' must be an object", name);
     json_object *first_kind = NULL;
@@ -125,20 +126,20 @@ static kerf_status record_object(found *f, const char *name, json_object *object
     return KERF_OK;
 }
 
-static void take_from_top(found *f, setting s, json_object *config) {
+static kerf_status take_from_top(found *f, setting s, json_object *config) {
     json_object *value = kerf_json_get(config, spellings[s].config[0]);
-    if (!value) return;
+    if (!value) return kerf_json_check_spelling(config, spellings[s].config[0], f->err);
     f->values[s] = value;
     f->keys[s] = spellings[s].config[0];
+    return KERF_OK;
 }
 
 /* As in transformers, the top level's length outranks the object's, and its rotary share does not. */
 static kerf_status record_config(found *f, json_object *config) {
-    KERF_TRY(record_object(f, "rope_parameters", kerf_json_get(config, "rope_parameters")));
-    KERF_TRY(record_object(f, "rope_scaling", kerf_json_get(config, "rope_scaling")));
-    take_from_top(f, ORIGINAL_LENGTH, config);
-    if (!f->values[ROTARY_SHARE]) take_from_top(f, ROTARY_SHARE, config);
-    return KERF_OK;
+    KERF_TRY(record_object(f, config, "rope_parameters"));
+    KERF_TRY(record_object(f, config, "rope_scaling"));
+    KERF_TRY(take_from_top(f, ORIGINAL_LENGTH, config));
+    return f->values[ROTARY_SHARE] ? KERF_OK : take_from_top(f, ROTARY_SHARE, config);
 }
 
 static bool cut_suffix(char *text, const char *suffix) {

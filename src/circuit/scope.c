@@ -53,11 +53,18 @@ bool kerf_scope_has(const kerf_toml *dimensions, const char *name) {
     return is_built_in(name) || kerf_toml_get(dimensions, name);
 }
 
+static kerf_status check_spelling(const kerf_checkpoint *checkpoint, const json_object *object, const char *key,
+                                  kerf_error *err) {
+    if (checkpoint->format == KERF_CHECKPOINT_GGUF) return KERF_OK;
+    return kerf_error_within(kerf_json_check_spelling(object, key, err), checkpoint->config_name, err);
+}
+
 kerf_status kerf_scope_init(kerf_scope *scope, kerf_arena *arena, const kerf_toml *circuit,
                             const kerf_checkpoint *checkpoint, kerf_error *err) {
     const kerf_toml *dimensions = kerf_toml_get(circuit, "dimensions");
     const kerf_toml *nested_key = kerf_toml_get(circuit, "nested_config");
     json_object *nested = nested_key ? kerf_json_get(checkpoint->config, nested_key->string) : NULL;
+    if (nested_key) KERF_TRY(check_spelling(checkpoint, checkpoint->config, nested_key->string, err));
     if (nested && !json_object_is_type(nested, json_type_object))
         return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' must be an object", checkpoint->config_name, nested_key->string);
     for (size_t i = 0; i < dimensions->count; i++)
@@ -104,7 +111,7 @@ kerf_status kerf_scope_set_layers(kerf_scope *scope, uint32_t layers, kerf_error
     scope->overrides = KERF_ARENA_NEW(scope->arena, json_object *, layers);
     if (!scope->overrides) return kerf_fail_memory(err);
     json_object *entries = kerf_json_get(scope->config, "per_layer_config");
-    if (!entries) return KERF_OK;
+    if (!entries) return check_spelling(scope->checkpoint, scope->config, "per_layer_config", err);
     if (!json_object_is_type(entries, json_type_object))
         return kerf_fail(err, KERF_E_FORMAT, "%s: 'per_layer_config' must be an object",
                          scope->checkpoint->config_name);
@@ -125,6 +132,7 @@ static kerf_status search_config(struct kerf_dimension *dimension, const kerf_sc
         key += *key == '/';
         dimension->is_null |= json_object_object_get_ex(object, key, &dimension->json) && !dimension->json;
         if (i == 0 || dimension->json) dimension->key = key;
+        KERF_TRY(check_spelling(scope->checkpoint, object, key, err));
     }
     dimension->searched = true;
     return KERF_OK;

@@ -1,4 +1,5 @@
 /* The type that each matrix and table runs in: its tensor's, the config's if it is random, or the one asked for. */
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -39,10 +40,17 @@ static kerf_dtype mixed_type(const kerf_node *node, const kerf_weight *weight, i
 static kerf_status read_asked_type(kerf_dtype *type, bool *mixed, const kerf_builder *b) {
     const char *name = b->options->quant;
     *mixed = strcasecmp(name, mix_name) == 0;
-    if (!*mixed && !kerf_dtype_find(type, name))
-        return kerf_fail(b->err, KERF_E_ARGUMENT, "unknown weight type '%s'", name);
-    if (is_random(b) || (!*mixed && kerf_dtype_can_encode(*type))) return KERF_OK;
-    return kerf_fail(b->err, KERF_E_UNSUPPORTED, "weights cannot be converted to '%s' at load", name);
+    const bool known = *mixed || kerf_dtype_find(type, name);
+    if (known && (is_random(b) || (!*mixed && kerf_dtype_can_encode(*type)))) return KERF_OK;
+    char made[KERF_DTYPE_COUNT * 10] = "";
+    size_t size = 0;
+    for (kerf_dtype each = 0; each < KERF_DTYPE_COUNT; each++)
+        if (kerf_dtype_can_encode(each))
+            size += (size_t)snprintf(made + size, sizeof made - size, "%s%s", size ? ", " : "", kerf_dtypes[each].name);
+    if (!known) return kerf_fail(b->err, KERF_E_ARGUMENT, "unknown weight type '%s'; take one of %s", name, made);
+    return kerf_fail(b->err, KERF_E_UNSUPPORTED,
+                     "weights cannot be converted to '%s' at load; take a GGUF file of that type, or one of %s", name,
+                     made);
 }
 
 /* A tied table takes its type from the linear node that reads it. */

@@ -27,6 +27,7 @@ static kerf_status add_end_token(end_tokens *ends, int32_t id, kerf_error *err) 
 }
 
 static kerf_status add_declared(end_tokens *ends, const json_object *config, const char *file, kerf_error *err) {
+    KERF_TRY(kerf_error_within(kerf_json_check_spelling(config, "eos_token_id", err), file, err));
     const json_object *value = kerf_json_get(config, "eos_token_id");
     const bool is_list = json_object_is_type(value, json_type_array);
     const size_t count = is_list ? json_object_array_length(value) : value != NULL;

@@ -76,7 +76,9 @@ static kerf_status read_config(kerf_chat *chat, kerf_arena *arena, const char *f
     const char *path = kerf_arena_printf(arena, "%s/%s", folder, file),
                *name = kerf_arena_printf(arena, "%s: chat_template", file);
     if (!path || !name) return kerf_fail_memory(err);
-    if (has_any(chat) || !kerf_is_file(path)) return KERF_OK;
+    bool found = false;
+    if (!has_any(chat)) KERF_TRY(kerf_file_find(&found, path, err));
+    if (!found) return KERF_OK;
     json_object *config = NULL;
     KERF_TRY(kerf_json_read(&config, path, CONFIG_FILE_LIMIT, err));
     json_object *templates = kerf_json_get(config, "chat_template");
@@ -85,7 +87,9 @@ static kerf_status read_config(kerf_chat *chat, kerf_arena *arena, const char *f
             parse_string(&chat->variants[i], find_named(templates, places[i].name), name);
         note_missing_default(chat);
     } else {
-        parse_string(&chat->variants[DEFAULT], templates, name);
+        kerf_error *why = &chat->variants[DEFAULT].error;
+        if (kerf_error_within(kerf_json_check_spelling(config, "chat_template", why), file, why) == KERF_OK)
+            parse_string(&chat->variants[DEFAULT], templates, name);
     }
     json_object_put(config);
     return KERF_OK;
@@ -96,11 +100,12 @@ static kerf_status read_folder(kerf_chat *chat, kerf_arena *arena, const char *f
         const char *path = kerf_arena_printf(arena, "%s/%s", folder, places[i].file);
         if (!path) return kerf_fail_memory(err);
         variant *v = &chat->variants[i];
+        bool found = false;
+        if (kerf_file_find(&found, path, &v->error) != KERF_OK || !found) continue;
         kerf_buffer source = {0};
-        if (kerf_is_file(path) && kerf_file_read_text(&source, path, KERF_JINJA_SOURCE_LIMIT, &v->error) == KERF_OK)
+        if (kerf_file_read_text(&source, path, KERF_JINJA_SOURCE_LIMIT, &v->error) == KERF_OK)
             parse(v, source.data, source.size, places[i].file);
-        if (kerf_is_file(path) && !is_present(v))
-            kerf_error_set(&v->error, KERF_E_FORMAT, "%s: the file is empty", path);
+        if (!is_present(v)) kerf_error_set(&v->error, KERF_E_FORMAT, "%s: the file is empty", path);
         kerf_buffer_free(&source);
     }
     KERF_TRY(read_config(chat, arena, folder, "chat_template.json", err));

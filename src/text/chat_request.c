@@ -251,9 +251,22 @@ static kerf_status add_reasoning_effort(json_object *variables, json_object *req
                json_object_new_boolean(strcmp(json_object_get_string(effort), "none") != 0), err);
 }
 
+/* Other engines make another prompt of these, so they cannot pass unread. */
+static kerf_status refuse_unread(json_object *request, kerf_error *err) {
+    static const char *const keys[] = {"continue_final_message", "chat_template", "documents"};
+    for (size_t i = 0; i < KERF_COUNT(keys); i++) {
+        json_object *value = kerf_json_get(request, keys[i]);
+        if (json_object_is_type(value, json_type_array) ? json_object_array_length(value) > 0
+                                                        : json_object_get_boolean(value))
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s is not supported in a chat that is only tokenized", keys[i]);
+    }
+    return KERF_OK;
+}
+
 static kerf_status add_all(json_object *variables, json_object *request, const kerf_jinja *jinja, kerf_call_form form,
                            json_object *tokens, kerf_error *err) {
     KERF_TRY(add_messages(variables, request, jinja, form, err));
+    KERF_TRY(refuse_unread(request, err));
     KERF_TRY(add_tools(variables, request, err));
     KERF_TRY(add_generation_prompt(variables, request, err));
     KERF_TRY(add_tokens(variables, tokens, err));

@@ -121,8 +121,9 @@ TEST(the_index_says_what_to_load) {
 }
 
 TEST(a_folders_files_must_be_regular) {
-    static const char *const names[] = {"model.safetensors.index.json", "generation_config.json", "config.json"};
+    static const char *const names[] = {"generation_config.json", "config.json", "model.safetensors.index.json"};
     test_write_text("piped/config.json", "{}");
+    test_write_text("piped/model.safetensors.index.json", "{}");
     for (size_t i = 0; i < KERF_COUNT(names); i++) {
         const char *path = test_path("piped/%s", names[i]);
         unlink(path);

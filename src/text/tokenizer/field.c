@@ -1,13 +1,9 @@
 #include "text/tokenizer/field.h"
 
-kerf_status kerf_error_within(kerf_status status, const char *place, kerf_error *err) {
-    if (status != KERF_OK) kerf_error_prefix(err, "%s", place);
-    return status;
-}
-
 kerf_status kerf_field(json_object **out, const json_object *object, const char *key, json_type type, bool required,
                        kerf_error *err) {
     *out = kerf_json_get(object, key);
+    KERF_TRY(kerf_json_check_spelling(object, key, err));
     if (!*out) return required ? kerf_fail(err, KERF_E_FORMAT, "'%s' is missing", key) : KERF_OK;
     if (json_object_is_type(*out, type)) return KERF_OK;
     return kerf_fail(err, KERF_E_FORMAT, "'%s' must be of type %s, not %s", key, json_type_to_name(type),

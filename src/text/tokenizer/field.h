@@ -25,7 +25,4 @@ kerf_status kerf_field_each_stage(json_object *json, const char *list_key, kerf_
 
 #define kerf_fail_stage(err) kerf_fail(err, KERF_E_UNSUPPORTED, "this type is not supported")
 
-/* Passes a status on, and puts `place` before the message of a failure. */
-kerf_status kerf_error_within(kerf_status status, const char *place, kerf_error *err);
-
 #endif

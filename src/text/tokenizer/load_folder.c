@@ -114,6 +114,8 @@ static kerf_status add_processor(void *context, const char *type, json_object *j
 }
 
 static kerf_status read_pipeline(loader *l, json_object *root, kerf_error *err) {
+    static const char *const parts[] = {"normalizer", "pre_tokenizer", "decoder", "post_processor"};
+    for (size_t i = 0; i < KERF_COUNT(parts); i++) KERF_TRY(kerf_json_check_spelling(root, parts[i], err));
     kerf_tokenizer *tokenizer = l->tokenizer;
     KERF_TRY(kerf_error_within(read_model(&tokenizer->model, kerf_json_get(root, "model"), err), "model", err));
     KERF_TRY(kerf_stages_add_normalizer(&tokenizer->normalizer, kerf_json_get(root, "normalizer"), err));
@@ -169,12 +171,15 @@ static kerf_status read_config(loader *l, json_object *config, kerf_error *err) 
     KERF_TRY(kerf_error_within(read_added_table(l, config, err), "added_tokens_decoder", err));
     for (size_t i = 0; i < KERF_NAMED_COUNT; i++) {
         const char *key = kerf_named_token_keys[i];
+        KERF_TRY(kerf_json_check_spelling(config, key, err));
         json_object *token = kerf_json_get(config, key);
         if (token && l->tokenizer->named[i] < 0)
             KERF_TRY(kerf_error_within(read_special(&l->tokenizer->named[i], l, token, err), key, err));
     }
-    for (size_t i = 0; i < KERF_COUNT(lists); i++)
+    for (size_t i = 0; i < KERF_COUNT(lists); i++) {
+        KERF_TRY(kerf_json_check_spelling(config, lists[i], err));
         KERF_TRY(kerf_error_within(read_special_list(l, kerf_json_get(config, lists[i]), err), lists[i], err));
+    }
     return KERF_OK;
 }
 
@@ -188,7 +193,9 @@ static kerf_status read_files(loader *l, const char *folder, kerf_error *err) {
     json_object_put(json);
     for (size_t i = 0; i < KERF_COUNT(configs) && status == KERF_OK; i++) {
         snprintf(path, sizeof path, "%s/%s", folder, configs[i]);
-        if (!kerf_is_file(path)) continue;
+        bool found = false;
+        KERF_TRY(kerf_file_find(&found, path, err));
+        if (!found) continue;
         KERF_TRY(kerf_json_read(&json, path, CONFIG_FILE_LIMIT, err));
         status = kerf_error_within(read_config(l, json, err), path, err);
         json_object_put(json);

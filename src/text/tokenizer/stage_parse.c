@@ -88,7 +88,7 @@ static kerf_status add_normalizer(void *list, const char *type, json_object *jso
 /* The index in `names` of a string member. `*out` is left as it is if the member is absent. */
 static kerf_status read_choice(size_t *out, json_object *json, const char *key, const char *const *names,
                                kerf_error *err) {
-    if (!kerf_json_get(json, key)) return KERF_OK;
+    if (!kerf_json_get(json, key)) return kerf_json_check_spelling(json, key, err);
     kerf_slice name;
     KERF_TRY(kerf_field_text(&name, json, key, err));
     for (*out = 0; names[*out]; ++*out)
