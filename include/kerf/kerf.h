@@ -5,7 +5,8 @@
    A NULL pointer to options means all defaults. Nothing that options point to is kept after the call, except callbacks
    and their `user`. A struct that the library returns belongs to the library, and may gain fields at its end.
    Five are copied or kept in arrays, and so never change: kerf_error, kerf_identity, kerf_pick, kerf_token_value and
-   kerf_part. Enums may gain values, and limits may rise.
+   kerf_part. Limits may rise, and enums may gain values: take an unknown status as a failure, and skip an event or
+   a part of an unknown kind.
 
    Every `_free` accepts NULL. The library starts no thread but a device's workers and a cluster's, and installs no
    signal handler. */

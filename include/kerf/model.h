@@ -22,10 +22,10 @@ typedef struct {
     uint32_t size;
     uint32_t given;
     uint64_t seed;             /* the default is drawn afresh, below 2^53 */
-    double temperature;        /* 0 takes the highest logit */
-    int64_t top_k;             /* 0 or -1 keeps all */
+    double temperature;        /* 0, with KERF_GIVEN_TEMPERATURE, takes the highest logit */
+    int64_t top_k;             /* -1, or a given 0, keeps all */
     double top_p;              /* 1 keeps all */
-    double min_p;              /* 0 keeps all */
+    double min_p;              /* a given 0 keeps all */
     double repetition_penalty; /* on tokens of the prompt and the reply; 1 for none */
     double presence_penalty;   /* on tokens of the reply */
     double frequency_penalty;  /* on tokens of the reply, for each time */
