@@ -8,12 +8,13 @@ import statistics
 import subprocess
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from .server import Server, listening
 
 SHAPE = Path(__file__).with_name("shapes") / "llama-3.2-1b.json"
 ADDRESSES = ("10.77.0.1", "10.77.0.2")
@@ -71,23 +72,17 @@ def speed(setup: Setup) -> None:
 
 
 @contextmanager
-def serving(setup: Setup, ranks: int, *flags: object) -> Iterator[tuple[subprocess.Popen[str], list[int], str]]:
-    """Yields mpirun, each rank's process id, and the server's address."""
+def serving(setup: Setup, ranks: int, *flags: object) -> Iterator[tuple[subprocess.Popen[str], list[int], Server]]:
+    """Yields mpirun, each rank's process id, and the server."""
     with tempfile.TemporaryDirectory() as folder:
         line = [*mpirun(ranks), *NOTING, folder, *setup.line("serve", "--port", 0, "-t", 1, *flags)]
         with subprocess.Popen(line, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as job:
             assert job.stderr
             try:
-                url = next(said for said in job.stderr if said.startswith("Listening on")).split()[-1]
-                yield job, [int((Path(folder) / str(rank)).read_text()) for rank in range(ranks)], url
+                server = listening(job.stderr)
+                yield job, [int((Path(folder) / str(rank)).read_text()) for rank in range(ranks)], server
             finally:
                 job.terminate()
-
-
-def complete(url: str, prompt: int) -> None:
-    body = json.dumps({"prompt": [1] * prompt, "max_tokens": 4}).encode()
-    request = urllib.request.Request(f"{url}/v1/completions", body, {"Content-Type": "application/json"})
-    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read()
 
 
 def peak_bytes(process: int) -> int:
@@ -98,8 +93,8 @@ def memory(setup: Setup) -> None:
     """After a whole chunk. A rank may have 1.2 times its weights, its KV and 150 MB."""
     table("split", "ranks", "weights, MB", "peak, MB", "bound, MB")
     for split, ranks in ((split, ranks) for split in ("layers", "rows") for ranks in (2, 4)):
-        with serving(setup, ranks, "--split", split) as (_, processes, url):
-            complete(url, 512)
+        with serving(setup, ranks, "--split", split) as (_, processes, server):
+            server.post("/v1/completions", prompt=[1] * 512, max_tokens=4)
             peaks = [peak_bytes(process) for process in processes]
         plan = ask(setup.line("plan", "--ranks", ranks, "--split", split, "--context", 516, "--json"))["ranks"]
         weights = [rank["weight_bytes"] for rank in plan]

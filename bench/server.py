@@ -3,9 +3,11 @@
 import http.client
 import json
 import os
+import re
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,7 @@ from typing import Any
 
 TIMEOUT_SECONDS = 600
 READY = "Listening on http://"
+TOKEN_IDS = re.compile(rb'"token_ids":\[([^\]]+)\]')
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,8 @@ class Server:
             for line in response:
                 if line.startswith(b'data: {"error"'):
                     raise RuntimeError(line.decode())
-                if b'"token_ids":[' in line and b'"token_ids":[]' not in line:
-                    times.append(time.perf_counter())
+                if ids := TOKEN_IDS.search(line):
+                    times += [time.perf_counter()] * len(ids[1].split(b","))
         return times
 
     def metric(self, name: str) -> float:
@@ -53,22 +56,29 @@ class Server:
         return next(float(line.split()[1]) for line in lines if line.startswith(f"kerf_{name} "))
 
 
+def listening(log: Iterable[str]) -> Server:
+    """Reads a server's log up to the line that gives its address."""
+    said = ""
+    for line in log:
+        if line.startswith(READY):
+            return Server(line.removeprefix(READY).strip())
+        said += line
+    raise RuntimeError(f"kerf serve did not start: {said}")
+
+
 @contextmanager
 def serving(program: Path, model: Path | str, *flags: object, store: Path | None = None) -> Iterator[Server]:
     """The server, on a free port of this machine. It must end cleanly."""
     line = [program, "serve", model, "--port", 0, *flags]
     environment = os.environ | ({"KERF_CACHE": str(store)} if store else {})
-    with subprocess.Popen(list(map(str, line)), stderr=subprocess.PIPE, text=True, env=environment) as process:
+    process = subprocess.Popen(list(map(str, line)), stderr=subprocess.PIPE, text=True, env=environment)
+    with process, ThreadPoolExecutor(1) as reader:
         assert process.stderr
-        log = [""]
         try:
-            while not log[-1].startswith(READY):
-                log.append(process.stderr.readline())
-                if not log[-1]:
-                    raise RuntimeError(f"kerf serve did not start: {''.join(log)}")
-            yield Server(log[-1].removeprefix(READY).strip())
+            server = listening(process.stderr)
+            log = reader.submit(process.stderr.read)  # It logs each request, and a full pipe would stall it.
+            yield server
         finally:
             process.terminate()
-        log.append(process.stderr.read())
     if process.returncode:
-        raise RuntimeError(f"kerf serve ended with status {process.returncode}: {''.join(log)}")
+        raise RuntimeError(f"kerf serve ended with status {process.returncode}: {log.result()}")

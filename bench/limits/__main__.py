@@ -61,9 +61,13 @@ def main() -> int:
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder or a hub name")
     parser.add_argument("only", nargs="*", default=[""], help="run the rows whose names have one of these texts")
     args = parser.parse_args()
+    refusals = [case for case in REFUSALS if any(text in case.name for text in args.only)]
+    growths = [case for case in GROWTHS if any(text in case.name for text in args.only)]
+    if not refusals and not growths:
+        parser.error("no row has such a name")
     print(f"{'past the limit':35} status     CPU    peak  message")
-    results = [show_refusal(args.kerf, case) for case in REFUSALS if any(text in case.name for text in args.only)]
-    if growths := [case for case in GROWTHS if any(text in case.name for text in args.only)]:
+    results = [show_refusal(args.kerf, case) for case in refusals]
+    if growths:
         model = Path(subprocess.check_output([args.kerf, "pull", args.tokenizer], text=True).strip())
         print(f"\n{'growth':38} {'usual':>7} {'at that size':>15} {'at ten times':>15}")
         results += [show_growth(args.kerf, model, case) for case in growths]

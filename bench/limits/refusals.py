@@ -1,5 +1,6 @@
 """Input just past each limit of docs/limits.md, and the words that its refusal must have."""
 
+import re
 import struct
 import threading
 from collections.abc import Callable
@@ -37,7 +38,8 @@ class Refusal:
     job: Job
 
     def is_met_by(self, outcome: Outcome) -> bool:
-        return outcome.status in (1, 2, 400, 413, 429) and str(self.words) in outcome.message
+        is_named = re.search(rf"\b{self.words}\b", outcome.message) is not None
+        return is_named and outcome.status in (1, 2, 400, 413, 429)
 
 
 def items(item: str, count: int) -> str:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..server import READY, TIMEOUT_SECONDS
+from ..server import TIMEOUT_SECONDS, listening
 
 MEMORY_CAP = 10**9
 MIB = 1 << 20
@@ -83,7 +83,7 @@ class Rig:
         self.write("tokenizer_config.json", {"eos_token": "<|end|>"})
         self.write("chat_template.jinja", TEMPLATE)
 
-    def start(self, *words: object, **environment: str) -> subprocess.Popen[bytes]:
+    def start(self, *words: object, **environment: str) -> subprocess.Popen[str]:
         """The cap counts all writable memory, touched or not, and leaves out files that are mapped to be read."""
         line = ["prlimit", f"--data={MEMORY_CAP}", "time", "-qo", "usage", "-f", "%U %S %M", self.program.resolve()]
         (self.folder / "stdin").touch()
@@ -95,11 +95,12 @@ class Rig:
                 stdin=stdin,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
+                errors="replace",
                 process_group=0,
             )
 
-    def finish(self, process: subprocess.Popen[bytes]) -> Outcome:
-        log = process.communicate(timeout=TIMEOUT_SECONDS)[1].decode(errors="replace").strip()
+    def finish(self, process: subprocess.Popen[str]) -> Outcome:
+        log = process.communicate(timeout=TIMEOUT_SECONDS)[1].strip()
         user, system, kib = (self.folder / "usage").read_text().split()
         message = next((line for line in log.splitlines() if line.startswith("kerf")), log)
         return Outcome(process.returncode, message, float(user) + float(system), int(kib) * 1024)
@@ -109,20 +110,15 @@ class Rig:
             self.write("stdin", stdin)
         return self.finish(self.start(*words, **environment))
 
-    def post(self, path: str, body: Content, *flags: object, headers: dict[str, str] | None = None) -> Outcome:
+    def post(self, path: str, body: Content, *flags: object) -> Outcome:
         """One request to a server of its own, whose start and end count too."""
         process = self.start("serve", ".", "--port", 0, *ENGINE, *flags)
         assert process.stderr
-        log = [""]
-        while not log[-1].startswith(READY):
-            log.append(process.stderr.readline().decode())
-            if not log[-1]:
-                return replace(self.finish(process), message="".join(log))
+        address = listening(process.stderr).address
         try:
-            address = log[-1].removeprefix(READY).strip()
             with closing(http.client.HTTPConnection(address, timeout=TIMEOUT_SECONDS)) as connection:
                 with suppress(ConnectionError):  # A refusal may come before the whole request is sent.
-                    connection.request("POST", path, encoded(body), headers or {})
+                    connection.request("POST", path, encoded(body))
                 response = connection.getresponse()
                 reply = response.read().decode()
         finally:
