@@ -1,4 +1,4 @@
-"""x86-64 and Arm give the same logits and the same sampled text. `make test-arm` builds both programs and runs this."""
+"""Arm and older x86-64 processors give this one's logits and sampled text. `make test-arm` runs this."""
 
 from pathlib import Path
 
@@ -20,8 +20,6 @@ TINY = {
 }
 SAMPLING = ["--temperature", 0.9, "--top-p", 0.95, "--seed", 7]
 FIELDS = ["prompt_tokens", "tokens", "text", "logits_hash", "system_fingerprint"]
-
-
 ON_ARM = ["qemu-aarch64", "-L", f"{DEV_CACHE}/arm64", f"{BUILD}-arm/kerf"]
 
 

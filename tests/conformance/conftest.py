@@ -1,14 +1,23 @@
 """Fixtures that all conformance tests share."""
 
+import json
+import os
 from importlib.metadata import version
 from pathlib import Path
+from urllib.request import getproxies
 
+import numpy as np
 import pytest
 from huggingface_hub import snapshot_download
 
+from family_cases import VOCABULARY, tokens
 from harness import BUILD, HubModel, Program, Tool, package_files
+from logits import Logits, Score
 
 TEXT_FILES = ["config.json", "generation_config.json", "tokenizer*.json", "special_tokens_map.json", "*.jinja"]
+
+# The tests' own servers are never behind the user's proxy.
+os.environ["no_proxy"] = ",".join(["127.0.0.1", "localhost", *getproxies().get("no", "").split()])
 
 
 def built(path: Path, scratch: pytest.TempPathFactory) -> Program:
@@ -25,6 +34,19 @@ def kerf(tmp_path_factory: pytest.TempPathFactory) -> Program:
 def tool(tmp_path_factory: pytest.TempPathFactory) -> Tool:
     """tool(NAME) is the program built from tools/NAME.c."""
     return lambda name: built(BUILD / "tests" / f"tool_{name}", tmp_path_factory)
+
+
+@pytest.fixture
+def score(kerf: Program, tmp_path: Path) -> Score:
+    """score(MODEL, POSITIONS, FLAG..., cache="f32") is a tiny model's logits on the CPU."""
+
+    def run(model: Path, positions: int, *flags: object, cache: str = "f32") -> Logits:
+        file = tmp_path / "logits"
+        flags = ("--device", "cpu", "--threads", 1, "--context", positions + 1, "--kv-cache-dtype", cache, *flags)
+        kerf("score", model, "--ids", "--logits", file, *flags, stdin=json.dumps(tokens(positions)))
+        return np.fromfile(file, np.float32).reshape(positions, VOCABULARY)
+
+    return run
 
 
 @pytest.fixture(scope="session")

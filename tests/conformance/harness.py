@@ -1,7 +1,9 @@
 """Runs the programs under test, and fetches what the outside oracles need."""
 
+import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -63,6 +65,21 @@ Tool = Callable[[str], Program]
 HubModel = Callable[..., Path]
 
 
+def flags_by_command(kerf: Program) -> dict[str, set[str]]:
+    commands = re.findall(r"^  (\w+) ", kerf("--help"), re.MULTILINE)
+    assert {"run", "serve", "pull"} <= set(commands)
+    return {name: set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", kerf(name, "--help"), re.MULTILINE)) for name in commands}
+
+
+def with_template(model: Path, folder: Path, template: str) -> Path:
+    """Makes `folder` that model, with another chat template."""
+    (folder / "chat_template.jinja").write_text(template)
+    for file in model.iterdir():
+        if file.name != "chat_template.jinja":
+            (folder / file.name).symlink_to(file)
+    return folder
+
+
 @contextmanager
 def staging() -> Iterator[Path]:
     """A scratch folder from which a rename reaches the cache."""
@@ -81,6 +98,13 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
             if not path.exists():
                 (folder / path.name).rename(path)
     return path
+
+
+def cached_models(name: str, make: Callable[[Path], object], *sources: str) -> Path:
+    """A folder that `make` writes through tiny_models.py. It is made again when that or any of `sources` changes."""
+    sources += ("family_cases.py", "tiny_models.py", "convert_to_gguf.py", "requirements.txt")
+    digest = hashlib.sha256(b"".join(Path(__file__).with_name(source).read_bytes() for source in sources))
+    return cached(f"{name}/{digest.hexdigest()[:12]}", make)
 
 
 def package_files(name: str, version: str, *, sdist: bool = False) -> Path:

@@ -11,7 +11,7 @@ from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
 from bench.server import Server, serving
-from harness import BUILD, SMOLLM2, HubModel, Program
+from harness import SMOLLM2, HubModel, Program
 
 MARKUP = '<img src="x" onerror="document.title = 1"> `<b>code</b>` **<i>bold</i>**\n```html\n<script>a</script>\n```'
 
@@ -55,14 +55,8 @@ def browser() -> Iterator[Any]:
         pytest.skip("chromedriver is not installed")
     options = webdriver.ChromeOptions()
     # Chromium's sandbox does not start as root, which containers are. The browser sees only this server.
-    for flag in (
-        "--headless",
-        "--no-sandbox",
-        "--disable-dev-shm-usage",
-        "--window-size=1100,800",
-        "--no-proxy-server",
-    ):
-        options.add_argument(flag)
+    for flag in "headless", "no-sandbox", "disable-dev-shm-usage", "window-size=1100,800", "no-proxy-server":
+        options.add_argument(f"--{flag}")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as running:
@@ -91,7 +85,6 @@ def test_a_conversation(page: Page, server: Server) -> None:
     loaded = page.browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
     assert loaded
     assert all(name.startswith(server.url) for name in loaded)
-    page.browser.save_screenshot(str(BUILD / "chat_page.png"))
     page.all("#clear")[0].click()
     assert page.all("#welcome")[0].is_displayed()
 

@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 
 from bench.server import serving
-from harness import BUILD, ROOT, SMOLLM2, TIMEOUT_SECONDS, Program, Tool
-from test_install import flags_by_command
+from harness import BUILD, ROOT, SMOLLM2, TIMEOUT_SECONDS, Program, Tool, flags_by_command
 
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -88,6 +87,9 @@ def match(table: Iterable[str], line: str) -> list[str]:
     return [pattern for pattern in table if re.search(pattern, line)]
 
 
+LINES = [line for page in PAGES for line in commands(page)]
+
+
 class Shell:
     """A folder like a user's, in which the lines of the manual run in order."""
 
@@ -100,11 +102,7 @@ class Shell:
             (folder / name).write_text("The ferry leaves at seven, and the ferry leaves on time.\n")
 
     def run(self, line: str) -> subprocess.CompletedProcess[str]:
-        variables = {
-            "PATH": f"{BUILD}{os.pathsep}{os.environ['PATH']}",
-            "KERF_CACHE": str(self.kerf.cache),
-            "no_proxy": "127.0.0.1",
-        }
+        variables = {"PATH": f"{BUILD}{os.pathsep}{os.environ['PATH']}", "KERF_CACHE": str(self.kerf.cache)}
         if line.startswith("curl "):
             assert "localhost:8080" in line
             assert self.address, "no server has been started"
@@ -140,13 +138,9 @@ def shell(kerf: Program, tool: Tool, tmp_path_factory: pytest.TempPathFactory) -
         yield shell
 
 
-@pytest.mark.parametrize("line", [line for page in PAGES for line in commands(page)])
+@pytest.mark.parametrize("line", [line for line in LINES if not match(ELSEWHERE, line)])
 def test_commands_run(shell: Shell, line: str) -> None:
     """A line may need those before it on its page."""
-    for pattern in match(ELSEWHERE, line):
-        file, words = ELSEWHERE[pattern]
-        assert words in (ROOT / file).read_text(), f"{file} no longer runs it"
-        return
     for pattern in match(NOT_RUN, line):
         pytest.skip(NOT_RUN[pattern])
     if (gpus := max((GPUS_NEEDED[pattern] for pattern in match(GPUS_NEEDED, line)), default=0)) > shell.gpus:
@@ -163,13 +157,13 @@ def test_commands_run(shell: Shell, line: str) -> None:
     assert result.returncode == 0, f"{line}\n{result.stderr}"
 
 
+def test_what_is_run_elsewhere_still_is() -> None:
+    assert [(file, words) for file, words in ELSEWHERE.values() if words not in (ROOT / file).read_text()] == []
+
+
 def test_each_exception_is_still_needed() -> None:
-    lines = [line for page in PAGES for line in commands(page)]
-    assert [
-        pattern
-        for pattern in [*ELSEWHERE, *NOT_RUN, *GPUS_NEEDED]
-        if not any(re.search(pattern, line) for line in lines)
-    ] == []
+    exceptions = [*ELSEWHERE, *NOT_RUN, *GPUS_NEEDED]
+    assert {pattern for line in LINES for pattern in match(exceptions, line)} == set(exceptions)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "c")])

@@ -1,14 +1,13 @@
 """A model's own draft head gives the logits of one built from transformers' layers, and a trained one is accepted."""
 
-import hashlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from family_cases import VOCABULARY
-from harness import Program, Tool, cached
-from test_families import TOLERANCE, assert_close
+from harness import Program, Tool, cached_models
+from logits import TOLERANCE, assert_close
 
 MODELS = {"dense": "qwen3_5_text", "tied": "qwen3_5_text-tied", "experts": "qwen3_5_moe", "trained": "qwen3_5_text"}
 PROMPT = "A head that reads wrong would only draft badly."
@@ -22,9 +21,7 @@ def root(llama_cpp_source: Path) -> Path:
 
         draft_heads.write_all(target, llama_cpp_source, MODELS, PROMPT, REPLY, LENGTH)
 
-    sources = ("test_draft_head.py", "draft_heads.py", "family_cases.py", "tiny_models.py", "requirements.txt")
-    digest = hashlib.sha256(b"".join(Path(__file__).with_name(name).read_bytes() for name in sources))
-    return cached(f"draft_heads/{digest.hexdigest()[:12]}", write)
+    return cached_models("draft_heads", write, "test_draft_head.py", "draft_heads.py")
 
 
 @pytest.mark.parametrize("suffix", ["", ".gguf"])
@@ -32,7 +29,7 @@ def root(llama_cpp_source: Path) -> Path:
 def test_logits(tool: Tool, root: Path, name: str, suffix: str) -> None:
     expected = np.load(root / f"{name}.npz")
     prompt = expected["ids"][:-REPLY]
-    result = tool("draft_head").run(root / f"{name}{suffix}", "cpu", LENGTH, REPLY, *prompt)
+    result = tool("draft_head").run(root / f"{name}{suffix}", LENGTH, REPLY, *prompt)
     assert result.returncode == 0, result.stderr
     rows = np.frombuffer(result.stdout, np.float32).reshape(-1, 2 + VOCABULARY)
     counts, indices = rows[:, :2].astype(int).T
@@ -43,7 +40,7 @@ def test_logits(tool: Tool, root: Path, name: str, suffix: str) -> None:
 
 @pytest.mark.parametrize("suffix", ["", ".gguf"])
 def test_a_trained_head_is_accepted(kerf: Program, root: Path, suffix: str) -> None:
-    flags = ("--raw", "-p", PROMPT, "-n", REPLY, "--temperature", 0, "--ignore-eos", "--threads", 1)
+    flags = ("--raw", "-p", PROMPT, "-n", REPLY, "--temperature", 0, "--ignore-eos", "--device", "cpu", "--threads", 1)
     plain = kerf.json("run", root / f"trained{suffix}", *flags)
     drafted = kerf.json("run", root / f"trained{suffix}", *flags, "--draft", "mtp", "--draft-length", 2)
     untrained = kerf.json("run", root / f"dense{suffix}", *flags, "--draft", "mtp", "--draft-length", 2)

@@ -9,12 +9,9 @@ import numpy as np
 import pytest
 
 from family_cases import decoder
-from harness import Program, convert_to_gguf
-from test_families import TOLERANCE, Score, assert_close, score
+from harness import ROOT, Program, convert_to_gguf
+from logits import TOLERANCE, Score, assert_close
 
-__all__ = ["score"]
-
-ROOT = Path(__file__).parents[2]
 GUIDE = (ROOT / "docs/extending.md").read_text()
 CIRCUIT, RULES = ROOT / "examples/granite.toml", ROOT / "examples/scaled_product.toml"
 GRANITE = decoder(

@@ -3,45 +3,25 @@
 llama.cpp writes each GGUF and runs it too, so kerf's reader cannot share a mistake with the writer.
 """
 
-import hashlib
 import json
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
-from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 from bench import llama
-from family_cases import CASES, FUSED, VOCABULARY, tokens
-from harness import Program, cached
+from family_cases import CASES, FUSED, tokens
+from harness import Program, cached_models
+from logits import TOLERANCE, Logits, Score, assert_close, error
 
-Logits = NDArray[np.float32]
-Score = Callable[..., Logits]
-
-# Bounds on `error`. kerf rounds a bf16 product's activations to bf16; llama.cpp does so for f16 too, and reads GELU
-# from an f16 table.
-TOLERANCE = {"f32": 5e-5, "f16": 5e-5, "bf16": 5e-2}
+# llama.cpp rounds the activations of an f16 product too, and reads GELU from an f16 table.
 PEER_TOLERANCE = {"f32": 2e-3, "f16": 1e-2, "bf16": 5e-2}
 CACHE_TOLERANCE = {"f16": 5e-3, "bf16": 4e-2, "q8_0": 8e-2}
 
 WITH_GGUF = [name for name, case in CASES.items() if case.gguf]
-
-
-def error(actual: Logits, expected: Logits) -> NDArray[np.float32]:
-    """For each position, the root mean square of the difference over that of the expected logits."""
-    assert actual.shape == expected.shape
-    relative: NDArray[np.float32] = np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
-    return relative
-
-
-def assert_close(actual: Logits, expected: Logits, tolerance: float) -> None:
-    errors = error(actual, expected)
-    wrong = np.flatnonzero(~(errors <= tolerance))
-    assert not wrong.size, f"error {errors.max():.3g} is over {tolerance}, first at position {wrong[0]}"
 
 
 @pytest.fixture(scope="module")
@@ -51,21 +31,7 @@ def root(llama_cpp_source: Path) -> Path:
 
         tiny_models.write_all(target, llama_cpp_source)
 
-    sources = ("family_cases.py", "tiny_models.py", "convert_to_gguf.py", "requirements.txt")
-    digest = hashlib.sha256(b"".join(Path(__file__).with_name(name).read_bytes() for name in sources))
-    return cached(f"families/{digest.hexdigest()[:12]}", write)
-
-
-@pytest.fixture
-def score(kerf: Program, tmp_path: Path) -> Score:
-    def run(model: Path, positions: int, *flags: object, cache: str = "f32") -> Logits:
-        file = tmp_path / "logits"
-        ids = json.dumps(tokens(positions))
-        flags = ("--context", positions + 1, *flags)
-        kerf("score", model, "--ids", "--logits", file, "--kv-cache-dtype", cache, "--threads", 1, *flags, stdin=ids)
-        return np.fromfile(file, np.float32).reshape(positions, VOCABULARY)
-
-    return run
+    return cached_models("families", write)
 
 
 def reference(root: Path, name: str) -> Logits:
@@ -172,6 +138,19 @@ def test_qwen3_5_loads_as_published(root: Path, score: Score, tmp_path: Path) ->
     weights |= {key: np.ones(4, np.float32) for key in ("model.visual.merger.norm.weight", "mtp.norm.weight")}
     save_file(weights, model / "model.safetensors")
     assert_close(score(model, 64), reference(root, "qwen3_5_text-tied")[:64], TOLERANCE["f32"])
+
+
+def test_mistral_small_loads_as_transformers_saves_it(score: Score, tmp_path: Path) -> None:
+    import torch
+    from transformers import AutoConfig, AutoModelForImageTextToText
+
+    text = CASES["mistral"].config | {"initializer_range": 0.1}
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = AutoConfig.for_model("mistral3", text_config=text, vision_config=vision, tie_word_embeddings=False)
+    torch.manual_seed(1)
+    model = AutoModelForImageTextToText.from_config(config).requires_grad_(False)
+    model.save_pretrained(tmp_path / "model")
+    assert_close(score(tmp_path / "model", 64), model(torch.tensor([tokens(64)])).logits[0].numpy(), TOLERANCE["f32"])
 
 
 def test_a_residual_may_pass_the_range_of_f16(root: Path, score: Score, tmp_path: Path) -> None:

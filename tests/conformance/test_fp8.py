@@ -10,9 +10,7 @@ import pytest
 
 from family_cases import QWEN3, decoder, tokens
 from harness import Program
-from test_families import TOLERANCE, Score, assert_close, score
-
-__all__ = ["score"]
+from logits import TOLERANCE, Score, assert_close
 
 POSITIONS = 64
 WIDE = {"hidden_size": 256, "intermediate_size": 384, "head_dim": 64, "num_hidden_layers": 2}

@@ -1,7 +1,5 @@
 """kerf and huggingface_hub share one cache, and kerf opens the files that others write."""
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,8 +8,8 @@ from gguf.gguf_writer import GGUFWriter
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 from safetensors import safe_open
 
-TOOL = Path(__file__).parents[2] / "build/tests/tool_hub"
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from harness import SMOLLM2, Program, Tool
+
 NEEDED = {
     "config.json",
     "generation_config.json",
@@ -23,14 +21,12 @@ NEEDED = {
 
 
 def environment(cache: Path, offline: bool) -> dict[str, str]:
-    return {**os.environ, "HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": str(int(offline))}
+    return {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": str(int(offline))}
 
 
-def resolve(model: str, cache: Path, offline: bool = False) -> tuple[Path, int]:
+def resolve(tool: Tool, model: str, cache: Path, offline: bool = False) -> tuple[Path, int]:
     """The model's local path and the number of its tensors."""
-    result = subprocess.run([TOOL, model], env=environment(cache, offline), capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    path, tensors = result.stdout.splitlines()
+    path, tensors = tool("hub")(model, env=environment(cache, offline)).splitlines()
     return Path(path), int(tensors)
 
 
@@ -38,10 +34,10 @@ def blobs(cache: Path) -> dict[str, tuple[int, int]]:
     return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in cache.glob("*/blobs/*")}
 
 
-def test_kerf_completes_a_snapshot_that_python_then_reuses(tmp_path: Path) -> None:
-    config = Path(hf_hub_download(MODEL, "config.json", cache_dir=tmp_path))
+def test_kerf_completes_a_snapshot_that_python_then_reuses(tool: Tool, tmp_path: Path) -> None:
+    config = Path(hf_hub_download(SMOLLM2, "config.json", cache_dir=tmp_path))
     from_python = blobs(tmp_path)
-    snapshot, tensors = resolve(MODEL, tmp_path)
+    snapshot, tensors = resolve(tool, SMOLLM2, tmp_path)
     from_both = blobs(tmp_path)
     assert snapshot == config.parent
     assert from_python.items() < from_both.items()
@@ -49,32 +45,32 @@ def test_kerf_completes_a_snapshot_that_python_then_reuses(tmp_path: Path) -> No
     with safe_open(snapshot / "model.safetensors", "np") as weights:
         assert tensors == len(weights.keys())
 
-    assert Path(snapshot_download(MODEL, cache_dir=tmp_path, allow_patterns=sorted(NEEDED))) == snapshot
+    assert Path(snapshot_download(SMOLLM2, cache_dir=tmp_path, allow_patterns=sorted(NEEDED))) == snapshot
     assert blobs(tmp_path) == from_both
     report = scan_cache_dir(tmp_path)
     assert not report.warnings
-    assert [(repo.repo_id, repo.nb_files) for repo in report.repos] == [(MODEL, len(NEEDED))]
+    assert [(repo.repo_id, repo.nb_files) for repo in report.repos] == [(SMOLLM2, len(NEEDED))]
 
 
-def test_kerf_resumes_a_real_download_that_python_finds_offline(tmp_path: Path) -> None:
-    source = Path(snapshot_download(MODEL, allow_patterns=sorted(NEEDED)))
+def test_kerf_resumes_a_real_download_that_python_finds_offline(tool: Tool, tmp_path: Path) -> None:
+    source = Path(snapshot_download(SMOLLM2, allow_patterns=sorted(NEEDED)))
     folder = tmp_path / source.parents[1].name / "blobs"
     folder.mkdir(parents=True)
     weights = (source / "model.safetensors").resolve()
     (folder / f"{weights.name}.incomplete").write_bytes(weights.read_bytes()[:-1000000])
-    snapshot, _ = resolve(MODEL, tmp_path)
+    snapshot, _ = resolve(tool, SMOLLM2, tmp_path)
     assert set(blobs(tmp_path)) == {(source / name).resolve().name for name in NEEDED}
-    script = f"import huggingface_hub as hub; print(hub.hf_hub_download({MODEL!r}, 'model.safetensors'))"
-    found = subprocess.check_output([sys.executable, "-c", script], env=environment(tmp_path, True), text=True)
+    script = f"import huggingface_hub as hub; print(hub.hf_hub_download({SMOLLM2!r}, 'model.safetensors'))"
+    found = Program(Path(sys.executable), tmp_path)("-c", script, env=environment(tmp_path, offline=True))
     assert Path(found.strip()) == snapshot / "model.safetensors"
 
 
-def test_kerf_finds_what_python_downloaded_offline() -> None:
-    snapshot = Path(snapshot_download(MODEL, allow_patterns=sorted(NEEDED)))
-    assert resolve(MODEL, snapshot.parents[2], offline=True)[0] == snapshot
+def test_kerf_finds_what_python_downloaded_offline(tool: Tool) -> None:
+    snapshot = Path(snapshot_download(SMOLLM2, allow_patterns=sorted(NEEDED)))
+    assert resolve(tool, SMOLLM2, snapshot.parents[2], offline=True)[0] == snapshot
 
 
-def test_a_model_that_the_gguf_package_split_opens(tmp_path: Path) -> None:
+def test_a_model_that_the_gguf_package_split_opens(tool: Tool, tmp_path: Path) -> None:
     writer = GGUFWriter(tmp_path / "m.gguf", "llama", split_max_tensors=2, small_first_shard=True)
     for index in range(5):
         writer.add_tensor(f"t{index}", np.ones((3, 5), np.float32))
@@ -83,4 +79,4 @@ def test_a_model_that_the_gguf_package_split_opens(tmp_path: Path) -> None:
     writer.write_tensors_to_file()
     writer.close()
     for path in [tmp_path, tmp_path / "m-00003-of-00004.gguf"]:
-        assert resolve(str(path), tmp_path, offline=True) == (path, 5)
+        assert resolve(tool, str(path), tmp_path, offline=True) == (path, 5)

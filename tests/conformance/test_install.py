@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, SMOLLM2, HubModel, Program
+from harness import BUILD, ROOT, SMOLLM2, HubModel, Program, flags_by_command
 
 EXAMPLE = ROOT / "examples/generate.c"
 
@@ -32,12 +32,6 @@ def libraries(prefix: Path) -> Path:
     return next(prefix.rglob("libkerf.so")).parent
 
 
-def flags_by_command(kerf: Program) -> dict[str, set[str]]:
-    commands = re.findall(r"^  (\w+) ", kerf("--help"), re.MULTILINE)
-    assert {"run", "serve", "pull"} <= set(commands)
-    return {name: set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", kerf(name, "--help"), re.MULTILINE)) for name in commands}
-
-
 def test_the_library_exports_the_headers_functions_and_nothing_else(prefix: Path, libraries: Path) -> None:
     headers = "".join(path.read_text() for path in (prefix / "include/kerf").iterdir())
     declared = set(re.findall(r"^KERF_API [^(]*?(\w+)\(", headers, re.MULTILINE))
@@ -55,17 +49,9 @@ def test_the_library_cannot_exit_or_print(libraries: Path) -> None:
 
 @pytest.mark.parametrize("compiler", ["cc -xc -std=c11", "c++ -xc++ -std=c++11"])
 def test_each_header_stands_alone(prefix: Path, compiler: str) -> None:
+    command = f"{compiler} -Wall -Wextra -pedantic -Werror -fsyntax-only".split()
     for header in (prefix / "include/kerf").iterdir():
-        run(
-            *compiler.split(),
-            "-Wall",
-            "-Wextra",
-            "-pedantic",
-            "-Werror",
-            "-fsyntax-only",
-            f"-I{prefix}/include",
-            header,
-        )
+        run(*command, f"-I{prefix}/include", header)
 
 
 def test_pkg_config_and_cmake_build_the_same_program(
@@ -95,20 +81,16 @@ def test_the_man_page_has_every_flag_as_an_entry(kerf: Program, prefix: Path) ->
 
 def complete_in_bash(prefix: Path, *words: str) -> set[str]:
     script = 'source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _kerf "$1"; echo "${COMPREPLY[@]}"'
-    return set(
-        run(
-            "bash", "-c", script, prefix / "share/bash-completion/completions/kerf", prefix / "bin/kerf", *words
-        ).split()
-    )
+    file = prefix / "share/bash-completion/completions/kerf"
+    return set(run("bash", "-c", script, file, prefix / "bin/kerf", *words).split())
 
 
 def complete_in_zsh(prefix: Path, *words: str) -> set[str]:
     """With the completion system's three functions replaced by ones that print."""
     show = "{ print -l -- ${${(P)2}%%:*} }"
     script = f'_describe() {show}; compadd() {show}; words=("$@") CURRENT=$# PREFIX=$@[-1]; source "$ZSH_ARGZERO"'
-    return set(
-        run("zsh", "-c", script, prefix / "share/zsh/vendor-completions/_kerf", prefix / "bin/kerf", *words).split()
-    )
+    file = prefix / "share/zsh/vendor-completions/_kerf"
+    return set(run("zsh", "-c", script, file, prefix / "bin/kerf", *words).split())
 
 
 def test_shells_complete_commands_flags_and_choices(kerf: Program, prefix: Path) -> None:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pytest
 
-from harness import BUILD, ROOT, SMOLLM2, HubModel, Program
+from harness import BUILD, ROOT, SMOLLM2, HubModel, Program, with_template
 
 if TYPE_CHECKING:
     from kerf import Model
@@ -131,12 +131,10 @@ def test_settings_reach_the_engine(model: "Model") -> None:
 
 
 def test_tool_calls(package: Any, folder: Path, llama_cpp_source: Path, tmp_path: Path) -> None:
-    for file in folder.iterdir():
-        (tmp_path / file.name).symlink_to(file)
-    shutil.copy(llama_cpp_source / "models/templates/Qwen-Qwen2.5-7B-Instruct.jinja", tmp_path / "chat_template.jinja")
+    template = (llama_cpp_source / "models/templates/Qwen-Qwen2.5-7B-Instruct.jinja").read_text()
     parameters = {"properties": {"room": {"enum": ["hall", "attic"]}}, "required": ["room"]}
     tools = [{"type": "function", "function": {"name": "light", "parameters": parameters}}]
-    with package.Model(tmp_path, quant="q8_0") as caller:
+    with package.Model(with_template(folder, tmp_path, template), quant="q8_0") as caller:
         (call,) = caller.chat("Light the attic.", tools=tools, tool_choice="light", max_tokens=99).tool_calls
         as_openai = {"type": "function", "function": {"name": "light"}}
         assert caller.chat("Hi", tools=tools, tool_choice=as_openai, max_tokens=99).tool_calls[0].name == "light"

@@ -51,7 +51,7 @@ def reference_perplexity(folder: Path) -> float:
 
 
 def score(kerf: Program, model: Path, ids: list[int], *flags: str) -> float:
-    return float(kerf.json("score", model, "--ids", *flags, stdin=json.dumps(ids))["perplexity"])
+    return float(kerf.json("score", model, "--ids", "--device", "cpu", *flags, stdin=json.dumps(ids))["perplexity"])
 
 
 def chat_ids(folder: Path, messages: list[dict[str, str]]) -> Any:
@@ -93,7 +93,7 @@ def test_answer(kerf: Program, hub_model: HubModel) -> None:
 def test_check(kerf: Program, hub_model: HubModel, name: str) -> None:
     report = kerf.json("check", hub_model(name))
     assert report["identical"] is True
-    assert len(report["cases"]) > 1
+    assert sum(case["result"] == "identical" for case in report["cases"]) > 10
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import anthropic
@@ -11,7 +12,7 @@ import openai
 import pytest
 
 from bench.server import Server, serving
-from harness import ROOT, SMOLLM2, HubModel, Program
+from harness import ROOT, SMOLLM2, HubModel, Program, with_template
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # text completions
 
@@ -143,19 +144,16 @@ def test_sampled_replies_fit_their_schema(client: openai.OpenAI, claude: anthrop
     assert len(set(texts)) > 20
 
 
-def test_clients_assemble_calls(kerf: Program, hub_model: HubModel, tmp_path_factory: pytest.TempPathFactory) -> None:
+def test_clients_assemble_calls(kerf: Program, hub_model: HubModel, tmp_path: Path) -> None:
     """SmolLM2 knows no tools, so it gets a template in the Hermes form, and is made to call."""
-    folder = tmp_path_factory.mktemp("tools")
-    for file in hub_model(SMOLLM2).iterdir():
-        (folder / file.name).symlink_to(file)
-    (folder / "chat_template.jinja").write_text(
+    template = (
         "{{ tools | tojson }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
         "{% for c in m.tool_calls %}"
         '<tool_call>\n{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}\n</tool_call>'
         "{% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
     )
     tool: Any = {"name": "visit", "parameters": SCHEMA}
-    with serving(kerf.path, folder, store=kerf.cache) as server:
+    with serving(kerf.path, with_template(hub_model(SMOLLM2), tmp_path, template), store=kerf.cache) as server:
         client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="-", _strict_response_validation=True)
         claude = anthropic.Anthropic(base_url=server.url, api_key="-", _strict_response_validation=True)
         once: Any = {"tool_choice": "required", "parallel_tool_calls": False, **GREEDY}

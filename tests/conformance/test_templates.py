@@ -49,6 +49,7 @@ def mismatches(renderer: Program, sources: list[str]) -> list[tuple[str, str | N
     return [(source, right, answer) for source, right, answer in cases if answer.get("text") != right]
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 def test_small_templates(renderer: Program) -> None:
     assert [source for source in SOURCES if expected(source, [], **VARIABLES) is None] == []
     assert mismatches(renderer, SOURCES) == []

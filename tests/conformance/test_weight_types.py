@@ -1,30 +1,30 @@
 """Every weight type decodes to the gguf package's values, and encodes to its bytes."""
 
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
 from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
 from gguf.quants import dequantize, quantize
 
-TOOL = Path(__file__).parents[2] / "build/tests/tool_dtype"
+from harness import Tool
+
 ENCODED = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"]
 DECODED = [*ENCODED, "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
 
 
-def convert(action: str, name: str, data: bytes) -> bytes:
-    return subprocess.run([TOOL, action, name], input=data, capture_output=True, check=True).stdout
+def convert(tool: Tool, action: str, name: str, data: bytes) -> bytes:
+    result = tool("dtype").run(action, name, stdin=data)
+    assert result.returncode == 0
+    return result.stdout
 
 
 @pytest.mark.parametrize("name", DECODED)
-def test_any_bytes_decode_to_the_same_bits(name: str) -> None:
+def test_any_bytes_decode_to_the_same_bits(tool: Tool, name: str) -> None:
     kind = GGMLQuantizationType[name]
     block, size = GGML_QUANT_SIZES[kind]
     stored = np.random.default_rng(1).integers(0, 256, (2000, 256 // block * size), dtype=np.uint8)
     with np.errstate(all="ignore"):
         expected = dequantize(stored, kind).ravel()
-    actual = np.frombuffer(convert("decode", name, stored.tobytes()), np.float32)
+    actual = np.frombuffer(convert(tool, "decode", name, stored.tobytes()), np.float32)
     numbers = ~np.isnan(expected)
     assert numbers.mean() > 0.9
     np.testing.assert_array_equal(np.isnan(actual), ~numbers)
@@ -32,7 +32,7 @@ def test_any_bytes_decode_to_the_same_bits(name: str) -> None:
 
 
 @pytest.mark.parametrize("name", ENCODED)
-def test_encoding_gives_the_same_bytes(name: str) -> None:
+def test_encoding_gives_the_same_bytes(tool: Tool, name: str) -> None:
     rng = np.random.default_rng(2)
     smooth = rng.normal(size=(2000, 256)) * 10 ** rng.uniform(-9, 3, (2000, 1))
     ties = rng.integers(-16, 17, (200, 256)) / 2
@@ -42,4 +42,4 @@ def test_encoding_gives_the_same_bytes(name: str) -> None:
     flat = np.repeat([[0.0], [1.0], [-3.0]], 256, axis=1)
     values = np.concatenate([smooth, ties, halves, flat]).astype(np.float32)
     expected = quantize(values, GGMLQuantizationType[name]).view(np.uint8).ravel()
-    np.testing.assert_array_equal(np.frombuffer(convert("encode", name, values.tobytes()), np.uint8), expected)
+    np.testing.assert_array_equal(np.frombuffer(convert(tool, "encode", name, values.tobytes()), np.uint8), expected)

@@ -1,4 +1,4 @@
-/* tool_draft_head MODEL DEVICE LENGTH REPLY ID...: replies greedily with drafts from the model's head. For each draft
+/* tool_draft_head MODEL LENGTH REPLY ID...: replies greedily with drafts from the model's head. For each draft
    token it writes, as f32: the count of tokens before the draft, the token's index in it, and the head's logits. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include "engine/mtp.h"
 #include "support/engine_run.h"
 
-enum { FIRST_ID = 5 };
+enum { FIRST_ID = 4 };
 
 static kerf_engine *engine;
 static const kerf_device_ops *real;
@@ -31,13 +31,10 @@ int main(int argc, char **argv) {
     if (argc <= FIRST_ID || argc - FIRST_ID > TEST_MOST_TOKENS) return 2;
     for (int i = FIRST_ID; i < argc; i++) prompt[i - FIRST_ID] = (int32_t)number(argv[i]);
     kerf_model *model = test_model_open(argv[1]);
-    const kerf_engine_options options = {sizeof options,
-                                         .device = argv[2],
-                                         .threads = 1,
-                                         .chunk = 13,
-                                         .draft = "mtp",
-                                         .draft_length = number(argv[3]),
-                                         .kv_cache_dtype = strcmp(argv[2], "cpu") == 0 ? "f32" : NULL};
+    const kerf_engine_options options = {sizeof options,         .device = "cpu",
+                                         .threads = 1,           .chunk = 13,
+                                         .draft = "mtp",         .draft_length = number(argv[2]),
+                                         .kv_cache_dtype = "f32"};
     if (kerf_engine_open(&engine, model, &options, &result.error) == KERF_OK) {
         kerf_device *device = engine->head->device;
         kerf_device_ops ops = *(real = device->ops);
@@ -46,7 +43,7 @@ int main(int argc, char **argv) {
         device->draws = false;
         const kerf_sampling greedy = {sizeof greedy, KERF_GIVEN_TEMPERATURE, .repetition_penalty = 1};
         const kerf_request_options asked = {0,       KERF_REQUEST_IGNORE_EOS,      prompt, (size_t)(argc - FIRST_ID),
-                                            &greedy, .max_tokens = number(argv[4])};
+                                            &greedy, .max_tokens = number(argv[3])};
         test_collect(&result, test_submit(engine, asked), KERF_FOREVER);
         kerf_engine_free(engine);
     }

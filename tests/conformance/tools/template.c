@@ -1,4 +1,4 @@
-/* Answers each line of JSON on stdin with {"text", "plain"} or {"error", "status"}.
+/* Answers each line of JSON on stdin with {"text", "plain"} or {"error"}.
    A line is {"source", "variables", "now"} for a bare template, or {"model", "request", "now"} for a model's own. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,12 +53,10 @@ int main(void) {
         const int64_t now = json_object_get_int64(kerf_json_get(job, "now"));
         if (status == KERF_OK)
             status = (kerf_json_get(job, "source") ? render_source : render_chat)(&prompt, job, now, &err);
-        if (status == KERF_OK) {
+        if (status == KERF_OK)
             describe(answer, &prompt);
-        } else {
+        else
             json_object_object_add(answer, "error", json_object_new_string(err.message));
-            json_object_object_add(answer, "status", json_object_new_int((int)status));
-        }
         puts(json_object_to_json_string(answer));
         kerf_prompt_free(&prompt);
         json_object_put(answer);
