@@ -171,7 +171,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("parts", nargs="+", choices=["speed", "memory", "loss", "network"])
     parser.add_argument("--kerf", type=Path, default=Path("build/kerf"))
-    parser.add_argument("--model", default=str(SHAPE), help="memory and loss serve it, and so need its tokenizer")
+    parser.add_argument("--model", default=str(SHAPE), help="as kerf takes it")
     parser.add_argument("--prompt", type=int, default=2048)
     parser.add_argument("--generate", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=3)
