@@ -147,6 +147,22 @@ TEST(a_prefix_is_shared_only_under_one_salt_and_never_in_place_of_scoring) {
     kerf_model_free(model);
 }
 
+/* Its delay would tell one user what another is asking. */
+TEST(a_request_waits_for_a_prefix_only_under_its_own_salt) {
+    kerf_model *model = open_small("llama", 0);
+    for (uint32_t same = 0; same < 2; same++) {
+        kerf_engine *engine = test_engine_open(model, (kerf_engine_options){0});
+        kerf_request_options options = prompt_of(0, 100, 1);
+        options.cache_salt = "a";
+        kerf_request *first = test_submit(engine, options);
+        assert_int_equal(cached_by(engine, options, same ? "a" : "b") > 0, same);
+        assert_int_equal(test_engine_stats(engine).steps, 1 + same);
+        kerf_request_free(first);
+        kerf_engine_free(engine);
+    }
+    kerf_model_free(model);
+}
+
 TEST(choices_share_their_prompt_and_draw_apart) {
     static test_result results[3];
     kerf_model *model = open_small("llama", 0);
@@ -285,6 +301,7 @@ int main(void) {
         cmocka_unit_test(preempted_requests_give_the_same_answers),
         cmocka_unit_test(conversations_that_take_turns_run_only_their_new_tokens),
         cmocka_unit_test(a_prefix_is_shared_only_under_one_salt_and_never_in_place_of_scoring),
+        cmocka_unit_test(a_request_waits_for_a_prefix_only_under_its_own_salt),
         cmocka_unit_test(choices_share_their_prompt_and_draw_apart),
         cmocka_unit_test(a_window_keeps_reusing_a_few_pages),
         cmocka_unit_test(a_long_prompt_delays_a_stream_by_one_chunk),
