@@ -258,9 +258,11 @@ static kerf_status gather_experts(kerf_weight *weight, kerf_tensors *tensors, ke
 static kerf_status find_within(const kerf_toml **within, kerf_weight *weight, const kerf_tensors *tensors,
                                const kerf_toml *definition, kerf_error *err) {
     const kerf_toml *larger = kerf_toml_get(definition, "within");
-    const char *name = "";
-    if (larger && !weight->tensor) KERF_TRY(stored_name(&name, tensors, larger, err));
-    if (*name && (weight->tensor = find_stored(tensors, name))) *within = larger;
+    if (!larger || weight->tensor) return KERF_OK;
+    const char *name = NULL;
+    KERF_TRY(stored_name(&name, tensors, larger, err));
+    if (*name) weight->tensor = find_stored(tensors, name);
+    if (weight->tensor) *within = larger;
     return KERF_OK;
 }
 
