@@ -37,7 +37,7 @@ static kerf_status keep_numbers(kerf_engine *engine, const kerf_engine_options *
 
 static kerf_status find_kv_type(kerf_dtype *out, const char *name, kerf_error *err) {
     *out = KERF_F16;
-    if (!name || (kerf_dtype_find(out, name) && (!kerf_dtype_is_quantized(*out) || *out == KERF_Q8_0))) return KERF_OK;
+    if (!name || (kerf_dtype_find(out, name) && KERF_KV_TYPES >> *out & 1)) return KERF_OK;
     return kerf_fail(err, KERF_E_ARGUMENT, "the KV cache's type is '%s', not f16, bf16, f32 or q8_0", name);
 }
 
@@ -92,7 +92,9 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, bool 
     KERF_TRY(find_levers(&policy, engine, options.levers, err));
     KERF_TRY(kerf_drafts_open(engine, &options, reads_timings, err));
     KERF_TRY(kerf_engine_load_picks(engine, &options, reads_timings, &observer, err));
-    return kerf_engine_replan(engine, policy, &observer, err);
+    KERF_TRY(kerf_engine_replan(engine, policy, &observer, err));
+    if (options.rules_path && !policy.reference_only) kerf_engine_warn_of_idle_rules(engine, &observer);
+    return KERF_OK;
 }
 
 /* Whether "auto" took a GPU that cannot run the model, or whose memory other programs hold. */

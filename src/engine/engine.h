@@ -86,6 +86,9 @@ uint64_t kerf_engine_touched_bytes(const kerf_engine *engine, uint32_t rows);
    succeeds. */
 kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const kerf_observer *observer, kerf_error *err);
 
+/* One warning, if any of the user's rules is in no plan. */
+void kerf_engine_warn_of_idle_rules(const kerf_engine *engine, const kerf_observer *observer);
+
 /* Like kerf_engine_open, with estimated picks: it reads no store or bundle. */
 kerf_status kerf_engine_open_untuned(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
                                      kerf_error *err);

@@ -1,5 +1,6 @@
 /* Every plan that a step can need, built and compiled ahead. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "engine/mtp.h"
@@ -166,4 +167,28 @@ kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const ke
     if (engine->ranks && engine->ranks->rank > 0) return KERF_OK;
     if (engine->ranks) KERF_TRY(kerf_ranks_await(engine->ranks, err));
     return kerf_scheduler_new(&engine->scheduler, engine, err);
+}
+
+static bool is_planned(const kerf_engine *engine, const char *id) {
+    KERF_EACH_SHARD (shard, engine)
+        for (const kerf_compiled *item = shard->plans.items; item < shard->plans.items + shard->plans.count; item++)
+            for (uint32_t g = 0; g < item->plan.group_count; g++)
+                if (strcmp(item->plan.groups[g].rule->id, id) == 0) return true;
+    return false;
+}
+
+void kerf_engine_warn_of_idle_rules(const kerf_engine *engine, const kerf_observer *observer) {
+    const kerf_rules *rules = &engine->head->rules;
+    const kerf_rule *first = NULL;
+    size_t count = 0;
+    for (const kerf_rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
+        const bool is_off = rule->lever && !engine->policy.levers[0];
+        if (is_off || strcmp(rule->file, engine->head->device->target.rule_file) == 0 || is_planned(engine, rule->id))
+            continue;
+        if (!first || rule->line < first->line) first = rule;
+        count++;
+    }
+    if (first)
+        kerf_log(observer, KERF_LOG_WARNING, "%s:%u: rule '%s' is in no plan of this model (unused rules: %zu)",
+                 first->file, first->line, first->id, count);
 }

@@ -14,6 +14,9 @@ enum {
     KERF_RULE_ROWS_LIMIT = 1 << 20 /* any bound of a range */
 };
 
+/* The set of types that a KV cache can have. */
+enum { KERF_KV_TYPES = 1 << KERF_F16 | 1 << KERF_BF16 | 1 << KERF_F32 | 1 << KERF_Q8_0 };
+
 typedef enum {
     KERF_MODE_DECODE,
     KERF_MODE_MULTI_SEQ,

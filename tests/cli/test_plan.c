@@ -56,6 +56,23 @@ static const json_object *group_of_rule(const json_object *plan, const char *rul
     test_fail(__FILE__, __LINE__, "no group of rule '%s'", rule);
 }
 
+static outcome plan_with_role(const char *role) {
+    char text[512];
+    snprintf(text, sizeof text,
+             "schema = 1\n[[rule]]\nid = 'mine'\npattern = [{ op = 'linear', role = '%s' }]\nkernels = ['linear']\n"
+             "emitter = 'linear'\nrepeat = 'once'\nrows = [1, 8192]\nmodes = ['prefill']\n"
+             "numerics = 'reference'\npriority = 9999\ncite = 'rules/cpu.toml'\n",
+             role);
+    return KERF("", "plan", model, "--device", "cpu", "--rules", test_write_text("role.toml", text));
+}
+
+TEST(a_users_rule_that_is_in_no_plan_is_named) {
+    const outcome idle = plan_with_role("O"), used = plan_with_role("o");
+    assert_int_equal(idle.status, 0);
+    assert_has(idle.err, "role.toml:2: rule 'mine' is in no plan of this model");
+    require(used.status == 0 && !strstr(used.err, "no plan"), "%s", used.err);
+}
+
 TEST(runs_take_the_first_selector_that_fits) {
     const char *rules = test_write_text(
         "runs.toml",
@@ -157,6 +174,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(groups_name_their_rules_and_picks),
         cmocka_unit_test(mode_and_rows_choose_the_step),
+        cmocka_unit_test(a_users_rule_that_is_in_no_plan_is_named),
         cmocka_unit_test(runs_take_the_first_selector_that_fits),
         cmocka_unit_test(a_hybrids_state_and_its_draft_head_are_shown),
         cmocka_unit_test(the_modes_of_drafts_are_planned_with_or_without_a_source),
