@@ -57,7 +57,7 @@ static void ask_for_circuits(offline *o) {
     }
 }
 
-/* A prompt's scan, and both forms of attention on a q8_0 cache with heads of 512. */
+/* A prompt's scan, and each form of attention on a q8_0 cache with wide heads. */
 static void ask_for_rarer_forms(offline *o) {
     offline_read(o, "{\"model_type\": \"qwen3_5\", " SMALL, NULL);
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 512, true, "scan_c2");
@@ -65,6 +65,7 @@ static void ask_for_rarer_forms(offline *o) {
     offline_read(o, "{\"model_type\": \"gemma4\", " SMALL, NULL);
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "row_shared");
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "stretch_w4");
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "stretch_wgmma");
 }
 
 /* One sibling of each kind: unsorted, sorted, and with a tile of many rows. */

@@ -1,12 +1,9 @@
 /* The GPU's expert ops: against their definitions and the CPU, and each fusion and sibling against the reference. */
-#include <xxhash.h>
-
 #include "base/float16.h"
-#include "cuda/gpu.h"
-#include "cuda/picker.h"
+#include "cuda/ways.h"
 #include "device/cuda/emit.h"
 
-enum { ROWS = 300, PAGES = 10, WAY_LIMIT = 40, RULE_LIMIT = 256, NAMED_CASES = 6 };
+enum { NAMED_CASES = 6 };
 
 typedef struct {
     const char *family, *quant;
@@ -24,28 +21,7 @@ static const model_case cases[] = {{"qwen3_moe", "bf16", 256, 704, 16, 4, true, 
                                    {"gemma4", "q8_0", 64, 96, 40, 5, .tries_siblings = false},
                                    KERF_QUANTIZED_TYPES(QUANTIZED)};
 
-/* One way to run the text. */
-typedef struct {
-    uint32_t rows;
-    const char *kernel; /* picked for the experts wherever it is a sibling; or NULL */
-    kerf_plan plan;
-    kerf_program *program;
-} way;
-
-/* A device with a model's weights and room for one text. */
-typedef struct {
-    kerf_model *model;
-    kerf_engine *engine;
-    kerf_device *device;
-    const kerf_graph *graph;
-    kerf_arena arena;
-    way ways[WAY_LIMIT]; /* the first is not fused, and takes the text in one step */
-    size_t way_count;
-} rig;
-
 static rig rigs[KERF_COUNT(cases)];
-static int32_t tokens[ROWS];
-static const uint32_t pages[PAGES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9};
 static bool few;
 
 static const char *write_model(const model_case *c) {
@@ -68,52 +44,14 @@ static const kerf_node *first_of(const rig *r, kerf_op op) {
     return node;
 }
 
-static kerf_status prefer_for_experts(void *user, kerf_launch *launch, kerf_error *err) {
-    const preference *p = user;
-    return prefer(&(preference){p->device, launch->problem.experts ? p->kernel : NULL}, launch, err);
-}
-
-static void add_way(rig *r, uint32_t rows, const char *kernel) {
-    require(r->way_count < WAY_LIMIT, "too many ways");
-    for (size_t i = 0; kernel && i < r->way_count; i++)
-        if (r->ways[i].kernel == kernel) return;
-    kerf_planner planner = r->engine->head->planner;
-    planner.policy.reference_only = r->way_count == 0;
-    planner.picker = (kerf_picker){prefer_for_experts, &(preference){r->device, kernel}};
-    way *w = &r->ways[r->way_count++];
-    *w = (way){rows, .kernel = kernel};
-    const kerf_mode mode = rows == 1 ? KERF_MODE_DECODE : KERF_MODE_PREFILL;
-    assert_ok(kerf_plan_build(&w->plan, &r->arena, &planner, KERF_BODY, mode, 1, rows, &err));
-    assert_ok(r->device->ops->compile(r->device, &w->program, &r->arena, &w->plan, &err));
-}
-
-static void add_siblings(rig *r, const way *w) {
-    for (const kerf_group *group = w->plan.groups; group < w->plan.groups + w->plan.group_count; group++) {
-        if (!group->picks[0].problem.experts) continue;
-        kerf_sibling siblings[KERF_SIBLING_LIMIT];
-        const size_t count = r->device->ops->siblings(r->device, &group->picks[0].problem, siblings);
-        for (size_t i = 0; i < count; i++) add_way(r, w->rows, siblings[i].name);
-    }
-}
-
 /* `router`, if given, replaces the first layer's. */
 static void open_rig(rig *r, const model_case *c, const char *device, const kerf_tensor *router) {
-    const kerf_engine_options options = {sizeof options, KERF_ENGINE_PLAN_ONLY, device, .quant = c->quant};
-    assert_ok(kerf_model_open(&r->model, write_model(c), NULL, &err));
-    assert_ok(kerf_engine_open_untuned(&r->engine, r->model, &options, &err));
-    r->device = r->engine->head->device, r->graph = &r->engine->head->graph;
+    plan_rig(r, write_model(c), device, c->quant, NULL);
+    r->varies_experts_alone = true;
+    for (uint32_t i = 0; i < ROWS; i++) r->tokens[i] = (int32_t)(i * 7 % 307);
     const kerf_node *logits = &r->graph->nodes[first_of(r, KERF_OP_ROUTE)->inputs[0]];
     if (router) ((kerf_weight *)r->graph->weights)[logits->weights[0]].tensor = router;
-    const kerf_workspace workspace = {{64 << 20, 1 << 20}, {PAGES, PAGES}, .max_rows = ROWS, .context = ROWS};
-    assert_ok(r->device->ops->load(r->device, r->graph, NULL, &err));
-    assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->head->planner.policy.kv_type, &err));
-    add_way(r, ROWS, NULL);
-}
-
-static void close_rig(rig *r) {
-    kerf_engine_free(r->engine);
-    kerf_model_free(r->model);
-    kerf_arena_free(&r->arena);
+    load_rig(r);
 }
 
 /* All of a model's kernels are asked for before any runs, so that they compile side by side. */
@@ -129,15 +67,10 @@ static rig *rig_of(const model_case *c) {
     return r;
 }
 
-static kerf_step step_of(kerf_span *span, uint32_t position, uint32_t rows) {
-    *span = (kerf_span){rows, position, .pages = {pages, pages}};
-    return (kerf_step){rows, tokens + position, span, .span_count = 1};
-}
-
 static void run_group(const rig *r, const way *w, uint32_t group) {
     kerf_span span;
-    const kerf_step step = step_of(&span, 0, w->rows);
-    assert_ok(r->device->ops->run_groups(r->device, w->program, &step, group, 1, &err));
+    const kerf_step step = step_of(&span, r, 0, w->rows);
+    assert_ok(r->device->ops->run_groups(r->device, w->programs[KERF_BODY], &step, group, 1, &err));
 }
 
 static float *read_rows(rig *r, const way *w, uint32_t index) {
@@ -145,7 +78,8 @@ static float *read_rows(rig *r, const way *w, uint32_t index) {
     float *values = KERF_ARENA_NEW(&r->arena, float, (size_t)w->rows * node->width);
     for (uint32_t row = 0; row < w->rows; row++)
         r->device->ops->widen(values + (size_t)row * node->width,
-                              r->device->ops->read(r->device, w->program, index, row), node->format, node->width);
+                              r->device->ops->read(r->device, w->programs[KERF_BODY], index, row), node->format,
+                              node->width);
     return values;
 }
 
@@ -154,19 +88,10 @@ static float *run_through(rig *r, const kerf_node *node) {
     const way *w = &r->ways[0];
     const uint32_t index = (uint32_t)(node - r->graph->nodes);
     uint32_t group = 0;
-    while (w->plan.groups[group].nodes[0] != index) run_group(r, w, group++);
-    r->device->ops->poison(r->device, w->program, index, ROWS);
+    while (w->plans[KERF_BODY].groups[group].nodes[0] != index) run_group(r, w, group++);
+    r->device->ops->poison(r->device, w->programs[KERF_BODY], index, ROWS);
     run_group(r, w, group);
     return read_rows(r, w, index);
-}
-
-static double distance(const float *actual, const float *expected, uint32_t width) {
-    double error = 0, length = 1e-30;
-    for (uint32_t i = 0; i < width; i++) {
-        const double difference = (double)actual[i] - expected[i];
-        error += difference * difference, length += (double)expected[i] * expected[i];
-    }
-    return sqrt(error / length);
 }
 
 static void read_weight_row(float *out, const kerf_weight *weight, uint32_t row) {
@@ -310,64 +235,30 @@ TEST(logits_that_are_not_finite_give_distinct_experts) {
     }
 }
 
-static void hash_rows(uint64_t hashes[ROWS], const rig *r, const way *w) {
-    const kerf_device_ops *ops = r->device->ops;
-    const uint32_t output = r->graph->section_start[KERF_EPILOGUE] - 1;
-    for (uint32_t position = 0; position < ROWS; position += w->rows) {
-        kerf_span span;
-        const kerf_step step = step_of(&span, position, KERF_MIN(w->rows, ROWS - position));
-        for (uint32_t node = 0; node <= output && (position == 0 || w->rows > 4); node++)
-            if (w->plan.places[node].offset != KERF_NOT_STORED) ops->poison(r->device, w->program, node, w->rows);
-        assert_ok(ops->run(r->device, w->program, &step, &err));
-        for (uint32_t row = 0; row < step.rows; row++)
-            hashes[position + row] = XXH3_64bits(ops->read(r->device, w->program, output, row),
-                                                 r->graph->nodes[output].width * sizeof(float));
-    }
-}
-
-static size_t count_different(bool with_kernels, bool *fired) {
+static void assert_same(bool with_kernels, bool fired[RULE_LIMIT]) {
     size_t different = 0;
-    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
-        const rig *r = rig_of(c);
-        uint64_t expected[ROWS] = {0}, actual[ROWS] = {0};
-        hash_rows(expected, r, r->ways);
-        require(expected[1] != expected[2], "%s %s: two positions have one output", c->family, c->quant);
-        for (const way *w = r->ways + 1; w < r->ways + r->way_count; w++) {
-            if ((w->kernel != NULL) != with_kernels) continue;
-            hash_rows(actual, r, w);
-            if (memcmp(actual, expected, sizeof actual) != 0)
-                different++, printf("%s %s differs at %u rows with %s\n", c->family, c->quant, w->rows,
-                                    w->kernel ? w->kernel : "the usual kernels");
-            for (uint32_t g = 0; g < w->plan.group_count; g++)
-                fired[w->plan.groups[g].rule - r->engine->head->rules.items] = true;
-        }
-    }
-    return different;
+    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++)
+        different += count_different(rig_of(c), c->quant, with_kernels, fired);
+    assert_int_equal(different, 0);
 }
 
 TEST(expert_fusions_change_no_bit) {
     bool fired[RULE_LIMIT] = {0};
-    assert_int_equal(count_different(false, fired), 0);
-    const kerf_rules *rules = &rigs[0].engine->head->rules;
-    for (const kerf_rule *rule = rules->items; rule < rules->items + rules->count; rule++)
-        if (rule->microtest && strcmp(rule->microtest, __func__) == 0)
-            require(fired[rule - rules->items], "no model fires '%s'", rule->id);
+    assert_same(false, fired);
+    assert_fired(rigs, __func__, fired);
 }
 
-TEST(siblings_change_no_bit) {
-    bool fired[RULE_LIMIT] = {0};
-    assert_int_equal(count_different(true, fired), 0);
-}
+TEST(siblings_change_no_bit) { assert_same(true, (bool[RULE_LIMIT]){0}); }
 
 /* For compute-sanitizer, which does the judging: a step, and then its products with a route of NaN. */
 TEST(a_few_steps_run) {
     for (const model_case *c = cases; c < cases + NAMED_CASES; c++) {
         const rig *r = rig_of(c);
         for (const way *w = r->ways + 1; w < r->ways + r->way_count; w++)
-            for (uint32_t g = 0; g < w->plan.group_count; g++) {
-                const kerf_node *node = &r->graph->nodes[w->plan.groups[g].nodes[0]];
+            for (uint32_t g = 0; g < w->plans[KERF_BODY].group_count; g++) {
+                const kerf_node *node = &r->graph->nodes[w->plans[KERF_BODY].groups[g].nodes[0]];
                 if (node->op == KERF_OP_EXPERT_LINEAR && node->layer == 1)
-                    r->device->ops->poison(r->device, w->program, node->inputs[1], w->rows);
+                    r->device->ops->poison(r->device, w->programs[KERF_BODY], node->inputs[1], w->rows);
                 run_group(r, w, g);
             }
     }
@@ -376,7 +267,6 @@ TEST(a_few_steps_run) {
 int main(int count, char **words) {
     need_gpu();
     few = count > 1 && strcmp(words[1], "few") == 0;
-    for (uint32_t i = 0; i < ROWS; i++) tokens[i] = (int32_t)(i * 7 % 307);
     const struct CMUnitTest few_tests[] = {cmocka_unit_test(a_few_steps_run)};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_op_follows_its_definition),

@@ -1,10 +1,7 @@
 /* The GPU's kernels, below the engine: each op against the CPU's, and each fusion and sibling against the reference. */
-#include <xxhash.h>
+#include "cuda/ways.h"
 
-#include "cuda/gpu.h"
-#include "cuda/picker.h"
-
-enum { POSITIONS = 300, PAGES = 32, WAY_LIMIT = 96, NAME_LIMIT = 256 };
+enum { NODE_LIMIT = 256 };
 
 typedef struct {
     const char *name;
@@ -13,8 +10,9 @@ typedef struct {
     const char *kv_type;
     double tolerance; /* of a row's distance from the CPU's, over its length */
     bool tries_siblings;
-    bool has_f16_up; /* beside a quantized gate. The CPU would lower that graph otherwise, so it is not compared. */
-    bool is_loud;    /* its residual and its gated values pass f16's range */
+    bool has_f16_up;  /* beside a quantized gate. The CPU would lower that graph otherwise, so it is not compared. */
+    bool is_loud;     /* its residual and its gated values pass f16's range */
+    bool starts_hash; /* so that a new case leaves the stored hashes of the old ones alone */
     const char *kernels[2]; /* siblings to try, if not all */
 } model_case;
 
@@ -35,7 +33,7 @@ static const model_case cases[] = {
     {"qwen2", {"qwen2", KERF_F16, .heads = 6, .head_dim = 48, .window = 140, .tied = true}, .tolerance = 0.01},
     {"qwen3", {"qwen3", KERF_BF16, .heads = 2, 1, 256}, .kv_type = "bf16", .tolerance = 0.04},
     {"half-units", {.hidden = 96, .ffn = 160}, "q5_1", .tolerance = 0.08},
-    KERF_QUANTIZED_TYPES(QUANTIZED){"uneven", .quant = "q4_0", .has_f16_up = true},
+    KERF_QUANTIZED_TYPES(QUANTIZED){"uneven", .quant = "q4_0", .has_f16_up = true, .starts_hash = true},
     {"heads-of-96", {.type = KERF_F16, .layers = 1, .head_dim = 96}, .tolerance = 0.01},
     {"gemma3",
      {"gemma3", KERF_F16, .hidden = 300, .window = 50, .extra_config = "\"final_logit_softcapping\": 2"},
@@ -65,139 +63,69 @@ static const model_case cases[] = {
      .kernels = {"stretch_w8", "row_plain"}},
     {"mistral-q8_0", {"mistral", KERF_F16, .head_dim = 96, .window = 41}, .kv_type = "q8_0", .tolerance = 0.04},
     {"gemma4-q8_0", {"gemma4", KERF_F16, .head_dim = 160, .window = 70}, .kv_type = "q8_0", .tolerance = 0.04},
+    /* Its products have odd numbers of blocks, which leaves one of a pair with no tile. */
+    {"qwen2-wide",
+     {"qwen2", KERF_F16, .hidden = 320, .ffn = 300, .heads = 6, .kv_heads = 2, .head_dim = 128, .window = 70},
+     .kv_type = "bf16",
+     .tolerance = 0.04,
+     .starts_hash = true,
+     .kernels = {"stretch_w4", "wgmma_w8_t256_paired"}},
 };
 
-/* A device with a model's weights and room for one text. */
-typedef struct {
-    kerf_engine *engine;
-    kerf_device *device;
-    kerf_arena arena;
-    int32_t tokens[POSITIONS];
-    uint32_t pages[PAGES];
-} rig;
-
-/* One way to run the text. */
-typedef struct {
-    bool fused;
-    uint32_t rows;
-    const char *kernel; /* picked wherever it is a sibling; or NULL */
-    kerf_plan plans[KERF_SECTION_COUNT];
-    kerf_program *programs[KERF_SECTION_COUNT];
-} way;
-
-typedef struct {
-    kerf_model *model;
-    rig gpu;
-    way ways[WAY_LIMIT]; /* the first is not fused, and takes the text in one step */
-    size_t way_count;
-} subject;
-
-static subject subjects[KERF_COUNT(cases)];
+static rig rigs[KERF_COUNT(cases)];
 static bool few;
 
-static void open_rig(rig *r, const kerf_model *model, const model_case *c, const char *device) {
-    const kerf_engine_options options = {sizeof options, KERF_ENGINE_PLAN_ONLY, device, .quant = c->quant, c->kv_type};
-    assert_ok(kerf_engine_open_untuned(&r->engine, model, &options, &err));
-    r->device = r->engine->head->device;
-    const kerf_graph *graph = &r->engine->head->graph;
+static bool is_bare(const model_case *c) { return c->quant && !c->tiny.hidden; }
+
+static void open_rig(rig *r, const model_case *c, const char *device) {
+    const char *path = is_bare(c) ? test_write_text("blocks/config.json", blocks) : tiny_model_write(c->name, &c->tiny);
+    plan_rig(r, path, device, c->quant, c->kv_type);
+    const kerf_graph *graph = r->graph;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++) {
         kerf_weight *weight = (kerf_weight *)&graph->weights[node->weights[0]];
         if (c->has_f16_up && strcmp(node->role, "up") == 0) weight->type = KERF_F16;
         if (c->is_loud && strcmp(node->role, "ffn_norm") == 0) weight->addend = 200;
         if (c->is_loud && strcmp(node->role, "post_norm") == 0) weight->addend = 20000;
     }
-    const kerf_workspace workspace = {{64 << 20, 8 << 20}, {PAGES, PAGES}, 1, POSITIONS, POSITIONS};
-    assert_ok(r->device->ops->load(r->device, &r->engine->head->graph, NULL, &err));
-    assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->head->planner.policy.kv_type, &err));
-    for (uint32_t i = 0; i < POSITIONS; i++)
-        r->tokens[i] = (int32_t)(kerf_mix64(i) % r->engine->head->graph.vocabulary);
-    for (uint32_t i = 0; i < PAGES; i++) r->pages[i] = (i * 7 + 3) % PAGES;
-}
-
-static void close_rig(rig *r) {
-    kerf_engine_free(r->engine);
-    kerf_arena_free(&r->arena);
-}
-
-/* Only the first two ways have an epilogue. */
-static void compile(rig *r, way *w, kerf_section last) {
-    kerf_planner planner = r->engine->head->planner;
-    planner.policy.reference_only = !w->fused;
-    planner.picker = (kerf_picker){prefer, &(preference){r->device, w->kernel}};
-    const kerf_mode mode = w->rows == 1 ? KERF_MODE_DECODE : KERF_MODE_PREFILL;
-    for (kerf_section s = 0; s <= last; s++) {
-        assert_ok(kerf_plan_build(&w->plans[s], &r->arena, &planner, s, mode, 1, w->rows, &err));
-        assert_ok(r->device->ops->compile(r->device, &w->programs[s], &r->arena, &w->plans[s], &err));
-    }
-}
-
-static void add_way(subject *s, bool fused, uint32_t rows, const char *kernel) {
-    require(s->way_count < WAY_LIMIT, "too many ways");
-    s->ways[s->way_count] = (way){fused, rows, .kernel = kernel};
-    compile(&s->gpu, &s->ways[s->way_count], s->way_count > 1 ? KERF_BODY : KERF_EPILOGUE);
-    s->way_count++;
-}
-
-static bool has_way(const subject *s, const char *kernel) {
-    for (size_t i = 0; i < s->way_count; i++)
-        if (s->ways[i].kernel == kernel) return true;
-    return false;
-}
-
-static void add_siblings(subject *s, const way *w) {
-    const kerf_plan *plan = &w->plans[KERF_BODY];
-    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++) {
-        kerf_sibling siblings[KERF_SIBLING_LIMIT];
-        const size_t count = s->gpu.device->ops->siblings(s->gpu.device, &group->picks[0].problem, siblings);
-        for (size_t i = 0; i < count && count > 1; i++)
-            if (!has_way(s, siblings[i].name)) add_way(s, true, w->rows, siblings[i].name);
-    }
+    load_rig(r);
 }
 
 /* All of a model's kernels are asked for before any runs, so that they compile side by side. */
-static subject *subject_of(const model_case *c) {
-    static const uint32_t chunks[] = {POSITIONS, 1, 7, 13, 29, 131};
-    subject *s = &subjects[c - cases];
-    if (s->model) return s;
-    const bool is_bare = c->quant && !c->tiny.hidden;
-    const char *path = is_bare ? test_write_text("blocks/config.json", blocks) : tiny_model_write(c->name, &c->tiny);
-    assert_ok(kerf_model_open(&s->model, path, NULL, &err));
-    open_rig(&s->gpu, s->model, c, "cuda");
-    add_way(s, false, POSITIONS, NULL);
-    const size_t count = c->tries_siblings ? KERF_COUNT(chunks) : is_bare ? 2 : 3;
-    for (size_t i = 0; i < count; i++) add_way(s, true, chunks[i], NULL);
-    for (size_t i = 0; i < count && c->tries_siblings && !few; i++) add_siblings(s, &s->ways[1 + i]);
+static rig *rig_of(const model_case *c) {
+    static const uint32_t chunks[] = {ROWS, 1, 7, 13, 29, 131};
+    rig *r = &rigs[c - cases];
+    if (r->model) return r;
+    open_rig(r, c, "cuda");
+    const size_t count = c->tries_siblings ? KERF_COUNT(chunks) : is_bare(c) ? 2 : 3;
+    for (size_t i = 0; i < count; i++) add_way(r, chunks[i], NULL);
+    for (size_t i = 0; i < count && c->tries_siblings && !few; i++) add_siblings(r, &r->ways[1 + i]);
     for (size_t i = 0; i < 2 * KERF_COUNT(c->kernels) && c->kernels[i / 2] && !few; i++)
-        add_way(s, true, i % 2 ? 1 : 131, c->kernels[i / 2]);
-    if (c->tries_siblings && few) add_way(s, true, 7, "mma_plain"); /* its small ring goes round many times */
-    return s;
-}
-
-static kerf_step step_of(kerf_span *span, const rig *r, uint32_t position, uint32_t rows) {
-    *span = (kerf_span){rows, position, .pages = {r->pages, r->pages}};
-    return (kerf_step){rows, r->tokens + position, span, .span_count = 1};
+        add_way(r, i % 2 ? 1 : 131, c->kernels[i / 2]);
+    if (c->tries_siblings && few) add_way(r, 7, "mma_plain"); /* its small ring goes round many times */
+    if (c->tries_siblings && few) add_way(r, ROWS, "wgmma_w8_t256_paired");
+    return r;
 }
 
 /* Every stored value of an unfused run but the quantized ones, in the graph's order, which both devices share. */
-static float **trace(rig *r, const way *w, const kerf_node **nodes) {
-    const kerf_graph *graph = &r->engine->head->graph;
+static float **trace(rig *r, const kerf_node **nodes) {
+    const way *w = r->ways;
     const kerf_device_ops *ops = r->device->ops;
-    float **values = KERF_ARENA_NEW(&r->arena, float *, NAME_LIMIT), **next = values;
-    uint32_t backwards[POSITIONS];
-    for (uint32_t i = 0; i < POSITIONS; i++) backwards[i] = POSITIONS - 1 - i;
+    float **values = KERF_ARENA_NEW(&r->arena, float *, NODE_LIMIT), **next = values;
+    uint32_t backwards[ROWS];
+    for (uint32_t i = 0; i < ROWS; i++) backwards[i] = ROWS - 1 - i;
     kerf_span span;
-    kerf_step step = step_of(&span, r, 0, POSITIONS);
+    kerf_step step = step_of(&span, r, 0, ROWS);
     step.gather = backwards;
     for (kerf_section s = 0; s < KERF_SECTION_COUNT; s++)
         for (uint32_t g = 0; g < w->plans[s].group_count; g++) {
             const uint32_t index = w->plans[s].groups[g].nodes[0];
-            const kerf_node *node = &graph->nodes[index];
-            if (node->width) ops->poison(r->device, w->programs[s], index, POSITIONS);
+            const kerf_node *node = &r->graph->nodes[index];
+            if (node->width) ops->poison(r->device, w->programs[s], index, ROWS);
             assert_ok(ops->run_groups(r->device, w->programs[s], &step, g, 1, &err));
             if (!node->width || node->op == KERF_OP_QUANTIZE) continue;
             *nodes++ = node;
-            *next = KERF_ARENA_NEW(&r->arena, float, (size_t)POSITIONS * node->width);
-            for (uint32_t row = 0; row < POSITIONS; row += row < 4 ? 1 : 5)
+            *next = KERF_ARENA_NEW(&r->arena, float, (size_t)ROWS * node->width);
+            for (uint32_t row = 0; row < ROWS; row += row < 4 ? 1 : 5)
                 ops->widen(*next + (size_t)row * node->width, ops->read(r->device, w->programs[s], index, row),
                            node->format, node->width);
             next++;
@@ -205,26 +133,14 @@ static float **trace(rig *r, const way *w, const kerf_node **nodes) {
     return values;
 }
 
-static double distance(const float *actual, const float *expected, uint32_t width) {
-    double error = 0, length = 1e-30;
-    for (uint32_t i = 0; i < width; i++) {
-        const double difference = (double)actual[i] - expected[i];
-        error += difference * difference, length += (double)expected[i] * expected[i];
-    }
-    return sqrt(error / length);
-}
-
 static bool is_near_the_cpu(const model_case *c) {
-    subject *s = subject_of(c);
     rig cpu = {0};
-    way plain = {.rows = POSITIONS};
-    open_rig(&cpu, s->model, c, "cpu");
-    compile(&cpu, &plain, KERF_EPILOGUE);
-    const kerf_node *nodes[NAME_LIMIT];
-    float **expected = trace(&cpu, &plain, nodes), **actual = trace(&s->gpu, &s->ways[0], nodes);
+    open_rig(&cpu, c, "cpu");
+    const kerf_node *nodes[NODE_LIMIT];
+    float **expected = trace(&cpu, nodes), **actual = trace(rig_of(c), nodes);
     double worst = 0;
     for (size_t i = 0; actual[i] && worst <= c->tolerance; i++)
-        for (size_t row = 0, width = nodes[i]->width; row < POSITIONS && worst <= c->tolerance; row++) {
+        for (size_t row = 0, width = nodes[i]->width; row < ROWS && worst <= c->tolerance; row++) {
             const double d = distance(actual[i] + row * width, expected[i] + row * width, nodes[i]->width);
             if (!(d <= worst)) worst = d;
             if (!(d <= c->tolerance))
@@ -241,98 +157,47 @@ TEST(every_op_is_near_the_cpus) {
     assert_int_equal(wrong, 0);
 }
 
-/* The pages are turned first, so that a kernel that writes no keys cannot find the last way's. */
-static void hash_rows(uint64_t hashes[POSITIONS], rig *r, const way *w) {
-    const kerf_device_ops *ops = r->device->ops;
-    const uint32_t output = r->engine->head->graph.section_start[KERF_EPILOGUE] - 1;
-    for (uint32_t i = 0; i < PAGES; i++) r->pages[i] = (r->pages[i] + 7) % PAGES;
-    for (uint32_t position = 0; position < POSITIONS; position += w->rows) {
-        kerf_span span;
-        const kerf_step step = step_of(&span, r, position, KERF_MIN(w->rows, POSITIONS - position));
-        ops->poison(r->device, w->programs[KERF_BODY], output, w->rows);
-        assert_ok(ops->run(r->device, w->programs[KERF_BODY], &step, &err));
-        for (uint32_t row = 0; row < step.rows; row++)
-            hashes[position + row] = XXH3_64bits(ops->read(r->device, w->programs[KERF_BODY], output, row),
-                                                 r->engine->head->graph.nodes[output].width * sizeof(float));
-    }
-}
-
-/* Of the step that ran last. */
-static uint64_t hash_logits(rig *r, const way *w) {
-    static const uint32_t rows[] = {5, 0};
-    const kerf_graph *graph = &r->engine->head->graph;
-    const uint32_t output = graph->section_start[KERF_SECTION_COUNT] - 1;
-    kerf_program *program = w->programs[KERF_EPILOGUE];
-    r->device->ops->poison(r->device, program, output, KERF_COUNT(rows));
-    assert_ok(r->device->ops->run(r->device, program, &(kerf_step){KERF_COUNT(rows), .gather = rows}, &err));
-    return XXH3_64bits(r->device->ops->read(r->device, program, output, 0), graph->vocabulary * sizeof(float));
-}
-
-static size_t count_different(bool with_kernels, bool *fired) {
+static void assert_same(bool with_kernels, bool fired[RULE_LIMIT]) {
     size_t different = 0;
-    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
-        subject *s = subject_of(c);
-        uint64_t expected[POSITIONS], actual[POSITIONS];
-        hash_rows(expected, &s->gpu, &s->ways[0]);
-        const uint64_t logits = hash_logits(&s->gpu, &s->ways[0]);
-        require(expected[1] != expected[2], "%s: two positions have one output", c->name);
-        for (const way *w = s->ways + 1; w < s->ways + s->way_count; w++) {
-            if ((w->kernel != NULL) != with_kernels) continue;
-            hash_rows(actual, &s->gpu, w);
-            size_t same = 0;
-            while (same < POSITIONS && actual[same] == expected[same]) same++;
-            if (same < POSITIONS)
-                different++, printf("%s, %u rows, %s: position %zu differs\n", c->name, w->rows,
-                                    w->kernel ? w->kernel : "usual kernels", same);
-            if (w->programs[KERF_EPILOGUE] && hash_logits(&s->gpu, w) != logits)
-                different++, printf("%s: the logits differ\n", c->name);
-            for (const kerf_plan *plan = w->plans; plan < w->plans + KERF_SECTION_COUNT; plan++)
-                for (uint32_t g = 0; g < plan->group_count; g++)
-                    fired[plan->groups[g].rule - s->gpu.engine->head->rules.items] = true;
-        }
-    }
-    return different;
+    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++)
+        different += count_different(rig_of(c), c->name, with_kernels, fired);
+    assert_int_equal(different, 0);
 }
 
 TEST(fusions_change_no_bit) {
-    bool fired[NAME_LIMIT] = {0};
-    assert_int_equal(count_different(false, fired), 0);
-    const kerf_rules *rules = &subjects[0].gpu.engine->head->rules;
-    for (size_t i = 0; i < rules->count; i++)
-        if (rules->items[i].microtest && strcmp(rules->items[i].microtest, __func__) == 0)
-            require(fired[i], "no model fires '%s'", rules->items[i].id);
+    bool fired[RULE_LIMIT] = {0};
+    assert_same(false, fired);
+    assert_fired(rigs, __func__, fired);
 }
 
-TEST(siblings_change_no_bit) {
-    bool fired[NAME_LIMIT] = {0};
-    assert_int_equal(count_different(true, fired), 0);
-}
+TEST(siblings_change_no_bit) { assert_same(true, (bool[RULE_LIMIT]){0}); }
 
 /* Each compute capability has bits of its own, and both of Hopper's sets of kernels give the same. */
 TEST(the_bits_are_those_of_the_arithmetics_version) {
-    uint64_t hashes[2] = {0}, *hash = hashes, rows[POSITIONS]; /* of the cases before the uneven one, and the rest */
+    uint64_t hashes[3] = {0}, *hash = hashes, rows[ROWS];
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
-        hash += c->has_f16_up;
-        hash_rows(rows, &subject_of(c)->gpu, &subject_of(c)->ways[0]);
+        hash += c->starts_hash;
+        hash_rows(rows, rig_of(c), rig_of(c)->ways);
         *hash = XXH3_64bits_withSeed(rows, sizeof rows, *hash);
     }
-    const char *arithmetic = subjects[0].gpu.device->arithmetic;
+    const char *arithmetic = rigs[0].device->arithmetic;
     if (!strstr(arithmetic, " sm_90")) skip();
     assert_string_equal(arithmetic, "cuda-1 sm_90");
     assert_int_equal(hashes[0], 0x986630ca40d0fe9fU);
     assert_int_equal(hashes[1], 0xddcd2899cd5e98a9U);
+    assert_int_equal(hashes[2], 0x77a3975d73e1a791U);
 }
 
 /* For compute-sanitizer, which does the judging: the last step of the usual kernels. */
 TEST(a_few_steps_run) {
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
-        if (c->quant && !c->tiny.hidden && !c->tries_siblings) continue;
-        subject *s = subject_of(c);
-        for (const way *w = s->ways + c->tries_siblings; w < s->ways + s->way_count; w++) {
+        if (is_bare(c) && !c->tries_siblings) continue;
+        const rig *r = rig_of(c);
+        for (const way *w = r->ways + c->tries_siblings; w < r->ways + r->way_count; w++) {
             kerf_span span;
-            const kerf_step step = step_of(&span, &s->gpu, POSITIONS - w->rows, w->rows);
+            const kerf_step step = step_of(&span, r, ROWS - w->rows, w->rows);
             const uint32_t groups = w->plans[KERF_BODY].group_count;
-            assert_ok(s->gpu.device->ops->run_groups(s->gpu.device, w->programs[KERF_BODY], &step, 0, groups, &err));
+            assert_ok(r->device->ops->run_groups(r->device, w->programs[KERF_BODY], &step, 0, groups, &err));
         }
     }
 }
@@ -348,6 +213,6 @@ int main(int count, char **words) {
         cmocka_unit_test(the_bits_are_those_of_the_arithmetics_version),
     };
     const int failed = few ? cmocka_run_group_tests(few_tests, NULL, NULL) : cmocka_run_group_tests(tests, NULL, NULL);
-    for (subject *s = subjects; s < subjects + KERF_COUNT(subjects); s++) close_rig(&s->gpu), kerf_model_free(s->model);
+    for (rig *r = rigs; r < rigs + KERF_COUNT(rigs); r++) close_rig(r);
     return failed;
 }

@@ -10,7 +10,8 @@ extern const kerf_embedded kerf_circuit_files[], kerf_cuda_files[];
 static void assert_shared_memory_fits(const kerf_device *device) {
     const kerf_cuda *cuda = (const kerf_cuda *)device;
     for (const kerf_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next) {
-        const uint32_t most = (cuda->hopper ? 227 : 99) * 1024 - (strstr(kernel->source, "attention") ? 5 << 10 : 0);
+        const uint32_t most =
+            (cuda->hopper ? 227 : 99) * 1024 - (strstr(kernel->source, "attention_row") ? 5 << 10 : 0);
         require(kernel->shared_bytes <= most, "%u bytes for %s", kernel->shared_bytes, kernel->source);
         require(!strstr(kernel->source, "STAGES 1\n") && !strstr(kernel->source, "STAGES 0\n"), "no ring in %s",
                 kernel->source);

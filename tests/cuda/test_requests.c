@@ -108,6 +108,32 @@ TEST(drafts_change_no_token) {
     assert_true(accepted > 0);
 }
 
+/* A product then has more than one band of rows, and each block of it and of attention takes several turns. */
+TEST(a_long_step_gives_the_bytes_of_short_ones) {
+    enum { LENGTH = 2700 };
+    const tiny_model wide = {.type = KERF_BF16, .hidden = 1024, 2048, 8, .head_dim = 128, .context = 4096};
+    kerf_model *own = NULL;
+    assert_ok(kerf_model_open(&own, tiny_model_write("wide", &wide), NULL, &err));
+    int32_t prompt[LENGTH];
+    for (uint32_t i = 0; i < LENGTH; i++) prompt[i] = (int32_t)(kerf_mix64(i) % 256);
+    const kerf_sampling greedy = {sizeof greedy, .given = KERF_GIVEN_TEMPERATURE};
+    const kerf_request_options asked = {
+        sizeof asked, KERF_REQUEST_LOGITS_HASH | KERF_REQUEST_IGNORE_EOS, prompt, LENGTH, &greedy, .max_tokens = REPLY};
+    answer answers[2];
+    for (int i = 0; i < 2; i++) {
+        kerf_engine_options options = on("cuda");
+        options.chunk = i ? 4096 : 16, options.max_sequences = 1, options.draft = "none";
+        kerf_engine *engine = NULL;
+        kerf_request *request = NULL;
+        assert_ok(kerf_engine_open(&engine, own, &options, &err));
+        assert_ok(kerf_request_submit(&request, engine, &asked, &err));
+        answers[i] = finish(request);
+        kerf_engine_free(engine);
+    }
+    assert_string_equal(answers[0].hash, answers[1].hash);
+    kerf_model_free(own);
+}
+
 TEST(check_finds_equal_bytes) {
     const kerf_engine_options options = on("cuda");
     kerf_check_report *report = NULL;
@@ -152,19 +178,17 @@ TEST(a_full_card_is_reported) {
 
 static int open_model(void **state) {
     (void)state;
-    const char *path =
-        tiny_model_write("model", &(tiny_model){"qwen2", KERF_BF16, .hidden = 256, .ffn = 320, .window = 150});
+    const char *path = tiny_model_write(
+        "model", &(tiny_model){"qwen2", KERF_BF16, .hidden = 256, .ffn = 320, .head_dim = 64, .window = 150});
     return kerf_model_open(&model, path, NULL, NULL);
 }
 
 int main(void) {
     need_gpu();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(batches_and_the_place_of_sampling_change_nothing),
-        cmocka_unit_test(drafts_change_no_token),
-        cmocka_unit_test(check_finds_equal_bytes),
-        cmocka_unit_test(auto_takes_the_gpu_unless_it_cannot_run_the_model),
-        cmocka_unit_test(a_full_card_is_reported),
+        cmocka_unit_test(batches_and_the_place_of_sampling_change_nothing),  cmocka_unit_test(drafts_change_no_token),
+        cmocka_unit_test(a_long_step_gives_the_bytes_of_short_ones),         cmocka_unit_test(check_finds_equal_bytes),
+        cmocka_unit_test(auto_takes_the_gpu_unless_it_cannot_run_the_model), cmocka_unit_test(a_full_card_is_reported),
     };
     const int failed = cmocka_run_group_tests(tests, open_model, NULL);
     kerf_model_free(model);

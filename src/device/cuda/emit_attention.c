@@ -1,7 +1,8 @@
-/* The emitter for kernels/attention_row.cu and attention_stretch.cu. */
+/* The emitter for kernels/attention_row.cu, attention_stretch.cu and attention_wgmma.cu. */
 #include "device/cuda/emit.h"
 
 enum { SPARE_STRETCHES = 8 }; /* blocks for sequences that join a prompt's step; past these, blocks take several */
+enum { COPIERS = 128, SMALL_BYTES = 256 }; /* of the wgmma form: threads, and room for its barriers and its ones */
 
 /* The dimensions of a head's output that one block does. */
 static uint32_t part_of(const kerf_cache *cache) {
@@ -33,11 +34,25 @@ static void shape_stretches(kerf_cuda_emission *e, uint32_t heads, const kerf_ca
     e->launch->grid[2] = KERF_MIN(rows, rows / KERF_CUDA_STRETCH + SPARE_STRETCHES);
 }
 
+/* The blocks stay and take turns, and have a third group of warps, which copies. A stage is a tile's keys or values. */
+static kerf_status ask_for_wgmma(kerf_cuda_emission *e, uint32_t head_dim, kerf_error *err) {
+    kerf_cuda_launch *launch = e->launch;
+    launch->grid[0] = KERF_MIN(launch->grid[0] * launch->grid[1] * launch->grid[2], e->cuda->device.identity.cores);
+    launch->grid[1] = launch->grid[2] = 1;
+    launch->threads += COPIERS;
+    const uint32_t stage_bytes = tile_positions(head_dim) * head_dim * 2, stages = head_dim > 128 ? 5 : 6;
+    const uint32_t query_bytes = 16 * e->variant->warps * head_dim * 2;
+    kerf_buffer_printf(&e->constants, "#define INPUT %s\n#define STAGES %u\n#define STAGE_BYTES %u\n",
+                       e->cuda->kv_type == KERF_BF16 ? "bf16" : "f16", stages, stage_bytes);
+    return kerf_cuda_ask(&launch->kernel, e->cuda, &e->constants, "attention_wgmma.cu",
+                         stages * stage_bytes + SMALL_BYTES + query_bytes, err);
+}
+
 kerf_status kerf_cuda_emit_attention(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_cuda_chain *chain = &e->chains[0];
     const kerf_node *node = chain->first;
-    const bool by_row = e->variant->form == KERF_CUDA_ATTEND_ROW;
-    if ((!by_row && e->variant->form != KERF_CUDA_ATTEND_STRETCH) || e->chain_count != 1 ||
+    const bool by_row = e->variant->form == KERF_CUDA_ATTEND_ROW, by_wgmma = e->variant->form == KERF_CUDA_ATTEND_WGMMA;
+    if ((!by_row && !by_wgmma && e->variant->form != KERF_CUDA_ATTEND_STRETCH) || e->chain_count != 1 ||
         node->op != KERF_OP_ATTENTION || (chain->middle && chain->middle->op == KERF_OP_ROPE) ||
         chain->last->width == 0)
         return kerf_fail(err, KERF_E_FORMAT,
@@ -49,10 +64,11 @@ kerf_status kerf_cuda_emit_attention(kerf_cuda_emission *e, kerf_error *err) {
     kerf_buffer_printf(
         &e->constants,
         "#define STORED %s\n#define HEAD_DIM %u\n#define HEADS %u\n#define KV_HEADS %u\n#define WINDOW %u\n"
-        "#define TILE %u\n#define PART %u\n#define THREADS %u\n",
+        "#define TILE %u\n#define PART %u\n#define THREADS %u\n#define WGMMA %d\n",
         kerf_dtypes[e->cuda->kv_type].name, cache->head_dim, heads, cache->heads, e->plan->graph->windows[cache->group],
-        tile, part_of(cache), e->launch->threads);
+        tile, part_of(cache), by_wgmma ? COPIERS : e->launch->threads, by_wgmma);
     kerf_cuda_define_ending(e, chain);
+    if (by_wgmma) return ask_for_wgmma(e, cache->head_dim, err);
     const uint32_t position_bytes = ((uint32_t)kerf_round_up(cache->head_dim, 16) + part_of(cache)) * 2 + 32;
     return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants,
                          by_row ? "attention_row.cu" : "attention_stretch.cu", tile * position_bytes, err);

@@ -40,7 +40,7 @@ kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *ma
                        kerf_format_names[kerf_cuda_format(matrix->type)], r.units, v->warps, v->tokens,
                        v->form == KERF_CUDA_WGMMA, r.stages, r.stage_units, r.stage_bytes, r.panel_bytes,
                        v->tokens <= 32 ? 2 : 1);
-    kerf_buffer_printf(&e->constants, "#define INPUT_HEADROOM %u\n",
+    kerf_buffer_printf(&e->constants, "#define PAIRED %d\n#define INPUT_HEADROOM %u\n", v->is_paired,
                        kerf_cuda_headroom(e->plan->graph, &e->plan->graph->nodes[e->chains[0].input]));
     return r;
 }
@@ -103,6 +103,7 @@ static kerf_status map_tokens(kerf_cuda_emission *e, const kerf_cuda_ring *r, ke
 static uint32_t count_blocks(const kerf_cuda_emission *e, size_t tile_blocks) {
     const size_t token_blocks = kerf_div_up(e->plan->max_rows, e->variant->tokens);
     const size_t room = (size_t)e->cuda->device.identity.cores * (e->variant->is_reference ? 4 : 1);
+    if (e->variant->is_paired) return (uint32_t)KERF_MIN(kerf_round_up(tile_blocks, 2) * token_blocks, room / 2 * 2);
     if (token_blocks > 1) return (uint32_t)KERF_MIN(tile_blocks * token_blocks, room);
     return (uint32_t)kerf_div_up(tile_blocks, kerf_div_up(tile_blocks, room));
 }
@@ -120,7 +121,7 @@ kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err) {
                                    (chain->partner || has_one_panel(e, chain) ? 1 : 2) * KERF_CUDA_PANEL * v->warps);
     }
     const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains[0].first), unit_bytes);
-    e->launch->threads = (v->warps + 1) * 32;
+    e->launch->threads = (v->warps + (v->tokens > 128 ? 4 : 1)) * 32;
     e->launch->grid[0] = count_blocks(e, tile_blocks);
     if (e->cuda->hopper && e->cuda->workspace.max_rows) KERF_TRY(map_tokens(e, &r, err));
     return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "product.cu", r.shared_bytes, err);

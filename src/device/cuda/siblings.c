@@ -37,6 +37,7 @@ static const kerf_cuda_variant products[] = {
     WGMMA(4, 128),
     WGMMA(8, 128),
     WGMMA(8, 256),
+    {"wgmma_w8_t256_paired", KERF_CUDA_WGMMA, 8, 256, 220, .is_paired = true},
 };
 
 /* A tile's rows are the choices of one expert. Where it has one, they are not sorted. */
@@ -59,10 +60,9 @@ static const kerf_cuda_variant experts[] = {
 
 /* A step of single rows has only the first two. */
 static const kerf_cuda_variant attentions[] = {
-    {"row_plain", KERF_CUDA_ATTEND_ROW, 4, .is_reference = true},
-    {"row_shared", KERF_CUDA_ATTEND_ROW, .warps = 4},
-    {"stretch_w4", KERF_CUDA_ATTEND_STRETCH, .warps = 4},
-    {"stretch_w8", KERF_CUDA_ATTEND_STRETCH, .warps = 8},
+    {"row_plain", KERF_CUDA_ATTEND_ROW, 4, .is_reference = true}, {"row_shared", KERF_CUDA_ATTEND_ROW, .warps = 4},
+    {"stretch_w4", KERF_CUDA_ATTEND_STRETCH, .warps = 4},         {"stretch_w8", KERF_CUDA_ATTEND_STRETCH, .warps = 8},
+    {"stretch_wgmma", KERF_CUDA_ATTEND_WGMMA, .warps = 8},
 };
 
 static const kerf_cuda_variant rowwise[] = {{"rows", KERF_CUDA_ROWS, .is_reference = true}};
@@ -103,6 +103,8 @@ static bool suits_experts(const kerf_cuda *cuda, const kerf_cuda_variant *v, con
 static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
     if (v->form == KERF_CUDA_ROWS) return p->dtype <= KERF_BF16 || p->dtype == KERF_Q8_0;
     if (v->form == KERF_CUDA_CONVOLVE || v->form == KERF_CUDA_SCAN) return p->dtype == KERF_F32;
+    if (v->form == KERF_CUDA_ATTEND_WGMMA && (!cuda->hopper || (p->k != 64 && p->k != 128 && p->k != 256)))
+        return false;
     if (!kerf_cuda_is_product(v)) return p->dtype == KERF_F16 || p->dtype == KERF_BF16 || p->dtype == KERF_Q8_0;
     if (v->is_reference) return true;
     if (v->is_narrow && (!kerf_dtype_is_quantized(p->dtype) || strcmp(p->op, "linear") != 0)) return false;
@@ -123,7 +125,7 @@ static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double ti
     const double fill = (warps * (tile_bytes + 128) + tokens * 32) / 52;
     const double wait = (!unpacks ? 28 : v->is_narrow ? 31 : 24 + shifts * 24) + tokens / 4;
     if (v->form == KERF_CUDA_MMA) return KERF_MAX(KERF_MAX(warps * (4 + tokens / 4), wait), fill);
-    if (unpacks) return KERF_MAX(shifts * tokens / 2 * (v->tokens > 128 ? 1.6 : 1.5), 60 + shifts * 16 + tokens / 2);
+    if (unpacks) return KERF_MAX(shifts * tokens / 2 * (v->tokens > 128 ? 1.42 : 1.5), 60 + shifts * 16 + tokens / 2);
     return KERF_MAX(KERF_MAX(shifts * (tokens + 24) / 2, 44), fill);
 }
 
@@ -132,8 +134,8 @@ static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double ti
 static double product_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double tile_bytes = (double)kerf_cuda_unit_bytes(p->dtype) / 2, steps = p->k / 16.0;
     const size_t turns = kerf_div_up(p->n, (v->is_narrow ? 8 : 16) * v->warps) * kerf_div_up(p->rows, v->tokens);
-    const double chains =
-        (double)kerf_div_up(turns, CORES) * steps * step_cycles(v, p->dtype, tile_bytes) / cycles_a_ns;
+    const double cycles = step_cycles(v, p->dtype, tile_bytes) * (v->is_paired ? 0.93 : 1);
+    const double chains = (double)kerf_div_up(turns, CORES) * steps * cycles / cycles_a_ns;
     const double memory = p->n / 16.0 * steps * tile_bytes / memory_bytes_a_ns * (1 + v->warps / 400.0);
     const bool makes_room = turns <= CORES / 2 && v->tokens <= 8 && memory < 20000;
     const double crowding = makes_room ? 0 : v->is_narrow ? 3500 : 1000;
@@ -168,7 +170,7 @@ static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     if (v->form == KERF_CUDA_SCAN) return launch_ns + p->rows * scan_cycles(v, p) / cycles_a_ns;
     if (v->form == KERF_CUDA_ROWS || v->form == KERF_CUDA_CONVOLVE) return launch_ns + values * 8 / memory_bytes_a_ns;
     if (v->form == KERF_CUDA_ATTEND_ROW) return launch_ns * (v->is_reference ? 100 : 2) + values / 12;
-    return launch_ns * 4 + v->warps + values / 200;
+    return launch_ns * 4 + v->warps + values / (v->form == KERF_CUDA_ATTEND_WGMMA ? 400 : 200);
 }
 
 static size_t list(const kerf_cuda_variant *out[KERF_SIBLING_LIMIT], const kerf_cuda *cuda, const kerf_problem *p) {

@@ -10,6 +10,7 @@ typedef enum {
     KERF_CUDA_WGMMA,
     KERF_CUDA_ATTEND_ROW,
     KERF_CUDA_ATTEND_STRETCH,
+    KERF_CUDA_ATTEND_WGMMA,
     KERF_CUDA_CONVOLVE,
     KERF_CUDA_SCAN,
 } kerf_cuda_form;
@@ -20,6 +21,7 @@ typedef struct {
     uint32_t warps;
     uint32_t tokens, ring_kib; /* of a product */
     bool is_narrow;            /* its tiles have one panel, unless the next op needs two */
+    bool is_paired;            /* two blocks share their fetches of the tokens */
     bool is_reference;
     uint32_t columns; /* of a state, that a scan's thread has part of */
 } kerf_cuda_variant;

@@ -10,6 +10,8 @@ using Sink = SINK;
 constexpr int GROUP = HEADS / KV_HEADS;
 constexpr float LOWEST = -1e30F; // the highest score of a tile that is out of sight
 
+constexpr u32 ONES = KV == bf16 ? 0x3f803f80 : 0x3c003c00;
+
 using Queries = u32[DIM / 16][4];
 using Weights = u32[TILE / 16][4];
 
@@ -32,9 +34,11 @@ INLINE void load_queries(Queries &q, const float *const (&heads)[2], int lane) {
 
 // The scores, as powers of two, of KEYS keys that lie at `keys`.
 template <int KEYS> struct Scores {
-    float s[KEYS / 8][4] = {};
+    float s[KEYS / 8][4];
 
-    INLINE Scores(const Queries &q, u32 keys, float scale, int lane) {
+    INLINE Scores() {}
+
+    INLINE Scores(const Queries &q, u32 keys, float factor, int lane) : s{} {
         const u32 own = keys + (lane % 8 + lane / 16 * 8) * KEY_LINE + lane / 8 % 2 * 16;
         UNROLL for (int step = 0; step < DIM / 16; step++) {
             UNROLL for (int j = 0; j < KEYS / 16; j++) {
@@ -44,8 +48,10 @@ template <int KEYS> struct Scores {
                 mma<KV>(s[2 * j + 1], q[step], k[2], k[3]);
             }
         }
-        UNROLL for (int i = 0; i < KEYS / 2; i++) s[i / 4][i % 4] *= scale * LOG2_E;
+        scale(factor);
     }
+
+    INLINE void scale(float factor) { UNROLL for (int i = 0; i < KEYS / 2; i++) s[i / 4][i % 4] *= factor * LOG2_E; }
 
     // `start` is the first key's position, and positions[i] that of the query in row lane / 4 + 8i.
     INLINE void mask(int start, const int (&positions)[2], int lane) {
@@ -56,8 +62,9 @@ template <int KEYS> struct Scores {
     }
 
     INLINE float highest(int side) const {
-        float most = LOWEST;
-        UNROLL for (int j = 0; j < KEYS / 8; j++) most = fmaxf(most, fmaxf(s[j][2 * side], s[j][2 * side + 1]));
+        float chains[] = {LOWEST, LOWEST, LOWEST, LOWEST};
+        UNROLL for (int j = 0; j < KEYS / 4; j++) chains[j % 4] = fmaxf(chains[j % 4], s[j / 2][2 * side + j % 2]);
+        float most = fmaxf(fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3]));
         most = fmaxf(most, __shfl_xor_sync(~0U, most, 1));
         return fmaxf(most, __shfl_xor_sync(~0U, most, 2));
     }
@@ -73,7 +80,6 @@ template <int KEYS> struct Scores {
 
 // Leaves the two rows' sums of weights in sums[0] and sums[2].
 INLINE void sum_weights(float (&sums)[4], const Weights &weights) {
-    constexpr u32 ONES = KV == bf16 ? 0x3f803f80 : 0x3c003c00;
     UNROLL for (int step = 0; step < TILE / 16; step++) mma<KV>(sums, weights[step], ONES, ONES);
 }
 
@@ -105,14 +111,21 @@ struct Fold {
 };
 
 // Takes COUNT outputs of one row to the sink, but for those whose column is negative. All operands are loaded first.
+// The outputs come in pairs of neighbours.
 template <int COUNT, class Column, class Value>
 INLINE void put_outputs(const kerf_cuda_args &args, u32 row, Column column, Value value) {
     Chain &chain = args.chains[0];
     char *out = Sink::row(args, chain, row);
     float operands[COUNT];
     UNROLL for (int i = 0; i < COUNT; i++) operands[i] = column(i) < 0 ? 0 : Next::operand(chain, row, column(i));
-    UNROLL for (int i = 0; i < COUNT; i++) if (column(i) >= 0)
-        Sink::put(out, column(i), Next::apply(chain, value(i), operands[i]));
+    const auto output = [&](int i) { return Next::apply(chain, value(i), operands[i]); };
+    UNROLL for (int i = 0; i < COUNT; i += HEAD_DIM % 2 ? 1 : 2) {
+        if (column(i) < 0) continue;
+        if constexpr (HEAD_DIM % 2)
+            Sink::put(out, column(i), output(i));
+        else
+            Sink::put_two(out, column(i), output(i), output(i + 1));
+    }
 }
 
 // The dimension of element [half][i] of a block of weighted values.

@@ -1,6 +1,6 @@
 // Bringing tiles of a KV cache into shared memory. A block takes all of a key, and PART dimensions of a value: the
 // widest heads would fit neither there nor in registers, so their outputs are shared among blocks.
-// Constants: STORED, HEAD_DIM, PART, TILE and THREADS.
+// Constants: STORED, HEAD_DIM, PART, TILE, WGMMA, and the THREADS that copy.
 #pragma once
 #include "chain.cuh"
 
@@ -9,13 +9,19 @@ constexpr int DIM = round_up(HEAD_DIM, 16), PARTS = div_up(DIM, PART), POSITION 
 constexpr int KEY_LINE = DIM * 2 + 16, VALUE_LINE = PART * 2 + 16; // of a position: eight lines cover all banks
 constexpr int NONE_FRESH = -1;
 
+// For wgmma, each 64 dimensions of a tile are lines of 128 bytes, and the piece i of line l lies at i ^ l % 8.
+template <bool VALUES> INLINE u32 piece_offset(u32 line, u32 piece) {
+    if constexpr (WGMMA) return (piece / 8 * TILE + line) * 128 + (piece ^ line) % 8 * 16;
+    return line * (VALUES ? VALUE_LINE : KEY_LINE) + piece * 16;
+}
+
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-// Waits for the whole block's copies, but for the last PENDING batches.
-template <int PENDING> INLINE void await_copies() {
+// Both wait for all but the last PENDING batches: the thread's own, and the whole block's.
+template <int PENDING> INLINE void await_own_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-    __syncthreads();
 }
+template <int PENDING> INLINE void await_copies() { await_own_copies<PENDING>(), __syncthreads(); }
 
 // Eight dimensions of a position on their way. Those out of sight become zeros, since tensor cores multiply them too,
 // and a page may hold anything there.
@@ -35,7 +41,7 @@ template <Format FORMAT = STORED> struct Piece {
 // Codes pass through registers, so many are fetched before the first lands. A part's dimensions past the head's end
 // repeat its last ones, and reach no output.
 template <> struct Piece<q8_0> {
-    static constexpr int BATCH = 16 * PAGE / TILE;
+    static constexpr int BATCH = (WGMMA ? 8 : 16) * PAGE / TILE;
     uint2 codes;
     u16 scale;
 
@@ -73,7 +79,7 @@ struct Cache {
 
     // A tile's keys or values, but for the positions from `fresh` to `high`.
     template <bool VALUES> INLINE void copy(u32 to, int tile, int fresh = NONE_FRESH) const {
-        constexpr int PAGES = TILE / PAGE, PIECES = (VALUES ? PART : DIM) / 8, LINE = VALUES ? VALUE_LINE : KEY_LINE;
+        constexpr int PAGES = TILE / PAGE, PIECES = (VALUES ? PART : DIM) / 8;
         u64 sources[PAGES];
         UNROLL for (int p = 0; p < PAGES; p++) sources[p] =
             page_at(min(max(tile * PAGES + p, low / PAGE), high / PAGE), VALUES);
@@ -90,7 +96,8 @@ struct Cache {
             UNROLL for (int j = 0; j < BATCH * PAGES; j++) {
                 const int line = j % PAGES * PAGE + index(j) / PIECES, position = tile * TILE + line;
                 if (fresh == NONE_FRESH || position < fresh || position > high)
-                    pieces[j].land(to + line * LINE + index(j) % PIECES * 16, position >= low && position <= high);
+                    pieces[j].land(to + piece_offset<VALUES>(line, index(j) % PIECES),
+                                   position >= low && position <= high);
             }
         }
     }
@@ -102,7 +109,8 @@ struct Cache {
         ROLLED for (int i = threadIdx.x; i < count * (int)PIECES; i += THREADS) {
             const u32 position = first + i / PIECES, is_value = i % PIECES >= DIM / 8;
             const u32 piece = i % PIECES - is_value * (DIM / 8), line = position % TILE;
-            const u32 to = (is_value ? values + line * VALUE_LINE : keys + line * KEY_LINE) + piece * 16;
+            const u32 to =
+                is_value ? values + piece_offset<true>(line, piece) : keys + piece_offset<false>(line, piece);
             Piece<> own;
             own.fetch(page_at(position / PAGE, is_value) + position % PAGE * POSITION, piece + is_value * first_piece);
             own.land(to, position >= low);

@@ -65,11 +65,21 @@ template <Format FORMAT, int WIDTH_, int HEADROOM = 1> struct RowSink {
 
     static INLINE char *row(const kerf_cuda_args &, Chain &chain, u32 row) { return row_at<char>(chain.out, row); }
 
+    static INLINE float lowered(float value) { return HEADROOM > 1 ? value * (1.0F / HEADROOM) : value; }
+
     static INLINE void put(char *row, int column, float value) {
         if constexpr (FORMAT == f32)
             ((float *)row)[column] = value;
         else
-            ((u16 *)row)[column] = (u16)pack<FORMAT>(HEADROOM > 1 ? value * (1.0F / HEADROOM) : value, 0);
+            ((u16 *)row)[column] = (u16)pack<FORMAT>(lowered(value), 0);
+    }
+
+    // An even column and the next.
+    static INLINE void put_two(char *row, int column, float first, float second) {
+        if constexpr (FORMAT == f32)
+            *(float2 *)((float *)row + column) = {first, second};
+        else
+            *(u32 *)((u16 *)row + column) = pack<FORMAT>(lowered(first), lowered(second));
     }
 
     static INLINE void pad(char *row, int thread, int threads) {

@@ -5,7 +5,7 @@
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
-#define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks) run
+#define KERNEL(threads, blocks, ...) extern "C" __global__ void __launch_bounds__(threads, blocks) __VA_ARGS__ run
 #define PARAMETER const __grid_constant__
 
 using u16 = unsigned short;
@@ -49,6 +49,16 @@ INLINE void wait_for_inputs(const kerf_cuda_args &args) {
         *at<u64>(args.stamp) = now;
     }
 }
+
+// The compiler cannot put off making this value.
+INLINE float kept(float x) {
+    asm volatile("" : "+f"(x));
+    return x;
+}
+
+// By four warps at once, on Hopper. What some give up, others of the block can take.
+template <int COUNT> INLINE void lower_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> INLINE void raise_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
 template <Format FORMAT> INLINE u32 pack(float low, float high) {
     u32 pair;

@@ -59,7 +59,7 @@ template <class P> INLINE void multiply_unpacked(Sums &sums, Ring &ring, int war
         each_unit<P>(ring, warp, lane, [&](const Steps &weights, int unit) {
             wgmma_begin(sums);
             UNROLL for (int step = 0; step < 4; step++) wgmma(sums, weights[step], describe_tokens(ring, unit, step));
-            wgmma_commit(), wgmma_wait<1>(sums);
+            wgmma_commit(), wgmma_wait<1>();
         });
         wgmma_wait<0>(sums);
         ring.release_after_loads();
@@ -75,7 +75,7 @@ INLINE void multiply_in_place(Sums &sums, Ring &ring, int warp) {
         wgmma_begin(sums);
         UNROLL for (int step = 0; step < 4 * STAGE_UNITS; step++)
             wgmma(sums, weights + step * 256 / 16, describe_tokens(ring, step / 4, step % 4));
-        wgmma_commit(), wgmma_wait<1>(sums);
+        wgmma_commit(), wgmma_wait<1>();
         if (i > 0) previous.release();
     }
     wgmma_wait<0>(sums);

@@ -3,7 +3,7 @@
 // pairs, or a gate's and an up's, so that a thread ends with both values that the next op needs.
 // A tile may also have one panel alone, which spreads the unpacking of a short matrix over twice the warps.
 // Constants: PRODUCTS (types), INPUT, INPUT_HEADROOM, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES,
-// PANEL_BYTES and RESIDENT.
+// PANEL_BYTES, PAIRED and RESIDENT.
 #include "chain.cuh"
 #include "multiply.cuh"
 #include "weights.cuh"
@@ -66,14 +66,14 @@ INLINE void fill(Ring &ring, const kerf_cuda_args &args, Chain &chain, const Ten
 template <class P> struct Ending {
     using Next = typename P::Next;
     using Sink = typename P::Sink;
-    static constexpr int COUNT = least(2 * OCTETS, 8);
-    int columns[2];
+    static constexpr int COUNT = least(2 * OCTETS, TOKENS > 128 ? 16 : 8);
+    u32 columns[2];
     float biases[2], operands[COUNT][2];
     char *rows[COUNT];
 
     static INLINE int token_of(Turn turn, int i) { return turn.token + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
     INLINE bool exists(int side) const { return Sink::WIDTH % 16 == 0 || columns[side] < Sink::WIDTH; }
-    INLINE bool turns() const { return columns[0] % Next::HEAD < Next::PAIRS; }
+    INLINE bool turns() const { return 2 * Next::PAIRS == Next::HEAD || (int)(columns[0] % Next::HEAD) < Next::PAIRS; }
 
     INLINE Ending(Chain &chain, int tile) {
         UNROLL for (int side = 0; side < 2; side++) {
@@ -95,7 +95,9 @@ template <class P> struct Ending {
         }
     }
 
+    // All values are made before any is stored: under a store's condition, each would wait for the one before.
     INLINE void store(Chain &chain, const Sums &sums, Turn turn, int first) const {
+        float values[COUNT][2];
         UNROLL for (int i = 0; i < COUNT; i++) {
             float x = P::biased(sums[(first + i) / 2][i % 2], 0, biases[0]);
             float y = P::biased(sums[(first + i) / 2][2 + i % 2], 1, biases[1]);
@@ -103,9 +105,13 @@ template <class P> struct Ending {
                 const float turned = turn_first(x, y, operands[i][0], operands[i][1]);
                 y = turn_second(x, y, operands[i][0], operands[i][1]), x = turned;
             }
+            values[i][0] = kept(Next::apply(chain, x, P::GATED ? y : operands[i][0]));
+            if (!P::NARROW) values[i][1] = kept(Next::apply(chain, y, operands[i][1]));
+        }
+        UNROLL for (int i = 0; i < COUNT; i++) {
             if (token_of(turn, first + i) >= turn.rows) continue;
-            if (exists(0)) Sink::put(rows[i], columns[0], Next::apply(chain, x, P::GATED ? y : operands[i][0]));
-            if (exists(1) && !P::NARROW) Sink::put(rows[i], columns[1], Next::apply(chain, y, operands[i][1]));
+            if (exists(0)) Sink::put(rows[i], columns[0], values[i][0]);
+            if (exists(1) && !P::NARROW) Sink::put(rows[i], columns[1], values[i][1]);
             if (columns[0] < PANEL) Sink::pad(rows[i], columns[0], PANEL);
         }
     }
@@ -139,27 +145,45 @@ INLINE void take_turn(Ring &ring, const kerf_cuda_args &args, const TensorMap &m
         consume<P>(ring, args, args.chains[INDEX], turn, warp);
 }
 
-// Neighbouring blocks take the same weights for different tokens, so that memory delivers them once.
+// Neighbouring blocks take the same weights for different tokens, so that memory delivers them once. All the weights
+// pass over one band of tokens, which stays in the L2 cache, before the next.
 template <bool FILLS_RING, class... Products>
 INLINE void take_turns(Ring &ring, const kerf_cuda_args &args, const TensorMap &map, int rows, int warp) {
-    const u32 token_blocks = div_up(rows, TOKENS), turns = (Products::BLOCKS + ...) * token_blocks;
-    for (u32 i = blockIdx.x; i < turns; i += gridDim.x) {
-        const Turn turn = {0, (int)(i % token_blocks * TOKENS), rows, i == blockIdx.x};
-        take_turn<FILLS_RING, 0, Products...>(ring, args, map, i / token_blocks, turn, warp);
+    constexpr u32 TEAM = PAIRED ? 2 : 1, TEAMS = div_up((Products::BLOCKS + ...), TEAM), BAND = 2048 / TOKENS;
+    const u32 token_blocks = div_up(rows, TOKENS), first = blockIdx.x / TEAM;
+    for (u32 i = first; i < TEAMS * token_blocks; i += gridDim.x / TEAM) {
+        const u32 band = i / (TEAMS * BAND) * BAND, width = min(token_blocks - band, BAND);
+        const u32 within = i - band * TEAMS;
+        const Turn turn = {0, (int)((band + within % width) * TOKENS), rows, i == first};
+        take_turn<FILLS_RING, 0, Products...>(ring, args, map, within / width * TEAM + blockIdx.x % TEAM, turn, warp);
     }
 }
 
-KERNEL((WARPS + 1) * 32, RESIDENT)(PARAMETER kerf_cuda_args args, PARAMETER TensorMap map) {
+// The largest tile needs the registers that the filling warp does not, and only four warps can give theirs up.
+constexpr bool TRADES = TOKENS > 128;
+
+#if PAIRED
+#define CLUSTER __cluster_dims__(2, 1, 1)
+#else
+#define CLUSTER
+#endif
+
+KERNEL((WARPS + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_args args, PARAMETER TensorMap map) {
     extern __shared__ __align__(1024) char memory[];
     let_next_launch_start();
     const int rows = step_of(args).rows, warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
     Ring ring = {memory};
     ring.start();
     if (warp < WARPS) {
+        if constexpr (TRADES) raise_registers<224>();
         take_turns<false, PRODUCTS>(ring, args, map, rows, warp);
-    } else if (fills()) {
-        if constexpr (HOPPER) asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-        take_turns<true, PRODUCTS>(ring, args, map, rows, warp);
-        if constexpr (!HOPPER) asm volatile("cp.async.wait_all;" ::: "memory");
+    } else {
+        if constexpr (TRADES) lower_registers<56>();
+        if (warp == WARPS && fills()) {
+            if constexpr (HOPPER) asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+            take_turns<true, PRODUCTS>(ring, args, map, rows, warp);
+            if constexpr (!HOPPER) asm volatile("cp.async.wait_all;" ::: "memory");
+        }
     }
+    await_partner(); // which may still tell this block's barriers
 }

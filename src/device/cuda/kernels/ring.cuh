@@ -1,8 +1,9 @@
-// A ring of stages in shared memory, which one warp fills while WARPS others multiply.
+// A product's stages, which one warp fills while WARPS others multiply.
 // A stage holds STAGE_UNITS units of columns: first the tokens', then two panels of weights for each warp. The tokens
 // are lines of 128 bytes, [unit][token], and the 16-byte piece i of line l lies at i ^ l % 8.
+// If PAIRED, two blocks take the same tokens, and each fetches every other stage's for both.
 #pragma once
-#include "common.cuh"
+#include "stages.cuh"
 
 // Warps besides the filling one, which copy the tokens in its place.
 #ifndef GATHERERS
@@ -22,62 +23,33 @@ INLINE u32 piece_offset(int unit, int token, int piece) {
     return line * LINE + (piece ^ line % 8) * 16;
 }
 
-INLINE void await(u32 barrier, u32 parity) {
-#if HOPPER
-#define WAIT "try_wait"
-#else
-#define WAIT "test_wait"
-#endif
-    asm volatile("{.reg .pred done; again: mbarrier." WAIT
-                 ".parity.shared.b64 done, [%0], %1; @!done bra again;}" ::"r"(barrier),
-                 "r"(parity)
-                 : "memory");
+INLINE void await_partner() {
+    if constexpr (PAIRED) asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 using Panels = u64[2 * WARPS];
 
-struct Ring {
-    const char *memory;
-    u32 stage = 0, parity = 0;
-
-    INLINE const char *data() const { return memory + stage * STAGE_BYTES; }
-    INLINE u32 address() const { return shared_address(memory) + stage * STAGE_BYTES; }
-    INLINE u32 full() const { return shared_address(memory) + STAGES * STAGE_BYTES + stage * 16; }
-    INLINE u32 empty() const { return full() + 8; }
-
-    INLINE void advance() {
-        if (++stage == STAGES) stage = 0, parity ^= 1;
-    }
-
-    // By the whole block.
-    INLINE void start() const {
-        if (threadIdx.x < STAGES) {
-            const Ring own = {memory, threadIdx.x};
-            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(own.full()), "r"(FILLERS) : "memory");
-            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(own.empty()), "r"(WARPS * 32) : "memory");
-            if constexpr (HOPPER) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        }
-        __syncthreads();
-    }
+struct Ring : Stages {
+    INLINE void start() const { Stages::start(FILLERS, WARPS * (32 + PAIRED)), await_partner(); }
 
     // wgmma sees what threads have copied only after a fence.
     INLINE void await_full() const {
-        await(full(), parity);
-        if constexpr (WGMMA && GATHERERS) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        Stages::await_full();
+        if constexpr (WGMMA && GATHERERS) fence_engines();
     }
-
-    INLINE void await_empty() const { await(empty(), parity ^ 1); }
 
     // An arrival can overtake the warp's own loads, and the copy engine would then write under them.
-    INLINE void release_after_loads() const {
-        if constexpr (HOPPER) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        release();
-    }
+    INLINE void release_after_loads() const { fence_engines(), release(); }
 
-    INLINE void release() const { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(empty()) : "memory"); }
-
-    INLINE void arrive_after_copies() const {
-        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(full()) : "memory");
+    // In a pair, each warp also tells the other block.
+    INLINE void release() const {
+        Stages::release();
+        if constexpr (PAIRED) __syncwarp();
+        if (PAIRED && threadIdx.x % 32 == 0)
+            asm volatile("{.reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+                         "mbarrier.arrive.shared::cluster.b64 _, [there];}" ::"r"(empty()),
+                         "r"(1 - blockIdx.x % 2)
+                         : "memory");
     }
 
 #if HOPPER
@@ -100,11 +72,15 @@ struct Ring {
     }
 
     INLINE void fill_tokens(const TensorMap &map, const kerf_cuda_rows &, int token, int, int unit) const {
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                     "[%0], [%1, {0, %2, %3}], [%4];"
-                     :
-                     : "r"(address()), "l"(&map), "r"(token), "r"(unit), "r"(full())
-                     : "memory");
+#define COPY_TOKENS(form, blocks)                                                                   \
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" form \
+                 " [%0], [%1, {0, %2, %3}], [%4]" blocks ";" ::"r"(address()),                      \
+                 "l"(&map), "r"(token), "r"(unit), "r"(full())                                      \
+                 : "memory")
+        if constexpr (!PAIRED)
+            COPY_TOKENS("", "");
+        else if (unit / STAGE_UNITS % 2 == blockIdx.x % 2)
+            COPY_TOKENS(".multicast::cluster", ", 3");
     }
 #else
     template <int FIRST, int SECOND> INLINE void fill_panels(const Panels &panels, int fill, bool) const {
