@@ -28,14 +28,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--shapes", nargs="+", choices=shapes, default=DEFAULT_SHAPES)
     parser.add_argument("--types", nargs="+", choices=TYPES, help="default: all for speed, Q4_K_M for depth and batch")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="speed also measures memory")
+    parser.add_argument("--cut", type=int, default=1, metavar="N", help="keep one in N layers and vocabulary rows")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=1, help="each takes two samples of both engines")
     parser.add_argument("--tune", action="store_true", help="run `kerf tune` on each model first")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), metavar="FOLDER")
     parser.add_argument("--resume", action="store_true", help="keep the folder's results, and measure only the rest")
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or arguments.threads < 1:
-        parser.error("--rounds and --threads must be at least 1")
+    if min(arguments.cut, arguments.rounds, arguments.threads) < 1:
+        parser.error("--cut, --rounds and --threads must be at least 1")
     return arguments
 
 
@@ -53,7 +54,7 @@ def cells(arguments: argparse.Namespace) -> Iterator[tuple[str, Model | None]]:
             yield row, None
         else:
             types = arguments.types or (TYPES if row == "speed" else ["Q4_K_M"])
-            yield from ((row, Model(shape, mix)) for shape in arguments.shapes for mix in types)
+            yield from ((row, Model(shape, mix, arguments.cut)) for shape in arguments.shapes for mix in types)
 
 
 def measure(bench: Bench, row: str, model: Model | None, tune: bool) -> report.Result:
@@ -72,11 +73,12 @@ def main() -> None:
         "processor": processor(),
         "threads": arguments.threads,
         "tuned": arguments.tune,
+        "cut": arguments.cut,
         "llama.cpp": llama.version(),
         "features": llama.features(),
     }
     earlier = json.loads(saved.read_text()) if arguments.resume and saved.exists() else run
-    if changed := [key for key in run if earlier[key] != run[key]]:
+    if changed := [key for key in run if earlier.get(key) != run[key]]:
         sys.exit(f"{saved} cannot be resumed: it differs in {', '.join(changed)}")
     run["results"] = earlier.get("results", [])
 

@@ -79,7 +79,7 @@ def best_settings(model: Model, work: Work, threads: int) -> dict[str, llama.Set
         start = replace(best_settings(model, replace(work, depth=0), threads)["prompt"], flash_attention=True)
 
     def trial(change: dict[str, Any]) -> Rates:
-        with ready(replace(model, cut=TRIAL_CUT), work, replace(start, **change), threads) as runner:
+        with ready(replace(model, cut=max(model.cut, TRIAL_CUT)), work, replace(start, **change), threads) as runner:
             return {phase: max(runner.rate(phase) for _ in range(TRIAL_REPEATS)) for phase in work.phases}
 
     default = trial({})
