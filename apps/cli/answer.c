@@ -83,7 +83,9 @@ static void blame_encoding(kerf_error *err, const kerf_model *model, const char 
 cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cli_conversation *conversation,
                          const char *text, size_t size) {
     kerf_error err;
-    if (cli_has(session->args, "raw")) return cli_status(kerf_tokenize(out, session->model, text, size, 0, &err), &err);
+    const uint32_t context = session->engine ? kerf_engine_describe(session->engine)->context : 0;
+    if (cli_has(session->args, "raw"))
+        return cli_status(kerf_tokenize_within(out, session->model, text, size, 0, context, &err), &err);
 
     json_object *request = cli_json_object(), *messages = cli_put(request, "messages", cli_json_list());
     const char *system = cli_text(session->args, "system", NULL);
@@ -94,7 +96,7 @@ cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cl
 
     size_t json_size;
     const char *json = cli_json_serialize(request, &json_size);
-    const kerf_status status = kerf_tokenize_chat(out, session->model, json, json_size, 0, &err);
+    const kerf_status status = kerf_tokenize_chat_within(out, session->model, json, json_size, 0, context, &err);
     json_object_put(request);
     if (status == KERF_E_FORMAT) blame_encoding(&err, session->model, text, size);
     if (status == KERF_E_FORMAT && system) blame_encoding(&err, session->model, system, strlen(system));

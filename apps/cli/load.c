@@ -104,6 +104,7 @@ static cli_exit describe_picks(const kerf_engine *engine) {
 }
 
 cli_exit cli_open_engine(cli_session *session) {
+    if (session->engine) return CLI_OK;
     kerf_error err;
     CLI_TRY(
         cli_flag_status(session, kerf_engine_open(&session->engine, session->model, &session->options, &err), &err));

@@ -27,7 +27,12 @@ cli_exit cli_with_named_model(const cli_args *args, const char *name, cli_exit (
 void cli_session_start(cli_session *session, const cli_args *args);
 cli_exit cli_session_run(cli_session *session, const char *name, cli_exit (*work)(cli_session *session));
 
+/* Does nothing if it is open. */
 cli_exit cli_open_engine(cli_session *session);
+
+/* A text is tokenized before any weights load, so that a fault in it shows at once. But one of more bytes than this
+   waits for the engine, whose context bounds the work. */
+enum { CLI_LONG_TEXT = 1 << 20 };
 
 /* Like cli_status, for a call whose arguments all came from flags: a wrong one is wrong usage. */
 cli_exit cli_flag_status(const cli_session *session, kerf_status status, const kerf_error *err);

@@ -15,13 +15,13 @@ static const cli_flag flags[] = {
     {0},
 };
 
-/* The prompt is made first, so that a fault in it is reported before any weights load. */
 static cli_exit answer_once(cli_session *session, const char *text, size_t size) {
     cli_conversation conversation = {0};
     kerf_tokens *prompt;
+    session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE; /* no later request could use it */
+    if (size > CLI_LONG_TEXT) CLI_TRY(cli_open_engine(session));
     CLI_TRY(cli_make_prompt(&prompt, session, &conversation, text, size));
     cli_phase("prompt");
-    session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE; /* no later request could use it */
     cli_exit result = prompt->count ? cli_open_engine(session) : cli_fail("the prompt is empty");
     if (result == CLI_OK) result = cli_answer(session, &conversation, prompt, text, size);
     json_object_put(conversation.messages);

@@ -91,8 +91,6 @@ static cli_exit check_length(const cli_session *session, size_t count) {
 static cli_exit score_tokens(cli_session *session, const int32_t *ids, size_t count) {
     if (count == 0) return cli_fail("stdin has no tokens to score");
     const char *path = cli_text(session->args, "logits", NULL);
-    session->options.max_sequences = 1;
-    session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE;
     CLI_TRY(cli_open_engine(session));
     CLI_TRY(check_length(session, count));
     FILE *file;
@@ -151,7 +149,9 @@ static cli_exit score_ids(cli_session *session, const char *text, size_t size) {
 static cli_exit score_text(cli_session *session, const char *text, size_t size) {
     kerf_tokens *tokens;
     kerf_error err;
-    CLI_TRY(cli_status(kerf_tokenize(&tokens, session->model, text, size, 0, &err), &err));
+    if (size > CLI_LONG_TEXT) CLI_TRY(cli_open_engine(session));
+    const uint32_t longest = session->engine ? kerf_engine_describe(session->engine)->longest_context : 0;
+    CLI_TRY(cli_status(kerf_tokenize_within(&tokens, session->model, text, size, 0, longest, &err), &err));
     const cli_exit result = score_tokens(session, tokens->ids, tokens->count);
     kerf_tokens_free(tokens);
     return result;
@@ -160,6 +160,8 @@ static cli_exit score_text(cli_session *session, const char *text, size_t size) 
 static cli_exit score_stdin(cli_session *session) {
     char *text;
     size_t size;
+    session->options.max_sequences = 1;
+    session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE;
     const bool has_ids = cli_has(session->args, "ids");
     CLI_TRY((has_ids ? cli_read_stdin : cli_read_exact_text)(&text, &size));
     const cli_exit result = (has_ids ? score_ids : score_text)(session, text, size);

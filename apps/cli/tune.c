@@ -22,8 +22,8 @@ static void print_json(const kerf_tune_report *report) {
     cli_put(out, "threads", cli_json_count(report->threads));
     cli_put(out, "saved", cli_json_bool(report->saved));
     cli_put(out, "seconds", cli_json_real(report->seconds));
-    cli_put(out, "bandwidth", cli_json_real(report->bandwidth));
-    cli_put(out, "flops", cli_json_real(report->flops));
+    cli_put(out, "bandwidth_bytes_s", cli_json_real(report->bandwidth));
+    cli_put(out, "flops_s", cli_json_real(report->flops));
     json_object *gains = cli_put(out, "gains", cli_json_list());
     for (size_t i = 0; i < report->gain_count; i++) {
         const kerf_tune_gain *gain = report->gains[i];

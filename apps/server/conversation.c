@@ -63,8 +63,8 @@ static kerf_status render(kerf_tokens **tokens, const srv_job *job, const srv_fi
         srv_copy_member(&request, template_keys[i], srv_member(messages->parent, template_keys[i]));
     srv_puts(&request, "}");
     if (request.failed) srv_fail_memory(messages->problem);
-    const kerf_status status = kerf_tokenize_chat(tokens, job->server->model, srv_string(&request), request.size,
-                                                  job->server->config.template_time, err);
+    const kerf_status status = kerf_tokenize_chat_within(tokens, job->server->model, srv_string(&request), request.size,
+                                                         job->server->config.template_time, job->context, err);
     srv_text_free(&request);
     return status;
 }

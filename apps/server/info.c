@@ -41,6 +41,7 @@ static void write_named_model(srv_text *out, srv_job *job) {
 static void read_tokenize(srv_job *job) {
     const srv_field *body = &job->body, content = srv_member(body, "content"); /* llama.cpp's name for the prompt */
     srv_accept(body, (const char *[]){"model", NULL});
+    job->context = 0;
     if (srv_member(body, "messages").value) {
         srv_read_conversation(job, body);
         return;

@@ -23,6 +23,7 @@ void srv_job_init(srv_job *job, srv_server *server) {
                      .created = (unsigned long long)time(NULL),
                      .options = {.size = sizeof job->options, .sampling = &job->sampling, .stop = job->stop},
                      .sampling.size = sizeof job->sampling,
+                     .context = kerf_engine_describe(server->engine)->context,
                      .n = 1,
                      .top_logprobs = -1,
                      .prompt_logprobs = -1};

@@ -73,6 +73,7 @@ typedef struct {
     srv_text bias; /* kerf_token_value */
     kerf_structure *structure;
     srv_text prompts; /* srv_prompt */
+    uint32_t context; /* that a prompt must fit; 0 if its tokens are only counted */
     uint32_t n;
     int32_t top_logprobs, prompt_logprobs; /* how many alternatives to show; -1 for no log-probabilities */
     bool stream, stream_usage, echo, return_ids;

@@ -119,5 +119,6 @@ void srv_read_messages(srv_job *job) {
 
 void srv_read_count_tokens(srv_job *job) {
     srv_accept(&job->body, (const char *[]){"model", "cache_control", NULL});
+    job->context = 0;
     translate(job, false);
 }

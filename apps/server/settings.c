@@ -130,8 +130,8 @@ void srv_read_text(srv_prompt *prompt, srv_job *job, srv_field text, uint32_t fl
     if (job->problem.status) return;
     kerf_tokens *tokens;
     kerf_error err;
-    const kerf_status status = kerf_tokenize(&tokens, job->server->model, srv_string(&prompt->text) + start,
-                                             prompt->text.size - start, flags, &err);
+    const kerf_status status = kerf_tokenize_within(&tokens, job->server->model, srv_string(&prompt->text) + start,
+                                                    prompt->text.size - start, flags, job->context, &err);
     if (!srv_check(&job->problem, status, &err)) return;
     srv_append(&prompt->ids, tokens->ids, tokens->count * sizeof *tokens->ids);
     kerf_tokens_free(tokens);

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
-from .rig import CONFIG, ENGINE, MIB, Content, Outcome, Rig, byte_vocabulary, encoded, tokenizer
+from .rig import CONFIG, ENGINE, MIB, TEMPLATE, Content, Outcome, Rig, byte_vocabulary, encoded, tokenizer
 
 OBJECTS, VALUES = 1 << 18, 1 << 21
+LONG_MESSAGE = {"role": "user", "content": "a b " * 4000}
 HELLO = {"messages": [{"role": "user", "content": "Hi"}]}
 RULE = """[[rule]]
 id = "{id}"
@@ -177,10 +178,15 @@ def post(body: Content | Lazy, *flags: object, path: str = "/v1/chat/completions
     return lambda rig: rig.post(path, body() if callable(body) else body, *flags)
 
 
-def tools(count: int, **function: str) -> Lazy:
-    return lambda: (
-        HELLO | {"tools": [{"type": "function", "function": {"name": f"f{i}"} | function} for i in range(count)]}
-    )
+def tools(count: int, **function: str) -> Job:
+    """The template leaves them out of the prompt, which would pass the context first."""
+
+    def job(rig: Rig) -> Outcome:
+        rig.write("chat_template.jinja", TEMPLATE.replace("in tools", "in []"))
+        listed = [{"type": "function", "function": {"name": f"f{i}"} | function} for i in range(count)]
+        return post(HELLO | {"tools": listed})(rig)
+
+    return job
 
 
 def calls(count: int, arguments: Lazy) -> Lazy:
@@ -282,6 +288,8 @@ REFUSALS = [
     Refusal("stdin: ids", VALUES, file("stdin", lambda: items("1", VALUES + 1), "score", ".", "--ids")),
     Refusal("stdin: a chat's objects", OBJECTS, file("stdin", holding("{}", 10 * MIB), "tokenize", ".", "--chat")),
     Refusal("stdin: context", 4096, file("stdin", "a" * 4097, "run", ".", "--raw", *ENGINE)),
+    Refusal("stdin: far past the context", 4096, file("stdin", lambda: "a b " * (4 * MIB - 99), "run", ".", *ENGINE)),
+    Refusal("stdin: far too much to score", 4096, file("stdin", lambda: "a b " * (4 * MIB), "score", ".", *ENGINE)),
     Refusal("flags", 256, command("run", ".", *["--verbose"] * 257)),
     Refusal("--threads", 1024, command("run", ".", "--threads", 1025)),
     Refusal("--chunk", 8192, command("run", ".", "--chunk", 8193)),
@@ -296,13 +304,14 @@ REFUSALS = [
     Refusal("request: a word", 8 * MIB, post(lambda: {"prompt": "a" * (16 * MIB - 20)}, path="/tokenize")),
     Refusal("request: objects in arguments", OBJECTS, post(calls(50, holding("{}", 100000)))),
     Refusal("request: context", 4096, post({"prompt": "a" * 4097}, path="/v1/completions")),
+    Refusal("request: far past the context", 4096, post(lambda: {"messages": [LONG_MESSAGE] * 1000})),
     Refusal("request: prompts", 1024, post({"prompt": ["a"] * 1025}, path="/v1/completions")),
     Refusal("request: n", 128, post(HELLO | {"n": 129})),
     Refusal("request: queue", "limit is 2", post(HELLO | {"n": 3}, "--max-sequences", 1, "--max-queue", 1)),
     Refusal("request: top_logprobs", 20, post(HELLO | {"logprobs": True, "top_logprobs": 21})),
     Refusal("request: stop strings", 256, post(HELLO | {"stop": ["a"] * 257})),
     Refusal("request: a stop string", 4096, post(HELLO | {"stop": "a" * 4097})),
-    Refusal("request: tools", 2048, post(tools(2049))),
-    Refusal("request: size of tools", 4 * MIB, post(tools(1, description="a" * 4 * MIB))),
-    Refusal("request: a tool's name", 256, post(tools(1, name="a" * 257))),
+    Refusal("request: tools", 2048, tools(2049)),
+    Refusal("request: size of tools", 4 * MIB, tools(1, description="a" * 4 * MIB)),
+    Refusal("request: a tool's name", 256, tools(1, name="a" * 257)),
 ]

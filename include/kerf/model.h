@@ -93,6 +93,13 @@ KERF_API kerf_status kerf_tokenize(kerf_tokens **out, const kerf_model *model, c
 KERF_API kerf_status kerf_tokenize_chat(kerf_tokens **out, const kerf_model *model, const char *json, size_t size,
                                         int64_t now, kerf_error *err);
 
+/* The same two, but a result of more than `context` tokens is KERF_E_CONTEXT, and a text that is far too long is not
+   tokenized to its end. A context of 0 holds any number. */
+KERF_API kerf_status kerf_tokenize_within(kerf_tokens **out, const kerf_model *model, const char *text, size_t size,
+                                          uint32_t flags, uint32_t context, kerf_error *err);
+KERF_API kerf_status kerf_tokenize_chat_within(kerf_tokens **out, const kerf_model *model, const char *json,
+                                               size_t size, int64_t now, uint32_t context, kerf_error *err);
+
 enum {
     KERF_TEXT_KEEP_SPECIAL = 1 << 0, /* control tokens appear by name */
     KERF_TEXT_CONTINUES = 1 << 1,    /* the tokens continue a text, so a leading space is kept */

@@ -5,6 +5,9 @@
 
 #include "engine/engine.h"
 
+/* A prompt that passes the context by fewer tokens is counted to its end, so that a client can tell how much to cut. */
+enum { COUNTED_EXCESS = 1 << 17 };
+
 /* One allocation holds the struct, its ids and its text. */
 static kerf_status make_tokens(kerf_tokens **out, const int32_t *ids, size_t count, const char *text, size_t size,
                                kerf_error *err) {
@@ -21,9 +24,13 @@ static kerf_status make_tokens(kerf_tokens **out, const int32_t *ids, size_t cou
 }
 
 static kerf_status encode(kerf_tokens **out, const kerf_model *model, const char *text, size_t size,
-                          const kerf_encode_options *options, kerf_error *err) {
+                          kerf_encode_options options, uint32_t context, kerf_error *err) {
     kerf_id_list list = {0};
-    kerf_status status = kerf_tokenizer_encode(&list, model->tokenizer, size ? text : "", size, options, err);
+    options.enough = context ? (size_t)context + COUNTED_EXCESS : 0;
+    kerf_status status = kerf_tokenizer_encode(&list, model->tokenizer, size ? text : "", size, &options, err);
+    if (status == KERF_OK && context && list.count > context)
+        status = kerf_fail(err, KERF_E_CONTEXT, "the prompt has %s%zu tokens, and the context holds %u",
+                           list.count > options.enough ? "over " : "", KERF_MIN(list.count, options.enough), context);
     if (status == KERF_OK) status = make_tokens(out, list.ids, list.count, text, size, err);
     free(list.ids);
     return status;
@@ -31,6 +38,11 @@ static kerf_status encode(kerf_tokens **out, const kerf_model *model, const char
 
 kerf_status kerf_tokenize(kerf_tokens **out, const kerf_model *model, const char *text, size_t size, uint32_t flags,
                           kerf_error *err) {
+    return kerf_tokenize_within(out, model, text, size, flags, 0, err);
+}
+
+kerf_status kerf_tokenize_within(kerf_tokens **out, const kerf_model *model, const char *text, size_t size,
+                                 uint32_t flags, uint32_t context, kerf_error *err) {
     *out = NULL;
     KERF_TRY(kerf_flags_check(flags, KERF_TOKENIZE_PLAIN, "kerf_tokenize", err));
     KERF_TRY(kerf_model_need_tokenizer(model, err));
@@ -38,11 +50,16 @@ kerf_status kerf_tokenize(kerf_tokens **out, const kerf_model *model, const char
     const kerf_encode_options options = {.add_special = !(flags & KERF_TOKENIZE_BARE),
                                          .plain = &all,
                                          .plain_count = flags & KERF_TOKENIZE_PLAIN ? 1 : 0};
-    return encode(out, model, text, size, &options, err);
+    return encode(out, model, text, size, options, context, err);
 }
 
 kerf_status kerf_tokenize_chat(kerf_tokens **out, const kerf_model *model, const char *json, size_t size, int64_t now,
                                kerf_error *err) {
+    return kerf_tokenize_chat_within(out, model, json, size, now, 0, err);
+}
+
+kerf_status kerf_tokenize_chat_within(kerf_tokens **out, const kerf_model *model, const char *json, size_t size,
+                                      int64_t now, uint32_t context, kerf_error *err) {
     *out = NULL;
     KERF_TRY(kerf_model_need_tokenizer(model, err));
     if (!model->chat) return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has no chat template", model->info.name);
@@ -52,7 +69,7 @@ kerf_status kerf_tokenize_chat(kerf_tokens **out, const kerf_model *model, const
     kerf_status status = kerf_chat_render(&prompt, model->chat, request, now ? now : time(NULL), err);
     /* A template writes its own start token. */
     const kerf_encode_options options = {.plain = prompt.plain, .plain_count = prompt.plain_count};
-    if (status == KERF_OK) status = encode(out, model, prompt.text.data, prompt.text.size, &options, err);
+    if (status == KERF_OK) status = encode(out, model, prompt.text.data, prompt.text.size, options, context, err);
     kerf_prompt_free(&prompt);
     json_object_put(request);
     return status;

@@ -25,6 +25,7 @@ typedef struct {
        the special ones, and the other added tokens in angle or square brackets. */
     const kerf_range *plain;
     size_t plain_count;
+    size_t enough; /* if not 0, the rest of the text is left out once there are more ids than this */
 } kerf_encode_options;
 
 /* From the folder's tokenizer files, or the GGUF's metadata. It does not point into the checkpoint. */

@@ -144,6 +144,26 @@ TEST(a_prompt_is_never_cut) {
     kerf_model_free(model);
 }
 
+/* In the tiny tokenizer each of these characters is a token. */
+TEST(a_text_far_past_the_context_is_not_counted_to_its_end) {
+    kerf_model *model = test_model_open(tiny_model_write("plain", NULL));
+    kerf_buffer text = {0};
+    while (text.size < 200000) kerf_buffer_puts(&text, "q z ");
+    kerf_tokens *tokens = NULL;
+    for (int i = 0; i < 2; i++) {
+        const uint32_t size = i ? 200000 : 64, context = i ? 0 : 64;
+        assert_ok(kerf_tokenize_within(&tokens, model, text.data, size, 0, context, &err));
+        assert_int_equal(tokens->count, size);
+        kerf_tokens_free(tokens);
+    }
+    assert_refused(kerf_tokenize_within(&tokens, model, text.data, 131136, 0, 64, &err), KERF_E_CONTEXT,
+                   "has 131136 tokens, and the context holds 64");
+    assert_refused(kerf_tokenize_within(&tokens, model, text.data, text.size, 0, 64, &err), KERF_E_CONTEXT,
+                   "has over 131136 tokens, and the context holds 64");
+    kerf_buffer_free(&text);
+    kerf_model_free(model);
+}
+
 static void keep_logits(void *user, uint32_t position, const float *logits, uint32_t count) {
     memcpy((float *)user + (size_t)position * count, logits, count * sizeof *logits);
 }
@@ -301,6 +321,7 @@ int main(void) {
         cmocka_unit_test(the_reported_seed_replays_the_request),
         cmocka_unit_test(end_tokens_from_every_file_and_stop_strings_end_the_reply),
         cmocka_unit_test(a_prompt_is_never_cut),
+        cmocka_unit_test(a_text_far_past_the_context_is_not_counted_to_its_end),
         cmocka_unit_test(the_hash_and_the_log_probabilities_are_of_the_raw_logits),
         cmocka_unit_test(wrong_requests_are_refused_by_name),
         cmocka_unit_test(options_from_older_and_newer_callers_are_understood),

@@ -40,7 +40,8 @@ static void chat_with(const kerf_checkpoint *checkpoint, const kerf_tokenizer *t
     json_object *request = json_tokener_parse(json);
     kerf_prompt prompt;
     if (kerf_chat_render(&prompt, chat, request, 1, NULL) == KERF_OK)
-        encode(tokenizer, kerf_slice_in(&prompt.text), (kerf_encode_options){false, prompt.plain, prompt.plain_count});
+        encode(tokenizer, kerf_slice_in(&prompt.text),
+               (kerf_encode_options){.plain = prompt.plain, .plain_count = prompt.plain_count});
     kerf_prompt_free(&prompt);
     json_object_put(request);
     kerf_chat_free(chat);

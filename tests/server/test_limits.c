@@ -92,6 +92,9 @@ TEST(bodies_have_limits) {
     expect_refusal(post(COMPLETE, "{'prompt':['a','%064d'],'stream':true}", 0), 400,
                    "64 tokens, and the context holds 64");
     expect(post(COMPLETE, "{'prompt':'%065d'}", 0), "/error/code", "'context_length_exceeded'");
+    expect(post("/tokenize", "{'prompt':'%065d'}", 0), "/count", "65");
+    assert_int_equal(post("/v1/messages/count_tokens", "{'messages':[{'role':'user','content':'%065d'}]}", 0)->status,
+                     200);
     expect_refusal(post(CHAT, "{" HI ",'tools':[{'type':'function','function':{'name':'f'}}]}"), 400,
                    "no form of tool call");
     stop();

@@ -134,22 +134,32 @@ static jinja_value import(jinja_run *run, json_object *json) {
     return value;
 }
 
+static size_t utf8_size(jinja_value text) {
+    size_t size = text.length;
+    for (size_t i = 0; i < text.length; i++) {
+        const int32_t code = jinja_code(text.chars[i]);
+        size += (size_t)(code > 0x7f) + (code > 0x7ff) + (code > 0xffff);
+    }
+    return size;
+}
+
 static void export(jinja_run *run, kerf_prompt *out, jinja_value text) {
     size_t capacity = 0;
-    kerf_buffer_puts(&out->text, "");
-    for (size_t i = 0; i < text.length; i++) {
-        const size_t start = out->text.size;
-        uint8_t bytes[4];
-        kerf_buffer_append(&out->text, bytes, (size_t)utf8proc_encode_char(jinja_code(text.chars[i]), bytes));
-        if (!(text.chars[i] & JINJA_PLAIN)) continue;
-        if (!i || !(text.chars[i - 1] & JINJA_PLAIN)) {
-            if (!KERF_RESERVE(out->plain, capacity, out->plain_count + 1))
-                jinja_fail(run, KERF_E_MEMORY, "out of memory");
-            out->plain[out->plain_count++].start = start;
-        }
-        out->plain[out->plain_count - 1].end = out->text.size;
+    kerf_buffer *bytes = &out->text;
+    if (!KERF_RESERVE(bytes->data, bytes->capacity, utf8_size(text) + 1))
+        jinja_fail(run, KERF_E_MEMORY, "out of memory");
+    for (size_t i = 0; i < text.length;) {
+        const size_t start = bytes->size;
+        const jinja_char mark = text.chars[i] & JINJA_PLAIN;
+        for (; i < text.length && (text.chars[i] & JINJA_PLAIN) == mark; i++)
+            bytes->size +=
+                (size_t)utf8proc_encode_char(jinja_code(text.chars[i]), (uint8_t *)bytes->data + bytes->size);
+        if (!mark) continue;
+        if (!KERF_RESERVE(out->plain, capacity, out->plain_count + 1)) jinja_fail(run, KERF_E_MEMORY, "out of memory");
+        out->plain[out->plain_count].start = start;
+        out->plain[out->plain_count++].end = bytes->size;
     }
-    if (out->text.failed) jinja_fail(run, KERF_E_MEMORY, "out of memory");
+    bytes->data[bytes->size] = 0;
 }
 
 typedef struct {

@@ -6,6 +6,7 @@
 typedef struct {
     const kerf_tokenizer *tokenizer;
     kerf_id_list *out;
+    size_t enough;
     kerf_matcher matcher;
     kerf_bpe_scratch scratch;
     kerf_buffer stage_texts[KERF_STAGE_LIMIT];
@@ -16,6 +17,8 @@ typedef struct {
 } encoder;
 
 static kerf_status pre_tokenize(encoder *e, size_t stage, kerf_piece piece);
+
+static bool wants_more(const encoder *e) { return !e->enough || e->out->count <= e->enough; }
 
 static kerf_piece part_of(kerf_piece piece, size_t start, size_t end) {
     return (kerf_piece){.text = kerf_slice_cut(piece.text, start, end), .first = piece.first && start == 0};
@@ -57,7 +60,7 @@ static kerf_status take_span(encoder *e, splitter *s, size_t end, bool matched) 
 static kerf_status split(encoder *e, size_t stage, kerf_piece piece) {
     splitter s = {.stage = stage, .piece = piece};
     kerf_search search = {.pattern = e->tokenizer->pre_tokenizer.items[stage].pattern, .text = piece.text};
-    while (s.word.end < piece.text.size) {
+    while (s.word.end < piece.text.size && wants_more(e)) {
         KERF_TRY(kerf_search_next(&search, &e->matcher, e->err));
         if (search.match.start > s.word.end) KERF_TRY(take_span(e, &s, search.match.start, false));
         if (search.found) KERF_TRY(take_span(e, &s, search.match.end, true));
@@ -114,7 +117,7 @@ static kerf_status encode_gap(encoder *e, const kerf_added_search *input, kerf_r
         KERF_TRY(kerf_added_next(&search, &e->matcher, e->err));
         KERF_TRY(pre_tokenize(e, 0, part_of(piece, done, search.match.start)));
         if (search.token) KERF_TRY(kerf_id_list_push(e->out, search.token->id, e->err));
-    } while (search.token);
+    } while (search.token && wants_more(e));
     return KERF_OK;
 }
 
@@ -133,7 +136,7 @@ static kerf_status encode(encoder *e, kerf_slice text, const kerf_encode_options
         KERF_TRY(kerf_added_next(&search, &e->matcher, e->err));
         KERF_TRY(encode_gap(e, &before, (kerf_range){before.match.end, search.match.start}));
         if (search.token) KERF_TRY(kerf_id_list_push(e->out, search.token->id, e->err));
-    } while (search.token);
+    } while (search.token && wants_more(e));
     return options->add_special ? push_all(e, &e->tokenizer->after) : KERF_OK;
 }
 
@@ -163,7 +166,7 @@ kerf_status kerf_tokenizer_encode(kerf_id_list *out, const kerf_tokenizer *token
     const kerf_slice input = {size ? text : "", size};
     KERF_TRY(check_input(input, options, err));
     const size_t count = out->count;
-    encoder e = {.tokenizer = tokenizer, .out = out, .err = err};
+    encoder e = {.tokenizer = tokenizer, .out = out, .enough = options->enough, .err = err};
     const kerf_status status = encode(&e, input, options);
     if (status != KERF_OK) out->count = count;
     kerf_matcher_free(&e.matcher);

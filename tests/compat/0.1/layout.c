@@ -218,6 +218,7 @@ HOLDS(KERF_SCHEMA_SIZE_LIMIT >= (1 << 20));
 HOLDS(KERF_TOOLS_SIZE_LIMIT >= (4 << 20));
 HOLDS(KERF_STRUCTURE_CALL_REQUIRED == (1 << 0));
 HOLDS(KERF_STRUCTURE_ONE_CALL == (1 << 1));
+HOLDS(KERF_STRUCTURE_IGNORE_STRICT == (1 << 2));
 HOLDS(KERF_PART_CONTENT == (1));
 HOLDS(KERF_PART_REASONING == (2));
 HOLDS(KERF_PART_CALL == (3));
@@ -255,12 +256,15 @@ KERF_API void kerf_check_report_free(kerf_check_report *report);
 KERF_API kerf_status kerf_bench(kerf_bench_report **out, kerf_engine *engine, const kerf_bench_options *options, kerf_error *err);
 KERF_API void kerf_bench_report_free(kerf_bench_report *report);
 KERF_API const char *kerf_version(void);
+KERF_API kerf_status kerf_sampling_set(kerf_sampling *sampling, const char *name, double value, kerf_error *err);
 KERF_API kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model_options *options, kerf_error *err);
 KERF_API void kerf_model_free(kerf_model *model);
 KERF_API const kerf_model_info *kerf_model_describe(const kerf_model *model);
 KERF_API kerf_status kerf_pull(char *path, size_t capacity, const char *name, const kerf_model_options *options, kerf_error *err);
 KERF_API kerf_status kerf_tokenize(kerf_tokens **out, const kerf_model *model, const char *text, size_t size, uint32_t flags, kerf_error *err);
 KERF_API kerf_status kerf_tokenize_chat(kerf_tokens **out, const kerf_model *model, const char *json, size_t size, int64_t now, kerf_error *err);
+KERF_API kerf_status kerf_tokenize_within(kerf_tokens **out, const kerf_model *model, const char *text, size_t size, uint32_t flags, uint32_t context, kerf_error *err);
+KERF_API kerf_status kerf_tokenize_chat_within(kerf_tokens **out, const kerf_model *model, const char *json, size_t size, int64_t now, uint32_t context, kerf_error *err);
 KERF_API kerf_status kerf_detokenize(kerf_tokens **out, const kerf_model *model, const int32_t *ids, size_t count, uint32_t text_flags, kerf_error *err);
 KERF_API void kerf_tokens_free(kerf_tokens *tokens);
 KERF_API const char *kerf_token_bytes(const kerf_model *model, int32_t id, size_t *size);
@@ -315,12 +319,15 @@ const void *const frozen_functions[] = {
     kerf_bench,
     kerf_bench_report_free,
     kerf_version,
+    kerf_sampling_set,
     kerf_model_open,
     kerf_model_free,
     kerf_model_describe,
     kerf_pull,
     kerf_tokenize,
     kerf_tokenize_chat,
+    kerf_tokenize_within,
+    kerf_tokenize_chat_within,
     kerf_detokenize,
     kerf_tokens_free,
     kerf_token_bytes,

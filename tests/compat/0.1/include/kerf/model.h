@@ -24,6 +24,7 @@ typedef struct {
     double presence_penalty;
     double frequency_penalty;
 } kerf_sampling;
+KERF_API kerf_status kerf_sampling_set(kerf_sampling *sampling, const char *name, double value, kerf_error *err);
 enum { KERF_MODEL_IGNORE_SAMPLING = 1 << 0 };
 typedef struct {
     uint32_t size;
@@ -63,6 +64,10 @@ KERF_API kerf_status kerf_tokenize(kerf_tokens **out, const kerf_model *model, c
                                    uint32_t flags, kerf_error *err);
 KERF_API kerf_status kerf_tokenize_chat(kerf_tokens **out, const kerf_model *model, const char *json, size_t size,
                                         int64_t now, kerf_error *err);
+KERF_API kerf_status kerf_tokenize_within(kerf_tokens **out, const kerf_model *model, const char *text, size_t size,
+                                          uint32_t flags, uint32_t context, kerf_error *err);
+KERF_API kerf_status kerf_tokenize_chat_within(kerf_tokens **out, const kerf_model *model, const char *json,
+                                               size_t size, int64_t now, uint32_t context, kerf_error *err);
 enum {
     KERF_TEXT_KEEP_SPECIAL = 1 << 0,
     KERF_TEXT_CONTINUES = 1 << 1,

@@ -6,6 +6,7 @@ enum { KERF_SCHEMA_SIZE_LIMIT = 1 << 20, KERF_TOOLS_SIZE_LIMIT = 4 << 20 };
 enum {
     KERF_STRUCTURE_CALL_REQUIRED = 1 << 0,
     KERF_STRUCTURE_ONE_CALL = 1 << 1,
+    KERF_STRUCTURE_IGNORE_STRICT = 1 << 2,
 };
 typedef struct {
     uint32_t size;
