@@ -48,9 +48,7 @@ kerf_status kerf_json_count(kerf_json_tally *tally, const char *text, size_t siz
             for (i++; i < size && text[i] != '"'; i++) i += text[i] == '\\';
     }
     *tally = sum;
-    const kerf_status status = kerf_json_check_tally(tally, err);
-    if (status != KERF_OK) kerf_error_prefix(err, "%s", name);
-    return status;
+    return kerf_error_within(kerf_json_check_tally(tally, err), name, err);
 }
 
 kerf_status kerf_json_parse(json_object **out, const char *text, size_t size, const char *name, kerf_error *err) {

@@ -36,8 +36,7 @@ kerf_status kerf_bundle_read(sqlite3 **out, const char *path, kerf_error *err) {
     *out = NULL;
     kerf_mapping file;
     KERF_TRY(kerf_file_map(&file, path, err));
-    const kerf_status status = load_image(out, file, err);
-    if (status != KERF_OK) kerf_error_prefix(err, "%s", path);
+    const kerf_status status = kerf_error_within(load_image(out, file, err), path, err);
     kerf_file_unmap(&file);
     return status;
 }

@@ -115,8 +115,7 @@ static kerf_status read_root(kerf_profile *out, const json_object *root, kerf_er
 kerf_status kerf_report_read(kerf_profile *out, const char *path, kerf_error *err) {
     json_object *root = NULL;
     KERF_TRY(kerf_json_read(&root, path, KERF_REPORT_SIZE_LIMIT, err));
-    const kerf_status status = read_root(out, root, err);
-    if (status != KERF_OK) kerf_error_prefix(err, "%s", path);
+    const kerf_status status = kerf_error_within(read_root(out, root, err), path, err);
     json_object_put(root);
     return status;
 }
