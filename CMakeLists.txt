@@ -33,7 +33,8 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET json-c yajl oniguruma libutf8proc libxxhash nettle sqlite3)
+pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET oniguruma libutf8proc libxxhash nettle sqlite3>=3.37)
+pkg_check_modules(KERF_JSON_READER REQUIRED RapidJSON) # headers only
 
 include(cmake/embed.cmake)
 
@@ -41,6 +42,7 @@ file(GLOB kerf_sources CONFIGURE_DEPENDS src/*/*.c src/*/*.cpp src/text/*/*.c sr
 list(FILTER kerf_sources EXCLUDE REGEX "/src/cluster/[^/]*$") # a module of its own
 add_library(kerf_core STATIC ${kerf_sources})
 target_include_directories(kerf_core PUBLIC include PRIVATE src)
+target_include_directories(kerf_core SYSTEM PRIVATE ${KERF_JSON_READER_INCLUDE_DIRS})
 target_compile_definitions(kerf_core PRIVATE KERF_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kerf_core PUBLIC PkgConfig::KERF_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 kerf_embed(kerf_core kerf_circuit_files circuits/*.toml)

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/utf8.h"
+
 /* How long an interrupt may wait to be seen, besides the step that is running. */
 enum { POLL_MS = 20 };
 
@@ -68,16 +70,16 @@ static void log_sampling(const cli_session *session, uint32_t given, kerf_sampli
                                          in_force.top_k > 0 ? in_force.top_k : 0, in_force.seed);
 }
 
-static void add_message(json_object *messages, const char *role, json_object *content) {
-    json_object *message = cli_push(messages, cli_json_object());
-    cli_put(message, "role", cli_json_string(role));
-    cli_put(message, "content", content);
+/* JSON would hide bytes that are not UTF-8. */
+static cli_exit check_encoding(const char *text, size_t size) {
+    const size_t valid = kerf_utf8_prefix(text, size);
+    return valid == size ? CLI_OK : cli_fail("the text is not UTF-8 at byte %zu", valid);
 }
 
-/* The template's error would speak of JSON that the user never wrote, and the tokenizer's names the byte. */
-static void blame_encoding(kerf_error *err, const kerf_model *model, const char *text, size_t size) {
-    kerf_tokens *tokens;
-    if (kerf_tokenize(&tokens, model, text, size, 0, err) == KERF_OK) kerf_tokens_free(tokens);
+static void write_message(kerf_buffer *out, const char *role, const char *text, size_t size) {
+    kerf_buffer_printf(out, "{\"role\":\"%s\",\"content\":\"", role);
+    kerf_json_escape(out, text, size);
+    kerf_buffer_puts(out, "\"},");
 }
 
 cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cli_conversation *conversation,
@@ -87,19 +89,20 @@ cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cl
     if (cli_has(session->args, "raw"))
         return cli_status(kerf_tokenize_within(out, session->model, text, size, 0, context, &err), &err);
 
-    json_object *request = cli_json_object(), *messages = cli_put(request, "messages", cli_json_list());
     const char *system = cli_text(session->args, "system", NULL);
-    if (system) add_message(messages, "system", cli_json_string(system));
-    for (size_t i = 0; conversation->messages && i < json_object_array_length(conversation->messages); i++)
-        cli_push(messages, json_object_get(json_object_array_get_idx(conversation->messages, i)));
-    add_message(messages, "user", cli_json_text(text, size));
-
-    size_t json_size;
-    const char *json = cli_json_serialize(request, &json_size);
-    const kerf_status status = kerf_tokenize_chat_within(out, session->model, json, json_size, 0, context, &err);
-    json_object_put(request);
-    if (status == KERF_E_FORMAT) blame_encoding(&err, session->model, text, size);
-    if (status == KERF_E_FORMAT && system) blame_encoding(&err, session->model, system, strlen(system));
+    CLI_TRY(check_encoding(text, size));
+    if (system) CLI_TRY(check_encoding(system, strlen(system)));
+    kerf_buffer request = {0};
+    kerf_buffer_puts(&request, "{\"messages\":[");
+    if (system) write_message(&request, "system", system, strlen(system));
+    kerf_buffer_append(&request, conversation->messages.data, conversation->messages.size);
+    write_message(&request, "user", text, size);
+    request.size--; /* the last comma */
+    kerf_buffer_puts(&request, "]}");
+    cli_need(request.failed || conversation->messages.failed ? NULL : request.data);
+    const kerf_status status =
+        kerf_tokenize_chat_within(out, session->model, request.data, request.size, 0, context, &err);
+    kerf_buffer_free(&request);
     return cli_status(status, &err);
 }
 
@@ -135,7 +138,7 @@ typedef struct {
     FILE *stream; /* grows `text` */
     char *text;
     size_t size;
-    json_object *tokens;
+    kerf_json *tokens;
     const kerf_event *finish;
     kerf_parser *parser; /* NULL if all the text is the answer */
 } reply;
@@ -183,9 +186,9 @@ static cli_exit read_reply(reply *out, kerf_request *request, const cli_conversa
 }
 
 static void print_json(const reply *done, const cli_session *session, const kerf_tokens *prompt, uint64_t seed) {
-    json_object *out = cli_json_object();
+    kerf_json *out = cli_json_object();
     cli_put(out, "text", cli_json_text(done->text, done->size));
-    cli_put(out, "tokens", json_object_get(done->tokens));
+    cli_put(out, "tokens", done->tokens);
     cli_put(out, "prompt_tokens", cli_json_ids(prompt->ids, prompt->count));
     cli_put(out, "finish_reason", cli_json_string(kerf_finish_name(done->finish->finish)));
     cli_put(out, "seed", cli_json_count(seed));
@@ -231,13 +234,11 @@ cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, 
             print_json(&done, session, prompt, conversation->seed);
         result = cli_flush();
         log_finish(done.finish, session);
-        if (!conversation->messages) conversation->messages = cli_json_list();
-        add_message(conversation->messages, "user", cli_json_text(text, size));
-        add_message(conversation->messages, "assistant", cli_json_text(done.text, done.size));
+        write_message(&conversation->messages, "user", text, size);
+        write_message(&conversation->messages, "assistant", done.text, done.size);
     }
     fclose(done.stream);
     free(done.text);
-    json_object_put(done.tokens);
     kerf_parser_free(done.parser);
     kerf_request_free(request);
     return result;

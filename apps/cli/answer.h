@@ -12,8 +12,8 @@ cli_exit cli_read_sampling(kerf_sampling *out, const cli_args *args);
 
 /* A zeroed one has said nothing yet. The caller releases `messages`. */
 typedef struct {
-    json_object *messages;
-    bool has_seed; /* the first reply's seed serves them all, so that one number replays a chat */
+    kerf_buffer messages; /* as JSON, each followed by a comma */
+    bool has_seed;        /* the first reply's seed serves them all, so that one number replays a chat */
     uint64_t seed;
     const volatile sig_atomic_t *interrupted; /* if not NULL, setting it stops a reply */
 } cli_conversation;

@@ -18,15 +18,15 @@ static const cli_flag flags[] = {
     {0},
 };
 
-static void put_series(json_object *out, const char *median_key, const char *samples_key,
+static void put_series(kerf_json *out, const char *median_key, const char *samples_key,
                        const kerf_bench_series *series) {
     cli_put(out, median_key, cli_json_real(series->median));
-    json_object *samples = cli_put(out, samples_key, cli_json_list());
+    kerf_json *samples = cli_put(out, samples_key, cli_json_list());
     for (size_t i = 0; i < series->count; i++) cli_push(samples, cli_json_real(series->samples[i]));
 }
 
-static json_object *cost_json(const kerf_bench_cost *cost) {
-    json_object *out = cli_json_object();
+static kerf_json *cost_json(const kerf_bench_cost *cost) {
+    kerf_json *out = cli_json_object();
     cli_put(out, "part", cli_json_string(cost->part));
     cli_put(out, "rule", cli_json_string(cost->rule));
     cli_put(out, "nodes", cli_json_string(cost->nodes));
@@ -39,7 +39,7 @@ static json_object *cost_json(const kerf_bench_cost *cost) {
 
 static void print_json(const kerf_bench_report *report, const kerf_bench_options *options, const kerf_engine *engine) {
     const kerf_engine_info *info = kerf_engine_describe(engine);
-    json_object *out = cli_json_object();
+    kerf_json *out = cli_json_object();
     cli_put(out, "device", cli_json_identity(info->device));
     cli_put(out, "threads", cli_json_count(info->threads));
     cli_put(out, "split", cli_json_string(info->split));
@@ -57,7 +57,7 @@ static void print_json(const kerf_bench_report *report, const kerf_bench_options
     cli_put(out, "weight_bytes", cli_json_count(info->weight_bytes));
     cli_put(out, "kv_bytes", cli_json_count(report->kv_bytes));
     cli_put_promise(out, engine);
-    json_object *costs = report->cost_count ? cli_put(out, "profile", cli_json_list()) : NULL;
+    kerf_json *costs = report->cost_count ? cli_put(out, "profile", cli_json_list()) : NULL;
     for (size_t i = 0; i < report->cost_count; i++) cli_push(costs, cost_json(report->costs[i]));
     cli_print_json(out);
 }

@@ -27,8 +27,8 @@ static const cli_flag machine_flags[] = {
     {0},
 };
 
-static json_object *section_json(const kerf_bundle_section *section) {
-    json_object *out = cli_json_object();
+static kerf_json *section_json(const kerf_bundle_section *section) {
+    kerf_json *out = cli_json_object();
     cli_put(out, "fingerprint", cli_json_string(section->fingerprint));
     cli_put(out, "part", cli_json_string(section->part));
     cli_put(out, "cores", cli_json_count(section->cores));
@@ -37,9 +37,9 @@ static json_object *section_json(const kerf_bundle_section *section) {
     cli_put(out, "stale_entries", cli_json_count(section->stale_entries));
     cli_put(out, "compiled_kernels", cli_json_count(section->compiled_kernels));
     cli_put(out, "fits", cli_json_bool(section->fits));
-    json_object *differences = cli_put(out, "differences", cli_json_list());
+    kerf_json *differences = cli_put(out, "differences", cli_json_list());
     for (size_t i = 0; i < section->difference_count; i++) {
-        json_object *item = cli_push(differences, cli_json_object());
+        kerf_json *item = cli_push(differences, cli_json_object());
         cli_put(item, "field", cli_json_string(section->differences[i]->field));
         cli_put(item, "bundle", cli_json_string(section->differences[i]->bundle));
         cli_put(item, "machine", cli_json_string(section->differences[i]->machine));
@@ -61,23 +61,21 @@ static void print_section(const kerf_bundle_section *section) {
     }
 }
 
-static void add_json(json_object *out, const kerf_bundle_report *report) {
-    json_object *fingerprints = json_object_object_get(out, "fingerprints");
+static void add_json(kerf_json *fingerprints, kerf_json *sections, const kerf_bundle_report *report) {
+
     for (size_t i = 0; i < report->fingerprint_count; i++) {
         bool listed = false;
-        for (size_t j = 0; j < json_object_array_length(fingerprints); j++)
-            listed |=
-                !strcmp(json_object_get_string(json_object_array_get_idx(fingerprints, j)), report->fingerprints[i]);
+        for (size_t j = 0; j < kerf_json_count(fingerprints); j++)
+            listed |= !strcmp(kerf_json_text(kerf_json_at(fingerprints, j)), report->fingerprints[i]);
         if (!listed) cli_push(fingerprints, cli_json_string(report->fingerprints[i]));
     }
-    for (size_t i = 0; i < report->section_count; i++)
-        cli_push(json_object_object_get(out, "sections"), section_json(report->sections[i]));
+    for (size_t i = 0; i < report->section_count; i++) cli_push(sections, section_json(report->sections[i]));
 }
 
 static cli_exit show(const cli_args *args, const char *const *paths, size_t count, const kerf_engine_options *options) {
-    json_object *out = cli_json_object();
-    cli_put(out, "fingerprints", cli_json_list());
-    cli_put(out, "sections", cli_json_list());
+    kerf_json *out = cli_json_object();
+    kerf_json *fingerprints = cli_put(out, "fingerprints", cli_json_list());
+    kerf_json *sections = cli_put(out, "sections", cli_json_list());
     cli_exit result = CLI_OK;
     for (size_t i = 0; i < count; i++) {
         kerf_bundle_report *report;
@@ -85,17 +83,15 @@ static cli_exit show(const cli_args *args, const char *const *paths, size_t coun
         result = cli_status(kerf_bundle_show(&report, paths[i], options, &err), &err);
         if (result != CLI_OK) break;
         if (cli_has(args, "json")) {
-            add_json(out, report);
+            add_json(fingerprints, sections, report);
         } else {
             printf("%s (format %u)\n", paths[i], report->version);
             for (size_t j = 0; j < report->section_count; j++) print_section(report->sections[j]);
         }
         kerf_bundle_report_free(report);
     }
-    if (result == CLI_OK && cli_has(args, "json"))
-        cli_print_json(out);
-    else
-        json_object_put(out);
+    if (result == CLI_OK && cli_has(args, "json")) cli_print_json(out);
+
     return result;
 }
 

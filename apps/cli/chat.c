@@ -110,8 +110,7 @@ static bool read_turn(editor *self) {
 /* A turn that fails, as one past the context does, is left out of the conversation. */
 static cli_exit take_turn(const cli_session *session, cli_conversation *conversation, const char *text, size_t size) {
     if (strcmp(text, "/clear") == 0) {
-        json_object_put(conversation->messages);
-        conversation->messages = NULL;
+        kerf_buffer_free(&conversation->messages);
         cli_note("The conversation starts afresh.");
         return CLI_OK;
     }
@@ -141,7 +140,7 @@ cli_exit cli_chat(cli_session *session) {
         /* A person has seen the failure, but a script has only the status. */
         if (turn == CLI_MISUSED || (turn != CLI_OK && (ferror(stdout) || !isatty(STDIN_FILENO)))) result = turn;
     }
-    json_object_put(conversation.messages);
+    kerf_buffer_free(&conversation.messages);
     editor_close(&input);
     return result == CLI_OK ? input.result : result;
 }

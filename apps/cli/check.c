@@ -16,16 +16,16 @@ static const char *const result_names[] = {
 };
 
 static void print_json(const kerf_check_report *report) {
-    json_object *out = cli_json_object();
+    kerf_json *out = cli_json_object();
     cli_put(out, "identical", cli_json_bool(report->identical));
     cli_put(out, "system_fingerprint", cli_json_string(report->system_fingerprint));
     cli_put(out, "reproducible", cli_json_bool(report->reproducible));
     cli_put(out, "prompt_tokens", cli_json_count(report->prompt_tokens));
     cli_put(out, "reply_tokens", cli_json_count(report->reply_tokens));
-    json_object *cases = cli_put(out, "cases", cli_json_list());
+    kerf_json *cases = cli_put(out, "cases", cli_json_list());
     for (size_t i = 0; i < report->case_count; i++) {
         const kerf_check_case *item = report->cases[i];
-        json_object *entry = cli_push(cases, cli_json_object());
+        kerf_json *entry = cli_push(cases, cli_json_object());
         cli_put(entry, "name", cli_json_string(item->name));
         cli_put(entry, "result", cli_json_string(result_names[item->result]));
         cli_put(entry, "logits_hash", item->result == KERF_CASE_SKIPPED ? NULL : cli_json_string(item->logits_hash));

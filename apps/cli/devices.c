@@ -3,7 +3,7 @@
 enum { DEVICE_LIMIT = 256 };
 
 static void print_json(const kerf_identity *identities, size_t count) {
-    json_object *list = cli_json_list();
+    kerf_json *list = cli_json_list();
     for (size_t i = 0; i < count; i++) cli_push(list, cli_json_identity(&identities[i]));
     cli_print_json(list);
 }

@@ -55,17 +55,17 @@ static cli_exit read_link(kerf_forecast_options *out, const cli_args *args) {
 
 static void print_json(const kerf_forecast *forecast, const kerf_engine *engine) {
     const kerf_engine_info *info = kerf_engine_describe(engine);
-    json_object *out = cli_json_object();
+    kerf_json *out = cli_json_object();
     cli_put(out, "circuit", cli_json_string(info->circuit));
     cli_put(out, "device", cli_json_identity(info->device));
     cli_put(out, "split", cli_json_string(info->split));
     cli_put(out, "context", cli_json_count(info->context));
     cli_put(out, "fits", cli_json_bool(info->fits));
     cli_put_promise(out, engine);
-    json_object *ranks = cli_put(out, "ranks", cli_json_list());
+    kerf_json *ranks = cli_put(out, "ranks", cli_json_list());
     for (uint32_t i = 0; i < forecast->rank_count; i++) {
         const kerf_rank_forecast *rank = forecast->ranks[i];
-        json_object *item = cli_push(ranks, cli_json_object());
+        kerf_json *item = cli_push(ranks, cli_json_object());
         cli_put(item, "first_layer", cli_json_count(rank->first_layer));
         cli_put(item, "layers", cli_json_count(rank->layers));
         cli_put(item, "share", cli_json_real(rank->share));
@@ -77,7 +77,7 @@ static void print_json(const kerf_forecast *forecast, const kerf_engine *engine)
         cli_put(item, "messages", cli_json_count(rank->messages));
         cli_put(item, "decode_ns", cli_json_real(rank->decode_ns));
     }
-    json_object *predicted = cli_put(out, "predicted", cli_json_object());
+    kerf_json *predicted = cli_put(out, "predicted", cli_json_object());
     cli_put(predicted, "link_bytes_s", cli_json_real(forecast->bandwidth));
     cli_put(predicted, "link_latency_s", cli_json_real(forecast->latency));
     cli_put(predicted, "measured", cli_json_bool(forecast->measured));

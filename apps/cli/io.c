@@ -97,57 +97,62 @@ cli_exit cli_close(FILE *file, const char *path) {
     return fclose(file) != 0 || failed ? cli_fail("cannot write %s: %s", path, strerror(errno)) : CLI_OK;
 }
 
-json_object *cli_put(json_object *object, const char *key, json_object *value) {
-    cli_need(json_object_object_add(object, key, value) == 0 ? object : NULL);
+static kerf_json_doc results;
+
+kerf_json *cli_put(kerf_json *object, const char *key, kerf_json *value) {
+    kerf_json_put(&results, object, key, value);
+    cli_need(results.failed ? NULL : object);
     return value;
 }
 
-json_object *cli_push(json_object *list, json_object *value) {
-    cli_need(json_object_array_add(list, value) == 0 ? list : NULL);
+kerf_json *cli_push(kerf_json *list, kerf_json *value) {
+    kerf_json_push(&results, list, value);
+    cli_need(results.failed ? NULL : list);
     return value;
 }
 
-json_object *cli_json_object(void) { return cli_need(json_object_new_object()); }
-json_object *cli_json_list(void) { return cli_need(json_object_new_array()); }
-json_object *cli_json_bool(bool value) { return cli_need(json_object_new_boolean(value)); }
-json_object *cli_json_count(uint64_t value) { return cli_need(json_object_new_uint64(value)); }
-json_object *cli_json_string(const char *text) { return text ? cli_json_text(text, strlen(text)) : NULL; }
+kerf_json *cli_json_object(void) { return cli_need(kerf_json_new_object(&results)); }
+kerf_json *cli_json_list(void) { return cli_need(kerf_json_new_array(&results)); }
+kerf_json *cli_json_bool(bool value) { return cli_need(kerf_json_new_bool(&results, value)); }
+kerf_json *cli_json_count(uint64_t value) { return cli_need(kerf_json_new_uint(&results, value)); }
+kerf_json *cli_json_integer(int64_t value) { return cli_need(kerf_json_new_int(&results, value)); }
+kerf_json *cli_json_string(const char *text) { return text ? cli_json_text(text, strlen(text)) : NULL; }
 
-json_object *cli_json_text(const char *text, size_t size) {
-    return cli_need(json_object_new_string_len(text, (int)size));
+kerf_json *cli_json_text(const char *text, size_t size) {
+    return cli_need(kerf_json_new_scalar(&results, KERF_JSON_STRING, text, size));
 }
 
-json_object *cli_json_real(double value) {
+kerf_json *cli_json_real(double value) {
     char text[32];
     snprintf(text, sizeof text, "%.9g", value);
-    return isfinite(value) ? cli_need(json_object_new_double_s(value, text)) : NULL;
+    return isfinite(value) ? cli_need(kerf_json_new_scalar(&results, KERF_JSON_REAL, text, strlen(text))) : NULL;
 }
 
-json_object *cli_json_hex(uint64_t value) {
+kerf_json *cli_json_hex(uint64_t value) {
     char text[17];
     snprintf(text, sizeof text, "%016" PRIx64, value);
     return cli_json_string(text);
 }
 
-json_object *cli_json_ids(const int32_t *ids, size_t count) {
-    json_object *list = cli_json_list();
+kerf_json *cli_json_ids(const int32_t *ids, size_t count) {
+    kerf_json *list = cli_json_list();
     for (size_t i = 0; i < count; i++) cli_push(list, cli_json_count((uint64_t)ids[i]));
     return list;
 }
 
-static json_object *physical_json(const kerf_identity *identity) {
+static kerf_json *physical_json(const kerf_identity *identity) {
     char uuid[2 * sizeof identity->physical.uuid + 1];
     for (size_t i = 0; i < sizeof identity->physical.uuid; i++)
         snprintf(uuid + 2 * i, 3, "%02x", identity->physical.uuid[i]);
-    json_object *out = cli_json_object();
+    kerf_json *out = cli_json_object();
     cli_put(out, "pci_address", cli_json_string(identity->physical.pci_address));
     cli_put(out, "vendor", cli_json_count(identity->physical.vendor));
     cli_put(out, "uuid", cli_json_string(uuid));
     return out;
 }
 
-json_object *cli_json_identity(const kerf_identity *identity) {
-    json_object *out = cli_json_object();
+kerf_json *cli_json_identity(const kerf_identity *identity) {
+    kerf_json *out = cli_json_object();
     cli_put(out, "backend", cli_json_string(kerf_backend_name(identity->backend)));
     cli_put(out, "index", cli_json_count(identity->index));
     cli_put(out, "name", cli_json_string(identity->name));
@@ -158,15 +163,11 @@ json_object *cli_json_identity(const kerf_identity *identity) {
     return out;
 }
 
-const char *cli_json_serialize(json_object *value, size_t *size) {
-    return cli_need((void *)json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, size));
-}
-
-void cli_print_json(json_object *value) {
-    size_t size;
-    const char *text = cli_json_serialize(value, &size);
+void cli_print_json(const kerf_json *value) {
+    kerf_buffer text = {0};
+    kerf_json_write(&text, value);
     cli_console_clear();
-    cli_write(stdout, text, size);
+    cli_write(stdout, cli_need(text.failed ? NULL : text.data), text.size);
     putchar('\n');
-    json_object_put(value);
+    kerf_buffer_free(&text);
 }

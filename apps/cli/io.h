@@ -2,7 +2,7 @@
 #ifndef KERF_CLI_IO_H
 #define KERF_CLI_IO_H
 
-#include <json.h>
+#include "base/json.h"
 
 #include "console.h"
 #include "kerf/device.h"
@@ -34,25 +34,23 @@ cli_exit cli_flush(void);
 cli_exit cli_create(FILE **out, const char *path);
 cli_exit cli_close(FILE *file, const char *path);
 
-/* These take over `value`, and return it. JSON's null is NULL. */
-json_object *cli_put(json_object *object, const char *key, json_object *value);
-json_object *cli_push(json_object *list, json_object *value);
+/* Results are built as JSON values that last until the program ends. These two return `value`. Null is NULL. */
+kerf_json *cli_put(kerf_json *object, const char *key, kerf_json *value);
+kerf_json *cli_push(kerf_json *list, kerf_json *value);
 
-json_object *cli_json_object(void);
-json_object *cli_json_list(void);
-json_object *cli_json_bool(bool value);
-json_object *cli_json_count(uint64_t value);
-json_object *cli_json_real(double value);       /* to the 9 digits that name any f32; null unless finite */
-json_object *cli_json_hex(uint64_t value);      /* a string, since many readers round integers past 2^53 */
-json_object *cli_json_string(const char *text); /* null for NULL */
-json_object *cli_json_text(const char *text, size_t size);
-json_object *cli_json_ids(const int32_t *ids, size_t count);
-json_object *cli_json_identity(const kerf_identity *identity);
+kerf_json *cli_json_object(void);
+kerf_json *cli_json_list(void);
+kerf_json *cli_json_bool(bool value);
+kerf_json *cli_json_count(uint64_t value);
+kerf_json *cli_json_integer(int64_t value);
+kerf_json *cli_json_real(double value);       /* to the 9 digits that name any f32; null unless finite */
+kerf_json *cli_json_hex(uint64_t value);      /* a string, since many readers round integers past 2^53 */
+kerf_json *cli_json_string(const char *text); /* null for NULL */
+kerf_json *cli_json_text(const char *text, size_t size);
+kerf_json *cli_json_ids(const int32_t *ids, size_t count);
+kerf_json *cli_json_identity(const kerf_identity *identity);
 
-/* Valid until `value` changes or is released. */
-const char *cli_json_serialize(json_object *value, size_t *size);
-
-/* Prints `value` on one line, and releases it. */
-void cli_print_json(json_object *value);
+/* Prints `value` on one line. */
+void cli_print_json(const kerf_json *value);
 
 #endif

@@ -125,7 +125,7 @@ cli_exit cli_open_engine(cli_session *session) {
     return cli_has(session->args, "verbose") ? describe_picks(session->engine) : CLI_OK;
 }
 
-void cli_put_promise(json_object *object, const kerf_engine *engine) {
+void cli_put_promise(kerf_json *object, const kerf_engine *engine) {
     const kerf_engine_info *info = kerf_engine_describe(engine);
     cli_put(object, "system_fingerprint", cli_json_string(info->system_fingerprint));
     cli_put(object, "reproducible", cli_json_bool(info->reproducible));

@@ -38,6 +38,6 @@ enum { CLI_LONG_TEXT = 1 << 20 };
 cli_exit cli_flag_status(const cli_session *session, kerf_status status, const kerf_error *err);
 
 /* Adds `system_fingerprint` and `reproducible`. */
-void cli_put_promise(json_object *object, const kerf_engine *engine);
+void cli_put_promise(kerf_json *object, const kerf_engine *engine);
 
 #endif

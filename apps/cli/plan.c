@@ -28,8 +28,8 @@ cli_peak_share cli_plan_share(const cli_plan_view *view, const kerf_plan_group *
     return reading >= arithmetic ? (cli_peak_share){"bandwidth", reading} : (cli_peak_share){"arithmetic", arithmetic};
 }
 
-static json_object *choice_json(const kerf_plan_choice *choice) {
-    json_object *out = cli_json_object();
+static kerf_json *choice_json(const kerf_plan_choice *choice) {
+    kerf_json *out = cli_json_object();
     cli_put(out, "kernel", cli_json_string(choice->kernel));
     cli_put(out, "backend", cli_json_string(kerf_backend_name(choice->pick.backend)));
     cli_put(out, "device_index", cli_json_count(choice->pick.device_index));
@@ -40,8 +40,8 @@ static json_object *choice_json(const kerf_plan_choice *choice) {
     return out;
 }
 
-static json_object *launch_json(const kerf_plan_launch *launch) {
-    json_object *out = choice_json(launch->chosen);
+static kerf_json *launch_json(const kerf_plan_launch *launch) {
+    kerf_json *out = choice_json(launch->chosen);
     cli_put(out, "op", cli_json_string(launch->op));
     cli_put(out, "dtype", cli_json_string(launch->dtype));
     cli_put(out, "rows", cli_json_count(launch->rows));
@@ -54,13 +54,13 @@ static json_object *launch_json(const kerf_plan_launch *launch) {
     return out;
 }
 
-static json_object *group_json(const cli_plan_view *view, const kerf_plan_group *group) {
-    json_object *out = cli_json_object();
+static kerf_json *group_json(const cli_plan_view *view, const kerf_plan_group *group) {
+    kerf_json *out = cli_json_object();
     cli_put(out, "rule", cli_json_string(group->rule));
     cli_put(out, "file", cli_json_string(group->file));
     cli_put(out, "line", cli_json_count(group->line));
     cli_put(out, "numerics", cli_json_string(group->numerics));
-    cli_put(out, "layer", cli_need(json_object_new_int(group->layer)));
+    cli_put(out, "layer", cli_json_integer(group->layer));
     cli_put(out, "device", cli_json_count(group->share));
     cli_put(out, "nodes", cli_json_string(group->nodes));
     cli_put(out, "launches", cli_json_count(group->launches));
@@ -71,20 +71,20 @@ static json_object *group_json(const cli_plan_view *view, const kerf_plan_group 
     const cli_peak_share share = cli_plan_share(view, group);
     cli_put(out, "peak", cli_json_string(share.peak));
     cli_put(out, "peak_share", cli_json_real(share.share));
-    json_object *selectors = cli_put(out, "selectors", cli_json_list());
+    kerf_json *selectors = cli_put(out, "selectors", cli_json_list());
     for (size_t i = 0; group->selectors && i < view->report->run_count; i++) {
-        json_object *taken = cli_json_object();
+        kerf_json *taken = cli_json_object();
         cli_put(taken, "run", cli_json_string(view->report->runs[i]));
         cli_put(taken, "selector", cli_json_count(group->selectors[i]));
         cli_push(selectors, taken);
     }
-    json_object *picks = cli_put(out, "picks", cli_json_list());
+    kerf_json *picks = cli_put(out, "picks", cli_json_list());
     for (uint32_t i = 0; i < group->pick_count; i++) cli_push(picks, launch_json(group->picks[i]));
     return out;
 }
 
-static json_object *memory_json(const kerf_engine_info *info) {
-    json_object *out = cli_json_object();
+static kerf_json *memory_json(const kerf_engine_info *info) {
+    kerf_json *out = cli_json_object();
     cli_put(out, "weight_bytes", cli_json_count(info->weight_bytes));
     cli_put(out, "kv_bytes", cli_json_count(info->kv_bytes));
     cli_put(out, "state_bytes", cli_json_count(info->state_bytes));
@@ -98,8 +98,8 @@ static json_object *memory_json(const kerf_engine_info *info) {
     return out;
 }
 
-static json_object *share_json(const kerf_share *share) {
-    json_object *out = cli_json_identity(share->device);
+static kerf_json *share_json(const kerf_share *share) {
+    kerf_json *out = cli_json_identity(share->device);
     cli_put(out, "first_layer", cli_json_count(share->first_layer));
     cli_put(out, "layers", cli_json_count(share->layers));
     cli_put(out, "expert_layers", cli_json_count(share->expert_layers));
@@ -114,7 +114,7 @@ static json_object *share_json(const kerf_share *share) {
 static void print_json(const cli_plan_view *view) {
     const kerf_plan_report *report = view->report;
     const kerf_engine_info *info = kerf_engine_describe(view->engine);
-    json_object *out = cli_json_object();
+    kerf_json *out = cli_json_object();
     cli_put(out, "circuit", cli_json_string(info->circuit));
     cli_put(out, "device", cli_json_identity(info->device));
     cli_put(out, "mode", cli_json_string(report->mode));
@@ -128,11 +128,11 @@ static void print_json(const cli_plan_view *view) {
     cli_put_promise(out, view->engine);
     cli_put(out, "memory", memory_json(info));
     cli_put(out, "placement", cli_json_string(info->placement));
-    json_object *devices = cli_put(out, "devices", cli_json_list());
+    kerf_json *devices = cli_put(out, "devices", cli_json_list());
     for (size_t i = 0; i < info->share_count; i++) cli_push(devices, share_json(info->shares[i]));
-    json_object *defaulted = cli_put(out, "defaulted", cli_json_list());
+    kerf_json *defaulted = cli_put(out, "defaulted", cli_json_list());
     for (uint32_t i = 0; i < report->defaulted_count; i++) cli_push(defaulted, cli_json_string(report->defaulted[i]));
-    json_object *groups = cli_put(out, "groups", cli_json_list());
+    kerf_json *groups = cli_put(out, "groups", cli_json_list());
     for (uint32_t i = 0; i < report->group_count; i++) cli_push(groups, group_json(view, report->groups[i]));
     cli_print_json(out);
 }

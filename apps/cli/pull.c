@@ -10,7 +10,7 @@ static cli_exit pull(const cli_args *args) {
     CLI_TRY(cli_status(kerf_pull(path, sizeof path, args->operands[0], &options, &err), &err));
     cli_console_clear();
     if (cli_has(args, "json")) {
-        json_object *out = cli_json_object();
+        kerf_json *out = cli_json_object();
         cli_put(out, "path", cli_json_string(path));
         cli_print_json(out);
     } else {

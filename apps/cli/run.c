@@ -24,7 +24,7 @@ static cli_exit answer_once(cli_session *session, const char *text, size_t size)
     cli_phase("prompt");
     cli_exit result = prompt->count ? cli_open_engine(session) : cli_fail("the prompt is empty");
     if (result == CLI_OK) result = cli_answer(session, &conversation, prompt, text, size);
-    json_object_put(conversation.messages);
+    kerf_buffer_free(&conversation.messages);
     kerf_tokens_free(prompt);
     return result;
 }

@@ -46,9 +46,9 @@ static cli_exit read_scores(scores *out, kerf_request *request) {
 }
 
 static void print_json(const scores *result, const cli_session *session) {
-    json_object *out = cli_json_object();
+    kerf_json *out = cli_json_object();
     cli_put(out, "tokens", cli_json_ids(result->ids, result->count));
-    json_object *logprobs = cli_put(out, "logprobs", cli_json_list());
+    kerf_json *logprobs = cli_put(out, "logprobs", cli_json_list());
     for (size_t i = 0; i < result->count; i++) cli_push(logprobs, cli_json_real(result->logprobs[i]));
     cli_put(out, "perplexity", cli_json_real(result->perplexity));
     cli_put(out, "logits_hash", cli_json_string(result->logits_hash));
@@ -115,15 +115,15 @@ static cli_exit score_tokens(cli_session *session, const int32_t *ids, size_t co
     return result;
 }
 
-static cli_exit score_list(cli_session *session, json_object *list) {
-    const size_t count = json_object_array_length(list);
+static cli_exit score_list(cli_session *session, const kerf_json *list) {
+    const size_t count = kerf_json_count(list);
     int32_t *ids = cli_need(calloc(count + 1, sizeof *ids));
     cli_exit result = CLI_OK;
     for (size_t i = 0; result == CLI_OK && i < count; i++) {
-        json_object *item = json_object_array_get_idx(list, i);
-        ids[i] = json_object_get_int(item);
-        if (!json_object_is_type(item, json_type_int) || ids[i] < 0 || ids[i] != json_object_get_int64(item))
-            result = cli_fail("stdin: item %zu is %.40s, which is not a token id", i, json_object_to_json_string(item));
+        const kerf_json *item = kerf_json_at(list, i);
+        ids[i] = kerf_json_int32(item);
+        if (!kerf_json_is(item, KERF_JSON_INTEGER) || ids[i] < 0 || ids[i] != kerf_json_int64(item))
+            result = cli_fail("stdin: item %zu is %.40s, which is not a token id", i, kerf_json_show(item).text);
     }
     if (result == CLI_OK) result = score_tokens(session, ids, count);
     free(ids);
@@ -136,13 +136,12 @@ static cli_exit score_ids(cli_session *session, const char *text, size_t size) {
     for (size_t i = 0; i < size; i++) items += text[i] == ',' || text[i] == '[';
     if (items > ID_LIMIT) return cli_fail("stdin has more than the limit of %d ids", ID_LIMIT);
     if (memchr(text, '{', size)) return cli_fail(NOT_A_LIST);
-    json_tokener *tokener = cli_need(json_tokener_new());
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    json_object *list = json_tokener_parse_ex(tokener, text, (int)size);
-    const bool is_list = json_object_is_type(list, json_type_array) && json_tokener_get_parse_end(tokener) == size;
-    json_tokener_free(tokener);
-    const cli_exit result = is_list ? score_list(session, list) : cli_fail(NOT_A_LIST);
-    json_object_put(list);
+    kerf_json_doc doc = {0};
+    const kerf_json *list = NULL;
+    kerf_json_parse(&list, &doc, text, size, "stdin", NULL);
+    cli_need(doc.failed ? NULL : &doc);
+    const cli_exit result = kerf_json_is(list, KERF_JSON_ARRAY) ? score_list(session, list) : cli_fail(NOT_A_LIST);
+    kerf_json_doc_free(&doc);
     return result;
 }
 

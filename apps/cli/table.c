@@ -36,21 +36,20 @@ static void print_row(const char *align, const int *widths, const char *cell) {
 }
 
 void cli_table_print(cli_table *table) {
-    const size_t count = table->rows ? json_object_array_length(table->rows) : 0;
+    const size_t count = table->rows ? kerf_json_count(table->rows) : 0;
     int widths[CLI_COLUMN_LIMIT] = {0};
     for (size_t i = 0; i < count; i++) {
-        const char *row = json_object_get_string(json_object_array_get_idx(table->rows, i));
+        const char *row = kerf_json_text(kerf_json_at(table->rows, i));
         if (strchr(row, '\t')) measure_row(widths, row);
     }
     cli_console_clear();
     for (size_t i = 0; i < count; i++) {
-        const char *row = json_object_get_string(json_object_array_get_idx(table->rows, i));
+        const char *row = kerf_json_text(kerf_json_at(table->rows, i));
         if (strchr(row, '\t'))
             print_row(table->align, widths, row);
         else
             fputs(row, stdout);
         putchar('\n');
     }
-    json_object_put(table->rows);
     table->rows = NULL;
 }

@@ -8,7 +8,7 @@ enum { CLI_COLUMN_LIMIT = 12 };
 
 typedef struct {
     const char *align; /* a letter a column: 'l' or 'r' */
-    json_object *rows;
+    kerf_json *rows;
 } cli_table;
 
 /* Tabs part a row's cells. A row with no tab is a heading, which may be of any width. */

@@ -9,7 +9,7 @@ static const cli_flag flags[] = {
 };
 
 static void print_json(const kerf_tokens *tokens) {
-    json_object *out = cli_json_object();
+    kerf_json *out = cli_json_object();
     cli_put(out, "tokens", cli_json_ids(tokens->ids, tokens->count));
     cli_put(out, "text", cli_json_text(tokens->text, tokens->text_size));
     cli_print_json(out);

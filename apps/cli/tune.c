@@ -13,7 +13,7 @@ static const cli_flag flags[] = {
 static double speedup(const kerf_tune_gain *gain) { return gain->estimated_ns / gain->tuned_ns; }
 
 static void print_json(const kerf_tune_report *report) {
-    json_object *out = cli_json_object();
+    kerf_json *out = cli_json_object();
     cli_put(out, "measured", cli_json_count(report->measured));
     cli_put(out, "reused", cli_json_count(report->reused));
     cli_put(out, "remaining", cli_json_count(report->remaining));
@@ -24,10 +24,10 @@ static void print_json(const kerf_tune_report *report) {
     cli_put(out, "seconds", cli_json_real(report->seconds));
     cli_put(out, "bandwidth_bytes_s", cli_json_real(report->bandwidth));
     cli_put(out, "flops_s", cli_json_real(report->flops));
-    json_object *gains = cli_put(out, "gains", cli_json_list());
+    kerf_json *gains = cli_put(out, "gains", cli_json_list());
     for (size_t i = 0; i < report->gain_count; i++) {
         const kerf_tune_gain *gain = report->gains[i];
-        json_object *item = cli_push(gains, cli_json_object());
+        kerf_json *item = cli_push(gains, cli_json_object());
         cli_put(item, "mode", cli_json_string(gain->mode));
         cli_put(item, "rows", cli_json_count(gain->rows));
         cli_put(item, "estimated_ns", cli_json_real(gain->estimated_ns));

@@ -1,6 +1,8 @@
 #include "api.h"
 
-void srv_write_parts(srv_text *out, srv_job *job, srv_choice *choice, const srv_part_writer *writer) {
+#include "base/utf8.h"
+
+void srv_write_parts(kerf_buffer *out, srv_job *job, srv_choice *choice, const srv_part_writer *writer) {
     const size_t count = srv_part_count(choice);
     for (size_t i = choice->sent_parts; i < count; i++) {
         srv_part *part = srv_part_at(choice, i);
@@ -14,36 +16,35 @@ void srv_write_parts(srv_text *out, srv_job *job, srv_choice *choice, const srv_
     }
 }
 
-void srv_write_origin(srv_text *out, const srv_job *job) {
+void srv_write_origin(kerf_buffer *out, const srv_job *job) {
     const kerf_engine_info *info = kerf_engine_describe(job->server->engine);
     srv_json(out, "'model':'%s','system_fingerprint':'%s','seed':%llu", job->server->config.name,
              info->system_fingerprint, (unsigned long long)job->sampling.seed);
     if (!info->reproducible) srv_json(out, ",'reproducible':false");
 }
 
-void srv_write_ids(srv_text *out, const srv_text *ids) {
-    srv_puts(out, "[");
+void srv_write_ids(kerf_buffer *out, const kerf_buffer *ids) {
+    kerf_buffer_puts(out, "[");
     for (size_t i = 0; i < SRV_LENGTH(*ids, int32_t); i++) srv_json(out, i ? ",%d" : "%d", SRV_ITEMS(*ids, int32_t)[i]);
-    srv_puts(out, "]");
+    kerf_buffer_puts(out, "]");
 }
 
-void srv_write_token(srv_text *out, const srv_job *job, int32_t id) {
-    size_t size, valid = 0;
+void srv_write_token(kerf_buffer *out, const srv_job *job, int32_t id) {
+    size_t size;
     const char *bytes = kerf_token_bytes(job->server->model, id, &size);
-    for (size_t count; valid < size && (count = srv_utf8_size(bytes + valid, size - valid));) valid += count;
     if (size == 0) {
         srv_json(out, "'token_id:%d'", id);
-    } else if (valid == size) {
+    } else if (kerf_utf8_prefix(bytes, size) == size) {
         srv_json(out, "'%.*s'", (int)size, bytes);
     } else {
-        srv_puts(out, "\"bytes:");
-        for (size_t i = 0; i < size; i++) srv_printf(out, "\\\\x%02x", (unsigned char)bytes[i]);
-        srv_puts(out, "\"");
+        kerf_buffer_puts(out, "\"bytes:");
+        for (size_t i = 0; i < size; i++) kerf_buffer_printf(out, "\\\\x%02x", (unsigned char)bytes[i]);
+        kerf_buffer_puts(out, "\"");
     }
 }
 
 /* Leaves the object open. */
-static void open_logprob(srv_text *out, const srv_job *job, int32_t id, float logprob) {
+static void open_logprob(kerf_buffer *out, const srv_job *job, int32_t id, float logprob) {
     size_t size;
     const char *bytes = kerf_token_bytes(job->server->model, id, &size);
     srv_json_comma(out);
@@ -51,11 +52,11 @@ static void open_logprob(srv_text *out, const srv_job *job, int32_t id, float lo
     srv_write_token(out, job, id);
     srv_json(out, ",'logprob':%g,'bytes':[", logprob);
     for (size_t i = 0; i < size; i++) srv_json(out, i ? ",%d" : "%d", (unsigned char)bytes[i]);
-    srv_puts(out, "]");
+    kerf_buffer_puts(out, "]");
 }
 
-void srv_write_logprobs(srv_text *out, const srv_job *job, const srv_choice *choice, size_t first, size_t end) {
-    srv_puts(out, "[");
+void srv_write_logprobs(kerf_buffer *out, const srv_job *job, const srv_choice *choice, size_t first, size_t end) {
+    kerf_buffer_puts(out, "[");
     for (size_t i = first > choice->scored ? first : choice->scored; i < end && !out->failed; i++) {
         const srv_token token = SRV_ITEMS(choice->tokens, srv_token)[i];
         open_logprob(out, job, token.id, token.logprob);
@@ -63,9 +64,9 @@ void srv_write_logprobs(srv_text *out, const srv_job *job, const srv_choice *cho
         for (uint32_t k = 0; k < token.top_count && k < (uint32_t)job->top_logprobs; k++) {
             const kerf_token_value rival = SRV_ITEMS(choice->top, kerf_token_value)[token.top_start + k];
             open_logprob(out, job, rival.token, rival.value);
-            srv_puts(out, "}");
+            kerf_buffer_puts(out, "}");
         }
-        srv_puts(out, "]}");
+        kerf_buffer_puts(out, "]}");
     }
-    srv_puts(out, "]");
+    kerf_buffer_puts(out, "]");
 }

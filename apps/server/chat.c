@@ -38,26 +38,27 @@ static bool has_new(const srv_choice *choice, kerf_part_kind kind) {
 }
 
 /* One string, of what is new in all parts of a kind. */
-static void write_text(srv_text *out, const srv_choice *choice, const char *key, kerf_part_kind kind) {
-    srv_text text = {0};
+static void write_text(kerf_buffer *out, const srv_choice *choice, const char *key, kerf_part_kind kind) {
+    kerf_buffer text = {0};
     for (size_t i = choice->sent_parts; i < srv_part_count(choice); i++) {
         const srv_part *part = srv_part_at(choice, i);
-        if (part->kind == kind) srv_append(&text, srv_string(&part->text) + part->sent, part->text.size - part->sent);
+        if (part->kind == kind)
+            kerf_buffer_append(&text, srv_string(&part->text) + part->sent, part->text.size - part->sent);
     }
     srv_json_comma(out);
     srv_json(out, "'%s':'%.*s'", key, (int)text.size, srv_string(&text));
     out->failed |= text.failed;
-    srv_text_free(&text);
+    kerf_buffer_free(&text);
 }
 
-static void write_calls(srv_text *out, const srv_job *job, const srv_choice *choice) {
+static void write_calls(kerf_buffer *out, const srv_job *job, const srv_choice *choice) {
     srv_json_comma(out);
     srv_json(out, "'tool_calls':[");
     for (size_t i = choice->sent_parts; i < srv_part_count(choice); i++) {
         const srv_part *part = srv_part_at(choice, i);
         if (part->kind != KERF_PART_CALL || !is_new(part)) continue;
         srv_json_comma(out);
-        srv_puts(out, "{");
+        kerf_buffer_puts(out, "{");
         if (job->stream) srv_json(out, "'index':%u,", part->call);
         if (part->announced)
             srv_json(out, "'function':{");
@@ -66,13 +67,13 @@ static void write_calls(srv_text *out, const srv_job *job, const srv_choice *cho
         srv_json(out, "'arguments':'%.*s'}}", (int)(part->text.size - part->sent),
                  srv_string(&part->text) + part->sent);
     }
-    srv_puts(out, "]");
+    kerf_buffer_puts(out, "]");
 }
 
 /* A whole message is the first delta of a finished choice. */
-static void write_delta(srv_text *out, const srv_job *job, srv_choice *choice) {
+static void write_delta(kerf_buffer *out, const srv_job *job, srv_choice *choice) {
     const bool has_content = has_new(choice, KERF_PART_CONTENT), only_calls = choice->calls > 0 && !has_content;
-    srv_puts(out, "{");
+    kerf_buffer_puts(out, "{");
     if (!choice->announced) srv_json(out, only_calls ? "'role':'assistant','content':null" : "'role':'assistant'");
     if (has_content || (!choice->announced && !only_calls)) write_text(out, choice, "content", KERF_PART_CONTENT);
     if (has_new(choice, KERF_PART_REASONING)) write_text(out, choice, "reasoning_content", KERF_PART_REASONING);
@@ -85,40 +86,40 @@ static void write_delta(srv_text *out, const srv_job *job, srv_choice *choice) {
     }
 }
 
-static void write_choice(srv_text *out, const srv_job *job, srv_choice *choice, bool ends) {
+static void write_choice(kerf_buffer *out, const srv_job *job, srv_choice *choice, bool ends) {
     srv_json_comma(out);
     srv_json(out, "{'index':%u,'%s':", choice->index, job->stream ? "delta" : "message");
     write_delta(out, job, choice);
     if (job->top_logprobs >= 0 && choice->sent_tokens < srv_token_count(choice)) {
         srv_json(out, ",'logprobs':{'refusal':null,'content':");
         srv_write_logprobs(out, job, choice, choice->sent_tokens, srv_token_count(choice));
-        srv_puts(out, "}");
+        kerf_buffer_puts(out, "}");
     } else {
         srv_json(out, ",'logprobs':null");
     }
     srv_openai_close_choice(out, job, choice, ends);
 }
 
-static void write_whole(srv_text *out, srv_job *job) {
+static void write_whole(kerf_buffer *out, srv_job *job) {
     srv_openai_open(out, job, "chatcmpl", "chat.completion");
     for (uint32_t i = 0; i < job->choice_count; i++) write_choice(out, job, &job->choices[i], true);
     srv_openai_close(out, job);
 }
 
-static void write_chunk(srv_text *out, const srv_job *job, srv_choice *choice, bool ends) {
+static void write_chunk(kerf_buffer *out, const srv_job *job, srv_choice *choice, bool ends) {
     srv_openai_open(out, job, "chatcmpl", "chat.completion.chunk");
     write_choice(out, job, choice, ends);
     srv_openai_close_chunk(out, job);
 }
 
 /* Some clients read no text from the chunk that has the reason, so that one is apart. */
-static void write_update(srv_text *out, srv_job *job, srv_choice *choice) {
+static void write_update(kerf_buffer *out, srv_job *job, srv_choice *choice) {
     if (srv_openai_has_news(job, choice) || has_new(choice, KERF_PART_CONTENT) ||
         has_new(choice, KERF_PART_REASONING) || has_new(choice, KERF_PART_CALL))
         write_chunk(out, job, choice, false);
     if (choice->finish) write_chunk(out, job, choice, true);
 }
 
-static void write_end(srv_text *out, srv_job *job) { srv_openai_end(out, job, "chatcmpl", "chat.completion.chunk"); }
+static void write_end(kerf_buffer *out, srv_job *job) { srv_openai_end(out, job, "chatcmpl", "chat.completion.chunk"); }
 
 const srv_api srv_chat_api = {.read = read_request, .whole = write_whole, .update = write_update, .end = write_end};

@@ -12,9 +12,9 @@ static const srv_unsupported unsupported[] = {{"suffix", "\"\""}, {"prompt_embed
 static void read_prompt(srv_job *job, srv_field given, uint32_t flags) {
     srv_prompt *prompt = srv_job_add_prompt(job);
     if (!prompt) return;
-    if (srv_is(given, json_type_string))
+    if (srv_is(given, KERF_JSON_STRING))
         srv_read_text(prompt, job, given, flags);
-    else if (srv_is(given, json_type_array))
+    else if (srv_is(given, KERF_JSON_ARRAY))
         srv_read_ids(&prompt->ids, job, given);
     else
         srv_refuse(given, "must be a string or an array of token ids");
@@ -25,15 +25,15 @@ static void read_prompt(srv_job *job, srv_field given, uint32_t flags) {
     const kerf_status status = kerf_detokenize(&tokens, model, SRV_ITEMS(prompt->ids, int32_t),
                                                SRV_LENGTH(prompt->ids, int32_t), KERF_TEXT_KEEP_SPECIAL, &err);
     if (!srv_check(&job->problem, status, &err)) return;
-    srv_append(&prompt->text, tokens->text, tokens->text_size);
+    kerf_buffer_append(&prompt->text, tokens->text, tokens->text_size);
     kerf_tokens_free(tokens);
 }
 
 static void read_prompts(srv_job *job) {
     const srv_field given = srv_required(srv_member(&job->body, "prompt"));
     const uint32_t flags = srv_bool(srv_member(&job->body, "add_special_tokens"), true) ? 0 : KERF_TOKENIZE_BARE;
-    const size_t count = srv_is(given, json_type_array) ? srv_length(given) : 0;
-    if (count == 0 || !(srv_is(srv_item(&given, 0), json_type_string) || srv_is(srv_item(&given, 0), json_type_array)))
+    const size_t count = srv_is(given, KERF_JSON_ARRAY) ? srv_length(given) : 0;
+    if (count == 0 || !(srv_is(srv_item(&given, 0), KERF_JSON_STRING) || srv_is(srv_item(&given, 0), KERF_JSON_ARRAY)))
         read_prompt(job, given, flags);
     else if (count > SRV_CHOICE_LIMIT)
         srv_refuse(given, "has more prompts than the limit of %d", SRV_CHOICE_LIMIT);
@@ -69,8 +69,8 @@ static size_t spelled(const char *text, size_t left, const char *bytes, size_t s
 }
 
 /* In characters, from the start of the prompt. */
-static void write_offsets(srv_text *out, const srv_job *job, srv_choice *choice, size_t first) {
-    const srv_text *prompt = &choice->prompt->text;
+static void write_offsets(kerf_buffer *out, const srv_job *job, srv_choice *choice, size_t first) {
+    const kerf_buffer *prompt = &choice->prompt->text;
     for (size_t i = first, at = 0; i < srv_token_count(choice); i++) {
         size_t size;
         const char *bytes = kerf_token_bytes(job->server->model, SRV_ITEMS(choice->tokens, srv_token)[i].id, &size);
@@ -86,26 +86,26 @@ static void write_offsets(srv_text *out, const srv_job *job, srv_choice *choice,
     }
 }
 
-static void write_rival(srv_text *out, const srv_job *job, int32_t id, float logprob) {
+static void write_rival(kerf_buffer *out, const srv_job *job, int32_t id, float logprob) {
     srv_json_comma(out);
     srv_write_token(out, job, id);
     srv_json(out, ":%g", logprob);
 }
 
 /* The token itself is always among them. */
-static void write_rivals(srv_text *out, const srv_job *job, const srv_choice *choice, srv_token token) {
+static void write_rivals(kerf_buffer *out, const srv_job *job, const srv_choice *choice, srv_token token) {
     bool is_listed = false;
-    srv_puts(out, "{");
+    kerf_buffer_puts(out, "{");
     for (uint32_t k = 0; k < token.top_count && k < (uint32_t)job->top_logprobs; k++) {
         const kerf_token_value rival = SRV_ITEMS(choice->top, kerf_token_value)[token.top_start + k];
         write_rival(out, job, rival.token, rival.value);
         is_listed |= rival.token == token.id;
     }
     if (!is_listed) write_rival(out, job, token.id, token.logprob);
-    srv_puts(out, "}");
+    kerf_buffer_puts(out, "}");
 }
 
-static void write_logprobs(srv_text *out, const srv_job *job, srv_choice *choice) {
+static void write_logprobs(kerf_buffer *out, const srv_job *job, srv_choice *choice) {
     const srv_token *tokens = SRV_ITEMS(choice->tokens, srv_token);
     const size_t count = srv_token_count(choice);
     const size_t first = choice->announced || job->echo ? choice->sent_tokens : choice->scored;
@@ -120,13 +120,13 @@ static void write_logprobs(srv_text *out, const srv_job *job, srv_choice *choice
     for (size_t i = first; i < count && !out->failed; i++) {
         srv_json_comma(out);
         if (i == 0 && choice->scored > 0)
-            srv_puts(out, "null");
+            kerf_buffer_puts(out, "null");
         else
             write_rivals(out, job, choice, tokens[i]);
     }
     srv_json(out, "],'text_offset':[");
     write_offsets(out, job, choice, first);
-    srv_puts(out, "]}");
+    kerf_buffer_puts(out, "]}");
 }
 
 /* There is one part, unless a model reasons before it fills a schema. This API has no place for that. */
@@ -135,9 +135,9 @@ static srv_part *content_of(const srv_choice *choice) {
     return last && last->kind == KERF_PART_CONTENT ? last : NULL;
 }
 
-static void write_choice(srv_text *out, const srv_job *job, srv_choice *choice) {
+static void write_choice(kerf_buffer *out, const srv_job *job, srv_choice *choice) {
     srv_part none = {0}, *part = content_of(choice) ? content_of(choice) : &none;
-    const srv_text *echo = job->echo && !choice->announced ? &choice->prompt->text : &none.text;
+    const kerf_buffer *echo = job->echo && !choice->announced ? &choice->prompt->text : &none.text;
     srv_json_comma(out);
     srv_json(out, "{'index':%u,'text':'%.*s%.*s','logprobs':", choice->index, (int)echo->size, srv_string(echo),
              (int)(part->text.size - part->sent), srv_string(&part->text) + part->sent);
@@ -145,17 +145,17 @@ static void write_choice(srv_text *out, const srv_job *job, srv_choice *choice) 
     if (job->top_logprobs >= 0)
         write_logprobs(out, job, choice);
     else
-        srv_puts(out, "null");
+        kerf_buffer_puts(out, "null");
     srv_openai_close_choice(out, job, choice, choice->finish != KERF_FINISH_NONE);
 }
 
-static void write_whole(srv_text *out, srv_job *job) {
+static void write_whole(kerf_buffer *out, srv_job *job) {
     srv_openai_open(out, job, "cmpl", "text_completion");
     for (uint32_t i = 0; i < job->choice_count; i++) write_choice(out, job, &job->choices[i]);
     srv_openai_close(out, job);
 }
 
-static void write_update(srv_text *out, srv_job *job, srv_choice *choice) {
+static void write_update(kerf_buffer *out, srv_job *job, srv_choice *choice) {
     const srv_part *part = content_of(choice);
     if (!choice->finish && !srv_openai_has_news(job, choice) && (!part || part->sent == part->text.size)) return;
     srv_openai_open(out, job, "cmpl", "text_completion");
@@ -163,7 +163,7 @@ static void write_update(srv_text *out, srv_job *job, srv_choice *choice) {
     srv_openai_close_chunk(out, job);
 }
 
-static void write_end(srv_text *out, srv_job *job) { srv_openai_end(out, job, "cmpl", "text_completion"); }
+static void write_end(kerf_buffer *out, srv_job *job) { srv_openai_end(out, job, "cmpl", "text_completion"); }
 
 const srv_api srv_completions_api = {
     .read = read_request, .whole = write_whole, .update = write_update, .end = write_end};

@@ -7,10 +7,10 @@
 static const char *const template_keys[] = {"tools", "chat_template_kwargs", "reasoning_effort",
                                             "add_generation_prompt"};
 
-void srv_copy_member(srv_text *out, const char *key, srv_field field) {
+void srv_copy_member(kerf_buffer *out, const char *key, srv_field field) {
     if (!field.value) return;
     srv_json(out, ",'%s':", key);
-    srv_json_value(out, field.value);
+    kerf_json_write(out, field.value);
 }
 
 static bool has_role(const srv_field *message, const char *role) {
@@ -21,9 +21,9 @@ static bool is_system(const srv_field *message) {
     return has_role(message, "system") || has_role(message, "developer");
 }
 
-static void copy_content(srv_text *out, const srv_field *message) {
+static void copy_content(kerf_buffer *out, const srv_field *message) {
     const srv_field content = srv_member(message, "content");
-    if (!srv_is(content, json_type_array)) {
+    if (!srv_is(content, KERF_JSON_ARRAY)) {
         srv_copy_string(out, content);
         return;
     }
@@ -33,39 +33,39 @@ static void copy_content(srv_text *out, const srv_field *message) {
     }
 }
 
-static void write_joined_system(srv_text *out, const srv_field *messages, size_t count) {
-    srv_text text = {0};
+static void write_joined_system(kerf_buffer *out, const srv_field *messages, size_t count) {
+    kerf_buffer text = {0};
     for (size_t i = 0; i < count; i++) {
         const srv_field message = srv_item(messages, i);
         if (!is_system(&message)) continue;
-        if (text.size) srv_puts(&text, "\n\n");
+        if (text.size) kerf_buffer_puts(&text, "\n\n");
         copy_content(&text, &message);
     }
     srv_json(out, "{'role':'system','content':'%.*s'}", (int)text.size, srv_string(&text));
     out->failed |= text.failed;
-    srv_text_free(&text);
+    kerf_buffer_free(&text);
 }
 
 /* Renders the first `count` messages. */
 static kerf_status render(kerf_tokens **tokens, const srv_job *job, const srv_field *messages, size_t count,
                           bool joins_system, kerf_error *err) {
-    srv_text request = {0};
+    kerf_buffer request = {0};
     srv_json(&request, "{'messages':[");
     if (joins_system) write_joined_system(&request, messages, count);
     for (size_t i = 0; i < count; i++) {
         const srv_field message = srv_item(messages, i);
         if (joins_system && is_system(&message)) continue;
         srv_json_comma(&request);
-        srv_json_value(&request, message.value);
+        kerf_json_write(&request, message.value);
     }
-    srv_puts(&request, "]");
-    for (size_t i = 0; i < SRV_COUNT(template_keys); i++)
+    kerf_buffer_puts(&request, "]");
+    for (size_t i = 0; i < KERF_COUNT(template_keys); i++)
         srv_copy_member(&request, template_keys[i], srv_member(messages->parent, template_keys[i]));
-    srv_puts(&request, "}");
+    kerf_buffer_puts(&request, "}");
     if (request.failed) srv_fail_memory(messages->problem);
     const kerf_status status = kerf_tokenize_chat_within(tokens, job->server->model, srv_string(&request), request.size,
                                                          job->server->config.template_time, job->context, err);
-    srv_text_free(&request);
+    kerf_buffer_free(&request);
     return status;
 }
 
@@ -82,32 +82,33 @@ static void add_opening_words(srv_job *job, srv_prompt *prompt, srv_field messag
     if (!has_role(&message, "assistant")) srv_refuse(message, "must be the assistant's, to be continued");
     const srv_field calls = srv_member(&message, "tool_calls");
     if (srv_length(calls) > 0) srv_refuse(calls, "cannot be continued");
-    srv_text words = {0};
+    kerf_buffer words = {0};
     copy_content(&words, &message);
-    message.value = json_object_new_string_len(srv_string(&words), (int)words.size);
+    if (words.failed) srv_fail_memory(&job->problem);
+    message.value = &(kerf_json){KERF_JSON_STRING, .size = (uint32_t)words.size, .text = srv_string(&words)};
     srv_read_text(prompt, job, message, KERF_TOKENIZE_BARE | KERF_TOKENIZE_PLAIN);
     job->options.text_flags |= KERF_TEXT_CONTINUES;
-    json_object_put(message.value);
-    srv_text_free(&words);
+    kerf_buffer_free(&words);
 }
 
-static void prepare_to_continue(const srv_field *chat) {
+static srv_field prepare_to_continue(srv_job *job, const srv_field *chat) {
+    srv_accept(chat, (const char *[]){"tools", "chat_template_kwargs", "add_generation_prompt", NULL});
     /* Clients that continue a message switch this off, but here it is what opens the turn. */
-    json_object_object_del(chat->value, "add_generation_prompt");
+    kerf_json *changed = kerf_json_without(&job->json, chat->value, "add_generation_prompt");
     /* Some templates open the turn inside a thinking block, where the words would be taken for reasoning. */
-    if (srv_member(chat, "reasoning_effort").value) return;
-    json_object *none = json_object_new_string("none");
-    if (none && json_object_object_add(chat->value, "reasoning_effort", none) == 0) return;
-    json_object_put(none);
-    srv_fail_memory(chat->problem);
+    if (!srv_member(chat, "reasoning_effort").value)
+        kerf_json_put(&job->json, changed, "reasoning_effort", kerf_json_new_string(&job->json, "none"));
+    if (job->json.failed) srv_fail_memory(chat->problem);
+    return (srv_field){.value = changed, .problem = chat->problem};
 }
 
 void srv_read_conversation(srv_job *job, const srv_field *chat) {
-    const srv_field messages = srv_required(srv_member(chat, "messages"));
+    srv_field messages = srv_required(srv_member(chat, "messages"));
     const bool continues = srv_bool(srv_member(chat, "continue_final_message"), false) && srv_length(messages) > 0;
     const size_t count = srv_length(messages) - continues;
     srv_prompt *prompt = srv_job_add_prompt(job);
-    if (continues) prepare_to_continue(chat);
+    const srv_field root = continues ? prepare_to_continue(job, chat) : *chat;
+    messages.parent = &root;
     if (job->problem.status) return;
     kerf_tokens *tokens;
     kerf_error err;
@@ -116,21 +117,21 @@ void srv_read_conversation(srv_job *job, const srv_field *chat) {
     if (status == KERF_E_TEMPLATE && has_late_system(&messages, count))
         status = render(&tokens, job, &messages, count, true, &err);
     if (!srv_check(&job->problem, status, &err)) return;
-    srv_append(&prompt->ids, tokens->ids, tokens->count * sizeof *tokens->ids);
-    srv_append(&prompt->text, tokens->text, tokens->text_size);
+    kerf_buffer_append(&prompt->ids, tokens->ids, tokens->count * sizeof *tokens->ids);
+    kerf_buffer_append(&prompt->text, tokens->text, tokens->text_size);
     kerf_tokens_free(tokens);
     if (continues) add_opening_words(job, prompt, srv_item(&messages, count));
 }
 
-static void read_format(srv_text *schema, srv_field format) {
+static void read_format(kerf_buffer *schema, srv_field format) {
     if (!format.value) return;
     const srv_field type = srv_required(srv_member(&format, "type")), wrapper = srv_member(&format, "json_schema");
     const char *name = srv_name(type, "text");
     const srv_field beside = srv_member(&format, "schema"); /* as llama.cpp's clients give it */
     if (strcmp(name, "json_schema") == 0)
-        srv_json_value(schema, (beside.value ? beside : srv_required(srv_member(&wrapper, "schema"))).value);
+        kerf_json_write(schema, (beside.value ? beside : srv_required(srv_member(&wrapper, "schema"))).value);
     else if (strcmp(name, "json_object") == 0 && beside.value)
-        srv_json_value(schema, beside.value);
+        kerf_json_write(schema, beside.value);
     else if (strcmp(name, "json_object") == 0)
         srv_json(schema, "{'type':'object'}");
     else if (strcmp(name, "text") != 0)
@@ -140,7 +141,7 @@ static void read_format(srv_text *schema, srv_field format) {
 /* Returns whether the model may call tools. */
 static bool read_tool_choice(kerf_structure_options *options, srv_field choice, bool has_tools) {
     const char *mode = "required";
-    if (srv_is(choice, json_type_object)) {
+    if (srv_is(choice, KERF_JSON_OBJECT)) {
         const srv_field function = srv_required(srv_member(&choice, "function"));
         options->tool_name = srv_name(srv_required(srv_member(&function, "name")), NULL);
     } else {
@@ -168,12 +169,12 @@ static void compile(srv_job *job, kerf_structure_options options) {
 
 void srv_read_structure(srv_job *job, const srv_field *chat) {
     kerf_structure_options options = {.size = sizeof options};
-    srv_text schema = {0}, tools = {0};
+    kerf_buffer schema = {0}, tools = {0};
     const srv_field list = srv_member(chat, "tools");
     const bool parallel = srv_bool(srv_member(chat, "parallel_tool_calls"), true);
     read_format(&schema, srv_member(chat, "response_format"));
     if (read_tool_choice(&options, srv_member(chat, "tool_choice"), srv_length(list) > 0)) {
-        srv_json_value(&tools, list.value);
+        kerf_json_write(&tools, list.value);
         if (!parallel) options.flags |= KERF_STRUCTURE_ONE_CALL;
     }
     if (job->options.text_flags & KERF_TEXT_CONTINUES && (schema.size || options.flags & KERF_STRUCTURE_CALL_REQUIRED))
@@ -182,6 +183,6 @@ void srv_read_structure(srv_job *job, const srv_field *chat) {
     options.schema = schema.data, options.schema_size = schema.size;
     options.tools = tools.data, options.tools_size = tools.size;
     if (!job->problem.status) compile(job, options);
-    srv_text_free(&schema);
-    srv_text_free(&tools);
+    kerf_buffer_free(&schema);
+    kerf_buffer_free(&tools);
 }

@@ -11,6 +11,6 @@ void srv_read_conversation(srv_job *job, const srv_field *chat);
 void srv_read_structure(srv_job *job, const srv_field *chat);
 
 /* Writes `,"key":value` unless the field is absent. */
-void srv_copy_member(srv_text *out, const char *key, srv_field field);
+void srv_copy_member(kerf_buffer *out, const char *key, srv_field field);
 
 #endif

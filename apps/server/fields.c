@@ -56,44 +56,55 @@ bool srv_refuse(srv_field field, const char *format, ...) {
     return srv_fail(problem, 400, NULL, "%s %s", problem->param, cause);
 }
 
-static bool has_type(srv_field field, json_type type, const char *wanted) {
+static bool has_type(srv_field field, kerf_json_type type, const char *wanted) {
     return field.value && (srv_is(field, type) || srv_refuse(field, "must be %s", wanted));
 }
 
-/* The root's user data is an object of its known keys. */
-static void free_marks(json_object *root, void *marks) { (void)root, json_object_put(marks); }
-
-static void mark_known(json_object *root, const char *key) {
-    if (!json_object_object_get_ex(root, key, NULL)) return;
-    if (!json_object_get_userdata(root)) json_object_set_userdata(root, json_object_new_object(), free_marks);
-    if (json_object_get_userdata(root)) json_object_object_add(json_object_get_userdata(root), key, NULL);
+srv_field srv_parse(kerf_json_doc *doc, const kerf_buffer *body, srv_problem *problem) {
+    srv_field root = {.problem = problem};
+    kerf_error err;
+    const kerf_json *value = NULL;
+    const kerf_status status = body->failed
+                                   ? kerf_fail_memory(&err)
+                                   : kerf_json_parse_strict(&value, doc, body->data, body->size, "the body", &err);
+    if (doc->parsed > KERF_JSON_VALUE_LIMIT) srv_fail(problem, 413, NULL, "%s", err.message);
+    if (!srv_check(problem, status, &err)) return root;
+    root.known = KERF_ARENA_NEW(&doc->arena, bool, kerf_json_count(value));
+    if (!root.known)
+        srv_fail_memory(problem);
+    else if (!kerf_json_is(value, KERF_JSON_OBJECT))
+        srv_fail(problem, 400, NULL, "the body must be one JSON object");
+    else
+        root.value = value;
+    return root;
 }
 
 srv_field srv_member(const srv_field *parent, const char *key) {
     srv_field member = {.parent = parent, .key = key, .problem = parent->problem};
-    if (!has_type(*parent, json_type_object, "an object")) return member;
-    member.value = json_object_object_get(parent->value, key);
-    if (!parent->parent) mark_known(parent->value, key);
+    if (!has_type(*parent, KERF_JSON_OBJECT, "an object")) return member;
+    const kerf_json_member *found = kerf_json_find(parent->value, key);
+    if (found) member.value = found->value;
+    if (found && parent->known) parent->known[found - parent->value->members] = true;
     return member;
 }
 
 srv_field srv_item(const srv_field *list, size_t index) {
-    return (srv_field){json_object_array_get_idx(list->value, index), list, NULL, index, list->problem};
+    return (srv_field){kerf_json_at(list->value, index), list, NULL, index, list->problem, NULL};
 }
 
 size_t srv_length(srv_field list) {
-    return has_type(list, json_type_array, "an array") ? json_object_array_length(list.value) : 0;
+    return has_type(list, KERF_JSON_ARRAY, "an array") ? kerf_json_count(list.value) : 0;
 }
 
 bool srv_bool(srv_field field, bool absent) {
-    return has_type(field, json_type_boolean, "true or false") ? json_object_get_boolean(field.value) : absent;
+    return has_type(field, KERF_JSON_BOOLEAN, "true or false") ? kerf_json_is_true(field.value) : absent;
 }
 
 int64_t srv_integer(srv_field field, int64_t least, int64_t most, int64_t absent) {
     if (!field.value) return absent;
-    const double real = srv_is(field, json_type_double) ? json_object_get_double(field.value) : NAN;
-    if (srv_is(field, json_type_int) || (fabs(real) <= 0x1p53 && real == floor(real))) {
-        const int64_t value = json_object_get_int64(field.value);
+    const double real = srv_is(field, KERF_JSON_REAL) ? kerf_json_number(field.value) : NAN;
+    if (srv_is(field, KERF_JSON_INTEGER) || (fabs(real) <= 0x1p53 && real == floor(real))) {
+        const int64_t value = kerf_json_int64(field.value);
         if (value >= least && value <= most) return value;
     }
     srv_refuse(field, "must be an integer from %" PRId64 " to %" PRId64, least, most);
@@ -102,17 +113,17 @@ int64_t srv_integer(srv_field field, int64_t least, int64_t most, int64_t absent
 
 double srv_real(srv_field field, double least, double most, double absent) {
     if (!field.value) return absent;
-    const bool is_number = srv_is(field, json_type_int) || srv_is(field, json_type_double);
-    const double value = is_number ? json_object_get_double(field.value) : NAN;
+    const bool is_number = srv_is(field, KERF_JSON_INTEGER) || srv_is(field, KERF_JSON_REAL);
+    const double value = is_number ? kerf_json_number(field.value) : NAN;
     if (value >= least && value <= most) return value;
     srv_refuse(field, "must be a number from %g to %g", least, most);
     return absent;
 }
 
 const char *srv_name(srv_field field, const char *absent) {
-    if (!has_type(field, json_type_string, "a string")) return absent;
-    const char *name = json_object_get_string(field.value);
-    if (strlen(name) == (size_t)json_object_get_string_len(field.value)) return name;
+    if (!has_type(field, KERF_JSON_STRING, "a string")) return absent;
+    const char *name = kerf_json_text(field.value);
+    if (strlen(name) == kerf_json_size(field.value)) return name;
     srv_refuse(field, "must not have a NUL");
     return absent;
 }
@@ -122,17 +133,17 @@ srv_field srv_required(srv_field field) {
     return field;
 }
 
-void srv_copy_string(srv_text *out, srv_field field) {
-    if (has_type(srv_required(field), json_type_string, "a string"))
-        srv_append(out, json_object_get_string(field.value), (size_t)json_object_get_string_len(field.value));
+void srv_copy_string(kerf_buffer *out, srv_field field) {
+    if (has_type(srv_required(field), KERF_JSON_STRING, "a string"))
+        kerf_buffer_append(out, kerf_json_text(field.value), kerf_json_size(field.value));
 }
 
 static bool is_neutral(srv_field field, const char *neutral) {
-    json_object *wanted = json_tokener_parse(neutral);
-    const bool are_numbers = srv_is(field, json_type_double) && json_object_is_type(wanted, json_type_int);
-    const bool same = are_numbers ? json_object_get_double(field.value) == json_object_get_double(wanted)
-                                  : json_object_equal(field.value, wanted);
-    json_object_put(wanted);
+    kerf_json_doc doc = {0};
+    const kerf_json *wanted = NULL;
+    if (kerf_json_parse(&wanted, &doc, neutral, strlen(neutral), "", NULL) != KERF_OK) srv_fail_memory(field.problem);
+    const bool same = kerf_json_equal(field.value, wanted);
+    kerf_json_doc_free(&doc);
     return same;
 }
 
@@ -151,18 +162,13 @@ void srv_accept(const srv_field *root, const char *const *keys) {
     for (; *keys; keys++) srv_member(root, *keys);
 }
 
-void srv_forget(const srv_field *root, const char *key) {
-    if (json_object_object_get_ex(json_object_get_userdata(root->value), key, NULL))
-        json_object_object_del(root->value, key);
-}
-
-void srv_list_unknown(srv_text *out, const srv_field *root) {
+void srv_list_unknown(kerf_buffer *out, const srv_field *root) {
     static const char safe[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
-    json_object *marks = json_object_get_userdata(root->value);
-    json_object_object_foreach(root->value, key, value) {
-        if (!value || out->size > UNKNOWN_LIST_LIMIT || json_object_object_get_ex(marks, key, NULL)) continue;
-        if (out->size) srv_puts(out, ", ");
-        for (size_t i = 0; key[i] && i < UNKNOWN_NAME_LIMIT; i++)
-            srv_append(out, strchr(safe, key[i]) ? key + i : "?", 1);
+
+    KERF_JSON_EACH(member, root->value) {
+        if (!member->value || out->size > UNKNOWN_LIST_LIMIT || root->known[member - root->value->members]) continue;
+        if (out->size) kerf_buffer_puts(out, ", ");
+        for (size_t i = 0; member->key[i] && i < UNKNOWN_NAME_LIMIT; i++)
+            kerf_buffer_append(out, strchr(safe, member->key[i]) ? member->key + i : "?", 1);
     }
 }

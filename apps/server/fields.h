@@ -13,7 +13,7 @@ typedef struct {
 } srv_problem;
 
 /* Each returns false. srv_refuse gives a 400 whose message starts with the field's name. */
-bool srv_fail(srv_problem *problem, unsigned status, const char *code, const char *format, ...) SRV_PRINTF(4, 5);
+bool srv_fail(srv_problem *problem, unsigned status, const char *code, const char *format, ...) KERF_PRINTF(4, 5);
 bool srv_fail_memory(srv_problem *problem);
 
 /* True for KERF_OK; else records the library's error. */
@@ -21,20 +21,24 @@ bool srv_check(srv_problem *problem, kerf_status status, const kerf_error *err);
 
 /* A value and its place in the request. It must not outlive its parent. A null counts as absent. */
 typedef struct srv_field {
-    json_object *value;
+    const kerf_json *value;
     const struct srv_field *parent;
     const char *key; /* NULL for the root and for a list's item */
     size_t index;
     srv_problem *problem;
+    bool *known; /* of a request's root: for each member, whether anything has asked for it */
 } srv_field;
 
-bool srv_refuse(srv_field field, const char *format, ...) SRV_PRINTF(2, 3);
+/* The root of a request's body, which must be one JSON object. */
+srv_field srv_parse(kerf_json_doc *doc, const kerf_buffer *body, srv_problem *problem);
+
+bool srv_refuse(srv_field field, const char *format, ...) KERF_PRINTF(2, 3);
 
 /* A parent that is present but no object is refused. Asking for a member of the root marks it as known. */
 srv_field srv_member(const srv_field *parent, const char *key);
 srv_field srv_item(const srv_field *list, size_t index);
 
-static inline bool srv_is(srv_field field, json_type type) { return json_object_is_type(field.value, type); }
+static inline bool srv_is(srv_field field, kerf_json_type type) { return kerf_json_is(field.value, type); }
 
 /* Each refuses another type or a value out of range, and then gives what it gives for an absent field. */
 size_t srv_length(srv_field list);
@@ -45,7 +49,7 @@ const char *srv_name(srv_field field, const char *absent); /* a string without N
 srv_field srv_required(srv_field field);
 
 /* Appends a required string, which may hold NUL. */
-void srv_copy_string(srv_text *out, srv_field field);
+void srv_copy_string(kerf_buffer *out, srv_field field);
 
 /* What kerf cannot honour, unless its value is `neutral`, in JSON. A list of these ends with a zeroed row. */
 typedef struct {
@@ -57,10 +61,7 @@ void srv_refuse_unsupported(const srv_field *object, const srv_unsupported *fiel
 /* Marks members of the root that cannot change a reply. `keys` ends with NULL. */
 void srv_accept(const srv_field *root, const char *const *keys);
 
-/* Frees a member of the root, if it has been read. No field of it may be used again. */
-void srv_forget(const srv_field *root, const char *key);
-
 /* Lists the members of the root that nothing asked for, in a form that is safe in a header. */
-void srv_list_unknown(srv_text *out, const srv_field *root);
+void srv_list_unknown(kerf_buffer *out, const srv_field *root);
 
 #endif

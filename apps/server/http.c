@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "guard.h"
-#include "parse.h"
 #include "routes.h"
 
 enum {
@@ -23,11 +22,11 @@ typedef struct {
     const srv_route *route;
     const char *origin; /* NULL unless it is allowed */
     bool is_preflight, is_answered, has_ended;
-    srv_text body;
+    kerf_buffer body;
     size_t received;
     uint64_t checked_ns;
     /* A stream makes nothing more until this is sent, so a slow reader holds one event's text and no more. */
-    srv_text output;
+    kerf_buffer output;
     size_t sent;
 } exchange;
 
@@ -152,7 +151,7 @@ static enum MHD_Result respond_whole(exchange *self) {
         const bool is_anthropic =
             strncmp(job->path, "/v1/messages", strlen("/v1/messages")) == 0 || header(self, "Anthropic-Version");
         srv_job_cancel(job);
-        srv_text_free(&self->output);
+        kerf_buffer_free(&self->output);
         (is_anthropic ? srv_anthropic_error : srv_openai_error)(&self->output, &job->problem);
         type = NULL;
     }
@@ -166,8 +165,8 @@ static bool start(exchange *self) {
     srv_job *job = &self->job;
     if (job->problem.status || self->is_preflight) return false;
     const srv_api *api = self->route->api;
-    if (api->read) job->body.value = srv_parse(&self->body, &job->problem);
-    srv_text_free(&self->body);
+    if (api->read) job->body = srv_parse(&job->json, &self->body, &job->problem);
+    kerf_buffer_free(&self->body);
     if (api->read && job->body.value) api->read(job);
     return !job->problem.status && (!api->update || srv_job_submit(job));
 }
@@ -210,7 +209,7 @@ enum MHD_Result srv_on_request(void *user, struct MHD_Connection *connection, co
     if (*upload_size > 0) {
         self->received += *upload_size;
         if (!weigh(self, self->received)) return MHD_NO;
-        if (!self->job.problem.status) srv_append(&self->body, upload, *upload_size);
+        if (!self->job.problem.status) kerf_buffer_append(&self->body, upload, *upload_size);
         *upload_size = 0;
         return MHD_YES;
     }
@@ -224,17 +223,17 @@ enum MHD_Result srv_on_request(void *user, struct MHD_Connection *connection, co
 static void log_exchange(const exchange *self, unsigned status) {
     const srv_job *job = &self->job;
     const kerf_sampling *sampling = &job->sampling;
-    srv_text line = {0};
-    srv_printf(&line, "%u %s in %.0f ms", status, self->route ? self->route->path : "-",
-               (double)(srv_now_ns() - job->arrived_ns) * 1e-6);
+    kerf_buffer line = {0};
+    kerf_buffer_printf(&line, "%u %s in %.0f ms", status, self->route ? self->route->path : "-",
+                       (double)(srv_now_ns() - job->arrived_ns) * 1e-6);
     if (job->usage.prompt + job->usage.generated > 0)
-        srv_printf(
+        kerf_buffer_printf(
             &line,
             ": %u prompt tokens (%u cached), %u generated; temperature %g, top_k %d, top_p %g, min_p %g, seed %llu",
             job->usage.prompt, job->usage.cached, job->usage.generated, sampling->temperature, (int)sampling->top_k,
             sampling->top_p, sampling->min_p, (unsigned long long)sampling->seed);
     job->server->config.log(NULL, KERF_LOG_INFO, srv_string(&line));
-    srv_text_free(&line);
+    kerf_buffer_free(&line);
 }
 
 void srv_on_completed(void *user, struct MHD_Connection *connection, void **slot,
@@ -248,8 +247,8 @@ void srv_on_completed(void *user, struct MHD_Connection *connection, void **slot
     server->metrics.responses[status]++;
     if (server->config.log) log_exchange(self, status);
     srv_job_free(&self->job);
-    srv_text_free(&self->body);
-    srv_text_free(&self->output);
+    kerf_buffer_free(&self->body);
+    kerf_buffer_free(&self->output);
     free(self);
     *slot = NULL;
     server->open_requests--;

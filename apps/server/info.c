@@ -6,7 +6,7 @@
 #include "settings.h"
 
 /* With the members of both OpenAI's and Anthropic's form. */
-static void write_model(srv_text *out, const srv_server *server) {
+static void write_model(kerf_buffer *out, const srv_server *server) {
     const kerf_sampling *sampling = kerf_model_describe(server->model)->sampling;
     const kerf_engine_info *info = kerf_engine_describe(server->engine);
     const time_t started = server->started;
@@ -24,14 +24,14 @@ static void write_model(srv_text *out, const srv_server *server) {
              sampling->repetition_penalty, sampling->presence_penalty, sampling->frequency_penalty);
 }
 
-static void write_models(srv_text *out, srv_job *job) {
+static void write_models(kerf_buffer *out, srv_job *job) {
     const char *name = job->server->config.name;
     srv_json(out, "{'object':'list','has_more':false,'first_id':'%s','last_id':'%s','data':[", name, name);
     write_model(out, job->server);
-    srv_puts(out, "]}");
+    kerf_buffer_puts(out, "]}");
 }
 
-static void write_named_model(srv_text *out, srv_job *job) {
+static void write_named_model(kerf_buffer *out, srv_job *job) {
     const char *name = job->server->config.name;
     if (strcmp(job->path + strlen("/v1/models/"), name) != 0)
         srv_fail(&job->problem, 404, "model_not_found", "this server's model is '%s'", name);
@@ -51,12 +51,12 @@ static void read_tokenize(srv_job *job) {
     if (prompt) srv_read_text(prompt, job, content.value ? content : srv_member(body, "prompt"), flags);
 }
 
-static void write_tokens(srv_text *out, srv_job *job) {
+static void write_tokens(kerf_buffer *out, srv_job *job) {
     const srv_prompt *prompt = SRV_ITEMS(job->prompts, srv_prompt);
     srv_json(out, "{'count':%zu,'max_model_len':%u,'text':'%.*s','tokens':", SRV_LENGTH(prompt->ids, int32_t),
              kerf_engine_describe(job->server->engine)->context, (int)prompt->text.size, srv_string(&prompt->text));
     srv_write_ids(out, &prompt->ids);
-    srv_puts(out, "}");
+    kerf_buffer_puts(out, "}");
     out->failed |= prompt->ids.failed || prompt->text.failed;
 }
 
@@ -66,8 +66,8 @@ static void read_detokenize(srv_job *job) {
     if (prompt) srv_read_ids(&prompt->ids, job, srv_member(&job->body, "tokens"));
 }
 
-static void write_text(srv_text *out, srv_job *job) {
-    const srv_text *ids = &SRV_ITEMS(job->prompts, srv_prompt)->ids;
+static void write_text(kerf_buffer *out, srv_job *job) {
+    const kerf_buffer *ids = &SRV_ITEMS(job->prompts, srv_prompt)->ids;
     kerf_tokens *tokens;
     kerf_error err;
     const kerf_status status = kerf_detokenize(&tokens, job->server->model, SRV_ITEMS(*ids, int32_t),
@@ -78,7 +78,7 @@ static void write_text(srv_text *out, srv_job *job) {
     kerf_tokens_free(tokens);
 }
 
-static void write_health(srv_text *out, srv_job *job) { (void)job, srv_json(out, "{'status':'ok'}"); }
+static void write_health(kerf_buffer *out, srv_job *job) { (void)job, srv_json(out, "{'status':'ok'}"); }
 
 const srv_api srv_models_api = {.whole = write_models};
 const srv_api srv_model_api = {.whole = write_named_model};

@@ -5,8 +5,6 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "parse.h"
-
 enum { WAIT_MS = 50 };
 
 static void make_id(char *id, size_t capacity) {
@@ -31,11 +29,11 @@ void srv_job_init(srv_job *job, srv_server *server) {
 }
 
 void srv_job_ignore(srv_job *job, const char *name) {
-    srv_printf(&job->ignored, "%s%s", job->ignored.size ? ", " : "", name);
+    kerf_buffer_printf(&job->ignored, "%s%s", job->ignored.size ? ", " : "", name);
 }
 
 srv_prompt *srv_job_add_prompt(srv_job *job) {
-    srv_append(&job->prompts, &(srv_prompt){0}, sizeof(srv_prompt));
+    kerf_buffer_append(&job->prompts, &(srv_prompt){0}, sizeof(srv_prompt));
     if (job->prompts.failed) return srv_fail_memory(&job->problem), NULL;
     return SRV_ITEMS(job->prompts, srv_prompt) + SRV_LENGTH(job->prompts, srv_prompt) - 1;
 }
@@ -101,13 +99,13 @@ static bool add_piece(srv_choice *choice, const kerf_part *piece) {
     if (!part || part->kind != kind || starts_call) {
         const srv_part fresh = {
             .kind = kind, .call = piece->call, .first_token = part ? srv_token_count(choice) - 1 : 0};
-        srv_append(&choice->parts, &fresh, sizeof fresh);
+        kerf_buffer_append(&choice->parts, &fresh, sizeof fresh);
         part = srv_last_part(choice);
         if (!part || choice->parts.failed) return false;
         make_id(part->id, sizeof part->id);
         choice->calls += starts_call;
     }
-    srv_append(starts_call ? &part->name : &part->text, piece->text, piece->text_size);
+    kerf_buffer_append(starts_call ? &part->name : &part->text, piece->text, piece->text_size);
     return !part->name.failed && !part->text.failed;
 }
 
@@ -128,8 +126,8 @@ static void add_text(srv_job *job, srv_choice *choice, const kerf_event *event) 
 static void add_token(srv_job *job, srv_choice *choice, const kerf_event *event) {
     const srv_token token = {event->token, event->logprob, (uint32_t)SRV_LENGTH(choice->top, kerf_token_value),
                              event->top_count};
-    srv_append(&choice->tokens, &token, sizeof token);
-    srv_append(&choice->top, event->top, event->top_count * sizeof *event->top);
+    kerf_buffer_append(&choice->tokens, &token, sizeof token);
+    kerf_buffer_append(&choice->top, event->top, event->top_count * sizeof *event->top);
     if (choice->tokens.failed || choice->top.failed) srv_fail_memory(&job->problem);
 }
 
@@ -184,9 +182,9 @@ srv_choice *srv_job_advance(srv_job *job) {
 }
 
 bool srv_call_is_whole(const srv_part *part) {
-    json_object *arguments = srv_parse(&part->text, &(srv_problem){0});
-    const bool is_whole = arguments;
-    json_object_put(arguments);
+    kerf_json_doc doc = {0};
+    const bool is_whole = srv_parse(&doc, &part->text, &(srv_problem){0}).value;
+    kerf_json_doc_free(&doc);
     return is_whole;
 }
 
@@ -204,12 +202,12 @@ static void free_choice(srv_choice *choice) {
     kerf_request_free(choice->request);
     kerf_parser_free(choice->parser);
     for (size_t i = 0; i < srv_part_count(choice); i++) {
-        srv_text_free(&srv_part_at(choice, i)->text);
-        srv_text_free(&srv_part_at(choice, i)->name);
+        kerf_buffer_free(&srv_part_at(choice, i)->text);
+        kerf_buffer_free(&srv_part_at(choice, i)->name);
     }
-    srv_text_free(&choice->parts);
-    srv_text_free(&choice->tokens);
-    srv_text_free(&choice->top);
+    kerf_buffer_free(&choice->parts);
+    kerf_buffer_free(&choice->tokens);
+    kerf_buffer_free(&choice->top);
 }
 
 void srv_job_free(srv_job *job) {
@@ -217,12 +215,12 @@ void srv_job_free(srv_job *job) {
     for (uint32_t i = 0; i < job->choice_count; i++) free_choice(&job->choices[i]);
     free(job->choices);
     for (size_t i = 0; i < SRV_LENGTH(job->prompts, srv_prompt); i++) {
-        srv_text_free(&SRV_ITEMS(job->prompts, srv_prompt)[i].ids);
-        srv_text_free(&SRV_ITEMS(job->prompts, srv_prompt)[i].text);
+        kerf_buffer_free(&SRV_ITEMS(job->prompts, srv_prompt)[i].ids);
+        kerf_buffer_free(&SRV_ITEMS(job->prompts, srv_prompt)[i].text);
     }
-    srv_text_free(&job->prompts);
-    srv_text_free(&job->bias);
-    srv_text_free(&job->ignored);
+    kerf_buffer_free(&job->prompts);
+    kerf_buffer_free(&job->bias);
+    kerf_buffer_free(&job->ignored);
     kerf_structure_free(job->structure);
-    json_object_put(job->body.value);
+    kerf_json_doc_free(&job->json);
 }

@@ -7,19 +7,19 @@
 
 enum { SRV_CHOICE_LIMIT = 1024, SRV_N_LIMIT = 128, SRV_TOP_LOGPROBS_LIMIT = 20, SRV_CLIENT_GONE = 499 };
 
-/* An array kept in a srv_text. */
+/* An array kept in a kerf_buffer. */
 #define SRV_ITEMS(text, type) ((type *)(text).data)
 #define SRV_LENGTH(text, type) ((text).size / sizeof(type))
 
 typedef struct {
-    srv_text ids; /* int32_t */
-    srv_text text;
+    kerf_buffer ids; /* int32_t */
+    kerf_buffer text;
 } srv_prompt;
 
 /* A stretch of content or reasoning, or a call, whose text is its arguments. */
 typedef struct {
     kerf_part_kind kind;
-    srv_text text, name;
+    kerf_buffer text, name;
     uint32_t call;
     size_t first_token;
     char id[10]; /* Mistral's templates take only nine letters and digits */
@@ -38,9 +38,9 @@ typedef struct {
     const srv_prompt *prompt;
     kerf_request *request;
     kerf_parser *parser;
-    srv_text parts;       /* srv_part */
-    srv_text tokens, top; /* srv_token and kerf_token_value; a scored prompt's come first */
-    size_t scored;        /* tokens of the prompt among them */
+    kerf_buffer parts;       /* srv_part */
+    kerf_buffer tokens, top; /* srv_token and kerf_token_value; a scored prompt's come first */
+    size_t scored;           /* tokens of the prompt among them */
     uint32_t calls;
     kerf_finish finish;
     int32_t stop_index;
@@ -59,9 +59,10 @@ typedef struct {
 typedef struct {
     srv_server *server;
     const char *path;
+    kerf_json_doc json; /* of the body, and of what is made from it */
     srv_field body;
     srv_problem problem;
-    srv_text ignored; /* the names of fields that have no effect, for a header */
+    kerf_buffer ignored; /* the names of fields that have no effect, for a header */
     uint64_t arrived_ns;
     char id[33];
     unsigned long long created;
@@ -70,10 +71,10 @@ typedef struct {
     kerf_request_options options;
     kerf_sampling sampling;
     const char *stop[KERF_STOP_COUNT_LIMIT];
-    srv_text bias; /* kerf_token_value */
+    kerf_buffer bias; /* kerf_token_value */
     kerf_structure *structure;
-    srv_text prompts; /* srv_prompt */
-    uint32_t context; /* that a prompt must fit; 0 if its tokens are only counted */
+    kerf_buffer prompts; /* srv_prompt */
+    uint32_t context;    /* that a prompt must fit; 0 if its tokens are only counted */
     uint32_t n;
     int32_t top_logprobs, prompt_logprobs; /* how many alternatives to show; -1 for no log-probabilities */
     bool stream, stream_usage, echo, return_ids;

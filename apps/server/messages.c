@@ -1,6 +1,5 @@
 /* The reply of Anthropic's POST /v1/messages. Each part is a block of the content. */
 #include "api.h"
-#include "parse.h"
 
 static const char *error_type(unsigned status) {
     switch (status) {
@@ -14,7 +13,7 @@ static const char *error_type(unsigned status) {
     }
 }
 
-void srv_anthropic_error(srv_text *out, const srv_problem *problem) {
+void srv_anthropic_error(kerf_buffer *out, const srv_problem *problem) {
     srv_json(out, "{'type':'error','error':{'type':'%s','message':'%s'}}", error_type(problem->status),
              problem->message);
 }
@@ -23,16 +22,19 @@ static size_t prompt_count(const srv_job *job) { return SRV_LENGTH(SRV_ITEMS(job
 
 /* The input must be an object, which arguments that are malformed or cut off are not. An empty one in their place would
    run the tool with its defaults. */
-static void write_input(srv_text *out, const srv_text *arguments) {
-    json_object *input = srv_parse(arguments, &(srv_problem){0});
+static void write_input(kerf_buffer *out, const kerf_buffer *arguments) {
+    kerf_json_doc doc = {0};
+    srv_problem problem = {0};
+    const kerf_json *input = srv_parse(&doc, arguments, &problem).value;
+    out->failed |= problem.status >= 500;
     if (input)
-        srv_json_value(out, input);
+        kerf_json_write(out, input);
     else
         srv_json(out, arguments->size ? "{'INVALID_JSON':'%.*s'}" : "{}", (int)arguments->size, srv_string(arguments));
-    json_object_put(input);
+    kerf_json_doc_free(&doc);
 }
 
-static void write_block(srv_text *out, const srv_part *part, const srv_text *text) {
+static void write_block(kerf_buffer *out, const srv_part *part, const kerf_buffer *text) {
     if (part->kind == KERF_PART_CONTENT) {
         srv_json(out, "{'type':'text','text':'%.*s'}", (int)text->size, srv_string(text));
     } else if (part->kind == KERF_PART_REASONING) {
@@ -40,7 +42,7 @@ static void write_block(srv_text *out, const srv_part *part, const srv_text *tex
     } else {
         srv_json(out, "{'type':'tool_use','id':'%s','name':'%s','input':", part->id, srv_string(&part->name));
         write_input(out, text);
-        srv_puts(out, "}");
+        kerf_buffer_puts(out, "}");
     }
 }
 
@@ -52,7 +54,7 @@ static const char *stop_reason(const srv_job *job) {
     return choice->stop_index >= 0 ? "stop_sequence" : srv_awaits_tools(choice) ? "tool_use" : "end_turn";
 }
 
-static void write_stop(srv_text *out, const srv_job *job) {
+static void write_stop(kerf_buffer *out, const srv_job *job) {
     const srv_choice *choice = job->choices;
     srv_json(out, "'stop_reason':");
     srv_json_string(out, stop_reason(job));
@@ -61,14 +63,14 @@ static void write_stop(srv_text *out, const srv_job *job) {
 }
 
 /* Here, cached tokens are not among the input tokens. */
-static void write_usage(srv_text *out, const srv_job *job) {
+static void write_usage(kerf_buffer *out, const srv_job *job) {
     srv_json(
         out,
         ",'usage':{'input_tokens':%zu,'cache_read_input_tokens':%u,'cache_creation_input_tokens':0,'output_tokens':%u}",
         prompt_count(job) - job->usage.cached, job->usage.cached, job->usage.generated);
 }
 
-static void write_message(srv_text *out, srv_job *job) {
+static void write_message(kerf_buffer *out, srv_job *job) {
     srv_json(out, "{'id':'msg_%s','type':'message','role':'assistant',", job->id);
     srv_write_origin(out, job);
     srv_json(out, ",'content':[");
@@ -76,23 +78,25 @@ static void write_message(srv_text *out, srv_job *job) {
         srv_json_comma(out);
         write_block(out, srv_part_at(job->choices, i), &srv_part_at(job->choices, i)->text);
     }
-    srv_puts(out, "],");
+    kerf_buffer_puts(out, "],");
     write_stop(out, job);
     write_usage(out, job);
-    srv_puts(out, "}");
+    kerf_buffer_puts(out, "}");
 }
 
-static void open_event(srv_text *out, const char *type) { srv_json(out, "event: %s\ndata: {'type':'%s'", type, type); }
+static void open_event(kerf_buffer *out, const char *type) {
+    srv_json(out, "event: %s\ndata: {'type':'%s'", type, type);
+}
 
-static void open_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
+static void open_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index) {
     (void)job;
     open_event(out, "content_block_start");
     srv_json(out, ",'index':%zu,'content_block':", index);
-    write_block(out, part, &(srv_text){0});
+    write_block(out, part, &(kerf_buffer){0});
     srv_close_event(out);
 }
 
-static void grow_part(srv_text *out, srv_job *job, const srv_part *part, size_t index, const char *text, int size) {
+static void grow_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index, const char *text, int size) {
     (void)job;
     const char *key = part->kind == KERF_PART_CONTENT ? "text" : "thinking";
     const bool is_call = part->kind == KERF_PART_CALL;
@@ -102,42 +106,42 @@ static void grow_part(srv_text *out, srv_job *job, const srv_part *part, size_t 
     srv_close_event(out);
 }
 
-static void close_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
+static void close_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index) {
     (void)job, (void)part;
     open_event(out, "content_block_stop");
     srv_json(out, ",'index':%zu", index);
     srv_close_event(out);
 }
 
-static void write_begin(srv_text *out, srv_job *job) {
+static void write_begin(kerf_buffer *out, srv_job *job) {
     open_event(out, "message_start");
     srv_json(out, ",'message':");
     write_message(out, job);
     srv_close_event(out);
 }
 
-static void write_update(srv_text *out, srv_job *job, srv_choice *choice) {
+static void write_update(kerf_buffer *out, srv_job *job, srv_choice *choice) {
     srv_write_parts(out, job, choice, &(srv_part_writer){open_part, grow_part, close_part});
 }
 
-static void write_end(srv_text *out, srv_job *job) {
+static void write_end(kerf_buffer *out, srv_job *job) {
     if (job->problem.status) {
-        srv_puts(out, "event: error\ndata: ");
+        kerf_buffer_puts(out, "event: error\ndata: ");
         srv_anthropic_error(out, &job->problem);
-        srv_puts(out, "\n\n");
+        kerf_buffer_puts(out, "\n\n");
         return;
     }
     open_event(out, "message_delta");
     srv_json(out, ",'delta':{");
     write_stop(out, job);
-    srv_puts(out, "}");
+    kerf_buffer_puts(out, "}");
     write_usage(out, job);
     srv_close_event(out);
     open_event(out, "message_stop");
     srv_close_event(out);
 }
 
-static void write_count(srv_text *out, srv_job *job) { srv_json(out, "{'input_tokens':%zu}", prompt_count(job)); }
+static void write_count(kerf_buffer *out, srv_job *job) { srv_json(out, "{'input_tokens':%zu}", prompt_count(job)); }
 
 const srv_api srv_messages_api = {
     .read = srv_read_messages, .whole = write_message, .begin = write_begin, .update = write_update, .end = write_end};

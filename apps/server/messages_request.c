@@ -8,15 +8,15 @@
 static const srv_unsupported unsupported[] = {{"container", NULL}, {"mcp_servers", "[]"}, {"n", "1"}, {0}};
 
 static void add_system(srv_translation *self, srv_field system) {
-    if (srv_is(system, json_type_array) ? srv_length(system) == 0 : !system.value) return;
+    if (srv_is(system, KERF_JSON_ARRAY) ? srv_length(system) == 0 : !system.value) return;
     srv_translation_turn(self, "system");
-    if (!srv_is(system, json_type_array)) {
+    if (!srv_is(system, KERF_JSON_ARRAY)) {
         srv_copy_string(&self->content, system);
         return;
     }
     for (size_t i = 0; i < srv_length(system); i++) {
         const srv_field block = srv_item(&system, i);
-        if (self->content.size) srv_puts(&self->content, "\n\n");
+        if (self->content.size) kerf_buffer_puts(&self->content, "\n\n");
         srv_copy_string(&self->content, srv_member(&block, "text"));
     }
 }
@@ -29,7 +29,7 @@ static void add_block(srv_translation *self, const char *role, const srv_field *
         srv_translation_turn(self, "tool");
         self->call_id = srv_name(srv_required(srv_member(block, "tool_use_id")), "");
         /* Templates have no place for the flag, so the text says it. */
-        if (srv_bool(srv_member(block, "is_error"), false)) srv_puts(&self->content, "Error: ");
+        if (srv_bool(srv_member(block, "is_error"), false)) kerf_buffer_puts(&self->content, "Error: ");
         srv_translation_text(&self->content, srv_member(block, "content"), "|text|");
         return;
     }
@@ -48,8 +48,8 @@ static void add_block(srv_translation *self, const char *role, const srv_field *
 static void add_message(srv_translation *self, const srv_field *message) {
     const char *role = srv_name(srv_required(srv_member(message, "role")), "user");
     const srv_field content = srv_required(srv_member(message, "content"));
-    if (self->content.size && strcmp(self->role, role) == 0) srv_puts(&self->content, "\n\n");
-    if (srv_is(content, json_type_string)) {
+    if (self->content.size && strcmp(self->role, role) == 0) kerf_buffer_puts(&self->content, "\n\n");
+    if (srv_is(content, KERF_JSON_STRING)) {
         srv_translation_join(self, role);
         srv_copy_string(&self->content, content);
         return;
@@ -60,7 +60,7 @@ static void add_message(srv_translation *self, const srv_field *message) {
     }
 }
 
-static void add_tool_choice(srv_text *chat, srv_field choice) {
+static void add_tool_choice(kerf_buffer *chat, srv_field choice) {
     if (!choice.value) return;
     const srv_field given = srv_required(srv_member(&choice, "type"));
     const char *type = srv_name(given, "auto");
@@ -77,7 +77,7 @@ static void add_tool_choice(srv_text *chat, srv_field choice) {
         srv_json(chat, ",'parallel_tool_calls':false");
 }
 
-static void add_output_options(srv_text *chat, srv_job *job) {
+static void add_output_options(kerf_buffer *chat, srv_job *job) {
     const srv_field *body = &job->body;
     const srv_field thinking = srv_member(body, "thinking"), config = srv_member(body, "output_config");
     const srv_field newer = srv_member(&config, "format"),

@@ -6,26 +6,26 @@ static const double bounds[SRV_BUCKET_COUNT - 1] = {0.001, 0.0025, 0.005, 0.01, 
 
 void srv_observe(srv_histogram *histogram, uint64_t ns) {
     size_t bucket = 0;
-    while (bucket < SRV_COUNT(bounds) && (double)ns * 1e-9 > bounds[bucket]) bucket++;
+    while (bucket < KERF_COUNT(bounds) && (double)ns * 1e-9 > bounds[bucket]) bucket++;
     histogram->buckets[bucket]++;
     histogram->sum_ns += ns;
 }
 
-static void write_header(srv_text *out, const char *name, const char *type, const char *help) {
-    srv_printf(out, "# HELP kerf_%s %s\n# TYPE kerf_%s %s\n", name, help, name, type);
+static void write_header(kerf_buffer *out, const char *name, const char *type, const char *help) {
+    kerf_buffer_printf(out, "# HELP kerf_%s %s\n# TYPE kerf_%s %s\n", name, help, name, type);
 }
 
-static void write_histogram(srv_text *out, const char *name, const char *help, const srv_histogram *histogram) {
+static void write_histogram(kerf_buffer *out, const char *name, const char *help, const srv_histogram *histogram) {
     write_header(out, name, "histogram", help);
     unsigned long long count = 0;
-    for (size_t i = 0; i < SRV_COUNT(bounds); i++)
-        srv_printf(out, "kerf_%s_bucket{le=\"%g\"} %llu\n", name, bounds[i], count += histogram->buckets[i]);
-    count += histogram->buckets[SRV_COUNT(bounds)];
-    srv_printf(out, "kerf_%s_bucket{le=\"+Inf\"} %llu\nkerf_%s_sum %.9f\nkerf_%s_count %llu\n", name, count, name,
-               (double)histogram->sum_ns * 1e-9, name, count);
+    for (size_t i = 0; i < KERF_COUNT(bounds); i++)
+        kerf_buffer_printf(out, "kerf_%s_bucket{le=\"%g\"} %llu\n", name, bounds[i], count += histogram->buckets[i]);
+    count += histogram->buckets[KERF_COUNT(bounds)];
+    kerf_buffer_printf(out, "kerf_%s_bucket{le=\"+Inf\"} %llu\nkerf_%s_sum %.9f\nkerf_%s_count %llu\n", name, count,
+                       name, (double)histogram->sum_ns * 1e-9, name, count);
 }
 
-static void write_engine(srv_text *out, const srv_server *server) {
+static void write_engine(kerf_buffer *out, const srv_server *server) {
     kerf_engine_stats stats = {.size = sizeof stats};
     kerf_engine_read_stats(&stats, server->engine);
     const struct {
@@ -55,18 +55,18 @@ static void write_engine(srv_text *out, const srv_server *server) {
         {"step_seconds_total", "counter", "Time in those steps.", (double)stats.step_ns * 1e-9},
         {"launches_total", "counter", "Kernel launches.", stats.launches},
     };
-    for (size_t i = 0; i < SRV_COUNT(rows); i++) {
+    for (size_t i = 0; i < KERF_COUNT(rows); i++) {
         write_header(out, rows[i].name, rows[i].type, rows[i].help);
-        srv_printf(out, "kerf_%s %.15g\n", rows[i].name, rows[i].value);
+        kerf_buffer_printf(out, "kerf_%s %.15g\n", rows[i].name, rows[i].value);
     }
 }
 
-static void write_pick(srv_text *out, const kerf_pick_count *count, const char *basis, unsigned long long launches) {
+static void write_pick(kerf_buffer *out, const kerf_pick_count *count, const char *basis, unsigned long long launches) {
     srv_json(out, "kerf_picks{op='%s',kernel='%s',backend='%s',device='%u',basis='%s'} %llu\n", count->op,
              count->kernel, kerf_backend_name(count->pick.backend), count->pick.device_index, basis, launches);
 }
 
-static void write_picks(srv_text *out, srv_job *job) {
+static void write_picks(kerf_buffer *out, srv_job *job) {
     kerf_telemetry *telemetry;
     kerf_error err;
     if (!srv_check(&job->problem, kerf_read_telemetry(&telemetry, job->server->engine, &err), &err)) return;
@@ -78,11 +78,11 @@ static void write_picks(srv_text *out, srv_job *job) {
         if (count->misses) write_pick(out, count, "estimate", count->misses);
     }
     write_header(out, "pick_misses", "gauge", "Launches in the plans that no timing covers.");
-    srv_printf(out, "kerf_pick_misses %llu\n", (unsigned long long)telemetry->misses);
+    kerf_buffer_printf(out, "kerf_pick_misses %llu\n", (unsigned long long)telemetry->misses);
     kerf_telemetry_free(telemetry);
 }
 
-static void write_metrics(srv_text *out, srv_job *job) {
+static void write_metrics(kerf_buffer *out, srv_job *job) {
     const srv_metrics *metrics = &job->server->metrics;
     write_engine(out, job->server);
     write_header(out, "http_responses_total", "counter", "HTTP requests, by how they ended.");

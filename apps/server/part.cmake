@@ -5,6 +5,7 @@ file(GLOB server_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
 list(FILTER server_sources EXCLUDE REGEX "/serve\\.c$")
 add_library(kerf_server STATIC ${server_sources})
 target_include_directories(kerf_server SYSTEM PRIVATE ${KERF_MHD_INCLUDE_DIRS})
+target_include_directories(kerf_server PUBLIC src)
 target_link_libraries(kerf_server PUBLIC kerf_core)
 kerf_embed(kerf_server srv_page_files apps/server/page/*)
 

@@ -11,7 +11,7 @@ static item_names names_of(const srv_part *part) {
                                              : (item_names){"msg", "output_text"};
 }
 
-static void write_logprobs(srv_text *out, const srv_job *job, size_t first, size_t index) {
+static void write_logprobs(kerf_buffer *out, const srv_job *job, size_t first, size_t index) {
     const srv_choice *choice = job->choices;
     const size_t end =
         index + 1 < srv_part_count(choice) ? srv_part_at(choice, index + 1)->first_token : srv_token_count(choice);
@@ -19,17 +19,17 @@ static void write_logprobs(srv_text *out, const srv_job *job, size_t first, size
     srv_write_logprobs(out, job, choice, job->top_logprobs >= 0 ? first : end, end);
 }
 
-static void write_content(srv_text *out, const srv_job *job, const srv_part *part, size_t index, bool done) {
+static void write_content(kerf_buffer *out, const srv_job *job, const srv_part *part, size_t index, bool done) {
     srv_json(out, "{'type':'%s','text':'%.*s'", names_of(part).event, done ? (int)part->text.size : 0,
              srv_string(&part->text));
     if (part->kind == KERF_PART_CONTENT) {
         srv_json(out, ",'annotations':[]");
         write_logprobs(out, job, done ? part->first_token : SIZE_MAX, index);
     }
-    srv_puts(out, "}");
+    kerf_buffer_puts(out, "}");
 }
 
-static void write_item(srv_text *out, const srv_job *job, const srv_part *part, size_t index, bool done) {
+static void write_item(kerf_buffer *out, const srv_job *job, const srv_part *part, size_t index, bool done) {
     const srv_choice *choice = job->choices;
     const bool is_cut = part->kind == KERF_PART_CALL
                             ? !srv_call_is_whole(part)
@@ -46,7 +46,7 @@ static void write_item(srv_text *out, const srv_job *job, const srv_part *part, 
     srv_json(out, part->kind == KERF_PART_REASONING ? "'type':'reasoning','summary':[],'content':["
                                                     : "'type':'message','role':'assistant','content':[");
     if (done) write_content(out, job, part, index, true);
-    srv_puts(out, "]}");
+    kerf_buffer_puts(out, "]}");
 }
 
 static const char *status_of(const srv_job *job) {
@@ -55,7 +55,7 @@ static const char *status_of(const srv_job *job) {
 }
 
 /* A response repeats its request's settings. */
-static void write_settings(srv_text *out, const srv_job *job) {
+static void write_settings(kerf_buffer *out, const srv_job *job) {
     static const char *const repeated[][2] = {
         {"instructions", "null"},
         {"max_output_tokens", "null"},
@@ -66,26 +66,26 @@ static void write_settings(srv_text *out, const srv_job *job) {
         {"metadata", "{}"},
         {"text", "{\"format\":{\"type\":\"text\"}}"},
     };
-    for (size_t i = 0; i < SRV_COUNT(repeated); i++) {
-        json_object *given = srv_member(&job->body, repeated[i][0]).value;
+    for (size_t i = 0; i < KERF_COUNT(repeated); i++) {
+        const kerf_json *given = srv_member(&job->body, repeated[i][0]).value;
         srv_json(out, ",'%s':", repeated[i][0]);
         if (given)
-            srv_json_value(out, given);
+            kerf_json_write(out, given);
         else
-            srv_puts(out, repeated[i][1]);
+            kerf_buffer_puts(out, repeated[i][1]);
     }
     srv_json(out, ",'temperature':%g,'top_p':%g,'store':false,'truncation':'disabled','previous_response_id':null",
              job->sampling.temperature, job->sampling.top_p);
 }
 
-static void write_usage(srv_text *out, const srv_usage *usage) {
+static void write_usage(kerf_buffer *out, const srv_usage *usage) {
     srv_json(out,
              "{'input_tokens':%u,'input_tokens_details':{'cached_tokens':%u,'cache_write_tokens':0},"
              "'output_tokens':%u,'output_tokens_details':{'reasoning_tokens':%u},'total_tokens':%u}",
              usage->prompt, usage->cached, usage->generated, usage->reasoning, usage->prompt + usage->generated);
 }
 
-static void write_response(srv_text *out, srv_job *job) {
+static void write_response(kerf_buffer *out, srv_job *job) {
     srv_json(out, "{'id':'resp_%s','object':'response','created_at':%llu,'status':'%s',", job->id, job->created,
              status_of(job));
     srv_write_origin(out, job);
@@ -103,40 +103,40 @@ static void write_response(srv_text *out, srv_job *job) {
     }
     srv_json(out, "],'usage':");
     if (job->unfinished)
-        srv_puts(out, "null");
+        kerf_buffer_puts(out, "null");
     else
         write_usage(out, &job->usage);
-    srv_puts(out, "}");
+    kerf_buffer_puts(out, "}");
 }
 
 /* Its type is "response.", the subject and the ending. */
-static void open_event(srv_text *out, srv_job *job, const char *subject, const char *ending) {
+static void open_event(kerf_buffer *out, srv_job *job, const char *subject, const char *ending) {
     srv_json(out, "event: response.%s%s\ndata: {'type':'response.%s%s','sequence_number':%u", subject, ending, subject,
              ending, job->sent_events++);
 }
 
-static void open_part_event(srv_text *out, srv_job *job, const char *subject, const char *ending, const srv_part *part,
-                            size_t index) {
+static void open_part_event(kerf_buffer *out, srv_job *job, const char *subject, const char *ending,
+                            const srv_part *part, size_t index) {
     open_event(out, job, subject, ending);
     srv_json(out, ",'item_id':'%s_%s','output_index':%zu", names_of(part).id_prefix, part->id, index);
     if (part->kind != KERF_PART_CALL) srv_json(out, ",'content_index':0");
 }
 
-static void send_response(srv_text *out, srv_job *job, const char *subject) {
+static void send_response(kerf_buffer *out, srv_job *job, const char *subject) {
     open_event(out, job, subject, "");
     srv_json(out, ",'response':");
     write_response(out, job);
     srv_close_event(out);
 }
 
-static void send_item(srv_text *out, srv_job *job, const srv_part *part, size_t index, bool done) {
+static void send_item(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index, bool done) {
     open_event(out, job, "output_item", done ? ".done" : ".added");
     srv_json(out, ",'output_index':%zu,'item':", index);
     write_item(out, job, part, index, done);
     srv_close_event(out);
 }
 
-static void send_content(srv_text *out, srv_job *job, const srv_part *part, size_t index, bool done) {
+static void send_content(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index, bool done) {
     if (part->kind == KERF_PART_CALL) return;
     open_part_event(out, job, "content_part", done ? ".done" : ".added", part, index);
     srv_json(out, ",'part':");
@@ -144,13 +144,13 @@ static void send_content(srv_text *out, srv_job *job, const srv_part *part, size
     srv_close_event(out);
 }
 
-static void open_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
+static void open_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index) {
     send_item(out, job, part, index, false);
     send_content(out, job, part, index, false);
     job->choices->sent_tokens = part->first_token;
 }
 
-static void grow_part(srv_text *out, srv_job *job, const srv_part *part, size_t index, const char *text, int size) {
+static void grow_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index, const char *text, int size) {
     open_part_event(out, job, names_of(part).event, ".delta", part, index);
     srv_json(out, ",'delta':'%.*s'", size, text);
     if (part->kind == KERF_PART_CONTENT) write_logprobs(out, job, job->choices->sent_tokens, index);
@@ -158,7 +158,7 @@ static void grow_part(srv_text *out, srv_job *job, const srv_part *part, size_t 
     srv_close_event(out);
 }
 
-static void close_part(srv_text *out, srv_job *job, const srv_part *part, size_t index) {
+static void close_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index) {
     open_part_event(out, job, names_of(part).event, ".done", part, index);
     if (part->kind == KERF_PART_CALL) srv_json(out, ",'name':'%s'", srv_string(&part->name));
     srv_json(out, ",'%s':'%.*s'", part->kind == KERF_PART_CALL ? "arguments" : "text", (int)part->text.size,
@@ -169,16 +169,16 @@ static void close_part(srv_text *out, srv_job *job, const srv_part *part, size_t
     send_item(out, job, part, index, true);
 }
 
-static void write_begin(srv_text *out, srv_job *job) {
+static void write_begin(kerf_buffer *out, srv_job *job) {
     send_response(out, job, "created");
     send_response(out, job, "in_progress");
 }
 
-static void write_update(srv_text *out, srv_job *job, srv_choice *choice) {
+static void write_update(kerf_buffer *out, srv_job *job, srv_choice *choice) {
     srv_write_parts(out, job, choice, &(srv_part_writer){open_part, grow_part, close_part});
 }
 
-static void write_end(srv_text *out, srv_job *job) { send_response(out, job, status_of(job)); }
+static void write_end(kerf_buffer *out, srv_job *job) { send_response(out, job, status_of(job)); }
 
 const srv_api srv_responses_api = {.read = srv_read_responses,
                                    .whole = write_response,

@@ -43,7 +43,7 @@ static void add_input(srv_translation *self, const srv_field *body) {
         srv_translation_turn(self, "system");
         srv_copy_string(&self->content, instructions);
     }
-    if (srv_is(input, json_type_string)) {
+    if (srv_is(input, KERF_JSON_STRING)) {
         srv_translation_turn(self, "user");
         srv_copy_string(&self->content, input);
         return;
@@ -54,11 +54,11 @@ static void add_input(srv_translation *self, const srv_field *body) {
     }
 }
 
-static void add_options(srv_text *chat, srv_job *job) {
+static void add_options(kerf_buffer *chat, srv_job *job) {
     const srv_field *body = &job->body;
     const srv_field choice = srv_member(body, "tool_choice"), reasoning = srv_member(body, "reasoning");
     const srv_field text = srv_member(body, "text"), format = srv_member(&text, "format");
-    if (srv_is(choice, json_type_object))
+    if (srv_is(choice, KERF_JSON_OBJECT))
         srv_json(chat, ",'tool_choice':{'function':{'name':'%s'}}",
                  srv_name(srv_required(srv_member(&choice, "name")), ""));
     else

@@ -8,11 +8,11 @@ extern const struct {
     size_t size;
 } srv_page_files[];
 
-static void write_file(srv_text *out, srv_job *job) {
+static void write_file(kerf_buffer *out, srv_job *job) {
     const char *name = strcmp(job->path, "/") == 0 ? "/index.html" : job->path;
     for (size_t i = 0; srv_page_files[i].name; i++)
         if (strcmp(strrchr(srv_page_files[i].name, '/'), name) == 0)
-            srv_append(out, srv_page_files[i].text, srv_page_files[i].size);
+            kerf_buffer_append(out, srv_page_files[i].text, srv_page_files[i].size);
 }
 
 #define FILE_OF(type) &(const srv_api){.whole = write_file, .content_type = type "; charset=utf-8"}, true
@@ -41,17 +41,17 @@ static bool matches(const char *pattern, const char *path) {
 }
 
 const srv_route *srv_find_route(const char *method, const char *path, srv_problem *problem) {
-    for (const srv_route *route = routes; route < routes + SRV_COUNT(routes); route++) {
+    for (const srv_route *route = routes; route < routes + KERF_COUNT(routes); route++) {
         if (!matches(route->path, path)) continue;
         if (strcmp(route->method, strcmp(method, "HEAD") == 0 ? "GET" : method) != 0)
             srv_fail(problem, 405, "wrong_method", "%s takes %s", route->path, route->method);
         return route;
     }
-    srv_text known = {0};
-    for (size_t i = 0; i < SRV_COUNT(routes); i++)
+    kerf_buffer known = {0};
+    for (size_t i = 0; i < KERF_COUNT(routes); i++)
         if (!strchr(routes[i].path, '.'))
-            srv_printf(&known, "%s%s %s", i ? ", " : "", routes[i].method, routes[i].path);
+            kerf_buffer_printf(&known, "%s%s %s", i ? ", " : "", routes[i].method, routes[i].path);
     srv_fail(problem, 404, "unknown_path", "there is no %.100s; this server has %s", path, srv_string(&known));
-    srv_text_free(&known);
+    kerf_buffer_free(&known);
     return NULL;
 }

@@ -15,7 +15,7 @@
 
 enum { DRAIN_TICK_US = 5000, ABORT_SECONDS = 5 };
 
-SRV_PRINTF(3, 4) static kerf_status fail(kerf_error *err, kerf_status status, const char *format, ...) {
+KERF_PRINTF(3, 4) static kerf_status fail(kerf_error *err, kerf_status status, const char *format, ...) {
     va_list values;
     va_start(values, format);
     vsnprintf(err->message, sizeof err->message, format, values);

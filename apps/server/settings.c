@@ -50,18 +50,18 @@ static const char *const harmless[] = {"model",
 static void read_setting(kerf_sampling *sampling, srv_field field) {
     kerf_error err;
     if (!field.value) return;
-    if (!srv_is(field, json_type_int) && !srv_is(field, json_type_double))
+    if (!srv_is(field, KERF_JSON_INTEGER) && !srv_is(field, KERF_JSON_REAL))
         srv_refuse(field, "must be a number");
-    else if (kerf_sampling_set(sampling, field.key, json_object_get_double(field.value), &err) != KERF_OK)
+    else if (kerf_sampling_set(sampling, field.key, kerf_json_number(field.value), &err) != KERF_OK)
         srv_refuse(field, "is out of range: %s", err.message);
 }
 
 static void read_sampling(kerf_sampling *sampling, const srv_field *body) {
-    for (size_t i = 0; i < SRV_COUNT(sampling_keys); i++) read_setting(sampling, srv_member(body, sampling_keys[i]));
+    for (size_t i = 0; i < KERF_COUNT(sampling_keys); i++) read_setting(sampling, srv_member(body, sampling_keys[i]));
     const srv_field seed = srv_member(body, "seed");
     const int64_t given = srv_integer(seed, INT64_MIN, INT64_MAX, -1);
     if (given == -1) return; /* which clients send to mean any */
-    sampling->seed = given == INT64_MAX ? json_object_get_uint64(seed.value) : (uint64_t)given;
+    sampling->seed = given == INT64_MAX ? kerf_json_uint64(seed.value) : (uint64_t)given;
     sampling->given |= KERF_GIVEN_SEED;
 }
 
@@ -71,19 +71,19 @@ static int32_t last_id(const srv_job *job) {
 
 static void read_bias(srv_job *job, srv_field bias) {
     if (!bias.value) return;
-    if (!srv_is(bias, json_type_object)) {
+    if (!srv_is(bias, KERF_JSON_OBJECT)) {
         srv_refuse(bias, "must be an object");
         return;
     }
-    json_object_object_foreach(bias.value, key, value) {
+    KERF_JSON_EACH(member, bias.value) {
         char *end;
-        const long id = strtol(key, &end, 10);
-        if (end == key || *end || id < 0 || id > last_id(job))
-            srv_refuse(bias, "has the key '%.40s', and ids run from 0 to %d", key, last_id(job));
-        const srv_field field = {value, &bias, key, 0, bias.problem};
+        const long id = strtol(member->key, &end, 10);
+        if (end == member->key || *end || id < 0 || id > last_id(job))
+            srv_refuse(bias, "has the key '%.40s', and ids run from 0 to %d", member->key, last_id(job));
+        const srv_field field = {member->value, &bias, member->key, 0, bias.problem, NULL};
         const double amount = srv_real(field, -BIAS_LIMIT, BIAS_LIMIT, 0);
         const kerf_token_value entry = {(int32_t)id, amount == -BIAS_LIMIT ? -INFINITY : (float)amount};
-        srv_append(&job->bias, &entry, sizeof entry);
+        kerf_buffer_append(&job->bias, &entry, sizeof entry);
     }
 }
 
@@ -106,9 +106,9 @@ static void add_stop(srv_job *job, srv_field field) {
 }
 
 void srv_read_stop(srv_job *job, srv_field stop) {
-    if (srv_is(stop, json_type_string))
+    if (srv_is(stop, KERF_JSON_STRING))
         add_stop(job, stop);
-    else if (stop.value && !srv_is(stop, json_type_array))
+    else if (stop.value && !srv_is(stop, KERF_JSON_ARRAY))
         srv_refuse(stop, "must be a string or an array of strings");
     else if (srv_length(stop) > KERF_STOP_COUNT_LIMIT)
         srv_refuse(stop, "has more strings than the limit of %d", KERF_STOP_COUNT_LIMIT);
@@ -116,11 +116,11 @@ void srv_read_stop(srv_job *job, srv_field stop) {
         for (size_t i = 0; i < srv_length(stop); i++) add_stop(job, srv_item(&stop, i));
 }
 
-void srv_read_ids(srv_text *ids, const srv_job *job, srv_field list) {
+void srv_read_ids(kerf_buffer *ids, const srv_job *job, srv_field list) {
     const size_t count = srv_length(srv_required(list));
     for (size_t i = 0; i < count; i++) {
         const int32_t id = (int32_t)srv_integer(srv_required(srv_item(&list, i)), 0, last_id(job), 0);
-        srv_append(ids, &id, sizeof id);
+        kerf_buffer_append(ids, &id, sizeof id);
     }
 }
 
@@ -133,6 +133,6 @@ void srv_read_text(srv_prompt *prompt, srv_job *job, srv_field text, uint32_t fl
     const kerf_status status = kerf_tokenize_within(&tokens, job->server->model, srv_string(&prompt->text) + start,
                                                     prompt->text.size - start, flags, job->context, &err);
     if (!srv_check(&job->problem, status, &err)) return;
-    srv_append(&prompt->ids, tokens->ids, tokens->count * sizeof *tokens->ids);
+    kerf_buffer_append(&prompt->ids, tokens->ids, tokens->count * sizeof *tokens->ids);
     kerf_tokens_free(tokens);
 }

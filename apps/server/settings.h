@@ -11,7 +11,7 @@ void srv_read_settings(srv_job *job);
 void srv_read_stop(srv_job *job, srv_field stop);
 
 /* A required list of ids, appended to `ids` as int32_t. */
-void srv_read_ids(srv_text *ids, const srv_job *job, srv_field list);
+void srv_read_ids(kerf_buffer *ids, const srv_job *job, srv_field list);
 
 /* Tokenizes a required string, and adds it to the prompt. `flags` are KERF_TOKENIZE_*. */
 void srv_read_text(srv_prompt *prompt, srv_job *job, srv_field text, uint32_t flags);

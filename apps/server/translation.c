@@ -3,15 +3,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "parse.h"
-
 void srv_translation_begin(srv_translation *self) {
     *self = (srv_translation){0};
     srv_json(&self->chat, "{'messages':[");
 }
 
 void srv_translation_turn(srv_translation *self, const char *role) {
-    srv_text *chat = &self->chat;
+    kerf_buffer *chat = &self->chat;
     if (self->role) {
         srv_json_comma(chat);
         srv_json(chat, "{'role':'%s','content':'%.*s'", self->role, (int)self->content.size,
@@ -20,12 +18,12 @@ void srv_translation_turn(srv_translation *self, const char *role) {
         if (self->reasoning.size)
             srv_json(chat, ",'reasoning_content':'%.*s'", (int)self->reasoning.size, self->reasoning.data);
         if (self->calls.size) srv_json(chat, ",'tool_calls':[%s]", self->calls.data);
-        srv_puts(chat, "}");
+        kerf_buffer_puts(chat, "}");
     }
     chat->failed |= self->content.failed || self->reasoning.failed || self->calls.failed;
-    srv_text_free(&self->content);
-    srv_text_free(&self->reasoning);
-    srv_text_free(&self->calls);
+    kerf_buffer_free(&self->content);
+    kerf_buffer_free(&self->reasoning);
+    kerf_buffer_free(&self->calls);
     self->role = role, self->call_id = NULL;
 }
 
@@ -33,12 +31,12 @@ void srv_translation_join(srv_translation *self, const char *role) {
     if (!self->role || strcmp(self->role, role) != 0) srv_translation_turn(self, role);
 }
 
-void srv_translation_text(srv_text *out, srv_field given, const char *types) {
-    if (srv_is(given, json_type_string)) {
+void srv_translation_text(kerf_buffer *out, srv_field given, const char *types) {
+    if (srv_is(given, KERF_JSON_STRING)) {
         srv_copy_string(out, given);
         return;
     }
-    if (given.value && !srv_is(given, json_type_array)) srv_refuse(given, "must be a string or an array of parts");
+    if (given.value && !srv_is(given, KERF_JSON_ARRAY)) srv_refuse(given, "must be a string or an array of parts");
     for (size_t i = 0; i < srv_length(given); i++) {
         const srv_field part = srv_required(srv_item(&given, i)), type = srv_required(srv_member(&part, "type"));
         const char *name = srv_name(type, "");
@@ -54,11 +52,11 @@ void srv_translation_call(srv_translation *self, srv_field id, srv_field name, s
     srv_json(&self->calls, "{'id':'%s','type':'function',", srv_name(srv_required(id), ""));
     srv_json(&self->calls, "'function':{'name':'%s'", srv_name(srv_required(name), ""));
     srv_copy_member(&self->calls, "arguments", arguments);
-    srv_puts(&self->calls, "}}");
+    kerf_buffer_puts(&self->calls, "}}");
 }
 
 void srv_translation_tools(srv_translation *self, srv_field tools, const char *type, const char *schema_key) {
-    srv_text *chat = &self->chat;
+    kerf_buffer *chat = &self->chat;
     srv_translation_turn(self, NULL);
     srv_json(chat, "],'tools':[");
     for (size_t i = 0; i < srv_length(tools); i++) {
@@ -71,21 +69,17 @@ void srv_translation_tools(srv_translation *self, srv_field tools, const char *t
         srv_copy_member(chat, "description", srv_member(&tool, "description"));
         srv_copy_member(chat, "parameters", srv_member(&tool, schema_key));
         srv_copy_member(chat, "strict", srv_member(&tool, "strict"));
-        srv_puts(chat, "}}");
+        kerf_buffer_puts(chat, "}}");
     }
-    srv_puts(chat, "]");
+    kerf_buffer_puts(chat, "]");
 }
 
 void srv_translation_end(srv_translation *self, srv_job *job, bool generates) {
     srv_copy_member(&self->chat, "chat_template_kwargs", srv_member(&job->body, "chat_template_kwargs"));
-    srv_puts(&self->chat, "}");
-    /* The conversation is about to be parsed twice more, and can take hundreds of megabytes each time. */
-    static const char *const translated[] = {"messages", "input", "system", "chat_template_kwargs"};
-    for (size_t i = 0; i < SRV_COUNT(translated); i++) srv_forget(&job->body, translated[i]);
-    const srv_field root = {.value = job->problem.status ? NULL : srv_parse(&self->chat, &job->problem),
-                            .problem = &job->problem};
-    srv_text_free(&self->chat);
+    kerf_buffer_puts(&self->chat, "}");
+    const srv_field root =
+        job->problem.status ? (srv_field){.problem = &job->problem} : srv_parse(&job->json, &self->chat, &job->problem);
+    kerf_buffer_free(&self->chat);
     srv_read_conversation(job, &root);
     if (generates) srv_read_structure(job, &root);
-    json_object_put(root.value);
 }

@@ -5,10 +5,10 @@
 #include "conversation.h"
 
 typedef struct {
-    srv_text chat; /* the request so far */
+    kerf_buffer chat; /* the request so far */
     /* The message being gathered. Its role is NULL if there is none. */
     const char *role, *call_id;
-    srv_text content, reasoning, calls;
+    kerf_buffer content, reasoning, calls;
 } srv_translation;
 
 /* Opens the request and its `messages`. */
@@ -21,7 +21,7 @@ void srv_translation_turn(srv_translation *self, const char *role);
 void srv_translation_join(srv_translation *self, const char *role);
 
 /* Appends a string, or the `text` of each in a list of parts. `types` are those allowed, as in "|text|refusal|". */
-void srv_translation_text(srv_text *out, srv_field given, const char *types);
+void srv_translation_text(kerf_buffer *out, srv_field given, const char *types);
 
 void srv_translation_call(srv_translation *self, srv_field id, srv_field name, srv_field arguments);
 

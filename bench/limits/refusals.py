@@ -10,7 +10,7 @@ from typing import Any
 
 from .rig import CONFIG, ENGINE, MIB, TEMPLATE, Content, Outcome, Rig, byte_vocabulary, encoded, tokenizer
 
-OBJECTS, VALUES = 1 << 18, 1 << 21
+VALUES = 1 << 21
 LONG_MESSAGE = {"role": "user", "content": "a b " * 4000}
 HELLO = {"messages": [{"role": "user", "content": "Hi"}]}
 RULE = """[[rule]]
@@ -207,13 +207,11 @@ SHARED = '{"required":["a","b"],"additionalProperties":'
 REFUSALS = [
     Refusal("config: size", 4 * MIB, file("config.json", "", size=4 * MIB + 1)),
     Refusal("config: nesting", 128, file("config.json", nested(129))),
-    Refusal("config: objects", OBJECTS, file("config.json", holding("{}", OBJECTS))),
-    Refusal("config: 4 MiB of objects", OBJECTS, file("config.json", holding("{}", 4 * MIB // 3 - 9))),
     Refusal("generation config: size", 4 * MIB, file("generation_config.json", "", size=4 * MIB + 1)),
     Refusal("end tokens", 256, file("generation_config.json", {"eos_token_id": list(range(257))})),
     Refusal("safetensors header: size", 32 * MIB, header(lambda: "{}".ljust(32 * MIB + 1))),
     Refusal("safetensors header: values", VALUES, header(holding("0", VALUES))),
-    Refusal("safetensors header: 32 MiB of objects", OBJECTS, header(holding("{}", 32 * MIB // 3 - 9))),
+    Refusal("safetensors header: 32 MiB of objects", VALUES, header(holding("{}", 32 * MIB // 3 - 9))),
     Refusal("shard index: size", 32 * MIB, file("model.safetensors.index.json", "", size=32 * MIB + 1)),
     Refusal("shards", 4096, shards),
     Refusal("GGUF: name", 1024, gguf(lambda: sized(b"k" * 1025))),
@@ -225,7 +223,7 @@ REFUSALS = [
     Refusal("GGUF: tensors", 1 << 19, gguf(lambda: gguf_tensors(2**19 + 1), pairs=0, tensors=2**19 + 1)),
     Refusal("hub: pages", "100 pages", hub(lambda: "[]")),
     Refusal("hub: bytes", 32 * MIB, hub(lambda: "[]".ljust(MIB))),
-    Refusal("hub: objects", OBJECTS, hub(lambda: items("{}", 10000))),
+    Refusal("hub: objects", VALUES, hub(lambda: items("{}", 30000))),
     Refusal("layers", 1024, config(num_hidden_layers=1025)),
     Refusal("width", 1 << 21, config(intermediate_size=2**21 + 32)),
     Refusal("vocabulary", 1 << 21, config(vocab_size=2**21 + 1)),
@@ -233,7 +231,7 @@ REFUSALS = [
     Refusal("experts", 1024, config(model_type="mixtral", num_key_value_heads=1, num_local_experts=1025)),
     Refusal("tokenizer: size", 256 * MIB, file("tokenizer.json", "{", size=256 * MIB + 1)),
     Refusal("tokenizer: nesting", 128, file("tokenizer.json", nested(129))),
-    Refusal("tokenizer: objects", OBJECTS, file("tokenizer.json", holding("{}", OBJECTS + 1))),
+    Refusal("tokenizer: objects", VALUES, file("tokenizer.json", holding("{}", VALUES + 1))),
     Refusal("tokenizer: values", VALUES, file("tokenizer.json", holding("0", VALUES))),
     Refusal("tokenizer: ids", 2**22 - 1, vocabulary(far=1 << 22)),
     Refusal(
@@ -248,7 +246,7 @@ REFUSALS = [
     Refusal("tokenizer: stages", 32, tokenizer_with(normalizer={"type": "Sequence", "normalizers": [REPLACE] * 33})),
     Refusal("tokenizer: growth", "16 times", tokenizer_with("a" * 10000, normalizer=REPLACE)),
     Refusal("tokenizer config: size", 64 * MIB, file("tokenizer_config.json", "", size=64 * MIB + 1)),
-    Refusal("tokenizer config: 64 MiB of objects", OBJECTS, file("tokenizer_config.json", holding("{}", 21 * MIB))),
+    Refusal("tokenizer config: 64 MiB of objects", VALUES, file("tokenizer_config.json", holding("{}", 21 * MIB))),
     Refusal("template: size", MIB, file("chat_template.jinja", "", size=MIB + 1)),
     Refusal("template: nesting", 100, template("{% if 1 %}" * 101 + "{% endif %}" * 101)),
     Refusal("template: depth", 600, template("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}")),
@@ -286,7 +284,7 @@ REFUSALS = [
     Refusal("stdin: a message", 16 * MIB, file("stdin", lambda: "a" * (16 * MIB + 1), "run", ".")),
     Refusal("stdin: a message of 30 MiB", 16 * MIB, file("stdin", lambda: "a" * (30 * MIB), "run", ".")),
     Refusal("stdin: ids", VALUES, file("stdin", lambda: items("1", VALUES + 1), "score", ".", "--ids")),
-    Refusal("stdin: a chat's objects", OBJECTS, file("stdin", holding("{}", 10 * MIB), "tokenize", ".", "--chat")),
+    Refusal("stdin: a chat's objects", VALUES, file("stdin", holding("{}", 10 * MIB), "tokenize", ".", "--chat")),
     Refusal("stdin: context", 4096, file("stdin", "a" * 4097, "run", ".", "--raw", *ENGINE)),
     Refusal("stdin: far past the context", 4096, file("stdin", lambda: "a b " * (4 * MIB - 99), "run", ".", *ENGINE)),
     Refusal("stdin: far too much to score", 4096, file("stdin", lambda: "a b " * (4 * MIB), "score", ".", *ENGINE)),
@@ -300,9 +298,9 @@ REFUSALS = [
     Refusal("request: nesting", 100, post(nested(101))),
     Refusal("request: objects", MIB, post(holding("{}", MIB // 10))),
     Refusal("request: keys", MIB, post(lambda: {str(i): 0 for i in range(MIB // 2)})),
-    Refusal("request: values", MIB, post(holding("0", MIB))),
+    Refusal("request: values", VALUES, post(holding("0", VALUES))),
     Refusal("request: a word", 8 * MIB, post(lambda: {"prompt": "a" * (16 * MIB - 20)}, path="/tokenize")),
-    Refusal("request: objects in arguments", OBJECTS, post(calls(50, holding("{}", 100000)))),
+    Refusal("request: objects in arguments", VALUES, post(calls(50, holding("{}", 100000)))),
     Refusal("request: context", 4096, post({"prompt": "a" * 4097}, path="/v1/completions")),
     Refusal("request: far past the context", 4096, post(lambda: {"messages": [LONG_MESSAGE] * 1000})),
     Refusal("request: prompts", 1024, post({"prompt": ["a"] * 1025}, path="/v1/completions")),

@@ -1,4 +1,4 @@
-// The one C++ file: it copies toml++'s tree into a kerf_toml tree.
+// Copies toml++'s tree into a kerf_toml tree.
 #include "base/toml.h"
 
 #include <cstdint>

@@ -16,10 +16,12 @@ static kerf_status read_configs(kerf_reader *reader, const char *folder, const c
     if (!generation) return kerf_fail_memory(err);
     checkpoint->path = folder;
     checkpoint->config_name = config;
-    KERF_TRY(kerf_json_read(&checkpoint->config, config, KERF_CONFIG_SIZE_LIMIT, err));
+    KERF_TRY(kerf_json_read(&checkpoint->config, &reader->json, config, KERF_CONFIG_SIZE_LIMIT, err));
     bool found = false;
     KERF_TRY(kerf_file_find(&found, generation, err));
-    return found ? kerf_json_read(&checkpoint->generation_config, generation, KERF_CONFIG_SIZE_LIMIT, err) : KERF_OK;
+    return found
+               ? kerf_json_read(&checkpoint->generation_config, &reader->json, generation, KERF_CONFIG_SIZE_LIMIT, err)
+               : KERF_OK;
 }
 
 static bool same_gguf_model(const char *a, const char *b) {
@@ -124,9 +126,7 @@ void kerf_checkpoint_free(kerf_checkpoint *checkpoint) {
     if (!checkpoint) return;
     kerf_reader *reader = (kerf_reader *)checkpoint;
     for (size_t i = 0; i < reader->file_count; i++) kerf_file_unmap(&reader->files[i]);
-    json_object_put(checkpoint->config);
-    json_object_put(checkpoint->generation_config);
-    json_object_put(reader->gguf_arrays);
+    kerf_json_doc_free(&reader->json);
     kerf_arena_free(&reader->arena);
     free(reader->files);
     free(reader->listed);

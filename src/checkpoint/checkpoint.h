@@ -37,9 +37,9 @@ typedef struct {
     const char *path;        /* the folder, or the first GGUF part */
     const char *config_name; /* the file that `config` came from, for messages */
     /* config.json, or the GGUF's metadata under its flat keys, less the arrays under "tokenizer." */
-    json_object *config;
-    json_object *generation_config; /* NULL if there is none */
-    const kerf_tensor *tensors;     /* sorted by name */
+    const kerf_json *config;
+    const kerf_json *generation_config; /* NULL if there is none */
+    const kerf_tensor *tensors;         /* sorted by name */
     size_t tensor_count;
 } kerf_checkpoint;
 

@@ -9,25 +9,25 @@
 
 enum { DEFAULT_BLOCK = 128, BLOCK_LIMIT = 1 << 21 };
 
-static bool says(const json_object *settings, const char *key, const char *value) {
+static bool says(const kerf_json *settings, const char *key, const char *value) {
     const char *text = kerf_json_string(settings, key);
     return text && strcasecmp(text, value) == 0;
 }
 
-static kerf_status read_block(uint32_t block[2], const json_object *settings, const char *file, kerf_error *err) {
-    json_object *sizes = NULL;
+static kerf_status read_block(uint32_t block[2], const kerf_json *settings, const char *file, kerf_error *err) {
+    const kerf_json *sizes = kerf_json_get(settings, "weight_block_size");
     block[0] = block[1] = DEFAULT_BLOCK;
     if (kerf_json_get(settings, "fmt") && !says(settings, "fmt", "e4m3"))
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: " SETTINGS ".fmt must be \"e4m3\"", file);
-    if (!json_object_object_get_ex(settings, "weight_block_size", &sizes)) return KERF_OK;
-    const bool is_pair = json_object_is_type(sizes, json_type_array) && json_object_array_length(sizes) == 2;
+    if (!kerf_json_find(settings, "weight_block_size")) return KERF_OK;
+    const bool is_pair = kerf_json_is(sizes, KERF_JSON_ARRAY) && kerf_json_count(sizes) == 2;
     for (size_t i = 0; i < 2; i++) {
-        const json_object *size = is_pair ? json_object_array_get_idx(sizes, i) : NULL;
-        const int64_t value = json_object_is_type(size, json_type_int) ? json_object_get_int64(size) : 0;
+        const kerf_json *size = is_pair ? kerf_json_at(sizes, i) : NULL;
+        const int64_t value = kerf_json_is(size, KERF_JSON_INTEGER) ? kerf_json_int64(size) : 0;
         if (value < 1 || value > BLOCK_LIMIT)
             return kerf_fail(err, KERF_E_UNSUPPORTED,
                              "%s: " SETTINGS ".weight_block_size must be [rows, columns], not %.60s", file,
-                             json_object_to_json_string(sizes));
+                             kerf_json_show(sizes).text);
         block[i] = (uint32_t)value;
     }
     return KERF_OK;
@@ -65,7 +65,7 @@ static kerf_status link_scales(kerf_reader *reader, kerf_tensor *tensor, const u
 
 kerf_status kerf_fp8_link(kerf_reader *reader, kerf_error *err) {
     kerf_checkpoint *checkpoint = &reader->checkpoint;
-    const json_object *settings = kerf_json_get(checkpoint->config, SETTINGS);
+    const kerf_json *settings = kerf_json_get(checkpoint->config, SETTINGS);
     if (!says(settings, "quant_method", "fp8")) return KERF_OK;
     uint32_t block[2];
     KERF_TRY(read_block(block, settings, checkpoint->config_name, err));
@@ -74,8 +74,8 @@ kerf_status kerf_fp8_link(kerf_reader *reader, kerf_error *err) {
         if (tensor->rank >= 2 && tensor->foreign_type && strcmp(tensor->foreign_type, STORED_TYPE) == 0)
             KERF_TRY(link_scales(reader, tensor, block, err));
     }
-    json_object_object_del(checkpoint->config, SETTINGS);
-    return KERF_OK;
+    checkpoint->config = kerf_json_without(&reader->json, checkpoint->config, SETTINGS);
+    return kerf_json_doc_status(&reader->json, err);
 }
 
 /* A sign, four bits of exponent biased by 7, and three of fraction. The highest code is NaN, and none is infinite. */

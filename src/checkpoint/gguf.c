@@ -76,16 +76,16 @@ static kerf_status read_version(kerf_gguf_cursor *cursor) {
 }
 
 /* Leaves `*out` alone if the key is absent. */
-static kerf_status read_natural(int64_t *out, const json_object *config, const char *key, int64_t limit,
-                                const char *path, kerf_error *err) {
-    const json_object *value = kerf_json_get(config, key);
+static kerf_status read_natural(int64_t *out, const kerf_json *config, const char *key, int64_t limit, const char *path,
+                                kerf_error *err) {
+    const kerf_json *value = kerf_json_get(config, key);
     if (!value) return KERF_OK;
-    *out = json_object_get_int64(value);
-    if (json_object_is_type(value, json_type_int) && *out >= 0 && *out <= limit) return KERF_OK;
+    *out = kerf_json_int64(value);
+    if (kerf_json_is(value, KERF_JSON_INTEGER) && *out >= 0 && *out <= limit) return KERF_OK;
     return kerf_fail(err, KERF_E_FORMAT, "%s: %s is not a whole number up to %" PRId64, path, key, limit);
 }
 
-static kerf_status read_header(kerf_reader *reader, kerf_gguf_cursor *cursor, json_object *config, json_object *arrays,
+static kerf_status read_header(kerf_reader *reader, kerf_gguf_cursor *cursor, kerf_json *config, kerf_json *arrays,
                                split *place) {
     const char *path = cursor->path;
     kerf_error *err = cursor->err;
@@ -110,20 +110,18 @@ static kerf_status read_header(kerf_reader *reader, kerf_gguf_cursor *cursor, js
 
 /* Lists one file's tensors. The first part's metadata becomes the model's. */
 static kerf_status read_part(kerf_reader *reader, const char *path, split *place, kerf_error *err) {
-    kerf_gguf_cursor cursor = {.path = path, .err = err};
+    kerf_gguf_cursor cursor = {.path = path, .err = err, .doc = &reader->json};
     KERF_TRY(kerf_reader_map(&cursor.file, reader, path, err));
-    json_object *config = json_object_new_object(), *arrays = json_object_new_object();
+    kerf_json *config = kerf_json_new_object(&reader->json), *arrays = kerf_json_new_object(&reader->json);
     const kerf_status status =
         config && arrays ? read_header(reader, &cursor, config, arrays, place) : kerf_fail_memory(err);
     kerf_checkpoint *checkpoint = &reader->checkpoint;
     if (status == KERF_OK && place->number == 1 && !checkpoint->config) {
         checkpoint->path = checkpoint->config_name = path;
-        checkpoint->config = json_object_get(config);
-        reader->gguf_arrays = json_object_get(arrays);
+        checkpoint->config = config;
+        reader->gguf_arrays = arrays;
         reader->gguf = cursor.file;
     }
-    json_object_put(config);
-    json_object_put(arrays);
     return status;
 }
 

@@ -79,49 +79,42 @@ static double number_of(uint64_t type, uint64_t bits) {
     return value;
 }
 
-static json_object *scalar_json(uint64_t type, uint64_t bits) {
-    if (type == BOOLEAN) return json_object_new_boolean(bits != 0);
-    if (type == F32 || type == F64) return json_object_new_double(number_of(type, bits));
-    return type == U64 ? json_object_new_uint64(bits) : json_object_new_int64(integer_of(type, bits));
+static const kerf_json *scalar_json(kerf_json_doc *doc, uint64_t type, uint64_t bits) {
+    if (type == BOOLEAN) return kerf_json_new_bool(doc, bits != 0);
+    if (type == F32 || type == F64) return kerf_json_new_real(doc, number_of(type, bits));
+    return type == U64 ? kerf_json_new_uint(doc, bits) : kerf_json_new_int(doc, integer_of(type, bits));
 }
 
-static kerf_status read_value(json_object **out, kerf_gguf_cursor *cursor, uint64_t type, size_t depth);
+static kerf_status read_value(const kerf_json **out, kerf_gguf_cursor *cursor, uint64_t type, size_t depth);
 
-static kerf_status read_array(json_object **out, kerf_gguf_cursor *cursor, size_t depth) {
+static kerf_status read_array(const kerf_json **out, kerf_gguf_cursor *cursor, size_t depth) {
     uint64_t type = 0, count = 0;
     KERF_TRY(at_most(cursor, depth, KERF_GGUF_DEPTH_LIMIT, "nested arrays"));
     KERF_TRY(read_array_head(&type, &count, cursor));
-    if (out) *out = json_object_new_array_ext(1);
-    if (out && !*out) return kerf_fail_memory(cursor->err);
+    kerf_json *array = out ? kerf_json_new_array(cursor->doc) : NULL;
     for (uint64_t i = 0; i < count; i++) {
-        json_object *item = NULL;
-        const kerf_status status = read_value(out ? &item : NULL, cursor, type, depth);
-        if (status == KERF_OK && (!out || json_object_array_add(*out, item) == 0)) continue;
-        json_object_put(item);
-        return status == KERF_OK ? kerf_fail_memory(cursor->err) : status;
+        const kerf_json *item = NULL;
+        KERF_TRY(read_value(out ? &item : NULL, cursor, type, depth));
+        if (out) kerf_json_push(cursor->doc, array, item);
     }
+    if (out) *out = array;
     return KERF_OK;
 }
 
-/* With no `out`, the value is checked and passed over. The caller releases `*out` after a failure too. */
-static kerf_status read_value(json_object **out, kerf_gguf_cursor *cursor, uint64_t type, size_t depth) {
+/* With no `out`, the value is checked and passed over.  */
+static kerf_status read_value(const kerf_json **out, kerf_gguf_cursor *cursor, uint64_t type, size_t depth) {
     if (out) KERF_TRY(at_most(cursor, ++cursor->values, KERF_GGUF_VALUE_LIMIT, "metadata values"));
     if (type == ARRAY) return read_array(out, cursor, depth + 1);
     kerf_slice text = {0};
     uint64_t bits = 0;
     KERF_TRY(type == STRING ? read_string(&text, cursor) : kerf_gguf_integer(&bits, cursor, type_sizes[type]));
     if (!out) return KERF_OK;
-    *out = type == STRING ? json_object_new_string_len(text.data, (int)text.size) : scalar_json(type, bits);
+    *out = type == STRING ? kerf_json_new_scalar(cursor->doc, KERF_JSON_STRING, text.data, text.size)
+                          : scalar_json(cursor->doc, type, bits);
     return *out ? KERF_OK : kerf_fail_memory(cursor->err);
 }
 
-static kerf_status add_member(json_object *object, const char *key, json_object *value, kerf_error *err) {
-    if (value && json_object_object_add(object, key, value) == 0) return KERF_OK;
-    json_object_put(value);
-    return kerf_fail_memory(err);
-}
-
-kerf_status kerf_gguf_pair(json_object *config, json_object *arrays, kerf_gguf_cursor *cursor) {
+kerf_status kerf_gguf_pair(kerf_json *config, kerf_json *arrays, kerf_gguf_cursor *cursor) {
     char key[KERF_GGUF_NAME_LIMIT + 1];
     uint64_t type = 0;
     KERF_TRY(kerf_gguf_name(key, cursor));
@@ -129,17 +122,17 @@ kerf_status kerf_gguf_pair(json_object *config, json_object *arrays, kerf_gguf_c
         return kerf_fail(cursor->err, KERF_E_FORMAT, "%s: key %s appears twice", cursor->path, key);
     KERF_TRY(read_type(&type, cursor));
     if (type == ARRAY) {
-        KERF_TRY(add_member(arrays, key, json_object_new_uint64(cursor->at), cursor->err));
+        kerf_json_put(cursor->doc, arrays, key, kerf_json_new_uint(cursor->doc, cursor->at));
+        KERF_TRY(kerf_json_doc_status(cursor->doc, cursor->err));
         if (strncmp(key, "tokenizer.", strlen("tokenizer.")) == 0) {
             KERF_TRY(at_most(cursor, ++cursor->values, KERF_GGUF_VALUE_LIMIT, "metadata values"));
             return read_value(NULL, cursor, type, 0);
         }
     }
-    json_object *value = NULL;
-    const kerf_status status = read_value(&value, cursor, type, 0);
-    if (status == KERF_OK) return add_member(config, key, value, cursor->err);
-    json_object_put(value);
-    return status;
+    const kerf_json *value = NULL;
+    KERF_TRY(read_value(&value, cursor, type, 0));
+    kerf_json_put(cursor->doc, config, key, value);
+    return kerf_json_doc_status(cursor->doc, cursor->err);
 }
 
 /* Leaves the cursor at the first item. `*count` is 0 if the key is absent. */
@@ -148,10 +141,10 @@ static kerf_status open_array(kerf_gguf_cursor *cursor, uint64_t *type, uint64_t
     const kerf_reader *reader = (const kerf_reader *)checkpoint;
     *count = 0;
     if (checkpoint->format != KERF_CHECKPOINT_GGUF) return KERF_OK;
-    const json_object *offset = kerf_json_get(reader->gguf_arrays, key);
+    const kerf_json *offset = kerf_json_get(reader->gguf_arrays, key);
     if (!offset && !kerf_json_get(checkpoint->config, key)) return KERF_OK;
     if (offset) {
-        *cursor = (kerf_gguf_cursor){checkpoint->path, reader->gguf, json_object_get_uint64(offset), 0, err};
+        *cursor = (kerf_gguf_cursor){checkpoint->path, reader->gguf, kerf_json_uint64(offset), 0, err, NULL};
         KERF_TRY(read_array_head(type, count, cursor));
         if (!*count || (*type != ARRAY && (*type == STRING) == strings)) return KERF_OK;
     }

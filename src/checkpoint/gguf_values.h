@@ -18,6 +18,7 @@ typedef struct {
     size_t at;
     size_t values; /* counted against KERF_GGUF_VALUE_LIMIT */
     kerf_error *err;
+    kerf_json_doc *doc; /* holds the values that are read */
 } kerf_gguf_cursor;
 
 /* An unsigned integer of `size` bytes. */
@@ -26,6 +27,6 @@ kerf_status kerf_gguf_integer(uint64_t *out, kerf_gguf_cursor *cursor, size_t si
 kerf_status kerf_gguf_name(char out[KERF_GGUF_NAME_LIMIT + 1], kerf_gguf_cursor *cursor);
 
 /* Adds one key to `config`, unless it is a tokenizer's array, and its offset to `arrays` if it is any array. */
-kerf_status kerf_gguf_pair(json_object *config, json_object *arrays, kerf_gguf_cursor *cursor);
+kerf_status kerf_gguf_pair(kerf_json *config, kerf_json *arrays, kerf_gguf_cursor *cursor);
 
 #endif

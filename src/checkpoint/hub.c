@@ -24,16 +24,14 @@ static kerf_status fetch_shards(kerf_repo *repo, kerf_error *err) {
     KERF_TRY(kerf_repo_fetch(repo, KERF_SHARD_INDEX, err));
     const char *path = kerf_repo_path(repo, KERF_SHARD_INDEX), *last = "";
     if (!path) return kerf_fail_memory(err);
-    json_object *index = NULL, *weight_map = NULL;
-    KERF_TRY(kerf_shard_index_read(&index, &weight_map, path, err));
+    const kerf_json *weight_map = NULL;
+    KERF_TRY(kerf_shard_index_read(&weight_map, &repo->json, path, err));
     kerf_status status = KERF_OK;
-    struct json_object_iter entry;
-    json_object_object_foreachC(weight_map, entry) {
-        const char *shard = json_object_get_string(entry.val);
+    KERF_JSON_EACH(entry, weight_map) {
+        const char *shard = kerf_json_text(entry->value);
         if (status == KERF_OK && strcmp(shard, last) != 0) status = kerf_repo_fetch(repo, shard, err);
         last = shard;
     }
-    json_object_put(index);
     return status;
 }
 
@@ -59,12 +57,11 @@ static bool starts_gguf_model(const char *name) {
 /* Counts the GGUF models that `tag` names, or all if it is NULL, and lists their first files in `names`. */
 static size_t match_gguf(const char **match, kerf_buffer *names, const kerf_repo *repo, const char *tag) {
     size_t count = 0;
-    struct json_object_iter file;
-    json_object_object_foreachC(repo->files, file) {
-        if (!starts_gguf_model(file.key) || (tag && !has_word(file.key, tag))) continue;
-        *match = file.key;
-        if (tag && strcasecmp(file.key, tag) == 0) return 1;
-        if (names) kerf_buffer_printf(names, "%s%s", count ? ", " : "", file.key);
+    KERF_JSON_EACH(file, repo->files) {
+        if (!starts_gguf_model(file->key) || (tag && !has_word(file->key, tag))) continue;
+        *match = file->key;
+        if (tag && strcasecmp(file->key, tag) == 0) return 1;
+        if (names) kerf_buffer_printf(names, "%s%s", count ? ", " : "", file->key);
         count++;
     }
     return count;

@@ -167,11 +167,11 @@ static const char *file_url(kerf_repo *repo, const char *name) {
 }
 
 static kerf_status fetch(kerf_repo *repo, const char *name, kerf_error *err) {
-    const json_object *entry = kerf_json_get(repo->files, name);
+    const kerf_json *entry = kerf_json_get(repo->files, name);
     if (!entry) return kerf_fail(err, KERF_E_FORMAT, "the repository lacks this file");
     if (!kerf_name_stays_inside(name))
         return kerf_fail(err, KERF_E_FORMAT, "this name leads out of the model's folder");
-    download file = {.repo = repo, .name = name, .size = json_object_get_uint64(kerf_json_get(entry, "size"))};
+    download file = {.repo = repo, .name = name, .size = kerf_json_uint64(kerf_json_get(entry, "size"))};
     const char *path = kerf_repo_path(repo, name);
     if (!path) return kerf_fail_memory(err);
     if (has_size(path, file.size)) return KERF_OK;

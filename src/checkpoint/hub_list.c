@@ -21,18 +21,15 @@ static kerf_status take_reply(void *user, const void *bytes, size_t size, kerf_e
     return to->text.failed ? kerf_fail_memory(err) : kerf_progress(to->repo->observer, to->repo->id, 0, 0, err);
 }
 
-static kerf_status get_json(json_object **out, kerf_repo *repo, kerf_http_request *request, json_type type,
+static kerf_status get_json(const kerf_json **out, kerf_repo *repo, kerf_http_request *request, kerf_json_type type,
                             kerf_error *err) {
     reply body = {.repo = repo};
     request->take = take_reply, request->user = &body;
     kerf_status status = kerf_repo_get(repo, request, err);
     request->user = NULL;
-    if (status == KERF_OK &&
-        kerf_json_count(&repo->reply_tally, body.text.data, body.text.size, "", NULL) == KERF_E_LIMIT)
-        status = kerf_json_check_tally(&repo->reply_tally, err);
-    if (status == KERF_OK &&
-        (!body.text.size || kerf_json_parse(out, body.text.data, body.text.size, "", NULL) != KERF_OK ||
-         !json_object_is_type(*out, type)))
+    if (status == KERF_OK)
+        status = kerf_json_parse(out, &repo->json, body.text.data, body.text.size, request->url, err);
+    if (status == KERF_E_FORMAT || (status == KERF_OK && !kerf_json_is(*out, type)))
         status = kerf_fail(err, KERF_E_NETWORK, "%s: the reply is not the JSON that a hub sends", request->url);
     kerf_buffer_free(&body.text);
     return status;
@@ -44,33 +41,27 @@ static bool set_commit(kerf_repo *repo, const char *commit) {
     return true;
 }
 
-/* Takes `files`. */
-static bool set_files(kerf_repo *repo, json_object *files) {
-    json_object_put(repo->files);
+static bool set_files(kerf_repo *repo, const kerf_json *files) {
     repo->files = files;
-    return json_object_is_type(files, json_type_object);
-}
-
-/* Takes `value`. */
-static bool add(json_object *object, const char *key, json_object *value) {
-    if (value && json_object_object_add(object, key, value) == 0) return true;
-    json_object_put(value);
-    return false;
+    return kerf_json_is(files, KERF_JSON_OBJECT);
 }
 
 static bool add_file(kerf_repo *repo, const char *name, int64_t size, const char *sha1, const char *sha256) {
-    json_object *file = json_object_new_object();
-    return add(repo->files, name, file) && add(file, "size", json_object_new_int64(size)) &&
-           (!sha1 || add(file, "blob_id", json_object_new_string(sha1))) &&
-           (!sha256 || add(file, "lfs_sha256", json_object_new_string(sha256)));
+    kerf_json_doc *doc = &repo->json;
+    kerf_json *file = kerf_json_new_object(doc);
+    kerf_json_put(doc, (kerf_json *)repo->files, name, file);
+    kerf_json_put(doc, file, "size", kerf_json_new_int(doc, size));
+    if (sha1) kerf_json_put(doc, file, "blob_id", kerf_json_new_string(doc, sha1));
+    if (sha256) kerf_json_put(doc, file, "lfs_sha256", kerf_json_new_string(doc, sha256));
+    return !doc->failed;
 }
 
-static kerf_status add_page(kerf_repo *repo, const json_object *page, kerf_error *err) {
-    for (size_t i = 0; i < json_object_array_length(page); i++) {
-        const json_object *entry = json_object_array_get_idx(page, i);
+static kerf_status add_page(kerf_repo *repo, const kerf_json *page, kerf_error *err) {
+    for (size_t i = 0; i < kerf_json_count(page); i++) {
+        const kerf_json *entry = kerf_json_at(page, i);
         const char *type = kerf_json_string(entry, "type"), *name = kerf_json_string(entry, "path");
         if (!type || !name || strcmp(type, "file") != 0) continue;
-        if (!add_file(repo, name, json_object_get_int64(kerf_json_get(entry, "size")), kerf_json_string(entry, "oid"),
+        if (!add_file(repo, name, kerf_json_int64(kerf_json_get(entry, "size")), kerf_json_string(entry, "oid"),
                       kerf_json_string(kerf_json_get(entry, "lfs"), "oid")))
             return kerf_fail_memory(err);
     }
@@ -80,27 +71,25 @@ static kerf_status add_page(kerf_repo *repo, const json_object *page, kerf_error
 static kerf_status ask_commit(kerf_repo *repo, kerf_error *err) {
     kerf_http_request request = {
         .url = kerf_arena_printf(&repo->arena, "%s/api/models/%s/revision/main", repo->endpoint, repo->id)};
-    json_object *info = NULL;
-    kerf_status status = get_json(&info, repo, &request, json_type_object, err);
+    const kerf_json *info = NULL;
+    kerf_status status = get_json(&info, repo, &request, KERF_JSON_OBJECT, err);
     if (status == KERF_OK && !set_commit(repo, kerf_json_string(info, "sha")))
         status = kerf_fail(err, KERF_E_NETWORK, "%s: the reply names no commit", request.url);
-    json_object_put(info);
     return status;
 }
 
 kerf_status kerf_repo_list_hub(kerf_repo *repo, kerf_error *err) {
     KERF_TRY(ask_commit(repo, err));
-    if (!set_files(repo, json_object_new_object())) return kerf_fail_memory(err);
+    if (!set_files(repo, kerf_json_new_object(&repo->json))) return kerf_fail_memory(err);
     kerf_http_request request = {.next_query = "recursive=true"};
     for (int pages = 0; *request.next_query; pages++) {
         if (pages == KERF_HUB_PAGE_LIMIT)
             return kerf_fail(err, KERF_E_LIMIT, "its list of files is over the limit of %d pages", KERF_HUB_PAGE_LIMIT);
         request.url = kerf_arena_printf(&repo->arena, "%s/api/models/%s/tree/%s?%s", repo->endpoint, repo->id,
                                         repo->commit, request.next_query);
-        json_object *page = NULL;
-        kerf_status status = get_json(&page, repo, &request, json_type_array, err);
+        const kerf_json *page = NULL;
+        kerf_status status = get_json(&page, repo, &request, KERF_JSON_ARRAY, err);
         if (status == KERF_OK) status = add_page(repo, page, err);
-        json_object_put(page);
         KERF_TRY(status);
     }
     return KERF_OK;
@@ -118,11 +107,10 @@ static bool read_ref(kerf_repo *repo) {
 
 static bool read_list(kerf_repo *repo, const char *folder) {
     const char *path = kerf_arena_printf(&repo->arena, "%s/%s/%s.json", repo->folder, folder, repo->commit);
-    json_object *list = NULL;
-    const bool found = path && kerf_json_read(&list, path, KERF_HUB_REPLY_LIMIT, NULL) == KERF_OK &&
-                       json_object_get_int(kerf_json_get(list, "format_version")) == LIST_FORMAT &&
-                       set_files(repo, json_object_get(kerf_json_get(list, "files")));
-    json_object_put(list);
+    const kerf_json *list = NULL;
+    const bool found = path && kerf_json_read(&list, &repo->json, path, KERF_HUB_REPLY_LIMIT, NULL) == KERF_OK &&
+                       kerf_json_int32(kerf_json_get(list, "format_version")) == LIST_FORMAT &&
+                       set_files(repo, kerf_json_get(list, "files"));
     return found;
 }
 
@@ -132,7 +120,7 @@ bool kerf_repo_list_saved(kerf_repo *repo) {
 
 bool kerf_repo_list_snapshot(kerf_repo *repo) {
     const char *snapshot = read_ref(repo) ? kerf_repo_path(repo, "") : NULL;
-    if (!snapshot || !set_files(repo, json_object_new_object())) return false;
+    if (!snapshot || !set_files(repo, kerf_json_new_object(&repo->json))) return false;
     FTS *walk = fts_open((char *[]){(char *)snapshot, NULL}, FTS_LOGICAL, NULL);
     if (!walk) return false;
     bool added = true;
@@ -153,9 +141,12 @@ static kerf_status save_text(kerf_repo *repo, const char *subfolder, const char 
 }
 
 kerf_status kerf_repo_save(kerf_repo *repo, kerf_error *err) {
-    const char *files = json_object_to_json_string_ext(repo->files, JSON_C_TO_STRING_PLAIN);
-    if (!files) return kerf_fail_memory(err);
-    const char *list = kerf_arena_printf(&repo->arena, "{\"format_version\":%d,\"files\":%s}", LIST_FORMAT, files);
+    kerf_buffer files = {0};
+    kerf_json_write(&files, repo->files);
+    const char *list =
+        files.failed ? NULL
+                     : kerf_arena_printf(&repo->arena, "{\"format_version\":%d,\"files\":%s}", LIST_FORMAT, files.data);
+    kerf_buffer_free(&files);
     KERF_TRY(save_text(repo, ".kerf", kerf_arena_printf(&repo->arena, "%s.json", repo->commit), list, err));
     return save_text(repo, "refs", "main", repo->commit, err);
 }

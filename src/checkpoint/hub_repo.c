@@ -69,7 +69,7 @@ kerf_status kerf_repo_open(kerf_repo *repo, const char *model, const kerf_observ
 
 void kerf_repo_free(kerf_repo *repo) {
     kerf_http_free(repo->http);
-    json_object_put(repo->files);
+    kerf_json_doc_free(&repo->json);
     kerf_arena_free(&repo->arena);
 }
 

@@ -28,10 +28,10 @@ typedef struct {
     bool offline, has_token;
     kerf_http *http; /* NULL until the first request */
     size_t reply_bytes;
-    kerf_json_tally reply_tally;
+    kerf_json_doc json; /* of the replies and `files` */
 
     char commit[KERF_SHA1_DIGITS + 1];
-    json_object *files; /* by name: {"size", "blob_id", "lfs_sha256"} */
+    const kerf_json *files; /* by name: {"size", "blob_id", "lfs_sha256"} */
 } kerf_repo;
 
 static inline bool kerf_is_hex(const char *text, size_t digits) {

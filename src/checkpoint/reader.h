@@ -22,12 +22,13 @@ typedef struct {
 typedef struct {
     kerf_checkpoint checkpoint; /* first, so that a pointer to it is a pointer to the whole */
     kerf_arena arena;
+    kerf_json_doc json; /* of the configs */
     kerf_mapping *files;
     size_t file_count, file_capacity;
     kerf_listed_tensor *listed;
     size_t listed_count, listed_capacity;
-    kerf_mapping gguf;        /* the part that holds the metadata */
-    json_object *gguf_arrays; /* the offset in it of each array, by key */
+    kerf_mapping gguf;            /* the part that holds the metadata */
+    const kerf_json *gguf_arrays; /* the offset in it of each array, by key */
 } kerf_reader;
 
 /* The mapping lasts as long as the checkpoint. */
@@ -50,8 +51,8 @@ kerf_status kerf_tensor_measure(kerf_tensor *tensor, uint32_t block, uint32_t bl
 kerf_status kerf_safetensors_read(kerf_reader *reader, const char *path, kerf_error *err);
 kerf_status kerf_safetensors_read_shards(kerf_reader *reader, const char *index_path, kerf_error *err);
 
-/* Reads a shard index, and checks that `*weight_map`, which it owns, maps names to files inside its folder. */
-kerf_status kerf_shard_index_read(json_object **index, json_object **weight_map, const char *path, kerf_error *err);
+/* Reads a shard index, and checks that `*weight_map` maps names to files inside its folder. */
+kerf_status kerf_shard_index_read(const kerf_json **weight_map, kerf_json_doc *doc, const char *path, kerf_error *err);
 
 /* `path` is a whole model or any one of its parts. */
 kerf_status kerf_gguf_read(kerf_reader *reader, const char *path, kerf_error *err);

@@ -5,35 +5,19 @@
 #include "checkpoint/names.h"
 #include "checkpoint/reader.h"
 
-/* json-c keeps the last of two equal keys without a word, so the header's members are counted in its text. */
-static size_t count_members(const char *text, size_t size) {
-    size_t members = 0, depth = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < size; i++) {
-        if (text[i] == '"') quoted = !quoted;
-        if (text[i] == '\\')
-            i++;
-        else if (!quoted) {
-            members += text[i] == ':' && depth == 1;
-            depth += (size_t)(text[i] == '{') - (size_t)(text[i] == '}');
-        }
-    }
-    return members;
-}
-
 /* Fails unless `list` holds whole numbers alone. It keeps the first `capacity`. */
-static bool read_naturals(uint64_t *out, size_t capacity, size_t *count, const json_object *list) {
-    if (!json_object_is_type(list, json_type_array)) return false;
-    *count = json_object_array_length(list);
+static bool read_naturals(uint64_t *out, size_t capacity, size_t *count, const kerf_json *list) {
+    if (!kerf_json_is(list, KERF_JSON_ARRAY)) return false;
+    *count = kerf_json_count(list);
     for (size_t i = 0; i < *count; i++) {
-        const json_object *item = json_object_array_get_idx(list, i);
-        if (!json_object_is_type(item, json_type_int) || json_object_get_int64(item) < 0) return false;
-        if (i < capacity) out[i] = (uint64_t)json_object_get_int64(item);
+        const kerf_json *item = kerf_json_at(list, i);
+        if (!kerf_json_is(item, KERF_JSON_INTEGER) || kerf_json_int64(item) < 0) return false;
+        if (i < capacity) out[i] = (uint64_t)kerf_json_int64(item);
     }
     return true;
 }
 
-static kerf_status list_tensor(kerf_reader *reader, const char *path, const char *name, const json_object *entry,
+static kerf_status list_tensor(kerf_reader *reader, const char *path, const char *name, const kerf_json *entry,
                                kerf_error *err) {
     kerf_listed_tensor listed = {.tensor = {.name = kerf_arena_text(&reader->arena, name, strlen(name)), .file = path}};
     kerf_tensor *tensor = &listed.tensor;
@@ -63,12 +47,12 @@ static kerf_status list_tensor(kerf_reader *reader, const char *path, const char
     return kerf_reader_list(reader, &listed, err);
 }
 
-static kerf_status list_tensors(kerf_reader *reader, const char *path, json_object *header, size_t members,
-                                kerf_error *err) {
-    if ((size_t)json_object_object_length(header) != members)
+static kerf_status list_tensors(kerf_reader *reader, const char *path, const kerf_json *header, kerf_error *err) {
+    if (header->has_repeats)
         return kerf_fail(err, KERF_E_FORMAT, "%s: a tensor's name appears twice in the header", path);
-    json_object_object_foreach(header, name, entry) {
-        if (strcmp(name, "__metadata__") != 0) KERF_TRY(list_tensor(reader, path, name, entry, err));
+    KERF_JSON_EACH(member, header) {
+        if (strcmp(member->key, "__metadata__") != 0)
+            KERF_TRY(list_tensor(reader, path, member->key, member->value, err));
     }
     return KERF_OK;
 }
@@ -88,10 +72,11 @@ static kerf_status read_file(kerf_reader *reader, const char *path, kerf_error *
         return kerf_fail(err, KERF_E_FORMAT, "%s: the file is cut short: expected at least %zu bytes, found %zu", path,
                          data_start, file.size);
     const char *text = (const char *)file.data + sizeof size;
-    json_object *header = NULL;
-    KERF_TRY(kerf_json_parse(&header, text, size, path, err));
-    const kerf_status status = list_tensors(reader, path, header, count_members(text, size), err);
-    json_object_put(header);
+    const kerf_json *header = NULL;
+    kerf_json_doc doc = {0};
+    kerf_status status = kerf_json_parse(&header, &doc, text, size, path, err);
+    if (status == KERF_OK) status = list_tensors(reader, path, header, err);
+    kerf_json_doc_free(&doc);
     KERF_TRY(status);
     return kerf_reader_place(reader, first, path, file, data_start, true, err);
 }
@@ -101,29 +86,26 @@ kerf_status kerf_safetensors_read(kerf_reader *reader, const char *path, kerf_er
     return kerf_reader_finish(reader, err);
 }
 
-static kerf_status check_weight_map(json_object *weight_map, const char *path, kerf_error *err) {
-    if (!json_object_is_type(weight_map, json_type_object) || !json_object_object_length(weight_map))
+static kerf_status check_weight_map(const kerf_json *weight_map, const char *path, kerf_error *err) {
+    if (!kerf_json_is(weight_map, KERF_JSON_OBJECT) || !kerf_json_count(weight_map))
         return kerf_fail(err, KERF_E_FORMAT, "%s: weight_map is missing or empty", path);
-    json_object_object_foreach(weight_map, name, shard) {
-        if (!json_object_is_type(shard, json_type_string) || !kerf_name_stays_inside(json_object_get_string(shard)))
+    KERF_JSON_EACH(member, weight_map) {
+        if (!kerf_json_is(member->value, KERF_JSON_STRING) || !kerf_name_stays_inside(kerf_json_text(member->value)))
             return kerf_fail(err, KERF_E_FORMAT, "%s: the shard of %s is not a file inside the model's folder", path,
-                             name);
+                             member->key);
     }
     return KERF_OK;
 }
 
-kerf_status kerf_shard_index_read(json_object **index, json_object **weight_map, const char *path, kerf_error *err) {
-    KERF_TRY(kerf_json_read(index, path, KERF_TENSOR_LIST_SIZE_LIMIT, err));
-    *weight_map = kerf_json_get(*index, "weight_map");
-    const kerf_status status = check_weight_map(*weight_map, path, err);
-    if (status == KERF_OK) return status;
-    json_object_put(*index);
-    *index = *weight_map = NULL;
-    return status;
+kerf_status kerf_shard_index_read(const kerf_json **weight_map, kerf_json_doc *doc, const char *path, kerf_error *err) {
+    const kerf_json *index = NULL;
+    KERF_TRY(kerf_json_read(&index, doc, path, KERF_TENSOR_LIST_SIZE_LIMIT, err));
+    *weight_map = kerf_json_get(index, "weight_map");
+    return check_weight_map(*weight_map, path, err);
 }
 
 /* Keeps the tensors that the index expects in this shard: any others are stale copies. */
-static kerf_status read_shard(kerf_reader *reader, const char *shard, const json_object *weight_map, kerf_error *err) {
+static kerf_status read_shard(kerf_reader *reader, const char *shard, const kerf_json *weight_map, kerf_error *err) {
     const char *path = kerf_arena_printf(&reader->arena, "%s/%s", reader->checkpoint.path, shard);
     if (!path) return kerf_fail_memory(err);
     size_t kept = reader->listed_count;
@@ -136,29 +118,25 @@ static kerf_status read_shard(kerf_reader *reader, const char *shard, const json
     return KERF_OK;
 }
 
-static kerf_status read_shards(kerf_reader *reader, json_object *weight_map, json_object *seen, kerf_error *err) {
-    struct json_object_iter entry;
-    json_object_object_foreachC(weight_map, entry) {
-        const char *shard = json_object_get_string(entry.val);
-        if (json_object_object_get_ex(seen, shard, NULL)) continue;
-        if (json_object_object_add(seen, shard, NULL) != 0) return kerf_fail_memory(err);
-        KERF_TRY(read_shard(reader, shard, weight_map, err));
-    }
+static kerf_status read_shards(kerf_reader *reader, kerf_json_doc *doc, const char *index_path, kerf_error *err) {
+    const kerf_json *weight_map = NULL;
+    KERF_TRY(kerf_shard_index_read(&weight_map, doc, index_path, err));
+    kerf_json *shards = kerf_json_new_object(doc);
+    KERF_JSON_EACH(entry, weight_map) kerf_json_put(doc, shards, kerf_json_text(entry->value), NULL);
+    KERF_TRY(kerf_json_doc_status(doc, err));
+    KERF_JSON_EACH(shard, shards) KERF_TRY(read_shard(reader, shard->key, weight_map, err));
     KERF_TRY(kerf_reader_finish(reader, err));
-    json_object_object_foreachC(weight_map, entry) {
-        if (!kerf_checkpoint_tensor(&reader->checkpoint, entry.key))
+    KERF_JSON_EACH(entry, weight_map) {
+        if (!kerf_checkpoint_tensor(&reader->checkpoint, entry->key))
             return kerf_fail(err, KERF_E_FORMAT, "%s/%s: the index expects tensor %s here, but it is missing",
-                             reader->checkpoint.path, json_object_get_string(entry.val), entry.key);
+                             reader->checkpoint.path, kerf_json_text(entry->value), entry->key);
     }
     return KERF_OK;
 }
 
 kerf_status kerf_safetensors_read_shards(kerf_reader *reader, const char *index_path, kerf_error *err) {
-    json_object *index = NULL, *weight_map = NULL;
-    KERF_TRY(kerf_shard_index_read(&index, &weight_map, index_path, err));
-    json_object *seen = json_object_new_object();
-    const kerf_status status = seen ? read_shards(reader, weight_map, seen, err) : kerf_fail_memory(err);
-    json_object_put(seen);
-    json_object_put(index);
+    kerf_json_doc doc = {0};
+    const kerf_status status = read_shards(reader, &doc, index_path, err);
+    kerf_json_doc_free(&doc);
     return status;
 }

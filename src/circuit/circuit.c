@@ -209,14 +209,14 @@ bool kerf_names_contain(const kerf_toml *names, const char *name) {
 }
 
 /* Whether a GGUF file's metadata gives the key a value other than 0. */
-static bool has_marker(json_object *metadata, const kerf_toml *marker) {
-    return json_object_get_boolean(kerf_json_get(metadata, marker->string));
+static bool has_marker(const kerf_json *metadata, const kerf_toml *marker) {
+    return kerf_json_is_true(kerf_json_get(metadata, marker->string));
 }
 
 /* The first shipped circuit whose `key` lists `name`; NULL if none does. Given a GGUF file's `metadata`, a circuit with
    a marker goes before the others if the file has it, and else does not count. */
 static kerf_status find_shipped(const kerf_toml **out, kerf_arena *arena, const char *key, const char *name,
-                                json_object *metadata, kerf_error *err) {
+                                const kerf_json *metadata, kerf_error *err) {
     *out = NULL;
     for (const kerf_embedded *file = kerf_circuit_files; file->name && (metadata || !*out); file++) {
         const kerf_toml *circuit;
@@ -282,7 +282,7 @@ kerf_status kerf_circuit_find(const kerf_toml **out, kerf_arena *arena, const ke
                               const char *user_path, const kerf_observer *observer, kerf_error *err) {
     const char *key = architecture_key(checkpoint), *architecture = kerf_circuit_architecture(checkpoint);
     const char *served = checkpoint->format == KERF_CHECKPOINT_GGUF ? "gguf_architectures" : "model_types";
-    json_object *metadata = checkpoint->format == KERF_CHECKPOINT_GGUF ? checkpoint->config : NULL;
+    const kerf_json *metadata = checkpoint->format == KERF_CHECKPOINT_GGUF ? checkpoint->config : NULL;
     if (!architecture)
         return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' is missing or is not a string", checkpoint->config_name, key);
     if (user_path) {

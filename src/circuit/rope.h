@@ -38,7 +38,7 @@ typedef struct {
 
 /* `config` is the checkpoint's, or the one nested in it. All that the type needs is there afterwards, but for `theta`
    and `original_length`. */
-kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *checkpoint, json_object *config,
+kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *checkpoint, const kerf_json *config,
                            const kerf_rope_use *use, kerf_error *err);
 
 /* `divisors` has one for each pair, or is NULL. `asked` is the explicit context, or 0. `context` comes in as the

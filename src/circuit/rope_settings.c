@@ -70,32 +70,26 @@ static const double smallest_setting = 1e-6, largest_setting = 1e15;
 typedef struct {
     bool gguf;
     const kerf_rope_use *use;
-    json_object *values[SETTING_COUNT];
+    const kerf_json *values[SETTING_COUNT];
     const char *keys[SETTING_COUNT];
     kerf_error *err;
 } found;
 
-static bool same_value(json_object *a, json_object *b) {
-    if (kerf_json_is_number(a) && kerf_json_is_number(b)) return json_object_get_double(a) == json_object_get_double(b);
-    return json_object_equal(a, b);
-}
-
 /* transformers saves a config that has an early name of LongRoPE with the present name beside it. */
-static bool supersedes(json_object *type, json_object *other) {
-    const char *early = json_object_get_string(other);
-    return strcmp(json_object_get_string(type), "longrope") == 0 &&
-           (strcmp(early, "su") == 0 || strcmp(early, "yarn") == 0);
+static bool supersedes(const kerf_json *type, const kerf_json *other) {
+    const char *early = kerf_json_text(other);
+    return strcmp(kerf_json_text(type), "longrope") == 0 && (strcmp(early, "su") == 0 || strcmp(early, "yarn") == 0);
 }
 
-static kerf_status record(found *f, const char *key, const char *spelling, json_object *value) {
+static kerf_status record(found *f, const char *key, const char *spelling, const kerf_json *value) {
     if (!value) return KERF_OK;
     for (setting s = 0; s < SETTING_COUNT; s++) {
         const char *const *names = f->gguf ? spellings[s].gguf : spellings[s].config;
         if (!(names[0] && strcmp(names[0], spelling) == 0) && !(names[1] && strcmp(names[1], spelling) == 0)) continue;
         if (s == TYPE && f->values[s] && supersedes(f->values[s], value)) return KERF_OK;
-        if (f->values[s] && !same_value(f->values[s], value) && !(s == TYPE && supersedes(value, f->values[s])))
+        if (f->values[s] && !kerf_json_equal(f->values[s], value) && !(s == TYPE && supersedes(value, f->values[s])))
             return kerf_fail(f->err, KERF_E_UNSUPPORTED, "the RoPE setting '%s' has two values, %.60s and %.60s", key,
-                             json_object_to_json_string(f->values[s]), json_object_to_json_string(value));
+                             kerf_json_show(f->values[s]).text, kerf_json_show(value).text);
         f->values[s] = value;
         f->keys[s] = key;
         return KERF_OK;
@@ -104,30 +98,30 @@ static kerf_status record(found *f, const char *key, const char *spelling, json_
 }
 
 /* An object in the object holds the settings of one kind of layer. To serve all layers, they must agree. */
-static kerf_status record_object(found *f, json_object *config, const char *name) {
-    json_object *object = kerf_json_get(config, name);
+static kerf_status record_object(found *f, const kerf_json *config, const char *name) {
+    const kerf_json *object = kerf_json_get(config, name);
     if (!object) return kerf_json_check_spelling(config, name, f->err);
-    if (!json_object_is_type(object, json_type_object))
+    if (!kerf_json_is(object, KERF_JSON_OBJECT))
         return kerf_fail(f->err, KERF_E_FORMAT, "'%s' must be an object", name);
-    json_object *first_kind = NULL;
-    json_object_object_foreach(object, key, value) {
-        if (!json_object_is_type(value, json_type_object)) {
-            if (!f->use->local) KERF_TRY(record(f, key, key, value));
+    const kerf_json *first_kind = NULL;
+    KERF_JSON_EACH(member, object) {
+        if (!kerf_json_is(member->value, KERF_JSON_OBJECT)) {
+            if (!f->use->local) KERF_TRY(record(f, member->key, member->key, member->value));
         } else if (*f->use->kind) {
-            if (strcmp(key, f->use->kind) == 0) first_kind = value;
+            if (strcmp(member->key, f->use->kind) == 0) first_kind = member->value;
         } else if (!first_kind) {
-            first_kind = value;
-        } else if (!json_object_equal(first_kind, value)) {
+            first_kind = member->value;
+        } else if (!kerf_json_equal(first_kind, member->value)) {
             return kerf_fail(f->err, KERF_E_UNSUPPORTED, "'%s' differs between kinds of layer", name);
         }
     }
     if (!first_kind) return KERF_OK;
-    json_object_object_foreach(first_kind, own_key, own_value) KERF_TRY(record(f, own_key, own_key, own_value));
+    KERF_JSON_EACH(own, first_kind) KERF_TRY(record(f, own->key, own->key, own->value));
     return KERF_OK;
 }
 
-static kerf_status take_from_top(found *f, setting s, json_object *config) {
-    json_object *value = kerf_json_get(config, spellings[s].config[0]);
+static kerf_status take_from_top(found *f, setting s, const kerf_json *config) {
+    const kerf_json *value = kerf_json_get(config, spellings[s].config[0]);
     if (!value) return kerf_json_check_spelling(config, spellings[s].config[0], f->err);
     f->values[s] = value;
     f->keys[s] = spellings[s].config[0];
@@ -135,7 +129,7 @@ static kerf_status take_from_top(found *f, setting s, json_object *config) {
 }
 
 /* As in transformers, the top level's length outranks the object's, and its rotary share does not. */
-static kerf_status record_config(found *f, json_object *config) {
+static kerf_status record_config(found *f, const kerf_json *config) {
     KERF_TRY(record_object(f, config, "rope_parameters"));
     KERF_TRY(record_object(f, config, "rope_scaling"));
     KERF_TRY(take_from_top(f, ORIGINAL_LENGTH, config));
@@ -149,27 +143,28 @@ static bool cut_suffix(char *text, const char *suffix) {
     return true;
 }
 
-static kerf_status record_gguf(found *f, json_object *config, const char *architecture) {
+static kerf_status record_gguf(found *f, const kerf_json *config, const char *architecture) {
     static const char infix[] = ".rope.";
     const size_t size = strlen(architecture);
-    json_object_object_foreach(config, key, value) {
-        if (strncmp(key, architecture, size) != 0 || strncmp(key + size, infix, strlen(infix)) != 0) continue;
+    KERF_JSON_EACH(member, config) {
+        if (strncmp(member->key, architecture, size) != 0 || strncmp(member->key + size, infix, strlen(infix)) != 0)
+            continue;
         char spelling[64];
-        snprintf(spelling, sizeof spelling, "%s", key + size + strlen(infix));
+        snprintf(spelling, sizeof spelling, "%s", member->key + size + strlen(infix));
         const bool local = *f->use->kind && cut_suffix(spelling, "_swa");
-        if (local == f->use->local) KERF_TRY(record(f, key, spelling, value));
+        if (local == f->use->local) KERF_TRY(record(f, member->key, spelling, member->value));
     }
     return KERF_OK;
 }
 
-static bool in_range(json_object *value) {
-    const double number = json_object_get_double(value);
+static bool in_range(const kerf_json *value) {
+    const double number = kerf_json_number(value);
     return kerf_json_is_number(value) && number >= smallest_setting && number <= largest_setting;
 }
 
 static kerf_status reject(const found *f, setting s, const char *wanted) {
     return kerf_fail(f->err, KERF_E_FORMAT, "the RoPE setting '%s' must be %s, not %.60s", f->keys[s], wanted,
-                     json_object_to_json_string(f->values[s]));
+                     kerf_json_show(f->values[s]).text);
 }
 
 /* Where a file writes 0 for a setting that it does not use. */
@@ -179,9 +174,9 @@ static bool zero_means_absent(const found *f, setting s) {
 }
 
 static kerf_status read_number(double *out, const found *f, setting s) {
-    json_object *value = f->values[s];
+    const kerf_json *value = f->values[s];
     if (!value) return KERF_OK;
-    *out = json_object_get_double(value);
+    *out = kerf_json_number(value);
     if (in_range(value) || (kerf_json_is_number(value) && *out == 0 && zero_means_absent(f, s))) return KERF_OK;
     return reject(f, s, "a positive number");
 }
@@ -204,9 +199,9 @@ static kerf_status read_numbers(kerf_rope_settings *out, const found *f) {
         if (numbers[s]) KERF_TRY(read_number(numbers[s], f, s));
     if (f->values[THETA] && out->theta <= 1) return reject(f, THETA, "above 1");
     if (out->original_length != 0 && out->original_length < 2) return reject(f, ORIGINAL_LENGTH, "2 or more");
-    if (f->values[TRUNCATE] && !json_object_is_type(f->values[TRUNCATE], json_type_boolean))
+    if (f->values[TRUNCATE] && !kerf_json_is(f->values[TRUNCATE], KERF_JSON_BOOLEAN))
         return reject(f, TRUNCATE, "true or false");
-    out->truncate = !f->values[TRUNCATE] || json_object_get_boolean(f->values[TRUNCATE]);
+    out->truncate = !f->values[TRUNCATE] || kerf_json_is_true(f->values[TRUNCATE]);
     return KERF_OK;
 }
 
@@ -219,7 +214,7 @@ static kerf_status read_type(kerf_rope_settings *out, const found *f) {
         if (f->use->proportion != 0 && !f->values[ROTARY_SHARE]) out->type = KERF_ROPE_PROPORTIONAL;
         return KERF_OK;
     }
-    const char *name = json_object_get_string(f->values[TYPE]);
+    const char *name = kerf_json_text(f->values[TYPE]);
     if (strcmp(name, "yarn") == 0 && f->values[LONG_FACTOR]) name = "longrope"; /* an early name for it */
     for (size_t i = 0; i < KERF_COUNT(types); i++) {
         out->type = types[i].type;
@@ -254,19 +249,19 @@ static kerf_status read_pairs(kerf_rope_settings *out, const found *f) {
 
 static kerf_status need(const found *f, setting s, bool present) {
     if (present) return KERF_OK;
-    return kerf_fail(f->err, KERF_E_FORMAT, "the RoPE type '%s' needs '%s'", json_object_get_string(f->values[TYPE]),
+    return kerf_fail(f->err, KERF_E_FORMAT, "the RoPE type '%s' needs '%s'", kerf_json_text(f->values[TYPE]),
                      spellings[s].config[0]);
 }
 
 static kerf_status read_factors(float *out, const found *f, setting s, uint32_t pairs) {
-    json_object *list = f->values[s];
+    const kerf_json *list = f->values[s];
     KERF_TRY(need(f, s, list != NULL));
-    if (!json_object_is_type(list, json_type_array) || json_object_array_length(list) != pairs)
+    if (!kerf_json_is(list, KERF_JSON_ARRAY) || kerf_json_count(list) != pairs)
         return reject(f, s, "a list with a number for each pair");
     for (uint32_t i = 0; i < pairs; i++) {
-        json_object *item = json_object_array_get_idx(list, i);
+        const kerf_json *item = kerf_json_at(list, i);
         if (!in_range(item)) return reject(f, s, "a list of positive numbers");
-        out[i] = (float)json_object_get_double(item);
+        out[i] = (float)kerf_json_number(item);
     }
     return KERF_OK;
 }
@@ -291,7 +286,7 @@ static kerf_status complete(kerf_rope_settings *out, const found *f) {
     }
 }
 
-kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *checkpoint, json_object *config,
+kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *checkpoint, const kerf_json *config,
                            const kerf_rope_use *use, kerf_error *err) {
     *out = (kerf_rope_settings){0};
     found f = {.gguf = checkpoint->format == KERF_CHECKPOINT_GGUF, .use = use, .err = err};

@@ -11,8 +11,8 @@
 
 struct kerf_dimension {
     bool searched, evaluating, evaluated, listed;
-    const char *key;   /* the key that was found, or else the first that was tried; NULL if this format has none */
-    json_object *json; /* NULL if every key is absent or null */
+    const char *key;       /* the key that was found, or else the first that was tried; NULL if this format has none */
+    const kerf_json *json; /* NULL if every key is absent or null */
     bool is_null;
     int layer; /* of `value` */
     kerf_value value;
@@ -29,10 +29,10 @@ kerf_value_text kerf_value_show(const kerf_value *value) {
     const int room = sizeof shown.text;
     if (value->type == KERF_VALUE_TEXT)
         snprintf(shown.text, room, "'%.*s'", (int)KERF_MIN(value->size, sizeof shown.text - 3), value->text);
-    else if (value->type == KERF_VALUE_NUMBER && !json_object_is_type(value->json, json_type_boolean))
+    else if (value->type == KERF_VALUE_NUMBER && !kerf_json_is(value->json, KERF_JSON_BOOLEAN))
         snprintf(shown.text, room, "%.10g", value->number);
     else if (value->json)
-        snprintf(shown.text, room, "%s", json_object_to_json_string(value->json));
+        snprintf(shown.text, room, "%s", kerf_json_show(value->json).text);
     return shown;
 }
 
@@ -53,7 +53,7 @@ bool kerf_scope_has(const kerf_toml *dimensions, const char *name) {
     return is_built_in(name) || kerf_toml_get(dimensions, name);
 }
 
-static kerf_status check_spelling(const kerf_checkpoint *checkpoint, const json_object *object, const char *key,
+static kerf_status check_spelling(const kerf_checkpoint *checkpoint, const kerf_json *object, const char *key,
                                   kerf_error *err) {
     if (checkpoint->format == KERF_CHECKPOINT_GGUF) return KERF_OK;
     return kerf_error_within(kerf_json_check_spelling(object, key, err), checkpoint->config_name, err);
@@ -63,9 +63,9 @@ kerf_status kerf_scope_init(kerf_scope *scope, kerf_arena *arena, const kerf_tom
                             const kerf_checkpoint *checkpoint, kerf_error *err) {
     const kerf_toml *dimensions = kerf_toml_get(circuit, "dimensions");
     const kerf_toml *nested_key = kerf_toml_get(circuit, "nested_config");
-    json_object *nested = nested_key ? kerf_json_get(checkpoint->config, nested_key->string) : NULL;
+    const kerf_json *nested = nested_key ? kerf_json_get(checkpoint->config, nested_key->string) : NULL;
     if (nested_key) KERF_TRY(check_spelling(checkpoint, checkpoint->config, nested_key->string, err));
-    if (nested && !json_object_is_type(nested, json_type_object))
+    if (nested && !kerf_json_is(nested, KERF_JSON_OBJECT))
         return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' must be an object", checkpoint->config_name, nested_key->string);
     for (size_t i = 0; i < dimensions->count; i++)
         if (is_built_in(dimensions->items[i].key))
@@ -90,32 +90,33 @@ static bool may_differ_by_layer(const kerf_scope *scope, const char *key) {
     return false;
 }
 
-static kerf_status add_overrides(kerf_scope *scope, const char *number, json_object *entry, kerf_error *err) {
+static kerf_status add_overrides(kerf_scope *scope, const char *number, const kerf_json *entry, kerf_error *err) {
     const char *file = scope->checkpoint->config_name;
     const unsigned long layer = strtoul(number, NULL, 10);
     if (!*number || number[strspn(number, "0123456789")] || layer >= scope->layers || scope->overrides[layer] ||
-        !json_object_is_type(entry, json_type_object))
+        !kerf_json_is(entry, KERF_JSON_OBJECT))
         return kerf_fail(err, KERF_E_FORMAT,
                          "%s: in 'per_layer_config', '%.60s' must be one layer's number and hold an object", file,
                          number);
     scope->overrides[layer] = entry;
-    json_object_object_foreach(entry, key, value) {
-        if (!value || !may_differ_by_layer(scope, key))
-            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: '%.60s' is not supported in 'per_layer_config'", file, key);
+    KERF_JSON_EACH(member, entry) {
+        if (!member->value || !may_differ_by_layer(scope, member->key))
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: '%.60s' is not supported in 'per_layer_config'", file,
+                             member->key);
     }
     return KERF_OK;
 }
 
 kerf_status kerf_scope_set_layers(kerf_scope *scope, uint32_t layers, kerf_error *err) {
     scope->layers = layers;
-    scope->overrides = KERF_ARENA_NEW(scope->arena, json_object *, layers);
+    scope->overrides = KERF_ARENA_NEW(scope->arena, const kerf_json *, layers);
     if (!scope->overrides) return kerf_fail_memory(err);
-    json_object *entries = kerf_json_get(scope->config, "per_layer_config");
+    const kerf_json *entries = kerf_json_get(scope->config, "per_layer_config");
     if (!entries) return check_spelling(scope->checkpoint, scope->config, "per_layer_config", err);
-    if (!json_object_is_type(entries, json_type_object))
+    if (!kerf_json_is(entries, KERF_JSON_OBJECT))
         return kerf_fail(err, KERF_E_FORMAT, "%s: 'per_layer_config' must be an object",
                          scope->checkpoint->config_name);
-    json_object_object_foreach(entries, number, entry) KERF_TRY(add_overrides(scope, number, entry, err));
+    KERF_JSON_EACH(member, entries) KERF_TRY(add_overrides(scope, member->key, member->value, err));
     return KERF_OK;
 }
 
@@ -128,9 +129,10 @@ static kerf_status search_config(struct kerf_dimension *dimension, const kerf_sc
     for (size_t i = 0; i < kerf_names_count(keys) && !dimension->json; i++) {
         const char *key = kerf_fill_in(scope->arena, kerf_names_at(keys, i), "{arch}", architecture);
         if (!key) return kerf_fail_memory(err);
-        const json_object *object = *key == '/' ? scope->checkpoint->config : scope->config;
+        const kerf_json *object = *key == '/' ? scope->checkpoint->config : scope->config;
         key += *key == '/';
-        dimension->is_null |= json_object_object_get_ex(object, key, &dimension->json) && !dimension->json;
+        dimension->json = kerf_json_get(object, key);
+        dimension->is_null |= !dimension->json && kerf_json_find(object, key);
         if (i == 0 || dimension->json) dimension->key = key;
         KERF_TRY(check_spelling(scope->checkpoint, object, key, err));
     }
@@ -139,37 +141,37 @@ static kerf_status search_config(struct kerf_dimension *dimension, const kerf_sc
 }
 
 /* A list holds one value for each layer. In a GGUF file, those of a draft head may follow. */
-static kerf_status from_json(kerf_value *out, const kerf_scope *scope, const char *key, json_object *json,
+static kerf_status from_json(kerf_value *out, const kerf_scope *scope, const char *key, const kerf_json *json,
                              kerf_error *err) {
-    if (json_object_is_type(json, json_type_array) && scope->layer != KERF_NO_LAYER) {
-        const size_t length = json_object_array_length(json);
+    if (kerf_json_is(json, KERF_JSON_ARRAY) && scope->layer != KERF_NO_LAYER) {
+        const size_t length = kerf_json_count(json);
         if (length < scope->layers || (length > scope->layers && !is_gguf(scope)))
             return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' has %zu items for %u layers", scope->checkpoint->config_name,
                              key, length, scope->layers);
-        json = json_object_array_get_idx(json, (size_t)scope->layer);
+        json = kerf_json_at(json, (size_t)scope->layer);
     }
     *out = (kerf_value){.type = json ? KERF_VALUE_OTHER : KERF_VALUE_NONE, .key = key, .json = json};
-    if (json_object_is_type(json, json_type_string)) {
+    if (kerf_json_is(json, KERF_JSON_STRING)) {
         out->type = KERF_VALUE_TEXT;
-        out->text = json_object_get_string(json);
-        out->size = (size_t)json_object_get_string_len(json);
-    } else if (json_object_is_type(json, json_type_boolean) ||
-               (kerf_json_is_number(json) && isfinite(json_object_get_double(json)))) {
+        out->text = kerf_json_text(json);
+        out->size = kerf_json_size(json);
+    } else if (kerf_json_is(json, KERF_JSON_BOOLEAN) ||
+               (kerf_json_is_number(json) && isfinite(kerf_json_number(json)))) {
         out->type = KERF_VALUE_NUMBER;
-        out->number = json_object_get_double(json);
+        out->number = kerf_json_number(json);
     }
     return KERF_OK;
 }
 
 /* Whether a list of layers' numbers holds the scope's. */
-static kerf_status from_layer_list(kerf_value *out, const kerf_scope *scope, const char *key, const json_object *list,
+static kerf_status from_layer_list(kerf_value *out, const kerf_scope *scope, const char *key, const kerf_json *list,
                                    kerf_error *err) {
-    bool valid = json_object_is_type(list, json_type_array) && json_object_array_length(list) <= KERF_LAYER_LIMIT;
+    bool valid = kerf_json_is(list, KERF_JSON_ARRAY) && kerf_json_count(list) <= KERF_LAYER_LIMIT;
     *out = (kerf_value){.type = KERF_VALUE_NUMBER};
-    for (size_t i = 0; valid && i < json_object_array_length(list); i++) {
-        const json_object *item = json_object_array_get_idx(list, i);
-        valid = json_object_is_type(item, json_type_int) && json_object_get_int64(item) >= 0;
-        if (json_object_get_int64(item) == scope->layer) out->number = 1;
+    for (size_t i = 0; valid && i < kerf_json_count(list); i++) {
+        const kerf_json *item = kerf_json_at(list, i);
+        valid = kerf_json_is(item, KERF_JSON_INTEGER) && kerf_json_int64(item) >= 0;
+        if (kerf_json_int64(item) == scope->layer) out->number = 1;
     }
     if (valid) return KERF_OK;
     return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' must be a list of layers' numbers", scope->checkpoint->config_name,
@@ -213,8 +215,8 @@ static kerf_status evaluate_dimension(struct kerf_dimension *dimension, kerf_sco
                                       kerf_error *err) {
     if (definition->type != KERF_TOML_TABLE) return kerf_evaluate(&dimension->value, scope, definition, err);
     if (!dimension->searched) KERF_TRY(search_config(dimension, scope, definition, err));
-    json_object *overrides = scope->layer == KERF_NO_LAYER ? NULL : scope->overrides[scope->layer];
-    json_object *own = overrides && dimension->key ? kerf_json_get(overrides, dimension->key) : NULL;
+    const kerf_json *overrides = scope->layer == KERF_NO_LAYER ? NULL : scope->overrides[scope->layer];
+    const kerf_json *own = overrides && dimension->key ? kerf_json_get(overrides, dimension->key) : NULL;
     if (own) return from_json(&dimension->value, scope, dimension->key, own, err);
     const kerf_toml *is_list = kerf_toml_get(definition, "layer_list");
     if (dimension->json && is_list && is_list->number != 0)

@@ -12,20 +12,20 @@ typedef struct {
     double number;    /* finite; true is 1 and false is 0 */
     const char *text; /* `size` bytes with no NUL after them */
     size_t size;
-    const char *key;   /* if the value is the config's own, its key */
-    json_object *json; /* and what stands there */
+    const char *key;       /* if the value is the config's own, its key */
+    const kerf_json *json; /* and what stands there */
 } kerf_value;
 
 typedef struct {
     kerf_arena *arena;
     const kerf_checkpoint *checkpoint;
     const kerf_toml *dimensions;
-    json_object *config; /* the nested config, if the circuit names one and it is there */
-    int layer;           /* or KERF_NO_LAYER */
+    const kerf_json *config; /* the nested config, if the circuit names one and it is there */
+    int layer;               /* or KERF_NO_LAYER */
     uint32_t layers;
-    json_object **overrides; /* for each layer, its entry of the config's per_layer_config, or NULL */
-    uint32_t depth;          /* of the expressions being evaluated */
-    size_t work;             /* bytes of expressions evaluated so far */
+    const kerf_json **overrides; /* for each layer, its entry of the config's per_layer_config, or NULL */
+    uint32_t depth;              /* of the expressions being evaluated */
+    size_t work;                 /* bytes of expressions evaluated so far */
     struct kerf_dimension *known;
     const char **defaulted;
     uint32_t defaulted_count;

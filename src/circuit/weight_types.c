@@ -14,13 +14,13 @@ static kerf_status read_config_type(kerf_dtype *out, const kerf_builder *b) {
     static const char *const names[] = {[KERF_F32] = "float32", [KERF_F16] = "float16", [KERF_BF16] = "bfloat16"};
     const kerf_checkpoint *checkpoint = b->scope.checkpoint;
     for (size_t i = 0; i < KERF_COUNT(keys); i++) {
-        json_object *value = kerf_json_get(b->scope.config, keys[i]);
+        const kerf_json *value = kerf_json_get(b->scope.config, keys[i]);
         if (!value) value = kerf_json_get(checkpoint->config, keys[i]);
         if (!value) continue;
         for (*out = KERF_F32; *out < KERF_COUNT(names); (*out)++)
-            if (strcmp(json_object_get_string(value), names[*out]) == 0) return KERF_OK;
+            if (strcmp(kerf_json_text(value), names[*out]) == 0) return KERF_OK;
         return kerf_fail(b->err, KERF_E_UNSUPPORTED, "%s: %s = '%.60s' is not supported", checkpoint->config_name,
-                         keys[i], json_object_get_string(value));
+                         keys[i], kerf_json_text(value));
     }
     *out = KERF_BF16;
     return KERF_OK;

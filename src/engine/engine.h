@@ -1,25 +1,10 @@
-/* The inside of a model and an engine. Change an engine's fields only while it has no requests. */
+/* The inside of an engine. Change an engine's fields only while it has no requests. */
 #ifndef KERF_ENGINE_ENGINE_H
 #define KERF_ENGINE_ENGINE_H
 
+#include "engine/model.h"
 #include "engine/shard.h"
 #include "kerf/kerf.h"
-#include "text/chat.h"
-
-typedef struct kerf_structure_base kerf_structure_base;
-
-struct kerf_model {
-    kerf_model_info info;
-    kerf_arena arena;
-    kerf_checkpoint *checkpoint; /* NULL for a folder of which only the tokenizer can be read */
-    kerf_error checkpoint_error;
-    kerf_tokenizer *tokenizer; /* NULL if there is none, and then `tokenizer_error` says why */
-    kerf_error tokenizer_error;
-    kerf_chat *chat; /* NULL if there is none */
-    kerf_structure_base *structure_base;
-    kerf_sampling sampling;
-    size_t longest_token; /* in bytes */
-};
 
 /* The most rows whose logits exist at once. */
 enum { KERF_SLICE_ROWS = 32 };
@@ -139,9 +124,6 @@ kerf_status kerf_flags_check(uint32_t flags, uint32_t last, const char *name, ke
 
 /* Repeats an error that was kept. */
 #define kerf_fail_again(err, kept) kerf_fail(err, (kept)->status, "%s", (kept)->message)
-
-/* Fails with the reason if the model has no tokenizer. */
-kerf_status kerf_model_need_tokenizer(const kerf_model *model, kerf_error *err);
 
 /* Sets the sizes in `info` and the shards' workspaces for their plans. Unless it only plans, all must fit. */
 kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err);

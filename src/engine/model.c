@@ -26,16 +26,16 @@ static kerf_status add_end_token(end_tokens *ends, int32_t id, kerf_error *err) 
     return KERF_OK;
 }
 
-static kerf_status add_declared(end_tokens *ends, const json_object *config, const char *file, kerf_error *err) {
+static kerf_status add_declared(end_tokens *ends, const kerf_json *config, const char *file, kerf_error *err) {
     KERF_TRY(kerf_error_within(kerf_json_check_spelling(config, "eos_token_id", err), file, err));
-    const json_object *value = kerf_json_get(config, "eos_token_id");
-    const bool is_list = json_object_is_type(value, json_type_array);
-    const size_t count = is_list ? json_object_array_length(value) : value != NULL;
+    const kerf_json *value = kerf_json_get(config, "eos_token_id");
+    const bool is_list = kerf_json_is(value, KERF_JSON_ARRAY);
+    const size_t count = is_list ? kerf_json_count(value) : value != NULL;
     for (size_t i = 0; i < count; i++) {
-        const json_object *id = is_list ? json_object_array_get_idx(value, i) : value;
-        if (!json_object_is_type(id, json_type_int))
+        const kerf_json *id = is_list ? kerf_json_at(value, i) : value;
+        if (!kerf_json_is(id, KERF_JSON_INTEGER))
             return kerf_fail(err, KERF_E_FORMAT, "%s: eos_token_id is neither an id nor a list of ids", file);
-        KERF_TRY(add_end_token(ends, json_object_get_int(id), err));
+        KERF_TRY(add_end_token(ends, kerf_json_int32(id), err));
     }
     return KERF_OK;
 }

@@ -52,23 +52,23 @@ kerf_status kerf_sampling_set(kerf_sampling *sampling, const char *name, double 
     return kerf_fail(err, KERF_E_ARGUMENT, "no sampling setting is named '%.80s'", name);
 }
 
-static void warn_if_misspelled(const json_object *file, const char *key, const kerf_observer *observer) {
+static void warn_if_misspelled(const kerf_json *file, const char *key, const kerf_observer *observer) {
     kerf_error why;
     if (kerf_json_check_spelling(file, key, &why) != KERF_OK)
         kerf_log(observer, KERF_LOG_WARNING, "generation_config.json: %s, and is ignored", why.message);
 }
 
 /* With any of these, transformers writes another text. */
-static void warn_of_unread(const json_object *file, const kerf_observer *observer) {
+static void warn_of_unread(const kerf_json *file, const kerf_observer *observer) {
     static const struct {
         const char *key;
         double neutral;
     } unread[] = {{"num_beams", 1},    {"typical_p", 1},       {"no_repeat_ngram_size", 0}, {"min_new_tokens", 0},
                   {"stop_strings", 0}, {"suppress_tokens", 0}, {"bad_words_ids", 0},        {"sequence_bias", 0}};
     for (size_t i = 0; i < KERF_COUNT(unread); i++) {
-        const json_object *value = kerf_json_get(file, unread[i].key);
-        if (!value || (json_object_is_type(value, json_type_array) && json_object_array_length(value) == 0)) continue;
-        if (!kerf_json_is_number(value) || json_object_get_double(value) != unread[i].neutral)
+        const kerf_json *value = kerf_json_get(file, unread[i].key);
+        if (!value || (kerf_json_is(value, KERF_JSON_ARRAY) && kerf_json_count(value) == 0)) continue;
+        if (!kerf_json_is_number(value) || kerf_json_number(value) != unread[i].neutral)
             kerf_log(observer, KERF_LOG_WARNING, "generation_config.json: %s is ignored, since kerf does not read it",
                      unread[i].key);
     }
@@ -78,22 +78,22 @@ kerf_sampling kerf_settings_default(const kerf_checkpoint *checkpoint, const ker
     kerf_sampling out = {.size = sizeof out, .temperature = 1, .top_p = 1, .repetition_penalty = 1};
     if (!checkpoint) return out;
     const bool gguf = checkpoint->format == KERF_CHECKPOINT_GGUF;
-    const json_object *file = gguf ? checkpoint->config : checkpoint->generation_config;
+    const kerf_json *file = gguf ? checkpoint->config : checkpoint->generation_config;
     for (const setting *s = settings; s < settings + KERF_COUNT(settings); s++) {
         const char *key = gguf ? s->gguf_key : s->name;
         warn_if_misspelled(checkpoint->generation_config, s->name, observer);
-        const json_object *value = key ? kerf_json_get(file, key) : NULL;
-        if (value && !(kerf_json_is_number(value) && set(&out, s, json_object_get_double(value))))
+        const kerf_json *value = key ? kerf_json_get(file, key) : NULL;
+        if (value && !(kerf_json_is_number(value) && set(&out, s, kerf_json_number(value))))
             kerf_log(observer, KERF_LOG_WARNING, "%s: %s is ignored, since it is not a number from %g to %g",
                      gguf ? checkpoint->config_name : "generation_config.json", key, s->least, s->most);
     }
-    const json_object *samples = kerf_json_get(file, "do_sample");
+    const kerf_json *samples = kerf_json_get(file, "do_sample");
     warn_if_misspelled(checkpoint->generation_config, "do_sample", observer);
     warn_of_unread(checkpoint->generation_config, observer);
-    if (samples && !json_object_is_type(samples, json_type_boolean)) {
+    if (samples && !kerf_json_is(samples, KERF_JSON_BOOLEAN)) {
         kerf_log(observer, KERF_LOG_WARNING,
                  "generation_config.json: do_sample is ignored, since it is not true or false");
-    } else if (samples && !json_object_get_boolean(samples)) {
+    } else if (samples && !kerf_json_is_true(samples)) {
         out.temperature = 0;
         out.given |= KERF_GIVEN_TEMPERATURE;
     }

@@ -63,15 +63,16 @@ kerf_status kerf_tokenize_chat_within(kerf_tokens **out, const kerf_model *model
     *out = NULL;
     KERF_TRY(kerf_model_need_tokenizer(model, err));
     if (!model->chat) return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has no chat template", model->info.name);
-    json_object *request = NULL;
-    KERF_TRY(kerf_json_parse(&request, json, size, "the chat request", err));
+    const kerf_json *request = NULL;
+    kerf_json_doc doc = {0};
     kerf_prompt prompt = {0};
-    kerf_status status = kerf_chat_render(&prompt, model->chat, request, now ? now : time(NULL), err);
+    kerf_status status = kerf_json_parse(&request, &doc, json, size, "the chat request", err);
+    if (status == KERF_OK) status = kerf_chat_render(&prompt, model->chat, request, now ? now : time(NULL), err);
+    kerf_json_doc_free(&doc);
     /* A template writes its own start token. */
     const kerf_encode_options options = {.plain = prompt.plain, .plain_count = prompt.plain_count};
     if (status == KERF_OK) status = encode(out, model, prompt.text.data, prompt.text.size, options, context, err);
     kerf_prompt_free(&prompt);
-    json_object_put(request);
     return status;
 }
 

@@ -111,13 +111,10 @@ kerf_status kerf_trace_sum(kerf_costs *costs, kerf_arena *arena, const kerf_trac
 
 /* Rules and circuits are the user's, and so are their names. */
 static void put_string(kerf_buffer *out, const char *text) {
-    json_object *string = text ? json_object_new_string(text) : NULL;
-    const char *quoted = string ? json_object_to_json_string(string) : NULL;
-    if (quoted)
-        kerf_buffer_puts(out, quoted);
-    else
-        out->failed = true;
-    json_object_put(string);
+    out->failed |= !text;
+    kerf_buffer_puts(out, "\"");
+    if (text) kerf_json_escape(out, text, strlen(text));
+    kerf_buffer_puts(out, "\"");
 }
 
 /* Leaves the event open, inside its "args". Times are in microseconds, written without the locale's decimal mark. */

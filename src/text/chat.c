@@ -28,7 +28,8 @@ typedef struct {
 
 struct kerf_chat {
     variant variants[VARIANT_COUNT];
-    json_object *tokens;
+    kerf_json_doc json;
+    kerf_json *tokens; /* by name, as trusted strings */
 };
 
 static bool is_present(const variant *v) { return v->jinja || v->error.status != KERF_OK; }
@@ -47,18 +48,18 @@ static void parse(variant *v, const char *source, size_t size, const char *name)
     if (size) kerf_jinja_parse(&v->jinja, source, size, name, &v->error);
 }
 
-static void parse_string(variant *v, json_object *source, const char *name) {
-    if (json_object_is_type(source, json_type_string))
-        parse(v, json_object_get_string(source), (size_t)json_object_get_string_len(source), name);
+static void parse_string(variant *v, const kerf_json *source, const char *name) {
+    if (kerf_json_is(source, KERF_JSON_STRING))
+        parse(v, kerf_json_text(source), kerf_json_size(source), name);
     else if (source)
         kerf_error_set(&v->error, KERF_E_FORMAT, "%s must be a string", name);
 }
 
 /* The template called `name` in a list of {"name", "template"}, or in an object. */
-static json_object *find_named(json_object *templates, const char *name) {
-    if (!json_object_is_type(templates, json_type_array)) return kerf_json_get(templates, name);
-    for (size_t i = json_object_array_length(templates); i > 0; i--) {
-        json_object *entry = json_object_array_get_idx(templates, i - 1);
+static const kerf_json *find_named(const kerf_json *templates, const char *name) {
+    if (!kerf_json_is(templates, KERF_JSON_ARRAY)) return kerf_json_get(templates, name);
+    for (size_t i = kerf_json_count(templates); i > 0; i--) {
+        const kerf_json *entry = kerf_json_at(templates, i - 1);
         const char *entry_name = kerf_json_string(entry, "name");
         if (entry_name && !strcmp(entry_name, name)) return kerf_json_get(entry, "template");
     }
@@ -71,18 +72,18 @@ static void note_missing_default(kerf_chat *chat) {
                        "none of the model's chat templates is named 'default'");
 }
 
-static kerf_status read_config(kerf_chat *chat, kerf_arena *arena, const char *folder, const char *file,
+static kerf_status read_config(kerf_chat *chat, kerf_json_doc *doc, const char *folder, const char *file,
                                kerf_error *err) {
-    const char *path = kerf_arena_printf(arena, "%s/%s", folder, file),
-               *name = kerf_arena_printf(arena, "%s: chat_template", file);
+    const char *path = kerf_arena_printf(&doc->arena, "%s/%s", folder, file),
+               *name = kerf_arena_printf(&doc->arena, "%s: chat_template", file);
     if (!path || !name) return kerf_fail_memory(err);
     bool found = false;
     if (!has_any(chat)) KERF_TRY(kerf_file_find(&found, path, err));
     if (!found) return KERF_OK;
-    json_object *config = NULL;
-    KERF_TRY(kerf_json_read(&config, path, CONFIG_FILE_LIMIT, err));
-    json_object *templates = kerf_json_get(config, "chat_template");
-    if (json_object_is_type(templates, json_type_array) || json_object_is_type(templates, json_type_object)) {
+    const kerf_json *config = NULL;
+    KERF_TRY(kerf_json_read(&config, doc, path, CONFIG_FILE_LIMIT, err));
+    const kerf_json *templates = kerf_json_get(config, "chat_template");
+    if (kerf_json_is(templates, KERF_JSON_ARRAY) || kerf_json_is(templates, KERF_JSON_OBJECT)) {
         for (size_t i = 0; i < VARIANT_COUNT; i++)
             parse_string(&chat->variants[i], find_named(templates, places[i].name), name);
         note_missing_default(chat);
@@ -91,13 +92,12 @@ static kerf_status read_config(kerf_chat *chat, kerf_arena *arena, const char *f
         if (kerf_error_within(kerf_json_check_spelling(config, "chat_template", why), file, why) == KERF_OK)
             parse_string(&chat->variants[DEFAULT], templates, name);
     }
-    json_object_put(config);
     return KERF_OK;
 }
 
-static kerf_status read_folder(kerf_chat *chat, kerf_arena *arena, const char *folder, kerf_error *err) {
+static kerf_status read_folder(kerf_chat *chat, kerf_json_doc *doc, const char *folder, kerf_error *err) {
     for (size_t i = 0; i < VARIANT_COUNT; i++) {
-        const char *path = kerf_arena_printf(arena, "%s/%s", folder, places[i].file);
+        const char *path = kerf_arena_printf(&doc->arena, "%s/%s", folder, places[i].file);
         if (!path) return kerf_fail_memory(err);
         variant *v = &chat->variants[i];
         bool found = false;
@@ -108,44 +108,43 @@ static kerf_status read_folder(kerf_chat *chat, kerf_arena *arena, const char *f
         if (!is_present(v)) kerf_error_set(&v->error, KERF_E_FORMAT, "%s: the file is empty", path);
         kerf_buffer_free(&source);
     }
-    KERF_TRY(read_config(chat, arena, folder, "chat_template.json", err));
-    return read_config(chat, arena, folder, "tokenizer_config.json", err);
+    KERF_TRY(read_config(chat, doc, folder, "chat_template.json", err));
+    return read_config(chat, doc, folder, "tokenizer_config.json", err);
 }
 
-static void read_gguf(kerf_chat *chat, json_object *metadata) {
+static void read_gguf(kerf_chat *chat, const kerf_json *metadata) {
     for (size_t i = 0; i < VARIANT_COUNT; i++)
         parse_string(&chat->variants[i], kerf_json_get(metadata, places[i].gguf_key), places[i].gguf_key);
 }
 
 static kerf_status read_tokens(kerf_chat *chat, const kerf_tokenizer *tokenizer, kerf_error *err) {
     static const char *const names[] = {"bos_token", "eos_token", "unk_token", "pad_token"};
-    chat->tokens = json_object_new_object();
-    if (!chat->tokens) return kerf_fail_memory(err);
+    chat->tokens = kerf_json_new_object(&chat->json);
     for (size_t i = 0; i < KERF_COUNT(names); i++) {
         const int32_t id = kerf_tokenizer_named(tokenizer, names[i]);
         if (id < 0) continue;
         const kerf_slice spelling = kerf_tokenizer_spelling(tokenizer, id);
-        json_object *text = json_object_new_string_len(spelling.data, (int)spelling.size);
-        if (text && json_object_object_add(chat->tokens, names[i], text) == 0) continue;
-        json_object_put(text);
-        return kerf_fail_memory(err);
+        kerf_json *text = kerf_json_new_scalar(&chat->json, KERF_JSON_STRING, spelling.data, spelling.size);
+        if (text) text->is_trusted = true;
+        kerf_json_put(&chat->json, chat->tokens, names[i], text);
     }
-    return KERF_OK;
+    return kerf_json_doc_status(&chat->json, err);
 }
 
 static kerf_status render(kerf_prompt *out, const kerf_chat *chat, const kerf_jinja *jinja, kerf_call_form form,
-                          json_object *request, int64_t now, kerf_error *err) {
-    json_object *variables = NULL;
-    KERF_TRY(kerf_chat_variables(&variables, request, jinja, form, chat->tokens, err));
-    const kerf_status status = kerf_jinja_render(out, jinja, variables, now, err);
-    json_object_put(variables);
+                          const kerf_json *request, int64_t now, kerf_error *err) {
+    const kerf_json *variables = NULL;
+    kerf_json_doc doc = {0};
+    kerf_status status = kerf_chat_variables(&variables, &doc, request, jinja, form, chat->tokens, err);
+    if (status == KERF_OK) status = kerf_jinja_render(out, jinja, variables, now, err);
+    kerf_json_doc_free(&doc);
     return status;
 }
 
 /* Templates do not declare the form of tool call that they take, and drop or refuse the others. This keeps the first
    form in which a sample call's argument reaches the prompt. A template that passes a limit on so short a sample is
    refused from then on, so that no request pays to find that out again. */
-static kerf_status learn_call_form(const kerf_chat *chat, variant *v, kerf_error *err) {
+static kerf_status learn_call_form(const kerf_chat *chat, kerf_json_doc *doc, variant *v, kerf_error *err) {
     static const kerf_call_form forms[] = {{false, false}, {true, false}, {false, true}, {true, true}};
     static const char sample[] =
         "{\"messages\":[{\"role\":\"user\",\"content\":\"u\"},{\"role\":\"assistant\",\"tool_calls\":[{\"id\":"
@@ -155,8 +154,8 @@ static kerf_status learn_call_form(const kerf_chat *chat, variant *v, kerf_error
         "\"tools\":[{\"type\":\"function\",\"function\":{\"name\":\"f\",\"description\":\"d\",\"parameters\":{\"type\":"
         "\"object\","
         "\"properties\":{\"k\":{\"type\":\"string\",\"description\":\"d\"}},\"required\":[\"k\"]}}}]}";
-    json_object *request = NULL;
-    KERF_TRY(kerf_json_parse(&request, sample, sizeof sample - 1, "sample", err));
+    const kerf_json *request = NULL;
+    KERF_TRY(kerf_json_parse(&request, doc, sample, sizeof sample - 1, "sample", err));
     kerf_status status = KERF_OK;
     kerf_error cause = {0};
     bool shown = false;
@@ -167,7 +166,6 @@ static kerf_status learn_call_form(const kerf_chat *chat, variant *v, kerf_error
         if (shown) v->form = forms[i];
         kerf_prompt_free(&prompt);
     }
-    json_object_put(request);
     if (status == KERF_E_LIMIT) {
         kerf_jinja_free(v->jinja);
         v->jinja = NULL;
@@ -176,18 +174,18 @@ static kerf_status learn_call_form(const kerf_chat *chat, variant *v, kerf_error
     return status == KERF_E_MEMORY ? kerf_fail_memory(err) : KERF_OK;
 }
 
-static kerf_status load(kerf_chat *chat, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+static kerf_status load(kerf_chat *chat, kerf_json_doc *doc, const kerf_checkpoint *checkpoint,
                         const kerf_tokenizer *tokenizer, kerf_error *err) {
     if (checkpoint->format == KERF_CHECKPOINT_GGUF)
         read_gguf(chat, checkpoint->config);
     else
-        KERF_TRY(read_folder(chat, arena, checkpoint->path, err));
+        KERF_TRY(read_folder(chat, doc, checkpoint->path, err));
     if (!has_any(chat)) return KERF_OK;
     note_missing_default(chat);
     KERF_TRY(read_tokens(chat, tokenizer, err));
     for (size_t i = 0; i < VARIANT_COUNT; i++) {
         if (chat->variants[i].source.failed) return kerf_fail_memory(err);
-        if (chat->variants[i].jinja) KERF_TRY(learn_call_form(chat, &chat->variants[i], err));
+        if (chat->variants[i].jinja) KERF_TRY(learn_call_form(chat, doc, &chat->variants[i], err));
     }
     return KERF_OK;
 }
@@ -197,9 +195,9 @@ kerf_status kerf_chat_load(kerf_chat **out, const kerf_checkpoint *checkpoint, c
     *out = NULL;
     kerf_chat *chat = calloc(1, sizeof *chat);
     if (!chat) return kerf_fail_memory(err);
-    kerf_arena arena = {0};
-    const kerf_status status = load(chat, &arena, checkpoint, tokenizer, err);
-    kerf_arena_free(&arena);
+    kerf_json_doc doc = {0};
+    const kerf_status status = load(chat, &doc, checkpoint, tokenizer, err);
+    kerf_json_doc_free(&doc);
     if (status == KERF_OK && has_any(chat))
         *out = chat;
     else
@@ -213,7 +211,7 @@ void kerf_chat_free(kerf_chat *chat) {
         kerf_jinja_free(chat->variants[i].jinja);
         kerf_buffer_free(&chat->variants[i].source);
     }
-    json_object_put(chat->tokens);
+    kerf_json_doc_free(&chat->json);
     free(chat);
 }
 
@@ -223,11 +221,11 @@ bool kerf_chat_mentions(const kerf_chat *chat, const char *text) {
     return false;
 }
 
-kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, json_object *request, int64_t now,
+kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, const kerf_json *request, int64_t now,
                              kerf_error *err) {
     *out = (kerf_prompt){0};
-    json_object *tools = kerf_json_get(request, "tools");
-    const bool has_tools = json_object_is_type(tools, json_type_array) && json_object_array_length(tools);
+    const kerf_json *tools = kerf_json_get(request, "tools");
+    const bool has_tools = kerf_json_is(tools, KERF_JSON_ARRAY) && kerf_json_count(tools);
     const variant *v = &chat->variants[has_tools && is_present(&chat->variants[TOOL_USE]) ? TOOL_USE : DEFAULT];
     if (!v->jinja) return kerf_fail(err, v->error.status, "%s", v->error.message);
     return render(out, chat, v->jinja, v->form, request, now, err);

@@ -23,7 +23,7 @@ typedef struct {
 /* `request` is an OpenAI chat request: `messages`, and optionally `tools`, `chat_template_kwargs`, `reasoning_effort`
    and `add_generation_prompt` (true if absent). `now` is the Unix time that strftime_now formats, in UTC.
    The template writes any start token, so encode the text without `add_special`. On failure `out` is empty. */
-kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, json_object *request, int64_t now,
+kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, const kerf_json *request, int64_t now,
                              kerf_error *err);
 void kerf_prompt_free(kerf_prompt *prompt);
 

@@ -10,8 +10,8 @@ typedef struct {
     bool text_arguments; /* arguments are JSON text, and not an object */
 } kerf_call_form;
 
-/* `tokens` is an object of the named tokens' texts. `*out` shares parts of `request`, which is not changed. */
-kerf_status kerf_chat_variables(json_object **out, json_object *request, const kerf_jinja *jinja, kerf_call_form form,
-                                json_object *tokens, kerf_error *err);
+/* `tokens` is an object of the named tokens' texts. `*out` shares parts of it and of `request`. */
+kerf_status kerf_chat_variables(const kerf_json **out, kerf_json_doc *doc, const kerf_json *request,
+                                const kerf_jinja *jinja, kerf_call_form form, const kerf_json *tokens, kerf_error *err);
 
 #endif

@@ -45,50 +45,6 @@ TEST(a_written_file_replaces_the_old_one_whole_or_not_at_all) {
     assert_replaced_holds("newer");
 }
 
-TEST(json_is_one_whole_value) {
-    json_object *value = NULL;
-    assert_ok(kerf_json_parse(&value, "12", 2, "x", &err));
-    assert_int_equal(json_object_get_int(value), 12);
-    json_object_put(value);
-    assert_ok(kerf_json_parse(&value, "{\"a\":\"b\"}\r\n", 11, "x", &err));
-    assert_string_equal(kerf_json_string(value, "a"), "b");
-    json_object_put(value);
-    assert_refused(kerf_json_parse(&value, "{}\n{}", 5, "x", &err), KERF_E_FORMAT, "x:2");
-    assert_refused(kerf_json_parse(&value, "{}\0x", 4, "x", &err), KERF_E_FORMAT, "x:1");
-    assert_refused(kerf_json_parse(&value, "{\"a\":", 5, "x", &err), KERF_E_FORMAT, "not valid JSON");
-    assert_refused(kerf_json_parse(&value, "[\n\"\xed\xa0\x80\"]", 8, "x", &err), KERF_E_FORMAT,
-                   "x:2: not valid JSON: not UTF-8");
-    assert_refused(kerf_json_parse_strict(&value, "[NaN]", 5, "x", &err), KERF_E_FORMAT, "not valid JSON");
-    assert_ok(kerf_json_parse_strict(&value, "\xef\xbb\xbf-1e3", 7, "x", &err));
-    json_object_put(value);
-    assert_refused(kerf_json_parse(&value, "[1,\n]", 5, "x", &err), KERF_E_FORMAT,
-                   "x:2: not valid JSON: unexpected ']'");
-    char deep[KERF_JSON_DEPTH_LIMIT + 2];
-    memset(deep, '[', sizeof deep);
-    assert_refused(kerf_json_parse(&value, deep, sizeof deep, "x", &err), KERF_E_LIMIT, "nested");
-}
-
-static kerf_status parse_list(const char *item, size_t count, kerf_error *err) {
-    kerf_buffer text = {0};
-    kerf_buffer_puts(&text, "[");
-    for (size_t i = 0; i < count; i++) kerf_buffer_puts(&text, item);
-    kerf_buffer_puts(&text, "0]");
-    json_object *value = NULL;
-    const kerf_status status = kerf_json_parse(&value, text.data, text.size, "x", err);
-    json_object_put(value);
-    kerf_buffer_free(&text);
-    return status;
-}
-
-TEST(json_is_counted_before_it_is_parsed) {
-    assert_refused(parse_list("{},", KERF_JSON_OBJECT_LIMIT + 1, &err), KERF_E_LIMIT,
-                   "x: more than the limit of 262144");
-    assert_refused(parse_list("0,", KERF_JSON_VALUE_LIMIT, &err), KERF_E_LIMIT, "2097152 JSON values");
-    assert_refused(parse_list("[[[0]]],", KERF_JSON_VALUE_LIMIT / 4, &err), KERF_E_LIMIT, "JSON values");
-    assert_ok(parse_list("\"\\\"{{{{{{{{'\",", KERF_JSON_OBJECT_LIMIT / 4, &err));
-    assert_refused(parse_list("{'\"':0},", 1, &err), KERF_E_FORMAT, "x:1: not valid JSON: a single quote");
-}
-
 TEST(toml_errors_have_file_and_line) {
     kerf_arena arena = {0};
     const kerf_toml *root = NULL, *value = NULL;
@@ -125,8 +81,6 @@ int main(void) {
         cmocka_unit_test(text_loses_its_byte_order_mark_and_has_a_limit),
         cmocka_unit_test(pointers_and_empty_files_are_named),
         cmocka_unit_test(a_written_file_replaces_the_old_one_whole_or_not_at_all),
-        cmocka_unit_test(json_is_one_whole_value),
-        cmocka_unit_test(json_is_counted_before_it_is_parsed),
         cmocka_unit_test(toml_errors_have_file_and_line),
         cmocka_unit_test(an_arena_stops_at_its_limit),
     };

@@ -78,7 +78,7 @@ TEST(a_folder_gives_its_configs_and_tensors) {
     kerf_checkpoint *checkpoint = opened(test_path("one/"));
     assert_int_equal(checkpoint->format, KERF_CHECKPOINT_SAFETENSORS);
     assert_string_equal(kerf_json_string(checkpoint->config, "model_type"), "llama");
-    assert_int_equal(json_object_get_int(kerf_json_get(checkpoint->generation_config, "top_k")), 20);
+    assert_int_equal(kerf_json_int32(kerf_json_get(checkpoint->generation_config, "top_k")), 20);
     assert_has_a(checkpoint);
     assert_int_equal(kerf_checkpoint_tensor(checkpoint, "b")->type, KERF_BF16);
     assert_null(kerf_checkpoint_tensor(checkpoint, "c"));
@@ -205,10 +205,10 @@ TEST(gguf_gives_its_metadata_arrays_and_tensors) {
         kerf_checkpoint *checkpoint = opened(write_rich_gguf("rich.GGUF", alignment));
         assert_has_a(checkpoint);
         assert_int_equal(kerf_checkpoint_tensor(checkpoint, "k")->bytes, 144);
-        assert_near(json_object_get_double(kerf_json_get(checkpoint->config, "llama.epsilon")), 1e-5F, 0);
-        assert_string_equal(json_object_get_string(kerf_json_get(checkpoint->config, "llama.heads")), "[ 4, -2 ]");
-        assert_string_equal(json_object_get_string(kerf_json_get(checkpoint->config, "small")), "-3");
-        assert_true(json_object_get_boolean(kerf_json_get(checkpoint->config, "tokenizer.ggml.add_bos_token")));
+        assert_near(kerf_json_number(kerf_json_get(checkpoint->config, "llama.epsilon")), 1e-5F, 0);
+        assert_string_equal(test_json_text(kerf_json_get(checkpoint->config, "llama.heads")), "[4,-2]");
+        assert_string_equal(test_json_text(kerf_json_get(checkpoint->config, "small")), "-3");
+        assert_true(kerf_json_is_true(kerf_json_get(checkpoint->config, "tokenizer.ggml.add_bos_token")));
         assert_null(kerf_json_get(checkpoint->config, "tokenizer.ggml.tokens"));
 
         kerf_slice *strings = NULL;

@@ -15,8 +15,7 @@ TEST(a_bare_config_gives_the_graph_of_its_folder) {
         assert_int_equal(graph.nodes[graph.section_start[KERF_EPILOGUE]].op, KERF_OP_GATHER);
         assert_int_equal(node_at(2, "logits")->width, 320);
         const uint64_t digest = graph.digest;
-        assert_ok(
-            build(test_write_text("copy/config.json", json_object_to_json_string(checkpoint->config)), PLAIN, &err));
+        assert_ok(build(test_write_text("copy/config.json", test_json_write(checkpoint->config)), PLAIN, &err));
         assert_null(weight_at(0, "q")->tensor);
         assert_int_equal(graph.digest, digest);
     }

@@ -19,7 +19,6 @@
 
 /* All that these helpers return lasts until the tests end. */
 static kerf_arena kept_texts;
-static json_object *kept_values;
 
 typedef struct {
     int status;
@@ -86,11 +85,9 @@ static inline outcome succeeded(outcome result) {
     return result;
 }
 
-static inline json_object *parsed(const char *text) {
-    json_object *value = NULL;
-    assert_ok(kerf_json_parse(&value, text, strlen(text), "the output", &err));
-    if (!kept_values) kept_values = json_object_new_array();
-    json_object_array_add(kept_values, value);
+static inline const kerf_json *parsed(const char *text) {
+    const kerf_json *value = NULL;
+    assert_ok(kerf_json_parse(&value, test_doc(), text, strlen(text), "the output", &err));
     return value;
 }
 
@@ -116,28 +113,27 @@ static inline size_t occurrences(const char *text, const char *words) {
     } while (0)
 
 /* NULL for JSON's null, but the key must be there. */
-static inline json_object *field(const json_object *object, const char *key) {
-    json_object *member = NULL;
-    require(json_object_object_get_ex(object, key, &member), "no field '%s'", key);
-    return member;
+static inline const kerf_json *field(const kerf_json *object, const char *key) {
+    require(kerf_json_find(object, key), "no field '%s'", key);
+    return kerf_json_get(object, key);
 }
 
-static inline json_object *typed_field(const json_object *object, const char *key, json_type type) {
-    require(json_object_is_type(field(object, key), type), "'%s' is not of type %s", key, json_type_to_name(type));
+static inline const kerf_json *typed_field(const kerf_json *object, const char *key, kerf_json_type type) {
+    require(kerf_json_is(field(object, key), type), "'%s' is not of type %s", key, kerf_json_type_name(type));
     return field(object, key);
 }
 
-static inline double number_of(const json_object *object, const char *key) {
+static inline double number_of(const kerf_json *object, const char *key) {
     require(kerf_json_is_number(field(object, key)), "'%s' is not a number", key);
-    return json_object_get_double(field(object, key));
+    return kerf_json_number(field(object, key));
 }
 
-#define text_of(object, key) json_object_get_string(typed_field(object, key, json_type_string))
-#define truth_of(object, key) json_object_get_boolean(typed_field(object, key, json_type_boolean))
-#define count_of(object, key) json_object_get_uint64(typed_field(object, key, json_type_int))
-#define length_of(object, key) json_object_array_length(typed_field(object, key, json_type_array))
-#define item_of(object, key, i) json_object_array_get_idx(typed_field(object, key, json_type_array), i)
-#define json_of(object, key) json_object_to_json_string_ext(field(object, key), JSON_C_TO_STRING_PLAIN)
+#define text_of(object, key) kerf_json_text(typed_field(object, key, KERF_JSON_STRING))
+#define truth_of(object, key) kerf_json_is_true(typed_field(object, key, KERF_JSON_BOOLEAN))
+#define count_of(object, key) kerf_json_uint64(typed_field(object, key, KERF_JSON_INTEGER))
+#define length_of(object, key) kerf_json_count(typed_field(object, key, KERF_JSON_ARRAY))
+#define item_of(object, key, i) kerf_json_at(typed_field(object, key, KERF_JSON_ARRAY), i)
+#define json_of(object, key) test_json_write(field(object, key))
 
 static inline const char *repeated(char byte, size_t count) {
     char *text = KERF_ARENA_NEW(&kept_texts, char, count + 1);

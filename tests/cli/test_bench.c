@@ -6,10 +6,10 @@ static const char *config;
 #define BENCH(...) KERF_JSON("", "bench", config, "--repeat", "1", __VA_ARGS__)
 
 /* The rows of each traced step of a part, as in "40 1 ". */
-static const char *steps_of(const json_object *trace, const char *part) {
+static const char *steps_of(const kerf_json *trace, const char *part) {
     const char *rows = "", *current = "";
     for (size_t i = 1; i < length_of(trace, "traceEvents"); i++) {
-        const json_object *event = item_of(trace, "traceEvents", i);
+        const kerf_json *event = item_of(trace, "traceEvents", i);
         assert_string_equal(text_of(event, "ph"), "X");
         assert_true(number_of(event, "ts") >= 0 && number_of(event, "dur") >= 0);
         if (strcmp(text_of(event, "cat"), "part") == 0) current = text_of(event, "name");
@@ -20,14 +20,14 @@ static const char *steps_of(const json_object *trace, const char *part) {
 }
 
 TEST(the_report_has_medians_of_its_samples) {
-    const json_object *report = BENCH("--prompt", "40", "--generate", "4", "--repeat", "3");
+    const kerf_json *report = BENCH("--prompt", "40", "--generate", "4", "--repeat", "3");
     const char *const keys[][2] = {{"prefill_tok_s", "prefill_samples"},
                                    {"decode_tok_s", "decode_samples"},
                                    {"bandwidth_bytes_s", "bandwidth_samples"}};
     for (size_t i = 0; i < KERF_COUNT(keys); i++) {
         assert_int_equal(length_of(report, keys[i][1]), 3);
         double s[3];
-        for (size_t j = 0; j < 3; j++) s[j] = json_object_get_double(item_of(report, keys[i][1], j));
+        for (size_t j = 0; j < 3; j++) s[j] = kerf_json_number(item_of(report, keys[i][1], j));
         assert_true(s[0] > 0 && s[1] > 0 && s[2] > 0);
         assert_near(number_of(report, keys[i][0]), fmax(fmin(s[0], s[1]), fmin(fmax(s[0], s[1]), s[2])), 0);
     }
@@ -41,8 +41,8 @@ TEST(the_report_has_medians_of_its_samples) {
    table's 96 rows of 64 floats, they read two. */
 TEST(depth_is_built_once_and_counted_in_a_step) {
     const char *path = test_path("trace.json");
-    const json_object *report = BENCH("--prompt=20", "--generate=3", "--batch=2", "--depth=64", "--trace", path);
-    const json_object *trace = parsed(read_file(path, NULL));
+    const kerf_json *report = BENCH("--prompt=20", "--generate=3", "--batch=2", "--depth=64", "--trace", path);
+    const kerf_json *trace = parsed(read_file(path, NULL));
     assert_string_equal(steps_of(trace, "prefill"), "40 ");
     assert_string_equal(steps_of(trace, "decode"), "2 2 2 ");
     assert_int_equal(count_of(report, "step_bytes"),
@@ -51,9 +51,9 @@ TEST(depth_is_built_once_and_counted_in_a_step) {
 
 TEST(every_verifying_step_has_all_its_rows) {
     const char *path = test_path("trace.json");
-    const json_object *report =
+    const kerf_json *report =
         BENCH("--prompt=0", "--generate=3", "--batch=2", "--depth=32", "--verify=4", "--trace", path);
-    const json_object *trace = parsed(read_file(path, NULL));
+    const kerf_json *trace = parsed(read_file(path, NULL));
     assert_string_equal(steps_of(trace, "decode"), "2 2 2 ");
     assert_string_equal(steps_of(trace, "verify"), "8 8 8 ");
     assert_true(number_of(report, "verify_cost") > 0);
@@ -61,7 +61,7 @@ TEST(every_verifying_step_has_all_its_rows) {
 
 TEST(no_repeat_finds_its_prompt_in_the_cache) {
     const char *path = test_path("trace.json");
-    const json_object *report = BENCH("--prompt=100", "--generate=0", "--depth=32", "--chunk=64", "--trace", path);
+    const kerf_json *report = BENCH("--prompt=100", "--generate=0", "--depth=32", "--chunk=64", "--trace", path);
     assert_string_equal(steps_of(parsed(read_file(path, NULL)), "prefill"), "64 36 ");
     assert_null(field(report, "decode_tok_s"));
     assert_null(field(report, "bandwidth_share"));
@@ -76,7 +76,7 @@ TEST(verbose_sums_time_by_rule) {
     assert_lacks(text, "\nprefill");
     assert_has(text, "of the bandwidth");
     assert_has(text, "(outside launches)");
-    const json_object *plan = KERF_JSON("", "plan", config);
+    const kerf_json *plan = KERF_JSON("", "plan", config);
     for (size_t i = 0; i < length_of(plan, "groups"); i++)
         assert_has(text, text_of(item_of(plan, "groups", i), "rule"));
 }

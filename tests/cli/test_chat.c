@@ -73,14 +73,14 @@ static void leave(terminal *self) {
     kerf_buffer_free(&self->screen);
 }
 
-static json_object *read_reply(terminal *self) {
+static const kerf_json *read_reply(terminal *self) {
     await(self, "{\"text\"");
     return parsed(kerf_arena_printf(&kept_texts, "{\"text\"%s\":true}", await(self, "\":true}")));
 }
 
-static json_object *turn(terminal *self, const char *keys) {
+static const kerf_json *turn(terminal *self, const char *keys) {
     type(self, keys);
-    json_object *reply = read_reply(self);
+    const kerf_json *reply = read_reply(self);
     await_prompt(self, "\n> ");
     return reply;
 }
@@ -107,13 +107,13 @@ TEST(later_turns_hold_the_conversation_and_reuse_its_pages) {
     const char *model = tiny_model_write("model", NULL), *system = repeated('s', 70);
     terminal chat =
         start(WORDS("run", model, "--system", system, "-n", "2", "--json", "--verbose", "--context", "200"));
-    const json_object *first = turn(&chat, "one\r");
+    const kerf_json *first = turn(&chat, "one\r");
     type(&chat, kerf_arena_printf(&kept_texts, "%s\r", repeated('x', 150)));
     await(&chat, "the context holds 200");
     await_prompt(&chat, "\n> ");
 
     type(&chat, "two\r");
-    const json_object *second = read_reply(&chat);
+    const kerf_json *second = read_reply(&chat);
     await(&chat, " in the prompt (");
     assert_true(strtol(await(&chat, " cached)"), NULL, 10) >= 64);
     await_prompt(&chat, "\n> ");

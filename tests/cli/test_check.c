@@ -2,7 +2,7 @@
 
 #include "engine/trial.h"
 
-static const json_object *case_named(const json_object *report, const char *name) {
+static const kerf_json *case_named(const kerf_json *report, const char *name) {
     for (size_t i = 0; i < length_of(report, "cases"); i++)
         if (strcmp(text_of(item_of(report, "cases", i), "name"), name) == 0) return item_of(report, "cases", i);
     test_fail(__FILE__, __LINE__, "no case '%s'", name);
@@ -11,7 +11,7 @@ static const json_object *case_named(const json_object *report, const char *name
 #define assert_case(report, name, result) assert_string_equal(text_of(case_named(report, name), "result"), result)
 
 TEST(every_way_of_running_is_tried) {
-    const json_object *report = KERF_JSON("", "check", tiny_model_write("model", NULL));
+    const kerf_json *report = KERF_JSON("", "check", tiny_model_write("model", NULL));
     assert_true(truth_of(report, "identical"));
     assert_true(count_of(report, "prompt_tokens") > 128);
     const char *const names[] = {"threads 1",      "threads 2",     "threads 3",
@@ -62,7 +62,7 @@ TEST(a_draft_model_may_be_the_baseline) {
 TEST(a_hybrid_holds_with_its_own_head) {
     const char *model =
         tiny_model_write("hybrid", &(tiny_model){"qwen3_5", .hidden = 32, .ffn = 32, .draft_head = true});
-    const json_object *report = KERF_JSON("", "check", model, "--draft", "mtp");
+    const kerf_json *report = KERF_JSON("", "check", model, "--draft", "mtp");
     assert_true(truth_of(report, "identical"));
     assert_case(report, "drafts from the source", "identical");
     assert_string_equal(text_of(case_named(report, "prefix cache warm"), "detail"), "128 tokens reused");
@@ -70,7 +70,7 @@ TEST(a_hybrid_holds_with_its_own_head) {
 
 TEST(a_short_context_skips_what_it_cannot_show) {
     const char *model = tiny_model_write("model", NULL);
-    const json_object *report = KERF_JSON("", "check", model, "--context", "24", "--no-fusion", "--plans", "0");
+    const kerf_json *report = KERF_JSON("", "check", model, "--context", "24", "--no-fusion", "--plans", "0");
     assert_case(report, "prefix cache warm", "skipped");
     assert_case(report, "fusion on", "identical");
     assert_exits(1, "needs a context of", KERF("", "check", model, "--context", "4"));
@@ -79,7 +79,7 @@ TEST(a_short_context_skips_what_it_cannot_show) {
 TEST(a_kernel_that_rounds_otherwise_is_noticed) {
     const outcome result = KERF("", "check", tiny_model_write("model", NULL), "--lever", "fast_exp", "--json");
     require(result.status == 1, "check exited with %d: %s", result.status, result.err);
-    const json_object *report = parsed(result.out);
+    const kerf_json *report = parsed(result.out);
     assert_false(truth_of(report, "identical"));
     assert_false(truth_of(report, "reproducible"));
     assert_case(report, "threads 3", "identical");
@@ -87,7 +87,7 @@ TEST(a_kernel_that_rounds_otherwise_is_noticed) {
     assert_has(text_of(case_named(report, "lever picks reversed"), "detail"), "the logits first differ at position");
     size_t noticed = 0;
     for (int i = 1; i <= 3; i++) {
-        const json_object *item = case_named(report, kerf_arena_printf(&kept_texts, "random plan %d", i));
+        const kerf_json *item = case_named(report, kerf_arena_printf(&kept_texts, "random plan %d", i));
         noticed += strcmp(text_of(item, "result"), "different") == 0;
     }
     assert_true(noticed > 0);

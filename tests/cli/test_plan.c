@@ -3,7 +3,7 @@
 static const char *model;
 
 /* The line that a group cites starts its rule. */
-static void assert_cites_its_rule(const json_object *group) {
+static void assert_cites_its_rule(const kerf_json *group) {
     const char *at = read_file(kerf_arena_printf(&kept_texts, KERF_SOURCE_DIR "/%s", text_of(group, "file")), NULL);
     for (uint64_t line = 1; line < count_of(group, "line"); line++) at += strcspn(at, "\n") + 1;
     const char *id = kerf_arena_printf(&kept_texts, "\"%s\"", text_of(group, "rule"));
@@ -11,17 +11,17 @@ static void assert_cites_its_rule(const json_object *group) {
 }
 
 TEST(groups_name_their_rules_and_picks) {
-    const json_object *plan = KERF_JSON("", "plan", model);
+    const kerf_json *plan = KERF_JSON("", "plan", model);
     assert_string_equal(text_of(plan, "mode"), "decode");
     uint64_t launches = 0, copies = 0;
     for (size_t i = 0; i < length_of(plan, "groups"); i++) {
-        const json_object *group = item_of(plan, "groups", i);
+        const kerf_json *group = item_of(plan, "groups", i);
         assert_cites_its_rule(group);
         launches += count_of(group, "launches");
         copies += count_of(group, "copies");
         assert_null(field(group, "peak_share"));
         for (size_t j = 0; j < length_of(group, "picks"); j++) {
-            const json_object *pick = item_of(group, "picks", j), *next = field(pick, "runner_up");
+            const kerf_json *pick = item_of(group, "picks", j), *next = field(pick, "runner_up");
             assert_string_equal(text_of(pick, "backend"), text_of(field(plan, "device"), "backend"));
             assert_int_equal(count_of(pick, "device_index"), 0);
             assert_true(*text_of(pick, "kernel_source") && *text_of(pick, "kernel_revision_hash"));
@@ -34,13 +34,13 @@ TEST(groups_name_their_rules_and_picks) {
     assert_int_equal(count_of(plan, "copies"), copies);
     assert_string_equal(text_of(KERF_JSON("", "plan", model), "digest"), text_of(plan, "digest"));
 
-    const json_object *unfused = KERF_JSON("", "plan", model, "--no-fusion");
+    const kerf_json *unfused = KERF_JSON("", "plan", model, "--no-fusion");
     assert_true(count_of(unfused, "launches") > launches);
     assert_string_not_equal(text_of(unfused, "digest"), text_of(plan, "digest"));
 }
 
 TEST(mode_and_rows_choose_the_step) {
-    const json_object *prefill = KERF_JSON("", "plan", model, "--rows", "100");
+    const kerf_json *prefill = KERF_JSON("", "plan", model, "--rows", "100");
     assert_string_equal(text_of(prefill, "mode"), "prefill");
     assert_in_range(100, count_of(prefill, "min_rows"), count_of(prefill, "max_rows"));
     assert_int_equal(count_of(KERF_JSON("", "plan", model, "--mode", "prefill"), "rows"), 512);
@@ -50,7 +50,7 @@ TEST(mode_and_rows_choose_the_step) {
     assert_exits(2, "verify_batch, not 'fast'", KERF("", "plan", model, "--mode", "fast"));
 }
 
-static const json_object *group_of_rule(const json_object *plan, const char *rule) {
+static const kerf_json *group_of_rule(const kerf_json *plan, const char *rule) {
     for (size_t i = 0; i < length_of(plan, "groups"); i++)
         if (strcmp(text_of(item_of(plan, "groups", i), "rule"), rule) == 0) return item_of(plan, "groups", i);
     test_fail(__FILE__, __LINE__, "no group of rule '%s'", rule);
@@ -82,9 +82,9 @@ TEST(runs_take_the_first_selector_that_fits) {
         "[[rule.run]]\nk = [3, 4]\ncontiguous = true\nlaunches = [{ kernel = 'rowwise', repeat = 'once' }]\n"
         "copies = 'per_seq_row_but_last'\n"
         "[[rule.run]]\nk = [1, 4]\ncarried = false\nlaunches = [{ kernel = 'rowwise', repeat = 'per_row' }]\n");
-    const json_object *plan =
+    const kerf_json *plan =
         KERF_JSON("", "plan", model, "--rules", rules, "--mode", "verify_batch", "--runs", "4x3 2x1");
-    const json_object *group = group_of_rule(plan, "mine");
+    const kerf_json *group = group_of_rule(plan, "mine");
     assert_int_equal(count_of(plan, "rows"), 14);
     assert_string_equal(json_of(group, "selectors"),
                         "[{\"run\":\"4x3\",\"selector\":1},{\"run\":\"2x1\",\"selector\":2}]");
@@ -102,9 +102,9 @@ TEST(runs_take_the_first_selector_that_fits) {
 TEST(a_hybrids_state_and_its_draft_head_are_shown) {
     const char *hybrid = tiny_model_write("hybrid", &(tiny_model){"qwen3_5", .draft_head = true});
     assert_has(KERF_TEXT("", "plan", hybrid), " a sequence, counted with its KV\n");
-    const json_object *plain = KERF_JSON("", "plan", hybrid);
-    const json_object *head = KERF_JSON("", "plan", hybrid, "--draft", "mtp", "--mode", "draft");
-    const json_object *without = kerf_json_get(plain, "memory"), *with = kerf_json_get(head, "memory");
+    const kerf_json *plain = KERF_JSON("", "plan", hybrid);
+    const kerf_json *head = KERF_JSON("", "plan", hybrid, "--draft", "mtp", "--mode", "draft");
+    const kerf_json *without = kerf_json_get(plain, "memory"), *with = kerf_json_get(head, "memory");
     assert_true(count_of(without, "state_bytes") > sizeof(float) * 2 * 4 * 32 * 32);
     assert_int_equal(count_of(with, "kv_bytes") - count_of(with, "state_bytes"),
                      2 * (count_of(without, "kv_bytes") - count_of(without, "state_bytes")));
@@ -141,7 +141,7 @@ TEST(what_does_not_fit_is_planned_all_the_same) {
     const char *wide = bare_config("wide", 256, 64,
                                    ", \"num_key_value_heads\": 8, \"head_dim\": 256, "
                                    "\"max_position_embeddings\": 16777216");
-    const json_object *memory = field(KERF_JSON("", "plan", wide, "--context", "16777216"), "memory");
+    const kerf_json *memory = field(KERF_JSON("", "plan", wide, "--context", "16777216"), "memory");
     const uint64_t token_bytes = 64ULL * 2 * 8 * 256 * 2, longest = count_of(memory, "longest_context");
     assert_int_equal(count_of(memory, "kv_bytes"), token_bytes * 16777216);
     assert_false(truth_of(memory, "fits"));
@@ -149,7 +149,7 @@ TEST(what_does_not_fit_is_planned_all_the_same) {
     assert_true(truth_of(field(KERF_JSON("", "plan", wide, "--context", json_of(memory, "longest_context")), "memory"),
                          "fits"));
     assert_has(KERF_TEXT("", "plan", wide, "--context", "16777216"), "this does not fit; the longest that fits is");
-    const json_object *bounded = field(KERF_JSON("", "plan", wide, "--kv-memory", "100"), "memory");
+    const kerf_json *bounded = field(KERF_JSON("", "plan", wide, "--kv-memory", "100"), "memory");
     assert_in_range(count_of(bounded, "longest_context") * token_bytes, 50000000, 100000000);
     assert_has(KERF_TEXT("", "plan", bare_config("vast", 65536, 200, "")), "the weights do not fit");
 }

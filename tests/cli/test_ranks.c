@@ -7,18 +7,18 @@ static const char shape[] = KERF_SOURCE_DIR "/bench/shapes/llama-3.2-1b.json";
 
 #define PLAN(...) KERF_JSON("", "plan", shape, "--device", "cpu", "--threads", "1", "--chunk", "128", __VA_ARGS__)
 
-static double sum_of(const json_object *plan, const char *key) {
+static double sum_of(const kerf_json *plan, const char *key) {
     double sum = 0;
     for (size_t i = 0; i < length_of(plan, "ranks"); i++) sum += number_of(item_of(plan, "ranks", i), key);
     return sum;
 }
 
-static double predicted(const json_object *plan, const char *key) { return number_of(field(plan, "predicted"), key); }
+static double predicted(const kerf_json *plan, const char *key) { return number_of(field(plan, "predicted"), key); }
 
 /* The shape has 16 layers, rows of 2,048 and 8,192, and a tied table of 128,256 rows. */
 TEST(each_weight_is_held_once_and_each_value_sent_once) {
-    const json_object *alone = PLAN("--ranks", "1"), *layers = PLAN("--ranks", "4"),
-                      *rows = PLAN("--ranks", "4", "--split", "rows");
+    const kerf_json *alone = PLAN("--ranks", "1"), *layers = PLAN("--ranks", "4"),
+                    *rows = PLAN("--ranks", "4", "--split", "rows");
     assert_string_equal(text_of(PLAN("--ranks", "2"), "split"), "layers:8,8");
     for (size_t i = 0; i < 4; i++)
         assert_true(number_of(item_of(layers, "ranks", i), "weight_bytes") <
@@ -32,15 +32,15 @@ TEST(each_weight_is_held_once_and_each_value_sent_once) {
 }
 
 TEST(a_link_costs_its_latency_and_its_bytes) {
-    const json_object *near = PLAN("--ranks", "2", "--link", "8Gbit/s,10us"),
-                      *far = PLAN("--ranks", "2", "--link", "1.01 ms, 8mbps");
+    const kerf_json *near = PLAN("--ranks", "2", "--link", "8Gbit/s,10us"),
+                    *far = PLAN("--ranks", "2", "--link", "1.01 ms, 8mbps");
     const double more = 1 / predicted(far, "decode_tok_s") - 1 / predicted(near, "decode_tok_s");
     assert_near(more, 2 * (1e-3 + 8192 / 1e6 - 8192 / 1e9), 1e-6);
     assert_true(predicted(far, "prefill_tok_s") < 1e6 / 8192);
 }
 
 TEST(a_full_rank_gives_up_layers) {
-    const json_object *tight = PLAN("--ranks", "2", "--rank-memory", "1650", "--context", "256");
+    const kerf_json *tight = PLAN("--ranks", "2", "--rank-memory", "1650", "--context", "256");
     assert_string_equal(text_of(tight, "split"), "layers:7,9");
     assert_true(truth_of(tight, "fits"));
     assert_has(KERF_TEXT("", "plan", shape, "--device", "cpu", "--ranks", "2", "--rank-memory", "1000"),

@@ -6,36 +6,36 @@ static const char *model;
 #define GREEDY "--temperature", "0"
 
 TEST(the_text_form_is_the_reply_alone) {
-    const json_object *reply = RUN(GREEDY);
+    const kerf_json *reply = RUN(GREEDY);
     assert_int_equal(length_of(reply, "tokens"), 12);
     assert_string_equal(text_of(reply, "finish_reason"), "length");
     assert_int_equal(strlen(text_of(reply, "logits_hash")), 32);
     assert_true(*text_of(reply, "system_fingerprint") && truth_of(reply, "reproducible"));
     const outcome plain =
         succeeded(KERF("", "run", model, "-p", "hi", "-n", "12", "--ignore-eos", GREEDY, "--device=cpu"));
-    assert_int_equal(plain.out_size, json_object_get_string_len(field(reply, "text")) + 1);
+    assert_int_equal(plain.out_size, kerf_json_size(field(reply, "text")) + 1);
     assert_memory_equal(plain.out, text_of(reply, "text"), plain.out_size - 1);
     assert_string_equal(plain.err, "");
 }
 
 TEST(drafts_are_counted_and_change_nothing) {
-    const json_object *plain = RUN(GREEDY, "--draft", "none"),
-                      *drafted = RUN(GREEDY, "--draft", model, "--draft-length", "3");
+    const kerf_json *plain = RUN(GREEDY, "--draft", "none"),
+                    *drafted = RUN(GREEDY, "--draft", model, "--draft-length", "3");
     assert_string_equal(text_of(drafted, "logits_hash"), text_of(plain, "logits_hash"));
     assert_string_equal(text_of(drafted, "system_fingerprint"), text_of(plain, "system_fingerprint"));
     assert_int_equal(count_of(plain, "drafted_tokens"), 0);
     assert_int_equal(count_of(drafted, "drafted_tokens"), 3 + 3 + 2);
     assert_int_equal(count_of(drafted, "accepted_tokens"), 3 + 3 + 2);
-    const json_object *usual = RUN("--raw", "-p", "ababab", "-n", "40", "--temperature", "0", "--draft-length", "2");
+    const kerf_json *usual = RUN("--raw", "-p", "ababab", "-n", "40", "--temperature", "0", "--draft-length", "2");
     assert_true(count_of(usual, "drafted_tokens") > 0);
     assert_exits(1, "multi-token-prediction head", KERF("", "run", model, "-p", "hi", "--draft", "mtp"));
     assert_exits(2, "takes no drafts", KERF("", "bench", model, "--draft", "ngram"));
 }
 
 TEST(the_prompt_goes_through_the_template_unless_raw) {
-    const json_object *chat = KERF_JSON("{\"messages\": [{\"role\": \"system\", \"content\": \"be \\\"brief\\\"\"}, "
-                                        "{\"role\": \"user\", \"content\": \"hi\"}]}",
-                                        "tokenize", model, "--chat");
+    const kerf_json *chat = KERF_JSON("{\"messages\": [{\"role\": \"system\", \"content\": \"be \\\"brief\\\"\"}, "
+                                      "{\"role\": \"user\", \"content\": \"hi\"}]}",
+                                      "tokenize", model, "--chat");
     assert_string_equal(json_of(RUN("--system", "be \"brief\""), "prompt_tokens"), json_of(chat, "tokens"));
     assert_string_equal(json_of(RUN("--raw"), "prompt_tokens"), "[104,105]");
     assert_string_equal(json_of(RUN("--raw", "-p", "<|im_end|>"), "prompt_tokens"), "[262]");
@@ -63,12 +63,12 @@ TEST(a_model_with_no_template_says_to_use_raw) {
 }
 
 TEST(the_reported_seed_replays) {
-    const json_object *first = RUN("--temperature", "5");
+    const kerf_json *first = RUN("--temperature", "5");
     const char *seed = json_of(first, "seed");
     assert_string_equal(json_of(RUN("--temperature", "5", "--seed", seed), "tokens"), json_of(first, "tokens"));
     assert_string_not_equal(json_of(RUN("--temperature", "5"), "seed"), seed);
 
-    const json_object *zero = RUN("--temperature", "5", "--seed", "0");
+    const kerf_json *zero = RUN("--temperature", "5", "--seed", "0");
     assert_int_equal(count_of(zero, "seed"), 0);
     assert_string_equal(json_of(RUN("--temperature=5", "--seed=0"), "tokens"), json_of(zero, "tokens"));
     assert_string_not_equal(json_of(RUN("--temperature", "5", "--seed", "1"), "tokens"), json_of(zero, "tokens"));
@@ -102,11 +102,11 @@ TEST(a_flag_beats_the_file_which_beats_the_default) {
 }
 
 TEST(a_stop_string_ends_the_text) {
-    const json_object *whole = RUN("--temperature", "5", "--seed", "1", "-n", "40");
+    const kerf_json *whole = RUN("--temperature", "5", "--seed", "1", "-n", "40");
     const char *text = text_of(whole, "text"), *letter = strpbrk(text + 1, "abcdefghijklmnopqrstuvwxyz");
     require(letter, "no letter in '%s'", text);
     const char stop[] = {*letter, '\0'};
-    const json_object *cut = RUN("--temperature", "5", "--seed", "1", "-n", "40", "--stop", stop, "--stop", "never");
+    const kerf_json *cut = RUN("--temperature", "5", "--seed", "1", "-n", "40", "--stop", stop, "--stop", "never");
     assert_string_equal(text_of(cut, "finish_reason"), "stop");
     assert_string_equal(text_of(cut, "text"), kerf_arena_text(&kept_texts, text, strcspn(text, stop)));
 }
@@ -123,16 +123,16 @@ TEST(a_prompt_is_never_cut_to_fit) {
 }
 
 TEST(engine_flags_move_no_bit_unless_they_change_the_fingerprint) {
-    const json_object *usual = RUN(GREEDY);
+    const kerf_json *usual = RUN(GREEDY);
     const char *const free_flags[] = {"--threads=1", "--threads=3", "--chunk=7", "--isa=portable", "--no-fusion"};
     for (size_t i = 0; i < KERF_COUNT(free_flags); i++) {
-        const json_object *other = RUN(GREEDY, free_flags[i]);
+        const kerf_json *other = RUN(GREEDY, free_flags[i]);
         assert_string_equal(text_of(other, "logits_hash"), text_of(usual, "logits_hash"));
         assert_string_equal(text_of(other, "system_fingerprint"), text_of(usual, "system_fingerprint"));
     }
     const char *const binding_flags[] = {"--quant=q8_0", "--kv-cache-dtype=f32"};
     for (size_t i = 0; i < KERF_COUNT(binding_flags); i++) {
-        const json_object *other = RUN(GREEDY, binding_flags[i]);
+        const kerf_json *other = RUN(GREEDY, binding_flags[i]);
         assert_string_not_equal(text_of(other, "logits_hash"), text_of(usual, "logits_hash"));
         assert_string_not_equal(text_of(other, "system_fingerprint"), text_of(usual, "system_fingerprint"));
     }

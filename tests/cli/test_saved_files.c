@@ -20,24 +20,22 @@ static const char *with_crlf(const char *text) {
 static const char *with_mark(const char *text) { return kerf_arena_printf(&kept_texts, "\xef\xbb\xbf%s", text); }
 
 /* A copy in which each object's keys run backwards. */
-static json_object *reversed(json_object *value) {
-    if (json_object_is_type(value, json_type_array)) {
-        json_object *list = json_object_new_array();
-        for (size_t i = 0; i < json_object_array_length(value); i++)
-            json_object_array_add(list, reversed(json_object_array_get_idx(value, i)));
+static const kerf_json *reversed(const kerf_json *value) {
+    if (kerf_json_is(value, KERF_JSON_ARRAY)) {
+        const kerf_json *list = kerf_json_new_array(test_doc());
+        for (size_t i = 0; i < kerf_json_count(value); i++) test_push(list, reversed(kerf_json_at(value, i)));
         return list;
     }
-    if (!json_object_is_type(value, json_type_object)) return json_object_get(value);
-    json_object *object = json_object_new_object();
-    for (const struct lh_entry *member = json_object_get_object(value)->tail; member; member = member->prev)
-        json_object_object_add(object, lh_entry_k(member), reversed(lh_entry_v(member)));
+    if (!kerf_json_is(value, KERF_JSON_OBJECT)) return value;
+    const kerf_json *object = kerf_json_new_object(test_doc());
+    for (size_t i = kerf_json_count(value); i-- > 0;)
+        test_put(object, value->members[i].key, reversed(kerf_json_at(value, i)));
     return object;
 }
 
 static const char *with_keys_reversed(const char *text) {
-    json_object *copy = reversed(parsed(text));
-    json_object_array_add(kept_values, copy);
-    return json_object_to_json_string_ext(copy, JSON_C_TO_STRING_PRETTY);
+    const kerf_json *copy = reversed(parsed(text));
+    return test_json_write(copy);
 }
 
 /* As PowerShell's `>` writes. A byte past ASCII is taken for Latin-1. */
@@ -106,9 +104,10 @@ TEST(a_shard_index) {
     uint64_t size = 0;
     memcpy(&size, file, sizeof size);
     kerf_buffer index = {0};
-    json_object_object_foreach(parsed(kerf_arena_text(&kept_texts, file + sizeof size, size)), name, entry) {
-        if (kerf_json_get(entry, "dtype"))
-            kerf_buffer_printf(&index, "%s\"%s\":\"1.safetensors\"", index.size ? "," : "{\"weight_map\":{", name);
+    KERF_JSON_EACH(member, parsed(kerf_arena_text(&kept_texts, file + sizeof size, size))) {
+        if (kerf_json_get(member->value, "dtype"))
+            kerf_buffer_printf(&index, "%s\"%s\":\"1.safetensors\"", index.size ? "," : "{\"weight_map\":{",
+                               member->key);
     }
     kerf_buffer_puts(&index, "},\"metadata\":{}}");
     check_file("model/model.safetensors.index.json", answer, keep(&index), NULL);

@@ -6,7 +6,7 @@ enum { VOCABULARY = 320 };
 
 static const char *model;
 
-static const float *logits_of(const char *ids, size_t rows, json_object **scores) {
+static const float *logits_of(const char *ids, size_t rows, const kerf_json **scores) {
     const char *path = test_path("logits");
     *scores = KERF_JSON(ids, "score", model, "--ids", "--logits", path);
     size_t size = 0;
@@ -17,7 +17,7 @@ static const float *logits_of(const char *ids, size_t rows, json_object **scores
 
 TEST(scores_follow_from_the_dumped_logits) {
     const int ids[] = {5, 300, 17, 0, 319};
-    json_object *scores = NULL;
+    const kerf_json *scores = NULL;
     const float *logits = logits_of("[5, 300, 17, 0, 319]\r\n", 5, &scores);
     assert_string_equal(json_of(scores, "tokens"), "[5,300,17,0,319]");
     assert_int_equal(length_of(scores, "logprobs"), 5);
@@ -27,7 +27,7 @@ TEST(scores_follow_from_the_dumped_logits) {
         const float *row = logits + (i - 1) * VOCABULARY;
         double sum = 0;
         for (size_t j = 0; j < VOCABULARY; j++) sum += exp((double)row[j]);
-        assert_near(json_object_get_double(item_of(scores, "logprobs", i)), row[ids[i]] - log(sum), 1e-5);
+        assert_near(kerf_json_number(item_of(scores, "logprobs", i)), row[ids[i]] - log(sum), 1e-5);
         total += row[ids[i]] - log(sum);
     }
     assert_near(log(number_of(scores, "perplexity")), -total / 4, 1e-5);
@@ -37,7 +37,7 @@ TEST(scores_follow_from_the_dumped_logits) {
 }
 
 TEST(the_last_row_is_that_of_a_longer_text) {
-    json_object *scores = NULL;
+    const kerf_json *scores = NULL;
     const float *longer = logits_of("[7, 8, 9, 10]", 4, &scores);
     assert_memory_equal(logits_of("[7, 8, 9]", 3, &scores), longer, sizeof(float[3][VOCABULARY]));
     assert_memory_equal(logits_of("[7]", 1, &scores), longer, sizeof(float[VOCABULARY]));
@@ -100,7 +100,7 @@ TEST(tokenize_prints_ids_and_text) {
     assert_string_equal(KERF_TEXT("\xef\xbb\xbfin the", "tokenize", model), "259 258\n");
     assert_string_equal(KERF_TEXT("", "tokenize", model), "\n");
     assert_int_equal(length_of(KERF_JSON(repeated('a', 1 << 17), "tokenize", model), "tokens"), 1 << 17);
-    const json_object *chat =
+    const kerf_json *chat =
         KERF_JSON("{\"messages\": [{\"role\": \"user\", \"content\": \"hi\"}]}", "tokenize", model, "--chat");
     assert_string_equal(text_of(chat, "text"), "<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n");
     assert_has(json_of(chat, "tokens"), "[261,117,115,101,114,10,104,105,262,10,261,");

@@ -6,12 +6,12 @@ static const char *model;
 #define SPLIT "--device", "cpu,cpu", "--gpu-layers", "1,1", "--cpu-experts", "2", "--threads", "1"
 
 TEST(plan_shows_each_device) {
-    json_object *plan = KERF_JSON("", "plan", model, SPLIT);
+    const kerf_json *plan = KERF_JSON("", "plan", model, SPLIT);
     assert_string_equal(text_of(plan, "placement"), "--device cpu,cpu --gpu-layers 1,1 --cpu-experts 2");
     assert_int_equal(length_of(plan, "devices"), 3);
     uint64_t weights = 0;
     for (size_t i = 0; i < 3; i++) {
-        json_object *device = item_of(plan, "devices", i);
+        const kerf_json *device = item_of(plan, "devices", i);
         assert_int_equal(count_of(device, "first_layer"), i);
         assert_int_equal(count_of(device, "layers"), 1);
         assert_int_equal(count_of(device, "expert_layers"), i == 0);
@@ -24,8 +24,8 @@ TEST(plan_shows_each_device) {
 }
 
 TEST(check_finds_the_bytes_of_one_device) {
-    json_object *split = KERF_JSON("", "check", model, SPLIT, "--plans", "2");
-    json_object *whole = KERF_JSON("", "check", model, "--device", "cpu");
+    const kerf_json *split = KERF_JSON("", "check", model, SPLIT, "--plans", "2");
+    const kerf_json *whole = KERF_JSON("", "check", model, "--device", "cpu");
     assert_true(truth_of(split, "identical"));
     assert_string_equal(text_of(item_of(split, "cases", 0), "logits_hash"),
                         text_of(item_of(whole, "cases", 0), "logits_hash"));
@@ -33,7 +33,7 @@ TEST(check_finds_the_bytes_of_one_device) {
 
 TEST(tuning_covers_every_device) {
     assert_exits(1, "strict picks", KERF("", "plan", model, SPLIT, "--chunk", "4", "--strict"));
-    json_object *report = KERF_JSON("", "tune", model, SPLIT, "--chunk", "4");
+    const kerf_json *report = KERF_JSON("", "tune", model, SPLIT, "--chunk", "4");
     assert_true(count_of(report, "measured") > 0);
     assert_int_equal(count_of(report, "rejected") + count_of(report, "remaining"), 0);
     succeeded(KERF("", "plan", model, SPLIT, "--chunk", "4", "--strict"));
@@ -51,7 +51,7 @@ TEST(a_trace_has_the_transfers) {
 
 TEST(auto_says_what_it_chose) {
     const outcome result = succeeded(KERF("", "plan", model));
-    const bool has_gpu = json_object_array_length(KERF_JSON("", "devices")) > 1;
+    const bool has_gpu = kerf_json_count(KERF_JSON("", "devices")) > 1;
     assert_has(result.err, has_gpu ? "using --device cuda" : "using --device cpu: no NVIDIA driver or GPU");
     assert_lacks(result.err, "warning");
     assert_has(succeeded(KERF("", "plan", model, "--device", "measured", "--gpu-layers", "0")).err,

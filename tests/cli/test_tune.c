@@ -11,7 +11,7 @@ static const char *model;
 
 static void use_cache(const char *name) { setenv("KERF_CACHE", test_path("%s", name), 1); }
 
-static bool all_measured(const json_object *plan) {
+static bool all_measured(const kerf_json *plan) {
     bool measured = true;
     for (size_t i = 0; i < length_of(plan, "groups"); i++)
         for (size_t j = 0; j < length_of(item_of(plan, "groups", i), "picks"); j++)
@@ -31,11 +31,11 @@ TEST(tuning_changes_picks_and_not_bits) {
     assert_exits(1, "no current timing", KERF("", "plan", SMALL, "--strict", "--ranks", "2"));
     assert_false(kerf_is_folder(test_path("first")));
 
-    const json_object *first = KERF_JSON("", "tune", SMALL), *second = KERF_JSON("", "tune", SMALL);
+    const kerf_json *first = KERF_JSON("", "tune", SMALL), *second = KERF_JSON("", "tune", SMALL);
     assert_true(count_of(first, "measured") > 0 && count_of(first, "reused") == 0 && count_of(first, "rejected") == 0);
     assert_true(count_of(second, "measured") == 0 && count_of(second, "reused") == count_of(first, "measured"));
     assert_int_equal(count_of(KERF_JSON("", "tune", SMALL, "--again"), "measured"), count_of(first, "measured"));
-    const json_object *plan = KERF_JSON("", "plan", SMALL, "--strict", "--mode", "multi_seq", "--rows", "13");
+    const kerf_json *plan = KERF_JSON("", "plan", SMALL, "--strict", "--mode", "multi_seq", "--rows", "13");
     assert_true(all_measured(plan) && number_of(item_of(plan, "groups", 2), "peak_share") > 0);
     assert_has(succeeded(KERF("", "plan", SMALL, "--verbose")).err, "from the nearest size, 0 estimated");
     succeeded(KERF("", "plan", SMALL, "--strict", "--ranks", "2", "--split", "rows"));
@@ -45,9 +45,9 @@ TEST(tuning_changes_picks_and_not_bits) {
 TEST(a_bundle_serves_a_machine_that_never_tunes) {
     const char *bundle = test_path("a.bundle"), *merged = test_path("merged.bundle");
     use_cache("first");
-    const json_object *made = KERF_JSON("", "bundle", "export", bundle, "--threads", "1");
-    assert_string_equal(json_object_get_string(item_of(made, "fingerprints", 0)),
-                        text_of(json_object_array_get_idx(KERF_JSON("", "devices"), 0), "fingerprint"));
+    const kerf_json *made = KERF_JSON("", "bundle", "export", bundle, "--threads", "1");
+    assert_string_equal(kerf_json_text(item_of(made, "fingerprints", 0)),
+                        text_of(kerf_json_at(KERF_JSON("", "devices"), 0), "fingerprint"));
     assert_true(truth_of(item_of(made, "sections", 0), "fits"));
     const char *digest = text_of(KERF_JSON("", "plan", SMALL), "digest");
 
@@ -98,7 +98,7 @@ TEST(eight_tune_at_once_and_a_ninth_finds_all_done) {
         assert_true(truth_of(parsed(result.out), "saved"));
         assert_lacks(result.err, "warning");
     }
-    const json_object *ninth = KERF_JSON("", "tune", SMALL);
+    const kerf_json *ninth = KERF_JSON("", "tune", SMALL);
     assert_true(count_of(ninth, "measured") == 0 && count_of(ninth, "reused") > 0);
 }
 
@@ -120,7 +120,7 @@ TEST(a_tuning_killed_midway_leaves_a_sound_store_with_its_work) {
 
 TEST(a_bundle_brings_no_kernel_that_the_processor_lacks) {
     use_cache("second");
-    const json_object *plan = KERF_JSON("", "plan", SMALL, "--bundle", test_path("a.bundle"), "--isa", "portable");
+    const kerf_json *plan = KERF_JSON("", "plan", SMALL, "--bundle", test_path("a.bundle"), "--isa", "portable");
     for (size_t i = 0; i < length_of(plan, "groups"); i++)
         for (size_t j = 0; j < length_of(item_of(plan, "groups", i), "picks"); j++)
             assert_string_equal(text_of(item_of(item_of(plan, "groups", i), "picks", j), "kernel_source"), "portable");

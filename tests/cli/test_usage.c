@@ -82,8 +82,8 @@ TEST(a_write_error_is_a_failure) {
 TEST(devices_lists_the_cpu_first) {
     kerf_identity identity;
     const size_t count = kerf_devices(&identity, 1);
-    const json_object *list = KERF_JSON("", "devices"), *cpu = json_object_array_get_idx(list, 0);
-    assert_int_equal(json_object_array_length(list), count);
+    const kerf_json *list = KERF_JSON("", "devices"), *cpu = kerf_json_at(list, 0);
+    assert_int_equal(kerf_json_count(list), count);
     assert_string_equal(text_of(cpu, "backend"), "cpu");
     assert_int_equal(count_of(cpu, "index"), 0);
     assert_string_equal(text_of(cpu, "name"), identity.name);

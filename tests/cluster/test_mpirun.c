@@ -22,8 +22,8 @@ static outcome ended(pid_t job) {
 TEST(any_number_of_ranks_gives_one_hash) {
     for (int ranks = 2; ranks <= 4; ranks++)
         for (int by_rows = 0; by_rows < 2; by_rows++) {
-            const json_object *reply = MPIRUN_JSON("", "-n %d " KERF_PROGRAM " run '%s' " REPLY " --split %s", ranks,
-                                                   model, by_rows ? "rows" : "layers");
+            const kerf_json *reply = MPIRUN_JSON("", "-n %d " KERF_PROGRAM " run '%s' " REPLY " --split %s", ranks,
+                                                 model, by_rows ? "rows" : "layers");
             assert_string_equal(text_of(reply, "logits_hash"), expected_hash);
         }
 }
@@ -51,12 +51,12 @@ TEST(ranks_on_gpus_equal_one_gpu) {
     if (!has_gpu) skip();
     const char *path =
         tiny_model_write("gpu", &(tiny_model){.type = KERF_BF16, .layers = 4, .head_dim = 64, .tied = true});
-    const json_object *alone = MPIRUN_JSON("", "-n 1 " KERF_PROGRAM " run '%s' " REPLY " --device cuda", path);
-    const json_object *two =
+    const kerf_json *alone = MPIRUN_JSON("", "-n 1 " KERF_PROGRAM " run '%s' " REPLY " --device cuda", path);
+    const kerf_json *two =
         MPIRUN_JSON("", "-n 2 " KERF_PROGRAM " run '%s' " REPLY " --device cuda --split layers:2,2", path);
     assert_string_equal(text_of(two, "logits_hash"), text_of(alone, "logits_hash"));
     assert_string_equal(text_of(two, "system_fingerprint"), text_of(alone, "system_fingerprint"));
-    const json_object *mixed = MPIRUN_JSON(
+    const kerf_json *mixed = MPIRUN_JSON(
         "",
         "-n 1 " KERF_PROGRAM " check '%s' --plans 0 --split layers:1,3 --device cpu --json : -n 1 " KERF_PROGRAM
         " check '%s' --split layers:1,3 --device cuda",
@@ -65,8 +65,8 @@ TEST(ranks_on_gpus_equal_one_gpu) {
 }
 
 TEST(only_rank_0_reads_and_prints) {
-    const json_object *alone = KERF_JSON(PROMPT, "score", model, "--device", "cpu");
-    const json_object *scored = MPIRUN_JSON(PROMPT, "-n 2 " KERF_PROGRAM " score '%s' --device cpu --json", model);
+    const kerf_json *alone = KERF_JSON(PROMPT, "score", model, "--device", "cpu");
+    const kerf_json *scored = MPIRUN_JSON(PROMPT, "-n 2 " KERF_PROGRAM " score '%s' --device cpu --json", model);
     assert_string_equal(text_of(scored, "logits_hash"), text_of(alone, "logits_hash"));
     const outcome chat =
         succeeded(MPIRUN("one\ntwo\n", "-n 2 " KERF_PROGRAM " run '%s' --device cpu --chat -n 2 --json", model));
@@ -76,7 +76,7 @@ TEST(only_rank_0_reads_and_prints) {
 TEST(check_and_bench_run) {
     assert_true(truth_of(MPIRUN_JSON("", "-n 2 " KERF_PROGRAM " check '%s' --device cpu --plans 1 --json", model),
                          "identical"));
-    const json_object *bench = MPIRUN_JSON(
+    const kerf_json *bench = MPIRUN_JSON(
         "", "-n 2 " KERF_PROGRAM " bench '%s' --split rows:1,1 -p 8 -n 2 --batch 2 --repeat 1 --json", model);
     assert_true(number_of(bench, "decode_tok_s") > 0);
     assert_string_equal(text_of(bench, "split"), "rows:1,1");
@@ -111,7 +111,7 @@ TEST(unlike_ranks_refuse_to_start) {
 int main(void) {
     if (!prepare_mpirun()) return 77;
     model = tiny_model_write("model", &(tiny_model){.layers = 4, .kv_heads = 4});
-    const json_object *alone =
+    const kerf_json *alone =
         KERF_JSON("", "run", model, "--device", "cpu", "--raw", "-p", PROMPT, "-n", "6", "--seed", "1", "--ignore-eos");
     expected_hash = text_of(alone, "logits_hash");
     const struct CMUnitTest tests[] = {

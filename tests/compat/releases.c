@@ -13,7 +13,6 @@ enum { FILE_LIMIT = 1 << 20, LINE_LIMIT = 4096 };
 
 const char *release;
 static kerf_arena kept;
-static json_object *kept_values;
 static kerf_buffer names; /* each line starts with its line break */
 static size_t section;    /* where the last heading starts */
 
@@ -35,11 +34,9 @@ bool is_freezing(void) {
 
 const char *release_path(const char *name) { return kerf_arena_printf(&kept, FOLDER "%s/%s", release, name); }
 
-json_object *release_json(const char *name) {
-    json_object *value = NULL;
-    assert_ok(kerf_json_read(&value, release_path(name), FILE_LIMIT, &err));
-    if (!kept_values) kept_values = json_object_new_array();
-    json_object_array_add(kept_values, value);
+const kerf_json *release_json(const char *name) {
+    const kerf_json *value = NULL;
+    assert_ok(kerf_json_read(&value, test_doc(), release_path(name), FILE_LIMIT, &err));
     return value;
 }
 
@@ -77,20 +74,20 @@ void add_name(const char *format, ...) {
     if (!has_name(names.data + section, name, false)) kerf_buffer_printf(&names, "\n%s", name);
 }
 
-void add_fields(const char *path, json_object *value) {
-    if (json_object_is_type(value, json_type_object)) {
-        json_object_object_foreach(value, key, member) {
-            const bool is_token = !*key || key[strspn(key, "abcdefghijklmnopqrstuvwxyz_")];
-            add_fields(kerf_arena_printf(&kept, "%s.%s", path, is_token ? "*" : key), member);
+void add_fields(const char *path, const kerf_json *value) {
+    if (kerf_json_is(value, KERF_JSON_OBJECT)) {
+        KERF_JSON_EACH(member, value) {
+            const bool is_token = !*member->key || member->key[strspn(member->key, "abcdefghijklmnopqrstuvwxyz_")];
+            add_fields(kerf_arena_printf(&kept, "%s.%s", path, is_token ? "*" : member->key), member->value);
         }
-    } else if (json_object_is_type(value, json_type_array)) {
-        if (json_object_array_length(value) == 0) add_name("%s[]", path);
-        for (size_t i = 0; i < json_object_array_length(value); i++)
-            add_fields(kerf_arena_printf(&kept, "%s[]", path), json_object_array_get_idx(value, i));
+    } else if (kerf_json_is(value, KERF_JSON_ARRAY)) {
+        if (kerf_json_count(value) == 0) add_name("%s[]", path);
+        for (size_t i = 0; i < kerf_json_count(value); i++)
+            add_fields(kerf_arena_printf(&kept, "%s[]", path), kerf_json_at(value, i));
     } else if (!value) {
         add_name("%s", path);
     } else {
-        add_name("%s:%s", path, kerf_json_is_number(value) ? "number" : json_type_to_name(json_object_get_type(value)));
+        add_name("%s:%s", path, kerf_json_is_number(value) ? "number" : kerf_json_type_name(kerf_json_type_of(value)));
     }
 }
 

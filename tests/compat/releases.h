@@ -16,7 +16,7 @@ bool is_freezing(void);
 
 /* What these return lasts until the tests end. */
 const char *release_path(const char *name);
-json_object *release_json(const char *name);
+const kerf_json *release_json(const char *name);
 /* The lines that are neither empty nor comments, and then NULL. */
 char **release_lines(const char *name);
 
@@ -24,7 +24,7 @@ char **release_lines(const char *name);
 void add_heading(const char *heading);
 void add_name(const char *format, ...) KERF_PRINTF(1, 2);
 /* A name for each field, as "$.a[].b:type", where `path` is "$". A null or an empty list has no type. */
-void add_fields(const char *path, json_object *value);
+void add_fields(const char *path, const kerf_json *value);
 /* Each name in the release's file must be among those added since the last call. */
 void require_names(const char *file);
 

@@ -50,23 +50,23 @@ static const char *write_model(void) {
 
 static void check_circuit(void) {
     const char *model = write_model(), *circuit = release_path("circuit.toml");
-    const json_object *scored = KERF_JSON(IDS, "score", model, "--ids", "--circuit", circuit, ON_THE_CPU);
+    const kerf_json *scored = KERF_JSON(IDS, "score", model, "--ids", "--circuit", circuit, ON_THE_CPU);
     const char *text = kerf_arena_printf(&kept_texts, "{\"logprobs\": %s}\n", json_of(scored, "logprobs"));
     if (is_freezing()) assert_ok(kerf_file_write(release_path("logprobs.json"), text, strlen(text), &err));
-    const json_object *expected = release_json("logprobs.json");
+    const kerf_json *expected = release_json("logprobs.json");
     assert_int_equal(length_of(scored, "logprobs"), length_of(expected, "logprobs"));
     for (size_t i = 1; i < length_of(expected, "logprobs"); i++)
-        assert_near(json_object_get_double(item_of(scored, "logprobs", i)),
-                    json_object_get_double(item_of(expected, "logprobs", i)), TOLERANCE);
-    const json_object *fused = KERF_JSON(IDS, "score", model, "--ids", "--circuit", circuit, "--rules",
-                                         release_path("rules.toml"), ON_THE_CPU);
+        assert_near(kerf_json_number(item_of(scored, "logprobs", i)),
+                    kerf_json_number(item_of(expected, "logprobs", i)), TOLERANCE);
+    const kerf_json *fused = KERF_JSON(IDS, "score", model, "--ids", "--circuit", circuit, "--rules",
+                                       release_path("rules.toml"), ON_THE_CPU);
     assert_string_equal(text_of(fused, "logits_hash"), text_of(scored, "logits_hash"));
 }
 
-static void add_matches(const char *heading, const json_object *plan) {
+static void add_matches(const char *heading, const kerf_json *plan) {
     add_heading(heading);
     for (size_t i = 0; i < length_of(plan, "groups"); i++) {
-        const json_object *group = item_of(plan, "groups", i);
+        const kerf_json *group = item_of(plan, "groups", i);
         if (strcmp(text_of(group, "file"), release_path("rules.toml")) != 0) continue;
         add_fields("$.groups[].selectors", field(group, "selectors"));
         add_name("%s takes %s in layer %.0f: %.0f launches, %.0f copies", text_of(group, "rule"),
@@ -91,7 +91,7 @@ static void check_rules(void) {
 
 static void check_extension(void) {
     const char *model = tiny_model_write("llama", &(tiny_model){.extra_config = "\"model_type\": \"extension\""});
-    const json_object *plan = KERF_JSON("", "plan", model, "--circuit", release_path("extension.toml"), ON_THE_CPU);
+    const kerf_json *plan = KERF_JSON("", "plan", model, "--circuit", release_path("extension.toml"), ON_THE_CPU);
     assert_string_equal(text_of(plan, "circuit"), "extension");
 }
 

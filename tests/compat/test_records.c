@@ -1,4 +1,4 @@
-/* A release's store, bundle and profile report give back each value of its records.json, which json-c alone reads. */
+/* A release's store, bundle and profile report give back each value of its records.json. */
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,52 +22,51 @@ static kerf_store *open_store(const char *folder, const char *bundle_path) {
     return store;
 }
 
-static bool field_is(const void *record, const kerf_field *field, json_object *value) {
+static bool field_is(const void *record, const kerf_field *field, const kerf_json *value) {
     const void *at = (const char *)record + field->offset;
-    const char *text = json_object_get_string(value);
+    const char *text = kerf_json_text(value);
     switch (field->type) {
     case KERF_FIELD_TEXT: return strcmp(at, text) == 0;
     case KERF_FIELD_HASH: return *(const uint64_t *)at == strtoull(text, NULL, 16);
     case KERF_FIELD_VERDICT: return strcmp(kerf_verdict_names[*(const uint32_t *)at], text) == 0;
-    case KERF_FIELD_REAL: return *(const double *)at == json_object_get_double(value);
-    default: return *(const uint32_t *)at == json_object_get_double(value);
+    case KERF_FIELD_REAL: return *(const double *)at == kerf_json_number(value);
+    default: return *(const uint32_t *)at == kerf_json_number(value);
     }
 }
 
-static bool record_is(const void *record, const kerf_table *table, json_object *expected) {
+static bool record_is(const void *record, const kerf_table *table, const kerf_json *expected) {
     int matches = 0;
     for (const kerf_field *field = table->fields; field < table->fields + table->field_count; field++) {
-        json_object *value = kerf_json_get(expected, field->name);
+        const kerf_json *value = kerf_json_get(expected, field->name);
         matches += value && field_is(record, field, value);
     }
-    return matches == json_object_object_length(expected);
+    return matches == (int)kerf_json_count(expected);
 }
 
 /* Frees the profile. */
 static void require_profile(kerf_profile *profile) {
     size_t lists = 0;
-    json_object *records = release_json("records.json");
+    const kerf_json *records = release_json("records.json");
     for (kerf_table_id id = 0; id < (kerf_table_id)KERF_PROFILE_TABLES; id++) {
-        const json_object *list = kerf_json_get(records, kerf_tables[id].name);
-        const size_t count = list ? json_object_array_length(list) : 0;
+        const kerf_json *list = kerf_json_get(records, kerf_tables[id].name);
+        const size_t count = list ? kerf_json_count(list) : 0;
         lists += count > 0;
         assert_int_equal(profile->tables[id].count, count);
         for (size_t i = 0; i < count; i++) {
             bool found = false;
             for (size_t j = 0; j < count; j++)
-                found |=
-                    record_is(kerf_profile_at(profile, id, j), &kerf_tables[id], json_object_array_get_idx(list, i));
+                found |= record_is(kerf_profile_at(profile, id, j), &kerf_tables[id], kerf_json_at(list, i));
             require(found, "%s[%zu] did not come back", kerf_tables[id].name, i);
         }
     }
     enum { OTHER_KEYS = 3 }; /* format, version and code */
-    assert_int_equal(lists + OTHER_KEYS, json_object_object_length(records));
+    assert_int_equal(lists + OTHER_KEYS, kerf_json_count(records));
     kerf_profile_free(profile);
 }
 
-static kerf_code code_of(const json_object *item) {
-    json_object *blob = kerf_json_get(item, "blob");
-    kerf_code code = {.blob = {json_object_get_string(blob), (size_t)json_object_get_string_len(blob)}};
+static kerf_code code_of(const kerf_json *item) {
+    const kerf_json *blob = kerf_json_get(item, "blob");
+    kerf_code code = {.blob = {kerf_json_text(blob), kerf_json_size(blob)}};
     snprintf(code.fingerprint, sizeof code.fingerprint, "%s", kerf_json_string(item, "fingerprint"));
     snprintf(code.key, sizeof code.key, "%s", kerf_json_string(item, "key"));
     snprintf(code.compiler, sizeof code.compiler, "%s", kerf_json_string(item, "compiler"));
@@ -79,9 +78,9 @@ static void require_records(kerf_store *store) {
     kerf_profile profile = {0};
     kerf_store_get_profile(store, NULL, &profile);
     require_profile(&profile);
-    const json_object *list = kerf_json_get(release_json("records.json"), "code");
-    for (size_t i = 0; i < json_object_array_length(list); i++) {
-        const kerf_code expected = code_of(json_object_array_get_idx(list, i));
+    const kerf_json *list = kerf_json_get(release_json("records.json"), "code");
+    for (size_t i = 0; i < kerf_json_count(list); i++) {
+        const kerf_code expected = code_of(kerf_json_at(list, i));
         kerf_code code = expected;
         kerf_buffer bytes = {0};
         code.compiler[0] = '\0', code.blob = (kerf_blob){0};
@@ -100,9 +99,9 @@ static void write_records(void) {
     assert_ok(kerf_report_write(release_path("profile.json"), &profile, &err));
     kerf_store *store = open_store(release_path("store"), NULL);
     assert_true(kerf_store_put_profile(store, &profile));
-    const json_object *list = kerf_json_get(release_json("records.json"), "code");
-    for (size_t i = 0; i < json_object_array_length(list); i++) {
-        const kerf_code code = code_of(json_object_array_get_idx(list, i));
+    const kerf_json *list = kerf_json_get(release_json("records.json"), "code");
+    for (size_t i = 0; i < kerf_json_count(list); i++) {
+        const kerf_code code = code_of(kerf_json_at(list, i));
         kerf_store_put_code(store, &code);
     }
     assert_ok(kerf_store_export(store, release_path("fleet.bundle"), &err));

@@ -4,10 +4,10 @@
 #include "compat/releases.h"
 #include "server/harness.h"
 
-static void add_events(json_object *events) {
-    for (size_t i = 0; i < json_object_array_length(events); i++) {
-        json_object *event = json_object_array_get_idx(events, i);
-        const char *type = json_object_is_type(event, json_type_object) ? kerf_json_string(event, "type") : NULL;
+static void add_events(const kerf_json *events) {
+    for (size_t i = 0; i < kerf_json_count(events); i++) {
+        const kerf_json *event = kerf_json_at(events, i);
+        const char *type = kerf_json_is(event, KERF_JSON_OBJECT) ? kerf_json_string(event, "type") : NULL;
         char path[128];
         snprintf(path, sizeof path, "$%s", type ? type : "");
         add_fields(path, event);

@@ -69,11 +69,10 @@ TEST(a_reply_is_the_same_alone_and_among_others) {
 TEST(special_marks_reach_the_parser) {
     kerf_structure *structure = NULL;
     assert_ok(test_structure(&structure, model, (kerf_structure_options){.tools = tools, .tool_name = "now"}, &err));
-    json_object *reply = test_read_reply(test_submit_structured(engine, structure, prompt, 1), structure, prompt);
-    assert_string_equal(json_object_to_json_string_ext(reply, JSON_C_TO_STRING_PLAIN),
+    const kerf_json *reply = test_read_reply(test_submit_structured(engine, structure, prompt, 1), structure, prompt);
+    assert_string_equal(test_json_write(reply),
                         "{\"content\":\"\",\"reasoning\":\"\",\"calls\":[{\"name\":\"now\",\"arguments\":\"{}\"}],"
                         "\"finish\":\"stop\"}");
-    json_object_put(reply);
     kerf_structure_free(structure);
 }
 

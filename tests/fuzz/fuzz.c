@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
-#include <yajl/yajl_parse.h>
 
 #include "base/toml.h"
 
@@ -45,6 +44,7 @@ int LLVMFuzzerInitialize(int *count, char ***arguments) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     fuzz_one((kerf_slice){(const char *)data, size});
     kerf_arena_free(&fuzz_arena);
+    test_json_forget();
     return 0;
 }
 
@@ -65,10 +65,14 @@ void fuzz_write(const char *path, kerf_slice bytes) {
 }
 
 void fuzz_require_json(kerf_slice text) {
-    yajl_handle parser = yajl_alloc(NULL, NULL, NULL);
-    const bool parses = yajl_parse(parser, (const unsigned char *)text.data, text.size) == yajl_status_ok &&
-                        yajl_complete_parse(parser) == yajl_status_ok;
-    yajl_free(parser);
+    kerf_json_doc doc = {0};
+    const kerf_json *value = NULL;
+    kerf_error err = {0};
+    const kerf_status status = kerf_json_parse_strict(&value, &doc, text.data, text.size, "", &err);
+    kerf_json_doc_free(&doc);
+    /* These are JSON, though kerf would not read them. */
+    const bool parses = status == KERF_OK || status == KERF_E_LIMIT || strstr(err.message, "has a NUL") ||
+                        strstr(err.message, "too large");
     require(parses && kerf_utf8_valid_size(text) == text.size, "not JSON: %.*s", (int)text.size, text.data);
 }
 

@@ -2,7 +2,7 @@
 #include "fuzz/fuzz.h"
 #include "text/jinja/jinja.h"
 
-static json_object *variables;
+static const kerf_json *variables;
 
 /* The conformance cases have an expression or a template on each line. */
 static void seed_cases(void) {
@@ -20,10 +20,12 @@ static void seed_cases(void) {
 
 void fuzz_set_up(void) {
     /* clang-format off */
-    variables = json_tokener_parse(JSON({"s": " héllo, wörld 😀", "odd": "a'b\"c\\\n\u0000\u2028<&>", "n": 7,
+    static const char text[] = JSON({"s": " héllo, wörld 😀", "odd": "a'b\"c\\\n\u0000\u2028<&>", "n": 7,
         "big": 18446744073709551615, "nothing": null, "xs": [3, 1, 2], "d": {"z": 1, "a": [1, 2.0, {}], "items": "x"},
         "wide": {"k1": 1, "k2": 2, "k3": 3, "k4": 4, "k5": 5, "k6": 6, "k7": 7, "k17": 17, "k99": 99},
-        "people": [{"name": "bo", "age": 3, "pet": {"kind": "cat"}}, {"name": "Al", "age": 5}]}));
+        "people": [{"name": "bo", "age": 3, "pet": {"kind": "cat"}}, {"name": "Al", "age": 5}]});
+    static kerf_json_doc doc;
+    assert_ok(kerf_json_parse(&variables, &doc, text, sizeof text - 1, "variables", &err));
     /* clang-format on */
     seed_cases();
     fuzz_words_from("src/text/jinja/*.c");

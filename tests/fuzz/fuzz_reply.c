@@ -36,24 +36,22 @@ bool fuzz_one(kerf_slice input) {
     const kerf_structure *structure = structures[(uint8_t)*text / 2 % model_count];
     const kerf_finish finish = *text % 2 ? KERF_FINISH_LENGTH : KERF_FINISH_STOP;
     const kerf_tokens prompt = {0};
-    json_object *whole = test_parse_reply(structure, &prompt, text + 1, finish, 0);
-    json_object *pieces = test_parse_reply(structure, &prompt, text + 1, finish, 2);
-    require(json_object_equal(whole, pieces), "in one piece %s, in several %s", json_object_get_string(whole),
-            json_object_get_string(pieces));
+    const kerf_json *whole = test_parse_reply(structure, &prompt, text + 1, finish, 0);
+    const kerf_json *pieces = test_parse_reply(structure, &prompt, text + 1, finish, 2);
+    require(kerf_json_equal(whole, pieces), "in one piece %s, in several %s", test_json_text(whole),
+            test_json_text(pieces));
     const kerf_layout layout = structure->shape.dialect->layout;
-    const json_object *calls = kerf_json_get(whole, "calls");
+    const kerf_json *calls = kerf_json_get(whole, "calls");
     /* In any dialect a model may write a call as JSON, whose arguments are passed on as they are. */
     const bool has_envelope = strstr(text, "\"arguments\"") || strstr(text, "\"parameters\"");
     if (!has_envelope && (layout == KERF_LAYOUT_TAGS || layout == KERF_LAYOUT_QUOTED))
-        for (size_t i = 0; i < json_object_array_length(calls); i++) {
-            const char *json = kerf_json_string(json_object_array_get_idx(calls, i), "arguments");
+        for (size_t i = 0; i < kerf_json_count(calls); i++) {
+            const char *json = kerf_json_string(kerf_json_at(calls, i), "arguments");
             require(json, "a call has no arguments");
             kerf_call_progress brackets = {0};
             for (const char *at = json; *at; at++) kerf_call_track(&brackets, *at);
             if (brackets.depth == 0) fuzz_require_json(kerf_slice_of(json)); /* or else it was cut off */
         }
-    const bool has_calls = json_object_array_length(calls) > 0;
-    json_object_put(whole);
-    json_object_put(pieces);
+    const bool has_calls = kerf_json_count(calls) > 0;
     return has_calls;
 }

@@ -42,16 +42,15 @@ void fuzz_set_up(void) {
 }
 
 static size_t data_size(kerf_slice header) {
-    json_object *tensors = json_tokener_parse(header.data);
+    const kerf_json *tensors = test_json(header.data);
     uint64_t size = 0;
-    if (json_object_is_type(tensors, json_type_object)) {
-        json_object_object_foreach(tensors, name, tensor) {
-            json_object *range = kerf_json_get(kerf_json_get(tensors, name), "data_offsets");
-            if (tensor && json_object_is_type(range, json_type_array))
-                size = KERF_MAX(size, json_object_get_uint64(json_object_array_get_idx(range, 1)));
+    if (kerf_json_is(tensors, KERF_JSON_OBJECT)) {
+        KERF_JSON_EACH(member, tensors) {
+            const kerf_json *range = kerf_json_get(kerf_json_get(tensors, member->key), "data_offsets");
+            if (member->value && kerf_json_is(range, KERF_JSON_ARRAY))
+                size = KERF_MAX(size, kerf_json_uint64(kerf_json_at(range, 1)));
         }
     }
-    json_object_put(tensors);
     return KERF_MIN(size, DATA_LIMIT);
 }
 

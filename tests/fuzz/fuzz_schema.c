@@ -8,12 +8,10 @@ void fuzz_set_up(void) {
     size_t count = 0;
     for (const char *at = fuzz_read("tests/text/test_grammar.c").data; (at = strstr(at, "{JSON(")); count++) {
         at += strlen("{JSON(");
-        json_tokener *tokener = json_tokener_new();
-        json_object *schema = json_tokener_parse_ex(tokener, at, -1);
-        if (schema)
-            fuzz_seed("%c%zu" FUZZ_BREAK "%s", 'B' + (int)(2 * count % 32), count, json_object_get_string(schema));
-        json_object_put(schema);
-        json_tokener_free(tokener);
+        kerf_json_builder first = {.doc = test_doc()};
+        kerf_json_scan(at, strlen(at), "", kerf_json_build, &first, NULL); /* it fails at what follows the schema */
+        if (first.root && first.depth == 0)
+            fuzz_seed("%c%zu" FUZZ_BREAK "%s", 'B' + (int)(2 * count % 32), count, test_json_write(first.root));
     }
     require(count > 0, "the grammar's tests have no schemas");
     /* clang-format off */

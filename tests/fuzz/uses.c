@@ -37,13 +37,12 @@ static void chat_with(const kerf_checkpoint *checkpoint, const kerf_tokenizer *t
     static const char json[] = "{\"messages\":[{\"role\":\"user\",\"content\":\" ab <s>\\u00e9\"}]}";
     kerf_chat *chat = NULL;
     if (kerf_chat_load(&chat, checkpoint, tokenizer, NULL) != KERF_OK || !chat) return;
-    json_object *request = json_tokener_parse(json);
+    const kerf_json *request = test_json(json);
     kerf_prompt prompt;
     if (kerf_chat_render(&prompt, chat, request, 1, NULL) == KERF_OK)
         encode(tokenizer, kerf_slice_in(&prompt.text),
                (kerf_encode_options){.plain = prompt.plain, .plain_count = prompt.plain_count});
     kerf_prompt_free(&prompt);
-    json_object_put(request);
     kerf_chat_free(chat);
 }
 

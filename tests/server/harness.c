@@ -149,23 +149,17 @@ int send_request(const char *path, const char *headers, const char *body) {
     return socket;
 }
 
-static json_object *parse(const char *text, size_t size) {
-    json_tokener *tokener = json_tokener_new();
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
-    json_object *value = json_tokener_parse_ex(tokener, text, (int)size);
-    json_tokener_free(tokener);
-    return value;
-}
+static const kerf_json *parse(const char *text, size_t size) { return test_json(test_string(text, size)->text); }
 
 /* An event that is not JSON, or whose name is not its type, becomes a string. */
-static json_object *parse_events(const char *text) {
-    json_object *events = json_object_new_array();
+static const kerf_json *parse_events(const char *text) {
+    const kerf_json *events = kerf_json_new_array(test_doc());
     for (const char *end; (end = strstr(text, "\n\n")); text = end + 2) {
         const char *data = strstr(text, "data: ") + strlen("data: ");
-        json_object *event = parse(data, (size_t)(end - data));
-        const char *type = json_object_get_string(json_object_object_get(event, "type"));
-        if (type && strncmp(text + strlen("event: "), type, strlen(type)) != 0) json_object_put(event), event = NULL;
-        json_object_array_add(events, event ? event : json_object_new_string_len(data, (int)(end - data)));
+        const kerf_json *event = parse(data, (size_t)(end - data));
+        const char *type = kerf_json_string(event, "type");
+        if (type && strncmp(text + strlen("event: "), type, strlen(type)) != 0) event = NULL;
+        test_push(events, event ? event : test_string(data, (size_t)(end - data)));
     }
     return events;
 }
@@ -204,7 +198,6 @@ void receive(reply *out, int socket) {
 void reply_free(reply *self) {
     kerf_buffer_free(&self->raw);
     kerf_buffer_free(&self->body);
-    json_object_put(self->json);
     *self = (reply){0};
 }
 
@@ -230,30 +223,23 @@ const reply *post(const char *path, const char *format, ...) {
     return &last;
 }
 
-json_object *at(const reply *self, const char *pointer) {
-    json_object *value = NULL;
-    return json_pointer_get(self->json, pointer, &value) == 0 ? value : NULL;
-}
+const kerf_json *at(const reply *self, const char *pointer) { return kerf_json_pointer(self->json, pointer); }
 
 const char *text_at(const reply *self, const char *pointer) {
     require(at(self, pointer), "no %s in %s", pointer, self->raw.data);
-    return json_object_get_string(at(self, pointer));
+    return test_json_text(at(self, pointer));
 }
 
 const char *gather(const reply *self, const char *pointer, const char *between) {
     static kerf_buffer text;
-    require(json_object_is_type(self->json, json_type_array) && self->is_whole, "not a whole stream: %s",
-            self->raw.data);
+    require(kerf_json_is(self->json, KERF_JSON_ARRAY) && self->is_whole, "not a whole stream: %s", self->raw.data);
     kerf_buffer_free(&text);
     kerf_buffer_puts(&text, "");
-    for (size_t i = 0; i < json_object_array_length(self->json); i++) {
-        json_object *event = json_object_array_get_idx(self->json, i), *value = NULL;
-        const bool is_done =
-            i + 1 == json_object_array_length(self->json) && !strcmp(json_object_get_string(event), "[DONE]");
-        require(is_done || json_object_is_type(event, json_type_object), "a bad event: %s",
-                json_object_get_string(event));
-        if (json_pointer_get(event, pointer, &value) == 0 && value)
-            kerf_buffer_printf(&text, "%s%s", json_object_get_string(value), between);
+    for (size_t i = 0; i < kerf_json_count(self->json); i++) {
+        const kerf_json *event = kerf_json_at(self->json, i), *value = kerf_json_pointer(event, pointer);
+        const bool is_done = i + 1 == kerf_json_count(self->json) && !strcmp(kerf_json_text(event), "[DONE]");
+        require(is_done || kerf_json_is(event, KERF_JSON_OBJECT), "a bad event: %s", kerf_json_text(event));
+        if (value) kerf_buffer_printf(&text, "%s%s", test_json_text(value), between);
     }
     return text.data;
 }
@@ -261,18 +247,16 @@ const char *gather(const reply *self, const char *pointer, const char *between) 
 void expect_at(const reply *self, const char *pointer, const char *json, const char *file, int line) {
     kerf_buffer text = {0};
     put_json(&text, json);
-    enum json_tokener_error cause;
-    json_object *wanted = json_tokener_parse_verbose(text.data, &cause), *value = at(self, pointer);
-    if (cause != json_tokener_success || !self->json || !json_object_equal(value, wanted))
-        test_fail(file, line, "%s is %s, not %s, in %s", pointer, json_object_to_json_string(value), text.data,
-                  self->raw.data);
-    json_object_put(wanted);
+
+    const kerf_json *wanted = test_json(text.data), *value = at(self, pointer);
+    if ((!wanted && strcmp(json, "null") != 0) || !self->json || !kerf_json_equal(value, wanted))
+        test_fail(file, line, "%s is %s, not %s, in %s", pointer, test_json_write(value), text.data, self->raw.data);
     kerf_buffer_free(&text);
 }
 
 void expect_refusal_at(const reply *self, int status, const char *words, const char *file, int line) {
-    const char *message = json_object_get_string(at(self, "/error/message"));
-    if (self->status != status || !message || !strstr(message, words))
+    const char *message = kerf_json_text(at(self, "/error/message"));
+    if (self->status != status || !strstr(message, words))
         test_fail(file, line, "not a %d with '%s': %s", status, words, self->raw.data);
 }
 

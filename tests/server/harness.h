@@ -2,7 +2,7 @@
 #ifndef KERF_TESTS_SERVER_HARNESS_H
 #define KERF_TESTS_SERVER_HARNESS_H
 
-#include <json.h>
+#include "base/json.h"
 
 #include "../../apps/server/server.h"
 #include "base/buffer.h"
@@ -20,7 +20,7 @@ typedef struct {
     int status;      /* 0 if the connection closed with no reply */
     bool is_whole;   /* false if a chunked body was cut off */
     kerf_buffer body;
-    json_object *json; /* the body, or a list of a stream's events, in which [DONE] is a string */
+    const kerf_json *json; /* the body, or a list of a stream's events, in which [DONE] is a string */
 } reply;
 
 /* The model's template shows tools, calls and reasoning in the Hermes form, and takes one system message, the first. */
@@ -63,7 +63,7 @@ const reply *exchange(const char *path, const char *headers, const char *body);
 const reply *post(const char *path, const char *format, ...) KERF_PRINTF(2, 3);
 
 /* `pointer` is a JSON pointer. */
-json_object *at(const reply *self, const char *pointer);
+const kerf_json *at(const reply *self, const char *pointer);
 const char *text_at(const reply *self, const char *pointer);
 
 /* The strings at `pointer` in each event, joined, with `between` after each. It lasts until the next call. */

@@ -38,8 +38,7 @@ TEST(one_conversation_is_one_prompt_in_all_three) {
         "'{\\'a\\':1}'}}]},"
         "{'role':'tool','content':'2'},{'role':'user','content':'v'}],"
         "'tools':[{'type':'function','function':{'name':'add','description':'d','parameters':{'type':'object'}}}]}");
-    json_object *text = json_object_get(at(r, "/choices/0/message/content")),
-                *count = json_object_get(at(r, "/usage/prompt_tokens"));
+    const kerf_json *text = at(r, "/choices/0/message/content"), *count = at(r, "/usage/prompt_tokens");
     assert_non_null(text);
 
     r = post(RESPONSES, "{" GREEDY ",'max_output_tokens':30,'reasoning':{'effort':'none'},'instructions':'s','store':"
@@ -50,8 +49,8 @@ TEST(one_conversation_is_one_prompt_in_all_three) {
                         "{'type':'function_call','call_id':'c','name':'add','arguments':'{\\'a\\':1}'},"
                         "{'type':'function_call_output','call_id':'c','output':'2'},{'role':'user','content':'v'}],"
                         "'tools':[{'type':'function','name':'add','description':'d','parameters':{'type':'object'}}]}");
-    assert_true(json_object_equal(at(r, "/usage/input_tokens"), count));
-    assert_true(json_object_equal(at(r, "/output/0/content/0/text"), text));
+    assert_true(kerf_json_equal(at(r, "/usage/input_tokens"), count));
+    assert_true(kerf_json_equal(at(r, "/output/0/content/0/text"), text));
     expect(r, "/status", "'incomplete'");
 
     static const char messages[] =
@@ -64,15 +63,13 @@ TEST(one_conversation_is_one_prompt_in_all_three) {
         "type':'text','text':'v'}]}],"
         "'tools':[{'name':'add','description':'d','input_schema':{'type':'object'}}]";
     assert_true(
-        json_object_equal(at(post(MESSAGES "/count_tokens?beta=true", "{%s}", messages), "/input_tokens"), count));
+        kerf_json_equal(at(post(MESSAGES "/count_tokens?beta=true", "{%s}", messages), "/input_tokens"), count));
     r = post(MESSAGES, "{" GREEDY ",'max_tokens':30,%s}", messages);
-    assert_true(json_object_equal(at(r, "/content/0/text"), text));
-    const int cached = json_object_get_int(at(r, "/usage/cache_read_input_tokens"));
+    assert_true(kerf_json_equal(at(r, "/content/0/text"), text));
+    const int cached = kerf_json_int32(at(r, "/usage/cache_read_input_tokens"));
     assert_true(cached > 0);
-    assert_int_equal(cached + json_object_get_int(at(r, "/usage/input_tokens")), json_object_get_int(count));
+    assert_int_equal(cached + kerf_json_int32(at(r, "/usage/input_tokens")), kerf_json_int32(count));
     expect(r, "/stop_reason", "'max_tokens'");
-    json_object_put(text);
-    json_object_put(count);
 }
 
 TEST(a_response_has_an_item_for_each_part) {

@@ -81,8 +81,7 @@ TEST(wrong_flags_and_a_taken_port_are_named) {
 
 TEST(kv_memory_bounds_the_context) {
     const pid_t process = start("--port 0 --kv-memory 1 --kv-cache-dtype f32");
-    assert_in_range(json_object_get_int(at(exchange("/v1/models", "", NULL), "/data/0/max_model_len")), 1,
-                    1000000 / 1024);
+    assert_in_range(kerf_json_int32(at(exchange("/v1/models", "", NULL), "/data/0/max_model_len")), 1, 1000000 / 1024);
     kill(process, SIGINT);
     expect_exit(process, 0, "");
 }

@@ -77,7 +77,6 @@ static const reply *post_repeated(const char *piece, size_t count) {
 TEST(bodies_have_limits) {
     serve_tiny((kerf_engine_options){.context = 64}, (srv_config){0});
     expect_refusal(post_repeated("12345678", 1 << 17), 413, "1048576 bytes");
-    expect_refusal(post_repeated("{},", 1 << 17), 413, "1048576 keys and values");
     expect_refusal(post_repeated("[", 200), 400, "nested deeper");
     expect_refusal(exchange(CHAT, "", "\xff\xfe{"), 400, "UTF-16");
     expect_refusal(exchange(CHAT, "Content-Encoding: gzip\r\n", "{}"), 415, "compressed");

@@ -132,9 +132,8 @@ TEST(a_schema_shapes_the_reply) {
                  "{'schema':{'properties':{'b':{'type':'boolean'}},'type':'object','required':['b'],'"
                  "additionalProperties':false}}}}",
                  seed);
-        json_object *value = json_tokener_parse(text_at(r, pointers[seed % 2]));
-        require(json_object_is_type(json_object_object_get(value, "b"), json_type_boolean), "%s", r->body.data);
-        json_object_put(value);
+        const kerf_json *value = test_json(text_at(r, pointers[seed % 2]));
+        require(kerf_json_is(kerf_json_get(value, "b"), KERF_JSON_BOOLEAN), "%s", r->body.data);
     }
 }
 
@@ -146,16 +145,16 @@ TEST(parameters_are_honoured) {
     expect(r, "/usage/prompt_tokens", "21");
     expect(r, "/choices/1/index", "1");
     expect(r, "/seed", "7");
-    assert_false(json_object_equal(at(r, "/choices/0/token_ids"), at(r, "/choices/1/token_ids")));
-    assert_int_equal(json_object_array_length(at(r, "/choices/1/logprobs/content")), 3);
-    assert_int_equal(json_object_array_length(at(r, "/choices/1/logprobs/content/2/top_logprobs")), 2);
+    assert_false(kerf_json_equal(at(r, "/choices/0/token_ids"), at(r, "/choices/1/token_ids")));
+    assert_int_equal(kerf_json_count(at(r, "/choices/1/logprobs/content")), 3);
+    assert_int_equal(kerf_json_count(at(r, "/choices/1/logprobs/content/2/top_logprobs")), 2);
     assert_non_null(strstr(r->raw.data, "Kerf-Ignored-Fields: tempreture, a??b\r\n"));
 
     expect(post(COMPLETE, "{'prompt':[1],'max_tokens':2,'logit_bias':{'120':100}}"), "/choices/0/text", "'xx'");
     expect(post(COMPLETE, "{'prompt':'a','ignore_eos':true}"), "/usage/completion_tokens", "16");
     expect(post(COMPLETE, "{'prompt':'a','seed':18446744073709551615}"), "/seed", "18446744073709551615");
-    const uint64_t fresh = json_object_get_uint64(at(post(COMPLETE, "{'prompt':'a','seed':-1}"), "/seed"));
-    assert_int_not_equal(json_object_get_uint64(at(post(COMPLETE, "{'prompt':'a','seed':-1}"), "/seed")), fresh);
+    const uint64_t fresh = kerf_json_uint64(at(post(COMPLETE, "{'prompt':'a','seed':-1}"), "/seed"));
+    assert_int_not_equal(kerf_json_uint64(at(post(COMPLETE, "{'prompt':'a','seed':-1}"), "/seed")), fresh);
     r = post(COMPLETE, "{'prompt':['a',[98,99]],'n':2,'echo':true,'max_tokens':0}");
     expect(r, "/choices/1/text", "'a'");
     expect(r, "/choices/2/text", "'bc'");
@@ -197,10 +196,9 @@ TEST(the_numbers_are_the_librarys) {
         "'presence_penalty':0.3,'frequency_penalty':0.7,'max_tokens':40,'ignore_eos':true,'logprobs':0,'return_token_"
         "ids':true}");
     for (size_t i = 0; i < 40; i++) {
-        assert_int_equal(json_object_get_int(json_object_array_get_idx(at(r, "/choices/0/token_ids"), i)),
-                         result.tokens[i]);
-        assert_true((float)json_object_get_double(json_object_array_get_idx(at(r, "/choices/0/logprobs/token_logprobs"),
-                                                                            i)) == result.logprobs[i]);
+        assert_int_equal(kerf_json_int32(kerf_json_at(at(r, "/choices/0/token_ids"), i)), result.tokens[i]);
+        assert_true((float)kerf_json_number(kerf_json_at(at(r, "/choices/0/logprobs/token_logprobs"), i)) ==
+                    result.logprobs[i]);
     }
 }
 
@@ -217,7 +215,7 @@ TEST(bad_requests_are_named) {
         {CHAT, "{" HI ",'temperature':'hot'}", "temperature must be a number"},
         {CHAT, "{" HI ",'top_k':1.5}", "must be a whole number from -1"},
         {CHAT, "{" HI ",'presence_penalty':-101}", "from -100 to 100"},
-        {CHAT, "{" HI ",'top_p':NaN}", "not valid JSON at byte"},
+        {CHAT, "{" HI ",'top_p':NaN}", "not valid JSON"},
         {CHAT, "{" HI ",'top_p':1e999}", "top_p"},
         {CHAT, "{" HI ",'metadata':{'a':-Infinity}}", ": -Infinity"},
         {CHAT, "{" HI ",'metadata':[-0.5e+1,1.]}", ": 1.]"},
@@ -256,7 +254,7 @@ TEST(conversations_that_take_turns_stay_cached) {
     for (int turn = 0; turn < 2; turn++) {
         for (int who = 0; who < 2; who++) {
             const reply *r = post(COMPLETE, "{'prompt':'%d%0*d','max_tokens':1}", who, 300 + 20 * turn, 0);
-            const int cached = json_object_get_int(at(r, "/usage/prompt_tokens_details/cached_tokens"));
+            const int cached = kerf_json_int32(at(r, "/usage/prompt_tokens_details/cached_tokens"));
             require(turn ? cached >= 256 : cached == 0, "%d cached in turn %d", cached, turn);
         }
     }

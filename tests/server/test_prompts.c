@@ -28,7 +28,7 @@ TEST(no_length_of_prompt_is_planned_or_timed_while_it_waits) {
     for (size_t i = 0; i < KERF_COUNT(lengths); i++) {
         const char *body = kerf_arena_printf(&kept_texts, "{'prompt':'%s','max_tokens':8,'ignore_eos':true}",
                                              repeated((char)('a' + i), (size_t)lengths[i]));
-        assert_int_equal(json_object_get_int(at(exchange(COMPLETE, "", body), "/usage/total_tokens")), lengths[i] + 8);
+        assert_int_equal(kerf_json_int32(at(exchange(COMPLETE, "", body), "/usage/total_tokens")), lengths[i] + 8);
     }
     assert_true(misses > 0 && metric("pick_misses") == misses);
     stop();

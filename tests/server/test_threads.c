@@ -31,7 +31,7 @@ static void report(const char *request, const reply *r) {
 static void compare(unsigned job, int socket) {
     reply r;
     receive(&r, socket);
-    const char *choices = r.status == 200 ? json_object_to_json_string(at(&r, "/choices")) : NULL;
+    const char *choices = r.status == 200 ? test_json_write(at(&r, "/choices")) : NULL;
     if (choices && !alone[job]) alone[job] = strdup(choices);
     if (!choices || strcmp(choices, alone[job]) != 0) report("a job", &r);
     reply_free(&r);
@@ -101,38 +101,23 @@ static const char *const samples[][2] = {
 };
 
 /* Puts a value of some other type in one place of a tree. */
-static void spoil(json_object *parent, uint64_t *seed) {
+static void spoil(const kerf_json *parent, uint64_t *seed) {
     static const char *const values[] = {"null", "true", "-1", "1e99", "\"\"", "\"a\\u0000\"", "[]", "[null]", "{}"};
-    const bool is_list = json_object_is_type(parent, json_type_array);
-    size_t index =
-        test_random(seed) % (is_list ? json_object_array_length(parent) : (size_t)json_object_object_length(parent));
-    const char *name = NULL;
-    if (!is_list) {
-        json_object_object_foreach(parent, key, member) {
-            if (member && index-- == 0) name = key;
-        }
-    }
-    json_object *child = is_list ? json_object_array_get_idx(parent, index) : json_object_object_get(parent, name);
-    const bool has_children =
-        json_object_is_type(child, json_type_array) || json_object_is_type(child, json_type_object);
-    if (has_children && test_random(seed) % 4) {
-        spoil(child, seed);
-        return;
-    }
-    json_object *value = json_tokener_parse(values[test_random(seed) % KERF_COUNT(values)]);
-    if (is_list)
-        json_object_array_put_idx(parent, index, value);
+    kerf_json_member *member = &parent->members[test_random(seed) % kerf_json_count(parent)];
+    if (kerf_json_count(member->value) > 0 && test_random(seed) % 4)
+        spoil(member->value, seed);
     else
-        json_object_object_add(parent, name, value);
+        member->value = test_json(values[test_random(seed) % KERF_COUNT(values)]);
 }
 
 static void send_malformed(uint64_t *seed) {
     const char *const *sample = samples[test_random(seed) % KERF_COUNT(samples)];
-    json_object *tree = json_tokener_parse(sample[1]);
-    spoil(tree, seed);
     char body[512];
-    snprintf(body, sizeof body, "%s", json_object_to_json_string(tree));
-    json_object_put(tree);
+    snprintf(body, sizeof body, "%s", sample[1]);
+    for (char *quote = body; (quote = strchr(quote, '\''));) *quote = '"';
+    const kerf_json *tree = test_json(body);
+    spoil(tree, seed);
+    snprintf(body, sizeof body, "%s", test_json_write(tree));
     if (test_random(seed) % 4 == 0) body[test_random(seed) % strlen(body)] = (char)test_random(seed);
     reply r;
     receive(&r, send_request(sample[0], "", body));

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/file.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_tokenizer.h"
@@ -20,33 +21,31 @@ static const char *const pieces[] = {
 /* clang-format on */
 
 static void add_tokens(const char *name) {
-    json_object *file = NULL;
-    assert_ok(kerf_json_read(&file, test_path("%s/tokenizer.json", name), 1 << 20, &err));
-    json_object *vocabulary = kerf_json_get(kerf_json_get(file, "model"), "vocab"),
-                *added = kerf_json_get(file, "added_tokens");
-    for (size_t i = 0; i < json_object_array_length(added); i++) {
-        const json_object *token = json_object_array_get_idx(added, i);
-        json_object_object_add(vocabulary, kerf_json_string(token, "content"),
-                               json_object_get(kerf_json_get(token, "id")));
+    const kerf_json *file = NULL;
+    assert_ok(kerf_json_read(&file, test_doc(), test_path("%s/tokenizer.json", name), 1 << 20, &err));
+    const kerf_json *vocabulary = kerf_json_get(kerf_json_get(file, "model"), "vocab"),
+                    *added = kerf_json_get(file, "added_tokens");
+    for (size_t i = 0; i < kerf_json_count(added); i++) {
+        const kerf_json *token = kerf_json_at(added, i);
+        test_put(vocabulary, kerf_json_string(token, "content"), kerf_json_get(token, "id"));
     }
     for (size_t i = 0; i < KERF_COUNT(specials); i++) {
-        json_object *token = NULL, *id = json_object_new_int(json_object_object_length(vocabulary));
-        assert_int_equal(json_object_deep_copy(json_object_array_get_idx(added, 0), &token, NULL), 0);
-        json_object_object_add(token, "id", json_object_get(id));
-        json_object_object_add(token, "content", json_object_new_string(specials[i]));
-        json_object_array_add(added, token);
-        json_object_object_add(vocabulary, specials[i], id);
+        const kerf_json *token = kerf_json_without(test_doc(), kerf_json_at(added, 0), NULL),
+                        *id = test_int((int64_t)kerf_json_count(vocabulary));
+        test_put(token, "id", id);
+        test_put(token, "content", kerf_json_new_string(test_doc(), specials[i]));
+        test_push(added, token);
+        test_put(vocabulary, specials[i], id);
     }
     for (size_t i = 0; i < KERF_COUNT(pieces); i++) {
         kerf_buffer spelled = {0};
         kerf_byte_level_spell(&spelled, kerf_slice_of(pieces[i]));
         if (!kerf_json_get(vocabulary, spelled.data))
-            json_object_object_add(vocabulary, spelled.data,
-                                   json_object_new_int(json_object_object_length(vocabulary)));
+            test_put(vocabulary, spelled.data, test_int((int64_t)kerf_json_count(vocabulary)));
         kerf_buffer_free(&spelled);
     }
-    assert_int_equal(json_object_to_file(test_path("%s/tokenizer.json", name), file), 0);
-    json_object_put(file);
+    const char *text = test_json_write(file);
+    assert_ok(kerf_file_write(test_path("%s/tokenizer.json", name), text, strlen(text), &err));
 }
 
 kerf_model *test_structured_model(const char *chat_template) {
@@ -73,27 +72,26 @@ kerf_status test_structure(kerf_structure **out, const kerf_model *model, kerf_s
     return kerf_structure_compile(out, model, &options, err);
 }
 
-static void extend(json_object *object, const char *key, const char *text, size_t size) {
+static void extend(const kerf_json *object, const char *key, const char *text, size_t size) {
     kerf_buffer joined = {0};
-    json_object *before = kerf_json_get(object, key);
-    kerf_buffer_append(&joined, before ? json_object_get_string(before) : "",
-                       (size_t)json_object_get_string_len(before));
+    const kerf_json *before = kerf_json_get(object, key);
+    kerf_buffer_append(&joined, before ? kerf_json_text(before) : "", kerf_json_size(before));
     kerf_buffer_append(&joined, text, size);
-    json_object_object_add(object, key, json_object_new_string_len(kerf_slice_in(&joined).data, (int)joined.size));
+    test_put(object, key, test_string(kerf_slice_in(&joined).data, joined.size));
     kerf_buffer_free(&joined);
 }
 
 typedef struct {
     kerf_parser *parser;
-    json_object *reply, *calls;
+    const kerf_json *reply, *calls;
 } reader;
 
 static reader open_reader(const kerf_structure *structure, const kerf_tokens *prompt) {
-    reader r = {.reply = json_object_new_object(), .calls = json_object_new_array()};
+    reader r = {.reply = kerf_json_new_object(test_doc()), .calls = kerf_json_new_array(test_doc())};
     assert_ok(kerf_parser_open(&r.parser, structure, prompt->ids, prompt->count, &err));
     extend(r.reply, "content", "", 0);
     extend(r.reply, "reasoning", "", 0);
-    json_object_object_add(r.reply, "calls", r.calls);
+    test_put(r.reply, "calls", r.calls);
     return r;
 }
 
@@ -105,10 +103,10 @@ static void add_part(const reader *r, const kerf_part *part) {
         extend(r->reply, part->kind == KERF_PART_CONTENT ? "content" : "reasoning", text.data, text.size);
         return;
     }
-    if (part->kind == KERF_PART_CALL) json_object_array_add(r->calls, json_object_new_object());
-    assert_int_equal(part->call + 1, json_object_array_length(r->calls));
-    extend(json_object_array_get_idx(r->calls, part->call), part->kind == KERF_PART_CALL ? "name" : "arguments",
-           text.data, text.size);
+    if (part->kind == KERF_PART_CALL) test_push(r->calls, kerf_json_new_object(test_doc()));
+    assert_int_equal(part->call + 1, kerf_json_count(r->calls));
+    extend(kerf_json_at(r->calls, part->call), part->kind == KERF_PART_CALL ? "name" : "arguments", text.data,
+           text.size);
 }
 
 static void push(const reader *r, const char *text, size_t size, kerf_finish finish) {
@@ -121,8 +119,8 @@ static void push(const reader *r, const char *text, size_t size, kerf_finish fin
     kerf_parser_free(r->parser);
 }
 
-json_object *test_parse_reply(const kerf_structure *structure, const kerf_tokens *prompt, const char *text,
-                              kerf_finish finish, uint64_t seed) {
+const kerf_json *test_parse_reply(const kerf_structure *structure, const kerf_tokens *prompt, const char *text,
+                                  kerf_finish finish, uint64_t seed) {
     const reader r = open_reader(structure, prompt);
     const uint64_t longest = seed == 1 ? 1 : 12;
     while (seed > 0 && *text) {
@@ -148,7 +146,7 @@ kerf_request *test_submit_structured(kerf_engine *engine, const kerf_structure *
                                                       .structure = structure});
 }
 
-json_object *test_read_reply(kerf_request *request, const kerf_structure *structure, const kerf_tokens *prompt) {
+const kerf_json *test_read_reply(kerf_request *request, const kerf_structure *structure, const kerf_tokens *prompt) {
     const reader r = open_reader(structure, prompt);
     const kerf_event *event = NULL;
     do {

@@ -21,14 +21,14 @@ kerf_status test_structure(kerf_structure **out, const kerf_model *model, kerf_s
 /* Each of these returns {"content", "reasoning", "calls": [{"name", "arguments"}], "finish"}, all texts. */
 
 /* Pushes pieces of sizes that follow from `seed`: 0 for one piece, and 1 for single characters. */
-json_object *test_parse_reply(const kerf_structure *structure, const kerf_tokens *prompt, const char *text,
-                              kerf_finish finish, uint64_t seed);
+const kerf_json *test_parse_reply(const kerf_structure *structure, const kerf_tokens *prompt, const char *text,
+                                  kerf_finish finish, uint64_t seed);
 
 /* A request whose bias makes a random model close what it opens. */
 kerf_request *test_submit_structured(kerf_engine *engine, const kerf_structure *structure, const kerf_tokens *prompt,
                                      uint64_t seed);
 
 /* It frees the request. */
-json_object *test_read_reply(kerf_request *request, const kerf_structure *structure, const kerf_tokens *prompt);
+const kerf_json *test_read_reply(kerf_request *request, const kerf_structure *structure, const kerf_tokens *prompt);
 
 #endif

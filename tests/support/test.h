@@ -12,6 +12,7 @@
 #include <cmocka.h>
 
 #include "base/error.h"
+#include "support/json.h"
 
 /* cmocka's own passes on NaN. */
 #undef assert_float_equal

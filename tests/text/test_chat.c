@@ -34,14 +34,11 @@ static kerf_status render(const char *request, kerf_error *err) {
     char text[1024];
     const int size = snprintf(text, sizeof text, "%s", request);
     for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
-    json_object *json = NULL, *before = NULL;
-    KERF_TRY(kerf_json_parse(&json, text, (size_t)size, "request", err));
-    assert_int_equal(json_object_deep_copy(json, &before, NULL), 0);
+    const kerf_json *json = NULL;
+    KERF_TRY(kerf_json_parse(&json, test_doc(), text, (size_t)size, "request", err));
     kerf_prompt_free(&prompt);
     const kerf_status status = kerf_chat_render(&prompt, chat, json, 0, err);
-    assert_true(json_object_equal(json, before));
-    json_object_put(before);
-    json_object_put(json);
+    assert_true(kerf_json_equal(json, test_json(text)));
     return status;
 }
 

@@ -16,10 +16,10 @@ static kerf_buffer shown;
 /* Renders into `shown`, with each plain range between ‹ and ›. */
 static kerf_status render(const char *source, kerf_error *err) {
     static const char json[] = "{\"u\":\" aÉ<b \",\"n\":7,\"d\":{\"k\":[1,\"\\n\"]},\"f\":\"%Y%%\"}";
-    json_object *variables = NULL;
+    const kerf_json *variables = NULL;
     kerf_jinja *jinja = NULL;
     kerf_prompt prompt = {0};
-    kerf_status status = kerf_json_parse(&variables, json, strlen(json), "variables", err);
+    kerf_status status = kerf_json_parse(&variables, test_doc(), json, strlen(json), "variables", err);
     if (status == KERF_OK) status = kerf_jinja_parse(&jinja, source, strlen(source), "t", err);
     if (status == KERF_OK) status = kerf_jinja_render(&prompt, jinja, variables, 1750000000, err);
     kerf_buffer_free(&shown);
@@ -32,7 +32,6 @@ static kerf_status render(const char *source, kerf_error *err) {
     if (status == KERF_OK) kerf_buffer_puts(&shown, prompt.text.data + at);
     kerf_prompt_free(&prompt);
     kerf_jinja_free(jinja);
-    json_object_put(variables);
     return status;
 }
 

@@ -97,7 +97,7 @@ static const struct {
 };
 /* clang-format on */
 
-static void put_text(kerf_buffer *out, const json_object *object, const char *key, const char *after) {
+static void put_text(kerf_buffer *out, const kerf_json *object, const char *key, const char *after) {
     kerf_buffer_printf(out, "%s%s", kerf_json_get(object, key) ? kerf_json_string(object, key) : "", after);
 }
 
@@ -107,17 +107,16 @@ static kerf_buffer split(int dialect, kerf_structure_options options, const char
     kerf_tokens *prompt = NULL;
     assert_ok(test_structure(&structure, models[dialect], options, &err));
     assert_ok(kerf_tokenize(&prompt, models[dialect], prompt_text, strlen(prompt_text), 0, &err));
-    json_object *reply =
+    const kerf_json *reply =
         test_parse_reply(structure, prompt, text, is_cut ? KERF_FINISH_LENGTH : KERF_FINISH_STOP, seed);
     kerf_buffer out = {0};
     put_text(&out, reply, "reasoning", "|");
     put_text(&out, reply, "content", "|");
-    const json_object *calls = kerf_json_get(reply, "calls");
-    for (size_t i = 0; i < json_object_array_length(calls); i++) {
-        put_text(&out, json_object_array_get_idx(calls, i), "name", "");
-        put_text(&out, json_object_array_get_idx(calls, i), "arguments", "|");
+    const kerf_json *calls = kerf_json_get(reply, "calls");
+    for (size_t i = 0; i < kerf_json_count(calls); i++) {
+        put_text(&out, kerf_json_at(calls, i), "name", "");
+        put_text(&out, kerf_json_at(calls, i), "arguments", "|");
     }
-    json_object_put(reply);
     kerf_tokens_free(prompt);
     kerf_structure_free(structure);
     return out;
@@ -167,11 +166,10 @@ TEST(a_call_that_is_cut_never_looks_whole) {
             memcpy(text, calls[dialect], i / 2);
             kerf_buffer parts = split(dialect, with_tools(dialect), "", text, i % 2, 0);
             const char *call = strstr(parts.data, "||add"), *arguments = call ? call + strlen("||add") : "{|";
-            json_object *value = NULL;
+            const kerf_json *value = NULL;
             if (i / 2 == size || *arguments == '|' ||
-                kerf_json_parse(&value, arguments, strlen(arguments) - 1, "", NULL) == KERF_OK)
+                kerf_json_parse(&value, test_doc(), arguments, strlen(arguments) - 1, "", NULL) == KERF_OK)
                 require(strcmp(arguments, "{\"a\": 12, \"s\": \"ab\"}|") == 0, "%s gives %s", text, parts.data);
-            json_object_put(value);
             kerf_buffer_free(&parts);
         }
     }

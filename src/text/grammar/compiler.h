@@ -13,7 +13,7 @@ typedef enum {
 
 /* A subschema, and how it is to be written. */
 typedef struct {
-    json_object *schema; /* NULL for any value */
+    const kerf_json *schema; /* NULL for any value */
     unsigned types;
     kerf_spelling spelling;
     bool is_branch; /* of a oneOf: an object's keys with constant values, which tell branches apart, are never left out
@@ -43,10 +43,10 @@ kerf_spot kerf_compiler_fail(kerf_compiler *c, kerf_status status, const char *f
 void *kerf_compiler_alloc(kerf_compiler *c, size_t count, size_t size);
 
 /* A value's JSON, which lives in the arena. */
-kerf_slice kerf_compiler_json(kerf_compiler *c, json_object *value);
+kerf_slice kerf_compiler_json(kerf_compiler *c, const kerf_json *value);
 
 /* A count that kerf_keywords_check has passed. */
-uint32_t kerf_compiler_count(const json_object *schema, const char *keyword, uint32_t absent);
+uint32_t kerf_compiler_count(const kerf_json *schema, const char *keyword, uint32_t absent);
 
 /* The subschema found under `keyword`, and then under `key` unless that is NULL. */
 kerf_spot kerf_compile_child(kerf_compiler *c, kerf_subject child, const char *keyword, const char *key,
@@ -58,7 +58,7 @@ kerf_spot kerf_compile_shared(kerf_compiler *c, kerf_subject child, const char *
 
 /* For a schema with a `quote`: a key and its colon; and a constant. */
 kerf_spot kerf_compile_quoted_key(kerf_compiler *c, const char *key, kerf_spot next);
-kerf_spot kerf_compile_quoted_value(kerf_compiler *c, json_object *value, kerf_spot next);
+kerf_spot kerf_compile_quoted_value(kerf_compiler *c, const kerf_json *value, kerf_spot next);
 
 kerf_spot kerf_compile_constants(kerf_compiler *c, kerf_subject subject, kerf_spot next);
 kerf_spot kerf_compile_string(kerf_compiler *c, kerf_subject subject, kerf_spot next);

@@ -1,7 +1,7 @@
 /* Schemas of arrays and objects. */
 #include "text/grammar/compiler.h"
 
-static kerf_subject any_type(json_object *schema, kerf_spelling spelling) {
+static kerf_subject any_type(const kerf_json *schema, kerf_spelling spelling) {
     return (kerf_subject){.schema = schema, .types = KERF_TYPE_ANY, .spelling = spelling};
 }
 
@@ -11,7 +11,8 @@ static kerf_spot punctuation(kerf_grammar *g, uint8_t byte, kerf_spot next) {
 }
 
 /* From one item on, where the array's rule holds their count. */
-static kerf_spot compile_items(kerf_compiler *c, json_object *schema, uint32_t least, uint32_t most, kerf_spot close) {
+static kerf_spot compile_items(kerf_compiler *c, const kerf_json *schema, uint32_t least, uint32_t most,
+                               kerf_spot close) {
     kerf_grammar *g = c->g;
     const kerf_spot after = kerf_grammar_label(g);
     const kerf_spot item = kerf_compile_child(c, any_type(schema, KERF_AS_JSON), "items", NULL, after);
@@ -26,8 +27,8 @@ kerf_spot kerf_compile_array(kerf_compiler *c, kerf_subject subject, kerf_spot n
     const uint32_t least = kerf_compiler_count(subject.schema, "minItems", 0);
     const uint32_t most = kerf_compiler_count(subject.schema, "maxItems", KERF_UNBOUNDED);
     if (least > most) return KERF_DEAD;
-    json_object *prefix = kerf_json_get(subject.schema, "prefixItems");
-    const uint32_t fixed = prefix ? (uint32_t)KERF_MIN(json_object_array_length(prefix), most) : 0;
+    const kerf_json *prefix = kerf_json_get(subject.schema, "prefixItems");
+    const uint32_t fixed = prefix ? (uint32_t)KERF_MIN(kerf_json_count(prefix), most) : 0;
     const kerf_spot close = kerf_grammar_range(g, ']', ']', KERF_RETURN, KERF_DEAD);
     kerf_spot item = KERF_DEAD;
     if (fixed < most)
@@ -44,58 +45,57 @@ kerf_spot kerf_compile_array(kerf_compiler *c, kerf_subject subject, kerf_spot n
 
 typedef struct {
     const char *key;
-    json_object *schema;
+    const kerf_json *schema;
     bool declared, required;
 } member;
 
 typedef struct {
     member *items; /* in the order in which they are written */
     size_t count;
-    json_object *others; /* additionalProperties */
+    const kerf_json *others; /* additionalProperties */
 } members;
 
-static bool has_constants(const kerf_compiler *c, json_object *schema) {
-    json_object *first = NULL;
+static bool has_constants(const kerf_compiler *c, const kerf_json *schema) {
+    const kerf_json *first = NULL;
     return kerf_keywords_constant(&first, kerf_schema_follow(c->source->root, schema, c->source->budget), 0);
 }
 
-/* The properties, and then the required keys that are not among them. They are taken out of the set `required`. */
-static void list_members(members *out, const kerf_compiler *c, kerf_subject subject, json_object *required) {
-    json_object *properties = kerf_json_get(subject.schema, "properties");
+/* The properties, and then the required keys that are not among them.  */
+static void list_members(members *out, const kerf_compiler *c, kerf_subject subject, const kerf_json *required) {
+    const kerf_json *properties = kerf_json_get(subject.schema, "properties");
     if (properties) {
-        json_object_object_foreach(properties, key, schema) {
-            const bool is_tag = subject.is_branch && has_constants(c, schema);
-            out->items[out->count++] = (member){key, schema, true, is_tag || kerf_json_get(required, key)};
-            json_object_object_del(required, key);
+        KERF_JSON_EACH(pair, properties) {
+            const bool is_tag = subject.is_branch && has_constants(c, pair->value);
+            out->items[out->count++] =
+                (member){pair->key, pair->value, true, is_tag || kerf_json_get(required, pair->key)};
         }
     }
-    json_object_object_foreach(required, key, name) {
-        (void)key;
-        out->items[out->count++] = (member){json_object_get_string(name), out->others, false, true};
+    KERF_JSON_EACH(pair, required) {
+        if (!kerf_json_find(properties, pair->key))
+            out->items[out->count++] = (member){kerf_json_text(pair->value), out->others, false, true};
     }
 }
 
 static bool read_members(members *out, kerf_compiler *c, kerf_subject subject) {
-    json_object *properties = kerf_json_get(subject.schema, "properties"),
-                *keys = kerf_json_get(subject.schema, "required");
-    const size_t key_count = keys ? json_object_array_length(keys) : 0;
-    const size_t most = key_count + (properties ? (size_t)json_object_object_length(properties) : 0);
+    const kerf_json *properties = kerf_json_get(subject.schema, "properties"),
+                    *keys = kerf_json_get(subject.schema, "required");
+    const size_t key_count = keys ? kerf_json_count(keys) : 0;
+    const size_t most = key_count + (properties ? kerf_json_count(properties) : 0);
 
     *out = (members){kerf_compiler_alloc(c, most, sizeof *out->items), 0,
                      kerf_json_get(subject.schema, "additionalProperties")};
-    json_object *required = json_object_new_object();
-    if (!required) kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
+    kerf_json_doc doc = {0};
+    kerf_json *required = kerf_json_new_object(&doc);
     for (size_t i = 0; i < key_count && c->g->error.status == KERF_OK; i++) {
-        json_object *key = json_object_array_get_idx(keys, i);
-        if (!json_object_is_type(key, json_type_string))
+        const kerf_json *key = kerf_json_at(keys, i);
+        if (!kerf_json_is(key, KERF_JSON_STRING))
             kerf_compiler_fail(c, KERF_E_FORMAT, "'required' must be a list of strings");
-        else if (json_object_object_add(required, json_object_get_string(key), key) == 0)
-            json_object_get(key);
         else
-            kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
+            kerf_json_put(&doc, required, kerf_json_text(key), key);
     }
+    if (doc.failed) kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
     if (out->items && c->g->error.status == KERF_OK) list_members(out, c, subject, required);
-    json_object_put(required);
+    kerf_json_doc_free(&doc);
     for (size_t i = 0; i < out->count; i++)
         if (strlen(out->items[i].key) > KERF_SCHEMA_KEY_LIMIT)
             kerf_compiler_fail(c, KERF_E_LIMIT, "a key is longer than the limit of %d bytes", KERF_SCHEMA_KEY_LIMIT);
@@ -152,10 +152,8 @@ static kerf_spot compile_others(kerf_compiler *c, const members *all, kerf_spot 
 
 static kerf_spot compile_key(kerf_compiler *c, const char *key, kerf_spot next) {
     if (c->source->quote) return kerf_compile_quoted_key(c, key, next);
-    json_object *text = json_object_new_string(key);
-    if (!text) return kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
-    const kerf_slice quoted = kerf_compiler_json(c, text);
-    json_object_put(text);
+    const kerf_json text = {KERF_JSON_STRING, .size = (uint32_t)strlen(key), .text = key};
+    const kerf_slice quoted = kerf_compiler_json(c, &text);
     return kerf_grammar_bytes(c->g, kerf_slice_cut(quoted, 1, quoted.size), punctuation(c->g, ':', next));
 }
 

@@ -19,32 +19,32 @@ enum {
 /* What reading a text takes from a budget of work. */
 static inline long kerf_text_work(size_t size) { return 1 + (long)(size / 8); }
 
-unsigned kerf_type_of(const json_object *value);
+unsigned kerf_type_of(const kerf_json *value);
 
 /* Refuses a keyword that is unknown, malformed, or beside one that it cannot be joined with. `*narrowed` gets the types
    that some keyword other than `type` constrains. Subschemas are not looked at. */
-kerf_status kerf_keywords_check(unsigned *narrowed, json_object *schema, kerf_error *err);
+kerf_status kerf_keywords_check(unsigned *narrowed, const kerf_json *schema, kerf_error *err);
 
 /* What `type` allows. */
-unsigned kerf_keywords_types(const json_object *schema);
+unsigned kerf_keywords_types(const kerf_json *schema);
 
 /* The list of anyOf, oneOf or allOf, and that keyword; NULL if there is none. */
-json_object *kerf_keywords_branches(const char **keyword, const json_object *schema);
+const kerf_json *kerf_keywords_branches(const char **keyword, const kerf_json *schema);
 
 /* What a $ref's text points to within `root`, or NULL. */
-json_object *kerf_schema_resolve(json_object *root, const char *reference);
+const kerf_json *kerf_schema_resolve(const kerf_json *root, const char *reference);
 
 /* The schema at the end of a chain of $ref, or NULL. Each link takes from `*budget`. */
-json_object *kerf_schema_follow(json_object *root, json_object *schema, long *budget);
+const kerf_json *kerf_schema_follow(const kerf_json *root, const kerf_json *schema, long *budget);
 
 /* At least the types that a value of `schema` can have. The schema need not have been checked. */
-unsigned kerf_schema_types(json_object *root, json_object *schema);
+unsigned kerf_schema_types(const kerf_json *root, const kerf_json *schema);
 
 /* Whether it is plain that no value fits both: by type, by their constants, or by those of a key that both have,
    provided that such a key is always written. It takes from `*budget`, and is false once that is spent. */
-bool kerf_schemas_exclude(json_object *root, json_object *a, json_object *b, long *budget);
+bool kerf_schemas_exclude(const kerf_json *root, const kerf_json *a, const kerf_json *b, long *budget);
 
 /* The values of `const` or `enum`, one at a time. False past the last. */
-bool kerf_keywords_constant(json_object **out, const json_object *schema, size_t index);
+bool kerf_keywords_constant(const kerf_json **out, const kerf_json *schema, size_t index);
 
 #endif

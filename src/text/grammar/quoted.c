@@ -13,29 +13,29 @@ kerf_spot kerf_compile_quoted_key(kerf_compiler *c, const char *key, kerf_spot n
     return is_bare ? kerf_grammar_bytes(c->g, kerf_slice_of(key), next) : quoted(c, kerf_slice_of(key), next);
 }
 
-static kerf_spot members(kerf_compiler *c, json_object *object, kerf_spot next) {
-    for (struct lh_entry *member = json_object_get_object(object)->tail; member; member = member->prev) {
-        next = kerf_compile_quoted_key(c, lh_entry_k(member), kerf_compile_quoted_value(c, lh_entry_v(member), next));
-        if (member->prev) next = kerf_grammar_pattern(c->g, ",", next);
-    }
-    return next;
-}
-
-static kerf_spot items(kerf_compiler *c, json_object *array, kerf_spot next) {
-    for (size_t i = json_object_array_length(array); i-- > 0;) {
-        next = kerf_compile_quoted_value(c, json_object_array_get_idx(array, i), next);
+static kerf_spot members(kerf_compiler *c, const kerf_json *object, kerf_spot next) {
+    for (size_t i = kerf_json_count(object); i-- > 0;) {
+        next = kerf_compile_quoted_key(c, object->members[i].key,
+                                       kerf_compile_quoted_value(c, kerf_json_at(object, i), next));
         if (i > 0) next = kerf_grammar_pattern(c->g, ",", next);
     }
     return next;
 }
 
-kerf_spot kerf_compile_quoted_value(kerf_compiler *c, json_object *value, kerf_spot next) {
+static kerf_spot items(kerf_compiler *c, const kerf_json *array, kerf_spot next) {
+    for (size_t i = kerf_json_count(array); i-- > 0;) {
+        next = kerf_compile_quoted_value(c, kerf_json_at(array, i), next);
+        if (i > 0) next = kerf_grammar_pattern(c->g, ",", next);
+    }
+    return next;
+}
+
+kerf_spot kerf_compile_quoted_value(kerf_compiler *c, const kerf_json *value, kerf_spot next) {
     kerf_grammar *g = c->g;
-    switch (json_object_get_type(value)) {
-    case json_type_string:
-        return quoted(c, (kerf_slice){json_object_get_string(value), (size_t)json_object_get_string_len(value)}, next);
-    case json_type_object: return kerf_grammar_markup(g, "{", members(c, value, kerf_grammar_markup(g, "}", next)));
-    case json_type_array: return kerf_grammar_markup(g, "[", items(c, value, kerf_grammar_markup(g, "]", next)));
+    switch (kerf_json_type_of(value)) {
+    case KERF_JSON_STRING: return quoted(c, (kerf_slice){kerf_json_text(value), kerf_json_size(value)}, next);
+    case KERF_JSON_OBJECT: return kerf_grammar_markup(g, "{", members(c, value, kerf_grammar_markup(g, "}", next)));
+    case KERF_JSON_ARRAY: return kerf_grammar_markup(g, "[", items(c, value, kerf_grammar_markup(g, "]", next)));
     default: return kerf_grammar_bytes(g, kerf_compiler_json(c, value), next);
     }
 }

@@ -11,7 +11,7 @@
 #define CLOCK "([01][0-9]|2[0-3]):[0-5][0-9]"
 #define TIME CLOCK ":[0-5][0-9](\\.[0-9]{1,6})?(Z|[+-]" CLOCK ")"
 
-/* Bounds past this are too near to where json-c clamps integers. */
+/* Bounds past this are too near to the end of 64 bits. */
 #define BOUND_LIMIT 9e18
 #define EXACT_LIMIT 1e15                  /* integers below it are doubles */
 #define FRACTION_LIMIT (EXACT_LIMIT / 10) /* a bound past it leaves no exact place */
@@ -24,26 +24,9 @@ static const struct {
                {"date-time", DATE "T" TIME, 20, 32},
                {"uuid", "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", 36, 36}};
 
-/* Whether json-c can give the value back as it was written. */
-static bool is_faithful(json_object *value) {
-    switch (json_object_get_type(value)) {
-    case json_type_int: return json_object_get_int64(value) != INT64_MIN && json_object_get_uint64(value) != UINT64_MAX;
-    case json_type_array:
-        for (size_t i = 0; i < json_object_array_length(value); i++)
-            if (!is_faithful(json_object_array_get_idx(value, i))) return false;
-        return true;
-    case json_type_object:
-        for (struct lh_entry *member = lh_table_head(json_object_get_object(value)); member;
-             member = lh_entry_next(member))
-            if (!is_faithful(lh_entry_v(member))) return false;
-        return true;
-    default: return kerf_type_of(value) != 0;
-    }
-}
-
-static bool is_in_enum(json_object *value, const json_object *list) {
-    for (size_t i = 0; i < json_object_array_length(list); i++)
-        if (json_object_equal(value, json_object_array_get_idx(list, i))) return true;
+static bool is_in_enum(const kerf_json *value, const kerf_json *list) {
+    for (size_t i = 0; i < kerf_json_count(list); i++)
+        if (kerf_json_equal(value, kerf_json_at(list, i))) return true;
     return false;
 }
 
@@ -51,10 +34,10 @@ kerf_spot kerf_compile_constants(kerf_compiler *c, kerf_subject subject, kerf_sp
     if (subject.spelling == KERF_AS_TAGS)
         return kerf_compiler_fail(c, KERF_E_UNSUPPORTED,
                                   "'const' and 'enum' cannot stand for all of a tool's arguments");
-    json_object *list = kerf_json_get(subject.schema, "enum"), *value = NULL;
-    if (list && json_object_object_get_ex(subject.schema, "const", &value) && !is_in_enum(value, list))
+    const kerf_json *list = kerf_json_get(subject.schema, "enum"), *value = NULL;
+    if (list && kerf_json_find(subject.schema, "const") && !is_in_enum(kerf_json_get(subject.schema, "const"), list))
         return KERF_DEAD;
-    const size_t most = list ? json_object_array_length(list) : 1;
+    const size_t most = list ? kerf_json_count(list) : 1;
 
     kerf_word *words = kerf_compiler_alloc(c, most, sizeof *words);
     const char *quote = c->source->quote;
@@ -62,18 +45,15 @@ kerf_spot kerf_compile_constants(kerf_compiler *c, kerf_subject subject, kerf_sp
     kerf_spot unquoted = KERF_DEAD;
     size_t count = 0;
     for (size_t i = 0; words && kerf_keywords_constant(&value, subject.schema, i); i++) {
-        if (!is_faithful(value))
-            return kerf_compiler_fail(c, KERF_E_UNSUPPORTED, "a constant has a number past 64 bits, or not finite");
         if (!(kerf_type_of(value) & subject.types)) continue;
         const bool is_text = kerf_type_of(value) == KERF_TYPE_STRING;
-        if (quote && (!is_text || strstr(json_object_get_string(value), quote))) {
+        if (quote && (!is_text || strstr(kerf_json_text(value), quote))) {
             unquoted = kerf_grammar_either(c->g, kerf_compile_quoted_value(c, value, next), unquoted);
             continue;
         }
         const bool is_bare = is_text && (quote || subject.spelling == KERF_AS_BARE);
-        words[count].text = is_bare
-                                ? (kerf_slice){json_object_get_string(value), (size_t)json_object_get_string_len(value)}
-                                : kerf_compiler_json(c, value);
+        words[count].text =
+            is_bare ? (kerf_slice){kerf_json_text(value), kerf_json_size(value)} : kerf_compiler_json(c, value);
         words[count++].next = after_word;
     }
     const kerf_spot start = kerf_grammar_words(c->g, words, count);
@@ -114,10 +94,10 @@ static const struct {
     {"minimum", 1, false}, {"exclusiveMinimum", 1, true}, {"maximum", -1, false}, {"exclusiveMaximum", -1, true}};
 
 /* The least n for which n / scale, read as a double, is within a lower bound. */
-static __int128_t least_within(const json_object *bound, int sign, bool exclusive, double scale) {
-    if (json_object_is_type(bound, json_type_int))
-        return (__int128_t)json_object_get_int64(bound) * sign * (__int128_t)scale + exclusive;
-    const double limit = json_object_get_double(bound) * sign;
+static __int128_t least_within(const kerf_json *bound, int sign, bool exclusive, double scale) {
+    if (kerf_json_is(bound, KERF_JSON_INTEGER))
+        return (__int128_t)kerf_json_int64(bound) * sign * (__int128_t)scale + exclusive;
+    const double limit = kerf_json_number(bound) * sign;
     if (scale == 1) return exclusive ? (__int128_t)floor(limit) + 1 : (__int128_t)ceil(limit);
     int64_t n = (int64_t)floor(limit * scale) - 1;
     while (exclusive ? (double)n / scale <= limit : (double)n / scale < limit) n++;
@@ -125,19 +105,19 @@ static __int128_t least_within(const json_object *bound, int sign, bool exclusiv
 }
 
 /* With `fractions`, a bound past FRACTION_LIMIT is drawn in to it. */
-static kerf_spot compile_range(kerf_compiler *c, const json_object *schema, bool fractions, kerf_spot next) {
+static kerf_spot compile_range(kerf_compiler *c, const kerf_json *schema, bool fractions, kerf_spot next) {
     unsigned places = 0;
     double scale = 1, largest = 1;
     for (size_t i = 0; i < KERF_COUNT(bounds); i++) {
-        const double size = fabs(json_object_get_double(kerf_json_get(schema, bounds[i].name)));
+        const double size = fabs(kerf_json_number(kerf_json_get(schema, bounds[i].name)));
         if (size < FRACTION_LIMIT) largest = fmax(largest, size);
     }
     for (; fractions && largest * scale * 10 < EXACT_LIMIT; places++) scale *= 10;
     const __int128_t unbounded = -((__int128_t)1 << 120);
     __int128_t lower[2] = {unbounded, unbounded}; /* of the value, and of its negative */
     for (size_t i = 0; i < KERF_COUNT(bounds); i++) {
-        const json_object *bound = kerf_json_get(schema, bounds[i].name);
-        const double limit = json_object_get_double(bound) * bounds[i].sign;
+        const kerf_json *bound = kerf_json_get(schema, bounds[i].name);
+        const double limit = kerf_json_number(bound) * bounds[i].sign;
         if (!bound) continue;
         if (limit > BOUND_LIMIT)
             return kerf_compiler_fail(c, KERF_E_LIMIT, "'%s' is past the limit of %g", bounds[i].name, BOUND_LIMIT);
@@ -145,7 +125,7 @@ static kerf_spot compile_range(kerf_compiler *c, const json_object *schema, bool
         __int128_t least = (__int128_t)-BOUND_LIMIT;
         if (fractions && limit <= -FRACTION_LIMIT)
             least = (__int128_t)(1 - FRACTION_LIMIT) * (__int128_t)scale;
-        else if (limit >= -BOUND_LIMIT || json_object_is_type(bound, json_type_int))
+        else if (limit >= -BOUND_LIMIT || kerf_json_is(bound, KERF_JSON_INTEGER))
             least = least_within(bound, bounds[i].sign, bounds[i].exclusive, scale);
         lower[bounds[i].sign < 0] = KERF_MAX(lower[bounds[i].sign < 0], least);
     }
@@ -155,8 +135,8 @@ static kerf_spot compile_range(kerf_compiler *c, const json_object *schema, bool
 kerf_spot kerf_compile_number(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
     double largest = -1;
     for (size_t i = 0; i < KERF_COUNT(bounds); i++) {
-        const json_object *bound = kerf_json_get(subject.schema, bounds[i].name);
-        if (bound) largest = fmax(largest, fabs(json_object_get_double(bound)));
+        const kerf_json *bound = kerf_json_get(subject.schema, bounds[i].name);
+        if (bound) largest = fmax(largest, fabs(kerf_json_number(bound)));
     }
     const bool is_whole = !(subject.types & KERF_TYPE_FRACTION);
     if (largest >= 0) {

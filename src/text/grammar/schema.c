@@ -24,18 +24,20 @@ void *kerf_compiler_alloc(kerf_compiler *c, size_t count, size_t size) {
     return memory;
 }
 
-kerf_slice kerf_compiler_json(kerf_compiler *c, json_object *value) {
-    size_t size = 0;
-    const char *text = json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, &size);
-    const char *copy = text ? kerf_arena_text(&c->arena, text, size) : NULL;
+kerf_slice kerf_compiler_json(kerf_compiler *c, const kerf_json *value) {
+    kerf_buffer text = {0};
+    kerf_json_write(&text, value);
+    const size_t size = text.size;
+    const char *copy = text.failed ? NULL : kerf_arena_text(&c->arena, text.data, size);
+    kerf_buffer_free(&text);
     if (!copy) kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
 
     return copy ? (kerf_slice){copy, size} : kerf_slice_of("\"\"");
 }
 
-uint32_t kerf_compiler_count(const json_object *schema, const char *keyword, uint32_t absent) {
-    const json_object *count = kerf_json_get(schema, keyword);
-    return count ? (uint32_t)KERF_MIN(json_object_get_double(count), KERF_UNBOUNDED) : absent;
+uint32_t kerf_compiler_count(const kerf_json *schema, const char *keyword, uint32_t absent) {
+    const kerf_json *count = kerf_json_get(schema, keyword);
+    return count ? (uint32_t)KERF_MIN(kerf_json_number(count), KERF_UNBOUNDED) : absent;
 }
 
 /* Calls the rule for a subject. Its body is built later, so that a chain of references needs no C stack. */
@@ -67,17 +69,17 @@ static kerf_spot compile_reference(kerf_compiler *c, kerf_subject subject, const
     return kerf_compiler_fail(c, KERF_E_FORMAT, "$ref '%.200s' points to nothing within the schema", reference);
 }
 
-static bool are_exclusive(const kerf_compiler *c, const json_object *branches) {
-    for (size_t i = 0; i < json_object_array_length(branches); i++)
+static bool are_exclusive(const kerf_compiler *c, const kerf_json *branches) {
+    for (size_t i = 0; i < kerf_json_count(branches); i++)
         for (size_t j = 0; j < i; j++)
-            if (!kerf_schemas_exclude(c->source->root, json_object_array_get_idx(branches, i),
-                                      json_object_array_get_idx(branches, j), c->source->budget))
+            if (!kerf_schemas_exclude(c->source->root, kerf_json_at(branches, i), kerf_json_at(branches, j),
+                                      c->source->budget))
                 return false;
     return true;
 }
 
 static kerf_spot compile_branches(kerf_compiler *c, kerf_subject subject, const char *keyword, kerf_spot next) {
-    const size_t count = json_object_array_length(subject.schema);
+    const size_t count = kerf_json_count(subject.schema);
     if (strcmp(keyword, "allOf") == 0 && count != 1)
         return kerf_compiler_fail(c, KERF_E_UNSUPPORTED, "'allOf' is supported only with one schema");
     if (strcmp(keyword, "oneOf") == 0) {
@@ -106,15 +108,15 @@ static kerf_spot compile_types(kerf_compiler *c, kerf_subject subject, kerf_spot
 }
 
 static kerf_spot compile(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
-    json_object *schema = subject.schema, *constant = NULL;
+    const kerf_json *schema = subject.schema, *constant = NULL;
     if (c->g->error.status != KERF_OK) return KERF_DEAD;
     if (--*c->source->budget < 0)
         return kerf_compiler_fail(c, KERF_E_LIMIT, "it takes more than the limit of %d steps to compile",
                                   KERF_SCHEMA_WORK_LIMIT);
-    if (json_object_is_type(schema, json_type_boolean) && !json_object_get_boolean(schema)) return KERF_DEAD;
-    if (!schema || json_object_is_type(schema, json_type_boolean))
+    if (kerf_json_is(schema, KERF_JSON_BOOLEAN) && !kerf_json_is_true(schema)) return KERF_DEAD;
+    if (!schema || kerf_json_is(schema, KERF_JSON_BOOLEAN))
         return call_definition(c, (kerf_subject){.types = subject.types, .spelling = subject.spelling}, "#", next);
-    if (!json_object_is_type(schema, json_type_object))
+    if (!kerf_json_is(schema, KERF_JSON_OBJECT))
         return kerf_compiler_fail(c, KERF_E_FORMAT, "a schema must be an object or a boolean");
 
     unsigned narrowed = 0;
@@ -130,7 +132,7 @@ static kerf_spot compile(kerf_compiler *c, kerf_subject subject, kerf_spot next)
     if (reference) return compile_reference(c, subject, reference, next);
     if (kerf_json_get(schema, "enum") || kerf_keywords_constant(&constant, schema, 0))
         return kerf_compile_constants(c, subject, next);
-    json_object *branches = kerf_keywords_branches(&keyword, schema);
+    const kerf_json *branches = kerf_keywords_branches(&keyword, schema);
     if (!branches) return compile_types(c, subject, next);
     subject.schema = branches;
     return compile_branches(c, subject, keyword, next);
@@ -149,17 +151,17 @@ kerf_spot kerf_compile_child(kerf_compiler *c, kerf_subject child, const char *k
 kerf_spot kerf_compile_element(kerf_compiler *c, kerf_subject list, const char *keyword, size_t index, kerf_spot next) {
     char key[24];
     snprintf(key, sizeof key, "%zu", index);
-    list.schema = json_object_array_get_idx(list.schema, index);
+    list.schema = kerf_json_at(list.schema, index);
     return kerf_compile_child(c, list, keyword, key, next);
 }
 
 /* The work of reading a value once. */
-static long weight_of(json_object *value) {
-    long weight = kerf_text_work((size_t)json_object_get_string_len(value));
-    for (size_t i = 0; json_object_is_type(value, json_type_array) && i < json_object_array_length(value); i++)
-        weight += weight_of(json_object_array_get_idx(value, i));
-    if (!json_object_is_type(value, json_type_object)) return weight;
-    json_object_object_foreach(value, key, member) weight += kerf_text_work(strlen(key)) + weight_of(member);
+static long weight_of(const kerf_json *value) {
+    long weight = kerf_text_work(kerf_json_size(value));
+    for (size_t i = 0; kerf_json_is(value, KERF_JSON_ARRAY) && i < kerf_json_count(value); i++)
+        weight += weight_of(kerf_json_at(value, i));
+    if (!kerf_json_is(value, KERF_JSON_OBJECT)) return weight;
+    KERF_JSON_EACH(member, value) weight += kerf_text_work(strlen(member->key)) + weight_of(member->value);
     return weight;
 }
 

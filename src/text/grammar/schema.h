@@ -17,7 +17,7 @@ typedef struct {
 } kerf_tags;
 
 typedef struct {
-    json_object *root;     /* NULL for any value */
+    const kerf_json *root; /* NULL for any value */
     const char *name;      /* starts each error */
     unsigned types;        /* that the value may have, whatever the schema allows */
     const kerf_tags *tags; /* if the value is an object in tags, and not JSON */

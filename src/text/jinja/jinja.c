@@ -1,16 +1,13 @@
 /* The entry points: JSON goes in, and text with its plain ranges comes out. */
 #include "text/jinja/jinja.h"
 
-#include <inttypes.h>
+#include <errno.h>
 #include <locale.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
 #include "text/jinja/interpret.h"
-
-enum { DIGITS_SIZE = 24 };
 
 struct kerf_jinja {
     kerf_arena arena;
@@ -18,9 +15,6 @@ struct kerf_jinja {
     const jinja_node *body;
     jinja_value literals;
 };
-
-/* Only its address matters: it is the user data of trusted strings. */
-static const char trusted_mark;
 
 typedef void task_fn(jinja_run *run, void *task);
 
@@ -84,50 +78,42 @@ bool kerf_jinja_has_literal(const kerf_jinja *jinja, const char *word) {
     return false;
 }
 
-json_object *kerf_jinja_trusted(const char *text, size_t size) {
-    json_object *string = json_object_new_string_len(text, (int)size);
-    if (string) json_object_set_userdata(string, (void *)&trusted_mark, NULL);
-    return string;
+/* An integer past 64 bits keeps its digits for printing, and computes as a float. */
+static jinja_value import_integer(const kerf_json *json) {
+    errno = 0;
+    const int64_t value = strtoll(json->text, NULL, 10);
+    return errno ? (jinja_value){.type = JINJA_FLOAT, .real = json->number, .digits = json->text} : jinja_int(value);
 }
 
-static jinja_value import_integer(jinja_run *run, json_object *json) {
-    const uint64_t magnitude = json_object_get_uint64(json);
-    if (magnitude <= INT64_MAX) return jinja_int(json_object_get_int64(json));
-    char *digits = jinja_alloc(run, DIGITS_SIZE, 1);
-    snprintf(digits, DIGITS_SIZE, "%" PRIu64, magnitude);
-    return (jinja_value){.type = JINJA_FLOAT, .real = (double)magnitude, .digits = digits};
-}
+static jinja_value import(jinja_run *run, const kerf_json *json);
 
-static jinja_value import(jinja_run *run, json_object *json);
-
-static jinja_value import_array(jinja_run *run, json_object *json) {
+static jinja_value import_array(jinja_run *run, const kerf_json *json) {
     jinja_value list = jinja_empty(JINJA_LIST);
-    for (size_t i = 0; i < json_object_array_length(json); i++)
-        jinja_push(run, &list, import(run, json_object_array_get_idx(json, i)));
+    for (size_t i = 0; i < kerf_json_count(json); i++) jinja_push(run, &list, import(run, kerf_json_at(json, i)));
     return list;
 }
 
-static jinja_value import_object(jinja_run *run, json_object *json) {
+static jinja_value import_object(jinja_run *run, const kerf_json *json) {
     const jinja_value dict = jinja_new_dict(run);
-    json_object_object_foreach(json, key, member) {
-        jinja_dict_set(run, dict.dict, jinja_decode(run, key, strlen(key), true, KERF_E_ARGUMENT), import(run, member));
+    KERF_JSON_EACH(member, json) {
+        jinja_dict_set(run, dict.dict, jinja_decode(run, member->key, strlen(member->key), true, KERF_E_ARGUMENT),
+                       import(run, member->value));
     }
     return dict;
 }
 
-static jinja_value import(jinja_run *run, json_object *json) {
+static jinja_value import(jinja_run *run, const kerf_json *json) {
     jinja_value value = jinja_empty(JINJA_NONE);
     jinja_enter(run);
-    switch (json_object_get_type(json)) {
-    case json_type_null: break;
-    case json_type_boolean: value = jinja_bool(json_object_get_boolean(json)); break;
-    case json_type_int: value = import_integer(run, json); break;
-    case json_type_double: value = jinja_float(json_object_get_double(json)); break;
-    case json_type_array: value = import_array(run, json); break;
-    case json_type_object: value = import_object(run, json); break;
-    case json_type_string:
-        value = jinja_decode(run, json_object_get_string(json), (size_t)json_object_get_string_len(json),
-                             json_object_get_userdata(json) != &trusted_mark, KERF_E_ARGUMENT);
+    switch (kerf_json_type_of(json)) {
+    default: break;
+    case KERF_JSON_BOOLEAN: value = jinja_bool(kerf_json_is_true(json)); break;
+    case KERF_JSON_INTEGER: value = import_integer(json); break;
+    case KERF_JSON_REAL: value = jinja_float(kerf_json_number(json)); break;
+    case KERF_JSON_ARRAY: value = import_array(run, json); break;
+    case KERF_JSON_OBJECT: value = import_object(run, json); break;
+    case KERF_JSON_STRING:
+        value = jinja_decode(run, kerf_json_text(json), kerf_json_size(json), !json->is_trusted, KERF_E_ARGUMENT);
     }
     jinja_leave(run);
     value.plain = true;
@@ -165,7 +151,7 @@ static void export(jinja_run *run, kerf_prompt *out, jinja_value text) {
 typedef struct {
     kerf_prompt *out;
     const kerf_jinja *jinja;
-    json_object *variables;
+    const kerf_json *variables;
 } render_task;
 
 static void render(jinja_run *run, void *data) {
@@ -176,7 +162,7 @@ static void render(jinja_run *run, void *data) {
     export(run, task->out, run->output);
 }
 
-kerf_status kerf_jinja_render(kerf_prompt *out, const kerf_jinja *jinja, json_object *variables, int64_t now,
+kerf_status kerf_jinja_render(kerf_prompt *out, const kerf_jinja *jinja, const kerf_json *variables, int64_t now,
                               kerf_error *err) {
     *out = (kerf_prompt){0};
     jinja_run run = {.name = jinja->name, .now = now, .output = jinja_empty(JINJA_STRING)};

@@ -28,11 +28,8 @@ void kerf_jinja_free(kerf_jinja *jinja);
 /* Whether one of the template's string literals is exactly `word`. */
 bool kerf_jinja_has_literal(const kerf_jinja *jinja, const char *word);
 
-/* A JSON string that counts as written by the template. NULL when memory runs out. */
-json_object *kerf_jinja_trusted(const char *text, size_t size);
-
 /* All that the output takes from the object `variables` is marked plain, except for trusted strings. */
-kerf_status kerf_jinja_render(kerf_prompt *out, const kerf_jinja *jinja, json_object *variables, int64_t now,
+kerf_status kerf_jinja_render(kerf_prompt *out, const kerf_jinja *jinja, const kerf_json *variables, int64_t now,
                               kerf_error *err);
 
 #endif

@@ -41,16 +41,16 @@ static kerf_slice from_python(kerf_slice text) {
 
 bool kerf_arguments_put_json(kerf_splitter *s, kerf_slice text, unsigned types) {
     text = from_python(text);
-    json_object *value = NULL;
-    const kerf_status status = kerf_json_parse_strict(&value, text.data, text.size, "", NULL);
+    const kerf_json *value = NULL;
+    kerf_json_doc doc = {0};
+    const kerf_status status = kerf_json_parse_strict(&value, &doc, text.data, text.size, "", NULL);
     const unsigned type = status == KERF_OK ? kerf_type_of(value) : 0;
     s->failed |= status == KERF_E_MEMORY;
     const bool fits = type & types && (uint8_t)text.data[0] < 0x80; /* no byte-order mark */
     if (fits && type == KERF_TYPE_STRING)
-        kerf_arguments_put_string(
-            s, (kerf_slice){json_object_get_string(value), (size_t)json_object_get_string_len(value)});
+        kerf_arguments_put_string(s, (kerf_slice){kerf_json_text(value), kerf_json_size(value)});
     else if (fits)
         kerf_split_emit(s, KERF_PART_ARGUMENTS, text);
-    json_object_put(value);
+    kerf_json_doc_free(&doc);
     return fits;
 }

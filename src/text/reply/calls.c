@@ -59,15 +59,16 @@ static bool end_key(kerf_splitter *s) {
    False if it shows that the object is no call. */
 static bool end_member(kerf_splitter *s) {
     const kerf_envelope_field field = s->call.field;
-    json_object *value = NULL;
+    const kerf_json *value = NULL;
+    kerf_json_doc doc = {0};
     if (s->word.size > 0 && s->word.data[0] == '"')
-        s->failed |= kerf_json_parse(&value, s->word.data, s->word.size, "", NULL) == KERF_E_MEMORY;
-    const kerf_slice text = value ? kerf_slice_of(json_object_get_string(value)) : kerf_slice_in(&s->word);
+        s->failed |= kerf_json_parse(&value, &doc, s->word.data, s->word.size, "", NULL) == KERF_E_MEMORY;
+    const kerf_slice text = value ? kerf_slice_of(kerf_json_text(value)) : kerf_slice_in(&s->word);
     const bool fits =
         field != KERF_FIELD_NAME || (value && (!s->call.unmarked || kerf_shape_tool(s->shape, text.data)));
     if (field == KERF_FIELD_NAME && fits) kerf_buffer_append(&s->name, text.data, text.size);
     if (field == KERF_FIELD_ARGUMENTS && !word_is(s, "null")) add_arguments(s, text);
-    json_object_put(value);
+    kerf_json_doc_free(&doc);
     s->call.field = KERF_FIELD_KEY;
     kerf_buffer_clear(&s->word);
     announce(s);

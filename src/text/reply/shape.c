@@ -3,27 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static kerf_status parse(json_object **out, const char *text, size_t size, size_t limit, const char *name,
-                         kerf_error *err) {
+static kerf_status parse(const kerf_json **out, kerf_json_doc *doc, const char *text, size_t size, size_t limit,
+                         const char *name, kerf_error *err) {
     if (size > limit) return kerf_fail(err, KERF_E_LIMIT, "%s: %zu bytes is past the limit of %zu", name, size, limit);
-    return kerf_json_parse_strict(out, text, size, name, err);
-}
-
-/* json-c cuts a key at a NUL, so that a schema would be misread. */
-static kerf_status refuse_nul(const char *text, size_t size, const char *name, kerf_error *err) {
-    bool has_nul = false, closed = false; /* of the latest string */
-    for (size_t i = 0, quotes = 0; i < size; i++) {
-        if (text[i] == '\\') {
-            has_nul |= size - i > 5 && memcmp(text + i + 1, "u0000", 5) == 0;
-            i++;
-        } else if (text[i] == '"') {
-            closed = ++quotes % 2 == 0;
-            has_nul &= closed;
-        } else if (text[i] == ':' && closed && has_nul) {
-            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: a key with \\u0000 is not supported", name);
-        }
-    }
-    return KERF_OK;
+    return kerf_json_parse_strict(out, doc, text, size, name, err);
 }
 
 const kerf_tool *kerf_shape_tool(const kerf_shape *shape, const char *name) {
@@ -39,19 +22,19 @@ static bool is_tool_name(const char *name, size_t size) {
     return size > 0 && size <= KERF_TOOL_NAME_LIMIT;
 }
 
-static kerf_status add_tool(kerf_shape *shape, json_object *entry, kerf_error *err) {
-    json_object *function = kerf_json_get(entry, "function") ? kerf_json_get(entry, "function") : entry;
-    const json_object *strict = kerf_json_get(function, "strict");
+static kerf_status add_tool(kerf_shape *shape, const kerf_json *entry, kerf_error *err) {
+    const kerf_json *function = kerf_json_get(entry, "function") ? kerf_json_get(entry, "function") : entry;
+    const kerf_json *strict = kerf_json_get(function, "strict");
     const kerf_tool tool = {kerf_json_string(function, "name"), kerf_json_get(function, "parameters"),
-                            json_object_get_boolean(strict)};
+                            kerf_json_is_true(strict)};
     const size_t index = shape->tool_count;
-    if (!tool.name || !is_tool_name(tool.name, (size_t)json_object_get_string_len(kerf_json_get(function, "name"))))
+    if (!tool.name || !is_tool_name(tool.name, kerf_json_size(kerf_json_get(function, "name"))))
         return kerf_fail(err, KERF_E_ARGUMENT,
                          "tools[%zu] needs a name of 1 to %d bytes, with no space, quote, backslash or bracket", index,
                          KERF_TOOL_NAME_LIMIT);
-    if (tool.parameters && !json_object_is_type(tool.parameters, json_type_object))
+    if (tool.parameters && !kerf_json_is(tool.parameters, KERF_JSON_OBJECT))
         return kerf_fail(err, KERF_E_ARGUMENT, "tools[%zu]: parameters must be an object", index);
-    if (strict && !json_object_is_type(strict, json_type_boolean))
+    if (strict && !kerf_json_is(strict, KERF_JSON_BOOLEAN))
         return kerf_fail(err, KERF_E_ARGUMENT, "tools[%zu]: strict must be true or false", index);
     if (kerf_shape_tool(shape, tool.name))
         return kerf_fail(err, KERF_E_ARGUMENT, "tools: two are named '%s'", tool.name);
@@ -61,20 +44,18 @@ static kerf_status add_tool(kerf_shape *shape, json_object *entry, kerf_error *e
 }
 
 static kerf_status read_tools(kerf_shape *shape, const char *text, size_t size, kerf_error *err) {
-    json_object *list = NULL;
-    KERF_TRY(parse(&list, text, size, KERF_TOOLS_SIZE_LIMIT, "tools", err));
-    shape->tools_json = list;
-    if (!json_object_is_type(list, json_type_array)) return kerf_fail(err, KERF_E_ARGUMENT, "tools must be an array");
-    const size_t count = json_object_array_length(list);
+    const kerf_json *list = NULL;
+    KERF_TRY(parse(&list, &shape->json, text, size, KERF_TOOLS_SIZE_LIMIT, "tools", err));
+    if (!kerf_json_is(list, KERF_JSON_ARRAY)) return kerf_fail(err, KERF_E_ARGUMENT, "tools must be an array");
+    const size_t count = kerf_json_count(list);
     if (count > KERF_TOOL_COUNT_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "tools: %zu is past the limit of %d", count, KERF_TOOL_COUNT_LIMIT);
     if (count > 0 && shape->dialect->layout == KERF_LAYOUT_UNKNOWN)
         return kerf_fail(err, KERF_E_UNSUPPORTED,
                          "tools: the model's chat template shows no form of tool call that kerf knows");
-    KERF_TRY(refuse_nul(text, size, "tools", err));
     shape->tools = calloc(count + 1, sizeof *shape->tools);
     if (!shape->tools) return kerf_fail_memory(err);
-    for (size_t i = 0; i < count; i++) KERF_TRY(add_tool(shape, json_object_array_get_idx(list, i), err));
+    for (size_t i = 0; i < count; i++) KERF_TRY(add_tool(shape, kerf_json_at(list, i), err));
     return KERF_OK;
 }
 
@@ -147,7 +128,7 @@ static void add_reasoning(kerf_shape *shape, kerf_spot answer) {
 }
 
 /* The reply is a value of `schema`, unless that is NULL, or calls of those tools. */
-static kerf_status constrain(kerf_shape *shape, json_object *schema, const kerf_tool *tools, size_t count,
+static kerf_status constrain(kerf_shape *shape, const kerf_json *schema, const kerf_tool *tools, size_t count,
                              kerf_error *err) {
     kerf_grammar *g = &shape->grammar;
     long budget = KERF_SCHEMA_WORK_LIMIT;
@@ -181,10 +162,11 @@ static kerf_status constrain_strict_tools(kerf_shape *shape, kerf_error *err) {
     return kerf_fail(err, KERF_E_UNSUPPORTED, "tools: in this model's form of call, strict needs a required call");
 }
 
-static kerf_status read_schema(json_object **out, const kerf_structure_options *options, kerf_error *err) {
-    KERF_TRY(parse(out, options->schema, options->schema_size, KERF_SCHEMA_SIZE_LIMIT, "the schema", err));
+static kerf_status read_schema(const kerf_json **out, kerf_json_doc *doc, const kerf_structure_options *options,
+                               kerf_error *err) {
+    KERF_TRY(parse(out, doc, options->schema, options->schema_size, KERF_SCHEMA_SIZE_LIMIT, "the schema", err));
     if (!*out) return kerf_fail(err, KERF_E_FORMAT, "the schema is null");
-    return refuse_nul(options->schema, options->schema_size, "the schema", err);
+    return KERF_OK;
 }
 
 kerf_status kerf_shape_init(kerf_shape *shape, const kerf_dialect *dialect, const kerf_structure_options *options,
@@ -203,15 +185,13 @@ kerf_status kerf_shape_init(kerf_shape *shape, const kerf_dialect *dialect, cons
     }
     if (!must_call && !options->schema)
         return options->flags & KERF_STRUCTURE_IGNORE_STRICT ? KERF_OK : constrain_strict_tools(shape, err);
-    json_object *schema = NULL;
-    kerf_status status = options->schema && !must_call ? read_schema(&schema, options, err) : KERF_OK;
-    if (status == KERF_OK) status = constrain(shape, schema, shape->tools, shape->tool_count, err);
-    json_object_put(schema);
-    return status;
+    const kerf_json *schema = NULL;
+    if (shape->has_schema) KERF_TRY(read_schema(&schema, &shape->json, options, err));
+    return constrain(shape, schema, shape->tools, shape->tool_count, err);
 }
 
 void kerf_shape_free(kerf_shape *shape) {
     kerf_grammar_free(&shape->grammar);
     free(shape->tools);
-    json_object_put(shape->tools_json);
+    kerf_json_doc_free(&shape->json);
 }

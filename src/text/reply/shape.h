@@ -10,13 +10,13 @@ enum { KERF_TOOL_COUNT_LIMIT = 2048, KERF_TOOL_NAME_LIMIT = 256 };
 
 typedef struct {
     const char *name;
-    json_object *parameters; /* NULL if it has none */
+    const kerf_json *parameters; /* NULL if it has none */
     bool is_strict;
 } kerf_tool;
 
 typedef struct {
     const kerf_dialect *dialect;
-    json_object *tools_json;
+    kerf_json_doc json; /* of the tools and the schema */
     kerf_tool *tools;
     size_t tool_count;
     bool has_schema, one_call;

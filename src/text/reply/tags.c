@@ -8,8 +8,8 @@ static unsigned types_of_key(const kerf_splitter *s, const char *key) {
     const kerf_tool *tool = kerf_shape_tool(s->shape, kerf_slice_in(&s->name).data);
     if (!tool) return KERF_TYPE_ANY;
     long budget = REFERENCE_WORK_LIMIT;
-    const json_object *object = kerf_schema_follow(tool->parameters, tool->parameters, &budget);
-    json_object *schema = kerf_json_get(kerf_json_get(object, "properties"), key);
+    const kerf_json *object = kerf_schema_follow(tool->parameters, tool->parameters, &budget);
+    const kerf_json *schema = kerf_json_get(kerf_json_get(object, "properties"), key);
     return kerf_schema_types(tool->parameters, schema ? schema : kerf_json_get(object, "additionalProperties"));
 }
 

@@ -9,7 +9,7 @@ typedef struct {
     bool fused; /* the tokens have been joined into one text */
 } decoder_parser;
 
-static kerf_status set_marker(decoder_parser *parser, json_object *json, const char *key, kerf_error *err) {
+static kerf_status set_marker(decoder_parser *parser, const kerf_json *json, const char *key, kerf_error *err) {
     kerf_decoder *decoder = parser->decoder;
     kerf_slice marker;
     KERF_TRY(kerf_field_text(&marker, json, key, err));
@@ -19,24 +19,24 @@ static kerf_status set_marker(decoder_parser *parser, json_object *json, const c
     return KERF_OK;
 }
 
-static bool member_is(json_object *json, const char *key, const char *text) {
+static bool member_is(const kerf_json *json, const char *key, const char *text) {
     const char *member = kerf_json_string(json, key);
     return member && strcmp(member, text) == 0;
 }
 
-static kerf_status add_strip(decoder_parser *parser, json_object *json, kerf_error *err) {
-    json_object *start = NULL, *stop = NULL;
-    KERF_TRY(kerf_field(&start, json, "start", json_type_int, true, err));
-    KERF_TRY(kerf_field(&stop, json, "stop", json_type_int, true, err));
-    if (json_object_get_int64(start) == 0 && json_object_get_int64(stop) == 0) return KERF_OK;
+static kerf_status add_strip(decoder_parser *parser, const kerf_json *json, kerf_error *err) {
+    const kerf_json *start = NULL, *stop = NULL;
+    KERF_TRY(kerf_field(&start, json, "start", KERF_JSON_INTEGER, true, err));
+    KERF_TRY(kerf_field(&stop, json, "stop", KERF_JSON_INTEGER, true, err));
+    if (kerf_json_int64(start) == 0 && kerf_json_int64(stop) == 0) return KERF_OK;
     if (!parser->fused || parser->decoder->strips_space || !member_is(json, "content", " ") ||
-        json_object_get_int64(start) != 1 || json_object_get_int64(stop) != 0)
+        kerf_json_int64(start) != 1 || kerf_json_int64(stop) != 0)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "only stripping one leading space after Fuse is supported");
     parser->decoder->strips_space = true;
     return KERF_OK;
 }
 
-static kerf_status add_decoder(void *context, const char *type, json_object *json, kerf_error *err) {
+static kerf_status add_decoder(void *context, const char *type, const kerf_json *json, kerf_error *err) {
     decoder_parser *parser = context;
     kerf_decoder *decoder = parser->decoder;
     if (strcmp(type, "Strip") == 0) return add_strip(parser, json, err);
@@ -61,7 +61,7 @@ static kerf_status add_decoder(void *context, const char *type, json_object *jso
     return KERF_OK;
 }
 
-kerf_status kerf_decoder_parse(kerf_decoder *out, json_object *json, kerf_error *err) {
+kerf_status kerf_decoder_parse(kerf_decoder *out, const kerf_json *json, kerf_error *err) {
     *out = (kerf_decoder){.spaced = !json, .strips_space = !json};
     decoder_parser parser = {.decoder = out};
     return kerf_error_within(kerf_field_each_stage(json, "decoders", add_decoder, &parser, err), "decoder", err);

@@ -1,30 +1,30 @@
 #include "text/tokenizer/field.h"
 
-kerf_status kerf_field(json_object **out, const json_object *object, const char *key, json_type type, bool required,
-                       kerf_error *err) {
+kerf_status kerf_field(const kerf_json **out, const kerf_json *object, const char *key, kerf_json_type type,
+                       bool required, kerf_error *err) {
     *out = kerf_json_get(object, key);
     KERF_TRY(kerf_json_check_spelling(object, key, err));
     if (!*out) return required ? kerf_fail(err, KERF_E_FORMAT, "'%s' is missing", key) : KERF_OK;
-    if (json_object_is_type(*out, type)) return KERF_OK;
-    return kerf_fail(err, KERF_E_FORMAT, "'%s' must be of type %s, not %s", key, json_type_to_name(type),
-                     json_type_to_name(json_object_get_type(*out)));
+    if (kerf_json_is(*out, type)) return KERF_OK;
+    return kerf_fail(err, KERF_E_FORMAT, "'%s' must be of type %s, not %s", key, kerf_json_type_name(type),
+                     kerf_json_type_name(kerf_json_type_of(*out)));
 }
 
-kerf_status kerf_field_flag(bool *out, const json_object *object, const char *key, kerf_error *err) {
-    json_object *value = NULL;
-    KERF_TRY(kerf_field(&value, object, key, json_type_boolean, false, err));
-    if (value) *out = json_object_get_boolean(value);
+kerf_status kerf_field_flag(bool *out, const kerf_json *object, const char *key, kerf_error *err) {
+    const kerf_json *value = NULL;
+    KERF_TRY(kerf_field(&value, object, key, KERF_JSON_BOOLEAN, false, err));
+    if (value) *out = kerf_json_is_true(value);
     return KERF_OK;
 }
 
-kerf_status kerf_field_text(kerf_slice *out, const json_object *object, const char *key, kerf_error *err) {
-    json_object *value = NULL;
-    KERF_TRY(kerf_field(&value, object, key, json_type_string, true, err));
+kerf_status kerf_field_text(kerf_slice *out, const kerf_json *object, const char *key, kerf_error *err) {
+    const kerf_json *value = NULL;
+    KERF_TRY(kerf_field(&value, object, key, KERF_JSON_STRING, true, err));
     *out = kerf_slice_json(value);
     return kerf_utf8_valid_size(*out) == out->size ? KERF_OK : kerf_fail(err, KERF_E_FORMAT, "'%s' is not UTF-8", key);
 }
 
-kerf_status kerf_field_each_stage(json_object *json, const char *list_key, kerf_stage_visitor visit, void *context,
+kerf_status kerf_field_each_stage(const kerf_json *json, const char *list_key, kerf_stage_visitor visit, void *context,
                                   kerf_error *err) {
     if (!json) return KERF_OK;
     kerf_slice type;
@@ -34,9 +34,9 @@ kerf_status kerf_field_each_stage(json_object *json, const char *list_key, kerf_
         if (status != KERF_OK) kerf_error_prefix(err, "%.*s", KERF_SLICE_SHOWN(type));
         return status;
     }
-    json_object *stages = NULL;
-    KERF_TRY(kerf_field(&stages, json, list_key, json_type_array, true, err));
-    for (size_t i = 0; i < json_object_array_length(stages); i++)
-        KERF_TRY(kerf_field_each_stage(json_object_array_get_idx(stages, i), list_key, visit, context, err));
+    const kerf_json *stages = NULL;
+    KERF_TRY(kerf_field(&stages, json, list_key, KERF_JSON_ARRAY, true, err));
+    for (size_t i = 0; i < kerf_json_count(stages); i++)
+        KERF_TRY(kerf_field_each_stage(kerf_json_at(stages, i), list_key, visit, context, err));
     return KERF_OK;
 }

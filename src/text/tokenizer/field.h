@@ -5,22 +5,22 @@
 #include "text/tokenizer/unicode.h"
 
 /* A member that is absent or null is NULL, and an error only if it is required. */
-kerf_status kerf_field(json_object **out, const json_object *object, const char *key, json_type type, bool required,
-                       kerf_error *err);
+kerf_status kerf_field(const kerf_json **out, const kerf_json *object, const char *key, kerf_json_type type,
+                       bool required, kerf_error *err);
 
 /* Leaves `*out` as it is if the member is absent or null. */
-kerf_status kerf_field_flag(bool *out, const json_object *object, const char *key, kerf_error *err);
+kerf_status kerf_field_flag(bool *out, const kerf_json *object, const char *key, kerf_error *err);
 
 /* A required string of valid UTF-8. A NUL follows it. */
-kerf_status kerf_field_text(kerf_slice *out, const json_object *object, const char *key, kerf_error *err);
+kerf_status kerf_field_text(kerf_slice *out, const kerf_json *object, const char *key, kerf_error *err);
 
-static inline kerf_slice kerf_slice_json(json_object *string) {
-    return (kerf_slice){json_object_get_string(string), (size_t)json_object_get_string_len(string)};
+static inline kerf_slice kerf_slice_json(const kerf_json *string) {
+    return (kerf_slice){kerf_json_text(string), kerf_json_size(string)};
 }
 
 /* Calls `visit` with each stage that `json` declares, going into Sequences, whose stages lie under `list_key`. */
-typedef kerf_status (*kerf_stage_visitor)(void *context, const char *type, json_object *stage, kerf_error *err);
-kerf_status kerf_field_each_stage(json_object *json, const char *list_key, kerf_stage_visitor visit, void *context,
+typedef kerf_status (*kerf_stage_visitor)(void *context, const char *type, const kerf_json *stage, kerf_error *err);
+kerf_status kerf_field_each_stage(const kerf_json *json, const char *list_key, kerf_stage_visitor visit, void *context,
                                   kerf_error *err);
 
 #define kerf_fail_stage(err) kerf_fail(err, KERF_E_UNSUPPORTED, "this type is not supported")

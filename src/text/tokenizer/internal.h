@@ -35,9 +35,10 @@ kerf_status kerf_tokenizer_read_folder(kerf_tokenizer *tokenizer, const kerf_che
 kerf_status kerf_tokenizer_read_gguf(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err);
 
 /* Reads a tokenizer.json. A BPE model's vocabulary and merges go into `vocab`, and all else into the tree `*rest`. */
-kerf_status kerf_tokenizer_scan_json(json_object **rest, kerf_vocab *vocab, const char *path, kerf_error *err);
+kerf_status kerf_tokenizer_scan_json(const kerf_json **rest, kerf_json_doc *doc, kerf_vocab *vocab, const char *path,
+                                     kerf_error *err);
 
-kerf_status kerf_decoder_parse(kerf_decoder *out, json_object *json, kerf_error *err);
+kerf_status kerf_decoder_parse(kerf_decoder *out, const kerf_json *json, kerf_error *err);
 kerf_status kerf_tokenizer_decode_tokens(kerf_tokenizer *tokenizer, kerf_error *err);
 
 /* Does nothing for -1, or for an id that is there already. */

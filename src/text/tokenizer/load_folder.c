@@ -11,41 +11,40 @@ enum { CONFIG_FILE_LIMIT = 64 << 20, SPECIAL_ID_LIMIT = 64 };
 
 typedef struct {
     kerf_tokenizer *tokenizer;
-    json_object *added_ids; /* by text, since added tokens are not in the vocabulary's index */
+    kerf_json_doc doc;
+    kerf_json *added_ids; /* by text, since added tokens are not in the vocabulary's index */
 } loader;
 
-static kerf_status read_model(kerf_bpe *bpe, json_object *model, kerf_error *err) {
+static kerf_status read_model(kerf_bpe *bpe, const kerf_json *model, kerf_error *err) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < KERF_COUNT(affixes); i++)
-        if (json_object_get_string_len(kerf_json_get(model, affixes[i])) > 0)
+        if (kerf_json_size(kerf_json_get(model, affixes[i])) > 0)
             return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' is not supported", affixes[i]);
-    if (json_object_get_double(kerf_json_get(model, "dropout")) != 0)
+    if (kerf_json_number(kerf_json_get(model, "dropout")) != 0)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'dropout' is not supported, since it makes ids random");
     KERF_TRY(kerf_field_flag(&bpe->byte_fallback, model, "byte_fallback", err));
     KERF_TRY(kerf_field_flag(&bpe->fuse_unknown, model, "fuse_unk", err));
     KERF_TRY(kerf_field_flag(&bpe->ignore_merges, model, "ignore_merges", err));
-    json_object *unknown = NULL;
-    KERF_TRY(kerf_field(&unknown, model, "unk_token", json_type_string, false, err));
+    const kerf_json *unknown = NULL;
+    KERF_TRY(kerf_field(&unknown, model, "unk_token", KERF_JSON_STRING, false, err));
     if (unknown) bpe->unknown = kerf_vocab_find(&bpe->vocab, kerf_slice_json(unknown));
     return KERF_OK;
 }
 
 /* A NUL follows `text`. */
 static int32_t find_token(const loader *l, kerf_slice text) {
-    json_object *id = strlen(text.data) == text.size ? kerf_json_get(l->added_ids, text.data) : NULL;
-    return id ? json_object_get_int(id) : kerf_vocab_find(&l->tokenizer->model.vocab, text);
+    const kerf_json *id = strlen(text.data) == text.size ? kerf_json_get(l->added_ids, text.data) : NULL;
+    return id ? kerf_json_int32(id) : kerf_vocab_find(&l->tokenizer->model.vocab, text);
 }
 
 static kerf_status put_added(loader *l, kerf_added_token token, kerf_error *err) {
     KERF_TRY(kerf_added_put(&l->tokenizer->added, &l->tokenizer->model.vocab, token, err));
     if (token.text.size == 0 || strlen(token.text.data) < token.text.size) return KERF_OK;
-    json_object *id = json_object_new_int(token.id);
-    if (id && json_object_object_add(l->added_ids, token.text.data, id) == 0) return KERF_OK;
-    json_object_put(id);
-    return kerf_fail_memory(err);
+    kerf_json_put(&l->doc, l->added_ids, token.text.data, kerf_json_new_int(&l->doc, token.id));
+    return kerf_json_doc_status(&l->doc, err);
 }
 
-static kerf_status read_token_flags(kerf_added_token *token, json_object *json, kerf_error *err) {
+static kerf_status read_token_flags(kerf_added_token *token, const kerf_json *json, kerf_error *err) {
     KERF_TRY(kerf_field_flag(&token->special, json, "special", err));
     token->normalized = !token->special;
     KERF_TRY(kerf_field_flag(&token->normalized, json, "normalized", err));
@@ -55,7 +54,7 @@ static kerf_status read_token_flags(kerf_added_token *token, json_object *json, 
 }
 
 /* A text that is a token already keeps its id. */
-static kerf_status read_added(loader *l, json_object *json, int32_t id, kerf_error *err) {
+static kerf_status read_added(loader *l, const kerf_json *json, int32_t id, kerf_error *err) {
     kerf_added_token token = {0};
     KERF_TRY(kerf_field_text(&token.text, json, "content", err));
     KERF_TRY(read_token_flags(&token, json, err));
@@ -64,47 +63,46 @@ static kerf_status read_added(loader *l, json_object *json, int32_t id, kerf_err
     return put_added(l, token, err);
 }
 
-static kerf_status read_added_list(loader *l, json_object *root, kerf_error *err) {
-    json_object *list = NULL;
-    KERF_TRY(kerf_field(&list, root, "added_tokens", json_type_array, false, err));
-    for (size_t i = 0; list && i < json_object_array_length(list); i++) {
-        json_object *token = json_object_array_get_idx(list, i), *id = NULL;
-        KERF_TRY(kerf_field(&id, token, "id", json_type_int, true, err));
-        KERF_TRY(read_added(l, token, json_object_get_int(id), err));
+static kerf_status read_added_list(loader *l, const kerf_json *root, kerf_error *err) {
+    const kerf_json *list = NULL;
+    KERF_TRY(kerf_field(&list, root, "added_tokens", KERF_JSON_ARRAY, false, err));
+    for (size_t i = 0; list && i < kerf_json_count(list); i++) {
+        const kerf_json *token = kerf_json_at(list, i), *id = NULL;
+        KERF_TRY(kerf_field(&id, token, "id", KERF_JSON_INTEGER, true, err));
+        KERF_TRY(read_added(l, token, kerf_json_int32(id), err));
     }
     return KERF_OK;
 }
 
-static kerf_status push_special_ids(kerf_id_list *out, const kerf_tokenizer *tokenizer, json_object *processor,
-                                    json_object *item, kerf_error *err) {
+static kerf_status push_special_ids(kerf_id_list *out, const kerf_tokenizer *tokenizer, const kerf_json *processor,
+                                    const kerf_json *item, kerf_error *err) {
     kerf_slice name;
-    json_object *entry = NULL, *ids = NULL;
+    const kerf_json *entry = NULL, *ids = NULL;
     KERF_TRY(kerf_field_text(&name, kerf_json_get(item, "SpecialToken"), "id", err));
-    KERF_TRY(kerf_field(&entry, kerf_json_get(processor, "special_tokens"), name.data, json_type_object, true, err));
-    KERF_TRY(kerf_field(&ids, entry, "ids", json_type_array, true, err));
-    for (size_t i = 0; i < json_object_array_length(ids); i++) {
-        json_object *id = json_object_array_get_idx(ids, i);
-        if (!json_object_is_type(id, json_type_int) ||
-            (uint32_t)json_object_get_int(id) >= kerf_tokenizer_size(tokenizer))
+    KERF_TRY(kerf_field(&entry, kerf_json_get(processor, "special_tokens"), name.data, KERF_JSON_OBJECT, true, err));
+    KERF_TRY(kerf_field(&ids, entry, "ids", KERF_JSON_ARRAY, true, err));
+    for (size_t i = 0; i < kerf_json_count(ids); i++) {
+        const kerf_json *id = kerf_json_at(ids, i);
+        if (!kerf_json_is(id, KERF_JSON_INTEGER) || (uint32_t)kerf_json_int32(id) >= kerf_tokenizer_size(tokenizer))
             return kerf_fail(err, KERF_E_FORMAT, "'%.*s' has an id outside the vocabulary", KERF_SLICE_SHOWN(name));
         if (out->count == SPECIAL_ID_LIMIT)
             return kerf_fail(err, KERF_E_LIMIT, "adds more than the limit of %d tokens", SPECIAL_ID_LIMIT);
-        KERF_TRY(kerf_id_list_push(out, json_object_get_int(id), err));
+        KERF_TRY(kerf_id_list_push(out, kerf_json_int32(id), err));
     }
     return KERF_OK;
 }
 
-static kerf_status add_processor(void *context, const char *type, json_object *json, kerf_error *err) {
+static kerf_status add_processor(void *context, const char *type, const kerf_json *json, kerf_error *err) {
     kerf_tokenizer *tokenizer = context;
     if (strcmp(type, "ByteLevel") == 0) return KERF_OK; /* it changes only offsets */
     if (strcmp(type, "TemplateProcessing") != 0) return kerf_fail_stage(err);
     if (tokenizer->before.count || tokenizer->after.count)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "a second template is not supported");
-    json_object *items = NULL;
-    KERF_TRY(kerf_field(&items, json, "single", json_type_array, true, err));
+    const kerf_json *items = NULL;
+    KERF_TRY(kerf_field(&items, json, "single", KERF_JSON_ARRAY, true, err));
     size_t texts = 0;
-    for (size_t i = 0; i < json_object_array_length(items); i++) {
-        json_object *item = json_object_array_get_idx(items, i);
+    for (size_t i = 0; i < kerf_json_count(items); i++) {
+        const kerf_json *item = kerf_json_at(items, i);
         if (kerf_json_get(item, "Sequence"))
             texts++;
         else
@@ -113,7 +111,7 @@ static kerf_status add_processor(void *context, const char *type, json_object *j
     return texts == 1 ? KERF_OK : kerf_fail(err, KERF_E_UNSUPPORTED, "'single' must hold the text once");
 }
 
-static kerf_status read_pipeline(loader *l, json_object *root, kerf_error *err) {
+static kerf_status read_pipeline(loader *l, const kerf_json *root, kerf_error *err) {
     static const char *const parts[] = {"normalizer", "pre_tokenizer", "decoder", "post_processor"};
     for (size_t i = 0; i < KERF_COUNT(parts); i++) KERF_TRY(kerf_json_check_spelling(root, parts[i], err));
     kerf_tokenizer *tokenizer = l->tokenizer;
@@ -122,29 +120,30 @@ static kerf_status read_pipeline(loader *l, json_object *root, kerf_error *err) 
     KERF_TRY(kerf_stages_add_pre_tokenizer(&tokenizer->pre_tokenizer, kerf_json_get(root, "pre_tokenizer"), err));
     KERF_TRY(kerf_decoder_parse(&tokenizer->decoder, kerf_json_get(root, "decoder"), err));
     KERF_TRY(kerf_error_within(read_added_list(l, root, err), "added_tokens", err));
-    json_object *processor = kerf_json_get(root, "post_processor");
+    const kerf_json *processor = kerf_json_get(root, "post_processor");
     return kerf_error_within(kerf_field_each_stage(processor, "processors", add_processor, tokenizer, err),
                              "post_processor", err);
 }
 
-static kerf_status read_added_table(loader *l, json_object *config, kerf_error *err) {
-    json_object *table = NULL;
-    KERF_TRY(kerf_field(&table, config, "added_tokens_decoder", json_type_object, false, err));
+static kerf_status read_added_table(loader *l, const kerf_json *config, kerf_error *err) {
+    const kerf_json *table = NULL;
+    KERF_TRY(kerf_field(&table, config, "added_tokens_decoder", KERF_JSON_OBJECT, false, err));
     if (!table) return KERF_OK;
-    json_object_object_foreach(table, key, token) {
+    KERF_JSON_EACH(member, table) {
         char *end = NULL;
-        const long id = strtol(key, &end, 10);
-        if (end == key || *end || id != (int32_t)id) return kerf_fail(err, KERF_E_FORMAT, "'%.80s' is not an id", key);
-        KERF_TRY(read_added(l, token, (int32_t)id, err));
+        const long id = strtol(member->key, &end, 10);
+        if (end == member->key || *end || id != (int32_t)id)
+            return kerf_fail(err, KERF_E_FORMAT, "'%.80s' is not an id", member->key);
+        KERF_TRY(read_added(l, member->value, (int32_t)id, err));
     }
     return KERF_OK;
 }
 
 /* `json` is a text, or an object that holds one. A token of the vocabulary becomes a special added token by being
    named. `*id` is -1 for a text that is no token. */
-static kerf_status read_special(int32_t *id, loader *l, json_object *json, kerf_error *err) {
+static kerf_status read_special(int32_t *id, loader *l, const kerf_json *json, kerf_error *err) {
     kerf_added_token token = {.special = true};
-    if (json_object_is_type(json, json_type_string)) {
+    if (kerf_json_is(json, KERF_JSON_STRING)) {
         token.text = kerf_slice_json(json);
     } else {
         KERF_TRY(kerf_field_text(&token.text, json, "content", err));
@@ -155,24 +154,23 @@ static kerf_status read_special(int32_t *id, loader *l, json_object *json, kerf_
     return token.id < 0 || kerf_json_get(l->added_ids, token.text.data) ? KERF_OK : put_added(l, token, err);
 }
 
-static kerf_status read_special_list(loader *l, json_object *list, kerf_error *err) {
+static kerf_status read_special_list(loader *l, const kerf_json *list, kerf_error *err) {
     int32_t id = -1;
-    if (json_object_is_type(list, json_type_array))
-        for (size_t i = 0; i < json_object_array_length(list); i++)
-            KERF_TRY(read_special(&id, l, json_object_array_get_idx(list, i), err));
-    if (!json_object_is_type(list, json_type_object)) return KERF_OK;
-    json_object_object_foreach(list, name, token)
-        KERF_TRY(kerf_error_within(read_special(&id, l, token, err), name, err));
+    if (kerf_json_is(list, KERF_JSON_ARRAY))
+        for (size_t i = 0; i < kerf_json_count(list); i++) KERF_TRY(read_special(&id, l, kerf_json_at(list, i), err));
+    if (!kerf_json_is(list, KERF_JSON_OBJECT)) return KERF_OK;
+    KERF_JSON_EACH(member, list)
+        KERF_TRY(kerf_error_within(read_special(&id, l, member->value, err), member->key, err));
     return KERF_OK;
 }
 
-static kerf_status read_config(loader *l, json_object *config, kerf_error *err) {
+static kerf_status read_config(loader *l, const kerf_json *config, kerf_error *err) {
     static const char *const lists[] = {"additional_special_tokens", "extra_special_tokens"};
     KERF_TRY(kerf_error_within(read_added_table(l, config, err), "added_tokens_decoder", err));
     for (size_t i = 0; i < KERF_NAMED_COUNT; i++) {
         const char *key = kerf_named_token_keys[i];
         KERF_TRY(kerf_json_check_spelling(config, key, err));
-        json_object *token = kerf_json_get(config, key);
+        const kerf_json *token = kerf_json_get(config, key);
         if (token && l->tokenizer->named[i] < 0)
             KERF_TRY(kerf_error_within(read_special(&l->tokenizer->named[i], l, token, err), key, err));
     }
@@ -186,35 +184,34 @@ static kerf_status read_config(loader *l, json_object *config, kerf_error *err) 
 static kerf_status read_files(loader *l, const char *folder, kerf_error *err) {
     static const char *const configs[] = {"tokenizer_config.json", "special_tokens_map.json"};
     char path[PATH_MAX + 32];
-    json_object *json = NULL;
+    const kerf_json *json = NULL;
     snprintf(path, sizeof path, "%s/tokenizer.json", folder);
-    KERF_TRY(kerf_tokenizer_scan_json(&json, &l->tokenizer->model.vocab, path, err));
+    KERF_TRY(kerf_tokenizer_scan_json(&json, &l->doc, &l->tokenizer->model.vocab, path, err));
     kerf_status status = kerf_error_within(read_pipeline(l, json, err), path, err);
-    json_object_put(json);
     for (size_t i = 0; i < KERF_COUNT(configs) && status == KERF_OK; i++) {
         snprintf(path, sizeof path, "%s/%s", folder, configs[i]);
         bool found = false;
         KERF_TRY(kerf_file_find(&found, path, err));
         if (!found) continue;
-        KERF_TRY(kerf_json_read(&json, path, CONFIG_FILE_LIMIT, err));
+        KERF_TRY(kerf_json_read(&json, &l->doc, path, CONFIG_FILE_LIMIT, err));
         status = kerf_error_within(read_config(l, json, err), path, err);
-        json_object_put(json);
     }
     return status;
 }
 
 /* Old folders leave the names to the defaults of a Python class. The model's config has the same ids. */
-static void name_from_model_config(kerf_tokenizer *tokenizer, kerf_named_token name, json_object *id) {
-    if (tokenizer->named[name] < 0 && json_object_is_type(id, json_type_int) &&
-        kerf_tokenizer_is_special(tokenizer, json_object_get_int(id)))
-        tokenizer->named[name] = json_object_get_int(id);
+static void name_from_model_config(kerf_tokenizer *tokenizer, kerf_named_token name, const kerf_json *id) {
+    if (tokenizer->named[name] < 0 && kerf_json_is(id, KERF_JSON_INTEGER) &&
+        kerf_tokenizer_is_special(tokenizer, kerf_json_int32(id)))
+        tokenizer->named[name] = kerf_json_int32(id);
 }
 
 kerf_status kerf_tokenizer_read_folder(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err) {
-    loader l = {tokenizer, json_object_new_object()};
+    loader l = {.tokenizer = tokenizer};
+    l.added_ids = kerf_json_new_object(&l.doc);
     if (!l.added_ids) return kerf_fail_memory(err);
     const kerf_status status = read_files(&l, checkpoint->path, err);
-    json_object_put(l.added_ids);
+    kerf_json_doc_free(&l.doc);
     KERF_TRY(status);
     name_from_model_config(tokenizer, KERF_NAMED_BOS, kerf_json_get(checkpoint->config, "bos_token_id"));
     name_from_model_config(tokenizer, KERF_NAMED_EOS, kerf_json_get(checkpoint->config, "eos_token_id"));

@@ -16,7 +16,7 @@ enum { TYPE_UNKNOWN = 2, TYPE_CONTROL = 3, TYPE_USER_DEFINED = 4, TYPE_UNUSED = 
 
 typedef struct {
     kerf_tokenizer *tokenizer;
-    json_object *metadata;
+    const kerf_json *metadata;
     kerf_slice *tokens, *merges;
     double *types, *scores;
     size_t token_count, merge_count, type_count, score_count;
@@ -150,9 +150,9 @@ static kerf_status set_up_merged(loader *l, kerf_error *err) {
 
 /* Keeps the default in `*id` if the key is absent. Converters write -1, signed or not, for no token. */
 static kerf_status read_id(int32_t *id, const loader *l, const char *key, kerf_error *err) {
-    json_object *json = NULL;
-    KERF_TRY(kerf_field(&json, l->metadata, key, json_type_int, false, err));
-    int64_t value = json ? json_object_get_int64(json) : *id;
+    const kerf_json *json = NULL;
+    KERF_TRY(kerf_field(&json, l->metadata, key, KERF_JSON_INTEGER, false, err));
+    int64_t value = json ? kerf_json_int64(json) : *id;
     if (value == UINT32_MAX) value = -1;
     if (value < -1 || value >= (int64_t)l->token_count)
         return kerf_fail(err, KERF_E_FORMAT, "'%s' is %lld, outside the %zu tokens", key, (long long)value,

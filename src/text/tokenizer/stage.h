@@ -43,8 +43,8 @@ typedef struct {
 } kerf_stage_list;
 
 /* Each appends the stages that a tokenizer.json object of its kind declares. NULL declares none. */
-kerf_status kerf_stages_add_normalizer(kerf_stage_list *list, json_object *json, kerf_error *err);
-kerf_status kerf_stages_add_pre_tokenizer(kerf_stage_list *list, json_object *json, kerf_error *err);
+kerf_status kerf_stages_add_normalizer(kerf_stage_list *list, const kerf_json *json, kerf_error *err);
+kerf_status kerf_stages_add_pre_tokenizer(kerf_stage_list *list, const kerf_json *json, kerf_error *err);
 
 /* These append one stage. */
 kerf_status kerf_stages_add(kerf_stage_list *list, kerf_stage stage, kerf_slice content, kerf_error *err);

@@ -26,9 +26,9 @@ static kerf_status give_pattern(kerf_stage_list *list, kerf_slice source, bool l
     return kerf_pattern_compile(&list->items[list->count - 1].pattern, source, literal, err);
 }
 
-static kerf_status give_declared_pattern(kerf_stage_list *list, json_object *json, kerf_error *err) {
-    json_object *pattern = NULL;
-    KERF_TRY(kerf_field(&pattern, json, "pattern", json_type_object, true, err));
+static kerf_status give_declared_pattern(kerf_stage_list *list, const kerf_json *json, kerf_error *err) {
+    const kerf_json *pattern = NULL;
+    KERF_TRY(kerf_field(&pattern, json, "pattern", KERF_JSON_OBJECT, true, err));
     const bool literal = kerf_json_get(pattern, "String") != NULL;
     kerf_slice source;
     KERF_TRY(kerf_field_text(&source, pattern, literal ? "String" : "Regex", err));
@@ -60,7 +60,7 @@ kerf_status kerf_stages_add_space_marker(kerf_stage_list *list, kerf_slice marke
     return give_pattern(list, kerf_slice_of(" "), true, err);
 }
 
-static kerf_status add_normalizer(void *list, const char *type, json_object *json, kerf_error *err) {
+static kerf_status add_normalizer(void *list, const char *type, const kerf_json *json, kerf_error *err) {
     kerf_slice content = nothing;
     kerf_stage stage = {0};
     if (strcmp(type, "Replace") == 0) {
@@ -86,7 +86,7 @@ static kerf_status add_normalizer(void *list, const char *type, json_object *jso
 }
 
 /* The index in `names` of a string member. `*out` is left as it is if the member is absent. */
-static kerf_status read_choice(size_t *out, json_object *json, const char *key, const char *const *names,
+static kerf_status read_choice(size_t *out, const kerf_json *json, const char *key, const char *const *names,
                                kerf_error *err) {
     if (!kerf_json_get(json, key)) return kerf_json_check_spelling(json, key, err);
     kerf_slice name;
@@ -96,7 +96,7 @@ static kerf_status read_choice(size_t *out, json_object *json, const char *key, 
     return kerf_fail(err, KERF_E_UNSUPPORTED, "the %s '%.*s' is not supported", key, KERF_SLICE_SHOWN(name));
 }
 
-static kerf_status read_behavior(kerf_split_behavior *out, json_object *json, kerf_error *err) {
+static kerf_status read_behavior(kerf_split_behavior *out, const kerf_json *json, kerf_error *err) {
     static const char *const names[] = {"Isolated",       "Removed",    "MergedWithPrevious",
                                         "MergedWithNext", "Contiguous", NULL};
     size_t choice = KERF_SPLIT_ISOLATED;
@@ -105,7 +105,7 @@ static kerf_status read_behavior(kerf_split_behavior *out, json_object *json, ke
     return KERF_OK;
 }
 
-static kerf_status add_declared_split(kerf_stage_list *list, json_object *json, kerf_error *err) {
+static kerf_status add_declared_split(kerf_stage_list *list, const kerf_json *json, kerf_error *err) {
     kerf_stage stage = {.kind = KERF_STAGE_SPLIT};
     KERF_TRY(read_behavior(&stage.behavior, json, err));
     KERF_TRY(kerf_field_flag(&stage.invert, json, "invert", err));
@@ -113,7 +113,7 @@ static kerf_status add_declared_split(kerf_stage_list *list, json_object *json, 
     return give_declared_pattern(list, json, err);
 }
 
-static kerf_status add_byte_level(kerf_stage_list *list, json_object *json, kerf_error *err) {
+static kerf_status add_byte_level(kerf_stage_list *list, const kerf_json *json, kerf_error *err) {
     bool prefix = true, splits = true;
     KERF_TRY(kerf_field_flag(&prefix, json, "add_prefix_space", err));
     KERF_TRY(kerf_field_flag(&splits, json, "use_regex", err));
@@ -123,7 +123,7 @@ static kerf_status add_byte_level(kerf_stage_list *list, json_object *json, kerf
     return kerf_stages_add(list, (kerf_stage){.kind = KERF_STAGE_BYTE_LEVEL}, nothing, err);
 }
 
-static kerf_status add_metaspace(kerf_stage_list *list, json_object *json, kerf_error *err) {
+static kerf_status add_metaspace(kerf_stage_list *list, const kerf_json *json, kerf_error *err) {
     enum { ALWAYS, FIRST, NEVER };
     static const char *const schemes[] = {"always", "first", "never", NULL};
     kerf_slice marker;
@@ -139,7 +139,7 @@ static kerf_status add_metaspace(kerf_stage_list *list, json_object *json, kerf_
     return splits ? add_split(list, marker, true, KERF_SPLIT_WITH_NEXT, err) : KERF_OK;
 }
 
-static kerf_status add_pre_tokenizer(void *list, const char *type, json_object *json, kerf_error *err) {
+static kerf_status add_pre_tokenizer(void *list, const char *type, const kerf_json *json, kerf_error *err) {
     if (strcmp(type, "Split") == 0) return add_declared_split(list, json, err);
     if (strcmp(type, "ByteLevel") == 0) return add_byte_level(list, json, err);
     if (strcmp(type, "Metaspace") == 0) return add_metaspace(list, json, err);
@@ -164,11 +164,11 @@ static kerf_status add_pre_tokenizer(void *list, const char *type, json_object *
     return kerf_stages_add_split(list, "[" KERF_WORD_CHARACTERS "]+", KERF_SPLIT_ISOLATED, err);
 }
 
-kerf_status kerf_stages_add_normalizer(kerf_stage_list *list, json_object *json, kerf_error *err) {
+kerf_status kerf_stages_add_normalizer(kerf_stage_list *list, const kerf_json *json, kerf_error *err) {
     return kerf_error_within(kerf_field_each_stage(json, "normalizers", add_normalizer, list, err), "normalizer", err);
 }
 
-kerf_status kerf_stages_add_pre_tokenizer(kerf_stage_list *list, json_object *json, kerf_error *err) {
+kerf_status kerf_stages_add_pre_tokenizer(kerf_stage_list *list, const kerf_json *json, kerf_error *err) {
     return kerf_error_within(kerf_field_each_stage(json, "pretokenizers", add_pre_tokenizer, list, err),
                              "pre_tokenizer", err);
 }

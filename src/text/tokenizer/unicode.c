@@ -1,7 +1,8 @@
 #include "text/tokenizer/unicode.h"
 
 #include <stdlib.h>
-#include <utf8proc.h>
+
+#include "base/utf8.h"
 
 enum { LONGEST_DECOMPOSITION = 18, CODE_BITS = 21, HANGUL_TRAIL_BASE = 0x11a7 };
 
@@ -19,11 +20,7 @@ size_t kerf_utf8_before(kerf_slice text, size_t at) {
     return at;
 }
 
-size_t kerf_utf8_valid_size(kerf_slice text) {
-    for (size_t at = 0; at < text.size;)
-        if (kerf_utf8_next(text, &at) < 0) return at - 1;
-    return text.size;
-}
+size_t kerf_utf8_valid_size(kerf_slice text) { return kerf_utf8_prefix(text.data, text.size); }
 
 void kerf_utf8_append(kerf_buffer *out, int32_t code) {
     uint8_t bytes[4];

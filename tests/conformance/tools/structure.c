@@ -8,13 +8,11 @@
 #include "support/structured.h"
 #include "support/test.h"
 
-static void print(json_object *reply) {
-    puts(json_object_to_json_string(reply));
-    json_object_put(reply);
-}
+static void print(const kerf_json *reply) { puts(test_json_write(reply)); }
 
 int main(void) {
-    json_object *job = json_object_from_fd(0);
+    const kerf_json *job = NULL;
+    assert_ok(kerf_json_read(&job, test_doc(), "/dev/stdin", SIZE_MAX, &err));
     kerf_model *model = test_structured_model(kerf_json_string(job, "template"));
     const kerf_structure_options options = {.flags = kerf_json_get(job, "required") ? KERF_STRUCTURE_CALL_REQUIRED : 0,
                                             .schema = kerf_json_string(job, "schema"),
@@ -32,13 +30,12 @@ int main(void) {
         print(test_parse_reply(structure, prompt, reply, KERF_FINISH_STOP, 2));
     } else {
         kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.threads = 1});
-        for (uint64_t seed = 0; seed < json_object_get_uint64(kerf_json_get(job, "count")); seed++)
+        for (uint64_t seed = 0; seed < kerf_json_uint64(kerf_json_get(job, "count")); seed++)
             print(test_read_reply(test_submit_structured(engine, structure, prompt, seed), structure, prompt));
         kerf_engine_free(engine);
     }
     kerf_tokens_free(prompt);
     kerf_structure_free(structure);
     kerf_model_free(model);
-    json_object_put(job);
     return status != KERF_OK;
 }

@@ -3,19 +3,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "support/json.h"
 #include "text/jinja/jinja.h"
 
-static kerf_status render_source(kerf_prompt *prompt, json_object *job, int64_t now, kerf_error *err) {
-    json_object *source = kerf_json_get(job, "source");
+static kerf_status render_source(kerf_prompt *prompt, const kerf_json *job, int64_t now, kerf_error *err) {
+    const kerf_json *source = kerf_json_get(job, "source");
     kerf_jinja *jinja = NULL;
-    KERF_TRY(kerf_jinja_parse(&jinja, json_object_get_string(source), (size_t)json_object_get_string_len(source),
-                              "source", err));
+    KERF_TRY(kerf_jinja_parse(&jinja, kerf_json_text(source), kerf_json_size(source), "source", err));
     const kerf_status status = kerf_jinja_render(prompt, jinja, kerf_json_get(job, "variables"), now, err);
     kerf_jinja_free(jinja);
     return status;
 }
 
-static kerf_status render_chat(kerf_prompt *prompt, json_object *job, int64_t now, kerf_error *err) {
+static kerf_status render_chat(kerf_prompt *prompt, const kerf_json *job, int64_t now, kerf_error *err) {
     kerf_checkpoint *checkpoint = NULL;
     kerf_tokenizer *tokenizer = NULL;
     kerf_chat *chat = NULL;
@@ -30,37 +30,35 @@ static kerf_status render_chat(kerf_prompt *prompt, json_object *job, int64_t no
     return status;
 }
 
-static void describe(json_object *answer, const kerf_prompt *prompt) {
-    json_object *plain = json_object_new_array();
+static void describe(const kerf_json *answer, const kerf_prompt *prompt) {
+    const kerf_json *plain = kerf_json_new_array(test_doc());
     for (size_t i = 0; i < prompt->plain_count; i++) {
-        json_object *range = json_object_new_array();
-        json_object_array_add(range, json_object_new_uint64(prompt->plain[i].start));
-        json_object_array_add(range, json_object_new_uint64(prompt->plain[i].end));
-        json_object_array_add(plain, range);
+        const kerf_json *range = kerf_json_new_array(test_doc());
+        test_push(range, kerf_json_new_uint(test_doc(), prompt->plain[i].start));
+        test_push(range, kerf_json_new_uint(test_doc(), prompt->plain[i].end));
+        test_push(plain, range);
     }
-    json_object_object_add(answer, "text", json_object_new_string_len(prompt->text.data, (int)prompt->text.size));
-    json_object_object_add(answer, "plain", plain);
+    test_put(answer, "text", test_string(prompt->text.data, prompt->text.size));
+    test_put(answer, "plain", plain);
 }
 
 int main(void) {
     char *line = NULL;
     size_t capacity = 0;
     for (ssize_t size = 0; (size = getline(&line, &capacity, stdin)) > 0;) {
-        json_object *job = NULL, *answer = json_object_new_object();
+        const kerf_json *job = NULL, *answer = kerf_json_new_object(test_doc());
         kerf_error err = {0};
         kerf_prompt prompt = {0};
-        kerf_status status = kerf_json_parse(&job, line, (size_t)size, "stdin", &err);
-        const int64_t now = json_object_get_int64(kerf_json_get(job, "now"));
+        kerf_status status = kerf_json_parse(&job, test_doc(), line, (size_t)size, "stdin", &err);
+        const int64_t now = kerf_json_int64(kerf_json_get(job, "now"));
         if (status == KERF_OK)
             status = (kerf_json_get(job, "source") ? render_source : render_chat)(&prompt, job, now, &err);
         if (status == KERF_OK)
             describe(answer, &prompt);
         else
-            json_object_object_add(answer, "error", json_object_new_string(err.message));
-        puts(json_object_to_json_string(answer));
+            test_put(answer, "error", kerf_json_new_string(test_doc(), err.message));
+        puts(test_json_write(answer));
         kerf_prompt_free(&prompt);
-        json_object_put(answer);
-        json_object_put(job);
     }
     free(line);
     return 0;

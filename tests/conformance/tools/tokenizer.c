@@ -3,37 +3,37 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "support/json.h"
 #include "text/tokenizer.h"
 
-static json_object *ids_json(const kerf_id_list *list) {
-    json_object *ids = json_object_new_array();
-    for (size_t i = 0; i < list->count; i++) json_object_array_add(ids, json_object_new_int(list->ids[i]));
+static const kerf_json *ids_json(const kerf_id_list *list) {
+    const kerf_json *ids = kerf_json_new_array(test_doc());
+    for (size_t i = 0; i < list->count; i++) test_push(ids, test_int(list->ids[i]));
     return ids;
 }
 
-static json_object *text_json(const kerf_tokenizer *tokenizer, const kerf_id_list *list, bool skip_special) {
+static const kerf_json *text_json(const kerf_tokenizer *tokenizer, const kerf_id_list *list, bool skip_special) {
     kerf_detokenizer stream = {.tokenizer = tokenizer, .skip_special = skip_special};
     kerf_buffer text = {0};
     for (size_t i = 0; i < list->count; i++) kerf_detokenizer_push(&stream, list->ids[i], &text);
     kerf_detokenizer_finish(&stream, &text);
-    json_object *json = json_object_new_string_len(text.size ? text.data : "", (int)text.size);
+    const kerf_json *json = test_string(text.size ? text.data : "", text.size);
     kerf_buffer_free(&text);
     return json;
 }
 
-static kerf_status print_text(const kerf_tokenizer *tokenizer, json_object *string, kerf_error *err) {
-    const char *text = json_object_get_string(string);
-    const size_t size = (size_t)json_object_get_string_len(string);
+static kerf_status print_text(const kerf_tokenizer *tokenizer, const kerf_json *string, kerf_error *err) {
+    const char *text = kerf_json_text(string);
+    const size_t size = kerf_json_size(string);
     kerf_id_list bare = {0}, full = {0};
     KERF_TRY(kerf_tokenizer_encode(&bare, tokenizer, text, size, NULL, err));
     KERF_TRY(kerf_tokenizer_encode(&full, tokenizer, text, size, &(kerf_encode_options){.add_special = true}, err));
-    json_object *line = json_object_new_object();
-    json_object_object_add(line, "bare", ids_json(&bare));
-    json_object_object_add(line, "ids", ids_json(&full));
-    json_object_object_add(line, "text", text_json(tokenizer, &full, false));
-    json_object_object_add(line, "plain_text", text_json(tokenizer, &full, true));
-    puts(json_object_to_json_string_ext(line, JSON_C_TO_STRING_PLAIN));
-    json_object_put(line);
+    const kerf_json *line = kerf_json_new_object(test_doc());
+    test_put(line, "bare", ids_json(&bare));
+    test_put(line, "ids", ids_json(&full));
+    test_put(line, "text", text_json(tokenizer, &full, false));
+    test_put(line, "plain_text", text_json(tokenizer, &full, true));
+    puts(test_json_write(line));
     free(bare.ids);
     free(full.ids);
     return KERF_OK;
@@ -42,15 +42,13 @@ static kerf_status print_text(const kerf_tokenizer *tokenizer, json_object *stri
 static kerf_status run(const char *model, const char *path, kerf_error *err) {
     kerf_checkpoint *checkpoint = NULL;
     kerf_tokenizer *tokenizer = NULL;
-    json_object *input = NULL;
+    const kerf_json *input = NULL;
     KERF_TRY(kerf_checkpoint_open(&checkpoint, model, err));
     KERF_TRY(kerf_tokenizer_load(&tokenizer, checkpoint, err));
     kerf_checkpoint_free(checkpoint);
-    KERF_TRY(kerf_json_read(&input, path, SIZE_MAX, err));
-    json_object *texts = kerf_json_get(input, "texts");
-    for (size_t i = 0; i < json_object_array_length(texts); i++)
-        KERF_TRY(print_text(tokenizer, json_object_array_get_idx(texts, i), err));
-    json_object_put(input);
+    KERF_TRY(kerf_json_read(&input, test_doc(), path, SIZE_MAX, err));
+    const kerf_json *texts = kerf_json_get(input, "texts");
+    for (size_t i = 0; i < kerf_json_count(texts); i++) KERF_TRY(print_text(tokenizer, kerf_json_at(texts, i), err));
     kerf_tokenizer_free(tokenizer);
     return KERF_OK;
 }

@@ -1,0 +1,26 @@
+/* The inside of a model. */
+#ifndef KERF_ENGINE_MODEL_H
+#define KERF_ENGINE_MODEL_H
+
+#include "kerf/model.h"
+#include "text/chat.h"
+
+typedef struct kerf_structure_base kerf_structure_base;
+
+struct kerf_model {
+    kerf_model_info info;
+    kerf_arena arena;
+    kerf_checkpoint *checkpoint; /* NULL for a folder of which only the tokenizer can be read */
+    kerf_error checkpoint_error;
+    kerf_tokenizer *tokenizer; /* NULL if there is none, and then `tokenizer_error` says why */
+    kerf_error tokenizer_error;
+    kerf_chat *chat; /* NULL if there is none */
+    kerf_structure_base *structure_base;
+    kerf_sampling sampling;
+    size_t longest_token; /* in bytes */
+};
+
+/* Fails with the reason if the model has no tokenizer. */
+kerf_status kerf_model_need_tokenizer(const kerf_model *model, kerf_error *err);
+
+#endif
