@@ -8,13 +8,19 @@ from urllib.request import getproxies
 
 import numpy as np
 import pytest
-from huggingface_hub import snapshot_download
 
 from family_cases import VOCABULARY, tokens
-from harness import BUILD, HubModel, Program, Tool, package_files
+from harness import BUILD, HubModel, Program, Tool, hub_files, package_files
 from logits import Logits, Score
 
-TEXT_FILES = ["config.json", "generation_config.json", "tokenizer*.json", "special_tokens_map.json", "*.jinja"]
+TEXT_FILES = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+]
 
 # The tests' own servers are never behind the user's proxy.
 os.environ["no_proxy"] = ",".join(["127.0.0.1", "localhost", *getproxies().get("no", "").split()])
@@ -55,7 +61,7 @@ def hub_model() -> HubModel:
 
     def fetch(repository: str, weights: bool = True) -> Path:
         files = [*TEXT_FILES, "model.safetensors"] if weights else TEXT_FILES
-        return Path(snapshot_download(repository, allow_patterns=files))
+        return hub_files(repository, *files)
 
     return fetch
 

@@ -9,8 +9,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,23 @@ def flags_by_command(kerf: Program) -> dict[str, set[str]]:
     commands = re.findall(r"^  (\w+) ", kerf("--help"), re.MULTILINE)
     assert {"run", "serve", "pull"} <= set(commands)
     return {name: set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", kerf(name, "--help"), re.MULTILINE)) for name in commands}
+
+
+@cache
+def hub_files(repository: str, *names: str, cache_dir: Path | None = None) -> Path:
+    """The snapshot with config.json and those of `names` that exist. Each is fetched by name, since a mirror may have no listing."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+
+    folder = Path(hf_hub_download(repository, "config.json", cache_dir=cache_dir)).parent
+    for name in names:
+        try:
+            with suppress(EntryNotFoundError):
+                hf_hub_download(repository, name, cache_dir=cache_dir)
+        except HfHubHTTPError as error:  # A mirror's 404 does not say what is missing.
+            if error.response.status_code != 404:
+                raise
+    return folder
 
 
 def with_template(model: Path, folder: Path, template: str) -> Path:

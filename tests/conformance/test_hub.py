@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 from gguf.gguf_writer import GGUFWriter
-from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
+from huggingface_hub import hf_hub_download, scan_cache_dir
 from safetensors import safe_open
 
-from harness import SMOLLM2, Program, Tool
+from harness import SMOLLM2, Program, Tool, hub_files
 
 NEEDED = {
     "config.json",
@@ -45,7 +45,7 @@ def test_kerf_completes_a_snapshot_that_python_then_reuses(tool: Tool, tmp_path:
     with safe_open(snapshot / "model.safetensors", "np") as weights:
         assert tensors == len(weights.keys())
 
-    assert Path(snapshot_download(SMOLLM2, cache_dir=tmp_path, allow_patterns=sorted(NEEDED))) == snapshot
+    assert hub_files(SMOLLM2, *NEEDED, cache_dir=tmp_path) == snapshot
     assert blobs(tmp_path) == from_both
     report = scan_cache_dir(tmp_path)
     assert not report.warnings
@@ -53,7 +53,7 @@ def test_kerf_completes_a_snapshot_that_python_then_reuses(tool: Tool, tmp_path:
 
 
 def test_kerf_resumes_a_real_download_that_python_finds_offline(tool: Tool, tmp_path: Path) -> None:
-    source = Path(snapshot_download(SMOLLM2, allow_patterns=sorted(NEEDED)))
+    source = hub_files(SMOLLM2, *NEEDED)
     folder = tmp_path / source.parents[1].name / "blobs"
     folder.mkdir(parents=True)
     weights = (source / "model.safetensors").resolve()
@@ -66,7 +66,7 @@ def test_kerf_resumes_a_real_download_that_python_finds_offline(tool: Tool, tmp_
 
 
 def test_kerf_finds_what_python_downloaded_offline(tool: Tool) -> None:
-    snapshot = Path(snapshot_download(SMOLLM2, allow_patterns=sorted(NEEDED)))
+    snapshot = hub_files(SMOLLM2, *NEEDED)
     assert resolve(tool, SMOLLM2, snapshot.parents[2], offline=True)[0] == snapshot
 
 
