@@ -103,6 +103,19 @@ static cli_exit describe_picks(const kerf_engine *engine) {
     return CLI_OK;
 }
 
+/* Of the one model that a command reports on. */
+static const char *model_digest;
+
+cli_exit cli_find_digest(const cli_session *session) {
+    if (model_digest || !cli_has(session->args, "json")) return CLI_OK;
+    kerf_error err;
+    CLI_TRY(cli_status(kerf_model_digest(&model_digest, session->model, &err), &err));
+    cli_phase("digest");
+    return CLI_OK;
+}
+
+void cli_put_digest(kerf_json *object) { cli_put(object, "model_digest", cli_json_string(model_digest)); }
+
 cli_exit cli_open_engine(cli_session *session) {
     if (session->engine) return CLI_OK;
     kerf_error err;
@@ -114,6 +127,7 @@ cli_exit cli_open_engine(cli_session *session) {
     cli_phase_part("plans", info->plan_ns);
     cli_phase_part("weights", info->weights_ns);
     cli_phase("device");
+    CLI_TRY(cli_find_digest(session));
     for (size_t i = 0; i < info->share_count; i++) {
         const kerf_identity *device = info->shares[i]->device;
         cli_detail("device: %s:%u, %s, %s", kerf_backend_name(device->backend), device->index, device->name,
@@ -127,6 +141,7 @@ cli_exit cli_open_engine(cli_session *session) {
 
 void cli_put_promise(kerf_json *object, const kerf_engine *engine) {
     const kerf_engine_info *info = kerf_engine_describe(engine);
+    cli_put_digest(object);
     cli_put(object, "system_fingerprint", cli_json_string(info->system_fingerprint));
     cli_put(object, "reproducible", cli_json_bool(info->reproducible));
 }

@@ -37,7 +37,11 @@ enum { CLI_LONG_TEXT = 1 << 20 };
 /* Like cli_status, for a call whose arguments all came from flags: a wrong one is wrong usage. */
 cli_exit cli_flag_status(const cli_session *session, kerf_status status, const kerf_error *err);
 
-/* Adds `system_fingerprint` and `reproducible`. */
+/* With --json, finds the `model_digest` that cli_put_digest adds. cli_open_engine calls it. */
+cli_exit cli_find_digest(const cli_session *session);
+void cli_put_digest(kerf_json *object);
+
+/* Adds `model_digest`, `system_fingerprint` and `reproducible`. */
 void cli_put_promise(kerf_json *object, const kerf_engine *engine);
 
 #endif

@@ -67,6 +67,11 @@ KERF_API void kerf_model_free(kerf_model *model);
 /* Valid as long as the model. */
 KERF_API const kerf_model_info *kerf_model_describe(const kerf_model *model);
 
+/* Says which model this is: 32 hex digits that cover its weights, config, tokenizer and chat template, and no path.
+   They are valid as long as the model. The first call reads all the weights, unless kerf's cache remembers these very
+   files. Call it before serving, since it fails if the files were written to after kerf_model_open. */
+KERF_API kerf_status kerf_model_digest(const char **out, const kerf_model *model, kerf_error *err);
+
 /* Downloads the newest revision of a hub model, and writes its local path unless `path` is NULL. */
 KERF_API kerf_status kerf_pull(char *path, size_t capacity, const char *name, const kerf_model_options *options,
                                kerf_error *err);

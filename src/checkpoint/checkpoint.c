@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checkpoint/folder.h"
 #include "checkpoint/fp8.h"
 #include "checkpoint/names.h"
 
@@ -18,7 +19,7 @@ static kerf_status read_configs(kerf_reader *reader, const char *folder, const c
     checkpoint->config_name = config;
     KERF_TRY(kerf_json_read(&checkpoint->config, &reader->json, config, KERF_CONFIG_SIZE_LIMIT, err));
     bool found = false;
-    KERF_TRY(kerf_file_find(&found, generation, err));
+    KERF_TRY(kerf_folder_find(&found, folder, generation, err));
     return found
                ? kerf_json_read(&checkpoint->generation_config, &reader->json, generation, KERF_CONFIG_SIZE_LIMIT, err)
                : KERF_OK;
@@ -82,10 +83,10 @@ static kerf_status read_folder(kerf_reader *reader, const char *folder, kerf_err
     bool has_single = false, has_index = false, has_config = false;
     /* Where a folder has both, transformers reads the single file too. */
     KERF_TRY(kerf_file_find(&has_single, single, err));
-    if (!has_single) KERF_TRY(kerf_file_find(&has_index, index, err));
+    if (!has_single) KERF_TRY(kerf_folder_find(&has_index, folder, index, err));
     if (!has_single && !has_index) return read_gguf_folder(reader, folder, err);
     reader->checkpoint.format = KERF_CHECKPOINT_SAFETENSORS;
-    KERF_TRY(kerf_file_find(&has_config, config, err));
+    KERF_TRY(kerf_folder_find(&has_config, folder, config, err));
     if (!has_config) return kerf_fail(err, KERF_E_IO, "%s: No such file, and the weights need it", config);
     KERF_TRY(read_configs(reader, folder, config, err));
     return has_single ? kerf_safetensors_read(reader, single, err) : kerf_safetensors_read_shards(reader, index, err);
@@ -125,7 +126,7 @@ kerf_status kerf_checkpoint_open(kerf_checkpoint **out, const char *path, kerf_e
 void kerf_checkpoint_free(kerf_checkpoint *checkpoint) {
     if (!checkpoint) return;
     kerf_reader *reader = (kerf_reader *)checkpoint;
-    for (size_t i = 0; i < reader->file_count; i++) kerf_file_unmap(&reader->files[i]);
+    for (size_t i = 0; i < reader->file_count; i++) kerf_file_unmap(&reader->files[i].file);
     kerf_json_doc_free(&reader->json);
     kerf_arena_free(&reader->arena);
     free(reader->files);

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "checkpoint/dtype.h"
+#include "checkpoint/source.h"
 
 typedef enum {
     KERF_CHECKPOINT_SAFETENSORS,
@@ -46,6 +47,9 @@ typedef struct {
 /* `path` is a folder, a GGUF file or a config.json. */
 kerf_status kerf_checkpoint_open(kerf_checkpoint **out, const char *path, kerf_error *err);
 void kerf_checkpoint_free(kerf_checkpoint *checkpoint);
+
+/* The files that hold the tensors. */
+const kerf_source *kerf_checkpoint_sources(const kerf_checkpoint *checkpoint, size_t *count);
 
 /* NULL if absent. */
 const kerf_tensor *kerf_checkpoint_tensor(const kerf_checkpoint *checkpoint, const char *name);

@@ -114,6 +114,8 @@ static kerf_status read_value(const kerf_json **out, kerf_gguf_cursor *cursor, u
     return *out ? KERF_OK : kerf_fail_memory(cursor->err);
 }
 
+kerf_status kerf_gguf_skip_array(kerf_gguf_cursor *cursor) { return read_value(NULL, cursor, ARRAY, 0); }
+
 kerf_status kerf_gguf_pair(kerf_json *config, kerf_json *arrays, kerf_gguf_cursor *cursor) {
     char key[KERF_GGUF_NAME_LIMIT + 1];
     uint64_t type = 0;
@@ -126,7 +128,7 @@ kerf_status kerf_gguf_pair(kerf_json *config, kerf_json *arrays, kerf_gguf_curso
         KERF_TRY(kerf_json_doc_status(cursor->doc, cursor->err));
         if (strncmp(key, "tokenizer.", strlen("tokenizer.")) == 0) {
             KERF_TRY(at_most(cursor, ++cursor->values, KERF_GGUF_VALUE_LIMIT, "metadata values"));
-            return read_value(NULL, cursor, type, 0);
+            return kerf_gguf_skip_array(cursor);
         }
     }
     const kerf_json *value = NULL;

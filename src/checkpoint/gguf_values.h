@@ -26,6 +26,9 @@ kerf_status kerf_gguf_integer(uint64_t *out, kerf_gguf_cursor *cursor, size_t si
 
 kerf_status kerf_gguf_name(char out[KERF_GGUF_NAME_LIMIT + 1], kerf_gguf_cursor *cursor);
 
+/* Checks an array, and moves past it. */
+kerf_status kerf_gguf_skip_array(kerf_gguf_cursor *cursor);
+
 /* Adds one key to `config`, unless it is a tokenizer's array, and its offset to `arrays` if it is any array. */
 kerf_status kerf_gguf_pair(kerf_json *config, kerf_json *arrays, kerf_gguf_cursor *cursor);
 

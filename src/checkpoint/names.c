@@ -7,9 +7,16 @@
 
 enum { DIGITS = 5 };
 
+bool kerf_name_starts_with(const char *name, const char *prefix) { return strncmp(name, prefix, strlen(prefix)) == 0; }
+
 bool kerf_name_ends_with(const char *name, const char *suffix) {
     const size_t size = strlen(name), tail = strlen(suffix);
     return size >= tail && strcasecmp(name + size - tail, suffix) == 0;
+}
+
+bool kerf_name_is_hash(const char *text) {
+    const size_t digits = text ? strspn(text, "0123456789abcdef") : 0;
+    return (digits == 40 || digits == 64) && !text[digits];
 }
 
 bool kerf_name_stays_inside(const char *name) {

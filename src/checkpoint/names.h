@@ -8,8 +8,13 @@
 #define KERF_SINGLE_WEIGHTS "model.safetensors"
 #define KERF_SHARD_INDEX "model.safetensors.index.json"
 
+bool kerf_name_starts_with(const char *name, const char *prefix);
+
 /* In any letter case. */
 bool kerf_name_ends_with(const char *name, const char *suffix);
+
+/* The id of a commit or a blob: 40 or 64 hex digits. */
+bool kerf_name_is_hash(const char *text);
 
 /* Whether a relative path stays below the folder that it is joined to, and has no control characters. */
 bool kerf_name_stays_inside(const char *name);

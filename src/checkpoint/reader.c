@@ -11,8 +11,8 @@ kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *
     if (reader->file_count == KERF_FILE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "%s: more files than the limit of %d", path, KERF_FILE_LIMIT);
     if (!KERF_RESERVE(reader->files, reader->file_capacity, reader->file_count + 1)) return kerf_fail_memory(err);
-    KERF_TRY(kerf_file_map(out, path, err));
-    reader->files[reader->file_count++] = *out;
+    KERF_TRY(kerf_source_open(&reader->files[reader->file_count], path, err));
+    *out = reader->files[reader->file_count++].file;
     return KERF_OK;
 }
 
@@ -101,4 +101,10 @@ const kerf_tensor *kerf_checkpoint_tensor(const kerf_checkpoint *checkpoint, con
     if (!checkpoint->tensor_count) return NULL;
     const kerf_tensor key = {.name = name};
     return bsearch(&key, checkpoint->tensors, checkpoint->tensor_count, sizeof key, by_name);
+}
+
+const kerf_source *kerf_checkpoint_sources(const kerf_checkpoint *checkpoint, size_t *count) {
+    const kerf_reader *reader = (const kerf_reader *)checkpoint;
+    *count = reader->file_count;
+    return reader->files;
 }

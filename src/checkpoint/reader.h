@@ -23,7 +23,7 @@ typedef struct {
     kerf_checkpoint checkpoint; /* first, so that a pointer to it is a pointer to the whole */
     kerf_arena arena;
     kerf_json_doc json; /* of the configs */
-    kerf_mapping *files;
+    kerf_source *files;
     size_t file_count, file_capacity;
     kerf_listed_tensor *listed;
     size_t listed_count, listed_capacity;

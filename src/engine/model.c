@@ -88,12 +88,15 @@ static kerf_status load(kerf_model *model, const kerf_model_options *options, ke
     const char *path = model->info.path;
     const uint64_t start = kerf_now_ns();
     const bool opened = kerf_checkpoint_open(&model->checkpoint, path, &model->checkpoint_error) == KERF_OK;
-    if (!opened && !kerf_is_folder(path)) return kerf_fail_again(err, &model->checkpoint_error);
+    if (!opened && (!kerf_is_folder(path) || model->checkpoint_error.status == KERF_E_MEMORY))
+        return kerf_fail_again(err, &model->checkpoint_error);
     const kerf_checkpoint folder = {.format = KERF_CHECKPOINT_SAFETENSORS, .path = path, .config_name = path};
     const kerf_checkpoint *files = opened ? model->checkpoint : &folder;
     model->info.has_weights = opened && files->format != KERF_CHECKPOINT_BARE_CONFIG;
     model->info.files_ns = kerf_now_ns() - start;
 
+    if (files->format == KERF_CHECKPOINT_SAFETENSORS)
+        KERF_TRY(kerf_folder_map_texts(model->texts, &model->arena, files->path, err));
     KERF_TRY(load_text(model, files, err));
     if (!opened && !model->tokenizer) return kerf_fail_again(err, &model->checkpoint_error);
     model->info.tokenizer_ns = kerf_now_ns() - start - model->info.files_ns;
@@ -116,6 +119,7 @@ kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model
     *out = NULL;
     kerf_model *model = calloc(1, sizeof *model);
     if (!model) return kerf_fail_memory(err);
+    pthread_mutex_init(&model->digest_lock, NULL);
     kerf_model_options own;
     kerf_buffer path = {0};
     kerf_status status = resolve(&path, &own, name, options, false, err);
@@ -138,6 +142,8 @@ void kerf_model_free(kerf_model *model) {
     kerf_chat_free(model->chat);
     kerf_tokenizer_free(model->tokenizer);
     kerf_checkpoint_free(model->checkpoint);
+    for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) kerf_file_unmap(&model->texts[i].file);
+    pthread_mutex_destroy(&model->digest_lock);
     kerf_arena_free(&model->arena);
     free(model);
 }

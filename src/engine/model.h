@@ -2,6 +2,9 @@
 #ifndef KERF_ENGINE_MODEL_H
 #define KERF_ENGINE_MODEL_H
 
+#include <pthread.h>
+
+#include "checkpoint/folder.h"
 #include "kerf/model.h"
 #include "text/chat.h"
 
@@ -17,7 +20,10 @@ struct kerf_model {
     kerf_chat *chat; /* NULL if there is none */
     kerf_structure_base *structure_base;
     kerf_sampling sampling;
-    size_t longest_token; /* in bytes */
+    size_t longest_token;                    /* in bytes */
+    kerf_source texts[KERF_TEXT_FILE_COUNT]; /* a folder's, as they were when the tokenizer was read */
+    pthread_mutex_t digest_lock;
+    char digest[33]; /* "" until it is asked for */
 };
 
 /* Fails with the reason if the model has no tokenizer. */

@@ -22,14 +22,22 @@ struct kerf_store {
     bool warned, unreadable, unwritable;
 };
 
-/* The version is in the name, so that two releases never replace each other's file. */
-static kerf_status locate(kerf_store *store, kerf_error *err) {
+bool kerf_store_folder(kerf_buffer *out) {
     const char *own = kerf_environment("KERF_CACHE"), *shared = kerf_environment("XDG_CACHE_HOME"),
                *home = kerf_environment("HOME");
-    if (!own && !shared && !home) return KERF_OK;
+    if (!own && !shared && !home) return false;
     const char *root = own ? own : shared ? shared : home, *below = own ? "" : shared ? "/kerf" : "/.cache/kerf";
     /* SQLite would take a path that starts with "file:" for a URI. */
-    store->folder = kerf_arena_printf(&store->arena, "%s%s%s", root[0] == '/' ? "" : "./", root, below);
+    kerf_buffer_printf(out, "%s%s%s", root[0] == '/' ? "" : "./", root, below);
+    return true;
+}
+
+/* The version is in the name, so that two releases never replace each other's file. */
+static kerf_status locate(kerf_store *store, kerf_error *err) {
+    kerf_buffer folder = {0};
+    if (!kerf_store_folder(&folder)) return KERF_OK;
+    if (!folder.failed) store->folder = kerf_arena_text(&store->arena, folder.data, folder.size);
+    kerf_buffer_free(&folder);
     if (store->folder)
         store->path = kerf_arena_printf(&store->arena, "%s/store-%d.sqlite", store->folder, KERF_DB_VERSION);
     if (store->path) store->journal = kerf_arena_printf(&store->arena, "%s-journal", store->path);

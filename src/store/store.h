@@ -35,4 +35,7 @@ bool kerf_store_put_profile(kerf_store *store, const kerf_profile *profile);
 kerf_status kerf_store_export(kerf_store *store, const char *bundle_path, kerf_error *err);
 kerf_status kerf_store_import(kerf_store *store, const char *const *bundle_paths, size_t count, kerf_error *err);
 
+/* Appends the folder of kerf's cache. False if the environment names none. */
+bool kerf_store_folder(kerf_buffer *out);
+
 #endif

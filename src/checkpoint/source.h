@@ -1,0 +1,28 @@
+/* A mapped file of a model, and what tells whether that file has changed since. */
+#ifndef KERF_CHECKPOINT_SOURCE_H
+#define KERF_CHECKPOINT_SOURCE_H
+
+#include "base/file.h"
+
+/* Times are in nanoseconds. Programs can set `modified`, but only the kernel sets `changed`. */
+typedef struct {
+    uint64_t device, inode, size, modified, changed;
+} kerf_file_identity;
+
+typedef struct {
+    const char *path;
+    kerf_mapping file;
+    kerf_file_identity identity; /* taken before the file was mapped */
+} kerf_source;
+
+/* `path` must outlast the source. It refuses what kerf_file_map does. */
+kerf_status kerf_source_open(kerf_source *out, const char *path, kerf_error *err);
+
+/* `*intact` says whether the path still has the source's identity. It fails if the mapped file itself was written to,
+   and not if another took its name. */
+kerf_status kerf_source_check(bool *intact, const kerf_source *source, kerf_error *err);
+
+/* Makes sure that any later write to the file gives it another identity. False if that cannot be had. */
+bool kerf_source_settle(const kerf_source *source);
+
+#endif
