@@ -58,17 +58,30 @@ static void warn_if_misspelled(const kerf_json *file, const char *key, const ker
         kerf_log(observer, KERF_LOG_WARNING, "generation_config.json: %s, and is ignored", why.message);
 }
 
-/* With any of these, transformers writes another text. */
+/* With any of these, transformers writes another text. Each asks for a way of decoding that kerf lacks. */
 static void warn_of_unread(const kerf_json *file, const kerf_observer *observer) {
     static const struct {
         const char *key;
-        double neutral;
-    } unread[] = {{"num_beams", 1},    {"typical_p", 1},       {"no_repeat_ngram_size", 0}, {"min_new_tokens", 0},
-                  {"stop_strings", 0}, {"suppress_tokens", 0}, {"bad_words_ids", 0},        {"sequence_bias", 0}};
+        double least, most; /* the values that change nothing, or that kerf applies */
+    } unread[] = {
+        {"num_beams", 1, 1},
+        {"typical_p", 1, 1},
+        {"epsilon_cutoff", 0, 0},
+        {"eta_cutoff", 0, 0},
+        {"top_h", 1, 1},
+        {"no_repeat_ngram_size", 0, 0},
+        {"min_new_tokens", 0, 1},
+        {"min_length", 0, 1},
+        {"guidance_scale", 1, 1},
+        {"sequence_bias", 0, 0},
+        {"forced_bos_token_id", -1, -1},
+        {"exponential_decay_length_penalty", 0, 0},
+    };
     for (size_t i = 0; i < KERF_COUNT(unread); i++) {
         const kerf_json *value = kerf_json_get(file, unread[i].key);
         if (!value || (kerf_json_is(value, KERF_JSON_ARRAY) && kerf_json_count(value) == 0)) continue;
-        if (!kerf_json_is_number(value) || kerf_json_number(value) != unread[i].neutral)
+        const double number = kerf_json_number(value);
+        if (!kerf_json_is_number(value) || number < unread[i].least || number > unread[i].most)
             kerf_log(observer, KERF_LOG_WARNING, "generation_config.json: %s is ignored, since kerf does not read it",
                      unread[i].key);
     }

@@ -1,4 +1,4 @@
-/* Text to token ids and back. A tokenizer is immutable, and threads may share it. */
+/* Text to token ids and back. A tokenizer is immutable once its model is open, and threads may share it. */
 #ifndef KERF_TEXT_TOKENIZER_H
 #define KERF_TEXT_TOKENIZER_H
 
@@ -6,6 +6,7 @@
 #include "checkpoint/checkpoint.h"
 
 enum { KERF_ENCODE_SIZE_LIMIT = 16 << 20 }; /* bytes of text in one call */
+enum { KERF_TAG_SIZE_LIMIT = 64 };
 
 typedef struct kerf_tokenizer kerf_tokenizer;
 
@@ -22,7 +23,7 @@ typedef struct {
 typedef struct {
     bool add_special; /* adds the start and end tokens that the tokenizer declares */
     /* Ascending ranges of users' text. A control token that overlaps one is read as ordinary text. Control tokens are
-       the special ones, and the other added tokens in angle or square brackets. */
+       the special ones, and the added tags that tokenizer/tags.h chooses. */
     const kerf_range *plain;
     size_t plain_count;
     size_t enough; /* if not 0, the rest of the text is left out once there are more ids than this */
@@ -31,6 +32,9 @@ typedef struct {
 /* From the folder's tokenizer files, or the GGUF's metadata. It does not point into the checkpoint. */
 kerf_status kerf_tokenizer_load(kerf_tokenizer **out, const kerf_checkpoint *checkpoint, kerf_error *err);
 void kerf_tokenizer_free(kerf_tokenizer *tokenizer);
+
+/* Logs what loading had to mend in the files, and what they leave out. */
+void kerf_tokenizer_warn(const kerf_tokenizer *tokenizer, bool has_template, const kerf_observer *observer);
 
 /* Appends to `out`. Text that is not UTF-8 is an error that gives the offset. `options` may be NULL. */
 kerf_status kerf_tokenizer_encode(kerf_id_list *out, const kerf_tokenizer *tokenizer, const char *text, size_t size,
@@ -47,8 +51,14 @@ bool kerf_tokenizer_is_control(const kerf_tokenizer *tokenizer, int32_t id);
 /* The token as the vocabulary spells it, before any decoder; empty for an id that the tokenizer lacks. */
 kerf_slice kerf_tokenizer_spelling(const kerf_tokenizer *tokenizer, int32_t id);
 
-/* The id of "bos_token", "eos_token", "unk_token" or "pad_token"; -1 if there is none. */
+/* The control token with this spelling; -1 if there is none. */
+int32_t kerf_tokenizer_find_control(const kerf_tokenizer *tokenizer, kerf_slice spelling);
+
+/* The id of "bos_token", "eos_token", or any other name that the files give a token; -1 if there is none. */
 int32_t kerf_tokenizer_named(const kerf_tokenizer *tokenizer, const char *name);
+
+/* Lists those names, some of which may have no token. NULL past the last. */
+const char *kerf_tokenizer_name_at(const kerf_tokenizer *tokenizer, size_t index);
 
 /* The end tokens that the tokenizer's own files name. The config and the generation config may name more. */
 const int32_t *kerf_tokenizer_end_tokens(const kerf_tokenizer *tokenizer, size_t *count);

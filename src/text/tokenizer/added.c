@@ -2,17 +2,12 @@
 
 #include <stdlib.h>
 
+#include "text/tokenizer/tags.h"
+
 void kerf_added_free(kerf_added *added) {
     kerf_arena_free(&added->texts);
     free(added->tokens);
     kerf_pattern_free(added->word_character);
-}
-
-/* Models mark reasoning and tool calls with tags that are not special, so that decoding keeps them. Other added
-   tokens, such as runs of spaces and new words, are ordinary vocabulary. */
-static bool is_tag(kerf_slice text) {
-    const char first = text.data[0], last = text.data[text.size - 1];
-    return text.size > 2 && ((first == '<' && last == '>') || (first == '[' && last == ']'));
 }
 
 kerf_status kerf_added_put(kerf_added *added, kerf_vocab *vocab, kerf_added_token token, kerf_error *err) {
@@ -28,7 +23,7 @@ kerf_status kerf_added_put(kerf_added *added, kerf_vocab *vocab, kerf_added_toke
     KERF_TRY(kerf_vocab_set(vocab, token.id, token.text, err));
     kerf_token *entry = &vocab->tokens[token.id];
     entry->special |= token.special;
-    entry->control = token.control = entry->special || is_tag(token.text);
+    entry->control = entry->special || kerf_is_tag(token.text);
     added->tokens[added->count++] = token;
     return KERF_OK;
 }
@@ -60,23 +55,34 @@ static int compare_tokens(const void *first, const void *second) {
     return a->text.size != b->text.size ? (int)a->text.size - (int)b->text.size : a->id - b->id;
 }
 
+void kerf_added_sort(kerf_added_token *tokens, size_t count) { qsort(tokens, count, sizeof *tokens, compare_tokens); }
+
+void kerf_added_note_control(kerf_added *added, const kerf_vocab *vocab) {
+    added->raw.has_control = added->normalized.has_control = false;
+    for (size_t i = 0; i < added->count; i++) {
+        kerf_added_token *token = &added->tokens[i];
+        token->control = vocab->tokens[token->id].control;
+        (token->normalized ? &added->normalized : &added->raw)->has_control |= token->control;
+    }
+}
+
 kerf_status kerf_added_finish(kerf_added *added, kerf_vocab *vocab, const kerf_stage_list *normalizer,
                               kerf_error *err) {
     if (added->count == 0) return KERF_OK;
     drop_replaced(added, vocab);
     kerf_matcher matcher;
-    kerf_status status = kerf_matcher_init(&matcher, added->count, err);
+    kerf_status status = kerf_matcher_init(&matcher, added->count, KERF_WORD_SIZE_LIMIT, err);
     for (size_t i = 0; i < added->count && status == KERF_OK; i++)
         if (added->tokens[i].normalized)
             status = normalize_token(&added->tokens[i], &added->texts, normalizer, &matcher, err);
     kerf_matcher_free(&matcher);
     KERF_TRY(status);
-    qsort(added->tokens, added->count, sizeof *added->tokens, compare_tokens);
+    kerf_added_sort(added->tokens, added->count);
+    kerf_added_note_control(added, vocab);
     for (const kerf_added_token *token = added->tokens; token < added->tokens + added->count; token++) {
         kerf_added_set *set = token->normalized ? &added->normalized : &added->raw;
         if (set->count++ == 0) set->items = token;
         set->opens[(uint8_t)token->text.data[0]] = true;
-        set->has_control |= token->control;
         if (token->single_word && !added->word_character)
             KERF_TRY(
                 kerf_pattern_compile(&added->word_character, kerf_slice_of("[" KERF_WORD_CHARACTERS "]"), false, err));
@@ -97,6 +103,11 @@ static size_t lower_bound(const kerf_added_token *items, size_t low, size_t high
     return low;
 }
 
+void kerf_added_narrow(const kerf_added_token *sorted, size_t *low, size_t *high, size_t depth, char byte) {
+    *low = lower_bound(sorted, *low, *high, depth, (uint8_t)byte);
+    *high = lower_bound(sorted, *low, *high, depth, (uint8_t)byte + 1);
+}
+
 /* Where the next users' text at or after `at` starts. */
 static size_t next_plain(kerf_added_search *search, size_t at) {
     while (search->plain_count && search->plain->end <= KERF_MAX(at, search->plain->start))
@@ -108,9 +119,7 @@ static const kerf_added_token *longest_at(kerf_added_search *search, size_t at) 
     const kerf_added_token *items = search->set->items, *longest = NULL;
     const size_t plain = next_plain(search, at);
     for (size_t low = 0, high = search->set->count, depth = 0; low < high && at + depth < search->text.size; depth++) {
-        const int byte = (uint8_t)search->text.data[at + depth];
-        low = lower_bound(items, low, high, depth, byte);
-        high = lower_bound(items, low, high, depth, byte + 1);
+        kerf_added_narrow(items, &low, &high, depth, search->text.data[at + depth]);
         if (low < high && items[low].text.size == depth + 1 && (!items[low].control || at + depth < plain))
             longest = &items[low];
     }

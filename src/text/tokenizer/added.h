@@ -12,7 +12,7 @@ typedef struct {
     kerf_slice text; /* as it is searched for: normalized, if the token is */
     int32_t id;
     bool special, normalized, single_word, lstrip, rstrip;
-    bool control; /* derived when the token is added */
+    bool control; /* a copy of the vocabulary's flag */
 } kerf_added_token;
 
 /* Tokens that are searched for together, sorted by text. */
@@ -38,6 +38,15 @@ kerf_status kerf_added_put(kerf_added *added, kerf_vocab *vocab, kerf_added_toke
 /* Builds the two sets, once every token is in. */
 kerf_status kerf_added_finish(kerf_added *added, kerf_vocab *vocab, const kerf_stage_list *normalizer, kerf_error *err);
 void kerf_added_free(kerf_added *added);
+
+/* Follows any change to which of the vocabulary's tokens are control tokens. */
+void kerf_added_note_control(kerf_added *added, const kerf_vocab *vocab);
+
+/* By text, with the normalized tokens last. */
+void kerf_added_sort(kerf_added_token *tokens, size_t count);
+
+/* Of the tokens [*low, *high), which share `depth` bytes, keeps those that go on with `byte`. */
+void kerf_added_narrow(const kerf_added_token *sorted, size_t *low, size_t *high, size_t depth, char byte);
 
 /* A walk over the added tokens of a text, leftmost and longest first. Set the first five fields and zero the rest. */
 typedef struct {

@@ -6,6 +6,7 @@
 #include "text/tokenizer/pattern.h"
 
 enum { NONE = -1 };
+enum { FIRST_WINDOW = 1 << 14, WINDOW_GROWTH = 4, OVERLAP_SHARE = 8 };
 
 /* The word is a linked list of these. One that its left neighbour has absorbed has the id NONE. */
 typedef struct kerf_symbol {
@@ -123,23 +124,66 @@ static void merge_all(const kerf_bpe *bpe, kerf_slice word, kerf_bpe_scratch *sc
     }
 }
 
-kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_slice word, kerf_bpe_scratch *scratch,
-                            kerf_error *err) {
-    const int32_t whole = bpe->ignore_merges ? kerf_vocab_find(&bpe->vocab, word) : NONE;
-    if (is_ordinary(bpe, whole)) return kerf_id_list_push(out, whole, err);
-    if (word.size > KERF_WORD_SIZE_LIMIT) return kerf_fail_long_word(err);
-    if (word.size > scratch->symbol_capacity) { /* growing it would double it */
+static kerf_status merge_part(const kerf_bpe *bpe, kerf_slice part, kerf_bpe_scratch *scratch, kerf_error *err) {
+    if (part.size > scratch->symbol_capacity) { /* growing it would double it */
         kerf_bpe_scratch_free(scratch);
         *scratch = (kerf_bpe_scratch){0};
     }
     /* The heap starts with fewer than n candidates, and each of fewer than n merges takes one and offers two. */
-    if (!KERF_RESERVE(scratch->symbols, scratch->symbol_capacity, word.size) ||
-        !KERF_RESERVE(scratch->heap, scratch->heap_capacity, 2 * word.size))
+    if (!KERF_RESERVE(scratch->symbols, scratch->symbol_capacity, part.size) ||
+        !KERF_RESERVE(scratch->heap, scratch->heap_capacity, 2 * part.size))
         return kerf_fail_memory(err);
     scratch->symbol_count = 0;
-    spell(bpe, word, scratch);
-    merge_all(bpe, word, scratch);
-    for (size_t at = 0; at < scratch->symbol_count; at++)
-        if (scratch->symbols[at].id != NONE) KERF_TRY(kerf_id_list_push(out, scratch->symbols[at].id, err));
+    spell(bpe, part, scratch);
+    merge_all(bpe, part, scratch);
+    return KERF_OK;
+}
+
+static bool starts_character(kerf_slice text, size_t at) { return at == text.size || (text.data[at] & 0xc0) != 0x80; }
+
+/* The last token that starts a character, no later than `limit`. The first token always starts one. */
+static size_t find_seam(const kerf_bpe_scratch *scratch, kerf_slice part, size_t limit) {
+    size_t seam = 0;
+    for (size_t at = 0; at < scratch->symbol_count && scratch->symbols[at].start <= limit; at++)
+        if (scratch->symbols[at].id != NONE && starts_character(part, scratch->symbols[at].start)) seam = at;
+    return seam;
+}
+
+/* Tokens are those of a whole word exactly if each two neighbours, merged alone, give themselves. So a window may
+   start at any token of the window before it, provided that it yields the same token there. `*joined` is false if one
+   did not, or made no progress. */
+static kerf_status encode_in_windows(bool *joined, kerf_id_list *out, const kerf_bpe *bpe, kerf_slice word,
+                                     size_t window, size_t enough, kerf_bpe_scratch *scratch, kerf_error *err) {
+    symbol shared = {.id = NONE};
+    for (*joined = false;;) {
+        size_t size = KERF_MIN(window, word.size);
+        while (!starts_character(word, size)) size--;
+        KERF_TRY(merge_part(bpe, kerf_slice_cut(word, 0, size), scratch, err));
+        const symbol *symbols = scratch->symbols;
+        if (shared.id != NONE && (symbols[0].id != shared.id || symbols[0].end != shared.end - shared.start))
+            return KERF_OK;
+        const bool is_last = size == word.size;
+        const size_t seam = is_last ? scratch->symbol_count : find_seam(scratch, word, size - size / OVERLAP_SHARE);
+        for (size_t at = 0; at < seam; at++)
+            if (symbols[at].id != NONE) KERF_TRY(kerf_id_list_push(out, symbols[at].id, err));
+        *joined = is_last || (enough && out->count > enough);
+        if (*joined || seam == 0) return KERF_OK;
+        shared = symbols[seam];
+        word = kerf_slice_cut(word, shared.start, word.size);
+    }
+}
+
+kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_slice word, size_t enough,
+                            kerf_bpe_scratch *scratch, kerf_error *err) {
+    const int32_t whole = bpe->ignore_merges ? kerf_vocab_find(&bpe->vocab, word) : NONE;
+    if (is_ordinary(bpe, whole)) return kerf_id_list_push(out, whole, err);
+    if (!enough && word.size > KERF_WORD_SIZE_LIMIT) return kerf_fail_long_word(KERF_WORD_SIZE_LIMIT, err);
+    const size_t count = out->count, limit = kerf_word_limit(enough);
+    bool joined = false;
+    for (size_t window = FIRST_WINDOW; !joined; window *= WINDOW_GROWTH) {
+        if (KERF_MIN(window, word.size) > limit) return kerf_fail_long_word(limit, err);
+        out->count = count;
+        KERF_TRY(encode_in_windows(&joined, out, bpe, word, window, enough, scratch, err));
+    }
     return KERF_OK;
 }

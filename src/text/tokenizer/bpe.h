@@ -1,4 +1,4 @@
-/* Byte-pair encoding of one word, in O(n log n). */
+/* Byte-pair encoding of one word, in linear time and with little memory. */
 #ifndef KERF_TEXT_TOKENIZER_BPE_H
 #define KERF_TEXT_TOKENIZER_BPE_H
 
@@ -20,11 +20,12 @@ typedef struct {
     size_t heap_count, heap_capacity;
 } kerf_bpe_scratch;
 
-/* Fills `byte_ids` from the indexed vocabulary. */
+/* Fills `byte_ids`, which `byte_fallback` needs, from the indexed vocabulary. */
 void kerf_bpe_find_bytes(kerf_bpe *bpe);
 
-kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_slice word, kerf_bpe_scratch *scratch,
-                            kerf_error *err);
+/* Unless `enough` is 0, the rest of the word may be left out once `out` has more ids than that. */
+kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_slice word, size_t enough,
+                            kerf_bpe_scratch *scratch, kerf_error *err);
 void kerf_bpe_scratch_free(kerf_bpe_scratch *scratch);
 
 kerf_status kerf_id_list_push(kerf_id_list *list, int32_t id, kerf_error *err);

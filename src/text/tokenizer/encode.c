@@ -57,11 +57,20 @@ static kerf_status take_span(encoder *e, splitter *s, size_t end, bool matched) 
     return KERF_OK;
 }
 
+/* A word that is too long to match refuses the text. If the rest gives enough ids even when this stage does not split
+   it, the caller is told of that instead, as it would be had the word been matched. */
+static kerf_status pass_long_word(encoder *e, const splitter *s) {
+    e->matcher.met_long_word = false;
+    KERF_TRY(pre_tokenize(e, s->stage + 1, part_of(s->piece, s->word.start, s->piece.text.size)));
+    return wants_more(e) ? kerf_fail_long_word(e->matcher.word_limit, e->err) : KERF_OK;
+}
+
 static kerf_status split(encoder *e, size_t stage, kerf_piece piece) {
     splitter s = {.stage = stage, .piece = piece};
     kerf_search search = {.pattern = e->tokenizer->pre_tokenizer.items[stage].pattern, .text = piece.text};
     while (s.word.end < piece.text.size && wants_more(e)) {
-        KERF_TRY(kerf_search_next(&search, &e->matcher, e->err));
+        const kerf_status status = kerf_search_next(&search, &e->matcher, e->err);
+        if (status != KERF_OK) return e->enough && e->matcher.met_long_word ? pass_long_word(e, &s) : status;
         if (search.match.start > s.word.end) KERF_TRY(take_span(e, &s, search.match.start, false));
         if (search.found) KERF_TRY(take_span(e, &s, search.match.end, true));
     }
@@ -70,9 +79,9 @@ static kerf_status split(encoder *e, size_t stage, kerf_piece piece) {
 
 static kerf_status pre_tokenize(encoder *e, size_t stage, kerf_piece piece) {
     const kerf_stage_list *stages = &e->tokenizer->pre_tokenizer;
-    for (; piece.text.size; stage++) {
+    for (; piece.text.size && wants_more(e); stage++) {
         if (stage == stages->count)
-            return kerf_bpe_encode(e->out, &e->tokenizer->model, piece.text, &e->scratch, e->err);
+            return kerf_bpe_encode(e->out, &e->tokenizer->model, piece.text, e->enough, &e->scratch, e->err);
         if (stages->items[stage].kind == KERF_STAGE_SPLIT) return split(e, stage, piece);
         KERF_TRY(kerf_stage_rewrite(&piece, &stages->items[stage], &e->stage_texts[stage], &e->matcher, e->err));
     }
@@ -128,7 +137,7 @@ static kerf_status push_all(encoder *e, const kerf_id_list *ids) {
 
 static kerf_status encode(encoder *e, kerf_slice text, const kerf_encode_options *options) {
     const kerf_added *added = &e->tokenizer->added;
-    KERF_TRY(kerf_matcher_init(&e->matcher, text.size, e->err));
+    KERF_TRY(kerf_matcher_init(&e->matcher, text.size, kerf_word_limit(e->enough), e->err));
     if (options->add_special) KERF_TRY(push_all(e, &e->tokenizer->before));
     kerf_added_search search = {added, &added->raw, text, options->plain, options->plain_count, {0, 0}, NULL};
     do {

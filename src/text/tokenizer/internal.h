@@ -27,12 +27,20 @@ struct kerf_tokenizer {
     kerf_buffer bytes;     /* of every token, decoded */
     uint32_t *byte_starts; /* by id, and one more */
     int32_t named[KERF_NAMED_COUNT];
+    kerf_json_doc json;
+    kerf_json *other_names; /* ids by name, such as "sep_token" */
     kerf_id_list ends;
+    kerf_buffer repairs; /* a line for each slip in the files that loading mended */
+    bool is_tekken;
 };
 
 /* Each leaves the added tokens to be finished and the tokens to be decoded. */
 kerf_status kerf_tokenizer_read_folder(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err);
 kerf_status kerf_tokenizer_read_gguf(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err);
+kerf_status kerf_tokenizer_read_tekken(kerf_tokenizer *tokenizer, const char *path, kerf_error *err);
+
+/* Gives the events of a JSON file of at most KERF_TOKENIZER_FILE_LIMIT bytes to `visit`. */
+kerf_status kerf_tokenizer_scan_file(const char *path, kerf_json_visitor visit, void *user, kerf_error *err);
 
 /* Reads a tokenizer.json. A BPE model's vocabulary and merges go into `vocab`, and all else into the tree `*rest`. */
 kerf_status kerf_tokenizer_scan_json(const kerf_json **rest, kerf_json_doc *doc, kerf_vocab *vocab, const char *path,

@@ -1,6 +1,4 @@
-/* A tokenizer from tokenizer.json, and the files beside it that add and name tokens. */
-#include <limits.h>
-#include <stdio.h>
+/* A tokenizer from tokenizer.json, and the files beside it that add and name tokens; or else from tekken.json. */
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -11,8 +9,10 @@ enum { CONFIG_FILE_LIMIT = 64 << 20, SPECIAL_ID_LIMIT = 64 };
 
 typedef struct {
     kerf_tokenizer *tokenizer;
+    const char *folder;
     kerf_json_doc doc;
     kerf_json *added_ids; /* by text, since added tokens are not in the vocabulary's index */
+    kerf_json *late_ids;  /* likewise those of added_tokens.json, which are added once it is known which are special */
 } loader;
 
 static kerf_status read_model(kerf_bpe *bpe, const kerf_json *model, kerf_error *err) {
@@ -27,13 +27,16 @@ static kerf_status read_model(kerf_bpe *bpe, const kerf_json *model, kerf_error 
     KERF_TRY(kerf_field_flag(&bpe->ignore_merges, model, "ignore_merges", err));
     const kerf_json *unknown = NULL;
     KERF_TRY(kerf_field(&unknown, model, "unk_token", KERF_JSON_STRING, false, err));
+    kerf_bpe_find_bytes(bpe);
     if (unknown) bpe->unknown = kerf_vocab_find(&bpe->vocab, kerf_slice_json(unknown));
     return KERF_OK;
 }
 
 /* A NUL follows `text`. */
 static int32_t find_token(const loader *l, kerf_slice text) {
-    const kerf_json *id = strlen(text.data) == text.size ? kerf_json_get(l->added_ids, text.data) : NULL;
+    const bool is_key = strlen(text.data) == text.size;
+    const kerf_json *id = is_key ? kerf_json_get(l->added_ids, text.data) : NULL;
+    if (is_key && !id) id = kerf_json_get(l->late_ids, text.data);
     return id ? kerf_json_int32(id) : kerf_vocab_find(&l->tokenizer->model.vocab, text);
 }
 
@@ -154,26 +157,45 @@ static kerf_status read_special(int32_t *id, loader *l, const kerf_json *json, k
     return token.id < 0 || kerf_json_get(l->added_ids, token.text.data) ? KERF_OK : put_added(l, token, err);
 }
 
+/* The first file to name a token wins. */
+static kerf_status read_named(loader *l, const char *name, const kerf_json *json, kerf_error *err) {
+    kerf_tokenizer *tokenizer = l->tokenizer;
+    if (!json || kerf_tokenizer_named(tokenizer, name) >= 0) return KERF_OK;
+    int32_t id = -1;
+    KERF_TRY(kerf_error_within(read_special(&id, l, json, err), name, err));
+    for (size_t i = 0; i < KERF_NAMED_COUNT; i++)
+        if (strcmp(name, kerf_named_token_keys[i]) == 0) return tokenizer->named[i] = id, KERF_OK;
+    kerf_json_put(&tokenizer->json, tokenizer->other_names, name, kerf_json_new_int(&tokenizer->json, id));
+    return kerf_json_doc_status(&tokenizer->json, err);
+}
+
 static kerf_status read_special_list(loader *l, const kerf_json *list, kerf_error *err) {
     int32_t id = -1;
     if (kerf_json_is(list, KERF_JSON_ARRAY))
         for (size_t i = 0; i < kerf_json_count(list); i++) KERF_TRY(read_special(&id, l, kerf_json_at(list, i), err));
-    if (!kerf_json_is(list, KERF_JSON_OBJECT)) return KERF_OK;
-    KERF_JSON_EACH(member, list)
-        KERF_TRY(kerf_error_within(read_special(&id, l, member->value, err), member->key, err));
+    KERF_JSON_EACH(member, list) KERF_TRY(read_named(l, member->key, member->value, err));
     return KERF_OK;
 }
 
+/* Any key that ends so and holds a text names a token. Others, such as add_bos_token, hold a flag. */
+static bool names_token(const kerf_json_member *member) {
+    static const char suffix[] = "_token";
+    const size_t size = strlen(member->key);
+    return size >= strlen(suffix) && strcmp(member->key + size - strlen(suffix), suffix) == 0 &&
+           (kerf_json_is(member->value, KERF_JSON_STRING) || kerf_json_string(member->value, "content"));
+}
+
 static kerf_status read_config(loader *l, const kerf_json *config, kerf_error *err) {
-    static const char *const lists[] = {"additional_special_tokens", "extra_special_tokens"};
+    static const char *const lists[] = {"additional_special_tokens", "extra_special_tokens",
+                                        "model_specific_special_tokens"};
     KERF_TRY(kerf_error_within(read_added_table(l, config, err), "added_tokens_decoder", err));
     for (size_t i = 0; i < KERF_NAMED_COUNT; i++) {
         const char *key = kerf_named_token_keys[i];
         KERF_TRY(kerf_json_check_spelling(config, key, err));
-        const kerf_json *token = kerf_json_get(config, key);
-        if (token && l->tokenizer->named[i] < 0)
-            KERF_TRY(kerf_error_within(read_special(&l->tokenizer->named[i], l, token, err), key, err));
+        KERF_TRY(read_named(l, key, kerf_json_get(config, key), err));
     }
+    KERF_JSON_EACH(member, config)
+        if (names_token(member)) KERF_TRY(read_named(l, member->key, member->value, err));
     for (size_t i = 0; i < KERF_COUNT(lists); i++) {
         KERF_TRY(kerf_json_check_spelling(config, lists[i], err));
         KERF_TRY(kerf_error_within(read_special_list(l, kerf_json_get(config, lists[i]), err), lists[i], err));
@@ -181,22 +203,84 @@ static kerf_status read_config(loader *l, const kerf_json *config, kerf_error *e
     return KERF_OK;
 }
 
-static kerf_status read_files(loader *l, const char *folder, kerf_error *err) {
-    static const char *const configs[] = {"tokenizer_config.json", "special_tokens_map.json"};
-    char path[PATH_MAX + 32];
-    const kerf_json *json = NULL;
-    snprintf(path, sizeof path, "%s/tokenizer.json", folder);
-    KERF_TRY(kerf_tokenizer_scan_json(&json, &l->doc, &l->tokenizer->model.vocab, path, err));
-    kerf_status status = kerf_error_within(read_pipeline(l, json, err), path, err);
-    for (size_t i = 0; i < KERF_COUNT(configs) && status == KERF_OK; i++) {
-        snprintf(path, sizeof path, "%s/%s", folder, configs[i]);
-        bool found = false;
-        KERF_TRY(kerf_file_find(&found, path, err));
-        if (!found) continue;
-        KERF_TRY(kerf_json_read(&json, &l->doc, path, CONFIG_FILE_LIMIT, err));
-        status = kerf_error_within(read_config(l, json, err), path, err);
+/* tokenizer.json outranks this file, so an entry whose id it gives to another text is left out. */
+static kerf_status read_late_ids(loader *l, const kerf_json *ids, kerf_error *err) {
+    KERF_JSON_EACH(member, ids) {
+        if (!kerf_json_is(member->value, KERF_JSON_INTEGER))
+            return kerf_fail(err, KERF_E_FORMAT, "the id of '%.80s' is not an integer", member->key);
+        const int32_t known = find_token(l, kerf_slice_of(member->key));
+        if (known >= 0)
+            kerf_json_put(&l->doc, l->late_ids, member->key, kerf_json_new_int(&l->doc, known));
+        else if (kerf_tokenizer_spelling(l->tokenizer, kerf_json_int32(member->value)).size == 0)
+            kerf_json_put(&l->doc, l->late_ids, member->key, member->value);
     }
-    return status;
+    return kerf_json_doc_status(&l->doc, err);
+}
+
+static kerf_status add_late(loader *l, kerf_error *err) {
+    KERF_JSON_EACH(member, l->late_ids) {
+        const kerf_added_token token = {kerf_slice_of(member->key), kerf_json_int32(member->value), .normalized = true};
+        if (!kerf_json_get(l->added_ids, member->key)) KERF_TRY(put_added(l, token, err));
+    }
+    return KERF_OK;
+}
+
+typedef struct {
+    const char *path;
+    bool found;
+    const kerf_json *json; /* NULL until it is read */
+} file;
+
+static kerf_status find_file(file *out, loader *l, const char *name, kerf_error *err) {
+    *out = (file){.path = kerf_arena_printf(&l->doc.arena, "%s/%s", l->folder, name)};
+    return out->path ? kerf_file_find(&out->found, out->path, err) : kerf_fail_memory(err);
+}
+
+static kerf_status read_if_found(file *out, loader *l, const char *name, kerf_error *err) {
+    KERF_TRY(find_file(out, l, name, err));
+    return out->found ? kerf_json_read(&out->json, &l->doc, out->path, CONFIG_FILE_LIMIT, err) : KERF_OK;
+}
+
+/* As in transformers, a config with no table of added tokens is an old one. added_tokens.json then stands for the
+   table, and special_tokens_map.json outranks the config. */
+static kerf_status read_configs(loader *l, kerf_error *err) {
+    file config, map, late = {0};
+    KERF_TRY(read_if_found(&config, l, "tokenizer_config.json", err));
+    KERF_TRY(read_if_found(&map, l, "special_tokens_map.json", err));
+    const bool is_old = !kerf_json_get(config.json, "added_tokens_decoder");
+    if (is_old) KERF_TRY(read_if_found(&late, l, "added_tokens.json", err));
+    KERF_TRY(kerf_error_within(read_late_ids(l, late.json, err), late.path, err));
+    const file *order[] = {is_old ? &map : &config, is_old ? &config : &map};
+    for (size_t i = 0; i < KERF_COUNT(order); i++)
+        KERF_TRY(kerf_error_within(read_config(l, order[i]->json, err), order[i]->path, err));
+    return kerf_error_within(add_late(l, err), late.path, err);
+}
+
+static kerf_status refuse_other_formats(loader *l, kerf_error *err) {
+    static const char *const names[] = {"tokenizer.model", "vocab.json"};
+    for (size_t i = 0; i < KERF_COUNT(names); i++) {
+        file other;
+        KERF_TRY(find_file(&other, l, names[i], err));
+        if (other.found)
+            return kerf_fail(err, KERF_E_IO,
+                             "%s has no tokenizer.json, and kerf does not read %s: transformers writes one with "
+                             "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+                             l->folder, names[i]);
+    }
+    return KERF_OK;
+}
+
+static kerf_status read_files(loader *l, kerf_error *err) {
+    file usual, tekken;
+    KERF_TRY(find_file(&usual, l, "tokenizer.json", err));
+    if (!usual.found) {
+        KERF_TRY(find_file(&tekken, l, "tekken.json", err));
+        if (tekken.found) return kerf_tokenizer_read_tekken(l->tokenizer, tekken.path, err);
+        KERF_TRY(refuse_other_formats(l, err));
+    }
+    KERF_TRY(kerf_tokenizer_scan_json(&usual.json, &l->doc, &l->tokenizer->model.vocab, usual.path, err));
+    KERF_TRY(kerf_error_within(read_pipeline(l, usual.json, err), usual.path, err));
+    return read_configs(l, err);
 }
 
 /* Old folders leave the names to the defaults of a Python class. The model's config has the same ids. */
@@ -207,10 +291,10 @@ static void name_from_model_config(kerf_tokenizer *tokenizer, kerf_named_token n
 }
 
 kerf_status kerf_tokenizer_read_folder(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err) {
-    loader l = {.tokenizer = tokenizer};
+    loader l = {.tokenizer = tokenizer, .folder = checkpoint->path};
     l.added_ids = kerf_json_new_object(&l.doc);
-    if (!l.added_ids) return kerf_fail_memory(err);
-    const kerf_status status = read_files(&l, checkpoint->path, err);
+    l.late_ids = kerf_json_new_object(&l.doc);
+    const kerf_status status = l.doc.failed ? kerf_fail_memory(err) : read_files(&l, err);
     kerf_json_doc_free(&l.doc);
     KERF_TRY(status);
     name_from_model_config(tokenizer, KERF_NAMED_BOS, kerf_json_get(checkpoint->config, "bos_token_id"));

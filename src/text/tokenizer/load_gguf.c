@@ -6,13 +6,15 @@
 #include "base/toml.h"
 #include "text/tokenizer/field.h"
 #include "text/tokenizer/internal.h"
+#include "text/tokenizer/tags.h"
 
 #define KEY(name) "tokenizer.ggml." name
 #define SPACE_MARKER "\xe2\x96\x81"
 
 extern const kerf_embedded kerf_gguf_tokenizer_files[];
 
-enum { TYPE_UNKNOWN = 2, TYPE_CONTROL = 3, TYPE_USER_DEFINED = 4, TYPE_UNUSED = 5 };
+enum { TYPE_UNKNOWN = 2, TYPE_CONTROL = 3, TYPE_USER_DEFINED = 4, TYPE_UNUSED = 5, TYPE_BYTE = 6 };
+enum { RETYPED_SHOWN = 8, TEMPLATE_READ = 1 << 20 };
 
 typedef struct {
     kerf_tokenizer *tokenizer;
@@ -21,8 +23,10 @@ typedef struct {
     double *types, *scores;
     size_t token_count, merge_count, type_count, score_count;
     kerf_arena arena;
-    const kerf_toml *table; /* what the file's names stand for */
+    const kerf_toml *table;      /* what the file's names stand for */
+    const kerf_toml *unstripped; /* if set, the added tokens but for these take the white space after them */
     bool add_start;
+    size_t retyped; /* the count of tokens whose type was wrong */
 } loader;
 
 static kerf_status read_arrays(loader *l, const kerf_checkpoint *checkpoint, kerf_error *err) {
@@ -43,24 +47,75 @@ static bool is_listed(const kerf_toml *list, kerf_slice text) {
     return false;
 }
 
+static kerf_status add_token(loader *l, size_t id, bool special, kerf_error *err) {
+    const kerf_slice text = l->tokens[id];
+    const kerf_added_token token = {text, (int32_t)id, .special = special,
+                                    .rstrip = l->unstripped && !is_listed(l->unstripped, text)};
+    return kerf_added_put(&l->tokenizer->added, &l->tokenizer->model.vocab, token, err);
+}
+
+static kerf_status retype(loader *l, size_t id, bool special, kerf_error *err) {
+    if (l->retyped++ < RETYPED_SHOWN)
+        kerf_buffer_printf(&l->tokenizer->repairs,
+                           "the GGUF file types %.*s as an ordinary token, and it is read as a control token\n",
+                           KERF_SLICE_SHOWN(l->tokens[id]));
+    return add_token(l, id, special, err);
+}
+
 static kerf_status read_tokens(loader *l, bool is_scored, kerf_error *err) {
-    const kerf_toml *stripping = kerf_toml_get(l->table, "stripping");
+    const kerf_toml *stripping = kerf_toml_get(l->table, "stripping"), *ends = kerf_toml_get(l->table, "end_tokens");
     const char *architecture = kerf_json_string(l->metadata, "general.architecture");
-    const bool strips =
-        is_scored && architecture && is_listed(kerf_toml_get(stripping, "architectures"), kerf_slice_of(architecture));
-    kerf_vocab *vocab = &l->tokenizer->model.vocab;
+    if (is_scored && architecture && is_listed(kerf_toml_get(stripping, "architectures"), kerf_slice_of(architecture)))
+        l->unstripped = kerf_toml_get(stripping, "except");
     if (l->token_count == 0) return kerf_fail(err, KERF_E_FORMAT, "'%s' is missing or empty", KEY("tokens"));
     if (l->types) KERF_TRY(check_count(l, KEY("token_type"), l->type_count, err));
     for (size_t id = 0; id < l->token_count; id++) {
         const double type = l->types ? l->types[id] : 0;
-        const kerf_slice text = type == TYPE_UNUSED ? kerf_slice_of("") : l->tokens[id];
-        KERF_TRY(kerf_vocab_set(vocab, (int64_t)id, text, err));
-        const kerf_added_token token = {text, (int32_t)id, .special = type == TYPE_CONTROL || type == TYPE_UNKNOWN,
-                                        .rstrip = strips && !is_listed(kerf_toml_get(stripping, "except"), text)};
-        if (token.special || type == TYPE_USER_DEFINED)
-            KERF_TRY(kerf_added_put(&l->tokenizer->added, vocab, token, err));
+        const kerf_slice text = l->tokens[id];
+        if (type == TYPE_CONTROL || type == TYPE_UNKNOWN || type == TYPE_USER_DEFINED)
+            KERF_TRY(add_token(l, id, type != TYPE_USER_DEFINED, err));
+        else if (kerf_is_tag(text) && is_listed(ends, text))
+            KERF_TRY(retype(l, id, true, err));
+        else
+            KERF_TRY(kerf_vocab_set(&l->tokenizer->model.vocab, (int64_t)id,
+                                    type == TYPE_UNUSED ? kerf_slice_of("") : text, err));
     }
     return KERF_OK;
+}
+
+static bool has_letter(kerf_slice text) {
+    for (size_t i = 0; i < text.size; i++)
+        if ((text.data[i] | 0x20) >= 'a' && (text.data[i] | 0x20) <= 'z') return true;
+    return false;
+}
+
+/* A tag that a template writes, and that no merges lead to, can only have been an added token. */
+static kerf_status retype_if_unreachable(loader *l, kerf_slice tag, kerf_bpe_scratch *scratch, kerf_error *err) {
+    kerf_bpe model = l->tokenizer->model;
+    model.ignore_merges = false;
+    const int32_t id = kerf_vocab_find(&model.vocab, tag);
+    if (id < 0 || model.vocab.tokens[id].control || (l->types && l->types[id] == TYPE_BYTE) || !has_letter(tag))
+        return KERF_OK;
+    kerf_id_list ids = {0};
+    const kerf_status status = kerf_bpe_encode(&ids, &model, tag, 0, scratch, err);
+    const bool is_reached = ids.count == 1 && ids.ids[0] == id;
+    free(ids.ids);
+    return status != KERF_OK || is_reached ? status : retype(l, (size_t)id, false, err);
+}
+
+static kerf_status retype_template_tags(loader *l, kerf_error *err) {
+    static const char *const keys[] = {"tokenizer.chat_template", "tokenizer.chat_template.tool_use"};
+    kerf_bpe_scratch scratch = {0};
+    kerf_status status = KERF_OK;
+    for (size_t i = 0; i < KERF_COUNT(keys); i++) {
+        const kerf_slice source = kerf_slice_json(kerf_json_get(l->metadata, keys[i]));
+        for (size_t at = 0; at < KERF_MIN(source.size, TEMPLATE_READ) && status == KERF_OK; at++) {
+            const size_t size = kerf_tag_size(kerf_slice_cut(source, at, source.size));
+            if (size) status = retype_if_unreachable(l, kerf_slice_cut(source, at, at + size), &scratch, err);
+        }
+    }
+    kerf_bpe_scratch_free(&scratch);
+    return status;
 }
 
 static kerf_status read_merges(loader *l, kerf_error *err) {
@@ -87,6 +142,17 @@ static bool is_set(const kerf_toml *entry, const char *key) {
     return flag && flag->number != 0;
 }
 
+/* Newer files record these two of the normalizers that tokenizer.json declared. */
+static kerf_status read_normalizer(loader *l, kerf_error *err) {
+    kerf_stage_list *stages = &l->tokenizer->normalizer;
+    bool composes = false, lowers = false;
+    KERF_TRY(kerf_field_flag(&composes, l->metadata, KEY("normalizer.nfc"), err));
+    KERF_TRY(kerf_field_flag(&lowers, l->metadata, KEY("normalizer.lowercase"), err));
+    if (composes) KERF_TRY(kerf_stages_add_form(stages, "NFC", err));
+    const kerf_stage lower = {.kind = KERF_STAGE_LOWERCASE};
+    return lowers ? kerf_stages_add(stages, lower, kerf_slice_of(""), err) : KERF_OK;
+}
+
 static kerf_status set_up_byte_level(loader *l, kerf_error *err) {
     kerf_tokenizer *tokenizer = l->tokenizer;
     if (!kerf_json_get(l->metadata, KEY("pre")))
@@ -98,7 +164,8 @@ static kerf_status set_up_byte_level(loader *l, kerf_error *err) {
     if (!entry)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "the pre-tokenizer '%.*s' is not supported", KERF_SLICE_SHOWN(name));
     const kerf_toml *form = kerf_toml_get(entry, "normalizer"), *splits = kerf_toml_get(entry, "splits");
-    if (form) KERF_TRY(kerf_stages_add_form(&tokenizer->normalizer, form->string, err));
+    if (form && tokenizer->normalizer.count == 0)
+        KERF_TRY(kerf_stages_add_form(&tokenizer->normalizer, form->string, err));
     for (size_t i = 0; i < splits->count; i++)
         KERF_TRY(kerf_stages_add_split(&tokenizer->pre_tokenizer, splits->items[i].string, KERF_SPLIT_ISOLATED, err));
     const kerf_stage spell = {.kind = KERF_STAGE_BYTE_LEVEL};
@@ -123,10 +190,15 @@ static kerf_status mark_spaces(loader *l, bool prefix, kerf_error *err) {
     tokenizer->model.byte_fallback = tokenizer->model.fuse_unknown = true;
     l->add_start = true;
     KERF_TRY(kerf_field_flag(&prefix, l->metadata, KEY("add_space_prefix"), err));
+    const char *scheme = kerf_json_string(l->metadata, KEY("metaspace.prepend_scheme"));
+    if (scheme) prefix = strcmp(scheme, "never") != 0;
     tokenizer->decoder = (kerf_decoder){.byte_fallback = true, .marker = SPACE_MARKER, .strips_space = prefix};
-    const kerf_stage prepend = {.kind = KERF_STAGE_PREPEND};
-    if (prefix) KERF_TRY(kerf_stages_add(&tokenizer->normalizer, prepend, kerf_slice_of(SPACE_MARKER), err));
-    return kerf_stages_add_space_marker(&tokenizer->normalizer, kerf_slice_of(SPACE_MARKER), err);
+    const kerf_slice marker = kerf_slice_of(SPACE_MARKER);
+    const kerf_stage prepend = {.kind = KERF_STAGE_PREPEND,
+                                .unless_present = scheme != NULL,
+                                .first_only = scheme && strcmp(scheme, "first") == 0};
+    KERF_TRY(kerf_stages_add_space_marker(&tokenizer->normalizer, marker, err));
+    return prefix ? kerf_stages_add(&tokenizer->normalizer, prepend, marker, err) : KERF_OK;
 }
 
 static kerf_status set_up_scored(loader *l, kerf_error *err) {
@@ -148,20 +220,25 @@ static kerf_status set_up_merged(loader *l, kerf_error *err) {
     return read_merges(l, err);
 }
 
-/* Keeps the default in `*id` if the key is absent. Converters write -1, signed or not, for no token. */
+/* Keeps the default in `*id` if the key is absent. Converters write -1, signed or not, for no token. An id outside
+   the vocabulary is refused only for the start token, without which every prompt would differ. */
 static kerf_status read_id(int32_t *id, const loader *l, const char *key, kerf_error *err) {
     const kerf_json *json = NULL;
     KERF_TRY(kerf_field(&json, l->metadata, key, KERF_JSON_INTEGER, false, err));
     int64_t value = json ? kerf_json_int64(json) : *id;
     if (value == UINT32_MAX) value = -1;
-    if (value < -1 || value >= (int64_t)l->token_count)
+    const bool is_outside = value < -1 || value >= (int64_t)l->token_count;
+    if (is_outside && id == &l->tokenizer->named[KERF_NAMED_BOS])
         return kerf_fail(err, KERF_E_FORMAT, "'%s' is %lld, outside the %zu tokens", key, (long long)value,
                          l->token_count);
-    *id = (int32_t)value;
+    if (is_outside)
+        kerf_buffer_printf(&l->tokenizer->repairs, "'%s' is %lld, outside the %zu tokens, and is ignored\n", key,
+                           (long long)value, l->token_count);
+    *id = is_outside ? -1 : (int32_t)value;
     return KERF_OK;
 }
 
-static kerf_status read_named(loader *l, kerf_error *err) {
+static kerf_status read_named(loader *l, bool needs_start, kerf_error *err) {
     static const char *const keys[KERF_NAMED_COUNT] = {KEY("bos_token_id"), KEY("eos_token_id"),
                                                        KEY("unknown_token_id"), KEY("padding_token_id")};
     kerf_tokenizer *tokenizer = l->tokenizer;
@@ -171,11 +248,24 @@ static kerf_status read_named(loader *l, kerf_error *err) {
     bool add_end = false;
     KERF_TRY(kerf_field_flag(&l->add_start, l->metadata, KEY("add_bos_token"), err));
     KERF_TRY(kerf_field_flag(&add_end, l->metadata, KEY("add_eos_token"), err));
-    if (l->add_start && named[KERF_NAMED_BOS] >= 0)
+    if (needs_start && !l->add_start)
+        kerf_buffer_printf(&tokenizer->repairs, "'%s' is false, and is ignored, since this model needs a start token\n",
+                           KEY("add_bos_token"));
+    if ((l->add_start || needs_start) && named[KERF_NAMED_BOS] >= 0)
         KERF_TRY(kerf_id_list_push(&tokenizer->before, named[KERF_NAMED_BOS], err));
     if (add_end && named[KERF_NAMED_EOS] >= 0)
         KERF_TRY(kerf_id_list_push(&tokenizer->after, named[KERF_NAMED_EOS], err));
     return KERF_OK;
+}
+
+static int32_t find_token(const loader *l, const char *text) {
+    return kerf_vocab_find(&l->tokenizer->model.vocab, kerf_slice_of(text));
+}
+
+static bool holds_any(const loader *l, const kerf_toml *texts) {
+    for (size_t i = 0; texts && i < texts->count; i++)
+        if (find_token(l, texts->items[i].string) >= 0) return true;
+    return false;
 }
 
 static kerf_status read_ends(loader *l, kerf_error *err) {
@@ -189,8 +279,9 @@ static kerf_status read_ends(loader *l, kerf_error *err) {
     }
     const kerf_toml *texts = kerf_toml_get(l->table, "end_tokens");
     for (size_t i = 0; i < texts->count; i++) {
-        const int32_t id = kerf_vocab_find(&tokenizer->model.vocab, kerf_slice_of(texts->items[i].string));
-        if (kerf_tokenizer_is_control(tokenizer, id)) KERF_TRY(kerf_tokenizer_add_end(tokenizer, id, err));
+        const char *text = texts->items[i].string;
+        if (!holds_any(l, kerf_toml_get(kerf_toml_get(l->table, "no_end_beside"), text)))
+            KERF_TRY(kerf_tokenizer_add_end(tokenizer, find_token(l, text), err));
     }
     return KERF_OK;
 }
@@ -207,9 +298,12 @@ static kerf_status build(loader *l, kerf_error *err) {
         return kerf_fail(err, KERF_E_UNSUPPORTED, "the tokenizer model '%.*s' is not supported",
                          KERF_SLICE_SHOWN(model));
     KERF_TRY(read_tokens(l, is_scored, err));
+    KERF_TRY(read_normalizer(l, err));
     KERF_TRY((is_scored ? set_up_scored : is_byte_level ? set_up_byte_level : set_up_merged)(l, err));
     KERF_TRY(kerf_vocab_index(&l->tokenizer->model.vocab, err));
-    KERF_TRY(read_named(l, err));
+    KERF_TRY(read_named(l, is_listed(kerf_toml_get(models, "need_start"), model), err));
+    kerf_bpe_find_bytes(&l->tokenizer->model);
+    KERF_TRY(retype_template_tags(l, err));
     return read_ends(l, err);
 }
 

@@ -27,17 +27,18 @@ kerf_status kerf_pattern_compile(kerf_pattern **out, kerf_slice source, bool lit
 
 void kerf_pattern_free(kerf_pattern *pattern) { onig_free(pattern); }
 
-kerf_status kerf_matcher_init(kerf_matcher *matcher, size_t size, kerf_error *err) {
-    *matcher =
-        (kerf_matcher){onig_region_new(), onig_new_match_param(), STEPS_PER_TEXT + (uint64_t)size * STEPS_PER_BYTE};
+kerf_status kerf_matcher_init(kerf_matcher *matcher, size_t size, size_t word_limit, kerf_error *err) {
+    *matcher = (kerf_matcher){.region = onig_region_new(),
+                              .limits = onig_new_match_param(),
+                              .steps_left = STEPS_PER_TEXT + (uint64_t)size * STEPS_PER_BYTE,
+                              .word_limit = word_limit};
     if (!matcher->region || !matcher->limits) return kerf_fail_memory(err);
-    onig_set_match_stack_limit_size_of_match_param(matcher->limits, KERF_WORD_SIZE_LIMIT + STACK_SLACK);
+    onig_set_match_stack_limit_size_of_match_param(matcher->limits, (unsigned)word_limit + STACK_SLACK);
     return KERF_OK;
 }
 
-kerf_status kerf_fail_long_word(kerf_error *err) {
-    return kerf_fail(err, KERF_E_LIMIT, "a word of the text is longer than the limit of %d bytes",
-                     KERF_WORD_SIZE_LIMIT);
+kerf_status kerf_fail_long_word(size_t limit, kerf_error *err) {
+    return kerf_fail(err, KERF_E_LIMIT, "a word of the text is longer than the limit of %zu bytes", limit);
 }
 
 void kerf_matcher_free(kerf_matcher *matcher) {
@@ -65,7 +66,8 @@ static kerf_status search_from(kerf_search *search, size_t from, kerf_matcher *m
         search->found = code >= 0;
         if (search->found) search->match = (kerf_range){(size_t)code, (size_t)KERF_MAX(matcher->region->end[0], code)};
         if (code >= ONIG_MISMATCH) return KERF_OK;
-        if (code == ONIGERR_MATCH_STACK_LIMIT_OVER) return kerf_fail_long_word(err);
+        matcher->met_long_word = code == ONIGERR_MATCH_STACK_LIMIT_OVER;
+        if (matcher->met_long_word) return kerf_fail_long_word(matcher->word_limit, err);
         if (code != ONIGERR_RETRY_LIMIT_IN_MATCH_OVER && code != ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER)
             return kerf_fail_memory(err);
         KERF_TRY(kerf_matcher_spend(matcher, steps * 4, err));

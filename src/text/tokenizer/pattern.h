@@ -6,10 +6,14 @@
 
 enum { KERF_PATTERN_SIZE_LIMIT = 1 << 14 };
 
-/* Matching a word and merging it each take some 50 bytes of memory for each of its own. */
-enum { KERF_WORD_SIZE_LIMIT = 8 << 20 };
+/* Matching a word takes some 40 bytes of memory for each of its characters. A server tokenizes many prompts at once,
+   so the limit is lower for a text that has to fit a context. */
+enum { KERF_WORD_SIZE_LIMIT = 8 << 20, KERF_PROMPT_WORD_SIZE_LIMIT = 1 << 20 };
 
-kerf_status kerf_fail_long_word(kerf_error *err);
+static inline size_t kerf_word_limit(size_t enough) {
+    return enough ? KERF_PROMPT_WORD_SIZE_LIMIT : KERF_WORD_SIZE_LIMIT;
+}
+kerf_status kerf_fail_long_word(size_t limit, kerf_error *err);
 
 /* What the tokenizers package takes for the characters of a word, as the inside of a class. */
 #define KERF_WORD_CHARACTERS "\\p{Alphabetic}\\p{M}\\p{Nd}\\p{Pc}\\x{200c}\\x{200d}"
@@ -23,10 +27,12 @@ typedef struct {
     struct re_registers *region;
     struct OnigMatchParamStruct *limits;
     uint64_t steps_left;
+    size_t word_limit;
+    bool met_long_word; /* that is why a search failed */
 } kerf_matcher;
 
 /* Allows work in proportion to a text of `size` bytes. It is freed even if this fails. */
-kerf_status kerf_matcher_init(kerf_matcher *matcher, size_t size, kerf_error *err);
+kerf_status kerf_matcher_init(kerf_matcher *matcher, size_t size, size_t word_limit, kerf_error *err);
 void kerf_matcher_free(kerf_matcher *matcher);
 kerf_status kerf_matcher_spend(kerf_matcher *matcher, uint64_t steps, kerf_error *err);
 

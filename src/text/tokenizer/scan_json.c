@@ -87,11 +87,15 @@ static kerf_status take(void *user, kerf_json_type event, const char *text, size
     return kerf_json_build(&s->tree, event, text, size, err);
 }
 
-static kerf_status parse(scanner *s, kerf_mapping file, const char *path) {
-    if (file.size > KERF_TOKENIZER_FILE_LIMIT)
-        return kerf_fail(s->err, KERF_E_LIMIT, "%s: larger than the limit of %d bytes", path,
-                         KERF_TOKENIZER_FILE_LIMIT);
-    return kerf_json_scan((const char *)file.data, file.size, path, take, s, s->err);
+kerf_status kerf_tokenizer_scan_file(const char *path, kerf_json_visitor visit, void *user, kerf_error *err) {
+    kerf_mapping file;
+    KERF_TRY(kerf_file_map(&file, path, err));
+    const kerf_status status =
+        file.size > KERF_TOKENIZER_FILE_LIMIT
+            ? kerf_fail(err, KERF_E_LIMIT, "%s: larger than the limit of %d bytes", path, KERF_TOKENIZER_FILE_LIMIT)
+            : kerf_json_scan((const char *)file.data, file.size, path, visit, user, err);
+    kerf_file_unmap(&file);
+    return status;
 }
 
 /* Old files give no type. Only a BPE model has merges. */
@@ -109,11 +113,8 @@ static kerf_status build_model(const scanner *s) {
 kerf_status kerf_tokenizer_scan_json(const kerf_json **rest, kerf_json_doc *doc, kerf_vocab *vocab, const char *path,
                                      kerf_error *err) {
     *rest = NULL;
-    kerf_mapping file;
-    KERF_TRY(kerf_file_map(&file, path, err));
     scanner s = {.tree.doc = doc, .vocab = vocab, .err = err};
-    kerf_status status = parse(&s, file, path);
-    kerf_file_unmap(&file);
+    kerf_status status = kerf_tokenizer_scan_file(path, take, &s, err);
     if (status == KERF_OK) status = kerf_error_within(build_model(&s), path, err);
     kerf_buffer_free(&s.key);
     kerf_buffer_free(&s.left);

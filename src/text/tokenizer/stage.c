@@ -62,13 +62,23 @@ kerf_status kerf_stage_rewrite(kerf_piece *piece, const kerf_stage *stage, kerf_
 
 kerf_status kerf_stages_normalize(kerf_buffer *out, kerf_piece *piece, const kerf_stage_list *list,
                                   kerf_matcher *matcher, kerf_error *err) {
-    kerf_buffer texts[KERF_STAGE_LIMIT] = {0};
+    kerf_buffer held = {0}; /* the last stage's text, so that no more than two exist at once */
     kerf_piece result = *piece;
     kerf_status status = KERF_OK;
-    for (size_t i = 0; i < list->count && result.text.size && status == KERF_OK; i++)
-        status = kerf_stage_rewrite(&result, &list->items[i], &texts[i], matcher, err);
-    if (status == KERF_OK) kerf_buffer_append(out, result.text.data, result.text.size);
-    for (size_t i = 0; i < list->count; i++) kerf_buffer_free(&texts[i]);
+    for (size_t i = 0; i < list->count && result.text.size && status == KERF_OK; i++) {
+        kerf_buffer next = {0};
+        status = kerf_stage_rewrite(&result, &list->items[i], &next, matcher, err);
+        if (!next.data) continue;
+        kerf_buffer_free(&held);
+        held = next;
+    }
+    if (status == KERF_OK && out->size == 0 && result.text.data == held.data && result.text.size == held.size) {
+        kerf_buffer_free(out);
+        *out = held;
+    } else {
+        if (status == KERF_OK) kerf_buffer_append(out, result.text.data, result.text.size);
+        kerf_buffer_free(&held);
+    }
     piece->first = result.first;
     if (status == KERF_OK && out->size > PIECE_SIZE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "the normalized text passes the limit of %d bytes", PIECE_SIZE_LIMIT);

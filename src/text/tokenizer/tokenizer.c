@@ -8,9 +8,11 @@ const char *const kerf_named_token_keys[KERF_NAMED_COUNT] = {"bos_token", "eos_t
 static kerf_status load(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err) {
     tokenizer->model.unknown = -1;
     for (size_t i = 0; i < KERF_NAMED_COUNT; i++) tokenizer->named[i] = -1;
+    tokenizer->other_names = kerf_json_new_object(&tokenizer->json);
+    if (!tokenizer->other_names) return kerf_fail_memory(err);
     KERF_TRY(checkpoint->format == KERF_CHECKPOINT_GGUF ? kerf_tokenizer_read_gguf(tokenizer, checkpoint, err)
                                                         : kerf_tokenizer_read_folder(tokenizer, checkpoint, err));
-    kerf_bpe_find_bytes(&tokenizer->model);
+    if (tokenizer->repairs.failed) return kerf_fail_memory(err);
     const kerf_status status =
         kerf_added_finish(&tokenizer->added, &tokenizer->model.vocab, &tokenizer->normalizer, err);
     KERF_TRY(kerf_error_within(status, checkpoint->path, err));
@@ -41,7 +43,19 @@ void kerf_tokenizer_free(kerf_tokenizer *tokenizer) {
     kerf_buffer_free(&tokenizer->bytes);
     free(tokenizer->byte_starts);
     free(tokenizer->ends.ids);
+    kerf_json_doc_free(&tokenizer->json);
+    kerf_buffer_free(&tokenizer->repairs);
     free(tokenizer);
+}
+
+void kerf_tokenizer_warn(const kerf_tokenizer *tokenizer, bool has_template, const kerf_observer *observer) {
+    const char *line = kerf_slice_in(&tokenizer->repairs).data;
+    for (const char *end = NULL; (end = strchr(line, '\n')); line = end + 1)
+        kerf_log(observer, KERF_LOG_WARNING, "%.*s", (int)(end - line), line);
+    if (tokenizer->is_tekken && !has_template)
+        kerf_log(observer, KERF_LOG_WARNING,
+                 "tekken.json holds no chat template, so only raw prompts work: to chat, save the model's template "
+                 "beside it as chat_template.jinja");
 }
 
 uint32_t kerf_tokenizer_size(const kerf_tokenizer *tokenizer) { return (uint32_t)tokenizer->model.vocab.count; }
@@ -64,10 +78,27 @@ bool kerf_tokenizer_is_control(const kerf_tokenizer *tokenizer, int32_t id) {
     return (uint32_t)id < kerf_tokenizer_size(tokenizer) && tokenizer->model.vocab.tokens[id].control;
 }
 
+int32_t kerf_tokenizer_find_control(const kerf_tokenizer *tokenizer, kerf_slice spelling) {
+    const kerf_added *added = &tokenizer->added;
+    for (size_t i = 0; i < added->count; i++) {
+        const kerf_added_token *token = &added->tokens[i];
+        if (token->control && kerf_slice_equal(kerf_tokenizer_spelling(tokenizer, token->id), spelling))
+            return token->id;
+    }
+    return -1;
+}
+
 int32_t kerf_tokenizer_named(const kerf_tokenizer *tokenizer, const char *name) {
     for (size_t i = 0; i < KERF_NAMED_COUNT; i++)
         if (strcmp(name, kerf_named_token_keys[i]) == 0) return tokenizer->named[i];
-    return -1;
+    const kerf_json *id = kerf_json_get(tokenizer->other_names, name);
+    return id ? kerf_json_int32(id) : -1;
+}
+
+const char *kerf_tokenizer_name_at(const kerf_tokenizer *tokenizer, size_t index) {
+    if (index < KERF_NAMED_COUNT) return kerf_named_token_keys[index];
+    index -= KERF_NAMED_COUNT;
+    return index < kerf_json_count(tokenizer->other_names) ? tokenizer->other_names->members[index].key : NULL;
 }
 
 kerf_status kerf_tokenizer_add_end(kerf_tokenizer *tokenizer, int32_t id, kerf_error *err) {

@@ -4,7 +4,7 @@
 
 #include "base/utf8.h"
 
-enum { LONGEST_DECOMPOSITION = 18, CODE_BITS = 21, HANGUL_TRAIL_BASE = 0x11a7 };
+enum { LONGEST_DECOMPOSITION = 18, HANGUL_TRAIL_BASE = 0x11a7 };
 
 int32_t kerf_utf8_next(kerf_slice text, size_t *at) {
     const uint8_t *bytes = (const uint8_t *)text.data + *at;
@@ -55,6 +55,7 @@ typedef struct {
 } code_list;
 
 static bool decompose(code_list *list, kerf_slice text, utf8proc_option_t options) {
+    list->count = 0;
     for (size_t at = 0; at < text.size;) {
         if (!KERF_RESERVE(list->codes, list->capacity, list->count + LONGEST_DECOMPOSITION)) return false;
         list->count += (size_t)utf8proc_decompose_char(kerf_utf8_next(text, &at), list->codes + list->count,
@@ -63,42 +64,59 @@ static bool decompose(code_list *list, kerf_slice text, utf8proc_option_t option
     return true;
 }
 
-static uint64_t combining_class(int32_t code) { return (uint64_t)utf8proc_get_property(code)->combining_class; }
+static uint8_t combining_class(int32_t code) { return (uint8_t)utf8proc_get_property(code)->combining_class; }
 
-static int compare_keys(const void *a, const void *b) {
-    return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
-/* A stable sort by combining class. utf8proc's own takes quadratic time on a long run of marks. */
+/* A stable counting sort by combining class. utf8proc's own takes quadratic time on a long run of marks. */
 static bool sort_marks(int32_t *marks, size_t count) {
-    uint64_t *keys = calloc(count, sizeof *keys);
-    if (!keys) return false;
-    for (size_t i = 0; i < count; i++)
-        keys[i] = combining_class(marks[i]) << 56 | (uint64_t)i << CODE_BITS | (uint64_t)marks[i];
-    qsort(keys, count, sizeof *keys, compare_keys);
-    for (size_t i = 0; i < count; i++) marks[i] = (int32_t)(keys[i] & ((1U << CODE_BITS) - 1));
-    free(keys);
+    int32_t *sorted = calloc(count, sizeof *sorted);
+    if (!sorted) return false;
+    uint32_t starts[UINT8_MAX + 2] = {0};
+    for (size_t i = 0; i < count; i++) starts[combining_class(marks[i]) + 1]++;
+    for (size_t i = 1; i < KERF_COUNT(starts); i++) starts[i] += starts[i - 1];
+    for (size_t i = 0; i < count; i++) sorted[starts[combining_class(marks[i])]++] = marks[i];
+    memcpy(marks, sorted, count * sizeof *marks);
+    free(sorted);
     return true;
 }
 
 static bool order_marks(code_list *list) {
     for (size_t start = 0, end = 0; start < list->count; start = ++end) {
-        while (end < list->count && combining_class(list->codes[end]) != 0) end++;
-        if (end - start > 1 && !sort_marks(list->codes + start, end - start)) return false;
+        bool in_order = true;
+        for (uint8_t last = 0, next = 0; end < list->count && (next = combining_class(list->codes[end])); end++) {
+            in_order &= last <= next;
+            last = next;
+        }
+        if (!in_order && !sort_marks(list->codes + start, end - start)) return false;
     }
     return true;
 }
 
+static void append_codes(kerf_buffer *out, code_list *list, bool compose) {
+    for (size_t start = 0, end = 1; start < list->count; start = end++) {
+        /* utf8proc 2.8 would drop this vowel after a syllable, though it composes with nothing. */
+        while (end < list->count && list->codes[end] != HANGUL_TRAIL_BASE) end++;
+        utf8proc_ssize_t count = (utf8proc_ssize_t)(end - start);
+        if (compose) count = utf8proc_normalize_utf32(list->codes + start, count, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+        for (size_t i = 0; i < (size_t)count; i++) kerf_utf8_append(out, list->codes[start + i]);
+    }
+}
+
+static bool is_ascii(kerf_slice text, size_t at) { return at == text.size || (uint8_t)text.data[at] < 0x80; }
+
+/* No form changes ASCII, or joins it to what comes before. So only each stretch of other characters is worked on,
+   with the one character before it. */
 void kerf_unicode_normalize(kerf_buffer *out, kerf_slice text, bool compose, bool compatible) {
     code_list list = {0};
-    if (!decompose(&list, text, UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0)) || !order_marks(&list))
-        out->failed = true;
-    for (size_t start = 0, end = 1; start < list.count; start = end++) {
-        /* utf8proc 2.8 would drop this vowel after a syllable, though it composes with nothing. */
-        while (end < list.count && list.codes[end] != HANGUL_TRAIL_BASE) end++;
-        utf8proc_ssize_t count = (utf8proc_ssize_t)(end - start);
-        if (compose) count = utf8proc_normalize_utf32(list.codes + start, count, UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-        for (size_t i = 0; i < (size_t)count; i++) kerf_utf8_append(out, list.codes[start + i]);
+    const utf8proc_option_t options = UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0);
+    for (size_t done = 0, end = 0; done < text.size && !out->failed; done = end) {
+        while (end < text.size && is_ascii(text, end)) end++;
+        const size_t start = end > done ? end - 1 : done;
+        while (!is_ascii(text, end)) end++;
+        kerf_buffer_append(out, text.data + done, start - done);
+        if (decompose(&list, kerf_slice_cut(text, start, end), options) && order_marks(&list))
+            append_codes(out, &list, compose);
+        else
+            out->failed = true;
     }
     free(list.codes);
 }
@@ -126,7 +144,12 @@ static int32_t byte_of(int32_t code) {
 }
 
 void kerf_byte_level_spell(kerf_buffer *out, kerf_slice bytes) {
-    for (size_t i = 0; i < bytes.size; i++) kerf_utf8_append(out, spelling_of((uint8_t)bytes.data[i]));
+    uint8_t spelled[256];
+    for (size_t at = 0, size = 0; at < bytes.size; size = 0) {
+        for (; at < bytes.size && size + 2 <= sizeof spelled; at++)
+            size += (size_t)utf8proc_encode_char(spelling_of((uint8_t)bytes.data[at]), spelled + size);
+        kerf_buffer_append(out, spelled, size);
+    }
 }
 
 bool kerf_byte_level_read(kerf_buffer *out, kerf_slice text) {

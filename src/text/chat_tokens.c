@@ -1,0 +1,104 @@
+#include "text/chat_tokens.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/embedded.h"
+#include "text/tokenizer/tags.h"
+
+extern const kerf_embedded kerf_reply_format_files[];
+
+enum { SOURCE_LIMIT = 8, TAGS_BETWEEN_TURNS = 8 };
+
+#define REASONING "SampleReasoning"
+#define REPLY "SampleReply"
+#define FIRST_TURNS                                                                                                 \
+    "{\"add_generation_prompt\":false,\"messages\":[{\"role\":\"user\",\"content\":\"u\"},{\"role\":\"assistant\"," \
+    "\"reasoning_content\":\"" REASONING "\",\"content\":\"" REPLY "\"}"
+
+/* Templates may end the last reply otherwise than one that the user answers. */
+enum { LAST, ANSWERED, SAMPLE_COUNT };
+static const char *const sample_requests[SAMPLE_COUNT] = {
+    [LAST] = FIRST_TURNS "]}",
+    [ANSWERED] = FIRST_TURNS ",{\"role\":\"user\",\"content\":\"v\"}]}",
+};
+
+/* A sample that the template refuses is left empty. */
+static kerf_status render_samples(kerf_prompt out[SAMPLE_COUNT], const kerf_chat *chat, kerf_error *err) {
+    for (size_t i = 0; i < SAMPLE_COUNT; i++) {
+        kerf_json_doc doc = {0};
+        const kerf_json *request = NULL;
+        kerf_status status =
+            kerf_json_parse(&request, &doc, sample_requests[i], strlen(sample_requests[i]), "sample", NULL);
+        if (status == KERF_OK) status = kerf_chat_render(&out[i], chat, request, 0, NULL);
+        kerf_json_doc_free(&doc);
+        if (status == KERF_E_MEMORY) return kerf_fail_memory(err);
+    }
+    return KERF_OK;
+}
+
+static void free_samples(kerf_prompt samples[SAMPLE_COUNT]) {
+    for (size_t i = 0; i < SAMPLE_COUNT; i++) kerf_prompt_free(&samples[i]);
+}
+
+static const char *after(const kerf_prompt *sample, const char *word) {
+    const char *found = sample->text.size ? strstr(sample->text.data, word) : NULL;
+    return found ? found + strlen(word) : "";
+}
+
+/* Reads the control token, or the tag with bars, that follows any white space at `*text`. */
+static bool read_tag(kerf_turn_end *out, const char **text, const kerf_tokenizer *tokenizer) {
+    const char *start = *text + strspn(*text, " \t\r\n");
+    kerf_slice tag = {start, strnlen(start, KERF_TAG_SIZE_LIMIT)};
+    const size_t tag_size = kerf_tag_size(tag);
+    while (tag.size && (out->id = kerf_tokenizer_find_control(tokenizer, tag)) < 0) tag.size--;
+    if (tag.size == 0 && kerf_tag_has_bar((kerf_slice){start, tag_size})) tag.size = tag_size;
+    snprintf(out->text, sizeof out->text, "%.*s", (int)tag.size, start);
+    *text = start + tag.size;
+    return tag.size > 0;
+}
+
+static bool is_among(int32_t id, const int32_t *ids, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] == id) return true;
+    return false;
+}
+
+static bool choose_turn_end(kerf_turn_end *out, const kerf_prompt samples[SAMPLE_COUNT],
+                            const kerf_tokenizer *tokenizer, const int32_t *ends, size_t end_count) {
+    /* Only between turns does a known end token settle it: after the last, it may be one that no reply holds. */
+    const char *text = after(&samples[ANSWERED], REPLY);
+    for (size_t i = 0; i < TAGS_BETWEEN_TURNS && read_tag(out, &text, tokenizer); i++)
+        if (is_among(out->id, ends, end_count)) return false;
+    const char *last = after(&samples[LAST], REPLY), *answered = after(&samples[ANSWERED], REPLY);
+    if (!read_tag(out, &last, tokenizer) && !read_tag(out, &answered, tokenizer)) return false;
+    /* A tag that also closes the reasoning stands within a turn. */
+    const char *reasoned = after(&samples[LAST], REASONING), *reply = strstr(reasoned, REPLY);
+    if (reply && memmem(reasoned, (size_t)(reply - reasoned), out->text, strlen(out->text))) return false;
+    return !is_among(out->id, ends, end_count);
+}
+
+kerf_status kerf_chat_find_turn_end(kerf_turn_end *out, const kerf_chat *chat, const kerf_tokenizer *tokenizer,
+                                    const int32_t *ends, size_t end_count, kerf_error *err) {
+    kerf_prompt samples[SAMPLE_COUNT] = {0};
+    const kerf_status status = render_samples(samples, chat, err);
+    if (status != KERF_OK || !choose_turn_end(out, samples, tokenizer, ends, end_count))
+        *out = (kerf_turn_end){.id = -1};
+    free_samples(samples);
+    return status;
+}
+
+kerf_status kerf_chat_choose_control_tags(kerf_tokenizer *tokenizer, const kerf_chat *chat, const int32_t *ends,
+                                          size_t end_count, kerf_error *err) {
+    kerf_prompt samples[SAMPLE_COUNT] = {0};
+    kerf_status status = render_samples(samples, chat, err);
+    kerf_slice sources[SOURCE_LIMIT];
+    size_t count = 0;
+    /* The samples show tags that a template makes with a filter or an escape. */
+    for (size_t i = 0; i < SAMPLE_COUNT; i++) sources[count++] = kerf_slice_in(&samples[i].text);
+    const kerf_slice forms = {kerf_reply_format_files->text, kerf_reply_format_files->size};
+    const kerf_tag_uses uses = {sources, count, forms, ends, end_count};
+    if (status == KERF_OK) status = kerf_tags_choose_control(tokenizer, &uses, err);
+    free_samples(samples);
+    return status;
+}
