@@ -174,20 +174,26 @@ static kerf_status learn_call_form(const kerf_chat *chat, kerf_json_doc *doc, va
     return status == KERF_E_MEMORY ? kerf_fail_memory(err) : KERF_OK;
 }
 
-static kerf_status load(kerf_chat *chat, kerf_json_doc *doc, const kerf_checkpoint *checkpoint,
-                        const kerf_tokenizer *tokenizer, kerf_error *err) {
-    if (checkpoint->format == KERF_CHECKPOINT_GGUF)
-        read_gguf(chat, checkpoint->config);
-    else
-        KERF_TRY(read_folder(chat, doc, checkpoint->path, err));
-    if (!has_any(chat)) return KERF_OK;
+/* Takes over a chat whose templates were read with this status. */
+static kerf_status finish(kerf_chat **out, kerf_chat *chat, kerf_status status, const kerf_tokenizer *tokenizer,
+                          kerf_error *err) {
+    kerf_json_doc doc = {0};
+    const bool has_template = has_any(chat);
     note_missing_default(chat);
-    KERF_TRY(read_tokens(chat, tokenizer, err));
-    for (size_t i = 0; i < VARIANT_COUNT; i++) {
-        if (chat->variants[i].source.failed) return kerf_fail_memory(err);
-        if (chat->variants[i].jinja) KERF_TRY(learn_call_form(chat, doc, &chat->variants[i], err));
+    if (status == KERF_OK && has_template) status = read_tokens(chat, tokenizer, err);
+    for (size_t i = 0; status == KERF_OK && i < VARIANT_COUNT; i++) {
+        variant *v = &chat->variants[i];
+        if (v->source.failed || v->error.status == KERF_E_MEMORY)
+            status = kerf_fail_memory(err);
+        else if (v->jinja)
+            status = learn_call_form(chat, &doc, v, err);
     }
-    return KERF_OK;
+    kerf_json_doc_free(&doc);
+    if (status == KERF_OK && has_template)
+        *out = chat;
+    else
+        kerf_chat_free(chat);
+    return status;
 }
 
 kerf_status kerf_chat_load(kerf_chat **out, const kerf_checkpoint *checkpoint, const kerf_tokenizer *tokenizer,
@@ -196,13 +202,25 @@ kerf_status kerf_chat_load(kerf_chat **out, const kerf_checkpoint *checkpoint, c
     kerf_chat *chat = calloc(1, sizeof *chat);
     if (!chat) return kerf_fail_memory(err);
     kerf_json_doc doc = {0};
-    const kerf_status status = load(chat, &doc, checkpoint, tokenizer, err);
-    kerf_json_doc_free(&doc);
-    if (status == KERF_OK && has_any(chat))
-        *out = chat;
+    kerf_status status = KERF_OK;
+    if (checkpoint->format == KERF_CHECKPOINT_GGUF)
+        read_gguf(chat, checkpoint->config);
     else
-        kerf_chat_free(chat);
-    return status;
+        status = read_folder(chat, &doc, checkpoint->path, err);
+    kerf_json_doc_free(&doc);
+    return finish(out, chat, status, tokenizer, err);
+}
+
+kerf_status kerf_chat_load_text(kerf_chat **out, const char *source, size_t size, const char *name,
+                                const kerf_tokenizer *tokenizer, kerf_error *err) {
+    *out = NULL;
+    if (!size) return kerf_fail(err, KERF_E_FORMAT, "%s: the file is empty", name);
+    kerf_chat *chat = calloc(1, sizeof *chat);
+    if (!chat) return kerf_fail_memory(err);
+    variant *v = &chat->variants[DEFAULT];
+    parse(v, source, size, name);
+    return finish(out, chat, v->jinja ? KERF_OK : kerf_fail(err, v->error.status, "%s", v->error.message), tokenizer,
+                  err);
 }
 
 void kerf_chat_free(kerf_chat *chat) {
@@ -219,6 +237,12 @@ bool kerf_chat_mentions(const kerf_chat *chat, const char *text) {
     for (size_t i = 0; i < VARIANT_COUNT; i++)
         if (chat->variants[i].source.size > 0 && strstr(chat->variants[i].source.data, text)) return true;
     return false;
+}
+
+kerf_slice kerf_chat_source(const kerf_chat *chat, size_t index) {
+    if (index >= VARIANT_COUNT) return (kerf_slice){0};
+    const kerf_buffer *source = &chat->variants[index].source;
+    return (kerf_slice){source->size ? source->data : "", source->size};
 }
 
 kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, const kerf_json *request, int64_t now,

@@ -9,10 +9,17 @@ typedef struct kerf_chat kerf_chat;
 /* `*out` is NULL if the model has no template. One that does not parse fails when it is rendered, not here. */
 kerf_status kerf_chat_load(kerf_chat **out, const kerf_checkpoint *checkpoint, const kerf_tokenizer *tokenizer,
                            kerf_error *err);
+
+/* A chat whose only template is `source`, which must parse. Errors start with `name`. */
+kerf_status kerf_chat_load_text(kerf_chat **out, const char *source, size_t size, const char *name,
+                                const kerf_tokenizer *tokenizer, kerf_error *err);
 void kerf_chat_free(kerf_chat *chat);
 
 /* Whether the source of one of the templates has this text, once its backslashes are taken out. */
 bool kerf_chat_mentions(const kerf_chat *chat, const char *text);
+
+/* The source of the template with this index, without its backslashes. Its data is NULL past the last. */
+kerf_slice kerf_chat_source(const kerf_chat *chat, size_t index);
 
 typedef struct {
     kerf_buffer text;
