@@ -19,7 +19,7 @@ typedef struct {
     kerf_rope_type type;
     uint32_t pairs;
     double theta, factor, original_length, attention_factor;
-    double extra_gain;                                   /* a GGUF file's, on top of the type's own */
+    double extra_gain;                                   /* on top of the type's own */
     double low_freq_factor, high_freq_factor;            /* banded */
     double beta_fast, beta_slow, mscale, mscale_all_dim; /* yarn */
     bool truncate;

@@ -12,6 +12,7 @@ typedef enum {
     ORIGINAL_LENGTH,
     ATTENTION_FACTOR,
     EXTRA_GAIN,
+    YARN_GAIN_FACTOR,
     LOW_FREQ_FACTOR,
     HIGH_FREQ_FACTOR,
     BETA_FAST,
@@ -23,10 +24,15 @@ typedef enum {
     LONG_FACTOR,
     ROTARY_SHARE,
     ROTARY_WIDTH,
-    FINETUNED, /* says how the model was made, and changes nothing */
+    EXTRAPOLATION_FACTOR,
+    QUERY_SCALE,
+    /* These two say how the model was made, and change nothing. */
+    FINETUNED,
+    TRAINED_LENGTH,
     /* How pairs are dealt to an image's axes. In text all axes have one position, so these change nothing either. */
     SECTIONS,
     SECTIONS_INTERLEAVED,
+    SECTION_ORDER,
     SETTING_COUNT
 } setting;
 
@@ -40,19 +46,24 @@ static const struct {
     [ORIGINAL_LENGTH] = {.config = {"original_max_position_embeddings"}, .gguf = {"scaling.original_context_length"}},
     [ATTENTION_FACTOR] = {.config = {"attention_factor"}, .gguf = {"scaling.yarn_attn_factor"}},
     [EXTRA_GAIN] = {.gguf = {"scaling.attn_factor"}},
+    [YARN_GAIN_FACTOR] = {.config = {"attn_factor"}},
     [LOW_FREQ_FACTOR] = {.config = {"low_freq_factor"}},
     [HIGH_FREQ_FACTOR] = {.config = {"high_freq_factor"}},
     [BETA_FAST] = {.config = {"beta_fast"}, .gguf = {"scaling.yarn_beta_fast"}},
     [BETA_SLOW] = {.config = {"beta_slow"}, .gguf = {"scaling.yarn_beta_slow"}},
     [MSCALE] = {.config = {"mscale"}},
-    [MSCALE_ALL_DIM] = {.config = {"mscale_all_dim"}},
-    [TRUNCATE] = {.config = {"truncate"}},
+    [MSCALE_ALL_DIM] = {.config = {"mscale_all_dim"}, .gguf = {"scaling.yarn_log_multiplier"}},
+    [TRUNCATE] = {.config = {"truncate"}, .gguf = {"scaling.yarn_truncate"}},
     [SHORT_FACTOR] = {.config = {"short_factor"}},
     [LONG_FACTOR] = {.config = {"long_factor"}},
     [ROTARY_SHARE] = {.config = {"partial_rotary_factor"}},
     [ROTARY_WIDTH] = {.gguf = {"dimension_count"}},
     [SECTIONS] = {.config = {"mrope_section"}, .gguf = {"dimension_sections"}},
     [SECTIONS_INTERLEAVED] = {.config = {"mrope_interleaved"}},
+    [SECTION_ORDER] = {.gguf = {"section_order"}},
+    [EXTRAPOLATION_FACTOR] = {.config = {"extrapolation_factor"}, .gguf = {"scaling.yarn_ext_factor"}},
+    [QUERY_SCALE] = {.config = {"llama_4_scaling_beta"}},
+    [TRAINED_LENGTH] = {.config = {"max_position_embeddings"}},
     [FINETUNED] = {.config = {"finetuned"}, .gguf = {"scaling.finetuned"}},
 };
 
@@ -247,6 +258,24 @@ static kerf_status read_pairs(kerf_rope_settings *out, const found *f) {
     return KERF_OK;
 }
 
+static kerf_status require_neutral(const found *f, setting s, double neutral) {
+    if (!f->values[s] || (kerf_json_is_number(f->values[s]) && kerf_json_number(f->values[s]) == neutral))
+        return KERF_OK;
+    return kerf_fail(f->err, KERF_E_UNSUPPORTED, "the RoPE setting '%s' is supported only as %g, not %.60s", f->keys[s],
+                     neutral, kerf_json_show(f->values[s]).text);
+}
+
+/* A config's attention_factor replaces YaRN's gain, and its attn_factor multiplies it. A GGUF file has one key for
+   both. YaRN never lowers the scores, so a value below 1 there is one that multiplies. */
+static kerf_status read_yarn_gain(kerf_rope_settings *out, const found *f) {
+    if (!f->gguf) return out->attention_factor != 0 ? KERF_OK : read_number(&out->extra_gain, f, YARN_GAIN_FACTOR);
+    if (out->mscale_all_dim != 0) out->mscale = 1;
+    if (out->attention_factor == 0 || out->attention_factor >= 1) return KERF_OK;
+    out->extra_gain = out->attention_factor * (out->extra_gain != 0 ? out->extra_gain : 1);
+    out->attention_factor = 0;
+    return KERF_OK;
+}
+
 static kerf_status need(const found *f, setting s, bool present) {
     if (present) return KERF_OK;
     return kerf_fail(f->err, KERF_E_FORMAT, "the RoPE type '%s' needs '%s'", kerf_json_text(f->values[TYPE]),
@@ -278,7 +307,10 @@ static kerf_status complete(kerf_rope_settings *out, const found *f) {
         KERF_TRY(need(f, FACTOR, out->factor != 0));
         KERF_TRY(need(f, LOW_FREQ_FACTOR, out->low_freq_factor != 0));
         return need(f, HIGH_FREQ_FACTOR, out->high_freq_factor != 0);
-    case KERF_ROPE_YARN: return need(f, FACTOR, out->factor != 0 || (!f->gguf && out->original_length != 0));
+    case KERF_ROPE_YARN:
+        KERF_TRY(require_neutral(f, EXTRAPOLATION_FACTOR, 1));
+        KERF_TRY(read_yarn_gain(out, f));
+        return need(f, FACTOR, out->factor != 0 || (!f->gguf && out->original_length != 0));
     case KERF_ROPE_LONG:
         KERF_TRY(read_factors(out->short_factors, f, SHORT_FACTOR, out->pairs));
         return read_factors(out->long_factors, f, LONG_FACTOR, out->pairs);
@@ -291,6 +323,7 @@ kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *check
     *out = (kerf_rope_settings){0};
     found f = {.gguf = checkpoint->format == KERF_CHECKPOINT_GGUF, .use = use, .err = err};
     KERF_TRY(f.gguf ? record_gguf(&f, config, kerf_circuit_architecture(checkpoint)) : record_config(&f, config));
+    KERF_TRY(require_neutral(&f, QUERY_SCALE, 0));
     KERF_TRY(read_numbers(out, &f));
     KERF_TRY(read_type(out, &f));
     KERF_TRY(read_pairs(out, &f));

@@ -79,7 +79,8 @@ kerf_status kerf_scope_init(kerf_scope *scope, kerf_arena *arena, const kerf_tom
         .known = KERF_ARENA_NEW(arena, struct kerf_dimension, dimensions->count),
         .defaulted = KERF_ARENA_NEW(arena, const char *, dimensions->count),
     };
-    return scope->known && scope->defaulted ? KERF_OK : kerf_fail_memory(err);
+    if (!scope->known || !scope->defaulted) return kerf_fail_memory(err);
+    return kerf_plain_names_init(&scope->tensors, arena, checkpoint, err);
 }
 
 static bool may_differ_by_layer(const kerf_scope *scope, const char *key) {
@@ -131,6 +132,13 @@ static kerf_status search_config(struct kerf_dimension *dimension, const kerf_sc
         if (!key) return kerf_fail_memory(err);
         const kerf_json *object = *key == '/' ? scope->checkpoint->config : scope->config;
         key += *key == '/';
+        const char *slash = is_gguf(scope) ? NULL : strchr(key, '/');
+        if (slash) {
+            const char *outer = kerf_arena_text(scope->arena, key, (size_t)(slash - key));
+            if (!outer) return kerf_fail_memory(err);
+            object = kerf_json_get(object, outer);
+            key = slash + 1;
+        }
         dimension->json = kerf_json_get(object, key);
         dimension->is_null |= !dimension->json && kerf_json_find(object, key);
         if (i == 0 || dimension->json) dimension->key = key;
@@ -190,7 +198,7 @@ static kerf_status from_presence(kerf_value *out, const kerf_scope *scope, const
     snprintf(layer, sizeof layer, "%d", scope->layer);
     const char *stored = kerf_fill_in(scope->arena, name->string, "{layer}", layer);
     if (!stored) return kerf_fail_memory(err);
-    *out = (kerf_value){.type = KERF_VALUE_NUMBER, .number = kerf_checkpoint_tensor(scope->checkpoint, stored) != NULL};
+    *out = (kerf_value){.type = KERF_VALUE_NUMBER, .number = kerf_plain_names_find(&scope->tensors, stored) != NULL};
     return KERF_OK;
 }
 

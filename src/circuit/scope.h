@@ -3,7 +3,7 @@
 #define KERF_CIRCUIT_SCOPE_H
 
 #include "base/toml.h"
-#include "checkpoint/checkpoint.h"
+#include "circuit/plain_names.h"
 
 enum { KERF_NO_LAYER = -1 };
 
@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     kerf_arena *arena;
     const kerf_checkpoint *checkpoint;
+    kerf_plain_names tensors;
     const kerf_toml *dimensions;
     const kerf_json *config; /* the nested config, if the circuit names one and it is there */
     int layer;               /* or KERF_NO_LAYER */

@@ -73,13 +73,13 @@ static kerf_status stored_name(const char **out, const kerf_tensors *tensors, co
 }
 
 static const kerf_tensor *find_stored(const kerf_tensors *tensors, const char *name) {
-    const kerf_checkpoint *checkpoint = tensors->scope->checkpoint;
+    const kerf_plain_names *names = &tensors->scope->tensors;
     const kerf_toml *prefixes = kerf_toml_get(tensors->circuit, "tensor_prefixes");
-    const kerf_tensor *tensor = kerf_checkpoint_tensor(checkpoint, name);
+    const kerf_tensor *tensor = kerf_plain_names_find(names, name);
     for (size_t i = 0; !tensor && i < kerf_names_count(prefixes); i++) {
         char prefixed[3 * KERF_EXPRESSION_SIZE_LIMIT];
         snprintf(prefixed, sizeof prefixed, "%s%s", kerf_names_at(prefixes, i), name);
-        tensor = kerf_checkpoint_tensor(checkpoint, prefixed);
+        tensor = kerf_plain_names_find(names, prefixed);
     }
     return tensor;
 }

@@ -7,7 +7,8 @@
 #include "circuit/expression.h"
 #include "circuit/tensors.h"
 
-static bool is_among(const kerf_tensors *tensors, const char *key, const char *name) {
+static bool is_among(const kerf_tensors *tensors, const char *key, size_t index) {
+    const char *stored = tensors->scope->checkpoint->tensors[index].name, *plain = tensors->scope->tensors.names[index];
     const kerf_toml *patterns = kerf_toml_get(tensors->circuit, key);
     static const char mark[] = "{layers}";
     for (size_t i = 0; i < kerf_names_count(patterns); i++) {
@@ -16,7 +17,8 @@ static bool is_among(const kerf_tensors *tensors, const char *key, const char *n
         if (at)
             snprintf(filled, sizeof filled, "%.*s%u%s", (int)(at - pattern), pattern, tensors->scope->layers,
                      at + strlen(mark));
-        if (fnmatch(at ? filled : pattern, name, 0) == 0) return true;
+        if (at) pattern = filled;
+        if (fnmatch(pattern, plain, 0) == 0 || (plain != stored && fnmatch(pattern, stored, 0) == 0)) return true;
     }
     return false;
 }
@@ -28,8 +30,8 @@ kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const kerf_tensor *tensor = &checkpoint->tensors[i];
         scaled += tensors->read[i] && tensor->scales;
-        if (tensors->read[i] || tensor->is_scales || is_among(tensors, "ignored_tensors", tensor->name)) continue;
-        if (!is_among(tensors, "skipped_tensors", tensor->name))
+        if (tensors->read[i] || tensor->is_scales || is_among(tensors, "ignored_tensors", i)) continue;
+        if (!is_among(tensors, "skipped_tensors", i))
             return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: the %s circuit has no use for tensor '%s' under this config",
                              tensor->file, kerf_circuit_text(tensors->circuit, "name"), tensor->name);
         if (skipped++ == 0) first_skipped = tensor->name;

@@ -293,6 +293,70 @@ TEST(lowering_shares_one_quantize_node_for_each_value_and_format) {
     assert_ptr_equal(&graph.nodes[graph.section_start[KERF_SECTION_COUNT] - 1], node_at(4, "logits"));
 }
 
+static void build_yarn_gguf(const char *key, float value) {
+    test_gguf gguf = {0};
+    test_gguf_string(&gguf, "llama.rope.scaling.type", "yarn");
+    test_gguf_f32(&gguf, "llama.rope.scaling.factor", 4);
+    test_gguf_bool(&gguf, "llama.rope.scaling.yarn_truncate", true);
+    test_gguf_f32(&gguf, key, value);
+    assert_ok(build(write_gguf(&gguf, "llama", NULL, 0), PLAIN, &err));
+}
+
+/* YaRN's own gain for a factor of 4 is 1.1386, which DeepSeek-R1-0528-Qwen3-8B cancels. */
+TEST(yarns_gain_means_the_same_in_both_formats) {
+    static const struct {
+        const char *member, *key;
+        float value, gain;
+    } cases[] = {
+        {"\"attn_factor\": 0.8782488562869419", "llama.rope.scaling.yarn_attn_factor", 0.8782488562869419F, 1},
+        {"\"attention_factor\": 1.25, \"attn_factor\": 2", "llama.rope.scaling.yarn_attn_factor", 1.25F, 1.25F},
+        {"\"mscale\": 1, \"mscale_all_dim\": 1", "llama.rope.scaling.yarn_log_multiplier", 1, 1},
+        {"\"extrapolation_factor\": 1", "llama.rope.scaling.yarn_ext_factor", 1, 1.13862944F},
+    };
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        char members[256];
+        snprintf(members, sizeof members, "\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4, %s}", cases[i].member);
+        assert_ok(build(bare("llama", members), PLAIN, &err));
+        assert_near(graph.ropes[0].gain, cases[i].gain, 0);
+        build_yarn_gguf(cases[i].key, cases[i].value);
+        assert_near(graph.ropes[0].gain, cases[i].gain, 0);
+    }
+    assert_refused(
+        build(bare("llama", "\"rope_scaling\": {\"type\": \"yarn\", \"factor\": 4, \"extrapolation_factor\": 0.5}"),
+              PLAIN, &err),
+        KERF_E_UNSUPPORTED, "'extrapolation_factor' is supported only as 1");
+}
+
+TEST(mistrals_other_names_are_served_unless_queries_are_scaled) {
+    assert_ok(build(bare("mistral", ""), PLAIN, &err));
+    const uint64_t digest = graph.digest;
+    assert_ok(build(bare("ministral", ""), PLAIN, &err));
+    assert_int_equal(graph.digest, digest);
+    assert_refused(build(bare("ministral3", "\"rope_parameters\": {\"llama_4_scaling_beta\": 0.1}"), PLAIN, &err),
+                   KERF_E_UNSUPPORTED, "llama_4_scaling_beta = 0.1");
+    assert_refused(build(bare("ministral3", ""), PLAIN, &err), KERF_E_UNSUPPORTED, "model_type = 'ministral3'");
+    test_gguf gguf = {0};
+    assert_ok(build(write_gguf(&gguf, "mistral3", NULL, 0), PLAIN, &err));
+    test_gguf_f32(&gguf, "mistral3.attention.temperature_scale", 0.5F);
+    assert_refused(build(write_gguf(&gguf, "mistral3", NULL, 0), PLAIN, &err), KERF_E_UNSUPPORTED,
+                   "attention.temperature_scale = 0.5");
+}
+
+TEST(the_names_of_training_wrappers_are_passed_over) {
+    static const char *const prefixes[][2] = {
+        {"llama", "_orig_mod.model."},
+        {"llama", "module._orig_mod.model."},
+        {"llama", "base_model.model.model._fsdp_wrapped_module."},
+        {"gpt2", "module.transformer."},
+        {"qwen3_5", "model.language_model.language_model.language_model."},
+    };
+    for (size_t i = 0; i < KERF_COUNT(prefixes); i++) {
+        assert_ok(build(TINY(.family = prefixes[i][0], .prefix = prefixes[i][1]), PLAIN, &err));
+        assert_memory_equal(weight_at(1, "up")->tensor->name, prefixes[i][1], strlen(prefixes[i][1]));
+    }
+    assert_refused(build(TINY(.prefix = "model.module."), PLAIN, &err), KERF_E_FORMAT, "is missing");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_bare_config_gives_the_graph_of_its_folder),
@@ -310,6 +374,9 @@ int main(void) {
         cmocka_unit_test(quant_converts_matrices_and_tables_that_fit),
         cmocka_unit_test(random_weights_take_the_mix_and_have_gains_near_one),
         cmocka_unit_test(lowering_shares_one_quantize_node_for_each_value_and_format),
+        cmocka_unit_test(yarns_gain_means_the_same_in_both_formats),
+        cmocka_unit_test(mistrals_other_names_are_served_unless_queries_are_scaled),
+        cmocka_unit_test(the_names_of_training_wrappers_are_passed_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
