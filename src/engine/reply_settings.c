@@ -186,6 +186,7 @@ kerf_status kerf_reply_settings_read(kerf_reply_settings *out, kerf_arena *arena
     }
     if (chat) {
         KERF_TRY(read_turn_end(&r, chat, err));
+        KERF_TRY(kerf_chat_choose_control_tags(tokenizer, chat, r.ends, out->end_count, err));
     }
     double *in_gguf = NULL;
     size_t count = 0;

@@ -96,6 +96,8 @@ kerf_status kerf_chat_choose_control_tags(kerf_tokenizer *tokenizer, const kerf_
     size_t count = 0;
     /* The samples show tags that a template makes with a filter or an escape. */
     for (size_t i = 0; i < SAMPLE_COUNT; i++) sources[count++] = kerf_slice_in(&samples[i].text);
+    for (size_t i = 0; count < SOURCE_LIMIT && kerf_chat_source(chat, i).data; i++)
+        sources[count++] = kerf_chat_source(chat, i);
     const kerf_slice forms = {kerf_reply_format_files->text, kerf_reply_format_files->size};
     const kerf_tag_uses uses = {sources, count, forms, ends, end_count};
     if (status == KERF_OK) status = kerf_tags_choose_control(tokenizer, &uses, err);

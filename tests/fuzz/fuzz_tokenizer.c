@@ -1,7 +1,8 @@
-/* Parts: tokenizer.json, tokenizer_config.json, and a text. */
+/* Parts: tokenizer.json, tokenizer_config.json, added_tokens.json, tekken.json, and a text. */
+#include "engine/settings.h"
 #include "fuzz/uses.h"
 
-static const char *folder, *tokenizer_path, *config_path;
+static const char *folder, *tokenizer_path, *config_path, *added_path, *tekken_path;
 
 /* clang-format off */
 static const char model[] = JSON("model": {"type": "BPE", "byte_fallback": true, "unk_token": "?", "fuse_unk": true,
@@ -31,6 +32,19 @@ static const char *const configs[] = {
     JSON({"bos_token": "<s>", "eos_token": {"content": "ab"}, "additional_special_tokens": ["b"],
           "extra_special_tokens": {"x": "a"}, "added_tokens_decoder": {"13": {"content": "<e>", "special": true}},
           "chat_template": [{"name": "default", "template": "{{ bos_token + messages[0].content }}"}]}),
+    JSON({"eos_token": "<e>", "sep_token": "b",
+          "chat_template": "{% for m in messages %}{{ '<' + m.role + '>' + m.content }}[t]{% endfor %}"}),
+};
+
+static const char added[] = JSON({"<e>": 13, "[t]": 14, "<user>": 15, "[u]": 16});
+
+static const char ranked[] = JSON("vocab": [{"rank": 0, "token_bytes": "YQ==", "token_str": "a"},
+    {"rank": 1, "token_bytes": "Yg=="}, {"rank": 2, "token_bytes": "YWI="}, {"rank": 3, "token_bytes": "IGFi"}],
+    "config": {"pattern": " ?\\p{L}+", "default_vocab_size": 8, "default_num_special_tokens": 4, "version": "v7"});
+
+static const char *const specials[] = {
+    JSON("image": {}),
+    JSON("special_tokens": [{"rank": 1, "token_str": "<s>", "is_control": true}, {"rank": 0, "token_str": "<e>"}]),
 };
 /* clang-format on */
 
@@ -38,14 +52,36 @@ void fuzz_set_up(void) {
     folder = test_path("model");
     tokenizer_path = test_path("model/tokenizer.json");
     config_path = test_path("model/tokenizer_config.json");
+    added_path = test_path("model/added_tokens.json");
+    tekken_path = test_path("model/tekken.json");
+    static const char text[] = "abab  A <s> ba 12\né\u0323\ufb01\u1112\u1161ΑΣ<e>";
     for (size_t i = 0; i < KERF_COUNT(pipelines) * KERF_COUNT(configs); i++)
-        fuzz_seed("{%s, %s}" FUZZ_BREAK "%s" FUZZ_BREAK "abab  A <s> ba 12\né\u0323\ufb01\u1112\u1161ΑΣ<e>",
-                  pipelines[i / KERF_COUNT(configs)], model, configs[i % KERF_COUNT(configs)]);
-    fuzz_words_from("src/text/tokenizer/{load_folder,scan_json,stage_parse,decode,pattern}.c");
+        fuzz_seed("{%s, %s}" FUZZ_BREAK "%s" FUZZ_BREAK "%s" FUZZ_BREAK FUZZ_BREAK "%s",
+                  pipelines[i / KERF_COUNT(configs)], model, configs[i % KERF_COUNT(configs)], added, text);
+    for (size_t i = 0; i < KERF_COUNT(specials); i++)
+        fuzz_seed(FUZZ_BREAK FUZZ_BREAK FUZZ_BREAK "{%s, %s}" FUZZ_BREAK "%s", ranked, specials[i], text);
+    fuzz_words_from("src/text/tokenizer/{load_folder,load_tekken,scan_json,stage_parse,decode,pattern}.c");
+}
+
+/* This also has the template choose among the tags. */
+static void read_reply_settings(const kerf_checkpoint *files) {
+    kerf_tokenizer *tokenizer = NULL;
+    kerf_chat *chat = NULL;
+    kerf_reply_settings reply;
+    if (kerf_tokenizer_load(&tokenizer, files, NULL) == KERF_OK &&
+        kerf_chat_load(&chat, files, tokenizer, NULL) == KERF_OK)
+        kerf_reply_settings_read(&reply, &fuzz_arena, files, tokenizer, chat, NULL, NULL);
+    kerf_chat_free(chat);
+    kerf_tokenizer_free(tokenizer);
 }
 
 bool fuzz_one(kerf_slice input) {
     fuzz_write(tokenizer_path, fuzz_part(&input));
     fuzz_write(config_path, fuzz_part(&input));
-    return fuzz_use_tokenizer(&(kerf_checkpoint){.path = folder}, input);
+    fuzz_write(added_path, fuzz_part(&input));
+    fuzz_write(tekken_path, fuzz_part(&input));
+    const kerf_checkpoint files = {.path = folder, .config_name = "config.json"};
+    if (!fuzz_use_tokenizer(&files, input)) return false;
+    read_reply_settings(&files);
+    return true;
 }

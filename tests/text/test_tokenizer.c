@@ -82,6 +82,28 @@ TEST(threads_encode_long_runs) {
     }
 }
 
+static kerf_status encode_run(size_t *count, char byte, size_t size, size_t enough, kerf_error *err) {
+    char *text = malloc(size);
+    assert_non_null(text);
+    memset(text, byte, size);
+    kerf_id_list list = {0};
+    const kerf_encode_options options = {.enough = enough};
+    const kerf_status status = kerf_tokenizer_encode(&list, tiny, text, size, &options, err);
+    *count = list.count;
+    free(list.ids);
+    free(text);
+    return status;
+}
+
+TEST(stops_within_a_word_once_there_are_enough_ids) {
+    size_t count = 0;
+    assert_ok(encode_run(&count, 'a', 500000, 1000, &err));
+    assert_in_range(count, 1001, 20000);
+    assert_ok(encode_run(&count, 'a', 9 << 20, 1000, &err));
+    assert_in_range(count, 1001, 20000);
+    assert_refused(encode_run(&count, 'a', 2 << 20, 3 << 20, &err), KERF_E_LIMIT, "limit of 1048576 bytes");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(merges_words_and_finds_added_tokens),
@@ -89,6 +111,7 @@ int main(void) {
         cmocka_unit_test(refuses_bad_text_and_ranges),
         cmocka_unit_test(streams_whole_characters),
         cmocka_unit_test(threads_encode_long_runs),
+        cmocka_unit_test(stops_within_a_word_once_there_are_enough_ids),
     };
     tiny = load_tiny();
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -106,6 +106,41 @@ TEST(refuses_by_name) {
     assert_gguf_refused(gguf, KERF_E_FORMAT, "bos_token_id' is 10");
 }
 
+static kerf_tokenizer *load_with_template(const char *const *tokens, size_t count, const char *template) {
+    test_gguf gguf = {0};
+    test_gguf_string(&gguf, KEY("model"), "gpt2");
+    test_gguf_string(&gguf, KEY("pre"), "gpt-2");
+    test_gguf_strings(&gguf, KEY("tokens"), tokens, count);
+    test_gguf_strings(&gguf, KEY("merges"), (const char *const[]){"< a", "<a >"}, 2);
+    test_gguf_string(&gguf, "tokenizer.chat_template", template);
+    kerf_tokenizer *tokenizer = NULL;
+    assert_ok(load(&tokenizer, &gguf, &err));
+    return tokenizer;
+}
+
+TEST(retypes_the_tags_that_only_a_template_can_write) {
+    static const char *const tokens[] = {"<", "a", ">", "<a", "<a>", "<aa>", "<aaa>", "<|end|>", "<|return|>"};
+    kerf_tokenizer *tokenizer = load_with_template(tokens, KERF_COUNT(tokens) - 1, "<a>{{ '<aa>' }}");
+    assert_ids(tokenizer, "<a><aa><aaa><|end|>", "0 1 2 5 0 1 1 1 2 7");
+    assert_true(kerf_tokenizer_is_control(tokenizer, 5));
+    assert_ends(tokenizer, "7");
+    kerf_tokenizer_free(tokenizer);
+    tokenizer = load_with_template(tokens, KERF_COUNT(tokens), "");
+    assert_ends(tokenizer, "8");
+    kerf_tokenizer_free(tokenizer);
+}
+
+TEST(follows_the_recorded_normalizer_and_prefix) {
+    test_gguf gguf = scored(10);
+    test_gguf_string(&gguf, KEY("metaspace.prepend_scheme"), "first");
+    test_gguf_bool(&gguf, KEY("normalizer.lowercase"), true);
+    kerf_tokenizer *tokenizer = NULL;
+    assert_ok(load(&tokenizer, &gguf, &err));
+    assert_ids(tokenizer, "A</s>b", "4 5 2 6");
+    assert_ids(tokenizer, " a", "4 5");
+    kerf_tokenizer_free(tokenizer);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(splits_as_the_name_says),
@@ -113,6 +148,8 @@ int main(void) {
         cmocka_unit_test(reads_token_types_and_end_tokens),
         cmocka_unit_test(merges_by_score),
         cmocka_unit_test(refuses_by_name),
+        cmocka_unit_test(retypes_the_tags_that_only_a_template_can_write),
+        cmocka_unit_test(follows_the_recorded_normalizer_and_prefix),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

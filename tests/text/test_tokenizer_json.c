@@ -164,6 +164,100 @@ TEST(survives_damaged_files) {
     assert_true(accepted > 0);
 }
 
+static kerf_status load_folder(const char *name, kerf_error *err) {
+    unload(NULL);
+    return kerf_tokenizer_load(&loaded, &(kerf_checkpoint){.path = test_path("%s", name)}, err);
+}
+
+TEST(an_old_folder_keeps_its_tokens_in_two_more_files) {
+    write_json("old/tokenizer.json", "{" MODEL "}");
+    write_json("old/tokenizer_config.json", "{'eos_token':'c','sep_token':'<s>','add_bos_token':true}");
+    write_json("old/special_tokens_map.json", "{'eos_token':'<e>'}");
+    write_json("old/added_tokens.json", "{'<e>':7,'<s>':8,'cab':9,'stale':1}");
+    assert_ok(load_folder("old", &err));
+    assert_ids(loaded, "<e>cab<s>", "7 9 8");
+    assert_ends(loaded, "7");
+    assert_true(kerf_tokenizer_is_special(loaded, 8) && !kerf_tokenizer_is_special(loaded, 9));
+    assert_string_equal(kerf_tokenizer_name_at(loaded, 4), "sep_token");
+    assert_int_equal(kerf_tokenizer_named(loaded, "sep_token"), 8);
+    assert_null(kerf_tokenizer_name_at(loaded, 5));
+    write_json("old/tokenizer_config.json", "{'eos_token':'c','added_tokens_decoder':{}}");
+    assert_ok(load_folder("old", &err));
+    assert_ids(loaded, "cab", "2 3");
+    assert_ends(loaded, "2");
+}
+
+TEST(other_formats_are_refused_by_name) {
+    test_write_text("pieces/tokenizer.model", "x");
+    assert_refused(load_folder("pieces", &err), KERF_E_IO, "kerf does not read tokenizer.model");
+    test_write_text("pairs/vocab.json", "{}");
+    assert_refused(load_folder("pairs", &err), KERF_E_IO, "kerf does not read vocab.json");
+}
+
+/* "a", "b", " ", "ba", "ab" and " ab", of which the last lies past a size of 9. */
+#define RANKED                                                                                                   \
+    "'vocab':[{'rank':0,'token_bytes':'YQ==','token_str':'a'},{'rank':1,'token_bytes':'Yg==','token_str':null}," \
+    "{'token_bytes':'IA==','rank':2},{'rank':3,'token_bytes':'YmE='},{'rank':4,'token_bytes':'YWI='},"           \
+    "{'rank':5,'token_bytes':'IGFi'}]"
+#define TEKKEN(version, size)                                                                                        \
+    "'config':{'pattern':' ?[ab]+','default_vocab_size':" size ",'default_num_special_tokens':4,'version':'" version \
+    "'}"
+
+static kerf_status load_tekken(const char *json, kerf_error *err) {
+    write_json("tekken/tekken.json", json);
+    return load_folder("tekken", err);
+}
+
+TEST(reads_tekken) {
+    assert_ok(load_tekken("{" RANKED "," TEKKEN("v3", "9") "}", &err));
+    assert_ids_with(loaded, "[INST]aba ab</s>", (kerf_encode_options){.add_special = true}, "1 3 4 7 6 8 2");
+    assert_ends(loaded, "2");
+    assert_stream((kerf_detokenizer){.tokenizer = loaded, .skip_special = true}, "1 6 8 9", "| |ab||");
+    assert_ok(
+        load_tekken("{" TEKKEN("v13", "10") "," RANKED ",'special_tokens':[{'rank':1,'token_str':'[A]'}]}", &err));
+    assert_ids(loaded, "[A] ab<SPECIAL_3>", "1 9 3");
+
+    static const char *const faults[][2] = {
+        {"{" TEKKEN("v13", "9") "," RANKED "}", "tekken.json: 'special_tokens' is missing"},
+        {"{" TEKKEN("v3", "11") "," RANKED "}", "'default_vocab_size' is 11, and must be from 5 to 10"},
+        {"{" TEKKEN("v3", "9") "," RANKED ",'special_tokens':[{'rank':4,'token_str':'x'}]}", "'rank' is 4"},
+        {"{'vocab':[{'rank':1,'token_bytes':'YQ=='}]}", "vocab[0] must"},
+        {"{'vocab':[{'rank':0,'token_bytes':'Y!=='}]}", "vocab[0] must"},
+        {"{'vocab':[{'rank':0}]}", "vocab[0] must"},
+        {"{'vocab':[[]]}", "vocab[0] must"},
+        {"[[]]", "'config' is missing"},
+    };
+    for (size_t i = 0; i < KERF_COUNT(faults); i++)
+        assert_refused(load_tekken(faults[i][0], &err), KERF_E_FORMAT, faults[i][1]);
+}
+
+/* Each pair of neighbours is a token, and later pairs merge first. So the word's end settles its first token. */
+TEST(a_long_word_merges_as_a_whole) {
+    enum { FIRST = 0x4e00, LENGTH = 12000 };
+    kerf_buffer json = {0}, word = {0};
+    kerf_buffer_puts(&json, "{'model':{'vocab':{'x':0");
+    for (int i = 0; i < LENGTH; i++)
+        kerf_buffer_printf(&json, ",'\\u%x':%d,'\\u%x\\u%x':%d", FIRST + i, 1 + i, FIRST + i, FIRST + i + 1,
+                           1 + LENGTH + i);
+    kerf_buffer_puts(&json, "},'merges':[");
+    for (int i = LENGTH - 1; i-- > 0;)
+        kerf_buffer_printf(&json, "'\\u%x \\u%x'%s", FIRST + i, FIRST + i + 1, i ? "," : "]}}");
+    load(json.data);
+    for (int32_t i = 0; i < LENGTH; i++) {
+        const kerf_slice character = kerf_tokenizer_spelling(loaded, 1 + i);
+        kerf_buffer_append(&word, character.data, character.size);
+    }
+    for (size_t odd = 0; odd < 2; odd++) {
+        kerf_id_list list = {0};
+        assert_ok(kerf_tokenizer_encode(&list, loaded, word.data, word.size - 3 * odd, NULL, &err));
+        assert_int_equal(list.count, LENGTH / 2);
+        for (size_t i = odd; i < list.count; i++) assert_int_equal(list.ids[i], 1 + LENGTH + 2 * i - odd);
+        free(list.ids);
+    }
+    kerf_buffer_free(&json);
+    kerf_buffer_free(&word);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_merges_in_any_shape_and_order),
@@ -177,6 +271,10 @@ int main(void) {
         cmocka_unit_test(refuses_by_name),
         cmocka_unit_test(bounds_the_work_of_a_pattern),
         cmocka_unit_test(survives_damaged_files),
+        cmocka_unit_test(an_old_folder_keeps_its_tokens_in_two_more_files),
+        cmocka_unit_test(other_formats_are_refused_by_name),
+        cmocka_unit_test(reads_tekken),
+        cmocka_unit_test(a_long_word_merges_as_a_whole),
     };
     return cmocka_run_group_tests(tests, NULL, unload);
 }
