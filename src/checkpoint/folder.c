@@ -9,13 +9,10 @@
 #include "checkpoint/names.h"
 
 const kerf_text_file kerf_text_files[KERF_TEXT_FILE_COUNT] = {
-    {"tokenizer.json", NULL},
-    {"tekken.json", "tokenizer.json"},
-    {"tokenizer_config.json", NULL},
-    {"special_tokens_map.json", NULL},
-    {"chat_template.jinja", NULL},
-    {"chat_template.json", NULL},
-    {"additional_chat_templates/tool_use.jinja", NULL},
+    {"tokenizer.json", NULL},        {"tekken.json", "tokenizer.json"},
+    {"tokenizer_config.json", NULL}, {"special_tokens_map.json", NULL},
+    {"added_tokens.json", NULL},     {"chat_template.jinja", NULL},
+    {"chat_template.json", NULL},    {"additional_chat_templates/tool_use.jinja", NULL},
 };
 
 /* A clone's .git holds the user's settings, and may hold a token. git-annex keeps the model's files there too. */

@@ -5,7 +5,7 @@
 #include "base/arena.h"
 #include "checkpoint/source.h"
 
-enum { KERF_TEXT_FILE_COUNT = 7 };
+enum { KERF_TEXT_FILE_COUNT = 8 };
 
 typedef struct {
     const char *name;

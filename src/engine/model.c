@@ -9,51 +9,6 @@
 #include "engine/settings.h"
 #include "engine/structure.h"
 
-enum { END_TOKEN_LIMIT = 256 };
-
-typedef struct {
-    int32_t *ids;
-    uint32_t count;
-} end_tokens;
-
-static kerf_status add_end_token(end_tokens *ends, int32_t id, kerf_error *err) {
-    if (id < 0) return KERF_OK; /* some files say -1 for none */
-    for (uint32_t i = 0; i < ends->count; i++)
-        if (ends->ids[i] == id) return KERF_OK;
-    if (ends->count == END_TOKEN_LIMIT)
-        return kerf_fail(err, KERF_E_LIMIT, "the model names more than %d end tokens", END_TOKEN_LIMIT);
-    ends->ids[ends->count++] = id;
-    return KERF_OK;
-}
-
-static kerf_status add_declared(end_tokens *ends, const kerf_json *config, const char *file, kerf_error *err) {
-    KERF_TRY(kerf_error_within(kerf_json_check_spelling(config, "eos_token_id", err), file, err));
-    const kerf_json *value = kerf_json_get(config, "eos_token_id");
-    const bool is_list = kerf_json_is(value, KERF_JSON_ARRAY);
-    const size_t count = is_list ? kerf_json_count(value) : value != NULL;
-    for (size_t i = 0; i < count; i++) {
-        const kerf_json *id = is_list ? kerf_json_at(value, i) : value;
-        if (!kerf_json_is(id, KERF_JSON_INTEGER))
-            return kerf_fail(err, KERF_E_FORMAT, "%s: eos_token_id is neither an id nor a list of ids", file);
-        KERF_TRY(add_end_token(ends, kerf_json_int32(id), err));
-    }
-    return KERF_OK;
-}
-
-static kerf_status gather_end_tokens(kerf_model *model, const kerf_checkpoint *files, kerf_error *err) {
-    end_tokens ends = {.ids = KERF_ARENA_NEW(&model->arena, int32_t, END_TOKEN_LIMIT)};
-    if (!ends.ids) return kerf_fail_memory(err);
-    KERF_TRY(add_declared(&ends, files->config, files->config_name, err));
-    KERF_TRY(add_declared(&ends, kerf_json_get(files->config, "text_config"), files->config_name, err));
-    KERF_TRY(add_declared(&ends, files->generation_config, "generation_config.json", err));
-    size_t count = 0;
-    const int32_t *ids = model->tokenizer ? kerf_tokenizer_end_tokens(model->tokenizer, &count) : NULL;
-    for (size_t i = 0; i < count; i++) KERF_TRY(add_end_token(&ends, ids[i], err));
-    model->info.end_tokens = ends.ids;
-    model->info.end_token_count = ends.count;
-    return KERF_OK;
-}
-
 static bool declares_tokenizer(const kerf_checkpoint *files) {
     if (files->format != KERF_CHECKPOINT_GGUF) return files->format != KERF_CHECKPOINT_BARE_CONFIG;
     const char *kind = kerf_json_string(files->config, "tokenizer.ggml.model");
@@ -102,8 +57,11 @@ static kerf_status load(kerf_model *model, const kerf_model_options *options, ke
     model->info.tokenizer_ns = kerf_now_ns() - start - model->info.files_ns;
     model->sampling = kerf_settings_default(options->flags & KERF_MODEL_IGNORE_SAMPLING ? NULL : files, &observer);
     model->info.sampling = &model->sampling;
-    KERF_TRY(kerf_structure_base_new(&model->structure_base, model, err));
-    return gather_end_tokens(model, files, err);
+    KERF_TRY(
+        kerf_reply_settings_read(&model->reply, &model->arena, files, model->tokenizer, model->chat, &observer, err));
+    model->info.end_tokens = model->reply.ends;
+    model->info.end_token_count = model->reply.end_count;
+    return kerf_structure_base_new(&model->structure_base, model, err);
 }
 
 static kerf_status resolve(kerf_buffer *path, kerf_model_options *options, const char *name,

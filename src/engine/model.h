@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "checkpoint/folder.h"
+#include "engine/settings.h"
 #include "kerf/model.h"
 #include "text/chat.h"
 
@@ -20,6 +21,7 @@ struct kerf_model {
     kerf_chat *chat; /* NULL if there is none */
     kerf_structure_base *structure_base;
     kerf_sampling sampling;
+    kerf_reply_settings reply;
     size_t longest_token;                    /* in bytes */
     kerf_source texts[KERF_TEXT_FILE_COUNT]; /* a folder's, as they were when the tokenizer was read */
     pthread_mutex_t digest_lock;
