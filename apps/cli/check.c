@@ -18,6 +18,7 @@ static const char *const result_names[] = {
 static void print_json(const kerf_check_report *report) {
     kerf_json *out = cli_json_object();
     cli_put(out, "identical", cli_json_bool(report->identical));
+    cli_put_digest(out);
     cli_put(out, "system_fingerprint", cli_json_string(report->system_fingerprint));
     cli_put(out, "reproducible", cli_json_bool(report->reproducible));
     cli_put(out, "prompt_tokens", cli_json_count(report->prompt_tokens));
@@ -56,6 +57,7 @@ static cli_exit check_model(cli_session *session) {
         .plans = (uint32_t)cli_integer(session->args, "plans", DEFAULT_PLANS),
         .seed = cli_integer(session->args, "seed", 0),
     };
+    CLI_TRY(cli_find_digest(session));
     kerf_check_report *report;
     kerf_error err;
     CLI_TRY(cli_flag_status(session, kerf_check(&report, session->model, &session->options, &options, &err), &err));

@@ -14,6 +14,7 @@ static double speedup(const kerf_tune_gain *gain) { return gain->estimated_ns / 
 
 static void print_json(const kerf_tune_report *report) {
     kerf_json *out = cli_json_object();
+    cli_put_digest(out);
     cli_put(out, "measured", cli_json_count(report->measured));
     cli_put(out, "reused", cli_json_count(report->reused));
     cli_put(out, "remaining", cli_json_count(report->remaining));
@@ -75,6 +76,7 @@ static cli_exit tune_model(cli_session *session) {
         .read_report = cli_text(args, "read-report", NULL),
         .write_report = cli_text(args, "write-report", NULL),
     };
+    CLI_TRY(cli_find_digest(session));
     kerf_tune_report *report;
     kerf_error err;
     CLI_TRY(cli_flag_status(session, kerf_tune(&report, session->model, &session->options, &options, &err), &err));

@@ -18,8 +18,8 @@ void srv_write_parts(kerf_buffer *out, srv_job *job, srv_choice *choice, const s
 
 void srv_write_origin(kerf_buffer *out, const srv_job *job) {
     const kerf_engine_info *info = kerf_engine_describe(job->server->engine);
-    srv_json(out, "'model':'%s','system_fingerprint':'%s','seed':%llu", job->server->config.name,
-             info->system_fingerprint, (unsigned long long)job->sampling.seed);
+    srv_json(out, "'model':'%s','model_digest':'%s','system_fingerprint':'%s','seed':%llu", job->server->config.name,
+             job->server->model_digest, info->system_fingerprint, (unsigned long long)job->sampling.seed);
     if (!info->reproducible) srv_json(out, ",'reproducible':false");
 }
 

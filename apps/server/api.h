@@ -14,6 +14,7 @@ typedef struct {
     void (*begin)(kerf_buffer *out, srv_job *job);
     void (*update)(kerf_buffer *out, srv_job *job, srv_choice *choice);
     void (*end)(kerf_buffer *out, srv_job *job);
+    void (*keep_alive)(kerf_buffer *out, srv_job *job); /* breaks a long silence; a comment if NULL */
 } srv_api;
 
 extern const srv_api srv_chat_api, srv_completions_api, srv_responses_api, srv_messages_api, srv_count_tokens_api;
@@ -39,7 +40,8 @@ static inline void srv_close_event(kerf_buffer *out) { kerf_buffer_puts(out, "}\
 /* Writes what is new since the last call. */
 void srv_write_parts(kerf_buffer *out, srv_job *job, srv_choice *choice, const srv_part_writer *writer);
 
-/* `"model"`, `"system_fingerprint"` and `"seed"`, and `"reproducible"` if it is false: what replays the request. */
+/* `"model"`, `"model_digest"`, `"system_fingerprint"` and `"seed"`, and `"reproducible"` if it is false: what replays
+ * the request. */
 void srv_write_origin(kerf_buffer *out, const srv_job *job);
 
 void srv_write_ids(kerf_buffer *out, const kerf_buffer *ids);

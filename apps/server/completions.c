@@ -2,17 +2,22 @@
 #include <string.h>
 
 #include "conversation.h"
+#include "infill.h"
 #include "openai.h"
 #include "settings.h"
 
 enum { DEFAULT_MAX_TOKENS = 16 };
 
-static const srv_unsupported unsupported[] = {{"suffix", "\"\""}, {"prompt_embeds", NULL}, {"tools", "[]"}, {0}};
+static const srv_unsupported unsupported[] = {{"prompt_embeds", NULL}, {"tools", "[]"}, {0}};
 
 static void read_prompt(srv_job *job, srv_field given, uint32_t flags) {
     srv_prompt *prompt = srv_job_add_prompt(job);
+    const srv_field suffix = srv_member(&job->body, "suffix");
     if (!prompt) return;
-    if (srv_is(given, KERF_JSON_STRING))
+    if (suffix.value && !(srv_is(suffix, KERF_JSON_STRING) && kerf_json_size(suffix.value) == 0)) {
+        if (job->echo) srv_refuse(suffix, "cannot be used with echo");
+        srv_read_infill(prompt, job, given, suffix);
+    } else if (srv_is(given, KERF_JSON_STRING))
         srv_read_text(prompt, job, given, flags);
     else if (srv_is(given, KERF_JSON_ARRAY))
         srv_read_ids(&prompt->ids, job, given);

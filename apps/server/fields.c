@@ -6,8 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { UNKNOWN_LIST_LIMIT = 512, UNKNOWN_NAME_LIMIT = 64 };
-
 bool srv_fail(srv_problem *problem, unsigned status, const char *code, const char *format, ...) {
     if (problem->status) return false;
     problem->status = status, problem->code = code;
@@ -18,13 +16,16 @@ bool srv_fail(srv_problem *problem, unsigned status, const char *code, const cha
     return false;
 }
 
-bool srv_fail_memory(srv_problem *problem) { return srv_fail(problem, 500, "out_of_memory", "out of memory"); }
+bool srv_fail_memory(srv_problem *problem) {
+    return srv_fail(problem, 503, "out_of_memory", "the server is out of memory");
+}
 
 bool srv_check(srv_problem *problem, kerf_status status, const kerf_error *err) {
     switch (status) {
     case KERF_OK: return true;
     case KERF_E_CONTEXT: return srv_fail(problem, 400, "context_length_exceeded", "%s", err->message);
     case KERF_E_BUSY: return srv_fail(problem, 429, "queue_full", "%s", err->message);
+    case KERF_E_MEMORY: return srv_fail_memory(problem);
     case KERF_E_ARGUMENT:
     case KERF_E_FORMAT:
     case KERF_E_UNSUPPORTED:
@@ -69,8 +70,9 @@ srv_field srv_parse(kerf_json_doc *doc, const kerf_buffer *body, srv_problem *pr
                                    : kerf_json_parse_strict(&value, doc, body->data, body->size, "the body", &err);
     if (doc->parsed > KERF_JSON_VALUE_LIMIT) srv_fail(problem, 413, NULL, "%s", err.message);
     if (!srv_check(problem, status, &err)) return root;
-    root.known = KERF_ARENA_NEW(&doc->arena, bool, kerf_json_count(value));
-    if (!root.known)
+    root.asked = KERF_ARENA_NEW(&doc->arena, srv_asked, 1);
+    if (root.asked) root.asked->known = KERF_ARENA_NEW(&doc->arena, bool, kerf_json_count(value));
+    if (!root.asked || !root.asked->known)
         srv_fail_memory(problem);
     else if (!kerf_json_is(value, KERF_JSON_OBJECT))
         srv_fail(problem, 400, NULL, "the body must be one JSON object");
@@ -79,12 +81,20 @@ srv_field srv_parse(kerf_json_doc *doc, const kerf_buffer *body, srv_problem *pr
     return root;
 }
 
-srv_field srv_member(const srv_field *parent, const char *key) {
+static srv_field find_member(const srv_field *parent, const char *key) {
     srv_field member = {.parent = parent, .key = key, .problem = parent->problem};
     if (!has_type(*parent, KERF_JSON_OBJECT, "an object")) return member;
     const kerf_json_member *found = kerf_json_find(parent->value, key);
     if (found) member.value = found->value;
-    if (found && parent->known) parent->known[found - parent->value->members] = true;
+    if (found && parent->asked) parent->asked->known[found - parent->value->members] = true;
+    return member;
+}
+
+srv_field srv_member(const srv_field *parent, const char *key) {
+    const srv_field member = find_member(parent, key);
+    srv_asked *asked = parent->asked;
+    if (asked && !member.value && asked->missing_count < SRV_MISSING_LIMIT)
+        asked->missing[asked->missing_count++] = key;
     return member;
 }
 
@@ -149,7 +159,7 @@ static bool is_neutral(srv_field field, const char *neutral) {
 
 void srv_refuse_unsupported(const srv_field *object, const srv_unsupported *fields) {
     for (; fields->key; fields++) {
-        const srv_field field = srv_member(object, fields->key);
+        const srv_field field = find_member(object, fields->key);
         if (!field.value) continue;
         if (!fields->neutral)
             srv_refuse(field, "is not supported");
@@ -159,16 +169,5 @@ void srv_refuse_unsupported(const srv_field *object, const srv_unsupported *fiel
 }
 
 void srv_accept(const srv_field *root, const char *const *keys) {
-    for (; *keys; keys++) srv_member(root, *keys);
-}
-
-void srv_list_unknown(kerf_buffer *out, const srv_field *root) {
-    static const char safe[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
-
-    KERF_JSON_EACH(member, root->value) {
-        if (!member->value || out->size > UNKNOWN_LIST_LIMIT || root->known[member - root->value->members]) continue;
-        if (out->size) kerf_buffer_puts(out, ", ");
-        for (size_t i = 0; member->key[i] && i < UNKNOWN_NAME_LIMIT; i++)
-            kerf_buffer_append(out, strchr(safe, member->key[i]) ? member->key + i : "?", 1);
-    }
+    for (; *keys; keys++) find_member(root, *keys);
 }

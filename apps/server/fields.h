@@ -19,6 +19,15 @@ bool srv_fail_memory(srv_problem *problem);
 /* True for KERF_OK; else records the library's error. */
 bool srv_check(srv_problem *problem, kerf_status status, const kerf_error *err);
 
+enum { SRV_MISSING_LIMIT = 128 };
+
+/* What has been asked of a request's root. */
+typedef struct {
+    bool *known;                            /* for each member */
+    const char *missing[SRV_MISSING_LIMIT]; /* keys that would have had an effect, had they been there */
+    size_t missing_count;
+} srv_asked;
+
 /* A value and its place in the request. It must not outlive its parent. A null counts as absent. */
 typedef struct srv_field {
     const kerf_json *value;
@@ -26,7 +35,7 @@ typedef struct srv_field {
     const char *key; /* NULL for the root and for a list's item */
     size_t index;
     srv_problem *problem;
-    bool *known; /* of a request's root: for each member, whether anything has asked for it */
+    srv_asked *asked; /* NULL unless it is the root */
 } srv_field;
 
 /* The root of a request's body, which must be one JSON object. */
@@ -34,7 +43,8 @@ srv_field srv_parse(kerf_json_doc *doc, const kerf_buffer *body, srv_problem *pr
 
 bool srv_refuse(srv_field field, const char *format, ...) KERF_PRINTF(2, 3);
 
-/* A parent that is present but no object is refused. Asking for a member of the root marks it as known. */
+/* A parent that is present but no object is refused. Asking for a member of the root marks it as known, and
+   then `key` must last as long as the root. */
 srv_field srv_member(const srv_field *parent, const char *key);
 srv_field srv_item(const srv_field *list, size_t index);
 
@@ -60,6 +70,9 @@ void srv_refuse_unsupported(const srv_field *object, const srv_unsupported *fiel
 
 /* Marks members of the root that cannot change a reply. `keys` ends with NULL. */
 void srv_accept(const srv_field *root, const char *const *keys);
+
+/* Refuses a member of the root that nothing asked for, if it looks like a key that was missed. */
+void srv_refuse_near_misses(const srv_field *root);
 
 /* Lists the members of the root that nothing asked for, in a form that is safe in a header. */
 void srv_list_unknown(kerf_buffer *out, const srv_field *root);

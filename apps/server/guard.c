@@ -62,13 +62,16 @@ static bool is_key(const char *key, const char *given) {
     return difference == 0;
 }
 
-bool srv_guard_key(const srv_server *server, const char *authorization, const char *api_key, srv_problem *problem) {
+bool srv_guard_key(size_t *index, const srv_server *server, const char *authorization, const char *api_key,
+                   srv_problem *problem) {
     static const char scheme[] = "Bearer ";
-    const char *key = server->config.api_key;
-    if (!key || (api_key && is_key(key, api_key))) return true;
-    if (authorization && strncasecmp(authorization, scheme, strlen(scheme)) == 0 &&
-        is_key(key, authorization + strlen(scheme)))
-        return true;
+    const char *const *keys = server->config.api_keys;
+    const bool has_bearer = authorization && strncasecmp(authorization, scheme, strlen(scheme)) == 0;
+    for (*index = 0; keys[*index]; ++*index)
+        if ((api_key && is_key(keys[*index], api_key)) ||
+            (has_bearer && is_key(keys[*index], authorization + strlen(scheme))))
+            return true;
+    if (*index == 0) return true;
     return srv_fail(problem, 401, "invalid_api_key", "the API key is %s",
                     authorization || api_key ? "wrong" : "missing");
 }

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "guard.h"
 #include "routes.h"
@@ -13,7 +14,12 @@ enum {
        the limit. */
     DISCARD_FACTOR = 4,
     CLIENT_CHECK_NS = 500000,
+    WORK_RETRY_US = 2000,
 };
+
+/* Estimates of the memory that work takes. Reading a body: a part for a template's or a schema's own work, a part for
+   each byte, and one for each value. Writing a reply: a part for each byte that its job holds. */
+enum { READING_BYTES = 8 << 20, READING_FACTOR = 32, VALUE_BYTES = 256, WRITING_FACTOR = 8 };
 
 typedef struct {
     srv_job job;
@@ -21,31 +27,61 @@ typedef struct {
     struct MHD_Connection *connection;
     const srv_route *route;
     const char *origin; /* NULL unless it is allowed */
-    bool is_preflight, is_answered, has_ended;
+    bool is_spare, is_preflight, lacks_header, is_answered, has_ended;
     kerf_buffer body;
     size_t received;
     uint64_t checked_ns;
     /* A stream makes nothing more until this is sent, so a slow reader holds one event's text and no more. */
     kerf_buffer output;
-    size_t sent;
+    size_t sent, output_held;
 } exchange;
 
 static const char *header(const exchange *self, const char *name) {
     return self->mhd->lookup_connection_value(self->connection, MHD_HEADER_KIND, name);
 }
 
+static int socket_of(const srv_mhd *mhd, struct MHD_Connection *connection) {
+    return mhd->get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+void srv_on_connection(void *user, struct MHD_Connection *connection, void **slot,
+                       enum MHD_ConnectionNotificationCode code) {
+    srv_server *server = user;
+    const int socket = socket_of(&server->mhd, connection);
+    bool *is_counted = *slot;
+    if (code == MHD_CONNECTION_NOTIFY_STARTED) {
+        is_counted = *slot = calloc(1, sizeof *is_counted);
+        if (is_counted) srv_connection_open(&server->connections, socket, is_counted);
+    } else if (is_counted) {
+        srv_connection_close(&server->connections, socket, *is_counted);
+        free(is_counted);
+    }
+}
+
+static bool is_spare(const exchange *self) {
+    bool *is_counted =
+        self->mhd->get_connection_info(self->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    if (is_counted)
+        srv_connection_promote(&self->job.server->connections, socket_of(self->mhd, self->connection), is_counted);
+    return !is_counted || !*is_counted;
+}
+
 static void admit(exchange *self, const char *path, const char *method) {
     srv_server *server = self->job.server;
     srv_problem *problem = &self->job.problem;
     self->job.path = path;
+    self->is_spare = is_spare(self);
     if (!srv_guard_site(server, header(self, "Host"), header(self, "Origin"), problem)) return;
     self->origin = header(self, "Origin");
     self->is_preflight = strcmp(method, "OPTIONS") == 0;
     if (self->is_preflight) return;
     if (server->draining) srv_fail(problem, 503, "shutting_down", "the server is shutting down");
     self->route = srv_find_route(method, path, problem);
+    if (self->is_spare && self->route && self->route->api != &srv_health_api)
+        srv_fail(problem, 503, "too_many_connections", "the server has its limit of %u connections",
+                 server->config.max_connections);
     if (self->route && !self->route->is_open)
-        srv_guard_key(server, header(self, "Authorization"), header(self, "X-Api-Key"), problem);
+        srv_guard_key(&self->job.key, server, header(self, "Authorization"), header(self, "X-Api-Key"), problem);
     const char *encoding = header(self, "Content-Encoding");
     if (encoding && strcasecmp(encoding, "identity") != 0)
         srv_fail(problem, 415, NULL, "the body must not be compressed");
@@ -64,18 +100,53 @@ static void check_client(exchange *self) {
     const uint64_t now = srv_now_ns();
     if (now - self->checked_ns < CLIENT_CHECK_NS) return;
     self->checked_ns = now;
-    const int socket = self->mhd->get_connection_info(self->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    const int socket = socket_of(self->mhd, self->connection);
     if (poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0)
         srv_fail(&self->job.problem, SRV_CLIENT_GONE, NULL, "the client closed its side of the connection");
     if (self->job.server->aborting) srv_fail(&self->job.problem, 503, "shutting_down", "the server is shutting down");
 }
 
+/* Waits for room in the budget, and returns what it took; or 0 once the job has a problem. */
+static size_t begin_work(exchange *self, size_t bytes) {
+    for (; !self->job.problem.status; check_client(self)) {
+        const size_t taken = srv_budget_begin_work(&self->job.server->budget, bytes);
+        if (taken) return taken;
+        usleep(WORK_RETRY_US);
+    }
+    return 0;
+}
+
+/* Output that cannot be held is dropped, and the job fails. */
+static void hold_output(exchange *self) {
+    const size_t more = self->output.size - KERF_MIN(self->output_held, self->output.size);
+    if (self->output.failed && self->output.size > SRV_TEXT_LIMIT)
+        srv_fail(&self->job.problem, 400, "reply_too_large", "the reply passes the limit of %d bytes: stream it",
+                 SRV_TEXT_LIMIT);
+    else if (self->output.failed)
+        srv_fail_memory(&self->job.problem);
+    else if (!self->route->api->read || srv_job_hold(&self->job, more)) {
+        self->output_held += more;
+        return;
+    }
+    kerf_buffer_free(&self->output);
+}
+
+static void keep_alive(exchange *self) {
+    if (self->route->api->keep_alive)
+        self->route->api->keep_alive(&self->output, &self->job);
+    else
+        kerf_buffer_puts(&self->output, ": keep-alive\n\n");
+}
+
 /* Until the job ends or its stream has something to send. */
-static void work(exchange *self) {
+static void run_job(exchange *self) {
     srv_job *job = &self->job;
+    const uint64_t silent_until = srv_now_ns() + job->server->config.keep_alive_ms * UINT64_C(1000000);
     while (srv_job_is_running(job) && self->output.size == 0) {
         srv_choice *choice = srv_job_advance(job);
         if (choice && job->stream) self->route->api->update(&self->output, job, choice);
+        if (job->stream && self->output.size == 0 && srv_now_ns() >= silent_until) keep_alive(self);
+        hold_output(self);
         if (srv_job_is_running(job)) check_client(self);
     }
     if (job->problem.status) srv_job_cancel(job);
@@ -94,7 +165,7 @@ static ssize_t read_stream(void *user, uint64_t position, char *block, size_t ca
         if (self->has_ended) return MHD_CONTENT_READER_END_OF_STREAM;
         self->sent = self->output.size = 0;
         count_idle_time(self, false);
-        work(self);
+        run_job(self);
         count_idle_time(self, true);
         self->has_ended = !srv_job_is_running(&self->job);
         if (self->has_ended) self->route->api->end(&self->output, &self->job);
@@ -106,11 +177,11 @@ static ssize_t read_stream(void *user, uint64_t position, char *block, size_t ca
     return (ssize_t)size;
 }
 
-static void add_header(const exchange *self, struct MHD_Response *response, const char *name, const char *value) {
-    if (value) self->mhd->add_response_header(response, name, value);
+static void add_header(exchange *self, struct MHD_Response *response, const char *name, const char *value) {
+    if (value && *value) self->lacks_header |= self->mhd->add_response_header(response, name, value) != MHD_YES;
 }
 
-static void add_cross_origin_headers(const exchange *self, struct MHD_Response *response) {
+static void add_cross_origin_headers(exchange *self, struct MHD_Response *response) {
     add_header(self, response, "Access-Control-Allow-Origin", self->origin);
     add_header(self, response, "Vary", "Origin");
     add_header(self, response, "Access-Control-Expose-Headers", "Kerf-Ignored-Fields, Retry-After");
@@ -130,12 +201,15 @@ static enum MHD_Result respond(exchange *self, struct MHD_Response *response, co
     if (self->origin) add_cross_origin_headers(self, response);
     if (problem == 401) add_header(self, response, "WWW-Authenticate", "Bearer");
     if (problem == 405) add_header(self, response, "Allow", self->route->method);
-    if (problem == 429) add_header(self, response, "Retry-After", "1");
+    if (self->is_spare) add_header(self, response, "Connection", "close");
+    if (problem == 429 || problem == 503) add_header(self, response, "Retry-After", "1");
     if (!problem && self->job.body.value) {
         srv_list_unknown(&self->job.ignored, &self->job.body);
         add_header(self, response, "Kerf-Ignored-Fields", self->job.ignored.data);
     }
-    const enum MHD_Result result = self->mhd->queue_response(self->connection, problem ? problem : 200, response);
+    const bool is_whole = !self->lacks_header && !self->job.ignored.failed && !self->output.failed;
+    const enum MHD_Result result =
+        is_whole ? self->mhd->queue_response(self->connection, problem ? problem : 200, response) : MHD_NO;
     self->mhd->destroy_response(response);
     self->is_answered = true;
     return result;
@@ -144,9 +218,6 @@ static enum MHD_Result respond(exchange *self, struct MHD_Response *response, co
 static enum MHD_Result respond_whole(exchange *self) {
     srv_job *job = &self->job;
     const char *type = job->problem.status || !self->route ? NULL : self->route->api->content_type;
-    if (self->output.failed)
-        srv_fail(&job->problem, 400, "reply_too_large", "the reply passes the limit of %d bytes: stream it",
-                 SRV_TEXT_LIMIT);
     if (job->problem.status) {
         const bool is_anthropic =
             strncmp(job->path, "/v1/messages", strlen("/v1/messages")) == 0 || header(self, "Anthropic-Version");
@@ -160,15 +231,44 @@ static enum MHD_Result respond_whole(exchange *self) {
                    type ? type : "application/json");
 }
 
+static size_t reading_bytes(const kerf_buffer *body) {
+    size_t values = 0;
+    for (size_t i = 0; i < body->size; i++)
+        values += body->data[i] == ',' || body->data[i] == '[' || body->data[i] == '{';
+    return READING_BYTES + READING_FACTOR * body->size + VALUE_BYTES * values;
+}
+
+static void drop_body(exchange *self) {
+    srv_job_release(&self->job, self->job.held);
+    kerf_buffer_free(&self->body);
+}
+
+static void read_body(exchange *self) {
+    srv_job *job = &self->job;
+    const size_t taken = begin_work(self, reading_bytes(&self->body));
+    if (taken) job->body = srv_parse(&job->json, &self->body, &job->problem);
+    drop_body(self);
+    if (job->body.value) {
+        self->route->api->read(job);
+        srv_refuse_near_misses(&job->body);
+    }
+    if (job->problem.status || !srv_job_hold_request(job)) srv_job_clear(job);
+    srv_budget_end_work(&job->server->budget, taken);
+}
+
+static void write_whole(exchange *self) {
+    const size_t taken = self->job.held ? begin_work(self, WRITING_FACTOR * self->job.held) : 0;
+    if (!self->job.problem.status) self->route->api->whole(&self->output, &self->job);
+    hold_output(self);
+    srv_budget_end_work(&self->job.server->budget, taken);
+}
+
 /* All that can be wrong with a request shows here, before any stream starts. */
 static bool start(exchange *self) {
     srv_job *job = &self->job;
     if (job->problem.status || self->is_preflight) return false;
-    const srv_api *api = self->route->api;
-    if (api->read) job->body = srv_parse(&job->json, &self->body, &job->problem);
-    kerf_buffer_free(&self->body);
-    if (api->read && job->body.value) api->read(job);
-    return !job->problem.status && (!api->update || srv_job_submit(job));
+    if (self->route->api->read) read_body(self);
+    return !job->problem.status && (!self->route->api->update || srv_job_submit(job));
 }
 
 static enum MHD_Result answer(exchange *self) {
@@ -181,8 +281,8 @@ static enum MHD_Result answer(exchange *self) {
             self, self->mhd->create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream, self, NULL),
             "text/event-stream");
     }
-    work(self);
-    if (!job->problem.status) api->whole(&self->output, job);
+    run_job(self);
+    write_whole(self);
     return respond_whole(self);
 }
 
@@ -209,7 +309,11 @@ enum MHD_Result srv_on_request(void *user, struct MHD_Connection *connection, co
     if (*upload_size > 0) {
         self->received += *upload_size;
         if (!weigh(self, self->received)) return MHD_NO;
-        if (!self->job.problem.status) kerf_buffer_append(&self->body, upload, *upload_size);
+        const bool is_wanted = !self->job.problem.status && !self->is_preflight && self->route->api->read;
+        if (is_wanted && srv_job_hold(&self->job, *upload_size))
+            kerf_buffer_append(&self->body, upload, *upload_size);
+        else
+            drop_body(self);
         *upload_size = 0;
         return MHD_YES;
     }
@@ -246,7 +350,7 @@ void srv_on_completed(void *user, struct MHD_Connection *connection, void **slot
     const unsigned status = self->job.problem.status ? self->job.problem.status : is_delivered ? 200 : SRV_CLIENT_GONE;
     server->metrics.responses[status]++;
     if (server->config.log) log_exchange(self, status);
-    srv_job_free(&self->job);
+    srv_job_clear(&self->job);
     kerf_buffer_free(&self->body);
     kerf_buffer_free(&self->output);
     free(self);

@@ -6,6 +6,8 @@
 
 enum MHD_Result srv_on_request(void *user, struct MHD_Connection *connection, const char *path, const char *method,
                                const char *version, const char *upload, size_t *upload_size, void **slot);
+void srv_on_connection(void *user, struct MHD_Connection *connection, void **slot,
+                       enum MHD_ConnectionNotificationCode code);
 void srv_on_completed(void *user, struct MHD_Connection *connection, void **slot, enum MHD_RequestTerminationCode code);
 
 #endif

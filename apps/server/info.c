@@ -16,7 +16,9 @@ static void write_model(kerf_buffer *out, const srv_server *server) {
              (unsigned long long)started);
     srv_json(out, "'type':'model','display_name':'%s','created_at':'%s','lifecycle':'active',", server->config.name,
              date);
-    srv_json(out, "'max_model_len':%u,'system_fingerprint':'%s',", info->context, info->system_fingerprint);
+    srv_json(out, "'model_digest':'%s',", server->model_digest);
+    srv_json(out, "'max_model_len':%u,'max_input_tokens':%u,'system_fingerprint':'%s',", info->context,
+             info->context - 1, info->system_fingerprint);
     srv_json(out,
              "'sampling':{'temperature':%g,'top_k':%d,'top_p':%g,'min_p':%g,'repetition_penalty':%g,"
              "'presence_penalty':%g,'frequency_penalty':%g}}",
@@ -56,8 +58,7 @@ static void write_tokens(kerf_buffer *out, srv_job *job) {
     srv_json(out, "{'count':%zu,'max_model_len':%u,'text':'%.*s','tokens':", SRV_LENGTH(prompt->ids, int32_t),
              kerf_engine_describe(job->server->engine)->context, (int)prompt->text.size, srv_string(&prompt->text));
     srv_write_ids(out, &prompt->ids);
-    kerf_buffer_puts(out, "}");
-    out->failed |= prompt->ids.failed || prompt->text.failed;
+    srv_json(out, ",'model_digest':'%s'}", job->server->model_digest);
 }
 
 static void read_detokenize(srv_job *job) {
@@ -73,8 +74,8 @@ static void write_text(kerf_buffer *out, srv_job *job) {
     const kerf_status status = kerf_detokenize(&tokens, job->server->model, SRV_ITEMS(*ids, int32_t),
                                                SRV_LENGTH(*ids, int32_t), KERF_TEXT_KEEP_SPECIAL, &err);
     if (!srv_check(&job->problem, status, &err)) return;
-    srv_json(out, "{'prompt':'%.*s'}", (int)tokens->text_size, tokens->text);
-    out->failed |= ids->failed;
+    srv_json(out, "{'prompt':'%.*s','model_digest':'%s'}", (int)tokens->text_size, tokens->text,
+             job->server->model_digest);
     kerf_tokens_free(tokens);
 }
 

@@ -22,7 +22,8 @@ typedef struct {
     kerf_buffer text, name;
     uint32_t call;
     size_t first_token;
-    char id[10]; /* Mistral's templates take only nine letters and digits */
+    char id[10];   /* Mistral's templates take only nine letters and digits */
+    bool is_whole; /* a call that has ended, with a JSON object for its arguments */
     bool announced;
     size_t sent; /* bytes of the text */
 } srv_part;
@@ -36,7 +37,7 @@ typedef struct {
 typedef struct {
     uint32_t index;
     const srv_prompt *prompt;
-    kerf_request *request;
+    kerf_request *request; /* NULL until its turn, and after its finish */
     kerf_parser *parser;
     kerf_buffer parts;       /* srv_part */
     kerf_buffer tokens, top; /* srv_token and kerf_token_value; a scored prompt's come first */
@@ -66,21 +67,29 @@ typedef struct {
     uint64_t arrived_ns;
     char id[33];
     unsigned long long created;
+    size_t key;      /* which of the server's API keys came with it */
+    size_t held;     /* bytes of the server's budget */
+    void *api_state; /* the API's own, in the arena of `json` */
 
-    /* The request, as an API reads it. `options` points to the next three. */
+    /* The request, as an API reads it. `options` points to the next seven. */
     kerf_request_options options;
     kerf_sampling sampling;
     const char *stop[KERF_STOP_COUNT_LIMIT];
-    kerf_buffer bias; /* kerf_token_value */
+    kerf_buffer bias;                        /* kerf_token_value */
+    kerf_buffer stop_tokens, allowed_tokens; /* int32_t */
+    kerf_buffer salt;
     kerf_structure *structure;
     kerf_buffer prompts; /* srv_prompt */
     uint32_t context;    /* that a prompt must fit; 0 if its tokens are only counted */
     uint32_t n;
     int32_t top_logprobs, prompt_logprobs; /* how many alternatives to show; -1 for no log-probabilities */
     bool stream, stream_usage, echo, return_ids;
+    bool no_reply; /* the prompt is only computed, for the prefix cache */
 
     srv_choice *choices; /* `n` for each prompt */
-    uint32_t choice_count, unfinished, turn;
+    uint32_t choice_count, unfinished;
+    uint32_t oldest, started; /* those before the first have finished, and those from the second on have yet to start */
+    uint32_t in_engine, turn;
     srv_usage usage;
     uint32_t sent_events;
 } srv_job;
@@ -93,7 +102,19 @@ void srv_job_ignore(srv_job *job, const char *name);
 /* Returns NULL for lack of memory. */
 srv_prompt *srv_job_add_prompt(srv_job *job);
 
-/* Queues every choice. Afterwards `sampling` has the settings in force. */
+/* Counts memory against the server's budget until it is released or the job ends. The first fails the job if there is
+   no room. */
+bool srv_job_hold(srv_job *job, size_t bytes);
+bool srv_job_try_hold(srv_job *job, size_t bytes);
+void srv_job_release(srv_job *job, size_t bytes);
+
+/* Counts all that an API made of the body. */
+bool srv_job_hold_request(srv_job *job);
+
+/* Adds an event's token and text to a choice. It fails only for memory. */
+kerf_status srv_choice_add(srv_job *job, srv_choice *choice, const kerf_event *event, kerf_error *err);
+
+/* Queues the first choices. Afterwards `sampling` has the settings in force. */
 bool srv_job_submit(srv_job *job);
 
 /* Reads one event, waiting only briefly, and returns the choice that has something new to write, if any. */
@@ -102,14 +123,16 @@ srv_choice *srv_job_advance(srv_job *job);
 static inline bool srv_job_is_running(const srv_job *job) { return job->unfinished > 0 && !job->problem.status; }
 
 /* Whether a finished part is a call that a client can run: its arguments are a JSON object. */
-bool srv_call_is_whole(const srv_part *part);
+static inline bool srv_call_is_whole(const srv_part *part) { return part->is_whole; }
 
 /* Whether a finished choice ends with its calls made, rather than cut off. */
 bool srv_awaits_tools(const srv_choice *choice);
 
 /* Frees the slots of the choices that still run. */
 void srv_job_cancel(srv_job *job);
-void srv_job_free(srv_job *job);
+
+/* Frees all that the job holds. Its problem, id and usage stay. */
+void srv_job_clear(srv_job *job);
 
 static inline size_t srv_part_count(const srv_choice *choice) { return SRV_LENGTH(choice->parts, srv_part); }
 static inline srv_part *srv_part_at(const srv_choice *choice, size_t i) {

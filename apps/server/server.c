@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <netdb.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,20 +14,15 @@
 
 enum { DRAIN_TICK_US = 5000, ABORT_SECONDS = 5 };
 
-KERF_PRINTF(3, 4) static kerf_status fail(kerf_error *err, kerf_status status, const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    vsnprintf(err->message, sizeof err->message, format, values);
-    va_end(values);
-    return err->status = status;
-}
+/* A spare connection that was pushed out stays with libmicrohttpd until its thread has ended. */
+enum { SPARE_ROOM = 8 * SRV_SPARE_CONNECTIONS };
 
 static kerf_status load_library(srv_mhd *mhd, kerf_error *err) {
     /* TLS libraries leave exit handlers behind, so the code stays mapped. */
     void *library = dlopen("libmicrohttpd.so.12", RTLD_NOW | RTLD_LOCAL);
 #define LOAD(name) &&(mhd->name = (__typeof__(mhd->name))dlsym(library, "MHD_" #name))
     const bool loaded = library SRV_MHD_FUNCTIONS(LOAD);
-    return loaded ? KERF_OK : fail(err, KERF_E_NETWORK, "serving needs libmicrohttpd: %s", dlerror());
+    return loaded ? KERF_OK : kerf_fail(err, KERF_E_NETWORK, "serving needs libmicrohttpd: %s", dlerror());
 }
 
 static bool bind_to(srv_server *server, const struct addrinfo *address) {
@@ -53,13 +47,14 @@ static kerf_status take_address(srv_server *server, kerf_error *err) {
     snprintf(port, sizeof port, "%u", config->port);
     struct addrinfo *addresses;
     const int cause = getaddrinfo(config->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
-    if (cause != 0) return fail(err, KERF_E_NETWORK, "cannot listen on %s: %s", config->host, gai_strerror(cause));
+    if (cause != 0) return kerf_fail(err, KERF_E_NETWORK, "cannot listen on %s: %s", config->host, gai_strerror(cause));
     /* Of a name's addresses, clients most surely try the IPv4 one. */
     const struct addrinfo *address = addresses;
     while (address->ai_family != AF_INET && address->ai_next) address = address->ai_next;
-    const kerf_status status = bind_to(server, address) ? KERF_OK
-                                                        : fail(err, KERF_E_NETWORK, "cannot listen on %s, port %s: %s",
-                                                               config->host, port, strerror(errno));
+    const kerf_status status =
+        bind_to(server, address)
+            ? KERF_OK
+            : kerf_fail(err, KERF_E_NETWORK, "cannot listen on %s, port %s: %s", config->host, port, strerror(errno));
     freeaddrinfo(addresses);
     return status;
 }
@@ -67,9 +62,12 @@ static kerf_status take_address(srv_server *server, kerf_error *err) {
 kerf_status srv_open(srv_server **out, const srv_config *config, kerf_error *err) {
     srv_server *server = calloc(1, sizeof *server);
     *out = NULL;
-    if (!server) return fail(err, KERF_E_MEMORY, "out of memory");
+    if (!server) return kerf_fail(err, KERF_E_MEMORY, "out of memory");
     server->config = *config;
     server->socket = -1;
+    server->budget.half = config->memory_limit / 2;
+    server->connections.limit = config->max_connections;
+    pthread_mutex_init(&server->connections.lock, NULL);
     sem_init(&server->interrupts, 0, 0);
     kerf_status status = load_library(&server->mhd, err);
     if (status == KERF_OK) status = take_address(server, err);
@@ -86,13 +84,16 @@ bool srv_is_loopback(const srv_server *server) { return server->is_loopback; }
 kerf_status srv_start(srv_server *server, const kerf_model *model, kerf_engine *engine, kerf_error *err) {
     server->model = model, server->engine = engine;
     server->started = time(NULL);
+    KERF_TRY(kerf_model_digest(&server->model_digest, model, err));
     if (listen(server->socket, SOMAXCONN) == 0)
         server->daemon = server->mhd.start_daemon(
             MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, srv_on_request,
             server, MHD_OPTION_LISTEN_SOCKET, server->socket, MHD_OPTION_CONNECTION_LIMIT,
-            server->config.max_connections, MHD_OPTION_CONNECTION_TIMEOUT, server->config.idle_seconds,
-            MHD_OPTION_NOTIFY_COMPLETED, srv_on_completed, server, MHD_OPTION_END);
-    return server->daemon ? KERF_OK : fail(err, KERF_E_NETWORK, "cannot serve %s: %s", server->url, strerror(errno));
+            server->config.max_connections + SPARE_ROOM, MHD_OPTION_NOTIFY_CONNECTION, srv_on_connection, server,
+            MHD_OPTION_CONNECTION_TIMEOUT, server->config.idle_seconds, MHD_OPTION_NOTIFY_COMPLETED, srv_on_completed,
+            server, MHD_OPTION_END);
+    return server->daemon ? KERF_OK
+                          : kerf_fail(err, KERF_E_NETWORK, "cannot serve %s: %s", server->url, strerror(errno));
 }
 
 void srv_interrupt(srv_server *server) { sem_post(&server->interrupts); }
@@ -121,5 +122,6 @@ void srv_free(srv_server *server) {
     if (!server) return;
     if (server->socket >= 0) close(server->socket);
     sem_destroy(&server->interrupts);
+    pthread_mutex_destroy(&server->connections.lock);
     free(server);
 }

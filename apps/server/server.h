@@ -9,16 +9,17 @@ typedef struct srv_server srv_server;
 /* All that it points to must outlive the server. */
 typedef struct {
     const char *host;
-    uint16_t port;              /* 0 for any free one */
-    const char *name;           /* of the model, in replies */
-    const char *api_key;        /* NULL for none */
-    const char *const *origins; /* allowed besides the server's own; it ends with NULL */
-    const char *const *hosts;   /* likewise */
-    int64_t template_time;      /* 0 for the present */
+    uint16_t port;               /* 0 for any free one */
+    const char *name;            /* of the model, in replies */
+    const char *const *api_keys; /* it ends with NULL, and with none any client is served */
+    const char *const *origins;  /* allowed besides the server's own; likewise */
+    const char *const *hosts;    /* likewise */
+    int64_t template_time;       /* 0 for the present */
     uint32_t max_connections, idle_seconds, drain_seconds;
-    uint32_t max_choices; /* of one request: what the engine's queue holds */
-    size_t body_limit;
-    kerf_log_fn log; /* gets a line for each request, on its connection's thread; may be NULL */
+    uint32_t keep_alive_ms;          /* the longest that a stream stays silent */
+    size_t body_limit, memory_limit; /* of one body; and of all requests together */
+    bool shares_prefixes;            /* among clients with different keys or users */
+    kerf_log_fn log;                 /* gets a line for each request, on its connection's thread; may be NULL */
 } srv_config;
 
 /* Takes the address, so that a clash shows before a model loads. */

@@ -11,13 +11,11 @@ static const char *const sampling_keys[] = {
 
 /* Other servers' ways to shape a reply. To pass over one would change the answer unannounced. */
 static const srv_unsupported unsupported[] = {
-    {"min_tokens", "0"},
-    {"stop_token_ids", "[]"},
-    {"include_stop_str_in_output", "false"},
+
     {"use_beam_search", "false"},
     {"length_penalty", "1"},
     {"truncate_prompt_tokens", NULL},
-    {"allowed_token_ids", NULL},
+
     {"bad_words", "[]"},
     {"guided_json", NULL},
     {"guided_regex", NULL},
@@ -87,6 +85,29 @@ static void read_bias(srv_job *job, srv_field bias) {
     }
 }
 
+/* A cached prefix shows in the time and in the usage, and would tell one user what another has asked. */
+static void read_salt(srv_job *job) {
+    const kerf_json *body = job->body.value;
+    srv_json_string(&job->salt, srv_name(srv_member(&job->body, "cache_salt"), ""));
+    if (job->server->config.shares_prefixes) return;
+    const kerf_json *const users[] = {kerf_json_get(body, "user"), kerf_json_get(body, "safety_identifier"),
+                                      kerf_json_pointer(body, "/metadata/user_id")};
+    srv_json(&job->salt, "%zu", job->key);
+    for (size_t i = 0; i < KERF_COUNT(users); i++) {
+        if (!users[i]) continue;
+        kerf_buffer_puts(&job->salt, ",");
+        kerf_json_write(&job->salt, users[i]);
+    }
+}
+
+static void read_token_lists(srv_job *job) {
+    const srv_field stops = srv_member(&job->body, "stop_token_ids"),
+                    allowed = srv_member(&job->body, "allowed_token_ids");
+    if (stops.value) srv_read_ids(&job->stop_tokens, job, stops);
+    if (allowed.value) srv_read_ids(&job->allowed_tokens, job, allowed);
+    if (allowed.value && srv_length(allowed) == 0) srv_refuse(allowed, "must have at least one id");
+}
+
 void srv_read_settings(srv_job *job) {
     const srv_field *body = &job->body;
     srv_refuse_unsupported(body, unsupported);
@@ -94,7 +115,10 @@ void srv_read_settings(srv_job *job) {
     read_sampling(&job->sampling, body);
     read_bias(job, srv_member(body, "logit_bias"));
     job->stream = srv_bool(srv_member(body, "stream"), false);
-    job->options.cache_salt = srv_name(srv_member(body, "cache_salt"), NULL);
+    read_salt(job);
+    read_token_lists(job);
+    job->options.min_tokens = (uint32_t)srv_integer(srv_member(body, "min_tokens"), 0, INT32_MAX, 0);
+    if (srv_bool(srv_member(body, "include_stop_str_in_output"), false)) job->options.flags |= KERF_REQUEST_KEEP_STOP;
     if (srv_bool(srv_member(body, "ignore_eos"), false)) job->options.flags |= KERF_REQUEST_IGNORE_EOS;
     if (!srv_bool(srv_member(body, "skip_special_tokens"), true)) job->options.text_flags |= KERF_TEXT_KEEP_SPECIAL;
 }
@@ -127,6 +151,7 @@ void srv_read_ids(kerf_buffer *ids, const srv_job *job, srv_field list) {
 void srv_read_text(srv_prompt *prompt, srv_job *job, srv_field text, uint32_t flags) {
     const size_t start = prompt->text.size;
     srv_copy_string(&prompt->text, text);
+    if (prompt->text.failed) srv_fail_memory(&job->problem);
     if (job->problem.status) return;
     kerf_tokens *tokens;
     kerf_error err;

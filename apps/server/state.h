@@ -6,6 +6,8 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
+#include "budget.h"
+#include "connections.h"
 #include "metrics.h"
 #include "server.h"
 
@@ -32,6 +34,7 @@ typedef struct {
 struct srv_server {
     srv_config config;
     const kerf_model *model;
+    const char *model_digest;
     kerf_engine *engine;
     srv_mhd mhd;
     struct MHD_Daemon *daemon;
@@ -40,6 +43,8 @@ struct srv_server {
     char url[96];
     int64_t started;
     srv_metrics metrics;
+    srv_budget budget;
+    srv_connections connections;
 
     sem_t interrupts;
     atomic_uint open_requests;

@@ -20,6 +20,7 @@ enum {
     KERF_REQUEST_LOGITS_HASH = 1 << 3,
     /* A scored prompt with no reply also gives on_logits its last position, which scores nothing and is not hashed. */
     KERF_REQUEST_LAST_LOGITS = 1 << 4,
+    KERF_REQUEST_KEEP_STOP = 1 << 5, /* the text ends after its stop string, and not before it */
 };
 
 typedef struct {
@@ -50,6 +51,17 @@ typedef struct {
     void *user;
     /* Only tokens that fit it are drawn. The text then has the markers of calls and reasoning, for a kerf_parser. */
     const kerf_structure *structure;
+    /* Any number. Requests with equal ones start in order, and clients get equal shares of the sequences and take
+       turns at the prompt chunk. */
+    uint64_t client;
+    /* With this many events unread, the request is parked until its reader catches up, and its place goes to any
+       request that needs it. 0 never parks it. */
+    uint32_t max_unread;
+    uint32_t min_tokens;        /* no end token, stop token or stop string ends a shorter reply */
+    const int32_t *stop_tokens; /* they end the reply as end tokens do, even with KERF_REQUEST_IGNORE_EOS */
+    size_t stop_token_count;
+    const int32_t *allowed_tokens; /* if there are any, no others are drawn */
+    size_t allowed_token_count;
 } kerf_request_options;
 
 typedef enum {
@@ -97,6 +109,9 @@ KERF_API kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine
    text. A request that failed gives its earlier events, and then its error in place of the finish. */
 KERF_API kerf_status kerf_request_next(const kerf_event **out, kerf_request *request, int32_t timeout_ms,
                                        kerf_error *err);
+
+/* Whether kerf_request_next would return an event or an error without a step. For the request's reader. */
+KERF_API bool kerf_request_is_ready(kerf_request *request);
 
 /* Ends the request within one step. It is async-signal-safe. */
 KERF_API void kerf_request_cancel(kerf_request *request);

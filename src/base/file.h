@@ -2,6 +2,8 @@
 #ifndef KERF_BASE_FILE_H
 #define KERF_BASE_FILE_H
 
+#include <errno.h>
+
 #include "base/buffer.h"
 #include "base/error.h"
 
@@ -11,7 +13,9 @@ typedef struct {
 } kerf_mapping;
 
 /* For a system call that has just failed on the path. */
-#define kerf_fail_file(path, err) kerf_fail(err, KERF_E_IO, "%s: %m", path)
+#define kerf_fail_file(path, err)                                               \
+    (errno == ENOMEM ? kerf_fail(err, KERF_E_MEMORY, "%s: out of memory", path) \
+                     : kerf_fail(err, KERF_E_IO, "%s: %m", path))
 
 bool kerf_is_file(const char *path);
 bool kerf_is_folder(const char *path);

@@ -2,6 +2,7 @@
 #include "base/json_scan.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <cmath>
 #include <cstdlib>

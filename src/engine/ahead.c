@@ -15,12 +15,10 @@ static bool is_able(const kerf_engine *engine) {
 }
 
 /* A draft needs the last token, so a step that is queued early forgoes its own. That must cost less than it saves. */
-void kerf_ahead_begin(kerf_scheduler *s) {
+void kerf_ahead_begin(kerf_scheduler *s, bool is_taken, bool others_wait) {
     kerf_ahead *ahead = &s->batch.ahead;
-    const bool could_admit = s->running < KERF_MIN(s->count, s->engine->info.max_sequences);
-    ahead->is_taken = ahead->is_queued && s->running > 0;
-    ahead->is_queued = false;
-    ahead->is_allowed = !could_admit && ahead->promise * s->batch.pace.row_ns < idle_ns && is_able(s->engine);
+    ahead->is_taken = is_taken;
+    ahead->is_allowed = !others_wait && ahead->promise * s->batch.pace.row_ns < idle_ns && is_able(s->engine);
 }
 
 void kerf_ahead_weigh(kerf_batch *batch, kerf_offer *const *offers) {
@@ -69,7 +67,6 @@ kerf_status kerf_ahead_run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf
     const kerf_mode next_mode = step.rows == 1 ? KERF_MODE_DECODE : KERF_MODE_MULTI_SEQ;
     const kerf_compiled *body = kerf_shard_plan_for(engine->head, KERF_BODY, next_mode, step.rows);
     KERF_TRY(device->ops->run(device, body->program, &next, err));
-    for (uint32_t i = 0; i < step.rows; i++) requests[i]->ahead_row = i;
-    batch->ahead.is_queued = true;
+    for (uint32_t i = 0; i < step.rows; i++) requests[i]->ahead_row = i, requests[i]->is_ahead = true;
     return device->ops->collect(device, drawn, step.rows, err);
 }

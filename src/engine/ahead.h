@@ -9,15 +9,14 @@
 typedef struct kerf_batch kerf_batch;
 
 typedef struct {
-    bool is_queued;  /* the next step's body */
     bool is_taken;   /* this step's body was queued, so no request joins it and it has no drafts */
     bool is_allowed; /* in this step */
     bool follows_drafts;
     float promise; /* tokens a row that drafts have lately promised in a step after one without */
 } kerf_ahead;
 
-/* Under the lock, before the batch is filled. */
-void kerf_ahead_begin(kerf_scheduler *scheduler);
+/* Under the lock, once the step's rows are chosen. With `others_wait`, a request could join the next step. */
+void kerf_ahead_begin(kerf_scheduler *scheduler, bool is_taken, bool others_wait);
 
 /* Sees the drafts that were chosen. If the body is already queued it drops them, and makes way for the next step's. */
 void kerf_ahead_weigh(kerf_batch *batch, kerf_offer *const *offers);

@@ -3,18 +3,171 @@
 #include "engine/checkpoints.h"
 #include "engine/drafts.h"
 
-/* Each running request gets at least a row, since several may be in their prompts where checkpoints cut steps short. */
-static uint32_t rows_for(const kerf_scheduler *s, const kerf_request *request) {
-    const kerf_engine *engine = s->engine;
-    const uint32_t pending = kerf_request_end(request) - request->sequence.computed;
-    const uint32_t behind = s->running - KERF_MIN(s->batch.count + 1, s->running);
-    const uint32_t room = kerf_engine_most_rows(engine, KERF_MODE_PREFILL) - s->batch.rows - behind;
-    const uint32_t chunk = engine->info.chunk - KERF_MIN(s->batch.prompt_rows, engine->info.chunk - 1);
-    return kerf_checkpoints_cut(&request->sequence, &s->kv, KERF_MIN(pending, KERF_MIN(room, chunk)));
+static uint32_t pending_rows(const kerf_request *r) { return kerf_request_end(r) - r->sequence.computed; }
+
+static uint32_t rows_for(const kerf_scheduler *s, const kerf_request *r) {
+    const uint32_t room = kerf_engine_most_rows(s->engine, KERF_MODE_PREFILL) - s->batch.rows;
+    const uint32_t chunk = s->engine->info.chunk - s->batch.prompt_rows;
+    return kerf_checkpoints_cut(&r->sequence, &s->kv, KERF_MIN(pending_rows(r), KERF_MIN(room, chunk)));
 }
 
-static bool take_memory(kerf_scheduler *s, kerf_sequence *sequence, uint32_t rows) {
-    return kerf_sequence_grow(sequence, &s->kv, rows) && kerf_slots_claim(&sequence->state, &s->kv.slots, rows);
+static bool has_rows_left(const kerf_scheduler *s) {
+    return s->batch.rows < kerf_engine_most_rows(s->engine, KERF_MODE_PREFILL);
+}
+
+static bool take_rows(kerf_scheduler *s, kerf_request *r) {
+    const uint32_t rows = rows_for(s, r);
+    if (!kerf_sequence_grow(&r->sequence, &s->kv, rows) || !kerf_slots_claim(&r->sequence.state, &s->kv.slots, rows))
+        return false;
+    r->rows = rows;
+    s->batch.rows += rows;
+    if (pending_rows(r) > 1) s->batch.prompt_rows += rows;
+    return true;
+}
+
+static void pass_over(kerf_scheduler *s, kerf_client *client) { client->passed_over = s->stats.steps + 1; }
+
+static void preempt(kerf_scheduler *s, kerf_request *r) {
+    s->batch.rows -= r->rows;
+    if (pending_rows(r) > 1) s->batch.prompt_rows -= r->rows;
+    r->rows = 0;
+    kerf_scheduler_release(s, r);
+    if (!r->parked) pass_over(s, r->client);
+    s->stats.preemptions++;
+}
+
+/* A parked request, or else the youngest of those whose client has the most running. So a request that is the oldest
+   and is being read is chosen only when it runs alone. */
+static kerf_request *find_victim(const kerf_scheduler *s) {
+    kerf_request *victim = NULL;
+    for (uint32_t i = s->count; i-- > 0;) {
+        kerf_request *r = s->requests[i];
+        if (r->running && r->parked) return r;
+        if (r->running && (!victim || r->client->running > victim->client->running)) victim = r;
+    }
+    return victim;
+}
+
+/* A request gives way to a waiting one only if their clients' shares then come closer, so they never swap back. */
+static kerf_request *find_victim_for(const kerf_scheduler *s, const kerf_request *waiting) {
+    kerf_request *victim = find_victim(s);
+    return victim && (victim->parked || victim->client->running > waiting->client->running + 1) ? victim : NULL;
+}
+
+static void continue_running(kerf_scheduler *s, kerf_request *r) {
+    while (r->running && !take_rows(s, r)) preempt(s, find_victim(s));
+}
+
+/* The oldest of those whose client has the fewest running. */
+static kerf_request *next_waiting(const kerf_scheduler *s) {
+    kerf_request *next = NULL;
+    for (uint32_t i = 0; i < s->count && s->running < s->count; i++) {
+        kerf_request *r = s->requests[i];
+        if (r->running || r->parked || r->client->passed_over > s->stats.steps) continue;
+        if (!next || r->client->running < next->client->running) next = r;
+    }
+    return next;
+}
+
+/* The oldest running request that is not yet in the step, of the client whose turn it is. */
+static kerf_request *next_prompt(const kerf_scheduler *s) {
+    kerf_request *next = NULL;
+    for (uint32_t i = 0; i < s->count; i++) {
+        kerf_request *r = s->requests[i];
+        if (r->running && !r->parked && !r->rows && (!next || r->client->turn < next->client->turn)) next = r;
+    }
+    return next;
+}
+
+/* A prefix that a running request has yet to compute is waited for, and not computed twice. */
+static bool awaits_prefix(const kerf_scheduler *s, const kerf_request *r) {
+    for (uint32_t i = 0; i < s->count; i++) {
+        const kerf_request *other = s->requests[i];
+        if (other->running && !other->parked &&
+            kerf_sequence_follows(&r->sequence, &other->sequence, &s->kv, kerf_request_end(other)))
+            return true;
+    }
+    return false;
+}
+
+/* Whether all that the request has so far fits, with a page to spare for each that is running, and with
+   `counts_prompts` the pages that the rest of their prompts will take. */
+static bool has_pages(const kerf_scheduler *s, const kerf_request *r, bool counts_prompts) {
+    for (uint32_t g = 0; g < s->kv.group_count; g++) {
+        size_t pages = kerf_sequence_lacking(&r->sequence, &s->kv, g, kerf_request_end(r)) + s->running;
+        for (uint32_t i = 0; i < s->count && counts_prompts; i++) {
+            const kerf_request *other = s->requests[i];
+            if (other->running && !other->parked)
+                pages += kerf_sequence_lacking(&other->sequence, &s->kv, g, kerf_request_end(other));
+        }
+        if (pages > kerf_pool_available(&s->kv.pools[g])) return false;
+    }
+    return true;
+}
+
+typedef enum { STARTED, MUST_WAIT, NO_ROOM } admission;
+
+/* A new, short prompt may take pages that a long one will need later, since it is likely to have ended by then. */
+static admission try_to_start(kerf_scheduler *s, kerf_request *r) {
+    if (awaits_prefix(s, r)) return MUST_WAIT;
+    if (s->running == s->engine->info.max_sequences || !has_pages(s, r, false)) return NO_ROOM;
+    const bool is_short = !r->admitted_ns && pending_rows(r) <= s->engine->info.chunk;
+    if (!has_rows_left(s) || (!is_short && !has_pages(s, r, true))) return MUST_WAIT;
+    return take_rows(s, r) ? STARTED : NO_ROOM;
+}
+
+static admission admit(kerf_scheduler *s, kerf_request *r) {
+    if (s->running == s->engine->info.max_sequences && !find_victim_for(s, r)) return NO_ROOM;
+    kerf_sequence *sequence = &r->sequence;
+    kerf_sequence_attach(sequence, &s->kv, r->wanted);
+    admission result = try_to_start(s, r);
+    for (kerf_request *victim = NULL; result == NO_ROOM && (victim = find_victim_for(s, r));
+         result = try_to_start(s, r))
+        preempt(s, victim);
+    if (result != STARTED) {
+        kerf_sequence_release(sequence, &s->kv);
+        return result;
+    }
+    if (!r->admitted_ns) {
+        r->admitted_ns = kerf_now_ns();
+        r->cached_tokens = sequence->computed;
+        s->stats.prompt_tokens += sequence->prompt_count;
+        s->stats.cached_tokens += sequence->computed;
+    }
+    r->running = true;
+    r->client->running++;
+    s->running++;
+    s->stats.most_running = KERF_MAX(s->stats.most_running, s->running);
+    return STARTED;
+}
+
+/* A request that finds no room holds up those behind it, or smaller ones could keep it out for ever. */
+static void fill_chunk(kerf_scheduler *s) {
+    for (bool admits = true; s->batch.prompt_rows < s->engine->info.chunk;) {
+        kerf_request *r = has_rows_left(s) ? next_prompt(s) : NULL, *waiting = admits ? next_waiting(s) : NULL;
+        if (waiting && (!r || waiting->client->turn < r->client->turn)) r = waiting;
+        if (!r) return;
+        if (r != waiting) {
+            continue_running(s, r);
+        } else {
+            const admission result = admit(s, r);
+            if (result == MUST_WAIT) pass_over(s, r->client);
+            admits = result != NO_ROOM;
+        }
+        if (r->rows && !s->batch.leader) s->batch.leader = r->client;
+    }
+}
+
+/* A request is parked when its reader is `max_unread` events behind, and until half of them have been read. */
+static void update_parked(kerf_request *r) {
+    const uint32_t most = r->options.max_unread, unread = r->ready - r->taken;
+    r->parked = most > 0 && unread > (r->parked ? most / 2 : most - 1);
+}
+
+static bool is_anyone_left_out(const kerf_scheduler *s) {
+    const kerf_request *waiting = next_waiting(s);
+    if (waiting && (s->running < s->engine->info.max_sequences || find_victim_for(s, waiting))) return true;
+    return next_prompt(s) != NULL;
 }
 
 void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, const kerf_sequence *sequence, uint32_t position,
@@ -27,68 +180,25 @@ void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, const kerf_se
     batch->rows += rows;
 }
 
-static void add_span(kerf_batch *batch, kerf_request *request, uint32_t rows) {
-    const uint32_t position = request->sequence.computed;
-    kerf_batch_add_span(batch, request, &request->sequence, position, rows);
-    if (kerf_request_end(request) - position > 1) batch->prompt_rows += rows;
-    request->stepping = true;
-}
-
-/* False if a request was preempted. */
-static bool continue_running(kerf_scheduler *s) {
-    const uint32_t were_running = s->running;
-    while (s->batch.count < s->running) {
-        kerf_request *request = s->requests[s->batch.count];
-        const uint32_t rows = rows_for(s, request);
-        if (take_memory(s, &request->sequence, rows)) {
-            add_span(&s->batch, request, rows);
-        } else {
-            kerf_request *youngest = s->requests[--s->running];
-            kerf_sequence_release(&youngest->sequence, &s->kv);
-            kerf_drafter_release(s->engine->drafts.drafter, youngest);
-            s->stats.preemptions++;
-        }
-    }
-    return s->running == were_running;
-}
-
-/* Waiting one step for a shared prefix is cheaper than computing it twice. */
-static bool should_wait_for_prefix(const kerf_scheduler *s, const kerf_request *request) {
-    for (uint32_t i = 0; i < s->batch.count; i++) {
-        const uint32_t end = s->batch.spans[i].position + s->batch.spans[i].rows;
-        if (kerf_sequence_follows(&request->sequence, &s->batch.requests[i]->sequence, &s->kv, end)) return true;
-    }
-    return false;
-}
-
-/* A request starts only if all that it has so far fits, with a page to spare for each that is running. */
-static bool admit(kerf_scheduler *s, kerf_request *request) {
-    kerf_sequence *sequence = &request->sequence;
-    kerf_sequence_attach(sequence, &s->kv, request->wanted);
-    const uint32_t rows = rows_for(s, request);
-    if (!kerf_sequence_has_room(sequence, &s->kv, kerf_request_end(request), s->running) ||
-        should_wait_for_prefix(s, request) || !take_memory(s, sequence, rows)) {
-        kerf_sequence_release(sequence, &s->kv);
-        return false;
-    }
-    if (!request->admitted_ns) {
-        request->admitted_ns = kerf_now_ns();
-        request->cached_tokens = sequence->computed;
-        s->stats.prompt_tokens += sequence->prompt_count;
-        s->stats.cached_tokens += sequence->computed;
-    }
-    add_span(&s->batch, request, rows);
-    return true;
-}
-
 void kerf_batch_fill(kerf_scheduler *s) {
-    const kerf_engine *engine = s->engine;
     kerf_batch *batch = &s->batch;
     batch->count = batch->rows = batch->prompt_rows = 0;
-    kerf_ahead_begin(s);
-    if (!continue_running(s) || batch->ahead.is_taken) return;
-    while (s->running < KERF_MIN(s->count, engine->info.max_sequences) && batch->prompt_rows < engine->info.chunk &&
-           batch->rows < kerf_engine_most_rows(engine, KERF_MODE_PREFILL) && admit(s, s->requests[s->running]))
-        s->running++;
-    s->stats.most_running = KERF_MAX(s->stats.most_running, s->running);
+    batch->leader = NULL;
+    bool is_taken = false;
+    for (uint32_t i = 0; i < s->count; i++) {
+        update_parked(s->requests[i]);
+        is_taken |= s->requests[i]->is_ahead && !s->requests[i]->parked;
+    }
+    for (uint32_t i = 0; i < s->count; i++) {
+        kerf_request *r = s->requests[i];
+        if (r->running && !r->parked && (is_taken ? r->is_ahead : pending_rows(r) == 1)) continue_running(s, r);
+        r->is_ahead = false;
+    }
+    if (!is_taken) fill_chunk(s);
+    kerf_ahead_begin(s, is_taken, is_anyone_left_out(s));
+    batch->rows = 0;
+    for (uint32_t i = 0; i < s->count; i++) {
+        kerf_request *r = s->requests[i];
+        if (r->rows) kerf_batch_add_span(batch, r, &r->sequence, r->sequence.computed, r->rows);
+    }
 }

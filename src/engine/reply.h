@@ -3,33 +3,26 @@
 #define KERF_ENGINE_REPLY_H
 
 #include "engine/engine.h"
+#include "engine/stops.h"
 #include "text/grammar/grammar.h"
-
-typedef struct {
-    const char *text;
-    size_t size;
-    const uint16_t *borders; /* for each length of a match, the longest shorter match that ends where it does */
-} kerf_stop;
 
 typedef struct {
     kerf_detokenizer stream;
     const kerf_markers *shown; /* special tokens that appear in the text all the same; may be NULL */
     const kerf_stop *stops;
     size_t stop_count;
-    uint16_t *matched; /* bytes of each stop string that the text ends with */
-    kerf_buffer text;  /* what was last released, and then what is held back */
+    bool keeps_stop;    /* so no text is held back */
+    uint32_t unwatched; /* tokens to come, in which no stop string may end */
+    uint16_t *matched;  /* bytes of each stop string that the text ends with */
+    kerf_buffer text;   /* what was last released, and then what is held back */
     size_t released;
     char first_held;    /* a NUL stands in its place */
     int32_t stop_index; /* -1 until one is complete */
 } kerf_reply;
 
-/* The result lives in `arena`. An empty string never matches. */
-kerf_status kerf_stops_compile(const kerf_stop **out, kerf_arena *arena, const char *const *texts, size_t count,
-                               kerf_error *err);
-
 /* Reserves all the memory that the reply can need. Free it even if this fails. */
-kerf_status kerf_reply_init(kerf_reply *reply, const kerf_model *model, uint32_t text_flags, const kerf_stop *stops,
-                            size_t stop_count, kerf_error *err);
+kerf_status kerf_reply_init(kerf_reply *reply, const kerf_model *model, const kerf_request_options *options,
+                            const kerf_stops *stops, kerf_error *err);
 void kerf_reply_free(kerf_reply *reply);
 
 /* Both return the text that they release, which a NUL follows, valid until the next call. */

@@ -12,6 +12,15 @@ _Static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "cancelling must be safe in a signal 
 
 static bool scores_prompt(const kerf_request_options *options) { return options->flags & KERF_REQUEST_PROMPT_LOGPROBS; }
 
+static kerf_status check_ids(const int32_t *ids, size_t count, const char *name, uint32_t vocabulary, kerf_error *err) {
+    if (count > 0 && !ids) return kerf_fail(err, KERF_E_ARGUMENT, "%s is NULL", name);
+    for (size_t i = 0; i < count; i++)
+        if ((uint32_t)ids[i] >= vocabulary)
+            return kerf_fail(err, KERF_E_ARGUMENT, "%s[%zu] is %d, and ids run from 0 to %u", name, i, ids[i],
+                             vocabulary - 1);
+    return KERF_OK;
+}
+
 static kerf_status check_prompt(const kerf_request_options *options, const kerf_engine_info *info, kerf_error *err) {
     if (!options->prompt || options->prompt_count == 0)
         return kerf_fail(err, KERF_E_ARGUMENT, "the prompt has no tokens");
@@ -19,11 +28,7 @@ static kerf_status check_prompt(const kerf_request_options *options, const kerf_
     if (options->prompt_count > info->context - replies)
         return kerf_fail(err, KERF_E_CONTEXT, "the prompt has %zu tokens, and the context holds %u%s",
                          options->prompt_count, info->context, replies ? ", the reply included" : "");
-    for (size_t i = 0; i < options->prompt_count; i++)
-        if ((uint32_t)options->prompt[i] >= info->vocabulary)
-            return kerf_fail(err, KERF_E_ARGUMENT, "prompt[%zu] is %d, and ids run from 0 to %u", i, options->prompt[i],
-                             info->vocabulary - 1);
-    return KERF_OK;
+    return check_ids(options->prompt, options->prompt_count, "prompt", info->vocabulary, err);
 }
 
 static kerf_status check_bias(const kerf_request_options *options, uint32_t vocabulary, kerf_error *err) {
@@ -41,7 +46,7 @@ static kerf_status check_bias(const kerf_request_options *options, uint32_t voca
 }
 
 static kerf_status check(const kerf_request_options *options, const kerf_engine *engine, kerf_error *err) {
-    KERF_TRY(kerf_flags_check(options->flags, KERF_REQUEST_LAST_LOGITS, "kerf_request_options.flags", err));
+    KERF_TRY(kerf_flags_check(options->flags, KERF_REQUEST_KEEP_STOP, "kerf_request_options.flags", err));
     KERF_TRY(kerf_flags_check(options->text_flags, KERF_TEXT_CONTINUES, "kerf_request_options.text_flags", err));
     if (options->top_logprobs > KERF_TOP_LOGPROBS_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "top_logprobs is %u, and the limit is %d", options->top_logprobs,
@@ -53,7 +58,28 @@ static kerf_status check(const kerf_request_options *options, const kerf_engine 
         return kerf_fail(err, KERF_E_ARGUMENT, "the last logits need on_logits, and a scored prompt with no reply");
     if (options->stop_count > 0) KERF_TRY(kerf_model_need_tokenizer(engine->model, err));
     KERF_TRY(check_prompt(options, &engine->info, err));
-    return check_bias(options, engine->info.vocabulary, err);
+    const uint32_t vocabulary = engine->info.vocabulary;
+    if (options->stop_token_count > KERF_STOP_COUNT_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "stop_tokens has %zu ids, and the limit is %d", options->stop_token_count,
+                         KERF_STOP_COUNT_LIMIT);
+    KERF_TRY(check_ids(options->stop_tokens, options->stop_token_count, "stop_tokens", vocabulary, err));
+    KERF_TRY(check_ids(options->allowed_tokens, options->allowed_token_count, "allowed_tokens", vocabulary, err));
+    return check_bias(options, vocabulary, err);
+}
+
+static bool copy_token_lists(kerf_request *r) {
+    kerf_request_options *options = &r->options;
+    const kerf_model_info *model = &r->engine->model->info;
+    int32_t *ends = KERF_ARENA_NEW(&r->arena, int32_t, model->end_token_count + options->stop_token_count);
+    if (options->allowed_token_count > 0) r->listed = KERF_ARENA_NEW(&r->arena, uint8_t, r->engine->info.vocabulary);
+    if (!ends || (options->allowed_token_count > 0 && !r->listed)) return false;
+    r->ends.ids = ends;
+    for (uint32_t i = 0; i < model->end_token_count && !(options->flags & KERF_REQUEST_IGNORE_EOS); i++)
+        ends[r->ends.count++] = model->end_tokens[i];
+    for (size_t i = 0; i < options->stop_token_count; i++) ends[r->ends.count++] = options->stop_tokens[i];
+    for (size_t i = 0; i < options->allowed_token_count; i++) r->listed[options->allowed_tokens[i]] = 1;
+    options->stop_tokens = options->allowed_tokens = NULL;
+    return true;
 }
 
 /* All that the request can ever need, so that no step allocates. The long arrays are touched only as they fill. */
@@ -78,7 +104,7 @@ static bool allocate(kerf_request *r) {
         if (!r->hash) return false;
         XXH3_128bits_reset(r->hash);
     }
-    if (!kerf_drafting_init(r)) return false;
+    if (!copy_token_lists(r) || !kerf_drafting_init(r)) return false;
     return kerf_sequence_init(&r->sequence, &r->engine->scheduler->kv, r->tokens, r->count, r->token_limit,
                               options->cache_salt);
 }
@@ -89,10 +115,9 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
     KERF_TRY(kerf_options_copy(options, sizeof *options, given, "kerf_request_options", err));
     KERF_TRY(check(options, engine, err));
     KERF_TRY(kerf_settings_resolve(&r->sampling, options->sampling, &engine->model->sampling, err));
-    const kerf_stop *stops = NULL;
-    KERF_TRY(kerf_stops_compile(&stops, &r->arena, options->stop, options->stop_count, err));
-    KERF_TRY(kerf_reply_init(&r->watcher, engine->model, options->text_flags, stops, options->stop_count, err));
-    KERF_TRY(kerf_reply_init(&r->reply, engine->model, options->text_flags, stops, options->stop_count, err));
+    KERF_TRY(kerf_stops_hold(&r->stops, &engine->scheduler->stops, options->stop, options->stop_count, err));
+    KERF_TRY(kerf_reply_init(&r->watcher, engine->model, options, r->stops, err));
+    KERF_TRY(kerf_reply_init(&r->reply, engine->model, options, r->stops, err));
     if (options->structure) {
         r->structure = kerf_structure_hold(options->structure);
         r->watcher.shown = r->reply.shown = &r->structure->shown;
@@ -105,7 +130,7 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
     r->token_limit = r->count + KERF_MIN(asked, room);
     if (options->flags & KERF_REQUEST_LAST_LOGITS) r->token_limit++; /* a token that is never drawn takes no room */
     r->wanted = scores_prompt(options) ? 0 : r->count - 1;
-    r->read = scores_prompt(options) ? 0 : r->count;
+    r->taken = r->read = scores_prompt(options) ? 0 : r->count;
     r->ready = r->wanted + 1;
     if (r->ready == r->token_limit) r->finish = KERF_FINISH_LENGTH; /* one token has nothing to score */
     options->top_logprobs = KERF_MIN(options->top_logprobs, engine->scheduler->batch.sampler.row.count);
@@ -122,6 +147,7 @@ static void destroy(kerf_request *r) {
     kerf_drafting_free(r);
     kerf_reply_free(&r->watcher);
     kerf_reply_free(&r->reply);
+    kerf_stops_release(&r->engine->scheduler->stops, r->stops);
     kerf_guide_free(r->guide);
     kerf_structure_free(r->structure);
     XXH3_freeState(r->hash);
@@ -157,14 +183,14 @@ kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
                        .count = position,
                        .prompt_count = (uint32_t)options->prompt_count,
                        .bias = options->logit_bias,
-                       .bias_count = options->logit_bias_count};
+                       .bias_count = options->logit_bias_count,
+                       .listed = r->listed,
+                       .ends = position < options->prompt_count + options->min_tokens ? r->ends : (kerf_ids){0}};
 }
 
 bool kerf_request_ends_at(const kerf_request *request, int32_t token) {
-    const kerf_model_info *model = &request->engine->model->info;
-    if (request->options.flags & KERF_REQUEST_IGNORE_EOS) return false;
-    for (uint32_t i = 0; i < model->end_token_count; i++)
-        if (model->end_tokens[i] == token) return true;
+    for (size_t i = 0; i < request->ends.count; i++)
+        if (request->ends.ids[i] == token) return true;
     return false;
 }
 
@@ -227,6 +253,11 @@ kerf_status kerf_request_next(const kerf_event **out, kerf_request *r, int32_t t
         r->event = finish_event(r);
     *out = &r->event;
     return KERF_OK;
+}
+
+bool kerf_request_is_ready(kerf_request *r) {
+    const kerf_request_state state = kerf_scheduler_peek(r->engine->scheduler, r);
+    return state.done || r->read < state.ready;
 }
 
 void kerf_request_cancel(kerf_request *request) { request->cancelled = true; }

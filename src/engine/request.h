@@ -12,6 +12,8 @@
 #include "engine/sequence.h"
 #include "engine/structure.h"
 
+typedef struct kerf_client kerf_client;
+
 typedef struct {
     kerf_offer offer; /* in the step at hand */
     uint32_t drafted, accepted;
@@ -33,10 +35,13 @@ struct kerf_request {
     kerf_request_options options; /* its pointers lead to the request's own copies, or are NULL */
     kerf_sampling sampling;
     kerf_structure *structure; /* held; NULL if there is none */
+    kerf_stops *stops;         /* held; NULL if there are none */
+    kerf_ids ends;             /* the tokens that end the reply */
+    uint8_t *listed;           /* 0 or 1 for each id; NULL unless `allowed_tokens` are given */
     uint32_t token_limit;      /* of the prompt and the reply together */
     atomic_bool cancelled;
 
-    /* Owned by the step while `stepping`, and otherwise under the scheduler's lock. Whatever is stored for a token
+    /* Owned by the step while it has `rows`, and otherwise under the scheduler's lock. Whatever is stored for a token
        before `ready` never changes again, so the reader takes it without the lock. */
     int32_t *tokens;
     float *logprobs;       /* by position; NULL unless asked for */
@@ -47,14 +52,18 @@ struct kerf_request {
     kerf_reply watcher; /* finds stop strings as tokens are drawn, however far behind the reader is */
     kerf_guide *guide;  /* NULL if any token may be drawn */
     kerf_drafting drafting;
-    uint32_t ahead_row; /* its row in the body that was queued early */
+    bool is_ahead;      /* it is in the next step's body, which was queued early */
+    uint32_t ahead_row; /* its row there */
     kerf_finish finish;
     kerf_error error;
 
     /* Under the scheduler's lock. */
     kerf_sequence sequence;
-    bool stepping, sleeping, done;
+    kerf_client *client;
+    uint32_t rows; /* in the step at hand, without drafts */
+    bool running, parked, sleeping, done;
     uint32_t ready; /* tokens before this one have their events */
+    uint32_t taken; /* `read`, as the scheduler last saw it */
     uint32_t cached_tokens;
     uint64_t submitted_ns, admitted_ns, first_token_ns, done_ns;
     pthread_cond_t wake;

@@ -80,7 +80,12 @@ static bool is_penalized(const kerf_sampling *settings) {
 }
 
 static bool is_adjusted(const kerf_draw *draw) {
-    return is_penalized(draw->settings) || draw->bias_count || draw->allowed;
+    return is_penalized(draw->settings) || draw->bias_count || draw->allowed || draw->listed || draw->ends.count;
+}
+
+static void ban(kerf_sampler *s, kerf_ids banned) {
+    for (size_t i = 0; i < banned.count; i++)
+        if ((uint32_t)banned.ids[i] < s->row.count) s->adjusted[banned.ids[i]] = -INFINITY;
 }
 
 /* All that changes single logits before the draw. A token is ruled out by setting its value to -infinity. */
@@ -92,6 +97,9 @@ static kerf_scores adjust(kerf_sampler *s, float *max, const kerf_draw *draw) {
         copy_allowed(s->adjusted, s->row.values, draw->allowed, s->row.count);
     else
         memcpy(s->adjusted, s->row.values, s->row.count * sizeof *s->adjusted);
+    for (uint32_t id = 0; draw->listed && id < s->row.count; id++)
+        if (!draw->listed[id]) s->adjusted[id] = -INFINITY;
+    ban(s, draw->ends);
     if (is_penalized(draw->settings)) penalize(s, draw);
     for (size_t i = 0; i < draw->bias_count; i++) {
         const uint32_t id = (uint32_t)draw->bias[i].token;
@@ -182,6 +190,11 @@ int32_t kerf_sampler_draw(kerf_sampler *s, const kerf_draw *draw) {
     const kerf_device_draw terms = terms_of(s, draw);
     float max = 0;
     kerf_scores scores = adjust(s, &max, draw);
+    if (max == -INFINITY && draw->ends.count > 0) {
+        kerf_draw ending = *draw;
+        ending.ends.count = 0;
+        scores = adjust(s, &max, &ending);
+    }
     if (max == -INFINITY) return -1;
     if (terms.is_greedy) return first_highest(&scores, max);
 

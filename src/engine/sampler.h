@@ -27,6 +27,11 @@ typedef struct {
 } kerf_sampler;
 
 typedef struct {
+    const int32_t *ids;
+    size_t count;
+} kerf_ids;
+
+typedef struct {
     const kerf_sampling *settings;
     uint32_t choice;
     const int32_t *tokens;        /* the prompt and the reply so far */
@@ -34,6 +39,8 @@ typedef struct {
     const kerf_token_value *bias;
     size_t bias_count;
     const uint8_t *allowed; /* 0 or 1 for each id that can be drawn; NULL allows all */
+    const uint8_t *listed;  /* the same, and a token needs both */
+    kerf_ids ends;          /* banned, unless nothing else can be drawn */
 } kerf_draw;
 
 /* Ids from `drawable` up pad the vocabulary, and are never drawn. False if memory ran out; free it either way. */

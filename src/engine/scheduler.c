@@ -21,6 +21,7 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     const uint32_t sequences = engine->options.max_sequences, tokens = engine->model->info.token_count;
     s->capacity = sequences + (uint32_t)engine->options.max_queue;
     s->requests = calloc(s->capacity, sizeof(kerf_request *));
+    s->clients = calloc(s->capacity, sizeof *s->clients);
     kerf_batch *batch = &s->batch;
     batch->requests = calloc(sequences, sizeof(kerf_request *));
     batch->spans = calloc(sequences, sizeof *batch->spans);
@@ -41,7 +42,7 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
         if (!kerf_pool_init(&s->kv.pools[g], engine->head->workspace.pages[g], engine->cache_pages[g])) return false;
     }
     const uint32_t drawable = tokens ? KERF_MIN(tokens, graph->vocabulary) : graph->vocabulary;
-    return s->requests && batch->requests && batch->spans && batch->tokens &&
+    return s->requests && s->clients && batch->requests && batch->spans && batch->tokens &&
            kerf_sampler_init(&batch->sampler, graph->vocabulary, drawable);
 }
 
@@ -50,6 +51,7 @@ kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_e
     if (!s) return kerf_fail_memory(err);
     s->engine = engine;
     pthread_mutex_init(&s->lock, NULL);
+    pthread_mutex_init(&s->stops.lock, NULL);
     if (!allocate(s, engine)) {
         kerf_scheduler_free(s);
         return kerf_fail_memory(err);
@@ -63,16 +65,25 @@ void kerf_scheduler_free(kerf_scheduler *s) {
     for (uint32_t g = 0; g < s->kv.group_count; g++) kerf_pool_free(&s->kv.pools[g]);
     kerf_slots_free(&s->kv.slots);
     kerf_sampler_free(&s->batch.sampler);
-    void *const arrays[] = {s->requests, s->batch.requests, s->batch.spans, s->batch.tokens};
+    void *const arrays[] = {s->requests, s->clients, s->batch.requests, s->batch.spans, s->batch.tokens};
     for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
+    pthread_mutex_destroy(&s->stops.lock);
     pthread_mutex_destroy(&s->lock);
     free(s);
 }
 
-static void retire(kerf_scheduler *s, kerf_request *request) {
-    if (request->error.status == KERF_E_NUMERIC) kerf_sequence_uncache(&request->sequence, &s->kv);
+void kerf_scheduler_release(kerf_scheduler *s, kerf_request *request) {
     kerf_sequence_release(&request->sequence, &s->kv);
     kerf_drafter_release(s->engine->drafts.drafter, request);
+    s->running -= request->running;
+    request->client->running -= request->running;
+    request->running = false;
+}
+
+static void retire(kerf_scheduler *s, kerf_request *request) {
+    if (request->error.status == KERF_E_NUMERIC) kerf_sequence_uncache(&request->sequence, &s->kv);
+    kerf_scheduler_release(s, request);
+    request->client->requests--;
     if (request->error.status != KERF_OK) {
         s->stats.failed++;
     } else if (request->finish != KERF_FINISH_NONE) {
@@ -88,18 +99,27 @@ static void retire(kerf_scheduler *s, kerf_request *request) {
 
 /* Retires each request that has ended or was cancelled, unless a step is using it. */
 static void sweep(kerf_scheduler *s) {
-    const uint32_t count = s->count, running = s->running;
-    s->count = s->running = 0;
+    const uint32_t count = s->count;
+    s->count = 0;
     for (uint32_t i = 0; i < count; i++) {
         kerf_request *r = s->requests[i];
-        if (!r->stepping && s->fault.status != KERF_OK) r->error = s->fault;
-        if (!r->stepping && (r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK || r->cancelled)) {
+        if (!r->rows && s->fault.status != KERF_OK) r->error = s->fault;
+        if (!r->rows && (r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK || r->cancelled))
             retire(s, r);
-        } else {
+        else
             s->requests[s->count++] = r;
-            s->running += i < running;
-        }
     }
+}
+
+static kerf_client *find_client(kerf_scheduler *s, uint64_t id) {
+    kerf_client *unused = NULL;
+    for (kerf_client *client = s->clients; client < s->clients + s->client_count; client++) {
+        if (client->requests > 0 && client->id == id) return client;
+        if (client->requests == 0) unused = client;
+    }
+    if (!unused) unused = &s->clients[s->client_count++];
+    *unused = (kerf_client){.id = id, .turn = ++s->turns};
+    return unused;
 }
 
 kerf_status kerf_scheduler_add(kerf_scheduler *s, kerf_request *request, kerf_error *err) {
@@ -114,6 +134,8 @@ kerf_status kerf_scheduler_add(kerf_scheduler *s, kerf_request *request, kerf_er
     } else {
         s->stats.submitted++;
         request->submitted_ns = kerf_now_ns();
+        request->client = find_client(s, request->options.client);
+        request->client->requests++;
         s->requests[s->count++] = request;
         if (request->finish != KERF_FINISH_NONE) sweep(s);
     }
@@ -124,7 +146,7 @@ kerf_status kerf_scheduler_add(kerf_scheduler *s, kerf_request *request, kerf_er
 /* Shows a request's reader what the step gave it. */
 static void commit(kerf_scheduler *s, kerf_request *r, uint32_t rows, uint64_t now) {
     const uint32_t prompt_count = r->sequence.prompt_count, ready = r->wanted + 1;
-    r->stepping = false;
+    r->rows = 0;
     if (s->fault.status == KERF_OK && r->error.status == KERF_OK) {
         const uint32_t kept = KERF_MIN(rows, r->wanted - r->sequence.computed); /* not those of rejected drafts */
         kerf_sequence_advance(&r->sequence, &s->kv, kept);
@@ -153,7 +175,9 @@ static void drive(kerf_scheduler *s) {
     pthread_mutex_lock(&s->lock);
     s->driven = false;
 
-    if (status != KERF_OK) kerf_error_set(&s->fault, status, "the device failed: %s", error.message);
+    /* A step that failed may have written any part of the KV, whatever the cause, so every failure is the device's. */
+    if (status != KERF_OK) kerf_error_set(&s->fault, KERF_E_DEVICE, "the device failed: %s", error.message);
+    if (batch->leader) batch->leader->turn = ++s->turns;
     for (uint32_t i = 0; i < batch->count; i++) commit(s, batch->requests[i], batch->spans[i].rows, now);
     s->stats.steps++;
     s->stats.rows += batch->rows;
@@ -182,6 +206,7 @@ static void hand_over(kerf_scheduler *s) {
 
 kerf_request_state kerf_scheduler_await(kerf_scheduler *s, kerf_request *request, uint32_t read, uint64_t deadline_ns) {
     pthread_mutex_lock(&s->lock);
+    request->taken = KERF_MIN(read, request->ready);
     for (bool first = true; !request->done && request->ready <= read; first = false) {
         if (request->cancelled || !s->driven) sweep(s);
         if (request->done || (!first && kerf_now_ns() >= deadline_ns)) break;
@@ -191,6 +216,14 @@ kerf_request_state kerf_scheduler_await(kerf_scheduler *s, kerf_request *request
             drive(s);
     }
     hand_over(s);
+    const kerf_request_state state = {request->ready, request->done};
+    pthread_mutex_unlock(&s->lock);
+    return state;
+}
+
+kerf_request_state kerf_scheduler_peek(kerf_scheduler *s, kerf_request *request) {
+    pthread_mutex_lock(&s->lock);
+    request->taken = request->read;
     const kerf_request_state state = {request->ready, request->done};
     pthread_mutex_unlock(&s->lock);
     return state;

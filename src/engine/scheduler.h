@@ -1,12 +1,22 @@
 /* Which rows make up each step, and which thread runs it.
 
-   Requests stand in one list, oldest first: the running ones, and then those that wait. When pages run out the youngest
-   running request gives up its own and waits again. The pools hold a whole context, so the oldest always goes on. */
+   Requests stand in one list, oldest first, and those that run hold pages. Clients share the sequences: a free one goes
+   to the client that has the fewest, which may also take one from a client that has two more. They take turns to have
+   the prompt chunk first. When pages run out a request gives up its own and waits again. The pools hold a whole
+   context, so the oldest that is being read always goes on. */
 #ifndef KERF_ENGINE_SCHEDULER_H
 #define KERF_ENGINE_SCHEDULER_H
 
 #include "engine/ahead.h"
 #include "engine/sampler.h"
+
+/* What the requests with one `client` option have together. */
+struct kerf_client {
+    uint64_t id;
+    uint32_t requests, running; /* the record is free while it has no requests */
+    uint64_t turn;              /* the client with the lowest is served prompt rows first */
+    uint64_t passed_over;       /* none of its requests starts until this many steps have run */
+};
 
 /* The step being made or run. It belongs to the driver, the one thread that runs steps. */
 struct kerf_batch {
@@ -15,6 +25,7 @@ struct kerf_batch {
     int32_t *tokens;
     uint32_t count, rows;
     uint32_t prompt_rows; /* of requests that have more than one row to go */
+    kerf_client *leader;  /* which was served first in the prompt chunk; may be NULL */
     bool may_draft;
     uint32_t drafted; /* rows of drafts */
     kerf_run runs[1 + KERF_DRAFT_LIMIT];
@@ -35,10 +46,14 @@ struct kerf_scheduler {
     kerf_engine *engine;
     uint64_t page_bytes[KERF_CACHE_GROUPS];
     kerf_batch batch;
+    kerf_stop_table stops;
     pthread_mutex_t lock; /* guards the rest, and is not held while a step runs */
     kerf_kv kv;
     kerf_request **requests;
     uint32_t count, running, capacity;
+    kerf_client *clients; /* as many as `capacity`, of which `client_count` have been used */
+    uint32_t client_count;
+    uint64_t turns;
     bool driven;
     uint32_t sleepers;
     kerf_error fault; /* the device's, which is final */
@@ -59,6 +74,12 @@ typedef struct {
    `deadline_ns` on kerf_now_ns's clock. */
 kerf_request_state kerf_scheduler_await(kerf_scheduler *scheduler, kerf_request *request, uint32_t read,
                                         uint64_t deadline_ns);
+
+/* The state as it is, with no step and no sleep. */
+kerf_request_state kerf_scheduler_peek(kerf_scheduler *scheduler, kerf_request *request);
+
+/* Under the lock: the request gives up its sequence and its pages, if it runs. */
+void kerf_scheduler_release(kerf_scheduler *scheduler, kerf_request *request);
 
 /* Under the lock: fills the batch, taking pages for its rows. */
 void kerf_batch_fill(kerf_scheduler *scheduler);

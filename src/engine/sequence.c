@@ -81,12 +81,10 @@ void kerf_sequence_attach(kerf_sequence *s, kerf_kv *kv, uint32_t most) {
     kerf_checkpoints_start(s, kv);
 }
 
-bool kerf_sequence_has_room(const kerf_sequence *s, const kerf_kv *kv, uint32_t end, uint32_t spare) {
-    for (uint32_t g = 0; g < kv->group_count; g++) {
-        const size_t most = KERF_MIN(kerf_div_up(end, kv->page_positions) - s->first[g], kv->most_pages[g]);
-        if (most + spare > kerf_pool_available(&kv->pools[g]) + s->end - s->first[g]) return false;
-    }
-    return true;
+uint32_t kerf_sequence_lacking(const kerf_sequence *s, const kerf_kv *kv, uint32_t group, uint32_t end) {
+    const uint32_t needed = (uint32_t)kerf_div_up(end, kv->page_positions) - s->first[group];
+    const uint32_t most = KERF_MIN(needed, kv->most_pages[group]), held = s->end - s->first[group];
+    return most - KERF_MIN(held, most);
 }
 
 /* Whether `other` has yet to finish the first `pages`, which the sequence lacks and could take from it. */

@@ -44,8 +44,8 @@ const kerf_page_key *kerf_sequence_key(kerf_sequence *sequence, const kerf_kv *k
 /* Starts a sequence that holds nothing from the longest cached prefix of at most `most` positions. */
 void kerf_sequence_attach(kerf_sequence *sequence, kerf_kv *kv, uint32_t most);
 
-/* Whether it could run up to `end` and leave `spare` pages in every group. */
-bool kerf_sequence_has_room(const kerf_sequence *sequence, const kerf_kv *kv, uint32_t end, uint32_t spare);
+/* How many more pages of a group it must take to run up to `end`. */
+uint32_t kerf_sequence_lacking(const kerf_sequence *sequence, const kerf_kv *kv, uint32_t group, uint32_t end);
 
 /* Whether `other`, by running up to `other_end`, will cache the page that a sequence just attached needs next; or
    is on its way to a checkpoint that it could start from. */

@@ -10,7 +10,7 @@ static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NON
 static void append(kerf_request *r, int32_t token) {
     r->tokens[r->count++] = token;
     const bool ends = kerf_request_ends_at(r, token);
-    if (!ends && r->options.stop_count > 0) kerf_reply_push(&r->watcher, token);
+    if (!ends && r->stops) kerf_reply_push(&r->watcher, token);
     if (ends || r->watcher.stop_index >= 0) r->finish = KERF_FINISH_STOP;
 }
 
@@ -25,7 +25,8 @@ static bool delegate(kerf_device_draw *out, const kerf_request *r, const kerf_sa
     const kerf_draw draw = kerf_request_draw(r, position + 1);
     *out = (kerf_device_draw){.is_greedy = true};
     return position + 1 >= r->count && !r->guide && !options->on_logits &&
-           !(options->flags & ~(uint32_t)KERF_REQUEST_IGNORE_EOS) && kerf_sampler_delegate(out, sampler, &draw);
+           !(options->flags & ~(uint32_t)(KERF_REQUEST_IGNORE_EOS | KERF_REQUEST_KEEP_STOP)) &&
+           kerf_sampler_delegate(out, sampler, &draw);
 }
 
 /* Draws the reply's next token. */

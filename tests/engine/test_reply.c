@@ -15,11 +15,11 @@ static kerf_model *open_tokenizer(void) {
 static const char *replay(const kerf_model *model, const int32_t *tokens, size_t count, const char *const *texts,
                           size_t stop_count, const char *separator) {
     static char out[512];
-    kerf_arena arena = {0};
-    const kerf_stop *stops = NULL;
+    static kerf_stop_table table = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    kerf_stops *stops = NULL;
     kerf_reply reply;
-    assert_ok(kerf_stops_compile(&stops, &arena, texts, stop_count, &err));
-    assert_ok(kerf_reply_init(&reply, model, 0, stops, stop_count, &err));
+    assert_ok(kerf_stops_hold(&stops, &table, texts, stop_count, &err));
+    assert_ok(kerf_reply_init(&reply, model, &(kerf_request_options){0}, stops, &err));
     const size_t reserved = reply.text.capacity;
     size_t size = 0;
     for (size_t i = 0; i < count && reply.stop_index < 0; i++)
@@ -29,7 +29,7 @@ static const char *replay(const kerf_model *model, const int32_t *tokens, size_t
     assert_int_equal(kerf_reply_finish(&reply).size, 0);
     assert_int_equal(reply.text.capacity, reserved);
     kerf_reply_free(&reply);
-    kerf_arena_free(&arena);
+    kerf_stops_release(&table, stops);
     return out;
 }
 

@@ -269,7 +269,7 @@ TEST(logits_that_are_not_finite_fail_one_request_and_leave_no_pages) {
 static kerf_status run_and_fail(kerf_device *device, const kerf_program *program, const kerf_step *step,
                                 kerf_error *err) {
     (void)device, (void)program, (void)step;
-    return kerf_fail(err, KERF_E_DEVICE, "it fell off the bus");
+    return kerf_fail(err, KERF_E_MEMORY, "it fell off the bus");
 }
 
 TEST(a_device_error_fails_every_request) {

@@ -47,9 +47,10 @@ static const char *look_up(struct MHD_Connection *connection, enum MHD_ValueKind
 
 static const union MHD_ConnectionInfo *describe(struct MHD_Connection *connection, enum MHD_ConnectionInfoType type,
                                                 ...) {
-    (void)connection, (void)type;
-    static const union MHD_ConnectionInfo none = {.connect_fd = -1};
-    return &none;
+    (void)connection;
+    static bool is_counted = true;
+    static const union MHD_ConnectionInfo socket = {.connect_fd = -1}, context = {.socket_context = &is_counted};
+    return type == MHD_CONNECTION_INFO_SOCKET_CONTEXT ? &context : &socket;
 }
 
 static enum MHD_Result set_option(struct MHD_Connection *connection, enum MHD_CONNECTION_OPTION option, ...) {
@@ -98,12 +99,15 @@ static void open_server(void) {
     scripted_ops.run = skip_step, scripted_ops.read = read_script;
     device->ops = &scripted_ops;
     server.is_loopback = true;
+    server.model_digest = "0";
+    server.budget.half = 64 << 20;
     server.config = (srv_config){.host = "localhost",
                                  .name = "tiny",
                                  .origins = none,
                                  .hosts = none,
                                  .template_time = 1,
-                                 .max_choices = 16,
+                                 .api_keys = none,
+                                 .keep_alive_ms = 60000,
                                  .body_limit = 1 << 16};
     server.mhd = (srv_mhd){.lookup_connection_value = look_up,
                            .get_connection_info = describe,

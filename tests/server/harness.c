@@ -19,6 +19,7 @@ static const kerf_device_ops *real_ops;
 static kerf_device_ops steered_ops;
 static const char *_Atomic scripted;
 static atomic_bool holding, held, failing;
+static atomic_int allowed_steps;
 static reply last;
 
 static const char tool_template[] =
@@ -45,11 +46,12 @@ const char *write_tool_model(const char *name) {
 
 static kerf_status run_steered(kerf_device *device, const kerf_program *program, const kerf_step *step,
                                kerf_error *err) {
-    while (holding) {
+    while (holding && step->tokens && allowed_steps == 0) {
         held = true;
         usleep(1000);
     }
-    return failing ? kerf_fail(err, KERF_E_DEVICE, "a fault") : real_ops->run(device, program, step, err);
+    if (step->tokens && allowed_steps > 0) allowed_steps--;
+    return failing ? kerf_fail(err, KERF_E_MEMORY, "a fault") : real_ops->run(device, program, step, err);
 }
 
 static const void *read_steered(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
@@ -69,7 +71,11 @@ void hold_steps(void) {
     holding = true;
 }
 void await_held(void) { await(held); }
-void release_steps(void) { holding = false; }
+void allow_steps(int count) { allowed_steps = count; }
+void release_steps(void) {
+    holding = false;
+    allowed_steps = 0;
+}
 void fail_steps(void) { failing = true; }
 
 void pause_or_fail(int tries, const char *what) {
@@ -89,8 +95,11 @@ void serve(const char *model_path, kerf_engine_options options, srv_config confi
     steered_ops.run = run_steered, steered_ops.read = read_steered;
     engine->head->device->ops = &steered_ops;
 
-    config.host = "127.0.0.1", config.name = "tiny", config.max_choices = 64;
+    config.host = "127.0.0.1", config.name = "tiny";
     if (!config.origins) config.origins = none;
+    if (!config.api_keys) config.api_keys = none;
+    if (!config.memory_limit) config.memory_limit = 1 << 30;
+    if (!config.keep_alive_ms) config.keep_alive_ms = 2000 * PATIENCE_SECONDS;
     if (!config.hosts) config.hosts = none;
     if (!config.max_connections) config.max_connections = 256;
     if (!config.idle_seconds) config.idle_seconds = 2 * PATIENCE_SECONDS;
@@ -149,12 +158,18 @@ int send_request(const char *path, const char *headers, const char *body) {
     return socket;
 }
 
-static const kerf_json *parse(const char *text, size_t size) { return test_json(test_string(text, size)->text); }
+/* A text completion's rivals are keys, and one may be the token NUL, which kerf's reader refuses in a key. */
+static const kerf_json *parse(const char *text, size_t size) {
+    char *copy = kerf_arena_text(&test_doc()->arena, text, size);
+    for (char *nul = copy; (nul = strstr(nul, "\"\\u0000\":"));) nul[strlen("\"\\u00")] = 'f';
+    return test_json(copy);
+}
 
 /* An event that is not JSON, or whose name is not its type, becomes a string. */
 static const kerf_json *parse_events(const char *text) {
     const kerf_json *events = kerf_json_new_array(test_doc());
     for (const char *end; (end = strstr(text, "\n\n")); text = end + 2) {
+        if (*text == ':') continue; /* a comment */
         const char *data = strstr(text, "data: ") + strlen("data: ");
         const kerf_json *event = parse(data, (size_t)(end - data));
         const char *type = kerf_json_string(event, "type");

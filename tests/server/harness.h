@@ -42,6 +42,7 @@ void script(const char *text);
 /* Steps wait from hold_steps to release_steps. await_held returns once one does. */
 void hold_steps(void);
 void await_held(void);
+void allow_steps(int count); /* while they are held */
 void release_steps(void);
 void fail_steps(void);
 

@@ -57,7 +57,8 @@ TEST(settings_are_logged_and_prompts_are_not) {
 
     const int stream = send_request(COMPLETE, "", "{'prompt':'a','max_tokens':900,'ignore_eos':true,'stream':true}");
     assert_int_equal(recv(stream, (char[1]){0}, 1, MSG_PEEK), 1);
-    kill(process, SIGTERM);
+    kill(process, SIGHUP);
+    kill(process, SIGHUP);
     assert_string_equal(gather(finish(stream), "/choices/0/finish_reason", ""), "length");
     expect_exit(process, 0, "404 -");
     assert_null(logged("secret"));
@@ -79,6 +80,28 @@ TEST(wrong_flags_and_a_taken_port_are_named) {
     expect_exit(launch("--port 0 --api-key ''"), 2, "empty");
 }
 
+TEST(each_line_of_the_variable_is_a_key) {
+    setenv("KERF_API_KEY", "one\r\ntwo\r\n", 1);
+    const pid_t process = start("--port 0");
+    unsetenv("KERF_API_KEY");
+    assert_int_equal(exchange("/v1/models", "x-api-key: two\r\n", NULL)->status, 200);
+    assert_int_equal(exchange("/v1/models", "x-api-key: three\r\n", NULL)->status, 401);
+    kill(process, SIGTERM);
+    expect_exit(process, 0, "");
+    assert_null(logged("Warning"));
+}
+
+TEST(a_missing_tokenizer_is_named_at_the_start) {
+    const char *whole = model_path;
+    model_path = tiny_model_write("mute", NULL);
+    assert_int_equal(unlink(test_path("mute/tokenizer.json")), 0);
+    const pid_t process = start("--port 0");
+    model_path = whole;
+    kill(process, SIGTERM);
+    expect_exit(process, 0, "only completions of token ids");
+    assert_non_null(logged("tokenizer.json"));
+}
+
 TEST(kv_memory_bounds_the_context) {
     const pid_t process = start("--port 0 --kv-memory 1 --kv-cache-dtype f32");
     assert_in_range(kerf_json_int32(at(exchange("/v1/models", "", NULL), "/data/0/max_model_len")), 1, 1000000 / 1024);
@@ -92,6 +115,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(settings_are_logged_and_prompts_are_not),
         cmocka_unit_test(wrong_flags_and_a_taken_port_are_named),
+        cmocka_unit_test(each_line_of_the_variable_is_a_key),
+        cmocka_unit_test(a_missing_tokenizer_is_named_at_the_start),
         cmocka_unit_test(kv_memory_bounds_the_context),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

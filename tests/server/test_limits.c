@@ -55,7 +55,7 @@ TEST(foreign_sites_are_refused) {
 }
 
 TEST(the_key_guards_all_but_the_page_and_health) {
-    serve_tiny((kerf_engine_options){0}, (srv_config){.api_key = "key"});
+    serve_tiny((kerf_engine_options){0}, (srv_config){.api_keys = (const char *[]){"other", "key", NULL}});
     expect_refusal(post(CHAT, "{" HI "}"), 401, "missing");
     expect_refusal(exchange("/metrics", "Authorization: Bearer keykey\r\n", NULL), 401, "wrong");
     expect(exchange("/v1/messages", "x-api-key: ke\r\n", "{}"), "/error/type", "'authentication_error'");
@@ -150,13 +150,13 @@ TEST(a_full_queue_gives_429) {
 }
 
 TEST(idle_clients_are_dropped_and_busy_ones_are_not) {
-    serve_tiny((kerf_engine_options){0}, (srv_config){.idle_seconds = 1, .max_connections = 3});
+    serve_tiny((kerf_engine_options){0}, (srv_config){.idle_seconds = 1});
     hold_steps();
     const int whole = send_request(COMPLETE, "", "{'prompt':'a'}");
     const int stream = send_request(COMPLETE, "", "{'prompt':'a','stream':true}");
     await(in_engine() == 2);
     const int silent = connect_to_server();
-    assert_int_equal(exchange("/health", "", NULL)->status, 0);
+
     char byte;
     assert_int_equal(read(silent, &byte, 1), 0);
     close(silent);

@@ -139,7 +139,7 @@ static void drop_connection(uint64_t *seed) {
 /* A slow reader leaves its stream unread until it starts its next one. */
 static void *misbehave(void *unused) {
     int unread = -1;
-    for (unsigned turn; (turn = next++) < limit;) {
+    for (unsigned turn; (turn = next++) < limit; test_json_forget()) {
         uint64_t seed = (uint64_t)turn << 20;
         const uint64_t kind = test_random(&seed) % 10;
         if (kind < 3) compare(turn % SOAK_JOBS, send_job(turn % SOAK_JOBS));

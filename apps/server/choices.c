@@ -1,0 +1,213 @@
+/* A job's choices on their way through the engine. Only as many are queued as can run at once, so that one job never
+   fills the queue, and each leaves the engine as it finishes. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "job.h"
+
+enum {
+    WAIT_MS = 50,
+    QUEUE_RETRY_US = 5000,
+    /* A stream whose client has stopped reading runs this far ahead, and then gives up its place. */
+    UNREAD_EVENTS = 256,
+    /* What the engine keeps for a request: a fixed part, and for each token its id and its part of the n-gram index. */
+    REQUEST_BYTES = 32 << 10,
+    TOKEN_BYTES = 40,
+};
+
+/* A device that has failed takes no more work, so the server stops. */
+static bool check(srv_job *job, kerf_status status, const kerf_error *err) {
+    if (status == KERF_E_DEVICE && !atomic_exchange(&job->server->faulted, true)) {
+        job->server->fault = *err;
+        srv_interrupt(job->server);
+    }
+    return srv_check(&job->problem, status, err);
+}
+
+static size_t prompt_count(const srv_choice *choice) { return SRV_LENGTH(choice->prompt->ids, int32_t); }
+
+static size_t engine_bytes(const srv_job *job, const srv_choice *choice) {
+    const size_t listed = job->allowed_tokens.size ? kerf_engine_describe(job->server->engine)->vocabulary : 0;
+    return REQUEST_BYTES + prompt_count(choice) * TOKEN_BYTES + job->bias.size + listed;
+}
+
+/* The choice that scores the prompt for this one, if that is another. */
+static const srv_choice *scorer_of(const srv_job *job, const srv_choice *choice) {
+    const uint32_t place = choice->index % job->n;
+    return place > 0 && job->options.flags & KERF_REQUEST_PROMPT_LOGPROBS ? choice - place : NULL;
+}
+
+static bool has_scores(const srv_choice *scorer) { return !scorer || scorer->scored == prompt_count(scorer); }
+
+static bool copy_scores(srv_job *job, srv_choice *choice, const srv_choice *scorer) {
+    const srv_token *last = SRV_ITEMS(scorer->tokens, srv_token) + scorer->scored - 1;
+    const size_t top_size = (last->top_start + last->top_count) * sizeof(kerf_token_value);
+    if (!srv_job_hold(job, scorer->scored * sizeof *last + top_size)) return false;
+    kerf_buffer_append(&choice->tokens, scorer->tokens.data, scorer->scored * sizeof *last);
+    kerf_buffer_append(&choice->top, scorer->top.data, top_size);
+    choice->scored = scorer->scored;
+    return (!choice->tokens.failed && !choice->top.failed) || srv_fail_memory(&job->problem);
+}
+
+static kerf_status submit_choice(srv_job *job, srv_choice *choice, kerf_error *err) {
+    kerf_request_options options = job->options;
+    options.prompt = SRV_ITEMS(choice->prompt->ids, int32_t);
+    options.prompt_count = prompt_count(choice);
+    options.choice = choice->index % job->n;
+    if (scorer_of(job, choice)) {
+        options.flags &= ~(uint32_t)KERF_REQUEST_PROMPT_LOGPROBS;
+        options.top_logprobs = (uint32_t)KERF_MAX(job->top_logprobs, 0);
+    }
+    KERF_TRY(kerf_request_submit(&choice->request, job->server->engine, &options, err));
+    /* All choices share the seed that the first one drew, so that one number replays them. */
+    if (choice->index == 0) job->sampling = *kerf_request_sampling(choice->request);
+    job->sampling.given |= KERF_GIVEN_SEED;
+    if (!job->structure) return KERF_OK;
+    return kerf_parser_open(&choice->parser, job->structure, options.prompt, options.prompt_count, err);
+}
+
+static bool only_copies_scores(const srv_job *job, const srv_choice *choice) {
+    return scorer_of(job, choice) && job->options.max_tokens == 0;
+}
+
+/* Only the first choice is refused for a full queue. The others, and those that lack memory while some run, wait. */
+static void submit_more(srv_job *job) {
+    const uint32_t most = kerf_engine_describe(job->server->engine)->max_sequences;
+    for (; job->started < job->choice_count && job->in_engine < most && !job->problem.status; job->started++) {
+        srv_choice *choice = &job->choices[job->started];
+        const srv_choice *scorer = scorer_of(job, choice);
+        if (!has_scores(scorer) || only_copies_scores(job, choice)) return;
+        const size_t bytes = engine_bytes(job, choice);
+        if (!(job->in_engine > 0 ? srv_job_try_hold(job, bytes) : srv_job_hold(job, bytes))) return;
+        kerf_error err;
+        const kerf_status status = submit_choice(job, choice, &err);
+        if (status == KERF_E_BUSY && job->started > 0) {
+            srv_job_release(job, bytes);
+            return;
+        }
+        job->in_engine++;
+        if (check(job, status, &err) && scorer) copy_scores(job, choice, scorer);
+    }
+}
+
+static bool complete_options(srv_job *job) {
+    kerf_request_options *options = &job->options;
+    options->top_logprobs = (uint32_t)KERF_MAX(KERF_MAX(job->top_logprobs, job->prompt_logprobs), 0);
+    if (job->top_logprobs >= 0) options->flags |= KERF_REQUEST_LOGPROBS;
+    if (job->prompt_logprobs >= 0) options->flags |= KERF_REQUEST_PROMPT_LOGPROBS;
+    if (job->no_reply) options->max_tokens = 1;
+    options->logit_bias = SRV_ITEMS(job->bias, kerf_token_value);
+    options->logit_bias_count = SRV_LENGTH(job->bias, kerf_token_value);
+    options->stop_tokens = SRV_ITEMS(job->stop_tokens, int32_t);
+    options->stop_token_count = SRV_LENGTH(job->stop_tokens, int32_t);
+    options->allowed_tokens = SRV_ITEMS(job->allowed_tokens, int32_t);
+    options->allowed_token_count = SRV_LENGTH(job->allowed_tokens, int32_t);
+    options->cache_salt = job->salt.data;
+    options->structure = job->structure;
+    options->client = (uintptr_t)job;
+    options->max_unread = UNREAD_EVENTS;
+    return !job->bias.failed && !job->stop_tokens.failed && !job->allowed_tokens.failed && !job->salt.failed;
+}
+
+/* A prompt that the engine will refuse is submitted out of turn, so that the refusal comes before any stream. */
+static bool check_prompt(srv_job *job, srv_choice *choice) {
+    const size_t count = prompt_count(choice), room = job->context - (job->options.max_tokens > 0);
+    kerf_error err;
+    return (count > 0 && count <= room) || check(job, submit_choice(job, choice, &err), &err);
+}
+
+bool srv_job_submit(srv_job *job) {
+    const size_t count = SRV_LENGTH(job->prompts, srv_prompt) * job->n;
+    if (count > SRV_CHOICE_LIMIT)
+        return srv_fail(&job->problem, 400, NULL, "the prompts times n are %zu choices, and the limit is %d", count,
+                        SRV_CHOICE_LIMIT);
+    if (!srv_job_hold(job, count * sizeof *job->choices)) return false;
+    job->choices = calloc(count, sizeof *job->choices);
+    if (!job->choices || !complete_options(job)) return srv_fail_memory(&job->problem);
+    job->choice_count = job->unfinished = (uint32_t)count;
+    for (uint32_t i = 0; i < count; i++) {
+        job->choices[i] = (srv_choice){.index = i, .prompt = SRV_ITEMS(job->prompts, srv_prompt) + i / job->n};
+        if (i % job->n == 0 && !check_prompt(job, &job->choices[i])) return false;
+    }
+    submit_more(job);
+    return !job->problem.status;
+}
+
+static void count_token(srv_job *job, srv_choice *choice) {
+    srv_metrics *metrics = &job->server->metrics;
+    const uint64_t now = srv_now_ns();
+    if (choice->last_token_ns)
+        srv_observe(&metrics->between_tokens, now - choice->last_token_ns);
+    else
+        srv_observe(&metrics->first_token, now - job->arrived_ns);
+    choice->last_token_ns = now;
+    const srv_part *part = srv_last_part(choice);
+    job->usage.generated++;
+    job->usage.reasoning += part && part->kind == KERF_PART_REASONING;
+}
+
+static void end_choice(srv_job *job, srv_choice *choice, kerf_finish finish, int32_t stop_index) {
+    choice->finish = finish, choice->stop_index = stop_index;
+    while (job->oldest < job->choice_count && job->choices[job->oldest].finish) job->oldest++;
+    if (--job->unfinished == 0) srv_observe(&job->server->metrics.request, srv_now_ns() - job->arrived_ns);
+}
+
+static void finish(srv_job *job, srv_choice *choice, const kerf_event *event) {
+    if (choice->index % job->n == 0)
+        job->usage.prompt += event->prompt_tokens, job->usage.cached += event->cached_tokens;
+    srv_observe(&job->server->metrics.queue, event->queue_ns);
+    end_choice(job, choice, job->no_reply ? KERF_FINISH_LENGTH : event->finish, job->no_reply ? -1 : event->stop_index);
+    kerf_request_free(choice->request);
+    kerf_parser_free(choice->parser);
+    choice->request = NULL, choice->parser = NULL;
+    srv_job_release(job, engine_bytes(job, choice));
+    job->in_engine--;
+}
+
+/* Choices that have an event take turns. If none has, the oldest is waited for, since the others run beside it or after
+   it. */
+static srv_choice *take_turn(srv_job *job) {
+    const uint32_t count = job->started - job->oldest;
+    for (uint32_t i = 0; i < count && job->in_engine > 1; i++) {
+        if (job->turn < job->oldest || job->turn >= job->started) job->turn = job->oldest;
+        srv_choice *choice = &job->choices[job->turn++];
+        if (choice->request && kerf_request_is_ready(choice->request)) return choice;
+    }
+    return &job->choices[job->oldest];
+}
+
+static srv_choice *read_event(srv_job *job, srv_choice *choice) {
+    const kerf_event *event;
+    kerf_error err;
+    if (!check(job, kerf_request_next(&event, choice->request, WAIT_MS, &err), &err) || !event) return NULL;
+    if (!job->no_reply) check(job, srv_choice_add(job, choice, event, &err), &err);
+    if (event->kind == KERF_EVENT_FINISH) {
+        finish(job, choice, event);
+        return choice;
+    }
+    if (event->kind == KERF_EVENT_PROMPT || job->no_reply) return NULL;
+    count_token(job, choice);
+    return choice;
+}
+
+srv_choice *srv_job_advance(srv_job *job) {
+    submit_more(job);
+    srv_choice *next = job->started < job->choice_count ? &job->choices[job->started] : NULL, *changed = NULL;
+    if (job->problem.status) return NULL;
+    if (next && only_copies_scores(job, next) && has_scores(scorer_of(job, next))) {
+        job->started++;
+        copy_scores(job, next, scorer_of(job, next));
+        end_choice(job, changed = next, KERF_FINISH_LENGTH, -1);
+    } else if (job->in_engine > 0) {
+        changed = read_event(job, take_turn(job));
+    } else {
+        usleep(QUEUE_RETRY_US);
+    }
+    return job->problem.status ? NULL : changed;
+}
+
+void srv_job_cancel(srv_job *job) {
+    for (uint32_t i = 0; i < job->choice_count; i++)
+        if (job->choices[i].request) kerf_request_cancel(job->choices[i].request);
+}
