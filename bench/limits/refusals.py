@@ -272,7 +272,6 @@ REFUSALS = [
     Refusal("schema: nesting", 128, schema(nested(129))),
     Refusal("schema: a key", 1024, schema({"properties": {"a" * 1025: {}}})),
     Refusal("schema: references", 2048, schema(references(2049))),
-    Refusal("schema: alternatives", 512, schema({"anyOf": [{"type": "string", "maxLength": i} for i in range(513)]})),
     Refusal("schema: states", f"{MIB} states", schema({"prefixItems": [{"format": "date-time"}] * 20000})),
     Refusal("schema: steps", f"{MIB} steps", schema(SHARED * 60 + f'{{"title":"{" " * 200000}"}}' + "}" * 60)),
     Refusal("report: size", 64 * MIB, file("r.json", "", "tune", ".", "--read-report", "r.json", size=64 * MIB + 1)),

@@ -187,7 +187,7 @@ static int32_t token_of(const char *text) {
 }
 
 /* The branches are strings of exactly 2, 4, ... 500 characters. */
-TEST(many_open_strings_lose_only_tokens_that_straddle_their_end) {
+TEST(many_open_strings_keep_the_tokens_that_straddle_their_end) {
     kerf_buffer schema = {0};
     for (int length = 2; length <= 500; length += 2)
         kerf_buffer_printf(&schema, "%s{\"minLength\":%d,\"maxLength\":%d}%s", length == 2 ? "{\"anyOf\":[" : ",",
@@ -202,7 +202,7 @@ TEST(many_open_strings_lose_only_tokens_that_straddle_their_end) {
         assert_int_equal(mask['"'], length % 2 == 0);
         assert_int_equal(mask['a'], length < 500);
         assert_int_equal(mask[escape], length < 500);
-        assert_int_equal(mask[straddler], length % 2 == 1 && length > 500 - 2 * 8);
+        assert_int_equal(mask[straddler], length % 2 == 1);
     }
     kerf_guide_free(guide);
     kerf_structure_free(structure);
@@ -226,7 +226,6 @@ TEST(what_cannot_be_enforced_is_refused_by_name) {
         {JSON({"allOf": [{}, {}]}), KERF_E_UNSUPPORTED, "'allOf'"},
         {JSON({"oneOf": [{"type": "integer"}, {"type": "number"}]}), KERF_E_UNSUPPORTED, "'oneOf'"},
         {JSON({"oneOf": [{"const": 1}, {"const": 1.0}]}), KERF_E_UNSUPPORTED, "'oneOf'"},
-        {JSON({"anyOf": [{"$ref": "#"}, {"type": "null"}]}), KERF_E_UNSUPPORTED, "leads back to itself"},
         {"{\"properties\": {\"a\\u0000b\": {}}}", KERF_E_FORMAT, "a key has a NUL"},
         {JSON({"$ref": "other.json"}), KERF_E_FORMAT, "points to nothing"},
         {JSON({"type": "text"}), KERF_E_FORMAT, "'type'"},
@@ -270,7 +269,6 @@ static void assert_past_limit(const char *head, const char *unit, size_t count, 
 TEST(size_depth_width_and_work_are_limited) {
     assert_past_limit("", " ", KERF_SCHEMA_SIZE_LIMIT, "{}", "", "bytes is past the limit");
     assert_past_limit("", "{\"items\":", 200, "{}", "}", "nested deeper");
-    assert_past_limit("{\"anyOf\":[", "{\"const\":1},", KERF_GRAMMAR_WIDTH_LIMIT, "{}]}", "", "alternatives");
 
     /* Each level is a definition, which holds all those below it. */
     static const char level[] = "{\"required\":[\"a\",\"b\"],\"additionalProperties\":";
@@ -297,7 +295,7 @@ int main(void) {
         cmocka_unit_test(a_schema_accepts_what_fits_and_nothing_else),
         cmocka_unit_test(ranges_hold_exactly_their_numbers),
         cmocka_unit_test(masks_agree_with_reading_each_token),
-        cmocka_unit_test(many_open_strings_lose_only_tokens_that_straddle_their_end),
+        cmocka_unit_test(many_open_strings_keep_the_tokens_that_straddle_their_end),
         cmocka_unit_test(what_cannot_be_enforced_is_refused_by_name),
         cmocka_unit_test(size_depth_width_and_work_are_limited),
         cmocka_unit_test(endless_nesting_is_an_error),

@@ -1,9 +1,7 @@
-/* Checks on a whole automaton: which paths can be completed, and how many start at one place. */
+/* Cutting off the paths of an automaton that cannot be completed. */
 #include <stdlib.h>
 
-#include "text/grammar/grammar.h"
-
-enum { CHAIN_LIMIT = 4 * KERF_GRAMMAR_WIDTH_LIMIT }; /* steps in a row that read nothing */
+#include "text/grammar/guide.h"
 
 /* A node's two edges are numbered 2 * place and 2 * place + 1. */
 typedef struct {
@@ -25,8 +23,8 @@ static void find_live(const kerf_grammar *g, const liveness *l) {
     while (pending > 0) {
         for (uint32_t edge = l->first_in[l->work[--pending]]; edge; edge = l->next_in[edge]) {
             const kerf_grammar_node *from = &g->nodes[edge / 2];
-            if (l->live[edge / 2] || (from->kind == KERF_STEP_CALL && !(l->live[from->next] && l->live[from->other])))
-                continue;
+            const bool calls = from->kind == KERF_STEP_CALL || from->kind == KERF_STEP_DISTINCT;
+            if (l->live[edge / 2] || (calls && !(l->live[from->next] && l->live[from->other]))) continue;
             l->live[edge / 2] = true;
             l->work[pending++] = edge / 2;
         }
@@ -53,42 +51,9 @@ static kerf_status prune(kerf_grammar *g, kerf_spot *places, size_t count, kerf_
     return allocated ? KERF_OK : kerf_fail_memory(err);
 }
 
-/* What lies between a node and the next symbols. */
-typedef struct {
-    uint16_t width; /* paths to a symbol */
-    bool returns;   /* a path leaves the rule */
-    bool entered, known;
-} reach;
-
-static kerf_status measure(reach *all, const kerf_grammar *g, kerf_spot place, unsigned depth, kerf_error *err) {
-    const kerf_grammar_node *node = &g->nodes[place];
-    reach *own = &all[place];
-    if (own->known) return KERF_OK;
-    if (own->entered)
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "a $ref leads back to itself with no object or array between");
-    own->entered = true;
-    own->width = node->kind == KERF_STEP_SYMBOL;
-    own->returns = node->kind == KERF_STEP_RETURN;
-    if (node->kind > KERF_STEP_SYMBOL && depth < CHAIN_LIMIT) {
-        KERF_TRY(measure(all, g, node->other, depth + 1, err));
-        const bool calls = node->kind == KERF_STEP_CALL;
-        const kerf_spot next = calls && !all[node->other].returns ? KERF_DEAD : node->next;
-        KERF_TRY(measure(all, g, next, depth + 1, err));
-        own->width = all[node->other].width + all[next].width;
-        own->returns = all[next].returns || (!calls && all[node->other].returns);
-    }
-    own->known = true;
-    if (own->width <= KERF_GRAMMAR_WIDTH_LIMIT && depth < CHAIN_LIMIT) return KERF_OK;
-    return kerf_fail(err, KERF_E_LIMIT, "the schema has more than the limit of %d alternatives at one place",
-                     KERF_GRAMMAR_WIDTH_LIMIT);
-}
-
 kerf_status kerf_grammar_finish(kerf_grammar *g, kerf_spot *places, size_t count, kerf_error *err) {
     if (g->error.status != KERF_OK) return kerf_fail(err, g->error.status, "%s", g->error.message);
     KERF_TRY(prune(g, places, count, err));
-    reach *all = calloc(g->count, sizeof *all);
-    kerf_status status = all ? KERF_OK : kerf_fail_memory(err);
-    for (kerf_spot place = 0; place < g->count && status == KERF_OK; place++) status = measure(all, g, place, 0, err);
-    free(all);
-    return status;
+    g->cache = kerf_mask_cache_new(g);
+    return g->cache ? KERF_OK : kerf_fail_memory(err);
 }

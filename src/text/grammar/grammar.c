@@ -1,7 +1,14 @@
 /* The builders that all others are made of. */
 #include "text/grammar/grammar.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
+
+#include "text/grammar/guide.h"
+
+/* Past either of these a rule is taken to have texts without end. */
+enum { COUNTED_TEXTS = 1 << 16, COUNTED_DEPTH = 2048 };
 
 void kerf_grammar_init(kerf_grammar *g, const kerf_markers *markers) {
     *g = (kerf_grammar){.markers = markers};
@@ -11,19 +18,27 @@ void kerf_grammar_init(kerf_grammar *g, const kerf_markers *markers) {
     kerf_grammar_range(g, KERF_SYMBOL_END, KERF_SYMBOL_END, KERF_END, KERF_DEAD);
 }
 
-void kerf_grammar_free(kerf_grammar *g) { free(g->nodes); }
+void kerf_grammar_free(kerf_grammar *g) {
+    kerf_mask_cache_free(g->cache);
+    free(g->nodes);
+}
+
+kerf_spot kerf_grammar_fail(kerf_grammar *g, kerf_status status, const char *format, ...) {
+    if (!kerf_grammar_ok(g)) return KERF_DEAD;
+    va_list values;
+    va_start(values, format);
+    vsnprintf(g->error.message, sizeof g->error.message, format, values);
+    va_end(values);
+    g->error.status = status;
+    return KERF_DEAD;
+}
 
 kerf_spot kerf_grammar_add(kerf_grammar *g, kerf_grammar_node node) {
     if (g->error.status != KERF_OK) return KERF_DEAD;
-    if (g->count == KERF_GRAMMAR_NODE_LIMIT) {
-        kerf_error_set(&g->error, KERF_E_LIMIT, "the schema needs more than the limit of %d states",
-                       KERF_GRAMMAR_NODE_LIMIT);
-        return KERF_DEAD;
-    }
-    if (!KERF_RESERVE(g->nodes, g->capacity, g->count + 1)) {
-        (void)kerf_fail_memory(&g->error);
-        return KERF_DEAD;
-    }
+    if (g->count == KERF_GRAMMAR_NODE_LIMIT)
+        return kerf_grammar_fail(g, KERF_E_LIMIT, "the grammar needs more than the limit of %d states",
+                                 KERF_GRAMMAR_NODE_LIMIT);
+    if (!KERF_RESERVE(g->nodes, g->capacity, g->count + 1)) return kerf_grammar_fail(g, KERF_E_MEMORY, "out of memory");
     g->nodes[g->count] = node;
     return (kerf_spot)g->count++;
 }
@@ -36,8 +51,7 @@ kerf_spot kerf_grammar_range(kerf_grammar *g, unsigned low, unsigned high, kerf_
 
 /* Whether the next symbol alone tells `a` from `b`. */
 static bool are_distinct(const kerf_grammar_node *nodes, kerf_spot a, kerf_spot b) {
-    if (nodes[a].kind != KERF_STEP_SYMBOL || nodes[b].kind != KERF_STEP_SYMBOL || nodes[a].open || nodes[b].open)
-        return false;
+    if (nodes[a].kind != KERF_STEP_SYMBOL || nodes[b].kind != KERF_STEP_SYMBOL) return false;
     for (kerf_spot i = a; i; i = nodes[i].other)
         for (kerf_spot j = b; j; j = nodes[j].other)
             if (nodes[i].low <= nodes[j].high && nodes[j].low <= nodes[i].high) return false;
@@ -49,13 +63,49 @@ kerf_spot kerf_grammar_either(kerf_grammar *g, kerf_spot a, kerf_spot b) {
     if (a == KERF_DEAD || b == KERF_DEAD || a == b) return a ? a : b;
     if (!are_distinct(g->nodes, a, b))
         return kerf_grammar_add(g, (kerf_grammar_node){.kind = KERF_STEP_SPLIT, .next = a, .other = b});
-    for (; a; a = g->nodes[a].other) b = kerf_grammar_range(g, g->nodes[a].low, g->nodes[a].high, g->nodes[a].next, b);
-    return b;
+    kerf_spot a_end = a, b_end = b;
+    while (a_end && b_end) a_end = g->nodes[a_end].other, b_end = g->nodes[b_end].other;
+    kerf_spot start = a_end ? a : b; /* the longer chain is shared, and the shorter is copied before it */
+    for (kerf_spot at = a_end ? b : a; at; at = g->nodes[at].other)
+        start = kerf_grammar_range(g, g->nodes[at].low, g->nodes[at].high, g->nodes[at].next, start);
+    return start;
 }
 
 kerf_spot kerf_grammar_call(kerf_grammar *g, kerf_spot rule, kerf_spot next) {
-    if (next == KERF_DEAD) return KERF_DEAD;
+    if (rule == KERF_DEAD || next == KERF_DEAD) return KERF_DEAD;
     return kerf_grammar_add(g, (kerf_grammar_node){.kind = KERF_STEP_CALL, .next = next, .other = rule});
+}
+
+static uint64_t count_texts(const kerf_grammar *g, kerf_spot at, uint32_t counter, unsigned depth, long *steps) {
+    if (depth == COUNTED_DEPTH || --*steps < 0) return COUNTED_TEXTS;
+    const kerf_grammar_node *node = &g->nodes[at];
+    if (node->kind <= KERF_STEP_RETURN) return node->kind == KERF_STEP_RETURN;
+    if (node->kind == KERF_STEP_MORE && counter >= node->bound) return 0;
+    if (node->kind == KERF_STEP_ENOUGH && counter < node->bound) return 0;
+    counter += node->kind == KERF_STEP_MORE || node->kind == KERF_STEP_TALLY;
+    uint64_t count = (node->high - node->low + 1) * count_texts(g, node->next, counter, depth + 1, steps);
+    if (count < COUNTED_TEXTS) count += count_texts(g, node->other, counter, depth + 1, steps);
+    return KERF_MIN(count, COUNTED_TEXTS);
+}
+
+kerf_spot kerf_grammar_distinct(kerf_grammar *g, uint32_t *count, kerf_spot rule, kerf_spot next) {
+    if (rule == KERF_DEAD || next == KERF_DEAD || !kerf_grammar_ok(g)) return KERF_DEAD;
+    const uint64_t texts = count_texts(g, rule, 0, 0, &(long){KERF_GRAMMAR_NODE_LIMIT});
+    *count = texts == COUNTED_TEXTS ? KERF_UNBOUNDED : (uint32_t)KERF_MIN(*count + texts, KERF_UNBOUNDED);
+    /* A token cannot run from one text into the next (see states.h). An opening quote is kept out of the text, so
+       that the common token "," may pass. */
+    const kerf_grammar_node first = g->nodes[rule];
+    const bool is_fixed = first.kind == KERF_STEP_SYMBOL && first.low == first.high && !first.other;
+    const kerf_spot own = kerf_grammar_label(g); /* no plain call shares it */
+    kerf_grammar_bind(g, own, is_fixed ? first.next : rule);
+    const kerf_spot call = kerf_grammar_add(
+        g, (kerf_grammar_node){.kind = KERF_STEP_DISTINCT, .next = next, .other = own, .bound = g->distinct_count++});
+    return is_fixed ? kerf_grammar_range(g, first.low, first.low, call, KERF_DEAD) : call;
+}
+
+kerf_spot kerf_grammar_fewer(kerf_grammar *g, uint32_t count, kerf_spot next) {
+    if (count == KERF_UNBOUNDED || next == KERF_DEAD) return next;
+    return kerf_grammar_add(g, (kerf_grammar_node){.kind = KERF_STEP_FEWER, .next = next, .bound = count});
 }
 
 kerf_spot kerf_grammar_label(kerf_grammar *g) {
@@ -67,6 +117,7 @@ void kerf_grammar_bind(kerf_grammar *g, kerf_spot label, kerf_spot to) {
 }
 
 kerf_spot kerf_grammar_again(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next) {
+    if (next == KERF_DEAD) return KERF_DEAD;
     if (most != KERF_UNBOUNDED)
         return kerf_grammar_add(g, (kerf_grammar_node){.kind = KERF_STEP_MORE, .next = next, .bound = most});
     if (least == 0) return next;
@@ -74,7 +125,7 @@ kerf_spot kerf_grammar_again(kerf_grammar *g, uint32_t least, uint32_t most, ker
 }
 
 kerf_spot kerf_grammar_enough(kerf_grammar *g, uint32_t least, kerf_spot next) {
-    if (least == 0) return next;
+    if (least == 0 || next == KERF_DEAD) return next;
     return kerf_grammar_add(g, (kerf_grammar_node){.kind = KERF_STEP_ENOUGH, .next = next, .bound = least});
 }
 

@@ -7,8 +7,7 @@
 
 enum {
     KERF_GRAMMAR_NODE_LIMIT = 1 << 20,
-    KERF_GRAMMAR_WIDTH_LIMIT = 512, /* readings of a text that are followed at once */
-    KERF_MARKER_LIMIT = 16,
+    KERF_MARKER_LIMIT = 32,
 };
 
 /* Symbols below these are bytes. */
@@ -22,17 +21,18 @@ enum { KERF_DEAD, KERF_RETURN, KERF_END };
 typedef enum {
     KERF_STEP_DEAD,
     KERF_STEP_RETURN,
-    KERF_STEP_SYMBOL, /* reads one from `low` to `high`; any other is tried on `other`, a symbol's node too */
-    KERF_STEP_SPLIT,  /* goes on at both `next` and `other` */
-    KERF_STEP_CALL,   /* runs `other` with a counter of its own */
-    KERF_STEP_MORE,   /* needs the counter below `bound`, and adds one */
-    KERF_STEP_TALLY,  /* adds one, as far as `bound` */
-    KERF_STEP_ENOUGH, /* needs the counter at `bound` or above */
+    KERF_STEP_SYMBOL,   /* reads one from `low` to `high`; any other is tried on `other`, a symbol's node too */
+    KERF_STEP_SPLIT,    /* goes on at both `next` and `other` */
+    KERF_STEP_CALL,     /* runs `other` with a counter of its own */
+    KERF_STEP_MORE,     /* needs the counter below `bound`, and adds one */
+    KERF_STEP_TALLY,    /* adds one, as far as `bound` */
+    KERF_STEP_ENOUGH,   /* needs the counter at `bound` or above */
+    KERF_STEP_DISTINCT, /* a call, whose text differs from those of all such calls in this run of its rule */
+    KERF_STEP_FEWER,    /* needs fewer than `bound` such texts so far */
 } kerf_step_kind;
 
 typedef struct {
     uint8_t kind;
-    bool open; /* any plain text (see lexicon.h) can be read from here, until the counter passes `bound` */
     uint16_t low, high;
     kerf_spot next, other;
     uint32_t bound;
@@ -49,17 +49,30 @@ typedef struct {
     kerf_grammar_node *nodes;
     size_t count, capacity;
     const kerf_markers *markers;
-    kerf_spot blank; /* the rule for white space, once it is built */
+    kerf_spot blank;               /* the rule for white space, once it is built */
+    uint32_t distinct_count;       /* each KERF_STEP_DISTINCT has its index as its `bound` */
+    struct kerf_mask_cache *cache; /* once it is finished: the states and masks that its guides share */
     kerf_error error;
 } kerf_grammar;
 
 void kerf_grammar_init(kerf_grammar *g, const kerf_markers *markers);
 void kerf_grammar_free(kerf_grammar *g);
 
+/* Keeps the first error. Returns KERF_DEAD. */
+kerf_spot kerf_grammar_fail(kerf_grammar *g, kerf_status status, const char *format, ...) KERF_PRINTF(3, 4);
+static inline bool kerf_grammar_ok(const kerf_grammar *g) { return g->error.status == KERF_OK; }
+
 kerf_spot kerf_grammar_add(kerf_grammar *g, kerf_grammar_node node);
 kerf_spot kerf_grammar_range(kerf_grammar *g, unsigned low, unsigned high, kerf_spot next, kerf_spot otherwise);
 kerf_spot kerf_grammar_either(kerf_grammar *g, kerf_spot a, kerf_spot b);
 kerf_spot kerf_grammar_call(kerf_grammar *g, kerf_spot rule, kerf_spot next);
+
+/* A call whose text is not written twice in one run of the calling rule. `rule` has no calls. `*count` grows by the
+   number of its texts, as far as KERF_UNBOUNDED, given that it has one path for each. */
+kerf_spot kerf_grammar_distinct(kerf_grammar *g, uint32_t *count, kerf_spot rule, kerf_spot next);
+
+/* The guard before a separator that promises one more of `count` distinct texts. */
+kerf_spot kerf_grammar_fewer(kerf_grammar *g, uint32_t count, kerf_spot next);
 
 /* A place to go to before what is there has been built. */
 kerf_spot kerf_grammar_label(kerf_grammar *g);
@@ -98,8 +111,7 @@ kerf_spot kerf_grammar_other_string_rest(kerf_grammar *g, kerf_word *names, size
 /* Characters with no quotes around them, and no '<' among them. */
 kerf_spot kerf_grammar_bare_text(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next);
 
-/* Any bytes that spell neither `tag` nor `other`, which may be "". Each has a '<' at its start and nowhere else, and
-   they differ in the next byte. */
+/* Any bytes that spell neither `tag` nor `other`. Either may be "". */
 kerf_spot kerf_grammar_text_without(kerf_grammar *g, const char *tag, const char *other, kerf_spot next);
 
 /* Decimals from low / 10^places to high / 10^places, with at most that many places, and 19 digits before them. */

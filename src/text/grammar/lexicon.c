@@ -2,51 +2,87 @@
 
 #include <stdlib.h>
 
+/* A token is in the first group that spells it. Each text is pairs of a first and a last character. No alphabet has
+   what ends a JSON string, and only the last two have what may start a tag. */
+static const struct {
+    const char *ranges;
+    bool is_wide;
+    uint8_t longest; /* each character costs a bounded string one state, and a wide one several */
+} alphabets[KERF_ALPHABET_COUNT] = {
+    {"az", false, KERF_ALPHABET_LENGTH},
+    {"azAZ", false, KERF_ALPHABET_LENGTH},
+    {"azAZ09__", false, KERF_ALPHABET_LENGTH},
+    {"azAZ  ", false, KERF_ALPHABET_LENGTH},
+    {"azAZ  ", true, 12},
+    {" !#;=Z]~", false, KERF_ALPHABET_LENGTH},
+    {" !#[]~", false, KERF_ALPHABET_LENGTH},
+    {" !#[]~", true, 12},
+};
+
 typedef struct {
     const char *text;
-    uint32_t size;
+    uint16_t size, group;
     int32_t id;
 } entry;
 
 static int compare_entries(const void *left, const void *right) {
     const entry *a = left, *b = right;
+    if (a->group != b->group) return a->group - b->group;
     const int order = memcmp(a->text, b->text, KERF_MIN(a->size, b->size));
-    return order ? order : (int)a->size - (int)b->size;
+    return order ? order : a->size - b->size;
 }
 
-static uint8_t plain_characters(kerf_slice text) {
-    uint8_t count = 0;
-    for (size_t at = 0; at < text.size; count++) {
-        const int32_t code = kerf_utf8_next(text, &at);
-        if (code < ' ' || code == '"' || code == '\\' || code == '<') return KERF_NOT_PLAIN;
+/* `spelled_by` gets a bit for each alphabet that has the character; 128 stands for all past ASCII. */
+static void list_alphabets(uint8_t *spelled_by, kerf_token_group *groups) {
+    for (size_t a = 0; a < KERF_ALPHABET_COUNT; a++) {
+        kerf_token_group *group = &groups[a];
+        for (const char *range = alphabets[a].ranges; *range; range += 2) {
+            for (uint8_t c = (uint8_t)range[0]; c <= (uint8_t)range[1]; c++) {
+                group->ascii[group->ascii_count++] = c;
+                spelled_by[c] |= 1 << a;
+            }
+        }
+        group->is_wide = alphabets[a].is_wide;
+        spelled_by[128] |= group->is_wide << a;
     }
-    return count;
 }
 
-static bool build_trie(kerf_trie *trie, entry *entries, uint32_t count) {
-    size_t bytes = 0;
-    for (uint32_t i = 0; i < count; i++) bytes += entries[i].size;
-    trie->nodes = malloc((bytes + 1) * sizeof *trie->nodes);
-    trie->ids = malloc((count + 1) * sizeof *trie->ids);
-    if (!trie->nodes || !trie->ids) return false;
-    qsort(entries, count, sizeof *entries, compare_entries);
+static uint16_t group_of(size_t *length, kerf_slice text, const uint8_t *spelled_by) {
+    unsigned fitting = UINT8_MAX;
+    for (size_t at = 0; at < text.size; ++*length) {
+        const int32_t code = kerf_utf8_next(text, &at);
+        fitting &= code < 0 ? 0 : spelled_by[KERF_MIN(code, 128)];
+    }
+    uint16_t a = 0;
+    while (a < KERF_ALPHABET_COUNT && !(fitting >> a & 1 && *length <= alphabets[a].longest)) a++;
+    return a;
+}
 
-    uint32_t path[KERF_LEXICON_TOKEN_LIMIT] = {0}, depth = 0; /* the nodes of the token before */
-    for (uint32_t i = 0; i < count; i++) {
+/* The entries are sorted. */
+static bool build_trie(kerf_token_group *group, const entry *entries, size_t word_count) {
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < group->id_count; i++) bytes += entries[i].size;
+    kerf_trie_node *nodes = group->nodes = malloc((bytes + 1) * sizeof *nodes);
+    group->ids = malloc((group->id_count + 1) * sizeof *group->ids);
+    group->bits = calloc(word_count, sizeof *group->bits);
+    if (!nodes || !group->ids || !group->bits) return false;
+
+    uint32_t path[KERF_LEXICON_TOKEN_LIMIT] = {0}, depth = 0, count = 0; /* the nodes of the token before */
+    for (uint32_t i = 0; i < group->id_count; i++) {
         const entry *token = &entries[i];
         uint32_t shared = 0;
         while (shared < KERF_MIN(depth, token->size) && token->text[shared] == token[-1].text[shared]) shared++;
-        while (depth > shared) trie->nodes[path[--depth]].skip = trie->count;
+        while (depth > shared) nodes[path[--depth]].skip = count;
         for (; depth < token->size; depth++) {
-            const uint8_t byte = (uint8_t)token->text[depth],
-                          before = depth ? trie->nodes[path[depth - 1]].characters : 0;
-            path[depth] = trie->count++;
-            trie->nodes[path[depth]] = (kerf_trie_node){byte, depth + 1, before + ((byte & 0xc0) != 0x80), 0, i};
+            path[depth] = count++;
+            nodes[path[depth]] = (kerf_trie_node){(uint8_t)token->text[depth], depth + 1, 0, i};
         }
-        trie->ids[i] = token->id;
+        group->ids[i] = token->id;
+        group->bits[token->id / 64] |= UINT64_C(1) << token->id % 64;
     }
-    while (depth > 0) trie->nodes[path[--depth]].skip = trie->count;
-    trie->nodes[trie->count] = (kerf_trie_node){.first = count};
+    while (depth > 0) nodes[path[--depth]].skip = count;
+    nodes[count] = (kerf_trie_node){.first = group->id_count};
+    group->node_count = count;
     return true;
 }
 
@@ -56,39 +92,54 @@ bool kerf_lexicon_is_end(const kerf_lexicon *lexicon, int32_t id) {
     return false;
 }
 
-/* Plain tokens fill `entries` from the front, and the rest from the back. */
-static bool arrange(kerf_lexicon *lexicon, entry *entries, uint32_t count) {
-    uint32_t plain = 0, rest = count;
-    memset(lexicon->characters, KERF_NOT_PLAIN, lexicon->size);
-    for (int32_t id = 0; id < (int32_t)count; id++) {
-        const kerf_slice text = kerf_tokenizer_bytes(lexicon->tokenizer, id);
-        if (text.size == 0 || text.size > KERF_LEXICON_TOKEN_LIMIT ||
-            kerf_tokenizer_is_control(lexicon->tokenizer, id) || kerf_lexicon_is_end(lexicon, id))
-            continue;
-        lexicon->characters[id] = plain_characters(text);
-        entries[lexicon->characters[id] == KERF_NOT_PLAIN ? --rest : plain++] =
-            (entry){text.data, (uint32_t)text.size, id};
+kerf_slice kerf_lexicon_bytes(const kerf_lexicon *lexicon, int32_t id) {
+    const kerf_slice text = kerf_tokenizer_bytes(lexicon->tokenizer, id);
+    const bool is_text = text.size <= KERF_LEXICON_TOKEN_LIMIT && !kerf_tokenizer_is_control(lexicon->tokenizer, id) &&
+                         !kerf_lexicon_is_end(lexicon, id);
+    return is_text ? text : kerf_slice_of("");
+}
+
+static bool arrange(kerf_lexicon *lexicon, entry *entries) {
+    const size_t word_count = lexicon->size / 64;
+    uint8_t spelled_by[129] = {0};
+    list_alphabets(spelled_by, lexicon->groups);
+    size_t count = 0;
+    for (int32_t id = 0; id < (int32_t)kerf_tokenizer_size(lexicon->tokenizer); id++) {
+        const kerf_slice text = kerf_lexicon_bytes(lexicon, id);
+        if (text.size == 0) continue;
+        size_t length = 0;
+        entries[count] = (entry){text.data, (uint16_t)text.size, group_of(&length, text, spelled_by), id};
+        kerf_token_group *group = &lexicon->groups[entries[count++].group];
+        group->id_count++;
+        group->longest = KERF_MAX(group->longest, length);
+        if (length <= KERF_ALPHABET_LENGTH) lexicon->up_to[length * word_count + id / 64] |= UINT64_C(1) << id % 64;
     }
-    return build_trie(&lexicon->plain, entries, plain) && build_trie(&lexicon->rest, entries + rest, count - rest);
+    for (size_t i = 0; i < KERF_ALPHABET_LENGTH * word_count; i++) lexicon->up_to[i + word_count] |= lexicon->up_to[i];
+    qsort(entries, count, sizeof *entries, compare_entries);
+    for (size_t a = 0; a <= KERF_ALPHABET_COUNT; entries += lexicon->groups[a++].id_count)
+        if (!build_trie(&lexicon->groups[a], entries, word_count)) return false;
+    return true;
 }
 
 kerf_status kerf_lexicon_init(kerf_lexicon *lexicon, const kerf_tokenizer *tokenizer, const int32_t *ends,
                               uint32_t end_count, kerf_error *err) {
-    const uint32_t count = kerf_tokenizer_size(tokenizer);
     *lexicon = (kerf_lexicon){.tokenizer = tokenizer,
                               .ends = ends,
                               .end_count = end_count,
-                              .size = kerf_round_up(count + 1, KERF_LEXICON_BLOCK)};
-    lexicon->characters = malloc(lexicon->size);
+                              .size = kerf_round_up(kerf_tokenizer_size(tokenizer) + 1, 64)};
+    lexicon->up_to = calloc((KERF_ALPHABET_LENGTH + 1) * (lexicon->size / 64), sizeof *lexicon->up_to);
     entry *entries = calloc(lexicon->size, sizeof *entries);
-    const bool built = lexicon->characters && entries && arrange(lexicon, entries, count);
+    const bool built = lexicon->up_to && entries && arrange(lexicon, entries);
     free(entries);
     return built ? KERF_OK : kerf_fail_memory(err);
 }
 
 void kerf_lexicon_free(kerf_lexicon *lexicon) {
-    void *const arrays[] = {lexicon->characters, lexicon->plain.nodes, lexicon->plain.ids, lexicon->rest.nodes,
-                            lexicon->rest.ids};
-    for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
+    for (size_t a = 0; a <= KERF_ALPHABET_COUNT; a++) {
+        free(lexicon->groups[a].nodes);
+        free(lexicon->groups[a].ids);
+        free(lexicon->groups[a].bits);
+    }
+    free(lexicon->up_to);
     *lexicon = (kerf_lexicon){0};
 }

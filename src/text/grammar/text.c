@@ -1,4 +1,6 @@
 /* White space, strings and free text. */
+#include <stdlib.h>
+
 #include "text/grammar/grammar.h"
 
 #define TAIL "[\x80-\xbf]"
@@ -15,20 +17,12 @@ kerf_spot kerf_grammar_blank(kerf_grammar *g, kerf_spot next) {
     return kerf_grammar_call(g, g->blank, next);
 }
 
-static kerf_spot opened(kerf_grammar *g, kerf_spot symbols, uint32_t most) {
-    if (symbols == KERF_DEAD) return KERF_DEAD;
-    kerf_grammar_node node = g->nodes[symbols];
-    node.open = true;
-    node.bound = most;
-    return kerf_grammar_add(g, node);
-}
-
 /* Calls a loop over the pattern `character`, which the bytes `close` end. */
 static kerf_spot characters(kerf_grammar *g, const char *character, uint32_t least, uint32_t most, const char *close,
                             kerf_spot next) {
     if (least > most) return KERF_DEAD;
     const kerf_spot loop = kerf_grammar_label(g);
-    const kerf_spot one = opened(g, kerf_grammar_pattern(g, character, loop), most);
+    const kerf_spot one = kerf_grammar_pattern(g, character, loop);
     const kerf_spot leave = kerf_grammar_enough(g, least, kerf_grammar_bytes(g, kerf_slice_of(close), KERF_RETURN));
     kerf_grammar_bind(g, loop, kerf_grammar_either(g, kerf_grammar_again(g, least, most, one), leave));
     return kerf_grammar_call(g, loop, next);
@@ -77,39 +71,50 @@ kerf_spot kerf_grammar_other_string_rest(kerf_grammar *g, kerf_word *names, size
     return differ(g, names, count, 0, &out);
 }
 
-/* Where free text stands with respect to a tag: nothing of one has been read, or only its '<'. */
+/* Free text is in the state of its longest end that starts a tag. */
 typedef struct {
-    kerf_spot outside, begun;
+    kerf_slice tags[2];
+    kerf_spot *states[2]; /* by the number of a tag's bytes that have been read */
 } free_text;
 
-/* Any byte but those of `except`. */
-static kerf_spot restart(kerf_grammar *g, const char *except, free_text text) {
-    kerf_spot start = kerf_grammar_range(g, '<', '<', text.begun, KERF_DEAD);
+/* The state after `read` and one more byte; KERF_DEAD if that completes a tag. */
+static kerf_spot state_after(const free_text *text, kerf_slice read, uint8_t byte) {
+    kerf_spot longest = KERF_DEAD;
+    for (size_t skipped = 0; skipped <= read.size; skipped++) {
+        const size_t size = read.size - skipped;
+        for (size_t t = 0; t < 2; t++) {
+            const kerf_slice tag = text->tags[t];
+            if (size >= tag.size || (uint8_t)tag.data[size] != byte || memcmp(tag.data, read.data + skipped, size) != 0)
+                continue;
+            if (size + 1 == tag.size) return KERF_DEAD;
+            if (!longest) longest = text->states[t][size + 1];
+        }
+    }
+    return longest ? longest : text->states[0][0];
+}
+
+static kerf_spot any_byte(kerf_grammar *g, const free_text *text, kerf_slice read) {
+    kerf_spot start = KERF_DEAD, to = state_after(text, read, 0);
     for (unsigned low = 0, byte = 1; byte <= UINT8_MAX + 1; byte++) {
-        if (byte <= UINT8_MAX && byte != '<' && !strchr(except, (int)byte)) continue;
-        start = kerf_grammar_range(g, low, byte - 1, text.outside, start);
-        low = byte + 1;
+        const kerf_spot following = byte <= UINT8_MAX ? state_after(text, read, (uint8_t)byte) : KERF_DEAD;
+        if (following == to) continue;
+        start = kerf_grammar_range(g, low, byte - 1, to, start);
+        to = following, low = byte;
     }
     return start;
 }
 
-/* The tag from its second byte on, but for its last. */
-static kerf_spot approach(kerf_grammar *g, const char *tag, free_text text, kerf_spot otherwise, kerf_spot next) {
-    kerf_spot further = KERF_DEAD;
-    for (size_t read = strlen(tag) - 1; read > 1; read--) {
-        const kerf_spot astray = restart(g, (char[]){tag[read], '\0'}, text);
-        const uint8_t byte = (uint8_t)tag[read];
-        further = kerf_grammar_either(g, kerf_grammar_range(g, byte, byte, further, astray), next);
-    }
-    return kerf_grammar_range(g, (uint8_t)tag[1], (uint8_t)tag[1], further, otherwise);
-}
-
 kerf_spot kerf_grammar_text_without(kerf_grammar *g, const char *tag, const char *other, kerf_spot next) {
-    const kerf_spot outside = kerf_grammar_label(g);
-    const free_text text = {outside, kerf_grammar_label(g)};
-    kerf_spot second = restart(g, (char[]){tag[1], other[*other != '\0'], '\0'}, text);
-    if (*other) second = approach(g, other, text, second, next);
-    kerf_grammar_bind(g, text.begun, kerf_grammar_either(g, approach(g, tag, text, second, next), next));
-    kerf_grammar_bind(g, outside, kerf_grammar_either(g, opened(g, restart(g, "", text), KERF_UNBOUNDED), next));
-    return outside;
+    const size_t first_count = strlen(tag) + 1, count = first_count + strlen(other);
+    kerf_spot *states = calloc(count + 1, sizeof *states);
+    if (!states) return kerf_grammar_fail(g, KERF_E_MEMORY, "out of memory");
+    const free_text text = {{kerf_slice_of(tag), kerf_slice_of(other)}, {states, states + first_count}};
+    for (size_t i = 0; i < count; i++) states[i] = kerf_grammar_label(g);
+    for (size_t i = 0; i < count; i++) {
+        const kerf_slice read = i < first_count ? (kerf_slice){tag, i} : (kerf_slice){other, i - first_count};
+        kerf_grammar_bind(g, states[i], kerf_grammar_either(g, any_byte(g, &text, read), next));
+    }
+    const kerf_spot start = states[0];
+    free(states);
+    return start;
 }

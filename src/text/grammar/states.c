@@ -1,0 +1,411 @@
+#include "text/grammar/states.h"
+
+#include <stdlib.h>
+
+enum { ITEM_WORDS = sizeof(kerf_item) / sizeof(uint32_t), ROW_WORK = 128, RIVAL_DEPTH_LIMIT = 2048 };
+
+/* A part starts with its kind and a number. */
+enum {
+    FRAME, /* its depth; then items */
+    TEXT,  /* 0; then symbols */
+    TEXTS, /* how many symbols of each have been matched; then their ids, of which the last may be 0 for unknown */
+    HEADER = 2,
+};
+
+/* The frame of a rule that began at the position at hand; within a frame, that frame itself. */
+#define HERE UINT32_MAX
+
+/* An item that the step has reached. An item at KERF_DEAD stands for its rule, and heads the list of its callers. */
+struct kerf_visit {
+    kerf_item item;
+    uint32_t next_caller;     /* a visit's index, plus one */
+    uint32_t frame, frame_of; /* of a rule: its frame once made, and the last rule whose frame took its callers */
+};
+
+struct kerf_visit_slot {
+    uint32_t round, visit;
+};
+
+static bool ok(const kerf_states *s) { return s->error.status == KERF_OK; }
+
+static void fail_memory(kerf_states *s) {
+    if (ok(s)) (void)kerf_fail_memory(&s->error);
+}
+
+static void fail_limit(kerf_states *s, const char *what, int limit, const char *unit) {
+    if (ok(s)) kerf_error_set(&s->error, KERF_E_LIMIT, "%s than the limit of %d %s", what, limit, unit);
+}
+
+static void spend(kerf_states *s, size_t work) {
+    s->work -= (long)work;
+    if (s->work < 0) fail_limit(s, "the grammar takes more", KERF_STATE_WORK_LIMIT, "steps for one token");
+}
+
+static const uint32_t *part_of(const kerf_states *s, uint32_t id) { return kerf_intern_words(&s->parts, id); }
+static uint32_t size_of(const kerf_states *s, uint32_t id) { return id ? kerf_intern_size(&s->parts, id) - HEADER : 0; }
+
+static void begin_part(kerf_states *s, uint32_t kind, uint32_t number) {
+    s->words.count = 0;
+    s->words.failed = false;
+    kerf_list_push(&s->words, kind);
+    kerf_list_push(&s->words, number);
+}
+
+static uint32_t end_part(kerf_states *s) {
+    spend(s, s->words.count / ITEM_WORDS);
+    const uint32_t id = s->words.failed ? 0 : kerf_intern(&s->parts, s->words.items, s->words.count);
+    if (!id) fail_memory(s);
+    return id;
+}
+
+/* The symbol with which rival i goes on; -1 if it has ended. */
+static int rival_symbol(const kerf_states *s, uint32_t rivals, uint32_t i) {
+    const uint32_t *list = part_of(s, rivals), text = list[HEADER + i];
+    return list[1] < size_of(s, text) ? (int)part_of(s, text)[HEADER + list[1]] : -1;
+}
+
+static bool has_unknown(const kerf_states *s, uint32_t rivals) {
+    return rivals && part_of(s, rivals)[HEADER + size_of(s, rivals) - 1] == 0;
+}
+
+static bool repeats_rival(const kerf_states *s, uint32_t rivals) {
+    for (uint32_t i = 0; i < size_of(s, rivals); i++)
+        if (rival_symbol(s, rivals, i) < 0) return true;
+    return false;
+}
+
+static uint32_t rivals_after(kerf_states *s, uint32_t rivals, unsigned symbol) {
+    if (!rivals) return 0;
+    spend(s, size_of(s, rivals));
+    begin_part(s, TEXTS, part_of(s, rivals)[1] + 1);
+    for (uint32_t i = 0; i < size_of(s, rivals); i++)
+        if (rival_symbol(s, rivals, i) == (int)symbol) kerf_list_push(&s->words, part_of(s, rivals)[HEADER + i]);
+    return s->words.count == HEADER ? 0 : end_part(s);
+}
+
+/* Applies a guard. False if it bars the way. */
+static bool passes(const kerf_grammar_node *node, uint32_t *counter) {
+    if (node->kind == KERF_STEP_ENOUGH) return *counter >= node->bound;
+    if (node->kind == KERF_STEP_MORE && *counter >= node->bound) return false;
+    *counter += (node->kind == KERF_STEP_MORE || node->kind == KERF_STEP_TALLY) && *counter < node->bound;
+    return true;
+}
+
+/* Whether a distinct text can be completed from `at` as none of its rivals. */
+static bool can_differ(kerf_states *s, kerf_spot at, uint32_t counter, uint32_t rivals, unsigned depth) {
+    if (!rivals || depth == RIVAL_DEPTH_LIMIT || !ok(s)) return at != KERF_DEAD;
+    for (; at > KERF_RETURN; at = s->nodes[at].other) {
+        const kerf_grammar_node *node = &s->nodes[at];
+        uint32_t counted = counter;
+        if (!node->next || !passes(node, &counted)) continue;
+        for (unsigned symbol = node->low; symbol <= node->high; symbol++) {
+            const uint32_t left = node->kind == KERF_STEP_SYMBOL ? rivals_after(s, rivals, symbol) : rivals;
+            if (can_differ(s, node->next, counted, left, depth + 1)) return true;
+        }
+    }
+    return at == KERF_RETURN && !repeats_rival(s, rivals);
+}
+
+/* The caller's list, with the distinct text that has just ended. */
+static uint32_t with_text(kerf_states *s, kerf_item caller, const kerf_history *history) {
+    begin_part(s, TEXT, 0);
+    for (size_t i = history ? history->starts[s->nodes[caller.node].bound] : 0; history && i < history->symbols.count;
+         i++)
+        kerf_list_push(&s->words, history->symbols.items[i]);
+    const uint32_t text = history ? end_part(s) : 0;
+    begin_part(s, TEXTS, 0);
+    for (uint32_t i = 0; i < size_of(s, caller.written); i++)
+        kerf_list_push(&s->words, part_of(s, caller.written)[HEADER + i]);
+    kerf_list_push(&s->words, text);
+    return end_part(s);
+}
+
+static struct kerf_visit_slot *slot_of(const kerf_states *s, const kerf_item *item) {
+    const uint64_t place = item->node | (uint64_t)(item->counter + item->rivals * 0x9e3779b1U) << 32;
+    const uint64_t context = item->frame | (uint64_t)(item->rule + item->written * 0x85ebca6bU) << 32;
+    for (size_t at = kerf_mix64(place + context * 0x9e3779b97f4a7c15U);; at++) {
+        struct kerf_visit_slot *slot = &s->slots[at & (s->slot_count - 1)];
+        if (slot->round != s->round || memcmp(&s->visits[slot->visit].item, item, sizeof *item) == 0) return slot;
+    }
+}
+
+static bool grow_visits(kerf_states *s) {
+    const size_t count = KERF_MAX(4 * s->slot_count, 256);
+    if (!KERF_RESERVE(s->visits, s->visit_capacity, count / 2) || !KERF_RESERVE(s->items, s->item_capacity, count / 2))
+        return false;
+    struct kerf_visit_slot *slots = calloc(count, sizeof *slots);
+    if (!slots) return false;
+    free(s->slots);
+    s->slots = slots, s->slot_count = count;
+    for (uint32_t i = 0; i < s->visit_count; i++)
+        *slot_of(s, &s->visits[i].item) = (struct kerf_visit_slot){s->round, i};
+    return true;
+}
+
+/* Adds an item to the step, unless it is there. Returns its index, or 0 after a failure. */
+static uint32_t visit(kerf_states *s, kerf_item item) {
+    if (s->visit_count == KERF_STATE_WIDTH_LIMIT)
+        fail_limit(s, "the reply can be read in more ways", KERF_STATE_WIDTH_LIMIT, "at once");
+    else if (2 * s->visit_count >= s->slot_count && !grow_visits(s))
+        fail_memory(s);
+    if (!ok(s)) return 0;
+    struct kerf_visit_slot *slot = slot_of(s, &item);
+    if (slot->round != s->round) {
+        *slot = (struct kerf_visit_slot){s->round, (uint32_t)s->visit_count};
+        s->visits[s->visit_count++] = (struct kerf_visit){.item = item};
+    }
+    return slot->visit;
+}
+
+static uint32_t visit_rule(kerf_states *s, kerf_spot rule) { return visit(s, (kerf_item){KERF_DEAD, .rule = rule}); }
+
+static void go(kerf_states *s, kerf_item item, kerf_spot to) {
+    if (to == KERF_DEAD || (to == KERF_RETURN && repeats_rival(s, item.rivals))) return;
+    item.node = to;
+    if (to == KERF_RETURN) item.counter = item.rivals = 0;
+    visit(s, item);
+}
+
+/* Goes on after the call of `caller`, if `ended` is a run of that call. */
+static void resume(kerf_states *s, kerf_item caller, kerf_item ended, const kerf_history *history) {
+    const kerf_grammar_node *call = &s->nodes[caller.node];
+    if (call->other != ended.rule || (call->kind == KERF_STEP_DISTINCT && caller.written != ended.written)) return;
+    if (call->kind == KERF_STEP_DISTINCT) caller.written = with_text(s, caller, history);
+    if (caller.frame == HERE) caller.frame = ended.frame;
+    go(s, caller, call->next);
+}
+
+static void leave_rule(kerf_states *s, kerf_item ended, const kerf_history *history) {
+    if (ended.frame == HERE) {
+        const uint32_t rule = visit_rule(s, ended.rule);
+        for (uint32_t i = s->visits[rule].next_caller; i && ok(s); i = s->visits[i - 1].next_caller)
+            resume(s, s->visits[i - 1].item, ended, history);
+        return;
+    }
+    spend(s, size_of(s, ended.frame) / ITEM_WORDS);
+    for (uint32_t at = 0; at < size_of(s, ended.frame); at += ITEM_WORDS) {
+        kerf_item caller;
+        memcpy(&caller, part_of(s, ended.frame) + HEADER + at, sizeof caller);
+        resume(s, caller, ended, history);
+    }
+}
+
+static void enter_rule(kerf_states *s, uint32_t index, kerf_history *history) {
+    const kerf_item caller = s->visits[index].item;
+    const kerf_grammar_node *call = &s->nodes[caller.node];
+    const bool is_distinct = call->kind == KERF_STEP_DISTINCT;
+    if (!call->next || !call->other) return;
+    if (call->next == KERF_RETURN && !is_distinct) { /* a tail call needs no frame, so right recursion is a loop */
+        go(s, (kerf_item){.rule = caller.rule, .frame = caller.frame}, call->other);
+        return;
+    }
+    const uint32_t rule = visit_rule(s, call->other), written = is_distinct ? caller.written : 0;
+    if (!ok(s)) return;
+    s->visits[index].next_caller = s->visits[rule].next_caller;
+    s->visits[rule].next_caller = index + 1;
+    if (is_distinct && history) history->starts[call->bound] = (uint32_t)history->symbols.count;
+    const kerf_item ended = {KERF_RETURN, 0, call->other, HERE, written, 0};
+    if (slot_of(s, &ended)->round == s->round) resume(s, caller, ended, history); /* it has matched nothing */
+    go(s, (kerf_item){.rule = call->other, .frame = HERE, .written = written, .rivals = written}, call->other);
+}
+
+/* Takes all the steps that read nothing. */
+static void close_visits(kerf_states *s, kerf_history *history) {
+    for (uint32_t i = 0; i < s->visit_count && ok(s); i++) {
+        kerf_item item = s->visits[i].item;
+        const kerf_grammar_node *node = &s->nodes[item.node];
+        switch (node->kind) {
+        case KERF_STEP_DEAD:
+        case KERF_STEP_SYMBOL: break;
+        case KERF_STEP_RETURN: leave_rule(s, item, history); break;
+        case KERF_STEP_CALL:
+        case KERF_STEP_DISTINCT: enter_rule(s, i, history); break;
+        case KERF_STEP_FEWER: go(s, item, size_of(s, item.written) < node->bound ? node->next : KERF_DEAD); break;
+        default:
+            if (passes(node, &item.counter)) go(s, item, node->next);
+            go(s, item, node->other);
+        }
+    }
+    spend(s, s->visit_count);
+}
+
+static int compare_items(const void *a, const void *b) { return memcmp(a, b, sizeof(kerf_item)); }
+
+/* The callers of a rule that began here, and those of their rules if these began here too. */
+static uint32_t frame_of(kerf_states *s, kerf_spot rule) {
+    const uint32_t own = visit_rule(s, rule);
+    if (!ok(s) || s->visits[own].frame) return s->visits[own].frame;
+    uint32_t depth = 0;
+    begin_part(s, FRAME, 0);
+    s->rules.count = s->rules.failed = 0;
+    kerf_list_push(&s->rules, own);
+    s->visits[own].frame_of = rule;
+    for (size_t r = 0; r < s->rules.count; r++) {
+        for (uint32_t i = s->visits[s->rules.items[r]].next_caller; i; i = s->visits[i - 1].next_caller) {
+            const kerf_item caller = s->visits[i - 1].item;
+            const uint32_t words[] = {caller.node, caller.counter, caller.rule, caller.frame, caller.written, 0};
+            for (size_t w = 0; w < ITEM_WORDS; w++) kerf_list_push(&s->words, words[w]);
+            if (caller.frame != HERE) {
+                if (caller.frame) depth = KERF_MAX(depth, part_of(s, caller.frame)[1]);
+                continue;
+            }
+            const uint32_t outer = visit_rule(s, caller.rule);
+            if (s->visits[outer].frame_of != rule) kerf_list_push(&s->rules, outer);
+            s->visits[outer].frame_of = rule;
+        }
+    }
+    if (s->rules.failed || s->words.failed) fail_memory(s);
+    if (depth == KERF_STATE_DEPTH_LIMIT) fail_limit(s, "the reply nests deeper", KERF_STATE_DEPTH_LIMIT, "frames");
+    if (!ok(s)) return 0;
+    s->words.items[1] = depth + 1;
+    qsort(s->words.items + HEADER, (s->words.count - HEADER) / ITEM_WORDS, sizeof(kerf_item), compare_items);
+    return s->visits[own].frame = end_part(s);
+}
+
+/* KERF_STATE_UNKNOWN if memory ran out. */
+static kerf_state add_state(kerf_states *s, const kerf_item *items, size_t count) {
+    const size_t known = s->states.count;
+    if (!KERF_RESERVE(s->rows, s->row_capacity, (known + 2) * KERF_ROW_SIZE)) return KERF_STATE_UNKNOWN;
+    const kerf_state state = kerf_intern(&s->states, items, count * ITEM_WORDS);
+    if (state <= known) return state;
+    memset(kerf_states_row(s, state), 0, KERF_ROW_SIZE * sizeof *s->rows);
+    s->work -= ROW_WORK;
+    return state;
+}
+
+static void begin_step(kerf_states *s) {
+    if (s->states.count == 0 && !add_state(s, NULL, 0)) fail_memory(s); /* KERF_STATE_DEAD */
+    s->visit_count = 0;
+    if (++s->round != 0) return;
+    memset(s->slots, 0, s->slot_count * sizeof *s->slots);
+    s->round = 1;
+}
+
+/* The state of the items that wait for a symbol. */
+static kerf_state end_step(kerf_states *s, kerf_history *history) {
+    close_visits(s, history);
+    size_t count = 0;
+    for (size_t i = 0; i < s->visit_count && ok(s); i++) {
+        kerf_item item = s->visits[i].item;
+        if (s->nodes[item.node].kind != KERF_STEP_SYMBOL) continue;
+        if (!has_unknown(s, item.rivals) && !can_differ(s, item.node, item.counter, item.rivals, 0)) continue;
+        if (item.frame == HERE) item.frame = frame_of(s, item.rule);
+        s->items[count++] = item;
+    }
+    if (!ok(s) || count == 0) return KERF_STATE_DEAD;
+    qsort(s->items, count, sizeof *s->items, compare_items);
+    size_t last = 0;
+    for (size_t i = 1; i < count; i++)
+        if (compare_items(&s->items[i], &s->items[last]) != 0) s->items[++last] = s->items[i];
+    const kerf_state state = add_state(s, s->items, last + 1);
+    if (!state) fail_memory(s);
+    return state ? state : KERF_STATE_DEAD;
+}
+
+kerf_state kerf_states_start(kerf_states *s, kerf_spot start, kerf_history *history) {
+    begin_step(s);
+    go(s, (kerf_item){0}, start);
+    return end_step(s, history);
+}
+
+/* The symbols around `symbol` that have led the same way so far. */
+typedef struct {
+    int symbol, low, high;
+} symbol_range;
+
+/* Returns whether [low, high] has the symbol. */
+static bool narrow(symbol_range *same, int low, int high) {
+    const bool is_above = low > same->symbol, is_below = high < same->symbol;
+    if (!is_above) same->low = KERF_MAX(same->low, is_below ? high + 1 : low);
+    if (!is_below) same->high = KERF_MIN(same->high, is_above ? low - 1 : high);
+    return !is_above && !is_below;
+}
+
+kerf_state kerf_states_step(kerf_states *s, kerf_state from, unsigned symbol, kerf_history *history) {
+    if (history) kerf_list_push(&history->symbols, symbol);
+    if (history && history->symbols.failed) fail_memory(s);
+    if (!ok(s)) return KERF_STATE_DEAD;
+    begin_step(s);
+    symbol_range same = {(int)symbol, 0, UINT8_MAX};
+    const kerf_item *items = (const kerf_item *)kerf_intern_words(&s->states, from);
+    const size_t count = kerf_intern_size(&s->states, from) / ITEM_WORDS;
+    spend(s, count / 4);
+    for (size_t i = 0; i < count; i++) {
+        kerf_item item = items[i];
+        kerf_spot at = has_unknown(s, item.rivals) ? KERF_DEAD : item.node;
+        while (at && !narrow(&same, s->nodes[at].low, s->nodes[at].high)) at = s->nodes[at].other;
+        if (!at) continue;
+        for (uint32_t r = 0; r < size_of(s, item.rivals); r++)
+            narrow(&same, rival_symbol(s, item.rivals, r), rival_symbol(s, item.rivals, r));
+        item.rivals = rivals_after(s, item.rivals, symbol);
+        go(s, item, s->nodes[at].next);
+    }
+    const kerf_state to = end_step(s, history);
+    if (history || symbol > UINT8_MAX || !ok(s)) return to;
+    kerf_state *row = kerf_states_row(s, from);
+    for (int byte = same.low; byte <= same.high; byte++) row[byte] = to;
+    return to;
+}
+
+size_t kerf_states_bytes(const kerf_states *s) {
+    return kerf_intern_bytes(&s->states) + kerf_intern_bytes(&s->parts) +
+           s->states.count * KERF_ROW_SIZE * sizeof *s->rows;
+}
+
+void kerf_states_free(kerf_states *s) {
+    kerf_intern_free(&s->states);
+    kerf_intern_free(&s->parts);
+    void *const arrays[] = {s->rows, s->visits, s->slots, s->items, s->words.items, s->rules.items};
+    for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
+}
+
+/* Marks in `moved` the parts that some words refer to; or, given `out`, copies the words with the parts' new ids. */
+static void follow_words(kerf_list *out, uint32_t *moved, const uint32_t *words, size_t size, uint32_t kind) {
+    for (size_t i = 0; i < size; i++) {
+        const bool in_item = kind == FRAME && i % ITEM_WORDS >= offsetof(kerf_item, frame) / sizeof *words;
+        const bool is_part = (in_item || kind == TEXTS) && words[i] != 0 && words[i] != HERE;
+        if (out)
+            kerf_list_push(out, is_part ? moved[words[i]] : words[i]);
+        else if (is_part)
+            moved[words[i]] = 1;
+    }
+}
+
+/* A part refers only to earlier ones, so one pass down marks all that are used, and one pass up moves them. */
+static void move_parts(kerf_states *to, const kerf_states *s, uint32_t *moved) {
+    for (uint32_t id = (uint32_t)s->parts.count; id > 0; id--)
+        if (moved[id]) follow_words(NULL, moved, part_of(s, id) + HEADER, size_of(s, id), part_of(s, id)[0]);
+    for (uint32_t id = 1; id <= s->parts.count && ok(to); id++) {
+        if (!moved[id]) continue;
+        begin_part(to, part_of(s, id)[0], part_of(s, id)[1]);
+        follow_words(&to->words, moved, part_of(s, id) + HEADER, size_of(s, id), part_of(s, id)[0]);
+        moved[id] = end_part(to);
+    }
+}
+
+bool kerf_states_collect(kerf_states *s, kerf_state *kept, size_t count) {
+    uint32_t *moved = calloc(s->parts.count + 1 + count, sizeof *moved);
+    if (!moved) return false;
+    kerf_state *states = moved + s->parts.count + 1;
+    kerf_states to = {.nodes = s->nodes, .work = INT32_MAX};
+    begin_step(&to);
+    for (size_t i = 0; i < count; i++)
+        follow_words(NULL, moved, kerf_intern_words(&s->states, kept[i]), kerf_intern_size(&s->states, kept[i]), FRAME);
+    move_parts(&to, s, moved);
+    for (size_t i = 0; i < count && ok(&to); i++) {
+        to.words.count = 0;
+        follow_words(&to.words, moved, kerf_intern_words(&s->states, kept[i]), kerf_intern_size(&s->states, kept[i]),
+                     FRAME);
+        if (!to.words.failed)
+            states[i] = add_state(&to, (const kerf_item *)to.words.items, to.words.count / ITEM_WORDS);
+        if (!states[i]) fail_memory(&to);
+    }
+    const bool is_whole = ok(&to);
+    kerf_states_free(is_whole ? s : &to);
+    if (is_whole) {
+        memcpy(kept, states, count * sizeof *kept);
+        *s = to;
+    }
+    free(moved);
+    return is_whole;
+}
