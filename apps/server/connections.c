@@ -2,38 +2,43 @@
 
 #include <sys/socket.h>
 
-static void remove_spare(srv_connections *all, int socket) {
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < all->spare_count; i++)
-        if (all->spare[i] != socket) all->spare[kept++] = all->spare[i];
-    all->spare_count = kept;
+static uint32_t find_spare(const srv_connections *all, int socket) {
+    uint32_t at = 0;
+    while (at < all->spare_count && all->spare[at] != socket) at++;
+    return at;
 }
 
-void srv_connection_promote(srv_connections *all, int socket, bool *is_counted) {
+static void remove_spare(srv_connections *all, uint32_t at) {
+    if (at == all->spare_count) return;
+    for (all->spare_count--; at < all->spare_count; at++) all->spare[at] = all->spare[at + 1];
+}
+
+static bool has_room(const srv_connections *all) { return all->open - all->spare_count < all->limit; }
+
+void srv_connection_open(srv_connections *all, int socket) {
     pthread_mutex_lock(&all->lock);
-    if (!*is_counted && all->counted < all->limit) {
-        remove_spare(all, socket);
-        all->counted++;
-        *is_counted = true;
+    if (!has_room(all)) {
+        if (all->spare_count == SRV_SPARE_CONNECTIONS) {
+            shutdown(all->spare[0], SHUT_RDWR);
+            remove_spare(all, 0);
+        }
+        all->spare[all->spare_count++] = socket;
     }
+    all->open++;
     pthread_mutex_unlock(&all->lock);
 }
 
-void srv_connection_open(srv_connections *all, int socket, bool *is_counted) {
-    srv_connection_promote(all, socket, is_counted);
-    if (*is_counted) return;
+void srv_connection_close(srv_connections *all, int socket) {
     pthread_mutex_lock(&all->lock);
-    if (all->spare_count == SRV_SPARE_CONNECTIONS) {
-        shutdown(all->spare[0], SHUT_RDWR);
-        remove_spare(all, all->spare[0]);
-    }
-    all->spare[all->spare_count++] = socket;
+    remove_spare(all, find_spare(all, socket));
+    all->open--;
     pthread_mutex_unlock(&all->lock);
 }
 
-void srv_connection_close(srv_connections *all, int socket, bool is_counted) {
+bool srv_connection_is_spare(srv_connections *all, int socket) {
     pthread_mutex_lock(&all->lock);
-    all->counted -= is_counted;
-    remove_spare(all, socket);
+    if (has_room(all)) remove_spare(all, find_spare(all, socket));
+    const bool is_spare = find_spare(all, socket) < all->spare_count;
     pthread_mutex_unlock(&all->lock);
+    return is_spare;
 }

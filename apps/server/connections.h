@@ -11,16 +11,15 @@ enum { SRV_SPARE_CONNECTIONS = 32 };
 
 typedef struct {
     pthread_mutex_t lock;
-    uint32_t limit, counted;
+    uint32_t limit, open;             /* the second counts spare ones too */
     int spare[SRV_SPARE_CONNECTIONS]; /* sockets, the oldest first */
     uint32_t spare_count;
 } srv_connections;
 
-/* Each takes the connection's socket, and `*is_counted`, which starts false and lasts as long as the connection. */
-void srv_connection_open(srv_connections *all, int socket, bool *is_counted);
-void srv_connection_close(srv_connections *all, int socket, bool is_counted);
+void srv_connection_open(srv_connections *all, int socket);
+void srv_connection_close(srv_connections *all, int socket);
 
-/* Counts a spare connection, if there is room by now. */
-void srv_connection_promote(srv_connections *all, int socket, bool *is_counted);
+/* A spare connection stops being one if there is room by now. */
+bool srv_connection_is_spare(srv_connections *all, int socket);
 
 #endif

@@ -47,30 +47,16 @@ static int socket_of(const srv_mhd *mhd, struct MHD_Connection *connection) {
 void srv_on_connection(void *user, struct MHD_Connection *connection, void **slot,
                        enum MHD_ConnectionNotificationCode code) {
     srv_server *server = user;
-    const int socket = socket_of(&server->mhd, connection);
-    bool *is_counted = *slot;
-    if (code == MHD_CONNECTION_NOTIFY_STARTED) {
-        is_counted = *slot = calloc(1, sizeof *is_counted);
-        if (is_counted) srv_connection_open(&server->connections, socket, is_counted);
-    } else if (is_counted) {
-        srv_connection_close(&server->connections, socket, *is_counted);
-        free(is_counted);
-    }
-}
-
-static bool is_spare(const exchange *self) {
-    bool *is_counted =
-        self->mhd->get_connection_info(self->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-    if (is_counted)
-        srv_connection_promote(&self->job.server->connections, socket_of(self->mhd, self->connection), is_counted);
-    return !is_counted || !*is_counted;
+    (void)slot;
+    (code == MHD_CONNECTION_NOTIFY_STARTED ? srv_connection_open : srv_connection_close)(
+        &server->connections, socket_of(&server->mhd, connection));
 }
 
 static void admit(exchange *self, const char *path, const char *method) {
     srv_server *server = self->job.server;
     srv_problem *problem = &self->job.problem;
     self->job.path = path;
-    self->is_spare = is_spare(self);
+    self->is_spare = srv_connection_is_spare(&server->connections, socket_of(self->mhd, self->connection));
     if (!srv_guard_site(server, header(self, "Host"), header(self, "Origin"), problem)) return;
     self->origin = header(self, "Origin");
     self->is_preflight = strcmp(method, "OPTIONS") == 0;

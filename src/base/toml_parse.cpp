@@ -1,6 +1,7 @@
 // Copies toml++'s tree into a kerf_toml tree.
 #include "base/toml.h"
 
+#include <cerrno>
 #include <cstdint>
 #include <new>
 #include <string>
@@ -95,6 +96,7 @@ void refuse_deep_keys(std::string_view text) {
 
 kerf_status kerf_toml_parse(const kerf_toml **out, kerf_arena *arena, const char *text, size_t size, const char *file,
                             kerf_error *err) {
+    errno = 0;
     try {
         refuse_deep_keys({text, size});
         kerf_toml *root = new_values(arena, 1);
@@ -102,6 +104,8 @@ kerf_status kerf_toml_parse(const kerf_toml **out, kerf_arena *arena, const char
         *out = root;
         return KERF_OK;
     } catch (const toml::parse_error &error) {
+        // toml++ reads numbers through a stream, which takes a lack of memory for a bad number.
+        if (errno == ENOMEM) return kerf_fail_memory(err);
         return kerf_fail(err, KERF_E_FORMAT, "%s:%u: %s", file, error.source().begin.line, error.what());
     } catch (const std::bad_alloc &) {
         return kerf_fail_memory(err);

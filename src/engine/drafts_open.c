@@ -55,7 +55,7 @@ static kerf_status open_drafter(kerf_engine *engine, const kerf_engine_options *
                                 kerf_error *err) {
     kerf_drafts *drafts = &engine->drafts;
     const kerf_model_options model_options = {sizeof model_options, KERF_MODEL_IGNORE_SAMPLING, given->log,
-                                              given->progress, given->user};
+                                              given->progress, .user = given->user};
     KERF_TRY(kerf_model_open(&drafts->model, given->draft, &model_options, err));
     const bool has_tokenizers = engine->model->tokenizer && drafts->model->tokenizer;
     if (has_tokenizers) KERF_TRY(check_tokenizers(engine->model, drafts->model, err));

@@ -11,7 +11,7 @@ kerf_status kerf_reply_init(kerf_reply *reply, const kerf_model *model, const ke
                                      .started = options->text_flags & KERF_TEXT_CONTINUES},
                           .stops = stops ? stops->items : NULL,
                           .stop_count = stop_count,
-                          .keeps_stop = options->flags & KERF_REQUEST_KEEP_STOP,
+                          .kept_count = options->flags & KERF_REQUEST_KEEP_STOP ? options->stop_count : 0,
                           .unwatched = options->min_tokens,
                           .matched = calloc(stop_count + 1, sizeof *reply->matched),
                           .stop_index = -1};
@@ -51,13 +51,13 @@ static size_t match(kerf_reply *reply, char byte) {
         uint16_t matched = kerf_stop_advance(stop, reply->matched[i], byte);
         if (matched == stop->size && reply->unwatched > 0) matched = stop->borders[matched];
         reply->matched[i] = matched;
-        held = KERF_MAX(held, matched);
+        if (i >= reply->kept_count) held = KERF_MAX(held, matched);
         if (matched == stop->size && matched > complete) {
             complete = matched;
             reply->stop_index = (int32_t)i;
         }
     }
-    return reply->keeps_stop ? 0 : complete ? complete : held;
+    return !complete ? held : (size_t)reply->stop_index < reply->kept_count ? 0 : complete;
 }
 
 static void append_text(kerf_reply *reply, int32_t token) {

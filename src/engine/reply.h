@@ -11,7 +11,7 @@ typedef struct {
     const kerf_markers *shown; /* special tokens that appear in the text all the same; may be NULL */
     const kerf_stop *stops;
     size_t stop_count;
-    bool keeps_stop;    /* so no text is held back */
+    size_t kept_count;  /* the first stop strings, which stay in the text and so hold none back */
     uint32_t unwatched; /* tokens to come, in which no stop string may end */
     uint16_t *matched;  /* bytes of each stop string that the text ends with */
     kerf_buffer text;   /* what was last released, and then what is held back */

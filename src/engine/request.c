@@ -109,13 +109,26 @@ static bool allocate(kerf_request *r) {
                               options->cache_salt);
 }
 
+/* The model's own stop strings follow the request's, and count as end tokens do. */
+static kerf_status hold_stops(kerf_request *r, kerf_error *err) {
+    const kerf_request_options *options = &r->options;
+    const kerf_reply_settings *model = &r->engine->model->reply;
+    KERF_TRY(kerf_stops_check(options->stop, options->stop_count, err));
+    const size_t count = options->stop_count + (options->flags & KERF_REQUEST_IGNORE_EOS ? 0 : model->stop_count);
+    const char **texts = KERF_ARENA_NEW(&r->arena, const char *, count);
+    if (!texts) return kerf_fail_memory(err);
+    for (size_t i = 0; i < count; i++)
+        texts[i] = i < options->stop_count ? options->stop[i] : model->stops[i - options->stop_count];
+    return kerf_stops_hold(&r->stops, &r->engine->scheduler->stops, texts, count, err);
+}
+
 static kerf_status prepare(kerf_request *r, const kerf_request_options *given, kerf_error *err) {
     const kerf_engine *engine = r->engine;
     kerf_request_options *options = &r->options;
     KERF_TRY(kerf_options_copy(options, sizeof *options, given, "kerf_request_options", err));
     KERF_TRY(check(options, engine, err));
     KERF_TRY(kerf_settings_resolve(&r->sampling, options->sampling, &engine->model->sampling, err));
-    KERF_TRY(kerf_stops_hold(&r->stops, &engine->scheduler->stops, options->stop, options->stop_count, err));
+    KERF_TRY(hold_stops(r, err));
     KERF_TRY(kerf_reply_init(&r->watcher, engine->model, options, r->stops, err));
     KERF_TRY(kerf_reply_init(&r->reply, engine->model, options, r->stops, err));
     if (options->structure) {
@@ -177,6 +190,8 @@ kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine, const k
 
 kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
     const kerf_request_options *options = &r->options;
+    const kerf_reply_settings *model = &r->engine->model->reply;
+    const size_t drawn = position - options->prompt_count;
     return (kerf_draw){.settings = &r->sampling,
                        .choice = options->choice,
                        .tokens = r->tokens,
@@ -185,7 +200,9 @@ kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
                        .bias = options->logit_bias,
                        .bias_count = options->logit_bias_count,
                        .listed = r->listed,
-                       .ends = position < options->prompt_count + options->min_tokens ? r->ends : (kerf_ids){0}};
+                       .banned = {model->banned, model->banned_count},
+                       .early = {{r->ends.ids, drawn < options->min_tokens ? r->ends.count : 0},
+                                 {model->banned, drawn == 0 ? model->first_banned_count : 0}}};
 }
 
 bool kerf_request_ends_at(const kerf_request *request, int32_t token) {
@@ -220,7 +237,7 @@ static kerf_event token_event(kerf_request *r, uint32_t position) {
 static kerf_event finish_event(kerf_request *r) {
     kerf_event event = make_event(KERF_EVENT_FINISH, -1, kerf_reply_finish(&r->reply));
     event.finish = r->finish;
-    event.stop_index = r->reply.stop_index;
+    if ((size_t)r->reply.stop_index < r->options.stop_count) event.stop_index = r->reply.stop_index;
     event.prompt_tokens = r->sequence.prompt_count;
     event.cached_tokens = r->cached_tokens;
     event.generated_tokens = r->count - r->sequence.prompt_count;

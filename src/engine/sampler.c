@@ -79,8 +79,11 @@ static bool is_penalized(const kerf_sampling *settings) {
     return settings->repetition_penalty != 1 || settings->presence_penalty != 0 || settings->frequency_penalty != 0;
 }
 
+static bool is_early(const kerf_draw *draw) { return draw->early[0].count || draw->early[1].count; }
+
 static bool is_adjusted(const kerf_draw *draw) {
-    return is_penalized(draw->settings) || draw->bias_count || draw->allowed || draw->listed || draw->ends.count;
+    return is_penalized(draw->settings) || draw->bias_count || draw->allowed || draw->listed || draw->banned.count ||
+           is_early(draw);
 }
 
 static void ban(kerf_sampler *s, kerf_ids banned) {
@@ -99,7 +102,8 @@ static kerf_scores adjust(kerf_sampler *s, float *max, const kerf_draw *draw) {
         memcpy(s->adjusted, s->row.values, s->row.count * sizeof *s->adjusted);
     for (uint32_t id = 0; draw->listed && id < s->row.count; id++)
         if (!draw->listed[id]) s->adjusted[id] = -INFINITY;
-    ban(s, draw->ends);
+    ban(s, draw->banned);
+    for (size_t i = 0; i < KERF_COUNT(draw->early); i++) ban(s, draw->early[i]);
     if (is_penalized(draw->settings)) penalize(s, draw);
     for (size_t i = 0; i < draw->bias_count; i++) {
         const uint32_t id = (uint32_t)draw->bias[i].token;
@@ -190,10 +194,10 @@ int32_t kerf_sampler_draw(kerf_sampler *s, const kerf_draw *draw) {
     const kerf_device_draw terms = terms_of(s, draw);
     float max = 0;
     kerf_scores scores = adjust(s, &max, draw);
-    if (max == -INFINITY && draw->ends.count > 0) {
-        kerf_draw ending = *draw;
-        ending.ends.count = 0;
-        scores = adjust(s, &max, &ending);
+    if (max == -INFINITY && is_early(draw)) {
+        kerf_draw later = *draw;
+        later.early[0].count = later.early[1].count = 0;
+        scores = adjust(s, &max, &later);
     }
     if (max == -INFINITY) return -1;
     if (terms.is_greedy) return first_highest(&scores, max);

@@ -40,7 +40,8 @@ typedef struct {
     size_t bias_count;
     const uint8_t *allowed; /* 0 or 1 for each id that can be drawn; NULL allows all */
     const uint8_t *listed;  /* the same, and a token needs both */
-    kerf_ids ends;          /* banned, unless nothing else can be drawn */
+    kerf_ids banned;        /* by the model's files */
+    kerf_ids early[2];      /* banned so early in a reply, unless nothing else can be drawn */
 } kerf_draw;
 
 /* Ids from `drawable` up pad the vocabulary, and are never drawn. False if memory ran out; free it either way. */

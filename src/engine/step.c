@@ -43,12 +43,21 @@ static bool extend(kerf_request *r, kerf_sampler *sampler) {
     return true;
 }
 
+/* A key or value that its cache cannot hold is stored as NaN, and so shows here. */
+static void fail_numerically(kerf_request *r) {
+    const char *type = r->engine->info.kv_cache_dtype;
+    const bool is_narrow = strcmp(type, "bf16") != 0 && strcmp(type, "f32") != 0;
+    kerf_error_set(&r->error, KERF_E_NUMERIC, "the logits at position %u are not finite%s", r->wanted,
+                   is_narrow ? "; if a key or value passed the range of the KV cache, --kv-cache-dtype bf16 holds it"
+                             : "");
+}
+
 /* Takes the logits of position `wanted`, which score the token after it, or choose it if it is not yet known. */
 static void consume(kerf_request *r, kerf_sampler *sampler, const float *logits) {
     const kerf_request_options *options = &r->options;
     const uint32_t next = r->wanted + 1, top_count = options->top_logprobs;
     if (!kerf_sampler_load(sampler, logits)) {
-        kerf_error_set(&r->error, KERF_E_NUMERIC, "the logits at position %u are not finite", r->wanted);
+        fail_numerically(r);
         return;
     }
     if (next == r->count && options->flags & KERF_REQUEST_LAST_LOGITS) {

@@ -9,7 +9,7 @@
 /* Choices are submitted together, so only the newest lists are worth comparing. */
 enum { COMPARED_LISTS = 64 };
 
-static kerf_status check(const char *const *texts, size_t count, kerf_error *err) {
+kerf_status kerf_stops_check(const char *const *texts, size_t count, kerf_error *err) {
     if (count > KERF_STOP_COUNT_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "stop has %zu strings, and the limit is %d", count, KERF_STOP_COUNT_LIMIT);
     for (size_t i = 0; i < count; i++) {
@@ -62,7 +62,7 @@ static kerf_stops *find_or_add(kerf_stop_table *table, const char *const *texts,
 kerf_status kerf_stops_hold(kerf_stops **out, kerf_stop_table *table, const char *const *texts, size_t count,
                             kerf_error *err) {
     *out = NULL;
-    KERF_TRY(check(texts, count, err));
+
     if (count == 0) return KERF_OK;
     pthread_mutex_lock(&table->lock);
     *out = find_or_add(table, texts, count);

@@ -28,6 +28,8 @@ typedef struct {
     kerf_stops *first;
 } kerf_stop_table;
 
+kerf_status kerf_stops_check(const char *const *texts, size_t count, kerf_error *err);
+
 /* `*out` is NULL if `count` is 0. An empty string never matches. */
 kerf_status kerf_stops_hold(kerf_stops **out, kerf_stop_table *table, const char *const *texts, size_t count,
                             kerf_error *err);

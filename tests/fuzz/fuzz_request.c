@@ -47,10 +47,9 @@ static const char *look_up(struct MHD_Connection *connection, enum MHD_ValueKind
 
 static const union MHD_ConnectionInfo *describe(struct MHD_Connection *connection, enum MHD_ConnectionInfoType type,
                                                 ...) {
-    (void)connection;
-    static bool is_counted = true;
-    static const union MHD_ConnectionInfo socket = {.connect_fd = -1}, context = {.socket_context = &is_counted};
-    return type == MHD_CONNECTION_INFO_SOCKET_CONTEXT ? &context : &socket;
+    (void)connection, (void)type;
+    static const union MHD_ConnectionInfo none = {.connect_fd = -1};
+    return &none;
 }
 
 static enum MHD_Result set_option(struct MHD_Connection *connection, enum MHD_CONNECTION_OPTION option, ...) {

@@ -33,6 +33,19 @@ TEST(nothing_ends_a_reply_before_min_tokens) {
     stop();
 }
 
+TEST(the_models_own_bans_and_stop_strings_hold) {
+    const char *path = tiny_model_write("strict", NULL);
+    test_write_text("strict/generation_config.json",
+                    "{\"suppress_tokens\": [99], \"begin_suppress_tokens\": [97], \"stop_strings\": [\"xy\"]}");
+    serve(path, (kerf_engine_options){0}, (srv_config){0});
+    expect(complete("acaxyz", "'logit_bias':{'99':50,'98':1}"), "/choices/0/text", "'bba'");
+    expect(complete("bxyz", "'stop':'q','include_stop_str_in_output':true"), "/choices/0/text", "'b'");
+    expect(complete("bxyz", "'ignore_eos':true,'max_tokens':4"), "/choices/0/text", "'bxyz'");
+    script("bxyz");
+    expect(post("/v1/messages", "{" HI ",'max_tokens':9}"), "/stop_reason", "'end_turn'");
+    stop();
+}
+
 TEST(a_near_miss_names_the_right_spelling) {
     static const char *const missed[][3] = {
         {CHAT, "{" HI ",'max_token':1}", "max_token must be spelled max_tokens"},
@@ -97,6 +110,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tokens_can_end_a_reply_or_be_the_only_ones),
         cmocka_unit_test(nothing_ends_a_reply_before_min_tokens),
+        cmocka_unit_test(the_models_own_bans_and_stop_strings_hold),
         cmocka_unit_test(a_near_miss_names_the_right_spelling),
         cmocka_unit_test(a_suffix_is_filled_in_between_the_models_marks),
         cmocka_unit_test(every_reply_says_which_model_answered),

@@ -1,0 +1,71 @@
+/* A heap that fails on purpose, for kerf and for every library in the process. Each place that allocates fails once.
+   One source file of a test program includes this. */
+#ifndef KERF_TESTS_FAILING_HEAP_H
+#define KERF_TESTS_FAILING_HEAP_H
+
+#include <errno.h>
+#include <execinfo.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "support/test.h"
+
+/* Buffers and lists all grow in one function, and libraries wrap the allocator, so a place is several frames deep. */
+enum { PLACE_SLOTS = 1 << 18, STACK_DEPTH = 7 };
+
+static _Atomic uint64_t failed_places[PLACE_SLOTS];
+static atomic_bool armed;            /* until this run's one failure */
+static _Thread_local bool is_exempt; /* this thread's allocations succeed */
+static void *failed_stack[2 * STACK_DEPTH];
+
+static bool fails_at(uint64_t place) {
+    size_t slot = kerf_mix64(place) % PLACE_SLOTS;
+    while (failed_places[slot] && failed_places[slot] != place) slot = (slot + 1) % PLACE_SLOTS;
+    if (failed_places[slot] || !atomic_exchange(&armed, false)) return false;
+    failed_places[slot] = place;
+    backtrace(failed_stack, KERF_COUNT(failed_stack));
+    errno = ENOMEM;
+    return true;
+}
+
+static bool heap_fails(void) {
+    if (!armed || is_exempt) return false;
+    void *frames[STACK_DEPTH] = {0};
+    is_exempt = true;
+    backtrace(frames, STACK_DEPTH);
+    const bool fails = fails_at(XXH3_64bits((const void *)frames, sizeof frames));
+    is_exempt = false;
+    return fails;
+}
+
+/* The first backtrace loads a library, which cannot be done from inside the loader. */
+static void arm_heap(void) {
+    backtrace(failed_stack, 1);
+    armed = true;
+}
+
+/* Whether an allocation has failed since arm_heap. */
+static bool disarm_heap(void) { return !atomic_exchange(&armed, false); }
+
+static void print_failed_stack(void) { backtrace_symbols_fd(failed_stack, KERF_COUNT(failed_stack), 2); }
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name): the C library's names.
+ */
+#ifdef __SANITIZE_ADDRESS__
+#define REAL(name) __interceptor_##name
+#else
+#define REAL(name) __libc_##name
+#endif
+#define INTERPOSE(name, parameters, arguments)                                                          \
+    void *REAL(name) parameters;                                                                        \
+    __attribute__((visibility("default"), no_sanitize("address", "undefined"))) void *name parameters { \
+        return armed && heap_fails() ? NULL : REAL(name) arguments;                                     \
+    }
+
+INTERPOSE(malloc, (size_t size), (size))
+INTERPOSE(calloc, (size_t count, size_t size), (count, size))
+INTERPOSE(realloc, (void *old, size_t size), (old, size))
+/* NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name) */
+
+#endif
