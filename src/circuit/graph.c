@@ -332,6 +332,15 @@ static uint64_t digest_of(const kerf_graph *graph) {
     return digest;
 }
 
+/* No norm bounds a residual sum. Nor does one bound a GELU's gating, whose models norm only what comes of it. */
+static void mark_unbounded_inputs(kerf_builder *b) {
+    for (kerf_node *node = b->nodes; node < b->nodes + b->node_count; node++) {
+        if (!kerf_op_is_product(node->op)) continue;
+        const kerf_op source = b->nodes[node->inputs[0]].op;
+        node->has_unbounded_input = source == KERF_OP_GELU_MUL || source == KERF_OP_ADD;
+    }
+}
+
 static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoint *checkpoint, kerf_unroller unroll,
                          const void *user) {
     kerf_graph *graph = b->graph;
@@ -345,6 +354,7 @@ static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoi
     KERF_TRY(finish_tables(b));
     if (unroll == unroll_model) KERF_TRY(kerf_tensors_check_all_read(&b->tensors, b->options->observer, b->err));
     KERF_TRY(kerf_choose_weight_types(b));
+    mark_unbounded_inputs(b);
     graph->weights = b->tensors.weights;
     graph->weight_count = b->tensors.weight_count;
     graph->defaulted = b->scope.defaulted;

@@ -36,6 +36,9 @@ typedef struct {
     uint32_t weights[KERF_NODE_WEIGHTS]; /* in graph.weights */
     uint32_t width;
     kerf_format format;
+    /* Of a product, and of the quantize node that it reads: no norm bounds the input. It is set on the whole graph,
+       since a cut hides which op made the input. */
+    bool has_unbounded_input;
     double params[KERF_PARAM_COUNT];
 } kerf_node;
 

@@ -4,6 +4,7 @@
 typedef struct {
     uint32_t index;
     bool needs[KERF_FORMAT_COUNT];
+    bool is_unbounded;
     uint32_t quantized[KERF_FORMAT_COUNT];
 } placement;
 
@@ -20,11 +21,12 @@ static uint32_t mark_needs(placement *places, const kerf_graph *graph, const ker
         bool *needed = &places[node->inputs[0]].needs[input_format(graph, node, formats)];
         count += !*needed;
         *needed = true;
+        places[node->inputs[0]].is_unbounded = node->has_unbounded_input;
     }
     return count;
 }
 
-static kerf_node quantize_node(kerf_arena *arena, const kerf_node *value, uint32_t index, kerf_format format) {
+static kerf_node quantize_node(kerf_arena *arena, const kerf_node *value, const placement *place, kerf_format format) {
     return (kerf_node){
         .op = KERF_OP_QUANTIZE,
         .id = kerf_arena_printf(arena, "%s.%s", value->id, kerf_format_names[format]),
@@ -32,9 +34,10 @@ static kerf_node quantize_node(kerf_arena *arena, const kerf_node *value, uint32
         .layer_kind = value->layer_kind,
         .layer = value->layer,
         .input_count = 1,
-        .inputs = {index},
+        .inputs = {place->index},
         .width = value->width,
         .format = format,
+        .has_unbounded_input = place->is_unbounded,
     };
 }
 
@@ -58,7 +61,7 @@ kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_grap
         for (kerf_format format = 0; format < KERF_FORMAT_COUNT; format++) {
             if (!place->needs[format]) continue;
             place->quantized[format] = count;
-            nodes[count] = quantize_node(arena, old, place->index, format);
+            nodes[count] = quantize_node(arena, old, place, format);
             if (!nodes[count++].id) return kerf_fail_memory(err);
         }
     }

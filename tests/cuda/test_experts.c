@@ -119,7 +119,7 @@ static void define_route(float *out, const rig *r, const kerf_node *node, const 
 static void define_product(float *out, const rig *r, const kerf_node *node, const float *x, const float *route) {
     const kerf_weight *stack = &r->graph->weights[node->weights[0]];
     const kerf_node *input = &r->graph->nodes[node->inputs[0]];
-    const uint32_t each = kerf_weight_rows_each(stack), headroom = kerf_cuda_headroom(r->graph, input);
+    const uint32_t each = kerf_weight_rows_each(stack), headroom = kerf_cuda_headroom(input);
     for (uint32_t i = 0; i < node->width; i++) {
         float weights[1024];
         double sum = 0;

@@ -1,8 +1,10 @@
 /* Every circuit is planned and bound for each kind of card, which needs neither a GPU nor NVRTC. */
 #include "base/embedded.h"
 #include "base/file.h"
+#include "circuit/cut.h"
+#include "circuit/slice.h"
 #include "cuda/offline.h"
-#include "device/cuda/cuda.h"
+#include "device/cuda/emit.h"
 
 extern const kerf_embedded kerf_circuit_files[], kerf_cuda_files[];
 
@@ -54,6 +56,39 @@ TEST(a_q8_0_cache_needs_whole_blocks) {
     offline_close(&o);
 }
 
+/* Gemma's down products read a GELU's gating. Returns how many the part has. */
+static uint32_t check_headroom(offline *o, const kerf_graph *part) {
+    kerf_graph lowered;
+    assert_ok(kerf_graph_lower(&lowered, &o->arena, part, o->device->target.formats, &err));
+    uint32_t downs = 0;
+    for (const kerf_node *node = lowered.nodes; node < lowered.nodes + kerf_graph_node_count(&lowered); node++) {
+        if (!kerf_op_is_product(node->op)) continue;
+        const bool is_down = strcmp(node->role, "down") == 0;
+        assert_int_equal(kerf_cuda_headroom(&lowered.nodes[node->inputs[0]]), is_down ? 64 : 1);
+        downs += is_down;
+    }
+    return downs;
+}
+
+TEST(a_transfer_before_a_product_leaves_its_headroom) {
+    offline o = offline_open(fingerprints[0]);
+    offline_read(&o, "{\"model_type\": \"gemma3\", \"num_hidden_layers\": 2}", NULL);
+    kerf_graph whole, part;
+    assert_ok(kerf_graph_build(&whole, &o.arena, o.checkpoint, &(kerf_graph_options){.quant = "q8_0"}, &err));
+    assert_int_equal(check_headroom(&o, &whole), 2);
+
+    uint8_t *owners = KERF_ARENA_NEW(&o.arena, uint8_t, kerf_graph_node_count(&whole));
+    for (uint32_t i = 0; i < kerf_graph_node_count(&whole); i++) owners[i] = strcmp(whole.nodes[i].role, "down") == 0;
+    assert_ok(kerf_graph_cut(&part, &o.arena, &whole, owners, 1, &err));
+    assert_int_equal(check_headroom(&o, &part), 2);
+
+    const kerf_seam *seams = NULL;
+    const kerf_shares halves = {(const uint32_t[]){0, KERF_WHOLE_SHARE / 2, KERF_WHOLE_SHARE}, 2};
+    assert_ok(kerf_graph_slice(&part, &seams, &o.arena, &whole, halves, 0, &err));
+    assert_int_equal(check_headroom(&o, &part), 2);
+    offline_close(&o);
+}
+
 TEST(rules_cite_kernels_and_name_their_microtest) {
     offline o = offline_open(fingerprints[0]);
     kerf_buffer tests, expert_tests;
@@ -75,6 +110,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_circuit_is_planned_for_every_card),
         cmocka_unit_test(a_q8_0_cache_needs_whole_blocks),
+        cmocka_unit_test(a_transfer_before_a_product_leaves_its_headroom),
         cmocka_unit_test(rules_cite_kernels_and_name_their_microtest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

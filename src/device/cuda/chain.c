@@ -162,10 +162,8 @@ void kerf_cuda_print_middle(kerf_cuda_emission *e, const kerf_cuda_chain *chain)
                            operand_kind(e, chain), chain->swapped);
 }
 
-/* No norm bounds a residual sum. Nor does one bound a GELU's gating, whose models norm only what comes of it. */
-uint32_t kerf_cuda_headroom(const kerf_graph *graph, const kerf_node *quantize) {
-    const kerf_op op = graph->nodes[quantize->inputs[0]].op;
-    return quantize->format == KERF_FORMAT_F16 && (op == KERF_OP_GELU_MUL || op == KERF_OP_ADD) ? 64 : 1;
+uint32_t kerf_cuda_headroom(const kerf_node *quantize) {
+    return quantize->format == KERF_FORMAT_F16 && quantize->has_unbounded_input ? 64 : 1;
 }
 
 void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
@@ -175,7 +173,7 @@ void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
                            e->plan->graph->nodes[last->inputs[0]].width, (uint32_t)last->params[KERF_PARAM_HEAD_DIM]);
     else if (is_stored(e, last))
         kerf_buffer_printf(&e->constants, "RowSink<%s, %u, %u>", kerf_format_names[last->format], last->width,
-                           kerf_cuda_headroom(e->plan->graph, last));
+                           kerf_cuda_headroom(last));
     else
         kerf_buffer_puts(&e->constants, "NoSink");
 }

@@ -41,7 +41,7 @@ void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain);
 void kerf_cuda_define_ending(kerf_cuda_emission *e, const kerf_cuda_chain *chain);
 
 /* The power of two that a quantize node's values are divided by, and so the sums of its products multiplied by. */
-uint32_t kerf_cuda_headroom(const kerf_graph *graph, const kerf_node *quantize);
+uint32_t kerf_cuda_headroom(const kerf_node *quantize);
 
 /* kernels/ring.cuh has the layout. */
 typedef struct {

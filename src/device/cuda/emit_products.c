@@ -41,7 +41,7 @@ kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *ma
                        v->form == KERF_CUDA_WGMMA, r.stages, r.stage_units, r.stage_bytes, r.panel_bytes,
                        v->tokens <= 32 ? 2 : 1);
     kerf_buffer_printf(&e->constants, "#define PAIRED %d\n#define INPUT_HEADROOM %u\n", v->is_paired,
-                       kerf_cuda_headroom(e->plan->graph, &e->plan->graph->nodes[e->chains[0].input]));
+                       kerf_cuda_headroom(&e->plan->graph->nodes[e->chains[0].input]));
     return r;
 }
 
