@@ -124,9 +124,42 @@ TEST(the_fast_exp_is_near_but_rounds_otherwise) {
     free_sequence(&s);
 }
 
+/* The value goes in a key or a value, at the first position of a segment or at one inside it. */
+static void assert_nan_from(const kerf_cpu_kernel *kernel, kerf_dtype type, float value) {
+    sequence s = make_sequence((shape){type, 16, 2, 0, 0});
+    float *expected = attend(&s, kernel, KERF_ATTENTION_TOKENS, false);
+    for (size_t way = 0; way < 4; way++) {
+        const size_t position = KERF_SEGMENT + way / 2 * 37, sound = position * row_floats(&s);
+        float *at = (way % 2 ? s.k : s.v) + position * s.shape.head_dim + 3;
+        const float old = *at;
+        *at = value;
+        float *y = attend(&s, kernel, KERF_ATTENTION_TOKENS, way / 2);
+        *at = old;
+        assert_memory_equal(y, expected, sound * sizeof *y);
+        for (size_t i = sound + 3; i < POSITIONS * row_floats(&s); i += s.shape.head_dim)
+            require(isnan(y[i]), "%s hides it in way %zu of %s", kernel->sibling.name, way, kerf_dtypes[type].name);
+        free(y);
+    }
+    free(expected);
+    free_sequence(&s);
+}
+
+TEST(a_key_or_value_past_the_range_reaches_each_later_position_and_no_earlier_one) {
+    static const struct {
+        kerf_dtype type;
+        float value;
+    } cases[] = {{KERF_F16, -65520}, {KERF_Q8_0, 127 * 65521.0F}, {KERF_BF16, 0x1.ffp127F}, {KERF_F32, -INFINITY}};
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+        for (size_t k = kernels_for(kernels, "attention_fast_exp", cases[i].type, 1); k-- > 0;)
+            assert_nan_from(&kernels[k], cases[i].type, cases[i].value);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_kernel_chunk_or_sharing_moves_a_bit),
+        cmocka_unit_test(a_key_or_value_past_the_range_reaches_each_later_position_and_no_earlier_one),
         cmocka_unit_test(the_fast_exp_is_near_but_rounds_otherwise),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

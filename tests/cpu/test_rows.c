@@ -156,13 +156,14 @@ TEST(a_value_that_is_not_finite_is_never_hidden) {
         }
 }
 
-TEST(an_f16_cache_saturates) {
-    const float x[] = {1e6F, -1e6F, NAN};
+TEST(an_f16_cache_rounds_what_fits_and_stores_nan_for_the_rest) {
+    const float x[] = {65519.996F, -65519.996F, 65520, -65520, INFINITY, NAN};
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
     for (size_t k = kernels_for(kernels, "cache_write", KERF_F16, 1); k-- > 0;) {
-        uint16_t *part = filled(kerf_kv_part_bytes(KERF_F16, 3), 0);
-        kernels[k].rows->cache_write((uint8_t *)part, KERF_F16, false, 0, x, 3);
-        assert_true(part[0] == 0x7bff && part[1] == 0xfbff && isnan(kerf_f16_to_f32(part[2])));
+        uint16_t *part = filled(kerf_kv_part_bytes(KERF_F16, KERF_COUNT(x)), 0);
+        kernels[k].rows->cache_write((uint8_t *)part, KERF_F16, false, 0, x, KERF_COUNT(x));
+        assert_true(part[0] == 0x7bff && part[1] == 0xfbff);
+        for (size_t i = 2; i < KERF_COUNT(x); i++) assert_true(isnan(kerf_f16_to_f32(part[i])));
         free(part);
     }
 }
@@ -173,7 +174,7 @@ int main(void) {
         cmocka_unit_test(conversions_are_equal_on_every_instruction_set),
         cmocka_unit_test(quantizing_rounds_ties_to_even_and_keeps_the_sums),
         cmocka_unit_test(a_value_that_is_not_finite_is_never_hidden),
-        cmocka_unit_test(an_f16_cache_saturates),
+        cmocka_unit_test(an_f16_cache_rounds_what_fits_and_stores_nan_for_the_rest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,5 @@
 /* Packs a graph's weights on the host's threads, into one half of a pinned buffer while the other half is sent. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,6 +34,19 @@ typedef struct {
     uint32_t first_row;
 } loader;
 
+/* The card holds an f32 matrix as f16. */
+static kerf_status check_range(const kerf_weight *w, const void *rows, uint32_t count, kerf_error *err) {
+    const float *values = rows;
+    int overflows = 0;
+    for (size_t i = 0; w->type == KERF_F32 && i < (size_t)count * w->cols; i++)
+        overflows |= fabsf(values[i]) >= 65520.0F;
+    if (!overflows) return KERF_OK;
+    return kerf_fail(err, KERF_E_UNSUPPORTED,
+                     "%s has a value past the range of f16, which a GPU rounds f32 weights to; "
+                     "the quant 'bf16' holds it",
+                     w->name);
+}
+
 static void pack_slice(const void *argument, uint32_t item, uint32_t thread) {
     const loader *l = argument;
     const kerf_weight *w = l->weight;
@@ -40,6 +54,7 @@ static void pack_slice(const void *argument, uint32_t item, uint32_t thread) {
     uint8_t *to = l->half + item * packed_bytes(w, SLICE_ROWS);
     uint8_t *rows = w->use == KERF_WEIGHT_VECTOR ? to : l->slices + thread * l->slice_bytes;
     if (kerf_weight_read(rows, w, first, count, &l->errors[thread]) != KERF_OK || rows == to) return;
+    if (check_range(w, rows, count, &l->errors[thread]) != KERF_OK) return;
     for (uint32_t r = 0; r < kerf_round_up(count, 2 * KERF_CUDA_PANEL); r += KERF_CUDA_PANEL)
         kerf_cuda_pack_panel(to + r / KERF_CUDA_PANEL * kerf_cuda_panel_bytes(w->type, w->cols), w->type,
                              rows + r * kerf_dtype_row_bytes(w->type, w->cols),

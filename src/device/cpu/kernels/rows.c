@@ -176,7 +176,12 @@ static void to_q8(void *y, const float *x, size_t n) {
     }
 }
 
-INLINE vf saturate_f16(vf x) { return vf_max(vf_splat(-KERF_F16_MAX), vf_min(vf_splat(KERF_F16_MAX), x)); }
+/* NaN in place of a value that the type would round to an infinity. An infinite key can score minus infinity, which
+   attention would take for a weight of zero; NaN reaches the logits. */
+INLINE vf fitting_or_nan(vf x, kerf_dtype type) {
+    const float bound = type == KERF_F16 ? 65520.0F : type == KERF_BF16 ? 0x1.ffp127F : INFINITY;
+    return vf_select(vf_abs(x) < bound, x, vf_splat(NAN));
+}
 
 INLINE void write_squares(uint8_t *square, kerf_dtype type, bool is_key, size_t slot, const float *x, size_t n) {
     const size_t line_bytes = kerf_kv_line_bytes(type), size = line_bytes / KERF_SQUARE;
@@ -189,12 +194,13 @@ INLINE void write_squares(uint8_t *square, kerf_dtype type, bool is_key, size_t 
             quantize_span(&codes, span, greatest_magnitude(span));
             memcpy(line, codes.q, sizeof codes.q);
             ((uint16_t *)(square + KERF_SQUARE * line_bytes))[slot] =
-                kerf_f32_to_f16(saturate_f16(vf_splat(codes.scale))[0]);
+                kerf_f32_to_f16(fitting_or_nan(vf_splat(codes.scale), KERF_F16)[0]);
         }
         UNROLL for (size_t j = 0; j < KERF_SQUARE; j += LANES) {
-            if (type == KERF_F32) vf_store(line + j * size, vf_load(span + j));
-            if (type == KERF_F16) vf_store_f16(line + j * size, saturate_f16(vf_load(span + j)));
-            if (type == KERF_BF16) vi_store_u16(line + j * size, (vi)(round_to_bf16(vf_load(span + j)) >> 16));
+            const vf v = fitting_or_nan(vf_load(span + j), type);
+            if (type == KERF_F32) vf_store(line + j * size, v);
+            if (type == KERF_F16) vf_store_f16(line + j * size, v);
+            if (type == KERF_BF16) vi_store_u16(line + j * size, (vi)(round_to_bf16(v) >> 16));
         }
         if (is_key) {
             UNROLL for (size_t j = 0; j < KERF_SQUARE; j++)

@@ -23,12 +23,14 @@ typedef struct {
 /* A step's table is this, then its rows, and then words that the two point to by index from the table's start. */
 typedef struct {
     unsigned rows, stretch_count;
-    unsigned stretches;         /* each stretch's first row, and at the end `rows` */
-    unsigned spans, span_count; /* only if the graph has states */
-    unsigned runs;              /* each run's first span, and at the end the span after its last */
-    unsigned draws, drawable;   /* epilogue: a draw for each row, and the ids that can be drawn */
-    kerf_cuda_address tokens;   /* body: if not 0, the last draws, which stand in for the rows' own */
-    kerf_cuda_rows body_output; /* epilogue */
+    unsigned stretches;            /* each stretch's first row, and at the end `rows` */
+    unsigned spans, span_count;    /* only if the graph has states */
+    unsigned runs;                 /* each run's first span, and at the end the span after its last */
+    unsigned draws, drawable;      /* epilogue: a draw for each row, and the ids that can be drawn */
+    unsigned banned, banned_count; /* epilogue: ids that cannot */
+    unsigned has_nan;              /* set by the card if it sets any row's */
+    kerf_cuda_address tokens;      /* body: if not 0, the last draws, which stand in for the rows' own */
+    kerf_cuda_rows body_output;    /* epilogue */
 } kerf_cuda_step;
 
 typedef struct {
@@ -38,6 +40,7 @@ typedef struct {
     unsigned span_position;          /* keys before this one were written by earlier steps */
     unsigned page[KERF_CUDA_GROUPS]; /* that holds `position` */
     int pages[KERF_CUDA_GROUPS];     /* word pages[g] + p / KERF_CUDA_PAGE is the page of a position p in sight */
+    unsigned has_nan;                /* set by the card when it stores NaN in the row's keys or values */
 } kerf_cuda_row;
 
 /* A kerf_span. The target gets the state after the first `settled` rows, and the others wait in it. */

@@ -17,7 +17,8 @@ using Weights = u32[TILE / 16][4];
 
 INLINE int first_seen(int position) { return WINDOW ? max(position - WINDOW + 1, 0) : 0; }
 
-// heads[i] is the query that this lane has in row lane / 4 + 8i.
+// heads[i] is the query that this lane has in row lane / 4 + 8i. One that rounds to an infinity has no finite score,
+// and so gives NaN.
 INLINE void load_queries(Queries &q, const float *const (&heads)[2], int lane) {
     UNROLL for (int step = 0; step < DIM / 16; step++) {
         UNROLL for (int i = 0; i < 4; i++) {
@@ -27,7 +28,7 @@ INLINE void load_queries(Queries &q, const float *const (&heads)[2], int lane) {
                 pair = *(const float2 *)(heads[i % 2] + d);
             else
                 pair = {d < HEAD_DIM ? heads[i % 2][d] : 0, d + 1 < HEAD_DIM ? heads[i % 2][d + 1] : 0};
-            q[step][i] = pack<KV>(saturate<KV>(pair.x), saturate<KV>(pair.y));
+            q[step][i] = pack<KV>(pair.x, pair.y);
         }
     }
 }

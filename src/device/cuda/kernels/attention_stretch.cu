@@ -41,6 +41,7 @@ KERNEL(THREADS, 256 / THREADS)(PARAMETER kerf_cuda_args args) {
     let_next_launch_start();
     const int count = step_of(args).stretch_count;
     wait_for_inputs(args);
+    const bool has_nan = step_has_nan(args);
     for (int i = count - 1 - (int)blockIdx.z; i >= 0; i -= gridDim.z)
-        attend(args, shared_address(memory), {args, i, (int)blockIdx.y, (int)(gridDim.x - 1 - blockIdx.x)});
+        attend(args, shared_address(memory), {args, i, (int)blockIdx.y, (int)(gridDim.x - 1 - blockIdx.x), has_nan});
 }

@@ -13,11 +13,12 @@ constexpr int SPAN = DIM == 128 ? 128 : 64, FEW = 2;
 
 // Later rows see more keys. So turns are dealt from the last, and the deal goes back and forth over the blocks.
 template <class Take> INLINE void take_turns(const kerf_cuda_args &args, Take take) {
+    const bool has_nan = step_has_nan(args);
     u32 deal = 0, own = blockIdx.x, dealt = 0;
     for (int stretch = step_of(args).stretch_count - 1; stretch >= 0; stretch--) {
         const u32 turns = div_up(queries_of(args, stretch), QUERIES) * KV_HEADS;
         for (; own - dealt < turns; own = deal * gridDim.x + (deal % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x))
-            take(Turn<QUERIES>(args, stretch, (own - dealt) % KV_HEADS, (own - dealt) / KV_HEADS)), deal++;
+            take(Turn<QUERIES>(args, stretch, (own - dealt) % KV_HEADS, (own - dealt) / KV_HEADS, has_nan)), deal++;
         dealt += turns;
     }
 }

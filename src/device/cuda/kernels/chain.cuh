@@ -46,13 +46,15 @@ template <Op OP_, Operand OPERAND_ = Operand::none, bool SWAPPED = false, int HE
         if constexpr (OP == Op::softcap) return softcap(x, chain.factor);
         if constexpr (OP == Op::silu_mul) return silu(a) * b;
         if constexpr (OP == Op::gelu_mul) return gelu(a) * b;
-        if constexpr (OP == Op::sigmoid_mul) return sigmoid(a) * b;
+        if constexpr (OP == Op::sigmoid_mul) return sigmoid(a + (a - a)) * b; // an infinite gate gives NaN
         return x;
     }
 };
 
 // For a value that only the next chain reads.
 struct NoSink {
+    static constexpr bool IS_CACHE = false;
+
     static INLINE char *row(const kerf_cuda_args &, Chain &, u32) { return nullptr; }
     static INLINE void put(char *, int, float) {}
     static INLINE void pad(char *, int, int) {}
@@ -61,6 +63,7 @@ struct NoSink {
 // A row of the arena. Products read whole units of a 16-bit row, so it ends in zeros. They multiply their sums by the
 // HEADROOM that it was divided by.
 template <Format FORMAT, int WIDTH_, int HEADROOM = 1> struct RowSink {
+    static constexpr bool IS_CACHE = false;
     static constexpr int WIDTH = WIDTH_;
 
     static INLINE char *row(const kerf_cuda_args &, Chain &chain, u32 row) { return row_at<char>(chain.out, row); }
@@ -93,7 +96,10 @@ template <Format FORMAT> constexpr int position_bytes(int head) {
     return FORMAT == q8_0 ? head + round_up(head / 16, 8) : round_up(head, 8) * 2;
 }
 
+// In place of a value that does not fit, a kernel must put NaN, which reaches the logits, and call note_nan. An
+// infinite key might just get a weight of zero.
 template <Format FORMAT, int WIDTH_, int HEAD> struct CacheSink {
+    static constexpr bool IS_CACHE = true;
     static constexpr int WIDTH = WIDTH_, POSITION = position_bytes<FORMAT>(HEAD);
 
     static INLINE char *row(const kerf_cuda_args &args, Chain &chain, u32 row) {
@@ -101,22 +107,38 @@ template <Format FORMAT, int WIDTH_, int HEAD> struct CacheSink {
         return row_at<char>(chain.out, r.page[chain.cache_group]) + r.position % PAGE * POSITION;
     }
 
-    // By a whole warp, with a value each. The bound keeps 127 rounded scales within f16, and NaN reaches the scale.
+    // The 16-bit bounds are the least values that round to infinity. That of q8_0 keeps 127 rounded scales within f16.
+    static INLINE bool fits(float value) {
+        return FORMAT == q8_0 ? fabsf(value) <= 127 * 512 : fabsf(value) < (FORMAT == f16 ? 65520.0F : 0x1.ffp127F);
+    }
+
+    // By a whole warp, with a value each. NaN reaches the scale.
     static INLINE void put_codes(char *head, u32 dimension, float value) {
-        constexpr float BOUND = 127 * 512;
-        if (fabsf(value) > BOUND) value = copysignf(BOUND, value);
         const float most = __uint_as_float(__reduce_max_sync(~0U, __float_as_uint(value) & 0x7fffffff));
         head[dimension] = (char)__float2int_rn(value * (127 / most));
         if (dimension % 32 == 0) ((u16 *)(head + HEAD))[dimension / 32] = (u16)pack<f16>(most / 127, 0);
     }
 
+    static INLINE char *head_of(char *row, int column) { return row + (u32)column / HEAD * (2 * PAGE * POSITION); }
+
+    // Of a 16-bit cache.
+    static INLINE float get(char *row, int column) {
+        return widen<FORMAT>(((u16 *)head_of(row, column))[(u32)column % HEAD]);
+    }
+
     static INLINE void put(char *row, int column, float value) {
-        char *head = row + (u32)column / HEAD * (2 * PAGE * POSITION);
+        char *head = head_of(row, column);
         if constexpr (FORMAT == q8_0)
             put_codes(head, (u32)column % HEAD, value);
         else
-            ((u16 *)head)[(u32)column % HEAD] = (u16)pack<FORMAT>(saturate<FORMAT>(value), 0);
+            ((u16 *)head)[(u32)column % HEAD] = (u16)pack<FORMAT>(value, 0);
     }
 
     static INLINE void pad(char *, int, int) {}
 };
+
+// For stretch.cuh, which must know the rows that have NaN in a cache.
+INLINE void note_nan(const kerf_cuda_args &args, u32 row) {
+    at<kerf_cuda_step>(args.step)->has_nan = 1;
+    at<kerf_cuda_row>(args.step + sizeof(kerf_cuda_step))[row].has_nan = 1;
+}

@@ -75,9 +75,11 @@ template <Format FORMAT> INLINE float widen(u16 half) {
     return value;
 }
 
-// NaN stays NaN.
-template <Format FORMAT> INLINE float saturate(float x) {
-    return FORMAT == f16 && fabsf(x) > 65504.0F ? copysignf(65504.0F, x) : x;
+INLINE float not_a_number() { return __int_as_float(0x7fffffff); }
+
+INLINE float larger_or_nan(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
 }
 
 // These two are single instructions, whose bits belong to the compute capability and not to the compiler.

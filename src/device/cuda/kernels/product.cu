@@ -70,6 +70,7 @@ template <class P> struct Ending {
     u32 columns[2];
     float biases[2], operands[COUNT][2];
     char *rows[COUNT];
+    float largest = 0; // magnitude among the values so far, or NaN
 
     static INLINE int token_of(Turn turn, int i) { return turn.token + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
     INLINE bool exists(int side) const { return Sink::WIDTH % 16 == 0 || columns[side] < Sink::WIDTH; }
@@ -96,7 +97,7 @@ template <class P> struct Ending {
     }
 
     // All values are made before any is stored: under a store's condition, each would wait for the one before.
-    INLINE void store(Chain &chain, const Sums &sums, Turn turn, int first) const {
+    INLINE void store(Chain &chain, const Sums &sums, Turn turn, int first) {
         float values[COUNT][2];
         UNROLL for (int i = 0; i < COUNT; i++) {
             float x = P::biased(sums[(first + i) / 2][i % 2], 0, biases[0]);
@@ -107,12 +108,29 @@ template <class P> struct Ending {
             }
             values[i][0] = kept(Next::apply(chain, x, P::GATED ? y : operands[i][0]));
             if (!P::NARROW) values[i][1] = kept(Next::apply(chain, y, operands[i][1]));
+            largest = larger_or_nan(largest, fabsf(values[i][0]));
+            if (!P::NARROW) largest = larger_or_nan(largest, fabsf(values[i][1]));
         }
         UNROLL for (int i = 0; i < COUNT; i++) {
             if (token_of(turn, first + i) >= turn.rows) continue;
             if (exists(0)) Sink::put(rows[i], columns[0], values[i][0]);
             if (exists(1) && !P::NARROW) Sink::put(rows[i], columns[1], values[i][1]);
             if (columns[0] < PANEL) Sink::pad(rows[i], columns[0], PANEL);
+        }
+    }
+
+    // It reads back what was stored, since testing each value on its way there slows a prompt.
+    INLINE void mark_unfit(const kerf_cuda_args &args, Chain &chain, Turn turn) const {
+        if constexpr (Sink::IS_CACHE) {
+            if (Sink::fits(largest)) return;
+            ROLLED for (int i = 0; i < 2 * OCTETS && token_of(turn, i) < turn.rows; i++) {
+                char *row = Sink::row(args, chain, token_of(turn, i));
+                UNROLL for (int side = 0; side < 2 - P::NARROW; side++) {
+                    if (!exists(side) || Sink::fits(Sink::get(row, columns[side]))) continue;
+                    Sink::put(row, columns[side], not_a_number());
+                    note_nan(args, token_of(turn, i));
+                }
+            }
         }
     }
 };
@@ -130,6 +148,7 @@ template <class P> INLINE void consume(Ring &ring, const kerf_cuda_args &args, C
         if constexpr (!LOADS_EARLY) ending.load(args, chain, turn, first);
         ending.store(chain, sums, turn, first);
     }
+    ending.mark_unfit(args, chain, turn);
 }
 
 // The products' blocks of tiles are numbered one after another.

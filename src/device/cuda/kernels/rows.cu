@@ -156,7 +156,14 @@ template <int INDEX, class Input, class Normed, class Next, class Sink> struct L
             else
                 xs[i] = Next::apply(args.chains[INDEX], xs[i], operands[i]);
         });
-        each([&](int i, int column) { Sink::put(out, column, xs[i]); });
+        bool all_fit = true;
+        each([&](int i, int column) {
+            bool fits = true;
+            if constexpr (Sink::IS_CACHE) fits = Sink::fits(xs[i]);
+            Sink::put(out, column, fits ? xs[i] : not_a_number());
+            all_fit &= fits;
+        });
+        if (!all_fit) note_nan(args, blockIdx.x);
         if (blockIdx.y == 0) Sink::pad(out, threadIdx.x, TEAMS * THREADS);
     }
 };

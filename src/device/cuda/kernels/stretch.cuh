@@ -11,20 +11,34 @@ INLINE int queries_of(const kerf_cuda_args &args, int stretch) {
     return (start_of(args, stretch)[1] - start_of(args, stretch)[0]) * GROUP;
 }
 
+// How many of a stretch's rows come before the first that has NaN in a cache. Tensor cores multiply a later row's value
+// by an earlier query's weight of zero, so that NaN must be kept out of sight: else it would spread to the pages of
+// earlier positions, which other sequences may share, and from a rejected draft to the rows that count.
+INLINE int rows_before_nan(const kerf_cuda_args &args, int first_row, int rows) {
+    int row = 0;
+    ROLLED while (row < rows && !__ldcg(&row_of(args, first_row + row).has_nan)) row++;
+    return row;
+}
+
+// After wait_for_inputs. It passes the L1 cache, which may have the table from before.
+INLINE bool step_has_nan(const kerf_cuda_args &args) { return __ldcg(&step_of(args).has_nan); }
+
 // A block's turn: QUERIES queries from `first`.
 template <int QUERIES> struct Turn {
     int first_row, count, start; // the stretch's first row, its queries, and its first position
     int kv_head, part, first;
+    int nan_position; // the first that gives NaN, or any after the stretch
 
-    INLINE Turn(const kerf_cuda_args &args, int stretch, int team, int block)
+    INLINE Turn(const kerf_cuda_args &args, int stretch, int team, int block, bool has_nan)
         : first_row(*start_of(args, stretch)), count(queries_of(args, stretch)),
-          start(row_of(args, first_row).position), kv_head(team / PARTS), part(team % PARTS), first(block * QUERIES) {}
+          start(row_of(args, first_row).position), kv_head(team / PARTS), part(team % PARTS), first(block * QUERIES),
+          nan_position(has_nan ? start + rows_before_nan(args, first_row, (u32)count / GROUP) : 1 << 30) {}
 
     INLINE int row(int query) const { return first_row + min(query, count - 1) / GROUP; }
     INLINE int position(int query) const { return start + min(query, count - 1) / GROUP; }
     INLINE int column(int query) const { return (kv_head * GROUP + query % GROUP) * HEAD_DIM; }
     INLINE int low() const { return first_seen(position(first)); }
-    INLINE int high() const { return position(first + QUERIES - 1); }
+    INLINE int high() const { return max(min(position(first + QUERIES - 1), nan_position - 1), low()); }
     INLINE Cache cache(const kerf_cuda_args &args) const {
         return Cache(args, row_of(args, first_row), kv_head, part, low(), high());
     }
@@ -44,6 +58,8 @@ template <class Turn> struct Attending {
             return row_at<float>(chain.in, turn.row(query(side))) + turn.column(query(side));
         };
         load_queries(q, {head(0), head(1)}, lane);
+        UNROLL for (int side = 0; side < 2; side++) if (turn.position(query(side)) >= turn.nan_position) folds[side]
+            .sum = not_a_number();
     }
 
     INLINE void mask(Scores<TILE> &scores, int tile) const {
