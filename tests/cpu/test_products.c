@@ -172,6 +172,8 @@ TEST(a_processor_with_no_extensions_gets_only_scalar_kernels) {
         assert_true(count > 0);
         for (size_t k = 0; k < count; k++) assert_string_equal(kernels[k].sibling.pick.kernel_source, "portable");
     }
+    assert_non_null(strstr(kerf_cpu_warning(0), "scalar kernels"));
+    assert_null(kerf_cpu_warning(KERF_CPU_AVX2));
 }
 
 /* One test an extension, so that each that this machine lacks shows as a skip above the rest's passes. */
@@ -204,6 +206,7 @@ int main(void) {
         EXTENSION(AVX512_BF16),
         EXTENSION(AMX),
         EXTENSION(NEON),
+        EXTENSION(NEON_DOT),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,6 +11,7 @@
 #include <cpuid.h>
 #include <sys/syscall.h>
 #define ARCHITECTURE "x86-64"
+#define LACK "lacks AVX2, FMA or F16C (a virtual machine may need its CPU model set to 'host')"
 
 /* Linux hands out the tile registers only on request. */
 static bool may_use_tiles(void) {
@@ -51,9 +52,14 @@ static void describe(kerf_identity *out) {
 #include <sys/auxv.h>
 #if defined(__aarch64__)
 #define ARCHITECTURE "aarch64"
-static uint32_t detect(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? KERF_CPU_NEON : 0; }
+#define LACK "lacks NEON"
+static uint32_t detect(void) {
+    const unsigned long has = getauxval(AT_HWCAP);
+    return (has & HWCAP_ASIMD ? KERF_CPU_NEON : 0) | (has & HWCAP_ASIMDDP ? KERF_CPU_NEON_DOT : 0);
+}
 #else
 #define ARCHITECTURE "other"
+#define LACK "is neither x86-64 nor 64-bit Arm"
 static uint32_t detect(void) { return 0; }
 #endif
 
@@ -72,7 +78,7 @@ static const struct {
     uint32_t needs, allows;
 } isas[] = {
     {"portable", 0, 0},
-    {"neon", KERF_CPU_NEON, KERF_CPU_NEON},
+    {"neon", KERF_CPU_NEON, KERF_CPU_NEON | KERF_CPU_NEON_DOT},
     {"avx2", KERF_CPU_AVX2, KERF_CPU_AVX2 | KERF_CPU_AVX2_VNNI},
     {"avx512", KERF_CPU_AVX512, UINT32_MAX},
 };
@@ -103,6 +109,11 @@ kerf_status kerf_cpu_features(uint32_t *out, const char *isa, kerf_error *err) {
         return KERF_OK;
     }
     return kerf_fail(err, KERF_E_ARGUMENT, "isa: '%s' is not portable, avx2, avx512 or neon", isa);
+}
+
+const char *kerf_cpu_warning(uint32_t features) {
+    return features ? NULL
+                    : "this processor " LACK ", so kerf runs its scalar kernels, which are 25 to 100 times slower";
 }
 
 void kerf_cpu_identify(kerf_identity *out, uint32_t features, uint32_t cores) {

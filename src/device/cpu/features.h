@@ -14,10 +14,14 @@ enum {
     KERF_CPU_AVX512_BF16 = 1 << 4,
     KERF_CPU_AMX = 1 << 5,
     KERF_CPU_NEON = 1 << 6,
+    KERF_CPU_NEON_DOT = 1 << 7,
 };
 
 /* The machine's features, up to the instruction set `isa`, or all of them if it is NULL. */
 kerf_status kerf_cpu_features(uint32_t *out, const char *isa, kerf_error *err);
+
+/* What to tell the user of a machine with just these features, or NULL. */
+const char *kerf_cpu_warning(uint32_t features);
 
 void kerf_cpu_identify(kerf_identity *out, uint32_t features, uint32_t cores);
 

@@ -86,7 +86,9 @@ static const provider *const providers[] = {&portable, &avx2, &avx512};
 #elif defined(__aarch64__) && !defined(KERF_PORTABLE_ONLY)
 PROVIDER(neon, KERF_CPU_NEON, 4)
 static const provider *const providers[] = {&portable, &neon};
-#define PRODUCTS(X) X(neon, KERF_CPU_NEON, float, neon, 30) X(neon, KERF_CPU_NEON, quantized, neon, 90)
+#define PRODUCTS(X)                         \
+    X(neon, KERF_CPU_NEON, float, neon, 30) \
+    X(neon, KERF_CPU_NEON, quantized, neon_mull, 40) X(neon, KERF_CPU_NEON_DOT, quantized, neon, 90)
 #else
 static const provider *const providers[] = {&portable};
 #define PRODUCTS(X)

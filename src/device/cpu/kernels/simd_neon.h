@@ -1,4 +1,4 @@
-/* simd.h's operations on NEON with dot products. */
+/* simd.h's operations on NEON, with or without its dot products. */
 #include <arm_neon.h>
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
@@ -37,4 +37,12 @@ INLINE vi in_order(vi value) { return value; }
 #define SIGNED_CODES 1
 #define NARROW_RUNS 0
 
-INLINE vi vi_dot_quads(vi run, vi codes, vi x) { return vdotq_s32(run, (int8x16_t)codes, (int8x16_t)x); }
+INLINE vi vi_dot_quads(vi run, vi codes, vi x) {
+    const int8x16_t left = (int8x16_t)codes, right = (int8x16_t)x;
+#ifdef __ARM_FEATURE_DOTPROD
+    return vdotq_s32(run, left, right);
+#else
+    /* Two products fit an int16, since no activation is -128. */
+    return vpadalq_s16(run, vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right)));
+#endif
+}
