@@ -57,9 +57,18 @@ add_test(NAME kernel_revision
 
 add_dependencies(engine_example example_generate)
 
-add_library(old_cuda_driver SHARED cuda/old_driver.c)
-set_target_properties(old_cuda_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY old_driver)
-add_dependencies(cuda_driver old_cuda_driver)
+# Stand-ins for NVIDIA's libraries, in a folder that the loader does not search.
+function(cuda_stub target source name version)
+  add_library(${target} SHARED cuda/${source}.c)
+  target_include_directories(${target} PRIVATE . ../src ../include)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version} C_VISIBILITY_PRESET default
+                                             LIBRARY_OUTPUT_DIRECTORY stubs)
+  add_dependencies(cuda_driver ${target})
+  add_dependencies(cuda_cards ${target})
+endfunction()
+cuda_stub(stub_driver stub_driver cuda 1)
+cuda_stub(stub_nvrtc stub_nvrtc nvrtc 12)
+cuda_stub(stub_nvrtc_builtins stub_nvrtc nvrtc-builtins 12.4) # Only its name matters.
 if(KERF_SANITIZE)
   target_compile_definitions(cuda_compile PRIVATE SANITIZED)
 endif()

@@ -30,7 +30,7 @@ typedef struct {
     const char *rules_path;     /* a user's rules */
     uint32_t threads;           /* the default is the physical cores that the process may use */
     uint32_t chunk;             /* prompt rows a step; 512 by default */
-    uint32_t context;           /* most tokens of a prompt and its reply; the default is the longest that fits */
+    uint32_t context;           /* most tokens of a prompt and its reply; by default the longest that fits */
     uint32_t max_sequences;     /* requests that run at once; 32 by default */
     uint64_t max_queue;         /* requests that wait besides; 256 by default */
     uint64_t kv_bytes;          /* for all KV and state; by default half the spare memory, or one context if more */
@@ -73,7 +73,7 @@ typedef struct {
     uint32_t threads, chunk, max_sequences;
     uint32_t context;
     uint32_t longest_context; /* that the model and the memory allow; 0 if the weights alone do not fit */
-    uint64_t memory_bytes;    /* the devices', less what a draft model takes */
+    uint64_t memory_bytes;    /* the devices', less what a draft model and other programs on a GPU take */
     uint64_t weight_bytes, scratch_bytes;
     uint64_t kv_bytes;                      /* for one sequence of `context` tokens */
     uint64_t kv_pool_bytes;                 /* reserved for all sequences, and touched only as it fills */

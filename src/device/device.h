@@ -44,6 +44,8 @@ typedef struct {
     uint64_t random;
 } kerf_device_draw;
 
+enum { KERF_BAN_LIMIT = 1024 };
+
 typedef struct {
     uint32_t rows;
     const int32_t *tokens;  /* body: one a row, each within the vocabulary; or NULL, as `collect` says */
@@ -58,6 +60,8 @@ typedef struct {
     const kerf_device_draw *draws;
     int32_t *drawn;
     uint32_t drawable;
+    const int32_t *banned; /* ids that `draws` treat as having a logit of minus infinity; -1 is drawn if all are */
+    uint32_t banned_count; /* up to KERF_BAN_LIMIT */
 } kerf_step;
 
 /* One of the kernels that can do a problem. */
@@ -92,6 +96,8 @@ typedef struct {
     /* Changes `threads`, which no program depends on. */
     kerf_status (*set_threads)(kerf_device *device, uint32_t threads, kerf_error *err);
 
+    /* Fails if `build` is sure to, so that no weights are loaded in vain. May be NULL. */
+    kerf_status (*check_build)(kerf_device *device, kerf_error *err);
     /* Once, first. The graph must outlive the device. */
     kerf_status (*load)(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer, kerf_error *err);
     /* Replaces any earlier workspace, and so its pages' contents. Programs stay valid if it holds their arenas. */
@@ -144,7 +150,13 @@ struct kerf_device {
     const char *arithmetic;  /* names what decides the bits: the kind of device and the version of its contract */
     uint32_t page_positions; /* positions a KV page */
     uint32_t threads;
-    uint64_t memory_bytes;     /* all that it may use, counting container limits; the same on every start */
+    uint64_t memory_bytes; /* all that it may use, counting container limits; the same on every start */
+    /* What other programs had left of a card when it opened. It is UINT64_MAX for a CPU, whose memory is taken only as
+       it is used, and for a card that is not here. */
+    uint64_t free_bytes;
+    uint64_t margin_bytes;     /* of `free_bytes`, which defaults leave for other programs to grow into */
+    bool uses_host_memory;     /* a CPU, or an integrated card */
+    const char *warning;       /* for whoever runs a model on it; or NULL */
     uint64_t launches, copies; /* counted as programs run */
     bool draws;                /* tokens from its own logits */
     bool plain_launches;       /* set to keep a GPU from using graphs and overlapping its launches */

@@ -35,10 +35,12 @@ static void apply_group(kerf_host_limits *limits, const char *folder) {
             (numbers){read_numbers(folder, "cpu.cfs_quota_us").first, read_numbers(folder, "cpu.cfs_period_us").first};
     if (quota.first > 0 && quota.second > 0)
         limits->cpus = (uint32_t)KERF_MIN(limits->cpus, KERF_MAX(quota.first / quota.second, 1));
-    const long long v2 = read_numbers(folder, "memory.max").first,
-                    v1 = read_numbers(folder, "memory.limit_in_bytes").first;
-    const long long memory = KERF_MAX(v2, v1);
-    if (memory > 0) limits->memory_bytes = KERF_MIN(limits->memory_bytes, (uint64_t)memory);
+    /* Past memory.high a process lives, but the kernel throttles it. */
+    static const char *const caps[] = {"memory.max", "memory.high", "memory.limit_in_bytes"};
+    for (size_t i = 0; i < KERF_COUNT(caps); i++) {
+        const long long memory = read_numbers(folder, caps[i]).first;
+        if (memory > 0) limits->memory_bytes = KERF_MIN(limits->memory_bytes, (uint64_t)memory);
+    }
 }
 
 /* A line is "id:controllers:path". A limit on any group above the process's own binds it too. */
@@ -87,4 +89,16 @@ kerf_host_limits kerf_host_limits_of(const char *root, const cpu_set_t *mask) {
     kerf_buffer_free(&groups);
     limits.threads = KERF_MIN(limits.cores, limits.cpus);
     return limits;
+}
+
+uint64_t kerf_host_available_bytes(const char *root) {
+    static const char key[] = "MemAvailable:";
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/proc/meminfo", root);
+    kerf_buffer text;
+    if (kerf_file_read_text(&text, path, FILE_LIMIT, NULL) != KERF_OK) return 0;
+    const char *line = strstr(text.data, key);
+    const uint64_t kib = line ? strtoull(line + strlen(key), NULL, 10) : 0;
+    kerf_buffer_free(&text);
+    return kib << 10;
 }

@@ -15,4 +15,7 @@ typedef struct {
 /* Reads /proc and /sys under `root`, which is "" but in tests. `mask` is NULL for this thread's affinity. */
 kerf_host_limits kerf_host_limits_of(const char *root, const cpu_set_t *mask);
 
+/* The memory that is free, or that the kernel can take back from its caches; 0 if it does not say. */
+uint64_t kerf_host_available_bytes(const char *root);
+
 #endif

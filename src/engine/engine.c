@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "engine/drafts.h"
+#include "engine/memory.h"
 #include "engine/mtp.h"
 #include "engine/ranks/ranks.h"
 
@@ -76,6 +77,13 @@ static kerf_status build_graph(kerf_engine *engine, const kerf_engine_options *o
     return KERF_OK;
 }
 
+static void warn_of_devices(const kerf_engine *engine, const kerf_observer *observer) {
+    const char *warning = NULL;
+    KERF_EACH_SHARD (shard, engine)
+        if (!shard->is_remote && shard->device->warning) warning = shard->device->warning;
+    if (warning) kerf_log(observer, KERF_LOG_WARNING, "%s", warning);
+}
+
 static kerf_status start(kerf_engine *engine, kerf_engine_options options, bool reads_timings, kerf_error *err) {
     KERF_TRY(keep_numbers(engine, &options, err));
     if (!engine->model->checkpoint) return kerf_fail_again(err, &engine->model->checkpoint_error);
@@ -89,21 +97,30 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, bool 
     KERF_TRY(build_graph(engine, &options, &observer, err));
     KERF_TRY((engine->ranks ? kerf_ranks_place : kerf_engine_place)(engine, &options, &observer, err));
     engine->info.device = &engine->head->device->identity;
+    warn_of_devices(engine, &observer);
     KERF_TRY(find_levers(&policy, engine, options.levers, err));
     KERF_TRY(kerf_drafts_open(engine, &options, reads_timings, err));
     KERF_TRY(kerf_engine_load_picks(engine, &options, reads_timings, &observer, err));
     KERF_TRY(kerf_engine_replan(engine, policy, &observer, err));
+    if (!engine->is_drafter) kerf_engine_report_context(engine, &observer);
+    if (!engine->is_drafter && !engine->ranks && !(options.flags & KERF_ENGINE_PLAN_ONLY))
+        kerf_cluster_warn_if_alone(&observer);
     if (options.rules_path && !policy.reference_only) kerf_engine_warn_of_idle_rules(engine, &observer);
     return KERF_OK;
 }
 
-/* Whether "auto" took a GPU that cannot run the model, or whose memory other programs hold. */
+/* Whether "auto" took a GPU that cannot run the model, or whose memory other programs hold. A model that overflows an
+   integrated card may still fit the CPU, whose layouts are smaller. */
 static bool regrets_gpu(const kerf_engine *engine, const kerf_engine_options *options, kerf_status status) {
     if (engine->ranks) return false;
-    bool has_gpu = false;
-    KERF_EACH_SHARD (shard, engine) has_gpu |= shard->device->identity.backend != KERF_BACKEND_CPU;
+    bool has_gpu = false, may_fit_cpu = engine->info.fits;
+    KERF_EACH_SHARD (shard, engine) {
+        if (shard->device->identity.backend == KERF_BACKEND_CPU) continue;
+        has_gpu = true;
+        may_fit_cpu |= kerf_shard_is_crowded(shard) || shard->device->uses_host_memory;
+    }
     if (!has_gpu || !kerf_device_is_auto(options->device) || options->gpu_layers || options->cpu_experts) return false;
-    return status == KERF_E_UNSUPPORTED || (status == KERF_E_MEMORY && engine->info.fits);
+    return status == KERF_E_UNSUPPORTED || (status == KERF_E_MEMORY && may_fit_cpu);
 }
 
 static kerf_status open_engine(kerf_engine **out, const kerf_model *model, const kerf_engine_options *given,

@@ -1,5 +1,6 @@
 /* Opening an engine's devices, and giving each its part of the model. */
 #include "circuit/cut.h"
+#include "engine/memory.h"
 #include "engine/ranks/ranks.h"
 #include "tune/placement.h"
 
@@ -49,13 +50,36 @@ kerf_status kerf_engine_divide(kerf_engine *engine, const char *rules_path, kerf
     return KERF_OK;
 }
 
+/* Shards that are the same hardware have equal shares of it. */
+static void share_out_memory(kerf_engine *engine) {
+    KERF_EACH_SHARD (shard, engine) {
+        const kerf_device *device = shard->device;
+        uint32_t sharers = 1;
+        KERF_EACH_SHARD (other, engine)
+            sharers += other != shard && kerf_identity_equal(&other->device->identity, &device->identity);
+        kerf_shard_set_memory(shard, device->memory_bytes / sharers, device->free_bytes / sharers,
+                              device->margin_bytes / sharers);
+    }
+}
+
+/* An integrated card and the host have one memory. The host gets its weights, and half of what all weights leave. */
+static void share_with_host(kerf_shard *card, kerf_shard *host) {
+    const uint64_t weights = card->weight_bytes + host->weight_bytes;
+    uint64_t *const from[] = {&card->unshared_bytes, &card->memory_bytes, &card->default_bytes};
+    uint64_t *const to[] = {&host->unshared_bytes, &host->memory_bytes, &host->default_bytes};
+    for (size_t i = 0; i < KERF_COUNT(from); i++) {
+        const uint64_t part = host->weight_bytes + (*from[i] - KERF_MIN(weights, *from[i])) / 2;
+        *to[i] = KERF_MIN(part, *from[i]);
+        *from[i] -= *to[i];
+    }
+}
+
 /* The devices that own a node leave the roster, and become shards. */
 static kerf_status make_shards(kerf_engine *engine, kerf_roster *roster, const kerf_placement *placement,
                                kerf_error *err) {
     const uint32_t nodes = engine->graph.section_start[KERF_SECTION_COUNT];
     bool is_used[KERF_ROSTER_LIMIT] = {0};
     uint8_t shard_of[KERF_ROSTER_LIMIT] = {0};
-    kerf_device *used[KERF_ROSTER_LIMIT];
     engine->shards = KERF_ARENA_NEW(&engine->arena, kerf_shard, roster->count);
     if (!engine->shards) return kerf_fail_memory(err);
     engine->owners = placement->owners;
@@ -63,13 +87,19 @@ static kerf_status make_shards(kerf_engine *engine, kerf_roster *roster, const k
     for (uint32_t d = 0; d < roster->count; d++) {
         if (!is_used[d]) continue;
         const uint32_t index = shard_of[d] = (uint8_t)engine->shard_count++;
-        engine->shards[index].device = used[index] = roster->devices[d];
+        engine->shards[index].device = roster->devices[d];
         engine->shards[index].spare_bytes = placement->spare[d];
+        engine->shards[index].weight_bytes = placement->weight_bytes[d];
         roster->devices[d] = NULL;
     }
     for (uint32_t i = 0; i < nodes; i++) engine->owners[i] = shard_of[engine->owners[i]];
-    for (uint32_t i = 0; i < engine->shard_count; i++)
-        engine->shards[i].memory_bytes = kerf_memory_share(used, engine->shard_count, i);
+    share_out_memory(engine);
+    KERF_EACH_SHARD (shard, engine) {
+        const kerf_device *device = shard->device;
+        if (is_used[KERF_HOST] && device->identity.backend != KERF_BACKEND_CPU && device->uses_host_memory)
+            share_with_host(shard, engine->shards);
+        shard->spare_bytes -= KERF_MIN(shard->unshared_bytes - shard->default_bytes, shard->spare_bytes);
+    }
     return KERF_OK;
 }
 
@@ -83,6 +113,37 @@ static void announce(const kerf_roster *roster, const kerf_placement *placement,
              overflow ? overflow : "");
 }
 
+/* The first card on which other programs leave no room even for its weights; or KERF_HOST. */
+static uint32_t find_full_card(const kerf_roster *roster, const kerf_placement *placement) {
+    for (uint32_t d = 1; d < roster->count; d++) {
+        const uint64_t needed = placement->weight_bytes[d] + KERF_RESERVED_BYTES;
+        const kerf_device *card = roster->devices[d];
+        if (placement->weight_bytes[d] && card->free_bytes < needed && needed <= card->memory_bytes) return d;
+    }
+    return KERF_HOST;
+}
+
+/* Where the choice is kerf's, a full card is left out like one that cannot be opened. */
+static kerf_status place_on_usable(kerf_placement *out, kerf_engine *engine, kerf_roster *roster,
+                                   const kerf_engine_options *options, kerf_error *err) {
+    const kerf_wishes wishes = {options->gpu_layers, options->cpu_experts, options->context, options->kv_bytes,
+                                engine->policy.kv_type};
+    const bool may_choose = kerf_device_is_auto(options->device) && !options->gpu_layers && !options->cpu_experts;
+    for (;;) {
+        KERF_TRY(kerf_place_graph(out, &engine->arena, &engine->graph, roster, &wishes, err));
+        const uint32_t full = may_choose ? find_full_card(roster, out) : KERF_HOST;
+        if (full == KERF_HOST) return KERF_OK;
+        const char *name = kerf_device_name(&engine->arena, roster->devices[full]);
+        if (!name) return kerf_fail_memory(err);
+        kerf_error why;
+        kerf_fail_crowded(&why, name, roster->devices[full]->free_bytes, out->weight_bytes[full] + KERF_RESERVED_BYTES);
+        roster->is_warning = true;
+        roster->reason = kerf_arena_printf(&engine->arena, "%s", why.message);
+        if (!roster->reason) return kerf_fail_memory(err);
+        kerf_roster_remove(roster, full);
+    }
+}
+
 static kerf_status place_on(kerf_engine *engine, kerf_roster *roster, const kerf_engine_options *options,
                             const kerf_observer *observer, kerf_error *err) {
     const kerf_device_options device_options = {options->device, options->isa,         options->threads,
@@ -90,10 +151,8 @@ static kerf_status place_on(kerf_engine *engine, kerf_roster *roster, const kerf
     KERF_TRY(kerf_roster_open(roster, &engine->arena, &device_options, err));
     if (roster->by_speed)
         KERF_TRY(kerf_roster_rank(roster, &engine->arena, &engine->graph, engine->policy, &device_options, err));
-    const kerf_wishes wishes = {options->gpu_layers, options->cpu_experts, options->context, options->kv_bytes,
-                                engine->policy.kv_type};
     kerf_placement placement;
-    KERF_TRY(kerf_place_graph(&placement, &engine->arena, &engine->graph, roster, &wishes, err));
+    KERF_TRY(place_on_usable(&placement, engine, roster, options, err));
     if (kerf_device_is_auto(options->device) || placement.overflow) announce(roster, &placement, observer);
     engine->info.placement = placement.flags;
     engine->may_use_cpu = roster->spills || options->gpu_layers || options->cpu_experts;

@@ -97,6 +97,9 @@ static kerf_status plan_shards(kerf_engine *engine, kerf_policy policy, kerf_err
 }
 
 static kerf_status load_weights(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
+    KERF_EACH_SHARD (shard, engine)
+        if (!shard->loaded && !shard->is_remote && shard->device->ops->check_build)
+            KERF_TRY(shard->device->ops->check_build(shard->device, err));
     KERF_EACH_SHARD (shard, engine) {
         if (shard->loaded || shard->is_remote) continue;
         const uint64_t start = kerf_now_ns();

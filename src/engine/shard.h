@@ -40,7 +40,9 @@ typedef struct {
     kerf_planner planner; /* with the policy and the picker that made `plans` */
     kerf_plan_set plans;
     kerf_workspace workspace;
-    uint64_t memory_bytes; /* its share of the device's */
+    /* Its share of the device's memory: if no other program used the device; of what they leave; and of that, what
+       defaults take. None is more than the one before. */
+    uint64_t unshared_bytes, memory_bytes, default_bytes;
     uint64_t weight_bytes, scratch_bytes, kv_pool_bytes;
     uint64_t spare_bytes; /* that placement left it, beside a usual context */
     kerf_share share;
@@ -53,6 +55,14 @@ const kerf_compiled *kerf_shard_plan_for(const kerf_shard *shard, kerf_section s
 
 /* Reserves the workspace, and makes each plan's program. On a GPU with no weights loaded, it only stores the code. */
 kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer, kerf_error *err);
+
+/* From its shares of the device's `memory_bytes`, `free_bytes` and `margin_bytes`. */
+void kerf_shard_set_memory(kerf_shard *shard, uint64_t memory_bytes, uint64_t free_bytes, uint64_t margin_bytes);
+
+/* Whether other programs hold memory that it could have had. */
+static inline bool kerf_shard_is_crowded(const kerf_shard *shard) {
+    return shard->memory_bytes < shard->unshared_bytes;
+}
 
 /* Of one page of a cache group. */
 uint64_t kerf_shard_page_bytes(const kerf_shard *shard, uint32_t group);

@@ -1,7 +1,7 @@
 #include "tune/burden.h"
 
 /* Fixed, so that the options that they stand for cannot move a layer. */
-enum { USUAL_CONTEXT = 4096, USUAL_CHUNK = 512, LOGIT_ROWS = 32, USUAL_SLOTS = 8 };
+enum { USUAL_CHUNK = 512, LOGIT_ROWS = 32, USUAL_SLOTS = 8 };
 
 static uint32_t layer_of(const kerf_graph *graph, const kerf_node *node) {
     return KERF_MIN((uint32_t)KERF_MAX(node->layer, 0), graph->layers - 1);
@@ -24,7 +24,7 @@ static uint64_t cache_bytes(const kerf_graph *graph, const kerf_device *device, 
     kerf_graph alone = *graph;
     alone.caches += index, alone.cache_count = 1;
     const uint32_t group = alone.caches->group, window = graph->windows[group];
-    const uint32_t context = KERF_MIN(wishes->context ? wishes->context : USUAL_CONTEXT, graph->max_context);
+    const uint32_t context = KERF_MIN(wishes->context ? wishes->context : KERF_USUAL_CONTEXT, graph->max_context);
     const uint64_t held = window ? KERF_MIN(context, (uint64_t)window + USUAL_CHUNK + device->page_positions) : context;
     return kerf_div_up(held, device->page_positions) * device->ops->page_bytes(device, &alone, group, wishes->kv_type);
 }

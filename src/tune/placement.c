@@ -128,7 +128,7 @@ static kerf_status count_layers(placer *p, const kerf_wishes *wishes, kerf_error
         return kerf_fail(err, KERF_E_ARGUMENT, "gpu-layers is %s, but the only device is the CPU", wishes->gpu_layers);
     }
     if (wishes->gpu_layers) return pin(p, wishes->gpu_layers, err);
-    if (p->roster->spills)
+    if (p->roster->spills && !kerf_roster_has_integrated(p->roster))
         spill(p, !wishes->cpu_experts);
     else
         spread(p, 0);
@@ -165,6 +165,21 @@ static void own_nodes(placer *p) {
     }
     kerf_graph_own_layers(out->owners, p->graph, layer_owners);
     own_experts(p);
+}
+
+static kerf_status count_weights(const placer *p, kerf_arena *scratch, kerf_error *err) {
+    const kerf_graph *graph = p->graph;
+    uint64_t *holders = KERF_ARENA_NEW(scratch, uint64_t, graph->weight_count); /* a bit for each device */
+    if (!holders) return kerf_fail_memory(err);
+    for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++)
+        for (uint32_t j = 0; j < graph->nodes[i].weight_count; j++) {
+            const uint32_t owner = p->out->owners[i], weight = graph->nodes[i].weights[j];
+            const kerf_device *device = p->roster->devices[owner];
+            if (holders[weight] >> owner & 1) continue;
+            holders[weight] |= 1ULL << owner;
+            p->out->weight_bytes[owner] += device->ops->weight_bytes(device, &graph->weights[weight]);
+        }
+    return KERF_OK;
 }
 
 static const char *join(kerf_arena *arena, const char *list, const char *item) {
@@ -210,12 +225,13 @@ static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, cons
             p->expert_rank[node->layer] = ++p->expert_layers;
     for (uint32_t device = 1; device < roster->count; device++)
         KERF_TRY(kerf_burden_reckon(&p->burdens[device], scratch, graph, roster->devices[device],
-                                    kerf_memory_share(roster->devices + 1, roster->count - 1, device - 1), wishes,
+                                    roster->devices[device]->memory_bytes / kerf_roster_sharers(roster, device), wishes,
                                     err));
     KERF_TRY(count_layers(p, wishes, err));
     p->out->owners = KERF_ARENA_NEW(arena, uint8_t, graph->section_start[KERF_SECTION_COUNT]);
     if (!p->out->owners) return kerf_fail_memory(err);
     own_nodes(p);
+    KERF_TRY(count_weights(p, scratch, err));
     return describe(p, arena, wishes, err);
 }
 

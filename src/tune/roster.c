@@ -181,9 +181,20 @@ const char *kerf_device_name(kerf_arena *arena, const kerf_device *device) {
     return kerf_arena_printf(arena, "%s", is_cpu(device) ? backend : identity->fingerprint);
 }
 
-uint64_t kerf_memory_share(kerf_device *const *devices, uint32_t count, uint32_t index) {
+uint32_t kerf_roster_sharers(const kerf_roster *roster, uint32_t index) {
     uint32_t sharers = 1;
-    for (uint32_t i = 0; i < count; i++)
-        sharers += i != index && kerf_identity_equal(&devices[i]->identity, &devices[index]->identity);
-    return devices[index]->memory_bytes / sharers;
+    for (uint32_t i = 1; i < roster->count; i++)
+        sharers += i != index && kerf_identity_equal(&roster->devices[i]->identity, &roster->devices[index]->identity);
+    return sharers;
+}
+
+bool kerf_roster_has_integrated(const kerf_roster *roster) {
+    for (uint32_t i = 1; i < roster->count; i++)
+        if (!is_cpu(roster->devices[i]) && roster->devices[i]->uses_host_memory) return true;
+    return false;
+}
+
+void kerf_roster_remove(kerf_roster *roster, uint32_t index) {
+    roster->devices[index]->ops->close(roster->devices[index]);
+    for (roster->count--; index < roster->count; index++) roster->devices[index] = roster->devices[index + 1];
 }

@@ -29,7 +29,13 @@ void kerf_roster_close(kerf_roster *roster);
 /* The name that opens the device. NULL if memory runs out. */
 const char *kerf_device_name(kerf_arena *arena, const kerf_device *device);
 
-/* A device's memory, parted equally among those of the list that are the same hardware. */
-uint64_t kerf_memory_share(kerf_device *const *devices, uint32_t count, uint32_t index);
+/* How many of the devices after the host are the same hardware as this one, which is one of them. */
+uint32_t kerf_roster_sharers(const kerf_roster *roster, uint32_t index);
+
+/* Whether some card's memory is the host's, so that moving layers to the host would free none. */
+bool kerf_roster_has_integrated(const kerf_roster *roster);
+
+/* Closes a device after the host, and keeps the others' order. */
+void kerf_roster_remove(kerf_roster *roster, uint32_t index);
 
 #endif

@@ -1,4 +1,5 @@
 /* What rank 0 makes of the ranks' reports: whether they have one model, and each one's share of it. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/ranks/facts.h"
@@ -16,7 +17,8 @@ TEST(a_large_model_is_told_by_samples_of_every_tensor) {
     kerf_buffer facts[2] = {0};
     for (size_t i = 0; i < 2; i++) {
         memset(zeros + BYTES + BYTES / 3, (int)i, BYTES / 1000);
-        assert_ok(kerf_facts_list(&facts[i], &(kerf_engine_options){0}, &files, &(kerf_graph){.circuit = ""}, &err));
+        assert_ok(
+            kerf_facts_list(&facts[i], &(kerf_engine_options){0}, &files, "", &(kerf_graph){.circuit = ""}, &err));
     }
     assert_refused(kerf_facts_compare(facts[0].data, facts[1].data, &err), KERF_E_FORMAT, "tensor second is");
     for (size_t i = 0; i < 2; i++) kerf_buffer_free(&facts[i]);
@@ -49,9 +51,35 @@ TEST(shares_follow_speed_until_memory_is_full) {
     kerf_model_free(model);
 }
 
+static void keep_warning(void *user, kerf_log_level level, const char *message) {
+    if (level == KERF_LOG_WARNING) snprintf(user, 512, "%s", message);
+}
+
+static bool warns_of_running_alone(const kerf_model *model) {
+    char warning[512] = "";
+    assert_ok(test_engine_try(model, (kerf_engine_options){.log = keep_warning, .user = warning}, &err));
+    return strstr(warning, "is 4, but each task runs the whole model alone");
+}
+
+TEST(a_task_of_another_launcher_says_that_it_runs_alone) {
+    static const char *const sizes[] = {"SLURM_STEP_NUM_TASKS", "PMI_SIZE"};
+    kerf_model *model = test_model_open(tiny_model_write("alone", NULL));
+    for (size_t i = 0; i < KERF_COUNT(sizes); i++) {
+        setenv(sizes[i], "1", 1);
+        assert_false(warns_of_running_alone(model));
+        setenv(sizes[i], "4", 1);
+        assert_true(warns_of_running_alone(model));
+        setenv("OMPI_COMM_WORLD_RANK", "0", 1);
+        assert_false(warns_of_running_alone(model));
+        unsetenv("OMPI_COMM_WORLD_RANK"), unsetenv(sizes[i]);
+    }
+    kerf_model_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_large_model_is_told_by_samples_of_every_tensor),
+        cmocka_unit_test(a_task_of_another_launcher_says_that_it_runs_alone),
         cmocka_unit_test(shares_follow_speed_until_memory_is_full),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -254,6 +254,8 @@ TEST(a_rank_that_differs_is_named_with_the_difference) {
                    "the number of tensors is 30 there, and 21 on rank 0");
     expect_refusal(path, tiny_model_write("turned", &(tiny_model){.extra_config = "\"rope_theta\": 500"}), usual,
                    KERF_E_FORMAT, "the model's config");
+    expect_refusal(path, tiny_model_write("ended", &(tiny_model){.extra_config = "\"eos_token_id\": 7"}), usual,
+                   KERF_E_FORMAT, "differs from rank 0: model_digest is");
     expect_refusal(path, test_path("absent"), usual, KERF_E_IO, "rank 2 on c: ");
     expect_refusal(path, path, (kerf_engine_options){.quant = "q8_0"}, KERF_E_FORMAT,
                    "quant is q8_0 there, and not given on rank 0");

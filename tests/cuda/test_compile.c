@@ -120,7 +120,7 @@ int main(void) {
 #endif
     kerf_cuda_compiler compiler;
     kerf_error err;
-    if (kerf_cuda_compiler_open(&compiler, 0, &err) != KERF_OK) {
+    if (kerf_cuda_compiler_open(&compiler, 0, 80, &err) != KERF_OK) {
         printf("skipped: %s\n", err.message);
         return 77;
     }

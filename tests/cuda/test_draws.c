@@ -34,24 +34,34 @@ static kerf_sampling random_settings(uint64_t *seed) {
 }
 
 static void compare(kerf_engine *engine, kerf_cuda_address memory, uint32_t vocabulary, uint32_t drawable,
-                    uint64_t seed) {
-    static float logits[ROWS][WIDEST];
+                    uint32_t banned_count, uint64_t seed) {
+    static float logits[ROWS][WIDEST], after[ROWS][WIDEST];
     static const uint32_t gather[ROWS];
     kerf_cuda *cuda = (kerf_cuda *)engine->head->device;
     kerf_sampler sampler;
     kerf_device_draw draws[ROWS];
     int32_t expected[ROWS], drawn[ROWS];
     assert_true(kerf_sampler_init(&sampler, vocabulary, drawable));
+    int32_t banned[KERF_BAN_LIMIT]; /* with repeats, and ids that only pad */
+    kerf_token_value bias[KERF_BAN_LIMIT];
+    size_t bias_count = 0;
+    for (uint32_t i = 0; i < banned_count; i++) {
+        banned[i] = (int32_t)(test_random(&seed) % vocabulary);
+        if ((uint32_t)banned[i] < drawable) bias[bias_count++] = (kerf_token_value){banned[i], -INFINITY};
+    }
     for (uint32_t row = 0; row < ROWS; row++) {
         for (uint32_t id = 0; id < vocabulary; id++) logits[row][id] = logit((int)row % SHAPES, &seed);
+        if (banned_count && row / SHAPES % 2) logits[row][banned[0]] = row == SHAPES ? -INFINITY : FLT_MAX;
         const kerf_sampling settings = random_settings(&seed);
         const kerf_draw draw = {&settings, .choice = row, .count = 5};
-        expected[row] = kerf_sampler_load(&sampler, logits[row]) ? kerf_sampler_draw(&sampler, &draw) : -1;
+        kerf_draw biased = draw;
+        biased.bias = bias, biased.bias_count = bias_count;
+        expected[row] = kerf_sampler_load(&sampler, logits[row]) ? kerf_sampler_draw(&sampler, &biased) : -1;
         assert_true(kerf_sampler_delegate(&draws[row], &sampler, &draw));
     }
     kerf_sampler_free(&sampler);
 
-    const kerf_step step = {ROWS, .gather = gather, .draws = draws, drawn, drawable};
+    const kerf_step step = {ROWS, .gather = gather, .draws = draws, drawn, drawable, banned, banned_count};
     const kerf_plan *plan = &kerf_shard_plan_for(engine->head, KERF_EPILOGUE, KERF_MODE_MULTI_SEQ, ROWS)->plan;
     assert_int_equal(cuda->driver.MemcpyHtoDAsync(memory, logits, sizeof logits, cuda->stream), 0);
     assert_ok(kerf_cuda_send_step(cuda, plan, &step, &err));
@@ -59,12 +69,16 @@ static void compare(kerf_engine *engine, kerf_cuda_address memory, uint32_t voca
     for (uint32_t row = 0; row < ROWS; row++)
         require(drawn[row] == expected[row], "row %u of %u logits: %d, not %d (scale %g, top_k %u, top_p %g)", row,
                 vocabulary, drawn[row], expected[row], draws[row].scale, draws[row].top_k, draws[row].top_p);
+    assert_int_equal(cuda->driver.MemcpyDtoHAsync(after, memory, sizeof after, cuda->stream), 0);
+    assert_ok(kerf_cuda_await(cuda, &err));
+    assert_memory_equal(after, logits, sizeof after);
 }
 
-static uint64_t rounds = 16;
+static uint64_t rounds = 32;
 
 TEST(both_samplers_draw_the_same_tokens) {
     static const uint32_t sizes[][2] = {{1, 1}, {301, 301}, {4099, 4000}, {50257, 50257}, {WIDEST, 151665}};
+    static const uint32_t bans[] = {2, 0, KERF_BAN_LIMIT, 0};
     const kerf_engine_options options = {sizeof options, .device = "cuda", .chunk = 1};
     kerf_model *model = NULL;
     kerf_engine *engine = NULL;
@@ -75,7 +89,8 @@ TEST(both_samplers_draw_the_same_tokens) {
         kerf_cuda_allocate((kerf_cuda *)engine->head->device, &memory, sizeof(float) * ROWS * WIDEST, "logits", &err));
     for (uint64_t round = 0; round < rounds; round++)
         for (size_t i = 0; i < KERF_COUNT(sizes); i++)
-            compare(engine, memory.address, sizes[i][0], sizes[i][1], kerf_mix64(round * 8 + i));
+            compare(engine, memory.address, sizes[i][0], sizes[i][1], bans[round % KERF_COUNT(bans)],
+                    kerf_mix64(round * 8 + i));
     kerf_cuda_free((kerf_cuda *)engine->head->device, &memory);
     kerf_engine_free(engine);
     kerf_model_free(model);

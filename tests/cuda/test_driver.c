@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
+#include "cuda/stubs.h"
 #include "device/device.h"
 #include "support/test.h"
 
@@ -42,14 +43,14 @@ TEST(wrong_names_are_refused) {
     assert_ok(open_named("CUDA_SM90A", &err));
 }
 
-/* Once the stand-in is loaded, it answers to the driver's name. */
+/* Once the stub is loaded, it answers to the driver's name. */
 TEST(no_driver_and_an_old_one_name_the_fix) {
     void *real = dlopen("libcuda.so.1", RTLD_LAZY);
     if (real) skip();
     assert_refused(open_named("cuda", &err), KERF_E_IO, "no CUDA driver (libcuda.so.1); install");
     assert_auto_takes_the_cpu(KERF_LOG_DEBUG, "using the CPU: there is no CUDA driver");
 
-    require(dlopen(KERF_BINARY_DIR "/tests/old_driver/libcuda.so.1", RTLD_LAZY), "%s", dlerror());
+    stub_driver_load()->version = 11040;
     assert_refused(open_named("cuda:0", &err), KERF_E_UNSUPPORTED, "CUDA 11.4, and kerf needs 12.3; install");
     assert_auto_takes_the_cpu(KERF_LOG_WARNING, "using the CPU: the driver supports CUDA 11.4");
 }

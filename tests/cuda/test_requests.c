@@ -1,5 +1,6 @@
 /* Whole requests on the GPU. */
 #include "cuda/gpu.h"
+#include "device/cuda/cuda.h"
 
 enum { SEQUENCES = 128, LONGEST = 420, REPLY = 24 };
 
@@ -176,6 +177,27 @@ TEST(a_full_card_is_reported) {
     kerf_engine_free(first);
 }
 
+/* Another program takes all that is left of the card, between the opening and the first step. */
+TEST(steps_need_no_more_memory_than_opening_took) {
+    const kerf_engine_options options = on("cuda");
+    answer answers[2];
+    for (int is_full = 0; is_full < 2; is_full++) {
+        kerf_engine *engine = NULL;
+        assert_ok(kerf_engine_open(&engine, model, &options, &err));
+        kerf_cuda *cuda = (kerf_cuda *)engine->head->device;
+        kerf_cuda_memory taken[256] = {0}, *next = taken;
+        for (size_t size = (size_t)1 << 40; is_full && size >= 1 << 16 && next < taken + KERF_COUNT(taken);)
+            if (kerf_cuda_allocate(cuda, next, size, "", NULL) == KERF_OK)
+                next++;
+            else
+                size /= 2;
+        answers[is_full] = finish(submit(engine, 0, KERF_REQUEST_LOGITS_HASH));
+        while (next > taken) kerf_cuda_free(cuda, --next);
+        kerf_engine_free(engine);
+    }
+    assert_string_equal(answers[0].hash, answers[1].hash);
+}
+
 static int open_model(void **state) {
     (void)state;
     const char *path = tiny_model_write(
@@ -189,6 +211,7 @@ int main(void) {
         cmocka_unit_test(batches_and_the_place_of_sampling_change_nothing),  cmocka_unit_test(drafts_change_no_token),
         cmocka_unit_test(a_long_step_gives_the_bytes_of_short_ones),         cmocka_unit_test(check_finds_equal_bytes),
         cmocka_unit_test(auto_takes_the_gpu_unless_it_cannot_run_the_model), cmocka_unit_test(a_full_card_is_reported),
+        cmocka_unit_test(steps_need_no_more_memory_than_opening_took),
     };
     const int failed = cmocka_run_group_tests(tests, open_model, NULL);
     kerf_model_free(model);

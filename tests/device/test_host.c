@@ -36,6 +36,20 @@ TEST(a_parent_groups_limits_bind) {
     assert_int_equal(limits_of("nested", 0, 32).memory_bytes, 123456789);
 }
 
+TEST(the_throttling_limit_binds_like_the_hard_one) {
+    put("high", "proc/self/cgroup", "0::/\n");
+    put("high", "sys/fs/cgroup/memory.max", "90000000\n");
+    put("high", "sys/fs/cgroup/memory.high", "70000000\n");
+    assert_int_equal(limits_of("high", 0, 1).memory_bytes, 70000000);
+    put("high", "sys/fs/cgroup/memory.high", "max\n");
+    assert_int_equal(limits_of("high", 0, 1).memory_bytes, 90000000);
+}
+
+TEST(available_memory_includes_the_page_cache) {
+    put("cached", "proc/meminfo", "MemTotal:  9000 kB\nMemFree:  1000 kB\nMemAvailable:  7000 kB\n");
+    assert_int_equal(kerf_host_available_bytes(test_path("cached")), 7000 * 1024);
+}
+
 /* A container sees its own group at the top of the mount, though the path still names the host's. */
 TEST(cgroup_v1_is_read_too) {
     put("v1", "proc/self/cgroup", "5:memory:/docker/abc\n4:cpu,cpuacct:/docker/abc\n1:name=systemd:/\n");
@@ -63,6 +77,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_quota_gives_its_whole_cpus_and_at_least_one),
         cmocka_unit_test(a_parent_groups_limits_bind),
+        cmocka_unit_test(the_throttling_limit_binds_like_the_hard_one),
+        cmocka_unit_test(available_memory_includes_the_page_cache),
         cmocka_unit_test(cgroup_v1_is_read_too),
         cmocka_unit_test(six_cores_with_two_threads_and_eight_with_one_are_fourteen),
     };

@@ -168,6 +168,9 @@ kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options,
         .arithmetic = ARITHMETIC,
         .page_positions = KERF_PAGE_POSITIONS,
         .memory_bytes = limits.memory_bytes,
+        .free_bytes = UINT64_MAX,
+        .uses_host_memory = true,
+        .warning = options->isa ? NULL : kerf_cpu_warning(features),
     };
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) cpu->device.target.formats[type] = kerf_cpu_format(type);
     kerf_cpu_identify(&cpu->device.identity, features, limits.cores);

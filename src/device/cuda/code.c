@@ -104,17 +104,31 @@ static kerf_status keep(builder *b, const job *j, kerf_error *err) {
     return KERF_OK;
 }
 
-static kerf_status build(builder *b, const kerf_observer *observer, kerf_error *err) {
+/* Installs the stored kernels, and opens the compiler if any others are left. */
+static kerf_status prepare(builder *b, const kerf_observer *observer, kerf_error *err) {
     const kerf_store_options options = {.bundle_path = b->cuda->bundle_path, .observer = observer};
     KERF_TRY(kerf_store_open(&b->store, &options, err));
     KERF_TRY(find_missing(b, err));
     if (b->count == 0) return KERF_OK;
-    const kerf_status status = kerf_cuda_compiler_open(&b->compiler, b->cuda->driver.version, err);
-    if (status != KERF_OK) {
-        kerf_error_prefix(err, "%zu CUDA kernels for %s are not in the store%s", b->count,
-                          b->cuda->device.identity.fingerprint, options.bundle_path ? " or the bundle" : "");
-        return status;
-    }
+    const kerf_status status = kerf_cuda_compiler_open(&b->compiler, b->cuda->driver.version, b->cuda->capability, err);
+    if (status != KERF_OK)
+        kerf_error_prefix(err, "CUDA kernels for %s are not in the store%s", b->cuda->device.identity.fingerprint,
+                          options.bundle_path ? " or the bundle" : "");
+    return status;
+}
+
+/* So far only the services have been asked for. They stand for all: a store that lacks them lacks the rest. */
+kerf_status kerf_cuda_check_build(kerf_device *device, kerf_error *err) {
+    builder b = {.cuda = (kerf_cuda *)device};
+    const kerf_status status = prepare(&b, NULL, err);
+    free(b.jobs);
+    kerf_store_close(b.store);
+    return status;
+}
+
+static kerf_status build(builder *b, const kerf_observer *observer, kerf_error *err) {
+    KERF_TRY(prepare(b, observer, err));
+    if (b->count == 0) return KERF_OK;
     const uint32_t threads = kerf_host_limits_of("", NULL).cpus;
     KERF_TRY(kerf_pool_open(&b->pool, (uint32_t)KERF_MIN(threads, b->count), true, err));
     while (b->first < b->count) {

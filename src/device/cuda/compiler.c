@@ -1,6 +1,7 @@
 #include "device/cuda/compiler.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,75 @@ enum { FILE_LIMIT = 32 };
 /* A contracted multiply-add rounds once where the source rounds twice, so the compiler must never choose. */
 #define OPTIONS "--std=c++17", "--fmad=false", "--device-as-default-execution-space"
 
-static void *find_library(const char *asked, int driver_version) {
+static bool find(void *function, void *library, const char *name) {
+    void *address = dlsym(library, name);
+    memcpy(function, (const void *)&address, sizeof address);
+    return address;
+}
+
+/* The library stays loaded. */
+static bool load(kerf_cuda_compiler *out, const char *path) {
+    void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+#define FIND(name) find((void *)&out->name, library, "nvrtc" #name)
+    return library && FIND(Version) && FIND(GetNumSupportedArchs) && FIND(GetSupportedArchs) && FIND(CreateProgram) &&
+           FIND(CompileProgram) && FIND(GetProgramLogSize) && FIND(GetProgramLog) && FIND(GetCUBINSize) &&
+           FIND(GetCUBIN) && FIND(DestroyProgram);
+}
+
+/* NVRTC opens its builtins by name, and may not look in its own folder. A library that is already loaded answers to its
+   name wherever it lies. */
+static void load_builtins(const kerf_cuda_compiler *compiler, int major, int minor) {
+    Dl_info library = {0};
+    const char *name = dladdr(*(void *const *)&compiler->Version, &library) ? strrchr(library.dli_fname, '/') : NULL;
+    if (!name) return;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(name - library.dli_fname), library.dli_fname,
+             major, minor);
+    dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+}
+
+static const char *first_version_for(uint32_t capability) {
+    switch (capability) {
+    case 100:
+    case 101:
+    case 120: return "12.8 or later";
+    case 103:
+    case 121: return "12.9 or later";
+    case 110: return "13.0 or later";
+    default: return "that is newer";
+    }
+}
+
+static kerf_status check_capability(const kerf_cuda_compiler *compiler, uint32_t capability, kerf_error *err) {
+    int count = 0;
+    compiler->GetNumSupportedArchs(&count);
+    int *supported = calloc((size_t)count + 1, sizeof *supported);
+    if (!supported) return kerf_fail_memory(err);
+    compiler->GetSupportedArchs(supported);
+    bool is_supported = false;
+    for (int i = 0; i < count; i++) is_supported |= (uint32_t)supported[i] == capability;
+    free(supported);
+    if (is_supported) return KERF_OK;
+    return kerf_fail(err, KERF_E_UNSUPPORTED,
+                     "%s cannot compile for sm_%u; install an NVRTC %s, set KERF_NVRTC to its path, or give a bundle",
+                     compiler->name, capability, first_version_for(capability));
+}
+
+static kerf_status adopt(kerf_cuda_compiler *out, int driver_version, uint32_t capability, kerf_error *err) {
+    int major = 0, minor = 0;
+    out->Version(&major, &minor);
+    snprintf(out->name, sizeof out->name, "nvrtc %d.%d", major, minor);
+    if (driver_version && driver_version / 1000 < major)
+        return kerf_fail(
+            err, KERF_E_UNSUPPORTED,
+            "a driver for CUDA %d cannot run the code of %s; update the driver, or set KERF_NVRTC to an NVRTC %d",
+            driver_version / 1000, out->name, driver_version / 1000);
+    KERF_TRY(check_capability(out, capability, err));
+    load_builtins(out, major, minor);
+    return KERF_OK;
+}
+
+kerf_status kerf_cuda_compiler_open(kerf_cuda_compiler *out, int driver_version, uint32_t capability, kerf_error *err) {
     static const struct {
         int driver_version;
         const char *path;
@@ -25,42 +94,20 @@ static void *find_library(const char *asked, int driver_version) {
         {12000, "libnvrtc.so.12"},
         {12000, "/usr/local/cuda/lib64/libnvrtc.so.12"},
     };
-    if (asked) return dlopen(asked, RTLD_LAZY | RTLD_LOCAL);
-    void *library = NULL;
-    for (size_t i = 0; i < KERF_COUNT(places) && !library; i++)
-        if (!driver_version || driver_version >= places[i].driver_version)
-            library = dlopen(places[i].path, RTLD_LAZY | RTLD_LOCAL);
-    return library;
-}
-
-static bool find(void *function, void *library, const char *name) {
-    void *address = dlsym(library, name);
-    memcpy(function, (const void *)&address, sizeof address);
-    return address;
-}
-
-kerf_status kerf_cuda_compiler_open(kerf_cuda_compiler *out, int driver_version, kerf_error *err) {
     const char *asked = getenv("KERF_NVRTC");
     if (asked && !*asked) asked = NULL;
-    void *library = find_library(asked, driver_version);
-    const bool found = library && find((void *)&out->Version, library, "nvrtcVersion") &&
-                       find((void *)&out->CreateProgram, library, "nvrtcCreateProgram") &&
-                       find((void *)&out->CompileProgram, library, "nvrtcCompileProgram") &&
-                       find((void *)&out->GetProgramLogSize, library, "nvrtcGetProgramLogSize") &&
-                       find((void *)&out->GetProgramLog, library, "nvrtcGetProgramLog") &&
-                       find((void *)&out->GetCUBINSize, library, "nvrtcGetCUBINSize") &&
-                       find((void *)&out->GetCUBIN, library, "nvrtcGetCUBIN") &&
-                       find((void *)&out->DestroyProgram, library, "nvrtcDestroyProgram");
-    if (!found)
-        return kerf_fail(err, KERF_E_UNSUPPORTED,
-                         "NVRTC (%s) could not be loaded; install it, set KERF_NVRTC to its path, or give a bundle",
-                         asked                                      ? asked
-                         : driver_version && driver_version < 13000 ? "libnvrtc.so.12"
-                                                                    : "libnvrtc.so.13 or .12");
-    int major = 0, minor = 0;
-    out->Version(&major, &minor);
-    snprintf(out->name, sizeof out->name, "nvrtc %d.%d", major, minor);
-    return KERF_OK;
+    if (asked && load(out, asked)) return adopt(out, driver_version, capability, err);
+    kerf_error refusal = {0};
+    for (size_t i = 0; i < KERF_COUNT(places) && !asked && refusal.status != KERF_E_MEMORY; i++) {
+        if (driver_version && driver_version < places[i].driver_version) continue;
+        if (load(out, places[i].path) && adopt(out, driver_version, capability, &refusal) == KERF_OK) return KERF_OK;
+    }
+    if (refusal.status != KERF_OK) return kerf_fail(err, refusal.status, "%s", refusal.message);
+    return kerf_fail(err, KERF_E_UNSUPPORTED,
+                     "NVRTC (%s) could not be loaded; install it, set KERF_NVRTC to its path, or give a bundle",
+                     asked                                      ? asked
+                     : driver_version && driver_version < 13000 ? "libnvrtc.so.12"
+                                                                : "libnvrtc.so.13 or .12");
 }
 
 /* A program's log or code. */

@@ -8,6 +8,8 @@
 typedef struct {
     char name[48]; /* with its version */
     int (*Version)(int *, int *);
+    int (*GetNumSupportedArchs)(int *);
+    int (*GetSupportedArchs)(int *);
     int (*CreateProgram)(void **, const char *, const char *, int, const char *const *, const char *const *);
     int (*CompileProgram)(void *, int, const char *const *);
     int (*GetProgramLogSize)(void *, size_t *);
@@ -17,8 +19,9 @@ typedef struct {
     int (*DestroyProgram)(void **);
 } kerf_cuda_compiler;
 
-/* Opens $KERF_NVRTC, or else the newest whose code a driver of this version runs; 0 stands for any driver. */
-kerf_status kerf_cuda_compiler_open(kerf_cuda_compiler *out, int driver_version, kerf_error *err);
+/* Opens $KERF_NVRTC, or else the newest that compiles for the compute capability, and whose code a driver of this
+   version runs; 0 stands for any driver. */
+kerf_status kerf_cuda_compiler_open(kerf_cuda_compiler *out, int driver_version, uint32_t capability, kerf_error *err);
 
 /* `source` may include the embedded files by their last names. Threads may compile at once. */
 kerf_status kerf_cuda_compiler_run(kerf_buffer *cubin, const kerf_cuda_compiler *compiler, const char *architecture,

@@ -58,6 +58,7 @@ static const kerf_device_ops ops = {
     .slot_bytes = kerf_cuda_slot_bytes,
     .peaks = kerf_cuda_peaks,
     .set_threads = set_threads,
+    .check_build = kerf_cuda_check_build,
     .load = kerf_cuda_load,
     .reserve = kerf_cuda_reserve,
     .compile = kerf_cuda_compile,
@@ -83,7 +84,8 @@ static kerf_status find_card(kerf_cuda *cuda, const char *name, kerf_error *err)
     if (*rest && (digits < 1 || digits > 4 || rest[1 + digits]))
         return kerf_fail(err, KERF_E_ARGUMENT, "device: '%s' is not auto, measured, cpu or cuda[:N]", name);
     KERF_TRY(kerf_cuda_driver_open(&cuda->driver, err));
-    return kerf_cuda_identify(cuda, *rest ? (uint32_t)strtoul(rest + 1, NULL, 10) : 0, err);
+    KERF_TRY(kerf_cuda_identify(cuda, *rest ? (uint32_t)strtoul(rest + 1, NULL, 10) : 0, err));
+    return kerf_error_within(kerf_cuda_claim(cuda, err), name, err);
 }
 
 static kerf_status start(kerf_cuda *cuda, const char *name, const kerf_device_options *options, kerf_error *err) {
@@ -95,6 +97,7 @@ static kerf_status start(kerf_cuda *cuda, const char *name, const kerf_device_op
         .arithmetic = cuda->arithmetic,
         .page_positions = KERF_CUDA_PAGE,
         .threads = 1,
+        .free_bytes = UINT64_MAX,
         .draws = true,
     };
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) device->target.formats[type] = kerf_cuda_format(type);

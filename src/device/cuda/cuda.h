@@ -40,6 +40,7 @@ typedef struct {
 typedef struct {
     void *executable;
     kerf_issued issued; /* while it was captured */
+    bool is_refused;    /* for lack of memory */
 } kerf_cuda_graph;
 
 /* A program's CUDA graphs for steps of so many runs, each under the group that starts its stretch. */
@@ -59,7 +60,8 @@ enum {
 struct kerf_cuda {
     kerf_device device;
     char architecture[16], arithmetic[48];
-    bool hopper; /* it runs the sm_90a kernels, and otherwise those for any card */
+    uint32_t capability; /* 86 is compute capability 8.6 */
+    bool hopper;         /* it runs the sm_90a kernels, and otherwise those for any card */
     uint64_t revision;
     uint64_t memory_limit; /* or 0 */
 
@@ -105,7 +107,9 @@ extern const char kerf_cuda_source[];
 kerf_status kerf_cuda_identify(kerf_cuda *cuda, uint32_t index, kerf_error *err);
 kerf_status kerf_cuda_imagine(kerf_cuda *cuda, const char *fingerprint, kerf_error *err);
 
-/* memory.c. Any thread may be the caller, so each op that uses the card enters first. */
+/* memory.c. Claiming a card makes its context, and sets `free_bytes`. After that any thread may be the caller, so each
+   op that uses the card enters first. */
+kerf_status kerf_cuda_claim(kerf_cuda *cuda, kerf_error *err);
 kerf_status kerf_cuda_enter(kerf_cuda *cuda, kerf_error *err);
 kerf_status kerf_cuda_await(const kerf_cuda *cuda, kerf_error *err);
 kerf_status kerf_cuda_allocate(kerf_cuda *cuda, kerf_cuda_memory *memory, size_t size, const char *what,
@@ -129,6 +133,7 @@ kerf_status kerf_cuda_load(kerf_device *device, const kerf_graph *graph, const k
 /* code.c. A kernel is asked for by its constants and its file, and built later with all that are missing. */
 kerf_status kerf_cuda_ask(kerf_cuda_kernel **out, kerf_cuda *cuda, const kerf_buffer *constants, const char *file,
                           uint32_t shared_bytes, kerf_error *err);
+kerf_status kerf_cuda_check_build(kerf_device *device, kerf_error *err);
 kerf_status kerf_cuda_build(kerf_device *device, const kerf_observer *observer, kerf_error *err);
 
 /* program.c */

@@ -8,8 +8,10 @@
 
 enum {
     KERF_CU_OUT_OF_MEMORY = 2,
+    KERF_CU_UNAVAILABLE = 46,
     KERF_CU_NO_DEVICE = 100,
     KERF_CU_MULTIPROCESSORS = 16, /* attributes of a device */
+    KERF_CU_INTEGRATED = 18,
     KERF_CU_MAJOR = 75,
     KERF_CU_MINOR = 76,
     KERF_CU_DYNAMIC_SHARED_BYTES = 8, /* of a function */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "device/cuda/cuda.h"
+#include "device/host.h"
 
 /* Raise the number with any change that moves a bit of any GPU result. */
 #define ARITHMETIC "cuda-1"
@@ -12,13 +13,15 @@ enum {
     NVIDIA = 0x10de,
     OLDEST_CAPABILITY = 80,
     HOPPER = 90,
-    OWN_BYTES = 768 << 20, /* for the driver's context, the kernels and attention's partials */
+    OWN_BYTES = 768 << 20,    /* for the driver's context, the kernels and attention's partials */
+    MARGIN_BYTES = 512 << 20, /* a desktop's new windows, or another program's context */
+    SYSTEM_SHARE = 8, /* on an integrated card the margin is this fraction, since the whole system lives on it */
 };
 
 /* Hopper's own instructions need the architecture with the suffix. Without it, a Hopper card runs the other kernels. */
 static void set_architecture(kerf_cuda *cuda, uint32_t capability, bool hopper) {
     kerf_identity *identity = &cuda->device.identity;
-    cuda->hopper = hopper;
+    cuda->capability = capability, cuda->hopper = hopper;
     snprintf(cuda->architecture, sizeof cuda->architecture, "sm_%u%s", capability, hopper ? "a" : "");
     snprintf(identity->fingerprint, sizeof identity->fingerprint, "cuda_sm%u%s", capability, hopper ? "a" : "");
     snprintf(cuda->arithmetic, sizeof cuda->arithmetic, ARITHMETIC " sm_%u", capability);
@@ -46,19 +49,23 @@ static kerf_status describe(kerf_cuda *cuda, uint32_t *capability, uint32_t inde
     const kerf_cuda_driver *driver = &cuda->driver;
     kerf_identity *identity = &cuda->device.identity;
     *identity = (kerf_identity){.index = index, .physical = {.present = true, .vendor = NVIDIA}};
-    int major = 0, minor = 0, cores = 0;
+    int major = 0, minor = 0, cores = 0, is_integrated = 0;
     size_t bytes = 0;
     KERF_TRY(KERF_CU(driver, DeviceGet, &cuda->card, (int)index));
     KERF_TRY(KERF_CU(driver, DeviceGetName, identity->name, sizeof identity->name, cuda->card));
     KERF_TRY(KERF_CU(driver, DeviceGetAttribute, &major, KERF_CU_MAJOR, cuda->card));
     KERF_TRY(KERF_CU(driver, DeviceGetAttribute, &minor, KERF_CU_MINOR, cuda->card));
     KERF_TRY(KERF_CU(driver, DeviceGetAttribute, &cores, KERF_CU_MULTIPROCESSORS, cuda->card));
+    KERF_TRY(KERF_CU(driver, DeviceGetAttribute, &is_integrated, KERF_CU_INTEGRATED, cuda->card));
     KERF_TRY(KERF_CU(driver, DeviceGetUuid, identity->physical.uuid, cuda->card));
     KERF_TRY(KERF_CU(driver, DeviceGetPCIBusId, identity->physical.pci_address, sizeof identity->physical.pci_address,
                      cuda->card));
     KERF_TRY(KERF_CU(driver, DeviceTotalMem, &bytes, cuda->card));
     identity->cores = (uint32_t)cores;
     snprintf(identity->part, sizeof identity->part, "%04x.%04lx", NVIDIA, part_number(identity->physical.pci_address));
+    cuda->device.uses_host_memory = is_integrated;
+    if (is_integrated) bytes = KERF_MIN(bytes, kerf_host_limits_of("", NULL).memory_bytes);
+    cuda->device.margin_bytes = is_integrated ? KERF_MAX(bytes / SYSTEM_SHARE, MARGIN_BYTES) : MARGIN_BYTES;
     set_memory(cuda, cuda->memory_limit ? KERF_MIN(bytes, cuda->memory_limit) : bytes);
     *capability = (uint32_t)(major * 10 + minor);
     const char *portable = getenv("KERF_CUDA_PORTABLE");

@@ -2,17 +2,38 @@
 #include <stdlib.h>
 
 #include "device/cuda/cuda.h"
+#include "device/host.h"
 
-/* The context is made on first use, since planning needs none. */
+kerf_status kerf_cuda_claim(kerf_cuda *cuda, kerf_error *err) {
+    const kerf_cuda_driver *driver = &cuda->driver;
+    kerf_device *device = &cuda->device;
+    void *context = NULL;
+    const int result = driver->DevicePrimaryCtxRetain(&context, cuda->card);
+    if (result == KERF_CU_UNAVAILABLE)
+        return kerf_fail(
+            err, KERF_E_DEVICE,
+            "the card is unavailable: its compute mode is exclusive and another process has it, or is prohibited");
+    if (result == KERF_CU_OUT_OF_MEMORY)
+        return kerf_fail(err, KERF_E_MEMORY, "the card's memory is full; stop other programs on it");
+    KERF_TRY(kerf_cuda_check(driver, result, "DevicePrimaryCtxRetain", err));
+    cuda->context = context;
+    KERF_TRY(KERF_CU(driver, CtxSetCurrent, context));
+    KERF_TRY(KERF_CU(driver, StreamCreate, &cuda->stream, KERF_CU_STREAM_NON_BLOCKING));
+    size_t free_bytes = 0, total = 0;
+    KERF_TRY(KERF_CU(driver, MemGetInfo, &free_bytes, &total));
+    /* The driver counts the kernel's page cache as taken, and reading a model fills that. */
+    if (device->uses_host_memory) free_bytes = KERF_MAX(free_bytes, KERF_MIN(kerf_host_available_bytes(""), total));
+    device->free_bytes = free_bytes - KERF_MIN(free_bytes, KERF_CUDA_PARTIAL_BYTES);
+    return KERF_OK;
+}
+
 kerf_status kerf_cuda_enter(kerf_cuda *cuda, kerf_error *err) {
     const kerf_cuda_driver *driver = &cuda->driver;
     if (!driver->version)
         return kerf_fail(err, KERF_E_ARGUMENT, "device: %s names no card, so it can only plan and compile",
                          cuda->device.identity.fingerprint);
     if (cuda->fault.status != KERF_OK) return kerf_fail(err, cuda->fault.status, "%s", cuda->fault.message);
-    if (!cuda->context) KERF_TRY(KERF_CU(driver, DevicePrimaryCtxRetain, &cuda->context, cuda->card));
-    KERF_TRY(KERF_CU(driver, CtxSetCurrent, cuda->context));
-    return cuda->stream ? KERF_OK : KERF_CU(driver, StreamCreate, &cuda->stream, KERF_CU_STREAM_NON_BLOCKING);
+    return KERF_CU(driver, CtxSetCurrent, cuda->context);
 }
 
 kerf_status kerf_cuda_await(const kerf_cuda *cuda, kerf_error *err) {

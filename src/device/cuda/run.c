@@ -65,17 +65,28 @@ static kerf_cuda_graphs *graphs_of(kerf_cuda *cuda, const kerf_cuda_program *pro
     return oldest;
 }
 
+static kerf_status launch_graph(kerf_cuda_graph *graph, const kerf_cuda *cuda, const kerf_cuda_program *program,
+                                const kerf_step *step, uint32_t first, uint32_t count, kerf_error *err) {
+    if (!graph->executable) KERF_TRY(capture(graph, cuda, program, step, first, count, err));
+    return KERF_CU(&cuda->driver, GraphLaunch, graph->executable, cuda->stream);
+}
+
+/* A graph is captured at its first step, since capturing all would slow the start. If there is no memory for it by
+   then, its launches are made one by one, which needs none. */
 static kerf_status start_graph(kerf_issued *issued, kerf_cuda *cuda, const kerf_cuda_program *program,
                                const kerf_step *step, uint32_t first, uint32_t count, kerf_error *err) {
     uint32_t runs = 0;
-    if (!kerf_cuda_is_regular(&runs, program->plan, step))
-        return start_groups(issued, cuda, program, step, first, count, err);
-    const kerf_cuda_graphs *graphs = graphs_of(cuda, program, runs);
-    if (!graphs) return kerf_fail_memory(err);
-    kerf_cuda_graph *graph = &graphs->items[first];
-    if (!graph->executable) KERF_TRY(capture(graph, cuda, program, step, first, count, err));
-    *issued = graph->issued;
-    return KERF_CU(&cuda->driver, GraphLaunch, graph->executable, cuda->stream);
+    const kerf_cuda_graphs *graphs =
+        kerf_cuda_is_regular(&runs, program->plan, step) ? graphs_of(cuda, program, runs) : NULL;
+    kerf_cuda_graph *graph = graphs ? &graphs->items[first] : NULL;
+    if (graph && !graph->is_refused) {
+        const kerf_status status = launch_graph(graph, cuda, program, step, first, count, err);
+        *issued = graph->issued;
+        if (status != KERF_E_MEMORY) return status;
+        graph->is_refused = true;
+        if (err) *err = (kerf_error){0};
+    }
+    return start_groups(issued, cuda, program, step, first, count, err);
 }
 
 static kerf_status copy_out(const kerf_cuda *cuda, kerf_cuda_address from, size_t bytes, kerf_error *err) {

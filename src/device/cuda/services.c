@@ -5,7 +5,8 @@
 #include "device/cuda/cuda.h"
 
 enum { THREADS = 256, DRAW_THREADS = 1024 };
-enum { READ_BYTES = 512 << 20, BLOCK_BYTES = 64 * THREADS, ROUNDS = 1 << 13, PASSES = 16 };
+_Static_assert((int)KERF_BAN_LIMIT <= (int)DRAW_THREADS, "a thread of a draw bans one id");
+enum { READ_BYTES = 512 << 20, LEAST_READ_BYTES = 32 << 20, BLOCK_BYTES = 64 * THREADS, ROUNDS = 1 << 13, PASSES = 16 };
 
 static kerf_status ask(kerf_cuda_kernel **out, kerf_cuda *cuda, const char *file, const char *name, int threads,
                        kerf_error *err) {
@@ -58,9 +59,9 @@ static kerf_status measure(double *rate, const kerf_cuda *cuda, const kerf_cuda_
     return KERF_OK;
 }
 
-static kerf_status measure_both(kerf_cuda *cuda, kerf_cuda_address memory, double *bandwidth, double *flops,
-                                kerf_error *err) {
-    kerf_cuda_launch read = {cuda->read_memory, .grid = {READ_BYTES / BLOCK_BYTES, 1, 1}, THREADS, {.stamp = memory}};
+static kerf_status measure_both(kerf_cuda *cuda, kerf_cuda_address memory, uint32_t bytes, double *bandwidth,
+                                double *flops, kerf_error *err) {
+    kerf_cuda_launch read = {cuda->read_memory, .grid = {bytes / BLOCK_BYTES, 1, 1}, THREADS, {.stamp = memory}};
     read.args.chains[0].in = (kerf_cuda_rows){memory, BLOCK_BYTES};
     kerf_cuda_launch compute = read;
     compute.kernel = cuda->multiply_add;
@@ -68,8 +69,8 @@ static kerf_status measure_both(kerf_cuda *cuda, kerf_cuda_address memory, doubl
     compute.args.count = ROUNDS;
     compute.args.chains[0].number = 0.3F;
     KERF_TRY(kerf_cuda_build(&cuda->device, NULL, err));
-    KERF_TRY(KERF_CU(&cuda->driver, MemsetD8Async, memory, 0x5a, READ_BYTES, cuda->stream));
-    KERF_TRY(measure(bandwidth, cuda, &read, READ_BYTES, err));
+    KERF_TRY(KERF_CU(&cuda->driver, MemsetD8Async, memory, 0x5a, bytes, cuda->stream));
+    KERF_TRY(measure(bandwidth, cuda, &read, bytes, err));
     return measure(flops, cuda, &compute, 16.0 * ROUNDS * compute.grid[0] * compute.threads, err);
 }
 
@@ -77,8 +78,11 @@ kerf_status kerf_cuda_peaks(kerf_device *device, double *bandwidth, double *flop
     kerf_cuda *cuda = (kerf_cuda *)device;
     kerf_cuda_memory memory = {0};
     KERF_TRY(kerf_cuda_enter(cuda, err));
-    KERF_TRY(kerf_cuda_allocate(cuda, &memory, READ_BYTES, "memory to measure", err));
-    const kerf_status status = measure_both(cuda, memory.address, bandwidth, flops, err);
+    /* A model may have left less free. The L2 cache flatters a smaller reading. */
+    uint32_t bytes = READ_BYTES;
+    while (bytes > LEAST_READ_BYTES && kerf_cuda_allocate(cuda, &memory, bytes, "", NULL) == KERF_E_MEMORY) bytes /= 2;
+    KERF_TRY(kerf_cuda_allocate(cuda, &memory, bytes, "memory to measure", err));
+    const kerf_status status = measure_both(cuda, memory.address, bytes, bandwidth, flops, err);
     kerf_cuda_free(cuda, &memory);
     return status;
 }

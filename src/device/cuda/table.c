@@ -16,7 +16,7 @@ static size_t fixed_bytes(size_t rows) {
 
 size_t kerf_cuda_table_bytes(const kerf_workspace *workspace, uint32_t groups) {
     const size_t pages = KERF_MIN(workspace->max_rows, FULL_SPANS) * kerf_div_up(workspace->context, KERF_CUDA_PAGE);
-    const size_t draw_bytes = (KERF_CUDA_DRAW_ROWS + 1) * sizeof(kerf_cuda_draw);
+    const size_t draw_bytes = (KERF_CUDA_DRAW_ROWS + 1) * sizeof(kerf_cuda_draw) + KERF_BAN_LIMIT * sizeof(uint32_t);
     const size_t slot_bytes = (workspace->max_rows + 1) * (sizeof(kerf_cuda_span) + 2 * sizeof(uint32_t));
     return fixed_bytes(workspace->max_rows) + draw_bytes + slot_bytes +
            (pages + workspace->max_rows) * groups * sizeof(uint32_t);
@@ -95,7 +95,11 @@ static void add_gathers(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
     kerf_cuda_draw *to = (kerf_cuda_draw *)(cuda->words + header->draws);
     for (const kerf_device_draw *d = step->draws; d < step->draws + step->rows; d++)
         *to++ = (kerf_cuda_draw){d->is_greedy, d->top_k, d->scale, d->top_p, d->below_highest, d->random};
-    *words = (size_t)((uint32_t *)to - cuda->words);
+    header->banned = (uint32_t)((uint32_t *)to - cuda->words);
+    for (uint32_t i = 0; i < step->banned_count; i++)
+        if ((uint32_t)step->banned[i] < step->drawable)
+            cuda->words[header->banned + header->banned_count++] = (uint32_t)step->banned[i];
+    *words = header->banned + header->banned_count;
 }
 
 /* The driver takes its own copy of unpinned memory, so the host's table is free again at once. */
@@ -103,6 +107,9 @@ kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const ke
     if (step->rows < 1 || step->rows > plan->max_rows || step->rows > cuda->workspace.max_rows ||
         plan->arena_bytes > cuda->arenas[plan->section].size || (step->draws && step->rows > KERF_CUDA_DRAW_ROWS))
         return kerf_fail(err, KERF_E_ARGUMENT, "a step of %u rows does not fit its plan or workspace", step->rows);
+    if (step->draws && step->banned_count > KERF_BAN_LIMIT)
+        return kerf_fail(err, KERF_E_ARGUMENT, "a step bans %u tokens, and the limit is %d", step->banned_count,
+                         KERF_BAN_LIMIT);
     if (plan->section == KERF_BODY) cuda->body_output = plan->places[plan->graph->section_start[KERF_EPILOGUE] - 1];
     kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
     *header = (kerf_cuda_step){

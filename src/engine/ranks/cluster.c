@@ -83,6 +83,22 @@ static kerf_status compare_versions(kerf_cluster *cluster, kerf_error *err) {
     return KERF_OK;
 }
 
+/* Separate runs are a usual use of these launchers, so kerf does not join them unasked. mpirun's processes inherit
+   Slurm's variables, and are alone only if the user wants that. */
+void kerf_cluster_warn_if_alone(const kerf_observer *observer) {
+    static const char *const sizes[] = {"PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < KERF_COUNT(sizes) && !getenv("OMPI_COMM_WORLD_RANK"); i++) {
+        const char *text = getenv(sizes[i]);
+        const long size = text ? strtol(text, NULL, 10) : 0;
+        if (size < 2) continue;
+        kerf_log(observer, KERF_LOG_WARNING,
+                 "%s is %ld, but each task runs the whole model alone; to split it among them, start kerf with Open "
+                 "MPI's mpirun, which works inside a Slurm allocation",
+                 sizes[i], size);
+        return;
+    }
+}
+
 kerf_status kerf_cluster_join(kerf_cluster **out, const kerf_cluster_options *given, kerf_error *err) {
     *out = NULL;
     kerf_cluster_options options;

@@ -6,7 +6,7 @@
 #include "kerf/cluster.h"
 
 /* Raise it with any change to a message. */
-enum { KERF_RANKS_PROTOCOL = 1 };
+enum { KERF_RANKS_PROTOCOL = 2 };
 
 /* Orders and their answers have a channel, and each transfer has one of those that follow. */
 enum { KERF_CHANNEL_ORDERS, KERF_CHANNEL_TRANSFERS };
@@ -27,6 +27,9 @@ struct kerf_cluster {
     bool has_engine;
     bool has_failed; /* the ranks may be out of step, so nothing more passes between them */
 };
+
+/* For an engine with no ranks: warns if a launcher that kerf cannot join started this process as one of several. */
+void kerf_cluster_warn_if_alone(const kerf_observer *observer);
 
 /* With the other ranks, sets `host_rank` and `threads`. */
 kerf_status kerf_cluster_share_host(kerf_cluster *cluster, kerf_error *err);

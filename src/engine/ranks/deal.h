@@ -11,7 +11,8 @@ typedef struct {
     kerf_identity identity;
     char arithmetic[32];
     uint32_t threads;
-    uint64_t memory_bytes; /* its part, if other ranks use the device too */
+    uint64_t memory_bytes, free_bytes, margin_bytes; /* the device's; or its part, if other ranks use that memory too */
+    bool uses_host_memory;
     uint64_t scratch_bytes;
     double decode_ns; /* of a step of one row */
     double row_ns;    /* of each row of a prompt */

@@ -7,8 +7,8 @@
 
 #include "checkpoint/pages.h"
 
-/* A small model is hashed whole. Of a large one, a rank would have to read all the layers that it does not hold, so
-   samples are dealt evenly to the tensors. They tell a fine-tune or another quantization, but not one flipped bit. */
+/* These hashes only name a tensor that differs; model_digest, which is remembered between runs, covers every byte. So
+   of a large model, samples are dealt evenly to the tensors. */
 enum { WHOLE_BYTES = 256 << 20, SAMPLES = 4096, SAMPLE_BYTES = 4096, PIECE_BYTES = 2 << 20, TEXT_LIMIT = 16 << 20 };
 
 static uint64_t hash_stretch(uint64_t hash, const kerf_tensor *tensor, size_t at, size_t size) {
@@ -77,7 +77,7 @@ static kerf_status list_file(kerf_buffer *out, const char *name, const char *pat
 }
 
 kerf_status kerf_facts_list(kerf_buffer *out, const kerf_engine_options *options, const kerf_checkpoint *checkpoint,
-                            const kerf_graph *graph, kerf_error *err) {
+                            const char *model_digest, const kerf_graph *graph, kerf_error *err) {
     list_word(out, "split", options->split, "layers");
     list_word(out, "quant", options->quant, "not given");
     list_word(out, "the KV cache's type", options->kv_cache_dtype, "f16");
@@ -87,6 +87,7 @@ kerf_status kerf_facts_list(kerf_buffer *out, const kerf_engine_options *options
     list_word(out, "the model's architecture", graph->circuit, "");
     list_tensors(out, checkpoint);
     kerf_buffer_printf(out, "the digest of the model's config, at this context,\t%016" PRIx64 "\n", graph->digest);
+    kerf_buffer_printf(out, "model_digest\t%s\n", model_digest);
     return out->failed ? kerf_fail_memory(err) : KERF_OK;
 }
 

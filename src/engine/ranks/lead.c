@@ -6,6 +6,8 @@
 #include "engine/ranks/facts.h"
 #include "engine/ranks/ranks.h"
 
+enum { CONTEXT_BYTES = 600 << 20 }; /* the most that the driver takes of a card for each process */
+
 /* Answers to earlier orders, which were left unread when one failed, are passed over. */
 static kerf_status take_answer(const kerf_answer **out, kerf_transport *t, uint32_t rank, kerf_order order,
                                kerf_error *err) {
@@ -32,20 +34,24 @@ static kerf_status collect_cards(kerf_ranks *ranks, const char *facts, kerf_erro
     return KERF_OK;
 }
 
-static bool share_device(const kerf_ranks *ranks, uint32_t a, uint32_t b) {
-    const kerf_identity *x = &ranks->cards[a].identity, *y = &ranks->cards[b].identity;
+static bool share_memory(const kerf_ranks *ranks, uint32_t a, uint32_t b) {
+    const kerf_card *x = &ranks->cards[a], *y = &ranks->cards[b];
     const kerf_transport *t = ranks->cluster->transport;
-    if (x->physical.present != y->physical.present) return false;
-    if (x->physical.present) return memcmp(x->physical.uuid, y->physical.uuid, sizeof x->physical.uuid) == 0;
-    return strcmp(t->hosts[a], t->hosts[b]) == 0;
+    if (x->uses_host_memory != y->uses_host_memory) return false;
+    if (x->uses_host_memory) return strcmp(t->hosts[a], t->hosts[b]) == 0;
+    return memcmp(x->identity.physical.uuid, y->identity.physical.uuid, sizeof x->identity.physical.uuid) == 0;
 }
 
 static void divide_memory(kerf_ranks *ranks) {
     for (uint32_t rank = 0; rank < ranks->deal.count; rank++) {
         uint32_t sharers = 1;
         for (uint32_t other = 0; other < ranks->deal.count; other++)
-            sharers += other != rank && share_device(ranks, rank, other);
-        ranks->cards[rank].memory_bytes /= sharers;
+            sharers += other != rank && share_memory(ranks, rank, other);
+        kerf_card *card = &ranks->cards[rank];
+        /* A rank may have read the free memory before the others made their contexts. */
+        const uint64_t contexts = (sharers - 1) * (uint64_t)CONTEXT_BYTES;
+        card->free_bytes = (card->free_bytes - KERF_MIN(contexts, card->free_bytes)) / sharers;
+        card->memory_bytes /= sharers, card->margin_bytes /= sharers;
     }
 }
 

@@ -94,7 +94,8 @@ kerf_status kerf_ranks_place(kerf_engine *engine, const kerf_engine_options *opt
         const bool is_remote = i > 0 && ranks->cluster;
         KERF_TRY(is_remote ? open_likeness(shard, &ranks->cards[i], err) : kerf_device_open(&shard->device, &own, err));
         engine->shard_count++;
-        shard->memory_bytes = ranks->rank == 0 ? ranks->cards[i].memory_bytes : shard->device->memory_bytes;
+        const kerf_card *card = &ranks->cards[i];
+        if (ranks->rank == 0) kerf_shard_set_memory(shard, card->memory_bytes, card->free_bytes, card->margin_bytes);
         if (is_remote) KERF_TRY(compare_builds(shard, ranks, i, err));
     }
     if (ranks->rank == 0) describe(engine, observer);

@@ -43,7 +43,10 @@ static void fill_card(kerf_card *card, const kerf_engine *probe) {
     *card = (kerf_card){
         .identity = shard->device->identity,
         .threads = shard->device->threads,
-        .memory_bytes = shard->memory_bytes,
+        .memory_bytes = shard->device->memory_bytes,
+        .free_bytes = shard->device->free_bytes,
+        .margin_bytes = shard->device->margin_bytes,
+        .uses_host_memory = shard->device->uses_host_memory,
         .scratch_bytes = shard->scratch_bytes,
         .decode_ns = 1 + kerf_plan_ns(&kerf_shard_plan_for(shard, KERF_BODY, KERF_MODE_DECODE, 1)->plan),
         .row_ns = 1 + kerf_plan_ns(prompt) / prompt->max_rows,
@@ -70,6 +73,10 @@ kerf_status kerf_ranks_survey(kerf_engine **probe, kerf_card *card, kerf_buffer 
     fill_card(card, *probe);
     if (ranks->deal.by_rows && card->identity.backend != KERF_BACKEND_CPU)
         return kerf_fail(err, KERF_E_ARGUMENT, "the split by rows is for CPUs, and the device is %s", ranks->device);
+    if (!ranks->cluster) card->free_bytes = UINT64_MAX; /* the hosts that it stands for run nothing else */
     if (given.rank_bytes) card->memory_bytes = given.rank_bytes;
-    return ranks->cluster ? kerf_facts_list(facts, &given, model->checkpoint, &(*probe)->graph, err) : KERF_OK;
+    if (!ranks->cluster) return KERF_OK;
+    const char *digest = NULL;
+    KERF_TRY(kerf_model_digest(&digest, model, err));
+    return kerf_facts_list(facts, &given, model->checkpoint, digest, &(*probe)->graph, err);
 }

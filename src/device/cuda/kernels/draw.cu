@@ -116,17 +116,36 @@ INLINE int draw_from(Row row, const kerf_cuda_draw &draw, float most) {
            (DIGITS * DIGITS - 1);
 }
 
+// The highest rank that can be drawn; or, with CHECKS, all bits set if any of the `count` logits is not finite.
+template <bool CHECKS> INLINE u64 find_best(const Row &row, u32 count) {
+    u64 own = 0, best;
+    each(row.logits, count, [&](float value, u32 id) {
+        own = max(own, CHECKS && !isfinite(value) ? ~0ULL : id < row.count ? rank_of(value, id) : 0);
+    });
+    scan(best, own, [](u64 a, u64 b) { return max(a, b); });
+    return best;
+}
+
+// Thread i sets the logit of banned id i to minus infinity for the draw, and then puts it back for the host to read.
 KERNEL(THREADS, 1)(PARAMETER kerf_cuda_args args) {
     const kerf_cuda_step &step = step_of(args);
     const kerf_cuda_draw draw = at<kerf_cuda_draw>(args.step + step.draws * sizeof(u32))[blockIdx.x];
-    const Row row = {row_at<float>(args.chains[0].in, blockIdx.x), step.drawable};
+    float *logits = row_at<float>(args.chains[0].in, blockIdx.x);
+    const Row row = {logits, step.drawable};
+    const u32 banned_count = step.banned_count;
+    const bool bans = threadIdx.x < banned_count;
+    const u32 banned = bans ? at<u32>(args.step)[step.banned + threadIdx.x] : 0;
     wait_for_inputs(args);
-    u64 own = 0, best; // all bits are set for a logit that is not finite
-    each(row.logits, args.count, [&](float value, u32 id) {
-        own = max(own, !isfinite(value) ? ~0ULL : id < row.count ? rank_of(value, id) : 0);
-    });
-    scan(best, own, [](u64 a, u64 b) { return max(a, b); });
-    const int token = best == ~0ULL ? -1 : draw.is_greedy ? (int)~best : draw_from(row, draw, value_of(best));
+    const float raw = bans ? logits[banned] : 0;
+    u64 best = find_best<true>(row, args.count);
+    if (bans) logits[banned] = __int_as_float(0xff800000);
+    if (banned_count && __syncthreads_or(bans && banned == (u32)~best) && best != ~0ULL)
+        best = find_best<false>(row, row.count);
+    const int token = !isfinite(value_of(best)) ? -1
+                      : draw.is_greedy          ? (int)~best
+                                                : draw_from(row, draw, value_of(best));
+    if (banned_count) __syncthreads();
+    if (bans) logits[banned] = raw;
     if (threadIdx.x != 0) return;
     at<int>(args.chains[0].out.address)[blockIdx.x] = token;
     at<u32>(args.chains[1].out.address)[blockIdx.x] = max(token, 0);

@@ -1,0 +1,39 @@
+/* Stand-ins for the CUDA driver and NVRTC. The driver counts memory and launches, and runs no kernel. */
+#ifndef KERF_TESTS_CUDA_STUBS_H
+#define KERF_TESTS_CUDA_STUBS_H
+
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { STUB_CARDS = 2, STUB_CONTEXT_BYTES = 300 << 20 };
+
+typedef struct {
+    size_t total;
+    size_t used; /* by other programs, and then by this one too */
+    bool is_integrated, is_unavailable;
+    unsigned retained;
+} stub_card;
+
+typedef struct {
+    int version, capability, card_count;
+    stub_card cards[STUB_CARDS];
+    bool refuses_graphs, refuses_graph_launches; /* for lack of memory */
+    size_t allocations, graph_launches, refusals;
+    size_t launches; /* outside graphs */
+} stub_driver;
+
+#ifdef KERF_BINARY_DIR
+#include "support/test.h"
+
+#define STUB_NVRTC KERF_BINARY_DIR "/tests/stubs/libnvrtc.so.12" /* version 12.4 */
+
+/* Once it is loaded, it answers to the driver's name. */
+static inline stub_driver *stub_driver_load(void) {
+    void *library = dlopen(KERF_BINARY_DIR "/tests/stubs/libcuda.so.1", RTLD_LAZY);
+    require(library, "%s", dlerror());
+    return dlsym(library, "stub");
+}
+#endif
+
+#endif

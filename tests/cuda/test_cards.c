@@ -1,0 +1,241 @@
+/* Cards as people have them: partly in use, busy, integrated, or newer than NVRTC. They are the stub driver's. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/stubs.h"
+#include "device/host.h"
+#include "engine/engine.h"
+#include "support/engine_run.h"
+
+#define MIB ((size_t)1 << 20)
+#define SHAPE(name) KERF_SOURCE_DIR "/bench/shapes/" name ".json"
+
+/* It has 17 MB of weights, and 128 KiB of keys and values a token. */
+static const char long_config[] =
+    "{\"model_type\": \"llama\", \"num_hidden_layers\": 4, \"hidden_size\": 64, \"intermediate_size\": 64, "
+    "\"num_attention_heads\": 64, \"num_key_value_heads\": 64, \"head_dim\": 128, \"vocab_size\": 300, "
+    "\"max_position_embeddings\": 131072}";
+
+static stub_driver *stub;
+static kerf_model *model;
+static char said[2048];
+
+static void keep(void *user, kerf_log_level level, const char *message) {
+    (void)user;
+    if (level == KERF_LOG_DEBUG) return;
+    snprintf(said + strlen(said), sizeof said - strlen(said), "%s%s\n", level == KERF_LOG_WARNING ? "warning: " : "",
+             message);
+}
+
+#define assert_said(words) require(strstr(said, words), "kerf said '%s'", said)
+
+static void plug(int count, size_t total_mib, size_t used_mib) {
+    *stub = (stub_driver){.version = 12040, .capability = 89, .card_count = count};
+    for (int i = 0; i < count; i++) stub->cards[i] = (stub_card){total_mib * MIB, .used = used_mib * MIB};
+}
+
+static size_t free_mib(void) { return (stub->cards[0].total - stub->cards[0].used) / MIB; }
+
+static kerf_engine *open_with(const kerf_model *of, kerf_engine_options options) {
+    *said = '\0';
+    options.log = keep;
+    if (!options.device) options.device = "auto";
+    return test_engine_open(of, options);
+}
+
+static void assert_placed(const char *placement, kerf_engine_options options) {
+    kerf_engine *engine = open_with(model, options);
+    assert_string_equal(engine->info.placement, placement);
+    kerf_engine_free(engine);
+}
+
+/* The stub's logits are all 0. */
+static void run_a_request(kerf_engine *engine) {
+    static test_result result;
+    test_run(&result, engine,
+             (kerf_request_options){
+                 .flags = KERF_REQUEST_IGNORE_EOS, .prompt = (const int32_t[]){1, 2, 3}, 3, .max_tokens = 8});
+    assert_int_equal(result.count, 8);
+}
+
+TEST(the_context_shrinks_to_what_is_free_and_leaves_a_margin) {
+    char fingerprint[32] = "";
+    for (size_t used = 0; used <= 6000; used += 1000) {
+        plug(1, 8188, used);
+        kerf_engine *engine = open_with(model, (kerf_engine_options){0});
+        if (used == 0) snprintf(fingerprint, sizeof fingerprint, "%s", engine->info.system_fingerprint);
+        assert_string_equal(engine->info.placement, "--device cuda:0");
+        assert_string_equal(engine->info.system_fingerprint, fingerprint);
+        assert_in_range(free_mib(), 512, 640);
+        assert_int_equal(engine->cache_pages[0], engine->info.context / 32);
+        assert_int_equal(engine->head->workspace.pages[0], engine->cache_pages[0] + 4); /* for a short request */
+        assert_true(engine->info.longest_context > engine->info.context);
+        assert_int_equal(strstr(said, "since other programs hold GPU memory") != NULL, used > 0);
+        assert_null(strstr(said, "warning"));
+        kerf_engine_free(engine);
+        assert_int_equal(free_mib(), 8188 - used);
+    }
+}
+
+TEST(the_margin_gives_way_to_a_usual_context_and_to_one_that_is_asked_for) {
+    plug(1, 8188, 6900);
+    kerf_engine *engine = open_with(model, (kerf_engine_options){0});
+    assert_int_equal(engine->info.context, 4096);
+    const uint32_t longest = engine->info.longest_context;
+    kerf_engine_free(engine);
+    assert_placed("--device cuda:0", (kerf_engine_options){.context = longest});
+    assert_refused(test_engine_try(model, (kerf_engine_options){.device = "cuda", .context = longest + 32}, &err),
+                   KERF_E_MEMORY, "cuda:0 has 924 MiB free");
+
+    plug(1, 8188, 7400);
+    assert_placed("--device cuda:0", (kerf_engine_options){0});
+    assert_said("warning: the context is");
+}
+
+TEST(a_full_card_is_left_out_before_any_weights_load) {
+    static const size_t used[] = {7600, 7800, 8000}; /* no room for a short context, the weights, the driver */
+    for (size_t i = 0; i < KERF_COUNT(used); i++) {
+        plug(1, 8188, used[i]);
+        assert_placed("--device cpu", (kerf_engine_options){0});
+        assert_said("warning: using --device cpu: cuda:0");
+        assert_refused(test_engine_try(model, (kerf_engine_options){.device = "cuda"}, &err), KERF_E_MEMORY,
+                       "stop other programs");
+        assert_int_equal(stub->allocations, 0);
+    }
+    plug(2, 8188, 0);
+    stub->cards[0].used = 7800 * MIB;
+    assert_placed("--device cuda:1", (kerf_engine_options){0});
+}
+
+TEST(free_memory_moves_no_layer_and_the_advice_works) {
+    kerf_model *large = test_model_open(SHAPE("llama-3.1-8b"));
+    kerf_engine_options options = {.flags = KERF_ENGINE_PLAN_ONLY};
+    for (size_t used = 0; used <= 600; used += 300) {
+        plug(1, 8188, used);
+        kerf_engine *engine = open_with(large, options);
+        assert_string_equal(engine->info.placement, "--device cuda:0 --gpu-layers 14");
+        assert_true(engine->info.fits);
+        kerf_engine_free(engine);
+    }
+    plug(1, 8188, 3000);
+    kerf_engine_free(open_with(large, options));
+    assert_said("set gpu-memory to 5000,");
+    options.gpu_memory_bytes = 5000000000;
+    kerf_engine *engine = open_with(large, options);
+    assert_true(engine->info.fits && engine->info.device->backend == KERF_BACKEND_CUDA);
+    kerf_engine_free(engine);
+    kerf_model_free(large);
+}
+
+TEST(a_draft_model_and_two_devices_share_what_is_free) {
+    static const char *const devices[] = {"auto", "cuda", "cuda:0,cuda:0"};
+    for (size_t i = 0; i < KERF_COUNT(devices); i++) {
+        plug(1, 24000, 19000);
+        kerf_engine *engine = open_with(model, (kerf_engine_options){.device = devices[i], .draft = model->info.path});
+        assert_int_equal(engine->info.device->backend, KERF_BACKEND_CUDA);
+        assert_int_equal(engine->drafts.drafter->info.device->backend, KERF_BACKEND_CUDA);
+        assert_true(free_mib() >= 512);
+        kerf_engine_free(engine);
+    }
+}
+
+TEST(a_busy_card_in_exclusive_mode_is_left_out) {
+    plug(2, 8188, 0);
+    stub->cards[0].is_unavailable = true;
+    assert_placed("--device cuda:1", (kerf_engine_options){0});
+    assert_said("warning: using --device cuda:1: cuda:0: the card is unavailable");
+    assert_refused(test_engine_try(model, (kerf_engine_options){.device = "cuda:0"}, &err), KERF_E_DEVICE, "exclusive");
+    stub->cards[1].is_unavailable = true;
+    assert_placed("--device cpu", (kerf_engine_options){0});
+    assert_said("warning");
+}
+
+TEST(an_integrated_card_and_the_host_have_one_budget) {
+    kerf_model *large = test_model_open(SHAPE("qwen3-30b-a3b"));
+    static const char *const pins[] = {NULL, "40"};
+    for (size_t i = 0; i < KERF_COUNT(pins); i++) {
+        plug(1, 24000, 0);
+        stub->cards[0].is_integrated = true;
+        kerf_engine *engine = open_with(
+            large, (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY, .quant = "q8_0", .cpu_experts = pins[i]});
+        assert_int_equal(engine->shard_count, 1 + i);
+        assert_true(engine->info.memory_bytes < 24000 * MIB && !engine->info.fits);
+        kerf_engine_free(engine);
+    }
+    kerf_model_free(large);
+}
+
+TEST(an_integrated_card_counts_the_page_cache_as_free_and_leaves_the_system_room) {
+    const size_t total = KERF_MIN(kerf_host_limits_of("", NULL).memory_bytes, 12000 * MIB);
+    if (kerf_host_available_bytes("") < 3000 * MIB || total < 3000 * MIB) skip();
+    plug(1, total / MIB, total / MIB - 400);
+    stub->cards[0].is_integrated = true;
+    for (int is_split = 0; is_split < 2; is_split++) {
+        kerf_engine *engine = open_with(
+            model, (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY, .gpu_layers = is_split ? "2" : NULL});
+        assert_true(engine->info.fits && engine->info.device->backend == KERF_BACKEND_CUDA);
+        assert_true(engine->info.weight_bytes + engine->info.kv_pool_bytes < total / 8 * 7);
+        kerf_engine_free(engine);
+    }
+}
+
+TEST(a_step_with_no_memory_for_its_graph_makes_the_launches_itself) {
+    for (int way = 0; way < 3; way++) {
+        plug(1, 8188, 0);
+        kerf_engine *engine = open_with(model, (kerf_engine_options){0});
+        const size_t allocations = stub->allocations;
+        stub->refuses_graphs = way == 1, stub->refuses_graph_launches = way == 2;
+        run_a_request(engine);
+        const size_t planned = test_engine_stats(engine).launches;
+        kerf_engine_free(engine);
+        assert_int_equal(stub->allocations, allocations);
+        assert_int_equal(stub->graph_launches > 0, way == 0);
+        assert_int_equal(stub->launches >= planned, way > 0);
+        assert_int_equal(stub->refusals, way ? 4 : 0); /* once for each section of the prompt's and the reply's plans */
+    }
+}
+
+TEST(peaks_are_measured_in_what_is_free) {
+    plug(1, 8188, 7400);
+    kerf_engine *engine = open_with(model, (kerf_engine_options){0});
+    double bandwidth = 0, flops = 0;
+    assert_ok(engine->head->device->ops->peaks(engine->head->device, &bandwidth, &flops, &err));
+    kerf_engine_free(engine);
+}
+
+TEST(an_nvrtc_that_is_too_old_is_named_before_any_weights_load) {
+    plug(1, 8188, 0);
+    stub->capability = 120;
+    assert_placed("--device cpu", (kerf_engine_options){0});
+    assert_said("nvrtc 12.4 cannot compile for sm_120; install an NVRTC 12.8 or later");
+    assert_int_equal(stub->allocations, 0);
+}
+
+/* The stub's code must stay out of any real store. Every kernel needs its builtins, which lie beside it. */
+static int set_up(void **state) {
+    (void)state;
+    stub = stub_driver_load();
+    setenv("KERF_CACHE", test_path("cache"), 1);
+    setenv("KERF_NVRTC", STUB_NVRTC, 1);
+    model = test_model_open(test_write_text("long/config.json", long_config));
+    return 0;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_context_shrinks_to_what_is_free_and_leaves_a_margin),
+        cmocka_unit_test(the_margin_gives_way_to_a_usual_context_and_to_one_that_is_asked_for),
+        cmocka_unit_test(a_full_card_is_left_out_before_any_weights_load),
+        cmocka_unit_test(free_memory_moves_no_layer_and_the_advice_works),
+        cmocka_unit_test(a_draft_model_and_two_devices_share_what_is_free),
+        cmocka_unit_test(a_busy_card_in_exclusive_mode_is_left_out),
+        cmocka_unit_test(an_integrated_card_and_the_host_have_one_budget),
+        cmocka_unit_test(an_integrated_card_counts_the_page_cache_as_free_and_leaves_the_system_room),
+        cmocka_unit_test(a_step_with_no_memory_for_its_graph_makes_the_launches_itself),
+        cmocka_unit_test(peaks_are_measured_in_what_is_free),
+        cmocka_unit_test(an_nvrtc_that_is_too_old_is_named_before_any_weights_load),
+    };
+    const int failed = cmocka_run_group_tests(tests, set_up, NULL);
+    kerf_model_free(model);
+    return failed;
+}
