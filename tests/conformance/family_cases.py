@@ -136,6 +136,7 @@ def rope_cases() -> list[Case]:
     extras: dict[str, dict[str, float]] = {
         "betas": {"beta_fast": 4, "beta_slow": 2},
         "attention_factor": {"attention_factor": 1.3},
+        "no_gain": {"attention_factor": 1.0},
         "untruncated": {"truncate": False},
     }
     for name, extra in extras.items():
@@ -148,6 +149,8 @@ def window_cases() -> list[Case]:
     """llama.cpp drops these families' windows, so none has a GGUF."""
     mixed = {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
     cases = [MISTRAL.change(f"window_{size}", {"sliding_window": size}, gguf=False) for size in (8, 64, 129)]
+    ministral = {"model_type": "ministral", "architectures": ["MinistralForCausalLM"], "head_dim": 16}
+    cases.append(MISTRAL.change("ministral", ministral | mixed | {"sliding_window": 8}, gguf=False))
     for family in (QWEN2, QWEN3):
         window = {"sliding_window": 8, "use_sliding_window": True}
         cases += [

@@ -4,6 +4,7 @@ llama.cpp writes each GGUF and runs it too, so kerf's reader cannot share a mist
 """
 
 import json
+import math
 import shutil
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 
 from bench import llama
 from family_cases import CASES, FUSED, tokens
-from harness import Program, cached_models
+from harness import Program, cached_models, convert_to_gguf
 from logits import TOLERANCE, Logits, Score, assert_close, error
 
 # llama.cpp rounds the activations of an f16 product too, and reads GELU from an f16 table.
@@ -131,18 +132,45 @@ def test_state_outlasts_a_step(root: Path, score: Score, name: str, chunk: int) 
     assert_close(score(root / name, CASES[name].positions, "--chunk", chunk), reference(root, name), TOLERANCE["f32"])
 
 
-def test_qwen3_5_loads_as_published(root: Path, score: Score, tmp_path: Path) -> None:
+@pytest.mark.parametrize(
+    ("text", "vision"),
+    [("language_model.", ""), ("language_model.", "language_model."), ("language_model." * 3, "language_model.")],
+)
+def test_qwen3_5_loads_as_published(root: Path, score: Score, tmp_path: Path, text: str, vision: str) -> None:
+    """The last two are as transformers 5.5 saved it."""
     model = edited(root / "qwen3_5_text-tied-nested", tmp_path)
     weights = load_file(model / "model.safetensors")
-    weights = {key.replace("model.", "model.language_model.", 1): value for key, value in weights.items()}
-    weights |= {key: np.ones(4, np.float32) for key in ("model.visual.merger.norm.weight", "mtp.norm.weight")}
+    weights = {key.replace("model.", f"model.{text}", 1): value for key, value in weights.items()}
+    weights |= {key: np.ones(4, np.float32) for key in (f"model.{vision}visual.merger.norm.weight", "mtp.norm.weight")}
     save_file(weights, model / "model.safetensors")
     assert_close(score(model, 64), reference(root, "qwen3_5_text-tied")[:64], TOLERANCE["f32"])
 
 
-def test_mistral_small_loads_as_transformers_saves_it(score: Score, tmp_path: Path) -> None:
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module.", "base_model.model."])
+def test_wrappers_change_nothing(root: Path, score: Score, tmp_path: Path, prefix: str) -> None:
+    model = edited(root / "llama", tmp_path)
+    weights = load_file(model / "model.safetensors")
+    save_file({prefix + key: value for key, value in weights.items()}, model / "model.safetensors")
+    assert score(model, 20).tobytes() == score(root / "llama", 20).tobytes()
+
+
+def test_yarn_settings_survive_conversion(root: Path, score: Score, llama_cpp_source: Path, tmp_path: Path) -> None:
+    """llama.cpp writes these but reads none. transformers lacks attn_factor, so it is given the product instead."""
+    names = ["llama-yarn_attention_factor", "llama-yarn_untruncated", "llama-yarn_no_gain"]
+    scaling = CASES["llama-yarn"].config["rope_scaling"] | {"attn_factor": 1 / (1 + 0.1 * math.log(4))}
+    folders = [root / names[0], root / names[1], edited(root / "llama-yarn", tmp_path, rope_scaling=scaling)]
+    assert_close(score(folders[2], 64), reference(root, names[2])[:64], TOLERANCE["f32"])
+    jobs = [(folder, "f32", tmp_path / f"{name}.gguf") for folder, name in zip(folders, names, strict=True)]
+    convert_to_gguf(llama_cpp_source, jobs)
+    for name in names:
+        assert_close(score(tmp_path / f"{name}.gguf", CASES[name].positions), reference(root, name), TOLERANCE["f32"])
+
+
+def test_mistral_small_loads_as_transformers_saves_it(score: Score, llama_cpp_source: Path, tmp_path: Path) -> None:
     import torch
     from transformers import AutoConfig, AutoModelForImageTextToText
+
+    from tiny_models import write_tokenizer
 
     text = CASES["mistral"].config | {"initializer_range": 0.1}
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
@@ -150,7 +178,11 @@ def test_mistral_small_loads_as_transformers_saves_it(score: Score, tmp_path: Pa
     torch.manual_seed(1)
     model = AutoModelForImageTextToText.from_config(config).requires_grad_(False)
     model.save_pretrained(tmp_path / "model")
-    assert_close(score(tmp_path / "model", 64), model(torch.tensor([tokens(64)])).logits[0].numpy(), TOLERANCE["f32"])
+    write_tokenizer(tmp_path / "model")
+    convert_to_gguf(llama_cpp_source, [(tmp_path / "model", "f32", tmp_path / "model.gguf")])
+    assert b"mistral3.block_count" in (tmp_path / "model.gguf").read_bytes()
+    for name in ("model", "model.gguf"):
+        assert_close(score(tmp_path / name, 64), model(torch.tensor([tokens(64)])).logits[0].numpy(), TOLERANCE["f32"])
 
 
 def test_a_residual_may_pass_the_range_of_f16(root: Path, score: Score, tmp_path: Path) -> None:

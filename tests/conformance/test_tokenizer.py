@@ -1,6 +1,9 @@
 """Ids and decoded text against the tokenizers package, transformers and llama.cpp."""
 
 import json
+import random
+import shutil
+import tomllib
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +16,8 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
-from harness import GPT2, SMOLLM2, HubModel, Tool, package_files
-from tokenizer_files import from_ranks, from_sentencepiece, save, start_with, write_gguf
+from harness import GPT2, ROOT, SMOLLM2, HubModel, Tool, package_files
+from tokenizer_files import early_special_tokens, from_ranks, from_sentencepiece, save, start_with, write_gguf
 from tokenizer_texts import RUNS, SAMPLES, corpus, random_texts
 
 Results = list[dict[str, Any]]
@@ -98,8 +101,38 @@ def test_sentencepiece(encode: Encode, tmp_path: Path, legacy: bool) -> None:
         check(encode, tokenizer, texts, vocab)
 
 
+@pytest.mark.parametrize("name", ["tekken_240718.json", "tekken_240911.json"])
+def test_tekken(encode: Encode, tmp_path: Path, name: str) -> None:
+    from transformers.integrations.mistral.tokenizer import MistralConverter
+
+    package = package_files("mistral-common", "1.13.1")
+    shutil.copy(package / "mistral_common/data" / name, tmp_path / "tekken.json")
+    (tmp_path / "config.json").write_text("{}")
+    content = json.loads((tmp_path / "tekken.json").read_text())
+    content["special_tokens"] = early_special_tokens(package)
+    listed = tmp_path / "listed"
+    listed.mkdir()
+    (listed / "tekken.json").write_text(json.dumps(content))
+    (listed / "config.json").write_text("{}")
+    tokenizer = MistralConverter(str(listed / "tekken.json")).converted()
+    start_with(tokenizer, "<s>")
+    specials = [token["token_str"] for token in content["special_tokens"]] + ["<SPECIAL_20>", "<SPECIAL_999>"]
+    check(encode, tokenizer, corpus(specials) + RUNS, tmp_path / "config.json", listed / "config.json")
+
+
+def test_long_words(encode: Encode, hub_model: HubModel, tmp_path: Path) -> None:
+    """With no splits, each text is one word, of many of the windows in which kerf merges."""
+    tokenizer = Tokenizer.from_file(str(hub_model(SMOLLM2, weights=False) / "tokenizer.json"))
+    tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    rng = random.Random(1)
+    texts = ["".join(rng.choices(units, k=100_000)) for units in ["ab", "acgt", " \n", "-=", "etaoin s", "é一a"]]
+    texts += ["".join(rng.choice(" -=.a") * rng.randrange(3000) for _ in range(100)), " ".join(corpus([]))]
+    check(encode, tokenizer, texts, save(tokenizer, tmp_path))
+
+
 VOCABULARIES = (
-    "llama-spm llama-bpe qwen2 qwen35 gpt-2 starcoder refact mpt falcon deepseek-coder command-r gemma-4 phi-3"
+    "llama-spm llama-bpe qwen2 qwen35 gpt-2 starcoder refact mpt falcon deepseek-coder deepseek-llm command-r gemma-4 "
+    "phi-3"
 )
 
 
@@ -115,6 +148,19 @@ def test_gguf_against_llama_cpp(encode: Encode, llama_cpp_source: Path, name: st
     assert_equal(texts, encode(path, texts), [{"ids": model.tokenize(t.encode(), special=True)} for t in texts])
 
 
+NAME_TEXTS = SAMPLES + random_texts(200, [], wide=False)
+
+
+@pytest.fixture(scope="module")
+def byte_model() -> Any:
+    """Like small_model, but with every byte."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    trainer = trainers.BpeTrainer(vocab_size=2500, initial_alphabet=pre.ByteLevel.alphabet(), show_progress=False)
+    tokenizer.train_from_iterator(NAME_TEXTS, trainer)
+    return tokenizer
+
+
 @pytest.fixture(scope="module")
 def small_model() -> str:
     """A tokenizer whose merges cross every kind of boundary, so that a wrong split changes the ids."""
@@ -124,6 +170,25 @@ def small_model() -> str:
     trainer = trainers.BpeTrainer(vocab_size=2500, special_tokens=["<unk>"], show_progress=False)
     tokenizer.train_from_iterator(texts + [spell(text) for text in texts], trainer)
     return str(tokenizer.to_str())
+
+
+NAMED = tomllib.loads((ROOT / "circuits/text/pretokenizers.toml").read_text())["pre_tokenizer"]
+
+
+@pytest.mark.parametrize("name", [name for entry in NAMED for name in entry["names"]])
+def test_pre_tokenizer_name_against_llama_cpp(encode: Encode, byte_model: Any, tmp_path: Path, name: str) -> None:
+    path = write_gguf(tmp_path / "vocab.gguf", byte_model, pre=name)
+    model = llama_cpp.Llama(str(path), vocab_only=True, verbose=False)
+    # llama.cpp's own patterns know letter case only in ASCII, and leave wide spaces out of ranges of characters.
+    reads_case = any("Lu" in split for entry in NAMED if name in entry["names"] for split in entry["splits"])
+    texts = [unicodedata.normalize("NFC", text) for text in NAME_TEXTS]
+    texts = [
+        text
+        for text in texts
+        if not any((c.isspace() and c > "\u07ff") or (reads_case and c > "~" and c.swapcase() != c) for c in text)
+    ]
+    assert len(texts) > 50
+    assert_equal(texts, encode(path, texts), [{"bare": model.tokenize(t.encode(), add_bos=False)} for t in texts])
 
 
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
@@ -195,3 +260,26 @@ def test_config_against_transformers(encode: Encode, small_model: str, tmp_path:
     reference = PreTrainedTokenizerFast.from_pretrained(tmp_path)
     texts = random_texts(200, ["<s>", "<late>"], wide=False)
     assert_equal(texts, encode(path, texts), [{"ids": reference.encode(text)} for text in texts])
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+def test_old_files_against_transformers(encode: Encode, small_model: str, tmp_path: Path, has_table: bool) -> None:
+    from transformers import PreTrainedTokenizerFast
+
+    tokenizer = Tokenizer.from_str(small_model)
+    path = save(tokenizer, tmp_path)
+    added = ["<end>", "<sep>", "newword"]
+    files: dict[str, dict[str, Any]] = {
+        "added_tokens": {text: tokenizer.get_vocab_size() + i for i, text in enumerate(added)},
+        "special_tokens_map": {} if has_table else {"eos_token": "<end>", "sep_token": "<sep>"},
+        "tokenizer_config": {"eos_token": "the", "turn_token": "in"}
+        | ({"added_tokens_decoder": {}} if has_table else {}),
+    }
+    for name, content in files.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    reference = PreTrainedTokenizerFast.from_pretrained(tmp_path)
+    texts = random_texts(200, added, wide=False)
+    wanted = [
+        {"ids": ids, "plain_text": reference.backend_tokenizer.decode(ids)} for ids in map(reference.encode, texts)
+    ]
+    assert_equal(texts, encode(path, texts), wanted)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,14 @@ def from_ranks(path: Path, digits: str, specials: list[str], *, ignore_merges: b
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(specials)
     return tokenizer
+
+
+def early_special_tokens(mistral_common: Path) -> list[dict[str, Any]]:
+    """The list that mistral-common assumes for a tekken.json with none, read from its source."""
+    folder = mistral_common / "mistral_common/tokens/tokenizers"
+    texts = dict(re.findall(r'^    (\w+) = "([<\[].+)"$', (folder / "base.py").read_text(), re.MULTILINE))
+    entries = re.findall(r"rank=(\d+), token_str=SpecialTokens\.(\w+)", (folder / "tekken.py").read_text())
+    return [{"rank": int(rank), "token_str": texts[name]} for rank, name in entries]
 
 
 def start_with(tokenizer: Any, token: str) -> None:

@@ -3,6 +3,8 @@
 
 #include "text/tokenizer/internal.h"
 
+enum { BYTES_READ_PER_ID = 16 }; /* more than a run of letters has in a token */
+
 typedef struct {
     const kerf_tokenizer *tokenizer;
     kerf_id_list *out;
@@ -57,11 +59,15 @@ static kerf_status take_span(encoder *e, splitter *s, size_t end, bool matched) 
     return KERF_OK;
 }
 
-/* A word that is too long to match refuses the text. If the rest gives enough ids even when this stage does not split
-   it, the caller is told of that instead, as it would be had the word been matched. */
+/* A word that is too long to match refuses the text. If what follows soon gives enough ids even when this stage does
+   not split it, the caller is told of that instead, as it would be had the word been matched. */
 static kerf_status pass_long_word(encoder *e, const splitter *s) {
     e->matcher.met_long_word = false;
-    KERF_TRY(pre_tokenize(e, s->stage + 1, part_of(s->piece, s->word.start, s->piece.text.size)));
+    const size_t start = s->word.start, left = s->piece.text.size - start;
+    const size_t end = left / BYTES_READ_PER_ID > e->enough
+                           ? kerf_utf8_before(s->piece.text, start + e->enough * BYTES_READ_PER_ID)
+                           : start + left;
+    KERF_TRY(pre_tokenize(e, s->stage + 1, part_of(s->piece, start, end)));
     return wants_more(e) ? kerf_fail_long_word(e->matcher.word_limit, e->err) : KERF_OK;
 }
 

@@ -1,4 +1,5 @@
 /* A tokenizer from tekken.json: byte strings in the order of their ranks, whose ids follow the special tokens'. */
+#include <nettle/base64.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -41,24 +42,8 @@ typedef struct {
     enum { OTHER_KEY, RANK_KEY, BYTES_KEY } key;
     kerf_vocab ranked; /* by rank, in the byte-level spelling */
     size_t entry;      /* the one being read */
-    kerf_buffer bytes, spelled;
+    kerf_buffer spelled;
 } scanner;
-
-static bool decode_base64(kerf_buffer *out, kerf_slice text) {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    while (text.size && text.data[text.size - 1] == '=') text.size--;
-    uint32_t bits = 0, bit_count = 0;
-    for (size_t i = 0; i < text.size; i++) {
-        const char *digit = memchr(digits, text.data[i], sizeof digits - 1);
-        if (!digit) return false;
-        bits = (bits & 0xff) << 6 | (uint32_t)(digit - digits);
-        bit_count += 6;
-        if (bit_count < 8) continue;
-        bit_count -= 8;
-        kerf_buffer_append(out, &(uint8_t){(uint8_t)(bits >> bit_count)}, 1);
-    }
-    return text.size % 4 != 1;
-}
 
 static kerf_status fail_entry(const scanner *s, kerf_error *err) {
     return kerf_fail(err, KERF_E_FORMAT, "vocab[%zu] must be an object with that 'rank', and 'token_bytes' in base64",
@@ -66,11 +51,17 @@ static kerf_status fail_entry(const scanner *s, kerf_error *err) {
 }
 
 static kerf_status take_bytes(scanner *s, kerf_slice text, kerf_error *err) {
-    s->bytes.size = s->spelled.size = 0;
-    if (!decode_base64(&s->bytes, text)) return fail_entry(s, err);
-    kerf_byte_level_spell(&s->spelled, kerf_slice_in(&s->bytes));
-    if (s->bytes.failed || s->spelled.failed) return kerf_fail_memory(err);
-    if (s->spelled.size == 0) return fail_entry(s, err);
+    uint8_t bytes[KERF_TOKEN_SIZE_LIMIT];
+    size_t size = sizeof bytes;
+    if (BASE64_DECODE_LENGTH(text.size) > size)
+        return kerf_fail(err, KERF_E_LIMIT, "vocab[%zu] passes the limit of %zu bytes a token", s->entry, size);
+    struct base64_decode_ctx decoder;
+    base64_decode_init(&decoder);
+    if (!base64_decode_update(&decoder, &size, bytes, text.size, text.data) || !base64_decode_final(&decoder) || !size)
+        return fail_entry(s, err);
+    s->spelled.size = 0;
+    kerf_byte_level_spell(&s->spelled, (kerf_slice){(const char *)bytes, size});
+    if (s->spelled.failed) return kerf_fail_memory(err);
     return kerf_vocab_set(&s->ranked, (int64_t)s->entry, kerf_slice_in(&s->spelled), err);
 }
 
@@ -192,7 +183,6 @@ kerf_status kerf_tokenizer_read_tekken(kerf_tokenizer *tokenizer, const char *pa
     kerf_status status = kerf_tokenizer_scan_file(path, take, &s, err);
     if (status == KERF_OK) status = kerf_error_within(build(tokenizer, &s, err), path, err);
     kerf_vocab_free(&s.ranked);
-    kerf_buffer_free(&s.bytes);
     kerf_buffer_free(&s.spelled);
     kerf_json_doc_free(&doc);
     return status;

@@ -2,18 +2,30 @@
 
 #include <oniguruma.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 enum { STEPS_PER_BYTE = 512, STEPS_PER_TEXT = 1 << 20, FREE_STEPS_PER_SEARCH = 1024, STACK_SLACK = 1024 };
+enum { COMPILE_ROOM = 1 << 20, COMPILE_ROOM_PER_BYTE = 32 << 10 };
 
 /* Oniguruma sets up its tables on first use, with no lock. After that, compiling and searching share nothing. */
 static void start_oniguruma(void) { onig_initialize((OnigEncoding[]){ONIG_ENCODING_UTF8}, 1); }
 
+/* Oniguruma's searches report a failed allocation, but its parser may crash on one. So it starts only when there is
+   more memory to be had than it needs. The most seen is 23 KB for each byte, by (?i)[\w] repeated. */
+static bool has_room_to_compile(kerf_slice source) {
+    void *volatile room = malloc(COMPILE_ROOM + source.size * COMPILE_ROOM_PER_BYTE);
+    const bool found = room != NULL;
+    free(room);
+    return found;
+}
+
 kerf_status kerf_pattern_compile(kerf_pattern **out, kerf_slice source, bool literal, kerf_error *err) {
-    static pthread_once_t started = PTHREAD_ONCE_INIT;
-    pthread_once(&started, start_oniguruma);
     *out = NULL;
     if (source.size > KERF_PATTERN_SIZE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "a pattern is longer than the limit of %d bytes", KERF_PATTERN_SIZE_LIMIT);
+    if (!has_room_to_compile(source)) return kerf_fail_memory(err);
+    static pthread_once_t started = PTHREAD_ONCE_INIT;
+    pthread_once(&started, start_oniguruma);
     const OnigUChar *start = (const OnigUChar *)source.data;
     OnigErrorInfo place;
     const int code = onig_new(out, start, start + source.size, ONIG_OPTION_NONE, ONIG_ENCODING_UTF8,

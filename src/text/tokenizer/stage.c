@@ -10,12 +10,24 @@ static kerf_status check_growth(const kerf_buffer *out, kerf_slice text, kerf_er
                      GROWTH_LIMIT, PIECE_SIZE_LIMIT);
 }
 
+/* SentencePiece replaces every space, and a pattern's search for each would take most of the time. */
+static void find_byte(kerf_search *search, char byte) {
+    const kerf_slice text = search->text;
+    const char *at = memchr(text.data + search->match.end, byte, text.size - search->match.end);
+    search->found = at != NULL;
+    search->match.start = at ? (size_t)(at - text.data) : text.size;
+    search->match.end = search->match.start + search->found;
+}
+
 static kerf_status replace(kerf_buffer *out, kerf_slice text, const kerf_stage *stage, kerf_matcher *matcher,
                            kerf_error *err) {
     kerf_search search = {.pattern = stage->pattern, .text = text};
     do {
         const size_t done = search.match.end;
-        KERF_TRY(kerf_search_next(&search, matcher, err));
+        if (stage->byte)
+            find_byte(&search, stage->byte);
+        else
+            KERF_TRY(kerf_search_next(&search, matcher, err));
         kerf_buffer_append(out, text.data + done, search.match.start - done);
         if (search.found) kerf_buffer_append(out, stage->content.data, stage->content.size);
         KERF_TRY(check_growth(out, text, err));

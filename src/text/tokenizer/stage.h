@@ -27,7 +27,8 @@ typedef enum {
 
 typedef struct {
     kerf_stage_kind kind;
-    kerf_pattern *pattern;           /* REPLACE, SPLIT */
+    kerf_pattern *pattern;           /* SPLIT, and a REPLACE with no `byte` */
+    char byte;                       /* REPLACE: if not 0, all that it looks for */
     kerf_buffer content;             /* PREPEND, REPLACE */
     kerf_split_behavior behavior;    /* SPLIT */
     bool invert;                     /* SPLIT */

@@ -23,7 +23,9 @@ kerf_status kerf_stages_add(kerf_stage_list *list, kerf_stage stage, kerf_slice 
 }
 
 static kerf_status give_pattern(kerf_stage_list *list, kerf_slice source, bool literal, kerf_error *err) {
-    return kerf_pattern_compile(&list->items[list->count - 1].pattern, source, literal, err);
+    kerf_stage *stage = &list->items[list->count - 1];
+    if (stage->kind == KERF_STAGE_REPLACE && literal && source.size == 1) stage->byte = source.data[0];
+    return stage->byte ? KERF_OK : kerf_pattern_compile(&stage->pattern, source, literal, err);
 }
 
 static kerf_status give_declared_pattern(kerf_stage_list *list, const kerf_json *json, kerf_error *err) {
