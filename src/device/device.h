@@ -42,9 +42,12 @@ typedef struct {
     double top_p;
     double below_highest; /* the lowest logit that min_p keeps, less the highest */
     uint64_t random;
+    /* A bit for each id below the step's `drawable`, lowest first, set if it may be drawn; or NULL for all. It is read
+       only until the run returns. */
+    const uint64_t *allowed;
 } kerf_device_draw;
 
-enum { KERF_BAN_LIMIT = 1024 };
+enum { KERF_MASK_LIMIT = 32 }; /* the most draws of a step that have `allowed` */
 
 typedef struct {
     uint32_t rows;
@@ -60,8 +63,8 @@ typedef struct {
     const kerf_device_draw *draws;
     int32_t *drawn;
     uint32_t drawable;
-    const int32_t *banned; /* ids that `draws` treat as having a logit of minus infinity; -1 is drawn if all are */
-    uint32_t banned_count; /* up to KERF_BAN_LIMIT */
+    const int32_t *banned; /* ids that no row draws. A row that has no id left draws -1. */
+    uint32_t banned_count;
 } kerf_step;
 
 /* One of the kernels that can do a problem. */

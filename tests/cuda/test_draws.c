@@ -5,7 +5,7 @@
 #include "device/cuda/cuda.h"
 #include "engine/sampler.h"
 
-enum { ROWS = KERF_SLICE_ROWS, WIDEST = 152064, SHAPES = 8 };
+enum { ROWS = KERF_SLICE_ROWS, WIDEST = 152064, SHAPES = 8, MOST_BANS = 1000 };
 
 static float logit(int shape, uint64_t *seed) {
     const float x = test_random_float(seed), bell = x + test_random_float(seed) + test_random_float(seed);
@@ -33,17 +33,29 @@ static kerf_sampling random_settings(uint64_t *seed) {
     return s;
 }
 
+/* None, a few, about half, or nearly all. The bits past the last id are set, and must not count. */
+static void random_mask(uint64_t *bits, uint8_t *bytes, uint32_t drawable, uint64_t *seed) {
+    const double share = ONE_OF(seed, 0, 3.0 / drawable, 30.0 / drawable, 0.5, 0.99);
+    memset(bits, 0xff, kerf_div_up(drawable, 64) * sizeof *bits);
+    for (uint32_t id = 0; id < drawable; id++) {
+        bytes[id] = (test_random_float(seed) + 1) / 2 < share;
+        bits[id / 64] ^= (uint64_t)!bytes[id] << id % 64;
+    }
+}
+
 static void compare(kerf_engine *engine, kerf_cuda_address memory, uint32_t vocabulary, uint32_t drawable,
-                    uint32_t banned_count, uint64_t seed) {
-    static float logits[ROWS][WIDEST], after[ROWS][WIDEST];
+                    uint32_t banned_count, uint32_t masked_rows, uint64_t seed) {
+    static float logits[ROWS][WIDEST];
+    static uint64_t masks[ROWS][WIDEST / 64];
+    static uint8_t allowed[WIDEST];
     static const uint32_t gather[ROWS];
     kerf_cuda *cuda = (kerf_cuda *)engine->head->device;
     kerf_sampler sampler;
     kerf_device_draw draws[ROWS];
     int32_t expected[ROWS], drawn[ROWS];
     assert_true(kerf_sampler_init(&sampler, vocabulary, drawable));
-    int32_t banned[KERF_BAN_LIMIT]; /* with repeats, and ids that only pad */
-    kerf_token_value bias[KERF_BAN_LIMIT];
+    int32_t banned[MOST_BANS]; /* with repeats, and ids that only pad */
+    kerf_token_value bias[MOST_BANS];
     size_t bias_count = 0;
     for (uint32_t i = 0; i < banned_count; i++) {
         banned[i] = (int32_t)(test_random(&seed) % vocabulary);
@@ -56,8 +68,10 @@ static void compare(kerf_engine *engine, kerf_cuda_address memory, uint32_t voca
         const kerf_draw draw = {&settings, .choice = row, .count = 5};
         kerf_draw biased = draw;
         biased.bias = bias, biased.bias_count = bias_count;
+        if (row < masked_rows) random_mask(masks[row], allowed, drawable, &seed), biased.allowed = allowed;
         expected[row] = kerf_sampler_load(&sampler, logits[row]) ? kerf_sampler_draw(&sampler, &biased) : -1;
         assert_true(kerf_sampler_delegate(&draws[row], &sampler, &draw));
+        draws[row].allowed = row < masked_rows ? masks[row] : NULL;
     }
     kerf_sampler_free(&sampler);
 
@@ -69,20 +83,19 @@ static void compare(kerf_engine *engine, kerf_cuda_address memory, uint32_t voca
     for (uint32_t row = 0; row < ROWS; row++)
         require(drawn[row] == expected[row], "row %u of %u logits: %d, not %d (scale %g, top_k %u, top_p %g)", row,
                 vocabulary, drawn[row], expected[row], draws[row].scale, draws[row].top_k, draws[row].top_p);
-    assert_int_equal(cuda->driver.MemcpyDtoHAsync(after, memory, sizeof after, cuda->stream), 0);
-    assert_ok(kerf_cuda_await(cuda, &err));
-    assert_memory_equal(after, logits, sizeof after);
 }
 
-static uint64_t rounds = 32;
+static uint64_t rounds = 36;
 
 TEST(both_samplers_draw_the_same_tokens) {
     static const uint32_t sizes[][2] = {{1, 1}, {301, 301}, {4099, 4000}, {50257, 50257}, {WIDEST, 151665}};
-    static const uint32_t bans[] = {2, 0, KERF_BAN_LIMIT, 0};
+    static const uint32_t bans[] = {2, 0, MOST_BANS, 0}, masked_rows[] = {ROWS / 2, 0, ROWS};
+    static const char config[] = "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"hidden_size\": 64, "
+                                 "\"intermediate_size\": 64, \"num_attention_heads\": 1, \"vocab_size\": 152064}";
     const kerf_engine_options options = {sizeof options, .device = "cuda", .chunk = 1};
     kerf_model *model = NULL;
     kerf_engine *engine = NULL;
-    assert_ok(kerf_model_open(&model, tiny_model_write("model", NULL), NULL, &err));
+    assert_ok(kerf_model_open(&model, test_write_text("bare/config.json", config), NULL, &err));
     assert_ok(kerf_engine_open(&engine, model, &options, &err));
     kerf_cuda_memory memory = {0};
     assert_ok(
@@ -90,7 +103,7 @@ TEST(both_samplers_draw_the_same_tokens) {
     for (uint64_t round = 0; round < rounds; round++)
         for (size_t i = 0; i < KERF_COUNT(sizes); i++)
             compare(engine, memory.address, sizes[i][0], sizes[i][1], bans[round % KERF_COUNT(bans)],
-                    kerf_mix64(round * 8 + i));
+                    masked_rows[round % KERF_COUNT(masked_rows)], kerf_mix64(round * 8 + i));
     kerf_cuda_free((kerf_cuda *)engine->head->device, &memory);
     kerf_engine_free(engine);
     kerf_model_free(model);

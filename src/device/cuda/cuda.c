@@ -34,11 +34,13 @@ static void release_card(kerf_cuda *cuda) {
     kerf_cuda_drop_graphs(cuda);
     for (const kerf_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next)
         if (kernel->module) driver->ModuleUnload(kernel->module);
-    kerf_cuda_memory *const all[] = {&cuda->packed, &cuda->arenas[0], &cuda->arenas[1], &cuda->pages,  &cuda->slots,
-                                     &cuda->table,  &cuda->partials,  &cuda->arrivals,  &cuda->stamps, &cuda->tokens};
+    kerf_cuda_memory *const all[] = {&cuda->packed, &cuda->arenas[0], &cuda->arenas[1], &cuda->pages,
+                                     &cuda->slots,  &cuda->table,     &cuda->partials,  &cuda->arrivals,
+                                     &cuda->stamps, &cuda->tokens,    &cuda->masks};
     for (size_t i = 0; i < KERF_COUNT(all); i++) kerf_cuda_free(cuda, all[i]);
     if (cuda->draws_ended) driver->EventDestroy(cuda->draws_ended);
     if (cuda->row) driver->MemFreeHost(cuda->row);
+    if (cuda->staged_masks) driver->MemFreeHost(cuda->staged_masks);
     if (cuda->drawn) driver->MemFreeHost(cuda->drawn);
     driver->DevicePrimaryCtxRelease(cuda->card);
 }

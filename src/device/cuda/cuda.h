@@ -87,6 +87,8 @@ struct kerf_cuda {
     void *row;               /* pinned: what `read` returns, or the stamps */
     int32_t *drawn;          /* pinned: the card writes tokens here */
     kerf_cuda_memory tokens; /* and here, for a body that is queued before they are read */
+    kerf_cuda_memory masks;  /* of a step's draws */
+    uint64_t *staged_masks;  /* pinned */
     void *draws_ended;       /* an event */
     kerf_place body_output;
 
@@ -143,6 +145,7 @@ kerf_status kerf_cuda_bind(kerf_cuda *cuda, kerf_cuda_program *program, kerf_err
 
 /* table.c */
 size_t kerf_cuda_table_bytes(const kerf_workspace *workspace, uint32_t groups);
+size_t kerf_cuda_masks_bytes(uint32_t vocabulary);
 kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const kerf_step *step, kerf_error *err);
 
 /* repeats.c. A regular step's launches depend on nothing but the number of its runs, which goes to `runs`, or 0 does

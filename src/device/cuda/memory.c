@@ -143,6 +143,9 @@ static kerf_status allocate_once(kerf_cuda *cuda, kerf_error *err) {
     for (const kerf_node *node = cuda->graph->nodes; node < cuda->graph->nodes + nodes; node++)
         row_bytes = KERF_MAX(row_bytes, cuda->device.target.row_bytes(node->format, node->width));
     KERF_TRY(kerf_cuda_allocate(cuda, &cuda->tokens, KERF_CUDA_DRAW_ROWS * sizeof *cuda->drawn, "tokens", err));
+    KERF_TRY(
+        kerf_cuda_allocate(cuda, &cuda->masks, kerf_cuda_masks_bytes(cuda->graph->vocabulary), "token masks", err));
+    if (!cuda->staged_masks) KERF_TRY(KERF_CU(driver, MemAllocHost, (void **)&cuda->staged_masks, cuda->masks.size));
     if (!cuda->draws_ended) KERF_TRY(KERF_CU(driver, EventCreate, &cuda->draws_ended, KERF_CU_EVENT_UNTIMED));
     if (!cuda->row) KERF_TRY(KERF_CU(driver, MemAllocHost, &cuda->row, row_bytes));
     return KERF_CU(driver, MemAllocHost, (void **)&cuda->drawn, KERF_CUDA_DRAW_ROWS * sizeof *cuda->drawn);

@@ -5,7 +5,6 @@
 #include "device/cuda/cuda.h"
 
 enum { THREADS = 256, DRAW_THREADS = 1024 };
-_Static_assert((int)KERF_BAN_LIMIT <= (int)DRAW_THREADS, "a thread of a draw bans one id");
 enum { READ_BYTES = 512 << 20, LEAST_READ_BYTES = 32 << 20, BLOCK_BYTES = 64 * THREADS, ROUNDS = 1 << 13, PASSES = 16 };
 
 static kerf_status ask(kerf_cuda_kernel **out, kerf_cuda *cuda, const char *file, const char *name, int threads,

@@ -16,7 +16,7 @@ static size_t fixed_bytes(size_t rows) {
 
 size_t kerf_cuda_table_bytes(const kerf_workspace *workspace, uint32_t groups) {
     const size_t pages = KERF_MIN(workspace->max_rows, FULL_SPANS) * kerf_div_up(workspace->context, KERF_CUDA_PAGE);
-    const size_t draw_bytes = (KERF_CUDA_DRAW_ROWS + 1) * sizeof(kerf_cuda_draw) + KERF_BAN_LIMIT * sizeof(uint32_t);
+    const size_t draw_bytes = (KERF_CUDA_DRAW_ROWS + 1) * sizeof(kerf_cuda_draw);
     const size_t slot_bytes = (workspace->max_rows + 1) * (sizeof(kerf_cuda_span) + 2 * sizeof(uint32_t));
     return fixed_bytes(workspace->max_rows) + draw_bytes + slot_bytes +
            (pages + workspace->max_rows) * groups * sizeof(uint32_t);
@@ -86,20 +86,54 @@ static bool add_slots(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
     return step->run_count == 0 || runs[step->run_count] == step->span_count;
 }
 
-static void add_gathers(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
+/* The draws that only the step's bans restrict share one mask. */
+size_t kerf_cuda_masks_bytes(uint32_t vocabulary) {
+    return (KERF_MASK_LIMIT + 1) * kerf_div_up(vocabulary, 64) * sizeof(uint64_t);
+}
+
+/* Appends a mask to the `*bytes` that are staged, and returns where it will lie on the card; or 0 if there is no room.
+ */
+static kerf_cuda_address stage_mask(size_t *bytes, const kerf_cuda *cuda, const kerf_step *step,
+                                    const uint64_t *allowed) {
+    const size_t at = *bytes, size = kerf_div_up(step->drawable, 64) * sizeof(uint64_t);
+    if (at + size > cuda->masks.size) return 0;
+    uint64_t *mask = cuda->staged_masks + at / sizeof(uint64_t);
+    if (allowed)
+        memcpy(mask, allowed, size);
+    else
+        memset(mask, 0xff, size);
+    for (uint32_t i = 0; i < step->banned_count; i++) {
+        const uint32_t id = (uint32_t)step->banned[i];
+        if (id < step->drawable) mask[id / 64] &= ~(1ULL << id % 64);
+    }
+    *bytes += size;
+    return cuda->masks.address + at;
+}
+
+/* The masks go from pinned memory, so that the host need not wait for the body. That memory is free again once the
+   draws are collected. */
+static kerf_status add_draws(size_t *words, kerf_cuda *cuda, const kerf_step *step, kerf_error *err) {
     kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
-    for (uint32_t i = 0; i < step->rows; i++)
-        ((kerf_cuda_row *)(header + 1))[i] = (kerf_cuda_row){.token = step->gather[i]};
-    if (!step->draws) return;
     header->draws = (uint32_t)kerf_round_up(*words, sizeof(double) / sizeof(uint32_t));
     kerf_cuda_draw *to = (kerf_cuda_draw *)(cuda->words + header->draws);
-    for (const kerf_device_draw *d = step->draws; d < step->draws + step->rows; d++)
-        *to++ = (kerf_cuda_draw){d->is_greedy, d->top_k, d->scale, d->top_p, d->below_highest, d->random};
-    header->banned = (uint32_t)((uint32_t *)to - cuda->words);
-    for (uint32_t i = 0; i < step->banned_count; i++)
-        if ((uint32_t)step->banned[i] < step->drawable)
-            cuda->words[header->banned + header->banned_count++] = (uint32_t)step->banned[i];
-    *words = header->banned + header->banned_count;
+    kerf_cuda_address bans = 0;
+    size_t bytes = 0;
+    for (const kerf_device_draw *d = step->draws; d < step->draws + step->rows; d++) {
+        if (!d->allowed && step->banned_count && !bans) bans = stage_mask(&bytes, cuda, step, NULL);
+        const kerf_cuda_address mask = d->allowed ? stage_mask(&bytes, cuda, step, d->allowed) : bans;
+        if (!mask && (d->allowed || step->banned_count))
+            return kerf_fail(err, KERF_E_ARGUMENT, "a step's draws have more than %d masks", KERF_MASK_LIMIT);
+        *to++ = (kerf_cuda_draw){d->is_greedy, d->top_k, d->scale, d->top_p, d->below_highest, d->random, mask};
+    }
+    *words = (size_t)((uint32_t *)to - cuda->words);
+    return bytes ? KERF_CU(&cuda->driver, MemcpyHtoDAsync, cuda->masks.address, cuda->staged_masks, bytes, cuda->stream)
+                 : KERF_OK;
+}
+
+static kerf_status add_gathers(size_t *words, kerf_cuda *cuda, const kerf_step *step, kerf_error *err) {
+    kerf_cuda_row *rows = (kerf_cuda_row *)((kerf_cuda_step *)cuda->words + 1);
+    for (uint32_t i = 0; i < step->rows; i++) rows[i] = (kerf_cuda_row){.token = step->gather[i]};
+    return step->draws ? add_draws(words, cuda, step, err) : KERF_OK;
 }
 
 /* The driver takes its own copy of unpinned memory, so the host's table is free again at once. */
@@ -107,9 +141,6 @@ kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const ke
     if (step->rows < 1 || step->rows > plan->max_rows || step->rows > cuda->workspace.max_rows ||
         plan->arena_bytes > cuda->arenas[plan->section].size || (step->draws && step->rows > KERF_CUDA_DRAW_ROWS))
         return kerf_fail(err, KERF_E_ARGUMENT, "a step of %u rows does not fit its plan or workspace", step->rows);
-    if (step->draws && step->banned_count > KERF_BAN_LIMIT)
-        return kerf_fail(err, KERF_E_ARGUMENT, "a step bans %u tokens, and the limit is %d", step->banned_count,
-                         KERF_BAN_LIMIT);
     if (plan->section == KERF_BODY) cuda->body_output = plan->places[plan->graph->section_start[KERF_EPILOGUE] - 1];
     kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
     *header = (kerf_cuda_step){
@@ -120,7 +151,7 @@ kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const ke
     };
     size_t words = fixed_bytes(step->rows) / sizeof(uint32_t);
     if (plan->section == KERF_EPILOGUE)
-        add_gathers(&words, cuda, step);
+        KERF_TRY(add_gathers(&words, cuda, step, err));
     else if (plan->graph->state_count && !add_slots(&words, cuda, step))
         return kerf_fail(err, KERF_E_ARGUMENT, "a step's slots or runs do not fit its spans or workspace");
     else if (!add_spans(&words, cuda, step))

@@ -23,14 +23,13 @@ typedef struct {
 /* A step's table is this, then its rows, and then words that the two point to by index from the table's start. */
 typedef struct {
     unsigned rows, stretch_count;
-    unsigned stretches;            /* each stretch's first row, and at the end `rows` */
-    unsigned spans, span_count;    /* only if the graph has states */
-    unsigned runs;                 /* each run's first span, and at the end the span after its last */
-    unsigned draws, drawable;      /* epilogue: a draw for each row, and the ids that can be drawn */
-    unsigned banned, banned_count; /* epilogue: ids that cannot */
-    unsigned has_nan;              /* set by the card if it sets any row's */
-    kerf_cuda_address tokens;      /* body: if not 0, the last draws, which stand in for the rows' own */
-    kerf_cuda_rows body_output;    /* epilogue */
+    unsigned stretches;         /* each stretch's first row, and at the end `rows` */
+    unsigned spans, span_count; /* only if the graph has states */
+    unsigned runs;              /* each run's first span, and at the end the span after its last */
+    unsigned draws, drawable;   /* epilogue: a draw for each row, and the ids that can be drawn */
+    unsigned has_nan;           /* set by the card if it sets any row's */
+    kerf_cuda_address tokens;   /* body: if not 0, the last draws, which stand in for the rows' own */
+    kerf_cuda_rows body_output; /* epilogue */
 } kerf_cuda_step;
 
 typedef struct {
@@ -62,6 +61,7 @@ typedef struct {
     float scale;
     double top_p, below_highest;
     unsigned long long random;
+    kerf_cuda_address mask; /* a bit for each id that it may draw; or 0 for all */
 } kerf_cuda_draw;
 
 /* A value's way through a launch: a source, perhaps one more op, and a sink. */

@@ -26,8 +26,10 @@ INLINE u64 weight_of(float value, float most, float scale) {
     return t > -41.0F ? (u64)(__uint_as_float(__float_as_uint(power) + (__float_as_uint(rounded) << 23)) * 0x1p20F) : 0;
 }
 
-// Each warp takes one stretch of the row, so that the ids which a thread sees in turn are close.
-template <class Visit> INLINE void each(const float *logits, u32 count, Visit visit) {
+// Each warp takes one stretch of the row, so that the ids which a thread sees in turn are close. If MASKED, a visit
+// also gets the id's bit of the mask, which has at least `bits`.
+template <bool MASKED, class Visit>
+INLINE void each(const float *logits, u32 count, const u32 *mask, u32 bits, Visit visit) {
     constexpr u32 AHEAD = 4;
     const u32 span = round_up(div_up(count, WARPS), 128), start = threadIdx.x / 32 * span;
     const u32 end = min(start + span, count);
@@ -35,8 +37,11 @@ template <class Visit> INLINE void each(const float *logits, u32 count, Visit vi
         alignas(16) float values[AHEAD][4];
         UNROLL for (u32 i = 0; i < AHEAD; i++) if (first + i * 128 < end) * (float4 *)values[i] =
             *(const float4 *)(logits + first + i * 128);
+        u32 allowed[AHEAD] = {};
+        UNROLL for (u32 i = 0; i < AHEAD; i++) if (MASKED && first + i * 128 < bits) allowed[i] =
+            mask[first / 32 + i * 4] >> first % 32;
         UNROLL for (u32 i = 0; i < AHEAD * 4; i++) if (first + i / 4 * 128 + i % 4 < end)
-            visit(values[i / 4][i % 4], first + i / 4 * 128 + i % 4);
+            visit(values[i / 4][i % 4], first + i / 4 * 128 + i % 4, !MASKED || allowed[i / 4] >> i % 4 & 1);
     }
 }
 
@@ -67,8 +72,9 @@ INLINE void add_to(u32 (&sum)[2], u64 weight) {
 __shared__ alignas(8) u32 sums[DIGITS][2];
 __shared__ u64 found[3]; // a digit, its weight, and what is left of the target
 
-struct Row {
+template <bool MASKED> struct Row {
     const float *logits;
+    const u32 *mask;
     u32 count;
     u64 least; // of the ranks that are still in the draw
 
@@ -81,9 +87,9 @@ struct Row {
             own[0] = own[1] = 0;
             __syncthreads();
             u32 digit = 0;
-            each(logits, count, [&](float value, u32 id) {
+            each<MASKED>(logits, count, mask, count, [&](float value, u32 id, bool is_allowed) {
                 const u64 rank = rank_of(value, id);
-                if (rank < least || (rank & known) != key) return;
+                if (!is_allowed || rank < least || (rank & known) != key) return;
                 const u32 next = rank >> shift & (DIGITS - 1);
                 if (next != digit) add_to(sums[digit], run), digit = next, run = 0;
                 run += weigh(value);
@@ -104,48 +110,38 @@ struct Row {
     }
 };
 
-INLINE int draw_from(Row row, const kerf_cuda_draw &draw, float most) {
+template <bool MASKED> INLINE int draw_from(Row<MASKED> row, const kerf_cuda_draw &draw, float most) {
     const auto weigh = [&](float value) { return weight_of(value, most, draw.scale); };
-    if (draw.top_k) row.least = row.select<false>([](float) { return 1ULL; }, [&](u64) { return (u64)draw.top_k; });
+    if (draw.top_k)
+        row.least = row.template select<false>([](float) { return 1ULL; },
+                                               [&](u64 total) { return min((u64)draw.top_k, total); });
     if (draw.top_p < 1) {
         const auto share = [&](u64 total) { return max(min((u64)ceil(draw.top_p * (double)total), total), 1ULL); };
-        row.least = max(row.least, row.select<false>(weigh, share));
+        row.least = max(row.least, row.template select<false>(weigh, share));
     }
     row.least = max(row.least, rank_of((float)fmax(most + draw.below_highest, -0x1.fffffep127), 0x7fffffff));
-    return ~row.select<true>(weigh, [&](u64 total) { return __umul64hi(draw.random, total) + 1; }) &
+    return ~row.template select<true>(weigh, [&](u64 total) { return __umul64hi(draw.random, total) + 1; }) &
            (DIGITS * DIGITS - 1);
 }
 
-// The highest rank that can be drawn; or, with CHECKS, all bits set if any of the `count` logits is not finite.
-template <bool CHECKS> INLINE u64 find_best(const Row &row, u32 count) {
-    u64 own = 0, best;
-    each(row.logits, count, [&](float value, u32 id) {
-        own = max(own, CHECKS && !isfinite(value) ? ~0ULL : id < row.count ? rank_of(value, id) : 0);
+// -1 if any of the `vocabulary` logits is not finite, or if no id is allowed.
+template <bool MASKED> INLINE int token_of(Row<MASKED> row, u32 vocabulary, const kerf_cuda_draw &draw) {
+    u64 own = 0, best; // all bits are set for a logit that is not finite
+    each<MASKED>(row.logits, vocabulary, row.mask, row.count, [&](float value, u32 id, bool is_allowed) {
+        own = max(own, !isfinite(value) ? ~0ULL : is_allowed && id < row.count ? rank_of(value, id) : 0);
     });
     scan(best, own, [](u64 a, u64 b) { return max(a, b); });
-    return best;
+    return best == ~0ULL || best == 0 ? -1 : draw.is_greedy ? (int)~best : draw_from(row, draw, value_of(best));
 }
 
-// Thread i sets the logit of banned id i to minus infinity for the draw, and then puts it back for the host to read.
 KERNEL(THREADS, 1)(PARAMETER kerf_cuda_args args) {
     const kerf_cuda_step &step = step_of(args);
     const kerf_cuda_draw draw = at<kerf_cuda_draw>(args.step + step.draws * sizeof(u32))[blockIdx.x];
-    float *logits = row_at<float>(args.chains[0].in, blockIdx.x);
-    const Row row = {logits, step.drawable};
-    const u32 banned_count = step.banned_count;
-    const bool bans = threadIdx.x < banned_count;
-    const u32 banned = bans ? at<u32>(args.step)[step.banned + threadIdx.x] : 0;
+    const float *logits = row_at<float>(args.chains[0].in, blockIdx.x);
+    const u32 drawable = step.drawable;
     wait_for_inputs(args);
-    const float raw = bans ? logits[banned] : 0;
-    u64 best = find_best<true>(row, args.count);
-    if (bans) logits[banned] = __int_as_float(0xff800000);
-    if (banned_count && __syncthreads_or(bans && banned == (u32)~best) && best != ~0ULL)
-        best = find_best<false>(row, row.count);
-    const int token = !isfinite(value_of(best)) ? -1
-                      : draw.is_greedy          ? (int)~best
-                                                : draw_from(row, draw, value_of(best));
-    if (banned_count) __syncthreads();
-    if (bans) logits[banned] = raw;
+    const int token = draw.mask ? token_of<true>({logits, at<u32>(draw.mask), drawable}, args.count, draw)
+                                : token_of<false>({logits, nullptr, drawable}, args.count, draw);
     if (threadIdx.x != 0) return;
     at<int>(args.chains[0].out.address)[blockIdx.x] = token;
     at<u32>(args.chains[1].out.address)[blockIdx.x] = max(token, 0);
