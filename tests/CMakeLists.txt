@@ -1,4 +1,5 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+pkg_check_modules(YAJL REQUIRED IMPORTED_TARGET yajl) # a second opinion on JSON, for the fuzzers
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_library(kerf_test_support STATIC ${support_sources})
@@ -79,3 +80,4 @@ endforeach()
 
 include(compat/part.cmake)
 include(fuzz/part.cmake)
+target_link_libraries(kerf_fuzz PUBLIC PkgConfig::YAJL)

@@ -19,7 +19,7 @@ enum {
 
 /* Estimates of the memory that work takes. Reading a body: a part for a template's or a schema's own work, a part for
    each byte, and one for each value. Writing a reply: a part for each byte that its job holds. */
-enum { READING_BYTES = 8 << 20, READING_FACTOR = 32, VALUE_BYTES = 256, WRITING_FACTOR = 8 };
+enum { READING_BYTES = 8 << 20, READING_FACTOR = 64, VALUE_BYTES = 256, WRITING_FACTOR = 8 };
 
 typedef struct {
     srv_job job;

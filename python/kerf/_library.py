@@ -78,6 +78,12 @@ RequestOptions = struct(
     ("cache_salt", text),
     ("on_logits", OnLogits),
     ("user structure", pointer),
+    ("client", u64),
+    ("max_unread min_tokens", u32),
+    ("stop_tokens", c.POINTER(i32)),
+    ("stop_token_count", size),
+    ("allowed_tokens", c.POINTER(i32)),
+    ("allowed_token_count", size),
 )
 Event = struct(
     "kerf_event",

@@ -54,6 +54,9 @@ def request_options(prompt: list[int], settings: Settings, flags: int) -> Any:
         api.TokenValue(api.narrow("a token of logit_bias", api.i32, token), value)
         for token, value in (settings.get("logit_bias") or {}).items()
     ]
+    stop_tokens, allowed_tokens = settings.get("stop_tokens") or [], settings.get("allowed_tokens")
+    if allowed_tokens is not None and len(allowed_tokens) == 0:
+        raise ArgumentError("allowed_tokens is empty")
     if settings.get("max_tokens") == 0:
         raise ArgumentError("max_tokens must be 1 or more")
     flags |= api.KERF_REQUEST_IGNORE_EOS * bool(settings.get("ignore_eos"))
@@ -70,6 +73,11 @@ def request_options(prompt: list[int], settings: Settings, flags: int) -> Any:
         stop_count=len(stop),
         logit_bias=array("logit_bias", api.TokenValue, bias),
         logit_bias_count=len(bias),
+        min_tokens=settings.get("min_tokens"),
+        stop_tokens=array("a stop token", api.i32, stop_tokens),
+        stop_token_count=len(stop_tokens),
+        allowed_tokens=array("an allowed token", api.i32, allowed_tokens or []),
+        allowed_token_count=len(allowed_tokens or []),
     )
 
 

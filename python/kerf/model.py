@@ -95,6 +95,7 @@ class Model:
         path = narrow("the name", api.text, name)
         call(lib.kerf_model_open, self._model, path, c.byref(options(api.ModelOptions, **callbacks)))
         call(lib.kerf_engine_open, self._engine, self._model, c.byref(wanted))
+        self.model_digest: str = call(lib.kerf_model_digest, api.text(), self._model).value.decode()
 
     def close(self) -> None:
         """Frees the weights now. Requests that are running fail."""

@@ -53,6 +53,9 @@ class Settings(TypedDict, total=False):
     presence_penalty: float | None
     frequency_penalty: float | None
     stop: str | Sequence[str] | None
+    min_tokens: int | None
+    stop_tokens: Sequence[int] | None
+    allowed_tokens: Sequence[int] | None
     logit_bias: Mapping[int, float] | None
     ignore_eos: bool
     logprobs: bool

@@ -192,6 +192,9 @@ kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
     const kerf_request_options *options = &r->options;
     const kerf_reply_settings *model = &r->engine->model->reply;
     const size_t drawn = position - options->prompt_count;
+    const size_t only_first = model->first_banned_count - model->banned_count;
+    const kerf_ids first_banned =
+        drawn == 0 && only_first ? (kerf_ids){model->banned + model->banned_count, only_first} : (kerf_ids){0};
     return (kerf_draw){.settings = &r->sampling,
                        .choice = options->choice,
                        .tokens = r->tokens,
@@ -200,9 +203,8 @@ kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
                        .bias = options->logit_bias,
                        .bias_count = options->logit_bias_count,
                        .listed = r->listed,
-                       .banned = {model->banned, model->banned_count},
-                       .early = {{r->ends.ids, drawn < options->min_tokens ? r->ends.count : 0},
-                                 {model->banned, drawn == 0 ? model->first_banned_count : 0}}};
+
+                       .early = {{r->ends.ids, drawn < options->min_tokens ? r->ends.count : 0}, first_banned}};
 }
 
 bool kerf_request_ends_at(const kerf_request *request, int32_t token) {

@@ -18,6 +18,7 @@ bool kerf_sampler_init(kerf_sampler *s, uint32_t vocabulary, uint32_t drawable) 
                         .adjusted = malloc(drawable * sizeof *s->adjusted),
                         .values = malloc(drawable * sizeof *s->values),
                         .ids = malloc(drawable * sizeof *s->ids),
+
                         .seen = calloc(vocabulary, sizeof *s->seen),
                         .masses = malloc(blocks * sizeof *s->masses),
                         .ranked = malloc(drawable * sizeof *s->ranked)};
@@ -25,8 +26,16 @@ bool kerf_sampler_init(kerf_sampler *s, uint32_t vocabulary, uint32_t drawable) 
     return s->row_maxima && s->maxima && s->adjusted && s->values && s->ids && s->seen && s->masses && s->ranked;
 }
 
+bool kerf_sampler_ban(kerf_sampler *s, kerf_ids banned) {
+    s->banned = malloc((banned.count + 1) * sizeof *s->banned);
+    for (size_t i = 0; s->banned && i < banned.count; i++)
+        if ((uint32_t)banned.ids[i] < s->row.count) s->banned[s->banned_count++] = banned.ids[i];
+    return s->banned != NULL;
+}
+
 void kerf_sampler_free(kerf_sampler *s) {
-    void *const arrays[] = {s->row_maxima, s->maxima, s->adjusted, s->values, s->ids, s->seen, s->masses, s->ranked};
+    void *const arrays[] = {s->banned, s->row_maxima, s->maxima, s->adjusted, s->values,
+                            s->ids,    s->seen,       s->masses, s->ranked};
     for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
 }
 
@@ -82,8 +91,7 @@ static bool is_penalized(const kerf_sampling *settings) {
 static bool is_early(const kerf_draw *draw) { return draw->early[0].count || draw->early[1].count; }
 
 static bool is_adjusted(const kerf_draw *draw) {
-    return is_penalized(draw->settings) || draw->bias_count || draw->allowed || draw->listed || draw->banned.count ||
-           is_early(draw);
+    return is_penalized(draw->settings) || draw->bias_count || draw->allowed || draw->listed || is_early(draw);
 }
 
 static void ban(kerf_sampler *s, kerf_ids banned) {
@@ -94,7 +102,7 @@ static void ban(kerf_sampler *s, kerf_ids banned) {
 /* All that changes single logits before the draw. A token is ruled out by setting its value to -infinity. */
 static kerf_scores adjust(kerf_sampler *s, float *max, const kerf_draw *draw) {
     *max = s->max;
-    if (!is_adjusted(draw)) return s->row;
+    if (!is_adjusted(draw) && !s->banned_count) return s->row;
 
     if (draw->allowed)
         copy_allowed(s->adjusted, s->row.values, draw->allowed, s->row.count);
@@ -102,7 +110,7 @@ static kerf_scores adjust(kerf_sampler *s, float *max, const kerf_draw *draw) {
         memcpy(s->adjusted, s->row.values, s->row.count * sizeof *s->adjusted);
     for (uint32_t id = 0; draw->listed && id < s->row.count; id++)
         if (!draw->listed[id]) s->adjusted[id] = -INFINITY;
-    ban(s, draw->banned);
+    ban(s, (kerf_ids){s->banned, s->banned_count});
     for (size_t i = 0; i < KERF_COUNT(draw->early); i++) ban(s, draw->early[i]);
     if (is_penalized(draw->settings)) penalize(s, draw);
     for (size_t i = 0; i < draw->bias_count; i++) {

@@ -12,6 +12,11 @@ enum {
     KERF_SAMPLER_VOCABULARY_LIMIT = 1 << 22, /* so that weights sum within 63 bits */
 };
 
+typedef struct {
+    const int32_t *ids;
+    size_t count;
+} kerf_ids;
+
 /* Scratch for one row at a time. */
 typedef struct {
     uint32_t vocabulary;
@@ -21,15 +26,12 @@ typedef struct {
     float *adjusted, *maxima; /* the row after penalties and bias */
     float *values;            /* with `ids`, the tokens still in the running */
     int32_t *ids;
+    int32_t *banned; /* those of the model's bans that could be drawn */
+    uint32_t banned_count;
     uint32_t *seen; /* all zero between calls */
     uint64_t *masses;
     kerf_ranked *ranked;
 } kerf_sampler;
-
-typedef struct {
-    const int32_t *ids;
-    size_t count;
-} kerf_ids;
 
 typedef struct {
     const kerf_sampling *settings;
@@ -40,13 +42,16 @@ typedef struct {
     size_t bias_count;
     const uint8_t *allowed; /* 0 or 1 for each id that can be drawn; NULL allows all */
     const uint8_t *listed;  /* the same, and a token needs both */
-    kerf_ids banned;        /* by the model's files */
     kerf_ids early[2];      /* banned so early in a reply, unless nothing else can be drawn */
 } kerf_draw;
 
-/* Ids from `drawable` up pad the vocabulary, and are never drawn. False if memory ran out; free it either way. */
+/* Ids from `drawable` up pad the vocabulary, and are never drawn. False if memory ran out;
+ * free it either way. */
 bool kerf_sampler_init(kerf_sampler *sampler, uint32_t vocabulary, uint32_t drawable);
 void kerf_sampler_free(kerf_sampler *sampler);
+
+/* Once: bans these ids in every draw. False if memory ran out. */
+bool kerf_sampler_ban(kerf_sampler *sampler, kerf_ids banned);
 
 /* Sets the row that the calls below read. False if a logit is not finite. */
 bool kerf_sampler_load(kerf_sampler *sampler, const float *logits);
@@ -54,7 +59,8 @@ bool kerf_sampler_load(kerf_sampler *sampler, const float *logits);
 /* -1 if every token is banned. */
 int32_t kerf_sampler_draw(kerf_sampler *sampler, const kerf_draw *draw);
 
-/* Puts a draw in the terms of a device that draws. False, with `out` untouched, if it must adjust the logits first. */
+/* Puts a draw in the terms of a device that draws. That device must ban the sampler's `banned` too.
+ False, with `out` untouched, if the logits must be adjusted first. */
 bool kerf_sampler_delegate(kerf_device_draw *out, const kerf_sampler *sampler, const kerf_draw *draw);
 
 /* Returns the log-probability of `token`, and writes those of the `top_count` likeliest drawable ids. */

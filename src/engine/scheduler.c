@@ -43,7 +43,9 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     }
     const uint32_t drawable = tokens ? KERF_MIN(tokens, graph->vocabulary) : graph->vocabulary;
     return s->requests && s->clients && batch->requests && batch->spans && batch->tokens &&
-           kerf_sampler_init(&batch->sampler, graph->vocabulary, drawable);
+           kerf_sampler_init(&batch->sampler, graph->vocabulary, drawable) &&
+           kerf_sampler_ban(&batch->sampler,
+                            (kerf_ids){engine->model->reply.banned, engine->model->reply.banned_count});
 }
 
 kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_error *err) {

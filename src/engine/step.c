@@ -4,14 +4,18 @@
 #include "engine/drafts.h"
 #include "engine/mtp.h"
 
+_Static_assert((int)KERF_SLICE_ROWS <= (int)KERF_MASK_LIMIT, "every row of a slice may have a mask");
+
 static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK; }
 
 /* Adds a token to the reply, and sees whether it is the last. */
-static void append(kerf_request *r, int32_t token) {
+static bool append(kerf_request *r, int32_t token) {
+    if (r->guide && kerf_guide_advance(r->guide, token, &r->error) != KERF_OK) return false;
     r->tokens[r->count++] = token;
     const bool ends = kerf_request_ends_at(r, token);
     if (!ends && r->stops) kerf_reply_push(&r->watcher, token);
     if (ends || r->watcher.stop_index >= 0) r->finish = KERF_FINISH_STOP;
+    return true;
 }
 
 static void advance(kerf_request *r) {
@@ -19,14 +23,19 @@ static void advance(kerf_request *r) {
     if (!is_over(r) && r->wanted + 1 == r->token_limit) r->finish = KERF_FINISH_LENGTH;
 }
 
-/* Whether the request needs nothing of this position's logits but a token, which a device can draw as `out` says. */
+/* Whether the request needs nothing of this position's logits but a token, which a device can draw as `out` says. The
+   device is running the body by now, so this is the time to compute a mask. That of a draft's row is not yet known. */
 static bool delegate(kerf_device_draw *out, const kerf_request *r, const kerf_sampler *sampler, uint32_t position) {
     const kerf_request_options *options = &r->options;
     const kerf_draw draw = kerf_request_draw(r, position + 1);
+    const uint64_t *allowed = r->guide && position + 1 == r->count ? kerf_guide_bits(r->guide) : NULL;
     *out = (kerf_device_draw){.is_greedy = true};
-    return position + 1 >= r->count && !r->guide && !options->on_logits &&
-           !(options->flags & ~(uint32_t)(KERF_REQUEST_IGNORE_EOS | KERF_REQUEST_KEEP_STOP)) &&
-           kerf_sampler_delegate(out, sampler, &draw);
+    if (position + 1 < r->count || (r->guide && !allowed) || options->on_logits ||
+        options->flags & ~(uint32_t)(KERF_REQUEST_IGNORE_EOS | KERF_REQUEST_KEEP_STOP) ||
+        !kerf_sampler_delegate(out, sampler, &draw))
+        return false;
+    out->allowed = allowed;
+    return true;
 }
 
 /* Draws the reply's next token. */
@@ -38,9 +47,7 @@ static bool extend(kerf_request *r, kerf_sampler *sampler) {
         kerf_error_set(&r->error, KERF_E_ARGUMENT, "every token is banned at position %u", r->count);
         return false;
     }
-    if (r->guide && kerf_guide_advance(r->guide, token, &r->error) != KERF_OK) return false;
-    append(r, token);
-    return true;
+    return append(r, token);
 }
 
 /* A key or value that its cache cannot hold is stored as NaN, and so shows here. */
@@ -85,7 +92,12 @@ static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode m
     kerf_device_draw draws[KERF_SLICE_ROWS];
     int32_t drawn[KERF_SLICE_ROWS];
     bool delegated[KERF_SLICE_ROWS] = {0}, draws_all = engine->head->device->draws;
-    kerf_step step = {rows->count, .gather = rows->rows, .drawn = drawn, .drawable = batch->sampler.row.count};
+    kerf_step step = {rows->count,
+                      .gather = rows->rows,
+                      .drawn = drawn,
+                      .drawable = batch->sampler.row.count,
+                      .banned = batch->sampler.banned,
+                      .banned_count = batch->sampler.banned_count};
     const fenv_t saved = kerf_float_mode_enter();
     for (uint32_t i = 0; i < rows->count && engine->head->device->draws; i++) {
         delegated[i] = delegate(&draws[i], rows->requests[i], &batch->sampler, rows->positions[i]);
@@ -96,10 +108,10 @@ static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode m
     for (uint32_t i = 0; i < rows->count && status == KERF_OK; i++) {
         kerf_request *r = rows->requests[i];
         if (!is_wanted(r, rows->positions[i], batch->tokens[rows->rows[i]])) continue;
-        if (delegated[i] && drawn[i] >= 0)
-            append(r, drawn[i]), advance(r);
-        else
+        if (!delegated[i] || drawn[i] < 0)
             consume(r, &batch->sampler, kerf_engine_logits(engine, i));
+        else if (append(r, drawn[i]))
+            advance(r);
     }
     kerf_float_mode_leave(&saved);
     rows->count = 0;

@@ -52,3 +52,8 @@ def test_quantizing_at_load(kerf: Program, tmp_path: Path, quant: str) -> None:
 def test_older_x86_processors(kerf: Program, tmp_path: Path, processor: str) -> None:
     """The emulator faults on an instruction that the processor lacks."""
     compare(kerf, tmp_path, "qwen3-0.6b", "Q4_K_M", emulator=["qemu-x86_64", "-cpu", processor, str(kerf.path)])
+
+
+@pytest.mark.parametrize("mix", ["Q4_K_M", "BF16"])
+def test_arm_without_dot_products(kerf: Program, tmp_path: Path, mix: str) -> None:
+    compare(kerf, tmp_path, "qwen3-0.6b", mix, emulator=[ON_ARM[0], "-cpu", "cortex-a72", *ON_ARM[1:]])

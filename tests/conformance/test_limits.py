@@ -1,11 +1,18 @@
 """The real program refuses input just past each limit, under a memory cap, in words that name the limit."""
 
+import json
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 
 from bench.limits.refusals import REFUSALS, Refusal
-from bench.limits.rig import MIB, Rig
+from bench.limits.rig import ENGINE, MIB, Rig, encoded
+from bench.server import listening
 from harness import Program
 
 
@@ -26,3 +33,28 @@ def test_the_fullest_body_is_read_under_the_cap(kerf: Program, tmp_path: Path) -
     outcome = rig.post("/v1/messages", {"max_tokens": 1, "system": "a" * (8 * MIB - 9), "messages": messages})
     assert outcome.status == 400, outcome
     assert "the context holds" in outcome.message
+
+
+def test_a_crowd_of_large_bodies_fits_three_gigabytes(kerf: Program, tmp_path: Path) -> None:
+    """Only the context refuses these bodies, so a 200 would be the answer to some other prompt."""
+    Rig(kerf.path, tmp_path).write_model()
+    body = encoded({"messages": [{"role": "user", "content": "The ferry left at six. " * 650_000}], "max_tokens": 1})
+    line = ["prlimit", f"--as={3000 * MIB}", kerf.path.resolve(), "serve", tmp_path, "--port", 0, *ENGINE]
+    environment = os.environ | {"KERF_CACHE": str(tmp_path / "cache")}
+    with subprocess.Popen(list(map(str, line)), env=environment, stderr=subprocess.PIPE, text=True) as server:
+        assert server.stderr
+        address = listening(server.stderr).address
+
+        def ask(content: bytes) -> tuple[int, str]:
+            with closing(HTTPConnection(address, timeout=300)) as connection:
+                connection.request("POST", "/v1/chat/completions", content)
+                response = connection.getresponse()
+                return response.status, json.load(response).get("error", {}).get("code")
+
+        try:
+            with ThreadPoolExecutor(64) as clients:
+                answers = set(clients.map(ask, [body] * 64))
+            assert answers - {(503, "out_of_memory")} == {(400, "context_length_exceeded")}
+            assert ask(encoded({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}))[0] == 200
+        finally:
+            server.terminate()

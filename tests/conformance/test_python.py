@@ -83,6 +83,7 @@ def test_replies_are_the_command_lines(kerf: Program, model: "Model", folder: Pa
         for key in "text", "tokens", "prompt_tokens", "finish_reason", "seed", "logits_hash":
             assert getattr(reply, key) == expected[key]
         assert model.system_fingerprint == expected["system_fingerprint"]
+        assert model.model_digest == expected["model_digest"]
 
 
 def test_logits_and_scores_are_transformers(package: Any, folder: Path) -> None:
@@ -251,3 +252,12 @@ def test_the_manuals_examples_run(site: Path) -> None:
     output, errors = process.communicate(timeout=300)
     assert process.returncode == 0, errors
     assert "Paris" in output
+
+
+def test_lists_of_tokens_shape_a_reply(model: "Model") -> None:
+    free = model.generate("One, two,", max_tokens=6, temperature=0).tokens
+    assert model.generate("One, two,", max_tokens=6, temperature=0, stop_tokens=[free[0]]).tokens == free[:1]
+    longer = model.generate("One, two,", max_tokens=6, temperature=0, stop_tokens=[free[0]], min_tokens=2).tokens
+    assert len(longer) > 2
+    assert free[0] not in longer[:2]
+    assert set(model.generate("One, two,", max_tokens=6, allowed_tokens=[500, 501]).tokens) <= {500, 501}

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <yajl/yajl_parse.h>
 
 #include "base/toml.h"
 
@@ -65,14 +66,10 @@ void fuzz_write(const char *path, kerf_slice bytes) {
 }
 
 void fuzz_require_json(kerf_slice text) {
-    kerf_json_doc doc = {0};
-    const kerf_json *value = NULL;
-    kerf_error err = {0};
-    const kerf_status status = kerf_json_parse_strict(&value, &doc, text.data, text.size, "", &err);
-    kerf_json_doc_free(&doc);
-    /* These are JSON, though kerf would not read them. */
-    const bool parses = status == KERF_OK || status == KERF_E_LIMIT || strstr(err.message, "has a NUL") ||
-                        strstr(err.message, "too large");
+    yajl_handle parser = yajl_alloc(NULL, NULL, NULL);
+    const bool parses = yajl_parse(parser, (const unsigned char *)text.data, text.size) == yajl_status_ok &&
+                        yajl_complete_parse(parser) == yajl_status_ok;
+    yajl_free(parser);
     require(parses && kerf_utf8_valid_size(text) == text.size, "not JSON: %.*s", (int)text.size, text.data);
 }
 
