@@ -20,6 +20,7 @@ const cli_flag cli_engine_flags[] = {
     {"draft-length", CLI_INTEGER, "N", "tokens of each draft (default: it adapts)", 0, .max = KERF_DRAFT_LIMIT},
     {"bundle", CLI_TEXT, "FILE", .help = "take timings from this bundle, not from the store"},
     {"strict", CLI_SWITCH, .help = "fail if any launch lacks a timing"},
+    {"chat-template", CLI_TEXT, "FILE", .help = "a Jinja template in place of the model's"},
     {"circuit", CLI_TEXT, "FILE", .help = "an architecture of your own"},
     {"rules", CLI_TEXT, "FILE", .help = "fusion rules of your own"},
     {0},
@@ -63,6 +64,13 @@ cli_exit cli_with_named_model(const cli_args *args, const char *name, cli_exit (
     return cli_session_run(&session, name, work);
 }
 
+cli_exit cli_with_weightless_model(const cli_args *args, cli_exit (*work)(cli_session *session)) {
+    cli_session session;
+    cli_session_start(&session, args);
+    session.skips_weights = true;
+    return cli_session_run(&session, args->operands[0], work);
+}
+
 void cli_session_start(cli_session *session, const cli_args *args) {
     *session = (cli_session){.args = args};
     cli_texts(session->levers, args, "lever");
@@ -72,9 +80,12 @@ void cli_session_start(cli_session *session, const cli_args *args) {
 cli_exit cli_session_run(cli_session *session, const char *name, cli_exit (*work)(cli_session *session)) {
     const kerf_model_options options = {
         .size = sizeof options,
-        .flags = cli_has(session->args, "no-model-defaults") ? KERF_MODEL_IGNORE_SAMPLING : 0,
+        .flags = (cli_has(session->args, "no-model-defaults") ? KERF_MODEL_IGNORE_SAMPLING : 0) |
+                 (session->skips_weights ? KERF_MODEL_SKIP_WEIGHTS : 0),
         .log = cli_log,
         .progress = cli_progress,
+        .chat_template = cli_text(session->args, "chat-template", NULL),
+        .circuit_path = session->options.circuit_path,
     };
     kerf_error err;
     CLI_TRY(cli_status(kerf_model_open(&session->model, name, &options, &err), &err));
@@ -109,7 +120,8 @@ static const char *model_digest;
 cli_exit cli_find_digest(const cli_session *session) {
     if (model_digest || !cli_has(session->args, "json")) return CLI_OK;
     kerf_error err;
-    CLI_TRY(cli_status(kerf_model_digest(&model_digest, session->model, &err), &err));
+    const kerf_status status = kerf_model_digest(&model_digest, session->model, &err);
+    if (status != KERF_E_UNSUPPORTED || !session->skips_weights) CLI_TRY(cli_status(status, &err));
     cli_phase("digest");
     return CLI_OK;
 }

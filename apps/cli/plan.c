@@ -184,7 +184,7 @@ static cli_exit plan(const cli_args *args) {
     for (const cli_flag *flag = has_ranks ? flags : cli_forecast_flags; flag->name; flag++)
         if (cli_has(args, flag->name))
             return cli_misuse(args->command, "--%s %s --ranks", flag->name, has_ranks ? "does not go with" : "needs");
-    return cli_with_model(args, has_ranks ? cli_forecast : plan_model);
+    return cli_with_weightless_model(args, has_ranks ? cli_forecast : plan_model);
 }
 
 const cli_command cli_plan = {

@@ -34,7 +34,10 @@ typedef struct {
 /* Sets the field of that name, any but `seed`, and its bit in `given`. Fails if the value is out of range. */
 KERF_API kerf_status kerf_sampling_set(kerf_sampling *sampling, const char *name, double value, kerf_error *err);
 
-enum { KERF_MODEL_IGNORE_SAMPLING = 1 << 0 }; /* built-in sampling defaults, whatever the model's files say */
+enum {
+    KERF_MODEL_IGNORE_SAMPLING = 1 << 0, /* built-in sampling defaults, whatever the model's files say */
+    KERF_MODEL_SKIP_WEIGHTS = 1 << 1,    /* downloads only their headers, which is enough to tokenize and to plan */
+};
 
 typedef struct {
     uint32_t size;
@@ -42,6 +45,8 @@ typedef struct {
     kerf_log_fn log;
     kerf_progress_fn progress;
     void *user;
+    const char *chat_template; /* a Jinja file that replaces the model's templates */
+    const char *circuit_path;  /* as the engine will have it, so that a hub model that needs it is downloaded */
 } kerf_model_options;
 
 typedef struct {
@@ -52,12 +57,14 @@ typedef struct {
     uint32_t end_token_count;
     uint32_t token_count; /* one more than the tokenizer's highest id; 0 if there is no tokenizer */
     bool has_chat_template;
-    bool has_weights;                /* false for a bare config.json, which runs on random ones */
+    bool has_weights;                /* false for a bare config.json, or if they were not downloaded */
     uint64_t files_ns, tokenizer_ns; /* the time that opening took */
 } kerf_model_info;
 
-/* `name` is a folder, a GGUF file, a config.json, or a hub name (`owner/name`, `owner/name:Q4_K_M`), which is
-   downloaded unless it is in the cache. No weights are read, and the architecture need not be a known one. */
+/* `name` is a folder, a GGUF file, a config.json, which runs on random weights, or a hub name (`owner/name`,
+   `owner/name@REVISION`, `owner/name:Q4_K_M`), which is downloaded unless it is in the cache. No weights are read, and
+   the architecture need not be a known one. Weights that no engine could run are not downloaded, and
+   kerf_engine_open then says why. */
 KERF_API kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model_options *options,
                                      kerf_error *err);
 
@@ -72,7 +79,8 @@ KERF_API const kerf_model_info *kerf_model_describe(const kerf_model *model);
    files. Call it before serving, since it fails if the files were written to after kerf_model_open. */
 KERF_API kerf_status kerf_model_digest(const char **out, const kerf_model *model, kerf_error *err);
 
-/* Downloads the newest revision of a hub model, and writes its local path unless `path` is NULL. */
+/* Moves a hub name to its newest commit, downloads what is missing or damaged, and writes the local path unless `path`
+   is NULL. No other call changes the files that a name means. */
 KERF_API kerf_status kerf_pull(char *path, size_t capacity, const char *name, const kerf_model_options *options,
                                kerf_error *err);
 

@@ -7,10 +7,6 @@
 #include "checkpoint/fp8.h"
 #include "checkpoint/names.h"
 
-static bool is_pickle(const char *name) {
-    return kerf_name_ends_with(name, ".bin") || kerf_name_ends_with(name, ".pth") || kerf_name_ends_with(name, ".pt");
-}
-
 static kerf_status read_configs(kerf_reader *reader, const char *folder, const char *config, kerf_error *err) {
     kerf_checkpoint *checkpoint = &reader->checkpoint;
     const char *generation = kerf_arena_printf(&reader->arena, "%s/generation_config.json", folder);
@@ -32,14 +28,15 @@ static bool same_gguf_model(const char *a, const char *b) {
 
 /* Finds the folder's one GGUF model, or says what it holds instead. */
 static kerf_status choose_gguf(const char **out, struct dirent *const *entries, size_t count, kerf_error *err) {
-    const char *pickle = NULL, *stray = NULL;
+    kerf_gguf_role best = KERF_GGUF_DOUBTFUL;
+    for (size_t i = 0; i < count; i++) best = KERF_MAX(best, kerf_name_gguf_role(entries[i]->d_name));
+    kerf_other_files others = {0};
     bool has_snapshots = false;
     for (size_t i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
-        if (is_pickle(name) && (!pickle || strstr(name, "model"))) pickle = name;
-        if (!stray && kerf_name_ends_with(name, ".safetensors")) stray = name;
+        kerf_other_files_add(&others, name);
         has_snapshots |= strcmp(name, "snapshots") == 0;
-        if (!kerf_name_is_gguf_model(name)) continue;
+        if (kerf_name_gguf_role(name) != best) continue;
         if (!*out)
             *out = name;
         else if (!same_gguf_model(*out, name))
@@ -48,14 +45,7 @@ static kerf_status choose_gguf(const char **out, struct dirent *const *entries, 
     if (*out) return KERF_OK;
     if (has_snapshots)
         return kerf_fail(err, KERF_E_ARGUMENT, "is part of the hub's cache: name owner/name, or a folder in snapshots");
-    if (stray)
-        return kerf_fail(err, KERF_E_FORMAT, "holds %s, but neither " KERF_SINGLE_WEIGHTS " nor " KERF_SHARD_INDEX,
-                         stray);
-    if (pickle)
-        return kerf_fail(err, KERF_E_UNSUPPORTED,
-                         "its weights are in %s, a PyTorch pickle, which kerf does not read: convert it to safetensors",
-                         pickle);
-    return kerf_fail(err, KERF_E_FORMAT, "holds no " KERF_SINGLE_WEIGHTS ", " KERF_SHARD_INDEX " or GGUF file");
+    return kerf_fail_no_model(&others, err);
 }
 
 static kerf_status read_gguf_folder(kerf_reader *reader, const char *folder, kerf_error *err) {
@@ -75,17 +65,34 @@ static kerf_status read_gguf_folder(kerf_reader *reader, const char *folder, ker
     return status;
 }
 
+/* transformers applies an adapter that lies beside the weights, so they alone are not the model. */
+static kerf_status refuse_adapter(kerf_reader *reader, const char *folder, kerf_error *err) {
+    const char *config = kerf_arena_printf(&reader->arena, "%s/" KERF_ADAPTER_CONFIG, folder);
+    if (!config) return kerf_fail_memory(err);
+    bool found = false;
+    KERF_TRY(kerf_file_find(&found, config, err));
+    for (const char *const *name = kerf_adapter_weights; found && *name; name++) {
+        const char *path = kerf_arena_printf(&reader->arena, "%s/%s", folder, *name);
+        if (!path) return kerf_fail_memory(err);
+        bool has_weights = false;
+        KERF_TRY(kerf_file_find(&has_weights, path, err));
+        if (has_weights) return kerf_error_within(kerf_fail_adapter(*name, err), folder, err);
+    }
+    return KERF_OK;
+}
+
 static kerf_status read_folder(kerf_reader *reader, const char *folder, kerf_error *err) {
     const char *single = kerf_arena_printf(&reader->arena, "%s/" KERF_SINGLE_WEIGHTS, folder);
     const char *index = kerf_arena_printf(&reader->arena, "%s/" KERF_SHARD_INDEX, folder);
     const char *config = kerf_arena_printf(&reader->arena, "%s/config.json", folder);
     if (!single || !index || !config) return kerf_fail_memory(err);
-    bool has_single = false, has_index = false, has_config = false;
+    bool has_single = kerf_reader_remote_size(reader, single) > 0, has_index = false, has_config = false;
     /* Where a folder has both, transformers reads the single file too. */
-    KERF_TRY(kerf_file_find(&has_single, single, err));
+    if (!has_single) KERF_TRY(kerf_file_find(&has_single, single, err));
     if (!has_single) KERF_TRY(kerf_folder_find(&has_index, folder, index, err));
     if (!has_single && !has_index) return read_gguf_folder(reader, folder, err);
     reader->checkpoint.format = KERF_CHECKPOINT_SAFETENSORS;
+    KERF_TRY(refuse_adapter(reader, folder, err));
     KERF_TRY(kerf_folder_find(&has_config, folder, config, err));
     if (!has_config) return kerf_fail(err, KERF_E_IO, "%s: No such file, and the weights need it", config);
     KERF_TRY(read_configs(reader, folder, config, err));
@@ -111,9 +118,14 @@ static kerf_status read_path(kerf_reader *reader, const char *given, kerf_error 
 }
 
 kerf_status kerf_checkpoint_open(kerf_checkpoint **out, const char *path, kerf_error *err) {
+    return kerf_checkpoint_open_remote(out, path, NULL, err);
+}
+
+kerf_status kerf_checkpoint_open_remote(kerf_checkpoint **out, const char *path, const kerf_remote *remote, kerf_error *err) {
     *out = NULL;
     kerf_reader *reader = calloc(1, sizeof *reader);
     if (!reader) return kerf_fail_memory(err);
+    reader->remote = remote;
     kerf_status status = read_path(reader, path, err);
     if (status == KERF_OK) status = kerf_fp8_link(reader, err);
     if (status == KERF_OK)

@@ -42,6 +42,7 @@ typedef struct {
     const kerf_json *generation_config; /* NULL if there is none */
     const kerf_tensor *tensors;         /* sorted by name */
     size_t tensor_count;
+    bool lacks_weights; /* some files are on the hub, and only their headers were read */
 } kerf_checkpoint;
 
 /* `path` is a folder, a GGUF file or a config.json. */

@@ -73,6 +73,9 @@ void kerf_dtype_decode(float *out, kerf_dtype type, const void *row, size_t cols
 bool kerf_dtype_can_encode(kerf_dtype type);
 void kerf_dtype_encode(void *out, kerf_dtype type, const float *row, size_t cols);
 
+/* Whether encoding gave an infinite f16: a value, or a block's scale or minimum. */
+bool kerf_dtype_overflowed(const void *row, kerf_dtype type, size_t cols);
+
 /* A row that depends on `seed` alone, with values of mean near 0 and deviation near 0.02. */
 void kerf_dtype_random(void *out, kerf_dtype type, size_t cols, uint64_t seed);
 

@@ -62,10 +62,6 @@ static void encode_nibbles(uint8_t *restrict out, const kerf_dtype_info *info, c
     memcpy(nibbles - sizeof fifth_bits, &fifth_bits, sizeof fifth_bits);
 }
 
-static inline uint16_t saturated_f16(float value) {
-    return kerf_f32_to_f16(fabsf(value) > KERF_F16_MAX ? copysignf(KERF_F16_MAX, value) : value);
-}
-
 bool kerf_dtype_can_encode(kerf_dtype type) { return !kerf_dtypes[type].sub_block && !kerf_dtypes[type].levels; }
 
 void kerf_dtype_encode(void *restrict out, kerf_dtype type, const float *restrict row, size_t cols) {
@@ -74,13 +70,31 @@ void kerf_dtype_encode(void *restrict out, kerf_dtype type, const float *restric
     if (type == KERF_F32)
         memcpy(out, row, cols * sizeof *row);
     else if (type == KERF_F16)
-        for (size_t i = 0; i < cols; i++) store16(bytes + 2 * i, saturated_f16(row[i]));
+        for (size_t i = 0; i < cols; i++) store16(bytes + 2 * i, kerf_f32_to_f16(row[i]));
     else if (type == KERF_BF16)
         for (size_t i = 0; i < cols; i++) store16(bytes + 2 * i, kerf_f32_to_bf16(row[i]));
     else if (type == KERF_Q8_0)
         for (size_t i = 0; i < cols; i += BLOCK, bytes += info->bytes) encode_q8_0(bytes, row + i);
     else
         for (size_t i = 0; i < cols; i += BLOCK, bytes += info->bytes) encode_nibbles(bytes, info, row + i);
+}
+
+static inline bool is_infinite_f16(const uint8_t *bytes) {
+    uint16_t half;
+    memcpy(&half, bytes, sizeof half);
+    return (half & 0x7fff) == 0x7c00;
+}
+
+bool kerf_dtype_overflowed(const void *row, kerf_dtype type, size_t cols) {
+    const kerf_dtype_info *info = &kerf_dtypes[type];
+    const uint8_t *bytes = row;
+    unsigned found = 0;
+    if (type == KERF_F16)
+        for (size_t i = 0; i < cols; i++) found |= is_infinite_f16(bytes + 2 * i);
+    else if (kerf_dtype_is_quantized(type))
+        for (size_t i = 0; i < cols; i += BLOCK, bytes += info->bytes)
+            found |= is_infinite_f16(bytes) || (info->has_min && is_infinite_f16(bytes + 2));
+    return found;
 }
 
 #define RANDOM_DEVIATION 0.02F

@@ -91,10 +91,16 @@ static kerf_status read_header(kerf_reader *reader, kerf_gguf_cursor *cursor, ke
     const char *path = cursor->path;
     kerf_error *err = cursor->err;
     uint64_t tensors = 0, pairs = 0;
+    KERF_TRY(kerf_reader_need(reader, 4, err));
     KERF_TRY(read_version(cursor));
     KERF_TRY(kerf_gguf_integer(&tensors, cursor, 8));
     KERF_TRY(kerf_gguf_integer(&pairs, cursor, 8));
     for (uint64_t i = 0; i < pairs; i++) KERF_TRY(kerf_gguf_pair(config, arrays, cursor));
+    if (strcmp(kerf_json_text(kerf_json_get(config, "general.type")), "adapter") == 0)
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "%s: this is a LoRA adapter, which kerf cannot apply. Merge it with llama.cpp: "
+                         "llama-export-lora -m BASE.gguf --lora ADAPTER.gguf -o NEW.gguf",
+                         path);
 
     int64_t alignment = DEFAULT_ALIGNMENT, index = 0, count = 1;
     KERF_TRY(read_natural(&alignment, config, "general.alignment", ALIGNMENT_LIMIT, path, err));
@@ -111,7 +117,7 @@ static kerf_status read_header(kerf_reader *reader, kerf_gguf_cursor *cursor, ke
 
 /* Lists one file's tensors. The first part's metadata becomes the model's. */
 static kerf_status read_part(kerf_reader *reader, const char *path, split *place, kerf_error *err) {
-    kerf_gguf_cursor cursor = {.path = path, .err = err, .doc = &reader->json};
+    kerf_gguf_cursor cursor = {.path = path, .err = err, .doc = &reader->json, .reader = reader->remote ? reader : NULL};
     KERF_TRY(kerf_reader_map(&cursor.file, reader, path, err));
     kerf_json *config = kerf_json_new_object(&reader->json), *arrays = kerf_json_new_object(&reader->json);
     const kerf_status status =

@@ -12,7 +12,8 @@ enum { U8, I8, U16, I16, U32, I32, F32, BOOLEAN, STRING, ARRAY, U64, I64, F64, T
 static const uint8_t type_sizes[TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8};
 
 static kerf_status need(const kerf_gguf_cursor *cursor, size_t size) {
-    if (size <= cursor->file.size - cursor->at) return KERF_OK;
+    if (size <= cursor->file.size - cursor->at)
+        return cursor->reader ? kerf_reader_need(cursor->reader, cursor->at + size, cursor->err) : KERF_OK;
     return kerf_fail(cursor->err, KERF_E_FORMAT, "%s: the file is cut short: expected at least %zu bytes, found %zu",
                      cursor->path, cursor->at + size, cursor->file.size);
 }
@@ -146,7 +147,7 @@ static kerf_status open_array(kerf_gguf_cursor *cursor, uint64_t *type, uint64_t
     const kerf_json *offset = kerf_json_get(reader->gguf_arrays, key);
     if (!offset && !kerf_json_get(checkpoint->config, key)) return KERF_OK;
     if (offset) {
-        *cursor = (kerf_gguf_cursor){checkpoint->path, reader->gguf, kerf_json_uint64(offset), 0, err, NULL};
+        *cursor = (kerf_gguf_cursor){checkpoint->path, reader->gguf, kerf_json_uint64(offset), 0, err, NULL, NULL};
         KERF_TRY(read_array_head(type, count, cursor));
         if (!*count || (*type != ARRAY && (*type == STRING) == strings)) return KERF_OK;
     }

@@ -1,14 +1,9 @@
-/* Which files a repository has: from the hub, from a saved list, or from a snapshot's contents. */
-#include <fts.h>
-#include <sys/stat.h>
-
-#include "base/file.h"
+/* Which files a repository has on the hub: from its listing, or by asking for each by name. */
 #include "checkpoint/hub_repo.h"
-
-enum { LIST_FORMAT = 1, REF_SIZE_LIMIT = 64 };
 
 typedef struct {
     kerf_repo *repo;
+    const kerf_http_request *request;
     kerf_buffer text;
 } reply;
 
@@ -17,15 +12,16 @@ static kerf_status take_reply(void *user, const void *bytes, size_t size, kerf_e
     to->repo->reply_bytes += size;
     if (to->repo->reply_bytes > KERF_HUB_REPLY_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "the hub's replies are over the limit of %d bytes", KERF_HUB_REPLY_LIMIT);
+    if (!to->request->reply.received) to->text.size = 0;
     kerf_buffer_append(&to->text, bytes, size);
-    return to->text.failed ? kerf_fail_memory(err) : kerf_progress(to->repo->observer, to->repo->id, 0, 0, err);
+    return to->text.failed ? kerf_fail_memory(err) : kerf_progress(to->repo->options->observer, to->repo->id, 0, 0, err);
 }
 
 static kerf_status get_json(const kerf_json **out, kerf_repo *repo, kerf_http_request *request, kerf_json_type type,
                             kerf_error *err) {
-    reply body = {.repo = repo};
+    reply body = {.repo = repo, .request = request};
     request->take = take_reply, request->user = &body;
-    kerf_status status = kerf_repo_get(repo, request, err);
+    kerf_status status = kerf_repo_send(repo, request, err);
     request->user = NULL;
     if (status == KERF_OK)
         status = kerf_json_parse(out, &repo->json, body.text.data, body.text.size, request->url, err);
@@ -35,25 +31,34 @@ static kerf_status get_json(const kerf_json **out, kerf_repo *repo, kerf_http_re
     return status;
 }
 
-static bool set_commit(kerf_repo *repo, const char *commit) {
-    if (!kerf_is_hex(commit, KERF_SHA1_DIGITS)) return false;
-    memcpy(repo->commit, commit, sizeof repo->commit);
-    return true;
+kerf_status kerf_repo_list_none(kerf_repo *repo, const char *commit, kerf_error *err) {
+    repo->commit = repo->asked = commit;
+    repo->files = kerf_json_new_object(&repo->json);
+    repo->by_name = repo->has_news = false;
+    return kerf_json_doc_status(&repo->json, err);
 }
 
-static bool set_files(kerf_repo *repo, const kerf_json *files) {
-    repo->files = files;
-    return kerf_json_is(files, KERF_JSON_OBJECT);
-}
-
-static bool add_file(kerf_repo *repo, const char *name, int64_t size, const char *sha1, const char *sha256) {
+static kerf_status add_entry(kerf_repo *repo, const char *name, uint64_t size, const char *key, const char *hash,
+                             kerf_error *err) {
     kerf_json_doc *doc = &repo->json;
     kerf_json *file = kerf_json_new_object(doc);
-    kerf_json_put(doc, (kerf_json *)repo->files, name, file);
-    kerf_json_put(doc, file, "size", kerf_json_new_int(doc, size));
-    if (sha1) kerf_json_put(doc, file, "blob_id", kerf_json_new_string(doc, sha1));
-    if (sha256) kerf_json_put(doc, file, "lfs_sha256", kerf_json_new_string(doc, sha256));
-    return !doc->failed;
+    kerf_json_put(doc, repo->files, name, file);
+    kerf_json_put(doc, file, "size", kerf_json_new_uint(doc, size));
+    if (hash) kerf_json_put(doc, file, key, kerf_json_new_string(doc, hash));
+    return kerf_json_doc_status(doc, err);
+}
+
+kerf_status kerf_repo_add_file(kerf_repo *repo, const char *name, uint64_t size, const char *hash, kerf_error *err) {
+    return add_entry(repo, name, size, "blob_id", hash, err);
+}
+
+uint64_t kerf_repo_size(const kerf_repo *repo, const char *name) {
+    return kerf_json_uint64(kerf_json_get(kerf_json_get(repo->files, name), "size"));
+}
+
+const char *kerf_repo_hash(const kerf_repo *repo, const char *name) {
+    const kerf_json *entry = kerf_json_get(repo->files, name);
+    return kerf_json_string(entry, kerf_json_get(entry, "lfs_sha256") ? "lfs_sha256" : "blob_id");
 }
 
 static kerf_status add_page(kerf_repo *repo, const kerf_json *page, kerf_error *err) {
@@ -61,92 +66,83 @@ static kerf_status add_page(kerf_repo *repo, const kerf_json *page, kerf_error *
         const kerf_json *entry = kerf_json_at(page, i);
         const char *type = kerf_json_string(entry, "type"), *name = kerf_json_string(entry, "path");
         if (!type || !name || strcmp(type, "file") != 0) continue;
-        if (!add_file(repo, name, kerf_json_int64(kerf_json_get(entry, "size")), kerf_json_string(entry, "oid"),
-                      kerf_json_string(kerf_json_get(entry, "lfs"), "oid")))
-            return kerf_fail_memory(err);
+        const char *lfs = kerf_json_string(kerf_json_get(entry, "lfs"), "oid");
+        KERF_TRY(add_entry(repo, name, kerf_json_uint64(kerf_json_get(entry, "size")), lfs ? "lfs_sha256" : "blob_id",
+                           lfs ? lfs : kerf_json_string(entry, "oid"), err));
     }
     return KERF_OK;
 }
 
-static kerf_status ask_commit(kerf_repo *repo, kerf_error *err) {
+static kerf_status ask_commit(const char **commit, const kerf_json **names, kerf_repo *repo, const char *revision,
+                              kerf_error *err) {
+    const char *escaped = kerf_repo_escape(repo, revision, "._-");
+    if (!escaped) return kerf_fail_memory(err);
     kerf_http_request request = {
-        .url = kerf_arena_printf(&repo->arena, "%s/api/models/%s/revision/main", repo->endpoint, repo->id)};
+        .url = kerf_arena_printf(&repo->arena, "%s/api/models/%s/revision/%s", repo->endpoint, repo->id, escaped)};
     const kerf_json *info = NULL;
-    kerf_status status = get_json(&info, repo, &request, KERF_JSON_OBJECT, err);
-    if (status == KERF_OK && !set_commit(repo, kerf_json_string(info, "sha")))
-        status = kerf_fail(err, KERF_E_NETWORK, "%s: the reply names no commit", request.url);
-    return status;
+    KERF_TRY(get_json(&info, repo, &request, KERF_JSON_OBJECT, err));
+    *commit = kerf_json_string(info, "sha");
+    *names = kerf_json_get(info, "siblings");
+    if (kerf_name_is_hash(*commit)) return KERF_OK;
+    return kerf_fail(err, KERF_E_NETWORK, "%s: the reply names no commit", request.url);
 }
 
-kerf_status kerf_repo_list_hub(kerf_repo *repo, kerf_error *err) {
-    KERF_TRY(ask_commit(repo, err));
-    if (!set_files(repo, kerf_json_new_object(&repo->json))) return kerf_fail_memory(err);
-    kerf_http_request request = {.next_query = "recursive=true"};
-    for (int pages = 0; *request.next_query; pages++) {
+kerf_status kerf_repo_list_hub(const kerf_json **names, kerf_repo *repo, const char *revision, kerf_error *err) {
+    const char *commit = revision;
+    if (!kerf_name_is_hash(revision)) KERF_TRY(ask_commit(&commit, names, repo, revision, err));
+    KERF_TRY(kerf_repo_list_none(repo, commit, err));
+    repo->has_news = true;
+    kerf_http_request request = {.reply.next_query = "recursive=true"};
+    for (int pages = 0; *request.reply.next_query; pages++) {
         if (pages == KERF_HUB_PAGE_LIMIT)
             return kerf_fail(err, KERF_E_LIMIT, "its list of files is over the limit of %d pages", KERF_HUB_PAGE_LIMIT);
         request.url = kerf_arena_printf(&repo->arena, "%s/api/models/%s/tree/%s?%s", repo->endpoint, repo->id,
-                                        repo->commit, request.next_query);
+                                        repo->commit, request.reply.next_query);
         const kerf_json *page = NULL;
-        kerf_status status = get_json(&page, repo, &request, KERF_JSON_ARRAY, err);
-        if (status == KERF_OK) status = add_page(repo, page, err);
-        KERF_TRY(status);
+        KERF_TRY(get_json(&page, repo, &request, KERF_JSON_ARRAY, err));
+        KERF_TRY(add_page(repo, page, err));
     }
     return KERF_OK;
 }
 
-static bool read_ref(kerf_repo *repo) {
-    const char *path = kerf_arena_printf(&repo->arena, "%s/refs/main", repo->folder);
-    kerf_buffer text;
-    if (!path || kerf_file_read_text(&text, path, REF_SIZE_LIMIT, NULL) != KERF_OK) return false;
-    text.data[strcspn(text.data, "\r\n")] = 0;
-    const bool found = set_commit(repo, text.data);
-    kerf_buffer_free(&text);
-    return found;
+/* The names may be of another commit, so they only say what to choose among. Their entries have no size. */
+kerf_status kerf_repo_list_by_name(kerf_repo *repo, const char *revision, const kerf_json *names, kerf_error *err) {
+    KERF_TRY(kerf_repo_list_none(repo, kerf_name_is_hash(revision) ? revision : NULL, err));
+    repo->by_name = true, repo->asked = revision;
+    const kerf_json *unknown = kerf_json_new_object(&repo->json);
+    for (size_t i = 0; i < kerf_json_count(names); i++) {
+        const char *name = kerf_json_string(kerf_json_at(names, i), "rfilename");
+        if (name) kerf_json_put(&repo->json, repo->files, name, unknown);
+    }
+    return kerf_json_doc_status(&repo->json, err);
 }
 
-static bool read_list(kerf_repo *repo, const char *folder) {
-    const char *path = kerf_arena_printf(&repo->arena, "%s/%s/%s.json", repo->folder, folder, repo->commit);
-    const kerf_json *list = NULL;
-    const bool found = path && kerf_json_read(&list, &repo->json, path, KERF_HUB_REPLY_LIMIT, NULL) == KERF_OK &&
-                       kerf_json_int32(kerf_json_get(list, "format_version")) == LIST_FORMAT &&
-                       set_files(repo, kerf_json_get(list, "files"));
-    return found;
+static kerf_status ask_by_name(kerf_repo *repo, const char *name, kerf_error *err) {
+    kerf_http_reply file;
+    kerf_error cause = {0};
+    const kerf_status status = kerf_repo_describe(&file, repo, repo->asked, name, &cause);
+    repo->has_news = true;
+    if (status == KERF_E_NETWORK && file.code == 404 && (!*file.error_code || !strcmp(file.error_code, "EntryNotFound"))) {
+        kerf_json_put(&repo->json, repo->files, name, NULL);
+        return kerf_json_doc_status(&repo->json, err);
+    }
+    if (status != KERF_OK) return kerf_fail(err, status, "%s", cause.message);
+    if (!kerf_name_is_hash(file.commit) || !kerf_name_is_hash(file.etag) || !file.has_size)
+        return kerf_fail(err, KERF_E_NETWORK, "%s: the reply lacks a hub's X-Repo-Commit, ETag or Content-Length", name);
+    if (!repo->commit && !(repo->commit = kerf_arena_printf(&repo->arena, "%s", file.commit)))
+        return kerf_fail_memory(err);
+    if (strcmp(repo->commit, file.commit) != 0)
+        return kerf_fail(err, KERF_E_NETWORK, "%s: the hub has it from commit %.12s, and not from %.12s; try again",
+                         name, file.commit, repo->commit);
+    return kerf_repo_add_file(repo, name, file.size, file.etag, err);
 }
 
-bool kerf_repo_list_saved(kerf_repo *repo) {
-    return read_ref(repo) && (read_list(repo, ".kerf") || read_list(repo, "trees"));
-}
-
-bool kerf_repo_list_snapshot(kerf_repo *repo) {
-    const char *snapshot = read_ref(repo) ? kerf_repo_path(repo, "") : NULL;
-    if (!snapshot || !set_files(repo, kerf_json_new_object(&repo->json))) return false;
-    FTS *walk = fts_open((char *[]){(char *)snapshot, NULL}, FTS_LOGICAL, NULL);
-    if (!walk) return false;
-    bool added = true;
-    for (const FTSENT *entry = NULL; added && (entry = fts_read(walk));)
-        if (entry->fts_info == FTS_F && entry->fts_level > 0)
-            added = add_file(repo, entry->fts_path + strlen(snapshot) + 1, entry->fts_statp->st_size, NULL, NULL);
-    fts_close(walk);
-    return added;
-}
-
-static kerf_status save_text(kerf_repo *repo, const char *subfolder, const char *name, const char *text,
-                             kerf_error *err) {
-    const char *folder = kerf_arena_printf(&repo->arena, "%s/%s", repo->folder, subfolder);
-    const char *path = folder && name ? kerf_arena_printf(&repo->arena, "%s/%s", folder, name) : NULL;
-    if (!path || !text) return kerf_fail_memory(err);
-    KERF_TRY(kerf_make_folders(folder, err));
-    return kerf_file_write(path, text, strlen(text), err);
-}
-
-kerf_status kerf_repo_save(kerf_repo *repo, kerf_error *err) {
-    kerf_buffer files = {0};
-    kerf_json_write(&files, repo->files);
-    const char *list =
-        files.failed ? NULL
-                     : kerf_arena_printf(&repo->arena, "{\"format_version\":%d,\"files\":%s}", LIST_FORMAT, files.data);
-    kerf_buffer_free(&files);
-    KERF_TRY(save_text(repo, ".kerf", kerf_arena_printf(&repo->arena, "%s.json", repo->commit), list, err));
-    return save_text(repo, "refs", "main", repo->commit, err);
+kerf_status kerf_repo_has(bool *out, kerf_repo *repo, const char *name, kerf_error *err) {
+    if (!kerf_name_stays_inside(name))
+        return kerf_fail(err, KERF_E_FORMAT, "%s: this name leads out of the model's folder", name);
+    const kerf_json_member *known = kerf_json_find(repo->files, name);
+    if (repo->by_name && (!known || (known->value && !kerf_json_get(known->value, "size"))))
+        KERF_TRY(ask_by_name(repo, name, err));
+    *out = kerf_json_get(repo->files, name) != NULL;
+    return KERF_OK;
 }

@@ -30,10 +30,60 @@ bool kerf_name_stays_inside(const char *name) {
     }
 }
 
-bool kerf_name_is_gguf_model(const char *path) {
+bool kerf_name_has_word(const char *name, const char *word) {
+    for (const char *at = name; (at = strcasestr(at, word)); at++)
+        if ((at == name || !isalnum((unsigned char)at[-1])) && strchr("-./", at[strlen(word)])) return true;
+    return false;
+}
+
+kerf_gguf_role kerf_name_gguf_role(const char *path) {
+    static const char *const starts[] = {"mtp-", "dflash-", "eagle3-", "dspark-", "imatrix"};
+    static const char *const words[] = {"mtp", "dflash", "eagle3", "dspark", "imatrix", "lora", "adapter"};
     const char *name = basename(path);
-    return kerf_name_ends_with(name, ".gguf") && name[0] != '.' && !strcasestr(name, "mmproj") &&
-           !kerf_name_ends_with(name, "imatrix.gguf");
+    if (!kerf_name_ends_with(name, ".gguf") || name[0] == '.' || strcasestr(name, "mmproj") ||
+        kerf_name_ends_with(name, ".imatrix.gguf"))
+        return KERF_GGUF_NO_MODEL;
+    for (size_t i = 0; i < KERF_COUNT(starts); i++)
+        if (strncasecmp(name, starts[i], strlen(starts[i])) == 0) return KERF_GGUF_NO_MODEL;
+    for (size_t i = 0; i < KERF_COUNT(words); i++)
+        if (kerf_name_has_word(path, words[i])) return KERF_GGUF_DOUBTFUL;
+    return KERF_GGUF_MODEL;
+}
+
+const char *const kerf_adapter_weights[] = {"adapter_model.safetensors", "adapter_model.bin", NULL};
+
+kerf_status kerf_fail_adapter(const char *name, kerf_error *err) {
+    return kerf_fail(err, KERF_E_UNSUPPORTED,
+                     "holds a LoRA adapter, %s, which kerf cannot apply. Merge it into a new folder with the peft "
+                     "package: AutoPeftModelForCausalLM.from_pretrained(MODEL).merge_and_unload().save_pretrained(NEW), "
+                     "and copy the tokenizer's files there. To run weights that are already merged, put them in a "
+                     "folder without the adapter",
+                     name);
+}
+
+void kerf_other_files_add(kerf_other_files *others, const char *name) {
+    for (const char *const *adapter = kerf_adapter_weights; *adapter; adapter++)
+        if (strcmp(name, *adapter) == 0) others->adapter = name;
+    if (!others->safetensors && kerf_name_ends_with(name, ".safetensors")) others->safetensors = name;
+    const bool is_pickle = kerf_name_ends_with(name, ".bin") || kerf_name_ends_with(name, ".pth") ||
+                           kerf_name_ends_with(name, ".pt") || kerf_name_ends_with(name, ".bin.index.json");
+    if (is_pickle && (!others->pickle || (strstr(name, "model") && !strstr(others->pickle, "model"))))
+        others->pickle = name;
+}
+
+kerf_status kerf_fail_no_model(const kerf_other_files *others, kerf_error *err) {
+    if (others->adapter) return kerf_fail_adapter(others->adapter, err);
+    if (others->safetensors)
+        return kerf_fail(err, KERF_E_FORMAT, "holds %s, but neither " KERF_SINGLE_WEIGHTS " nor " KERF_SHARD_INDEX "%s",
+                         others->safetensors,
+                         kerf_name_starts_with(others->safetensors, "consolidated")
+                             ? ": take a copy in the layout of transformers, or a GGUF file"
+                             : "");
+    if (others->pickle)
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "its weights are in %s, a PyTorch pickle, which kerf does not read: convert it to safetensors",
+                         others->pickle);
+    return kerf_fail(err, KERF_E_FORMAT, "holds no " KERF_SINGLE_WEIGHTS ", " KERF_SHARD_INDEX " or GGUF file");
 }
 
 kerf_part_name kerf_name_part(const char *name) {

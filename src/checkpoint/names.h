@@ -2,11 +2,11 @@
 #ifndef KERF_CHECKPOINT_NAMES_H
 #define KERF_CHECKPOINT_NAMES_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/error.h"
 
 #define KERF_SINGLE_WEIGHTS "model.safetensors"
 #define KERF_SHARD_INDEX "model.safetensors.index.json"
+#define KERF_ADAPTER_CONFIG "adapter_config.json"
 
 bool kerf_name_starts_with(const char *name, const char *prefix);
 
@@ -19,8 +19,27 @@ bool kerf_name_is_hash(const char *text);
 /* Whether a relative path stays below the folder that it is joined to, and has no control characters. */
 bool kerf_name_stays_inside(const char *name);
 
-/* A GGUF file, other than the image projectors and importance matrices that are kept beside models. */
-bool kerf_name_is_gguf_model(const char *path);
+/* In any letter case. Q4_K is a word of "m.q4_k.gguf", but not of "m.Q4_K_M.gguf" or "m.IQ4_K.gguf". */
+bool kerf_name_has_word(const char *name, const char *word);
+
+/* Image projectors, importance matrices, draft heads and adapters are GGUF files that lie beside models. A name that
+   starts as theirs do is no model. One with such a word further on is doubtful, since models are named so too. */
+typedef enum { KERF_GGUF_NO_MODEL, KERF_GGUF_DOUBTFUL, KERF_GGUF_MODEL } kerf_gguf_role;
+
+kerf_gguf_role kerf_name_gguf_role(const char *path);
+
+/* The files that hold a PEFT adapter's weights, and then NULL. */
+extern const char *const kerf_adapter_weights[];
+
+kerf_status kerf_fail_adapter(const char *name, kerf_error *err);
+
+/* The likeliest reasons why a folder or repository has no model. Zero it, and show it every name. */
+typedef struct {
+    const char *adapter, *safetensors, *pickle;
+} kerf_other_files;
+
+void kerf_other_files_add(kerf_other_files *others, const char *name);
+kerf_status kerf_fail_no_model(const kerf_other_files *others, kerf_error *err);
 
 /* STEM-00002-of-00003.gguf. Any other name is part 1 of 1, and its stem ends at ".gguf". */
 typedef struct {

@@ -8,6 +8,8 @@
 typedef struct kerf_tensor_pages {
     _Atomic size_t bytes_read; /* tells when the whole tensor can be released */
     kerf_mapping file;
+    struct kerf_reader *remote; /* NULL unless the file is on the hub; see remote.h */
+    bool is_loaded, is_sampled;
 } kerf_tensor_pages;
 
 /* Lets go of a range of the tensor, and of what the kernel mapped around it, which may belong to its neighbours. */

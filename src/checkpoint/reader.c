@@ -11,7 +11,8 @@ kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *
     if (reader->file_count == KERF_FILE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "%s: more files than the limit of %d", path, KERF_FILE_LIMIT);
     if (!KERF_RESERVE(reader->files, reader->file_capacity, reader->file_count + 1)) return kerf_fail_memory(err);
-    KERF_TRY(kerf_source_open(&reader->files[reader->file_count], path, err));
+    kerf_source *source = &reader->files[reader->file_count];
+    KERF_TRY(kerf_reader_remote_size(reader, path) ? kerf_reader_reserve(source, reader, path, err) : kerf_source_open(source, path, err));
     *out = reader->files[reader->file_count++].file;
     return KERF_OK;
 }
@@ -70,6 +71,7 @@ kerf_status kerf_reader_place(kerf_reader *reader, size_t first, const char *pat
     for (size_t i = 0; i < count; i++) {
         listed[i].tensor.data = file.data + data_start + listed[i].offset;
         listed[i].mapping = file;
+        listed[i].is_remote = reader->files[reader->file_count - 1].is_remote;
     }
     return KERF_OK;
 }
@@ -86,6 +88,7 @@ kerf_status kerf_reader_finish(kerf_reader *reader, kerf_error *err) {
     for (size_t i = 0; i < count; i++) {
         tensors[i] = reader->listed[i].tensor;
         pages[i].file = reader->listed[i].mapping;
+        pages[i].remote = reader->listed[i].is_remote ? reader : NULL;
         tensors[i].pages = &pages[i];
     }
     qsort(tensors, count, sizeof *tensors, by_name);

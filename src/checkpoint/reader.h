@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/file.h"
 #include "checkpoint/pages.h"
+#include "checkpoint/remote.h"
 
 enum {
     KERF_CONFIG_SIZE_LIMIT = 4 << 20,
@@ -17,9 +18,10 @@ typedef struct {
     kerf_tensor tensor;
     uint64_t offset;      /* from the start of its file's data */
     kerf_mapping mapping; /* its file, once it is placed */
+    bool is_remote;
 } kerf_listed_tensor;
 
-typedef struct {
+typedef struct kerf_reader {
     kerf_checkpoint checkpoint; /* first, so that a pointer to it is a pointer to the whole */
     kerf_arena arena;
     kerf_json_doc json; /* of the configs */
@@ -29,10 +31,21 @@ typedef struct {
     size_t listed_count, listed_capacity;
     kerf_mapping gguf;            /* the part that holds the metadata */
     const kerf_json *gguf_arrays; /* the offset in it of each array, by key */
+    const kerf_remote *remote; /* NULL unless files can be read from the hub now */
+    kerf_error remote_error; /* of a read that had no way to fail */
 } kerf_reader;
 
 /* The mapping lasts as long as the checkpoint. */
 kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *path, kerf_error *err);
+
+/* 0 unless the file is remote. */
+uint64_t kerf_reader_remote_size(const kerf_reader *reader, const char *path);
+
+/* Makes the blank mapping of a remote file. */
+kerf_status kerf_reader_reserve(kerf_source *out, kerf_reader *reader, const char *path, kerf_error *err);
+
+/* Makes sure that the file that was mapped last holds its first `size` bytes, or all if it has fewer. */
+kerf_status kerf_reader_need(kerf_reader *reader, size_t size, kerf_error *err);
 
 /* The tensor's strings must last as long as the checkpoint. */
 kerf_status kerf_reader_list(kerf_reader *reader, const kerf_listed_tensor *listed, kerf_error *err);

@@ -61,6 +61,7 @@ static kerf_status read_file(kerf_reader *reader, const char *path, kerf_error *
     kerf_mapping file;
     KERF_TRY(kerf_reader_map(&file, reader, path, err));
     uint64_t size = 0;
+    KERF_TRY(kerf_reader_need(reader, sizeof size + 1, err));
     if (file.size <= sizeof size || file.data[sizeof size] != '{')
         return kerf_fail(err, KERF_E_FORMAT, "%s: not a safetensors file", path);
     memcpy(&size, file.data, sizeof size);
@@ -71,6 +72,7 @@ static kerf_status read_file(kerf_reader *reader, const char *path, kerf_error *
     if (data_start > file.size)
         return kerf_fail(err, KERF_E_FORMAT, "%s: the file is cut short: expected at least %zu bytes, found %zu", path,
                          data_start, file.size);
+    KERF_TRY(kerf_reader_need(reader, data_start, err));
     const char *text = (const char *)file.data + sizeof size;
     const kerf_json *header = NULL;
     kerf_json_doc doc = {0};

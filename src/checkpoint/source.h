@@ -13,6 +13,8 @@ typedef struct {
     const char *path;
     kerf_mapping file;
     kerf_file_identity identity; /* taken before the file was mapped */
+    bool is_remote; /* `file` is blank memory of the file's size, of which the first `loaded` bytes are filled */
+    size_t loaded;
 } kerf_source;
 
 /* `path` must outlast the source. It refuses what kerf_file_map does. */

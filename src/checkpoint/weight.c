@@ -8,6 +8,7 @@
 #include "base/exact_math.h"
 #include "checkpoint/fp8.h"
 #include "checkpoint/pages.h"
+#include "checkpoint/remote.h"
 
 enum {
     PIECE = 2048, /* columns converted at once: whole blocks of every type */
@@ -137,9 +138,17 @@ static kerf_status check_view(const kerf_weight *weight, kerf_error *err) {
         !(weight->transposed && kerf_dtype_is_quantized(tensor->type)) &&
         (!head || (head % 2 == 0 && weight->rows % head == 0)) &&
         (size_t)weight->first_row + weight->rows <= tensor->bytes / stored_row_bytes(tensor, weight->cols);
-    if (fits) return KERF_OK;
+    if (fits) return kerf_tensor_need(tensor, err);
     return kerf_fail(err, KERF_E_FORMAT, "%s: the %s tensor %s cannot be read as %u rows of %u columns", tensor->file,
                      stored->name, tensor->name, weight->rows, weight->cols);
+}
+
+static kerf_status check_range(const void *rows, const kerf_weight *weight, size_t count, kerf_error *err) {
+    if (weight->type == weight->tensor->type || !kerf_dtype_overflowed(rows, weight->type, count * weight->cols))
+        return KERF_OK;
+    return kerf_fail(err, KERF_E_NUMERIC,
+                     "%s: tensor %s has a value past the range of %s; load it unquantized or as bf16",
+                     weight->tensor->file, weight->tensor->name, kerf_dtypes[weight->type].name);
 }
 
 static kerf_status read_experts(uint8_t *out, const kerf_weight *weight, uint32_t first, uint32_t count,
@@ -155,6 +164,7 @@ static kerf_status read_experts(uint8_t *out, const kerf_weight *weight, uint32_
         rows = KERF_MIN(count, each - first % each);
         KERF_TRY(check_view(&one, err));
         read_rows(out, &one, first % each, rows);
+        KERF_TRY(check_range(out, &one, rows, err));
         release_when_all_read(weight->expert_tensors ? &one : weight, rows);
         /* A view of half of each expert also brings in the other half's pages. */
         const size_t part = weight->tensor->bytes / weight->experts, at = first / each * part;
@@ -213,6 +223,7 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
         KERF_TRY(read_transposed(out, weight, first, count, err));
     else
         read_rows(out, weight, first, count);
+    KERF_TRY(check_range(out, weight, count, err));
     if (weight->negated_exp) negate_exp(out, count);
     if (weight->addend != 0)
         for (size_t i = 0; i < count; i++) ((float *)out)[i] += weight->addend;

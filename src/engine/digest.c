@@ -133,9 +133,12 @@ static kerf_status recall_or_hash_files(kerf_hash *out, const kerf_model *model,
 
 static kerf_status compute(kerf_model *model, kerf_error *err) {
     if (!model->checkpoint) return kerf_fail_again(err, &model->checkpoint_error);
+    if (model->checkpoint->lacks_weights)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: its digest needs its weights, which were not downloaded",
+                         model->info.name);
     kerf_hash hash;
     KERF_TRY(recall_or_hash_files(&hash, model, err));
-    hash = kerf_hash_join(hash, kerf_hash_configs(model->checkpoint));
+    hash = kerf_hash_join(kerf_hash_join(hash, kerf_hash_configs(model->checkpoint)), model->given_template);
     snprintf(model->digest, sizeof model->digest, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
     return KERF_OK;
 }

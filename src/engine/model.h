@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "checkpoint/folder.h"
+#include "checkpoint/hash.h"
 #include "engine/settings.h"
 #include "kerf/model.h"
 #include "text/chat.h"
@@ -14,8 +15,9 @@ typedef struct kerf_structure_base kerf_structure_base;
 struct kerf_model {
     kerf_model_info info;
     kerf_arena arena;
-    kerf_checkpoint *checkpoint; /* NULL for a folder of which only the tokenizer can be read */
+    kerf_checkpoint *checkpoint; /* NULL if only the tokenizer can be used, and then `checkpoint_error` says why */
     kerf_error checkpoint_error;
+    kerf_checkpoint *refused;  /* the headers of weights that were not worth downloading */
     kerf_tokenizer *tokenizer; /* NULL if there is none, and then `tokenizer_error` says why */
     kerf_error tokenizer_error;
     kerf_chat *chat; /* NULL if there is none */
@@ -24,6 +26,7 @@ struct kerf_model {
     kerf_reply_settings reply;
     size_t longest_token;                    /* in bytes */
     kerf_source texts[KERF_TEXT_FILE_COUNT]; /* a folder's, as they were when the tokenizer was read */
+    kerf_hash given_template;                /* of the option `chat_template`; 0 without it */
     pthread_mutex_t digest_lock;
     char digest[33]; /* "" until it is asked for */
 };

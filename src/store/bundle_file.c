@@ -1,5 +1,6 @@
 #include "store/bundle_file.h"
 
+#include <errno.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -27,7 +28,9 @@ static kerf_status load_image(sqlite3 **out, kerf_mapping file, kerf_error *err)
     if (!image) return kerf_fail_memory(err);
     memcpy(image, file.data, size);
     const unsigned flags = SQLITE_DESERIALIZE_FREEONCLOSE | SQLITE_DESERIALIZE_READONLY;
-    KERF_TRY(kerf_db_check(*out, sqlite3_deserialize(*out, "main", image, (int64_t)size, (int64_t)size, flags), err));
+    errno = 0; /* SQLite reports some of this call's failed allocations as a plain error */
+    const int result = sqlite3_deserialize(*out, "main", image, (int64_t)size, (int64_t)size, flags);
+    KERF_TRY(kerf_db_check(*out, result != SQLITE_OK && errno == ENOMEM ? SQLITE_NOMEM : result, err));
     KERF_TRY(kerf_db_check_version(*out, err));
     return kerf_db_verify(*out, err);
 }

@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -71,6 +72,12 @@ static void disconnect(kerf_store *store) {
     store->db = NULL;
 }
 
+/* exFAT, SMB and bucket mounts have no hard links. There a store that another process made an instant ago may be
+   replaced, which costs only its first timings. */
+static bool publish(const char *draft, const char *path) {
+    return link(draft, path) == 0 || errno == EEXIST || kerf_is_file(path) || rename(draft, path) == 0;
+}
+
 /* The file gets its name only when it is whole, and never replaces one that another process has just made. */
 static kerf_status create_file(kerf_store *store, kerf_error *err) {
     const char *draft =
@@ -83,8 +90,7 @@ static kerf_status create_file(kerf_store *store, kerf_error *err) {
     if (status == KERF_OK) status = kerf_db_exec(db, "BEGIN", err);
     if (status == KERF_OK) status = kerf_db_finish(db, kerf_db_create_tables(db, err), err);
     sqlite3_close(db);
-    if (status == KERF_OK && link(draft, store->path) != 0 && errno != EEXIST)
-        status = kerf_fail(err, KERF_E_IO, "%s", strerror(errno));
+    if (status == KERF_OK && !publish(draft, store->path)) status = kerf_fail(err, KERF_E_IO, "%s", strerror(errno));
     unlink(draft);
     return status;
 }
@@ -135,6 +141,10 @@ static void give_up(kerf_store *store, kerf_error *failure, bool reading) {
     store->warned = true;
 }
 
+static void warn_of_bundle(const kerf_store *store, const kerf_error *failure) {
+    kerf_log(store->options.observer, KERF_LOG_WARNING, "cannot read the bundle (%s)", failure->message);
+}
+
 /* Like open_file, but a damaged file is removed first. */
 static kerf_status connect(kerf_store *store, bool create, kerf_error *failure) {
     const kerf_status status = open_file(store, create, failure);
@@ -179,7 +189,7 @@ static kerf_status find_code(code_lookup *lookup, sqlite3 *db, kerf_error *err) 
 bool kerf_store_get_code(kerf_store *store, kerf_code *code, kerf_buffer *bytes) {
     code_lookup lookup = {code, bytes, false};
     kerf_error failure;
-    if (store->bundle) find_code(&lookup, store->bundle, NULL);
+    if (store->bundle && find_code(&lookup, store->bundle, &failure) != KERF_OK) warn_of_bundle(store, &failure);
     if (!lookup.found && can_read(store) && find_code(&lookup, store->db, &failure) != KERF_OK)
         give_up(store, &failure, true);
     return lookup.found;
@@ -198,7 +208,10 @@ void kerf_store_get_profile(kerf_store *store, const kerf_machine *machine, kerf
     kerf_error failure;
     if (kerf_db_read_profile(out, store->bundle ? store->bundle : store->db, machine, &failure) == KERF_OK) return;
     kerf_profile_free(out);
-    if (!store->bundle) give_up(store, &failure, true);
+    if (store->bundle)
+        warn_of_bundle(store, &failure);
+    else
+        give_up(store, &failure, true);
 }
 
 static kerf_status put_tables(sqlite3 *db, const kerf_profile *profile, kerf_error *err) {

@@ -4,7 +4,7 @@
 
 #include <arpa/inet.h>
 #include <nettle/base16.h>
-#include <nettle/sha1.h>
+#include <nettle/nettle-meta.h>
 #include <nettle/sha2.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -14,11 +14,15 @@
 #include "base/buffer.h"
 #include "support/test.h"
 
+#define OLD_COMMIT "1111111111111111111111111111111111111111"
+#define NEW_COMMIT "2222222222222222222222222222222222222222"
+
 enum { PAGE = 3 };
 
 typedef struct {
     const char *name, *text;
-    bool lfs; /* and so served by the file host, after a redirect */
+    bool lfs;    /* and so served by the file host, after a redirect */
+    size_t size; /* 0 for the length of `text` */
 } mock_file;
 
 typedef struct {
@@ -28,36 +32,65 @@ typedef struct {
 
 static server hub, file_host;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct {
+static struct mock_settings {
     const mock_file *files; /* ends with a NULL name */
     const char *commit;
-    int refusal;      /* the status of every reply, if not 0 */
-    size_t cut_after; /* the file host hangs up after this many bytes, if not 0 */
+    const char *stale_commit; /* if not NULL, the API names this one */
+    bool hides_names;         /* the API's reply about a revision has no `siblings` */
+    bool needs_branch;        /* files are served under their branch alone */
+    bool git_sha256;
+    const char *bad_token;
+    /* The next `count` requests that have `words` get this status and these headers, or with 0 no reply at all. */
+    struct {
+        const char *words, *headers;
+        int count, status;
+    } fault;
+    size_t cut_after;   /* the file host hangs up after this many bytes, if not 0 */
+    size_t range_limit; /* it serves at most this much of a range, if not 0 */
     bool corrupt, ignore_ranges;
-    kerf_buffer hub_log, file_host_log; /* the requests' heads */
 } mock;
+static kerf_buffer hub_log, file_host_log; /* the requests' heads */
+static size_t file_host_bytes;
 
-static void put_hash(kerf_buffer *out, const mock_file *file) {
+static size_t size_of(const mock_file *file) { return file->size ? file->size : strlen(file->text); }
+
+typedef struct {
+    char digits[65];
+} mock_hash;
+
+/* A file with no text is one that is too large to make. */
+static mock_hash hash_of(const mock_file *file) {
+    const struct nettle_hash *kind = file->lfs || mock.git_sha256 ? &nettle_sha256 : &nettle_sha1;
+    struct sha256_ctx state;
     uint8_t digest[SHA256_DIGEST_SIZE];
-    char digits[65] = "", blob[512];
-    struct sha256_ctx sha256;
-    struct sha1_ctx sha1;
-    if (file->lfs) {
-        sha256_init(&sha256);
-        sha256_update(&sha256, strlen(file->text), (const uint8_t *)file->text);
-        sha256_digest(&sha256, SHA256_DIGEST_SIZE, digest);
-    } else {
-        const int size = snprintf(blob, sizeof blob, "blob %zu%c%s", strlen(file->text), 0, file->text);
-        sha1_init(&sha1);
-        sha1_update(&sha1, (size_t)size, (const uint8_t *)blob);
-        sha1_digest(&sha1, SHA1_DIGEST_SIZE, digest);
-    }
-    base16_encode_update(digits, file->lfs ? SHA256_DIGEST_SIZE : SHA1_DIGEST_SIZE, digest);
-    kerf_buffer_printf(out, file->lfs ? "\"lfs\":{\"oid\":\"%s\"}" : "\"oid\":\"%s\"", digits);
+    char head[32];
+    mock_hash hash = {""};
+    kind->init(&state);
+    if (!file->lfs)
+        kind->update(&state, (size_t)snprintf(head, sizeof head, "blob %zu", size_of(file)) + 1, (uint8_t *)head);
+    if (file->text) kind->update(&state, size_of(file), (const uint8_t *)file->text);
+    kind->digest(&state, kind->digest_size, digest);
+    base16_encode_update(hash.digits, kind->digest_size, digest);
+    return hash;
 }
 
 static void send_head(int client, int status, size_t size, const char *more) {
     dprintf(client, "HTTP/1.1 %d X\r\nConnection: close\r\nContent-Length: %zu\r\n%s\r\n", status, size, more);
+}
+
+static void send_json(int client, kerf_buffer *text, const char *more) {
+    send_head(client, 200, text->size, more);
+    dprintf(client, "%s", text->data);
+    kerf_buffer_free(text);
+}
+
+static void send_revision(int client) {
+    kerf_buffer text = {0};
+    kerf_buffer_printf(&text, "{\"sha\":\"%s\",\"siblings\":[{}", mock.stale_commit ? mock.stale_commit : mock.commit);
+    for (const mock_file *file = mock.files; file->name && !mock.hides_names; file++)
+        kerf_buffer_printf(&text, ",{\"rfilename\":\"%s\"}", file->name);
+    kerf_buffer_puts(&text, "]}");
+    send_json(client, &text, "");
 }
 
 static void send_page(int client, size_t first) {
@@ -65,16 +98,14 @@ static void send_page(int client, size_t first) {
     kerf_buffer_puts(&page, "[{\"type\":\"directory\",\"path\":\"onnx\"}");
     const mock_file *file = mock.files + first;
     for (; file->name && file < mock.files + first + PAGE; file++) {
-        kerf_buffer_printf(&page, ",{\"type\":\"file\",\"path\":\"%s\",\"size\":%zu,", file->name, strlen(file->text));
-        put_hash(&page, file);
-        kerf_buffer_puts(&page, "}");
+        kerf_buffer_printf(&page, ",{\"type\":\"file\",\"path\":\"%s\",\"size\":%zu,", file->name, size_of(file));
+        kerf_buffer_printf(&page, file->lfs ? "\"lfs\":{\"oid\":\"%s\"}}" : "\"oid\":\"%s\"}", hash_of(file).digits);
     }
     char link[200];
     snprintf(link, sizeof link, "Link: <http://127.0.0.1:%d/x?recursive=true&cursor=%zu>; rel=\"next\"\r\n",
              file_host.port, first + PAGE);
-    send_head(client, 200, page.size + 1, file->name ? link : "");
-    dprintf(client, "%s]", page.data);
-    kerf_buffer_free(&page);
+    kerf_buffer_puts(&page, "]");
+    send_json(client, &page, file->name ? link : "");
 }
 
 static size_t number_after(const char *head, const char *mark) {
@@ -82,36 +113,62 @@ static size_t number_after(const char *head, const char *mark) {
     return at ? strtoul(at + strlen(mark), NULL, 10) : 0;
 }
 
-static void send_file(int client, const mock_file *file, const char *head) {
-    const size_t size = strlen(file->text), from = mock.ignore_ranges ? 0 : number_after(head, "Range: bytes=");
-    char range[100];
-    snprintf(range, sizeof range, "Content-Range: bytes %zu-%zu/%zu\r\n", from, size - 1, size);
-    send_head(client, from ? 206 : 200, size - from, from ? range : "");
+static void send_file(int client, const mock_file *file, const char *head, const char *more) {
+    if (!file->text) return send_head(client, 400, 0, "");
+    const char *range = mock.ignore_ranges ? NULL : strstr(head, "Range: bytes=");
+    const size_t from = range ? number_after(range, "=") : 0;
+    size_t size = range ? number_after(range, "-") + 1 - from : size_of(file);
+    if (range && mock.range_limit) size = KERF_MIN(size, mock.range_limit);
+    char headers[400];
+    snprintf(headers, sizeof headers, "%sContent-Range: bytes %zu-%zu/%zu\r\n", more, from, from + size - 1,
+             size_of(file));
+    send_head(client, range ? 206 : 200, size, range ? headers : more);
+    if (*head == 'H') return;
+    if (file->lfs && mock.cut_after) size = KERF_MIN(size, mock.cut_after);
+    if (file->lfs) file_host_bytes += size;
     if (mock.corrupt)
-        dprintf(client, "%*s", (int)(size - from), "");
+        dprintf(client, "%*s", (int)size, "");
     else
-        dprintf(client, "%.*s", (int)(file->lfs && mock.cut_after ? mock.cut_after : size), file->text + from);
+        send(client, file->text + from, size, 0);
 }
 
+/* Any revision but another commit stands for `mock.commit`. */
 static void answer_as_hub(int client, const char *head) {
-    char text[300];
-    if (mock.refusal) return send_head(client, mock.refusal, 0, "");
+    if (mock.bad_token && strstr(head, mock.bad_token))
+        return send_head(client, 401, 0, "X-Error-Message: expired\r\n");
     if (strstr(head, "/api/models/o/m/tree/")) return send_page(client, number_after(head, "cursor="));
-    if (strstr(head, "/api/models/o/m/revision/main")) {
-        send_head(client, 200, (size_t)snprintf(text, sizeof text, "{\"sha\":\"%s\"}", mock.commit), "");
-        dprintf(client, "%s", text);
-        return;
-    }
+    if (strstr(head, "/api/models/o/m/revision/")) return send_revision(client);
+    const char *revision = strstr(head, " /o/m/resolve/");
+    if (!revision) return send_head(client, 404, 0, "");
+    revision += strlen(" /o/m/resolve/");
+    const size_t size = strcspn(revision, "/");
+    if (size >= 40 && (mock.needs_branch || strncmp(revision, mock.commit, size) != 0))
+        return send_head(client, 404, 0, "");
+    char text[300];
     for (const mock_file *file = mock.files; file->name; file++) {
         const int plain_part = (int)strcspn(file->name, " ");
-        snprintf(text, sizeof text, "GET /o/m/resolve/%s/%.*s%s", mock.commit, plain_part, file->name,
-                 file->name[plain_part] ? "%20%23" : " ");
-        if (!strstr(head, text)) continue;
-        if (!file->lfs) return send_file(client, file, head);
-        snprintf(text, sizeof text, "Location: http://127.0.0.1:%d/%td\r\n", file_host.port, file - mock.files);
+        snprintf(text, sizeof text, "/%.*s%s", plain_part, file->name, file->name[plain_part] ? "%20%23" : " ");
+        if (strncmp(revision + size, text, strlen(text)) != 0) continue;
+        const int used = snprintf(text, sizeof text, "X-Repo-Commit: %s\r\n%s: W/\"%s\"\r\n", mock.commit,
+                                  file->lfs ? "X-Linked-Etag" : "ETag", hash_of(file).digits);
+        if (!file->lfs) return send_file(client, file, head, text);
+        snprintf(text + used, sizeof text - (size_t)used, "X-Linked-Size: %zu\r\nLocation: http://127.0.0.1:%d/%td\r\n",
+                 size_of(file), file_host.port, file - mock.files);
         return send_head(client, 302, 0, text);
     }
     send_head(client, 404, 0, "");
+}
+
+static void answer(const server *self, int client, const char *head) {
+    kerf_buffer_puts(self == &hub ? &hub_log : &file_host_log, head);
+    if (mock.fault.count > 0 && strstr(head, mock.fault.words)) {
+        mock.fault.count--;
+        if (mock.fault.status) send_head(client, mock.fault.status, 0, mock.fault.headers);
+    } else if (self == &hub) {
+        answer_as_hub(client, head);
+    } else {
+        send_file(client, &mock.files[number_after(head, " /")], head, "");
+    }
 }
 
 static void *serve(void *user) {
@@ -122,11 +179,7 @@ static void *serve(void *user) {
         for (ssize_t got = 1; got > 0 && !strstr(head, "\r\n\r\n"); size += (size_t)got)
             got = read(client, head + size, sizeof head - 1 - size);
         pthread_mutex_lock(&mutex);
-        kerf_buffer_puts(self == &hub ? &mock.hub_log : &mock.file_host_log, head);
-        if (self == &hub)
-            answer_as_hub(client, head);
-        else
-            send_file(client, &mock.files[number_after(head, "GET /")], head);
+        answer(self, client, head);
         pthread_mutex_unlock(&mutex);
     }
     return NULL;
@@ -148,5 +201,39 @@ static void stop(server *self) {
     pthread_join(self->thread, NULL);
     close(self->socket);
 }
+
+static int home;
+
+static inline const char *in_home(const char *name) { return test_path("home%d/%s", home, name); }
+static const char *in_repo(const char *name) {
+    return test_path("home%d/.cache/huggingface/hub/models--o--m/%s", home, name);
+}
+
+/* Starts with a new home folder, and so an empty cache. */
+static void mock_begin(const mock_file *files) {
+    const char *home_path = test_path("home%d", ++home);
+    char endpoint[64];
+    snprintf(endpoint, sizeof endpoint, "http://127.0.0.1:%d/", hub.port);
+    clearenv();
+    setenv("HF_ENDPOINT", endpoint, 1);
+    setenv("HOME", home_path, 1);
+    pthread_mutex_lock(&mutex);
+    mock = (struct mock_settings){.files = files, .commit = OLD_COMMIT};
+    pthread_mutex_unlock(&mutex);
+}
+
+static inline void mock_fail(const char *words, int count, int status, const char *headers) {
+    mock.fault.words = words, mock.fault.count = count, mock.fault.status = status, mock.fault.headers = headers;
+}
+
+static void mock_forget_requests(void) {
+    pthread_mutex_lock(&mutex);
+    kerf_buffer_free(&hub_log);
+    kerf_buffer_free(&file_host_log);
+    file_host_bytes = 0;
+    pthread_mutex_unlock(&mutex);
+}
+
+static inline bool saw(const kerf_buffer *log, const char *words) { return log->data && strstr(log->data, words); }
 
 #endif

@@ -36,11 +36,23 @@ TEST(encoding_stays_within_a_step_and_keeps_nan) {
         for (size_t i = 0; i < COLS - 64; i++) assert_near(decoded[i], values[i], step * 1.01);
         assert_true(isnan(decoded[COLS - 7]));
     }
-    uint16_t halves[2];
-    kerf_dtype_encode(halves, KERF_F16, (float[]){1e9F, -INFINITY}, 2);
-    assert_true(halves[0] == 0x7bff && halves[1] == 0xfbff);
     kerf_dtype type = KERF_F32;
     assert_true(kerf_dtype_find(&type, "Q4_K") && type == KERF_Q4_K && !kerf_dtype_find(&type, "q4"));
+}
+
+TEST(a_value_past_the_range_of_a_type_is_refused) {
+    float row[32] = {0}, out[32];
+    const kerf_tensor tensor = {
+        .name = "t", .file = "f", .rank = 2, .dims = {1, 32}, .data = (uint8_t *)row, .bytes = sizeof row};
+    for (kerf_dtype type = KERF_F16; type < KERF_DTYPE_COUNT; type++) {
+        if (type == KERF_BF16 || !kerf_dtype_can_encode(type)) continue;
+        const kerf_weight weight = {.name = "w", .type = type, .rows = 1, .cols = 32, .tensor = &tensor};
+        row[5] = -65519;
+        assert_ok(kerf_weight_read(out, &weight, 0, 1, &err));
+        row[5] = type == KERF_F16 || kerf_dtypes[type].has_min ? -65520 : -1e7F;
+        assert_refused(kerf_weight_read(out, &weight, 0, 1, &err), KERF_E_NUMERIC,
+                       "tensor t has a value past the range");
+    }
 }
 
 static void read_in_slices(void *out, const kerf_weight *weight, uint32_t slice) {
@@ -166,6 +178,7 @@ TEST(reading_lets_go_of_the_pages_and_of_a_neighbours) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_value_past_the_range_of_a_type_is_refused),
         cmocka_unit_test(random_rows_have_the_stated_mean_and_deviation),
         cmocka_unit_test(encoding_stays_within_a_step_and_keeps_nan),
         cmocka_unit_test(every_view_gives_the_matrix_that_was_stored),
