@@ -50,8 +50,7 @@ kerf_status kerf_folder_find(bool *found, const char *folder, const char *path, 
     KERF_TRY(kerf_file_find(found, path, err));
     if (!*found) return KERF_OK;
     char real[PATH_MAX], root[PATH_MAX];
-    if (!realpath(path, real) || !realpath(folder, root))
-        return errno == ENOMEM ? kerf_fail_memory(err) : kerf_fail_file(path, err);
+    if (!realpath(path, real) || !realpath(folder, root)) return kerf_fail_file(path, err);
     bool allowed = is_inside(real, root) || is_in_hub_cache(real);
     KERF_TRY(is_beside_weights(&allowed, real, folder, path + strlen(folder) + 1, err));
     if (allowed) return KERF_OK;

@@ -2,7 +2,6 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
-#include <fts.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -11,7 +10,7 @@
 #include "base/file.h"
 #include "checkpoint/hub_repo.h"
 
-enum { FORMAT = 1, REF_SIZE_LIMIT = 128 };
+enum { FORMAT = 1, REF_SIZE_LIMIT = 128, DEPTH_LIMIT = 16 };
 
 /* `*out` is NULL if the file is missing, damaged or of another format. */
 static kerf_status read_record(const kerf_json **out, kerf_repo *repo, const char *path, kerf_error *err) {
@@ -28,7 +27,8 @@ static kerf_status write_record(kerf_repo *repo, const char *path, kerf_json *re
     KERF_TRY(kerf_json_doc_status(&repo->json, err));
     kerf_buffer text = {0};
     kerf_json_write(&text, record);
-    const kerf_status status = text.failed ? kerf_fail_memory(err) : kerf_repo_write(repo, path, text.data, text.size, err);
+    const kerf_status status =
+        text.failed ? kerf_fail_memory(err) : kerf_repo_write(repo, path, text.data, text.size, err);
     kerf_buffer_free(&text);
     return status;
 }
@@ -37,7 +37,8 @@ static kerf_status write_record(kerf_repo *repo, const char *path, kerf_json *re
 static const char *pin_path(kerf_repo *repo) {
     const char *revision = kerf_repo_escape(repo, repo->revision, "._-");
     const char *tag = kerf_repo_escape(repo, repo->tag ? repo->tag : "", "._-");
-    char *path = revision && tag ? kerf_arena_printf(&repo->arena, "%s/.kerf/pins/%s@%s", repo->folder, revision, tag) : NULL;
+    char *path =
+        revision && tag ? kerf_arena_printf(&repo->arena, "%s/.kerf/pins/%s@%s", repo->folder, revision, tag) : NULL;
     for (char *at = path ? strrchr(path, '@') : NULL; at && *at; at++) *at = (char)tolower((unsigned char)*at);
     return path;
 }
@@ -48,7 +49,8 @@ kerf_status kerf_repo_read_pin(kerf_pin *out, kerf_repo *repo, kerf_error *err) 
     KERF_TRY(read_record(&pin, repo, path, err));
     *out = (kerf_pin){kerf_json_string(pin, "commit"), kerf_json_string(pin, "file")};
     if ((kerf_name_is_hash(out->commit) && out->file) || !kerf_is_file(path)) return KERF_OK;
-    return kerf_fail(err, KERF_E_FORMAT, "%s says which files this name means, and cannot be read: run kerf pull", path);
+    return kerf_fail(err, KERF_E_FORMAT, "%s says which files this name means, and cannot be read: run kerf pull",
+                     path);
 }
 
 kerf_status kerf_repo_save_pin(kerf_repo *repo, const char *file, kerf_error *err) {
@@ -60,53 +62,50 @@ kerf_status kerf_repo_save_pin(kerf_repo *repo, const char *file, kerf_error *er
     return write_record(repo, path, pin, err);
 }
 
+static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '.'; }
+
+/* The sorted paths of a folder's entries but the hidden, and then NULL. A folder that cannot be read has none. */
+static kerf_status list_folder(const char ***out, kerf_repo *repo, const char *folder, kerf_error *err) {
+    struct dirent **entries = NULL;
+    const int count = folder ? scandir(folder, &entries, is_visible, alphasort) : 0;
+    if (!folder || (count < 0 && errno == ENOMEM)) return kerf_fail_memory(err);
+    *out = KERF_ARENA_NEW(&repo->arena, const char *, (size_t)KERF_MAX(count, 0) + 1);
+    bool failed = !*out;
+    for (int i = 0; i < count; i++) {
+        if (!failed) (*out)[i] = kerf_arena_printf(&repo->arena, "%s/%s", folder, entries[i]->d_name);
+        failed = failed || !(*out)[i];
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return failed ? kerf_fail_memory(err) : KERF_OK;
+}
+
+static kerf_status list_subfolder(const char ***out, kerf_repo *repo, const char *name, kerf_error *err) {
+    return list_folder(out, repo, kerf_arena_printf(&repo->arena, "%s/%s", repo->folder, name), err);
+}
+
 static uint64_t modified_ns(const char *path) {
     struct stat info;
     return stat(path, &info) == 0 ? (uint64_t)info.st_mtim.tv_sec * 1000000000U + (uint64_t)info.st_mtim.tv_nsec : 0;
 }
 
-typedef struct {
-    const char *commit;
-    uint64_t modified;
-} dated_commit;
-
 static int by_newest(const void *left, const void *right) {
-    const dated_commit *a = left, *b = right;
-    return a->modified != b->modified ? (a->modified < b->modified) - (a->modified > b->modified) : strcmp(a->commit, b->commit);
-}
-
-/* The commits that name a subfolder's entries, as COMMIT`suffix`: newest first, and then NULL. */
-static kerf_status find_commits(const char ***out, kerf_repo *repo, const char *subfolder, const char *suffix,
-                                kerf_error *err) {
-    const char *folder = kerf_arena_printf(&repo->arena, "%s/%s", repo->folder, subfolder);
-    if (!folder) return kerf_fail_memory(err);
-    struct dirent **entries = NULL;
-    const int scanned = scandir(folder, &entries, NULL, NULL);
-    if (scanned < 0 && errno == ENOMEM) return kerf_fail_memory(err);
-    const size_t count = (size_t)KERF_MAX(scanned, 0);
-    dated_commit *dated = KERF_ARENA_NEW(&repo->arena, dated_commit, count + 1);
-    *out = KERF_ARENA_NEW(&repo->arena, const char *, count + 1);
-    bool failed = !dated || !*out;
-    size_t found = 0;
-    for (size_t i = 0; i < count; i++) {
-        const char *name = entries[i]->d_name, *path = kerf_arena_printf(&repo->arena, "%s/%s", folder, name);
-        const size_t size = strcspn(name, ".");
-        const char *commit = kerf_arena_text(&repo->arena, name, size);
-        failed |= !path || !commit;
-        if (!failed && kerf_name_is_hash(commit) && strcmp(name + size, suffix) == 0)
-            dated[found++] = (dated_commit){commit, modified_ns(path)};
-        free(entries[i]);
-    }
-    free((void *)entries);
-    if (failed) return kerf_fail_memory(err);
-    qsort(dated, found, sizeof *dated, by_newest);
-    for (size_t i = 0; i < found; i++) (*out)[i] = dated[i].commit;
-    return KERF_OK;
+    const uint64_t a = modified_ns(*(const char *const *)left), b = modified_ns(*(const char *const *)right);
+    return (a < b) - (a > b);
 }
 
 kerf_status kerf_repo_old_commits(const char ***out, kerf_repo *repo, kerf_error *err) {
-    KERF_TRY(find_commits(out, repo, ".kerf", ".json", err));
-    if (strcmp(repo->revision, "main") != 0) **out = NULL;
+    KERF_TRY(list_subfolder(out, repo, ".kerf", err));
+    const char **paths = *out;
+    size_t count = 0, kept = 0;
+    while (paths[count] && strcmp(repo->revision, "main") == 0) count++;
+    qsort((void *)paths, count, sizeof *paths, by_newest);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = basename(paths[i]), *commit = kerf_arena_text(&repo->arena, name, strcspn(name, "."));
+        if (!commit) return kerf_fail_memory(err);
+        if (kerf_name_is_hash(commit)) paths[kept++] = commit;
+    }
+    paths[kept] = NULL;
     return KERF_OK;
 }
 
@@ -114,20 +113,16 @@ static const char *ref_path(kerf_repo *repo) {
     return kerf_arena_printf(&repo->arena, "%s/refs/%s", repo->folder, repo->revision);
 }
 
-/* A download at a commit writes no ref. But a snapshot that another branch's ref or one of kerf's pins names was fetched
-   as something else, and may not stand for `main`. */
+/* A download at a commit writes no ref. But a snapshot that another branch's ref or one of kerf's pins names was
+   fetched as something else, and may not stand for `main`. */
 kerf_status kerf_repo_only_snapshot(const char **out, kerf_repo *repo, kerf_error *err) {
     if (strcmp(repo->revision, "main") != 0) return KERF_OK;
-    const char *refs = kerf_arena_printf(&repo->arena, "%s/refs", repo->folder);
-    const char *pins = kerf_arena_printf(&repo->arena, "%s/.kerf/pins", repo->folder), **commits = NULL;
-    if (!refs || !pins) return kerf_fail_memory(err);
-    struct dirent **entries = NULL;
-    const int count = scandir(refs, &entries, NULL, NULL);
-    if (count < 0 && errno == ENOMEM) return kerf_fail_memory(err);
-    for (int i = 0; i < count; i++) free(entries[i]);
-    free((void *)entries);
-    KERF_TRY(find_commits(&commits, repo, "snapshots", "", err));
-    if (count <= 2 && !kerf_is_folder(pins) && commits[0] && !commits[1]) *out = commits[0];
+    const char **refs, **pins, **snapshots;
+    KERF_TRY(list_subfolder(&refs, repo, "refs", err));
+    KERF_TRY(list_subfolder(&pins, repo, ".kerf/pins", err));
+    KERF_TRY(list_subfolder(&snapshots, repo, "snapshots", err));
+    if (!*refs && !*pins && snapshots[0] && !snapshots[1] && kerf_name_is_hash(basename(*snapshots)))
+        *out = basename(*snapshots);
     return KERF_OK;
 }
 
@@ -185,28 +180,26 @@ kerf_status kerf_repo_save_list(kerf_repo *repo, kerf_error *err) {
     return write_record(repo, path, list, err);
 }
 
-/* A link's target is named for the file's hash. */
-static kerf_status add_entry(kerf_repo *repo, const FTSENT *entry, const char *name, kerf_error *err) {
-    char target[PATH_MAX] = "";
-    const bool is_linked = readlink(entry->fts_path, target, sizeof target - 1) > 0 && kerf_name_is_hash(basename(target));
-    return kerf_repo_add_file(repo, name, (uint64_t)entry->fts_statp->st_size, is_linked ? basename(target) : NULL, err);
+/* A link's target is named for the file's hash. This does not use fts, which crashes if an allocation fails. */
+static kerf_status add_folder(kerf_repo *repo, const char *folder, size_t root_size, int depth, kerf_error *err) {
+    const char **paths;
+    KERF_TRY(list_folder(&paths, repo, folder, err));
+    for (; *paths; paths++) {
+        char target[PATH_MAX] = "";
+        const bool is_link = readlink(*paths, target, sizeof target - 1) > 0;
+        const char *hash = kerf_name_is_hash(basename(target)) ? basename(target) : NULL;
+        struct stat info;
+        if (stat(*paths, &info) != 0) continue;
+        if (S_ISREG(info.st_mode))
+            KERF_TRY(kerf_repo_add_file(repo, *paths + root_size + 1, (uint64_t)info.st_size, hash, err));
+        else if (S_ISDIR(info.st_mode) && !is_link && depth < DEPTH_LIMIT)
+            KERF_TRY(add_folder(repo, *paths, root_size, depth + 1, err));
+    }
+    return KERF_OK;
 }
 
 kerf_status kerf_repo_list_snapshot(kerf_repo *repo, const char *commit, kerf_error *err) {
     KERF_TRY(kerf_repo_list_none(repo, commit, err));
     const char *snapshot = kerf_repo_path(repo, "");
-    FTS *walk = snapshot ? fts_open((char *[]){(char *)snapshot, NULL}, FTS_LOGICAL, NULL) : NULL;
-    if (!walk) return kerf_fail_memory(err);
-    kerf_status status = KERF_OK;
-    for (bool more = true; more && status == KERF_OK;) {
-        errno = 0;
-        const FTSENT *entry = fts_read(walk);
-        more = entry != NULL;
-        if (errno == ENOMEM || (entry && entry->fts_errno == ENOMEM))
-            status = kerf_fail_memory(err);
-        else if (entry && entry->fts_info == FTS_F && entry->fts_level > 0)
-            status = add_entry(repo, entry, entry->fts_path + strlen(snapshot) + 1, err);
-    }
-    fts_close(walk);
-    return status;
+    return snapshot ? add_folder(repo, snapshot, strlen(snapshot), 0, err) : kerf_fail_memory(err);
 }

@@ -31,6 +31,7 @@ typedef struct {
 } server;
 
 static server hub, file_host;
+static void (*on_server_thread)(void); /* if not NULL, each thread calls it first */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct mock_settings {
     const mock_file *files; /* ends with a NULL name */
@@ -173,6 +174,7 @@ static void answer(const server *self, int client, const char *head) {
 
 static void *serve(void *user) {
     const server *self = user;
+    if (on_server_thread) on_server_thread();
     for (int client = 0; (client = accept(self->socket, NULL, NULL)) >= 0; close(client)) {
         char head[4096] = "";
         size_t size = 0;
