@@ -101,8 +101,9 @@ kerf_status kerf_cluster_follow(kerf_cluster *cluster, const char *model_name, c
     const kerf_engine_options *given = &self.given;
     if (kerf_options_copy(&self.given, sizeof self.given, options, "kerf_engine_options", &self.model_error) ==
         KERF_OK) {
-        const kerf_model_options model_options = {sizeof model_options, KERF_MODEL_IGNORE_SAMPLING, given->log,
-                                                  given->progress, .user = given->user};
+        const kerf_model_options model_options = {sizeof model_options, KERF_MODEL_IGNORE_SAMPLING,
+                                                  given->log,           given->progress,
+                                                  .user = given->user,  .circuit_path = given->circuit_path};
         (void)kerf_model_open(&self.model, model_name, &model_options, &self.model_error);
     }
     const kerf_status status = obey(&self, err);
