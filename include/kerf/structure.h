@@ -1,4 +1,4 @@
-/* Replies with a structure: JSON that fits a schema, tool calls, and reasoning.
+/* Replies with a structure: text that fits a schema or a grammar, tool calls, and reasoning.
 
    Compile a structure, set it in kerf_request_options, and push each event's text to a parser:
        kerf_parser_push(&parts, &count, parser, event->text, event->text_size, event->finish, err); */
@@ -27,13 +27,21 @@ typedef struct {
     const char *tools;
     size_t tools_size;
     const char *tool_name; /* the reply is one call of this tool */
+    const char *regex;     /* in place of a schema: a regular expression that all of the content must match */
+    size_t regex_size;
+    const char *grammar; /* likewise, a grammar in GBNF */
+    size_t grammar_size;
+    uint64_t reasoning_budget; /* tokens of reasoning after which it is made to close; 0 for no limit */
 } kerf_structure_options;
 
 /* With no schema and no tools, it only tells reasoning from content. A structure is immutable, and any number of
    requests, parsers and threads may share it. Every failure but KERF_E_MEMORY is the fault of the options: a keyword
-   that is not supported, a schema that nothing fits, a limit, or tools for a model whose form of call is unknown. */
+   that is not supported, a schema that nothing fits, a limit, or a call that masks cannot hold in the model's form. */
 KERF_API kerf_status kerf_structure_compile(kerf_structure **out, const kerf_model *model,
                                             const kerf_structure_options *options, kerf_error *err);
+
+/* About how much memory it holds, without the masks that it keeps for its requests. */
+KERF_API size_t kerf_structure_bytes(const kerf_structure *structure);
 
 /* At any time before the model is freed: its requests and parsers keep it alive. */
 KERF_API void kerf_structure_free(kerf_structure *structure);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/structure.h"
+
 kerf_status kerf_reply_init(kerf_reply *reply, const kerf_model *model, const kerf_request_options *options,
                             const kerf_stops *stops, kerf_error *err) {
     const size_t stop_count = stops ? stops->count : 0;
@@ -12,11 +14,19 @@ kerf_status kerf_reply_init(kerf_reply *reply, const kerf_model *model, const ke
                           .stops = stops ? stops->items : NULL,
                           .stop_count = stop_count,
                           .kept_count = options->flags & KERF_REQUEST_KEEP_STOP ? options->stop_count : 0,
+                          .answer_count = options->stop_count,
                           .unwatched = options->min_tokens,
                           .matched = calloc(stop_count + 1, sizeof *reply->matched),
                           .stop_index = -1};
     size_t held = 0;
     for (size_t i = 0; i < stop_count; i++) held = KERF_MAX(held, stops->items[i].size);
+    const kerf_structure *structure = options->structure;
+    if (structure) reply->shown = &structure->shown;
+    if (structure && stop_count > 0) {
+        kerf_reply_scanner_init(&reply->scanner, &structure->shape,
+                                kerf_structure_reasoning(structure, options->prompt, options->prompt_count));
+        held += KERF_MARK_LIMIT;
+    }
     /* Any byte may become the three of U+FFFD. */
     const size_t most = held + 3 * (model->longest_token + sizeof reply->stream.held) + 1;
     return reply->matched && KERF_RESERVE(reply->text.data, reply->text.capacity, most) ? KERF_OK
@@ -42,13 +52,20 @@ static kerf_slice release(kerf_reply *reply, size_t size) {
     return (kerf_slice){reply->text.data, size};
 }
 
+/* Text of the model's own, and no mark of its dialect. The model's stop strings end a turn anywhere in such text. */
+static bool is_written(kerf_piece_kind kind) {
+    return kind == KERF_PIECE_CONTENT || kind == KERF_PIECE_REASONING || kind == KERF_PIECE_ARGUMENTS ||
+           kind == KERF_PIECE_ENVELOPE || kind == KERF_PIECE_VALUE;
+}
+
 /* Returns how many bytes to hold back. Of the stop strings that one byte completes, the longest wins. */
-static size_t match(kerf_reply *reply, char byte) {
+static size_t match(kerf_reply *reply, char byte, kerf_piece_kind kind) {
     size_t held = 0, complete = 0;
     for (size_t i = 0; i < reply->stop_count; i++) {
         if (reply->stops[i].size == 0) continue;
         const kerf_stop *stop = &reply->stops[i];
-        uint16_t matched = kerf_stop_advance(stop, reply->matched[i], byte);
+        const bool applies = i < reply->answer_count ? kind == KERF_PIECE_CONTENT : is_written(kind);
+        uint16_t matched = applies ? kerf_stop_advance(stop, reply->matched[i], byte) : 0;
         if (matched == stop->size && reply->unwatched > 0) matched = stop->borders[matched];
         reply->matched[i] = matched;
         if (i >= reply->kept_count) held = KERF_MAX(held, matched);
@@ -68,18 +85,33 @@ static void append_text(kerf_reply *reply, int32_t token) {
     reply->stream.skip_special = skips;
 }
 
+/* Looks for stop strings from `end` on, and returns how many bytes to release. All before `end` is held back. */
+static size_t search(kerf_reply *reply, size_t end, bool is_last) {
+    size_t held = end;
+    while (end < reply->text.size && reply->stop_index < 0) {
+        const kerf_slice rest = {reply->text.data + end, reply->text.size - end};
+        kerf_reply_piece piece = {.kind = KERF_PIECE_CONTENT, .size = rest.size};
+        if (reply->scanner.shape) piece = kerf_reply_scanner_next(&reply->scanner, rest, is_last);
+        if (piece.size == 0) break;
+        for (const size_t piece_end = end + piece.size; end < piece_end && reply->stop_index < 0; end++)
+            held = match(reply, reply->text.data[end], piece.kind);
+    }
+    if (reply->stop_index >= 0) reply->text.size = end - held;
+    reply->unsearched = reply->stop_index >= 0 ? 0 : reply->text.size - end;
+    return end - held;
+}
+
 kerf_slice kerf_reply_push(kerf_reply *reply, int32_t token) {
     drop_released(reply);
     reply->unwatched -= reply->unwatched > 0;
-    size_t held = reply->text.size, end = held;
+    const size_t end = reply->text.size - reply->unsearched;
     if (reply->stream.tokenizer) append_text(reply, token);
-    while (end < reply->text.size && reply->stop_index < 0) held = match(reply, reply->text.data[end++]);
-    if (reply->stop_index >= 0) reply->text.size = end - held;
-    return release(reply, end - held);
+    return release(reply, search(reply, end, false));
 }
 
 kerf_slice kerf_reply_finish(kerf_reply *reply) {
     drop_released(reply);
+    search(reply, reply->text.size - reply->unsearched, true);
     if (reply->stream.tokenizer && reply->stop_index < 0) kerf_detokenizer_finish(&reply->stream, &reply->text);
     return release(reply, reply->text.size);
 }

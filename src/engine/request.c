@@ -133,8 +133,7 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
     KERF_TRY(kerf_reply_init(&r->reply, engine->model, options, r->stops, err));
     if (options->structure) {
         r->structure = kerf_structure_hold(options->structure);
-        r->watcher.shown = r->reply.shown = &r->structure->shown;
-        KERF_TRY(kerf_structure_guide(&r->guide, engine->model, options, err));
+        KERF_TRY(kerf_constraint_new(&r->constraint, engine->model, options, err));
     }
 
     r->count = (uint32_t)options->prompt_count;
@@ -161,7 +160,7 @@ static void destroy(kerf_request *r) {
     kerf_reply_free(&r->watcher);
     kerf_reply_free(&r->reply);
     kerf_stops_release(&r->engine->scheduler->stops, r->stops);
-    kerf_guide_free(r->guide);
+    kerf_constraint_free(r->constraint);
     kerf_structure_free(r->structure);
     XXH3_freeState(r->hash);
     free(r->top);

@@ -6,11 +6,11 @@
 #include <stdatomic.h>
 #include <xxhash.h>
 
+#include "engine/constraint.h"
 #include "engine/lookup.h"
 #include "engine/reply.h"
 #include "engine/sampler.h"
 #include "engine/sequence.h"
-#include "engine/structure.h"
 
 typedef struct kerf_client kerf_client;
 
@@ -49,8 +49,8 @@ struct kerf_request {
     uint32_t count;        /* of tokens */
     uint32_t wanted;       /* the next position whose logits are needed */
     XXH3_state_t *hash;
-    kerf_reply watcher; /* finds stop strings as tokens are drawn, however far behind the reader is */
-    kerf_guide *guide;  /* NULL if any token may be drawn */
+    kerf_reply watcher;          /* finds stop strings as tokens are drawn, however far behind the reader is */
+    kerf_constraint *constraint; /* NULL if any token may always be drawn */
     kerf_drafting drafting;
     bool is_ahead;      /* it is in the next step's body, which was queued early */
     uint32_t ahead_row; /* its row there */

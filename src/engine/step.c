@@ -10,7 +10,7 @@ static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NON
 
 /* Adds a token to the reply, and sees whether it is the last. */
 static bool append(kerf_request *r, int32_t token) {
-    if (r->guide && kerf_guide_advance(r->guide, token, &r->error) != KERF_OK) return false;
+    if (kerf_constraint_advance(r->constraint, token, &r->error) != KERF_OK) return false;
     r->tokens[r->count++] = token;
     const bool ends = kerf_request_ends_at(r, token);
     if (!ends && r->stops) kerf_reply_push(&r->watcher, token);
@@ -28,9 +28,10 @@ static void advance(kerf_request *r) {
 static bool delegate(kerf_device_draw *out, const kerf_request *r, const kerf_sampler *sampler, uint32_t position) {
     const kerf_request_options *options = &r->options;
     const kerf_draw draw = kerf_request_draw(r, position + 1);
-    const uint64_t *allowed = r->guide && position + 1 == r->count ? kerf_guide_bits(r->guide) : NULL;
+    const bool needs_mask = kerf_constraint_needs_mask(r->constraint);
+    const uint64_t *allowed = needs_mask && position + 1 == r->count ? kerf_constraint_bits(r->constraint) : NULL;
     *out = (kerf_device_draw){.is_greedy = true};
-    if (position + 1 < r->count || (r->guide && !allowed) || options->on_logits ||
+    if (position + 1 < r->count || (needs_mask && !allowed) || options->on_logits ||
         options->flags & ~(uint32_t)(KERF_REQUEST_IGNORE_EOS | KERF_REQUEST_KEEP_STOP) ||
         !kerf_sampler_delegate(out, sampler, &draw))
         return false;
@@ -41,7 +42,7 @@ static bool delegate(kerf_device_draw *out, const kerf_request *r, const kerf_sa
 /* Draws the reply's next token. */
 static bool extend(kerf_request *r, kerf_sampler *sampler) {
     kerf_draw draw = kerf_request_draw(r, r->count);
-    if (r->guide) draw.allowed = kerf_guide_mask(r->guide);
+    draw.allowed = kerf_constraint_mask(r->constraint);
     const int32_t token = kerf_sampler_draw(sampler, &draw);
     if (token < 0) {
         kerf_error_set(&r->error, KERF_E_ARGUMENT, "every token is banned at position %u", r->count);
@@ -108,7 +109,8 @@ static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode m
     for (uint32_t i = 0; i < rows->count && status == KERF_OK; i++) {
         kerf_request *r = rows->requests[i];
         if (!is_wanted(r, rows->positions[i], batch->tokens[rows->rows[i]])) continue;
-        if (!delegated[i] || drawn[i] < 0)
+        /* A draft that was taken since this row was delegated may have brought the need for a mask. */
+        if (!delegated[i] || drawn[i] < 0 || (!draws[i].allowed && kerf_constraint_needs_mask(r->constraint)))
             consume(r, &batch->sampler, kerf_engine_logits(engine, i));
         else if (append(r, drawn[i]))
             advance(r);

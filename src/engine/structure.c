@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "engine/constraint.h"
 #include "text/reply/splitter.h"
 
 struct kerf_structure_base {
@@ -21,7 +22,10 @@ kerf_status kerf_structure_base_new(kerf_structure_base **out, kerf_model *model
     kerf_structure_base *base = *out = KERF_ARENA_NEW(&model->arena, kerf_structure_base, 1);
     if (!base) return kerf_fail_memory(err);
     pthread_mutex_init(&base->lock, NULL);
-    return kerf_dialect_find(&base->dialect, &model->arena, model->chat, model->tokenizer, err);
+    KERF_TRY(kerf_dialect_find(&base->dialect, &model->arena, model->chat, err));
+    if (model->tokenizer)
+        kerf_dialect_find_tokens(&base->dialect, model->tokenizer, model->info.end_tokens, model->info.end_token_count);
+    return KERF_OK;
 }
 
 void kerf_structure_base_free(kerf_structure_base *base) {
@@ -51,13 +55,23 @@ static kerf_status need_lexicon(kerf_structure *structure, kerf_error *err) {
 static void choose_shown(kerf_structure *structure) {
     const kerf_dialect *dialect = structure->shape.dialect;
     kerf_markers *shown = &structure->shown;
-    for (uint32_t i = 0; i < dialect->tokens.count; i++) {
-        const kerf_slice text = dialect->tokens.texts[i];
-        if (structure->shape.tool_count > 0 ||
-            kerf_slice_equal(text, kerf_slice_of(dialect->marks[KERF_MARK_THINK_OPEN])) ||
-            kerf_slice_equal(text, kerf_slice_of(dialect->marks[KERF_MARK_THINK_CLOSE])))
+    const kerf_mark first = structure->shape.tools.count > 0 ? KERF_MARK_OPEN : KERF_MARK_THINK_OPEN;
+    for (uint32_t i = 0; i < dialect->tokens.count; i++)
+        if (kerf_dialect_mentions(dialect, first, dialect->tokens.texts[i]))
             shown->ids[shown->count++] = dialect->tokens.ids[i];
-    }
+}
+
+static kerf_status fill(kerf_structure *structure, const kerf_structure_options *options, kerf_error *err) {
+    const kerf_model *model = structure->model;
+    const kerf_dialect *dialect = &model->structure_base->dialect;
+    KERF_TRY(kerf_shape_init(&structure->shape, dialect, options, err));
+    if (structure->shape.holds != KERF_HOLDS_NOTHING) KERF_TRY(need_lexicon(structure, err));
+    choose_shown(structure);
+    const char *close = kerf_dialect_mark(dialect, KERF_MARK_THINK_CLOSE);
+    structure->reasoning_budget = options->reasoning_budget;
+    if (options->reasoning_budget > 0 && *close)
+        KERF_TRY(kerf_tokenizer_encode(&structure->closing, model->tokenizer, close, strlen(close), NULL, err));
+    return kerf_constraint_prepare(structure, err);
 }
 
 kerf_status kerf_structure_compile(kerf_structure **out, const kerf_model *model, const kerf_structure_options *options,
@@ -71,13 +85,11 @@ kerf_status kerf_structure_compile(kerf_structure **out, const kerf_model *model
     if (!structure) return kerf_fail_memory(err);
     atomic_init(&structure->holders, 1);
     structure->model = model;
-    kerf_status status = kerf_shape_init(&structure->shape, &model->structure_base->dialect, &own, err);
-    if (status == KERF_OK && structure->shape.starts[KERF_REASONING_OVER]) status = need_lexicon(structure, err);
+    const kerf_status status = fill(structure, &own, err);
     if (status != KERF_OK) {
         kerf_structure_free(structure);
         return status;
     }
-    choose_shown(structure);
     *out = structure;
     return KERF_OK;
 }
@@ -91,26 +103,17 @@ kerf_structure *kerf_structure_hold(const kerf_structure *structure) {
 void kerf_structure_free(kerf_structure *structure) {
     if (!structure || atomic_fetch_sub(&structure->holders, 1) > 1) return;
     kerf_shape_free(&structure->shape);
+    free(structure->closing.ids);
+    free(structure->closers.ids);
     free(structure);
 }
 
-static kerf_reasoning reasoning_after(const kerf_structure *structure, const int32_t *prompt, size_t count) {
-    return kerf_dialect_reasoning(structure->shape.dialect, structure->model->tokenizer, prompt, count);
+size_t kerf_structure_bytes(const kerf_structure *structure) {
+    return sizeof *structure + kerf_shape_bytes(&structure->shape) + structure->closers.capacity * sizeof(int32_t);
 }
 
-kerf_status kerf_structure_guide(kerf_guide **out, const kerf_model *model, const kerf_request_options *options,
-                                 kerf_error *err) {
-    const kerf_structure *structure = options->structure;
-    *out = NULL;
-    if (structure->model != model)
-        return kerf_fail(err, KERF_E_ARGUMENT, "the structure was compiled for another model");
-    if (!structure->lexicon) return KERF_OK;
-    if (options->flags & KERF_REQUEST_IGNORE_EOS)
-        return kerf_fail(err, KERF_E_ARGUMENT,
-                         "end tokens cannot be ignored with a schema, a required call or a strict tool");
-    const kerf_spot start = structure->shape.starts[reasoning_after(structure, options->prompt, options->prompt_count)];
-    *out = kerf_guide_new(&structure->shape.grammar, start, structure->lexicon);
-    return *out ? KERF_OK : kerf_fail_memory(err);
+kerf_reasoning kerf_structure_reasoning(const kerf_structure *structure, const int32_t *prompt, size_t count) {
+    return kerf_dialect_reasoning(structure->shape.dialect, structure->model->tokenizer, prompt, count);
 }
 
 kerf_status kerf_parser_open(kerf_parser **out, const kerf_structure *structure, const int32_t *prompt,
@@ -118,7 +121,7 @@ kerf_status kerf_parser_open(kerf_parser **out, const kerf_structure *structure,
     kerf_parser *parser = *out = malloc(sizeof *parser);
     if (!parser) return kerf_fail_memory(err);
     parser->structure = kerf_structure_hold(structure);
-    kerf_splitter_init(&parser->splitter, &structure->shape, reasoning_after(structure, prompt, prompt_count));
+    kerf_splitter_init(&parser->splitter, &structure->shape, kerf_structure_reasoning(structure, prompt, prompt_count));
     return KERF_OK;
 }
 

@@ -112,14 +112,58 @@ TEST(a_request_that_cannot_keep_its_structure_is_refused) {
     kerf_model_free(other);
 }
 
+/* The text of a reply that a bias makes of one byte, after the prompt. */
+static void repeat(test_result *out, const char *prompt_text, char byte, kerf_structure_options wanted,
+                   const char *stop) {
+    kerf_structure *structure = NULL;
+    kerf_tokens *tokens = NULL;
+    assert_ok(test_structure(&structure, model, wanted, &err));
+    assert_ok(kerf_tokenize(&tokens, model, prompt_text, strlen(prompt_text), 0, &err));
+    test_run(out, engine,
+             (kerf_request_options){.prompt = tokens->ids,
+                                    .prompt_count = tokens->count,
+                                    .max_tokens = 9,
+                                    .logit_bias = &(kerf_token_value){byte, 100},
+                                    .logit_bias_count = 1,
+                                    .stop = &stop,
+                                    .stop_count = stop != NULL,
+                                    .structure = structure});
+    kerf_tokens_free(tokens);
+    kerf_structure_free(structure);
+}
+
+TEST(reasoning_has_a_budget_and_no_stop_strings) {
+    static test_result result;
+    const kerf_structure_options brief = {.reasoning_budget = 4};
+    repeat(&result, "<think>", 'x', brief, NULL);
+    assert_string_equal(result.text, "xxxx</think>xxxx");
+    repeat(&result, "<think>", 'x', brief, "xxx");
+    assert_string_equal(result.text, "xxxx</think>");
+    assert_int_equal(result.finish.generated_tokens, 8);
+    repeat(&result, "<think>", '\n', brief, "\n");
+    assert_string_equal(result.text, "\n\n\n\n</think>\n\n\n\n");
+    /* Each could start a mark, and is known to be the answer only with the next. */
+    repeat(&result, "hi", '<', brief, "<<");
+    assert_string_equal(result.text, "");
+    assert_int_equal(result.finish.stop_index, 0);
+}
+
+TEST(a_stop_string_does_not_cut_a_call) {
+    static test_result result;
+    repeat(&result, "</think>", '[', (kerf_structure_options){.tools = "[{\"name\": \"f\"}]", .tool_name = "f"}, "{");
+    assert_non_null(strstr(result.text, "[TOOL_CALLS]f[ARGS]{}"));
+}
+
 int main(void) {
-    model = test_structured_model("[TOOL_CALLS][ARGS]");
+    model = test_structured_model("[TOOL_CALLS][ARGS]</think>");
     engine = test_engine_open(model, (kerf_engine_options){0});
-    assert_ok(kerf_tokenize(&prompt, model, "hi", 2, 0, &err));
+    assert_ok(kerf_tokenize(&prompt, model, "</think>", 8, 0, &err));
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_reply_is_the_same_alone_and_among_others),
         cmocka_unit_test(special_marks_reach_the_parser),
         cmocka_unit_test(marks_stay_hidden_without_tools),
+        cmocka_unit_test(reasoning_has_a_budget_and_no_stop_strings),
+        cmocka_unit_test(a_stop_string_does_not_cut_a_call),
         cmocka_unit_test(a_request_that_cannot_keep_its_structure_is_refused),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "engine/constraint.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_tokenizer.h"
@@ -20,7 +21,7 @@ static const char *const pieces[] = {
     "\xed\xa0\x80", "\xc0\x80", "</", "think>", "/think", "a</think>", ">\n", "parameter", "\n</parameter>", "<a"};
 /* clang-format on */
 
-static void add_tokens(const char *name) {
+static void add_tokens(const char *name, const kerf_json *more) {
     const kerf_json *file = NULL;
     assert_ok(kerf_json_read(&file, test_doc(), test_path("%s/tokenizer.json", name), 1 << 20, &err));
     const kerf_json *vocabulary = kerf_json_get(kerf_json_get(file, "model"), "vocab"),
@@ -29,13 +30,16 @@ static void add_tokens(const char *name) {
         const kerf_json *token = kerf_json_at(added, i);
         test_put(vocabulary, kerf_json_string(token, "content"), kerf_json_get(token, "id"));
     }
-    for (size_t i = 0; i < KERF_COUNT(specials); i++) {
+    for (size_t i = 0; i < KERF_COUNT(specials) + kerf_json_count(more); i++) {
+        const char *text =
+            i < KERF_COUNT(specials) ? specials[i] : kerf_json_text(kerf_json_at(more, i - KERF_COUNT(specials)));
+        if (kerf_json_get(vocabulary, text)) continue;
         const kerf_json *token = kerf_json_without(test_doc(), kerf_json_at(added, 0), NULL),
                         *id = test_int((int64_t)kerf_json_count(vocabulary));
         test_put(token, "id", id);
-        test_put(token, "content", kerf_json_new_string(test_doc(), specials[i]));
+        test_put(token, "content", kerf_json_new_string(test_doc(), text));
         test_push(added, token);
-        test_put(vocabulary, specials[i], id);
+        test_put(vocabulary, text, id);
     }
     for (size_t i = 0; i < KERF_COUNT(pieces); i++) {
         kerf_buffer spelled = {0};
@@ -48,28 +52,53 @@ static void add_tokens(const char *name) {
     assert_ok(kerf_file_write(test_path("%s/tokenizer.json", name), text, strlen(text), &err));
 }
 
-kerf_model *test_structured_model(const char *chat_template) {
-    return test_structured_model_of(chat_template, (tiny_model){.layers = 1});
-}
-
-kerf_model *test_structured_model_of(const char *chat_template, tiny_model shape) {
+static kerf_model *open_model(const char *chat_template, tiny_model shape, const kerf_json *more) {
     static unsigned made;
     char name[32], template_name[64];
     snprintf(name, sizeof name, "structured%u", made++);
     snprintf(template_name, sizeof template_name, "%s/chat_template.jinja", name);
     shape.vocabulary = 384, shape.context = 2048;
     const char *path = tiny_model_write(name, &shape);
-    add_tokens(name);
+    add_tokens(name, more);
     test_write_text(template_name, chat_template);
     return test_model_open(path);
+}
+
+kerf_model *test_structured_model(const char *chat_template) { return test_structured_model_with(chat_template, NULL); }
+
+kerf_model *test_structured_model_with(const char *chat_template, const kerf_json *more) {
+    return open_model(chat_template, (tiny_model){.layers = 1}, more);
+}
+
+kerf_model *test_structured_model_of(const char *chat_template, tiny_model shape) {
+    return open_model(chat_template, shape, NULL);
 }
 
 kerf_status test_structure(kerf_structure **out, const kerf_model *model, kerf_structure_options options,
                            kerf_error *err) {
     options.size = sizeof options;
     options.schema_size = options.schema ? strlen(options.schema) : 0;
+    options.regex_size = options.regex ? strlen(options.regex) : 0;
+    options.grammar_size = options.grammar ? strlen(options.grammar) : 0;
     options.tools_size = options.tools ? strlen(options.tools) : 0;
     return kerf_structure_compile(out, model, &options, err);
+}
+
+bool test_masks_allow(const kerf_structure *structure, const kerf_tokens *prompt, const kerf_tokens *reply,
+                      size_t *masked) {
+    const kerf_request_options options = {.prompt = prompt->ids, .prompt_count = prompt->count, .structure = structure};
+    kerf_constraint *constraint = NULL;
+    assert_ok(kerf_constraint_new(&constraint, structure->model, &options, &err));
+    bool allowed = true;
+    for (size_t i = 0; i <= reply->count && allowed; i++) {
+        const int32_t token = i < reply->count ? reply->ids[i] : TINY_IM_END;
+        const uint8_t *mask = kerf_constraint_mask(constraint);
+        if (masked) *masked += mask != NULL;
+        allowed = !mask || mask[token];
+        if (allowed) assert_ok(kerf_constraint_advance(constraint, token, &err));
+    }
+    kerf_constraint_free(constraint);
+    return allowed;
 }
 
 static void extend(const kerf_json *object, const char *key, const char *text, size_t size) {

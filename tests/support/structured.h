@@ -14,9 +14,17 @@
 kerf_model *test_structured_model(const char *chat_template);
 kerf_model *test_structured_model_of(const char *chat_template, tiny_model shape);
 
+/* `more` is a list of up to 32 texts, which become special tokens too. */
+kerf_model *test_structured_model_with(const char *chat_template, const kerf_json *more);
+
 /* The sizes in `options` are filled in. */
 kerf_status test_structure(kerf_structure **out, const kerf_model *model, kerf_structure_options options,
                            kerf_error *err);
+
+/* Whether the masks let the reply through, and then the end token. Adds the steps that had one to `masked`, if given.
+ */
+bool test_masks_allow(const kerf_structure *structure, const kerf_tokens *prompt, const kerf_tokens *reply,
+                      size_t *masked);
 
 /* Each of these returns {"content", "reasoning", "calls": [{"name", "arguments"}], "finish"}, all texts. */
 

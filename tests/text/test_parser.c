@@ -4,7 +4,7 @@
 #include "support/test.h"
 #include "support/tiny_tokenizer.h"
 
-enum { PLAIN, HERMES, TAGS, BARE, ARRAY, NAMED, QUOTED, DIALECT_COUNT };
+enum { PLAIN, HERMES, TAGS, BARE, ARRAY, NAMED, QUOTED, GLM, HARMONY, PYTHON, KIMI, DSML, NESTED, DIALECT_COUNT };
 
 static const char *const templates[DIALECT_COUNT] = {
     [PLAIN] = "nothing",
@@ -12,8 +12,14 @@ static const char *const templates[DIALECT_COUNT] = {
     [TAGS] = "</think><tool_call><function=<parameter=",
     [BARE] = "<|start_header_id|>\"parameters\": ",
     [ARRAY] = "[TOOL_CALLS] [",
-    [NAMED] = "[TOOL_CALLS][ARGS]",
+    [NAMED] = "[TOOL_CALLS][ARGS][THINK][/THINK]",
     [QUOTED] = "<|channel>thought<channel|><|tool_call>call:<|\"|>",
+    [GLM] = "<think><arg_key></arg_key><arg_value>",
+    [HARMONY] = "<|channel|>analysis<|message|>to=functions.",
+    [PYTHON] = "<|tool_call_start|>",
+    [KIMI] = "<think><|tool_calls_section_begin|>",
+    [DSML] = "｜DSML｜",
+    [NESTED] = "]<]minimax[>[",
 };
 static kerf_model *models[DIALECT_COUNT];
 
@@ -21,7 +27,7 @@ static kerf_model *models[DIALECT_COUNT];
 static const char tools[] = JSON([
     {"type": "function", "function": {"name": "add", "parameters": {"$defs": {"s": {"enum": ["1", "2"]}}, "properties": {
         "a": {"type": "integer"}, "s": {"type": "string"}, "ref": {"$ref": "#/$defs/s"}, "on": {"type": "boolean"},
-        "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "list": {"type": "array", "uniqueItems": true}}}}},
+        "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "list": {"type": "array", "$dynamicRef": "#x"}}}}},
     {"name": "now"}]);
 
 #define CALL(json) "<tool_call>\n" json "\n</tool_call>"
@@ -30,6 +36,16 @@ static const char tools[] = JSON([
 #define TAG(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
 #define QUOTE(text) "<|\"|>" text "<|\"|>"
 #define QUOTED_CALL(text) "<|tool_call>call:" text "<tool_call|>"
+#define ADD(arguments) CALL("{\"name\": \"add\", \"arguments\": " arguments "}")
+#define BARE_ADD "{\"name\": \"add\", \"arguments\": {\"a\": 1}}"
+#define THOUGHT "<|channel|>analysis<|message|>hm<|end|><|start|>assistant"
+#define PYTHON_CALLS(text) "<|tool_call_start|>[" text "]<|tool_call_end|>"
+#define KIMI_CALL(name, json) \
+    "<|tool_calls_section_begin|><|tool_call_begin|>" name "<|tool_call_argument_begin|>" json "<|tool_call_end|><|tool_calls_section_end|>"
+#define DSML_CALL(text) "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"add\">\n" text "</｜DSML｜invoke>\n</｜DSML｜tool_calls>"
+#define DSML_TAG(key, is_text, value) "<｜DSML｜parameter name=\"" key "\" string=\"" is_text "\">" value "</｜DSML｜parameter>\n"
+#define M3(tag, inside) "]<]minimax[>[<" tag ">" inside "]<]minimax[>[</" tag ">"
+#define M3_CALL(inside) M3("tool_call", "\n]<]minimax[>[<invoke name=\"add\">" inside "]<]minimax[>[</invoke>\n")
 
 /* `expected` is the reasoning, the content and each call, with a bar after each. */
 static const struct {
@@ -38,7 +54,7 @@ static const struct {
     bool is_cut;
     const char *prompt;
 } cases[] = {
-    {PLAIN, .text = " <think>a</think> <tool_call> ", "| <think>a</think> <tool_call> |"},
+    {PLAIN, .text = " <think>a</think> b ", "| <think>a</think> b |"},
     {HERMES, .text = "\n a < b <tool é \n", "|\n a < b <tool é \n|"},
     {HERMES, .text = "\n<think>\n a\n\nb </thin \n</think>\n\nc <think>d</think>", "a\n\nb </thin|c <think>d</think>|"},
     {HERMES, .text = "a</think>\nb", "a|b|", .prompt = "x<think>\n"},
@@ -55,14 +71,36 @@ static const struct {
     {HERMES, .text = CALL("{\"name\": \"add\", \"arguments\": \"{\\\"a\\\": 1}\"}") CALL("{\"name\": \"now\"}"),
      "||add{\"a\": 1}|now{}|"},
     {HERMES, .text = CALL("{\"name\": \"add\", \"arguments\": {\"a\": 1}") "b", "|b|add{\"a\": 1}|"},
-    {HERMES, .text = CALL("{\"name\": \"add\", \"arguments\":"), "||add{|"},
-    {HERMES, .text = CALL("oops") CALL("{\"a\": 1}"), "|oops\n{\"a\": 1}\n|"},
+    {HERMES, .text = CALL("{\"name\": \"add\", \"arguments\":"), "|<tool_call>\n{\"name\": \"add\", \"arguments\":\n</tool_call>|"},
+    {HERMES, .text = CALL("oops") CALL("{\"a\": 1}"), "|" CALL("oops") CALL("{\"a\": 1}") "|"},
+    {HERMES, .text = "Write <tool_call> first.\n" ADD_1, "|Write <tool_call> first.|add{\"a\": 1}|"},
+    {HERMES, .text = "</think>\nb", "|b|"},
+    {HERMES, .text = "<think>So.\n" ADD_1 "\n", "So.||add{\"a\": 1}|"},
+    {HERMES, .text = "<think>Like <tool_call> so\n" ADD_1, "Like <tool_call> so||add{\"a\": 1}|"},
+    {HERMES, .text = "<think>" ADD_1 " would do", ADD_1 " would do||"},
+    {HERMES, .text = "<think>" ADD_1 "</think>No.", ADD_1 "|No.|"},
+    {HERMES, .text = "<think>" CALL("{\"name\": \"f\", \"arguments\": {}}"), CALL("{\"name\": \"f\", \"arguments\": {}}") "||"},
+    {HERMES, .text = BARE_ADD "\n" BARE_ADD, "||add{\"a\": 1}|add{\"a\": 1}|"},
+    {HERMES, .text = "```json\n[" BARE_ADD ", " BARE_ADD "]\n```\nDone.", "|Done.|add{\"a\": 1}|add{\"a\": 1}|"},
+    {HERMES, .text = "Like so: " BARE_ADD, "|Like so: " BARE_ADD "|"},
+    {HERMES, .text = "```json\n{\"name\": \"add\", \"age\": 3}\n```\n ok", "|```json\n{\"name\": \"add\", \"age\": 3}\n```\n ok|"},
+    {HERMES, .text = "{\"name\": \"add\", \"description\": \"d\", \"parameters\": {}}", "|{\"name\": \"add\", \"description\": \"d\", \"parameters\": {}}|"},
+    {HERMES, .text = CALL("{" BARE_ADD "}") CALL("{'name': 'add', 'a': 1}") CALL("{\"function\": " BARE_ADD "}"),
+     "||add{\"a\": 1}|add{\"a\": 1}|add{\"a\": 1}|"},
+    {HERMES, .text = ADD("{'s': 'it\\'s \"\\x41\"', on: True, \"list\": [1, (2,), None,],}"),
+     "||add{\"s\": \"it's \\\"\\u0041\\\"\", \"on\": true, \"list\": [1, [2], null]}|"},
+    {HERMES, .text = ADD("{\"s\": \"a\n\\d \\u12 \\u00e9 f(\"x\") y\"}"), "||add{\"s\": \"a\\n\\\\d \\\\u12 \\u00e9 f(\\\"x\\\") y\"}|"},
+    {HERMES, .text = CALL("{\"name\": \"add\", \"arguments\": {\"list\": [\"x\""), "||add{\"list\": [\"x\"]}|"},
+    {HERMES, .text = ADD("{\"s\": \"x\" \"a\": 1}"), "||add{\"s\": \"x\\\" \\\"a\": 1}|"},
+    {HERMES, .text = ADD("{\"a\": one}"), "||add{\"a\": one}|"},
+    {HERMES, .text = "<tool_call>" BARE_ADD, "||add{\"a\": 1}|"},
+    {PLAIN, .text = "So\n" ADD_1, "|So|add{\"a\": 1}|"},
     {TAGS, .text = FUNCTION("add", TAG("a", "12") TAG("s", "12\n\"\\\t</p>\n") TAG("ref", "1") TAG("on", "True")),
-     "||add{\"a\": 12, \"s\": \"12\\n\\\"\\\\\\u0009</p>\\n\", \"ref\": \"1\", \"on\": true}|"},
+     "||add{\"a\": 12, \"s\": \"12\\n\\\"\\\\\\t</p>\\n\", \"ref\": \"1\", \"on\": true}|"},
     {TAGS, .text = FUNCTION("add", TAG("maybe", "null") TAG("maybe", "1") TAG("list", "[1, \"a\"]") TAG("s", "")),
      "||add{\"maybe\": null, \"maybe\": \"1\", \"list\": [1, \"a\"], \"s\": \"\"}|"},
-    {TAGS, .text = FUNCTION("add", TAG("a", "007") TAG("a", "NaN") TAG("a", "1.") TAG("x", "{'a': 1}") TAG("x", "-0.5")),
-     "||add{\"a\": \"007\", \"a\": \"NaN\", \"a\": \"1.\", \"x\": \"{'a': 1}\", \"x\": -0.5}|"},
+    {TAGS, .text = FUNCTION("add", TAG("a", "007") TAG("a", "NaN") TAG("a", "1.") TAG("list", "['a', True]") TAG("x", "{'a': 1}") TAG("x", "-0.5")),
+     "||add{\"a\": \"007\", \"a\": \"NaN\", \"a\": \"1.\", \"list\": [\"a\", true], \"x\": \"{'a': 1}\", \"x\": -0.5}|"},
     {TAGS, .text = FUNCTION("add", TAG("x", "[007]") TAG("x", "[NaN]") TAG("x", "[{'a': 1}]") TAG("x", "[\"\n\"]") TAG("x", "NULL")
                                    TAG("x", "\xef\xbb\xbf[]")),
      "||add{\"x\": \"[007]\", \"x\": \"[NaN]\", \"x\": \"[{'a': 1}]\", \"x\": \"[\\\"\\n\\\"]\", \"x\": \"NULL\", "
@@ -72,7 +110,13 @@ static const struct {
     {TAGS, .text = "<function=add>\n<parameter=s>\nab\n</param", "||add{\"s\": \"ab|", true},
     {TAGS, .text = "<function=add>\n<parameter=s>\nab", "||add{\"s\": \"ab|"},
     {TAGS, .text = "<function=add>" TAG("a", "1") "<parameter=s</function><function=now><function=now>",
-     "||add{\"a\": 1|now{|now{|"},
+     "|</function>|add{\"a\": \"1\\n</parameter>\\n<parameter=s\"|now{|now{|"},
+    {TAGS, .text = FUNCTION("add", "<parameter=s>\nab\n<parameter=a>\n1\n"), "||add{\"s\": \"ab\", \"a\": 1}|"},
+    {TAGS, .text = FUNCTION("add", TAG("s", "<p>7</parameter>\n<parameter>\n</function>\n.")), "||add{\"s\": \"<p>7</parameter>\\n<parameter>\\n</function>\\n.\"}|"},
+    {TAGS, .text = FUNCTION("add", TAG("s", "a\n<parameter=unknown>")), "||add{\"s\": \"a\\n<parameter=unknown>\"}|"},
+    {TAGS, .text = "<tool_call><function=add>" TAG("a", "1") "</tool_call>" FUNCTION("add", "{\"a\": 1}\n") ADD_1,
+     "||add{\"a\": 1}|add{\"a\": 1}|add{\"a\": 1}|"},
+    {TAGS, .text = "Write <function=NAME> there.", "|Write <function=NAME> there.|"},
     {BARE, .text = "{\"name\": \"add\", \"parameters\": {\"a\": 1}}; {\"name\": \"now\", \"parameters\": {}}",
      "||add{\"a\": 1}|now{}|"},
     {BARE, .text = "<|python_tag|>{\"type\": \"function\", \"name\": \"now\", \"parameters\": {}}", "||now{}|"},
@@ -84,6 +128,7 @@ static const struct {
     {ARRAY, .text = "[1] [TOOL", "|[1] [TOOL|"},
     {NAMED, .text = "Ok[TOOL_CALLS]add[ARGS]{\"s\": \"[ARGS]\"}[TOOL_CALLS]now[CALL_ID]abc[ARGS]{}",
      "|Ok|add{\"s\": \"[ARGS]\"}|now{}|"},
+    {NAMED, .text = "[THINK]hm[/THINK]42", "hm|42|"},
     {NAMED, .text = "[TOOL_CALLS]add[AR", "||", true},
     {QUOTED, .text = "<|channel>thought\nhm\n<channel|>So" QUOTED_CALL("add{a:1,s:" QUOTE("}\"\\,<tool_call|>\n") "}") QUOTED_CALL("now{}"),
      "hm|So|add{\"a\": 1, \"s\": \"}\\\"\\\\,<tool_call|>\\n\"}|now{}|"},
@@ -94,6 +139,24 @@ static const struct {
     {QUOTED, .text = QUOTED_CALL("add{list:[{a:") "b", "|b|add{\"list\": [{\"a\": |"},
     {QUOTED, .text = "<|tool_call>call:add{s:<|\"|>ab<|\"", "||add{\"s\": \"ab|", true},
     {QUOTED, .text = "a call: b{}", "|a call: b{}|", .prompt = "<|channel>thought\n<channel|>"},
+    {GLM, .text = "<tool_call>add<arg_key>s</arg_key>a b</arg_value></tool_call><tool_call>now</arg_value></tool_call>",
+     "||add{\"s\": \"a b\"}|now{}|"},
+    {GLM, .text = "Between <tool_call> and </tool_call>.", "|Between <tool_call> and </tool_call>.|"},
+    {HARMONY, .text = THOUGHT "<|channel|>final<|message|>Hi", "hm|Hi|"},
+    {HARMONY, .text = THOUGHT "<|channel|>analysis to=functions.add code<|message|>{\"a\":1}", "hm||add{\"a\": 1}|"},
+    {HARMONY, .text = "<|channel|>commentary<|message|>So.<|end|><|start|>assistant to=functions.now<|channel|>commentary<|message|>{}",
+     "|So.|now{}|"},
+    {HARMONY, .text = "<|channel|>commentary?<|message|>So.<|end|>" THOUGHT "<|channel|>final <|constrain|>json<|message|>1", "hm|So.\n1|"},
+    {PYTHON, .text = PYTHON_CALLS("add(s='it's (a), b', list=[{'k': None}], on=False), now()") "Wait.",
+     "|Wait.|add{\"s\": \"it's (a), b\", \"list\": [{\"k\": null}], \"on\": false}|now{}|"},
+    {PYTHON, .text = "[add(s=\"\"\"a \"b\", \"\"c\n\"\"\", ref='')]", "||add{\"s\": \"a \\\"b\\\", \\\"\\\"c\\n\", \"ref\": \"\"}|"},
+    {PYTHON, .text = PYTHON_CALLS("add(a=len(x))"), "||add{\"a\": len(x))|"},
+    {PYTHON, .text = "[sub(a=1)] or add(a=1)", "|[sub(a=1)] or add(a=1)|"},
+    {PYTHON, .text = ADD_1, "||add{\"a\": 1}|"},
+    {KIMI, .text = KIMI_CALL(" add:12 ", "{\"a\": 1}") KIMI_CALL("functions.now:0", ""), "||add{\"a\": 1}|now{}|"},
+    {DSML, .text = DSML_CALL(DSML_TAG("x", "true", "1") DSML_TAG("y", "false", "1")), "||add{\"x\": \"1\", \"y\": 1}|"},
+    {NESTED, .text = M3_CALL(M3("list", M3("item", M3("k", "1")) M3("item", "b")) M3("s", "") M3("list", "")),
+     "||add{\"list\": [{\"k\": 1}, \"b\"], \"s\": \"\", \"list\": []}|"},
 };
 /* clang-format on */
 
@@ -131,14 +194,12 @@ static void assert_splits(int dialect, kerf_structure_options options, const cha
     }
 }
 
-static kerf_structure_options with_tools(int dialect) {
-    return (kerf_structure_options){.tools = dialect == PLAIN ? NULL : tools};
-}
+static const kerf_structure_options with_tools = {.tools = tools};
 
 TEST(each_dialect_is_read) {
     for (size_t i = 0; i < KERF_COUNT(cases); i++)
-        assert_splits(cases[i].dialect, with_tools(cases[i].dialect), cases[i].prompt ? cases[i].prompt : "",
-                      cases[i].text, cases[i].is_cut, cases[i].expected);
+        assert_splits(cases[i].dialect, with_tools, cases[i].prompt ? cases[i].prompt : "", cases[i].text,
+                      cases[i].is_cut, cases[i].expected);
 }
 
 TEST(options_decide_what_is_a_call) {
@@ -159,12 +220,20 @@ TEST(a_call_that_is_cut_never_looks_whole) {
         [ARRAY] = "[TOOL_CALLS] [{\"name\": \"add\", \"arguments\": \"{\\\"a\\\": 12, \\\"s\\\": \\\"ab\\\"}\"}]",
         [NAMED] = "[TOOL_CALLS]add[ARGS]{\"a\": 12, \"s\": \"ab\"}",
         [QUOTED] = QUOTED_CALL("add{a:12,s:" QUOTE("ab") "}"),
+        [GLM] = "<tool_call>add<arg_key>a</arg_key><arg_value>12</arg_value><arg_key>s</arg_key><arg_value>ab</"
+                "arg_value></tool_call>",
+        [HARMONY] = "<|channel|>commentary to=functions.add<|message|>{\"a\":12,\"s\":\"ab\"}",
+        [PYTHON] = PYTHON_CALLS("add(a=12, s='ab')"),
+        [KIMI] = KIMI_CALL("functions.add:0", "{\"a\": 12, \"s\": \"ab\"}"),
+        [DSML] = DSML_CALL(DSML_TAG("a", "false", "12") DSML_TAG("s", "true", "ab")),
+        [NESTED] = M3_CALL(M3("a", "12") M3("s", "ab")),
     };
     for (int dialect = HERMES; dialect < DIALECT_COUNT; dialect++) {
         for (size_t i = 0, size = strlen(calls[dialect]); i < 2 * (size + 1); i++) {
-            char text[256] = {0};
+            char text[512] = {0};
             memcpy(text, calls[dialect], i / 2);
-            kerf_buffer parts = split(dialect, with_tools(dialect), "", text, i % 2, 0);
+            if ((calls[dialect][i / 2] & 0xc0) == 0x80) continue;
+            kerf_buffer parts = split(dialect, with_tools, "", text, i % 2, 0);
             const char *call = strstr(parts.data, "||add"), *arguments = call ? call + strlen("||add") : "{|";
             const kerf_json *value = NULL;
             if (i / 2 == size || *arguments == '|' ||
@@ -186,25 +255,18 @@ TEST(the_split_of_any_text_does_not_matter) {
             kerf_buffer_printf(&text, "%.*s", (int)(test_random(&seed) % 90), source + start);
         }
         if (kerf_utf8_valid_size(kerf_slice_in(&text)) == text.size) {
-            kerf_buffer whole = split(dialect, with_tools(dialect), "", kerf_slice_in(&text).data, round % 2, 0);
-            assert_splits(dialect, with_tools(dialect), "", kerf_slice_in(&text).data, round % 2, whole.data);
+            kerf_buffer whole = split(dialect, with_tools, "", kerf_slice_in(&text).data, round % 2, 0);
+            assert_splits(dialect, with_tools, "", kerf_slice_in(&text).data, round % 2, whole.data);
             kerf_buffer_free(&whole);
         }
         kerf_buffer_free(&text);
     }
 }
 
-static bool masks_allow(const kerf_structure *structure, const char *text, uint32_t flags) {
+static bool masks_allow(const kerf_structure *structure, const char *text, uint32_t flags, size_t *masked) {
     kerf_tokens *tokens = NULL;
     assert_ok(kerf_tokenize(&tokens, structure->model, text, strlen(text), flags, &err));
-    kerf_guide *guide =
-        kerf_guide_new(&structure->shape.grammar, structure->shape.starts[KERF_REASONING_POSSIBLE], structure->lexicon);
-    require(guide, "out of memory");
-    size_t read = 0;
-    while (read < tokens->count && kerf_guide_mask(guide)[tokens->ids[read]])
-        assert_ok(kerf_guide_advance(guide, tokens->ids[read++], &err));
-    const bool allowed = read == tokens->count && kerf_guide_mask(guide)[TINY_IM_END];
-    kerf_guide_free(guide);
+    const bool allowed = test_masks_allow(structure, &(kerf_tokens){0}, tokens, masked);
     kerf_tokens_free(tokens);
     return allowed;
 }
@@ -212,7 +274,8 @@ static bool masks_allow(const kerf_structure *structure, const char *text, uint3
 /* clang-format off */
 static const char strict_tools[] = JSON([
     {"name": "add", "strict": true, "parameters": {"properties": {"a": {"type": "integer"}}, "required": ["a"]}},
-    {"name": "lax", "parameters": {"properties": {"a": {"pattern": "x"}}}}]);
+    {"name": "lax", "parameters": {"properties": {"a": {"$dynamicRef": "#x"}}}},
+    {"name": "mild", "parameters": {"properties": {"a": {"type": "null"}}}}]);
 
 static const struct {
     int dialect;
@@ -230,6 +293,17 @@ static const struct {
     {QUOTED,
      {"a call: b", "So" QUOTED_CALL("add{a:1}") QUOTED_CALL("lax{b:" QUOTE("c") "}")},
      {QUOTED_CALL("add{a:true}"), "<|tool_call>call:add{a:1"}},
+    {BARE,
+     {"{\"name\": \"Ann\", \"parameters\": 1}", "{\"name\": \"add\", \"parameters\": {\"a\": 1}}"},
+     {"{\"name\": \"add\", \"parameters\": {}}", "<|python_tag|>{\"name\": \"sub\"", "{\"name\": \"add\", \"parameters\": {\"b"}},
+    {NAMED, {"[TOOL", "So[TOOL_CALLS]add[ARGS]{\"a\": 1}"}, {"[TOOL_CALLS]add[ARGS]{}", "[TOOL_CALLS]sub[ARGS]{}"}},
+    {HARMONY,
+     {THOUGHT "<|channel|>final<|message|>{}", THOUGHT "<|channel|>analysis to=functions.add code<|message|>{\"a\": 1}"},
+     {THOUGHT " to=functions.add<|channel|>commentary<|message|>{}"}},
+    {PYTHON, {PYTHON_CALLS("add(a=1), lax(b=[1])"), "add()"}, {PYTHON_CALLS("add()"), "[add(a='x')]"}},
+    {PLAIN,
+     {"a < b", ADD_1, CALL("{\"name\": \"lax\", \"arguments\": {\"b\": 1}}"), CALL("{\"name\": \"mild\", \"arguments\": {\"a\": null}}")},
+     {CALL("{\"name\": \"mild\", \"arguments\": {\"a\": 1}}"), CALL("{\"name\": \"sub\", \"arguments\": {}}")}},
 };
 /* clang-format on */
 
@@ -239,11 +313,61 @@ TEST(a_strict_tool_holds_its_calls_and_leaves_the_rest_free) {
         assert_ok(test_structure(&structure, models[strict_cases[i].dialect],
                                  (kerf_structure_options){.tools = strict_tools}, &err));
         for (const char *const *text = strict_cases[i].good; *text; text++)
-            require(masks_allow(structure, *text, 0), "refused: %s", *text);
+            require(masks_allow(structure, *text, 0, NULL), "refused: %s", *text);
         for (const char *const *text = strict_cases[i].bad; *text; text++)
-            require(!masks_allow(structure, *text, 0) && !masks_allow(structure, *text, KERF_TOKENIZE_PLAIN),
+            require(!masks_allow(structure, *text, 0, NULL) &&
+                        !masks_allow(structure, *text, KERF_TOKENIZE_PLAIN, NULL),
                     "allowed: %s", *text);
         kerf_structure_free(structure);
+    }
+}
+
+/* Masks never see these, so the parser must not take them for calls. */
+TEST(a_strict_tool_is_not_called_by_a_slip) {
+    const kerf_structure_options strict = {.tools = strict_tools};
+    assert_splits(HERMES, strict, "", BARE_ADD, false, "|" BARE_ADD "|");
+    assert_splits(HERMES, strict, "", "<think>" ADD_1, false, ADD_1 "||");
+    assert_splits(TAGS, strict, "", FUNCTION("mild", TAG("s", "x\n<parameter=a>")), false,
+                  "||mild{\"s\": \"x\\n<parameter=a>\"}|");
+}
+
+TEST(masks_wait_until_they_are_needed) {
+    static const struct {
+        kerf_structure_options options;
+        const char *text;
+        bool is_allowed;
+        size_t masked;
+    } steps[] = {
+        {{.tools = tools}, "<think>ab</think>c" ADD_1, true, 0},
+        {{.tools = strict_tools}, "<think>a<b</think>cd e", true, 0},
+        {{.tools = strict_tools}, "c < d", true, 1},
+        {{.tools = strict_tools}, "cd<tool_call>", false, 1},
+        {{.reasoning_budget = 3}, "<think>xy</think>xyzw", true, 0},
+        {{.reasoning_budget = 3}, "<think>xyz</think>xyzw", true, 1},
+        {{.reasoning_budget = 3}, "<think>xyzw", false, 1},
+        {{.reasoning_budget = 3, .schema = "{}"}, "<think>xyz</think>1", true, 7},
+        {{.reasoning_budget = 3, .schema = "{}"}, "<think>xyzw</think>1", false, 5},
+    };
+    for (size_t i = 0; i < KERF_COUNT(steps); i++) {
+        kerf_structure *structure = NULL;
+        size_t masked = 0;
+        assert_ok(test_structure(&structure, models[HERMES], steps[i].options, &err));
+        const bool allowed = masks_allow(structure, steps[i].text, 0, &masked);
+        require(allowed == steps[i].is_allowed && masked == steps[i].masked, "%s: %d after %zu masks", steps[i].text,
+                allowed, masked);
+        kerf_structure_free(structure);
+    }
+}
+
+TEST(a_regular_expression_or_a_grammar_holds_the_content) {
+    const kerf_structure_options formats[] = {{.regex = " ?[ab]+"}, {.grammar = "root ::= \" \"? [ab]+"}};
+    for (size_t i = 0; i < KERF_COUNT(formats); i++) {
+        kerf_structure *structure = NULL;
+        assert_ok(test_structure(&structure, models[HERMES], formats[i], &err));
+        assert_true(masks_allow(structure, " ab", 0, NULL) && masks_allow(structure, "<think>c</think>a", 0, NULL));
+        assert_false(masks_allow(structure, "\na", 0, NULL) || masks_allow(structure, "ac", 0, NULL));
+        kerf_structure_free(structure);
+        assert_splits(HERMES, formats[i], "", "<think>c</think> a", false, "c| a|");
     }
 }
 
@@ -254,9 +378,12 @@ TEST(wrong_tools_are_refused) {
         kerf_structure_options options;
         const char *words;
     } refused[] = {
-        {PLAIN, KERF_E_UNSUPPORTED, {.tools = tools}, "no form of tool call"},
-        {BARE, KERF_E_UNSUPPORTED, {.tools = strict_tools}, "strict needs a required call"},
-        {NAMED, KERF_E_UNSUPPORTED, {.tools = strict_tools}, "strict needs a required call"},
+        {NESTED, KERF_E_UNSUPPORTED, {.tools = strict_tools}, "cannot be strict"},
+        {TAGS,
+         KERF_E_UNSUPPORTED,
+         {.tools = "[{\"name\": \"a\", \"parameters\": {\"properties\": {\"a>\": {}}}}]", .tool_name = "a"},
+         "cannot hold the key 'a>'"},
+        {HERMES, KERF_E_ARGUMENT, {.schema = "{}", .regex = "a"}, "only one of"},
         {HERMES, KERF_E_ARGUMENT, {.tools = "{}"}, "must be an array"},
         {HERMES, KERF_E_ARGUMENT, {.tools = "[{\"name\": \"a b\"}]"}, "tools[0] needs a name"},
         {HERMES, KERF_E_ARGUMENT, {.tools = "[{\"name\": \"a\"}, {\"name\": \"a\"}]"}, "two are named 'a'"},
@@ -283,6 +410,9 @@ int main(void) {
         cmocka_unit_test(a_call_that_is_cut_never_looks_whole),
         cmocka_unit_test(the_split_of_any_text_does_not_matter),
         cmocka_unit_test(a_strict_tool_holds_its_calls_and_leaves_the_rest_free),
+        cmocka_unit_test(a_strict_tool_is_not_called_by_a_slip),
+        cmocka_unit_test(masks_wait_until_they_are_needed),
+        cmocka_unit_test(a_regular_expression_or_a_grammar_holds_the_content),
         cmocka_unit_test(wrong_tools_are_refused),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

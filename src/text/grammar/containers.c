@@ -108,19 +108,49 @@ static kerf_spot compile_value(kerf_compiler *c, const member *m, kerf_spelling 
                        : kerf_compile_shared(c, value, "additionalProperties", next);
 }
 
+static kerf_spot any_tags(kerf_compiler *c, kerf_spot next) {
+    kerf_grammar *g = c->g;
+    const kerf_tags *tags = c->source->tags;
+    const kerf_spot loop = kerf_grammar_label(g);
+    kerf_spot tag = kerf_grammar_text_without(g, tags->excluded, "", kerf_grammar_call(g, tags->close, loop));
+    tag = kerf_grammar_pattern(g, "[-.0-9A-Z_a-z]{1,64}", kerf_grammar_call(g, tags->key_end, tag));
+    kerf_grammar_bind(g, loop, kerf_grammar_either(g, kerf_grammar_call(g, tags->open, tag), next));
+    return loop;
+}
+
 static kerf_spot compile_tags(kerf_compiler *c, const members *all, kerf_spot next) {
     kerf_grammar *g = c->g;
     const kerf_tags *tags = c->source->tags;
+    if (!c->source->root) return any_tags(c, next);
     kerf_spot keys = KERF_DEAD, close = next;
     for (size_t i = all->count; i-- > 0;) {
         const member *m = &all->items[i];
-        kerf_spot at = kerf_grammar_either(g, kerf_grammar_markup(g, tags->open, keys), close);
-        at = kerf_grammar_markup(g, "\n", kerf_grammar_markup(g, tags->close, kerf_grammar_markup(g, "\n", at)));
-        at = kerf_grammar_markup(g, tags->key_end, kerf_grammar_markup(g, "\n", compile_value(c, m, KERF_AS_BARE, at)));
+        kerf_spot at = kerf_grammar_either(g, kerf_grammar_call(g, tags->open, keys), close);
+        at = kerf_grammar_call(g, tags->key_end,
+                               compile_value(c, m, KERF_AS_BARE, kerf_grammar_call(g, tags->close, at)));
         keys = kerf_grammar_either(g, kerf_grammar_bytes(g, kerf_slice_of(m->key), at), m->required ? KERF_DEAD : keys);
         if (m->required) close = KERF_DEAD;
     }
-    return kerf_grammar_either(g, kerf_grammar_markup(g, tags->open, keys), close);
+    return kerf_grammar_either(g, kerf_grammar_call(g, tags->open, keys), close);
+}
+
+static kerf_spot compile_keywords(kerf_compiler *c, const members *all, kerf_spot next) {
+    kerf_grammar *g = c->g;
+    kerf_spot keys = KERF_DEAD, close = next;
+    if (!c->source->root) {
+        keys = kerf_grammar_label(g);
+        const kerf_spot value =
+            compile_value(c, &(member){0}, KERF_AS_JSON, kerf_grammar_either(g, punctuation(g, ',', keys), next));
+        kerf_grammar_bind(g, keys, kerf_grammar_pattern(g, "[0-9A-Z_a-z]{1,64}=", value));
+    }
+    for (size_t i = all->count; i-- > 0;) {
+        const member *m = &all->items[i];
+        kerf_spot at = compile_value(c, m, KERF_AS_JSON, kerf_grammar_either(g, punctuation(g, ',', keys), close));
+        at = kerf_grammar_bytes(g, kerf_slice_of(m->key), kerf_grammar_pattern(g, "=", at));
+        keys = kerf_grammar_either(g, at, m->required ? KERF_DEAD : keys);
+        if (m->required) close = KERF_DEAD;
+    }
+    return kerf_grammar_either(g, keys, close);
 }
 
 /* In JSON, `keys` start after their first quote. */
@@ -161,7 +191,7 @@ kerf_spot kerf_compile_object(kerf_compiler *c, kerf_subject subject, kerf_spot 
     kerf_grammar *g = c->g;
     members all;
     if (!read_members(&all, c, subject)) return KERF_DEAD;
-    if (subject.spelling == KERF_AS_TAGS) return compile_tags(c, &all, next);
+    if (subject.spelling == KERF_AS_TAGS) return (c->source->python ? compile_keywords : compile_tags)(c, &all, next);
     kerf_spot close = kerf_grammar_range(g, '}', '}', next, KERF_DEAD);
     kerf_spot keys =
         all.others || !kerf_json_get(subject.schema, "properties") ? compile_others(c, &all, close) : KERF_DEAD;

@@ -78,7 +78,7 @@ kerf_spot kerf_compile_string(kerf_compiler *c, kerf_subject subject, kerf_spot 
     if (is_bare || mark) {
         next = kerf_grammar_markup(g, quote, next);
         next = is_bounded ? kerf_grammar_bare_text(g, least, most, next)
-                          : kerf_grammar_text_without(g, mark ? mark : c->source->tags->close, "", next);
+                          : kerf_grammar_text_without(g, mark ? mark : c->source->tags->excluded, "", next);
         return kerf_grammar_markup(g, quote, next);
     }
     if (is_bounded) return kerf_grammar_pattern(g, quote, kerf_grammar_string_rest(g, least, most, next));

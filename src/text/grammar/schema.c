@@ -170,8 +170,9 @@ kerf_spot kerf_grammar_schema(kerf_grammar *g, const kerf_schema *schema) {
     c.definitions = kerf_compiler_alloc(&c, KERF_SCHEMA_REFERENCE_LIMIT, sizeof *c.definitions);
     if (!c.definitions) return KERF_DEAD;
     kerf_buffer_puts(&c.path, "#");
-    const kerf_subject whole = {
-        .schema = schema->root, .types = schema->types, .spelling = schema->tags ? KERF_AS_TAGS : KERF_AS_JSON};
+    const kerf_subject whole = {.schema = schema->root,
+                                .types = schema->types,
+                                .spelling = schema->tags || schema->python ? KERF_AS_TAGS : KERF_AS_JSON};
     const kerf_spot rule = compile(&c, whole, KERF_RETURN);
     for (size_t i = 0; i < c.definition_count && g->error.status == KERF_OK; i++) {
         const kerf_definition *d = &c.definitions[i];

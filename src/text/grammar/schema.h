@@ -11,9 +11,10 @@ enum {
     KERF_SCHEMA_KEY_LIMIT = 1024, /* bytes of a property's name */
 };
 
-/* An object written as lines: `open` KEY `key_end`, then the value, then `close`. Strings have no quotes. */
+/* An object whose members are written `open` KEY `key_end` VALUE `close`, which are rules. Strings have no quotes. */
 typedef struct {
-    const char *open, *key_end, *close;
+    kerf_spot open, key_end, close;
+    const char *excluded; /* no string holds it */
 } kerf_tags;
 
 typedef struct {
@@ -23,6 +24,7 @@ typedef struct {
     const kerf_tags *tags; /* if the value is an object in tags, and not JSON */
     long *budget;
     const char *quote; /* if not NULL, keys are bare, and strings stand between two of these with no escapes */
+    bool python;       /* the object is keyword arguments, with no brackets around them */
 } kerf_schema;
 
 /* A rule, to be called. */

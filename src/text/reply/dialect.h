@@ -6,42 +6,66 @@
 #include "text/chat.h"
 #include "text/grammar/grammar.h"
 
+enum { KERF_SPELLING_LIMIT = 8 };
+
+/* How a call's arguments are written. */
 typedef enum {
-    KERF_LAYOUT_UNKNOWN,
-    KERF_LAYOUT_JSON,   /* after `open`, an object with a name and arguments, or a list of them */
-    KERF_LAYOUT_BARE,   /* the same, but a reply that starts with a call of a known tool needs no `open` */
-    KERF_LAYOUT_NAMED,  /* after `open`, the name, `name_end` and the arguments' JSON */
-    KERF_LAYOUT_TAGS,   /* the name and each argument in tags of their own */
-    KERF_LAYOUT_QUOTED, /* after `open`, the name and an object with bare keys, and strings between `quote` marks */
+    KERF_LAYOUT_JSON,   /* an object; with a `quote` mark its keys are bare and its strings have no escapes */
+    KERF_LAYOUT_PYTHON, /* keyword arguments */
+    KERF_LAYOUT_TAGS,   /* each value between marks, as bare text or JSON */
+    KERF_LAYOUT_NESTED, /* the same, but arrays and objects are tags too */
 } kerf_layout;
 
+/* Of marks that match the same text, the first wins. */
 typedef enum {
-    KERF_MARK_THINK_OPEN,
-    KERF_MARK_THINK_CLOSE,
     KERF_MARK_OPEN,
+    KERF_MARK_CALL,
+    KERF_MARK_CALL_CLOSE,
     KERF_MARK_CLOSE,
-    KERF_MARK_NAME_OPEN,
-    KERF_MARK_NAME_END, /* in tags it ends a key too */
-    KERF_MARK_NAME_CLOSE,
-    KERF_MARK_ID_OPEN,
-    KERF_MARK_KEY_OPEN,
-    KERF_MARK_KEY_CLOSE,
+    KERF_MARK_VALUE_CLOSE,
+    KERF_MARK_KEY,
     KERF_MARK_QUOTE,
+    KERF_MARK_THINK_OPEN, /* it and the rest are read with no tools too */
+    KERF_MARK_THINK_CLOSE,
+    KERF_MARK_HEADER,
+    KERF_MARK_CONTENT_OPEN,
+    KERF_MARK_CONTENT_CLOSE,
     KERF_MARK_COUNT,
 } kerf_mark;
 
-/* A text that the dialect lacks is "". */
 typedef struct {
+    const char *items[KERF_SPELLING_LIMIT]; /* the first is the one that masks write, or "" */
+    size_t count;
+} kerf_spellings;
+
+typedef struct {
+    const char *name; /* of the form of call */
     kerf_layout layout;
-    const char *marks[KERF_MARK_COUNT];
-    /* Calls as masks enforce them: first NAME middle ARGUMENTS, then any of between NAME middle ARGUMENTS, and last. */
-    const char *first, *middle, *between, *last;
-    kerf_markers tokens; /* the control tokens in the marks */
+    bool is_generic; /* the template shows no form of call, so the model may not know the one that it is given */
+    bool is_list;    /* the calls stand in square brackets, with commas between them */
+    bool has_optional_breaks; /* masks let the line breaks in its marks be left out */
+    kerf_spellings marks[KERF_MARK_COUNT];
+    kerf_spellings types; /* the words for {type}; the first means a string */
+    const char *between;  /* two calls that are not in a list; NULL if a turn has only one */
+    kerf_markers tokens;  /* the control tokens in the marks */
 } kerf_dialect;
 
-/* `chat` and `tokenizer` may be NULL. The texts live in `arena` and in the tokenizer. */
-kerf_status kerf_dialect_find(kerf_dialect *out, kerf_arena *arena, const kerf_chat *chat,
-                              const kerf_tokenizer *tokenizer, kerf_error *err);
+/* `chat` may be NULL. The texts live in `arena`. */
+kerf_status kerf_dialect_find(kerf_dialect *out, kerf_arena *arena, const kerf_chat *chat, kerf_error *err);
+
+/* Fills `tokens`. An end token is left out, so that masks spell its text where a mark has it, and the reply goes on. */
+void kerf_dialect_find_tokens(kerf_dialect *dialect, const kerf_tokenizer *tokenizer, const int32_t *ends,
+                              size_t end_count);
+
+/* Whether a model with this template is given the generic form of call, which is Hermes'. */
+kerf_status kerf_dialect_is_generic(bool *out, const kerf_chat *chat, kerf_error *err);
+
+/* Whether `text` is part of one of the marks from `first` on. */
+bool kerf_dialect_mentions(const kerf_dialect *dialect, kerf_mark first, kerf_slice text);
+
+static inline const char *kerf_dialect_mark(const kerf_dialect *dialect, kerf_mark mark) {
+    return dialect->marks[mark].items[0];
+}
 
 typedef enum {
     KERF_REASONING_POSSIBLE,
@@ -52,7 +76,5 @@ typedef enum {
 
 kerf_reasoning kerf_dialect_reasoning(const kerf_dialect *dialect, const kerf_tokenizer *tokenizer,
                                       const int32_t *prompt, size_t count);
-
-static inline bool kerf_is_blank(char byte) { return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r'; }
 
 #endif

@@ -5,24 +5,24 @@
 #include "kerf/structure.h"
 #include "text/grammar/schema.h"
 #include "text/reply/dialect.h"
+#include "text/reply/tools.h"
 
-enum { KERF_TOOL_COUNT_LIMIT = 2048, KERF_TOOL_NAME_LIMIT = 256 };
-
-typedef struct {
-    const char *name;
-    const kerf_json *parameters; /* NULL if it has none */
-    bool is_strict;
-} kerf_tool;
+/* How much of a reply masks hold. */
+typedef enum { KERF_HOLDS_NOTHING, KERF_HOLDS_CALLS, KERF_HOLDS_REPLY } kerf_hold;
 
 typedef struct {
     const kerf_dialect *dialect;
     kerf_json_doc json; /* of the tools and the schema */
-    kerf_tool *tools;
-    size_t tool_count;
-    bool has_schema, one_call;
-    bool is_free; /* the reply may be any text, and only strict tools are held to their parameters */
+    kerf_tools tools;
+    kerf_hold holds;
+    bool has_format;   /* a schema, a regular expression or a grammar holds the content */
+    bool keeps_blanks; /* white space at the content's start is part of that format */
+    bool one_call;
     kerf_grammar grammar;
-    kerf_spot starts[KERF_REASONING_COUNT]; /* KERF_DEAD if any reply will do */
+    kerf_spot starts[KERF_REASONING_COUNT]; /* of a reply that is held whole */
+    /* Where masks take over a free reply: after the mark that opens calls, or after a call's own mark. That is for each
+       tool, and last for any other name. */
+    kerf_spot after_open, *after_call;
 } kerf_shape;
 
 /* It keeps a pointer to `dialect`. Free it even if this fails. */
@@ -30,7 +30,6 @@ kerf_status kerf_shape_init(kerf_shape *shape, const kerf_dialect *dialect, cons
                             kerf_error *err);
 void kerf_shape_free(kerf_shape *shape);
 
-/* NULL if there is none of that name. */
-const kerf_tool *kerf_shape_tool(const kerf_shape *shape, const char *name);
+size_t kerf_shape_bytes(const kerf_shape *shape);
 
 #endif

@@ -1,17 +1,16 @@
-/* Marks, reasoning and content. */
 #include "text/reply/splitter.h"
 
 #include <stdlib.h>
 
-#define MARK(name) (1U << KERF_MARK_##name)
+#include "text/reply/envelope.h"
+
+#define BUFFERS(s) {&(s)->held, &(s)->blanks, &(s)->markup, &(s)->json, &(s)->tags.value, &(s)->quoted, &(s)->texts}
 
 void kerf_splitter_init(kerf_splitter *s, const kerf_shape *shape, kerf_reasoning reasoning) {
-    *s = (kerf_splitter){.shape = shape, .state = reasoning == KERF_REASONING_OPEN ? KERF_IN_REASONING : KERF_AT_START};
-    if (shape->tool_count == 0 && !*shape->dialect->marks[KERF_MARK_THINK_OPEN]) s->state = KERF_IN_VERBATIM;
+    *s = (kerf_splitter){0};
+    kerf_reply_scanner_init(&s->scanner, shape, reasoning);
+    s->scanner.json = &s->json;
 }
-
-#define BUFFERS(s) \
-    {&(s)->held, &(s)->blanks, &(s)->name, &(s)->word, &(s)->arguments, &(s)->nest, &(s)->raw, &(s)->texts}
 
 void kerf_splitter_free(kerf_splitter *s) {
     kerf_buffer *const buffers[] = BUFFERS(s);
@@ -19,9 +18,9 @@ void kerf_splitter_free(kerf_splitter *s) {
     free(s->parts);
 }
 
-void kerf_split_emit(kerf_splitter *s, kerf_part_kind kind, kerf_slice text) {
+static void emit(kerf_splitter *s, kerf_part_kind kind, kerf_slice text) {
     const bool of_call = kind >= KERF_PART_CALL;
-    if (text.size == 0 || (of_call && s->shape->one_call && s->call_count > 1)) return;
+    if (text.size == 0 || (of_call && s->scanner.shape->one_call && s->call_count > 1)) return;
     if (s->part_count == 0 || s->parts[s->part_count - 1].kind != kind || kind == KERF_PART_CALL) {
         s->failed |= !KERF_RESERVE(s->parts, s->part_capacity, s->part_count + 1);
         if (s->failed) return;
@@ -32,133 +31,198 @@ void kerf_split_emit(kerf_splitter *s, kerf_part_kind kind, kerf_slice text) {
     s->parts[s->part_count - 1].text_size += text.size;
 }
 
-/* White space waits for the text after it. */
-static void read_text(kerf_splitter *s, kerf_part_kind kind, char byte) {
-    if (kerf_is_blank(byte)) {
-        if (s->has_text || s->state == KERF_AT_START) kerf_buffer_append(&s->blanks, &byte, 1);
+static void flush(kerf_splitter *s, kerf_part_kind kind, kerf_buffer *buffer) {
+    emit(s, kind, kerf_slice_in(buffer));
+    kerf_buffer_clear(buffer);
+}
+
+/* White space waits for the text after it, since that before a mark is dropped. */
+static void put_text(kerf_splitter *s, kerf_part_kind kind, kerf_slice text) {
+    for (size_t i = 0; i < text.size; i++) {
+        if (!kerf_is_blank(text.data[i])) {
+            flush(s, kind, &s->blanks);
+            emit(s, kind, kerf_slice_cut(text, i, i + 1));
+        } else if (kind == KERF_PART_CONTENT || s->has_reasoning) {
+            kerf_buffer_append(&s->blanks, &text.data[i], 1);
+        }
+        s->has_reasoning |= kind == KERF_PART_REASONING && !kerf_is_blank(text.data[i]);
+    }
+}
+
+static void put_content(kerf_splitter *s, kerf_slice text) {
+    const kerf_shape *shape = s->scanner.shape;
+    if (text.size == 0) return;
+    if (s->is_apart && s->has_content && s->blanks.size == 0) kerf_buffer_puts(&s->blanks, "\n");
+    s->is_apart = false;
+    s->has_content = true;
+    put_text(s, KERF_PART_CONTENT, text);
+    if (shape->tools.count == 0 || shape->has_format) flush(s, KERF_PART_CONTENT, &s->blanks);
+}
+
+/* What looked like the start of a call was none. */
+static void release_markup(kerf_splitter *s) {
+    put_content(s, kerf_slice_in(&s->markup));
+    kerf_buffer_clear(&s->markup);
+}
+
+static void put_markup(kerf_splitter *s, kerf_slice text) {
+    if (s->markup_use == KERF_MARKUP_PENDING) kerf_buffer_append(&s->markup, text.data, text.size);
+    if (s->markup_use == KERF_MARKUP_CONTENT) put_content(s, text);
+}
+
+static void announce(kerf_splitter *s, kerf_slice name) {
+    s->call_count++;
+    s->is_apart = true;
+    s->markup_use = KERF_MARKUP_DROPPED;
+    kerf_buffer_clear(&s->markup);
+    emit(s, KERF_PART_CALL, name);
+}
+
+/* With no marks around it, an envelope is a call only of a known tool that masks need not have held. */
+static bool may_call(const kerf_splitter *s, kerf_slice name, bool is_marked) {
+    const kerf_shape *shape = s->scanner.shape;
+    const kerf_tool *tool = kerf_tools_find(&shape->tools, name);
+    if (name.size == 0 || s->markup_use == KERF_MARKUP_CONTENT) return false;
+    return is_marked || (tool && !(tool->is_strict && shape->holds != KERF_HOLDS_NOTHING));
+}
+
+static void end_envelope(kerf_splitter *s, bool is_marked) {
+    kerf_json_doc doc = {0};
+    kerf_buffer arguments = {0};
+    const kerf_slice name = kerf_envelope_read(&arguments, &doc, kerf_slice_in(&s->json), is_marked);
+    if (may_call(s, name, is_marked)) {
+        announce(s, name);
+        emit(s, KERF_PART_ARGUMENTS, kerf_slice_in(&arguments));
+    } else {
+        release_markup(s);
+        s->markup_use = KERF_MARKUP_CONTENT;
+    }
+    s->failed |= doc.failed || arguments.failed;
+    kerf_buffer_clear(&s->json);
+    kerf_buffer_free(&arguments);
+    kerf_json_doc_free(&doc);
+}
+
+static void release_quoted(kerf_splitter *s) {
+    put_text(s, KERF_PART_REASONING, kerf_slice_in(&s->quoted));
+    kerf_buffer_clear(&s->quoted);
+}
+
+/* Whether the reasoning that is kept back is still nothing but calls of known tools. */
+static bool try_quoted(kerf_splitter *s, bool is_last) {
+    for (;;) {
+        const kerf_slice rest = kerf_slice_cut(kerf_slice_in(&s->quoted), s->tried, s->quoted.size);
+        const kerf_reply_piece piece = kerf_reply_scanner_next(&s->trial, rest, is_last);
+        if (piece.size == 0) return true;
+        if (piece.kind == KERF_PIECE_CONTENT || piece.kind == KERF_PIECE_ENVELOPE) return false;
+        if (piece.kind == KERF_PIECE_CALL && !s->trial.tool) return false;
+        s->tried += piece.size;
+    }
+}
+
+static void put_reasoning(kerf_splitter *s, kerf_reply_piece piece, kerf_slice text) {
+    if (s->quoted.size == 0 && piece.kind == KERF_PIECE_REASONING) {
+        put_text(s, KERF_PART_REASONING, text);
         return;
     }
-    kerf_split_emit(s, kind, kerf_slice_in(&s->blanks));
-    kerf_split_emit(s, kind, (kerf_slice){&byte, 1});
-    kerf_buffer_clear(&s->blanks);
-    s->has_text = true;
-}
-
-void kerf_split_to_content(kerf_splitter *s, kerf_slice text) {
-    for (size_t i = 0; i < text.size; i++) read_text(s, KERF_PART_CONTENT, text.data[i]);
-    s->state = s->shape->tool_count == 0 || s->shape->has_schema ? KERF_IN_VERBATIM : KERF_IN_CONTENT;
-    if (s->state == KERF_IN_CONTENT) return;
-    kerf_split_emit(s, KERF_PART_CONTENT, kerf_slice_in(&s->blanks));
-    kerf_buffer_clear(&s->blanks);
-}
-
-/* The first byte of the content, or one that follows a call or its opening mark. */
-static void read_unplaced(kerf_splitter *s, char byte) {
-    const kerf_layout layout = s->shape->tool_count ? s->shape->dialect->layout : KERF_LAYOUT_UNKNOWN;
-    const bool in_list = s->state == KERF_BETWEEN_CALLS && (s->within_marks || layout == KERF_LAYOUT_BARE);
-    if (kerf_is_blank(byte)) {
-        if (s->state != KERF_BETWEEN_CALLS) read_text(s, KERF_PART_CONTENT, byte);
-    } else if (byte == '{' && (in_list || layout == KERF_LAYOUT_BARE)) {
-        kerf_call_begin(s, KERF_IN_ENVELOPE);
-        kerf_call_read(s, byte);
-    } else if (!in_list || !byte || !strchr("[],;", byte)) {
-        kerf_split_to_content(s, (kerf_slice){&byte, 1});
+    if (s->quoted.size == 0) {
+        kerf_reply_scanner_init(&s->trial, s->scanner.shape, KERF_REASONING_OVER);
+        s->tried = 0;
     }
+    kerf_buffer_append(&s->quoted, text.data, text.size);
+    if (!try_quoted(s, false)) release_quoted(s);
 }
 
-static void read_byte(kerf_splitter *s, char byte) {
-    switch (s->state) {
-    case KERF_AT_START:
-    case KERF_BEFORE_CONTENT:
-    case KERF_BETWEEN_CALLS: read_unplaced(s, byte); break;
-    case KERF_IN_REASONING: read_text(s, KERF_PART_REASONING, byte); break;
-    case KERF_IN_CONTENT: read_text(s, KERF_PART_CONTENT, byte); break;
-    case KERF_IN_VERBATIM: kerf_split_emit(s, KERF_PART_CONTENT, (kerf_slice){&byte, 1}); break;
-    default: kerf_call_read(s, byte);
-    }
-}
-
-static bool is_in_call(const kerf_splitter *s) { return s->state > KERF_BETWEEN_CALLS; }
-
-/* The marks that mean something here. */
-static unsigned watched(const kerf_splitter *s) {
-    const bool is_named = s->shape->dialect->layout == KERF_LAYOUT_NAMED;
-    const unsigned bounds = MARK(OPEN) | MARK(CLOSE) | MARK(NAME_OPEN) | MARK(NAME_CLOSE);
-    const unsigned calls = s->shape->tool_count == 0 ? 0 : bounds | (is_named ? MARK(NAME_END) | MARK(ID_OPEN) : 0);
-    switch (s->state) {
-    case KERF_AT_START: return MARK(THINK_OPEN) | calls;
-    case KERF_IN_REASONING: return MARK(THINK_CLOSE) | (s->has_text ? 0 : MARK(THINK_OPEN));
-    case KERF_IN_VERBATIM: return 0;
-    case KERF_IN_NAME:
-    case KERF_IN_KEY: return calls | MARK(NAME_END);
-    case KERF_IN_QUOTED_ARGUMENTS: return s->call.in_string ? 0 : calls | MARK(QUOTE);
-    case KERF_IN_QUOTES: return MARK(QUOTE);
-    case KERF_BETWEEN_TAGS: return calls | MARK(KEY_OPEN);
-    case KERF_IN_VALUE: return MARK(KEY_CLOSE);
-    default: return is_in_call(s) && s->call.in_string ? 0 : calls;
-    }
-}
-
-static void read_mark(kerf_splitter *s, kerf_mark mark) {
-    const bool closes_call = mark == KERF_MARK_CLOSE || mark == KERF_MARK_NAME_CLOSE;
-    const bool bounds_call = closes_call || mark == KERF_MARK_OPEN || mark == KERF_MARK_NAME_OPEN;
-    if (mark < KERF_MARK_OPEN) {
-        s->state = mark == KERF_MARK_THINK_OPEN ? KERF_IN_REASONING : KERF_BEFORE_CONTENT;
-        s->has_text = false;
+/* `before` and `is_marked` are as the scanner had them before the piece. */
+static void read_piece(kerf_splitter *s, kerf_reply_state before, bool is_marked, kerf_reply_piece piece,
+                       kerf_slice text) {
+    if (before >= KERF_BETWEEN_TAGS) kerf_tags_read(&s->tags, piece, text, &s->json);
+    const bool may_open =
+        piece.kind == KERF_PIECE_ENVELOPE || (piece.kind == KERF_PIECE_MARKUP && before < KERF_IN_MARKUP);
+    if (may_open && s->markup_use == KERF_MARKUP_DROPPED) s->markup_use = KERF_MARKUP_PENDING;
+    if (piece.kind == KERF_PIECE_ENVELOPE) put_markup(s, text);
+    if (s->scanner.state == KERF_IN_ENVELOPE) return;
+    if (before == KERF_IN_ENVELOPE) end_envelope(s, is_marked);
+    flush(s, KERF_PART_ARGUMENTS, &s->json);
+    switch (piece.kind) {
+    case KERF_PIECE_CONTENT:
+        release_markup(s);
+        put_content(s, text);
+        s->markup_use = KERF_MARKUP_PENDING;
+        break;
+    case KERF_PIECE_REASONING:
+    case KERF_PIECE_QUOTED_CALL: put_reasoning(s, piece, text); break;
+    case KERF_PIECE_FRAME:
+        release_markup(s);
+        if (before == KERF_IN_REASONING) release_quoted(s);
         kerf_buffer_clear(&s->blanks);
-    } else if (!bounds_call) {
-        if (is_in_call(s)) kerf_call_mark(s, mark);
-    } else {
-        if (is_in_call(s)) (closes_call ? kerf_call_end : kerf_call_cut)(s);
-        if (!s->has_text) kerf_buffer_clear(&s->blanks);
-        s->within_marks = mark == KERF_MARK_OPEN;
-        const kerf_layout layout = s->shape->dialect->layout;
-        const bool name_follows = layout == KERF_LAYOUT_NAMED || layout == KERF_LAYOUT_QUOTED;
-        if (mark == KERF_MARK_NAME_OPEN || (mark == KERF_MARK_OPEN && name_follows))
-            kerf_call_begin(s, KERF_IN_NAME);
-        else if (mark == KERF_MARK_OPEN)
-            s->state = KERF_BETWEEN_CALLS;
+        s->has_reasoning = false;
+        s->is_apart = true;
+        break;
+    case KERF_PIECE_BLANK:
+        if (s->markup.size > 0 || s->markup_use == KERF_MARKUP_CONTENT) put_markup(s, text);
+        break;
+    case KERF_PIECE_OPEN: s->markup_use = KERF_MARKUP_PENDING, put_markup(s, text); break;
+    case KERF_PIECE_MARKUP:
+    case KERF_PIECE_CLOSE: put_markup(s, text); break;
+    case KERF_PIECE_CALL:
+        announce(s, piece.name);
+        emit(s, KERF_PART_ARGUMENTS, kerf_slice_of("{"));
+        kerf_tags_begin(&s->tags, s->scanner.shape, s->scanner.tool);
+        break;
+    default: break;
     }
 }
 
-/* Reads the held bytes until they may be the start of a mark. With `is_last`, no more will come to complete one. */
-static void scan(kerf_splitter *s, bool is_last) {
-    kerf_buffer *held = &s->held;
-    while (held->size > 0) {
-        size_t used = 0;
-        bool may_complete = false;
-        for (unsigned marks = watched(s), mark = 0; marks >> mark && !used; mark++) {
-            const kerf_slice text = kerf_slice_of(marks >> mark & 1 ? s->shape->dialect->marks[mark] : "");
-            if (text.size == 0 || memcmp(text.data, held->data, KERF_MIN(text.size, held->size)) != 0) continue;
-            may_complete = true;
-            if (text.size > held->size) continue;
-            used = text.size;
-            read_mark(s, (kerf_mark)mark);
-        }
-        if (!used && may_complete && !is_last) return;
-        if (!used) read_byte(s, held->data[used++]);
-        held->size -= used;
-        memmove(held->data, held->data + used, held->size);
+/* Returns how many bytes it took. */
+static size_t read_text(kerf_splitter *s, kerf_slice text, bool is_last) {
+    for (size_t at = 0;;) {
+        const kerf_reply_state before = s->scanner.state;
+        const bool is_marked = !s->scanner.is_unmarked;
+        const kerf_reply_piece piece =
+            kerf_reply_scanner_next(&s->scanner, kerf_slice_cut(text, at, text.size), is_last);
+        if (piece.size == 0) return at;
+        read_piece(s, before, is_marked, piece, kerf_slice_cut(text, at, at + piece.size));
+        at += piece.size;
     }
+}
+
+/* A model that ends its reply with whole calls, and has not closed its reasoning, forgot to. */
+static void recover_quoted(kerf_splitter *s) {
+    if (!try_quoted(s, true) || s->trial.call_count == 0 || s->trial.whole_count < s->trial.call_count) return;
+    s->scanner.state = KERF_BETWEEN_PARTS;
+    kerf_buffer_clear(&s->blanks);
+    kerf_buffer calls = s->quoted;
+    s->quoted = (kerf_buffer){.failed = calls.failed};
+    read_text(s, kerf_slice_in(&calls), true);
+    kerf_buffer_free(&calls);
 }
 
 static void finish_reply(kerf_splitter *s, bool is_cut) {
+    const kerf_slice held = kerf_slice_in(&s->held), mark = kerf_trimmed(held);
+    const bool in_marks = s->scanner.state >= KERF_IN_MARKUP && !s->scanner.is_unmarked;
     /* A reply that is cut off inside a mark does not show it, though one byte is too little to tell by. */
-    if (is_cut && s->held.size > 1) s->held.size = 0;
-    scan(s, true);
-    const bool may_be_content = !is_cut || (s->call.unmarked && s->name.size == 0);
-    if (is_in_call(s) && (s->call.announced || may_be_content)) kerf_call_cut(s);
-    if (s->state == KERF_AT_START || (s->state == KERF_IN_CONTENT && s->call_count == 0))
-        kerf_split_emit(s, KERF_PART_CONTENT, kerf_slice_in(&s->blanks));
-    s->state = KERF_IN_VERBATIM;
+    if (!is_cut || !(in_marks || (mark.size > 1 && mark.data[0] == '<'))) read_text(s, held, true);
+    if (!is_cut && s->quoted.size > 0) recover_quoted(s);
+    release_quoted(s);
+    const kerf_reply_state state = s->scanner.state;
+    if (state == KERF_IN_ENVELOPE) kerf_buffer_clear(&s->json);
+    if (state == KERF_IN_ARGUMENTS) kerf_literal_end(&s->scanner.literal, false, &s->json);
+    if (state == KERF_IN_VALUE) kerf_tags_cut(&s->tags, &s->json);
+    flush(s, KERF_PART_ARGUMENTS, &s->json);
+    if (!is_cut || !in_marks || state == KERF_IN_ENVELOPE) release_markup(s);
+    if (state != KERF_IN_REASONING && s->call_count == 0) flush(s, KERF_PART_CONTENT, &s->blanks);
+    kerf_buffer *const spent[] = {&s->held, &s->markup, &s->blanks};
+    for (size_t i = 0; i < KERF_COUNT(spent); i++) kerf_buffer_clear(spent[i]);
+    s->scanner.state = KERF_IN_CONTENT;
 }
 
 bool kerf_splitter_push(kerf_splitter *s, kerf_slice text, kerf_finish finish) {
     s->part_count = s->texts.size = 0;
-    for (size_t i = 0; i < text.size; i++) {
-        kerf_buffer_append(&s->held, &text.data[i], 1);
-        scan(s, false);
-    }
+    kerf_buffer_append(&s->held, text.data, text.size);
+    const size_t used = read_text(s, kerf_slice_in(&s->held), false);
+    s->held.size -= used;
+    if (used > 0) memmove(s->held.data, s->held.data + used, s->held.size);
     if (finish != KERF_FINISH_NONE) finish_reply(s, finish != KERF_FINISH_STOP);
     kerf_buffer *const buffers[] = BUFFERS(s);
     for (size_t i = 0; i < KERF_COUNT(buffers); i++) s->failed |= buffers[i]->failed;

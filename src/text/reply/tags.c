@@ -1,55 +1,116 @@
-/* Arguments in tags. A value is bare text between two line breaks, so only the tool's schema can say what type it has.
- */
-#include "text/reply/splitter.h"
+#include "text/reply/tags.h"
 
-enum { REFERENCE_WORK_LIMIT = 1024 };
-
-static unsigned types_of_key(const kerf_splitter *s, const char *key) {
-    const kerf_tool *tool = kerf_shape_tool(s->shape, kerf_slice_in(&s->name).data);
-    if (!tool) return KERF_TYPE_ANY;
-    long budget = REFERENCE_WORK_LIMIT;
-    const kerf_json *object = kerf_schema_follow(tool->parameters, tool->parameters, &budget);
-    const kerf_json *schema = kerf_json_get(kerf_json_get(object, "properties"), key);
-    return kerf_schema_types(tool->parameters, schema ? schema : kerf_json_get(object, "additionalProperties"));
+void kerf_tags_begin(kerf_tag_values *t, const kerf_shape *shape, const kerf_tool *tool) {
+    *t = (kerf_tag_values){.shape = shape,
+                           .tool = tool,
+                           .levels = {{.schema = tool ? tool->parameters : NULL}},
+                           .depth = 1,
+                           .value = t->value};
 }
 
-void kerf_tags_begin_value(kerf_splitter *s) {
-    kerf_call_progress *call = &s->call;
-    kerf_arguments_put(s, call->wrote_arguments ? ", " : "{");
-    kerf_arguments_put_string(s, kerf_slice_in(&s->word));
-    call->value_types = types_of_key(s, kerf_slice_in(&s->word).data);
-    kerf_arguments_put(s, call->value_types == KERF_TYPE_STRING ? ": \"" : ": ");
-    call->wrote_arguments = true;
-    call->value_begun = false;
-    kerf_buffer_clear(&s->word);
-    s->state = KERF_IN_VALUE;
+static void put_string(kerf_buffer *out, kerf_slice text) {
+    kerf_buffer_puts(out, "\"");
+    kerf_json_escape(out, text.data, text.size);
+    kerf_buffer_puts(out, "\"");
 }
 
-/* What can only be a string is given as it comes, but for a line break that may be its last. */
-void kerf_tags_read_value(kerf_splitter *s, char byte) {
-    const bool is_first = !s->call.value_begun, streams = s->call.value_types == KERF_TYPE_STRING;
-    s->call.value_begun = true;
-    if (streams) {
-        kerf_arguments_put_escaped(s, kerf_slice_in(&s->word));
-        kerf_buffer_clear(&s->word);
+/* Puts the text only if it is a value of one of `types`. Templates print values as Python does, and models copy them,
+   but where a string is allowed too, an array or an object must be JSON. */
+static bool put_literal(const kerf_tag_values *t, kerf_slice text, unsigned types, kerf_buffer *out) {
+    kerf_buffer json = {0};
+    kerf_literal literal;
+    kerf_literal_begin(&literal, KERF_LITERAL_VALUE);
+    for (size_t i = 0; i < text.size; i++) kerf_literal_read(&literal, text.data[i], &json);
+    bool fits = kerf_literal_end(&literal, false, &json) && !json.failed;
+    const bool may_be_text = fits && t->types & KERF_TYPE_STRING && kerf_is_among(text.data[0], "[{(");
+    const kerf_slice checked = may_be_text ? text : kerf_slice_in(&json);
+    const kerf_json *value = NULL;
+    kerf_json_doc doc = {0};
+    const kerf_status status =
+        fits ? kerf_json_parse_strict(&value, &doc, checked.data, checked.size, "", NULL) : KERF_E_FORMAT;
+    fits = status == KERF_OK && kerf_type_of(value) & types;
+    if (fits) kerf_buffer_append(out, json.data, json.size);
+    out->failed |= json.failed || status == KERF_E_MEMORY;
+    kerf_json_doc_free(&doc);
+    kerf_buffer_free(&json);
+    return fits;
+}
+
+static void end_value(kerf_tag_values *t, kerf_buffer *out) {
+    const kerf_slice text = kerf_slice_in(&t->value);
+    /* A value may be any JSON but a string, unless the schema allows text and only some other types. */
+    const unsigned types = (t->types & KERF_TYPE_STRING ? t->types : KERF_TYPE_ANY) & ~(unsigned)KERF_TYPE_STRING;
+    if (t->types == KERF_TYPE_STRING)
+        kerf_buffer_puts(out, t->has_begun ? "\"" : "\"\"");
+    else if (text.size == 0 && !(t->types & KERF_TYPE_STRING) && t->shape->dialect->layout == KERF_LAYOUT_NESTED)
+        kerf_buffer_puts(out, t->types & KERF_TYPE_ARRAY ? "[]" : t->types & KERF_TYPE_OBJECT ? "{}" : "null");
+    else if (!put_literal(t, kerf_trimmed(text), types, out))
+        put_string(out, text);
+    t->in_value = false;
+}
+
+void kerf_tags_cut(kerf_tag_values *t, kerf_buffer *out) {
+    if (t->in_value && t->value.size > 0) put_string(out, kerf_slice_in(&t->value));
+    t->in_value = false;
+}
+
+static unsigned types_of(const kerf_tag_values *t, const kerf_json *schema, kerf_slice stated) {
+    const unsigned types = t->tool && schema ? kerf_schema_types(t->tool->parameters, schema) : KERF_TYPE_ANY;
+    /* Masks do not tie the stated type to the value. */
+    const bool is_string = t->shape->holds == KERF_HOLDS_NOTHING && stated.size > 0 &&
+                           kerf_slice_equal(stated, kerf_slice_of(t->shape->dialect->types.items[0]));
+    return is_string && types & KERF_TYPE_STRING ? KERF_TYPE_STRING : types;
+}
+
+/* The value at hand turns out to hold tags. Those of an array are named "item". */
+static void open_container(kerf_tag_values *t, kerf_slice key, kerf_buffer *out) {
+    const bool is_array = t->types & KERF_TYPE_ARRAY && kerf_slice_equal(key, kerf_slice_of("item"));
+    t->levels[t->depth++].is_array = is_array;
+    t->has_members = false;
+    kerf_buffer_puts(out, is_array ? "[" : "{");
+}
+
+static void begin_value(kerf_tag_values *t, kerf_reply_piece key, kerf_buffer *out) {
+    const kerf_slice name = kerf_trimmed(key.name);
+    if (t->in_value && t->shape->dialect->layout == KERF_LAYOUT_NESTED)
+        open_container(t, name, out);
+    else if (t->in_value)
+        end_value(t, out);
+    const bool is_item = t->levels[t->depth - 1].is_array;
+    if (t->has_members) kerf_buffer_puts(out, ", ");
+    if (!is_item) put_string(out, name), kerf_buffer_puts(out, ": ");
+    const kerf_json *schema =
+        kerf_tool_child(t->tool, t->levels[t->depth - 1].schema, is_item ? kerf_slice_of("") : name);
+    t->levels[t->depth].schema = schema;
+    t->types = types_of(t, schema, key.type);
+    t->has_members = t->in_value = true;
+    t->has_begun = false;
+    kerf_buffer_clear(&t->value);
+}
+
+static void read_value(kerf_tag_values *t, char byte, kerf_buffer *out) {
+    if (t->types == KERF_TYPE_STRING && !t->has_begun) kerf_buffer_puts(out, "\"");
+    if (t->types == KERF_TYPE_STRING)
+        kerf_literal_escape(out, byte);
+    else
+        kerf_buffer_append(&t->value, &byte, 1);
+    t->has_begun = true;
+}
+
+static void close_container(kerf_tag_values *t, kerf_buffer *out) {
+    kerf_buffer_puts(out, t->levels[--t->depth].is_array ? "]" : "}");
+}
+
+void kerf_tags_read(kerf_tag_values *t, kerf_reply_piece piece, kerf_slice text, kerf_buffer *out) {
+    switch (piece.kind) {
+    case KERF_PIECE_KEY: begin_value(t, piece, out); break;
+    case KERF_PIECE_VALUE: read_value(t, text.data[0], out); break;
+    case KERF_PIECE_VALUE_CLOSE: (t->in_value ? end_value : close_container)(t, out); break;
+    case KERF_PIECE_CLOSE:
+        if (t->in_value) end_value(t, out);
+        close_container(t, out);
+        break;
+    case KERF_PIECE_CONTENT: kerf_tags_cut(t, out); break;
+    default: break;
     }
-    if (streams && byte != '\n')
-        kerf_arguments_put_escaped(s, (kerf_slice){&byte, 1});
-    else if (!is_first || byte != '\n')
-        kerf_buffer_append(&s->word, &byte, 1);
-}
-
-/* What a bare value may be besides text: any JSON but a string, unless the schema allows text and only some types. */
-static unsigned bare_types(unsigned allowed) {
-    return (allowed & KERF_TYPE_STRING ? allowed : KERF_TYPE_ANY) & ~KERF_TYPE_STRING;
-}
-
-void kerf_tags_end_value(kerf_splitter *s) {
-    kerf_slice text = kerf_slice_in(&s->word);
-    text.size -= text.size > 0 && text.data[text.size - 1] == '\n';
-    if (s->call.value_types == KERF_TYPE_STRING)
-        kerf_arguments_put(s, "\"");
-    else if (!kerf_arguments_put_json(s, kerf_trimmed(text), bare_types(s->call.value_types)))
-        kerf_arguments_put_string(s, text);
-    s->state = KERF_BETWEEN_TAGS;
 }

@@ -1,0 +1,37 @@
+/* The tools of a request. */
+#ifndef KERF_TEXT_REPLY_TOOLS_H
+#define KERF_TEXT_REPLY_TOOLS_H
+
+#include "base/json.h"
+#include "text/tokenizer/unicode.h"
+
+enum { KERF_TOOL_COUNT_LIMIT = 2048, KERF_TOOL_NAME_LIMIT = 256 };
+
+typedef struct {
+    kerf_slice name;             /* a NUL follows */
+    const kerf_json *parameters; /* NULL if it has none */
+    bool is_strict;
+} kerf_tool;
+
+typedef struct {
+    kerf_tool *items;
+    size_t count;
+} kerf_tools;
+
+/* From a list in the shape of kerf_structure_options.tools. The result lives in `doc`. */
+kerf_status kerf_tools_read(kerf_tools *out, kerf_json_doc *doc, const kerf_json *list, kerf_error *err);
+
+/* NULL if there is none of that name. */
+const kerf_tool *kerf_tools_find(const kerf_tools *tools, kerf_slice name);
+
+/* The schema of a member of `schema`, which is within the tool's parameters; NULL if it names no such key. */
+const kerf_json *kerf_tool_property(const kerf_tool *tool, const kerf_json *schema, kerf_slice key);
+
+/* The schema of a member of any key, or of an item if `key` is empty; NULL for any value. */
+const kerf_json *kerf_tool_child(const kerf_tool *tool, const kerf_json *schema, kerf_slice key);
+
+/* What every form of call can write as it is, in a tool's name and in a tag's key. */
+static inline bool kerf_is_name_byte(char byte) { return (uint8_t)byte > ' ' && !strchr("\"\\<>[]{}", byte); }
+static inline bool kerf_is_key_byte(char byte) { return (uint8_t)byte >= ' ' && !strchr("\"<>", byte); }
+
+#endif
