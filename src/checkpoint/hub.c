@@ -11,8 +11,8 @@
 typedef struct {
     kerf_repo repo;
     kerf_hub_model *out;
-    kerf_pin pin;     /* zeroed if the name has none, or is pulled */
-    const char *file; /* as in a pin, once a model is complete */
+    kerf_pin pin;      /* zeroed if the name has none, or is pulled */
+    const char *file;  /* as in a pin, once a model is complete */
     kerf_error cached; /* the first fault in what the cache holds, other than that it is not all there */
 } lookup;
 
@@ -120,22 +120,46 @@ static kerf_status try_cached(bool *whole, lookup *self, const char *commit, boo
     return kerf_unless_harmless(status, &cause, err);
 }
 
+/* A snapshot that has its weights, and lacks only a text file that an earlier release did not read, is what the name
+   has meant so far. */
+static kerf_status try_unpinned(bool *whole, lookup *self, const char *commit, kerf_error *err) {
+    if (*whole || self->pin.commit) return KERF_OK;
+    self->file = NULL;
+    KERF_TRY(try_cached(whole, self, commit, true, err));
+    if (*whole || !self->file || *self->file) return KERF_OK;
+    bool has_weights = false;
+    KERF_TRY(try_cached(&has_weights, self, commit, false, err));
+    if (has_weights && !*self->file) self->pin = (kerf_pin){commit, ""};
+    return KERF_OK;
+}
+
 /* Release 0.1 had no pins. Its lists come before the ref, which the Python client may have moved since. */
 static kerf_status try_saved_lists(bool *whole, lookup *self, kerf_error *err) {
     if (self->pin.commit) return try_cached(whole, self, self->pin.commit, true, err);
     const char **old = NULL, *ref = NULL;
     KERF_TRY(kerf_repo_old_commits(&old, &self->repo, err));
-    for (; *old; old++) KERF_TRY(try_cached(whole, self, *old, true, err));
+    for (; *old; old++) KERF_TRY(try_unpinned(whole, self, *old, err));
     KERF_TRY(kerf_repo_read_ref(&ref, &self->repo, err));
-    return try_cached(whole, self, ref, true, err);
+    return try_unpinned(whole, self, ref, err);
 }
 
+/* Where a list says which file the name means, another quantization cannot stand in for it. */
 static kerf_status try_snapshot(bool *whole, lookup *self, kerf_error *err) {
-    const char *commit = self->pin.commit;
+    kerf_repo *repo = &self->repo;
+    const char *commit = self->pin.commit, *meant = NULL;
+    bool listed = false;
     *whole = false;
-    if (!commit) KERF_TRY(kerf_repo_read_ref(&commit, &self->repo, err));
-    if (!commit) KERF_TRY(kerf_repo_only_snapshot(&commit, &self->repo, err));
-    return try_cached(whole, self, commit, false, err);
+    if (!commit) KERF_TRY(kerf_repo_read_ref(&commit, repo, err));
+    if (!commit) KERF_TRY(kerf_repo_only_snapshot(&commit, repo, err));
+    if (commit && !self->pin.commit) KERF_TRY(kerf_repo_list_saved(&listed, repo, commit, err));
+    if (listed && !repo->by_name) {
+        kerf_error cause = {0};
+        const kerf_status status = kerf_repo_choose(&meant, repo, &cause);
+        if (status != KERF_OK) return kerf_unless_harmless(status, &cause, err);
+    }
+    KERF_TRY(try_cached(whole, self, commit, false, err));
+    if (*whole && meant) *whole = strcmp(self->file, meant) == 0;
+    return KERF_OK;
 }
 
 /* A mirror's listing can fail, or be of a commit whose files it lacks, while it serves the files by name. */

@@ -491,6 +491,26 @@ TEST(a_cache_of_release_0_1_keeps_its_meaning_when_python_moves_the_ref) {
     assert_int_equal(hub_log.size, 0);
 }
 
+TEST(a_file_that_release_0_1_did_not_read_comes_from_its_commit) {
+    begin((mock_file[]){{"added_tokens.json", "{}", false, 0}, {0}});
+    put_python_snapshot();
+    put(in_repo(".kerf/" OLD_COMMIT ".json"),
+        "{\"format_version\":1,\"files\":{\"config.json\":{\"size\":2},"
+        "\"model.safetensors\":{\"size\":20},\"added_tokens.json\":{\"size\":2,\"blob_id\":\"" EMPTY_OBJECT_SHA1
+        "\"}}}");
+    put(in_repo("refs/main"), NEW_COMMIT);
+    assert_ok(resolve("o/m", false, &err));
+    assert_holds(in_repo("snapshots/" OLD_COMMIT "/added_tokens.json"), "{}");
+    assert_true(warnings == 0 && !saw(&hub_log, "/api/"));
+}
+
+TEST(no_other_quantization_stands_in_offline) {
+    begin(old_ggufs);
+    assert_means("o/m:Q2_K", "old q2");
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    assert_refused(resolve("o/m", false, &err), KERF_E_NETWORK, "not in the cache");
+}
+
 TEST(a_name_may_have_a_revision) {
     begin(old_ggufs);
     assert_means("o/m@" OLD_COMMIT, "old q8");
@@ -568,6 +588,8 @@ int main(void) {
         cmocka_unit_test(a_repository_may_use_sha256),
         cmocka_unit_test(only_a_pull_moves_a_name),
         cmocka_unit_test(a_cache_of_release_0_1_keeps_its_meaning_when_python_moves_the_ref),
+        cmocka_unit_test(a_file_that_release_0_1_did_not_read_comes_from_its_commit),
+        cmocka_unit_test(no_other_quantization_stands_in_offline),
         cmocka_unit_test(a_name_may_have_a_revision),
         cmocka_unit_test(a_pull_mends_damage),
         cmocka_unit_test(a_cache_needs_no_links_or_locks),
