@@ -12,9 +12,11 @@ enum { SOURCE_LIMIT = 8, TAGS_BETWEEN_TURNS = 8 };
 
 #define REASONING "SampleReasoning"
 #define REPLY "SampleReply"
+/* Templates read the reasoning under any of three keys. */
 #define FIRST_TURNS                                                                                                 \
     "{\"add_generation_prompt\":false,\"messages\":[{\"role\":\"user\",\"content\":\"u\"},{\"role\":\"assistant\"," \
-    "\"reasoning_content\":\"" REASONING "\",\"content\":\"" REPLY "\"}"
+    "\"reasoning_content\":\"" REASONING "\",\"reasoning\":\"" REASONING "\",\"thinking\":\"" REASONING "\","       \
+    "\"content\":\"" REPLY "\"}"
 
 /* Templates may end the last reply otherwise than one that the user answers. */
 enum { LAST, ANSWERED, SAMPLE_COUNT };

@@ -172,7 +172,7 @@ def test_mistral_small_loads_as_transformers_saves_it(score: Score, llama_cpp_so
 
     from tiny_models import write_tokenizer
 
-    text = CASES["mistral"].config | {"initializer_range": 0.1}
+    text = CASES["mistral"].config | {"initializer_range": 0.1, "architectures": None}
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = AutoConfig.for_model("mistral3", text_config=text, vision_config=vision, tie_word_embeddings=False)
     torch.manual_seed(1)
