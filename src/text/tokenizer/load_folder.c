@@ -249,10 +249,10 @@ static kerf_status read_configs(loader *l, kerf_error *err) {
     KERF_TRY(read_if_found(&map, l, "special_tokens_map.json", err));
     const bool is_old = !kerf_json_get(config.json, "added_tokens_decoder");
     if (is_old) KERF_TRY(read_if_found(&late, l, "added_tokens.json", err));
-    KERF_TRY(kerf_error_within(read_late_ids(l, late.json, err), late.path, err));
+    if (late.json) KERF_TRY(kerf_error_within(read_late_ids(l, late.json, err), late.path, err));
     const file *order[] = {is_old ? &map : &config, is_old ? &config : &map};
     for (size_t i = 0; i < KERF_COUNT(order); i++)
-        KERF_TRY(kerf_error_within(read_config(l, order[i]->json, err), order[i]->path, err));
+        if (order[i]->json) KERF_TRY(kerf_error_within(read_config(l, order[i]->json, err), order[i]->path, err));
     return kerf_error_within(add_late(l, err), late.path, err);
 }
 

@@ -80,9 +80,9 @@ kerf_status kerf_stages_normalize(kerf_buffer *out, kerf_piece *piece, const ker
     for (size_t i = 0; i < list->count && result.text.size && status == KERF_OK; i++) {
         kerf_buffer next = {0};
         status = kerf_stage_rewrite(&result, &list->items[i], &next, matcher, err);
-        if (!next.data) continue;
-        kerf_buffer_free(&held);
-        held = next;
+        const bool is_rewritten = next.size > 0;
+        kerf_buffer_free(is_rewritten ? &held : &next);
+        if (is_rewritten) held = next;
     }
     if (status == KERF_OK && out->size == 0 && result.text.data == held.data && result.text.size == held.size) {
         kerf_buffer_free(out);
