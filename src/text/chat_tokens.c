@@ -12,17 +12,20 @@ enum { SOURCE_LIMIT = 8, TAGS_BETWEEN_TURNS = 8 };
 
 #define REASONING "SampleReasoning"
 #define REPLY "SampleReply"
+#define FUNCTION "SampleFunction"
+#define ASKED "{\"add_generation_prompt\":false,\"messages\":[{\"role\":\"user\",\"content\":\"u\"},"
+#define REPLIED ASKED "{\"role\":\"assistant\",\"content\":\"" REPLY "\","
 /* Templates read the reasoning under any of three keys. */
-#define FIRST_TURNS                                                                                                 \
-    "{\"add_generation_prompt\":false,\"messages\":[{\"role\":\"user\",\"content\":\"u\"},{\"role\":\"assistant\"," \
-    "\"reasoning_content\":\"" REASONING "\",\"reasoning\":\"" REASONING "\",\"thinking\":\"" REASONING "\","       \
-    "\"content\":\"" REPLY "\"}"
+#define REASONED \
+    "\"reasoning_content\":\"" REASONING "\",\"reasoning\":\"" REASONING "\",\"thinking\":\"" REASONING "\"}"
 
 /* Templates may end the last reply otherwise than one that the user answers. */
-enum { LAST, ANSWERED, SAMPLE_COUNT };
+enum { LAST, ANSWERED, CALLING, SAMPLE_COUNT };
 static const char *const sample_requests[SAMPLE_COUNT] = {
-    [LAST] = FIRST_TURNS "]}",
-    [ANSWERED] = FIRST_TURNS ",{\"role\":\"user\",\"content\":\"v\"}]}",
+    [LAST] = REPLIED REASONED "]}",
+    [ANSWERED] = REPLIED REASONED ",{\"role\":\"user\",\"content\":\"v\"}]}",
+    [CALLING] = REPLIED "\"tool_calls\":[{\"id\":\"123456789\",\"type\":\"function\",\"function\":{\"name\":\"" FUNCTION
+                        "\",\"arguments\":{}}}]}]}",
 };
 
 /* A sample that the template refuses is left empty. */
@@ -46,6 +49,11 @@ static void free_samples(kerf_prompt samples[SAMPLE_COUNT]) {
 static const char *after(const kerf_prompt *sample, const char *word) {
     const char *found = sample->text.size ? strstr(sample->text.data, word) : NULL;
     return found ? found + strlen(word) : "";
+}
+
+static bool stands_between(const char *tag, const kerf_prompt *sample, const char *first, const char *second) {
+    const char *start = after(sample, first), *end = strstr(start, second);
+    return end && memmem(start, (size_t)(end - start), tag, strlen(tag));
 }
 
 /* Reads the control token, or the tag with bars, that follows any white space at `*text`. */
@@ -74,9 +82,10 @@ static bool choose_turn_end(kerf_turn_end *out, const kerf_prompt samples[SAMPLE
         if (is_among(out->id, ends, end_count)) return false;
     const char *last = after(&samples[LAST], REPLY), *answered = after(&samples[ANSWERED], REPLY);
     if (!read_tag(out, &last, tokenizer) && !read_tag(out, &answered, tokenizer)) return false;
-    /* A tag that also closes the reasoning stands within a turn. */
-    const char *reasoned = after(&samples[LAST], REASONING), *reply = strstr(reasoned, REPLY);
-    if (reply && memmem(reasoned, (size_t)(reply - reasoned), out->text, strlen(out->text))) return false;
+    /* A tag that also follows the reasoning, or comes before a call, stands within a turn. */
+    if (stands_between(out->text, &samples[LAST], REASONING, REPLY) ||
+        stands_between(out->text, &samples[CALLING], REPLY, FUNCTION))
+        return false;
     return !is_among(out->id, ends, end_count);
 }
 
