@@ -25,14 +25,23 @@ static void read_request(srv_job *job) {
         job->top_logprobs = rivals;
     else if (rivals > 0)
         srv_refuse(top, "needs logprobs to be true");
-    srv_read_conversation(job, body);
-    srv_read_structure(job, body);
+    srv_read_chat(job);
 }
 
 static bool is_new(const srv_part *part) { return !part->announced || part->sent < part->text.size; }
 
-static bool has_new(const srv_choice *choice, kerf_part_kind kind) {
-    for (size_t i = choice->sent_parts; i < srv_part_count(choice); i++)
+static bool is_custom(const srv_job *job, const srv_part *part) {
+    return part->kind == KERF_PART_CALL && kerf_json_get(job->api_state, srv_string(&part->name));
+}
+
+/* A custom tool's input is known only once the arguments that hold it are whole. */
+static size_t ready_count(const srv_job *job, const srv_choice *choice) {
+    const size_t count = srv_part_count(choice);
+    return count - (count > 0 && !choice->finish && is_custom(job, srv_last_part(choice)));
+}
+
+static bool has_new(const srv_job *job, const srv_choice *choice, kerf_part_kind kind) {
+    for (size_t i = choice->sent_parts; i < ready_count(job, choice); i++)
         if (srv_part_at(choice, i)->kind == kind && is_new(srv_part_at(choice, i))) return true;
     return false;
 }
@@ -54,12 +63,19 @@ static void write_text(kerf_buffer *out, const srv_choice *choice, const char *k
 static void write_calls(kerf_buffer *out, const srv_job *job, const srv_choice *choice) {
     srv_json_comma(out);
     srv_json(out, "'tool_calls':[");
-    for (size_t i = choice->sent_parts; i < srv_part_count(choice); i++) {
+    for (size_t i = choice->sent_parts; i < ready_count(job, choice); i++) {
         const srv_part *part = srv_part_at(choice, i);
         if (part->kind != KERF_PART_CALL || !is_new(part)) continue;
         srv_json_comma(out);
         kerf_buffer_puts(out, "{");
         if (job->stream) srv_json(out, "'index':%u,", part->call);
+        if (is_custom(job, part)) {
+            srv_json(out, "'id':'%s','type':'custom','custom':{'name':'%s','input':", part->id,
+                     srv_string(&part->name));
+            srv_write_custom_input(out, &part->text);
+            kerf_buffer_puts(out, "}}");
+            continue;
+        }
         if (part->announced)
             srv_json(out, "'function':{");
         else
@@ -72,14 +88,14 @@ static void write_calls(kerf_buffer *out, const srv_job *job, const srv_choice *
 
 /* A whole message is the first delta of a finished choice. */
 static void write_delta(kerf_buffer *out, const srv_job *job, srv_choice *choice) {
-    const bool has_content = has_new(choice, KERF_PART_CONTENT), only_calls = choice->calls > 0 && !has_content;
+    const bool has_content = has_new(job, choice, KERF_PART_CONTENT), only_calls = choice->calls > 0 && !has_content;
     kerf_buffer_puts(out, "{");
     if (!choice->announced) srv_json(out, only_calls ? "'role':'assistant','content':null" : "'role':'assistant'");
     if (has_content || (!choice->announced && !only_calls)) write_text(out, choice, "content", KERF_PART_CONTENT);
-    if (has_new(choice, KERF_PART_REASONING)) write_text(out, choice, "reasoning_content", KERF_PART_REASONING);
-    if (has_new(choice, KERF_PART_CALL)) write_calls(out, job, choice);
+    if (has_new(job, choice, KERF_PART_REASONING)) write_text(out, choice, "reasoning_content", KERF_PART_REASONING);
+    if (has_new(job, choice, KERF_PART_CALL)) write_calls(out, job, choice);
     srv_json(out, job->stream ? "}" : ",'refusal':null}");
-    for (size_t i = choice->sent_parts; i < srv_part_count(choice); i++) {
+    for (size_t i = choice->sent_parts; i < ready_count(job, choice); i++) {
         srv_part *part = srv_part_at(choice, i);
         part->announced = true, part->sent = part->text.size;
         choice->sent_parts = i;
@@ -114,8 +130,8 @@ static void write_chunk(kerf_buffer *out, const srv_job *job, srv_choice *choice
 
 /* Some clients read no text from the chunk that has the reason, so that one is apart. */
 static void write_update(kerf_buffer *out, srv_job *job, srv_choice *choice) {
-    if (srv_openai_has_news(job, choice) || has_new(choice, KERF_PART_CONTENT) ||
-        has_new(choice, KERF_PART_REASONING) || has_new(choice, KERF_PART_CALL))
+    if (srv_openai_has_news(job, choice) || has_new(job, choice, KERF_PART_CONTENT) ||
+        has_new(job, choice, KERF_PART_REASONING) || has_new(job, choice, KERF_PART_CALL))
         write_chunk(out, job, choice, false);
     if (choice->finish) write_chunk(out, job, choice, true);
 }

@@ -57,7 +57,7 @@ static void read_request(srv_job *job) {
     if (job->options.max_tokens == 0 || (job->echo && job->top_logprobs >= 0))
         job->options.flags |= KERF_REQUEST_PROMPT_LOGPROBS;
     read_prompts(job);
-    if (srv_member(body, "response_format").value) srv_read_structure(job, body);
+    srv_read_structure(job, body);
     job->options.text_flags |= KERF_TEXT_CONTINUES;
 }
 

@@ -1,4 +1,9 @@
 /* The reply of Anthropic's POST /v1/messages. Each part is a block of the content. */
+#include "messages.h"
+
+#include <stdlib.h>
+#include <string.h>
+
 #include "api.h"
 
 static const char *error_type(unsigned status) {
@@ -13,9 +18,24 @@ static const char *error_type(unsigned status) {
     }
 }
 
+/* Agents shorten their history and try again only after these words, and read the two counts from them. The library's
+   message has the prompt's count and then the context's. */
+static void write_overflow(kerf_buffer *out, const char *message) {
+    static const char digits[] = "0123456789";
+    char *rest = NULL;
+    const unsigned long long count = strtoull(message + strcspn(message, digits), &rest, 10);
+    const unsigned long long context = strtoull(rest + strcspn(rest, digits), NULL, 10);
+    srv_json(out, "'prompt is too long: %llu tokens > %llu maximum'", count, count > context ? context : context - 1);
+}
+
 void srv_anthropic_error(kerf_buffer *out, const srv_problem *problem) {
-    srv_json(out, "{'type':'error','error':{'type':'%s','message':'%s'}}", error_type(problem->status),
-             problem->message);
+    srv_json(out, "{'type':'error','error':{'type':'%s','message':", error_type(problem->status));
+    if (problem->code && strcmp(problem->code, "context_length_exceeded") == 0 &&
+        strstr(problem->message, "the prompt has"))
+        write_overflow(out, problem->message);
+    else
+        srv_json_string(out, problem->message);
+    kerf_buffer_puts(out, "}}");
 }
 
 static size_t prompt_count(const srv_job *job) { return SRV_LENGTH(SRV_ITEMS(job->prompts, srv_prompt)->ids, int32_t); }
@@ -34,8 +54,22 @@ static void write_input(kerf_buffer *out, const kerf_buffer *arguments) {
     kerf_json_doc_free(&doc);
 }
 
-static void write_block(kerf_buffer *out, const srv_part *part, const kerf_buffer *text) {
-    if (part->kind == KERF_PART_CONTENT) {
+static bool is_omitted(const srv_job *job, const srv_part *part) {
+    return part->kind == KERF_PART_REASONING &&
+           strcmp(kerf_json_text(kerf_json_pointer(job->body.value, "/thinking/display")), "omitted") == 0;
+}
+
+static void write_signature(kerf_buffer *out, const kerf_buffer *text) {
+    srv_json(out, "'signature':'%s", text->size ? SRV_SIGNATURE_START : "");
+    for (size_t i = 0; i < text->size; i++) kerf_buffer_printf(out, "%02x", (unsigned char)text->data[i]);
+    kerf_buffer_puts(out, "\"}");
+}
+
+static void write_block(kerf_buffer *out, const srv_job *job, const srv_part *part, const kerf_buffer *text) {
+    if (is_omitted(job, part)) {
+        srv_json(out, "{'type':'thinking','thinking':'',");
+        write_signature(out, text);
+    } else if (part->kind == KERF_PART_CONTENT) {
         srv_json(out, "{'type':'text','text':'%.*s'}", (int)text->size, srv_string(text));
     } else if (part->kind == KERF_PART_REASONING) {
         srv_json(out, "{'type':'thinking','thinking':'%.*s','signature':''}", (int)text->size, srv_string(text));
@@ -50,7 +84,8 @@ static const char *stop_reason(const srv_job *job) {
     const srv_choice *choice = job->choices;
     if (!choice->finish) return NULL;
     if (choice->finish == KERF_FINISH_LENGTH)
-        return job->usage.generated < job->options.max_tokens ? "model_context_window_exceeded" : "max_tokens";
+        return !job->no_reply && job->usage.generated < job->options.max_tokens ? "model_context_window_exceeded"
+                                                                                : "max_tokens";
     return choice->stop_index >= 0 ? "stop_sequence" : srv_awaits_tools(choice) ? "tool_use" : "end_turn";
 }
 
@@ -76,7 +111,7 @@ static void write_message(kerf_buffer *out, srv_job *job) {
     srv_json(out, ",'content':[");
     for (size_t i = 0; i < srv_part_count(job->choices); i++) {
         srv_json_comma(out);
-        write_block(out, srv_part_at(job->choices, i), &srv_part_at(job->choices, i)->text);
+        write_block(out, job, srv_part_at(job->choices, i), &srv_part_at(job->choices, i)->text);
     }
     kerf_buffer_puts(out, "],");
     write_stop(out, job);
@@ -89,15 +124,14 @@ static void open_event(kerf_buffer *out, const char *type) {
 }
 
 static void open_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index) {
-    (void)job;
     open_event(out, "content_block_start");
     srv_json(out, ",'index':%zu,'content_block':", index);
-    write_block(out, part, &(kerf_buffer){0});
+    write_block(out, job, part, &(kerf_buffer){0});
     srv_close_event(out);
 }
 
 static void grow_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index, const char *text, int size) {
-    (void)job;
+    if (is_omitted(job, part)) return;
     const char *key = part->kind == KERF_PART_CONTENT ? "text" : "thinking";
     const bool is_call = part->kind == KERF_PART_CALL;
     open_event(out, "content_block_delta");
@@ -107,7 +141,12 @@ static void grow_part(kerf_buffer *out, srv_job *job, const srv_part *part, size
 }
 
 static void close_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index) {
-    (void)job, (void)part;
+    if (is_omitted(job, part)) {
+        open_event(out, "content_block_delta");
+        srv_json(out, ",'index':%zu,'delta':{'type':'signature_delta',", index);
+        write_signature(out, &part->text);
+        srv_close_event(out);
+    }
     open_event(out, "content_block_stop");
     srv_json(out, ",'index':%zu", index);
     srv_close_event(out);
@@ -141,8 +180,18 @@ static void write_end(kerf_buffer *out, srv_job *job) {
     srv_close_event(out);
 }
 
+static void write_ping(kerf_buffer *out, srv_job *job) {
+    (void)job;
+    open_event(out, "ping");
+    srv_close_event(out);
+}
+
 static void write_count(kerf_buffer *out, srv_job *job) { srv_json(out, "{'input_tokens':%zu}", prompt_count(job)); }
 
-const srv_api srv_messages_api = {
-    .read = srv_read_messages, .whole = write_message, .begin = write_begin, .update = write_update, .end = write_end};
+const srv_api srv_messages_api = {.read = srv_read_messages,
+                                  .whole = write_message,
+                                  .begin = write_begin,
+                                  .update = write_update,
+                                  .end = write_end,
+                                  .keep_alive = write_ping};
 const srv_api srv_count_tokens_api = {.read = srv_read_count_tokens, .whole = write_count};

@@ -1,4 +1,6 @@
 /* The reply of POST /v1/responses. Each part is an item of the output. */
+#include "responses.h"
+
 #include "api.h"
 
 typedef struct {
@@ -9,6 +11,30 @@ static item_names names_of(const srv_part *part) {
     if (part->kind == KERF_PART_CALL) return (item_names){"fc", "function_call_arguments"};
     return part->kind == KERF_PART_REASONING ? (item_names){"rs", "reasoning_text"}
                                              : (item_names){"msg", "output_text"};
+}
+
+static bool is_custom(const srv_job *job, const srv_part *part) {
+    const srv_response_tools *tools = job->api_state;
+    return part->kind == KERF_PART_CALL && kerf_json_get(tools->custom, srv_string(&part->name));
+}
+
+static void write_tool_name(kerf_buffer *out, const srv_job *job, const srv_part *part) {
+    const srv_response_tools *tools = job->api_state;
+    const kerf_json *names = kerf_json_get(tools->grouped, srv_string(&part->name));
+    srv_json(out, ",'name':'%s'", names ? kerf_json_string(names, "name") : srv_string(&part->name));
+    if (names) srv_json(out, ",'namespace':'%s'", kerf_json_string(names, "namespace"));
+}
+
+static void write_call(kerf_buffer *out, const srv_job *job, const srv_part *part, bool done) {
+    srv_json(out, "'type':'%s','call_id':'%s'", is_custom(job, part) ? "custom_tool_call" : "function_call", part->id);
+    write_tool_name(out, job, part);
+    if (is_custom(job, part)) {
+        srv_json(out, ",'input':");
+        srv_write_custom_input(out, done ? &part->text : &(kerf_buffer){0});
+    } else {
+        srv_json(out, ",'arguments':'%.*s'", done ? (int)part->text.size : 0, srv_string(&part->text));
+    }
+    kerf_buffer_puts(out, "}");
 }
 
 static void write_logprobs(kerf_buffer *out, const srv_job *job, size_t first, size_t index) {
@@ -39,8 +65,7 @@ static void write_item(kerf_buffer *out, const srv_job *job, const srv_part *par
              : is_cut ? "incomplete"
                       : "completed");
     if (part->kind == KERF_PART_CALL) {
-        srv_json(out, "'type':'function_call','call_id':'%s','name':'%s','arguments':'%.*s'}", part->id,
-                 srv_string(&part->name), done ? (int)part->text.size : 0, srv_string(&part->text));
+        write_call(out, job, part, done);
         return;
     }
     srv_json(out, part->kind == KERF_PART_REASONING ? "'type':'reasoning','summary':[],'content':["
@@ -97,7 +122,9 @@ static void write_response(kerf_buffer *out, srv_job *job) {
     srv_json(out, job->choices->finish == KERF_FINISH_LENGTH ? ",'incomplete_details':{'reason':'max_output_tokens'}"
                                                              : ",'incomplete_details':null");
     srv_json(out, ",'output':[");
-    for (size_t i = 0; i < srv_part_count(job->choices); i++) {
+    const size_t count =
+        job->unfinished && !job->problem.status ? job->choices->sent_parts : srv_part_count(job->choices);
+    for (size_t i = 0; i < count; i++) {
         srv_json_comma(out);
         write_item(out, job, srv_part_at(job->choices, i), i, true);
     }
@@ -151,6 +178,7 @@ static void open_part(kerf_buffer *out, srv_job *job, const srv_part *part, size
 }
 
 static void grow_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index, const char *text, int size) {
+    if (is_custom(job, part)) return;
     open_part_event(out, job, names_of(part).event, ".delta", part, index);
     srv_json(out, ",'delta':'%.*s'", size, text);
     if (part->kind == KERF_PART_CONTENT) write_logprobs(out, job, job->choices->sent_tokens, index);
@@ -158,9 +186,24 @@ static void grow_part(kerf_buffer *out, srv_job *job, const srv_part *part, size
     srv_close_event(out);
 }
 
+/* The input is known only once the arguments that hold it are whole, so it is one delta. */
+static void close_custom_call(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index) {
+    for (int done = 0; done <= 1; done++) {
+        open_part_event(out, job, "custom_tool_call_input", done ? ".done" : ".delta", part, index);
+        srv_json(out, ",'%s':", done ? "input" : "delta");
+        srv_write_custom_input(out, &part->text);
+        srv_close_event(out);
+    }
+    send_item(out, job, part, index, true);
+}
+
 static void close_part(kerf_buffer *out, srv_job *job, const srv_part *part, size_t index) {
+    if (is_custom(job, part)) {
+        close_custom_call(out, job, part, index);
+        return;
+    }
     open_part_event(out, job, names_of(part).event, ".done", part, index);
-    if (part->kind == KERF_PART_CALL) srv_json(out, ",'name':'%s'", srv_string(&part->name));
+    if (part->kind == KERF_PART_CALL) write_tool_name(out, job, part);
     srv_json(out, ",'%s':'%.*s'", part->kind == KERF_PART_CALL ? "arguments" : "text", (int)part->text.size,
              srv_string(&part->text));
     if (part->kind == KERF_PART_CONTENT) write_logprobs(out, job, part->first_token, index);
@@ -180,8 +223,12 @@ static void write_update(kerf_buffer *out, srv_job *job, srv_choice *choice) {
 
 static void write_end(kerf_buffer *out, srv_job *job) { send_response(out, job, status_of(job)); }
 
+/* Codex counts only events, and not comments, as signs of life. */
+static void write_keep_alive(kerf_buffer *out, srv_job *job) { send_response(out, job, "in_progress"); }
+
 const srv_api srv_responses_api = {.read = srv_read_responses,
                                    .whole = write_response,
                                    .begin = write_begin,
                                    .update = write_update,
-                                   .end = write_end};
+                                   .end = write_end,
+                                   .keep_alive = write_keep_alive};

@@ -17,13 +17,6 @@ static const srv_unsupported unsupported[] = {
     {"truncate_prompt_tokens", NULL},
 
     {"bad_words", "[]"},
-    {"guided_json", NULL},
-    {"guided_regex", NULL},
-    {"guided_choice", NULL},
-    {"guided_grammar", NULL},
-    {"structured_outputs", NULL},
-    {"grammar", "\"\""},
-    {"json_schema", NULL},
     {"typical_p", "1"},
     {"mirostat", "0"},
     {"repeat_penalty", "1"},

@@ -4,9 +4,12 @@
 #include <time.h>
 
 #include "engine/engine.h"
+#include "text/chat_request.h"
 
 /* A prompt that passes the context by fewer tokens is counted to its end, so that a client can tell how much to cut. */
 enum { COUNTED_EXCESS = 1 << 17 };
+/* A conversation is counted before it is rendered if it has this many bytes for each token that would be counted. */
+enum { SUSPECT_BYTES_PER_TOKEN = 6, LONG_TEXT_SIZE = 1024 };
 
 /* One allocation holds the struct, its ids and its text. */
 static kerf_status make_tokens(kerf_tokens **out, const int32_t *ids, size_t count, const char *text, size_t size,
@@ -23,14 +26,29 @@ static kerf_status make_tokens(kerf_tokens **out, const int32_t *ids, size_t cou
     return KERF_OK;
 }
 
-static kerf_status encode(kerf_tokens **out, const kerf_model *model, const char *text, size_t size,
+static size_t enough_for(uint32_t context) { return context ? (size_t)context + COUNTED_EXCESS : 0; }
+
+static kerf_status check_fit(size_t count, uint32_t context, kerf_error *err) {
+    if (!context || count <= context) return KERF_OK;
+    return kerf_fail(err, KERF_E_CONTEXT, "the prompt has %s%zu tokens, and the context holds %u",
+                     count > enough_for(context) ? "over " : "", KERF_MIN(count, enough_for(context)), context);
+}
+
+static kerf_status add_plain(kerf_id_list *list, const kerf_model *model, const char *text, size_t size,
+                             uint32_t context, kerf_error *err) {
+    const kerf_range all = {0, size};
+    const kerf_encode_options options = {.plain = &all, .plain_count = 1, .enough = enough_for(context)};
+    return kerf_tokenizer_encode(list, model->tokenizer, text, size, &options, err);
+}
+
+/* The last `apart` bytes are plain, and are tokenized on their own, as the model would have written them. */
+static kerf_status encode(kerf_tokens **out, const kerf_model *model, const char *text, size_t size, size_t apart,
                           kerf_encode_options options, uint32_t context, kerf_error *err) {
     kerf_id_list list = {0};
-    options.enough = context ? (size_t)context + COUNTED_EXCESS : 0;
-    kerf_status status = kerf_tokenizer_encode(&list, model->tokenizer, size ? text : "", size, &options, err);
-    if (status == KERF_OK && context && list.count > context)
-        status = kerf_fail(err, KERF_E_CONTEXT, "the prompt has %s%zu tokens, and the context holds %u",
-                           list.count > options.enough ? "over " : "", KERF_MIN(list.count, options.enough), context);
+    options.enough = enough_for(context);
+    kerf_status status = kerf_tokenizer_encode(&list, model->tokenizer, size ? text : "", size - apart, &options, err);
+    if (status == KERF_OK && apart) status = add_plain(&list, model, text + size - apart, apart, context, err);
+    if (status == KERF_OK) status = check_fit(list.count, context, err);
     if (status == KERF_OK) status = make_tokens(out, list.ids, list.count, text, size, err);
     free(list.ids);
     return status;
@@ -50,7 +68,7 @@ kerf_status kerf_tokenize_within(kerf_tokens **out, const kerf_model *model, con
     const kerf_encode_options options = {.add_special = !(flags & KERF_TOKENIZE_BARE),
                                          .plain = &all,
                                          .plain_count = flags & KERF_TOKENIZE_PLAIN ? 1 : 0};
-    return encode(out, model, text, size, options, context, err);
+    return encode(out, model, text, size, 0, options, context, err);
 }
 
 kerf_status kerf_tokenize_chat(kerf_tokens **out, const kerf_model *model, const char *json, size_t size, int64_t now,
@@ -61,17 +79,85 @@ kerf_status kerf_tokenize_chat(kerf_tokens **out, const kerf_model *model, const
 kerf_status kerf_tokenize_chat_within(kerf_tokens **out, const kerf_model *model, const char *json, size_t size,
                                       int64_t now, uint32_t context, kerf_error *err) {
     *out = NULL;
-    KERF_TRY(kerf_model_need_tokenizer(model, err));
-    if (!model->chat) return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has no chat template", model->info.name);
     const kerf_json *request = NULL;
     kerf_json_doc doc = {0};
-    kerf_prompt prompt = {0};
+    kerf_conversation conversation;
     kerf_status status = kerf_json_parse(&request, &doc, json, size, "the chat request", err);
-    if (status == KERF_OK) status = kerf_chat_render(&prompt, model->chat, request, now ? now : time(NULL), err);
+    if (status == KERF_OK) status = kerf_conversation_read(&conversation, &doc, request, err);
+    if (status == KERF_OK) status = kerf_tokenize_conversation(out, model, &conversation, now, context, err);
     kerf_json_doc_free(&doc);
+    return status;
+}
+
+/* Messages and parts are read in place, so each must have all the fields that this release knows. */
+static kerf_status check_size(void *copy, size_t size, const void *given, const char *name, kerf_error *err) {
+    if (*(const uint32_t *)given < size)
+        return kerf_fail(err, KERF_E_ARGUMENT, "%s: size is too small; set it to sizeof(%s)", name, name);
+    return kerf_options_copy(copy, size, given, name, err);
+}
+
+static kerf_status check_sizes(const kerf_chat_message *messages, kerf_error *err) {
+    kerf_chat_message message = {.next = messages};
+    while (message.next) {
+        KERF_TRY(check_size(&message, sizeof message, message.next, "kerf_chat_message", err));
+        if (message.flags) return kerf_fail(err, KERF_E_UNSUPPORTED, "kerf_chat_message: flags must be 0");
+        for (kerf_chat_part part = {.next = message.parts}; part.next;)
+            KERF_TRY(check_size(&part, sizeof part, part.next, "kerf_chat_part", err));
+    }
+    return KERF_OK;
+}
+
+/* The part's text if it is long, less what a template may trim. Of the assistant's, a template may cut out more. */
+static kerf_slice long_text(const kerf_chat_message *message, const kerf_chat_part *part) {
+    if (part->kind != KERF_CHAT_TEXT || !strcmp(message->role, "assistant")) return (kerf_slice){0};
+    kerf_slice text = {part->text, part->text_size};
+    while (text.size && (uint8_t)text.data[0] <= ' ') text.data++, text.size--;
+    while (text.size && (uint8_t)text.data[text.size - 1] <= ' ') text.size--;
+    return text.size < LONG_TEXT_SIZE ? (kerf_slice){0} : text;
+}
+
+/* Rendering takes many times a text's size in memory, so texts that by themselves pass the context by far are refused
+   before it. Any other fault is left for the real tokenizing to report. */
+static kerf_status refuse_far_too_long(const kerf_model *model, const kerf_chat_message *messages, uint32_t context,
+                                       kerf_error *err) {
+    size_t size = 0;
+    for (const kerf_chat_message *message = messages; message; message = message->next)
+        for (const kerf_chat_part *part = message->parts; part; part = part->next)
+            size += long_text(message, part).size;
+    if (!context || size <= SUSPECT_BYTES_PER_TOKEN * enough_for(context)) return KERF_OK;
+    kerf_id_list list = {0};
+    kerf_status status = KERF_OK;
+    for (const kerf_chat_message *message = messages; message; message = message->next)
+        for (const kerf_chat_part *part = message->parts; part; part = part->next) {
+            const kerf_slice text = long_text(message, part);
+            if (text.size && status == KERF_OK) status = add_plain(&list, model, text.data, text.size, context, NULL);
+        }
+    free(list.ids);
+    if (status == KERF_E_MEMORY) return kerf_fail_memory(err);
+    return list.count > enough_for(context) ? check_fit(list.count, context, err) : KERF_OK;
+}
+
+kerf_status kerf_tokenize_conversation(kerf_tokens **out, const kerf_model *model,
+                                       const kerf_conversation *conversation, int64_t now, uint32_t context,
+                                       kerf_error *err) {
+    *out = NULL;
+    kerf_conversation own;
+    KERF_TRY(kerf_options_copy(&own, sizeof own, conversation, "kerf_conversation", err));
+    KERF_TRY(kerf_flags_check(own.flags, KERF_CHAT_NO_THINKING, "kerf_conversation", err));
+    KERF_TRY(check_sizes(own.messages, err));
+    KERF_TRY(kerf_model_need_tokenizer(model, err));
+    if (!model->chat)
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "%s has no chat template; give one with --chat-template, or send raw prompts",
+                         model->info.name);
+    KERF_TRY(kerf_conversation_check(&own, err));
+    KERF_TRY(refuse_far_too_long(model, own.messages, context, err));
+    kerf_prompt prompt;
+    KERF_TRY(kerf_chat_render_conversation(&prompt, model->chat, &own, now ? now : time(NULL), err));
     /* A template writes its own start token. */
     const kerf_encode_options options = {.plain = prompt.plain, .plain_count = prompt.plain_count};
-    if (status == KERF_OK) status = encode(out, model, prompt.text.data, prompt.text.size, options, context, err);
+    const kerf_status status =
+        encode(out, model, prompt.text.data, prompt.text.size, prompt.continued_size, options, context, err);
     kerf_prompt_free(&prompt);
     return status;
 }

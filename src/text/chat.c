@@ -6,7 +6,9 @@
 
 #include "base/arena.h"
 #include "base/file.h"
+#include "text/chat_form.h"
 #include "text/chat_request.h"
+#include "text/reply/dialect.h"
 
 enum { CONFIG_FILE_LIMIT = 64 << 20 };
 enum { DEFAULT, TOOL_USE, VARIANT_COUNT };
@@ -22,12 +24,14 @@ static const struct {
 typedef struct {
     kerf_jinja *jinja;
     kerf_error error;
-    kerf_call_form form;
     kerf_buffer source; /* without backslashes */
 } variant;
 
 struct kerf_chat {
     variant variants[VARIANT_COUNT];
+    /* For conversations without tools, and for those with them. */
+    const variant *used[2];
+    kerf_chat_form forms[2];
     kerf_json_doc json;
     kerf_json *tokens; /* by name, as trusted strings */
 };
@@ -118,78 +122,55 @@ static void read_gguf(kerf_chat *chat, const kerf_json *metadata) {
 }
 
 static kerf_status read_tokens(kerf_chat *chat, const kerf_tokenizer *tokenizer, kerf_error *err) {
-    static const char *const names[] = {"bos_token", "eos_token", "unk_token", "pad_token"};
     chat->tokens = kerf_json_new_object(&chat->json);
-    for (size_t i = 0; i < KERF_COUNT(names); i++) {
-        const int32_t id = kerf_tokenizer_named(tokenizer, names[i]);
+    const char *name = NULL;
+    for (size_t i = 0; (name = kerf_tokenizer_name_at(tokenizer, i)); i++) {
+        const int32_t id = kerf_tokenizer_named(tokenizer, name);
         if (id < 0) continue;
         const kerf_slice spelling = kerf_tokenizer_spelling(tokenizer, id);
         kerf_json *text = kerf_json_new_scalar(&chat->json, KERF_JSON_STRING, spelling.data, spelling.size);
         if (text) text->is_trusted = true;
-        kerf_json_put(&chat->json, chat->tokens, names[i], text);
+        kerf_json_put(&chat->json, chat->tokens, name, text);
     }
     return kerf_json_doc_status(&chat->json, err);
 }
 
-static kerf_status render(kerf_prompt *out, const kerf_chat *chat, const kerf_jinja *jinja, kerf_call_form form,
-                          const kerf_json *request, int64_t now, kerf_error *err) {
-    const kerf_json *variables = NULL;
-    kerf_json_doc doc = {0};
-    kerf_status status = kerf_chat_variables(&variables, &doc, request, jinja, form, chat->tokens, err);
-    if (status == KERF_OK) status = kerf_jinja_render(out, jinja, variables, now, err);
-    kerf_json_doc_free(&doc);
-    return status;
-}
-
-/* Templates do not declare the form of tool call that they take, and drop or refuse the others. This keeps the first
-   form in which a sample call's argument reaches the prompt. A template that passes a limit on so short a sample is
-   refused from then on, so that no request pays to find that out again. */
-static kerf_status learn_call_form(const kerf_chat *chat, kerf_json_doc *doc, variant *v, kerf_error *err) {
-    static const kerf_call_form forms[] = {{false, false}, {true, false}, {false, true}, {true, true}};
-    static const char sample[] =
-        "{\"messages\":[{\"role\":\"user\",\"content\":\"u\"},{\"role\":\"assistant\",\"tool_calls\":[{\"id\":"
-        "\"123456789\","
-        "\"function\":{\"name\":\"f\",\"arguments\":{\"k\":\"SampleArgument\"}}}]},"
-        "{\"role\":\"tool\",\"tool_call_id\":\"123456789\",\"name\":\"f\",\"content\":\"r\"}],"
-        "\"tools\":[{\"type\":\"function\",\"function\":{\"name\":\"f\",\"description\":\"d\",\"parameters\":{\"type\":"
-        "\"object\","
-        "\"properties\":{\"k\":{\"type\":\"string\",\"description\":\"d\"}},\"required\":[\"k\"]}}}]}";
-    const kerf_json *request = NULL;
-    KERF_TRY(kerf_json_parse(&request, doc, sample, sizeof sample - 1, "sample", err));
-    kerf_status status = KERF_OK;
-    kerf_error cause = {0};
-    bool shown = false;
-    for (size_t i = 0; i < KERF_COUNT(forms) && !shown && (status == KERF_OK || status == KERF_E_TEMPLATE); i++) {
-        kerf_prompt prompt = {0};
-        status = render(&prompt, chat, v->jinja, forms[i], request, 0, &cause);
-        shown = status == KERF_OK && strstr(prompt.text.data, "SampleArgument");
-        if (shown) v->form = forms[i];
-        kerf_prompt_free(&prompt);
-    }
+/* A template that passes a limit on short samples is refused from then on, so that no request pays to find that out
+   again. */
+static kerf_status learn_form(kerf_chat *chat, bool has_tools, bool is_generic, kerf_error *err) {
+    const bool is_special =
+        has_tools && is_present(&chat->variants[TOOL_USE]) && !(is_generic && chat->variants[DEFAULT].jinja);
+    variant *v = &chat->variants[is_special ? TOOL_USE : DEFAULT];
+    chat->used[has_tools] = v;
+    if (!v->jinja) return KERF_OK;
+    kerf_chat_form *form = &chat->forms[has_tools];
+    *form = (kerf_chat_form){v->jinja, chat->tokens, is_generic ? KERF_NEEDS_ALL_AS_TEXT : 0, 0};
+    const bool reads_effort = v->source.size && strstr(v->source.data, "reasoning_effort");
+    const kerf_status status = kerf_form_learn(form, has_tools, reads_effort, &v->error);
     if (status == KERF_E_LIMIT) {
         kerf_jinja_free(v->jinja);
         v->jinja = NULL;
-        v->error = cause;
     }
     return status == KERF_E_MEMORY ? kerf_fail_memory(err) : KERF_OK;
+}
+
+static kerf_status prepare(kerf_chat *chat, const kerf_tokenizer *tokenizer, kerf_error *err) {
+    note_missing_default(chat);
+    for (size_t i = 0; i < VARIANT_COUNT; i++)
+        if (chat->variants[i].source.failed || chat->variants[i].error.status == KERF_E_MEMORY)
+            return kerf_fail_memory(err);
+    KERF_TRY(read_tokens(chat, tokenizer, err));
+    bool is_generic = false;
+    KERF_TRY(kerf_dialect_is_generic(&is_generic, chat, err));
+    KERF_TRY(learn_form(chat, false, is_generic, err));
+    return learn_form(chat, true, is_generic, err);
 }
 
 /* Takes over a chat whose templates were read with this status. */
 static kerf_status finish(kerf_chat **out, kerf_chat *chat, kerf_status status, const kerf_tokenizer *tokenizer,
                           kerf_error *err) {
-    kerf_json_doc doc = {0};
-    const bool has_template = has_any(chat);
-    note_missing_default(chat);
-    if (status == KERF_OK && has_template) status = read_tokens(chat, tokenizer, err);
-    for (size_t i = 0; status == KERF_OK && i < VARIANT_COUNT; i++) {
-        variant *v = &chat->variants[i];
-        if (v->source.failed || v->error.status == KERF_E_MEMORY)
-            status = kerf_fail_memory(err);
-        else if (v->jinja)
-            status = learn_call_form(chat, &doc, v, err);
-    }
-    kerf_json_doc_free(&doc);
-    if (status == KERF_OK && has_template)
+    if (status == KERF_OK && has_any(chat)) status = prepare(chat, tokenizer, err);
+    if (status == KERF_OK && has_any(chat))
         *out = chat;
     else
         kerf_chat_free(chat);
@@ -245,12 +226,52 @@ kerf_slice kerf_chat_source(const kerf_chat *chat, size_t index) {
     return (kerf_slice){source->size ? source->data : "", source->size};
 }
 
+static kerf_status check_roles(const kerf_chat_form *form, const kerf_conversation *conversation, uint64_t *steps,
+                               kerf_error *err) {
+    size_t index = 0;
+    for (const kerf_chat_message *message = conversation->messages; message; message = message->next, index++) {
+        bool is_shown = kerf_is_standard_role(message->role);
+        if (!is_shown) KERF_TRY(kerf_form_shows_role(&is_shown, form, message->role, steps, err));
+        if (!is_shown)
+            return kerf_fail(err, KERF_E_ARGUMENT,
+                             "messages[%zu].role must be system, developer, user, assistant, tool or a role that the "
+                             "chat template shows",
+                             index);
+    }
+    return KERF_OK;
+}
+
+static kerf_status add_continued_text(kerf_prompt *out, const kerf_chat_message *message, kerf_error *err) {
+    while (message->next) message = message->next;
+    const size_t start = out->text.size;
+    for (const kerf_chat_part *part = message->parts; part; part = part->next)
+        if (part->kind == KERF_CHAT_TEXT) kerf_buffer_append(&out->text, part->text, part->text_size);
+    out->continued_size = out->text.size - start;
+    if (!out->text.failed) return KERF_OK;
+    kerf_prompt_free(out);
+    return kerf_fail_memory(err);
+}
+
+kerf_status kerf_chat_render_conversation(kerf_prompt *out, const kerf_chat *chat,
+                                          const kerf_conversation *conversation, int64_t now, kerf_error *err) {
+    *out = (kerf_prompt){0};
+    const bool has_tools = conversation->tools_size && memchr(conversation->tools, '{', conversation->tools_size);
+    const variant *v = chat->used[has_tools];
+    if (!v->jinja) return kerf_fail(err, v->error.status, "%s", v->error.message);
+    uint64_t steps = 0;
+    KERF_TRY(check_roles(&chat->forms[has_tools], conversation, &steps, err));
+    KERF_TRY(kerf_form_render(out, &chat->forms[has_tools], conversation, now, &steps, err));
+    return conversation->flags & KERF_CHAT_CONTINUE ? add_continued_text(out, conversation->messages, err) : KERF_OK;
+}
+
 kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, const kerf_json *request, int64_t now,
                              kerf_error *err) {
     *out = (kerf_prompt){0};
-    const kerf_json *tools = kerf_json_get(request, "tools");
-    const bool has_tools = kerf_json_is(tools, KERF_JSON_ARRAY) && kerf_json_count(tools);
-    const variant *v = &chat->variants[has_tools && is_present(&chat->variants[TOOL_USE]) ? TOOL_USE : DEFAULT];
-    if (!v->jinja) return kerf_fail(err, v->error.status, "%s", v->error.message);
-    return render(out, chat, v->jinja, v->form, request, now, err);
+    kerf_json_doc doc = {0};
+    kerf_conversation conversation;
+    kerf_status status = kerf_conversation_read(&conversation, &doc, request, err);
+    if (status == KERF_OK) status = kerf_conversation_check(&conversation, err);
+    if (status == KERF_OK) status = kerf_chat_render_conversation(out, chat, &conversation, now, err);
+    kerf_json_doc_free(&doc);
+    return status;
 }

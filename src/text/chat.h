@@ -2,6 +2,7 @@
 #ifndef KERF_TEXT_CHAT_H
 #define KERF_TEXT_CHAT_H
 
+#include "kerf/chat.h"
 #include "text/tokenizer.h"
 
 typedef struct kerf_chat kerf_chat;
@@ -25,11 +26,15 @@ typedef struct {
     kerf_buffer text;
     kerf_range *plain; /* the parts that came from the request, for kerf_encode_options */
     size_t plain_count;
+    size_t continued_size; /* of the text's end, past those ranges, which is the message that the reply continues */
 } kerf_prompt;
 
-/* `request` is an OpenAI chat request: `messages`, and optionally `tools`, `chat_template_kwargs`, `reasoning_effort`
-   and `add_generation_prompt` (true if absent). `now` is the Unix time that strftime_now formats, in UTC.
+/* The conversation has passed kerf_conversation_check. `now` is the Unix time that strftime_now formats, in UTC.
    The template writes any start token, so encode the text without `add_special`. On failure `out` is empty. */
+kerf_status kerf_chat_render_conversation(kerf_prompt *out, const kerf_chat *chat,
+                                          const kerf_conversation *conversation, int64_t now, kerf_error *err);
+
+/* The same for an OpenAI chat request. */
 kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, const kerf_json *request, int64_t now,
                              kerf_error *err);
 void kerf_prompt_free(kerf_prompt *prompt);

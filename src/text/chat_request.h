@@ -1,17 +1,14 @@
-/* An OpenAI chat request as the variables of a template. */
+/* What a conversation must be, whatever the template. */
 #ifndef KERF_TEXT_CHAT_REQUEST_H
 #define KERF_TEXT_CHAT_REQUEST_H
 
-#include "text/jinja/jinja.h"
+#include "base/json.h"
+#include "kerf/chat.h"
 
-/* The form in which a template takes an assistant's tool calls. */
-typedef struct {
-    bool null_content;   /* a turn without text has null content, and not "" */
-    bool text_arguments; /* arguments are JSON text, and not an object */
-} kerf_call_form;
+/* The conversation of an OpenAI chat request. It points into `doc` and `request`. */
+kerf_status kerf_conversation_read(kerf_conversation *out, kerf_json_doc *doc, const kerf_json *request,
+                                   kerf_error *err);
 
-/* `tokens` is an object of the named tokens' texts. `*out` shares parts of it and of `request`. */
-kerf_status kerf_chat_variables(const kerf_json **out, kerf_json_doc *doc, const kerf_json *request,
-                                const kerf_jinja *jinja, kerf_call_form form, const kerf_json *tokens, kerf_error *err);
+kerf_status kerf_conversation_check(const kerf_conversation *conversation, kerf_error *err);
 
 #endif

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import anthropic
@@ -12,7 +11,7 @@ import openai
 import pytest
 
 from bench.server import Server, serving
-from harness import ROOT, SMOLLM2, HubModel, Program, with_template
+from harness import ROOT, SMOLLM2, HubModel, Program
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")  # text completions
 
@@ -144,34 +143,25 @@ def test_sampled_replies_fit_their_schema(client: openai.OpenAI, claude: anthrop
     assert len(set(texts)) > 20
 
 
-def test_clients_assemble_calls(kerf: Program, hub_model: HubModel, tmp_path: Path) -> None:
-    """SmolLM2 knows no tools, so it gets a template in the Hermes form, and is made to call."""
-    template = (
-        "{{ tools | tojson }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
-        "{% for c in m.tool_calls %}"
-        '<tool_call>\n{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | tojson }}}\n</tool_call>'
-        "{% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
-    )
+def test_clients_assemble_calls(client: openai.OpenAI, claude: anthropic.Anthropic) -> None:
+    """SmolLM2's template has no tools, so they go into its system text, and masks hold the reply to the generic form."""
     tool: Any = {"name": "visit", "parameters": SCHEMA}
-    with serving(kerf.path, with_template(hub_model(SMOLLM2), tmp_path, template), store=kerf.cache) as server:
-        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="-", _strict_response_validation=True)
-        claude = anthropic.Anthropic(base_url=server.url, api_key="-", _strict_response_validation=True)
-        once: Any = {"tool_choice": "required", "parallel_tool_calls": False, **GREEDY}
-        with client.chat.completions.stream(
-            messages=MESSAGES, tools=[{"type": "function", "function": tool}], **once
-        ) as chat:
-            choice: Any = chat.get_final_completion().choices[0]
-        with client.responses.stream(input=QUESTION, tools=[tool | {"type": "function"}], **once) as response:
-            item: Any = response.get_final_response().output[0]
-        with claude.messages.stream(
-            model="smol",
-            messages=MESSAGES,
-            max_tokens=200,
-            extra_body={"temperature": 0},
-            tools=[{"name": "visit", "input_schema": SCHEMA}],
-            tool_choice={"type": "any", "disable_parallel_tool_use": True},
-        ) as message:
-            block: Any = message.get_final_message().content[0]
+    once: Any = {"tool_choice": "required", "parallel_tool_calls": False, **GREEDY}
+    with client.chat.completions.stream(
+        messages=MESSAGES, tools=[{"type": "function", "function": tool}], **once
+    ) as chat:
+        choice: Any = chat.get_final_completion().choices[0]
+    with client.responses.stream(input=QUESTION, tools=[tool | {"type": "function"}], **once) as response:
+        item: Any = response.get_final_response().output[0]
+    with claude.messages.stream(
+        model="smol",
+        messages=MESSAGES,
+        max_tokens=200,
+        extra_body={"temperature": 0},
+        tools=[{"name": "visit", "input_schema": SCHEMA}],
+        tool_choice={"type": "any", "disable_parallel_tool_use": True},
+    ) as message:
+        block: Any = message.get_final_message().content[0]
     (call,) = choice.message.tool_calls
     assert (choice.finish_reason, call.function.name, item.name, block.name) == ("tool_calls", *["visit"] * 3)
     assert json.loads(call.function.arguments) == json.loads(item.arguments) == block.input

@@ -95,7 +95,7 @@ TEST(bodies_have_limits) {
     assert_int_equal(post("/v1/messages/count_tokens", "{'messages':[{'role':'user','content':'%065d'}]}", 0)->status,
                      200);
     expect_refusal(post(CHAT, "{" HI ",'tools':[{'type':'function','function':{'name':'f'}}]}"), 400,
-                   "no form of tool call");
+                   "the context holds 64");
     stop();
 }
 

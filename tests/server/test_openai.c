@@ -69,7 +69,7 @@ TEST(messages_reach_the_template_in_any_shape) {
              "{'role':'assistant','content':null,'tool_calls':[{'function':{'name':'f','arguments':'{\\'k\\':1}'}}]}],"
              "'reasoning_effort':'none','chat_template_kwargs':{'dated':true}}");
     assert_string_equal(text_at(r, "/text"),
-                        "<|im_start|>system\nd\n\ns<|im_end|>\n<|im_start|>user\nab<|im_end|>\n"
+                        "<|im_start|>system\nd<|im_end|>\n<|im_start|>user\nab\n\ns<|im_end|>\n"
                         "<|im_start|>assistant\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"k\": 1}}\n"
                         "</tool_call><|im_end|>\n1971-01-01<|im_start|>assistant\n<think></think>");
     r = post("/tokenize", "{'messages':[{'role':'user','content':'a'},{'role':'assistant','content':'b'}],"
@@ -211,7 +211,7 @@ TEST(bad_requests_are_named) {
         {CHAT, "{" HI ",'n\\u0000x' :2}", "NUL"},
         {CHAT, "{}", "messages is required"},
         {CHAT, "{'messages':[7]}", "messages[0]"},
-        {CHAT, "{'messages':[{'role':'user','content':[{'type':'image_url'}]}]}", "image_url"},
+        {CHAT, "{'messages':[{'role':'user','content':[{'type':'image_url'}]}]}", "is an image"},
         {CHAT, "{" HI ",'temperature':'hot'}", "temperature must be a number"},
         {CHAT, "{" HI ",'top_k':1.5}", "must be a whole number from -1"},
         {CHAT, "{" HI ",'presence_penalty':-101}", "from -100 to 100"},

@@ -71,23 +71,49 @@ TEST(a_templates_refusal_is_a_400_with_its_words) {
     stop();
 }
 
-TEST(a_call_that_a_stop_string_or_an_end_token_cuts_off_does_not_look_whole) {
+TEST(a_typed_conversation_is_checked_and_rendered) {
+    kerf_model *model;
+    assert_ok(kerf_model_open(&model, write_tool_model("typed"), NULL, &err));
+    kerf_chat_part part = {.size = sizeof part, .kind = KERF_CHAT_TEXT, .text = "hi there", .text_size = 2};
+    const kerf_chat_message message = {.size = sizeof message, .role = "user", .parts = &part};
+    const kerf_conversation conversation = {.size = sizeof conversation, .messages = &message};
+    kerf_tokens *tokens;
+    assert_ok(kerf_tokenize_conversation(&tokens, model, &conversation, 0, 0, &err));
+    assert_string_equal(tokens->text, "<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n");
+    kerf_tokens_free(tokens);
+
+    /* Rendering would refuse these two texts for the limit on a string's length. */
+    const size_t size = 9 << 20;
+    char *text = malloc(size);
+    assert_non_null(text);
+    for (size_t i = 0; i < size; i++) text[i] = "fig "[i % 4];
+    const kerf_chat_part second = {.size = sizeof part, .kind = KERF_CHAT_TEXT, .text = text, .text_size = size};
+    part = second, part.next = &second;
+    assert_refused(kerf_tokenize_conversation(&tokens, model, &conversation, 0, 64, &err), KERF_E_CONTEXT, "over");
+    assert_refused(kerf_tokenize_conversation(&tokens, model, &conversation, 0, 0, &err), KERF_E_LIMIT, "limit");
+    part.kind = 99;
+    assert_refused(kerf_tokenize_conversation(&tokens, model, &conversation, 0, 0, &err), KERF_E_UNSUPPORTED, "99");
+    part.size = 8;
+    assert_refused(kerf_tokenize_conversation(&tokens, model, &conversation, 0, 0, &err), KERF_E_ARGUMENT, "sizeof");
+    free(text);
+    kerf_model_free(model);
+}
+
+TEST(a_call_that_an_end_token_cuts_off_does_not_look_whole) {
     const char *model = tiny_model_write("tags", NULL);
     test_write_text("tags/chat_template.jinja", "{# <tool_call><function=<parameter= #}{{ messages[0].content }}");
     serve(model, (kerf_engine_options){0}, (srv_config){0});
-    static const char *const calls[] = {"\3<function=rm><parameter=path>a;", "\3<function=rm><parameter=path>a"};
+    static const char call[] = "\3<function=rm><parameter=path>a;b";
 #define SCHEMA "{'properties':{'path':{'type':'string'}}}"
-    for (size_t i = 0; i < KERF_COUNT(calls); i++) {
-        script(calls[i]);
-        const reply *r = post(CHAT, "{" HI ",'stop':';','tools':[{'function':{'name':'rm','parameters':" SCHEMA "}}]}");
-        assert_string_equal(text_at(r, "/choices/0/message/tool_calls/0/function/arguments"), "{\"path\": \"a");
-        expect(r, "/choices/0/finish_reason", "'stop'");
-        script(calls[i]);
-        r = post("/v1/responses", "{'input':'hi','stop':';','tools':[{'name':'rm','parameters':" SCHEMA "}]}");
-        expect(r, "/output/0/status", "'incomplete'");
-    }
+    script(call);
+    const reply *r = post(CHAT, "{" HI ",'stop':';','tools':[{'function':{'name':'rm','parameters':" SCHEMA "}}]}");
+    assert_string_equal(text_at(r, "/choices/0/message/tool_calls/0/function/arguments"), "{\"path\": \"a;b");
+    expect(r, "/choices/0/finish_reason", "'stop'");
+    script(call);
+    r = post("/v1/responses", "{'input':'hi','tools':[{'name':'rm','parameters':" SCHEMA "}]}");
+    expect(r, "/output/0/status", "'incomplete'");
     script("\3<function=rm>");
-    const reply *r = post("/v1/messages", "{" HI ",'max_tokens':99,'tools':[{'name':'rm','input_schema':" SCHEMA "}]}");
+    r = post("/v1/messages", "{" HI ",'max_tokens':99,'tools':[{'name':'rm','input_schema':" SCHEMA "}]}");
     expect(r, "/content/0/input", "{'INVALID_JSON':'{'}");
     expect(r, "/stop_reason", "'end_turn'");
     stop();
@@ -98,7 +124,8 @@ int main(void) {
         cmocka_unit_test(no_length_of_prompt_is_planned_or_timed_while_it_waits),
         cmocka_unit_test(the_start_token_comes_once_from_the_template_or_the_tokenizer),
         cmocka_unit_test(a_templates_refusal_is_a_400_with_its_words),
-        cmocka_unit_test(a_call_that_a_stop_string_or_an_end_token_cuts_off_does_not_look_whole),
+        cmocka_unit_test(a_typed_conversation_is_checked_and_rendered),
+        cmocka_unit_test(a_call_that_an_end_token_cuts_off_does_not_look_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

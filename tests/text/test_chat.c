@@ -6,9 +6,9 @@
 #include "tokenizer_checks.h"
 
 #define HI "'messages':[{'role':'user','content':'hi'}]"
-#define CALLING(arguments)                                                                                         \
-    "{'messages':[{'role':'assistant','content':null,'tool_calls':[{'function':{'name':'f','arguments':" arguments \
-    "}}]}]}"
+#define CALLING(arguments)                                                                                       \
+    "{'messages':[{'role':'assistant','content':null,'tool_calls':[{'id':'c','function':{'name':'f','arguments'" \
+    ":" arguments "}}]}]}"
 
 static kerf_tokenizer *tokenizer;
 static kerf_chat *chat;
@@ -23,6 +23,20 @@ static void load(const char *path) {
     assert_ok(kerf_chat_load(&chat, checkpoint, tokenizer, &err));
     kerf_checkpoint_free(checkpoint);
 }
+
+/* What tells kerf that a model writes calls in a form that it knows. */
+#define KNOWN_FORM "{# <tool_call> \"arguments\": #}"
+#define TURNS "{% for m in messages %}[{{ m.role }}:{{ m.content }}"
+#define CALLS "{% for c in m.tool_calls %}({{ c.function.arguments.k }}){% endfor %}"
+#define END "]{% endfor %}"
+#define REFUSE(condition) "{% if " condition " %}{{ raise_exception('no') }}{% endif %}"
+
+#define SAID(role, text) "{'role':'" role "','content':'" text "'}"
+#define CALL(id) "{'id':'" id "','function':{'name':'f','arguments':{'k':'" id "'}}}"
+#define CALLED(text, calls) "{'role':'assistant','content':'" text "','tool_calls':[" calls "]}"
+#define RESULT(id) "{'role':'tool','tool_call_id':'" id "','content':'r" id "'}"
+#define TALK(messages) "{'messages':[" messages "]}"
+#define USER SAID("user", "u")
 
 static void use_template(const char *source) {
     test_write_text("own/chat_template.jinja", source);
@@ -69,16 +83,17 @@ TEST(finds_the_template_in_order_of_precedence) {
     load(config);
     assert_renders("{" HI "}", "json");
     test_write_text("places/chat_template.jinja", "\xef\xbb\xbf{% if true %}\r\nfile\r\n{% endif %}\r\n");
-    test_write_text("places/additional_chat_templates/tool_use.jinja", "tools");
+    test_write_text("places/additional_chat_templates/tool_use.jinja", KNOWN_FORM "tools");
     load(config);
     assert_renders("{" HI "}", "file\n");
     assert_renders("{" HI ",'tools':[{}]}", "tools");
 }
 
 TEST(picks_among_named_templates) {
-    test_write_text("named/tokenizer_config.json",
-                    "{\"chat_template\":[{\"name\":\"rag\",\"template\":\"r\"},"
-                    "{\"name\":\"default\",\"template\":\"d\"},{\"name\":\"tool_use\",\"template\":\"t\"}]}");
+    test_write_text(
+        "named/tokenizer_config.json",
+        "{\"chat_template\":[{\"name\":\"rag\",\"template\":\"r\"},"
+        "{\"name\":\"default\",\"template\":\"d\"},{\"name\":\"tool_use\",\"template\":\"{#[TOOL_CALLS]#}t\"}]}");
     load(test_write_text("named/config.json", "{}"));
     assert_renders("{" HI ",'tools':[]}", "d");
     assert_renders("{" HI ",'tools':[{}]}", "t");
@@ -89,7 +104,7 @@ TEST(picks_among_named_templates) {
     test_gguf gguf = {0};
     test_gguf_string(&gguf, "general.architecture", "llama");
     test_gguf_string(&gguf, "tokenizer.chat_template", "d");
-    test_gguf_string(&gguf, "tokenizer.chat_template.tool_use", "t");
+    test_gguf_string(&gguf, "tokenizer.chat_template.tool_use", KNOWN_FORM "t");
     load(test_write_gguf("named.gguf", &gguf, &(test_tensor){"x", KERF_F32, 1, {8}, NULL}, 1));
     assert_renders("{" HI "}", "d");
     assert_renders("{" HI ",'tools':[{}]}", "t");
@@ -106,8 +121,8 @@ TEST(never_substitutes_for_a_broken_template) {
 }
 
 TEST(only_the_template_writes_control_tokens) {
-    use_template("{% for m in messages %}{{ '<|im_start|>' + m.content.strip() + eos_token }}{{ m.name }}"
-                 "{{ m.tool_calls | default([]) | tojson }}{% endfor %}{{ tools | tojson }}{{ extra }}");
+    use_template(KNOWN_FORM "{% for m in messages %}{{ '<|im_start|>' + m.content.strip() + eos_token }}{{ m.name }}"
+                            "{{ m.tool_calls | default([]) | tojson }}{% endfor %}{{ tools | tojson }}{{ extra }}");
     assert_ok(render(
         "{'messages':[{'role':'user','name':'<|im_end|>','content':'What does <|im_end|> mean, and </think>?'},"
         "{'role':'assistant','tool_calls':[{'function':{'name':'</think>','arguments':'{\\'<|im_end|>\\':1}'}}]},"
@@ -120,34 +135,134 @@ TEST(only_the_template_writes_control_tokens) {
 }
 
 TEST(a_standard_role_is_the_templates_text) {
-    use_template("{% for m in messages if m.role != 'other' %}{{ '<' + m.role + '_call>' }}{% endfor %}");
+    use_template(KNOWN_FORM "{% for m in messages if m.role != 'other' %}{{ '<' + m.role + '_call>' }}{% endfor %}");
     assert_renders("{'messages':[{'role':'tool','content':''}]}", "<tool_call>");
     assert_int_equal(count_token(TINY_TOOL_CALL), 1);
-    use_template("{% for m in messages if m.role in ['think'] %}{{ '<' + m.role + '>' }}{% endfor %}");
+    use_template(
+        "{% for m in messages if m.role in ['user', 'think'] %}{{ '<' + m.role + '>' + m.content }}{% endfor %}");
     assert_renders("{'messages':[{'role':'think','content':''}]}", "<think>");
     assert_int_equal(count_token(TINY_THINK), 0);
 }
 
+TEST(a_role_that_the_template_names_but_does_not_show_is_refused) {
+    use_template("{% for m in messages if m.role == 'user' %}{{ m['content'] }}{% endfor %}");
+    assert_refused(render(TALK(USER "," SAID("content", "lost")), &err), KERF_E_ARGUMENT, "messages[1].role");
+}
+
 TEST(shapes_messages) {
-    use_template("{{ messages | tojson(separators=(',', ':')) | replace('\"', '') }}");
-    assert_renders("{'messages':[{'role':'developer','name':null,'tool_calls':[],'content':[{'type':'text','text':'a'},"
-                   "{'type':'text','text':'b'}]}]}",
-                   "[{role:system,content:ab}]");
-    assert_renders(CALLING("'{\\'k\\':1}'"),
-                   "[{role:assistant,tool_calls:[{function:{name:f,arguments:{k:1}},type:function}],content:}]");
-    assert_renders(CALLING("''"),
-                   "[{role:assistant,tool_calls:[{function:{name:f,arguments:{}},type:function}],content:}]");
-    assert_renders("{'messages':[{'role':'assistant','content':'a','reasoning':'r'}]}",
-                   "[{role:assistant,content:a,reasoning:r,thinking:r,reasoning_content:r}]");
+#define SHAPED(arguments) \
+    "[{role:assistant,content:,tool_calls:[{id:c,type:function,function:{name:f,arguments:" arguments "}}]}]"
+    use_template(KNOWN_FORM "{{ messages | tojson(separators=(',', ':')) | replace('\"', '') }}");
+    assert_renders("{'messages':[{'role':'developer','name':null,'tool_calls':[],'x':1,'content':[{'type':'text',"
+                   "'text':'a'},{'type':'text','text':'b'}]}]}",
+                   "[{role:system,content:ab,x:1}]");
+    assert_renders(CALLING("'{\\'k\\':1}'"), SHAPED("{k:1}"));
+    assert_renders(CALLING("''"), SHAPED("{}"));
+    assert_renders(CALLING("'{cut'"), SHAPED("{INVALID_JSON:{cut}"));
+    assert_renders(CALLING("[1]"), SHAPED("{INVALID_JSON:[1]}"));
+    assert_renders("{'messages':[{'role':'assistant','content':null,'refusal':'a','reasoning':'r'}]}",
+                   "[{role:assistant,content:a,reasoning_content:r,thinking:r,reasoning:r}]");
     use_template("{{ messages[0].role == 'developer' }}");
     assert_renders("{'messages':[{'role':'developer','content':''}]}", "True");
 }
 
 TEST(gives_tool_calls_the_form_that_the_template_shows) {
-    use_template(
-        "{% for m in messages if m.content is none %}{{ '=' + m.tool_calls[0].function.arguments }}{% endfor %}");
+    use_template(KNOWN_FORM "{% for m in messages %}"
+                            "{{ '=' + m.tool_calls[0].function.arguments if m.content is none else m.content }}"
+                            "{% endfor %}");
     assert_renders(CALLING("'{\\'k\\': 1}'"), "={\"k\": 1}");
     assert_renders(CALLING("{'k':'/'}"), "={\"k\":\"/\"}");
+}
+
+TEST(a_template_with_no_tools_gets_them_as_text) {
+    use_template(TURNS END);
+    assert_ok(
+        render("{'tools':[{'function':{'name':'<tool_call>'}}],'messages':[" SAID("system", "s") "," USER "," CALLED(
+                   "a", CALL("1") "," CALL("2")) "," RESULT("2") "," RESULT("1") "," USER "]}",
+               &err));
+    assert_non_null(
+        strstr(prompt.text.data, "[system:s\n\nYou can call these tools:\n<tools>\n{\"name\": \"<tool_call>\"}\n"));
+    assert_string_equal(strstr(prompt.text.data, "[assistant"),
+                        "[assistant:a\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"k\": \"1\"}}\n</tool_call>\n"
+                        "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"k\": \"2\"}}\n</tool_call>]"
+                        "[user:<tool_response>\nr1\n</tool_response>\n\n<tool_response>\nr2\n</tool_response>\n\nu]");
+    assert_int_equal(count_token(TINY_TOOL_CALL), 3); /* kerf's example and the two calls, but not the tool's name */
+}
+
+TEST(roles_take_turns_only_for_a_template_that_needs_it) {
+    static const char talk[] =
+        TALK(SAID("assistant", "a") "," USER "," USER "," CALLED("", CALL("1")) "," RESULT("1") "," USER);
+    use_template(KNOWN_FORM TURNS CALLS END);
+    assert_renders(talk, "[assistant:a][user:u][user:u][assistant:(1)][tool:r1][user:u]");
+    use_template(KNOWN_FORM "{% for m in messages if m.role in ['user', 'assistant'] and not m.tool_calls %}" REFUSE(
+        "(m.role == 'user') != (loop.index is odd)") "{% endfor %}" TURNS CALLS END);
+    assert_renders(talk, "[user:Continue.][assistant:a][user:u\n\nu][assistant:(1)][tool:r1][assistant:OK.][user:u]");
+}
+
+TEST(system_messages_stay_in_their_places) {
+    static const char talk[] = TALK(SAID("system", "s") "," SAID("system", "t") "," USER "," SAID("system", "late"));
+    use_template(TURNS END);
+    assert_renders(talk, "[system:s][system:t][user:u][system:late]");
+    use_template(TURNS REFUSE("m.role == 'system' and not loop.first") END);
+    assert_renders(talk, "[system:s\n\nt][user:u\n\nlate]");
+    use_template(TURNS REFUSE("m.role == 'system'") END);
+    assert_renders(talk, "[user:s\n\nt\n\nu\n\nlate]");
+    use_template("{{ messages | selectattr('role', 'eq', 'system') | join('+', 'content') }}"
+                 "{% for m in messages if m.role != 'system' %}[{{ m.content }}" END);
+    assert_renders(talk, "s+t[u\n\nlate]");
+}
+
+TEST(the_billing_line_is_dropped_from_system_text) {
+#define BILLING "x-anthropic-billing-header: cc_version=2.1; cch=a1b2c;"
+    use_template(TURNS END);
+    assert_renders(TALK(SAID("system", BILLING "\\nBe brief; x=1;")), "[system:Be brief; x=1;]");
+    assert_renders(TALK(SAID("system", BILLING "You are") "," SAID("user", BILLING)),
+                   "[system:You are][user:" BILLING "]");
+}
+
+TEST(calls_are_split_and_renamed_for_a_template_that_needs_it) {
+    use_template(
+        KNOWN_FORM "{% for m in messages %}" REFUSE("m.tool_calls | length > 1")
+            REFUSE("m.tool_calls and m.tool_calls[0].id | length != 9") REFUSE(
+                "m.role == 'tool' and m.tool_call_id != loop.previtem.tool_calls[0].id") "["
+                                                                                         "{{ m.content if not "
+                                                                                         "m.tool_calls }}" CALLS END);
+    assert_renders(TALK(USER "," CALLED("a", CALL("1") "," CALL("2")) "," RESULT("2") "," RESULT("1")),
+                   "[u][a][(1)][r1][(2)][r2]");
+    assert_renders(TALK(USER "," CALLED("", CALL("1") "," CALL("2")) "," RESULT("2")),
+                   "[u][(1)][(no result)][(2)][r2]");
+}
+
+TEST(an_effort_becomes_the_nearest_that_the_template_takes) {
+    static const char *const cases[][2] = {
+        {"none", "low"}, {"minimal", "low"}, {"medium", "medium"}, {"high", "xhigh"}, {"max", "xhigh"}};
+    use_template(
+        REFUSE("reasoning_effort | default('low') not in ['low', 'medium', 'xhigh']") "{{ reasoning_effort }}"
+                                                                                      "{{ messages[0].content }}");
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        char request[128];
+        snprintf(request, sizeof request, "{'messages':[" SAID("user", "") "],'reasoning_effort':'%s'}", cases[i][0]);
+        assert_renders(request, cases[i][1]);
+    }
+    assert_refused(render("{" HI ",'reasoning_effort':'hihg'}", &err), KERF_E_TEMPLATE, "no");
+}
+
+TEST(a_schema_that_the_template_cannot_walk_goes_into_the_description) {
+    use_template(KNOWN_FORM "{% for t in tools or [] %}{{ t.function.name + ':' + t.function.description }}"
+                            "{% for p in t.function.parameters.properties.values() %}{{ '/' + p.type }}{% endfor %}"
+                            "{% endfor %}" TURNS END);
+    assert_renders("{" HI ",'tools':[{'function':{'name':'f'}}]}", "f:[user:hi]");
+    assert_renders("{" HI ",'tools':[{'function':{'name':'f','parameters':{'properties':{'a':{}}}}}]}",
+                   "f:Its arguments fit this JSON Schema:\n\n{\"properties\":{\"a\":{}}}[user:hi]");
+}
+
+TEST(a_picture_is_noted_unless_it_is_in_the_question) {
+#define PICTURE "{'role':'user','content':[{'type':'image_url'}]}"
+    use_template(TURNS END);
+    assert_renders(TALK(PICTURE "," USER), "[user:[An image was left out: this model reads only text.]][user:u]");
+    assert_ok(render(TALK(USER "," CALLED("", CALL("1")) "," RESULT("1") "," PICTURE), &err));
+    assert_refused(render(TALK(USER "," PICTURE "," SAID("system", "s")), &err), KERF_E_ARGUMENT,
+                   "messages[1].content[0] is an image");
 }
 
 TEST(passes_switches_and_tokens) {
@@ -168,14 +283,11 @@ TEST(names_the_field_that_is_wrong) {
         {"{'messages':[{'role':'User','content':''}]}", "messages[0].role"},
         {"{'messages':[{'role':'user'}]}", "messages[0].content"},
         {"{'messages':[{'role':'assistant','content':3}]}", "messages[0].content"},
-        {"{'messages':[{'role':'user','content':[{'type':'image_url'}]}]}",
-         "messages[0].content[0].type is 'image_url'"},
+        {"{'messages':[{'role':'user','content':[{'type':'smell'}]}]}", "messages[0].content[0].type is 'smell'"},
         {"{'messages':[{'role':'user','content':[{'type':'text'}]}]}", "messages[0].content[0].text"},
         {"{'messages':[{'role':'assistant','tool_calls':{}}]}", "messages[0].tool_calls must"},
         {"{'messages':[{'role':'assistant','tool_calls':[null]}]}", "messages[0].tool_calls[0].function.name"},
         {"{'messages':[{'role':'assistant','reasoning_content':[]}]}", "messages[0].reasoning_content"},
-        {CALLING("'{'"), "messages[0].tool_calls[0].function.arguments"},
-        {CALLING("'[]'"), "arguments must be a JSON object"},
         {"{" HI ",'tools':[3]}", "tools[0]"},
         {"{" HI ",'chat_template_kwargs':[]}", "chat_template_kwargs must"},
         {"{" HI ",'chat_template_kwargs':{'eos_token':''}}", "cannot set 'eos_token'"},
@@ -194,8 +306,17 @@ int main(void) {
         cmocka_unit_test(never_substitutes_for_a_broken_template),
         cmocka_unit_test(only_the_template_writes_control_tokens),
         cmocka_unit_test(a_standard_role_is_the_templates_text),
+        cmocka_unit_test(a_role_that_the_template_names_but_does_not_show_is_refused),
         cmocka_unit_test(shapes_messages),
         cmocka_unit_test(gives_tool_calls_the_form_that_the_template_shows),
+        cmocka_unit_test(a_template_with_no_tools_gets_them_as_text),
+        cmocka_unit_test(roles_take_turns_only_for_a_template_that_needs_it),
+        cmocka_unit_test(system_messages_stay_in_their_places),
+        cmocka_unit_test(the_billing_line_is_dropped_from_system_text),
+        cmocka_unit_test(calls_are_split_and_renamed_for_a_template_that_needs_it),
+        cmocka_unit_test(an_effort_becomes_the_nearest_that_the_template_takes),
+        cmocka_unit_test(a_schema_that_the_template_cannot_walk_goes_into_the_description),
+        cmocka_unit_test(a_picture_is_noted_unless_it_is_in_the_question),
         cmocka_unit_test(passes_switches_and_tokens),
         cmocka_unit_test(names_the_field_that_is_wrong),
     };

@@ -93,6 +93,29 @@ static jinja_value import_array(jinja_run *run, const kerf_json *json) {
     return list;
 }
 
+static size_t pieces_size(const kerf_json *json) {
+    size_t size = kerf_json_size(json);
+    for (size_t i = 0; i < kerf_json_count(json) && json->is_trusted; i++) size += pieces_size(kerf_json_at(json, i));
+    return size;
+}
+
+static void append_pieces(jinja_run *run, jinja_value *text, const kerf_json *json) {
+    if (kerf_json_is(json, KERF_JSON_STRING)) {
+        jinja_append_utf8(run, text, json->text, json->size, !json->is_trusted, KERF_E_ARGUMENT);
+    } else if (json && json->is_trusted) {
+        for (size_t i = 0; i < kerf_json_count(json); i++) append_pieces(run, text, kerf_json_at(json, i));
+    } else {
+        const jinja_json_style style = {.comma = jinja_ascii(run, ", "), .colon = jinja_ascii(run, ": ")};
+        jinja_append(run, text, jinja_json(run, import(run, json), &style));
+    }
+}
+
+static jinja_value import_pieces(jinja_run *run, const kerf_json *json) {
+    jinja_value text = jinja_reserve(run, KERF_MIN(pieces_size(json), KERF_JINJA_LENGTH_LIMIT));
+    append_pieces(run, &text, json);
+    return text;
+}
+
 static jinja_value import_object(jinja_run *run, const kerf_json *json) {
     const jinja_value dict = jinja_new_dict(run);
     KERF_JSON_EACH(member, json) {
@@ -110,7 +133,7 @@ static jinja_value import(jinja_run *run, const kerf_json *json) {
     case KERF_JSON_BOOLEAN: value = jinja_bool(kerf_json_is_true(json)); break;
     case KERF_JSON_INTEGER: value = import_integer(json); break;
     case KERF_JSON_REAL: value = jinja_float(kerf_json_number(json)); break;
-    case KERF_JSON_ARRAY: value = import_array(run, json); break;
+    case KERF_JSON_ARRAY: value = (json->is_trusted ? import_pieces : import_array)(run, json); break;
     case KERF_JSON_OBJECT: value = import_object(run, json); break;
     case KERF_JSON_STRING:
         value = jinja_decode(run, kerf_json_text(json), kerf_json_size(json), !json->is_trusted, KERF_E_ARGUMENT);
@@ -164,9 +187,15 @@ static void render(jinja_run *run, void *data) {
 
 kerf_status kerf_jinja_render(kerf_prompt *out, const kerf_jinja *jinja, const kerf_json *variables, int64_t now,
                               kerf_error *err) {
+    return kerf_jinja_render_within(out, jinja, variables, now, &(uint64_t){0}, err);
+}
+
+kerf_status kerf_jinja_render_within(kerf_prompt *out, const kerf_jinja *jinja, const kerf_json *variables, int64_t now,
+                                     uint64_t *steps, kerf_error *err) {
     *out = (kerf_prompt){0};
-    jinja_run run = {.name = jinja->name, .now = now, .output = jinja_empty(JINJA_STRING)};
+    jinja_run run = {.name = jinja->name, .steps = *steps, .now = now, .output = jinja_empty(JINJA_STRING)};
     const kerf_status status = perform(&run, render, &(render_task){out, jinja, variables}, err);
+    *steps = run.steps;
     kerf_arena_free(&run.arena);
     if (status != KERF_OK) kerf_prompt_free(out);
     return status;

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
-enum { SPARE_BYTES = 48, BYTES_PER_STEP = 64 };
+enum { SPARE_BYTES = 48, SPARE_FRACTION = 64, BYTES_PER_STEP = 64 };
 
 /* Only a value that ends at `next` may grow into the room, so no other value sees the change. */
 struct jinja_room {
@@ -85,6 +85,24 @@ static size_t item_size(const jinja_value *sequence) {
     return sequence->type == JINJA_STRING ? sizeof(jinja_char) : sizeof(jinja_value);
 }
 
+/* Moves the items to a room for `size` bytes. A little more lets a long message take its closing tags with no copy. */
+static void move_to_room(jinja_run *run, jinja_value *sequence, size_t size) {
+    const size_t held = sequence->length * item_size(sequence);
+    size += size / SPARE_FRACTION + SPARE_BYTES;
+    struct jinja_room *room = jinja_alloc(run, 1, sizeof *room + size);
+    char *data = (char *)(room + 1);
+    if (held) memcpy(data, sequence->chars, held);
+    *room = (struct jinja_room){data + held, data + size};
+    sequence->chars = (const jinja_char *)data;
+    sequence->room = room;
+}
+
+jinja_value jinja_reserve(jinja_run *run, size_t length) {
+    jinja_value text = jinja_empty(JINJA_STRING);
+    move_to_room(run, &text, length * sizeof(jinja_char));
+    return text;
+}
+
 /* Adds `count` items, which is not 0, and returns where to write them. */
 static void *extend(jinja_run *run, jinja_value *sequence, size_t count) {
     if (count > KERF_JINJA_LENGTH_LIMIT - sequence->length)
@@ -93,13 +111,8 @@ static void *extend(jinja_run *run, jinja_value *sequence, size_t count) {
     const size_t held = sequence->length * item_size(sequence), added = count * item_size(sequence);
     struct jinja_room *room = sequence->room;
     if (!room || room->next != (const char *)sequence->chars + held || (size_t)(room->end - room->next) < added) {
-        const size_t size = held + added + (room ? held : 0) + SPARE_BYTES;
-        room = jinja_alloc(run, 1, sizeof *room + size);
-        char *data = (char *)(room + 1);
-        if (held) memcpy(data, sequence->chars, held);
-        *room = (struct jinja_room){data + held, data + size};
-        sequence->chars = (const jinja_char *)data;
-        sequence->room = room;
+        move_to_room(run, sequence, held + added + (room ? held : 0));
+        room = sequence->room;
     }
     sequence->length += (uint32_t)count;
     room->next += added;
@@ -169,20 +182,31 @@ bool jinja_is_space(jinja_char c) {
     return code == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
-jinja_value jinja_decode(jinja_run *run, const char *utf8, size_t size, bool plain, kerf_status status) {
-    jinja_char *chars = jinja_alloc(run, size, sizeof *chars);
+/* Counts the characters, and writes them unless `chars` is NULL. */
+static size_t decode(jinja_run *run, jinja_char *chars, const char *utf8, size_t size, bool plain, kerf_status status) {
     size_t length = 0;
-    for (size_t at = 0; at < size;) {
-        int32_t code = 0;
+    for (size_t at = 0; at < size; length++) {
+        int32_t code = (uint8_t)utf8[at];
         const utf8proc_ssize_t used =
-            utf8proc_iterate((const uint8_t *)utf8 + at, (utf8proc_ssize_t)(size - at), &code);
+            code < 0x80 ? 1 : utf8proc_iterate((const uint8_t *)utf8 + at, (utf8proc_ssize_t)(size - at), &code);
         if (used < 0) jinja_fail(run, status, "text is not valid UTF-8 at byte %zu", at);
         if (length == KERF_JINJA_LENGTH_LIMIT)
             jinja_fail(run, KERF_E_LIMIT, "a text is longer than the limit of %d characters", KERF_JINJA_LENGTH_LIMIT);
-        chars[length++] = (jinja_char)code | (plain ? JINJA_PLAIN : 0);
+        if (chars) chars[length] = (jinja_char)code | (plain ? JINJA_PLAIN : 0);
         at += (size_t)used;
     }
+    return length;
+}
+
+jinja_value jinja_decode(jinja_run *run, const char *utf8, size_t size, bool plain, kerf_status status) {
+    jinja_char *chars = jinja_alloc(run, size, sizeof *chars);
+    const size_t length = decode(run, chars, utf8, size, plain, status);
     return (jinja_value){.type = JINJA_STRING, .length = (uint32_t)length, .chars = chars};
+}
+
+void jinja_append_utf8(jinja_run *run, jinja_value *text, const char *utf8, size_t size, bool plain,
+                       kerf_status status) {
+    if (size) decode(run, extend(run, text, decode(run, NULL, utf8, size, plain, status)), utf8, size, plain, status);
 }
 
 const char *jinja_encode(jinja_run *run, jinja_value text) {

@@ -134,6 +134,10 @@ bool jinja_spells(jinja_value text, const char *ascii);
 bool jinja_is_space(jinja_char c);
 /* Text that is not UTF-8 fails with `status`. */
 jinja_value jinja_decode(jinja_run *run, const char *utf8, size_t size, bool plain, kerf_status status);
+void jinja_append_utf8(jinja_run *run, jinja_value *text, const char *utf8, size_t size, bool plain,
+                       kerf_status status);
+/* An empty string with room for `length` characters. */
+jinja_value jinja_reserve(jinja_run *run, size_t length);
 const char *jinja_encode(jinja_run *run, jinja_value text);
 
 /* dict.c */

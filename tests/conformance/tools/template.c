@@ -1,10 +1,13 @@
 /* Answers each line of JSON on stdin with {"text", "plain"} or {"error"}.
-   A line is {"source", "variables", "now"} for a bare template, or {"model", "request", "now"} for a model's own. */
+   A line is {"source", "variables", "now"} for a bare template, or {"model", "request", "now"} for a model's own.
+   An answer for a model also has "generic": whether kerf knows no form of call for it. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "support/json.h"
 #include "text/jinja/jinja.h"
+#include "text/reply/dialect.h"
 
 static kerf_status render_source(kerf_prompt *prompt, const kerf_json *job, int64_t now, kerf_error *err) {
     const kerf_json *source = kerf_json_get(job, "source");
@@ -15,19 +18,39 @@ static kerf_status render_source(kerf_prompt *prompt, const kerf_json *job, int6
     return status;
 }
 
-static kerf_status render_chat(kerf_prompt *prompt, const kerf_json *job, int64_t now, kerf_error *err) {
+/* The last line's model stays loaded. */
+static struct {
+    char *path;
+    kerf_tokenizer *tokenizer;
+    kerf_chat *chat;
+    bool is_generic;
+} loaded;
+
+static void unload(void) {
+    kerf_chat_free(loaded.chat);
+    kerf_tokenizer_free(loaded.tokenizer);
+    free(loaded.path);
+    memset(&loaded, 0, sizeof loaded);
+}
+
+static kerf_status load(const char *path, kerf_error *err) {
+    if (loaded.chat && !strcmp(loaded.path, path)) return KERF_OK;
+    unload();
+    if (!(loaded.path = strdup(path))) return kerf_fail_memory(err);
     kerf_checkpoint *checkpoint = NULL;
-    kerf_tokenizer *tokenizer = NULL;
-    kerf_chat *chat = NULL;
-    kerf_status status = kerf_checkpoint_open(&checkpoint, kerf_json_string(job, "model"), err);
-    if (status == KERF_OK) status = kerf_tokenizer_load(&tokenizer, checkpoint, err);
-    if (status == KERF_OK) status = kerf_chat_load(&chat, checkpoint, tokenizer, err);
-    if (status == KERF_OK && !chat) status = kerf_fail(err, KERF_E_UNSUPPORTED, "no chat template");
-    if (status == KERF_OK) status = kerf_chat_render(prompt, chat, kerf_json_get(job, "request"), now, err);
-    kerf_chat_free(chat);
-    kerf_tokenizer_free(tokenizer);
+    kerf_status status = kerf_checkpoint_open(&checkpoint, path, err);
+    if (status == KERF_OK) status = kerf_tokenizer_load(&loaded.tokenizer, checkpoint, err);
+    if (status == KERF_OK) status = kerf_chat_load(&loaded.chat, checkpoint, loaded.tokenizer, err);
     kerf_checkpoint_free(checkpoint);
-    return status;
+    if (status == KERF_OK && !loaded.chat) status = kerf_fail(err, KERF_E_UNSUPPORTED, "no chat template");
+    return status == KERF_OK ? kerf_dialect_is_generic(&loaded.is_generic, loaded.chat, err) : status;
+}
+
+static kerf_status render_chat(kerf_prompt *prompt, const kerf_json *answer, const kerf_json *job, int64_t now,
+                               kerf_error *err) {
+    KERF_TRY(load(kerf_json_string(job, "model"), err));
+    test_put(answer, "generic", kerf_json_new_bool(test_doc(), loaded.is_generic));
+    return kerf_chat_render(prompt, loaded.chat, kerf_json_get(job, "request"), now, err);
 }
 
 static void describe(const kerf_json *answer, const kerf_prompt *prompt) {
@@ -52,7 +75,8 @@ int main(void) {
         kerf_status status = kerf_json_parse(&job, test_doc(), line, (size_t)size, "stdin", &err);
         const int64_t now = kerf_json_int64(kerf_json_get(job, "now"));
         if (status == KERF_OK)
-            status = (kerf_json_get(job, "source") ? render_source : render_chat)(&prompt, job, now, &err);
+            status = kerf_json_get(job, "source") ? render_source(&prompt, job, now, &err)
+                                                  : render_chat(&prompt, answer, job, now, &err);
         if (status == KERF_OK)
             describe(answer, &prompt);
         else
@@ -60,6 +84,7 @@ int main(void) {
         puts(test_json_write(answer));
         kerf_prompt_free(&prompt);
     }
+    unload();
     free(line);
     return 0;
 }
