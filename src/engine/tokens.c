@@ -9,7 +9,7 @@
 /* A prompt that passes the context by fewer tokens is counted to its end, so that a client can tell how much to cut. */
 enum { COUNTED_EXCESS = 1 << 17 };
 /* A conversation is counted before it is rendered if it has this many bytes for each token that would be counted. */
-enum { SUSPECT_BYTES_PER_TOKEN = 6, LONG_TEXT_SIZE = 1024 };
+enum { SUSPECT_BYTES_PER_TOKEN = 6, LONG_TEXT_SIZE = 1024, MANY_MESSAGES = 2048 };
 
 /* One allocation holds the struct, its ids and its text. */
 static kerf_status make_tokens(kerf_tokens **out, const int32_t *ids, size_t count, const char *text, size_t size,
@@ -107,13 +107,30 @@ static kerf_status check_sizes(const kerf_chat_message *messages, kerf_error *er
     return KERF_OK;
 }
 
-/* The part's text if it is long, less what a template may trim. Of the assistant's, a template may cut out more. */
-static kerf_slice long_text(const kerf_chat_message *message, const kerf_chat_part *part) {
-    if (part->kind != KERF_CHAT_TEXT || !strcmp(message->role, "assistant")) return (kerf_slice){0};
-    kerf_slice text = {part->text, part->text_size};
+/* A part's text, less what a template may trim. */
+static kerf_slice trimmed(const kerf_chat_part *part) {
+    kerf_slice text = {part->text, part->kind == KERF_CHAT_TEXT ? part->text_size : 0};
     while (text.size && (uint8_t)text.data[0] <= ' ') text.data++, text.size--;
     while (text.size && (uint8_t)text.data[text.size - 1] <= ' ') text.size--;
-    return text.size < LONG_TEXT_SIZE ? (kerf_slice){0} : text;
+    return text;
+}
+
+/* Empty for a short text, and for the assistant's, out of which a template may cut its reasoning. */
+static kerf_slice long_text(const kerf_chat_message *message, const kerf_chat_part *part) {
+    const kerf_slice text = trimmed(part);
+    return text.size < LONG_TEXT_SIZE || !strcmp(message->role, "assistant") ? (kerf_slice){0} : text;
+}
+
+/* Each message that says something takes a token at least, and rendering one takes kilobytes. */
+static kerf_status refuse_too_many(const kerf_chat_message *messages, uint32_t context, kerf_error *err) {
+    size_t count = 0;
+    for (const kerf_chat_message *message = messages; message; message = message->next) {
+        const kerf_chat_part *part = message->parts;
+        while (part && part->kind != KERF_CHAT_CALL && !trimmed(part).size) part = part->next;
+        count += part != NULL;
+    }
+    if (!context || count <= KERF_MAX(context, MANY_MESSAGES)) return KERF_OK;
+    return kerf_fail(err, KERF_E_CONTEXT, "the prompt has over %zu tokens, and the context holds %u", count, context);
 }
 
 /* Rendering takes many times a text's size in memory, so texts that by themselves pass the context by far are refused
@@ -151,6 +168,7 @@ kerf_status kerf_tokenize_conversation(kerf_tokens **out, const kerf_model *mode
                          "%s has no chat template; give one with --chat-template, or send raw prompts",
                          model->info.name);
     KERF_TRY(kerf_conversation_check(&own, err));
+    KERF_TRY(refuse_too_many(own.messages, context, err));
     KERF_TRY(refuse_far_too_long(model, own.messages, context, err));
     kerf_prompt prompt;
     KERF_TRY(kerf_chat_render_conversation(&prompt, model->chat, &own, now ? now : time(NULL), err));

@@ -288,6 +288,14 @@ TEST(a_full_context_has_anthropics_words) {
     static const char request[] = "{'max_tokens':1,'messages':[{'role':'user','content':'%0*d'}]}";
     expect(post(MESSAGES, request, 1100, 0), "/error/message", "'prompt is too long: 1121 tokens > 1024 maximum'");
     expect(post(MESSAGES, request, 1003, 0), "/error/message", "'prompt is too long: 1024 tokens > 1023 maximum'");
+
+    /* So many messages are not rendered, and count as a token each. */
+    kerf_buffer many = {0};
+    kerf_buffer_puts(&many, "{'max_tokens':1,'messages':[");
+    for (int i = 0; i < 3001; i++)
+        kerf_buffer_printf(&many, "{'role':'%s','content':'a'}%s", i % 2 ? "assistant" : "user", i < 3000 ? "," : "]}");
+    expect(exchange(MESSAGES, "", many.data), "/error/message", "'prompt is too long: 3001 tokens > 1024 maximum'");
+    kerf_buffer_free(&many);
 }
 
 TEST(other_servers_fields_choose_a_structure) {
