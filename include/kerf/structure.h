@@ -15,6 +15,7 @@ enum {
     KERF_STRUCTURE_CALL_REQUIRED = 1 << 0, /* the reply is tool calls, and their arguments fit the tools' schemas */
     KERF_STRUCTURE_ONE_CALL = 1 << 1,      /* at most one */
     KERF_STRUCTURE_IGNORE_STRICT = 1 << 2, /* a tool's "strict" has no effect */
+    KERF_STRUCTURE_KNOWN_NAMES = 1 << 3,   /* calls name only these tools, though the prompt may list more */
 };
 
 typedef struct {

@@ -29,7 +29,7 @@ static kerf_spot start_after(const kerf_reply_scanner *scanner, kerf_piece_kind 
     const kerf_shape *shape = scanner->shape;
     if (shape->holds != KERF_HOLDS_CALLS || (kind != KERF_PIECE_OPEN && kind != KERF_PIECE_CALL)) return KERF_DEAD;
     if (kind == KERF_PIECE_OPEN) return shape->after_open;
-    return shape->after_call[scanner->tool ? (size_t)(scanner->tool - shape->tools.items) : shape->tools.count];
+    return shape->after_call[scanner->tool - shape->tools.items];
 }
 
 /* Reads until the text ends, or until masks are to take over. */

@@ -79,7 +79,7 @@ kerf_status kerf_structure_compile(kerf_structure **out, const kerf_model *model
     *out = NULL;
     kerf_structure_options own;
     KERF_TRY(kerf_options_copy(&own, sizeof own, options, "kerf_structure_options", err));
-    KERF_TRY(kerf_flags_check(own.flags, KERF_STRUCTURE_IGNORE_STRICT, "kerf_structure_options.flags", err));
+    KERF_TRY(kerf_flags_check(own.flags, KERF_STRUCTURE_KNOWN_NAMES, "kerf_structure_options.flags", err));
     KERF_TRY(kerf_model_need_tokenizer(model, err));
     kerf_structure *structure = calloc(1, sizeof *structure);
     if (!structure) return kerf_fail_memory(err);

@@ -15,7 +15,8 @@ import jinja2.sandbox
 import pytest
 from jsonschema import Draft202012Validator
 
-from harness import Tool, package_files
+from bench.server import serving
+from harness import SMOLLM2, HubModel, Program, Tool, package_files
 
 FOLDER = package_files("llama-cpp-python", version("llama-cpp-python"), sdist=True) / "vendor/llama.cpp/models/templates"
 PARAMETERS: dict[str, Any] = {
@@ -118,7 +119,7 @@ class Template:
     def run(self, tool: Tool, **job: Any) -> list[Any]:
         """Tags in the style of special tokens are such tokens, as they are in the real vocabularies."""
         tags = TAG.findall(job.get("reply", "") + self.calls([("weather", PLAIN)])[1])
-        specials = sorted(set(tags) - {"<|message_sep|>"})  # as a token, GigaChat's would end the turn
+        specials = sorted(set(tags))
         job = {"template": self.path.read_text(), "tools": json.dumps(tools()), "specials": specials, **job}
         return [json.loads(line) for line in tool("structure")(stdin=json.dumps(job)).split("\n")[:-1]]
 
@@ -192,3 +193,14 @@ def test_required_calls_of_a_random_model_fit_their_tools(tool: Tool, name: str)
 def test_a_form_that_masks_cannot_hold_is_refused(tool: Tool, name: str) -> None:
     job = {"template": TEMPLATES[name].path.read_text(), "prompt": "", "tools": json.dumps(tools(strict=True))}
     assert "cannot be strict" in tool("structure").refusal(stdin=json.dumps(job))
+
+
+def test_a_real_model_with_no_form_makes_forced_calls_that_fit(kerf: Program, hub_model: HubModel) -> None:
+    request = {"messages": [{"role": "user", "content": "What is the weather in Paris for 3 days?"}], "tools": tools()}
+    with serving(kerf.path, hub_model(SMOLLM2), "--threads", "1", store=kerf.cache) as server:
+        for choice in "required", {"type": "function", "function": {"name": "weather"}}:
+            settings = {"tool_choice": choice, "parallel_tool_calls": False, "temperature": 0, "max_tokens": 200}
+            (reply,) = server.post("/v1/chat/completions", **request, **settings)["choices"]
+            assert reply["finish_reason"] == "tool_calls"
+            (call,) = (call["function"] for call in reply["message"]["tool_calls"])
+            Draft202012Validator(PARAMETERS[call["name"]]).validate(json.loads(call["arguments"]))

@@ -148,6 +148,18 @@ TEST(reasoning_has_a_budget_and_no_stop_strings) {
     assert_int_equal(result.finish.stop_index, 0);
 }
 
+/* Drafts of the repeated byte run past the token at which the masks begin. */
+TEST(drafts_do_not_outrun_a_budget) {
+    static test_result result;
+    kerf_engine *usual = engine;
+    engine = test_engine_open(model, (kerf_engine_options){.draft = "ngram", .draft_length = 6});
+    repeat(&result, "<think>xxxxxxxxxxxx<think>", 'x', (kerf_structure_options){.reasoning_budget = 6}, NULL);
+    assert_string_equal(result.text, "xxxxxx</think>xx");
+    assert_true(result.finish.accepted_tokens > 0 && result.finish.drafted_tokens > result.finish.accepted_tokens);
+    kerf_engine_free(engine);
+    engine = usual;
+}
+
 TEST(a_stop_string_does_not_cut_a_call) {
     static test_result result;
     repeat(&result, "</think>", '[', (kerf_structure_options){.tools = "[{\"name\": \"f\"}]", .tool_name = "f"}, "{");
@@ -163,6 +175,7 @@ int main(void) {
         cmocka_unit_test(special_marks_reach_the_parser),
         cmocka_unit_test(marks_stay_hidden_without_tools),
         cmocka_unit_test(reasoning_has_a_budget_and_no_stop_strings),
+        cmocka_unit_test(drafts_do_not_outrun_a_budget),
         cmocka_unit_test(a_stop_string_does_not_cut_a_call),
         cmocka_unit_test(a_request_that_cannot_keep_its_structure_is_refused),
     };

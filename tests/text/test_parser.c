@@ -326,6 +326,7 @@ TEST(a_strict_tool_holds_its_calls_and_leaves_the_rest_free) {
 TEST(a_strict_tool_is_not_called_by_a_slip) {
     const kerf_structure_options strict = {.tools = strict_tools};
     assert_splits(HERMES, strict, "", BARE_ADD, false, "|" BARE_ADD "|");
+    assert_splits(HARMONY, strict, "", "<|channel|>commentary to=functions.sub<|message|>{}", false, "|{}|");
     assert_splits(HERMES, strict, "", "<think>" ADD_1, false, ADD_1 "||");
     assert_splits(TAGS, strict, "", FUNCTION("mild", TAG("s", "x\n<parameter=a>")), false,
                   "||mild{\"s\": \"x\\n<parameter=a>\"}|");
@@ -342,6 +343,7 @@ TEST(masks_wait_until_they_are_needed) {
         {{.tools = strict_tools}, "<think>a<b</think>cd e", true, 0},
         {{.tools = strict_tools}, "c < d", true, 1},
         {{.tools = strict_tools}, "cd<tool_call>", false, 1},
+        {{.tools = tools, .flags = KERF_STRUCTURE_KNOWN_NAMES}, "<tool_call>{\"name\": \"sub", false, 11},
         {{.reasoning_budget = 3}, "<think>xy</think>xyzw", true, 0},
         {{.reasoning_budget = 3}, "<think>xyz</think>xyzw", true, 1},
         {{.reasoning_budget = 3}, "<think>xyzw", false, 1},

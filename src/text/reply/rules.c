@@ -140,7 +140,7 @@ kerf_spot kerf_rules_calls(kerf_shape *shape, const kerf_tool *tools, const kerf
     const kerf_spot calls = dialect->is_list ? punctuation(g, "[", call) : call;
     if (shape->holds == KERF_HOLDS_CALLS) {
         shape->after_open = kerf_grammar_blank(g, calls);
-        for (size_t i = 0; i <= count; i++)
+        for (size_t i = 0; i < count; i++)
             shape->after_call[i] = kerf_grammar_blank(g, kerf_grammar_call(g, arguments[i], after));
     }
     return mark(shape, KERF_MARK_OPEN, dialect->is_list ? kerf_grammar_blank(g, calls) : calls);

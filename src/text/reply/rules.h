@@ -8,7 +8,7 @@
 kerf_spot kerf_rules_arguments(kerf_grammar *g, const kerf_dialect *dialect, const kerf_tool *tool, long *budget);
 
 /* Calls of `count` of the shape's tools, to the reply's end. `arguments` has the rule of each. If the shape holds only
-   calls, one more rule is for other names, and this sets `after_open` and `after_call`. */
+   calls, this sets `after_open` and `after_call`. */
 kerf_spot kerf_rules_calls(kerf_shape *shape, const kerf_tool *tools, const kerf_spot *arguments, size_t count);
 
 /* Sets the shape's `starts`: any reasoning, and then `calls` or a text of the rule `format`. Either may be dead. */

@@ -64,8 +64,8 @@ static found find(view *v, unsigned marks, size_t at) {
     for (kerf_mark mark = 0; marks >> mark; mark++) {
         const kerf_spellings *spellings = &v->dialect->marks[mark];
         const bool only_first = is_exact(v) && (mark == KERF_MARK_KEY || mark == KERF_MARK_VALUE_CLOSE);
-        const bool needs_tool =
-            mark == KERF_MARK_CALL && v->s->state < KERF_IN_MARKUP && *kerf_dialect_mark(v->dialect, KERF_MARK_OPEN);
+        const bool is_slip = v->s->state < KERF_IN_MARKUP && *kerf_dialect_mark(v->dialect, KERF_MARK_OPEN);
+        const bool needs_tool = mark == KERF_MARK_CALL && (is_slip || is_exact(v));
         for (size_t i = 0; marks >> mark & 1 && i < (only_first ? 1 : spellings->count); i++) {
             const char *pattern = spellings->items[i];
             if (!is_watched(v, mark, pattern)) continue;

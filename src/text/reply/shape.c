@@ -84,9 +84,10 @@ static kerf_status build_generic(kerf_shape *shape, const demands *d, kerf_error
 
 static kerf_status constrain(kerf_shape *shape, demands *d, kerf_error *err) {
     if (d->count > 0 && shape->dialect->layout == KERF_LAYOUT_NESTED)
-        return kerf_fail(err, KERF_E_UNSUPPORTED,
-                         "tools: calls in this model's form (%s) cannot be strict, required or beside a schema",
-                         shape->dialect->name);
+        return kerf_fail(
+            err, KERF_E_UNSUPPORTED,
+            "tools: calls in this model's form (%s) cannot be strict, required, narrowed or beside a schema",
+            shape->dialect->name);
     kerf_arena *arena = &shape->json.arena;
     d->is_lax = KERF_ARENA_NEW(arena, bool, d->count + 1);
     d->rules = KERF_ARENA_NEW(arena, kerf_spot, d->count + 2);
@@ -132,7 +133,8 @@ kerf_status kerf_shape_init(kerf_shape *shape, const kerf_dialect *dialect, cons
         if (!d.tools) return kerf_fail(err, KERF_E_ARGUMENT, "no tool is named '%.80s'", options->tool_name);
     }
     for (size_t i = 0; i < d.count; i++)
-        if (dialect->is_generic || is_strict(&d, i)) shape->holds = KERF_HOLDS_CALLS;
+        if (dialect->is_generic || options->flags & KERF_STRUCTURE_KNOWN_NAMES || is_strict(&d, i))
+            shape->holds = KERF_HOLDS_CALLS;
     if (must_call || shape->has_format) shape->holds = KERF_HOLDS_REPLY;
     return shape->holds == KERF_HOLDS_NOTHING ? KERF_OK : constrain(shape, &d, err);
 }

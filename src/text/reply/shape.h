@@ -20,8 +20,7 @@ typedef struct {
     bool one_call;
     kerf_grammar grammar;
     kerf_spot starts[KERF_REASONING_COUNT]; /* of a reply that is held whole */
-    /* Where masks take over a free reply: after the mark that opens calls, or after a call's own mark. That is for each
-       tool, and last for any other name. */
+    /* Where masks take over a free reply: after the mark that opens calls, or after the mark of each tool's call. */
     kerf_spot after_open, *after_call;
 } kerf_shape;
 
