@@ -43,6 +43,8 @@ list(FILTER kerf_sources EXCLUDE REGEX "/src/cluster/[^/]*$") # a module of its 
 add_library(kerf_core STATIC ${kerf_sources})
 target_include_directories(kerf_core PUBLIC include PRIVATE src)
 target_include_directories(kerf_core SYSTEM PRIVATE ${KERF_JSON_READER_INCLUDE_DIRS})
+# RapidJSON 1.1 adds to its null pointer before the first allocation, only to compare the sum.
+set_source_files_properties(src/base/json_scan.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow)
 target_compile_definitions(kerf_core PRIVATE KERF_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kerf_core PUBLIC PkgConfig::KERF_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 kerf_embed(kerf_core kerf_circuit_files circuits/*.toml)

@@ -74,7 +74,7 @@ if(KERF_SANITIZE)
   target_compile_definitions(cuda_compile PRIVATE SANITIZED)
 endif()
 
-foreach(allocator malloc calloc realloc strdup kerf_arena_alloc kerf_arena_text)
+foreach(allocator kerf_arena_alloc kerf_arena_text)
   target_link_options(faults_memory PRIVATE LINKER:--wrap=${allocator})
 endforeach()
 

@@ -70,6 +70,13 @@ static void log_sampling(const cli_session *session, uint32_t given, kerf_sampli
                                          in_force.top_k > 0 ? in_force.top_k : 0, in_force.seed);
 }
 
+const char *cli_structure_flag(const cli_args *args) {
+    return cli_has(args, "schema")    ? "schema"
+           : cli_has(args, "regex")   ? "regex"
+           : cli_has(args, "grammar") ? "grammar"
+                                      : NULL;
+}
+
 /* JSON would hide bytes that are not UTF-8. */
 static cli_exit check_encoding(const char *text, size_t size) {
     const size_t valid = kerf_utf8_prefix(text, size);
@@ -203,8 +210,8 @@ static void log_finish(const kerf_event *finish, const cli_session *session) {
     const uint32_t context = kerf_engine_describe(session->engine)->context;
     if (finish->finish == KERF_FINISH_LENGTH && finish->prompt_tokens + finish->generated_tokens >= context)
         cli_note("kerf: warning: the reply ends because the context of %u tokens is full", context);
-    if (session->structure && (finish->finish != KERF_FINISH_STOP || finish->stop_index >= 0))
-        cli_note("kerf: warning: the reply was cut off, and may not fit the schema");
+    if (cli_structure_flag(session->args) && (finish->finish != KERF_FINISH_STOP || finish->stop_index >= 0))
+        cli_note("kerf: warning: the reply was cut off, and may not fit the %s", cli_structure_flag(session->args));
     cli_phase("reply");
     const double rate =
         finish->generated_tokens > 1 ? (finish->generated_tokens - 1) * 1e9 / (double)finish->reply_ns : 0;
@@ -224,7 +231,7 @@ cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, 
     done.stream = cli_need(open_memstream(&done.text, &done.size));
     cli_exit result = CLI_OK;
     kerf_error err;
-    if (session->structure)
+    if (cli_structure_flag(session->args))
         result = cli_status(kerf_parser_open(&done.parser, session->structure, prompt->ids, prompt->count, &err), &err);
     if (result == CLI_OK) result = read_reply(&done, request, conversation, streams);
     if (result == CLI_OK) {

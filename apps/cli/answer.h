@@ -29,4 +29,7 @@ cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, 
 /* Reads turns from the terminal until Ctrl-D. */
 cli_exit cli_chat(cli_session *session);
 
+/* The name of the flag that holds replies to a form, or NULL. */
+const char *cli_structure_flag(const cli_args *args);
+
 #endif

@@ -12,6 +12,8 @@ static const cli_flag flags[] = {
     {"chat", CLI_SWITCH, .help = "take each line of stdin as a turn, as on a terminal, which mpirun hides"},
     {"raw", CLI_SWITCH, .help = "continue the text as it is, with no chat template"},
     {"schema", CLI_TEXT, "FILE", .help = "reply with JSON that fits this JSON Schema"},
+    {"regex", CLI_TEXT, "REGEX", .help = "reply with text that this regular expression matches whole"},
+    {"grammar", CLI_TEXT, "FILE", .help = "reply with text that fits this GBNF grammar"},
     {0},
 };
 
@@ -48,16 +50,33 @@ static cli_exit answer_stdin(cli_session *session) {
     return result;
 }
 
-static cli_exit compile_schema(cli_session *session, const char *path) {
+static cli_exit compile_structure(cli_session *session, const char *flag) {
+    const char *value = cli_text(session->args, flag, NULL);
+    const bool is_regex = strcmp(flag, "regex") == 0;
+    char *text = NULL;
+    size_t size = 0;
+    if (!is_regex) CLI_TRY(cli_read_file(&text, &size, value));
     kerf_structure_options options = {.size = sizeof options};
-    char *text;
-    CLI_TRY(cli_read_file(&text, &options.schema_size, path));
-    options.schema = text;
+    if (is_regex)
+        options.regex = value, options.regex_size = strlen(value);
+    else if (strcmp(flag, "schema") == 0)
+        options.schema = text, options.schema_size = size;
+    else
+        options.grammar = text, options.grammar_size = size;
     kerf_error err;
     const kerf_status status = kerf_structure_compile(&session->structure, session->model, &options, &err);
     free(text);
-    cli_phase("schema");
-    return status == KERF_OK ? CLI_OK : cli_fail("%s: %s", path, err.message);
+    cli_phase(flag);
+    return status == KERF_OK ? CLI_OK : cli_fail("%s: %s", is_regex ? "--regex" : value, err.message);
+}
+
+/* With no options, a structure only tells reasoning from the answer, so that stop strings apply to the answer. */
+static cli_exit choose_structure(cli_session *session) {
+    const char *flag = cli_structure_flag(session->args);
+    if (flag) return compile_structure(session, flag);
+    if (!cli_has(session->args, "stop") || cli_has(session->args, "raw")) return CLI_OK;
+    kerf_error err;
+    return cli_status(kerf_structure_compile(&session->structure, session->model, NULL, &err), &err);
 }
 
 static cli_exit run_model(cli_session *session) {
@@ -65,8 +84,7 @@ static cli_exit run_model(cli_session *session) {
     /* With no tokenizer either, making the prompt says so. */
     if (!info->has_chat_template && info->token_count > 0 && !cli_has(session->args, "raw"))
         return cli_fail("%s has no chat template: use --raw to have it continue a text", info->name);
-    const char *schema = cli_text(session->args, "schema", NULL);
-    if (schema) CLI_TRY(compile_schema(session, schema));
+    CLI_TRY(choose_structure(session));
     session->options.max_sequences = 1;
     const char *prompt = cli_text(session->args, "prompt", NULL);
     int waiting = 0;
@@ -83,8 +101,11 @@ static cli_exit run(const cli_args *args) {
         return cli_misuse(args->command, "give --chat or --prompt, not both");
     if (cli_has(args, "raw") && cli_has(args, "system"))
         return cli_misuse(args->command, "--system needs the chat template, which --raw skips");
-    if (cli_has(args, "schema") && cli_has(args, "ignore-eos"))
-        return cli_misuse(args->command, "--schema needs the end token, which --ignore-eos ignores");
+    if (cli_has(args, "schema") + cli_has(args, "regex") + cli_has(args, "grammar") > 1)
+        return cli_misuse(args->command, "give only one of --schema, --regex and --grammar");
+    if (cli_structure_flag(args) && cli_has(args, "ignore-eos"))
+        return cli_misuse(args->command, "--%s needs the end token, which --ignore-eos ignores",
+                          cli_structure_flag(args));
     CLI_TRY(cli_read_sampling(&(kerf_sampling){0}, args)); /* before any weights load */
     CLI_TRY(cli_with_ranks(args, run_model));
     cli_phases_end("closing");

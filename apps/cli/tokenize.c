@@ -4,6 +4,7 @@
 
 static const cli_flag flags[] = {
     {"chat", CLI_SWITCH, .help = "stdin is a chat request's JSON, for the model's template"},
+    {"chat-template", CLI_TEXT, "FILE", .help = "a Jinja template in place of the model's"},
     {"now", CLI_INTEGER, "SECONDS", "the Unix time that the template sees", 1, .max = UINT32_MAX},
     {0},
 };
@@ -40,7 +41,7 @@ static cli_exit tokenize_stdin(cli_session *session) {
 
 static cli_exit tokenize(const cli_args *args) {
     if (cli_has(args, "now") && !cli_has(args, "chat")) return cli_misuse(args->command, "--now needs --chat");
-    return cli_with_model(args, tokenize_stdin);
+    return cli_with_weightless_model(args, tokenize_stdin);
 }
 
 const cli_command cli_tokenize = {

@@ -20,6 +20,10 @@ bool srv_fail_memory(srv_problem *problem) {
     return srv_fail(problem, 503, "out_of_memory", "the server is out of memory");
 }
 
+bool srv_fail_busy(srv_problem *problem) {
+    return srv_fail(problem, 503, "out_of_memory", "other requests hold the server's memory: try again");
+}
+
 bool srv_check(srv_problem *problem, kerf_status status, const kerf_error *err) {
     switch (status) {
     case KERF_OK: return true;

@@ -15,6 +15,7 @@ typedef struct {
 /* Each returns false. srv_refuse gives a 400 whose message starts with the field's name. */
 bool srv_fail(srv_problem *problem, unsigned status, const char *code, const char *format, ...) KERF_PRINTF(4, 5);
 bool srv_fail_memory(srv_problem *problem);
+bool srv_fail_busy(srv_problem *problem); /* the memory budget has no room now */
 
 /* True for KERF_OK; else records the library's error. */
 bool srv_check(srv_problem *problem, kerf_status status, const kerf_error *err);

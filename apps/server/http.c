@@ -15,6 +15,7 @@ enum {
     DISCARD_FACTOR = 4,
     CLIENT_CHECK_NS = 500000,
     WORK_RETRY_US = 2000,
+    READING_WAIT_SECONDS = 60,
 };
 
 /* Estimates of the memory that work takes. Reading a body: a part for a template's or a schema's own work, a part for
@@ -93,10 +94,11 @@ static void check_client(exchange *self) {
 }
 
 /* Waits for room in the budget, and returns what it took; or 0 once the job has a problem. */
-static size_t begin_work(exchange *self, size_t bytes) {
+static size_t begin_work(exchange *self, size_t bytes, uint64_t deadline_ns) {
     for (; !self->job.problem.status; check_client(self)) {
         const size_t taken = srv_budget_begin_work(&self->job.server->budget, bytes);
         if (taken) return taken;
+        if (srv_now_ns() >= deadline_ns) srv_fail_busy(&self->job.problem);
         usleep(WORK_RETRY_US);
     }
     return 0;
@@ -231,7 +233,8 @@ static void drop_body(exchange *self) {
 
 static void read_body(exchange *self) {
     srv_job *job = &self->job;
-    const size_t taken = begin_work(self, reading_bytes(&self->body));
+    const size_t taken =
+        begin_work(self, reading_bytes(&self->body), srv_now_ns() + READING_WAIT_SECONDS * UINT64_C(1000000000));
     if (taken) job->body = srv_parse(&job->json, &self->body, &job->problem);
     drop_body(self);
     if (job->body.value) {
@@ -243,7 +246,7 @@ static void read_body(exchange *self) {
 }
 
 static void write_whole(exchange *self) {
-    const size_t taken = self->job.held ? begin_work(self, WRITING_FACTOR * self->job.held) : 0;
+    const size_t taken = self->job.held ? begin_work(self, WRITING_FACTOR * self->job.held, UINT64_MAX) : 0;
     if (!self->job.problem.status) self->route->api->whole(&self->output, &self->job);
     hold_output(self);
     srv_budget_end_work(&self->job.server->budget, taken);

@@ -44,8 +44,7 @@ bool srv_job_try_hold(srv_job *job, size_t bytes) {
 
 bool srv_job_hold(srv_job *job, size_t bytes) {
     if (srv_job_try_hold(job, bytes)) return true;
-    if (srv_budget_could_hold(&job->server->budget, job->held + bytes))
-        return srv_fail(&job->problem, 503, "out_of_memory", "other requests hold the server's memory: try again");
+    if (srv_budget_could_hold(&job->server->budget, job->held + bytes)) return srv_fail_busy(&job->problem);
     return srv_fail(&job->problem, 413, "request_too_large",
                     "the request and its reply pass the limit of %zu bytes, a quarter of --request-memory-mib",
                     job->server->budget.half / 2);
@@ -59,6 +58,7 @@ void srv_job_release(srv_job *job, size_t bytes) {
 bool srv_job_hold_request(srv_job *job) {
     size_t bytes =
         job->json.arena.total + job->bias.size + job->stop_tokens.size + job->allowed_tokens.size + job->salt.size;
+    if (job->structure) bytes += kerf_structure_bytes(job->structure);
     /* The engine keeps a stop string, and two bytes more for each of its own. */
     for (size_t i = 0; i < job->options.stop_count; i++) bytes += 3 * strlen(job->stop[i]);
     for (size_t i = 0; i < SRV_LENGTH(job->prompts, srv_prompt); i++) {

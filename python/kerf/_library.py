@@ -40,7 +40,7 @@ Sampling = struct(
     ("top_k", c.c_int64),
     ("top_p min_p repetition_penalty presence_penalty frequency_penalty", c.c_double),
 )
-ModelOptions = struct("kerf_model_options", HEAD, *CALLBACKS)
+ModelOptions = struct("kerf_model_options", HEAD, *CALLBACKS, ("chat_template circuit_path", text))
 Tokens = struct("kerf_tokens", ("ids", c.POINTER(i32)), ("count", size), ("text", pointer), ("text_size", size))
 EngineOptions = struct(
     "kerf_engine_options",
@@ -106,7 +106,11 @@ StructureOptions = struct(
     ("schema_size", size),
     ("tools", text),
     ("tools_size", size),
-    ("tool_name", text),
+    ("tool_name regex", text),
+    ("regex_size", size),
+    ("grammar", text),
+    ("grammar_size", size),
+    ("reasoning_budget", u64),
 )
 Part = struct("kerf_part", ("kind", c.c_int), ("call", u32), ("text", pointer), ("text_size", size))
 

@@ -13,6 +13,7 @@ from .errors import ArgumentError, Error
 from .types import Piece, Reply, Settings, ToolCall
 
 SAMPLING = [name for name, _ in api.Sampling._fields_[2:]]  # in the order of their bits in `given`
+STRUCTURE_KEYS = "schema", "regex", "grammar", "reasoning_budget"
 WAIT_MS = 50  # Python handles signals only between calls
 
 
@@ -34,6 +35,9 @@ def compile_structure(model: c.c_void_p, settings: Settings) -> Any:
     schema, tools = (
         None if value is None else json.dumps(value).encode() for value in (settings.get("schema"), callable_tools)
     )
+    regex, grammar = (
+        None if text is None else text.encode() for text in (settings.get("regex"), settings.get("grammar"))
+    )
     wanted = options(
         api.StructureOptions,
         flags=api.KERF_STRUCTURE_CALL_REQUIRED * (choice == "required"),
@@ -42,6 +46,11 @@ def compile_structure(model: c.c_void_p, settings: Settings) -> Any:
         tools=tools,
         tools_size=len(tools or b""),
         tool_name=tool_name,
+        regex=regex,
+        regex_size=len(regex or b""),
+        grammar=grammar,
+        grammar_size=len(grammar or b""),
+        reasoning_budget=settings.get("reasoning_budget"),
     )
     return call(lib.kerf_structure_compile, c.c_void_p(), model, c.byref(wanted))
 
@@ -97,7 +106,9 @@ class Request:
         if settings.get("logits"):
             logits = self._logits
             wanted.on_logits = api.OnLogits(lambda _user, _at, row, count: logits.extend(c.string_at(row, 4 * count)))
-        is_structured = is_chat or settings.get("schema") is not None or bool(settings.get("tools"))
+        is_structured = (
+            is_chat or any(settings.get(key) is not None for key in STRUCTURE_KEYS) or bool(settings.get("tools"))
+        )
         is_structured = is_structured or read_tool_choice(settings)[0] == "required"
         structure = wanted.structure = compile_structure(model, settings) if is_structured else None
         try:

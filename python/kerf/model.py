@@ -91,9 +91,12 @@ class Model:
         callbacks = {"log": log, "progress": api.Progress(lambda *_: not stop.is_set())}
         levers = array("a lever", api.text, api.listed(settings.get("levers")))
         counts = {key: str(value) for key in ("gpu_layers", "cpu_experts") if (value := settings.get(key)) is not None}
-        wanted = options(api.EngineOptions, **{**settings, **counts, "levers": levers}, **callbacks)
+        wanted = options(
+            api.EngineOptions, **{**settings, **counts, "levers": levers, "chat_template": None}, **callbacks
+        )
+        files = {key: settings.get(key) for key in ("chat_template", "circuit_path")}
         path = narrow("the name", api.text, name)
-        call(lib.kerf_model_open, self._model, path, c.byref(options(api.ModelOptions, **callbacks)))
+        call(lib.kerf_model_open, self._model, path, c.byref(options(api.ModelOptions, **files, **callbacks)))
         call(lib.kerf_engine_open, self._engine, self._model, c.byref(wanted))
         self.model_digest: str = call(lib.kerf_model_digest, api.text(), self._model).value.decode()
 

@@ -16,7 +16,7 @@ Prompt = str | Sequence[int] | NDArray[np.integer[Any]] | Sequence[Message]
 
 
 class EngineSettings(TypedDict, total=False):
-    """The fields of `kerf_engine_options`, with its defaults."""
+    """The fields of `kerf_engine_options`, with its defaults, and the model's `chat_template`."""
 
     device: str
     isa: str
@@ -24,6 +24,7 @@ class EngineSettings(TypedDict, total=False):
     kv_cache_dtype: str
     levers: str | Sequence[str]
     circuit_path: str | PathLike[str]
+    chat_template: str | PathLike[str]
     rules_path: str | PathLike[str]
     bundle_path: str | PathLike[str]
     threads: int
@@ -61,6 +62,9 @@ class Settings(TypedDict, total=False):
     logprobs: bool
     logits: bool
     schema: Mapping[str, Any] | None
+    regex: str | None
+    grammar: str | None
+    reasoning_budget: int | None
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: str | Mapping[str, Any] | None  # "auto", "none", "required", a tool's name, or OpenAI's object for it
     chat_template_kwargs: Mapping[str, Any] | None

@@ -54,7 +54,8 @@ static kerf_status place_drafter(kerf_engine *engine, kerf_engine_options option
 static kerf_status open_drafter(kerf_engine *engine, const kerf_engine_options *given, bool reads_timings,
                                 kerf_error *err) {
     kerf_drafts *drafts = &engine->drafts;
-    const kerf_model_options model_options = {sizeof model_options, KERF_MODEL_IGNORE_SAMPLING, given->log,
+    const uint32_t flags = given->flags & KERF_ENGINE_PLAN_ONLY ? KERF_MODEL_SKIP_WEIGHTS : 0;
+    const kerf_model_options model_options = {sizeof model_options, flags | KERF_MODEL_IGNORE_SAMPLING, given->log,
                                               given->progress, .user = given->user};
     KERF_TRY(kerf_model_open(&drafts->model, given->draft, &model_options, err));
     const bool has_tokenizers = engine->model->tokenizer && drafts->model->tokenizer;

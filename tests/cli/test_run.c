@@ -164,6 +164,14 @@ TEST(a_schema_shapes_the_reply) {
                  KERF("", "run", model, "-p", "hi", "--schema", test_write_text("not.json", "{\"not\": {}}")));
 }
 
+TEST(so_does_a_regex_or_a_grammar) {
+    assert_string_equal(KERF_TEXT("", "run", model, "-p", "hi", "--regex", "x{3}y"), "xxxy\n");
+    const char *grammar = test_write_text("g.gbnf", "\xef\xbb\xbfroot ::= word word\r\nword ::= \"ab\"\r\n");
+    assert_string_equal(KERF_TEXT("", "run", model, "-p", "hi", "--grammar", grammar), "abab\n");
+    assert_exits(1, "--regex: ", KERF("", "run", model, "-p", "hi", "--regex", "(a"));
+    assert_exits(2, "only one", KERF("", "run", model, "-p", "hi", "--regex", "a", "--grammar", grammar));
+}
+
 int main(void) {
     model = tiny_model_write("model", NULL);
     const struct CMUnitTest tests[] = {
@@ -177,6 +185,7 @@ int main(void) {
         cmocka_unit_test(a_flag_beats_the_file_which_beats_the_default),
         cmocka_unit_test(a_stop_string_ends_the_text),
         cmocka_unit_test(a_schema_shapes_the_reply),
+        cmocka_unit_test(so_does_a_regex_or_a_grammar),
         cmocka_unit_test(a_prompt_is_never_cut_to_fit),
         cmocka_unit_test(engine_flags_move_no_bit_unless_they_change_the_fingerprint),
         cmocka_unit_test(phases_add_up_to_the_wall_time),

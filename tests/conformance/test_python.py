@@ -261,3 +261,15 @@ def test_lists_of_tokens_shape_a_reply(model: "Model") -> None:
     assert len(longer) > 2
     assert free[0] not in longer[:2]
     assert set(model.generate("One, two,", max_tokens=6, allowed_tokens=[500, 501]).tokens) <= {500, 501}
+
+
+def test_a_regex_or_a_grammar_holds_the_text(model: "Model") -> None:
+    assert re.fullmatch(r"[A-Z]\d{3}", model.chat("Name a road.", regex=r"[A-Z]\d{3}", seed=1).text)
+    assert model.generate("Is it?", grammar='root ::= " yes" | " no"', seed=1).text in (" yes", " no")
+
+
+def test_a_template_file_replaces_the_models_own(package: Any, model: "Model", folder: Path, tmp_path: Path) -> None:
+    (tmp_path / "t.jinja").write_text("Q: {{ messages[0].content }}")
+    with package.Model(folder, device="cpu", context=32, chat_template=tmp_path / "t.jinja") as other:
+        assert other.chat("Hi", max_tokens=1).prompt_tokens == other.tokenize("Q: Hi")
+        assert other.model_digest != model.model_digest

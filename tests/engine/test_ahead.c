@@ -121,6 +121,47 @@ TEST(requests_that_end_fail_or_arrive_change_no_reply) {
     }
 }
 
+/* Readers take turns at random, so requests are parked, preempted and resumed while bodies are queued. */
+static void read_at_random(test_result *out, kerf_engine *engine) {
+    kerf_request *requests[JOBS];
+    for (uint32_t i = 0; i < JOBS; i++) {
+        jobs[i].options.client = i % 3, jobs[i].options.max_unread = 2 + i % 5;
+        requests[i] = test_submit(engine, jobs[i].options);
+        out[i] = (test_result){0};
+    }
+    uint64_t seed = 0;
+    for (uint32_t open = JOBS; open > 0;) {
+        const uint32_t i = (JOBS - open + test_random(&seed) % 5) % JOBS,
+                       pick = requests[i] ? i : test_random(&seed) % JOBS;
+        const kerf_event *event = NULL;
+        if (!requests[pick]) continue;
+        if (kerf_request_next(&event, requests[pick], KERF_FOREVER, &out[pick].error) == KERF_OK && !event->finish) {
+            out[pick].tokens[out[pick].count++] = event->token;
+            continue;
+        }
+        if (event) out[pick].finish = *event;
+        kerf_request_free(requests[pick]);
+        requests[pick] = NULL, open--;
+    }
+}
+
+TEST(nor_do_requests_that_are_parked) {
+    kerf_model *model = open_model("llama", 0);
+    make_jobs(false);
+    for (int queues = 0; queues < 2; queues++) {
+        kerf_engine *engine = open_on_card(model, (kerf_engine_options){.max_sequences = 6}, queues, VOCABULARY);
+        if (queues) {
+            read_at_random(results[1], engine);
+            assert_true(card.queued > JOBS && test_engine_stats(engine).preemptions > 0);
+        } else {
+            run_jobs(results[0], engine, 1);
+        }
+        kerf_engine_free(engine);
+    }
+    require_same_results("parked");
+    kerf_model_free(model);
+}
+
 /* Each reply then becomes the prompt of a job that finds it in the cache. */
 TEST(the_cache_holds_the_same_pages) {
     kerf_model *model = open_model("llama", 0);
@@ -182,6 +223,7 @@ TEST(recurrent_state_is_never_run_ahead) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(requests_that_end_fail_or_arrive_change_no_reply),
+        cmocka_unit_test(nor_do_requests_that_are_parked),
         cmocka_unit_test(the_cache_holds_the_same_pages),
         cmocka_unit_test(it_makes_way_for_promising_drafts),
         cmocka_unit_test(recurrent_state_is_never_run_ahead),

@@ -1,49 +1,40 @@
-/* Fails each place at which these jobs allocate, one at a time. The call must then report a lack of memory or give
-   its usual result, and under a sanitizer it must also leak nothing. The linker sends the allocators here. */
-#include <execinfo.h>
-#include <stdlib.h>
-#include <xxhash.h>
+/* Fails each place at which these jobs allocate, in kerf or in a library, one at a time. The call must then report a
+   lack of memory or give its usual result, and under a sanitizer it must also leak nothing. */
+#include <dlfcn.h>
+#include <oniguruma.h>
 
 #include "base/arena.h"
+#include "faults/failing_heap.h"
 #include "kerf/kerf.h"
+#include "support/model_files.h"
 #include "support/structured.h"
-#include "support/test.h"
 #include "support/tiny_model.h"
 
-enum { PLACE_SLOTS = 1 << 14, STACK_DEPTH = 5 };
+static uint64_t digest;
 
-static uint64_t failed_places[PLACE_SLOTS], digest;
-static _Thread_local bool armed; /* until this run's one failure */
-
-static bool fails_at(uint64_t place) {
-    size_t slot = kerf_mix64(place) % PLACE_SLOTS;
-    while (failed_places[slot] && failed_places[slot] != place) slot = (slot + 1) % PLACE_SLOTS;
-    if (failed_places[slot]) return false;
-    failed_places[slot] = place;
-    armed = false;
-    return true;
-}
-
-/* Buffers and lists all grow in one function, so a place is a few frames deep. */
-static bool heap_fails(void) {
-    void *frames[STACK_DEPTH] = {0};
-    return armed && backtrace(frames, STACK_DEPTH) && fails_at(XXH3_64bits((const void *)frames, sizeof frames));
-}
-
+/* An arena mostly serves from a block in hand, so the linker sends its callers here. */
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker fixes these names. */
-#define WRAP(name, parameters, arguments, fails) \
-    void *__real_##name parameters;              \
-    void *__wrap_##name parameters;              \
-    void *__wrap_##name parameters { return (fails) ? NULL : __real_##name arguments; }
-#define CALLER_FAILS (armed && fails_at((uintptr_t)__builtin_return_address(0)))
+#define WRAP(name, parameters, arguments)                                                                  \
+    void *__real_##name parameters;                                                                        \
+    void *__wrap_##name parameters;                                                                        \
+    void *__wrap_##name parameters {                                                                       \
+        return armed && fails_at((uintptr_t)__builtin_return_address(0)) ? NULL : __real_##name arguments; \
+    }
 
-WRAP(malloc, (size_t size), (size), heap_fails())
-WRAP(calloc, (size_t count, size_t size), (count, size), heap_fails())
-WRAP(realloc, (void *old, size_t size), (old, size), heap_fails())
-WRAP(strdup, (const char *text), (text), heap_fails())
-WRAP(kerf_arena_alloc, (kerf_arena * arena, size_t count, size_t size), (arena, count, size), CALLER_FAILS)
-WRAP(kerf_arena_text, (kerf_arena * arena, const char *text, size_t size), (arena, text, size), CALLER_FAILS)
+WRAP(kerf_arena_alloc, (kerf_arena * arena, size_t count, size_t size), (arena, count, size))
+WRAP(kerf_arena_text, (kerf_arena * arena, const char *text, size_t size), (arena, text, size))
 /* NOLINTEND(bugprone-reserved-identifier) */
+
+/* Oniguruma cannot survive a failure as it compiles, so kerf first checks that there is room, and that is what fails.
+ */
+__attribute__((visibility("default"))) int onig_compile(regex_t *compiled, const OnigUChar *start, const OnigUChar *end,
+                                                        OnigErrorInfo *place);
+int onig_compile(regex_t *compiled, const OnigUChar *start, const OnigUChar *end, OnigErrorInfo *place) {
+    is_exempt = true;
+    const int code = ((__typeof__(onig_compile) *)dlsym(RTLD_NEXT, "onig_compile"))(compiled, start, end, place);
+    is_exempt = false;
+    return code;
+}
 
 static void absorb(const void *bytes, size_t size) { digest = XXH3_64bits_withSeed(bytes, size, digest); }
 
@@ -57,6 +48,7 @@ static struct handles {
     kerf_request *request;
     kerf_plan_report *plan;
     kerf_telemetry *telemetry;
+    kerf_bundle_report *bundle;
 } held;
 static const char *folder;
 
@@ -65,6 +57,7 @@ static kerf_status attempt(kerf_status (*job)(kerf_error *err), kerf_error *err)
     const kerf_status status = job(err);
     kerf_telemetry_free(held.telemetry);
     kerf_plan_report_free(held.plan);
+    kerf_bundle_report_free(held.bundle);
     kerf_request_free(held.request);
     kerf_parser_free(held.parser);
     kerf_structure_free(held.structure);
@@ -82,13 +75,14 @@ static size_t fail_everywhere(kerf_status (*job)(kerf_error *err)) {
     const uint64_t usual = digest;
     for (size_t places = 0;; places++) {
         kerf_error err = {0};
-        armed = true;
+        arm_heap();
         const kerf_status status = attempt(job, &err);
-        const bool failed = !armed;
-        armed = false;
-        require(status != KERF_OK || digest == usual, "failure %zu changed the result", places);
-        require(status == KERF_OK || (status == KERF_E_MEMORY && strstr(err.message, "memory")),
-                "failure %zu gave status %d '%s'", places, status, err.message);
+        const bool failed = disarm_heap();
+        const bool is_right =
+            status == KERF_OK ? digest == usual : status == KERF_E_MEMORY && strstr(err.message, "memory");
+        if (!is_right) print_failed_stack();
+        require(is_right, "failure %zu gave status %d '%s'", places, status,
+                status ? err.message : "and another result");
         if (!failed) return places;
     }
 }
@@ -182,7 +176,56 @@ TEST(engines_and_requests) {
     }
 }
 
+static kerf_status read_gguf(kerf_error *err) {
+    KERF_TRY(kerf_model_open(&held.model, folder, NULL, err));
+    KERF_TRY(kerf_tokenize_chat(&held.tokens, held.model, chat, strlen(chat), 1, err));
+    absorb(held.tokens->ids, held.tokens->count * sizeof *held.tokens->ids);
+    const char *model_digest = NULL;
+    KERF_TRY(kerf_model_digest(&model_digest, held.model, err));
+    absorb(model_digest, strlen(model_digest));
+    return KERF_OK;
+}
+
+TEST(gguf_files_and_digests) {
+    test_gguf gguf = {0};
+    test_gguf_string(&gguf, "general.architecture", "llama");
+    test_gguf_i32s(&gguf, "llama.list", (int32_t[]){1, 2, 3}, 3);
+    test_gguf_string(&gguf, "tokenizer.ggml.model", "gpt2");
+    test_gguf_string(&gguf, "tokenizer.ggml.pre", "qwen2");
+    test_gguf_strings(&gguf, "tokenizer.ggml.tokens", (const char *[]){"U", "S", "US", "<|im_end|>"}, 4);
+    test_gguf_i32s(&gguf, "tokenizer.ggml.token_type", (int32_t[]){1, 1, 1, 3}, 4);
+    test_gguf_strings(&gguf, "tokenizer.ggml.merges", (const char *[]){"U S"}, 1);
+    test_gguf_string(&gguf, "tokenizer.chat_template", "US<|im_end|>");
+    folder = test_write_gguf("m.gguf", &gguf, &(test_tensor){.name = "a", .rank = 1, .dims = {4}}, 1);
+    assert_true(fail_everywhere(read_gguf) > 0);
+    folder = tiny_model_write("digested", NULL);
+    assert_true(fail_everywhere(read_gguf) > 0);
+}
+
+static kerf_status move_bundle(kerf_error *err) {
+    const char *const paths[] = {KERF_SOURCE_DIR "/tests/compat/0.1/fleet.bundle"};
+    engine_options = (kerf_engine_options){sizeof engine_options, .device = "cpu"};
+    KERF_TRY(kerf_bundle_import(paths, 1, &engine_options, err));
+    KERF_TRY(kerf_bundle_merge(folder, paths, 1, err));
+    KERF_TRY(kerf_bundle_show(&held.bundle, folder, &engine_options, err));
+    absorb(&held.bundle->section_count, sizeof held.bundle->section_count);
+    for (size_t i = 0; i < held.bundle->section_count; i++)
+        absorb(&held.bundle->sections[i]->entries, sizeof(uint64_t));
+    return KERF_OK;
+}
+
+TEST(bundles_and_the_store) {
+    folder = test_path("merged.bundle");
+    assert_true(fail_everywhere(move_bundle) > 0);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(text_and_schemas), cmocka_unit_test(engines_and_requests)};
+    setenv("KERF_CACHE", test_path("cache"), 1);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(text_and_schemas),
+        cmocka_unit_test(engines_and_requests),
+        cmocka_unit_test(gguf_files_and_digests),
+        cmocka_unit_test(bundles_and_the_store),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
