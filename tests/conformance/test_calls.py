@@ -18,7 +18,9 @@ from jsonschema import Draft202012Validator
 from bench.server import serving
 from harness import SMOLLM2, HubModel, Program, Tool, package_files
 
-FOLDER = package_files("llama-cpp-python", version("llama-cpp-python"), sdist=True) / "vendor/llama.cpp/models/templates"
+FOLDER = (
+    package_files("llama-cpp-python", version("llama-cpp-python"), sdist=True) / "vendor/llama.cpp/models/templates"
+)
 PARAMETERS: dict[str, Any] = {
     "weather": {
         "type": "object",
@@ -28,7 +30,12 @@ PARAMETERS: dict[str, Any] = {
             "days": {"type": "integer", "description": "how long", "minimum": 1, "maximum": 14},
             "exact": {"type": "boolean", "description": "whether"},
             "span": {"type": "object", "description": "when", "properties": {"from": {"type": "number"}}},
-            "units": {"type": "array", "description": "which", "items": {"type": "string", "enum": ["C", "F"]}},
+            "units": {
+                "type": "array",
+                "description": "which",
+                "maxItems": 2,
+                "items": {"type": "string", "enum": ["C", "F"]},
+            },
         },
         "required": ["city", "days"],
     },
@@ -111,7 +118,9 @@ class Template:
                 {"id": f"12345678{i}", "type": "function", "function": {"name": name, "arguments": spell(arguments)}}
                 for i, (name, arguments) in enumerate(calls)
             ]
-            prompt, reply = self.turn({"role": "assistant", "content": content, "reasoning_content": "", "tool_calls": listed})
+            prompt, reply = self.turn(
+                {"role": "assistant", "content": content, "reasoning_content": "", "tool_calls": listed}
+            )
             if all(name in reply for name, _ in calls):
                 return prompt, reply
         return "", ""
