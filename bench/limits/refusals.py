@@ -170,8 +170,8 @@ def schema(content: Content | Lazy, size: int | None = None) -> Job:
 
 
 def references(count: int) -> dict[str, Any]:
-    targets = {str(i): {"items": {"$ref": f"#/$defs/{(i + 1) % count}"}} for i in range(count)}
-    return {"$defs": targets, "$ref": "#/$defs/0"}
+    targets = {str(i): {"$ref": f"#/$defs/{i + 1}"} for i in range(count)}
+    return {"$defs": targets | {str(count): {}}, "$ref": "#/$defs/0"}
 
 
 def post(body: Content | Lazy, *flags: object, path: str = "/v1/chat/completions") -> Job:
@@ -203,7 +203,7 @@ REPLACE = {"type": "Replace", "pattern": {"String": "a"}, "content": "b" * 20}
 LOOPS = (
     "{% set n = namespace(x=0) %}{% for a in range(100000) %}{% for b in range(100000) %}BODY{% endfor %}{% endfor %}"
 )
-SHARED = '{"required":["a","b"],"additionalProperties":'
+DOUBLING = {"anyOf": [{"minimum": 0}, {"maximum": 9}]}
 REFUSALS = [
     Refusal("config: size", 4 * MIB, file("config.json", "", size=4 * MIB + 1)),
     Refusal("config: nesting", 128, file("config.json", nested(129))),
@@ -270,10 +270,11 @@ REFUSALS = [
     Refusal("circuit: evaluation", 2 * MIB, circuit(scalings(3, "1+" * 500 + "1"), layers=1024)),
     Refusal("schema: size", MIB, schema("{}".ljust(MIB + 1))),
     Refusal("schema: nesting", 128, schema(nested(129))),
-    Refusal("schema: a key", 1024, schema({"properties": {"a" * 1025: {}}})),
-    Refusal("schema: references", 2048, schema(references(2049))),
-    Refusal("schema: states", f"{MIB} states", schema({"prefixItems": [{"format": "date-time"}] * 20000})),
-    Refusal("schema: steps", f"{MIB} steps", schema(SHARED * 60 + f'{{"title":"{" " * 200000}"}}' + "}" * 60)),
+    Refusal("schema: references", 512, schema(references(513))),
+    Refusal("schema: states", f"{MIB} states", schema({"prefixItems": [{"maxLength": i} for i in range(40000)]})),
+    Refusal("schema: steps", f"{8 * MIB} steps", schema({"allOf": [*[DOUBLING] * 40, {"type": "null"}]})),
+    Refusal("schema: a pattern's states", "65536 states", schema({"pattern": "^a{70000}$"})),
+    Refusal("schema: patterns of keys", 64, schema({"patternProperties": {f"^{i}$": {} for i in range(65)}})),
     Refusal("report: size", 64 * MIB, file("r.json", "", "tune", ".", "--read-report", "r.json", size=64 * MIB + 1)),
     Refusal("bundle: size", 1 << 30, file("b", b"SQLite format 3\0", "bundle", "show", "b", size=2**30 + 1)),
     Refusal("stdin: size", 32 * MIB, file("stdin", "", "tokenize", ".", size=32 * MIB + 1)),

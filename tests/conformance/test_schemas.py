@@ -2,11 +2,14 @@
 
 import datetime
 import enum
+import ipaddress
 import json
 import uuid
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import pydantic
 import pytest
 from jsonschema import Draft202012Validator
 from openai import pydantic_function_tool
@@ -53,6 +56,20 @@ class Tree(BaseModel):
 
 
 MODELS: list[type[BaseModel]] = [Person, Event, Tree]
+FIELD_TYPES: list[Any] = [
+    *(bytes, Path, Decimal, datetime.timedelta, uuid.UUID, pydantic.UUID4, pydantic.UUID1, pydantic.Base64Bytes),
+    *(pydantic.AwareDatetime, pydantic.AnyUrl, pydantic.EmailStr, pydantic.NameEmail, pydantic.SecretStr),
+    *(ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Interface, pydantic.IPvAnyAddress),
+    *(pydantic.PositiveInt, pydantic.NonNegativeFloat, pydantic.FiniteFloat, pydantic.JsonValue),
+    *(set[int], set[str], set[float], frozenset[Colour], set[uuid.UUID], set[str] | None, tuple[int, ...]),
+    *(dict[str, Any], dict[Colour, int], dict[uuid.UUID, bool], dict[Annotated[str, Field(pattern="^k[0-9]$")], int]),
+    Annotated[Decimal, Field(gt=0, le=100)],
+    Annotated[str, Field(pattern=r"^[A-Z]{2}-\d+\W$", max_length=8)],
+    Annotated[int, Field(multiple_of=15, lt=1000)],
+    Annotated[float, Field(multiple_of=0.25, ge=-1, le=50)],
+    Annotated[dict[str, int], Field(min_length=2, max_length=3)],
+    Annotated[set[Literal[1, 2, 3]], Field(min_length=3)],
+]
 SCHEMAS: list[Any] = [
     {"type": "object"},
     True,
@@ -102,6 +119,18 @@ def test_what_pydantic_and_openai_emit(tool: Tool, model: type[BaseModel]) -> No
         for reply in finished(tool, 12, schema=json.dumps(schema)):
             validate(reply["content"], schema)
             model.model_validate_json(reply["content"])
+
+
+@pytest.mark.parametrize("field", FIELD_TYPES, ids=range(len(FIELD_TYPES)))
+def test_pydantic_reads_what_is_drawn_for_its_field_types(tool: Tool, field: Any) -> None:
+    adapter = pydantic.TypeAdapter(field)
+    schema = adapter.json_schema()
+    drawn = json.loads(tool("grammar")(stdin=json.dumps({"schema": json.dumps(schema), "draws": 40, "length": 300})))
+    assert len(drawn.get("replies", [])) > 20, drawn
+    for text in drawn["replies"]:
+        validate(text, schema)
+        if "Decimal" not in str(field):  # whose schema takes any string
+            adapter.validate_json(text)
 
 
 @pytest.mark.parametrize(("prompt", "thinks"), [("<think>\n", True), ("<think>\n\n</think>\n\n", False)])

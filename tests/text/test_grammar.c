@@ -23,15 +23,9 @@ static kerf_guide *guide_of(const kerf_structure *structure) {
     return guide;
 }
 
-static bool reads_bytes(kerf_guide *guide, kerf_slice text) {
-    for (size_t i = 0; i < text.size; i++)
-        if (kerf_guide_advance(guide, (uint8_t)text.data[i], NULL) != KERF_OK) return false;
-    return true;
-}
-
 static bool accepts(const kerf_structure *structure, const char *text) {
     kerf_guide *guide = guide_of(structure);
-    const bool whole = reads_bytes(guide, kerf_slice_of(text)) && kerf_guide_mask(guide)[TINY_IM_END];
+    const bool whole = kerf_guide_read(guide, kerf_slice_of(text)) && kerf_guide_mask(guide)[TINY_IM_END];
     kerf_guide_free(guide);
     return whole;
 }
@@ -90,6 +84,40 @@ static const struct {
     {JSON({"oneOf": [{"type": "object", "properties": {"k": {"const": 1}}},
                      {"type": "object", "properties": {"k": {"enum": [2, 3]}}}, {"type": "null"}]}),
      {JSON({"k": 1}), JSON({"k": 3}), "null"}, {"{}"}},
+    {JSON({"pattern": "^[A-Z]{2}-\\d{3}$", "id": "a", "markdownDescription": "b"}), {JSON("AB-123")}, {JSON("AB-12"), JSON("AB-123\n")}},
+    {JSON({"pattern": "a\"\\s", "maxLength": 4}), {JSON("a\"\n"), JSON("éa\" "), JSON("a\"\u000bx")}, {JSON("xxa\" "), JSON("a")}},
+    {JSON({"pattern": "^(ab)*$", "minLength": 3, "maxLength": 5}), {JSON("abab")}, {JSON("ab"), JSON("ababab")}},
+    {JSON({"format": "time", "pattern": "^\\d\\d:\\d\\d$"}), {JSON("12:30")}, {JSON("12:30:00Z")}},
+    {JSON({"format": "email", "maxLength": 8}), {JSON("a.b@c.de")}, {JSON("a..b@c.d"), JSON("a.bb@c.de"), JSON("a@b")}},
+    {JSON({"enum": ["red", "green", "Tan", 4, 5], "maxLength": 3, "pattern": "^[a-z]", "multipleOf": 2}), {JSON("red"), "4"}, {JSON("green"), JSON("Tan"), "5"}},
+    {JSON({"type": "integer", "allOf": [{"multipleOf": 4}, {"multipleOf": 1.5, "minimum": -12}]}), {"0", "-12", "1200000000000012"}, {"6", "8", "-24", "12.0"}},
+    {JSON({"multipleOf": 0.05, "minimum": 0, "exclusiveMinimum": true, "maximum": 2}), {"0.05", "1.1", "2", "1.95"}, {"0", "0.07", "2.05", "0.051"}},
+    {JSON({"items": [{"const": 1}], "additionalItems": {"const": 2}}), {"[1,2,2]"}, {"[2]", "[1,1]"}},
+    {JSON({"$schema": "http://json-schema.org/draft-04/schema#", "id": "http://a.example/s.json", "definitions": {"n": {"id": "#n", "type": "null"}},
+           "properties": {"a": {"$ref": "s.json#n", "type": "string"}, "b": {"required": true}}}),
+     {JSON({"a": null, "b": 1})}, {JSON({"a": null}), JSON({"a": "", "b": 1})}},
+    {JSON({"$defs": {"n": {"type": "null"}}, "items": {"$id": "in", "$defs": {"n": {"const": 1}}, "items": {"$ref": "#/$defs/n"}}}), {"[[1]]"}, {"[[null]]"}},
+    {JSON({"$defs": {"a": {"properties": {"a": {"type": "integer"}}}}, "$ref": "#/$defs/a", "properties": {"b": {}}, "required": ["a"],
+           "allOf": [{"properties": {"a": {"minimum": 2}}}]}), {JSON({"b": 0, "a": 2})}, {JSON({"a": 1}), JSON({"b": 0})}},
+    {JSON({"additionalProperties": {"type": "object"}}),
+     {JSON({"a": {"a": 1, "b": 1}, "ab": {"a": 1}, "": {}})}, {JSON({"a": {}, "b": {}, "a": {}}), JSON({"a": {"é": 1, "é": 1}}), "{\"a\": {}, \"\\u0061\": {}}"}},
+    {JSON({"patternProperties": {"^a": {"type": "integer"}, "b$": {"minimum": 5}}, "properties": {"ab": {"maximum": 6}}, "additionalProperties": false}),
+     {JSON({"ab": 6, "aab": 7, "a": 1, "b": 5.5})}, {JSON({"ab": 4}), JSON({"aab": 5.5}), JSON({"c": 1}), JSON({"ab": 5, "ab": 5})}},
+    {JSON({"propertyNames": {"enum": ["a", "ab", "abc"], "maxLength": 2}, "minProperties": 2, "additionalProperties": {"const": 1}}),
+     {JSON({"ab": 1, "a": 1})}, {JSON({"a": 1}), JSON({"a": 1, "a": 1}), JSON({"a": 1, "abc": 1})}},
+    {JSON({"properties": {"a": {"const": 1}, "b": {"const": 1}, "c": {"const": 1}, "d": {"const": 1}}, "required": ["d"], "minProperties": 2, "maxProperties": 2}),
+     {JSON({"a": 1, "d": 1}), JSON({"c": 1, "d": 1})}, {JSON({"d": 1}), JSON({"a": 1, "b": 1, "d": 1})}},
+    {JSON({"items": {"anyOf": [{"enum": ["a", "ab", 1]}, {"enum": ["a", 1.0, null]}]}, "uniqueItems": true}),
+     {JSON([null, "ab", 1, "a"]), "[]"}, {JSON(["a", "a"]), "[1,1.0]", "[null,1,null]"}},
+    {JSON({"items": {"type": "string", "maxLength": 2}, "uniqueItems": true, "minItems": 2}), {JSON(["ab", "a", ""])}, {JSON(["a", "b", "a"]), JSON(["", ""])}},
+    {JSON({"items": {"minimum": -1, "maximum": 11}, "uniqueItems": true}), {"[1,11,1.5,10,0]"}, {"[1,11,1]", "[1,1.0]", "[1.5,1.50]", "[0,-0]"}},
+    {JSON({"properties": {"r": {}, "w": {}, "h": {}}, "oneOf": [{"required": ["r"]}, {"required": ["w", "h"]}]}),
+     {JSON({"r": 1}), JSON({"r": 1, "h": 1}), JSON({"w": 1, "h": 1})}, {"{}", JSON({"r": 1, "w": 1, "h": 1})}},
+    {JSON({"oneOf": [{"type": "integer"}, {"type": "number", "minimum": 2}, {"type": "string", "not": {"enum": ["a"]}}]}),
+     {"1", "2.5", JSON("ab")}, {"2", "3.0", "1.5", JSON("a")}},
+    {JSON({"properties": {"a": {"enum": [1, 2]}, "b": {"type": "boolean"}, "c": {}}, "if": {"properties": {"a": {"const": 1}}},
+           "then": {"required": ["b"]}, "dependentRequired": {"c": ["b"]}}),
+     {JSON({"a": 2}), JSON({"a": 1, "b": true, "c": 1})}, {JSON({"a": 1}), "{}", JSON({"a": 2, "c": 1})}},
 };
 /* clang-format on */
 
@@ -126,23 +154,22 @@ TEST(ranges_hold_exactly_their_numbers) {
     }
 }
 
-/* Reads each token's bytes one at a time on a guide of its own, so that no trie, shortcut or kept mask has a part. */
+static bool fits_after(kerf_guide *guide, const kerf_structure *structure, const int32_t *tokens, size_t count,
+                       int32_t id) {
+    kerf_guide_restart(guide, structure->shape.starts[KERF_REASONING_POSSIBLE]);
+    for (size_t i = 0; i < count; i++) assert_ok(kerf_guide_advance(guide, tokens[i], &err));
+    return kerf_guide_advance(guide, id, NULL) == KERF_OK;
+}
+
+/* Reads each token on a guide of its own, so that no trie, alphabet or kept mask has a part. */
 static void check_mask(const uint8_t *mask, const kerf_structure *structure, const int32_t *tokens, size_t count) {
-    kerf_guide *guide = NULL;
+    kerf_guide *guide = guide_of(structure);
     for (int32_t id = 0; id < (int32_t)model->info.token_count; id++) {
-        const bool is_new = !guide;
-        if (is_new) guide = guide_of(structure);
-        for (size_t i = 0; is_new && i < count; i++) assert_ok(kerf_guide_advance(guide, tokens[i], &err));
-        const kerf_slice text = kerf_tokenizer_bytes(model->tokenizer, id);
-        const bool is_control = kerf_tokenizer_is_control(model->tokenizer, id);
-        const bool starts = kerf_guide_advance(guide, is_control ? id : (uint8_t)text.data[0], NULL) == KERF_OK;
-        const bool fits = starts && (is_control || reads_bytes(guide, kerf_slice_cut(text, 1, text.size)));
+        const bool fits = fits_after(guide, structure, tokens, count, id);
         require(mask[id] == fits, "the mask of token %d is %d after %zu tokens", id, mask[id], count);
-        require(!fits || !is_control || id == TINY_IM_END || id == TINY_THINK || id == TINY_THINK_END,
+        require(!fits || !kerf_tokenizer_is_control(model->tokenizer, id) || id == TINY_IM_END || id == TINY_THINK ||
+                    id == TINY_THINK_END,
                 "control token %d passes", id);
-        if (!starts) continue;
-        kerf_guide_free(guide);
-        guide = NULL;
     }
     kerf_guide_free(guide);
 }
@@ -195,9 +222,9 @@ TEST(many_open_strings_keep_the_tokens_that_straddle_their_end) {
     kerf_structure *structure = compiled(schema.data);
     kerf_guide *guide = guide_of(structure);
     const int32_t straddler = token_of("a\""), escape = token_of("\\n");
-    assert_true(reads_bytes(guide, kerf_slice_of("\"")));
+    assert_true(kerf_guide_read(guide, kerf_slice_of("\"")));
     for (int length = 1; length <= 500; length++) {
-        assert_true(reads_bytes(guide, kerf_slice_of("a")));
+        assert_true(kerf_guide_read(guide, kerf_slice_of("a")));
         const uint8_t *mask = kerf_guide_mask(guide);
         assert_int_equal(mask['"'], length % 2 == 0);
         assert_int_equal(mask['a'], length < 500);
@@ -218,22 +245,23 @@ static void assert_schema_refused(const char *schema, kerf_status status, const 
 TEST(what_cannot_be_enforced_is_refused_by_name) {
     /* clang-format off */
     static const struct { const char *schema; kerf_status status; const char *words; } refused[] = {
-        {JSON({"properties": {"a": {"items": {"pattern": "x"}}}}), KERF_E_UNSUPPORTED, "at #/properties/a/items: the keyword 'pattern'"},
-        {JSON({"$ref": "#/$defs/a", "$defs": {"a": {"not": {}}}}), KERF_E_UNSUPPORTED, "at #/$defs/a: the keyword 'not'"},
-        {JSON({"uniqueItems": true}), KERF_E_UNSUPPORTED, "'uniqueItems'"},
-        {JSON({"maxlength": 1}), KERF_E_UNSUPPORTED, "'maxlength'"},
-        {JSON({"enum": ["ab"], "maxLength": 1}), KERF_E_UNSUPPORTED, "'maxLength' is not supported beside 'enum'"},
-        {JSON({"allOf": [{}, {}]}), KERF_E_UNSUPPORTED, "'allOf'"},
-        {JSON({"oneOf": [{"type": "integer"}, {"type": "number"}]}), KERF_E_UNSUPPORTED, "'oneOf'"},
-        {JSON({"oneOf": [{"const": 1}, {"const": 1.0}]}), KERF_E_UNSUPPORTED, "'oneOf'"},
+        {JSON({"properties": {"a": {"items": {"pattern": "(x)\\1"}}}}), KERF_E_UNSUPPORTED, "at #/properties/a/items: the pattern '(x)\\1': character 6: backreferences"},
+        {JSON({"$ref": "#/$defs/a", "$defs": {"a": {"contains": {}}}}), KERF_E_UNSUPPORTED, "at #/$defs/a: the keyword 'contains'"},
+        {JSON({"unevaluatedProperties": false}), KERF_E_UNSUPPORTED, "'unevaluatedProperties'"},
+        {JSON({"uniqueItems": true, "items": {"type": "object"}}), KERF_E_UNSUPPORTED, "'uniqueItems'"},
+        {JSON({"oneOf": [{"type": "null"}, {"format": "ipv4"}, {"format": "ipv6"}]}), KERF_E_UNSUPPORTED, "'oneOf'"},
+        {JSON({"anyOf": [{"type": "null"}, {"type": "integer", "not": {"multipleOf": 2}}]}), KERF_E_UNSUPPORTED, "'not'"},
+        {JSON({"anyOf": [{"$ref": "#"}, {"type": "null"}]}), KERF_E_UNSUPPORTED, "leads back to itself"},
+        {JSON({"multipleOf": 0}), KERF_E_FORMAT, "'multipleOf'"},
+        {JSON({"multipleOf": 1e-20}), KERF_E_LIMIT, "'multipleOf'"},
         {"{\"properties\": {\"a\\u0000b\": {}}}", KERF_E_FORMAT, "a key has a NUL"},
         {JSON({"$ref": "other.json"}), KERF_E_FORMAT, "points to nothing"},
         {JSON({"type": "text"}), KERF_E_FORMAT, "'type'"},
         {JSON({"minItems": -1}), KERF_E_FORMAT, "'minItems'"},
-        {JSON({"items": [{}]}), KERF_E_FORMAT, "'items'"},
+        {JSON({"items": 1}), KERF_E_FORMAT, "'items'"},
         {JSON({"required": [1]}), KERF_E_FORMAT, "'required'"},
         {JSON({"properties": {"a": null}}), KERF_E_FORMAT, "null"},
-        {JSON({"propertyNames": "string"}), KERF_E_UNSUPPORTED, "'propertyNames'"},
+        {JSON({"propertyNames": "string"}), KERF_E_FORMAT, "'propertyNames'"},
         {"[]", KERF_E_FORMAT, "an object or a boolean"},
         {"{", KERF_E_FORMAT, "not valid JSON"},
         {"{\"const\": \"\xed\xa0\x80\"}", KERF_E_FORMAT, "not UTF-8"},
@@ -241,7 +269,10 @@ TEST(what_cannot_be_enforced_is_refused_by_name) {
         {JSON({"minimum": 1e19}), KERF_E_LIMIT, "'minimum'"},
     };
     static const char *const unsatisfiable[] = {
-        "false", JSON({"enum": []}), JSON({"anyOf": []}), JSON({"$ref": "#"}), JSON({"type": "string", "enum": [1]}),
+        "false", JSON({"enum": []}), JSON({"anyOf": []}), JSON({"type": "string", "enum": [1]}),
+        JSON({"oneOf": [{"const": 1}, {"const": 1.0}]}), JSON({"pattern": "^(ab)*$", "minLength": 3, "maxLength": 3}),
+        JSON({"items": {"type": "boolean"}, "uniqueItems": true, "minItems": 3}),
+        JSON({"propertyNames": {"pattern": "^[ab]$"}, "minProperties": 3}),
         JSON({"type": "string", "minLength": 2, "maxLength": 1}), JSON({"type": "array", "minItems": 1, "items": false}),
         JSON({"type": "integer", "minimum": 0.1, "maximum": 0.9}),
         JSON({"type": "array", "prefixItems": [{}], "items": false, "minItems": 2}),
@@ -266,16 +297,50 @@ static void assert_past_limit(const char *head, const char *unit, size_t count, 
     kerf_buffer_free(&schema);
 }
 
-TEST(size_depth_width_and_work_are_limited) {
+TEST(size_depth_and_work_are_limited) {
     assert_past_limit("", " ", KERF_SCHEMA_SIZE_LIMIT, "{}", "", "bytes is past the limit");
     assert_past_limit("", "{\"items\":", 200, "{}", "}", "nested deeper");
 
-    /* Each level is a definition, which holds all those below it. */
-    static const char level[] = "{\"required\":[\"a\",\"b\"],\"additionalProperties\":";
-    kerf_buffer wide = {0};
-    kerf_buffer_printf(&wide, "{\"title\":\"%200000s\"}", "");
-    assert_past_limit("", level, 60, wide.data, "}", "steps to compile");
-    kerf_buffer_free(&wide);
+    /* Each anyOf doubles the branches. */
+    kerf_buffer text = {0};
+    for (size_t i = 0; i < 40; i++)
+        kerf_buffer_printf(&text, "%s{\"anyOf\":[{\"minimum\":0},{\"maximum\":9}]},", i ? "" : "{\"allOf\":[");
+    kerf_buffer_puts(&text, "{\"type\":\"null\"}]}");
+    assert_schema_refused(text.data, KERF_E_LIMIT, "steps to compile");
+    kerf_buffer_free(&text);
+}
+
+/* Definitions 0 to `count`, of which each but the last is `link` to the next. */
+static void write_chain(kerf_buffer *out, const char *before, const char *after, size_t count) {
+    kerf_buffer_puts(out, "{\"$ref\":\"#/$defs/0\",\"$defs\":{");
+    for (size_t i = 0; i < count; i++)
+        kerf_buffer_printf(out, "\"%zu\":%s{\"$ref\":\"#/$defs/%zu\"}%s,", i, before, i + 1, after);
+    kerf_buffer_printf(out, "\"%zu\":{\"const\":1}}}", count);
+}
+
+TEST(definitions_may_form_a_long_chain_through_arrays) {
+    kerf_buffer through = {0}, direct = {0};
+    write_chain(&through, "{\"items\":", "}", 5000);
+    kerf_structure *structure = compiled(through.data);
+    assert_true(accepts(structure, "[[[]],[]]") && !accepts(structure, "[[1]]"));
+    kerf_structure_free(structure);
+    write_chain(&direct, "", "", 5000);
+    assert_schema_refused(direct.data, KERF_E_LIMIT, "nest deeper");
+    kerf_buffer_free(&through);
+    kerf_buffer_free(&direct);
+}
+
+TEST(a_used_text_is_ruled_out_before_it_becomes_a_dead_end) {
+    kerf_structure *structure = compiled(JSON({"items" : {"enum" : [ "abcd", "name", "null" ]}, "uniqueItems" : true}));
+    kerf_guide *guide = guide_of(structure);
+    assert_true(kerf_guide_read(guide, kerf_slice_of("[\"name")) && kerf_guide_mask(guide)[token_of("\", \"")]);
+    assert_true(kerf_guide_read(guide, kerf_slice_of("\",\"")));
+    assert_true(kerf_guide_mask(guide)[token_of("nu")] && !kerf_guide_mask(guide)[token_of("na")]);
+    assert_true(kerf_guide_read(guide, kerf_slice_of("null\",\"")) && !kerf_guide_mask(guide)['n']);
+    assert_true(kerf_guide_read(guide, kerf_slice_of("abcd")));
+    assert_true(kerf_guide_mask(guide)[token_of("\"]")] && !kerf_guide_mask(guide)[token_of("\",")]);
+    kerf_guide_free(guide);
+    kerf_structure_free(structure);
 }
 
 TEST(endless_nesting_is_an_error) {
@@ -297,7 +362,9 @@ int main(void) {
         cmocka_unit_test(masks_agree_with_reading_each_token),
         cmocka_unit_test(many_open_strings_keep_the_tokens_that_straddle_their_end),
         cmocka_unit_test(what_cannot_be_enforced_is_refused_by_name),
-        cmocka_unit_test(size_depth_width_and_work_are_limited),
+        cmocka_unit_test(size_depth_and_work_are_limited),
+        cmocka_unit_test(definitions_may_form_a_long_chain_through_arrays),
+        cmocka_unit_test(a_used_text_is_ruled_out_before_it_becomes_a_dead_end),
         cmocka_unit_test(endless_nesting_is_an_error),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,6 +4,7 @@
 #include "text/grammar/syntax.h"
 
 enum { SURROGATES = 0xd800, SURROGATES_END = 0xe000 }; /* no set has them */
+enum { MANY_RANGES = 16 };                             /* past ASCII; a set with more is a rule, which its uses share */
 
 static int compare_ranges(const void *left, const void *right) {
     const uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
@@ -154,17 +155,19 @@ static kerf_spot long_characters(kerf_syntax *s, kerf_charset set, __uint128_t e
     return *known;
 }
 
-kerf_spot kerf_charset_emit(kerf_syntax *s, kerf_charset set, bool escaped, kerf_spot next) {
+kerf_spot kerf_charset_emit(kerf_syntax *s, kerf_charset set, unsigned how, kerf_spot next) {
     if (!kerf_syntax_spend(s, 1) || next == KERF_DEAD) return KERF_DEAD;
-    const __uint128_t one = 1, special = escaped ? UINT32_MAX | one << '"' | one << '\\' : 0;
+    const __uint128_t one = 1, special = how & KERF_EMIT_ESCAPED ? UINT32_MAX | one << '"' | one << '\\' : 0;
     const uint32_t *bounds = kerf_intern_words(&s->sets, set), size = kerf_intern_size(&s->sets, set);
     __uint128_t ascii = 0;
     for (uint32_t i = 0; i < size && bounds[i] < 0x80; i++) ascii ^= ~(__uint128_t)0 << bounds[i];
-    kerf_spot start = long_characters(s, set, ascii & special, next);
+    const bool is_rule = !(how & KERF_EMIT_INLINE) && size - rank(bounds, size, 0x80) > 2 * MANY_RANGES;
+    const kerf_spot others = long_characters(s, set, ascii & special, is_rule ? KERF_RETURN : next);
+    kerf_spot start = is_rule ? KERF_DEAD : others;
     ascii &= ~special;
     for (unsigned low = 0, end = 0; low < 0x80 && ascii >> low; low = end + 1) {
         for (end = low; end < 0x80 && ascii >> end & 1;) end++;
         if (end > low) start = kerf_grammar_range(s->g, low, end - 1, next, start);
     }
-    return start;
+    return is_rule ? kerf_grammar_either(s->g, start, kerf_grammar_call(s->g, others, next)) : start;
 }

@@ -1,69 +1,284 @@
-/* What the parts of the schema compiler share. */
+/* What the parts of the schema compiler share.
+
+   A value is compiled from conditions, each a subschema that it must fit or must not. schema.c and negation.c branch
+   until only plain keywords are left, and the file of each type builds the values that all of those allow. Subschemas
+   are never merged: a member's or an item's conditions are collected from them as it is reached. */
 #ifndef KERF_TEXT_GRAMMAR_COMPILER_H
 #define KERF_TEXT_GRAMMAR_COMPILER_H
 
-#include "base/arena.h"
+#include "text/grammar/dfa.h"
 #include "text/grammar/schema.h"
 
+enum { KERF_SCHEMA_DEPTH_LIMIT = 512 }; /* references and combinators within one another */
+
+/* Twice a subschema's index, plus one if the value must not fit it. */
+typedef uint32_t kerf_condition;
+enum { KERF_ALWAYS, KERF_NEVER };
+static inline kerf_condition kerf_not(kerf_condition condition) { return condition ^ 1; }
+static inline bool kerf_is_negated(kerf_condition condition) { return condition & 1; }
+
+/* In the arena. Lists share their tails, and NULL is the empty one. */
+typedef struct kerf_conditions {
+    kerf_condition first;
+    const struct kerf_conditions *rest;
+} kerf_conditions;
+
+/* Runs the statement that follows with `at` at each link. */
+#define KERF_EACH_CONDITION(at, list) \
+    for (const kerf_conditions *at = (list); (at); (at) = (at)->rest) /* NOLINT(*-parentheses) */
+
+typedef struct {
+    uint32_t least, most;
+} kerf_count_range;
+
+static inline kerf_count_range kerf_counts_within(kerf_count_range a, kerf_count_range b) {
+    return (kerf_count_range){KERF_MAX(a.least, b.least), KERF_MIN(a.most, b.most)};
+}
+
+typedef struct {
+    const kerf_json *value; /* NULL if there is none */
+    int sign;               /* that makes it a lower bound */
+    bool is_exclusive;
+} kerf_bound;
+
+/* A regular expression that may match anywhere in a text. */
+typedef struct kerf_pattern {
+    kerf_expr found; /* a lookahead, for the text's start */
+    kerf_dfa dfa;    /* built when a constant is first tested */
+    bool is_whole;   /* it is written between ^ and $ */
+    struct kerf_pattern *next;
+} kerf_pattern;
+
+typedef struct {
+    kerf_pattern *pattern;
+    kerf_condition value;
+} kerf_pattern_member;
+
+/* A subschema's keywords, in one spelling whatever its draft. The compiler makes up some, which have few keywords. */
+typedef struct {
+    const kerf_json *source; /* where errors point */
+    enum { KERF_UNREAD, KERF_READING, KERF_READ } progress;
+    unsigned types, hinted; /* what `type` allows, and the types that other keywords constrain */
+    bool is_typed;
+
+    const kerf_conditions *all, *any; /* `not`, `oneOf`, `if`, `$ref` and dependencies are put in these terms */
+    const kerf_json *constants;       /* an array */
+
+    kerf_count_range length;
+    kerf_pattern *pattern;
+    const char *format;
+    kerf_expr assertion; /* made up: a lookahead that a string passes */
+
+    kerf_bound bounds[4];
+    const kerf_json *multiple;
+
+    kerf_count_range item_count;
+    const kerf_json *prefix;
+    kerf_condition items;
+    bool is_unique;
+
+    kerf_count_range member_count;
+    const kerf_json *properties, *required; /* objects; `required` has its keys */
+    kerf_pattern_member *patterns;
+    size_t pattern_count;
+    kerf_condition additional, names;
+    bool has_additional;
+
+    /* Made up: the condition on one member, or on one item. */
+    const char *key;
+    uint32_t index;
+    kerf_condition part;
+} kerf_keywords;
+
 typedef enum {
-    KERF_AS_JSON,
-    KERF_AS_TAGS, /* an object, whose values are bare */
-    KERF_AS_BARE, /* JSON, but a string has no quotes */
+    KERF_AS_VALUE,
+    KERF_AS_ARGUMENTS, /* the outermost object, in tags or as Python's arguments */
+    KERF_AS_BARE,      /* a value in tags, whose strings have no quotes */
 } kerf_spelling;
 
-/* A subschema, and how it is to be written. */
+/* The values of `uniqueItems` need one text each, and one path for each text. */
 typedef struct {
-    const kerf_json *schema; /* NULL for any value */
+    kerf_json *constants;
+    unsigned open_types; /* of the branches that are not constants */
+} kerf_unique;
+
+/* One branch of a value's conditions. */
+typedef struct {
+    const kerf_conditions *facts; /* the subschemas that it fits, the latest first */
     unsigned types;
     kerf_spelling spelling;
-    bool is_branch; /* of a oneOf: an object's keys with constant values, which tell branches apart, are never left out
-                     */
+    unsigned misread; /* the types as which a bare string could be read */
+    kerf_unique *unique;
 } kerf_subject;
 
+/* What a value's conditions come to before any branch is taken. */
 typedef struct {
     kerf_subject subject;
-    const char *reference;
-    kerf_spot rule;
-} kerf_definition;
+    const kerf_conditions *choices, *negated; /* the facts whose `any` is still open, and the negated conditions */
+    const kerf_json *constants;               /* the shortest list of them */
+} kerf_branch;
 
 typedef struct {
     kerf_grammar *g;
     const kerf_schema *source;
-    kerf_arena arena;
-    kerf_buffer path; /* of the subschema at hand, for errors */
-    kerf_definition *definitions;
-    size_t definition_count;
-    kerf_spot string, integer, number; /* rules with no bounds, once they are built */
+    kerf_syntax syntax;
+    kerf_json_doc doc;   /* its arena holds everything else too */
+    const kerf_json *at; /* the subschema at hand, for errors */
+    int draft;           /* 4 for 4 and older, 7 for 6 and 7, and 2020 for the rest */
+    unsigned depth;
+
+    kerf_intern_table memo; /* by a kerf_memo_kind and its key */
+    kerf_list key;
+    void **things; /* what the memo's values stand for, where that is a pointer */
+    size_t thing_count, thing_capacity;
+    kerf_keywords nothing; /* of KERF_ALWAYS */
+    kerf_pattern *patterns;
+    struct kerf_deferred *deferred;
+    bool has_identifiers; /* references.c has indexed them */
+
+    /* negation.c counts the ways not to fit a subschema that it cannot write, and schema.c refuses a branch that is
+       empty without them. While a way is only being tried, an empty one is no fault. */
+    unsigned omitted, trials;
 } kerf_compiler;
 
-/* Keeps the first error, with the path before it. Returns KERF_DEAD. */
-kerf_spot kerf_compiler_fail(kerf_compiler *c, kerf_status status, const char *format, ...) KERF_PRINTF(3, 4);
+/* compiler.c */
 
-/* Zeroed, in the arena. On failure it sets the error. */
+static inline bool kerf_compiler_ok(const kerf_compiler *c) { return kerf_grammar_ok(c->g); }
+static inline bool kerf_compiler_spend(kerf_compiler *c, size_t work) { return kerf_syntax_spend(&c->syntax, work); }
+
+/* Zeroed. On failure it sets the error. */
 void *kerf_compiler_alloc(kerf_compiler *c, size_t count, size_t size);
 
-/* A value's JSON, which lives in the arena. */
-kerf_slice kerf_compiler_json(kerf_compiler *c, const kerf_json *value);
+/* One level of recursion, which the caller leaves by lowering `depth`. False after any failure. */
+bool kerf_compiler_descend(kerf_compiler *c);
 
-/* A count that kerf_keywords_check has passed. */
-uint32_t kerf_compiler_count(const kerf_json *schema, const char *keyword, uint32_t absent);
+/* For errors from now on. */
+void kerf_compiler_point(kerf_compiler *c, const kerf_json *subschema);
 
-/* The subschema found under `keyword`, and then under `key` unless that is NULL. */
-kerf_spot kerf_compile_child(kerf_compiler *c, kerf_subject child, const char *keyword, const char *key,
-                             kerf_spot next);
-kerf_spot kerf_compile_element(kerf_compiler *c, kerf_subject list, const char *keyword, size_t index, kerf_spot next);
+typedef enum {
+    KERF_MEMO_SUBSCHEMA,
+    KERF_MEMO_RULE,
+    KERF_MEMO_STRING,
+    KERF_MEMO_DIGITS,
+    KERF_MEMO_PATTERN,
+    KERF_MEMO_URI,
+    KERF_MEMO_BASE,
+} kerf_memo_kind;
 
-/* A subschema that is used many times, and is built once. */
-kerf_spot kerf_compile_shared(kerf_compiler *c, kerf_subject child, const char *keyword, kerf_spot next);
+/* A key is begun, added to and then looked up. The entry's value is 0 at first, and its id is 0 after a failure. */
+void kerf_memo_begin(kerf_compiler *c, kerf_memo_kind kind);
+void kerf_memo_add(kerf_compiler *c, const void *bytes, size_t size);
+uint32_t kerf_memo_find(kerf_compiler *c);
+static inline uint32_t *kerf_memo_value(kerf_compiler *c, uint32_t id) { return &c->memo.entries[id].value; }
 
-/* For a schema with a `quote`: a key and its colon; and a constant. */
-kerf_spot kerf_compile_quoted_key(kerf_compiler *c, const char *key, kerf_spot next);
-kerf_spot kerf_compile_quoted_value(kerf_compiler *c, const kerf_json *value, kerf_spot next);
+/* Its index in `things`; 0 after a failure. */
+uint32_t kerf_compiler_keep(kerf_compiler *c, const void *thing);
 
-kerf_spot kerf_compile_constants(kerf_compiler *c, kerf_subject subject, kerf_spot next);
-kerf_spot kerf_compile_string(kerf_compiler *c, kerf_subject subject, kerf_spot next);
-kerf_spot kerf_compile_number(kerf_compiler *c, kerf_subject subject, kerf_spot next);
-kerf_spot kerf_compile_array(kerf_compiler *c, kerf_subject subject, kerf_spot next);
-kerf_spot kerf_compile_object(kerf_compiler *c, kerf_subject subject, kerf_spot next);
+/* It leaves out KERF_ALWAYS. */
+const kerf_conditions *kerf_conditions_add(kerf_compiler *c, kerf_condition first, const kerf_conditions *rest);
+const kerf_conditions *kerf_conditions_link(kerf_compiler *c, kerf_condition first, const kerf_conditions *rest);
+const kerf_conditions *kerf_conditions_reversed(kerf_compiler *c, const kerf_conditions *list);
+bool kerf_conditions_have(kerf_compiler *c, const kerf_conditions *list, kerf_condition condition);
+
+/* keywords.c */
+
+/* The keywords that constrain nothing. */
+kerf_keywords kerf_keywords_none(const kerf_json *source);
+kerf_condition kerf_condition_of(kerf_compiler *c, const kerf_json *subschema);
+kerf_condition kerf_condition_made(kerf_compiler *c, kerf_keywords keywords);
+
+/* An object whose member `key` fits `value`, and is there if `is_required`. */
+kerf_condition kerf_condition_on_key(kerf_compiler *c, const char *key, bool is_required, kerf_condition value);
+
+/* They are read and checked when first asked for. After a failure they constrain nothing. */
+const kerf_keywords *kerf_keywords_of(kerf_compiler *c, kerf_condition condition);
+
+/* references.c. What the $ref of `holder` points to; NULL after a failure. */
+const kerf_json *kerf_compiler_resolve(kerf_compiler *c, const kerf_json *holder, const char *reference);
+
+/* validate.c */
+
+bool kerf_value_fits(kerf_compiler *c, const kerf_json *value, kerf_condition condition);
+bool kerf_value_fits_all(kerf_compiler *c, const kerf_json *value, const kerf_conditions *conditions);
+
+/* If the branch has constants, the value is one of them. */
+bool kerf_value_fits_branch(kerf_compiler *c, const kerf_json *value, const kerf_branch *branch);
+
+/* Whether it equals one of an array's first `count` items. */
+bool kerf_is_among(kerf_compiler *c, const kerf_json *value, const kerf_json *list, size_t count);
+
+/* The conditions that some subschemas' own keywords put on a member, or on an item. */
+const kerf_conditions *kerf_member_conditions(kerf_compiler *c, const kerf_conditions *facts, const char *key);
+const kerf_conditions *kerf_item_conditions(kerf_compiler *c, const kerf_conditions *facts, uint32_t index);
+
+/* schema.c */
+
+void kerf_branch_add(kerf_compiler *c, kerf_branch *branch, kerf_condition condition);
+kerf_branch kerf_branch_of(kerf_compiler *c, const kerf_conditions *conditions);
+
+/* Each kerf_compile function returns a rule. This one builds it once for equal conditions. */
+kerf_spot kerf_compile_value(kerf_compiler *c, const kerf_conditions *conditions, kerf_spelling spelling);
+kerf_spot kerf_compile_unique(kerf_compiler *c, const kerf_conditions *conditions);
+
+/* negation.c. Conditions of which each makes the subject's value fail `avoided`, a condition that is not negated. It
+   is KERF_ALWAYS alone if the value cannot fit anyway. */
+const kerf_conditions *kerf_ways_to_fail(kerf_compiler *c, kerf_subject subject, kerf_condition avoided);
+
+/* constants.c */
+
+kerf_spot kerf_compile_constants(kerf_compiler *c, const kerf_json *values, kerf_spelling spelling);
+
+/* A member's key and what follows it, as far as the value. In JSON it starts after the first quote. */
+kerf_spot kerf_spelled_key(kerf_compiler *c, const char *key, kerf_spelling spelling, kerf_spot next);
+kerf_spot kerf_key_end(kerf_compiler *c, kerf_spelling spelling, kerf_spot next);
+
+/* strings.c */
+
+kerf_spot kerf_compile_string(kerf_compiler *c, kerf_subject subject);
+
+/* NULL after a failure. */
+kerf_pattern *kerf_pattern_of(kerf_compiler *c, kerf_slice text);
+bool kerf_pattern_matches(kerf_compiler *c, kerf_pattern *pattern, kerf_slice text);
+
+/* Lookaheads for a text's start: it matches a trusted pattern; it is one of an array's strings or an object's keys; it
+ * fits a condition. */
+kerf_expr kerf_assert_pattern(kerf_compiler *c, const char *pattern);
+kerf_expr kerf_assert_among(kerf_compiler *c, const kerf_json *values);
+kerf_expr kerf_assert_condition(kerf_compiler *c, kerf_condition condition);
+
+/* The texts that pass a lookahead. */
+void kerf_texts_passing(kerf_dfa *out, kerf_compiler *c, kerf_expr assertion);
+
+/* formats.c. NULL for a format that is not enforced. */
+typedef struct {
+    const char *name, *pattern;
+    uint32_t longest;
+    bool yields; /* validators differ on it, so a whole `pattern` beside it stands in its place */
+} kerf_format;
+
+const kerf_format *kerf_format_named(const char *name);
+
+/* numbers.c */
+
+kerf_spot kerf_compile_number(kerf_compiler *c, kerf_subject subject);
+bool kerf_is_multiple(const kerf_json *value, const kerf_json *of);
+
+/* arrays.c and objects.c */
+
+kerf_spot kerf_compile_array(kerf_compiler *c, kerf_subject subject);
+kerf_spot kerf_compile_object(kerf_compiler *c, kerf_subject subject);
+
+/* The keys that the facts name, in the order in which they are written, each with whether it is required. `*is_open`
+   says whether keys that neither they nor a pattern name are written too. */
+const kerf_json *kerf_named_keys(bool *is_open, kerf_compiler *c, const kerf_conditions *facts);
+
+/* The byte, and then white space. */
+static inline kerf_spot kerf_punctuation(kerf_grammar *g, uint8_t byte, kerf_spot next) {
+    return kerf_grammar_range(g, byte, byte, kerf_grammar_blank(g, next), KERF_DEAD);
+}
+
+static inline kerf_slice kerf_json_slice(const kerf_json *text) {
+    return (kerf_slice){kerf_json_text(text), kerf_json_size(text)};
+}
 
 #endif

@@ -16,6 +16,9 @@ enum {
     NOT,
     PATH,      /* a node of the tree, how many of its children or rounds are done, flags, and the path after it */
     EXPANSION, /* a path and flags; its value is the formula */
+    TESTED,    /* the sets that a state tests; its value is the index of their classes, plus one */
+    KIND,      /* the sets that have some character */
+    UNION,     /* classes; its value is their set */
 };
 typedef uint32_t term; /* a formula, or a path, which ends in ALWAYS or AT_END. A state's value is its index plus one */
 
@@ -30,6 +33,7 @@ typedef struct {
     kerf_syntax *s;
     kerf_intern_table terms;
     kerf_list stack, states; /* operands that are being collected; the states' formulas */
+    kerf_list classes;       /* lists of sets, each ended by 0 */
     kerf_list sets, bounds, targets, ranges;
     unsigned depth;
 } builder;
@@ -185,46 +189,75 @@ static uint32_t state_of(builder *b, term formula) {
     return (uint32_t)b->states.count - 1;
 }
 
-/* Cuts the characters into intervals that no set divides, and finds the formula after each. */
-static void find_targets(builder *b, term formula) {
-    kerf_list_unique(&b->sets, 0);
-    b->bounds.count = b->targets.count = 0;
-    kerf_charset_list(&b->bounds, b->s, b->s->nodes[KERF_EXPR_ANY].sure, false);
-    for (size_t i = 0; i < b->sets.count; i++) kerf_charset_list(&b->bounds, b->s, b->sets.items[i], false);
-    kerf_list_unique(&b->bounds, 0);
-    struct {
-        uint64_t sets; /* that have the interval */
-        term target;
-    } known[16] = {0};
-    for (size_t i = 0; i + 1 < b->bounds.count && ok(b); i++) {
-        const uint32_t code = b->bounds.items[i];
-        const bool are_few = b->sets.count <= 64;
-        uint64_t sets = 0;
-        for (size_t j = 0; are_few && j < b->sets.count; j++)
-            sets = 2 * sets + kerf_charset_has(b->s, b->sets.items[j], code);
-        const size_t slot = kerf_mix64(sets) % KERF_COUNT(known);
-        if (!are_few || !known[slot].target || known[slot].sets != sets) known[slot].target = derive(b, formula, code);
-        known[slot].sets = sets;
-        kerf_syntax_push(b->s, &b->targets, known[slot].target);
+/* Adds to `classes` the sets of characters that the listed sets do not tell apart. */
+static void find_classes(builder *b) {
+    kerf_syntax *s = b->s;
+    kerf_list *bounds = &b->bounds, *kinds = &b->targets; /* intervals of one kind are in the same sets */
+    bounds->count = kinds->count = 0;
+    kerf_charset_list(bounds, s, s->nodes[KERF_EXPR_ANY].sure, false);
+    for (size_t i = 1; i < b->sets.count; i++) kerf_charset_list(bounds, s, b->sets.items[i], false);
+    kerf_list_unique(bounds, 0);
+    for (size_t i = 0; i + 1 < bounds->count && kerf_syntax_spend(s, b->sets.count / 2); i++) {
+        const size_t mark = begin(b, KIND);
+        for (size_t j = 1; j < b->sets.count; j++)
+            if (kerf_charset_has(s, b->sets.items[j], bounds->items[i]))
+                kerf_syntax_push(s, &b->stack, b->sets.items[j]);
+        kerf_syntax_push(s, kinds, make(b, b->stack.items + mark, b->stack.count - mark));
+        b->stack.count = mark;
     }
+    for (size_t i = 0; i < kinds->count; i++) {
+        const term kind = kinds->items[i];
+        if (kind == NEVER || !kerf_syntax_spend(s, (kinds->count - i) / 16)) continue;
+        for (size_t j = i; j < kinds->count; j++) {
+            if (kinds->items[j] != kind) continue;
+            kinds->items[j] = NEVER;
+            kerf_syntax_push(s, &b->ranges, bounds->items[j]);
+            kerf_syntax_push(s, &b->ranges, bounds->items[j + 1]);
+        }
+        const kerf_charset set = kerf_charset_of(s, &b->ranges, false);
+        if (set && kerf_intern_size(&s->sets, set) > 0) kerf_syntax_push(s, &b->classes, set);
+    }
+    kerf_syntax_push(s, &b->classes, 0);
 }
 
-static void add_edges(kerf_dfa *dfa, builder *b) {
-    for (size_t i = 0; i < b->targets.count && ok(b); i++) {
+/* The union of the classes whose target is that of class `first`, which it strikes out. */
+static kerf_charset take_classes(builder *b, const kerf_charset *classes, size_t first) {
+    const term target = b->targets.items[first];
+    const size_t mark = begin(b, UNION);
+    for (size_t i = first; i < b->targets.count; i++) {
+        if (b->targets.items[i] != target) continue;
+        b->targets.items[i] = NEVER;
+        kerf_syntax_push(b->s, &b->stack, classes[i]);
+    }
+    const size_t size = b->stack.count - mark;
+    b->stack.count = mark;
+    if (size == 2 || !ok(b)) return classes[first];
+    const term memo = make(b, b->stack.items + mark, size);
+    if (!ok(b) || b->terms.entries[memo].value) return b->terms.entries[memo].value;
+    for (uint32_t i = 1; i < size; i++) kerf_charset_list(&b->ranges, b->s, word_of(b, memo, i), false);
+    return b->terms.entries[memo].value = kerf_charset_of(b->s, &b->ranges, false);
+}
+
+/* Many states test the same sets, so their classes are found once. */
+static void add_edges(kerf_dfa *dfa, builder *b, term formula) {
+    kerf_list_unique(&b->sets, 1);
+    const term memo = make(b, b->sets.items, b->sets.count);
+    if (ok(b) && !b->terms.entries[memo].value) {
+        b->terms.entries[memo].value = (uint32_t)b->classes.count + 1;
+        find_classes(b);
+    }
+    if (!ok(b)) return;
+    const kerf_charset *classes = b->classes.items + b->terms.entries[memo].value - 1;
+    b->targets.count = 0;
+    for (size_t i = 0; classes[i]; i++)
+        kerf_syntax_push(b->s, &b->targets, derive(b, formula, *kerf_intern_words(&b->s->sets, classes[i])));
+    for (size_t i = 0; i < b->targets.count; i++) {
         const term target = b->targets.items[i];
-        if (target == NEVER) continue;
-        kerf_syntax_spend(b->s, (b->targets.count - i) / 16);
-        for (size_t j = i; j < b->targets.count; j++) {
-            if (b->targets.items[j] != target) continue;
-            b->targets.items[j] = NEVER;
-            kerf_syntax_push(b->s, &b->ranges, b->bounds.items[j]);
-            kerf_syntax_push(b->s, &b->ranges, b->bounds.items[j + 1]);
-        }
-        const kerf_charset set = kerf_charset_of(b->s, &b->ranges, false);
-        if (!KERF_RESERVE(dfa->edges, dfa->edge_capacity, dfa->edge_count + 1))
+        if (target == NEVER || !kerf_syntax_spend(b->s, (b->targets.count - i) / 16)) continue;
+        if (KERF_RESERVE(dfa->edges, dfa->edge_capacity, dfa->edge_count + 1))
+            dfa->edges[dfa->edge_count++] = (kerf_dfa_edge){take_classes(b, classes, i), state_of(b, target)};
+        else
             kerf_grammar_fail(b->s->g, KERF_E_MEMORY, "out of memory");
-        else if (ok(b) && kerf_intern_size(&b->s->sets, set) > 0)
-            dfa->edges[dfa->edge_count++] = (kerf_dfa_edge){set, state_of(b, target)};
     }
 }
 
@@ -262,9 +295,9 @@ void kerf_dfa_build(kerf_dfa *out, kerf_syntax *s, kerf_expr expr) {
     while (out->count < b.states.count && ok(&b)) {
         const term formula = b.states.items[out->count];
         b.sets.count = 0;
+        kerf_syntax_push(s, &b.sets, TESTED);
         kerf_dfa_state state = {(uint32_t)out->edge_count, 0, survey(&b, formula, 0) ? 0 : KERF_UNBOUNDED};
-        find_targets(&b, formula);
-        add_edges(out, &b);
+        add_edges(out, &b, formula);
         state.end = (uint32_t)out->edge_count;
         if (KERF_RESERVE(out->states, out->capacity, out->count + 1))
             out->states[out->count++] = state;
@@ -274,8 +307,8 @@ void kerf_dfa_build(kerf_dfa *out, kerf_syntax *s, kerf_expr expr) {
     if (ok(&b) && !find_distances(out)) kerf_grammar_fail(s->g, KERF_E_MEMORY, "out of memory");
     if (!ok(&b)) kerf_dfa_free(out);
     kerf_intern_free(&b.terms);
-    void *const arrays[] = {b.stack.items,  b.states.items,  b.sets.items,
-                            b.bounds.items, b.targets.items, b.ranges.items};
+    void *const arrays[] = {b.stack.items,   b.states.items, b.sets.items,   b.bounds.items,
+                            b.targets.items, b.ranges.items, b.classes.items};
     for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
 }
 
@@ -308,7 +341,7 @@ bool kerf_dfa_has_all_lengths(const kerf_dfa *dfa) {
     return true;
 }
 
-kerf_spot kerf_dfa_emit(kerf_syntax *s, const kerf_dfa *dfa, bool escaped, uint32_t least, uint32_t most,
+kerf_spot kerf_dfa_emit(kerf_syntax *s, const kerf_dfa *dfa, unsigned how, uint32_t least, uint32_t most,
                         kerf_spot next) {
     kerf_grammar *g = s->g;
     const uint32_t shortest = kerf_dfa_shortest(dfa);
@@ -322,7 +355,7 @@ kerf_spot kerf_dfa_emit(kerf_syntax *s, const kerf_dfa *dfa, bool escaped, uint3
             const kerf_dfa_edge edge = dfa->edges[e];
             const uint32_t distance = dfa->states[edge.to].distance;
             if (distance >= most) continue;
-            const kerf_spot character = kerf_charset_emit(s, edge.set, escaped, labels + edge.to);
+            const kerf_spot character = kerf_charset_emit(s, edge.set, how, labels + edge.to);
             const uint32_t room = most == KERF_UNBOUNDED ? most : most - distance; /* it leaves room to finish */
             start = kerf_grammar_either(g, kerf_grammar_again(g, least, room, character), start);
         }

@@ -40,7 +40,7 @@ bool kerf_dfa_has_all_lengths(const kerf_dfa *dfa);
 
 /* Its texts of `least` to `most` characters, which the rule's counter counts. `least` is 0 unless it has all lengths.
  */
-kerf_spot kerf_dfa_emit(kerf_syntax *s, const kerf_dfa *dfa, bool escaped, uint32_t least, uint32_t most,
+kerf_spot kerf_dfa_emit(kerf_syntax *s, const kerf_dfa *dfa, unsigned how, uint32_t least, uint32_t most,
                         kerf_spot next);
 
 #endif

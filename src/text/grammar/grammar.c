@@ -154,10 +154,6 @@ static int compare_words(const void *left, const void *right) {
     return order ? order : (a.size > b.size) - (a.size < b.size);
 }
 
-void kerf_words_sort(kerf_word *words, size_t count) {
-    if (count > 1) qsort(words, count, sizeof *words, compare_words);
-}
-
 /* The words are sorted, and agree in their first `depth` bytes. */
 static kerf_spot words_from(kerf_grammar *g, const kerf_word *words, size_t count, size_t depth) {
     const kerf_slice first = words[0].text, last = words[count - 1].text;
@@ -173,6 +169,6 @@ static kerf_spot words_from(kerf_grammar *g, const kerf_word *words, size_t coun
 }
 
 kerf_spot kerf_grammar_words(kerf_grammar *g, kerf_word *words, size_t count) {
-    kerf_words_sort(words, count);
+    if (count > 1) qsort(words, count, sizeof *words, compare_words);
     return count ? words_from(g, words, count, 0) : KERF_DEAD;
 }

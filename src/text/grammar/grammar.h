@@ -25,6 +25,7 @@ typedef enum {
     KERF_STEP_SPLIT,    /* goes on at both `next` and `other` */
     KERF_STEP_CALL,     /* runs `other` with a counter of its own */
     KERF_STEP_MORE,     /* needs the counter below `bound`, and adds one */
+    KERF_STEP_BELOW,    /* needs the same, and adds nothing */
     KERF_STEP_TALLY,    /* adds one, as far as `bound` */
     KERF_STEP_ENOUGH,   /* needs the counter at `bound` or above */
     KERF_STEP_DISTINCT, /* a call, whose text differs from those of all such calls in this run of its rule */
@@ -94,7 +95,6 @@ typedef struct {
 
 /* Any one of the words, which it sorts. */
 kerf_spot kerf_grammar_words(kerf_grammar *g, kerf_word *words, size_t count);
-void kerf_words_sort(kerf_word *words, size_t count);
 
 /* A trusted regular expression over bytes, with [a-z], (a|b), ?, {n}, {m,n} and a backslash to quote. */
 kerf_spot kerf_grammar_pattern(kerf_grammar *g, const char *pattern, kerf_spot next);
@@ -105,17 +105,8 @@ kerf_spot kerf_grammar_blank(kerf_grammar *g, kerf_spot next);
 /* What follows a JSON string's first quote. The bounds count characters. */
 kerf_spot kerf_grammar_string_rest(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next);
 
-/* The same for a string that is none of `names`. */
-kerf_spot kerf_grammar_other_string_rest(kerf_grammar *g, kerf_word *names, size_t count, kerf_spot next);
-
-/* Characters with no quotes around them, and no '<' among them. */
-kerf_spot kerf_grammar_bare_text(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next);
-
 /* Any bytes that spell neither `tag` nor `other`. Either may be "". */
 kerf_spot kerf_grammar_text_without(kerf_grammar *g, const char *tag, const char *other, kerf_spot next);
-
-/* Decimals from low / 10^places to high / 10^places, with at most that many places, and 19 digits before them. */
-kerf_spot kerf_grammar_decimals(kerf_grammar *g, __int128_t low, __int128_t high, unsigned places, kerf_spot next);
 
 /* Cuts off every path that cannot be completed, so that no text that is let through is a dead end. Each of `places`
    becomes KERF_DEAD if nothing can be read from it. */

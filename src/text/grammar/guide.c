@@ -44,6 +44,19 @@ void kerf_mask_cache_free(kerf_mask_cache *cache) {
     free(cache);
 }
 
+static size_t bytes_of(const kerf_mask_cache *cache) {
+    return kerf_states_bytes(&cache->states) + kerf_intern_bytes(&cache->masks);
+}
+
+size_t kerf_grammar_memory(const kerf_grammar *grammar) {
+    size_t bytes = grammar->capacity * sizeof *grammar->nodes;
+    if (!grammar->cache) return bytes;
+    pthread_mutex_lock(&grammar->cache->lock);
+    bytes += bytes_of(grammar->cache);
+    pthread_mutex_unlock(&grammar->cache->lock);
+    return bytes;
+}
+
 static bool collect(kerf_mask_cache *cache) {
     kerf_list *kept = &cache->scratch;
     kept->count = kept->failed = 0;
@@ -68,8 +81,7 @@ static kerf_states *enter(kerf_guide *guide) {
 static void leave(kerf_guide *guide) {
     kerf_mask_cache *cache = guide->grammar->cache;
     if (guide->error.status == KERF_OK && cache->states.error.status != KERF_OK) guide->error = cache->states.error;
-    const bool is_full = kerf_states_bytes(&cache->states) + kerf_intern_bytes(&cache->masks) > cache->byte_limit;
-    if (is_full && !collect(cache)) (void)kerf_fail_memory(&guide->error);
+    if (bytes_of(cache) > cache->byte_limit && !collect(cache)) (void)kerf_fail_memory(&guide->error);
     pthread_mutex_unlock(&cache->lock);
 }
 

@@ -1,218 +1,300 @@
-#include "text/grammar/keywords.h"
-
-#include <ctype.h>
+/* Reading a subschema's keywords. */
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
-enum { REFERENCE_SIZE_LIMIT = 1024, LOOK_LIMIT = 256 };
-enum { SCHEMA = KERF_TYPE_OBJECT | KERF_TYPE_BOOLEAN };
+#include "text/grammar/compiler.h"
 
-static const char *const annotations[] = {
-    "title",     "description",   "default",  "examples",         "example",        "$schema",
-    "$id",       "$comment",      "$defs",    "definitions",      "deprecated",     "readOnly",
-    "writeOnly", "discriminator", "nullable", "contentMediaType", "contentEncoding"};
+enum { SCHEMA = KERF_TYPE_OBJECT | KERF_TYPE_BOOLEAN, REFUSED = 0 };
 
+/* Any other keyword is an annotation. */
 static const struct {
     const char *name;
-    unsigned takes, narrows; /* the types of its own value, and those that it constrains */
-    bool alone;              /* only `type` may stand beside it */
-} keywords[] = {
-    {"type", KERF_TYPE_STRING | KERF_TYPE_ARRAY, 0, false},
-    {"const", KERF_TYPE_ANY, KERF_TYPE_ANY, true},
-    {"enum", KERF_TYPE_ARRAY, KERF_TYPE_ANY, true},
-    {"$ref", KERF_TYPE_STRING, KERF_TYPE_ANY, true},
-    {"anyOf", KERF_TYPE_ARRAY, KERF_TYPE_ANY, true},
-    {"oneOf", KERF_TYPE_ARRAY, KERF_TYPE_ANY, true},
-    {"allOf", KERF_TYPE_ARRAY, KERF_TYPE_ANY, true},
-    {"properties", KERF_TYPE_OBJECT, KERF_TYPE_OBJECT, false},
-    {"required", KERF_TYPE_ARRAY, KERF_TYPE_OBJECT, false},
-    {"additionalProperties", SCHEMA, KERF_TYPE_OBJECT, false},
-    {"items", SCHEMA, KERF_TYPE_ARRAY, false},
-    {"prefixItems", KERF_TYPE_ARRAY, KERF_TYPE_ARRAY, false},
-    {"minItems", KERF_TYPE_INTEGER, KERF_TYPE_ARRAY, false},
-    {"maxItems", KERF_TYPE_INTEGER, KERF_TYPE_ARRAY, false},
-    {"minLength", KERF_TYPE_INTEGER, KERF_TYPE_STRING, false},
-    {"maxLength", KERF_TYPE_INTEGER, KERF_TYPE_STRING, false},
-    {"format", KERF_TYPE_STRING, 0, false},
-    {"minimum", KERF_TYPE_NUMBER, KERF_TYPE_NUMBER, false},
-    {"maximum", KERF_TYPE_NUMBER, KERF_TYPE_NUMBER, false},
-    {"exclusiveMinimum", KERF_TYPE_NUMBER, KERF_TYPE_NUMBER, false},
-    {"exclusiveMaximum", KERF_TYPE_NUMBER, KERF_TYPE_NUMBER, false},
+    unsigned takes, constrains; /* the types of its own value, and those that it bears on */
+} known[] = {
+    {"type", KERF_TYPE_STRING | KERF_TYPE_ARRAY, 0},
+    {"properties", KERF_TYPE_OBJECT, KERF_TYPE_OBJECT},
+    {"required", KERF_TYPE_ARRAY | KERF_TYPE_BOOLEAN, KERF_TYPE_OBJECT},
+    {"additionalProperties", SCHEMA, KERF_TYPE_OBJECT},
+    {"patternProperties", KERF_TYPE_OBJECT, KERF_TYPE_OBJECT},
+    {"propertyNames", SCHEMA, KERF_TYPE_OBJECT},
+    {"minProperties", KERF_TYPE_INTEGER, KERF_TYPE_OBJECT},
+    {"maxProperties", KERF_TYPE_INTEGER, KERF_TYPE_OBJECT},
+    {"dependencies", KERF_TYPE_OBJECT, KERF_TYPE_OBJECT},
+    {"dependentRequired", KERF_TYPE_OBJECT, KERF_TYPE_OBJECT},
+    {"dependentSchemas", KERF_TYPE_OBJECT, KERF_TYPE_OBJECT},
+    {"items", SCHEMA | KERF_TYPE_ARRAY, KERF_TYPE_ARRAY},
+    {"prefixItems", KERF_TYPE_ARRAY, KERF_TYPE_ARRAY},
+    {"minItems", KERF_TYPE_INTEGER, KERF_TYPE_ARRAY},
+    {"maxItems", KERF_TYPE_INTEGER, KERF_TYPE_ARRAY},
+    {"uniqueItems", KERF_TYPE_BOOLEAN, KERF_TYPE_ARRAY},
+    {"minLength", KERF_TYPE_INTEGER, KERF_TYPE_STRING},
+    {"maxLength", KERF_TYPE_INTEGER, KERF_TYPE_STRING},
+    {"pattern", KERF_TYPE_STRING, KERF_TYPE_STRING},
+    {"minimum", KERF_TYPE_NUMBER, KERF_TYPE_NUMBER},
+    {"maximum", KERF_TYPE_NUMBER, KERF_TYPE_NUMBER},
+    {"exclusiveMinimum", KERF_TYPE_NUMBER | KERF_TYPE_BOOLEAN, KERF_TYPE_NUMBER},
+    {"exclusiveMaximum", KERF_TYPE_NUMBER | KERF_TYPE_BOOLEAN, KERF_TYPE_NUMBER},
+    {"multipleOf", KERF_TYPE_NUMBER, KERF_TYPE_NUMBER},
+    {"divisibleBy", KERF_TYPE_NUMBER, KERF_TYPE_NUMBER},
+    {"enum", KERF_TYPE_ARRAY, 0},
+    {"$ref", KERF_TYPE_STRING, 0},
+    {"allOf", KERF_TYPE_ARRAY, 0},
+    {"anyOf", KERF_TYPE_ARRAY, 0},
+    {"oneOf", KERF_TYPE_ARRAY, 0},
+    {"contains", REFUSED, 0},
+    {"unevaluatedItems", REFUSED, 0},
+    {"unevaluatedProperties", REFUSED, 0},
+    {"$dynamicRef", REFUSED, 0},
+    {"$recursiveRef", REFUSED, 0},
+    {"disallow", REFUSED, 0},
 };
 
-static const struct {
-    const char *name;
-    unsigned types;
-} type_names[] = {{"null", KERF_TYPE_NULL},     {"boolean", KERF_TYPE_BOOLEAN}, {"integer", KERF_TYPE_INTEGER},
-                  {"number", KERF_TYPE_NUMBER}, {"string", KERF_TYPE_STRING},   {"array", KERF_TYPE_ARRAY},
-                  {"object", KERF_TYPE_OBJECT}};
-
-static size_t length_of(const kerf_json *list) {
-    return kerf_json_is(list, KERF_JSON_ARRAY) ? kerf_json_count(list) : 0;
+kerf_keywords kerf_keywords_none(const kerf_json *source) {
+    const kerf_count_range any = {0, KERF_UNBOUNDED};
+    return (kerf_keywords){source, KERF_READ, KERF_TYPE_ANY, .length = any, .item_count = any, .member_count = any};
 }
 
-unsigned kerf_type_of(const kerf_json *value) {
-    const double number = kerf_json_is(value, KERF_JSON_REAL) ? kerf_json_number(value) : 0;
-    switch (kerf_json_type_of(value)) {
-    case KERF_JSON_NULL: return KERF_TYPE_NULL;
-    case KERF_JSON_BOOLEAN: return KERF_TYPE_BOOLEAN;
-    case KERF_JSON_STRING: return KERF_TYPE_STRING;
-    case KERF_JSON_ARRAY: return KERF_TYPE_ARRAY;
-    case KERF_JSON_OBJECT: return KERF_TYPE_OBJECT;
-    default: return !isfinite(number) ? 0 : number == floor(number) ? KERF_TYPE_INTEGER : KERF_TYPE_FRACTION;
+kerf_condition kerf_condition_made(kerf_compiler *c, kerf_keywords keywords) {
+    kerf_keywords *kept = kerf_compiler_alloc(c, 1, sizeof *kept);
+    if (kept) *kept = keywords;
+    return 2 * kerf_compiler_keep(c, kept);
+}
+
+kerf_condition kerf_condition_of(kerf_compiler *c, const kerf_json *subschema) {
+    if (kerf_json_is(subschema, KERF_JSON_BOOLEAN)) return kerf_json_is_true(subschema) ? KERF_ALWAYS : KERF_NEVER;
+    if (!kerf_json_is(subschema, KERF_JSON_OBJECT)) {
+        kerf_compiler_point(c, subschema);
+        return kerf_grammar_fail(c->g, KERF_E_FORMAT, "a schema must be an object or a boolean, not %s",
+                                 kerf_json_show(subschema).text);
     }
-}
-
-/* 0 if a name is not a type's, or there are more names than types. */
-static unsigned types_named(const kerf_json *names) {
-    for (size_t i = 0; i < KERF_COUNT(type_names) && kerf_json_is(names, KERF_JSON_STRING); i++)
-        if (strcmp(kerf_json_text(names), type_names[i].name) == 0) return type_names[i].types;
-    unsigned types = 0;
-    for (size_t i = 0; i < length_of(names); i++) {
-        const kerf_json *name = kerf_json_at(names, i);
-        const unsigned one = kerf_json_is(name, KERF_JSON_STRING) ? types_named(name) : 0;
-        if (!one || i == KERF_COUNT(type_names)) return 0;
-        types |= one;
+    if (kerf_json_count(subschema) == 0) return KERF_ALWAYS;
+    kerf_memo_begin(c, KERF_MEMO_SUBSCHEMA);
+    kerf_memo_add(c, (const void *)&subschema, sizeof(void *));
+    const uint32_t id = kerf_memo_find(c);
+    if (!id) return KERF_ALWAYS;
+    if (!*kerf_memo_value(c, id)) {
+        kerf_keywords unread = kerf_keywords_none(subschema);
+        unread.progress = KERF_UNREAD;
+        *kerf_memo_value(c, id) = kerf_condition_made(c, unread);
     }
-    return types;
+    return *kerf_memo_value(c, id);
 }
 
-unsigned kerf_keywords_types(const kerf_json *schema) {
-    const unsigned types = types_named(kerf_json_get(schema, "type"));
-    return types ? types : KERF_TYPE_ANY;
+kerf_condition kerf_condition_on_key(kerf_compiler *c, const char *key, bool is_required, kerf_condition value) {
+    kerf_keywords made = kerf_keywords_none(c->at);
+    made.types = KERF_TYPE_OBJECT, made.key = key, made.part = value;
+    if (is_required && kerf_compiler_spend(c, 16 + strlen(key) / 8)) {
+        kerf_json *required = kerf_json_new_object(&c->doc);
+        kerf_json_put(&c->doc, required, key, required);
+        made.required = required;
+    }
+    return kerf_condition_made(c, made);
 }
 
-static bool constrains_nothing(const char *key, const kerf_json *value) {
-    for (size_t i = 0; i < KERF_COUNT(annotations); i++)
-        if (strcmp(key, annotations[i]) == 0) return true;
-    if (strcmp(key, "uniqueItems") == 0) return kerf_type_of(value) == KERF_TYPE_BOOLEAN && !kerf_json_is_true(value);
-    if (strcmp(key, "propertyNames") == 0)
-        return kerf_keywords_types(value) == KERF_TYPE_STRING && kerf_json_count(value) == 1;
-    return strncmp(key, "x-", 2) == 0;
-}
-
-static bool is_well_formed(size_t keyword, const kerf_json *value) {
-    if (!(kerf_type_of(value) & keywords[keyword].takes)) return false;
-    if (keywords[keyword].takes == KERF_TYPE_INTEGER) return kerf_json_number(value) >= 0;
-    return strcmp(keywords[keyword].name, "type") != 0 || types_named(value);
-}
-
-kerf_status kerf_keywords_check(unsigned *narrowed, const kerf_json *schema, kerf_error *err) {
-    const char *alone = NULL, *other = NULL;
-    const bool has_const = kerf_json_find(schema, "const");
-    *narrowed = 0;
-    KERF_JSON_EACH(member, schema) {
-        if (constrains_nothing(member->key, member->value)) continue;
+static void check_keywords(kerf_compiler *c, kerf_keywords *k) {
+    KERF_JSON_EACH(member, k->source) {
         size_t i = 0;
-        while (i < KERF_COUNT(keywords) && strcmp(member->key, keywords[i].name) != 0) i++;
-        if (i == KERF_COUNT(keywords))
-            return kerf_fail(err, KERF_E_UNSUPPORTED, "the keyword '%.80s' is not supported", member->key);
-        if (!is_well_formed(i, member->value))
-            return kerf_fail(err, KERF_E_FORMAT, "'%s' has a value that it cannot take", member->key);
-        if (!keywords[i].narrows || (has_const && strcmp(member->key, "enum") == 0)) continue;
-        *narrowed |= keywords[i].narrows;
-        *(keywords[i].alone && !alone ? &alone : &other) = member->key;
+        while (i < KERF_COUNT(known) && (*member->key != *known[i].name || strcmp(member->key, known[i].name) != 0))
+            i++;
+        if (i == KERF_COUNT(known) || !member->value) continue;
+        const unsigned type = kerf_type_of(member->value);
+        if (known[i].takes == REFUSED)
+            kerf_grammar_fail(c->g, KERF_E_UNSUPPORTED, "the keyword '%s' is not supported", known[i].name);
+        else if (!(type & known[i].takes) ||
+                 (known[i].takes == KERF_TYPE_INTEGER && kerf_json_number(member->value) < 0))
+            kerf_grammar_fail(c->g, KERF_E_FORMAT, "'%s' cannot be %s", known[i].name,
+                              kerf_json_show(member->value).text);
+        if (type != KERF_TYPE_BOOLEAN || strcmp(member->key, "required") != 0) k->hinted |= known[i].constrains;
     }
-    if (alone && other) return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' is not supported beside '%s'", other, alone);
-    return KERF_OK;
+    kerf_compiler_spend(c, kerf_json_count(k->source));
 }
 
-const kerf_json *kerf_keywords_branches(const char **keyword, const kerf_json *schema) {
-    static const char *const names[] = {"anyOf", "oneOf", "allOf"};
-    for (size_t i = 0; i < KERF_COUNT(names); i++) {
-        *keyword = names[i];
-        const kerf_json *list = kerf_json_get(schema, names[i]);
-        if (kerf_json_is(list, KERF_JSON_ARRAY)) return list;
+static kerf_condition child_of(kerf_compiler *c, const kerf_json *schema, const char *keyword) {
+    const kerf_json *child = kerf_json_get(schema, keyword);
+    return child ? kerf_condition_of(c, child) : KERF_ALWAYS;
+}
+
+static kerf_count_range counts_of(const kerf_json *schema, const char *lower, const char *upper) {
+    const kerf_json *most = kerf_json_get(schema, upper);
+    return (kerf_count_range){(uint32_t)KERF_MIN(kerf_json_number(kerf_json_get(schema, lower)), KERF_UNBOUNDED - 1),
+                              most ? (uint32_t)KERF_MIN(kerf_json_number(most), KERF_UNBOUNDED) : KERF_UNBOUNDED};
+}
+
+static void read_scalars(kerf_compiler *c, kerf_keywords *k) {
+    const kerf_json *schema = k->source, *pattern = kerf_json_get(schema, "pattern");
+    k->length = counts_of(schema, "minLength", "maxLength");
+    if (pattern) k->pattern = kerf_pattern_of(c, kerf_json_slice(pattern));
+    static const char *const names[][2] = {{"minimum", "exclusiveMinimum"}, {"maximum", "exclusiveMaximum"}};
+    for (size_t i = 0; i < 2; i++) {
+        const kerf_json *exclusive = kerf_json_get(schema, names[i][1]);
+        const bool is_flag = kerf_json_is(exclusive, KERF_JSON_BOOLEAN); /* draft 4 */
+        const int sign = i ? -1 : 1;
+        k->bounds[i] = (kerf_bound){kerf_json_get(schema, names[i][0]), sign, is_flag && kerf_json_is_true(exclusive)};
+        k->bounds[2 + i] = (kerf_bound){is_flag ? NULL : exclusive, sign, true};
     }
-    return NULL;
+    k->multiple = kerf_json_get(schema, kerf_json_get(schema, "multipleOf") ? "multipleOf" : "divisibleBy");
+    if (k->multiple && !(kerf_json_number(k->multiple) > 0))
+        kerf_grammar_fail(c->g, KERF_E_FORMAT, "'multipleOf' must be above 0");
 }
 
-bool kerf_keywords_constant(const kerf_json **out, const kerf_json *schema, size_t index) {
-    *out = kerf_json_get(schema, "const");
-    if (kerf_json_find(schema, "const")) return index == 0;
-    const kerf_json *list = kerf_json_get(schema, "enum");
-    if (index >= length_of(list)) return false;
-    *out = kerf_json_at(list, index);
-    return true;
+static void read_array(kerf_compiler *c, kerf_keywords *k) {
+    const kerf_json *schema = k->source, *items = kerf_json_get(schema, "items");
+    const bool is_tuple = kerf_json_is(items, KERF_JSON_ARRAY); /* before draft 2020 */
+    k->item_count = counts_of(schema, "minItems", "maxItems");
+    k->prefix = is_tuple ? items : kerf_json_get(schema, "prefixItems");
+    k->items = child_of(c, schema, is_tuple ? "additionalItems" : "items");
+    k->is_unique = kerf_json_is_true(kerf_json_get(schema, "uniqueItems"));
 }
 
-const kerf_json *kerf_schema_resolve(const kerf_json *root, const char *reference) {
-    char pointer[REFERENCE_SIZE_LIMIT];
-    if (*reference != '#' || strnlen(reference, sizeof pointer) == sizeof pointer) return NULL;
-    size_t size = 0;
-    for (const char *at = reference + 1; *at; at++) {
-        const bool is_escape = *at == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2]);
-        pointer[size++] = is_escape ? (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : *at;
-        if (is_escape) at += 2;
+/* An object with the strings of an array as its keys. */
+static kerf_json *keys_of(kerf_compiler *c, const kerf_json *list, const char *keyword) {
+    kerf_json *keys = kerf_json_new_object(&c->doc);
+    for (size_t i = 0; i < kerf_json_count(list) && kerf_compiler_spend(c, 4); i++) {
+        const kerf_json *key = kerf_json_at(list, i);
+        if (!kerf_json_is(key, KERF_JSON_STRING) || strlen(kerf_json_text(key)) != kerf_json_size(key))
+            kerf_grammar_fail(c->g, KERF_E_FORMAT, "'%s' must list strings with no NUL", keyword);
+        kerf_json_put(&c->doc, keys, kerf_json_text(key), key);
     }
-    pointer[size] = '\0';
-    return kerf_json_pointer(root, pointer);
+    return keys;
 }
 
-const kerf_json *kerf_schema_follow(const kerf_json *root, const kerf_json *schema, long *budget) {
-    for (const char *reference = NULL; (reference = kerf_json_string(schema, "$ref"));) {
-        *budget -= kerf_text_work(strlen(reference));
-        schema = *budget < 0 ? NULL : kerf_schema_resolve(root, reference);
+static void read_object(kerf_compiler *c, kerf_keywords *k) {
+    const kerf_json *schema = k->source, *patterns = kerf_json_get(schema, "patternProperties");
+    k->member_count = counts_of(schema, "minProperties", "maxProperties");
+    k->properties = kerf_json_get(schema, "properties");
+    kerf_json *required = keys_of(c, kerf_json_get(schema, "required"), "required");
+    KERF_JSON_EACH(member, k->properties) {
+        const kerf_json *flag = kerf_json_get(member->value, "required"); /* draft 3 */
+        if (kerf_json_is(flag, KERF_JSON_BOOLEAN) && kerf_json_is_true(flag))
+            kerf_json_put(&c->doc, required, member->key, flag);
     }
-    return schema;
-}
-
-static unsigned types_within(const kerf_json *root, const kerf_json *schema, int *looks) {
-    if (--*looks < 0) return KERF_TYPE_ANY;
-    const char *keyword = NULL, *reference = kerf_json_string(schema, "$ref");
-    const kerf_json *branches = kerf_keywords_branches(&keyword, schema);
-    unsigned types = reference ? types_within(root, kerf_schema_resolve(root, reference), looks) : 0;
-    for (size_t i = 0; i < length_of(branches) && types != KERF_TYPE_ANY; i++)
-        types |= types_within(root, kerf_json_at(branches, i), looks);
-    const kerf_json *value = NULL;
-    for (size_t i = 0; i <= LOOK_LIMIT && kerf_keywords_constant(&value, schema, i); i++)
-        types |= i < LOOK_LIMIT ? kerf_type_of(value) : KERF_TYPE_ANY;
-    return (types ? types : KERF_TYPE_ANY) & kerf_keywords_types(schema);
-}
-
-unsigned kerf_schema_types(const kerf_json *root, const kerf_json *schema) {
-    int looks = LOOK_LIMIT;
-    return types_within(root, schema, &looks);
-}
-
-/* Containers are taken to be equal, as the numbers in them may be spelled differently. */
-static bool may_be_equal(const kerf_json *a, const kerf_json *b) {
-    const unsigned type = kerf_type_of(a);
-    if (type != kerf_type_of(b)) return false;
-    if (type & KERF_TYPE_NUMBER) return kerf_json_number(a) == kerf_json_number(b);
-    return type & (KERF_TYPE_ARRAY | KERF_TYPE_OBJECT) || kerf_json_equal(a, b);
-}
-
-static bool constants_differ(const kerf_json *a, const kerf_json *b, long *budget) {
-    const kerf_json *x = NULL, *y = NULL;
-    if (!kerf_keywords_constant(&x, a, 0) || !kerf_keywords_constant(&y, b, 0)) return false;
-    for (size_t i = 0; kerf_keywords_constant(&x, a, i); i++)
-        for (size_t j = 0; kerf_keywords_constant(&y, b, j); j++) {
-            *budget -= kerf_text_work(kerf_json_size(x));
-            if (*budget < 0 || may_be_equal(x, y)) return false;
-        }
-    return true;
-}
-
-/* Whether `a` and `b` have a key whose constants differ. */
-static bool tags_differ(const kerf_json *root, const kerf_json *a, const kerf_json *b, long *budget) {
-    const kerf_json *a_members = kerf_json_get(a, "properties"), *b_members = kerf_json_get(b, "properties");
-    if (!kerf_json_is(a_members, KERF_JSON_OBJECT)) return false;
-    KERF_JSON_EACH(member, a_members) {
-        *budget -= kerf_text_work(strlen(member->key));
-        if (*budget < 0) return false;
-        if (constants_differ(kerf_schema_follow(root, member->value, budget),
-                             kerf_schema_follow(root, kerf_json_get(b_members, member->key), budget), budget))
-            return true;
+    k->required = required;
+    k->has_additional = kerf_json_get(schema, "additionalProperties");
+    k->additional = child_of(c, schema, "additionalProperties");
+    k->names = child_of(c, schema, "propertyNames");
+    if (patterns) k->patterns = kerf_compiler_alloc(c, kerf_json_count(patterns), sizeof *k->patterns);
+    KERF_JSON_EACH(member, k->patterns ? patterns : NULL) {
+        kerf_pattern *pattern = kerf_pattern_of(c, kerf_slice_of(member->key));
+        if (pattern)
+            k->patterns[k->pattern_count++] = (kerf_pattern_member){pattern, kerf_condition_of(c, member->value)};
     }
-    return false;
 }
 
-bool kerf_schemas_exclude(const kerf_json *root, const kerf_json *a, const kerf_json *b, long *budget) {
-    a = kerf_schema_follow(root, a, budget);
-    b = kerf_schema_follow(root, b, budget);
-    if (--*budget < 0) return false;
-    const unsigned shared = kerf_keywords_types(a) & kerf_keywords_types(b);
-    return !shared || constants_differ(a, b, budget) || (shared == KERF_TYPE_OBJECT && tags_differ(root, a, b, budget));
+/* A subschema that applies to the same value is read at once, which finds the references that lead in a circle. */
+static kerf_condition applied(kerf_compiler *c, const kerf_json *subschema) {
+    const kerf_condition condition = kerf_condition_of(c, subschema);
+    kerf_keywords_of(c, condition);
+    return condition;
+}
+
+static const kerf_conditions *applied_list(kerf_compiler *c, const kerf_json *list) {
+    const kerf_conditions *conditions = NULL;
+    for (size_t i = kerf_json_count(list); i-- > 0;)
+        conditions = kerf_conditions_link(c, applied(c, kerf_json_at(list, i)), conditions);
+    return conditions;
+}
+
+static kerf_condition combined(kerf_compiler *c, const kerf_conditions *all, const kerf_conditions *any) {
+    if (!all && !any) return KERF_NEVER; /* an empty anyOf */
+    kerf_keywords made = kerf_keywords_none(c->at);
+    made.all = all, made.any = any;
+    return kerf_condition_made(c, made);
+}
+
+static const kerf_conditions *two(kerf_compiler *c, kerf_condition first, kerf_condition second) {
+    return kerf_conditions_link(c, first, kerf_conditions_link(c, second, NULL));
+}
+
+static kerf_condition exactly_one(kerf_compiler *c, const kerf_conditions *branches) {
+    const kerf_conditions *any = NULL;
+    KERF_EACH_CONDITION(chosen, branches) {
+        const kerf_conditions *others = NULL;
+        KERF_EACH_CONDITION(other, kerf_compiler_ok(c) ? branches : NULL)
+        if (other != chosen) others = kerf_conditions_link(c, kerf_not(other->first), others);
+        any = kerf_conditions_link(c, combined(c, kerf_conditions_link(c, chosen->first, others), NULL), any);
+    }
+    return combined(c, NULL, any);
+}
+
+static void add_dependencies(kerf_compiler *c, kerf_keywords *k, const char *keyword) {
+    KERF_JSON_EACH(member, kerf_json_get(k->source, keyword)) {
+        kerf_keywords met = kerf_keywords_none(k->source), other = met, absent = met;
+        const kerf_json *need = member->value;
+        if (kerf_json_is(need, KERF_JSON_STRING)) /* draft 3 */
+            met.all = kerf_conditions_add(c, kerf_condition_on_key(c, kerf_json_text(need), true, KERF_ALWAYS), NULL);
+        else if (kerf_json_is(need, KERF_JSON_ARRAY))
+            met.required = keys_of(c, need, keyword);
+        else
+            met.all = kerf_conditions_add(c, applied(c, need), NULL);
+        met.all = kerf_conditions_add(c, kerf_condition_on_key(c, member->key, true, KERF_ALWAYS), met.all);
+        absent.key = member->key, absent.part = KERF_NEVER;
+        other.any = two(c, kerf_condition_made(c, absent), kerf_condition_made(c, met));
+        k->all = kerf_conditions_add(c, kerf_condition_made(c, other), k->all);
+    }
+}
+
+static void read_applicators(kerf_compiler *c, kerf_keywords *k) {
+    const kerf_json *schema = k->source, *child = NULL;
+    k->all = applied_list(c, kerf_json_get(schema, "allOf"));
+    if ((child = kerf_json_get(schema, "anyOf")))
+        k->all = kerf_conditions_add(c, combined(c, NULL, applied_list(c, child)), k->all);
+    if ((child = kerf_json_get(schema, "oneOf")))
+        k->all = kerf_conditions_add(c, exactly_one(c, applied_list(c, child)), k->all);
+    if ((child = kerf_json_get(schema, "not"))) k->all = kerf_conditions_add(c, kerf_not(applied(c, child)), k->all);
+    const kerf_json *then = kerf_json_get(schema, "then"), *otherwise = kerf_json_get(schema, "else");
+    if ((child = kerf_json_get(schema, "if")) && (then || otherwise)) {
+        const kerf_condition test = applied(c, child);
+        const kerf_condition yes = combined(c, two(c, test, then ? applied(c, then) : KERF_ALWAYS), NULL);
+        const kerf_condition no =
+            combined(c, two(c, kerf_not(test), otherwise ? applied(c, otherwise) : KERF_ALWAYS), NULL);
+        k->all = kerf_conditions_add(c, combined(c, NULL, two(c, yes, no)), k->all);
+    }
+    if (!(k->hinted & KERF_TYPE_OBJECT)) return;
+    add_dependencies(c, k, "dependencies");
+    add_dependencies(c, k, "dependentRequired");
+    add_dependencies(c, k, "dependentSchemas");
+}
+
+static void read_constants(kerf_compiler *c, kerf_keywords *k) {
+    const kerf_json_member *only = kerf_json_find(k->source, "const");
+    k->constants = kerf_json_get(k->source, "enum");
+    if (!only) return;
+    bool is_listed = !k->constants;
+    for (size_t i = 0; i < kerf_json_count(k->constants); i++)
+        is_listed |= kerf_json_equal(only->value, kerf_json_at(k->constants, i));
+    kerf_json *list = kerf_json_new_array(&c->doc);
+    if (is_listed) kerf_json_push(&c->doc, list, only->value);
+    k->constants = list;
+}
+
+static void read_keywords(kerf_compiler *c, kerf_keywords *k) {
+    const kerf_json *type = kerf_json_get(k->source, "type");
+    check_keywords(c, k);
+    if (type) k->types = kerf_types_named(type), k->is_typed = true;
+    if (!k->types) kerf_grammar_fail(c->g, KERF_E_FORMAT, "'type' cannot be %s", kerf_json_show(type).text);
+    if (!kerf_compiler_ok(c)) return;
+    k->format = kerf_json_string(k->source, "format");
+    read_constants(c, k);
+    if (k->hinted & (KERF_TYPE_STRING | KERF_TYPE_NUMBER)) read_scalars(c, k);
+    if (k->hinted & KERF_TYPE_ARRAY) read_array(c, k);
+    if (k->hinted & KERF_TYPE_OBJECT) read_object(c, k);
+    read_applicators(c, k);
+}
+
+const kerf_keywords *kerf_keywords_of(kerf_compiler *c, kerf_condition condition) {
+    if (condition <= KERF_NEVER || !kerf_compiler_ok(c)) return &c->nothing;
+    kerf_keywords *k = c->things[condition / 2];
+    if (k->progress == KERF_READ) return k;
+    if (k->progress == KERF_READING)
+        kerf_grammar_fail(c->g, KERF_E_UNSUPPORTED, "a $ref leads back to itself with no object or array between");
+    const kerf_json *outer = c->at;
+    kerf_compiler_point(c, k->source);
+    k->progress = KERF_READING;
+    const char *reference = kerf_json_string(k->source, "$ref");
+    if (kerf_compiler_descend(c) && (!reference || c->draft > 7)) read_keywords(c, k); /* older drafts ignore them */
+    if (reference && kerf_compiler_ok(c))
+        k->all = kerf_conditions_add(c, applied(c, kerf_compiler_resolve(c, k->source, reference)), k->all);
+    c->depth--;
+    k->progress = KERF_READ;
+    kerf_compiler_point(c, outer);
+    return kerf_compiler_spend(c, 0) ? k : &c->nothing;
 }

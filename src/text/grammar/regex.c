@@ -314,7 +314,7 @@ kerf_spot kerf_grammar_regex(kerf_grammar *g, kerf_slice text, const char *name)
     if (kerf_grammar_ok(g) && needs_dfa(&s, whole, true, true)) {
         kerf_dfa dfa;
         kerf_dfa_build(&dfa, &s, whole);
-        rule = kerf_dfa_emit(&s, &dfa, false, 0, KERF_UNBOUNDED, KERF_RETURN);
+        rule = kerf_dfa_emit(&s, &dfa, 0, 0, KERF_UNBOUNDED, KERF_RETURN);
         kerf_dfa_free(&dfa);
     } else {
         rule = kerf_syntax_emit(&s, whole, KERF_RETURN);

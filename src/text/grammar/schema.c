@@ -1,187 +1,271 @@
-/* Walking a schema: its types, branches and references. */
-#include <stdarg.h>
-#include <stdio.h>
+/* From a value's conditions to its branches, and from each branch to its types. */
+#include <stdlib.h>
 
 #include "text/grammar/compiler.h"
 
-static int shown_path_size(const kerf_compiler *c) { return (int)KERF_MIN(c->path.size, 200); }
+/* Past this depth a rule is built later, so that a long chain of definitions needs no C stack. */
+enum { EAGER_DEPTH = KERF_SCHEMA_DEPTH_LIMIT / 4 };
 
-kerf_spot kerf_compiler_fail(kerf_compiler *c, kerf_status status, const char *format, ...) {
-    kerf_error *err = &c->g->error;
-    if (err->status != KERF_OK) return KERF_DEAD;
-    va_list values;
-    va_start(values, format);
-    vsnprintf(err->message, sizeof err->message, format, values);
-    va_end(values);
-    err->status = status;
-    kerf_error_prefix(err, "%s at %.*s", c->source->name, shown_path_size(c), kerf_slice_in(&c->path).data);
-    return KERF_DEAD;
-}
+#define EMPTY_RULE UINT32_MAX /* in the memo, where 0 is a rule that has not been met */
 
-void *kerf_compiler_alloc(kerf_compiler *c, size_t count, size_t size) {
-    void *memory = kerf_arena_alloc(&c->arena, count + 1, size);
-    if (!memory) kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
-    return memory;
-}
+struct kerf_deferred {
+    const kerf_conditions *conditions;
+    kerf_spelling spelling;
+    kerf_spot label;
+    struct kerf_deferred *next;
+};
 
-kerf_slice kerf_compiler_json(kerf_compiler *c, const kerf_json *value) {
-    kerf_buffer text = {0};
-    kerf_json_write(&text, value);
-    const size_t size = text.size;
-    const char *copy = text.failed ? NULL : kerf_arena_text(&c->arena, text.data, size);
-    kerf_buffer_free(&text);
-    if (!copy) kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
-
-    return copy ? (kerf_slice){copy, size} : kerf_slice_of("\"\"");
-}
-
-uint32_t kerf_compiler_count(const kerf_json *schema, const char *keyword, uint32_t absent) {
-    const kerf_json *count = kerf_json_get(schema, keyword);
-    return count ? (uint32_t)KERF_MIN(kerf_json_number(count), KERF_UNBOUNDED) : absent;
-}
-
-/* Calls the rule for a subject. Its body is built later, so that a chain of references needs no C stack. */
-static kerf_spot call_definition(kerf_compiler *c, kerf_subject subject, const char *reference, kerf_spot next) {
-    size_t i = 0;
-    for (; i < c->definition_count; i++) {
-        const kerf_subject *known = &c->definitions[i].subject;
-        if (known->schema == subject.schema && known->types == subject.types && known->spelling == subject.spelling &&
-            known->is_branch == subject.is_branch)
-            break;
+void kerf_branch_add(kerf_compiler *c, kerf_branch *branch, kerf_condition condition) {
+    kerf_subject *subject = &branch->subject;
+    if (condition == KERF_NEVER) subject->types = 0;
+    if (condition == KERF_ALWAYS || !subject->types) return;
+    if (kerf_is_negated(condition)) {
+        branch->negated = kerf_conditions_add(c, condition, branch->negated);
+        return;
     }
-    *c->source->budget -= (long)i / 64;
-    if (i == KERF_SCHEMA_REFERENCE_LIMIT)
-        return kerf_compiler_fail(c, KERF_E_LIMIT, "more than %d schemas are referred to", KERF_SCHEMA_REFERENCE_LIMIT);
-    if (i == c->definition_count)
-        c->definitions[c->definition_count++] = (kerf_definition){subject, reference, kerf_grammar_label(c->g)};
-    return kerf_grammar_call(c->g, c->definitions[i].rule, next);
+    if (kerf_conditions_have(c, subject->facts, condition)) return;
+    const kerf_keywords *k = kerf_keywords_of(c, condition);
+    subject->facts = kerf_conditions_add(c, condition, subject->facts);
+    subject->types &= k->types;
+    if (k->any) branch->choices = kerf_conditions_add(c, condition, branch->choices);
+    if (k->constants && (!branch->constants || kerf_json_count(k->constants) < kerf_json_count(branch->constants)))
+        branch->constants = k->constants;
+    if (kerf_compiler_descend(c)) KERF_EACH_CONDITION(part, k->all) kerf_branch_add(c, branch, part->first);
+    c->depth--;
 }
 
-kerf_spot kerf_compile_shared(kerf_compiler *c, kerf_subject child, const char *keyword, kerf_spot next) {
-    const char *path =
-        kerf_arena_printf(&c->arena, "%.*s/%s", shown_path_size(c), kerf_slice_in(&c->path).data, keyword);
-    return path ? call_definition(c, child, path, next) : kerf_compiler_fail(c, KERF_E_MEMORY, "out of memory");
+kerf_branch kerf_branch_of(kerf_compiler *c, const kerf_conditions *conditions) {
+    kerf_branch branch = {.subject.types = KERF_TYPE_ANY};
+    KERF_EACH_CONDITION(at, conditions) kerf_branch_add(c, &branch, at->first);
+    return branch;
 }
 
-static kerf_spot compile_reference(kerf_compiler *c, kerf_subject subject, const char *reference, kerf_spot next) {
-    subject.schema = kerf_schema_resolve(c->source->root, reference);
-    if (subject.schema) return call_definition(c, subject, reference, next);
-    return kerf_compiler_fail(c, KERF_E_FORMAT, "$ref '%.200s' points to nothing within the schema", reference);
-}
-
-static bool are_exclusive(const kerf_compiler *c, const kerf_json *branches) {
-    for (size_t i = 0; i < kerf_json_count(branches); i++)
-        for (size_t j = 0; j < i; j++)
-            if (!kerf_schemas_exclude(c->source->root, kerf_json_at(branches, i), kerf_json_at(branches, j),
-                                      c->source->budget))
-                return false;
-    return true;
-}
-
-static kerf_spot compile_branches(kerf_compiler *c, kerf_subject subject, const char *keyword, kerf_spot next) {
-    const size_t count = kerf_json_count(subject.schema);
-    if (strcmp(keyword, "allOf") == 0 && count != 1)
-        return kerf_compiler_fail(c, KERF_E_UNSUPPORTED, "'allOf' is supported only with one schema");
-    if (strcmp(keyword, "oneOf") == 0) {
-        subject.is_branch = true;
-        if (!are_exclusive(c, subject.schema))
-            return kerf_compiler_fail(
-                c, KERF_E_UNSUPPORTED,
-                "'oneOf' is supported only if its schemas differ in type or in a constant; use 'anyOf'");
+/* Whoever gives `properties` and no type means an object, though any string would fit. */
+static unsigned meant_types(kerf_compiler *c, kerf_subject subject) {
+    unsigned hinted = 0;
+    KERF_EACH_CONDITION(fact, subject.facts) {
+        const kerf_keywords *k = kerf_keywords_of(c, fact->first);
+        if (k->is_typed) return subject.types;
+        hinted |= k->hinted | (kerf_format_named(k->format) ? KERF_TYPE_STRING : 0);
     }
+    return subject.types & hinted ? subject.types & hinted : subject.types;
+}
+
+static kerf_spot compile_fitting(kerf_compiler *c, const kerf_json *values, const kerf_branch *branch) {
+    kerf_unique *unique = branch->subject.unique;
+    kerf_json *fitting = unique ? unique->constants : kerf_json_new_array(&c->doc);
+    for (size_t i = 0; i < kerf_json_count(values) && kerf_compiler_spend(c, 4); i++) {
+        const kerf_json *value = kerf_json_at(values, i);
+        const bool has_one_text = !unique || kerf_json_is(value, KERF_JSON_STRING);
+        if (kerf_value_fits_branch(c, value, branch) &&
+            (has_one_text || !kerf_is_among(c, value, fitting, kerf_json_count(fitting))))
+            kerf_json_push(&c->doc, fitting, value);
+    }
+    return unique ? KERF_DEAD : kerf_compile_constants(c, fitting, branch->subject.spelling);
+}
+
+/* Null and the booleans are tested as constants are. */
+static kerf_spot compile_literals(kerf_compiler *c, const kerf_branch *branch) {
+    static const kerf_json no = {KERF_JSON_BOOLEAN, .size = 5, .text = "false"};
+    static const kerf_json yes = {KERF_JSON_BOOLEAN, .size = 4, .text = "true", .number = 1};
+    kerf_json_member members[] = {{NULL, NULL}, {NULL, &no}, {NULL, &yes}};
+    if (!(branch->subject.types & (KERF_TYPE_NULL | KERF_TYPE_BOOLEAN))) return KERF_DEAD;
+    return compile_fitting(c, &(kerf_json){KERF_JSON_ARRAY, .size = KERF_COUNT(members), .members = members}, branch);
+}
+
+static kerf_spot refuse_unique(kerf_compiler *c) {
+    return kerf_grammar_fail(c->g, KERF_E_UNSUPPORTED,
+                             "'uniqueItems' is supported only for constants, or for one schema of strings or numbers");
+}
+
+static kerf_spot compile_types(kerf_compiler *c, kerf_subject subject) {
+    const unsigned types = subject.types & KERF_TYPE_NUMBER ? subject.types | KERF_TYPE_NUMBER : subject.types;
+    if (subject.unique) {
+        if (types & (subject.unique->open_types | KERF_TYPE_ARRAY | KERF_TYPE_OBJECT)) return refuse_unique(c);
+        subject.unique->open_types |= types;
+    }
+    kerf_spot start = types & KERF_TYPE_NUMBER ? kerf_compile_number(c, subject) : KERF_DEAD;
+    if (types & KERF_TYPE_STRING) start = kerf_grammar_either(c->g, kerf_compile_string(c, subject), start);
+    if (types & KERF_TYPE_ARRAY) start = kerf_grammar_either(c->g, kerf_compile_array(c, subject), start);
+    if (types & KERF_TYPE_OBJECT) start = kerf_grammar_either(c->g, kerf_compile_object(c, subject), start);
+    return start;
+}
+
+static kerf_spot compile_branch(kerf_compiler *c, kerf_branch branch);
+
+static kerf_spot compile_with(kerf_compiler *c, kerf_branch branch, const kerf_conditions *alternatives,
+                              kerf_spot (*compile)(kerf_compiler *, kerf_branch)) {
     kerf_spot start = KERF_DEAD;
-    for (size_t i = count; i-- > 0;)
-        start = kerf_grammar_either(c->g, kerf_compile_element(c, subject, keyword, i, next), start);
+    for (bool goes_on = kerf_compiler_descend(c); alternatives && goes_on; alternatives = alternatives->rest) {
+        kerf_branch taken = branch;
+        kerf_branch_add(c, &taken, alternatives->first);
+        start = kerf_grammar_either(c->g, compile(c, taken), start);
+        goes_on = kerf_compiler_ok(c);
+    }
+    c->depth--;
     return start;
 }
 
-static kerf_spot compile_types(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
-    kerf_grammar *g = c->g;
-    const unsigned types = subject.types;
-    kerf_spot start = types & KERF_TYPE_NULL ? kerf_grammar_pattern(g, "null", next) : KERF_DEAD;
-    if (types & KERF_TYPE_BOOLEAN) start = kerf_grammar_either(g, kerf_grammar_pattern(g, "true|false", next), start);
-    if (types & KERF_TYPE_NUMBER) start = kerf_grammar_either(g, kerf_compile_number(c, subject, next), start);
-    if (types & KERF_TYPE_STRING) start = kerf_grammar_either(g, kerf_compile_string(c, subject, next), start);
-    if (types & KERF_TYPE_ARRAY) start = kerf_grammar_either(g, kerf_compile_array(c, subject, next), start);
-    if (types & KERF_TYPE_OBJECT) start = kerf_grammar_either(g, kerf_compile_object(c, subject, next), start);
+/* A branch that the compiler made, to fail some subschema. If it is empty, another may serve. */
+static kerf_spot compile_way(kerf_compiler *c, kerf_branch branch) {
+    c->trials++;
+    const kerf_spot start = compile_branch(c, branch);
+    c->trials--;
     return start;
 }
 
-static kerf_spot compile(kerf_compiler *c, kerf_subject subject, kerf_spot next) {
-    const kerf_json *schema = subject.schema, *constant = NULL;
-    if (c->g->error.status != KERF_OK) return KERF_DEAD;
-    if (--*c->source->budget < 0)
-        return kerf_compiler_fail(c, KERF_E_LIMIT, "it takes more than the limit of %d steps to compile",
-                                  KERF_SCHEMA_WORK_LIMIT);
-    if (kerf_json_is(schema, KERF_JSON_BOOLEAN) && !kerf_json_is_true(schema)) return KERF_DEAD;
-    if (!schema || kerf_json_is(schema, KERF_JSON_BOOLEAN))
-        return call_definition(c, (kerf_subject){.types = subject.types, .spelling = subject.spelling}, "#", next);
-    if (!kerf_json_is(schema, KERF_JSON_OBJECT))
-        return kerf_compiler_fail(c, KERF_E_FORMAT, "a schema must be an object or a boolean");
-
-    unsigned narrowed = 0;
-    kerf_error why;
-    if (kerf_keywords_check(&narrowed, schema, &why) != KERF_OK)
-        return kerf_compiler_fail(c, why.status, "%s", why.message);
-
-    subject.types &= kerf_keywords_types(schema);
-    /* Whoever gives `properties` and no type means an object, though any string would fit. */
-    if (!kerf_json_get(schema, "type") && subject.types & narrowed) subject.types &= narrowed;
-
-    const char *keyword = NULL, *reference = kerf_json_string(schema, "$ref");
-    if (reference) return compile_reference(c, subject, reference, next);
-    if (kerf_json_get(schema, "enum") || kerf_keywords_constant(&constant, schema, 0))
-        return kerf_compile_constants(c, subject, next);
-    const kerf_json *branches = kerf_keywords_branches(&keyword, schema);
-    if (!branches) return compile_types(c, subject, next);
-    subject.schema = branches;
-    return compile_branches(c, subject, keyword, next);
+/* A branch that the schema's author wrote is not left out for want of a way to write it. */
+static kerf_spot compile_written(kerf_compiler *c, kerf_branch branch) {
+    const unsigned omitted = c->omitted;
+    const kerf_json *at = c->at;
+    const kerf_spot start = compile_branch(c, branch);
+    kerf_compiler_point(c, at);
+    if (start || c->omitted == omitted || c->trials > 0 || branch.subject.unique) return start;
+    return kerf_grammar_fail(c->g, KERF_E_UNSUPPORTED,
+                             "'oneOf', 'not' or 'if' cannot be enforced, since no named key, type, bound, pattern or "
+                             "constant tells its schemas apart; 'anyOf' can");
 }
 
-kerf_spot kerf_compile_child(kerf_compiler *c, kerf_subject child, const char *keyword, const char *key,
-                             kerf_spot next) {
-    const size_t size = c->path.size;
-    kerf_buffer_printf(&c->path, "/%s%s%.80s", keyword, key ? "/" : "", key ? key : "");
-    const kerf_spot start = key && !child.schema ? kerf_compiler_fail(c, KERF_E_FORMAT, "a schema cannot be null")
-                                                 : compile(c, child, next);
-    c->path.size = size;
+static kerf_spot compile_branch(kerf_compiler *c, kerf_branch branch) {
+    kerf_subject *subject = &branch.subject;
+    if (!subject->types || !kerf_compiler_spend(c, 1)) return KERF_DEAD;
+    if (subject->facts) kerf_compiler_point(c, kerf_keywords_of(c, subject->facts->first)->source);
+    if (branch.constants) return compile_fitting(c, branch.constants, &branch);
+    if (branch.choices) {
+        const kerf_keywords *choice = kerf_keywords_of(c, branch.choices->first);
+        branch.choices = branch.choices->rest;
+        kerf_compiler_point(c, choice->source);
+        return compile_with(c, branch, choice->any, compile_written);
+    }
+    subject->types = meant_types(c, *subject);
+    const kerf_spot literals = compile_literals(c, &branch);
+    subject->types &= ~(unsigned)(KERF_TYPE_NULL | KERF_TYPE_BOOLEAN);
+    while (branch.negated && subject->types) {
+        const kerf_conditions *ways = kerf_ways_to_fail(c, *subject, kerf_not(branch.negated->first));
+        branch.negated = branch.negated->rest;
+        if (!ways || ways->first != KERF_ALWAYS || ways->rest)
+            return kerf_grammar_either(c->g, compile_with(c, branch, ways, compile_way), literals);
+    }
+    return kerf_grammar_either(c->g, compile_types(c, *subject), literals);
+}
+
+static kerf_spot compile_rule(kerf_compiler *c, const kerf_conditions *conditions, kerf_spelling spelling) {
+    const kerf_json *outer = c->at;
+    kerf_branch branch = kerf_branch_of(c, conditions);
+    branch.subject.spelling = spelling;
+    if (conditions) kerf_compiler_point(c, kerf_keywords_of(c, conditions->first)->source);
+    if (spelling == KERF_AS_BARE && conditions)
+        branch.subject.misread = kerf_schema_types(c->source->root, c->at) & ~KERF_TYPE_STRING;
+    if (spelling == KERF_AS_BARE && !conditions) branch.subject.types = KERF_TYPE_STRING; /* any value is such a text */
+    const kerf_spot start = kerf_compiler_descend(c) ? compile_written(c, branch) : KERF_DEAD;
+    c->depth--;
+    kerf_compiler_point(c, outer);
     return start;
 }
 
-kerf_spot kerf_compile_element(kerf_compiler *c, kerf_subject list, const char *keyword, size_t index, kerf_spot next) {
-    char key[24];
-    snprintf(key, sizeof key, "%zu", index);
-    list.schema = kerf_json_at(list.schema, index);
-    return kerf_compile_child(c, list, keyword, key, next);
+/* Goes through subschemas that only refer to another, so that all uses of a definition share its rule. */
+static kerf_condition referent(kerf_compiler *c, kerf_condition condition) {
+    for (;;) {
+        const kerf_keywords *k = kerf_keywords_of(c, condition);
+        if (!k->all || k->all->rest || k->any || k->is_typed || k->hinted || k->constants || k->format)
+            return condition;
+        condition = k->all->first ^ kerf_is_negated(condition);
+    }
 }
 
-/* The work of reading a value once. */
-static long weight_of(const kerf_json *value) {
-    long weight = kerf_text_work(kerf_json_size(value));
-    for (size_t i = 0; kerf_json_is(value, KERF_JSON_ARRAY) && i < kerf_json_count(value); i++)
-        weight += weight_of(kerf_json_at(value, i));
-    if (!kerf_json_is(value, KERF_JSON_OBJECT)) return weight;
-    KERF_JSON_EACH(member, value) weight += kerf_text_work(strlen(member->key)) + weight_of(member->value);
-    return weight;
+kerf_spot kerf_compile_value(kerf_compiler *c, const kerf_conditions *given, kerf_spelling spelling) {
+    const kerf_conditions *conditions = NULL;
+    KERF_EACH_CONDITION(at, given) {
+        const kerf_condition condition = spelling == KERF_AS_BARE ? at->first : referent(c, at->first);
+        if (!kerf_conditions_have(c, conditions, condition)) conditions = kerf_conditions_add(c, condition, conditions);
+    }
+    conditions = kerf_conditions_reversed(c, conditions);
+    kerf_memo_begin(c, KERF_MEMO_RULE);
+    kerf_memo_add(c, &spelling, sizeof spelling);
+    KERF_EACH_CONDITION(at, conditions) kerf_memo_add(c, &at->first, sizeof at->first);
+    const uint32_t id = kerf_memo_find(c), known = id ? *kerf_memo_value(c, id) : EMPTY_RULE;
+    if (known) return known == EMPTY_RULE ? KERF_DEAD : known;
+    const kerf_spot label = *kerf_memo_value(c, id) = kerf_grammar_label(c->g);
+    if (c->depth >= EAGER_DEPTH) {
+        struct kerf_deferred *later = kerf_compiler_alloc(c, 1, sizeof *later);
+        if (later) *later = (struct kerf_deferred){conditions, spelling, label, c->deferred};
+        c->deferred = later;
+        return label;
+    }
+    /* The member of a way is what its author wrote, unless the way is about that member. */
+    const unsigned trials = c->trials;
+    c->trials = 0;
+    KERF_EACH_CONDITION(at, conditions) c->trials += trials > 0 && kerf_is_negated(at->first);
+    const kerf_spot start = compile_rule(c, conditions, spelling);
+    c->trials = trials;
+    kerf_grammar_bind(c->g, label, start);
+    *kerf_memo_value(c, id) = start ? start : EMPTY_RULE;
+    return start;
+}
+
+kerf_spot kerf_compile_unique(kerf_compiler *c, const kerf_conditions *conditions) {
+    kerf_unique unique = {.constants = kerf_json_new_array(&c->doc)};
+    kerf_branch branch = kerf_branch_of(c, conditions);
+    branch.subject.unique = &unique;
+    const kerf_spot open = compile_branch(c, branch);
+    for (size_t i = 0; i < kerf_json_count(unique.constants); i++)
+        if (kerf_type_of(kerf_json_at(unique.constants, i)) & unique.open_types) return refuse_unique(c);
+    return kerf_grammar_either(c->g, open, kerf_compile_constants(c, unique.constants, KERF_AS_VALUE));
+}
+
+/* Appends the pointer from `from` to `to`, if that lies within it. */
+static bool find_path(kerf_buffer *path, const kerf_json *from, const kerf_json *to) {
+    const size_t size = path->size;
+    for (size_t i = 0; from != to && i < kerf_json_count(from); i++) {
+        const kerf_json_member *member = &from->members[i];
+        if (member->key)
+            kerf_buffer_printf(path, "/%.80s", member->key);
+        else
+            kerf_buffer_printf(path, "/%zu", i);
+        if (find_path(path, member->value, to)) return true;
+        path->size = size;
+    }
+    return from == to;
+}
+
+static void place_error(kerf_compiler *c) {
+    kerf_buffer path = {0};
+    find_path(&path, c->source->root, c->at);
+    kerf_error_prefix(&c->g->error, "%s at #%.*s", c->source->name, (int)KERF_MIN(path.size, 200),
+                      kerf_slice_in(&path).data);
+    if (path.failed) (void)kerf_fail_memory(&c->g->error);
+    kerf_buffer_free(&path);
+}
+
+static int draft_of(const kerf_json *root) {
+    const char *uri = kerf_json_string(root, "$schema"), *name = uri ? strstr(uri, "/draft-0") : NULL;
+    return !name ? 2020 : name[strlen("/draft-0")] <= '4' ? 4 : 7;
 }
 
 kerf_spot kerf_grammar_schema(kerf_grammar *g, const kerf_schema *schema) {
-    kerf_compiler c = {.g = g, .source = schema};
-    c.definitions = kerf_compiler_alloc(&c, KERF_SCHEMA_REFERENCE_LIMIT, sizeof *c.definitions);
-    if (!c.definitions) return KERF_DEAD;
-    kerf_buffer_puts(&c.path, "#");
-    const kerf_subject whole = {.schema = schema->root,
-                                .types = schema->types,
-                                .spelling = schema->tags || schema->python ? KERF_AS_TAGS : KERF_AS_JSON};
-    const kerf_spot rule = compile(&c, whole, KERF_RETURN);
-    for (size_t i = 0; i < c.definition_count && g->error.status == KERF_OK; i++) {
-        const kerf_definition *d = &c.definitions[i];
-        *schema->budget -= weight_of(d->subject.schema); /* definitions may lie within one another */
-        c.path.size = 0;
-        kerf_buffer_puts(&c.path, d->reference);
-        kerf_grammar_bind(g, d->rule, (d->subject.schema ? compile : compile_types)(&c, d->subject, KERF_RETURN));
+    if (!kerf_grammar_ok(g)) return KERF_DEAD;
+    kerf_compiler c = {g, schema, .at = schema->root, .draft = draft_of(schema->root),
+                       .nothing = kerf_keywords_none(NULL)};
+    kerf_syntax_init(&c.syntax, g, schema->budget);
+    kerf_keywords typed = kerf_keywords_none(NULL);
+    typed.types = schema->types;
+    const kerf_conditions *conditions =
+        schema->types == KERF_TYPE_ANY ? NULL : kerf_conditions_add(&c, kerf_condition_made(&c, typed), NULL);
+    if (schema->root) conditions = kerf_conditions_add(&c, kerf_condition_of(&c, schema->root), conditions);
+    const kerf_spot rule =
+        kerf_compile_value(&c, conditions, schema->tags || schema->python ? KERF_AS_ARGUMENTS : KERF_AS_VALUE);
+    while (c.deferred && kerf_grammar_ok(g)) {
+        const struct kerf_deferred *later = c.deferred;
+        c.deferred = later->next;
+        kerf_grammar_bind(g, later->label, compile_rule(&c, later->conditions, later->spelling));
     }
-    kerf_buffer_free(&c.path);
-    kerf_arena_free(&c.arena);
-    return rule;
+    if (c.doc.failed) (void)kerf_fail_memory(&g->error);
+    if (!kerf_grammar_ok(g)) place_error(&c);
+    for (kerf_pattern *pattern = c.patterns; pattern; pattern = pattern->next) kerf_dfa_free(&pattern->dfa);
+    kerf_intern_free(&c.memo);
+    free(c.key.items);
+    free((void *)c.things);
+    kerf_syntax_free(&c.syntax);
+    kerf_json_doc_free(&c.doc);
+    return kerf_grammar_ok(g) ? rule : KERF_DEAD;
 }

@@ -1,20 +1,17 @@
-/* From a JSON Schema to the automaton of values that fit it. docs/structured-output.md says which of them it allows. */
+/* From a JSON Schema to the automaton of values that fit it. docs/grammars.md says which of them it allows. */
 #ifndef KERF_TEXT_GRAMMAR_SCHEMA_H
 #define KERF_TEXT_GRAMMAR_SCHEMA_H
 
-#include "text/grammar/grammar.h"
-#include "text/grammar/keywords.h"
+#include "text/grammar/syntax.h"
+#include "text/grammar/types.h"
 
-enum {
-    KERF_SCHEMA_WORK_LIMIT = 1 << 20, /* values read and compared, by all schemas that share a budget */
-    KERF_SCHEMA_REFERENCE_LIMIT = 2048,
-    KERF_SCHEMA_KEY_LIMIT = 1024, /* bytes of a property's name */
-};
+enum { KERF_SCHEMA_WORK_LIMIT = KERF_SYNTAX_WORK_LIMIT }; /* of all schemas that share a budget */
 
-/* An object whose members are written `open` KEY `key_end` VALUE `close`, which are rules. Strings have no quotes. */
+/* An object written as tags. A member is the rule `open`, its key, `key_end`, its value and `close`. A value that is a
+   string has no quotes, and never contains `excluded`. */
 typedef struct {
     kerf_spot open, key_end, close;
-    const char *excluded; /* no string holds it */
+    const char *excluded;
 } kerf_tags;
 
 typedef struct {
@@ -24,7 +21,7 @@ typedef struct {
     const kerf_tags *tags; /* if the value is an object in tags, and not JSON */
     long *budget;
     const char *quote; /* if not NULL, keys are bare, and strings stand between two of these with no escapes */
-    bool python;       /* the object is keyword arguments, with no brackets around them */
+    bool python;       /* the value is an object written as `key=value, key=value`, with True, False and None */
 } kerf_schema;
 
 /* A rule, to be called. */

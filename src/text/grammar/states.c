@@ -86,7 +86,7 @@ static uint32_t rivals_after(kerf_states *s, uint32_t rivals, unsigned symbol) {
 /* Applies a guard. False if it bars the way. */
 static bool passes(const kerf_grammar_node *node, uint32_t *counter) {
     if (node->kind == KERF_STEP_ENOUGH) return *counter >= node->bound;
-    if (node->kind == KERF_STEP_MORE && *counter >= node->bound) return false;
+    if ((node->kind == KERF_STEP_MORE || node->kind == KERF_STEP_BELOW) && *counter >= node->bound) return false;
     *counter += (node->kind == KERF_STEP_MORE || node->kind == KERF_STEP_TALLY) && *counter < node->bound;
     return true;
 }

@@ -131,7 +131,7 @@ kerf_spot kerf_syntax_emit(kerf_syntax *s, kerf_expr expr, kerf_spot next) {
     const kerf_syntax_node node = s->nodes[expr];
     kerf_spot start = KERF_DEAD;
     switch (node.kind) {
-    case KERF_SYNTAX_SET: return kerf_charset_emit(s, node.sure, false, next);
+    case KERF_SYNTAX_SET: return kerf_charset_emit(s, node.sure, 0, next);
     case KERF_SYNTAX_RULE: return kerf_grammar_call(s->g, node.rule, next);
     case KERF_SYNTAX_REPEAT: return emit_repeat(s, kerf_syntax_child(s, expr, 0), node.least, node.most, next);
     case KERF_SYNTAX_CHOICE:

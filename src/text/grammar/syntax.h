@@ -98,7 +98,13 @@ bool kerf_charset_has(const kerf_syntax *s, kerf_charset set, uint32_t code);
 /* Appends the ranges of a set, or of all other characters. */
 void kerf_charset_list(kerf_list *out, kerf_syntax *s, kerf_charset set, bool negated);
 
-/* One character of the set, in UTF-8; with `escaped`, in the one way in which kerf writes it in a JSON string. */
-kerf_spot kerf_charset_emit(kerf_syntax *s, kerf_charset set, bool escaped, kerf_spot next);
+/* How characters are written. */
+enum {
+    KERF_EMIT_ESCAPED = 1, /* in the one way in which kerf writes them in a JSON string, and not as plain UTF-8 */
+    KERF_EMIT_INLINE = 2,  /* with no call, even for a set of many ranges, as a distinct text needs */
+};
+
+/* One character of the set. */
+kerf_spot kerf_charset_emit(kerf_syntax *s, kerf_charset set, unsigned how, kerf_spot next);
 
 #endif

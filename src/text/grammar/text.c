@@ -17,58 +17,13 @@ kerf_spot kerf_grammar_blank(kerf_grammar *g, kerf_spot next) {
     return kerf_grammar_call(g, g->blank, next);
 }
 
-/* Calls a loop over the pattern `character`, which the bytes `close` end. */
-static kerf_spot characters(kerf_grammar *g, const char *character, uint32_t least, uint32_t most, const char *close,
-                            kerf_spot next) {
+kerf_spot kerf_grammar_string_rest(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next) {
     if (least > most) return KERF_DEAD;
     const kerf_spot loop = kerf_grammar_label(g);
-    const kerf_spot one = kerf_grammar_pattern(g, character, loop);
-    const kerf_spot leave = kerf_grammar_enough(g, least, kerf_grammar_bytes(g, kerf_slice_of(close), KERF_RETURN));
+    const kerf_spot one = kerf_grammar_pattern(g, "[ !#-[^-\x7f]|\\]|" ESCAPE "|" WIDE, loop);
+    const kerf_spot leave = kerf_grammar_enough(g, least, kerf_grammar_pattern(g, "\"", KERF_RETURN));
     kerf_grammar_bind(g, loop, kerf_grammar_either(g, kerf_grammar_again(g, least, most, one), leave));
     return kerf_grammar_call(g, loop, next);
-}
-
-kerf_spot kerf_grammar_string_rest(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next) {
-    return characters(g, "[ !#-[^-\x7f]|\\]|" ESCAPE "|" WIDE, least, most, "\"", next);
-}
-
-kerf_spot kerf_grammar_bare_text(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next) {
-    return characters(g, "[\t\n -;=-\x7f]|" WIDE, least, most, "", next);
-}
-
-static bool is_unescaped_ascii(unsigned byte) { return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\'; }
-
-typedef struct {
-    kerf_spot rest;  /* of a string that already differs from every name */
-    kerf_spot wide;  /* a character past ASCII, and then the rest */
-    kerf_spot close; /* the quote */
-} ways_out;
-
-/* The names are sorted, and their first `depth` bytes have been read. The first character that differs from theirs is
-   never an escape, which might spell the same name in another way. */
-static kerf_spot differ(kerf_grammar *g, const kerf_word *names, size_t count, size_t depth, const ways_out *out) {
-    size_t i = 0;
-    while (i < count && names[i].text.size == depth) i++;
-    const bool goes_wide = i < count && (uint8_t)names[count - 1].text.data[depth] >= 0x80;
-    kerf_spot start = kerf_grammar_either(g, i > 0 ? KERF_DEAD : out->close, goes_wide ? KERF_DEAD : out->wide);
-    for (unsigned byte = 0, unused_from = 0; byte <= 0x80; byte++) {
-        const size_t first = i;
-        while (i < count && (uint8_t)names[i].text.data[depth] == byte) i++;
-        if (is_unescaped_ascii(byte) && i == first) continue;
-        if (unused_from < byte) start = kerf_grammar_range(g, unused_from, byte - 1, out->rest, start);
-        unused_from = byte + 1;
-        if (is_unescaped_ascii(byte))
-            start = kerf_grammar_range(g, byte, byte, differ(g, names + first, i - first, depth + 1, out), start);
-    }
-    return start;
-}
-
-kerf_spot kerf_grammar_other_string_rest(kerf_grammar *g, kerf_word *names, size_t count, kerf_spot next) {
-    const kerf_spot rest = kerf_grammar_string_rest(g, 0, KERF_UNBOUNDED, next);
-    if (count == 0) return rest;
-    const ways_out out = {rest, kerf_grammar_pattern(g, WIDE, rest), kerf_grammar_pattern(g, "\"", next)};
-    kerf_words_sort(names, count);
-    return differ(g, names, count, 0, &out);
 }
 
 /* Free text is in the state of its longest end that starts a tag. */
