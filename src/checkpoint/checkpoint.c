@@ -121,7 +121,8 @@ kerf_status kerf_checkpoint_open(kerf_checkpoint **out, const char *path, kerf_e
     return kerf_checkpoint_open_remote(out, path, NULL, err);
 }
 
-kerf_status kerf_checkpoint_open_remote(kerf_checkpoint **out, const char *path, const kerf_remote *remote, kerf_error *err) {
+kerf_status kerf_checkpoint_open_remote(kerf_checkpoint **out, const char *path, const kerf_remote *remote,
+                                        kerf_error *err) {
     *out = NULL;
     kerf_reader *reader = calloc(1, sizeof *reader);
     if (!reader) return kerf_fail_memory(err);

@@ -117,7 +117,8 @@ static kerf_status read_header(kerf_reader *reader, kerf_gguf_cursor *cursor, ke
 
 /* Lists one file's tensors. The first part's metadata becomes the model's. */
 static kerf_status read_part(kerf_reader *reader, const char *path, split *place, kerf_error *err) {
-    kerf_gguf_cursor cursor = {.path = path, .err = err, .doc = &reader->json, .reader = reader->remote ? reader : NULL};
+    kerf_gguf_cursor cursor = {
+        .path = path, .err = err, .doc = &reader->json, .reader = reader->remote ? reader : NULL};
     KERF_TRY(kerf_reader_map(&cursor.file, reader, path, err));
     kerf_json *config = kerf_json_new_object(&reader->json), *arrays = kerf_json_new_object(&reader->json);
     const kerf_status status =

@@ -18,7 +18,7 @@ typedef struct {
     size_t at;
     size_t values; /* counted against KERF_GGUF_VALUE_LIMIT */
     kerf_error *err;
-    kerf_json_doc *doc; /* holds the values that are read */
+    kerf_json_doc *doc;  /* holds the values that are read */
     kerf_reader *reader; /* NULL once the header has been read through */
 } kerf_gguf_cursor;
 

@@ -65,7 +65,7 @@ static kerf_status take_event(void *user, kerf_json_type event, const char *text
 static void take_tree(json_hasher *hasher, const kerf_json *value) {
     const bool is_container = kerf_json_is_container(value);
     take_event(hasher, kerf_json_type_of(value), kerf_json_text(value), value && !is_container ? value->size : 0, NULL);
-    for (size_t i = 0; i < kerf_json_count(value); i++) {
+    for (size_t i = 0; value && i < kerf_json_count(value); i++) {
         const kerf_json_member *member = &value->members[i];
         if (member->key) take_event(hasher, KERF_JSON_KEY, member->key, strlen(member->key), NULL);
         take_tree(hasher, member->value);

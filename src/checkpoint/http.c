@@ -29,10 +29,10 @@ struct kerf_http {
     kerf_http_request *request;
     kerf_status status;
     kerf_error *err;
-    uint64_t position;   /* in the file, of the body's next byte */
-    bool is_linked;      /* the reply's etag is from X-Linked-Etag */
+    uint64_t position; /* in the file, of the body's next byte */
+    bool is_linked;    /* the reply's etag is from X-Linked-Etag */
     bool has_linked_size;
-    bool has_enough;     /* the transfer was ended on purpose */
+    bool has_enough; /* the transfer was ended on purpose */
     char cause[CURL_ERROR_SIZE];
 };
 
@@ -145,7 +145,8 @@ static kerf_status configure(kerf_http *http, const char *token, kerf_error *err
     const char *bundle = kerf_environment("CURL_CA_BUNDLE"), *folder = kerf_environment("SSL_CERT_DIR");
     if (!bundle) bundle = kerf_environment("SSL_CERT_FILE");
     const char *timeout = kerf_environment("HF_HUB_DOWNLOAD_TIMEOUT");
-    const long stall_seconds = (long)KERF_MIN(KERF_MAX(timeout ? number_after(timeout, "") : 0, STALL_SECONDS), INT16_MAX);
+    const long stall_seconds =
+        (long)KERF_MIN(KERF_MAX(timeout ? number_after(timeout, "") : 0, STALL_SECONDS), INT16_MAX);
     errno = 0;
     http->curl = http->init();
 #define SET(option, value) (http->set(http->curl, CURLOPT_##option, value) == CURLE_OK)

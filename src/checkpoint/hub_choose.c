@@ -110,5 +110,6 @@ kerf_status kerf_repo_choose(const char **file, kerf_repo *repo, kerf_error *err
         KERF_TRY(kerf_repo_has(&found, repo, *file, err));
     }
     if (found) return KERF_OK;
-    return match_gguf(NULL, repo, KERF_GGUF_DOUBTFUL, NULL).best ? choose_gguf(file, repo, err) : refuse_contents(repo, err);
+    return match_gguf(NULL, repo, KERF_GGUF_DOUBTFUL, NULL).best ? choose_gguf(file, repo, err)
+                                                                 : refuse_contents(repo, err);
 }

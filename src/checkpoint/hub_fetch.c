@@ -97,7 +97,8 @@ static kerf_status keep_if_sound(bool *sound, download *file, const char *path, 
     *sound = hash_matches(file);
     if (*sound) return KERF_OK;
     if (file->repo->offline)
-        return kerf_fail(err, KERF_E_FORMAT, "the cached file does not match its checksum, and mending it needs the hub");
+        return kerf_fail(err, KERF_E_FORMAT,
+                         "the cached file does not match its checksum, and mending it needs the hub");
     kerf_log(file->repo->options->observer, KERF_LOG_WARNING, "%s does not match its checksum, and is fetched again",
              file->path);
     struct stat damaged, blob;
@@ -197,7 +198,8 @@ static kerf_status locate(download *file, kerf_repo *repo, const char *name, ker
     bool listed = false;
     KERF_TRY(kerf_repo_has(&listed, repo, name, err));
     if (!listed) return kerf_fail(err, KERF_E_FORMAT, "%s: the repository lacks this file", name);
-    *file = (download){.repo = repo, .name = name, .size = kerf_repo_size(repo, name), .path = kerf_repo_path(repo, name)};
+    *file =
+        (download){.repo = repo, .name = name, .size = kerf_repo_size(repo, name), .path = kerf_repo_path(repo, name)};
     if (!file->path) return kerf_fail_memory(err);
     const char *hash = kerf_repo_hash(repo, name);
     if (kerf_name_is_hash(hash)) {
@@ -222,7 +224,8 @@ static kerf_status fetch(download *file, kerf_error *err) {
     kerf_repo *repo = file->repo;
     bool sound = !repo->options->pulls && has_size(file->path, file->size);
     if (sound) return KERF_OK;
-    if (repo->offline && !repo->options->pulls && !has_size(file->blob, file->size)) return kerf_repo_need_hub(repo, err);
+    if (repo->offline && !repo->options->pulls && !has_size(file->blob, file->size))
+        return kerf_repo_need_hub(repo, err);
     KERF_TRY(keep_if_sound(&sound, file, file->path, err));
     if (sound) return KERF_OK;
     if (!has_size(file->blob, file->size)) KERF_TRY(kerf_repo_need_hub(repo, err));

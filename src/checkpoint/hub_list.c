@@ -14,7 +14,8 @@ static kerf_status take_reply(void *user, const void *bytes, size_t size, kerf_e
         return kerf_fail(err, KERF_E_LIMIT, "the hub's replies are over the limit of %d bytes", KERF_HUB_REPLY_LIMIT);
     if (!to->request->reply.received) to->text.size = 0;
     kerf_buffer_append(&to->text, bytes, size);
-    return to->text.failed ? kerf_fail_memory(err) : kerf_progress(to->repo->options->observer, to->repo->id, 0, 0, err);
+    return to->text.failed ? kerf_fail_memory(err)
+                           : kerf_progress(to->repo->options->observer, to->repo->id, 0, 0, err);
 }
 
 static kerf_status get_json(const kerf_json **out, kerf_repo *repo, kerf_http_request *request, kerf_json_type type,
@@ -122,15 +123,17 @@ static kerf_status ask_by_name(kerf_repo *repo, const char *name, kerf_error *er
     kerf_error cause = {0};
     const kerf_status status = kerf_repo_describe(&file, repo, repo->asked, name, &cause);
     repo->has_news = true;
-    if (status == KERF_E_NETWORK && file.code == 404 && (!*file.error_code || !strcmp(file.error_code, "EntryNotFound"))) {
+    if (status == KERF_E_NETWORK && file.code == 404 &&
+        (!*file.error_code || !strcmp(file.error_code, "EntryNotFound"))) {
         kerf_json_put(&repo->json, repo->files, name, NULL);
         return kerf_json_doc_status(&repo->json, err);
     }
     if (status != KERF_OK) return kerf_fail(err, status, "%s", cause.message);
     if (!kerf_name_is_hash(file.commit) || !kerf_name_is_hash(file.etag) || !file.has_size)
-        return kerf_fail(err, KERF_E_NETWORK, "%s: the reply lacks a hub's X-Repo-Commit, ETag or Content-Length", name);
-    if (!repo->commit && !(repo->commit = kerf_arena_printf(&repo->arena, "%s", file.commit)))
-        return kerf_fail_memory(err);
+        return kerf_fail(err, KERF_E_NETWORK, "%s: the reply lacks a hub's X-Repo-Commit, ETag or Content-Length",
+                         name);
+    if (!repo->commit) repo->commit = kerf_arena_printf(&repo->arena, "%s", file.commit);
+    if (!repo->commit) return kerf_fail_memory(err);
     if (strcmp(repo->commit, file.commit) != 0)
         return kerf_fail(err, KERF_E_NETWORK, "%s: the hub has it from commit %.12s, and not from %.12s; try again",
                          name, file.commit, repo->commit);

@@ -40,7 +40,8 @@ static kerf_status parse_name(kerf_repo *repo, const char *model, kerf_error *er
         const char **part = *rest == '@' ? &repo->revision : *rest == ':' ? &repo->tag : NULL;
         const size_t size = strcspn(++rest, "@:");
         if (!part || *part || !size) return refuse_name(model, err);
-        if (!(*part = kerf_arena_text(&repo->arena, rest, size))) return kerf_fail_memory(err);
+        *part = kerf_arena_text(&repo->arena, rest, size);
+        if (!*part) return kerf_fail_memory(err);
         rest += size;
     }
     if (!repo->revision) repo->revision = "main";
@@ -67,7 +68,9 @@ static bool is_on(const char *name) {
     return false;
 }
 
-static const char *either_variable(const char *name, const char *older) { return kerf_environment(name) ? name : older; }
+static const char *either_variable(const char *name, const char *older) {
+    return kerf_environment(name) ? name : older;
+}
 
 kerf_status kerf_repo_open(kerf_repo *repo, const char *model, const kerf_hub_options *options, kerf_error *err) {
     kerf_arena *arena = &repo->arena;

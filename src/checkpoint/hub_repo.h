@@ -48,7 +48,8 @@ typedef struct {
 
 /* For a step that may fail without harm: passes on only a lack of memory, or the caller's wish to stop. */
 static inline kerf_status kerf_unless_harmless(kerf_status status, const kerf_error *cause, kerf_error *err) {
-    return status == KERF_E_MEMORY || status == KERF_E_CANCELLED ? kerf_fail(err, status, "%s", cause->message) : KERF_OK;
+    return status == KERF_E_MEMORY || status == KERF_E_CANCELLED ? kerf_fail(err, status, "%s", cause->message)
+                                                                 : KERF_OK;
 }
 
 /* hub_repo.c. The functions that give a text give NULL if memory ran out. */
@@ -88,7 +89,8 @@ kerf_status kerf_repo_read(kerf_repo *repo, const char *name, kerf_http_request 
 kerf_status kerf_repo_list_none(kerf_repo *repo, const char *commit, kerf_error *err);
 kerf_status kerf_repo_add_file(kerf_repo *repo, const char *name, uint64_t size, const char *hash, kerf_error *err);
 
-/* Sets `commit` and `files` from the hub's listing. After a failure, `*names` may still be what the hub said is there. */
+/* Sets `commit` and `files` from the hub's listing. After a failure, `*names` may still be what the hub said is there.
+ */
 kerf_status kerf_repo_list_hub(const kerf_json **names, kerf_repo *repo, const char *revision, kerf_error *err);
 
 /* Starts a list that grows as files are asked for. `names` may be NULL. */

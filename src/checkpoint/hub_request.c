@@ -9,10 +9,10 @@
 
 enum {
     TOKEN_LIMIT = 8192,
-    RETRY_LIMIT = 5,            /* in a row that bring nothing */
+    RETRY_LIMIT = 5,             /* in a row that bring nothing */
     UNREACHABLE_RETRY_LIMIT = 1, /* a machine with no network should hear so soon */
-    DOUBLING_LIMIT = 3,         /* of the pause */
-    WAIT_LIMIT_SECONDS = 600,   /* the hub counts requests in windows of five minutes */
+    DOUBLING_LIMIT = 3,          /* of the pause */
+    WAIT_LIMIT_SECONDS = 600,    /* the hub counts requests in windows of five minutes */
     POLL_MS = 100,
 };
 
@@ -58,7 +58,8 @@ kerf_status kerf_repo_refused(const kerf_repo *repo, const kerf_http_reply *repl
     };
     const char *reason = *reply->error_message ? reply->error_message : reply->error_code, *colon = *reason ? ": " : "";
     if (reply->code == 404)
-        return kerf_fail(err, KERF_E_NETWORK, "not a local path, and not found on the hub (HTTP 404%s%s)", colon, reason);
+        return kerf_fail(err, KERF_E_NETWORK, "not a local path, and not found on the hub (HTTP 404%s%s)", colon,
+                         reason);
     if (reply->code == 403 && *reason && strcmp(reply->error_code, "GatedRepo") != 0)
         return kerf_fail(err, KERF_E_NETWORK, "the hub refused access (HTTP 403: %s)", reason);
     return kerf_fail(err, KERF_E_NETWORK,
@@ -104,10 +105,11 @@ static kerf_status send_with_retries(kerf_repo *repo, kerf_http_request *request
             if (status == KERF_OK) continue;
         }
         if (status == KERF_OK)
-            return kerf_fail(err, KERF_E_NETWORK, "%s: the hub did not send the bytes from %" PRIu64 " on", request->url,
-                             request->from);
+            return kerf_fail(err, KERF_E_NETWORK, "%s: the hub did not send the bytes from %" PRIu64 " on",
+                             request->url, request->from);
         uint32_t limit = RETRY_LIMIT;
-        if (!repo->has_answered) limit = repo->has_fallback ? 0 : reply->is_unreachable ? UNREACHABLE_RETRY_LIMIT : limit;
+        if (!repo->has_answered)
+            limit = repo->has_fallback ? 0 : reply->is_unreachable ? UNREACHABLE_RETRY_LIMIT : limit;
         if (!reply->is_transient || retries >= limit) return status;
         if (reply->wait_seconds > WAIT_LIMIT_SECONDS) {
             kerf_error_prefix(err, "the hub asks to try again in %" PRIu64 " s", reply->wait_seconds);
@@ -147,7 +149,8 @@ static kerf_status take_nothing(void *user, const void *bytes, size_t size, kerf
 
 kerf_status kerf_repo_describe(kerf_http_reply *out, kerf_repo *repo, const char *revision, const char *name,
                                kerf_error *err) {
-    kerf_http_request request = {.url = file_url(repo, revision, name), .is_head = true, .take = take_nothing, .user = repo};
+    kerf_http_request request = {
+        .url = file_url(repo, revision, name), .is_head = true, .take = take_nothing, .user = repo};
     const kerf_status status = kerf_repo_send(repo, &request, err);
     *out = request.reply;
     return status;

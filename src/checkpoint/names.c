@@ -53,12 +53,13 @@ kerf_gguf_role kerf_name_gguf_role(const char *path) {
 const char *const kerf_adapter_weights[] = {"adapter_model.safetensors", "adapter_model.bin", NULL};
 
 kerf_status kerf_fail_adapter(const char *name, kerf_error *err) {
-    return kerf_fail(err, KERF_E_UNSUPPORTED,
-                     "holds a LoRA adapter, %s, which kerf cannot apply. Merge it into a new folder with the peft "
-                     "package: AutoPeftModelForCausalLM.from_pretrained(MODEL).merge_and_unload().save_pretrained(NEW), "
-                     "and copy the tokenizer's files there. To run weights that are already merged, put them in a "
-                     "folder without the adapter",
-                     name);
+    return kerf_fail(
+        err, KERF_E_UNSUPPORTED,
+        "holds a LoRA adapter, %s, which kerf cannot apply. Merge it into a new folder with the peft "
+        "package: AutoPeftModelForCausalLM.from_pretrained(MODEL).merge_and_unload().save_pretrained(NEW), "
+        "and copy the tokenizer's files there. To run weights that are already merged, put them in a "
+        "folder without the adapter",
+        name);
 }
 
 void kerf_other_files_add(kerf_other_files *others, const char *name) {

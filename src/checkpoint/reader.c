@@ -12,7 +12,9 @@ kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *
         return kerf_fail(err, KERF_E_LIMIT, "%s: more files than the limit of %d", path, KERF_FILE_LIMIT);
     if (!KERF_RESERVE(reader->files, reader->file_capacity, reader->file_count + 1)) return kerf_fail_memory(err);
     kerf_source *source = &reader->files[reader->file_count];
-    KERF_TRY(kerf_reader_remote_size(reader, path) ? kerf_reader_reserve(source, reader, path, err) : kerf_source_open(source, path, err));
+    const size_t remote_size = kerf_reader_remote_size(reader, path);
+    KERF_TRY(remote_size ? kerf_reader_reserve(source, reader, path, remote_size, err)
+                         : kerf_source_open(source, path, err));
     *out = reader->files[reader->file_count++].file;
     return KERF_OK;
 }

@@ -31,8 +31,8 @@ typedef struct kerf_reader {
     size_t listed_count, listed_capacity;
     kerf_mapping gguf;            /* the part that holds the metadata */
     const kerf_json *gguf_arrays; /* the offset in it of each array, by key */
-    const kerf_remote *remote; /* NULL unless files can be read from the hub now */
-    kerf_error remote_error; /* of a read that had no way to fail */
+    const kerf_remote *remote;    /* NULL unless files can be read from the hub now */
+    kerf_error remote_error;      /* of a read that had no way to fail */
 } kerf_reader;
 
 /* The mapping lasts as long as the checkpoint. */
@@ -42,7 +42,7 @@ kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *
 uint64_t kerf_reader_remote_size(const kerf_reader *reader, const char *path);
 
 /* Makes the blank mapping of a remote file. */
-kerf_status kerf_reader_reserve(kerf_source *out, kerf_reader *reader, const char *path, kerf_error *err);
+kerf_status kerf_reader_reserve(kerf_source *out, kerf_reader *reader, const char *path, size_t size, kerf_error *err);
 
 /* Makes sure that the file that was mapped last holds its first `size` bytes, or all if it has fewer. */
 kerf_status kerf_reader_need(kerf_reader *reader, size_t size, kerf_error *err);

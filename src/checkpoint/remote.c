@@ -11,8 +11,7 @@ uint64_t kerf_reader_remote_size(const kerf_reader *reader, const char *path) {
 }
 
 /* Memory that cannot be written is not charged to the process. */
-kerf_status kerf_reader_reserve(kerf_source *out, kerf_reader *reader, const char *path, kerf_error *err) {
-    const size_t size = kerf_reader_remote_size(reader, path);
+kerf_status kerf_reader_reserve(kerf_source *out, kerf_reader *reader, const char *path, size_t size, kerf_error *err) {
     const void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (data == MAP_FAILED) return kerf_fail(err, KERF_E_MEMORY, "%s: out of memory to map %zu bytes", path, size);
     *out = (kerf_source){.path = path, .file = {data, size}, .is_remote = true};
@@ -52,7 +51,8 @@ static bool fill_tensor(const kerf_tensor *tensor, size_t at, size_t size) {
 kerf_status kerf_tensor_need(const kerf_tensor *tensor, kerf_error *err) {
     if (!kerf_tensor_is_remote(tensor) || tensor->pages->is_loaded) return KERF_OK;
     if (tensor->bytes > SMALL_TENSOR_BYTES || tensor->scales || !fill_tensor(tensor, 0, tensor->bytes))
-        return kerf_fail(err, KERF_E_ARGUMENT, "%s: the model was opened without downloading its weights", tensor->file);
+        return kerf_fail(err, KERF_E_ARGUMENT, "%s: the model was opened without downloading its weights",
+                         tensor->file);
     tensor->pages->is_loaded = true;
     return KERF_OK;
 }

@@ -10,6 +10,19 @@ static void assert_cites_its_rule(const kerf_json *group) {
     assert_memory_equal(at + strcspn(at, "\""), id, strlen(id));
 }
 
+TEST(results_name_the_model_and_the_template_in_force) {
+    const char *digest = text_of(KERF_JSON("", "plan", model), "model_digest");
+    assert_int_equal(strlen(digest), 32);
+    assert_string_equal(text_of(KERF_JSON("", "pull", model), "model_digest"), digest);
+    const char *template = test_write_text("given.jinja", "{{ messages[0].content }}");
+    assert_string_not_equal(text_of(KERF_JSON("", "plan", model, "--chat-template", template), "model_digest"), digest);
+
+    const kerf_json *quantized = KERF_JSON("", "plan", model, "--quant", "q8_0");
+    assert_string_equal(text_of(quantized, "model_digest"), digest);
+    assert_string_not_equal(text_of(quantized, "system_fingerprint"),
+                            text_of(KERF_JSON("", "plan", model), "system_fingerprint"));
+}
+
 TEST(groups_name_their_rules_and_picks) {
     const kerf_json *plan = KERF_JSON("", "plan", model);
     assert_string_equal(text_of(plan, "mode"), "decode");
@@ -172,6 +185,7 @@ TEST(an_estimate_has_no_share_of_the_peaks) {
 int main(void) {
     model = tiny_model_write("model", NULL);
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(results_name_the_model_and_the_template_in_force),
         cmocka_unit_test(groups_name_their_rules_and_picks),
         cmocka_unit_test(mode_and_rows_choose_the_step),
         cmocka_unit_test(a_users_rule_that_is_in_no_plan_is_named),

@@ -74,7 +74,7 @@ def flags_by_command(kerf: Program) -> dict[str, set[str]]:
 
 @cache
 def hub_files(repository: str, *names: str, cache_dir: Path | None = None) -> Path:
-    """The snapshot with config.json and those of `names` that exist. Each is fetched by name, since a mirror may have no listing."""
+    """The snapshot with config.json and those of `names` that exist, fetched by name: a mirror may have no listing."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 
