@@ -55,10 +55,19 @@ void srv_job_release(srv_job *job, size_t bytes) {
     job->held -= bytes;
 }
 
+/* A structure grows as it caches masks. */
+static bool hold_structure(srv_job *job) {
+    const size_t bytes = job->structure ? kerf_structure_bytes(job->structure) : 0;
+    if (bytes <= job->structure_held) return true;
+    const size_t more = bytes - job->structure_held;
+    job->structure_held = bytes;
+    return srv_job_hold(job, more);
+}
+
 bool srv_job_hold_request(srv_job *job) {
     size_t bytes =
         job->json.arena.total + job->bias.size + job->stop_tokens.size + job->allowed_tokens.size + job->salt.size;
-    if (job->structure) bytes += kerf_structure_bytes(job->structure);
+
     /* The engine keeps a stop string, and two bytes more for each of its own. */
     for (size_t i = 0; i < job->options.stop_count; i++) bytes += 3 * strlen(job->stop[i]);
     for (size_t i = 0; i < SRV_LENGTH(job->prompts, srv_prompt); i++) {
@@ -66,7 +75,7 @@ bool srv_job_hold_request(srv_job *job) {
         if (prompt->ids.failed || prompt->text.failed) return srv_fail_memory(&job->problem);
         bytes += sizeof *prompt + prompt->ids.size + prompt->text.size;
     }
-    return srv_job_hold(job, bytes);
+    return srv_job_hold(job, bytes) && hold_structure(job);
 }
 
 static kerf_status close_part(srv_part *part, kerf_error *err) {
@@ -115,6 +124,7 @@ kerf_status srv_choice_add(srv_job *job, srv_choice *choice, const kerf_event *e
                              event->top_count};
     /* The engine keeps a token and its rivals too. */
     srv_job_hold(job, 2 * (sizeof token + top_size) + event->text_size);
+    hold_structure(job);
     if (event->kind != KERF_EVENT_FINISH) {
         kerf_buffer_append(&choice->tokens, &token, sizeof token);
         kerf_buffer_append(&choice->top, event->top, top_size);

@@ -67,9 +67,9 @@ typedef struct {
     uint64_t arrived_ns;
     char id[33];
     unsigned long long created;
-    size_t key;      /* which of the server's API keys came with it */
-    size_t held;     /* bytes of the server's budget */
-    void *api_state; /* the API's own, in the arena of `json` */
+    size_t key;                  /* which of the server's API keys came with it */
+    size_t held, structure_held; /* bytes of the server's budget, and those of them that are for `structure` */
+    void *api_state;             /* the API's own, in the arena of `json` */
 
     /* The request, as an API reads it. `options` points to the next seven. */
     kerf_request_options options;
