@@ -20,6 +20,26 @@ const kerf_toml *kerf_toml_get(const kerf_toml *table, const char *key) {
     return bsearch(key, table->items, table->count, sizeof *table->items, compare_key);
 }
 
+static int by_key(const void *a, const void *b) { return compare_key(((const kerf_toml *)a)->key, b); }
+
+kerf_status kerf_toml_overlay(const kerf_toml **out, kerf_arena *arena, const kerf_toml *top, const kerf_toml *under,
+                              kerf_error *err) {
+    KERF_TRY(kerf_toml_expect(top, KERF_TOML_TABLE, err));
+    *out = top;
+    if (!under) return KERF_OK;
+    kerf_toml *table = KERF_ARENA_NEW(arena, kerf_toml, 1 + top->count + under->count);
+    if (!table) return kerf_fail_memory(err);
+    kerf_toml *items = table + 1;
+    *table = *top;
+    for (size_t i = 0; i < top->count; i++) items[i] = top->items[i];
+    for (size_t i = 0; i < under->count; i++)
+        if (!kerf_toml_get(top, under->items[i].key)) items[table->count++] = under->items[i];
+    qsort(items, table->count, sizeof *items, by_key);
+    table->items = items;
+    *out = table;
+    return KERF_OK;
+}
+
 kerf_status kerf_toml_expect(const kerf_toml *value, kerf_toml_type type, kerf_error *err) {
     static const char *const names[] = {"a table", "an array", "a string", "an integer", "a float", "true or false"};
     if (value->type == type) return KERF_OK;

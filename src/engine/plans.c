@@ -97,10 +97,10 @@ static kerf_status plan_shards(kerf_engine *engine, kerf_policy policy, kerf_err
 }
 
 static kerf_status load_weights(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
-    KERF_EACH_SHARD (shard, engine)
+    KERF_EACH_SHARD(shard, engine)
         if (!shard->loaded && !shard->is_remote && shard->device->ops->check_build)
             KERF_TRY(shard->device->ops->check_build(shard->device, err));
-    KERF_EACH_SHARD (shard, engine) {
+    KERF_EACH_SHARD(shard, engine) {
         if (shard->loaded || shard->is_remote) continue;
         const uint64_t start = kerf_now_ns();
         KERF_TRY(shard->device->ops->load(shard->device, &shard->graph, observer, err));
@@ -125,7 +125,7 @@ kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer,
 /* Makes what kerf_engine_run needs besides programs. */
 static kerf_status prepare_steps(kerf_engine *engine, kerf_error *err) {
     size_t bytes = 0, nodes = 1;
-    KERF_EACH_SHARD (shard, engine) {
+    KERF_EACH_SHARD(shard, engine) {
         nodes = KERF_MAX(nodes, kerf_graph_node_count(&shard->graph));
         for (size_t i = 0; i < shard->plans.count; i++) {
             const kerf_plan *plan = &shard->plans.items[i].plan;
@@ -142,7 +142,7 @@ static kerf_status prepare_steps(kerf_engine *engine, kerf_error *err) {
 
 static kerf_status compile_shards(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
     const uint64_t start = kerf_now_ns();
-    KERF_EACH_SHARD (shard, engine)
+    KERF_EACH_SHARD(shard, engine)
         if (!shard->is_remote) KERF_TRY(kerf_shard_compile(shard, observer, err));
     if (engine->drafts.mtp) KERF_TRY(kerf_mtp_compile(engine, observer, err));
     engine->info.plan_ns += kerf_now_ns() - start;
@@ -159,7 +159,7 @@ kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const ke
     if (engine->drafts.mtp) KERF_TRY(kerf_mtp_plan(engine, err));
     engine->info.plan_ns = kerf_now_ns() - start;
     engine->info.threads = 0;
-    KERF_EACH_SHARD (shard, engine) engine->info.threads = KERF_MAX(engine->info.threads, shard->device->threads);
+    KERF_EACH_SHARD(shard, engine) engine->info.threads = KERF_MAX(engine->info.threads, shard->device->threads);
     engine->info.kv_cache_dtype = kerf_dtypes[policy.kv_type].name;
 
     KERF_TRY(kerf_engine_fingerprint(engine, err));
@@ -173,7 +173,7 @@ kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const ke
 }
 
 static bool is_planned(const kerf_engine *engine, const char *id) {
-    KERF_EACH_SHARD (shard, engine)
+    KERF_EACH_SHARD(shard, engine)
         for (const kerf_compiled *item = shard->plans.items; item < shard->plans.items + shard->plans.count; item++)
             for (uint32_t g = 0; g < item->plan.group_count; g++)
                 if (strcmp(item->plan.groups[g].rule->id, id) == 0) return true;
@@ -186,8 +186,7 @@ void kerf_engine_warn_of_idle_rules(const kerf_engine *engine, const kerf_observ
     size_t count = 0;
     for (const kerf_rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
         const bool is_off = rule->lever && !engine->policy.levers[0];
-        if (is_off || strcmp(rule->file, engine->head->device->target.rule_file) == 0 || is_planned(engine, rule->id))
-            continue;
+        if (is_off || rule->is_shipped || is_planned(engine, rule->id)) continue;
         if (!first || rule->line < first->line) first = rule;
         count++;
     }

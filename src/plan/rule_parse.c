@@ -120,7 +120,8 @@ static kerf_status parse_numerics(kerf_rule *rule, const kerf_toml *table, kerf_
     uint32_t word = 0;
     KERF_TRY(kerf_read_word(&word, numerics, WORDS(words), err));
     rule->numerics = (kerf_numerics)word;
-    KERF_TRY(kerf_read_name(&rule->microtest, kerf_toml_get(table, "microtest"), err));
+    if (rule->numerics == KERF_NUMERICS_BIT_IDENTICAL)
+        KERF_TRY(kerf_read_name(&rule->microtest, kerf_toml_get(table, "microtest"), err));
     KERF_TRY(kerf_read_name(&rule->lever, lever, err));
     if (rule->numerics == KERF_NUMERICS_BIT_IDENTICAL && !rule->microtest)
         return kerf_toml_fail(err, numerics, "a 'bit_identical' rule must name its 'microtest'");
@@ -200,12 +201,17 @@ static uint64_t digest_of(const kerf_rule *rule) {
     return kerf_digest_pair(digest, rule->copies.kind, rule->copies.chunk);
 }
 
+enum { OWN_KEYS = 2, REQUIRED_KEYS = 10 };
+static const char *const rule_keys[] = {"id",    "pattern",   "kernels",  "emitter", "repeat", "rows",
+                                        "modes", "numerics",  "priority", "cite",    "copies", "requires",
+                                        "when",  "microtest", "lever",    "run",     NULL};
+
+kerf_status kerf_rule_check_defaults(const kerf_toml *table, kerf_error *err) {
+    return kerf_toml_only(table, rule_keys + OWN_KEYS, err);
+}
+
 kerf_status kerf_rule_parse(kerf_rule *out, kerf_arena *arena, const kerf_toml *table, kerf_error *err) {
-    enum { REQUIRED = 10 };
-    static const char *const keys[] = {"id",    "pattern",   "kernels",  "emitter", "repeat", "rows",
-                                       "modes", "numerics",  "priority", "cite",    "copies", "requires",
-                                       "when",  "microtest", "lever",    "run",     NULL};
-    KERF_TRY(check_keys(table, keys, REQUIRED, err));
+    KERF_TRY(check_keys(table, rule_keys, REQUIRED_KEYS, err));
     *out = (kerf_rule){.file = table->file, .line = table->line};
     KERF_TRY(kerf_read_name(&out->id, kerf_toml_get(table, "id"), err));
     KERF_TRY(parse_pattern(out, arena, kerf_toml_get(table, "pattern"), err));

@@ -8,4 +8,7 @@
 /* The rule lives in `arena`, and points into the table. */
 kerf_status kerf_rule_parse(kerf_rule *out, kerf_arena *arena, const kerf_toml *table, kerf_error *err);
 
+/* [defaults] may have any field of a rule but its id and its pattern. */
+kerf_status kerf_rule_check_defaults(const kerf_toml *table, kerf_error *err);
+
 #endif

@@ -34,40 +34,82 @@ static kerf_status check_unique(const kerf_rule *sorted, size_t count, kerf_erro
     return KERF_OK;
 }
 
-/* The rules come out sorted by id. */
-static kerf_status parse_file(kerf_rules *out, kerf_arena *arena, const kerf_toml *root, kerf_error *err) {
-    static const char *const keys[] = {"schema", "rule", NULL};
-    const kerf_toml *schema = NULL, *list = NULL;
+typedef struct {
+    const kerf_toml *defaults; /* may be NULL */
+    const kerf_toml *rules;
+} rule_file;
+
+static kerf_status open_file(rule_file *out, const kerf_toml *root, kerf_error *err) {
+    static const char *const keys[] = {"schema", "defaults", "rule", NULL};
+    const kerf_toml *schema = NULL;
     KERF_TRY(kerf_toml_required(&schema, root, "schema", KERF_TOML_INTEGER, err));
     if (schema->number != SCHEMA)
         return kerf_toml_fail(err, schema, "the schema is %.0f, and this kerf reads %d", schema->number, SCHEMA);
     KERF_TRY(kerf_toml_only(root, keys, err));
-    KERF_TRY(kerf_toml_required(&list, root, "rule", KERF_TOML_ARRAY, err));
-    kerf_rule *rules = KERF_ARENA_NEW(arena, kerf_rule, list->count);
-    if (!rules) return kerf_fail_memory(err);
-    for (size_t i = 0; i < list->count; i++) KERF_TRY(kerf_rule_parse(&rules[i], arena, &list->items[i], err));
-    qsort(rules, list->count, sizeof *rules, by_id);
-    *out = (kerf_rules){rules, list->count};
-    return check_unique(rules, list->count, err);
+    out->defaults = kerf_toml_get(root, "defaults");
+    if (out->defaults) KERF_TRY(kerf_rule_check_defaults(out->defaults, err));
+    return kerf_toml_required(&out->rules, root, "rule", KERF_TOML_ARRAY, err);
 }
 
-static kerf_status load_shipped(kerf_rules *out, kerf_arena *arena, const char *name, kerf_error *err) {
+static kerf_status open_shipped(rule_file *out, kerf_arena *arena, const char *name, kerf_error *err) {
     const kerf_embedded *file = kerf_rule_files;
     while (file->name && strcmp(file->name, name) != 0) file++;
     if (!file->name) return kerf_fail(err, KERF_E_UNSUPPORTED, "this build has no %s", name);
     const kerf_toml *root = NULL;
     KERF_TRY(kerf_toml_parse(&root, arena, file->text, file->size, file->name, err));
-    return parse_file(out, arena, root, err);
+    return open_file(out, root, err);
+}
+
+/* Both are shipped, so each rule has an id that is a string. */
+static const kerf_toml *find_same_id(const rule_file *file, const kerf_toml *rule) {
+    for (size_t i = 0; i < file->rules->count; i++)
+        if (strcmp(kerf_toml_get(&file->rules->items[i], "id")->string, kerf_toml_get(rule, "id")->string) == 0)
+            return &file->rules->items[i];
+    return NULL;
+}
+
+/* A field comes from the first of the layers that has it. */
+static kerf_status parse_layers(kerf_rule *out, kerf_arena *arena, const kerf_toml *const layers[4], kerf_error *err) {
+    const kerf_toml *table = layers[0];
+    for (size_t i = 1; i < 4; i++) KERF_TRY(kerf_toml_overlay(&table, arena, table, layers[i], err));
+    return kerf_rule_parse(out, arena, table, err);
+}
+
+/* The file's rules, and with `common` those of it that the file does not amend. They come out sorted by id. */
+static kerf_status parse_file(kerf_rules *out, kerf_arena *arena, const rule_file *file, const rule_file *common,
+                              kerf_error *err) {
+    const size_t common_count = common ? common->rules->count : 0;
+    kerf_rule *rules = KERF_ARENA_NEW(arena, kerf_rule, file->rules->count + common_count);
+    if (!rules) return kerf_fail_memory(err);
+    size_t count = 0;
+    for (size_t i = 0; i < file->rules->count; i++) {
+        const kerf_toml *own = &file->rules->items[i], *amended = common ? find_same_id(common, own) : NULL;
+        const kerf_toml *const layers[] = {own, amended, amended ? common->defaults : NULL, file->defaults};
+        KERF_TRY(parse_layers(&rules[count++], arena, layers, err));
+    }
+    for (size_t i = 0; i < common_count; i++) {
+        const kerf_toml *const layers[] = {&common->rules->items[i], NULL, common->defaults, file->defaults};
+        if (!find_same_id(file, layers[0])) KERF_TRY(parse_layers(&rules[count++], arena, layers, err));
+    }
+    qsort(rules, count, sizeof *rules, by_id);
+    *out = (kerf_rules){rules, count};
+    return check_unique(rules, count, err);
 }
 
 kerf_status kerf_rules_load(kerf_rules *out, kerf_arena *arena, const char *shipped_file, const char *user_path,
                             kerf_error *err) {
     kerf_rules shipped = {0}, user = {0};
-    if (shipped_file) KERF_TRY(load_shipped(&shipped, arena, shipped_file, err));
+    rule_file file = {0}, common = {0};
+    if (shipped_file) {
+        KERF_TRY(open_shipped(&common, arena, "rules/common.toml", err));
+        KERF_TRY(open_shipped(&file, arena, shipped_file, err));
+        KERF_TRY(parse_file(&shipped, arena, &file, &common, err));
+    }
     if (user_path) {
         const kerf_toml *root = NULL;
         KERF_TRY(kerf_toml_read(&root, arena, user_path, err));
-        KERF_TRY(parse_file(&user, arena, root, err));
+        KERF_TRY(open_file(&file, root, err));
+        KERF_TRY(parse_file(&user, arena, &file, NULL, err));
     }
     kerf_rule *all = KERF_ARENA_NEW(arena, kerf_rule, shipped.count + user.count);
     if (!all) return kerf_fail_memory(err);
@@ -75,6 +117,7 @@ kerf_status kerf_rules_load(kerf_rules *out, kerf_arena *arena, const char *ship
     for (size_t i = 0; i < user.count; i++) all[count++] = user.items[i];
     for (size_t i = 0; i < shipped.count; i++)
         if (!bsearch(&shipped.items[i], all, user.count, sizeof *all, by_id)) all[count++] = shipped.items[i];
+    for (size_t i = user.count; i < count; i++) all[i].is_shipped = true;
     qsort(all, count, sizeof *all, by_priority);
     *out = (kerf_rules){all, count};
     return KERF_OK;

@@ -100,6 +100,7 @@ typedef struct {
 typedef struct {
     const char *id, *file;
     uint32_t line;
+    bool is_shipped;
     const kerf_pattern_item *pattern;
     uint32_t pattern_count;
     const char *const *kernels;
@@ -123,7 +124,8 @@ typedef struct {
     size_t count;
 } kerf_rules;
 
-/* A shipped file and a user's; either may be NULL. A user's rule replaces a shipped one with its id. */
+/* A backend's shipped file, with the common rules, and a user's file; either may be NULL. A user's rule replaces a
+ * shipped one with its id. */
 kerf_status kerf_rules_load(kerf_rules *out, kerf_arena *arena, const char *shipped_file, const char *user_path,
                             kerf_error *err);
 

@@ -19,7 +19,7 @@ TEST(plan_shows_each_device) {
     }
     assert_int_equal(weights, count_of(field(plan, "memory"), "weight_bytes"));
     const char *text = KERF_TEXT("", "plan", model, SPLIT);
-    assert_has(text, "receive (rules/cpu.toml");
+    assert_has(text, "receive (rules/common.toml");
     assert_has(text, "0-0, experts of 1");
 }
 

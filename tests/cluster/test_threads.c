@@ -263,8 +263,8 @@ TEST(a_rank_that_differs_is_named_with_the_difference) {
     expect_refusal(path, path, (kerf_engine_options){.levers = (const char *[]){"fast_exp", NULL}}, KERF_E_FORMAT,
                    "levers is {fast_exp} there");
     expect_refusal(path, path, (kerf_engine_options){.split = "rows"}, KERF_E_FORMAT, "split is rows there");
-    expect_refusal(path, path, (kerf_engine_options){.rules_path = KERF_SOURCE_DIR "/rules/cpu.toml"}, KERF_E_FORMAT,
-                   "the rules file");
+    expect_refusal(path, path, (kerf_engine_options){.rules_path = KERF_SOURCE_DIR "/examples/scaled_product.toml"},
+                   KERF_E_FORMAT, "the rules file");
 }
 
 TEST(a_second_engine_tuning_and_a_draft_head_are_refused) {

@@ -3,9 +3,10 @@
 #include "base/toml.h"
 #include "cli/program.h"
 #include "compat/releases.h"
+#include "plan/rules.h"
 #include "support/model_files.h"
 
-extern const kerf_embedded kerf_circuit_files[], kerf_rule_files[];
+extern const kerf_embedded kerf_circuit_files[];
 
 enum { TENSOR_LIMIT = 256 };
 
@@ -117,26 +118,27 @@ static void add_keys(const kerf_toml *circuit, const char *key) {
     }
 }
 
-static void add_values(const kerf_toml *rule, const char *key) {
-    const kerf_toml *value = kerf_toml_get(rule, key);
-    if (value && value->type == KERF_TOML_STRING) add_name("%s %s", key, value->string);
-    for (size_t i = 0; value && value->type == KERF_TOML_ARRAY && i < value->count; i++)
-        add_name("%s %s", key, value->items[i].string);
+static void add_rule_names(const char *file) {
+    kerf_rules rules;
+    kerf_arena arena = {0};
+    add_heading(file);
+    assert_ok(kerf_rules_load(&rules, &arena, file, NULL, &err));
+    for (const kerf_rule *rule = rules.items; rule < rules.items + rules.count; rule++) {
+        add_name("emitter %s", rule->emitter);
+        for (uint32_t i = 0; i < rule->kernel_count; i++) add_name("kernels %s", rule->kernels[i]);
+        if (rule->lever) add_name("lever %s", rule->lever);
+    }
+    kerf_arena_free(&arena);
 }
 
 static void check_shipped(void) {
-    static const char *const tables[] = {"dimensions", "tensors", "blocks"}, *const keys[] = {"emitter", "kernels",
-                                                                                              "lever"};
+    static const char *const tables[] = {"dimensions", "tensors", "blocks"};
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
         add_heading(file->name);
         for (size_t i = 0; i < KERF_COUNT(tables); i++) add_keys(tree_of(file), tables[i]);
     }
-    for (const kerf_embedded *file = kerf_rule_files; file->name; file++) {
-        add_heading(file->name);
-        const kerf_toml *rules = kerf_toml_get(tree_of(file), "rule");
-        for (size_t k = 0; k < KERF_COUNT(keys); k++)
-            for (size_t i = 0; i < rules->count; i++) add_values(&rules->items[i], keys[k]);
-    }
+    add_rule_names("rules/cpu.toml");
+    add_rule_names("rules/cuda.toml");
     require_names("shipped.names");
 }
 

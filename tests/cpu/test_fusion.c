@@ -1,4 +1,4 @@
-/* The microtests of rules/cpu.toml: a plan with one fused rule among the reference rules gives the unfused bytes. */
+/* The microtests of the CPU's rules: a plan with one fused rule among the reference rules gives the unfused bytes. */
 #include <stdio.h>
 
 #include "device/cpu/layout.h"
@@ -15,50 +15,47 @@ typedef struct {
 
 /* Heads of 48 make tiles that are not a power of two, and 37 is a multiple of no vector. */
 static const microtest microtests[] = {
-    {"qkv_norm_rope_cache_exact", {.family = "qwen3", .head_dim = 48}},
-    {"qkv_rope_cache_exact", {.family = "qwen2", .head_dim = 48}},
-    {"qkv_cache_exact", {.family = "gpt2"}},
-    {"gated_ffn_exact", {.ffn = 160}},
-    {"gated_ffn_exact", {.ffn = 37}},
-    {"gelu_ffn_exact", {.family = "gpt2", .ffn = 160}},
-    {"qkv_norms_rope_cache_exact", {.family = "gemma4", .head_dim = 48}},
-    {"qk_norms_rope_cache_exact", {.family = "gemma4", .head_dim = 48, .k_eq_v = true}},
-    {"q_norm_rope_exact", {.family = "gemma4", .layers = 3, .head_dim = 48, .shared_layers = 1}},
-    {"gelu_gated_ffn_exact", {.family = "gemma3", .ffn = 160}},
-    {"gelu_gated_experts_exact", {.family = "gemma4", .experts = 4}},
-    {"gelu_input_gate_exact", {.family = "gemma4", .input_width = 168}},
-    {"sandwich_exact", {.family = "gemma3"}},
-    {"sandwich_gain_exact", {.family = "gemma4"}},
-    {"sandwich_branches_exact", {.family = "gemma4", .experts = 4}},
-    {"mix_sandwich_gain_exact", {.family = "gemma4", .experts = 4}},
-    {"rms_norm_add_quantize_exact", {.family = "gemma4", .input_width = 32}},
-    {"gated_experts_exact", {.family = "qwen3_moe", .ffn = 160}},
-    {"router_shared_gate_exact", {.family = "qwen3_5_moe", .ffn = 32}},
-    {"down_gate_add_exact", {.family = "qwen3_5_moe", .hidden = 160, .ffn = 32}},
-    {"mix_add_rms_norm_quantize_exact", {.family = "mixtral"}},
-    {"add_rms_norm_quantize_twice_exact", {.family = "mixtral"}},
-    {"add_rms_norm_quantize_exact", {0}},
-    {"add_layer_norm_quantize_exact", {.family = "gpt2"}},
-    {"rms_norm_quantize_exact", {0}},
-    {"layer_norm_quantize_exact", {.family = "gpt2"}},
-    {"delta_inputs_exact", {.family = "qwen3_5"}},
-    {"attention_gate_exact", {.family = "qwen3_5", .head_dim = 48}},
-    {"convolution_inputs_exact", {.family = "lfm2"}},
-    {"embedding_copy_exact", {0}},
+    {"qkv_norm_rope_cache", {.family = "qwen3", .head_dim = 48}},
+    {"qkv_rope_cache", {.family = "qwen2", .head_dim = 48}},
+    {"qkv_cache", {.family = "gpt2"}},
+    {"gated_ffn", {.ffn = 160}},
+    {"gated_ffn", {.ffn = 37}},
+    {"gelu_ffn", {.family = "gpt2", .ffn = 160}},
+    {"qkv_norms_rope_cache", {.family = "gemma4", .head_dim = 48}},
+    {"qk_norms_rope_cache", {.family = "gemma4", .head_dim = 48, .k_eq_v = true}},
+    {"q_norm_rope", {.family = "gemma4", .layers = 3, .head_dim = 48, .shared_layers = 1}},
+    {"gelu_gated_ffn", {.family = "gemma3", .ffn = 160}},
+    {"gelu_gated_experts", {.family = "gemma4", .experts = 4}},
+    {"gelu_input_gate", {.family = "gemma4", .input_width = 168}},
+    {"sandwich", {.family = "gemma3"}},
+    {"sandwich_gain", {.family = "gemma4"}},
+    {"sandwich_branches", {.family = "gemma4", .experts = 4}},
+    {"mix_sandwich_gain", {.family = "gemma4", .experts = 4}},
+    {"rms_norm_add_quantize", {.family = "gemma4", .input_width = 32}},
+    {"gated_experts", {.family = "qwen3_moe", .ffn = 160}},
+    {"router_shared_gate", {.family = "qwen3_5_moe", .ffn = 32}},
+    {"down_gate_add", {.family = "qwen3_5_moe", .hidden = 160, .ffn = 32}},
+    {"mix_add_rms_norm_quantize", {.family = "mixtral"}},
+    {"add_rms_norm_quantize_twice", {.family = "mixtral"}},
+    {"add_rms_norm_quantize", {0}},
+    {"add_layer_norm_quantize", {.family = "gpt2"}},
+    {"rms_norm_quantize", {0}},
+    {"layer_norm_quantize", {.family = "gpt2"}},
+    {"delta_inputs", {.family = "qwen3_5"}},
+    {"attention_gate", {.family = "qwen3_5", .head_dim = 48}},
+    {"convolution_inputs", {.family = "lfm2"}},
+    {"embedding_copy", {0}},
 };
 
 static void open_tiny(test_rig *r, const tiny_model *model, const char *quant, const char *user_rules) {
     test_rig_open(r, tiny_model_write("model", model), quant, (kerf_device_options){"cpu", .threads = 3}, user_rules);
 }
 
-/* Compiles the body with the reference rules and the one that has `name`, if any, as its microtest or id. */
+/* Compiles the body with the reference rules and the one whose id is `name`, if any. */
 static kerf_status compile_with(test_rig *r, const char *name, uint32_t rows, kerf_error *err) {
     const kerf_rule *named = NULL;
-    for (const kerf_rule *rule = r->rules.items; name && rule < r->rules.items + r->rules.count; rule++) {
-        if (strcmp(rule->microtest ? rule->microtest : rule->id, name) != 0) continue;
-        require(!named, "two rules share the microtest '%s'", name);
-        named = rule;
-    }
+    for (const kerf_rule *rule = r->rules.items; name && rule < r->rules.items + r->rules.count; rule++)
+        if (strcmp(rule->id, name) == 0) named = rule;
     require(test_rig_plan_with(r, named, KERF_MODE_PREFILL, 1, rows) || !name, "'%s' does not fire", name);
     return test_rig_compile(r, PAGES, 1, err);
 }
@@ -91,7 +88,7 @@ static bool gives_unfused_bytes(test_rig *r, const char *name, uint32_t rows) {
     return memcmp(body_output(r, name, rows, row_bytes), unfused, rows * row_bytes) == 0;
 }
 
-static void run_microtest(void **state) {
+static void fusions_change_no_bit(void **state) {
     static const char *const types[] = {"f32", "bf16", "q4_0"}; /* one for each activation format */
     const microtest *test = *state;
     const bool needs_two_formats = strstr(test->name, "twice") != NULL; /* so quantized weights beside a router's */
@@ -117,9 +114,8 @@ TEST(every_bit_identical_rule_has_its_microtest) {
     open_tiny(&r, NULL, NULL, NULL);
     for (const kerf_rule *rule = r.rules.items; rule < r.rules.items + r.rules.count; rule++) {
         bool found = rule->numerics != KERF_NUMERICS_BIT_IDENTICAL || kerf_op_has_state(rule->pattern->op);
-        for (size_t i = 0; !found && i < KERF_COUNT(microtests); i++)
-            found = strcmp(microtests[i].name, rule->microtest) == 0;
-        require(found, "there is no microtest '%s'", rule->microtest);
+        for (size_t i = 0; !found && i < KERF_COUNT(microtests); i++) found = strcmp(microtests[i].name, rule->id) == 0;
+        require(found, "rule '%s' has no case", rule->id);
     }
     test_rig_close(&r);
 }
@@ -169,6 +165,7 @@ int main(void) {
         cmocka_unit_test(a_rule_that_no_emitter_can_run_is_refused_by_file_and_line),
     };
     for (size_t i = 0; i < KERF_COUNT(microtests); i++)
-        tests[4 + i] = (struct CMUnitTest){microtests[i].name, run_microtest, NULL, NULL, (void *)&microtests[i]};
+        tests[4 + i] =
+            (struct CMUnitTest){microtests[i].name, fusions_change_no_bit, NULL, NULL, (void *)&microtests[i]};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,17 +24,19 @@ static void add_model(const char *circuit_path) {
 /* One seed for each rule, on the models in turn. */
 static void seed_rules(const char *path) {
     static size_t count;
-    for (const char *rule = strstr(fuzz_read(path).data, "[[rule]]"), *next; rule; rule = next) {
+    const char *text = fuzz_read(path).data, *first = strstr(text, "[[rule]]"), *head = strstr(text, "schema =");
+    for (const char *rule = first, *next; rule; rule = next) {
         next = strstr(rule + 1, "[[rule]]");
-        fuzz_seed("%cschema = 1\n%.*s", 'A' + (int)(count++ % model_count), next ? (int)(next - rule) : -1, rule);
+        fuzz_seed("%c%.*s%.*s", 'A' + (int)(count++ % model_count), (int)(first - head), head,
+                  next ? (int)(next - rule) : -1, rule);
     }
 }
 
 void fuzz_set_up(void) {
     rules_path = test_path("rules.toml");
     fuzz_each_file("circuits/*.toml", add_model);
-    fuzz_each_file("{rules/cpu.toml,examples/scaled_product.toml}", seed_rules);
-    fuzz_words_from("{src/plan/rule*.c,src/circuit/ops.[ch],rules/cpu.toml}");
+    fuzz_each_file("{rules/common.toml,rules/cpu.toml,examples/scaled_product.toml}", seed_rules);
+    fuzz_words_from("{src/plan/rule*.c,src/circuit/ops.[ch],rules/common.toml,rules/cpu.toml}");
 }
 
 bool fuzz_one(kerf_slice input) {

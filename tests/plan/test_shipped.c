@@ -166,11 +166,26 @@ TEST(a_users_rule_replaces_the_shipped_one) {
     assert_string_equal(both.items[0].file, path);
 }
 
+TEST(a_files_defaults_fill_its_own_rules) {
+    static const char text[] =
+        "schema = 1\n[defaults]\nkernels = 'k'\nemitter = 'e'\nrepeat = 'once'\nrows = [1, 2]\nmodes = 'decode'\n"
+        "numerics = 'reference'\npriority = 7\ncite = 'c'\n%s\n[[rule]]\nid = 'add'\npattern = [{ op = 'add' }]\nrows "
+        "= [3, 4]\n";
+    kerf_rules own;
+    assert_ok(kerf_rules_load(&own, &lasting, NULL, test_write_text("mine.toml", kerf_arena_printf(&lasting, text, "")),
+                              &err));
+    assert_true(own.count == 1 && own.items->priority == 7 && own.items->rows.lo == 3 && own.items->line == 12);
+    assert_refused(kerf_rules_load(&own, &lasting, NULL,
+                                   test_write_text("mine.toml", kerf_arena_printf(&lasting, text, "id = 'x'")), &err),
+                   KERF_E_FORMAT, "mine.toml:11");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plans_match_their_golden_files),
         cmocka_unit_test(every_rule_fires_and_cites_a_file),
         cmocka_unit_test(a_users_rule_replaces_the_shipped_one),
+        cmocka_unit_test(a_files_defaults_fill_its_own_rules),
     };
     assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = "cpu", .threads = 1}, &err));
     assert_ok(kerf_rules_load(&rules, &lasting, device->target.rule_file, NULL, &err));
