@@ -1,5 +1,6 @@
 /* A failed allocation, in kerf, libcurl or the C library, is an error or changes nothing. It never makes a name mean
    other files, and never passes for a model that is not in the cache. */
+#include <dlfcn.h>
 #include <signal.h>
 
 #include "base/file.h"
@@ -103,6 +104,8 @@ int main(void) {
         cmocka_unit_test(a_download_is_whole_or_fails),
     };
     signal(SIGPIPE, SIG_IGN);
+    /* The loader leaks when its own allocations fail. */
+    require(dlopen("libcurl.so.4", RTLD_NOW), "%s", dlerror());
     on_server_thread = exempt_thread;
     start(&file_host);
     start(&hub);
