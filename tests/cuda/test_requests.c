@@ -1,6 +1,8 @@
 /* Whole requests on the GPU. */
 #include "cuda/gpu.h"
 #include "device/cuda/cuda.h"
+#include "support/engine_run.h"
+#include "support/structured.h"
 
 enum { SEQUENCES = 128, LONGEST = 420, REPLY = 24 };
 
@@ -71,6 +73,39 @@ TEST(batches_and_the_place_of_sampling_change_nothing) {
     kerf_engine_read_stats(&stats, engine);
     assert_int_equal(stats.most_running, SEQUENCES);
     kerf_engine_free(engine);
+}
+
+/* Each batch mixes requests that have the schema with some that do not. */
+TEST(both_samplers_follow_a_schema_alike) {
+    enum { COUNT = 40 };
+    static const char schema[] =
+        JSON({"type" : "array", "minItems" : 50, "items" : {"enum" : [ "a", "bc", 17, true ]}});
+    static test_result results[2][COUNT];
+    kerf_structure *structure = NULL;
+    assert_ok(test_structure(&structure, model, (kerf_structure_options){.schema = schema}, &err));
+    kerf_engine *engine = test_engine_open(model, on("cuda"));
+    for (int on_host = 0; on_host < 2; on_host++) {
+        kerf_request *requests[COUNT];
+        for (int32_t i = 0; i < COUNT; i++) {
+            const kerf_sampling sampling = {
+                sizeof sampling, KERF_GIVEN_TEMPERATURE, 1 + (uint64_t)i, i % 3 * 0.6, i % 2 * 20, .top_p = 0.9};
+            requests[i] = test_submit(engine, (kerf_request_options){.flags = on_host ? KERF_REQUEST_LOGITS_HASH : 0,
+                                                                     .prompt = &i,
+                                                                     1,
+                                                                     &sampling,
+                                                                     .max_tokens = REPLY,
+                                                                     .structure = i % 5 ? structure : NULL});
+        }
+        for (size_t i = 0; i < COUNT; i++) test_collect(&results[on_host][i], requests[i], KERF_FOREVER);
+    }
+    for (size_t i = 0; i < COUNT; i++) {
+        const test_result *result = &results[0][i];
+        require(result->error.status == KERF_OK && (i % 5 == 0 || strchr(result->text, '[')), "'%s' %s", result->text,
+                result->error.message);
+        assert_memory_equal(result->tokens, results[1][i].tokens, sizeof result->tokens);
+    }
+    kerf_engine_free(engine);
+    kerf_structure_free(structure);
 }
 
 /* Its prompt repeats itself, so that lookup finds drafts. */
@@ -208,9 +243,13 @@ static int open_model(void **state) {
 int main(void) {
     need_gpu();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(batches_and_the_place_of_sampling_change_nothing),  cmocka_unit_test(drafts_change_no_token),
-        cmocka_unit_test(a_long_step_gives_the_bytes_of_short_ones),         cmocka_unit_test(check_finds_equal_bytes),
-        cmocka_unit_test(auto_takes_the_gpu_unless_it_cannot_run_the_model), cmocka_unit_test(a_full_card_is_reported),
+        cmocka_unit_test(batches_and_the_place_of_sampling_change_nothing),
+        cmocka_unit_test(drafts_change_no_token),
+        cmocka_unit_test(a_long_step_gives_the_bytes_of_short_ones),
+        cmocka_unit_test(check_finds_equal_bytes),
+        cmocka_unit_test(auto_takes_the_gpu_unless_it_cannot_run_the_model),
+        cmocka_unit_test(a_full_card_is_reported),
+        cmocka_unit_test(both_samplers_follow_a_schema_alike),
         cmocka_unit_test(steps_need_no_more_memory_than_opening_took),
     };
     const int failed = cmocka_run_group_tests(tests, open_model, NULL);
