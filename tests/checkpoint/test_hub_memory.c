@@ -1,6 +1,5 @@
 /* A failed allocation, in kerf, libcurl or the C library, is an error or changes nothing. It never makes a name mean
    other files, and never passes for a model that is not in the cache. */
-#include <dlfcn.h>
 #include <signal.h>
 
 #include "base/file.h"
@@ -96,6 +95,11 @@ TEST(a_download_is_whole_or_fails) {
     fail_everywhere(failing_listing, false);
 }
 
+/* The C library's loader leaks when its own allocations fail. */
+/* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizer fixes this name. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) { return "leak:dl_open_worker"; }
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 static void exempt_thread(void) { is_exempt = true; }
 
 int main(void) {
@@ -104,8 +108,6 @@ int main(void) {
         cmocka_unit_test(a_download_is_whole_or_fails),
     };
     signal(SIGPIPE, SIG_IGN);
-    /* The loader leaks when its own allocations fail. */
-    require(dlopen("libcurl.so.4", RTLD_NOW), "%s", dlerror());
     on_server_thread = exempt_thread;
     start(&file_host);
     start(&hub);
