@@ -50,7 +50,8 @@ static bool disarm_heap(void) { return !atomic_exchange(&armed, false); }
 
 static void print_failed_stack(void) { backtrace_symbols_fd(failed_stack, KERF_COUNT(failed_stack), 2); }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name): the C library's names.
+/* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-inconsistent-*): the C library's
+ * names.
  */
 #ifdef __SANITIZE_ADDRESS__
 #define REAL(name) __interceptor_##name
@@ -66,6 +67,6 @@ static void print_failed_stack(void) { backtrace_symbols_fd(failed_stack, KERF_C
 INTERPOSE(malloc, (size_t size), (size))
 INTERPOSE(calloc, (size_t count, size_t size), (count, size))
 INTERPOSE(realloc, (void *old, size_t size), (old, size))
-/* NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name) */
+/* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-inconsistent-*) */
 
 #endif
