@@ -73,6 +73,13 @@ static const kerf_json *arguments_of(const kerf_json *call) {
     return value;
 }
 
+static size_t count_closed(const kerf_structure *structure, kerf_slice text) {
+    kerf_reply_scanner scanner;
+    kerf_reply_scanner_init(&scanner, &structure->shape, kerf_structure_reasoning(structure, NULL, 0));
+    while (text.size > 0) text = kerf_slice_cut(text, kerf_reply_scanner_next(&scanner, text, true).size, text.size);
+    return scanner.whole_count;
+}
+
 /* Whatever the masks let through, a call of the strict tool is whole and has its required number. */
 static void check_strict(const kerf_structure *structure, const char *text) {
     const kerf_tokens prompt = {0};
@@ -110,9 +117,12 @@ bool fuzz_one(kerf_slice input) {
     require(kerf_json_equal(whole, pieces), "in one piece %s, in several %s", test_json_text(whole),
             test_json_text(pieces));
     const kerf_json *calls = kerf_json_get(whole, "calls");
+    const bool are_closed = finish == KERF_FINISH_STOP &&
+                            count_closed(free_structures[dialect], kerf_slice_of(text)) == kerf_json_count(calls);
     for (size_t i = 0; i < kerf_json_count(calls); i++) {
-        const kerf_json *arguments = arguments_of(kerf_json_at(calls, i));
-        require(!arguments || kerf_json_is(arguments, KERF_JSON_OBJECT), "arguments are JSON but no object");
+        const char *arguments = kerf_json_string(kerf_json_at(calls, i), "arguments");
+        require(arguments && *arguments == '{', "a call's arguments do not start an object");
+        if (are_closed) fuzz_require_json(kerf_slice_of(arguments));
     }
     /* Where no reasoning and no message can be framed, a reply that has no call is all content. */
     const kerf_spellings *marks = free_structures[dialect]->shape.dialect->marks;

@@ -80,6 +80,15 @@ void kerf_dialect_find_tokens(kerf_dialect *dialect, const kerf_tokenizer *token
     }
 }
 
+static void note_first_bytes(kerf_dialect *dialect, kerf_mark mark) {
+    for (size_t i = 0; i < dialect->marks[mark].count; i++) {
+        const char *pattern = kerf_trimmed(kerf_slice_of(dialect->marks[mark].items[i])).data;
+        const bool is_any = kerf_wildcard_take(&pattern) != KERF_WILDCARD_NONE;
+        for (unsigned byte = 0; byte <= UINT8_MAX; byte++)
+            if (is_any || byte == (uint8_t)*pattern) dialect->starting[byte] |= 1U << mark;
+    }
+}
+
 kerf_status kerf_dialect_find(kerf_dialect *out, kerf_arena *arena, const kerf_chat *chat, kerf_error *err) {
     const kerf_embedded *file = kerf_reply_format_files;
     const kerf_toml *root = NULL;
@@ -93,8 +102,10 @@ kerf_status kerf_dialect_find(kerf_dialect *out, kerf_arena *arena, const kerf_c
                           .has_optional_breaks = field(calls, "optional_breaks"),
                           .types = spellings_of(field(calls, "types")),
                           .between = between ? between->string : NULL};
-    for (size_t i = 0; i < KERF_MARK_COUNT; i++)
+    for (kerf_mark i = 0; i < KERF_MARK_COUNT; i++) {
         out->marks[i] = spellings_of(field(i < KERF_MARK_THINK_OPEN ? calls : reasoning, mark_keys[i]));
+        note_first_bytes(out, i);
+    }
     for (size_t i = 0; layout && i < KERF_COUNT(layout_names); i++)
         if (strcmp(layout->string, layout_names[i]) == 0) out->layout = (kerf_layout)i;
     return KERF_OK;

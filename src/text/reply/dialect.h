@@ -45,9 +45,10 @@ typedef struct {
     bool is_list;    /* the calls stand in square brackets, with commas between them */
     bool has_optional_breaks; /* masks let the line breaks in its marks be left out */
     kerf_spellings marks[KERF_MARK_COUNT];
-    kerf_spellings types; /* the words for {type}; the first means a string */
-    const char *between;  /* two calls that are not in a list; NULL if a turn has only one */
-    kerf_markers tokens;  /* the control tokens in the marks */
+    uint16_t starting[UINT8_MAX + 1]; /* for each byte, a bit for each mark that can start with it */
+    kerf_spellings types;             /* the words for {type}; the first means a string */
+    const char *between;              /* two calls that are not in a list; NULL if a turn has only one */
+    kerf_markers tokens;              /* the control tokens in the marks */
 } kerf_dialect;
 
 /* `chat` may be NULL. The texts live in `arena`. */

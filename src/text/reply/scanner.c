@@ -61,12 +61,14 @@ static found find(view *v, unsigned marks, size_t at) {
     const kerf_tools *tools = &v->s->shape->tools;
     found best = {.end = at};
     if (tools->count == 0) marks &= ~(unsigned)CALL_MARKS;
-    for (kerf_mark mark = 0; marks >> mark; mark++) {
+    if (at < v->text.size) marks &= v->dialect->starting[(uint8_t)v->text.data[at]];
+    for (; marks; marks &= marks - 1) {
+        const kerf_mark mark = (kerf_mark)__builtin_ctz(marks);
         const kerf_spellings *spellings = &v->dialect->marks[mark];
         const bool only_first = is_exact(v) && (mark == KERF_MARK_KEY || mark == KERF_MARK_VALUE_CLOSE);
         const bool is_slip = v->s->state < KERF_IN_MARKUP && *kerf_dialect_mark(v->dialect, KERF_MARK_OPEN);
         const bool needs_tool = mark == KERF_MARK_CALL && (is_slip || is_exact(v));
-        for (size_t i = 0; marks >> mark & 1 && i < (only_first ? 1 : spellings->count); i++) {
+        for (size_t i = 0; i < (only_first ? 1 : spellings->count); i++) {
             const char *pattern = spellings->items[i];
             if (!is_watched(v, mark, pattern)) continue;
             const kerf_match m = match(v, pattern, at);
