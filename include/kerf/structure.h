@@ -41,7 +41,7 @@ typedef struct {
 KERF_API kerf_status kerf_structure_compile(kerf_structure **out, const kerf_model *model,
                                             const kerf_structure_options *options, kerf_error *err);
 
-/* About how much memory it holds, without the masks that it keeps for its requests. */
+/* About how much memory it holds now. It keeps the masks that its requests have needed, so that can grow. */
 KERF_API size_t kerf_structure_bytes(const kerf_structure *structure);
 
 /* At any time before the model is freed: its requests and parsers keep it alive. */

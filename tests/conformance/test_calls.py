@@ -157,6 +157,18 @@ def test_calls_as_the_template_writes_them_are_read_back(tool: Tool, name: str) 
             assert (reply["content"], reply["reasoning"], calls_of(reply)) == ("", "", calls), text
 
 
+def test_calls_of_the_templates_in_trl_are_read_back(tool: Tool) -> None:
+    paths = sorted(package_files("trl", "1.20.0").glob("trl/chat_templates/*.jinja"))
+    read = {}
+    for template in (Template(path) for path in paths if not path.stem.endswith("_training")):
+        prompt, text = template.calls([("weather", HARD)])
+        if text:
+            (reply,) = template.run(tool, prompt=prompt, reply=text)
+            read[template.path.stem] = (reply["content"], calls_of(reply))
+    assert len(read) > 70
+    assert read == dict.fromkeys(read, ("", [("weather", HARD)]))
+
+
 @pytest.mark.parametrize("name", UNWRITTEN)
 def test_calls_that_the_template_does_not_write(tool: Tool, name: str) -> None:
     (reply,) = TEMPLATES[name].run(tool, prompt="", reply=UNWRITTEN[name])
@@ -213,3 +225,27 @@ def test_a_real_model_with_no_form_makes_forced_calls_that_fit(kerf: Program, hu
             assert reply["finish_reason"] == "tool_calls"
             (call,) = (call["function"] for call in reply["message"]["tool_calls"])
             Draft202012Validator(PARAMETERS[call["name"]]).validate(json.loads(call["arguments"]))
+
+
+AWKWARD: list[Any] = [
+    {"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "null"}, "minItems": 2}]},
+    {"anyOf": [{"type": "string", "pattern": "^[0-9]{1,2}$"}, {"type": "integer", "minimum": 100}]},
+    {"enum": ["1", "True", " a ", "", "\nb\n", "[]", 2, None]},
+    {"type": "string", "pattern": "^[ \"',)\\\\\n]{1,4}$"},
+    {"type": "object", "additionalProperties": {"type": ["boolean", "null"]}},
+    {"allOf": [{"$ref": "#/$defs/short"}], "description": "as pydantic writes it"},
+    True,
+]
+
+
+@pytest.mark.parametrize("name", ["Qwen3-Coder", "GLM-4.6", "deepseek-ai-DeepSeek-V4", "LFM2.5-VL"])
+@pytest.mark.parametrize("schema", AWKWARD, ids=range(len(AWKWARD)))
+def test_values_with_no_quotes_are_read_as_the_masks_meant(tool: Tool, name: str, schema: Any) -> None:
+    short = {"type": "string", "pattern": "^[0-9]$"}
+    parameters = {"type": "object", "properties": {"a": schema}, "required": ["a"], "$defs": {"short": short}}
+    listed = json.dumps([{"name": "f", "parameters": parameters}])
+    drawn = TEMPLATES[name].run(tool, prompt="</think>", count=12, tools=listed, tool_name="f")
+    whole = [calls_of(reply) for reply in drawn if reply["finish"] == "stop"]
+    assert whole
+    for ((_, arguments),) in whole:
+        Draft202012Validator(parameters).validate(arguments)

@@ -265,6 +265,10 @@ static found find_value_end(view *v, bool *has_close) {
     const size_t line = v->text.data[0] == '\n';
     const bool has_lines = *kerf_dialect_mark(v->dialect, KERF_MARK_VALUE_CLOSE) == '\n';
     found f = find(v, MARK(VALUE_CLOSE), has_lines ? line : 0);
+    if (is_exact(v) && f.pattern) { /* masks keep only the mark's own spelling out of a value */
+        const kerf_slice text = kerf_trimmed(kerf_slice_cut(v->text, 0, f.end));
+        return kerf_slice_equal(text, kerf_trimmed(kerf_slice_of(f.pattern))) ? f : (found){0};
+    }
     if (is_exact(v) || (f.pattern && is_followed(v, f.end, MARK(KEY) | CLOSES))) return f;
     *has_close = f.pattern;
     f = find(v, CLOSES | (line ? MARK(KEY) : 0), line);

@@ -1,5 +1,6 @@
 #include "text/reply/shape.h"
 
+#include "text/grammar/guide.h"
 #include "text/grammar/syntax.h"
 #include "text/reply/rules.h"
 
@@ -145,5 +146,5 @@ void kerf_shape_free(kerf_shape *shape) {
 }
 
 size_t kerf_shape_bytes(const kerf_shape *shape) {
-    return shape->json.arena.total + shape->grammar.capacity * sizeof *shape->grammar.nodes;
+    return shape->json.arena.total + kerf_grammar_memory(&shape->grammar);
 }

@@ -14,37 +14,40 @@ static void put_string(kerf_buffer *out, kerf_slice text) {
     kerf_buffer_puts(out, "\"");
 }
 
-/* Puts the text only if it is a value of one of `types`. Templates print values as Python does, and models copy them,
-   but where a string is allowed too, an array or an object must be JSON. */
-static bool put_literal(const kerf_tag_values *t, kerf_slice text, unsigned types, kerf_buffer *out) {
+static bool has_type(kerf_slice json, unsigned types, kerf_buffer *out) {
+    const kerf_json *value = NULL;
+    kerf_json_doc doc = {0};
+    const kerf_status status = kerf_json_parse_strict(&value, &doc, json.data, json.size, "", NULL);
+    const bool fits = status == KERF_OK && kerf_type_of(value) & types;
+    out->failed |= status == KERF_E_MEMORY;
+    kerf_json_doc_free(&doc);
+    return fits;
+}
+
+/* Puts the text only if it is a literal other than a string. Templates print values as Python does, and models copy
+   them. Where a string is allowed too, the literal must have one of `types`, and an array or an object must be JSON. */
+static bool put_literal(kerf_slice text, unsigned types, kerf_buffer *out) {
     kerf_buffer json = {0};
     kerf_literal literal;
     kerf_literal_begin(&literal, KERF_LITERAL_VALUE);
     for (size_t i = 0; i < text.size; i++) kerf_literal_read(&literal, text.data[i], &json);
-    bool fits = kerf_literal_end(&literal, false, &json) && !json.failed;
-    const bool may_be_text = fits && t->types & KERF_TYPE_STRING && kerf_is_among(text.data[0], "[{(");
-    const kerf_slice checked = may_be_text ? text : kerf_slice_in(&json);
-    const kerf_json *value = NULL;
-    kerf_json_doc doc = {0};
-    const kerf_status status =
-        fits ? kerf_json_parse_strict(&value, &doc, checked.data, checked.size, "", NULL) : KERF_E_FORMAT;
-    fits = status == KERF_OK && kerf_type_of(value) & types;
+    bool fits = kerf_literal_end(&literal, false, &json) && !json.failed && json.data[0] != '"';
+    if (fits && types & KERF_TYPE_STRING)
+        fits = has_type(kerf_is_among(json.data[0], "[{") ? text : kerf_slice_in(&json), types, out);
     if (fits) kerf_buffer_append(out, json.data, json.size);
-    out->failed |= json.failed || status == KERF_E_MEMORY;
-    kerf_json_doc_free(&doc);
+    out->failed |= json.failed;
     kerf_buffer_free(&json);
     return fits;
 }
 
 static void end_value(kerf_tag_values *t, kerf_buffer *out) {
     const kerf_slice text = kerf_slice_in(&t->value);
-    /* A value may be any JSON but a string, unless the schema allows text and only some other types. */
-    const unsigned types = (t->types & KERF_TYPE_STRING ? t->types : KERF_TYPE_ANY) & ~(unsigned)KERF_TYPE_STRING;
     if (t->types == KERF_TYPE_STRING)
         kerf_buffer_puts(out, t->has_begun ? "\"" : "\"\"");
     else if (text.size == 0 && !(t->types & KERF_TYPE_STRING) && t->shape->dialect->layout == KERF_LAYOUT_NESTED)
         kerf_buffer_puts(out, t->types & KERF_TYPE_ARRAY ? "[]" : t->types & KERF_TYPE_OBJECT ? "{}" : "null");
-    else if (!put_literal(t, kerf_trimmed(text), types, out))
+    else if (kerf_tool_lists(t->tool, t->levels[t->depth].schema, text) ||
+             !put_literal(kerf_trimmed(text), t->types, out))
         put_string(out, text);
     t->in_value = false;
 }

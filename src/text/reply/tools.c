@@ -75,3 +75,14 @@ const kerf_json *kerf_tool_child(const kerf_tool *tool, const kerf_json *schema,
     if (named) return named;
     return find(tool, schema, key.size > 0 ? "additionalProperties" : "items", NULL, &(unsigned){SUBSCHEMA_LIMIT});
 }
+
+static bool is_string(const kerf_json *value, kerf_slice text) {
+    return kerf_json_is(value, KERF_JSON_STRING) && kerf_slice_equal((kerf_slice){value->text, value->size}, text);
+}
+
+bool kerf_tool_lists(const kerf_tool *tool, const kerf_json *schema, kerf_slice text) {
+    const kerf_json *list = find(tool, schema, "enum", NULL, &(unsigned){SUBSCHEMA_LIMIT});
+    for (size_t i = 0; i < kerf_json_count(list); i++)
+        if (is_string(kerf_json_at(list, i), text)) return true;
+    return is_string(find(tool, schema, "const", NULL, &(unsigned){SUBSCHEMA_LIMIT}), text);
+}

@@ -30,6 +30,9 @@ const kerf_json *kerf_tool_property(const kerf_tool *tool, const kerf_json *sche
 /* The schema of a member of any key, or of an item if `key` is empty; NULL for any value. */
 const kerf_json *kerf_tool_child(const kerf_tool *tool, const kerf_json *schema, kerf_slice key);
 
+/* Whether the schema's `enum` or `const` has this string. */
+bool kerf_tool_lists(const kerf_tool *tool, const kerf_json *schema, kerf_slice text);
+
 /* What every form of call can write as it is, in a tool's name and in a tag's key. */
 static inline bool kerf_is_name_byte(char byte) { return (uint8_t)byte > ' ' && !strchr("\"\\<>[]{}", byte); }
 static inline bool kerf_is_key_byte(char byte) { return (uint8_t)byte >= ' ' && !strchr("\"<>", byte); }
