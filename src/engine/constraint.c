@@ -44,7 +44,7 @@ static opening read_text(reading *r, kerf_slice text) {
         }
         memmove(r->held, held.data, r->size = held.size);
     }
-    return (opening){KERF_DEAD};
+    return (opening){.start = KERF_DEAD};
 }
 
 /* As the reply's text has it. */

@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,7 +61,7 @@ UNWRITTEN = {
 }
 UNMASKED = ["MiniMax-M3"]
 TOOLLESS = ["deepseek-ai-DeepSeek-V3.1", "google-gemma-2-2b-it"]  # with a form of their own, and with the generic one
-# Masks write these calls otherwise: with no id, with double quotes, and with the closing mark that the template forgets.
+# Masks write these calls otherwise: with no id, with double quotes, and with a closing mark that the template omits.
 RESPELLED = [
     "Mistral-Small-3.2-24B-Instruct-2506",
     "mistralai-Mistral-Nemo-Instruct-2407",
@@ -105,7 +104,7 @@ class Template:
     def turn(self, answer: dict[str, Any]) -> tuple[str, str]:
         """The prompt's end, and the reply that follows it in a finished conversation."""
         prompt, whole = (text.partition(QUESTION)[2] for text in (self.render(), self.render(answer)))
-        start = len(os.path.commonprefix([prompt, whole]))
+        start = next(i for i in range(len(prompt) + 1) if i == len(prompt) or prompt[i] != whole[i : i + 1])
         # Where the two differ, the prompt opens or skips reasoning, or asks for an action.
         if start < len(prompt) and prompt.rfind("<", 0, start) > prompt.rfind(">", 0, start):
             start = prompt.rfind("<", 0, start)

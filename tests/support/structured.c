@@ -104,7 +104,7 @@ bool test_masks_allow(const kerf_structure *structure, const kerf_tokens *prompt
 static void extend(const kerf_json *object, const char *key, const char *text, size_t size) {
     kerf_buffer joined = {0};
     const kerf_json *before = kerf_json_get(object, key);
-    kerf_buffer_append(&joined, before ? kerf_json_text(before) : "", kerf_json_size(before));
+    kerf_buffer_append(&joined, kerf_json_text(before), kerf_json_size(before));
     kerf_buffer_append(&joined, text, size);
     test_put(object, key, test_string(kerf_slice_in(&joined).data, joined.size));
     kerf_buffer_free(&joined);
