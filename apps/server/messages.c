@@ -186,7 +186,9 @@ static void write_ping(kerf_buffer *out, srv_job *job) {
     srv_close_event(out);
 }
 
-static void write_count(kerf_buffer *out, srv_job *job) { srv_json(out, "{'input_tokens':%zu}", prompt_count(job)); }
+static void write_count(kerf_buffer *out, srv_job *job) {
+    srv_json(out, "{'input_tokens':%zu,'model_digest':'%s'}", prompt_count(job), job->server->model_digest);
+}
 
 const srv_api srv_messages_api = {.read = srv_read_messages,
                                   .whole = write_message,

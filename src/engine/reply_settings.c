@@ -148,7 +148,7 @@ static void ban_listed(reader *r, const char *key, bool are_words) {
 static kerf_status read_bans(reader *r, const double *in_gguf, size_t gguf_count, kerf_error *err) {
     static const char *const keys[] = {"suppress_tokens", "bad_words_ids", "begin_suppress_tokens"};
     kerf_reply_settings *out = r->out;
-    size_t most = gguf_count + out->end_count + 1;
+    size_t most = gguf_count + 1;
     for (size_t i = 0; i < KERF_COUNT(keys); i++) most += item_count(kerf_json_get(r->generation, keys[i]));
     out->banned = r->banned = KERF_ARENA_NEW(r->arena, int32_t, most);
     if (!r->banned) return kerf_fail_memory(err);
@@ -159,10 +159,17 @@ static kerf_status read_bans(reader *r, const double *in_gguf, size_t gguf_count
     sort_new_bans(r);
     out->banned_count = out->first_banned_count;
     ban_listed(r, keys[2], false);
-    if (kerf_json_number(setting(r, "min_new_tokens")) >= 1)
-        for (uint32_t i = 0; i < out->end_count; i++) ban(r, r->ends[i]);
     sort_new_bans(r);
     return KERF_OK;
+}
+
+static void read_min_tokens(reader *r) {
+    const kerf_json *value = setting(r, "min_new_tokens");
+    if (kerf_json_is_number(value))
+        r->out->min_tokens = (uint32_t)KERF_MAX(kerf_json_int32(value), 0);
+    else if (value)
+        kerf_log(r->observer, KERF_LOG_WARNING, "%s: min_new_tokens is ignored, since it is not a number",
+                 r->generation_name);
 }
 
 kerf_status kerf_reply_settings_read(kerf_reply_settings *out, kerf_arena *arena, const kerf_checkpoint *files,
@@ -180,6 +187,7 @@ kerf_status kerf_reply_settings_read(kerf_reply_settings *out, kerf_arena *arena
     *out = (kerf_reply_settings){.ends = r.ends, .stops = r.stops};
     if (!r.ends || !r.stops) return kerf_fail_memory(err);
     KERF_TRY(read_ends(&r, files, err));
+    read_min_tokens(&r);
     if (tokenizer) {
         kerf_tokenizer_warn(tokenizer, chat != NULL, observer);
         KERF_TRY(read_stops(&r, err));

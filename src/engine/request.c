@@ -187,6 +187,14 @@ kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine, const k
     return status;
 }
 
+/* The ends that cannot follow `drawn` tokens. The model's come before the request's stop tokens. */
+static kerf_ids early_ends(const kerf_request *r, size_t drawn) {
+    const kerf_request_options *options = &r->options;
+    if (options->min_tokens) return drawn < options->min_tokens ? r->ends : (kerf_ids){0};
+    const bool is_early = drawn < r->engine->model->reply.min_tokens;
+    return (kerf_ids){r->ends.ids, is_early ? r->ends.count - options->stop_token_count : 0};
+}
+
 kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
     const kerf_request_options *options = &r->options;
     const kerf_reply_settings *model = &r->engine->model->reply;
@@ -202,8 +210,7 @@ kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
                        .bias = options->logit_bias,
                        .bias_count = options->logit_bias_count,
                        .listed = r->listed,
-
-                       .early = {{r->ends.ids, drawn < options->min_tokens ? r->ends.count : 0}, first_banned}};
+                       .early = {early_ends(r, drawn), first_banned}};
 }
 
 bool kerf_request_ends_at(const kerf_request *request, int32_t token) {

@@ -70,7 +70,6 @@ static void warn_of_unread(const kerf_json *file, const kerf_observer *observer)
         {"eta_cutoff", 0, 0},
         {"top_h", 1, 1},
         {"no_repeat_ngram_size", 0, 0},
-        {"min_new_tokens", 0, 1},
         {"min_length", 0, 1},
         {"guidance_scale", 1, 1},
         {"sequence_bias", 0, 0},

@@ -22,6 +22,7 @@ typedef struct {
     uint32_t banned_count, first_banned_count;
     const char *const *stops; /* they end a reply as a request's stop strings do; none without a tokenizer */
     uint32_t stop_count;
+    uint32_t min_tokens; /* before an end token, unless the request has a `min_tokens` of its own */
 } kerf_reply_settings;
 
 /* The result lives in `arena`. `tokenizer` and `chat` may be NULL. This also settles which of the tokenizer's tags are

@@ -82,7 +82,7 @@ TEST(sampling_settings_that_are_ignored_get_a_warning) {
         {"{\"doSample\": false}", "'doSample' must"},
         {"{\"do_sample\": \"false\"}", "do_sample is ignored"},
         {"{\"num_beams\": 4}", "num_beams is ignored"},
-        {"{\"min_new_tokens\": 2}", "min_new_tokens is ignored"},
+        {"{\"min_new_tokens\": \"2\"}", "min_new_tokens is ignored"},
         {"{\"num_beams\": 1, \"typical_p\": 1.0, \"suppress_tokens\": [], \"bad_words_ids\": null}", ""},
     };
     const char *path = tiny_model_write("sampling", NULL);

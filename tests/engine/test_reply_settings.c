@@ -74,7 +74,8 @@ TEST(bans_come_from_every_setting) {
                           "{\"suppress_tokens\": [9, 7, 9, -1], \"begin_suppress_tokens\": [7, 3, 3],"
                           "\"bad_words_ids\": [[8], [1]], \"min_new_tokens\": 1}",
                           NULL, &err));
-    assert_bans("7 8 9", "7 8 9 1 3");
+    assert_bans("7 8 9", "7 8 9 3");
+    assert_int_equal(reply.min_tokens, 1);
     assert_string_equal(warnings.data, "");
     assert_ok(read_folder("{\"suppress_tokens\": [5]}", NULL, NULL, &err));
     assert_bans("5", "5");

@@ -46,6 +46,17 @@ TEST(the_models_own_bans_and_stop_strings_hold) {
     stop();
 }
 
+TEST(no_end_token_comes_before_the_models_min_new_tokens) {
+    const char *path = tiny_model_write("wordy", NULL);
+    test_write_text("wordy/generation_config.json", "{\"eos_token_id\": 97, \"min_new_tokens\": 3}");
+    serve(path, (kerf_engine_options){0}, (srv_config){0});
+    expect(complete("aaaaa", "'logit_bias':{'98':1}"), "/choices/0/token_ids", "[98,98,98,97]");
+    expect(complete("aaaaa", "'logit_bias':{'98':1},'min_tokens':1"), "/choices/0/token_ids", "[98,97]");
+    expect(complete("ccccc", "'stop_token_ids':[99]"), "/choices/0/token_ids", "[99]");
+    expect(complete("aaaaa", "'ignore_eos':true,'max_tokens':2"), "/choices/0/token_ids", "[97,97]");
+    stop();
+}
+
 TEST(a_near_miss_names_the_right_spelling) {
     static const char *const missed[][3] = {
         {CHAT, "{" HI ",'max_token':1}", "max_token must be spelled max_tokens"},
@@ -64,6 +75,8 @@ TEST(a_near_miss_names_the_right_spelling) {
         expect_refusal(exchange(missed[i][0], "", missed[i][1]), 400, missed[i][2]);
     const reply *r = post(CHAT, "{" HI ",'max_tokens':1,'max_token':1,'max_new_tokens':1,'top_a':1,'models':[]}");
     assert_non_null(strstr(r->raw.data, "Kerf-Ignored-Fields: max_token, max_new_tokens, top_a, models\r\n"));
+    assert_int_equal(post("/v1/messages", "{" HI ",'max_tokens':1,'speed':'fast'}")->status, 200);
+    assert_int_equal(strlen(text_at(post("/v1/messages/count_tokens", "{" HI "}"), "/model_digest")), 32);
     stop();
 }
 
@@ -110,6 +123,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tokens_can_end_a_reply_or_be_the_only_ones),
         cmocka_unit_test(nothing_ends_a_reply_before_min_tokens),
+        cmocka_unit_test(no_end_token_comes_before_the_models_min_new_tokens),
         cmocka_unit_test(the_models_own_bans_and_stop_strings_hold),
         cmocka_unit_test(a_near_miss_names_the_right_spelling),
         cmocka_unit_test(a_suffix_is_filled_in_between_the_models_marks),
