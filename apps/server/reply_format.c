@@ -68,9 +68,10 @@ static void read_response_format(content_format *self, srv_field given) {
     const srv_field type = srv_required(srv_member(&given, "type")), wrapper = srv_member(&given, "json_schema");
     const srv_field beside = srv_member(&given, "schema"); /* as Responses, Messages and llama.cpp's clients give it */
     const char *name = srv_name(type, "text");
+    const bool is_wrapped = wrapper.value || strcmp(given.key, "response_format") == 0;
     const bool is_object = strcmp(name, "json_object") == 0;
     if (strcmp(name, "json_schema") == 0 || (is_object && beside.value))
-        take(self, srv_required(beside.value || !wrapper.value ? beside : srv_member(&wrapper, "schema")), SCHEMA,
+        take(self, srv_required(beside.value || !is_wrapped ? beside : srv_member(&wrapper, "schema")), SCHEMA,
              given.key);
     else if (is_object)
         take(self, (srv_field){&(kerf_json){KERF_JSON_BOOLEAN, .number = 1}, .problem = given.problem}, ANY_OBJECT,

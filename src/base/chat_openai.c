@@ -75,7 +75,8 @@ static kerf_status read_calls(kerf_chat_builder *self, const kerf_json *message,
     const kerf_json *calls = kerf_json_get(message, "tool_calls"), *older = kerf_json_get(message, "function_call");
     if (calls && !kerf_json_is(calls, KERF_JSON_ARRAY))
         return refuse(err, "messages[%zu].tool_calls must be an array", index);
-    for (size_t i = 0; i < kerf_json_count(calls); i++) {
+    const size_t count = calls ? calls->size : 0;
+    for (size_t i = 0; i < count; i++) {
         const kerf_json *call = kerf_json_at(calls, i), *function = kerf_json_get(call, "function");
         const kerf_json *custom = function ? NULL : kerf_json_get(call, "custom");
         const char *id = name_at(call, "id"), *name = name_at(custom ? custom : function, "name");
@@ -87,7 +88,7 @@ static kerf_status read_calls(kerf_chat_builder *self, const kerf_json *message,
         else
             kerf_builder_call(self, id, name, kerf_json_get(function, "arguments"));
     }
-    if (!older || kerf_json_count(calls)) return KERF_OK;
+    if (!older || count) return KERF_OK;
     if (!name_at(older, "name")) return refuse(err, "messages[%zu].function_call.name must be a string", index);
     kerf_builder_call(self, NULL, name_at(older, "name"), kerf_json_get(older, "arguments"));
     return KERF_OK;

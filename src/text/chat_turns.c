@@ -83,7 +83,8 @@ static const kerf_json *own(shaper *s, const char *text) { return borrow(s, text
 static const kerf_json *given(shaper *s, const char *text) { return borrow(s, text, strlen(text), false); }
 
 static void add_piece(shaper *s, kerf_json **text, const kerf_json *piece) {
-    if (!*text && (*text = kerf_json_new_array(s->doc))) (*text)->is_trusted = true;
+    if (!*text) *text = kerf_json_new_array(s->doc);
+    if (*text) (*text)->is_trusted = true;
     kerf_json_push(s->doc, *text, piece);
 }
 
@@ -119,7 +120,8 @@ static turn read_turn(shaper *s, const kerf_chat_message *message) {
     if (t.role == DEVELOPER && s->needs & KERF_NEEDS_DEVELOPER_AS_SYSTEM) t.role = SYSTEM;
     size_t calls = 0;
     for (const kerf_chat_part *part = message->parts; part; part = part->next) calls += part->kind == KERF_CHAT_CALL;
-    if (calls && !(t.calls = allocate(s, calls, sizeof *t.calls))) return t;
+    if (calls) t.calls = allocate(s, calls, sizeof *t.calls);
+    if (calls && !t.calls) return t;
     for (const kerf_chat_part *part = message->parts; part; part = part->next) {
         if (part->kind == KERF_CHAT_CALL)
             t.calls[t.call_count++] = (call){.part = part};
@@ -225,17 +227,21 @@ static void add_result(shaper *s, turn t) {
     add_as_user(s, text);
 }
 
+static const kerf_json *places_by_id(shaper *s, const turn *t) {
+    kerf_json *places = kerf_json_new_object(s->doc);
+    for (size_t i = 0; i < t->call_count; i++)
+        if (t->calls[i].part->id) kerf_json_put(s->doc, places, t->calls[i].part->id, kerf_json_new_uint(s->doc, i));
+    return places;
+}
+
 /* Clients may leave ids out or repeat them, so the call in a result's own place is tried first. */
 static void match_results(shaper *s, const turn *t, turn *results, size_t count) {
-    kerf_json *places = NULL;
+    const kerf_json *places = NULL;
     for (size_t i = 0; i < count; i++) {
         const char *id = results[i].call_id;
         call *found = i < t->call_count ? &t->calls[i] : NULL;
         if (id && (!found || (found->part->id && strcmp(found->part->id, id) != 0))) {
-            if (!places && (places = kerf_json_new_object(s->doc)))
-                for (size_t k = 0; k < t->call_count; k++)
-                    if (t->calls[k].part->id)
-                        kerf_json_put(s->doc, places, t->calls[k].part->id, kerf_json_new_uint(s->doc, k));
+            if (!places) places = places_by_id(s, t);
             const kerf_json *place = kerf_json_get(places, id);
             found = place ? &t->calls[kerf_json_uint64(place)] : NULL;
         }

@@ -1,6 +1,7 @@
 """Agent frameworks finish a task with a tool, against a model whose weights script its replies."""
 
 import asyncio
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -59,7 +60,7 @@ def write_scripted_model(folder: Path, template: str) -> Path:
     tokenizer.save(str(folder / "tokenizer.json"))
 
     embedding, head = np.zeros((2, len(words), WIDTH), np.float32)
-    steps = [pair for script in SCRIPTS for pair in zip(script, script[1:], strict=False)]
+    steps = [pair for script in SCRIPTS for pair in itertools.pairwise(script)]
     for lane, (before, after) in enumerate(steps):
         embedding[words.index(spelled[before]), lane] = 1
         head[words.index(spelled[after]), lane] = 10

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import random
 import re
 from collections.abc import Iterator
@@ -39,7 +38,7 @@ class Writer:
         return f"Word{next(self.numbers)}x"
 
     def message(self, role: str, **more: Any) -> Job:
-        text: str | list[Job] = f"{self.word()} {TAINT}"
+        text: Any = f"{self.word()} {TAINT}"
         if self.rng.random() < 0.15:
             text = self.rng.choice(["", [{"type": "text", "text": self.word()}, {"type": "text", "text": self.word()}]])
         if role == "assistant" and self.rng.random() < 0.3:
@@ -117,4 +116,5 @@ def test_a_late_reminder_keeps_the_prompt_before_it(
     messages = [{"role": who, "content": text} for who, text in turns]
     requests = [{"messages": messages}, {"messages": [*messages, {"role": role, "content": "It is Tuesday."}]}]
     prompts = {name: [a["text"] for a in got] for name, got in render_all(renderer, tmp_path, templates, requests)}
-    assert [name for name, pair in prompts.items() if "Plums." not in os.path.commonprefix(pair)] == []
+    starts = {name: [text[: text.index("Plums.")] for text in pair] for name, pair in prompts.items()}
+    assert [name for name, (before, after) in starts.items() if before != after] == []

@@ -144,7 +144,7 @@ def test_sampled_replies_fit_their_schema(client: openai.OpenAI, claude: anthrop
 
 
 def test_clients_assemble_calls(client: openai.OpenAI, claude: anthropic.Anthropic) -> None:
-    """SmolLM2's template has no tools, so they go into its system text, and masks hold the reply to the generic form."""
+    """SmolLM2's template has no tools, so they go into its system text, and masks hold the call's form."""
     tool: Any = {"name": "visit", "parameters": SCHEMA}
     once: Any = {"tool_choice": "required", "parallel_tool_calls": False, **GREEDY}
     with client.chat.completions.stream(

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 from transformers.utils import chat_template_utils
 
 from harness import SMOLLM2, HubModel, Program, Tool, package_files
-from template_cases import BAD_SOURCES, REQUESTS, SOURCES, TAINT, VARIABLES
+from template_cases import BAD_SOURCES, REQUESTS, SOURCES, VARIABLES
 
 NOW = 1_750_000_000
 TOKENS = {"bos_token": "<s>", "eos_token": "<end\u2581of\u2581text>"}
@@ -133,8 +133,8 @@ def shows_all(text: str | None, request: Job) -> bool:
 
 
 def check_real_templates(renderer: Program, folder: Path, templates: list[Path]) -> list[str]:
-    """Returns the names of the templates that were compared. Where transformers refuses a conversation or loses some of it,
-    or where kerf knows no form of call, kerf changes the conversation: test_conversations.py covers that."""
+    """Returns the names of the templates that were compared. Where transformers refuses a conversation or loses some,
+    or kerf knows no form of call, kerf changes the conversation: test_conversations.py covers that."""
     faults, rendered = [], []
     for template in templates:
         source = template.read_text()

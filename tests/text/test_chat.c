@@ -2,7 +2,8 @@
 #include <stdio.h>
 
 #include "support/model_files.h"
-#include "text/chat.h"
+#include "text/chat_request.h"
+#include "text/chat_turns.h"
 #include "tokenizer_checks.h"
 
 #define HI "'messages':[{'role':'user','content':'hi'}]"
@@ -265,6 +266,50 @@ TEST(a_picture_is_noted_unless_it_is_in_the_question) {
                    "messages[1].content[0] is an image");
 }
 
+static void write_random_request(kerf_buffer *out, uint64_t *seed, unsigned *words) {
+    static const char *const roles[] = {"system", "developer", "user", "assistant", "tool", "tool"};
+    kerf_buffer_puts(out, "{\"messages\":[");
+    for (uint64_t left = 1 + kerf_mix64((*seed)++) % 9; left > 0; left--) {
+        const uint64_t bits = kerf_mix64((*seed)++);
+        const char *role = roles[bits % KERF_COUNT(roles)];
+        kerf_buffer_printf(out, "{\"role\":\"%s\",\"tool_call_id\":\"%u\",\"content\":\"", role,
+                           (unsigned)(bits >> 8 & 3));
+        if (bits >> 16 & 3) kerf_buffer_printf(out, "<%u>", (*words)++);
+        kerf_buffer_puts(out, "\",\"tool_calls\":[");
+        for (unsigned calls = *role == 'a' ? bits >> 24 & 3 : 0; calls > 0; calls--)
+            kerf_buffer_printf(out, "{\"id\":\"%u\",\"function\":{\"name\":\"f\",\"arguments\":\"<%u>\"}}%s",
+                               (unsigned)(bits >> (32 + 2 * calls) & 3), (*words)++, calls > 1 ? "," : "");
+        kerf_buffer_puts(out, left > 1 ? "]}," : "]}]}");
+    }
+}
+
+TEST(whatever_a_template_needs_each_text_is_kept_once) {
+    uint64_t seed = 1;
+    for (int round = 0; round < 3000; round++) {
+        kerf_buffer request = {0}, shaped = {0};
+        kerf_json_doc doc = {0};
+        kerf_conversation conversation;
+        const kerf_json *json = NULL, *messages = NULL;
+        unsigned words = 0;
+        write_random_request(&request, &seed, &words);
+        const uint64_t bits = kerf_mix64(seed++);
+        const uint32_t needs = (uint32_t)(bits & bits >> 32);
+        assert_ok(kerf_json_parse(&json, &doc, request.data, request.size, "request", &err));
+        assert_ok(kerf_conversation_read(&conversation, &doc, json, &err));
+        assert_ok(kerf_chat_turns(&messages, &doc, &conversation, NULL, needs, &err));
+        kerf_json_write(&shaped, messages);
+        for (unsigned i = 0; i < words; i++) {
+            char word[16];
+            snprintf(word, sizeof word, "<%u>", i);
+            const char *found = strstr(shaped.data, word);
+            require(found && !strstr(found + 1, word), "%s, needs 0x%x, in %s", word, needs, request.data);
+        }
+        kerf_buffer_free(&request);
+        kerf_buffer_free(&shaped);
+        kerf_json_doc_free(&doc);
+    }
+}
+
 TEST(passes_switches_and_tokens) {
     use_template("{{ bos_token is defined }} {{ pad_token }} {{ add_generation_prompt }} {{ enable_thinking }} {{ "
                  "reasoning_effort }}");
@@ -317,6 +362,7 @@ int main(void) {
         cmocka_unit_test(an_effort_becomes_the_nearest_that_the_template_takes),
         cmocka_unit_test(a_schema_that_the_template_cannot_walk_goes_into_the_description),
         cmocka_unit_test(a_picture_is_noted_unless_it_is_in_the_question),
+        cmocka_unit_test(whatever_a_template_needs_each_text_is_kept_once),
         cmocka_unit_test(passes_switches_and_tokens),
         cmocka_unit_test(names_the_field_that_is_wrong),
     };

@@ -36,7 +36,8 @@ static void unload(void) {
 static kerf_status load(const char *path, kerf_error *err) {
     if (loaded.chat && !strcmp(loaded.path, path)) return KERF_OK;
     unload();
-    if (!(loaded.path = strdup(path))) return kerf_fail_memory(err);
+    loaded.path = strdup(path);
+    if (!loaded.path) return kerf_fail_memory(err);
     kerf_checkpoint *checkpoint = NULL;
     kerf_status status = kerf_checkpoint_open(&checkpoint, path, err);
     if (status == KERF_OK) status = kerf_tokenizer_load(&loaded.tokenizer, checkpoint, err);
