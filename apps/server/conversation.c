@@ -60,7 +60,7 @@ void srv_allow_tool(srv_conversation *self, const char *name) {
     if (name) kerf_json_put(self->chat.doc, self->allowed, name, self->allowed);
 }
 
-static kerf_json *allowed_tools(const srv_conversation *self) {
+static const kerf_json *allowed_tools(const srv_conversation *self) {
     if (!self->allowed) return self->chat.tools;
     kerf_json *tools = kerf_json_new_array(self->chat.doc);
     for (size_t i = 0; i < kerf_json_count(self->chat.tools); i++) {
@@ -106,7 +106,9 @@ static void read_budget(srv_conversation *self, const srv_field *body) {
     }
 }
 
-static void add_structure(srv_conversation *self, srv_job *job, const kerf_json *tools) {
+/* Masks hold calls to the allowed tools, so the prompt keeps them all, and with them its cache. */
+static void add_structure(srv_conversation *self, srv_job *job) {
+    const kerf_json *tools = allowed_tools(self);
     kerf_structure_options options = self->reply;
     if (options.tool_name) options.flags |= KERF_STRUCTURE_CALL_REQUIRED;
     if (self->forbids_calls || !kerf_json_count(tools)) {
@@ -117,6 +119,7 @@ static void add_structure(srv_conversation *self, srv_job *job, const kerf_json 
         options.tools = self->chat.conversation.tools, options.tools_size = self->chat.conversation.tools_size;
     } else {
         const kerf_json *text = kerf_builder_print(&self->chat, tools);
+        options.flags |= KERF_STRUCTURE_KNOWN_NAMES;
         options.tools = kerf_json_text(text), options.tools_size = kerf_json_size(text);
     }
     if (job->json.failed) srv_fail_memory(&job->problem);
@@ -126,15 +129,12 @@ static void add_structure(srv_conversation *self, srv_job *job, const kerf_json 
 void srv_conversation_finish(srv_conversation *self, srv_job *job, bool generates) {
     const kerf_json *variables = srv_member(&job->body, "chat_template_kwargs").value;
     read_budget(self, &job->body);
-    kerf_json *tools = allowed_tools(self);
-    /* Masks hold a required call to the allowed tools, so the prompt keeps them all, and with them its cache. */
-    if (!(self->reply.flags & KERF_STRUCTURE_CALL_REQUIRED)) self->chat.tools = tools;
     kerf_error err;
     if (job->problem.status || !srv_check(&job->problem, kerf_builder_finish(&self->chat, variables, &err), &err))
         return;
     note_what_is_left_out(self, job);
     add_prompt(job, &self->chat.conversation);
-    if (generates && !job->problem.status) add_structure(self, job, tools);
+    if (generates && !job->problem.status) add_structure(self, job);
 }
 
 /* A model may misname the one argument. Anything else is given as it was written. */

@@ -116,10 +116,8 @@ def test_models_and_errors(client: openai.OpenAI, claude: anthropic.Anthropic) -
     assert refusal.value.code == "context_length_exceeded"
     with pytest.raises(openai.NotFoundError):
         client.models.retrieve("other")
-    with pytest.raises(anthropic.BadRequestError, match="tool"):
-        claude.messages.create(
-            model="smol", max_tokens=1, messages=MESSAGES, tools=[{"name": "f", "input_schema": SCHEMA}]
-        )
+    with pytest.raises(anthropic.BadRequestError, match=r"prompt is too long: \d+ tokens > 8192 maximum"):
+        claude.messages.create(model="smol", max_tokens=1, messages=[{"role": "user", "content": "fig " * 9000}])
 
 
 def test_sampled_replies_fit_their_schema(client: openai.OpenAI, claude: anthropic.Anthropic) -> None:

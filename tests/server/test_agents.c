@@ -232,21 +232,24 @@ TEST(every_kind_of_item_and_block_reaches_the_prompt) {
                    "content.image");
 }
 
-TEST(allowed_tools_narrow_a_required_call) {
-#define NO_ARGUMENTS "'parameters':{'type':'object','additionalProperties':false}"
-    script("\3\n{'name': 'a', 'arguments': {}}\n\4");
-    expect(
-        post(RESPONSES,
-             "{'input':'hi','parallel_tool_calls':false,'tools':[{'name':'a'," NO_ARGUMENTS
-             "},{'name':'b'," NO_ARGUMENTS
-             "}],'tool_choice':{'type':'allowed_tools','mode':'required','tools':[{'type':'function','name':'b'}]}}"),
-        "/output/0/name", "'b'");
-    const char *text = text_at(
-        post("/tokenize",
-             "{" HI ",'tools':[{'function':{'name':'first'}},{'function':{'name':'second'}}],'tool_choice':"
-             "{'type':'allowed_tools','allowed_tools':{'mode':'auto','tools':[{'function':{'name':'second'}}]}}}"),
-        "/text");
-    assert_true(strstr(text, "second") && !strstr(text, "first"));
+/* The model wants to call `a`. */
+TEST(allowed_tools_hold_calls_and_keep_the_prompt) {
+    static const char call[] = "\3\n{'name': 'a', 'arguments': {}}\n\4";
+#define BOTH "'tools':[{'function':{'name':'a'}},{'function':{'name':'b'}}]"
+#define ONLY_B \
+    "'tool_choice':{'type':'allowed_tools','allowed_tools':{'mode':'auto','tools':[{'function':{'name':'b'}}]}}"
+    script(call);
+    const reply *r = post(CHAT, "{" HI "," BOTH "}");
+    expect(r, "/choices/0/message/tool_calls/0/function/name", "'a'");
+    const int count = kerf_json_int32(at(r, "/usage/prompt_tokens"));
+    script(call);
+    r = post(CHAT, "{" HI "," BOTH "," ONLY_B "}");
+    expect(r, "/choices/0/message/tool_calls/0/function/name", "'b'");
+    assert_int_equal(kerf_json_int32(at(r, "/usage/prompt_tokens")), count);
+    script(call);
+    r = post(RESPONSES, "{'input':'hi','parallel_tool_calls':false,'tools':[{'name':'a'},{'name':'b'}],'tool_choice':"
+                        "{'type':'allowed_tools','mode':'required','tools':[{'type':'function','name':'b'}]}}");
+    expect(r, "/output/0/name", "'b'");
 }
 
 TEST(messages_think_only_when_asked_and_within_a_budget) {
@@ -352,7 +355,7 @@ int main(void) {
         cmocka_unit_test(a_tools_error_reaches_the_model),
         cmocka_unit_test(codexs_tool_types_work_both_ways),
         cmocka_unit_test(every_kind_of_item_and_block_reaches_the_prompt),
-        cmocka_unit_test(allowed_tools_narrow_a_required_call),
+        cmocka_unit_test(allowed_tools_hold_calls_and_keep_the_prompt),
         cmocka_unit_test(messages_think_only_when_asked_and_within_a_budget),
         cmocka_unit_test(omitted_thinking_comes_back_through_its_signature),
         cmocka_unit_test(no_tokens_asked_for_only_warms_the_cache),
