@@ -1,3 +1,6 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -14,6 +17,16 @@ static const kerf_machine desk = {"cpu_x86-64_avx2", "1.2.3", 8, 8}, rack = {"cu
 static int warnings;
 static char warning[1024];
 static const char *store_path;
+
+/* Stands in for a file system with no hard links, on which `rival` may become the store at the last moment. */
+static bool has_no_links;
+static const char *rival;
+
+int link(const char *from, const char *to) {
+    if (!has_no_links) return linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+    if (rival) assert_int_equal(rename(rival, to), 0);
+    return errno = EPERM, -1;
+}
 
 static void note(void *user, kerf_log_level level, const char *message) {
     (void)user;
@@ -229,6 +242,24 @@ TEST(eight_processes_write_one_new_store) {
     assert_int_equal(stored(&desk), 8 * ENTRIES);
 }
 
+TEST(a_store_needs_no_hard_links) {
+    has_no_links = true;
+    fill_and_export(desk, "desk.bundle");
+    assert_int_equal(warnings, 0);
+    assert_int_equal(stored(&desk), ENTRIES);
+
+    rival = test_path("cache of a rival");
+    assert_int_equal(rename(store_path, rival), 0);
+    fill_and_export(rack, "rack.bundle");
+    has_no_links = false;
+    assert_int_equal(warnings, 0);
+    assert_int_equal(stored(&desk), ENTRIES);
+    assert_int_equal(stored(&rack), ENTRIES);
+    glob_t drafts;
+    assert_int_equal(glob(test_path("cache */store-1.sqlite.*"), 0, NULL, &drafts), GLOB_NOMATCH);
+    globfree(&drafts);
+}
+
 TEST(a_missing_or_unwritable_home_warns_once) {
     const char *bundle = fill_and_export(desk, "home.bundle");
     unsetenv("KERF_CACHE");
@@ -288,6 +319,7 @@ TEST(a_damaged_bundle_is_refused_and_changes_nothing) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reading_creates_nothing),
+        cmocka_unit_test(a_store_needs_no_hard_links),
         cmocka_unit_test(records_are_found_by_their_key_alone),
         cmocka_unit_test(a_damaged_store_warns_once_and_is_replaced),
         cmocka_unit_test(a_locked_store_warns_once_and_is_kept),
