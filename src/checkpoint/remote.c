@@ -4,7 +4,7 @@
 
 #include "checkpoint/reader.h"
 
-enum { FIRST_BYTES = 128 << 10, SMALL_TENSOR_BYTES = 16 << 10 };
+enum { SMALL_TENSOR_BYTES = 16 << 10 };
 
 uint64_t kerf_reader_remote_size(const kerf_reader *reader, const char *path) {
     return reader->remote ? reader->remote->size_of(reader->remote->user, path) : 0;
@@ -34,7 +34,8 @@ kerf_status kerf_reader_need(kerf_reader *reader, size_t size, kerf_error *err) 
     if (size > KERF_REMOTE_HEADER_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "%s: its header is over the limit of %d bytes", source->path,
                          KERF_REMOTE_HEADER_LIMIT);
-    const size_t end = KERF_MIN(KERF_MAX(size, KERF_MAX(2 * source->loaded, FIRST_BYTES)), source->file.size);
+    const size_t end =
+        KERF_MIN(KERF_MAX(size, KERF_MAX(2 * source->loaded, KERF_REMOTE_FIRST_BYTES)), source->file.size);
     KERF_TRY(fill(reader, source->path, source->file, source->loaded, end - source->loaded, err));
     source->loaded = end;
     return KERF_OK;

@@ -4,7 +4,7 @@
 
 #include "checkpoint/pages.h"
 
-enum { KERF_REMOTE_HEADER_LIMIT = 256 << 20 };
+enum { KERF_REMOTE_FIRST_BYTES = 128 << 10, KERF_REMOTE_HEADER_LIMIT = 256 << 20 };
 
 /* Files are named by the paths that they will have. */
 typedef struct {

@@ -1,4 +1,5 @@
 /* The input is a GGUF file. Unless its size is odd, zeros follow it as the tensors' bytes. */
+#include "fuzz/ranges.h"
 #include "fuzz/uses.h"
 #include "support/model_files.h"
 
@@ -81,8 +82,30 @@ void fuzz_set_up(void) {
     fuzz_words_from("src/{checkpoint/gguf*.c,text/tokenizer/load_gguf.c}");
 }
 
+/* A long string goes before the other keys, so that the first range ends somewhere within the input. */
+static void open_by_range(kerf_slice input, size_t size) {
+    enum { KEY_COUNT_AT = 16, HEAD_SIZE = 24 };
+    static const char entry[] = "\3\0\0\0\0\0\0\0pad\10\0\0\0";
+    if (input.size < HEAD_SIZE) return;
+    uint64_t keys = 0, mix = 0;
+    for (size_t i = 0; i < input.size; i++) mix = kerf_mix64(mix + (uint8_t)input.data[i]);
+    const uint64_t length = KERF_REMOTE_FIRST_BYTES - mix % KERF_MIN(input.size, KERF_REMOTE_FIRST_BYTES);
+    const size_t added = sizeof entry - 1 + sizeof length + length;
+    char *file = kerf_arena_alloc(&fuzz_arena, size + added, 1);
+    require(file, "out of memory");
+    memset(file, 'x', HEAD_SIZE + added);
+    memcpy(file, input.data, HEAD_SIZE);
+    memcpy(&keys, file + KEY_COUNT_AT, sizeof keys);
+    memcpy(file + KEY_COUNT_AT, &(uint64_t){keys + 1}, sizeof keys);
+    memcpy(mempcpy(file + HEAD_SIZE, entry, sizeof entry - 1), &length, sizeof length);
+    memcpy(file + HEAD_SIZE + added, input.data + HEAD_SIZE, input.size - HEAD_SIZE);
+    fuzz_write(path, (kerf_slice){file, size + added});
+    fuzz_require_same_by_range(path);
+}
+
 bool fuzz_one(kerf_slice input) {
     const size_t size = input.size + (input.size % 2 ? 0 : DATA_SIZE);
+    open_by_range(input, size);
     fuzz_write(path, (kerf_slice){memcpy(kerf_arena_alloc(&fuzz_arena, size, 1), input.data, input.size), size});
     kerf_checkpoint *checkpoint = NULL;
     kerf_error err;

@@ -1,4 +1,5 @@
 /* Parts: config.json, the shard index, and two shards. With no index, the first shard is the whole model. */
+#include "fuzz/ranges.h"
 #include "fuzz/uses.h"
 #include "support/tiny_model.h"
 
@@ -86,6 +87,7 @@ bool fuzz_one(kerf_slice input) {
     fuzz_write(index.size ? single_path : shard_paths[0], kerf_slice_of(""));
     write_shard(index.size ? shard_paths[0] : single_path, fuzz_part(&input));
     write_shard(shard_paths[1], fuzz_part(&input));
+    fuzz_require_same_by_range(folder);
     kerf_checkpoint *checkpoint = NULL;
     kerf_error err;
     if (kerf_checkpoint_open(&checkpoint, folder, &err) != KERF_OK) return false;
