@@ -174,7 +174,7 @@ static kerf_status download(lookup *self, kerf_error *err) {
     const bool has_listing = status == KERF_OK;
     if (has_listing) status = complete(self, err);
     if (status != KERF_E_NETWORK || repo->offline || (has_listing && repo->last_code != 404)) return status;
-    if (!repo->last_code && !repo->has_answered) return status;
+    if (!repo->last_code && !repo->has_answered && (repo->is_unreachable || repo->has_fallback)) return status;
     kerf_log(repo->options->observer, KERF_LOG_DEBUG, "%s: asking for files by name (%s)", repo->id, err->message);
     KERF_TRY(kerf_repo_list_by_name(repo, revision, names, err));
     return complete(self, err);

@@ -11,6 +11,7 @@ typedef struct {
     kerf_repo *repo;
     const kerf_json *missing;
     size_t snapshot_size; /* of the path that a file's name follows, after a slash */
+    kerf_json *kept;      /* has the paths of the kept ranges that were used as its keys */
     char *next;           /* where the bytes of the read that is under way go */
 } hub_files;
 
@@ -45,6 +46,8 @@ static kerf_status read_range(void *out, void *user, const char *path, uint64_t 
                                          kerf_repo_hash(repo, name), from, size);
     if (!kept) return kerf_fail_memory(err);
     const bool keeps = repo->options->skips_weights;
+    if (keeps) kerf_json_put(&repo->json, files->kept, kept, NULL);
+    KERF_TRY(kerf_json_doc_status(&repo->json, err));
     if (!size || (keeps && read_kept(out, kept, size))) return KERF_OK;
     files->next = out;
     kerf_http_request request = {.from = from, .to = from + size, .take = take_bytes, .user = files};
@@ -56,9 +59,14 @@ kerf_status kerf_repo_check_headers(kerf_hub_model *out, kerf_repo *repo, const 
                                     kerf_error *err) {
     const char *snapshot = kerf_repo_path(repo, "");
     if (!snapshot) return kerf_fail_memory(err);
-    hub_files files = {repo, missing, strlen(snapshot), NULL};
+    hub_files files = {repo, missing, strlen(snapshot), kerf_json_new_object(&repo->json), NULL};
     const kerf_remote remote = {size_of, read_range, &files};
-    KERF_TRY(kerf_checkpoint_open_remote(&out->headers, path, &remote, err));
+    const kerf_status status = kerf_checkpoint_open_remote(&out->headers, path, &remote, err);
+    /* Bytes that are no header may be a proxy's page, and must not answer for the file from now on. */
+    if (status == KERF_E_FORMAT || status == KERF_E_LIMIT) {
+        KERF_JSON_EACH(range, files.kept) unlink(range->key);
+    }
+    KERF_TRY(status);
     const kerf_status verdict = repo->options->check(repo->options->user, out->headers, &out->refusal);
     out->refusal.status = verdict;
     KERF_TRY(kerf_checkpoint_detach(out->headers, err));

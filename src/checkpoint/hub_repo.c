@@ -28,6 +28,18 @@ static kerf_status refuse_name(const char *model, kerf_error *err) {
     return kerf_fail(err, KERF_E_IO, "%s: no such file or folder (a hub name is owner/name[@REVISION][:QUANT])", model);
 }
 
+/* The address of a model's page may end in a slash, or in the /tree/REVISION that lists its files. */
+static kerf_status read_page(const char **rest, kerf_repo *repo, kerf_error *err) {
+    if (kerf_name_starts_with(*rest, "/tree/")) {
+        const char *revision = *rest + strlen("/tree/");
+        *rest = revision + strcspn(revision, "/:?#%");
+        repo->revision = kerf_arena_text(&repo->arena, revision, (size_t)(*rest - revision));
+        if (!repo->revision) return kerf_fail_memory(err);
+    }
+    *rest += strcmp(*rest, "/") == 0;
+    return KERF_OK;
+}
+
 static kerf_status parse_name(kerf_repo *repo, const char *model, kerf_error *err) {
     const char *start = skip_host(model);
     const size_t first = name_size(start), second = first && start[first] == '/' ? name_size(start + first + 1) : 0;
@@ -36,6 +48,7 @@ static kerf_status parse_name(kerf_repo *repo, const char *model, kerf_error *er
     if (!owner || !repo->id) return kerf_fail_memory(err);
     const bool meant_as_file = !*rest && (kerf_name_ends_with(model, ".gguf") || kerf_name_ends_with(model, ".json"));
     if (!first || (meant_as_file && start == model && kerf_is_folder(owner))) return refuse_name(model, err);
+    if (start != model) KERF_TRY(read_page(&rest, repo, err));
     while (*rest) {
         const char **part = *rest == '@' ? &repo->revision : *rest == ':' ? &repo->tag : NULL;
         const size_t size = strcspn(++rest, "@:");

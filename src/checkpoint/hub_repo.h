@@ -35,8 +35,9 @@ typedef struct {
     kerf_http *http; /* NULL until the first request */
     enum { KERF_TOKEN_NONE, KERF_TOKEN_SENT, KERF_TOKEN_WITHHELD, KERF_TOKEN_REJECTED } token;
     bool has_answered;
-    bool has_fallback; /* the cache can stand in, so a hub that has not answered yet gets no retries */
+    bool has_fallback; /* the cache can stand in, so a hub that seems to be down gets no retries */
     long last_code;
+    bool is_unreachable; /* at the last attempt */
     size_t reply_bytes;
 
     const char *commit; /* NULL until a file that is asked for by name tells it */

@@ -78,18 +78,34 @@ static kerf_status pause_for(const kerf_http_request *request, uint64_t ms, kerf
     return KERF_OK;
 }
 
-/* The hub refuses a token that has expired even for a public model, which needs none. */
-static kerf_status attempt(kerf_repo *repo, kerf_http_request *request, kerf_error *err) {
+static kerf_status send_once(kerf_repo *repo, kerf_http_request *request, kerf_error *err) {
     if (!repo->http) KERF_TRY(connect_to_hub(repo, err));
     const kerf_status status = kerf_http_send(repo->http, request, err);
     repo->last_code = request->reply.code;
+    repo->is_unreachable = request->reply.is_unreachable;
     repo->has_answered |= request->reply.code / 100 == 2;
-    if (status != KERF_E_NETWORK || request->reply.code != 401 || repo->token != KERF_TOKEN_SENT) return status;
-    kerf_log(repo->options->observer, KERF_LOG_WARNING,
-             "the hub rejected your token, so kerf goes on without it; `hf auth login` renews it (%s)", err->message);
+    return status;
+}
+
+static void disconnect(kerf_repo *repo) {
     kerf_http_free(repo->http);
-    repo->http = NULL, repo->token = KERF_TOKEN_REJECTED;
-    return attempt(repo, request, err);
+    repo->http = NULL;
+}
+
+/* The hub refuses a token that has expired even for a public model, which needs none. If a request is refused without
+   the token too, the next has it again, since a mirror may refuse its listing to all and want the token for files. */
+static kerf_status attempt(kerf_repo *repo, kerf_http_request *request, kerf_error *err) {
+    if (repo->token == KERF_TOKEN_REJECTED && repo->last_code == 401) disconnect(repo), repo->token = KERF_TOKEN_NONE;
+    kerf_status status = send_once(repo, request, err);
+    if (status != KERF_E_NETWORK || request->reply.code != 401 || repo->token != KERF_TOKEN_SENT) return status;
+    const kerf_error refusal = *err;
+    disconnect(repo), repo->token = KERF_TOKEN_REJECTED;
+    status = send_once(repo, request, err);
+    if (request->reply.code != 401)
+        kerf_log(repo->options->observer, KERF_LOG_WARNING,
+                 "the hub rejected your token, so kerf goes on without it; `hf auth login` renews it (%s)",
+                 refusal.message);
+    return status;
 }
 
 static kerf_status send_with_retries(kerf_repo *repo, kerf_http_request *request, kerf_error *err) {
@@ -108,7 +124,7 @@ static kerf_status send_with_retries(kerf_repo *repo, kerf_http_request *request
             return kerf_fail(err, KERF_E_NETWORK, "%s: the hub did not send the bytes from %" PRIu64 " on",
                              request->url, request->from);
         uint32_t limit = RETRY_LIMIT;
-        if (!repo->has_answered)
+        if (!repo->has_answered && reply->code != 429)
             limit = repo->has_fallback ? 0 : reply->is_unreachable ? UNREACHABLE_RETRY_LIMIT : limit;
         if (!reply->is_transient || retries >= limit) return status;
         if (reply->wait_seconds > WAIT_LIMIT_SECONDS) {

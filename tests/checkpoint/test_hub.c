@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "checkpoint/http_reader.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/mock_hub.h"
 
@@ -99,9 +100,22 @@ TEST(paths_and_whole_snapshots_need_no_libcurl) {
     assert_string_equal(resolved, in_repo("snapshots/" OLD_COMMIT));
     assert_ok(resolve(in_repo("refs"), true, &err));
     assert_string_equal(resolved, in_repo("refs"));
-    const char *wrong[] = {"",     "m",        "o/",      "o/m/x",  "../m",
-                           "o/..", "o/m:",     "o/m?x",   "o--p/m", "./absent.gguf",
-                           "o/m@", "o/m@../x", "o/m@a@b", "hf.co/"};
+    const char *wrong[] = {"",
+                           "m",
+                           "o/",
+                           "o/m/x",
+                           "../m",
+                           "o/..",
+                           "o/m:",
+                           "o/m?x",
+                           "o--p/m",
+                           "./absent.gguf",
+                           "o/m@",
+                           "o/m@../x",
+                           "o/m@a@b",
+                           "hf.co/",
+                           "hf.co/o/m/tree/",
+                           "hf.co/o/m/tree/main/folder"};
     for (size_t i = 0; i < KERF_COUNT(wrong); i++)
         assert_refused(resolve(wrong[i], false, &err), KERF_E_IO, "no such file or folder");
     assert_null(dlopen("libcurl.so.4", RTLD_NOW | RTLD_NOLOAD));
@@ -168,6 +182,44 @@ TEST(the_token_goes_to_the_hub_alone) {
     assert_refused(resolve("o/m", true, &err), KERF_E_NETWORK, "hf auth login");
     setenv("HF_TOKEN", "hf_given\r\nX-Other: 1", 1);
     assert_refused(resolve("o/m", true, &err), KERF_E_ARGUMENT, "HF_TOKEN: a token is one word");
+}
+
+TEST(a_listing_that_is_refused_to_all_does_not_cost_the_token) {
+    begin(plain);
+    setenv("HF_TOKEN", "hf_given", 1);
+    mock_fail("/api/", 99, 401, "");
+    assert_ok(resolve("o/m", false, &err));
+    assert_non_null(strstr(strstr(hub_log.data, "GET /o/m/resolve/"), "Bearer hf_given"));
+    assert_int_equal(warnings, 0);
+}
+
+TEST(a_rate_limit_is_waited_out_though_part_of_the_model_is_cached) {
+    begin(plain);
+    put_python_snapshot();
+    mock_fail("", 3, 429, "");
+    assert_ok(resolve("o/m", false, &err));
+    assert_holds(in_repo("snapshots/" OLD_COMMIT "/tokenizer.json"), "{\"model\":1}");
+    assert_int_equal(warnings, 0);
+}
+
+TEST(a_link_holds_nothing_that_a_terminal_obeys) {
+    static const char sound[] = "Link: <a?b=c>; rel=\"next\"\r\n", escaped[] = "Link: <a?\x1b[2J>; rel=\"next\"\r\n";
+    kerf_http_request request = {0};
+    kerf_http_reader reader = {.request = &request};
+    assert_true(kerf_http_read_header(&reader, sound, strlen(sound)));
+    assert_false(kerf_http_read_header(&reader, escaped, strlen(escaped)));
+    assert_string_equal(request.reply.next_query, "b=c");
+}
+
+TEST(the_address_of_a_page_names_its_model) {
+    static const char *const pages[][2] = {{"https://huggingface.co/o/m/", "/revision/main "},
+                                           {"https://huggingface.co/o/m/tree/main", "/revision/main "},
+                                           {"hf.co/o/m/tree/v2/", "/revision/v2 "}};
+    for (size_t i = 0; i < KERF_COUNT(pages); i++) {
+        begin(plain);
+        assert_ok(resolve(pages[i][0], false, &err));
+        assert_true(saw(&hub_log, pages[i][1]));
+    }
 }
 
 TEST(broken_and_cancelled_downloads_resume) {
@@ -408,11 +460,12 @@ TEST(a_very_large_file_comes_in_ranges) {
 }
 
 TEST(files_come_by_name_when_the_listing_fails) {
-    for (int way = 0; way < 5; way++) {
+    for (int way = 0; way < 6; way++) {
         begin(plain);
         if (way < 3) mock_fail(way ? "/api/" : "/tree/", 99, way == 2 ? 500 : 404, "");
         if (way == 3) mock.stale_commit = NEW_COMMIT, mock_fail("/tree/", 99, 404, "");
         if (way == 4) mock.needs_branch = true;
+        if (way == 5) mock_fail("/api/", 99, 0, "");
         assert_ok(resolve("o/m", false, &err));
         assert_holds(in_repo("refs/main"), OLD_COMMIT);
         assert_holds(in_repo("blobs/" WEIGHTS_SHA256), WEIGHTS);
@@ -570,6 +623,10 @@ int main(void) {
         cmocka_unit_test(a_download_has_the_standard_layout_and_only_the_needed_files),
         cmocka_unit_test(the_environment_says_where_the_cache_is),
         cmocka_unit_test(the_token_goes_to_the_hub_alone),
+        cmocka_unit_test(a_listing_that_is_refused_to_all_does_not_cost_the_token),
+        cmocka_unit_test(a_rate_limit_is_waited_out_though_part_of_the_model_is_cached),
+        cmocka_unit_test(a_link_holds_nothing_that_a_terminal_obeys),
+        cmocka_unit_test(the_address_of_a_page_names_its_model),
         cmocka_unit_test(broken_and_cancelled_downloads_resume),
         cmocka_unit_test(a_full_disk_or_a_kill_leaves_a_download_that_can_go_on),
         cmocka_unit_test(wrong_bytes_never_enter_the_cache),

@@ -115,6 +115,15 @@ TEST(a_plan_is_true_to_the_files_and_downloads_no_weights) {
     assert_ok(open_engine(NULL, "o/m", (kerf_model_options){0}, 0, &err));
 }
 
+TEST(wrong_bytes_spoil_only_the_plan_that_got_them) {
+    const kerf_model_options skipping = {.flags = KERF_MODEL_SKIP_WEIGHTS};
+    const char *local = publish_gguf("spoiled.gguf", "model");
+    mock.corrupt = true;
+    assert_refused(open_engine(NULL, "o/m", skipping, KERF_ENGINE_PLAN_ONLY, &err), KERF_E_FORMAT, "not a GGUF file");
+    mock.corrupt = false;
+    assert_plans_as(local);
+}
+
 static void assert_not_downloaded(const char *words) {
     assert_refused(kerf_pull(NULL, 0, "o/m", NULL, &err), KERF_E_UNSUPPORTED, words);
     assert_in_range(file_host_bytes, 1, FEW_BYTES);
@@ -159,6 +168,7 @@ TEST(an_unknown_architecture_tokenizes_and_a_circuit_lets_it_download) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_plan_is_true_to_the_files_and_downloads_no_weights),
+        cmocka_unit_test(wrong_bytes_spoil_only_the_plan_that_got_them),
         cmocka_unit_test(weights_that_cannot_run_are_not_downloaded),
         cmocka_unit_test(an_unknown_architecture_tokenizes_and_a_circuit_lets_it_download),
     };
