@@ -125,7 +125,10 @@ TEST(replies_end_where_the_template_ends_a_turn) {
         {EACH("{{ m.content }}{{ '<|return|>' if loop.last else '<|end|>' }}"), "1 5"},
         {EACH("{{ m.reasoning_content }}<|end|>{{ m.content }}<|end|>"), "1"},
         {EACH("{{ m.reasoning }}<|end|>{{ m.content }}<|end|>"), "1"},
-        {EACH("{{ m.content }}<|end|>{% for c in m.tool_calls %}{{ c.function.name }}{% endfor %}"), "1"},
+        {EACH("{{ m.content }}<|end|>{% for c in m.tool_calls %}"
+              "<tool_call>{\"name\": \"{{ c.function.name }}\", "
+              "\"arguments\": {{ c.function.arguments | tojson }} }</tool_call>{% endfor %}"),
+         "1"},
         {EACH("{{ m.role }}: {{ m.content }}\n"), "1"},
         {"{{ raise_exception('no') }}", "1"},
     };
