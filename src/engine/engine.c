@@ -51,7 +51,7 @@ static kerf_status find_levers(kerf_policy *policy, kerf_engine *engine, const c
     for (size_t i = 0; i < count; i++) {
         const char *const lever[] = {names[i], NULL};
         const kerf_rules *rules = &engine->head->rules;
-        KERF_EACH_SHARD (shard, engine)
+        KERF_EACH_SHARD(shard, engine)
             if (kerf_rules_check_levers(&shard->rules, lever, NULL) == KERF_OK) rules = &shard->rules;
         KERF_TRY(kerf_rules_check_levers(rules, lever, err));
         levers[i] = kerf_arena_printf(&engine->arena, "%s", names[i]);
@@ -79,7 +79,7 @@ static kerf_status build_graph(kerf_engine *engine, const kerf_engine_options *o
 
 static void warn_of_devices(const kerf_engine *engine, const kerf_observer *observer) {
     const char *warning = NULL;
-    KERF_EACH_SHARD (shard, engine)
+    KERF_EACH_SHARD(shard, engine)
         if (!shard->is_remote && shard->device->warning) warning = shard->device->warning;
     if (warning) kerf_log(observer, KERF_LOG_WARNING, "%s", warning);
 }
@@ -114,7 +114,7 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, bool 
 static bool regrets_gpu(const kerf_engine *engine, const kerf_engine_options *options, kerf_status status) {
     if (engine->ranks) return false;
     bool has_gpu = false, may_fit_cpu = engine->info.fits;
-    KERF_EACH_SHARD (shard, engine) {
+    KERF_EACH_SHARD(shard, engine) {
         if (shard->device->identity.backend == KERF_BACKEND_CPU) continue;
         has_gpu = true;
         may_fit_cpu |= kerf_shard_is_crowded(shard) || shard->device->uses_host_memory;
@@ -177,7 +177,7 @@ static void close_engine(kerf_engine *engine) {
     kerf_scheduler_free(engine->scheduler);
     kerf_mtp_close(engine->drafts.mtp);
     if (engine->link) engine->link->close(engine->link);
-    KERF_EACH_SHARD (shard, engine) kerf_shard_close(shard);
+    KERF_EACH_SHARD(shard, engine) kerf_shard_close(shard);
     kerf_ranks_close(engine->ranks);
     free(engine->group_ns);
     kerf_arena_free(&engine->arena);

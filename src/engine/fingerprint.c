@@ -48,7 +48,7 @@ static void add_levers(kerf_buffer *text, kerf_engine *engine, const kerf_shard 
     for (size_t r = 0; r < first->rules.count; r++) {
         const kerf_rule *rule = &first->rules.items[r];
         bool used = false;
-        KERF_EACH_SHARD (shard, engine)
+        KERF_EACH_SHARD(shard, engine)
             if (rule->numerics == KERF_NUMERICS_DIFFERS && are_alike(shard, first))
                 used |= survey_lever(engine, shard, &shard->rules.items[r]);
         if (used) kerf_buffer_printf(text, "lever %s %s\n", rule->lever, rule->id);
@@ -72,7 +72,7 @@ kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err) {
     add_arithmetic(&text, engine);
     kerf_buffer_printf(&text, "sampler %d\nkv %s\n", KERF_SAMPLER_VERSION, engine->info.kv_cache_dtype);
     engine->info.reproducible = true;
-    KERF_EACH_SHARD (shard, engine) add_levers(&text, engine, shard);
+    KERF_EACH_SHARD(shard, engine) add_levers(&text, engine, shard);
     if (!engine->info.reproducible) kerf_buffer_puts(&text, "not reproducible\n");
     const bool failed = text.failed;
     snprintf(engine->system_fingerprint, sizeof engine->system_fingerprint, "fp_%016" PRIx64,

@@ -73,7 +73,7 @@ kerf_status kerf_engine_load_picks(kerf_engine *engine, const kerf_engine_option
         KERF_TRY(
             kerf_store_open(&store, &(kerf_store_options){options->bundle_path, strict, .observer = observer}, err));
     kerf_status status = KERF_OK;
-    KERF_EACH_SHARD (shard, engine) {
+    KERF_EACH_SHARD(shard, engine) {
         /* No tuning times a rank's part, so the rank's survey was strict about the whole model. */
         shard->dispatcher =
             (kerf_dispatcher){&shard->dispatch, criterion, KERF_REACH_NEAREST, strict && !engine->ranks};
@@ -127,7 +127,7 @@ kerf_status kerf_read_telemetry(kerf_telemetry **out, const kerf_engine *engine,
     owned_telemetry *owned = calloc(1, sizeof *owned);
     if (!owned) return kerf_fail_memory(err);
     bool counted = true;
-    KERF_EACH_SHARD (shard, engine)
+    KERF_EACH_SHARD(shard, engine)
         for (size_t i = 0; i < shard->plans.count && counted; i++)
             counted = count_plan(owned, &shard->plans.items[i].plan);
     if (!counted) {

@@ -43,7 +43,7 @@ kerf_status kerf_engine_divide(kerf_engine *engine, const char *rules_path, kerf
     const kerf_share **shares = KERF_ARENA_NEW(&engine->arena, const kerf_share *, engine->shard_count);
     if (!shares) return kerf_fail_memory(err);
     engine->info.shares = shares;
-    KERF_EACH_SHARD (shard, engine) {
+    KERF_EACH_SHARD(shard, engine) {
         KERF_TRY(take_part(engine, shard, rules_path, err));
         shares[engine->info.share_count++] = &shard->share;
     }
@@ -52,10 +52,10 @@ kerf_status kerf_engine_divide(kerf_engine *engine, const char *rules_path, kerf
 
 /* Shards that are the same hardware have equal shares of it. */
 static void share_out_memory(kerf_engine *engine) {
-    KERF_EACH_SHARD (shard, engine) {
+    KERF_EACH_SHARD(shard, engine) {
         const kerf_device *device = shard->device;
         uint32_t sharers = 1;
-        KERF_EACH_SHARD (other, engine)
+        KERF_EACH_SHARD(other, engine)
             sharers += other != shard && kerf_identity_equal(&other->device->identity, &device->identity);
         kerf_shard_set_memory(shard, device->memory_bytes / sharers, device->free_bytes / sharers,
                               device->margin_bytes / sharers);
@@ -94,7 +94,7 @@ static kerf_status make_shards(kerf_engine *engine, kerf_roster *roster, const k
     }
     for (uint32_t i = 0; i < nodes; i++) engine->owners[i] = shard_of[engine->owners[i]];
     share_out_memory(engine);
-    KERF_EACH_SHARD (shard, engine) {
+    KERF_EACH_SHARD(shard, engine) {
         const kerf_device *device = shard->device;
         if (is_used[KERF_HOST] && device->identity.backend != KERF_BACKEND_CPU && device->uses_host_memory)
             share_with_host(shard, engine->shards);

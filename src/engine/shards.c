@@ -22,7 +22,7 @@ uint64_t kerf_shard_page_bytes(const kerf_shard *shard, uint32_t group) {
 
 uint64_t kerf_engine_page_bytes(const kerf_engine *engine, uint32_t group) {
     uint64_t bytes = 0;
-    KERF_EACH_SHARD (shard, engine) bytes += kerf_shard_page_bytes(shard, group);
+    KERF_EACH_SHARD(shard, engine) bytes += kerf_shard_page_bytes(shard, group);
     return bytes;
 }
 
@@ -44,7 +44,7 @@ kerf_status kerf_engine_run_here(kerf_engine *engine, kerf_section section, kerf
                                  kerf_error *err) {
     kerf_leg legs[KERF_SHARD_LIMIT];
     uint32_t count = 0;
-    KERF_EACH_SHARD (shard, engine) {
+    KERF_EACH_SHARD(shard, engine) {
         if (shard->is_remote) continue;
         const kerf_compiled *compiled = plan_for_step(shard, section, mode, &step);
         legs[count++] = (kerf_leg){shard->device, &compiled->plan, compiled->program, 0};
@@ -61,7 +61,7 @@ const float *kerf_engine_logits(kerf_engine *engine, uint32_t row) {
 }
 
 void kerf_engine_count_issued(kerf_engine_stats *stats, kerf_engine *engine) {
-    KERF_EACH_SHARD (shard, engine) {
+    KERF_EACH_SHARD(shard, engine) {
         stats->launches += shard->device->launches;
         stats->copies += shard->device->copies;
         shard->device->launches = shard->device->copies = 0;
