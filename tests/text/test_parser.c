@@ -208,6 +208,7 @@ TEST(options_decide_what_is_a_call) {
                   false, "||add{\"a\": 1}|");
     const kerf_structure_options both = {.tools = "[{\"name\": \"add\"}]", .schema = "{}"};
     assert_splits(HERMES, both, "", "[\"<tool_call>\"]", false, "|[\"<tool_call>\"]|");
+    assert_splits(HARMONY, both, "", "<|channel|>final<|message|>\"<|end|>\"<|end|>", false, "|\"<|end|>\"|");
     assert_splits(HERMES, both, "", ADD_1, false, "||add{\"a\": 1}|");
 }
 

@@ -146,10 +146,19 @@ static kerf_reply_piece take(kerf_reply_scanner *s, found f) {
     return p;
 }
 
+/* Whether one of `marks`, or the reply's end, is next after white space. */
+static bool is_followed(view *v, size_t at, unsigned marks) {
+    at = kerf_skip_blanks(v->text, at);
+    return has_byte(v, at) ? find(v, marks, at).pattern != NULL : v->is_last;
+}
+
+/* A schema's string may spell the mark that closes the content. */
 static kerf_reply_piece scan_content(view *v) {
-    const found f = find(v, v->s->shape->has_format ? MARK(CONTENT_CLOSE) : OPENS | MESSAGE_ENDS, 0);
+    const bool has_format = v->s->shape->has_format;
+    const found f = find(v, has_format ? MARK(CONTENT_CLOSE) : OPENS | MESSAGE_ENDS, 0);
+    const bool is_mark = f.pattern && (!has_format || is_followed(v, f.end, OPENS));
     if (v->waits) return no_piece();
-    return f.pattern ? take(v->s, f) : piece(KERF_PIECE_CONTENT, 1);
+    return is_mark ? take(v->s, f) : piece(KERF_PIECE_CONTENT, 1);
 }
 
 static kerf_reply_piece begin_content(view *v, size_t size) {
@@ -251,12 +260,6 @@ static kerf_reply_piece scan_tags(view *v) {
     if (v->waits) return no_piece();
     if (f.pattern) return take(s, f);
     return byte == '{' && s->is_fresh ? begin_literal(s, KERF_IN_ARGUMENTS) : begin_content(v, 1);
-}
-
-/* Whether one of `marks`, or the reply's end, is next after white space. */
-static bool is_followed(view *v, size_t at, unsigned marks) {
-    at = kerf_skip_blanks(v->text, at);
-    return has_byte(v, at) ? find(v, marks, at).pattern != NULL : v->is_last;
 }
 
 /* A value may hold its own closing mark, and may lack it. What follows a mark tells which. */
