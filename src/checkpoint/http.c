@@ -112,6 +112,16 @@ static bool is_transient(CURLcode result, long code) {
     }
 }
 
+static bool set_url(kerf_http *http, const kerf_http_request *request) {
+    if (!request->login) return SET(URL, request->url);
+    const char *host = strstr(request->url, "://") + 3;
+    kerf_buffer url = {0};
+    kerf_buffer_printf(&url, "%.*s%s%s", (int)(host - request->url), request->url, request->login, host);
+    const bool done = !url.failed && SET(URL, url.data);
+    kerf_buffer_free(&url);
+    return done;
+}
+
 kerf_status kerf_http_send(kerf_http *http, kerf_http_request *request, kerf_error *err) {
     kerf_http_reply *reply = &request->reply;
     *reply = (kerf_http_reply){0};
@@ -119,7 +129,7 @@ kerf_status kerf_http_send(kerf_http *http, kerf_http_request *request, kerf_err
     const uint64_t to = KERF_MIN(request->to, request->from + RANGE_LIMIT);
     char range[48];
     snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, request->from, to - 1);
-    if (!SET(URL, request->url) || !SET(RANGE, request->from || to < request->size ? range : NULL) ||
+    if (!set_url(http, request) || !SET(RANGE, request->from || to < request->size ? range : NULL) ||
         !(request->is_head ? SET(NOBODY, 1L) : SET(HTTPGET, 1L)))
         return kerf_fail_memory(err);
     const CURLcode result = http->perform(http->curl);

@@ -85,6 +85,19 @@ static const char *either_variable(const char *name, const char *older) {
     return kerf_environment(name) ? name : older;
 }
 
+/* A mirror's address may hold a password, which is kept apart because messages quote the address. */
+static bool read_endpoint(kerf_repo *repo) {
+    const char *url = kerf_environment("HF_ENDPOINT");
+    if (!url) url = "https://huggingface.co";
+    const char *slashes = strstr(url, "://"), *start = slashes ? slashes + 3 : url;
+    const char *at = memrchr(start, '@', strcspn(start, "/")), *host = at ? at + 1 : start;
+    size_t size = strlen(host);
+    while (size && host[size - 1] == '/') size--;
+    repo->endpoint = kerf_arena_printf(&repo->arena, "%.*s%.*s", (int)(start - url), url, (int)size, host);
+    repo->login = at ? kerf_arena_text(&repo->arena, start, (size_t)(host - start)) : NULL;
+    return repo->endpoint && (!at || repo->login);
+}
+
 kerf_status kerf_repo_open(kerf_repo *repo, const char *model, const kerf_hub_options *options, kerf_error *err) {
     kerf_arena *arena = &repo->arena;
     repo->options = options;
@@ -102,15 +115,10 @@ kerf_status kerf_repo_open(kerf_repo *repo, const char *model, const kerf_hub_op
     if (!cache && must_be_cached) return refuse_name(model, err);
     if (!cache) return kerf_fail(err, KERF_E_IO, "%s: there is no folder for the cache: set HF_HOME", model);
 
-    const char *endpoint = kerf_environment("HF_ENDPOINT");
-    if (!endpoint) endpoint = "https://huggingface.co";
-    size_t size = strlen(endpoint);
-    while (size && endpoint[size - 1] == '/') size--;
-    repo->endpoint = kerf_arena_text(arena, endpoint, size);
     repo->folder = kerf_arena_printf(arena, "%s/models--%.*s%s%s", cache, (int)strcspn(repo->id, "/"), repo->id,
                                      slash ? "--" : "", slash ? slash + 1 : "");
     repo->locks = repo->folder ? kerf_arena_printf(arena, "%s/.locks/%s", cache, basename(repo->folder)) : NULL;
-    if (!repo->endpoint || !repo->locks) return kerf_fail_memory(err);
+    if (!read_endpoint(repo) || !repo->locks) return kerf_fail_memory(err);
     return must_be_cached && !kerf_is_folder(repo->folder) ? refuse_name(model, err) : KERF_OK;
 }
 

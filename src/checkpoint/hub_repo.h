@@ -30,7 +30,8 @@ typedef struct {
     const char *revision; /* what followed the @, or "main" */
     const char *tag;      /* what followed the colon; NULL if nothing did */
     const char *endpoint, *token_path, *folder, *locks;
-    bool offline; /* by the environment, or while the cache alone is tried */
+    const char *login; /* taken out of the endpoint, as a request has it; NULL if there was none */
+    bool offline;      /* by the environment, or while the cache alone is tried */
 
     kerf_http *http; /* NULL until the first request */
     enum { KERF_TOKEN_NONE, KERF_TOKEN_SENT, KERF_TOKEN_WITHHELD, KERF_TOKEN_REJECTED } token;

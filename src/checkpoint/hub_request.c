@@ -80,6 +80,7 @@ static kerf_status pause_for(const kerf_http_request *request, uint64_t ms, kerf
 
 static kerf_status send_once(kerf_repo *repo, kerf_http_request *request, kerf_error *err) {
     if (!repo->http) KERF_TRY(connect_to_hub(repo, err));
+    request->login = repo->login;
     const kerf_status status = kerf_http_send(repo->http, request, err);
     repo->last_code = request->reply.code;
     repo->is_unreachable = request->reply.is_unreachable;

@@ -184,6 +184,24 @@ TEST(the_token_goes_to_the_hub_alone) {
     assert_refused(resolve("o/m", true, &err), KERF_E_ARGUMENT, "HF_TOKEN: a token is one word");
 }
 
+TEST(a_password_in_the_endpoint_is_sent_and_never_shown) {
+    begin(plain);
+    char endpoint[64];
+    snprintf(endpoint, sizeof endpoint, "http://me:se%%40cret@127.0.0.1:%d", hub.port);
+    setenv("HF_ENDPOINT", endpoint, 1);
+    assert_ok(resolve("o/m", false, &err));
+    assert_true(saw(&hub_log, "Authorization: Basic bWU6c2VAY3JldA==\r\n"));
+    assert_false(saw(&file_host_log, "Basic"));
+    for (int code = 400; code <= 401; code++) {
+        mock_fail("", 99, code, "");
+        kerf_error err;
+        assert_int_equal(resolve("o/m", true, &err), KERF_E_NETWORK);
+        assert_non_null(strstr(err.message, "http://127.0.0.1:"));
+
+        assert_null(strstr(err.message, "cret"));
+    }
+}
+
 TEST(a_listing_that_is_refused_to_all_does_not_cost_the_token) {
     begin(plain);
     setenv("HF_TOKEN", "hf_given", 1);
@@ -623,6 +641,7 @@ int main(void) {
         cmocka_unit_test(a_download_has_the_standard_layout_and_only_the_needed_files),
         cmocka_unit_test(the_environment_says_where_the_cache_is),
         cmocka_unit_test(the_token_goes_to_the_hub_alone),
+        cmocka_unit_test(a_password_in_the_endpoint_is_sent_and_never_shown),
         cmocka_unit_test(a_listing_that_is_refused_to_all_does_not_cost_the_token),
         cmocka_unit_test(a_rate_limit_is_waited_out_though_part_of_the_model_is_cached),
         cmocka_unit_test(a_link_holds_nothing_that_a_terminal_obeys),
