@@ -18,17 +18,17 @@ static bool is_able(const kerf_engine *engine) {
 void kerf_ahead_begin(kerf_scheduler *s, bool is_taken, bool others_wait) {
     kerf_ahead *ahead = &s->batch.ahead;
     ahead->is_taken = is_taken;
-    ahead->is_allowed = !others_wait && ahead->promise * s->batch.pace.row_ns < idle_ns && is_able(s->engine);
+    ahead->is_allowed = !others_wait && ahead->promise * s->batch.draft_cost.row_ns < idle_ns && is_able(s->engine);
 }
 
-void kerf_ahead_weigh(kerf_batch *batch, kerf_offer *const *offers) {
+void kerf_ahead_weigh(kerf_batch *batch, kerf_proposal *const *proposals) {
     kerf_ahead *ahead = &batch->ahead;
     float promise = 0;
     bool drafts = false;
     for (uint32_t i = 0; i < batch->count; i++) {
-        for (uint32_t j = 0; j < offers[i]->length; j++) promise += offers[i]->chances[j] / (float)batch->count;
-        drafts |= offers[i]->length > 0;
-        if (ahead->is_taken) offers[i]->length = 0;
+        for (uint32_t j = 0; j < proposals[i]->length; j++) promise += proposals[i]->chances[j] / (float)batch->count;
+        drafts |= proposals[i]->length > 0;
+        if (ahead->is_taken) proposals[i]->length = 0;
     }
     if (!ahead->follows_drafts) ahead->promise += (promise - ahead->promise) * forgetting;
     ahead->follows_drafts = drafts;

@@ -19,7 +19,7 @@ typedef struct {
 void kerf_ahead_begin(kerf_scheduler *scheduler, bool is_taken, bool others_wait);
 
 /* Sees the drafts that were chosen. If the body is already queued it drops them, and makes way for the next step's. */
-void kerf_ahead_weigh(kerf_batch *batch, kerf_offer *const *offers);
+void kerf_ahead_weigh(kerf_batch *batch, kerf_proposal *const *proposals);
 
 /* Runs a slice of the epilogue, whose rows are those of `requests`. If the device draws them all, it may queue the next
    body. */

@@ -1,14 +1,14 @@
 /* Choosing a step's rows: one for each request that is generating, and then a chunk of prompts. */
 #include "base/clock.h"
-#include "engine/checkpoints.h"
 #include "engine/drafts.h"
+#include "kv/saved_states.h"
 
 static uint32_t pending_rows(const kerf_request *r) { return kerf_request_end(r) - r->sequence.computed; }
 
 static uint32_t rows_for(const kerf_scheduler *s, const kerf_request *r) {
     const uint32_t room = kerf_engine_most_rows(s->engine, KERF_MODE_PREFILL) - s->batch.rows;
     const uint32_t chunk = s->engine->info.chunk - s->batch.prompt_rows;
-    return kerf_checkpoints_cut(&r->sequence, &s->kv, KERF_MIN(pending_rows(r), KERF_MIN(room, chunk)));
+    return kerf_saved_states_cut(&r->sequence, &s->kv, KERF_MIN(pending_rows(r), KERF_MIN(room, chunk)));
 }
 
 static bool has_rows_left(const kerf_scheduler *s) {
@@ -100,7 +100,7 @@ static bool has_pages(const kerf_scheduler *s, const kerf_request *r, bool count
             if (other->running && !other->parked)
                 pages += kerf_sequence_lacking(&other->sequence, &s->kv, g, kerf_request_end(other));
         }
-        if (pages > kerf_pool_available(&s->kv.pools[g])) return false;
+        if (pages > kerf_page_pool_available(&s->kv.pools[g])) return false;
     }
     return true;
 }

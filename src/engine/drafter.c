@@ -1,14 +1,14 @@
 /* Drafts from a smaller model. Its engine takes no requests: this file fills its batch, a round for each token. */
 #include "base/clock.h"
 #include "base/exact_math.h"
-#include "engine/checkpoints.h"
 #include "engine/drafts.h"
+#include "kv/saved_states.h"
 
 void kerf_drafter_offer(const kerf_engine *drafter, kerf_request *r) {
     kerf_drafting *drafting = &r->drafting;
-    kerf_offer *offer = &drafting->offer;
+    kerf_proposal *proposal = &drafting->proposal;
     const bool can_read = r->count <= drafter->info.context && !drafting->unreadable;
-    offer->length = can_read ? KERF_MIN(offer->length, drafter->info.context - r->count + 1) : 0;
+    proposal->length = can_read ? KERF_MIN(proposal->length, drafter->info.context - r->count + 1) : 0;
 }
 
 /* A guess gets a slot of its own, so that the state before it is there to go back to. */
@@ -25,7 +25,7 @@ static bool add_rows(kerf_scheduler *d, kerf_request *r, uint32_t end) {
     const uint32_t position = sequence->computed + drafting->ahead;
     const bool is_guess = end > r->count;
     uint32_t rows = KERF_MIN(end - position, d->engine->info.chunk - step->rows);
-    if (!is_guess) rows = kerf_checkpoints_cut(sequence, &d->kv, rows);
+    if (!is_guess) rows = kerf_saved_states_cut(sequence, &d->kv, rows);
     for (uint32_t i = 0; i < rows; i++)
         drafting->unreadable |= (uint32_t)r->tokens[position + i] >= d->engine->info.vocabulary;
     if (rows == 0 || drafting->unreadable || !kerf_sequence_grow(sequence, &d->kv, drafting->ahead + rows) ||
@@ -40,7 +40,8 @@ static void fill_round(kerf_scheduler *d, const kerf_batch *batch, uint32_t roun
     pthread_mutex_lock(&d->lock);
     for (uint32_t i = 0; i < batch->count; i++) {
         kerf_request *r = batch->requests[i];
-        if (r->drafting.offer.length > round && !add_rows(d, r, r->count + round)) r->drafting.offer.length = round;
+        if (r->drafting.proposal.length > round && !add_rows(d, r, r->count + round))
+            r->drafting.proposal.length = round;
     }
     pthread_mutex_unlock(&d->lock);
 }
@@ -65,7 +66,7 @@ static kerf_status run_round(kerf_engine *drafter, uint32_t round, kerf_error *e
     kerf_slice_rows rows = {0};
     for (uint32_t i = 0, end = 0; i < step->count; i++) {
         end += step->spans[i].rows;
-        if (step->requests[i]->drafting.offer.length <= round) continue;
+        if (step->requests[i]->drafting.proposal.length <= round) continue;
         rows.requests[rows.count] = step->requests[i];
         rows.rows[rows.count++] = end - 1;
         if (rows.count < KERF_SLICE_ROWS) continue;
@@ -97,7 +98,7 @@ kerf_status kerf_drafter_run(kerf_engine *drafter, kerf_batch *batch, kerf_error
         KERF_TRY(run_round(drafter, round, err));
         /* After a draft that was wholly accepted, the draft model is two rows behind. More is a catching up. */
         if (d->batch.rows <= 2 * d->batch.count)
-            kerf_pace_observe_round(&batch->pace, batch->count, kerf_now_ns() - start);
+            kerf_draft_cost_observe_round(&batch->draft_cost, batch->count, kerf_now_ns() - start);
         keep_round(d, round);
     }
 }

@@ -31,10 +31,10 @@ void kerf_drafts_draw(kerf_request *request, uint32_t index, kerf_sampler *sampl
 
 /* The draft model's side. Its pages are under its own scheduler's lock, which is taken after the engine's. */
 
-/* Shortens a request's offer to what the draft model's context holds. */
+/* Shortens a request's proposal to what the draft model's context holds. */
 void kerf_drafter_offer(const kerf_engine *drafter, kerf_request *request);
 
-/* Draws each request's draft, which may come out shorter than its offer. */
+/* Draws each request's draft, which may come out shorter than its proposal. */
 kerf_status kerf_drafter_run(kerf_engine *drafter, kerf_batch *batch, kerf_error *err);
 
 void kerf_drafter_settle(kerf_engine *drafter, kerf_request *request, uint32_t accepted);

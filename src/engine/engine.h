@@ -2,9 +2,10 @@
 #ifndef KERF_ENGINE_ENGINE_H
 #define KERF_ENGINE_ENGINE_H
 
-#include "engine/model.h"
+#include "base/options.h"
 #include "engine/shard.h"
 #include "kerf/kerf.h"
+#include "model/model.h"
 
 /* The most rows whose logits exist at once. */
 enum { KERF_SLICE_ROWS = 32 };
@@ -116,23 +117,14 @@ void kerf_engine_count_issued(kerf_engine_stats *stats, kerf_engine *engine);
 /* Of one page of a cache group, on all shards together. */
 uint64_t kerf_engine_page_bytes(const kerf_engine *engine, uint32_t group);
 
-/* Copies a caller's sized struct, which may be NULL, older or newer, into one of this build's `size`. */
-kerf_status kerf_options_copy(void *out, size_t size, const void *given, const char *name, kerf_error *err);
-
-/* Refuses bits above `last`, the highest flag that this build knows. */
-kerf_status kerf_flags_check(uint32_t flags, uint32_t last, const char *name, kerf_error *err);
-
-/* Repeats an error that was kept. */
-#define kerf_fail_again(err, kept) kerf_fail(err, (kept)->status, "%s", (kept)->message)
-
 /* Sets the sizes in `info` and the shards' workspaces for their plans. Unless it only plans, all must fit. */
 kerf_status kerf_engine_fit(kerf_engine *engine, kerf_error *err);
 
 /* Sets `system_fingerprint` and `reproducible` for the engine's plans. */
 kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err);
 
-/* In pages: see checkpoints.h. */
-uint32_t kerf_engine_checkpoint_stride(const kerf_engine *engine);
+/* In pages: see kv/saved_states.h. */
+uint32_t kerf_engine_save_stride(const kerf_engine *engine);
 
 /* The most pages that a sequence of `tokens` holds at once in a cache group. */
 uint32_t kerf_engine_sequence_pages(const kerf_engine *engine, uint32_t group, uint32_t tokens);

@@ -4,7 +4,7 @@
 #include <xxhash.h>
 
 #include "engine/engine.h"
-#include "engine/sampler.h"
+#include "sample/sampler.h"
 
 static bool has_unequal_siblings(const kerf_device *device, const kerf_group *group) {
     for (uint32_t k = 0; k < group->rule->kernel_count; k++) {

@@ -1,8 +1,8 @@
 /* Fitting weights, scratch, slots and KV pages into the devices' memory, before any of them is allocated. */
 #include "engine/memory.h"
 
-#include "engine/checkpoints.h"
-#include "engine/pace.h"
+#include "engine/draft_cost.h"
+#include "kv/saved_states.h"
 #include "tune/placement.h"
 
 enum {
@@ -119,11 +119,11 @@ static uint32_t default_context(const kerf_engine *engine) {
     return KERF_MAX(longest_context(engine, DEFAULT), KERF_MAX(usual, 1));
 }
 
-uint32_t kerf_engine_checkpoint_stride(const kerf_engine *engine) {
-    return kerf_checkpoint_stride(engine->info.state_bytes, sequence_bytes(engine, NULL, 1));
+uint32_t kerf_engine_save_stride(const kerf_engine *engine) {
+    return kerf_saved_states_stride(engine->info.state_bytes, sequence_bytes(engine, NULL, 1));
 }
 
-/* A sequence holds a second slot while it leaves a checkpoint, and one for each row that may be taken back. */
+/* A sequence holds a second slot while it leaves a saved state, and one for each row that may be taken back. */
 static uint32_t useful_slots(const kerf_engine *engine, uint32_t context) {
     const uint32_t sequences = engine->options.max_sequences;
     uint32_t slots = sequences;
@@ -131,7 +131,7 @@ static uint32_t useful_slots(const kerf_engine *engine, uint32_t context) {
         slots += KERF_MIN(sequences * KERF_DRAFT_LIMIT, KERF_VERIFY_ROWS);
     if (engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE) return slots;
     const uint32_t pages = CACHED_CONTEXTS * kerf_engine_sequence_pages(engine, 0, context);
-    return slots + sequences + kerf_checkpoint_limit(sequences, pages, kerf_engine_checkpoint_stride(engine));
+    return slots + sequences + kerf_saved_states_limit(sequences, pages, kerf_engine_save_stride(engine));
 }
 
 /* Slots may have half of the budget, and by default two at least. But one is enough to run, so the others give way to a

@@ -136,7 +136,7 @@ static void thin_out(draft_round *round, kerf_mtp *mtp) {
     round->count = 0;
     for (uint32_t i = 0; i < count; i++) {
         kerf_request *r = round->requests[i];
-        if (r->drafting.offer.length <= round->number) continue;
+        if (r->drafting.proposal.length <= round->number) continue;
         const void *hidden = round->number ? mtp->hidden + i * mtp->stride : r->drafting.hidden;
         memmove(mtp->hidden + round->count * mtp->stride, hidden, mtp->stride);
         round->requests[round->count++] = r;
@@ -151,6 +151,6 @@ kerf_status kerf_mtp_draft(kerf_engine *engine, kerf_batch *batch, kerf_error *e
         if (round.count == 0) return KERF_OK;
         const uint64_t start = kerf_now_ns();
         KERF_TRY(run_round(engine, &batch->sampler, &round, err));
-        kerf_pace_observe_round(&batch->pace, batch->count, kerf_now_ns() - start);
+        kerf_draft_cost_observe_round(&batch->draft_cost, batch->count, kerf_now_ns() - start);
     }
 }

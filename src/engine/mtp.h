@@ -35,7 +35,7 @@ uint64_t kerf_mtp_round_bytes(const kerf_mtp *mtp);
 /* Just after a batch has run and been sampled. */
 kerf_status kerf_mtp_follow(kerf_engine *engine, const kerf_batch *batch, kerf_error *err);
 
-/* Draws each request's draft, which may come out shorter than its offer. */
+/* Draws each request's draft, which may come out shorter than its proposal. */
 kerf_status kerf_mtp_draft(kerf_engine *engine, kerf_batch *batch, kerf_error *err);
 
 #endif

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "engine/drafts.h"
-#include "engine/settings.h"
+#include "model/settings.h"
 
 _Static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "cancelling must be safe in a signal handler");
 

@@ -6,19 +6,20 @@
 #include <stdatomic.h>
 #include <xxhash.h>
 
-#include "engine/constraint.h"
-#include "engine/lookup.h"
-#include "engine/reply.h"
-#include "engine/sampler.h"
-#include "engine/sequence.h"
+#include "engine/engine.h"
+#include "engine/ngram.h"
+#include "kv/sequence.h"
+#include "model/constraint.h"
+#include "sample/reply.h"
+#include "sample/sampler.h"
 
 typedef struct kerf_client kerf_client;
 
 typedef struct {
-    kerf_offer offer; /* in the step at hand */
+    kerf_proposal proposal; /* in the step at hand */
     uint32_t drafted, accepted;
-    kerf_lookup lookup;
-    kerf_odds odds; /* of a draft model or head */
+    kerf_ngram ngram;
+    kerf_acceptance acceptance; /* of a draft model or head */
     /* The head's hidden state for the next token, as of when the request had `hidden_count`. */
     char *hidden;
     uint32_t hidden_count;

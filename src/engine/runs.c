@@ -3,7 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "engine/pace.h"
+#include "engine/draft_cost.h"
 
 static const char separators[] = " ,\t\r\n";
 

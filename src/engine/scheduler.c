@@ -26,20 +26,21 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     batch->requests = calloc(sequences, sizeof(kerf_request *));
     batch->spans = calloc(sequences, sizeof *batch->spans);
     batch->tokens = calloc(engine->head->workspace.max_rows, sizeof *batch->tokens);
-    kerf_pace_init(&batch->pace, round_share(engine));
+    kerf_draft_cost_init(&batch->draft_cost, round_share(engine));
 
     s->kv = (kerf_kv){.group_count = graph->group_count,
                       .page_positions = engine->head->device->page_positions,
                       .shares = !(engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE),
                       .lookahead = engine->drafts.mtp != NULL,
-                      .stride = kerf_engine_checkpoint_stride(engine),
+                      .stride = kerf_engine_save_stride(engine),
                       .sequences = sequences};
     if (!kerf_slots_init(&s->kv.slots, engine->head->workspace.slots)) return false;
     for (uint32_t g = 0; g < graph->group_count; g++) {
         s->page_bytes[g] = kerf_engine_page_bytes(engine, g);
         s->kv.windows[g] = graph->windows[g];
         s->kv.most_pages[g] = kerf_engine_sequence_pages(engine, g, engine->info.context);
-        if (!kerf_pool_init(&s->kv.pools[g], engine->head->workspace.pages[g], engine->cache_pages[g])) return false;
+        if (!kerf_page_pool_init(&s->kv.pools[g], engine->head->workspace.pages[g], engine->cache_pages[g]))
+            return false;
     }
     const uint32_t drawable = tokens ? KERF_MIN(tokens, graph->vocabulary) : graph->vocabulary;
     return s->requests && s->clients && batch->requests && batch->spans && batch->tokens &&
@@ -64,7 +65,7 @@ kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_e
 
 void kerf_scheduler_free(kerf_scheduler *s) {
     if (!s) return;
-    for (uint32_t g = 0; g < s->kv.group_count; g++) kerf_pool_free(&s->kv.pools[g]);
+    for (uint32_t g = 0; g < s->kv.group_count; g++) kerf_page_pool_free(&s->kv.pools[g]);
     kerf_slots_free(&s->kv.slots);
     kerf_sampler_free(&s->batch.sampler);
     void *const arrays[] = {s->requests, s->clients, s->batch.requests, s->batch.spans, s->batch.tokens};
@@ -231,7 +232,7 @@ kerf_request_state kerf_scheduler_peek(kerf_scheduler *s, kerf_request *request)
     return state;
 }
 
-static void count_pool(kerf_engine_stats *stats, const kerf_pool *pool, uint64_t bytes) {
+static void count_pool(kerf_engine_stats *stats, const kerf_page_pool *pool, uint64_t bytes) {
     stats->kv_used_bytes += pool->held * bytes;
     stats->kv_cached_bytes += pool->cached * bytes;
     stats->kv_touched_bytes += pool->touched * bytes;
@@ -255,8 +256,8 @@ void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine) {
     memcpy(out, &stats, KERF_MIN(stats.size, sizeof stats));
 }
 
-static void forget_all(kerf_pool *pool) {
-    for (uint32_t page = 0; page < pool->touched; page++) kerf_pool_forget(pool, page);
+static void forget_all(kerf_page_pool *pool) {
+    for (uint32_t page = 0; page < pool->touched; page++) kerf_page_pool_forget(pool, page);
 }
 
 static void clear_cache(kerf_scheduler *s) {

@@ -8,7 +8,7 @@
 #define KERF_ENGINE_SCHEDULER_H
 
 #include "engine/ahead.h"
-#include "engine/sampler.h"
+#include "sample/sampler.h"
 
 /* What the requests with one `client` option have together. */
 struct kerf_client {
@@ -30,7 +30,7 @@ struct kerf_batch {
     uint32_t drafted; /* rows of drafts */
     kerf_run runs[1 + KERF_DRAFT_LIMIT];
     uint32_t run_count; /* 0 unless several sequences are verified */
-    kerf_pace pace;
+    kerf_draft_cost draft_cost;
     kerf_ahead ahead;
     kerf_sampler sampler;
 };

@@ -156,6 +156,7 @@ kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *e
     KERF_TRY(kerf_drafts_add(batch, engine, err));
     const uint64_t start = kerf_now_ns();
     KERF_TRY(run_rows(batch, engine, err));
-    if (!batch->ahead.is_taken) kerf_pace_observe(&batch->pace, batch->rows, batch->drafted > 0, kerf_now_ns() - start);
+    if (!batch->ahead.is_taken)
+        kerf_draft_cost_observe(&batch->draft_cost, batch->rows, batch->drafted > 0, kerf_now_ns() - start);
     return KERF_OK;
 }

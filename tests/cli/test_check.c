@@ -1,6 +1,6 @@
 #include "program.h"
 
-#include "engine/trial.h"
+#include "tools/trial.h"
 
 static const kerf_json *case_named(const kerf_json *report, const char *name) {
     for (size_t i = 0; i < length_of(report, "cases"); i++)

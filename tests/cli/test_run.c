@@ -160,8 +160,9 @@ TEST(a_schema_shapes_the_reply) {
     assert_has(succeeded(KERF("", "run", model, "-p", "hi", "--schema", schema, "-n", "2")).err, "cut off");
     assert_exits(2, "--ignore-eos", KERF("", "run", model, "-p", "hi", "--schema", schema, "--ignore-eos"));
     assert_exits(1, "cannot read", KERF("", "run", model, "-p", "hi", "--schema", test_path("absent.json")));
-    assert_exits(1, "not.json: the schema at #: the keyword 'not'",
-                 KERF("", "run", model, "-p", "hi", "--schema", test_write_text("not.json", "{\"not\": {}}")));
+    assert_exits(
+        1, "set.json: the schema at #: 'uniqueItems'",
+        KERF("", "run", model, "-p", "hi", "--schema", test_write_text("set.json", "{\"uniqueItems\": true}")));
 }
 
 TEST(so_does_a_regex_or_a_grammar) {

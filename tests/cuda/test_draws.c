@@ -3,7 +3,7 @@
 
 #include "cuda/gpu.h"
 #include "device/cuda/cuda.h"
-#include "engine/sampler.h"
+#include "sample/sampler.h"
 
 enum { ROWS = KERF_SLICE_ROWS, WIDEST = 152064, SHAPES = 8, MOST_BANS = 1000 };
 

@@ -108,7 +108,7 @@ TEST(both_samplers_follow_a_schema_alike) {
     kerf_structure_free(structure);
 }
 
-/* Its prompt repeats itself, so that lookup finds drafts. */
+/* Its prompt repeats itself, so that n-grams give drafts. */
 static uint32_t run_with_drafts(int32_t tokens[LONGEST], const char *draft, double temperature) {
     kerf_engine_options options = on("cuda");
     options.draft = draft;

@@ -3,8 +3,8 @@
 #define KERF_TESTS_FUZZ_DIALECTS_H
 
 #include "base/toml.h"
-#include "engine/structure.h"
 #include "fuzz/fuzz.h"
+#include "model/structure.h"
 
 static kerf_model *models[48];
 static size_t model_count;

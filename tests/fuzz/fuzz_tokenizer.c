@@ -1,6 +1,6 @@
 /* Parts: tokenizer.json, tokenizer_config.json, added_tokens.json, tekken.json, and a text. */
-#include "engine/settings.h"
 #include "fuzz/uses.h"
+#include "model/settings.h"
 
 static const char *folder, *tokenizer_path, *config_path, *added_path, *tekken_path;
 

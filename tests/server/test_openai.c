@@ -233,8 +233,8 @@ TEST(bad_requests_are_named) {
         {CHAT, "{" HI ",'response_format':{'type':'yaml'}}", "response_format.type"},
         {CHAT,
          "{" HI
-         ",'stream':true,'response_format':{'type':'json_schema','json_schema':{'schema':{'not':{'type':'null'}}}}}",
-         "the keyword 'not'"},
+         ",'stream':true,'response_format':{'type':'json_schema','json_schema':{'schema':{'uniqueItems':true}}}}",
+         "'uniqueItems'"},
         {COMPLETE, "{'prompt':[320]}", "prompt[0] must be an integer from 0 to 319"},
         {COMPLETE, "{'prompt':[[1],[-1]]}", "prompt[1][0]"},
         {COMPLETE, "{'prompt':''}", "no tokens"},

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "engine/constraint.h"
+#include "model/constraint.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_tokenizer.h"

@@ -1,7 +1,7 @@
 /* Which texts a schema lets through, which schemas are refused, and that masks agree with reading byte by byte. */
 #include <stdio.h>
 
-#include "engine/structure.h"
+#include "model/structure.h"
 #include "support/structured.h"
 #include "support/test.h"
 #include "support/tiny_tokenizer.h"

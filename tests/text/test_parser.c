@@ -1,5 +1,5 @@
 /* Splitting replies into content, reasoning and calls, in each dialect and however the text arrives. */
-#include "engine/structure.h"
+#include "model/structure.h"
 #include "support/structured.h"
 #include "support/test.h"
 #include "support/tiny_tokenizer.h"

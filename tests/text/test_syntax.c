@@ -1,5 +1,5 @@
 /* Regular expressions and GBNF: what they let through, what is refused, and the limits. */
-#include "engine/structure.h"
+#include "model/structure.h"
 #include "support/structured.h"
 #include "text/grammar_checks.h"
 

@@ -63,10 +63,10 @@ kerf_status kerf_cpu_fit_scratch(kerf_cpu *cpu, size_t bytes, uint32_t threads, 
 
 static kerf_status set_threads(kerf_device *device, uint32_t threads, kerf_error *err) {
     kerf_cpu *cpu = (kerf_cpu *)device;
-    kerf_pool *pool = NULL;
-    KERF_TRY(kerf_pool_open(&pool, threads, threads > cpu->cpus, err));
+    kerf_thread_pool *pool = NULL;
+    KERF_TRY(kerf_thread_pool_open(&pool, threads, threads > cpu->cpus, err));
     const kerf_status status = kerf_cpu_fit_scratch(cpu, cpu->scratch_bytes, threads, err);
-    kerf_pool_close(status == KERF_OK ? cpu->pool : pool);
+    kerf_thread_pool_close(status == KERF_OK ? cpu->pool : pool);
     if (status == KERF_OK) cpu->pool = pool, device->threads = threads;
     return status;
 }
@@ -117,7 +117,7 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
 
 static void close_cpu(kerf_device *device) {
     kerf_cpu *cpu = (kerf_cpu *)device;
-    kerf_pool_close(cpu->pool);
+    kerf_thread_pool_close(cpu->pool);
     kerf_region_unmap(&cpu->packed);
     for (size_t s = 0; s < KERF_SECTION_COUNT; s++) kerf_region_unmap(&cpu->arenas[s]);
     for (size_t g = 0; g < KERF_CACHE_GROUPS; g++) kerf_region_unmap(&cpu->pages[g]);

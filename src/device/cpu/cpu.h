@@ -2,9 +2,9 @@
 #ifndef KERF_DEVICE_CPU_CPU_H
 #define KERF_DEVICE_CPU_CPU_H
 
+#include "base/thread_pool.h"
 #include "device/cpu/region.h"
 #include "device/cpu/siblings.h"
-#include "device/pool.h"
 
 typedef struct kerf_cpu kerf_cpu;
 typedef struct kerf_cpu_launch kerf_cpu_launch;
@@ -46,7 +46,7 @@ enum { KERF_SHARED_ATTENTION_ROWS = 8 };
 struct kerf_cpu {
     kerf_device device;
     uint32_t features, cpus;
-    kerf_pool *pool;
+    kerf_thread_pool *pool;
 
     const kerf_graph *graph;
     kerf_region packed;

@@ -49,7 +49,7 @@ static kerf_status load_all(kerf_cpu *cpu, batch *b, const kerf_observer *observ
             const size_t done = (size_t)(b->to - cpu->packed.data) + bytes / slices * b->first_slice;
             KERF_TRY(kerf_progress(observer, "loading", done, cpu->packed.size, err));
             const kerf_phase phase = {load_slice, b, (uint32_t)KERF_MIN(at_once, slices - b->first_slice), NULL};
-            kerf_pool_run(cpu->pool, &phase, 1, NULL);
+            kerf_thread_pool_run(cpu->pool, &phase, 1, NULL);
             for (const kerf_error *e = b->errors; e < b->errors + cpu->device.threads; e++)
                 if (e->status != KERF_OK) return kerf_fail(err, e->status, "%s", e->message);
         }

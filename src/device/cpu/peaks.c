@@ -28,11 +28,11 @@ static void spin(const void *argument, uint32_t item, uint32_t thread) {
     ((const probe *)argument)->kernels->spin(SPIN_ROUNDS, &sink);
 }
 
-static double median_seconds(kerf_pool *pool, kerf_phase phase) {
+static double median_seconds(kerf_thread_pool *pool, kerf_phase phase) {
     double s[PASSES];
     for (size_t i = 0; i < PASSES; i++) {
         const uint64_t start = kerf_now_ns();
-        kerf_pool_run(pool, &phase, 1, NULL);
+        kerf_thread_pool_run(pool, &phase, 1, NULL);
         s[i] = (double)(kerf_now_ns() - start) * 1e-9;
     }
     return kerf_median(s, PASSES);
@@ -46,7 +46,7 @@ kerf_status kerf_cpu_peaks(kerf_device *device, double *bandwidth, double *flops
     kerf_region buffer = {0};
     KERF_TRY(kerf_region_map(&buffer, (size_t)pieces * PIECE_BYTES, "the bandwidth probe", err));
     const probe p = {kerf_cpu_widest_rows(cpu->features), buffer.data};
-    kerf_pool_run(cpu->pool, &(kerf_phase){fill, &p, pieces, NULL}, 1, NULL);
+    kerf_thread_pool_run(cpu->pool, &(kerf_phase){fill, &p, pieces, NULL}, 1, NULL);
     *bandwidth = (double)buffer.size / median_seconds(cpu->pool, (kerf_phase){stream, &p, pieces, NULL});
     kerf_region_unmap(&buffer);
     float sink = 0;

@@ -105,7 +105,7 @@ static bool slots_fit(const kerf_cpu *cpu, const kerf_span *span) {
 /* `times` comes in with the count of calls up to each group's end. */
 static void run_timed(kerf_cpu *cpu, uint64_t *times, uint32_t count) {
     uint64_t before = kerf_now_ns();
-    kerf_pool_run(cpu->pool, cpu->phases, cpu->call_count, cpu->call_ends);
+    kerf_thread_pool_run(cpu->pool, cpu->phases, cpu->call_count, cpu->call_ends);
     /* Each end is read just after the next phase may start, so two can be out of order. */
     for (uint32_t i = 0; i < count; i++) {
         times[i] = KERF_MAX(cpu->call_ends[times[i] - 1], before) - before;
@@ -140,7 +140,7 @@ kerf_status kerf_cpu_run_groups(kerf_device *device, const kerf_program *program
     if (times)
         run_timed(cpu, times, count);
     else
-        kerf_pool_run(cpu->pool, cpu->phases, cpu->call_count, NULL);
+        kerf_thread_pool_run(cpu->pool, cpu->phases, cpu->call_count, NULL);
     return KERF_OK;
 }
 

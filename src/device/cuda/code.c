@@ -5,10 +5,10 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/thread_pool.h"
 #include "device/cuda/compiler.h"
 #include "device/cuda/cuda.h"
 #include "device/host.h"
-#include "device/pool.h"
 #include "store/store.h"
 
 kerf_status kerf_cuda_ask(kerf_cuda_kernel **out, kerf_cuda *cuda, const kerf_buffer *constants, const char *file,
@@ -64,7 +64,7 @@ typedef struct {
     kerf_cuda *cuda;
     kerf_store *store;
     kerf_cuda_compiler compiler;
-    kerf_pool *pool;
+    kerf_thread_pool *pool;
     job *jobs;
     size_t count, capacity, first;
 } builder;
@@ -130,11 +130,11 @@ static kerf_status build(builder *b, const kerf_observer *observer, kerf_error *
     KERF_TRY(prepare(b, observer, err));
     if (b->count == 0) return KERF_OK;
     const uint32_t threads = kerf_host_limits_of("", NULL).cpus;
-    KERF_TRY(kerf_pool_open(&b->pool, (uint32_t)KERF_MIN(threads, b->count), true, err));
+    KERF_TRY(kerf_thread_pool_open(&b->pool, (uint32_t)KERF_MIN(threads, b->count), true, err));
     while (b->first < b->count) {
         KERF_TRY(kerf_progress(observer, "compiling", b->first, b->count, err));
         const uint32_t count = (uint32_t)KERF_MIN(4 * threads, b->count - b->first);
-        kerf_pool_run(b->pool, &(kerf_phase){compile_one, b, .items = count}, 1, NULL);
+        kerf_thread_pool_run(b->pool, &(kerf_phase){compile_one, b, .items = count}, 1, NULL);
         for (uint32_t i = 0; i < count; i++) KERF_TRY(keep(b, &b->jobs[b->first++], err));
     }
     return kerf_progress(observer, "compiling", b->count, b->count, err);
@@ -147,7 +147,7 @@ kerf_status kerf_cuda_build(kerf_device *device, const kerf_observer *observer, 
     b.cuda->unbuilt = status != KERF_OK;
     for (size_t i = 0; i < b.count; i++) kerf_buffer_free(&b.jobs[i].cubin);
     free(b.jobs);
-    kerf_pool_close(b.pool);
+    kerf_thread_pool_close(b.pool);
     kerf_store_close(b.store);
     return status;
 }

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/thread_pool.h"
 #include "device/cuda/cuda.h"
 #include "device/cuda/layout.h"
 #include "device/host.h"
-#include "device/pool.h"
 
 enum { SLICE_ROWS = 32, BATCH_BYTES = 32 << 20, ALIGNMENT = 256 };
 
@@ -23,7 +23,7 @@ size_t kerf_cuda_weight_bytes(const kerf_device *device, const kerf_weight *weig
 
 typedef struct {
     kerf_cuda *cuda;
-    kerf_pool *pool;
+    kerf_thread_pool *pool;
     uint32_t threads;
     uint8_t *pinned, *half;
     size_t half_bytes;
@@ -69,7 +69,8 @@ static kerf_status send_weight(loader *l, kerf_cuda_address to, const kerf_obser
         KERF_TRY(kerf_progress(observer, "loading", to - cuda->packed.address, cuda->packed.size, err));
         const uint32_t rows = (uint32_t)KERF_MIN(at_once, w->rows - l->first_row);
         l->half = l->half == l->pinned ? l->pinned + l->half_bytes : l->pinned;
-        kerf_pool_run(l->pool, &(kerf_phase){pack_slice, l, .items = (uint32_t)kerf_div_up(rows, SLICE_ROWS)}, 1, NULL);
+        kerf_thread_pool_run(l->pool, &(kerf_phase){pack_slice, l, .items = (uint32_t)kerf_div_up(rows, SLICE_ROWS)}, 1,
+                             NULL);
         for (const kerf_error *e = l->errors; e < l->errors + l->threads; e++)
             if (e->status != KERF_OK) return kerf_fail(err, e->status, "%s", e->message);
         KERF_TRY(kerf_cuda_await(cuda, err));
@@ -88,7 +89,7 @@ static kerf_status send_all(loader *l, const kerf_observer *observer, kerf_error
     cuda->weights = KERF_ARENA_NEW(&cuda->arena, kerf_cuda_address, graph->weight_count + graph->rope_count);
     if (!l->slices || !l->errors || !cuda->weights) return kerf_fail_memory(err);
     cuda->frequencies = cuda->weights + graph->weight_count;
-    KERF_TRY(kerf_pool_open(&l->pool, l->threads, false, err));
+    KERF_TRY(kerf_thread_pool_open(&l->pool, l->threads, false, err));
     KERF_TRY(KERF_CU(&cuda->driver, MemAllocHost, (void **)&l->pinned, 2 * l->half_bytes));
     kerf_cuda_address to = cuda->packed.address;
     for (uint32_t i = 0; i < graph->weight_count; i++) {
@@ -124,7 +125,7 @@ kerf_status kerf_cuda_load(kerf_device *device, const kerf_graph *graph, const k
     const kerf_status status = send_all(&l, observer, err);
     cuda->driver.StreamSynchronize(cuda->stream);
     if (l.pinned) cuda->driver.MemFreeHost(l.pinned);
-    kerf_pool_close(l.pool);
+    kerf_thread_pool_close(l.pool);
     free(l.slices);
     free(l.errors);
     return status;

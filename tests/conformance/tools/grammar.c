@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "engine/structure.h"
+#include "model/structure.h"
 #include "support/json.h"
 #include "support/structured.h"
 #include "text/grammar_checks.h"

@@ -8,7 +8,7 @@
  */
 #include <stdio.h>
 
-#include "engine/structure.h"
+#include "model/structure.h"
 #include "support/engine_run.h"
 #include "support/structured.h"
 #include "support/test.h"

@@ -1,4 +1,4 @@
-// Draws a token from each row of logits, as engine/sampler.c does: every step is a maximum, an integer sum or an order
+// Draws a token from each row of logits, as sample/sampler.c does: every step is a maximum, an integer sum or an order
 // statistic, so the order of visits cannot matter. A block takes a row of `count` logits. Constants: THREADS.
 #include "common.cuh"
 
@@ -13,7 +13,7 @@ INLINE u64 rank_of(float value, u32 id) {
 
 INLINE float value_of(u64 rank) { return __uint_as_float(rank >> 63 ? rank >> 32 & 0x7fffffff : ~rank >> 32); }
 
-// The operations of engine/scores.c.
+// The operations of sample/scores.c.
 INLINE u64 weight_of(float value, float most, float scale) {
     constexpr float ROUNDER = 0x1.8p23F + 20;
     const float t = (value - most) * scale, rounded = t + ROUNDER, f = t - (rounded - ROUNDER);

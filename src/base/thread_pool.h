@@ -1,0 +1,33 @@
+/* The thread pool. A job is a list of phases; each phase's items run in any order, on any threads, after all the items
+   of the phase before. Progress is counted in items, so a thread that the system has paused holds up only its own. */
+#ifndef KERF_BASE_THREAD_POOL_H
+#define KERF_BASE_THREAD_POOL_H
+
+#include "base/error.h"
+
+enum { KERF_THREAD_LIMIT = 1024 };
+
+typedef struct kerf_thread_pool kerf_thread_pool;
+
+/* `streams` runs of `bytes`, each `stride` after the last. */
+typedef struct {
+    const uint8_t *data;
+    size_t bytes, streams, stride;
+} kerf_upcoming;
+
+typedef struct {
+    void (*run)(const void *argument, uint32_t item, uint32_t thread);
+    const void *argument;
+    uint32_t items; /* at least 1 */
+    /* Optional: memory that a thread starting at this item will read, which it prefetches while it has to wait. */
+    kerf_upcoming (*upcoming)(const void *argument, uint32_t item);
+} kerf_phase;
+
+/* `threads` counts the caller, which is thread 0. If they are `crowded` onto fewer CPUs, waiting ones hardly spin. */
+kerf_status kerf_thread_pool_open(kerf_thread_pool **out, uint32_t threads, bool crowded, kerf_error *err);
+void kerf_thread_pool_close(kerf_thread_pool *pool);
+
+/* Runs a job in kerf's float mode. If `end_ns` is not NULL, it gets the clock at the end of each phase. */
+void kerf_thread_pool_run(kerf_thread_pool *pool, const kerf_phase *phases, uint32_t count, uint64_t *end_ns);
+
+#endif

@@ -1,0 +1,154 @@
+/* model_digest: one hash of a model's tensors, configs, tokenizer and templates. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/thread_pool.h"
+#include "checkpoint/hash.h"
+#include "device/host.h"
+#include "model/model.h"
+#include "store/hashes.h"
+
+enum {
+    SMALL_MODEL_BYTES = 4 << 20, /* quicker to hash than to remember, or to start threads for */
+    SAMPLES = 8,
+    SAMPLE_BYTES = 256,
+};
+
+typedef struct {
+    const kerf_tensor *tensor;
+    size_t index;
+    kerf_hash hash;
+} piece;
+
+static void hash_piece(const void *pieces, uint32_t item, uint32_t thread) {
+    (void)thread;
+    piece *own = (piece *)pieces + item;
+    own->hash = kerf_hash_piece(own->tensor, own->index);
+}
+
+static kerf_status hash_tensors(kerf_hash *out, const kerf_checkpoint *checkpoint, uint32_t threads, kerf_error *err) {
+    const kerf_tensor *tensors = checkpoint->tensors;
+    size_t count = 0;
+    *out = (kerf_hash){0};
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) count += kerf_hash_piece_count(&tensors[i]);
+    if (!count) return KERF_OK;
+    piece *pieces = calloc(count, sizeof *pieces), *next = pieces;
+    if (!pieces) return kerf_fail_memory(err);
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        for (size_t index = 0; index < kerf_hash_piece_count(&tensors[i]); index++)
+            *next++ = (piece){.tensor = &tensors[i], .index = index};
+    kerf_thread_pool *pool = NULL;
+    const kerf_status status = kerf_thread_pool_open(&pool, threads, true, err);
+    if (status == KERF_OK) {
+        kerf_thread_pool_run(pool, &(kerf_phase){.run = hash_piece, .argument = pieces, .items = (uint32_t)count}, 1,
+                             NULL);
+        kerf_thread_pool_close(pool);
+    }
+    for (size_t i = 0; i < count; i++) *out = kerf_hash_add(*out, pieces[i].hash);
+    free(pieces);
+    return status;
+}
+
+static kerf_status hash_files(kerf_hash *out, const kerf_model *model, uint32_t threads, kerf_error *err) {
+    kerf_hash part;
+    KERF_TRY(hash_tensors(out, model->checkpoint, threads, err));
+    KERF_TRY(kerf_hash_tokenizer_arrays(&part, model->checkpoint, err));
+    *out = kerf_hash_join(*out, part);
+    for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) {
+        const kerf_mapping file = model->texts[i].file;
+        if (!file.data) continue;
+        KERF_TRY(kerf_hash_text(&part, kerf_text_files[i].name, (const char *)file.data, file.size, err));
+        kerf_file_release(file.data, file.size);
+        *out = kerf_hash_join(*out, part);
+    }
+    return KERF_OK;
+}
+
+/* The weights' files, and then the places of the text files. NULL past the last. */
+static const kerf_source *source_at(const kerf_model *model, size_t i) {
+    size_t count = 0;
+    const kerf_source *weights = kerf_checkpoint_sources(model->checkpoint, &count);
+    return i < count ? &weights[i] : i - count < KERF_TEXT_FILE_COUNT ? &model->texts[i - count] : NULL;
+}
+
+static kerf_status check_sources(bool *intact, const kerf_model *model, kerf_error *err) {
+    const kerf_source *source;
+    *intact = true;
+    for (size_t i = 0; (source = source_at(model, i)); i++) {
+        bool same = true;
+        if (source->path) KERF_TRY(kerf_source_check(&same, source, err));
+        *intact &= same;
+    }
+    return KERF_OK;
+}
+
+static bool settle_sources(const kerf_model *model) {
+    const kerf_source *source;
+    for (size_t i = 0; (source = source_at(model, i)); i++)
+        if (source->path && !kerf_source_settle(source)) return false;
+    return true;
+}
+
+/* Samples tell apart read-only images that are mounted in turn, whose files can have one identity. The tensors' places
+   are in the key because a shard index chooses among copies. */
+static kerf_hash_label label_of(const kerf_model *model) {
+    kerf_hash_label label = {0};
+    const kerf_source *source;
+    for (size_t i = 0; (source = source_at(model, i)); i++) {
+        const kerf_mapping file = source->file;
+        label.slot = kerf_mix64(kerf_mix64(label.slot ^ source->identity.device) ^ source->identity.inode);
+        label.key = kerf_hash_join(label.key, XXH3_128bits(&source->identity, sizeof source->identity));
+        for (size_t sample = 0; file.data && sample < SAMPLES; sample++) {
+            const size_t at = file.size / SAMPLES * sample;
+            label.key = kerf_hash_join(label.key, XXH3_128bits(file.data + at, KERF_MIN(file.size - at, SAMPLE_BYTES)));
+        }
+        if (file.data) kerf_file_release(file.data, file.size);
+    }
+    for (size_t i = 0; i < model->checkpoint->tensor_count; i++) {
+        const kerf_tensor *tensor = &model->checkpoint->tensors[i];
+        const char *file = basename(tensor->file);
+        const uint64_t seed = XXH3_64bits_withSeed(file, strlen(file), XXH3_64bits(tensor->scale_block, 8));
+        label.key = kerf_hash_join(label.key, XXH3_128bits_withSeed(tensor->name, strlen(tensor->name), seed));
+    }
+    return label;
+}
+
+static kerf_status recall_or_hash_files(kerf_hash *out, const kerf_model *model, kerf_error *err) {
+    bool intact = false;
+    KERF_TRY(check_sources(&intact, model, err));
+    size_t bytes = 0;
+    const kerf_source *source;
+    for (size_t i = 0; (source = source_at(model, i)); i++) bytes += source->file.size;
+    if (bytes <= SMALL_MODEL_BYTES) return hash_files(out, model, 1, err);
+
+    const kerf_hash_label label = label_of(model);
+    if (intact && kerf_hashes_get(out, label)) return KERF_OK;
+    const bool settled = intact && settle_sources(model);
+    KERF_TRY(hash_files(out, model, kerf_host_limits_of("", NULL).threads, err));
+    KERF_TRY(check_sources(&intact, model, err));
+    if (settled && intact) kerf_hashes_put(label, *out);
+    return KERF_OK;
+}
+
+static kerf_status compute(kerf_model *model, kerf_error *err) {
+    if (!model->checkpoint) return kerf_fail_again(err, &model->checkpoint_error);
+    if (model->checkpoint->lacks_weights)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: its digest needs its weights, which were not downloaded",
+                         model->info.name);
+    kerf_hash hash;
+    KERF_TRY(recall_or_hash_files(&hash, model, err));
+    hash = kerf_hash_join(kerf_hash_join(hash, kerf_hash_configs(model->checkpoint)), model->given_template);
+    snprintf(model->digest, sizeof model->digest, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    return KERF_OK;
+}
+
+kerf_status kerf_model_digest(const char **out, const kerf_model *model, kerf_error *err) {
+    kerf_model *own = (kerf_model *)model;
+    pthread_mutex_lock(&own->digest_lock);
+    const kerf_status status = *own->digest ? KERF_OK : compute(own, err);
+    pthread_mutex_unlock(&own->digest_lock);
+    *out = status == KERF_OK ? own->digest : NULL;
+    return status;
+}

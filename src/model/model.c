@@ -1,0 +1,181 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/options.h"
+#include "checkpoint/hash.h"
+#include "checkpoint/hub.h"
+#include "circuit/graph.h"
+#include "model/model.h"
+#include "model/settings.h"
+#include "model/structure.h"
+#include "text/jinja/jinja.h"
+
+static bool declares_tokenizer(const kerf_checkpoint *files) {
+    if (files->format != KERF_CHECKPOINT_GGUF) return files->format != KERF_CHECKPOINT_BARE_CONFIG;
+    const char *kind = kerf_json_string(files->config, "tokenizer.ggml.model");
+    return kind && strcmp(kind, "none") != 0 && strcmp(kind, "no_vocab") != 0;
+}
+
+static kerf_status replace_template(kerf_model *model, const char *path, kerf_error *err) {
+    KERF_TRY(kerf_model_need_tokenizer(model, err));
+    kerf_buffer text;
+    KERF_TRY(kerf_file_read_text(&text, path, KERF_JINJA_SOURCE_LIMIT, err));
+    kerf_status status = kerf_chat_load_text(&model->chat, text.data, text.size, path, model->tokenizer, err);
+    if (status == KERF_OK) status = kerf_hash_text(&model->given_template, "", text.data, text.size, err);
+    kerf_buffer_free(&text);
+    return status;
+}
+
+/* A model whose tokenizer is absent still runs on ids. One whose tokenizer is wrong is refused. */
+static kerf_status load_tokenizer(kerf_model *model, const kerf_checkpoint *files, kerf_error *err) {
+    kerf_error *why = &model->tokenizer_error;
+    if (!declares_tokenizer(files)) {
+        kerf_error_set(why, KERF_E_UNSUPPORTED, "%s has no tokenizer%s", model->info.path,
+                       files->format == KERF_CHECKPOINT_BARE_CONFIG
+                           ? ": a lone JSON file is read as a config, so name its folder"
+                           : "");
+        return KERF_OK;
+    }
+    const kerf_status status = kerf_tokenizer_load(&model->tokenizer, files, why);
+    if (status != KERF_OK) return status == KERF_E_IO ? KERF_OK : kerf_fail_again(err, why);
+    model->info.token_count = kerf_tokenizer_size(model->tokenizer);
+    for (uint32_t id = 0; id < model->info.token_count; id++) {
+        const size_t size = kerf_tokenizer_bytes(model->tokenizer, (int32_t)id).size;
+        model->longest_token = KERF_MAX(model->longest_token, size);
+    }
+    return KERF_OK;
+}
+
+/* A folder whose weights cannot be opened still tokenizes. Its error waits for an engine. */
+static kerf_status load(kerf_model *model, const kerf_model_options *options, kerf_error *err) {
+    const kerf_observer observer = {options->log, options->progress, options->user};
+    const char *path = model->info.path;
+    const uint64_t start = kerf_now_ns();
+    const bool opened =
+        model->checkpoint || kerf_checkpoint_open(&model->checkpoint, path, &model->checkpoint_error) == KERF_OK;
+    if (!opened && (!kerf_is_folder(path) || model->checkpoint_error.status == KERF_E_MEMORY))
+        return kerf_fail_again(err, &model->checkpoint_error);
+    const kerf_checkpoint folder = {.format = KERF_CHECKPOINT_SAFETENSORS, .path = path, .config_name = path};
+    const kerf_checkpoint *files = opened ? model->checkpoint : &folder;
+    model->info.has_weights = opened && files->format != KERF_CHECKPOINT_BARE_CONFIG && !files->lacks_weights;
+    model->info.files_ns = kerf_now_ns() - start;
+
+    if (files->format == KERF_CHECKPOINT_SAFETENSORS)
+        KERF_TRY(kerf_folder_map_texts(model->texts, &model->arena, files->path, err));
+    KERF_TRY(load_tokenizer(model, files, err));
+    if (!opened && !model->tokenizer) return kerf_fail_again(err, &model->checkpoint_error);
+    if (options->chat_template)
+        KERF_TRY(replace_template(model, options->chat_template, err));
+    else if (model->tokenizer)
+        KERF_TRY(kerf_chat_load(&model->chat, files, model->tokenizer, err));
+    model->info.has_chat_template = model->chat != NULL;
+    model->info.tokenizer_ns = kerf_now_ns() - start - model->info.files_ns;
+    model->sampling = kerf_settings_default(options->flags & KERF_MODEL_IGNORE_SAMPLING ? NULL : files, &observer);
+    model->info.sampling = &model->sampling;
+    KERF_TRY(
+        kerf_reply_settings_read(&model->reply, &model->arena, files, model->tokenizer, model->chat, &observer, err));
+    model->info.end_tokens = model->reply.ends;
+    model->info.end_token_count = model->reply.end_count;
+    return kerf_structure_base_new(&model->structure_base, model, err);
+}
+
+/* Whether the weights are worth downloading: the graph reads the config, and every tensor's type and shape. */
+static kerf_status check_headers(const void *user, const kerf_checkpoint *headers, kerf_error *err) {
+    const kerf_model_options *options = user;
+    kerf_arena arena = {0};
+    kerf_graph graph;
+    kerf_status status =
+        kerf_graph_build(&graph, &arena, headers, &(kerf_graph_options){.circuit_path = options->circuit_path}, err);
+    kerf_arena_free(&arena);
+    if (status != KERF_OK || options->flags & KERF_MODEL_SKIP_WEIGHTS) return status;
+    kerf_tokenizer *tokenizer = NULL;
+    status = declares_tokenizer(headers) ? kerf_tokenizer_load(&tokenizer, headers, err) : KERF_E_IO;
+    kerf_tokenizer_free(tokenizer);
+    if (status != KERF_E_IO) return status;
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "it has no tokenizer that kerf reads%s",
+                     headers->format == KERF_CHECKPOINT_GGUF ? "" : ", which is tokenizer.json or tekken.json");
+}
+
+static kerf_status resolve(kerf_hub_model *out, kerf_model_options *options, const char *name,
+                           const kerf_model_options *given, bool pulls, kerf_error *err) {
+    KERF_TRY(kerf_options_copy(options, sizeof *options, given, "kerf_model_options", err));
+    KERF_TRY(kerf_flags_check(options->flags, KERF_MODEL_SKIP_WEIGHTS, "kerf_model_options.flags", err));
+    if (!name || !*name) return kerf_fail(err, KERF_E_ARGUMENT, "the model's name is empty");
+    if (pulls) options->flags &= ~(uint32_t)KERF_MODEL_SKIP_WEIGHTS;
+    const kerf_observer observer = {options->log, options->progress, options->user};
+    const kerf_hub_options hub = {.observer = &observer,
+                                  .pulls = pulls,
+                                  .skips_weights = options->flags & KERF_MODEL_SKIP_WEIGHTS,
+                                  .check = check_headers,
+                                  .user = options};
+    KERF_TRY(kerf_hub_resolve(out, name, &hub, err));
+    if (hub.skips_weights) out->refusal.status = KERF_OK; /* an engine builds the graph again, with its own options */
+    if (out->refusal.status != KERF_OK) kerf_error_prefix(&out->refusal, "%s: its weights were not downloaded", name);
+    return KERF_OK;
+}
+
+/* A hub model that no engine could run still tokenizes, like a folder whose weights cannot be opened. */
+static kerf_status open_found(kerf_model *model, kerf_hub_model *found, const char *name,
+                              const kerf_model_options *options, kerf_error *err) {
+    model->checkpoint = found->headers, found->headers = NULL;
+    model->info.name = kerf_arena_text(&model->arena, name, strlen(name));
+    model->info.path = kerf_arena_text(&model->arena, found->path.data, found->path.size);
+    if (!model->info.name || !model->info.path) return kerf_fail_memory(err);
+    const kerf_status status = load(model, options, err);
+    if (found->refusal.status == KERF_OK || status == KERF_E_MEMORY) return status;
+    if (!model->tokenizer) return kerf_fail_again(err, &found->refusal);
+    model->refused = model->checkpoint, model->checkpoint = NULL;
+    model->checkpoint_error = found->refusal;
+    return status;
+}
+
+kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model_options *options, kerf_error *err) {
+    *out = NULL;
+    kerf_model *model = calloc(1, sizeof *model);
+    if (!model) return kerf_fail_memory(err);
+    pthread_mutex_init(&model->digest_lock, NULL);
+    kerf_model_options own;
+    kerf_hub_model found = {0};
+    kerf_status status = resolve(&found, &own, name, options, false, err);
+    if (status == KERF_OK) status = open_found(model, &found, name, &own, err);
+    kerf_hub_model_free(&found);
+    if (status == KERF_OK)
+        *out = model;
+    else
+        kerf_model_free(model);
+    return status;
+}
+
+void kerf_model_free(kerf_model *model) {
+    if (!model) return;
+    kerf_structure_base_free(model->structure_base);
+    kerf_chat_free(model->chat);
+    kerf_tokenizer_free(model->tokenizer);
+    kerf_checkpoint_free(model->checkpoint);
+    kerf_checkpoint_free(model->refused);
+    for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) kerf_file_unmap(&model->texts[i].file);
+    pthread_mutex_destroy(&model->digest_lock);
+    kerf_arena_free(&model->arena);
+    free(model);
+}
+
+const kerf_model_info *kerf_model_describe(const kerf_model *model) { return &model->info; }
+
+kerf_status kerf_model_need_tokenizer(const kerf_model *model, kerf_error *err) {
+    return model->tokenizer ? KERF_OK : kerf_fail_again(err, &model->tokenizer_error);
+}
+
+kerf_status kerf_pull(char *path, size_t capacity, const char *name, const kerf_model_options *options,
+                      kerf_error *err) {
+    kerf_model_options own;
+    kerf_hub_model found = {0};
+    kerf_status status = resolve(&found, &own, name, options, true, err);
+    if (status == KERF_OK && found.refusal.status != KERF_OK) status = kerf_fail_again(err, &found.refusal);
+    if (status == KERF_OK && path && (size_t)snprintf(path, capacity, "%s", found.path.data) >= capacity)
+        status = kerf_fail(err, KERF_E_ARGUMENT, "the path takes %zu bytes, not %zu", found.path.size + 1, capacity);
+    kerf_hub_model_free(&found);
+    return status;
+}

@@ -1,0 +1,37 @@
+/* The inside of a model. */
+#ifndef KERF_MODEL_MODEL_H
+#define KERF_MODEL_MODEL_H
+
+#include <pthread.h>
+
+#include "checkpoint/folder.h"
+#include "checkpoint/hash.h"
+#include "kerf/model.h"
+#include "model/settings.h"
+#include "text/chat.h"
+
+typedef struct kerf_structure_base kerf_structure_base;
+
+struct kerf_model {
+    kerf_model_info info;
+    kerf_arena arena;
+    kerf_checkpoint *checkpoint; /* NULL if only the tokenizer can be used, and then `checkpoint_error` says why */
+    kerf_error checkpoint_error;
+    kerf_checkpoint *refused;  /* the headers of weights that were not worth downloading */
+    kerf_tokenizer *tokenizer; /* NULL if there is none, and then `tokenizer_error` says why */
+    kerf_error tokenizer_error;
+    kerf_chat *chat; /* NULL if there is none */
+    kerf_structure_base *structure_base;
+    kerf_sampling sampling;
+    kerf_reply_settings reply;
+    size_t longest_token;                    /* in bytes */
+    kerf_source texts[KERF_TEXT_FILE_COUNT]; /* a folder's, as they were when the tokenizer was read */
+    kerf_hash given_template;                /* of the option `chat_template`; 0 without it */
+    pthread_mutex_t digest_lock;
+    char digest[33]; /* "" until it is asked for */
+};
+
+/* Fails with the reason if the model has no tokenizer. */
+kerf_status kerf_model_need_tokenizer(const kerf_model *model, kerf_error *err);
+
+#endif

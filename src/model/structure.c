@@ -1,0 +1,142 @@
+/* The public calls for structures and their parsers. */
+#include "model/structure.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/options.h"
+#include "model/constraint.h"
+#include "text/reply/splitter.h"
+
+struct kerf_structure_base {
+    kerf_dialect dialect;
+    pthread_mutex_t lock;
+    kerf_lexicon lexicon; /* built by the first schema, since sorting a vocabulary would slow every start */
+};
+
+struct kerf_parser {
+    kerf_structure *structure;
+    kerf_splitter splitter;
+};
+
+kerf_status kerf_structure_base_new(kerf_structure_base **out, kerf_model *model, kerf_error *err) {
+    kerf_structure_base *base = *out = KERF_ARENA_NEW(&model->arena, kerf_structure_base, 1);
+    if (!base) return kerf_fail_memory(err);
+    pthread_mutex_init(&base->lock, NULL);
+    KERF_TRY(kerf_dialect_find(&base->dialect, &model->arena, model->chat, err));
+    if (model->tokenizer)
+        kerf_dialect_find_tokens(&base->dialect, model->tokenizer, model->info.end_tokens, model->info.end_token_count);
+    return KERF_OK;
+}
+
+void kerf_structure_base_free(kerf_structure_base *base) {
+    if (!base) return;
+    kerf_lexicon_free(&base->lexicon);
+    pthread_mutex_destroy(&base->lock);
+}
+
+static kerf_status need_lexicon(kerf_structure *structure, kerf_error *err) {
+    const kerf_model *model = structure->model;
+    if (model->info.end_token_count == 0)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has no end token with which to end a structured reply",
+                         model->info.name);
+    kerf_structure_base *base = model->structure_base;
+    kerf_status status = KERF_OK;
+    pthread_mutex_lock(&base->lock);
+    if (base->lexicon.size == 0)
+        status = kerf_lexicon_init(&base->lexicon, model->tokenizer, model->info.end_tokens,
+                                   model->info.end_token_count, err);
+    if (status != KERF_OK) kerf_lexicon_free(&base->lexicon);
+    pthread_mutex_unlock(&base->lock);
+    structure->lexicon = &base->lexicon;
+    return status;
+}
+
+/* With no tools, the marks of calls stay hidden like any special token. */
+static void choose_shown(kerf_structure *structure) {
+    const kerf_dialect *dialect = structure->shape.dialect;
+    kerf_markers *shown = &structure->shown;
+    const kerf_mark first = structure->shape.tools.count > 0 ? KERF_MARK_OPEN : KERF_MARK_THINK_OPEN;
+    for (uint32_t i = 0; i < dialect->tokens.count; i++)
+        if (kerf_dialect_mentions(dialect, first, dialect->tokens.texts[i]))
+            shown->ids[shown->count++] = dialect->tokens.ids[i];
+}
+
+static kerf_status fill(kerf_structure *structure, const kerf_structure_options *options, kerf_error *err) {
+    const kerf_model *model = structure->model;
+    const kerf_dialect *dialect = &model->structure_base->dialect;
+    KERF_TRY(kerf_shape_init(&structure->shape, dialect, options, err));
+    if (structure->shape.holds != KERF_HOLDS_NOTHING) KERF_TRY(need_lexicon(structure, err));
+    choose_shown(structure);
+    const char *close = kerf_dialect_mark(dialect, KERF_MARK_THINK_CLOSE);
+    structure->reasoning_budget = options->reasoning_budget;
+    if (options->reasoning_budget > 0 && *close)
+        KERF_TRY(kerf_tokenizer_encode(&structure->closing, model->tokenizer, close, strlen(close), NULL, err));
+    return kerf_constraint_prepare(structure, err);
+}
+
+kerf_status kerf_structure_compile(kerf_structure **out, const kerf_model *model, const kerf_structure_options *options,
+                                   kerf_error *err) {
+    *out = NULL;
+    kerf_structure_options own;
+    KERF_TRY(kerf_options_copy(&own, sizeof own, options, "kerf_structure_options", err));
+    KERF_TRY(kerf_flags_check(own.flags, KERF_STRUCTURE_KNOWN_NAMES, "kerf_structure_options.flags", err));
+    KERF_TRY(kerf_model_need_tokenizer(model, err));
+    kerf_structure *structure = calloc(1, sizeof *structure);
+    if (!structure) return kerf_fail_memory(err);
+    atomic_init(&structure->holders, 1);
+    structure->model = model;
+    const kerf_status status = fill(structure, &own, err);
+    if (status != KERF_OK) {
+        kerf_structure_free(structure);
+        return status;
+    }
+    *out = structure;
+    return KERF_OK;
+}
+
+kerf_structure *kerf_structure_hold(const kerf_structure *structure) {
+    kerf_structure *held = (kerf_structure *)structure;
+    atomic_fetch_add(&held->holders, 1);
+    return held;
+}
+
+void kerf_structure_free(kerf_structure *structure) {
+    if (!structure || atomic_fetch_sub(&structure->holders, 1) > 1) return;
+    kerf_shape_free(&structure->shape);
+    free(structure->closing.ids);
+    free(structure->closers.ids);
+    free(structure);
+}
+
+size_t kerf_structure_bytes(const kerf_structure *structure) {
+    return sizeof *structure + kerf_shape_bytes(&structure->shape) + structure->closers.capacity * sizeof(int32_t);
+}
+
+kerf_reasoning kerf_structure_reasoning(const kerf_structure *structure, const int32_t *prompt, size_t count) {
+    return kerf_dialect_reasoning(structure->shape.dialect, structure->model->tokenizer, prompt, count);
+}
+
+kerf_status kerf_parser_open(kerf_parser **out, const kerf_structure *structure, const int32_t *prompt,
+                             size_t prompt_count, kerf_error *err) {
+    kerf_parser *parser = *out = malloc(sizeof *parser);
+    if (!parser) return kerf_fail_memory(err);
+    parser->structure = kerf_structure_hold(structure);
+    kerf_splitter_init(&parser->splitter, &structure->shape, kerf_structure_reasoning(structure, prompt, prompt_count));
+    return KERF_OK;
+}
+
+kerf_status kerf_parser_push(const kerf_part **parts, size_t *count, kerf_parser *parser, const char *text, size_t size,
+                             kerf_finish finish, kerf_error *err) {
+    const bool succeeded = kerf_splitter_push(&parser->splitter, (kerf_slice){text, size}, finish);
+    *parts = parser->splitter.parts;
+    *count = succeeded ? parser->splitter.part_count : 0;
+    return succeeded ? KERF_OK : kerf_fail_memory(err);
+}
+
+void kerf_parser_free(kerf_parser *parser) {
+    if (!parser) return;
+    kerf_splitter_free(&parser->splitter);
+    kerf_structure_free(parser->structure);
+    free(parser);
+}

@@ -1,0 +1,69 @@
+/* From a row of logits to a token and its log-probabilities. docs/library.md defines the arithmetic. Callers hold
+   kerf's float mode. */
+#ifndef KERF_SAMPLE_SAMPLER_H
+#define KERF_SAMPLE_SAMPLER_H
+
+#include "device/device.h"
+#include "kerf/request.h"
+#include "sample/scores.h"
+
+enum {
+    KERF_SAMPLER_VERSION = 1,                /* raise it with any change to a token drawn or a log-probability */
+    KERF_SAMPLER_VOCABULARY_LIMIT = 1 << 22, /* so that weights sum within 63 bits */
+};
+
+typedef struct {
+    const int32_t *ids;
+    size_t count;
+} kerf_ids;
+
+/* Scratch for one row at a time. */
+typedef struct {
+    uint32_t vocabulary;
+    kerf_scores row;    /* the logits of the ids that can be drawn */
+    float max, raw_max; /* of `row`, and of the whole vocabulary */
+    float *row_maxima;
+    float *adjusted, *maxima; /* the row after penalties and bias */
+    float *values;            /* with `ids`, the tokens still in the running */
+    int32_t *ids;
+    int32_t *banned; /* those of the model's bans that could be drawn */
+    uint32_t banned_count;
+    uint32_t *seen; /* all zero between calls */
+    uint64_t *masses;
+    kerf_ranked *ranked;
+} kerf_sampler;
+
+typedef struct {
+    const kerf_sampling *settings;
+    uint32_t choice;
+    const int32_t *tokens;        /* the prompt and the reply so far */
+    uint32_t count, prompt_count; /* `count` is also the position of the token to draw */
+    const kerf_token_value *bias;
+    size_t bias_count;
+    const uint8_t *allowed; /* 0 or 1 for each id that can be drawn; NULL allows all */
+    const uint8_t *listed;  /* the same, and a token needs both */
+    kerf_ids early[2];      /* banned so early in a reply, unless nothing else can be drawn */
+} kerf_draw;
+
+/* Ids from `drawable` up pad the vocabulary, and are never drawn. False if memory ran out;
+ * free it either way. */
+bool kerf_sampler_init(kerf_sampler *sampler, uint32_t vocabulary, uint32_t drawable);
+void kerf_sampler_free(kerf_sampler *sampler);
+
+/* Once: bans these ids in every draw. False if memory ran out. */
+bool kerf_sampler_ban(kerf_sampler *sampler, kerf_ids banned);
+
+/* Sets the row that the calls below read. False if a logit is not finite. */
+bool kerf_sampler_load(kerf_sampler *sampler, const float *logits);
+
+/* -1 if every token is banned. */
+int32_t kerf_sampler_draw(kerf_sampler *sampler, const kerf_draw *draw);
+
+/* Puts a draw in the terms of a device that draws. That device must ban the sampler's `banned` too.
+ False, with `out` untouched, if the logits must be adjusted first. */
+bool kerf_sampler_delegate(kerf_device_draw *out, const kerf_sampler *sampler, const kerf_draw *draw);
+
+/* Returns the log-probability of `token`, and writes those of the `top_count` likeliest drawable ids. */
+float kerf_sampler_logprobs(kerf_token_value *top, uint32_t top_count, kerf_sampler *sampler, int32_t token);
+
+#endif

@@ -1,0 +1,120 @@
+#include "tools/trial.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "engine/scheduler.h"
+
+enum { COMPANY_PROMPT_LIMIT = 19 };
+
+static void hash_logits(void *user, uint32_t position, const float *logits, uint32_t count) {
+    kerf_outcome *outcome = user;
+    if (position < KERF_TRIAL_LIMIT) outcome->logits[position] = XXH3_64bits(logits, count * sizeof *logits);
+}
+
+/* Every stage of the sampler is on, whatever the model's defaults. */
+static kerf_sampling sampling_for(uint64_t seed) {
+    return (kerf_sampling){
+        .size = sizeof(kerf_sampling),
+        .given = KERF_GIVEN_SEED,
+        .seed = seed,
+        .temperature = 0.9,
+        .top_k = 200,
+        .top_p = 0.95,
+        .min_p = 0.001,
+        .repetition_penalty = 1.1,
+        .presence_penalty = 0.1,
+        .frequency_penalty = 0.1,
+    };
+}
+
+static kerf_status submit(kerf_request **out, kerf_engine *engine, kerf_request_options options, uint64_t seed,
+                          kerf_error *err) {
+    int32_t prompt[KERF_TRIAL_PROMPT];
+    kerf_random_tokens(prompt, options.prompt_count, engine->info.vocabulary, seed);
+    const kerf_sampling sampling = sampling_for(seed);
+    options.size = sizeof options;
+    options.flags |= KERF_REQUEST_IGNORE_EOS;
+    options.prompt = prompt;
+    options.sampling = &sampling;
+    return kerf_request_submit(out, engine, &options, err);
+}
+
+/* Prompts and replies of unlike lengths, so that the batch changes its size while the trial runs. */
+static kerf_status submit_company(kerf_request **company, uint32_t first, uint32_t end, kerf_engine *engine,
+                                  const kerf_trial *trial, kerf_error *err) {
+    for (uint32_t i = first; i < end; i++) {
+        const kerf_request_options options = {
+            .prompt_count = 1 + i * 7 % KERF_MIN(trial->prompt, COMPANY_PROMPT_LIMIT),
+            .max_tokens = i == 0 ? 2 * trial->reply : 2 + i,
+        };
+        KERF_TRY(submit(&company[i], engine, options, trial->seed + 1 + i, err));
+    }
+    return KERF_OK;
+}
+
+static kerf_status read_outcome(kerf_outcome *out, kerf_request *request, bool scores, kerf_error *err) {
+    const kerf_event *event;
+    /* A prompt's first token follows no position. */
+    if (scores) KERF_TRY(kerf_request_next(&event, request, KERF_FOREVER, err));
+    for (out->end = out->first;; out->end++) {
+        KERF_TRY(kerf_request_next(&event, request, KERF_FOREVER, err));
+        if (event->kind == KERF_EVENT_FINISH || out->end == KERF_TRIAL_LIMIT) break;
+        out->tokens[out->end] = event->token;
+        memcpy(&out->logprobs[out->end], &event->logprob, sizeof event->logprob);
+    }
+    out->cached_tokens = event->cached_tokens;
+    out->drafted_tokens = event->drafted_tokens;
+    out->accepted_tokens = event->accepted_tokens;
+    snprintf(out->logits_hash, sizeof out->logits_hash, "%s",
+             event->kind == KERF_EVENT_FINISH ? event->logits_hash : "");
+    return KERF_OK;
+}
+
+static kerf_status run_requests(kerf_outcome *out, kerf_request **request, kerf_request **company, kerf_engine *engine,
+                                const kerf_trial *trial, kerf_error *err) {
+    const uint32_t ahead = (trial->company + 1) / 2;
+    const kerf_event *event;
+    KERF_TRY(submit_company(company, 0, ahead, engine, trial, err));
+    if (trial->joins_late) KERF_TRY(kerf_request_next(&event, company[ahead - 1], KERF_FOREVER, err));
+    const kerf_request_options options = {
+        .flags = KERF_REQUEST_LOGPROBS | KERF_REQUEST_LOGITS_HASH | (trial->scores ? KERF_REQUEST_PROMPT_LOGPROBS : 0),
+        .prompt_count = trial->prompt,
+        .max_tokens = trial->reply,
+        .on_logits = hash_logits,
+        .user = out,
+    };
+    KERF_TRY(submit(request, engine, options, trial->seed, err));
+    if (trial->interrupted) kerf_scheduler_await(engine->scheduler, *request, trial->prompt + 1, INT64_MAX);
+    KERF_TRY(submit_company(company, ahead, trial->company, engine, trial, err));
+    return read_outcome(out, *request, trial->scores, err);
+}
+
+kerf_status kerf_trial_run(kerf_outcome *out, kerf_engine *engine, const kerf_trial *trial, kerf_error *err) {
+    *out = (kerf_outcome){.first = trial->scores ? 0 : trial->prompt - 1};
+    kerf_request *request = NULL, *company[KERF_TRIAL_COMPANY_LIMIT] = {0};
+    const kerf_status status = run_requests(out, &request, company, engine, trial, err);
+    kerf_request_free(request);
+    for (uint32_t i = 0; i < trial->company; i++) kerf_request_free(company[i]);
+    return status;
+}
+
+static const char *what_differs(const kerf_outcome *a, const kerf_outcome *b, uint32_t position) {
+    if (position >= a->end || position >= b->end) return "lengths";
+    if (a->logits[position] != b->logits[position]) return "logits";
+    if (a->tokens[position] != b->tokens[position]) return "tokens drawn";
+    return a->logprobs[position] != b->logprobs[position] ? "log-probabilities" : NULL;
+}
+
+bool kerf_outcome_differs(char *out, size_t capacity, const kerf_outcome *outcome, const kerf_outcome *baseline) {
+    for (uint32_t position = outcome->first; position < KERF_MAX(outcome->end, baseline->end); position++) {
+        const char *what = what_differs(outcome, baseline, position);
+        if (!what) continue;
+        snprintf(out, capacity, "the %s first differ at position %u", what, position);
+        return true;
+    }
+    if (outcome->first != baseline->first || strcmp(outcome->logits_hash, baseline->logits_hash) == 0) return false;
+    snprintf(out, capacity, "logits_hash differs");
+    return true;
+}
