@@ -1,7 +1,7 @@
 """Times compiling and masks beside llguidance, and compares the masks: python -m bench.grammars SCHEMAS VOCABULARY
 
 SCHEMAS has a line of {"name", "schema"} for each schema, and may be compressed with xz. VOCABULARY is a GGUF file.
-For each schema that both engines take, kerf draws four random replies, and both follow the longest one's tokens from a fresh start.
+For each schema that both engines take, kerf draws four random replies, and both follow the longest.
 Times are of one thread's processor time, and a mask's includes the step past its token.
 """
 
@@ -34,7 +34,8 @@ class Kerf:
         self.process = subprocess.Popen([tool, vocabulary], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def __call__(self, **job: Any) -> Any:
-        assert self.process.stdin and self.process.stdout
+        assert self.process.stdin
+        assert self.process.stdout
         print(json.dumps(job), file=self.process.stdin, flush=True)
         return json.loads(self.process.stdout.readline())
 

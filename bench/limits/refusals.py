@@ -169,6 +169,10 @@ def schema(content: Content | Lazy, size: int | None = None) -> Job:
     return file("schema.json", content, "run", ".", "-p", "Hi", "--schema", "schema.json", *ENGINE, size=size)
 
 
+def grammar(text: str) -> Job:
+    return file("g.gbnf", text, "run", ".", "-p", "Hi", "--grammar", "g.gbnf", *ENGINE)
+
+
 def references(count: int) -> dict[str, Any]:
     targets = {str(i): {"$ref": f"#/$defs/{i + 1}"} for i in range(count)}
     return {"$defs": targets | {str(count): {}}, "$ref": "#/$defs/0"}
@@ -275,6 +279,10 @@ REFUSALS = [
     Refusal("schema: steps", f"{8 * MIB} steps", schema({"allOf": [*[DOUBLING] * 40, {"type": "null"}]})),
     Refusal("schema: a pattern's states", "65536 states", schema({"pattern": "^a{70000}$"})),
     Refusal("schema: patterns of keys", 64, schema({"patternProperties": {f"^{i}$": {} for i in range(65)}})),
+    Refusal("grammar: size", MIB, grammar("root ::= .".ljust(MIB + 1))),
+    Refusal("grammar: nesting", 128, grammar("root ::= " + "(" * 129)),
+    Refusal("grammar: a count", 1000000, grammar("root ::= .{1000001}")),
+    Refusal("grammar: readings", 131072, grammar('root ::= ("a"?){500000}')),
     Refusal("report: size", 64 * MIB, file("r.json", "", "tune", ".", "--read-report", "r.json", size=64 * MIB + 1)),
     Refusal("bundle: size", 1 << 30, file("b", b"SQLite format 3\0", "bundle", "show", "b", size=2**30 + 1)),
     Refusal("stdin: size", 32 * MIB, file("stdin", "", "tokenize", ".", size=32 * MIB + 1)),

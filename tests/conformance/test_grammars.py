@@ -86,7 +86,7 @@ def random_schema(dice: random.Random, depth: int = 3) -> Any:
 
 
 def test_random_schemas_let_only_valid_values_through(tool: Tool) -> None:
-    dice = random.Random(int(os.environ.get("SEED", 1)))
+    dice = random.Random(1)
     schemas = [random_schema(dice) for _ in range(3000)]
     texts = [json.dumps(random_value(dice), ensure_ascii=False) for _ in range(60)]
     jobs = [{"schema": json.dumps(schema), "texts": texts, "draws": 4, "length": 80} for schema in schemas]
@@ -131,9 +131,25 @@ def collections() -> Path:
     return Path(os.environ["KERF_SCHEMAS"])
 
 
-def test_real_schemas_are_accepted_and_enforced(tool: Tool, collections: Path) -> None:
+@pytest.fixture
+def cases(collections: Path) -> list[Any]:
     with lzma.open(collections / "real_world.jsonl.xz", "rt") as lines:
-        cases = [json.loads(line) for line in lines]
+        return [json.loads(line) for line in lines]
+
+
+def test_a_random_model_fits_real_schemas(tool: Tool, cases: list[Any]) -> None:
+    ended = 0
+    found = answers(tool, [{"schema": json.dumps(case["schema"])} for case in cases])
+    for case in itertools.compress(cases, ("error" not in answer for answer in found)):
+        job = {"template": "none", "prompt": "hi", "schema": json.dumps(case["schema"]), "count": 1}
+        reply = json.loads(tool("structure")(stdin=json.dumps(job)))
+        ended += reply["finish"] == "stop"
+        assert reply["finish"] != "stop" or not faults(reply["content"], case["schema"]), (case["name"], reply)
+    print(f"{ended} replies ended")
+    assert ended > 0.8 * len(cases)
+
+
+def test_real_schemas_are_accepted_and_enforced(tool: Tool, cases: list[Any]) -> None:
     found = answers(tool, [{"schema": json.dumps(case["schema"]), "draws": 8, "length": 1500} for case in cases])
     replies = [(case, text) for case, answer in zip(cases, found, strict=True) for text in answer.get("replies", [])]
     accepted = sum("error" not in answer for answer in found)

@@ -1,10 +1,15 @@
-/* Parts: some bytes, and a schema. The first byte picks the dialect and the schema's use; the rest steer a reply. */
+/* Parts: some bytes, and a schema. The first byte picks the dialect and the schema's use; the rest steer a reply,
+   whose masks must never be empty. */
 #include "fuzz/dialects.h"
+#include "text/grammar_checks.h"
 
 enum { MOST_TOKENS = 48 };
 
+static kerf_lexicon lexicon;
+
 void fuzz_set_up(void) {
     open_dialects();
+    assert_ok(kerf_lexicon_init(&lexicon, models[0]->tokenizer, models[0]->info.end_tokens, 1, &err));
     size_t count = 0;
     for (const char *at = fuzz_read("tests/text/test_grammar.c").data; (at = strstr(at, "{JSON(")); count++) {
         at += strlen("{JSON(");
@@ -23,49 +28,40 @@ void fuzz_set_up(void) {
     fuzz_words_from("src/text/grammar/*.c");
 }
 
-/* Takes tokens that the masks allow, and the end as soon as it may. Returns whether it came. */
-static bool walk(kerf_buffer *text, const kerf_structure *structure, uint64_t random) {
-    const kerf_lexicon *lexicon = structure->lexicon;
-    kerf_guide *guide =
-        kerf_guide_new(&structure->shape.grammar, structure->shape.starts[KERF_REASONING_OVER], lexicon);
-    kerf_status status = KERF_OK;
-    bool ended = false;
-    for (size_t step = 0; step < MOST_TOKENS && status == KERF_OK; step++) {
-        const uint8_t *mask = kerf_guide_mask(guide);
-        ended = mask[lexicon->ends[0]];
-        if (ended) break;
-        const size_t from =
-            test_random(&random) % 2 ? (size_t)"\"]}"[random % 3] : test_random(&random) % lexicon->size;
-        const uint8_t *allowed = memchr(mask + from, 1, lexicon->size - from);
-        if (!allowed) allowed = memchr(mask, 1, from);
-        require(allowed, "no token may follow '%s'", kerf_slice_in(text).data);
-        const int32_t id = (int32_t)(allowed - mask);
-        const kerf_slice bytes = kerf_tokenizer_bytes(lexicon->tokenizer, id);
-        kerf_buffer_append(text, bytes.data, bytes.size);
-        kerf_error err;
-        status = kerf_guide_advance(guide, id, &err);
-        require(status == KERF_OK || status == KERF_E_LIMIT, "after '%s': %s", text->data, err.message);
-    }
+static bool draw_value(kerf_buffer *text, kerf_slice schema, uint64_t random) {
+    test_grammar t;
+    kerf_error err;
+    const bool compiled = test_grammar_compile(&t, &lexicon, schema_text, schema, &err) == KERF_OK;
+    kerf_guide *guide = compiled ? test_grammar_guide(&t) : NULL;
+    if (guide && test_grammar_reply(text, guide, &lexicon, MOST_TOKENS, random)) fuzz_require_json(kerf_slice_in(text));
     kerf_guide_free(guide);
-    return ended;
+    kerf_grammar_free(&t.grammar);
+    return compiled;
+}
+
+static bool draw_call(kerf_buffer *text, const kerf_model *model, kerf_slice schema, uint64_t random) {
+    const kerf_structure_options options = {
+        .flags = KERF_STRUCTURE_CALL_REQUIRED,
+        .tools = kerf_arena_printf(&fuzz_arena, "[{\"name\": \"f\", \"parameters\": %s}]", schema.data)};
+    kerf_structure *structure = NULL;
+    kerf_error err;
+    if (test_structure(&structure, model, options, &err) != KERF_OK) return false;
+    const test_grammar t = {structure->shape.grammar, structure->shape.starts[KERF_REASONING_OVER], structure->lexicon};
+    kerf_guide *guide = test_grammar_guide(&t);
+    test_grammar_reply(text, guide, t.lexicon, MOST_TOKENS, random);
+    kerf_guide_free(guide);
+    kerf_structure_free(structure);
+    return true;
 }
 
 bool fuzz_one(kerf_slice input) {
     const kerf_slice steering = fuzz_part(&input), schema = fuzz_part(&input);
     const uint8_t choice = (uint8_t)steering.data[0];
-    kerf_structure_options options = {.schema = schema.data};
-    if (choice % 2)
-        options = (kerf_structure_options){
-            .flags = KERF_STRUCTURE_CALL_REQUIRED,
-            .tools = kerf_arena_printf(&fuzz_arena, "[{\"name\": \"f\", \"parameters\": %s}]", schema.data)};
-    kerf_structure *structure = NULL;
-    kerf_error err;
-    if (test_structure(&structure, models[choice / 2 % model_count], options, &err) != KERF_OK) return false;
     uint64_t random = 0;
     for (size_t i = 0; i < steering.size; i++) random = kerf_mix64(random + (uint8_t)steering.data[i]);
     kerf_buffer text = {0};
-    if (structure->lexicon && walk(&text, structure, random) && options.schema) fuzz_require_json(kerf_slice_in(&text));
+    const bool compiled = choice % 2 ? draw_call(&text, models[choice / 2 % model_count], schema, random)
+                                     : draw_value(&text, schema, random);
     kerf_buffer_free(&text);
-    kerf_structure_free(structure);
-    return true;
+    return compiled;
 }

@@ -58,7 +58,7 @@ static inline int32_t test_grammar_draw(const kerf_lexicon *lexicon, const uint8
         for (const char *closer = &",]}\",@.:-"[test_random(seed) % 4 != 0]; *closer; closer++) {
             for (const kerf_token_group *g = groups; g <= groups + KERF_ALPHABET_COUNT; g++)
                 for (uint32_t i = 0; i < g->node_count; i = g->nodes[i].skip)
-                    if (g->nodes[i].byte == *closer && mask[g->ids[g->nodes[i].first]])
+                    if (g->nodes[i].byte == (uint8_t)*closer && mask[g->ids[g->nodes[i].first]])
                         return g->ids[g->nodes[i].first];
         }
     }

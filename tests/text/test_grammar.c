@@ -100,7 +100,7 @@ static const struct {
     {JSON({"$defs": {"a": {"properties": {"a": {"type": "integer"}}}}, "$ref": "#/$defs/a", "properties": {"b": {}}, "required": ["a"],
            "allOf": [{"properties": {"a": {"minimum": 2}}}]}), {JSON({"b": 0, "a": 2})}, {JSON({"a": 1}), JSON({"b": 0})}},
     {JSON({"additionalProperties": {"type": "object"}}),
-     {JSON({"a": {"a": 1, "b": 1}, "ab": {"a": 1}, "": {}})}, {JSON({"a": {}, "b": {}, "a": {}}), JSON({"a": {"é": 1, "é": 1}}), "{\"a\": {}, \"\\u0061\": {}}"}},
+     {JSON({"a": {"a": 1, "b": 1}, "ab": {"a": 1}, "": {}})}, {JSON({"a": {}, "b": {}, "a": {}}), JSON({"a": {"é": 1, "é": 1}}), "{\"a\": {}, \"\\u0061\": {}}", "{\"\\u0000\": {}}"}},
     {JSON({"patternProperties": {"^a": {"type": "integer"}, "b$": {"minimum": 5}}, "properties": {"ab": {"maximum": 6}}, "additionalProperties": false}),
      {JSON({"ab": 6, "aab": 7, "a": 1, "b": 5.5})}, {JSON({"ab": 4}), JSON({"aab": 5.5}), JSON({"c": 1}), JSON({"ab": 5, "ab": 5})}},
     {JSON({"propertyNames": {"enum": ["a", "ab", "abc"], "maxLength": 2}, "minProperties": 2, "additionalProperties": {"const": 1}}),
@@ -250,7 +250,7 @@ TEST(what_cannot_be_enforced_is_refused_by_name) {
         {JSON({"unevaluatedProperties": false}), KERF_E_UNSUPPORTED, "'unevaluatedProperties'"},
         {JSON({"uniqueItems": true, "items": {"type": "object"}}), KERF_E_UNSUPPORTED, "'uniqueItems'"},
         {JSON({"oneOf": [{"type": "null"}, {"format": "ipv4"}, {"format": "ipv6"}]}), KERF_E_UNSUPPORTED, "'oneOf'"},
-        {JSON({"anyOf": [{"type": "null"}, {"type": "integer", "not": {"multipleOf": 2}}]}), KERF_E_UNSUPPORTED, "'not'"},
+        {JSON({"type": ["string", "integer"], "not": {"type": "integer", "multipleOf": 2}}), KERF_E_UNSUPPORTED, "'not'"},
         {JSON({"anyOf": [{"$ref": "#"}, {"type": "null"}]}), KERF_E_UNSUPPORTED, "leads back to itself"},
         {JSON({"multipleOf": 0}), KERF_E_FORMAT, "'multipleOf'"},
         {JSON({"multipleOf": 1e-20}), KERF_E_LIMIT, "'multipleOf'"},
@@ -343,6 +343,15 @@ TEST(a_used_text_is_ruled_out_before_it_becomes_a_dead_end) {
     kerf_structure_free(structure);
 }
 
+TEST(a_key_that_leaves_too_few_others_is_ruled_out) {
+    kerf_structure *structure = compiled(JSON({"properties" : {"a" : {}, "b" : {}, "c" : {}}, "minProperties" : 2}));
+    kerf_guide *guide = guide_of(structure);
+    assert_true(kerf_guide_read(guide, kerf_slice_of("{\"")));
+    assert_true(kerf_guide_mask(guide)['b'] && !kerf_guide_mask(guide)['c']);
+    kerf_guide_free(guide);
+    kerf_structure_free(structure);
+}
+
 TEST(endless_nesting_is_an_error) {
     kerf_structure *structure = compiled("{}");
     kerf_guide *guide = guide_of(structure);
@@ -365,6 +374,7 @@ int main(void) {
         cmocka_unit_test(size_depth_and_work_are_limited),
         cmocka_unit_test(definitions_may_form_a_long_chain_through_arrays),
         cmocka_unit_test(a_used_text_is_ruled_out_before_it_becomes_a_dead_end),
+        cmocka_unit_test(a_key_that_leaves_too_few_others_is_ruled_out),
         cmocka_unit_test(endless_nesting_is_an_error),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,8 +5,9 @@ static void write_python(kerf_buffer *out, const kerf_json *value) {
     if (kerf_json_is_container(value)) {
         const bool is_object = kerf_json_is(value, KERF_JSON_OBJECT);
         kerf_buffer_puts(out, is_object ? "{" : "[");
-        for (const kerf_json_member *m = value->members; m < value->members + value->size; m++) {
-            kerf_buffer_printf(out, "%s%s", m > value->members ? "," : "", is_object ? "\"" : "");
+        for (size_t i = 0; i < value->size; i++) {
+            const kerf_json_member *m = &value->members[i];
+            kerf_buffer_printf(out, "%s%s", i ? "," : "", is_object ? "\"" : "");
             if (is_object) kerf_json_escape(out, m->key, strlen(m->key));
             kerf_buffer_puts(out, is_object ? "\":" : "");
             write_python(out, m->value);

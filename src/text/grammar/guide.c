@@ -1,6 +1,7 @@
 #include "text/grammar/guide.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "text/grammar/masks.h"
@@ -10,6 +11,7 @@ struct kerf_mask_cache {
     kerf_states states;      /* a state's value is the id of its mask */
     kerf_intern_table masks; /* packed */
     size_t byte_limit;
+    atomic_size_t bytes; /* as the lock was last released */
     kerf_guide *guides;
     kerf_list scratch;
 };
@@ -49,12 +51,7 @@ static size_t bytes_of(const kerf_mask_cache *cache) {
 }
 
 size_t kerf_grammar_memory(const kerf_grammar *grammar) {
-    size_t bytes = grammar->capacity * sizeof *grammar->nodes;
-    if (!grammar->cache) return bytes;
-    pthread_mutex_lock(&grammar->cache->lock);
-    bytes += bytes_of(grammar->cache);
-    pthread_mutex_unlock(&grammar->cache->lock);
-    return bytes;
+    return grammar->capacity * sizeof *grammar->nodes + (grammar->cache ? atomic_load(&grammar->cache->bytes) : 0);
 }
 
 static bool collect(kerf_mask_cache *cache) {
@@ -82,6 +79,7 @@ static void leave(kerf_guide *guide) {
     kerf_mask_cache *cache = guide->grammar->cache;
     if (guide->error.status == KERF_OK && cache->states.error.status != KERF_OK) guide->error = cache->states.error;
     if (bytes_of(cache) > cache->byte_limit && !collect(cache)) (void)kerf_fail_memory(&guide->error);
+    atomic_store_explicit(&cache->bytes, bytes_of(cache), memory_order_relaxed);
     pthread_mutex_unlock(&cache->lock);
 }
 

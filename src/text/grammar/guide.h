@@ -14,7 +14,7 @@ typedef struct kerf_guide kerf_guide;
 kerf_mask_cache *kerf_mask_cache_new(const kerf_grammar *grammar);
 void kerf_mask_cache_free(kerf_mask_cache *cache);
 
-/* What a grammar and its cache hold now. */
+/* What a grammar and its cache hold now. Any thread may ask, and none waits. */
 size_t kerf_grammar_memory(const kerf_grammar *grammar);
 
 /* The finished grammar and the lexicon must outlive it, and all of a grammar's guides have one lexicon. NULL if memory

@@ -171,8 +171,10 @@ static void read_object(kerf_compiler *c, kerf_keywords *k) {
     k->has_additional = kerf_json_get(schema, "additionalProperties");
     k->additional = child_of(c, schema, "additionalProperties");
     k->names = child_of(c, schema, "propertyNames");
-    if (patterns) k->patterns = kerf_compiler_alloc(c, kerf_json_count(patterns), sizeof *k->patterns);
-    KERF_JSON_EACH(member, k->patterns ? patterns : NULL) {
+    if (!patterns) return;
+    k->patterns = kerf_compiler_alloc(c, kerf_json_count(patterns), sizeof *k->patterns);
+    if (!k->patterns) return;
+    KERF_JSON_EACH(member, patterns) {
         kerf_pattern *pattern = kerf_pattern_of(c, kerf_slice_of(member->key));
         if (pattern)
             k->patterns[k->pattern_count++] = (kerf_pattern_member){pattern, kerf_condition_of(c, member->value)};
@@ -232,22 +234,25 @@ static void add_dependencies(kerf_compiler *c, kerf_keywords *k, const char *key
     }
 }
 
+static kerf_condition conditional(kerf_compiler *c, const kerf_json *schema) {
+    const kerf_json *test = kerf_json_get(schema, "if"), *then = kerf_json_get(schema, "then"),
+                    *otherwise = kerf_json_get(schema, "else");
+    if (!test || (!then && !otherwise)) return KERF_ALWAYS;
+    const kerf_condition holds = applied(c, test);
+    const kerf_condition yes = combined(c, two(c, holds, then ? applied(c, then) : KERF_ALWAYS), NULL);
+    const kerf_condition no =
+        combined(c, two(c, kerf_not(holds), otherwise ? applied(c, otherwise) : KERF_ALWAYS), NULL);
+    return combined(c, NULL, two(c, yes, no));
+}
+
 static void read_applicators(kerf_compiler *c, kerf_keywords *k) {
-    const kerf_json *schema = k->source, *child = NULL;
-    k->all = applied_list(c, kerf_json_get(schema, "allOf"));
-    if ((child = kerf_json_get(schema, "anyOf")))
-        k->all = kerf_conditions_add(c, combined(c, NULL, applied_list(c, child)), k->all);
-    if ((child = kerf_json_get(schema, "oneOf")))
-        k->all = kerf_conditions_add(c, exactly_one(c, applied_list(c, child)), k->all);
-    if ((child = kerf_json_get(schema, "not"))) k->all = kerf_conditions_add(c, kerf_not(applied(c, child)), k->all);
-    const kerf_json *then = kerf_json_get(schema, "then"), *otherwise = kerf_json_get(schema, "else");
-    if ((child = kerf_json_get(schema, "if")) && (then || otherwise)) {
-        const kerf_condition test = applied(c, child);
-        const kerf_condition yes = combined(c, two(c, test, then ? applied(c, then) : KERF_ALWAYS), NULL);
-        const kerf_condition no =
-            combined(c, two(c, kerf_not(test), otherwise ? applied(c, otherwise) : KERF_ALWAYS), NULL);
-        k->all = kerf_conditions_add(c, combined(c, NULL, two(c, yes, no)), k->all);
-    }
+    const kerf_json *any = kerf_json_get(k->source, "anyOf"), *one = kerf_json_get(k->source, "oneOf"),
+                    *avoided = kerf_json_get(k->source, "not");
+    k->all = applied_list(c, kerf_json_get(k->source, "allOf"));
+    if (any) k->all = kerf_conditions_add(c, combined(c, NULL, applied_list(c, any)), k->all);
+    if (one) k->all = kerf_conditions_add(c, exactly_one(c, applied_list(c, one)), k->all);
+    if (avoided) k->all = kerf_conditions_add(c, kerf_not(applied(c, avoided)), k->all);
+    k->all = kerf_conditions_add(c, conditional(c, k->source), k->all);
     if (!(k->hinted & KERF_TYPE_OBJECT)) return;
     add_dependencies(c, k, "dependencies");
     add_dependencies(c, k, "dependentRequired");
@@ -258,9 +263,7 @@ static void read_constants(kerf_compiler *c, kerf_keywords *k) {
     const kerf_json_member *only = kerf_json_find(k->source, "const");
     k->constants = kerf_json_get(k->source, "enum");
     if (!only) return;
-    bool is_listed = !k->constants;
-    for (size_t i = 0; i < kerf_json_count(k->constants); i++)
-        is_listed |= kerf_json_equal(only->value, kerf_json_at(k->constants, i));
+    const bool is_listed = !k->constants || kerf_is_among(c, only->value, k->constants, k->constants->size);
     kerf_json *list = kerf_json_new_array(&c->doc);
     if (is_listed) kerf_json_push(&c->doc, list, only->value);
     k->constants = list;

@@ -110,6 +110,13 @@ static kerf_spot compile_others(object *o, kerf_expr fixed, kerf_expr assertion,
                                  kerf_key_end(c, o->subject.spelling, kerf_grammar_call(c->g, value, o->after_other)));
 }
 
+/* The keys that the object's spelling can hold. Many readers of JSON, kerf's among them, refuse a key with a NUL. */
+static const char *key_pattern(const object *o) {
+    if (o->in_json) return "^[^\\x00]*\\z";
+    if (tags_of(o)) return "^[^<>\"\\x00-\\x1f]+\\z";
+    return o->subject.spelling == KERF_AS_ARGUMENTS ? "^[A-Za-z_][A-Za-z0-9_]*\\z" : "^[-.0-9A-Z_a-z]+\\z";
+}
+
 /* From the first key that is not among `keys`. */
 static kerf_spot compile_unnamed(object *o, const kerf_json *keys, kerf_spot close) {
     kerf_compiler *c = o->c;
@@ -125,16 +132,18 @@ static kerf_spot compile_unnamed(object *o, const kerf_json *keys, kerf_spot clo
             kerf_syntax_pair(s, kerf_syntax_text(s, kerf_slice_of(k->key)), kerf_syntax_leaf(s, KERF_SYNTAX_END));
         kerf_syntax_push(s, &s->stack, kerf_syntax_wrap(s, KERF_SYNTAX_NOT_AHEAD, absent));
     }
-    const char *bare = tags_of(o)                                 ? "^[^<>\"\\x00-\\x1f]+\\z"
-                       : o->subject.spelling == KERF_AS_ARGUMENTS ? "^[A-Za-z_][A-Za-z0-9_]*\\z"
-                                                                  : "^[-.0-9A-Z_a-z]+\\z";
-    if (!o->in_json) kerf_syntax_push(s, &s->stack, kerf_assert_pattern(c, bare));
+    kerf_syntax_push(s, &s->stack, kerf_assert_pattern(c, key_pattern(o)));
     o->after_other = kerf_grammar_label(c->g);
     const kerf_spot others = compile_others(o, kerf_syntax_join(s, KERF_SYNTAX_SEQUENCE, mark), KERF_EXPR_EMPTY, 0, 0);
     const kerf_spot counted = kerf_grammar_again(c->g, o->count.least, o->count.most, others);
     kerf_grammar_bind(c->g, o->after_other,
                       after_value(o, kerf_grammar_fewer(c->g, o->other_count, before_key(o, false, counted)), close));
     return counted;
+}
+
+/* Lets `possible` members follow only if they are enough to meet the least count. */
+static kerf_spot within_reach(const object *o, uint64_t possible, kerf_spot next) {
+    return possible >= o->count.least ? next : kerf_grammar_enough(o->c->g, o->count.least - (uint32_t)possible, next);
 }
 
 static void read_facts(object *o) {
@@ -164,9 +173,7 @@ kerf_spot kerf_compile_object(kerf_compiler *c, kerf_subject subject) {
     kerf_spot members = compile_unnamed(o, keys, close);
     /* Of the members after the one at hand: how many can be written, and how many must be. */
     uint64_t possible = o->other_count, required = 0;
-    kerf_spot reachable = KERF_DEAD; /* the members that leave enough to meet the least count */
-    if (members)
-        reachable = kerf_grammar_enough(g, o->count.least - (uint32_t)KERF_MIN(possible, o->count.least), members);
+    kerf_spot reachable = within_reach(o, possible, members);
     for (size_t i = kerf_json_count(keys); i-- > 0 && kerf_compiler_ok(c);) {
         const kerf_json_member *m = &keys->members[i];
         const kerf_spot value = compile_member(o, kerf_member_conditions(c, subject.facts, m->key));
@@ -176,7 +183,7 @@ kerf_spot kerf_compile_object(kerf_compiler *c, kerf_subject subject) {
         members = kerf_grammar_again(g, o->count.least,
                                      o->count.most - (o->count.most == KERF_UNBOUNDED ? 0 : (uint32_t)required),
                                      kerf_spelled_key(c, m->key, subject.spelling, members));
-        members = kerf_grammar_enough(g, o->count.least - (uint32_t)KERF_MIN(++possible, o->count.least), members);
+        members = within_reach(o, ++possible, members);
         reachable = kerf_grammar_either(g, members, m->value ? KERF_DEAD : reachable);
         if (m->value) close = KERF_DEAD, required++;
     }

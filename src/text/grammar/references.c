@@ -76,7 +76,8 @@ static void index_names(kerf_compiler *c, const kerf_json *schema, const char *b
         if (anchors[i]) add_uri(c, base, anchors[i], schema);
     const uint32_t holder = has_reference && *base ? find_base(c, schema) : 0;
     if (holder) *kerf_memo_value(c, holder) = kerf_compiler_keep(c, base);
-    for (const kerf_json_member *m = schema->members; m < schema->members + schema->size; m++) {
+    for (size_t i = 0; i < schema->size; i++) {
+        const kerf_json_member *m = &schema->members[i];
         const char *keyword = is_map || !m->key ? "" : m->key;
         if (kerf_json_is_container(m->value) && !is_one_of(keyword, data))
             index_names(c, m->value, base, is_one_of(keyword, maps));

@@ -21,9 +21,10 @@ kerf_expr kerf_scan_fail(kerf_scanner *in, kerf_status status, const char *forma
 
 bool kerf_scan_begin(kerf_scanner *in, size_t size_limit) {
     if (in->text.size > size_limit)
-        kerf_grammar_fail(in->syntax->g, KERF_E_LIMIT, "%zu bytes is past the limit of %zu", in->text.size, size_limit);
-    else if ((in->at = kerf_utf8_valid_size(in->text)) < in->text.size)
-        kerf_scan_fail(in, KERF_E_FORMAT, "it is not UTF-8");
+        return kerf_grammar_fail(in->syntax->g, KERF_E_LIMIT, "%zu bytes is past the limit of %zu", in->text.size,
+                                 size_limit);
+    in->at = kerf_utf8_valid_size(in->text);
+    if (in->at < in->text.size) kerf_scan_fail(in, KERF_E_FORMAT, "it is not UTF-8");
     in->at = 0;
     return kerf_grammar_ok(in->syntax->g);
 }

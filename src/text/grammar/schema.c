@@ -126,6 +126,25 @@ static kerf_spot compile_written(kerf_compiler *c, kerf_branch branch) {
                              "constant tells its schemas apart; 'anyOf' can");
 }
 
+/* Each type is an alternative of its own, which a negated condition may leave with no way to be written. */
+static kerf_spot compile_negated(kerf_compiler *c, kerf_branch branch) {
+    static const unsigned types[] = {KERF_TYPE_NUMBER, KERF_TYPE_STRING, KERF_TYPE_ARRAY, KERF_TYPE_OBJECT};
+    const unsigned all = branch.subject.types;
+    for (size_t i = 0; i < KERF_COUNT(types); i++) {
+        if (!(all & types[i]) || !(all & ~types[i])) continue;
+        branch.subject.types = all & types[i];
+        const kerf_spot first = compile_written(c, branch);
+        branch.subject.types = all & ~types[i];
+        return kerf_grammar_either(c->g, first, compile_written(c, branch));
+    }
+    while (branch.negated && all) {
+        const kerf_conditions *ways = kerf_ways_to_fail(c, branch.subject, kerf_not(branch.negated->first));
+        branch.negated = branch.negated->rest;
+        if (!ways || ways->first != KERF_ALWAYS || ways->rest) return compile_with(c, branch, ways, compile_way);
+    }
+    return compile_types(c, branch.subject);
+}
+
 static kerf_spot compile_branch(kerf_compiler *c, kerf_branch branch) {
     kerf_subject *subject = &branch.subject;
     if (!subject->types || !kerf_compiler_spend(c, 1)) return KERF_DEAD;
@@ -140,13 +159,8 @@ static kerf_spot compile_branch(kerf_compiler *c, kerf_branch branch) {
     subject->types = meant_types(c, *subject);
     const kerf_spot literals = compile_literals(c, &branch);
     subject->types &= ~(unsigned)(KERF_TYPE_NULL | KERF_TYPE_BOOLEAN);
-    while (branch.negated && subject->types) {
-        const kerf_conditions *ways = kerf_ways_to_fail(c, *subject, kerf_not(branch.negated->first));
-        branch.negated = branch.negated->rest;
-        if (!ways || ways->first != KERF_ALWAYS || ways->rest)
-            return kerf_grammar_either(c->g, compile_with(c, branch, ways, compile_way), literals);
-    }
-    return kerf_grammar_either(c->g, compile_types(c, *subject), literals);
+    return kerf_grammar_either(c->g, branch.negated ? compile_negated(c, branch) : compile_types(c, *subject),
+                               literals);
 }
 
 static kerf_spot compile_rule(kerf_compiler *c, const kerf_conditions *conditions, kerf_spelling spelling) {

@@ -9,8 +9,8 @@ enum {
     FRAME, /* its depth; then items */
     TEXT,  /* 0; then symbols */
     TEXTS, /* how many symbols of each have been matched; then their ids, of which the last may be 0 for unknown */
-    HEADER = 2,
 };
+enum { HEADER = 2 };
 
 /* The frame of a rule that began at the position at hand; within a frame, that frame itself. */
 #define HERE UINT32_MAX
