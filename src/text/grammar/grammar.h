@@ -50,7 +50,7 @@ typedef struct {
     kerf_grammar_node *nodes;
     size_t count, capacity;
     const kerf_markers *markers;
-    kerf_spot blank;               /* the rule for white space, once it is built */
+    kerf_spot blank, character;    /* the rules for white space and for a string's character, once they are built */
     uint32_t distinct_count;       /* each KERF_STEP_DISTINCT has its index as its `bound` */
     struct kerf_mask_cache *cache; /* once it is finished: the states and masks that its guides share */
     kerf_error error;

@@ -229,7 +229,17 @@ static void close_visits(kerf_states *s, kerf_history *history) {
     spend(s, s->visit_count);
 }
 
-static int compare_items(const void *a, const void *b) { return memcmp(a, b, sizeof(kerf_item)); }
+static int compare_items(const void *left, const void *right) {
+    const kerf_item *a = left, *b = right;
+    return a->node != b->node ? (a->node > b->node) - (a->node < b->node) : memcmp(a, b, sizeof *a);
+}
+
+/* A step mostly keeps the order of the items that it starts from. */
+static void sort_items(void *items, size_t count) {
+    size_t sorted = 1;
+    while (sorted < count && compare_items((kerf_item *)items + sorted - 1, (kerf_item *)items + sorted) <= 0) sorted++;
+    if (sorted < count) qsort(items, count, sizeof(kerf_item), compare_items);
+}
 
 /* The callers of a rule that began here, and those of their rules if these began here too. */
 static uint32_t frame_of(kerf_states *s, kerf_spot rule) {
@@ -258,7 +268,7 @@ static uint32_t frame_of(kerf_states *s, kerf_spot rule) {
     if (depth == KERF_STATE_DEPTH_LIMIT) fail_limit(s, "the reply nests deeper", KERF_STATE_DEPTH_LIMIT, "frames");
     if (!ok(s)) return 0;
     s->words.items[1] = depth + 1;
-    qsort(s->words.items + HEADER, (s->words.count - HEADER) / ITEM_WORDS, sizeof(kerf_item), compare_items);
+    sort_items(s->words.items + HEADER, (s->words.count - HEADER) / ITEM_WORDS);
     return s->visits[own].frame = end_part(s);
 }
 
@@ -293,13 +303,24 @@ static kerf_state end_step(kerf_states *s, kerf_history *history) {
         s->items[count++] = item;
     }
     if (!ok(s) || count == 0) return KERF_STATE_DEAD;
-    qsort(s->items, count, sizeof *s->items, compare_items);
+    sort_items(s->items, count);
     size_t last = 0;
     for (size_t i = 1; i < count; i++)
         if (compare_items(&s->items[i], &s->items[last]) != 0) s->items[++last] = s->items[i];
     const kerf_state state = add_state(s, s->items, last + 1);
     if (!state) fail_memory(s);
     return state ? state : KERF_STATE_DEAD;
+}
+
+/* Many bytes end a rule alike, such as the last of any character, and its callers need to be resumed only once. */
+static kerf_state end_cached_step(kerf_states *s) {
+    if (!ok(s) || s->visit_count != 1 || s->visits[0].item.node != KERF_RETURN) return end_step(s, NULL);
+    const uint32_t id = kerf_intern(&s->returns, &s->visits[0].item, ITEM_WORDS);
+    if (!id) fail_memory(s);
+    if (id && s->returns.entries[id].value) return s->returns.entries[id].value;
+    const kerf_state state = end_step(s, NULL);
+    if (ok(s)) s->returns.entries[id].value = state;
+    return state;
 }
 
 kerf_state kerf_states_start(kerf_states *s, kerf_spot start, kerf_history *history) {
@@ -340,7 +361,7 @@ kerf_state kerf_states_step(kerf_states *s, kerf_state from, unsigned symbol, ke
         item.rivals = rivals_after(s, item.rivals, symbol);
         go(s, item, s->nodes[at].next);
     }
-    const kerf_state to = end_step(s, history);
+    const kerf_state to = history ? end_step(s, history) : end_cached_step(s);
     if (history || symbol > UINT8_MAX || !ok(s)) return to;
     kerf_state *row = kerf_states_row(s, from);
     for (int byte = same.low; byte <= same.high; byte++) row[byte] = to;
@@ -348,13 +369,14 @@ kerf_state kerf_states_step(kerf_states *s, kerf_state from, unsigned symbol, ke
 }
 
 size_t kerf_states_bytes(const kerf_states *s) {
-    return kerf_intern_bytes(&s->states) + kerf_intern_bytes(&s->parts) +
+    return kerf_intern_bytes(&s->states) + kerf_intern_bytes(&s->parts) + kerf_intern_bytes(&s->returns) +
            s->states.count * KERF_ROW_SIZE * sizeof *s->rows;
 }
 
 void kerf_states_free(kerf_states *s) {
     kerf_intern_free(&s->states);
     kerf_intern_free(&s->parts);
+    kerf_intern_free(&s->returns);
     void *const arrays[] = {s->rows, s->visits, s->slots, s->items, s->words.items, s->rules.items};
     for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
 }

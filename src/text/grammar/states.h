@@ -41,6 +41,7 @@ typedef struct {
 typedef struct {
     const kerf_grammar_node *nodes;
     kerf_intern_table states, parts; /* the parts are frames, texts and lists of texts */
+    kerf_intern_table returns;       /* items that end a rule; the value of each is the state that follows */
     kerf_state *rows;
     size_t row_capacity;
     long work;        /* left; the user sets it */

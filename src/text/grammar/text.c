@@ -20,7 +20,11 @@ kerf_spot kerf_grammar_blank(kerf_grammar *g, kerf_spot next) {
 kerf_spot kerf_grammar_string_rest(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next) {
     if (least > most) return KERF_DEAD;
     const kerf_spot loop = kerf_grammar_label(g);
-    const kerf_spot one = kerf_grammar_pattern(g, "[ !#-[^-\x7f]|\\]|" ESCAPE "|" WIDE, loop);
+    /* Strings share this rule, so that a state within a character has one item however many strings are open. */
+    if (!g->character)
+        g->character = kerf_grammar_range(g, ']', 0x7f, KERF_RETURN,
+                                          kerf_grammar_pattern(g, "[ -!#-[]|" ESCAPE "|" WIDE, KERF_RETURN));
+    const kerf_spot one = kerf_grammar_call(g, g->character, loop);
     const kerf_spot leave = kerf_grammar_enough(g, least, kerf_grammar_pattern(g, "\"", KERF_RETURN));
     kerf_grammar_bind(g, loop, kerf_grammar_either(g, kerf_grammar_again(g, least, most, one), leave));
     return kerf_grammar_call(g, loop, next);
