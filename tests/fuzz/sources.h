@@ -3,8 +3,8 @@
 #ifndef KERF_TESTS_FUZZ_SOURCES_H
 #define KERF_TESTS_FUZZ_SOURCES_H
 
-#include "engine/structure.h"
 #include "fuzz/fuzz.h"
+#include "model/structure.h"
 #include "text/grammar_checks.h"
 
 static kerf_lexicon lexicon;
