@@ -275,7 +275,11 @@ REFUSALS = [
     Refusal("schema: size", MIB, schema("{}".ljust(MIB + 1))),
     Refusal("schema: nesting", 128, schema(nested(129))),
     Refusal("schema: references", 512, schema(references(513))),
-    Refusal("schema: states", f"{MIB} states", schema({"prefixItems": [{"pattern": f"^.{{{9000 + i}}}$"} for i in range(9)]})),
+    Refusal(
+        "schema: states",
+        f"{MIB} states",
+        schema({"prefixItems": [{"pattern": f"^.{{{9000 + i}}}$"} for i in range(9)]}),
+    ),
     Refusal("schema: steps", f"{8 * MIB} steps", schema({"allOf": [*[DOUBLING] * 40, {"type": "null"}]})),
     Refusal("schema: a pattern's states", "65536 states", schema({"pattern": "^a{70000}$"})),
     Refusal("schema: patterns of keys", 64, schema({"patternProperties": {f"^{i}$": {} for i in range(65)}})),
