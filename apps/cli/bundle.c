@@ -62,7 +62,6 @@ static void print_section(const kerf_bundle_section *section) {
 }
 
 static void add_json(kerf_json *fingerprints, kerf_json *sections, const kerf_bundle_report *report) {
-
     for (size_t i = 0; i < report->fingerprint_count; i++) {
         bool listed = false;
         for (size_t j = 0; j < kerf_json_count(fingerprints); j++)
@@ -91,7 +90,6 @@ static cli_exit show(const cli_args *args, const char *const *paths, size_t coun
         kerf_bundle_report_free(report);
     }
     if (result == CLI_OK && cli_has(args, "json")) cli_print_json(out);
-
     return result;
 }
 

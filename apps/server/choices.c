@@ -193,9 +193,9 @@ static srv_choice *read_event(srv_job *job, srv_choice *choice) {
 
 srv_choice *srv_job_advance(srv_job *job) {
     submit_more(job);
-    srv_choice *next = job->started < job->choice_count ? &job->choices[job->started] : NULL, *changed = NULL;
+    srv_choice *next = job->choices + job->started, *changed = NULL;
     if (job->problem.status) return NULL;
-    if (next && only_copies_scores(job, next) && has_scores(scorer_of(job, next))) {
+    if (job->started < job->choice_count && only_copies_scores(job, next) && has_scores(scorer_of(job, next))) {
         job->started++;
         copy_scores(job, next, scorer_of(job, next));
         end_choice(job, changed = next, KERF_FINISH_LENGTH, -1);

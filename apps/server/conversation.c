@@ -93,7 +93,6 @@ static void add_prompt(srv_job *job, const kerf_conversation *conversation) {
     kerf_buffer_append(&prompt->text, tokens->text, tokens->text_size);
     kerf_tokens_free(tokens);
     if (prompt->ids.failed || prompt->text.failed) srv_fail_memory(&job->problem);
-    if (conversation->flags & KERF_CHAT_CONTINUE) job->options.text_flags |= KERF_TEXT_CONTINUES;
 }
 
 /* vLLM's name, and llama.cpp's two. To them -1 is no limit, and 0 is no reasoning. */
@@ -133,8 +132,10 @@ void srv_conversation_finish(srv_conversation *self, srv_job *job, bool generate
     if (job->problem.status || !srv_check(&job->problem, kerf_builder_finish(&self->chat, variables, &err), &err))
         return;
     note_what_is_left_out(self, job);
-    add_prompt(job, &self->chat.conversation);
-    if (generates && !job->problem.status) add_structure(self, job);
+    if (self->chat.conversation.flags & KERF_CHAT_CONTINUE) job->options.text_flags |= KERF_TEXT_CONTINUES;
+    /* The structure comes first, so that tools past a limit are refused before the template prints them. */
+    if (generates) add_structure(self, job);
+    if (!job->problem.status) add_prompt(job, &self->chat.conversation);
 }
 
 /* A model may misname the one argument. Anything else is given as it was written. */

@@ -129,7 +129,6 @@ static cli_exit read_config(srv_config *config, kerf_engine_options *options, co
         .max_connections = (uint32_t)cli_integer(args, "max-connections", CONNECTIONS),
         .idle_seconds = (uint32_t)cli_integer(args, "idle-timeout", IDLE_SECONDS),
         .drain_seconds = (uint32_t)cli_integer(args, "drain-timeout", DRAIN_SECONDS),
-
         .body_limit = cli_integer(args, "max-body-mib", BODY_MIB) << 20,
         .log = cli_has(args, "verbose") ? log_request : NULL,
     };

@@ -11,11 +11,9 @@ static const char *const sampling_keys[] = {
 
 /* Other servers' ways to shape a reply. To pass over one would change the answer unannounced. */
 static const srv_unsupported unsupported[] = {
-
     {"use_beam_search", "false"},
     {"length_penalty", "1"},
     {"truncate_prompt_tokens", NULL},
-
     {"bad_words", "[]"},
     {"typical_p", "1"},
     {"mirostat", "0"},

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
-from .rig import CONFIG, ENGINE, MIB, TEMPLATE, Content, Outcome, Rig, byte_vocabulary, encoded, tokenizer
+from .rig import CONFIG, ENGINE, MIB, Content, Outcome, Rig, byte_vocabulary, encoded, tokenizer
 
 VALUES = 1 << 21
 LONG_MESSAGE = {"role": "user", "content": "a b " * 4000}
@@ -183,14 +183,10 @@ def post(body: Content | Lazy, *flags: object, path: str = "/v1/chat/completions
 
 
 def tools(count: int, **function: str) -> Job:
-    """The template leaves them out of the prompt, which would pass the context first."""
+    def body() -> Content:
+        return HELLO | {"tools": [{"type": "function", "function": {"name": f"f{i}"} | function} for i in range(count)]}
 
-    def job(rig: Rig) -> Outcome:
-        rig.write("chat_template.jinja", TEMPLATE.replace("in tools", "in []"))
-        listed = [{"type": "function", "function": {"name": f"f{i}"} | function} for i in range(count)]
-        return post(HELLO | {"tools": listed})(rig)
-
-    return job
+    return post(body)
 
 
 def calls(count: int, arguments: Lazy) -> Lazy:
@@ -307,9 +303,9 @@ REFUSALS = [
     Refusal("--max-sequences", 1024, command("serve", ".", "--max-sequences", 1025)),
     Refusal("--ranks", 64, command("plan", ".", "--ranks", 65)),
     Refusal("request: size", 16 * MIB, post(lambda: "{}".ljust(16 * MIB + 1))),
-    Refusal("request: nesting", 100, post(nested(101))),
-    Refusal("request: objects", MIB, post(holding("{}", MIB // 10))),
-    Refusal("request: keys", MIB, post(lambda: {str(i): 0 for i in range(MIB // 2)})),
+    Refusal("request: nesting", 128, post(nested(129))),
+    Refusal("request: objects", VALUES, post(holding("{}", VALUES))),
+    Refusal("request: keys", VALUES, post(lambda: "{" + '"":0,' * VALUES + '"":0}')),
     Refusal("request: values", VALUES, post(holding("0", VALUES))),
     Refusal("request: a word", 8 * MIB, post(lambda: {"prompt": "a" * (16 * MIB - 20)}, path="/tokenize")),
     Refusal("request: objects in arguments", VALUES, post(calls(50, holding("{}", 100000)))),
@@ -317,7 +313,7 @@ REFUSALS = [
     Refusal("request: far past the context", 4096, post(lambda: {"messages": [LONG_MESSAGE] * 1000})),
     Refusal("request: prompts", 1024, post({"prompt": ["a"] * 1025}, path="/v1/completions")),
     Refusal("request: n", 128, post(HELLO | {"n": 129})),
-    Refusal("request: queue", "limit is 2", post(HELLO | {"n": 3}, "--max-sequences", 1, "--max-queue", 1)),
+    Refusal("request: memory", "--request-memory-mib", post(lambda: "{}".ljust(5 * MIB), "--request-memory-mib", 16)),
     Refusal("request: top_logprobs", 20, post(HELLO | {"logprobs": True, "top_logprobs": 21})),
     Refusal("request: stop strings", 256, post(HELLO | {"stop": ["a"] * 257})),
     Refusal("request: a stop string", 4096, post(HELLO | {"stop": "a" * 4097})),

@@ -114,9 +114,10 @@ kerf_status kerf_file_write(const char *path, const void *data, size_t size, ker
     FILE *file = fopen(temporary, "wbxe");
     if (!file) return kerf_fail_file(path, err);
     const bool written = (!size || fwrite(data, size, 1, file) == 1) && fflush(file) == 0 && fsync(fileno(file)) == 0;
-    if (fclose(file) == 0 && written && rename(temporary, path) == 0) return KERF_OK;
-    const kerf_status status = kerf_fail_file(path, err);
-    unlink(temporary);
+    kerf_status status = written ? KERF_OK : kerf_fail_file(path, err);
+    if (fclose(file) != 0 && status == KERF_OK) status = kerf_fail_file(path, err);
+    if (status == KERF_OK && rename(temporary, path) != 0) status = kerf_fail_file(path, err);
+    if (status != KERF_OK) unlink(temporary);
     return status;
 }
 

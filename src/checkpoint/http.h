@@ -24,7 +24,6 @@ typedef struct {
 typedef struct {
     const char *url;
     const char *login; /* "USER:PASSWORD@", which goes after the URL's "://" and into no message; or NULL */
-
     bool is_head;
     /* Unless `size` is 0, the URL is a file of that size, and `take` gets only bytes of [from, to), in order from the
        first, whether or not the server obeys ranges. A request that succeeds may end before `to`. */

@@ -18,7 +18,6 @@ bool kerf_sampler_init(kerf_sampler *s, uint32_t vocabulary, uint32_t drawable) 
                         .adjusted = malloc(drawable * sizeof *s->adjusted),
                         .values = malloc(drawable * sizeof *s->values),
                         .ids = malloc(drawable * sizeof *s->ids),
-
                         .seen = calloc(vocabulary, sizeof *s->seen),
                         .masses = malloc(blocks * sizeof *s->masses),
                         .ranked = malloc(drawable * sizeof *s->ranked)};

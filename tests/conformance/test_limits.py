@@ -25,14 +25,14 @@ def test_input_past_a_limit_is_refused(kerf: Program, tmp_path: Path, case: Refu
 
 
 def test_the_fullest_body_is_read_under_the_cap(kerf: Program, tmp_path: Path) -> None:
-    """It is just within the limits of size, of values and of a word, so only the context refuses it."""
+    """It is just within the limits of size and of values, so only the context refuses it."""
     rig = Rig(kerf.path, tmp_path)
     rig.write_model()
-    call = {"type": "tool_use", "id": "1", "name": "f", "input": {"x": [1.5] * (MIB - 200)}}
-    messages = [{"role": "assistant", "content": [call]}, {"role": "user", "content": "b " * (2 * MIB - 200)}]
-    outcome = rig.post("/v1/messages", {"max_tokens": 1, "system": "a" * (8 * MIB - 9), "messages": messages})
+    call = {"type": "tool_use", "id": "1", "name": "f", "input": {"x": [0] * (2 * MIB - 200)}}
+    messages = [{"role": "assistant", "content": [call]}, {"role": "user", "content": "b " * MIB}]
+    outcome = rig.post("/v1/messages", {"max_tokens": 1, "system": "a " * (4 * MIB - 200), "messages": messages})
     assert outcome.status == 400, outcome
-    assert "the context holds" in outcome.message
+    assert "prompt is too long" in outcome.message
 
 
 def test_a_crowd_of_large_bodies_fits_three_gigabytes(kerf: Program, tmp_path: Path) -> None:

@@ -152,7 +152,7 @@ def test_tool_calls(package: Any, folder: Path, llama_cpp_source: Path, tmp_path
         ("a", {"max_tokens": 0}, "ArgumentError", "max_tokens"),
         ("a", {"seed": -1}, "ArgumentError", "seed is -1"),
         ("a", {"stop": "a\0b"}, "ArgumentError", "NUL"),
-        ("a", {"schema": {"pattern": "a"}}, "UnsupportedError", "pattern"),
+        ("a", {"schema": {"uniqueItems": True}}, "UnsupportedError", "uniqueItems"),
         ("", {}, "ArgumentError", "no tokens"),
         ([2**32 + 5], {}, "ArgumentError", "out of range"),
         ([99_999], {}, "ArgumentError", "99999"),

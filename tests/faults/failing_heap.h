@@ -3,10 +3,12 @@
 #ifndef KERF_TESTS_FAILING_HEAP_H
 #define KERF_TESTS_FAILING_HEAP_H
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 #include "support/test.h"
@@ -19,10 +21,21 @@ static atomic_bool armed;            /* until this run's one failure */
 static _Thread_local bool is_exempt; /* this thread's allocations succeed */
 static void *failed_stack[2 * STACK_DEPTH];
 
-static bool fails_at(uint64_t place) {
+/* AddressSanitizer asks for the stack of each new thread, and aborts if that fails. kerf never asks. */
+static bool is_sanitizers(void *const *frames) {
+    for (size_t i = 0; i < STACK_DEPTH; i++) {
+        Dl_info info;
+        if (dladdr(frames[i], &info) && info.dli_sname && strcmp(info.dli_sname, "pthread_getattr_np") == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool fails_at(void *const *frames) {
+    const uint64_t place = XXH3_64bits((const void *)frames, STACK_DEPTH * sizeof *frames);
     size_t slot = kerf_mix64(place) % PLACE_SLOTS;
     while (failed_places[slot] && failed_places[slot] != place) slot = (slot + 1) % PLACE_SLOTS;
-    if (failed_places[slot] || !atomic_exchange(&armed, false)) return false;
+    if (failed_places[slot] || is_sanitizers(frames) || !atomic_exchange(&armed, false)) return false;
     failed_places[slot] = place;
     backtrace(failed_stack, KERF_COUNT(failed_stack));
     errno = ENOMEM;
@@ -34,7 +47,7 @@ static bool heap_fails(void) {
     void *frames[STACK_DEPTH] = {0};
     is_exempt = true;
     backtrace(frames, STACK_DEPTH);
-    const bool fails = fails_at(XXH3_64bits((const void *)frames, sizeof frames));
+    const bool fails = fails_at(frames);
     is_exempt = false;
     return fails;
 }
