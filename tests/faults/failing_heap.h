@@ -21,6 +21,21 @@ static atomic_bool armed;            /* until this run's one failure */
 static _Thread_local bool is_exempt; /* this thread's allocations succeed */
 static void *failed_stack[2 * STACK_DEPTH];
 
+static _Atomic uint64_t *slot_of(uint64_t place) {
+    size_t slot = kerf_mix64(place) % PLACE_SLOTS;
+    while (failed_places[slot] && failed_places[slot] != place) slot = (slot + 1) % PLACE_SLOTS;
+    return &failed_places[slot];
+}
+
+static bool fails_at(uint64_t place) {
+    _Atomic uint64_t *slot = slot_of(place);
+    if (*slot || !atomic_exchange(&armed, false)) return false;
+    *slot = place;
+    backtrace(failed_stack, KERF_COUNT(failed_stack));
+    errno = ENOMEM;
+    return true;
+}
+
 /* AddressSanitizer asks for the stack of each new thread, and aborts if that fails. kerf never asks. */
 static bool is_sanitizers(void *const *frames) {
     for (size_t i = 0; i < STACK_DEPTH; i++) {
@@ -31,23 +46,13 @@ static bool is_sanitizers(void *const *frames) {
     return false;
 }
 
-static bool fails_at(void *const *frames) {
-    const uint64_t place = XXH3_64bits((const void *)frames, STACK_DEPTH * sizeof *frames);
-    size_t slot = kerf_mix64(place) % PLACE_SLOTS;
-    while (failed_places[slot] && failed_places[slot] != place) slot = (slot + 1) % PLACE_SLOTS;
-    if (failed_places[slot] || is_sanitizers(frames) || !atomic_exchange(&armed, false)) return false;
-    failed_places[slot] = place;
-    backtrace(failed_stack, KERF_COUNT(failed_stack));
-    errno = ENOMEM;
-    return true;
-}
-
 static bool heap_fails(void) {
     if (!armed || is_exempt) return false;
     void *frames[STACK_DEPTH] = {0};
     is_exempt = true;
     backtrace(frames, STACK_DEPTH);
-    const bool fails = fails_at(frames);
+    const uint64_t place = XXH3_64bits((const void *)frames, sizeof frames);
+    const bool fails = !*slot_of(place) && !is_sanitizers(frames) && fails_at(place);
     is_exempt = false;
     return fails;
 }

@@ -103,7 +103,7 @@ static const char *const samples[][2] = {
 /* Puts a value of some other type in one place of a tree. */
 static void spoil(const kerf_json *parent, uint64_t *seed) {
     static const char *const values[] = {"null", "true", "-1", "1e99", "\"\"", "\"a\\u0000\"", "[]", "[null]", "{}"};
-    kerf_json_member *member = &parent->members[test_random(seed) % kerf_json_count(parent)];
+    kerf_json_member *member = &parent->members[test_random(seed) % parent->size];
     if (kerf_json_count(member->value) > 0 && test_random(seed) % 4)
         spoil(member->value, seed);
     else
