@@ -84,8 +84,9 @@ def conversation(rig: Rig, count: int) -> Outcome:
 
 
 def tool_list(rig: Rig, count: int) -> Outcome:
-    """The template leaves the tools out, so that the model's attention to a long prompt is not what is timed."""
-    rig.write("chat_template.jinja", "{% set unused = tools | tojson %}" + TEMPLATE.replace("if tools", "if false"))
+    """The template leaves a long list out, so that the model's attention to a long prompt is not what is timed."""
+    template = TEMPLATE.replace("if tools", "if tools and tools | length < 10")
+    rig.write("chat_template.jinja", "{% set unused = tools | tojson %}" + template)
     tools = [{"type": "function", "function": {"name": f"f{i}", "parameters": fields(6)}} for i in range(count)]
     return rig.post("/v1/chat/completions", HELLO | {"tools": tools, "tool_choice": "required", "max_tokens": 20})
 

@@ -313,7 +313,7 @@ REFUSALS = [
     Refusal("request: far past the context", 4096, post(lambda: {"messages": [LONG_MESSAGE] * 1000})),
     Refusal("request: prompts", 1024, post({"prompt": ["a"] * 1025}, path="/v1/completions")),
     Refusal("request: n", 128, post(HELLO | {"n": 129})),
-    Refusal("request: memory", "--request-memory-mib", post(lambda: "{}".ljust(5 * MIB), "--request-memory-mib", 16)),
+    Refusal("request: memory", 4 * MIB, post(lambda: "{}".ljust(5 * MIB), "--request-memory-mib", 16)),
     Refusal("request: top_logprobs", 20, post(HELLO | {"logprobs": True, "top_logprobs": 21})),
     Refusal("request: stop strings", 256, post(HELLO | {"stop": ["a"] * 257})),
     Refusal("request: a stop string", 4096, post(HELLO | {"stop": "a" * 4097})),
