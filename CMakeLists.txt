@@ -38,13 +38,13 @@ pkg_check_modules(KERF_JSON_READER REQUIRED RapidJSON) # headers only
 
 include(cmake/embed.cmake)
 
-file(GLOB kerf_sources CONFIGURE_DEPENDS src/*/*.c src/*/*.cpp src/text/*/*.c src/engine/*/*.c)
-list(FILTER kerf_sources EXCLUDE REGEX "/src/cluster/[^/]*$") # a module of its own
+file(GLOB_RECURSE kerf_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.c src/*.cpp)
+list(FILTER kerf_sources EXCLUDE REGEX "^src/(cluster/mpi|device/cpu|device/cuda)/") # their part.cmake builds these
 add_library(kerf_core STATIC ${kerf_sources})
 target_include_directories(kerf_core PUBLIC include PRIVATE src)
 target_include_directories(kerf_core SYSTEM PRIVATE ${KERF_JSON_READER_INCLUDE_DIRS})
 # RapidJSON 1.1 adds to its null pointer before the first allocation, only to compare the sum.
-set_source_files_properties(src/base/json_scan.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow)
+set_source_files_properties(src/base/formats/json_scan.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow)
 target_compile_definitions(kerf_core PRIVATE KERF_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kerf_core PUBLIC PkgConfig::KERF_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 kerf_embed(kerf_core kerf_circuit_files circuits/*.toml)
@@ -53,7 +53,7 @@ kerf_embed(kerf_core kerf_gguf_tokenizer_files circuits/text/pretokenizers.toml)
 kerf_embed(kerf_core kerf_reply_format_files circuits/text/replies.toml)
 
 # A part with build rules of its own keeps them beside its sources.
-file(GLOB kerf_parts CONFIGURE_DEPENDS src/*/part.cmake src/device/*/part.cmake)
+file(GLOB kerf_parts CONFIGURE_DEPENDS src/*/part.cmake src/*/*/part.cmake)
 if(KERF_PROGRAM)
   list(APPEND kerf_parts apps/cli/part.cmake apps/server/part.cmake)
 endif()

@@ -2,7 +2,7 @@
 #ifndef KERF_CLI_IO_H
 #define KERF_CLI_IO_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 
 #include "console.h"
 #include "kerf/device.h"

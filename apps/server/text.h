@@ -2,7 +2,7 @@
 #ifndef KERF_SERVER_TEXT_H
 #define KERF_SERVER_TEXT_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 
 /* srv_json fails a buffer that has grown past this. */
 enum { SRV_TEXT_LIMIT = 256 << 20 };

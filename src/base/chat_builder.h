@@ -3,7 +3,7 @@
 #ifndef KERF_BASE_CHAT_BUILDER_H
 #define KERF_BASE_CHAT_BUILDER_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 #include "kerf/chat.h"
 
 /* Set `doc` and zero the rest. */

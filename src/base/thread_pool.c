@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/exact_math.h"
+#include "base/os/clock.h"
 
 /* Long enough to outlast the sampling between two steps, since waking from sleep takes tens of microseconds. */
 enum { SPIN_NS = 500000, CROWDED_SPIN_NS = 2000, APART = 128 };

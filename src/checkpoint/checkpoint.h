@@ -2,7 +2,7 @@
 #ifndef KERF_CHECKPOINT_CHECKPOINT_H
 #define KERF_CHECKPOINT_CHECKPOINT_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 #include "checkpoint/dtype.h"
 #include "checkpoint/source.h"
 
@@ -31,7 +31,7 @@ typedef struct kerf_tensor {
 typedef struct {
     const char *data; /* no NUL follows */
     size_t size;
-} kerf_slice;
+} kerf_str;
 
 typedef struct {
     kerf_checkpoint_format format;
@@ -56,7 +56,7 @@ const kerf_source *kerf_checkpoint_sources(const kerf_checkpoint *checkpoint, si
 const kerf_tensor *kerf_checkpoint_tensor(const kerf_checkpoint *checkpoint, const char *name);
 
 /* A GGUF array as a malloc'd list, NULL with a count of 0 if the key is absent. Slices point into the checkpoint. */
-kerf_status kerf_checkpoint_strings(kerf_slice **out, size_t *count, const kerf_checkpoint *checkpoint, const char *key,
+kerf_status kerf_checkpoint_strings(kerf_str **out, size_t *count, const kerf_checkpoint *checkpoint, const char *key,
                                     kerf_error *err);
 kerf_status kerf_checkpoint_numbers(double **out, size_t *count, const kerf_checkpoint *checkpoint, const char *key,
                                     kerf_error *err);

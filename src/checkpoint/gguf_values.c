@@ -32,18 +32,18 @@ kerf_status kerf_gguf_integer(uint64_t *out, kerf_gguf_cursor *cursor, size_t si
     return KERF_OK;
 }
 
-static kerf_status read_string(kerf_slice *out, kerf_gguf_cursor *cursor) {
+static kerf_status read_string(kerf_str *out, kerf_gguf_cursor *cursor) {
     uint64_t size = 0;
     KERF_TRY(kerf_gguf_integer(&size, cursor, 8));
     KERF_TRY(at_most(cursor, size, KERF_GGUF_STRING_LIMIT, "bytes in a string"));
     KERF_TRY(need(cursor, size));
-    *out = (kerf_slice){(const char *)cursor->file.data + cursor->at, size};
+    *out = (kerf_str){(const char *)cursor->file.data + cursor->at, size};
     cursor->at += size;
     return KERF_OK;
 }
 
 kerf_status kerf_gguf_name(char out[KERF_GGUF_NAME_LIMIT + 1], kerf_gguf_cursor *cursor) {
-    kerf_slice name;
+    kerf_str name;
     KERF_TRY(read_string(&name, cursor));
     KERF_TRY(at_most(cursor, name.size, KERF_GGUF_NAME_LIMIT, "bytes in a name"));
     if (!name.size || memchr(name.data, 0, name.size))
@@ -106,7 +106,7 @@ static kerf_status read_array(const kerf_json **out, kerf_gguf_cursor *cursor, s
 static kerf_status read_value(const kerf_json **out, kerf_gguf_cursor *cursor, uint64_t type, size_t depth) {
     if (out) KERF_TRY(at_most(cursor, ++cursor->values, KERF_GGUF_VALUE_LIMIT, "metadata values"));
     if (type == ARRAY) return read_array(out, cursor, depth + 1);
-    kerf_slice text = {0};
+    kerf_str text = {0};
     uint64_t bits = 0;
     KERF_TRY(type == STRING ? read_string(&text, cursor) : kerf_gguf_integer(&bits, cursor, type_sizes[type]));
     if (!out) return KERF_OK;
@@ -155,14 +155,14 @@ static kerf_status open_array(kerf_gguf_cursor *cursor, uint64_t *type, uint64_t
                      strings ? "strings" : "numbers");
 }
 
-kerf_status kerf_checkpoint_strings(kerf_slice **out, size_t *count, const kerf_checkpoint *checkpoint, const char *key,
+kerf_status kerf_checkpoint_strings(kerf_str **out, size_t *count, const kerf_checkpoint *checkpoint, const char *key,
                                     kerf_error *err) {
     *out = NULL, *count = 0;
     kerf_gguf_cursor cursor = {0};
     uint64_t type = 0, items = 0;
     KERF_TRY(open_array(&cursor, &type, &items, checkpoint, key, true, err));
     if (!items) return KERF_OK;
-    kerf_slice *strings = calloc(items, sizeof *strings);
+    kerf_str *strings = calloc(items, sizeof *strings);
     kerf_status status = strings ? KERF_OK : kerf_fail_memory(err);
     for (size_t i = 0; i < items && status == KERF_OK; i++) status = read_string(&strings[i], &cursor);
     if (status == KERF_OK)

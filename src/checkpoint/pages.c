@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "checkpoint/remote.h"
+#include "checkpoint/hub/remote.h"
 
 /* Linux maps up to this much around a page that is touched: a large folio. */
 enum { FAULT_WINDOW = 2 << 20 };

@@ -2,7 +2,7 @@
 #ifndef KERF_CHECKPOINT_PAGES_H
 #define KERF_CHECKPOINT_PAGES_H
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "checkpoint/checkpoint.h"
 
 typedef struct kerf_tensor_pages {

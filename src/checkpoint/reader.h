@@ -3,9 +3,9 @@
 #define KERF_CHECKPOINT_READER_H
 
 #include "base/arena.h"
-#include "base/file.h"
+#include "base/os/file.h"
+#include "checkpoint/hub/remote.h"
 #include "checkpoint/pages.h"
-#include "checkpoint/remote.h"
 
 enum {
     KERF_CONFIG_SIZE_LIMIT = 4 << 20,

@@ -2,7 +2,7 @@
 #ifndef KERF_CHECKPOINT_SOURCE_H
 #define KERF_CHECKPOINT_SOURCE_H
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 /* Times are in nanoseconds. Programs can set `modified`, but only the kernel sets `changed`. */
 typedef struct {

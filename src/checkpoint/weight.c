@@ -7,8 +7,8 @@
 
 #include "base/exact_math.h"
 #include "checkpoint/fp8.h"
+#include "checkpoint/hub/remote.h"
 #include "checkpoint/pages.h"
-#include "checkpoint/remote.h"
 
 enum {
     PIECE = 2048, /* columns converted at once: whole blocks of every type */

@@ -2,7 +2,7 @@
 #ifndef KERF_CIRCUIT_CIRCUIT_H
 #define KERF_CIRCUIT_CIRCUIT_H
 
-#include "base/toml.h"
+#include "base/formats/toml.h"
 #include "checkpoint/checkpoint.h"
 
 enum { KERF_CIRCUIT_ITEM_LIMIT = 256 }; /* in any one list or table of a circuit file */

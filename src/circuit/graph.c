@@ -335,7 +335,7 @@ static uint64_t digest_of(const kerf_graph *graph) {
 /* No norm bounds a residual sum. Nor does one bound a GELU's gating, whose models norm only what comes of it. */
 static void mark_unbounded_inputs(kerf_builder *b) {
     for (kerf_node *node = b->nodes; node < b->nodes + b->node_count; node++) {
-        if (!kerf_op_is_product(node->op)) continue;
+        if (!kerf_op_is_matmul(node->op)) continue;
         const kerf_op source = b->nodes[node->inputs[0]].op;
         node->has_unbounded_input = source == KERF_OP_GELU_MUL || source == KERF_OP_ADD;
     }

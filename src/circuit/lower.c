@@ -17,7 +17,7 @@ static uint32_t mark_needs(placement *places, const kerf_graph *graph, const ker
     uint32_t count = 0;
     for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_node *node = &graph->nodes[i];
-        if (!kerf_op_is_product(node->op)) continue;
+        if (!kerf_op_is_matmul(node->op)) continue;
         bool *needed = &places[node->inputs[0]].needs[input_format(graph, node, formats)];
         count += !*needed;
         *needed = true;
@@ -56,7 +56,7 @@ kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_grap
         kerf_node *node = &nodes[place->index];
         *node = *old;
         for (uint32_t j = 0; j < old->input_count; j++) node->inputs[j] = places[old->inputs[j]].index;
-        if (kerf_op_is_product(old->op))
+        if (kerf_op_is_matmul(old->op))
             node->inputs[0] = places[old->inputs[0]].quantized[input_format(graph, old, formats)];
         for (kerf_format format = 0; format < KERF_FORMAT_COUNT; format++) {
             if (!place->needs[format]) continue;

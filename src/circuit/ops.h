@@ -56,7 +56,7 @@ static inline bool kerf_op_is_transfer(kerf_op op) {
 }
 
 static inline bool kerf_op_has_state(kerf_op op) { return op == KERF_OP_CONVOLVE || op == KERF_OP_GATED_DELTA; }
-static inline bool kerf_op_is_product(kerf_op op) { return op == KERF_OP_LINEAR || op == KERF_OP_EXPERT_LINEAR; }
+static inline bool kerf_op_is_matmul(kerf_op op) { return op == KERF_OP_LINEAR || op == KERF_OP_EXPERT_LINEAR; }
 
 /* Each value comes from that column of the inputs, and from nothing else. */
 static inline bool kerf_op_is_pointwise(kerf_op op) {

@@ -2,7 +2,7 @@
 #ifndef KERF_CIRCUIT_SCOPE_H
 #define KERF_CIRCUIT_SCOPE_H
 
-#include "base/toml.h"
+#include "base/formats/toml.h"
 #include "circuit/plain_names.h"
 
 enum { KERF_NO_LAYER = -1 };

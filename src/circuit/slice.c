@@ -115,7 +115,7 @@ static kerf_seam seam_of(const slicer *s, uint32_t index) {
     if (kerf_node_has_cache(node)) return cache_seam(s->graph, node);
     if (node->op == KERF_OP_EMBEDDING)
         return (kerf_seam){rows, 1, common_unit(KERF_SLICE_GRAIN, 1, rows), .by_token = true};
-    if (kerf_op_is_product(node->op) && rows > KERF_SLICE_GRAIN)
+    if (kerf_op_is_matmul(node->op) && rows > KERF_SLICE_GRAIN)
         return (kerf_seam){rows, node->width / rows, .unit = common_unit(s->values[index].unit, 1, rows)};
     if (node->op != KERF_OP_EXPERT_SUM) return inherited_seam(s, node);
     const kerf_seam *from = &s->values[node->inputs[0]].seam;
@@ -193,7 +193,7 @@ static void slice_node(slicer *s, uint32_t index) {
     const uint32_t size = seam->unit ? kerf_seam_size(seam, s->shares, s->rank) : NONE;
     if (size == 0) return;
 
-    const bool cuts_weights = seam->by_token || (seam->unit && kerf_op_is_product(old->op));
+    const bool cuts_weights = seam->by_token || (seam->unit && kerf_op_is_matmul(old->op));
     for (uint32_t j = 0; j < old->weight_count; j++)
         node.weights[j] = view_of(s, old->weights[j], first, cuts_weights ? size : NONE);
     if (seam->unit && old->width && !seam->by_token) node.width = size * seam->parts;

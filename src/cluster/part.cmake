@@ -1,12 +1,4 @@
-# The transport on MPI, which kerf loads only under mpirun. Without Open MPI's headers the rest still builds.
-pkg_check_modules(KERF_MPI QUIET IMPORTED_TARGET ompi-c)
-if(KERF_MPI_FOUND)
-  file(GLOB mpi_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
-  add_library(kerf_mpi MODULE ${mpi_sources} src/base/buffer.c src/base/error.c)
-  set_target_properties(kerf_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-  target_include_directories(kerf_mpi PRIVATE include src)
-  target_link_libraries(kerf_mpi PRIVATE PkgConfig::KERF_MPI Threads::Threads)
-  add_dependencies(kerf_core kerf_mpi)
-else()
-  message(STATUS "Open MPI was not found, so kerf will not run under mpirun")
-endif()
+# The engine looks for the MPI module in the installation's library folder.
+include(GNUInstallDirs)
+set_source_files_properties(src/cluster/cluster.c PROPERTIES COMPILE_DEFINITIONS
+                                                                  KERF_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")

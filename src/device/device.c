@@ -5,10 +5,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/os/host.h"
 #include "device/cpu/cpu.h"
 #include "device/cpu/features.h"
 #include "device/cuda/cuda.h"
-#include "device/host.h"
 
 bool kerf_device_is_auto(const char *name) {
     return !name || strcasecmp(name, "auto") == 0 || strcasecmp(name, "measured") == 0;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "base/os/clock.h"
 
 static const kerf_node *first_node(const kerf_plan *plan, uint32_t group) {
     return &plan->graph->nodes[plan->groups[group].nodes[0]];

@@ -50,8 +50,8 @@ static bool next_spans(kerf_span *out, const kerf_batch *batch, uint32_t page_po
 kerf_status kerf_ahead_run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, kerf_step step,
                                     kerf_request *const *requests, bool draws_all, kerf_error *err) {
     kerf_device *device = engine->head->device;
-    uint32_t gather[KERF_SLICE_ROWS];
-    kerf_span spans[KERF_SLICE_ROWS];
+    uint32_t gather[KERF_LOGIT_ROWS];
+    kerf_span spans[KERF_LOGIT_ROWS];
     for (uint32_t i = 0; i < step.rows; i++)
         gather[i] = batch->ahead.is_taken ? requests[i]->ahead_row : step.gather[i];
     step.gather = gather;

@@ -1,5 +1,5 @@
 /* Choosing a step's rows: one for each request that is generating, and then a chunk of prompts. */
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "engine/drafts.h"
 #include "kv/saved_states.h"
 

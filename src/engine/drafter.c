@@ -1,6 +1,6 @@
 /* Drafts from a smaller model. Its engine takes no requests: this file fills its batch, a round for each token. */
-#include "base/clock.h"
 #include "base/exact_math.h"
+#include "base/os/clock.h"
 #include "engine/drafts.h"
 #include "kv/saved_states.h"
 
@@ -46,7 +46,7 @@ static void fill_round(kerf_scheduler *d, const kerf_batch *batch, uint32_t roun
     pthread_mutex_unlock(&d->lock);
 }
 
-static kerf_status draw_slice(kerf_engine *drafter, kerf_mode mode, const kerf_slice_rows *rows, uint32_t round,
+static kerf_status draw_slice(kerf_engine *drafter, kerf_mode mode, const kerf_logit_rows *rows, uint32_t round,
                               kerf_error *err) {
     KERF_TRY(
         kerf_engine_run(drafter, KERF_EPILOGUE, mode, (kerf_step){.rows = rows->count, .gather = rows->rows}, err));
@@ -63,13 +63,13 @@ static kerf_status run_round(kerf_engine *drafter, uint32_t round, kerf_error *e
     const kerf_step body = {
         .rows = step->rows, .tokens = step->tokens, .spans = step->spans, .span_count = step->count};
     KERF_TRY(kerf_engine_run(drafter, KERF_BODY, mode, body, err));
-    kerf_slice_rows rows = {0};
+    kerf_logit_rows rows = {0};
     for (uint32_t i = 0, end = 0; i < step->count; i++) {
         end += step->spans[i].rows;
         if (step->requests[i]->drafting.proposal.length <= round) continue;
         rows.requests[rows.count] = step->requests[i];
         rows.rows[rows.count++] = end - 1;
-        if (rows.count < KERF_SLICE_ROWS) continue;
+        if (rows.count < KERF_LOGIT_ROWS) continue;
         KERF_TRY(draw_slice(drafter, mode, &rows, round, err));
         rows.count = 0;
     }

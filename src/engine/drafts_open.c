@@ -9,7 +9,7 @@ enum { DRAFTER_MEMORY_SHARE = 8 };
 
 /* Ids that only pad a vocabulary have no bytes, so the sizes of a family may have more or fewer of them. */
 static bool same_token(const kerf_model *a, const kerf_model *b, int32_t id) {
-    const kerf_slice x = kerf_tokenizer_bytes(a->tokenizer, id), y = kerf_tokenizer_bytes(b->tokenizer, id);
+    const kerf_str x = kerf_tokenizer_bytes(a->tokenizer, id), y = kerf_tokenizer_bytes(b->tokenizer, id);
     return x.size == y.size && (x.size == 0 || memcmp(x.data, y.data, x.size) == 0);
 }
 

@@ -2,11 +2,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
+#include "base/os/clock.h"
+#include "cluster/ranks.h"
 #include "engine/drafts.h"
 #include "engine/memory.h"
 #include "engine/mtp.h"
-#include "engine/ranks/ranks.h"
 
 enum { DEFAULT_CHUNK = 512, DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
 

@@ -8,7 +8,7 @@
 #include "model/model.h"
 
 /* The most rows whose logits exist at once. */
-enum { KERF_SLICE_ROWS = 32 };
+enum { KERF_LOGIT_ROWS = 32 };
 
 typedef enum { KERF_DRAFT_NONE, KERF_DRAFT_NGRAM, KERF_DRAFT_MODEL, KERF_DRAFT_MTP } kerf_draft_kind;
 

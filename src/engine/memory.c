@@ -2,8 +2,8 @@
 #include "engine/memory.h"
 
 #include "engine/draft_cost.h"
+#include "executor/placement.h"
 #include "kv/saved_states.h"
-#include "tune/placement.h"
 
 enum {
     CACHED_CONTEXTS = 32, /* the default pool has room for this many, if memory allows */

@@ -1,7 +1,7 @@
 #include "engine/mtp.h"
 
-#include "base/clock.h"
 #include "base/exact_math.h"
+#include "base/os/clock.h"
 #include "engine/drafts.h"
 
 /* Gives a section the hidden states that it receives. */
@@ -94,10 +94,10 @@ static kerf_status draw_slice(kerf_engine *engine, kerf_sampler *sampler, const 
     const kerf_mtp *mtp = engine->drafts.mtp;
     kerf_device *device = engine->head->device;
     kerf_request *const *requests = round->requests + first;
-    kerf_device_draw draws[KERF_SLICE_ROWS];
-    int32_t drawn[KERF_SLICE_ROWS];
-    bool delegated[KERF_SLICE_ROWS] = {0};
-    kerf_step step = {KERF_MIN(round->count - first, KERF_SLICE_ROWS), .gather = mtp->gather, .drawn = drawn,
+    kerf_device_draw draws[KERF_LOGIT_ROWS];
+    int32_t drawn[KERF_LOGIT_ROWS];
+    bool delegated[KERF_LOGIT_ROWS] = {0};
+    kerf_step step = {KERF_MIN(round->count - first, KERF_LOGIT_ROWS), .gather = mtp->gather, .drawn = drawn,
                       .drawable = sampler->row.count};
     const fenv_t saved = kerf_float_mode_enter();
     for (uint32_t i = 0; i < step.rows && device->draws; i++) {
@@ -125,7 +125,7 @@ static kerf_status run_round(kerf_engine *engine, kerf_sampler *sampler, const d
     for (uint32_t i = 0; round->number > 0 && i < round->count; i++)
         add_span(&step, engine->drafts.mtp, round->requests[i], round->requests[i]->count + round->number - 2, 1);
     if (step.rows > 0) KERF_TRY(run_body(engine, step, true, err));
-    for (uint32_t first = 0; first < round->count; first += KERF_SLICE_ROWS)
+    for (uint32_t first = 0; first < round->count; first += KERF_LOGIT_ROWS)
         KERF_TRY(draw_slice(engine, sampler, round, first, err));
     return KERF_OK;
 }

@@ -51,7 +51,7 @@ kerf_status kerf_mtp_plan(kerf_engine *engine, kerf_error *err) {
     KERF_TRY(kerf_plan_set_add(&mtp->head, &planner, KERF_BODY, KERF_MODE_PREFILL, most_rows(engine), err));
     KERF_TRY(kerf_plan_set_add(&mtp->head, &planner, KERF_BODY, KERF_MODE_DRAFT, sequences, err));
     KERF_TRY(kerf_plan_set_add(&mtp->head, &planner, KERF_EPILOGUE, KERF_MODE_DRAFT,
-                               KERF_MIN(sequences, KERF_SLICE_ROWS), err));
+                               KERF_MIN(sequences, KERF_LOGIT_ROWS), err));
     for (kerf_section s = 0; s < KERF_SECTION_COUNT; s++) {
         const size_t own = KERF_MAX(mtp->handover.arena_bytes[s], mtp->head.arena_bytes[s]);
         shard->plans.arena_bytes[s] = KERF_MAX(shard->plans.arena_bytes[s], own);

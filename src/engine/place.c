@@ -1,8 +1,8 @@
 /* Opening an engine's devices, and giving each its part of the model. */
 #include "circuit/cut.h"
+#include "cluster/ranks.h"
 #include "engine/memory.h"
-#include "engine/ranks/ranks.h"
-#include "tune/placement.h"
+#include "executor/placement.h"
 
 _Static_assert((int)KERF_ROSTER_LIMIT <= (int)KERF_SHARD_LIMIT, "each device may become a shard");
 

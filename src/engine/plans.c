@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
+#include "base/os/clock.h"
+#include "cluster/ranks.h"
 #include "engine/mtp.h"
-#include "engine/ranks/ranks.h"
 #include "engine/runs.h"
 
 uint32_t kerf_engine_most_rows(const kerf_engine *engine, kerf_mode mode) {
@@ -31,7 +31,7 @@ static bool makes_steps(const kerf_engine *engine, kerf_mode mode) {
 
 static uint32_t most_rows(const kerf_engine *engine, kerf_section section, kerf_mode mode) {
     const uint32_t rows = makes_steps(engine, mode) ? kerf_engine_most_rows(engine, mode) : 0;
-    return section == KERF_EPILOGUE ? KERF_MIN(rows, KERF_SLICE_ROWS) : rows;
+    return section == KERF_EPILOGUE ? KERF_MIN(rows, KERF_LOGIT_ROWS) : rows;
 }
 
 static bool has_gaps(const kerf_plan *plan) {

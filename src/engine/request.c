@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "engine/drafts.h"
 #include "model/settings.h"
 
@@ -219,7 +219,7 @@ bool kerf_request_ends_at(const kerf_request *request, int32_t token) {
     return false;
 }
 
-static kerf_event make_event(kerf_event_kind kind, int32_t token, kerf_slice text) {
+static kerf_event make_event(kerf_event_kind kind, int32_t token, kerf_str text) {
     return (kerf_event){.kind = kind,
                         .token = token,
                         .text = text.data,
@@ -233,7 +233,7 @@ static kerf_event token_event(kerf_request *r, uint32_t position) {
     const int32_t token = r->tokens[position];
     const bool in_prompt = position < r->options.prompt_count, silent = in_prompt || kerf_request_ends_at(r, token);
     kerf_event event = make_event(in_prompt ? KERF_EVENT_PROMPT : KERF_EVENT_TOKEN, token,
-                                  silent ? (kerf_slice){"", 0} : kerf_reply_push(&r->reply, token));
+                                  silent ? (kerf_str){"", 0} : kerf_reply_push(&r->reply, token));
     if (in_prompt ? position > 0 : r->options.flags & KERF_REQUEST_LOGPROBS) {
         event.logprob = r->logprobs[position];
         event.top_count = r->options.top_logprobs;

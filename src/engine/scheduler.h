@@ -38,9 +38,9 @@ struct kerf_batch {
 /* Rows of a step whose logits are computed together. */
 typedef struct {
     uint32_t count;
-    uint32_t rows[KERF_SLICE_ROWS], positions[KERF_SLICE_ROWS];
-    kerf_request *requests[KERF_SLICE_ROWS];
-} kerf_slice_rows;
+    uint32_t rows[KERF_LOGIT_ROWS], positions[KERF_LOGIT_ROWS];
+    kerf_request *requests[KERF_LOGIT_ROWS];
+} kerf_logit_rows;
 
 struct kerf_scheduler {
     kerf_engine *engine;

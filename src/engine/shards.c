@@ -1,7 +1,7 @@
 /* Running a step on an engine's shards. */
 #include <stdlib.h>
 
-#include "engine/ranks/ranks.h"
+#include "cluster/ranks.h"
 
 const kerf_compiled *kerf_plan_set_find(const kerf_plan_set *set, kerf_section section, kerf_mode mode, uint32_t rows) {
     for (size_t i = 0; i < set->count; i++) {

@@ -1,10 +1,10 @@
 /* Running a batch: the body over all rows, then the epilogue over those that need logits, a slice at a time. */
-#include "base/clock.h"
 #include "base/exact_math.h"
+#include "base/os/clock.h"
 #include "engine/drafts.h"
 #include "engine/mtp.h"
 
-_Static_assert((int)KERF_SLICE_ROWS <= (int)KERF_MASK_LIMIT, "every row of a slice may have a mask");
+_Static_assert((int)KERF_LOGIT_ROWS <= (int)KERF_MASK_LIMIT, "every row of a slice may have a mask");
 
 static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK; }
 
@@ -88,11 +88,11 @@ static bool is_wanted(const kerf_request *r, uint32_t position, int32_t token) {
     return !is_over(r) && r->wanted == position && r->tokens[position] == token;
 }
 
-static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, kerf_slice_rows *rows,
+static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, kerf_logit_rows *rows,
                              kerf_error *err) {
-    kerf_device_draw draws[KERF_SLICE_ROWS];
-    int32_t drawn[KERF_SLICE_ROWS];
-    bool delegated[KERF_SLICE_ROWS] = {0}, draws_all = engine->head->device->draws;
+    kerf_device_draw draws[KERF_LOGIT_ROWS];
+    int32_t drawn[KERF_LOGIT_ROWS];
+    bool delegated[KERF_LOGIT_ROWS] = {0}, draws_all = engine->head->device->draws;
     kerf_step step = {rows->count,
                       .gather = rows->rows,
                       .drawn = drawn,
@@ -136,7 +136,7 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
                             .run_count = batch->run_count};
     if (!batch->ahead.is_taken) KERF_TRY(kerf_engine_run(engine, KERF_BODY, mode, body, err));
 
-    kerf_slice_rows rows = {0};
+    kerf_logit_rows rows = {0};
     for (uint32_t i = 0, first_row = 0; i < batch->count; first_row += batch->spans[i++].rows) {
         kerf_request *request = batch->requests[i];
         const kerf_span *span = &batch->spans[i];
@@ -144,7 +144,7 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
             rows.requests[rows.count] = request;
             rows.positions[rows.count] = span->position + at;
             rows.rows[rows.count++] = first_row + at;
-            if (rows.count == KERF_SLICE_ROWS) KERF_TRY(run_slice(batch, engine, mode, &rows, err));
+            if (rows.count == KERF_LOGIT_ROWS) KERF_TRY(run_slice(batch, engine, mode, &rows, err));
         }
     }
     if (rows.count > 0) KERF_TRY(run_slice(batch, engine, mode, &rows, err));

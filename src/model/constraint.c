@@ -12,7 +12,7 @@ typedef struct {
 /* A call has opened, and this text, which lies in two places, follows its mark. */
 typedef struct {
     kerf_spot start; /* KERF_DEAD if none has */
-    kerf_slice held, rest;
+    kerf_str held, rest;
 } opening;
 
 struct kerf_constraint {
@@ -33,14 +33,14 @@ static kerf_spot start_after(const kerf_reply_scanner *scanner, kerf_piece_kind 
 }
 
 /* Reads until the text ends, or until masks are to take over. */
-static opening read_text(reading *r, kerf_slice text) {
+static opening read_text(reading *r, kerf_str text) {
     for (size_t i = 0; i < text.size; i++) {
         r->held[r->size++] = text.data[i];
-        kerf_slice held = {r->held, r->size};
+        kerf_str held = {r->held, r->size};
         for (kerf_reply_piece piece; (piece = kerf_reply_scanner_next(&r->scanner, held, false)).size > 0;) {
-            held = kerf_slice_cut(held, piece.size, held.size);
+            held = kerf_str_cut(held, piece.size, held.size);
             const kerf_spot start = start_after(&r->scanner, piece.kind);
-            if (start) return (opening){start, held, kerf_slice_cut(text, i + 1, text.size)};
+            if (start) return (opening){start, held, kerf_str_cut(text, i + 1, text.size)};
         }
         memmove(r->held, held.data, r->size = held.size);
     }
@@ -48,22 +48,22 @@ static opening read_text(reading *r, kerf_slice text) {
 }
 
 /* As the reply's text has it. */
-static kerf_slice text_of(const kerf_structure *structure, int32_t token) {
+static kerf_str text_of(const kerf_structure *structure, int32_t token) {
     const kerf_tokenizer *tokenizer = structure->model->tokenizer;
     bool is_shown = !kerf_tokenizer_is_special(tokenizer, token);
     for (uint32_t i = 0; i < structure->shown.count && !is_shown; i++) is_shown = structure->shown.ids[i] == token;
-    return is_shown ? kerf_tokenizer_bytes(tokenizer, token) : (kerf_slice){"", 0};
+    return is_shown ? kerf_tokenizer_bytes(tokenizer, token) : (kerf_str){"", 0};
 }
 
 static void note_last_bytes(bool *is_last, const kerf_spellings *mark) {
     for (size_t i = 0; i < mark->count; i++) {
-        const kerf_slice text = kerf_trimmed(kerf_slice_of(mark->items[i]));
+        const kerf_str text = kerf_trimmed(kerf_str_of(mark->items[i]));
         if (text.size > 0) is_last[(uint8_t)text.data[text.size - 1]] = true;
     }
 }
 
 /* Whether the token alone opens a call and goes on into it. */
-static bool is_carrier(const kerf_shape *shape, kerf_slice text) {
+static bool is_carrier(const kerf_shape *shape, kerf_str text) {
     static const kerf_reply_state states[] = {KERF_AT_START, KERF_IN_REASONING, KERF_IN_CONTENT};
     for (size_t i = 0; i < KERF_COUNT(states); i++) {
         reading r;
@@ -84,7 +84,7 @@ kerf_status kerf_constraint_prepare(kerf_structure *structure, kerf_error *err) 
     note_last_bytes(is_last, &shape->dialect->marks[KERF_MARK_CALL]);
     kerf_id_list *closers = &structure->closers;
     for (int32_t id = 0, count = (int32_t)kerf_tokenizer_size(structure->model->tokenizer); id < count; id++) {
-        const kerf_slice text = text_of(structure, id);
+        const kerf_str text = text_of(structure, id);
         size_t at = 0;
         while (at < text.size && !is_last[(uint8_t)text.data[at]]) at++;
         if (at == text.size || kerf_lexicon_is_end(structure->lexicon, id)) continue;

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/host.h"
 #include "base/thread_pool.h"
 #include "checkpoint/hash.h"
-#include "device/host.h"
 #include "model/model.h"
 #include "store/hashes.h"
 

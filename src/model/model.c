@@ -2,11 +2,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/file.h"
 #include "base/options.h"
+#include "base/os/clock.h"
+#include "base/os/file.h"
 #include "checkpoint/hash.h"
-#include "checkpoint/hub.h"
+#include "checkpoint/hub/hub.h"
 #include "circuit/graph.h"
 #include "model/model.h"
 #include "model/settings.h"

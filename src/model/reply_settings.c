@@ -64,7 +64,7 @@ static kerf_status read_ends(reader *r, const kerf_checkpoint *files, kerf_error
 
 /* A control token is often left out of a reply's text, so a stop string that is one becomes an end token. */
 static kerf_status add_stop(reader *r, const char *text, kerf_error *err) {
-    const int32_t id = kerf_tokenizer_find_control(r->tokenizer, (kerf_slice){text, strlen(text)});
+    const int32_t id = kerf_tokenizer_find_control(r->tokenizer, (kerf_str){text, strlen(text)});
     if (id >= 0) return add_end(r, id, err);
     if (r->out->stop_count == STOP_LIMIT || strlen(text) > STOP_SIZE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "the model's stop strings pass the limit of %d, or of %d bytes each",

@@ -128,7 +128,7 @@ kerf_status kerf_parser_open(kerf_parser **out, const kerf_structure *structure,
 
 kerf_status kerf_parser_push(const kerf_part **parts, size_t *count, kerf_parser *parser, const char *text, size_t size,
                              kerf_finish finish, kerf_error *err) {
-    const bool succeeded = kerf_splitter_push(&parser->splitter, (kerf_slice){text, size}, finish);
+    const bool succeeded = kerf_splitter_push(&parser->splitter, (kerf_str){text, size}, finish);
     *parts = parser->splitter.parts;
     *count = succeeded ? parser->splitter.part_count : 0;
     return succeeded ? KERF_OK : kerf_fail_memory(err);

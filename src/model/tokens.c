@@ -109,17 +109,17 @@ static kerf_status check_sizes(const kerf_chat_message *messages, kerf_error *er
 }
 
 /* A part's text, less what a template may trim. */
-static kerf_slice trimmed(const kerf_chat_part *part) {
-    kerf_slice text = {part->text, part->kind == KERF_CHAT_TEXT ? part->text_size : 0};
+static kerf_str trimmed(const kerf_chat_part *part) {
+    kerf_str text = {part->text, part->kind == KERF_CHAT_TEXT ? part->text_size : 0};
     while (text.size && (uint8_t)text.data[0] <= ' ') text.data++, text.size--;
     while (text.size && (uint8_t)text.data[text.size - 1] <= ' ') text.size--;
     return text;
 }
 
 /* Empty for a short text, and for the assistant's, out of which a template may cut its reasoning. */
-static kerf_slice long_text(const kerf_chat_message *message, const kerf_chat_part *part) {
-    const kerf_slice text = trimmed(part);
-    return text.size < LONG_TEXT_SIZE || !strcmp(message->role, "assistant") ? (kerf_slice){0} : text;
+static kerf_str long_text(const kerf_chat_message *message, const kerf_chat_part *part) {
+    const kerf_str text = trimmed(part);
+    return text.size < LONG_TEXT_SIZE || !strcmp(message->role, "assistant") ? (kerf_str){0} : text;
 }
 
 /* Each message that says something takes a token at least, and rendering one takes kilobytes. */
@@ -147,7 +147,7 @@ static kerf_status refuse_far_too_long(const kerf_model *model, const kerf_chat_
     kerf_status status = KERF_OK;
     for (const kerf_chat_message *message = messages; message; message = message->next)
         for (const kerf_chat_part *part = message->parts; part; part = part->next) {
-            const kerf_slice text = long_text(message, part);
+            const kerf_str text = long_text(message, part);
             if (text.size && status == KERF_OK) status = add_plain(&list, model, text.data, text.size, context, NULL);
         }
     free(list.ids);
@@ -201,7 +201,7 @@ kerf_status kerf_detokenize(kerf_tokens **out, const kerf_model *model, const in
 void kerf_tokens_free(kerf_tokens *tokens) { free(tokens); }
 
 const char *kerf_token_bytes(const kerf_model *model, int32_t id, size_t *size) {
-    const kerf_slice bytes = model->tokenizer ? kerf_tokenizer_bytes(model->tokenizer, id) : (kerf_slice){0};
+    const kerf_str bytes = model->tokenizer ? kerf_tokenizer_bytes(model->tokenizer, id) : (kerf_str){0};
     *size = bytes.size;
     return bytes.size ? bytes.data : "";
 }

@@ -113,7 +113,7 @@ static void count_work(kerf_group *group, const kerf_plan *plan) {
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = &plan->graph->nodes[group->nodes[i]];
         group->bytes += weight_traffic(plan->graph, node, plan->max_rows);
-        if (kerf_op_is_product(node->op))
+        if (kerf_op_is_matmul(node->op))
             group->flops += 2ULL * plan->max_rows * node->width * plan->graph->weights[node->weights[0]].cols;
         values[count++] = group->nodes[i];
         for (uint32_t j = 0; j < kerf_node_value_count(node); j++) {
@@ -130,7 +130,7 @@ static kerf_problem problem_of(const kerf_group *group, const kerf_plan *plan, k
     kerf_problem product = {.rows = plan->max_rows}, other = {.rows = plan->max_rows, .dtype = KERF_F32};
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = &graph->nodes[group->nodes[i]];
-        if (kerf_op_is_product(node->op)) {
+        if (kerf_op_is_matmul(node->op)) {
             const kerf_weight *matrix = &graph->weights[node->weights[0]];
             if (product.n == 0)
                 product = (kerf_problem){.dtype = matrix->type,

@@ -2,7 +2,7 @@
 #ifndef KERF_PLAN_RULE_PARSE_H
 #define KERF_PLAN_RULE_PARSE_H
 
-#include "base/toml.h"
+#include "base/formats/toml.h"
 #include "plan/rules.h"
 
 /* The rule lives in `arena`, and points into the table. */

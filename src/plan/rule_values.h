@@ -3,7 +3,7 @@
 #ifndef KERF_PLAN_RULE_VALUES_H
 #define KERF_PLAN_RULE_VALUES_H
 
-#include "base/toml.h"
+#include "base/formats/toml.h"
 #include "plan/rules.h"
 
 /* words[i] means the number i. */

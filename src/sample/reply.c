@@ -45,11 +45,11 @@ static void drop_released(kerf_reply *reply) {
     memmove(text->data, text->data + reply->released, text->size);
 }
 
-static kerf_slice release(kerf_reply *reply, size_t size) {
+static kerf_str release(kerf_reply *reply, size_t size) {
     reply->released = size;
     reply->first_held = size < reply->text.size ? reply->text.data[size] : '\0';
     reply->text.data[size] = '\0';
-    return (kerf_slice){reply->text.data, size};
+    return (kerf_str){reply->text.data, size};
 }
 
 /* Text of the model's own, and no mark of its dialect. The model's stop strings end a turn anywhere in such text. */
@@ -89,7 +89,7 @@ static void append_text(kerf_reply *reply, int32_t token) {
 static size_t search(kerf_reply *reply, size_t end, bool is_last) {
     size_t held = end;
     while (end < reply->text.size && reply->stop_index < 0) {
-        const kerf_slice rest = {reply->text.data + end, reply->text.size - end};
+        const kerf_str rest = {reply->text.data + end, reply->text.size - end};
         kerf_reply_piece piece = {.kind = KERF_PIECE_CONTENT, .size = rest.size};
         if (reply->scanner.shape) piece = kerf_reply_scanner_next(&reply->scanner, rest, is_last);
         if (piece.size == 0) break;
@@ -101,7 +101,7 @@ static size_t search(kerf_reply *reply, size_t end, bool is_last) {
     return end - held;
 }
 
-kerf_slice kerf_reply_push(kerf_reply *reply, int32_t token) {
+kerf_str kerf_reply_push(kerf_reply *reply, int32_t token) {
     drop_released(reply);
     reply->unwatched -= reply->unwatched > 0;
     const size_t end = reply->text.size - reply->unsearched;
@@ -109,7 +109,7 @@ kerf_slice kerf_reply_push(kerf_reply *reply, int32_t token) {
     return release(reply, search(reply, end, false));
 }
 
-kerf_slice kerf_reply_finish(kerf_reply *reply) {
+kerf_str kerf_reply_finish(kerf_reply *reply) {
     drop_released(reply);
     search(reply, reply->text.size - reply->unsearched, true);
     if (reply->stream.tokenizer && reply->stop_index < 0) kerf_detokenizer_finish(&reply->stream, &reply->text);

@@ -30,7 +30,7 @@ kerf_status kerf_reply_init(kerf_reply *reply, const kerf_model *model, const ke
 void kerf_reply_free(kerf_reply *reply);
 
 /* Both return the text that they release, which a NUL follows, valid until the next call. */
-kerf_slice kerf_reply_push(kerf_reply *reply, int32_t token);
-kerf_slice kerf_reply_finish(kerf_reply *reply);
+kerf_str kerf_reply_push(kerf_reply *reply, int32_t token);
+kerf_str kerf_reply_finish(kerf_reply *reply);
 
 #endif

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 static const char magic[] = "SQLite format 3";
 

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/arena.h"
-#include "base/clock.h"
-#include "base/environment.h"
-#include "base/file.h"
+#include "base/os/clock.h"
+#include "base/os/environment.h"
+#include "base/os/file.h"
 #include "store/bundle_file.h"
 
 enum { QUICK_WAIT_MS = 500, THOROUGH_WAIT_MS = 10000 };

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/arena.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "text/chat_form.h"
 #include "text/chat_request.h"
 #include "text/reply/dialect.h"
@@ -127,7 +127,7 @@ static kerf_status read_tokens(kerf_chat *chat, const kerf_tokenizer *tokenizer,
     for (size_t i = 0; (name = kerf_tokenizer_name_at(tokenizer, i)); i++) {
         const int32_t id = kerf_tokenizer_named(tokenizer, name);
         if (id < 0) continue;
-        const kerf_slice spelling = kerf_tokenizer_spelling(tokenizer, id);
+        const kerf_str spelling = kerf_tokenizer_spelling(tokenizer, id);
         kerf_json *text = kerf_json_new_scalar(&chat->json, KERF_JSON_STRING, spelling.data, spelling.size);
         if (text) text->is_trusted = true;
         kerf_json_put(&chat->json, chat->tokens, name, text);
@@ -220,10 +220,10 @@ bool kerf_chat_mentions(const kerf_chat *chat, const char *text) {
     return false;
 }
 
-kerf_slice kerf_chat_source(const kerf_chat *chat, size_t index) {
-    if (index >= VARIANT_COUNT) return (kerf_slice){0};
+kerf_str kerf_chat_source(const kerf_chat *chat, size_t index) {
+    if (index >= VARIANT_COUNT) return (kerf_str){0};
     const kerf_buffer *source = &chat->variants[index].source;
-    return (kerf_slice){source->size ? source->data : "", source->size};
+    return (kerf_str){source->size ? source->data : "", source->size};
 }
 
 static kerf_status check_roles(const kerf_chat_form *form, const kerf_conversation *conversation, uint64_t *steps,

@@ -20,7 +20,7 @@ void kerf_chat_free(kerf_chat *chat);
 bool kerf_chat_mentions(const kerf_chat *chat, const char *text);
 
 /* The source of the template with this index, without its backslashes. Its data is NULL past the last. */
-kerf_slice kerf_chat_source(const kerf_chat *chat, size_t index);
+kerf_str kerf_chat_source(const kerf_chat *chat, size_t index);
 
 typedef struct {
     kerf_buffer text;

@@ -2,7 +2,7 @@
 #ifndef KERF_TEXT_CHAT_REQUEST_H
 #define KERF_TEXT_CHAT_REQUEST_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 #include "kerf/chat.h"
 
 /* The conversation of an OpenAI chat request. It points into `doc` and `request`. */

@@ -59,10 +59,10 @@ static bool stands_between(const char *tag, const kerf_prompt *sample, const cha
 /* Reads the control token, or the tag with bars, that follows any white space at `*text`. */
 static bool read_tag(kerf_turn_end *out, const char **text, const kerf_tokenizer *tokenizer) {
     const char *start = *text + strspn(*text, " \t\r\n");
-    kerf_slice tag = {start, strnlen(start, KERF_TAG_SIZE_LIMIT)};
+    kerf_str tag = {start, strnlen(start, KERF_TAG_SIZE_LIMIT)};
     const size_t tag_size = kerf_tag_size(tag);
     while (tag.size && (out->id = kerf_tokenizer_find_control(tokenizer, tag)) < 0) tag.size--;
-    if (tag.size == 0 && kerf_tag_has_bar((kerf_slice){start, tag_size})) tag.size = tag_size;
+    if (tag.size == 0 && kerf_tag_has_bar((kerf_str){start, tag_size})) tag.size = tag_size;
     snprintf(out->text, sizeof out->text, "%.*s", (int)tag.size, start);
     *text = start + tag.size;
     return tag.size > 0;
@@ -103,13 +103,13 @@ kerf_status kerf_chat_choose_control_tags(kerf_tokenizer *tokenizer, const kerf_
                                           size_t end_count, kerf_error *err) {
     kerf_prompt samples[SAMPLE_COUNT] = {0};
     kerf_status status = render_samples(samples, chat, err);
-    kerf_slice sources[SOURCE_LIMIT];
+    kerf_str sources[SOURCE_LIMIT];
     size_t count = 0;
     /* The samples show tags that a template makes with a filter or an escape. */
-    for (size_t i = 0; i < SAMPLE_COUNT; i++) sources[count++] = kerf_slice_in(&samples[i].text);
+    for (size_t i = 0; i < SAMPLE_COUNT; i++) sources[count++] = kerf_str_in(&samples[i].text);
     for (size_t i = 0; count < SOURCE_LIMIT && kerf_chat_source(chat, i).data; i++)
         sources[count++] = kerf_chat_source(chat, i);
-    const kerf_slice forms = {kerf_reply_format_files->text, kerf_reply_format_files->size};
+    const kerf_str forms = {kerf_reply_format_files->text, kerf_reply_format_files->size};
     const kerf_tag_uses uses = {sources, count, forms, ends, end_count};
     if (status == KERF_OK) status = kerf_tags_choose_control(tokenizer, &uses, err);
     free_samples(samples);

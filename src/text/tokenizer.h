@@ -44,15 +44,15 @@ kerf_status kerf_tokenizer_encode(kerf_id_list *out, const kerf_tokenizer *token
 uint32_t kerf_tokenizer_size(const kerf_tokenizer *tokenizer);
 
 /* The bytes that a token adds in the middle of a text; empty for an id that the tokenizer lacks. */
-kerf_slice kerf_tokenizer_bytes(const kerf_tokenizer *tokenizer, int32_t id);
+kerf_str kerf_tokenizer_bytes(const kerf_tokenizer *tokenizer, int32_t id);
 bool kerf_tokenizer_is_special(const kerf_tokenizer *tokenizer, int32_t id);
 bool kerf_tokenizer_is_control(const kerf_tokenizer *tokenizer, int32_t id);
 
 /* The token as the vocabulary spells it, before any decoder; empty for an id that the tokenizer lacks. */
-kerf_slice kerf_tokenizer_spelling(const kerf_tokenizer *tokenizer, int32_t id);
+kerf_str kerf_tokenizer_spelling(const kerf_tokenizer *tokenizer, int32_t id);
 
 /* The control token with this spelling; -1 if there is none. */
-int32_t kerf_tokenizer_find_control(const kerf_tokenizer *tokenizer, kerf_slice spelling);
+int32_t kerf_tokenizer_find_control(const kerf_tokenizer *tokenizer, kerf_str spelling);
 
 /* The id of "bos_token", "eos_token", or any other name that the files give a token; -1 if there is none. */
 int32_t kerf_tokenizer_named(const kerf_tokenizer *tokenizer, const char *name);

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/median.h"
+#include "base/os/clock.h"
 #include "engine/draft_cost.h"
 #include "tools/trace.h"
 

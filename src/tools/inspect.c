@@ -241,7 +241,7 @@ static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engin
 static kerf_status describe_draft_head(plan_owner *owner, const kerf_engine *engine, uint32_t rows, kerf_error *err) {
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
         kerf_plan plans[KERF_SHARD_LIMIT] = {0}, *plan = &plans[engine->head - engine->shards];
-        const uint32_t own_rows = section == KERF_BODY ? rows : KERF_MIN(rows, KERF_SLICE_ROWS);
+        const uint32_t own_rows = section == KERF_BODY ? rows : KERF_MIN(rows, KERF_LOGIT_ROWS);
         *plan = kerf_plan_set_find(&engine->drafts.mtp->head, section, KERF_MODE_DRAFT, own_rows)->plan;
         if (section == KERF_BODY) owner->report.min_rows = plan->min_rows, owner->report.max_rows = plan->max_rows;
         KERF_TRY(describe_section(owner, plans, engine->shard_count, err));
@@ -256,7 +256,7 @@ static kerf_status inspect(plan_owner *owner, const kerf_engine *engine, const k
     uint32_t rows = 0;
     KERF_TRY(find_mode(&mode, options, err));
     KERF_TRY(find_rows(&rows, owner, engine, mode, options, err));
-    const uint32_t logit_rows = mode == KERF_MODE_PREFILL ? 1 : KERF_MIN(rows, KERF_SLICE_ROWS);
+    const uint32_t logit_rows = mode == KERF_MODE_PREFILL ? 1 : KERF_MIN(rows, KERF_LOGIT_ROWS);
     owner->report = (kerf_plan_report){
         .mode = kerf_mode_names[mode],
         .rows = rows,

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/json.h"
+#include "base/formats/json.h"
 
 /* This runs between steps, so it only copies numbers. */
 static void record(void *user, const kerf_stretch *stretch) {

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "engine/engine.h"
 #include "tune/report.h"
 #include "tune/tuner.h"

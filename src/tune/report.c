@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
-#include "base/json.h"
+#include "base/formats/json.h"
+#include "base/os/file.h"
 
 enum { VERSION = 1, HASH_DIGITS = 16 };
 static const char format[] = "kerf-profile";

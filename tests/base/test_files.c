@@ -1,8 +1,8 @@
 #include <glob.h>
 
-#include "base/file.h"
-#include "base/json.h"
-#include "base/toml.h"
+#include "base/formats/json.h"
+#include "base/formats/toml.h"
+#include "base/os/file.h"
 #include "support/test.h"
 
 TEST(text_loses_its_byte_order_mark_and_has_a_limit) {

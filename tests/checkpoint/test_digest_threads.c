@@ -12,7 +12,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "kerf/kerf.h"
 #include "support/model_files.h"
 #include "support/test.h"

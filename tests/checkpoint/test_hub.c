@@ -6,10 +6,10 @@
 #include <sys/file.h>
 #include <sys/syscall.h>
 
-#include "base/clock.h"
-#include "base/file.h"
-#include "checkpoint/http_reader.h"
-#include "checkpoint/hub.h"
+#include "base/os/clock.h"
+#include "base/os/file.h"
+#include "checkpoint/hub/http_reader.h"
+#include "checkpoint/hub/hub.h"
 #include "checkpoint/mock_hub.h"
 
 #define WEIGHTS "0123456789abcdefghij"

@@ -2,8 +2,8 @@
    other files, and never passes for a model that is not in the cache. */
 #include <signal.h>
 
-#include "base/file.h"
-#include "checkpoint/hub.h"
+#include "base/os/file.h"
+#include "checkpoint/hub/hub.h"
 #include "checkpoint/mock_hub.h"
 #include "faults/failing_heap.h"
 

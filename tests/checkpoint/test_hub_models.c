@@ -1,7 +1,7 @@
 /* What opening, planning and pulling a hub model download, through the public API. */
 #include <signal.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "checkpoint/mock_hub.h"
 #include "kerf/kerf.h"
 #include "support/model_files.h"

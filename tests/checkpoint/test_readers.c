@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "checkpoint/weight.h"
 #include "support/model_files.h"
 #include "support/test.h"
@@ -211,7 +211,7 @@ TEST(gguf_gives_its_metadata_arrays_and_tensors) {
         assert_true(kerf_json_is_true(kerf_json_get(checkpoint->config, "tokenizer.ggml.add_bos_token")));
         assert_null(kerf_json_get(checkpoint->config, "tokenizer.ggml.tokens"));
 
-        kerf_slice *strings = NULL;
+        kerf_str *strings = NULL;
         double *numbers = NULL;
         size_t count = 0;
         assert_ok(kerf_checkpoint_strings(&strings, &count, checkpoint, "tokenizer.ggml.tokens", &err));
@@ -274,7 +274,7 @@ static void assert_tensors_lie_in(const kerf_checkpoint *checkpoint, const kerf_
         const kerf_tensor *tensor = &checkpoint->tensors[i];
         require(memmem(file->data, file->size, tensor->data, tensor->bytes), "%s is not in the file", tensor->name);
     }
-    kerf_slice *strings = NULL;
+    kerf_str *strings = NULL;
     size_t count = 0;
     if (kerf_checkpoint_strings(&strings, &count, checkpoint, "tokenizer.ggml.tokens", NULL) != KERF_OK) return;
     for (size_t i = 0; i < count; i++)

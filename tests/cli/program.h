@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "base/arena.h"
-#include "base/file.h"
-#include "base/json.h"
+#include "base/formats/json.h"
+#include "base/os/file.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 

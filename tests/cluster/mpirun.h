@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "support/test.h"
 
 #define KERF_PROGRAM "'" KERF_BINARY_DIR "/kerf'"

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/ranks/facts.h"
-#include "engine/ranks/ranks.h"
+#include "cluster/facts.h"
+#include "cluster/ranks.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 

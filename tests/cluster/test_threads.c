@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/embedded.h"
-#include "engine/ranks/ranks.h"
+#include "cluster/ranks.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"

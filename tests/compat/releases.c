@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/arena.h"
-#include "base/file.h"
+#include "base/os/file.h"
 
 #define FOLDER KERF_SOURCE_DIR "/tests/compat/"
 

@@ -4,7 +4,7 @@
 #define KERF_TESTS_COMPAT_RELEASES_H
 
 #include "base/buffer.h"
-#include "base/json.h"
+#include "base/formats/json.h"
 #include "support/test.h"
 
 /* The version of the folder that a test is reading. */

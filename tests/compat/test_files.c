@@ -1,6 +1,6 @@
 /* A release's circuit and rule files keep their meaning, and the shipped files keep the names that others build on. */
 #include "base/embedded.h"
-#include "base/toml.h"
+#include "base/formats/toml.h"
 #include "cli/program.h"
 #include "compat/releases.h"
 #include "plan/rules.h"

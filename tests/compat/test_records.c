@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "compat/releases.h"
 #include "kerf/tune.h"
 #include "store/store.h"

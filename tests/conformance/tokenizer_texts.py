@@ -35,5 +35,5 @@ def random_texts(count: int, extra: list[str], wide: bool = True) -> list[str]:
 
 def corpus(extra: list[str]) -> list[str]:
     """Prose, code, many scripts, and random strings that hold the `extra` texts."""
-    files = [(ROOT / name).read_text() for name in ["LICENSE", "CMakeLists.txt", "src/base/file.c"]]
+    files = [(ROOT / name).read_text() for name in ["LICENSE", "CMakeLists.txt", "src/base/os/file.c"]]
     return SAMPLES + files + random_texts(1500, extra)

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "engine/engine.h"
 #include "support/engine_run.h"
 #include "support/test.h"

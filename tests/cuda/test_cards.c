@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/os/host.h"
 #include "cuda/stubs.h"
-#include "device/host.h"
 #include "engine/engine.h"
 #include "support/engine_run.h"
 

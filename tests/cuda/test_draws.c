@@ -5,7 +5,7 @@
 #include "device/cuda/cuda.h"
 #include "sample/sampler.h"
 
-enum { ROWS = KERF_SLICE_ROWS, WIDEST = 152064, SHAPES = 8, MOST_BANS = 1000 };
+enum { ROWS = KERF_LOGIT_ROWS, WIDEST = 152064, SHAPES = 8, MOST_BANS = 1000 };
 
 static float logit(int shape, uint64_t *seed) {
     const float x = test_random_float(seed), bell = x + test_random_float(seed) + test_random_float(seed);

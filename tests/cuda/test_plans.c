@@ -1,6 +1,6 @@
 /* Every circuit is planned and bound for each kind of card, which needs neither a GPU nor NVRTC. */
 #include "base/embedded.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "circuit/cut.h"
 #include "circuit/slice.h"
 #include "cuda/offline.h"
@@ -62,7 +62,7 @@ static uint32_t check_headroom(offline *o, const kerf_graph *part) {
     assert_ok(kerf_graph_lower(&lowered, &o->arena, part, o->device->target.formats, &err));
     uint32_t downs = 0;
     for (const kerf_node *node = lowered.nodes; node < lowered.nodes + kerf_graph_node_count(&lowered); node++) {
-        if (!kerf_op_is_product(node->op)) continue;
+        if (!kerf_op_is_matmul(node->op)) continue;
         const bool is_down = strcmp(node->role, "down") == 0;
         assert_int_equal(kerf_cuda_headroom(&lowered.nodes[node->inputs[0]]), is_down ? 64 : 1);
         downs += is_down;

@@ -9,7 +9,7 @@ enum { JOBS = 24, VOCABULARY = 320, REPLY = 90, ONE_FAILS_IN = 400 };
 static struct card {
     kerf_device_ops ops;
     const kerf_device_ops *cpu;
-    int32_t drawn[KERF_SLICE_ROWS];
+    int32_t drawn[KERF_LOGIT_ROWS];
     uint32_t choices;          /* among which it draws; few make the text repeat itself */
     uint32_t queued, discards; /* bodies with no tokens; epilogues that left some of such a body's rows out */
     uint32_t queued_rows, logits_node;
@@ -20,7 +20,7 @@ static kerf_status run_epilogue(kerf_device *device, const kerf_program *program
                                 kerf_error *err) {
     card.discards += step->rows < card.queued_rows;
     KERF_TRY(card.cpu->run(device, program, step, err));
-    for (uint32_t row = 0; row < KERF_SLICE_ROWS; row++) card.drawn[row] = 0;
+    for (uint32_t row = 0; row < KERF_LOGIT_ROWS; row++) card.drawn[row] = 0;
     for (uint32_t row = 0; step->draws && row < step->rows; row++) {
         const uint64_t hash =
             XXH3_64bits(card.cpu->read(device, program, card.logits_node, row), VOCABULARY * sizeof(float));
@@ -32,7 +32,7 @@ static kerf_status run_epilogue(kerf_device *device, const kerf_program *program
 
 static kerf_status run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
     if (step->gather) return run_epilogue(device, program, step, err);
-    int32_t tokens[KERF_SLICE_ROWS];
+    int32_t tokens[KERF_LOGIT_ROWS];
     kerf_step whole = *step;
     card.queued_rows = step->tokens ? 0 : step->rows;
     for (uint32_t row = 0; row < card.queued_rows; row++) tokens[row] = KERF_MAX(card.drawn[row], 0);

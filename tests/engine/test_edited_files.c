@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "kerf/kerf.h"
 #include "support/test.h"
 #include "support/tiny_model.h"

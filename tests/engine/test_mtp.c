@@ -161,7 +161,7 @@ TEST(its_drafts_change_nothing_and_its_weights_are_shared) {
 }
 
 TEST(more_sequences_than_a_slice_each_get_their_own_draft) {
-    enum { SEQUENCES = KERF_SLICE_ROWS + 5 };
+    enum { SEQUENCES = KERF_LOGIT_ROWS + 5 };
     static test_job jobs[SEQUENCES];
     uint32_t accepted[SEQUENCES], total = 0;
     kerf_request *requests[SEQUENCES];

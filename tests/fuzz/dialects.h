@@ -2,7 +2,7 @@
 #ifndef KERF_TESTS_FUZZ_DIALECTS_H
 #define KERF_TESTS_FUZZ_DIALECTS_H
 
-#include "base/toml.h"
+#include "base/formats/toml.h"
 #include "fuzz/fuzz.h"
 #include "model/structure.h"
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <yajl/yajl_parse.h>
 
-#include "base/toml.h"
+#include "base/formats/toml.h"
 
 kerf_arena fuzz_arena;
 
@@ -43,29 +43,29 @@ int LLVMFuzzerInitialize(int *count, char ***arguments) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    fuzz_one((kerf_slice){(const char *)data, size});
+    fuzz_one((kerf_str){(const char *)data, size});
     kerf_arena_free(&fuzz_arena);
     test_json_forget();
     return 0;
 }
 
-kerf_slice fuzz_part(kerf_slice *input) {
+kerf_str fuzz_part(kerf_str *input) {
     const char *end = memmem(input->data, input->size, FUZZ_BREAK, strlen(FUZZ_BREAK));
     const size_t size = end ? (size_t)(end - input->data) : input->size;
-    const kerf_slice part = {kerf_arena_text(&fuzz_arena, input->data, size), size};
+    const kerf_str part = {kerf_arena_text(&fuzz_arena, input->data, size), size};
     require(part.data, "out of memory");
-    *input = kerf_slice_cut(*input, end ? size + strlen(FUZZ_BREAK) : size, input->size);
+    *input = kerf_str_cut(*input, end ? size + strlen(FUZZ_BREAK) : size, input->size);
     return part;
 }
 
-void fuzz_write(const char *path, kerf_slice bytes) {
+void fuzz_write(const char *path, kerf_str bytes) {
     unlink(path);
     if (bytes.size == 0) return;
     const int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     require(write(file, bytes.data, bytes.size) == (ssize_t)bytes.size && close(file) == 0, "cannot write %s", path);
 }
 
-void fuzz_require_json(kerf_slice text) {
+void fuzz_require_json(kerf_str text) {
     yajl_handle parser = yajl_alloc(NULL, NULL, NULL);
     const bool parses = yajl_parse(parser, (const unsigned char *)text.data, text.size) == yajl_status_ok &&
                         yajl_complete_parse(parser) == yajl_status_ok;

@@ -53,8 +53,8 @@ void fuzz_set_up(void) {
         assert_ok(kerf_db_put(db, table, profile.tables[table].items, profile.tables[table].count, &err));
     assert_ok(kerf_db_put(db, KERF_TABLE_CODE, &(kerf_code){"cuda_sm90a", "key", "12.0", {"code", 4}}, 1, &err));
     assert_ok(kerf_bundle_write(path, db, &err));
-    const kerf_slice bundle = fuzz_read(path);
-    fuzz_seed_bytes(kerf_slice_cut(bundle, 0, bundle.size - sizeof(XXH128_canonical_t)));
+    const kerf_str bundle = fuzz_read(path);
+    fuzz_seed_bytes(kerf_str_cut(bundle, 0, bundle.size - sizeof(XXH128_canonical_t)));
     sqlite3_close(db);
     kerf_profile_free(&profile);
     fuzz_words_from("src/{store/records.c,tune/report.c,checkpoint/dtype.h}");
@@ -73,12 +73,12 @@ static void pick_from(const kerf_profile *profile) {
     kerf_dispatch_free(&table);
 }
 
-static kerf_status read_bundle(kerf_profile *out, kerf_slice image, kerf_error *err) {
+static kerf_status read_bundle(kerf_profile *out, kerf_str image, kerf_error *err) {
     XXH128_canonical_t trailer;
     XXH128_canonicalFromHash(&trailer, XXH3_128bits(image.data, image.size));
     char *file = memcpy(kerf_arena_alloc(&fuzz_arena, image.size + sizeof trailer, 1), image.data, image.size);
     memcpy(file + image.size, &trailer, sizeof trailer);
-    fuzz_write(path, (kerf_slice){file, image.size + sizeof trailer});
+    fuzz_write(path, (kerf_str){file, image.size + sizeof trailer});
     kerf_bundle_report *report = NULL;
     KERF_TRY(kerf_bundle_show(&report, path,
                               &(kerf_engine_options){sizeof(kerf_engine_options), .device = "cpu", .threads = 1}, err));
@@ -90,7 +90,7 @@ static kerf_status read_bundle(kerf_profile *out, kerf_slice image, kerf_error *
     return status;
 }
 
-bool fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_str input) {
     const bool is_report = input.size > 0 && input.data[0] == '{';
     kerf_profile profile = {0};
     kerf_error err;

@@ -8,7 +8,7 @@ static kerf_arena lasting;
 static kerf_rules rules;
 
 static void seed_family(const char *path) {
-    const kerf_slice config = fuzz_tiny_config(path);
+    const kerf_str config = fuzz_tiny_config(path);
     fuzz_seed_bytes(config);
     fuzz_seed("%s" FUZZ_BREAK "%s", config.data, fuzz_read(path).data);
 }
@@ -28,7 +28,7 @@ void fuzz_set_up(void) {
     assert_ok(kerf_rules_load(&rules, &lasting, fuzz_cpu()->target.rule_file, NULL, &err));
     fuzz_each_file("{circuits/*.toml,examples/granite.toml}", seed_family);
     fuzz_each_file("bench/shapes/{gemma-4-e2b,llama-3.2-1b}.json", seed_shape);
-    const kerf_slice llama = fuzz_tiny_config("circuits/llama.toml");
+    const kerf_str llama = fuzz_tiny_config("circuits/llama.toml");
     for (size_t i = 0; i < KERF_COUNT(ropes); i++)
         fuzz_seed("{\"rope_scaling\": {%s, \"original_max_position_embeddings\": 16}, %s", ropes[i], llama.data + 1);
     fuzz_words_from("{src/circuit/*.[ch],circuits/*.toml}");
@@ -42,7 +42,7 @@ static bool is_small(const kerf_graph *graph) {
     return bytes <= MOST_RUN_BYTES && nodes <= MOST_RUN_NODES && width <= MOST_RUN_WIDTH;
 }
 
-bool fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_str input) {
     static const char *const quants[] = {NULL, NULL, "q8_0", "q4_0"};
     const char *quant = quants[input.size % KERF_COUNT(quants)];
     const bool drafts = input.size % 3 == 0 && memmem(input.data, input.size, "qwen3_5", strlen("qwen3_5"));

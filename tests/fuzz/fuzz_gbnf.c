@@ -8,4 +8,4 @@ void fuzz_set_up(void) {
     set_up_sources(seeds, "src/text/grammar/gbnf.c");
 }
 
-bool fuzz_one(kerf_slice input) { return fuzz_source(input, kerf_grammar_gbnf); }
+bool fuzz_one(kerf_str input) { return fuzz_source(input, kerf_grammar_gbnf); }

@@ -42,8 +42,8 @@ static void add_tokenizer(test_gguf *gguf, const char *model) {
 static void seed_header(test_gguf *gguf, const test_tensor *listed, size_t count) {
     size_t size = 24 + gguf->bytes.size + (gguf->alignment ? 64 : 0);
     for (size_t i = 0; i < count; i++) size += 24 + strlen(listed[i].name) + 8 * (size_t)listed[i].rank;
-    const kerf_slice file = fuzz_read(test_write_gguf("seed.gguf", gguf, listed, count));
-    fuzz_seed_bytes(kerf_slice_cut(file, 0, KERF_MIN(size + size % 2, file.size)));
+    const kerf_str file = fuzz_read(test_write_gguf("seed.gguf", gguf, listed, count));
+    fuzz_seed_bytes(kerf_str_cut(file, 0, KERF_MIN(size + size % 2, file.size)));
 }
 
 static void seed_model(const char *architecture, const char *tokenizer, uint32_t experts) {
@@ -83,7 +83,7 @@ void fuzz_set_up(void) {
 }
 
 /* A long string goes before the other keys, so that the first range ends somewhere within the input. */
-static void open_by_range(kerf_slice input, size_t size) {
+static void open_by_range(kerf_str input, size_t size) {
     enum { KEY_COUNT_AT = 16, HEAD_SIZE = 24 };
     static const char entry[] = "\3\0\0\0\0\0\0\0pad\10\0\0\0";
     if (input.size < HEAD_SIZE) return;
@@ -99,14 +99,14 @@ static void open_by_range(kerf_slice input, size_t size) {
     memcpy(file + KEY_COUNT_AT, &(uint64_t){keys + 1}, sizeof keys);
     memcpy(mempcpy(file + HEAD_SIZE, entry, sizeof entry - 1), &length, sizeof length);
     memcpy(file + HEAD_SIZE + added, input.data + HEAD_SIZE, input.size - HEAD_SIZE);
-    fuzz_write(path, (kerf_slice){file, size + added});
+    fuzz_write(path, (kerf_str){file, size + added});
     fuzz_require_same_by_range(path);
 }
 
-bool fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_str input) {
     const size_t size = input.size + (input.size % 2 ? 0 : DATA_SIZE);
     open_by_range(input, size);
-    fuzz_write(path, (kerf_slice){memcpy(kerf_arena_alloc(&fuzz_arena, size, 1), input.data, input.size), size});
+    fuzz_write(path, (kerf_str){memcpy(kerf_arena_alloc(&fuzz_arena, size, 1), input.data, input.size), size});
     kerf_checkpoint *checkpoint = NULL;
     kerf_error err;
     if (kerf_checkpoint_open(&checkpoint, path, &err) != KERF_OK) return false;
@@ -114,7 +114,7 @@ bool fuzz_one(kerf_slice input) {
         if (t->rank == 2 && t->dims[0] <= size && t->dims[1] <= size)
             fuzz_use_weight(&(kerf_weight){
                 .name = t->name, .rows = (uint32_t)t->dims[0], .cols = (uint32_t)t->dims[1], .tensor = t});
-    fuzz_use_tokenizer(checkpoint, kerf_slice_of("ab a\n<s> é<x>b"));
+    fuzz_use_tokenizer(checkpoint, kerf_str_of("ab a\n<s> é<x>b"));
     kerf_graph graph;
     fuzz_use_checkpoint(&graph, checkpoint, (kerf_graph_options){0});
     kerf_checkpoint_free(checkpoint);

@@ -2,7 +2,7 @@
    Only the pieces' sizes count, and their bytes are those of a file from where Content-Range says. */
 #include <stdlib.h>
 
-#include "checkpoint/http_reader.h"
+#include "checkpoint/hub/http_reader.h"
 #include "fuzz/fuzz.h"
 
 static char file_byte(uint64_t at) { return (char)kerf_mix64(at); }
@@ -28,7 +28,7 @@ void fuzz_set_up(void) {
     };
     for (size_t i = 0; i < KERF_COUNT(cases); i++)
         fuzz_seed("%s" FUZZ_BREAK "%s\r\n" FUZZ_BREAK "%09d" FUZZ_BREAK "%031d", cases[i][0], cases[i][1], 0, 0);
-    fuzz_words_from("src/checkpoint/http_reader.c");
+    fuzz_words_from("src/checkpoint/hub/http_reader.c");
 }
 
 static kerf_http_request read_request(const char *text) {
@@ -43,7 +43,7 @@ static kerf_http_request read_request(const char *text) {
 }
 
 /* A line has memory of its own, with no NUL after it. */
-static bool read_headers(kerf_http_reader *reader, kerf_slice lines) {
+static bool read_headers(kerf_http_reader *reader, kerf_str lines) {
     bool goes_on = true;
     while (goes_on && lines.size) {
         const char *end = memchr(lines.data, '\n', lines.size);
@@ -52,12 +52,12 @@ static bool read_headers(kerf_http_reader *reader, kerf_slice lines) {
         require(line, "out of memory");
         goes_on = kerf_http_read_header(reader, memcpy(line, lines.data, size), size);
         free(line);
-        lines = kerf_slice_cut(lines, size, lines.size);
+        lines = kerf_str_cut(lines, size, lines.size);
     }
     return goes_on;
 }
 
-static void read_body(kerf_http_reader *reader, kerf_slice pieces) {
+static void read_body(kerf_http_reader *reader, kerf_str pieces) {
     bool goes_on = true;
     for (uint64_t at = reader->position; goes_on && pieces.size;) {
         const size_t size = fuzz_part(&pieces).size;
@@ -73,7 +73,7 @@ static void require_printable(const char *text, size_t capacity) {
     for (; *text; text++) require(*text >= ' ' && *text <= '~', "a field has the byte %d", *text);
 }
 
-bool fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_str input) {
     kerf_http_request request = read_request(fuzz_part(&input).data);
     request.user = &request;
     kerf_http_reader reader = {.request = &request};

@@ -8,7 +8,7 @@ static const kerf_json *variables;
 static void seed_cases(void) {
     bool inside = false;
     for (const char *line = fuzz_read("tests/conformance/template_cases.py").data; *line;) {
-        const kerf_slice text = {line, strcspn(line, "\n")};
+        const kerf_str text = {line, strcspn(line, "\n")};
         const bool is_template = memmem(line, text.size, "{%", 2) || memmem(line, text.size, "{{", 2);
         if (memmem(line, text.size, "\"\"\"", 3))
             inside = memmem(line, text.size, " = ", 3) != NULL;
@@ -31,14 +31,14 @@ void fuzz_set_up(void) {
     fuzz_words_from("src/text/jinja/*.c");
 }
 
-bool fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_str input) {
     kerf_jinja *jinja = NULL;
     kerf_prompt prompt;
     kerf_error err;
     if (kerf_jinja_parse(&jinja, input.data, input.size, "t", &err) != KERF_OK) return false;
     const bool renders = kerf_jinja_render(&prompt, jinja, variables, 1750000000, &err) == KERF_OK;
     if (renders) {
-        require(kerf_utf8_valid_size(kerf_slice_in(&prompt.text)) == prompt.text.size, "the prompt is not UTF-8");
+        require(kerf_utf8_valid_size(kerf_str_in(&prompt.text)) == prompt.text.size, "the prompt is not UTF-8");
         for (size_t i = 0, at = 0; i < prompt.plain_count; at = prompt.plain[i++].end)
             require(at <= prompt.plain[i].start && prompt.plain[i].end <= prompt.text.size, "range %zu is astray", i);
     }

@@ -10,18 +10,18 @@ void fuzz_set_up(void) {
     fuzz_each_file("bench/shapes/*.json", seed_file);
     fuzz_seed(
         "[\"\\ud83d\\ude00\\ud83d\\n\xc3\xa9\", -0.5e+3, 123456789012345678901234567890, {\"a\": {}, \"a\": [null]}]");
-    for (size_t i = 0; i < KERF_COUNT(words); i++) fuzz_word(kerf_slice_of(words[i]));
+    for (size_t i = 0; i < KERF_COUNT(words); i++) fuzz_word(kerf_str_of(words[i]));
 }
 
-bool fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_str input) {
     const kerf_json *value = NULL;
     kerf_json_parse(&value, test_doc(), input.data, input.size, "", NULL);
     kerf_json_int64(value);
     if (kerf_json_parse_strict(&value, test_doc(), input.data, input.size, "", NULL) != KERF_OK) return false;
     const bool has_mark = input.size >= 3 && memcmp(input.data, "\xef\xbb\xbf", 3) == 0;
-    fuzz_require_json(kerf_slice_cut(input, has_mark ? 3 : 0, input.size));
+    fuzz_require_json(kerf_str_cut(input, has_mark ? 3 : 0, input.size));
     const char *written = test_json_write(value);
-    fuzz_require_json(kerf_slice_of(written));
+    fuzz_require_json(kerf_str_of(written));
     require(kerf_json_equal(value, test_json(written)), "%s reads back as another value", written);
     return true;
 }

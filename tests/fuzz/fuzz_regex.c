@@ -10,4 +10,4 @@ void fuzz_set_up(void) {
     set_up_sources(seeds, "src/text/grammar/regex.c");
 }
 
-bool fuzz_one(kerf_slice input) { return fuzz_source(input, kerf_grammar_regex); }
+bool fuzz_one(kerf_str input) { return fuzz_source(input, kerf_grammar_regex); }

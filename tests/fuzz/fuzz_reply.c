@@ -59,7 +59,7 @@ void fuzz_set_up(void) {
             for (size_t spelling = 0; spelling < mark->count; spelling++) {
                 kerf_buffer word = {0};
                 put_mark(&word, mark->items[spelling], mark == &d->marks[KERF_MARK_CALL] ? "f" : "s");
-                if (word.size > 0) fuzz_word(kerf_slice_in(&word));
+                if (word.size > 0) fuzz_word(kerf_str_in(&word));
                 kerf_buffer_free(&word);
             }
     }
@@ -73,10 +73,10 @@ static const kerf_json *arguments_of(const kerf_json *call) {
     return value;
 }
 
-static size_t count_closed(const kerf_structure *structure, kerf_slice text) {
+static size_t count_closed(const kerf_structure *structure, kerf_str text) {
     kerf_reply_scanner scanner;
     kerf_reply_scanner_init(&scanner, &structure->shape, kerf_structure_reasoning(structure, NULL, 0));
-    while (text.size > 0) text = kerf_slice_cut(text, kerf_reply_scanner_next(&scanner, text, true).size, text.size);
+    while (text.size > 0) text = kerf_str_cut(text, kerf_reply_scanner_next(&scanner, text, true).size, text.size);
     return scanner.whole_count;
 }
 
@@ -104,11 +104,11 @@ static void check_strict(const kerf_structure *structure, const char *text) {
     }
 }
 
-bool fuzz_one(kerf_slice input) {
-    const kerf_slice part = fuzz_part(&input);
+bool fuzz_one(kerf_str input) {
+    const kerf_str part = fuzz_part(&input);
     if (strlen(part.data) < 2) return false;
     const char *text = part.data + 2;
-    if (kerf_utf8_valid_size(kerf_slice_of(text)) < strlen(text)) return false;
+    if (kerf_utf8_valid_size(kerf_str_of(text)) < strlen(text)) return false;
     const size_t dialect = (uint8_t)part.data[0] % model_count;
     const kerf_finish finish = part.data[1] % 2 ? KERF_FINISH_LENGTH : KERF_FINISH_STOP;
     const kerf_tokens prompt = {0};
@@ -118,11 +118,11 @@ bool fuzz_one(kerf_slice input) {
             test_json_text(pieces));
     const kerf_json *calls = kerf_json_get(whole, "calls");
     const bool are_closed = finish == KERF_FINISH_STOP &&
-                            count_closed(free_structures[dialect], kerf_slice_of(text)) == kerf_json_count(calls);
+                            count_closed(free_structures[dialect], kerf_str_of(text)) == kerf_json_count(calls);
     for (size_t i = 0; i < kerf_json_count(calls); i++) {
         const char *arguments = kerf_json_string(kerf_json_at(calls, i), "arguments");
         require(arguments && *arguments == '{', "a call's arguments do not start an object");
-        if (are_closed) fuzz_require_json(kerf_slice_of(arguments));
+        if (are_closed) fuzz_require_json(kerf_str_of(arguments));
     }
     /* Where no reasoning and no message can be framed, a reply that has no call is all content. */
     const kerf_spellings *marks = free_structures[dialect]->shape.dialect->marks;

@@ -172,16 +172,16 @@ static void read_events(void) {
     char block[256];
     for (ssize_t size; (size = exchange.read(exchange.reader, 0, block, sizeof block)) >= 0;)
         kerf_buffer_append(&exchange.reply, block, (size_t)size);
-    for (const char *line = kerf_slice_in(&exchange.reply).data; *line; line = strchr(line, '\n') + 1)
-        if (strncmp(line, "data: {", 7) == 0) fuzz_require_json((kerf_slice){line + 6, strcspn(line + 6, "\n")});
+    for (const char *line = kerf_str_in(&exchange.reply).data; *line; line = strchr(line, '\n') + 1)
+        if (strncmp(line, "data: {", 7) == 0) fuzz_require_json((kerf_str){line + 6, strcspn(line + 6, "\n")});
 }
 
-bool fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_str input) {
     const char *head = fuzz_part(&input).data, *line = strchr(head, '\n');
     if (!line) return false;
     const char *method = kerf_arena_text(&fuzz_arena, head, (size_t)(line - head));
     const char *path = kerf_arena_text(&fuzz_arena, line + 1, strcspn(line + 1, "\n"));
-    kerf_slice body = fuzz_part(&input);
+    kerf_str body = fuzz_part(&input);
     memset(&exchange, 0, sizeof exchange);
     exchange.headers = line + 1, exchange.script = fuzz_part(&input).data;
     server.aborting = false;
@@ -191,7 +191,7 @@ bool fuzz_one(kerf_slice input) {
         result = srv_on_request(&server, NULL, path, method, "HTTP/1.1", body.data, &body.size, &slot);
     if (exchange.read) read_events();
     require(exchange.status != 500, "the server blames itself: %s", exchange.reply.data);
-    if (exchange.is_json && exchange.reply.size) fuzz_require_json(kerf_slice_in(&exchange.reply));
+    if (exchange.is_json && exchange.reply.size) fuzz_require_json(kerf_str_in(&exchange.reply));
     srv_on_completed(&server, NULL, &slot, MHD_REQUEST_TERMINATED_COMPLETED_OK);
     kerf_engine_clear_cache(server.engine);
     kerf_buffer_free(&exchange.reply);

@@ -39,10 +39,10 @@ void fuzz_set_up(void) {
     fuzz_words_from("{src/plan/rule*.c,src/circuit/ops.[ch],rules/common.toml,rules/cpu.toml}");
 }
 
-bool fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_str input) {
     if (input.size < 2) return false;
     const size_t i = (uint8_t)(input.data[0] - 'A') % model_count;
-    fuzz_write(rules_path, kerf_slice_cut(input, 1, input.size));
+    fuzz_write(rules_path, kerf_str_cut(input, 1, input.size));
     kerf_rules rules;
     kerf_error err;
     return kerf_rules_load(&rules, &fuzz_arena, fuzz_cpu()->target.rule_file, rules_path, &err) == KERF_OK &&

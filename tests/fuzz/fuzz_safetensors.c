@@ -12,7 +12,7 @@ static void seed_model(tiny_model shape) {
     shape.top_k = shape.kv_heads = 1, shape.heads = 2, shape.head_dim = 16;
     shape.hidden = shape.ffn = shape.vocabulary = shape.context = 32;
     tiny_model_write("seed", &shape);
-    const kerf_slice file = fuzz_read(test_path("seed/model.safetensors"));
+    const kerf_str file = fuzz_read(test_path("seed/model.safetensors"));
     uint64_t size = 0;
     memcpy(&size, file.data, sizeof size);
     fuzz_seed("%s" FUZZ_BREAK FUZZ_BREAK "%.*s", fuzz_read(test_path("seed/config.json")).data, (int)size,
@@ -38,11 +38,11 @@ void fuzz_set_up(void) {
               FUZZ_BREAK JSON({"w_scale_inv": {"dtype": "F32", "shape": [2, 2], "data_offsets": [0, 16]},
                                "e_scale_inv": {"dtype": "BF16", "shape": [2, 1, 1], "data_offsets": [16, 20]}}));
     /* clang-format on */
-    fuzz_seed_bytes(kerf_slice_of("{}" FUZZ_BREAK FUZZ_BREAK "\2\1\1\1\1\1\1\1{}"));
+    fuzz_seed_bytes(kerf_str_of("{}" FUZZ_BREAK FUZZ_BREAK "\2\1\1\1\1\1\1\1{}"));
     fuzz_words_from("src/checkpoint/{safetensors.c,fp8.c,dtype.h}");
 }
 
-static size_t data_size(kerf_slice header) {
+static size_t data_size(kerf_str header) {
     const kerf_json *tensors = test_json(header.data);
     uint64_t size = 0;
     if (kerf_json_is(tensors, KERF_JSON_OBJECT)) {
@@ -56,14 +56,14 @@ static size_t data_size(kerf_slice header) {
 }
 
 /* A bare header gets its length and the bytes that it asks for. Anything else is the file itself. */
-static void write_shard(const char *path, kerf_slice part) {
+static void write_shard(const char *path, kerf_str part) {
     if (part.data[0] == '{') {
         const uint64_t length = part.size, start = sizeof length + length, size = start + data_size(part);
         char *file = kerf_arena_alloc(&fuzz_arena, size, 1);
         memcpy(file, &length, sizeof length);
         memcpy(file + sizeof length, part.data, part.size);
         for (size_t i = start; i < KERF_MIN(size, start + 256); i++) file[i] = (char)(i * 37);
-        part = (kerf_slice){file, size};
+        part = (kerf_str){file, size};
     }
     fuzz_write(path, part);
 }
@@ -80,11 +80,11 @@ static void read_tensor(const kerf_tensor *tensor) {
     fuzz_use_weight(&weight);
 }
 
-bool fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_str input) {
     fuzz_write(config_path, fuzz_part(&input));
-    const kerf_slice index = fuzz_part(&input);
+    const kerf_str index = fuzz_part(&input);
     fuzz_write(index_path, index);
-    fuzz_write(index.size ? single_path : shard_paths[0], kerf_slice_of(""));
+    fuzz_write(index.size ? single_path : shard_paths[0], kerf_str_of(""));
     write_shard(index.size ? shard_paths[0] : single_path, fuzz_part(&input));
     write_shard(shard_paths[1], fuzz_part(&input));
     fuzz_require_same_by_range(folder);

@@ -28,18 +28,18 @@ void fuzz_set_up(void) {
     fuzz_words_from("src/text/grammar/*.c");
 }
 
-static bool draw_value(kerf_buffer *text, kerf_slice schema, uint64_t random) {
+static bool draw_value(kerf_buffer *text, kerf_str schema, uint64_t random) {
     test_grammar t;
     kerf_error err;
     const bool compiled = test_grammar_compile(&t, &lexicon, schema_text, schema, &err) == KERF_OK;
     kerf_guide *guide = compiled ? test_grammar_guide(&t) : NULL;
-    if (guide && test_grammar_reply(text, guide, &lexicon, MOST_TOKENS, random)) fuzz_require_json(kerf_slice_in(text));
+    if (guide && test_grammar_reply(text, guide, &lexicon, MOST_TOKENS, random)) fuzz_require_json(kerf_str_in(text));
     kerf_guide_free(guide);
     kerf_grammar_free(&t.grammar);
     return compiled;
 }
 
-static bool draw_call(kerf_buffer *text, const kerf_model *model, kerf_slice schema, uint64_t random) {
+static bool draw_call(kerf_buffer *text, const kerf_model *model, kerf_str schema, uint64_t random) {
     const kerf_structure_options options = {
         .flags = KERF_STRUCTURE_CALL_REQUIRED,
         .tools = kerf_arena_printf(&fuzz_arena, "[{\"name\": \"f\", \"parameters\": %s}]", schema.data)};
@@ -54,8 +54,8 @@ static bool draw_call(kerf_buffer *text, const kerf_model *model, kerf_slice sch
     return true;
 }
 
-bool fuzz_one(kerf_slice input) {
-    const kerf_slice steering = fuzz_part(&input), schema = fuzz_part(&input);
+bool fuzz_one(kerf_str input) {
+    const kerf_str steering = fuzz_part(&input), schema = fuzz_part(&input);
     const uint8_t choice = (uint8_t)steering.data[0];
     uint64_t random = 0;
     for (size_t i = 0; i < steering.size; i++) random = kerf_mix64(random + (uint8_t)steering.data[i]);

@@ -75,7 +75,7 @@ static void read_reply_settings(const kerf_checkpoint *files) {
     kerf_tokenizer_free(tokenizer);
 }
 
-bool fuzz_one(kerf_slice input) {
+bool fuzz_one(kerf_str input) {
     fuzz_write(tokenizer_path, fuzz_part(&input));
     fuzz_write(config_path, fuzz_part(&input));
     fuzz_write(added_path, fuzz_part(&input));

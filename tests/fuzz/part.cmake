@@ -12,7 +12,7 @@ endif()
 # Only kerf's own branches steer the search.
 target_compile_options(kerf_fuzz PUBLIC -fno-sanitize=fuzzer-no-link)
 target_compile_options(kerf_test_support PRIVATE -fno-sanitize=fuzzer-no-link)
-set_source_files_properties(../src/base/toml_parse.cpp TARGET_DIRECTORY kerf_core
+set_source_files_properties(../src/base/formats/toml_parse.cpp TARGET_DIRECTORY kerf_core
                             PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
 file(GLOB jinja_sources ../src/text/jinja/*.c)
 set_source_files_properties(${jinja_sources} TARGET_DIRECTORY kerf_core

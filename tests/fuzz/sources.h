@@ -19,9 +19,9 @@ static inline void set_up_sources(const char *const *seeds, const char *parser) 
 }
 
 /* The masks are never empty, and a reply that ends is UTF-8 and is let through byte by byte too. */
-static inline bool fuzz_source(kerf_slice input, front_end *compile) {
+static inline bool fuzz_source(kerf_str input, front_end *compile) {
     enum { MOST_TOKENS = 24 };
-    const kerf_slice steering = fuzz_part(&input), source = fuzz_part(&input);
+    const kerf_str steering = fuzz_part(&input), source = fuzz_part(&input);
     test_grammar t;
     kerf_error err;
     const bool compiled = test_grammar_compile(&t, &lexicon, compile, source, &err) == KERF_OK;
@@ -31,7 +31,7 @@ static inline bool fuzz_source(kerf_slice input, front_end *compile) {
         kerf_buffer text = {0};
         kerf_guide *guide = test_grammar_guide(&t);
         if (test_grammar_reply(&text, guide, &lexicon, MOST_TOKENS, random)) {
-            const kerf_slice reply = kerf_slice_in(&text);
+            const kerf_str reply = kerf_str_in(&text);
             require(kerf_utf8_valid_size(reply) == reply.size, "'%s' is not UTF-8", reply.data);
             require(test_grammar_accepts(&t, reply), "'%s' was drawn, and is then refused", reply.data);
         }

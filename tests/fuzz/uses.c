@@ -22,11 +22,11 @@ static void decode(const kerf_tokenizer *tokenizer, const kerf_id_list *list) {
     }
     for (int32_t id = -1; id < 32; id++) kerf_detokenizer_push(&stream, id, &text);
     kerf_detokenizer_finish(&stream, &text);
-    require(kerf_utf8_valid_size(kerf_slice_in(&text)) == text.size, "the decoded text is not UTF-8");
+    require(kerf_utf8_valid_size(kerf_str_in(&text)) == text.size, "the decoded text is not UTF-8");
     kerf_buffer_free(&text);
 }
 
-static void encode(const kerf_tokenizer *tokenizer, kerf_slice text, kerf_encode_options options) {
+static void encode(const kerf_tokenizer *tokenizer, kerf_str text, kerf_encode_options options) {
     kerf_id_list list = {0};
     if (kerf_tokenizer_encode(&list, tokenizer, text.data, text.size, &options, NULL) == KERF_OK)
         decode(tokenizer, &list);
@@ -40,13 +40,13 @@ static void chat_with(const kerf_checkpoint *checkpoint, const kerf_tokenizer *t
     const kerf_json *request = test_json(json);
     kerf_prompt prompt;
     if (kerf_chat_render(&prompt, chat, request, 1, NULL) == KERF_OK)
-        encode(tokenizer, kerf_slice_in(&prompt.text),
+        encode(tokenizer, kerf_str_in(&prompt.text),
                (kerf_encode_options){.plain = prompt.plain, .plain_count = prompt.plain_count});
     kerf_prompt_free(&prompt);
     kerf_chat_free(chat);
 }
 
-bool fuzz_use_tokenizer(const kerf_checkpoint *checkpoint, kerf_slice text) {
+bool fuzz_use_tokenizer(const kerf_checkpoint *checkpoint, kerf_str text) {
     kerf_tokenizer *tokenizer = NULL;
     kerf_error err;
     if (kerf_tokenizer_load(&tokenizer, checkpoint, &err) != KERF_OK) return false;
@@ -137,7 +137,7 @@ bool fuzz_use_model(const char *path, kerf_engine_options options) {
     return request && result.error.status == KERF_OK;
 }
 
-kerf_slice fuzz_tiny_config(const char *circuit_path) {
+kerf_str fuzz_tiny_config(const char *circuit_path) {
     const char *name = strrchr(circuit_path, '/') + 1, *family = kerf_arena_text(&fuzz_arena, name, strcspn(name, "."));
     const tiny_model shape = {.family = family,
                               .layers = 2,

@@ -11,7 +11,7 @@
 kerf_device *fuzz_cpu(void);
 
 /* Encodes the text and decodes it, then renders a chat if there is a template. */
-bool fuzz_use_tokenizer(const kerf_checkpoint *checkpoint, kerf_slice text);
+bool fuzz_use_tokenizer(const kerf_checkpoint *checkpoint, kerf_str text);
 
 /* Reads its first and last rows. */
 void fuzz_use_weight(const kerf_weight *weight);
@@ -26,6 +26,6 @@ bool fuzz_use_graph(const kerf_graph *graph, const kerf_rules *rules);
 bool fuzz_use_model(const char *path, kerf_engine_options options);
 
 /* The config of a tiny model of the family that this circuit file is named after. */
-kerf_slice fuzz_tiny_config(const char *circuit_path);
+kerf_str fuzz_tiny_config(const char *circuit_path);
 
 #endif

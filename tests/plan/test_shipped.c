@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/embedded.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "circuit/cut.h"
 #include "circuit/models.h"
 #include "circuit/slice.h"

@@ -2,7 +2,7 @@
 #ifndef KERF_TESTS_SERVER_HARNESS_H
 #define KERF_TESTS_SERVER_HARNESS_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 
 #include "../../apps/server/server.h"
 #include "base/buffer.h"

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "store/bundle_file.h"
 #include "store/store.h"
 #include "support/test.h"

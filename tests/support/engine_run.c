@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "engine/engine.h"
 #include "support/test.h"
 

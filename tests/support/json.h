@@ -2,7 +2,7 @@
 #ifndef KERF_TESTS_JSON_H
 #define KERF_TESTS_JSON_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 
 kerf_json_doc *test_doc(void);
 void test_json_forget(void);

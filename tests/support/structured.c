@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "model/constraint.h"
 #include "support/engine_run.h"
 #include "support/test.h"
@@ -43,7 +43,7 @@ static void add_tokens(const char *name, const kerf_json *more) {
     }
     for (size_t i = 0; i < KERF_COUNT(pieces); i++) {
         kerf_buffer spelled = {0};
-        kerf_byte_level_spell(&spelled, kerf_slice_of(pieces[i]));
+        kerf_byte_level_spell(&spelled, kerf_str_of(pieces[i]));
         if (!kerf_json_get(vocabulary, spelled.data))
             test_put(vocabulary, spelled.data, test_int((int64_t)kerf_json_count(vocabulary)));
         kerf_buffer_free(&spelled);
@@ -106,7 +106,7 @@ static void extend(const kerf_json *object, const char *key, const char *text, s
     const kerf_json *before = kerf_json_get(object, key);
     kerf_buffer_append(&joined, kerf_json_text(before), kerf_json_size(before));
     kerf_buffer_append(&joined, text, size);
-    test_put(object, key, test_string(kerf_slice_in(&joined).data, joined.size));
+    test_put(object, key, test_string(kerf_str_in(&joined).data, joined.size));
     kerf_buffer_free(&joined);
 }
 
@@ -125,7 +125,7 @@ static reader open_reader(const kerf_structure *structure, const kerf_tokens *pr
 }
 
 static void add_part(const reader *r, const kerf_part *part) {
-    const kerf_slice text = {part->text, part->text_size};
+    const kerf_str text = {part->text, part->text_size};
     require(text.size > 0 && text.data[text.size] == '\0' && kerf_utf8_valid_size(text) == text.size,
             "a part is not whole");
     if (part->kind < KERF_PART_CALL) {

@@ -2,7 +2,7 @@
 #ifndef KERF_TESTS_STRUCTURED_H
 #define KERF_TESTS_STRUCTURED_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 #include "kerf/kerf.h"
 #include "support/tiny_model.h"
 

@@ -1,6 +1,6 @@
 #include "support/tiny_tokenizer.h"
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "support/test.h"
 
 static const char config[] =

@@ -7,7 +7,7 @@
 #include "text/grammar/schema.h"
 #include "text/grammar/syntax.h"
 
-typedef kerf_spot front_end(kerf_grammar *g, kerf_slice text, const char *name);
+typedef kerf_spot front_end(kerf_grammar *g, kerf_str text, const char *name);
 
 typedef struct {
     kerf_grammar grammar;
@@ -15,7 +15,7 @@ typedef struct {
     const kerf_lexicon *lexicon;
 } test_grammar;
 
-static inline kerf_spot schema_text(kerf_grammar *g, kerf_slice text, const char *name) {
+static inline kerf_spot schema_text(kerf_grammar *g, kerf_str text, const char *name) {
     kerf_json_doc doc = {0};
     long budget = KERF_SCHEMA_WORK_LIMIT;
     kerf_schema schema = {.name = name, .types = KERF_TYPE_ANY, .budget = &budget};
@@ -27,7 +27,7 @@ static inline kerf_spot schema_text(kerf_grammar *g, kerf_slice text, const char
 
 /* Free its grammar even if this fails. */
 static inline kerf_status test_grammar_compile(test_grammar *out, const kerf_lexicon *lexicon, front_end *compile,
-                                               kerf_slice text, kerf_error *err) {
+                                               kerf_str text, kerf_error *err) {
     static const kerf_markers none;
     kerf_grammar_init(&out->grammar, &none);
     out->lexicon = lexicon;
@@ -42,7 +42,7 @@ static inline kerf_guide *test_grammar_guide(const test_grammar *t) {
     return guide;
 }
 
-static inline bool test_grammar_accepts(const test_grammar *t, kerf_slice text) {
+static inline bool test_grammar_accepts(const test_grammar *t, kerf_str text) {
     kerf_guide *guide = test_grammar_guide(t);
     const bool whole = kerf_guide_read(guide, text) && kerf_guide_advance(guide, t->lexicon->ends[0], NULL) == KERF_OK;
     kerf_guide_free(guide);
@@ -75,12 +75,12 @@ static inline bool test_grammar_reply(kerf_buffer *text, kerf_guide *guide, cons
                                       uint64_t seed) {
     for (size_t step = 0; step < most; step++) {
         const int32_t id = test_grammar_draw(lexicon, kerf_guide_mask(guide), 3 + 12 * step / most, &seed);
-        require(id >= 0, "no token may follow '%s'", kerf_slice_in(text).data);
+        require(id >= 0, "no token may follow '%s'", kerf_str_in(text).data);
         kerf_error err;
         const kerf_status status = kerf_guide_advance(guide, id, &err);
-        require(status == KERF_OK || status == KERF_E_LIMIT, "after '%s': %s", kerf_slice_in(text).data, err.message);
+        require(status == KERF_OK || status == KERF_E_LIMIT, "after '%s': %s", kerf_str_in(text).data, err.message);
         if (status != KERF_OK || kerf_lexicon_is_end(lexicon, id)) return status == KERF_OK;
-        const kerf_slice bytes = kerf_tokenizer_bytes(lexicon->tokenizer, id);
+        const kerf_str bytes = kerf_tokenizer_bytes(lexicon->tokenizer, id);
         kerf_buffer_append(text, bytes.data, bytes.size);
     }
     return false;

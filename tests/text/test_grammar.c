@@ -25,7 +25,7 @@ static kerf_guide *guide_of(const kerf_structure *structure) {
 
 static bool accepts(const kerf_structure *structure, const char *text) {
     kerf_guide *guide = guide_of(structure);
-    const bool whole = kerf_guide_read(guide, kerf_slice_of(text)) && kerf_guide_mask(guide)[TINY_IM_END];
+    const bool whole = kerf_guide_read(guide, kerf_str_of(text)) && kerf_guide_mask(guide)[TINY_IM_END];
     kerf_guide_free(guide);
     return whole;
 }
@@ -207,7 +207,7 @@ TEST(masks_agree_with_reading_each_token) {
 
 static int32_t token_of(const char *text) {
     for (int32_t id = 0; id < (int32_t)model->info.token_count; id++) {
-        const kerf_slice bytes = kerf_tokenizer_bytes(model->tokenizer, id);
+        const kerf_str bytes = kerf_tokenizer_bytes(model->tokenizer, id);
         if (bytes.size == strlen(text) && memcmp(bytes.data, text, bytes.size) == 0) return id;
     }
     test_fail(__FILE__, __LINE__, "no token spells '%s'", text);
@@ -222,9 +222,9 @@ TEST(many_open_strings_keep_the_tokens_that_straddle_their_end) {
     kerf_structure *structure = compiled(schema.data);
     kerf_guide *guide = guide_of(structure);
     const int32_t straddler = token_of("a\""), escape = token_of("\\n");
-    assert_true(kerf_guide_read(guide, kerf_slice_of("\"")));
+    assert_true(kerf_guide_read(guide, kerf_str_of("\"")));
     for (int length = 1; length <= 500; length++) {
-        assert_true(kerf_guide_read(guide, kerf_slice_of("a")));
+        assert_true(kerf_guide_read(guide, kerf_str_of("a")));
         const uint8_t *mask = kerf_guide_mask(guide);
         assert_int_equal(mask['"'], length % 2 == 0);
         assert_int_equal(mask['a'], length < 500);
@@ -333,11 +333,11 @@ TEST(definitions_may_form_a_long_chain_through_arrays) {
 TEST(a_used_text_is_ruled_out_before_it_becomes_a_dead_end) {
     kerf_structure *structure = compiled(JSON({"items" : {"enum" : [ "abcd", "name", "null" ]}, "uniqueItems" : true}));
     kerf_guide *guide = guide_of(structure);
-    assert_true(kerf_guide_read(guide, kerf_slice_of("[\"name")) && kerf_guide_mask(guide)[token_of("\", \"")]);
-    assert_true(kerf_guide_read(guide, kerf_slice_of("\",\"")));
+    assert_true(kerf_guide_read(guide, kerf_str_of("[\"name")) && kerf_guide_mask(guide)[token_of("\", \"")]);
+    assert_true(kerf_guide_read(guide, kerf_str_of("\",\"")));
     assert_true(kerf_guide_mask(guide)[token_of("nu")] && !kerf_guide_mask(guide)[token_of("na")]);
-    assert_true(kerf_guide_read(guide, kerf_slice_of("null\",\"")) && !kerf_guide_mask(guide)['n']);
-    assert_true(kerf_guide_read(guide, kerf_slice_of("abcd")));
+    assert_true(kerf_guide_read(guide, kerf_str_of("null\",\"")) && !kerf_guide_mask(guide)['n']);
+    assert_true(kerf_guide_read(guide, kerf_str_of("abcd")));
     assert_true(kerf_guide_mask(guide)[token_of("\"]")] && !kerf_guide_mask(guide)[token_of("\",")]);
     kerf_guide_free(guide);
     kerf_structure_free(structure);
@@ -346,7 +346,7 @@ TEST(a_used_text_is_ruled_out_before_it_becomes_a_dead_end) {
 TEST(a_key_that_leaves_too_few_others_is_ruled_out) {
     kerf_structure *structure = compiled(JSON({"properties" : {"a" : {}, "b" : {}, "c" : {}}, "minProperties" : 2}));
     kerf_guide *guide = guide_of(structure);
-    assert_true(kerf_guide_read(guide, kerf_slice_of("{\"")));
+    assert_true(kerf_guide_read(guide, kerf_str_of("{\"")));
     assert_true(kerf_guide_mask(guide)['b'] && !kerf_guide_mask(guide)['c']);
     kerf_guide_free(guide);
     kerf_structure_free(structure);

@@ -11,7 +11,7 @@ typedef struct {
 
 static void compile(test_grammar *out, front_end *with, const char *source) {
     kerf_error err;
-    require(test_grammar_compile(out, &lexicon, with, kerf_slice_of(source), &err) == KERF_OK, "%s: %s", source,
+    require(test_grammar_compile(out, &lexicon, with, kerf_str_of(source), &err) == KERF_OK, "%s: %s", source,
             err.message);
 }
 
@@ -20,14 +20,14 @@ static void check_examples(front_end *with, const example *examples, size_t coun
         test_grammar t;
         compile(&t, with, e->source);
         for (const char *const *text = e->good; *text; text++)
-            require(test_grammar_accepts(&t, kerf_slice_of(*text)), "%s refuses %s", e->source, *text);
+            require(test_grammar_accepts(&t, kerf_str_of(*text)), "%s refuses %s", e->source, *text);
         for (const char *const *text = e->bad; *text; text++)
-            require(!test_grammar_accepts(&t, kerf_slice_of(*text)), "%s accepts %s", e->source, *text);
+            require(!test_grammar_accepts(&t, kerf_str_of(*text)), "%s accepts %s", e->source, *text);
         for (uint64_t seed = 0; seed < 8; seed++) {
             kerf_buffer text = {0};
             kerf_guide *guide = test_grammar_guide(&t);
             if (test_grammar_reply(&text, guide, &lexicon, 60, seed))
-                require(test_grammar_accepts(&t, kerf_slice_in(&text)), "%s drew %s", e->source, text.data);
+                require(test_grammar_accepts(&t, kerf_str_in(&text)), "%s drew %s", e->source, text.data);
             kerf_guide_free(guide);
             kerf_buffer_free(&text);
         }
@@ -73,7 +73,7 @@ TEST(gbnf_may_be_left_recursive_nullable_and_ambiguous) {
 
 static void assert_source_refused(front_end *with, const char *source, kerf_status status, const char *words) {
     test_grammar t;
-    assert_refused(test_grammar_compile(&t, &lexicon, with, kerf_slice_of(source), &err), status, words);
+    assert_refused(test_grammar_compile(&t, &lexicon, with, kerf_str_of(source), &err), status, words);
     kerf_grammar_free(&t.grammar);
 }
 
@@ -153,7 +153,7 @@ TEST(no_alternative_is_dropped) {
     for (int i = 0; i <= 5000; i += 625) {
         text.size = 0;
         kerf_buffer_printf(&text, "abc%d;", i);
-        assert_int_equal(test_grammar_accepts(&t, kerf_slice_in(&text)), i < 5000);
+        assert_int_equal(test_grammar_accepts(&t, kerf_str_in(&text)), i < 5000);
     }
     kerf_grammar_free(&t.grammar);
     kerf_buffer_free(&text);
@@ -174,17 +174,17 @@ TEST(a_full_cache_keeps_its_guides_states) {
     test_grammar t;
     compile(&t, kerf_grammar_gbnf, "root ::= \"(\" root \")\" | \"[\" root \"]\" | [a-z]{30000}  | \"!\"");
     kerf_guide *waiting = test_grammar_guide(&t), *busy = test_grammar_guide(&t);
-    assert_true(kerf_guide_read(waiting, kerf_slice_of("([[(!")) && kerf_guide_read(busy, kerf_slice_of("[(")));
+    assert_true(kerf_guide_read(waiting, kerf_str_of("([[(!")) && kerf_guide_read(busy, kerf_str_of("[(")));
     for (int i = 0; i < 30000; i++) assert_ok(kerf_guide_advance(busy, 'a', &err));
     assert_true(kerf_guide_mask(busy)[')'] && !kerf_guide_mask(busy)['a']);
-    assert_true(kerf_guide_read(waiting, kerf_slice_of(")]])")) && kerf_guide_read(busy, kerf_slice_of(")]")));
+    assert_true(kerf_guide_read(waiting, kerf_str_of(")]])")) && kerf_guide_read(busy, kerf_str_of(")]")));
     assert_true(kerf_guide_mask(waiting)[lexicon.ends[0]] && kerf_guide_mask(busy)[lexicon.ends[0]]);
     kerf_guide_free(waiting);
     kerf_guide_free(busy);
     kerf_grammar_free(&t.grammar);
 }
 
-static kerf_spot without_tags(kerf_grammar *g, kerf_slice tag, const char *name) {
+static kerf_spot without_tags(kerf_grammar *g, kerf_str tag, const char *name) {
     (void)name;
     return kerf_grammar_text_without(g, tag.data, "abd", KERF_RETURN);
 }

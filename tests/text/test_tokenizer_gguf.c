@@ -1,5 +1,5 @@
 /* Tokenizers from a GGUF's metadata. */
-#include "base/toml.h"
+#include "base/formats/toml.h"
 #include "support/model_files.h"
 #include "tokenizer_checks.h"
 

@@ -244,7 +244,7 @@ TEST(a_long_word_merges_as_a_whole) {
         kerf_buffer_printf(&json, "'\\u%x \\u%x'%s", FIRST + i, FIRST + i + 1, i ? "," : "]}}");
     load(json.data);
     for (int32_t i = 0; i < LENGTH; i++) {
-        const kerf_slice character = kerf_tokenizer_spelling(loaded, 1 + i);
+        const kerf_str character = kerf_tokenizer_spelling(loaded, 1 + i);
         kerf_buffer_append(&word, character.data, character.size);
     }
     for (size_t odd = 0; odd < 2; odd++) {

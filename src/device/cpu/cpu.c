@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/host.h"
 #include "device/cpu/features.h"
 #include "device/cpu/program.h"
 #include "device/cpu/slots.h"
-#include "device/host.h"
 
 /* Raise the number with any change that moves a bit of any CPU result. */
 #define ARITHMETIC "cpu-1"

@@ -3,7 +3,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "device/cpu/features.h"
 #include "device/device.h"
 

@@ -1,8 +1,8 @@
 /* Measures what the machine can do at best, on the device's threads. */
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/median.h"
+#include "base/os/clock.h"
 #include "device/cpu/cpu.h"
 
 /* The buffer must be far larger than the last-level cache, which grows with the cores. */

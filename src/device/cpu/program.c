@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "device/cpu/calls.h"
 
 typedef struct {

@@ -46,7 +46,7 @@ kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_
         .bias = node->weight_count > 1 ? (const float *)cpu->weights[node->weights[1]] : NULL,
         .node = node,
     };
-    if (!kerf_op_is_product(node->op)) return stage;
+    if (!kerf_op_is_matmul(node->op)) return stage;
     const kerf_weight *matrix = &cpu->graph->weights[node->weights[0]];
     stage.product = kernel->products[matrix->type];
     stage.matrix = kerf_cpu_matrix(matrix, cpu->weights[node->weights[0]]);

@@ -30,7 +30,7 @@ static kerf_cuda_chain *ending_in(kerf_cuda_emission *e, uint32_t node) {
     return NULL;
 }
 
-static bool is_bare_product(const kerf_cuda_chain *chain) { return chain && kerf_op_is_product(chain->last->op); }
+static bool is_bare_product(const kerf_cuda_chain *chain) { return chain && kerf_op_is_matmul(chain->last->op); }
 
 /* Of two products, the second joins the first's chain. */
 static bool join_gate(kerf_cuda_emission *e, const kerf_node *node) {

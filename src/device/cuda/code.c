@@ -5,10 +5,10 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/os/host.h"
 #include "base/thread_pool.h"
 #include "device/cuda/compiler.h"
 #include "device/cuda/cuda.h"
-#include "device/host.h"
 #include "store/store.h"
 
 kerf_status kerf_cuda_ask(kerf_cuda_kernel **out, kerf_cuda *cuda, const kerf_buffer *constants, const char *file,

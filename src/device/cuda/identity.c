@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/host.h"
 #include "device/cuda/cuda.h"
-#include "device/host.h"
 
 /* Raise the number with any change that moves a bit of any GPU result. */
 #define ARITHMETIC "cuda-1"

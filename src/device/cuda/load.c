@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/host.h"
 #include "base/thread_pool.h"
 #include "device/cuda/cuda.h"
 #include "device/cuda/layout.h"
-#include "device/host.h"
 
 enum { SLICE_ROWS = 32, BATCH_BYTES = 32 << 20, ALIGNMENT = 256 };
 

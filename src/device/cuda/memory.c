@@ -1,8 +1,8 @@
 /* The card's context, and the memory that steps use. */
 #include <stdlib.h>
 
+#include "base/os/host.h"
 #include "device/cuda/cuda.h"
-#include "device/host.h"
 
 kerf_status kerf_cuda_claim(kerf_cuda *cuda, kerf_error *err) {
     const kerf_cuda_driver *driver = &cuda->driver;

@@ -1,7 +1,7 @@
 /* The kernels that belong to no plan, and the card's peaks. */
 #include <string.h>
 
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "device/cuda/cuda.h"
 
 enum { THREADS = 256, DRAW_THREADS = 1024 };

@@ -135,7 +135,7 @@ static kerf_spot escapes(kerf_grammar *g, __uint128_t codes, kerf_spot next) {
         }
         high = kerf_grammar_range(g, '0' + row, '0' + row, low, high);
     }
-    return kerf_grammar_either(g, kerf_grammar_bytes(g, kerf_slice_of("u00"), high), start);
+    return kerf_grammar_either(g, kerf_grammar_bytes(g, kerf_str_of("u00"), high), start);
 }
 
 /* The characters that take several bytes. Sets that differ only in the others share these nodes. */

@@ -237,8 +237,8 @@ kerf_spot kerf_key_end(kerf_compiler *c, kerf_spelling spelling, kerf_spot next)
 kerf_spot kerf_compile_string(kerf_compiler *c, kerf_subject subject);
 
 /* NULL after a failure. */
-kerf_pattern *kerf_pattern_of(kerf_compiler *c, kerf_slice text);
-bool kerf_pattern_matches(kerf_compiler *c, kerf_pattern *pattern, kerf_slice text);
+kerf_pattern *kerf_pattern_of(kerf_compiler *c, kerf_str text);
+bool kerf_pattern_matches(kerf_compiler *c, kerf_pattern *pattern, kerf_str text);
 
 /* Lookaheads for a text's start: it matches a trusted pattern; it is one of an array's strings or an object's keys; it
  * fits a condition. */
@@ -277,8 +277,8 @@ static inline kerf_spot kerf_punctuation(kerf_grammar *g, uint8_t byte, kerf_spo
     return kerf_grammar_range(g, byte, byte, kerf_grammar_blank(g, next), KERF_DEAD);
 }
 
-static inline kerf_slice kerf_json_slice(const kerf_json *text) {
-    return (kerf_slice){kerf_json_text(text), kerf_json_size(text)};
+static inline kerf_str kerf_json_str(const kerf_json *text) {
+    return (kerf_str){kerf_json_text(text), kerf_json_size(text)};
 }
 
 #endif

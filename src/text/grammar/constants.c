@@ -21,25 +21,25 @@ static void write_python(kerf_buffer *out, const kerf_json *value) {
 }
 
 /* It lives in the arena. */
-static kerf_slice text_of(kerf_compiler *c, const kerf_json *value) {
+static kerf_str text_of(kerf_compiler *c, const kerf_json *value) {
     kerf_buffer text = {0};
     (c->source->python ? write_python : kerf_json_write)(&text, value);
     if (text.failed) kerf_grammar_fail(c->g, KERF_E_MEMORY, "out of memory");
     char *copy = kerf_compiler_alloc(c, text.size, 1);
-    const kerf_slice kept = copy ? (kerf_slice){memcpy(copy, text.data, text.size), text.size} : kerf_slice_of("\"\"");
+    const kerf_str kept = copy ? (kerf_str){memcpy(copy, text.data, text.size), text.size} : kerf_str_of("\"\"");
     kerf_buffer_free(&text);
     return kept;
 }
 
 /* A text with no escapes, which `mark` would end. */
-static kerf_slice unescaped(kerf_compiler *c, kerf_slice text, const char *mark) {
+static kerf_str unescaped(kerf_compiler *c, kerf_str text, const char *mark) {
     if (*mark && memmem(text.data, text.size, mark, strlen(mark)))
         kerf_grammar_fail(c->g, KERF_E_UNSUPPORTED, "'%.*s' cannot be written in this form of call, since it has '%s'",
-                          KERF_SLICE_SHOWN(text), mark);
+                          KERF_STR_SHOWN(text), mark);
     return text;
 }
 
-static kerf_spot quoted_text(kerf_compiler *c, kerf_slice text, kerf_spot next) {
+static kerf_spot quoted_text(kerf_compiler *c, kerf_str text, kerf_spot next) {
     const char *quote = c->source->quote;
     next = kerf_grammar_bytes(c->g, unescaped(c, text, quote), kerf_grammar_markup(c->g, quote, next));
     return kerf_grammar_markup(c->g, quote, next);
@@ -54,17 +54,17 @@ kerf_spot kerf_key_end(kerf_compiler *c, kerf_spelling spelling, kerf_spot next)
 
 kerf_spot kerf_spelled_key(kerf_compiler *c, const char *key, kerf_spelling spelling, kerf_spot next) {
     next = kerf_key_end(c, spelling, next);
-    if (spelling == KERF_AS_ARGUMENTS) return kerf_grammar_bytes(c->g, kerf_slice_of(key), next);
+    if (spelling == KERF_AS_ARGUMENTS) return kerf_grammar_bytes(c->g, kerf_str_of(key), next);
     if (c->source->quote) {
         const bool is_bare = *key && !strpbrk(key, " \t\r\n:,{}[]\"'<");
-        return is_bare ? kerf_grammar_bytes(c->g, kerf_slice_of(key), next) : quoted_text(c, kerf_slice_of(key), next);
+        return is_bare ? kerf_grammar_bytes(c->g, kerf_str_of(key), next) : quoted_text(c, kerf_str_of(key), next);
     }
-    const kerf_slice text = text_of(c, &(kerf_json){KERF_JSON_STRING, .size = (uint32_t)strlen(key), .text = key});
-    return kerf_grammar_bytes(c->g, kerf_slice_cut(text, 1, text.size), next);
+    const kerf_str text = text_of(c, &(kerf_json){KERF_JSON_STRING, .size = (uint32_t)strlen(key), .text = key});
+    return kerf_grammar_bytes(c->g, kerf_str_cut(text, 1, text.size), next);
 }
 
 static kerf_spot quoted_value(kerf_compiler *c, const kerf_json *value, kerf_spot next) {
-    if (kerf_json_is(value, KERF_JSON_STRING)) return quoted_text(c, kerf_json_slice(value), next);
+    if (kerf_json_is(value, KERF_JSON_STRING)) return quoted_text(c, kerf_json_str(value), next);
     if (!kerf_json_is_container(value)) return kerf_grammar_bytes(c->g, text_of(c, value), next);
     const bool is_object = kerf_json_is(value, KERF_JSON_OBJECT);
     next = kerf_grammar_markup(c->g, is_object ? "}" : "]", next);
@@ -91,7 +91,7 @@ kerf_spot kerf_compile_constants(kerf_compiler *c, const kerf_json *values, kerf
         const kerf_json *value = kerf_json_at(values, i);
         kerf_compiler_spend(c, kerf_json_size(value) / 8);
         if (mark && kerf_json_is(value, KERF_JSON_STRING))
-            words[count++] = (kerf_word){unescaped(c, kerf_json_slice(value), mark), after_word};
+            words[count++] = (kerf_word){unescaped(c, kerf_json_str(value), mark), after_word};
         else if (quote)
             others = kerf_grammar_either(g, quoted_value(c, value, KERF_RETURN), others);
         else

@@ -318,7 +318,7 @@ void kerf_dfa_free(kerf_dfa *dfa) {
     *dfa = (kerf_dfa){0};
 }
 
-bool kerf_dfa_matches(const kerf_syntax *s, const kerf_dfa *dfa, kerf_slice text) {
+bool kerf_dfa_matches(const kerf_syntax *s, const kerf_dfa *dfa, kerf_str text) {
     if (dfa->count == 0) return false;
     const kerf_dfa_state *state = dfa->states;
     for (size_t at = 0; at < text.size;) {

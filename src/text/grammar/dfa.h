@@ -33,7 +33,7 @@ static inline uint32_t kerf_dfa_shortest(const kerf_dfa *dfa) {
     return dfa->count ? dfa->states[0].distance : KERF_UNBOUNDED;
 }
 
-bool kerf_dfa_matches(const kerf_syntax *s, const kerf_dfa *dfa, kerf_slice text);
+bool kerf_dfa_matches(const kerf_syntax *s, const kerf_dfa *dfa, kerf_str text);
 
 /* Whether a text may end anywhere, and can always go on. */
 bool kerf_dfa_has_all_lengths(const kerf_dfa *dfa);

@@ -8,7 +8,7 @@ enum { NAME_LIMIT = 256 };
 
 typedef struct {
     kerf_spot label;
-    kerf_slice name; /* where it is first named */
+    kerf_str name; /* where it is first named */
     bool is_defined;
 } rule;
 
@@ -27,10 +27,10 @@ static void skip_space(kerf_scanner *in) {
     }
 }
 
-static kerf_slice take_name(kerf_scanner *in) {
+static kerf_str take_name(kerf_scanner *in) {
     const size_t start = in->at;
     for (int c = 0; (c = kerf_scan_peek(in, 0)) > 0 && c < 0x80 && (isalnum(c) || c == '-' || c == '_');) in->at++;
-    return kerf_slice_cut(in->text, start, in->at);
+    return kerf_str_cut(in->text, start, in->at);
 }
 
 /* A rule runs to the next one's name, so it may be broken over lines anywhere. */
@@ -41,7 +41,7 @@ static bool sees_definition(kerf_scanner in) {
 }
 
 /* NULL after a failure. It is valid until the next name is met. */
-static rule *rule_named(parser *p, kerf_slice name) {
+static rule *rule_named(parser *p, kerf_str name) {
     uint32_t words[NAME_LIMIT / sizeof(uint32_t)] = {0};
     if (name.size > NAME_LIMIT)
         kerf_scan_fail(&p->in, KERF_E_LIMIT, "a name is longer than the limit of %d bytes", NAME_LIMIT);
@@ -121,7 +121,7 @@ static kerf_expr parse_atom(parser *p) {
         in->at = start;
         return kerf_scan_fail(in, KERF_E_FORMAT, "this '(' is not closed");
     }
-    const kerf_slice name = take_name(in);
+    const kerf_str name = take_name(in);
     if (name.size == 0) return kerf_scan_fail(in, KERF_E_FORMAT, "a name, a string, a class or a group must come here");
     const rule *named = rule_named(p, name);
     const kerf_syntax_node node = {.kind = KERF_SYNTAX_RULE, .rule = named ? named->label : KERF_DEAD};
@@ -160,7 +160,7 @@ static void parse_rule(parser *p) {
     rule *defined = rule_named(p, take_name(in));
     if (!defined) return;
     if (defined->is_defined)
-        kerf_scan_fail(in, KERF_E_FORMAT, "the rule '%.*s' is defined twice", KERF_SLICE_SHOWN(defined->name));
+        kerf_scan_fail(in, KERF_E_FORMAT, "the rule '%.*s' is defined twice", KERF_STR_SHOWN(defined->name));
     defined->is_defined = true;
     const kerf_spot label = defined->label;
     skip_space(in);
@@ -170,19 +170,19 @@ static void parse_rule(parser *p) {
 
 static kerf_spot parse_grammar(parser *p) {
     kerf_scanner *in = &p->in;
-    if (!kerf_scan_begin(in, KERF_GBNF_SIZE_LIMIT) || !rule_named(p, kerf_slice_of("root"))) return KERF_DEAD;
+    if (!kerf_scan_begin(in, KERF_GBNF_SIZE_LIMIT) || !rule_named(p, kerf_str_of("root"))) return KERF_DEAD;
     kerf_scan_take(in, "\xef\xbb\xbf");
     for (skip_space(in); kerf_scan_peek(in, 0) >= 0;) parse_rule(p);
     if (!p->rules[1].is_defined) return kerf_grammar_fail(in->syntax->g, KERF_E_FORMAT, "it has no rule 'root'");
     for (const rule *r = p->rules + 2; r <= p->rules + p->names.count; r++) {
         if (r->is_defined) continue;
         in->at = (size_t)(r->name.data - in->text.data);
-        return kerf_scan_fail(in, KERF_E_FORMAT, "the rule '%.*s' is not defined", KERF_SLICE_SHOWN(r->name));
+        return kerf_scan_fail(in, KERF_E_FORMAT, "the rule '%.*s' is not defined", KERF_STR_SHOWN(r->name));
     }
     return p->rules[1].label;
 }
 
-kerf_spot kerf_grammar_gbnf(kerf_grammar *g, kerf_slice text, const char *name) {
+kerf_spot kerf_grammar_gbnf(kerf_grammar *g, kerf_str text, const char *name) {
     if (!kerf_grammar_ok(g)) return KERF_DEAD;
     kerf_syntax syntax;
     kerf_syntax_init(&syntax, g, &(long){KERF_SYNTAX_WORK_LIMIT});

@@ -129,7 +129,7 @@ kerf_spot kerf_grammar_enough(kerf_grammar *g, uint32_t least, kerf_spot next) {
     return kerf_grammar_add(g, (kerf_grammar_node){.kind = KERF_STEP_ENOUGH, .next = next, .bound = least});
 }
 
-kerf_spot kerf_grammar_bytes(kerf_grammar *g, kerf_slice text, kerf_spot next) {
+kerf_spot kerf_grammar_bytes(kerf_grammar *g, kerf_str text, kerf_spot next) {
     for (size_t i = text.size; i-- > 0;)
         next = kerf_grammar_range(g, (uint8_t)text.data[i], (uint8_t)text.data[i], next, KERF_DEAD);
     return next;
@@ -140,7 +140,7 @@ kerf_spot kerf_grammar_markup(kerf_grammar *g, const char *text, kerf_spot next)
     unsigned symbol = (uint8_t)*text;
     size_t size = 1;
     for (uint32_t i = 0; i < g->markers->count; i++) {
-        const kerf_slice marker = g->markers->texts[i];
+        const kerf_str marker = g->markers->texts[i];
         if (marker.size <= size || strncmp(text, marker.data, marker.size) != 0) continue;
         symbol = KERF_SYMBOL_MARKER + i;
         size = marker.size;
@@ -149,14 +149,14 @@ kerf_spot kerf_grammar_markup(kerf_grammar *g, const char *text, kerf_spot next)
 }
 
 static int compare_words(const void *left, const void *right) {
-    const kerf_slice a = ((const kerf_word *)left)->text, b = ((const kerf_word *)right)->text;
+    const kerf_str a = ((const kerf_word *)left)->text, b = ((const kerf_word *)right)->text;
     const int order = memcmp(a.data, b.data, KERF_MIN(a.size, b.size));
     return order ? order : (a.size > b.size) - (a.size < b.size);
 }
 
 /* The words are sorted, and agree in their first `depth` bytes. */
 static kerf_spot words_from(kerf_grammar *g, const kerf_word *words, size_t count, size_t depth) {
-    const kerf_slice first = words[0].text, last = words[count - 1].text;
+    const kerf_str first = words[0].text, last = words[count - 1].text;
     size_t fork = depth, i = 0;
     while (fork < first.size && first.data[fork] == last.data[fork]) fork++;
     while (i < count && words[i].text.size == fork) i++;
@@ -165,7 +165,7 @@ static kerf_spot words_from(kerf_grammar *g, const kerf_word *words, size_t coun
         while (end < count && words[end].text.data[fork] == words[i].text.data[fork]) end++;
         start = kerf_grammar_either(g, words_from(g, words + i, end - i, fork), start);
     }
-    return kerf_grammar_bytes(g, kerf_slice_cut(first, depth, fork), start);
+    return kerf_grammar_bytes(g, kerf_str_cut(first, depth, fork), start);
 }
 
 kerf_spot kerf_grammar_words(kerf_grammar *g, kerf_word *words, size_t count) {

@@ -42,7 +42,7 @@ typedef struct {
 /* The control tokens that a grammar may ask for. Item i is the symbol KERF_SYMBOL_MARKER + i. */
 typedef struct {
     int32_t ids[KERF_MARKER_LIMIT];
-    kerf_slice texts[KERF_MARKER_LIMIT];
+    kerf_str texts[KERF_MARKER_LIMIT];
     uint32_t count;
 } kerf_markers;
 
@@ -83,13 +83,13 @@ void kerf_grammar_bind(kerf_grammar *g, kerf_spot label, kerf_spot to);
 kerf_spot kerf_grammar_again(kerf_grammar *g, uint32_t least, uint32_t most, kerf_spot next);
 kerf_spot kerf_grammar_enough(kerf_grammar *g, uint32_t least, kerf_spot next);
 
-kerf_spot kerf_grammar_bytes(kerf_grammar *g, kerf_slice text, kerf_spot next);
+kerf_spot kerf_grammar_bytes(kerf_grammar *g, kerf_str text, kerf_spot next);
 
 /* Like those bytes, but a marker in the text is its token. */
 kerf_spot kerf_grammar_markup(kerf_grammar *g, const char *text, kerf_spot next);
 
 typedef struct {
-    kerf_slice text;
+    kerf_str text;
     kerf_spot next;
 } kerf_word;
 

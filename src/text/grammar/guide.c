@@ -198,7 +198,7 @@ const uint8_t *kerf_guide_mask(kerf_guide *guide) {
 }
 
 /* Reads the bytes, or `symbol` if there are none. */
-static bool read_symbols(kerf_guide *guide, kerf_slice bytes, unsigned symbol) {
+static bool read_symbols(kerf_guide *guide, kerf_str bytes, unsigned symbol) {
     kerf_states *states = enter(guide);
     kerf_history *history = history_of(guide);
     kerf_state state = guide->state;
@@ -215,14 +215,14 @@ static bool read_symbols(kerf_guide *guide, kerf_slice bytes, unsigned symbol) {
     return state != KERF_STATE_DEAD && guide->error.status == KERF_OK;
 }
 
-bool kerf_guide_read(kerf_guide *guide, kerf_slice bytes) { return bytes.size == 0 || read_symbols(guide, bytes, 0); }
+bool kerf_guide_read(kerf_guide *guide, kerf_str bytes) { return bytes.size == 0 || read_symbols(guide, bytes, 0); }
 
 static bool read_token(kerf_guide *guide, int32_t token) {
     const kerf_markers *markers = guide->grammar->markers;
-    if (kerf_lexicon_is_end(guide->lexicon, token)) return read_symbols(guide, kerf_slice_of(""), KERF_SYMBOL_END);
+    if (kerf_lexicon_is_end(guide->lexicon, token)) return read_symbols(guide, kerf_str_of(""), KERF_SYMBOL_END);
     for (uint32_t i = 0; i < markers->count; i++)
-        if (markers->ids[i] == token) return read_symbols(guide, kerf_slice_of(""), KERF_SYMBOL_MARKER + i);
-    const kerf_slice text = kerf_lexicon_bytes(guide->lexicon, token);
+        if (markers->ids[i] == token) return read_symbols(guide, kerf_str_of(""), KERF_SYMBOL_MARKER + i);
+    const kerf_str text = kerf_lexicon_bytes(guide->lexicon, token);
     return text.size > 0 && read_symbols(guide, text, 0);
 }
 

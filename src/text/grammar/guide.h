@@ -36,6 +36,6 @@ const uint64_t *kerf_guide_bits(kerf_guide *guide);
 kerf_status kerf_guide_advance(kerf_guide *guide, int32_t token, kerf_error *err);
 
 /* The same for bytes. */
-bool kerf_guide_read(kerf_guide *guide, kerf_slice bytes);
+bool kerf_guide_read(kerf_guide *guide, kerf_str bytes);
 
 #endif

@@ -122,7 +122,7 @@ static kerf_count_range counts_of(const kerf_json *schema, const char *lower, co
 static void read_scalars(kerf_compiler *c, kerf_keywords *k) {
     const kerf_json *schema = k->source, *pattern = kerf_json_get(schema, "pattern");
     k->length = counts_of(schema, "minLength", "maxLength");
-    if (pattern) k->pattern = kerf_pattern_of(c, kerf_json_slice(pattern));
+    if (pattern) k->pattern = kerf_pattern_of(c, kerf_json_str(pattern));
     static const char *const names[][2] = {{"minimum", "exclusiveMinimum"}, {"maximum", "exclusiveMaximum"}};
     for (size_t i = 0; i < 2; i++) {
         const kerf_json *exclusive = kerf_json_get(schema, names[i][1]);
@@ -175,7 +175,7 @@ static void read_object(kerf_compiler *c, kerf_keywords *k) {
     k->patterns = kerf_compiler_alloc(c, kerf_json_count(patterns), sizeof *k->patterns);
     if (!k->patterns) return;
     KERF_JSON_EACH(member, patterns) {
-        kerf_pattern *pattern = kerf_pattern_of(c, kerf_slice_of(member->key));
+        kerf_pattern *pattern = kerf_pattern_of(c, kerf_str_of(member->key));
         if (pattern)
             k->patterns[k->pattern_count++] = (kerf_pattern_member){pattern, kerf_condition_of(c, member->value)};
     }

@@ -47,7 +47,7 @@ static void list_alphabets(uint8_t *spelled_by, kerf_token_group *groups) {
     }
 }
 
-static uint16_t group_of(size_t *length, kerf_slice text, const uint8_t *spelled_by) {
+static uint16_t group_of(size_t *length, kerf_str text, const uint8_t *spelled_by) {
     unsigned fitting = UINT8_MAX;
     for (size_t at = 0; at < text.size; ++*length) {
         const int32_t code = kerf_utf8_next(text, &at);
@@ -92,11 +92,11 @@ bool kerf_lexicon_is_end(const kerf_lexicon *lexicon, int32_t id) {
     return false;
 }
 
-kerf_slice kerf_lexicon_bytes(const kerf_lexicon *lexicon, int32_t id) {
-    const kerf_slice text = kerf_tokenizer_bytes(lexicon->tokenizer, id);
+kerf_str kerf_lexicon_bytes(const kerf_lexicon *lexicon, int32_t id) {
+    const kerf_str text = kerf_tokenizer_bytes(lexicon->tokenizer, id);
     const bool is_text = text.size <= KERF_LEXICON_TOKEN_LIMIT && !kerf_tokenizer_is_control(lexicon->tokenizer, id) &&
                          !kerf_lexicon_is_end(lexicon, id);
-    return is_text ? text : kerf_slice_of("");
+    return is_text ? text : kerf_str_of("");
 }
 
 static bool arrange(kerf_lexicon *lexicon, entry *entries) {
@@ -105,7 +105,7 @@ static bool arrange(kerf_lexicon *lexicon, entry *entries) {
     list_alphabets(spelled_by, lexicon->groups);
     size_t count = 0;
     for (int32_t id = 0; id < (int32_t)kerf_tokenizer_size(lexicon->tokenizer); id++) {
-        const kerf_slice text = kerf_lexicon_bytes(lexicon, id);
+        const kerf_str text = kerf_lexicon_bytes(lexicon, id);
         if (text.size == 0) continue;
         size_t length = 0;
         entries[count] = (entry){text.data, (uint16_t)text.size, group_of(&length, text, spelled_by), id};

@@ -47,6 +47,6 @@ void kerf_lexicon_free(kerf_lexicon *lexicon);
 bool kerf_lexicon_is_end(const kerf_lexicon *lexicon, int32_t id);
 
 /* Empty for a token that is not read as bytes. */
-kerf_slice kerf_lexicon_bytes(const kerf_lexicon *lexicon, int32_t id);
+kerf_str kerf_lexicon_bytes(const kerf_lexicon *lexicon, int32_t id);
 
 #endif

@@ -129,7 +129,7 @@ static kerf_spot compile_unnamed(object *o, const kerf_json *keys, kerf_spot clo
         if (k->names) kerf_syntax_push(s, &s->stack, kerf_assert_condition(c, k->names));
         if (!k->key || kerf_json_find(keys, k->key)) continue;
         const kerf_expr absent =
-            kerf_syntax_pair(s, kerf_syntax_text(s, kerf_slice_of(k->key)), kerf_syntax_leaf(s, KERF_SYNTAX_END));
+            kerf_syntax_pair(s, kerf_syntax_text(s, kerf_str_of(k->key)), kerf_syntax_leaf(s, KERF_SYNTAX_END));
         kerf_syntax_push(s, &s->stack, kerf_syntax_wrap(s, KERF_SYNTAX_NOT_AHEAD, absent));
     }
     kerf_syntax_push(s, &s->stack, kerf_assert_pattern(c, key_pattern(o)));

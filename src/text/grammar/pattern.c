@@ -15,7 +15,7 @@ static bool ends_sequence(char c) { return c == '\0' || c == '|' || c == ')'; }
 
 static kerf_spot atom(kerf_grammar *g, const char *at, kerf_spot next) {
     if (*at == '(') return kerf_grammar_pattern(g, at + 1, next);
-    if (*at != '[') return kerf_grammar_bytes(g, (kerf_slice){at + (*at == '\\'), 1}, next);
+    if (*at != '[') return kerf_grammar_bytes(g, (kerf_str){at + (*at == '\\'), 1}, next);
     kerf_spot start = KERF_DEAD;
     for (at++; *at != ']'; at++) {
         const uint8_t low = (uint8_t)*at;

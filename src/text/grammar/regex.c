@@ -32,13 +32,13 @@ static void add_range(parser *p, uint32_t low, uint32_t high) {
 }
 
 /* Appends the characters of a Unicode property to the scratch list, from Oniguruma's tables. */
-static void list_property(parser *p, kerf_slice name) {
+static void list_property(parser *p, kerf_str name) {
     OnigEncoding utf8 = ONIG_ENCODING_UTF8;
     OnigUChar *text = (OnigUChar *)name.data;
     const int type = utf8->property_name_to_ctype(utf8, text, text + name.size);
     const OnigCodePoint *table = NULL;
     if (type < 0 || utf8->get_ctype_code_range((OnigCtype)type, &(OnigCodePoint){0}, &table) != 0) {
-        kerf_scan_fail(&p->in, KERF_E_UNSUPPORTED, "the property '%.*s' is not known", KERF_SLICE_SHOWN(name));
+        kerf_scan_fail(&p->in, KERF_E_UNSUPPORTED, "the property '%.*s' is not known", KERF_STR_SHOWN(name));
         return;
     }
     for (OnigCodePoint i = 0; i < table[0]; i++)
@@ -47,7 +47,7 @@ static void list_property(parser *p, kerf_slice name) {
 
 /* Appends a UTF-8 text of pairs of a first and a last character. */
 static void list_pairs(parser *p, const char *pairs) {
-    const kerf_slice text = kerf_slice_of(pairs);
+    const kerf_str text = kerf_str_of(pairs);
     for (size_t at = 0; at < text.size;) {
         const uint32_t low = (uint32_t)kerf_utf8_next(text, &at);
         kerf_scan_range(&p->scratch, &p->in, low, (uint32_t)kerf_utf8_next(text, &at));
@@ -74,29 +74,29 @@ static void add_shorthand(parser *p, uint32_t letter) {
     for (size_t d = 0; d < DIALECTS; d++) {
         list_pairs(p, classes[c].pairs[d]);
         for (size_t i = 0; d == PYTHON && i < 2 && classes[c].properties[i]; i++)
-            list_property(p, kerf_slice_of(classes[c].properties[i]));
+            list_property(p, kerf_str_of(classes[c].properties[i]));
         kerf_charset_list(&p->ranges[d], p->in.syntax, take_scratch(p), letter < 'a');
     }
 }
 
 /* The text up to `close`, which it steps past. */
-static kerf_slice take_until(kerf_scanner *in, const char *close) {
+static kerf_str take_until(kerf_scanner *in, const char *close) {
     for (const size_t start = in->at; kerf_scan_peek(in, 0) >= 0; in->at++)
-        if (kerf_scan_take(in, close)) return kerf_slice_cut(in->text, start, in->at - strlen(close));
+        if (kerf_scan_take(in, close)) return kerf_str_cut(in->text, start, in->at - strlen(close));
     kerf_scan_fail(in, KERF_E_FORMAT, "a '%s' is missing", close);
-    return kerf_slice_of("");
+    return kerf_str_of("");
 }
 
 /* \pL, \p{Letter} or \p{Script=Han}. */
 static void add_property(parser *p, bool negated) {
     kerf_scanner *in = &p->in;
-    kerf_slice name = {in->text.data + in->at, 1};
+    kerf_str name = {in->text.data + in->at, 1};
     if (kerf_scan_take(in, "{"))
         name = take_until(in, "}");
     else if (kerf_scan_character(in) >= 0x80 || !kerf_grammar_ok(in->syntax->g))
         name.size = 0;
     const char *equals = memchr(name.data, '=', name.size);
-    list_property(p, equals ? kerf_slice_cut(name, (size_t)(equals + 1 - name.data), name.size) : name);
+    list_property(p, equals ? kerf_str_cut(name, (size_t)(equals + 1 - name.data), name.size) : name);
     const kerf_charset set = take_scratch(p);
     for (size_t d = 0; d < DIALECTS; d++) kerf_charset_list(&p->ranges[d], in->syntax, set, negated);
 }
@@ -107,13 +107,13 @@ static void add_posix_class(parser *p) {
                                              {"digit", "09"},      {"graph", "!~"},       {"lower", "az"},
                                              {"print", " ~"},      {"punct", "!/:@[`{~"}, {"space", "\t\r  "},
                                              {"word", "09AZ__az"}, {"upper", "AZ"},       {"xdigit", "09AFaf"}};
-    const kerf_slice name = take_until(&p->in, ":]");
+    const kerf_str name = take_until(&p->in, ":]");
     for (size_t c = 0; c < KERF_COUNT(classes); c++) {
-        if (!kerf_slice_equal(name, kerf_slice_of(classes[c][0]))) continue;
+        if (!kerf_str_equal(name, kerf_str_of(classes[c][0]))) continue;
         for (const char *pair = classes[c][1]; *pair; pair += 2) add_range(p, (uint8_t)pair[0], (uint8_t)pair[1]);
         return;
     }
-    kerf_scan_fail(&p->in, KERF_E_UNSUPPORTED, "the class '[:%.*s:]' is not known", KERF_SLICE_SHOWN(name));
+    kerf_scan_fail(&p->in, KERF_E_UNSUPPORTED, "the class '[:%.*s:]' is not known", KERF_STR_SHOWN(name));
 }
 
 /* After \x or \u. Two surrogates make one character. */
@@ -281,7 +281,7 @@ static kerf_expr parse_choice(parser *p) {
     return kerf_syntax_join(s, KERF_SYNTAX_CHOICE, mark);
 }
 
-kerf_expr kerf_syntax_regex(kerf_syntax *s, kerf_slice text) {
+kerf_expr kerf_syntax_regex(kerf_syntax *s, kerf_str text) {
     parser p = {.in = {.syntax = s, .text = text}};
     const kerf_expr whole = kerf_scan_begin(&p.in, KERF_REGEX_SIZE_LIMIT) ? parse_choice(&p) : KERF_EXPR_NOTHING;
     if (kerf_scan_peek(&p.in, 0) >= 0) kerf_scan_fail(&p.in, KERF_E_FORMAT, "this ')' closes nothing");
@@ -305,7 +305,7 @@ static bool needs_dfa(const kerf_syntax *s, kerf_expr expr, bool is_first, bool 
     return false;
 }
 
-kerf_spot kerf_grammar_regex(kerf_grammar *g, kerf_slice text, const char *name) {
+kerf_spot kerf_grammar_regex(kerf_grammar *g, kerf_str text, const char *name) {
     if (!kerf_grammar_ok(g)) return KERF_DEAD;
     kerf_syntax s;
     kerf_syntax_init(&s, g, &(long){KERF_SYNTAX_WORK_LIMIT});

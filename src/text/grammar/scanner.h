@@ -6,7 +6,7 @@
 
 typedef struct {
     kerf_syntax *syntax;
-    kerf_slice text;
+    kerf_str text;
     size_t at;
     unsigned depth; /* of groups */
     bool has_lines; /* an error's place is a line and a column */

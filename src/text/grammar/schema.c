@@ -246,7 +246,7 @@ static void place_error(kerf_compiler *c) {
     kerf_buffer path = {0};
     find_path(&path, c->source->root, c->at);
     kerf_error_prefix(&c->g->error, "%s at #%.*s", c->source->name, (int)KERF_MIN(path.size, 200),
-                      kerf_slice_in(&path).data);
+                      kerf_str_in(&path).data);
     if (path.failed) (void)kerf_fail_memory(&c->g->error);
     kerf_buffer_free(&path);
 }

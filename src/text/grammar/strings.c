@@ -16,7 +16,7 @@ static kerf_expr anywhere(kerf_syntax *s, kerf_expr expr) {
     return kerf_syntax_wrap(s, KERF_SYNTAX_AHEAD, is_anchored ? expr : kerf_syntax_pair(s, any_text(s), expr));
 }
 
-kerf_pattern *kerf_pattern_of(kerf_compiler *c, kerf_slice text) {
+kerf_pattern *kerf_pattern_of(kerf_compiler *c, kerf_str text) {
     kerf_memo_begin(c, KERF_MEMO_PATTERN);
     kerf_memo_add(c, &text.size, sizeof text.size);
     kerf_memo_add(c, text.data, text.size);
@@ -26,7 +26,7 @@ kerf_pattern *kerf_pattern_of(kerf_compiler *c, kerf_slice text) {
     if (!pattern) return NULL;
     *pattern = (kerf_pattern){.found = anywhere(&c->syntax, kerf_syntax_regex(&c->syntax, text)), .next = c->patterns};
     pattern->is_whole = text.size > 0 && text.data[0] == '^' && text.data[text.size - 1] == '$';
-    if (!kerf_compiler_ok(c)) kerf_error_prefix(&c->g->error, "the pattern '%.*s'", KERF_SLICE_SHOWN(text));
+    if (!kerf_compiler_ok(c)) kerf_error_prefix(&c->g->error, "the pattern '%.*s'", KERF_STR_SHOWN(text));
     *kerf_memo_value(c, id) = kerf_compiler_keep(c, c->patterns = pattern);
     return pattern;
 }
@@ -35,13 +35,13 @@ void kerf_texts_passing(kerf_dfa *out, kerf_compiler *c, kerf_expr assertion) {
     kerf_dfa_build(out, &c->syntax, kerf_syntax_pair(&c->syntax, assertion, any_text(&c->syntax)));
 }
 
-bool kerf_pattern_matches(kerf_compiler *c, kerf_pattern *pattern, kerf_slice text) {
+bool kerf_pattern_matches(kerf_compiler *c, kerf_pattern *pattern, kerf_str text) {
     if (pattern->dfa.count == 0) kerf_texts_passing(&pattern->dfa, c, pattern->found);
     return kerf_compiler_spend(c, text.size) && kerf_dfa_matches(&c->syntax, &pattern->dfa, text);
 }
 
 kerf_expr kerf_assert_pattern(kerf_compiler *c, const char *pattern) {
-    const kerf_pattern *parsed = kerf_pattern_of(c, kerf_slice_of(pattern));
+    const kerf_pattern *parsed = kerf_pattern_of(c, kerf_str_of(pattern));
     return parsed ? parsed->found : KERF_EXPR_NOTHING;
 }
 
@@ -51,8 +51,7 @@ kerf_expr kerf_assert_among(kerf_compiler *c, const kerf_json *values) {
     for (size_t i = 0; i < kerf_json_count(values); i++) {
         const kerf_json_member *m = &values->members[i];
         if (m->key || kerf_json_is(m->value, KERF_JSON_STRING))
-            kerf_syntax_push(s, &s->stack,
-                             kerf_syntax_text(s, m->key ? kerf_slice_of(m->key) : kerf_json_slice(m->value)));
+            kerf_syntax_push(s, &s->stack, kerf_syntax_text(s, m->key ? kerf_str_of(m->key) : kerf_json_str(m->value)));
     }
     return whole(s, kerf_syntax_join(s, KERF_SYNTAX_CHOICE, mark));
 }
@@ -109,7 +108,7 @@ static kerf_expr assert_unescaped(kerf_compiler *c, const string_form *form, con
                     {KERF_TYPE_NULL, "^\\s*(null|None)\\s*$"}};
     kerf_syntax *s = &c->syntax;
     const size_t first = s->stack.count;
-    if (*mark) kerf_syntax_push(s, &s->stack, anywhere(s, kerf_syntax_text(s, kerf_slice_of(mark))));
+    if (*mark) kerf_syntax_push(s, &s->stack, anywhere(s, kerf_syntax_text(s, kerf_str_of(mark))));
     for (size_t i = 0; i < KERF_COUNT(readings); i++)
         if (form->misread & readings[i].types)
             kerf_syntax_push(s, &s->stack, kerf_assert_pattern(c, readings[i].pattern));

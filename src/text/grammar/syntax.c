@@ -103,7 +103,7 @@ kerf_expr kerf_syntax_character(kerf_syntax *s, uint32_t code) {
     return s->sets.entries[set].value;
 }
 
-kerf_expr kerf_syntax_text(kerf_syntax *s, kerf_slice text) {
+kerf_expr kerf_syntax_text(kerf_syntax *s, kerf_str text) {
     const size_t mark = s->stack.count;
     for (size_t at = 0; at < text.size;) {
         const int32_t code = kerf_utf8_next(text, &at);

@@ -16,8 +16,8 @@ enum {
 };
 
 /* Each returns a rule, to be called. `name` starts each error. docs/grammars.md has the syntax. */
-kerf_spot kerf_grammar_regex(kerf_grammar *g, kerf_slice text, const char *name); /* the whole text matches */
-kerf_spot kerf_grammar_gbnf(kerf_grammar *g, kerf_slice text, const char *name);  /* from the rule `root` */
+kerf_spot kerf_grammar_regex(kerf_grammar *g, kerf_str text, const char *name); /* the whole text matches */
+kerf_spot kerf_grammar_gbnf(kerf_grammar *g, kerf_str text, const char *name);  /* from the rule `root` */
 
 /* The id of an ascending list: the first character of each range, and then the one past its last. */
 typedef uint32_t kerf_charset;
@@ -78,7 +78,7 @@ kerf_expr kerf_syntax_pair(kerf_syntax *s, kerf_expr first, kerf_expr second);
 kerf_expr kerf_syntax_repeat(kerf_syntax *s, kerf_expr child, uint32_t least, uint32_t most);
 kerf_expr kerf_syntax_set(kerf_syntax *s, kerf_charset sure, kerf_charset maybe);
 kerf_expr kerf_syntax_character(kerf_syntax *s, uint32_t code);
-kerf_expr kerf_syntax_text(kerf_syntax *s, kerf_slice text);
+kerf_expr kerf_syntax_text(kerf_syntax *s, kerf_str text);
 
 static inline kerf_expr kerf_syntax_child(const kerf_syntax *s, kerf_expr parent, uint32_t index) {
     return s->children.items[s->nodes[parent].first + index];
@@ -88,7 +88,7 @@ static inline kerf_expr kerf_syntax_child(const kerf_syntax *s, kerf_expr parent
 kerf_spot kerf_syntax_emit(kerf_syntax *s, kerf_expr expr, kerf_spot next);
 
 /* regex.c. An error's message has the place in the text, and no name. */
-kerf_expr kerf_syntax_regex(kerf_syntax *s, kerf_slice text);
+kerf_expr kerf_syntax_regex(kerf_syntax *s, kerf_str text);
 
 /* charset.c. `ranges` has pairs of a first character and the one past a last, in any order; it is left empty. */
 kerf_charset kerf_charset_of(kerf_syntax *s, kerf_list *ranges, bool negated);

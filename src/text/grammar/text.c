@@ -32,17 +32,17 @@ kerf_spot kerf_grammar_string_rest(kerf_grammar *g, uint32_t least, uint32_t mos
 
 /* Free text is in the state of its longest end that starts a tag. */
 typedef struct {
-    kerf_slice tags[2];
+    kerf_str tags[2];
     kerf_spot *states[2]; /* by the number of a tag's bytes that have been read */
 } free_text;
 
 /* The state after `read` and one more byte; KERF_DEAD if that completes a tag. */
-static kerf_spot state_after(const free_text *text, kerf_slice read, uint8_t byte) {
+static kerf_spot state_after(const free_text *text, kerf_str read, uint8_t byte) {
     kerf_spot longest = KERF_DEAD;
     for (size_t skipped = 0; skipped <= read.size; skipped++) {
         const size_t size = read.size - skipped;
         for (size_t t = 0; t < 2; t++) {
-            const kerf_slice tag = text->tags[t];
+            const kerf_str tag = text->tags[t];
             if (size >= tag.size || (uint8_t)tag.data[size] != byte || memcmp(tag.data, read.data + skipped, size) != 0)
                 continue;
             if (size + 1 == tag.size) return KERF_DEAD;
@@ -52,7 +52,7 @@ static kerf_spot state_after(const free_text *text, kerf_slice read, uint8_t byt
     return longest ? longest : text->states[0][0];
 }
 
-static kerf_spot any_byte(kerf_grammar *g, const free_text *text, kerf_slice read) {
+static kerf_spot any_byte(kerf_grammar *g, const free_text *text, kerf_str read) {
     kerf_spot start = KERF_DEAD, to = state_after(text, read, 0);
     for (unsigned low = 0, byte = 1; byte <= UINT8_MAX + 1; byte++) {
         const kerf_spot following = byte <= UINT8_MAX ? state_after(text, read, (uint8_t)byte) : KERF_DEAD;
@@ -67,10 +67,10 @@ kerf_spot kerf_grammar_text_without(kerf_grammar *g, const char *tag, const char
     const size_t first_count = strlen(tag) + 1, count = first_count + strlen(other);
     kerf_spot *states = calloc(count + 1, sizeof *states);
     if (!states) return kerf_grammar_fail(g, KERF_E_MEMORY, "out of memory");
-    const free_text text = {{kerf_slice_of(tag), kerf_slice_of(other)}, {states, states + first_count}};
+    const free_text text = {{kerf_str_of(tag), kerf_str_of(other)}, {states, states + first_count}};
     for (size_t i = 0; i < count; i++) states[i] = kerf_grammar_label(g);
     for (size_t i = 0; i < count; i++) {
-        const kerf_slice read = i < first_count ? (kerf_slice){tag, i} : (kerf_slice){other, i - first_count};
+        const kerf_str read = i < first_count ? (kerf_str){tag, i} : (kerf_str){other, i - first_count};
         kerf_grammar_bind(g, states[i], kerf_grammar_either(g, any_byte(g, &text, read), next));
     }
     const kerf_spot start = states[0];

@@ -2,7 +2,7 @@
 #ifndef KERF_TEXT_GRAMMAR_TYPES_H
 #define KERF_TEXT_GRAMMAR_TYPES_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 
 enum {
     KERF_TYPE_NULL = 1 << 0,

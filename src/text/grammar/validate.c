@@ -10,7 +10,7 @@ static const kerf_conditions *add_member_conditions(kerf_compiler *c, const kerf
     if (declared) list = kerf_conditions_add(c, kerf_condition_of(c, declared->value), list);
     bool is_named = declared;
     for (size_t i = 0; i < k->pattern_count; i++) {
-        if (!kerf_pattern_matches(c, k->patterns[i].pattern, kerf_slice_of(key))) continue;
+        if (!kerf_pattern_matches(c, k->patterns[i].pattern, kerf_str_of(key))) continue;
         list = kerf_conditions_add(c, k->patterns[i].value, list);
         is_named = true;
     }
@@ -41,7 +41,7 @@ const kerf_conditions *kerf_item_conditions(kerf_compiler *c, const kerf_conditi
 
 static bool is_within(size_t count, kerf_count_range range) { return count >= range.least && count <= range.most; }
 
-static bool string_fits(kerf_compiler *c, kerf_slice text, const kerf_keywords *k) {
+static bool string_fits(kerf_compiler *c, kerf_str text, const kerf_keywords *k) {
     size_t length = 0;
     for (size_t i = 0; i < text.size; i++) length += (text.data[i] & 0xc0) != 0x80;
     if (!kerf_compiler_spend(c, text.size / 16) || !is_within(length, k->length)) return false;
@@ -99,7 +99,7 @@ static bool fits_own(kerf_compiler *c, const kerf_json *value, kerf_condition fa
     if (k->constants && k->constants != listed && !kerf_is_among(c, value, k->constants, kerf_json_count(k->constants)))
         return false;
     const kerf_conditions own = {fact, NULL};
-    if (type == KERF_TYPE_STRING) return string_fits(c, kerf_json_slice(value), k);
+    if (type == KERF_TYPE_STRING) return string_fits(c, kerf_json_str(value), k);
     if (type == KERF_TYPE_ARRAY) return array_fits(c, value, &own);
     if (type == KERF_TYPE_OBJECT) return object_fits(c, value, &own);
     return !(type & KERF_TYPE_NUMBER) || number_fits(value, k);

@@ -2,7 +2,7 @@
 #ifndef KERF_TEXT_JINJA_H
 #define KERF_TEXT_JINJA_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 #include "text/chat.h"
 
 /* The fuzzer divides the budgets, so that a slow input is one whose work goes uncounted. */

@@ -1,7 +1,7 @@
 #include "text/reply/dialect.h"
 
 #include "base/embedded.h"
-#include "base/toml.h"
+#include "base/formats/toml.h"
 #include "text/reply/mark.h"
 
 extern const kerf_embedded kerf_reply_format_files[];
@@ -59,7 +59,7 @@ static kerf_spellings spellings_of(const kerf_toml *value) {
     return spellings;
 }
 
-bool kerf_dialect_mentions(const kerf_dialect *dialect, kerf_mark first, kerf_slice text) {
+bool kerf_dialect_mentions(const kerf_dialect *dialect, kerf_mark first, kerf_str text) {
     for (const kerf_spellings *mark = dialect->marks + first; mark < dialect->marks + KERF_MARK_COUNT; mark++)
         for (size_t i = 0; i < mark->count; i++)
             if (text.size > 0 && memmem(mark->items[i], strlen(mark->items[i]), text.data, text.size)) return true;
@@ -71,7 +71,7 @@ void kerf_dialect_find_tokens(kerf_dialect *dialect, const kerf_tokenizer *token
     kerf_markers *tokens = &dialect->tokens;
     for (int32_t id = 0, count = (int32_t)kerf_tokenizer_size(tokenizer); id < count; id++) {
         if (!kerf_tokenizer_is_control(tokenizer, id) || tokens->count == KERF_MARKER_LIMIT) continue;
-        const kerf_slice text = kerf_tokenizer_bytes(tokenizer, id);
+        const kerf_str text = kerf_tokenizer_bytes(tokenizer, id);
         size_t end = 0;
         while (end < end_count && ends[end] != id) end++;
         if (end < end_count || !kerf_dialect_mentions(dialect, KERF_MARK_OPEN, text)) continue;
@@ -82,7 +82,7 @@ void kerf_dialect_find_tokens(kerf_dialect *dialect, const kerf_tokenizer *token
 
 static void note_first_bytes(kerf_dialect *dialect, kerf_mark mark) {
     for (size_t i = 0; i < dialect->marks[mark].count; i++) {
-        const char *pattern = kerf_trimmed(kerf_slice_of(dialect->marks[mark].items[i])).data;
+        const char *pattern = kerf_trimmed(kerf_str_of(dialect->marks[mark].items[i])).data;
         const bool is_any = kerf_wildcard_take(&pattern) != KERF_WILDCARD_NONE;
         for (unsigned byte = 0; byte <= UINT8_MAX; byte++)
             if (is_any || byte == (uint8_t)*pattern) dialect->starting[byte] |= 1U << mark;
@@ -120,9 +120,9 @@ kerf_status kerf_dialect_is_generic(bool *out, const kerf_chat *chat, kerf_error
     return status;
 }
 
-static bool ends_with(kerf_slice text, const kerf_spellings *mark) {
+static bool ends_with(kerf_str text, const kerf_spellings *mark) {
     for (size_t i = 0; i < mark->count; i++) {
-        const kerf_slice end = kerf_trimmed(kerf_slice_of(mark->items[i]));
+        const kerf_str end = kerf_trimmed(kerf_str_of(mark->items[i]));
         if (text.size >= end.size && memcmp(text.data + text.size - end.size, end.data, end.size) == 0) return true;
     }
     return false;
@@ -134,11 +134,11 @@ kerf_reasoning kerf_dialect_reasoning(const kerf_dialect *dialect, const kerf_to
     char bytes[PROMPT_TAIL]; /* filled from its end, without the prompt's last white space */
     size_t size = 0;
     while (count > 0 && size < PROMPT_TAIL) {
-        const kerf_slice text = kerf_tokenizer_bytes(tokenizer, prompt[--count]);
+        const kerf_str text = kerf_tokenizer_bytes(tokenizer, prompt[--count]);
         for (size_t i = text.size; i-- > 0 && size < PROMPT_TAIL;)
             if (size > 0 || !kerf_is_blank(text.data[i])) bytes[PROMPT_TAIL - ++size] = text.data[i];
     }
-    const kerf_slice tail = {bytes + PROMPT_TAIL - size, size};
+    const kerf_str tail = {bytes + PROMPT_TAIL - size, size};
     if (ends_with(tail, &dialect->marks[KERF_MARK_THINK_OPEN])) return KERF_REASONING_OPEN;
     /* Where a reply is messages with headers, the mark that closes reasoning closes the user's message too. */
     const bool is_over =

@@ -62,7 +62,7 @@ void kerf_dialect_find_tokens(kerf_dialect *dialect, const kerf_tokenizer *token
 kerf_status kerf_dialect_is_generic(bool *out, const kerf_chat *chat, kerf_error *err);
 
 /* Whether `text` is part of one of the marks from `first` on. */
-bool kerf_dialect_mentions(const kerf_dialect *dialect, kerf_mark first, kerf_slice text);
+bool kerf_dialect_mentions(const kerf_dialect *dialect, kerf_mark first, kerf_str text);
 
 static inline const char *kerf_dialect_mark(const kerf_dialect *dialect, kerf_mark mark) {
     return dialect->marks[mark].items[0];

@@ -9,7 +9,7 @@ static const kerf_json_member *first_of(const kerf_json *object, const char *con
     return *keys ? kerf_json_find(object, *keys) : NULL;
 }
 
-static const kerf_json *parse(kerf_json_doc *doc, kerf_slice text) {
+static const kerf_json *parse(kerf_json_doc *doc, kerf_str text) {
     const kerf_json *value = NULL;
     const kerf_status status = kerf_json_parse_strict(&value, doc, text.data, text.size, "", NULL);
     doc->failed |= status == KERF_E_MEMORY;
@@ -27,8 +27,8 @@ static void put(kerf_buffer *out, const kerf_json *value) {
     kerf_buffer_free(&text);
 }
 
-kerf_slice kerf_envelope_read(kerf_buffer *arguments, kerf_json_doc *doc, kerf_slice json, bool is_marked) {
-    const kerf_slice none = {"", 0};
+kerf_str kerf_envelope_read(kerf_buffer *arguments, kerf_json_doc *doc, kerf_str json, bool is_marked) {
+    const kerf_str none = {"", 0};
     const kerf_json *object = parse(doc, json), *function = kerf_json_get(object, "function");
     if (kerf_json_is(function, KERF_JSON_OBJECT)) object = function;
     const kerf_json_member *name = first_of(object, name_keys), *given = first_of(object, argument_keys);
@@ -39,7 +39,7 @@ kerf_slice kerf_envelope_read(kerf_buffer *arguments, kerf_json_doc *doc, kerf_s
     const kerf_json *others = rest;
     for (const char *const *key = label_keys; *key; key++) others = kerf_json_without(doc, others, *key);
     if (kerf_json_is(value, KERF_JSON_STRING) && kerf_json_size(value) > 0) {
-        value = parse(doc, (kerf_slice){kerf_json_text(value), kerf_json_size(value)});
+        value = parse(doc, (kerf_str){kerf_json_text(value), kerf_json_size(value)});
         if (!value) return none;
     } else if (is_marked && !given && kerf_json_count(others) > 0) {
         value = rest; /* the arguments stand beside the name */
@@ -49,5 +49,5 @@ kerf_slice kerf_envelope_read(kerf_buffer *arguments, kerf_json_doc *doc, kerf_s
     }
     if (!kerf_json_is(value, KERF_JSON_OBJECT) || kerf_json_count(others) > 0) return none;
     put(arguments, value);
-    return (kerf_slice){kerf_json_text(name->value), kerf_json_size(name->value)};
+    return (kerf_str){kerf_json_text(name->value), kerf_json_size(name->value)};
 }

@@ -6,6 +6,6 @@
 
 /* Returns the name, which lives in `doc`, and appends the arguments. The name is empty if `json` is no call. Unless it
    stood between marks, a call has an object of arguments and no member that a call lacks. */
-kerf_slice kerf_envelope_read(kerf_buffer *arguments, kerf_json_doc *doc, kerf_slice json, bool is_marked);
+kerf_str kerf_envelope_read(kerf_buffer *arguments, kerf_json_doc *doc, kerf_str json, bool is_marked);
 
 #endif

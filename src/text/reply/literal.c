@@ -15,12 +15,12 @@ void kerf_literal_escape(kerf_buffer *out, char byte) {
         put(out, &byte, 1);
 }
 
-static void put_escaped(kerf_buffer *out, kerf_slice text) {
+static void put_escaped(kerf_buffer *out, kerf_str text) {
     for (size_t i = 0; i < text.size; i++) kerf_literal_escape(out, text.data[i]);
 }
 
-static kerf_slice take_word(kerf_literal *l) {
-    const kerf_slice word = {l->word, l->word_size};
+static kerf_str take_word(kerf_literal *l) {
+    const kerf_str word = {l->word, l->word_size};
     l->word_size = 0;
     return word;
 }
@@ -43,8 +43,8 @@ static void pass_on(kerf_literal *l, char byte, kerf_buffer *out) {
     l->depth -= l->depth > 0 && kerf_is_among(byte, is_python ? "}])" : "}]");
 }
 
-static void give_up(kerf_literal *l, kerf_slice rest, kerf_buffer *out) {
-    const kerf_slice word = take_word(l);
+static void give_up(kerf_literal *l, kerf_str rest, kerf_buffer *out) {
+    const kerf_str word = take_word(l);
     if (l->owes_comma) put_text(out, ", ");
     put(out, word.data, word.size);
     for (size_t i = 0; i < rest.size; i++) pass_on(l, rest.data[i], out);
@@ -68,19 +68,19 @@ static void close_container(kerf_literal *l, kerf_buffer *out) {
     end_item(l);
 }
 
-static bool skip_digits(kerf_slice text, size_t *at) {
+static bool skip_digits(kerf_str text, size_t *at) {
     const size_t start = *at;
     while (*at < text.size && kerf_is_among(text.data[*at], DIGITS)) ++*at;
     return *at > start;
 }
 
-static bool skip_one(kerf_slice text, size_t *at, const char *bytes) {
+static bool skip_one(kerf_str text, size_t *at, const char *bytes) {
     const bool is_there = *at < text.size && kerf_is_among(text.data[*at], bytes);
     *at += is_there;
     return is_there;
 }
 
-static bool is_number(kerf_slice text) {
+static bool is_number(kerf_str text) {
     size_t at = 0;
     skip_one(text, &at, "-");
     if (!skip_one(text, &at, "0") && !skip_digits(text, &at)) return false;
@@ -92,9 +92,9 @@ static bool is_number(kerf_slice text) {
 
 static void end_word(kerf_literal *l, kerf_buffer *out) {
     static const char *const constants[] = {"true", "True", "false", "False", "null", "None"};
-    const kerf_slice word = kerf_trimmed(take_word(l));
+    const kerf_str word = kerf_trimmed(take_word(l));
     size_t i = 0;
-    while (i < KERF_COUNT(constants) && !kerf_slice_equal(word, kerf_slice_of(constants[i]))) i++;
+    while (i < KERF_COUNT(constants) && !kerf_str_equal(word, kerf_str_of(constants[i]))) i++;
     if (!l->is_key && i < KERF_COUNT(constants)) {
         put_text(out, constants[i - i % 2]);
     } else if (!l->is_key && is_number(word)) {
@@ -119,7 +119,7 @@ static bool read_word(kerf_literal *l, char byte, kerf_buffer *out) {
     }
     const bool is_code = l->kind == KERF_LITERAL_KEYWORDS && kerf_is_among(byte, "('");
     if (is_code || kerf_is_among(byte, "\"{[") || l->word_size == sizeof l->word)
-        give_up(l, (kerf_slice){&byte, 1}, out);
+        give_up(l, (kerf_str){&byte, 1}, out);
     else
         l->word[l->word_size++] = byte;
     return true;
@@ -152,7 +152,7 @@ static bool read_escape(kerf_literal *l, char byte, kerf_buffer *out) {
     l->word[l->word_size++] = byte;
     const char letter = l->word[1];
     if (l->word_size < (letter == 'u' ? 6 : letter == 'x' ? 4 : 2)) return true;
-    const kerf_slice escape = take_word(l);
+    const kerf_str escape = take_word(l);
     const size_t replaced = letter == 'x' ? 2 : letter == '\'';
     if (letter == 'x') put_text(out, "\\u00");
     put(out, escape.data + replaced, escape.size - replaced);
@@ -231,7 +231,7 @@ void kerf_literal_read(kerf_literal *l, char byte, kerf_buffer *out) {
         return;
     }
     if (l->quote ? read_string(l, byte, out) : l->word_size > 0 && read_word(l, byte, out)) return;
-    if (!kerf_is_blank(byte) && !read_syntax(l, byte, out)) give_up(l, (kerf_slice){&byte, 1}, out);
+    if (!kerf_is_blank(byte) && !read_syntax(l, byte, out)) give_up(l, (kerf_str){&byte, 1}, out);
 }
 
 void kerf_literal_mark(kerf_literal *l, kerf_buffer *out) {
@@ -242,7 +242,7 @@ void kerf_literal_mark(kerf_literal *l, kerf_buffer *out) {
     else if (l->state == KERF_LITERAL_BROKEN)
         put_text(out, "\"");
     else
-        give_up(l, kerf_slice_of("\""), out);
+        give_up(l, kerf_str_of("\""), out);
 }
 
 bool kerf_literal_end(kerf_literal *l, bool closes, kerf_buffer *out) {

@@ -4,7 +4,7 @@
 #ifndef KERF_TEXT_REPLY_LITERAL_H
 #define KERF_TEXT_REPLY_LITERAL_H
 
-#include "base/json.h"
+#include "base/formats/json.h"
 #include "text/reply/mark.h"
 
 enum { KERF_LITERAL_DEPTH_LIMIT = KERF_JSON_DEPTH_LIMIT - 1, KERF_LITERAL_WORD_LIMIT = 256 };

@@ -36,7 +36,7 @@ static bool takes(kerf_wildcard wildcard, char byte) {
 }
 
 typedef struct {
-    kerf_slice text;
+    kerf_str text;
     kerf_match_kind at_end; /* of a pattern that the text ends inside */
     const kerf_tools *tools;
     kerf_match match;
@@ -52,7 +52,7 @@ static kerf_match_kind match_wildcard(matching *m, kerf_wildcard wildcard, const
         if (at == m->text.size) return m->at_end;
         const bool goes_on = takes(wildcard, m->text.data[at]);
         if (at - start >= wildcards[wildcard].least && !(is_whole && goes_on)) {
-            const kerf_slice taken = kerf_slice_cut(m->text, start, at);
+            const kerf_str taken = kerf_str_cut(m->text, start, at);
             const kerf_match_kind kind = match_from(m, rest, at);
             if (kind != KERF_MATCH_NONE && (wildcard != KERF_WILDCARD_TOOL || kerf_tools_find(m->tools, taken))) {
                 if (wildcard <= KERF_WILDCARD_KEY) m->match.name = taken;
@@ -85,7 +85,7 @@ static kerf_match_kind match_from(matching *m, const char *pattern, size_t at) {
     return KERF_MATCH_FULL;
 }
 
-kerf_match kerf_mark_match(const char *pattern, kerf_slice text, bool is_last, const kerf_tools *tools) {
+kerf_match kerf_mark_match(const char *pattern, kerf_str text, bool is_last, const kerf_tools *tools) {
     while (kerf_is_blank(*pattern)) pattern++;
     matching m = {.text = text, .at_end = is_last ? KERF_MATCH_NONE : KERF_MATCH_PARTIAL, .tools = tools};
     m.match.kind = *pattern ? match_from(&m, pattern, 0) : KERF_MATCH_NONE;

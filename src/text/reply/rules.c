@@ -11,25 +11,25 @@ typedef struct {
     char text[TEXT_LIMIT];
 } mark_text;
 
-static mark_text text_of(kerf_slice slice) {
+static mark_text text_of(kerf_str slice) {
     mark_text copy = {{0}};
     memcpy(copy.text, slice.data, KERF_MIN(slice.size, TEXT_LIMIT - 1));
     return copy;
 }
 
 /* The text before a pattern's first wildcard. `*pattern` moves past that wildcard. */
-static kerf_slice next_text(kerf_wildcard *wildcard, const char **pattern) {
-    kerf_slice text = {*pattern, 0};
+static kerf_str next_text(kerf_wildcard *wildcard, const char **pattern) {
+    kerf_str text = {*pattern, 0};
     while ((*wildcard = kerf_wildcard_take(pattern)) == KERF_WILDCARD_NONE && **pattern) ++*pattern, text.size++;
     return text;
 }
 
-static kerf_spot write_text(kerf_grammar *g, const kerf_dialect *dialect, kerf_slice text, kerf_spot next) {
+static kerf_spot write_text(kerf_grammar *g, const kerf_dialect *dialect, kerf_str text, kerf_spot next) {
     const char *line_end = dialect->has_optional_breaks ? memchr(text.data, '\n', text.size) : NULL;
     const size_t size = line_end ? (size_t)(line_end - text.data) : text.size;
     if (line_end)
-        next = kerf_grammar_pattern(g, "\n?", write_text(g, dialect, kerf_slice_cut(text, size + 1, text.size), next));
-    return kerf_grammar_markup(g, text_of(kerf_slice_cut(text, 0, size)).text, next);
+        next = kerf_grammar_pattern(g, "\n?", write_text(g, dialect, kerf_str_cut(text, size + 1, text.size), next));
+    return kerf_grammar_markup(g, text_of(kerf_str_cut(text, 0, size)).text, next);
 }
 
 /* A pattern is written in two halves, around its first name or key. */
@@ -42,10 +42,10 @@ static const char *second_half(const char *pattern) {
     return pattern;
 }
 
-static kerf_spot spell(kerf_grammar *g, const kerf_dialect *dialect, const char *pattern, extent how_far,
-                       kerf_slice name, kerf_spot next) {
+static kerf_spot spell(kerf_grammar *g, const kerf_dialect *dialect, const char *pattern, extent how_far, kerf_str name,
+                       kerf_spot next) {
     kerf_wildcard wildcard = KERF_WILDCARD_NONE;
-    const kerf_slice text = next_text(&wildcard, &pattern);
+    const kerf_str text = next_text(&wildcard, &pattern);
     const bool ends = wildcard >= KERF_WILDCARD_LOOKAHEAD || (how_far == FIRST_HALF && wildcard <= KERF_WILDCARD_KEY);
     if (!ends) {
         const kerf_spot rest = next = spell(g, dialect, pattern, how_far, name, next);
@@ -69,7 +69,7 @@ static kerf_spot optional_mark(kerf_shape *shape, kerf_mark which, kerf_spot nex
 /* A key that the parser would not read back is refused, since the call would then not fit. */
 static void check_keys(kerf_grammar *g, const kerf_tool *tool, const char *name, bool is_python) {
     KERF_JSON_EACH(property, kerf_json_get(tool->parameters, "properties")) {
-        const kerf_slice key = kerf_slice_of(property->key);
+        const kerf_str key = kerf_str_of(property->key);
         size_t size = 0;
         while (size < key.size && kerf_is_key_byte(key.data[size]) &&
                !(is_python && kerf_is_among(key.data[size], "'()[]{},:=")))
@@ -97,17 +97,17 @@ kerf_spot kerf_rules_arguments(kerf_grammar *g, const kerf_dialect *dialect, con
     schema.budget = budget;
     if (tool && dialect->layout != KERF_LAYOUT_JSON) check_keys(g, tool, name, schema.python);
     if (dialect->layout < KERF_LAYOUT_TAGS) return kerf_grammar_schema(g, &schema);
-    const mark_text excluded = text_of(kerf_trimmed(kerf_slice_of(close)));
-    const kerf_slice none = {"", 0};
+    const mark_text excluded = text_of(kerf_trimmed(kerf_str_of(close)));
+    const kerf_str none = {"", 0};
     const kerf_tags tags = {spell(g, dialect, key, FIRST_HALF, none, KERF_RETURN),
                             spell(g, dialect, second_half(key), WHOLE, none, KERF_RETURN),
-                            write_text(g, dialect, kerf_slice_of(close), KERF_RETURN), excluded.text};
+                            write_text(g, dialect, kerf_str_of(close), KERF_RETURN), excluded.text};
     schema.tags = &tags;
     return kerf_grammar_schema(g, &schema);
 }
 
 static kerf_spot punctuation(kerf_grammar *g, const char *text, kerf_spot next) {
-    return kerf_grammar_bytes(g, kerf_slice_of(text), kerf_grammar_blank(g, next));
+    return kerf_grammar_bytes(g, kerf_str_of(text), kerf_grammar_blank(g, next));
 }
 
 /* From a call's arguments on. */
@@ -117,9 +117,9 @@ static kerf_spot after_arguments(kerf_shape *shape, kerf_spot call) {
     kerf_spot again = KERF_DEAD, end = mark(shape, KERF_MARK_CLOSE, KERF_END);
     if (dialect->is_list) {
         again = punctuation(g, ",", call);
-        end = kerf_grammar_blank(g, kerf_grammar_bytes(g, kerf_slice_of("]"), end));
+        end = kerf_grammar_blank(g, kerf_grammar_bytes(g, kerf_str_of("]"), end));
     } else if (dialect->between) {
-        again = write_text(g, dialect, kerf_slice_of(dialect->between), call);
+        again = write_text(g, dialect, kerf_str_of(dialect->between), call);
     }
     return mark(shape, KERF_MARK_CALL_CLOSE, kerf_grammar_either(g, shape->one_call ? KERF_DEAD : again, end));
 }

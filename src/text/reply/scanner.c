@@ -13,7 +13,7 @@ enum {
 typedef struct {
     kerf_reply_scanner *s;
     const kerf_dialect *dialect;
-    kerf_slice text;
+    kerf_str text;
     bool is_last; /* the reply ends with it */
     bool is_full; /* the scanner may look no further */
     bool waits;
@@ -23,7 +23,7 @@ typedef struct {
     kerf_mark mark;
     const char *pattern; /* NULL if no mark is there */
     size_t end;
-    kerf_slice name, type;
+    kerf_str name, type;
 } found;
 
 void kerf_reply_scanner_init(kerf_reply_scanner *s, const kerf_shape *shape, kerf_reasoning reasoning) {
@@ -42,7 +42,7 @@ static bool has_byte(view *v, size_t at) {
 }
 
 static kerf_match match(view *v, const char *pattern, size_t at) {
-    const kerf_slice rest = kerf_slice_cut(v->text, at, v->text.size);
+    const kerf_str rest = kerf_str_cut(v->text, at, v->text.size);
     const kerf_match m = kerf_mark_match(pattern, rest, v->is_full, &v->s->shape->tools);
     v->waits |= m.kind == KERF_MATCH_PARTIAL;
     return m;
@@ -93,7 +93,7 @@ static void enter(kerf_reply_scanner *s, kerf_reply_state state) {
     s->is_fresh = true;
 }
 
-static void begin_call(kerf_reply_scanner *s, kerf_slice name) {
+static void begin_call(kerf_reply_scanner *s, kerf_str name) {
     const kerf_layout layout = s->shape->dialect->layout;
     s->tool = kerf_tools_find(&s->shape->tools, name);
     s->call_count++;
@@ -269,8 +269,8 @@ static found find_value_end(view *v, bool *has_close) {
     const bool has_lines = *kerf_dialect_mark(v->dialect, KERF_MARK_VALUE_CLOSE) == '\n';
     found f = find(v, MARK(VALUE_CLOSE), has_lines ? line : 0);
     if (is_exact(v) && f.pattern) { /* masks keep only the mark's own spelling out of a value */
-        const kerf_slice text = kerf_trimmed(kerf_slice_cut(v->text, 0, f.end));
-        return kerf_slice_equal(text, kerf_trimmed(kerf_slice_of(f.pattern))) ? f : (found){0};
+        const kerf_str text = kerf_trimmed(kerf_str_cut(v->text, 0, f.end));
+        return kerf_str_equal(text, kerf_trimmed(kerf_str_of(f.pattern))) ? f : (found){0};
     }
     if (is_exact(v) || (f.pattern && is_followed(v, f.end, MARK(KEY) | CLOSES))) return f;
     *has_close = f.pattern;
@@ -295,7 +295,7 @@ static kerf_reply_piece scan_value(view *v) {
     return f.pattern ? take(s, f) : piece(KERF_PIECE_VALUE, 1);
 }
 
-kerf_reply_piece kerf_reply_scanner_next(kerf_reply_scanner *s, kerf_slice text, bool is_last) {
+kerf_reply_piece kerf_reply_scanner_next(kerf_reply_scanner *s, kerf_str text, bool is_last) {
     view v = {.s = s,
               .dialect = s->shape->dialect,
               .text = {text.data, KERF_MIN(text.size, KERF_MARK_LIMIT)},

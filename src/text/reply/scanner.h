@@ -31,7 +31,7 @@ typedef enum {
 typedef struct {
     kerf_piece_kind kind;
     size_t size;
-    kerf_slice name, type; /* of a call or a key, within the text */
+    kerf_str name, type; /* of a call or a key, within the text */
 } kerf_reply_piece;
 
 typedef enum {
@@ -64,6 +64,6 @@ void kerf_reply_scanner_init(kerf_reply_scanner *s, const kerf_shape *shape, ker
 
 /* Takes the piece at the start of `text`. Its size is 0 if `text` is empty, or if that depends on bytes yet to come:
    `text` is then shorter than KERF_MARK_LIMIT, and is to be given again with more. `is_last` says that none will. */
-kerf_reply_piece kerf_reply_scanner_next(kerf_reply_scanner *s, kerf_slice text, bool is_last);
+kerf_reply_piece kerf_reply_scanner_next(kerf_reply_scanner *s, kerf_str text, bool is_last);
 
 #endif

@@ -27,8 +27,8 @@ static const char *format_name(const kerf_structure_options *options) {
 static kerf_spot format_rule(kerf_grammar *g, const demands *d, long *budget) {
     const kerf_structure_options *options = d->options;
     const char *name = format_name(options);
-    if (options->regex) return kerf_grammar_regex(g, (kerf_slice){options->regex, options->regex_size}, name);
-    if (options->grammar) return kerf_grammar_gbnf(g, (kerf_slice){options->grammar, options->grammar_size}, name);
+    if (options->regex) return kerf_grammar_regex(g, (kerf_str){options->regex, options->regex_size}, name);
+    if (options->grammar) return kerf_grammar_gbnf(g, (kerf_str){options->grammar, options->grammar_size}, name);
     return kerf_grammar_schema(
         g, &(kerf_schema){.root = d->schema, .name = name, .types = KERF_TYPE_ANY, .budget = budget});
 }
@@ -129,7 +129,7 @@ kerf_status kerf_shape_init(kerf_shape *shape, const kerf_dialect *dialect, cons
     if (must_call && d.count == 0)
         return kerf_fail(err, KERF_E_ARGUMENT, "a tool call is required, but there are no tools");
     if (options->tool_name) {
-        d.tools = kerf_tools_find(&shape->tools, kerf_slice_of(options->tool_name));
+        d.tools = kerf_tools_find(&shape->tools, kerf_str_of(options->tool_name));
         d.count = 1;
         if (!d.tools) return kerf_fail(err, KERF_E_ARGUMENT, "no tool is named '%.80s'", options->tool_name);
     }

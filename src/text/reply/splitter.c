@@ -18,7 +18,7 @@ void kerf_splitter_free(kerf_splitter *s) {
     free(s->parts);
 }
 
-static void emit(kerf_splitter *s, kerf_part_kind kind, kerf_slice text) {
+static void emit(kerf_splitter *s, kerf_part_kind kind, kerf_str text) {
     const bool of_call = kind >= KERF_PART_CALL;
     if (text.size == 0 || (of_call && s->scanner.shape->one_call && s->call_count > 1)) return;
     if (s->part_count == 0 || s->parts[s->part_count - 1].kind != kind || kind == KERF_PART_CALL) {
@@ -32,16 +32,16 @@ static void emit(kerf_splitter *s, kerf_part_kind kind, kerf_slice text) {
 }
 
 static void flush(kerf_splitter *s, kerf_part_kind kind, kerf_buffer *buffer) {
-    emit(s, kind, kerf_slice_in(buffer));
+    emit(s, kind, kerf_str_in(buffer));
     kerf_buffer_clear(buffer);
 }
 
 /* White space waits for the text after it, since that before a mark is dropped. */
-static void put_text(kerf_splitter *s, kerf_part_kind kind, kerf_slice text) {
+static void put_text(kerf_splitter *s, kerf_part_kind kind, kerf_str text) {
     for (size_t i = 0; i < text.size; i++) {
         if (!kerf_is_blank(text.data[i])) {
             flush(s, kind, &s->blanks);
-            emit(s, kind, kerf_slice_cut(text, i, i + 1));
+            emit(s, kind, kerf_str_cut(text, i, i + 1));
         } else if (kind == KERF_PART_CONTENT || s->has_reasoning) {
             kerf_buffer_append(&s->blanks, &text.data[i], 1);
         }
@@ -49,7 +49,7 @@ static void put_text(kerf_splitter *s, kerf_part_kind kind, kerf_slice text) {
     }
 }
 
-static void put_content(kerf_splitter *s, kerf_slice text) {
+static void put_content(kerf_splitter *s, kerf_str text) {
     const kerf_shape *shape = s->scanner.shape;
     if (text.size == 0) return;
     if (s->is_apart && s->has_content && s->blanks.size == 0) kerf_buffer_puts(&s->blanks, "\n");
@@ -61,16 +61,16 @@ static void put_content(kerf_splitter *s, kerf_slice text) {
 
 /* What looked like the start of a call was none. */
 static void release_markup(kerf_splitter *s) {
-    put_content(s, kerf_slice_in(&s->markup));
+    put_content(s, kerf_str_in(&s->markup));
     kerf_buffer_clear(&s->markup);
 }
 
-static void put_markup(kerf_splitter *s, kerf_slice text) {
+static void put_markup(kerf_splitter *s, kerf_str text) {
     if (s->markup_use == KERF_MARKUP_PENDING) kerf_buffer_append(&s->markup, text.data, text.size);
     if (s->markup_use == KERF_MARKUP_CONTENT) put_content(s, text);
 }
 
-static void announce(kerf_splitter *s, kerf_slice name) {
+static void announce(kerf_splitter *s, kerf_str name) {
     s->call_count++;
     s->is_apart = true;
     s->markup_use = KERF_MARKUP_DROPPED;
@@ -79,7 +79,7 @@ static void announce(kerf_splitter *s, kerf_slice name) {
 }
 
 /* With no marks around it, an envelope is a call only of a known tool that masks need not have held. */
-static bool may_call(const kerf_splitter *s, kerf_slice name, bool is_marked) {
+static bool may_call(const kerf_splitter *s, kerf_str name, bool is_marked) {
     const kerf_shape *shape = s->scanner.shape;
     const kerf_tool *tool = kerf_tools_find(&shape->tools, name);
     if (name.size == 0 || s->markup_use == KERF_MARKUP_CONTENT) return false;
@@ -89,10 +89,10 @@ static bool may_call(const kerf_splitter *s, kerf_slice name, bool is_marked) {
 static void end_envelope(kerf_splitter *s, bool is_marked) {
     kerf_json_doc doc = {0};
     kerf_buffer arguments = {0};
-    const kerf_slice name = kerf_envelope_read(&arguments, &doc, kerf_slice_in(&s->json), is_marked);
+    const kerf_str name = kerf_envelope_read(&arguments, &doc, kerf_str_in(&s->json), is_marked);
     if (may_call(s, name, is_marked)) {
         announce(s, name);
-        emit(s, KERF_PART_ARGUMENTS, kerf_slice_in(&arguments));
+        emit(s, KERF_PART_ARGUMENTS, kerf_str_in(&arguments));
     } else {
         release_markup(s);
         s->markup_use = KERF_MARKUP_CONTENT;
@@ -104,14 +104,14 @@ static void end_envelope(kerf_splitter *s, bool is_marked) {
 }
 
 static void release_quoted(kerf_splitter *s) {
-    put_text(s, KERF_PART_REASONING, kerf_slice_in(&s->quoted));
+    put_text(s, KERF_PART_REASONING, kerf_str_in(&s->quoted));
     kerf_buffer_clear(&s->quoted);
 }
 
 /* Whether the reasoning that is kept back is still nothing but calls of known tools. */
 static bool try_quoted(kerf_splitter *s, bool is_last) {
     for (;;) {
-        const kerf_slice rest = kerf_slice_cut(kerf_slice_in(&s->quoted), s->tried, s->quoted.size);
+        const kerf_str rest = kerf_str_cut(kerf_str_in(&s->quoted), s->tried, s->quoted.size);
         const kerf_reply_piece piece = kerf_reply_scanner_next(&s->trial, rest, is_last);
         if (piece.size == 0) return true;
         if (piece.kind == KERF_PIECE_CONTENT || piece.kind == KERF_PIECE_ENVELOPE) return false;
@@ -120,7 +120,7 @@ static bool try_quoted(kerf_splitter *s, bool is_last) {
     }
 }
 
-static void put_reasoning(kerf_splitter *s, kerf_reply_piece piece, kerf_slice text) {
+static void put_reasoning(kerf_splitter *s, kerf_reply_piece piece, kerf_str text) {
     if (s->quoted.size == 0 && piece.kind == KERF_PIECE_REASONING) {
         put_text(s, KERF_PART_REASONING, text);
         return;
@@ -135,7 +135,7 @@ static void put_reasoning(kerf_splitter *s, kerf_reply_piece piece, kerf_slice t
 
 /* `before` and `is_marked` are as the scanner had them before the piece. */
 static void read_piece(kerf_splitter *s, kerf_reply_state before, bool is_marked, kerf_reply_piece piece,
-                       kerf_slice text) {
+                       kerf_str text) {
     if (before >= KERF_BETWEEN_TAGS) kerf_tags_read(&s->tags, piece, text, &s->json);
     const bool may_open =
         piece.kind == KERF_PIECE_ENVELOPE || (piece.kind == KERF_PIECE_MARKUP && before < KERF_IN_MARKUP);
@@ -167,7 +167,7 @@ static void read_piece(kerf_splitter *s, kerf_reply_state before, bool is_marked
     case KERF_PIECE_CLOSE: put_markup(s, text); break;
     case KERF_PIECE_CALL:
         announce(s, piece.name);
-        emit(s, KERF_PART_ARGUMENTS, kerf_slice_of("{"));
+        emit(s, KERF_PART_ARGUMENTS, kerf_str_of("{"));
         kerf_tags_begin(&s->tags, s->scanner.shape, s->scanner.tool);
         break;
     default: break;
@@ -175,14 +175,13 @@ static void read_piece(kerf_splitter *s, kerf_reply_state before, bool is_marked
 }
 
 /* Returns how many bytes it took. */
-static size_t read_text(kerf_splitter *s, kerf_slice text, bool is_last) {
+static size_t read_text(kerf_splitter *s, kerf_str text, bool is_last) {
     for (size_t at = 0;;) {
         const kerf_reply_state before = s->scanner.state;
         const bool is_marked = !s->scanner.is_unmarked;
-        const kerf_reply_piece piece =
-            kerf_reply_scanner_next(&s->scanner, kerf_slice_cut(text, at, text.size), is_last);
+        const kerf_reply_piece piece = kerf_reply_scanner_next(&s->scanner, kerf_str_cut(text, at, text.size), is_last);
         if (piece.size == 0) return at;
-        read_piece(s, before, is_marked, piece, kerf_slice_cut(text, at, at + piece.size));
+        read_piece(s, before, is_marked, piece, kerf_str_cut(text, at, at + piece.size));
         at += piece.size;
     }
 }
@@ -194,12 +193,12 @@ static void recover_quoted(kerf_splitter *s) {
     kerf_buffer_clear(&s->blanks);
     kerf_buffer calls = s->quoted;
     s->quoted = (kerf_buffer){.failed = calls.failed};
-    read_text(s, kerf_slice_in(&calls), true);
+    read_text(s, kerf_str_in(&calls), true);
     kerf_buffer_free(&calls);
 }
 
 static void finish_reply(kerf_splitter *s, bool is_cut) {
-    const kerf_slice held = kerf_slice_in(&s->held), mark = kerf_trimmed(held);
+    const kerf_str held = kerf_str_in(&s->held), mark = kerf_trimmed(held);
     const bool in_marks = s->scanner.state >= KERF_IN_MARKUP && !s->scanner.is_unmarked;
     /* A reply that is cut off inside a mark does not show it, though one byte is too little to tell by. */
     if (!is_cut || !(in_marks || (mark.size > 1 && mark.data[0] == '<'))) read_text(s, held, true);
@@ -217,10 +216,10 @@ static void finish_reply(kerf_splitter *s, bool is_cut) {
     s->scanner.state = KERF_IN_CONTENT;
 }
 
-bool kerf_splitter_push(kerf_splitter *s, kerf_slice text, kerf_finish finish) {
+bool kerf_splitter_push(kerf_splitter *s, kerf_str text, kerf_finish finish) {
     s->part_count = s->texts.size = 0;
     kerf_buffer_append(&s->held, text.data, text.size);
-    const size_t used = read_text(s, kerf_slice_in(&s->held), false);
+    const size_t used = read_text(s, kerf_str_in(&s->held), false);
     s->held.size -= used;
     if (used > 0) memmove(s->held.data, s->held.data + used, s->held.size);
     if (finish != KERF_FINISH_NONE) finish_reply(s, finish != KERF_FINISH_STOP);

@@ -37,6 +37,6 @@ void kerf_splitter_init(kerf_splitter *s, const kerf_shape *shape, kerf_reasonin
 void kerf_splitter_free(kerf_splitter *s);
 
 /* Sets `parts`, as kerf_parser_push describes. False if memory ran out. */
-bool kerf_splitter_push(kerf_splitter *s, kerf_slice text, kerf_finish finish);
+bool kerf_splitter_push(kerf_splitter *s, kerf_str text, kerf_finish finish);
 
 #endif

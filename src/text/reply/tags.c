@@ -8,13 +8,13 @@ void kerf_tags_begin(kerf_tag_values *t, const kerf_shape *shape, const kerf_too
                            .value = t->value};
 }
 
-static void put_string(kerf_buffer *out, kerf_slice text) {
+static void put_string(kerf_buffer *out, kerf_str text) {
     kerf_buffer_puts(out, "\"");
     kerf_json_escape(out, text.data, text.size);
     kerf_buffer_puts(out, "\"");
 }
 
-static bool has_type(kerf_slice json, unsigned types, kerf_buffer *out) {
+static bool has_type(kerf_str json, unsigned types, kerf_buffer *out) {
     const kerf_json *value = NULL;
     kerf_json_doc doc = {0};
     const kerf_status status = kerf_json_parse_strict(&value, &doc, json.data, json.size, "", NULL);
@@ -26,14 +26,14 @@ static bool has_type(kerf_slice json, unsigned types, kerf_buffer *out) {
 
 /* Puts the text only if it is a literal other than a string. Templates print values as Python does, and models copy
    them. Where a string is allowed too, the literal must have one of `types`, and an array or an object must be JSON. */
-static bool put_literal(kerf_slice text, unsigned types, kerf_buffer *out) {
+static bool put_literal(kerf_str text, unsigned types, kerf_buffer *out) {
     kerf_buffer json = {0};
     kerf_literal literal;
     kerf_literal_begin(&literal, KERF_LITERAL_VALUE);
     for (size_t i = 0; i < text.size; i++) kerf_literal_read(&literal, text.data[i], &json);
     bool fits = kerf_literal_end(&literal, false, &json) && !json.failed && json.data[0] != '"';
     if (fits && types & KERF_TYPE_STRING)
-        fits = has_type(kerf_is_among(json.data[0], "[{") ? text : kerf_slice_in(&json), types, out);
+        fits = has_type(kerf_is_among(json.data[0], "[{") ? text : kerf_str_in(&json), types, out);
     if (fits) kerf_buffer_append(out, json.data, json.size);
     out->failed |= json.failed;
     kerf_buffer_free(&json);
@@ -41,7 +41,7 @@ static bool put_literal(kerf_slice text, unsigned types, kerf_buffer *out) {
 }
 
 static void end_value(kerf_tag_values *t, kerf_buffer *out) {
-    const kerf_slice text = kerf_slice_in(&t->value);
+    const kerf_str text = kerf_str_in(&t->value);
     if (t->types == KERF_TYPE_STRING)
         kerf_buffer_puts(out, t->has_begun ? "\"" : "\"\"");
     else if (text.size == 0 && !(t->types & KERF_TYPE_STRING) && t->shape->dialect->layout == KERF_LAYOUT_NESTED)
@@ -53,28 +53,28 @@ static void end_value(kerf_tag_values *t, kerf_buffer *out) {
 }
 
 void kerf_tags_cut(kerf_tag_values *t, kerf_buffer *out) {
-    if (t->in_value && t->value.size > 0) put_string(out, kerf_slice_in(&t->value));
+    if (t->in_value && t->value.size > 0) put_string(out, kerf_str_in(&t->value));
     t->in_value = false;
 }
 
-static unsigned types_of(const kerf_tag_values *t, const kerf_json *schema, kerf_slice stated) {
+static unsigned types_of(const kerf_tag_values *t, const kerf_json *schema, kerf_str stated) {
     const unsigned types = t->tool && schema ? kerf_schema_types(t->tool->parameters, schema) : KERF_TYPE_ANY;
     /* Masks do not tie the stated type to the value. */
     const bool is_string = t->shape->holds == KERF_HOLDS_NOTHING && stated.size > 0 &&
-                           kerf_slice_equal(stated, kerf_slice_of(t->shape->dialect->types.items[0]));
+                           kerf_str_equal(stated, kerf_str_of(t->shape->dialect->types.items[0]));
     return is_string && types & KERF_TYPE_STRING ? KERF_TYPE_STRING : types;
 }
 
 /* The value at hand turns out to hold tags. Those of an array are named "item". */
-static void open_container(kerf_tag_values *t, kerf_slice key, kerf_buffer *out) {
-    const bool is_array = t->types & KERF_TYPE_ARRAY && kerf_slice_equal(key, kerf_slice_of("item"));
+static void open_container(kerf_tag_values *t, kerf_str key, kerf_buffer *out) {
+    const bool is_array = t->types & KERF_TYPE_ARRAY && kerf_str_equal(key, kerf_str_of("item"));
     t->levels[t->depth++].is_array = is_array;
     t->has_members = false;
     kerf_buffer_puts(out, is_array ? "[" : "{");
 }
 
 static void begin_value(kerf_tag_values *t, kerf_reply_piece key, kerf_buffer *out) {
-    const kerf_slice name = kerf_trimmed(key.name);
+    const kerf_str name = kerf_trimmed(key.name);
     if (t->in_value && t->shape->dialect->layout == KERF_LAYOUT_NESTED)
         open_container(t, name, out);
     else if (t->in_value)
@@ -83,7 +83,7 @@ static void begin_value(kerf_tag_values *t, kerf_reply_piece key, kerf_buffer *o
     if (t->has_members) kerf_buffer_puts(out, ", ");
     if (!is_item) put_string(out, name), kerf_buffer_puts(out, ": ");
     const kerf_json *schema =
-        kerf_tool_child(t->tool, t->levels[t->depth - 1].schema, is_item ? kerf_slice_of("") : name);
+        kerf_tool_child(t->tool, t->levels[t->depth - 1].schema, is_item ? kerf_str_of("") : name);
     t->levels[t->depth].schema = schema;
     t->types = types_of(t, schema, key.type);
     t->has_members = t->in_value = true;
@@ -104,7 +104,7 @@ static void close_container(kerf_tag_values *t, kerf_buffer *out) {
     kerf_buffer_puts(out, t->levels[--t->depth].is_array ? "]" : "}");
 }
 
-void kerf_tags_read(kerf_tag_values *t, kerf_reply_piece piece, kerf_slice text, kerf_buffer *out) {
+void kerf_tags_read(kerf_tag_values *t, kerf_reply_piece piece, kerf_str text, kerf_buffer *out) {
     switch (piece.kind) {
     case KERF_PIECE_KEY: begin_value(t, piece, out); break;
     case KERF_PIECE_VALUE: read_value(t, text.data[0], out); break;

@@ -22,7 +22,7 @@ typedef struct {
 void kerf_tags_begin(kerf_tag_values *t, const kerf_shape *shape, const kerf_tool *tool);
 
 /* Takes each piece within the tags, and the one that ends them. */
-void kerf_tags_read(kerf_tag_values *t, kerf_reply_piece piece, kerf_slice text, kerf_buffer *out);
+void kerf_tags_read(kerf_tag_values *t, kerf_reply_piece piece, kerf_str text, kerf_buffer *out);
 
 /* The call is cut off: gives what there is of the value at hand. */
 void kerf_tags_cut(kerf_tag_values *t, kerf_buffer *out);

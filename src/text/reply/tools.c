@@ -2,13 +2,13 @@
 
 enum { SUBSCHEMA_LIMIT = 256 };
 
-const kerf_tool *kerf_tools_find(const kerf_tools *tools, kerf_slice name) {
+const kerf_tool *kerf_tools_find(const kerf_tools *tools, kerf_str name) {
     for (size_t i = 0; i < tools->count; i++)
-        if (kerf_slice_equal(tools->items[i].name, name)) return &tools->items[i];
+        if (kerf_str_equal(tools->items[i].name, name)) return &tools->items[i];
     return NULL;
 }
 
-static bool is_name(kerf_slice name) {
+static bool is_name(kerf_str name) {
     for (size_t i = 0; i < name.size; i++)
         if (!kerf_is_name_byte(name.data[i])) return false;
     return name.size > 0 && name.size <= KERF_TOOL_NAME_LIMIT;
@@ -64,23 +64,23 @@ static const kerf_json *find(const kerf_tool *tool, const kerf_json *schema, con
     return found;
 }
 
-const kerf_json *kerf_tool_property(const kerf_tool *tool, const kerf_json *schema, kerf_slice key) {
+const kerf_json *kerf_tool_property(const kerf_tool *tool, const kerf_json *schema, kerf_str key) {
     char text[KERF_TOOL_NAME_LIMIT + 1] = {0};
     memcpy(text, key.data, KERF_MIN(key.size, KERF_TOOL_NAME_LIMIT));
     return find(tool, schema, "properties", text, &(unsigned){SUBSCHEMA_LIMIT});
 }
 
-const kerf_json *kerf_tool_child(const kerf_tool *tool, const kerf_json *schema, kerf_slice key) {
+const kerf_json *kerf_tool_child(const kerf_tool *tool, const kerf_json *schema, kerf_str key) {
     const kerf_json *named = key.size > 0 ? kerf_tool_property(tool, schema, key) : NULL;
     if (named) return named;
     return find(tool, schema, key.size > 0 ? "additionalProperties" : "items", NULL, &(unsigned){SUBSCHEMA_LIMIT});
 }
 
-static bool is_string(const kerf_json *value, kerf_slice text) {
-    return kerf_json_is(value, KERF_JSON_STRING) && kerf_slice_equal((kerf_slice){value->text, value->size}, text);
+static bool is_string(const kerf_json *value, kerf_str text) {
+    return kerf_json_is(value, KERF_JSON_STRING) && kerf_str_equal((kerf_str){value->text, value->size}, text);
 }
 
-bool kerf_tool_lists(const kerf_tool *tool, const kerf_json *schema, kerf_slice text) {
+bool kerf_tool_lists(const kerf_tool *tool, const kerf_json *schema, kerf_str text) {
     const kerf_json *list = find(tool, schema, "enum", NULL, &(unsigned){SUBSCHEMA_LIMIT});
     for (size_t i = 0; i < kerf_json_count(list); i++)
         if (is_string(kerf_json_at(list, i), text)) return true;

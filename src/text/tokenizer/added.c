@@ -42,7 +42,7 @@ static kerf_status normalize_token(kerf_added_token *token, kerf_arena *texts, c
     kerf_buffer text = {0};
     const kerf_status status =
         kerf_stages_normalize(&text, &(kerf_piece){.text = token->text}, normalizer, matcher, err);
-    token->text = (kerf_slice){kerf_arena_text(texts, text.data, text.size), text.size};
+    token->text = (kerf_str){kerf_arena_text(texts, text.data, text.size), text.size};
     kerf_buffer_free(&text);
     return status == KERF_OK && !token->text.data ? kerf_fail_memory(err) : status;
 }
@@ -85,7 +85,7 @@ kerf_status kerf_added_finish(kerf_added *added, kerf_vocab *vocab, const kerf_s
         set->opens[(uint8_t)token->text.data[0]] = true;
         if (token->single_word && !added->word_character)
             KERF_TRY(
-                kerf_pattern_compile(&added->word_character, kerf_slice_of("[" KERF_WORD_CHARACTERS "]"), false, err));
+                kerf_pattern_compile(&added->word_character, kerf_str_of("[" KERF_WORD_CHARACTERS "]"), false, err));
     }
     return KERF_OK;
 }
@@ -94,7 +94,7 @@ kerf_status kerf_added_finish(kerf_added *added, kerf_vocab *vocab, const kerf_s
 static size_t lower_bound(const kerf_added_token *items, size_t low, size_t high, size_t depth, int byte) {
     while (low < high) {
         const size_t middle = (low + high) / 2;
-        const kerf_slice text = items[middle].text;
+        const kerf_str text = items[middle].text;
         if (text.size > depth && (uint8_t)text.data[depth] >= byte)
             high = middle;
         else
@@ -133,7 +133,7 @@ static kerf_status touches_word(bool *out, const kerf_added_search *search, size
     const kerf_range sides[] = {{start ? kerf_utf8_before(search->text, start) : 0, start}, {end, after}};
     for (size_t i = 0; i < KERF_COUNT(sides); i++) {
         kerf_search side = {.pattern = search->added->word_character,
-                            .text = kerf_slice_cut(search->text, sides[i].start, sides[i].end)};
+                            .text = kerf_str_cut(search->text, sides[i].start, sides[i].end)};
         KERF_TRY(kerf_search_next(&side, matcher, err));
         *out |= side.found;
     }
@@ -141,7 +141,7 @@ static kerf_status touches_word(bool *out, const kerf_added_search *search, size
 }
 
 kerf_status kerf_added_next(kerf_added_search *search, kerf_matcher *matcher, kerf_error *err) {
-    const kerf_slice text = search->text;
+    const kerf_str text = search->text;
     const size_t done = search->match.end;
     for (size_t at = done; at < text.size; at++) {
         const kerf_added_token *token = search->set->opens[(uint8_t)text.data[at]] ? longest_at(search, at) : NULL;

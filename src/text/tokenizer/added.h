@@ -9,7 +9,7 @@
 enum { KERF_ADDED_SIZE_LIMIT = 1024 };
 
 typedef struct {
-    kerf_slice text; /* as it is searched for: normalized, if the token is */
+    kerf_str text; /* as it is searched for: normalized, if the token is */
     int32_t id;
     bool special, normalized, single_word, lstrip, rstrip;
     bool control; /* a copy of the vocabulary's flag */
@@ -52,7 +52,7 @@ void kerf_added_narrow(const kerf_added_token *sorted, size_t *low, size_t *high
 typedef struct {
     const kerf_added *added;
     const kerf_added_set *set;
-    kerf_slice text;
+    kerf_str text;
     const kerf_range *plain; /* no control token is found across these; those passed are dropped */
     size_t plain_count;
     kerf_range match;              /* with the white space that the token strips */

@@ -31,7 +31,7 @@ void kerf_bpe_find_bytes(kerf_bpe *bpe) {
     for (unsigned byte = 0; byte < KERF_COUNT(bpe->byte_ids); byte++) {
         char name[8];
         snprintf(name, sizeof name, "<0x%02X>", byte);
-        bpe->byte_ids[byte] = kerf_vocab_find(&bpe->vocab, kerf_slice_of(name));
+        bpe->byte_ids[byte] = kerf_vocab_find(&bpe->vocab, kerf_str_of(name));
     }
 }
 
@@ -65,11 +65,11 @@ static candidate heap_pop(kerf_bpe_scratch *scratch) {
 /* Control tokens come only from matching added tokens, which is where users' text is told apart. */
 static bool is_ordinary(const kerf_bpe *bpe, int32_t id) { return id != NONE && !bpe->vocab.tokens[id].control; }
 
-static void offer(const kerf_bpe *bpe, kerf_slice word, int32_t at, kerf_bpe_scratch *scratch) {
+static void offer(const kerf_bpe *bpe, kerf_str word, int32_t at, kerf_bpe_scratch *scratch) {
     if (at == NONE || scratch->symbols[at].next == NONE) return;
     const symbol *left = &scratch->symbols[at], *right = &scratch->symbols[left->next];
     if (bpe->ranks) {
-        const int32_t id = kerf_vocab_find(&bpe->vocab, kerf_slice_cut(word, left->start, right->end));
+        const int32_t id = kerf_vocab_find(&bpe->vocab, kerf_str_cut(word, left->start, right->end));
         if (is_ordinary(bpe, id)) heap_push(scratch, (candidate){bpe->ranks[id], at, id, right->end});
         return;
     }
@@ -84,17 +84,17 @@ static void add_symbol(kerf_bpe_scratch *scratch, int32_t id, size_t start, size
     if (at > 0) scratch->symbols[at - 1].next = at;
 }
 
-static bool has_byte_tokens(const kerf_bpe *bpe, kerf_slice character) {
+static bool has_byte_tokens(const kerf_bpe *bpe, kerf_str character) {
     for (size_t i = 0; i < character.size; i++)
         if (bpe->byte_ids[(uint8_t)character.data[i]] == NONE) return false;
     return true;
 }
 
-static void spell(const kerf_bpe *bpe, kerf_slice word, kerf_bpe_scratch *scratch) {
+static void spell(const kerf_bpe *bpe, kerf_str word, kerf_bpe_scratch *scratch) {
     bool after_unknown = false;
     for (size_t start = 0, end = 0; start < word.size; start = end) {
         kerf_utf8_next(word, &end);
-        const kerf_slice character = kerf_slice_cut(word, start, end);
+        const kerf_str character = kerf_str_cut(word, start, end);
         const int32_t id = kerf_vocab_find(&bpe->vocab, character);
         const bool fuses = after_unknown && bpe->fuse_unknown;
         after_unknown = false;
@@ -109,7 +109,7 @@ static void spell(const kerf_bpe *bpe, kerf_slice word, kerf_bpe_scratch *scratc
     }
 }
 
-static void merge_all(const kerf_bpe *bpe, kerf_slice word, kerf_bpe_scratch *scratch) {
+static void merge_all(const kerf_bpe *bpe, kerf_str word, kerf_bpe_scratch *scratch) {
     symbol *symbols = scratch->symbols;
     for (size_t at = 0; at < scratch->symbol_count; at++) offer(bpe, word, (int32_t)at, scratch);
     while (scratch->heap_count) {
@@ -124,7 +124,7 @@ static void merge_all(const kerf_bpe *bpe, kerf_slice word, kerf_bpe_scratch *sc
     }
 }
 
-static kerf_status merge_part(const kerf_bpe *bpe, kerf_slice part, kerf_bpe_scratch *scratch, kerf_error *err) {
+static kerf_status merge_part(const kerf_bpe *bpe, kerf_str part, kerf_bpe_scratch *scratch, kerf_error *err) {
     if (part.size > scratch->symbol_capacity) { /* growing it would double it */
         kerf_bpe_scratch_free(scratch);
         *scratch = (kerf_bpe_scratch){0};
@@ -139,10 +139,10 @@ static kerf_status merge_part(const kerf_bpe *bpe, kerf_slice part, kerf_bpe_scr
     return KERF_OK;
 }
 
-static bool starts_character(kerf_slice text, size_t at) { return at == text.size || (text.data[at] & 0xc0) != 0x80; }
+static bool starts_character(kerf_str text, size_t at) { return at == text.size || (text.data[at] & 0xc0) != 0x80; }
 
 /* The last token that starts a character, no later than `limit`. The first token always starts one. */
-static size_t find_seam(const kerf_bpe_scratch *scratch, kerf_slice part, size_t limit) {
+static size_t find_seam(const kerf_bpe_scratch *scratch, kerf_str part, size_t limit) {
     size_t seam = 0;
     for (size_t at = 0; at < scratch->symbol_count && scratch->symbols[at].start <= limit; at++)
         if (scratch->symbols[at].id != NONE && starts_character(part, scratch->symbols[at].start)) seam = at;
@@ -152,13 +152,13 @@ static size_t find_seam(const kerf_bpe_scratch *scratch, kerf_slice part, size_t
 /* Tokens are those of a whole word exactly if each two neighbours, merged alone, give themselves. So a window may
    start at any token of the window before it, provided that it yields the same token there. `*joined` is false if one
    did not, or made no progress. */
-static kerf_status encode_in_windows(bool *joined, kerf_id_list *out, const kerf_bpe *bpe, kerf_slice word,
-                                     size_t window, size_t enough, kerf_bpe_scratch *scratch, kerf_error *err) {
+static kerf_status encode_in_windows(bool *joined, kerf_id_list *out, const kerf_bpe *bpe, kerf_str word, size_t window,
+                                     size_t enough, kerf_bpe_scratch *scratch, kerf_error *err) {
     symbol shared = {.id = NONE};
     for (*joined = false;;) {
         size_t size = KERF_MIN(window, word.size);
         while (!starts_character(word, size)) size--;
-        KERF_TRY(merge_part(bpe, kerf_slice_cut(word, 0, size), scratch, err));
+        KERF_TRY(merge_part(bpe, kerf_str_cut(word, 0, size), scratch, err));
         const symbol *symbols = scratch->symbols;
         if (shared.id != NONE && (symbols[0].id != shared.id || symbols[0].end != shared.end - shared.start))
             return KERF_OK;
@@ -169,11 +169,11 @@ static kerf_status encode_in_windows(bool *joined, kerf_id_list *out, const kerf
         *joined = is_last || (enough && out->count > enough);
         if (*joined || seam == 0) return KERF_OK;
         shared = symbols[seam];
-        word = kerf_slice_cut(word, shared.start, word.size);
+        word = kerf_str_cut(word, shared.start, word.size);
     }
 }
 
-kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_slice word, size_t enough,
+kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_str word, size_t enough,
                             kerf_bpe_scratch *scratch, kerf_error *err) {
     const int32_t whole = bpe->ignore_merges ? kerf_vocab_find(&bpe->vocab, word) : NONE;
     if (is_ordinary(bpe, whole)) return kerf_id_list_push(out, whole, err);

@@ -24,7 +24,7 @@ typedef struct {
 void kerf_bpe_find_bytes(kerf_bpe *bpe);
 
 /* Unless `enough` is 0, the rest of the word may be left out once `out` has more ids than that. */
-kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_slice word, size_t enough,
+kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_str word, size_t enough,
                             kerf_bpe_scratch *scratch, kerf_error *err);
 void kerf_bpe_scratch_free(kerf_bpe_scratch *scratch);
 

@@ -11,7 +11,7 @@ typedef struct {
 
 static kerf_status set_marker(decoder_parser *parser, const kerf_json *json, const char *key, kerf_error *err) {
     kerf_decoder *decoder = parser->decoder;
-    kerf_slice marker;
+    kerf_str marker;
     KERF_TRY(kerf_field_text(&marker, json, key, err));
     if (decoder->marker[0] || decoder->byte_level || marker.size >= sizeof decoder->marker)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "only one short marker for a space is supported, before ByteLevel");
@@ -68,23 +68,23 @@ kerf_status kerf_decoder_parse(kerf_decoder *out, const kerf_json *json, kerf_er
 }
 
 /* The byte that a token such as <0x0A> stands for, or -1. */
-static int fallback_byte(kerf_slice text) {
+static int fallback_byte(kerf_str text) {
     if (text.size != 6 || memcmp(text.data, "<0x", 3) != 0 || text.data[5] != '>') return -1;
     const char digits[] = {text.data[3], text.data[4], 0};
     return strspn(digits, "0123456789abcdefABCDEF") == 2 ? (int)strtol(digits, NULL, 16) : -1;
 }
 
-static void append_unmarked(kerf_buffer *out, kerf_slice text, kerf_slice marker) {
+static void append_unmarked(kerf_buffer *out, kerf_str text, kerf_str marker) {
     for (const char *found = NULL; marker.size && (found = memmem(text.data, text.size, marker.data, marker.size));) {
         const size_t before = (size_t)(found - text.data);
         kerf_buffer_append(out, text.data, before);
         kerf_buffer_puts(out, " ");
-        text = kerf_slice_cut(text, before + marker.size, text.size);
+        text = kerf_str_cut(text, before + marker.size, text.size);
     }
     kerf_buffer_append(out, text.data, text.size);
 }
 
-static void decode_token(kerf_buffer *out, const kerf_decoder *decoder, kerf_slice text, bool added) {
+static void decode_token(kerf_buffer *out, const kerf_decoder *decoder, kerf_str text, bool added) {
     if (decoder->spaced) kerf_buffer_puts(out, " ");
     const int byte = decoder->byte_fallback ? fallback_byte(text) : -1;
     if (byte >= 0) {
@@ -94,7 +94,7 @@ static void decode_token(kerf_buffer *out, const kerf_decoder *decoder, kerf_sli
     const size_t start = out->size;
     if (decoder->byte_level && !added && kerf_byte_level_read(out, text)) return;
     out->size = start;
-    append_unmarked(out, text, kerf_slice_of(decoder->marker));
+    append_unmarked(out, text, kerf_str_of(decoder->marker));
 }
 
 kerf_status kerf_tokenizer_decode_tokens(kerf_tokenizer *tokenizer, kerf_error *err) {
@@ -107,8 +107,7 @@ kerf_status kerf_tokenizer_decode_tokens(kerf_tokenizer *tokenizer, kerf_error *
     for (size_t i = 0; i < normalized->count; i++)
         if (!vocab->tokens[normalized->items[i].id].special) starts[normalized->items[i].id + 1] = (uint32_t)i + 1;
     for (size_t id = 0; id < vocab->count; id++) {
-        const kerf_slice text =
-            starts[id + 1] ? normalized->items[starts[id + 1] - 1].text : kerf_vocab_text(vocab, id);
+        const kerf_str text = starts[id + 1] ? normalized->items[starts[id + 1] - 1].text : kerf_vocab_text(vocab, id);
         if (text.size) decode_token(&tokenizer->bytes, &tokenizer->decoder, text, vocab->tokens[id].added);
         starts[id + 1] = (uint32_t)tokenizer->bytes.size;
     }
@@ -151,7 +150,7 @@ static void push_byte(kerf_detokenizer *stream, uint8_t byte, kerf_buffer *out) 
 }
 
 void kerf_detokenizer_push(kerf_detokenizer *stream, int32_t id, kerf_buffer *out) {
-    const kerf_slice bytes = kerf_tokenizer_bytes(stream->tokenizer, id);
+    const kerf_str bytes = kerf_tokenizer_bytes(stream->tokenizer, id);
     if (bytes.size == 0 || (stream->skip_special && kerf_tokenizer_is_special(stream->tokenizer, id))) return;
     const bool strips = !stream->started && stream->tokenizer->decoder.strips_space && bytes.data[0] == ' ';
     stream->started = true;

@@ -23,7 +23,7 @@ static kerf_status pre_tokenize(encoder *e, size_t stage, kerf_piece piece);
 static bool wants_more(const encoder *e) { return !e->enough || e->out->count <= e->enough; }
 
 static kerf_piece part_of(kerf_piece piece, size_t start, size_t end) {
-    return (kerf_piece){.text = kerf_slice_cut(piece.text, start, end), .first = piece.first && start == 0};
+    return (kerf_piece){.text = kerf_str_cut(piece.text, start, end), .first = piece.first && start == 0};
 }
 
 /* A split sees its piece as a row of spans, each a delimiter or not, and gathers them into words. */
@@ -94,9 +94,9 @@ static kerf_status pre_tokenize(encoder *e, size_t stage, kerf_piece piece) {
     return KERF_OK;
 }
 
-static kerf_status normalize_part(encoder *e, kerf_slice text, kerf_range gap, kerf_range part, bool *first) {
+static kerf_status normalize_part(encoder *e, kerf_str text, kerf_range gap, kerf_range part, bool *first) {
     if (part.start == part.end) return KERF_OK;
-    kerf_piece piece = {kerf_slice_cut(text, part.start, part.end), *first, part.start > gap.start, part.end < gap.end};
+    kerf_piece piece = {kerf_str_cut(text, part.start, part.end), *first, part.start > gap.start, part.end < gap.end};
     KERF_TRY(kerf_stages_normalize(&e->normalized, &piece, &e->tokenizer->normalizer, &e->matcher, e->err));
     *first = piece.first;
     return KERF_OK;
@@ -125,7 +125,7 @@ static kerf_status encode_gap(encoder *e, const kerf_added_search *input, kerf_r
     const kerf_added *added = &e->tokenizer->added;
     kerf_piece piece = {.first = gap.start == 0};
     KERF_TRY(normalize(e, input, gap, &piece.first));
-    piece.text = kerf_slice_in(&e->normalized);
+    piece.text = kerf_str_in(&e->normalized);
     kerf_added_search search = {added, &added->normalized, piece.text, e->plain, e->plain_count, {0, 0}, NULL};
     do {
         const size_t done = search.match.end;
@@ -141,7 +141,7 @@ static kerf_status push_all(encoder *e, const kerf_id_list *ids) {
     return KERF_OK;
 }
 
-static kerf_status encode(encoder *e, kerf_slice text, const kerf_encode_options *options) {
+static kerf_status encode(encoder *e, kerf_str text, const kerf_encode_options *options) {
     const kerf_added *added = &e->tokenizer->added;
     KERF_TRY(kerf_matcher_init(&e->matcher, text.size, kerf_word_limit(e->enough), e->err));
     if (options->add_special) KERF_TRY(push_all(e, &e->tokenizer->before));
@@ -155,11 +155,11 @@ static kerf_status encode(encoder *e, kerf_slice text, const kerf_encode_options
     return options->add_special ? push_all(e, &e->tokenizer->after) : KERF_OK;
 }
 
-static bool is_boundary(kerf_slice text, size_t at) {
+static bool is_boundary(kerf_str text, size_t at) {
     return at == text.size || (at < text.size && (text.data[at] & 0xc0) != 0x80);
 }
 
-static kerf_status check_input(kerf_slice text, const kerf_encode_options *options, kerf_error *err) {
+static kerf_status check_input(kerf_str text, const kerf_encode_options *options, kerf_error *err) {
     if (text.size > KERF_ENCODE_SIZE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "the text is longer than the limit of %d bytes", KERF_ENCODE_SIZE_LIMIT);
     const size_t valid = kerf_utf8_valid_size(text);
@@ -178,7 +178,7 @@ kerf_status kerf_tokenizer_encode(kerf_id_list *out, const kerf_tokenizer *token
                                   const kerf_encode_options *options, kerf_error *err) {
     static const kerf_encode_options defaults = {0};
     if (!options) options = &defaults;
-    const kerf_slice input = {size ? text : "", size};
+    const kerf_str input = {size ? text : "", size};
     KERF_TRY(check_input(input, options, err));
     const size_t count = out->count;
     encoder e = {.tokenizer = tokenizer, .out = out, .enough = options->enough, .err = err};

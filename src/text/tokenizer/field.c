@@ -17,21 +17,21 @@ kerf_status kerf_field_flag(bool *out, const kerf_json *object, const char *key,
     return KERF_OK;
 }
 
-kerf_status kerf_field_text(kerf_slice *out, const kerf_json *object, const char *key, kerf_error *err) {
+kerf_status kerf_field_text(kerf_str *out, const kerf_json *object, const char *key, kerf_error *err) {
     const kerf_json *value = NULL;
     KERF_TRY(kerf_field(&value, object, key, KERF_JSON_STRING, true, err));
-    *out = kerf_slice_json(value);
+    *out = kerf_str_json(value);
     return kerf_utf8_valid_size(*out) == out->size ? KERF_OK : kerf_fail(err, KERF_E_FORMAT, "'%s' is not UTF-8", key);
 }
 
 kerf_status kerf_field_each_stage(const kerf_json *json, const char *list_key, kerf_stage_visitor visit, void *context,
                                   kerf_error *err) {
     if (!json) return KERF_OK;
-    kerf_slice type;
+    kerf_str type;
     KERF_TRY(kerf_field_text(&type, json, "type", err));
     if (strcmp(type.data, "Sequence") != 0) {
         const kerf_status status = visit(context, type.data, json, err);
-        if (status != KERF_OK) kerf_error_prefix(err, "%.*s", KERF_SLICE_SHOWN(type));
+        if (status != KERF_OK) kerf_error_prefix(err, "%.*s", KERF_STR_SHOWN(type));
         return status;
     }
     const kerf_json *stages = NULL;

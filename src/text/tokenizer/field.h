@@ -12,10 +12,10 @@ kerf_status kerf_field(const kerf_json **out, const kerf_json *object, const cha
 kerf_status kerf_field_flag(bool *out, const kerf_json *object, const char *key, kerf_error *err);
 
 /* A required string of valid UTF-8. A NUL follows it. */
-kerf_status kerf_field_text(kerf_slice *out, const kerf_json *object, const char *key, kerf_error *err);
+kerf_status kerf_field_text(kerf_str *out, const kerf_json *object, const char *key, kerf_error *err);
 
-static inline kerf_slice kerf_slice_json(const kerf_json *string) {
-    return (kerf_slice){kerf_json_text(string), kerf_json_size(string)};
+static inline kerf_str kerf_str_json(const kerf_json *string) {
+    return (kerf_str){kerf_json_text(string), kerf_json_size(string)};
 }
 
 /* Calls `visit` with each stage that `json` declares, going into Sequences, whose stages lie under `list_key`. */

@@ -1,7 +1,7 @@
 /* A tokenizer from tokenizer.json, and the files beside it that add and name tokens; or else from tekken.json. */
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "text/tokenizer/field.h"
 #include "text/tokenizer/internal.h"
 
@@ -28,12 +28,12 @@ static kerf_status read_model(kerf_bpe *bpe, const kerf_json *model, kerf_error 
     const kerf_json *unknown = NULL;
     KERF_TRY(kerf_field(&unknown, model, "unk_token", KERF_JSON_STRING, false, err));
     kerf_bpe_find_bytes(bpe);
-    if (unknown) bpe->unknown = kerf_vocab_find(&bpe->vocab, kerf_slice_json(unknown));
+    if (unknown) bpe->unknown = kerf_vocab_find(&bpe->vocab, kerf_str_json(unknown));
     return KERF_OK;
 }
 
 /* A NUL follows `text`. */
-static int32_t find_token(const loader *l, kerf_slice text) {
+static int32_t find_token(const loader *l, kerf_str text) {
     const bool is_key = strlen(text.data) == text.size;
     const kerf_json *id = is_key ? kerf_json_get(l->added_ids, text.data) : NULL;
     if (is_key && !id) id = kerf_json_get(l->late_ids, text.data);
@@ -79,7 +79,7 @@ static kerf_status read_added_list(loader *l, const kerf_json *root, kerf_error 
 
 static kerf_status push_special_ids(kerf_id_list *out, const kerf_tokenizer *tokenizer, const kerf_json *processor,
                                     const kerf_json *item, kerf_error *err) {
-    kerf_slice name;
+    kerf_str name;
     const kerf_json *entry = NULL, *ids = NULL;
     KERF_TRY(kerf_field_text(&name, kerf_json_get(item, "SpecialToken"), "id", err));
     KERF_TRY(kerf_field(&entry, kerf_json_get(processor, "special_tokens"), name.data, KERF_JSON_OBJECT, true, err));
@@ -87,7 +87,7 @@ static kerf_status push_special_ids(kerf_id_list *out, const kerf_tokenizer *tok
     for (size_t i = 0; i < kerf_json_count(ids); i++) {
         const kerf_json *id = kerf_json_at(ids, i);
         if (!kerf_json_is(id, KERF_JSON_INTEGER) || (uint32_t)kerf_json_int32(id) >= kerf_tokenizer_size(tokenizer))
-            return kerf_fail(err, KERF_E_FORMAT, "'%.*s' has an id outside the vocabulary", KERF_SLICE_SHOWN(name));
+            return kerf_fail(err, KERF_E_FORMAT, "'%.*s' has an id outside the vocabulary", KERF_STR_SHOWN(name));
         if (out->count == SPECIAL_ID_LIMIT)
             return kerf_fail(err, KERF_E_LIMIT, "adds more than the limit of %d tokens", SPECIAL_ID_LIMIT);
         KERF_TRY(kerf_id_list_push(out, kerf_json_int32(id), err));
@@ -147,7 +147,7 @@ static kerf_status read_added_table(loader *l, const kerf_json *config, kerf_err
 static kerf_status read_special(int32_t *id, loader *l, const kerf_json *json, kerf_error *err) {
     kerf_added_token token = {.special = true};
     if (kerf_json_is(json, KERF_JSON_STRING)) {
-        token.text = kerf_slice_json(json);
+        token.text = kerf_str_json(json);
     } else {
         KERF_TRY(kerf_field_text(&token.text, json, "content", err));
         KERF_TRY(read_token_flags(&token, json, err));
@@ -208,7 +208,7 @@ static kerf_status read_late_ids(loader *l, const kerf_json *ids, kerf_error *er
     KERF_JSON_EACH(member, ids) {
         if (!kerf_json_is(member->value, KERF_JSON_INTEGER))
             return kerf_fail(err, KERF_E_FORMAT, "the id of '%.80s' is not an integer", member->key);
-        const int32_t known = find_token(l, kerf_slice_of(member->key));
+        const int32_t known = find_token(l, kerf_str_of(member->key));
         if (known >= 0)
             kerf_json_put(&l->doc, l->late_ids, member->key, kerf_json_new_int(&l->doc, known));
         else if (kerf_tokenizer_spelling(l->tokenizer, kerf_json_int32(member->value)).size == 0)
@@ -219,7 +219,7 @@ static kerf_status read_late_ids(loader *l, const kerf_json *ids, kerf_error *er
 
 static kerf_status add_late(loader *l, kerf_error *err) {
     KERF_JSON_EACH(member, l->late_ids) {
-        const kerf_added_token token = {kerf_slice_of(member->key), kerf_json_int32(member->value), .normalized = true};
+        const kerf_added_token token = {kerf_str_of(member->key), kerf_json_int32(member->value), .normalized = true};
         if (!kerf_json_get(l->added_ids, member->key)) KERF_TRY(put_added(l, token, err));
     }
     return KERF_OK;

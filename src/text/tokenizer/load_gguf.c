@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/embedded.h"
-#include "base/toml.h"
+#include "base/formats/toml.h"
 #include "text/tokenizer/field.h"
 #include "text/tokenizer/internal.h"
 #include "text/tokenizer/tags.h"
@@ -19,7 +19,7 @@ enum { RETYPED_SHOWN = 8, TEMPLATE_READ = 1 << 20 };
 typedef struct {
     kerf_tokenizer *tokenizer;
     const kerf_json *metadata;
-    kerf_slice *tokens, *merges;
+    kerf_str *tokens, *merges;
     double *types, *scores;
     size_t token_count, merge_count, type_count, score_count;
     kerf_arena arena;
@@ -41,14 +41,14 @@ static kerf_status check_count(const loader *l, const char *key, size_t count, k
     return kerf_fail(err, KERF_E_FORMAT, "'%s' has %zu items for %zu tokens", key, count, l->token_count);
 }
 
-static bool is_listed(const kerf_toml *list, kerf_slice text) {
+static bool is_listed(const kerf_toml *list, kerf_str text) {
     for (size_t i = 0; i < list->count; i++)
-        if (kerf_slice_equal(kerf_slice_of(list->items[i].string), text)) return true;
+        if (kerf_str_equal(kerf_str_of(list->items[i].string), text)) return true;
     return false;
 }
 
 static kerf_status add_token(loader *l, size_t id, bool special, kerf_error *err) {
-    const kerf_slice text = l->tokens[id];
+    const kerf_str text = l->tokens[id];
     const kerf_added_token token = {text, (int32_t)id, .special = special,
                                     .rstrip = l->unstripped && !is_listed(l->unstripped, text)};
     return kerf_added_put(&l->tokenizer->added, &l->tokenizer->model.vocab, token, err);
@@ -58,39 +58,39 @@ static kerf_status retype(loader *l, size_t id, bool special, kerf_error *err) {
     if (l->retyped++ < RETYPED_SHOWN)
         kerf_buffer_printf(&l->tokenizer->repairs,
                            "the GGUF file types %.*s as an ordinary token, and it is read as a control token\n",
-                           KERF_SLICE_SHOWN(l->tokens[id]));
+                           KERF_STR_SHOWN(l->tokens[id]));
     return add_token(l, id, special, err);
 }
 
 static kerf_status read_tokens(loader *l, bool is_scored, kerf_error *err) {
     const kerf_toml *stripping = kerf_toml_get(l->table, "stripping"), *ends = kerf_toml_get(l->table, "end_tokens");
     const char *architecture = kerf_json_string(l->metadata, "general.architecture");
-    if (is_scored && architecture && is_listed(kerf_toml_get(stripping, "architectures"), kerf_slice_of(architecture)))
+    if (is_scored && architecture && is_listed(kerf_toml_get(stripping, "architectures"), kerf_str_of(architecture)))
         l->unstripped = kerf_toml_get(stripping, "except");
     if (l->token_count == 0) return kerf_fail(err, KERF_E_FORMAT, "'%s' is missing or empty", KEY("tokens"));
     if (l->types) KERF_TRY(check_count(l, KEY("token_type"), l->type_count, err));
     for (size_t id = 0; id < l->token_count; id++) {
         const double type = l->types ? l->types[id] : 0;
-        const kerf_slice text = l->tokens[id];
+        const kerf_str text = l->tokens[id];
         if (type == TYPE_CONTROL || type == TYPE_UNKNOWN || type == TYPE_USER_DEFINED)
             KERF_TRY(add_token(l, id, type != TYPE_USER_DEFINED, err));
         else if (kerf_is_tag(text) && is_listed(ends, text))
             KERF_TRY(retype(l, id, true, err));
         else
             KERF_TRY(kerf_vocab_set(&l->tokenizer->model.vocab, (int64_t)id,
-                                    type == TYPE_UNUSED ? kerf_slice_of("") : text, err));
+                                    type == TYPE_UNUSED ? kerf_str_of("") : text, err));
     }
     return KERF_OK;
 }
 
-static bool has_letter(kerf_slice text) {
+static bool has_letter(kerf_str text) {
     for (size_t i = 0; i < text.size; i++)
         if ((text.data[i] | 0x20) >= 'a' && (text.data[i] | 0x20) <= 'z') return true;
     return false;
 }
 
 /* A tag that a template writes, and that no merges lead to, can only have been an added token. */
-static kerf_status retype_if_unreachable(loader *l, kerf_slice tag, kerf_bpe_scratch *scratch, kerf_error *err) {
+static kerf_status retype_if_unreachable(loader *l, kerf_str tag, kerf_bpe_scratch *scratch, kerf_error *err) {
     kerf_bpe model = l->tokenizer->model;
     model.ignore_merges = false;
     const int32_t id = kerf_vocab_find(&model.vocab, tag);
@@ -108,10 +108,10 @@ static kerf_status retype_template_tags(loader *l, kerf_error *err) {
     kerf_bpe_scratch scratch = {0};
     kerf_status status = KERF_OK;
     for (size_t i = 0; i < KERF_COUNT(keys); i++) {
-        const kerf_slice source = kerf_slice_json(kerf_json_get(l->metadata, keys[i]));
+        const kerf_str source = kerf_str_json(kerf_json_get(l->metadata, keys[i]));
         for (size_t at = 0; at < KERF_MIN(source.size, TEMPLATE_READ) && status == KERF_OK; at++) {
-            const size_t size = kerf_tag_size(kerf_slice_cut(source, at, source.size));
-            if (size) status = retype_if_unreachable(l, kerf_slice_cut(source, at, at + size), &scratch, err);
+            const size_t size = kerf_tag_size(kerf_str_cut(source, at, source.size));
+            if (size) status = retype_if_unreachable(l, kerf_str_cut(source, at, at + size), &scratch, err);
         }
     }
     kerf_bpe_scratch_free(&scratch);
@@ -120,12 +120,12 @@ static kerf_status retype_template_tags(loader *l, kerf_error *err) {
 
 static kerf_status read_merges(loader *l, kerf_error *err) {
     for (size_t i = 0; i < l->merge_count; i++) {
-        const kerf_slice text = l->merges[i];
+        const kerf_str text = l->merges[i];
         const char *space = text.size ? memchr(text.data + 1, ' ', text.size - 1) : NULL;
         if (!space) return kerf_fail(err, KERF_E_FORMAT, "merge %zu is not \"left right\"", i + 1);
         const size_t left_size = (size_t)(space - text.data);
-        KERF_TRY(kerf_vocab_add_merge(&l->tokenizer->model.vocab, kerf_slice_cut(text, 0, left_size),
-                                      kerf_slice_cut(text, left_size + 1, text.size), err));
+        KERF_TRY(kerf_vocab_add_merge(&l->tokenizer->model.vocab, kerf_str_cut(text, 0, left_size),
+                                      kerf_str_cut(text, left_size + 1, text.size), err));
     }
     return KERF_OK;
 }
@@ -133,7 +133,7 @@ static kerf_status read_merges(loader *l, kerf_error *err) {
 static const kerf_toml *find_pre_tokenizer(const kerf_toml *table, const char *name) {
     const kerf_toml *entries = kerf_toml_get(table, "pre_tokenizer");
     for (size_t i = 0; i < entries->count; i++)
-        if (is_listed(kerf_toml_get(&entries->items[i], "names"), kerf_slice_of(name))) return &entries->items[i];
+        if (is_listed(kerf_toml_get(&entries->items[i], "names"), kerf_str_of(name))) return &entries->items[i];
     return NULL;
 }
 
@@ -150,7 +150,7 @@ static kerf_status read_normalizer(loader *l, kerf_error *err) {
     KERF_TRY(kerf_field_flag(&lowers, l->metadata, KEY("normalizer.lowercase"), err));
     if (composes) KERF_TRY(kerf_stages_add_form(stages, "NFC", err));
     const kerf_stage lower = {.kind = KERF_STAGE_LOWERCASE};
-    return lowers ? kerf_stages_add(stages, lower, kerf_slice_of(""), err) : KERF_OK;
+    return lowers ? kerf_stages_add(stages, lower, kerf_str_of(""), err) : KERF_OK;
 }
 
 static kerf_status set_up_byte_level(loader *l, kerf_error *err) {
@@ -158,18 +158,18 @@ static kerf_status set_up_byte_level(loader *l, kerf_error *err) {
     if (!kerf_json_get(l->metadata, KEY("pre")))
         return kerf_fail(err, KERF_E_FORMAT, "'%s' is missing, so words cannot be split: convert the model again",
                          KEY("pre"));
-    kerf_slice name;
+    kerf_str name;
     KERF_TRY(kerf_field_text(&name, l->metadata, KEY("pre"), err));
     const kerf_toml *entry = find_pre_tokenizer(l->table, name.data);
     if (!entry)
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "the pre-tokenizer '%.*s' is not supported", KERF_SLICE_SHOWN(name));
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "the pre-tokenizer '%.*s' is not supported", KERF_STR_SHOWN(name));
     const kerf_toml *form = kerf_toml_get(entry, "normalizer"), *splits = kerf_toml_get(entry, "splits");
     if (form && tokenizer->normalizer.count == 0)
         KERF_TRY(kerf_stages_add_form(&tokenizer->normalizer, form->string, err));
     for (size_t i = 0; i < splits->count; i++)
         KERF_TRY(kerf_stages_add_split(&tokenizer->pre_tokenizer, splits->items[i].string, KERF_SPLIT_ISOLATED, err));
     const kerf_stage spell = {.kind = KERF_STAGE_BYTE_LEVEL};
-    KERF_TRY(kerf_stages_add(&tokenizer->pre_tokenizer, spell, kerf_slice_of(""), err));
+    KERF_TRY(kerf_stages_add(&tokenizer->pre_tokenizer, spell, kerf_str_of(""), err));
     tokenizer->model.ignore_merges = is_set(entry, "ignore_merges");
     tokenizer->decoder.byte_level = true;
     l->add_start = is_set(entry, "add_bos_token");
@@ -193,7 +193,7 @@ static kerf_status mark_spaces(loader *l, bool prefix, kerf_error *err) {
     const char *scheme = kerf_json_string(l->metadata, KEY("metaspace.prepend_scheme"));
     if (scheme) prefix = strcmp(scheme, "never") != 0;
     tokenizer->decoder = (kerf_decoder){.byte_fallback = true, .marker = SPACE_MARKER, .strips_space = prefix};
-    const kerf_slice marker = kerf_slice_of(SPACE_MARKER);
+    const kerf_str marker = kerf_str_of(SPACE_MARKER);
     const kerf_stage prepend = {.kind = KERF_STAGE_PREPEND,
                                 .unless_present = scheme != NULL,
                                 .first_only = scheme && strcmp(scheme, "first") == 0};
@@ -259,7 +259,7 @@ static kerf_status read_named(loader *l, bool needs_start, kerf_error *err) {
 }
 
 static int32_t find_token(const loader *l, const char *text) {
-    return kerf_vocab_find(&l->tokenizer->model.vocab, kerf_slice_of(text));
+    return kerf_vocab_find(&l->tokenizer->model.vocab, kerf_str_of(text));
 }
 
 static bool holds_any(const loader *l, const kerf_toml *texts) {
@@ -287,7 +287,7 @@ static kerf_status read_ends(loader *l, kerf_error *err) {
 }
 
 static kerf_status build(loader *l, kerf_error *err) {
-    kerf_slice model;
+    kerf_str model;
     KERF_TRY(kerf_field_text(&model, l->metadata, KEY("model"), err));
     const kerf_embedded *file = kerf_gguf_tokenizer_files;
     KERF_TRY(kerf_toml_parse(&l->table, &l->arena, file->text, file->size, file->name, err));
@@ -295,8 +295,7 @@ static kerf_status build(loader *l, kerf_error *err) {
     const bool is_scored = is_listed(kerf_toml_get(models, "scored"), model);
     const bool is_byte_level = is_listed(kerf_toml_get(models, "byte_level"), model);
     if (!is_scored && !is_byte_level && !is_listed(kerf_toml_get(models, "merged"), model))
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "the tokenizer model '%.*s' is not supported",
-                         KERF_SLICE_SHOWN(model));
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "the tokenizer model '%.*s' is not supported", KERF_STR_SHOWN(model));
     KERF_TRY(read_tokens(l, is_scored, err));
     KERF_TRY(read_normalizer(l, err));
     KERF_TRY((is_scored ? set_up_scored : is_byte_level ? set_up_byte_level : set_up_merged)(l, err));

@@ -50,7 +50,7 @@ static kerf_status fail_entry(const scanner *s, kerf_error *err) {
                      s->entry);
 }
 
-static kerf_status take_bytes(scanner *s, kerf_slice text, kerf_error *err) {
+static kerf_status take_bytes(scanner *s, kerf_str text, kerf_error *err) {
     uint8_t bytes[KERF_TOKEN_SIZE_LIMIT];
     size_t size = sizeof bytes;
     if (BASE64_DECODE_LENGTH(text.size) > size)
@@ -60,16 +60,16 @@ static kerf_status take_bytes(scanner *s, kerf_slice text, kerf_error *err) {
     if (!base64_decode_update(&decoder, &size, bytes, text.size, text.data) || !base64_decode_final(&decoder) || !size)
         return fail_entry(s, err);
     s->spelled.size = 0;
-    kerf_byte_level_spell(&s->spelled, (kerf_slice){(const char *)bytes, size});
+    kerf_byte_level_spell(&s->spelled, (kerf_str){(const char *)bytes, size});
     if (s->spelled.failed) return kerf_fail_memory(err);
-    return kerf_vocab_set(&s->ranked, (int64_t)s->entry, kerf_slice_in(&s->spelled), err);
+    return kerf_vocab_set(&s->ranked, (int64_t)s->entry, kerf_str_in(&s->spelled), err);
 }
 
-static kerf_status take_member(scanner *s, kerf_json_type event, kerf_slice text, kerf_error *err) {
+static kerf_status take_member(scanner *s, kerf_json_type event, kerf_str text, kerf_error *err) {
     if (event == KERF_JSON_KEY) {
-        s->key = kerf_slice_equal(text, kerf_slice_of("rank"))          ? RANK_KEY
-                 : kerf_slice_equal(text, kerf_slice_of("token_bytes")) ? BYTES_KEY
-                                                                        : OTHER_KEY;
+        s->key = kerf_str_equal(text, kerf_str_of("rank"))          ? RANK_KEY
+                 : kerf_str_equal(text, kerf_str_of("token_bytes")) ? BYTES_KEY
+                                                                    : OTHER_KEY;
         return KERF_OK;
     }
     if (s->key == BYTES_KEY) return event == KERF_JSON_STRING ? take_bytes(s, text, err) : fail_entry(s, err);
@@ -89,7 +89,7 @@ static kerf_status take(void *user, kerf_json_type event, const char *text, size
         return kerf_json_build(&s->tree, event, text, size, err);
     }
     if (s->depth == 1 && event != KERF_JSON_OBJECT) return fail_entry(s, err);
-    if (s->depth == 2 && !closes) KERF_TRY(take_member(s, event, (kerf_slice){text, size}, err));
+    if (s->depth == 2 && !closes) KERF_TRY(take_member(s, event, (kerf_str){text, size}, err));
     if (s->depth == 2 && closes) {
         if (s->ranked.count <= s->entry) return fail_entry(s, err);
         s->entry++;
@@ -125,9 +125,9 @@ static kerf_status read_vocabulary(kerf_bpe *model, const kerf_vocab *ranked, co
     return kerf_vocab_index(&model->vocab, err);
 }
 
-static kerf_status add_special(kerf_tokenizer *tokenizer, size_t id, kerf_slice text, kerf_error *err) {
+static kerf_status add_special(kerf_tokenizer *tokenizer, size_t id, kerf_str text, kerf_error *err) {
     for (size_t i = 0; i < KERF_NAMED_COUNT; i++)
-        if (kerf_slice_equal(text, kerf_slice_of(named_specials[i]))) tokenizer->named[i] = (int32_t)id;
+        if (kerf_str_equal(text, kerf_str_of(named_specials[i]))) tokenizer->named[i] = (int32_t)id;
     const kerf_added_token token = {text, (int32_t)id, .special = true};
     return kerf_added_put(&tokenizer->added, &tokenizer->model.vocab, token, err);
 }
@@ -136,7 +136,7 @@ static kerf_status add_listed_specials(kerf_tokenizer *tokenizer, const kerf_jso
                                        kerf_error *err) {
     for (size_t i = 0; i < kerf_json_count(list); i++) {
         size_t id = 0;
-        kerf_slice text;
+        kerf_str text;
         KERF_TRY(read_count(&id, kerf_json_at(list, i), "rank", 0, count - 1, err));
         KERF_TRY(kerf_field_text(&text, kerf_json_at(list, i), "token_str", err));
         KERF_TRY(add_special(tokenizer, id, text, err));
@@ -155,7 +155,7 @@ static kerf_status read_specials(kerf_tokenizer *tokenizer, const kerf_json *roo
         snprintf(filler, sizeof filler, "<SPECIAL_%zu>", id);
         const char *text = !list && id < KERF_COUNT(early_specials) ? early_specials[id] : filler;
         if (kerf_vocab_text(&tokenizer->model.vocab, id).size == 0)
-            KERF_TRY(add_special(tokenizer, id, kerf_slice_of(text), err));
+            KERF_TRY(add_special(tokenizer, id, kerf_str_of(text), err));
     }
     const int32_t start = tokenizer->named[KERF_NAMED_BOS];
     return start < 0 ? KERF_OK : kerf_id_list_push(&tokenizer->before, start, err);
@@ -169,12 +169,12 @@ static kerf_status build(kerf_tokenizer *tokenizer, const scanner *s, kerf_error
     KERF_TRY(read_count(&special_count, config, "default_num_special_tokens", 1, SPECIAL_COUNT_LIMIT, err));
     KERF_TRY(read_vocabulary(&tokenizer->model, &s->ranked, config, special_count, err));
     KERF_TRY(read_specials(tokenizer, s->tree.root, special_count, err));
-    kerf_slice pattern;
+    kerf_str pattern;
     KERF_TRY(kerf_field_text(&pattern, config, "pattern", err));
     KERF_TRY(kerf_stages_add_split(&tokenizer->pre_tokenizer, pattern.data, KERF_SPLIT_ISOLATED, err));
     tokenizer->decoder.byte_level = tokenizer->is_tekken = true;
     const kerf_stage spell = {.kind = KERF_STAGE_BYTE_LEVEL};
-    return kerf_stages_add(&tokenizer->pre_tokenizer, spell, kerf_slice_of(""), err);
+    return kerf_stages_add(&tokenizer->pre_tokenizer, spell, kerf_str_of(""), err);
 }
 
 kerf_status kerf_tokenizer_read_tekken(kerf_tokenizer *tokenizer, const char *path, kerf_error *err) {

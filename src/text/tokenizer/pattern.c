@@ -12,14 +12,14 @@ static void start_oniguruma(void) { onig_initialize((OnigEncoding[]){ONIG_ENCODI
 
 /* Oniguruma's searches report a failed allocation, but its parser may crash on one. So it starts only when there is
    more memory to be had than it needs. The most seen is 23 KB for each byte, by (?i)[\w] repeated. */
-static bool has_room_to_compile(kerf_slice source) {
+static bool has_room_to_compile(kerf_str source) {
     void *volatile room = malloc(COMPILE_ROOM + source.size * COMPILE_ROOM_PER_BYTE);
     const bool found = room != NULL;
     free(room);
     return found;
 }
 
-kerf_status kerf_pattern_compile(kerf_pattern **out, kerf_slice source, bool literal, kerf_error *err) {
+kerf_status kerf_pattern_compile(kerf_pattern **out, kerf_str source, bool literal, kerf_error *err) {
     *out = NULL;
     if (source.size > KERF_PATTERN_SIZE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "a pattern is longer than the limit of %d bytes", KERF_PATTERN_SIZE_LIMIT);
@@ -34,7 +34,7 @@ kerf_status kerf_pattern_compile(kerf_pattern **out, kerf_slice source, bool lit
     if (code == ONIGERR_MEMORY) return kerf_fail_memory(err);
     OnigUChar cause[ONIG_MAX_ERROR_MESSAGE_LEN];
     onig_error_code_to_str(cause, code, &place);
-    return kerf_fail(err, KERF_E_FORMAT, "the pattern '%.*s' is not valid: %s", KERF_SLICE_SHOWN(source), cause);
+    return kerf_fail(err, KERF_E_FORMAT, "the pattern '%.*s' is not valid: %s", KERF_STR_SHOWN(source), cause);
 }
 
 void kerf_pattern_free(kerf_pattern *pattern) { onig_free(pattern); }

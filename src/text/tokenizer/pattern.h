@@ -20,7 +20,7 @@ kerf_status kerf_fail_long_word(size_t limit, kerf_error *err);
 
 typedef struct re_pattern_buffer kerf_pattern;
 
-kerf_status kerf_pattern_compile(kerf_pattern **out, kerf_slice source, bool literal, kerf_error *err);
+kerf_status kerf_pattern_compile(kerf_pattern **out, kerf_str source, bool literal, kerf_error *err);
 void kerf_pattern_free(kerf_pattern *pattern);
 
 typedef struct {
@@ -39,7 +39,7 @@ kerf_status kerf_matcher_spend(kerf_matcher *matcher, uint64_t steps, kerf_error
 /* A walk over a pattern's matches in valid UTF-8. Set the first two fields and zero the rest. */
 typedef struct {
     kerf_pattern *pattern;
-    kerf_slice text;
+    kerf_str text;
     kerf_range match;
     bool found;
 } kerf_search;

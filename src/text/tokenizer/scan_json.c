@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "text/tokenizer/field.h"
 #include "text/tokenizer/internal.h"
 
@@ -23,25 +23,25 @@ typedef struct {
 static kerf_status fail_shape(const scanner *s) {
     if (s->section == IN_VOCAB)
         return kerf_fail(s->err, KERF_E_FORMAT, "the id of '%.*s' is not an integer",
-                         KERF_SLICE_SHOWN(kerf_slice_in(&s->key)));
+                         KERF_STR_SHOWN(kerf_str_in(&s->key)));
     return kerf_fail(s->err, KERF_E_FORMAT, "a merge must be \"left right\" or [\"left\", \"right\"]");
 }
 
-static kerf_status take_merge_part(scanner *s, kerf_slice part) {
-    if (s->part_count++ > 0) return kerf_vocab_add_merge(s->vocab, kerf_slice_in(&s->left), part, s->err);
+static kerf_status take_merge_part(scanner *s, kerf_str part) {
+    if (s->part_count++ > 0) return kerf_vocab_add_merge(s->vocab, kerf_str_in(&s->left), part, s->err);
     s->left.size = 0;
     kerf_buffer_append(&s->left, part.data, part.size);
     return s->left.failed ? kerf_fail_memory(s->err) : KERF_OK;
 }
 
-static kerf_status take_merge_string(scanner *s, kerf_slice text) {
+static kerf_status take_merge_string(scanner *s, kerf_str text) {
     if (s->section_depth == 2) return take_merge_part(s, text);
     if (text.size >= 8 && memcmp(text.data, "#version", 8) == 0) return KERF_OK;
     const char *space = memchr(text.data, ' ', text.size);
     if (!space) return fail_shape(s);
     const size_t left_size = (size_t)(space - text.data);
-    return kerf_vocab_add_merge(s->vocab, kerf_slice_cut(text, 0, left_size),
-                                kerf_slice_cut(text, left_size + 1, text.size), s->err);
+    return kerf_vocab_add_merge(s->vocab, kerf_str_cut(text, 0, left_size),
+                                kerf_str_cut(text, left_size + 1, text.size), s->err);
 }
 
 static section section_opened(const kerf_json_builder *tree, kerf_json_type type) {
@@ -51,11 +51,11 @@ static section section_opened(const kerf_json_builder *tree, kerf_json_type type
     return type == KERF_JSON_ARRAY && strcmp(tree->key, "merges") == 0 ? IN_MERGES : IN_TREE;
 }
 
-static kerf_status take_vocab(scanner *s, kerf_json_type event, kerf_slice text) {
+static kerf_status take_vocab(scanner *s, kerf_json_type event, kerf_str text) {
     if (event == KERF_JSON_INTEGER) {
         char digits[24] = {0};
         memcpy(digits, text.data, KERF_MIN(text.size, sizeof digits - 1));
-        return kerf_vocab_set(s->vocab, strtoll(digits, NULL, 10), kerf_slice_in(&s->key), s->err);
+        return kerf_vocab_set(s->vocab, strtoll(digits, NULL, 10), kerf_str_in(&s->key), s->err);
     }
     if (event != KERF_JSON_KEY) return fail_shape(s);
     s->key.size = 0;
@@ -63,7 +63,7 @@ static kerf_status take_vocab(scanner *s, kerf_json_type event, kerf_slice text)
     return s->key.failed ? kerf_fail_memory(s->err) : KERF_OK;
 }
 
-static kerf_status take_merges(scanner *s, kerf_json_type event, kerf_slice text) {
+static kerf_status take_merges(scanner *s, kerf_json_type event, kerf_str text) {
     if (event == KERF_JSON_STRING) return take_merge_string(s, text);
     if (event == KERF_JSON_ARRAY && s->section_depth == 2) return s->part_count = 0, KERF_OK;
     return event == KERF_JSON_END && s->part_count == 2 ? KERF_OK : fail_shape(s);
@@ -79,8 +79,8 @@ static kerf_status take(void *user, kerf_json_type event, const char *text, size
     } else if (s->section != IN_TREE) {
         s->section_depth += (size_t)opens - (event == KERF_JSON_END);
         if (s->section_depth > 0)
-            return s->section == IN_VOCAB    ? take_vocab(s, event, (kerf_slice){text, size})
-                   : s->section == IN_MERGES ? take_merges(s, event, (kerf_slice){text, size})
+            return s->section == IN_VOCAB    ? take_vocab(s, event, (kerf_str){text, size})
+                   : s->section == IN_MERGES ? take_merges(s, event, (kerf_str){text, size})
                                              : KERF_OK;
         s->section = IN_TREE;
     }

@@ -3,7 +3,7 @@
 /* No real stage comes near this: the most that a character grows is 11 times, under NFKD. */
 enum { GROWTH_LIMIT = 16, GROWTH_ALLOWANCE = 4096, PIECE_SIZE_LIMIT = 4 * KERF_ENCODE_SIZE_LIMIT };
 
-static kerf_status check_growth(const kerf_buffer *out, kerf_slice text, kerf_error *err) {
+static kerf_status check_growth(const kerf_buffer *out, kerf_str text, kerf_error *err) {
     if (out->failed) return kerf_fail_memory(err);
     if (out->size <= KERF_MIN(text.size * GROWTH_LIMIT + GROWTH_ALLOWANCE, PIECE_SIZE_LIMIT)) return KERF_OK;
     return kerf_fail(err, KERF_E_LIMIT, "a tokenizer stage grows the text past the limit of %d times, or %d bytes",
@@ -12,14 +12,14 @@ static kerf_status check_growth(const kerf_buffer *out, kerf_slice text, kerf_er
 
 /* SentencePiece replaces every space, and a pattern's search for each would take most of the time. */
 static void find_byte(kerf_search *search, char byte) {
-    const kerf_slice text = search->text;
+    const kerf_str text = search->text;
     const char *at = memchr(text.data + search->match.end, byte, text.size - search->match.end);
     search->found = at != NULL;
     search->match.start = at ? (size_t)(at - text.data) : text.size;
     search->match.end = search->match.start + search->found;
 }
 
-static kerf_status replace(kerf_buffer *out, kerf_slice text, const kerf_stage *stage, kerf_matcher *matcher,
+static kerf_status replace(kerf_buffer *out, kerf_str text, const kerf_stage *stage, kerf_matcher *matcher,
                            kerf_error *err) {
     kerf_search search = {.pattern = stage->pattern, .text = text};
     do {
@@ -36,23 +36,23 @@ static kerf_status replace(kerf_buffer *out, kerf_slice text, const kerf_stage *
 }
 
 static void strip(kerf_piece *piece, const kerf_stage *stage) {
-    const kerf_slice text = piece->text;
+    const kerf_str text = piece->text;
     const size_t start = stage->left && !piece->continues ? kerf_spaces_after(text, 0) : 0;
     const size_t end = stage->right && !piece->is_continued ? kerf_spaces_before(text, text.size, start) : text.size;
-    piece->text = kerf_slice_cut(text, start, end);
+    piece->text = kerf_str_cut(text, start, end);
     piece->first &= start == 0;
 }
 
 static bool takes_prefix(const kerf_piece *piece, const kerf_stage *stage) {
-    const kerf_slice prefix = kerf_slice_in(&stage->content);
+    const kerf_str prefix = kerf_str_in(&stage->content);
     if (piece->continues || (stage->first_only && !piece->first)) return false;
-    const kerf_slice opening = {piece->text.data, KERF_MIN(piece->text.size, prefix.size)};
-    return !stage->unless_present || !kerf_slice_equal(opening, prefix);
+    const kerf_str opening = {piece->text.data, KERF_MIN(piece->text.size, prefix.size)};
+    return !stage->unless_present || !kerf_str_equal(opening, prefix);
 }
 
 kerf_status kerf_stage_rewrite(kerf_piece *piece, const kerf_stage *stage, kerf_buffer *out, kerf_matcher *matcher,
                                kerf_error *err) {
-    const kerf_slice text = piece->text;
+    const kerf_str text = piece->text;
     out->size = 0;
     switch (stage->kind) {
     case KERF_STAGE_UNICODE: kerf_unicode_normalize(out, text, stage->compose, stage->compatible); break;
@@ -68,7 +68,7 @@ kerf_status kerf_stage_rewrite(kerf_piece *piece, const kerf_stage *stage, kerf_
     case KERF_STAGE_SPLIT: return KERF_OK;
     }
     KERF_TRY(check_growth(out, text, err));
-    piece->text = kerf_slice_in(out);
+    piece->text = kerf_str_in(out);
     return kerf_matcher_spend(matcher, out->size, err);
 }
 

@@ -48,16 +48,16 @@ kerf_status kerf_stages_add_normalizer(kerf_stage_list *list, const kerf_json *j
 kerf_status kerf_stages_add_pre_tokenizer(kerf_stage_list *list, const kerf_json *json, kerf_error *err);
 
 /* These append one stage. */
-kerf_status kerf_stages_add(kerf_stage_list *list, kerf_stage stage, kerf_slice content, kerf_error *err);
+kerf_status kerf_stages_add(kerf_stage_list *list, kerf_stage stage, kerf_str content, kerf_error *err);
 kerf_status kerf_stages_add_split(kerf_stage_list *list, const char *regex, kerf_split_behavior behavior,
                                   kerf_error *err);
 kerf_status kerf_stages_add_form(kerf_stage_list *list, const char *name, kerf_error *err);
-kerf_status kerf_stages_add_space_marker(kerf_stage_list *list, kerf_slice marker, kerf_error *err);
+kerf_status kerf_stages_add_space_marker(kerf_stage_list *list, kerf_str marker, kerf_error *err);
 
 void kerf_stages_free(kerf_stage_list *list);
 
 typedef struct {
-    kerf_slice text;              /* valid UTF-8 */
+    kerf_str text;                /* valid UTF-8 */
     bool first;                   /* nothing comes before it in the whole input */
     bool continues, is_continued; /* it is a part of a longer piece, whose start or end lies elsewhere */
 } kerf_piece;

@@ -5,7 +5,7 @@
 /* The split that ByteLevel's `use_regex` stands for. */
 #define BYTE_LEVEL_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
-static const kerf_slice nothing = {"", 0};
+static const kerf_str nothing = {"", 0};
 
 void kerf_stages_free(kerf_stage_list *list) {
     for (size_t i = 0; i < list->count; i++) {
@@ -14,7 +14,7 @@ void kerf_stages_free(kerf_stage_list *list) {
     }
 }
 
-kerf_status kerf_stages_add(kerf_stage_list *list, kerf_stage stage, kerf_slice content, kerf_error *err) {
+kerf_status kerf_stages_add(kerf_stage_list *list, kerf_stage stage, kerf_str content, kerf_error *err) {
     if (list->count == KERF_STAGE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "more stages than the limit of %d", KERF_STAGE_LIMIT);
     kerf_buffer_append(&stage.content, content.data, content.size);
@@ -22,7 +22,7 @@ kerf_status kerf_stages_add(kerf_stage_list *list, kerf_stage stage, kerf_slice 
     return stage.content.failed ? kerf_fail_memory(err) : KERF_OK;
 }
 
-static kerf_status give_pattern(kerf_stage_list *list, kerf_slice source, bool literal, kerf_error *err) {
+static kerf_status give_pattern(kerf_stage_list *list, kerf_str source, bool literal, kerf_error *err) {
     kerf_stage *stage = &list->items[list->count - 1];
     if (stage->kind == KERF_STAGE_REPLACE && literal && source.size == 1) stage->byte = source.data[0];
     return stage->byte ? KERF_OK : kerf_pattern_compile(&stage->pattern, source, literal, err);
@@ -32,12 +32,12 @@ static kerf_status give_declared_pattern(kerf_stage_list *list, const kerf_json 
     const kerf_json *pattern = NULL;
     KERF_TRY(kerf_field(&pattern, json, "pattern", KERF_JSON_OBJECT, true, err));
     const bool literal = kerf_json_get(pattern, "String") != NULL;
-    kerf_slice source;
+    kerf_str source;
     KERF_TRY(kerf_field_text(&source, pattern, literal ? "String" : "Regex", err));
     return give_pattern(list, source, literal, err);
 }
 
-static kerf_status add_split(kerf_stage_list *list, kerf_slice source, bool literal, kerf_split_behavior behavior,
+static kerf_status add_split(kerf_stage_list *list, kerf_str source, bool literal, kerf_split_behavior behavior,
                              kerf_error *err) {
     KERF_TRY(kerf_stages_add(list, (kerf_stage){.kind = KERF_STAGE_SPLIT, .behavior = behavior}, nothing, err));
     return give_pattern(list, source, literal, err);
@@ -45,7 +45,7 @@ static kerf_status add_split(kerf_stage_list *list, kerf_slice source, bool lite
 
 kerf_status kerf_stages_add_split(kerf_stage_list *list, const char *regex, kerf_split_behavior behavior,
                                   kerf_error *err) {
-    return add_split(list, kerf_slice_of(regex), false, behavior, err);
+    return add_split(list, kerf_str_of(regex), false, behavior, err);
 }
 
 kerf_status kerf_stages_add_form(kerf_stage_list *list, const char *name, kerf_error *err) {
@@ -57,13 +57,13 @@ kerf_status kerf_stages_add_form(kerf_stage_list *list, const char *name, kerf_e
     return kerf_fail_stage(err);
 }
 
-kerf_status kerf_stages_add_space_marker(kerf_stage_list *list, kerf_slice marker, kerf_error *err) {
+kerf_status kerf_stages_add_space_marker(kerf_stage_list *list, kerf_str marker, kerf_error *err) {
     KERF_TRY(kerf_stages_add(list, (kerf_stage){.kind = KERF_STAGE_REPLACE}, marker, err));
-    return give_pattern(list, kerf_slice_of(" "), true, err);
+    return give_pattern(list, kerf_str_of(" "), true, err);
 }
 
 static kerf_status add_normalizer(void *list, const char *type, const kerf_json *json, kerf_error *err) {
-    kerf_slice content = nothing;
+    kerf_str content = nothing;
     kerf_stage stage = {0};
     if (strcmp(type, "Replace") == 0) {
         KERF_TRY(kerf_field_text(&content, json, "content", err));
@@ -91,11 +91,11 @@ static kerf_status add_normalizer(void *list, const char *type, const kerf_json 
 static kerf_status read_choice(size_t *out, const kerf_json *json, const char *key, const char *const *names,
                                kerf_error *err) {
     if (!kerf_json_get(json, key)) return kerf_json_check_spelling(json, key, err);
-    kerf_slice name;
+    kerf_str name;
     KERF_TRY(kerf_field_text(&name, json, key, err));
     for (*out = 0; names[*out]; ++*out)
         if (strcmp(name.data, names[*out]) == 0) return KERF_OK;
-    return kerf_fail(err, KERF_E_UNSUPPORTED, "the %s '%.*s' is not supported", key, KERF_SLICE_SHOWN(name));
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "the %s '%.*s' is not supported", key, KERF_STR_SHOWN(name));
 }
 
 static kerf_status read_behavior(kerf_split_behavior *out, const kerf_json *json, kerf_error *err) {
@@ -120,7 +120,7 @@ static kerf_status add_byte_level(kerf_stage_list *list, const kerf_json *json, 
     KERF_TRY(kerf_field_flag(&prefix, json, "add_prefix_space", err));
     KERF_TRY(kerf_field_flag(&splits, json, "use_regex", err));
     const kerf_stage prepend = {.kind = KERF_STAGE_PREPEND, .unless_present = true};
-    if (prefix) KERF_TRY(kerf_stages_add(list, prepend, kerf_slice_of(" "), err));
+    if (prefix) KERF_TRY(kerf_stages_add(list, prepend, kerf_str_of(" "), err));
     if (splits) KERF_TRY(kerf_stages_add_split(list, BYTE_LEVEL_WORDS, KERF_SPLIT_ISOLATED, err));
     return kerf_stages_add(list, (kerf_stage){.kind = KERF_STAGE_BYTE_LEVEL}, nothing, err);
 }
@@ -128,7 +128,7 @@ static kerf_status add_byte_level(kerf_stage_list *list, const kerf_json *json, 
 static kerf_status add_metaspace(kerf_stage_list *list, const kerf_json *json, kerf_error *err) {
     enum { ALWAYS, FIRST, NEVER };
     static const char *const schemes[] = {"always", "first", "never", NULL};
-    kerf_slice marker;
+    kerf_str marker;
     bool prefix = true, splits = true;
     size_t scheme = ALWAYS;
     KERF_TRY(kerf_field_text(&marker, json, "replacement", err));
@@ -156,7 +156,7 @@ static kerf_status add_pre_tokenizer(void *list, const char *type, const kerf_js
         return kerf_stages_add_split(list, "[\\p{P}$+<=>^`|~]", behavior, err);
     }
     if (strcmp(type, "CharDelimiterSplit") == 0) {
-        kerf_slice delimiter;
+        kerf_str delimiter;
         KERF_TRY(kerf_field_text(&delimiter, json, "delimiter", err));
         return add_split(list, delimiter, true, KERF_SPLIT_REMOVED, err);
     }

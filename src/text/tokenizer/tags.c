@@ -6,18 +6,18 @@
 
 static char closing_of(char bracket) { return bracket == '<' ? '>' : bracket == '[' ? ']' : '\0'; }
 
-bool kerf_is_tag(kerf_slice text) {
+bool kerf_is_tag(kerf_str text) {
     return text.size > 2 && closing_of(text.data[0]) && text.data[text.size - 1] == closing_of(text.data[0]);
 }
 
-size_t kerf_tag_size(kerf_slice text) {
+size_t kerf_tag_size(kerf_str text) {
     if (text.size == 0 || !closing_of(text.data[0])) return 0;
     for (size_t at = 1; at < KERF_MIN(text.size, KERF_TAG_SIZE_LIMIT) && (uint8_t)text.data[at] > ' '; at++)
         if (text.data[at] == closing_of(text.data[0])) return at > 1 ? at + 1 : 0;
     return 0;
 }
 
-bool kerf_tag_has_bar(kerf_slice tag) {
+bool kerf_tag_has_bar(kerf_str tag) {
     static const char wide_bar[] = "\xef\xbd\x9c";
     return memchr(tag.data, '|', tag.size) || memmem(tag.data, tag.size, wide_bar, sizeof wide_bar - 1);
 }
@@ -33,14 +33,14 @@ static bool is_letter(char c) { return c == '_' || ((c | 0x20) >= 'a' && (c | 0x
 
 /* Whether a template may go on at `at` with something that it computes: after the quote that ends a string, or in a
    tag or a format's field. The quote in ['role'] starts a string. */
-static bool may_be_continued(kerf_slice source, size_t at) {
+static bool may_be_continued(kerf_str source, size_t at) {
     if (at == source.size) return false;
     const char next = source.data[at];
     if (next != '\'' && next != '"') return next == '{' || next == '%';
     return source.data[at - 1] != '[' || at + 1 == source.size || !is_letter(source.data[at + 1]);
 }
 
-static void mark_used(tag_list *tags, kerf_slice source, bool builds) {
+static void mark_used(tag_list *tags, kerf_str source, bool builds) {
     for (size_t start = 0; start < source.size; start++) {
         size_t low = 0, high = closing_of(source.data[start]) ? tags->count : 0;
         for (size_t depth = 0; low < high && start + depth < source.size; depth++) {

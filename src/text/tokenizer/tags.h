@@ -5,18 +5,18 @@
 
 #include "text/tokenizer/unicode.h"
 
-bool kerf_is_tag(kerf_slice text);
+bool kerf_is_tag(kerf_str text);
 
 /* The size of the tag that opens `text`, if it has no white space and fits KERF_TAG_SIZE_LIMIT; or 0. */
-size_t kerf_tag_size(kerf_slice text);
+size_t kerf_tag_size(kerf_str text);
 
 /* Whether it is written as <|user|> is, which no ordinary text does. */
-bool kerf_tag_has_bar(kerf_slice tag);
+bool kerf_tag_has_bar(kerf_str tag);
 
 typedef struct {
-    const kerf_slice *templates; /* a tag counts as used if one holds it, or could build it from pieces */
+    const kerf_str *templates; /* a tag counts as used if one holds it, or could build it from pieces */
     size_t template_count;
-    kerf_slice forms; /* here it must stand whole */
+    kerf_str forms; /* here it must stand whole */
     const int32_t *ends;
     size_t end_count;
 } kerf_tag_uses;

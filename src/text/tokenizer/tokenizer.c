@@ -49,7 +49,7 @@ void kerf_tokenizer_free(kerf_tokenizer *tokenizer) {
 }
 
 void kerf_tokenizer_warn(const kerf_tokenizer *tokenizer, bool has_template, const kerf_observer *observer) {
-    const char *line = kerf_slice_in(&tokenizer->repairs).data;
+    const char *line = kerf_str_in(&tokenizer->repairs).data;
     for (const char *end = NULL; (end = strchr(line, '\n')); line = end + 1)
         kerf_log(observer, KERF_LOG_WARNING, "%.*s", (int)(end - line), line);
     if (tokenizer->is_tekken && !has_template)
@@ -60,13 +60,13 @@ void kerf_tokenizer_warn(const kerf_tokenizer *tokenizer, bool has_template, con
 
 uint32_t kerf_tokenizer_size(const kerf_tokenizer *tokenizer) { return (uint32_t)tokenizer->model.vocab.count; }
 
-kerf_slice kerf_tokenizer_bytes(const kerf_tokenizer *tokenizer, int32_t id) {
-    if ((uint32_t)id >= kerf_tokenizer_size(tokenizer)) return kerf_slice_of("");
-    return kerf_slice_cut(kerf_slice_in(&tokenizer->bytes), tokenizer->byte_starts[id], tokenizer->byte_starts[id + 1]);
+kerf_str kerf_tokenizer_bytes(const kerf_tokenizer *tokenizer, int32_t id) {
+    if ((uint32_t)id >= kerf_tokenizer_size(tokenizer)) return kerf_str_of("");
+    return kerf_str_cut(kerf_str_in(&tokenizer->bytes), tokenizer->byte_starts[id], tokenizer->byte_starts[id + 1]);
 }
 
-kerf_slice kerf_tokenizer_spelling(const kerf_tokenizer *tokenizer, int32_t id) {
-    if ((uint32_t)id >= kerf_tokenizer_size(tokenizer)) return kerf_slice_of("");
+kerf_str kerf_tokenizer_spelling(const kerf_tokenizer *tokenizer, int32_t id) {
+    if ((uint32_t)id >= kerf_tokenizer_size(tokenizer)) return kerf_str_of("");
     return kerf_vocab_text(&tokenizer->model.vocab, (size_t)id);
 }
 
@@ -78,12 +78,11 @@ bool kerf_tokenizer_is_control(const kerf_tokenizer *tokenizer, int32_t id) {
     return (uint32_t)id < kerf_tokenizer_size(tokenizer) && tokenizer->model.vocab.tokens[id].control;
 }
 
-int32_t kerf_tokenizer_find_control(const kerf_tokenizer *tokenizer, kerf_slice spelling) {
+int32_t kerf_tokenizer_find_control(const kerf_tokenizer *tokenizer, kerf_str spelling) {
     const kerf_added *added = &tokenizer->added;
     for (size_t i = 0; i < added->count; i++) {
         const kerf_added_token *token = &added->tokens[i];
-        if (token->control && kerf_slice_equal(kerf_tokenizer_spelling(tokenizer, token->id), spelling))
-            return token->id;
+        if (token->control && kerf_str_equal(kerf_tokenizer_spelling(tokenizer, token->id), spelling)) return token->id;
     }
     return -1;
 }

@@ -6,7 +6,7 @@
 
 enum { LONGEST_DECOMPOSITION = 18, HANGUL_TRAIL_BASE = 0x11a7 };
 
-int32_t kerf_utf8_next(kerf_slice text, size_t *at) {
+int32_t kerf_utf8_next(kerf_str text, size_t *at) {
     const uint8_t *bytes = (const uint8_t *)text.data + *at;
     int32_t code = *bytes;
     const utf8proc_ssize_t size = code < 0x80 ? 1 : utf8proc_iterate(bytes, (utf8proc_ssize_t)(text.size - *at), &code);
@@ -14,13 +14,13 @@ int32_t kerf_utf8_next(kerf_slice text, size_t *at) {
     return size < 0 ? -1 : code;
 }
 
-size_t kerf_utf8_before(kerf_slice text, size_t at) {
+size_t kerf_utf8_before(kerf_str text, size_t at) {
     do at--;
     while (at > 0 && (text.data[at] & 0xc0) == 0x80);
     return at;
 }
 
-size_t kerf_utf8_valid_size(kerf_slice text) { return kerf_utf8_prefix(text.data, text.size); }
+size_t kerf_utf8_valid_size(kerf_str text) { return kerf_utf8_prefix(text.data, text.size); }
 
 void kerf_utf8_append(kerf_buffer *out, int32_t code) {
     uint8_t bytes[4];
@@ -34,12 +34,12 @@ static bool is_space(int32_t code) {
     return code == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
-size_t kerf_spaces_after(kerf_slice text, size_t at) {
+size_t kerf_spaces_after(kerf_str text, size_t at) {
     for (size_t next = at; at < text.size && is_space(kerf_utf8_next(text, &next));) at = next;
     return at;
 }
 
-size_t kerf_spaces_before(kerf_slice text, size_t at, size_t floor) {
+size_t kerf_spaces_before(kerf_str text, size_t at, size_t floor) {
     while (at > floor) {
         const size_t start = kerf_utf8_before(text, at);
         size_t next = start;
@@ -54,7 +54,7 @@ typedef struct {
     size_t count, capacity;
 } code_list;
 
-static bool decompose(code_list *list, kerf_slice text, utf8proc_option_t options) {
+static bool decompose(code_list *list, kerf_str text, utf8proc_option_t options) {
     list->count = 0;
     for (size_t at = 0; at < text.size;) {
         if (!KERF_RESERVE(list->codes, list->capacity, list->count + LONGEST_DECOMPOSITION)) return false;
@@ -101,11 +101,11 @@ static void append_codes(kerf_buffer *out, code_list *list, bool compose) {
     }
 }
 
-static bool is_ascii(kerf_slice text, size_t at) { return at == text.size || (uint8_t)text.data[at] < 0x80; }
+static bool is_ascii(kerf_str text, size_t at) { return at == text.size || (uint8_t)text.data[at] < 0x80; }
 
 /* No form changes ASCII, or joins it to what comes before. So only each stretch of other characters is worked on,
    with the one character before it. */
-void kerf_unicode_normalize(kerf_buffer *out, kerf_slice text, bool compose, bool compatible) {
+void kerf_unicode_normalize(kerf_buffer *out, kerf_str text, bool compose, bool compatible) {
     code_list list = {0};
     const utf8proc_option_t options = UTF8PROC_DECOMPOSE | (compatible ? UTF8PROC_COMPAT : 0);
     for (size_t done = 0, end = 0; done < text.size && !out->failed; done = end) {
@@ -113,7 +113,7 @@ void kerf_unicode_normalize(kerf_buffer *out, kerf_slice text, bool compose, boo
         const size_t start = end > done ? end - 1 : done;
         while (!is_ascii(text, end)) end++;
         kerf_buffer_append(out, text.data + done, start - done);
-        if (decompose(&list, kerf_slice_cut(text, start, end), options) && order_marks(&list))
+        if (decompose(&list, kerf_str_cut(text, start, end), options) && order_marks(&list))
             append_codes(out, &list, compose);
         else
             out->failed = true;
@@ -121,7 +121,7 @@ void kerf_unicode_normalize(kerf_buffer *out, kerf_slice text, bool compose, boo
     free(list.codes);
 }
 
-void kerf_unicode_lower(kerf_buffer *out, kerf_slice text) {
+void kerf_unicode_lower(kerf_buffer *out, kerf_str text) {
     for (size_t at = 0; at < text.size;) {
         const int32_t code = kerf_utf8_next(text, &at);
         kerf_utf8_append(out, utf8proc_tolower(code));
@@ -143,7 +143,7 @@ static int32_t byte_of(int32_t code) {
     return code == 323 ? 173 : -1;
 }
 
-void kerf_byte_level_spell(kerf_buffer *out, kerf_slice bytes) {
+void kerf_byte_level_spell(kerf_buffer *out, kerf_str bytes) {
     uint8_t spelled[256];
     for (size_t at = 0, size = 0; at < bytes.size; size = 0) {
         for (; at < bytes.size && size + 2 <= sizeof spelled; at++)
@@ -152,7 +152,7 @@ void kerf_byte_level_spell(kerf_buffer *out, kerf_slice bytes) {
     }
 }
 
-bool kerf_byte_level_read(kerf_buffer *out, kerf_slice text) {
+bool kerf_byte_level_read(kerf_buffer *out, kerf_str text) {
     /* No byte is longer than its spelling, so the text is copied and then read in place. */
     size_t size = out->size;
     kerf_buffer_append(out, text.data, text.size);

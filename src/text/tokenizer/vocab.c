@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "base/clock.h"
+#include "base/os/clock.h"
 
 enum { MERGE_PARTS = 3, MERGE_BATCH = 32 };
 
@@ -26,26 +26,26 @@ void kerf_vocab_free(kerf_vocab *vocab) {
     free(vocab->merges);
 }
 
-kerf_status kerf_vocab_set(kerf_vocab *vocab, int64_t id, kerf_slice text, kerf_error *err) {
+kerf_status kerf_vocab_set(kerf_vocab *vocab, int64_t id, kerf_str text, kerf_error *err) {
     if (id < 0 || id >= KERF_TOKEN_ID_LIMIT)
         return kerf_fail(err, id < 0 ? KERF_E_FORMAT : KERF_E_LIMIT, "the id %lld of '%.*s' is outside 0 to %d",
-                         (long long)id, KERF_SLICE_SHOWN(text), KERF_TOKEN_ID_LIMIT - 1);
+                         (long long)id, KERF_STR_SHOWN(text), KERF_TOKEN_ID_LIMIT - 1);
     if (text.size > KERF_TOKEN_SIZE_LIMIT || vocab->text.size > KERF_VOCAB_TEXT_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "token %lld passes the limit of %d bytes a token, or %d in all",
                          (long long)id, KERF_TOKEN_SIZE_LIMIT, KERF_VOCAB_TEXT_LIMIT);
     if (!KERF_RESERVE(vocab->tokens, vocab->capacity, (size_t)id + 1)) return kerf_fail_memory(err);
     while (vocab->count <= (size_t)id) vocab->tokens[vocab->count++] = (kerf_token){0};
-    const kerf_slice known = kerf_vocab_text(vocab, (size_t)id);
-    if (kerf_slice_equal(known, text)) return KERF_OK;
+    const kerf_str known = kerf_vocab_text(vocab, (size_t)id);
+    if (kerf_str_equal(known, text)) return KERF_OK;
     if (known.size)
         return kerf_fail(err, KERF_E_FORMAT, "the id %lld is given to both '%.*s' and '%.*s'", (long long)id,
-                         KERF_SLICE_SHOWN(known), KERF_SLICE_SHOWN(text));
+                         KERF_STR_SHOWN(known), KERF_STR_SHOWN(text));
     vocab->tokens[id] = (kerf_token){.start = (uint32_t)vocab->text.size, .size = (uint16_t)text.size};
     kerf_buffer_append(&vocab->text, text.data, text.size);
     return vocab->text.failed ? kerf_fail_memory(err) : KERF_OK;
 }
 
-kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_slice left, kerf_slice right, kerf_error *err) {
+kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_str left, kerf_str right, kerf_error *err) {
     const size_t start = vocab->merge_text.size, middle = start + left.size, end = middle + right.size;
     if (vocab->merge_count == KERF_TOKEN_ID_LIMIT || end > KERF_VOCAB_TEXT_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "the merges pass the limit of %d, or of %d bytes", KERF_TOKEN_ID_LIMIT,
@@ -61,12 +61,12 @@ kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_slice left, kerf_slice 
 /* Scales a hash to a table of fewer than 2^32 slots. */
 static size_t scaled(uint64_t hash, size_t slots) { return (size_t)((hash >> 32) * slots >> 32); }
 
-static size_t text_home(const kerf_vocab *vocab, kerf_slice text) {
+static size_t text_home(const kerf_vocab *vocab, kerf_str text) {
     return scaled(XXH3_64bits_withSeed(text.data, text.size, vocab->seed), vocab->index_size);
 }
 
-static uint32_t *text_slot(const kerf_vocab *vocab, kerf_slice text, size_t at) {
-    while (vocab->index[at] && !kerf_slice_equal(kerf_vocab_text(vocab, vocab->index[at] - 1), text))
+static uint32_t *text_slot(const kerf_vocab *vocab, kerf_str text, size_t at) {
+    while (vocab->index[at] && !kerf_str_equal(kerf_vocab_text(vocab, vocab->index[at] - 1), text))
         if (++at == vocab->index_size) at = 0;
     return &vocab->index[at];
 }
@@ -84,14 +84,14 @@ static kerf_merge *merge_slot(const kerf_vocab *vocab, int32_t left, int32_t rig
 
 /* Loading is bound by cache misses, so a batch takes each step together, and its misses overlap. */
 static kerf_status index_merges(kerf_vocab *vocab, size_t first, size_t count, kerf_error *err) {
-    const kerf_slice text = kerf_slice_in(&vocab->merge_text);
-    kerf_slice parts[MERGE_BATCH * MERGE_PARTS];
+    const kerf_str text = kerf_str_in(&vocab->merge_text);
+    kerf_str parts[MERGE_BATCH * MERGE_PARTS];
     size_t homes[KERF_COUNT(parts)];
     int32_t ids[KERF_COUNT(parts)] = {0};
     for (size_t i = 0; i < count * MERGE_PARTS; i++) {
         const merge_span span = vocab->merge_spans[first + i / MERGE_PARTS];
         const size_t part = i % MERGE_PARTS; /* left, right, both */
-        parts[i] = kerf_slice_cut(text, part == 1 ? span.middle : span.start, part == 0 ? span.middle : span.end);
+        parts[i] = kerf_str_cut(text, part == 1 ? span.middle : span.start, part == 0 ? span.middle : span.end);
         homes[i] = text_home(vocab, parts[i]);
         __builtin_prefetch(&vocab->index[homes[i]]);
     }
@@ -101,7 +101,7 @@ static kerf_status index_merges(kerf_vocab *vocab, size_t first, size_t count, k
         ids[i] = (int32_t)*text_slot(vocab, parts[i], homes[i]) - 1;
         if (ids[i] < 0)
             return kerf_fail(err, KERF_E_FORMAT, "merge %zu needs '%.*s', which is not in the vocabulary",
-                             first + i / MERGE_PARTS + 1, KERF_SLICE_SHOWN(parts[i]));
+                             first + i / MERGE_PARTS + 1, KERF_STR_SHOWN(parts[i]));
         if (i % MERGE_PARTS == 1) __builtin_prefetch(&vocab->merges[merge_home(vocab, ids[i - 1], ids[i])]);
     }
     for (size_t i = 0; i < count; i++) {
@@ -120,7 +120,7 @@ kerf_status kerf_vocab_index(kerf_vocab *vocab, kerf_error *err) {
     vocab->merges = calloc(vocab->merge_slots, sizeof *vocab->merges);
     if (!vocab->index || !vocab->merges) return kerf_fail_memory(err);
     for (size_t id = 0; id < vocab->count; id++) {
-        const kerf_slice text = kerf_vocab_text(vocab, id);
+        const kerf_str text = kerf_vocab_text(vocab, id);
         if (text.size) *text_slot(vocab, text, text_home(vocab, text)) = (uint32_t)id + 1;
     }
     for (size_t first = 0; first < vocab->merge_count; first += MERGE_BATCH)
@@ -129,7 +129,7 @@ kerf_status kerf_vocab_index(kerf_vocab *vocab, kerf_error *err) {
     return KERF_OK;
 }
 
-int32_t kerf_vocab_find(const kerf_vocab *vocab, kerf_slice text) {
+int32_t kerf_vocab_find(const kerf_vocab *vocab, kerf_str text) {
     return (int32_t)*text_slot(vocab, text, text_home(vocab, text)) - 1;
 }
 

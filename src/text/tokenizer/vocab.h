@@ -38,21 +38,21 @@ typedef struct {
 void kerf_vocab_free(kerf_vocab *vocab);
 
 /* An id cannot be given two texts. */
-kerf_status kerf_vocab_set(kerf_vocab *vocab, int64_t id, kerf_slice text, kerf_error *err);
+kerf_status kerf_vocab_set(kerf_vocab *vocab, int64_t id, kerf_str text, kerf_error *err);
 
 /* Adds the next merge. Its tokens may be set later. */
-kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_slice left, kerf_slice right, kerf_error *err);
+kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_str left, kerf_str right, kerf_error *err);
 
 /* Lets the tokens and merges given so far be found. Later tokens are known by id alone. */
 kerf_status kerf_vocab_index(kerf_vocab *vocab, kerf_error *err);
 
 /* -1 or NULL if there is none. */
-int32_t kerf_vocab_find(const kerf_vocab *vocab, kerf_slice text);
+int32_t kerf_vocab_find(const kerf_vocab *vocab, kerf_str text);
 const kerf_merge *kerf_vocab_merge(const kerf_vocab *vocab, int32_t left, int32_t right);
 
-static inline kerf_slice kerf_vocab_text(const kerf_vocab *vocab, size_t id) {
-    return kerf_slice_cut(kerf_slice_in(&vocab->text), vocab->tokens[id].start,
-                          vocab->tokens[id].start + vocab->tokens[id].size);
+static inline kerf_str kerf_vocab_text(const kerf_vocab *vocab, size_t id) {
+    return kerf_str_cut(kerf_str_in(&vocab->text), vocab->tokens[id].start,
+                        vocab->tokens[id].start + vocab->tokens[id].size);
 }
 
 #endif

@@ -24,7 +24,7 @@ static double microseconds(void) {
     return 1e6 * (double)now.tv_sec + 1e-3 * (double)now.tv_nsec;
 }
 
-static kerf_slice slice_of(const kerf_json *text) { return (kerf_slice){kerf_json_text(text), kerf_json_size(text)}; }
+static kerf_str slice_of(const kerf_json *text) { return (kerf_str){kerf_json_text(text), kerf_json_size(text)}; }
 
 static kerf_json *new_list(kerf_json *answer, const char *key) {
     kerf_json *list = kerf_json_new_array(&doc);
@@ -45,7 +45,7 @@ static void follow(kerf_json *times, FILE *masks, const test_grammar *t, const k
     kerf_guide_free(guide);
 }
 
-static void time_masks(kerf_json *answer, const test_grammar *t, kerf_slice text, const char *path) {
+static void time_masks(kerf_json *answer, const test_grammar *t, kerf_str text, const char *path) {
     kerf_id_list tokens = {0};
     const kerf_encode_options plain = {.plain = &(kerf_range){0, text.size}, .plain_count = 1};
     assert_ok(kerf_tokenizer_encode(&tokens, t->lexicon->tokenizer, text.data, text.size, &plain, &err));
@@ -72,7 +72,7 @@ static void use(kerf_json *answer, const test_grammar *t, const kerf_json *job) 
         if (test_grammar_reply(&text, guide, t->lexicon, kerf_json_uint64(kerf_json_get(job, "length")),
                                kerf_mix64(seed + t->grammar.count)))
             kerf_json_push(&doc, replies,
-                           kerf_json_new_scalar(&doc, KERF_JSON_STRING, kerf_slice_in(&text).data, text.size));
+                           kerf_json_new_scalar(&doc, KERF_JSON_STRING, kerf_str_in(&text).data, text.size));
         kerf_guide_free(guide);
         kerf_buffer_free(&text);
     }

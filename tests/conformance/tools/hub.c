@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/hub.h"
+#include "checkpoint/hub/hub.h"
 
 int main(int argc, char **argv) {
     if (argc != 2) return 2;

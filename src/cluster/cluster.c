@@ -1,0 +1,138 @@
+/* Joining a job, and leaving it. */
+#include "cluster/cluster.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/os/file.h"
+#include "engine/engine.h"
+
+#define MODULE "libkerf_mpi.so"
+#define QUOTED(name) #name
+#define SYMBOL(name) QUOTED(name)
+
+enum { DEFAULT_TIMEOUT_MS = 6000, LEAST_TIMEOUT_MS = 500 };
+
+/* The first message of every version of kerf. */
+typedef struct {
+    char text[64];
+} greeting;
+
+static bool is_near(char path[PATH_MAX], const char *file, const char *place) {
+    const char *name = file ? strrchr(file, '/') : NULL;
+    return name && snprintf(path, PATH_MAX, "%.*s/%s" MODULE, (int)(name - file), file, place) < PATH_MAX &&
+           kerf_is_file(path);
+}
+
+/* Beside the program or in its installation's library folder, beside kerf's shared library, or else wherever the system
+   keeps libraries. */
+static void find_module(char path[PATH_MAX]) {
+    char program[PATH_MAX] = "";
+    Dl_info library = {0};
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) *program = '\0';
+    dladdr(kerf_version(), &library);
+    if (!is_near(path, program, "") && !is_near(path, program, "../lib/") &&
+        !is_near(path, program, "../" KERF_LIBRARY_FOLDER "/") && !is_near(path, library.dli_fname, ""))
+        snprintf(path, PATH_MAX, MODULE);
+}
+
+/* MPI leaves threads and exit handlers behind, so the module is never unloaded. */
+static kerf_status open_transport(kerf_transport **out, const kerf_cluster_options *options, kerf_error *err) {
+    char path[PATH_MAX];
+    find_module(path);
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    kerf_transport_open_fn *open = module ? (kerf_transport_open_fn *)dlsym(module, SYMBOL(KERF_TRANSPORT_OPEN)) : NULL;
+    if (!open)
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "running under mpirun needs this build's " MODULE ", which is made if Open MPI's headers "
+                         "are installed: %s",
+                         dlerror());
+    const uint32_t timeout_ms = options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS;
+    return open(out, &(kerf_transport_options){timeout_ms, options->on_loss, options->user}, err);
+}
+
+kerf_status kerf_cluster_pool(kerf_cluster *cluster, void *all, size_t size, kerf_error *err) {
+    kerf_transport *t = cluster->transport;
+    kerf_swap swaps[KERF_RANK_LIMIT];
+    for (uint32_t rank = 0; rank < t->size; rank++)
+        swaps[rank] = (kerf_swap){(char *)all + t->rank * size, (char *)all + rank * size, size, size};
+    return t->ops->exchange(t, swaps, err);
+}
+
+kerf_status kerf_cluster_order(kerf_cluster *cluster, kerf_message order, kerf_error *err) {
+    kerf_transport *t = cluster->transport;
+    for (uint32_t rank = 1; rank < t->size; rank++) KERF_TRY(t->ops->send(t, rank, KERF_CHANNEL_ORDERS, order, err));
+    return KERF_OK;
+}
+
+static kerf_status compare_versions(kerf_cluster *cluster, kerf_error *err) {
+    const kerf_transport *t = cluster->transport;
+    if (t->size > KERF_RANK_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "there are %u ranks, and the limit is %d", t->size, KERF_RANK_LIMIT);
+    greeting all[KERF_RANK_LIMIT] = {0};
+    snprintf(all[t->rank].text, sizeof all->text, "kerf %s (protocol %d)", kerf_version(), KERF_RANKS_PROTOCOL);
+    KERF_TRY(kerf_cluster_pool(cluster, all, sizeof *all, err));
+    for (uint32_t rank = 1; rank < t->size; rank++)
+        if (strcmp(all[rank].text, all[0].text) != 0)
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "rank %u on %s runs %s, and rank 0 runs %s", rank, t->hosts[rank],
+                             all[rank].text, all[0].text);
+    return KERF_OK;
+}
+
+/* Separate runs are a usual use of these launchers, so kerf does not join them unasked. mpirun's processes inherit
+   Slurm's variables, and are alone only if the user wants that. */
+void kerf_cluster_warn_if_alone(const kerf_observer *observer) {
+    static const char *const sizes[] = {"PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < KERF_COUNT(sizes) && !getenv("OMPI_COMM_WORLD_RANK"); i++) {
+        const char *text = getenv(sizes[i]);
+        const long size = text ? strtol(text, NULL, 10) : 0;
+        if (size < 2) continue;
+        kerf_log(observer, KERF_LOG_WARNING,
+                 "%s is %ld, but each task runs the whole model alone; to split it among them, start kerf with Open "
+                 "MPI's mpirun, which works inside a Slurm allocation",
+                 sizes[i], size);
+        return;
+    }
+}
+
+kerf_status kerf_cluster_join(kerf_cluster **out, const kerf_cluster_options *given, kerf_error *err) {
+    *out = NULL;
+    kerf_cluster_options options;
+    KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_cluster_options", err));
+    if (options.timeout_ms && options.timeout_ms < LEAST_TIMEOUT_MS)
+        return kerf_fail(err, KERF_E_ARGUMENT, "timeout_ms is %u, and the least is %d", options.timeout_ms,
+                         LEAST_TIMEOUT_MS);
+    const char *size = getenv("OMPI_COMM_WORLD_SIZE");
+    if (!size || strtol(size, NULL, 10) < 2) return KERF_OK;
+
+    kerf_cluster *cluster = calloc(1, sizeof *cluster);
+    if (!cluster) return kerf_fail_memory(err);
+    kerf_status status = open_transport(&cluster->transport, &options, err);
+    if (status == KERF_OK) status = compare_versions(cluster, err);
+    const bool all_agree = status != KERF_OK; /* so far, every rank comes to the same end */
+    if (status == KERF_OK) status = kerf_cluster_share_host(cluster, err);
+    if (status == KERF_OK) {
+        *out = cluster;
+        return KERF_OK;
+    }
+    if (cluster->transport) cluster->transport->ops->close(cluster->transport, all_agree, NULL);
+    free(cluster);
+    return status;
+}
+
+uint32_t kerf_cluster_rank(const kerf_cluster *cluster) { return cluster ? cluster->transport->rank : 0; }
+uint32_t kerf_cluster_size(const kerf_cluster *cluster) { return cluster ? cluster->transport->size : 1; }
+
+kerf_status kerf_cluster_leave(kerf_cluster *cluster, kerf_error *err) {
+    if (!cluster) return KERF_OK;
+    kerf_transport *t = cluster->transport;
+    if (t->rank == 0 && !cluster->has_failed)
+        kerf_cluster_order(cluster, (kerf_message){&(uint32_t){KERF_ORDER_LEAVE}, sizeof(uint32_t)}, NULL);
+    const kerf_status status = t->ops->close(t, !cluster->has_failed, err);
+    free(cluster);
+    return status;
+}

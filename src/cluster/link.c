@@ -1,0 +1,170 @@
+/* Running a step across ranks. By layers, the body runs in pieces, and no rank waits for those after it, so all work
+   at once. The last keeps its output until an epilogue asks for rows of it. By rows, all run the whole step. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cluster/gather.h"
+#include "cluster/ranks.h"
+#include "cluster/steps.h"
+
+typedef struct {
+    kerf_link link;
+    const kerf_ranks *ranks;
+    kerf_transport *transport;
+    kerf_arena arena;
+    kerf_buffer order;
+    kerf_step_room order_room, piece_room;
+    char *rows;            /* of one transfer */
+    float *slices;         /* of one all_gather */
+    char *output;          /* of the body, on the rank that has the last layer */
+    uint32_t piece_row;    /* where the running piece starts in its step */
+    const int32_t *tokens; /* of the running step */
+} rank_link;
+
+static uint32_t channel_of(const kerf_node *node) {
+    return KERF_CHANNEL_TRANSFERS +
+           (uint32_t)node->params[KERF_PARAM_TRANSFER] % (KERF_CHANNEL_LIMIT - KERF_CHANNEL_TRANSFERS);
+}
+
+static size_t sent_stride(const kerf_graph *graph, const kerf_node *send) {
+    return kerf_wire_stride(graph->nodes[send->inputs[0]].width);
+}
+
+static kerf_status send_rows(rank_link *self, const kerf_leg *leg, const kerf_node *node, uint32_t rows,
+                             kerf_error *err) {
+    const uint32_t peer = (uint32_t)node->params[KERF_PARAM_PEER];
+    const size_t stride = sent_stride(leg->plan->graph, node);
+    char *to = peer == 0 ? self->output + self->piece_row * stride : self->rows;
+    KERF_TRY(leg->device->ops->fetch(leg->device, leg->program, node->inputs[0], rows, to, err));
+    if (peer == 0) return KERF_OK;
+    return self->transport->ops->send(self->transport, peer, channel_of(node), (kerf_message){to, rows * stride}, err);
+}
+
+static kerf_status move(kerf_link *link, const kerf_leg *leg, uint32_t index, uint32_t rows, kerf_error *err) {
+    rank_link *self = (rank_link *)link;
+    kerf_transport *t = self->transport;
+    const kerf_node *node = &leg->plan->graph->nodes[index];
+    if (node->op == KERF_OP_SEND) return send_rows(self, leg, node, rows, err);
+    if (node->op == KERF_OP_ALL_GATHER) {
+        const kerf_gathering gathering = {t, kerf_deal_shares(&self->ranks->deal),
+                                          &self->ranks->seams[(size_t)node->params[KERF_PARAM_TRANSFER]], self->tokens,
+                                          self->slices};
+        return kerf_gather(&gathering, leg, index, rows, self->rows, err);
+    }
+    kerf_message message;
+    const uint32_t peer = (uint32_t)node->params[KERF_PARAM_PEER];
+    KERF_TRY(t->ops->receive(t, &message, peer, channel_of(node), KERF_WAIT_BOUNDED, err));
+    if (message.size != rows * kerf_wire_stride(node->width))
+        return kerf_fail(err, KERF_E_DEVICE, "rank %u on %s is out of step with rank %u", peer, t->hosts[peer],
+                         t->rank);
+    return leg->device->ops->put(leg->device, leg->program, index, rows, message.data, err);
+}
+
+static void close_link(kerf_link *link) {
+    rank_link *self = (rank_link *)link;
+    kerf_arena_free(&self->arena);
+    kerf_buffer_free(&self->order);
+    free(self->rows);
+    free(self->slices);
+    free(self->output);
+    free(self);
+}
+
+/* The send that ends the body of the rank with the last layer; NULL on any other. */
+static const kerf_node *final_send(const kerf_graph *graph) {
+    const uint32_t end = graph->section_start[KERF_EPILOGUE];
+    const kerf_node *last = end ? &graph->nodes[end - 1] : NULL;
+    return last && last->op == KERF_OP_SEND && last->params[KERF_PARAM_PEER] == 0 ? last : NULL;
+}
+
+static bool make_room(kerf_step_room *room, kerf_arena *arena, uint32_t sequences) {
+    *room = (kerf_step_room){KERF_ARENA_NEW(arena, kerf_span, sequences), KERF_ARENA_NEW(arena, kerf_run, sequences)};
+    return room->spans && room->runs;
+}
+
+kerf_status kerf_ranks_link_open(kerf_link **out, kerf_engine *engine, kerf_error *err) {
+    const kerf_shard *shard = engine->head;
+    const kerf_node *last = final_send(&shard->graph);
+    size_t bytes = 1;
+    for (size_t i = 0; i < shard->plans.count; i++)
+        bytes = KERF_MAX(bytes, kerf_transfer_bytes(&shard->plans.items[i].plan));
+    rank_link *self = calloc(1, sizeof *self);
+    if (!self) return kerf_fail_memory(err);
+    *self = (rank_link){
+        {move, close_link},
+        engine->ranks,
+        engine->ranks->cluster->transport,
+        .rows = malloc(bytes),
+        .slices = malloc(engine->ranks->deal.by_rows ? bytes : 1),
+        .output = malloc(last ? sent_stride(&shard->graph, last) * shard->workspace.max_rows : 1),
+    };
+    *out = &self->link;
+    const uint32_t sequences = engine->options.max_sequences;
+    const bool made = self->rows && self->slices && self->output &&
+                      make_room(&self->order_room, &self->arena, sequences) &&
+                      make_room(&self->piece_room, &self->arena, sequences);
+    return made ? KERF_OK : kerf_fail_memory(err);
+}
+
+static kerf_status return_rows(rank_link *self, const kerf_graph *graph, const kerf_step *step, kerf_error *err) {
+    const kerf_node *send = final_send(graph);
+    const size_t stride = sent_stride(graph, send);
+    for (uint32_t i = 0; i < step->rows; i++)
+        memcpy(self->rows + i * stride, self->output + step->gather[i] * stride, stride);
+    const kerf_message message = {self->rows, step->rows * stride};
+    return self->transport->ops->send(self->transport, 0, channel_of(send), message, err);
+}
+
+static kerf_status run_part(kerf_engine *engine, const kerf_order_step *order, kerf_error *err) {
+    rank_link *self = (rank_link *)engine->link;
+    const kerf_ranks *ranks = engine->ranks;
+    self->tokens = order->step.tokens;
+    if (ranks->deal.by_rows || (order->section != KERF_BODY && ranks->rank == 0))
+        return kerf_engine_run_here(engine, order->section, order->mode, order->step, err);
+    if (order->section != KERF_BODY) return return_rows(self, &engine->head->graph, &order->step, err);
+    const uint32_t rows = kerf_deal_piece_rows(&ranks->deal, order->step.rows);
+    for (kerf_step_cursor at = {0}; at.row < order->step.rows;) {
+        self->piece_row = at.row;
+        const kerf_step piece = kerf_step_piece(&at, self->piece_room, order, rows);
+        KERF_TRY(kerf_engine_run_here(engine, KERF_BODY, order->mode, piece, err));
+    }
+    return KERF_OK;
+}
+
+static bool has_part(const kerf_shard *shard, kerf_section section) {
+    const uint32_t *starts = shard->graph.section_start;
+    return starts[section] < starts[section + 1] || (section == KERF_EPILOGUE && final_send(&shard->graph));
+}
+
+static kerf_status send_order(kerf_engine *engine, const kerf_order_step *order, kerf_error *err) {
+    rank_link *self = (rank_link *)engine->link;
+    self->order.size = 0;
+    kerf_step_write(&self->order, order, engine->graph.group_count, engine->head->device->page_positions);
+    if (self->order.failed) return kerf_fail_memory(err);
+    const kerf_message message = {self->order.data, self->order.size};
+    for (uint32_t rank = 1; rank < engine->shard_count; rank++)
+        if (has_part(&engine->shards[rank], order->section))
+            KERF_TRY(self->transport->ops->send(self->transport, rank, KERF_CHANNEL_ORDERS, message, err));
+    return KERF_OK;
+}
+
+kerf_status kerf_ranks_run(kerf_engine *engine, kerf_section section, kerf_mode mode, kerf_step step, kerf_error *err) {
+    const kerf_order_step order = {section, mode, step};
+    kerf_status status = send_order(engine, &order, err);
+    if (status == KERF_OK) status = run_part(engine, &order, err);
+    if (status == KERF_OK) return KERF_OK;
+    engine->ranks->cluster->has_failed = true;
+    return status;
+}
+
+/* The order is copied, since the transport keeps only the latest message. */
+kerf_status kerf_ranks_obey_step(kerf_engine *engine, const void *message, size_t size, kerf_error *err) {
+    rank_link *self = (rank_link *)engine->link;
+    self->order.size = 0;
+    kerf_buffer_append(&self->order, message, size);
+    if (self->order.failed) return kerf_fail_memory(err);
+    kerf_order_step order;
+    kerf_step_read(&order, self->order_room, self->order.data, engine->graph.group_count,
+                   engine->head->device->page_positions);
+    return run_part(engine, &order, err);
+}

@@ -1,0 +1,36 @@
+/* Which device runs each node. Devices differ in bits, so the choice rests on their total memory and on flags, and not
+   on free memory, the chunk, the batch or drafts. */
+#ifndef KERF_EXECUTOR_PLACEMENT_H
+#define KERF_EXECUTOR_PLACEMENT_H
+
+#include "executor/roster.h"
+
+/* Of each device: for the tokenizer, the plans and the rest of the process; or for a card's kernels and graphs. */
+enum { KERF_RESERVED_BYTES = 100 << 20 };
+
+/* The tokens that each device gets room for, if no context is given. */
+enum { KERF_USUAL_CONTEXT = 4096 };
+
+typedef struct {
+    const char *gpu_layers;  /* one count for all the devices after the host, or one for each; or NULL */
+    const char *cpu_experts; /* a count of layers; or NULL */
+    uint32_t context;        /* or 0 */
+    uint64_t kv_bytes;       /* or 0 */
+    kerf_dtype kv_type;
+} kerf_wishes;
+
+typedef struct {
+    uint32_t layers[KERF_ROSTER_LIMIT]; /* that each of the roster's devices takes, in order */
+    uint32_t cpu_experts;               /* the host has the experts of this many layers, from the first with any */
+    uint64_t spare[KERF_ROSTER_LIMIT];  /* bytes that each device after the host is sure to have left */
+    uint64_t weight_bytes[KERF_ROSTER_LIMIT]; /* on each device */
+    uint8_t *owners;                          /* by node: an index in the roster */
+    const char *flags;                        /* that replay it */
+    const char *overflow;                     /* what went to the host for lack of room, in words; or NULL */
+} kerf_placement;
+
+/* The placement lives in `arena`. It need not fit: a device that may not spill is given its layers all the same. */
+kerf_status kerf_place_graph(kerf_placement *out, kerf_arena *arena, const kerf_graph *graph, const kerf_roster *roster,
+                             const kerf_wishes *wishes, kerf_error *err);
+
+#endif

@@ -1,0 +1,86 @@
+#include <stdio.h>
+
+#include "base/os/host.h"
+#include "support/test.h"
+
+static void put(const char *machine, const char *file, const char *text) {
+    char name[256];
+    snprintf(name, sizeof name, "%s/%s", machine, file);
+    test_write_text(name, text);
+}
+
+static kerf_host_limits limits_of(const char *machine, size_t first_cpu, size_t cpus) {
+    cpu_set_t mask;
+    CPU_ZERO(&mask);
+    for (size_t cpu = first_cpu; cpu < first_cpu + cpus; cpu++) CPU_SET(cpu, &mask);
+    return kerf_host_limits_of(test_path("%s", machine), &mask);
+}
+
+TEST(a_quota_gives_its_whole_cpus_and_at_least_one) {
+    put("v2", "proc/self/cgroup", "0::/\n");
+    put("v2", "sys/fs/cgroup/cpu.max", "250000 100000\n");
+    assert_int_equal(limits_of("v2", 0, 32).threads, 2);
+    put("v2", "sys/fs/cgroup/cpu.max", "50000 100000\n");
+    assert_int_equal(limits_of("v2", 0, 32).threads, 1);
+    put("v2", "sys/fs/cgroup/cpu.max", "max 100000\n");
+    assert_int_equal(limits_of("v2", 0, 32).threads, 32);
+}
+
+TEST(a_parent_groups_limits_bind) {
+    put("nested", "proc/self/cgroup", "0::/pods/mine\n");
+    put("nested", "sys/fs/cgroup/pods/mine/cpu.max", "max 100000\n");
+    put("nested", "sys/fs/cgroup/pods/mine/memory.max", "max\n");
+    put("nested", "sys/fs/cgroup/pods/cpu.max", "400000 100000\n");
+    put("nested", "sys/fs/cgroup/pods/memory.max", "123456789\n");
+    assert_int_equal(limits_of("nested", 0, 32).threads, 4);
+    assert_int_equal(limits_of("nested", 0, 32).memory_bytes, 123456789);
+}
+
+TEST(the_throttling_limit_binds_like_the_hard_one) {
+    put("high", "proc/self/cgroup", "0::/\n");
+    put("high", "sys/fs/cgroup/memory.max", "90000000\n");
+    put("high", "sys/fs/cgroup/memory.high", "70000000\n");
+    assert_int_equal(limits_of("high", 0, 1).memory_bytes, 70000000);
+    put("high", "sys/fs/cgroup/memory.high", "max\n");
+    assert_int_equal(limits_of("high", 0, 1).memory_bytes, 90000000);
+}
+
+TEST(available_memory_includes_the_page_cache) {
+    put("cached", "proc/meminfo", "MemTotal:  9000 kB\nMemFree:  1000 kB\nMemAvailable:  7000 kB\n");
+    assert_int_equal(kerf_host_available_bytes(test_path("cached")), 7000 * 1024);
+}
+
+/* A container sees its own group at the top of the mount, though the path still names the host's. */
+TEST(cgroup_v1_is_read_too) {
+    put("v1", "proc/self/cgroup", "5:memory:/docker/abc\n4:cpu,cpuacct:/docker/abc\n1:name=systemd:/\n");
+    put("v1", "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+    put("v1", "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "300000\n");
+    put("v1", "sys/fs/cgroup/memory/memory.limit_in_bytes", "50000000\n");
+    assert_int_equal(limits_of("v1", 0, 8).threads, 3);
+    assert_int_equal(limits_of("v1", 0, 8).memory_bytes, 50000000);
+    put("v1", "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+    assert_int_equal(limits_of("v1", 0, 8).threads, 8);
+}
+
+TEST(six_cores_with_two_threads_and_eight_with_one_are_fourteen) {
+    for (int cpu = 0; cpu < 20; cpu++) {
+        char file[96], siblings[32];
+        snprintf(file, sizeof file, "sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+        snprintf(siblings, sizeof siblings, cpu < 12 ? "%d-%d\n" : "%d\n", cpu < 12 ? cpu & ~1 : cpu, cpu | 1);
+        put("hybrid", file, siblings);
+    }
+    assert_int_equal(limits_of("hybrid", 0, 20).threads, 14);
+    assert_int_equal(limits_of("hybrid", 1, 4).threads, 3);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_quota_gives_its_whole_cpus_and_at_least_one),
+        cmocka_unit_test(a_parent_groups_limits_bind),
+        cmocka_unit_test(the_throttling_limit_binds_like_the_hard_one),
+        cmocka_unit_test(available_memory_includes_the_page_cache),
+        cmocka_unit_test(cgroup_v1_is_read_too),
+        cmocka_unit_test(six_cores_with_two_threads_and_eight_with_one_are_fourteen),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
