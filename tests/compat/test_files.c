@@ -1,4 +1,4 @@
-/* A release's circuit and rule files keep their meaning, and the shipped files keep the names that others build on. */
+/* A release's circuit and rule files keep their meaning, and the names that the manual lets them use remain. */
 #include "base/embedded.h"
 #include "base/formats/toml.h"
 #include "cli/program.h"
@@ -96,25 +96,13 @@ static void check_extension(void) {
     assert_string_equal(text_of(plan, "circuit"), "extension");
 }
 
-static const kerf_toml *tree_of(const kerf_embedded *file) {
-    const kerf_toml *tree = NULL;
-    assert_ok(kerf_toml_parse(&tree, &kept_texts, file->text, file->size, file->name, &err));
-    return tree;
-}
-
-/* NULL if it extends none. */
-static const kerf_toml *parent_of(const kerf_toml *circuit) {
-    const kerf_toml *name = kerf_toml_get(circuit, "extends");
-    for (const kerf_embedded *file = kerf_circuit_files; name && file->name; file++)
-        if (strcmp(kerf_toml_get(tree_of(file), "name")->string, name->string) == 0) return tree_of(file);
-    return NULL;
-}
-
-/* With those that it inherits. */
-static void add_keys(const kerf_toml *circuit, const char *key) {
-    for (; circuit; circuit = parent_of(circuit)) {
-        const kerf_toml *table = kerf_toml_get(circuit, key);
-        for (size_t i = 0; table && i < table->count; i++) add_name("%s.%s", key, table->items[i].key);
+static void add_circuit_names(const kerf_embedded *file) {
+    static const char *const tables[] = {"dimensions", "tensors", "blocks"};
+    const kerf_toml *circuit = NULL;
+    assert_ok(kerf_toml_parse(&circuit, &kept_texts, file->text, file->size, file->name, &err));
+    for (size_t i = 0; i < KERF_COUNT(tables); i++) {
+        const kerf_toml *table = kerf_toml_get(circuit, tables[i]);
+        for (size_t j = 0; table && j < table->count; j++) add_name("%s.%s", tables[i], table->items[j].key);
     }
 }
 
@@ -131,11 +119,11 @@ static void add_rule_names(const char *file) {
     kerf_arena_free(&arena);
 }
 
+/* Every circuit must remain. Only Llama's inner names are promised, since the manual's example extends it. */
 static void check_shipped(void) {
-    static const char *const tables[] = {"dimensions", "tensors", "blocks"};
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
         add_heading(file->name);
-        for (size_t i = 0; i < KERF_COUNT(tables); i++) add_keys(tree_of(file), tables[i]);
+        if (strcmp(file->name, "circuits/llama.toml") == 0) add_circuit_names(file);
     }
     add_rule_names("rules/cpu.toml");
     add_rule_names("rules/cuda.toml");
