@@ -25,11 +25,12 @@ static size_t count_values(const kerf_gathering *g, const slice *s, uint32_t row
     return count;
 }
 
-static void pack(float *out, const kerf_gathering *g, const slice *s, const kerf_leg *leg, uint32_t input,
+static void pack(float *out, const kerf_gathering *g, const slice *s, const kerf_pipeline_stage *stage, uint32_t input,
                  uint32_t rows) {
     for (uint32_t row = 0; row < rows; row++) {
         if (!has_row(g, s, row)) continue;
-        memcpy(out, leg->device->ops->read(leg->device, leg->program, input, row), sizeof *out * s->size * s->parts);
+        memcpy(out, stage->device->ops->read(stage->device, stage->program, input, row),
+               sizeof *out * s->size * s->parts);
         out += s->size * s->parts;
     }
 }
@@ -44,9 +45,9 @@ static const float *spread(char *whole, const float *from, const kerf_gathering 
     return from;
 }
 
-kerf_status kerf_gather(const kerf_gathering *g, const kerf_leg *leg, uint32_t index, uint32_t rows, char *whole,
-                        kerf_error *err) {
-    const kerf_node *node = &leg->plan->graph->nodes[index];
+kerf_status kerf_gather(const kerf_gathering *g, const kerf_pipeline_stage *stage, uint32_t index, uint32_t rows,
+                        char *whole, kerf_error *err) {
+    const kerf_node *node = &stage->plan->graph->nodes[index];
     kerf_transport *t = g->transport;
     slice slices[KERF_RANK_LIMIT] = {0};
     kerf_swap swaps[KERF_RANK_LIMIT] = {0};
@@ -57,7 +58,7 @@ kerf_status kerf_gather(const kerf_gathering *g, const kerf_leg *leg, uint32_t i
         end += swaps[rank].in_size / sizeof *end;
     }
     const kerf_swap own = swaps[t->rank];
-    if (own.in_size > 0) pack(own.in, g, &slices[t->rank], leg, node->inputs[0], rows);
+    if (own.in_size > 0) pack(own.in, g, &slices[t->rank], stage, node->inputs[0], rows);
     const bool takes = !g->seam->to_first || t->rank == 0;
     for (uint32_t rank = 0; rank < t->size; rank++) {
         swaps[rank].out = own.in;
@@ -68,5 +69,5 @@ kerf_status kerf_gather(const kerf_gathering *g, const kerf_leg *leg, uint32_t i
     if (!takes) return KERF_OK;
     const float *from = g->slices;
     for (uint32_t rank = 0; rank < t->size; rank++) from = spread(whole, from, g, &slices[rank], node->width, rows);
-    return leg->device->ops->put(leg->device, leg->program, index, rows, whole, err);
+    return stage->device->ops->put(stage->device, stage->program, index, rows, whole, err);
 }

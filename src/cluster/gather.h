@@ -4,7 +4,7 @@
 
 #include "circuit/slice.h"
 #include "cluster/transport.h"
-#include "device/relay.h"
+#include "device/pipeline.h"
 
 typedef struct {
     kerf_transport *transport;
@@ -15,7 +15,7 @@ typedef struct {
 } kerf_gathering;
 
 /* Does the node on a CPU. `whole` has room for its rows, kerf_wire_stride apart. */
-kerf_status kerf_gather(const kerf_gathering *gathering, const kerf_leg *leg, uint32_t node, uint32_t rows, char *whole,
-                        kerf_error *err);
+kerf_status kerf_gather(const kerf_gathering *gathering, const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows,
+                        char *whole, kerf_error *err);
 
 #endif

@@ -30,26 +30,27 @@ static size_t sent_stride(const kerf_graph *graph, const kerf_node *send) {
     return kerf_wire_stride(graph->nodes[send->inputs[0]].width);
 }
 
-static kerf_status send_rows(rank_link *self, const kerf_leg *leg, const kerf_node *node, uint32_t rows,
+static kerf_status send_rows(rank_link *self, const kerf_pipeline_stage *stage, const kerf_node *node, uint32_t rows,
                              kerf_error *err) {
     const uint32_t peer = (uint32_t)node->params[KERF_PARAM_PEER];
-    const size_t stride = sent_stride(leg->plan->graph, node);
+    const size_t stride = sent_stride(stage->plan->graph, node);
     char *to = peer == 0 ? self->output + self->piece_row * stride : self->rows;
-    KERF_TRY(leg->device->ops->fetch(leg->device, leg->program, node->inputs[0], rows, to, err));
+    KERF_TRY(stage->device->ops->fetch(stage->device, stage->program, node->inputs[0], rows, to, err));
     if (peer == 0) return KERF_OK;
     return self->transport->ops->send(self->transport, peer, channel_of(node), (kerf_message){to, rows * stride}, err);
 }
 
-static kerf_status move(kerf_link *link, const kerf_leg *leg, uint32_t index, uint32_t rows, kerf_error *err) {
+static kerf_status move(kerf_link *link, const kerf_pipeline_stage *stage, uint32_t index, uint32_t rows,
+                        kerf_error *err) {
     rank_link *self = (rank_link *)link;
     kerf_transport *t = self->transport;
-    const kerf_node *node = &leg->plan->graph->nodes[index];
-    if (node->op == KERF_OP_SEND) return send_rows(self, leg, node, rows, err);
+    const kerf_node *node = &stage->plan->graph->nodes[index];
+    if (node->op == KERF_OP_SEND) return send_rows(self, stage, node, rows, err);
     if (node->op == KERF_OP_ALL_GATHER) {
         const kerf_gathering gathering = {t, kerf_deal_shares(&self->ranks->deal),
                                           &self->ranks->seams[(size_t)node->params[KERF_PARAM_TRANSFER]], self->tokens,
                                           self->slices};
-        return kerf_gather(&gathering, leg, index, rows, self->rows, err);
+        return kerf_gather(&gathering, stage, index, rows, self->rows, err);
     }
     kerf_message message;
     const uint32_t peer = (uint32_t)node->params[KERF_PARAM_PEER];
@@ -57,7 +58,7 @@ static kerf_status move(kerf_link *link, const kerf_leg *leg, uint32_t index, ui
     if (message.size != rows * kerf_wire_stride(node->width))
         return kerf_fail(err, KERF_E_DEVICE, "rank %u on %s is out of step with rank %u", peer, t->hosts[peer],
                          t->rank);
-    return leg->device->ops->put(leg->device, leg->program, index, rows, message.data, err);
+    return stage->device->ops->put(stage->device, stage->program, index, rows, message.data, err);
 }
 
 static void close_link(kerf_link *link) {

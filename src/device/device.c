@@ -49,6 +49,12 @@ size_t kerf_devices(kerf_identity *out, size_t capacity) {
     return 1 + kerf_cuda_devices(capacity ? out + 1 : NULL, capacity ? capacity - 1 : 0);
 }
 
+kerf_status kerf_device_run(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                            kerf_group_range range, kerf_error *err) {
+    KERF_TRY(device->ops->submit(device, program, step, range, err));
+    return device->ops->wait ? device->ops->wait(device, step, err) : KERF_OK;
+}
+
 static kerf_status pick_by_estimate(void *user, kerf_launch *launch, kerf_error *err) {
     const kerf_device *device = user;
     kerf_sibling siblings[KERF_SIBLING_LIMIT];

@@ -5,7 +5,11 @@
 #include "plan/plan.h"
 
 typedef struct kerf_device kerf_device;
-typedef struct kerf_program kerf_program;
+
+/* A plan with its kernels, ready to run. It is the head of a backend's own struct. */
+typedef struct {
+    const kerf_plan *plan;
+} kerf_program;
 
 /* The most rows that a slot can hold besides its state, waiting to be applied. */
 enum { KERF_CARRY_ROWS = 7 };
@@ -43,7 +47,7 @@ typedef struct {
     double below_highest; /* the lowest logit that min_p keeps, less the highest */
     uint64_t random;
     /* A bit for each id below the step's `drawable`, lowest first, set if it may be drawn; or NULL for all. It is read
-       only until the run returns. */
+       only until `submit` returns. */
     const uint64_t *allowed;
 } kerf_device_draw;
 
@@ -51,7 +55,7 @@ enum { KERF_MASK_LIMIT = 32 }; /* the most draws of a step that have `allowed` *
 
 typedef struct {
     uint32_t rows;
-    const int32_t *tokens;  /* body: one a row, each within the vocabulary; or NULL, as `collect` says */
+    const int32_t *tokens;  /* body: one a row, each within the vocabulary; or NULL, as `wait` says */
     const kerf_span *spans; /* body: they cover the rows in order */
     uint32_t span_count;
     const kerf_run *runs; /* verify_batch's body: they cover the spans in order */
@@ -66,6 +70,21 @@ typedef struct {
     const int32_t *banned; /* ids that no row draws. A row that has no id left draws -1. */
     uint32_t banned_count;
 } kerf_step;
+
+/* Groups [first, first + count) of a plan, with no transfer among them. A step's ranges are submitted in order, and
+   the first starts at group 0, even if it is empty. */
+typedef struct {
+    uint32_t first, count;
+    bool is_isolated; /* for tuning and tests: a step of only these groups, on whatever the arena holds */
+} kerf_group_range;
+
+static inline kerf_group_range kerf_all_groups(const kerf_plan *plan) {
+    return (kerf_group_range){.count = plan->group_count};
+}
+
+static inline kerf_group_range kerf_isolated_groups(uint32_t first, uint32_t count) {
+    return (kerf_group_range){first, count, .is_isolated = true};
+}
 
 /* One of the kernels that can do a problem. */
 typedef struct {
@@ -111,22 +130,19 @@ typedef struct {
     /* Makes the code that the programs so far need, which their first run would otherwise wait for. May be NULL. */
     kerf_status (*build)(kerf_device *device, const kerf_observer *observer, kerf_error *err);
 
-    /* A body's may return before it ends, and leave its failure to the next run. */
-    kerf_status (*run)(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err);
+    /* Starts some of a step's groups. It may return before they end, and leave their failure to a later call. */
+    kerf_status (*submit)(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                          kerf_group_range range, kerf_error *err);
+    /* Waits for a submitted step; NULL if `submit` always finishes the work. For an epilogue with `draws` it waits
+       only for the tokens, and writes them to `drawn`. Before that wait, the next body may be submitted with no
+       `tokens`: row i takes the token of the epilogue's row i, or any if that is -1. The epilogue's rows can still be
+       read. */
+    kerf_status (*wait)(kerf_device *device, const kerf_step *step, kerf_error *err);
     /* One row of a stored node's output, in host memory, valid until the next call that takes the device. */
     const void *(*read)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row);
 
-    /* NULL unless the device `draws` and can queue work. An epilogue with `draws` and no `drawn` then returns at once,
-       and this waits for its tokens alone. Between the two a body may run with no `tokens`: row i takes the token of
-       the epilogue's row i, or any if that is -1. The epilogue's rows can still be read. */
-    kerf_status (*collect)(kerf_device *device, int32_t *drawn, uint32_t rows, kerf_error *err);
-
-    /* For a plan with transfers, in place of `run`: starts the groups between two of them. Each step begins with the
-       stretch at group 0, even if that is empty. */
-    kerf_status (*run_stretch)(kerf_device *device, const kerf_program *program, const kerf_step *step, uint32_t first,
-                               uint32_t count, kerf_error *err);
     /* Copy a stored f32 node's first rows to and from host memory, where they lie kerf_wire_stride apart. Both follow
-       the stretches started so far, and are done with the host's memory when they return. */
+       the ranges submitted so far, and are done with the host's memory when they return. */
     kerf_status (*fetch)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
                          kerf_error *err);
     kerf_status (*put)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, const void *from,
@@ -135,10 +151,7 @@ typedef struct {
     kerf_status (*allocate_host)(kerf_device *device, void **out, size_t bytes, kerf_error *err);
     void (*free_host)(kerf_device *device, void *memory);
 
-    /* For the judge and the microtests: runs groups [first, first + count) alone, on what the arena holds; and sets
-       every byte of a stored node's rows to 0xff, which is NaN in every float type. */
-    kerf_status (*run_groups)(kerf_device *device, const kerf_program *program, const kerf_step *step, uint32_t first,
-                              uint32_t count, kerf_error *err);
+    /* For checking kernels: sets every byte of a stored node's rows to 0xff, which is NaN in every float type. */
     void (*poison)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows);
     /* The f32 values of a row that `read` returned. */
     void (*widen)(float *out, const void *row, kerf_format format, uint32_t width);
@@ -186,6 +199,10 @@ uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_
 /* The values of `isa` that this machine can run, from "portable" up. Returns their count. */
 enum { KERF_ISA_LIMIT = 8 };
 size_t kerf_device_isas(const char *out[KERF_ISA_LIMIT]);
+
+/* Submits the groups, and waits for them. */
+kerf_status kerf_device_run(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                            kerf_group_range range, kerf_error *err);
 
 /* A picker that takes the lowest estimates. */
 kerf_picker kerf_estimating_picker(kerf_device *device);

@@ -10,7 +10,7 @@ static const float forgetting = 1.0F / 64;
 static bool is_able(const kerf_engine *engine) {
     const kerf_drafts *drafts = &engine->drafts;
     const bool may_skip_drafts = drafts->kind == KERF_DRAFT_NGRAM && !drafts->length && !drafts->script.write;
-    return engine->head->device->ops->collect && engine->shard_count == 1 && !engine->link && !engine->tracer.ran &&
+    return engine->head->device->ops->wait && engine->shard_count == 1 && !engine->link && !engine->tracer.ran &&
            engine->graph.state_count == 0 && (drafts->kind == KERF_DRAFT_NONE || may_skip_drafts);
 }
 
@@ -66,7 +66,8 @@ kerf_status kerf_ahead_run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf
     const kerf_step next = {step.rows, .spans = spans, .span_count = step.rows};
     const kerf_mode next_mode = step.rows == 1 ? KERF_MODE_DECODE : KERF_MODE_MULTI_SEQ;
     const kerf_compiled *body = kerf_shard_plan_for(engine->head, KERF_BODY, next_mode, step.rows);
-    KERF_TRY(device->ops->run(device, body->program, &next, err));
+    KERF_TRY(device->ops->submit(device, body->program, &next, kerf_all_groups(&body->plan), err));
     for (uint32_t i = 0; i < step.rows; i++) requests[i]->ahead_row = i, requests[i]->is_ahead = true;
-    return device->ops->collect(device, drawn, step.rows, err);
+    step.drawn = drawn;
+    return device->ops->wait(device, &step, err);
 }

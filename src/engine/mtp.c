@@ -10,16 +10,17 @@ typedef struct {
     const char *hidden;
 } feed;
 
-static kerf_status put_hidden(kerf_link *link, const kerf_leg *leg, uint32_t node, uint32_t rows, kerf_error *err) {
-    return leg->device->ops->put(leg->device, leg->program, node, rows, ((feed *)link)->hidden, err);
+static kerf_status put_hidden(kerf_link *link, const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows,
+                              kerf_error *err) {
+    return stage->device->ops->put(stage->device, stage->program, node, rows, ((feed *)link)->hidden, err);
 }
 
 static kerf_status run(kerf_engine *engine, const kerf_compiled *compiled, kerf_step step, const char *hidden,
                        kerf_error *err) {
-    kerf_leg leg = {.device = engine->head->device, .plan = &compiled->plan, .program = compiled->program};
+    kerf_pipeline_stage stage = {.device = engine->head->device, .plan = &compiled->plan, .program = compiled->program};
     feed from = {{.move = put_hidden}, hidden};
     step.group_ns = engine->tracer.ran ? engine->group_ns : NULL;
-    return kerf_relay_run(&leg, 1, &from.link, &step, &engine->tracer, err);
+    return kerf_pipeline_run(&stage, 1, &from.link, &step, &engine->tracer, err);
 }
 
 static uint32_t output_of(const kerf_plan *plan) { return plan->graph->section_start[plan->section + 1] - 1; }

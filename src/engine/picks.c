@@ -5,7 +5,7 @@
 
 #include "engine/engine.h"
 #include "store/store.h"
-#include "tune/survey.h"
+#include "tune/bundle_fit.h"
 
 static kerf_status find_criterion(kerf_criterion *out, const char *name, kerf_error *err) {
     for (*out = 0; *out < KERF_CRITERION_COUNT; ++*out)
@@ -44,9 +44,9 @@ static kerf_status report_misfit(const kerf_bundle_section *closest, const kerf_
 static kerf_status check_bundle(const kerf_shard *shard, const kerf_profile *profile,
                                 const kerf_engine_options *options, const kerf_observer *observer, kerf_error *err) {
     kerf_arena arena = {0};
-    kerf_survey survey = {.arena = &arena, .device = shard->device};
-    kerf_status status = kerf_survey_profile(&survey, profile, err);
-    if (status == KERF_OK) status = report_misfit(kerf_survey_closest(&survey), options, observer, err);
+    kerf_bundle_fit fit = {.arena = &arena, .device = shard->device};
+    kerf_status status = kerf_bundle_fit_profile(&fit, profile, err);
+    if (status == KERF_OK) status = report_misfit(kerf_bundle_fit_closest(&fit), options, observer, err);
     kerf_arena_free(&arena);
     return status;
 }
@@ -74,7 +74,7 @@ kerf_status kerf_engine_load_picks(kerf_engine *engine, const kerf_engine_option
             kerf_store_open(&store, &(kerf_store_options){options->bundle_path, strict, .observer = observer}, err));
     kerf_status status = KERF_OK;
     KERF_EACH_SHARD(shard, engine) {
-        /* No tuning times a rank's part, so the rank's survey was strict about the whole model. */
+        /* No tuning times a rank's part, so the rank's fit was strict about the whole model. */
         shard->dispatcher =
             (kerf_dispatcher){&shard->dispatch, criterion, KERF_REACH_NEAREST, strict && !engine->ranks};
         shard->picker = kerf_dispatch_picker(&shard->dispatcher);

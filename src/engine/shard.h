@@ -2,7 +2,7 @@
 #ifndef KERF_ENGINE_SHARD_H
 #define KERF_ENGINE_SHARD_H
 
-#include "device/relay.h"
+#include "device/pipeline.h"
 #include "kerf/engine.h"
 #include "tune/dispatch.h"
 

@@ -42,16 +42,16 @@ kerf_status kerf_engine_run(kerf_engine *engine, kerf_section section, kerf_mode
 
 kerf_status kerf_engine_run_here(kerf_engine *engine, kerf_section section, kerf_mode mode, kerf_step step,
                                  kerf_error *err) {
-    kerf_leg legs[KERF_SHARD_LIMIT];
+    kerf_pipeline_stage stages[KERF_SHARD_LIMIT];
     uint32_t count = 0;
     KERF_EACH_SHARD(shard, engine) {
         if (shard->is_remote) continue;
         const kerf_compiled *compiled = plan_for_step(shard, section, mode, &step);
-        legs[count++] = (kerf_leg){shard->device, &compiled->plan, compiled->program, 0};
+        stages[count++] = (kerf_pipeline_stage){shard->device, &compiled->plan, compiled->program, 0};
         if (shard == engine->head) engine->last_program = compiled->program;
     }
     step.group_ns = engine->tracer.ran ? engine->group_ns : NULL;
-    return kerf_relay_run(legs, count, engine->link, &step, &engine->tracer, err);
+    return kerf_pipeline_run(stages, count, engine->link, &step, &engine->tracer, err);
 }
 
 const float *kerf_engine_logits(kerf_engine *engine, uint32_t row) {

@@ -5,7 +5,7 @@
 #include "engine/mtp.h"
 #include "store/bundle_file.h"
 #include "store/store.h"
-#include "tune/survey.h"
+#include "tune/bundle_fit.h"
 
 static kerf_status open_store(kerf_store **out, kerf_observer *observer, const kerf_engine_options *given,
                               kerf_error *err) {
@@ -85,9 +85,9 @@ static kerf_status note_fingerprint(void *user, kerf_table_id table, const void 
     return KERF_OK;
 }
 
-static kerf_status note_code(void *survey, kerf_table_id table, const void *record, kerf_error *err) {
+static kerf_status note_code(void *fit, kerf_table_id table, const void *record, kerf_error *err) {
     (void)table;
-    return kerf_survey_code(survey, ((const kerf_code *)record)->fingerprint, err);
+    return kerf_bundle_fit_code(fit, ((const kerf_code *)record)->fingerprint, err);
 }
 
 static kerf_status describe(owned_report *owned, sqlite3 *bundle, const kerf_engine_options *options, kerf_error *err) {
@@ -97,14 +97,14 @@ static kerf_status describe(owned_report *owned, sqlite3 *bundle, const kerf_eng
         .name = options->device, .isa = options->isa, .threads = options->threads, .observer = &observer};
     kerf_device *device = NULL;
     KERF_TRY(kerf_device_open(&device, &device_options, err));
-    kerf_survey survey = {.arena = &owned->arena, .device = device, .threads_are_free = options->threads == 0};
+    kerf_bundle_fit fit = {.arena = &owned->arena, .device = device, .threads_are_free = options->threads == 0};
     kerf_profile profile = {0};
     kerf_status status = kerf_db_read_profile(&profile, bundle, NULL, err);
-    if (status == KERF_OK) status = kerf_survey_profile(&survey, &profile, err);
-    if (status == KERF_OK) status = kerf_db_scan(bundle, KERF_TABLE_CODE, NULL, 0, note_code, &survey, err);
+    if (status == KERF_OK) status = kerf_bundle_fit_profile(&fit, &profile, err);
+    if (status == KERF_OK) status = kerf_db_scan(bundle, KERF_TABLE_CODE, NULL, 0, note_code, &fit, err);
     owned->report.version = KERF_DB_VERSION;
-    owned->report.sections = (const kerf_bundle_section *const *)survey.sections;
-    owned->report.section_count = survey.count;
+    owned->report.sections = (const kerf_bundle_section *const *)fit.sections;
+    owned->report.section_count = fit.count;
     kerf_profile_free(&profile);
     device->ops->close(device);
     return status;

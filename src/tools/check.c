@@ -186,10 +186,10 @@ static kerf_status check_plans(kerf_checker *self, uint32_t count, kerf_error *e
     if (has_levers(&self->options)) KERF_TRY(check_levers(self, usual, err));
     for (uint32_t i = 1; i <= count; i++) {
         const uint64_t seed = kerf_mix64(kerf_mix64(self->trial.seed) + i);
-        kerf_dice dice[KERF_SHARD_LIMIT];
+        kerf_random_picks random[KERF_SHARD_LIMIT];
         for (uint32_t s = 0; s < engine->shard_count; s++) {
-            dice[s] = (kerf_dice){engine->shards[s].device, .state = seed};
-            engine->shards[s].picker = kerf_random_picker(&dice[s]);
+            random[s] = (kerf_random_picks){engine->shards[s].device, .state = seed};
+            engine->shards[s].picker = kerf_random_picker(&random[s]);
         }
         KERF_NAME_CASE(self, "random plan %u", i);
         KERF_TRY(kerf_engine_replan(engine, i % 4 ? usual : other, NULL, err));

@@ -27,12 +27,12 @@ static uint32_t copy_baseline(void *user, const kerf_request *request, int32_t *
     return most;
 }
 
-static void count_stated(void *user, const kerf_stretch *stretch) {
+static void count_stated(void *user, const kerf_timed_groups *timed) {
     crib *from = user;
     const kerf_batch *batch = &from->checker->engine->scheduler->batch;
-    for (uint32_t g = stretch->first; g < stretch->first + stretch->count; g++) {
+    for (uint32_t g = timed->first; g < timed->first + timed->count; g++) {
         kerf_issued issued;
-        kerf_rule_issues(&issued, stretch->plan->groups[g].rule, stretch->rows, batch->runs, batch->run_count);
+        kerf_rule_issues(&issued, timed->plan->groups[g].rule, timed->rows, batch->runs, batch->run_count);
         from->launches += issued.launches;
         from->copies += issued.copies;
     }

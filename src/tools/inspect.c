@@ -136,32 +136,34 @@ static kerf_status add_group(plan_owner *owner, uint32_t shard, const kerf_graph
     return KERF_OK;
 }
 
-/* Adds the groups that the leg has passed since the last call. */
-static kerf_status catch_up(uint32_t *added, plan_owner *owner, uint32_t shard, const kerf_leg *leg, kerf_error *err) {
-    for (; *added < leg->next; ++*added)
-        KERF_TRY(add_group(owner, shard, leg->plan->graph, &leg->plan->groups[*added], err));
+/* Adds the groups that the stage has passed since the last call. */
+static kerf_status catch_up(uint32_t *added, plan_owner *owner, uint32_t shard, const kerf_pipeline_stage *stage,
+                            kerf_error *err) {
+    for (; *added < stage->next; ++*added)
+        KERF_TRY(add_group(owner, shard, stage->plan->graph, &stage->plan->groups[*added], err));
     return KERF_OK;
 }
 
 /* One section's plans, a shard each, with their groups in the order of the transfers. */
 static kerf_status describe_section(plan_owner *owner, const kerf_plan *plans, uint32_t count, kerf_error *err) {
     kerf_plan_report *report = &owner->report;
-    kerf_leg legs[KERF_SHARD_LIMIT];
+    kerf_pipeline_stage stages[KERF_SHARD_LIMIT];
     uint32_t added[KERF_SHARD_LIMIT] = {0};
     for (uint32_t i = 0; i < count; i++) {
-        legs[i] = (kerf_leg){.plan = &plans[i]};
-        kerf_leg_advance(&legs[i]);
+        stages[i] = (kerf_pipeline_stage){.plan = &plans[i]};
+        kerf_pipeline_advance(&stages[i]);
         report->launches += plans[i].launches;
         report->copies += plans[i].copies;
         report->arena_bytes += plans[i].arena_bytes;
         report->digest = kerf_mix64(report->digest) ^ plans[i].digest;
     }
-    for (kerf_leg *leg = kerf_relay_next(legs, count); leg; leg = kerf_relay_next(legs, count)) {
-        leg->next++;
-        kerf_leg_advance(leg);
-        KERF_TRY(catch_up(&added[leg - legs], owner, (uint32_t)(leg - legs), leg, err));
+    for (kerf_pipeline_stage *stage = kerf_pipeline_next(stages, count); stage;
+         stage = kerf_pipeline_next(stages, count)) {
+        stage->next++;
+        kerf_pipeline_advance(stage);
+        KERF_TRY(catch_up(&added[stage - stages], owner, (uint32_t)(stage - stages), stage, err));
     }
-    for (uint32_t i = 0; i < count; i++) KERF_TRY(catch_up(&added[i], owner, i, &legs[i], err));
+    for (uint32_t i = 0; i < count; i++) KERF_TRY(catch_up(&added[i], owner, i, &stages[i], err));
     return KERF_OK;
 }
 

@@ -6,20 +6,20 @@
 #include "base/formats/json.h"
 
 /* This runs between steps, so it only copies numbers. */
-static void record(void *user, const kerf_stretch *stretch) {
+static void record(void *user, const kerf_timed_groups *timed) {
     kerf_trace *trace = user;
     if (!trace->is_on || trace->status != KERF_OK) return;
-    const size_t end = trace->group_count + stretch->count;
+    const size_t end = trace->group_count + timed->count;
     if (end > KERF_TRACE_GROUP_LIMIT) {
         trace->status = KERF_E_LIMIT;
     } else if (!KERF_RESERVE(trace->runs, trace->run_capacity, trace->run_count + 1) ||
                !KERF_RESERVE(trace->group_ns, trace->group_capacity, end)) {
         trace->status = KERF_E_MEMORY;
     } else {
-        trace->runs[trace->run_count++] = (kerf_traced_run){stretch->plan,     stretch->plan->groups + stretch->first,
-                                                            stretch->count,    stretch->rows,
-                                                            stretch->start_ns, trace->group_count};
-        memcpy(trace->group_ns + trace->group_count, stretch->group_ns, stretch->count * sizeof *stretch->group_ns);
+        trace->runs[trace->run_count++] = (kerf_traced_run){timed->plan,     timed->plan->groups + timed->first,
+                                                            timed->count,    timed->rows,
+                                                            timed->start_ns, trace->group_count};
+        memcpy(trace->group_ns + trace->group_count, timed->group_ns, timed->count * sizeof *timed->group_ns);
         trace->group_count = end;
     }
 }

@@ -69,14 +69,14 @@ static kerf_status tune_shard(kerf_tune_report *out, kerf_arena *arena, session 
     if (!plans) return kerf_fail_memory(err);
     for (size_t i = 0; i < shard->plans.count; i++) plans[i] = &shard->plans.items[i].plan;
     kerf_tuning tuning = {
-        .rig = {.device = shard->device,
-                .planner = shard->planner,
-                .plans = plans,
-                .plan_count = shard->plans.count,
-                .workspace = shard->workspace,
-                .observer = &s->observer,
-                .clock = kerf_now_ns,
-                .budget_ns = (uint64_t)(1e9 * budget_s)},
+        .fixture = {.device = shard->device,
+                    .planner = shard->planner,
+                    .plans = plans,
+                    .plan_count = shard->plans.count,
+                    .workspace = shard->workspace,
+                    .observer = &s->observer,
+                    .clock = kerf_now_ns,
+                    .budget_ns = (uint64_t)(1e9 * budget_s)},
         .known = &s->known,
         .store = s->store,
         .tunes_threads = tunes_threads,
@@ -130,7 +130,7 @@ static kerf_status tune_model(owned_report *out, session *s, const kerf_model *m
     s->observer = (kerf_observer){options.log, options.progress, options.user};
     options.flags |= KERF_ENGINE_PLAN_ONLY;
     KERF_TRY(kerf_engine_open_untuned(&s->engine, model, &options, err));
-    /* The rig loads the weights, so they must fit after all. */
+    /* The fixture loads the weights, so they must fit after all. */
     s->engine->options.flags &= ~(uint32_t)KERF_ENGINE_PLAN_ONLY;
     KERF_TRY(kerf_engine_fit(s->engine, err));
     return tune_engine(out, s, err);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "plan/digest.h"
-#include "tune/contest.h"
+#include "tune/comparison.h"
 
 /* How much `balanced` charges for error: an error of 1% doubles the latency. */
 #define ERROR_COST 100

@@ -6,18 +6,18 @@ static void choose(kerf_launch *launch, const kerf_sibling *sibling) {
 }
 
 static kerf_status pick_at_random(void *user, kerf_launch *launch, kerf_error *err) {
-    kerf_dice *dice = user;
+    kerf_random_picks *random = user;
     kerf_sibling siblings[KERF_SIBLING_LIMIT];
-    const size_t count = dice->device->ops->siblings(dice->device, &launch->problem, siblings);
+    const size_t count = random->device->ops->siblings(random->device, &launch->problem, siblings);
     if (count == 0) return kerf_fail(err, KERF_E_UNSUPPORTED, "no kernel does %s", launch->problem.op);
     size_t kept = 0;
     for (size_t i = 0; i < count; i++)
-        if (dice->takes_reference || !siblings[i].is_reference) siblings[kept++] = siblings[i];
-    choose(launch, &siblings[kerf_mix64(dice->state++) % (kept ? kept : count)]);
+        if (random->takes_reference || !siblings[i].is_reference) siblings[kept++] = siblings[i];
+    choose(launch, &siblings[kerf_mix64(random->state++) % (kept ? kept : count)]);
     return KERF_OK;
 }
 
-kerf_picker kerf_random_picker(kerf_dice *dice) { return (kerf_picker){pick_at_random, dice}; }
+kerf_picker kerf_random_picker(kerf_random_picks *random) { return (kerf_picker){pick_at_random, random}; }
 
 static kerf_status pick_unlike(void *user, kerf_launch *launch, kerf_error *err) {
     kerf_dispatcher *dispatcher = user;

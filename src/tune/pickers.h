@@ -8,9 +8,9 @@ typedef struct {
     const kerf_device *device;
     uint64_t state;
     bool takes_reference; /* even where it has faster siblings */
-} kerf_dice;
+} kerf_random_picks;
 
-kerf_picker kerf_random_picker(kerf_dice *dice);
+kerf_picker kerf_random_picker(kerf_random_picks *random);
 
 /* Takes the dispatcher's pick, unless a sibling rounds otherwise than that one does. */
 kerf_picker kerf_unlike_picker(kerf_dispatcher *dispatcher);

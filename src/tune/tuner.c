@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tune/judge.h"
+#include "tune/measure.h"
 #include "tune/steps.h"
 
 /* The measured bandwidth has noise of its own. */
@@ -14,7 +14,7 @@ typedef enum { ONE_ROW, WHOLE_CHUNK, USUAL_ROWS, THE_REST, SWEEP_COUNT } sweep;
 
 typedef struct {
     kerf_tuning *tuning;
-    kerf_rig *rig;
+    kerf_fixture *fixture;
     kerf_tune_report *report;
     kerf_arena *arena;
     const kerf_tune_gain **gains;
@@ -23,11 +23,11 @@ typedef struct {
     kerf_profile fresh; /* not yet saved */
 } tuner;
 
-static bool is_in_sweep(const kerf_rig *rig, const kerf_plan *plan, sweep which) {
+static bool is_in_sweep(const kerf_fixture *fixture, const kerf_plan *plan, sweep which) {
     const uint32_t rows = plan->max_rows;
     switch (which) {
     case ONE_ROW: return rows == 1;
-    case WHOLE_CHUNK: return plan == kerf_rig_plan(rig, KERF_BODY, KERF_MODE_PREFILL, KERF_CHUNK_LIMIT);
+    case WHOLE_CHUNK: return plan == kerf_fixture_plan(fixture, KERF_BODY, KERF_MODE_PREFILL, KERF_CHUNK_LIMIT);
     case USUAL_ROWS: return rows == 2 || rows == 4 || rows == 8 || rows == 32;
     default: return true;
     }
@@ -52,9 +52,10 @@ static kerf_status count_problem(census *found, const tuner *t, const kerf_probl
     return KERF_OK;
 }
 
-static kerf_status count_bout(census *found, const tuner *t, const kerf_bout *bout, kerf_reach reach, kerf_error *err) {
+static kerf_status count_workload(census *found, const tuner *t, const kerf_workload *workload, kerf_reach reach,
+                                  kerf_error *err) {
     for (int section = 0; section < KERF_SECTION_COUNT; section++) {
-        const kerf_plan *plan = bout->plans[section];
+        const kerf_plan *plan = workload->plans[section];
         for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++)
             for (uint32_t i = 0; i < group->rule->kernel_count; i++)
                 KERF_TRY(count_problem(found, t, &group->picks[i].problem, reach, err));
@@ -67,9 +68,10 @@ static kerf_status count_cells(census *out, const tuner *t, sweep end, kerf_erro
     *out = (census){0};
     kerf_status status = KERF_OK;
     for (sweep which = 0; which < end; which++)
-        for (size_t i = 0; i < t->rig->plan_count && status == KERF_OK; i++) {
-            const kerf_bout bout = kerf_bout_pair(t->rig, t->rig->plans[i]);
-            if (is_in_sweep(t->rig, t->rig->plans[i], which)) status = count_bout(out, t, &bout, reach_of(which), err);
+        for (size_t i = 0; i < t->fixture->plan_count && status == KERF_OK; i++) {
+            const kerf_workload workload = kerf_workload_pair(t->fixture, t->fixture->plans[i]);
+            if (is_in_sweep(t->fixture, t->fixture->plans[i], which))
+                status = count_workload(out, t, &workload, reach_of(which), err);
         }
     free(out->problems);
     out->problems = NULL;
@@ -78,7 +80,7 @@ static kerf_status count_cells(census *out, const tuner *t, sweep end, kerf_erro
 
 static kerf_status rebuild_table(tuner *t, kerf_error *err) {
     kerf_dispatch_free(&t->table);
-    return kerf_dispatch_build(&t->table, t->rig->device, t->tuning->known, err);
+    return kerf_dispatch_build(&t->table, t->fixture->device, t->tuning->known, err);
 }
 
 static kerf_status learn(tuner *t, kerf_table_id table, const void *record, kerf_error *err) {
@@ -94,18 +96,18 @@ static void save(tuner *t) {
 }
 
 static kerf_status find_threads(tuner *t, kerf_error *err) {
-    kerf_thread_count record = {kerf_machine_of(t->rig->device), t->rig->planner.graph->digest, 0};
+    kerf_thread_count record = {kerf_machine_of(t->fixture->device), t->fixture->planner.graph->digest, 0};
     if (!t->tuning->tunes_threads || record.machine.threads < 2) return KERF_OK;
-    KERF_TRY(kerf_rig_start(t->rig, kerf_dispatch_picker(&t->tuned), err));
-    KERF_TRY(kerf_tune_threads(t->rig, kerf_dispatch_picker(&t->tuned), err));
-    record.best = t->rig->device->threads;
+    KERF_TRY(kerf_fixture_start(t->fixture, kerf_dispatch_picker(&t->tuned), err));
+    KERF_TRY(kerf_tune_threads(t->fixture, kerf_dispatch_picker(&t->tuned), err));
+    record.best = t->fixture->device->threads;
     KERF_TRY(learn(t, KERF_TABLE_THREAD_COUNTS, &record, err));
     return rebuild_table(t, err);
 }
 
 /* Other programs can only lower a peak, so each tuning that has work to do measures again and keeps the higher. */
 static kerf_status find_peaks(tuner *t, bool has_work, kerf_error *err) {
-    kerf_device *device = t->rig->device;
+    kerf_device *device = t->fixture->device;
     kerf_peaks peaks = {.machine = kerf_machine_of(device)};
     const kerf_peaks *known = kerf_profile_peaks(t->tuning->known, &peaks.machine);
     const bool measures = has_work || !known;
@@ -115,11 +117,11 @@ static kerf_status find_peaks(tuner *t, bool has_work, kerf_error *err) {
     return measures ? learn(t, KERF_TABLE_PEAKS, &peaks, err) : KERF_OK;
 }
 
-static kerf_profile_entry entry_for(const tuner *t, const kerf_cell *cell, uint32_t s) {
+static kerf_profile_entry entry_for(const tuner *t, const kerf_tune_case *cell, uint32_t s) {
     const kerf_sibling *sibling = &cell->siblings[s];
-    const kerf_timing timing = kerf_entrant_timing(&cell->contest.entrants[s]);
+    const kerf_timing timing = kerf_candidate_timing(&cell->comparison.candidates[s]);
     kerf_profile_entry entry = {
-        .machine = kerf_machine_of(t->rig->device),
+        .machine = kerf_machine_of(t->fixture->device),
         .n = cell->problem.n,
         .k = cell->problem.k,
         .rows = cell->problem.rows,
@@ -131,7 +133,7 @@ static kerf_profile_entry entry_for(const tuner *t, const kerf_cell *cell, uint3
         .latency_ns = timing.median,
         .spread_ns = timing.spread,
         .max_rel_error = cell->errors[s],
-        .iterations = cell->contest.entrants[s].count,
+        .iterations = cell->comparison.candidates[s].count,
     };
     snprintf(entry.op, sizeof entry.op, "%s", cell->problem.op);
     snprintf(entry.dtype, sizeof entry.dtype, "%s", kerf_dtypes[cell->problem.dtype].name);
@@ -141,16 +143,16 @@ static kerf_profile_entry entry_for(const tuner *t, const kerf_cell *cell, uint3
     return entry;
 }
 
-static kerf_status record_cell(tuner *t, const kerf_bout *bout, const kerf_cell *cell, kerf_error *err) {
-    const kerf_group *group = &bout->plans[cell->section]->groups[cell->first_group];
+static kerf_status record_cell(tuner *t, const kerf_workload *workload, const kerf_tune_case *cell, kerf_error *err) {
+    const kerf_group *group = &workload->plans[cell->section]->groups[cell->first_group];
     const double least_ns = 1e9 * (double)group->bytes / (BANDWIDTH_SLACK * t->report->bandwidth);
     bool cached = false;
-    for (uint32_t s = 0; s < cell->contest.count; s++) {
+    for (uint32_t s = 0; s < cell->comparison.count; s++) {
         kerf_profile_entry entry = entry_for(t, cell, s);
         if (cell->wrong >> s & 1) {
             entry.verdict = KERF_VERDICT_WRONG;
             t->report->rejected++;
-            kerf_log(t->rig->observer, KERF_LOG_WARNING,
+            kerf_log(t->fixture->observer, KERF_LOG_WARNING,
                      "kernel %s gives wrong results for %s %s %u x %u at %u rows, and will not be used", entry.kernel,
                      entry.op, entry.dtype, entry.n, entry.k, entry.rows);
         } else if (entry.iterations == 0) {
@@ -163,42 +165,44 @@ static kerf_status record_cell(tuner *t, const kerf_bout *bout, const kerf_cell 
     }
     t->report->above_bandwidth += cached;
     t->report->measured++;
-    t->rig->done++;
+    t->fixture->done++;
     return KERF_OK;
 }
 
-static bool is_upset(const kerf_cell *cell) { return kerf_contest_winner(&cell->contest) != cell->contest.favourite; }
+static bool is_upset(const kerf_tune_case *cell) {
+    return kerf_comparison_winner(&cell->comparison) != cell->comparison.favourite;
+}
 
-static kerf_status confirm(tuner *t, const kerf_judge *judge, kerf_error *err) {
+static kerf_status confirm(tuner *t, const kerf_measurement *judge, kerf_error *err) {
     bool changed = false;
     for (size_t i = 0; i < judge->cell_count; i++) changed |= is_upset(judge->cells[i]);
     if (!changed) return KERF_OK;
     kerf_tune_gain *gain = KERF_ARENA_NEW(t->arena, kerf_tune_gain, 1);
     if (!gain) return kerf_fail_memory(err);
-    KERF_TRY(kerf_confirm_picks(gain, judge->bout, kerf_dispatch_picker(&t->estimated), kerf_dispatch_picker(&t->tuned),
-                                err));
+    KERF_TRY(kerf_confirm_picks(gain, judge->workload, kerf_dispatch_picker(&t->estimated),
+                                kerf_dispatch_picker(&t->tuned), err));
     t->gains[t->report->gain_count++] = gain;
     for (size_t i = 0; i < judge->cell_count && !gain->kept; i++) {
-        const kerf_cell *cell = judge->cells[i];
-        kerf_profile_entry entry = entry_for(t, cell, kerf_contest_winner(&cell->contest));
+        const kerf_tune_case *cell = judge->cells[i];
+        kerf_profile_entry entry = entry_for(t, cell, kerf_comparison_winner(&cell->comparison));
         entry.verdict = KERF_VERDICT_OVERRULED;
         if (is_upset(cell)) KERF_TRY(learn(t, KERF_TABLE_ENTRIES, &entry, err));
     }
     return rebuild_table(t, err);
 }
 
-static kerf_status run_bout(tuner *t, kerf_bout *bout, kerf_reach reach, kerf_error *err) {
+static kerf_status run_workload(tuner *t, kerf_workload *workload, kerf_reach reach, kerf_error *err) {
     census found = {0};
-    kerf_status status = count_bout(&found, t, bout, reach, err);
+    kerf_status status = count_workload(&found, t, workload, reach, err);
     free(found.problems);
     if (status != KERF_OK || found.missing == 0) return status;
-    kerf_judge judge;
-    KERF_TRY(kerf_rig_start(t->rig, kerf_dispatch_picker(&t->tuned), err));
-    KERF_TRY(kerf_bout_prepare(bout, err));
-    KERF_TRY(kerf_judge_start(&judge, bout, &t->tuned, reach, err));
-    status = kerf_judge_run(&judge, err);
+    kerf_measurement judge;
+    KERF_TRY(kerf_fixture_start(t->fixture, kerf_dispatch_picker(&t->tuned), err));
+    KERF_TRY(kerf_workload_prepare(workload, err));
+    KERF_TRY(kerf_measurement_start(&judge, workload, &t->tuned, reach, err));
+    status = kerf_measurement_run(&judge, err);
     for (size_t i = 0; i < judge.cell_count; i++)
-        if (kerf_cell_is_decided(judge.cells[i])) KERF_TRY(record_cell(t, bout, judge.cells[i], err));
+        if (kerf_tune_case_is_decided(judge.cells[i])) KERF_TRY(record_cell(t, workload, judge.cells[i], err));
     KERF_TRY(rebuild_table(t, err));
     return status == KERF_OK ? confirm(t, &judge, err) : status;
 }
@@ -208,14 +212,14 @@ static kerf_status measure(tuner *t, kerf_error *err) {
     KERF_TRY(find_threads(t, err));
     KERF_TRY(count_cells(&before, t, THE_REST, err));
     t->report->reused = before.covered;
-    t->rig->total = before.missing;
+    t->fixture->total = before.missing;
     KERF_TRY(find_peaks(t, before.missing > 0, err));
     for (sweep which = 0; which < SWEEP_COUNT; which++)
-        for (size_t i = 0; i < t->rig->plan_count; i++) {
-            if (!is_in_sweep(t->rig, t->rig->plans[i], which)) continue;
-            kerf_bout bout = kerf_bout_pair(t->rig, t->rig->plans[i]);
-            const kerf_status status = run_bout(t, &bout, reach_of(which), err);
-            kerf_arena_free(&bout.arena);
+        for (size_t i = 0; i < t->fixture->plan_count; i++) {
+            if (!is_in_sweep(t->fixture, t->fixture->plans[i], which)) continue;
+            kerf_workload workload = kerf_workload_pair(t->fixture, t->fixture->plans[i]);
+            const kerf_status status = run_workload(t, &workload, reach_of(which), err);
+            kerf_arena_free(&workload.arena);
             KERF_TRY(status);
             save(t);
         }
@@ -227,9 +231,9 @@ static kerf_status tune(tuner *t, kerf_error *err) {
     kerf_error failure;
     const kerf_status status = measure(t, &failure);
     save(t);
-    t->report->threads = t->rig->device->threads;
+    t->report->threads = t->fixture->device->threads;
     if (status == KERF_OK) return KERF_OK;
-    if (!t->rig->expired) return kerf_fail(err, status, "%s", failure.message);
+    if (!t->fixture->expired) return kerf_fail(err, status, "%s", failure.message);
     census after;
     KERF_TRY(count_cells(&after, t, THE_REST, err));
     if (after.missing == 0) KERF_TRY(count_cells(&after, t, SWEEP_COUNT, err));
@@ -238,16 +242,16 @@ static kerf_status tune(tuner *t, kerf_error *err) {
 }
 
 kerf_status kerf_tuning_run(kerf_tune_report *out, kerf_arena *arena, kerf_tuning *tuning, kerf_error *err) {
-    tuner t = {.tuning = tuning, .rig = &tuning->rig, .report = out, .arena = arena};
+    tuner t = {.tuning = tuning, .fixture = &tuning->fixture, .report = out, .arena = arena};
     t.tuned = (kerf_dispatcher){.table = &t.table, .reach = KERF_REACH_NEAREST};
     t.estimated = (kerf_dispatcher){.table = &t.table, .reach = KERF_REACH_NONE};
-    /* Once a plan has had its bout, nothing of it is missing. */
-    t.gains = KERF_ARENA_NEW(arena, const kerf_tune_gain *, t.rig->plan_count);
+    /* Once a plan has had its workload, nothing of it is missing. */
+    t.gains = KERF_ARENA_NEW(arena, const kerf_tune_gain *, t.fixture->plan_count);
     if (!t.gains) return kerf_fail_memory(err);
     *out = (kerf_tune_report){.saved = true, .gains = t.gains};
-    const uint64_t start = t.rig->clock();
+    const uint64_t start = t.fixture->clock();
     const kerf_status status = tune(&t, err);
-    out->seconds = (double)(t.rig->clock() - start) / 1e9;
+    out->seconds = (double)(t.fixture->clock() - start) / 1e9;
     kerf_dispatch_free(&t.table);
     return status;
 }

@@ -4,10 +4,10 @@
 
 #include "kerf/tune.h"
 #include "store/store.h"
-#include "tune/rig.h"
+#include "tune/fixture.h"
 
 typedef struct {
-    kerf_rig rig;
+    kerf_fixture fixture;
     kerf_profile *known; /* what is measured joins it, and the store */
     kerf_store *store;
     bool tunes_threads;

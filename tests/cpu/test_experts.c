@@ -95,7 +95,7 @@ static void run_groups(test_rig *r, uint32_t first, uint32_t count) {
     int32_t tokens[MOST_ROWS];
     for (int32_t i = 0; i < MOST_ROWS; i++) tokens[i] = i * 37 % 256;
     const kerf_step step = {rows, tokens, &(kerf_span){rows, 0, .pages = {pages}}, .span_count = 1};
-    assert_ok(r->device->ops->run_groups(r->device, r->program, &step, first, count, &err));
+    assert_ok(kerf_device_run(r->device, r->program, &step, kerf_isolated_groups(first, count), &err));
 }
 
 /* Afterwards the arena holds the node's inputs and output. Returns its index. */

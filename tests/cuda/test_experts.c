@@ -70,7 +70,7 @@ static rig *rig_of(const model_case *c) {
 static void run_group(const rig *r, const way *w, uint32_t group) {
     kerf_span span;
     const kerf_step step = step_of(&span, r, 0, w->rows);
-    assert_ok(r->device->ops->run_groups(r->device, w->programs[KERF_BODY], &step, group, 1, &err));
+    assert_ok(kerf_device_run(r->device, w->programs[KERF_BODY], &step, kerf_isolated_groups(group, 1), &err));
 }
 
 static float *read_rows(rig *r, const way *w, uint32_t index) {

@@ -121,7 +121,7 @@ static float **trace(rig *r, const kerf_node **nodes) {
             const uint32_t index = w->plans[s].groups[g].nodes[0];
             const kerf_node *node = &r->graph->nodes[index];
             if (node->width) ops->poison(r->device, w->programs[s], index, ROWS);
-            assert_ok(ops->run_groups(r->device, w->programs[s], &step, g, 1, &err));
+            assert_ok(kerf_device_run(r->device, w->programs[s], &step, kerf_isolated_groups(g, 1), &err));
             if (!node->width || node->op == KERF_OP_QUANTIZE) continue;
             *nodes++ = node;
             *next = KERF_ARENA_NEW(&r->arena, float, (size_t)ROWS * node->width);
@@ -197,7 +197,7 @@ TEST(a_few_steps_run) {
             kerf_span span;
             const kerf_step step = step_of(&span, r, ROWS - w->rows, w->rows);
             const uint32_t groups = w->plans[KERF_BODY].group_count;
-            assert_ok(r->device->ops->run_groups(r->device, w->programs[KERF_BODY], &step, 0, groups, &err));
+            assert_ok(kerf_device_run(r->device, w->programs[KERF_BODY], &step, kerf_isolated_groups(0, groups), &err));
         }
     }
 }

@@ -120,7 +120,7 @@ static inline void hash_rows(uint64_t hashes[ROWS], rig *r, const way *w) {
         for (uint32_t node = position == 0 || w->rows > 4 ? 0 : output; node <= output; node++)
             if (w->plans[KERF_BODY].places[node].offset != KERF_NOT_STORED)
                 ops->poison(r->device, program, node, w->rows);
-        assert_ok(ops->run(r->device, program, &step, &err));
+        assert_ok(kerf_device_run(r->device, program, &step, kerf_all_groups(program->plan), &err));
         for (uint32_t row = 0; row < step.rows; row++)
             hashes[position + row] =
                 XXH3_64bits(ops->read(r->device, program, output, row), r->graph->nodes[output].width * sizeof(float));
@@ -133,7 +133,8 @@ static inline uint64_t hash_logits(const rig *r, const way *w) {
     const uint32_t output = r->graph->section_start[KERF_SECTION_COUNT] - 1;
     kerf_program *program = w->programs[KERF_EPILOGUE];
     r->device->ops->poison(r->device, program, output, KERF_COUNT(rows));
-    assert_ok(r->device->ops->run(r->device, program, &(kerf_step){KERF_COUNT(rows), .gather = rows}, &err));
+    assert_ok(kerf_device_run(r->device, program, &(kerf_step){KERF_COUNT(rows), .gather = rows},
+                              kerf_all_groups(program->plan), &err));
     return XXH3_64bits(r->device->ops->read(r->device, program, output, 0), r->graph->vocabulary * sizeof(float));
 }
 

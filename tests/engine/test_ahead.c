@@ -17,9 +17,9 @@ static struct card {
 
 /* Every bit of the logits decides the token, and now and then they count as not finite. */
 static kerf_status run_epilogue(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                                kerf_error *err) {
+                                kerf_group_range range, kerf_error *err) {
     card.discards += step->rows < card.queued_rows;
-    KERF_TRY(card.cpu->run(device, program, step, err));
+    KERF_TRY(card.cpu->submit(device, program, step, range, err));
     for (uint32_t row = 0; row < KERF_LOGIT_ROWS; row++) card.drawn[row] = 0;
     for (uint32_t row = 0; step->draws && row < step->rows; row++) {
         const uint64_t hash =
@@ -30,14 +30,15 @@ static kerf_status run_epilogue(kerf_device *device, const kerf_program *program
     return KERF_OK;
 }
 
-static kerf_status run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
-    if (step->gather) return run_epilogue(device, program, step, err);
+static kerf_status run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_group_range range,
+                       kerf_error *err) {
+    if (step->gather) return run_epilogue(device, program, step, range, err);
     int32_t tokens[KERF_LOGIT_ROWS];
     kerf_step whole = *step;
     card.queued_rows = step->tokens ? 0 : step->rows;
     for (uint32_t row = 0; row < card.queued_rows; row++) tokens[row] = KERF_MAX(card.drawn[row], 0);
     if (!step->tokens) whole.tokens = tokens, card.queued++;
-    return card.cpu->run(device, program, &whole, err);
+    return card.cpu->submit(device, program, &whole, range, err);
 }
 
 static const void *read_row(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
@@ -45,9 +46,9 @@ static const void *read_row(kerf_device *device, const kerf_program *program, ui
     return card.drawn[row] < 0 ? not_finite : card.cpu->read(device, program, node, row);
 }
 
-static kerf_status collect(kerf_device *device, int32_t *drawn, uint32_t rows, kerf_error *err) {
+static kerf_status wait_for(kerf_device *device, const kerf_step *step, kerf_error *err) {
     (void)device, (void)err;
-    memcpy(drawn, card.drawn, rows * sizeof *drawn);
+    if (step->draws) memcpy(step->drawn, card.drawn, step->rows * sizeof *step->drawn);
     return KERF_OK;
 }
 
@@ -55,7 +56,7 @@ static kerf_engine *open_on_card(const kerf_model *model, kerf_engine_options op
     kerf_engine *engine = test_engine_open(model, options);
     kerf_device *device = engine->head->device;
     card = (struct card){*device->ops, device->ops, .choices = choices};
-    card.ops.run = run, card.ops.read = read_row, card.ops.collect = queues ? collect : NULL;
+    card.ops.submit = run, card.ops.read = read_row, card.ops.wait = queues ? wait_for : NULL;
     device->ops = &card.ops, device->draws = true;
     card.logits_node = engine->head->graph.section_start[KERF_EPILOGUE + 1] - 1;
     return engine;

@@ -149,13 +149,8 @@ static struct {
 } frail;
 
 static kerf_status run_or_fail(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                               kerf_error *err) {
-    return frail.runs_left-- ? frail.real->run(device, program, step, err) : kerf_fail(err, KERF_E_DEVICE, "it broke");
-}
-
-static kerf_status stretch_or_fail(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                                   uint32_t first, uint32_t count, kerf_error *err) {
-    return frail.runs_left-- ? frail.real->run_stretch(device, program, step, first, count, err)
+                               kerf_group_range range, kerf_error *err) {
+    return frail.runs_left-- ? frail.real->submit(device, program, step, range, err)
                              : kerf_fail(err, KERF_E_DEVICE, "it broke");
 }
 
@@ -172,7 +167,7 @@ TEST(a_device_that_fails_in_any_part_of_a_step_passes_off_no_cut_reply_as_whole)
         kerf_engine *engine = test_engine_open(model, options);
         kerf_device *device = (turn % 4 ? engine : engine->drafts.drafter)->head->device;
         frail.ops = *(frail.real = device->ops);
-        frail.ops.run = run_or_fail, frail.ops.run_stretch = stretch_or_fail, frail.runs_left = 6 + turn / 2;
+        frail.ops.submit = run_or_fail, frail.runs_left = 6 + turn / 2;
         device->ops = &frail.ops;
         kerf_request *requests[ABREAST];
         for (uint32_t i = 0; i < ABREAST; i++) requests[i] = test_submit(engine, guests[i].job.options);

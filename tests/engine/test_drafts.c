@@ -11,7 +11,7 @@
 static test_crib cribs[TEST_CRIBS];
 static test_result result;
 
-static void note_mode(void *user, const kerf_stretch *stretch) { *(uint32_t *)user |= 1U << stretch->plan->mode; }
+static void note_mode(void *user, const kerf_timed_groups *timed) { *(uint32_t *)user |= 1U << timed->plan->mode; }
 
 TEST(a_rejection_at_any_position_changes_nothing) {
     kerf_model *model = test_model_open(tiny_model_write("model", NULL));

@@ -16,11 +16,11 @@ static test_result result;
 static uint64_t states[TEST_CRIBS][TEST_MOST_TOKENS];
 static uint32_t compared, differing, modes;
 
-static void note_states(void *user, const kerf_stretch *stretch) {
+static void note_states(void *user, const kerf_timed_groups *timed) {
     const kerf_engine *engine = user;
     const kerf_batch *batch = &engine->scheduler->batch;
-    modes |= 1U << stretch->plan->mode;
-    if (stretch->plan->graph != &engine->head->graph || stretch->plan->section != KERF_BODY) return;
+    modes |= 1U << timed->plan->mode;
+    if (timed->plan->graph != &engine->head->graph || timed->plan->section != KERF_BODY) return;
     for (uint32_t i = 0; i < batch->count; i++) {
         const kerf_request *r = batch->requests[i];
         if (r->drafting.hidden_count == 0) continue;

@@ -12,18 +12,11 @@ static test_result result;
 
 /* What the device was asked to do, beside what it counted. */
 static struct {
-    kerf_engine *engine;
     kerf_device_ops ops;
     const kerf_device_ops *real;
     uint32_t modes, replayed_in, carried_in, snapshots_in; /* sets of modes */
     uint32_t per_run_steps, other_batches, users_steps, most_runs;
 } seen;
-
-static const kerf_plan *plan_of(const kerf_program *program) {
-    const kerf_compiled *item = seen.engine->head->plans.items;
-    while (item->program != program) item++;
-    return &item->plan;
-}
 
 static void note_step(const kerf_plan *plan, const kerf_step *step) {
     seen.modes |= 1U << plan->mode;
@@ -45,12 +38,13 @@ static void note_step(const kerf_plan *plan, const kerf_step *step) {
 }
 
 static kerf_status run_and_count(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                                 kerf_error *err) {
-    const kerf_plan *plan = plan_of(program);
+                                 kerf_group_range range, kerf_error *err) {
+    const kerf_plan *plan = program->plan;
+    if (plan->transfers) return seen.real->submit(device, program, step, range, err);
     const uint64_t launches = device->launches, copies = device->copies;
     kerf_issued stated;
     if (plan->section == KERF_BODY) note_step(plan, step);
-    KERF_TRY(seen.real->run(device, program, step, err));
+    KERF_TRY(seen.real->submit(device, program, step, range, err));
     if (kerf_plan_issues(&stated, plan, step->rows, step->runs, step->run_count) &&
         device->launches - launches == stated.launches && device->copies - copies == stated.copies)
         return KERF_OK;
@@ -63,9 +57,8 @@ static kerf_status run_and_count(kerf_device *device, const kerf_program *progra
 static kerf_engine *watch(kerf_engine *engine) {
     kerf_device *device = engine->head->device;
     memset(&seen, 0, sizeof seen);
-    seen.engine = engine;
     seen.ops = *(seen.real = device->ops);
-    seen.ops.run = run_and_count;
+    seen.ops.submit = run_and_count;
     device->ops = &seen.ops;
     return engine;
 }

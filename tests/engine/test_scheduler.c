@@ -267,8 +267,8 @@ TEST(logits_that_are_not_finite_fail_one_request_and_leave_no_pages) {
 }
 
 static kerf_status run_and_fail(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                                kerf_error *err) {
-    (void)device, (void)program, (void)step;
+                                kerf_group_range range, kerf_error *err) {
+    (void)device, (void)program, (void)step, (void)range;
     return kerf_fail(err, KERF_E_MEMORY, "it fell off the bus");
 }
 
@@ -281,7 +281,7 @@ TEST(a_device_error_fails_every_request) {
     for (size_t i = 0; i < 3; i++) requests[i] = test_submit(engine, options);
     assert_non_null(next_event(requests[0], KERF_FOREVER));
     kerf_device_ops ops = *engine->head->device->ops;
-    ops.run = run_and_fail;
+    ops.submit = run_and_fail;
     engine->head->device->ops = &ops;
     for (size_t i = 0; i < 3; i++) {
         test_collect(&result, requests[i], KERF_FOREVER);

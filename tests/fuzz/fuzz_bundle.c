@@ -4,9 +4,9 @@
 
 #include "fuzz/uses.h"
 #include "store/bundle_file.h"
+#include "tune/bundle_fit.h"
 #include "tune/dispatch.h"
 #include "tune/report.h"
-#include "tune/survey.h"
 
 static const kerf_problem problem = {.op = "attention", .dtype = KERF_F16, .rows = 4, .n = 64, .k = 32};
 static const char *path;
@@ -61,8 +61,8 @@ void fuzz_set_up(void) {
 }
 
 static void pick_from(const kerf_profile *profile) {
-    kerf_survey survey = {.arena = &fuzz_arena, .device = fuzz_cpu()};
-    assert_ok(kerf_survey_profile(&survey, profile, &err));
+    kerf_bundle_fit fit = {.arena = &fuzz_arena, .device = fuzz_cpu()};
+    assert_ok(kerf_bundle_fit_profile(&fit, profile, &err));
     kerf_dispatch table;
     assert_ok(kerf_dispatch_build(&table, fuzz_cpu(), profile, &err));
     for (kerf_criterion criterion = 0; criterion < KERF_CRITERION_COUNT; criterion++) {

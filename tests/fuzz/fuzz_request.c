@@ -22,8 +22,9 @@ static struct {
     void *reader;
 } exchange;
 
-static kerf_status skip_step(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
-    (void)device, (void)program, (void)step, (void)err;
+static kerf_status skip_step(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                             kerf_group_range range, kerf_error *err) {
+    (void)device, (void)program, (void)step, (void)range, (void)err;
     return KERF_OK;
 }
 
@@ -95,7 +96,7 @@ static void open_server(void) {
         server.model, (kerf_engine_options){.device = "cpu", .threads = 1, .context = 256, .kv_bytes = 1 << 20});
     kerf_device *device = server.engine->head->device;
     scripted_ops = *device->ops;
-    scripted_ops.run = skip_step, scripted_ops.read = read_script;
+    scripted_ops.submit = skip_step, scripted_ops.read = read_script;
     device->ops = &scripted_ops;
     server.is_loopback = true;
     server.model_digest = "0";

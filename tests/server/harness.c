@@ -45,13 +45,13 @@ const char *write_tool_model(const char *name) {
 }
 
 static kerf_status run_steered(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                               kerf_error *err) {
+                               kerf_group_range range, kerf_error *err) {
     while (holding && step->tokens && allowed_steps == 0) {
         held = true;
         usleep(1000);
     }
     if (step->tokens && allowed_steps > 0) allowed_steps--;
-    return failing ? kerf_fail(err, KERF_E_MEMORY, "a fault") : real_ops->run(device, program, step, err);
+    return failing ? kerf_fail(err, KERF_E_MEMORY, "a fault") : real_ops->submit(device, program, step, range, err);
 }
 
 static const void *read_steered(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
@@ -92,7 +92,7 @@ void serve(const char *model_path, kerf_engine_options options, srv_config confi
     engine = test_engine_open(model, options);
     real_ops = engine->head->device->ops;
     steered_ops = *real_ops;
-    steered_ops.run = run_steered, steered_ops.read = read_steered;
+    steered_ops.submit = run_steered, steered_ops.read = read_steered;
     engine->head->device->ops = &steered_ops;
 
     config.host = "127.0.0.1", config.name = "tiny";

@@ -4,6 +4,7 @@
 #include "server/harness.h"
 
 static kerf_device_ops watched_ops;
+static const kerf_device_ops *unwatched_ops;
 
 static kerf_status refuse_binding(kerf_device *device, kerf_program **out, kerf_arena *arena, const kerf_plan *plan,
                                   kerf_error *err) {
@@ -12,16 +13,17 @@ static kerf_status refuse_binding(kerf_device *device, kerf_program **out, kerf_
 }
 
 static kerf_status refuse_timing(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                                 uint32_t first, uint32_t count, kerf_error *err) {
-    (void)device, (void)program, (void)step, (void)first, (void)count;
+                                 kerf_group_range range, kerf_error *err) {
+    if (!range.is_isolated) return unwatched_ops->submit(device, program, step, range, err);
     return kerf_fail(err, KERF_E_DEVICE, "a kernel was timed while a request waited");
 }
 
 TEST(no_length_of_prompt_is_planned_or_timed_while_it_waits) {
     const char *model = tiny_model_write("long", &(tiny_model){.layers = 1, .context = 2100});
     serve(model, (kerf_engine_options){.draft = "ngram"}, (srv_config){0});
-    watched_ops = *engine->head->device->ops;
-    watched_ops.compile = refuse_binding, watched_ops.run_groups = refuse_timing;
+    unwatched_ops = engine->head->device->ops;
+    watched_ops = *unwatched_ops;
+    watched_ops.compile = refuse_binding, watched_ops.submit = refuse_timing;
     engine->head->device->ops = &watched_ops;
     const double misses = metric("pick_misses");
     static const int lengths[] = {1, 37, 513, 2049};

@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "support/test.h"
+#include "tune/bundle_fit.h"
 #include "tune/report.h"
-#include "tune/survey.h"
 
 enum { X, Y, Z };
 
@@ -133,9 +133,9 @@ static void assert_misses(const char *differences) {
                    KERF_E_UNSUPPORTED, "no current timing");
     assert_picks(1, KERF_FASTEST, "x");
     kerf_arena arena = {0};
-    kerf_survey survey = {.arena = &arena, .device = &device};
-    assert_ok(kerf_survey_profile(&survey, &profile, &err));
-    const kerf_bundle_section *section = kerf_survey_closest(&survey);
+    kerf_bundle_fit fit = {.arena = &arena, .device = &device};
+    assert_ok(kerf_bundle_fit_profile(&fit, &profile, &err));
+    const kerf_bundle_section *section = kerf_bundle_fit_closest(&fit);
     assert_int_equal(section->difference_count, 1);
     const kerf_bundle_difference *d = section->differences[0];
     assert_string_equal(kerf_arena_printf(&arena, "%s=%s/%s", d->field, d->bundle, d->machine), differences);

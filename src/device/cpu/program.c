@@ -7,7 +7,7 @@
 #include "device/cpu/calls.h"
 
 typedef struct {
-    const kerf_plan *plan;
+    kerf_program head;
     const kerf_cpu_launch *launches[]; /* one a group */
 } cpu_program;
 
@@ -65,7 +65,7 @@ kerf_status kerf_cpu_compile(kerf_device *device, kerf_program **out, kerf_arena
     kerf_cpu *cpu = (kerf_cpu *)device;
     cpu_program *program = kerf_arena_alloc(arena, 1, sizeof *program + plan->group_count * sizeof(kerf_cpu_launch *));
     if (!program || !reserve_calls(cpu, plan)) return kerf_fail_memory(err);
-    program->plan = plan;
+    program->head.plan = plan;
     size_t scratch_bytes = cpu->scratch_bytes;
     for (uint32_t g = 0; g < plan->group_count; g++) {
         if (kerf_plan_is_transfer(plan, g)) continue;
@@ -78,7 +78,7 @@ kerf_status kerf_cpu_compile(kerf_device *device, kerf_program **out, kerf_arena
         }
         scratch_bytes = KERF_MAX(scratch_bytes, program->launches[g]->scratch_bytes);
     }
-    *out = (kerf_program *)program;
+    *out = &program->head;
     return kerf_cpu_fit_scratch(cpu, scratch_bytes, device->threads, err);
 }
 
@@ -113,11 +113,12 @@ static void run_timed(kerf_cpu *cpu, uint64_t *times, uint32_t count) {
     }
 }
 
-kerf_status kerf_cpu_run_groups(kerf_device *device, const kerf_program *program, const kerf_step *step, uint32_t first,
-                                uint32_t count, kerf_error *err) {
+kerf_status kerf_cpu_submit(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                            kerf_group_range range, kerf_error *err) {
+    const uint32_t first = range.first, count = range.count;
     kerf_cpu *cpu = (kerf_cpu *)device;
     const cpu_program *p = (const cpu_program *)program;
-    const kerf_plan *plan = p->plan;
+    const kerf_plan *plan = program->plan;
     if (step->rows < 1 || step->rows > plan->max_rows || plan->arena_bytes > cpu->arenas[plan->section].size ||
         (plan->section == KERF_BODY && step->rows > cpu->max_rows))
         return kerf_fail(err, KERF_E_ARGUMENT, "a step of %u rows does not fit its plan or workspace", step->rows);
@@ -144,12 +145,8 @@ kerf_status kerf_cpu_run_groups(kerf_device *device, const kerf_program *program
     return KERF_OK;
 }
 
-kerf_status kerf_cpu_run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
-    return kerf_cpu_run_groups(device, program, step, 0, ((const cpu_program *)program)->plan->group_count, err);
-}
-
 static uint8_t *row_of(const kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
-    const kerf_plan *plan = ((const cpu_program *)program)->plan;
+    const kerf_plan *plan = program->plan;
     return ((const kerf_cpu *)device)->arenas[plan->section].data + plan->places[node].offset +
            row * plan->places[node].stride;
 }
@@ -158,9 +155,7 @@ const void *kerf_cpu_read(kerf_device *device, const kerf_program *program, uint
     return row_of(device, program, node, row);
 }
 
-static uint32_t width_of(const kerf_program *program, uint32_t node) {
-    return ((const cpu_program *)program)->plan->graph->nodes[node].width;
-}
+static uint32_t width_of(const kerf_program *program, uint32_t node) { return program->plan->graph->nodes[node].width; }
 
 kerf_status kerf_cpu_fetch(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
                            kerf_error *err) {
@@ -184,5 +179,5 @@ kerf_status kerf_cpu_put(kerf_device *device, const kerf_program *program, uint3
 }
 
 void kerf_cpu_poison(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows) {
-    memset(row_of(device, program, node, 0), 0xff, rows * ((const cpu_program *)program)->plan->places[node].stride);
+    memset(row_of(device, program, node, 0), 0xff, rows * program->plan->places[node].stride);
 }

@@ -161,12 +161,9 @@ static inline uint32_t kerf_cuda_snapshots_of(const kerf_span *span) {
 
 /* run.c */
 kerf_status kerf_cuda_start(const kerf_cuda *cuda, const kerf_cuda_launch *launch, bool overlaps, kerf_error *err);
-kerf_status kerf_cuda_run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err);
-kerf_status kerf_cuda_run_groups(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                                 uint32_t first, uint32_t count, kerf_error *err);
+kerf_status kerf_cuda_submit(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                             kerf_group_range range, kerf_error *err);
 const void *kerf_cuda_read(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row);
-kerf_status kerf_cuda_run_stretch(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                                  uint32_t first, uint32_t count, kerf_error *err);
 kerf_status kerf_cuda_fetch(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, void *to,
                             kerf_error *err);
 kerf_status kerf_cuda_put(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows,
@@ -178,7 +175,7 @@ void kerf_cuda_drop_graphs(kerf_cuda *cuda);
 kerf_status kerf_cuda_ask_services(kerf_cuda *cuda, kerf_error *err);
 kerf_status kerf_cuda_draw_tokens(kerf_cuda *cuda, kerf_cuda_rows logits, uint32_t vocabulary, const kerf_step *step,
                                   kerf_error *err);
-kerf_status kerf_cuda_collect(kerf_device *device, int32_t *drawn, uint32_t rows, kerf_error *err);
+kerf_status kerf_cuda_wait(kerf_device *device, const kerf_step *step, kerf_error *err);
 kerf_status kerf_cuda_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
 
 #endif

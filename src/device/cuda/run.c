@@ -123,29 +123,18 @@ static kerf_status run(kerf_cuda *cuda, const kerf_cuda_program *program, const 
     return step->group_ns ? time_groups(cuda, step->group_ns, first, count, err) : KERF_OK;
 }
 
-kerf_status kerf_cuda_run_stretch(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                                  uint32_t first, uint32_t count, kerf_error *err) {
+kerf_status kerf_cuda_submit(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                             kerf_group_range range, kerf_error *err) {
     kerf_cuda *cuda = (kerf_cuda *)device;
     kerf_cuda_program *p = (kerf_cuda_program *)program;
-    KERF_TRY(first == 0 ? begin_step(cuda, p, step, err) : kerf_cuda_enter(cuda, err));
-    if (count > 0) KERF_TRY(run(cuda, p, step, first, count, !device->plain_launches, err));
-    if (p->plan->section == KERF_BODY || first + count < p->plan->group_count) return KERF_OK;
-    if (!step->draws) return kerf_cuda_await(cuda, err);
+    KERF_TRY(range.first == 0 || range.is_isolated ? begin_step(cuda, p, step, err) : kerf_cuda_enter(cuda, err));
+    const bool as_graph = !device->plain_launches && !range.is_isolated;
+    if (range.count > 0) KERF_TRY(run(cuda, p, step, range.first, range.count, as_graph, err));
+    if (!step->draws || p->plan->section == KERF_BODY || range.first + range.count < p->plan->group_count)
+        return KERF_OK;
     const kerf_cuda_rows logits =
         kerf_cuda_rows_of(cuda, p->plan, p->plan->graph->section_start[KERF_SECTION_COUNT] - 1);
     return kerf_cuda_draw_tokens(cuda, logits, p->plan->graph->vocabulary, step, err);
-}
-
-kerf_status kerf_cuda_run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
-    return kerf_cuda_run_stretch(device, program, step, 0, ((const kerf_cuda_program *)program)->plan->group_count,
-                                 err);
-}
-
-kerf_status kerf_cuda_run_groups(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                                 uint32_t first, uint32_t count, kerf_error *err) {
-    KERF_TRY(begin_step((kerf_cuda *)device, (kerf_cuda_program *)program, step, err));
-    KERF_TRY(run((kerf_cuda *)device, (const kerf_cuda_program *)program, step, first, count, false, err));
-    return kerf_cuda_await((kerf_cuda *)device, err);
 }
 
 /* A row that could not be read is NaN. */

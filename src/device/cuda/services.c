@@ -34,15 +34,15 @@ kerf_status kerf_cuda_draw_tokens(kerf_cuda *cuda, kerf_cuda_rows logits, uint32
     launch.args.chains[0] = (kerf_cuda_chain_args){.in = logits, .out.address = (uintptr_t)cuda->drawn};
     launch.args.chains[1].out.address = cuda->tokens.address;
     KERF_TRY(kerf_cuda_start(cuda, &launch, false, err));
-    KERF_TRY(KERF_CU(&cuda->driver, EventRecord, cuda->draws_ended, cuda->stream));
-    return step->drawn ? kerf_cuda_collect(&cuda->device, step->drawn, step->rows, err) : KERF_OK;
+    return KERF_CU(&cuda->driver, EventRecord, cuda->draws_ended, cuda->stream);
 }
 
-kerf_status kerf_cuda_collect(kerf_device *device, int32_t *drawn, uint32_t rows, kerf_error *err) {
+kerf_status kerf_cuda_wait(kerf_device *device, const kerf_step *step, kerf_error *err) {
     kerf_cuda *cuda = (kerf_cuda *)device;
     KERF_TRY(kerf_cuda_enter(cuda, err));
+    if (!step->draws) return kerf_cuda_await(cuda, err);
     KERF_TRY(KERF_CU(&cuda->driver, EventSynchronize, cuda->draws_ended));
-    memcpy(drawn, cuda->drawn, rows * sizeof *drawn);
+    memcpy(step->drawn, cuda->drawn, step->rows * sizeof *step->drawn);
     return KERF_OK;
 }
 

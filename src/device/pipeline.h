@@ -1,6 +1,6 @@
-/* Running one step on several devices. Each runs its own plan, a stretch at a time, and stops at each transfer. */
-#ifndef KERF_DEVICE_RELAY_H
-#define KERF_DEVICE_RELAY_H
+/* Running one step on several devices. Each runs its own plan, and stops at each transfer. */
+#ifndef KERF_DEVICE_PIPELINE_H
+#define KERF_DEVICE_PIPELINE_H
 
 #include "device/device.h"
 
@@ -10,12 +10,13 @@ typedef struct {
     const kerf_plan *plan;
     const kerf_program *program;
     uint32_t next; /* the group that it has come to; 0 at the start */
-} kerf_leg;
+} kerf_pipeline_stage;
 
 /* The transport. `move` does one transfer node for the step's rows, with the device's `fetch` or `put`. Transfers come
    in the order of their numbers, a send just before its receive, so a link may block until the other end is there. */
 typedef struct kerf_link {
-    kerf_status (*move)(struct kerf_link *link, const kerf_leg *leg, uint32_t node, uint32_t rows, kerf_error *err);
+    kerf_status (*move)(struct kerf_link *link, const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows,
+                        kerf_error *err);
     void (*close)(struct kerf_link *link);
 } kerf_link;
 
@@ -32,21 +33,22 @@ typedef struct {
     uint32_t rows, first, count;
     uint64_t start_ns;
     const uint64_t *group_ns; /* one for each of them */
-} kerf_stretch;
+} kerf_timed_groups;
 
 typedef struct {
-    void (*ran)(void *user, const kerf_stretch *stretch);
+    void (*ran)(void *user, const kerf_timed_groups *timed);
     void *user;
 } kerf_tracer;
 
 /* Moves `next` on to a transfer or the end, and runs nothing. */
-void kerf_leg_advance(kerf_leg *leg);
+void kerf_pipeline_advance(kerf_pipeline_stage *stage);
 
-/* Of legs that each stand at a transfer or at their end, the one whose turn it is; NULL if all have ended. */
-kerf_leg *kerf_relay_next(kerf_leg *legs, uint32_t count);
+/* Of stages that each stand at a transfer or at their end, the one whose turn it is; NULL if all have ended. */
+kerf_pipeline_stage *kerf_pipeline_next(kerf_pipeline_stage *stages, uint32_t count);
 
-/* Runs the legs to their ends. A step with `group_ns`, which has room for any leg's groups, is told to the tracer. */
-kerf_status kerf_relay_run(kerf_leg *legs, uint32_t count, kerf_link *link, const kerf_step *step,
-                           const kerf_tracer *tracer, kerf_error *err);
+/* Submits all the stages' groups, and waits for an epilogue, unless it has `draws` and no `drawn`: the caller then
+   waits. A step with `group_ns`, which has room for any stage's groups, is reported to the tracer. */
+kerf_status kerf_pipeline_run(kerf_pipeline_stage *stages, uint32_t count, kerf_link *link, const kerf_step *step,
+                              const kerf_tracer *tracer, kerf_error *err);
 
 #endif

@@ -1,6 +1,6 @@
 /* The reference is slow scalar code, so it runs on a few rows. On the other rows the siblings must agree with each
    other, and only if they do not is it run on all. */
-#include "tune/cell.h"
+#include "tune/case.h"
 
 #include <math.h>
 #include <xxhash.h>
@@ -11,7 +11,7 @@
 enum { FEW_ROWS = 8, REFERENCE_OPERATIONS = 1 << 26 };
 
 typedef struct {
-    kerf_bout *bout;
+    kerf_workload *workload;
     const kerf_plan *plan;
     uint32_t first, group; /* runs go from `first` through `group`, whose outputs are read */
     uint32_t few_rows;
@@ -32,7 +32,7 @@ static kerf_status start_probe(probe *p, kerf_error *err) {
     for (uint32_t i = 0; i < group->node_count; i++)
         if (is_stored(p, group->nodes[i])) width += p->plan->graph->nodes[group->nodes[i]].width;
     p->few_values = width * p->few_rows;
-    p->row = KERF_ARENA_NEW(&p->bout->arena, float, width + 2 * p->few_values);
+    p->row = KERF_ARENA_NEW(&p->workload->arena, float, width + 2 * p->few_values);
     if (!p->row) return kerf_fail_memory(err);
     p->expected = p->row + width;
     p->actual = p->expected + p->few_values;
@@ -40,7 +40,7 @@ static kerf_status start_probe(probe *p, kerf_error *err) {
 }
 
 static outcome read_outputs(const probe *p, const kerf_program *program, uint32_t rows, float *kept) {
-    kerf_device *device = p->bout->rig->device;
+    kerf_device *device = p->workload->fixture->device;
     const kerf_group *group = &p->plan->groups[p->group];
     outcome result = {.finite = true};
     for (uint32_t row = 0; row < rows; row++) {
@@ -65,14 +65,15 @@ static outcome read_outputs(const probe *p, const kerf_program *program, uint32_
 
 static kerf_status observe(outcome *out, const probe *p, const kerf_program *program, const kerf_step *step,
                            float *kept, kerf_error *err) {
-    kerf_device *device = p->bout->rig->device;
+    kerf_device *device = p->workload->fixture->device;
     const kerf_group *group = &p->plan->groups[p->group];
-    KERF_TRY(kerf_rig_poll(p->bout->rig, err));
+    KERF_TRY(kerf_fixture_poll(p->workload->fixture, err));
     if (p->first < p->group)
-        KERF_TRY(kerf_bout_run_groups(p->bout, p->plan->section, program, step, p->first, p->group - p->first, err));
+        KERF_TRY(
+            kerf_workload_run_groups(p->workload, p->plan->section, program, step, p->first, p->group - p->first, err));
     for (uint32_t i = 0; i < group->node_count; i++)
         if (is_stored(p, group->nodes[i])) device->ops->poison(device, program, group->nodes[i], step->rows);
-    KERF_TRY(device->ops->run_groups(device, program, step, p->group, 1, err));
+    KERF_TRY(kerf_device_run(device, program, step, kerf_isolated_groups(p->group, 1), err));
     *out = read_outputs(p, program, step->rows, kept);
     return KERF_OK;
 }
@@ -87,13 +88,13 @@ static double relative_error(const probe *p) {
     return difference == 0 ? 0 : fmin(difference / largest, 1);
 }
 
-static bool is_exact_rival(const kerf_cell *cell, uint32_t sibling) {
+static bool is_exact_rival(const kerf_tune_case *cell, uint32_t sibling) {
     return sibling != cell->reference && !cell->siblings[sibling].differs && !(cell->wrong >> sibling & 1);
 }
 
-static bool all_agree(const kerf_cell *cell, const outcome *outcomes) {
+static bool all_agree(const kerf_tune_case *cell, const outcome *outcomes) {
     const outcome *first = NULL;
-    for (uint32_t s = 0; s < cell->contest.count; s++) {
+    for (uint32_t s = 0; s < cell->comparison.count; s++) {
         if (!is_exact_rival(cell, s)) continue;
         if (!first) first = &outcomes[s];
         if (!outcomes[s].finite || outcomes[s].all != first->all) return false;
@@ -101,21 +102,21 @@ static bool all_agree(const kerf_cell *cell, const outcome *outcomes) {
     return true;
 }
 
-kerf_status kerf_cell_check_outputs(kerf_cell *cell, kerf_bout *bout, kerf_error *err) {
-    if (cell->contest.count == 1) return KERF_OK;
-    const kerf_step *step = &bout->steps[cell->section];
-    probe p = {bout, bout->plans[cell->section], .first = cell->first_group, .group = cell->first_group};
+kerf_status kerf_tune_case_check_outputs(kerf_tune_case *cell, kerf_workload *workload, kerf_error *err) {
+    if (cell->comparison.count == 1) return KERF_OK;
+    const kerf_step *step = &workload->steps[cell->section];
+    probe p = {workload, workload->plans[cell->section], .first = cell->first_group, .group = cell->first_group};
     const uint64_t affordable = REFERENCE_OPERATIONS / (p.plan->groups[p.group].flops / step->rows + 1);
     p.few_rows = (uint32_t)KERF_MIN(KERF_MAX(affordable, 1), KERF_MIN(step->rows, FEW_ROWS));
     kerf_step few;
     outcome expected, outcomes[KERF_SIBLING_LIMIT];
     KERF_TRY(start_probe(&p, err));
-    KERF_TRY(kerf_bout_step(&few, bout, cell->section, p.few_rows, 0, err));
+    KERF_TRY(kerf_workload_step(&few, workload, cell->section, p.few_rows, 0, err));
     KERF_TRY(observe(&expected, &p, cell->programs[cell->reference], &few, p.expected, err));
     if (!expected.finite)
         return kerf_fail(err, KERF_E_NUMERIC, "'%s' gives values that are not finite, so its kernels cannot be checked",
                          p.plan->graph->nodes[p.plan->groups[p.group].nodes[0]].id);
-    for (uint32_t s = 0; s < cell->contest.count; s++) {
+    for (uint32_t s = 0; s < cell->comparison.count; s++) {
         if (s == cell->reference) continue;
         KERF_TRY(observe(&outcomes[s], &p, cell->programs[s], step, p.actual, err));
         cell->errors[s] = relative_error(&p);
@@ -124,7 +125,7 @@ kerf_status kerf_cell_check_outputs(kerf_cell *cell, kerf_bout *bout, kerf_error
     }
     if (all_agree(cell, outcomes)) return KERF_OK;
     KERF_TRY(observe(&expected, &p, cell->programs[cell->reference], step, p.expected, err));
-    for (uint32_t s = 0; s < cell->contest.count; s++)
+    for (uint32_t s = 0; s < cell->comparison.count; s++)
         if (is_exact_rival(cell, s) && outcomes[s].all != expected.all) cell->wrong |= 1U << s;
     return KERF_OK;
 }
@@ -177,16 +178,18 @@ static bool continue_state(kerf_step *step, kerf_arena *arena) {
     return spans != NULL;
 }
 
-kerf_status kerf_cell_check_cache(kerf_cell *cell, kerf_bout *bout, kerf_error *err) {
-    probe p = {bout, bout->plans[cell->section], .few_rows = KERF_MIN(bout->steps[cell->section].rows, FEW_ROWS)};
-    if (cell->contest.count == 1 || !find_cache_reader(&p.group, p.plan, cell->first_group)) return KERF_OK;
+kerf_status kerf_tune_case_check_cache(kerf_tune_case *cell, kerf_workload *workload, kerf_error *err) {
+    probe p = {workload, workload->plans[cell->section],
+               .few_rows = KERF_MIN(workload->steps[cell->section].rows, FEW_ROWS)};
+    if (cell->comparison.count == 1 || !find_cache_reader(&p.group, p.plan, cell->first_group)) return KERF_OK;
     KERF_TRY(start_probe(&p, err));
     kerf_step steps[2];
-    for (uint32_t i = 0; i < 2; i++) KERF_TRY(kerf_bout_step(&steps[i], bout, cell->section, p.few_rows, i, err));
-    if (p.plan->graph->state_count && !continue_state(&steps[1], &bout->arena)) return kerf_fail_memory(err);
+    for (uint32_t i = 0; i < 2; i++)
+        KERF_TRY(kerf_workload_step(&steps[i], workload, cell->section, p.few_rows, i, err));
+    if (p.plan->graph->state_count && !continue_state(&steps[1], &workload->arena)) return kerf_fail_memory(err);
     uint64_t expected = 0, actual = 0;
     KERF_TRY(observe_twice(&expected, &p, cell->programs[cell->reference], steps, err));
-    for (uint32_t s = 0; s < cell->contest.count; s++) {
+    for (uint32_t s = 0; s < cell->comparison.count; s++) {
         if (!is_exact_rival(cell, s)) continue;
         KERF_TRY(observe_twice(&actual, &p, cell->programs[s], steps, err));
         if (actual != expected) cell->wrong |= 1U << s;

@@ -103,15 +103,15 @@ static kerf_status run_one(kerf_device *device, const kerf_program *program, ker
         step.spans = spans;
     }
     step.group_ns = NULL;
-    KERF_TRY(real->run_groups(device, unwrap(program)->real, &step, g, 1, err));
+    KERF_TRY(real->submit(device, unwrap(program)->real, &step, kerf_isolated_groups(g, 1), err));
     if (faulty) spoil(device, program, group, step.rows);
     return KERF_OK;
 }
 
-static kerf_status fake_run_groups(kerf_device *device, const kerf_program *program, const kerf_step *step,
-                                   uint32_t first, uint32_t count, kerf_error *err) {
+static kerf_status fake_submit(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                               kerf_group_range range, kerf_error *err) {
     const kerf_plan *plan = unwrap(program)->plan;
-    for (uint32_t g = first; g < first + count; g++) {
+    for (uint32_t g = range.first; g < range.first + range.count; g++) {
         const kerf_group *group = &plan->groups[g];
         const kerf_node *node = &plan->graph->nodes[group->nodes[0]];
         KERF_TRY(run_one(device, program, *step, g, err));
@@ -124,10 +124,6 @@ static kerf_status fake_run_groups(kerf_device *device, const kerf_program *prog
         last_run = node;
     }
     return KERF_OK;
-}
-
-static kerf_status fake_run(kerf_device *device, const kerf_program *program, const kerf_step *step, kerf_error *err) {
-    return fake_run_groups(device, program, step, 0, unwrap(program)->plan->group_count, err);
 }
 
 static kerf_status fake_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err) {
@@ -180,8 +176,7 @@ static void start(uint64_t x, uint64_t y, uint64_t z) {
     ops.compile = fake_compile;
     ops.read = fake_read;
     ops.poison = fake_poison;
-    ops.run_groups = fake_run_groups;
-    ops.run = fake_run;
+    ops.submit = fake_submit;
     ops.peaks = fake_peaks;
     ops.set_threads = fake_set_threads;
     ops.load = fake_load;

@@ -1,4 +1,4 @@
-#include "tune/survey.h"
+#include "tune/bundle_fit.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -13,15 +13,15 @@ typedef struct {
     const kerf_bundle_difference *list[DIFFERENCE_LIMIT];
 } section;
 
-static section *add_section(kerf_survey *survey, const kerf_machine *machine) {
-    if (survey->count == survey->capacity) {
-        survey->capacity = 2 * survey->capacity + 4;
-        kerf_bundle_section **larger = KERF_ARENA_NEW(survey->arena, kerf_bundle_section *, survey->capacity);
+static section *add_section(kerf_bundle_fit *fit, const kerf_machine *machine) {
+    if (fit->count == fit->capacity) {
+        fit->capacity = 2 * fit->capacity + 4;
+        kerf_bundle_section **larger = KERF_ARENA_NEW(fit->arena, kerf_bundle_section *, fit->capacity);
         if (!larger) return NULL;
-        for (size_t i = 0; i < survey->count; i++) larger[i] = survey->sections[i];
-        survey->sections = larger;
+        for (size_t i = 0; i < fit->count; i++) larger[i] = fit->sections[i];
+        fit->sections = larger;
     }
-    section *added = KERF_ARENA_NEW(survey->arena, section, 1);
+    section *added = KERF_ARENA_NEW(fit->arena, section, 1);
     if (!added) return NULL;
     added->machine = *machine;
     added->section = (kerf_bundle_section){.fingerprint = added->machine.fingerprint,
@@ -29,23 +29,23 @@ static section *add_section(kerf_survey *survey, const kerf_machine *machine) {
                                            .cores = machine->cores,
                                            .threads = machine->threads,
                                            .differences = added->list};
-    survey->sections[survey->count++] = &added->section;
+    fit->sections[fit->count++] = &added->section;
     return added;
 }
 
 /* Each returns false if memory ran out. A NULL text means that it already has. */
-static bool compare(kerf_survey *survey, section *s, const char *field, const char *theirs, const char *ours) {
+static bool compare(kerf_bundle_fit *fit, section *s, const char *field, const char *theirs, const char *ours) {
     if (!theirs || !ours) return false;
     if (strcmp(theirs, ours) == 0) return true;
     const size_t at = s->section.difference_count++;
-    s->differences[at] = (kerf_bundle_difference){field, theirs, kerf_arena_text(survey->arena, ours, strlen(ours))};
+    s->differences[at] = (kerf_bundle_difference){field, theirs, kerf_arena_text(fit->arena, ours, strlen(ours))};
     s->list[at] = &s->differences[at];
     return s->differences[at].machine != NULL;
 }
 
-static bool compare_counts(kerf_survey *survey, section *s, const char *field, uint32_t theirs, uint32_t ours) {
-    kerf_arena *arena = survey->arena;
-    return compare(survey, s, field, kerf_arena_printf(arena, "%u", theirs), kerf_arena_printf(arena, "%u", ours));
+static bool compare_counts(kerf_bundle_fit *fit, section *s, const char *field, uint32_t theirs, uint32_t ours) {
+    kerf_arena *arena = fit->arena;
+    return compare(fit, s, field, kerf_arena_printf(arena, "%u", theirs), kerf_arena_printf(arena, "%u", ours));
 }
 
 static bool is_tuned_count(const kerf_profile *profile, const kerf_machine *here, uint32_t threads) {
@@ -56,25 +56,25 @@ static bool is_tuned_count(const kerf_profile *profile, const kerf_machine *here
     return false;
 }
 
-static bool compare_machines(kerf_survey *survey, section *s, const kerf_profile *profile) {
-    const kerf_machine here = kerf_machine_of(survey->device), *there = &s->machine;
-    const bool compared = compare(survey, s, "fingerprint", there->fingerprint, here.fingerprint) &&
-                          compare(survey, s, "part", there->part, here.part) &&
-                          compare_counts(survey, s, "cores", there->cores, here.cores);
-    if (!s->section.difference_count && survey->threads_are_free && is_tuned_count(profile, &here, there->threads))
+static bool compare_machines(kerf_bundle_fit *fit, section *s, const kerf_profile *profile) {
+    const kerf_machine here = kerf_machine_of(fit->device), *there = &s->machine;
+    const bool compared = compare(fit, s, "fingerprint", there->fingerprint, here.fingerprint) &&
+                          compare(fit, s, "part", there->part, here.part) &&
+                          compare_counts(fit, s, "cores", there->cores, here.cores);
+    if (!s->section.difference_count && fit->threads_are_free && is_tuned_count(profile, &here, there->threads))
         return compared;
-    return compared && compare_counts(survey, s, "threads", there->threads, here.threads);
+    return compared && compare_counts(fit, s, "threads", there->threads, here.threads);
 }
 
 /* The first stale entry of a section stands for the rest. */
-static bool count_entry(kerf_survey *survey, section *s, const kerf_profile_entry *entry, bool same_machine) {
+static bool count_entry(kerf_bundle_fit *fit, section *s, const kerf_profile_entry *entry, bool same_machine) {
     s->section.entries++;
-    if (strcmp(s->machine.fingerprint, survey->device->identity.fingerprint) != 0) return true;
+    if (strcmp(s->machine.fingerprint, fit->device->identity.fingerprint) != 0) return true;
     kerf_problem problem;
     kerf_sibling siblings[KERF_SIBLING_LIMIT];
     const kerf_sibling *namesake = NULL;
     size_t count = 0;
-    if (kerf_entry_problem(&problem, entry)) count = survey->device->ops->siblings(survey->device, &problem, siblings);
+    if (kerf_entry_problem(&problem, entry)) count = fit->device->ops->siblings(fit->device, &problem, siblings);
     for (const kerf_sibling *sibling = siblings; sibling < siblings + count; sibling++) {
         if (kerf_entry_is_of(entry, sibling)) {
             s->section.fits = same_machine;
@@ -84,36 +84,35 @@ static bool count_entry(kerf_survey *survey, section *s, const kerf_profile_entr
             namesake = sibling;
     }
     if (s->section.stale_entries++) return true;
-    return compare(survey, s, "kernel_revision_hash",
-                   kerf_arena_printf(survey->arena, "%016" PRIx64 " for %s %s", entry->kernel_revision_hash,
+    return compare(fit, s, "kernel_revision_hash",
+                   kerf_arena_printf(fit->arena, "%016" PRIx64 " for %s %s", entry->kernel_revision_hash,
                                      entry->kernel_source, entry->kernel),
-                   namesake ? kerf_arena_printf(survey->arena, "%016" PRIx64, namesake->pick.kernel_revision_hash)
+                   namesake ? kerf_arena_printf(fit->arena, "%016" PRIx64, namesake->pick.kernel_revision_hash)
                             : "no such kernel");
 }
 
-kerf_status kerf_survey_profile(kerf_survey *survey, const kerf_profile *profile, kerf_error *err) {
+kerf_status kerf_bundle_fit_profile(kerf_bundle_fit *fit, const kerf_profile *profile, kerf_error *err) {
     section *current = NULL;
     bool same_machine = false;
     for (size_t i = 0; i < profile->tables[KERF_TABLE_ENTRIES].count; i++) {
         const kerf_profile_entry *entry = kerf_profile_at(profile, KERF_TABLE_ENTRIES, i);
         if (!current || !kerf_machine_equal(&current->machine, &entry->machine)) {
-            current = add_section(survey, &entry->machine);
-            if (!current || !compare_machines(survey, current, profile)) return kerf_fail_memory(err);
+            current = add_section(fit, &entry->machine);
+            if (!current || !compare_machines(fit, current, profile)) return kerf_fail_memory(err);
             same_machine = current->section.difference_count == 0;
         }
-        if (!count_entry(survey, current, entry, same_machine)) return kerf_fail_memory(err);
+        if (!count_entry(fit, current, entry, same_machine)) return kerf_fail_memory(err);
     }
     return KERF_OK;
 }
 
-kerf_status kerf_survey_code(kerf_survey *survey, const char *fingerprint, kerf_error *err) {
-    section *last = survey->count ? (section *)survey->sections[survey->count - 1] : NULL;
+kerf_status kerf_bundle_fit_code(kerf_bundle_fit *fit, const char *fingerprint, kerf_error *err) {
+    section *last = fit->count ? (section *)fit->sections[fit->count - 1] : NULL;
     if (!last || !last->section.compiled_kernels || strcmp(last->machine.fingerprint, fingerprint) != 0) {
         kerf_machine machine = {0};
         memcpy(machine.fingerprint, fingerprint, strnlen(fingerprint, sizeof machine.fingerprint - 1));
-        last = add_section(survey, &machine);
-        if (!last ||
-            !compare(survey, last, "fingerprint", last->machine.fingerprint, survey->device->identity.fingerprint))
+        last = add_section(fit, &machine);
+        if (!last || !compare(fit, last, "fingerprint", last->machine.fingerprint, fit->device->identity.fingerprint))
             return kerf_fail_memory(err);
         last->section.fits = last->section.difference_count == 0;
     }
@@ -121,10 +120,10 @@ kerf_status kerf_survey_code(kerf_survey *survey, const char *fingerprint, kerf_
     return KERF_OK;
 }
 
-const kerf_bundle_section *kerf_survey_closest(const kerf_survey *survey) {
+const kerf_bundle_section *kerf_bundle_fit_closest(const kerf_bundle_fit *fit) {
     const kerf_bundle_section *best = NULL;
-    for (size_t i = 0; i < survey->count; i++) {
-        const kerf_bundle_section *s = survey->sections[i];
+    for (size_t i = 0; i < fit->count; i++) {
+        const kerf_bundle_section *s = fit->sections[i];
         if (!best || (s->fits == best->fits ? s->difference_count < best->difference_count : s->fits)) best = s;
     }
     return best;

@@ -1,9 +1,9 @@
-/* A cell: one problem in a bout, with a program for each sibling that can do it. */
-#ifndef KERF_TUNE_CELL_H
-#define KERF_TUNE_CELL_H
+/* A cell: one problem in a workload, with a program for each sibling that can do it. */
+#ifndef KERF_TUNE_CASE_H
+#define KERF_TUNE_CASE_H
 
-#include "tune/contest.h"
-#include "tune/rig.h"
+#include "tune/comparison.h"
+#include "tune/fixture.h"
 
 typedef struct {
     kerf_problem problem;
@@ -12,18 +12,18 @@ typedef struct {
     kerf_sibling siblings[KERF_SIBLING_LIMIT];
     kerf_program *programs[KERF_SIBLING_LIMIT];
     double errors[KERF_SIBLING_LIMIT];
-    uint32_t wrong;       /* a set of siblings */
-    uint32_t reference;   /* the sibling that the others must agree with */
-    kerf_contest contest; /* its entrants are the siblings */
+    uint32_t wrong;             /* a set of siblings */
+    uint32_t reference;         /* the sibling that the others must agree with */
+    kerf_comparison comparison; /* its candidates are the siblings */
     bool checked;
-} kerf_cell;
+} kerf_tune_case;
 
 /* Each adds to `wrong` the siblings whose results are not the reference's. */
 
 /* Compares stored outputs, and sets `errors`. The arena must hold the inputs of the cell's first group. */
-kerf_status kerf_cell_check_outputs(kerf_cell *cell, kerf_bout *bout, kerf_error *err);
+kerf_status kerf_tune_case_check_outputs(kerf_tune_case *cell, kerf_workload *workload, kerf_error *err);
 
 /* Keys, values and recurrent state cannot be read back, so this compares what reads them. It overwrites the arena. */
-kerf_status kerf_cell_check_cache(kerf_cell *cell, kerf_bout *bout, kerf_error *err);
+kerf_status kerf_tune_case_check_cache(kerf_tune_case *cell, kerf_workload *workload, kerf_error *err);
 
 #endif
