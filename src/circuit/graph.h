@@ -39,7 +39,8 @@ typedef struct {
     /* Of a product, and of the quantize node that it reads: no norm bounds the input. It is set on the whole graph,
        since a cut hides which op made the input. */
     bool has_unbounded_input;
-    double params[KERF_PARAM_COUNT];
+    kerf_params params;
+    kerf_io graph_input, graph_output; /* the input of the graph that it reads, and the output that it is */
 } kerf_node;
 
 /* How many of its first inputs it reads the values of. The rest only order it. */
@@ -75,7 +76,7 @@ typedef struct {
 
 typedef struct {
     const kerf_node *nodes;
-    /* Section s is nodes[section_start[s] .. section_start[s + 1]), and its last node is its output. */
+    /* Section s is nodes[section_start[s] .. section_start[s + 1]). */
     uint32_t section_start[KERF_SECTION_COUNT + 1];
     uint32_t guest_nodes; /* follow the epilogue, and belong to graphs that were joined to this one */
     const kerf_weight *weights;
@@ -95,6 +96,16 @@ typedef struct {
 /* All that the device which loads the graph may be asked to run. */
 static inline uint32_t kerf_graph_node_count(const kerf_graph *graph) {
     return graph->section_start[KERF_SECTION_COUNT] + graph->guest_nodes;
+}
+
+#define KERF_NO_NODE UINT32_MAX
+
+/* The node of a section that is the output `name`. It is KERF_NO_NODE if there is none, as where another shard has it.
+ */
+static inline uint32_t kerf_graph_output(const kerf_graph *graph, kerf_section section, kerf_io name) {
+    for (uint32_t i = graph->section_start[section + 1]; i-- > graph->section_start[section];)
+        if (graph->nodes[i].graph_output == name) return i;
+    return KERF_NO_NODE;
 }
 
 typedef struct {

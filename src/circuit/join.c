@@ -48,8 +48,8 @@ kerf_status kerf_graph_join(kerf_graph *guest, kerf_graph *host, kerf_arena *are
         for (uint32_t j = 0; j < node->input_count; j++) node->inputs[j] += first;
         for (uint32_t j = 0; j < node->weight_count; j++)
             node->weights[j] = share_weight(weights, &host->weight_count, &guest->weights[node->weights[j]]);
-        if (kerf_node_has_cache(node)) node->params[KERF_PARAM_CACHE] += host->cache_count;
-        if (node->op == KERF_OP_ROPE_ANGLES) node->params[KERF_PARAM_ROPE] += host->rope_count;
+        if (kerf_node_has_cache(node)) node->params.cache += host->cache_count;
+        if (node->op == KERF_OP_ROPE_ANGLES) node->params.rope += host->rope_count;
     }
     host->nodes = nodes, host->weights = weights, host->caches = caches, host->ropes = ropes;
     host->guest_nodes += count;

@@ -64,29 +64,45 @@ static inline bool kerf_op_is_pointwise(kerf_op op) {
            op == KERF_OP_SILU_MUL || op == KERF_OP_GELU || op == KERF_OP_GELU_MUL || op == KERF_OP_SOFTCAP;
 }
 
-typedef enum {
-    KERF_PARAM_EPS,
-    KERF_PARAM_SCALE,
-    KERF_PARAM_HEAD_DIM, /* of rope, the cache writes and attention */
-    KERF_PARAM_TIED,
-    KERF_PARAM_ROPE,
-    KERF_PARAM_CACHE,
-    KERF_PARAM_WINDOW, /* of attention: its cache's, for rules to filter on */
-    KERF_PARAM_OFFSET,
-    KERF_PARAM_STATE, /* in graph.states */
-    KERF_PARAM_EXPERTS,
-    KERF_PARAM_TOP_K,
-    KERF_PARAM_NORMALIZE,
-    KERF_PARAM_PEER,
-    KERF_PARAM_TRANSFER, /* its number, which a send and its receive share */
-    KERF_PARAM_COUNT
-} kerf_param;
+/* A node's attributes. Those that its op does not have are 0. The order is part of the graph's digest: append only. */
+#define KERF_PARAMS(X)                                                            \
+    X(float, eps)                                                                 \
+    X(float, scale)                                                               \
+    X(uint32_t, head_dim)                                                         \
+    X(bool, tied)       /* the embedding's table is also a matmul's matrix */     \
+    X(uint32_t, rope)   /* in graph.ropes */                                      \
+    X(uint32_t, cache)  /* in graph.caches */                                     \
+    X(uint32_t, window) /* of attention's cache, for rules to filter on */        \
+    X(uint32_t, offset)                                                           \
+    X(uint32_t, state) /* in graph.states */                                      \
+    X(uint32_t, experts)                                                          \
+    X(uint32_t, top_k)                                                            \
+    X(bool, normalize)                                                            \
+    X(uint32_t, peer)     /* the shard at the other end of a send or a receive */ \
+    X(uint32_t, transfer) /* its number, which a send and its receive share */
+
+#define KERF_PARAM_FIELD(type, name) type name;
+typedef struct {
+    KERF_PARAMS(KERF_PARAM_FIELD)
+} kerf_params;
+
+#define KERF_PARAM_INDEX(type, name) KERF_PARAM_##name,
+typedef enum { KERF_PARAMS(KERF_PARAM_INDEX) KERF_PARAM_COUNT } kerf_param;
+
+/* An attribute by its index, for code that treats them all alike: the digest, and rules' filters. */
+double kerf_param_value(const kerf_params *params, kerf_param param);
+
+/* The names of a graph's inputs and outputs. Hidden states are rows between two sections or two graphs. */
+typedef enum { KERF_IO_NONE, KERF_IO_TOKENS, KERF_IO_POSITIONS, KERF_IO_HIDDEN, KERF_IO_LOGITS } kerf_io;
 
 /* How a row of activations is held. Only a quantize node writes any but f32. */
 typedef enum { KERF_FORMAT_F32, KERF_FORMAT_BF16, KERF_FORMAT_F16, KERF_FORMAT_Q8, KERF_FORMAT_COUNT } kerf_format;
 
 /* As files spell them: the enumerator's last words, in lower case. */
-extern const char *const kerf_op_names[KERF_OP_COUNT];
+typedef struct {
+    const char *name;
+} kerf_op_info;
+extern const kerf_op_info kerf_ops[KERF_OP_COUNT];
 extern const char *const kerf_param_names[KERF_PARAM_COUNT];
 extern const char *const kerf_format_names[KERF_FORMAT_COUNT];
 

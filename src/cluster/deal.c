@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "circuit/cut.h"
+#include "circuit/shard_nodes.h"
 
 enum { USUAL_CONTEXT = 8192, PIECE_GRAIN = 16, SLACK_BYTES = 80000000 };
 
@@ -66,7 +66,7 @@ typedef struct {
 } ledger;
 
 static double cache_bytes(const kerf_graph *graph, const kerf_node *write, kerf_dtype kv_type, uint32_t context) {
-    const kerf_cache *cache = &graph->caches[(size_t)write->params[KERF_PARAM_CACHE]];
+    const kerf_cache *cache = &graph->caches[write->params.cache];
     const uint32_t window = graph->windows[cache->group];
     return (double)kerf_dtype_row_bytes(kv_type, (size_t)cache->heads * cache->head_dim) *
            (window ? KERF_MIN(window, context) : context);
@@ -74,7 +74,7 @@ static double cache_bytes(const kerf_graph *graph, const kerf_node *write, kerf_
 
 static void fill_ledger(ledger *out, const kerf_graph *graph, kerf_dtype kv_type, uint32_t context) {
     out->layers = graph->layers;
-    kerf_graph_find_cuts(out->can_start, graph);
+    kerf_graph_find_boundaries(out->can_start, graph);
     out->can_start[graph->layers] = true;
     for (const kerf_weight *w = graph->weights; w < graph->weights + graph->weight_count; w++)
         out->outside += (double)kerf_weight_bytes(w);
@@ -86,8 +86,7 @@ static void fill_ledger(ledger *out, const kerf_graph *graph, kerf_dtype kv_type
             out->outside -= bytes;
             out->bytes[node->layer + 1] += bytes;
             out->weights[node->layer + 1] += bytes;
-            out->work[node->layer + 1] +=
-                weight->experts ? bytes * node->params[KERF_PARAM_TOP_K] / weight->experts : bytes;
+            out->work[node->layer + 1] += weight->experts ? bytes * node->params.top_k / weight->experts : bytes;
         }
         if (node->op == KERF_OP_KEY_WRITE || node->op == KERF_OP_VALUE_WRITE)
             out->bytes[node->layer + 1] += cache_bytes(graph, node, kv_type, context);

@@ -3,7 +3,7 @@
 #define KERF_CLUSTER_DEAL_H
 
 #include "base/buffer.h"
-#include "circuit/slice.h"
+#include "circuit/shard_tensors.h"
 #include "kerf/cluster.h"
 
 /* What a rank says of its device. The times are those of its picks for all the layers. */

@@ -52,7 +52,7 @@ static double whole_ns(forecaster *f, const kerf_plan *plan, const stint *s) {
         if (kerf_op_is_matmul(node->op) && group->rule->kernel_count)
             f->report.measured &= group->picks->chosen.measured;
         if (node->op != KERF_OP_ATTENTION) continue;
-        const double window = node->params[KERF_PARAM_WINDOW] > 0 ? node->params[KERF_PARAM_WINDOW] : INFINITY;
+        const double window = node->params.window > 0 ? (double)node->params.window : INFINITY;
         const double timed_rows = group->picks->measured_rows ? group->picks->measured_rows : plan->max_rows;
         ns += group->picks->chosen.ns * (fmin(s->depth, window) / fmin(PICKED_DEPTH + timed_rows / 2, window) - 1);
     }
@@ -89,11 +89,11 @@ static double message_ns(const forecaster *f, double bytes) {
 /* It takes as long as the rank that sends or receives the most. A token's row is as likely as any to be a rank's. */
 static void add_gather(costs *out, const forecaster *f, const kerf_node *node, uint32_t rows) {
     const kerf_ranks *ranks = f->engine->ranks;
-    const kerf_seam *seam = &ranks->seams[(size_t)node->params[KERF_PARAM_TRANSFER]];
+    const kerf_shard_spec *seam = &ranks->seams[node->params.transfer];
     const double whole = (double)rows * node->width * sizeof(float);
     double most = 0;
     for (uint32_t rank = 0; rank < ranks->deal.count; rank++) {
-        const double own = whole * kerf_seam_size(seam, kerf_deal_shares(&ranks->deal), rank) / seam->width;
+        const double own = whole * kerf_shard_spec_size(seam, kerf_deal_shares(&ranks->deal), rank) / seam->width;
         const uint32_t readers = own == 0 ? 0 : seam->to_first ? rank > 0 : ranks->deal.count - 1;
         out->sent_bytes[rank] += (uint64_t)(own * readers);
         out->messages[rank] += readers;
@@ -110,7 +110,7 @@ static void add_transfers(costs *out, const forecaster *f, const stint *s) {
             const kerf_node *node = &graph->nodes[i];
             if (node->op == KERF_OP_ALL_GATHER && rank == 0) add_gather(out, f, node, s->rows);
             if (node->op != KERF_OP_RECEIVE) continue;
-            const size_t from = (size_t)node->params[KERF_PARAM_PEER], bytes = s->rows * kerf_wire_stride(node->width);
+            const size_t from = node->params.peer, bytes = s->rows * kerf_wire_stride(node->width);
             out->sent_bytes[from] += bytes;
             out->messages[from]++;
             out->link_ns[from] += message_ns(f, (double)bytes);

@@ -11,7 +11,8 @@ typedef struct {
 } slice;
 
 static slice slice_of(const kerf_gathering *g, uint32_t rank, uint32_t width) {
-    const uint32_t start = kerf_seam_start(g->seam, g->shares, rank), size = kerf_seam_size(g->seam, g->shares, rank);
+    const uint32_t start = kerf_shard_spec_start(g->seam, g->shares, rank),
+                   size = kerf_shard_spec_size(g->seam, g->shares, rank);
     return g->seam->by_token ? (slice){0, width, 1, start, size} : (slice){start, size, g->seam->parts, 0, 0};
 }
 

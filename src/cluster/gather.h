@@ -2,14 +2,14 @@
 #ifndef KERF_CLUSTER_GATHER_H
 #define KERF_CLUSTER_GATHER_H
 
-#include "circuit/slice.h"
+#include "circuit/shard_tensors.h"
 #include "cluster/transport.h"
 #include "device/pipeline.h"
 
 typedef struct {
     kerf_transport *transport;
     kerf_shares shares;
-    const kerf_seam *seam;
+    const kerf_shard_spec *seam;
     const int32_t *tokens;
     float *slices; /* room for the node's rows */
 } kerf_gathering;

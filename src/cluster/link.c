@@ -22,8 +22,7 @@ typedef struct {
 } rank_link;
 
 static uint32_t channel_of(const kerf_node *node) {
-    return KERF_CHANNEL_TRANSFERS +
-           (uint32_t)node->params[KERF_PARAM_TRANSFER] % (KERF_CHANNEL_LIMIT - KERF_CHANNEL_TRANSFERS);
+    return KERF_CHANNEL_TRANSFERS + node->params.transfer % (KERF_CHANNEL_LIMIT - KERF_CHANNEL_TRANSFERS);
 }
 
 static size_t sent_stride(const kerf_graph *graph, const kerf_node *send) {
@@ -32,7 +31,7 @@ static size_t sent_stride(const kerf_graph *graph, const kerf_node *send) {
 
 static kerf_status send_rows(rank_link *self, const kerf_pipeline_stage *stage, const kerf_node *node, uint32_t rows,
                              kerf_error *err) {
-    const uint32_t peer = (uint32_t)node->params[KERF_PARAM_PEER];
+    const uint32_t peer = node->params.peer;
     const size_t stride = sent_stride(stage->plan->graph, node);
     char *to = peer == 0 ? self->output + self->piece_row * stride : self->rows;
     KERF_TRY(stage->device->ops->fetch(stage->device, stage->program, node->inputs[0], rows, to, err));
@@ -48,12 +47,11 @@ static kerf_status move(kerf_link *link, const kerf_pipeline_stage *stage, uint3
     if (node->op == KERF_OP_SEND) return send_rows(self, stage, node, rows, err);
     if (node->op == KERF_OP_ALL_GATHER) {
         const kerf_gathering gathering = {t, kerf_deal_shares(&self->ranks->deal),
-                                          &self->ranks->seams[(size_t)node->params[KERF_PARAM_TRANSFER]], self->tokens,
-                                          self->slices};
+                                          &self->ranks->seams[node->params.transfer], self->tokens, self->slices};
         return kerf_gather(&gathering, stage, index, rows, self->rows, err);
     }
     kerf_message message;
-    const uint32_t peer = (uint32_t)node->params[KERF_PARAM_PEER];
+    const uint32_t peer = node->params.peer;
     KERF_TRY(t->ops->receive(t, &message, peer, channel_of(node), KERF_WAIT_BOUNDED, err));
     if (message.size != rows * kerf_wire_stride(node->width))
         return kerf_fail(err, KERF_E_DEVICE, "rank %u on %s is out of step with rank %u", peer, t->hosts[peer],
@@ -75,7 +73,7 @@ static void close_link(kerf_link *link) {
 static const kerf_node *final_send(const kerf_graph *graph) {
     const uint32_t end = graph->section_start[KERF_EPILOGUE];
     const kerf_node *last = end ? &graph->nodes[end - 1] : NULL;
-    return last && last->op == KERF_OP_SEND && last->params[KERF_PARAM_PEER] == 0 ? last : NULL;
+    return last && last->op == KERF_OP_SEND && last->params.peer == 0 ? last : NULL;
 }
 
 static bool make_room(kerf_step_room *room, kerf_arena *arena, uint32_t sequences) {

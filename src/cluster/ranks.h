@@ -16,7 +16,7 @@ struct kerf_ranks {
     kerf_card cards[KERF_RANK_LIMIT]; /* only rank 0 has them */
     kerf_workspace workspace;         /* only the others have it, from rank 0 */
     uint8_t *owners;                  /* the rank of each node, if the split is by layers */
-    const kerf_seam *seams;           /* if it is by rows */
+    const kerf_shard_spec *seams;     /* if it is by rows */
 };
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* Each rank's shard, from the deal. */
 #include <string.h>
 
-#include "circuit/cut.h"
+#include "circuit/shard_nodes.h"
 #include "cluster/ranks.h"
 
 /* Rank 0 has all that comes before and after the layers: a tied table is then held once, and logits never travel. */
@@ -19,6 +19,7 @@ static kerf_status receive_in_epilogue(kerf_graph *graph, kerf_arena *arena, ker
     if (!nodes) return kerf_fail_memory(err);
     memcpy(nodes, graph->nodes, (receive + 1) * sizeof *nodes);
     nodes[receive].input_count = 0;
+    nodes[receive].graph_input = KERF_IO_HIDDEN, nodes[receive].graph_output = KERF_IO_NONE;
     for (uint32_t i = receive + 1; i < count - 1; i++) {
         nodes[i] = graph->nodes[i + 1];
         for (uint32_t j = 0; j < nodes[i].input_count; j++) nodes[i].inputs[j]--;
@@ -32,9 +33,9 @@ kerf_status kerf_ranks_cut(kerf_graph *out, kerf_engine *engine, uint32_t shard,
     kerf_ranks *ranks = engine->ranks;
     const uint32_t rank = ranks->rank + shard;
     if (ranks->deal.by_rows)
-        return kerf_graph_slice(out, &ranks->seams, &engine->arena, &engine->graph, kerf_deal_shares(&ranks->deal),
-                                rank, err);
-    KERF_TRY(kerf_graph_cut(out, &engine->arena, &engine->graph, ranks->owners, rank, err));
+        return kerf_graph_shard_tensors(out, &ranks->seams, &engine->arena, &engine->graph,
+                                        kerf_deal_shares(&ranks->deal), rank, err);
+    KERF_TRY(kerf_graph_shard_nodes(out, &engine->arena, &engine->graph, ranks->owners, rank, err));
     return rank == 0 ? receive_in_epilogue(out, &engine->arena, err) : KERF_OK;
 }
 

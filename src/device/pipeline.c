@@ -107,7 +107,7 @@ static kerf_status transfer(const pipeline *p, kerf_pipeline_stage *stage, kerf_
 
 static double turn_of(const kerf_pipeline_stage *stage) {
     const kerf_node *node = first_node(stage->plan, stage->next);
-    return 2 * node->params[KERF_PARAM_TRANSFER] + (node->op == KERF_OP_RECEIVE);
+    return 2 * node->params.transfer + (node->op == KERF_OP_RECEIVE);
 }
 
 kerf_pipeline_stage *kerf_pipeline_next(kerf_pipeline_stage *stages, uint32_t count) {

@@ -326,7 +326,7 @@ static uint64_t touched_bytes(const kerf_device *device, const kerf_graph *graph
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_SECTION_COUNT]; node++) {
         if (node->op != KERF_OP_EXPERT_LINEAR) continue;
         const kerf_weight *stack = &graph->weights[node->weights[0]];
-        const double share = kerf_chosen_share(stack->experts, (uint32_t)node->params[KERF_PARAM_TOP_K], rows);
+        const double share = kerf_chosen_share(stack->experts, node->params.top_k, rows);
         bytes += (uint64_t)(share * (double)device->ops->weight_bytes(device, stack));
     }
     return bytes;

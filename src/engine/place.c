@@ -1,5 +1,5 @@
 /* Opening an engine's devices, and giving each its part of the model. */
-#include "circuit/cut.h"
+#include "circuit/shard_nodes.h"
 #include "cluster/ranks.h"
 #include "engine/memory.h"
 #include "executor/placement.h"
@@ -28,7 +28,7 @@ static kerf_status take_part(kerf_engine *engine, kerf_shard *shard, const char 
     if (engine->ranks)
         KERF_TRY(kerf_ranks_cut(&part, engine, index, err));
     else if (engine->shard_count > 1)
-        KERF_TRY(kerf_graph_cut(&part, &engine->arena, &engine->graph, engine->owners, index, err));
+        KERF_TRY(kerf_graph_shard_nodes(&part, &engine->arena, &engine->graph, engine->owners, index, err));
     KERF_TRY(kerf_graph_lower(&shard->graph, &engine->arena, &part, target->formats, err));
     if (!engine->head && part.section_start[KERF_EPILOGUE] < part.section_start[KERF_EPILOGUE + 1])
         engine->head = shard;

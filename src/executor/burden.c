@@ -37,9 +37,8 @@ static uint64_t state_bytes(const kerf_graph *graph, const kerf_device *device, 
 
 static uint64_t sequence_bytes(const kerf_graph *graph, const kerf_device *device, const kerf_node *node,
                                const kerf_wishes *wishes) {
-    if (node->op == KERF_OP_KEY_WRITE)
-        return cache_bytes(graph, device, (size_t)node->params[KERF_PARAM_CACHE], wishes);
-    return kerf_op_has_state(node->op) ? state_bytes(graph, device, (size_t)node->params[KERF_PARAM_STATE]) : 0;
+    if (node->op == KERF_OP_KEY_WRITE) return cache_bytes(graph, device, node->params.cache, wishes);
+    return kerf_op_has_state(node->op) ? state_bytes(graph, device, node->params.state) : 0;
 }
 
 /* A budget larger than one sequence needs is parted among the layers in proportion. */

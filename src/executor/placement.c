@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "circuit/cut.h"
+#include "circuit/shard_nodes.h"
 #include "executor/burden.h"
 
 /* How full devices are is counted in these parts of their room. */
@@ -218,7 +218,7 @@ static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, cons
                          kerf_error *err) {
     const kerf_graph *graph = p->graph;
     const kerf_roster *roster = p->roster;
-    kerf_graph_find_cuts(p->can_start, graph);
+    kerf_graph_find_boundaries(p->can_start, graph);
     p->can_start[graph->layers] = true;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++)
         if (node->op == KERF_OP_ROUTE && node->layer >= 0 && !p->expert_rank[node->layer])

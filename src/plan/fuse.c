@@ -77,7 +77,7 @@ static bool name_passes(kerf_names names, const char *name) {
 static bool number_passes(kerf_numbers numbers, double number) {
     for (uint32_t i = 0; i < numbers.count; i++)
         if ((float)numbers.items[i] == (float)number) return true;
-    return numbers.count == 0;
+    return false;
 }
 
 static bool fits(const kerf_fuser *fuser, const kerf_pattern_item *item, uint32_t index) {
@@ -89,8 +89,9 @@ static bool fits(const kerf_fuser *fuser, const kerf_pattern_item *item, uint32_
         return false;
     if (item->weight_types && !(node->weight_count && item->weight_types >> graph->weights[node->weights[0]].type & 1))
         return false;
-    for (int param = 0; param < KERF_PARAM_COUNT; param++)
-        if (!number_passes(item->params[param], node->params[param])) return false;
+    for (kerf_param param = 0; param < KERF_PARAM_COUNT; param++)
+        if (item->params[param].count && !number_passes(item->params[param], kerf_param_value(&node->params, param)))
+            return false;
     return name_passes(item->roles, node->role) && name_passes(item->layer_kinds, node->layer_kind);
 }
 

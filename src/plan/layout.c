@@ -24,10 +24,9 @@ static void find_lifetimes(lifetime *lives, const kerf_plan *plan) {
         for (uint32_t i = 0; i < plan->groups[g].node_count; i++) {
             const uint32_t index = plan->groups[g].nodes[i];
             const kerf_node *node = &plan->graph->nodes[index];
-            lives[index].last_group = g;
+            lives[index].last_group = node->graph_output ? plan->group_count : g;
             for (uint32_t j = 0; j < node->input_count; j++) lives[node->inputs[j]] = (lifetime){g, true};
         }
-    if (plan->group_count) lives[plan->graph->section_start[plan->section + 1] - 1].last_group = plan->group_count;
 }
 
 static void drop_dead(live_set *live, uint32_t group) {

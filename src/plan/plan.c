@@ -65,7 +65,7 @@ static kerf_status refuse_uncovered(const kerf_plan *plan, const kerf_node *node
     char layer[32] = "";
     if (node->layer >= 0 && plan->section == KERF_BODY) snprintf(layer, sizeof layer, " of layer %d", node->layer);
     return kerf_fail(err, KERF_E_UNSUPPORTED, "no rule covers node '%s'%s (%s, %s weights) in mode %s at rows %u to %u",
-                     node->id, layer, kerf_op_names[node->op], weight, kerf_mode_names[plan->mode], plan->min_rows,
+                     node->id, layer, kerf_ops[node->op].name, weight, kerf_mode_names[plan->mode], plan->min_rows,
                      plan->max_rows);
 }
 
@@ -100,7 +100,7 @@ static uint64_t weight_traffic(const kerf_graph *graph, const kerf_node *node, u
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < node->weight_count; i++) {
         const kerf_weight *weight = &graph->weights[node->weights[i]];
-        const double share = kerf_chosen_share(weight->experts, (uint32_t)node->params[KERF_PARAM_TOP_K], rows);
+        const double share = kerf_chosen_share(weight->experts, node->params.top_k, rows);
         bytes += looks_up ? rows * kerf_dtype_row_bytes(weight->type, weight->cols)
                           : (uint64_t)llround(share * (double)kerf_weight_bytes(weight));
     }
@@ -137,17 +137,17 @@ static kerf_problem problem_of(const kerf_group *group, const kerf_plan *plan, k
                                          .rows = plan->max_rows,
                                          .k = matrix->cols,
                                          .experts = matrix->experts,
-                                         .top_k = (uint32_t)node->params[KERF_PARAM_TOP_K]};
+                                         .top_k = node->params.top_k};
             product.n += node->width;
         }
         if (kerf_node_has_cache(node)) {
             other.dtype = kv_type;
-            other.kv_heads = graph->caches[(uint32_t)node->params[KERF_PARAM_CACHE]].heads;
+            other.kv_heads = graph->caches[node->params.cache].heads;
         }
         other.n = KERF_MAX(other.n, node->width);
         for (uint32_t j = 0; j < node->input_count; j++)
             other.n = KERF_MAX(other.n, graph->nodes[node->inputs[j]].width);
-        other.k = KERF_MAX(other.k, (uint32_t)node->params[KERF_PARAM_HEAD_DIM]);
+        other.k = KERF_MAX(other.k, node->params.head_dim);
     }
     return product.n ? product : other;
 }

@@ -30,8 +30,10 @@ static kerf_status parse_item(kerf_pattern_item *item, kerf_arena *arena, const 
     static const char *const keys[] = {"op",     "role",   "roles",   "layer_kind", "weight", "input",
                                        "writes", "params", "sibling", "keep",       "stored", NULL};
     KERF_TRY(check_keys(table, keys, 1, err));
+    const char *op_names[KERF_OP_COUNT];
     uint32_t op = 0;
-    KERF_TRY(kerf_read_word(&op, kerf_toml_get(table, "op"), WORDS(kerf_op_names), err));
+    for (size_t i = 0; i < KERF_OP_COUNT; i++) op_names[i] = kerf_ops[i].name;
+    KERF_TRY(kerf_read_word(&op, kerf_toml_get(table, "op"), WORDS(op_names), err));
     item->op = (kerf_op)op;
     const kerf_toml *role = kerf_toml_get(table, "role"), *roles = kerf_toml_get(table, "roles");
     if (role && roles) return kerf_toml_fail(err, roles, "give 'role' or 'roles', not both");

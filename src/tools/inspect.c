@@ -32,7 +32,7 @@ const char *kerf_group_label(kerf_arena *arena, const kerf_graph *graph, const k
     for (uint32_t i = 0; label && i < group->node_count; i++) {
         const kerf_node *node = &graph->nodes[group->nodes[i]];
         const bool was_added = node->op == KERF_OP_QUANTIZE || !*node->id;
-        label = kerf_arena_printf(arena, "%s%s%s", label, i ? " " : "", was_added ? kerf_op_names[node->op] : node->id);
+        label = kerf_arena_printf(arena, "%s%s%s", label, i ? " " : "", was_added ? kerf_ops[node->op].name : node->id);
     }
     return label;
 }

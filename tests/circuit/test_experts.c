@@ -104,7 +104,7 @@ TEST(a_gguf_may_join_gate_and_up) {
     assert_counts("gates", 0, (size_t)2 * VALUES);
     assert_counts("ups", VALUES, (size_t)2 * VALUES);
     assert_counts("downs", 1, VALUES);
-    assert_true(node_at(0, "route")->params[KERF_PARAM_NORMALIZE] == 1);
+    assert_true(node_at(0, "route")->params.normalize == 1);
 }
 
 TEST(gguf_keys_of_another_routing_are_refused) {

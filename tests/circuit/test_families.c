@@ -25,7 +25,7 @@ TEST(head_dim_is_stated_or_derived) {
     assert_ok(build(TINY(.hidden = 48), PLAIN, &err));
     assert_int_equal(node_at(0, "q")->width, 128);
     assert_int_equal(graph.ropes[0].pairs, 16);
-    assert_near(node_at(0, "attention")->params[KERF_PARAM_SCALE], 1 / sqrt(32), 1e-8);
+    assert_near(node_at(0, "attention")->params.scale, 1 / sqrt(32), 1e-8);
     assert_ok(build(TINY(.hidden = 48, .head_dim = 12, .extra_config = "\"head_dim\": null"), PLAIN, &err));
     assert_int_equal(graph.caches[0].head_dim, 12);
     assert_refused(build(TINY(.hidden = 48, .extra_config = "\"head_dim\": null"), PLAIN, &err), KERF_E_FORMAT,
@@ -36,11 +36,11 @@ TEST(the_head_is_tied_absent_or_duplicated) {
     assert_ok(build(TINY(.tied = true), PLAIN, &err));
     assert_ptr_equal(weight_at(-1, "embedding"), weight_at(2, "logits"));
     assert_int_equal(weight_at(-1, "embedding")->use, KERF_WEIGHT_MATRIX);
-    assert_true(node_at(-1, "embedding")->params[KERF_PARAM_TIED] == 1);
+    assert_true(node_at(-1, "embedding")->params.tied == 1);
     assert_ok(build(TINY(.extra_config = "\"tie_word_embeddings\": true"), PLAIN, &err));
     assert_string_equal(weight_at(2, "logits")->name, "lm_head.weight");
     assert_int_equal(weight_at(-1, "embedding")->use, KERF_WEIGHT_TABLE);
-    assert_true(node_at(-1, "embedding")->params[KERF_PARAM_TIED] == 0);
+    assert_true(node_at(-1, "embedding")->params.tied == 0);
     const uint32_t with_two = graph.weight_count;
     assert_ok(build(TINY(.copied_head = true), PLAIN, &err));
     assert_ptr_equal(weight_at(-1, "embedding"), weight_at(2, "logits"));
@@ -53,7 +53,7 @@ static void assert_windows(const char *family, const char *members, const uint32
     assert_ok(build(bare(family, members), PLAIN, &err));
     for (int layer = 0; layer < 4; layer++) {
         assert_int_equal(graph.windows[graph.caches[layer].group], expected[layer]);
-        assert_true(node_at(layer, "attention")->params[KERF_PARAM_WINDOW] == expected[layer]);
+        assert_true(node_at(layer, "attention")->params.window == expected[layer]);
     }
 }
 

@@ -1,5 +1,5 @@
 /* Circuit files that users write. */
-#include "circuit/expression.h"
+#include "circuit/builder/expression.h"
 #include "circuit/models.h"
 
 static kerf_status build_mine(const char *text, kerf_error *err) {
@@ -128,7 +128,7 @@ TEST(a_node_that_is_left_out_passes_its_input_on) {
                                   "{id='c', op='linear', inputs='b', weights='head'}"),
                          &err));
     assert_int_equal(node_at(4, "b")->inputs[0], graph.section_start[KERF_EPILOGUE]);
-    assert_true(node_at(4, "b")->params[KERF_PARAM_SCALE] == 0.25);
+    assert_true(node_at(4, "b")->params.scale == 0.25);
 }
 
 TEST(a_users_circuit_goes_first_for_the_models_that_it_lists) {
@@ -150,7 +150,7 @@ TEST(a_users_circuit_goes_first_for_the_models_that_it_lists) {
 TEST(the_manuals_example_builds) {
     const kerf_graph_options options = {.circuit_path = KERF_SOURCE_DIR "/examples/granite.toml"};
     assert_ok(build(bare("granite", "\"logits_scaling\": 2"), options, &err));
-    assert_true(node_at(4, "scaled")->params[KERF_PARAM_SCALE] == 0.5);
+    assert_true(node_at(4, "scaled")->params.scale == 0.5);
 }
 
 int main(void) {

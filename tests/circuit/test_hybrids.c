@@ -6,8 +6,8 @@ TEST(a_block_declares_each_layers_states) {
     assert_ok(build(bare("qwen3_5", "\"linear_num_key_heads\": 2, \"linear_num_value_heads\": 6"), PLAIN, &err));
     assert_int_equal(graph.cache_count, 1);
     assert_int_equal(graph.state_count, 6);
-    const kerf_state *convolution = &graph.states[(size_t)node_at(2, "convolved")->params[KERF_PARAM_STATE]];
-    const kerf_state *delta = &graph.states[(size_t)node_at(2, "delta")->params[KERF_PARAM_STATE]];
+    const kerf_state *convolution = &graph.states[node_at(2, "convolved")->params.state];
+    const kerf_state *delta = &graph.states[node_at(2, "delta")->params.state];
     assert_true(convolution == graph.states + 4 && convolution->taps == 4 && convolution->channels == 10 * 128);
     assert_true(delta == graph.states + 5 && delta->key_heads == 2 && delta->value_heads == 6 && !delta->tiled);
     assert_int_equal(graph.ropes[0].pairs, 256 / 8);

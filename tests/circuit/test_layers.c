@@ -4,9 +4,7 @@
 
 static const kerf_node *input_of(const kerf_node *node, int index) { return &graph.nodes[node->inputs[index]]; }
 
-static const kerf_rope *rope_at(int layer) {
-    return &graph.ropes[(size_t)input_of(node_at(layer, "q_rope"), 1)->params[KERF_PARAM_ROPE]];
-}
+static const kerf_rope *rope_at(int layer) { return &graph.ropes[input_of(node_at(layer, "q_rope"), 1)->params.rope]; }
 
 TEST(a_nested_config_takes_the_familys_defaults) {
     const char *config = "{\"model_type\": \"gemma3\", \"text_config\": {\"model_type\": \"gemma3_text\", "
@@ -17,7 +15,7 @@ TEST(a_nested_config_takes_the_familys_defaults) {
     assert_int_equal(graph.rope_count, 2);
     for (int layer = 0; layer < 34; layer++) {
         const bool full = layer % 6 == 5;
-        assert_near(node_at(layer, "attention")->params[KERF_PARAM_WINDOW], full ? 0 : 1024, 0);
+        assert_near(node_at(layer, "attention")->params.window, full ? 0 : 1024, 0);
         assert_near(rope_at(layer)->frequencies[64], full ? 1e-3 / 8 : 1e-2, 1e-9);
         assert_int_equal(input_of(node_at(layer, "q_rope"), 1)->layer, full ? 5 : 0);
     }
@@ -37,7 +35,7 @@ TEST(a_sharing_layer_reads_the_last_cache_of_its_kind) {
     for (int layer = 7; layer < 12; layer++) {
         const kerf_node *attention = node_at(layer, "attention");
         const int owner = layer == 11 ? 5 : 6;
-        assert_near(attention->params[KERF_PARAM_CACHE], owner, 0);
+        assert_near(attention->params.cache, owner, 0);
         assert_ptr_equal(input_of(attention, 1), node_at(owner, "keys"));
         assert_ptr_equal(input_of(attention, 2), node_at(owner, "values"));
     }

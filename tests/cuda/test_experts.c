@@ -101,13 +101,13 @@ static void read_weight_row(float *out, const kerf_weight *weight, uint32_t row)
 }
 
 static void define_route(float *out, const rig *r, const kerf_node *node, const float *logits) {
-    const uint32_t experts = (uint32_t)node->params[KERF_PARAM_EXPERTS], top_k = node->width / 2;
+    const uint32_t experts = node->params.experts, top_k = node->width / 2;
     double sum = 0;
     for (uint32_t e = 0; e < experts; e++) {
         uint32_t place = 0;
         for (uint32_t o = 0; o < experts; o++) place += logits[o] > logits[e] || (logits[o] == logits[e] && o < e);
         if (place < top_k) out[place] = (float)e;
-        if (place < top_k || node->params[KERF_PARAM_NORMALIZE] == 0) sum += exp((double)logits[e]);
+        if (place < top_k || !node->params.normalize) sum += exp((double)logits[e]);
     }
     for (uint32_t i = 0; i < top_k; i++) {
         float factor = 1;
@@ -131,7 +131,7 @@ static void define_product(float *out, const rig *r, const kerf_node *node, cons
 }
 
 static void define_sum(float *out, const kerf_node *node, const float *parts, const float *route) {
-    const uint32_t top_k = (uint32_t)node->params[KERF_PARAM_TOP_K];
+    const uint32_t top_k = node->params.top_k;
     for (uint32_t i = 0; i < node->width; i++) {
         out[i] = 0;
         for (uint32_t j = 0; j < top_k; j++) out[i] = fmaf(parts[j * node->width + i], route[top_k + j], out[i]);
@@ -142,7 +142,7 @@ static void define_sum(float *out, const kerf_node *node, const float *parts, co
 static void assert_defined(rig *r, const kerf_node *node) {
     const float *actual = run_through(r, node), *x = read_rows(r, r->ways, node->inputs[0]);
     const float *route = node->op == KERF_OP_ROUTE ? NULL : read_rows(r, r->ways, node->inputs[1]);
-    const uint32_t top_k = (uint32_t)node->params[KERF_PARAM_TOP_K], width = r->graph->nodes[node->inputs[0]].width;
+    const uint32_t top_k = node->params.top_k, width = r->graph->nodes[node->inputs[0]].width;
     float *expected = KERF_ARENA_NEW(&r->arena, float, node->width);
     for (size_t row = 0; row < ROWS; row += node->op == KERF_OP_ROUTE ? 1 : 23) {
         const float *got = actual + row * node->width;
@@ -165,7 +165,7 @@ TEST(each_op_follows_its_definition) {
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
         rig *r = rig_of(c);
         for (const kerf_node *node = first_of(r, KERF_OP_ROUTE); node <= first_of(r, KERF_OP_EXPERT_SUM); node++)
-            if (node->params[KERF_PARAM_TOP_K] > 0) assert_defined(r, node);
+            if (node->params.top_k > 0) assert_defined(r, node);
     }
 }
 
@@ -223,7 +223,7 @@ TEST(logits_that_are_not_finite_give_distinct_experts) {
         rig r = {0};
         open_with_router(&r, kind ? not_a_number : infinite);
         const kerf_node *node = first_of(&r, KERF_OP_ROUTE);
-        const uint32_t top_k = node->width / 2, experts = (uint32_t)node->params[KERF_PARAM_EXPERTS];
+        const uint32_t top_k = node->width / 2, experts = node->params.experts;
         const float *route = run_through(&r, node), *logits = read_rows(&r, r.ways, node->inputs[0]);
         for (size_t row = 0; row < ROWS; row++, route += node->width, logits += experts)
             for (uint32_t i = 0; i < top_k; i++) {

@@ -1,8 +1,8 @@
 /* Every circuit is planned and bound for each kind of card, which needs neither a GPU nor NVRTC. */
 #include "base/embedded.h"
 #include "base/os/file.h"
-#include "circuit/cut.h"
-#include "circuit/slice.h"
+#include "circuit/shard_nodes.h"
+#include "circuit/shard_tensors.h"
 #include "cuda/offline.h"
 #include "device/cuda/emit.h"
 
@@ -79,12 +79,12 @@ TEST(a_transfer_before_a_product_leaves_its_headroom) {
 
     uint8_t *owners = KERF_ARENA_NEW(&o.arena, uint8_t, kerf_graph_node_count(&whole));
     for (uint32_t i = 0; i < kerf_graph_node_count(&whole); i++) owners[i] = strcmp(whole.nodes[i].role, "down") == 0;
-    assert_ok(kerf_graph_cut(&part, &o.arena, &whole, owners, 1, &err));
+    assert_ok(kerf_graph_shard_nodes(&part, &o.arena, &whole, owners, 1, &err));
     assert_int_equal(check_headroom(&o, &part), 2);
 
-    const kerf_seam *seams = NULL;
+    const kerf_shard_spec *seams = NULL;
     const kerf_shares halves = {(const uint32_t[]){0, KERF_WHOLE_SHARE / 2, KERF_WHOLE_SHARE}, 2};
-    assert_ok(kerf_graph_slice(&part, &seams, &o.arena, &whole, halves, 0, &err));
+    assert_ok(kerf_graph_shard_tensors(&part, &seams, &o.arena, &whole, halves, 0, &err));
     assert_int_equal(check_headroom(&o, &part), 2);
     offline_close(&o);
 }

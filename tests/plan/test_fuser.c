@@ -59,7 +59,7 @@ static const kerf_op ops[] = {KERF_OP_EMBEDDING, KERF_OP_LINEAR, KERF_OP_ADD, KE
 
 static void add_single_rules(void) {
     for (size_t i = 0; i < KERF_COUNT(ops); i++) {
-        const char *name = kerf_op_names[ops[i]];
+        const char *name = kerf_ops[ops[i]].name;
         add_rule(name, -1, kerf_arena_printf(&arena, "{ op = '%s' }", name),
                  "numerics = 'reference'\nmodes = ['prefill', 'verify_batch']");
     }
@@ -67,6 +67,7 @@ static void add_single_rules(void) {
 
 static kerf_status try_plan(kerf_plan *out, kerf_mode mode, kerf_error *err) {
     KERF_TRY(kerf_rules_load(&rules, &arena, NULL, test_write_text("rules.toml", rule_text.data), err));
+    nodes[graph.section_start[KERF_EPILOGUE] - 1].graph_output = KERF_IO_HIDDEN;
     return kerf_plan_build(out, &arena, &planner, KERF_BODY, mode, 3, 4, err);
 }
 
@@ -97,7 +98,7 @@ static void start_diamond(void) {
     nodes[b].weights[0] = 1;
     nodes[b].layer_kind = "local";
     nodes[b].format = KERF_FORMAT_Q8;
-    nodes[b].params[KERF_PARAM_EPS] = (float)1e-6;
+    nodes[b].params.eps = (float)1e-6;
     add_single_rules();
 }
 
@@ -253,7 +254,7 @@ static void add_random_rule(uint64_t seed) {
     seed = kerf_mix64(seed);
     for (uint64_t i = 0, count = 2 + test_random(&seed) % 3; i < count; i++) {
         const uint64_t bits = test_random(&seed);
-        pattern = kerf_arena_printf(&arena, "%s{op='%s'%s%s%s},", pattern, kerf_op_names[ops[1 + (bits >> 8) % 4]],
+        pattern = kerf_arena_printf(&arena, "%s{op='%s'%s%s%s},", pattern, kerf_ops[ops[1 + (bits >> 8) % 4]].name,
                                     i && (bits & 3) == 0 ? ",sibling=true" : "", bits & 4 ? ",keep=true" : "",
                                     (bits & 24) == 0 ? ",stored=true" : "");
     }

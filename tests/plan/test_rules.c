@@ -48,7 +48,7 @@ TEST(reads_every_field) {
     assert_int_equal(first->input_formats, 1 << KERF_FORMAT_Q8);
     assert_int_equal(second->output_formats, 1 << KERF_FORMAT_F32 | 1 << KERF_FORMAT_F16);
     assert_true(first->keep && !first->stored && !first->sibling && !second->keep && second->stored && second->sibling);
-    assert_true(second->params[KERF_PARAM_HEAD_DIM].items[1] == 128 && second->params[KERF_PARAM_EPS].items[0] == 1e-6);
+    assert_true(second->params[KERF_PARAM_head_dim].items[1] == 128 && second->params[KERF_PARAM_eps].items[0] == 1e-6);
     assert_true(rule->copies.kind == KERF_REPEAT_CHUNK && rule->copies.chunk == 16);
     assert_string_equal(rule->capabilities.items[0], "avx2");
     assert_int_equal(rule->kv_types, 1 << KERF_F16 | 1 << KERF_BF16);

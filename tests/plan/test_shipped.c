@@ -3,9 +3,9 @@
 
 #include "base/embedded.h"
 #include "base/os/file.h"
-#include "circuit/cut.h"
 #include "circuit/models.h"
-#include "circuit/slice.h"
+#include "circuit/shard_nodes.h"
+#include "circuit/shard_tensors.h"
 #include "device/device.h"
 #include "support/plan_text.h"
 
@@ -49,7 +49,7 @@ static void add_part(kerf_buffer *text, const char *config) {
     const kerf_graph whole = graph;
     uint8_t *owners = KERF_ARENA_NEW(&arena, uint8_t, whole.section_start[KERF_SECTION_COUNT]);
     kerf_graph_own_layers(owners, &whole, (const uint8_t[KERF_LAYER_LIMIT]){0, 1});
-    assert_ok(kerf_graph_cut(&graph, &arena, &whole, owners, 1, &err));
+    assert_ok(kerf_graph_shard_nodes(&graph, &arena, &whole, owners, 1, &err));
     plan_graph(text, PLAIN, (kerf_policy){.kv_type = KERF_F16});
 }
 
@@ -74,7 +74,7 @@ static void add_slice(kerf_buffer *text, const char *config) {
     assert_ok(build(config, PLAIN, &err));
     const kerf_graph whole = graph;
     const kerf_shares halves = {(const uint32_t[]){0, KERF_WHOLE_SHARE / 2, KERF_WHOLE_SHARE}, 2};
-    assert_ok(kerf_graph_slice(&graph, &(const kerf_seam *){NULL}, &arena, &whole, halves, 0, &err));
+    assert_ok(kerf_graph_shard_tensors(&graph, &(const kerf_shard_spec *){NULL}, &arena, &whole, halves, 0, &err));
     plan_graph(text, PLAIN, (kerf_policy){.kv_type = KERF_F16});
 }
 

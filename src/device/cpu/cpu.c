@@ -77,7 +77,7 @@ static kerf_status reserve_partials(kerf_cpu *cpu, uint32_t context, kerf_error 
     size_t heads = 0, floats = 0;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + kerf_graph_node_count(graph); node++) {
         if (node->op != KERF_OP_ATTENTION) continue;
-        const kerf_cache *cache = &graph->caches[(size_t)node->params[KERF_PARAM_CACHE]];
+        const kerf_cache *cache = &graph->caches[node->params.cache];
         heads = KERF_MAX(heads, cache->heads);
         floats = KERF_MAX(floats, node->width / cache->head_dim * kerf_partial_floats(cache->head_dim));
     }

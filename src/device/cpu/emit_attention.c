@@ -82,10 +82,10 @@ kerf_status kerf_cpu_emit_attention(const kerf_cpu_launch **out, const kerf_cpu_
     attention *a = KERF_ARENA_NEW(b->arena, attention, 1);
     if (!a) return kerf_fail_memory(err);
     a->kernels = b->kernel.attention;
-    a->cache_index = (uint32_t)node->params[KERF_PARAM_CACHE];
+    a->cache_index = node->params.cache;
     a->cache = &b->plan->graph->caches[a->cache_index];
     a->heads = node->width / a->cache->head_dim / a->cache->heads;
-    a->scale = (float)node->params[KERF_PARAM_SCALE];
+    a->scale = node->params.scale;
     a->q = b->plan->places[node->inputs[0]];
     a->y = b->plan->places[index];
     a->launch = (kerf_cpu_launch){cut, run_item, NULL, kerf_attention_scratch(a->heads, a->cache->head_dim)};

@@ -236,7 +236,7 @@ kerf_status kerf_cpu_emit_experts(const kerf_cpu_launch **out, const kerf_cpu_bi
         .for_few = kernel_for_few(b),
         .section = b->plan->section,
         .experts = stack->experts,
-        .top_k = (uint32_t)first->params[KERF_PARAM_TOP_K],
+        .top_k = first->params.top_k,
         .width = kerf_weight_rows_each(stack),
         .x = b->plan->places[first->inputs[0]],
         .route = b->plan->places[first->inputs[1]],

@@ -92,7 +92,7 @@ kerf_status kerf_cpu_emit_recurrent(const kerf_cpu_launch **out, const kerf_cpu_
     recurrent *r = KERF_ARENA_NEW(b->arena, recurrent, 1);
     if (!r) return kerf_fail_memory(err);
     r->kernel = b->kernel;
-    r->state_index = (size_t)node->params[KERF_PARAM_STATE];
+    r->state_index = node->params.state;
     r->state = &graph->states[r->state_index];
     KERF_TRY(kerf_cpu_bind_strand(&r->strand, b, b->group->nodes, b->group->node_count, err));
     r->launch = (kerf_cpu_launch){

@@ -14,7 +14,7 @@ static void find_highest(uint32_t *best, uint32_t top_k, const float *logits, ui
 }
 
 void kerf_route_row(float *route, const float *logits, const float *factors, const kerf_node *node) {
-    const uint32_t experts = (uint32_t)node->params[KERF_PARAM_EXPERTS], top_k = node->width / 2;
+    const uint32_t experts = node->params.experts, top_k = node->width / 2;
     float *weights = route + top_k;
     bool finite = true;
     for (uint32_t expert = 0; expert < experts; expert++) finite &= isfinite(logits[expert]) != 0;
@@ -27,7 +27,7 @@ void kerf_route_row(float *route, const float *logits, const float *factors, con
     const double highest = logits[best[0]];
     double odds[KERF_TOP_K_LIMIT], sum = 0;
     for (uint32_t i = 0; i < top_k; i++) sum += odds[i] = kerf_exp(logits[best[i]] - highest);
-    if (node->params[KERF_PARAM_NORMALIZE] == 0) {
+    if (!node->params.normalize) {
         sum = 0;
         for (uint32_t expert = 0; expert < experts; expert++) sum += kerf_exp(logits[expert] - highest);
     }
@@ -40,7 +40,7 @@ void kerf_route_row(float *route, const float *logits, const float *factors, con
 void kerf_expert_sum_row(float *y, const float *x, const float *route, size_t n, const kerf_node *node,
                          const kerf_row_kernels *kernels) {
     enum { PIECE = 2048 };
-    const size_t top_k = (size_t)node->params[KERF_PARAM_TOP_K];
+    const size_t top_k = node->params.top_k;
     const float *weights = route + top_k;
     _Alignas(KERF_LINE) float part[PIECE];
     for (size_t at = 0; at < n; at += PIECE) {

@@ -13,14 +13,14 @@ static uint32_t grain_of(const kerf_graph *graph, const kerf_node *node) {
     case KERF_OP_LAYER_NORM: return graph->weights[node->weights[0]].rows;
     case KERF_OP_ROPE:
     case KERF_OP_KEY_WRITE:
-    case KERF_OP_VALUE_WRITE: return (uint32_t)node->params[KERF_PARAM_HEAD_DIM];
+    case KERF_OP_VALUE_WRITE: return node->params.head_dim;
     case KERF_OP_EMBEDDING:
     case KERF_OP_POSITION_EMBEDDING:
     case KERF_OP_ROPE_ANGLES:
     case KERF_OP_ROUTE:
     case KERF_OP_GATHER: return node->width;
     case KERF_OP_CONVOLVE: return CONVOLVED_COLUMNS;
-    case KERF_OP_GATED_DELTA: return graph->states[(size_t)node->params[KERF_PARAM_STATE]].value_dim;
+    case KERF_OP_GATED_DELTA: return graph->states[node->params.state].value_dim;
     default: return 1;
     }
 }
@@ -38,9 +38,9 @@ kerf_stage kerf_stage_of(const kerf_cpu *cpu, const kerf_node *node, const kerf_
         .op = node->op,
         .format = node->format,
         .grain = grain_of(cpu->graph, node),
-        .number = (float)node->params[is_norm || node->op == KERF_OP_GATED_DELTA ? KERF_PARAM_EPS : KERF_PARAM_SCALE],
+        .number = is_norm || node->op == KERF_OP_GATED_DELTA ? node->params.eps : node->params.scale,
         .pairs = node->op == KERF_OP_ROPE ? cpu->graph->nodes[node->inputs[1]].width / 2 : 0,
-        .cache = (uint32_t)node->params[KERF_PARAM_CACHE],
+        .cache = node->params.cache,
         .one_factor = kerf_has_one_factor(cpu->graph, node),
         .gain = has_gain ? (const float *)cpu->weights[node->weights[0]] : NULL,
         .bias = node->weight_count > 1 ? (const float *)cpu->weights[node->weights[1]] : NULL,
@@ -116,9 +116,7 @@ static void apply(const kerf_stage *stage, const kerf_tile *tile, uint32_t row) 
     switch (stage->op) {
     case KERF_OP_EMBEDDING: look_up(y, cpu, node, (uint32_t)cpu->step->tokens[row]); break;
     case KERF_OP_POSITION_EMBEDDING: look_up(y, cpu, node, cpu->rows[row].position); break;
-    case KERF_OP_ROPE_ANGLES:
-        rope_angles(y, &cpu->graph->ropes[(size_t)node->params[KERF_PARAM_ROPE]], cpu->rows[row].position);
-        break;
+    case KERF_OP_ROPE_ANGLES: rope_angles(y, &cpu->graph->ropes[node->params.rope], cpu->rows[row].position); break;
     case KERF_OP_GATHER:
         memcpy(y,
                cpu->arenas[KERF_BODY].data + cpu->body_output.offset + cpu->step->gather[row] * cpu->body_output.stride,
@@ -152,7 +150,7 @@ static void apply(const kerf_stage *stage, const kerf_tile *tile, uint32_t row) 
     case KERF_OP_GELU_MUL: k->gelu_mul(y, a, b, n); break;
     case KERF_OP_SIGMOID_MUL: k->sigmoid_mul(y, a, stage->one_factor, b, n); break;
     case KERF_OP_SOFTCAP: k->softcap(y, a, stage->number, n); break;
-    case KERF_OP_SLICE: memcpy(y, a + (size_t)node->params[KERF_PARAM_OFFSET] + tile->column, n * sizeof *y); break;
+    case KERF_OP_SLICE: memcpy(y, a + node->params.offset + tile->column, n * sizeof *y); break;
     case KERF_OP_ROUTE: kerf_route_row(y, a, stage->gain, node); break;
     case KERF_OP_EXPERT_SUM: kerf_expert_sum_row(y, a + tile->column, b, n, node, k); break;
     case KERF_OP_QUANTIZE: k->convert[stage->format](y, a, n); break;

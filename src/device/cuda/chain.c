@@ -77,7 +77,7 @@ static kerf_cuda_address weight_at(const kerf_cuda_emission *e, const kerf_node 
 }
 
 static kerf_cuda_rows bind_cache(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const kerf_node *node) {
-    const uint32_t index = (uint32_t)node->params[KERF_PARAM_CACHE];
+    const uint32_t index = node->params.cache;
     const kerf_cache *cache = &e->plan->graph->caches[index];
     kerf_cuda_rows pages = kerf_cuda_cache(e->cuda, e->plan->graph, index);
     if (node->op == KERF_OP_VALUE_WRITE) pages.address += pages.stride / cache->heads / 2;
@@ -90,21 +90,21 @@ static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e,
     if (source->op == KERF_OP_EXPERT_LINEAR || source->op == KERF_OP_EXPERT_SUM)
         args->route = rows_of(e, source->inputs[1]);
     if (source->op == KERF_OP_ROPE_ANGLES) {
-        const size_t rope = (size_t)source->params[KERF_PARAM_ROPE];
+        const size_t rope = source->params.rope;
         args->vectors[0] = e->cuda->frequencies ? e->cuda->frequencies[rope] : 0;
         args->number = e->plan->graph->ropes[rope].gain;
     } else if (source->op == KERF_OP_ATTENTION) {
         args->past = bind_cache(args, e, source);
-        args->number = (float)source->params[KERF_PARAM_SCALE];
+        args->number = source->params.scale;
     } else if (source->op == KERF_OP_GATED_DELTA) {
         args->matrices[0] = weight_at(e, source, 0), args->vectors[0] = weight_at(e, source, 1);
-        args->number = (float)source->params[KERF_PARAM_EPS];
+        args->number = source->params.eps;
         for (size_t i = 0; i < 2; i++) e->launch->args.gates[i] = rows_of(e, source->inputs[1 + i]);
     } else if (source->op == KERF_OP_SLICE) {
-        args->in.address += (size_t)source->params[KERF_PARAM_OFFSET] * sizeof(float);
+        args->in.address += source->params.offset * sizeof(float);
     } else if (source->op == KERF_OP_RMS_NORM || source->op == KERF_OP_LAYER_NORM || source->op == KERF_OP_ROUTE) {
         args->vectors[0] = weight_at(e, source, 0), args->vectors[1] = weight_at(e, source, 1);
-        args->number = (float)source->params[KERF_PARAM_EPS];
+        args->number = source->params.eps;
     } else {
         args->matrices[0] = weight_at(e, source, 0), args->matrices[1] = weight_at(e, chain->partner, 0);
         args->vectors[0] = weight_at(e, source, 1), args->vectors[1] = weight_at(e, chain->partner, 1);
@@ -117,7 +117,7 @@ static void bind(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const 
     if (chain->source) bind_source(args, e, chain);
     if (middle && middle->input_count > 1 && !chain->partner) args->operand = rows_of(e, chain->operand);
     if (middle && middle->weight_count) args->operand.address = weight_at(e, middle, 0);
-    if (middle) args->factor = (float)middle->params[KERF_PARAM_SCALE];
+    if (middle) args->factor = middle->params.scale;
     args->out =
         is_cache_write(last->op) ? bind_cache(args, e, last) : rows_of(e, (uint32_t)(last - e->plan->graph->nodes));
 }
@@ -154,11 +154,10 @@ void kerf_cuda_print_middle(kerf_cuda_emission *e, const kerf_cuda_chain *chain)
     if (!middle)
         kerf_buffer_puts(&e->constants, "Middle<Op::none>");
     else if (middle->op == KERF_OP_ROPE)
-        kerf_buffer_printf(&e->constants, "Middle<Op::rope, Operand::none, 0, %u, %u>",
-                           (uint32_t)middle->params[KERF_PARAM_HEAD_DIM],
+        kerf_buffer_printf(&e->constants, "Middle<Op::rope, Operand::none, 0, %u, %u>", middle->params.head_dim,
                            e->plan->graph->nodes[chain->operand].width / 2);
     else
-        kerf_buffer_printf(&e->constants, "Middle<Op::%s, Operand::%s, %d>", kerf_op_names[middle->op],
+        kerf_buffer_printf(&e->constants, "Middle<Op::%s, Operand::%s, %d>", kerf_ops[middle->op].name,
                            operand_kind(e, chain), chain->swapped);
 }
 
@@ -170,7 +169,7 @@ void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
     const kerf_node *last = chain->last;
     if (is_cache_write(last->op))
         kerf_buffer_printf(&e->constants, "CacheSink<%s, %u, %u>", kerf_dtypes[e->cuda->kv_type].name,
-                           e->plan->graph->nodes[last->inputs[0]].width, (uint32_t)last->params[KERF_PARAM_HEAD_DIM]);
+                           e->plan->graph->nodes[last->inputs[0]].width, last->params.head_dim);
     else if (is_stored(e, last))
         kerf_buffer_printf(&e->constants, "RowSink<%s, %u, %u>", kerf_format_names[last->format], last->width,
                            kerf_cuda_headroom(last));

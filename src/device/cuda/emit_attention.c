@@ -57,7 +57,7 @@ kerf_status kerf_cuda_emit_attention(kerf_cuda_emission *e, kerf_error *err) {
         chain->last->width == 0)
         return kerf_fail(err, KERF_E_FORMAT,
                          "the attention emitter does attention, a pointwise op and a quantize, with its own kernel");
-    const kerf_cache *cache = &e->plan->graph->caches[(size_t)node->params[KERF_PARAM_CACHE]];
+    const kerf_cache *cache = &e->plan->graph->caches[node->params.cache];
     const uint32_t heads = node->width / cache->head_dim, tile = tile_positions(cache->head_dim);
     e->launch->threads = e->variant->warps * 32;
     (by_row ? shape_rows : shape_stretches)(e, heads, cache);

@@ -11,8 +11,7 @@ kerf_status kerf_cuda_emit_route(kerf_cuda_emission *e, kerf_error *err) {
         return kerf_fail(err, KERF_E_FORMAT, "the route emitter does one route, with a rowwise kernel");
     kerf_buffer_printf(&e->constants,
                        "#define EXPERTS %u\n#define TOP_K %u\n#define NORMALIZE %d\n#define HAS_FACTORS %u\n",
-                       (uint32_t)node->params[KERF_PARAM_EXPERTS], node->width / 2,
-                       node->params[KERF_PARAM_NORMALIZE] != 0, node->weight_count);
+                       node->params.experts, node->width / 2, node->params.normalize, node->weight_count);
     e->launch->threads = 32;
     e->launch->grid[0] = e->plan->max_rows;
     return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "route.cu", 0, err);
@@ -29,7 +28,7 @@ static kerf_status check_chain(const kerf_cuda_emission *e, kerf_error *err) {
         return kerf_fail(err, KERF_E_FORMAT,
                          "the experts emitter does one expert product or a gated pair, and then a quantize; not '%s'",
                          chain->first->id);
-    if ((uint64_t)e->plan->max_rows * (uint32_t)source->params[KERF_PARAM_TOP_K] > CHOICE_LIMIT)
+    if ((uint64_t)e->plan->max_rows * source->params.top_k > CHOICE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "'%s' makes over %d choices in a step", source->id, CHOICE_LIMIT);
     return KERF_OK;
 }
@@ -59,8 +58,8 @@ static size_t print_shape(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
     kerf_buffer_printf(out,
                        "#define EXPERTS %u\n#define TOP_K %u\n#define ROWS %u\n#define COLUMNS %u\n"
                        "#define INPUT_EACH %d",
-                       first->experts, (uint32_t)chain->source->params[KERF_PARAM_TOP_K], kerf_weight_rows_each(first),
-                       first->cols, e->plan->graph->nodes[chain->source->inputs[0]].width != first->cols);
+                       first->experts, chain->source->params.top_k, kerf_weight_rows_each(first), first->cols,
+                       e->plan->graph->nodes[chain->source->inputs[0]].width != first->cols);
     return KERF_MAX(kerf_cuda_unit_bytes(first->type), kerf_cuda_unit_bytes(second->type));
 }
 
@@ -68,7 +67,7 @@ static size_t print_shape(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
 static uint32_t count_blocks(const kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
     const uint32_t rows = kerf_weight_rows_each(kerf_cuda_weight_of(e, chain->source));
     const size_t turns = kerf_div_up(rows, (chain->partner ? 1 : 2) * KERF_CUDA_PANEL * e->variant->warps) *
-                         e->plan->max_rows * (size_t)chain->source->params[KERF_PARAM_TOP_K];
+                         e->plan->max_rows * chain->source->params.top_k;
     const size_t room = (size_t)e->cuda->device.identity.cores * (e->variant->is_reference ? 4 : 1);
     return (uint32_t)(e->variant->tokens == 1 ? kerf_div_up(turns, kerf_div_up(turns, room)) : KERF_MIN(turns, room));
 }

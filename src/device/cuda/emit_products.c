@@ -54,7 +54,7 @@ static kerf_status check_chain(const kerf_cuda_emission *e, const kerf_cuda_chai
     if (kerf_cuda_writes_codes(e, chain))
         return kerf_fail(err, KERF_E_UNSUPPORTED, "a product cannot write a q8_0 KV cache");
     if (middle && middle->op == KERF_OP_ROPE &&
-        ((uint32_t)middle->params[KERF_PARAM_HEAD_DIM] % 16 || e->plan->graph->nodes[chain->operand].width % 16))
+        (middle->params.head_dim % 16 || e->plan->graph->nodes[chain->operand].width % 16))
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' can be fused only if it turns a multiple of 16 values a head",
                          middle->id);
     return KERF_OK;

@@ -25,9 +25,9 @@ static kerf_status check_chain(uint32_t *grain, const kerf_cuda_emission *e, con
             return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' cannot be fused with a norm of another width", source->id);
         *grain = own;
     }
-    if (turns && *grain % (uint32_t)middle->params[KERF_PARAM_HEAD_DIM])
+    if (turns && *grain % middle->params.head_dim)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' norms parts of heads, so it cannot be fused", chain->first->id);
-    const uint32_t head_dim = (uint32_t)chain->last->params[KERF_PARAM_HEAD_DIM];
+    const uint32_t head_dim = chain->last->params.head_dim;
     if (kerf_cuda_writes_codes(e, chain) && (head_dim % 32 || *grain % 32))
         return kerf_fail(err, KERF_E_UNSUPPORTED, "a q8_0 KV cache on the GPU needs heads of a multiple of 32, not %u",
                          head_dim % 32 ? head_dim : *grain);
@@ -40,9 +40,7 @@ static kerf_status print_input(kerf_cuda_emission *e, const kerf_node *source, k
     case KERF_OP_SLICE: kerf_buffer_puts(out, "Load"); return KERF_OK;
     case KERF_OP_GATHER: kerf_buffer_puts(out, "Gather"); return KERF_OK;
     case KERF_OP_ROPE_ANGLES: kerf_buffer_puts(out, "Angles"); return KERF_OK;
-    case KERF_OP_EXPERT_SUM:
-        kerf_buffer_printf(out, "ExpertSum<%u>", (uint32_t)source->params[KERF_PARAM_TOP_K]);
-        return KERF_OK;
+    case KERF_OP_EXPERT_SUM: kerf_buffer_printf(out, "ExpertSum<%u>", source->params.top_k); return KERF_OK;
     case KERF_OP_EMBEDDING:
     case KERF_OP_POSITION_EMBEDDING:
         kerf_buffer_puts(out, "Lookup<");

@@ -59,7 +59,7 @@ kerf_status kerf_cuda_emit_state(kerf_cuda_emission *e, kerf_error *err) {
         return kerf_fail(err, KERF_E_FORMAT,
                          "the state emitter does a gated delta rule, or a convolution, a pointwise op and a quantize, "
                          "each with its own kernel");
-    const uint32_t index = (uint32_t)node->params[KERF_PARAM_STATE];
+    const uint32_t index = node->params.state;
     e->launch->args.chains[0].past = kerf_cuda_slots(e->cuda, e->plan->graph, index);
     e->launch->threads = THREADS;
     kerf_buffer_printf(&e->constants, "#define THREADS %d\n", THREADS);

@@ -1,9 +1,9 @@
 #include <string.h>
 
 #include "base/exact_math.h"
-#include "circuit/builder.h"
-#include "circuit/circuit.h"
-#include "circuit/expression.h"
+#include "circuit/builder/builder.h"
+#include "circuit/builder/circuit.h"
+#include "circuit/builder/expression.h"
 
 /* `count` if the id is not there. */
 static uint32_t place_of(const kerf_node_ids *n, const char *id) {
@@ -47,13 +47,13 @@ static kerf_status add_node(kerf_builder *b, kerf_node_ids *n, int layer, const 
     }
     if (!wanted) return leave_out(b, n, &node, source);
     if (b->shares_cache && (node.op == KERF_OP_KEY_WRITE || node.op == KERF_OP_VALUE_WRITE)) {
-        n->nodes[n->count++] = kerf_find_earlier(b, node.op, KERF_PARAM_CACHE, (double)(b->cache - b->caches));
+        n->nodes[n->count++] = kerf_find_earlier(b, node.op, KERF_PARAM_cache, (uint32_t)(b->cache - b->caches));
         return KERF_OK;
     }
     const uint32_t known_ropes = b->graph->rope_count;
     KERF_TRY(kerf_node_complete(b, &node, source));
     if (node.op == KERF_OP_ROPE_ANGLES && b->graph->rope_count == known_ropes) {
-        n->nodes[n->count++] = kerf_find_earlier(b, node.op, KERF_PARAM_ROPE, node.params[KERF_PARAM_ROPE]);
+        n->nodes[n->count++] = kerf_find_earlier(b, node.op, KERF_PARAM_rope, node.params.rope);
         return KERF_OK;
     }
     n->nodes[n->count++] = b->node_count;
@@ -180,15 +180,17 @@ static const kerf_toml *section_nodes(const kerf_builder *b, const char *section
 
 uint32_t kerf_add_input(kerf_builder *b, kerf_op op, uint32_t width, int layer, const kerf_toml *at) {
     b->sources[b->node_count] = at;
-    b->nodes[b->node_count] = (kerf_node){op, .id = "x", .role = "", .layer_kind = "", .layer = layer, .width = width};
+    b->nodes[b->node_count] = (kerf_node){
+        op, .id = "x", .role = "", .layer_kind = "", .layer = layer, .width = width, .graph_input = KERF_IO_HIDDEN};
     return b->node_count++;
 }
 
-kerf_status kerf_end_with_logits(kerf_builder *b, uint32_t logits) {
-    b->graph->section_start[KERF_SECTION_COUNT] = b->node_count;
-    if (b->nodes[logits].width == b->graph->vocabulary) return KERF_OK;
-    return kerf_toml_fail(b->err, b->sources[logits], "the logits have the width %u, but the vocabulary is %u",
-                          b->nodes[logits].width, b->graph->vocabulary);
+kerf_status kerf_end_section(kerf_builder *b, kerf_section section, uint32_t output, kerf_io name) {
+    b->graph->section_start[section + 1] = b->node_count;
+    b->nodes[output].graph_output = name;
+    if (name != KERF_IO_LOGITS || b->nodes[output].width == b->graph->vocabulary) return KERF_OK;
+    return kerf_toml_fail(b->err, b->sources[output], "the logits have the width %u, but the vocabulary is %u",
+                          b->nodes[output].width, b->graph->vocabulary);
 }
 
 static kerf_status unroll_model(kerf_builder *b, const void *unused) {
@@ -202,23 +204,21 @@ static kerf_status unroll_model(kerf_builder *b, const void *unused) {
         return kerf_toml_fail(b->err, kerf_toml_get(b->circuit, "blocks"), "no layer has state.kv");
 
     kerf_node_ids epilogue = {.sources = section_nodes(b, "epilogue"), .input = b->node_count};
-    graph->section_start[KERF_EPILOGUE] = b->node_count;
+    KERF_TRY(kerf_end_section(b, KERF_BODY, x, KERF_IO_HIDDEN));
     kerf_add_input(b, KERF_OP_GATHER, b->nodes[x].width, (int)graph->layers, epilogue.sources);
     KERF_TRY(kerf_add_nodes(&x, b, &epilogue, (int)graph->layers, ""));
-    return kerf_end_with_logits(b, x);
+    return kerf_end_section(b, KERF_EPILOGUE, x, KERF_IO_LOGITS);
 }
 
-/* Also shows that each cache is read after its writes, and that a section's last node is its output. */
+/* Also shows that each cache is read after its writes, and that a section's output is its last node. */
 static kerf_status check_all_nodes_read(const kerf_builder *b) {
     bool *read = KERF_ARENA_NEW(b->scope.arena, bool, b->node_count);
     if (!read) return kerf_fail_memory(b->err);
-    for (int section = 0; section < KERF_SECTION_COUNT; section++) {
-        const uint32_t end = b->graph->section_start[section + 1];
-        if (end > 0) read[end - 1] = kerf_node_is_row(&b->nodes[end - 1]);
-    }
+
     for (uint32_t i = b->node_count; i-- > 0;) {
         const kerf_node *node = &b->nodes[i];
-        if (!read[i]) return kerf_toml_fail(b->err, b->sources[i], "nothing reads '%s'", node->id);
+        if (!read[i] && !node->graph_output)
+            return kerf_toml_fail(b->err, b->sources[i], "nothing reads '%s'", node->id);
         for (uint32_t j = 0; j < node->input_count; j++) read[node->inputs[j]] = true;
     }
     return KERF_OK;
@@ -228,7 +228,7 @@ static kerf_status finish_tables(kerf_builder *b) {
     for (uint32_t i = 0; i < b->node_count; i++) {
         kerf_node *node = &b->nodes[i];
         const kerf_weight *table = &b->tensors.weights[node->weights[0]];
-        if (node->op == KERF_OP_EMBEDDING) node->params[KERF_PARAM_TIED] = table->use == KERF_WEIGHT_MATRIX;
+        if (node->op == KERF_OP_EMBEDDING) node->params.tied = table->use == KERF_WEIGHT_MATRIX;
         if (node->op != KERF_OP_POSITION_EMBEDDING) continue;
         if (table->use != KERF_WEIGHT_TABLE)
             return kerf_toml_fail(b->err, b->sources[i], "a position table cannot also be a linear node's matrix");
@@ -307,7 +307,7 @@ static uint64_t digest_of(const kerf_graph *graph) {
     uint64_t digest = 0;
     for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_node *node = &graph->nodes[i];
-        for (const char *c = kerf_op_names[node->op]; *c; c++) absorb(&digest, *c);
+        for (const char *c = kerf_ops[node->op].name; *c; c++) absorb(&digest, *c);
         absorb(&digest, node->width);
         absorb(&digest, node->weight_count);
         for (uint32_t j = 0; j < node->input_count; j++) absorb(&digest, node->inputs[j]);
@@ -317,8 +317,10 @@ static uint64_t digest_of(const kerf_graph *graph) {
             absorb(&digest, weight->rows);
             if (weight->is_constant) absorb(&digest, weight->addend);
         }
-        for (int j = 0; j < KERF_PARAM_COUNT; j++)
-            if (node->params[j] != 0) absorb(&digest, j), absorb(&digest, node->params[j]);
+        for (kerf_param param = 0; param < KERF_PARAM_COUNT; param++) {
+            const double value = kerf_param_value(&node->params, param);
+            if (value != 0) absorb(&digest, param), absorb(&digest, value);
+        }
     }
     for (const kerf_state *s = graph->states; s < graph->states + graph->state_count; s++) {
         const uint32_t sizes[] = {s->channels, s->taps,      s->key_heads, s->value_heads,

@@ -1,17 +1,17 @@
 /* The ops with recurrent state. Each takes one of its block's `state` tables. */
 #include <float.h>
 
-#include "circuit/forms.h"
+#include "circuit/builder/forms.h"
 
 /* Starts the node's entry in graph.states. */
 static kerf_status take_state(kerf_state **out, const kerf_toml **table, kerf_builder *b, kerf_node *node,
                               const kerf_toml *source, const char *key) {
     *table = kerf_toml_get(b->block_state, key);
-    if (!*table) return kerf_node_refuse(b, source, "%s needs a block with state.%s", kerf_op_names[node->op], key);
+    if (!*table) return kerf_node_refuse(b, source, "%s needs a block with state.%s", kerf_ops[node->op].name, key);
     if (b->stateful_ops >> node->op & 1)
-        return kerf_node_refuse(b, source, "the block already has a %s", kerf_op_names[node->op]);
+        return kerf_node_refuse(b, source, "the block already has a %s", kerf_ops[node->op].name);
     b->stateful_ops |= (uint64_t)1 << node->op;
-    node->params[KERF_PARAM_STATE] = b->graph->state_count;
+    node->params.state = b->graph->state_count;
     *out = &b->states[b->graph->state_count++];
     (*out)->op = node->op;
     return KERF_OK;
@@ -65,13 +65,13 @@ static kerf_status gated_delta(kerf_builder *b, kerf_node *node, const kerf_toml
         return kerf_node_refuse(b, source, "%u value heads are not a multiple of the %u key heads", state->value_heads,
                                 state->key_heads);
     node->width = state->value_heads * state->value_dim;
-    node->params[KERF_PARAM_HEAD_DIM] = state->key_dim;
+    node->params.head_dim = state->key_dim;
     KERF_TRY(check_width(b, node, source, 0, (size_t)2 * state->key_heads * state->key_dim + node->width));
     for (uint32_t i = 0; i < 2; i++) {
         KERF_TRY(check_width(b, node, source, (int)i + 1, state->value_heads));
         KERF_TRY(check_length(b, node, source, i, state->value_heads));
     }
-    return kerf_node_read_real(b, node, source, KERF_PARAM_EPS, FLT_MIN);
+    return kerf_node_read_real(&node->params.eps, b, source, "eps", FLT_MIN);
 }
 
 const kerf_op_form kerf_recurrent_forms[KERF_OP_COUNT] = {

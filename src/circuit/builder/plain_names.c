@@ -1,4 +1,4 @@
-#include "circuit/plain_names.h"
+#include "circuit/builder/plain_names.h"
 
 #include <stdlib.h>
 #include <string.h>

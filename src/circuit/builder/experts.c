@@ -1,5 +1,5 @@
 /* The ops that send each row to a few of many matrices. */
-#include "circuit/forms.h"
+#include "circuit/builder/forms.h"
 
 static kerf_status route(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     const uint32_t experts = node->width;
@@ -14,9 +14,9 @@ static kerf_status route(kerf_builder *b, kerf_node *node, const kerf_toml *sour
     KERF_TRY(kerf_evaluate_count(&top_k, &b->scope, kerf_node_param(source, "top_k"), 1,
                                  KERF_MIN(experts, KERF_TOP_K_LIMIT), b->err));
     KERF_TRY(kerf_evaluate_flag(&normalize, &b->scope, kerf_node_param(source, "normalize"), b->err));
-    node->params[KERF_PARAM_EXPERTS] = experts;
-    node->params[KERF_PARAM_TOP_K] = top_k;
-    node->params[KERF_PARAM_NORMALIZE] = normalize;
+    node->params.experts = experts;
+    node->params.top_k = top_k;
+    node->params.normalize = normalize;
     node->width = 2 * top_k;
     return KERF_OK;
 }
@@ -24,8 +24,8 @@ static kerf_status route(kerf_builder *b, kerf_node *node, const kerf_toml *sour
 static kerf_status use_route(uint32_t *top_k, const kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     const kerf_node *from = kerf_node_input(b, node, 1);
     if (from->op != KERF_OP_ROUTE) return kerf_node_refuse(b, source, "the second input must be a route node");
-    node->params[KERF_PARAM_EXPERTS] = from->params[KERF_PARAM_EXPERTS];
-    node->params[KERF_PARAM_TOP_K] = from->params[KERF_PARAM_TOP_K];
+    node->params.experts = from->params.experts;
+    node->params.top_k = from->params.top_k;
     *top_k = from->width / 2;
     return KERF_OK;
 }
@@ -35,7 +35,7 @@ static kerf_status expert_linear(kerf_builder *b, kerf_node *node, const kerf_to
     const uint32_t rows = kerf_weight_rows_each(stack);
     uint32_t top_k = 1;
     KERF_TRY(use_route(&top_k, b, node, source));
-    const uint32_t experts = (uint32_t)node->params[KERF_PARAM_EXPERTS];
+    const uint32_t experts = node->params.experts;
     if (stack->experts != experts)
         return kerf_node_refuse(b, source, "the route chooses among %u experts, but there are %u", experts,
                                 stack->experts);

@@ -1,5 +1,5 @@
 /* Each step below rounds to f32 where transformers' does: at a far position, one bit of a frequency shows. */
-#include "circuit/rope.h"
+#include "circuit/builder/rope.h"
 
 #include <math.h>
 

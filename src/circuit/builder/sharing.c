@@ -1,7 +1,7 @@
 /* What a layer takes from an earlier one in place of making its own: RoPE angles, and cached keys and values. */
 #include <string.h>
 
-#include "circuit/builder.h"
+#include "circuit/builder/builder.h"
 
 uint32_t kerf_share_rope(kerf_builder *b, const kerf_rope *rope) {
     for (uint32_t i = 0; i < b->graph->rope_count; i++) {
@@ -18,7 +18,7 @@ kerf_status kerf_share_cache(kerf_builder *b, const kerf_cache *wanted, const ch
     for (uint32_t i = b->node_count; i-- > 0;) {
         const kerf_node *write = &b->nodes[i];
         if (write->op != KERF_OP_KEY_WRITE || strcmp(write->layer_kind, kind) != 0) continue;
-        b->cache = &b->caches[(size_t)write->params[KERF_PARAM_CACHE]];
+        b->cache = &b->caches[write->params.cache];
         b->shares_cache = b->keys_written = b->values_written = true;
         if (b->cache->heads == wanted->heads && b->cache->head_dim == wanted->head_dim &&
             b->cache->group == wanted->group)
@@ -31,8 +31,8 @@ kerf_status kerf_share_cache(kerf_builder *b, const kerf_cache *wanted, const ch
                           kind);
 }
 
-uint32_t kerf_find_earlier(const kerf_builder *b, kerf_op op, kerf_param param, double value) {
+uint32_t kerf_find_earlier(const kerf_builder *b, kerf_op op, kerf_param param, uint32_t value) {
     uint32_t i = 0;
-    while (i < b->node_count && (b->nodes[i].op != op || b->nodes[i].params[param] != value)) i++;
+    while (i < b->node_count && (b->nodes[i].op != op || kerf_param_value(&b->nodes[i].params, param) != value)) i++;
     return i;
 }

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "circuit/circuit.h"
-#include "circuit/expression.h"
-#include "circuit/tensors.h"
+#include "circuit/builder/circuit.h"
+#include "circuit/builder/expression.h"
+#include "circuit/builder/tensors.h"
 
 static bool is_among(const kerf_tensors *tensors, const char *key, size_t index) {
     const char *stored = tensors->scope->checkpoint->tensors[index].name, *plain = tensors->scope->tensors.names[index];

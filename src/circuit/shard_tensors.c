@@ -1,13 +1,13 @@
-#include "circuit/slice.h"
+#include "circuit/shard_tensors.h"
 
 #define NONE UINT32_MAX
 
 /* What becomes of one node. All but `own` and `whole` is the same on every rank, and so then are the all-gathers. */
 typedef struct {
-    uint32_t unit;  /* the cut that suits the nodes around it */
-    kerf_seam seam; /* zeroed unless it is made in slices */
-    uint32_t own;   /* the new node of this rank's slice; NONE if that is empty */
-    uint32_t whole; /* the new node of all its columns; NONE until one is needed */
+    uint32_t unit;        /* the cut that suits the nodes around it */
+    kerf_shard_spec seam; /* zeroed unless it is made in slices */
+    uint32_t own;         /* the new node of this rank's slice; NONE if that is empty */
+    uint32_t whole;       /* the new node of all its columns; NONE until one is needed */
 } value;
 
 typedef struct {
@@ -18,12 +18,12 @@ typedef struct {
     uint32_t *latest_views; /* for each old weight, 1 more than the index of its latest new one */
     kerf_node *nodes;
     kerf_weight *weights;
-    kerf_seam *seams;
+    kerf_shard_spec *seams;
     uint32_t node_count, weight_count, seam_count;
     uint32_t previous; /* the section's latest all_gather, or NONE */
 } slicer;
 
-uint32_t kerf_seam_start(const kerf_seam *seam, kerf_shares shares, uint32_t rank) {
+uint32_t kerf_shard_spec_start(const kerf_shard_spec *seam, kerf_shares shares, uint32_t rank) {
     const uint64_t units = kerf_div_up(seam->width, seam->unit);
     const uint64_t before = (units * shares.starts[rank] + KERF_WHOLE_SHARE / 2) / KERF_WHOLE_SHARE;
     return (uint32_t)KERF_MIN(before * seam->unit, seam->width);
@@ -33,19 +33,19 @@ uint32_t kerf_seam_start(const kerf_seam *seam, kerf_shares shares, uint32_t ran
 static uint32_t common_unit(uint64_t a, uint64_t b, uint32_t width) {
     uint64_t multiple = a;
     while (multiple % b && multiple < width) multiple += a;
-    return (uint32_t)(multiple < width ? multiple : kerf_round_up(KERF_MAX(width, 1), KERF_SLICE_GRAIN));
+    return (uint32_t)(multiple < width ? multiple : kerf_round_up(KERF_MAX(width, 1), KERF_SHARD_GRAIN));
 }
 
 /* Of a value that has `width` columns for the cache's heads. */
-static kerf_seam head_seam(const kerf_cache *cache, uint32_t width) {
+static kerf_shard_spec head_seam(const kerf_cache *cache, uint32_t width) {
     uint32_t heads = 1;
-    while (heads * cache->head_dim % KERF_SLICE_GRAIN) heads++;
+    while (heads * cache->head_dim % KERF_SHARD_GRAIN) heads++;
     const uint32_t unit = common_unit((uint64_t)width / cache->heads * heads, 1, width);
-    return (kerf_seam){.width = width, .parts = 1, .unit = unit};
+    return (kerf_shard_spec){.width = width, .parts = 1, .unit = unit};
 }
 
-static kerf_seam cache_seam(const kerf_graph *graph, const kerf_node *node) {
-    return head_seam(&graph->caches[(size_t)node->params[KERF_PARAM_CACHE]], graph->nodes[node->inputs[0]].width);
+static kerf_shard_spec cache_seam(const kerf_graph *graph, const kerf_node *node) {
+    return head_seam(&graph->caches[node->params.cache], graph->nodes[node->inputs[0]].width);
 }
 
 /* How many columns the op takes together, if it treats all such stretches alike; otherwise 0. */
@@ -54,7 +54,7 @@ static uint32_t column_grain(const kerf_graph *graph, const kerf_node *node) {
     switch (node->op) {
     case KERF_OP_RMS_NORM:
     case KERF_OP_LAYER_NORM: return values < node->width ? values : 0;
-    case KERF_OP_ROPE: return (uint32_t)node->params[KERF_PARAM_HEAD_DIM];
+    case KERF_OP_ROPE: return node->params.head_dim;
     case KERF_OP_GAIN: return values == 1;
     case KERF_OP_SIGMOID_MUL: return 1;
     default: return kerf_op_is_pointwise(node->op);
@@ -78,7 +78,7 @@ static void find_units(slicer *s) {
     const uint32_t count = graph->section_start[KERF_SECTION_COUNT];
     for (uint32_t i = 0; i < count; i++) {
         const kerf_node *node = &graph->nodes[i];
-        s->values[i] = (value){.unit = KERF_SLICE_GRAIN, .own = NONE, .whole = NONE};
+        s->values[i] = (value){.unit = KERF_SHARD_GRAIN, .own = NONE, .whole = NONE};
         if (node->op == KERF_OP_ATTENTION) coarsen(s, i, cache_seam(graph, node).unit);
         if (column_grain(graph, node)) coarsen(s, i, column_grain(graph, node));
         for (uint32_t j = 0; j < node->input_count; j++)
@@ -92,35 +92,35 @@ static void find_units(slicer *s) {
     }
 }
 
-static bool same_seam(const kerf_seam *a, const kerf_seam *b) {
+static bool same_seam(const kerf_shard_spec *a, const kerf_shard_spec *b) {
     return a->width == b->width && a->parts == b->parts && a->unit == b->unit && a->by_token == b->by_token;
 }
 
 /* An op that keeps columns apart stays in slices if all that it follows are cut alike, and between its stretches. */
-static kerf_seam inherited_seam(const slicer *s, const kerf_node *node) {
-    const kerf_seam *seam = NULL;
+static kerf_shard_spec inherited_seam(const slicer *s, const kerf_node *node) {
+    const kerf_shard_spec *seam = NULL;
     for (uint32_t j = 0; j < node->input_count; j++) {
         if (!follows_input(s->graph, node, j)) continue;
-        if (seam && !same_seam(seam, &s->values[node->inputs[j]].seam)) return (kerf_seam){0};
+        if (seam && !same_seam(seam, &s->values[node->inputs[j]].seam)) return (kerf_shard_spec){0};
         seam = &s->values[node->inputs[j]].seam;
     }
-    if (!seam || seam->by_token) return (kerf_seam){0};
+    if (!seam || seam->by_token) return (kerf_shard_spec){0};
     const uint32_t grain = column_grain(s->graph, node);
-    return seam->width % grain == 0 && KERF_MIN(seam->unit, seam->width) % grain == 0 ? *seam : (kerf_seam){0};
+    return seam->width % grain == 0 && KERF_MIN(seam->unit, seam->width) % grain == 0 ? *seam : (kerf_shard_spec){0};
 }
 
-static kerf_seam seam_of(const slicer *s, uint32_t index) {
+static kerf_shard_spec seam_of(const slicer *s, uint32_t index) {
     const kerf_node *node = &s->graph->nodes[index];
     const uint32_t rows = node->weight_count ? kerf_weight_rows_each(&s->graph->weights[node->weights[0]]) : 0;
     if (kerf_node_has_cache(node)) return cache_seam(s->graph, node);
     if (node->op == KERF_OP_EMBEDDING)
-        return (kerf_seam){rows, 1, common_unit(KERF_SLICE_GRAIN, 1, rows), .by_token = true};
-    if (kerf_op_is_matmul(node->op) && rows > KERF_SLICE_GRAIN)
-        return (kerf_seam){rows, node->width / rows, .unit = common_unit(s->values[index].unit, 1, rows)};
+        return (kerf_shard_spec){rows, 1, common_unit(KERF_SHARD_GRAIN, 1, rows), .by_token = true};
+    if (kerf_op_is_matmul(node->op) && rows > KERF_SHARD_GRAIN)
+        return (kerf_shard_spec){rows, node->width / rows, .unit = common_unit(s->values[index].unit, 1, rows)};
     if (node->op != KERF_OP_EXPERT_SUM) return inherited_seam(s, node);
-    const kerf_seam *from = &s->values[node->inputs[0]].seam;
-    return from->width == node->width && !from->by_token ? (kerf_seam){from->width, 1, .unit = from->unit}
-                                                         : (kerf_seam){0};
+    const kerf_shard_spec *from = &s->values[node->inputs[0]].seam;
+    return from->width == node->width && !from->by_token ? (kerf_shard_spec){from->width, 1, .unit = from->unit}
+                                                         : (kerf_shard_spec){0};
 }
 
 static uint32_t add_node(slicer *s, const kerf_node *node) {
@@ -130,7 +130,7 @@ static uint32_t add_node(slicer *s, const kerf_node *node) {
 
 static kerf_node node_after(const kerf_node *source, kerf_op op, uint32_t width) {
     return (kerf_node){.op = op,
-                       .id = kerf_op_names[op],
+                       .id = kerf_ops[op].name,
                        .role = "",
                        .layer_kind = source->layer_kind,
                        .layer = source->layer,
@@ -144,21 +144,21 @@ static uint32_t whole_of(slicer *s, uint32_t index) {
     kerf_node node = node_after(&s->graph->nodes[index], KERF_OP_ALL_GATHER, s->graph->nodes[index].width);
     if (v->own != NONE) node.inputs[node.input_count++] = v->own;
     if (s->previous != NONE) node.inputs[node.input_count++] = s->previous;
-    node.params[KERF_PARAM_TRANSFER] = s->seam_count;
+    node.params.transfer = s->seam_count;
     s->seams[s->seam_count++] = v->seam;
     return v->whole = s->previous = add_node(s, &node);
 }
 
 /* This rank's columns of a value, which are taken from the whole if it was cut otherwise. */
-static uint32_t slice_of(slicer *s, uint32_t index, const kerf_seam *seam) {
+static uint32_t slice_of(slicer *s, uint32_t index, const kerf_shard_spec *seam) {
     if (same_seam(&s->values[index].seam, seam)) return s->values[index].own;
-    kerf_node node = node_after(&s->graph->nodes[index], KERF_OP_SLICE, kerf_seam_size(seam, s->shares, s->rank));
+    kerf_node node = node_after(&s->graph->nodes[index], KERF_OP_SLICE, kerf_shard_spec_size(seam, s->shares, s->rank));
     node.inputs[node.input_count++] = whole_of(s, index);
-    node.params[KERF_PARAM_OFFSET] = kerf_seam_start(seam, s->shares, s->rank);
+    node.params.offset = kerf_shard_spec_start(seam, s->shares, s->rank);
     return node.width ? add_node(s, &node) : NONE;
 }
 
-static uint32_t input_of(slicer *s, const kerf_node *node, const kerf_seam *seam, uint32_t input) {
+static uint32_t input_of(slicer *s, const kerf_node *node, const kerf_shard_spec *seam, uint32_t input) {
     const uint32_t index = node->inputs[input];
     if (kerf_node_has_cache(node)) return input == 0 ? slice_of(s, index, seam) : s->values[index].own;
     const bool follows = follows_input(s->graph, node, input) || (node->op == KERF_OP_EXPERT_SUM && input == 0);
@@ -185,12 +185,13 @@ static uint32_t view_of(slicer *s, uint32_t index, uint32_t first, uint32_t coun
 static void slice_node(slicer *s, uint32_t index) {
     const kerf_node *old = &s->graph->nodes[index];
     value *v = &s->values[index];
-    const kerf_seam *seam = &v->seam;
+    const kerf_shard_spec *seam = &v->seam;
     v->seam = seam_of(s, index);
     kerf_node node = *old;
+    node.graph_output = KERF_IO_NONE;
     for (uint32_t j = 0; j < old->input_count; j++) node.inputs[j] = input_of(s, old, seam, j);
-    const uint32_t first = seam->unit ? kerf_seam_start(seam, s->shares, s->rank) : 0;
-    const uint32_t size = seam->unit ? kerf_seam_size(seam, s->shares, s->rank) : NONE;
+    const uint32_t first = seam->unit ? kerf_shard_spec_start(seam, s->shares, s->rank) : 0;
+    const uint32_t size = seam->unit ? kerf_shard_spec_size(seam, s->shares, s->rank) : NONE;
     if (size == 0) return;
 
     const bool cuts_weights = seam->by_token || (seam->unit && kerf_op_is_matmul(old->op));
@@ -203,14 +204,16 @@ static void slice_node(slicer *s, uint32_t index) {
 static void slice_section(slicer *s, kerf_section section) {
     const uint32_t first = s->graph->section_start[section], end = s->graph->section_start[section + 1];
     s->previous = NONE;
-    for (uint32_t i = first; i < end; i++) slice_node(s, i);
-    if (end == first) return;
-    s->values[end - 1].seam.to_first = section == KERF_EPILOGUE;
-    whole_of(s, end - 1);
+    for (uint32_t i = first; i < end; i++) {
+        slice_node(s, i);
+        const kerf_io output = s->graph->nodes[i].graph_output;
+        s->values[i].seam.to_first = output == KERF_IO_LOGITS;
+        if (output) s->nodes[whole_of(s, i)].graph_output = output;
+    }
 }
 
-kerf_status kerf_graph_slice(kerf_graph *out, const kerf_seam **seams, kerf_arena *arena, const kerf_graph *graph,
-                             kerf_shares shares, uint32_t rank, kerf_error *err) {
+kerf_status kerf_graph_shard_tensors(kerf_graph *out, const kerf_shard_spec **seams, kerf_arena *arena,
+                                     const kerf_graph *graph, kerf_shares shares, uint32_t rank, kerf_error *err) {
     const size_t count = graph->section_start[KERF_SECTION_COUNT];
     slicer s = {
         .graph = graph,
@@ -220,7 +223,7 @@ kerf_status kerf_graph_slice(kerf_graph *out, const kerf_seam **seams, kerf_aren
         .latest_views = KERF_ARENA_NEW(arena, uint32_t, graph->weight_count + 1),
         .nodes = KERF_ARENA_NEW(arena, kerf_node, 3 * count), /* itself, its all_gather, and a slice of its input */
         .weights = KERF_ARENA_NEW(arena, kerf_weight, KERF_NODE_WEIGHTS * count),
-        .seams = KERF_ARENA_NEW(arena, kerf_seam, count),
+        .seams = KERF_ARENA_NEW(arena, kerf_shard_spec, count),
     };
     kerf_cache *caches = KERF_ARENA_NEW(arena, kerf_cache, graph->cache_count + 1);
     if (!s.values || !s.latest_views || !s.nodes || !s.weights || !s.seams || !caches) return kerf_fail_memory(err);
@@ -232,8 +235,8 @@ kerf_status kerf_graph_slice(kerf_graph *out, const kerf_seam **seams, kerf_aren
     }
     for (uint32_t i = 0; i < graph->cache_count; i++) {
         caches[i] = graph->caches[i];
-        const kerf_seam seam = head_seam(&caches[i], caches[i].heads * caches[i].head_dim);
-        caches[i].heads = kerf_seam_size(&seam, shares, rank) / caches[i].head_dim;
+        const kerf_shard_spec seam = head_seam(&caches[i], caches[i].heads * caches[i].head_dim);
+        caches[i].heads = kerf_shard_spec_size(&seam, shares, rank) / caches[i].head_dim;
     }
     out->nodes = s.nodes;
     out->weights = s.weights;

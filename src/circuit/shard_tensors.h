@@ -1,11 +1,11 @@
 /* Slicing a graph by the output rows of its matrices, one slice for each rank. No sum is ever divided: a rank makes
    whole values of some columns, and an all_gather node collects the columns where a node needs them all. */
-#ifndef KERF_CIRCUIT_SLICE_H
-#define KERF_CIRCUIT_SLICE_H
+#ifndef KERF_CIRCUIT_SHARD_TENSORS_H
+#define KERF_CIRCUIT_SHARD_TENSORS_H
 
 #include "circuit/graph.h"
 
-enum { KERF_SLICE_GRAIN = 32, KERF_WHOLE_SHARE = 1 << 16 };
+enum { KERF_SHARD_GRAIN = 32, KERF_WHOLE_SHARE = 1 << 16 };
 
 /* Rank r has the share [starts[r], starts[r + 1]) of everything, from 0 to KERF_WHOLE_SHARE. */
 typedef struct {
@@ -19,19 +19,19 @@ typedef struct {
     uint32_t width, parts, unit;
     bool by_token; /* `width` counts a table's rows instead, and the rank that has a token's makes that whole row */
     bool to_first; /* only rank 0 needs the whole */
-} kerf_seam;
+} kerf_shard_spec;
 
 /* The first column of a rank's slice, which is where that of the rank before it ends. */
-uint32_t kerf_seam_start(const kerf_seam *seam, kerf_shares shares, uint32_t rank);
+uint32_t kerf_shard_spec_start(const kerf_shard_spec *seam, kerf_shares shares, uint32_t rank);
 
-static inline uint32_t kerf_seam_size(const kerf_seam *seam, kerf_shares shares, uint32_t rank) {
-    return kerf_seam_start(seam, shares, rank + 1) - kerf_seam_start(seam, shares, rank);
+static inline uint32_t kerf_shard_spec_size(const kerf_shard_spec *seam, kerf_shares shares, uint32_t rank) {
+    return kerf_shard_spec_start(seam, shares, rank + 1) - kerf_shard_spec_start(seam, shares, rank);
 }
 
 /* Makes one rank's graph from one that is not yet lowered, and lists the seam of each all_gather by its `transfer`,
    alike for all ranks. What cannot be sliced, such as a recurrent state, is done whole by every rank. Caches keep
    their numbers, and may be left with no heads. */
-kerf_status kerf_graph_slice(kerf_graph *out, const kerf_seam **seams, kerf_arena *arena, const kerf_graph *graph,
-                             kerf_shares shares, uint32_t rank, kerf_error *err);
+kerf_status kerf_graph_shard_tensors(kerf_graph *out, const kerf_shard_spec **seams, kerf_arena *arena,
+                                     const kerf_graph *graph, kerf_shares shares, uint32_t rank, kerf_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-#include "circuit/tensors.h"
+#include "circuit/builder/tensors.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "checkpoint/pages.h"
-#include "circuit/circuit.h"
-#include "circuit/expression.h"
+#include "circuit/builder/circuit.h"
+#include "circuit/builder/expression.h"
 #include "circuit/graph.h"
 
 static const char expert_mark[] = "{expert}";

@@ -1,4 +1,4 @@
-#include "circuit/cut.h"
+#include "circuit/shard_nodes.h"
 
 #include <string.h>
 
@@ -16,7 +16,7 @@ typedef struct {
     kerf_state *states;
     uint32_t *node_at, *weight_at, *cache_at, *state_at; /* by index in the whole graph: the index here, or ABSENT */
     bool *needed;                                        /* by node: this part reads it */
-    uint8_t (*reached)[KERF_PART_LIMIT / 8 + 1];         /* by node: a bit for each part that it was sent to */
+    uint8_t (*reached)[KERF_GRAPH_SHARD_LIMIT / 8 + 1];  /* by node: a bit for each part that it was sent to */
     uint32_t count, transfers, last_transfer;
 } cutter;
 
@@ -28,12 +28,15 @@ static kerf_status add_transfer(cutter *c, kerf_op op, uint32_t value, uint32_t 
     kerf_node *node = &c->nodes[c->count];
     *node = (kerf_node){.op = op, .role = "", .layer_kind = "", .layer = layer};
     node->id = kerf_arena_printf(c->arena, "%s%s", source->id, op == KERF_OP_SEND ? ".sent" : "");
-    node->params[KERF_PARAM_PEER] = peer;
-    node->params[KERF_PARAM_TRANSFER] = c->transfers;
-    if (op == KERF_OP_SEND)
+    node->params.peer = peer;
+    node->params.transfer = c->transfers;
+    if (op == KERF_OP_SEND) {
         node->inputs[node->input_count++] = c->node_at[value];
-    else
-        node->width = source->width, c->node_at[value] = c->count;
+        c->nodes[c->node_at[value]].graph_output = KERF_IO_NONE;
+    } else {
+        node->width = source->width, node->graph_output = source->graph_output;
+        c->node_at[value] = c->count;
+    }
     if (c->last_transfer != ABSENT) node->inputs[node->input_count++] = c->last_transfer;
     c->last_transfer = c->count++;
     return node->id ? KERF_OK : kerf_fail_memory(err);
@@ -67,16 +70,14 @@ static void keep_node(cutter *c, uint32_t index) {
         c->weights[node->weights[j]] = whole->weights[old->weights[j]];
     }
     if (kerf_node_has_cache(old)) {
-        const size_t was = (size_t)old->params[KERF_PARAM_CACHE],
-                     is = renumber(&c->cache_at[was], &c->out->cache_count);
+        const uint32_t was = old->params.cache, is = renumber(&c->cache_at[was], &c->out->cache_count);
         c->caches[is] = whole->caches[was];
-        node->params[KERF_PARAM_CACHE] = (double)is;
+        node->params.cache = is;
     }
     if (kerf_op_has_state(old->op)) {
-        const size_t was = (size_t)old->params[KERF_PARAM_STATE],
-                     is = renumber(&c->state_at[was], &c->out->state_count);
+        const uint32_t was = old->params.state, is = renumber(&c->state_at[was], &c->out->state_count);
         c->states[is] = whole->states[was];
-        node->params[KERF_PARAM_STATE] = (double)is;
+        node->params.state = is;
     }
 }
 
@@ -136,8 +137,8 @@ static kerf_status cut(cutter *c, kerf_arena *scratch, kerf_error *err) {
     return KERF_OK;
 }
 
-kerf_status kerf_graph_cut(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, const uint8_t *owners,
-                           uint32_t part, kerf_error *err) {
+kerf_status kerf_graph_shard_nodes(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, const uint8_t *owners,
+                                   uint32_t part, kerf_error *err) {
     *out = *graph;
     out->weight_count = out->cache_count = out->state_count = 0;
     cutter c = {graph, owners, part, out, arena, .last_transfer = ABSENT};
@@ -147,7 +148,7 @@ kerf_status kerf_graph_cut(kerf_graph *out, kerf_arena *arena, const kerf_graph 
     return status;
 }
 
-void kerf_graph_find_cuts(bool *can_start, const kerf_graph *graph) {
+void kerf_graph_find_boundaries(bool *can_start, const kerf_graph *graph) {
     for (uint32_t layer = 0; layer < graph->layers; layer++) can_start[layer] = true;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++)
         for (uint32_t j = 0; j < node->input_count; j++) {
@@ -160,7 +161,7 @@ void kerf_graph_find_cuts(bool *can_start, const kerf_graph *graph) {
 void kerf_graph_own_layers(uint8_t *owners, const kerf_graph *graph, const uint8_t *layer_owners) {
     for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_node *node = &graph->nodes[i];
-        const bool is_tied = node->op == KERF_OP_EMBEDDING && node->params[KERF_PARAM_TIED] != 0;
+        const bool is_tied = node->op == KERF_OP_EMBEDDING && node->params.tied;
         owners[i] = layer_owners[is_tied ? graph->layers : KERF_MIN((uint32_t)KERF_MAX(node->layer, 0), graph->layers)];
     }
 }

@@ -1,9 +1,9 @@
 /* A circuit's tensors, bound to a checkpoint's. */
-#ifndef KERF_CIRCUIT_TENSORS_H
-#define KERF_CIRCUIT_TENSORS_H
+#ifndef KERF_CIRCUIT_BUILDER_TENSORS_H
+#define KERF_CIRCUIT_BUILDER_TENSORS_H
 
 #include "checkpoint/weight.h"
-#include "circuit/scope.h"
+#include "circuit/builder/scope.h"
 
 #define KERF_NO_WEIGHT UINT32_MAX
 

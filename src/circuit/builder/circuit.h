@@ -1,6 +1,6 @@
 /* Circuit files: finding the one that serves a checkpoint, and checking its form. docs/circuits.md has the format. */
-#ifndef KERF_CIRCUIT_CIRCUIT_H
-#define KERF_CIRCUIT_CIRCUIT_H
+#ifndef KERF_CIRCUIT_BUILDER_CIRCUIT_H
+#define KERF_CIRCUIT_BUILDER_CIRCUIT_H
 
 #include "base/formats/toml.h"
 #include "checkpoint/checkpoint.h"

@@ -1,9 +1,9 @@
-#include "circuit/circuit.h"
+#include "circuit/builder/circuit.h"
 
 #include <string.h>
 
 #include "base/embedded.h"
-#include "circuit/expression.h"
+#include "circuit/builder/expression.h"
 
 extern const kerf_embedded kerf_circuit_files[];
 

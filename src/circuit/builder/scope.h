@@ -1,9 +1,9 @@
 /* What a circuit's expressions can name: its dimensions, read from one checkpoint's config, at one layer. */
-#ifndef KERF_CIRCUIT_SCOPE_H
-#define KERF_CIRCUIT_SCOPE_H
+#ifndef KERF_CIRCUIT_BUILDER_SCOPE_H
+#define KERF_CIRCUIT_BUILDER_SCOPE_H
 
 #include "base/formats/toml.h"
-#include "circuit/plain_names.h"
+#include "circuit/builder/plain_names.h"
 
 enum { KERF_NO_LAYER = -1 };
 

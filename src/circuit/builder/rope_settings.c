@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "circuit/circuit.h"
-#include "circuit/rope.h"
+#include "circuit/builder/circuit.h"
+#include "circuit/builder/rope.h"
 
 typedef enum {
     TYPE,

@@ -3,15 +3,13 @@
 #include <math.h>
 #include <string.h>
 
-#include "circuit/forms.h"
-#include "circuit/rope.h"
+#include "circuit/builder/forms.h"
+#include "circuit/builder/rope.h"
 
-kerf_status kerf_node_read_real(kerf_builder *b, kerf_node *node, const kerf_toml *source, kerf_param which,
-                                double least) {
-    double *value = &node->params[which];
-    KERF_TRY(kerf_evaluate_number(value, &b->scope, kerf_node_param(source, kerf_param_names[which]), least, FLT_MAX,
-                                  b->err));
-    *value = (float)*value;
+kerf_status kerf_node_read_real(float *out, kerf_builder *b, const kerf_toml *source, const char *name, double least) {
+    double value = *out;
+    KERF_TRY(kerf_evaluate_number(&value, &b->scope, kerf_node_param(source, name), least, FLT_MAX, b->err));
+    *out = (float)value;
     return KERF_OK;
 }
 
@@ -105,7 +103,7 @@ static kerf_status rope_angles(kerf_builder *b, kerf_node *node, const kerf_toml
     KERF_TRY(blame_config(
         b, kerf_rope_compute(&rope, &context, b->scope.arena, &settings, divisors, b->options->context, b->err)));
     graph->max_context = graph->rope_count ? KERF_MIN(graph->max_context, context) : context;
-    node->params[KERF_PARAM_ROPE] = kerf_share_rope(b, &rope);
+    node->params.rope = kerf_share_rope(b, &rope);
     node->width = 2 * settings.pairs;
     if (graph->rope_count <= KERF_ROPE_LIMIT) return KERF_OK;
     return kerf_node_refuse(b, source, "the layers have more than %d different RoPEs", KERF_ROPE_LIMIT);
@@ -117,7 +115,7 @@ static kerf_status norm(kerf_builder *b, kerf_node *node, const kerf_toml *sourc
         return kerf_node_refuse(b, source, "a gain of %u does not divide the width %u", stretch, node->width);
     kerf_node_weight(b, node, 0)->is_gain = true;
     KERF_TRY(check_bias(b, node, source));
-    return kerf_node_read_real(b, node, source, KERF_PARAM_EPS, 0);
+    return kerf_node_read_real(&node->params.eps, b, source, "eps", 0);
 }
 
 static kerf_status linear(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
@@ -140,21 +138,21 @@ static kerf_status rope(kerf_builder *b, kerf_node *node, const kerf_toml *sourc
         return kerf_node_refuse(b, source, "heads of %u do not divide the width %u", head_dim, node->width);
     if (angles->width > head_dim)
         return kerf_node_refuse(b, source, "%u pairs do not fit a head of %u", angles->width / 2, head_dim);
-    node->params[KERF_PARAM_HEAD_DIM] = head_dim;
+    node->params.head_dim = head_dim;
     return KERF_OK;
 }
 
 static kerf_status use_cache(const kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    if (!b->cache) return kerf_node_refuse(b, source, "%s needs a block with state.kv", kerf_op_names[node->op]);
-    node->params[KERF_PARAM_CACHE] = (double)(b->cache - b->caches);
-    node->params[KERF_PARAM_HEAD_DIM] = b->cache->head_dim;
+    if (!b->cache) return kerf_node_refuse(b, source, "%s needs a block with state.kv", kerf_ops[node->op].name);
+    node->params.cache = (uint32_t)(b->cache - b->caches);
+    node->params.head_dim = b->cache->head_dim;
     return KERF_OK;
 }
 
 static kerf_status cache_write(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     KERF_TRY(use_cache(b, node, source));
     bool *written = node->op == KERF_OP_KEY_WRITE ? &b->keys_written : &b->values_written;
-    if (*written) return kerf_node_refuse(b, source, "the block already has a %s", kerf_op_names[node->op]);
+    if (*written) return kerf_node_refuse(b, source, "the block already has a %s", kerf_ops[node->op].name);
     if (node->width != b->cache->heads * b->cache->head_dim)
         return kerf_node_refuse(b, source, "the width %u is not %u heads of %u", node->width, b->cache->heads,
                                 b->cache->head_dim);
@@ -172,15 +170,15 @@ static kerf_status attention(kerf_builder *b, kerf_node *node, const kerf_toml *
     if (node->width % (cache->heads * cache->head_dim))
         return kerf_node_refuse(b, source, "%g attention heads are not a multiple of the %u KV heads",
                                 (double)node->width / cache->head_dim, cache->heads);
-    node->params[KERF_PARAM_WINDOW] = b->graph->windows[cache->group];
-    node->params[KERF_PARAM_SCALE] = 1 / sqrt(cache->head_dim);
-    return kerf_node_read_real(b, node, source, KERF_PARAM_SCALE, FLT_MIN);
+    node->params.window = b->graph->windows[cache->group];
+    node->params.scale = (float)(1 / sqrt(cache->head_dim));
+    return kerf_node_read_real(&node->params.scale, b, source, "scale", FLT_MIN);
 }
 
 static const kerf_op_form forms[KERF_OP_COUNT] = {
-    [KERF_OP_EMBEDDING] = {embedding, .weights = 1, .matrix = true, .needs_position = true},
-    [KERF_OP_POSITION_EMBEDDING] = {position_embedding, .weights = 1, .matrix = true, .needs_position = true},
-    [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 2, .needs_position = true,
+    [KERF_OP_EMBEDDING] = {embedding, .weights = 1, .matrix = true, .graph_input = KERF_IO_TOKENS},
+    [KERF_OP_POSITION_EMBEDDING] = {position_embedding, .weights = 1, .matrix = true, .graph_input = KERF_IO_POSITIONS},
+    [KERF_OP_ROPE_ANGLES] = {rope_angles, .optional_weights = 2, .graph_input = KERF_IO_POSITIONS,
                              .params = {"head_dim", "theta", "partial", "local", "proportion", "original_length"},
                              .required_params = 2},
     [KERF_OP_RMS_NORM] = {norm, 1, 1, .weights = 1, .params = {"eps"}, .required_params = 1},
@@ -222,7 +220,7 @@ kerf_status kerf_node_read_op(kerf_node *node, const kerf_toml *source, kerf_err
     const char *name = kerf_circuit_text(source, "op");
     for (node->op = 0; node->op < KERF_OP_COUNT; node->op++) {
         const kerf_op_form *form = form_of(node->op);
-        if (!form || strcmp(name, kerf_op_names[node->op]) != 0) continue;
+        if (!form || strcmp(name, kerf_ops[node->op].name) != 0) continue;
         node->input_count = form->inputs;
         return check_counts(form, source, err);
     }
@@ -251,8 +249,9 @@ static kerf_status bind_weights(kerf_builder *b, kerf_node *node, const kerf_tom
 
 kerf_status kerf_node_complete(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     const kerf_op_form *form = form_of(node->op);
-    if (form->needs_position && node->layer == (int)b->graph->layers)
-        return kerf_node_refuse(b, source, "%s cannot be in the epilogue", kerf_op_names[node->op]);
+    node->graph_input = form->graph_input;
+    if (node->graph_input && node->layer == (int)b->graph->layers)
+        return kerf_node_refuse(b, source, "%s cannot be in the epilogue", kerf_ops[node->op].name);
     for (uint32_t i = 0; i < form->rows; i++) {
         const kerf_node *from = &b->nodes[node->inputs[i]];
         if (!kerf_node_is_row(from)) return kerf_node_refuse(b, source, "'%s' is not a row of activations", from->id);

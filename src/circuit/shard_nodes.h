@@ -1,10 +1,10 @@
 /* Cutting a graph into parts, one for each device. */
-#ifndef KERF_CIRCUIT_CUT_H
-#define KERF_CIRCUIT_CUT_H
+#ifndef KERF_CIRCUIT_SHARD_NODES_H
+#define KERF_CIRCUIT_SHARD_NODES_H
 
 #include "circuit/graph.h"
 
-enum { KERF_PART_LIMIT = 255 };
+enum { KERF_GRAPH_SHARD_LIMIT = 255 };
 
 /* Makes the graph of the nodes whose owner is `part`, with only their weights, caches and states. `graph` is not yet
    lowered, and `owners` has an entry for each of its nodes.
@@ -15,11 +15,11 @@ enum { KERF_PART_LIMIT = 255 };
 
    The epilogue has one owner, whose body ends with the body's output; the other parts' epilogues are empty. It fails if
    a cache's writers and readers have different owners. */
-kerf_status kerf_graph_cut(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, const uint8_t *owners,
-                           uint32_t part, kerf_error *err);
+kerf_status kerf_graph_shard_nodes(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, const uint8_t *owners,
+                                   uint32_t part, kerf_error *err);
 
 /* Sets can_start[l], for each layer l, to whether it and all later layers read no cache that an earlier one writes. */
-void kerf_graph_find_cuts(bool *can_start, const kerf_graph *graph);
+void kerf_graph_find_boundaries(bool *can_start, const kerf_graph *graph);
 
 /* Fills `owners` from an owner for each layer, and one more for the epilogue. The prologue goes with the first layer,
    but a tied embedding goes with the epilogue, so that its table is held once. */

@@ -1,7 +1,7 @@
 /* The ops that treat each value of a row alone. */
 #include <float.h>
 
-#include "circuit/forms.h"
+#include "circuit/builder/forms.h"
 
 static kerf_status same_widths(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     const uint32_t last = kerf_node_input(b, node, (int)node->input_count - 1)->width;
@@ -15,7 +15,8 @@ static kerf_status sigmoid_mul(kerf_builder *b, kerf_node *node, const kerf_toml
 }
 
 static kerf_status scale(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    return kerf_node_read_real(b, node, source, KERF_PARAM_SCALE, node->op == KERF_OP_SOFTCAP ? FLT_MIN : -FLT_MAX);
+    return kerf_node_read_real(&node->params.scale, b, source, "scale",
+                               node->op == KERF_OP_SOFTCAP ? FLT_MIN : -FLT_MAX);
 }
 
 static kerf_status gain(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
@@ -28,7 +29,7 @@ static kerf_status gain(kerf_builder *b, kerf_node *node, const kerf_toml *sourc
 static kerf_status slice(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     uint32_t offset = 0;
     KERF_TRY(kerf_evaluate_count(&offset, &b->scope, kerf_node_param(source, "offset"), 0, node->width - 1, b->err));
-    node->params[KERF_PARAM_OFFSET] = offset;
+    node->params.offset = offset;
     node->width -= offset;
     return kerf_evaluate_count(&node->width, &b->scope, kerf_node_param(source, "width"), 1, node->width, b->err);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "circuit/builder.h"
+#include "circuit/builder/builder.h"
 
 static const char mix_name[] = "q4_k_m";
 
@@ -64,7 +64,7 @@ static kerf_status convert(kerf_builder *b) {
         const kerf_node *node = &b->nodes[i];
         if (!node->weight_count) continue;
         kerf_weight *weight = &b->tensors.weights[node->weights[0]];
-        if (weight->use == KERF_WEIGHT_VECTOR || node->params[KERF_PARAM_TIED] != 0) continue;
+        if (weight->use == KERF_WEIGHT_VECTOR || node->params.tied) continue;
         const kerf_dtype type = mixed ? mixed_type(node, weight, (int)b->graph->layers) : asked;
         const bool spared = weight->sensitive && kerf_dtype_is_quantized(type);
         if (!spared && node->op != KERF_OP_POSITION_EMBEDDING && weight->cols % kerf_dtypes[type].block == 0)

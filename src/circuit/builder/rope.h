@@ -1,6 +1,6 @@
 /* RoPE: its settings, as configs and GGUF files spell them, and the frequencies that they give. */
-#ifndef KERF_CIRCUIT_ROPE_H
-#define KERF_CIRCUIT_ROPE_H
+#ifndef KERF_CIRCUIT_BUILDER_ROPE_H
+#define KERF_CIRCUIT_BUILDER_ROPE_H
 
 #include "circuit/graph.h"
 

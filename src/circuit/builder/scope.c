@@ -1,12 +1,12 @@
-#include "circuit/scope.h"
+#include "circuit/builder/scope.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "circuit/circuit.h"
-#include "circuit/expression.h"
+#include "circuit/builder/circuit.h"
+#include "circuit/builder/expression.h"
 #include "circuit/graph.h"
 
 struct kerf_dimension {

@@ -1,4 +1,4 @@
-#include "circuit/expression.h"
+#include "circuit/builder/expression.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -2,13 +2,13 @@
 
 #include <string.h>
 
-#include "circuit/builder.h"
-#include "circuit/circuit.h"
+#include "circuit/builder/builder.h"
+#include "circuit/builder/circuit.h"
 
 static const kerf_toml *head_of(const kerf_builder *b) { return kerf_toml_get(b->circuit, "draft_head"); }
 
-static uint32_t output_width(const kerf_graph *graph, kerf_section section) {
-    return graph->nodes[graph->section_start[section + 1] - 1].width;
+static uint32_t hidden_width(const kerf_graph *graph, kerf_section section) {
+    return graph->nodes[kerf_graph_output(graph, section, KERF_IO_HIDDEN)].width;
 }
 
 static kerf_status need_head(const kerf_builder *b) {
@@ -24,10 +24,9 @@ static kerf_status add_list(uint32_t *x, kerf_builder *b, const kerf_node_ids *o
 static kerf_status unroll_handover(kerf_builder *b, const void *model) {
     KERF_TRY(need_head(b));
     const int layer = (int)b->graph->layers;
-    uint32_t x = kerf_add_input(b, KERF_OP_GATHER, output_width(model, KERF_BODY), layer, head_of(b));
+    uint32_t x = kerf_add_input(b, KERF_OP_GATHER, hidden_width(model, KERF_BODY), layer, head_of(b));
     KERF_TRY(add_list(&x, b, NULL, "handover", layer));
-    b->graph->section_start[KERF_SECTION_COUNT] = b->node_count;
-    return KERF_OK;
+    return kerf_end_section(b, KERF_EPILOGUE, x, KERF_IO_HIDDEN);
 }
 
 /* The head's block is the last layer of its kind again, with other tensors. */
@@ -53,19 +52,19 @@ static kerf_status unroll_body(kerf_builder *b, uint32_t width) {
     KERF_TRY(kerf_add_layer(&x, b, &prologue, layer));
     KERF_TRY(add_list(&x, b, &prologue, "after", layer));
     if (b->graph->state_count > 0) return kerf_toml_fail(b->err, head_of(b), "a draft head can have no state but kv");
-    if (b->nodes[x].width == width) return KERF_OK;
+    if (b->nodes[x].width == width) return kerf_end_section(b, KERF_BODY, x, KERF_IO_HIDDEN);
     return kerf_toml_fail(b->err, b->sources[x], "the head takes hidden states of the width %u, but gives %u", width,
                           b->nodes[x].width);
 }
 
 static kerf_status unroll_head(kerf_builder *b, const void *handover) {
     kerf_graph *graph = b->graph;
-    const uint32_t width = output_width(handover, KERF_EPILOGUE);
+    const uint32_t width = hidden_width(handover, KERF_EPILOGUE);
     KERF_TRY(unroll_body(b, width));
-    graph->section_start[KERF_EPILOGUE] = b->node_count;
+
     uint32_t x = kerf_add_input(b, KERF_OP_RECEIVE, width, (int)graph->layers, head_of(b));
     KERF_TRY(add_list(&x, b, NULL, "epilogue", (int)graph->layers));
-    return kerf_end_with_logits(b, x);
+    return kerf_end_section(b, KERF_EPILOGUE, x, KERF_IO_LOGITS);
 }
 
 kerf_status kerf_draft_head_build(kerf_draft_head *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,

@@ -1,10 +1,10 @@
 /* What the parts of kerf_graph_build share. */
-#ifndef KERF_CIRCUIT_BUILDER_H
-#define KERF_CIRCUIT_BUILDER_H
+#ifndef KERF_CIRCUIT_BUILDER_BUILDER_H
+#define KERF_CIRCUIT_BUILDER_BUILDER_H
 
-#include "circuit/circuit.h"
+#include "circuit/builder/circuit.h"
+#include "circuit/builder/tensors.h"
 #include "circuit/graph.h"
-#include "circuit/tensors.h"
 
 typedef struct {
     const kerf_toml *circuit;
@@ -35,8 +35,6 @@ static inline bool kerf_node_is_row(const kerf_node *node) {
     return node->width && node->op != KERF_OP_ROPE_ANGLES && node->op != KERF_OP_ROUTE;
 }
 
-#define KERF_NO_NODE UINT32_MAX
-
 /* The ids of one list of nodes. */
 typedef struct kerf_node_ids {
     const struct kerf_node_ids *outer;
@@ -54,7 +52,7 @@ kerf_status kerf_graph_build_with(kerf_graph *out, kerf_arena *arena, const kerf
                                   const kerf_graph_options *options, kerf_unroller unroll, const void *user,
                                   kerf_error *err);
 
-/* Adds the node "x", whose rows come from outside its section. Returns its index. */
+/* Adds the node "x", which reads the graph's input of hidden states. Returns its index. */
 uint32_t kerf_add_input(kerf_builder *b, kerf_op op, uint32_t width, int layer, const kerf_toml *at);
 
 /* Adds a list. Its output is its last node that is a row of activations. */
@@ -64,8 +62,8 @@ kerf_status kerf_add_nodes(uint32_t *output, kerf_builder *b, kerf_node_ids *ids
 kerf_status kerf_add_layer(uint32_t *x, kerf_builder *b, const kerf_node_ids *prologue, int layer);
 kerf_status kerf_layer_kind(const char **kind, kerf_builder *b, int layer);
 
-/* Ends the epilogue. */
-kerf_status kerf_end_with_logits(kerf_builder *b, uint32_t logits);
+/* Ends a section with the nodes so far, of which `output` is the graph's output `name`. */
+kerf_status kerf_end_section(kerf_builder *b, kerf_section section, uint32_t output, kerf_io name);
 
 /* Sets the op and the count of inputs, and checks that `source` gives what that op takes. */
 kerf_status kerf_node_read_op(kerf_node *node, const kerf_toml *source, kerf_error *err);
@@ -80,7 +78,7 @@ uint32_t kerf_share_rope(kerf_builder *b, const kerf_rope *rope);
 kerf_status kerf_share_cache(kerf_builder *b, const kerf_cache *wanted, const char *kind, const kerf_toml *at);
 
 /* The first node with this op and value of `param`; `node_count` if there is none. */
-uint32_t kerf_find_earlier(const kerf_builder *b, kerf_op op, kerf_param param, double value);
+uint32_t kerf_find_earlier(const kerf_builder *b, kerf_op op, kerf_param param, uint32_t value);
 
 /* Gives the matrices and tables their types, once all nodes are there. */
 kerf_status kerf_choose_weight_types(kerf_builder *b);

@@ -1,7 +1,7 @@
 /* Training tools wrap a model, and some save its tensors under the wrappers' names. A tensor's plain name lacks them.
  */
-#ifndef KERF_CIRCUIT_PLAIN_NAMES_H
-#define KERF_CIRCUIT_PLAIN_NAMES_H
+#ifndef KERF_CIRCUIT_BUILDER_PLAIN_NAMES_H
+#define KERF_CIRCUIT_BUILDER_PLAIN_NAMES_H
 
 #include "checkpoint/checkpoint.h"
 

@@ -1,8 +1,8 @@
 /* A circuit file's expressions. A TOML number or boolean stands for itself, and a string is parsed. */
-#ifndef KERF_CIRCUIT_EXPRESSION_H
-#define KERF_CIRCUIT_EXPRESSION_H
+#ifndef KERF_CIRCUIT_BUILDER_EXPRESSION_H
+#define KERF_CIRCUIT_BUILDER_EXPRESSION_H
 
-#include "circuit/scope.h"
+#include "circuit/builder/scope.h"
 
 enum {
     KERF_EXPRESSION_SIZE_LIMIT = 1024,    /* bytes */

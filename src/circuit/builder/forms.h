@@ -1,18 +1,18 @@
 /* What each op takes, and what the checks of its nodes share. The checks let kernels trust every width. */
-#ifndef KERF_CIRCUIT_FORMS_H
-#define KERF_CIRCUIT_FORMS_H
+#ifndef KERF_CIRCUIT_BUILDER_FORMS_H
+#define KERF_CIRCUIT_BUILDER_FORMS_H
 
-#include "circuit/builder.h"
-#include "circuit/circuit.h"
-#include "circuit/expression.h"
+#include "circuit/builder/builder.h"
+#include "circuit/builder/circuit.h"
+#include "circuit/builder/expression.h"
 
 typedef struct {
     /* It gets the node with its inputs and weights bound, and the width of its first input. */
     kerf_status (*complete)(kerf_builder *b, kerf_node *node, const kerf_toml *source);
     uint32_t inputs, rows; /* the first `rows` inputs are rows of activations */
     uint32_t weights, optional_weights;
-    bool matrix;           /* the first weight is 2-D; every other is a vector */
-    bool needs_position;   /* or the token: the epilogue knows neither */
+    bool matrix; /* the first weight is 2-D; every other is a vector */
+    kerf_io graph_input;
     const char *params[8]; /* ends with NULL */
     uint32_t required_params;
 } kerf_op_form;
@@ -41,7 +41,6 @@ static inline const kerf_toml *kerf_node_param(const kerf_toml *source, const ch
 }
 
 /* Rounded to f32, as kernels use it and GGUF files store it, so that both formats give one graph. */
-kerf_status kerf_node_read_real(kerf_builder *b, kerf_node *node, const kerf_toml *source, kerf_param which,
-                                double least);
+kerf_status kerf_node_read_real(float *out, kerf_builder *b, const kerf_toml *source, const char *name, double least);
 
 #endif
