@@ -33,7 +33,7 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET oniguruma libutf8proc libxxhash nettle sqlite3>=3.37)
+pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET hwloc>=2.5 oniguruma libutf8proc libxxhash nettle sqlite3>=3.37)
 pkg_check_modules(KERF_JSON_READER REQUIRED RapidJSON) # headers only
 
 include(cmake/embed.cmake)

@@ -136,7 +136,7 @@ bool srv_job_submit(srv_job *job) {
 
 static void count_token(srv_job *job, srv_choice *choice) {
     srv_metrics *metrics = &job->server->metrics;
-    const uint64_t now = srv_now_ns();
+    const uint64_t now = kerf_now_ns();
     if (choice->last_token_ns)
         srv_observe(&metrics->between_tokens, now - choice->last_token_ns);
     else
@@ -150,7 +150,7 @@ static void count_token(srv_job *job, srv_choice *choice) {
 static void end_choice(srv_job *job, srv_choice *choice, kerf_finish finish, int32_t stop_index) {
     choice->finish = finish, choice->stop_index = stop_index;
     while (job->oldest < job->choice_count && job->choices[job->oldest].finish) job->oldest++;
-    if (--job->unfinished == 0) srv_observe(&job->server->metrics.request, srv_now_ns() - job->arrived_ns);
+    if (--job->unfinished == 0) srv_observe(&job->server->metrics.request, kerf_now_ns() - job->arrived_ns);
 }
 
 static void finish(srv_job *job, srv_choice *choice, const kerf_event *event) {

@@ -1,10 +1,10 @@
 #include "http.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/os/socket.h"
 #include "guard.h"
 #include "routes.h"
 
@@ -84,11 +84,10 @@ static bool weigh(exchange *self, size_t size) {
 
 /* Nothing is written during a prompt, a wait in the queue or a reply that is not streamed, so the socket is asked. */
 static void check_client(exchange *self) {
-    const uint64_t now = srv_now_ns();
+    const uint64_t now = kerf_now_ns();
     if (now - self->checked_ns < CLIENT_CHECK_NS) return;
     self->checked_ns = now;
-    const int socket = socket_of(self->mhd, self->connection);
-    if (poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0)
+    if (kerf_socket_peer_closed(socket_of(self->mhd, self->connection)))
         srv_fail(&self->job.problem, SRV_CLIENT_GONE, NULL, "the client closed its side of the connection");
     if (self->job.server->aborting) srv_fail(&self->job.problem, 503, "shutting_down", "the server is shutting down");
 }
@@ -98,7 +97,7 @@ static size_t begin_work(exchange *self, size_t bytes, uint64_t deadline_ns) {
     for (; !self->job.problem.status; check_client(self)) {
         const size_t taken = srv_budget_begin_work(&self->job.server->budget, bytes);
         if (taken) return taken;
-        if (srv_now_ns() >= deadline_ns) srv_fail_busy(&self->job.problem);
+        if (kerf_now_ns() >= deadline_ns) srv_fail_busy(&self->job.problem);
         usleep(WORK_RETRY_US);
     }
     return 0;
@@ -129,11 +128,11 @@ static void keep_alive(exchange *self) {
 /* Until the job ends or its stream has something to send. */
 static void run_job(exchange *self) {
     srv_job *job = &self->job;
-    const uint64_t silent_until = srv_now_ns() + job->server->config.keep_alive_ms * UINT64_C(1000000);
+    const uint64_t silent_until = kerf_now_ns() + job->server->config.keep_alive_ms * UINT64_C(1000000);
     while (srv_job_is_running(job) && self->output.size == 0) {
         srv_choice *choice = srv_job_advance(job);
         if (choice && job->stream) self->route->api->update(&self->output, job, choice);
-        if (job->stream && self->output.size == 0 && srv_now_ns() >= silent_until) keep_alive(self);
+        if (job->stream && self->output.size == 0 && kerf_now_ns() >= silent_until) keep_alive(self);
         hold_output(self);
         if (srv_job_is_running(job)) check_client(self);
     }
@@ -234,7 +233,7 @@ static void drop_body(exchange *self) {
 static void read_body(exchange *self) {
     srv_job *job = &self->job;
     const size_t taken =
-        begin_work(self, reading_bytes(&self->body), srv_now_ns() + READING_WAIT_SECONDS * UINT64_C(1000000000));
+        begin_work(self, reading_bytes(&self->body), kerf_now_ns() + READING_WAIT_SECONDS * UINT64_C(1000000000));
     if (taken) job->body = srv_parse(&job->json, &self->body, &job->problem);
     drop_body(self);
     if (job->body.value) {
@@ -318,7 +317,7 @@ static void log_exchange(const exchange *self, unsigned status) {
     const kerf_sampling *sampling = &job->sampling;
     kerf_buffer line = {0};
     kerf_buffer_printf(&line, "%u %s in %.0f ms", status, self->route ? self->route->path : "-",
-                       (double)(srv_now_ns() - job->arrived_ns) * 1e-6);
+                       (double)(kerf_now_ns() - job->arrived_ns) * 1e-6);
     if (job->usage.prompt + job->usage.generated > 0)
         kerf_buffer_printf(
             &line,

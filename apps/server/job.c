@@ -1,13 +1,12 @@
 #include "job.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 
 static void make_id(char *id, size_t capacity) {
     static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
-    while (getrandom(id, capacity, 0) < 0 && errno == EINTR) continue;
+    (void)!getentropy(id, capacity);
     for (size_t i = 0; i < capacity; i++) id[i] = letters[(unsigned char)id[i] % (sizeof letters - 1)];
     id[capacity - 1] = '\0';
 }
@@ -15,7 +14,7 @@ static void make_id(char *id, size_t capacity) {
 void srv_job_init(srv_job *job, srv_server *server) {
     *job = (srv_job){.server = server,
                      .body.problem = &job->problem,
-                     .arrived_ns = srv_now_ns(),
+                     .arrived_ns = kerf_now_ns(),
                      .created = (unsigned long long)time(NULL),
                      .options = {.size = sizeof job->options, .sampling = &job->sampling, .stop = job->stop},
                      .sampling.size = sizeof job->sampling,

@@ -4,7 +4,8 @@
 
 #include <stdatomic.h>
 #include <stdint.h>
-#include <time.h>
+
+#include "base/os/clock.h"
 
 enum { SRV_BUCKET_COUNT = 18, SRV_STATUS_LIMIT = 600 };
 
@@ -18,11 +19,5 @@ typedef struct {
 } srv_metrics;
 
 void srv_observe(srv_histogram *histogram, uint64_t ns);
-
-static inline uint64_t srv_now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
 
 #endif

@@ -3,9 +3,9 @@
 #define KERF_SERVER_STATE_H
 
 #include <microhttpd.h>
-#include <semaphore.h>
 #include <stdatomic.h>
 
+#include "base/os/wait.h"
 #include "budget.h"
 #include "connections.h"
 #include "metrics.h"
@@ -46,7 +46,7 @@ struct srv_server {
     srv_budget budget;
     srv_connections connections;
 
-    sem_t interrupts;
+    kerf_semaphore interrupts;
     atomic_uint open_requests;
     atomic_bool draining, aborting, faulted;
     kerf_error fault; /* written by the thread that set `faulted`, and read once all have ended */

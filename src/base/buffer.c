@@ -10,7 +10,7 @@ bool kerf_reserve(void *array, size_t *capacity, size_t count, size_t item_size)
     const size_t grown = KERF_MAX(count, *capacity * 2 + 8);
     void *items = NULL;
     memcpy((void *)&items, array, sizeof items);
-    items = reallocarray(items, grown, item_size);
+    items = grown <= SIZE_MAX / item_size ? realloc(items, grown * item_size) : NULL;
     if (!items) return false;
     memcpy(array, (void *)&items, sizeof items);
     *capacity = grown;

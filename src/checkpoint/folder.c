@@ -26,7 +26,7 @@ static bool is_inside(const char *real, const char *root) {
 static bool is_in_hub_cache(const char *real) {
     const char *repo = strstr(real, "/models--"), *below = repo ? strchr(repo + 1, '/') : NULL;
     if (below && (kerf_name_starts_with(below, "/blobs/") || kerf_name_starts_with(below, "/snapshots/"))) return true;
-    const char *name = basename(real), *shared = name - KERF_MIN((size_t)(name - real), strlen("/blobs/00/"));
+    const char *name = kerf_path_name(real), *shared = name - KERF_MIN((size_t)(name - real), strlen("/blobs/00/"));
     return kerf_name_is_hash(name) && kerf_name_starts_with(shared, "/blobs/") && memcmp(name - 3, name, 2) == 0;
 }
 
@@ -40,7 +40,7 @@ static kerf_status is_beside_weights(bool *out, const char *real, const char *fo
             if (errno == ENOMEM) return kerf_fail_memory(err);
             continue;
         }
-        const size_t size = (size_t)(basename(home) - home);
+        const size_t size = (size_t)(kerf_path_name(home) - home);
         *out = strcmp(home + size, weights[i]) == 0 && strncmp(real, home, size) == 0 && strcmp(real + size, name) == 0;
     }
     return KERF_OK;

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/os/file.h"
+
 enum { DIGITS = 5 };
 
 bool kerf_name_starts_with(const char *name, const char *prefix) { return strncmp(name, prefix, strlen(prefix)) == 0; }
@@ -39,7 +41,7 @@ bool kerf_name_has_word(const char *name, const char *word) {
 kerf_gguf_role kerf_name_gguf_role(const char *path) {
     static const char *const starts[] = {"mtp-", "dflash-", "eagle3-", "dspark-", "imatrix"};
     static const char *const words[] = {"mtp", "dflash", "eagle3", "dspark", "imatrix", "lora", "adapter"};
-    const char *name = basename(path);
+    const char *name = kerf_path_name(path);
     if (!kerf_name_ends_with(name, ".gguf") || name[0] == '.' || strcasestr(name, "mmproj") ||
         kerf_name_ends_with(name, ".imatrix.gguf"))
         return KERF_GGUF_NO_MODEL;

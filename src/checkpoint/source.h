@@ -4,11 +4,6 @@
 
 #include "base/os/file.h"
 
-/* Times are in nanoseconds. Programs can set `modified`, but only the kernel sets `changed`. */
-typedef struct {
-    uint64_t device, inode, size, modified, changed;
-} kerf_file_identity;
-
 typedef struct {
     const char *path;
     kerf_mapping file;
@@ -23,8 +18,5 @@ kerf_status kerf_source_open(kerf_source *out, const char *path, kerf_error *err
 /* `*intact` says whether the path still has the source's identity. It fails if the mapped file itself was written to,
    and not if another took its name. */
 kerf_status kerf_source_check(bool *intact, const kerf_source *source, kerf_error *err);
-
-/* Makes sure that any later write to the file gives it another identity. False if that cannot be had. */
-bool kerf_source_settle(const kerf_source *source);
 
 #endif

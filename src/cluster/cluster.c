@@ -1,17 +1,16 @@
 /* Joining a job, and leaving it. */
 #include "cluster/cluster.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/os/file.h"
+#include "base/os/library.h"
 #include "engine/engine.h"
 
-#define MODULE "libkerf_mpi.so"
+#define MODULE KERF_LIBRARY_FILE("kerf_mpi", "")
 #define QUOTED(name) #name
 #define SYMBOL(name) QUOTED(name)
 
@@ -31,26 +30,23 @@ static bool is_near(char path[PATH_MAX], const char *file, const char *place) {
 /* Beside the program or in its installation's library folder, beside kerf's shared library, or else wherever the system
    keeps libraries. */
 static void find_module(char path[PATH_MAX]) {
-    char program[PATH_MAX] = "";
-    Dl_info library = {0};
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) *program = '\0';
-    dladdr(kerf_version(), &library);
+    char program[PATH_MAX];
+    kerf_program_path(program);
     if (!is_near(path, program, "") && !is_near(path, program, "../lib/") &&
-        !is_near(path, program, "../" KERF_LIBRARY_FOLDER "/") && !is_near(path, library.dli_fname, ""))
+        !is_near(path, program, "../" KERF_LIBRARY_FOLDER "/") && !is_near(path, kerf_library_path(kerf_version()), ""))
         snprintf(path, PATH_MAX, MODULE);
 }
 
-/* MPI leaves threads and exit handlers behind, so the module is never unloaded. */
 static kerf_status open_transport(kerf_transport **out, const kerf_cluster_options *options, kerf_error *err) {
     char path[PATH_MAX];
     find_module(path);
-    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    kerf_transport_open_fn *open = module ? (kerf_transport_open_fn *)dlsym(module, SYMBOL(KERF_TRANSPORT_OPEN)) : NULL;
-    if (!open)
+    void *module = kerf_library_open(path);
+    kerf_transport_open_fn *open = NULL;
+    if (!module || !KERF_LIBRARY_FIND(open, module, SYMBOL(KERF_TRANSPORT_OPEN)))
         return kerf_fail(err, KERF_E_UNSUPPORTED,
                          "running under mpirun needs this build's " MODULE ", which is made if Open MPI's headers "
                          "are installed: %s",
-                         dlerror());
+                         kerf_library_error());
     const uint32_t timeout_ms = options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS;
     return open(out, &(kerf_transport_options){timeout_ms, options->on_loss, options->user}, err);
 }

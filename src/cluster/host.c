@@ -1,7 +1,6 @@
 /* Sharing a host's cores among its ranks. */
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/os/host.h"
 #include "cluster/cluster.h"
@@ -22,37 +21,34 @@ static bool is_neighbour(const kerf_transport *t, uint32_t rank) {
 }
 
 /* If the host's ranks together are bound to less than their launcher may use, each takes all of that. */
-static void lift_binding(cpu_set_t *masks, const kerf_transport *t) {
-    cpu_set_t allowed, used;
-    if (!is_bound_by_default() || sched_getaffinity(getppid(), sizeof allowed, &allowed) != 0) return;
-    CPU_ZERO(&used);
+static void lift_binding(kerf_affinity *masks, const kerf_transport *t) {
+    kerf_affinity allowed, used = {0};
+    if (!is_bound_by_default() || !kerf_affinity_of_parent(&allowed)) return;
     for (uint32_t rank = 0; rank < t->size; rank++)
-        if (is_neighbour(t, rank)) CPU_OR(&used, &used, &masks[rank]);
-    if (CPU_COUNT(&used) < CPU_COUNT(&allowed) && sched_setaffinity(0, sizeof allowed, &allowed) == 0)
+        if (is_neighbour(t, rank)) kerf_affinity_add(&used, &masks[rank]);
+    if (kerf_affinity_count(&used) < kerf_affinity_count(&allowed) && kerf_affinity_bind(&allowed))
         masks[t->rank] = allowed;
 }
 
-static void count_threads(kerf_cluster *cluster, const cpu_set_t *masks) {
+static void count_threads(kerf_cluster *cluster, const kerf_affinity *masks) {
     const kerf_transport *t = cluster->transport;
     uint32_t neighbours = 1, sharers = 1;
-    cpu_set_t all = masks[t->rank], common;
+    kerf_affinity all = masks[t->rank];
     for (uint32_t rank = 0; rank < t->size; rank++) {
         if (rank == t->rank || !is_neighbour(t, rank)) continue;
-        CPU_AND(&common, &masks[rank], &masks[t->rank]);
-        CPU_OR(&all, &all, &masks[rank]);
+        kerf_affinity_add(&all, &masks[rank]);
         neighbours++;
-        sharers += CPU_COUNT(&common) > 0;
+        sharers += kerf_affinity_overlaps(&masks[rank], &masks[t->rank]);
         cluster->host_rank += rank < t->rank;
     }
-    const uint32_t cores = kerf_host_limits_of("", &masks[t->rank]).cores;
-    const kerf_host_limits host = kerf_host_limits_of("", &all);
-    const uint32_t quota = host.threads < host.cores ? host.threads / neighbours : cores;
-    if (neighbours > 1) cluster->threads = KERF_MAX(KERF_MIN(cores / sharers, quota), 1);
+    if (neighbours == 1) return;
+    const uint32_t cores = kerf_affinity_cores(&masks[t->rank]), host_cpus = kerf_host_limits_of("", &all).cpus;
+    const uint32_t quota = host_cpus < kerf_affinity_cores(&all) ? host_cpus / neighbours : cores;
+    cluster->threads = KERF_MAX(KERF_MIN(cores / sharers, quota), 1);
 }
 
-static kerf_status share(kerf_cluster *cluster, cpu_set_t *masks, kerf_error *err) {
-    cpu_set_t *own = &masks[cluster->transport->rank];
-    if (sched_getaffinity(0, sizeof *own, own) != 0) memset(own, 0xff, sizeof *own); /* too many to list */
+static kerf_status share(kerf_cluster *cluster, kerf_affinity *masks, kerf_error *err) {
+    masks[cluster->transport->rank] = kerf_affinity_own();
     KERF_TRY(kerf_cluster_pool(cluster, masks, sizeof *masks, err));
     lift_binding(masks, cluster->transport);
     KERF_TRY(kerf_cluster_pool(cluster, masks, sizeof *masks, err));
@@ -61,7 +57,7 @@ static kerf_status share(kerf_cluster *cluster, cpu_set_t *masks, kerf_error *er
 }
 
 kerf_status kerf_cluster_share_host(kerf_cluster *cluster, kerf_error *err) {
-    cpu_set_t *masks = calloc(cluster->transport->size, sizeof *masks);
+    kerf_affinity *masks = calloc(cluster->transport->size, sizeof *masks);
     const kerf_status status = masks ? share(cluster, masks, err) : kerf_fail_memory(err);
     free(masks);
     return status;

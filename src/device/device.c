@@ -5,7 +5,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/os/host.h"
 #include "device/cpu/cpu.h"
 #include "device/cpu/features.h"
 #include "device/cuda/cuda.h"
@@ -44,8 +43,7 @@ kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *optio
 
 size_t kerf_devices(kerf_identity *out, size_t capacity) {
     uint32_t features = 0;
-    if (capacity && kerf_cpu_features(&features, NULL, NULL) == KERF_OK)
-        kerf_cpu_identify(out, features, kerf_host_limits_of("", NULL).cores);
+    if (capacity && kerf_cpu_features(&features, NULL, NULL) == KERF_OK) kerf_cpu_identify(out, features);
     return 1 + kerf_cuda_devices(capacity ? out + 1 : NULL, capacity ? capacity - 1 : 0);
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/os/clock.h"
+#include "base/os/wait.h"
 #include "engine/drafts.h"
 #include "engine/mtp.h"
 
@@ -190,10 +191,9 @@ static void drive(kerf_scheduler *s) {
 }
 
 static void sleep_until(kerf_scheduler *s, kerf_request *request, uint64_t deadline_ns) {
-    const struct timespec deadline = {(time_t)(deadline_ns / 1000000000), (long)(deadline_ns % 1000000000)};
     request->sleeping = true;
     s->sleepers++;
-    pthread_cond_clockwait(&request->wake, &s->lock, CLOCK_MONOTONIC, &deadline);
+    kerf_cond_wait_until(&request->wake, &s->lock, deadline_ns);
     s->sleepers--;
     request->sleeping = false;
 }

@@ -87,7 +87,7 @@ static kerf_status check_sources(bool *intact, const kerf_model *model, kerf_err
 static bool settle_sources(const kerf_model *model) {
     const kerf_source *source;
     for (size_t i = 0; (source = source_at(model, i)); i++)
-        if (source->path && !kerf_source_settle(source)) return false;
+        if (source->path && !kerf_file_settle(source->path, &source->identity)) return false;
     return true;
 }
 
@@ -108,7 +108,7 @@ static kerf_hash_label label_of(const kerf_model *model) {
     }
     for (size_t i = 0; i < model->checkpoint->tensor_count; i++) {
         const kerf_tensor *tensor = &model->checkpoint->tensors[i];
-        const char *file = basename(tensor->file);
+        const char *file = kerf_path_name(tensor->file);
         const uint64_t seed = XXH3_64bits_withSeed(file, strlen(file), XXH3_64bits(tensor->scale_block, 8));
         label.key = kerf_hash_join(label.key, XXH3_128bits_withSeed(tensor->name, strlen(tensor->name), seed));
     }
@@ -126,7 +126,7 @@ static kerf_status recall_or_hash_files(kerf_hash *out, const kerf_model *model,
     const kerf_hash_label label = label_of(model);
     if (intact && kerf_hashes_get(out, label)) return KERF_OK;
     const bool settled = intact && settle_sources(model);
-    KERF_TRY(hash_files(out, model, kerf_host_limits_of("", NULL).threads, err));
+    KERF_TRY(hash_files(out, model, kerf_host_threads(), err));
     KERF_TRY(check_sources(&intact, model, err));
     if (settled && intact) kerf_hashes_put(label, *out);
     return KERF_OK;

@@ -5,6 +5,7 @@
 
 #include "base/median.h"
 #include "base/os/clock.h"
+#include "base/os/host.h"
 #include "engine/draft_cost.h"
 #include "tools/trace.h"
 
@@ -153,17 +154,6 @@ static kerf_status warm_up(bencher *self, kerf_error *err) {
     return KERF_OK;
 }
 
-/* Not getrusage's peak, which a process inherits from the one that started it. */
-static uint64_t peak_rss_bytes(void) {
-    FILE *file = fopen("/proc/self/status", "re");
-    if (!file) return 0;
-    uint64_t kilobytes = 0;
-    for (char line[256]; fgets(line, sizeof line, file);)
-        if (strncmp(line, "VmHWM:", 6) == 0) kilobytes = strtoull(line + 6, NULL, 10);
-    fclose(file);
-    return kilobytes * 1024;
-}
-
 static kerf_status take_samples(bencher *self, size_t repeat, kerf_error *err) {
     bench_owner *owner = self->owner;
     for (int part = 0; part < PART_COUNT; part++) {
@@ -178,7 +168,7 @@ static kerf_status take_samples(bencher *self, size_t repeat, kerf_error *err) {
         owner->series[VERIFY_COST].count++;
     }
     if (repeat == 0) {
-        owner->report.peak_rss_bytes = peak_rss_bytes();
+        owner->report.peak_rss_bytes = kerf_host_peak_resident_bytes();
         owner->report.kv_bytes = stats_of(self->engine).kv_touched_bytes;
     }
     double flops;

@@ -1,5 +1,7 @@
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "base/os/file.h"
 #include "base/os/host.h"
 #include "support/test.h"
 
@@ -9,21 +11,23 @@ static void put(const char *machine, const char *file, const char *text) {
     test_write_text(name, text);
 }
 
-static kerf_host_limits limits_of(const char *machine, size_t first_cpu, size_t cpus) {
-    cpu_set_t mask;
-    CPU_ZERO(&mask);
-    for (size_t cpu = first_cpu; cpu < first_cpu + cpus; cpu++) CPU_SET(cpu, &mask);
-    return kerf_host_limits_of(test_path("%s", machine), &mask);
+static kerf_affinity cpus_from(size_t first, size_t count) {
+    return (kerf_affinity){{((UINT64_C(1) << count) - 1) << first}};
+}
+
+static kerf_host_limits limits_of(const char *machine, size_t cpus) {
+    const kerf_affinity affinity = cpus_from(0, cpus);
+    return kerf_host_limits_of(test_path("%s", machine), &affinity);
 }
 
 TEST(a_quota_gives_its_whole_cpus_and_at_least_one) {
     put("v2", "proc/self/cgroup", "0::/\n");
     put("v2", "sys/fs/cgroup/cpu.max", "250000 100000\n");
-    assert_int_equal(limits_of("v2", 0, 32).threads, 2);
+    assert_int_equal(limits_of("v2", 32).cpus, 2);
     put("v2", "sys/fs/cgroup/cpu.max", "50000 100000\n");
-    assert_int_equal(limits_of("v2", 0, 32).threads, 1);
+    assert_int_equal(limits_of("v2", 32).cpus, 1);
     put("v2", "sys/fs/cgroup/cpu.max", "max 100000\n");
-    assert_int_equal(limits_of("v2", 0, 32).threads, 32);
+    assert_int_equal(limits_of("v2", 32).cpus, 32);
 }
 
 TEST(a_parent_groups_limits_bind) {
@@ -32,17 +36,17 @@ TEST(a_parent_groups_limits_bind) {
     put("nested", "sys/fs/cgroup/pods/mine/memory.max", "max\n");
     put("nested", "sys/fs/cgroup/pods/cpu.max", "400000 100000\n");
     put("nested", "sys/fs/cgroup/pods/memory.max", "123456789\n");
-    assert_int_equal(limits_of("nested", 0, 32).threads, 4);
-    assert_int_equal(limits_of("nested", 0, 32).memory_bytes, 123456789);
+    assert_int_equal(limits_of("nested", 32).cpus, 4);
+    assert_int_equal(limits_of("nested", 32).memory_bytes, 123456789);
 }
 
 TEST(the_throttling_limit_binds_like_the_hard_one) {
     put("high", "proc/self/cgroup", "0::/\n");
     put("high", "sys/fs/cgroup/memory.max", "90000000\n");
     put("high", "sys/fs/cgroup/memory.high", "70000000\n");
-    assert_int_equal(limits_of("high", 0, 1).memory_bytes, 70000000);
+    assert_int_equal(limits_of("high", 1).memory_bytes, 70000000);
     put("high", "sys/fs/cgroup/memory.high", "max\n");
-    assert_int_equal(limits_of("high", 0, 1).memory_bytes, 90000000);
+    assert_int_equal(limits_of("high", 1).memory_bytes, 90000000);
 }
 
 TEST(available_memory_includes_the_page_cache) {
@@ -56,21 +60,45 @@ TEST(cgroup_v1_is_read_too) {
     put("v1", "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
     put("v1", "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "300000\n");
     put("v1", "sys/fs/cgroup/memory/memory.limit_in_bytes", "50000000\n");
-    assert_int_equal(limits_of("v1", 0, 8).threads, 3);
-    assert_int_equal(limits_of("v1", 0, 8).memory_bytes, 50000000);
+    assert_int_equal(limits_of("v1", 8).cpus, 3);
+    assert_int_equal(limits_of("v1", 8).memory_bytes, 50000000);
     put("v1", "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
-    assert_int_equal(limits_of("v1", 0, 8).threads, 8);
+    assert_int_equal(limits_of("v1", 8).cpus, 8);
+}
+
+/* hwloc reads the folder that HWLOC_FSROOT names. */
+static uint32_t cores_of(const char *machine, size_t first_cpu, size_t cpus) {
+    const kerf_affinity affinity = cpus_from(first_cpu, cpus);
+    setenv("HWLOC_FSROOT", test_path("%s", machine), 1);
+    const uint32_t cores = kerf_affinity_cores(&affinity);
+    unsetenv("HWLOC_FSROOT");
+    return cores;
 }
 
 TEST(six_cores_with_two_threads_and_eight_with_one_are_fourteen) {
+    if (!kerf_is_folder("/sys/devices/system/cpu/cpu0/topology")) skip();
     for (int cpu = 0; cpu < 20; cpu++) {
         char file[96], siblings[32];
-        snprintf(file, sizeof file, "sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
-        snprintf(siblings, sizeof siblings, cpu < 12 ? "%d-%d\n" : "%d\n", cpu < 12 ? cpu & ~1 : cpu, cpu | 1);
+        snprintf(file, sizeof file, "sys/devices/system/cpu/cpu%d/topology/core_cpus", cpu);
+        snprintf(siblings, sizeof siblings, "%05x\n", cpu < 12 ? 3U << (cpu & ~1) : 1U << cpu);
         put("hybrid", file, siblings);
     }
-    assert_int_equal(limits_of("hybrid", 0, 20).threads, 14);
-    assert_int_equal(limits_of("hybrid", 1, 4).threads, 3);
+    put("hybrid", "sys/devices/system/cpu/online", "0-19\n");
+    assert_int_equal(cores_of("hybrid", 0, 20), 14);
+    assert_int_equal(cores_of("hybrid", 1, 4), 3);
+    assert_int_equal(cores_of("hybrid", 10, 14), 1 + 8 + 4); /* four CPUs that the topology lacks */
+}
+
+TEST(a_thread_bound_to_one_cpu_gets_one_thread) {
+    const kerf_affinity before = kerf_affinity_own();
+    kerf_affinity one = {0};
+    size_t word = 0;
+    while (!before.words[word]) word++;
+    one.words[word] = before.words[word] & -before.words[word];
+    assert_true(kerf_affinity_bind(&one));
+    const uint32_t threads = kerf_host_threads();
+    assert_true(kerf_affinity_bind(&before));
+    assert_int_equal(threads, 1);
 }
 
 int main(void) {
@@ -81,6 +109,7 @@ int main(void) {
         cmocka_unit_test(available_memory_includes_the_page_cache),
         cmocka_unit_test(cgroup_v1_is_read_too),
         cmocka_unit_test(six_cores_with_two_threads_and_eight_with_one_are_fourteen),
+        cmocka_unit_test(a_thread_bound_to_one_cpu_gets_one_thread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

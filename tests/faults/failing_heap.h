@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
+#include <hwloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,6 +68,18 @@ static void arm_heap(void) {
 static bool disarm_heap(void) { return !atomic_exchange(&armed, false); }
 
 static void print_failed_stack(void) { backtrace_symbols_fd(failed_stack, KERF_COUNT(failed_stack), 2); }
+
+/* hwloc cannot survive a failed allocation, so kerf first checks that there is room, and that check is what fails. */
+#define EXEMPT(name, parameters, arguments)                                                                      \
+    __attribute__((visibility("default"))) int name parameters {                                                 \
+        const bool was_exempt = is_exempt;                                                                       \
+        is_exempt = true;                                                                                        \
+        const int result = ((int(*) parameters)dlsym(RTLD_NEXT, #name))arguments; /* NOLINT(bugprone-macro-*) */ \
+        is_exempt = was_exempt;                                                                                  \
+        return result;                                                                                           \
+    }
+EXEMPT(hwloc_topology_init, (hwloc_topology_t * topologyp), (topologyp))
+EXEMPT(hwloc_topology_load, (hwloc_topology_t topology), (topology))
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-inconsistent-*): the C library's
  * names.

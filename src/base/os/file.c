@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/os/clock.h"
@@ -20,6 +23,32 @@ bool kerf_is_file(const char *path) {
 bool kerf_is_folder(const char *path) {
     struct stat info;
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+static uint64_t ns_of(struct timespec time) { return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec; }
+
+bool kerf_file_identify(kerf_file_identity *out, const char *path) {
+    struct stat info;
+    if (stat(path, &info) != 0) return false;
+    *out = (kerf_file_identity){info.st_dev, info.st_ino, (uint64_t)info.st_size, ns_of(info.st_mtim),
+                                ns_of(info.st_ctim)};
+    return true;
+}
+
+/* A write through a mapping sets the file's times only if its page is clean, so dirty pages are flushed. On tmpfs no
+   page is ever clean. */
+bool kerf_file_settle(const char *path, const kerf_file_identity *identity) {
+    const uint64_t time_step_ns = 2000000000; /* FAT's, the coarsest of any file system */
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (identity->changed + time_step_ns > ns_of(now)) return false;
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return false;
+    struct statfs system;
+    const bool settled =
+        fstatfs(fd, &system) == 0 && system.f_type != TMPFS_MAGIC && (system.f_flags & ST_RDONLY || fdatasync(fd) == 0);
+    close(fd);
+    return settled;
 }
 
 kerf_status kerf_file_find(bool *found, const char *path, kerf_error *err) {

@@ -1,5 +1,4 @@
 #include <limits.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,7 +42,7 @@ static void apply_group(kerf_host_limits *limits, const char *folder) {
     }
 }
 
-/* A line is "id:controllers:path". A limit on any group above the process's own binds it too. */
+/* A line is "id:controllers:path". The limits of every ancestor of the process's cgroup apply to it too. */
 static void apply_hierarchy(kerf_host_limits *limits, const char *root, char *line) {
     strsep(&line, ":");
     const char *controllers = strsep(&line, ":");
@@ -58,27 +57,10 @@ static void apply_hierarchy(kerf_host_limits *limits, const char *root, char *li
     }
 }
 
-/* A core is known by the first of its logical CPUs. */
-static uint32_t count_cores(const char *root, const cpu_set_t *mask) {
-    cpu_set_t cores;
-    CPU_ZERO(&cores);
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, mask)) continue;
-        char folder[PATH_MAX];
-        snprintf(folder, sizeof folder, "%s/sys/devices/system/cpu/cpu%zu/topology", root, cpu);
-        const long long first = read_numbers(folder, "thread_siblings_list").first;
-        CPU_SET(first < 0 ? cpu : (size_t)first, &cores);
-    }
-    return (uint32_t)CPU_COUNT(&cores);
-}
-
-kerf_host_limits kerf_host_limits_of(const char *root, const cpu_set_t *mask) {
-    cpu_set_t own;
-    if (!mask && sched_getaffinity(0, sizeof own, &own) != 0) memset(&own, 0xff, sizeof own); /* too many to list */
-    if (!mask) mask = &own;
+kerf_host_limits kerf_host_limits_of(const char *root, const kerf_affinity *affinity) {
+    const kerf_affinity cpus = affinity ? *affinity : kerf_affinity_own();
     kerf_host_limits limits = {
-        .cores = count_cores(root, mask),
-        .cpus = (uint32_t)CPU_COUNT(mask),
+        .cpus = kerf_affinity_count(&cpus),
         .memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
     };
     char path[PATH_MAX];
@@ -87,14 +69,19 @@ kerf_host_limits kerf_host_limits_of(const char *root, const cpu_set_t *mask) {
     if (kerf_file_read_text(&groups, path, FILE_LIMIT, NULL) == KERF_OK)
         for (char *rest = groups.data; rest;) apply_hierarchy(&limits, root, strsep(&rest, "\n"));
     kerf_buffer_free(&groups);
-    limits.threads = KERF_MIN(limits.cores, limits.cpus);
     return limits;
 }
 
-uint64_t kerf_host_available_bytes(const char *root) {
-    static const char key[] = "MemAvailable:";
+uint32_t kerf_host_threads(void) {
+    const kerf_affinity own = kerf_affinity_own();
+    const uint32_t cores = kerf_affinity_cores(&own), cpus = kerf_host_limits_of("", &own).cpus;
+    return KERF_MIN(cores, cpus);
+}
+
+/* Reads a line such as "MemAvailable: 7000 kB". */
+static uint64_t read_bytes(const char *root, const char *file, const char *key) {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/proc/meminfo", root);
+    snprintf(path, sizeof path, "%s/proc/%s", root, file);
     kerf_buffer text;
     if (kerf_file_read_text(&text, path, FILE_LIMIT, NULL) != KERF_OK) return 0;
     const char *line = strstr(text.data, key);
@@ -102,3 +89,8 @@ uint64_t kerf_host_available_bytes(const char *root) {
     kerf_buffer_free(&text);
     return kib << 10;
 }
+
+uint64_t kerf_host_available_bytes(const char *root) { return read_bytes(root, "meminfo", "MemAvailable:"); }
+
+/* getrusage's peak will not do, since a process inherits it from the one that started it. */
+uint64_t kerf_host_peak_resident_bytes(void) { return read_bytes("", "self/status", "VmHWM:"); }

@@ -1,7 +1,6 @@
 #include "checkpoint/hub/http.h"
 
 #include <curl/curl.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,6 +8,7 @@
 #include <string.h>
 
 #include "base/os/environment.h"
+#include "base/os/library.h"
 #include "checkpoint/hub/http_reader.h"
 
 enum { CONNECT_SECONDS = 15, STALL_SECONDS = 60, REDIRECT_LIMIT = 10, RECEIVE_BUFFER = 512 << 10 };
@@ -17,7 +17,6 @@ enum { CONNECT_SECONDS = 15, STALL_SECONDS = 60, REDIRECT_LIMIT = 10, RECEIVE_BU
 #define RANGE_LIMIT (UINT64_C(4) << 30)
 
 struct kerf_http {
-    void *library;
     CURL *curl;
     __typeof__(curl_easy_init) *init;
     __typeof__(curl_easy_setopt) *set;
@@ -44,15 +43,14 @@ static int on_tick(void *reader, curl_off_t down_total, curl_off_t down, curl_of
 }
 
 static kerf_status load_library(kerf_http *http, kerf_error *err) {
-    /* TLS libraries leave exit handlers behind, so the code must stay mapped. */
     errno = 0;
-    http->library = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-#define LOAD(member, name) (http->member = (__typeof__(http->member))dlsym(http->library, name))
-    const bool loaded = http->library && LOAD(init, "curl_easy_init") && LOAD(set, "curl_easy_setopt") &&
+    void *library = kerf_library_open(KERF_LIBRARY_FILE("curl", ".4"));
+#define LOAD(member, name) KERF_LIBRARY_FIND(http->member, library, name)
+    const bool loaded = library && LOAD(init, "curl_easy_init") && LOAD(set, "curl_easy_setopt") &&
                         LOAD(perform, "curl_easy_perform") && LOAD(info, "curl_easy_getinfo") &&
                         LOAD(describe, "curl_easy_strerror") && LOAD(cleanup, "curl_easy_cleanup");
     if (!loaded && errno == ENOMEM) return kerf_fail_memory(err);
-    return loaded ? KERF_OK : kerf_fail(err, KERF_E_NETWORK, "downloading needs libcurl: %s", dlerror());
+    return loaded ? KERF_OK : kerf_fail(err, KERF_E_NETWORK, "downloading needs libcurl: %s", kerf_library_error());
 }
 
 static kerf_status configure(kerf_http *http, const char *token, kerf_error *err) {
@@ -90,7 +88,6 @@ kerf_status kerf_http_open(kerf_http **out, const char *token, kerf_error *err) 
 void kerf_http_free(kerf_http *http) {
     if (!http) return;
     if (http->curl) http->cleanup(http->curl);
-    if (http->library) dlclose(http->library);
     free(http);
 }
 

@@ -35,7 +35,9 @@ static bool is_printable(char c) { return c >= ' ' && c <= '~'; }
 static bool read_link(kerf_http_reply *reply, const char *line, size_t size) {
     const char *next = memmem(line, size, "rel=\"next\"", strlen("rel=\"next\""));
     if (!next) return true;
-    const char *open = memrchr(line, '<', (size_t)(next - line));
+    const char *open = NULL;
+    for (const char *at = line; at < next; at++)
+        if (*at == '<') open = at;
     const char *query = open ? memchr(open, '?', (size_t)(next - open)) : NULL;
     const char *close = query ? memchr(query, '>', (size_t)(next - query)) : NULL;
     if (!close || (size_t)(close - query) > sizeof reply->next_query) return false;

@@ -1,6 +1,7 @@
 /* Which of a repository's models a name means. */
 #include <ctype.h>
 
+#include "base/os/file.h"
 #include "checkpoint/hub/hub_repo.h"
 
 /* Past the marks that publishers put on another mix of the same type. */
@@ -14,7 +15,7 @@ static const char *skip_mix_marks(const char *at, const char *name) {
 
 /* Whether two files hold one model in one type, and differ only in folder, parts or mix. */
 static bool are_variants(const char *left, const char *right) {
-    left = basename(left), right = basename(right);
+    left = kerf_path_name(left), right = kerf_path_name(right);
     const char *a = left, *b = right, *a_end = a + kerf_name_part(a).stem, *b_end = b + kerf_name_part(b).stem;
     for (;; a++, b++) {
         a = skip_mix_marks(a, left), b = skip_mix_marks(b, right);
@@ -25,7 +26,7 @@ static bool are_variants(const char *left, const char *right) {
 
 /* The plain mix first, then the whole file, then the one nearest the top. */
 static bool is_plainer(const char *a, const char *b) {
-    const kerf_part_name left = kerf_name_part(basename(a)), right = kerf_name_part(basename(b));
+    const kerf_part_name left = kerf_name_part(kerf_path_name(a)), right = kerf_name_part(kerf_path_name(b));
     if (left.stem != right.stem) return left.stem < right.stem;
     return left.count != right.count ? left.count < right.count : strlen(a) < strlen(b);
 }

@@ -90,12 +90,13 @@ static bool read_endpoint(kerf_repo *repo) {
     const char *url = kerf_environment("HF_ENDPOINT");
     if (!url) url = "https://huggingface.co";
     const char *slashes = strstr(url, "://"), *start = slashes ? slashes + 3 : url;
-    const char *at = memrchr(start, '@', strcspn(start, "/")), *host = at ? at + 1 : start;
+    const char *host = start + strcspn(start, "/");
+    while (host > start && host[-1] != '@') host--;
     size_t size = strlen(host);
     while (size && host[size - 1] == '/') size--;
     repo->endpoint = kerf_arena_printf(&repo->arena, "%.*s%.*s", (int)(start - url), url, (int)size, host);
-    repo->login = at ? kerf_arena_text(&repo->arena, start, (size_t)(host - start)) : NULL;
-    return repo->endpoint && (!at || repo->login);
+    repo->login = host > start ? kerf_arena_text(&repo->arena, start, (size_t)(host - start)) : NULL;
+    return repo->endpoint && (host == start || repo->login);
 }
 
 kerf_status kerf_repo_open(kerf_repo *repo, const char *model, const kerf_hub_options *options, kerf_error *err) {
@@ -117,7 +118,7 @@ kerf_status kerf_repo_open(kerf_repo *repo, const char *model, const kerf_hub_op
 
     repo->folder = kerf_arena_printf(arena, "%s/models--%.*s%s%s", cache, (int)strcspn(repo->id, "/"), repo->id,
                                      slash ? "--" : "", slash ? slash + 1 : "");
-    repo->locks = repo->folder ? kerf_arena_printf(arena, "%s/.locks/%s", cache, basename(repo->folder)) : NULL;
+    repo->locks = repo->folder ? kerf_arena_printf(arena, "%s/.locks/%s", cache, kerf_path_name(repo->folder)) : NULL;
     if (!read_endpoint(repo) || !repo->locks) return kerf_fail_memory(err);
     return must_be_cached && !kerf_is_folder(repo->folder) ? refuse_name(model, err) : KERF_OK;
 }

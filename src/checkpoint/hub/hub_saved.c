@@ -85,8 +85,8 @@ static kerf_status list_subfolder(const char ***out, kerf_repo *repo, const char
 }
 
 static uint64_t modified_ns(const char *path) {
-    struct stat info;
-    return stat(path, &info) == 0 ? (uint64_t)info.st_mtim.tv_sec * 1000000000U + (uint64_t)info.st_mtim.tv_nsec : 0;
+    kerf_file_identity file;
+    return kerf_file_identify(&file, path) ? file.modified : 0;
 }
 
 static int by_newest(const void *left, const void *right) {
@@ -101,7 +101,7 @@ kerf_status kerf_repo_old_commits(const char ***out, kerf_repo *repo, kerf_error
     while (paths[count] && strcmp(repo->revision, "main") == 0) count++;
     qsort((void *)paths, count, sizeof *paths, by_newest);
     for (size_t i = 0; i < count; i++) {
-        const char *name = basename(paths[i]), *commit = kerf_arena_text(&repo->arena, name, strcspn(name, "."));
+        const char *name = kerf_path_name(paths[i]), *commit = kerf_arena_text(&repo->arena, name, strcspn(name, "."));
         if (!commit) return kerf_fail_memory(err);
         if (kerf_name_is_hash(commit)) paths[kept++] = commit;
     }
@@ -121,8 +121,8 @@ kerf_status kerf_repo_only_snapshot(const char **out, kerf_repo *repo, kerf_erro
     KERF_TRY(list_subfolder(&refs, repo, "refs", err));
     KERF_TRY(list_subfolder(&pins, repo, ".kerf/pins", err));
     KERF_TRY(list_subfolder(&snapshots, repo, "snapshots", err));
-    if (!*refs && !*pins && snapshots[0] && !snapshots[1] && kerf_name_is_hash(basename(*snapshots)))
-        *out = basename(*snapshots);
+    if (!*refs && !*pins && snapshots[0] && !snapshots[1] && kerf_name_is_hash(kerf_path_name(*snapshots)))
+        *out = kerf_path_name(*snapshots);
     return KERF_OK;
 }
 
@@ -187,7 +187,7 @@ static kerf_status add_folder(kerf_repo *repo, const char *folder, size_t root_s
     for (; *paths; paths++) {
         char target[PATH_MAX] = "";
         const bool is_link = readlink(*paths, target, sizeof target - 1) > 0;
-        const char *hash = kerf_name_is_hash(basename(target)) ? basename(target) : NULL;
+        const char *hash = kerf_name_is_hash(kerf_path_name(target)) ? kerf_path_name(target) : NULL;
         struct stat info;
         if (stat(*paths, &info) != 0) continue;
         if (S_ISREG(info.st_mode))

@@ -1,7 +1,6 @@
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
+#include "base/os/memory.h"
 #include "checkpoint/reader.h"
 
 enum { SMALL_TENSOR_BYTES = 16 << 10 };
@@ -10,10 +9,9 @@ uint64_t kerf_reader_remote_size(const kerf_reader *reader, const char *path) {
     return reader->remote ? reader->remote->size_of(reader->remote->user, path) : 0;
 }
 
-/* Memory that cannot be written is not charged to the process. */
 kerf_status kerf_reader_reserve(kerf_source *out, kerf_reader *reader, const char *path, size_t size, kerf_error *err) {
-    const void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (data == MAP_FAILED) return kerf_fail(err, KERF_E_MEMORY, "%s: out of memory to map %zu bytes", path, size);
+    const void *data = kerf_memory_reserve(size);
+    if (!data) return kerf_fail(err, KERF_E_MEMORY, "%s: out of memory to map %zu bytes", path, size);
     *out = (kerf_source){.path = path, .file = {data, size}, .is_remote = true};
     reader->checkpoint.lacks_weights = true;
     return KERF_OK;
@@ -22,8 +20,7 @@ kerf_status kerf_reader_reserve(kerf_source *out, kerf_reader *reader, const cha
 static kerf_status fill(const kerf_reader *reader, const char *path, kerf_mapping file, size_t from, size_t size,
                         kerf_error *err) {
     uint8_t *start = (uint8_t *)file.data + from;
-    const size_t into_page = from % (size_t)sysconf(_SC_PAGESIZE);
-    if (mprotect(start - into_page, size + into_page, PROT_READ | PROT_WRITE) != 0) return kerf_fail_memory(err);
+    if (!kerf_memory_commit(start, size)) return kerf_fail_memory(err);
     return reader->remote->read(start, reader->remote->user, path, from, size, err);
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/os/clock.h"
+#include "base/os/wait.h"
 #include "cluster/mpi/world.h"
 
 enum {
@@ -113,8 +114,7 @@ void *kerf_world_watch(void *argument) {
     pthread_mutex_lock(&world->lock);
     while (!world->is_closed && !kerf_world_is_lost(world)) {
         const uint64_t until = kerf_now_ns() + (world->parcel_count ? PARCEL_TICK_NS : TICK_NS);
-        const struct timespec deadline = {(time_t)(until / 1000000000), (long)(until % 1000000000)};
-        pthread_cond_clockwait(&world->wake, &world->lock, CLOCK_MONOTONIC, &deadline);
+        kerf_cond_wait_until(&world->wake, &world->lock, until);
         if (!world->is_closed) kerf_world_tend(world);
     }
     const bool reports = kerf_world_is_lost(world) && world->options.on_loss;

@@ -171,8 +171,9 @@ kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options,
         .warning = options->isa ? NULL : kerf_cpu_warning(features),
     };
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) cpu->device.target.formats[type] = kerf_cpu_format(type);
-    kerf_cpu_identify(&cpu->device.identity, features, limits.cores);
-    const kerf_status status = set_threads(&cpu->device, options->threads ? options->threads : limits.threads, err);
+    kerf_cpu_identify(&cpu->device.identity, features);
+    const uint32_t default_threads = KERF_MIN(cpu->device.identity.cores, limits.cpus);
+    const kerf_status status = set_threads(&cpu->device, options->threads ? options->threads : default_threads, err);
     if (status == KERF_OK)
         *out = &cpu->device;
     else

@@ -2,8 +2,8 @@
 #ifndef KERF_DEVICE_CPU_CPU_H
 #define KERF_DEVICE_CPU_CPU_H
 
+#include "base/os/memory.h"
 #include "base/thread_pool.h"
-#include "device/cpu/region.h"
 #include "device/cpu/siblings.h"
 
 typedef struct kerf_cpu kerf_cpu;

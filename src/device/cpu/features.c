@@ -1,23 +1,16 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
-#include "base/os/file.h"
+#include "base/os/affinity.h"
+#include "base/os/hardware.h"
 #include "device/cpu/features.h"
 #include "device/device.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#include <sys/syscall.h>
 #define ARCHITECTURE "x86-64"
 #define LACK "lacks AVX2, FMA or F16C (a virtual machine may need its CPU model set to 'host')"
-
-/* Linux hands out the tile registers only on request. */
-static bool may_use_tiles(void) {
-    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
-    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
-}
 
 static uint32_t detect(void) {
     /* Not every compiler's __builtin_cpu_supports knows these. */
@@ -33,7 +26,7 @@ static uint32_t detect(void) {
         return features;
     features |= KERF_CPU_AVX512 | (__builtin_cpu_supports("avx512bf16") ? KERF_CPU_AVX512_BF16 : 0);
     if (!__builtin_cpu_supports("avx512vnni")) return features;
-    return features | KERF_CPU_AVX512_VNNI | (amx && may_use_tiles() ? KERF_CPU_AMX : 0);
+    return features | KERF_CPU_AVX512_VNNI | (amx && kerf_hardware_enable_amx() ? KERF_CPU_AMX : 0);
 }
 
 static void describe(kerf_identity *out) {
@@ -49,13 +42,11 @@ static void describe(kerf_identity *out) {
     snprintf(out->part, sizeof out->part, "%08x:%08x", vendor, signature & ~15U); /* family and model, not stepping */
 }
 #else
-#include <sys/auxv.h>
 #if defined(__aarch64__)
 #define ARCHITECTURE "aarch64"
 #define LACK "lacks NEON"
 static uint32_t detect(void) {
-    const unsigned long has = getauxval(AT_HWCAP);
-    return (has & HWCAP_ASIMD ? KERF_CPU_NEON : 0) | (has & HWCAP_ASIMDDP ? KERF_CPU_NEON_DOT : 0);
+    return (kerf_hardware_has_neon() ? KERF_CPU_NEON : 0) | (kerf_hardware_has_neon_dot() ? KERF_CPU_NEON_DOT : 0);
 }
 #else
 #define ARCHITECTURE "other"
@@ -64,10 +55,7 @@ static uint32_t detect(void) { return 0; }
 #endif
 
 static void describe(kerf_identity *out) {
-    kerf_buffer id;
-    if (kerf_file_read_text(&id, "/sys/devices/system/cpu/cpu0/regs/identification/midr_el1", 64, NULL) == KERF_OK)
-        snprintf(out->part, sizeof out->part, "%.*s", (int)strcspn(id.data, "\n"), id.data);
-    kerf_buffer_free(&id);
+    kerf_hardware_arm_id(out->part, sizeof out->part);
     snprintf(out->name, sizeof out->name, ARCHITECTURE " processor %s", out->part);
 }
 #endif
@@ -116,8 +104,9 @@ const char *kerf_cpu_warning(uint32_t features) {
                     : "this processor " LACK ", so kerf runs its scalar kernels, which are 25 to 100 times slower";
 }
 
-void kerf_cpu_identify(kerf_identity *out, uint32_t features, uint32_t cores) {
-    *out = (kerf_identity){.backend = KERF_BACKEND_CPU, .cores = cores};
+void kerf_cpu_identify(kerf_identity *out, uint32_t features) {
+    const kerf_affinity own = kerf_affinity_own();
+    *out = (kerf_identity){.backend = KERF_BACKEND_CPU, .cores = kerf_affinity_cores(&own)};
     snprintf(out->fingerprint, sizeof out->fingerprint, "cpu_" ARCHITECTURE "_%s", highest_isa(features));
     describe(out);
 }

@@ -23,6 +23,6 @@ kerf_status kerf_cpu_features(uint32_t *out, const char *isa, kerf_error *err);
 /* What to tell the user of a machine with just these features, or NULL. */
 const char *kerf_cpu_warning(uint32_t features);
 
-void kerf_cpu_identify(kerf_identity *out, uint32_t features, uint32_t cores);
+void kerf_cpu_identify(kerf_identity *out, uint32_t features);
 
 #endif

@@ -1,6 +1,5 @@
 #include "device/cuda/compiler.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 #include <xxhash.h>
 
 #include "base/embedded.h"
+#include "base/os/library.h"
 
 extern const kerf_embedded kerf_cuda_files[];
 
@@ -16,16 +16,11 @@ enum { FILE_LIMIT = 32 };
 /* A contracted multiply-add rounds once where the source rounds twice, so the compiler must never choose. */
 #define OPTIONS "--std=c++17", "--fmad=false", "--device-as-default-execution-space"
 
-static bool find(void *function, void *library, const char *name) {
-    void *address = dlsym(library, name);
-    memcpy(function, (const void *)&address, sizeof address);
-    return address;
-}
+#define NVRTC_FILE(version) KERF_LIBRARY_FILE("nvrtc", version)
 
-/* The library stays loaded. */
 static bool load(kerf_cuda_compiler *out, const char *path) {
-    void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
-#define FIND(name) find((void *)&out->name, library, "nvrtc" #name)
+    void *library = kerf_library_open_lazily(path);
+#define FIND(name) KERF_LIBRARY_FIND(out->name, library, "nvrtc" #name)
     return library && FIND(Version) && FIND(GetNumSupportedArchs) && FIND(GetSupportedArchs) && FIND(CreateProgram) &&
            FIND(CompileProgram) && FIND(GetProgramLogSize) && FIND(GetProgramLog) && FIND(GetCUBINSize) &&
            FIND(GetCUBIN) && FIND(DestroyProgram);
@@ -34,13 +29,13 @@ static bool load(kerf_cuda_compiler *out, const char *path) {
 /* NVRTC opens its builtins by name, and may not look in its own folder. A library that is already loaded answers to its
    name wherever it lies. */
 static void load_builtins(const kerf_cuda_compiler *compiler, int major, int minor) {
-    Dl_info library = {0};
-    const char *name = dladdr(*(void *const *)&compiler->Version, &library) ? strrchr(library.dli_fname, '/') : NULL;
+    const char *library = kerf_library_path(*(void *const *)&compiler->Version);
+    const char *name = library ? strrchr(library, '/') : NULL;
     if (!name) return;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(name - library.dli_fname), library.dli_fname,
+    snprintf(path, sizeof path, "%.*s/" KERF_LIBRARY_FILE("nvrtc-builtins", ".%d.%d"), (int)(name - library), library,
              major, minor);
-    dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    kerf_library_open_lazily(path);
 }
 
 static const char *first_version_for(uint32_t capability) {
@@ -89,10 +84,10 @@ kerf_status kerf_cuda_compiler_open(kerf_cuda_compiler *out, int driver_version,
         int driver_version;
         const char *path;
     } places[] = {
-        {13000, "libnvrtc.so.13"},
-        {13000, "/usr/local/cuda/lib64/libnvrtc.so.13"},
-        {12000, "libnvrtc.so.12"},
-        {12000, "/usr/local/cuda/lib64/libnvrtc.so.12"},
+        {13000, NVRTC_FILE(".13")},
+        {13000, "/usr/local/cuda/lib64/" NVRTC_FILE(".13")},
+        {12000, NVRTC_FILE(".12")},
+        {12000, "/usr/local/cuda/lib64/" NVRTC_FILE(".12")},
     };
     const char *asked = getenv("KERF_NVRTC");
     if (asked && !*asked) asked = NULL;
@@ -106,8 +101,8 @@ kerf_status kerf_cuda_compiler_open(kerf_cuda_compiler *out, int driver_version,
     return kerf_fail(err, KERF_E_UNSUPPORTED,
                      "NVRTC (%s) could not be loaded; install it, set KERF_NVRTC to its path, or give a bundle",
                      asked                                      ? asked
-                     : driver_version && driver_version < 13000 ? "libnvrtc.so.12"
-                                                                : "libnvrtc.so.13 or .12");
+                     : driver_version && driver_version < 13000 ? NVRTC_FILE(".12")
+                                                                : NVRTC_FILE(".13") " or .12");
 }
 
 /* A program's log or code. */

@@ -1,6 +1,6 @@
 #include "device/cuda/driver.h"
 
-#include <dlfcn.h>
+#include "base/os/library.h"
 
 /* The first whose graphs keep overlapped launches. */
 enum { OLDEST_VERSION = 12030 };
@@ -15,14 +15,14 @@ kerf_status kerf_cuda_check(const kerf_cuda_driver *driver, int result, const ch
 
 kerf_status kerf_cuda_driver_open(kerf_cuda_driver *out, kerf_error *err) {
     *out = (kerf_cuda_driver){0};
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+#define DRIVER_FILE KERF_LIBRARY_FILE("cuda", ".1")
+    void *library = kerf_library_open_lazily(DRIVER_FILE);
     if (!library)
         return kerf_fail(err, KERF_E_IO,
-                         "there is no CUDA driver (libcuda.so.1); install NVIDIA's, version 545 or later");
+                         "there is no CUDA driver (" DRIVER_FILE "); install NVIDIA's, version 545 or later");
     const char *missing = NULL;
-#define FIND(name, suffix, ...)                                                     \
-    *(void **)&out->name = dlsym(library, "cu" #name suffix); /* as POSIX has it */ \
-    if (!out->name) missing = "cu" #name suffix;
+#define FIND(name, suffix, ...) \
+    if (!KERF_LIBRARY_FIND(out->name, library, "cu" #name suffix)) missing = "cu" #name suffix;
     KERF_CU_ENTRIES(FIND)
     int version = 0;
     if (out->DriverGetVersion) out->DriverGetVersion(&version);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/hardware.h"
 #include "base/os/host.h"
 #include "device/cuda/cuda.h"
 
@@ -32,19 +33,6 @@ static void set_memory(kerf_cuda *cuda, uint64_t total) {
     cuda->device.memory_bytes = total - KERF_MIN(total, OWN_BYTES);
 }
 
-/* The driver does not give the PCI device id. It is 0 where /sys does not show the card. */
-static unsigned long part_number(const char *pci_address) {
-    char path[96], text[16] = "";
-    int length = snprintf(path, sizeof path, "/sys/bus/pci/devices/");
-    for (const char *c = pci_address; *c; c++) path[length++] = (char)(*c >= 'A' && *c <= 'F' ? *c + 'a' - 'A' : *c);
-    snprintf(path + length, sizeof path - (size_t)length, "/device");
-    FILE *file = fopen(path, "re");
-    if (!file) return 0;
-    const bool read = fgets(text, sizeof text, file);
-    fclose(file);
-    return read ? strtoul(text, NULL, 16) : 0;
-}
-
 static kerf_status describe(kerf_cuda *cuda, uint32_t *capability, uint32_t index, kerf_error *err) {
     const kerf_cuda_driver *driver = &cuda->driver;
     kerf_identity *identity = &cuda->device.identity;
@@ -62,7 +50,8 @@ static kerf_status describe(kerf_cuda *cuda, uint32_t *capability, uint32_t inde
                      cuda->card));
     KERF_TRY(KERF_CU(driver, DeviceTotalMem, &bytes, cuda->card));
     identity->cores = (uint32_t)cores;
-    snprintf(identity->part, sizeof identity->part, "%04x.%04lx", NVIDIA, part_number(identity->physical.pci_address));
+    snprintf(identity->part, sizeof identity->part, "%04x.%04lx", NVIDIA,
+             kerf_hardware_pci_id(identity->physical.pci_address));
     cuda->device.uses_host_memory = is_integrated;
     if (is_integrated) bytes = KERF_MIN(bytes, kerf_host_limits_of("", NULL).memory_bytes);
     cuda->device.margin_bytes = is_integrated ? KERF_MAX(bytes / SYSTEM_SHARE, MARGIN_BYTES) : MARGIN_BYTES;

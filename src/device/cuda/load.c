@@ -110,7 +110,7 @@ static kerf_status send_all(loader *l, const kerf_observer *observer, kerf_error
 kerf_status kerf_cuda_load(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer,
                            kerf_error *err) {
     kerf_cuda *cuda = (kerf_cuda *)device;
-    loader l = {cuda, .threads = kerf_host_limits_of("", NULL).threads, .slice_bytes = 1};
+    loader l = {cuda, .threads = kerf_host_threads(), .slice_bytes = 1};
     size_t total = 0;
     for (const kerf_weight *w = graph->weights; w < graph->weights + graph->weight_count; w++) {
         total += kerf_cuda_weight_bytes(device, w);

@@ -1,0 +1,34 @@
+/* Shared libraries that are opened at run time. None is ever closed, since several leave exit handlers behind. */
+#ifndef KERF_BASE_OS_LIBRARY_H
+#define KERF_BASE_OS_LIBRARY_H
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <unistd.h>
+
+/* A library's file name, from literals: ("curl", ".4") gives "libcurl.so.4". The version may be "". */
+#define KERF_LIBRARY_FILE(name, version) "lib" name ".so" version
+
+/* Both return NULL on failure. The lazy one resolves each of the library's imports only when it is first called. */
+static inline void *kerf_library_open(const char *path) { return dlopen(path, RTLD_NOW | RTLD_LOCAL); }
+static inline void *kerf_library_open_lazily(const char *path) { return dlopen(path, RTLD_LAZY | RTLD_LOCAL); }
+
+/* Sets a function pointer to the library's symbol, and yields it: NULL if there is none. */
+#define KERF_LIBRARY_FIND(pointer, library, symbol) ((pointer) = (__typeof__(pointer))dlsym(library, symbol))
+
+/* Why this thread's last open or find failed. */
+static inline const char *kerf_library_error(void) { return dlerror(); }
+
+/* The path of the library or program that holds an address, or NULL. */
+static inline const char *kerf_library_path(const void *address) {
+    Dl_info info;
+    return dladdr(address, &info) ? info.dli_fname : NULL;
+}
+
+/* The running program's file, or "" if the system does not say. */
+static inline void kerf_program_path(char path[PATH_MAX]) {
+    const ssize_t size = readlink("/proc/self/exe", path, PATH_MAX - 1);
+    path[size < 0 ? 0 : size] = '\0';
+}
+
+#endif
