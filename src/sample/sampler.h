@@ -1,4 +1,4 @@
-/* From a row of logits to a token and its log-probabilities. docs/library.md defines the arithmetic. Callers hold
+/* From a row of logits to a token and its log-probabilities, as docs/internals/engine.md defines it. Callers hold
    kerf's float mode. */
 #ifndef KERF_SAMPLE_SAMPLER_H
 #define KERF_SAMPLE_SAMPLER_H

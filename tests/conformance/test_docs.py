@@ -16,7 +16,8 @@ from bench.server import serving
 from harness import BUILD, ROOT, SMOLLM2, TIMEOUT_SECONDS, Program, Tool, flags_by_command
 
 PAGES = {
-    str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    str(path.relative_to(ROOT)): path.read_text()
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
@@ -24,6 +25,9 @@ FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 ELSEWHERE = {
     r"^make run\b": ("scripts/adopt", "make run"),
     r"^make test( |$)": ("scripts/adopt", "make test"),
+    r"^make +#": ("Makefile", "run: all"),
+    r"^make install": ("tests/conformance/test_install.py", '"--install"'),
+    r"^make (package|wheel)": ("scripts/adopt", "make package wheel"),
     r"^pip install dist/": ("scripts/adopt", "try_pip /kerf/dist/kerf-*.whl"),
     r"^pip install git\+": ("scripts/adopt", "try_pip git+file://"),
     r"^cmake -S \. -B build -G Ninja -DKERF_TESTS=OFF": ("Makefile", "-DKERF_TESTS=OFF"),

@@ -1,6 +1,6 @@
 """What masks let through, against jsonschema and Python's re: random schemas and patterns, and outside collections.
 
-The collections are read from the folder $KERF_SCHEMAS, which docs/grammars.md describes.
+The collections are read from the folder $KERF_SCHEMAS, which docs/development.md describes.
 """
 
 import itertools

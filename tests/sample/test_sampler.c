@@ -44,7 +44,7 @@ static int32_t draw_from(const float *logits, uint32_t count, kerf_draw draw) {
     return token;
 }
 
-/* The draw's uniform number, as docs/library.md defines it. */
+/* The draw's uniform number, as docs/internals/engine.md defines it. */
 static double uniform(uint64_t seed, uint32_t choice, uint32_t position) {
     return (double)kerf_mix64(kerf_mix64(seed) ^ kerf_mix64(~((uint64_t)choice << 32 | position))) * 0x1p-64;
 }

@@ -1,4 +1,4 @@
-/* The patterns in which circuits/text/replies.toml writes marks. docs/structured-output.md lists their wildcards. */
+/* The patterns in which circuits/text/replies.toml writes marks. docs/internals/text.md lists their wildcards. */
 #ifndef KERF_TEXT_REPLY_MARK_H
 #define KERF_TEXT_REPLY_MARK_H
 
