@@ -1,7 +1,7 @@
 /* A conversation, and the prompt that the model's chat template makes of it.
 
-   Messages and their parts are linked lists, so that each struct can grow. Texts with a size are UTF-8, may hold NUL
-   and need none after them. */
+   Messages and their parts are linked lists, so that each struct can grow. A text that comes with a size is UTF-8, may
+   contain NUL, and needs no terminator. */
 #ifndef KERF_CHAT_H
 #define KERF_CHAT_H
 
@@ -11,7 +11,7 @@ enum {
     KERF_CHAT_TEXT = 1,      /* a message's texts are joined with nothing between them */
     KERF_CHAT_REASONING = 2, /* of the assistant */
     KERF_CHAT_CALL = 3, /* of the tool `name`, by the assistant; the text is its arguments' JSON, even if cut off */
-    /* The model is told that one of these was left out. In a question that it is to answer now, one is refused. */
+    /* The model is told that an image, audio or file was left out. One in the user's last message is refused. */
     KERF_CHAT_IMAGE = 4,
     KERF_CHAT_AUDIO = 5,
     KERF_CHAT_FILE = 6,
@@ -55,9 +55,9 @@ typedef struct {
     const char *reasoning_effort; /* none, minimal, low, medium, high, xhigh, max, or a word of the template's own */
 } kerf_conversation;
 
-/* Fits the conversation to what the template takes, renders it, and tokenizes the result. Names of control tokens in
-   the conversation stay text. `now` is the Unix time that the template sees, or 0 for the present. A result of more
-   than `context` tokens is KERF_E_CONTEXT; a context of 0 holds any number. */
+/* Adapts the conversation to what the template accepts, renders it, and tokenizes the result. Names of control tokens
+   in the conversation stay text. `now` is the Unix time that the template sees, or 0 for the present. A result of more
+   than `context` tokens is KERF_E_CONTEXT; a context of 0 is no limit. */
 KERF_API kerf_status kerf_tokenize_conversation(kerf_tokens **out, const kerf_model *model,
                                                 const kerf_conversation *conversation, int64_t now, uint32_t context,
                                                 kerf_error *err);

@@ -20,17 +20,17 @@ typedef struct {
    threads start: it lifts mpirun's default binding of the calling thread where that would leave cores idle. */
 KERF_API kerf_status kerf_cluster_join(kerf_cluster **out, const kerf_cluster_options *options, kerf_error *err);
 
-/* 0 and 1 for NULL. */
+/* A NULL cluster has rank 0 and size 1. */
 KERF_API uint32_t kerf_cluster_rank(const kerf_cluster *cluster);
 KERF_API uint32_t kerf_cluster_size(const kerf_cluster *cluster);
 
-/* For each rank but 0: does its part of rank 0's engines until rank 0 leaves. `options` choose this rank's device and
-   kernels. If they or the model would give other bits than rank 0's, or if this rank cannot load its part, it is
-   rank 0's kerf_engine_open that fails. */
+/* Every rank but 0 calls this, which runs its part of rank 0's engines until rank 0 leaves. `options` choose this
+   rank's device and kernels. If they or the model would give other logits than rank 0's, or if this rank cannot load
+   its part, the error comes from rank 0's kerf_engine_open. */
 KERF_API kerf_status kerf_cluster_follow(kerf_cluster *cluster, const char *model_name,
                                          const kerf_engine_options *options, kerf_error *err);
 
-/* Frees the cluster, after its engine. It accepts NULL. */
+/* Frees the cluster, which may be NULL. Free its engine first. */
 KERF_API kerf_status kerf_cluster_leave(kerf_cluster *cluster, kerf_error *err);
 
 typedef struct {
@@ -45,18 +45,18 @@ typedef struct {
     double share;                 /* of the layers, or of the rows */
     uint64_t weight_bytes, kv_bytes, scratch_bytes, memory_bytes;
     uint64_t sent_bytes, messages; /* for each token that is generated */
-    double decode_ns;              /* that it computes for such a token */
+    double decode_ns;              /* its compute time for each such token */
 } kerf_rank_forecast;
 
 typedef struct {
     const kerf_rank_forecast *const *ranks;
     uint32_t rank_count, prompt;
     double bandwidth, latency;
-    bool measured;                      /* all products have timings; otherwise estimates stand in */
+    bool measured;                      /* all matmuls have timings; otherwise estimates stand in */
     double prefill_tok_s, decode_tok_s; /* predicted, for one sequence */
 } kerf_forecast;
 
-/* For an engine that was opened with `ranks` in its options. */
+/* Predicts the speed of an engine that was opened with `ranks` in its options. */
 KERF_API kerf_status kerf_forecast_ranks(kerf_forecast **out, const kerf_engine *engine,
                                          const kerf_forecast_options *options, kerf_error *err);
 KERF_API void kerf_forecast_free(kerf_forecast *forecast);

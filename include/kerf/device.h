@@ -1,4 +1,4 @@
-/* Devices and picks. Both are plain values: copy them freely, and use them on any thread. */
+/* Identities of devices and of picked kernels. Both are plain values: copy them freely, and use them on any thread. */
 #ifndef KERF_DEVICE_H
 #define KERF_DEVICE_H
 
@@ -10,9 +10,9 @@ typedef enum { KERF_BACKEND_NONE = 0, KERF_BACKEND_CPU = 1, KERF_BACKEND_CUDA = 
 typedef struct {
     kerf_backend backend;
     uint32_t index;
-    char name[96];        /* for people: nothing is keyed to it */
+    char name[96];        /* for display; timings are not keyed by it */
     char fingerprint[48]; /* what the backend compiles for, such as "cpu_x86-64_avx2" */
-    char part[48];        /* the numeric ids of the part, which with `cores` decide its speed */
+    char part[48];        /* the chip's numeric ids; with `cores`, they key its timings */
     uint32_t cores;       /* physical cores, or multiprocessors */
     struct {
         bool present; /* false for a CPU */
@@ -26,8 +26,8 @@ typedef struct {
 typedef struct {
     kerf_backend backend;
     uint32_t device_index;
-    const char *kernel_source;     /* the provider, such as "avx2": static, interned and never NULL */
-    uint64_t kernel_revision_hash; /* tells a provider's variants apart; 0 when untracked */
+    const char *kernel_source;     /* the set of kernels, such as "avx2": static, interned and never NULL */
+    uint64_t kernel_revision_hash; /* identifies the kernel and its revision within that set; 0 if unknown */
 } kerf_pick;
 
 /* Writes up to `capacity` identities, the CPU's first, and returns how many devices there are. */

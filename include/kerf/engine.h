@@ -12,7 +12,7 @@ typedef struct kerf_cluster kerf_cluster;
 enum { KERF_CHUNK_LIMIT = 8192, KERF_SEQUENCE_LIMIT = 1024, KERF_QUEUE_LIMIT = 1 << 20, KERF_DRAFT_LIMIT = 15 };
 
 enum {
-    KERF_ENGINE_NO_FUSION = 1 << 0, /* no bit_identical rules; levers stay on */
+    KERF_ENGINE_NO_FUSION = 1 << 0, /* runs ops unfused, with the same logits; levers stay on */
     KERF_ENGINE_NO_PREFIX_CACHE = 1 << 1,
     KERF_ENGINE_PLAN_ONLY = 1 << 2,    /* plans and counts memory, even if it does not fit; takes no requests */
     KERF_ENGINE_STRICT_PICKS = 1 << 3, /* opening fails if any launch lacks a timing */
@@ -25,48 +25,48 @@ typedef struct {
     const char *isa;            /* the highest instruction set that CPU kernels may use; the default is the machine's */
     const char *quant;          /* a type to quantize to at load, such as "q8_0" */
     const char *kv_cache_dtype; /* "f16" (the default), "bf16", "f32" or "q8_0" */
-    const char *const *levers;  /* ends with NULL */
+    const char *const *levers;  /* names of rules that may change the logits; the list ends with NULL */
     const char *circuit_path;   /* a user's circuit */
     const char *rules_path;     /* a user's rules */
     uint32_t threads;           /* the default is the physical cores that the process may use */
-    uint32_t chunk;             /* prompt rows a step; 512 by default */
+    uint32_t chunk;             /* most prompt tokens in one step; 512 by default */
     uint32_t context;           /* most tokens of a prompt and its reply; by default the longest that fits */
     uint32_t max_sequences;     /* requests that run at once; 32 by default */
-    uint64_t max_queue;         /* requests that wait besides; 256 by default */
+    uint64_t max_queue;         /* requests that may wait; 256 by default */
     uint64_t kv_bytes;          /* for all KV and state; by default half the spare memory, or one context if more */
     kerf_log_fn log;
     kerf_progress_fn progress;
     void *user;
     const char *prefer;      /* among kernels that a lever admits: "fastest" (the default), "balanced" or "accurate" */
-    const char *bundle_path; /* read in place of the store's timings */
+    const char *bundle_path; /* a bundle whose timings replace the store's */
     const char *draft;     /* where drafts come from: "ngram" (the default), "none", "mtp" or a smaller model's name */
     uint64_t draft_length; /* tokens of each draft, up to KERF_DRAFT_LIMIT; by default it adapts */
     /* How many of the last layers run on the GPUs, as "20", or on each, as "12,8". By default, all that fit. */
     const char *gpu_layers;
     const char *cpu_experts;   /* how many layers keep their experts on the CPU, as "8"; by default, those that must */
-    uint64_t gpu_memory_bytes; /* treats each card as one with no more memory than this */
+    uint64_t gpu_memory_bytes; /* treats each GPU as if it had no more memory than this */
     kerf_cluster *cluster;     /* spreads the model over its ranks; it must outlive the engine */
     const char *split; /* among ranks: "layers" (the default) or "rows"; "layers:10,6" or "rows:2,1" sets the shares */
     uint64_t ranks;    /* with KERF_ENGINE_PLAN_ONLY, in place of a cluster: this many hosts like this one */
-    uint64_t rank_bytes; /* the memory of each of those; the device's by default */
+    uint64_t rank_bytes; /* the memory of each such host; this device's by default */
 } kerf_engine_options;
 
 /* One device's part of a model. */
 typedef struct {
     const kerf_identity *device;
-    const char *name; /* as the `device` option has it */
+    const char *name; /* as written in the `device` option */
     uint32_t first_layer, layers;
-    uint32_t expert_layers;                                       /* other layers, whose experts it holds */
-    uint32_t longest_context;                                     /* that this device allows */
+    uint32_t expert_layers;                                       /* other layers whose experts it holds */
+    uint32_t longest_context;                                     /* that fits this device */
     uint64_t memory_bytes, weight_bytes, scratch_bytes, kv_bytes; /* as in kerf_engine_info, which has their sums */
     double bandwidth, flops;
 } kerf_share;
 
 typedef struct {
-    const kerf_identity *device; /* that makes the logits */
+    const kerf_identity *device; /* the one that computes the logits */
     const char *circuit;
     const char *kv_cache_dtype;
-    const char *system_fingerprint; /* names all that decides the bits of logits and the tokens drawn from them */
+    const char *system_fingerprint; /* identifies the arithmetic that decides logits and sampled tokens */
     bool reproducible;              /* false if a lever lets the bits depend on the batch or on picks */
     bool fits;                      /* false only with KERF_ENGINE_PLAN_ONLY */
     uint32_t layers, vocabulary;
@@ -78,12 +78,12 @@ typedef struct {
     uint64_t kv_bytes;                      /* for one sequence of `context` tokens */
     uint64_t kv_pool_bytes;                 /* reserved for all sequences, and touched only as it fills */
     uint64_t graph_ns, plan_ns, weights_ns; /* the time that opening took */
-    double bandwidth, flops;                /* the peaks that tuning measured, a second; or 0 */
+    double bandwidth, flops;                /* peak bytes and operations a second, from tuning; or 0 */
     uint64_t state_bytes;                   /* one sequence's recurrent state, which is part of `kv_bytes`; or 0 */
     const char *placement;                  /* the command line's flags that put each layer where it is */
     const kerf_share *const *shares;        /* in the order of their layers */
     size_t share_count;
-    const char *split; /* the option's value that gives the ranks' shares; NULL with no ranks */
+    const char *split; /* the `split` option that repeats the ranks' shares; NULL with no ranks */
     uint32_t ranks;
 } kerf_engine_info;
 
@@ -94,27 +94,27 @@ typedef struct {
     uint64_t kv_used_bytes;    /* held by running requests */
     uint64_t kv_cached_bytes;  /* held by the prefix cache alone */
     uint64_t kv_touched_bytes; /* ever written */
-    /* The rest count from the start. */
+    /* The remaining fields are totals since the engine opened. */
     uint64_t submitted, refused; /* refused because the queue was full */
     uint64_t finished, cancelled, failed;
     uint64_t prompt_tokens, cached_tokens, generated_tokens;
     uint64_t preemptions, evictions; /* of requests, and of cached pages */
     uint64_t steps, rows, step_ns;
     uint64_t launches, copies;
-    uint64_t drafted_tokens, accepted_tokens; /* draft tokens that were verified, and those that were right */
+    uint64_t drafted_tokens, accepted_tokens; /* draft tokens that were verified, and those accepted */
 } kerf_engine_stats;
 
 /* The model must outlive the engine. The callbacks are used during this call alone. */
 KERF_API kerf_status kerf_engine_open(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
                                       kerf_error *err);
 
-/* After its requests are freed. */
+/* Free the engine's requests first. */
 KERF_API void kerf_engine_free(kerf_engine *engine);
 
 /* Valid as long as the engine. */
 KERF_API const kerf_engine_info *kerf_engine_describe(const kerf_engine *engine);
 
-/* Set `out->size` first. It does not wait for a step to end. */
+/* Set `out->size` first. The call does not wait for a step to end. */
 KERF_API void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine);
 
 /* Empties the prefix cache. */

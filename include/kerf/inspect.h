@@ -1,5 +1,5 @@
-/* Looking inside: what a step launches, whether the bits hold, and how fast it all runs. Each report belongs to the
-   caller, who releases it with its `_free`. Lists are of pointers, so that their items can grow too. */
+/* What `kerf plan`, `kerf check` and `kerf bench` do. Each report belongs to the caller, who releases it with its
+   `_free`. Lists hold pointers, so that later versions can add fields to their items. */
 #ifndef KERF_INSPECT_H
 #define KERF_INSPECT_H
 
@@ -12,14 +12,14 @@ KERF_API kerf_status kerf_measure_peaks(double *bandwidth, double *flops, kerf_e
 typedef struct {
     uint32_t size;
     uint32_t rows;    /* of the step; the default is 1 for "decode" and "draft", a chunk for "prefill", else 8 */
-    const char *mode; /* as rules spell it; the default is "decode" for one row, else "prefill" */
+    const char *mode; /* as in rule files; the default is "decode" for one row, else "prefill" */
     /* Of a "verify_batch" step, in place of `rows`: "4x3 2x1" is three sequences of 4 rows, then one of 2. A run is
        contiguous and not carried, unless ":scattered" or ":carried" follows it. */
     const char *runs;
 } kerf_plan_options;
 
 typedef struct {
-    const char *kernel; /* "provider/name" */
+    const char *kernel; /* as "avx2/NAME" */
     kerf_pick pick;
     double ns;
     bool measured; /* else `ns` is an estimate */
@@ -27,10 +27,10 @@ typedef struct {
 
 typedef struct {
     const char *op, *dtype; /* the kernel family, and the weights' type */
-    uint32_t rows, n, k;    /* the size class */
+    uint32_t rows, n, k;    /* the problem's size, by which timings are keyed */
     const kerf_plan_choice *chosen;
     const kerf_plan_choice *runner_up; /* NULL if no other kernel fits */
-    uint32_t experts, top_k, kv_heads; /* the rest of the size class; 0 where they do not apply */
+    uint32_t experts, top_k, kv_heads; /* the rest of that size; 0 where they do not apply */
 } kerf_plan_launch;
 
 /* One match of a rule. */
@@ -38,7 +38,7 @@ typedef struct {
     const char *rule, *file, *numerics;
     uint32_t line;
     int32_t layer;          /* -1 in the prologue, and the count of layers in the epilogue */
-    const char *nodes;      /* the circuit's ids, parted by spaces */
+    const char *nodes;      /* the circuit's node ids, separated by spaces */
     const uint32_t *inputs; /* the earlier groups whose outputs it reads */
     const kerf_plan_launch *const *picks;
     uint32_t input_count, pick_count;
@@ -52,7 +52,7 @@ typedef struct {
 /* A whole step: the layers, then the epilogue over the rows that need logits. Counts are for `max_rows`. */
 typedef struct {
     const char *mode;
-    uint32_t rows, min_rows, max_rows; /* as asked for, and the bucket that holds them */
+    uint32_t rows, min_rows, max_rows; /* as asked for, and the range that shares this plan */
     uint32_t launches, copies;
     uint32_t group_count, defaulted_count;
     const kerf_plan_group *const *groups;
@@ -71,7 +71,7 @@ enum { KERF_CHECK_PLAN_LIMIT = 10000 };
 
 typedef struct {
     uint32_t size;
-    uint32_t plans; /* random plans to try besides */
+    uint32_t plans; /* how many random plans to add to the usual cases */
     uint64_t seed;  /* of the prompt, the sampler and those plans */
 } kerf_check_options;
 
@@ -93,8 +93,8 @@ typedef struct {
     size_t case_count;
 } kerf_check_report;
 
-/* Runs one prompt and a sampled reply in every way that must not matter. The baseline is `engine_options`, whose
-   callbacks are used throughout. It opens engines of its own, one at a time. A difference is not an error. */
+/* Runs one request with different batches, threads and kernels, and compares the logits with those of `engine_options`,
+   whose callbacks are used throughout. It opens engines of its own, one at a time. A difference is not an error. */
 KERF_API kerf_status kerf_check(kerf_check_report **out, const kerf_model *model,
                                 const kerf_engine_options *engine_options, const kerf_check_options *options,
                                 kerf_error *err);
@@ -112,7 +112,7 @@ typedef struct {
     uint32_t flags;
     uint32_t prompt, generate; /* tokens of each sequence; 0 skips that part */
     uint32_t batch;            /* sequences at once; 1 by default */
-    uint32_t depth;            /* tokens that each already holds */
+    uint32_t depth;            /* tokens that each sequence already holds */
     uint64_t repeats;          /* 5 by default */
     kerf_log_fn log;
     kerf_progress_fn progress;
@@ -141,14 +141,14 @@ typedef struct {
     const kerf_bench_series *prefill, *decode; /* tokens a second, of all sequences together */
     const kerf_bench_series *bandwidth;        /* bytes a second that the device read just after each repeat */
     uint64_t step_bytes;                       /* the weights, keys and values that a mean decode step reads */
-    double bandwidth_share;              /* that decoding reaches, from the medians; NaN if skipped, or on ranks */
-    uint64_t peak_rss_bytes;             /* of the process, before the bandwidth is first measured */
-    uint64_t kv_bytes;                   /* touched by then */
-    const kerf_bench_cost *const *costs; /* by part, then by falling time */
+    double bandwidth_share;                    /* decoding's share of `bandwidth`; NaN if skipped, or under MPI */
+    uint64_t peak_rss_bytes;                   /* of the process, before the bandwidth is first measured */
+    uint64_t kv_bytes;                         /* KV memory written by that time */
+    const kerf_bench_cost *const *costs;       /* by part, then by falling time */
     size_t cost_count;
     const char *trace; /* JSON in Chrome's trace format, or NULL */
     size_t trace_size;
-    const kerf_bench_series *verify_cost; /* the time of such a step over that of a decode step */
+    const kerf_bench_series *verify_cost; /* the time of a verify step over that of a decode step */
 } kerf_bench_report;
 
 /* Times greedy requests on random tokens, without drafts. Nothing else may use the engine meanwhile, and its prefix

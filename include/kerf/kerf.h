@@ -4,12 +4,12 @@
        kerf_engine_options options = {.size = sizeof options, .threads = 4};
    A NULL pointer to options means all defaults. Nothing that options point to is kept after the call, except callbacks
    and their `user`. A struct that the library returns belongs to the library, and may gain fields at its end.
-   Five are copied or kept in arrays, and so never change: kerf_error, kerf_identity, kerf_pick, kerf_token_value and
-   kerf_part. Limits may rise, and enums may gain values: take an unknown status as a failure, and skip an event or
-   a part of an unknown kind.
+   Five structs are copied or kept in arrays, and so never change: kerf_error, kerf_identity, kerf_pick,
+   kerf_token_value and kerf_part. Limits may rise, and enums may gain values: treat an unknown status as a failure, and
+   skip an event or a part of an unknown kind.
 
-   Every `_free` accepts NULL. The library starts no thread but a device's workers and a cluster's, and installs no
-   signal handler. */
+   Every `_free` accepts NULL. The library's only threads are a device's workers and an MPI cluster's watchdog, and it
+   installs no signal handler. */
 #ifndef KERF_KERF_H
 #define KERF_KERF_H
 

@@ -28,15 +28,15 @@ typedef struct {
     double min_p;              /* a given 0 keeps all */
     double repetition_penalty; /* on tokens of the prompt and the reply; 1 for none */
     double presence_penalty;   /* on tokens of the reply */
-    double frequency_penalty;  /* on tokens of the reply, for each time */
+    double frequency_penalty;  /* on tokens of the reply, for each occurrence */
 } kerf_sampling;
 
-/* Sets the field of that name, any but `seed`, and its bit in `given`. Fails if the value is out of range. */
+/* Sets the named field, which may not be `seed`, and its bit in `given`. Fails if the value is out of range. */
 KERF_API kerf_status kerf_sampling_set(kerf_sampling *sampling, const char *name, double value, kerf_error *err);
 
 enum {
     KERF_MODEL_IGNORE_SAMPLING = 1 << 0, /* built-in sampling defaults, whatever the model's files say */
-    KERF_MODEL_SKIP_WEIGHTS = 1 << 1,    /* downloads only their headers, which is enough to tokenize and to plan */
+    KERF_MODEL_SKIP_WEIGHTS = 1 << 1,    /* downloads only the weights' headers, enough to tokenize and to plan */
 };
 
 typedef struct {
@@ -46,7 +46,7 @@ typedef struct {
     kerf_progress_fn progress;
     void *user;
     const char *chat_template; /* a Jinja file that replaces the model's templates */
-    const char *circuit_path;  /* as the engine will have it, so that a hub model that needs it is downloaded */
+    const char *circuit_path;  /* the engine's circuit_path; a hub model that needs it is then downloaded */
 } kerf_model_options;
 
 typedef struct {
@@ -57,7 +57,7 @@ typedef struct {
     uint32_t end_token_count;
     uint32_t token_count; /* one more than the tokenizer's highest id; 0 if there is no tokenizer */
     bool has_chat_template;
-    bool has_weights;                /* false for a bare config.json, or if they were not downloaded */
+    bool has_weights;                /* false for a bare config.json, or with weights not downloaded */
     uint64_t files_ns, tokenizer_ns; /* the time that opening took */
 } kerf_model_info;
 
@@ -68,15 +68,15 @@ typedef struct {
 KERF_API kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model_options *options,
                                      kerf_error *err);
 
-/* After its engines are freed. */
+/* Free the model's engines first. */
 KERF_API void kerf_model_free(kerf_model *model);
 
 /* Valid as long as the model. */
 KERF_API const kerf_model_info *kerf_model_describe(const kerf_model *model);
 
-/* Says which model this is: 32 hex digits that cover its weights, config, tokenizer and chat template, and no path.
-   They are valid as long as the model. The first call reads all the weights, unless kerf's cache remembers these very
-   files. Call it before serving, since it fails if the files were written to after kerf_model_open. */
+/* Gives a hash of the model's weights, config, tokenizer and chat template, as 32 hex digits that do not depend on any
+   path and are valid as long as the model. The first call reads all the weights, unless kerf's cache has these files'
+   hash. Call it before serving, since it fails if the files were written to after kerf_model_open. */
 KERF_API kerf_status kerf_model_digest(const char **out, const kerf_model *model, kerf_error *err);
 
 /* Moves a hub name to its newest commit, downloads what is missing or damaged, and writes the local path unless `path`
@@ -106,8 +106,8 @@ KERF_API kerf_status kerf_tokenize(kerf_tokens **out, const kerf_model *model, c
 KERF_API kerf_status kerf_tokenize_chat(kerf_tokens **out, const kerf_model *model, const char *json, size_t size,
                                         int64_t now, kerf_error *err);
 
-/* The same two, but a result of more than `context` tokens is KERF_E_CONTEXT, and a text that is far too long is not
-   tokenized to its end. A context of 0 holds any number. */
+/* Like kerf_tokenize and kerf_tokenize_chat, but more than `context` tokens is KERF_E_CONTEXT, and a text that is far
+   too long is not tokenized to its end. A context of 0 is no limit. */
 KERF_API kerf_status kerf_tokenize_within(kerf_tokens **out, const kerf_model *model, const char *text, size_t size,
                                           uint32_t flags, uint32_t context, kerf_error *err);
 KERF_API kerf_status kerf_tokenize_chat_within(kerf_tokens **out, const kerf_model *model, const char *json,

@@ -2,7 +2,7 @@
    it.
 
    An engine has no thread of its own: a caller that waits in kerf_request_next runs steps for all requests, unless
-   another is doing so. Submitting several and then reading them gives one batch, and so does a thread for each. */
+   another is doing so. To get a batch, submit several requests and then read them, or use a thread for each. */
 #ifndef KERF_REQUEST_H
 #define KERF_REQUEST_H
 
@@ -18,9 +18,9 @@ enum {
     KERF_REQUEST_LOGPROBS = 1 << 1,        /* of the reply's tokens */
     KERF_REQUEST_PROMPT_LOGPROBS = 1 << 2, /* scores the prompt: each of its tokens gives an event */
     KERF_REQUEST_LOGITS_HASH = 1 << 3,
-    /* A scored prompt with no reply also gives on_logits its last position, which scores nothing and is not hashed. */
+    /* When a prompt is scored with no reply, on_logits also gets its last position, which is not hashed. */
     KERF_REQUEST_LAST_LOGITS = 1 << 4,
-    KERF_REQUEST_KEEP_STOP = 1 << 5, /* the text ends after its stop string, and not before it */
+    KERF_REQUEST_KEEP_STOP = 1 << 5, /* the reply's text includes the stop string that ended it */
 };
 
 typedef struct {
@@ -40,7 +40,7 @@ typedef struct {
     const kerf_sampling *sampling;
     uint32_t max_tokens;   /* 0 is no reply with KERF_REQUEST_PROMPT_LOGPROBS, and otherwise all that fit the context */
     uint32_t top_logprobs; /* how many of the likeliest tokens come with each log-probability */
-    uint32_t choice;       /* requests with one seed and different choices draw independently */
+    uint32_t choice;       /* requests with one seed and different choices sample independently */
     uint32_t text_flags;   /* KERF_TEXT_* */
     const char *const *stop; /* UTF-8. The reply's text ends before the first of these that it completes. */
     size_t stop_count;
@@ -49,10 +49,10 @@ typedef struct {
     const char *cache_salt; /* only requests with equal salts share cached prefixes */
     kerf_logits_fn on_logits;
     void *user;
-    /* Only tokens that fit it are drawn. The text then has the markers of calls and reasoning, for a kerf_parser. */
+    /* Constrains the reply. The text then includes the markers of calls and reasoning, for a kerf_parser. */
     const kerf_structure *structure;
-    /* Any number. Requests with equal ones start in order, and clients get equal shares of the sequences and take
-       turns at the prompt chunk. */
+    /* Any number that identifies the client. One client's requests start in order. Different clients get equal shares
+       of the running sequences, and take turns at prefill. */
     uint64_t client;
     /* With this many events unread, the request is parked until its reader catches up, and its place goes to any
        request that needs it. 0 never parks it. */
@@ -60,7 +60,7 @@ typedef struct {
     uint32_t min_tokens;        /* no end token, stop token or stop string ends a shorter reply */
     const int32_t *stop_tokens; /* they end the reply as end tokens do, even with KERF_REQUEST_IGNORE_EOS */
     size_t stop_token_count;
-    const int32_t *allowed_tokens; /* if there are any, no others are drawn */
+    const int32_t *allowed_tokens; /* if there are any, only these are sampled */
     size_t allowed_token_count;
 } kerf_request_options;
 
@@ -82,19 +82,19 @@ typedef struct {
     int32_t token;    /* -1 at the finish */
     const char *text; /* whole UTF-8, perhaps empty; a NUL follows. The reply is all events' texts, joined. */
     size_t text_size;
-    /* The model's own, before penalties, bias and temperature. NaN unless asked for, and for a prompt's first token. */
+    /* The token's, before penalties, bias and temperature. NaN unless asked for, and for a prompt's first token. */
     float logprob;
     uint32_t top_count;
     const kerf_token_value *top; /* log-probabilities, the highest first */
 
-    /* The rest is set at the finish. */
+    /* The remaining fields are set only in the finish event. */
     kerf_finish finish;
     int32_t stop_index; /* of the stop string that ended the reply, or -1 */
     uint32_t prompt_tokens, cached_tokens, generated_tokens;
     const char
         *logits_hash; /* XXH3-128 of the logits of each generated or scored position, in hex; "" unless asked for */
-    uint64_t queue_ns, prompt_ns, reply_ns;   /* until it first ran, from then to its first token, and from then on */
-    uint32_t drafted_tokens, accepted_tokens; /* draft tokens that were verified, and those that were right */
+    uint64_t queue_ns, prompt_ns, reply_ns;   /* time in the queue, then to the first token, then to the end */
+    uint32_t drafted_tokens, accepted_tokens; /* draft tokens that were verified, and those accepted */
 } kerf_event;
 
 /* Fails with KERF_E_CONTEXT if the prompt leaves no room for a token of its reply, and with KERF_E_BUSY if the queue is
@@ -110,13 +110,13 @@ KERF_API kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine
 KERF_API kerf_status kerf_request_next(const kerf_event **out, kerf_request *request, int32_t timeout_ms,
                                        kerf_error *err);
 
-/* Whether kerf_request_next would return an event or an error without a step. For the request's reader. */
+/* Whether kerf_request_next would return without running a step. Only the request's reader may call it. */
 KERF_API bool kerf_request_is_ready(kerf_request *request);
 
 /* Ends the request within one step. It is async-signal-safe. */
 KERF_API void kerf_request_cancel(kerf_request *request);
 
-/* Cancels it, and waits for any step that it is part of. */
+/* Cancels the request, and waits for any step that includes it. */
 KERF_API void kerf_request_free(kerf_request *request);
 
 /* The settings in force, with the seed that replays the request. Valid as long as the request. */

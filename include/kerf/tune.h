@@ -1,4 +1,4 @@
-/* Measuring which kernels are fastest, and shipping the result. Picks change speed and never the bits. Timings are kept
+/* Measuring which kernels are fastest, and shipping the result. Tuning changes speed, never logits. Timings are kept
    in a store under $KERF_CACHE, else $XDG_CACHE_HOME/kerf, else ~/.cache/kerf, and engines read them as they open.
    Each report belongs to the caller, who releases it with its `_free`. */
 #ifndef KERF_TUNE_H
@@ -14,8 +14,8 @@ typedef struct {
     uint32_t size;
     uint32_t flags;
     double budget_s;          /* counted once the weights are loaded; the default is 120 */
-    const char *read_report;  /* a JSON profile report whose records join the store first */
-    const char *write_report; /* where to write one, of all that is known of this machine */
+    const char *read_report;  /* a JSON profile report whose records are first added to the store */
+    const char *write_report; /* where to write a profile report of this machine's records */
 } kerf_tune_options;
 
 /* One whole step, with estimated picks and with measured ones. */
@@ -26,15 +26,15 @@ typedef struct {
     double estimated_ns, tuned_ns;
 } kerf_tune_gain;
 
-/* A cell is one kernel family at one type and size class. */
+/* A case is one kernel family at one weight type and problem size. */
 typedef struct {
-    uint32_t measured, reused, remaining; /* cells; some remain if the budget ran out */
+    uint32_t measured, reused, remaining; /* cases; some remain if the budget ran out */
     uint32_t rejected;                    /* kernels whose results were wrong; each got a warning */
-    uint32_t above_bandwidth;             /* cells whose weights came faster than memory can give them */
+    uint32_t above_bandwidth;             /* cases faster than memory allows, so timed from a cache */
     uint32_t threads;
     bool saved; /* false if the store could not be written */
     double seconds;
-    double bandwidth, flops;            /* the device's peaks, a second; 0 if they are not yet measured */
+    double bandwidth, flops;            /* peak bytes and operations a second; 0 if not yet measured */
     const kerf_tune_gain *const *gains; /* for each kind of step whose picks this call changed */
     size_t gain_count;
 } kerf_tune_report;
@@ -51,7 +51,7 @@ KERF_API void kerf_tune_report_free(kerf_tune_report *report);
 typedef struct {
     const char *op, *kernel;
     kerf_pick pick;
-    uint64_t exact;   /* by a timing of the launch's own size class */
+    uint64_t exact;   /* by a timing of the launch's own problem size */
     uint64_t nearest; /* by a timing at another row count */
     uint64_t misses;  /* by estimate */
 } kerf_pick_count;
@@ -62,13 +62,13 @@ typedef struct {
     size_t kernel_count;
 } kerf_telemetry;
 
-/* The engine must outlive the counts. They never leave the process. */
+/* The engine must outlive the counts. kerf sends them nowhere. */
 KERF_API kerf_status kerf_read_telemetry(kerf_telemetry **out, const kerf_engine *engine, kerf_error *err);
 KERF_API void kerf_telemetry_free(kerf_telemetry *telemetry);
 
 typedef struct {
     const char *field;            /* "fingerprint", "part", "cores", "threads" or "kernel_revision_hash" */
-    const char *bundle, *machine; /* its two values */
+    const char *bundle, *machine; /* the field's value in each */
 } kerf_bundle_difference;
 
 /* The timings of one kind of machine, or compiled code. Code needs only the fingerprint to match. */
@@ -94,7 +94,7 @@ typedef struct {
    Their `device` may be a fingerprint such as "cuda_sm90a", which needs no GPU. */
 KERF_API kerf_status kerf_bundle_compile(const kerf_model *model, const kerf_engine_options *options, kerf_error *err);
 
-/* Of `options`, these four use only the log callback and, to compare with, the device, `isa` and `threads`. A damaged
+/* These functions use only the log callback of `options`, and `device`, `isa` and `threads` to compare with. A damaged
    bundle is refused, and changes nothing. Where bundles hold the same key, the last one's record stays. */
 KERF_API kerf_status kerf_bundle_export(const char *path, const kerf_engine_options *options, kerf_error *err);
 KERF_API kerf_status kerf_bundle_import(const char *const *paths, size_t count, const kerf_engine_options *options,
