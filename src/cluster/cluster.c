@@ -6,9 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/options.h"
 #include "base/os/file.h"
 #include "base/os/library.h"
-#include "engine/engine.h"
+#include "kerf/kerf.h"
 
 #define MODULE KERF_LIBRARY_FILE("kerf_mpi", "")
 #define QUOTED(name) #name
@@ -51,17 +52,18 @@ static kerf_status open_transport(kerf_transport **out, const kerf_cluster_optio
     return open(out, &(kerf_transport_options){timeout_ms, options->on_loss, options->user}, err);
 }
 
-kerf_status kerf_cluster_pool(kerf_cluster *cluster, void *all, size_t size, kerf_error *err) {
+kerf_status kerf_cluster_all_gather(kerf_cluster *cluster, void *all, size_t size, kerf_error *err) {
     kerf_transport *t = cluster->transport;
-    kerf_swap swaps[KERF_RANK_LIMIT];
+    kerf_exchange parts[KERF_RANK_LIMIT];
     for (uint32_t rank = 0; rank < t->size; rank++)
-        swaps[rank] = (kerf_swap){(char *)all + t->rank * size, (char *)all + rank * size, size, size};
-    return t->ops->exchange(t, swaps, err);
+        parts[rank] = (kerf_exchange){(char *)all + t->rank * size, (char *)all + rank * size, size, size};
+    return t->ops->exchange(t, parts, err);
 }
 
-kerf_status kerf_cluster_order(kerf_cluster *cluster, kerf_message order, kerf_error *err) {
+kerf_status kerf_cluster_broadcast(kerf_cluster *cluster, kerf_message command, kerf_error *err) {
     kerf_transport *t = cluster->transport;
-    for (uint32_t rank = 1; rank < t->size; rank++) KERF_TRY(t->ops->send(t, rank, KERF_CHANNEL_ORDERS, order, err));
+    for (uint32_t rank = 1; rank < t->size; rank++)
+        KERF_TRY(t->ops->send(t, rank, KERF_CHANNEL_COMMANDS, command, err));
     return KERF_OK;
 }
 
@@ -71,7 +73,7 @@ static kerf_status compare_versions(kerf_cluster *cluster, kerf_error *err) {
         return kerf_fail(err, KERF_E_LIMIT, "there are %u ranks, and the limit is %d", t->size, KERF_RANK_LIMIT);
     greeting all[KERF_RANK_LIMIT] = {0};
     snprintf(all[t->rank].text, sizeof all->text, "kerf %s (protocol %d)", kerf_version(), KERF_RANKS_PROTOCOL);
-    KERF_TRY(kerf_cluster_pool(cluster, all, sizeof *all, err));
+    KERF_TRY(kerf_cluster_all_gather(cluster, all, sizeof *all, err));
     for (uint32_t rank = 1; rank < t->size; rank++)
         if (strcmp(all[rank].text, all[0].text) != 0)
             return kerf_fail(err, KERF_E_UNSUPPORTED, "rank %u on %s runs %s, and rank 0 runs %s", rank, t->hosts[rank],
@@ -127,7 +129,7 @@ kerf_status kerf_cluster_leave(kerf_cluster *cluster, kerf_error *err) {
     if (!cluster) return KERF_OK;
     kerf_transport *t = cluster->transport;
     if (t->rank == 0 && !cluster->has_failed)
-        kerf_cluster_order(cluster, (kerf_message){&(uint32_t){KERF_ORDER_LEAVE}, sizeof(uint32_t)}, NULL);
+        kerf_cluster_broadcast(cluster, (kerf_message){&(uint32_t){KERF_COMMAND_LEAVE}, sizeof(uint32_t)}, NULL);
     const kerf_status status = t->ops->close(t, !cluster->has_failed, err);
     free(cluster);
     return status;

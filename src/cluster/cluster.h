@@ -6,19 +6,19 @@
 #include "kerf/cluster.h"
 
 /* Raise it with any change to a message. */
-enum { KERF_RANKS_PROTOCOL = 2 };
+enum { KERF_RANKS_PROTOCOL = 3 };
 
-/* Orders and their answers have a channel, and each transfer has one of those that follow. */
-enum { KERF_CHANNEL_ORDERS, KERF_CHANNEL_TRANSFERS };
+/* Commands and their answers have a channel, and each transfer has one of those that follow. */
+enum { KERF_CHANNEL_COMMANDS, KERF_CHANNEL_TRANSFERS };
 
 /* The first word of each message from rank 0. */
 typedef enum {
-    KERF_ORDER_OPEN, /* answered with a card */
-    KERF_ORDER_PLAN, /* answered once the rank can run steps */
-    KERF_ORDER_STEP,
-    KERF_ORDER_CLOSE, /* answered, so that no earlier answer is left behind */
-    KERF_ORDER_LEAVE,
-} kerf_order;
+    KERF_COMMAND_OPEN, /* answered with a kerf_rank_info */
+    KERF_COMMAND_PLAN, /* answered once the rank can run steps */
+    KERF_COMMAND_STEP,
+    KERF_COMMAND_CLOSE, /* answered, so that no earlier answer is left behind */
+    KERF_COMMAND_LEAVE,
+} kerf_command;
 
 struct kerf_cluster {
     kerf_transport *transport;
@@ -35,9 +35,9 @@ void kerf_cluster_warn_if_alone(const kerf_observer *observer);
 kerf_status kerf_cluster_share_host(kerf_cluster *cluster, kerf_error *err);
 
 /* Every rank gives `size` bytes, at its place in `all`, and gets those of the others. */
-kerf_status kerf_cluster_pool(kerf_cluster *cluster, void *all, size_t size, kerf_error *err);
+kerf_status kerf_cluster_all_gather(kerf_cluster *cluster, void *all, size_t size, kerf_error *err);
 
 /* From rank 0 to all others. */
-kerf_status kerf_cluster_order(kerf_cluster *cluster, kerf_message order, kerf_error *err);
+kerf_status kerf_cluster_broadcast(kerf_cluster *cluster, kerf_message command, kerf_error *err);
 
 #endif

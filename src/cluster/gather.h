@@ -9,9 +9,9 @@
 typedef struct {
     kerf_transport *transport;
     kerf_shares shares;
-    const kerf_shard_spec *seam;
+    const kerf_shard_spec *spec;
     const int32_t *tokens;
-    float *slices; /* room for the node's rows */
+    float *portions; /* room for the node's rows */
 } kerf_gathering;
 
 /* Does the node on a CPU. `whole` has room for its rows, kerf_wire_stride apart. */

@@ -1,24 +1,25 @@
-/* Running a step across ranks. By layers, the body runs in pieces, and no rank waits for those after it, so all work
-   at once. The last keeps its output until an epilogue asks for rows of it. By rows, all run the whole step. */
+/* Running a step across ranks. By layers, the ranks are a pipeline: the body runs in microbatches, and no rank waits
+ * for those after it, so all work at once. The last keeps its output until an epilogue asks for rows of it. By rows,
+ * all run the whole step. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "cluster/gather.h"
 #include "cluster/ranks.h"
-#include "cluster/steps.h"
+#include "cluster/step_message.h"
 
 typedef struct {
     kerf_link link;
     const kerf_ranks *ranks;
     kerf_transport *transport;
     kerf_arena arena;
-    kerf_buffer order;
-    kerf_step_room order_room, piece_room;
-    char *rows;            /* of one transfer */
-    float *slices;         /* of one all_gather */
-    char *output;          /* of the body, on the rank that has the last layer */
-    uint32_t piece_row;    /* where the running piece starts in its step */
-    const int32_t *tokens; /* of the running step */
+    kerf_buffer command;
+    kerf_step_room command_room, microbatch_room;
+    char *rows;              /* of one transfer */
+    float *portions;         /* of one all_gather */
+    char *output;            /* of the body, on the rank that has the last layer */
+    uint32_t microbatch_row; /* where the running microbatch starts in its step */
+    const int32_t *tokens;   /* of the running step */
 } rank_link;
 
 static uint32_t channel_of(const kerf_node *node) {
@@ -33,7 +34,7 @@ static kerf_status send_rows(rank_link *self, const kerf_pipeline_stage *stage, 
                              kerf_error *err) {
     const uint32_t peer = node->params.peer;
     const size_t stride = sent_stride(stage->plan->graph, node);
-    char *to = peer == 0 ? self->output + self->piece_row * stride : self->rows;
+    char *to = peer == 0 ? self->output + self->microbatch_row * stride : self->rows;
     KERF_TRY(stage->device->ops->fetch(stage->device, stage->program, node->inputs[0], rows, to, err));
     if (peer == 0) return KERF_OK;
     return self->transport->ops->send(self->transport, peer, channel_of(node), (kerf_message){to, rows * stride}, err);
@@ -46,8 +47,8 @@ static kerf_status move(kerf_link *link, const kerf_pipeline_stage *stage, uint3
     const kerf_node *node = &stage->plan->graph->nodes[index];
     if (node->op == KERF_OP_SEND) return send_rows(self, stage, node, rows, err);
     if (node->op == KERF_OP_ALL_GATHER) {
-        const kerf_gathering gathering = {t, kerf_deal_shares(&self->ranks->deal),
-                                          &self->ranks->seams[node->params.transfer], self->tokens, self->slices};
+        const kerf_gathering gathering = {t, kerf_split_shares(&self->ranks->split),
+                                          &self->ranks->specs[node->params.transfer], self->tokens, self->portions};
         return kerf_gather(&gathering, stage, index, rows, self->rows, err);
     }
     kerf_message message;
@@ -62,9 +63,9 @@ static kerf_status move(kerf_link *link, const kerf_pipeline_stage *stage, uint3
 static void close_link(kerf_link *link) {
     rank_link *self = (rank_link *)link;
     kerf_arena_free(&self->arena);
-    kerf_buffer_free(&self->order);
+    kerf_buffer_free(&self->command);
     free(self->rows);
-    free(self->slices);
+    free(self->portions);
     free(self->output);
     free(self);
 }
@@ -81,27 +82,26 @@ static bool make_room(kerf_step_room *room, kerf_arena *arena, uint32_t sequence
     return room->spans && room->runs;
 }
 
-kerf_status kerf_ranks_link_open(kerf_link **out, kerf_engine *engine, kerf_error *err) {
-    const kerf_shard *shard = engine->head;
+kerf_status kerf_ranks_connect(kerf_executor *executor, kerf_error *err) {
+    const kerf_ranks *ranks = (kerf_ranks *)executor;
+    const kerf_shard *shard = executor->head;
     const kerf_node *last = final_send(&shard->graph);
-    size_t bytes = 1;
-    for (size_t i = 0; i < shard->plans.count; i++)
-        bytes = KERF_MAX(bytes, kerf_transfer_bytes(&shard->plans.items[i].plan));
+    const size_t bytes = KERF_MAX(kerf_shard_transfer_bytes(shard), 1);
     rank_link *self = calloc(1, sizeof *self);
     if (!self) return kerf_fail_memory(err);
     *self = (rank_link){
         {move, close_link},
-        engine->ranks,
-        engine->ranks->cluster->transport,
+        ranks,
+        ranks->cluster->transport,
         .rows = malloc(bytes),
-        .slices = malloc(engine->ranks->deal.by_rows ? bytes : 1),
+        .portions = malloc(ranks->split.by_rows ? bytes : 1),
         .output = malloc(last ? sent_stride(&shard->graph, last) * shard->workspace.max_rows : 1),
     };
-    *out = &self->link;
-    const uint32_t sequences = engine->options.max_sequences;
-    const bool made = self->rows && self->slices && self->output &&
-                      make_room(&self->order_room, &self->arena, sequences) &&
-                      make_room(&self->piece_room, &self->arena, sequences);
+    executor->link = &self->link;
+    const uint32_t sequences = executor->options.max_sequences;
+    const bool made = self->rows && self->portions && self->output &&
+                      make_room(&self->command_room, &self->arena, sequences) &&
+                      make_room(&self->microbatch_room, &self->arena, sequences);
     return made ? KERF_OK : kerf_fail_memory(err);
 }
 
@@ -114,18 +114,18 @@ static kerf_status return_rows(rank_link *self, const kerf_graph *graph, const k
     return self->transport->ops->send(self->transport, 0, channel_of(send), message, err);
 }
 
-static kerf_status run_part(kerf_engine *engine, const kerf_order_step *order, kerf_error *err) {
-    rank_link *self = (rank_link *)engine->link;
-    const kerf_ranks *ranks = engine->ranks;
-    self->tokens = order->step.tokens;
-    if (ranks->deal.by_rows || (order->section != KERF_BODY && ranks->rank == 0))
-        return kerf_engine_run_here(engine, order->section, order->mode, order->step, err);
-    if (order->section != KERF_BODY) return return_rows(self, &engine->head->graph, &order->step, err);
-    const uint32_t rows = kerf_deal_piece_rows(&ranks->deal, order->step.rows);
-    for (kerf_step_cursor at = {0}; at.row < order->step.rows;) {
-        self->piece_row = at.row;
-        const kerf_step piece = kerf_step_piece(&at, self->piece_room, order, rows);
-        KERF_TRY(kerf_engine_run_here(engine, KERF_BODY, order->mode, piece, err));
+static kerf_status run_part(kerf_executor *executor, const kerf_command_step *command, kerf_error *err) {
+    rank_link *self = (rank_link *)executor->link;
+    const kerf_ranks *ranks = self->ranks;
+    self->tokens = command->step.tokens;
+    if (ranks->split.by_rows || (command->section != KERF_BODY && ranks->rank == 0))
+        return kerf_executor_run_local(executor, command->section, command->mode, command->step, err);
+    if (command->section != KERF_BODY) return return_rows(self, &executor->head->graph, &command->step, err);
+    const uint32_t rows = kerf_split_microbatch_rows(&ranks->split, command->step.rows);
+    for (kerf_step_cursor at = {0}; at.row < command->step.rows;) {
+        self->microbatch_row = at.row;
+        const kerf_step microbatch = kerf_step_microbatch(&at, self->microbatch_room, command, rows);
+        KERF_TRY(kerf_executor_run_local(executor, KERF_BODY, command->mode, microbatch, err));
     }
     return KERF_OK;
 }
@@ -135,35 +135,37 @@ static bool has_part(const kerf_shard *shard, kerf_section section) {
     return starts[section] < starts[section + 1] || (section == KERF_EPILOGUE && final_send(&shard->graph));
 }
 
-static kerf_status send_order(kerf_engine *engine, const kerf_order_step *order, kerf_error *err) {
-    rank_link *self = (rank_link *)engine->link;
-    self->order.size = 0;
-    kerf_step_write(&self->order, order, engine->graph.group_count, engine->head->device->page_positions);
-    if (self->order.failed) return kerf_fail_memory(err);
-    const kerf_message message = {self->order.data, self->order.size};
-    for (uint32_t rank = 1; rank < engine->shard_count; rank++)
-        if (has_part(&engine->shards[rank], order->section))
-            KERF_TRY(self->transport->ops->send(self->transport, rank, KERF_CHANNEL_ORDERS, message, err));
+static kerf_status send_command(kerf_executor *executor, const kerf_command_step *command, kerf_error *err) {
+    rank_link *self = (rank_link *)executor->link;
+    self->command.size = 0;
+    kerf_step_write(&self->command, command, executor->graph.group_count, executor->head->device->page_positions);
+    if (self->command.failed) return kerf_fail_memory(err);
+    const kerf_message message = {self->command.data, self->command.size};
+    for (uint32_t rank = 1; rank < executor->shard_count; rank++)
+        if (has_part(&executor->shards[rank], command->section))
+            KERF_TRY(self->transport->ops->send(self->transport, rank, KERF_CHANNEL_COMMANDS, message, err));
     return KERF_OK;
 }
 
-kerf_status kerf_ranks_run(kerf_engine *engine, kerf_section section, kerf_mode mode, kerf_step step, kerf_error *err) {
-    const kerf_order_step order = {section, mode, step};
-    kerf_status status = send_order(engine, &order, err);
-    if (status == KERF_OK) status = run_part(engine, &order, err);
+kerf_status kerf_ranks_run(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
+                           kerf_error *err) {
+    const kerf_command_step command = {section, mode, step};
+    kerf_status status = send_command(executor, &command, err);
+    if (status == KERF_OK) status = run_part(executor, &command, err);
     if (status == KERF_OK) return KERF_OK;
-    engine->ranks->cluster->has_failed = true;
+    ((kerf_ranks *)executor)->cluster->has_failed = true;
     return status;
 }
 
-/* The order is copied, since the transport keeps only the latest message. */
-kerf_status kerf_ranks_obey_step(kerf_engine *engine, const void *message, size_t size, kerf_error *err) {
-    rank_link *self = (rank_link *)engine->link;
-    self->order.size = 0;
-    kerf_buffer_append(&self->order, message, size);
-    if (self->order.failed) return kerf_fail_memory(err);
-    kerf_order_step order;
-    kerf_step_read(&order, self->order_room, self->order.data, engine->graph.group_count,
-                   engine->head->device->page_positions);
-    return run_part(engine, &order, err);
+/* The command is copied, since the transport keeps only the latest message. */
+kerf_status kerf_ranks_follow_step(kerf_ranks *ranks, kerf_message message, kerf_error *err) {
+    kerf_executor *executor = &ranks->executor;
+    rank_link *self = (rank_link *)executor->link;
+    self->command.size = 0;
+    kerf_buffer_append(&self->command, message.data, message.size);
+    if (self->command.failed) return kerf_fail_memory(err);
+    kerf_command_step command;
+    kerf_step_read(&command, self->command_room, self->command.data, executor->graph.group_count,
+                   executor->head->device->page_positions);
+    return run_part(executor, &command, err);
 }

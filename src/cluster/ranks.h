@@ -1,76 +1,65 @@
-/* An engine's side of a cluster. Rank 0's engine has a shard for every rank, so that it fits and names the whole model
-   as one process would, but loads and runs only the first. Each other rank has an engine of just its own shard, with no
-   scheduler, which runs the steps that rank 0 sends. */
+/* An executor whose shards are in several processes. The leader, rank 0, has a shard for every rank, so that it fits
+   and names the whole model as one process would, but it loads and runs only the first. Each follower has an executor
+   of just its own shard, and runs the steps that the leader sends. */
 #ifndef KERF_CLUSTER_RANKS_H
 #define KERF_CLUSTER_RANKS_H
 
 #include "cluster/cluster.h"
-#include "cluster/deal.h"
-#include "engine/engine.h"
+#include "cluster/split.h"
+#include "executor/executor.h"
+#include "model/model.h"
 
-struct kerf_ranks {
-    kerf_cluster *cluster; /* NULL if the engine only plans */
+typedef struct {
+    kerf_executor executor;
+    kerf_cluster *cluster; /* NULL if it only plans */
     uint32_t rank;
     char device[64]; /* this rank's */
-    kerf_deal deal;
-    kerf_card cards[KERF_RANK_LIMIT]; /* only rank 0 has them */
-    kerf_workspace workspace;         /* only the others have it, from rank 0 */
-    uint8_t *owners;                  /* the rank of each node, if the split is by layers */
-    const kerf_shard_spec *seams;     /* if it is by rows */
-};
+    kerf_split split;
+    kerf_rank_info infos[KERF_RANK_LIMIT]; /* only the leader has them */
+    kerf_workspace workspace;              /* only followers have it, from the leader */
+    uint8_t *owners;                       /* the rank of each node, if the split is by layers */
+    const kerf_shard_spec *specs;          /* of each all_gather, if it is by rows */
+} kerf_ranks;
 
 typedef struct {
-    uint32_t order, flags, chunk, max_sequences;
+    uint32_t command, flags, chunk, max_sequences;
     bool reads_timings;
-} kerf_order_open;
+} kerf_command_open;
 
 typedef struct {
-    uint32_t order;
-    bool reference_only, verifies;
-    kerf_deal deal;
+    uint32_t command, modes;
+    bool reference_only;
+    kerf_split split;
     kerf_workspace workspace;
-} kerf_order_plan;
+} kerf_command_plan;
 
-/* The answer to an order to open is followed by the rank's facts, and their NUL. */
+/* The answer to KERF_COMMAND_OPEN is followed by the rank's configuration, as cluster/config.h lists it, and a NUL. */
 typedef struct {
-    uint32_t order;
+    uint32_t command;
     kerf_error error;
-    kerf_card card;
+    kerf_rank_info info;
 } kerf_answer;
 
+/* On the leader, like kerf_executor_open, for options that name a cluster or a count of ranks. It checks the followers
+   against this rank, and splits the model. `options` are left as kerf_ranks_probe leaves them. */
+kerf_status kerf_ranks_open(kerf_executor **out, const kerf_model *model, kerf_engine_options *options,
+                            kerf_executor_setup setup, kerf_error *err);
+
 /* Chooses this rank's device and threads, and puts them in `options`, which then name no cluster. Opens `*probe`, an
-   engine that only plans the whole model there, and describes both. The caller frees the probe, even on failure. */
-kerf_status kerf_ranks_survey(kerf_engine **probe, kerf_card *card, kerf_buffer *facts, kerf_ranks *ranks,
-                              const kerf_model *model, kerf_engine_options *options, bool reads_timings,
-                              kerf_error *err);
-
-/* On rank 0: checks the others against this one, and deals the model. `*out` is NULL if the options name no ranks. */
-kerf_status kerf_ranks_open(kerf_ranks **out, const kerf_model *model, kerf_engine_options *options, bool reads_timings,
-                            kerf_error *err);
-
-/* On rank 0, the others close their engines too. It accepts NULL. */
-void kerf_ranks_close(kerf_ranks *ranks);
-
-/* These stand in for the engine's own functions of like name. The fit also orders the other ranks to plan and load. */
-kerf_status kerf_ranks_place(kerf_engine *engine, const kerf_engine_options *options, const kerf_observer *observer,
+   executor that only plans the whole model there, and describes both. The caller frees the probe, even on failure. */
+kerf_status kerf_ranks_probe(kerf_executor **probe, kerf_rank_info *info, kerf_buffer *config, kerf_ranks *ranks,
+                             const kerf_model *model, kerf_engine_options *options, bool reads_timings,
                              kerf_error *err);
-kerf_status kerf_ranks_fit(kerf_engine *engine, kerf_error *err);
-kerf_status kerf_ranks_run(kerf_engine *engine, kerf_section section, kerf_mode mode, kerf_step step, kerf_error *err);
 
-/* The graph of one of the engine's shards, not yet lowered. */
-kerf_status kerf_ranks_cut(kerf_graph *out, kerf_engine *engine, uint32_t shard, kerf_error *err);
+/* Of kerf_executor_ops. Only the leader calls `run`. */
+kerf_status kerf_ranks_place(kerf_executor *executor, const kerf_engine_options *options, const kerf_observer *observer,
+                             kerf_error *err);
+kerf_status kerf_ranks_connect(kerf_executor *executor, kerf_error *err);
+kerf_status kerf_ranks_run(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
+                           kerf_error *err);
 
-/* On rank 0: waits until the others can run steps. */
-kerf_status kerf_ranks_await(const kerf_ranks *ranks, kerf_error *err);
-
-kerf_status kerf_ranks_link_open(kerf_link **out, kerf_engine *engine, kerf_error *err);
-
-/* On another rank: does its part of the step in an order. */
-kerf_status kerf_ranks_obey_step(kerf_engine *engine, const void *order, size_t size, kerf_error *err);
-
-/* On another rank. If it sets `*out`, as it may on failure, the caller frees that engine, which owns `ranks`. */
-kerf_status kerf_engine_open_rank(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,
-                                  bool reads_timings, kerf_ranks *ranks, kerf_error *err);
+/* On a follower: does its part of the step in a message. */
+kerf_status kerf_ranks_follow_step(kerf_ranks *ranks, kerf_message message, kerf_error *err);
 
 /* By the plan's picks. Transfers count for nothing. */
 double kerf_plan_ns(const kerf_plan *plan);

@@ -19,7 +19,7 @@ typedef struct {
     const void *out;
     void *in;
     size_t out_size, in_size;
-} kerf_swap;
+} kerf_exchange;
 
 /* A rank that still answers its watcher may keep another waiting for this many time-outs, if the wait is bounded. */
 enum { KERF_PATIENCE = 100 };
@@ -34,8 +34,8 @@ typedef struct {
     /* The message is aligned for any type, and valid until the next is received. A long wait uses no core. */
     kerf_status (*receive)(kerf_transport *transport, kerf_message *out, uint32_t peer, uint32_t channel,
                            kerf_wait wait, kerf_error *err);
-    /* Every rank calls it at the same point, with a swap for each rank. Its own is not read. */
-    kerf_status (*exchange)(kerf_transport *transport, const kerf_swap *swaps, kerf_error *err);
+    /* Every rank calls it at the same point, with a part for each rank. Its own is not read. */
+    kerf_status (*exchange)(kerf_transport *transport, const kerf_exchange *parts, kerf_error *err);
     /* If `in_order`, waits for the others to close too. If not, the launcher ends the job when this process exits. */
     kerf_status (*close)(kerf_transport *transport, bool in_order, kerf_error *err);
 } kerf_transport_ops;

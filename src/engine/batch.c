@@ -1,18 +1,18 @@
 /* Choosing a step's rows: one for each request that is generating, and then a chunk of prompts. */
 #include "base/os/clock.h"
-#include "engine/drafts.h"
+#include "engine/scheduler.h"
 #include "kv/saved_states.h"
 
 static uint32_t pending_rows(const kerf_request *r) { return kerf_request_end(r) - r->sequence.computed; }
 
 static uint32_t rows_for(const kerf_scheduler *s, const kerf_request *r) {
-    const uint32_t room = kerf_engine_most_rows(s->engine, KERF_MODE_PREFILL) - s->batch.rows;
-    const uint32_t chunk = s->engine->info.chunk - s->batch.prompt_rows;
+    const uint32_t room = kerf_executor_most_rows(s->engine->executor, KERF_MODE_PREFILL) - s->batch.rows;
+    const uint32_t chunk = s->chunk - s->batch.prompt_rows;
     return kerf_saved_states_cut(&r->sequence, &s->kv, KERF_MIN(pending_rows(r), KERF_MIN(room, chunk)));
 }
 
 static bool has_rows_left(const kerf_scheduler *s) {
-    return s->batch.rows < kerf_engine_most_rows(s->engine, KERF_MODE_PREFILL);
+    return s->batch.rows < kerf_executor_most_rows(s->engine->executor, KERF_MODE_PREFILL);
 }
 
 static bool take_rows(kerf_scheduler *s, kerf_request *r) {
@@ -25,13 +25,22 @@ static bool take_rows(kerf_scheduler *s, kerf_request *r) {
     return true;
 }
 
+void kerf_batch_release(kerf_scheduler *s, kerf_request *request) {
+    kerf_sequence_release(&request->sequence, &s->kv);
+    if (request->drafter && request->drafter->ops->release)
+        request->drafter->ops->release(request->drafter, &request->draft);
+    s->running -= request->running;
+    request->client->running -= request->running;
+    request->running = false;
+}
+
 static void pass_over(kerf_scheduler *s, kerf_client *client) { client->passed_over = s->stats.steps + 1; }
 
 static void preempt(kerf_scheduler *s, kerf_request *r) {
     s->batch.rows -= r->rows;
     if (pending_rows(r) > 1) s->batch.prompt_rows -= r->rows;
     r->rows = 0;
-    kerf_scheduler_release(s, r);
+    kerf_batch_release(s, r);
     if (!r->parked) pass_over(s, r->client);
     s->stats.preemptions++;
 }
@@ -110,14 +119,14 @@ typedef enum { STARTED, MUST_WAIT, NO_ROOM } admission;
 /* A new, short prompt may take pages that a long one will need later, since it is likely to have ended by then. */
 static admission try_to_start(kerf_scheduler *s, kerf_request *r) {
     if (awaits_prefix(s, r)) return MUST_WAIT;
-    if (s->running == s->engine->info.max_sequences || !has_pages(s, r, false)) return NO_ROOM;
-    const bool is_short = !r->admitted_ns && pending_rows(r) <= s->engine->info.chunk;
+    if (s->running == s->kv.sequences || !has_pages(s, r, false)) return NO_ROOM;
+    const bool is_short = !r->admitted_ns && pending_rows(r) <= s->chunk;
     if (!has_rows_left(s) || (!is_short && !has_pages(s, r, true))) return MUST_WAIT;
     return take_rows(s, r) ? STARTED : NO_ROOM;
 }
 
 static admission admit(kerf_scheduler *s, kerf_request *r) {
-    if (s->running == s->engine->info.max_sequences && !find_victim_for(s, r)) return NO_ROOM;
+    if (s->running == s->kv.sequences && !find_victim_for(s, r)) return NO_ROOM;
     kerf_sequence *sequence = &r->sequence;
     kerf_sequence_attach(sequence, &s->kv, r->wanted);
     admission result = try_to_start(s, r);
@@ -143,7 +152,7 @@ static admission admit(kerf_scheduler *s, kerf_request *r) {
 
 /* A request that finds no room holds up those behind it, or smaller ones could keep it out for ever. */
 static void fill_chunk(kerf_scheduler *s) {
-    for (bool admits = true; s->batch.prompt_rows < s->engine->info.chunk;) {
+    for (bool admits = true; s->batch.prompt_rows < s->chunk;) {
         kerf_request *r = has_rows_left(s) ? next_prompt(s) : NULL, *waiting = admits ? next_waiting(s) : NULL;
         if (waiting && (!r || waiting->client->turn < r->client->turn)) r = waiting;
         if (!r) return;
@@ -166,16 +175,14 @@ static void update_parked(kerf_request *r) {
 
 static bool is_anyone_left_out(const kerf_scheduler *s) {
     const kerf_request *waiting = next_waiting(s);
-    if (waiting && (s->running < s->engine->info.max_sequences || find_victim_for(s, waiting))) return true;
+    if (waiting && (s->running < s->kv.sequences || find_victim_for(s, waiting))) return true;
     return next_prompt(s) != NULL;
 }
 
-void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, const kerf_sequence *sequence, uint32_t position,
-                         uint32_t rows) {
-    kerf_span *span = &batch->spans[batch->count];
-    *span = (kerf_span){.rows = rows, .position = position, .slots = kerf_slots_of_span(&sequence->state)};
-    for (uint32_t g = 0; g < KERF_CACHE_GROUPS; g++) span->pages[g] = sequence->pages[g];
-    memcpy(batch->tokens + batch->rows, request->tokens + span->position, rows * sizeof *batch->tokens);
+void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, uint32_t rows) {
+    const uint32_t position = request->sequence.computed;
+    batch->spans[batch->count] = kerf_sequence_span(&request->sequence, position, rows);
+    memcpy(batch->tokens + batch->rows, request->tokens + position, rows * sizeof *batch->tokens);
     batch->requests[batch->count++] = request;
     batch->rows += rows;
 }
@@ -184,21 +191,21 @@ void kerf_batch_fill(kerf_scheduler *s) {
     kerf_batch *batch = &s->batch;
     batch->count = batch->rows = batch->prompt_rows = 0;
     batch->leader = NULL;
-    bool is_taken = false;
+    bool is_queued = false;
     for (uint32_t i = 0; i < s->count; i++) {
         update_parked(s->requests[i]);
-        is_taken |= s->requests[i]->is_ahead && !s->requests[i]->parked;
+        is_queued |= s->requests[i]->is_ahead && !s->requests[i]->parked;
     }
     for (uint32_t i = 0; i < s->count; i++) {
         kerf_request *r = s->requests[i];
-        if (r->running && !r->parked && (is_taken ? r->is_ahead : pending_rows(r) == 1)) continue_running(s, r);
+        if (r->running && !r->parked && (is_queued ? r->is_ahead : pending_rows(r) == 1)) continue_running(s, r);
         r->is_ahead = false;
     }
-    if (!is_taken) fill_chunk(s);
-    kerf_ahead_begin(s, is_taken, is_anyone_left_out(s));
+    if (!is_queued) fill_chunk(s);
+    kerf_lookahead_begin(s, is_queued, is_anyone_left_out(s));
     batch->rows = 0;
     for (uint32_t i = 0; i < s->count; i++) {
         kerf_request *r = s->requests[i];
-        if (r->rows) kerf_batch_add_span(batch, r, &r->sequence, r->sequence.computed, r->rows);
+        if (r->rows) kerf_batch_add_span(batch, r, r->rows);
     }
 }

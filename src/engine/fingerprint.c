@@ -18,7 +18,7 @@ static bool has_unequal_siblings(const kerf_device *device, const kerf_group *gr
 
 /* Whether any plan uses a lever's rule. It keeps the promise only if it covers the same nodes in all plans of a
    section, with siblings that agree. */
-static bool survey_lever(kerf_engine *engine, const kerf_shard *shard, const kerf_rule *rule) {
+static bool check_lever(kerf_engine *engine, const kerf_shard *shard, const kerf_rule *rule) {
     bool used = false;
     uint64_t previous = 0;
     for (size_t i = 0; i < shard->plans.count; i++) {
@@ -43,24 +43,24 @@ static bool are_alike(const kerf_shard *a, const kerf_shard *b) {
 
 /* Shards of one kind have the same rules, and count as one. */
 static void add_levers(kerf_buffer *text, kerf_engine *engine, const kerf_shard *first) {
-    for (const kerf_shard *shard = engine->shards; shard < first; shard++)
+    for (const kerf_shard *shard = engine->executor->shards; shard < first; shard++)
         if (are_alike(shard, first)) return;
     for (size_t r = 0; r < first->rules.count; r++) {
         const kerf_rule *rule = &first->rules.items[r];
         bool used = false;
-        KERF_EACH_SHARD(shard, engine)
+        KERF_EACH_SHARD(shard, engine->executor)
             if (rule->numerics == KERF_NUMERICS_DIFFERS && are_alike(shard, first))
-                used |= survey_lever(engine, shard, &shard->rules.items[r]);
+                used |= check_lever(engine, shard, &shard->rules.items[r]);
         if (used) kerf_buffer_printf(text, "lever %s %s\n", rule->lever, rule->id);
     }
 }
 
 /* The first node's kind of device, and each change of kind after it. */
 static void add_arithmetic(kerf_buffer *text, const kerf_engine *engine) {
-    const kerf_shard *before = &engine->shards[engine->owners[0]];
+    const kerf_shard *before = &engine->executor->shards[engine->executor->owners[0]];
     kerf_buffer_printf(text, "arithmetic %s\n", before->device->arithmetic);
-    for (uint32_t i = 1; i < engine->graph.section_start[KERF_SECTION_COUNT]; i++) {
-        const kerf_shard *shard = &engine->shards[engine->owners[i]];
+    for (uint32_t i = 1; i < engine->executor->graph.section_start[KERF_SECTION_COUNT]; i++) {
+        const kerf_shard *shard = &engine->executor->shards[engine->executor->owners[i]];
         if (!are_alike(shard, before)) kerf_buffer_printf(text, "from node %u %s\n", i, shard->device->arithmetic);
         before = shard;
     }
@@ -68,16 +68,16 @@ static void add_arithmetic(kerf_buffer *text, const kerf_engine *engine) {
 
 kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err) {
     kerf_buffer text = {0};
-    kerf_buffer_printf(&text, "graph %016" PRIx64 "\n", engine->graph.digest);
+    kerf_buffer_printf(&text, "graph %016" PRIx64 "\n", engine->executor->graph.digest);
     add_arithmetic(&text, engine);
-    kerf_buffer_printf(&text, "sampler %d\nkv %s\n", KERF_SAMPLER_VERSION, engine->info.kv_cache_dtype);
+    kerf_buffer_printf(&text, "sampler %d\nkv %s\n", KERF_SAMPLER_VERSION,
+                       kerf_dtypes[engine->executor->policy.kv_type].name);
     engine->info.reproducible = true;
-    KERF_EACH_SHARD(shard, engine) add_levers(&text, engine, shard);
+    KERF_EACH_SHARD(shard, engine->executor) add_levers(&text, engine, shard);
     if (!engine->info.reproducible) kerf_buffer_puts(&text, "not reproducible\n");
     const bool failed = text.failed;
     snprintf(engine->system_fingerprint, sizeof engine->system_fingerprint, "fp_%016" PRIx64,
              (uint64_t)XXH3_64bits(text.data, text.size));
-    engine->info.system_fingerprint = engine->system_fingerprint;
     kerf_buffer_free(&text);
     return failed ? kerf_fail_memory(err) : KERF_OK;
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/os/clock.h"
-#include "engine/drafts.h"
+#include "engine/scheduler.h"
 #include "model/settings.h"
 
 _Static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "cancelling must be safe in a signal handler");
@@ -21,14 +21,14 @@ static kerf_status check_ids(const int32_t *ids, size_t count, const char *name,
     return KERF_OK;
 }
 
-static kerf_status check_prompt(const kerf_request_options *options, const kerf_engine_info *info, kerf_error *err) {
+static kerf_status check_prompt(const kerf_request_options *options, const kerf_executor *executor, kerf_error *err) {
     if (!options->prompt || options->prompt_count == 0)
         return kerf_fail(err, KERF_E_ARGUMENT, "the prompt has no tokens");
     const bool replies = options->max_tokens > 0 || !scores_prompt(options);
-    if (options->prompt_count > info->context - replies)
+    if (options->prompt_count > executor->context - replies)
         return kerf_fail(err, KERF_E_CONTEXT, "the prompt has %zu tokens, and the context holds %u%s",
-                         options->prompt_count, info->context, replies ? ", the reply included" : "");
-    return check_ids(options->prompt, options->prompt_count, "prompt", info->vocabulary, err);
+                         options->prompt_count, executor->context, replies ? ", the reply included" : "");
+    return check_ids(options->prompt, options->prompt_count, "prompt", executor->graph.vocabulary, err);
 }
 
 static kerf_status check_bias(const kerf_request_options *options, uint32_t vocabulary, kerf_error *err) {
@@ -57,8 +57,8 @@ static kerf_status check(const kerf_request_options *options, const kerf_engine 
         (!options->on_logits || !scores_prompt(options) || options->max_tokens))
         return kerf_fail(err, KERF_E_ARGUMENT, "the last logits need on_logits, and a scored prompt with no reply");
     if (options->stop_count > 0) KERF_TRY(kerf_model_need_tokenizer(engine->model, err));
-    KERF_TRY(check_prompt(options, &engine->info, err));
-    const uint32_t vocabulary = engine->info.vocabulary;
+    KERF_TRY(check_prompt(options, engine->executor, err));
+    const uint32_t vocabulary = engine->executor->graph.vocabulary;
     if (options->stop_token_count > KERF_STOP_COUNT_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "stop_tokens has %zu ids, and the limit is %d", options->stop_token_count,
                          KERF_STOP_COUNT_LIMIT);
@@ -71,7 +71,8 @@ static bool copy_token_lists(kerf_request *r) {
     kerf_request_options *options = &r->options;
     const kerf_model_info *model = &r->engine->model->info;
     int32_t *ends = KERF_ARENA_NEW(&r->arena, int32_t, model->end_token_count + options->stop_token_count);
-    if (options->allowed_token_count > 0) r->listed = KERF_ARENA_NEW(&r->arena, uint8_t, r->engine->info.vocabulary);
+    if (options->allowed_token_count > 0)
+        r->listed = KERF_ARENA_NEW(&r->arena, uint8_t, r->engine->executor->graph.vocabulary);
     if (!ends || (options->allowed_token_count > 0 && !r->listed)) return false;
     r->ends.ids = ends;
     for (uint32_t i = 0; i < model->end_token_count && !(options->flags & KERF_REQUEST_IGNORE_EOS); i++)
@@ -80,6 +81,22 @@ static bool copy_token_lists(kerf_request *r) {
     for (size_t i = 0; i < options->allowed_token_count; i++) r->listed[options->allowed_tokens[i]] = 1;
     options->stop_tokens = options->allowed_tokens = NULL;
     return true;
+}
+
+static kerf_draw draw_at(const void *request, uint32_t position) { return kerf_request_draw(request, position); }
+
+static bool start_draft(kerf_request *r) {
+    r->drafter = r->engine->speculation.drafter;
+    if (!r->drafter) return true;
+    r->draft = (kerf_draft){.tokens = r->tokens,
+                            .count = r->count,
+                            .token_limit = r->token_limit,
+                            .vocabulary = r->engine->executor->graph.vocabulary,
+                            .sequence = &r->sequence,
+                            .draw_at = draw_at,
+                            .request = r,
+                            .acceptance = kerf_acceptance_prior(r->drafter->prior)};
+    return r->drafter->ops->start(r->drafter, &r->draft, r->options.cache_salt);
 }
 
 /* All that the request can ever need, so that no step allocates. The long arrays are touched only as they fill. */
@@ -104,7 +121,7 @@ static bool allocate(kerf_request *r) {
         if (!r->hash) return false;
         XXH3_128bits_reset(r->hash);
     }
-    if (!copy_token_lists(r) || !kerf_drafting_init(r)) return false;
+    if (!copy_token_lists(r) || !start_draft(r)) return false;
     return kerf_sequence_init(&r->sequence, &r->engine->scheduler->kv, r->tokens, r->count, r->token_limit,
                               options->cache_salt);
 }
@@ -137,7 +154,7 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
     }
 
     r->count = (uint32_t)options->prompt_count;
-    const uint32_t room = engine->info.context - r->count;
+    const uint32_t room = engine->executor->context - r->count;
     const uint32_t asked = options->max_tokens > 0 || scores_prompt(options) ? options->max_tokens : room;
     r->token_limit = r->count + KERF_MIN(asked, room);
     if (options->flags & KERF_REQUEST_LAST_LOGITS) r->token_limit++; /* a token that is never drawn takes no room */
@@ -156,7 +173,7 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
 static void destroy(kerf_request *r) {
     pthread_cond_destroy(&r->wake);
     kerf_sequence_free(&r->sequence);
-    kerf_drafting_free(r);
+    if (r->drafter) r->drafter->ops->free(&r->draft);
     kerf_reply_free(&r->watcher);
     kerf_reply_free(&r->reply);
     kerf_stops_release(&r->engine->scheduler->stops, r->stops);
@@ -185,38 +202,6 @@ kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine, const k
     else
         destroy(r);
     return status;
-}
-
-/* The ends that cannot follow `drawn` tokens. The model's come before the request's stop tokens. */
-static kerf_ids early_ends(const kerf_request *r, size_t drawn) {
-    const kerf_request_options *options = &r->options;
-    if (options->min_tokens) return drawn < options->min_tokens ? r->ends : (kerf_ids){0};
-    const bool is_early = drawn < r->engine->model->reply.min_tokens;
-    return (kerf_ids){r->ends.ids, is_early ? r->ends.count - options->stop_token_count : 0};
-}
-
-kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
-    const kerf_request_options *options = &r->options;
-    const kerf_reply_settings *model = &r->engine->model->reply;
-    const size_t drawn = position - options->prompt_count;
-    const size_t only_first = model->first_banned_count - model->banned_count;
-    const kerf_ids first_banned =
-        drawn == 0 && only_first ? (kerf_ids){model->banned + model->banned_count, only_first} : (kerf_ids){0};
-    return (kerf_draw){.settings = &r->sampling,
-                       .choice = options->choice,
-                       .tokens = r->tokens,
-                       .count = position,
-                       .prompt_count = (uint32_t)options->prompt_count,
-                       .bias = options->logit_bias,
-                       .bias_count = options->logit_bias_count,
-                       .listed = r->listed,
-                       .early = {early_ends(r, drawn), first_banned}};
-}
-
-bool kerf_request_ends_at(const kerf_request *request, int32_t token) {
-    for (size_t i = 0; i < request->ends.count; i++)
-        if (request->ends.ids[i] == token) return true;
-    return false;
 }
 
 static kerf_event make_event(kerf_event_kind kind, int32_t token, kerf_str text) {
@@ -249,8 +234,8 @@ static kerf_event finish_event(kerf_request *r) {
     event.prompt_tokens = r->sequence.prompt_count;
     event.cached_tokens = r->cached_tokens;
     event.generated_tokens = r->count - r->sequence.prompt_count;
-    event.drafted_tokens = r->drafting.drafted;
-    event.accepted_tokens = r->drafting.accepted;
+    event.drafted_tokens = r->drafted_tokens;
+    event.accepted_tokens = r->accepted_tokens;
     if (r->hash) {
         const XXH128_hash_t hash = XXH3_128bits_digest(r->hash);
         snprintf(r->logits_hash, sizeof r->logits_hash, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);

@@ -7,7 +7,6 @@
 #include <xxhash.h>
 
 #include "engine/engine.h"
-#include "engine/ngram.h"
 #include "kv/sequence.h"
 #include "model/constraint.h"
 #include "sample/reply.h"
@@ -15,23 +14,10 @@
 
 typedef struct kerf_client kerf_client;
 
-typedef struct {
-    kerf_proposal proposal; /* in the step at hand */
-    uint32_t drafted, accepted;
-    kerf_ngram ngram;
-    kerf_acceptance acceptance; /* of a draft model or head */
-    /* The head's hidden state for the next token, as of when the request had `hidden_count`. */
-    char *hidden;
-    uint32_t hidden_count;
-    /* The draft model's. */
-    kerf_sequence sequence;
-    uint32_t ahead;  /* rows of drafts that it has run past sequence.computed */
-    bool unreadable; /* it lacks one of the tokens, which pads the model's vocabulary */
-} kerf_drafting;
-
 struct kerf_request {
     /* Fixed when it is submitted. */
     kerf_engine *engine;
+    kerf_drafter *drafter; /* or NULL */
     kerf_arena arena;
     kerf_request_options options; /* its pointers lead to the request's own copies, or are NULL */
     kerf_sampling sampling;
@@ -52,7 +38,8 @@ struct kerf_request {
     XXH3_state_t *hash;
     kerf_reply watcher;          /* finds stop strings as tokens are drawn, however far behind the reader is */
     kerf_constraint *constraint; /* NULL if any token may always be drawn */
-    kerf_drafting drafting;
+    kerf_draft draft;
+    uint32_t drafted_tokens, accepted_tokens;
     bool is_ahead;      /* it is in the next step's body, which was queued early */
     uint32_t ahead_row; /* its row there */
     kerf_finish finish;
@@ -83,6 +70,10 @@ static inline uint32_t kerf_request_end(const kerf_request *r) { return KERF_MIN
 kerf_draw kerf_request_draw(const kerf_request *request, uint32_t position);
 
 /* Whether this token ends the reply, in which case it has no text. */
-bool kerf_request_ends_at(const kerf_request *request, int32_t token);
+static inline bool kerf_request_ends_at(const kerf_request *request, int32_t token) {
+    for (size_t i = 0; i < request->ends.count; i++)
+        if (request->ends.ids[i] == token) return true;
+    return false;
+}
 
 #endif

@@ -6,45 +6,35 @@
 #include "base/os/clock.h"
 #include "base/os/wait.h"
 #include "engine/drafts.h"
-#include "engine/mtp.h"
+#include "executor/memory.h"
 
-/* The bytes that drafting a token moves, as a share of a step's. */
-static double round_share(const kerf_engine *engine) {
-    const kerf_drafts *drafts = &engine->drafts;
-    if (!drafts->drafter && !drafts->mtp) return 0;
-    const uint64_t bytes =
-        drafts->mtp ? kerf_mtp_round_bytes(drafts->mtp) : kerf_engine_touched_bytes(drafts->drafter, 1);
-    return (double)bytes / (double)kerf_engine_touched_bytes(engine, 1);
+/* The bytes that drafting a token reads, as a share of a step's. */
+static double round_share(const kerf_drafter *drafter, const kerf_executor *executor) {
+    if (!drafter || !drafter->ops->round_bytes) return 0;
+    return (double)drafter->ops->round_bytes(drafter) / (double)kerf_executor_touched_bytes(executor, 1);
 }
 
 static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
-    const kerf_graph *graph = &engine->graph;
-    const uint32_t sequences = engine->options.max_sequences, tokens = engine->model->info.token_count;
-    s->capacity = sequences + (uint32_t)engine->options.max_queue;
+    const kerf_executor *executor = engine->executor;
+    const kerf_drafter *drafter = engine->speculation.drafter;
+    const kerf_graph *graph = &executor->graph;
+    const uint32_t sequences = executor->options.max_sequences, tokens = engine->model->info.token_count;
+    s->chunk = executor->options.chunk;
+    s->capacity = sequences + (uint32_t)executor->options.max_queue;
     s->requests = calloc(s->capacity, sizeof(kerf_request *));
     s->clients = calloc(s->capacity, sizeof *s->clients);
     kerf_batch *batch = &s->batch;
     batch->requests = calloc(sequences, sizeof(kerf_request *));
     batch->spans = calloc(sequences, sizeof *batch->spans);
-    batch->tokens = calloc(engine->head->workspace.max_rows, sizeof *batch->tokens);
-    kerf_draft_cost_init(&batch->draft_cost, round_share(engine));
+    batch->drafts = calloc(sequences, sizeof(kerf_draft *));
+    batch->tokens = calloc(executor->head->workspace.max_rows, sizeof *batch->tokens);
+    kerf_draft_cost_init(&batch->draft_cost, round_share(drafter, executor));
 
-    s->kv = (kerf_kv){.group_count = graph->group_count,
-                      .page_positions = engine->head->device->page_positions,
-                      .shares = !(engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE),
-                      .lookahead = engine->drafts.mtp != NULL,
-                      .stride = kerf_engine_save_stride(engine),
-                      .sequences = sequences};
-    if (!kerf_slots_init(&s->kv.slots, engine->head->workspace.slots)) return false;
-    for (uint32_t g = 0; g < graph->group_count; g++) {
-        s->page_bytes[g] = kerf_engine_page_bytes(engine, g);
-        s->kv.windows[g] = graph->windows[g];
-        s->kv.most_pages[g] = kerf_engine_sequence_pages(engine, g, engine->info.context);
-        if (!kerf_page_pool_init(&s->kv.pools[g], engine->head->workspace.pages[g], engine->cache_pages[g]))
-            return false;
-    }
+    if (!kerf_executor_make_kv(&s->kv, executor)) return false;
+    s->kv.page_overlap = drafter ? drafter->page_overlap : 0;
+    for (uint32_t g = 0; g < graph->group_count; g++) s->page_bytes[g] = kerf_executor_page_bytes(executor, g);
     const uint32_t drawable = tokens ? KERF_MIN(tokens, graph->vocabulary) : graph->vocabulary;
-    return s->requests && s->clients && batch->requests && batch->spans && batch->tokens &&
+    return s->requests && s->clients && batch->requests && batch->spans && batch->drafts && batch->tokens &&
            kerf_sampler_init(&batch->sampler, graph->vocabulary, drawable) &&
            kerf_sampler_ban(&batch->sampler,
                             (kerf_ids){engine->model->reply.banned, engine->model->reply.banned_count});
@@ -66,27 +56,19 @@ kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_e
 
 void kerf_scheduler_free(kerf_scheduler *s) {
     if (!s) return;
-    for (uint32_t g = 0; g < s->kv.group_count; g++) kerf_page_pool_free(&s->kv.pools[g]);
-    kerf_slots_free(&s->kv.slots);
+    kerf_kv_free(&s->kv);
     kerf_sampler_free(&s->batch.sampler);
-    void *const arrays[] = {s->requests, s->clients, s->batch.requests, s->batch.spans, s->batch.tokens};
+    void *const arrays[] = {s->requests,    s->clients,      s->batch.requests,
+                            s->batch.spans, s->batch.drafts, s->batch.tokens};
     for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
     pthread_mutex_destroy(&s->stops.lock);
     pthread_mutex_destroy(&s->lock);
     free(s);
 }
 
-void kerf_scheduler_release(kerf_scheduler *s, kerf_request *request) {
-    kerf_sequence_release(&request->sequence, &s->kv);
-    kerf_drafter_release(s->engine->drafts.drafter, request);
-    s->running -= request->running;
-    request->client->running -= request->running;
-    request->running = false;
-}
-
 static void retire(kerf_scheduler *s, kerf_request *request) {
     if (request->error.status == KERF_E_NUMERIC) kerf_sequence_uncache(&request->sequence, &s->kv);
-    kerf_scheduler_release(s, request);
+    kerf_batch_release(s, request);
     request->client->requests--;
     if (request->error.status != KERF_OK) {
         s->stats.failed++;
@@ -186,7 +168,7 @@ static void drive(kerf_scheduler *s) {
     s->stats.steps++;
     s->stats.rows += batch->rows;
     s->stats.step_ns += now - start;
-    kerf_engine_count_issued(&s->stats, s->engine);
+    kerf_executor_count_issued(&s->stats, s->engine->executor);
     sweep(s);
 }
 
@@ -248,7 +230,7 @@ void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine) {
         stats.running = s->running;
         stats.waiting = s->count - s->running;
         for (uint32_t g = 0; g < s->kv.group_count; g++) count_pool(&stats, &s->kv.pools[g], s->page_bytes[g]);
-        count_pool(&stats, &s->kv.slots.pool, engine->info.state_bytes);
+        count_pool(&stats, &s->kv.slots.pool, engine->executor->state_bytes);
         pthread_mutex_unlock(&s->lock);
     }
     stats.size = out->size;
@@ -256,19 +238,12 @@ void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine) {
     memcpy(out, &stats, KERF_MIN(stats.size, sizeof stats));
 }
 
-static void forget_all(kerf_page_pool *pool) {
-    for (uint32_t page = 0; page < pool->touched; page++) kerf_page_pool_forget(pool, page);
-}
-
-static void clear_cache(kerf_scheduler *s) {
+void kerf_engine_clear_cache(kerf_engine *engine) {
+    kerf_scheduler *s = engine->scheduler;
+    kerf_drafter *drafter = engine->speculation.drafter;
     if (!s) return;
     pthread_mutex_lock(&s->lock);
-    for (uint32_t g = 0; g < s->kv.group_count; g++) forget_all(&s->kv.pools[g]);
-    forget_all(&s->kv.slots.pool);
+    kerf_kv_clear_cache(&s->kv);
     pthread_mutex_unlock(&s->lock);
-}
-
-void kerf_engine_clear_cache(kerf_engine *engine) {
-    clear_cache(engine->scheduler);
-    if (engine->drafts.drafter) clear_cache(engine->drafts.drafter->scheduler);
+    if (drafter && drafter->ops->clear_cache) drafter->ops->clear_cache(drafter);
 }

@@ -7,7 +7,7 @@
 #ifndef KERF_ENGINE_SCHEDULER_H
 #define KERF_ENGINE_SCHEDULER_H
 
-#include "engine/ahead.h"
+#include "engine/lookahead.h"
 #include "sample/sampler.h"
 
 /* What the requests with one `client` option have together. */
@@ -21,7 +21,8 @@ struct kerf_client {
 /* The step being made or run. It belongs to the driver, the one thread that runs steps. */
 struct kerf_batch {
     kerf_request **requests;
-    kerf_span *spans; /* one for each request */
+    kerf_span *spans;    /* one for each request */
+    kerf_draft **drafts; /* room for the same */
     int32_t *tokens;
     uint32_t count, rows;
     uint32_t prompt_rows; /* of requests that have more than one row to go */
@@ -31,19 +32,13 @@ struct kerf_batch {
     kerf_run runs[1 + KERF_DRAFT_LIMIT];
     uint32_t run_count; /* 0 unless several sequences are verified */
     kerf_draft_cost draft_cost;
-    kerf_ahead ahead;
+    kerf_lookahead lookahead;
     kerf_sampler sampler;
 };
 
-/* Rows of a step whose logits are computed together. */
-typedef struct {
-    uint32_t count;
-    uint32_t rows[KERF_LOGIT_ROWS], positions[KERF_LOGIT_ROWS];
-    kerf_request *requests[KERF_LOGIT_ROWS];
-} kerf_logit_rows;
-
 struct kerf_scheduler {
     kerf_engine *engine;
+    uint32_t chunk; /* the most prompt rows of a step. Checks lower it. */
     uint64_t page_bytes[KERF_CACHE_GROUPS];
     kerf_batch batch;
     kerf_stop_table stops;
@@ -79,14 +74,13 @@ kerf_request_state kerf_scheduler_await(kerf_scheduler *scheduler, kerf_request 
 kerf_request_state kerf_scheduler_peek(kerf_scheduler *scheduler, kerf_request *request);
 
 /* Under the lock: the request gives up its sequence and its pages, if it runs. */
-void kerf_scheduler_release(kerf_scheduler *scheduler, kerf_request *request);
+void kerf_batch_release(kerf_scheduler *scheduler, kerf_request *request);
 
 /* Under the lock: fills the batch, taking pages for its rows. */
 void kerf_batch_fill(kerf_scheduler *scheduler);
 
-/* Appends rows of the request's tokens, whose pages `sequence` holds. */
-void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, const kerf_sequence *sequence, uint32_t position,
-                         uint32_t rows);
+/* Appends the next rows of the request, whose pages it holds. */
+void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, uint32_t rows);
 
 /* Without the lock: runs the batch, and gives each request its logits. It fails only if the device does. */
 kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *err);

@@ -1,10 +1,16 @@
-/* Running a batch: the body over all rows, then the epilogue over those that need logits, a slice at a time. */
+/* Running a batch: the body over all rows, then the epilogue over those that need logits, a few at a time. */
 #include "base/exact_math.h"
 #include "base/os/clock.h"
 #include "engine/drafts.h"
-#include "engine/mtp.h"
 
-_Static_assert((int)KERF_LOGIT_ROWS <= (int)KERF_MASK_LIMIT, "every row of a slice may have a mask");
+_Static_assert((int)KERF_LOGIT_ROWS <= (int)KERF_MASK_LIMIT, "every row of an epilogue may have a mask");
+
+/* Rows of a step whose logits are computed together. */
+typedef struct {
+    uint32_t count;
+    uint32_t rows[KERF_LOGIT_ROWS], positions[KERF_LOGIT_ROWS];
+    kerf_request *requests[KERF_LOGIT_ROWS];
+} logit_rows;
 
 static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK; }
 
@@ -53,8 +59,8 @@ static bool extend(kerf_request *r, kerf_sampler *sampler) {
 
 /* A key or value that its cache cannot hold is stored as NaN, and so shows here. */
 static void fail_numerically(kerf_request *r) {
-    const char *type = r->engine->info.kv_cache_dtype;
-    const bool is_narrow = strcmp(type, "bf16") != 0 && strcmp(type, "f32") != 0;
+    const kerf_dtype type = r->engine->executor->policy.kv_type;
+    const bool is_narrow = type != KERF_BF16 && type != KERF_F32;
     kerf_error_set(&r->error, KERF_E_NUMERIC, "the logits at position %u are not finite%s", r->wanted,
                    is_narrow ? "; if a key or value passed the range of the KV cache, --kv-cache-dtype bf16 holds it"
                              : "");
@@ -88,11 +94,11 @@ static bool is_wanted(const kerf_request *r, uint32_t position, int32_t token) {
     return !is_over(r) && r->wanted == position && r->tokens[position] == token;
 }
 
-static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, kerf_logit_rows *rows,
-                             kerf_error *err) {
+static kerf_status run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, logit_rows *rows,
+                                kerf_error *err) {
     kerf_device_draw draws[KERF_LOGIT_ROWS];
     int32_t drawn[KERF_LOGIT_ROWS];
-    bool delegated[KERF_LOGIT_ROWS] = {0}, draws_all = engine->head->device->draws;
+    bool delegated[KERF_LOGIT_ROWS] = {0}, draws_all = engine->executor->head->device->draws;
     kerf_step step = {rows->count,
                       .gather = rows->rows,
                       .drawn = drawn,
@@ -100,18 +106,19 @@ static kerf_status run_slice(kerf_batch *batch, kerf_engine *engine, kerf_mode m
                       .banned = batch->sampler.banned,
                       .banned_count = batch->sampler.banned_count};
     const fenv_t saved = kerf_float_mode_enter();
-    for (uint32_t i = 0; i < rows->count && engine->head->device->draws; i++) {
+    for (uint32_t i = 0; i < rows->count && engine->executor->head->device->draws; i++) {
         delegated[i] = delegate(&draws[i], rows->requests[i], &batch->sampler, rows->positions[i]);
         if (delegated[i]) step.draws = draws;
         draws_all &= delegated[i];
     }
-    const kerf_status status = kerf_ahead_run_epilogue(batch, engine, mode, step, rows->requests, draws_all, err);
+    const kerf_status status =
+        kerf_lookahead_run_epilogue(batch, engine->executor, mode, step, rows->requests, draws_all, err);
     for (uint32_t i = 0; i < rows->count && status == KERF_OK; i++) {
         kerf_request *r = rows->requests[i];
         if (!is_wanted(r, rows->positions[i], batch->tokens[rows->rows[i]])) continue;
         /* A draft that was taken since this row was delegated may have brought the need for a mask. */
         if (!delegated[i] || drawn[i] < 0 || (!draws[i].allowed && kerf_constraint_needs_mask(r->constraint)))
-            consume(r, &batch->sampler, kerf_engine_logits(engine, i));
+            consume(r, &batch->sampler, kerf_executor_logits(engine->executor, i));
         else if (append(r, drawn[i]))
             advance(r);
     }
@@ -134,9 +141,9 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
                             .span_count = batch->count,
                             .runs = batch->runs,
                             .run_count = batch->run_count};
-    if (!batch->ahead.is_taken) KERF_TRY(kerf_engine_run(engine, KERF_BODY, mode, body, err));
+    if (!batch->lookahead.is_queued) KERF_TRY(kerf_executor_run(engine->executor, KERF_BODY, mode, body, err));
 
-    kerf_logit_rows rows = {0};
+    logit_rows rows = {0};
     for (uint32_t i = 0, first_row = 0; i < batch->count; first_row += batch->spans[i++].rows) {
         kerf_request *request = batch->requests[i];
         const kerf_span *span = &batch->spans[i];
@@ -144,11 +151,11 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
             rows.requests[rows.count] = request;
             rows.positions[rows.count] = span->position + at;
             rows.rows[rows.count++] = first_row + at;
-            if (rows.count == KERF_LOGIT_ROWS) KERF_TRY(run_slice(batch, engine, mode, &rows, err));
+            if (rows.count == KERF_LOGIT_ROWS) KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));
         }
     }
-    if (rows.count > 0) KERF_TRY(run_slice(batch, engine, mode, &rows, err));
-    return engine->drafts.mtp ? kerf_mtp_follow(engine, batch, err) : KERF_OK;
+    if (rows.count > 0) KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));
+    return kerf_drafts_follow(batch, engine->speculation.drafter, err);
 }
 
 kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *err) {
@@ -156,7 +163,7 @@ kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *e
     KERF_TRY(kerf_drafts_add(batch, engine, err));
     const uint64_t start = kerf_now_ns();
     KERF_TRY(run_rows(batch, engine, err));
-    if (!batch->ahead.is_taken)
+    if (!batch->lookahead.is_queued)
         kerf_draft_cost_observe(&batch->draft_cost, batch->rows, batch->drafted > 0, kerf_now_ns() - start);
     return KERF_OK;
 }

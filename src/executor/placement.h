@@ -3,7 +3,7 @@
 #ifndef KERF_EXECUTOR_PLACEMENT_H
 #define KERF_EXECUTOR_PLACEMENT_H
 
-#include "executor/roster.h"
+#include "executor/device_list.h"
 
 /* Of each device: for the tokenizer, the plans and the rest of the process; or for a card's kernels and graphs. */
 enum { KERF_RESERVED_BYTES = 100 << 20 };
@@ -17,20 +17,20 @@ typedef struct {
     uint32_t context;        /* or 0 */
     uint64_t kv_bytes;       /* or 0 */
     kerf_dtype kv_type;
-} kerf_wishes;
+} kerf_placement_options;
 
 typedef struct {
-    uint32_t layers[KERF_ROSTER_LIMIT]; /* that each of the roster's devices takes, in order */
+    uint32_t layers[KERF_DEVICE_LIMIT]; /* how many each of the list's devices takes, in order */
     uint32_t cpu_experts;               /* the host has the experts of this many layers, from the first with any */
-    uint64_t spare[KERF_ROSTER_LIMIT];  /* bytes that each device after the host is sure to have left */
-    uint64_t weight_bytes[KERF_ROSTER_LIMIT]; /* on each device */
-    uint8_t *owners;                          /* by node: an index in the roster */
-    const char *flags;                        /* that replay it */
+    uint64_t spare[KERF_DEVICE_LIMIT];  /* bytes that each device after the host is sure to have left */
+    uint64_t weight_bytes[KERF_DEVICE_LIMIT]; /* on each device */
+    uint8_t *owners;                          /* by node: an index in the list */
+    const char *flags;                        /* the command line's flags that give this placement again */
     const char *overflow;                     /* what went to the host for lack of room, in words; or NULL */
 } kerf_placement;
 
 /* The placement lives in `arena`. It need not fit: a device that may not spill is given its layers all the same. */
-kerf_status kerf_place_graph(kerf_placement *out, kerf_arena *arena, const kerf_graph *graph, const kerf_roster *roster,
-                             const kerf_wishes *wishes, kerf_error *err);
+kerf_status kerf_place_graph(kerf_placement *out, kerf_arena *arena, const kerf_graph *graph,
+                             const kerf_device_list *list, const kerf_placement_options *options, kerf_error *err);
 
 #endif

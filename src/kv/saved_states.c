@@ -6,7 +6,7 @@ enum {
     LEAST_STRIDE = 8,
     LEAST_FORK_GAIN = 2, /* pages; fewer are not worth a slot and a step */
     /* A conversation keeps its mark and its latest. These are for two that take turns, beside the running ones. */
-    SPARE_CHECKPOINTS = 4,
+    SPARE_SAVED_STATES = 4,
 };
 
 uint32_t kerf_saved_states_stride(uint64_t slot_bytes, uint64_t page_bytes) {
@@ -14,18 +14,18 @@ uint32_t kerf_saved_states_stride(uint64_t slot_bytes, uint64_t page_bytes) {
 }
 
 uint32_t kerf_saved_states_limit(uint32_t sequences, uint32_t pages, uint32_t stride) {
-    return SPARE_CHECKPOINTS + 2 * sequences + pages / stride;
+    return SPARE_SAVED_STATES + 2 * sequences + pages / stride;
 }
 
 uint32_t kerf_saved_states_mark(const kerf_kv *kv, uint32_t prompt_count) {
-    const uint32_t tail = kerf_kv_checkpoints(kv) ? REWRITTEN_TOKENS : 1;
+    const uint32_t tail = kerf_kv_saves_states(kv) ? REWRITTEN_TOKENS : 1;
     return (prompt_count - KERF_MIN(tail, prompt_count)) / kv->page_positions;
 }
 
 void kerf_saved_states_start(kerf_sequence *s, kerf_kv *kv) {
     s->fork = s->latest = 0;
     s->saved = s->end;
-    if (!kerf_kv_checkpoints(kv)) return;
+    if (!kerf_kv_saves_states(kv)) return;
     if (s->end > 0) kerf_slots_resume(&s->state, &kv->slots, kerf_sequence_key(s, kv, s->end - 1));
     if (s->matched >= s->end + LEAST_FORK_GAIN) s->fork = s->matched;
 }
@@ -35,7 +35,7 @@ static bool ends_stride(const kerf_sequence *s, const kerf_kv *kv, uint32_t plac
 }
 
 uint32_t kerf_saved_states_cut(const kerf_sequence *s, const kerf_kv *kv, uint32_t rows) {
-    if (!kerf_kv_checkpoints(kv)) return rows;
+    if (!kerf_kv_saves_states(kv)) return rows;
     const uint32_t last = (s->computed + rows) / kv->page_positions;
     for (uint32_t place = s->computed / kv->page_positions + 1; place <= last; place++)
         if (place == s->mark || place == s->fork || (place == last && ends_stride(s, kv, place)))
@@ -50,7 +50,7 @@ static void forget(kerf_sequence *s, kerf_kv *kv, uint32_t place) {
 
 void kerf_saved_states_pass(kerf_sequence *s, kerf_kv *kv, uint32_t rows) {
     const uint32_t place = (s->computed + rows) / kv->page_positions, end = place * kv->page_positions;
-    if (!kerf_kv_checkpoints(kv) || end <= s->computed) return;
+    if (!kerf_kv_saves_states(kv) || end <= s->computed) return;
     const bool lasts = place == s->mark || place == s->fork || ends_stride(s, kv, place);
     if (lasts) s->saved = place;
     if (!kerf_slots_publish(&s->state, &kv->slots, end - s->computed, kerf_sequence_key(s, kv, place - 1))) return;

@@ -6,6 +6,20 @@
 
 #include "kv/saved_states.h"
 
+void kerf_kv_free(kerf_kv *kv) {
+    for (uint32_t g = 0; g < kv->group_count; g++) kerf_page_pool_free(&kv->pools[g]);
+    kerf_slots_free(&kv->slots);
+}
+
+static void forget_all(kerf_page_pool *pool) {
+    for (uint32_t page = 0; page < pool->touched; page++) kerf_page_pool_forget(pool, page);
+}
+
+void kerf_kv_clear_cache(kerf_kv *kv) {
+    for (uint32_t g = 0; g < kv->group_count; g++) forget_all(&kv->pools[g]);
+    forget_all(&kv->slots.pool);
+}
+
 /* A cryptographic hash, since one user's prompt must not be able to pass for another's. */
 static void chain(kerf_page_key *out, const kerf_page_key *before, const void *data, size_t size) {
     struct sha256_ctx hash;
@@ -19,7 +33,7 @@ bool kerf_sequence_init(kerf_sequence *s, const kerf_kv *kv, const int32_t *toke
                         uint32_t token_limit, const char *salt) {
     const size_t pages = kerf_div_up(token_limit, kv->page_positions);
     *s = (kerf_sequence){.tokens = tokens, .prompt_count = prompt_count, .keys = malloc((pages + 1) * sizeof *s->keys)};
-    s->state = KERF_NO_HOLDING;
+    s->state = KERF_NO_SLOTS;
     s->mark = kerf_saved_states_mark(kv, prompt_count);
     if (!s->keys) return false;
     chain(&s->keys[0], &(kerf_page_key){0}, salt ? salt : "", salt ? strlen(salt) : 0);
@@ -39,7 +53,7 @@ const kerf_page_key *kerf_sequence_key(kerf_sequence *s, const kerf_kv *kv, uint
     const size_t size = kv->page_positions;
     for (; s->keyed <= page; s->keyed++)
         chain(&s->keys[s->keyed + 1], &s->keys[s->keyed], s->tokens + s->keyed * size,
-              (size + kv->lookahead) * sizeof *s->tokens);
+              (size + kv->page_overlap) * sizeof *s->tokens);
     return &s->keys[page + 1];
 }
 
@@ -63,7 +77,7 @@ static uint32_t cached_pages(kerf_sequence *s, const kerf_kv *kv) {
         }
         if (!serves) continue;
         s->matched = page + 1;
-        if (!kerf_kv_checkpoints(kv) ||
+        if (!kerf_kv_saves_states(kv) ||
             kerf_page_pool_find(&kv->slots.pool, kerf_sequence_key(s, kv, page)) != KERF_NO_PAGE)
             best = page + 1;
     }
@@ -97,7 +111,7 @@ static bool awaits(const kerf_sequence *s, const kerf_sequence *other, const ker
 }
 
 bool kerf_sequence_follows(const kerf_sequence *s, const kerf_sequence *other, const kerf_kv *kv, uint32_t other_end) {
-    if (kerf_kv_checkpoints(kv) && (awaits(s, other, kv, other->mark) || awaits(s, other, kv, other->fork)))
+    if (kerf_kv_saves_states(kv) && (awaits(s, other, kv, other->mark) || awaits(s, other, kv, other->fork)))
         return true;
     return (s->matched + 1) * kv->page_positions <= other_end && awaits(s, other, kv, s->matched + 1);
 }
@@ -109,6 +123,12 @@ bool kerf_sequence_grow(kerf_sequence *s, kerf_kv *kv, uint32_t rows) {
     for (; s->end < end; s->end++)
         for (uint32_t g = 0; g < kv->group_count; g++) s->pages[g][s->end] = kerf_page_pool_take(&kv->pools[g]);
     return true;
+}
+
+kerf_span kerf_sequence_span(const kerf_sequence *s, uint32_t position, uint32_t rows) {
+    kerf_span span = {.rows = rows, .position = position, .slots = kerf_slots_of_span(&s->state)};
+    for (uint32_t g = 0; g < KERF_CACHE_GROUPS; g++) span.pages[g] = s->pages[g];
+    return span;
 }
 
 /* A page behind the window stays cached only if it has served before, or would serve this prompt again. The rest are
@@ -149,7 +169,7 @@ static void uncache(const kerf_sequence *s, kerf_page_pool *pool) {
 
 void kerf_sequence_uncache(const kerf_sequence *s, kerf_kv *kv) {
     for (uint32_t g = 0; g < kv->group_count; g++) uncache(s, &kv->pools[g]);
-    if (kerf_kv_checkpoints(kv)) uncache(s, &kv->slots.pool);
+    if (kerf_kv_saves_states(kv)) uncache(s, &kv->slots.pool);
 }
 
 void kerf_sequence_release(kerf_sequence *s, kerf_kv *kv) {

@@ -1,22 +1,28 @@
-/* One sequence's KV pages in every cache group and its state's slots, and its dealings with the prefix cache. */
+/* One sequence's KV pages in every cache group and its state's slots, and how it uses the prefix cache. */
 #ifndef KERF_KV_SEQUENCE_H
 #define KERF_KV_SEQUENCE_H
 
 #include "circuit/graph.h"
 #include "kv/slots.h"
 
+/* The pages and slots of one executor. */
 typedef struct {
     kerf_page_pool pools[KERF_CACHE_GROUPS];
     uint32_t windows[KERF_CACHE_GROUPS];
     uint32_t most_pages[KERF_CACHE_GROUPS]; /* that one sequence holds at once */
     uint32_t group_count, page_positions;
-    bool shares;        /* the prefix cache is on */
-    uint32_t lookahead; /* tokens past a page that its contents depend on */
+    bool shares;           /* the prefix cache is on */
+    uint32_t page_overlap; /* tokens past a page that its contents depend on */
     kerf_slots slots;
     uint32_t stride, sequences; /* for kv/saved_states.h */
 } kerf_kv;
 
-static inline bool kerf_kv_checkpoints(const kerf_kv *kv) { return kv->shares && kv->slots.pool.count > 0; }
+static inline bool kerf_kv_saves_states(const kerf_kv *kv) { return kv->shares && kv->slots.pool.count > 0; }
+
+void kerf_kv_free(kerf_kv *kv);
+
+/* Empties the prefix cache. */
+void kerf_kv_clear_cache(kerf_kv *kv);
 
 /* Page i holds positions from i * page_positions. In group g the sequence holds pages [first[g], end). */
 typedef struct {
@@ -29,7 +35,7 @@ typedef struct {
     kerf_page_key *keys; /* the salt's, and then one for each of the first `keyed` pages */
     uint32_t keyed;
     uint32_t usable, matched; /* pages that it could have reused, and those of them that were cached */
-    kerf_holding state;
+    kerf_held_slots state;
     uint32_t mark, fork, latest; /* places of kv/saved_states.h; 0 for none */
     uint32_t saved;              /* where its stride began */
 } kerf_sequence;
@@ -54,6 +60,9 @@ bool kerf_sequence_follows(const kerf_sequence *sequence, const kerf_sequence *o
 
 /* Takes the pages for `rows` more positions. False, and nothing is taken, if there are too few. */
 bool kerf_sequence_grow(kerf_sequence *sequence, kerf_kv *kv, uint32_t rows);
+
+/* Its pages and slots, for `rows` from `position`. The span points into the sequence. */
+kerf_span kerf_sequence_span(const kerf_sequence *sequence, uint32_t position, uint32_t rows);
 
 /* After those rows ran: offers the pages that they filled to the cache, and lets go of those behind a window. */
 void kerf_sequence_advance(kerf_sequence *sequence, kerf_kv *kv, uint32_t rows);

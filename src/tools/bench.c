@@ -6,7 +6,7 @@
 #include "base/median.h"
 #include "base/os/clock.h"
 #include "base/os/host.h"
-#include "engine/draft_cost.h"
+#include "executor/memory.h"
 #include "tools/trace.h"
 
 enum { DEFAULT_REPEATS = 5, WARM_UP_TOKENS = 8 };
@@ -60,7 +60,7 @@ static kerf_status submit_batch(bencher *self, uint32_t depth, uint32_t fresh, u
 
 /* A prompt that ends just there saves any recurrent state as well as its pages. */
 static uint32_t reusable_depth(const bencher *self) {
-    return self->options.depth - self->options.depth % self->engine->head->device->page_positions;
+    return self->options.depth - self->options.depth % self->engine->executor->head->device->page_positions;
 }
 
 /* Runs until every sequence has had an event of that kind. */
@@ -94,9 +94,9 @@ static uint32_t draft_at_random(void *user, const kerf_request *request, int32_t
     return most;
 }
 
-static kerf_drafts drafts_of(bencher *self, int part) {
-    if (part != VERIFY) return (kerf_drafts){0};
-    return (kerf_drafts){KERF_DRAFT_NGRAM, (uint32_t)self->options.verify - 1, .script = {draft_at_random, self}};
+static kerf_speculation drafts_of(bencher *self, int part) {
+    if (part != VERIFY) return (kerf_speculation){0};
+    return (kerf_speculation){NULL, (uint32_t)self->options.verify - 1, .script = {draft_at_random, self}};
 }
 
 /* The last steps of a reply have room for fewer drafts, so verifying stops short of them. */
@@ -108,27 +108,27 @@ static kerf_status await_end(bencher *self, int part, uint32_t tokens, kerf_erro
 
 /* A rate counts the rows that the engine ran, never what came from the cache. Decoding is timed from the moment that
    every sequence has its first token. */
-static kerf_status time_part(double *rate, kerf_trace *span, bencher *self, int part, uint32_t tokens,
+static kerf_status time_part(double *rate, kerf_trace *trace, bencher *self, int part, uint32_t tokens,
                              kerf_error *err) {
     const uint32_t depth = self->options.depth, batch = self->options.batch;
     if (depth == 0) kerf_engine_clear_cache(self->engine);
-    self->engine->drafts = drafts_of(self, part);
+    self->engine->speculation = drafts_of(self, part);
     const uint64_t least_cached = stats_of(self->engine).cached_tokens + (uint64_t)reusable_depth(self) * batch;
     const uint32_t reply = tokens + (part == VERIFY ? (uint32_t)self->options.verify : 1);
     KERF_TRY(part == PREFILL ? submit_batch(self, depth, tokens, 1, err) : submit_batch(self, depth, 1, reply, err));
     if (part != PREFILL) KERF_TRY(await(self, KERF_EVENT_TOKEN, err));
     const kerf_engine_stats before = stats_of(self->engine);
-    *span = (kerf_trace){.name = part_names[part], .is_on = true, .start_ns = kerf_now_ns()};
+    *trace = (kerf_trace){.name = part_names[part], .is_on = true, .start_ns = kerf_now_ns()};
     KERF_TRY(await_end(self, part, tokens, err));
-    span->end_ns = kerf_now_ns();
-    span->is_on = false;
+    trace->end_ns = kerf_now_ns();
+    trace->is_on = false;
     const kerf_engine_stats after = stats_of(self->engine);
     free_batch(self);
 
     if (after.preemptions > before.preemptions || after.cached_tokens < least_cached)
         return kerf_fail(err, KERF_E_MEMORY, "the KV cache did not hold %u sequences of %u tokens", batch,
                          depth + tokens);
-    *rate = (double)(after.rows - before.rows) * 1e9 / (double)(span->end_ns - span->start_ns);
+    *rate = (double)(after.rows - before.rows) * 1e9 / (double)(trace->end_ns - trace->start_ns);
     return KERF_OK;
 }
 
@@ -145,11 +145,11 @@ static kerf_status warm_up(bencher *self, kerf_error *err) {
         free_batch(self);
     }
     double rate;
-    kerf_trace span;
+    kerf_trace trace;
     for (int part = 0; part < PART_COUNT; part++) {
         const uint32_t tokens =
             part == PREFILL ? self->options.prompt : KERF_MIN(tokens_of(self, part), WARM_UP_TOKENS);
-        if (tokens) KERF_TRY(time_part(&rate, &span, self, part, tokens, err));
+        if (tokens) KERF_TRY(time_part(&rate, &trace, self, part, tokens, err));
     }
     return KERF_OK;
 }
@@ -158,8 +158,8 @@ static kerf_status take_samples(bencher *self, size_t repeat, kerf_error *err) {
     bench_owner *owner = self->owner;
     for (int part = 0; part < PART_COUNT; part++) {
         if (tokens_of(self, part) == 0) continue;
-        kerf_trace span;
-        KERF_TRY(time_part(&self->samples[part][repeat], &span, self, part, tokens_of(self, part), err));
+        kerf_trace trace;
+        KERF_TRY(time_part(&self->samples[part][repeat], &trace, self, part, tokens_of(self, part), err));
         owner->series[part].count++;
     }
     if (tokens_of(self, VERIFY)) {
@@ -178,14 +178,14 @@ static kerf_status take_samples(bencher *self, size_t repeat, kerf_error *err) {
 
 /* A step reads weights, and for each sequence the positions that it sees. */
 static uint64_t step_bytes(const bencher *self) {
-    const kerf_device *device = self->engine->head->device;
-    const kerf_graph *graph = &self->engine->graph;
+    const kerf_device *device = self->engine->executor->head->device;
+    const kerf_graph *graph = &self->engine->executor->graph;
     const kerf_bench_options *options = &self->options;
     if (options->generate == 0) return 0;
-    uint64_t bytes = kerf_engine_touched_bytes(self->engine, options->batch);
+    uint64_t bytes = kerf_executor_touched_bytes(self->engine->executor, options->batch);
     for (uint32_t group = 0; group < graph->group_count; group++) {
         const uint64_t window = graph->windows[group] ? graph->windows[group] : UINT64_MAX;
-        const uint64_t page = kerf_engine_page_bytes(self->engine, group);
+        const uint64_t page = kerf_executor_page_bytes(self->engine->executor, group);
         uint64_t seen = 0;
         for (uint64_t step = 0; step < options->generate; step++) seen += KERF_MIN(options->depth + 2 + step, window);
         bytes += page / device->page_positions * seen / options->generate * options->batch;
@@ -204,7 +204,7 @@ static void summarize(bencher *self) {
     report->step_bytes = step_bytes(self);
     const double steps_a_second = report->decode->median / self->options.batch;
     report->bandwidth_share =
-        self->engine->ranks ? NAN : (double)report->step_bytes * steps_a_second / report->bandwidth->median;
+        self->engine->info.ranks ? NAN : (double)report->step_bytes * steps_a_second / report->bandwidth->median;
 }
 
 static kerf_status trace_parts(kerf_trace *traces, bencher *self, kerf_error *err) {
@@ -213,7 +213,7 @@ static kerf_status trace_parts(kerf_trace *traces, bencher *self, kerf_error *er
     for (int part = 0; part < PART_COUNT; part++) {
         if (tokens_of(self, part) == 0) continue;
         double rate;
-        self->engine->tracer = kerf_trace_tracer(&traces[count]);
+        self->engine->executor->tracer = kerf_trace_tracer(&traces[count]);
         KERF_TRY(time_part(&rate, &traces[count++], self, part, tokens_of(self, part), err));
     }
     for (size_t i = 0; i < count; i++) KERF_TRY(kerf_trace_sum(&owner->costs, &owner->arena, &traces[i], err));
@@ -228,7 +228,7 @@ static kerf_status trace_parts(kerf_trace *traces, bencher *self, kerf_error *er
 static kerf_status profile(bencher *self, kerf_error *err) {
     kerf_trace traces[PART_COUNT] = {0};
     const kerf_status status = trace_parts(traces, self, err);
-    self->engine->tracer = (kerf_tracer){0};
+    self->engine->executor->tracer = (kerf_tracer){0};
     for (int i = 0; i < PART_COUNT; i++) kerf_trace_free(&traces[i]);
     return status;
 }
@@ -263,19 +263,19 @@ static kerf_status settle_options(kerf_bench_options *options, const kerf_engine
         return kerf_fail(err, KERF_E_ARGUMENT, "prompt and generate are both 0, which leaves nothing to time");
     if (options->repeats > KERF_BENCH_REPEAT_LIMIT)
         return kerf_fail(err, KERF_E_ARGUMENT, "repeats is past the limit of %d", KERF_BENCH_REPEAT_LIMIT);
-    if (engine->drafts.kind != KERF_DRAFT_NONE && engine->drafts.kind != KERF_DRAFT_NGRAM)
+    if (engine->speculation.drafter && engine->speculation.drafter->executor)
         return kerf_fail(err, KERF_E_ARGUMENT,
                          "a benchmark takes no drafts: its tokens are random, and their gain depends on the text");
     if (options->verify == 1 || options->verify > 1 + KERF_DRAFT_LIMIT ||
         options->verify * options->batch > KERF_VERIFY_ROWS)
         return kerf_fail(err, KERF_E_ARGUMENT, "verify is %ju, and must be 2 to %d, for at most %d rows a step",
                          (uintmax_t)options->verify, 1 + KERF_DRAFT_LIMIT, KERF_VERIFY_ROWS);
-    if (options->verify && engine->drafts.kind == KERF_DRAFT_NONE)
+    if (options->verify && !engine->speculation.drafter)
         return kerf_fail(err, KERF_E_ARGUMENT, "verify needs an engine with n-gram drafts");
     if (options->batch > engine->info.max_sequences)
         return kerf_fail(err, KERF_E_ARGUMENT, "batch is %u, but the engine runs %u sequences at once", options->batch,
                          engine->info.max_sequences);
-    if (options->depth > 0 && engine->options.flags & KERF_ENGINE_NO_PREFIX_CACHE)
+    if (options->depth > 0 && engine->executor->options.flags & KERF_ENGINE_NO_PREFIX_CACHE)
         return kerf_fail(err, KERF_E_ARGUMENT, "depth needs the prefix cache");
     const uint64_t longest =
         options->depth + KERF_MAX(options->prompt + 1ULL, options->generate + 2ULL + options->verify);
@@ -295,11 +295,11 @@ kerf_status kerf_bench(kerf_bench_report **out, kerf_engine *engine, const kerf_
     self.next_seed = self.options.batch;
     self.owner = calloc(1, sizeof *self.owner);
     if (!self.owner) return kerf_fail_memory(err);
-    const kerf_drafts usual = engine->drafts;
-    engine->drafts = drafts_of(&self, PREFILL);
+    const kerf_speculation usual = engine->speculation;
+    engine->speculation = drafts_of(&self, PREFILL);
     const kerf_status status = bench_all(&self, err);
     free_batch(&self);
-    engine->drafts = usual;
+    engine->speculation = usual;
     if (status == KERF_OK)
         *out = &self.owner->report;
     else

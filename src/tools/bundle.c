@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/mtp.h"
+#include "engine/engine.h"
 #include "store/bundle_file.h"
 #include "store/store.h"
 #include "tune/bundle_fit.h"
@@ -17,10 +17,9 @@ static kerf_status open_store(kerf_store **out, kerf_observer *observer, const k
 
 static kerf_status compile_for_gpus(kerf_engine *engine, const kerf_observer *observer, kerf_error *err) {
     bool compiled = false;
-    KERF_EACH_SHARD(shard, engine) {
+    KERF_EACH_SHARD(shard, engine->executor) {
         if (!shard->device->ops->build) continue;
         KERF_TRY(kerf_shard_compile(shard, observer, err));
-        if (shard == engine->head && engine->drafts.mtp) KERF_TRY(kerf_mtp_compile(engine, observer, err));
         compiled = true;
     }
     if (compiled) return KERF_OK;

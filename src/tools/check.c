@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/scheduler.h"
 #include "tools/checker.h"
 #include "tune/pickers.h"
 
@@ -14,7 +15,7 @@ enum { BATCH_CASES = 2, CACHE_CASES = 3 };
 static const size_t fixed_cases = KERF_COUNT(thread_counts) + KERF_COUNT(chunks) + KERF_COUNT(isas) + BATCH_CASES +
                                   CACHE_CASES + KERF_DRAFT_CASES + 2;
 
-/* The products that scalar code does in about a second. */
+/* The multiplies that scalar code does in about a second. */
 static const uint64_t scalar_budget = 600000000;
 
 static bool has_levers(const kerf_engine_options *options) { return options->levers && options->levers[0]; }
@@ -49,11 +50,11 @@ kerf_status kerf_case_judge(kerf_checker *self, const kerf_outcome *outcome, con
 static kerf_status run_cold(kerf_outcome *out, kerf_checker *self, const kerf_trial *trial, uint32_t chunk,
                             kerf_error *err) {
     kerf_engine *engine = self->engine;
-    const uint32_t widest = engine->info.chunk;
+    const uint32_t widest = engine->scheduler->chunk;
     kerf_engine_clear_cache(engine);
-    engine->info.chunk = KERF_MIN(chunk, widest);
+    engine->scheduler->chunk = KERF_MIN(chunk, widest);
     const kerf_status status = kerf_trial_run(out, engine, trial, err);
-    engine->info.chunk = widest;
+    engine->scheduler->chunk = widest;
     return status;
 }
 
@@ -83,12 +84,12 @@ static bool is_on_cpu(const kerf_shard *shard) { return shard->device->identity.
 
 static uint32_t count_cpus(const kerf_engine *engine) {
     uint32_t count = 0;
-    KERF_EACH_SHARD(shard, engine) count += is_on_cpu(shard);
+    KERF_EACH_SHARD(shard, engine->executor) count += is_on_cpu(shard);
     return count;
 }
 
 static kerf_status set_threads(kerf_engine *engine, uint32_t threads, kerf_error *err) {
-    KERF_EACH_SHARD(shard, engine)
+    KERF_EACH_SHARD(shard, engine->executor)
         if (!shard->is_remote) KERF_TRY(shard->device->ops->set_threads(shard->device, threads, err));
     return KERF_OK;
 }
@@ -105,12 +106,12 @@ static kerf_status check_threads(kerf_checker *self, kerf_error *err) {
 }
 
 static kerf_status check_launches(kerf_checker *self, kerf_error *err) {
-    if (count_cpus(self->engine) == self->engine->shard_count) return KERF_OK;
+    if (count_cpus(self->engine) == self->engine->executor->shard_count) return KERF_OK;
     self->case_total++;
     KERF_NAME_CASE(self, "graphs off");
-    KERF_EACH_SHARD(shard, self->engine) shard->device->plain_launches = true;
+    KERF_EACH_SHARD(shard, self->engine->executor) shard->device->plain_launches = true;
     const kerf_status status = compare(self, &self->trial, UINT32_MAX, err);
-    KERF_EACH_SHARD(shard, self->engine) shard->device->plain_launches = false;
+    KERF_EACH_SHARD(shard, self->engine->executor) shard->device->plain_launches = false;
     return status;
 }
 
@@ -169,7 +170,7 @@ static kerf_status check_cache(kerf_checker *self, kerf_error *err) {
 /* A lever admits kernels that round otherwise, and which of them is picked may change with a measurement. */
 static kerf_status check_levers(kerf_checker *self, kerf_policy policy, kerf_error *err) {
     KERF_NAME_CASE(self, "lever picks reversed");
-    KERF_EACH_SHARD(shard, self->engine) shard->picker = kerf_unlike_picker(&shard->dispatcher);
+    KERF_EACH_SHARD(shard, self->engine->executor) shard->picker = kerf_unlike_picker(&shard->dispatcher);
     KERF_TRY(kerf_engine_replan(self->engine, policy, NULL, err));
     return compare(self, &self->trial, UINT32_MAX, err);
 }
@@ -177,7 +178,7 @@ static kerf_status check_levers(kerf_checker *self, kerf_policy policy, kerf_err
 /* A random plan has random picks, a random chunk from 2 rows up, and one time in four the other fusion setting. */
 static kerf_status check_plans(kerf_checker *self, uint32_t count, kerf_error *err) {
     kerf_engine *engine = self->engine;
-    const kerf_policy usual = engine->policy;
+    const kerf_policy usual = engine->executor->policy;
     kerf_policy other = usual;
     other.reference_only = !usual.reference_only;
     KERF_NAME_CASE(self, "fusion %s", other.reference_only ? "off" : "on");
@@ -187,9 +188,9 @@ static kerf_status check_plans(kerf_checker *self, uint32_t count, kerf_error *e
     for (uint32_t i = 1; i <= count; i++) {
         const uint64_t seed = kerf_mix64(kerf_mix64(self->trial.seed) + i);
         kerf_random_picks random[KERF_SHARD_LIMIT];
-        for (uint32_t s = 0; s < engine->shard_count; s++) {
-            random[s] = (kerf_random_picks){engine->shards[s].device, .state = seed};
-            engine->shards[s].picker = kerf_random_picker(&random[s]);
+        for (uint32_t s = 0; s < engine->executor->shard_count; s++) {
+            random[s] = (kerf_random_picks){engine->executor->shards[s].device, .state = seed};
+            engine->executor->shards[s].picker = kerf_random_picker(&random[s]);
         }
         KERF_NAME_CASE(self, "random plan %u", i);
         KERF_TRY(kerf_engine_replan(engine, i % 4 ? usual : other, NULL, err));
@@ -200,14 +201,14 @@ static kerf_status check_plans(kerf_checker *self, uint32_t count, kerf_error *e
 
 /* Scalar code gets as much of the trial as its budget allows. */
 static kerf_trial scalar_trial(const kerf_checker *self) {
-    const kerf_graph *graph = &self->engine->graph;
-    uint64_t products = 1;
+    const kerf_graph *graph = &self->engine->executor->graph;
+    uint64_t multiplies = 1;
     for (uint32_t i = 0; i < graph->weight_count; i++)
         if (graph->weights[i].use == KERF_WEIGHT_MATRIX)
-            products += (uint64_t)graph->weights[i].rows * graph->weights[i].cols;
+            multiplies += (uint64_t)graph->weights[i].rows * graph->weights[i].cols;
     kerf_trial trial = self->trial;
-    if (scalar_budget / products >= trial.prompt) return trial;
-    trial.prompt = (uint32_t)KERF_MAX(scalar_budget / products, 2);
+    if (scalar_budget / multiplies >= trial.prompt) return trial;
+    trial.prompt = (uint32_t)KERF_MAX(scalar_budget / multiplies, 2);
     trial.reply = 2;
     return trial;
 }
@@ -243,7 +244,7 @@ static kerf_status check_isa(kerf_checker *self, const char *isa, const kerf_tri
 
 static kerf_status check_isas(kerf_checker *self, const kerf_trial *scalar, const kerf_outcome *scalar_baseline,
                               kerf_error *err) {
-    const bool on_cpu = count_cpus(self->engine) == self->engine->shard_count;
+    const bool on_cpu = count_cpus(self->engine) == self->engine->executor->shard_count;
     for (size_t i = 0; i < KERF_COUNT(isas); i++) {
         KERF_NAME_CASE(self, "isa %s", isas[i]);
         if (!on_cpu || !machine_has(isas[i]))
@@ -260,7 +261,8 @@ static kerf_status check_all(kerf_checker *self, uint32_t plans, kerf_error *err
     self->options.flags &= ~(uint32_t)KERF_ENGINE_NO_PREFIX_CACHE;
     self->options.max_sequences = KERF_TRIAL_COMPANY_LIMIT + 1;
     KERF_TRY(kerf_engine_open(&self->engine, self->model, &self->options, err));
-    KERF_EACH_SHARD(shard, self->engine) shard->dispatcher.strict = false; /* the other ways to run were never tuned */
+    KERF_EACH_SHARD(shard, self->engine->executor)
+        shard->dispatcher.strict = false; /* the other ways to run were never tuned */
     KERF_TRY(check_baseline(self, chunk, err));
     const kerf_trial scalar = scalar_trial(self);
     kerf_outcome scalar_baseline;

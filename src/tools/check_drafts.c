@@ -14,11 +14,11 @@ typedef struct {
     kerf_outcome long_baseline;
     uint32_t wrong;            /* the position whose token is spoiled */
     uint64_t launches, copies; /* that the plans state for the steps so far */
-} crib;
+} draft_script;
 
 /* Drafts the baseline's reply, which for the trial's company is as good as random. */
 static uint32_t copy_baseline(void *user, const kerf_request *request, int32_t *out, uint32_t most) {
-    const crib *from = user;
+    const draft_script *from = user;
     if (!from->baseline) return 0;
     for (uint32_t i = 0, position = request->count; i < most; i++, position++) {
         const uint32_t token = (uint32_t)from->baseline->tokens[(position - 1) % KERF_TRIAL_LIMIT];
@@ -28,7 +28,7 @@ static uint32_t copy_baseline(void *user, const kerf_request *request, int32_t *
 }
 
 static void count_stated(void *user, const kerf_timed_groups *timed) {
-    crib *from = user;
+    draft_script *from = user;
     const kerf_batch *batch = &from->checker->engine->scheduler->batch;
     for (uint32_t g = timed->first; g < timed->first + timed->count; g++) {
         kerf_issued issued;
@@ -38,21 +38,21 @@ static void count_stated(void *user, const kerf_timed_groups *timed) {
     }
 }
 
-static kerf_status judge(crib *from, const kerf_outcome *outcome, kerf_error *err) {
+static kerf_status judge(draft_script *from, const kerf_outcome *outcome, kerf_error *err) {
     if (outcome->drafted_tokens == 0) return kerf_case_skip(from->checker, "no draft was verified", err);
     char note[KERF_CASE_TEXT_LIMIT];
     snprintf(note, sizeof note, "%u of %u accepted", outcome->accepted_tokens, outcome->drafted_tokens);
     return kerf_case_judge(from->checker, outcome, from->baseline, note, err);
 }
 
-static kerf_status try_once(crib *from, kerf_trial trial, kerf_error *err) {
+static kerf_status try_once(draft_script *from, kerf_trial trial, kerf_error *err) {
     kerf_outcome outcome;
     KERF_TRY(kerf_trial_run(&outcome, from->checker->engine, &trial, err));
     return judge(from, &outcome, err);
 }
 
 /* The reply's first token comes from the prompt's step, and its last is never fed to the model. */
-static kerf_status reject_in_turn(crib *from, kerf_error *err) {
+static kerf_status reject_in_turn(draft_script *from, kerf_error *err) {
     const kerf_trial *trial = &from->trial;
     kerf_outcome outcome = {0};
     char difference[KERF_CASE_TEXT_LIMIT];
@@ -63,7 +63,7 @@ static kerf_status reject_in_turn(crib *from, kerf_error *err) {
     return judge(from, &outcome, err);
 }
 
-static kerf_status reject_in_company(crib *from, bool interrupted, kerf_error *err) {
+static kerf_status reject_in_company(draft_script *from, bool interrupted, kerf_error *err) {
     kerf_trial trial = from->trial;
     trial.company = 2;
     trial.interrupted = interrupted;
@@ -71,7 +71,7 @@ static kerf_status reject_in_company(crib *from, bool interrupted, kerf_error *e
     return try_once(from, trial, err);
 }
 
-static kerf_status try_short_drafts(crib *from, kerf_error *err) {
+static kerf_status try_short_drafts(draft_script *from, kerf_error *err) {
     kerf_checker *self = from->checker;
     KERF_NAME_CASE(self, "drafts accepted");
     KERF_TRY(try_once(from, from->trial, err));
@@ -85,7 +85,7 @@ static kerf_status try_short_drafts(crib *from, kerf_error *err) {
 }
 
 /* These have a baseline of their own, with a shorter prompt. */
-static kerf_status try_long_drafts(crib *from, kerf_draft_kind source, kerf_error *err) {
+static kerf_status try_long_drafts(draft_script *from, kerf_error *err) {
     kerf_checker *self = from->checker;
     kerf_trial *trial = &from->trial;
     const uint32_t total = trial->prompt + trial->reply;
@@ -99,14 +99,14 @@ static kerf_status try_long_drafts(crib *from, kerf_draft_kind source, kerf_erro
     KERF_NAME_CASE(self, "long drafts in a batch");
     KERF_TRY(reject_in_company(from, false, err));
 
-    if (source == KERF_DRAFT_NONE) return KERF_OK;
+    if (!self->engine->speculation.drafter) return KERF_OK;
     KERF_NAME_CASE(self, "drafts from the source");
-    self->engine->drafts.script.write = NULL;
-    self->engine->drafts.length = SOURCE_LENGTH;
+    self->engine->speculation.script.write = NULL;
+    self->engine->speculation.length = SOURCE_LENGTH;
     return reject_in_company(from, false, err);
 }
 
-static kerf_status compare_counts(const crib *from, kerf_error *err) {
+static kerf_status compare_counts(const draft_script *from, kerf_error *err) {
     kerf_checker *self = from->checker;
     KERF_NAME_CASE(self, "launches as planned");
     kerf_engine_stats stats = {.size = sizeof stats};
@@ -118,25 +118,24 @@ static kerf_status compare_counts(const crib *from, kerf_error *err) {
     return kerf_case_add(self, agree ? KERF_CASE_IDENTICAL : KERF_CASE_DIFFERENT, "", note, err);
 }
 
-static kerf_status try_all(crib *from, kerf_draft_kind source, kerf_error *err) {
+static kerf_status try_all(draft_script *from, kerf_error *err) {
     kerf_engine *engine = from->checker->engine;
-    KERF_TRY(kerf_engine_replan(engine, engine->policy, NULL, err));
-    if (!engine->ranks) engine->tracer = (kerf_tracer){count_stated, from};
+    KERF_TRY(kerf_engine_replan(engine, engine->executor->policy, NULL, err));
+    if (!engine->info.ranks) engine->executor->tracer = (kerf_tracer){count_stated, from};
     KERF_TRY(try_short_drafts(from, err));
-    KERF_TRY(try_long_drafts(from, source, err));
-    return engine->ranks ? KERF_OK : compare_counts(from, err); /* other ranks count their own */
+    KERF_TRY(try_long_drafts(from, err));
+    return engine->info.ranks ? KERF_OK : compare_counts(from, err); /* other ranks count their own */
 }
 
 kerf_status kerf_check_drafts(kerf_checker *self, kerf_error *err) {
     kerf_engine *engine = self->engine;
-    const kerf_drafts usual = engine->drafts;
-    crib from = {self, self->trial, .baseline = &self->baseline};
-    self->case_total -= (size_t)(usual.kind == KERF_DRAFT_NONE) + (engine->ranks != NULL);
-    if (usual.kind == KERF_DRAFT_NONE) engine->drafts.kind = KERF_DRAFT_NGRAM;
-    engine->drafts.length = KERF_DRAFT_LIMIT;
-    engine->drafts.script = (kerf_draft_script){copy_baseline, &from};
-    const kerf_status status = try_all(&from, usual.kind, err);
-    engine->drafts = usual;
-    engine->tracer = (kerf_tracer){0};
+    const kerf_speculation usual = engine->speculation;
+    draft_script from = {self, self->trial, .baseline = &self->baseline};
+    self->case_total -= (size_t)!usual.drafter + (engine->info.ranks > 0);
+    engine->speculation.length = KERF_DRAFT_LIMIT;
+    engine->speculation.script = (kerf_draft_script){copy_baseline, &from};
+    const kerf_status status = try_all(&from, err);
+    engine->speculation = usual;
+    engine->executor->tracer = (kerf_tracer){0};
     return status;
 }

@@ -3,8 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/mtp.h"
-#include "engine/runs.h"
+#include "tools/runs.h"
 
 enum { DEFAULT_BATCH_ROWS = 8 };
 
@@ -24,7 +23,7 @@ typedef struct {
 } plan_owner;
 
 kerf_status kerf_measure_peaks(double *bandwidth, double *flops, kerf_engine *engine, kerf_error *err) {
-    return engine->head->device->ops->peaks(engine->head->device, bandwidth, flops, err);
+    return engine->executor->head->device->ops->peaks(engine->executor->head->device, bandwidth, flops, err);
 }
 
 const char *kerf_group_label(kerf_arena *arena, const kerf_graph *graph, const kerf_group *group) {
@@ -169,8 +168,8 @@ static kerf_status describe_section(plan_owner *owner, const kerf_plan *plans, u
 
 static kerf_status make_room(plan_owner *owner, const kerf_engine *engine, kerf_error *err) {
     size_t total = 0;
-    for (uint32_t i = 0; i < engine->shard_count; i++) {
-        const size_t nodes = kerf_graph_node_count(&engine->shards[i].graph);
+    for (uint32_t i = 0; i < engine->executor->shard_count; i++) {
+        const size_t nodes = kerf_graph_node_count(&engine->executor->shards[i].graph);
         owner->group_of[i] = KERF_ARENA_NEW(&owner->arena, uint32_t, nodes);
         if (!owner->group_of[i]) return kerf_fail_memory(err);
         total += nodes;
@@ -191,7 +190,7 @@ static kerf_status find_mode(kerf_mode *out, const kerf_plan_options *options, k
 static uint32_t default_rows(const kerf_engine *engine, kerf_mode mode) {
     if (mode == KERF_MODE_DECODE || mode == KERF_MODE_DRAFT) return 1;
     return mode == KERF_MODE_PREFILL ? engine->info.chunk
-                                     : KERF_MIN(DEFAULT_BATCH_ROWS, kerf_engine_most_rows(engine, mode));
+                                     : KERF_MIN(DEFAULT_BATCH_ROWS, kerf_executor_most_rows(engine->executor, mode));
 }
 
 static kerf_status find_rows(uint32_t *out, plan_owner *owner, const kerf_engine *engine, kerf_mode mode,
@@ -204,7 +203,7 @@ static kerf_status find_rows(uint32_t *out, plan_owner *owner, const kerf_engine
         return KERF_OK;
     }
     *out = options->rows ? options->rows : default_rows(engine, mode);
-    if (*out <= kerf_engine_most_rows(engine, mode)) return KERF_OK;
+    if (*out <= kerf_executor_most_rows(engine->executor, mode)) return KERF_OK;
     return kerf_fail(err, KERF_E_ARGUMENT, "this engine runs no %s step of %u rows", kerf_mode_names[mode], *out);
 }
 
@@ -216,7 +215,7 @@ static kerf_status take_runs(kerf_planner *planner, plan_owner *owner, kerf_sect
     KERF_TRY(
         kerf_plan_build(&first, &owner->arena, planner, section, KERF_MODE_VERIFY_BATCH, runs->rows, runs->rows, err));
     if (!kerf_plan_issues(&issued, &first, runs->rows, runs->items, runs->count))
-        planner->admits = kerf_runs_all_selected;
+        planner->admits = kerf_rule_covers_all_runs;
     planner->runs = runs->items;
     planner->run_count = runs->count;
     return KERF_OK;
@@ -235,18 +234,22 @@ static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engin
     if (owner->runs.count)
         KERF_TRY(take_runs(&planner, owner, section, err));
     else
-        kerf_plan_bucket(&min_rows, &max_rows, planner.rules, rows, kerf_engine_most_rows(engine, mode));
+        kerf_plan_bucket(&min_rows, &max_rows, planner.rules, rows, kerf_executor_most_rows(engine->executor, mode));
     return kerf_plan_build(out, &owner->arena, &planner, section, mode, min_rows, max_rows, err);
+}
+
+static const kerf_guest *draft_head_of(const kerf_engine *engine) {
+    return engine->speculation.drafter ? engine->speculation.drafter->guest : NULL;
 }
 
 /* The head's epilogue receives what its body gave. */
 static kerf_status describe_draft_head(plan_owner *owner, const kerf_engine *engine, uint32_t rows, kerf_error *err) {
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
-        kerf_plan plans[KERF_SHARD_LIMIT] = {0}, *plan = &plans[engine->head - engine->shards];
+        kerf_plan plans[KERF_SHARD_LIMIT] = {0}, *plan = &plans[engine->executor->head - engine->executor->shards];
         const uint32_t own_rows = section == KERF_BODY ? rows : KERF_MIN(rows, KERF_LOGIT_ROWS);
-        *plan = kerf_plan_set_find(&engine->drafts.mtp->head, section, KERF_MODE_DRAFT, own_rows)->plan;
+        *plan = kerf_plan_set_find(&draft_head_of(engine)->plans, section, KERF_MODE_DRAFT, own_rows)->plan;
         if (section == KERF_BODY) owner->report.min_rows = plan->min_rows, owner->report.max_rows = plan->max_rows;
-        KERF_TRY(describe_section(owner, plans, engine->shard_count, err));
+        KERF_TRY(describe_section(owner, plans, engine->executor->shard_count, err));
         owner->last_send = owner->report.group_count - 1;
     }
     return KERF_OK;
@@ -262,20 +265,20 @@ static kerf_status inspect(plan_owner *owner, const kerf_engine *engine, const k
     owner->report = (kerf_plan_report){
         .mode = kerf_mode_names[mode],
         .rows = rows,
-        .defaulted = engine->graph.defaulted,
-        .defaulted_count = engine->graph.defaulted_count,
+        .defaulted = engine->executor->graph.defaulted,
+        .defaulted_count = engine->executor->graph.defaulted_count,
         .runs = owner->runs.names,
         .run_count = owner->runs.count,
     };
     KERF_TRY(make_room(owner, engine, err));
-    if (mode == KERF_MODE_DRAFT && engine->drafts.mtp) return describe_draft_head(owner, engine, rows, err);
+    if (mode == KERF_MODE_DRAFT && draft_head_of(engine)) return describe_draft_head(owner, engine, rows, err);
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
         kerf_plan plans[KERF_SHARD_LIMIT] = {0};
-        for (uint32_t i = 0; i < engine->shard_count; i++)
-            KERF_TRY(find_plan(&plans[i], owner, engine, &engine->shards[i], section, mode,
+        for (uint32_t i = 0; i < engine->executor->shard_count; i++)
+            KERF_TRY(find_plan(&plans[i], owner, engine, &engine->executor->shards[i], section, mode,
                                section == KERF_BODY ? rows : logit_rows, err));
         if (section == KERF_BODY) owner->report.min_rows = plans->min_rows, owner->report.max_rows = plans->max_rows;
-        KERF_TRY(describe_section(owner, plans, engine->shard_count, err));
+        KERF_TRY(describe_section(owner, plans, engine->executor->shard_count, err));
     }
     return KERF_OK;
 }

@@ -1,4 +1,4 @@
-/* The time of every launch in a stretch of steps, as a timeline and as sums by rule. */
+/* The time of every launch in a series of steps, as a timeline and as sums by rule. */
 #ifndef KERF_TOOLS_TRACE_H
 #define KERF_TOOLS_TRACE_H
 

@@ -4,6 +4,8 @@
 
 #include "base/os/clock.h"
 #include "engine/engine.h"
+#include "executor/memory.h"
+#include "executor/picks.h"
 #include "tune/report.h"
 #include "tune/tuner.h"
 
@@ -20,19 +22,19 @@ typedef struct {
     kerf_engine *engine;
     kerf_store *store;
     kerf_profile known, given;
-} session;
+} tune_job;
 
-static void warn_if_foreign(const session *s) {
+static void warn_if_foreign(const tune_job *s) {
     const kerf_profile_entry *entry = NULL;
     for (size_t i = 0; i < s->given.tables[KERF_TABLE_ENTRIES].count; i++) {
         entry = kerf_profile_at(&s->given, KERF_TABLE_ENTRIES, i);
-        KERF_EACH_SHARD(shard, s->engine) {
+        KERF_EACH_SHARD(shard, s->engine->executor) {
             const kerf_machine machine = kerf_machine_of(shard->device);
             if (kerf_machine_equal(&entry->machine, &machine)) return;
         }
     }
     if (!entry) return;
-    const kerf_machine here = kerf_machine_of(s->engine->head->device), *there = &entry->machine;
+    const kerf_machine here = kerf_machine_of(s->engine->executor->head->device), *there = &entry->machine;
     kerf_log(&s->observer, KERF_LOG_WARNING,
              "%s: none of its timings fit; they are for %s, part %s, %u cores and %u threads, and this is %s, part %s, "
              "%u cores and %u threads",
@@ -40,9 +42,9 @@ static void warn_if_foreign(const session *s) {
              here.part, here.cores, here.threads);
 }
 
-static kerf_status read_known(session *s, const kerf_shard *shard, kerf_error *err) {
+static kerf_status read_known(tune_job *s, const kerf_shard *shard, kerf_error *err) {
     const kerf_machine machine = kerf_machine_of(shard->device);
-    for (const kerf_shard *earlier = s->engine->shards; earlier < shard; earlier++) {
+    for (const kerf_shard *earlier = s->engine->executor->shards; earlier < shard; earlier++) {
         const kerf_machine other = kerf_machine_of(earlier->device);
         if (kerf_machine_equal(&other, &machine)) return KERF_OK;
     }
@@ -54,16 +56,16 @@ static kerf_status read_known(session *s, const kerf_shard *shard, kerf_error *e
 }
 
 /* Sets `saved` to false if a given report could not be stored. */
-static kerf_status gather_known(bool *saved, session *s, kerf_error *err) {
+static kerf_status gather_known(bool *saved, tune_job *s, kerf_error *err) {
     if (s->options.read_report) KERF_TRY(kerf_report_read(&s->given, s->options.read_report, err));
     KERF_TRY(kerf_store_open(&s->store, &(kerf_store_options){.thorough = true, .observer = &s->observer}, err));
-    KERF_EACH_SHARD(shard, s->engine)
+    KERF_EACH_SHARD(shard, s->engine->executor)
         if (!(s->options.flags & KERF_TUNE_AGAIN)) KERF_TRY(read_known(s, shard, err));
     *saved = !s->options.read_report || kerf_store_put_profile(s->store, &s->given);
     return kerf_profile_add_all(&s->known, &s->given, err);
 }
 
-static kerf_status tune_shard(kerf_tune_report *out, kerf_arena *arena, session *s, const kerf_shard *shard,
+static kerf_status tune_shard(kerf_tune_report *out, kerf_arena *arena, tune_job *s, const kerf_shard *shard,
                               double budget_s, bool tunes_threads, kerf_error *err) {
     const kerf_plan **plans = KERF_ARENA_NEW(arena, const kerf_plan *, shard->plans.count);
     if (!plans) return kerf_fail_memory(err);
@@ -96,30 +98,31 @@ static void add_part(kerf_tune_report *sum, const kerf_tune_gain **gains, const 
 }
 
 /* Each shard is tuned alone, within its part of the budget that is left. */
-static kerf_status tune_engine(owned_report *out, session *s, kerf_error *err) {
+static kerf_status tune_engine(owned_report *out, tune_job *s, kerf_error *err) {
     kerf_engine *engine = s->engine;
     bool has_threads[KERF_SHARD_LIMIT] = {0};
     KERF_TRY(gather_known(&out->report.saved, s, err));
-    for (uint32_t i = 0; i < engine->shard_count; i++)
-        KERF_TRY(kerf_engine_take_threads(&has_threads[i], engine, &engine->shards[i], &s->known, err));
+    for (uint32_t i = 0; i < engine->executor->shard_count; i++)
+        KERF_TRY(kerf_executor_take_threads(&has_threads[i], engine->executor, &engine->executor->shards[i], &s->known,
+                                            err));
     warn_if_foreign(s);
-    const kerf_tune_gain **gains =
-        KERF_ARENA_NEW(&out->arena, const kerf_tune_gain *, engine->head->plans.count * engine->shard_count);
+    const kerf_tune_gain **gains = KERF_ARENA_NEW(&out->arena, const kerf_tune_gain *,
+                                                  engine->executor->head->plans.count * engine->executor->shard_count);
     if (!gains) return kerf_fail_memory(err);
     out->report.gains = gains;
     double left_s = s->options.budget_s > 0 ? s->options.budget_s : DEFAULT_BUDGET_S;
-    for (uint32_t i = 0; i < engine->shard_count; i++) {
-        const double budget_s = left_s / (engine->shard_count - i);
+    for (uint32_t i = 0; i < engine->executor->shard_count; i++) {
+        const double budget_s = left_s / (engine->executor->shard_count - i);
         kerf_tune_report part;
-        KERF_TRY(tune_shard(&part, &out->arena, s, &engine->shards[i], budget_s,
-                            engine->options.threads == 0 && !has_threads[i], err));
+        KERF_TRY(tune_shard(&part, &out->arena, s, &engine->executor->shards[i], budget_s,
+                            engine->executor->options.threads == 0 && !has_threads[i], err));
         add_part(&out->report, gains, &part);
         left_s -= KERF_MIN(part.seconds, budget_s);
     }
     return s->options.write_report ? kerf_report_write(s->options.write_report, &s->known, err) : KERF_OK;
 }
 
-static kerf_status tune_model(owned_report *out, session *s, const kerf_model *model, const kerf_engine_options *given,
+static kerf_status tune_model(owned_report *out, tune_job *s, const kerf_model *model, const kerf_engine_options *given,
                               kerf_error *err) {
     kerf_engine_options options;
     KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_engine_options", err));
@@ -131,15 +134,14 @@ static kerf_status tune_model(owned_report *out, session *s, const kerf_model *m
     options.flags |= KERF_ENGINE_PLAN_ONLY;
     KERF_TRY(kerf_engine_open_untuned(&s->engine, model, &options, err));
     /* The fixture loads the weights, so they must fit after all. */
-    s->engine->options.flags &= ~(uint32_t)KERF_ENGINE_PLAN_ONLY;
-    KERF_TRY(kerf_engine_fit(s->engine, err));
+    KERF_TRY(kerf_executor_check_fit(s->engine->executor, err));
     return tune_engine(out, s, err);
 }
 
 kerf_status kerf_tune(kerf_tune_report **out, const kerf_model *model, const kerf_engine_options *engine_options,
                       const kerf_tune_options *options, kerf_error *err) {
     *out = NULL;
-    session s = {0};
+    tune_job s = {0};
     KERF_TRY(kerf_options_copy(&s.options, sizeof s.options, options, "kerf_tune_options", err));
     KERF_TRY(kerf_flags_check(s.options.flags, KERF_TUNE_AGAIN, "kerf_tune_options.flags", err));
     if (!(s.options.budget_s >= 0 && s.options.budget_s <= KERF_TUNE_BUDGET_LIMIT))

@@ -5,6 +5,7 @@
 
 #include "base/embedded.h"
 #include "cluster/ranks.h"
+#include "engine/engine.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
@@ -44,7 +45,7 @@ static kerf_status post(kerf_transport *t, uint32_t peer, uint32_t channel, kerf
     letter **end = &members[peer].waiting;
     while (*end) end = &(*end)->next;
     *end = made;
-    if (channel != KERF_CHANNEL_ORDERS) members[t->rank].sent_bytes += message.size;
+    if (channel != KERF_CHANNEL_COMMANDS) members[t->rank].sent_bytes += message.size;
     pthread_cond_broadcast(&posted);
     pthread_mutex_unlock(&lock);
     return KERF_OK;
@@ -69,7 +70,7 @@ static kerf_status collect(kerf_transport *t, kerf_message *out, uint32_t peer, 
     return KERF_OK;
 }
 
-static kerf_status exchange(kerf_transport *t, const kerf_swap *swaps, kerf_error *err) {
+static kerf_status exchange(kerf_transport *t, const kerf_exchange *swaps, kerf_error *err) {
     for (uint32_t peer = 0; peer < t->size; peer++)
         if (peer != t->rank && swaps[peer].out_size)
             KERF_TRY(post(t, peer, SWAP_CHANNEL, (kerf_message){swaps[peer].out, swaps[peer].out_size}, err));
@@ -115,7 +116,7 @@ static kerf_cluster *start(uint32_t count, const char *model, kerf_engine_option
 }
 
 static void stop(kerf_cluster *cluster) {
-    assert_ok(kerf_cluster_order(cluster, (kerf_message){&(uint32_t){KERF_ORDER_LEAVE}, sizeof(uint32_t)}, &err));
+    assert_ok(kerf_cluster_broadcast(cluster, (kerf_message){&(uint32_t){KERF_COMMAND_LEAVE}, sizeof(uint32_t)}, &err));
     for (member *m = members; m < members + cluster->transport->size; m++) {
         if (m > members) pthread_join(m->thread, NULL);
         require(m->error.status == KERF_OK && !m->waiting, "rank %u did not end well: %s", m->transport.rank,
@@ -300,7 +301,7 @@ TEST(the_forecast_counts_the_bytes_that_are_sent) {
         for (int32_t token = 0; token < 384; token += 128)
             test_run(&result, engine, (kerf_request_options){.prompt = &token, .prompt_count = 1, .max_tokens = 1});
         for (uint32_t rank = 0; rank < 3; rank++)
-            assert_int_equal(forecast->ranks[rank]->weight_bytes, engine->shards[rank].weight_bytes);
+            assert_int_equal(forecast->ranks[rank]->weight_bytes, engine->executor->shards[rank].weight_bytes);
         kerf_engine_free(engine);
         stop(options.cluster);
         for (uint32_t rank = 0; rank < 3; rank++)

@@ -67,8 +67,9 @@ TEST(the_context_shrinks_to_what_is_free_and_leaves_a_margin) {
         assert_string_equal(engine->info.placement, "--device cuda:0");
         assert_string_equal(engine->info.system_fingerprint, fingerprint);
         assert_in_range(free_mib(), 512, 640);
-        assert_int_equal(engine->cache_pages[0], engine->info.context / 32);
-        assert_int_equal(engine->head->workspace.pages[0], engine->cache_pages[0] + 4); /* for a short request */
+        assert_int_equal(engine->executor->cache_pages[0], engine->info.context / 32);
+        assert_int_equal(engine->executor->head->workspace.pages[0],
+                         engine->executor->cache_pages[0] + 4); /* for a short request */
         assert_true(engine->info.longest_context > engine->info.context);
         assert_int_equal(strstr(said, "since other programs hold GPU memory") != NULL, used > 0);
         assert_null(strstr(said, "warning"));
@@ -133,7 +134,7 @@ TEST(a_draft_model_and_two_devices_share_what_is_free) {
         plug(1, 24000, 19000);
         kerf_engine *engine = open_with(model, (kerf_engine_options){.device = devices[i], .draft = model->info.path});
         assert_int_equal(engine->info.device->backend, KERF_BACKEND_CUDA);
-        assert_int_equal(engine->drafts.drafter->info.device->backend, KERF_BACKEND_CUDA);
+        assert_int_equal(engine->speculation.drafter->executor->head->device->identity.backend, KERF_BACKEND_CUDA);
         assert_true(free_mib() >= 512);
         kerf_engine_free(engine);
     }
@@ -158,7 +159,7 @@ TEST(an_integrated_card_and_the_host_have_one_budget) {
         stub->cards[0].is_integrated = true;
         kerf_engine *engine = open_with(
             large, (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY, .quant = "q8_0", .cpu_experts = pins[i]});
-        assert_int_equal(engine->shard_count, 1 + i);
+        assert_int_equal(engine->executor->shard_count, 1 + i);
         assert_true(engine->info.memory_bytes < 24000 * MIB && !engine->info.fits);
         kerf_engine_free(engine);
     }
@@ -199,7 +200,7 @@ TEST(peaks_are_measured_in_what_is_free) {
     plug(1, 8188, 7400);
     kerf_engine *engine = open_with(model, (kerf_engine_options){0});
     double bandwidth = 0, flops = 0;
-    assert_ok(engine->head->device->ops->peaks(engine->head->device, &bandwidth, &flops, &err));
+    assert_ok(engine->executor->head->device->ops->peaks(engine->executor->head->device, &bandwidth, &flops, &err));
     kerf_engine_free(engine);
 }
 

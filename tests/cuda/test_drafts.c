@@ -1,6 +1,7 @@
 /* Drafts on the GPU, for models with recurrent state or a head of their own. */
 #include "cuda/gpu.h"
 #include "engine/request.h"
+#include "speculate/mtp.h"
 #include "support/cribs.h"
 
 static const tiny_model with_head = {"qwen3_5", KERF_BF16, .draft_head = true};
@@ -46,8 +47,9 @@ static void read_state(float *out, const kerf_model *model, const char *device) 
                                                                        .logit_bias_count = 1});
     const kerf_event *event = NULL;
     assert_ok(kerf_request_next(&event, request, KERF_FOREVER, &err));
-    assert_int_equal(request->drafting.hidden_count, 101);
-    memcpy(out, request->drafting.hidden, 64 * sizeof *out);
+    const kerf_mtp_state *head = request->draft.state;
+    assert_int_equal(head->count, 101);
+    memcpy(out, head->hidden, 64 * sizeof *out);
     kerf_request_free(request);
     kerf_engine_free(engine);
 }
@@ -76,7 +78,7 @@ TEST(the_card_draws_the_drafts_that_the_host_would) {
     }
     uint64_t accepted[2];
     for (int draws = 0; draws < 2; draws++) {
-        engine->head->device->draws = draws;
+        engine->executor->head->device->draws = draws;
         kerf_engine_clear_cache(engine);
         test_cribs_run(cribs, engine, "with the head's drafts");
         accepted[draws] = test_engine_stats(engine).accepted_tokens;

@@ -49,7 +49,7 @@ static void compare(kerf_engine *engine, kerf_cuda_address memory, uint32_t voca
     static uint64_t masks[ROWS][WIDEST / 64];
     static uint8_t allowed[WIDEST];
     static const uint32_t gather[ROWS];
-    kerf_cuda *cuda = (kerf_cuda *)engine->head->device;
+    kerf_cuda *cuda = (kerf_cuda *)engine->executor->head->device;
     kerf_sampler sampler;
     kerf_device_draw draws[ROWS];
     int32_t expected[ROWS], drawn[ROWS];
@@ -76,7 +76,8 @@ static void compare(kerf_engine *engine, kerf_cuda_address memory, uint32_t voca
     kerf_sampler_free(&sampler);
 
     const kerf_step step = {ROWS, .gather = gather, .draws = draws, drawn, drawable, banned, banned_count};
-    const kerf_plan *plan = &kerf_shard_plan_for(engine->head, KERF_EPILOGUE, KERF_MODE_MULTI_SEQ, ROWS)->plan;
+    const kerf_plan *plan =
+        &kerf_shard_plan_for(engine->executor->head, KERF_EPILOGUE, KERF_MODE_MULTI_SEQ, ROWS)->plan;
     assert_int_equal(cuda->driver.MemcpyHtoDAsync(memory, logits, sizeof logits, cuda->stream), 0);
     assert_ok(kerf_cuda_send_step(cuda, plan, &step, &err));
     assert_ok(kerf_cuda_draw_tokens(cuda, (kerf_cuda_rows){memory, sizeof logits[0]}, vocabulary, &step, &err));
@@ -98,13 +99,13 @@ TEST(both_samplers_draw_the_same_tokens) {
     assert_ok(kerf_model_open(&model, test_write_text("bare/config.json", config), NULL, &err));
     assert_ok(kerf_engine_open(&engine, model, &options, &err));
     kerf_cuda_memory memory = {0};
-    assert_ok(
-        kerf_cuda_allocate((kerf_cuda *)engine->head->device, &memory, sizeof(float) * ROWS * WIDEST, "logits", &err));
+    assert_ok(kerf_cuda_allocate((kerf_cuda *)engine->executor->head->device, &memory, sizeof(float) * ROWS * WIDEST,
+                                 "logits", &err));
     for (uint64_t round = 0; round < rounds; round++)
         for (size_t i = 0; i < KERF_COUNT(sizes); i++)
             compare(engine, memory.address, sizes[i][0], sizes[i][1], bans[round % KERF_COUNT(bans)],
                     masked_rows[round % KERF_COUNT(masked_rows)], kerf_mix64(round * 8 + i));
-    kerf_cuda_free((kerf_cuda *)engine->head->device, &memory);
+    kerf_cuda_free((kerf_cuda *)engine->executor->head->device, &memory);
     kerf_engine_free(engine);
     kerf_model_free(model);
 }

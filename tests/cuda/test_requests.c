@@ -219,7 +219,7 @@ TEST(steps_need_no_more_memory_than_opening_took) {
     for (int is_full = 0; is_full < 2; is_full++) {
         kerf_engine *engine = NULL;
         assert_ok(kerf_engine_open(&engine, model, &options, &err));
-        kerf_cuda *cuda = (kerf_cuda *)engine->head->device;
+        kerf_cuda *cuda = (kerf_cuda *)engine->executor->head->device;
         kerf_cuda_memory taken[256] = {0}, *next = taken;
         for (size_t size = (size_t)1 << 40; is_full && size >= 1 << 16 && next < taken + KERF_COUNT(taken);)
             if (kerf_cuda_allocate(cuda, next, size, "", NULL) == KERF_OK)

@@ -42,7 +42,7 @@ static inline kerf_status pick_for_last_way(void *user, kerf_launch *launch, ker
 /* Only the first two ways have an epilogue. */
 static inline void add_way(rig *r, uint32_t rows, const char *kernel) {
     require(r->way_count < WAY_LIMIT, "too many ways");
-    kerf_planner planner = r->engine->head->planner;
+    kerf_planner planner = r->engine->executor->head->planner;
     planner.policy.reference_only = r->way_count == 0;
     planner.picker = (kerf_picker){pick_for_last_way, r};
     way *w = &r->ways[r->way_count++];
@@ -76,7 +76,7 @@ static inline void plan_rig(rig *r, const char *path, const char *device, const 
     const kerf_engine_options options = {sizeof options, KERF_ENGINE_PLAN_ONLY, device, .quant = quant, kv_type};
     assert_ok(kerf_model_open(&r->model, path, NULL, &err));
     assert_ok(kerf_engine_open_untuned(&r->engine, r->model, &options, &err));
-    r->device = r->engine->head->device, r->graph = &r->engine->head->graph;
+    r->device = r->engine->executor->head->device, r->graph = &r->engine->executor->head->graph;
     for (uint32_t i = 0; i < ROWS; i++) r->tokens[i] = (int32_t)(kerf_mix64(i) % r->graph->vocabulary);
     for (uint32_t i = 0; i < PAGES; i++) r->pages[i] = (i * 7 + 3) % PAGES;
 }
@@ -84,7 +84,7 @@ static inline void plan_rig(rig *r, const char *path, const char *device, const 
 static inline void load_rig(rig *r) {
     const kerf_workspace workspace = {{64 << 20, 8 << 20}, {PAGES, PAGES}, 1, ROWS, ROWS};
     assert_ok(r->device->ops->load(r->device, r->graph, NULL, &err));
-    assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->head->planner.policy.kv_type, &err));
+    assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->executor->head->planner.policy.kv_type, &err));
     add_way(r, ROWS, NULL);
 }
 
@@ -157,13 +157,13 @@ static inline size_t count_different(rig *r, const char *name, bool with_kernels
             different++, printf("%s: the logits differ\n", name);
         for (const kerf_plan *plan = w->plans; plan < w->plans + KERF_SECTION_COUNT; plan++)
             for (uint32_t g = 0; g < plan->group_count; g++)
-                fired[plan->groups[g].rule - r->engine->head->rules.items] = true;
+                fired[plan->groups[g].rule - r->engine->executor->head->rules.items] = true;
     }
     return different;
 }
 
 static inline void assert_fired(const rig *r, const char *microtest, const bool fired[RULE_LIMIT]) {
-    const kerf_rules *rules = &r->engine->head->rules;
+    const kerf_rules *rules = &r->engine->executor->head->rules;
     for (size_t i = 0; i < rules->count; i++)
         if (rules->items[i].microtest && strcmp(rules->items[i].microtest, microtest) == 0)
             require(fired[i], "no model fires '%s'", rules->items[i].id);

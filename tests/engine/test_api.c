@@ -266,7 +266,7 @@ TEST(memory_is_counted_before_it_is_taken) {
     const kerf_engine_info fitted = engine->info;
     const uint64_t position_bytes = 64ULL * 2 * 1024 * 2,
                    used = fitted.weight_bytes + fitted.scratch_bytes + fitted.kv_bytes;
-    assert_true(fitted.fits && fitted.context == fitted.longest_context && !engine->head->loaded);
+    assert_true(fitted.fits && fitted.context == fitted.longest_context && !engine->executor->head->loaded);
     assert_int_equal(fitted.kv_bytes, fitted.context * position_bytes);
     assert_in_range(fitted.memory_bytes - used, 1, 200 << 20);
     assert_refused(try_submit(engine, one_token, &err), KERF_E_ARGUMENT, "cannot run");

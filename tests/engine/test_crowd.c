@@ -119,7 +119,7 @@ static void try_source(kerf_engine_stats *sum, const kerf_model *model, const ch
     options.draft_length = is_scripted ? KERF_DRAFT_LIMIT : 1 + test_random(&seed) % 10;
     options.kv_bytes = test_context_bytes(model, options) * (2 + test_random(&seed) % 5) / 2;
     kerf_engine *engine = test_engine_open(model, options);
-    if (is_scripted) engine->drafts.script = (kerf_draft_script){draft_with_poison, &seed};
+    if (is_scripted) engine->speculation.script = (kerf_draft_script){draft_with_poison, &seed};
     run_crowd(engine, &seed, what);
     const kerf_engine_stats stats = test_engine_stats(engine);
     assert_true(stats.accepted_tokens <= stats.drafted_tokens);
@@ -165,7 +165,7 @@ TEST(a_device_that_fails_in_any_part_of_a_step_passes_off_no_cut_reply_as_whole)
                                              .draft = turn % 2 ? "mtp" : model->info.path,
                                              .draft_length = 2};
         kerf_engine *engine = test_engine_open(model, options);
-        kerf_device *device = (turn % 4 ? engine : engine->drafts.drafter)->head->device;
+        kerf_device *device = (turn % 4 ? engine->executor : engine->speculation.drafter->executor)->head->device;
         frail.ops = *(frail.real = device->ops);
         frail.ops.submit = run_or_fail, frail.runs_left = 6 + turn / 2;
         device->ops = &frail.ops;

@@ -18,7 +18,7 @@ TEST(a_rejection_at_any_position_changes_nothing) {
     test_cribs_make(cribs, model, (kerf_engine_options){0});
     kerf_engine *engine = test_open_scripted(model, (kerf_engine_options){0});
     uint32_t modes = 0;
-    engine->tracer = (kerf_tracer){note_mode, &modes};
+    engine->executor->tracer = (kerf_tracer){note_mode, &modes};
     for (test_crib *c = cribs; c < cribs + 2; c++) {
         test_crib_run(&result, engine, c, "all accepted");
         assert_int_equal(result.finish.accepted_tokens, result.finish.drafted_tokens);
@@ -74,7 +74,7 @@ TEST(the_cache_holds_no_rejected_row) {
     test_cribs_make(cribs, model, (kerf_engine_options){0});
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE});
     kerf_engine *engine = test_open_scripted(model, (kerf_engine_options){0});
-    const uint32_t page = engine->head->device->page_positions;
+    const uint32_t page = engine->executor->head->device->page_positions;
     static test_result expected;
     static test_job next;
     test_crib *c = &cribs[1];
@@ -200,7 +200,7 @@ TEST(a_model_drafts_with_the_requests_own_randomness) {
         assert_int_equal(stats.accepted_tokens == stats.drafted_tokens, d == 0);
         if (d == 1) assert_true(stats.accepted_tokens > 0);
 
-        engine->drafts.length = 0;
+        engine->speculation.length = 0;
         pthread_t threads[TEST_CRIBS];
         for (uint32_t i = 0; i < TEST_CRIBS; i++)
             assert_int_equal(

@@ -1,7 +1,8 @@
 /* Drafts from a model's own head. A head that reads wrong keys would only draft badly, so its states are compared. */
 #include <xxhash.h>
 
-#include "engine/mtp.h"
+#include "engine/scheduler.h"
+#include "speculate/mtp.h"
 #include "support/cribs.h"
 #include "support/structured.h"
 #include "support/test.h"
@@ -20,12 +21,13 @@ static void note_states(void *user, const kerf_timed_groups *timed) {
     const kerf_engine *engine = user;
     const kerf_batch *batch = &engine->scheduler->batch;
     modes |= 1U << timed->plan->mode;
-    if (timed->plan->graph != &engine->head->graph || timed->plan->section != KERF_BODY) return;
+    if (timed->plan->graph != &engine->executor->head->graph || timed->plan->section != KERF_BODY) return;
     for (uint32_t i = 0; i < batch->count; i++) {
         const kerf_request *r = batch->requests[i];
-        if (r->drafting.hidden_count == 0) continue;
-        uint64_t *known = &states[(const test_crib *)r->options.user - cribs][r->drafting.hidden_count];
-        const uint64_t hash = XXH3_64bits(r->drafting.hidden, dense.hidden * sizeof(float));
+        const kerf_mtp_state *head = r->draft.state;
+        if (head->count == 0) continue;
+        uint64_t *known = &states[(const test_crib *)r->options.user - cribs][head->count];
+        const uint64_t hash = XXH3_64bits(head->hidden, dense.hidden * sizeof(float));
         compared += *known != 0;
         differing += *known != 0 && *known != hash;
         *known = hash;
@@ -33,7 +35,7 @@ static void note_states(void *user, const kerf_timed_groups *timed) {
 }
 
 static kerf_engine *watch(kerf_engine *engine) {
-    engine->tracer = (kerf_tracer){note_states, engine};
+    engine->executor->tracer = (kerf_tracer){note_states, engine};
     compared = modes = 0;
     return engine;
 }
@@ -148,7 +150,7 @@ TEST(its_drafts_change_nothing_and_its_weights_are_shared) {
             test_crib_run(&result, engine, &cribs[2], "alone");
             assert_true(options.draft_length == 0 || result.finish.accepted_tokens > 0);
             test_cribs_run(cribs, engine, "in a batch");
-            const kerf_graph *with = &engine->head->graph, *without = &plain->head->graph;
+            const kerf_graph *with = &engine->executor->head->graph, *without = &plain->executor->head->graph;
             assert_true(with->weight_count > without->weight_count);
             for (uint32_t w = 0; w < with->weight_count; w++)
                 assert_int_equal(strncmp(with->weights[w].name, "mtp.", 4) == 0, w >= without->weight_count);

@@ -54,12 +54,15 @@ static kerf_status run_and_count(kerf_device *device, const kerf_program *progra
 }
 
 /* From here on, a step that issues other than its plan states fails the engine's requests. */
-static kerf_engine *watch(kerf_engine *engine) {
-    kerf_device *device = engine->head->device;
+static void watch_device(kerf_device *device) {
     memset(&seen, 0, sizeof seen);
     seen.ops = *(seen.real = device->ops);
     seen.ops.submit = run_and_count;
     device->ops = &seen.ops;
+}
+
+static kerf_engine *watch(kerf_engine *engine) {
+    watch_device(engine->executor->head->device);
     return engine;
 }
 
@@ -194,7 +197,7 @@ TEST(a_draft_model_may_have_state) {
         test_cribs_make(cribs, model, (kerf_engine_options){0});
         kerf_engine *engine =
             test_engine_open(model, (kerf_engine_options){.draft = model->info.path, .draft_length = 5});
-        watch(engine->drafts.drafter);
+        watch_device(engine->speculation.drafter->executor->head->device);
         for (int pass = 0; pass < 2; pass++) test_cribs_run(cribs, engine, "drafting for itself");
         const kerf_engine_stats stats = test_engine_stats(engine);
         assert_true(stats.drafted_tokens > 400 && stats.accepted_tokens == stats.drafted_tokens);
@@ -216,7 +219,7 @@ TEST(a_draft_model_goes_back_too) {
     kerf_model *model = open_small("qwen3_5");
     test_cribs_make(cribs, model, (kerf_engine_options){0});
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.draft = model->info.path, .draft_length = 5});
-    watch(engine->drafts.drafter);
+    watch_device(engine->speculation.drafter->executor->head->device);
     seen.ops.read = read_wrongly;
     for (wrong_read = 0; wrong_read < 10; wrong_read++) {
         reads = 0;

@@ -69,10 +69,10 @@ TEST(planning_again_with_any_picks_changes_nothing) {
     kerf_engine *engine = test_engine_open(
         model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE, .quant = "q4_0", .chunk = 48});
     test_mix_run(expected, engine, false);
-    kerf_random_picks random = {engine->head->device, 1, .takes_reference = true};
+    kerf_random_picks random = {engine->executor->head->device, 1, .takes_reference = true};
     for (int round = 0; round < 8; round++) {
         const kerf_policy policy = {.kv_type = KERF_F16, .reference_only = round % 4 == 3};
-        engine->head->picker = kerf_random_picker(&random);
+        engine->executor->head->picker = kerf_random_picker(&random);
         assert_ok(kerf_engine_replan(engine, policy, NULL, &err));
         test_mix_compare(expected, engine, round % 2, "random picks");
     }

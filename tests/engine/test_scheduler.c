@@ -1,5 +1,6 @@
 /* Batching, the prefix cache, preemption, cancellation and failures. */
 #include "engine/engine.h"
+#include "executor/memory.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
@@ -114,7 +115,7 @@ TEST(conversations_that_take_turns_run_only_their_new_tokens) {
     for (uint32_t window = 0; window <= 100; window += 100) {
         kerf_model *model = open_small("mistral", window);
         kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.max_sequences = 1});
-        const uint32_t page = engine->head->device->page_positions, whole = 1999 / page * page;
+        const uint32_t page = engine->executor->head->device->page_positions, whole = 1999 / page * page;
         for (uint64_t topic = 0; topic < 2; topic++)
             assert_int_equal(cached_by(engine, prompt_of(topic, 2000, 150), NULL), 0);
         const uint64_t rows = test_engine_stats(engine).rows;
@@ -129,7 +130,7 @@ TEST(conversations_that_take_turns_run_only_their_new_tokens) {
 TEST(a_prefix_is_shared_only_under_one_salt_and_never_in_place_of_scoring) {
     kerf_model *model = open_small("llama", 0);
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){0});
-    const uint32_t page = engine->head->device->page_positions;
+    const uint32_t page = engine->executor->head->device->page_positions;
     kerf_request_options options = prompt_of(0, 2 * page, 1);
     assert_int_equal(cached_by(engine, options, "a"), 0);
     assert_int_equal(cached_by(engine, options, "b"), 0);
@@ -167,7 +168,7 @@ TEST(choices_share_their_prompt_and_draw_apart) {
     static test_result results[3];
     kerf_model *model = open_small("llama", 0);
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){0});
-    const uint32_t page = engine->head->device->page_positions;
+    const uint32_t page = engine->executor->head->device->page_positions;
     kerf_request_options options = prompt_of(0, 2 * page + 1, 20);
     kerf_request *requests[3];
     for (options.choice = 0; options.choice < 3; options.choice++)
@@ -186,7 +187,8 @@ TEST(a_window_keeps_reusing_a_few_pages) {
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.chunk = 32});
     test_run(&result, engine, prompt_of(0, 3000, 500));
     assert_true(test_engine_stats(engine).kv_touched_bytes <= 2 * engine->info.kv_bytes);
-    assert_true(kerf_engine_sequence_pages(engine, 0, 3500) * engine->head->device->page_positions < 400);
+    assert_true(
+        kerf_executor_sequence_pages(engine->executor, 0, 3500) * engine->executor->head->device->page_positions < 400);
     kerf_engine_free(engine);
     kerf_model_free(model);
 }
@@ -280,9 +282,9 @@ TEST(a_device_error_fails_every_request) {
     kerf_request *requests[3];
     for (size_t i = 0; i < 3; i++) requests[i] = test_submit(engine, options);
     assert_non_null(next_event(requests[0], KERF_FOREVER));
-    kerf_device_ops ops = *engine->head->device->ops;
+    kerf_device_ops ops = *engine->executor->head->device->ops;
     ops.submit = run_and_fail;
-    engine->head->device->ops = &ops;
+    engine->executor->head->device->ops = &ops;
     for (size_t i = 0; i < 3; i++) {
         test_collect(&result, requests[i], KERF_FOREVER);
         assert_int_equal(result.error.status, KERF_E_DEVICE);

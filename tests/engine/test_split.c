@@ -17,9 +17,10 @@ static void compare(const tiny_model *tiny, const kerf_engine_options *splits, s
         kerf_engine *split = test_engine_open(model, options);
         char what[128];
         snprintf(what, sizeof what, "%s, %s", tiny->family, split->info.placement);
-        require(split->shard_count > 1, "%s is not split", what);
+        require(split->executor->shard_count > 1, "%s is not split", what);
         test_mix_compare(expected, split, true, what);
-        if (split->drafts.drafter) assert_true(test_engine_stats(split).accepted_tokens > 0);
+        if (split->speculation.drafter && split->speculation.drafter->executor)
+            assert_true(test_engine_stats(split).accepted_tokens > 0);
         assert_string_equal(split->info.system_fingerprint, whole->info.system_fingerprint);
         require(split->info.weight_bytes == whole->info.weight_bytes, "%s holds a weight twice, or not at all", what);
         assert_int_equal(split->info.kv_bytes, whole->info.kv_bytes);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
-#include "executor/roster.h"
+#include "executor/device_list.h"
 #include "store/store.h"
 #include "support/engine_run.h"
 #include "support/test.h"
@@ -155,10 +155,10 @@ TEST(bad_wishes_are_refused) {
 static void store_timings(const char *card, double ns) {
     kerf_engine *engine = NULL;
     assert_ok(try_plan(&engine, large, (kerf_engine_options){.device = card}, &err));
-    const kerf_device *device = engine->head->device;
+    const kerf_device *device = engine->executor->head->device;
     kerf_profile profile = {0};
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
-        const kerf_plan *decode = &kerf_shard_plan_for(engine->head, section, KERF_MODE_DECODE, 1)->plan;
+        const kerf_plan *decode = &kerf_shard_plan_for(engine->executor->head, section, KERF_MODE_DECODE, 1)->plan;
         for (const kerf_group *group = decode->groups; group < decode->groups + KERF_MIN(decode->group_count, 16);
              group++) {
             const kerf_problem *problem = &group->picks->problem;
@@ -196,17 +196,17 @@ TEST(timings_rank_the_devices) {
     store_timings("cuda_sm120", 2000);
     kerf_arena arena = {0};
     kerf_graph graph;
-    kerf_roster roster;
+    kerf_device_list roster;
     const kerf_device_options options = {"cuda_sm80,cuda_sm90a,cuda_sm120,cuda_sm89", .threads = 1};
     assert_ok(kerf_graph_build(&graph, &arena, large->checkpoint, NULL, &err));
-    assert_ok(kerf_roster_open(&roster, &arena, &options, &err));
-    assert_ok(kerf_roster_rank(&roster, &arena, &graph, (kerf_policy){.kv_type = KERF_F16}, &options, &err));
+    assert_ok(kerf_device_list_open(&roster, &arena, &options, &err));
+    assert_ok(kerf_device_list_sort(&roster, &arena, &graph, (kerf_policy){.kv_type = KERF_F16}, &options, &err));
     static const char *const expected[] = {"cpu", "cuda_sm89", "cuda_sm120", "cuda_sm80"};
     assert_int_equal(roster.count, KERF_COUNT(expected));
     for (size_t i = 0; i < KERF_COUNT(expected); i++)
         assert_string_equal(kerf_device_name(&arena, roster.devices[i]), expected[i]);
     require(strstr(roster.reason, "~ is an estimate"), "the reason is '%s'", roster.reason);
-    kerf_roster_close(&roster);
+    kerf_device_list_close(&roster);
     kerf_arena_free(&arena);
 }
 

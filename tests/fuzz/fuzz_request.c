@@ -94,7 +94,7 @@ static void open_server(void) {
         "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}{% endfor %}");
     server.engine = test_engine_open(
         server.model, (kerf_engine_options){.device = "cpu", .threads = 1, .context = 256, .kv_bytes = 1 << 20});
-    kerf_device *device = server.engine->head->device;
+    kerf_device *device = server.engine->executor->head->device;
     scripted_ops = *device->ops;
     scripted_ops.submit = skip_step, scripted_ops.read = read_script;
     device->ops = &scripted_ops;

@@ -1,5 +1,6 @@
 /* Recurrent state: its slots' memory, and the saved states that let the prefix cache serve it. */
 #include "engine/engine.h"
+#include "executor/memory.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
@@ -110,7 +111,7 @@ TEST(choices_and_a_shared_start_are_computed_at_most_twice) {
 
 TEST(a_long_prompt_has_strides) {
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){0});
-    assert_int_equal(kerf_engine_save_stride(engine), 24);
+    assert_int_equal(kerf_executor_save_stride(engine->executor), 24);
     text prompt = {0};
     append(&prompt, 1, 3000);
     test_run(&result, engine, asking(&prompt, 1));
@@ -134,7 +135,7 @@ TEST(two_conversations_take_turns_in_a_few_slots) {
     }
     const uint64_t pages = (talks[0].count + talks[1].count) / PAGE + 4;
     assert_in_range(test_engine_stats(engine).kv_touched_bytes, 0,
-                    2 * pages * kerf_engine_page_bytes(engine, 0) + 9 * engine->info.state_bytes);
+                    2 * pages * kerf_executor_page_bytes(engine->executor, 0) + 9 * engine->info.state_bytes);
     kerf_engine_free(engine);
 }
 
@@ -146,8 +147,8 @@ TEST(a_reply_keeps_one_checkpoint_and_none_without_the_cache) {
             test_engine_open(model, (kerf_engine_options){.flags = caches ? 0 : KERF_ENGINE_NO_PREFIX_CACHE});
         test_run(&result, engine, asking(&prompt, 400));
         const kerf_engine_stats stats = test_engine_stats(engine);
-        assert_int_equal(stats.kv_touched_bytes,
-                         16 * kerf_engine_page_bytes(engine, 0) + (1 + 2 * caches) * engine->info.state_bytes);
+        assert_int_equal(stats.kv_touched_bytes, 16 * kerf_executor_page_bytes(engine->executor, 0) +
+                                                     (1 + 2 * caches) * engine->info.state_bytes);
         assert_int_equal(stats.steps, 400 + caches);
         kerf_engine_free(engine);
     }
@@ -176,7 +177,7 @@ static kerf_engine_stats run_load(uint64_t kv_bytes, uint32_t chunk) {
 }
 
 TEST(slots_count_within_the_budget) {
-    const uint64_t slot = uncached->info.state_bytes, pages = 8 * kerf_engine_page_bytes(uncached, 0);
+    const uint64_t slot = uncached->info.state_bytes, pages = 8 * kerf_executor_page_bytes(uncached->executor, 0);
     assert_true(slot > 4 * 64 * 64 * sizeof(float));
     assert_int_equal(uncached->info.kv_bytes, slot + CONTEXT / 256 * pages);
     const kerf_engine_options small = {.context = 256, .kv_bytes = slot + pages - 1};

@@ -90,10 +90,10 @@ void serve(const char *model_path, kerf_engine_options options, srv_config confi
     options.threads = 1, options.device = getenv("KERF_NEED_GPU") ? "cuda" : "cpu";
     model = test_model_open(model_path);
     engine = test_engine_open(model, options);
-    real_ops = engine->head->device->ops;
+    real_ops = engine->executor->head->device->ops;
     steered_ops = *real_ops;
     steered_ops.submit = run_steered, steered_ops.read = read_steered;
-    engine->head->device->ops = &steered_ops;
+    engine->executor->head->device->ops = &steered_ops;
 
     config.host = "127.0.0.1", config.name = "tiny";
     if (!config.origins) config.origins = none;

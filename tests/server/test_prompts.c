@@ -21,10 +21,10 @@ static kerf_status refuse_timing(kerf_device *device, const kerf_program *progra
 TEST(no_length_of_prompt_is_planned_or_timed_while_it_waits) {
     const char *model = tiny_model_write("long", &(tiny_model){.layers = 1, .context = 2100});
     serve(model, (kerf_engine_options){.draft = "ngram"}, (srv_config){0});
-    unwatched_ops = engine->head->device->ops;
+    unwatched_ops = engine->executor->head->device->ops;
     watched_ops = *unwatched_ops;
     watched_ops.compile = refuse_binding, watched_ops.submit = refuse_timing;
-    engine->head->device->ops = &watched_ops;
+    engine->executor->head->device->ops = &watched_ops;
     const double misses = metric("pick_misses");
     static const int lengths[] = {1, 37, 513, 2049};
     for (size_t i = 0; i < KERF_COUNT(lengths); i++) {

@@ -19,7 +19,7 @@ static uint32_t copy_crib(void *user, const kerf_request *request, int32_t *out,
 kerf_engine *test_open_scripted(const kerf_model *model, kerf_engine_options options) {
     if (!options.draft) options.draft = "ngram";
     kerf_engine *engine = test_engine_open(model, options);
-    engine->drafts.script.write = copy_crib;
+    engine->speculation.script.write = copy_crib;
     return engine;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/os/file.h"
 #include "engine/engine.h"
+#include "speculate/draft_model.h"
 #include "support/test.h"
 
 void test_job_make(test_job *out, uint64_t seed, uint64_t topic, uint32_t longest_prompt) {
@@ -99,7 +100,11 @@ kerf_engine_stats test_engine_stats(kerf_engine *engine) {
 
 void test_require_nothing_held(kerf_engine *engine) {
     assert_int_equal(test_engine_stats(engine).kv_used_bytes, 0);
-    if (engine->drafts.drafter) assert_int_equal(test_engine_stats(engine->drafts.drafter).kv_used_bytes, 0);
+    const kerf_drafter *drafter = engine->speculation.drafter;
+    if (!drafter || drafter->ops != &kerf_draft_model_ops) return;
+    const kerf_kv *kv = &((const kerf_draft_model *)drafter)->kv;
+    for (uint32_t g = 0; g < kv->group_count; g++) assert_int_equal(kv->pools[g].held, 0);
+    assert_int_equal(kv->slots.pool.held, 0);
 }
 
 void test_collect(test_result *out, kerf_request *request, int32_t timeout_ms) {

@@ -52,7 +52,8 @@ static size_t fake_siblings(const kerf_device *device, const kerf_problem *probl
 
 static kerf_status fake_compile(kerf_device *device, kerf_program **out, kerf_arena *in, const kerf_plan *plan,
                                 kerf_error *err) {
-    const kerf_plan *estimated = &kerf_shard_plan_for(engine->head, plan->section, plan->mode, plan->max_rows)->plan;
+    const kerf_plan *estimated =
+        &kerf_shard_plan_for(engine->executor->head, plan->section, plan->mode, plan->max_rows)->plan;
     fake_program *program = KERF_ARENA_NEW(in, fake_program, 1);
     program->plan = plan;
     *out = (kerf_program *)program;
@@ -170,7 +171,7 @@ static void start(uint64_t x, uint64_t y, uint64_t z) {
     const kerf_engine_options options = {sizeof options, KERF_ENGINE_PLAN_ONLY, .draft = "none",
                                          .threads = 1,   .chunk = CHUNK,        .max_sequences = 2};
     assert_ok(kerf_engine_open_untuned(&engine, model, &options, &err));
-    real = engine->head->device->ops;
+    real = engine->executor->head->device->ops;
     ops = *real;
     ops.siblings = fake_siblings;
     ops.compile = fake_compile;
@@ -181,16 +182,18 @@ static void start(uint64_t x, uint64_t y, uint64_t z) {
     ops.set_threads = fake_set_threads;
     ops.load = fake_load;
     ops.reserve = fake_reserve;
-    engine->head->device->ops = &ops;
+    engine->executor->head->device->ops = &ops;
 }
 
 /* Only the store carries what is known from one tuning to the next. */
 static kerf_status try_tune(kerf_tune_report *out, uint64_t budget_ns, kerf_error *err) {
     const kerf_observer observer = {.progress = progress};
-    const kerf_plan **plans = KERF_ARENA_NEW(&arena, const kerf_plan *, engine->head->plans.count);
-    for (size_t i = 0; i < engine->head->plans.count; i++) plans[i] = &engine->head->plans.items[i].plan;
-    kerf_tuning tuning = {{engine->head->device, engine->head->planner, plans, engine->head->plans.count,
-                           engine->head->workspace, &observer, fake_clock, .budget_ns = budget_ns},
+    const kerf_plan **plans = KERF_ARENA_NEW(&arena, const kerf_plan *, engine->executor->head->plans.count);
+    for (size_t i = 0; i < engine->executor->head->plans.count; i++)
+        plans[i] = &engine->executor->head->plans.items[i].plan;
+    kerf_tuning tuning = {{engine->executor->head->device, engine->executor->head->planner, plans,
+                           engine->executor->head->plans.count, engine->executor->head->workspace, &observer,
+                           fake_clock, .budget_ns = budget_ns},
                           &known,
                           .tunes_threads = true};
     KERF_TRY(kerf_store_open(&tuning.store, &(kerf_store_options){0}, err));
@@ -209,12 +212,12 @@ static kerf_tune_report tune(void) {
 
 /* The kernel for the first launch of a family in a step of `rows`, which must be a measured pick. */
 static const char *picked(const char *op, uint32_t rows, kerf_criterion criterion) {
-    const kerf_plan *plan = &kerf_shard_plan_for(engine->head, KERF_BODY, KERF_MODE_PREFILL, rows)->plan;
+    const kerf_plan *plan = &kerf_shard_plan_for(engine->executor->head, KERF_BODY, KERF_MODE_PREFILL, rows)->plan;
     const kerf_group *group = plan->groups;
     while (!group->rule->kernel_count || strcmp(group->picks->problem.op, op) != 0) group++;
     kerf_launch launch = *group->picks;
     kerf_dispatch table;
-    assert_ok(kerf_dispatch_build(&table, engine->head->device, &known, &err));
+    assert_ok(kerf_dispatch_build(&table, engine->executor->head->device, &known, &err));
     assert_ok(kerf_dispatch_pick(&table, &launch, criterion, KERF_REACH_NEAREST, &err));
     kerf_dispatch_free(&table);
     assert_true(launch.chosen.measured);
@@ -315,10 +318,10 @@ TEST(the_thread_count_is_tuned) {
     for (int badly = 0; badly < 2; badly++) {
         start(100, 100, 100);
         fake.scales_badly = badly;
-        engine->head->device->threads = 8;
-        const kerf_machine machine = kerf_machine_of(engine->head->device);
+        engine->executor->head->device->threads = 8;
+        const kerf_machine machine = kerf_machine_of(engine->executor->head->device);
         assert_int_equal(tune().threads, badly ? 2 : 8);
-        assert_int_equal(kerf_profile_threads(&known, &machine, engine->graph.digest)->best, badly ? 2 : 8);
+        assert_int_equal(kerf_profile_threads(&known, &machine, engine->executor->graph.digest)->best, badly ? 2 : 8);
         assert_picks("linear", 1, "x");
     }
 }

@@ -114,7 +114,7 @@ static kerf_status receive_message(kerf_transport *transport, kerf_message *out,
     return leave(w.world, err);
 }
 
-static kerf_status exchange(kerf_transport *transport, const kerf_swap *swaps, kerf_error *err) {
+static kerf_status exchange(kerf_transport *transport, const kerf_exchange *swaps, kerf_error *err) {
     const waiter w = enter(transport, KERF_WAIT_BOUNDED);
     kerf_world *world = w.world;
     const uint32_t size = transport->size;
@@ -122,7 +122,7 @@ static kerf_status exchange(kerf_transport *transport, const kerf_swap *swaps, k
        queue behind the peer's data, and the link would work one way at a time. Each rank starts with its neighbour. */
     for (uint32_t i = 1; i < 2 * size; i++) {
         const int peer = (int)((transport->rank + i) % size);
-        const kerf_swap *swap = &swaps[peer];
+        const kerf_exchange *swap = &swaps[peer];
         MPI_Request *request = &world->requests[i];
         *request = MPI_REQUEST_NULL;
         if (i < size && swap->out_size && can_move(world, swap->out_size))
@@ -204,11 +204,11 @@ static kerf_status start_mpi(kerf_world *world, kerf_error *err) {
 static kerf_status join(kerf_world *world, kerf_error *err) {
     KERF_TRY(start_mpi(world, err));
     kerf_transport *t = &world->transport;
-    kerf_swap *swaps = calloc(t->size, sizeof *swaps);
+    kerf_exchange *swaps = calloc(t->size, sizeof *swaps);
     if (!swaps) return kerf_fail_memory(err);
     gethostname(t->hosts[t->rank], KERF_HOST_NAME_BYTES - 1);
     for (uint32_t rank = 0; rank < t->size; rank++)
-        swaps[rank] = (kerf_swap){t->hosts[t->rank], t->hosts[rank], KERF_HOST_NAME_BYTES, KERF_HOST_NAME_BYTES};
+        swaps[rank] = (kerf_exchange){t->hosts[t->rank], t->hosts[rank], KERF_HOST_NAME_BYTES, KERF_HOST_NAME_BYTES};
     const kerf_status status = exchange(t, swaps, err);
     free(swaps);
     pthread_mutex_lock(&world->lock);

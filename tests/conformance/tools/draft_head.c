@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/mtp.h"
+#include "engine/scheduler.h"
 #include "support/engine_run.h"
 
 enum { FIRST_ID = 4 };
@@ -14,7 +14,7 @@ static const kerf_device_ops *real;
 static const void *read_and_write(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row) {
     static float place[2];
     const void *logits = real->read(device, program, node, row);
-    if (program == engine->last_program) return logits;
+    if (program->plan->graph == &engine->executor->head->graph) return logits;
     const float count = (float)engine->scheduler->batch.requests[0]->count;
     place[1] = count == place[0] ? place[1] + 1 : 0;
     place[0] = count;
@@ -36,7 +36,7 @@ int main(int argc, char **argv) {
                                          .draft = "mtp",         .draft_length = number(argv[2]),
                                          .kv_cache_dtype = "f32"};
     if (kerf_engine_open(&engine, model, &options, &result.error) == KERF_OK) {
-        kerf_device *device = engine->head->device;
+        kerf_device *device = engine->executor->head->device;
         kerf_device_ops ops = *(real = device->ops);
         ops.read = read_and_write;
         device->ops = &ops;

@@ -1,0 +1,75 @@
+#include "engine/lookahead.h"
+
+#include "engine/scheduler.h"
+
+/* About what looking ahead saves a step on an H100. */
+static const double idle_ns = 10000;
+static const float forgetting = 1.0F / 64;
+
+/* Recurrent state could not be taken back, and a drafter that runs a network must see every step. */
+static bool is_able(const kerf_engine *engine) {
+    const kerf_speculation *speculation = &engine->speculation;
+    const kerf_executor *executor = engine->executor;
+    const bool must_draft =
+        speculation->length || speculation->script.write || (speculation->drafter && speculation->drafter->executor);
+    return executor->head->device->ops->wait && executor->shard_count == 1 && !executor->link &&
+           !executor->tracer.ran && executor->graph.state_count == 0 && !must_draft;
+}
+
+/* A draft needs the last token, so a step that is queued early forgoes its own. That must cost less than it saves. */
+void kerf_lookahead_begin(kerf_scheduler *s, bool is_queued, bool others_wait) {
+    kerf_lookahead *ahead = &s->batch.lookahead;
+    ahead->is_queued = is_queued;
+    ahead->is_allowed =
+        !others_wait && ahead->expected_draft_gain * s->batch.draft_cost.row_ns < idle_ns && is_able(s->engine);
+}
+
+void kerf_lookahead_weigh(kerf_batch *batch, kerf_proposal *const *proposals) {
+    kerf_lookahead *ahead = &batch->lookahead;
+    float gain = 0;
+    bool drafts = false;
+    for (uint32_t i = 0; i < batch->count; i++) {
+        for (uint32_t j = 0; j < proposals[i]->length; j++) gain += proposals[i]->chances[j] / (float)batch->count;
+        drafts |= proposals[i]->length > 0;
+        if (ahead->is_queued) proposals[i]->length = 0;
+    }
+    if (!ahead->follows_drafts) ahead->expected_draft_gain += (gain - ahead->expected_draft_gain) * forgetting;
+    ahead->follows_drafts = drafts;
+    if (drafts) ahead->is_allowed = false;
+}
+
+/* False if a sequence ends with this step's token, or would need a new page. */
+static bool next_spans(kerf_span *out, const kerf_batch *batch, uint32_t page_positions) {
+    for (uint32_t i = 0; i < batch->count; i++) {
+        out[i] = batch->spans[i];
+        out[i].position += out[i].rows;
+        out[i].rows = 1;
+        if (out[i].position % page_positions == 0 || out[i].position + 1 >= batch->requests[i]->token_limit)
+            return false;
+    }
+    return true;
+}
+
+kerf_status kerf_lookahead_run_epilogue(kerf_batch *batch, kerf_executor *executor, kerf_mode mode, kerf_step step,
+                                        kerf_request *const *requests, bool draws_all, kerf_error *err) {
+    kerf_device *device = executor->head->device;
+    uint32_t gather[KERF_LOGIT_ROWS];
+    kerf_span spans[KERF_LOGIT_ROWS];
+    for (uint32_t i = 0; i < step.rows; i++)
+        gather[i] = batch->lookahead.is_queued ? requests[i]->ahead_row : step.gather[i];
+    step.gather = gather;
+    /* Without drafts only a request's last row is drawn, so as many draws as requests are one for each. */
+    if (!batch->lookahead.is_allowed || !draws_all || step.rows != batch->count ||
+        !next_spans(spans, batch, device->page_positions))
+        return kerf_executor_run(executor, KERF_EPILOGUE, mode, step, err);
+
+    int32_t *drawn = step.drawn;
+    step.drawn = NULL;
+    KERF_TRY(kerf_executor_run(executor, KERF_EPILOGUE, mode, step, err));
+    const kerf_step next = {step.rows, .spans = spans, .span_count = step.rows};
+    const kerf_mode next_mode = step.rows == 1 ? KERF_MODE_DECODE : KERF_MODE_MULTI_SEQ;
+    KERF_TRY(kerf_executor_run(executor, KERF_BODY, next_mode, next, err));
+    for (uint32_t i = 0; i < step.rows; i++) requests[i]->ahead_row = i, requests[i]->is_ahead = true;
+    step.drawn = drawn;
+    return device->ops->wait(device, &step, err);
+}

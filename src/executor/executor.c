@@ -1,0 +1,125 @@
+/* Opening and closing an executor. */
+#include "executor/executor.h"
+
+#include <stdlib.h>
+
+#include "base/options.h"
+#include "base/os/clock.h"
+#include "circuit/draft_head.h"
+#include "executor/memory.h"
+#include "executor/picks.h"
+#include "executor/shards.h"
+
+enum { DEFAULT_CHUNK = 512, DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
+
+static kerf_status check_limit(const char *name, uint64_t value, uint32_t limit, kerf_error *err) {
+    if (value <= limit) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "%s is %ju, and the limit is %u", name, (uintmax_t)value, limit);
+}
+
+static kerf_status keep_options(kerf_executor *executor, const kerf_engine_options *given, kerf_error *err) {
+    KERF_TRY(kerf_flags_check(given->flags, KERF_ENGINE_STRICT_PICKS, "kerf_engine_options.flags", err));
+    KERF_TRY(check_limit("chunk", given->chunk, KERF_CHUNK_LIMIT, err));
+    KERF_TRY(check_limit("max_sequences", given->max_sequences, KERF_SEQUENCE_LIMIT, err));
+    KERF_TRY(check_limit("max_queue", given->max_queue, KERF_QUEUE_LIMIT, err));
+    KERF_TRY(check_limit("draft_length", given->draft_length, KERF_DRAFT_LIMIT, err));
+    executor->options = (kerf_engine_options){
+        .size = given->size,
+        .flags = given->flags,
+        .threads = given->threads,
+        .chunk = given->chunk ? given->chunk : DEFAULT_CHUNK,
+        .context = given->context,
+        .max_sequences = given->max_sequences ? given->max_sequences : DEFAULT_SEQUENCES,
+        .max_queue = given->max_queue ? given->max_queue : DEFAULT_QUEUE,
+        .kv_bytes = given->kv_bytes,
+    };
+    executor->modes = KERF_PLAIN_MODES;
+    executor->policy = (kerf_policy){.reference_only = given->flags & KERF_ENGINE_NO_FUSION, .kv_type = KERF_F16};
+    const char *name = given->kv_cache_dtype;
+    kerf_dtype *type = &executor->policy.kv_type;
+    if (!name || (kerf_dtype_find(type, name) && KERF_KV_TYPES >> *type & 1)) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "the KV cache's type is '%s', not f16, bf16, f32 or q8_0", name);
+}
+
+/* A lever must be in some shard's rules. The list is copied, to last as long as the executor. */
+static kerf_status keep_levers(kerf_executor *executor, const char *const *names, kerf_error *err) {
+    size_t count = 0;
+    while (names && names[count]) count++;
+    const char **levers = KERF_ARENA_NEW(&executor->arena, const char *, count + 1);
+    if (!levers) return kerf_fail_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        const char *const lever[] = {names[i], NULL};
+        const kerf_rules *rules = &executor->head->rules;
+        KERF_EACH_SHARD(shard, executor)
+            if (kerf_rules_check_levers(&shard->rules, lever, NULL) == KERF_OK) rules = &shard->rules;
+        KERF_TRY(kerf_rules_check_levers(rules, lever, err));
+        levers[i] = kerf_arena_printf(&executor->arena, "%s", names[i]);
+        if (!levers[i]) return kerf_fail_memory(err);
+    }
+    executor->policy.levers = levers;
+    return KERF_OK;
+}
+
+static void warn_of_devices(const kerf_executor *executor, const kerf_observer *observer) {
+    const char *warning = NULL;
+    KERF_EACH_SHARD(shard, executor)
+        if (!shard->is_remote && shard->device->warning) warning = shard->device->warning;
+    if (warning) kerf_log(observer, KERF_LOG_WARNING, "%s", warning);
+}
+
+kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *checkpoint,
+                                const kerf_engine_options *options, kerf_executor_setup setup, kerf_error *err) {
+    KERF_TRY(keep_options(executor, options, err));
+    executor->setup = (kerf_executor_setup){kerf_device_context_hold(setup.shared), setup.reads_timings};
+    if (!executor->setup.shared) return kerf_fail_memory(err);
+    const kerf_observer observer = {options->log, options->progress, options->user};
+    const kerf_graph_options graph_options = {options->circuit_path, options->quant, options->context, &observer};
+    const uint64_t start = kerf_now_ns();
+    KERF_TRY(kerf_graph_build(&executor->graph, &executor->arena, checkpoint, &graph_options, err));
+    executor->graph_ns = kerf_now_ns() - start;
+    KERF_TRY(executor->ops->place(executor, options, &observer, err));
+    warn_of_devices(executor, &observer);
+    KERF_TRY(keep_levers(executor, options->levers, err));
+    return kerf_executor_load_picks(executor, options, &observer, err);
+}
+
+static kerf_status connect_local(kerf_executor *executor, kerf_error *err) {
+    size_t bytes = 0;
+    KERF_EACH_SHARD(shard, executor) bytes = KERF_MAX(bytes, kerf_shard_transfer_bytes(shard));
+    return bytes > 0 ? kerf_local_link_open(&executor->link, executor->head->device, bytes, err) : KERF_OK;
+}
+
+kerf_status kerf_executor_open(kerf_executor **out, const kerf_checkpoint *checkpoint,
+                               const kerf_engine_options *options, kerf_executor_setup setup, kerf_error *err) {
+    static const kerf_executor_ops local = {kerf_executor_place, kerf_executor_fit, connect_local,
+                                            .run = kerf_executor_run_local};
+    kerf_executor *executor = *out = calloc(1, sizeof *executor);
+    if (!executor) return kerf_fail_memory(err);
+    executor->ops = &local;
+    return kerf_executor_start(executor, checkpoint, options, setup, err);
+}
+
+kerf_status kerf_executor_add_guest(const kerf_guest **out, kerf_executor *executor, const kerf_graph *graph,
+                                    const kerf_step_limits *limits, kerf_error *err) {
+    kerf_shard *head = executor->head;
+    if (head->guest_count == KERF_GUEST_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "a device runs at most %d graphs beside its model", KERF_GUEST_LIMIT);
+    kerf_guest *guest = &head->guests[head->guest_count++];
+    guest->limits = *limits;
+    *out = guest;
+    KERF_TRY(kerf_graph_lower(&guest->graph, &executor->arena, graph, head->device->target.formats, err));
+    return kerf_graph_join(&guest->graph, &head->graph, &executor->arena, err);
+}
+
+void kerf_executor_free(kerf_executor *executor) {
+    if (!executor) return;
+    kerf_device_context *shared = executor->setup.shared;
+    if (shared) kerf_device_context_unreserve(shared, executor);
+    if (executor->link) executor->link->close(executor->link);
+    KERF_EACH_SHARD(shard, executor) kerf_shard_close(shard);
+    if (executor->ops->close) executor->ops->close(executor);
+    kerf_device_context_release(shared);
+    free(executor->group_ns);
+    kerf_arena_free(&executor->arena);
+    free(executor);
+}

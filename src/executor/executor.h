@@ -1,0 +1,126 @@
+/* The executor: a model's graph on its devices, with the weights, plans and memory to run any step. It knows nothing of
+   requests, and one thread at a time uses it. Open it, add any guests, prepare it, and then run steps. */
+#ifndef KERF_EXECUTOR_EXECUTOR_H
+#define KERF_EXECUTOR_EXECUTOR_H
+
+#include "executor/shard.h"
+#include "kv/sequence.h"
+
+typedef struct kerf_executor kerf_executor;
+
+/* What differs between an executor in one process and one on several ranks. */
+typedef struct {
+    /* Opens the shards' devices, gives each its graph, and sets `owners` and `placement`. */
+    kerf_status (*place)(kerf_executor *executor, const kerf_engine_options *options, const kerf_observer *observer,
+                         kerf_error *err);
+    /* Sizes each shard's workspace for its plans. */
+    kerf_status (*fit)(kerf_executor *executor, kerf_error *err);
+    /* Opens `link`, once the programs are compiled. */
+    kerf_status (*connect)(kerf_executor *executor, kerf_error *err);
+    kerf_status (*run)(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step, kerf_error *err);
+    void (*close)(kerf_executor *executor); /* before it is freed; may be NULL */
+} kerf_executor_ops;
+
+/* What opening takes beside the public options. */
+typedef struct {
+    kerf_device_context *shared; /* another executor's, or NULL for a new one */
+    bool reads_timings;          /* if not, picks are estimated, and no store or bundle is read */
+} kerf_executor_setup;
+
+/* Sets of modes, as bits. */
+enum {
+    KERF_PLAIN_MODES = 1 << KERF_MODE_PREFILL | 1 << KERF_MODE_DECODE | 1 << KERF_MODE_MULTI_SEQ,
+    KERF_VERIFY_MODES = 1 << KERF_MODE_VERIFY | 1 << KERF_MODE_VERIFY_BATCH,
+    KERF_DRAFT_MODES = 1 << KERF_MODE_PREFILL | 1 << KERF_MODE_DRAFT,
+};
+
+struct kerf_executor {
+    /* Set by opening. */
+    const kerf_executor_ops *ops;
+    kerf_executor_setup setup;
+    kerf_engine_options options; /* with defaults filled in, and without its pointers */
+    kerf_arena arena;
+    kerf_graph graph; /* the whole model, not lowered */
+    uint8_t *owners;  /* the shard of each of its nodes */
+    kerf_shard *shards;
+    kerf_shard *head; /* the shard with the epilogue */
+    uint32_t shard_count;
+    const char *placement; /* as in kerf_engine_info */
+    const char *split;     /* likewise; NULL unless the shards are on ranks */
+    bool may_use_cpu;      /* the options let what does not fit a GPU go to the CPU */
+
+    /* What the next kerf_executor_prepare plans for. */
+    kerf_policy policy;
+    uint32_t modes;
+
+    /* Set by preparing. */
+    bool fits;
+    uint32_t context, longest_context;
+    uint64_t state_bytes;                    /* of one slot, on all shards together */
+    uint32_t cache_pages[KERF_CACHE_GROUPS]; /* how far the prefix cache may fill each pool */
+    kerf_link *link;                         /* NULL if no plan has transfers */
+    uint64_t graph_ns, plan_ns, weights_ns;
+
+    /* For running. */
+    const kerf_compiled *last[KERF_SECTION_COUNT]; /* that the head ran */
+    kerf_tracer tracer;                            /* off while `ran` is NULL */
+    uint64_t *group_ns;                            /* room for any plan's */
+};
+
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define KERF_EACH_SHARD(shard, executor) \
+    for (kerf_shard *shard = (executor)->shards; shard != (executor)->shards + (executor)->shard_count; shard++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* Builds the graph, places it on this process's devices, and reads the picks. `*out` is set even on failure, so that
+   the caller can see which devices were tried, and the caller frees it. */
+kerf_status kerf_executor_open(kerf_executor **out, const kerf_checkpoint *checkpoint,
+                               const kerf_engine_options *options, kerf_executor_setup setup, kerf_error *err);
+
+/* The same for a zeroed executor from malloc that has its own `ops`. */
+kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *checkpoint,
+                                const kerf_engine_options *options, kerf_executor_setup setup, kerf_error *err);
+
+/* It accepts NULL. */
+void kerf_executor_free(kerf_executor *executor);
+
+/* Before the first preparing: lowers `graph` for the head's device, which then plans it for steps within `limits`. */
+kerf_status kerf_executor_add_guest(const kerf_guest **out, kerf_executor *executor, const kerf_graph *graph,
+                                    const kerf_step_limits *limits, kerf_error *err);
+
+/* Builds every plan with its shard's picker, and fits the KV pages to the memory that is left. Unless the options say
+   only to plan, it then loads the weights, once, and compiles. The pages' contents are lost. After a failure no step
+   may run until a call succeeds. */
+kerf_status kerf_executor_prepare(kerf_executor *executor, const kerf_observer *observer, kerf_error *err);
+
+/* One warning, if any of the user's rules is in no plan. */
+void kerf_executor_warn_of_idle_rules(const kerf_executor *executor, const kerf_observer *observer);
+
+/* The most rows of a step in this mode, whether or not it is among `modes`. */
+uint32_t kerf_executor_most_rows(const kerf_executor *executor, kerf_mode mode);
+
+/* Runs one section of a step on all shards, and tells the tracer. */
+static inline kerf_status kerf_executor_run(kerf_executor *executor, kerf_section section, kerf_mode mode,
+                                            kerf_step step, kerf_error *err) {
+    return executor->ops->run(executor, section, mode, step, err);
+}
+
+/* The same on the shards of this process alone. */
+kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
+                                    kerf_error *err);
+
+/* The same for a guest. If the section receives rows, they are at `input`, kerf_wire_stride apart. */
+kerf_status kerf_executor_run_guest(kerf_executor *executor, const kerf_guest *guest, kerf_section section,
+                                    kerf_mode mode, kerf_step step, const void *input, kerf_error *err);
+
+/* One row of the epilogue that ran last, valid until the next call of either. */
+const float *kerf_executor_logits(kerf_executor *executor, uint32_t row);
+
+/* Copies the first hidden states that the section last gave to host memory, kerf_wire_stride apart. */
+kerf_status kerf_executor_fetch(kerf_executor *executor, kerf_section section, uint32_t rows, void *to,
+                                kerf_error *err);
+
+/* Moves the devices' counts of launches and copies into `stats`. */
+void kerf_executor_count_issued(kerf_engine_stats *stats, kerf_executor *executor);
+
+#endif

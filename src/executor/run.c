@@ -1,0 +1,73 @@
+/* Running a step on an executor's shards, and reading its output. */
+#include "executor/executor.h"
+
+static const kerf_compiled *plan_for_step(const kerf_shard *shard, kerf_section section, kerf_mode mode,
+                                          const kerf_step *step) {
+    const kerf_compiled *compiled = kerf_shard_plan_for(shard, section, mode, step->rows);
+    kerf_issued issued;
+    const bool falls_in_gap =
+        compiled->has_gaps && !kerf_plan_issues(&issued, &compiled->plan, step->rows, step->runs, step->run_count);
+    return compiled + falls_in_gap;
+}
+
+static kerf_status run_stages(kerf_executor *executor, kerf_pipeline_stage *stages, uint32_t count, kerf_link *link,
+                              kerf_step *step, kerf_error *err) {
+    step->group_ns = executor->tracer.ran ? executor->group_ns : NULL;
+    return kerf_pipeline_run(stages, count, link, step, &executor->tracer, err);
+}
+
+kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
+                                    kerf_error *err) {
+    kerf_pipeline_stage stages[KERF_SHARD_LIMIT];
+    uint32_t count = 0;
+    KERF_EACH_SHARD(shard, executor) {
+        if (shard->is_remote) continue;
+        const kerf_compiled *compiled = plan_for_step(shard, section, mode, &step);
+        stages[count++] = (kerf_pipeline_stage){shard->device, &compiled->plan, compiled->program, 0};
+        if (shard == executor->head) executor->last[section] = compiled;
+    }
+    return run_stages(executor, stages, count, executor->link, &step, err);
+}
+
+/* A link whose other end is rows in host memory. */
+typedef struct {
+    kerf_link link;
+    const void *rows;
+} host_input;
+
+static kerf_status put_input(kerf_link *link, const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows,
+                             kerf_error *err) {
+    return stage->device->ops->put(stage->device, stage->program, node, rows, ((host_input *)link)->rows, err);
+}
+
+kerf_status kerf_executor_run_guest(kerf_executor *executor, const kerf_guest *guest, kerf_section section,
+                                    kerf_mode mode, kerf_step step, const void *input, kerf_error *err) {
+    const kerf_compiled *compiled = kerf_plan_set_find(&guest->plans, section, mode, step.rows);
+    kerf_pipeline_stage stage = {executor->head->device, &compiled->plan, compiled->program, 0};
+    host_input from = {{.move = put_input}, input};
+    executor->last[section] = compiled;
+    return run_stages(executor, &stage, 1, &from.link, &step, err);
+}
+
+const float *kerf_executor_logits(kerf_executor *executor, uint32_t row) {
+    kerf_device *device = executor->head->device;
+    const kerf_compiled *last = executor->last[KERF_EPILOGUE];
+    return device->ops->read(device, last->program, kerf_graph_output(last->plan.graph, KERF_EPILOGUE, KERF_IO_LOGITS),
+                             row);
+}
+
+kerf_status kerf_executor_fetch(kerf_executor *executor, kerf_section section, uint32_t rows, void *to,
+                                kerf_error *err) {
+    kerf_device *device = executor->head->device;
+    const kerf_compiled *last = executor->last[section];
+    return device->ops->fetch(device, last->program, kerf_graph_output(last->plan.graph, section, KERF_IO_HIDDEN), rows,
+                              to, err);
+}
+
+void kerf_executor_count_issued(kerf_engine_stats *stats, kerf_executor *executor) {
+    KERF_EACH_SHARD(shard, executor) {
+        stats->launches += shard->device->launches;
+        stats->copies += shard->device->copies;
+        shard->device->launches = shard->device->copies = 0;
+    }
+}

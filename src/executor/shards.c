@@ -1,0 +1,165 @@
+#include "executor/shards.h"
+
+#include "circuit/shard_nodes.h"
+#include "executor/memory.h"
+#include "executor/placement.h"
+
+_Static_assert((int)KERF_DEVICE_LIMIT <= (int)KERF_SHARD_LIMIT, "each device may become a shard");
+
+/* A layer counts for the shard that owns its last node, even if another has its experts. */
+static void count_layers(kerf_share *share, const kerf_executor *executor, uint32_t index) {
+    const kerf_graph *graph = &executor->graph;
+    bool has_experts = false;
+    for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++) {
+        const kerf_node *node = &graph->nodes[i];
+        const bool is_own = executor->owners[i] == index;
+        has_experts |= is_own && node->op == KERF_OP_ROUTE;
+        if (node->layer < 0 || node[1].layer == node->layer) continue;
+        if (is_own && share->layers++ == 0) share->first_layer = (uint32_t)node->layer;
+        share->expert_layers += has_experts && !is_own;
+        has_experts = false;
+    }
+}
+
+kerf_status kerf_executor_assign(kerf_executor *executor, kerf_shard *shard, const kerf_graph *part,
+                                 const char *rules_path, kerf_error *err) {
+    const kerf_target *target = &shard->device->target;
+    KERF_TRY(kerf_graph_lower(&shard->graph, &executor->arena, part, target->formats, err));
+    if (!executor->head && part->section_start[KERF_EPILOGUE] < part->section_start[KERF_EPILOGUE + 1])
+        executor->head = shard;
+    shard->share.device = &shard->device->identity;
+    shard->share.name = kerf_device_name(&executor->arena, shard->device);
+    if (!shard->share.name) return kerf_fail_memory(err);
+    count_layers(&shard->share, executor, (uint32_t)(shard - executor->shards));
+    return kerf_rules_load(&shard->rules, &executor->arena, target->rule_file, rules_path, err);
+}
+
+/* Shards that are the same hardware have equal shares of it. */
+static void share_out_memory(kerf_executor *executor) {
+    KERF_EACH_SHARD(shard, executor) {
+        const kerf_device *device = shard->device;
+        uint32_t sharers = 1;
+        KERF_EACH_SHARD(other, executor)
+            sharers += other != shard && kerf_identity_equal(&other->device->identity, &device->identity);
+        kerf_shard_set_memory(shard, device->memory_bytes / sharers, device->free_bytes / sharers,
+                              device->margin_bytes / sharers);
+    }
+}
+
+/* An integrated card and the host have one memory. The host gets its weights, and half of what all weights leave. */
+static void share_with_host(kerf_shard *card, kerf_shard *host) {
+    const uint64_t weights = card->weight_bytes + host->weight_bytes;
+    uint64_t *const from[] = {&card->unshared_bytes, &card->memory_bytes, &card->default_bytes};
+    uint64_t *const to[] = {&host->unshared_bytes, &host->memory_bytes, &host->default_bytes};
+    for (size_t i = 0; i < KERF_COUNT(from); i++) {
+        const uint64_t part = host->weight_bytes + (*from[i] - KERF_MIN(weights, *from[i])) / 2;
+        *to[i] = KERF_MIN(part, *from[i]);
+        *from[i] -= *to[i];
+    }
+}
+
+/* The devices that own a node leave the list, and become shards. */
+static kerf_status make_shards(kerf_executor *executor, kerf_device_list *list, const kerf_placement *placement,
+                               kerf_error *err) {
+    const uint32_t nodes = executor->graph.section_start[KERF_SECTION_COUNT];
+    bool is_used[KERF_DEVICE_LIMIT] = {0};
+    uint8_t shard_of[KERF_DEVICE_LIMIT] = {0};
+    executor->shards = KERF_ARENA_NEW(&executor->arena, kerf_shard, list->count);
+    if (!executor->shards) return kerf_fail_memory(err);
+    executor->owners = placement->owners;
+    for (uint32_t i = 0; i < nodes; i++) is_used[executor->owners[i]] = true;
+    for (uint32_t d = 0; d < list->count; d++) {
+        if (!is_used[d]) continue;
+        const uint32_t index = shard_of[d] = (uint8_t)executor->shard_count++;
+        executor->shards[index].device = list->devices[d];
+        executor->shards[index].spare_bytes = placement->spare[d];
+        executor->shards[index].weight_bytes = placement->weight_bytes[d];
+        list->devices[d] = NULL;
+    }
+    for (uint32_t i = 0; i < nodes; i++) executor->owners[i] = shard_of[executor->owners[i]];
+    share_out_memory(executor);
+    KERF_EACH_SHARD(shard, executor) {
+        const kerf_device *device = shard->device;
+        if (is_used[KERF_HOST] && device->identity.backend != KERF_BACKEND_CPU && device->uses_host_memory)
+            share_with_host(shard, executor->shards);
+        shard->spare_bytes -= KERF_MIN(shard->unshared_bytes - shard->default_bytes, shard->spare_bytes);
+    }
+    return KERF_OK;
+}
+
+static void announce(const kerf_device_list *list, const kerf_placement *placement, const kerf_observer *observer) {
+    const char *reason = list->reason, *overflow = placement->overflow;
+    kerf_log(observer, list->is_warning ? KERF_LOG_WARNING : KERF_LOG_INFO, "using %s%s%s%s%s", placement->flags,
+             reason ? ": " : "", reason ? reason : "",
+             !overflow ? ""
+             : reason  ? "; "
+                       : ": ",
+             overflow ? overflow : "");
+}
+
+/* The first card on which other programs leave no room even for its weights; or KERF_HOST. */
+static uint32_t find_full_card(const kerf_device_list *list, const kerf_placement *placement) {
+    for (uint32_t d = 1; d < list->count; d++) {
+        const uint64_t needed = placement->weight_bytes[d] + KERF_RESERVED_BYTES;
+        const kerf_device *card = list->devices[d];
+        if (placement->weight_bytes[d] && card->free_bytes < needed && needed <= card->memory_bytes) return d;
+    }
+    return KERF_HOST;
+}
+
+/* Where the choice is kerf's, a full card is left out like one that cannot be opened. */
+static kerf_status place_on_usable(kerf_placement *out, kerf_executor *executor, kerf_device_list *list,
+                                   const kerf_engine_options *options, kerf_error *err) {
+    const kerf_placement_options asked = {options->gpu_layers, options->cpu_experts, options->context,
+                                          options->kv_bytes, executor->policy.kv_type};
+    const bool may_choose = kerf_device_is_auto(options->device) && !options->gpu_layers && !options->cpu_experts;
+    for (;;) {
+        KERF_TRY(kerf_place_graph(out, &executor->arena, &executor->graph, list, &asked, err));
+        const uint32_t full = may_choose ? find_full_card(list, out) : KERF_HOST;
+        if (full == KERF_HOST) return KERF_OK;
+        const char *name = kerf_device_name(&executor->arena, list->devices[full]);
+        if (!name) return kerf_fail_memory(err);
+        kerf_error why;
+        kerf_fail_crowded(&why, name, list->devices[full]->free_bytes, out->weight_bytes[full] + KERF_RESERVED_BYTES);
+        list->is_warning = true;
+        list->reason = kerf_arena_printf(&executor->arena, "%s", why.message);
+        if (!list->reason) return kerf_fail_memory(err);
+        kerf_device_list_remove(list, full);
+    }
+}
+
+/* Fitting takes off what the device context has reserved, so `free_bytes` must not lack it already. */
+static void count_reserved_as_free(kerf_device *device, kerf_device_context *shared) {
+    device->free_bytes += KERF_MIN(kerf_device_context_reserved(shared, device), UINT64_MAX - device->free_bytes);
+}
+
+static kerf_status place_on(kerf_executor *executor, kerf_device_list *list, const kerf_engine_options *options,
+                            const kerf_observer *observer, kerf_error *err) {
+    const kerf_device_options device_options = kerf_device_context_options(executor->setup.shared, options, observer);
+    KERF_TRY(kerf_device_list_open(list, &executor->arena, &device_options, err));
+    for (uint32_t d = 0; d < list->count; d++) count_reserved_as_free(list->devices[d], executor->setup.shared);
+    if (list->by_speed)
+        KERF_TRY(
+            kerf_device_list_sort(list, &executor->arena, &executor->graph, executor->policy, &device_options, err));
+    kerf_placement placement;
+    KERF_TRY(place_on_usable(&placement, executor, list, options, err));
+    if (kerf_device_is_auto(options->device) || placement.overflow) announce(list, &placement, observer);
+    executor->placement = placement.flags;
+    executor->may_use_cpu = list->spills || options->gpu_layers || options->cpu_experts;
+    return make_shards(executor, list, &placement, err);
+}
+
+kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_options *options,
+                                const kerf_observer *observer, kerf_error *err) {
+    kerf_device_list list;
+    const kerf_status status = place_on(executor, &list, options, observer, err);
+    kerf_device_list_close(&list);
+    KERF_TRY(status);
+    for (uint32_t i = 0; i < executor->shard_count; i++) {
+        kerf_graph part = executor->graph;
+        if (executor->shard_count > 1)
+            KERF_TRY(kerf_graph_shard_nodes(&part, &executor->arena, &executor->graph, executor->owners, i, err));
+        KERF_TRY(kerf_executor_assign(executor, &executor->shards[i], &part, options->rules_path, err));
+    }
+    return KERF_OK;
+}

@@ -1,0 +1,28 @@
+/* Drafts from a smaller model, which has an executor and KV pages of its own. */
+#ifndef KERF_SPECULATE_DRAFT_MODEL_H
+#define KERF_SPECULATE_DRAFT_MODEL_H
+
+#include <pthread.h>
+
+#include "model/model.h"
+#include "speculate/drafter.h"
+
+typedef struct {
+    kerf_drafter drafter;
+    kerf_model *model;
+    pthread_mutex_t lock; /* guards `kv`. It is taken after the scheduler's, and is not held while a round runs. */
+    kerf_kv kv;
+    kerf_sampler sampler;
+
+    /* The round in hand. */
+    kerf_mode mode;
+    int32_t *tokens;
+    uint32_t rows, count;
+    kerf_span spans[KERF_VERIFY_ROWS];
+    kerf_draft *drafts[KERF_VERIFY_ROWS]; /* one for each span */
+    uint32_t gather[KERF_VERIFY_ROWS];    /* the last row of each span that draws */
+} kerf_draft_model;
+
+extern const kerf_drafter_ops kerf_draft_model_ops;
+
+#endif

@@ -1,0 +1,85 @@
+/* A drafter guesses the tokens that follow a sequence. Its guesses decide how far a step gets, and never what the reply
+   is. Before a step the engine calls `offer` and then `propose`; after it, `follow` and then `accept`. */
+#ifndef KERF_SPECULATE_DRAFTER_H
+#define KERF_SPECULATE_DRAFTER_H
+
+#include "executor/executor.h"
+#include "sample/sampler.h"
+#include "speculate/cost.h"
+
+/* One sequence, as its drafter sees it. */
+typedef struct {
+    int32_t *tokens; /* the draft is written after the first `count` */
+    uint32_t count, token_limit;
+    uint32_t vocabulary;
+    const kerf_sequence *sequence; /* its pages in the model's executor */
+    /* How the model's token at a position will be drawn. */
+    kerf_draw (*draw_at)(const void *request, uint32_t position);
+    const void *request;
+    kerf_proposal proposal;     /* in the step at hand */
+    uint32_t kept_rows;         /* for `follow`: how many of its span's rows the step kept */
+    kerf_acceptance acceptance; /* unused by drafters that keep their own */
+    void *state;                /* the drafter's */
+} kerf_draft;
+
+/* The sequences of one step. */
+typedef struct {
+    kerf_draft *const *drafts;
+    uint32_t count;
+    const kerf_span *spans; /* for `follow`: the rows that each ran */
+    kerf_draft_cost *cost;  /* is told how long a round of drafting takes */
+    kerf_sampler *sampler;  /* the model's */
+} kerf_draft_batch;
+
+typedef struct kerf_drafter kerf_drafter;
+
+/* Those from `propose` on may be NULL. `start`, `release` and `free` may come while a step runs on other sequences. */
+typedef struct {
+    /* Sets `draft->state`. False if memory ran out; `free` follows either way. */
+    bool (*start)(kerf_drafter *drafter, kerf_draft *draft, const char *cache_salt);
+    void (*free)(kerf_draft *draft);
+    /* Shortens the proposal to what it could draft, and sets its chances. If that costs no more, it drafts them now. */
+    void (*offer)(kerf_drafter *drafter, kerf_draft *draft);
+    /* Drafts the lengths that were chosen, or fewer tokens. It fails only if a device does. */
+    kerf_status (*propose)(kerf_drafter *drafter, const kerf_draft_batch *batch, kerf_error *err);
+    /* After every step of the model, with or without drafts, and before any other runs. */
+    kerf_status (*follow)(kerf_drafter *drafter, const kerf_draft_batch *batch, kerf_error *err);
+    /* The first `accepted` tokens of the proposal were right. */
+    void (*accept)(kerf_drafter *drafter, kerf_draft *draft, uint32_t accepted);
+    /* The sequence has given up its pages, for now or for good. */
+    void (*release)(kerf_drafter *drafter, kerf_draft *draft);
+    void (*clear_cache)(kerf_drafter *drafter);
+    /* The bytes of weights that drafting one token reads, once the model's executor is prepared. */
+    uint64_t (*round_bytes)(const kerf_drafter *drafter);
+    void (*close)(kerf_drafter *drafter); /* before it is freed */
+} kerf_drafter_ops;
+
+/* The start of each kind's struct, which is from malloc. */
+struct kerf_drafter {
+    const kerf_drafter_ops *ops;
+    kerf_executor *executor; /* that it drafts on, its own or the model's; NULL if it needs no device */
+    const kerf_guest *guest; /* its graph on the model's executor; or NULL */
+    uint32_t page_overlap;   /* tokens past a page of the model's that its contents depend on */
+    float prior;             /* how often a token is taken to be right, before one has been tried */
+};
+
+/* It accepts NULL. */
+void kerf_drafter_close(kerf_drafter *drafter);
+
+/* The rest is for drafters that run a network, one round for each token. */
+
+/* Sets the proposal's chances from the sequence's acceptance rate. */
+void kerf_draft_expect(kerf_draft *draft);
+
+/* An `accept` that only updates that rate. */
+void kerf_draft_learn(kerf_drafter *drafter, kerf_draft *draft, uint32_t accepted);
+
+/* Runs the drafter's epilogue for `step.rows` of a round's sequences, from the one with the index `first`. */
+typedef kerf_status kerf_draft_epilogue(kerf_drafter *drafter, uint32_t first, kerf_step step, kerf_error *err);
+
+/* Draws token `round` of each draft with its request's own settings and random number, so that logits which nearly
+   agree with the model's mostly give the model's token. A draft that gets no token ends there. */
+kerf_status kerf_drafter_sample(kerf_drafter *drafter, kerf_draft_epilogue *run, const kerf_draft_batch *batch,
+                                uint32_t round, kerf_error *err);
+
+#endif

@@ -1,0 +1,96 @@
+#include "speculate/ngram.h"
+
+#include <stdlib.h>
+
+/* The n-grams of 2, 4 and 8 tokens are indexed. A slot keeps one position, so a collision only loses a guess. */
+enum { SHORTEST = 2, LONGEST = 8, SLOTS_A_TOKEN = 8, SLOT_LIMIT = 1 << 20, MATCH_LIMIT = 32 };
+
+static const struct {
+    uint32_t matched;
+    float prior;
+} classes[KERF_MATCH_CLASSES] = {{SHORTEST, 0.2F}, {3, 0.3F},   {4, 0.45F},          {6, 0.6F},
+                                 {10, 0.75F},      {16, 0.85F}, {MATCH_LIMIT, 0.92F}};
+
+static size_t class_of(uint32_t matched) {
+    size_t found = 0;
+    while (found + 1 < KERF_MATCH_CLASSES && classes[found + 1].matched <= matched) found++;
+    return found;
+}
+
+bool kerf_ngram_init(kerf_ngram *ngram, uint32_t token_limit) {
+    size_t slots = 1;
+    while (slots < KERF_MIN((size_t)token_limit * SLOTS_A_TOKEN, SLOT_LIMIT)) slots *= 2;
+    *ngram = (kerf_ngram){.slots = calloc(slots, sizeof *ngram->slots), .mask = (uint32_t)slots - 1};
+    for (size_t i = 0; i < KERF_MATCH_CLASSES; i++) ngram->acceptance[i] = kerf_acceptance_prior(classes[i].prior);
+    return ngram->slots != NULL;
+}
+
+void kerf_ngram_free(kerf_ngram *ngram) { free(ngram->slots); }
+
+static void consider(kerf_ngram *ngram, const int32_t *tokens, uint32_t source) {
+    uint32_t matched = 0;
+    while (matched < KERF_MIN(source, MATCH_LIMIT) && tokens[source - 1 - matched] == tokens[ngram->seen - 1 - matched])
+        matched++;
+    if (matched < SHORTEST || matched <= ngram->matched) return;
+    ngram->source = source;
+    ngram->matched = matched;
+}
+
+static void index_end(kerf_ngram *ngram, const int32_t *tokens, bool searches) {
+    uint64_t hash = 0;
+    for (uint32_t n = 1, indexed = SHORTEST; n <= KERF_MIN(ngram->seen, LONGEST); n++) {
+        hash = kerf_mix64(hash ^ (uint32_t)tokens[ngram->seen - n]);
+        if (n < indexed) continue;
+        uint32_t *slot = &ngram->slots[hash & ngram->mask];
+        if (searches && *slot < ngram->seen) consider(ngram, tokens, *slot);
+        *slot = ngram->seen;
+        indexed *= 2;
+    }
+}
+
+void kerf_ngram_follow(kerf_ngram *ngram, const int32_t *tokens, uint32_t count, uint32_t prompt_count) {
+    while (ngram->seen < count) {
+        if (ngram->matched) {
+            const bool right = tokens[ngram->source++] == tokens[ngram->seen];
+            kerf_acceptance_observe(&ngram->acceptance[class_of(ngram->matched)], right);
+            ngram->matched = right ? ngram->matched + 1 : 0;
+        }
+        ngram->seen++;
+        index_end(ngram, tokens, ngram->seen >= prompt_count && ngram->matched < MATCH_LIMIT);
+    }
+}
+
+void kerf_ngram_draft(const kerf_ngram *ngram, int32_t *tokens, kerf_proposal *proposal) {
+    if (!ngram->matched) proposal->length = 0;
+    float chance = 1;
+    /* A copy that overtakes the end reads what it wrote, and so continues a short cycle. */
+    for (uint32_t i = 0; i < proposal->length; i++) {
+        tokens[ngram->seen + i] = tokens[ngram->source + i];
+        proposal->chances[i] = chance *= ngram->acceptance[class_of(ngram->matched + i)].rate;
+    }
+}
+
+static bool start(kerf_drafter *drafter, kerf_draft *draft, const char *cache_salt) {
+    (void)drafter, (void)cache_salt;
+    draft->state = malloc(sizeof(kerf_ngram));
+    return draft->state && kerf_ngram_init(draft->state, draft->token_limit);
+}
+
+static void free_state(kerf_draft *draft) {
+    if (draft->state) kerf_ngram_free(draft->state);
+    free(draft->state);
+}
+
+static void offer(kerf_drafter *drafter, kerf_draft *draft) {
+    (void)drafter;
+    kerf_ngram_follow(draft->state, draft->tokens, draft->count, draft->sequence->prompt_count);
+    kerf_ngram_draft(draft->state, draft->tokens, &draft->proposal);
+}
+
+kerf_status kerf_ngram_open(kerf_drafter **out, kerf_error *err) {
+    static const kerf_drafter_ops ops = {start, free_state, .offer = offer};
+    *out = calloc(1, sizeof **out);
+    if (!*out) return kerf_fail_memory(err);
+    (*out)->ops = &ops;
+    return KERF_OK;
+}

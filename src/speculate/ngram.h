@@ -1,0 +1,30 @@
+/* Drafts from a sequence's own past: the tokens that followed its last few, where those occurred before. */
+#ifndef KERF_SPECULATE_NGRAM_H
+#define KERF_SPECULATE_NGRAM_H
+
+#include "speculate/drafter.h"
+
+enum { KERF_MATCH_CLASSES = 7 };
+
+typedef struct {
+    uint32_t *slots; /* by an n-gram's hash, the position after its latest occurrence; or 0 */
+    uint32_t mask;
+    uint32_t seen;            /* tokens taken in */
+    uint32_t source, matched; /* the `matched` tokens before `source` equal the last ones seen; 0 for no match */
+    /* By the length of the match. Every token of the reply tests a guess, drafted or not, so these are learned free. */
+    kerf_acceptance acceptance[KERF_MATCH_CLASSES];
+} kerf_ngram;
+
+/* False if memory ran out; free it either way. */
+bool kerf_ngram_init(kerf_ngram *ngram, uint32_t token_limit);
+void kerf_ngram_free(kerf_ngram *ngram);
+
+/* Takes in the tokens that are new since the last call, in constant time each. */
+void kerf_ngram_follow(kerf_ngram *ngram, const int32_t *tokens, uint32_t count, uint32_t prompt_count);
+
+/* Writes `proposal->length` tokens after those seen, and their chances, or sets the length to 0. */
+void kerf_ngram_draft(const kerf_ngram *ngram, int32_t *tokens, kerf_proposal *proposal);
+
+kerf_status kerf_ngram_open(kerf_drafter **out, kerf_error *err);
+
+#endif
