@@ -45,8 +45,8 @@ static void preempt(kerf_scheduler *s, kerf_request *r) {
     s->stats.preemptions++;
 }
 
-/* A parked request, or else the youngest of those whose client has the most running. So a request that is the oldest
-   and is being read is chosen only when it runs alone. */
+/* The request to preempt: a parked one, or else the youngest of those whose client has the most running. So the oldest
+   request that is not parked is chosen only when it runs alone. */
 static kerf_request *find_victim(const kerf_scheduler *s) {
     kerf_request *victim = NULL;
     for (uint32_t i = s->count; i-- > 0;) {
@@ -67,7 +67,7 @@ static void continue_running(kerf_scheduler *s, kerf_request *r) {
     while (r->running && !take_rows(s, r)) preempt(s, find_victim(s));
 }
 
-/* The oldest of those whose client has the fewest running. */
+/* The next request to admit: the oldest of those whose client has the fewest running. */
 static kerf_request *next_waiting(const kerf_scheduler *s) {
     kerf_request *next = NULL;
     for (uint32_t i = 0; i < s->count && s->running < s->count; i++) {
@@ -99,8 +99,8 @@ static bool awaits_prefix(const kerf_scheduler *s, const kerf_request *r) {
     return false;
 }
 
-/* Whether all that the request has so far fits, with a page to spare for each that is running, and with
-   `counts_prompts` the pages that the rest of their prompts will take. */
+/* Whether the pools hold the request's tokens so far, with a page to spare for each running request. With
+   `counts_prompts`, they must also hold what is left of the running requests' prompts. */
 static bool has_pages(const kerf_scheduler *s, const kerf_request *r, bool counts_prompts) {
     for (uint32_t g = 0; g < s->kv.group_count; g++) {
         size_t pages = kerf_sequence_lacking(&r->sequence, &s->kv, g, kerf_request_end(r)) + s->running;

@@ -1,6 +1,7 @@
 #include "engine/drafts.h"
 
-/* Snapshots are taken unasked only if all of a draft's are this small beside the weights. */
+/* By default a draft is long enough to need snapshots of recurrent state only if the weights are this many times larger
+   than all its snapshots. */
 enum { SNAPSHOT_SHARE = 100 };
 
 static uint32_t longest_draft(const kerf_engine *engine) {
@@ -11,7 +12,8 @@ static uint32_t longest_draft(const kerf_engine *engine) {
     return is_costly && !engine->speculation.script.write ? KERF_CARRY_ROWS : KERF_DRAFT_LIMIT;
 }
 
-/* Drafts never take pages from a request: without a spare one they stay within the page in hand. */
+/* The longest draft that the request has pages for. Drafts never preempt a request: with no spare page, they stay
+   within the sequence's last one. */
 static uint32_t reserve(kerf_scheduler *s, kerf_request *r) {
     if (r->wanted + 1 < r->count) return 0; /* it scores its prompt */
     const uint32_t most = KERF_MIN(longest_draft(s->engine), r->token_limit - 1 - r->count);

@@ -2,7 +2,7 @@
 
 #include "engine/scheduler.h"
 
-/* About what looking ahead saves a step on an H100. */
+/* About the time that looking ahead saves in each step on an H100. */
 static const double idle_ns = 10000;
 static const float forgetting = 1.0F / 64;
 
@@ -16,7 +16,8 @@ static bool is_able(const kerf_engine *engine) {
            !executor->tracer.ran && executor->graph.state_count == 0 && !must_draft;
 }
 
-/* A draft needs the last token, so a step that is queued early forgoes its own. That must cost less than it saves. */
+/* Drafting needs the last token, so a step that is queued early has no drafts. Losing them must cost less than the idle
+   time that is saved. */
 void kerf_lookahead_begin(kerf_scheduler *s, bool is_queued, bool others_wait) {
     kerf_lookahead *ahead = &s->batch.lookahead;
     ahead->is_queued = is_queued;

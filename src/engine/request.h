@@ -49,14 +49,17 @@ struct kerf_request {
     kerf_sequence sequence;
     kerf_client *client;
     uint32_t rows; /* in the step at hand, without drafts */
-    bool running, parked, sleeping, done;
+    bool running;  /* it holds a sequence's pages */
+    bool parked;   /* its reader is too far behind for it to get rows */
+    bool sleeping; /* a thread waits on `wake` */
+    bool done;
     uint32_t ready; /* tokens before this one have their events */
     uint32_t taken; /* `read`, as the scheduler last saw it */
     uint32_t cached_tokens;
     uint64_t submitted_ns, admitted_ns, first_token_ns, done_ns;
     pthread_cond_t wake;
 
-    /* The reader's. */
+    /* Owned by the thread that reads its events. */
     uint32_t read; /* the token of the next event */
     kerf_reply reply;
     kerf_event event;

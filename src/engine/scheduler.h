@@ -1,16 +1,16 @@
 /* Which rows make up each step, and which thread runs it.
 
    Requests stand in one list, oldest first, and those that run hold pages. Clients share the sequences: a free one goes
-   to the client that has the fewest, which may also take one from a client that has two more. They take turns to have
-   the prompt chunk first. When pages run out a request gives up its own and waits again. The pools hold a whole
-   context, so the oldest that is being read always goes on. */
+   to the client that has the fewest, which may also take one from a client that has two more. Clients take turns to be
+   served first in the prompt chunk. When pages run out a request gives up its own and waits again. The pools hold a
+   whole context, so the oldest request whose events are being read always makes progress. */
 #ifndef KERF_ENGINE_SCHEDULER_H
 #define KERF_ENGINE_SCHEDULER_H
 
 #include "engine/lookahead.h"
 #include "sample/sampler.h"
 
-/* What the requests with one `client` option have together. */
+/* The scheduler's record of all requests that have one `client` option. */
 struct kerf_client {
     uint64_t id;
     uint32_t requests, running; /* the record is free while it has no requests */
@@ -26,7 +26,7 @@ struct kerf_batch {
     int32_t *tokens;
     uint32_t count, rows;
     uint32_t prompt_rows; /* of requests that have more than one row to go */
-    kerf_client *leader;  /* which was served first in the prompt chunk; may be NULL */
+    kerf_client *leader;  /* the client that was served first in the prompt chunk; may be NULL */
     bool may_draft;
     uint32_t drafted; /* rows of drafts */
     kerf_run runs[1 + KERF_DRAFT_LIMIT];
@@ -49,9 +49,9 @@ struct kerf_scheduler {
     kerf_client *clients; /* as many as `capacity`, of which `client_count` have been used */
     uint32_t client_count;
     uint64_t turns;
-    bool driven;
-    uint32_t sleepers;
-    kerf_error fault; /* the device's, which is final */
+    bool driven;       /* some thread is running a step */
+    uint32_t sleepers; /* threads that wait for it */
+    kerf_error fault;  /* a device's failure, after which no step runs */
     kerf_engine_stats stats;
 };
 
@@ -70,7 +70,7 @@ typedef struct {
 kerf_request_state kerf_scheduler_await(kerf_scheduler *scheduler, kerf_request *request, uint32_t read,
                                         uint64_t deadline_ns);
 
-/* The state as it is, with no step and no sleep. */
+/* The request's state now, without running a step or sleeping. */
 kerf_request_state kerf_scheduler_peek(kerf_scheduler *scheduler, kerf_request *request);
 
 /* Under the lock: the request gives up its sequence and its pages, if it runs. */

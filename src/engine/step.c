@@ -30,7 +30,8 @@ static void advance(kerf_request *r) {
 }
 
 /* Whether the request needs nothing of this position's logits but a token, which a device can draw as `out` says. The
-   device is running the body by now, so this is the time to compute a mask. That of a draft's row is not yet known. */
+   device is running the body by now, so this is the time to compute a mask. The mask of a draft's row is not yet known.
+ */
 static bool delegate(kerf_device_draw *out, const kerf_request *r, const kerf_sampler *sampler, uint32_t position) {
     const kerf_request_options *options = &r->options;
     const kerf_draw draw = kerf_request_draw(r, position + 1);

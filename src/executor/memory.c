@@ -4,8 +4,8 @@
 #include "kv/saved_states.h"
 
 enum {
-    CACHED_CONTEXTS = 32, /* the default pool has room for this many, if memory allows */
-    LEAST_CONTEXT = 1024, /* a card on which other programs leave room for less counts as full */
+    CACHED_CONTEXTS = 32, /* the default pool has room for this many contexts, if memory allows */
+    LEAST_CONTEXT = 1024, /* a card on which other programs leave room for fewer tokens counts as full */
     SHORT_PAGES = 4, /* the least that the default pool has beside one context, so that a short request can start */
     CONTEXT_LIMIT = 1 << 26,
     POOL_PAGE_LIMIT = 1 << 26,
@@ -58,8 +58,8 @@ static bool keeps_room_for_short(const kerf_executor *executor) {
     return executor->options.kv_bytes == 0 && executor->options.max_sequences > 1;
 }
 
-/* All but one context's pages and the pool's budget, with the slots that the workspace has so far. A short request's
-   pages may have half of the reserve, which is enough for most models. */
+/* The bytes that a shard needs besides the pool of pages: weights, scratch, the workspace's slots so far, and the
+   reserve. The pages kept for a short request come out of half of the reserve, which is enough for most models. */
 static uint64_t fixed_bytes(const kerf_executor *executor, const kerf_shard *shard) {
     uint64_t short_bytes = 0;
     for (uint32_t g = 0; g < executor->graph.group_count && keeps_room_for_short(executor); g++)
@@ -68,7 +68,7 @@ static uint64_t fixed_bytes(const kerf_executor *executor, const kerf_shard *sha
            KERF_RESERVED_BYTES + less(short_bytes, KERF_RESERVED_BYTES / 2);
 }
 
-/* What is left for pages. */
+/* The shard's bytes that are left for pages. */
 static uint64_t spare_of(const kerf_executor *executor, const kerf_shard *shard, allowance within) {
     return less(memory_of(shard, within), fixed_bytes(executor, shard));
 }
@@ -117,8 +117,8 @@ static uint32_t useful_slots(const kerf_executor *executor, uint32_t context) {
     return slots + sequences + kerf_saved_states_limit(sequences, pages, kerf_executor_save_stride(executor));
 }
 
-/* Slots may have half of the budget, and by default two at least. But one is enough to run, so the others give way to a
-   context that was asked for. The workspace has one slot when this starts. */
+/* Slots may take half of a KV budget that was given; with none, there are at least two. One slot is enough to run, so
+   the others give way to a context that was asked for. The workspace has one slot when this starts. */
 static uint32_t count_slots(const kerf_executor *executor) {
     const uint64_t asked = executor->options.kv_bytes, each = executor->state_bytes;
     const uint32_t context = executor->options.context;
@@ -163,7 +163,8 @@ static bool has_pages_on_cpu(const kerf_executor *executor) {
     return false;
 }
 
-/* One long context may take more than the budget. On a CPU cached prefixes may not: others use that memory too. */
+/* A pool always holds one whole context, even past the budget. On a CPU the prefix cache stays within the budget, since
+   other programs use that memory too. */
 static void size_pools(kerf_executor *executor) {
     const kerf_engine_options *options = &executor->options;
     const bool caches = !(options->flags & KERF_ENGINE_NO_PREFIX_CACHE);
@@ -195,7 +196,7 @@ kerf_status kerf_fail_crowded(kerf_error *err, const char *card, uint64_t free_b
         card, mib(free_bytes), mib(needed_bytes), (uintmax_t)KERF_MAX(free_bytes / 1000000 / STEP_MB, 1) * STEP_MB);
 }
 
-/* Fails if the shard would fit but for other programs. */
+/* Fails if the shard does not fit, but would if no other program used its card. */
 static kerf_status check_crowding(const kerf_executor *executor, const kerf_shard *shard, kerf_error *err) {
     if (!kerf_shard_is_crowded(shard)) return KERF_OK;
     const uint32_t given = executor->options.context;

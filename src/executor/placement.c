@@ -6,7 +6,7 @@
 #include "circuit/shard_nodes.h"
 #include "executor/estimate.h"
 
-/* How full devices are is counted in these parts of their room. */
+/* A device's fullness is a fraction of its room, with FULL for all of it. */
 enum { FULL = 1 << 20, MOST_DIGITS = 9 };
 
 typedef struct {
@@ -135,7 +135,7 @@ static kerf_status count_layers(placer *p, const kerf_placement_options *options
     return KERF_OK;
 }
 
-/* The route goes with the experts, and so does all between them and their sum. */
+/* The routing node goes to the host with its experts, and so does every node from there to the experts' sum. */
 static void own_experts(const placer *p) {
     const kerf_graph *graph = p->graph;
     uint8_t *owners = p->out->owners;

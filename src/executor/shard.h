@@ -58,12 +58,12 @@ typedef struct {
     kerf_guest guests[KERF_GUEST_LIMIT];
     uint32_t guest_count;
     kerf_workspace workspace;
-    /* Its share of the device's memory: if no other program used the device; of what they leave; and of that, what
-       defaults take. None is more than the one before. */
+    /* Its share of the device's memory in three senses, each at most the one before: if no other program used the
+       device; out of what other programs leave free; and that less the margin which defaults leave them. */
     uint64_t unshared_bytes, memory_bytes, default_bytes;
     uint64_t others_bytes; /* of that memory, which other executors of the device context have reserved */
     uint64_t weight_bytes, scratch_bytes, kv_pool_bytes;
-    uint64_t spare_bytes; /* that placement left it, beside a usual context */
+    uint64_t spare_bytes; /* what placement left free on it, beside a context of KERF_USUAL_CONTEXT */
     kerf_reservation reservation;
     kerf_share share; /* the public report of it */
     bool loaded;

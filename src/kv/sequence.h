@@ -37,7 +37,7 @@ typedef struct {
     uint32_t usable, matched; /* pages that it could have reused, and those of them that were cached */
     kerf_held_slots state;
     uint32_t mark, fork, latest; /* places of kv/saved_states.h; 0 for none */
-    uint32_t saved;              /* where its stride began */
+    uint32_t saved;              /* the page at which its current stride began */
 } kerf_sequence;
 
 /* `tokens` may grow to `token_limit`, and `salt` may be NULL. False if memory ran out; free it either way. */

@@ -19,8 +19,8 @@ typedef struct {
 
 /* The slots that one sequence holds. KERF_NO_PAGE stands for none. */
 typedef struct {
-    kerf_state_ref now;    /* after the positions that it has computed */
-    uint32_t target, rows; /* of the step in hand */
+    kerf_state_ref now;    /* the state after the positions that it has computed */
+    uint32_t target, rows; /* the slot that the step in hand writes, and its rows */
     bool carried;
     uint32_t trail[KERF_DRAFT_LIMIT], trail_count; /* the state after each of the first rows past `now` */
 } kerf_held_slots;

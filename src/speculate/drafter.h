@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     kerf_draft *const *drafts;
     uint32_t count;
-    const kerf_span *spans; /* for `follow`: the rows that each ran */
+    const kerf_span *spans; /* for `follow`: the rows that each sequence ran */
     kerf_draft_cost *cost;  /* is told how long a round of drafting takes */
     kerf_sampler *sampler;  /* the model's */
 } kerf_draft_batch;

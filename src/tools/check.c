@@ -20,32 +20,6 @@ static const uint64_t scalar_budget = 600000000;
 
 static bool has_levers(const kerf_engine_options *options) { return options->levers && options->levers[0]; }
 
-kerf_status kerf_case_add(kerf_checker *self, kerf_case_result result, const char *hash, const char *detail,
-                          kerf_error *err) {
-    kerf_arena *arena = &self->owner->arena;
-    kerf_check_report *report = &self->owner->report;
-    kerf_check_case *item = KERF_ARENA_NEW(arena, kerf_check_case, 1);
-    if (!item) return kerf_fail_memory(err);
-    *item = (kerf_check_case){kerf_arena_printf(arena, "%s", self->name), result, kerf_arena_printf(arena, "%s", hash),
-                              kerf_arena_printf(arena, "%s", detail)};
-    if (!item->name || !item->logits_hash || !item->detail) return kerf_fail_memory(err);
-    self->cases[report->case_count++] = item;
-    if (result == KERF_CASE_DIFFERENT) report->identical = false;
-    return kerf_progress(&self->observer, "checking", report->case_count, self->case_total, err);
-}
-
-kerf_status kerf_case_skip(kerf_checker *self, const char *reason, kerf_error *err) {
-    return kerf_case_add(self, KERF_CASE_SKIPPED, "", reason, err);
-}
-
-kerf_status kerf_case_judge(kerf_checker *self, const kerf_outcome *outcome, const kerf_outcome *baseline,
-                            const char *note, kerf_error *err) {
-    char difference[KERF_CASE_TEXT_LIMIT];
-    const bool differs = kerf_outcome_differs(difference, sizeof difference, outcome, baseline);
-    return kerf_case_add(self, differs ? KERF_CASE_DIFFERENT : KERF_CASE_IDENTICAL, outcome->logits_hash,
-                         differs ? difference : note, err);
-}
-
 /* Runs from an empty prefix cache, with at most `chunk` prompt rows a step. */
 static kerf_status run_cold(kerf_outcome *out, kerf_checker *self, const kerf_trial *trial, uint32_t chunk,
                             kerf_error *err) {
@@ -127,15 +101,14 @@ static kerf_status check_batches(kerf_checker *self, kerf_error *err) {
     for (int i = 0; i < BATCH_CASES; i++) {
         kerf_trial trial = self->trial;
         trial.joins_late = i > 0;
-        trial.company = trial.joins_late ? KERF_TRIAL_COMPANY_LIMIT : 2;
-        KERF_NAME_CASE(self, "batch of %u%s", trial.company + 1, trial.joins_late ? ", joined late" : "");
+        trial.others = trial.joins_late ? KERF_TRIAL_OTHERS_LIMIT : 2;
+        KERF_NAME_CASE(self, "batch of %u%s", trial.others + 1, trial.joins_late ? ", joined late" : "");
         kerf_outcome outcome;
         kerf_engine_stats stats = {.size = sizeof stats};
         KERF_TRY(run_cold(&outcome, self, &trial, UINT32_MAX, err));
         kerf_engine_read_stats(&stats, self->engine);
-        KERF_TRY(stats.most_running > trial.company
-                     ? kerf_case_judge(self, &outcome, &self->baseline, "", err)
-                     : kerf_case_skip(self, "so many sequences do not fit at once", err));
+        KERF_TRY(stats.most_running > trial.others ? kerf_case_judge(self, &outcome, &self->baseline, "", err)
+                                                   : kerf_case_skip(self, "so many sequences do not fit at once", err));
     }
     return KERF_OK;
 }
@@ -259,7 +232,7 @@ static kerf_status check_all(kerf_checker *self, uint32_t plans, kerf_error *err
     const uint32_t chunk = self->options.chunk ? self->options.chunk : UINT32_MAX;
     self->options.chunk = chunks[KERF_COUNT(chunks) - 1];
     self->options.flags &= ~(uint32_t)KERF_ENGINE_NO_PREFIX_CACHE;
-    self->options.max_sequences = KERF_TRIAL_COMPANY_LIMIT + 1;
+    self->options.max_sequences = KERF_TRIAL_OTHERS_LIMIT + 1;
     KERF_TRY(kerf_engine_open(&self->engine, self->model, &self->options, err));
     KERF_EACH_SHARD(shard, self->engine->executor)
         shard->dispatcher.strict = false; /* the other ways to run were never tuned */

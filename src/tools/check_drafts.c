@@ -12,11 +12,11 @@ typedef struct {
     kerf_trial trial;
     const kerf_outcome *baseline; /* while it is NULL there are no drafts */
     kerf_outcome long_baseline;
-    uint32_t wrong;            /* the position whose token is spoiled */
+    uint32_t wrong;            /* the position at which a draft's token is made wrong */
     uint64_t launches, copies; /* that the plans state for the steps so far */
 } draft_script;
 
-/* Drafts the baseline's reply, which for the trial's company is as good as random. */
+/* Drafts the baseline's reply, which for the other requests is as good as random. */
 static uint32_t copy_baseline(void *user, const kerf_request *request, int32_t *out, uint32_t most) {
     const draft_script *from = user;
     if (!from->baseline) return 0;
@@ -63,9 +63,9 @@ static kerf_status reject_in_turn(draft_script *from, kerf_error *err) {
     return judge(from, &outcome, err);
 }
 
-static kerf_status reject_in_company(draft_script *from, bool interrupted, kerf_error *err) {
+static kerf_status reject_in_batch(draft_script *from, bool interrupted, kerf_error *err) {
     kerf_trial trial = from->trial;
-    trial.company = 2;
+    trial.others = 2;
     trial.interrupted = interrupted;
     from->wrong = trial.prompt + 3;
     return try_once(from, trial, err);
@@ -79,9 +79,9 @@ static kerf_status try_short_drafts(draft_script *from, kerf_error *err) {
     KERF_NAME_CASE(self, "drafts rejected in turn");
     KERF_TRY(reject_in_turn(from, err));
     KERF_NAME_CASE(self, "drafts in a batch");
-    KERF_TRY(reject_in_company(from, false, err));
+    KERF_TRY(reject_in_batch(from, false, err));
     KERF_NAME_CASE(self, "drafts, then a prompt");
-    return reject_in_company(from, true, err);
+    return reject_in_batch(from, true, err);
 }
 
 /* These have a baseline of their own, with a shorter prompt. */
@@ -97,13 +97,13 @@ static kerf_status try_long_drafts(draft_script *from, kerf_error *err) {
     KERF_NAME_CASE(self, "long drafts rejected");
     KERF_TRY(reject_in_turn(from, err));
     KERF_NAME_CASE(self, "long drafts in a batch");
-    KERF_TRY(reject_in_company(from, false, err));
+    KERF_TRY(reject_in_batch(from, false, err));
 
     if (!self->engine->speculation.drafter) return KERF_OK;
     KERF_NAME_CASE(self, "drafts from the source");
     self->engine->speculation.script.write = NULL;
     self->engine->speculation.length = SOURCE_LENGTH;
-    return reject_in_company(from, false, err);
+    return reject_in_batch(from, false, err);
 }
 
 static kerf_status compare_counts(const draft_script *from, kerf_error *err) {

@@ -6,7 +6,7 @@
 
 #include "engine/scheduler.h"
 
-enum { COMPANY_PROMPT_LIMIT = 19 };
+enum { OTHERS_PROMPT_LIMIT = 19 };
 
 static void hash_logits(void *user, uint32_t position, const float *logits, uint32_t count) {
     kerf_outcome *outcome = user;
@@ -42,14 +42,14 @@ static kerf_status submit(kerf_request **out, kerf_engine *engine, kerf_request_
 }
 
 /* Prompts and replies of unlike lengths, so that the batch changes its size while the trial runs. */
-static kerf_status submit_company(kerf_request **company, uint32_t first, uint32_t end, kerf_engine *engine,
-                                  const kerf_trial *trial, kerf_error *err) {
+static kerf_status submit_others(kerf_request **others, uint32_t first, uint32_t end, kerf_engine *engine,
+                                 const kerf_trial *trial, kerf_error *err) {
     for (uint32_t i = first; i < end; i++) {
         const kerf_request_options options = {
-            .prompt_count = 1 + i * 7 % KERF_MIN(trial->prompt, COMPANY_PROMPT_LIMIT),
+            .prompt_count = 1 + i * 7 % KERF_MIN(trial->prompt, OTHERS_PROMPT_LIMIT),
             .max_tokens = i == 0 ? 2 * trial->reply : 2 + i,
         };
-        KERF_TRY(submit(&company[i], engine, options, trial->seed + 1 + i, err));
+        KERF_TRY(submit(&others[i], engine, options, trial->seed + 1 + i, err));
     }
     return KERF_OK;
 }
@@ -72,12 +72,12 @@ static kerf_status read_outcome(kerf_outcome *out, kerf_request *request, bool s
     return KERF_OK;
 }
 
-static kerf_status run_requests(kerf_outcome *out, kerf_request **request, kerf_request **company, kerf_engine *engine,
+static kerf_status run_requests(kerf_outcome *out, kerf_request **request, kerf_request **others, kerf_engine *engine,
                                 const kerf_trial *trial, kerf_error *err) {
-    const uint32_t ahead = (trial->company + 1) / 2;
+    const uint32_t ahead = (trial->others + 1) / 2;
     const kerf_event *event;
-    KERF_TRY(submit_company(company, 0, ahead, engine, trial, err));
-    if (trial->joins_late) KERF_TRY(kerf_request_next(&event, company[ahead - 1], KERF_FOREVER, err));
+    KERF_TRY(submit_others(others, 0, ahead, engine, trial, err));
+    if (trial->joins_late) KERF_TRY(kerf_request_next(&event, others[ahead - 1], KERF_FOREVER, err));
     const kerf_request_options options = {
         .flags = KERF_REQUEST_LOGPROBS | KERF_REQUEST_LOGITS_HASH | (trial->scores ? KERF_REQUEST_PROMPT_LOGPROBS : 0),
         .prompt_count = trial->prompt,
@@ -87,16 +87,16 @@ static kerf_status run_requests(kerf_outcome *out, kerf_request **request, kerf_
     };
     KERF_TRY(submit(request, engine, options, trial->seed, err));
     if (trial->interrupted) kerf_scheduler_await(engine->scheduler, *request, trial->prompt + 1, INT64_MAX);
-    KERF_TRY(submit_company(company, ahead, trial->company, engine, trial, err));
+    KERF_TRY(submit_others(others, ahead, trial->others, engine, trial, err));
     return read_outcome(out, *request, trial->scores, err);
 }
 
 kerf_status kerf_trial_run(kerf_outcome *out, kerf_engine *engine, const kerf_trial *trial, kerf_error *err) {
     *out = (kerf_outcome){.first = trial->scores ? 0 : trial->prompt - 1};
-    kerf_request *request = NULL, *company[KERF_TRIAL_COMPANY_LIMIT] = {0};
-    const kerf_status status = run_requests(out, &request, company, engine, trial, err);
+    kerf_request *request = NULL, *others[KERF_TRIAL_OTHERS_LIMIT] = {0};
+    const kerf_status status = run_requests(out, &request, others, engine, trial, err);
     kerf_request_free(request);
-    for (uint32_t i = 0; i < trial->company; i++) kerf_request_free(company[i]);
+    for (uint32_t i = 0; i < trial->others; i++) kerf_request_free(others[i]);
     return status;
 }
 

@@ -6,13 +6,13 @@
 
 /* The prompt passes position 128, where attention's first segment ends, and the reply crosses into a new page. */
 enum { KERF_TRIAL_PROMPT = 157, KERF_TRIAL_REPLY = 6, KERF_TRIAL_LIMIT = KERF_TRIAL_PROMPT + KERF_TRIAL_REPLY };
-enum { KERF_TRIAL_COMPANY_LIMIT = 7 };
+enum { KERF_TRIAL_OTHERS_LIMIT = 7 };
 
 typedef struct {
     uint64_t seed; /* of the prompt and the sampler */
     uint32_t prompt, reply;
     bool scores;      /* takes the logits of the prompt too, and so cannot use the prefix cache */
-    uint32_t company; /* other requests that run beside it */
+    uint32_t others;  /* other requests that run beside it */
     bool joins_late;  /* when half of them have begun their replies */
     bool interrupted; /* the other half come just after its first step of the reply */
 } kerf_trial;

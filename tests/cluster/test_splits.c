@@ -39,7 +39,7 @@ static void expect_split(const kerf_graph *graph, const char *split, const kerf_
 
 /* A layer takes 173 kB. */
 TEST(shares_follow_speed_until_memory_is_full) {
-    kerf_model *model = test_model_open(tiny_model_write("dealt", &(tiny_model){.layers = 8}));
+    kerf_model *model = test_model_open(tiny_model_write("split", &(tiny_model){.layers = 8}));
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY});
     kerf_rank_info infos[] = {{.memory_bytes = 1 << 30, .decode_ns = 3, .row_ns = 3},
                               {.memory_bytes = 1 << 30, .decode_ns = 1, .row_ns = 1}};

@@ -284,7 +284,8 @@ TEST(a_second_engine_tuning_and_a_draft_head_are_refused) {
     kerf_model_free(model);
 }
 
-/* With one token in and one out, a request is one step of one row. Each of three tokens is in another rank's slice. */
+/* With one token in and one out, a request is one step of one row. Each of three tokens is in another rank's share of
+ * the vocabulary. */
 TEST(the_forecast_counts_the_bytes_that_are_sent) {
     const char *path = tiny_model_write("counted", &(tiny_model){.layers = 3, .kv_heads = 4, .vocabulary = 384});
     kerf_model *model = test_model_open(path);

@@ -2,11 +2,11 @@
 #include "cuda/gpu.h"
 #include "engine/request.h"
 #include "speculate/mtp.h"
-#include "support/cribs.h"
+#include "support/known_replies.h"
 
 static const tiny_model with_head = {"qwen3_5", KERF_BF16, .draft_head = true};
 
-static test_crib cribs[TEST_CRIBS];
+static test_known_reply replies[TEST_KNOWN_REPLIES];
 static test_result result;
 
 static kerf_engine_options on(const char *device, const char *draft, uint32_t length) {
@@ -18,15 +18,15 @@ TEST(a_rejection_at_any_position_changes_nothing) {
     const tiny_model shapes[] = {with_head, {.family = "lfm2", .type = KERF_BF16}};
     for (size_t m = 0; m < KERF_COUNT(shapes); m++) {
         kerf_model *model = test_model_open(tiny_model_write(shapes[m].family, &shapes[m]));
-        test_cribs_make(cribs, model, on("cuda", "none", 0));
+        test_known_make(replies, model, on("cuda", "none", 0));
         kerf_engine *engine = test_open_scripted(model, on("cuda", m ? "ngram" : "mtp", KERF_DRAFT_LIMIT));
         for (uint32_t round = 0; round < 2 * (KERF_DRAFT_LIMIT + 2); round++) {
-            for (uint32_t i = 0; i < TEST_CRIBS; i++) {
-                cribs[i].wrong_every = (round / 2 + 3 * i) % (KERF_DRAFT_LIMIT + 2);
-                cribs[i].longest = round % 2 ? KERF_CARRY_ROWS + i : 0;
+            for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) {
+                replies[i].wrong_every = (round / 2 + 3 * i) % (KERF_DRAFT_LIMIT + 2);
+                replies[i].longest = round % 2 ? KERF_CARRY_ROWS + i : 0;
             }
-            test_crib_run(&result, engine, &cribs[1], "alone");
-            test_cribs_run(cribs, engine, "in a batch");
+            test_known_run(&result, engine, &replies[1], "alone");
+            test_known_run_all(replies, engine, "in a batch");
         }
         const kerf_engine_stats stats = test_engine_stats(engine);
         assert_in_range(stats.accepted_tokens, stats.generated_tokens / 3, stats.drafted_tokens - 1);
@@ -68,10 +68,10 @@ TEST(the_heads_state_is_near_the_cpus) {
 /* At this temperature any logits give nearly the same draw for a position, so a random head is often right. */
 TEST(the_card_draws_the_drafts_that_the_host_would) {
     kerf_model *model = test_model_open(tiny_model_write("model", &with_head));
-    test_cribs_make(cribs, model, on("cuda", "none", 0));
+    test_known_make(replies, model, on("cuda", "none", 0));
     kerf_engine *plain = test_engine_open(model, on("cuda", "none", 0));
     kerf_engine *engine = test_engine_open(model, on("cuda", "mtp", 3));
-    for (test_crib *c = cribs; c < cribs + TEST_CRIBS; c++) {
+    for (test_known_reply *c = replies; c < replies + TEST_KNOWN_REPLIES; c++) {
         c->job.sampling = (kerf_sampling){sizeof c->job.sampling, KERF_GIVEN_SEED | KERF_GIVEN_TEMPERATURE, 1,
                                           .temperature = 100, .repetition_penalty = 1};
         test_run(&c->expected, plain, c->job.options);
@@ -80,10 +80,10 @@ TEST(the_card_draws_the_drafts_that_the_host_would) {
     for (int draws = 0; draws < 2; draws++) {
         engine->executor->head->device->draws = draws;
         kerf_engine_clear_cache(engine);
-        test_cribs_run(cribs, engine, "with the head's drafts");
+        test_known_run_all(replies, engine, "with the head's drafts");
         accepted[draws] = test_engine_stats(engine).accepted_tokens;
     }
-    assert_true(accepted[0] > TEST_CRIB_REPLY);
+    assert_true(accepted[0] > TEST_KNOWN_LENGTH);
     assert_int_equal(accepted[1], 2 * accepted[0]);
     kerf_engine_free(engine);
     kerf_engine_free(plain);

@@ -3,37 +3,38 @@
 #include <stdio.h>
 
 #include "engine/drafts.h"
-#include "support/cribs.h"
+#include "support/known_replies.h"
 #include "support/structured.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
-static test_crib cribs[TEST_CRIBS];
+static test_known_reply replies[TEST_KNOWN_REPLIES];
 static test_result result;
 
 static void note_mode(void *user, const kerf_timed_groups *timed) { *(uint32_t *)user |= 1U << timed->plan->mode; }
 
 TEST(a_rejection_at_any_position_changes_nothing) {
     kerf_model *model = test_model_open(tiny_model_write("model", NULL));
-    test_cribs_make(cribs, model, (kerf_engine_options){0});
+    test_known_make(replies, model, (kerf_engine_options){0});
     kerf_engine *engine = test_open_scripted(model, (kerf_engine_options){0});
     uint32_t modes = 0;
     engine->executor->tracer = (kerf_tracer){note_mode, &modes};
-    for (test_crib *c = cribs; c < cribs + 2; c++) {
-        test_crib_run(&result, engine, c, "all accepted");
+    for (test_known_reply *c = replies; c < replies + 2; c++) {
+        test_known_run(&result, engine, c, "all accepted");
         assert_int_equal(result.finish.accepted_tokens, result.finish.drafted_tokens);
         assert_true(result.finish.accepted_tokens > 60);
         /* The first draft is the reply's tokens 1 to 15, and later ones start after a rejection. */
         for (c->wrong_every = 1; c->wrong_every <= KERF_DRAFT_LIMIT + 1; c->wrong_every++) {
-            test_crib_run(&result, engine, c, "one rejected");
+            test_known_run(&result, engine, c, "one rejected");
             const uint32_t fed = c->job.options.max_tokens - 2;
             assert_int_equal(result.finish.accepted_tokens, fed - fed / c->wrong_every);
         }
     }
     assert_int_equal(modes & (1U << KERF_MODE_VERIFY | 1U << KERF_MODE_VERIFY_BATCH), 1U << KERF_MODE_VERIFY);
     for (uint32_t round = 0; round <= KERF_DRAFT_LIMIT; round++) {
-        for (uint32_t i = 0; i < TEST_CRIBS; i++) cribs[i].wrong_every = (round + 3 * i) % (KERF_DRAFT_LIMIT + 2);
-        test_cribs_run(cribs, engine, "in a batch");
+        for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++)
+            replies[i].wrong_every = (round + 3 * i) % (KERF_DRAFT_LIMIT + 2);
+        test_known_run_all(replies, engine, "in a batch");
     }
     assert_true(modes & 1U << KERF_MODE_VERIFY_BATCH);
     const kerf_engine_stats stats = test_engine_stats(engine);
@@ -49,17 +50,17 @@ TEST(nor_do_windows_small_chunks_or_preemption) {
         const char *path = tiny_model_write(models[m].family, &models[m]);
         kerf_model *model = test_model_open(path);
         kerf_engine_options options = {.kv_cache_dtype = m == 1 ? "q8_0" : NULL, .context = 128, .chunk = m ? 5 : 1};
-        test_cribs_make(cribs, model, options);
+        test_known_make(replies, model, options);
         kerf_engine *roomy = test_open_scripted(model, options);
         options.kv_bytes = roomy->info.kv_bytes * 3 / 2;
         kerf_engine *tight = test_open_scripted(model, options);
         options.draft = path;
         options.draft_length = 3;
         kerf_engine *by_model = test_engine_open(model, options);
-        for (uint32_t i = 0; i < TEST_CRIBS; i++) cribs[i].wrong_every = 4 * i;
+        for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) replies[i].wrong_every = 4 * i;
         kerf_engine *const engines[] = {roomy, tight, by_model};
         for (size_t i = 0; i < KERF_COUNT(engines); i++) {
-            test_cribs_run(cribs, engines[i], models[m].family);
+            test_known_run_all(replies, engines[i], models[m].family);
             const kerf_engine_stats stats = test_engine_stats(engines[i]);
             assert_true(stats.accepted_tokens > 0);
             if (m == 2 && i > 0) assert_true(stats.preemptions > 0);
@@ -71,25 +72,25 @@ TEST(nor_do_windows_small_chunks_or_preemption) {
 
 TEST(the_cache_holds_no_rejected_row) {
     kerf_model *model = test_model_open(tiny_model_write("model", NULL));
-    test_cribs_make(cribs, model, (kerf_engine_options){0});
+    test_known_make(replies, model, (kerf_engine_options){0});
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE});
     kerf_engine *engine = test_open_scripted(model, (kerf_engine_options){0});
     const uint32_t page = engine->executor->head->device->page_positions;
     static test_result expected;
     static test_job next;
-    test_crib *c = &cribs[1];
+    test_known_reply *c = &replies[1];
     const uint32_t prompt = (uint32_t)c->job.options.prompt_count;
     next = c->job;
     next.options.prompt = next.prompt;
     next.options.prompt_count = page + 2;
     next.options.max_tokens = 1;
     /* A draft fills the first page, and is wrong in one of its last rows. Both ways to go on must then be right. */
-    c->wrong_every = TEST_CRIB_REPLY;
+    c->wrong_every = TEST_KNOWN_LENGTH;
     for (c->wrong_at = page - prompt - 3; c->wrong_at < page - prompt; c->wrong_at++) {
         kerf_engine_clear_cache(engine);
-        test_crib_run(&result, engine, c, "filling the cache");
+        test_known_run(&result, engine, c, "filling the cache");
         for (int32_t spoiled = 0; spoiled < 2; spoiled++) {
-            memcpy(next.prompt + prompt, c->expected.tokens, TEST_CRIB_REPLY * sizeof *next.prompt);
+            memcpy(next.prompt + prompt, c->expected.tokens, TEST_KNOWN_LENGTH * sizeof *next.prompt);
             next.prompt[prompt + c->wrong_at] += spoiled;
             test_run(&expected, plain, next.options);
             test_run(&result, engine, next.options);
@@ -121,14 +122,14 @@ static void compare_ending(const kerf_model *model, uint32_t context, kerf_reque
 
 TEST(a_reply_may_end_inside_a_draft) {
     kerf_model *model = test_model_open(tiny_model_write("model", NULL));
-    test_cribs_make(cribs, model, (kerf_engine_options){0});
-    const int32_t *reply = cribs[1].expected.tokens;
-    kerf_request_options options = cribs[1].job.options;
+    test_known_make(replies, model, (kerf_engine_options){0});
+    const int32_t *reply = replies[1].expected.tokens;
+    kerf_request_options options = replies[1].job.options;
     compare_ending(model, (uint32_t)options.prompt_count + 7, options, KERF_FINISH_LENGTH);
     options.max_tokens = 5;
     compare_ending(model, 0, options, KERF_FINISH_LENGTH);
 
-    options.max_tokens = TEST_CRIB_REPLY;
+    options.max_tokens = TEST_KNOWN_LENGTH;
     uint32_t at = 3;
     while (reply[at] < '!' || reply[at] > '~') at++;
     options.stop = (const char *[]){(char[]){(char)reply[at], 0}};
@@ -150,8 +151,8 @@ TEST(a_schema_holds) {
     kerf_structure *structure = NULL;
     assert_ok(test_structure(&structure, model,
                              (kerf_structure_options){.schema = "{\"type\": \"array\", \"minItems\": 30}"}, &err));
-    test_crib *c = &cribs[0];
-    *c = (test_crib){0};
+    test_known_reply *c = &replies[0];
+    *c = (test_known_reply){0};
     test_job_make(&c->job, 1, 0, 20);
     c->job.options.structure = structure;
     c->job.options.max_tokens = 30;
@@ -162,10 +163,10 @@ TEST(a_schema_holds) {
         test_engine_open(model, (kerf_engine_options){.draft = model->info.path, .draft_length = 4});
     test_run(&c->expected, plain, c->job.options);
     for (c->wrong_every = 2; c->wrong_every < 8; c->wrong_every++) {
-        test_crib_run(&result, engine, c, "with a schema");
+        test_known_run(&result, engine, c, "with a schema");
         assert_in_range(result.finish.accepted_tokens, 1, result.finish.drafted_tokens - 1);
     }
-    test_crib_run(&result, by_model, c, "with a schema and a draft model");
+    test_known_run(&result, by_model, c, "with a schema and a draft model");
     kerf_engine_free(by_model);
     kerf_engine_free(engine);
     kerf_engine_free(plain);
@@ -174,9 +175,9 @@ TEST(a_schema_holds) {
 }
 
 static void *run_on_thread(void *argument) {
-    static test_result results[TEST_CRIBS];
+    static test_result results[TEST_KNOWN_REPLIES];
     kerf_request *request = argument;
-    test_result *out = &results[(const test_crib *)request->options.user - cribs];
+    test_result *out = &results[(const test_known_reply *)request->options.user - replies];
     test_collect(out, request, KERF_FOREVER);
     return out;
 }
@@ -184,7 +185,7 @@ static void *run_on_thread(void *argument) {
 TEST(a_model_drafts_with_the_requests_own_randomness) {
     const char *path = tiny_model_write("model", NULL);
     kerf_model *model = test_model_open(path);
-    test_cribs_make(cribs, model, (kerf_engine_options){0});
+    test_known_make(replies, model, (kerf_engine_options){0});
     const char *const drafters[] = {
         path,
         tiny_model_write("near", &(tiny_model){.extra_config = "\"rope_theta\": 7000"}),
@@ -193,22 +194,22 @@ TEST(a_model_drafts_with_the_requests_own_randomness) {
     };
     for (size_t d = 0; d < KERF_COUNT(drafters); d++) {
         kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.draft = drafters[d], .draft_length = 4});
-        for (uint32_t i = 0; i < 2; i++) test_crib_run(&result, engine, &cribs[i], drafters[d]);
-        test_cribs_run(cribs, engine, drafters[d]);
+        for (uint32_t i = 0; i < 2; i++) test_known_run(&result, engine, &replies[i], drafters[d]);
+        test_known_run_all(replies, engine, drafters[d]);
         const kerf_engine_stats stats = test_engine_stats(engine);
         assert_true(stats.drafted_tokens > 0);
         assert_int_equal(stats.accepted_tokens == stats.drafted_tokens, d == 0);
         if (d == 1) assert_true(stats.accepted_tokens > 0);
 
         engine->speculation.length = 0;
-        pthread_t threads[TEST_CRIBS];
-        for (uint32_t i = 0; i < TEST_CRIBS; i++)
+        pthread_t threads[TEST_KNOWN_REPLIES];
+        for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++)
             assert_int_equal(
-                pthread_create(&threads[i], NULL, run_on_thread, test_submit(engine, cribs[i].job.options)), 0);
-        void *results[TEST_CRIBS];
-        for (uint32_t i = 0; i < TEST_CRIBS; i++) pthread_join(threads[i], &results[i]);
-        for (uint32_t i = 0; i < TEST_CRIBS; i++)
-            test_require_same(&cribs[i].expected, results[i], "adapting, on threads");
+                pthread_create(&threads[i], NULL, run_on_thread, test_submit(engine, replies[i].job.options)), 0);
+        void *results[TEST_KNOWN_REPLIES];
+        for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) pthread_join(threads[i], &results[i]);
+        for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++)
+            test_require_same(&replies[i].expected, results[i], "adapting, on threads");
         kerf_engine_free(engine);
     }
     kerf_model_free(model);
@@ -222,19 +223,19 @@ TEST(ngram_drafts_of_any_length_change_nothing) {
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){0});
     const uint32_t lengths[] = {0, 1, 4, KERF_DRAFT_LIMIT};
     for (uint32_t i = 0; i < 2 * KERF_COUNT(lengths); i++) {
-        test_crib *c = &cribs[0];
+        test_known_reply *c = &replies[0];
         test_job_make(&c->job, i, 0, 20);
         c->job.sampling.temperature = i % 2;
         c->job.options.prompt = prompt->ids;
         c->job.options.prompt_count = prompt->count;
-        c->job.options.max_tokens = TEST_CRIB_REPLY;
+        c->job.options.max_tokens = TEST_KNOWN_LENGTH;
         /* A reply of two letters repeats itself. */
         c->job.options.logit_bias = (const kerf_token_value[]){{'o', 100}, {'e', 100}};
         c->job.options.logit_bias_count = 2;
         test_run(&c->expected, plain, c->job.options);
         kerf_engine *engine =
             test_engine_open(model, (kerf_engine_options){.draft = "NGram", .draft_length = lengths[i / 2]});
-        test_crib_run(&result, engine, c, "n-grams");
+        test_known_run(&result, engine, c, "n-grams");
         if (lengths[i / 2] > 0) assert_true(result.finish.accepted_tokens > 0);
         kerf_engine_free(engine);
     }

@@ -137,9 +137,10 @@ TEST(a_random_crowd_makes_progress) {
         kerf_request *requests[JOBS];
         for (int pass = 0; pass < 2; pass++) {
             for (uint64_t i = 0; i < JOBS; i++) {
-                const uint64_t dice = kerf_mix64(seed + i);
-                kerf_request_options job = job_of(dice % 4, dice / 4 % 3, 1 + dice / 16 % 200, 1 + dice / 4096 % 55);
-                job.max_unread = dice >> 62;
+                const uint64_t random = kerf_mix64(seed + i);
+                kerf_request_options job =
+                    job_of(random % 4, random / 4 % 3, 1 + random / 16 % 200, 1 + random / 4096 % 55);
+                job.max_unread = random >> 62;
                 if (pass == 0)
                     test_run(&expected[i], engine, job);
                 else

@@ -3,18 +3,18 @@
 
 #include "engine/scheduler.h"
 #include "speculate/mtp.h"
-#include "support/cribs.h"
+#include "support/known_replies.h"
 #include "support/structured.h"
 #include "support/test.h"
 
 static const tiny_model dense = {"qwen3_5",      .hidden = 32,     .ffn = 32,    .heads = 2,     .kv_heads = 1,
                                  .key_heads = 1, .value_heads = 2, .key_dim = 8, .value_dim = 8, .draft_head = true};
 
-static test_crib cribs[TEST_CRIBS];
+static test_known_reply replies[TEST_KNOWN_REPLIES];
 static test_result result;
 
-/* A hash of the head's state, by crib and by the count of tokens that it follows; 0 until one is seen. */
-static uint64_t states[TEST_CRIBS][TEST_MOST_TOKENS];
+/* A hash of the head's state, by reply and by the count of tokens that it follows; 0 until one is seen. */
+static uint64_t states[TEST_KNOWN_REPLIES][TEST_MOST_TOKENS];
 static uint32_t compared, differing, modes;
 
 static void note_states(void *user, const kerf_timed_groups *timed) {
@@ -26,7 +26,7 @@ static void note_states(void *user, const kerf_timed_groups *timed) {
         const kerf_request *r = batch->requests[i];
         const kerf_mtp_state *head = r->draft.state;
         if (head->count == 0) continue;
-        uint64_t *known = &states[(const test_crib *)r->options.user - cribs][head->count];
+        uint64_t *known = &states[(const test_known_reply *)r->options.user - replies][head->count];
         const uint64_t hash = XXH3_64bits(head->hidden, dense.hidden * sizeof(float));
         compared += *known != 0;
         differing += *known != 0 && *known != hash;
@@ -52,9 +52,9 @@ static void learn_states(const kerf_model *model) {
     const kerf_engine_options options = {
         .flags = KERF_ENGINE_NO_PREFIX_CACHE, .chunk = 1, .draft = "mtp", .draft_length = 1};
     kerf_engine *engine = watch(test_open_scripted(model, options));
-    for (uint32_t i = 0; i < TEST_CRIBS; i++) {
-        cribs[i].wrong_every = 1;
-        test_crib_run(&result, engine, &cribs[i], "learning");
+    for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) {
+        replies[i].wrong_every = 1;
+        test_known_run(&result, engine, &replies[i], "learning");
     }
     assert_int_not_equal(states[0][60], states[0][61]);
     finish(engine, 0);
@@ -62,14 +62,14 @@ static void learn_states(const kerf_model *model) {
 
 /* The prompts are long enough to be cached. Each but the first differs from it in one token, at 30 + its index. */
 static void make_long_cribs(const kerf_model *model) {
-    test_cribs_make(cribs, model, (kerf_engine_options){0});
+    test_known_make(replies, model, (kerf_engine_options){0});
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){0});
-    for (uint32_t i = 0; i < TEST_CRIBS; i++) {
-        test_job *job = &cribs[i].job;
+    for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) {
+        test_job *job = &replies[i].job;
         for (int32_t at = 0; at < 50; at++) job->prompt[at] = at + (i > 0 && at == 30 + (int32_t)i);
         job->options.prompt_count = i == 4 ? 33 : 50;
         job->options.flags &= ~(uint32_t)KERF_REQUEST_PROMPT_LOGPROBS;
-        test_run(&cribs[i].expected, plain, job->options);
+        test_run(&replies[i].expected, plain, job->options);
     }
     kerf_engine_free(plain);
 }
@@ -82,27 +82,27 @@ TEST(the_heads_state_depends_on_the_tokens_alone) {
         kerf_engine_options options = {.draft = "mtp", .draft_length = length, .chunk = length == 3 ? 7 : 0};
         kerf_engine *scripted = watch(test_open_scripted(model, options));
         for (uint32_t round = 0; round <= length; round += 1 + length / 8) {
-            for (uint32_t i = 0; i < TEST_CRIBS; i++) cribs[i].wrong_every = (round + 3 * i) % (length + 2);
-            test_crib_run(&result, scripted, &cribs[1], "alone");
-            test_cribs_run(cribs, scripted, "in a batch");
+            for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) replies[i].wrong_every = (round + 3 * i) % (length + 2);
+            test_known_run(&result, scripted, &replies[1], "alone");
+            test_known_run_all(replies, scripted, "in a batch");
         }
         assert_true(test_engine_stats(scripted).cached_tokens > 0);
         finish(scripted, 300);
     }
     kerf_engine *split =
         watch(test_engine_open(model, (kerf_engine_options){.device = "cpu,cpu", .draft = "mtp", .draft_length = 2}));
-    test_cribs_run(cribs, split, "on two devices");
+    test_known_run_all(replies, split, "on two devices");
     finish(split, 300);
 
     kerf_engine *chaining = watch(test_engine_open(model, (kerf_engine_options){.draft = "mtp", .draft_length = 4}));
-    for (int pass = 0; pass < 2; pass++) test_cribs_run(cribs, chaining, "with its own drafts");
+    for (int pass = 0; pass < 2; pass++) test_known_run_all(replies, chaining, "with its own drafts");
     assert_true(test_engine_stats(chaining).drafted_tokens > 2000 && modes & 1U << KERF_MODE_DRAFT);
     finish(chaining, 600);
 
     kerf_engine_options options = {.draft = "mtp", .draft_length = 2, .context = 128};
     options.kv_bytes = 2 * test_context_bytes(model, options);
     kerf_engine *tight = watch(test_engine_open(model, options));
-    test_cribs_run(cribs, tight, "preempted");
+    test_known_run_all(replies, tight, "preempted");
     assert_true(test_engine_stats(tight).preemptions > 0);
     finish(tight, 300);
     kerf_model_free(model);
@@ -114,8 +114,8 @@ TEST(a_page_is_reused_only_with_the_token_after_it) {
     make_long_cribs(model);
     learn_states(model);
     kerf_engine *engine = watch(test_engine_open(model, (kerf_engine_options){.draft = "mtp", .draft_length = 2}));
-    for (uint32_t i = 0; i < TEST_CRIBS; i++) {
-        test_crib_run(&result, engine, &cribs[i], "from the cache");
+    for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) {
+        test_known_run(&result, engine, &replies[i], "from the cache");
         assert_int_equal(result.finish.cached_tokens, i < 3 ? 0 : 32);
     }
     finish(engine, 300);
@@ -123,7 +123,7 @@ TEST(a_page_is_reused_only_with_the_token_after_it) {
 }
 
 /* At this temperature any logits give nearly the same draw for a position, so a random head is often right. */
-static void heat(test_crib *c, kerf_engine *plain) {
+static void heat(test_known_reply *c, kerf_engine *plain) {
     c->job.sampling = (kerf_sampling){sizeof c->job.sampling, KERF_GIVEN_SEED | KERF_GIVEN_TEMPERATURE, 1,
                                       .temperature = 100, .repetition_penalty = 1};
     test_run(&c->expected, plain, c->job.options);
@@ -136,20 +136,20 @@ TEST(its_drafts_change_nothing_and_its_weights_are_shared) {
     for (size_t i = 0; i < KERF_COUNT(shapes); i++) {
         kerf_model *model = test_structured_model_of("template", shapes[i]);
         kerf_engine_options options = {.quant = i == 1 ? "q8_0" : NULL};
-        test_cribs_make(cribs, model, options);
+        test_known_make(replies, model, options);
         kerf_engine *plain = test_engine_open(model, options);
         kerf_structure *structure = NULL;
         assert_ok(test_structure(&structure, model, (kerf_structure_options){.schema = "{\"type\": \"array\"}"}, &err));
-        cribs[4].job.options.structure = structure;
-        cribs[4].job.options.flags &= ~(uint32_t)KERF_REQUEST_IGNORE_EOS;
-        for (uint32_t c = 2; c < TEST_CRIBS; c++) heat(&cribs[c], plain);
+        replies[4].job.options.structure = structure;
+        replies[4].job.options.flags &= ~(uint32_t)KERF_REQUEST_IGNORE_EOS;
+        for (uint32_t c = 2; c < TEST_KNOWN_REPLIES; c++) heat(&replies[c], plain);
         options.draft = "MTP";
         for (options.draft_length = 0; options.draft_length <= 9; options.draft_length += 9) {
             kerf_engine *engine = test_engine_open(model, options);
             assert_string_equal(engine->info.system_fingerprint, plain->info.system_fingerprint);
-            test_crib_run(&result, engine, &cribs[2], "alone");
+            test_known_run(&result, engine, &replies[2], "alone");
             assert_true(options.draft_length == 0 || result.finish.accepted_tokens > 0);
-            test_cribs_run(cribs, engine, "in a batch");
+            test_known_run_all(replies, engine, "in a batch");
             const kerf_graph *with = &engine->executor->head->graph, *without = &plain->executor->head->graph;
             assert_true(with->weight_count > without->weight_count);
             for (uint32_t w = 0; w < with->weight_count; w++)

@@ -5,7 +5,7 @@
 #include "support/test.h"
 #include "support/tiny_model.h"
 
-/* Each list of nodes reads `a` and `b`, and ends with `y`. The rule below puts `gain` in the tiles of a product. */
+/* Each list of nodes reads `a` and `b`, and ends with `y`. The rule below puts `gain` in the tiles of a matmul. */
 static const char *const pairs[][2] = {
     {"{ id = 'y', op = 'silu_mul', inputs = ['a', 'b'] }",
      "{ id = 's', op = 'silu', inputs = 'a' }, { id = 'y', op = 'mul', inputs = ['s', 'b'] }"},

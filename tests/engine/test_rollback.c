@@ -1,13 +1,13 @@
 /* Taking recurrent state back after a rejected draft, and what a step with drafts issues. */
 #include "engine/drafts.h"
-#include "support/cribs.h"
+#include "support/known_replies.h"
 #include "support/structured.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
 static const char *const families[] = {"qwen3_5", "lfm2"};
 
-static test_crib cribs[TEST_CRIBS];
+static test_known_reply replies[TEST_KNOWN_REPLIES];
 static test_result result;
 
 /* What the device was asked to do, beside what it counted. */
@@ -78,9 +78,9 @@ static kerf_model *open_small(const char *family) {
 static void reject_everywhere(const kerf_model *model, uint32_t length) {
     kerf_engine *engine = watch(test_open_scripted(model, (kerf_engine_options){.draft_length = length}));
     for (uint32_t every = 0; every <= length + 1; every++) {
-        for (uint32_t i = 0; i < TEST_CRIBS; i++) cribs[i].wrong_every = (every + 3 * i) % (length + 2);
-        for (uint32_t i = 0; i < 2; i++) test_crib_run(&result, engine, &cribs[i], "alone");
-        if (every % 3 == 0) test_cribs_run(cribs, engine, "in a batch");
+        for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) replies[i].wrong_every = (every + 3 * i) % (length + 2);
+        for (uint32_t i = 0; i < 2; i++) test_known_run(&result, engine, &replies[i], "alone");
+        if (every % 3 == 0) test_known_run_all(replies, engine, "in a batch");
     }
     const uint32_t verifying = 1U << KERF_MODE_VERIFY | 1U << KERF_MODE_VERIFY_BATCH;
     assert_int_equal(seen.carried_in, verifying);
@@ -93,7 +93,7 @@ static void reject_everywhere(const kerf_model *model, uint32_t length) {
 TEST(a_rejection_at_any_position_changes_nothing) {
     for (size_t f = 0; f < KERF_COUNT(families); f++) {
         kerf_model *model = open_small(families[f]);
-        test_cribs_make(cribs, model, (kerf_engine_options){0});
+        test_known_make(replies, model, (kerf_engine_options){0});
         reject_everywhere(model, KERF_CARRY_ROWS);
         reject_everywhere(model, KERF_DRAFT_LIMIT);
         kerf_model_free(model);
@@ -102,14 +102,14 @@ TEST(a_rejection_at_any_position_changes_nothing) {
 
 /* Each request joins once the one before it has had some tokens. */
 static void run_staggered(kerf_engine *engine) {
-    kerf_request *requests[TEST_CRIBS];
-    for (uint32_t i = 0; i < TEST_CRIBS; i++) {
-        requests[i] = test_submit(engine, cribs[i].job.options);
+    kerf_request *requests[TEST_KNOWN_REPLIES];
+    for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) {
+        requests[i] = test_submit(engine, replies[i].job.options);
         kerf_scheduler_await(engine->scheduler, requests[i], requests[i]->count + 5, INT64_MAX);
     }
-    for (uint32_t i = 0; i < TEST_CRIBS; i++) {
+    for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) {
         test_collect(&result, requests[i], KERF_FOREVER);
-        test_require_same(&cribs[i].expected, &result, "staggered");
+        test_require_same(&replies[i].expected, &result, "staggered");
     }
 }
 
@@ -117,12 +117,13 @@ TEST(waiting_rows_are_applied_in_any_mode_and_plans_state_what_is_issued) {
     static const char *const all[] = {"qwen3_5", "lfm2", "llama"};
     for (size_t i = 0; i < 2 * KERF_COUNT(all); i++) {
         kerf_model *model = open_small(all[i / 2]);
-        test_cribs_make(cribs, model, (kerf_engine_options){0});
+        test_known_make(replies, model, (kerf_engine_options){0});
         const kerf_engine_options options = {.flags = i % 2 ? KERF_ENGINE_NO_FUSION : 0, .chunk = 20};
         kerf_engine *engine = watch(test_open_scripted(model, options));
         for (uint32_t longest = 1; longest < KERF_DRAFT_LIMIT; longest = 3 * longest + 1) {
-            for (uint32_t c = 0; c < TEST_CRIBS; c++) cribs[c].wrong_every = 3 * c, cribs[c].longest = longest;
-            test_crib_run(&result, engine, &cribs[0], "alone");
+            for (uint32_t c = 0; c < TEST_KNOWN_REPLIES; c++)
+                replies[c].wrong_every = 3 * c, replies[c].longest = longest;
+            test_known_run(&result, engine, &replies[0], "alone");
             run_staggered(engine);
         }
         assert_int_equal(seen.modes, (1U << KERF_MODE_COUNT) - 1 - (1U << KERF_MODE_DRAFT));
@@ -139,10 +140,10 @@ TEST(a_run_with_no_selector_takes_a_plan_without_the_rule) {
                       "numerics = 'reference'\npriority = 9999\ncite = 'rules/cpu.toml'\n"
                       "[[rule.run]]\nk = [1, 2]\nlaunches = [{ kernel = 'convolve', repeat = 'per_seq' }]\n");
     kerf_model *model = open_small("lfm2");
-    test_cribs_make(cribs, model, (kerf_engine_options){0});
+    test_known_make(replies, model, (kerf_engine_options){0});
     kerf_engine *engine = watch(test_open_scripted(model, (kerf_engine_options){.rules_path = rules}));
-    for (uint32_t c = 0; c < TEST_CRIBS; c++) cribs[c].wrong_every = 2 + c, cribs[c].longest = 1 + c / 4;
-    test_cribs_run(cribs, engine, "with gaps");
+    for (uint32_t c = 0; c < TEST_KNOWN_REPLIES; c++) replies[c].wrong_every = 2 + c, replies[c].longest = 1 + c / 4;
+    test_known_run_all(replies, engine, "with gaps");
     assert_true(seen.users_steps > 0 && seen.users_steps < seen.per_run_steps);
     kerf_engine_free(engine);
     kerf_model_free(model);
@@ -151,9 +152,9 @@ TEST(a_run_with_no_selector_takes_a_plan_without_the_rule) {
 TEST(a_checkpoint_inside_a_draft_holds_the_accepted_rows_alone) {
     static test_result expected;
     kerf_model *model = open_small("qwen3_5");
-    test_cribs_make(cribs, model, (kerf_engine_options){0});
+    test_known_make(replies, model, (kerf_engine_options){0});
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE});
-    test_crib *c = &cribs[1];
+    test_known_reply *c = &replies[1];
     const uint32_t prompt = (uint32_t)c->job.options.prompt_count, count = prompt + c->expected.count;
     memcpy(c->job.prompt + prompt, c->expected.tokens, c->expected.count * sizeof(int32_t));
     kerf_request_options next = c->job.options;
@@ -164,7 +165,7 @@ TEST(a_checkpoint_inside_a_draft_holds_the_accepted_rows_alone) {
         kerf_engine *engine = test_open_scripted(model, (kerf_engine_options){.draft_length = length});
         for (c->wrong_every = 1; c->wrong_every <= length + 1; c->wrong_every++) {
             kerf_engine_clear_cache(engine);
-            test_crib_run(&result, engine, c, "filling the cache");
+            test_known_run(&result, engine, c, "filling the cache");
             test_run(&result, engine, next);
             test_require_same(&expected, &result, "from the cache");
             assert_int_equal(result.finish.cached_tokens, (count - 1) / 32 * 32);
@@ -177,14 +178,14 @@ TEST(a_checkpoint_inside_a_draft_holds_the_accepted_rows_alone) {
 
 TEST(with_few_slots_drafts_are_carried) {
     kerf_model *model = open_small("qwen3_5");
-    test_cribs_make(cribs, model, (kerf_engine_options){0});
+    test_known_make(replies, model, (kerf_engine_options){0});
     kerf_engine_options options = {.context = 128, .draft = "ngram", .draft_length = KERF_DRAFT_LIMIT};
     const uint64_t context_bytes = test_context_bytes(model, options);
     for (uint32_t contexts = 1; contexts < 4; contexts++) {
         options.kv_bytes = contexts * context_bytes;
         kerf_engine *engine = watch(test_open_scripted(model, options));
-        for (uint32_t i = 0; i < TEST_CRIBS; i++) cribs[i].wrong_every = 4 * i;
-        test_cribs_run(cribs, engine, "with few slots");
+        for (uint32_t i = 0; i < TEST_KNOWN_REPLIES; i++) replies[i].wrong_every = 4 * i;
+        test_known_run_all(replies, engine, "with few slots");
         assert_true(seen.carried_in && !seen.snapshots_in);
         kerf_engine_free(engine);
     }
@@ -194,11 +195,11 @@ TEST(with_few_slots_drafts_are_carried) {
 TEST(a_draft_model_may_have_state) {
     for (size_t f = 0; f < KERF_COUNT(families); f++) {
         kerf_model *model = open_small(families[f]);
-        test_cribs_make(cribs, model, (kerf_engine_options){0});
+        test_known_make(replies, model, (kerf_engine_options){0});
         kerf_engine *engine =
             test_engine_open(model, (kerf_engine_options){.draft = model->info.path, .draft_length = 5});
         watch_device(engine->speculation.drafter->executor->head->device);
-        for (int pass = 0; pass < 2; pass++) test_cribs_run(cribs, engine, "drafting for itself");
+        for (int pass = 0; pass < 2; pass++) test_known_run_all(replies, engine, "drafting for itself");
         const kerf_engine_stats stats = test_engine_stats(engine);
         assert_true(stats.drafted_tokens > 400 && stats.accepted_tokens == stats.drafted_tokens);
         assert_int_equal(seen.modes, 1U << KERF_MODE_DRAFT | 1U << KERF_MODE_PREFILL);
@@ -217,13 +218,13 @@ static const void *read_wrongly(kerf_device *device, const kerf_program *program
 /* The model drafts for itself, and one draw is spoiled. All later drafts are right only if its state went back. */
 TEST(a_draft_model_goes_back_too) {
     kerf_model *model = open_small("qwen3_5");
-    test_cribs_make(cribs, model, (kerf_engine_options){0});
+    test_known_make(replies, model, (kerf_engine_options){0});
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.draft = model->info.path, .draft_length = 5});
     watch_device(engine->speculation.drafter->executor->head->device);
     seen.ops.read = read_wrongly;
     for (wrong_read = 0; wrong_read < 10; wrong_read++) {
         reads = 0;
-        test_crib_run(&result, engine, &cribs[1], "with a wrong draft");
+        test_known_run(&result, engine, &replies[1], "with a wrong draft");
         assert_int_equal(result.finish.drafted_tokens - result.finish.accepted_tokens, 5 - wrong_read % 5);
     }
     kerf_engine_free(engine);
@@ -237,19 +238,19 @@ TEST(schemas_and_stop_strings_hold) {
                              (kerf_structure_options){.schema = "{\"type\": \"array\", \"minItems\": 30}"}, &err));
     kerf_engine *plain = test_engine_open(model, (kerf_engine_options){0});
     kerf_engine *engine = test_open_scripted(model, (kerf_engine_options){0});
-    test_cribs_make(cribs, model, (kerf_engine_options){0});
-    cribs[0].job.options.structure = structure;
-    cribs[0].job.options.flags &= ~(uint32_t)KERF_REQUEST_IGNORE_EOS;
-    const int32_t *letter = cribs[1].expected.tokens + 20;
+    test_known_make(replies, model, (kerf_engine_options){0});
+    replies[0].job.options.structure = structure;
+    replies[0].job.options.flags &= ~(uint32_t)KERF_REQUEST_IGNORE_EOS;
+    const int32_t *letter = replies[1].expected.tokens + 20;
     while (*letter < '!' || *letter > '~') letter++;
-    cribs[1].job.options.stop = (const char *[]){(char[]){(char)*letter, 0}};
-    cribs[1].job.options.stop_count = 1;
-    for (uint32_t i = 0; i < 2; i++) test_run(&cribs[i].expected, plain, cribs[i].job.options);
-    assert_int_equal(cribs[1].expected.finish.finish, KERF_FINISH_STOP);
+    replies[1].job.options.stop = (const char *[]){(char[]){(char)*letter, 0}};
+    replies[1].job.options.stop_count = 1;
+    for (uint32_t i = 0; i < 2; i++) test_run(&replies[i].expected, plain, replies[i].job.options);
+    assert_int_equal(replies[1].expected.finish.finish, KERF_FINISH_STOP);
     for (uint32_t every = 0; every < 8; every++) {
-        cribs[0].wrong_every = cribs[1].wrong_every = every;
-        for (uint32_t i = 0; i < 2; i++) test_crib_run(&result, engine, &cribs[i], "alone");
-        test_cribs_run(cribs, engine, "in a batch");
+        replies[0].wrong_every = replies[1].wrong_every = every;
+        for (uint32_t i = 0; i < 2; i++) test_known_run(&result, engine, &replies[i], "alone");
+        test_known_run_all(replies, engine, "in a batch");
     }
     kerf_engine_free(engine);
     kerf_engine_free(plain);

@@ -196,17 +196,17 @@ TEST(timings_rank_the_devices) {
     store_timings("cuda_sm120", 2000);
     kerf_arena arena = {0};
     kerf_graph graph;
-    kerf_device_list roster;
+    kerf_device_list list;
     const kerf_device_options options = {"cuda_sm80,cuda_sm90a,cuda_sm120,cuda_sm89", .threads = 1};
     assert_ok(kerf_graph_build(&graph, &arena, large->checkpoint, NULL, &err));
-    assert_ok(kerf_device_list_open(&roster, &arena, &options, &err));
-    assert_ok(kerf_device_list_sort(&roster, &arena, &graph, (kerf_policy){.kv_type = KERF_F16}, &options, &err));
+    assert_ok(kerf_device_list_open(&list, &arena, &options, &err));
+    assert_ok(kerf_device_list_sort(&list, &arena, &graph, (kerf_policy){.kv_type = KERF_F16}, &options, &err));
     static const char *const expected[] = {"cpu", "cuda_sm89", "cuda_sm120", "cuda_sm80"};
-    assert_int_equal(roster.count, KERF_COUNT(expected));
+    assert_int_equal(list.count, KERF_COUNT(expected));
     for (size_t i = 0; i < KERF_COUNT(expected); i++)
-        assert_string_equal(kerf_device_name(&arena, roster.devices[i]), expected[i]);
-    require(strstr(roster.reason, "~ is an estimate"), "the reason is '%s'", roster.reason);
-    kerf_device_list_close(&roster);
+        assert_string_equal(kerf_device_name(&arena, list.devices[i]), expected[i]);
+    require(strstr(list.reason, "~ is an estimate"), "the reason is '%s'", list.reason);
+    kerf_device_list_close(&list);
     kerf_arena_free(&arena);
 }
 
