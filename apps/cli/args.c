@@ -1,4 +1,4 @@
-#include "args.h"
+#include "cli/args.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -8,7 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "console.h"
+#include "cli/console.h"
 
 enum { WORD_LIMIT = 32, HELP_COLUMN = 28 };
 

@@ -7,15 +7,14 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#define CLI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define CLI_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#include "base/common.h"
 
 typedef enum { CLI_OK = 0, CLI_FAILED = 1, CLI_MISUSED = 2 } cli_exit;
 
 typedef enum {
     CLI_SWITCH,
     CLI_TEXT,
-    CLI_CHOICE,  /* one of the words that '|' parts in `value`, in any letter case */
+    CLI_CHOICE,  /* one of the words that '|' separates in `value`, in any letter case */
     CLI_INTEGER, /* from `min` to `max`; with a `max` of 0, up to UINT64_MAX */
     CLI_REAL,    /* from `min` to `max`; with a `max` of 0, any number */
 } cli_kind;
@@ -77,7 +76,7 @@ double cli_real(const cli_args *args, const char *name, double absent);
 size_t cli_texts(const char *out[CLI_GIVEN_LIMIT + 1], const cli_args *args, const char *name);
 
 /* Says what is wrong with the command line, and where its help is. `command` may be NULL. */
-cli_exit cli_misuse(const cli_command *command, const char *format, ...) CLI_PRINTF(2, 3);
+cli_exit cli_misuse(const cli_command *command, const char *format, ...) KERF_PRINTF(2, 3);
 
 /* Finds what a mistyped word meant: start from a zeroed guess, and offer it every candidate. */
 typedef struct {

@@ -1,4 +1,4 @@
-#include "console.h"
+#include "cli/console.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "base/os/clock.h"
 
 enum { BAR_CELLS = 24, LINE_LIMIT = 256 };
 
@@ -25,11 +26,7 @@ static struct {
     double first_phase_at, phase_at;
 } console;
 
-static double now_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
+static double now_seconds(void) { return (double)kerf_now_ns() * 1e-9; }
 
 void cli_console_start(bool verbose) {
     const char *terminal = getenv("TERM");
@@ -43,7 +40,7 @@ void cli_console_clear(void) {
     console.bar_shows = false;
 }
 
-/* Terminals also obey U+0080 to U+009F. */
+/* Writes text with its control characters escaped, including U+0080 to U+009F, which terminals also obey. */
 static void write_inert(FILE *stream, const char *text, size_t size) {
     const unsigned char *bytes = (const unsigned char *)text;
     size_t written = 0;

@@ -2,7 +2,7 @@
 #ifndef KERF_CLI_CONSOLE_H
 #define KERF_CLI_CONSOLE_H
 
-#include "args.h"
+#include "cli/args.h"
 #include "kerf/status.h"
 
 void cli_console_start(bool verbose);
@@ -15,9 +15,9 @@ void cli_console_clear(void);
 void cli_write(FILE *stream, const char *text, size_t size);
 
 /* Each prints one line. cli_detail prints it only with --verbose. */
-void cli_note(const char *format, ...) CLI_PRINTF(1, 2);
-void cli_detail(const char *format, ...) CLI_PRINTF(1, 2);
-cli_exit cli_fail(const char *format, ...) CLI_PRINTF(1, 2);
+void cli_note(const char *format, ...) KERF_PRINTF(1, 2);
+void cli_detail(const char *format, ...) KERF_PRINTF(1, 2);
+cli_exit cli_fail(const char *format, ...) KERF_PRINTF(1, 2);
 
 /* CLI_OK for KERF_OK; else prints the error. */
 cli_exit cli_status(kerf_status status, const kerf_error *err);

@@ -1,4 +1,4 @@
-#include "io.h"
+#include "cli/io.h"
 
 #include <errno.h>
 #include <inttypes.h>

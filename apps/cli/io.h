@@ -4,7 +4,7 @@
 
 #include "base/formats/json.h"
 
-#include "console.h"
+#include "cli/console.h"
 #include "kerf/device.h"
 
 enum { CLI_INPUT_LIMIT = 32 << 20 };

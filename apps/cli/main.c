@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "base/os/affinity.h"
-#include "io.h"
+#include "cli/io.h"
 #include "kerf/kerf.h"
 
-/* Each is defined in the file of its name, `serve` in apps/server. */
+/* Each is defined in commands/, in the file of its name. */
 extern const cli_command cli_run, cli_score, cli_tokenize, cli_plan, cli_check, cli_bench, cli_devices, cli_pull,
     cli_serve, cli_tune, cli_bundle;
 
@@ -18,7 +18,7 @@ static const cli_command *const commands[] = {
 
 static void print_overview(FILE *stream) {
     fputs("Usage: kerf COMMAND [MODEL] [FLAGS]\n\nCommands:\n", stream);
-    for (size_t i = 0; i < CLI_COUNT(commands); i++)
+    for (size_t i = 0; i < KERF_COUNT(commands); i++)
         fprintf(stream, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\nMODEL is a folder, a GGUF file or a hub name (owner/name, or owner/name:Q4_K_M).\n"
           "'kerf COMMAND --help' lists a command's flags, and 'kerf --version' prints the version.\n",
@@ -27,7 +27,7 @@ static void print_overview(FILE *stream) {
 
 static cli_exit find_command(const cli_command **out, const char *word) {
     cli_guess guess = {0};
-    for (size_t i = 0; i < CLI_COUNT(commands); i++) {
+    for (size_t i = 0; i < KERF_COUNT(commands); i++) {
         *out = commands[i];
         if (strcmp(word, commands[i]->name) == 0) return CLI_OK;
         cli_guess_offer(&guess, word, strlen(word), commands[i]->name);

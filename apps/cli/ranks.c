@@ -1,4 +1,4 @@
-#include "ranks.h"
+#include "cli/ranks.h"
 
 #include <unistd.h>
 

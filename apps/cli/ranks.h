@@ -2,7 +2,7 @@
 #ifndef KERF_CLI_RANKS_H
 #define KERF_CLI_RANKS_H
 
-#include "load.h"
+#include "cli/session.h"
 
 /* --split and --rank-timeout. */
 extern const cli_flag cli_rank_flags[];

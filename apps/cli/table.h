@@ -2,7 +2,7 @@
 #ifndef KERF_CLI_TABLE_H
 #define KERF_CLI_TABLE_H
 
-#include "io.h"
+#include "cli/io.h"
 
 enum { CLI_COLUMN_LIMIT = 12 };
 
@@ -11,8 +11,8 @@ typedef struct {
     kerf_json *rows;
 } cli_table;
 
-/* Tabs part a row's cells. A row with no tab is a heading, which may be of any width. */
-void cli_table_add(cli_table *table, const char *format, ...) CLI_PRINTF(2, 3);
+/* Tabs separate a row's cells. A row with no tab is a heading, which may be of any width. */
+void cli_table_add(cli_table *table, const char *format, ...) KERF_PRINTF(2, 3);
 
 /* Prints the rows, and releases them. */
 void cli_table_print(cli_table *table);

@@ -1,4 +1,4 @@
-#include "budget.h"
+#include "server/budget.h"
 
 #include "base/common.h"
 

@@ -1,6 +1,6 @@
-/* The memory of all requests together, in two halves. One is for what jobs hold while they wait on the model or the
-   client, and a job that finds it full is refused. The other is for the brief work of reading a body or writing a
-   reply, which is waited for. */
+/* The memory budget of all requests together, in two halves. `held` counts what jobs keep while they wait on the model
+   or the client; a job that finds it full is refused. `working` counts the brief work of reading a body or writing a
+   reply; a job that finds it full waits. */
 #ifndef KERF_SERVER_BUDGET_H
 #define KERF_SERVER_BUDGET_H
 
@@ -13,8 +13,8 @@ typedef struct {
     atomic_size_t held, working;
 } srv_budget;
 
-/* Adds to a job that holds `own` bytes. It must leave as much free as it then holds, so large jobs cannot crowd out
-   small ones. */
+/* Takes `more` bytes for a job that holds `own`. It fails unless as much stays free as the job then holds, so large
+   jobs cannot crowd out small ones. */
 bool srv_budget_hold(srv_budget *budget, size_t own, size_t more);
 static inline void srv_budget_release(srv_budget *budget, size_t bytes) { budget->held -= bytes; }
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "job.h"
+#include "server/job.h"
 
 enum {
     WAIT_MS = 50,

@@ -1,4 +1,4 @@
-#include "job.h"
+#include "server/job.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -121,7 +121,7 @@ kerf_status srv_choice_add(srv_job *job, srv_choice *choice, const kerf_event *e
     const size_t top_size = event->top_count * sizeof *event->top;
     const srv_token token = {event->token, event->logprob, (uint32_t)SRV_LENGTH(choice->top, kerf_token_value),
                              event->top_count};
-    /* The engine keeps a token and its rivals too. */
+    /* The engine keeps a token and its alternatives too. */
     srv_job_hold(job, 2 * (sizeof token + top_size) + event->text_size);
     hold_structure(job);
     if (event->kind != KERF_EVENT_FINISH) {

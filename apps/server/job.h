@@ -2,8 +2,8 @@
 #ifndef KERF_SERVER_JOB_H
 #define KERF_SERVER_JOB_H
 
-#include "fields.h"
-#include "state.h"
+#include "server/json/fields.h"
+#include "server/state.h"
 
 enum { SRV_CHOICE_LIMIT = 1024, SRV_N_LIMIT = 128, SRV_TOP_LOGPROBS_LIMIT = 20, SRV_CLIENT_GONE = 499 };
 
@@ -16,7 +16,7 @@ typedef struct {
     kerf_buffer text;
 } srv_prompt;
 
-/* A stretch of content or reasoning, or a call, whose text is its arguments. */
+/* One part of a reply: a run of content or of reasoning, or a call, whose text is its arguments. */
 typedef struct {
     kerf_part_kind kind;
     kerf_buffer text, name;
@@ -80,7 +80,7 @@ typedef struct {
     kerf_buffer salt;
     kerf_structure *structure;
     kerf_buffer prompts; /* srv_prompt */
-    uint32_t context;    /* that a prompt must fit; 0 if its tokens are only counted */
+    uint32_t context;    /* the most tokens in a prompt; 0 if they are only counted */
     uint32_t n;
     int32_t top_logprobs, prompt_logprobs; /* how many alternatives to show; -1 for no log-probabilities */
     bool stream, stream_usage, echo, return_ids;
@@ -88,7 +88,7 @@ typedef struct {
 
     srv_choice *choices; /* `n` for each prompt */
     uint32_t choice_count, unfinished;
-    uint32_t oldest, started; /* those before the first have finished, and those from the second on have yet to start */
+    uint32_t oldest, started; /* choices before `oldest` have finished; those from `started` on have yet to start */
     uint32_t in_engine, turn;
     srv_usage usage;
     uint32_t sent_events;
@@ -102,8 +102,8 @@ void srv_job_ignore(srv_job *job, const char *name);
 /* Returns NULL for lack of memory. */
 srv_prompt *srv_job_add_prompt(srv_job *job);
 
-/* Counts memory against the server's budget until it is released or the job ends. The first fails the job if there is
-   no room. */
+/* Counts memory against the server's budget until it is released or the job ends. With no room, srv_job_hold also
+   fails the job. */
 bool srv_job_hold(srv_job *job, size_t bytes);
 bool srv_job_try_hold(srv_job *job, size_t bytes);
 void srv_job_release(srv_job *job, size_t bytes);
@@ -121,9 +121,6 @@ bool srv_job_submit(srv_job *job);
 srv_choice *srv_job_advance(srv_job *job);
 
 static inline bool srv_job_is_running(const srv_job *job) { return job->unfinished > 0 && !job->problem.status; }
-
-/* Whether a finished part is a call that a client can run: its arguments are a JSON object. */
-static inline bool srv_call_is_whole(const srv_part *part) { return part->is_whole; }
 
 /* Whether a finished choice ends with its calls made, rather than cut off. */
 bool srv_awaits_tools(const srv_choice *choice);

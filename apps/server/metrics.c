@@ -1,4 +1,4 @@
-#include "api.h"
+#include "server/api/api.h"
 
 /* In seconds. The last bucket has no bound. */
 static const double bounds[SRV_BUCKET_COUNT - 1] = {0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,

@@ -10,8 +10,8 @@
 
 #include "base/os/library.h"
 #include "base/os/socket.h"
-#include "guard.h"
-#include "http.h"
+#include "server/http/exchange.h"
+#include "server/http/guard.h"
 
 enum { DRAIN_TICK_US = 5000, ABORT_SECONDS = 5 };
 

@@ -11,10 +11,10 @@ typedef struct {
     const char *host;
     uint16_t port;               /* 0 for any free one */
     const char *name;            /* of the model, in replies */
-    const char *const *api_keys; /* it ends with NULL, and with none any client is served */
-    const char *const *origins;  /* allowed besides the server's own; likewise */
-    const char *const *hosts;    /* likewise */
-    int64_t template_time;       /* 0 for the present */
+    const char *const *api_keys; /* a list that ends with NULL; if it is empty, any client is served */
+    const char *const *origins;  /* such a list, of those allowed besides the server's own */
+    const char *const *hosts;    /* the same for the Host header */
+    int64_t template_time;       /* the Unix time that chat templates see; 0 for the present */
     uint32_t max_connections, idle_seconds, drain_seconds;
     uint32_t keep_alive_ms;          /* the longest that a stream stays silent */
     size_t body_limit, memory_limit; /* of one body; and of all requests together */
@@ -22,7 +22,7 @@ typedef struct {
     kerf_log_fn log;                 /* gets a line for each request, on its connection's thread; may be NULL */
 } srv_config;
 
-/* Takes the address, so that a clash shows before a model loads. */
+/* Binds the address, so that a port in use shows before a model loads. */
 kerf_status srv_open(srv_server **out, const srv_config *config, kerf_error *err);
 
 /* Such as "http://127.0.0.1:8080". */

@@ -6,10 +6,10 @@
 #include <stdatomic.h>
 
 #include "base/os/wait.h"
-#include "budget.h"
-#include "connections.h"
-#include "metrics.h"
-#include "server.h"
+#include "server/budget.h"
+#include "server/http/connections.h"
+#include "server/metrics.h"
+#include "server/server.h"
 
 /* libmicrohttpd brings GnuTLS, which would slow the start of every other command, so it is loaded on demand. */
 #define SRV_MHD_FUNCTIONS(X)         \

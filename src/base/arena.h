@@ -10,7 +10,7 @@ typedef struct {
     size_t limit; /* allocations fail past this total; 0 for no limit */
 } kerf_arena;
 
-/* Zeroed and aligned for any type. Like the others, it returns NULL when memory or the limit runs out. */
+/* Returns zeroed memory, aligned for any type. Every function here returns NULL when memory or the limit runs out. */
 void *kerf_arena_alloc(kerf_arena *arena, size_t count, size_t size);
 #define KERF_ARENA_NEW(arena, type, count) ((type *)kerf_arena_alloc(arena, count, sizeof(type)))
 

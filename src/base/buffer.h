@@ -19,6 +19,12 @@ void kerf_buffer_puts(kerf_buffer *buffer, const char *text);
 void kerf_buffer_printf(kerf_buffer *buffer, const char *format, ...) KERF_PRINTF(2, 3);
 void kerf_buffer_free(kerf_buffer *buffer);
 
+/* Empties the buffer, and keeps its memory. */
+static inline void kerf_buffer_clear(kerf_buffer *buffer) {
+    buffer->size = 0;
+    if (buffer->data) buffer->data[0] = '\0';
+}
+
 /* Makes room for `count` items in the malloc'd array whose pointer is at `array`. On failure it is unchanged. */
 bool kerf_reserve(void *array, size_t *capacity, size_t count, size_t item_size);
 #define KERF_RESERVE(array, capacity, count) kerf_reserve((void *)&(array), &(capacity), count, sizeof *(array))

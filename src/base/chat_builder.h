@@ -10,12 +10,12 @@
 typedef struct {
     kerf_json_doc *doc;
     kerf_conversation conversation;
-    kerf_chat_message *message; /* the last; NULL before the first */
-    kerf_chat_part *part;       /* the last of that message */
-    bool has_text, has_calls;   /* that message */
+    kerf_chat_message *message; /* the latest message; NULL before the first */
+    kerf_chat_part *part;       /* the latest part of `message` */
+    bool has_text, has_calls;   /* whether `message` has any */
     bool starts_paragraph;      /* set it to put a blank line between the message's text so far and the next */
-    kerf_json *tools;           /* as functions; NULL before the first */
-    kerf_json *custom_tools;    /* the definitions of those that take free text, by name */
+    kerf_json *tools;           /* every tool, as an OpenAI function; NULL before the first */
+    kerf_json *custom_tools;    /* the definitions of the tools that take free text, by name */
     const kerf_json *custom_schema;
 } kerf_chat_builder;
 
@@ -40,10 +40,10 @@ void kerf_builder_custom_tool(kerf_chat_builder *self, const char *name, const k
                               const kerf_json *description);
 void kerf_builder_custom_call(kerf_chat_builder *self, const char *id, const char *name, const kerf_json *input);
 
-/* A string of the value's JSON. */
+/* Serializes a value into a JSON string value. */
 const kerf_json *kerf_builder_print(kerf_chat_builder *self, const kerf_json *value);
 
-/* A string of two others, with a blank line between them. Either may be NULL. */
+/* Joins two string values with a blank line between them. Either may be NULL. */
 const kerf_json *kerf_builder_paragraphs(kerf_chat_builder *self, const kerf_json *first, const kerf_json *second);
 
 /* Completes `conversation`. `variables` may be NULL. */

@@ -16,7 +16,7 @@ static const struct {
 } media[] = {{"image_url", KERF_CHAT_IMAGE}, {"image", KERF_CHAT_IMAGE},    {"input_audio", KERF_CHAT_AUDIO},
              {"audio_url", KERF_CHAT_AUDIO}, {"video_url", KERF_CHAT_FILE}, {"file", KERF_CHAT_FILE}};
 
-/* A string that is whole as a C string, or NULL. */
+/* The member's text if it is a string with no NUL in it; else NULL. */
 static const char *name_at(const kerf_json *object, const char *key) {
     const char *name = kerf_json_string(object, key);
     return name && strlen(name) == kerf_json_size(kerf_json_get(object, key)) ? name : NULL;

@@ -36,7 +36,7 @@ void kerf_log(const kerf_observer *observer, kerf_log_level level, const char *f
 kerf_status kerf_progress(const kerf_observer *observer, const char *task, uint64_t done, uint64_t total,
                           kerf_error *err);
 
-/* Repeats an error that was kept. */
+/* Fails with the status and message of an error that was saved earlier. */
 #define kerf_fail_again(err, kept) kerf_fail(err, (kept)->status, "%s", (kept)->message)
 
 #endif

@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-/* Of a few samples, which stay in their order: it takes quadratic time. NaN if there are none. */
+/* The median, or NaN if there are no samples. It leaves them unsorted and takes quadratic time, so pass few. */
 double kerf_median(const double *samples, size_t count);
 
 #endif

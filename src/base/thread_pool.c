@@ -11,26 +11,28 @@
 #include "base/exact_math.h"
 #include "base/os/clock.h"
 
-/* Long enough to outlast the sampling between two steps, since waking from sleep takes tens of microseconds. */
-enum { SPIN_NS = 500000, CROWDED_SPIN_NS = 2000, APART = 128 };
+/* A waiting thread spins long enough to outlast the sampling between two steps, since waking from sleep takes tens of
+   microseconds. */
+enum { SPIN_NS = 500000, CROWDED_SPIN_NS = 2000 };
+enum { APART = 128 }; /* an alignment that keeps hot atomics from sharing a pair of cache lines */
 
-/* Each thread starts on its own stretch of a phase's items, so that it streams adjacent weights, and then helps. */
+/* Each thread starts on its own range of a phase's items, to stream adjacent weights, and then steals from others. */
 typedef struct {
-    alignas(APART) _Atomic uint64_t claimed; /* the phase's number, then 32 bits that count the stretch's taken items */
+    alignas(APART) _Atomic uint64_t claimed; /* high half: the phase; low half: the items taken from this range */
     kerf_thread_pool *pool;
     pthread_t thread;
 } worker;
 
 struct kerf_thread_pool {
-    /* Written only while no worker is inside. */
+    /* Written only while no worker is in a job. */
     const kerf_phase *phases;
     uint64_t *end_ns;
     uint32_t phase_count, threads, started;
     uint64_t spin_ns;
 
-    alignas(APART) _Atomic uint64_t done;  /* items of this job */
+    alignas(APART) _Atomic uint64_t done;  /* finished items of this job, over all its phases */
     alignas(APART) _Atomic uint64_t epoch; /* odd while a job is open */
-    _Atomic uint32_t inside;
+    _Atomic uint32_t inside;               /* workers that may be reading the job */
     _Atomic bool closing;
     alignas(APART) _Atomic uint32_t sleepers;
     pthread_mutex_t mutex;
@@ -80,18 +82,18 @@ static bool claim(uint32_t *taken, worker *owner, uint32_t phase, uint32_t size)
     return true;
 }
 
-/* A phase's items are dealt in stretches to as many threads as there are, or as there are items. */
+/* A phase's items are split into equal ranges: one for each thread, or for each item if there are fewer. */
 typedef struct {
     uint32_t first, size;
-} stretch;
+} item_range;
 
 static uint32_t owners_of(const kerf_thread_pool *pool, const kerf_phase *phase) {
     return KERF_MIN(pool->threads, phase->items);
 }
 
-static stretch stretch_of(const kerf_phase *phase, uint32_t owner, uint32_t owners) {
+static item_range range_of(const kerf_phase *phase, uint32_t owner, uint32_t owners) {
     const uint32_t each = phase->items / owners, longer = phase->items % owners;
-    return (stretch){owner * each + KERF_MIN(owner, longer), each + (owner < longer)};
+    return (item_range){owner * each + KERF_MIN(owner, longer), each + (owner < longer)};
 }
 
 static uint32_t run_items(kerf_thread_pool *pool, uint32_t number, uint32_t thread) {
@@ -100,7 +102,7 @@ static uint32_t run_items(kerf_thread_pool *pool, uint32_t number, uint32_t thre
     uint32_t count = 0;
     for (uint32_t i = 0; i < owners; i++) {
         const uint32_t owner = (thread + i) % owners;
-        const stretch items = stretch_of(phase, owner, owners);
+        const item_range items = range_of(phase, owner, owners);
         for (uint32_t taken = 0; claim(&taken, &pool->workers[owner], number, items.size); count++)
             phase->run(phase->argument, items.first + taken, thread);
     }
@@ -111,12 +113,13 @@ static uint32_t run_items(kerf_thread_pool *pool, uint32_t number, uint32_t thre
 typedef struct {
     uint32_t phase;
     kerf_upcoming left;
-} lookahead;
+} prefetch_cursor;
 
 /* Memory would stand idle while a thread waits, and its bandwidth is what limits decoding. */
-static void prefetch_until(kerf_thread_pool *pool, uint64_t goal, lookahead *ahead, uint32_t current, uint32_t thread) {
+static void prefetch_until(kerf_thread_pool *pool, uint64_t goal, prefetch_cursor *ahead, uint32_t current,
+                           uint32_t thread) {
     enum { LINE = 64, MOST_BYTES = 48 << 10, MOST_PHASES = 3 };
-    if (ahead->phase <= current) *ahead = (lookahead){.phase = current};
+    if (ahead->phase <= current) *ahead = (prefetch_cursor){.phase = current};
     while (atomic_load_explicit(&pool->done, memory_order_relaxed) < goal) {
         if (ahead->left.bytes) {
             for (size_t s = 0; s < ahead->left.streams; s++)
@@ -129,14 +132,14 @@ static void prefetch_until(kerf_thread_pool *pool, uint64_t goal, lookahead *ahe
         const kerf_phase *phase = &pool->phases[++ahead->phase];
         const uint32_t owners = owners_of(pool, phase);
         if (phase->upcoming)
-            ahead->left = phase->upcoming(phase->argument, stretch_of(phase, thread % owners, owners).first);
+            ahead->left = phase->upcoming(phase->argument, range_of(phase, thread % owners, owners).first);
         ahead->left.bytes = KERF_MIN(ahead->left.bytes, MOST_BYTES);
     }
 }
 
 static void work(kerf_thread_pool *pool, uint32_t thread) {
     uint64_t goal = 0;
-    lookahead ahead = {0};
+    prefetch_cursor ahead = {0};
     for (uint32_t phase = 0; phase < pool->phase_count; phase++) {
         goal += pool->phases[phase].items;
         const uint32_t count = run_items(pool, phase, thread);

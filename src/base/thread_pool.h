@@ -9,7 +9,7 @@ enum { KERF_THREAD_LIMIT = 1024 };
 
 typedef struct kerf_thread_pool kerf_thread_pool;
 
-/* `streams` runs of `bytes`, each `stride` after the last. */
+/* Memory to prefetch: `streams` runs of `bytes`, each `stride` after the last. */
 typedef struct {
     const uint8_t *data;
     size_t bytes, streams, stride;

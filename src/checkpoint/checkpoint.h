@@ -21,17 +21,12 @@ typedef struct kerf_tensor {
     uint64_t dims[4]; /* outermost first in both formats: a matrix is {rows, columns} */
     const uint8_t *data;
     size_t bytes;
-    struct kerf_tensor_pages *pages; /* NULL unless `data` is in a file mapping */
+    struct kerf_tensor_residency *pages; /* NULL unless `data` is in a file mapping */
     /* If not NULL, `data` is FP8, whose values are multiplied by these and run as `type`. */
     const struct kerf_tensor *scales;
     uint32_t scale_block[2]; /* the rows and columns that share a scale */
-    bool is_scales;          /* of another tensor */
+    bool is_scales;          /* this tensor is another one's `scales` */
 } kerf_tensor;
-
-typedef struct {
-    const char *data; /* no NUL follows */
-    size_t size;
-} kerf_str;
 
 typedef struct {
     kerf_checkpoint_format format;
@@ -55,7 +50,7 @@ const kerf_source *kerf_checkpoint_sources(const kerf_checkpoint *checkpoint, si
 /* NULL if absent. */
 const kerf_tensor *kerf_checkpoint_tensor(const kerf_checkpoint *checkpoint, const char *name);
 
-/* A GGUF array as a malloc'd list, NULL with a count of 0 if the key is absent. Slices point into the checkpoint. */
+/* A GGUF array as a malloc'd list, NULL with a count of 0 if the key is absent. Strings point into the checkpoint. */
 kerf_status kerf_checkpoint_strings(kerf_str **out, size_t *count, const kerf_checkpoint *checkpoint, const char *key,
                                     kerf_error *err);
 kerf_status kerf_checkpoint_numbers(double **out, size_t *count, const kerf_checkpoint *checkpoint, const char *key,

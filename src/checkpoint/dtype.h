@@ -64,7 +64,7 @@ static inline size_t kerf_dtype_row_bytes(kerf_dtype type, size_t cols) {
     return cols / kerf_dtypes[type].block * kerf_dtypes[type].bytes;
 }
 
-/* In any letter case. */
+/* Finds a type by its name, in any letter case. */
 bool kerf_dtype_find(kerf_dtype *out, const char *name);
 
 void kerf_block_decode(float *out, kerf_dtype type, const kerf_block *block);

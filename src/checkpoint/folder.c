@@ -71,8 +71,7 @@ kerf_status kerf_folder_map_texts(kerf_source out[KERF_TEXT_FILE_COUNT], kerf_ar
         kerf_error why = {0};
         const kerf_status status = kerf_folder_find(&found, folder, path, &why);
         if (status == KERF_OK && found && kerf_source_open(&out[i], path, &why) != KERF_OK) out[i] = (kerf_source){0};
-        if (status == KERF_E_FORMAT || why.status == KERF_E_MEMORY)
-            return kerf_fail(err, why.status, "%s", why.message);
+        if (status == KERF_E_FORMAT || why.status == KERF_E_MEMORY) return kerf_fail_again(err, &why);
     }
     return KERF_OK;
 }

@@ -1,4 +1,4 @@
-/* Any change to what these give changes every model_digest, and needs a new version of the remembered hashes. */
+/* Any change to these hashes changes every model_digest, and needs a new version of the remembered hashes. */
 #include "checkpoint/hash.h"
 
 #include <string.h>

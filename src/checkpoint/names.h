@@ -10,7 +10,7 @@
 
 bool kerf_name_starts_with(const char *name, const char *prefix);
 
-/* In any letter case. */
+/* Ignores letter case. */
 bool kerf_name_ends_with(const char *name, const char *suffix);
 
 /* The id of a commit or a blob: 40 or 64 hex digits. */
@@ -19,11 +19,11 @@ bool kerf_name_is_hash(const char *text);
 /* Whether a relative path stays below the folder that it is joined to, and has no control characters. */
 bool kerf_name_stays_inside(const char *name);
 
-/* In any letter case. Q4_K is a word of "m.q4_k.gguf", but not of "m.Q4_K_M.gguf" or "m.IQ4_K.gguf". */
+/* Ignores letter case. Q4_K is a word of "m.q4_k.gguf", but not of "m.Q4_K_M.gguf" or "m.IQ4_K.gguf". */
 bool kerf_name_has_word(const char *name, const char *word);
 
 /* Image projectors, importance matrices, draft heads and adapters are GGUF files that lie beside models. A name that
-   starts as theirs do is no model. One with such a word further on is doubtful, since models are named so too. */
+   starts with one of their words is no model. With such a word further on it is doubtful, since some models have it. */
 typedef enum { KERF_GGUF_NO_MODEL, KERF_GGUF_DOUBTFUL, KERF_GGUF_MODEL } kerf_gguf_role;
 
 kerf_gguf_role kerf_name_gguf_role(const char *path);
@@ -33,7 +33,7 @@ extern const char *const kerf_adapter_weights[];
 
 kerf_status kerf_fail_adapter(const char *name, kerf_error *err);
 
-/* The likeliest reasons why a folder or repository has no model. Zero it, and show it every name. */
+/* The likeliest reasons why a folder or repository has no model. Zero it, and add every file's name. */
 typedef struct {
     const char *adapter, *safetensors, *pickle;
 } kerf_other_files;

@@ -85,7 +85,7 @@ static int by_name(const void *left, const void *right) {
 kerf_status kerf_reader_finish(kerf_reader *reader, kerf_error *err) {
     const size_t count = reader->listed_count;
     kerf_tensor *tensors = KERF_ARENA_NEW(&reader->arena, kerf_tensor, count);
-    kerf_tensor_pages *pages = KERF_ARENA_NEW(&reader->arena, kerf_tensor_pages, count);
+    kerf_tensor_residency *pages = KERF_ARENA_NEW(&reader->arena, kerf_tensor_residency, count);
     if (!tensors || !pages) return kerf_fail_memory(err);
     for (size_t i = 0; i < count; i++) {
         tensors[i] = reader->listed[i].tensor;

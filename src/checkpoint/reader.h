@@ -5,7 +5,7 @@
 #include "base/arena.h"
 #include "base/os/file.h"
 #include "checkpoint/hub/remote.h"
-#include "checkpoint/pages.h"
+#include "checkpoint/residency.h"
 
 enum {
     KERF_CONFIG_SIZE_LIMIT = 4 << 20,
@@ -32,13 +32,13 @@ typedef struct kerf_reader {
     kerf_mapping gguf;            /* the part that holds the metadata */
     const kerf_json *gguf_arrays; /* the offset in it of each array, by key */
     const kerf_remote *remote;    /* NULL unless files can be read from the hub now */
-    kerf_error remote_error;      /* of a read that had no way to fail */
+    kerf_error remote_error;      /* kept for kerf_checkpoint_detach, from a fetch whose caller cannot fail */
 } kerf_reader;
 
-/* The mapping lasts as long as the checkpoint. */
+/* Maps one of the model's files, for as long as the checkpoint lasts. */
 kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *path, kerf_error *err);
 
-/* 0 unless the file is remote. */
+/* The size of a file that is still on the hub; 0 for a local one. */
 uint64_t kerf_reader_remote_size(const kerf_reader *reader, const char *path);
 
 /* Makes the blank mapping of a remote file. */
@@ -47,7 +47,7 @@ kerf_status kerf_reader_reserve(kerf_source *out, kerf_reader *reader, const cha
 /* Makes sure that the file that was mapped last holds its first `size` bytes, or all if it has fewer. */
 kerf_status kerf_reader_need(kerf_reader *reader, size_t size, kerf_error *err);
 
-/* The tensor's strings must last as long as the checkpoint. */
+/* Adds a tensor to the list. Its strings must last as long as the checkpoint. */
 kerf_status kerf_reader_list(kerf_reader *reader, const kerf_listed_tensor *listed, kerf_error *err);
 
 /* Points the tensors listed from `first` on into `file`, once they are seen to lie apart and inside it. With `dense`,

@@ -8,7 +8,7 @@
 #include "base/exact_math.h"
 #include "checkpoint/fp8.h"
 #include "checkpoint/hub/remote.h"
-#include "checkpoint/pages.h"
+#include "checkpoint/residency.h"
 
 enum {
     PIECE = 2048, /* columns converted at once: whole blocks of every type */
@@ -111,7 +111,7 @@ static kerf_status read_transposed(uint8_t *out, const kerf_weight *weight, size
     return KERF_OK;
 }
 
-/* Every slice of a transposed view touches all its tensor's pages, so they go only once a view's worth has been read,
+/* Any rows of a transposed view touch all its tensor's pages, so those are released only once all rows have been read,
    in whatever order and on whichever thread. For other views this sweeps up pages that a neighbour brought back. */
 static void release_when_all_read(const kerf_weight *weight, size_t count) {
     const kerf_tensor *tensor = weight->tensor;
@@ -178,14 +178,15 @@ static void negate_exp(float *values, size_t count) {
     for (size_t i = 0; i < count; i++) values[i] = (float)-kerf_exp(values[i]);
 }
 
-/* The rows that a slice leaves out count as read, so that their tensor's pages go with its last. */
+/* The rows that a shard leaves out count as read, so that the tensor's pages are released after the shard's last row.
+ */
 static void pass_over(const kerf_weight *whole, uint32_t expert, uint32_t rows) {
     kerf_weight one = *whole;
     if (whole->expert_tensors) one.tensor = whole->expert_tensors[expert], one.rows = kerf_weight_rows_each(whole);
     if (one.tensor) release_when_all_read(&one, rows);
 }
 
-static kerf_status read_slice(uint8_t *out, const kerf_weight *weight, uint32_t first, uint32_t count,
+static kerf_status read_shard(uint8_t *out, const kerf_weight *weight, uint32_t first, uint32_t count,
                               kerf_error *err) {
     const uint32_t each = kerf_weight_rows_each(weight), whole_each = kerf_weight_rows_each(weight->whole);
     for (uint32_t rows; count; first += rows, count -= rows) {
@@ -207,7 +208,7 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: %u columns are not whole blocks of %s", weight->name,
                          weight->cols, kerf_dtypes[weight->type].name);
     if (!count || !weight->cols) return KERF_OK;
-    if (weight->whole) return read_slice(out, weight, first, count, err);
+    if (weight->whole) return read_shard(out, weight, first, count, err);
     if (weight->is_constant) {
         for (size_t i = 0; i < count; i++) ((float *)out)[i] = weight->addend;
         return KERF_OK;

@@ -32,7 +32,8 @@ typedef struct kerf_weight {
     bool is_gain;              /* of a norm: its random values lie around 1, not 0 */
     bool sensitive;            /* never quantized at load */
 
-    /* If not NULL, this is a slice: the rows of `whole`, or of each of its experts, from `first_of_whole` on. */
+    /* If not NULL, this is a tensor-parallel shard: the rows of `whole`, or of each of its experts, from
+     * `first_of_whole` on. */
     const struct kerf_weight *whole;
     uint32_t first_of_whole;
 } kerf_weight;

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "checkpoint/pages.h"
+#include "checkpoint/residency.h"
 
 /* These hashes only name a tensor that differs; model_digest, which is remembered between runs, covers every byte. So
    of a large model, each tensor gets an even share of the samples. */

@@ -7,7 +7,7 @@
 
 typedef struct kerf_constraint kerf_constraint;
 
-/* Sets the structure's `closers` and `has_carrier`, if its masks wait for a call. */
+/* Sets the structure's `mark_enders` and `has_whole_mark_token`, if its masks start only at a call. */
 kerf_status kerf_constraint_prepare(kerf_structure *structure, kerf_error *err);
 
 /* For a request with a structure, which must outlive the result. `*out` is NULL if no token is ever ruled out. */

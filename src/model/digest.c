@@ -20,11 +20,11 @@ typedef struct {
     const kerf_tensor *tensor;
     size_t index;
     kerf_hash hash;
-} piece;
+} tensor_piece;
 
 static void hash_piece(const void *pieces, uint32_t item, uint32_t thread) {
     (void)thread;
-    piece *own = (piece *)pieces + item;
+    tensor_piece *own = (tensor_piece *)pieces + item;
     own->hash = kerf_hash_piece(own->tensor, own->index);
 }
 
@@ -34,11 +34,11 @@ static kerf_status hash_tensors(kerf_hash *out, const kerf_checkpoint *checkpoin
     *out = (kerf_hash){0};
     for (size_t i = 0; i < checkpoint->tensor_count; i++) count += kerf_hash_piece_count(&tensors[i]);
     if (!count) return KERF_OK;
-    piece *pieces = calloc(count, sizeof *pieces), *next = pieces;
+    tensor_piece *pieces = calloc(count, sizeof *pieces), *next = pieces;
     if (!pieces) return kerf_fail_memory(err);
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
         for (size_t index = 0; index < kerf_hash_piece_count(&tensors[i]); index++)
-            *next++ = (piece){.tensor = &tensors[i], .index = index};
+            *next++ = (tensor_piece){.tensor = &tensors[i], .index = index};
     kerf_thread_pool *pool = NULL;
     const kerf_status status = kerf_thread_pool_open(&pool, threads, true, err);
     if (status == KERF_OK) {
@@ -91,8 +91,8 @@ static bool settle_sources(const kerf_model *model) {
     return true;
 }
 
-/* Samples tell apart read-only images that are mounted in turn, whose files can have one identity. The tensors' places
-   are in the key because a shard index chooses among copies. */
+/* The key under which the store remembers the files' hash. It has samples of their bytes, since read-only images that
+   are mounted in turn can give files one identity, and the tensors' files, since a shard index chooses among copies. */
 static kerf_hash_label label_of(const kerf_model *model) {
     kerf_hash_label label = {0};
     const kerf_source *source;

@@ -49,7 +49,7 @@ static kerf_status load_tokenizer(kerf_model *model, const kerf_checkpoint *file
     return KERF_OK;
 }
 
-/* A folder whose weights cannot be opened still tokenizes. Its error waits for an engine. */
+/* A folder whose weights cannot be opened still tokenizes. Its error is reported when an engine opens. */
 static kerf_status load(kerf_model *model, const kerf_model_options *options, kerf_error *err) {
     const kerf_observer observer = {options->log, options->progress, options->user};
     const char *path = model->info.path;

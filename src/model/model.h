@@ -1,4 +1,4 @@
-/* The inside of a model. */
+/* The fields of a kerf_model. */
 #ifndef KERF_MODEL_MODEL_H
 #define KERF_MODEL_MODEL_H
 
@@ -25,7 +25,7 @@ struct kerf_model {
     kerf_sampling sampling;
     kerf_reply_settings reply;
     size_t longest_token;                    /* in bytes */
-    kerf_source texts[KERF_TEXT_FILE_COUNT]; /* a folder's, as they were when the tokenizer was read */
+    kerf_source texts[KERF_TEXT_FILE_COUNT]; /* the folder's text files, mapped as the tokenizer was read */
     kerf_hash given_template;                /* of the option `chat_template`; 0 without it */
     pthread_mutex_t digest_lock;
     char digest[33]; /* "" until it is asked for */

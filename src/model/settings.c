@@ -12,10 +12,10 @@ typedef struct {
     uint32_t bit;
     size_t offset;
     double least, most;
-} setting;
+} sampling_field;
 
 #define SETTING(field, gguf_key, bit, least, most) {#field, gguf_key, bit, offsetof(kerf_sampling, field), least, most}
-static const setting settings[] = {
+static const sampling_field settings[] = {
     SETTING(temperature, "general.sampling.temp", KERF_GIVEN_TEMPERATURE, 0, 100),
     SETTING(top_k, "general.sampling.top_k", KERF_GIVEN_TOP_K, -1, INT32_MAX),
     SETTING(top_p, "general.sampling.top_p", KERF_GIVEN_TOP_P, 0, 1),
@@ -25,12 +25,12 @@ static const setting settings[] = {
     SETTING(frequency_penalty, NULL, KERF_GIVEN_FREQUENCY_PENALTY, -100, 100),
 };
 
-static double get(const kerf_sampling *from, const setting *s) {
+static double get(const kerf_sampling *from, const sampling_field *s) {
     return s->bit == KERF_GIVEN_TOP_K ? (double)from->top_k : *(const double *)((const char *)from + s->offset);
 }
 
 /* False if the value is out of range. */
-static bool set(kerf_sampling *to, const setting *s, double value) {
+static bool set(kerf_sampling *to, const sampling_field *s, double value) {
     if (!(value >= s->least && value <= s->most)) return false;
     if (s->bit == KERF_GIVEN_TOP_K && value != (double)(int64_t)value) return false;
     if (s->bit == KERF_GIVEN_TOP_K)
@@ -41,14 +41,14 @@ static bool set(kerf_sampling *to, const setting *s, double value) {
     return true;
 }
 
-static kerf_status set_or_fail(kerf_sampling *to, const setting *s, double value, kerf_error *err) {
+static kerf_status set_or_fail(kerf_sampling *to, const sampling_field *s, double value, kerf_error *err) {
     if (set(to, s, value)) return KERF_OK;
     return kerf_fail(err, KERF_E_ARGUMENT, "%s is %g, and must be a %snumber from %g to %.10g", s->name, value,
                      s->bit == KERF_GIVEN_TOP_K ? "whole " : "", s->least, s->most);
 }
 
 kerf_status kerf_sampling_set(kerf_sampling *sampling, const char *name, double value, kerf_error *err) {
-    for (const setting *s = settings; s < settings + KERF_COUNT(settings); s++)
+    for (const sampling_field *s = settings; s < settings + KERF_COUNT(settings); s++)
         if (strcmp(s->name, name) == 0) return set_or_fail(sampling, s, value, err);
     return kerf_fail(err, KERF_E_ARGUMENT, "no sampling setting is named '%.80s'", name);
 }
@@ -92,7 +92,7 @@ kerf_sampling kerf_settings_default(const kerf_checkpoint *checkpoint, const ker
     if (!checkpoint) return out;
     const bool gguf = checkpoint->format == KERF_CHECKPOINT_GGUF;
     const kerf_json *file = gguf ? checkpoint->config : checkpoint->generation_config;
-    for (const setting *s = settings; s < settings + KERF_COUNT(settings); s++) {
+    for (const sampling_field *s = settings; s < settings + KERF_COUNT(settings); s++) {
         const char *key = gguf ? s->gguf_key : s->name;
         warn_if_misspelled(checkpoint->generation_config, s->name, observer);
         const kerf_json *value = key ? kerf_json_get(file, key) : NULL;
@@ -113,7 +113,7 @@ kerf_sampling kerf_settings_default(const kerf_checkpoint *checkpoint, const ker
     return out;
 }
 
-/* Below 2^53, so that it survives a reader that holds JSON's numbers as doubles. */
+/* Draws a random seed below 2^53, so that it survives a reader that holds JSON's numbers as doubles. */
 static kerf_status draw_seed(uint64_t *out, kerf_error *err) {
     if (getentropy(out, sizeof *out) != 0)
         return kerf_fail(err, KERF_E_IO, "no seed could be drawn: %s", strerror(errno));
@@ -127,7 +127,7 @@ kerf_status kerf_settings_resolve(kerf_sampling *out, const kerf_sampling *given
     KERF_TRY(kerf_options_copy(&asked, sizeof asked, given, "kerf_sampling", err));
     KERF_TRY(kerf_flags_check(asked.given, KERF_GIVEN_FREQUENCY_PENALTY, "kerf_sampling.given", err));
     *out = (kerf_sampling){.size = sizeof *out, .given = KERF_GIVEN_SEED, .seed = asked.seed};
-    for (const setting *s = settings; s < settings + KERF_COUNT(settings); s++) {
+    for (const sampling_field *s = settings; s < settings + KERF_COUNT(settings); s++) {
         const double value = get(asked.given & s->bit || get(&asked, s) != 0 ? &asked : defaults, s);
         KERF_TRY(set_or_fail(out, s, value, err));
     }

@@ -1,14 +1,15 @@
-/* The settings of replies. In sampling, a request's beat the model's files', which beat the built-in ones. */
+/* The settings of replies. A request's sampling settings override the model's, which override the built-in ones. */
 #ifndef KERF_MODEL_SETTINGS_H
 #define KERF_MODEL_SETTINGS_H
 
 #include "kerf/model.h"
 #include "text/chat.h"
 
-/* The built-in settings, under the checkpoint's unless it is NULL. A value that cannot be used gets a warning. */
+/* The checkpoint's sampling settings over the built-in ones. `checkpoint` may be NULL. An unusable value is logged. */
 kerf_sampling kerf_settings_default(const kerf_checkpoint *checkpoint, const kerf_observer *observer);
 
-/* `given` may be NULL. Every field of the result counts, so passing it back replays the request. */
+/* Fills what `given`, which may be NULL, leaves out. The result sets every field, so passing it back replays a reply.
+ */
 kerf_status kerf_settings_resolve(kerf_sampling *out, const kerf_sampling *given, const kerf_sampling *defaults,
                                   kerf_error *err);
 

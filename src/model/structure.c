@@ -11,7 +11,7 @@
 struct kerf_structure_base {
     kerf_dialect dialect;
     pthread_mutex_t lock;
-    kerf_lexicon lexicon; /* built by the first schema, since sorting a vocabulary would slow every start */
+    kerf_token_trie trie; /* built by the first schema, since sorting a vocabulary would slow every start */
 };
 
 struct kerf_parser {
@@ -31,11 +31,11 @@ kerf_status kerf_structure_base_new(kerf_structure_base **out, kerf_model *model
 
 void kerf_structure_base_free(kerf_structure_base *base) {
     if (!base) return;
-    kerf_lexicon_free(&base->lexicon);
+    kerf_token_trie_free(&base->trie);
     pthread_mutex_destroy(&base->lock);
 }
 
-static kerf_status need_lexicon(kerf_structure *structure, kerf_error *err) {
+static kerf_status need_trie(kerf_structure *structure, kerf_error *err) {
     const kerf_model *model = structure->model;
     if (model->info.end_token_count == 0)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has no end token with which to end a structured reply",
@@ -43,20 +43,20 @@ static kerf_status need_lexicon(kerf_structure *structure, kerf_error *err) {
     kerf_structure_base *base = model->structure_base;
     kerf_status status = KERF_OK;
     pthread_mutex_lock(&base->lock);
-    if (base->lexicon.size == 0)
-        status = kerf_lexicon_init(&base->lexicon, model->tokenizer, model->info.end_tokens,
-                                   model->info.end_token_count, err);
-    if (status != KERF_OK) kerf_lexicon_free(&base->lexicon);
+    if (base->trie.size == 0)
+        status = kerf_token_trie_init(&base->trie, model->tokenizer, model->info.end_tokens,
+                                      model->info.end_token_count, err);
+    if (status != KERF_OK) kerf_token_trie_free(&base->trie);
     pthread_mutex_unlock(&base->lock);
-    structure->lexicon = &base->lexicon;
+    structure->trie = &base->trie;
     return status;
 }
 
 /* With no tools, the marks of calls stay hidden like any special token. */
 static void choose_shown(kerf_structure *structure) {
-    const kerf_dialect *dialect = structure->shape.dialect;
+    const kerf_dialect *dialect = structure->spec.dialect;
     kerf_markers *shown = &structure->shown;
-    const kerf_mark first = structure->shape.tools.count > 0 ? KERF_MARK_OPEN : KERF_MARK_THINK_OPEN;
+    const kerf_mark first = structure->spec.tools.count > 0 ? KERF_MARK_OPEN : KERF_MARK_THINK_OPEN;
     for (uint32_t i = 0; i < dialect->tokens.count; i++)
         if (kerf_dialect_mentions(dialect, first, dialect->tokens.texts[i]))
             shown->ids[shown->count++] = dialect->tokens.ids[i];
@@ -65,8 +65,8 @@ static void choose_shown(kerf_structure *structure) {
 static kerf_status fill(kerf_structure *structure, const kerf_structure_options *options, kerf_error *err) {
     const kerf_model *model = structure->model;
     const kerf_dialect *dialect = &model->structure_base->dialect;
-    KERF_TRY(kerf_shape_init(&structure->shape, dialect, options, err));
-    if (structure->shape.holds != KERF_HOLDS_NOTHING) KERF_TRY(need_lexicon(structure, err));
+    KERF_TRY(kerf_reply_spec_init(&structure->spec, dialect, options, err));
+    if (structure->spec.enforces != KERF_ENFORCE_NOTHING) KERF_TRY(need_trie(structure, err));
     choose_shown(structure);
     const char *close = kerf_dialect_mark(dialect, KERF_MARK_THINK_CLOSE);
     structure->reasoning_budget = options->reasoning_budget;
@@ -103,18 +103,19 @@ kerf_structure *kerf_structure_hold(const kerf_structure *structure) {
 
 void kerf_structure_free(kerf_structure *structure) {
     if (!structure || atomic_fetch_sub(&structure->holders, 1) > 1) return;
-    kerf_shape_free(&structure->shape);
+    kerf_reply_spec_free(&structure->spec);
     free(structure->closing.ids);
-    free(structure->closers.ids);
+    free(structure->mark_enders.ids);
     free(structure);
 }
 
 size_t kerf_structure_bytes(const kerf_structure *structure) {
-    return sizeof *structure + kerf_shape_bytes(&structure->shape) + structure->closers.capacity * sizeof(int32_t);
+    return sizeof *structure + kerf_reply_spec_bytes(&structure->spec) +
+           structure->mark_enders.capacity * sizeof(int32_t);
 }
 
 kerf_reasoning kerf_structure_reasoning(const kerf_structure *structure, const int32_t *prompt, size_t count) {
-    return kerf_dialect_reasoning(structure->shape.dialect, structure->model->tokenizer, prompt, count);
+    return kerf_dialect_reasoning(structure->spec.dialect, structure->model->tokenizer, prompt, count);
 }
 
 kerf_status kerf_parser_open(kerf_parser **out, const kerf_structure *structure, const int32_t *prompt,
@@ -122,7 +123,7 @@ kerf_status kerf_parser_open(kerf_parser **out, const kerf_structure *structure,
     kerf_parser *parser = *out = malloc(sizeof *parser);
     if (!parser) return kerf_fail_memory(err);
     parser->structure = kerf_structure_hold(structure);
-    kerf_splitter_init(&parser->splitter, &structure->shape, kerf_structure_reasoning(structure, prompt, prompt_count));
+    kerf_splitter_init(&parser->splitter, &structure->spec, kerf_structure_reasoning(structure, prompt, prompt_count));
     return KERF_OK;
 }
 

@@ -1,4 +1,4 @@
-/* The inside of a structure, and what a model keeps for them. */
+/* The fields of a kerf_structure, and the part that all of a model's structures share. */
 #ifndef KERF_MODEL_STRUCTURE_H
 #define KERF_MODEL_STRUCTURE_H
 
@@ -6,28 +6,28 @@
 
 #include "kerf/structure.h"
 #include "model/model.h"
-#include "text/grammar/guide.h"
+#include "text/grammar/matcher.h"
 #include "text/reply/scanner.h"
 
 struct kerf_structure {
     atomic_size_t holders;
     const kerf_model *model;
-    kerf_shape shape;
-    const kerf_lexicon *lexicon; /* NULL if any reply will do */
+    kerf_reply_spec spec;
+    const kerf_token_trie *trie; /* NULL if any reply will do */
     kerf_markers shown;          /* special tokens that the parser needs to see */
     uint64_t reasoning_budget;
     kerf_id_list closing; /* the tokens of the mark that closes reasoning, if there is a budget for it */
-    /* If masks wait for a call: the tokens that could finish its first mark, and whether one holds all of it and more.
-     */
-    kerf_id_list closers;
-    bool has_carrier;
+    /* If masks start only at a call: the tokens that could finish the mark that opens one, and whether some token
+       contains that whole mark and more. */
+    kerf_id_list mark_enders;
+    bool has_whole_mark_token;
 };
 
-/* Once the tokenizer and the template are loaded. */
+/* Call it once the model's tokenizer and template are loaded. */
 kerf_status kerf_structure_base_new(kerf_structure_base **out, kerf_model *model, kerf_error *err);
 void kerf_structure_base_free(kerf_structure_base *base);
 
-/* Release the result with kerf_structure_free. */
+/* Takes another reference, which kerf_structure_free releases. */
 kerf_structure *kerf_structure_hold(const kerf_structure *structure);
 
 /* How a reply to this prompt starts. */

@@ -7,7 +7,8 @@
 #include "model/model.h"
 #include "text/chat_request.h"
 
-/* A prompt that passes the context by fewer tokens is counted to its end, so that a client can tell how much to cut. */
+/* A prompt that exceeds the context by less than this is counted to its end, so that a client can tell how much to cut.
+ */
 enum { COUNTED_EXCESS = 1 << 17 };
 /* A conversation is counted before it is rendered if it has this many bytes for each token that would be counted. */
 enum { SUSPECT_BYTES_PER_TOKEN = 6, LONG_TEXT_SIZE = 1024, MANY_MESSAGES = 2048 };
@@ -134,7 +135,7 @@ static kerf_status refuse_too_many(const kerf_chat_message *messages, uint32_t c
     return kerf_fail(err, KERF_E_CONTEXT, "the prompt has over %zu tokens, and the context holds %u", count, context);
 }
 
-/* Rendering takes many times a text's size in memory, so texts that by themselves pass the context by far are refused
+/* Rendering takes many times a text's size in memory, so texts that by themselves exceed the context by far are refused
    before it. Any other fault is left for the real tokenizing to report. */
 static kerf_status refuse_far_too_long(const kerf_model *model, const kerf_chat_message *messages, uint32_t context,
                                        kerf_error *err) {

@@ -23,7 +23,7 @@ kerf_status kerf_reply_init(kerf_reply *reply, const kerf_model *model, const ke
     const kerf_structure *structure = options->structure;
     if (structure) reply->shown = &structure->shown;
     if (structure && stop_count > 0) {
-        kerf_reply_scanner_init(&reply->scanner, &structure->shape,
+        kerf_reply_scanner_init(&reply->scanner, &structure->spec,
                                 kerf_structure_reasoning(structure, options->prompt, options->prompt_count));
         held += KERF_MARK_LIMIT;
     }
@@ -52,14 +52,15 @@ static kerf_str release(kerf_reply *reply, size_t size) {
     return (kerf_str){reply->text.data, size};
 }
 
-/* Text of the model's own, and no mark of its dialect. The model's stop strings end a turn anywhere in such text. */
-static bool is_written(kerf_piece_kind kind) {
+/* Whether a piece is the model's own text, not a mark of its dialect. The model's stop strings apply to all such text.
+ */
+static bool is_written(kerf_reply_piece_kind kind) {
     return kind == KERF_PIECE_CONTENT || kind == KERF_PIECE_REASONING || kind == KERF_PIECE_ARGUMENTS ||
            kind == KERF_PIECE_ENVELOPE || kind == KERF_PIECE_VALUE;
 }
 
 /* Returns how many bytes to hold back. Of the stop strings that one byte completes, the longest wins. */
-static size_t match(kerf_reply *reply, char byte, kerf_piece_kind kind) {
+static size_t match(kerf_reply *reply, char byte, kerf_reply_piece_kind kind) {
     size_t held = 0, complete = 0;
     for (size_t i = 0; i < reply->stop_count; i++) {
         if (reply->stops[i].size == 0) continue;
@@ -91,7 +92,7 @@ static size_t search(kerf_reply *reply, size_t end, bool is_last) {
     while (end < reply->text.size && reply->stop_index < 0) {
         const kerf_str rest = {reply->text.data + end, reply->text.size - end};
         kerf_reply_piece piece = {.kind = KERF_PIECE_CONTENT, .size = rest.size};
-        if (reply->scanner.shape) piece = kerf_reply_scanner_next(&reply->scanner, rest, is_last);
+        if (reply->scanner.spec) piece = kerf_reply_scanner_next(&reply->scanner, rest, is_last);
         if (piece.size == 0) break;
         for (const size_t piece_end = end + piece.size; end < piece_end && reply->stop_index < 0; end++)
             held = match(reply, reply->text.data[end], piece.kind);

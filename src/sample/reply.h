@@ -14,7 +14,7 @@ typedef struct {
     size_t stop_count;
     size_t kept_count;          /* the first stop strings, which stay in the text and so hold none back */
     size_t answer_count;        /* the first stop strings, which are the request's and apply only to the answer */
-    kerf_reply_scanner scanner; /* tells the answer from reasoning and calls; with no `shape`, all text is the answer */
+    kerf_reply_scanner scanner; /* tells the answer from reasoning and calls; with no `spec`, all text is the answer */
     size_t unsearched;          /* bytes at the end of `text` on which the scanner has yet to decide */
     uint32_t unwatched;         /* tokens to come, in which no stop string may end */
     uint16_t *matched;          /* bytes of each stop string that the text ends with */

@@ -148,7 +148,7 @@ static kerf_scores keep_heavier(kerf_sampler *s, const kerf_scores *scores, kerf
     return keep_from(s, scores, weighting.max + kerf_log_of(weight / KERF_WEIGHT_OF_MAX) * LOG2_E / weighting.scale);
 }
 
-/* Few enough to select among quickly, and yet weighing at least `target`. */
+/* A subset of the likeliest tokens: few enough to select among quickly, yet weighing at least `target`. */
 static kerf_scores shortlist(kerf_sampler *s, const kerf_scores *scores, kerf_weighting weighting, uint64_t target,
                              uint64_t total) {
     const double spare = (double)(total - target);

@@ -41,8 +41,8 @@ typedef struct {
     const kerf_token_value *bias;
     size_t bias_count;
     const uint8_t *allowed; /* 0 or 1 for each id that can be drawn; NULL allows all */
-    const uint8_t *listed;  /* the same, and a token needs both */
-    kerf_ids early[2];      /* banned so early in a reply, unless nothing else can be drawn */
+    const uint8_t *listed;  /* a second such mask; a token must pass both */
+    kerf_ids early[2];      /* banned at this early position of the reply, unless nothing else can be drawn */
 } kerf_draw;
 
 /* Ids from `drawable` up pad the vocabulary, and are never drawn. False if memory ran out;
@@ -50,16 +50,16 @@ typedef struct {
 bool kerf_sampler_init(kerf_sampler *sampler, uint32_t vocabulary, uint32_t drawable);
 void kerf_sampler_free(kerf_sampler *sampler);
 
-/* Once: bans these ids in every draw. False if memory ran out. */
+/* Bans these ids in every draw. Call it at most once. False if memory ran out. */
 bool kerf_sampler_ban(kerf_sampler *sampler, kerf_ids banned);
 
 /* Sets the row that the calls below read. False if a logit is not finite. */
 bool kerf_sampler_load(kerf_sampler *sampler, const float *logits);
 
-/* -1 if every token is banned. */
+/* Draws a token from the loaded row; -1 if every token is banned. */
 int32_t kerf_sampler_draw(kerf_sampler *sampler, const kerf_draw *draw);
 
-/* Puts a draw in the terms of a device that draws. That device must ban the sampler's `banned` too.
+/* Describes a draw for a device that samples by itself. That device must ban the sampler's `banned` too.
  False, with `out` untouched, if the logits must be adjusted first. */
 bool kerf_sampler_delegate(kerf_device_draw *out, const kerf_sampler *sampler, const kerf_draw *draw);
 

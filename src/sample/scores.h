@@ -50,7 +50,7 @@ uint64_t kerf_scores_mass(uint64_t *masses, const kerf_scores *scores, kerf_weig
 void kerf_scores_weigh(uint64_t out[KERF_SCORE_BLOCK], const kerf_scores *scores, uint32_t block,
                        kerf_weighting weighting);
 
-/* Those that rank at `least` or above, written to `values` and `ids`, which may be the arrays that `scores` reads. */
+/* Copies the tokens that rank at `least` or above to `values` and `ids`, which may be the arrays of `scores`. */
 kerf_scores kerf_scores_keep(float *values, int32_t *ids, const kerf_scores *scores, uint64_t least);
 
 /* The highest rank at or above which the weights sum to `target`, which is from 1 to their total. With a NULL

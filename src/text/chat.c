@@ -20,7 +20,7 @@ static const struct {
     [TOOL_USE] = {"tool_use", "additional_chat_templates/tool_use.jinja", "tokenizer.chat_template.tool_use"},
 };
 
-/* A template that is there either has `jinja`, or says in `error` why not. */
+/* One of a model's templates. If it is present, it either has `jinja`, or says in `error` why it did not parse. */
 typedef struct {
     kerf_jinja *jinja;
     kerf_error error;
@@ -135,7 +135,7 @@ static kerf_status read_tokens(kerf_chat *chat, const kerf_tokenizer *tokenizer,
     return kerf_json_doc_status(&chat->json, err);
 }
 
-/* A template that passes a limit on short samples is refused from then on, so that no request pays to find that out
+/* A template that exceeds a limit on short samples is refused from then on, so that no request pays to find that out
    again. */
 static kerf_status learn_form(kerf_chat *chat, bool has_tools, bool is_generic, kerf_error *err) {
     const bool is_special =
@@ -166,7 +166,7 @@ static kerf_status prepare(kerf_chat *chat, const kerf_tokenizer *tokenizer, ker
     return learn_form(chat, true, is_generic, err);
 }
 
-/* Takes over a chat whose templates were read with this status. */
+/* Completes a chat whose templates were read with `status`, or frees it on failure. */
 static kerf_status finish(kerf_chat **out, kerf_chat *chat, kerf_status status, const kerf_tokenizer *tokenizer,
                           kerf_error *err) {
     if (status == KERF_OK && has_any(chat)) status = prepare(chat, tokenizer, err);
@@ -200,8 +200,7 @@ kerf_status kerf_chat_load_text(kerf_chat **out, const char *source, size_t size
     if (!chat) return kerf_fail_memory(err);
     variant *v = &chat->variants[DEFAULT];
     parse(v, source, size, name);
-    return finish(out, chat, v->jinja ? KERF_OK : kerf_fail(err, v->error.status, "%s", v->error.message), tokenizer,
-                  err);
+    return finish(out, chat, v->jinja ? KERF_OK : kerf_fail_again(err, &v->error), tokenizer, err);
 }
 
 void kerf_chat_free(kerf_chat *chat) {
@@ -257,7 +256,7 @@ kerf_status kerf_chat_render_conversation(kerf_prompt *out, const kerf_chat *cha
     *out = (kerf_prompt){0};
     const bool has_tools = conversation->tools_size && memchr(conversation->tools, '{', conversation->tools_size);
     const variant *v = chat->used[has_tools];
-    if (!v->jinja) return kerf_fail(err, v->error.status, "%s", v->error.message);
+    if (!v->jinja) return kerf_fail_again(err, &v->error);
     uint64_t steps = 0;
     KERF_TRY(check_roles(&chat->forms[has_tools], conversation, &steps, err));
     KERF_TRY(kerf_form_render(out, &chat->forms[has_tools], conversation, now, &steps, err));

@@ -7,7 +7,7 @@
 
 typedef struct kerf_chat kerf_chat;
 
-/* `*out` is NULL if the model has no template. One that does not parse fails when it is rendered, not here. */
+/* `*out` is NULL if the model has no template. A template with a syntax error fails when it is rendered, not here. */
 kerf_status kerf_chat_load(kerf_chat **out, const kerf_checkpoint *checkpoint, const kerf_tokenizer *tokenizer,
                            kerf_error *err);
 
@@ -26,7 +26,7 @@ typedef struct {
     kerf_buffer text;
     kerf_range *plain; /* the parts that came from the request, for kerf_encode_options */
     size_t plain_count;
-    size_t continued_size; /* of the text's end, past those ranges, which is the message that the reply continues */
+    size_t continued_size; /* the last bytes of `text`, after `plain`: the message that the reply continues */
 } kerf_prompt;
 
 /* The conversation has passed kerf_conversation_check. `now` is the Unix time that strftime_now formats, in UTC.

@@ -1,10 +1,10 @@
-/* A template with what it needs of a conversation, and the rendering of one. */
+/* A form: a template, with the rewrites that a conversation needs before the template can render it. */
 #ifndef KERF_TEXT_CHAT_FORM_H
 #define KERF_TEXT_CHAT_FORM_H
 
 #include "text/chat_turns.h"
 
-/* OpenAI's and Anthropic's levels, from "none" upwards. */
+/* OpenAI's and Anthropic's levels of reasoning effort, from "none" upwards. */
 enum { KERF_EFFORT_COUNT = 7 };
 extern const char *const kerf_efforts[KERF_EFFORT_COUNT];
 
@@ -20,7 +20,7 @@ kerf_status kerf_form_render(kerf_prompt *out, const kerf_chat_form *form, const
                              int64_t now, uint64_t *steps, kerf_error *err);
 
 /* chat_samples.c. Adds to `needs` and `refused_efforts`, for conversations with tools or for those without. It fails
-   for memory, and with KERF_E_LIMIT if the template passes a limit on the samples. */
+   for memory, and with KERF_E_LIMIT if the template exceeds a limit on the samples. */
 kerf_status kerf_form_learn(kerf_chat_form *form, bool has_tools, bool reads_effort, kerf_error *err);
 
 /* Whether the text of a message with this role, which is not a standard one, reaches the prompt. */

@@ -6,7 +6,7 @@
 
 kerf_status kerf_conversation_read(kerf_conversation *out, kerf_json_doc *doc, const kerf_json *request,
                                    kerf_error *err) {
-    /* Other engines make another prompt of these, so they cannot pass unread. */
+    /* These fields change the prompt in other engines, so ignoring them silently would mislead. */
     static const char *const unread[] = {"continue_final_message", "chat_template", "documents"};
     kerf_chat_builder builder = {.doc = doc};
     KERF_TRY(kerf_builder_read_openai(&builder, request, err));
@@ -38,8 +38,9 @@ static kerf_status check_parts(const kerf_chat_message *message, size_t index, k
     return KERF_OK;
 }
 
-/* An answer about a picture that the model cannot see would mislead. Earlier pictures stay in a history for good, and
-   agents put what a tool shows in a message of the user's after its result, so those are only noted. */
+/* An answer about a picture that the model cannot see would mislead. So media in the latest question is
+   refused. Media earlier in the history, or in the user message in which an agent puts a tool's output, becomes a note.
+ */
 static kerf_status refuse_media(const kerf_chat_message *question, kerf_error *err) {
     static const char *const names[] = {"an image", "audio", "a file"};
     for (const kerf_chat_part *part = question->parts; part; part = part->next)

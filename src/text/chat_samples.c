@@ -1,5 +1,5 @@
 /* Templates do not declare what conversations they take: they refuse the others, or leave parts of them out. So each is
-   tried on short samples, and what it needs is the first remedy with which all of a sample reaches the prompt. */
+   tried on short samples, and what it needs is the first rewrite with which all of a sample reaches the prompt. */
 #include <stdio.h>
 #include <string.h>
 
@@ -91,7 +91,7 @@ typedef struct {
 
 typedef struct {
     kerf_chat_form form;
-    kerf_conversation conversation; /* but for its messages */
+    kerf_conversation conversation; /* each sample fills in the messages */
     const char *other_role;
     const char *wanted; /* more text that must reach the prompt */
     uint64_t *steps;
@@ -122,7 +122,7 @@ static void write_message(sample *out, size_t i, char letter, const char *other_
     }
 }
 
-/* Reasoning may be left out. A late system message must keep its place, or it would cost the cache all before it. */
+/* Reasoning may be left out. A late system message must keep its place, or the prefix cache would miss. */
 static bool shows_all(const char *prompt, const sample *s, const char *spelling) {
     const char *previous = prompt;
     const size_t first_late = strspn(spelling, "SDs");

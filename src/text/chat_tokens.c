@@ -19,7 +19,7 @@ enum { SOURCE_LIMIT = 8, TAGS_BETWEEN_TURNS = 8 };
 #define REASONED \
     "\"reasoning_content\":\"" REASONING "\",\"reasoning\":\"" REASONING "\",\"thinking\":\"" REASONING "\"}"
 
-/* Templates may end the last reply otherwise than one that the user answers. */
+/* A template may end the last reply differently from a reply that the user answers. */
 enum { LAST, ANSWERED, CALLING, SAMPLE_COUNT };
 static const char *const sample_requests[SAMPLE_COUNT] = {
     [LAST] = REPLIED REASONED "]}",

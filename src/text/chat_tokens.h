@@ -9,12 +9,13 @@ typedef struct {
     char text[KERF_TAG_SIZE_LIMIT + 1];
 } kerf_turn_end;
 
-/* What the template writes after a reply. The text is empty if that is one of `ends` already, or is no tag. */
+/* Finds the tag that the template writes after a reply. Its text is empty if there is none, or `ends` already has it.
+ */
 kerf_status kerf_chat_find_turn_end(kerf_turn_end *out, const kerf_chat *chat, const kerf_tokenizer *tokenizer,
                                     const int32_t *ends, size_t end_count, kerf_error *err);
 
-/* Makes ordinary tokens of the added tags that neither the templates nor a reply form can write, and that end no
-   reply. Call it before the tokenizer is shared. */
+/* Demotes added tags from control tokens to ordinary ones, unless a template or a dialect can write them, or they end
+   a reply. Call it before the tokenizer is shared. */
 kerf_status kerf_chat_choose_control_tags(kerf_tokenizer *tokenizer, const kerf_chat *chat, const int32_t *ends,
                                           size_t end_count, kerf_error *err);
 

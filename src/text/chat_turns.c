@@ -31,7 +31,7 @@ typedef struct {
 struct turn {
     turn_role role;
     bool takes_user_text; /* kerf made it the user's, so the user's next message joins it */
-    bool is_matched;      /* a result, with a call */
+    bool is_matched;      /* this tool result has been paired with its call */
     const kerf_chat_message *message;
     const char *call_id;
     kerf_json *text, *reasoning; /* lists of pieces; NULL if there are none */
@@ -44,10 +44,10 @@ typedef struct {
     uint32_t needs;
     turn *turns; /* the result so far */
     size_t count, capacity;
-    kerf_json *ids; /* those in use, as keys */
+    kerf_json *ids; /* an object whose keys are the call ids in use */
     uint64_t ids_made;
     bool has_user;
-} shaper;
+} rewriter;
 
 static turn_role role_of(const char *name) {
     if (!strcmp(name, "function")) return TOOL; /* its older name */
@@ -66,40 +66,40 @@ static const char *media_note(uint32_t kind) {
                                    : "[A file was left out: this model reads only text.]";
 }
 
-static void *allocate(shaper *s, size_t count, size_t size) {
+static void *allocate(rewriter *s, size_t count, size_t size) {
     void *memory = kerf_arena_alloc(&s->doc->arena, count, size);
     s->doc->failed |= !memory;
     return memory;
 }
 
 /* A string that borrows its bytes. Only kerf's own words are trusted. */
-static const kerf_json *borrow(shaper *s, const char *text, size_t size, bool is_trusted) {
+static const kerf_json *borrow(rewriter *s, const char *text, size_t size, bool is_trusted) {
     kerf_json *string = allocate(s, 1, sizeof *string);
     if (string) *string = (kerf_json){KERF_JSON_STRING, .is_trusted = is_trusted, .size = (uint32_t)size, .text = text};
     return string;
 }
 
-static const kerf_json *own(shaper *s, const char *text) { return borrow(s, text, strlen(text), true); }
-static const kerf_json *given(shaper *s, const char *text) { return borrow(s, text, strlen(text), false); }
+static const kerf_json *own(rewriter *s, const char *text) { return borrow(s, text, strlen(text), true); }
+static const kerf_json *given(rewriter *s, const char *text) { return borrow(s, text, strlen(text), false); }
 
-static void add_piece(shaper *s, kerf_json **text, const kerf_json *piece) {
+static void add_piece(rewriter *s, kerf_json **text, const kerf_json *piece) {
     if (!*text) *text = kerf_json_new_array(s->doc);
     if (*text) (*text)->is_trusted = true;
     kerf_json_push(s->doc, *text, piece);
 }
 
-static void join(shaper *s, kerf_json **text, const char *between, const kerf_json *more) {
+static void join(rewriter *s, kerf_json **text, const char *between, const kerf_json *more) {
     if (*text && more) add_piece(s, text, own(s, between));
     if (more) add_piece(s, text, more);
 }
 
-static turn filler(shaper *s, turn_role role, const char *text) {
+static turn filler(rewriter *s, turn_role role, const char *text) {
     turn made = {.role = role};
     add_piece(s, &made.text, own(s, text));
     return made;
 }
 
-static const char *spell_id(shaper *s, uint64_t hash) {
+static const char *spell_id(rewriter *s, uint64_t hash) {
     char *id = allocate(s, SHORT_ID_SIZE + 1, 1);
     for (size_t i = 0; id && i < SHORT_ID_SIZE; i++, hash /= sizeof id_letters - 1)
         id[i] = id_letters[hash % (sizeof id_letters - 1)];
@@ -107,7 +107,7 @@ static const char *spell_id(shaper *s, uint64_t hash) {
 }
 
 /* Some templates show only the first result with an id, so an id that is missing or repeated is replaced too. */
-static const char *claim_id(shaper *s, const char *id) {
+static const char *claim_id(rewriter *s, const char *id) {
     const bool is_short = id && strlen(id) == SHORT_ID_SIZE && !id[strspn(id, id_letters)];
     if (s->needs & KERF_NEEDS_SHORT_IDS && !is_short) id = NULL;
     while (!id || (kerf_json_find(s->ids, id) && !s->doc->failed)) id = spell_id(s, kerf_mix64(s->ids_made++));
@@ -115,7 +115,7 @@ static const char *claim_id(shaper *s, const char *id) {
     return id;
 }
 
-static turn read_turn(shaper *s, const kerf_chat_message *message) {
+static turn read_turn(rewriter *s, const kerf_chat_message *message) {
     turn t = {.role = role_of(message->role), .message = message, .call_id = message->call_id};
     if (t.role == DEVELOPER && s->needs & KERF_NEEDS_DEVELOPER_AS_SYSTEM) t.role = SYSTEM;
     size_t calls = 0;
@@ -136,7 +136,7 @@ static turn read_turn(shaper *s, const kerf_chat_message *message) {
 }
 
 /* Arguments that are no JSON object, as when a call was cut off, are kept as text within one. */
-static const kerf_json *parse_arguments(shaper *s, const kerf_chat_part *part, bool *is_as_given) {
+static const kerf_json *parse_arguments(rewriter *s, const kerf_chat_part *part, bool *is_as_given) {
     const kerf_json *parsed = NULL;
     const kerf_status status =
         part->text_size ? kerf_json_parse(&parsed, s->doc, part->text, part->text_size, "", NULL) : KERF_OK;
@@ -149,7 +149,7 @@ static const kerf_json *parse_arguments(shaper *s, const kerf_chat_part *part, b
     return wrapper;
 }
 
-static const kerf_json *write_function(shaper *s, const kerf_chat_part *part, bool has_text_arguments) {
+static const kerf_json *write_function(rewriter *s, const kerf_chat_part *part, bool has_text_arguments) {
     bool is_as_given = false;
     const kerf_json *arguments = parse_arguments(s, part, &is_as_given);
     kerf_json *function = kerf_json_new_object(s->doc), *text = NULL;
@@ -160,7 +160,7 @@ static const kerf_json *write_function(shaper *s, const kerf_chat_part *part, bo
     return function;
 }
 
-static void push(shaper *s, turn t) {
+static void push(rewriter *s, turn t) {
     s->has_user |= t.role == USER;
     if (KERF_RESERVE(s->turns, s->capacity, s->count + 1))
         s->turns[s->count++] = t;
@@ -168,9 +168,9 @@ static void push(shaper *s, turn t) {
         s->doc->failed = true;
 }
 
-static turn *last_turn(const shaper *s) { return s->count ? &s->turns[s->count - 1] : NULL; }
+static turn *last_turn(const rewriter *s) { return s->count ? &s->turns[s->count - 1] : NULL; }
 
-static void add_user(shaper *s, turn t) {
+static void add_user(rewriter *s, turn t) {
     turn *last = last_turn(s);
     if (last && last->role == USER &&
         (last->takes_user_text || t.takes_user_text || s->needs & KERF_NEEDS_USERS_JOINED)) {
@@ -183,11 +183,11 @@ static void add_user(shaper *s, turn t) {
     push(s, t);
 }
 
-static void add_as_user(shaper *s, kerf_json *text) {
+static void add_as_user(rewriter *s, kerf_json *text) {
     add_user(s, (turn){.role = USER, .takes_user_text = true, .text = text});
 }
 
-static void add_system(shaper *s, turn t, bool is_late) {
+static void add_system(rewriter *s, turn t, bool is_late) {
     turn *last = last_turn(s);
     const uint32_t joined = t.role == SYSTEM ? KERF_NEEDS_SYSTEMS_JOINED : KERF_NEEDS_DEVELOPERS_JOINED,
                    late = t.role == SYSTEM ? KERF_NEEDS_LATE_SYSTEM_AS_TEXT : KERF_NEEDS_LATE_DEVELOPER_AS_TEXT;
@@ -201,7 +201,7 @@ static void add_system(shaper *s, turn t, bool is_late) {
         add_as_user(s, t.text);
 }
 
-static void add_assistant(shaper *s, turn t) {
+static void add_assistant(rewriter *s, turn t) {
     turn *last = last_turn(s);
     const bool follows_text = last && last->role == ASSISTANT && !last->call_count;
     if (follows_text && !t.call_count && s->needs & KERF_NEEDS_ASSISTANTS_JOINED) {
@@ -215,7 +215,7 @@ static void add_assistant(shaper *s, turn t) {
     push(s, t);
 }
 
-static void add_result(shaper *s, turn t) {
+static void add_result(rewriter *s, turn t) {
     if (!(s->needs & (KERF_NEEDS_RESULTS_AS_TEXT | (t.is_matched ? 0 : KERF_NEEDS_STRAY_RESULTS_AS_TEXT)))) {
         if (!t.is_matched && t.call_id) t.call_id = claim_id(s, t.call_id);
         push(s, t);
@@ -227,7 +227,7 @@ static void add_result(shaper *s, turn t) {
     add_as_user(s, text);
 }
 
-static const kerf_json *places_by_id(shaper *s, const turn *t) {
+static const kerf_json *places_by_id(rewriter *s, const turn *t) {
     kerf_json *places = kerf_json_new_object(s->doc);
     for (size_t i = 0; i < t->call_count; i++)
         if (t->calls[i].part->id) kerf_json_put(s->doc, places, t->calls[i].part->id, kerf_json_new_uint(s->doc, i));
@@ -235,7 +235,7 @@ static const kerf_json *places_by_id(shaper *s, const turn *t) {
 }
 
 /* Clients may leave ids out or repeat them, so the call in a result's own place is tried first. */
-static void match_results(shaper *s, const turn *t, turn *results, size_t count) {
+static void match_results(rewriter *s, const turn *t, turn *results, size_t count) {
     const kerf_json *places = NULL;
     for (size_t i = 0; i < count; i++) {
         const char *id = results[i].call_id;
@@ -251,7 +251,7 @@ static void match_results(shaper *s, const turn *t, turn *results, size_t count)
     }
 }
 
-static void add_result_of(shaper *s, const call *c, bool is_due) {
+static void add_result_of(rewriter *s, const call *c, bool is_due) {
     if (c->result) {
         add_result(s, *c->result);
     } else if (is_due) {
@@ -261,7 +261,7 @@ static void add_result_of(shaper *s, const call *c, bool is_due) {
     }
 }
 
-static void move_calls_into_text(shaper *s, turn *t) {
+static void move_calls_into_text(rewriter *s, turn *t) {
     for (size_t i = 0; i < t->call_count; i++) {
         join(s, &t->text, "\n", own(s, "<tool_call>\n"));
         add_piece(s, &t->text, write_function(s, t->calls[i].part, false));
@@ -271,7 +271,7 @@ static void move_calls_into_text(shaper *s, turn *t) {
 }
 
 /* An assistant's message with calls, and the results that follow it. */
-static void add_calls(shaper *s, turn t, turn *results, size_t result_count, bool is_answered, bool ends) {
+static void add_calls(rewriter *s, turn t, turn *results, size_t result_count, bool is_answered, bool ends) {
     const call *calls = t.calls;
     const size_t count = t.call_count;
     for (size_t i = 0; i < count; i++) t.calls[i].id = claim_id(s, t.calls[i].part->id);
@@ -299,7 +299,7 @@ static void add_calls(shaper *s, turn t, turn *results, size_t result_count, boo
         if (!results[i].is_matched) add_result(s, results[i]);
 }
 
-static void describe_tools(shaper *s, kerf_json **text, const kerf_json *tools) {
+static void describe_tools(rewriter *s, kerf_json **text, const kerf_json *tools) {
     join(s, text, "\n\n", own(s, tools_start));
     for (size_t i = 0; i < kerf_json_count(tools); i++) {
         const kerf_json *tool = kerf_json_at(tools, i), *function = kerf_json_get(tool, "function");
@@ -309,7 +309,7 @@ static void describe_tools(shaper *s, kerf_json **text, const kerf_json *tools) 
     add_piece(s, text, own(s, tools_end));
 }
 
-static void move_system_into_last_user(shaper *s) {
+static void move_system_into_last_user(rewriter *s) {
     size_t user = s->count;
     while (user > 0 && s->turns[user - 1].role != USER) user--;
     if (user == 0 || user == s->count || !is_system(s->turns)) return;
@@ -318,7 +318,7 @@ static void move_system_into_last_user(shaper *s) {
     memmove(s->turns, s->turns + 1, --s->count * sizeof *s->turns);
 }
 
-static void add_all(shaper *s, turn *turns, size_t count, const kerf_json *tools, bool opens_turn) {
+static void add_all(rewriter *s, turn *turns, size_t count, const kerf_json *tools, bool opens_turn) {
     size_t start = 0, last_answer = 0;
     bool has_user = false;
     for (size_t i = 0; i < count; i++) {
@@ -349,7 +349,7 @@ static void add_all(shaper *s, turn *turns, size_t count, const kerf_json *tools
     if (s->needs & KERF_NEEDS_SYSTEM_IN_LAST_USER) move_system_into_last_user(s);
 }
 
-static const kerf_json *write_text(shaper *s, const turn *t) {
+static const kerf_json *write_text(rewriter *s, const turn *t) {
     if (t->text) return t->text;
     if (t->call_count) return s->needs & KERF_NEEDS_NULL_CONTENT ? NULL : own(s, "");
     const uint32_t filled = is_system(t)           ? KERF_NEEDS_SYSTEM_NOT_EMPTY
@@ -358,7 +358,7 @@ static const kerf_json *write_text(shaper *s, const turn *t) {
     return own(s, s->needs & filled ? empty_filler : "");
 }
 
-static const kerf_json *write_content(shaper *s, const turn *t) {
+static const kerf_json *write_content(rewriter *s, const turn *t) {
     if (!(s->needs & KERF_NEEDS_PARTS)) return write_text(s, t);
     kerf_json *parts = kerf_json_new_array(s->doc), *part = kerf_json_new_object(s->doc);
     kerf_json_put(s->doc, part, "type", own(s, "text"));
@@ -367,7 +367,7 @@ static const kerf_json *write_content(shaper *s, const turn *t) {
     return parts;
 }
 
-static const kerf_json *write_calls(shaper *s, const turn *t) {
+static const kerf_json *write_calls(rewriter *s, const turn *t) {
     kerf_json *calls = kerf_json_new_array(s->doc);
     for (size_t i = 0; i < t->call_count; i++) {
         kerf_json *item = kerf_json_new_object(s->doc);
@@ -380,7 +380,7 @@ static const kerf_json *write_calls(shaper *s, const turn *t) {
     return calls;
 }
 
-static kerf_status write_turn(shaper *s, kerf_json *messages, const turn *t, kerf_error *err) {
+static kerf_status write_turn(rewriter *s, kerf_json *messages, const turn *t, kerf_error *err) {
     kerf_json_doc *doc = s->doc;
     kerf_json *out = kerf_json_new_object(doc);
     kerf_json_push(doc, messages, out);
@@ -405,7 +405,7 @@ static kerf_status write_turn(shaper *s, kerf_json *messages, const turn *t, ker
 
 kerf_status kerf_chat_turns(const kerf_json **out, kerf_json_doc *doc, const kerf_conversation *conversation,
                             const kerf_json *tools, uint32_t needs, kerf_error *err) {
-    shaper s = {.doc = doc, .needs = needs, .ids = kerf_json_new_object(doc)};
+    rewriter s = {.doc = doc, .needs = needs, .ids = kerf_json_new_object(doc)};
     size_t count = 0;
     for (const kerf_chat_message *message = conversation->messages; message; message = message->next)
         count += message->next || !(conversation->flags & KERF_CHAT_CONTINUE);

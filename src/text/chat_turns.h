@@ -1,16 +1,16 @@
-/* A conversation as the list of messages that one template takes. */
+/* Rewrites a conversation into the list of messages that one template accepts. */
 #ifndef KERF_TEXT_CHAT_TURNS_H
 #define KERF_TEXT_CHAT_TURNS_H
 
 #include "kerf/chat.h"
 #include "text/jinja/jinja.h"
 
-/* What a template needs done to a conversation, since it would refuse it or leave some of it out. */
+/* The rewrites without which a template would refuse a conversation, or leave some of it out. */
 enum {
     KERF_NEEDS_DEVELOPER_AS_SYSTEM = 1 << 0,
     KERF_NEEDS_SYSTEM_AS_USER = 1 << 1,
     KERF_NEEDS_SYSTEM_IN_LAST_USER = 1 << 2, /* when the last message is not the user's */
-    KERF_NEEDS_SYSTEMS_JOINED = 1 << 3,      /* at the start */
+    KERF_NEEDS_SYSTEMS_JOINED = 1 << 3,      /* the system messages at the start */
     KERF_NEEDS_DEVELOPERS_JOINED = 1 << 4,
     KERF_NEEDS_LATE_SYSTEM_AS_TEXT = 1 << 5,
     KERF_NEEDS_LATE_DEVELOPER_AS_TEXT = 1 << 6,
@@ -22,22 +22,22 @@ enum {
     KERF_NEEDS_SYSTEM_NOT_EMPTY = 1 << 12,
     KERF_NEEDS_USER_NOT_EMPTY = 1 << 13,
     KERF_NEEDS_ASSISTANT_NOT_EMPTY = 1 << 14,
-    KERF_NEEDS_TOOLS_LIST = 1 << 15, /* an empty one, where there are no tools */
+    KERF_NEEDS_TOOLS_LIST = 1 << 15, /* an empty list, where there are no tools */
     KERF_NEEDS_TOOLS_AS_TEXT = 1 << 16,
     KERF_NEEDS_CALLS_AS_TEXT = 1 << 17,
     KERF_NEEDS_RESULTS_AS_TEXT = 1 << 18,
-    KERF_NEEDS_STRAY_RESULTS_AS_TEXT = 1 << 19, /* those that answer no call of the message before them */
-    KERF_NEEDS_NULL_CONTENT = 1 << 20,          /* beside calls, and not "" */
+    KERF_NEEDS_STRAY_RESULTS_AS_TEXT = 1 << 19, /* results that answer no call just before them */
+    KERF_NEEDS_NULL_CONTENT = 1 << 20,          /* null, not "", in a message that has only calls */
     KERF_NEEDS_TEXT_ARGUMENTS = 1 << 21,        /* JSON text, and not an object */
     KERF_NEEDS_SHORT_IDS = 1 << 22,             /* nine letters and digits */
-    KERF_NEEDS_ONE_CALL = 1 << 23,              /* in a message */
-    KERF_NEEDS_TEXT_BEFORE_CALL = 1 << 24,      /* in a message of its own */
+    KERF_NEEDS_ONE_CALL = 1 << 23,              /* at most one call in a message */
+    KERF_NEEDS_TEXT_BEFORE_CALL = 1 << 24,      /* a call's text goes in a message of its own */
     KERF_NEEDS_OLD_TEXT_BEFORE_CALL = 1 << 25,  /* the same, if there is reasoning or a later answer */
     KERF_NEEDS_USER_BEFORE_CALL = 1 << 26,      /* after the assistant's text */
     KERF_NEEDS_ANSWER_AFTER_RESULT = 1 << 27,   /* before the user speaks again */
     KERF_NEEDS_EVERY_RESULT = 1 << 28,
-    KERF_NEEDS_RESULTS_IN_ORDER = 1 << 29, /* that of the calls, since the prompt has no ids */
-    KERF_NEEDS_PARTS = 1 << 30,            /* content as a list of them, as templates for images take it */
+    KERF_NEEDS_RESULTS_IN_ORDER = 1 << 29, /* in the calls' order, since the prompt has no ids */
+    KERF_NEEDS_PARTS = 1 << 30,            /* content as a list of parts, as vision templates take it */
     KERF_NEEDS_ALL_AS_TEXT = KERF_NEEDS_TOOLS_AS_TEXT | KERF_NEEDS_CALLS_AS_TEXT | KERF_NEEDS_RESULTS_AS_TEXT,
 };
 

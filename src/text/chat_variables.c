@@ -7,7 +7,7 @@
 
 const char *const kerf_efforts[KERF_EFFORT_COUNT] = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
 
-/* Templates that walk a tool's schema fail on what they did not foresee. Each way is tried after the one before. */
+/* Templates that walk a tool's schema fail on what they did not foresee. These forms are tried in turn. */
 typedef enum {
     TOOLS_AS_GIVEN,
     TOOLS_COMPLETED, /* with a description, and with parameters that have properties */
@@ -69,8 +69,7 @@ static kerf_status add_kwargs(kerf_json_doc *doc, kerf_json *variables, const ke
     return KERF_OK;
 }
 
-/* The nearest level that the template takes, and the higher of two. No other level becomes "none". NULL if there is
-   none. */
+/* The nearest effort that the template accepts, the higher on a tie, or NULL. Only "none" itself gives "none". */
 static const char *nearest_effort(const char *effort, uint32_t refused) {
     size_t level = 0;
     while (level < KERF_EFFORT_COUNT && strcmp(effort, kerf_efforts[level]) != 0) level++;
@@ -82,7 +81,7 @@ static const char *nearest_effort(const char *effort, uint32_t refused) {
     return NULL;
 }
 
-/* Most templates that can think read only the switch, so an effort sets that too. The kwargs win over both. */
+/* Most templates that can think read only `enable_thinking`, so an effort sets that too. The kwargs win over both. */
 static void add_thinking(kerf_json_doc *doc, kerf_json *variables, const kerf_chat_form *form,
                          const kerf_conversation *conversation) {
     const char *effort = conversation->reasoning_effort;

@@ -33,7 +33,7 @@ typedef struct {
 kerf_status kerf_tokenizer_load(kerf_tokenizer **out, const kerf_checkpoint *checkpoint, kerf_error *err);
 void kerf_tokenizer_free(kerf_tokenizer *tokenizer);
 
-/* Logs what loading had to mend in the files, and what they leave out. */
+/* Logs the mistakes in the tokenizer's files that loading repaired, and what the files leave out. */
 void kerf_tokenizer_warn(const kerf_tokenizer *tokenizer, bool has_template, const kerf_observer *observer);
 
 /* Appends to `out`. Text that is not UTF-8 is an error that gives the offset. `options` may be NULL. */

@@ -55,9 +55,9 @@ TEST(a_value_past_the_range_of_a_type_is_refused) {
     }
 }
 
-static void read_in_slices(void *out, const kerf_weight *weight, uint32_t slice) {
+static void read_in_pieces(void *out, const kerf_weight *weight, uint32_t piece_rows) {
     for (uint32_t end = weight->rows, count = 0; end > 0; end -= count) {
-        count = KERF_MIN(end, slice);
+        count = KERF_MIN(end, piece_rows);
         uint8_t *rows = (uint8_t *)out + (end - count) * kerf_dtype_row_bytes(weight->type, weight->cols);
         assert_ok(kerf_weight_read(rows, weight, end - count, count, &err));
     }
@@ -79,7 +79,7 @@ static void check_view(kerf_weight weight, kerf_dtype from) {
     kerf_dtype_encode(stored + 1, from, values, all);
     const kerf_tensor tensor = {.type = from, .data = stored + 1, .bytes = kerf_dtype_row_bytes(from, all)};
     weight.tensor = &tensor;
-    read_in_slices(actual, &weight, 37);
+    read_in_pieces(actual, &weight, 37);
     assert_memory_equal(actual, expected, kerf_weight_bytes(&weight));
 }
 
@@ -133,12 +133,12 @@ TEST(a_view_cannot_leave_its_tensor) {
 
 TEST(random_weights_depend_on_name_and_row_alone) {
     kerf_weight weight = {.name = "w", .type = KERF_Q6_K, .rows = ROWS, .cols = 256};
-    read_in_slices(expected, &weight, ROWS);
-    read_in_slices(actual, &weight, 5);
+    read_in_pieces(expected, &weight, ROWS);
+    read_in_pieces(actual, &weight, 5);
     assert_memory_equal(actual, expected, kerf_weight_bytes(&weight));
     assert_memory_not_equal(actual, actual + 210, 210);
     weight.name = "v";
-    read_in_slices(actual, &weight, 5);
+    read_in_pieces(actual, &weight, 5);
     assert_memory_not_equal(actual, expected, 210);
 }
 
@@ -168,7 +168,7 @@ TEST(reading_lets_go_of_the_pages_and_of_a_neighbours) {
     kerf_weight weight = {.name = "w", .type = KERF_F32, .rows = 448, .cols = 448};
     for (int i = 0; i < 4; i++) {
         weight.tensor = &tensors[i % 2], weight.transposed = i < 2;
-        read_in_slices(actual, &weight, 64);
+        read_in_pieces(actual, &weight, 64);
         assert_true(mapped_pages(&tensors[0]) == 0 && mapped_pages(weight.tensor) == 0);
     }
     assert_memory_equal(actual, expected, kerf_weight_bytes(&weight));

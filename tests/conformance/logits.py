@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Logits = NDArray[np.float32]
 Score = Callable[..., Logits]
 
-# Bounds on `error`, by the weights' type. kerf rounds a bf16 product's activations to bf16.
+# Bounds on `error`, by the weights' type. kerf rounds a bf16 matmul's activations to bf16.
 TOLERANCE = {"f32": 5e-5, "f16": 5e-5, "bf16": 5e-2}
 
 

@@ -18,7 +18,7 @@ from family_cases import CASES, FUSED, tokens
 from harness import Program, cached_models, convert_to_gguf
 from logits import TOLERANCE, Logits, Score, assert_close, error
 
-# llama.cpp rounds the activations of an f16 product too, and reads GELU from an f16 table.
+# llama.cpp rounds the activations of an f16 matmul too, and reads GELU from an f16 table.
 PEER_TOLERANCE = {"f32": 2e-3, "f16": 1e-2, "bf16": 5e-2}
 CACHE_TOLERANCE = {"f16": 5e-3, "bf16": 4e-2, "q8_0": 8e-2}
 

@@ -46,49 +46,49 @@ def is_rounding(fault: ValidationError) -> bool:
     return fault.validator == "multipleOf" and Fraction(str(fault.instance)) % Fraction(str(fault.validator_value)) == 0
 
 
-def random_value(dice: random.Random, depth: int = 2) -> Any:
-    kind = dice.randrange(4) if depth else 0
+def random_value(rng: random.Random, depth: int = 2) -> Any:
+    kind = rng.randrange(4) if depth else 0
     if kind == 2:
-        return [random_value(dice, depth - 1) for _ in range(dice.randrange(3))]
+        return [random_value(rng, depth - 1) for _ in range(rng.randrange(3))]
     if kind == 3:
-        return {key: random_value(dice, depth - 1) for key in KEYS if dice.random() < 0.4}
-    return dice.choice(SCALARS)
+        return {key: random_value(rng, depth - 1) for key in KEYS if rng.random() < 0.4}
+    return rng.choice(SCALARS)
 
 
-def random_schema(dice: random.Random, depth: int = 3) -> Any:
+def random_schema(rng: random.Random, depth: int = 3) -> Any:
     def child() -> Any:
-        return random_schema(dice, depth - 1)
+        return random_schema(rng, depth - 1)
 
     def some(items: list[Any]) -> list[Any]:
-        return dice.sample(items, dice.randint(1, 2))
+        return rng.sample(items, rng.randint(1, 2))
 
-    if dice.random() < 0.08:
-        return dice.random() < 0.7
+    if rng.random() < 0.08:
+        return rng.random() < 0.7
     plain = {
         "type": lambda: some(["null", "boolean", "integer", "number", "string", "array", "object"]),
-        "enum": lambda: [random_value(dice, 1) for _ in range(3)],
-        "pattern": lambda: dice.choice(["^a", "b$", "^[ab]{1,2}$", "^(aa)*$", "\\W"]),
-        "multipleOf": lambda: dice.choice([2, 3, 0.5]),
+        "enum": lambda: [random_value(rng, 1) for _ in range(3)],
+        "pattern": lambda: rng.choice(["^a", "b$", "^[ab]{1,2}$", "^(aa)*$", "\\W"]),
+        "multipleOf": lambda: rng.choice([2, 3, 0.5]),
         "required": lambda: some(KEYS),
         "uniqueItems": lambda: True,
-        "dependentRequired": lambda: {dice.choice(KEYS): some(KEYS)},
+        "dependentRequired": lambda: {rng.choice(KEYS): some(KEYS)},
     }
     counts = [side + what for side in ("min", "max") for what in ("Length", "Items", "Properties")]
-    plain |= dict.fromkeys(counts, lambda: dice.randrange(4))
+    plain |= dict.fromkeys(counts, lambda: rng.randrange(4))
     bounds = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]
-    plain |= dict.fromkeys(bounds, lambda: dice.choice([-3, 0, 1, 1.5, 10]))
+    plain |= dict.fromkeys(bounds, lambda: rng.choice([-3, 0, 1, 1.5, 10]))
     nested = dict.fromkeys(["items", "additionalProperties", "propertyNames", "not", "if", "then", "else"], child)
     nested |= dict.fromkeys(["allOf", "anyOf", "oneOf", "prefixItems"], lambda: [child(), child()])
     nested["properties"] = lambda: {key: child() for key in some(KEYS)}
     nested["patternProperties"] = lambda: {key: child() for key in some(["^a", "b$", "^[ab]$"])}
     makers: list[Any] = [*plain.items(), *[("type", plain["type"])] * 3, *list(nested.items()) * (2 if depth else 0)]
-    return {name: make() for name, make in dice.sample(makers, dice.randint(1, 4))}
+    return {name: make() for name, make in rng.sample(makers, rng.randint(1, 4))}
 
 
 def test_random_schemas_let_only_valid_values_through(tool: Tool) -> None:
-    dice = random.Random(1)
-    schemas = [random_schema(dice) for _ in range(3000)]
-    texts = [json.dumps(random_value(dice), ensure_ascii=False) for _ in range(60)]
+    rng = random.Random(1)
+    schemas = [random_schema(rng) for _ in range(3000)]
+    texts = [json.dumps(random_value(rng), ensure_ascii=False) for _ in range(60)]
     jobs = [{"schema": json.dumps(schema), "texts": texts, "draws": 4, "length": 80} for schema in schemas]
     checked = 0
     for schema, answer in zip(schemas, answers(tool, jobs), strict=True):
@@ -98,18 +98,18 @@ def test_random_schemas_let_only_valid_values_through(tool: Tool) -> None:
     assert checked > 10 * len(schemas)
 
 
-def random_regex(dice: random.Random, depth: int = 3) -> str:
-    if depth == 0 or dice.random() < 0.2:
-        return dice.choice(["a", "b", "é", ".", "[^a]", "[a-b]", "\\S", "", "a", "b", "^", "\\Z"])
-    first, second = random_regex(dice, depth - 1), random_regex(dice, depth - 1)
-    repeat = dice.choice(["*", "+", "?", "{2}", "{1,2}", "{2,}", "*?"])
+def random_regex(rng: random.Random, depth: int = 3) -> str:
+    if depth == 0 or rng.random() < 0.2:
+        return rng.choice(["a", "b", "é", ".", "[^a]", "[a-b]", "\\S", "", "a", "b", "^", "\\Z"])
+    first, second = random_regex(rng, depth - 1), random_regex(rng, depth - 1)
+    repeat = rng.choice(["*", "+", "?", "{2}", "{1,2}", "{2,}", "*?"])
     forms = [first + second, f"({first}|{second})", f"({first}){repeat}", f"({first}){repeat}{second}"]
-    return dice.choice([*forms, *forms, f"(?={first}){second}", f"(?!{first}){second}"])
+    return rng.choice([*forms, *forms, f"(?={first}){second}", f"(?!{first}){second}"])
 
 
 def test_random_patterns_match_what_python_matches(tool: Tool) -> None:
-    dice = random.Random(1)
-    patterns = [random_regex(dice) for _ in range(1500)]
+    rng = random.Random(1)
+    patterns = [random_regex(rng) for _ in range(1500)]
     texts = ["".join(letters) for size in range(5) for letters in itertools.product("ab-", repeat=size)] + ["aé"]
     found = answers(tool, [{"regex": pattern, "texts": texts} for pattern in patterns])
     for pattern, answer in zip(patterns, found, strict=True):

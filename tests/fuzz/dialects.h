@@ -38,7 +38,7 @@ static inline void open_dialects(void) {
         kerf_buffer_free(&template);
         kerf_structure *structure = NULL;
         assert_ok(test_structure(&structure, models[model_count], (kerf_structure_options){0}, &err));
-        assert_string_equal(structure->shape.dialect->name, kerf_toml_get(form, "name")->string);
+        assert_string_equal(structure->spec.dialect->name, kerf_toml_get(form, "name")->string);
         kerf_structure_free(structure);
     }
 }

@@ -70,7 +70,7 @@ void fuzz_require_json(kerf_str text) {
     const bool parses = yajl_parse(parser, (const unsigned char *)text.data, text.size) == yajl_status_ok &&
                         yajl_complete_parse(parser) == yajl_status_ok;
     yajl_free(parser);
-    require(parses && kerf_utf8_valid_size(text) == text.size, "not JSON: %.*s", (int)text.size, text.data);
+    require(parses && kerf_utf8_prefix(text.data, text.size) == text.size, "not JSON: %.*s", (int)text.size, text.data);
 }
 
 /* Parsing the shipped files would take most of each run, so the linker sends the calls here and each is parsed once. */

@@ -38,7 +38,7 @@ bool fuzz_one(kerf_str input) {
     if (kerf_jinja_parse(&jinja, input.data, input.size, "t", &err) != KERF_OK) return false;
     const bool renders = kerf_jinja_render(&prompt, jinja, variables, 1750000000, &err) == KERF_OK;
     if (renders) {
-        require(kerf_utf8_valid_size(kerf_str_in(&prompt.text)) == prompt.text.size, "the prompt is not UTF-8");
+        require(kerf_utf8_prefix(prompt.text.data, prompt.text.size) == prompt.text.size, "the prompt is not UTF-8");
         for (size_t i = 0, at = 0; i < prompt.plain_count; at = prompt.plain[i++].end)
             require(at <= prompt.plain[i].start && prompt.plain[i].end <= prompt.text.size, "range %zu is astray", i);
     }

@@ -7,7 +7,7 @@ void fuzz_set_up(void) {
                                         "(?i)[^a-c\\s]\\p{Greek}+(?s:.)",
                                         "(?<n>\\ud83d\\ude00|\\x41|\\u{e9})[[:alpha:]\\W]\\Z",
                                         NULL};
-    set_up_sources(seeds, "src/text/grammar/regex.c");
+    set_up_sources(seeds, "src/text/grammar/syntax/regex.c");
 }
 
 bool fuzz_one(kerf_str input) { return fuzz_source(input, kerf_grammar_regex); }

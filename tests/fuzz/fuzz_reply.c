@@ -47,7 +47,7 @@ void fuzz_set_up(void) {
         test_structure(&strict_structures[i], models[i], options, NULL); /* one form refuses */
         options.flags = KERF_STRUCTURE_IGNORE_STRICT;
         assert_ok(test_structure(&free_structures[i], models[i], options, &err));
-        const kerf_dialect *d = free_structures[i]->shape.dialect;
+        const kerf_dialect *d = free_structures[i]->spec.dialect;
         for (size_t spelling = 0; spelling < d->marks[KERF_MARK_CALL].count; spelling++) {
             kerf_buffer call = {0};
             put_call(&call, d, spelling);
@@ -75,7 +75,7 @@ static const kerf_json *arguments_of(const kerf_json *call) {
 
 static size_t count_closed(const kerf_structure *structure, kerf_str text) {
     kerf_reply_scanner scanner;
-    kerf_reply_scanner_init(&scanner, &structure->shape, kerf_structure_reasoning(structure, NULL, 0));
+    kerf_reply_scanner_init(&scanner, &structure->spec, kerf_structure_reasoning(structure, NULL, 0));
     while (text.size > 0) text = kerf_str_cut(text, kerf_reply_scanner_next(&scanner, text, true).size, text.size);
     return scanner.whole_count;
 }
@@ -89,7 +89,7 @@ static void check_strict(const kerf_structure *structure, const char *text) {
     for (size_t i = 0; i < tokens->count; i++) {
         const kerf_tokenizer *tokenizer = structure->model->tokenizer;
         is_shown &= !kerf_tokenizer_is_special(tokenizer, tokens->ids[i]) ||
-                    kerf_dialect_mentions(structure->shape.dialect, KERF_MARK_OPEN,
+                    kerf_dialect_mentions(structure->spec.dialect, KERF_MARK_OPEN,
                                           kerf_tokenizer_bytes(tokenizer, tokens->ids[i]));
     }
     const bool is_allowed = is_shown && test_masks_allow(structure, &prompt, tokens, NULL);
@@ -108,7 +108,7 @@ bool fuzz_one(kerf_str input) {
     const kerf_str part = fuzz_part(&input);
     if (strlen(part.data) < 2) return false;
     const char *text = part.data + 2;
-    if (kerf_utf8_valid_size(kerf_str_of(text)) < strlen(text)) return false;
+    if (kerf_utf8_prefix(text, strlen(text)) < strlen(text)) return false;
     const size_t dialect = (uint8_t)part.data[0] % model_count;
     const kerf_finish finish = part.data[1] % 2 ? KERF_FINISH_LENGTH : KERF_FINISH_STOP;
     const kerf_tokens prompt = {0};
@@ -125,7 +125,7 @@ bool fuzz_one(kerf_str input) {
         if (are_closed) fuzz_require_json(kerf_str_of(arguments));
     }
     /* Where no reasoning and no message can be framed, a reply that has no call is all content. */
-    const kerf_spellings *marks = free_structures[dialect]->shape.dialect->marks;
+    const kerf_spellings *marks = free_structures[dialect]->spec.dialect->marks;
     const bool is_framed = marks[KERF_MARK_THINK_OPEN].count > 0 || marks[KERF_MARK_CONTENT_OPEN].count > 0;
     if (!is_framed && finish == KERF_FINISH_STOP && kerf_json_count(calls) == 0)
         require(strcmp(kerf_json_string(whole, "content"), text) == 0, "text was lost: %s", test_json_text(whole));

@@ -4,7 +4,7 @@
 
 #include "engine/engine.h"
 #include "fuzz/fuzz.h"
-#include "http.h"
+#include "server/http/exchange.h"
 #include "support/engine_run.h"
 #include "support/tiny_tokenizer.h"
 
@@ -166,7 +166,7 @@ void fuzz_set_up(void) {
         fuzz_seed("%s" FUZZ_BREAK "{\"seed\": 1, \"stream\": %s, %s}" FUZZ_BREAK
                   "\1h\2ok é\3{\"name\": \"f\", \"arguments\": {\"a\": 1}}\4",
                   requests[i / 2][0], i % 2 ? "true" : "false", requests[i / 2][1]);
-    fuzz_words_from("{apps/server/*.c,src/text/chat_request.c}");
+    fuzz_words_from("{apps/server/{.,*,api/*}/*.c,src/text/chat_request.c}");
 }
 
 static void read_events(void) {

@@ -5,11 +5,11 @@
 
 enum { MOST_TOKENS = 48 };
 
-static kerf_lexicon lexicon;
+static kerf_token_trie trie;
 
 void fuzz_set_up(void) {
     open_dialects();
-    assert_ok(kerf_lexicon_init(&lexicon, models[0]->tokenizer, models[0]->info.end_tokens, 1, &err));
+    assert_ok(kerf_token_trie_init(&trie, models[0]->tokenizer, models[0]->info.end_tokens, 1, &err));
     size_t count = 0;
     for (const char *at = fuzz_read("tests/text/test_grammar.c").data; (at = strstr(at, "{JSON(")); count++) {
         at += strlen("{JSON(");
@@ -25,16 +25,16 @@ void fuzz_set_up(void) {
             "properties": {"a": {"type": "integer", "minimum": -5}, "s": {"type": "string", "maxLength": 3},
                            "r": {"$ref": "#/$defs/d"}, "o": {"anyOf": [{"$ref": "#"}, {"type": "array"}]}}}), (int)(2 * i + 1));
     /* clang-format on */
-    fuzz_words_from("src/text/grammar/*.c");
+    fuzz_words_from("src/text/grammar/{schema,syntax}/*.c");
 }
 
 static bool draw_value(kerf_buffer *text, kerf_str schema, uint64_t random) {
     test_grammar t;
     kerf_error err;
-    const bool compiled = test_grammar_compile(&t, &lexicon, schema_text, schema, &err) == KERF_OK;
-    kerf_guide *guide = compiled ? test_grammar_guide(&t) : NULL;
-    if (guide && test_grammar_reply(text, guide, &lexicon, MOST_TOKENS, random)) fuzz_require_json(kerf_str_in(text));
-    kerf_guide_free(guide);
+    const bool compiled = test_grammar_compile(&t, &trie, schema_text, schema, &err) == KERF_OK;
+    kerf_matcher *matcher = compiled ? test_grammar_matcher(&t) : NULL;
+    if (matcher && test_grammar_reply(text, matcher, &trie, MOST_TOKENS, random)) fuzz_require_json(kerf_str_in(text));
+    kerf_matcher_free(matcher);
     kerf_grammar_free(&t.grammar);
     return compiled;
 }
@@ -46,10 +46,10 @@ static bool draw_call(kerf_buffer *text, const kerf_model *model, kerf_str schem
     kerf_structure *structure = NULL;
     kerf_error err;
     if (test_structure(&structure, model, options, &err) != KERF_OK) return false;
-    const test_grammar t = {structure->shape.grammar, structure->shape.starts[KERF_REASONING_OVER], structure->lexicon};
-    kerf_guide *guide = test_grammar_guide(&t);
-    test_grammar_reply(text, guide, t.lexicon, MOST_TOKENS, random);
-    kerf_guide_free(guide);
+    const test_grammar t = {structure->spec.grammar, structure->spec.starts[KERF_REASONING_OVER], structure->trie};
+    kerf_matcher *matcher = test_grammar_matcher(&t);
+    test_grammar_reply(text, matcher, t.trie, MOST_TOKENS, random);
+    kerf_matcher_free(matcher);
     kerf_structure_free(structure);
     return true;
 }

@@ -60,7 +60,7 @@ void fuzz_set_up(void) {
                   pipelines[i / KERF_COUNT(configs)], model, configs[i % KERF_COUNT(configs)], added, text);
     for (size_t i = 0; i < KERF_COUNT(specials); i++)
         fuzz_seed(FUZZ_BREAK FUZZ_BREAK FUZZ_BREAK "{%s, %s}" FUZZ_BREAK "%s", ranked, specials[i], text);
-    fuzz_words_from("src/text/tokenizer/{load_folder,load_tekken,scan_json,stage_parse,decode,pattern}.c");
+    fuzz_words_from("src/text/tokenizer/{load_folder,load_tekken,scan_json,transform_parse,decode,pattern}.c");
 }
 
 /* This also has the template choose among the tags. */

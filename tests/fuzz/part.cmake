@@ -3,7 +3,7 @@
 file(GLOB fuzz_targets CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/fuzz_*.c)
 add_library(kerf_fuzz OBJECT fuzz/fuzz.c fuzz/mutate.c fuzz/seeds.c fuzz/uses.c)
 target_link_libraries(kerf_fuzz PUBLIC kerf_test_support kerf_server)
-target_include_directories(kerf_fuzz PUBLIC ../apps/server ${KERF_MHD_INCLUDE_DIRS})
+target_include_directories(kerf_fuzz PUBLIC ${KERF_MHD_INCLUDE_DIRS})
 if(NOT KERF_FUZZ)
   target_sources(kerf_fuzz PRIVATE ${fuzz_targets})
   return()

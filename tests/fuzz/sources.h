@@ -7,15 +7,15 @@
 #include "model/structure.h"
 #include "text/grammar_checks.h"
 
-static kerf_lexicon lexicon;
+static kerf_token_trie trie;
 
 static inline void set_up_sources(const char *const *seeds, const char *parser) {
     static kerf_model *model;
     model = test_structured_model("");
-    assert_ok(kerf_lexicon_init(&lexicon, model->tokenizer, model->info.end_tokens, model->info.end_token_count, &err));
+    assert_ok(kerf_token_trie_init(&trie, model->tokenizer, model->info.end_tokens, model->info.end_token_count, &err));
     for (; *seeds; seeds++) fuzz_seed("a" FUZZ_BREAK "%s", *seeds);
     fuzz_words_from(parser);
-    fuzz_words_from("src/text/grammar/scanner.c");
+    fuzz_words_from("src/text/grammar/syntax/cursor.c");
 }
 
 /* The masks are never empty, and a reply that ends is UTF-8 and is let through byte by byte too. */
@@ -24,18 +24,18 @@ static inline bool fuzz_source(kerf_str input, front_end *compile) {
     const kerf_str steering = fuzz_part(&input), source = fuzz_part(&input);
     test_grammar t;
     kerf_error err;
-    const bool compiled = test_grammar_compile(&t, &lexicon, compile, source, &err) == KERF_OK;
+    const bool compiled = test_grammar_compile(&t, &trie, compile, source, &err) == KERF_OK;
     if (compiled) {
         uint64_t random = 0;
         for (size_t i = 0; i < steering.size; i++) random = kerf_mix64(random + (uint8_t)steering.data[i]);
         kerf_buffer text = {0};
-        kerf_guide *guide = test_grammar_guide(&t);
-        if (test_grammar_reply(&text, guide, &lexicon, MOST_TOKENS, random)) {
+        kerf_matcher *matcher = test_grammar_matcher(&t);
+        if (test_grammar_reply(&text, matcher, &trie, MOST_TOKENS, random)) {
             const kerf_str reply = kerf_str_in(&text);
-            require(kerf_utf8_valid_size(reply) == reply.size, "'%s' is not UTF-8", reply.data);
+            require(kerf_utf8_prefix(reply.data, reply.size) == reply.size, "'%s' is not UTF-8", reply.data);
             require(test_grammar_accepts(&t, reply), "'%s' was drawn, and is then refused", reply.data);
         }
-        kerf_guide_free(guide);
+        kerf_matcher_free(matcher);
         kerf_buffer_free(&text);
     }
     kerf_grammar_free(&t.grammar);

@@ -22,7 +22,7 @@ static void decode(const kerf_tokenizer *tokenizer, const kerf_id_list *list) {
     }
     for (int32_t id = -1; id < 32; id++) kerf_detokenizer_push(&stream, id, &text);
     kerf_detokenizer_finish(&stream, &text);
-    require(kerf_utf8_valid_size(kerf_str_in(&text)) == text.size, "the decoded text is not UTF-8");
+    require(kerf_utf8_prefix(text.data, text.size) == text.size, "the decoded text is not UTF-8");
     kerf_buffer_free(&text);
 }
 

@@ -4,8 +4,8 @@
 
 #include "base/formats/json.h"
 
-#include "../../apps/server/server.h"
 #include "base/buffer.h"
+#include "server/server.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"

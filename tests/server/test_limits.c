@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "../../apps/server/state.h"
 #include "server/harness.h"
+#include "server/state.h"
 
 #define LONG_REPLY "'max_tokens':400,'ignore_eos':true"
 

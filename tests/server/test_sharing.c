@@ -3,8 +3,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "../../apps/server/state.h"
 #include "server/harness.h"
+#include "server/state.h"
 
 #define ENDLESS "'max_tokens':500,'ignore_eos':true"
 

@@ -126,7 +126,7 @@ static reader open_reader(const kerf_structure *structure, const kerf_tokens *pr
 
 static void add_part(const reader *r, const kerf_part *part) {
     const kerf_str text = {part->text, part->text_size};
-    require(text.size > 0 && text.data[text.size] == '\0' && kerf_utf8_valid_size(text) == text.size,
+    require(text.size > 0 && text.data[text.size] == '\0' && kerf_utf8_prefix(text.data, text.size) == text.size,
             "a part is not whole");
     if (part->kind < KERF_PART_CALL) {
         extend(r->reply, part->kind == KERF_PART_CONTENT ? "content" : "reasoning", text.data, text.size);

@@ -16,17 +16,17 @@ static kerf_structure *compiled(const char *schema) {
     return structure;
 }
 
-static kerf_guide *guide_of(const kerf_structure *structure) {
-    kerf_guide *guide =
-        kerf_guide_new(&structure->shape.grammar, structure->shape.starts[KERF_REASONING_POSSIBLE], structure->lexicon);
-    require(guide, "out of memory");
-    return guide;
+static kerf_matcher *matcher_of(const kerf_structure *structure) {
+    kerf_matcher *matcher =
+        kerf_matcher_new(&structure->spec.grammar, structure->spec.starts[KERF_REASONING_POSSIBLE], structure->trie);
+    require(matcher, "out of memory");
+    return matcher;
 }
 
 static bool accepts(const kerf_structure *structure, const char *text) {
-    kerf_guide *guide = guide_of(structure);
-    const bool whole = kerf_guide_read(guide, kerf_str_of(text)) && kerf_guide_mask(guide)[TINY_IM_END];
-    kerf_guide_free(guide);
+    kerf_matcher *matcher = matcher_of(structure);
+    const bool whole = kerf_matcher_read(matcher, kerf_str_of(text)) && kerf_matcher_mask(matcher)[TINY_IM_END];
+    kerf_matcher_free(matcher);
     return whole;
 }
 
@@ -134,8 +134,8 @@ TEST(a_schema_accepts_what_fits_and_nothing_else) {
 
 TEST(ranges_hold_exactly_their_numbers) {
     for (uint64_t seed = 0, round = 0; round < 60; round++) {
-        const int span = round % 3 ? 3000 : 30, low = (int)(test_random(&seed) % span) - span / 2;
-        const int high = low + 200 + (int)(test_random(&seed) % span); /* in hundredths */
+        const int width = round % 3 ? 3000 : 30, low = (int)(test_random(&seed) % width) - width / 2;
+        const int high = low + 200 + (int)(test_random(&seed) % width); /* in hundredths */
         const bool whole = round % 2, exclusive = round % 4 > 1;
         char schema[160], text[32];
         snprintf(schema, sizeof schema, JSON({"type" : "%s", "%s" : % .2f, "%s" : % .2f}), whole ? "integer" : "number",
@@ -154,24 +154,24 @@ TEST(ranges_hold_exactly_their_numbers) {
     }
 }
 
-static bool fits_after(kerf_guide *guide, const kerf_structure *structure, const int32_t *tokens, size_t count,
+static bool fits_after(kerf_matcher *matcher, const kerf_structure *structure, const int32_t *tokens, size_t count,
                        int32_t id) {
-    kerf_guide_restart(guide, structure->shape.starts[KERF_REASONING_POSSIBLE]);
-    for (size_t i = 0; i < count; i++) assert_ok(kerf_guide_advance(guide, tokens[i], &err));
-    return kerf_guide_advance(guide, id, NULL) == KERF_OK;
+    kerf_matcher_restart(matcher, structure->spec.starts[KERF_REASONING_POSSIBLE]);
+    for (size_t i = 0; i < count; i++) assert_ok(kerf_matcher_advance(matcher, tokens[i], &err));
+    return kerf_matcher_advance(matcher, id, NULL) == KERF_OK;
 }
 
-/* Reads each token on a guide of its own, so that no trie, alphabet or kept mask has a part. */
+/* Reads each token on a matcher of its own, so that no trie, alphabet or kept mask has a part. */
 static void check_mask(const uint8_t *mask, const kerf_structure *structure, const int32_t *tokens, size_t count) {
-    kerf_guide *guide = guide_of(structure);
+    kerf_matcher *matcher = matcher_of(structure);
     for (int32_t id = 0; id < (int32_t)model->info.token_count; id++) {
-        const bool fits = fits_after(guide, structure, tokens, count, id);
+        const bool fits = fits_after(matcher, structure, tokens, count, id);
         require(mask[id] == fits, "the mask of token %d is %d after %zu tokens", id, mask[id], count);
         require(!fits || !kerf_tokenizer_is_control(model->tokenizer, id) || id == TINY_IM_END || id == TINY_THINK ||
                     id == TINY_THINK_END,
                 "control token %d passes", id);
     }
-    kerf_guide_free(guide);
+    kerf_matcher_free(matcher);
 }
 
 /* Half of the draws are among the longer tokens, which are the ones that straddle. */
@@ -191,16 +191,16 @@ TEST(masks_agree_with_reading_each_token) {
     uint64_t seed = 1;
     for (size_t i = 0; i < 3 * KERF_COUNT(cases); i++) {
         kerf_structure *structure = compiled(cases[i / 3].schema);
-        kerf_guide *guide = guide_of(structure);
+        kerf_matcher *matcher = matcher_of(structure);
         int32_t tokens[24];
         for (size_t count = 0; count < KERF_COUNT(tokens) && (count == 0 || tokens[count - 1] != TINY_IM_END);
              count++) {
-            const uint8_t *mask = kerf_guide_mask(guide);
+            const uint8_t *mask = kerf_matcher_mask(matcher);
             if (test_random(&seed) % 3 == 0) check_mask(mask, structure, tokens, count);
             tokens[count] = draw(mask, &seed);
-            assert_ok(kerf_guide_advance(guide, tokens[count], &err));
+            assert_ok(kerf_matcher_advance(matcher, tokens[count], &err));
         }
-        kerf_guide_free(guide);
+        kerf_matcher_free(matcher);
         kerf_structure_free(structure);
     }
 }
@@ -220,18 +220,18 @@ TEST(many_open_strings_keep_the_tokens_that_straddle_their_end) {
         kerf_buffer_printf(&schema, "%s{\"minLength\":%d,\"maxLength\":%d}%s", length == 2 ? "{\"anyOf\":[" : ",",
                            length, length, length == 500 ? "]}" : "");
     kerf_structure *structure = compiled(schema.data);
-    kerf_guide *guide = guide_of(structure);
+    kerf_matcher *matcher = matcher_of(structure);
     const int32_t straddler = token_of("a\""), escape = token_of("\\n");
-    assert_true(kerf_guide_read(guide, kerf_str_of("\"")));
+    assert_true(kerf_matcher_read(matcher, kerf_str_of("\"")));
     for (int length = 1; length <= 500; length++) {
-        assert_true(kerf_guide_read(guide, kerf_str_of("a")));
-        const uint8_t *mask = kerf_guide_mask(guide);
+        assert_true(kerf_matcher_read(matcher, kerf_str_of("a")));
+        const uint8_t *mask = kerf_matcher_mask(matcher);
         assert_int_equal(mask['"'], length % 2 == 0);
         assert_int_equal(mask['a'], length < 500);
         assert_int_equal(mask[escape], length < 500);
         assert_int_equal(mask[straddler], length % 2 == 1);
     }
-    kerf_guide_free(guide);
+    kerf_matcher_free(matcher);
     kerf_structure_free(structure);
     kerf_buffer_free(&schema);
 }
@@ -332,34 +332,34 @@ TEST(definitions_may_form_a_long_chain_through_arrays) {
 
 TEST(a_used_text_is_ruled_out_before_it_becomes_a_dead_end) {
     kerf_structure *structure = compiled(JSON({"items" : {"enum" : [ "abcd", "name", "null" ]}, "uniqueItems" : true}));
-    kerf_guide *guide = guide_of(structure);
-    assert_true(kerf_guide_read(guide, kerf_str_of("[\"name")) && kerf_guide_mask(guide)[token_of("\", \"")]);
-    assert_true(kerf_guide_read(guide, kerf_str_of("\",\"")));
-    assert_true(kerf_guide_mask(guide)[token_of("nu")] && !kerf_guide_mask(guide)[token_of("na")]);
-    assert_true(kerf_guide_read(guide, kerf_str_of("null\",\"")) && !kerf_guide_mask(guide)['n']);
-    assert_true(kerf_guide_read(guide, kerf_str_of("abcd")));
-    assert_true(kerf_guide_mask(guide)[token_of("\"]")] && !kerf_guide_mask(guide)[token_of("\",")]);
-    kerf_guide_free(guide);
+    kerf_matcher *matcher = matcher_of(structure);
+    assert_true(kerf_matcher_read(matcher, kerf_str_of("[\"name")) && kerf_matcher_mask(matcher)[token_of("\", \"")]);
+    assert_true(kerf_matcher_read(matcher, kerf_str_of("\",\"")));
+    assert_true(kerf_matcher_mask(matcher)[token_of("nu")] && !kerf_matcher_mask(matcher)[token_of("na")]);
+    assert_true(kerf_matcher_read(matcher, kerf_str_of("null\",\"")) && !kerf_matcher_mask(matcher)['n']);
+    assert_true(kerf_matcher_read(matcher, kerf_str_of("abcd")));
+    assert_true(kerf_matcher_mask(matcher)[token_of("\"]")] && !kerf_matcher_mask(matcher)[token_of("\",")]);
+    kerf_matcher_free(matcher);
     kerf_structure_free(structure);
 }
 
 TEST(a_key_that_leaves_too_few_others_is_ruled_out) {
     kerf_structure *structure = compiled(JSON({"properties" : {"a" : {}, "b" : {}, "c" : {}}, "minProperties" : 2}));
-    kerf_guide *guide = guide_of(structure);
-    assert_true(kerf_guide_read(guide, kerf_str_of("{\"")));
-    assert_true(kerf_guide_mask(guide)['b'] && !kerf_guide_mask(guide)['c']);
-    kerf_guide_free(guide);
+    kerf_matcher *matcher = matcher_of(structure);
+    assert_true(kerf_matcher_read(matcher, kerf_str_of("{\"")));
+    assert_true(kerf_matcher_mask(matcher)['b'] && !kerf_matcher_mask(matcher)['c']);
+    kerf_matcher_free(matcher);
     kerf_structure_free(structure);
 }
 
 TEST(endless_nesting_is_an_error) {
     kerf_structure *structure = compiled("{}");
-    kerf_guide *guide = guide_of(structure);
+    kerf_matcher *matcher = matcher_of(structure);
     kerf_error err;
     size_t depth = 0;
-    while (kerf_guide_advance(guide, '[', &err) == KERF_OK) depth++;
+    while (kerf_matcher_advance(matcher, '[', &err) == KERF_OK) depth++;
     require(err.status == KERF_E_LIMIT && depth > 2 * KERF_JSON_DEPTH_LIMIT, "at depth %zu: %s", depth, err.message);
-    kerf_guide_free(guide);
+    kerf_matcher_free(matcher);
     kerf_structure_free(structure);
 }
 

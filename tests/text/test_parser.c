@@ -255,7 +255,7 @@ TEST(the_split_of_any_text_does_not_matter) {
             const size_t start = piece ? test_random(&seed) % strlen(source) : 0;
             kerf_buffer_printf(&text, "%.*s", (int)(test_random(&seed) % 90), source + start);
         }
-        if (kerf_utf8_valid_size(kerf_str_in(&text)) == text.size) {
+        if (kerf_utf8_prefix(text.data, text.size) == text.size) {
             kerf_buffer whole = split(dialect, with_tools, "", kerf_str_in(&text).data, round % 2, 0);
             assert_splits(dialect, with_tools, "", kerf_str_in(&text).data, round % 2, whole.data);
             kerf_buffer_free(&whole);

@@ -3,7 +3,7 @@
 #include "support/structured.h"
 #include "text/grammar_checks.h"
 
-static kerf_lexicon lexicon;
+static kerf_token_trie trie;
 
 typedef struct {
     const char *source, *good[8], *bad[8];
@@ -11,7 +11,7 @@ typedef struct {
 
 static void compile(test_grammar *out, front_end *with, const char *source) {
     kerf_error err;
-    require(test_grammar_compile(out, &lexicon, with, kerf_str_of(source), &err) == KERF_OK, "%s: %s", source,
+    require(test_grammar_compile(out, &trie, with, kerf_str_of(source), &err) == KERF_OK, "%s: %s", source,
             err.message);
 }
 
@@ -25,10 +25,10 @@ static void check_examples(front_end *with, const example *examples, size_t coun
             require(!test_grammar_accepts(&t, kerf_str_of(*text)), "%s accepts %s", e->source, *text);
         for (uint64_t seed = 0; seed < 8; seed++) {
             kerf_buffer text = {0};
-            kerf_guide *guide = test_grammar_guide(&t);
-            if (test_grammar_reply(&text, guide, &lexicon, 60, seed))
+            kerf_matcher *matcher = test_grammar_matcher(&t);
+            if (test_grammar_reply(&text, matcher, &trie, 60, seed))
                 require(test_grammar_accepts(&t, kerf_str_in(&text)), "%s drew %s", e->source, text.data);
-            kerf_guide_free(guide);
+            kerf_matcher_free(matcher);
             kerf_buffer_free(&text);
         }
         kerf_grammar_free(&t.grammar);
@@ -73,7 +73,7 @@ TEST(gbnf_may_be_left_recursive_nullable_and_ambiguous) {
 
 static void assert_source_refused(front_end *with, const char *source, kerf_status status, const char *words) {
     test_grammar t;
-    assert_refused(test_grammar_compile(&t, &lexicon, with, kerf_str_of(source), &err), status, words);
+    assert_refused(test_grammar_compile(&t, &trie, with, kerf_str_of(source), &err), status, words);
     kerf_grammar_free(&t.grammar);
 }
 
@@ -162,29 +162,29 @@ TEST(no_alternative_is_dropped) {
 TEST(too_many_readings_are_an_error) {
     test_grammar t;
     compile(&t, kerf_grammar_regex, "x(a?){500000}");
-    kerf_guide *guide = test_grammar_guide(&t);
-    assert_true(kerf_guide_mask(guide)['x']);
-    assert_refused(kerf_guide_advance(guide, 'x', &err), KERF_E_LIMIT, "more ways");
-    kerf_guide_free(guide);
+    kerf_matcher *matcher = test_grammar_matcher(&t);
+    assert_true(kerf_matcher_mask(matcher)['x']);
+    assert_refused(kerf_matcher_advance(matcher, 'x', &err), KERF_E_LIMIT, "more ways");
+    kerf_matcher_free(matcher);
     kerf_grammar_free(&t.grammar);
 }
 
-/* Each letter makes a new state, so the cache fills several times, while another guide waits within brackets. */
-TEST(a_full_cache_keeps_its_guides_states) {
+/* Each letter makes a new state, so the cache fills several times, while another matcher waits within brackets. */
+TEST(a_full_cache_keeps_its_matchers_states) {
     test_grammar t;
     compile(&t, kerf_grammar_gbnf, "root ::= \"(\" root \")\" | \"[\" root \"]\" | [a-z]{30000}  | \"!\"");
-    kerf_guide *waiting = test_grammar_guide(&t), *busy = test_grammar_guide(&t);
-    assert_true(kerf_guide_read(waiting, kerf_str_of("([[(!")) && kerf_guide_read(busy, kerf_str_of("[(")));
-    for (int i = 0; i < 30000; i++) assert_ok(kerf_guide_advance(busy, 'a', &err));
-    assert_true(kerf_guide_mask(busy)[')'] && !kerf_guide_mask(busy)['a']);
-    assert_true(kerf_guide_read(waiting, kerf_str_of(")]])")) && kerf_guide_read(busy, kerf_str_of(")]")));
-    assert_true(kerf_guide_mask(waiting)[lexicon.ends[0]] && kerf_guide_mask(busy)[lexicon.ends[0]]);
-    kerf_guide_free(waiting);
-    kerf_guide_free(busy);
+    kerf_matcher *waiting = test_grammar_matcher(&t), *busy = test_grammar_matcher(&t);
+    assert_true(kerf_matcher_read(waiting, kerf_str_of("([[(!")) && kerf_matcher_read(busy, kerf_str_of("[(")));
+    for (int i = 0; i < 30000; i++) assert_ok(kerf_matcher_advance(busy, 'a', &err));
+    assert_true(kerf_matcher_mask(busy)[')'] && !kerf_matcher_mask(busy)['a']);
+    assert_true(kerf_matcher_read(waiting, kerf_str_of(")]])")) && kerf_matcher_read(busy, kerf_str_of(")]")));
+    assert_true(kerf_matcher_mask(waiting)[trie.ends[0]] && kerf_matcher_mask(busy)[trie.ends[0]]);
+    kerf_matcher_free(waiting);
+    kerf_matcher_free(busy);
     kerf_grammar_free(&t.grammar);
 }
 
-static kerf_spot without_tags(kerf_grammar *g, kerf_str tag, const char *name) {
+static kerf_node_id without_tags(kerf_grammar *g, kerf_str tag, const char *name) {
     (void)name;
     return kerf_grammar_text_without(g, tag.data, "abd", KERF_RETURN);
 }
@@ -196,7 +196,7 @@ TEST(free_text_avoids_tags_that_overlap_themselves) {
 
 int main(void) {
     kerf_model *model = test_structured_model("");
-    assert_ok(kerf_lexicon_init(&lexicon, model->tokenizer, model->info.end_tokens, model->info.end_token_count, &err));
+    assert_ok(kerf_token_trie_init(&trie, model->tokenizer, model->info.end_tokens, model->info.end_token_count, &err));
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_regex_matches_the_whole_text),
         cmocka_unit_test(gbnf_may_be_left_recursive_nullable_and_ambiguous),
@@ -204,11 +204,11 @@ int main(void) {
         cmocka_unit_test(size_depth_and_work_are_limited),
         cmocka_unit_test(no_alternative_is_dropped),
         cmocka_unit_test(too_many_readings_are_an_error),
-        cmocka_unit_test(a_full_cache_keeps_its_guides_states),
+        cmocka_unit_test(a_full_cache_keeps_its_matchers_states),
         cmocka_unit_test(free_text_avoids_tags_that_overlap_themselves),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    kerf_lexicon_free(&lexicon);
+    kerf_token_trie_free(&trie);
     kerf_model_free(model);
     return failed;
 }

@@ -1,10 +1,11 @@
-/* JSON values. Null is a NULL pointer, and every reader takes one, or a value of another type, without harm. */
+/* JSON values. JSON's null is a NULL pointer. Every accessor accepts NULL, or a value of the wrong type. */
 #ifndef KERF_BASE_FORMATS_JSON_H
 #define KERF_BASE_FORMATS_JSON_H
 
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/formats/json_scan.h"
+#include "base/str.h"
 
 enum { KERF_JSON_SIZE_LIMIT = 64 << 20, KERF_JSON_VALUE_LIMIT = 1 << 21 };
 
@@ -32,11 +33,12 @@ struct kerf_json {
     };
 };
 
-/* Values with one lifetime. A zeroed one is empty. A value may hold values of a document that outlives its own. */
+/* Owns JSON values, and frees them together. A zeroed document is empty. A container may refer to values of another
+   document, if that one lives longer. */
 typedef struct {
     kerf_arena arena;
-    size_t parsed; /* values of all its texts, which KERF_JSON_VALUE_LIMIT bounds */
-    bool failed;   /* memory ran out, so a value that was being built is not whole */
+    size_t parsed; /* the number of values parsed into it, at most KERF_JSON_VALUE_LIMIT */
+    bool failed;   /* memory ran out, so a value that was being built is incomplete */
 } kerf_json_doc;
 
 void kerf_json_doc_free(kerf_json_doc *doc);
@@ -75,7 +77,7 @@ static inline bool kerf_json_is_container(const kerf_json *value) {
 }
 const char *kerf_json_type_name(kerf_json_type type);
 
-/* A boolean is 0 or 1, and anything else but a number is 0. Integers saturate. */
+/* A value as a number: a boolean gives 0 or 1, and any other non-number 0. The integer forms saturate. */
 static inline double kerf_json_number(const kerf_json *value) {
     return value && !kerf_json_is_container(value) ? value->number : 0;
 }
@@ -84,14 +86,18 @@ int64_t kerf_json_int64(const kerf_json *value);
 uint64_t kerf_json_uint64(const kerf_json *value);
 int32_t kerf_json_int32(const kerf_json *value);
 
-/* "" for null and containers. */
+/* A scalar's text; "" for null and containers. */
 static inline const char *kerf_json_text(const kerf_json *value) {
     return value && !kerf_json_is_container(value) ? value->text : "";
 }
 
-/* The bytes of a string, which may hold NUL. */
+/* A string's size in bytes, counting any NUL in it; 0 for other values. */
 static inline size_t kerf_json_size(const kerf_json *value) {
     return kerf_json_is(value, KERF_JSON_STRING) ? value->size : 0;
+}
+
+static inline kerf_str kerf_json_str(const kerf_json *string) {
+    return (kerf_str){kerf_json_text(string), kerf_json_size(string)};
 }
 
 /* An array's items or an object's members, in the order given. Past the end, the value is NULL. */
@@ -113,7 +119,7 @@ static inline const kerf_json_member *kerf_json_members(const kerf_json *object,
     return object->members;
 }
 
-/* NULL if `object` is not an object, or lacks the key. It tells a null member from an absent one. */
+/* Finds a member, even one whose value is null. NULL if `object` is not an object, or lacks the key. */
 const kerf_json_member *kerf_json_find(const kerf_json *object, const char *key);
 
 /* NULL if the member is absent or null. */
@@ -131,7 +137,7 @@ bool kerf_json_equal(const kerf_json *a, const kerf_json *b);
 /* Whether `given` is `key` in any letter case, as keyName or key-name, or with spaces around it. */
 bool kerf_json_is_respelling(const char *given, const char *key);
 
-/* Fails if `key` has no value, but is there respelled. Call it where an absent key has a default. */
+/* Fails if `key` is absent but a respelling of it is present, so that a typo does not silently select the default. */
 kerf_status kerf_json_check_spelling(const kerf_json *object, const char *key, kerf_error *err);
 
 /* Building. When memory runs out these set `doc->failed` and return NULL or do nothing, so check once, at the end. */
@@ -146,10 +152,10 @@ kerf_json *kerf_json_new_string(kerf_json_doc *doc, const char *text);
 /* A string of `size` bytes, or a number or boolean from its JSON. */
 kerf_json *kerf_json_new_scalar(kerf_json_doc *doc, kerf_json_type type, const char *text, size_t size);
 
-/* An object with the members of another but `key`, which may be NULL. */
+/* A shallow copy of an object, without the member `key`. With a NULL key it keeps all members. */
 kerf_json *kerf_json_without(kerf_json_doc *doc, const kerf_json *object, const char *key);
 
-/* The key is copied, and its earlier value is replaced. */
+/* Sets a member, replacing any earlier value. The key is copied. */
 void kerf_json_put(kerf_json_doc *doc, kerf_json *object, const char *key, const kerf_json *value);
 void kerf_json_push(kerf_json_doc *doc, kerf_json *array, const kerf_json *value);
 

@@ -33,7 +33,7 @@ typedef kerf_status (*kerf_json_visitor)(void *user, kerf_json_type event, const
 kerf_status kerf_json_scan(const char *text, size_t size, const char *name, kerf_json_visitor visit, void *user,
                            kerf_error *err);
 
-/* Between a number and its JSON, whatever the locale. The text is the shortest that reads back as the same real. */
+/* Convert between a double and its JSON text, in any locale. The text is the shortest that reads back exactly. */
 double kerf_json_real_read(const char *text, size_t size);
 void kerf_json_real_write(char out[KERF_JSON_REAL_SIZE], double value);
 

@@ -24,10 +24,10 @@ typedef struct kerf_toml {
     kerf_toml_type type;
     const char *file;
     uint32_t line;
-    const char *key; /* of an array's item, the array's; "" for the root */
+    const char *key; /* an array's items have the array's key; the root has "" */
     const char *string;
     double number;                 /* an integer, a float, or a boolean as 0 or 1 */
-    const struct kerf_toml *items; /* a table's, sorted by key, or an array's */
+    const struct kerf_toml *items; /* a table's members, sorted by key, or an array's items */
     size_t count;
 } kerf_toml;
 

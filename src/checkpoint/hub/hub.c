@@ -191,7 +191,7 @@ static kerf_status remember_download(lookup *self, kerf_error *err) {
     return kerf_repo_save_pin(&self->repo, self->file, err);
 }
 
-/* A cache that cannot be written still serves. */
+/* Saves the pin if it can: a read-only cache is still usable. */
 static kerf_status remember_cached(lookup *self, kerf_error *err) {
     kerf_error cause = {0};
     return kerf_unless_harmless(kerf_repo_save_pin(&self->repo, self->file, &cause), &cause, err);
@@ -212,8 +212,7 @@ static kerf_status resolve(lookup *self, kerf_error *err) {
     const kerf_status status = download(self, err);
     if (status == KERF_OK) return remember_download(self, err);
     if (status != KERF_E_NETWORK && status != KERF_E_IO) return status;
-    if (self->cached.status != KERF_OK && !repo->has_answered)
-        return kerf_fail(err, self->cached.status, "%s", self->cached.message);
+    if (self->cached.status != KERF_OK && !repo->has_answered) return kerf_fail_again(err, &self->cached);
     kerf_error cause = {0};
     if (repo->has_fallback) KERF_TRY(kerf_unless_harmless(try_snapshot(&whole, self, &cause), &cause, err));
     if (!whole && self->pin.commit && (repo->offline || repo->last_code == 404))
@@ -231,7 +230,7 @@ kerf_status kerf_hub_resolve(kerf_hub_model *out, const char *name, const kerf_h
         return out->path.failed ? kerf_fail_memory(err) : KERF_OK;
     }
     lookup self = {.out = out};
-    kerf_error cause = {0}; /* a step that is made good must leave `err` alone */
+    kerf_error cause = {0}; /* a failure that a fallback makes up for must leave `err` alone */
     kerf_status status = kerf_repo_open(&self.repo, name, options, &cause);
     if (status == KERF_OK) status = kerf_error_within(resolve(&self, &cause), name, &cause);
     kerf_repo_free(&self.repo);

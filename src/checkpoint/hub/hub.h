@@ -9,10 +9,10 @@ typedef struct {
     const kerf_observer *observer;
     bool pulls;         /* moves the name to the hub's newest commit, and checks each cached file against its hash */
     bool skips_weights; /* downloads none; needs `check` */
-    /* If not NULL, judges the model by its text files and its weights' headers, before any weights are downloaded. */
+    /* If not NULL, checks the model by its text files and its weights' headers, before any weights are downloaded. */
     kerf_status (*check)(const void *user, const kerf_checkpoint *headers, kerf_error *err);
     const void *user;
-    uint32_t pause_ms; /* before a request's first retry; 0 for a second */
+    uint32_t pause_ms; /* before a request's first retry; 0 means one second */
 } kerf_hub_options;
 
 typedef struct {

@@ -4,7 +4,7 @@
 #include "base/os/file.h"
 #include "checkpoint/hub/hub_repo.h"
 
-/* Past the marks that publishers put on another mix of the same type. */
+/* Skips the words by which publishers name another mix of the same quantization type. */
 static const char *skip_mix_marks(const char *at, const char *name) {
     static const char *const marks[] = {"UD-", "i1-"};
     for (size_t i = 0; i < KERF_COUNT(marks); i++)
@@ -24,7 +24,7 @@ static bool are_variants(const char *left, const char *right) {
     }
 }
 
-/* The plain mix first, then the whole file, then the one nearest the top. */
+/* Orders variants: the plain mix first, then an unsplit file, then the one nearest the top folder. */
 static bool is_plainer(const char *a, const char *b) {
     const kerf_part_name left = kerf_name_part(kerf_path_name(a)), right = kerf_name_part(kerf_path_name(b));
     if (left.stem != right.stem) return left.stem < right.stem;
@@ -34,12 +34,12 @@ static bool is_plainer(const char *a, const char *b) {
 typedef struct {
     const char *best; /* NULL if nothing matched */
     bool is_ambiguous;
-} match;
+} gguf_match;
 
-/* Of the first parts of the GGUF files that have `role` or a better one, and `tag` unless it is NULL. Their names go to
-   `names`, unless that is NULL. */
-static match match_gguf(kerf_buffer *names, const kerf_repo *repo, kerf_gguf_role role, const char *tag) {
-    match found = {0};
+/* Chooses among the GGUF files (their first parts) that have `role` or a better one, and `tag` unless it is NULL.
+   Their names are appended to `names`, unless that is NULL. */
+static gguf_match match_gguf(kerf_buffer *names, const kerf_repo *repo, kerf_gguf_role role, const char *tag) {
+    gguf_match found = {0};
     KERF_JSON_EACH(file, repo->files) {
         const char *name = file->key;
         if (!file->value || kerf_name_gguf_role(name) < role || kerf_name_part(name).number != 1) continue;
@@ -68,9 +68,9 @@ static kerf_status choose_gguf(const char **out, const kerf_repo *repo, kerf_err
     const bool has_sure = match_gguf(NULL, repo, KERF_GGUF_MODEL, NULL).best != NULL;
     const kerf_gguf_role role = has_sure ? KERF_GGUF_MODEL : KERF_GGUF_DOUBTFUL;
     const char *tag = repo->tag;
-    match found = match_gguf(NULL, repo, role, tag);
+    gguf_match found = match_gguf(NULL, repo, role, tag);
     if (!tag && found.is_ambiguous) {
-        found = (match){0};
+        found = (gguf_match){0};
         for (size_t i = 0; i < KERF_COUNT(default_tags) && !found.best; i++)
             found = match_gguf(NULL, repo, role, tag = default_tags[i]);
         if (!found.best) tag = "Q4_K_M or Q8_0";

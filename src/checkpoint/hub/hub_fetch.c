@@ -86,16 +86,16 @@ static kerf_status hash_open_file(download *file, int fd, const char *path, kerf
 }
 
 /* A file that is there but damaged is removed, so that nothing uses it even if its download then fails. */
-static kerf_status keep_if_sound(bool *sound, download *file, const char *path, kerf_error *err) {
-    *sound = false;
+static kerf_status keep_if_intact(bool *intact, download *file, const char *path, kerf_error *err) {
+    *intact = false;
     if (!kerf_is_file(path)) return KERF_OK;
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return kerf_fail_file(path, err);
     const kerf_status status = hash_open_file(file, fd, path, err);
     close(fd);
     KERF_TRY(status);
-    *sound = hash_matches(file);
-    if (*sound) return KERF_OK;
+    *intact = hash_matches(file);
+    if (*intact) return KERF_OK;
     if (file->repo->offline)
         return kerf_fail(err, KERF_E_FORMAT,
                          "the cached file does not match its checksum, and mending it needs the hub");
@@ -184,12 +184,12 @@ static kerf_status wait_for_lock(bool *locked, download *file, int lock, kerf_er
 }
 
 static kerf_status fetch_under_lock(download *file, int lock, kerf_error *err) {
-    bool locked = false, sound = false;
+    bool locked = false, intact = false;
     file->done = 0;
     KERF_TRY(wait_for_lock(&locked, file, lock, err));
     if (has_size(file->path, file->size)) return KERF_OK;
-    KERF_TRY(keep_if_sound(&sound, file, file->blob, err));
-    if (!sound) KERF_TRY((locked ? download_blob : download_unlocked)(file, err));
+    KERF_TRY(keep_if_intact(&intact, file, file->blob, err));
+    if (!intact) KERF_TRY((locked ? download_blob : download_unlocked)(file, err));
     return has_size(file->path, file->size) ? KERF_OK : link_blob(file, err);
 }
 
@@ -222,12 +222,12 @@ kerf_status kerf_repo_holds(bool *out, kerf_repo *repo, const char *name, kerf_e
 
 static kerf_status fetch(download *file, kerf_error *err) {
     kerf_repo *repo = file->repo;
-    bool sound = !repo->options->pulls && has_size(file->path, file->size);
-    if (sound) return KERF_OK;
+    bool intact = !repo->options->pulls && has_size(file->path, file->size);
+    if (intact) return KERF_OK;
     if (repo->offline && !repo->options->pulls && !has_size(file->blob, file->size))
         return kerf_repo_need_hub(repo, err);
-    KERF_TRY(keep_if_sound(&sound, file, file->path, err));
-    if (sound) return KERF_OK;
+    KERF_TRY(keep_if_intact(&intact, file, file->path, err));
+    if (intact) return KERF_OK;
     if (!has_size(file->blob, file->size)) KERF_TRY(kerf_repo_need_hub(repo, err));
 
     file->partial = kerf_arena_printf(&repo->arena, "%s.incomplete", file->blob);

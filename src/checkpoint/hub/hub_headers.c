@@ -1,4 +1,4 @@
-/* Judging a model by its weights' headers, which are read from the hub by range. */
+/* Checking a model by its weights' headers, which are read from the hub by range. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>

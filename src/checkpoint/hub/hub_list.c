@@ -5,10 +5,10 @@ typedef struct {
     kerf_repo *repo;
     const kerf_http_request *request;
     kerf_buffer text;
-} reply;
+} json_download;
 
 static kerf_status take_reply(void *user, const void *bytes, size_t size, kerf_error *err) {
-    reply *to = user;
+    json_download *to = user;
     to->repo->reply_bytes += size;
     if (to->repo->reply_bytes > KERF_HUB_REPLY_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "the hub's replies are over the limit of %d bytes", KERF_HUB_REPLY_LIMIT);
@@ -20,7 +20,7 @@ static kerf_status take_reply(void *user, const void *bytes, size_t size, kerf_e
 
 static kerf_status get_json(const kerf_json **out, kerf_repo *repo, kerf_http_request *request, kerf_json_type type,
                             kerf_error *err) {
-    reply body = {.repo = repo, .request = request};
+    json_download body = {.repo = repo, .request = request};
     request->take = take_reply, request->user = &body;
     kerf_status status = kerf_repo_send(repo, request, err);
     request->user = NULL;
@@ -35,7 +35,7 @@ static kerf_status get_json(const kerf_json **out, kerf_repo *repo, kerf_http_re
 kerf_status kerf_repo_list_none(kerf_repo *repo, const char *commit, kerf_error *err) {
     repo->commit = repo->asked = commit;
     repo->files = kerf_json_new_object(&repo->json);
-    repo->by_name = repo->has_news = false;
+    repo->by_name = repo->has_unsaved = false;
     return kerf_json_doc_status(&repo->json, err);
 }
 
@@ -92,7 +92,7 @@ kerf_status kerf_repo_list_hub(const kerf_json **names, kerf_repo *repo, const c
     const char *commit = revision;
     if (!kerf_name_is_hash(revision)) KERF_TRY(ask_commit(&commit, names, repo, revision, err));
     KERF_TRY(kerf_repo_list_none(repo, commit, err));
-    repo->has_news = true;
+    repo->has_unsaved = true;
     kerf_http_request request = {.reply.next_query = "recursive=true"};
     for (int pages = 0; *request.reply.next_query; pages++) {
         if (pages == KERF_HUB_PAGE_LIMIT)
@@ -122,7 +122,7 @@ static kerf_status ask_by_name(kerf_repo *repo, const char *name, kerf_error *er
     kerf_http_reply file;
     kerf_error cause = {0};
     const kerf_status status = kerf_repo_describe(&file, repo, repo->asked, name, &cause);
-    repo->has_news = true;
+    repo->has_unsaved = true;
     if (status == KERF_E_NETWORK && file.code == 404 &&
         (!*file.error_code || !strcmp(file.error_code, "EntryNotFound"))) {
         kerf_json_put(&repo->json, repo->files, name, NULL);

@@ -45,7 +45,7 @@ typedef struct {
     kerf_json *files;   /* by name: {"size", "blob_id", "lfs_sha256"} */
     bool by_name;       /* `files` may lack some, which are then asked for at the revision `asked` */
     const char *asked;
-    bool has_news; /* `files` holds something that is not saved */
+    bool has_unsaved; /* `files` holds something that is not saved */
 } kerf_repo;
 
 /* For a step that may fail without harm: passes on only a lack of memory, or the caller's wish to stop. */
@@ -117,7 +117,7 @@ kerf_status kerf_repo_save_pin(kerf_repo *repo, const char *file, kerf_error *er
 kerf_status kerf_repo_read_ref(const char **out, kerf_repo *repo, kerf_error *err);
 kerf_status kerf_repo_save_ref(kerf_repo *repo, kerf_error *err);
 
-/* Sets `*out` if the revision is `main`, and the cache has one snapshot and no word on what it is. */
+/* Sets `*out` if the revision is `main`, and the cache has one snapshot and no ref or pin that names it. */
 kerf_status kerf_repo_only_snapshot(const char **out, kerf_repo *repo, kerf_error *err);
 
 /* The commits that release 0.1 used for `main`, newest first, and then NULL. */

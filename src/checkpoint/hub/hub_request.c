@@ -9,9 +9,9 @@
 
 enum {
     TOKEN_LIMIT = 8192,
-    RETRY_LIMIT = 5,             /* in a row that bring nothing */
+    RETRY_LIMIT = 5,             /* consecutive retries that bring no bytes */
     UNREACHABLE_RETRY_LIMIT = 1, /* a machine with no network should hear so soon */
-    DOUBLING_LIMIT = 3,          /* of the pause */
+    DOUBLING_LIMIT = 3,          /* times that the pause doubles */
     WAIT_LIMIT_SECONDS = 600,    /* the hub counts requests in windows of five minutes */
     POLL_MS = 100,
 };
@@ -68,7 +68,7 @@ kerf_status kerf_repo_refused(const kerf_repo *repo, const kerf_http_reply *repl
                      reply->code, colon, reason, repo->endpoint, repo->id, advice[repo->token]);
 }
 
-/* The request's taker hears the time pass, so that the caller can cancel. */
+/* Sleeps, calling the request's `take` with no bytes now and then, so that the caller can cancel. */
 static kerf_status pause_for(const kerf_http_request *request, uint64_t ms, kerf_error *err) {
     for (uint64_t step; ms; ms -= step) {
         KERF_TRY(request->take(request->user, "", 0, err));
@@ -143,7 +143,7 @@ kerf_status kerf_repo_send(kerf_repo *repo, kerf_http_request *request, kerf_err
     request->reply = (kerf_http_reply){0};
     if (!request->url) return kerf_fail_memory(err);
     KERF_TRY(kerf_repo_need_hub(repo, err));
-    kerf_error cause = {0}; /* an attempt that is made good must leave `err` alone */
+    kerf_error cause = {0}; /* a failure that a retry makes up for must leave `err` alone */
     const kerf_status status = send_with_retries(repo, request, &cause);
     if (status == KERF_OK) return status;
     const long code = request->reply.code;

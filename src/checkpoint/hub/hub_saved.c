@@ -167,7 +167,7 @@ kerf_status kerf_repo_list_saved(bool *found, kerf_repo *repo, const char *commi
 }
 
 kerf_status kerf_repo_save_list(kerf_repo *repo, kerf_error *err) {
-    if (!repo->has_news) return KERF_OK;
+    if (!repo->has_unsaved) return KERF_OK;
     const char *path = list_path(repo, repo->by_name ? ".kerf/found" : ".kerf/lists", repo->commit);
     const kerf_json *earlier = NULL;
     if (repo->by_name) KERF_TRY(read_record(&earlier, repo, path, err));

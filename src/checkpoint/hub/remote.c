@@ -71,5 +71,5 @@ kerf_status kerf_checkpoint_detach(kerf_checkpoint *checkpoint, kerf_error *err)
     kerf_reader *reader = (kerf_reader *)checkpoint;
     const kerf_error *failure = &reader->remote_error;
     reader->remote = NULL;
-    return failure->status == KERF_OK ? KERF_OK : kerf_fail(err, failure->status, "%s", failure->message);
+    return failure->status == KERF_OK ? KERF_OK : kerf_fail_again(err, failure);
 }

@@ -2,7 +2,7 @@
 #ifndef KERF_CHECKPOINT_HUB_REMOTE_H
 #define KERF_CHECKPOINT_HUB_REMOTE_H
 
-#include "checkpoint/pages.h"
+#include "checkpoint/residency.h"
 
 enum { KERF_REMOTE_FIRST_BYTES = 128 << 10, KERF_REMOTE_HEADER_LIMIT = 256 << 20 };
 
@@ -26,7 +26,7 @@ static inline bool kerf_tensor_is_remote(const kerf_tensor *tensor) { return ten
 /* Succeeds if the tensor's values can be read. */
 kerf_status kerf_tensor_need(const kerf_tensor *tensor, kerf_error *err);
 
-/* Compares a stretch from the middle of two tensors of one size. */
+/* Compares a sample of bytes from the middle of two tensors of one size. */
 bool kerf_tensor_samples_equal(const kerf_tensor *a, const kerf_tensor *b);
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "checkpoint/pages.h"
+#include "checkpoint/residency.h"
 #include "circuit/builder/circuit.h"
 #include "circuit/builder/expression.h"
 #include "circuit/graph.h"

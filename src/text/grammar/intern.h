@@ -1,4 +1,4 @@
-/* Arrays of words, each stored once, so that equal arrays have equal ids. A zeroed table is empty. */
+/* Arrays of 32-bit words, each stored once, so that equal arrays have equal ids. A zeroed table is empty. */
 #ifndef KERF_TEXT_GRAMMAR_INTERN_H
 #define KERF_TEXT_GRAMMAR_INTERN_H
 
@@ -6,7 +6,7 @@
 
 typedef struct {
     uint32_t start, size, hash;
-    uint32_t value; /* the user's; 0 at first */
+    uint32_t value; /* free for the table's owner to use; 0 at first */
 } kerf_interned;
 
 typedef struct {
@@ -15,10 +15,10 @@ typedef struct {
     size_t count, capacity, word_count, word_capacity, slot_count;
 } kerf_intern_table;
 
-/* 0 if memory ran out. It may move the table's words, so `words` must not be among them. */
+/* Returns the array's id, adding it if it is new; 0 if memory ran out. `words` must not point into the table. */
 uint32_t kerf_intern(kerf_intern_table *table, const void *words, size_t size);
 
-/* 0 if the table lacks it. */
+/* Returns the array's id, or 0 if the table lacks it. */
 uint32_t kerf_intern_find(const kerf_intern_table *table, const void *words, size_t size);
 
 static inline uint32_t *kerf_intern_words(const kerf_intern_table *table, uint32_t id) {

@@ -1,7 +1,7 @@
 /* For loops, and their `loop` variable. */
 #include "text/jinja/interpret.h"
 
-enum { TURN_STEPS = 3 }; /* what binding a turn's variables costs */
+enum { ITERATION_STEPS = 3 }; /* what binding an iteration's variables costs */
 
 /* As in Jinja, an item meets the loop's condition only when it is needed, so the body can affect the condition. */
 typedef struct jinja_loop {
@@ -73,19 +73,19 @@ jinja_flow jinja_run_loop(jinja_run *run, jinja_scope *scope, const jinja_node *
                          .depth = depth};
     *(node->c ? &loop->untested : &loop->accepted) = jinja_iterate(run, values);
     jinja_scope *inner = jinja_new_scope(run, scope);
-    /* Jinja runs the else block unless some turn reached the end of the body. */
-    bool finished_a_turn = false;
+    /* Jinja runs the else block unless some iteration reached the end of the body. */
+    bool finished_once = false;
     for (; has_item(run, loop, loop->index); loop->index++) {
-        jinja_spend(run, TURN_STEPS);
+        jinja_spend(run, ITERATION_STEPS);
         jinja_dict_clear(&inner->variables);
         jinja_dict_set(run, &inner->variables, name, (jinja_value){.type = JINJA_LOOP, .loop = loop});
         jinja_assign(run, inner, node->a, loop->accepted.items[loop->index]);
         const jinja_flow flow = jinja_execute(run, inner, node->body);
-        finished_a_turn |= flow == JINJA_PROCEED;
+        finished_once |= flow == JINJA_PROCEED;
         if (flow == JINJA_BREAK) break;
     }
-    return finished_a_turn || !node->otherwise ? JINJA_PROCEED
-                                               : jinja_execute(run, jinja_new_scope(run, scope), node->otherwise);
+    return finished_once || !node->otherwise ? JINJA_PROCEED
+                                             : jinja_execute(run, jinja_new_scope(run, scope), node->otherwise);
 }
 
 jinja_value jinja_recurse_loop(jinja_run *run, const jinja_loop *loop, const jinja_arguments *arguments) {

@@ -8,7 +8,7 @@
 
 enum { SPARE_BYTES = 48, SPARE_FRACTION = 64, BYTES_PER_STEP = 64 };
 
-/* Only a value that ends at `next` may grow into the room, so no other value sees the change. */
+/* Spare capacity after a string or list. Only the value that ends at `next` may grow into it, so no copy changes. */
 struct jinja_room {
     char *next, *end;
 };

@@ -29,25 +29,25 @@ static const char *const mark_keys[KERF_MARK_COUNT] = {
 };
 
 typedef struct {
-    const kerf_toml *list, *item; /* `item` is NULL if no entry fits the template */
-} entry;
+    const kerf_toml *list, *item; /* `item` is NULL if no format_entry fits the template */
+} format_entry;
 
-static entry recognise(const kerf_toml *list, const kerf_chat *chat) {
+static format_entry recognise(const kerf_toml *list, const kerf_chat *chat) {
     for (size_t i = 0; i < list->count; i++) {
         const kerf_toml *signs = kerf_toml_get(&list->items[i], "signs");
         size_t seen = 0;
         while (chat && seen < signs->count && kerf_chat_mentions(chat, signs->items[seen].string)) seen++;
-        if (seen == signs->count) return (entry){list, &list->items[i]};
+        if (seen == signs->count) return (format_entry){list, &list->items[i]};
     }
-    return (entry){list, NULL};
+    return (format_entry){list, NULL};
 }
 
-/* An entry's own field, or that of the one which it is `like`. */
-static const kerf_toml *field(entry e, const char *key) {
+/* An format_entry's own field, or that of the one which it is `like`. */
+static const kerf_toml *field(format_entry e, const char *key) {
     const kerf_toml *value = kerf_toml_get(e.item, key), *like = kerf_toml_get(e.item, "like");
     for (size_t i = 0; !value && like && i < e.list->count; i++)
         if (strcmp(kerf_toml_get(&e.list->items[i], "name")->string, like->string) == 0)
-            return field((entry){e.list, &e.list->items[i]}, key);
+            return field((format_entry){e.list, &e.list->items[i]}, key);
     return value;
 }
 
@@ -93,8 +93,8 @@ kerf_status kerf_dialect_find(kerf_dialect *out, kerf_arena *arena, const kerf_c
     const kerf_embedded *file = kerf_reply_format_files;
     const kerf_toml *root = NULL;
     KERF_TRY(kerf_toml_parse(&root, arena, file->text, file->size, file->name, err));
-    const entry reasoning = recognise(kerf_toml_get(root, "reasoning"), chat);
-    const entry calls = recognise(kerf_toml_get(root, "calls"), chat);
+    const format_entry reasoning = recognise(kerf_toml_get(root, "reasoning"), chat);
+    const format_entry calls = recognise(kerf_toml_get(root, "calls"), chat);
     const kerf_toml *layout = field(calls, "layout"), *between = field(calls, "between");
     *out = (kerf_dialect){.name = field(calls, "name")->string,
                           .is_generic = field(calls, "signs")->count == 0,
@@ -107,7 +107,7 @@ kerf_status kerf_dialect_find(kerf_dialect *out, kerf_arena *arena, const kerf_c
         note_first_bytes(out, i);
     }
     for (size_t i = 0; layout && i < KERF_COUNT(layout_names); i++)
-        if (strcmp(layout->string, layout_names[i]) == 0) out->layout = (kerf_layout)i;
+        if (strcmp(layout->string, layout_names[i]) == 0) out->layout = (kerf_argument_layout)i;
     return KERF_OK;
 }
 

@@ -16,7 +16,7 @@ static const kerf_json *parse(kerf_json_doc *doc, kerf_str text) {
     return status == KERF_OK ? value : NULL;
 }
 
-/* With the spaces that a literal is given. */
+/* Writes JSON with the same spacing as literal.c. */
 static void put(kerf_buffer *out, const kerf_json *value) {
     kerf_buffer text = {0};
     kerf_json_write(&text, value);

@@ -25,17 +25,18 @@ static kerf_str take_word(kerf_literal *l) {
     return word;
 }
 
-static char closer_of(const kerf_literal *l) { return (char)(l->depth > 0 ? l->closers[l->depth - 1] : '\0'); }
+static char closer_of(const kerf_literal *l) { return (char)(l->depth > 0 ? l->mark_enders[l->depth - 1] : '\0'); }
 static bool in_keywords(const kerf_literal *l) { return l->kind == KERF_LITERAL_KEYWORDS && l->depth == 1; }
 static bool in_object(const kerf_literal *l) { return closer_of(l) == '}' || in_keywords(l); }
 static bool is_colon(const kerf_literal *l, char byte) { return byte == ':' || (byte == '=' && in_keywords(l)); }
 
 void kerf_literal_begin(kerf_literal *l, kerf_literal_kind kind) {
     static const kerf_literal_state states[] = {KERF_WANTS_VALUE, KERF_WANTS_BRACE, KERF_WANTS_ITEM};
-    *l = (kerf_literal){.kind = kind, .state = states[kind], .depth = kind == KERF_LITERAL_KEYWORDS, .closers = ")"};
+    *l =
+        (kerf_literal){.kind = kind, .state = states[kind], .depth = kind == KERF_LITERAL_KEYWORDS, .mark_enders = ")"};
 }
 
-/* Only the brackets still count, to tell where the text ends. */
+/* Copies a byte of a literal that could not be repaired. Brackets are still counted, to find where it ends. */
 static void pass_on(kerf_literal *l, char byte, kerf_buffer *out) {
     const bool is_python = l->kind == KERF_LITERAL_KEYWORDS;
     put(out, &byte, 1);
@@ -193,10 +194,10 @@ static bool read_string(kerf_literal *l, char byte, kerf_buffer *out) {
 static bool wants_item(const kerf_literal *l) { return l->state == KERF_WANTS_VALUE || l->state == KERF_WANTS_ITEM; }
 
 static bool open_container(kerf_literal *l, char byte, kerf_buffer *out) {
-    if ((l->state == KERF_WANTS_ITEM && in_object(l)) || l->depth == sizeof l->closers) return false;
+    if ((l->state == KERF_WANTS_ITEM && in_object(l)) || l->depth == sizeof l->mark_enders) return false;
     begin_item(l, out);
     if (l->state != KERF_WANTS_BRACE) put_text(out, byte == '{' ? "{" : "[");
-    l->closers[l->depth++] = (char)(byte == '{' ? '}' : byte == '[' ? ']' : ')');
+    l->mark_enders[l->depth++] = (char)(byte == '{' ? '}' : byte == '[' ? ']' : ')');
     l->state = KERF_WANTS_ITEM;
     return true;
 }

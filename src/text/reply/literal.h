@@ -36,7 +36,7 @@ typedef struct {
     bool is_triple;     /* as Python quotes it */
     unsigned end_count; /* quotes that may be its end */
     size_t depth, word_size;
-    char closers[KERF_LITERAL_DEPTH_LIMIT];
+    char mark_enders[KERF_LITERAL_DEPTH_LIMIT];
     char word[KERF_LITERAL_WORD_LIMIT]; /* a bare word, an escape, or the white space after a quote */
 } kerf_literal;
 

@@ -4,7 +4,7 @@
 #define KERF_TEXT_REPLY_SCANNER_H
 
 #include "text/reply/literal.h"
-#include "text/reply/shape.h"
+#include "text/reply/spec.h"
 
 enum {
     KERF_MARK_LIMIT = 1024, /* bytes that a scanner looks at to decide on a piece */
@@ -26,10 +26,10 @@ typedef enum {
     KERF_PIECE_KEY,
     KERF_PIECE_VALUE,
     KERF_PIECE_VALUE_CLOSE,
-} kerf_piece_kind;
+} kerf_reply_piece_kind;
 
 typedef struct {
-    kerf_piece_kind kind;
+    kerf_reply_piece_kind kind;
     size_t size;
     kerf_str name, type; /* of a call or a key, within the text */
 } kerf_reply_piece;
@@ -39,7 +39,7 @@ typedef enum {
     KERF_BETWEEN_PARTS,
     KERF_IN_REASONING,
     KERF_IN_CONTENT,
-    KERF_IN_MARKUP, /* it and the rest are within calls */
+    KERF_IN_MARKUP, /* the states from here on are within calls */
     KERF_IN_ENVELOPE,
     KERF_IN_ARGUMENTS,
     KERF_BETWEEN_TAGS,
@@ -47,20 +47,20 @@ typedef enum {
 } kerf_reply_state;
 
 typedef struct {
-    const kerf_shape *shape;
-    kerf_buffer *json; /* gets literals as JSON; may be NULL */
+    const kerf_reply_spec *spec;
+    kerf_buffer *json; /* receives the arguments, rewritten as JSON; may be NULL */
     kerf_reply_state state;
     bool may_reason;
-    bool is_fresh;         /* the reasoning, the markup, the tags or the value have only just opened */
+    bool is_fresh;         /* the current state has only just been entered, and has read nothing */
     bool is_unmarked;      /* nothing says that the markup holds calls but their own keys */
     const kerf_tool *tool; /* of the call at hand; NULL if its name is unknown */
     bool value_has_close;  /* the value at hand holds the mark that closes one */
     size_t tag_depth;
-    uint32_t call_count, whole_count; /* envelopes aside */
+    uint32_t call_count, whole_count; /* calls begun and calls completed, not counting envelopes */
     kerf_literal literal;
 } kerf_reply_scanner;
 
-void kerf_reply_scanner_init(kerf_reply_scanner *s, const kerf_shape *shape, kerf_reasoning reasoning);
+void kerf_reply_scanner_init(kerf_reply_scanner *s, const kerf_reply_spec *spec, kerf_reasoning reasoning);
 
 /* Takes the piece at the start of `text`. Its size is 0 if `text` is empty, or if that depends on bytes yet to come:
    `text` is then shorter than KERF_MARK_LIMIT, and is to be given again with more. `is_last` says that none will. */

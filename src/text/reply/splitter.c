@@ -6,9 +6,9 @@
 
 #define BUFFERS(s) {&(s)->held, &(s)->blanks, &(s)->markup, &(s)->json, &(s)->tags.value, &(s)->quoted, &(s)->texts}
 
-void kerf_splitter_init(kerf_splitter *s, const kerf_shape *shape, kerf_reasoning reasoning) {
+void kerf_splitter_init(kerf_splitter *s, const kerf_reply_spec *spec, kerf_reasoning reasoning) {
     *s = (kerf_splitter){0};
-    kerf_reply_scanner_init(&s->scanner, shape, reasoning);
+    kerf_reply_scanner_init(&s->scanner, spec, reasoning);
     s->scanner.json = &s->json;
 }
 
@@ -20,7 +20,7 @@ void kerf_splitter_free(kerf_splitter *s) {
 
 static void emit(kerf_splitter *s, kerf_part_kind kind, kerf_str text) {
     const bool of_call = kind >= KERF_PART_CALL;
-    if (text.size == 0 || (of_call && s->scanner.shape->one_call && s->call_count > 1)) return;
+    if (text.size == 0 || (of_call && s->scanner.spec->one_call && s->call_count > 1)) return;
     if (s->part_count == 0 || s->parts[s->part_count - 1].kind != kind || kind == KERF_PART_CALL) {
         s->failed |= !KERF_RESERVE(s->parts, s->part_capacity, s->part_count + 1);
         if (s->failed) return;
@@ -50,13 +50,13 @@ static void put_text(kerf_splitter *s, kerf_part_kind kind, kerf_str text) {
 }
 
 static void put_content(kerf_splitter *s, kerf_str text) {
-    const kerf_shape *shape = s->scanner.shape;
+    const kerf_reply_spec *spec = s->scanner.spec;
     if (text.size == 0) return;
     if (s->is_apart && s->has_content && s->blanks.size == 0) kerf_buffer_puts(&s->blanks, "\n");
     s->is_apart = false;
     s->has_content = true;
     put_text(s, KERF_PART_CONTENT, text);
-    if (shape->tools.count == 0 || shape->has_format) flush(s, KERF_PART_CONTENT, &s->blanks);
+    if (spec->tools.count == 0 || spec->has_format) flush(s, KERF_PART_CONTENT, &s->blanks);
 }
 
 /* What looked like the start of a call was none. */
@@ -80,10 +80,10 @@ static void announce(kerf_splitter *s, kerf_str name) {
 
 /* With no marks around it, an envelope is a call only of a known tool that masks need not have held. */
 static bool may_call(const kerf_splitter *s, kerf_str name, bool is_marked) {
-    const kerf_shape *shape = s->scanner.shape;
-    const kerf_tool *tool = kerf_tools_find(&shape->tools, name);
+    const kerf_reply_spec *spec = s->scanner.spec;
+    const kerf_tool *tool = kerf_tools_find(&spec->tools, name);
     if (name.size == 0 || s->markup_use == KERF_MARKUP_CONTENT) return false;
-    return is_marked || (tool && !(tool->is_strict && shape->holds != KERF_HOLDS_NOTHING));
+    return is_marked || (tool && !(tool->is_strict && spec->enforces != KERF_ENFORCE_NOTHING));
 }
 
 static void end_envelope(kerf_splitter *s, bool is_marked) {
@@ -126,7 +126,7 @@ static void put_reasoning(kerf_splitter *s, kerf_reply_piece piece, kerf_str tex
         return;
     }
     if (s->quoted.size == 0) {
-        kerf_reply_scanner_init(&s->trial, s->scanner.shape, KERF_REASONING_OVER);
+        kerf_reply_scanner_init(&s->trial, s->scanner.spec, KERF_REASONING_OVER);
         s->tried = 0;
     }
     kerf_buffer_append(&s->quoted, text.data, text.size);
@@ -136,7 +136,7 @@ static void put_reasoning(kerf_splitter *s, kerf_reply_piece piece, kerf_str tex
 /* `before` and `is_marked` are as the scanner had them before the piece. */
 static void read_piece(kerf_splitter *s, kerf_reply_state before, bool is_marked, kerf_reply_piece piece,
                        kerf_str text) {
-    if (before >= KERF_BETWEEN_TAGS) kerf_tags_read(&s->tags, piece, text, &s->json);
+    if (before >= KERF_BETWEEN_TAGS) kerf_tag_values_read(&s->tags, piece, text, &s->json);
     const bool may_open =
         piece.kind == KERF_PIECE_ENVELOPE || (piece.kind == KERF_PIECE_MARKUP && before < KERF_IN_MARKUP);
     if (may_open && s->markup_use == KERF_MARKUP_DROPPED) s->markup_use = KERF_MARKUP_PENDING;
@@ -168,7 +168,7 @@ static void read_piece(kerf_splitter *s, kerf_reply_state before, bool is_marked
     case KERF_PIECE_CALL:
         announce(s, piece.name);
         emit(s, KERF_PART_ARGUMENTS, kerf_str_of("{"));
-        kerf_tags_begin(&s->tags, s->scanner.shape, s->scanner.tool);
+        kerf_tag_values_begin(&s->tags, s->scanner.spec, s->scanner.tool);
         break;
     default: break;
     }
@@ -207,7 +207,7 @@ static void finish_reply(kerf_splitter *s, bool is_cut) {
     const kerf_reply_state state = s->scanner.state;
     if (state == KERF_IN_ENVELOPE) kerf_buffer_clear(&s->json);
     if (state == KERF_IN_ARGUMENTS) kerf_literal_end(&s->scanner.literal, false, &s->json);
-    if (state == KERF_IN_VALUE) kerf_tags_cut(&s->tags, &s->json);
+    if (state == KERF_IN_VALUE) kerf_tag_values_cut(&s->tags, &s->json);
     flush(s, KERF_PART_ARGUMENTS, &s->json);
     if (!is_cut || !in_marks || state == KERF_IN_ENVELOPE) release_markup(s);
     if (state != KERF_IN_REASONING && s->call_count == 0) flush(s, KERF_PART_CONTENT, &s->blanks);

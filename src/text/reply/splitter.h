@@ -2,7 +2,7 @@
 #ifndef KERF_TEXT_REPLY_SPLITTER_H
 #define KERF_TEXT_REPLY_SPLITTER_H
 
-#include "text/reply/tags.h"
+#include "text/reply/tag_values.h"
 
 typedef struct {
     kerf_reply_scanner scanner;
@@ -21,7 +21,8 @@ typedef struct {
     kerf_tag_values tags;
     uint32_t call_count;
 
-    /* Reasoning from a call's mark on is kept back while it is nothing but calls. */
+    /* A model may make calls without closing its reasoning. So reasoning from a call's mark on is held back in
+       `quoted`, for as long as `trial` finds nothing but calls in it. */
     kerf_buffer quoted;
     kerf_reply_scanner trial;
     size_t tried; /* bytes of `quoted` */
@@ -33,7 +34,7 @@ typedef struct {
 } kerf_splitter;
 
 /* The splitter must not move afterwards. */
-void kerf_splitter_init(kerf_splitter *s, const kerf_shape *shape, kerf_reasoning reasoning);
+void kerf_splitter_init(kerf_splitter *s, const kerf_reply_spec *spec, kerf_reasoning reasoning);
 void kerf_splitter_free(kerf_splitter *s);
 
 /* Sets `parts`, as kerf_parser_push describes. False if memory ran out. */

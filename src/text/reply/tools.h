@@ -18,7 +18,7 @@ typedef struct {
     size_t count;
 } kerf_tools;
 
-/* From a list in the shape of kerf_structure_options.tools. The result lives in `doc`. */
+/* Reads a list in the format of kerf_structure_options.tools. The result lives in `doc`. */
 kerf_status kerf_tools_read(kerf_tools *out, kerf_json_doc *doc, const kerf_json *list, kerf_error *err);
 
 /* NULL if there is none of that name. */
@@ -33,7 +33,7 @@ const kerf_json *kerf_tool_child(const kerf_tool *tool, const kerf_json *schema,
 /* Whether the schema's `enum` or `const` has this string. */
 bool kerf_tool_lists(const kerf_tool *tool, const kerf_json *schema, kerf_str text);
 
-/* What every form of call can write as it is, in a tool's name and in a tag's key. */
+/* The bytes that every dialect can write unescaped, in a tool's name and in a tag's key. */
 static inline bool kerf_is_name_byte(char byte) { return (uint8_t)byte > ' ' && !strchr("\"\\<>[]{}", byte); }
 static inline bool kerf_is_key_byte(char byte) { return (uint8_t)byte >= ' ' && !strchr("\"<>", byte); }
 

@@ -15,7 +15,7 @@ kerf_status kerf_added_put(kerf_added *added, kerf_vocab *vocab, kerf_added_toke
     if (token.text.size > KERF_ADDED_SIZE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "added token %d is longer than the limit of %d bytes", token.id,
                          KERF_ADDED_SIZE_LIMIT);
-    if (kerf_utf8_valid_size(token.text) < token.text.size)
+    if (kerf_utf8_prefix(token.text.data, token.text.size) < token.text.size)
         return kerf_fail(err, KERF_E_FORMAT, "added token %d is not UTF-8", token.id);
     token.text.data = kerf_arena_text(&added->texts, token.text.data, token.text.size);
     if (!token.text.data || !KERF_RESERVE(added->tokens, added->capacity, added->count + 1))
@@ -37,11 +37,11 @@ static void drop_replaced(kerf_added *added, kerf_vocab *vocab) {
     }
 }
 
-static kerf_status normalize_token(kerf_added_token *token, kerf_arena *texts, const kerf_stage_list *normalizer,
-                                   kerf_matcher *matcher, kerf_error *err) {
+static kerf_status normalize_token(kerf_added_token *token, kerf_arena *texts, const kerf_transform_list *normalizer,
+                                   kerf_searcher *searcher, kerf_error *err) {
     kerf_buffer text = {0};
     const kerf_status status =
-        kerf_stages_normalize(&text, &(kerf_piece){.text = token->text}, normalizer, matcher, err);
+        kerf_transforms_normalize(&text, &(kerf_piece){.text = token->text}, normalizer, searcher, err);
     token->text = (kerf_str){kerf_arena_text(texts, text.data, text.size), text.size};
     kerf_buffer_free(&text);
     return status == KERF_OK && !token->text.data ? kerf_fail_memory(err) : status;
@@ -66,16 +66,16 @@ void kerf_added_note_control(kerf_added *added, const kerf_vocab *vocab) {
     }
 }
 
-kerf_status kerf_added_finish(kerf_added *added, kerf_vocab *vocab, const kerf_stage_list *normalizer,
+kerf_status kerf_added_finish(kerf_added *added, kerf_vocab *vocab, const kerf_transform_list *normalizer,
                               kerf_error *err) {
     if (added->count == 0) return KERF_OK;
     drop_replaced(added, vocab);
-    kerf_matcher matcher;
-    kerf_status status = kerf_matcher_init(&matcher, added->count, KERF_WORD_SIZE_LIMIT, err);
+    kerf_searcher searcher;
+    kerf_status status = kerf_searcher_init(&searcher, added->count, KERF_WORD_SIZE_LIMIT, err);
     for (size_t i = 0; i < added->count && status == KERF_OK; i++)
         if (added->tokens[i].normalized)
-            status = normalize_token(&added->tokens[i], &added->texts, normalizer, &matcher, err);
-    kerf_matcher_free(&matcher);
+            status = normalize_token(&added->tokens[i], &added->texts, normalizer, &searcher, err);
+    kerf_searcher_free(&searcher);
     KERF_TRY(status);
     kerf_added_sort(added->tokens, added->count);
     kerf_added_note_control(added, vocab);
@@ -127,20 +127,20 @@ static const kerf_added_token *longest_at(kerf_added_search *search, size_t at) 
 }
 
 static kerf_status touches_word(bool *out, const kerf_added_search *search, size_t start, size_t end,
-                                kerf_matcher *matcher, kerf_error *err) {
+                                kerf_searcher *searcher, kerf_error *err) {
     size_t after = end;
     if (after < search->text.size) kerf_utf8_next(search->text, &after);
     const kerf_range sides[] = {{start ? kerf_utf8_before(search->text, start) : 0, start}, {end, after}};
     for (size_t i = 0; i < KERF_COUNT(sides); i++) {
         kerf_search side = {.pattern = search->added->word_character,
                             .text = kerf_str_cut(search->text, sides[i].start, sides[i].end)};
-        KERF_TRY(kerf_search_next(&side, matcher, err));
+        KERF_TRY(kerf_search_next(&side, searcher, err));
         *out |= side.found;
     }
     return KERF_OK;
 }
 
-kerf_status kerf_added_next(kerf_added_search *search, kerf_matcher *matcher, kerf_error *err) {
+kerf_status kerf_added_next(kerf_added_search *search, kerf_searcher *searcher, kerf_error *err) {
     const kerf_str text = search->text;
     const size_t done = search->match.end;
     for (size_t at = done; at < text.size; at++) {
@@ -148,7 +148,7 @@ kerf_status kerf_added_next(kerf_added_search *search, kerf_matcher *matcher, ke
         if (!token) continue;
         const size_t end = at + token->text.size;
         bool inside_word = false;
-        if (token->single_word) KERF_TRY(touches_word(&inside_word, search, at, end, matcher, err));
+        if (token->single_word) KERF_TRY(touches_word(&inside_word, search, at, end, searcher, err));
         if (inside_word) {
             at = end - 1;
             continue;

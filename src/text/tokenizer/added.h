@@ -3,7 +3,7 @@
 #define KERF_TEXT_TOKENIZER_ADDED_H
 
 #include "base/arena.h"
-#include "text/tokenizer/stage.h"
+#include "text/tokenizer/transform.h"
 #include "text/tokenizer/vocab.h"
 
 enum { KERF_ADDED_SIZE_LIMIT = 1024 };
@@ -23,7 +23,7 @@ typedef struct {
     bool has_control;
 } kerf_added_set;
 
-/* A zeroed one is empty. */
+/* All of a tokenizer's added tokens. Zeroed, it is empty. */
 typedef struct {
     kerf_arena texts;
     kerf_added_token *tokens;
@@ -36,13 +36,14 @@ typedef struct {
 kerf_status kerf_added_put(kerf_added *added, kerf_vocab *vocab, kerf_added_token token, kerf_error *err);
 
 /* Builds the two sets, once every token is in. */
-kerf_status kerf_added_finish(kerf_added *added, kerf_vocab *vocab, const kerf_stage_list *normalizer, kerf_error *err);
+kerf_status kerf_added_finish(kerf_added *added, kerf_vocab *vocab, const kerf_transform_list *normalizer,
+                              kerf_error *err);
 void kerf_added_free(kerf_added *added);
 
-/* Follows any change to which of the vocabulary's tokens are control tokens. */
+/* Copies the vocabulary's `control` flags. Call it after they change. */
 void kerf_added_note_control(kerf_added *added, const kerf_vocab *vocab);
 
-/* By text, with the normalized tokens last. */
+/* Sorts by text, with the normalized tokens last. */
 void kerf_added_sort(kerf_added_token *tokens, size_t count);
 
 /* Of the tokens [*low, *high), which share `depth` bytes, keeps those that go on with `byte`. */
@@ -59,6 +60,6 @@ typedef struct {
     const kerf_added_token *token; /* NULL after the last, when `match` is the empty range at the text's end */
 } kerf_added_search;
 
-kerf_status kerf_added_next(kerf_added_search *search, kerf_matcher *matcher, kerf_error *err);
+kerf_status kerf_added_next(kerf_added_search *search, kerf_searcher *searcher, kerf_error *err);
 
 #endif

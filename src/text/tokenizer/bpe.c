@@ -142,16 +142,16 @@ static kerf_status merge_part(const kerf_bpe *bpe, kerf_str part, kerf_bpe_scrat
 static bool starts_character(kerf_str text, size_t at) { return at == text.size || (text.data[at] & 0xc0) != 0x80; }
 
 /* The last token that starts a character, no later than `limit`. The first token always starts one. */
-static size_t find_seam(const kerf_bpe_scratch *scratch, kerf_str part, size_t limit) {
-    size_t seam = 0;
+static size_t find_restart(const kerf_bpe_scratch *scratch, kerf_str part, size_t limit) {
+    size_t restart = 0;
     for (size_t at = 0; at < scratch->symbol_count && scratch->symbols[at].start <= limit; at++)
-        if (scratch->symbols[at].id != NONE && starts_character(part, scratch->symbols[at].start)) seam = at;
-    return seam;
+        if (scratch->symbols[at].id != NONE && starts_character(part, scratch->symbols[at].start)) restart = at;
+    return restart;
 }
 
-/* Tokens are those of a whole word exactly if each two neighbours, merged alone, give themselves. So a window may
-   start at any token of the window before it, provided that it yields the same token there. `*joined` is false if one
-   did not, or made no progress. */
+/* A list of tokens is a word's encoding exactly if every two neighbours, encoded alone, give the same two tokens. So a
+   window may start at any token of the window before it, provided that it yields the same token there. `*joined` is
+   false if one did not, or made no progress. */
 static kerf_status encode_in_windows(bool *joined, kerf_id_list *out, const kerf_bpe *bpe, kerf_str word, size_t window,
                                      size_t enough, kerf_bpe_scratch *scratch, kerf_error *err) {
     symbol shared = {.id = NONE};
@@ -163,12 +163,13 @@ static kerf_status encode_in_windows(bool *joined, kerf_id_list *out, const kerf
         if (shared.id != NONE && (symbols[0].id != shared.id || symbols[0].end != shared.end - shared.start))
             return KERF_OK;
         const bool is_last = size == word.size;
-        const size_t seam = is_last ? scratch->symbol_count : find_seam(scratch, word, size - size / OVERLAP_SHARE);
-        for (size_t at = 0; at < seam; at++)
+        const size_t restart =
+            is_last ? scratch->symbol_count : find_restart(scratch, word, size - size / OVERLAP_SHARE);
+        for (size_t at = 0; at < restart; at++)
             if (symbols[at].id != NONE) KERF_TRY(kerf_id_list_push(out, symbols[at].id, err));
         *joined = is_last || (enough && out->count > enough);
-        if (*joined || seam == 0) return KERF_OK;
-        shared = symbols[seam];
+        if (*joined || restart == 0) return KERF_OK;
+        shared = symbols[restart];
         word = kerf_str_cut(word, shared.start, word.size);
     }
 }

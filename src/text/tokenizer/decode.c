@@ -57,14 +57,14 @@ static kerf_status add_decoder(void *context, const char *type, const kerf_json 
     else if (strcmp(type, "Fuse") == 0)
         parser->fused = true;
     else
-        return kerf_fail_stage(err);
+        return kerf_fail_transform(err);
     return KERF_OK;
 }
 
 kerf_status kerf_decoder_parse(kerf_decoder *out, const kerf_json *json, kerf_error *err) {
     *out = (kerf_decoder){.spaced = !json, .strips_space = !json};
     decoder_parser parser = {.decoder = out};
-    return kerf_error_within(kerf_field_each_stage(json, "decoders", add_decoder, &parser, err), "decoder", err);
+    return kerf_error_within(kerf_field_each_transform(json, "decoders", add_decoder, &parser, err), "decoder", err);
 }
 
 /* The byte that a token such as <0x0A> stands for, or -1. */

@@ -9,16 +9,16 @@ typedef struct {
     const kerf_tokenizer *tokenizer;
     kerf_id_list *out;
     size_t enough;
-    kerf_matcher matcher;
+    kerf_searcher searcher;
     kerf_bpe_scratch scratch;
-    kerf_buffer stage_texts[KERF_STAGE_LIMIT];
+    kerf_buffer transform_texts[KERF_TRANSFORM_LIMIT];
     kerf_buffer normalized;
     kerf_range *plain; /* users' text within `normalized` */
     size_t plain_count, plain_capacity;
     kerf_error *err;
 } encoder;
 
-static kerf_status pre_tokenize(encoder *e, size_t stage, kerf_piece piece);
+static kerf_status pre_tokenize(encoder *e, size_t transform, kerf_piece piece);
 
 static bool wants_more(const encoder *e) { return !e->enough || e->out->count <= e->enough; }
 
@@ -26,13 +26,13 @@ static kerf_piece part_of(kerf_piece piece, size_t start, size_t end) {
     return (kerf_piece){.text = kerf_str_cut(piece.text, start, end), .first = piece.first && start == 0};
 }
 
-/* A split sees its piece as a row of spans, each a delimiter or not, and gathers them into words. */
+/* A split sees its piece as a row of segments, each a delimiter or not, and gathers them into words. */
 typedef struct {
-    size_t stage;
+    size_t transform;
     kerf_piece piece;
     kerf_range word;
     bool after_delimiter;
-} splitter;
+} word_splitter;
 
 static bool joins(kerf_split_behavior behavior, bool after_delimiter, bool delimiter) {
     switch (behavior) {
@@ -43,53 +43,54 @@ static bool joins(kerf_split_behavior behavior, bool after_delimiter, bool delim
     }
 }
 
-static kerf_status end_word(encoder *e, const splitter *s) {
-    return pre_tokenize(e, s->stage + 1, part_of(s->piece, s->word.start, s->word.end));
+static kerf_status end_word(encoder *e, const word_splitter *s) {
+    return pre_tokenize(e, s->transform + 1, part_of(s->piece, s->word.start, s->word.end));
 }
 
-static kerf_status take_span(encoder *e, splitter *s, size_t end, bool matched) {
-    const kerf_stage *stage = &e->tokenizer->pre_tokenizer.items[s->stage];
-    const bool delimiter = matched != stage->invert;
-    if (!joins(stage->behavior, s->after_delimiter, delimiter)) {
+static kerf_status take_segment(encoder *e, word_splitter *s, size_t end, bool matched) {
+    const kerf_transform *transform = &e->tokenizer->pre_tokenizer.items[s->transform];
+    const bool delimiter = matched != transform->invert;
+    if (!joins(transform->behavior, s->after_delimiter, delimiter)) {
         KERF_TRY(end_word(e, s));
-        s->word.start = delimiter && stage->behavior == KERF_SPLIT_REMOVED ? end : s->word.end;
+        s->word.start = delimiter && transform->behavior == KERF_SPLIT_REMOVED ? end : s->word.end;
     }
     s->word.end = end;
     s->after_delimiter = delimiter;
     return KERF_OK;
 }
 
-/* A word that is too long to match refuses the text. If what follows soon gives enough ids even when this stage does
-   not split it, the caller is told of that instead, as it would be had the word been matched. */
-static kerf_status pass_long_word(encoder *e, const splitter *s) {
-    e->matcher.met_long_word = false;
+/* A word that is too long to match refuses the text. If what follows soon gives enough ids even when this transform
+   does not split it, the caller is told of that instead, as it would be had the word been matched. */
+static kerf_status pass_long_word(encoder *e, const word_splitter *s) {
+    e->searcher.met_long_word = false;
     const size_t start = s->word.start, left = s->piece.text.size - start;
     const size_t end = left / BYTES_READ_PER_ID > e->enough
                            ? kerf_utf8_before(s->piece.text, start + e->enough * BYTES_READ_PER_ID)
                            : start + left;
-    KERF_TRY(pre_tokenize(e, s->stage + 1, part_of(s->piece, start, end)));
-    return wants_more(e) ? kerf_fail_long_word(e->matcher.word_limit, e->err) : KERF_OK;
+    KERF_TRY(pre_tokenize(e, s->transform + 1, part_of(s->piece, start, end)));
+    return wants_more(e) ? kerf_fail_long_word(e->searcher.word_limit, e->err) : KERF_OK;
 }
 
-static kerf_status split(encoder *e, size_t stage, kerf_piece piece) {
-    splitter s = {.stage = stage, .piece = piece};
-    kerf_search search = {.pattern = e->tokenizer->pre_tokenizer.items[stage].pattern, .text = piece.text};
+static kerf_status split(encoder *e, size_t transform, kerf_piece piece) {
+    word_splitter s = {.transform = transform, .piece = piece};
+    kerf_search search = {.pattern = e->tokenizer->pre_tokenizer.items[transform].pattern, .text = piece.text};
     while (s.word.end < piece.text.size && wants_more(e)) {
-        const kerf_status status = kerf_search_next(&search, &e->matcher, e->err);
-        if (status != KERF_OK) return e->enough && e->matcher.met_long_word ? pass_long_word(e, &s) : status;
-        if (search.match.start > s.word.end) KERF_TRY(take_span(e, &s, search.match.start, false));
-        if (search.found) KERF_TRY(take_span(e, &s, search.match.end, true));
+        const kerf_status status = kerf_search_next(&search, &e->searcher, e->err);
+        if (status != KERF_OK) return e->enough && e->searcher.met_long_word ? pass_long_word(e, &s) : status;
+        if (search.match.start > s.word.end) KERF_TRY(take_segment(e, &s, search.match.start, false));
+        if (search.found) KERF_TRY(take_segment(e, &s, search.match.end, true));
     }
     return end_word(e, &s);
 }
 
-static kerf_status pre_tokenize(encoder *e, size_t stage, kerf_piece piece) {
-    const kerf_stage_list *stages = &e->tokenizer->pre_tokenizer;
-    for (; piece.text.size && wants_more(e); stage++) {
-        if (stage == stages->count)
+static kerf_status pre_tokenize(encoder *e, size_t transform, kerf_piece piece) {
+    const kerf_transform_list *transforms = &e->tokenizer->pre_tokenizer;
+    for (; piece.text.size && wants_more(e); transform++) {
+        if (transform == transforms->count)
             return kerf_bpe_encode(e->out, &e->tokenizer->model, piece.text, e->enough, &e->scratch, e->err);
-        if (stages->items[stage].kind == KERF_STAGE_SPLIT) return split(e, stage, piece);
-        KERF_TRY(kerf_stage_rewrite(&piece, &stages->items[stage], &e->stage_texts[stage], &e->matcher, e->err));
+        if (transforms->items[transform].kind == KERF_TRANSFORM_SPLIT) return split(e, transform, piece);
+        KERF_TRY(kerf_transform_rewrite(&piece, &transforms->items[transform], &e->transform_texts[transform],
+                                        &e->searcher, e->err));
     }
     return KERF_OK;
 }
@@ -97,7 +98,7 @@ static kerf_status pre_tokenize(encoder *e, size_t stage, kerf_piece piece) {
 static kerf_status normalize_part(encoder *e, kerf_str text, kerf_range gap, kerf_range part, bool *first) {
     if (part.start == part.end) return KERF_OK;
     kerf_piece piece = {kerf_str_cut(text, part.start, part.end), *first, part.start > gap.start, part.end < gap.end};
-    KERF_TRY(kerf_stages_normalize(&e->normalized, &piece, &e->tokenizer->normalizer, &e->matcher, e->err));
+    KERF_TRY(kerf_transforms_normalize(&e->normalized, &piece, &e->tokenizer->normalizer, &e->searcher, e->err));
     *first = piece.first;
     return KERF_OK;
 }
@@ -129,7 +130,7 @@ static kerf_status encode_gap(encoder *e, const kerf_added_search *input, kerf_r
     kerf_added_search search = {added, &added->normalized, piece.text, e->plain, e->plain_count, {0, 0}, NULL};
     do {
         const size_t done = search.match.end;
-        KERF_TRY(kerf_added_next(&search, &e->matcher, e->err));
+        KERF_TRY(kerf_added_next(&search, &e->searcher, e->err));
         KERF_TRY(pre_tokenize(e, 0, part_of(piece, done, search.match.start)));
         if (search.token) KERF_TRY(kerf_id_list_push(e->out, search.token->id, e->err));
     } while (search.token && wants_more(e));
@@ -143,12 +144,12 @@ static kerf_status push_all(encoder *e, const kerf_id_list *ids) {
 
 static kerf_status encode(encoder *e, kerf_str text, const kerf_encode_options *options) {
     const kerf_added *added = &e->tokenizer->added;
-    KERF_TRY(kerf_matcher_init(&e->matcher, text.size, kerf_word_limit(e->enough), e->err));
+    KERF_TRY(kerf_searcher_init(&e->searcher, text.size, kerf_word_limit(e->enough), e->err));
     if (options->add_special) KERF_TRY(push_all(e, &e->tokenizer->before));
     kerf_added_search search = {added, &added->raw, text, options->plain, options->plain_count, {0, 0}, NULL};
     do {
         const kerf_added_search before = search;
-        KERF_TRY(kerf_added_next(&search, &e->matcher, e->err));
+        KERF_TRY(kerf_added_next(&search, &e->searcher, e->err));
         KERF_TRY(encode_gap(e, &before, (kerf_range){before.match.end, search.match.start}));
         if (search.token) KERF_TRY(kerf_id_list_push(e->out, search.token->id, e->err));
     } while (search.token && wants_more(e));
@@ -162,7 +163,7 @@ static bool is_boundary(kerf_str text, size_t at) {
 static kerf_status check_input(kerf_str text, const kerf_encode_options *options, kerf_error *err) {
     if (text.size > KERF_ENCODE_SIZE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "the text is longer than the limit of %d bytes", KERF_ENCODE_SIZE_LIMIT);
-    const size_t valid = kerf_utf8_valid_size(text);
+    const size_t valid = kerf_utf8_prefix(text.data, text.size);
     if (valid < text.size) return kerf_fail(err, KERF_E_ARGUMENT, "the text is not UTF-8 at byte %zu", valid);
     for (size_t i = 0; i < options->plain_count; i++) {
         const kerf_range range = options->plain[i];
@@ -184,9 +185,9 @@ kerf_status kerf_tokenizer_encode(kerf_id_list *out, const kerf_tokenizer *token
     encoder e = {.tokenizer = tokenizer, .out = out, .enough = options->enough, .err = err};
     const kerf_status status = encode(&e, input, options);
     if (status != KERF_OK) out->count = count;
-    kerf_matcher_free(&e.matcher);
+    kerf_searcher_free(&e.searcher);
     kerf_bpe_scratch_free(&e.scratch);
-    for (size_t i = 0; i < KERF_STAGE_LIMIT; i++) kerf_buffer_free(&e.stage_texts[i]);
+    for (size_t i = 0; i < KERF_TRANSFORM_LIMIT; i++) kerf_buffer_free(&e.transform_texts[i]);
     kerf_buffer_free(&e.normalized);
     free(e.plain);
     return status;

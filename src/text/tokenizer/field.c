@@ -20,12 +20,14 @@ kerf_status kerf_field_flag(bool *out, const kerf_json *object, const char *key,
 kerf_status kerf_field_text(kerf_str *out, const kerf_json *object, const char *key, kerf_error *err) {
     const kerf_json *value = NULL;
     KERF_TRY(kerf_field(&value, object, key, KERF_JSON_STRING, true, err));
-    *out = kerf_str_json(value);
-    return kerf_utf8_valid_size(*out) == out->size ? KERF_OK : kerf_fail(err, KERF_E_FORMAT, "'%s' is not UTF-8", key);
+    *out = kerf_json_str(value);
+    return kerf_utf8_prefix(out->data, out->size) == out->size
+               ? KERF_OK
+               : kerf_fail(err, KERF_E_FORMAT, "'%s' is not UTF-8", key);
 }
 
-kerf_status kerf_field_each_stage(const kerf_json *json, const char *list_key, kerf_stage_visitor visit, void *context,
-                                  kerf_error *err) {
+kerf_status kerf_field_each_transform(const kerf_json *json, const char *list_key, kerf_transform_visitor visit,
+                                      void *context, kerf_error *err) {
     if (!json) return KERF_OK;
     kerf_str type;
     KERF_TRY(kerf_field_text(&type, json, "type", err));
@@ -34,9 +36,9 @@ kerf_status kerf_field_each_stage(const kerf_json *json, const char *list_key, k
         if (status != KERF_OK) kerf_error_prefix(err, "%.*s", KERF_STR_SHOWN(type));
         return status;
     }
-    const kerf_json *stages = NULL;
-    KERF_TRY(kerf_field(&stages, json, list_key, KERF_JSON_ARRAY, true, err));
-    for (size_t i = 0; i < kerf_json_count(stages); i++)
-        KERF_TRY(kerf_field_each_stage(kerf_json_at(stages, i), list_key, visit, context, err));
+    const kerf_json *transforms = NULL;
+    KERF_TRY(kerf_field(&transforms, json, list_key, KERF_JSON_ARRAY, true, err));
+    for (size_t i = 0; i < kerf_json_count(transforms); i++)
+        KERF_TRY(kerf_field_each_transform(kerf_json_at(transforms, i), list_key, visit, context, err));
     return KERF_OK;
 }

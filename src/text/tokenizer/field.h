@@ -14,15 +14,13 @@ kerf_status kerf_field_flag(bool *out, const kerf_json *object, const char *key,
 /* A required string of valid UTF-8. A NUL follows it. */
 kerf_status kerf_field_text(kerf_str *out, const kerf_json *object, const char *key, kerf_error *err);
 
-static inline kerf_str kerf_str_json(const kerf_json *string) {
-    return (kerf_str){kerf_json_text(string), kerf_json_size(string)};
-}
+/* Calls `visit` with each transform that `json` declares, going into Sequences, whose transforms lie under `list_key`.
+ */
+typedef kerf_status (*kerf_transform_visitor)(void *context, const char *type, const kerf_json *transform,
+                                              kerf_error *err);
+kerf_status kerf_field_each_transform(const kerf_json *json, const char *list_key, kerf_transform_visitor visit,
+                                      void *context, kerf_error *err);
 
-/* Calls `visit` with each stage that `json` declares, going into Sequences, whose stages lie under `list_key`. */
-typedef kerf_status (*kerf_stage_visitor)(void *context, const char *type, const kerf_json *stage, kerf_error *err);
-kerf_status kerf_field_each_stage(const kerf_json *json, const char *list_key, kerf_stage_visitor visit, void *context,
-                                  kerf_error *err);
-
-#define kerf_fail_stage(err) kerf_fail(err, KERF_E_UNSUPPORTED, "this type is not supported")
+#define kerf_fail_transform(err) kerf_fail(err, KERF_E_UNSUPPORTED, "this type is not supported")
 
 #endif

@@ -15,12 +15,12 @@ typedef struct {
     bool byte_level, byte_fallback;
     bool spaced;       /* a space goes before every token */
     char marker[8];    /* stands for a space, unless empty */
-    bool strips_space; /* one, from the start of the text */
+    bool strips_space; /* one space is removed from the start of the text */
 } kerf_decoder;
 
 struct kerf_tokenizer {
     kerf_added added;
-    kerf_stage_list normalizer, pre_tokenizer;
+    kerf_transform_list normalizer, pre_tokenizer;
     kerf_bpe model;
     kerf_id_list before, after; /* what `add_special` puts around a text */
     kerf_decoder decoder;
@@ -30,7 +30,7 @@ struct kerf_tokenizer {
     kerf_json_doc json;
     kerf_json *other_names; /* ids by name, such as "sep_token" */
     kerf_id_list ends;
-    kerf_buffer repairs; /* a line for each slip in the files that loading mended */
+    kerf_buffer repairs; /* a line for each mistake in the files that loading repaired */
     bool is_tekken;
 };
 

@@ -13,7 +13,7 @@ typedef struct {
     kerf_json_doc doc;
     kerf_json *added_ids; /* by text, since added tokens are not in the vocabulary's index */
     kerf_json *late_ids;  /* likewise those of added_tokens.json, which are added once it is known which are special */
-} loader;
+} folder_loader;
 
 static kerf_status read_model(kerf_bpe *bpe, const kerf_json *model, kerf_error *err) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
@@ -28,19 +28,19 @@ static kerf_status read_model(kerf_bpe *bpe, const kerf_json *model, kerf_error 
     const kerf_json *unknown = NULL;
     KERF_TRY(kerf_field(&unknown, model, "unk_token", KERF_JSON_STRING, false, err));
     kerf_bpe_find_bytes(bpe);
-    if (unknown) bpe->unknown = kerf_vocab_find(&bpe->vocab, kerf_str_json(unknown));
+    if (unknown) bpe->unknown = kerf_vocab_find(&bpe->vocab, kerf_json_str(unknown));
     return KERF_OK;
 }
 
 /* A NUL follows `text`. */
-static int32_t find_token(const loader *l, kerf_str text) {
+static int32_t find_token(const folder_loader *l, kerf_str text) {
     const bool is_key = strlen(text.data) == text.size;
     const kerf_json *id = is_key ? kerf_json_get(l->added_ids, text.data) : NULL;
     if (is_key && !id) id = kerf_json_get(l->late_ids, text.data);
     return id ? kerf_json_int32(id) : kerf_vocab_find(&l->tokenizer->model.vocab, text);
 }
 
-static kerf_status put_added(loader *l, kerf_added_token token, kerf_error *err) {
+static kerf_status put_added(folder_loader *l, kerf_added_token token, kerf_error *err) {
     KERF_TRY(kerf_added_put(&l->tokenizer->added, &l->tokenizer->model.vocab, token, err));
     if (token.text.size == 0 || strlen(token.text.data) < token.text.size) return KERF_OK;
     kerf_json_put(&l->doc, l->added_ids, token.text.data, kerf_json_new_int(&l->doc, token.id));
@@ -57,7 +57,7 @@ static kerf_status read_token_flags(kerf_added_token *token, const kerf_json *js
 }
 
 /* A text that is a token already keeps its id. */
-static kerf_status read_added(loader *l, const kerf_json *json, int32_t id, kerf_error *err) {
+static kerf_status read_added(folder_loader *l, const kerf_json *json, int32_t id, kerf_error *err) {
     kerf_added_token token = {0};
     KERF_TRY(kerf_field_text(&token.text, json, "content", err));
     KERF_TRY(read_token_flags(&token, json, err));
@@ -66,7 +66,7 @@ static kerf_status read_added(loader *l, const kerf_json *json, int32_t id, kerf
     return put_added(l, token, err);
 }
 
-static kerf_status read_added_list(loader *l, const kerf_json *root, kerf_error *err) {
+static kerf_status read_added_list(folder_loader *l, const kerf_json *root, kerf_error *err) {
     const kerf_json *list = NULL;
     KERF_TRY(kerf_field(&list, root, "added_tokens", KERF_JSON_ARRAY, false, err));
     for (size_t i = 0; list && i < kerf_json_count(list); i++) {
@@ -98,7 +98,7 @@ static kerf_status push_special_ids(kerf_id_list *out, const kerf_tokenizer *tok
 static kerf_status add_processor(void *context, const char *type, const kerf_json *json, kerf_error *err) {
     kerf_tokenizer *tokenizer = context;
     if (strcmp(type, "ByteLevel") == 0) return KERF_OK; /* it changes only offsets */
-    if (strcmp(type, "TemplateProcessing") != 0) return kerf_fail_stage(err);
+    if (strcmp(type, "TemplateProcessing") != 0) return kerf_fail_transform(err);
     if (tokenizer->before.count || tokenizer->after.count)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "a second template is not supported");
     const kerf_json *items = NULL;
@@ -114,21 +114,21 @@ static kerf_status add_processor(void *context, const char *type, const kerf_jso
     return texts == 1 ? KERF_OK : kerf_fail(err, KERF_E_UNSUPPORTED, "'single' must hold the text once");
 }
 
-static kerf_status read_pipeline(loader *l, const kerf_json *root, kerf_error *err) {
+static kerf_status read_pipeline(folder_loader *l, const kerf_json *root, kerf_error *err) {
     static const char *const parts[] = {"normalizer", "pre_tokenizer", "decoder", "post_processor"};
     for (size_t i = 0; i < KERF_COUNT(parts); i++) KERF_TRY(kerf_json_check_spelling(root, parts[i], err));
     kerf_tokenizer *tokenizer = l->tokenizer;
     KERF_TRY(kerf_error_within(read_model(&tokenizer->model, kerf_json_get(root, "model"), err), "model", err));
-    KERF_TRY(kerf_stages_add_normalizer(&tokenizer->normalizer, kerf_json_get(root, "normalizer"), err));
-    KERF_TRY(kerf_stages_add_pre_tokenizer(&tokenizer->pre_tokenizer, kerf_json_get(root, "pre_tokenizer"), err));
+    KERF_TRY(kerf_transforms_add_normalizer(&tokenizer->normalizer, kerf_json_get(root, "normalizer"), err));
+    KERF_TRY(kerf_transforms_add_pre_tokenizer(&tokenizer->pre_tokenizer, kerf_json_get(root, "pre_tokenizer"), err));
     KERF_TRY(kerf_decoder_parse(&tokenizer->decoder, kerf_json_get(root, "decoder"), err));
     KERF_TRY(kerf_error_within(read_added_list(l, root, err), "added_tokens", err));
     const kerf_json *processor = kerf_json_get(root, "post_processor");
-    return kerf_error_within(kerf_field_each_stage(processor, "processors", add_processor, tokenizer, err),
+    return kerf_error_within(kerf_field_each_transform(processor, "processors", add_processor, tokenizer, err),
                              "post_processor", err);
 }
 
-static kerf_status read_added_table(loader *l, const kerf_json *config, kerf_error *err) {
+static kerf_status read_added_table(folder_loader *l, const kerf_json *config, kerf_error *err) {
     const kerf_json *table = NULL;
     KERF_TRY(kerf_field(&table, config, "added_tokens_decoder", KERF_JSON_OBJECT, false, err));
     if (!table) return KERF_OK;
@@ -144,10 +144,10 @@ static kerf_status read_added_table(loader *l, const kerf_json *config, kerf_err
 
 /* `json` is a text, or an object that holds one. A token of the vocabulary becomes a special added token by being
    named. `*id` is -1 for a text that is no token. */
-static kerf_status read_special(int32_t *id, loader *l, const kerf_json *json, kerf_error *err) {
+static kerf_status read_special(int32_t *id, folder_loader *l, const kerf_json *json, kerf_error *err) {
     kerf_added_token token = {.special = true};
     if (kerf_json_is(json, KERF_JSON_STRING)) {
-        token.text = kerf_str_json(json);
+        token.text = kerf_json_str(json);
     } else {
         KERF_TRY(kerf_field_text(&token.text, json, "content", err));
         KERF_TRY(read_token_flags(&token, json, err));
@@ -158,7 +158,7 @@ static kerf_status read_special(int32_t *id, loader *l, const kerf_json *json, k
 }
 
 /* The first file to name a token wins. */
-static kerf_status read_named(loader *l, const char *name, const kerf_json *json, kerf_error *err) {
+static kerf_status read_named(folder_loader *l, const char *name, const kerf_json *json, kerf_error *err) {
     kerf_tokenizer *tokenizer = l->tokenizer;
     if (!json || kerf_tokenizer_named(tokenizer, name) >= 0) return KERF_OK;
     int32_t id = -1;
@@ -169,7 +169,7 @@ static kerf_status read_named(loader *l, const char *name, const kerf_json *json
     return kerf_json_doc_status(&tokenizer->json, err);
 }
 
-static kerf_status read_special_list(loader *l, const kerf_json *list, kerf_error *err) {
+static kerf_status read_special_list(folder_loader *l, const kerf_json *list, kerf_error *err) {
     int32_t id = -1;
     if (kerf_json_is(list, KERF_JSON_ARRAY))
         for (size_t i = 0; i < kerf_json_count(list); i++) KERF_TRY(read_special(&id, l, kerf_json_at(list, i), err));
@@ -185,7 +185,7 @@ static bool names_token(const kerf_json_member *member) {
            (kerf_json_is(member->value, KERF_JSON_STRING) || kerf_json_string(member->value, "content"));
 }
 
-static kerf_status read_config(loader *l, const kerf_json *config, kerf_error *err) {
+static kerf_status read_config(folder_loader *l, const kerf_json *config, kerf_error *err) {
     static const char *const lists[] = {"additional_special_tokens", "extra_special_tokens",
                                         "model_specific_special_tokens"};
     KERF_TRY(kerf_error_within(read_added_table(l, config, err), "added_tokens_decoder", err));
@@ -204,7 +204,7 @@ static kerf_status read_config(loader *l, const kerf_json *config, kerf_error *e
 }
 
 /* tokenizer.json outranks this file, so an entry whose id it gives to another text is left out. */
-static kerf_status read_late_ids(loader *l, const kerf_json *ids, kerf_error *err) {
+static kerf_status read_late_ids(folder_loader *l, const kerf_json *ids, kerf_error *err) {
     KERF_JSON_EACH(member, ids) {
         if (!kerf_json_is(member->value, KERF_JSON_INTEGER))
             return kerf_fail(err, KERF_E_FORMAT, "the id of '%.80s' is not an integer", member->key);
@@ -217,7 +217,7 @@ static kerf_status read_late_ids(loader *l, const kerf_json *ids, kerf_error *er
     return kerf_json_doc_status(&l->doc, err);
 }
 
-static kerf_status add_late(loader *l, kerf_error *err) {
+static kerf_status add_late(folder_loader *l, kerf_error *err) {
     KERF_JSON_EACH(member, l->late_ids) {
         const kerf_added_token token = {kerf_str_of(member->key), kerf_json_int32(member->value), .normalized = true};
         if (!kerf_json_get(l->added_ids, member->key)) KERF_TRY(put_added(l, token, err));
@@ -231,19 +231,19 @@ typedef struct {
     const kerf_json *json; /* NULL until it is read */
 } file;
 
-static kerf_status find_file(file *out, loader *l, const char *name, kerf_error *err) {
+static kerf_status find_file(file *out, folder_loader *l, const char *name, kerf_error *err) {
     *out = (file){.path = kerf_arena_printf(&l->doc.arena, "%s/%s", l->folder, name)};
     return out->path ? kerf_file_find(&out->found, out->path, err) : kerf_fail_memory(err);
 }
 
-static kerf_status read_if_found(file *out, loader *l, const char *name, kerf_error *err) {
+static kerf_status read_if_found(file *out, folder_loader *l, const char *name, kerf_error *err) {
     KERF_TRY(find_file(out, l, name, err));
     return out->found ? kerf_json_read(&out->json, &l->doc, out->path, CONFIG_FILE_LIMIT, err) : KERF_OK;
 }
 
 /* As in transformers, a config with no table of added tokens is an old one. added_tokens.json then stands for the
    table, and special_tokens_map.json outranks the config. */
-static kerf_status read_configs(loader *l, kerf_error *err) {
+static kerf_status read_configs(folder_loader *l, kerf_error *err) {
     file config, map, late = {0};
     KERF_TRY(read_if_found(&config, l, "tokenizer_config.json", err));
     KERF_TRY(read_if_found(&map, l, "special_tokens_map.json", err));
@@ -256,7 +256,7 @@ static kerf_status read_configs(loader *l, kerf_error *err) {
     return kerf_error_within(add_late(l, err), late.path, err);
 }
 
-static kerf_status refuse_other_formats(loader *l, kerf_error *err) {
+static kerf_status refuse_other_formats(folder_loader *l, kerf_error *err) {
     static const char *const names[] = {"tokenizer.model", "vocab.json"};
     for (size_t i = 0; i < KERF_COUNT(names); i++) {
         file other;
@@ -270,7 +270,7 @@ static kerf_status refuse_other_formats(loader *l, kerf_error *err) {
     return KERF_OK;
 }
 
-static kerf_status read_files(loader *l, kerf_error *err) {
+static kerf_status read_files(folder_loader *l, kerf_error *err) {
     file usual, tekken;
     KERF_TRY(find_file(&usual, l, "tokenizer.json", err));
     if (!usual.found) {
@@ -291,7 +291,7 @@ static void name_from_model_config(kerf_tokenizer *tokenizer, kerf_named_token n
 }
 
 kerf_status kerf_tokenizer_read_folder(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err) {
-    loader l = {.tokenizer = tokenizer, .folder = checkpoint->path};
+    folder_loader l = {.tokenizer = tokenizer, .folder = checkpoint->path};
     l.added_ids = kerf_json_new_object(&l.doc);
     l.late_ids = kerf_json_new_object(&l.doc);
     const kerf_status status = l.doc.failed ? kerf_fail_memory(err) : read_files(&l, err);

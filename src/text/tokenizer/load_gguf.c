@@ -27,16 +27,16 @@ typedef struct {
     const kerf_toml *unstripped; /* if set, the added tokens but for these take the white space after them */
     bool add_start;
     size_t retyped; /* the count of tokens whose type was wrong */
-} loader;
+} gguf_loader;
 
-static kerf_status read_arrays(loader *l, const kerf_checkpoint *checkpoint, kerf_error *err) {
+static kerf_status read_arrays(gguf_loader *l, const kerf_checkpoint *checkpoint, kerf_error *err) {
     KERF_TRY(kerf_checkpoint_strings(&l->tokens, &l->token_count, checkpoint, KEY("tokens"), err));
     KERF_TRY(kerf_checkpoint_strings(&l->merges, &l->merge_count, checkpoint, KEY("merges"), err));
     KERF_TRY(kerf_checkpoint_numbers(&l->types, &l->type_count, checkpoint, KEY("token_type"), err));
     return kerf_checkpoint_numbers(&l->scores, &l->score_count, checkpoint, KEY("scores"), err);
 }
 
-static kerf_status check_count(const loader *l, const char *key, size_t count, kerf_error *err) {
+static kerf_status check_count(const gguf_loader *l, const char *key, size_t count, kerf_error *err) {
     if (count == l->token_count) return KERF_OK;
     return kerf_fail(err, KERF_E_FORMAT, "'%s' has %zu items for %zu tokens", key, count, l->token_count);
 }
@@ -47,14 +47,14 @@ static bool is_listed(const kerf_toml *list, kerf_str text) {
     return false;
 }
 
-static kerf_status add_token(loader *l, size_t id, bool special, kerf_error *err) {
+static kerf_status add_token(gguf_loader *l, size_t id, bool special, kerf_error *err) {
     const kerf_str text = l->tokens[id];
     const kerf_added_token token = {text, (int32_t)id, .special = special,
                                     .rstrip = l->unstripped && !is_listed(l->unstripped, text)};
     return kerf_added_put(&l->tokenizer->added, &l->tokenizer->model.vocab, token, err);
 }
 
-static kerf_status retype(loader *l, size_t id, bool special, kerf_error *err) {
+static kerf_status retype(gguf_loader *l, size_t id, bool special, kerf_error *err) {
     if (l->retyped++ < RETYPED_SHOWN)
         kerf_buffer_printf(&l->tokenizer->repairs,
                            "the GGUF file types %.*s as an ordinary token, and it is read as a control token\n",
@@ -62,7 +62,7 @@ static kerf_status retype(loader *l, size_t id, bool special, kerf_error *err) {
     return add_token(l, id, special, err);
 }
 
-static kerf_status read_tokens(loader *l, bool is_scored, kerf_error *err) {
+static kerf_status read_tokens(gguf_loader *l, bool is_scored, kerf_error *err) {
     const kerf_toml *stripping = kerf_toml_get(l->table, "stripping"), *ends = kerf_toml_get(l->table, "end_tokens");
     const char *architecture = kerf_json_string(l->metadata, "general.architecture");
     if (is_scored && architecture && is_listed(kerf_toml_get(stripping, "architectures"), kerf_str_of(architecture)))
@@ -90,7 +90,7 @@ static bool has_letter(kerf_str text) {
 }
 
 /* A tag that a template writes, and that no merges lead to, can only have been an added token. */
-static kerf_status retype_if_unreachable(loader *l, kerf_str tag, kerf_bpe_scratch *scratch, kerf_error *err) {
+static kerf_status retype_if_unreachable(gguf_loader *l, kerf_str tag, kerf_bpe_scratch *scratch, kerf_error *err) {
     kerf_bpe model = l->tokenizer->model;
     model.ignore_merges = false;
     const int32_t id = kerf_vocab_find(&model.vocab, tag);
@@ -103,12 +103,12 @@ static kerf_status retype_if_unreachable(loader *l, kerf_str tag, kerf_bpe_scrat
     return status != KERF_OK || is_reached ? status : retype(l, (size_t)id, false, err);
 }
 
-static kerf_status retype_template_tags(loader *l, kerf_error *err) {
+static kerf_status retype_template_tags(gguf_loader *l, kerf_error *err) {
     static const char *const keys[] = {"tokenizer.chat_template", "tokenizer.chat_template.tool_use"};
     kerf_bpe_scratch scratch = {0};
     kerf_status status = KERF_OK;
     for (size_t i = 0; i < KERF_COUNT(keys); i++) {
-        const kerf_str source = kerf_str_json(kerf_json_get(l->metadata, keys[i]));
+        const kerf_str source = kerf_json_str(kerf_json_get(l->metadata, keys[i]));
         for (size_t at = 0; at < KERF_MIN(source.size, TEMPLATE_READ) && status == KERF_OK; at++) {
             const size_t size = kerf_tag_size(kerf_str_cut(source, at, source.size));
             if (size) status = retype_if_unreachable(l, kerf_str_cut(source, at, at + size), &scratch, err);
@@ -118,7 +118,7 @@ static kerf_status retype_template_tags(loader *l, kerf_error *err) {
     return status;
 }
 
-static kerf_status read_merges(loader *l, kerf_error *err) {
+static kerf_status read_merges(gguf_loader *l, kerf_error *err) {
     for (size_t i = 0; i < l->merge_count; i++) {
         const kerf_str text = l->merges[i];
         const char *space = text.size ? memchr(text.data + 1, ' ', text.size - 1) : NULL;
@@ -143,17 +143,17 @@ static bool is_set(const kerf_toml *entry, const char *key) {
 }
 
 /* Newer files record these two of the normalizers that tokenizer.json declared. */
-static kerf_status read_normalizer(loader *l, kerf_error *err) {
-    kerf_stage_list *stages = &l->tokenizer->normalizer;
+static kerf_status read_normalizer(gguf_loader *l, kerf_error *err) {
+    kerf_transform_list *transforms = &l->tokenizer->normalizer;
     bool composes = false, lowers = false;
     KERF_TRY(kerf_field_flag(&composes, l->metadata, KEY("normalizer.nfc"), err));
     KERF_TRY(kerf_field_flag(&lowers, l->metadata, KEY("normalizer.lowercase"), err));
-    if (composes) KERF_TRY(kerf_stages_add_form(stages, "NFC", err));
-    const kerf_stage lower = {.kind = KERF_STAGE_LOWERCASE};
-    return lowers ? kerf_stages_add(stages, lower, kerf_str_of(""), err) : KERF_OK;
+    if (composes) KERF_TRY(kerf_transforms_add_form(transforms, "NFC", err));
+    const kerf_transform lower = {.kind = KERF_TRANSFORM_LOWERCASE};
+    return lowers ? kerf_transforms_add(transforms, lower, kerf_str_of(""), err) : KERF_OK;
 }
 
-static kerf_status set_up_byte_level(loader *l, kerf_error *err) {
+static kerf_status set_up_byte_level(gguf_loader *l, kerf_error *err) {
     kerf_tokenizer *tokenizer = l->tokenizer;
     if (!kerf_json_get(l->metadata, KEY("pre")))
         return kerf_fail(err, KERF_E_FORMAT, "'%s' is missing, so words cannot be split: convert the model again",
@@ -165,11 +165,12 @@ static kerf_status set_up_byte_level(loader *l, kerf_error *err) {
         return kerf_fail(err, KERF_E_UNSUPPORTED, "the pre-tokenizer '%.*s' is not supported", KERF_STR_SHOWN(name));
     const kerf_toml *form = kerf_toml_get(entry, "normalizer"), *splits = kerf_toml_get(entry, "splits");
     if (form && tokenizer->normalizer.count == 0)
-        KERF_TRY(kerf_stages_add_form(&tokenizer->normalizer, form->string, err));
+        KERF_TRY(kerf_transforms_add_form(&tokenizer->normalizer, form->string, err));
     for (size_t i = 0; i < splits->count; i++)
-        KERF_TRY(kerf_stages_add_split(&tokenizer->pre_tokenizer, splits->items[i].string, KERF_SPLIT_ISOLATED, err));
-    const kerf_stage spell = {.kind = KERF_STAGE_BYTE_LEVEL};
-    KERF_TRY(kerf_stages_add(&tokenizer->pre_tokenizer, spell, kerf_str_of(""), err));
+        KERF_TRY(
+            kerf_transforms_add_split(&tokenizer->pre_tokenizer, splits->items[i].string, KERF_SPLIT_ISOLATED, err));
+    const kerf_transform spell = {.kind = KERF_TRANSFORM_BYTE_LEVEL};
+    KERF_TRY(kerf_transforms_add(&tokenizer->pre_tokenizer, spell, kerf_str_of(""), err));
     tokenizer->model.ignore_merges = is_set(entry, "ignore_merges");
     tokenizer->decoder.byte_level = true;
     l->add_start = is_set(entry, "add_bos_token");
@@ -185,7 +186,7 @@ static uint32_t rank_of(double score) {
 }
 
 /* SentencePiece's spelling. `prefix` counts unless the file says otherwise. */
-static kerf_status mark_spaces(loader *l, bool prefix, kerf_error *err) {
+static kerf_status mark_spaces(gguf_loader *l, bool prefix, kerf_error *err) {
     kerf_tokenizer *tokenizer = l->tokenizer;
     tokenizer->model.byte_fallback = tokenizer->model.fuse_unknown = true;
     l->add_start = true;
@@ -194,14 +195,14 @@ static kerf_status mark_spaces(loader *l, bool prefix, kerf_error *err) {
     if (scheme) prefix = strcmp(scheme, "never") != 0;
     tokenizer->decoder = (kerf_decoder){.byte_fallback = true, .marker = SPACE_MARKER, .strips_space = prefix};
     const kerf_str marker = kerf_str_of(SPACE_MARKER);
-    const kerf_stage prepend = {.kind = KERF_STAGE_PREPEND,
-                                .unless_present = scheme != NULL,
-                                .first_only = scheme && strcmp(scheme, "first") == 0};
-    KERF_TRY(kerf_stages_add_space_marker(&tokenizer->normalizer, marker, err));
-    return prefix ? kerf_stages_add(&tokenizer->normalizer, prepend, marker, err) : KERF_OK;
+    const kerf_transform prepend = {.kind = KERF_TRANSFORM_PREPEND,
+                                    .unless_present = scheme != NULL,
+                                    .first_only = scheme && strcmp(scheme, "first") == 0};
+    KERF_TRY(kerf_transforms_add_space_marker(&tokenizer->normalizer, marker, err));
+    return prefix ? kerf_transforms_add(&tokenizer->normalizer, prepend, marker, err) : KERF_OK;
 }
 
-static kerf_status set_up_scored(loader *l, kerf_error *err) {
+static kerf_status set_up_scored(gguf_loader *l, kerf_error *err) {
     kerf_tokenizer *tokenizer = l->tokenizer;
     kerf_bpe *model = &tokenizer->model;
     KERF_TRY(check_count(l, KEY("scores"), l->score_count, err));
@@ -215,14 +216,14 @@ static kerf_status set_up_scored(loader *l, kerf_error *err) {
     return mark_spaces(l, true, err);
 }
 
-static kerf_status set_up_merged(loader *l, kerf_error *err) {
+static kerf_status set_up_merged(gguf_loader *l, kerf_error *err) {
     KERF_TRY(mark_spaces(l, false, err));
     return read_merges(l, err);
 }
 
 /* Keeps the default in `*id` if the key is absent. Converters write -1, signed or not, for no token. An id outside
    the vocabulary is refused only for the start token, without which every prompt would differ. */
-static kerf_status read_id(int32_t *id, const loader *l, const char *key, kerf_error *err) {
+static kerf_status read_id(int32_t *id, const gguf_loader *l, const char *key, kerf_error *err) {
     const kerf_json *json = NULL;
     KERF_TRY(kerf_field(&json, l->metadata, key, KERF_JSON_INTEGER, false, err));
     int64_t value = json ? kerf_json_int64(json) : *id;
@@ -238,7 +239,7 @@ static kerf_status read_id(int32_t *id, const loader *l, const char *key, kerf_e
     return KERF_OK;
 }
 
-static kerf_status read_named(loader *l, bool needs_start, kerf_error *err) {
+static kerf_status read_named(gguf_loader *l, bool needs_start, kerf_error *err) {
     static const char *const keys[KERF_NAMED_COUNT] = {KEY("bos_token_id"), KEY("eos_token_id"),
                                                        KEY("unknown_token_id"), KEY("padding_token_id")};
     kerf_tokenizer *tokenizer = l->tokenizer;
@@ -258,17 +259,17 @@ static kerf_status read_named(loader *l, bool needs_start, kerf_error *err) {
     return KERF_OK;
 }
 
-static int32_t find_token(const loader *l, const char *text) {
+static int32_t find_token(const gguf_loader *l, const char *text) {
     return kerf_vocab_find(&l->tokenizer->model.vocab, kerf_str_of(text));
 }
 
-static bool holds_any(const loader *l, const kerf_toml *texts) {
+static bool holds_any(const gguf_loader *l, const kerf_toml *texts) {
     for (size_t i = 0; texts && i < texts->count; i++)
         if (find_token(l, texts->items[i].string) >= 0) return true;
     return false;
 }
 
-static kerf_status read_ends(loader *l, kerf_error *err) {
+static kerf_status read_ends(gguf_loader *l, kerf_error *err) {
     static const char *const keys[] = {KEY("eot_token_id"), KEY("eom_token_id")};
     kerf_tokenizer *tokenizer = l->tokenizer;
     KERF_TRY(kerf_tokenizer_add_end(tokenizer, tokenizer->named[KERF_NAMED_EOS], err));
@@ -286,7 +287,7 @@ static kerf_status read_ends(loader *l, kerf_error *err) {
     return KERF_OK;
 }
 
-static kerf_status build(loader *l, kerf_error *err) {
+static kerf_status build(gguf_loader *l, kerf_error *err) {
     kerf_str model;
     KERF_TRY(kerf_field_text(&model, l->metadata, KEY("model"), err));
     const kerf_embedded *file = kerf_gguf_tokenizer_files;
@@ -307,7 +308,7 @@ static kerf_status build(loader *l, kerf_error *err) {
 }
 
 kerf_status kerf_tokenizer_read_gguf(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err) {
-    loader l = {.tokenizer = tokenizer, .metadata = checkpoint->config};
+    gguf_loader l = {.tokenizer = tokenizer, .metadata = checkpoint->config};
     kerf_status status = read_arrays(&l, checkpoint, err);
     if (status == KERF_OK) status = kerf_error_within(build(&l, err), checkpoint->path, err);
     free(l.tokens);

@@ -43,14 +43,14 @@ typedef struct {
     kerf_vocab ranked; /* by rank, in the byte-level spelling */
     size_t entry;      /* the one being read */
     kerf_buffer spelled;
-} scanner;
+} tekken_reader;
 
-static kerf_status fail_entry(const scanner *s, kerf_error *err) {
+static kerf_status fail_entry(const tekken_reader *s, kerf_error *err) {
     return kerf_fail(err, KERF_E_FORMAT, "vocab[%zu] must be an object with that 'rank', and 'token_bytes' in base64",
                      s->entry);
 }
 
-static kerf_status take_bytes(scanner *s, kerf_str text, kerf_error *err) {
+static kerf_status take_bytes(tekken_reader *s, kerf_str text, kerf_error *err) {
     uint8_t bytes[KERF_TOKEN_SIZE_LIMIT];
     size_t size = sizeof bytes;
     if (BASE64_DECODE_LENGTH(text.size) > size)
@@ -65,7 +65,7 @@ static kerf_status take_bytes(scanner *s, kerf_str text, kerf_error *err) {
     return kerf_vocab_set(&s->ranked, (int64_t)s->entry, kerf_str_in(&s->spelled), err);
 }
 
-static kerf_status take_member(scanner *s, kerf_json_type event, kerf_str text, kerf_error *err) {
+static kerf_status take_member(tekken_reader *s, kerf_json_type event, kerf_str text, kerf_error *err) {
     if (event == KERF_JSON_KEY) {
         s->key = kerf_str_equal(text, kerf_str_of("rank"))          ? RANK_KEY
                  : kerf_str_equal(text, kerf_str_of("token_bytes")) ? BYTES_KEY
@@ -81,7 +81,7 @@ static kerf_status take_member(scanner *s, kerf_json_type event, kerf_str text, 
 
 /* The tree gets an empty list in the vocabulary's place. */
 static kerf_status take(void *user, kerf_json_type event, const char *text, size_t size, kerf_error *err) {
-    scanner *s = user;
+    tekken_reader *s = user;
     const bool opens = event == KERF_JSON_ARRAY || event == KERF_JSON_OBJECT, closes = event == KERF_JSON_END;
     if (s->depth == 0 || (s->depth == 1 && closes)) {
         s->depth = event == KERF_JSON_ARRAY && s->tree.depth == 1 && kerf_json_is(s->tree.root, KERF_JSON_OBJECT) &&
@@ -161,7 +161,7 @@ static kerf_status read_specials(kerf_tokenizer *tokenizer, const kerf_json *roo
     return start < 0 ? KERF_OK : kerf_id_list_push(&tokenizer->before, start, err);
 }
 
-static kerf_status build(kerf_tokenizer *tokenizer, const scanner *s, kerf_error *err) {
+static kerf_status build(kerf_tokenizer *tokenizer, const tekken_reader *s, kerf_error *err) {
     const kerf_json *config = NULL, *vocab = NULL;
     KERF_TRY(kerf_field(&config, s->tree.root, "config", KERF_JSON_OBJECT, true, err));
     KERF_TRY(kerf_field(&vocab, s->tree.root, "vocab", KERF_JSON_ARRAY, true, err));
@@ -171,15 +171,15 @@ static kerf_status build(kerf_tokenizer *tokenizer, const scanner *s, kerf_error
     KERF_TRY(read_specials(tokenizer, s->tree.root, special_count, err));
     kerf_str pattern;
     KERF_TRY(kerf_field_text(&pattern, config, "pattern", err));
-    KERF_TRY(kerf_stages_add_split(&tokenizer->pre_tokenizer, pattern.data, KERF_SPLIT_ISOLATED, err));
+    KERF_TRY(kerf_transforms_add_split(&tokenizer->pre_tokenizer, pattern.data, KERF_SPLIT_ISOLATED, err));
     tokenizer->decoder.byte_level = tokenizer->is_tekken = true;
-    const kerf_stage spell = {.kind = KERF_STAGE_BYTE_LEVEL};
-    return kerf_stages_add(&tokenizer->pre_tokenizer, spell, kerf_str_of(""), err);
+    const kerf_transform spell = {.kind = KERF_TRANSFORM_BYTE_LEVEL};
+    return kerf_transforms_add(&tokenizer->pre_tokenizer, spell, kerf_str_of(""), err);
 }
 
 kerf_status kerf_tokenizer_read_tekken(kerf_tokenizer *tokenizer, const char *path, kerf_error *err) {
     kerf_json_doc doc = {0};
-    scanner s = {.tree.doc = &doc};
+    tekken_reader s = {.tree.doc = &doc};
     kerf_status status = kerf_tokenizer_scan_file(path, take, &s, err);
     if (status == KERF_OK) status = kerf_error_within(build(tokenizer, &s, err), path, err);
     kerf_vocab_free(&s.ranked);

@@ -1,4 +1,4 @@
-/* Regular expressions, through Oniguruma. Threads share a pattern, and each has its own matcher. */
+/* Regular expressions, through Oniguruma. Threads share a pattern, and each has its own searcher. */
 #ifndef KERF_TEXT_TOKENIZER_PATTERN_H
 #define KERF_TEXT_TOKENIZER_PATTERN_H
 
@@ -23,18 +23,19 @@ typedef struct re_pattern_buffer kerf_pattern;
 kerf_status kerf_pattern_compile(kerf_pattern **out, kerf_str source, bool literal, kerf_error *err);
 void kerf_pattern_free(kerf_pattern *pattern);
 
+/* One thread's scratch memory and work budget for searching. */
 typedef struct {
     struct re_registers *region;
     struct OnigMatchParamStruct *limits;
     uint64_t steps_left;
     size_t word_limit;
     bool met_long_word; /* that is why a search failed */
-} kerf_matcher;
+} kerf_searcher;
 
 /* Allows work in proportion to a text of `size` bytes. It is freed even if this fails. */
-kerf_status kerf_matcher_init(kerf_matcher *matcher, size_t size, size_t word_limit, kerf_error *err);
-void kerf_matcher_free(kerf_matcher *matcher);
-kerf_status kerf_matcher_spend(kerf_matcher *matcher, uint64_t steps, kerf_error *err);
+kerf_status kerf_searcher_init(kerf_searcher *searcher, size_t size, size_t word_limit, kerf_error *err);
+void kerf_searcher_free(kerf_searcher *searcher);
+kerf_status kerf_searcher_spend(kerf_searcher *searcher, uint64_t steps, kerf_error *err);
 
 /* A walk over a pattern's matches in valid UTF-8. Set the first two fields and zero the rest. */
 typedef struct {
@@ -45,6 +46,6 @@ typedef struct {
 } kerf_search;
 
 /* Moves to the next match. After the last, `found` is false and `match` is the empty range at the text's end. */
-kerf_status kerf_search_next(kerf_search *search, kerf_matcher *matcher, kerf_error *err);
+kerf_status kerf_search_next(kerf_search *search, kerf_searcher *searcher, kerf_error *err);
 
 #endif

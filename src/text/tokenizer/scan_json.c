@@ -7,34 +7,34 @@
 #include "text/tokenizer/internal.h"
 
 /* A vocabulary that is a list belongs to another kind of model, which is refused once its type is known. */
-typedef enum { IN_TREE, IN_VOCAB, IN_MERGES, IN_FOREIGN_VOCAB } section;
+typedef enum { IN_TREE, IN_VOCAB, IN_MERGES, IN_FOREIGN_VOCAB } file_section;
 
 typedef struct {
     kerf_json_builder tree;
     kerf_buffer key; /* of the vocabulary */
-    section section;
+    file_section section;
     size_t section_depth;
     kerf_vocab *vocab;
     kerf_buffer left; /* of the open pair */
     size_t part_count;
     kerf_error *err;
-} scanner;
+} json_reader;
 
-static kerf_status fail_shape(const scanner *s) {
+static kerf_status fail_shape(const json_reader *s) {
     if (s->section == IN_VOCAB)
         return kerf_fail(s->err, KERF_E_FORMAT, "the id of '%.*s' is not an integer",
                          KERF_STR_SHOWN(kerf_str_in(&s->key)));
     return kerf_fail(s->err, KERF_E_FORMAT, "a merge must be \"left right\" or [\"left\", \"right\"]");
 }
 
-static kerf_status take_merge_part(scanner *s, kerf_str part) {
+static kerf_status take_merge_part(json_reader *s, kerf_str part) {
     if (s->part_count++ > 0) return kerf_vocab_add_merge(s->vocab, kerf_str_in(&s->left), part, s->err);
     s->left.size = 0;
     kerf_buffer_append(&s->left, part.data, part.size);
     return s->left.failed ? kerf_fail_memory(s->err) : KERF_OK;
 }
 
-static kerf_status take_merge_string(scanner *s, kerf_str text) {
+static kerf_status take_merge_string(json_reader *s, kerf_str text) {
     if (s->section_depth == 2) return take_merge_part(s, text);
     if (text.size >= 8 && memcmp(text.data, "#version", 8) == 0) return KERF_OK;
     const char *space = memchr(text.data, ' ', text.size);
@@ -44,14 +44,14 @@ static kerf_status take_merge_string(scanner *s, kerf_str text) {
                                 kerf_str_cut(text, left_size + 1, text.size), s->err);
 }
 
-static section section_opened(const kerf_json_builder *tree, kerf_json_type type) {
+static file_section section_opened(const kerf_json_builder *tree, kerf_json_type type) {
     const kerf_json *model = kerf_json_get(tree->root, "model");
     if (tree->depth != 2 || tree->open[1] != model || model->type != KERF_JSON_OBJECT) return IN_TREE;
     if (strcmp(tree->key, "vocab") == 0) return type == KERF_JSON_ARRAY ? IN_FOREIGN_VOCAB : IN_VOCAB;
     return type == KERF_JSON_ARRAY && strcmp(tree->key, "merges") == 0 ? IN_MERGES : IN_TREE;
 }
 
-static kerf_status take_vocab(scanner *s, kerf_json_type event, kerf_str text) {
+static kerf_status take_vocab(json_reader *s, kerf_json_type event, kerf_str text) {
     if (event == KERF_JSON_INTEGER) {
         char digits[24] = {0};
         memcpy(digits, text.data, KERF_MIN(text.size, sizeof digits - 1));
@@ -63,7 +63,7 @@ static kerf_status take_vocab(scanner *s, kerf_json_type event, kerf_str text) {
     return s->key.failed ? kerf_fail_memory(s->err) : KERF_OK;
 }
 
-static kerf_status take_merges(scanner *s, kerf_json_type event, kerf_str text) {
+static kerf_status take_merges(json_reader *s, kerf_json_type event, kerf_str text) {
     if (event == KERF_JSON_STRING) return take_merge_string(s, text);
     if (event == KERF_JSON_ARRAY && s->section_depth == 2) return s->part_count = 0, KERF_OK;
     return event == KERF_JSON_END && s->part_count == 2 ? KERF_OK : fail_shape(s);
@@ -71,7 +71,7 @@ static kerf_status take_merges(scanner *s, kerf_json_type event, kerf_str text) 
 
 /* The tree gets an empty container in each section's place. */
 static kerf_status take(void *user, kerf_json_type event, const char *text, size_t size, kerf_error *err) {
-    scanner *s = user;
+    json_reader *s = user;
     const bool opens = event == KERF_JSON_ARRAY || event == KERF_JSON_OBJECT;
     if (s->section == IN_TREE && opens) {
         s->section = section_opened(&s->tree, event);
@@ -99,7 +99,7 @@ kerf_status kerf_tokenizer_scan_file(const char *path, kerf_json_visitor visit, 
 }
 
 /* Old files give no type. Only a BPE model has merges. */
-static kerf_status build_model(const scanner *s) {
+static kerf_status build_model(const json_reader *s) {
     const kerf_json *model = NULL, *member = NULL;
     KERF_TRY(kerf_field(&model, s->tree.root, "model", KERF_JSON_OBJECT, true, s->err));
     const char *type = kerf_json_string(model, "type");
@@ -113,7 +113,7 @@ static kerf_status build_model(const scanner *s) {
 kerf_status kerf_tokenizer_scan_json(const kerf_json **rest, kerf_json_doc *doc, kerf_vocab *vocab, const char *path,
                                      kerf_error *err) {
     *rest = NULL;
-    scanner s = {.tree.doc = doc, .vocab = vocab, .err = err};
+    json_reader s = {.tree.doc = doc, .vocab = vocab, .err = err};
     kerf_status status = kerf_tokenizer_scan_file(path, take, &s, err);
     if (status == KERF_OK) status = kerf_error_within(build_model(&s), path, err);
     kerf_buffer_free(&s.key);

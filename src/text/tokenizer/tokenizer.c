@@ -34,8 +34,8 @@ kerf_status kerf_tokenizer_load(kerf_tokenizer **out, const kerf_checkpoint *che
 void kerf_tokenizer_free(kerf_tokenizer *tokenizer) {
     if (!tokenizer) return;
     kerf_added_free(&tokenizer->added);
-    kerf_stages_free(&tokenizer->normalizer);
-    kerf_stages_free(&tokenizer->pre_tokenizer);
+    kerf_transforms_free(&tokenizer->normalizer);
+    kerf_transforms_free(&tokenizer->pre_tokenizer);
     kerf_vocab_free(&tokenizer->model.vocab);
     free(tokenizer->model.ranks);
     free(tokenizer->before.ids);

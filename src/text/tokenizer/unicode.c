@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/utf8.h"
-
 enum { LONGEST_DECOMPOSITION = 18, HANGUL_TRAIL_BASE = 0x11a7 };
 
 int32_t kerf_utf8_next(kerf_str text, size_t *at) {
@@ -19,8 +17,6 @@ size_t kerf_utf8_before(kerf_str text, size_t at) {
     while (at > 0 && (text.data[at] & 0xc0) == 0x80);
     return at;
 }
-
-size_t kerf_utf8_valid_size(kerf_str text) { return kerf_utf8_prefix(text.data, text.size); }
 
 void kerf_utf8_append(kerf_buffer *out, int32_t code) {
     uint8_t bytes[4];
@@ -103,7 +99,7 @@ static void append_codes(kerf_buffer *out, code_list *list, bool compose) {
 
 static bool is_ascii(kerf_str text, size_t at) { return at == text.size || (uint8_t)text.data[at] < 0x80; }
 
-/* No form changes ASCII, or joins it to what comes before. So only each stretch of other characters is worked on,
+/* No form changes ASCII, or joins it to what comes before. So only each run of other characters is worked on,
    with the one character before it. */
 void kerf_unicode_normalize(kerf_buffer *out, kerf_str text, bool compose, bool compatible) {
     code_list list = {0};

@@ -1,30 +1,14 @@
-/* The few pieces of Unicode that the tokenizer's stages share. */
+/* The few pieces of Unicode that the tokenizer's transforms share. */
 #ifndef KERF_TEXT_TOKENIZER_UNICODE_H
 #define KERF_TEXT_TOKENIZER_UNICODE_H
 
-#include <string.h>
-
+#include "base/utf8.h"
 #include "text/tokenizer.h"
-
-static inline kerf_str kerf_str_of(const char *text) { return (kerf_str){text, strlen(text)}; }
-static inline kerf_str kerf_str_in(const kerf_buffer *buffer) {
-    return (kerf_str){buffer->size ? buffer->data : "", buffer->size};
-}
-static inline kerf_str kerf_str_cut(kerf_str text, size_t start, size_t end) {
-    return (kerf_str){text.data + start, end - start};
-}
-static inline bool kerf_str_equal(kerf_str a, kerf_str b) {
-    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
-}
-/* The arguments of "%.*s", for a message. */
-#define KERF_STR_SHOWN(text) (int)KERF_MIN((text).size, 80), (text).data
 
 /* Reads the character at `*at` and steps past it. An invalid byte gives -1, and is stepped past alone. */
 int32_t kerf_utf8_next(kerf_str text, size_t *at);
 /* Where the character that ends at `at` starts. */
 size_t kerf_utf8_before(kerf_str text, size_t at);
-/* The offset of the first invalid byte, or the text's size. */
-size_t kerf_utf8_valid_size(kerf_str text);
 void kerf_utf8_append(kerf_buffer *out, int32_t code);
 
 /* The end of the white space that starts at `at`, and the start, not below `floor`, of that which ends there. */

@@ -8,14 +8,14 @@
 enum { MERGE_PARTS = 3, MERGE_BATCH = 32 };
 
 /* In `merge_text`: the left part is [start, middle), and the right part [middle, end). */
-typedef struct kerf_merge_span {
+typedef struct kerf_merge_bounds {
     uint32_t start, middle, end;
-} merge_span;
+} merge_bounds;
 
 static void free_waiting_merges(kerf_vocab *vocab) {
     kerf_buffer_free(&vocab->merge_text);
-    free(vocab->merge_spans);
-    vocab->merge_spans = NULL;
+    free(vocab->merge_bounds);
+    vocab->merge_bounds = NULL;
 }
 
 void kerf_vocab_free(kerf_vocab *vocab) {
@@ -52,9 +52,9 @@ kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_str left, kerf_str righ
                          KERF_VOCAB_TEXT_LIMIT);
     kerf_buffer_append(&vocab->merge_text, left.data, left.size);
     kerf_buffer_append(&vocab->merge_text, right.data, right.size);
-    if (vocab->merge_text.failed || !KERF_RESERVE(vocab->merge_spans, vocab->merge_capacity, vocab->merge_count + 1))
+    if (vocab->merge_text.failed || !KERF_RESERVE(vocab->merge_bounds, vocab->merge_capacity, vocab->merge_count + 1))
         return kerf_fail_memory(err);
-    vocab->merge_spans[vocab->merge_count++] = (merge_span){(uint32_t)start, (uint32_t)middle, (uint32_t)end};
+    vocab->merge_bounds[vocab->merge_count++] = (merge_bounds){(uint32_t)start, (uint32_t)middle, (uint32_t)end};
     return KERF_OK;
 }
 
@@ -89,9 +89,9 @@ static kerf_status index_merges(kerf_vocab *vocab, size_t first, size_t count, k
     size_t homes[KERF_COUNT(parts)];
     int32_t ids[KERF_COUNT(parts)] = {0};
     for (size_t i = 0; i < count * MERGE_PARTS; i++) {
-        const merge_span span = vocab->merge_spans[first + i / MERGE_PARTS];
+        const merge_bounds bounds = vocab->merge_bounds[first + i / MERGE_PARTS];
         const size_t part = i % MERGE_PARTS; /* left, right, both */
-        parts[i] = kerf_str_cut(text, part == 1 ? span.middle : span.start, part == 0 ? span.middle : span.end);
+        parts[i] = kerf_str_cut(text, part == 1 ? bounds.middle : bounds.start, part == 0 ? bounds.middle : bounds.end);
         homes[i] = text_home(vocab, parts[i]);
         __builtin_prefetch(&vocab->index[homes[i]]);
     }

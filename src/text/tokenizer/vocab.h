@@ -30,7 +30,7 @@ typedef struct {
     size_t merge_slots;
     /* Merges wait here as text until the vocabulary is indexed. */
     kerf_buffer merge_text;
-    struct kerf_merge_span *merge_spans;
+    struct kerf_merge_bounds *merge_bounds;
     size_t merge_count, merge_capacity;
     uint64_t seed; /* differs between loads, so that no file can be written to collide */
 } kerf_vocab;
@@ -46,7 +46,7 @@ kerf_status kerf_vocab_add_merge(kerf_vocab *vocab, kerf_str left, kerf_str righ
 /* Lets the tokens and merges given so far be found. Later tokens are known by id alone. */
 kerf_status kerf_vocab_index(kerf_vocab *vocab, kerf_error *err);
 
-/* -1 or NULL if there is none. */
+/* A token's id by its text, or -1; and the merge of two tokens, or NULL. */
 int32_t kerf_vocab_find(const kerf_vocab *vocab, kerf_str text);
 const kerf_merge *kerf_vocab_merge(const kerf_vocab *vocab, int32_t left, int32_t right);
 

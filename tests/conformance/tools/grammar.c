@@ -24,8 +24,6 @@ static double microseconds(void) {
     return 1e6 * (double)now.tv_sec + 1e-3 * (double)now.tv_nsec;
 }
 
-static kerf_str slice_of(const kerf_json *text) { return (kerf_str){kerf_json_text(text), kerf_json_size(text)}; }
-
 static kerf_json *new_list(kerf_json *answer, const char *key) {
     kerf_json *list = kerf_json_new_array(&doc);
     kerf_json_put(&doc, answer, key, list);
@@ -34,21 +32,21 @@ static kerf_json *new_list(kerf_json *answer, const char *key) {
 
 /* It stops at a token that does not fit. */
 static void follow(kerf_json *times, FILE *masks, const test_grammar *t, const kerf_id_list *tokens) {
-    kerf_guide *guide = test_grammar_guide(t);
+    kerf_matcher *matcher = test_grammar_matcher(t);
     for (size_t i = 0; i <= tokens->count; i++) {
-        const int32_t id = i < tokens->count ? tokens->ids[i] : t->lexicon->ends[0];
-        if (masks) require(fwrite(kerf_guide_bits(guide), t->lexicon->size / 8, 1, masks) == 1, "cannot write a mask");
+        const int32_t id = i < tokens->count ? tokens->ids[i] : t->trie->ends[0];
+        if (masks) require(fwrite(kerf_matcher_bits(matcher), t->trie->size / 8, 1, masks) == 1, "cannot write a mask");
         const double start = microseconds();
-        if (!kerf_guide_mask(guide)[id] || kerf_guide_advance(guide, id, NULL) != KERF_OK) break;
+        if (!kerf_matcher_mask(matcher)[id] || kerf_matcher_advance(matcher, id, NULL) != KERF_OK) break;
         if (times) kerf_json_push(&doc, times, kerf_json_new_real(&doc, microseconds() - start));
     }
-    kerf_guide_free(guide);
+    kerf_matcher_free(matcher);
 }
 
 static void time_masks(kerf_json *answer, const test_grammar *t, kerf_str text, const char *path) {
     kerf_id_list tokens = {0};
     const kerf_encode_options plain = {.plain = &(kerf_range){0, text.size}, .plain_count = 1};
-    assert_ok(kerf_tokenizer_encode(&tokens, t->lexicon->tokenizer, text.data, text.size, &plain, &err));
+    assert_ok(kerf_tokenizer_encode(&tokens, t->trie->tokenizer, text.data, text.size, &plain, &err));
     kerf_json *ids = new_list(answer, "ids");
     for (size_t i = 0; i < tokens.count; i++) kerf_json_push(&doc, ids, kerf_json_new_int(&doc, tokens.ids[i]));
     follow(new_list(answer, "cold_us"), NULL, t, &tokens);
@@ -61,24 +59,24 @@ static void time_masks(kerf_json *answer, const test_grammar *t, kerf_str text, 
 
 static void use(kerf_json *answer, const test_grammar *t, const kerf_json *job) {
     const kerf_json *texts = kerf_json_get(job, "texts"), *timed = kerf_json_get(job, "timed");
-    if (timed) time_masks(answer, t, slice_of(timed), kerf_json_string(job, "masks"));
+    if (timed) time_masks(answer, t, kerf_json_str(timed), kerf_json_string(job, "masks"));
     kerf_json *accepted = new_list(answer, "accepted"), *replies = new_list(answer, "replies");
     for (size_t i = 0; i < kerf_json_count(texts); i++)
         kerf_json_push(&doc, accepted,
-                       kerf_json_new_bool(&doc, test_grammar_accepts(t, slice_of(kerf_json_at(texts, i)))));
+                       kerf_json_new_bool(&doc, test_grammar_accepts(t, kerf_json_str(kerf_json_at(texts, i)))));
     for (uint64_t seed = 0; seed < kerf_json_uint64(kerf_json_get(job, "draws")); seed++) {
         kerf_buffer text = {0};
-        kerf_guide *guide = test_grammar_guide(t);
-        if (test_grammar_reply(&text, guide, t->lexicon, kerf_json_uint64(kerf_json_get(job, "length")),
+        kerf_matcher *matcher = test_grammar_matcher(t);
+        if (test_grammar_reply(&text, matcher, t->trie, kerf_json_uint64(kerf_json_get(job, "length")),
                                kerf_mix64(seed + t->grammar.count)))
             kerf_json_push(&doc, replies,
                            kerf_json_new_scalar(&doc, KERF_JSON_STRING, kerf_str_in(&text).data, text.size));
-        kerf_guide_free(guide);
+        kerf_matcher_free(matcher);
         kerf_buffer_free(&text);
     }
 }
 
-static void answer_job(const kerf_lexicon *lexicon, const char *line, size_t size) {
+static void answer_job(const kerf_token_trie *trie, const char *line, size_t size) {
     const kerf_json *job = NULL, *source = NULL;
     assert_ok(kerf_json_parse(&job, &doc, line, size, "the job", &err));
     front_end *compile = (source = kerf_json_get(job, "schema"))  ? schema_text
@@ -88,9 +86,9 @@ static void answer_job(const kerf_lexicon *lexicon, const char *line, size_t siz
     test_grammar t;
     kerf_error err;
     const double start = microseconds();
-    if (test_grammar_compile(&t, lexicon, compile, slice_of(source ? source : kerf_json_get(job, "gbnf")), &err) ==
+    if (test_grammar_compile(&t, trie, compile, kerf_json_str(source ? source : kerf_json_get(job, "gbnf")), &err) ==
         KERF_OK) {
-        kerf_guide_free(test_grammar_guide(&t));
+        kerf_matcher_free(test_grammar_matcher(&t));
         kerf_json_put(&doc, answer, "compile_us", kerf_json_new_real(&doc, microseconds() - start));
         use(answer, &t, job);
     } else {
@@ -118,13 +116,13 @@ int main(int argc, char **argv) {
     const kerf_tokenizer *tokenizer = model ? model->tokenizer : own;
     const int32_t end = model ? model->info.end_tokens[0] : kerf_tokenizer_named(own, "eos_token");
     require(end >= 0, "the vocabulary has no end token");
-    kerf_lexicon lexicon;
-    assert_ok(kerf_lexicon_init(&lexicon, tokenizer, &end, 1, &err));
+    kerf_token_trie trie;
+    assert_ok(kerf_token_trie_init(&trie, tokenizer, &end, 1, &err));
     char *line = NULL;
     size_t capacity = 0;
-    for (ssize_t size = 0; (size = getline(&line, &capacity, stdin)) > 0;) answer_job(&lexicon, line, (size_t)size);
+    for (ssize_t size = 0; (size = getline(&line, &capacity, stdin)) > 0;) answer_job(&trie, line, (size_t)size);
     free(line);
-    kerf_lexicon_free(&lexicon);
+    kerf_token_trie_free(&trie);
     kerf_tokenizer_free(own);
     kerf_model_free(model);
     return 0;

@@ -1,0 +1,35 @@
+/* One reply, from the sampling flags to stdout: what a single prompt and a chat's turn have in common. */
+#ifndef KERF_CLI_COMMANDS_ANSWER_H
+#define KERF_CLI_COMMANDS_ANSWER_H
+
+#include <signal.h>
+
+#include "cli/session.h"
+
+extern const cli_flag cli_reply_flags[];
+
+cli_exit cli_read_sampling(kerf_sampling *out, const cli_args *args);
+
+/* A chat so far; zeroed at first. The caller frees `messages`. */
+typedef struct {
+    kerf_buffer messages; /* as JSON, each followed by a comma */
+    bool has_seed;        /* the first reply's seed serves them all, so that one number replays a chat */
+    uint64_t seed;
+    const volatile sig_atomic_t *interrupted; /* if not NULL, setting it stops a reply */
+} cli_conversation;
+
+/* The prompt for the user's next text: the text alone with --raw, else the conversation in the model's template. */
+cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cli_conversation *conversation,
+                         const char *text, size_t size);
+
+/* Prints the reply to a prompt made from `text`, and adds both to the conversation. */
+cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, const kerf_tokens *prompt,
+                    const char *text, size_t size);
+
+/* Reads turns from the terminal until Ctrl-D. */
+cli_exit cli_chat(cli_session *session);
+
+/* The name of the flag that constrains replies, such as --schema, or NULL. */
+const char *cli_structure_flag(const cli_args *args);
+
+#endif

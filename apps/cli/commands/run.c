@@ -1,0 +1,126 @@
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "cli/commands/answer.h"
+#include "cli/ranks.h"
+
+static const cli_flag flags[] = {
+    {"prompt", CLI_TEXT, "TEXT", "answer this and leave (default: chat on a terminal, else stdin)", .letter = 'p'},
+    {"system", CLI_TEXT, "TEXT", .help = "the system message"},
+    {"chat", CLI_SWITCH, .help = "take each line of stdin as a turn, as on a terminal, which mpirun hides"},
+    {"raw", CLI_SWITCH, .help = "continue the text as it is, with no chat template"},
+    {"schema", CLI_TEXT, "FILE", .help = "reply with JSON that fits this JSON Schema"},
+    {"regex", CLI_TEXT, "REGEX", .help = "reply with text that this regular expression matches whole"},
+    {"grammar", CLI_TEXT, "FILE", .help = "reply with text that fits this GBNF grammar"},
+    {0},
+};
+
+static cli_exit answer_once(cli_session *session, const char *text, size_t size) {
+    cli_conversation conversation = {0};
+    kerf_tokens *prompt;
+    session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE; /* no later request could use it */
+    if (size > CLI_LONG_TEXT) CLI_TRY(cli_open_engine(session));
+    CLI_TRY(cli_make_prompt(&prompt, session, &conversation, text, size));
+    cli_phase("prompt");
+    cli_exit result = prompt->count ? cli_open_engine(session) : cli_fail("the prompt is empty");
+    if (result == CLI_OK) result = cli_answer(session, &conversation, prompt, text, size);
+    kerf_buffer_free(&conversation.messages);
+    kerf_tokens_free(prompt);
+    return result;
+}
+
+/* A message is the same from any editor: its lines end in LF, and the last has no ending. Returns its new size. */
+static size_t tidy_message(char *text, size_t size) {
+    size_t kept = 0;
+    for (size_t i = 0; i < size; i++)
+        if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+    return kept - (kept > 0 && text[kept - 1] == '\n');
+}
+
+static cli_exit answer_stdin(cli_session *session) {
+    char *text;
+    size_t size;
+    const bool is_raw = cli_has(session->args, "raw");
+    CLI_TRY((is_raw ? cli_read_exact_text : cli_read_stdin)(&text, &size));
+    if (!is_raw) size = tidy_message(text, size);
+    const cli_exit result = size ? answer_once(session, text, size) : cli_fail("no prompt: give -p, or text on stdin");
+    free(text);
+    return result;
+}
+
+static cli_exit compile_structure(cli_session *session, const char *flag) {
+    const char *value = cli_text(session->args, flag, NULL);
+    const bool is_regex = strcmp(flag, "regex") == 0;
+    char *text = NULL;
+    size_t size = 0;
+    if (!is_regex) CLI_TRY(cli_read_file(&text, &size, value));
+    kerf_structure_options options = {.size = sizeof options};
+    if (is_regex)
+        options.regex = value, options.regex_size = strlen(value);
+    else if (strcmp(flag, "schema") == 0)
+        options.schema = text, options.schema_size = size;
+    else
+        options.grammar = text, options.grammar_size = size;
+    kerf_error err;
+    const kerf_status status = kerf_structure_compile(&session->structure, session->model, &options, &err);
+    free(text);
+    cli_phase(flag);
+    return status == KERF_OK ? CLI_OK : cli_fail("%s: %s", is_regex ? "--regex" : value, err.message);
+}
+
+/* With no options, a structure only tells reasoning from the answer, so that stop strings apply to the answer. */
+static cli_exit choose_structure(cli_session *session) {
+    const char *flag = cli_structure_flag(session->args);
+    if (flag) return compile_structure(session, flag);
+    if (!cli_has(session->args, "stop") || cli_has(session->args, "raw")) return CLI_OK;
+    kerf_error err;
+    return cli_status(kerf_structure_compile(&session->structure, session->model, NULL, &err), &err);
+}
+
+static cli_exit run_model(cli_session *session) {
+    const kerf_model_info *info = kerf_model_describe(session->model);
+    /* With no tokenizer either, making the prompt says so. */
+    if (!info->has_chat_template && info->token_count > 0 && !cli_has(session->args, "raw"))
+        return cli_fail("%s has no chat template: use --raw to have it continue a text", info->name);
+    CLI_TRY(choose_structure(session));
+    session->options.max_sequences = 1;
+    const char *prompt = cli_text(session->args, "prompt", NULL);
+    int waiting = 0;
+    if (prompt && !isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0)
+        cli_note("kerf: warning: stdin is not read, since --prompt is given");
+    if (prompt) return answer_once(session, prompt, strlen(prompt));
+    if (isatty(STDIN_FILENO) || cli_has(session->args, "chat")) return cli_chat(session);
+    if (session->options.cluster) cli_note("Reading the prompt from stdin, to its end; --chat takes a turn a line.");
+    return answer_stdin(session);
+}
+
+static cli_exit run(const cli_args *args) {
+    if (cli_has(args, "chat") && cli_has(args, "prompt"))
+        return cli_misuse(args->command, "give --chat or --prompt, not both");
+    if (cli_has(args, "raw") && cli_has(args, "system"))
+        return cli_misuse(args->command, "--system needs the chat template, which --raw skips");
+    if (cli_has(args, "schema") + cli_has(args, "regex") + cli_has(args, "grammar") > 1)
+        return cli_misuse(args->command, "give only one of --schema, --regex and --grammar");
+    if (cli_structure_flag(args) && cli_has(args, "ignore-eos"))
+        return cli_misuse(args->command, "--%s needs the end token, which --ignore-eos ignores",
+                          cli_structure_flag(args));
+    CLI_TRY(cli_read_sampling(&(kerf_sampling){0}, args)); /* before any weights load */
+    CLI_TRY(cli_with_ranks(args, run_model));
+    cli_phases_end("closing");
+    return CLI_OK;
+}
+
+const cli_command cli_run = {
+    .name = "run",
+    .summary = "Chat with a model, or answer one prompt",
+    .operands = {"MODEL"},
+    .text_hint = "give a prompt with -p",
+    .sections = {{"Prompt", flags},
+                 {"Reply", cli_reply_flags},
+                 {"Engine", cli_engine_flags},
+                 {"Under mpirun", cli_rank_flags},
+                 {"Output", cli_output_flags}},
+    .run = run,
+};

@@ -1,0 +1,55 @@
+#include "server/http/routes.h"
+
+#include <string.h>
+
+#include "base/embedded.h"
+
+extern const kerf_embedded srv_page_files[];
+
+static void write_file(kerf_buffer *out, srv_job *job) {
+    const char *name = strcmp(job->path, "/") == 0 ? "/index.html" : job->path;
+    for (size_t i = 0; srv_page_files[i].name; i++)
+        if (strcmp(strrchr(srv_page_files[i].name, '/'), name) == 0)
+            kerf_buffer_append(out, srv_page_files[i].text, srv_page_files[i].size);
+}
+
+#define FILE_OF(type) &(const srv_api){.whole = write_file, .content_type = type "; charset=utf-8"}, true
+
+static const srv_route routes[] = {
+    {"POST", "/v1/chat/completions", &srv_chat_api, false},
+    {"POST", "/v1/completions", &srv_completions_api, false},
+    {"POST", "/v1/responses", &srv_responses_api, false},
+    {"POST", "/v1/messages", &srv_messages_api, false},
+    {"POST", "/v1/messages/count_tokens", &srv_count_tokens_api, false},
+    {"GET", "/v1/models", &srv_models_api, false},
+    {"GET", "/v1/models/*", &srv_model_api, false},
+    {"POST", "/tokenize", &srv_tokenize_api, false},
+    {"POST", "/detokenize", &srv_detokenize_api, false},
+    {"GET", "/metrics", &srv_metrics_api, false},
+    {"GET", "/health", &srv_health_api, true},
+    {"GET", "/", FILE_OF("text/html")},
+    {"GET", "/chat.css", FILE_OF("text/css")},
+    {"GET", "/chat.js", FILE_OF("text/javascript")},
+    {"GET", "/icon.svg", FILE_OF("image/svg+xml")},
+};
+
+static bool matches(const char *pattern, const char *path) {
+    const size_t size = strcspn(pattern, "*");
+    return strncmp(pattern, path, size) == 0 && (pattern[size] || !path[size]);
+}
+
+const srv_route *srv_find_route(const char *method, const char *path, srv_problem *problem) {
+    for (const srv_route *route = routes; route < routes + KERF_COUNT(routes); route++) {
+        if (!matches(route->path, path)) continue;
+        if (strcmp(route->method, strcmp(method, "HEAD") == 0 ? "GET" : method) != 0)
+            srv_fail(problem, 405, "wrong_method", "%s takes %s", route->path, route->method);
+        return route;
+    }
+    kerf_buffer known = {0};
+    for (size_t i = 0; i < KERF_COUNT(routes); i++)
+        if (!strchr(routes[i].path, '.'))
+            kerf_buffer_printf(&known, "%s%s %s", i ? ", " : "", routes[i].method, routes[i].path);
+    srv_fail(problem, 404, "unknown_path", "there is no %.100s; this server has %s", path, srv_string(&known));
+    kerf_buffer_free(&known);
+    return NULL;
+}

@@ -1,0 +1,34 @@
+/* What one request asks of its reply: a schema, tools, and the grammar that enforces them. It is immutable. */
+#ifndef KERF_TEXT_REPLY_SPEC_H
+#define KERF_TEXT_REPLY_SPEC_H
+
+#include "kerf/structure.h"
+#include "text/grammar/schema/schema.h"
+#include "text/reply/dialect.h"
+#include "text/reply/tools.h"
+
+/* How much of a reply is constrained by masks. */
+typedef enum { KERF_ENFORCE_NOTHING, KERF_ENFORCE_CALLS, KERF_ENFORCE_REPLY } kerf_enforcement;
+
+typedef struct {
+    const kerf_dialect *dialect;
+    kerf_json_doc json; /* of the tools and the schema */
+    kerf_tools tools;
+    kerf_enforcement enforces;
+    bool has_format;   /* a schema, a regular expression or a grammar constrains the content */
+    bool keeps_blanks; /* white space at the content's start is part of that format */
+    bool one_call;
+    kerf_grammar grammar;
+    kerf_node_id starts[KERF_REASONING_COUNT]; /* the start nodes, if the whole reply is constrained */
+    /* Where masks take over a free reply: after the mark that opens calls, or after the mark of each tool's call. */
+    kerf_node_id after_open, *after_call;
+} kerf_reply_spec;
+
+/* It keeps a pointer to `dialect`. Free it even if this fails. */
+kerf_status kerf_reply_spec_init(kerf_reply_spec *spec, const kerf_dialect *dialect,
+                                 const kerf_structure_options *options, kerf_error *err);
+void kerf_reply_spec_free(kerf_reply_spec *spec);
+
+size_t kerf_reply_spec_bytes(const kerf_reply_spec *spec);
+
+#endif

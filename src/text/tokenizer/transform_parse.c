@@ -1,0 +1,180 @@
+/* Builds transforms from what tokenizer.json declares. */
+#include "text/tokenizer/field.h"
+#include "text/tokenizer/transform.h"
+
+/* The split that ByteLevel's `use_regex` stands for. */
+#define BYTE_LEVEL_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
+static const kerf_str nothing = {"", 0};
+
+void kerf_transforms_free(kerf_transform_list *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        kerf_pattern_free(list->items[i].pattern);
+        kerf_buffer_free(&list->items[i].content);
+    }
+}
+
+kerf_status kerf_transforms_add(kerf_transform_list *list, kerf_transform transform, kerf_str content,
+                                kerf_error *err) {
+    if (list->count == KERF_TRANSFORM_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "more transforms than the limit of %d", KERF_TRANSFORM_LIMIT);
+    kerf_buffer_append(&transform.content, content.data, content.size);
+    list->items[list->count++] = transform;
+    return transform.content.failed ? kerf_fail_memory(err) : KERF_OK;
+}
+
+static kerf_status give_pattern(kerf_transform_list *list, kerf_str source, bool literal, kerf_error *err) {
+    kerf_transform *transform = &list->items[list->count - 1];
+    if (transform->kind == KERF_TRANSFORM_REPLACE && literal && source.size == 1) transform->byte = source.data[0];
+    return transform->byte ? KERF_OK : kerf_pattern_compile(&transform->pattern, source, literal, err);
+}
+
+static kerf_status give_declared_pattern(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
+    const kerf_json *pattern = NULL;
+    KERF_TRY(kerf_field(&pattern, json, "pattern", KERF_JSON_OBJECT, true, err));
+    const bool literal = kerf_json_get(pattern, "String") != NULL;
+    kerf_str source;
+    KERF_TRY(kerf_field_text(&source, pattern, literal ? "String" : "Regex", err));
+    return give_pattern(list, source, literal, err);
+}
+
+static kerf_status add_split(kerf_transform_list *list, kerf_str source, bool literal, kerf_split_behavior behavior,
+                             kerf_error *err) {
+    KERF_TRY(
+        kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_SPLIT, .behavior = behavior}, nothing, err));
+    return give_pattern(list, source, literal, err);
+}
+
+kerf_status kerf_transforms_add_split(kerf_transform_list *list, const char *regex, kerf_split_behavior behavior,
+                                      kerf_error *err) {
+    return add_split(list, kerf_str_of(regex), false, behavior, err);
+}
+
+kerf_status kerf_transforms_add_form(kerf_transform_list *list, const char *name, kerf_error *err) {
+    static const char *const forms[] = {"NFD", "NFC", "NFKD", "NFKC"};
+    for (size_t i = 0; i < KERF_COUNT(forms); i++) {
+        const kerf_transform transform = {.kind = KERF_TRANSFORM_UNICODE, .compose = i % 2 == 1, .compatible = i >= 2};
+        if (strcmp(name, forms[i]) == 0) return kerf_transforms_add(list, transform, nothing, err);
+    }
+    return kerf_fail_transform(err);
+}
+
+kerf_status kerf_transforms_add_space_marker(kerf_transform_list *list, kerf_str marker, kerf_error *err) {
+    KERF_TRY(kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_REPLACE}, marker, err));
+    return give_pattern(list, kerf_str_of(" "), true, err);
+}
+
+static kerf_status add_normalizer(void *list, const char *type, const kerf_json *json, kerf_error *err) {
+    kerf_str content = nothing;
+    kerf_transform transform = {0};
+    if (strcmp(type, "Replace") == 0) {
+        KERF_TRY(kerf_field_text(&content, json, "content", err));
+        KERF_TRY(kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_REPLACE}, content, err));
+        return give_declared_pattern(list, json, err);
+    }
+    if (strcmp(type, "Prepend") == 0) {
+        transform.kind = KERF_TRANSFORM_PREPEND;
+        KERF_TRY(kerf_field_text(&content, json, "prepend", err));
+    } else if (strcmp(type, "Strip") == 0) {
+        transform.kind = KERF_TRANSFORM_STRIP;
+        KERF_TRY(kerf_field_flag(&transform.left, json, "strip_left", err));
+        KERF_TRY(kerf_field_flag(&transform.right, json, "strip_right", err));
+    } else if (strcmp(type, "Lowercase") == 0) {
+        transform.kind = KERF_TRANSFORM_LOWERCASE;
+    } else if (strcmp(type, "ByteLevel") == 0) {
+        transform.kind = KERF_TRANSFORM_BYTE_LEVEL;
+    } else {
+        return kerf_transforms_add_form(list, type, err);
+    }
+    return kerf_transforms_add(list, transform, content, err);
+}
+
+/* The index in `names` of a string member. `*out` is left as it is if the member is absent. */
+static kerf_status read_choice(size_t *out, const kerf_json *json, const char *key, const char *const *names,
+                               kerf_error *err) {
+    if (!kerf_json_get(json, key)) return kerf_json_check_spelling(json, key, err);
+    kerf_str name;
+    KERF_TRY(kerf_field_text(&name, json, key, err));
+    for (*out = 0; names[*out]; ++*out)
+        if (strcmp(name.data, names[*out]) == 0) return KERF_OK;
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "the %s '%.*s' is not supported", key, KERF_STR_SHOWN(name));
+}
+
+static kerf_status read_behavior(kerf_split_behavior *out, const kerf_json *json, kerf_error *err) {
+    static const char *const names[] = {"Isolated",       "Removed",    "MergedWithPrevious",
+                                        "MergedWithNext", "Contiguous", NULL};
+    size_t choice = KERF_SPLIT_ISOLATED;
+    KERF_TRY(read_choice(&choice, json, "behavior", names, err));
+    *out = (kerf_split_behavior)choice;
+    return KERF_OK;
+}
+
+static kerf_status add_declared_split(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
+    kerf_transform transform = {.kind = KERF_TRANSFORM_SPLIT};
+    KERF_TRY(read_behavior(&transform.behavior, json, err));
+    KERF_TRY(kerf_field_flag(&transform.invert, json, "invert", err));
+    KERF_TRY(kerf_transforms_add(list, transform, nothing, err));
+    return give_declared_pattern(list, json, err);
+}
+
+static kerf_status add_byte_level(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
+    bool prefix = true, splits = true;
+    KERF_TRY(kerf_field_flag(&prefix, json, "add_prefix_space", err));
+    KERF_TRY(kerf_field_flag(&splits, json, "use_regex", err));
+    const kerf_transform prepend = {.kind = KERF_TRANSFORM_PREPEND, .unless_present = true};
+    if (prefix) KERF_TRY(kerf_transforms_add(list, prepend, kerf_str_of(" "), err));
+    if (splits) KERF_TRY(kerf_transforms_add_split(list, BYTE_LEVEL_WORDS, KERF_SPLIT_ISOLATED, err));
+    return kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_BYTE_LEVEL}, nothing, err);
+}
+
+static kerf_status add_metaspace(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
+    enum { ALWAYS, FIRST, NEVER };
+    static const char *const schemes[] = {"always", "first", "never", NULL};
+    kerf_str marker;
+    bool prefix = true, splits = true;
+    size_t scheme = ALWAYS;
+    KERF_TRY(kerf_field_text(&marker, json, "replacement", err));
+    KERF_TRY(kerf_field_flag(&prefix, json, "add_prefix_space", err));
+    KERF_TRY(kerf_field_flag(&splits, json, "split", err));
+    KERF_TRY(read_choice(&scheme, json, "prepend_scheme", schemes, err));
+    KERF_TRY(kerf_transforms_add_space_marker(list, marker, err));
+    const kerf_transform prepend = {
+        .kind = KERF_TRANSFORM_PREPEND, .unless_present = true, .first_only = scheme == FIRST};
+    if (prefix && scheme != NEVER) KERF_TRY(kerf_transforms_add(list, prepend, marker, err));
+    return splits ? add_split(list, marker, true, KERF_SPLIT_WITH_NEXT, err) : KERF_OK;
+}
+
+static kerf_status add_pre_tokenizer(void *list, const char *type, const kerf_json *json, kerf_error *err) {
+    if (strcmp(type, "Split") == 0) return add_declared_split(list, json, err);
+    if (strcmp(type, "ByteLevel") == 0) return add_byte_level(list, json, err);
+    if (strcmp(type, "Metaspace") == 0) return add_metaspace(list, json, err);
+    if (strcmp(type, "Digits") == 0) {
+        bool singly = false;
+        KERF_TRY(kerf_field_flag(&singly, json, "individual_digits", err));
+        return kerf_transforms_add_split(list, singly ? "\\p{N}" : "\\p{N}+", KERF_SPLIT_ISOLATED, err);
+    }
+    if (strcmp(type, "Punctuation") == 0) {
+        kerf_split_behavior behavior = KERF_SPLIT_ISOLATED;
+        KERF_TRY(read_behavior(&behavior, json, err));
+        return kerf_transforms_add_split(list, "[\\p{P}$+<=>^`|~]", behavior, err);
+    }
+    if (strcmp(type, "CharDelimiterSplit") == 0) {
+        kerf_str delimiter;
+        KERF_TRY(kerf_field_text(&delimiter, json, "delimiter", err));
+        return add_split(list, delimiter, true, KERF_SPLIT_REMOVED, err);
+    }
+    if (strcmp(type, "WhitespaceSplit") == 0) return kerf_transforms_add_split(list, "\\s+", KERF_SPLIT_REMOVED, err);
+    if (strcmp(type, "Whitespace") != 0) return kerf_fail_transform(err);
+    KERF_TRY(kerf_transforms_add_split(list, "\\s+", KERF_SPLIT_REMOVED, err));
+    return kerf_transforms_add_split(list, "[" KERF_WORD_CHARACTERS "]+", KERF_SPLIT_ISOLATED, err);
+}
+
+kerf_status kerf_transforms_add_normalizer(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
+    return kerf_error_within(kerf_field_each_transform(json, "normalizers", add_normalizer, list, err), "normalizer",
+                             err);
+}
+
+kerf_status kerf_transforms_add_pre_tokenizer(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
+    return kerf_error_within(kerf_field_each_transform(json, "pretokenizers", add_pre_tokenizer, list, err),
+                             "pre_tokenizer", err);
+}
