@@ -27,7 +27,7 @@ enum { KERF_EXPERT_GRAIN = 32 };
 /* The body is the prologue and the layers. The epilogue runs apart, on just the rows that need logits. */
 typedef enum { KERF_BODY, KERF_EPILOGUE, KERF_SECTION_COUNT } kerf_section;
 
-typedef struct {
+typedef struct kerf_node {
     kerf_op op;
     const char *id, *role, *layer_kind; /* never NULL; "" for none */
     int layer;                          /* -1 in the prologue, `layers` in the epilogue */
@@ -36,23 +36,23 @@ typedef struct {
     uint32_t weights[KERF_NODE_WEIGHTS]; /* in graph.weights */
     uint32_t width;
     kerf_format format;
-    /* Of a product, and of the quantize node that it reads: no norm bounds the input. It is set on the whole graph,
-       since a cut hides which op made the input. */
+    /* Of a matmul, and of the quantize node that it reads: an op that `is_unbounded` made the input. It is set before
+       sharding, since a transfer would hide that op. */
     bool has_unbounded_input;
     kerf_params params;
     kerf_io graph_input, graph_output; /* the input of the graph that it reads, and the output that it is */
 } kerf_node;
 
-/* How many of its first inputs it reads the values of. The rest only order it. */
+/* How many of a node's first inputs it reads the values of. The rest only order it. */
 static inline uint32_t kerf_node_value_count(const kerf_node *node) {
-    return kerf_op_is_transfer(node->op) ? node->op != KERF_OP_RECEIVE : node->input_count;
+    return kerf_op_is_transfer(node->op) ? kerf_ops[node->op].inputs : node->input_count;
 }
 
 static inline bool kerf_node_has_cache(const kerf_node *node) {
-    return node->op == KERF_OP_KEY_WRITE || node->op == KERF_OP_VALUE_WRITE || node->op == KERF_OP_ATTENTION;
+    return kerf_op_is(node->op, KERF_CLASS_CACHE_WRITE) || kerf_op_is(node->op, KERF_CLASS_ATTENTION);
 }
 
-/* Pair i turns by the f32 product of the position and frequencies[i]; cosines and sines are multiplied by `gain`. */
+/* Pair i rotates by the position times frequencies[i], in f32; cosines and sines are multiplied by `gain`. */
 typedef struct {
     uint32_t pairs;
     const float *frequencies;
@@ -67,7 +67,11 @@ typedef struct {
 
 /* What one node keeps of each sequence: f32 values, all zero before position 0. */
 typedef struct {
-    kerf_op op;              /* convolve or gated_delta */
+    kerf_op op;
+    /* What backends size it by. The state is `heads` matrices of `rows` by `columns`. A draft row that waits to be
+       applied to it is `replay_values` long. */
+    uint32_t heads, rows, columns, replay_values;
+    uint32_t grain;          /* output columns that must be computed together */
     uint32_t channels, taps; /* of a convolution */
     /* Of a gated delta rule. Its input is the queries, then the keys, then the values. */
     uint32_t key_heads, value_heads, key_dim, value_dim;
@@ -78,7 +82,7 @@ typedef struct {
     const kerf_node *nodes;
     /* Section s is nodes[section_start[s] .. section_start[s + 1]). */
     uint32_t section_start[KERF_SECTION_COUNT + 1];
-    uint32_t guest_nodes; /* follow the epilogue, and belong to graphs that were joined to this one */
+    uint32_t guest_nodes; /* of graphs joined to this one; they follow the epilogue */
     const kerf_weight *weights;
     const kerf_rope *ropes;
     const kerf_cache *caches;
@@ -90,13 +94,25 @@ typedef struct {
     uint32_t layers, vocabulary, max_context;
     const char *const *defaulted; /* "key = value" for each dimension that the config left out */
     uint32_t defaulted_count;
-    uint64_t digest; /* of all in the graph that decides the bits: nodes, weight types, RoPE factors, windows */
+    uint64_t digest; /* kerf_graph_digest of the whole model, mixed with which shard this is */
 } kerf_graph;
 
-/* All that the device which loads the graph may be asked to run. */
+/* Counts the guests' nodes too, since the device that loads the graph runs them. */
 static inline uint32_t kerf_graph_node_count(const kerf_graph *graph) {
     return graph->section_start[KERF_SECTION_COUNT] + graph->guest_nodes;
 }
+
+/* How many adjacent columns of a node's output are computed together. */
+uint32_t kerf_node_grain(const kerf_graph *graph, const kerf_node *node);
+
+/* Whether an elementwise node's operand `a` (0) or `b` (1) is one value that stands for all columns. */
+bool kerf_node_broadcasts(const kerf_graph *graph, const kerf_node *node, uint32_t operand);
+
+/* Whether a part of the node's output needs more of that input than the same columns. */
+bool kerf_node_reads_whole_row(const kerf_graph *graph, const kerf_node *node, uint32_t input);
+
+/* Of all in the graph that decides the bits. Names and storage order stay out, so both file formats give one digest. */
+uint64_t kerf_graph_digest(const kerf_graph *graph);
 
 #define KERF_NO_NODE UINT32_MAX
 
@@ -119,8 +135,8 @@ typedef struct {
 kerf_status kerf_graph_build(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
                              const kerf_graph_options *options, kerf_error *err);
 
-/* The graph for one backend: each product reads a quantize node, in the format that `formats` gives its weight's
-   type. Products that read one value in one format share that node, which directly follows the value's. */
+/* The graph for one backend: each matmul reads a quantize node, in the format that `formats` gives its weight's
+   type. Matmuls that read one value in one format share that node, which directly follows the value's. */
 kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
                              const kerf_format formats[KERF_DTYPE_COUNT], kerf_error *err);
 

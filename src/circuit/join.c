@@ -3,7 +3,6 @@
 
 #include "circuit/draft_head.h"
 
-/* The items of both, the first's before the second's. */
 static void *concatenate(kerf_arena *arena, const void *first, size_t first_count, const void *second,
                          size_t second_count, size_t size) {
     char *out = kerf_arena_alloc(arena, first_count + second_count, size);
@@ -12,7 +11,7 @@ static void *concatenate(kerf_arena *arena, const void *first, size_t first_coun
     return out;
 }
 
-/* A name tells a tensor, and the part of it. */
+/* A weight's name includes which rows of its tensor it is. */
 static bool same_weight(const kerf_weight *a, const kerf_weight *b) {
     return a->tensor == b->tensor && a->use == b->use && a->type == b->type && a->rows == b->rows &&
            a->first_row == b->first_row && a->addend == b->addend && strcmp(a->name, b->name) == 0;

@@ -1,32 +1,33 @@
 #include "circuit/graph.h"
 
-/* Where one node of the graph went. */
+/* Where one node is in the lowered graph, and where its quantize nodes are. */
 typedef struct {
     uint32_t index;
     bool needs[KERF_FORMAT_COUNT];
     bool is_unbounded;
     uint32_t quantized[KERF_FORMAT_COUNT];
-} placement;
+} new_indices;
 
-static kerf_format input_format(const kerf_graph *graph, const kerf_node *product, const kerf_format *formats) {
-    return formats[graph->weights[product->weights[0]].type];
+static kerf_format input_format(const kerf_graph *graph, const kerf_node *matmul, const kerf_format *formats) {
+    return formats[graph->weights[matmul->weights[0]].type];
 }
 
 /* Returns how many quantize nodes there will be. */
-static uint32_t mark_needs(placement *places, const kerf_graph *graph, const kerf_format *formats) {
+static uint32_t mark_needs(new_indices *moves, const kerf_graph *graph, const kerf_format *formats) {
     uint32_t count = 0;
     for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_node *node = &graph->nodes[i];
         if (!kerf_op_is_matmul(node->op)) continue;
-        bool *needed = &places[node->inputs[0]].needs[input_format(graph, node, formats)];
+        bool *needed = &moves[node->inputs[0]].needs[input_format(graph, node, formats)];
         count += !*needed;
         *needed = true;
-        places[node->inputs[0]].is_unbounded = node->has_unbounded_input;
+        moves[node->inputs[0]].is_unbounded = node->has_unbounded_input;
     }
     return count;
 }
 
-static kerf_node quantize_node(kerf_arena *arena, const kerf_node *value, const placement *place, kerf_format format) {
+static kerf_node quantize_node(kerf_arena *arena, const kerf_node *value, const new_indices *moved,
+                               kerf_format format) {
     return (kerf_node){
         .op = KERF_OP_QUANTIZE,
         .id = kerf_arena_printf(arena, "%s.%s", value->id, kerf_format_names[format]),
@@ -34,40 +35,40 @@ static kerf_node quantize_node(kerf_arena *arena, const kerf_node *value, const 
         .layer_kind = value->layer_kind,
         .layer = value->layer,
         .input_count = 1,
-        .inputs = {place->index},
+        .inputs = {moved->index},
         .width = value->width,
         .format = format,
-        .has_unbounded_input = place->is_unbounded,
+        .has_unbounded_input = moved->is_unbounded,
     };
 }
 
 kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
                              const kerf_format formats[KERF_DTYPE_COUNT], kerf_error *err) {
     const uint32_t old_count = graph->section_start[KERF_SECTION_COUNT];
-    placement *places = KERF_ARENA_NEW(arena, placement, old_count + 1);
-    if (!places) return kerf_fail_memory(err);
-    kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, old_count + mark_needs(places, graph, formats));
+    new_indices *moves = KERF_ARENA_NEW(arena, new_indices, old_count + 1);
+    if (!moves) return kerf_fail_memory(err);
+    kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, old_count + mark_needs(moves, graph, formats));
     if (!nodes) return kerf_fail_memory(err);
     uint32_t count = 0;
     for (uint32_t i = 0; i < old_count; i++) {
         const kerf_node *old = &graph->nodes[i];
-        placement *place = &places[i];
-        place->index = count++;
-        kerf_node *node = &nodes[place->index];
+        new_indices *moved = &moves[i];
+        moved->index = count++;
+        kerf_node *node = &nodes[moved->index];
         *node = *old;
-        for (uint32_t j = 0; j < old->input_count; j++) node->inputs[j] = places[old->inputs[j]].index;
+        for (uint32_t j = 0; j < old->input_count; j++) node->inputs[j] = moves[old->inputs[j]].index;
         if (kerf_op_is_matmul(old->op))
-            node->inputs[0] = places[old->inputs[0]].quantized[input_format(graph, old, formats)];
+            node->inputs[0] = moves[old->inputs[0]].quantized[input_format(graph, old, formats)];
         for (kerf_format format = 0; format < KERF_FORMAT_COUNT; format++) {
-            if (!place->needs[format]) continue;
-            place->quantized[format] = count;
-            nodes[count] = quantize_node(arena, old, place, format);
+            if (!moved->needs[format]) continue;
+            moved->quantized[format] = count;
+            nodes[count] = quantize_node(arena, old, moved, format);
             if (!nodes[count++].id) return kerf_fail_memory(err);
         }
     }
-    places[old_count].index = count;
+    moves[old_count].index = count;
     *out = *graph;
     out->nodes = nodes;
-    for (int s = 0; s <= KERF_SECTION_COUNT; s++) out->section_start[s] = places[out->section_start[s]].index;
+    for (int s = 0; s <= KERF_SECTION_COUNT; s++) out->section_start[s] = moves[out->section_start[s]].index;
     return KERF_OK;
 }

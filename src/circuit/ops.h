@@ -1,68 +1,15 @@
-/* The closed set of ops. Each has one output: a row of `width` values for each row of the step. */
+/* The closed set of ops, and all that the planner, the graph passes and the backends know of each. */
 #ifndef KERF_CIRCUIT_OPS_H
 #define KERF_CIRCUIT_OPS_H
 
 #include "base/error.h"
 
 typedef enum {
-    KERF_OP_EMBEDDING,          /* weights: table. The token's row. `tied` is 1 if the table is also a matrix. */
-    KERF_OP_POSITION_EMBEDDING, /* weights: table. The position's row. */
-    KERF_OP_ROPE_ANGLES,        /* The position's cosines, then its sines, under graph.ropes[`rope`]. */
-    KERF_OP_RMS_NORM,           /* x; weights: gain. Each stretch of as many values as the gain has, alone; `eps`. */
-    KERF_OP_LAYER_NORM,         /* x; weights: gain, bias. Likewise. */
-    KERF_OP_LINEAR,             /* x; weights: matrix, optional bias. */
-    KERF_OP_ROPE,               /* x, angles. In each head of `head_dim`, turns the pairs (i, i + angles' width / 2). */
-    KERF_OP_KEY_WRITE,          /* x. Stores it in graph.caches[`cache`]. Its output has width 0, and orders readers. */
-    KERF_OP_VALUE_WRITE,        /* x. Likewise. */
-    KERF_OP_ATTENTION,          /* q, key_write, value_write; `cache`, `scale`. Causal, within the cache's window. */
-    KERF_OP_ADD,                /* a, b. */
-    KERF_OP_SCALE,              /* x; `scale`. */
-    KERF_OP_SILU_MUL,           /* gate, up. */
-    KERF_OP_GELU,               /* x. The tanh form. */
-    KERF_OP_MUL,                /* a, b. */
-    KERF_OP_GAIN,               /* x; weights: gain, as wide as x or of one value. Their product. */
-    KERF_OP_SILU,               /* x. */
-    KERF_OP_GELU_MUL,           /* gate, up. */
-    KERF_OP_SIGMOID_MUL,        /* gate, x. The gate is as wide as x, or one value. */
-    KERF_OP_SOFTCAP,            /* x; `scale`. scale * tanh(x / scale). */
-    KERF_OP_SLICE,              /* x; `offset`. Its columns from there, as many as the node's width. */
-    /* x; weights: taps, optional bias; `state`. Channel c is the sum over t of taps[t * width + c] times x[c] as it
-       was count - 1 - t positions ago. */
-    KERF_OP_CONVOLVE,
-    /* qkv, a, b; weights: rate, a_bias, each a value for each value head; `state`, `eps`. In each value head, with q
-       and k divided by the root of (eps + their sum of squares), and q also by that of key_dim:
-           S *= exp(rate * softplus(a + a_bias));  S += k (sigmoid(b) (v - S'k))';  the output is S'q. */
-    KERF_OP_GATED_DELTA,
-    /* logits; weights: optional factors, one an expert; `top_k`, `normalize`. The numbers of the top_k experts, highest
-       first, as f32; then their softmax weights, which sum to 1 if `normalize`, each times its expert's factor.
-       Ties go to the lower number. If a logit is not finite, the numbers are 0 to top_k - 1 and the weights NaN. */
-    KERF_OP_ROUTE,
-    /* x, route; weights: the matrices of all `experts`, one under another; `top_k`. A product for each chosen expert,
-       side by side in the route's order. x is one input for all of them, or one for each, side by side. */
-    KERF_OP_EXPERT_LINEAR,
-    KERF_OP_EXPERT_SUM, /* x, route; `top_k`. The parts of x times their weights, added in the route's order. */
-    /* No circuit file names the rest: building, lowering and cutting a graph add them. */
-    KERF_OP_QUANTIZE, /* x. The same row in the format that a product's weight type reads. */
-    KERF_OP_GATHER,   /* The epilogue's input: the body's output at the rows that need logits. It has no inputs. */
-    /* Transfers, which cutting a graph adds; `peer`, `transfer`. Each may read the one before it, only to follow it. */
-    KERF_OP_SEND,       /* x. Gives it to the part `peer`. Its output has width 0. */
-    KERF_OP_RECEIVE,    /* What `peer` sends. */
-    KERF_OP_ALL_GATHER, /* x, unless this rank's slice of it is empty. All ranks' slices together: see slice.h. */
+#define KERF_OP(enumerator, ...) KERF_OP_##enumerator,
+#include "circuit/ops.inc"
+#undef KERF_OP
     KERF_OP_COUNT
 } kerf_op;
-
-static inline bool kerf_op_is_transfer(kerf_op op) {
-    return op == KERF_OP_SEND || op == KERF_OP_RECEIVE || op == KERF_OP_ALL_GATHER;
-}
-
-static inline bool kerf_op_has_state(kerf_op op) { return op == KERF_OP_CONVOLVE || op == KERF_OP_GATED_DELTA; }
-static inline bool kerf_op_is_matmul(kerf_op op) { return op == KERF_OP_LINEAR || op == KERF_OP_EXPERT_LINEAR; }
-
-/* Each value comes from that column of the inputs, and from nothing else. */
-static inline bool kerf_op_is_pointwise(kerf_op op) {
-    return op == KERF_OP_ADD || op == KERF_OP_MUL || op == KERF_OP_SCALE || op == KERF_OP_SILU ||
-           op == KERF_OP_SILU_MUL || op == KERF_OP_GELU || op == KERF_OP_GELU_MUL || op == KERF_OP_SOFTCAP;
-}
 
 /* A node's attributes. Those that its op does not have are 0. The order is part of the graph's digest: append only. */
 #define KERF_PARAMS(X)                                                            \
@@ -98,11 +45,68 @@ typedef enum { KERF_IO_NONE, KERF_IO_TOKENS, KERF_IO_POSITIONS, KERF_IO_HIDDEN, 
 /* How a row of activations is held. Only a quantize node writes any but f32. */
 typedef enum { KERF_FORMAT_F32, KERF_FORMAT_BF16, KERF_FORMAT_F16, KERF_FORMAT_Q8, KERF_FORMAT_COUNT } kerf_format;
 
-/* As files spell them: the enumerator's last words, in lower case. */
+/* Ops of one class are planned, fused and launched alike. */
+typedef enum {
+    KERF_CLASS_OTHER,
+    KERF_CLASS_LOOKUP, /* reads one row of its table */
+    KERF_CLASS_NORM,
+    KERF_CLASS_MATMUL,
+    KERF_CLASS_ROPE,
+    KERF_CLASS_CACHE_WRITE,
+    KERF_CLASS_ATTENTION,
+    KERF_CLASS_ELEMENTWISE,
+    KERF_CLASS_RECURRENT, /* keeps a kerf_state */
+    KERF_CLASS_QUANTIZE,
+    KERF_CLASS_TRANSFER, /* a link runs it, not a backend. It may read the transfer before it, only to follow that. */
+} kerf_op_class;
+
+/* How tensor parallelism divides an op's work among ranks. */
+typedef enum {
+    KERF_SHARDING_NONE,         /* every rank does all of it */
+    KERF_SHARDING_COLUMNS,      /* as its inputs are divided, if that is at multiples of kerf_node_grain */
+    KERF_SHARDING_WEIGHT_ROWS,  /* by the output rows of its matrix */
+    KERF_SHARDING_TOKENS,       /* by the rows of its table */
+    KERF_SHARDING_HEADS,        /* by the heads of its cache */
+    KERF_SHARDING_EXPERT_PARTS, /* as each expert's part of its first input is divided */
+} kerf_sharding;
+
+/* What an op's first weight is. Any other is a vector. Constants are read by the shape rule, and by no kernel. */
+typedef enum { KERF_TAKES_VECTOR, KERF_TAKES_MATRIX, KERF_TAKES_EXPERTS, KERF_TAKES_CONSTANTS } kerf_weight_kind;
+
+struct kerf_builder;
+struct kerf_node;
+struct kerf_toml;
+
+/* It gets a node with its inputs and weights bound, and the width of its first input. It reads the attributes, checks
+   every width so that kernels need not, and sets the node's own width and the sizes of its state. */
+typedef kerf_status kerf_shape_rule(struct kerf_builder *b, struct kerf_node *node, const struct kerf_toml *source);
+
 typedef struct {
-    const char *name;
+    const char *name; /* in circuit and rule files */
+    kerf_op_class op_class;
+    kerf_sharding sharding;
+    kerf_shape_rule *shape;
+    const char *state;     /* the key in a block's `state` table that describes its recurrent state; or NULL */
+    const char *params[7]; /* the keys that a circuit file may give, the required ones first; ends with NULL */
+    uint32_t required_params;
+    uint32_t inputs, auxiliary_inputs; /* the last so many of the inputs are auxiliary values */
+    uint32_t whole_inputs;             /* bit i is set if an output column may depend on any column of input i */
+    uint32_t weights, optional_weights;
+    kerf_weight_kind weight_kind;
+    kerf_io graph_input;
+    bool is_auxiliary;   /* its output is not activations, so only the ops that expect it may read it */
+    bool is_indivisible; /* a row of its output is made in one piece */
+    bool is_unbounded;   /* its output may be too large for an f16 matmul to read unscaled */
 } kerf_op_info;
+
 extern const kerf_op_info kerf_ops[KERF_OP_COUNT];
+
+static inline bool kerf_op_is(kerf_op op, kerf_op_class op_class) { return kerf_ops[op].op_class == op_class; }
+static inline bool kerf_op_is_matmul(kerf_op op) { return kerf_op_is(op, KERF_CLASS_MATMUL); }
+static inline bool kerf_op_is_transfer(kerf_op op) { return kerf_op_is(op, KERF_CLASS_TRANSFER); }
+static inline bool kerf_op_has_state(kerf_op op) { return kerf_op_is(op, KERF_CLASS_RECURRENT); }
+
+/* As files spell them. */
 extern const char *const kerf_param_names[KERF_PARAM_COUNT];
 extern const char *const kerf_format_names[KERF_FORMAT_COUNT];
 

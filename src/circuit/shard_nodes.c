@@ -7,7 +7,7 @@
 typedef struct {
     const kerf_graph *whole;
     const uint8_t *owners;
-    uint32_t part;
+    uint32_t shard;
     kerf_graph *out;
     kerf_arena *arena;
     kerf_node *nodes;
@@ -15,84 +15,85 @@ typedef struct {
     kerf_cache *caches;
     kerf_state *states;
     uint32_t *node_at, *weight_at, *cache_at, *state_at; /* by index in the whole graph: the index here, or ABSENT */
-    bool *needed;                                        /* by node: this part reads it */
-    uint8_t (*reached)[KERF_GRAPH_SHARD_LIMIT / 8 + 1];  /* by node: a bit for each part that it was sent to */
+    bool *needed;                                        /* by node: this shard reads it */
+    uint8_t (*reached)[KERF_GRAPH_SHARD_LIMIT / 8 + 1];  /* by node: a bit for each shard that it was sent to */
     uint32_t count, transfers, last_transfer;
-} cutter;
+} sharder;
 
-static bool is_made_anywhere(const kerf_node *node) { return node->op == KERF_OP_ROPE_ANGLES; }
+/* Each shard that reads such a value computes it, so it is never sent. */
+static bool is_recomputed(const kerf_node *node) { return node->op == KERF_OP_ROPE_ANGLES; }
 
 /* Each transfer reads the one before it, which keeps the planner from reordering them. */
-static kerf_status add_transfer(cutter *c, kerf_op op, uint32_t value, uint32_t peer, int layer, kerf_error *err) {
-    const kerf_node *source = &c->whole->nodes[value];
-    kerf_node *node = &c->nodes[c->count];
+static kerf_status add_transfer(sharder *s, kerf_op op, uint32_t value, uint32_t peer, int layer, kerf_error *err) {
+    const kerf_node *source = &s->whole->nodes[value];
+    kerf_node *node = &s->nodes[s->count];
     *node = (kerf_node){.op = op, .role = "", .layer_kind = "", .layer = layer};
-    node->id = kerf_arena_printf(c->arena, "%s%s", source->id, op == KERF_OP_SEND ? ".sent" : "");
+    node->id = kerf_arena_printf(s->arena, "%s%s", source->id, op == KERF_OP_SEND ? ".sent" : "");
     node->params.peer = peer;
-    node->params.transfer = c->transfers;
+    node->params.transfer = s->transfers;
     if (op == KERF_OP_SEND) {
-        node->inputs[node->input_count++] = c->node_at[value];
-        c->nodes[c->node_at[value]].graph_output = KERF_IO_NONE;
+        node->inputs[node->input_count++] = s->node_at[value];
+        s->nodes[s->node_at[value]].graph_output = KERF_IO_NONE;
     } else {
         node->width = source->width, node->graph_output = source->graph_output;
-        c->node_at[value] = c->count;
+        s->node_at[value] = s->count;
     }
-    if (c->last_transfer != ABSENT) node->inputs[node->input_count++] = c->last_transfer;
-    c->last_transfer = c->count++;
+    if (s->last_transfer != ABSENT) node->inputs[node->input_count++] = s->last_transfer;
+    s->last_transfer = s->count++;
     return node->id ? KERF_OK : kerf_fail_memory(err);
 }
 
-/* Sees that the owner of `reader` has the value. */
-static kerf_status deliver(cutter *c, uint32_t value, uint32_t reader, kerf_error *err) {
-    const kerf_node *source = &c->whole->nodes[value], *node = &c->whole->nodes[reader];
-    const uint32_t from = c->owners[value], to = c->owners[reader];
-    if (from == to || is_made_anywhere(source) || c->reached[value][to / 8] >> to % 8 & 1) return KERF_OK;
+/* Transfers a value to the owner of `reader`, unless that has it already. */
+static kerf_status deliver(sharder *s, uint32_t value, uint32_t reader, kerf_error *err) {
+    const kerf_node *source = &s->whole->nodes[value], *node = &s->whole->nodes[reader];
+    const uint32_t from = s->owners[value], to = s->owners[reader];
+    if (from == to || is_recomputed(source) || s->reached[value][to / 8] >> to % 8 & 1) return KERF_OK;
     if (source->width == 0)
         return kerf_fail(err, KERF_E_ARGUMENT, "layer %d reads the cache of layer %d, so they must be on one device",
                          node->layer, source->layer);
-    c->reached[value][to / 8] |= (uint8_t)(1 << to % 8);
-    if (c->part == from) KERF_TRY(add_transfer(c, KERF_OP_SEND, value, to, source->layer, err));
-    if (c->part == to) KERF_TRY(add_transfer(c, KERF_OP_RECEIVE, value, from, node->layer, err));
-    c->transfers++;
+    s->reached[value][to / 8] |= (uint8_t)(1 << to % 8);
+    if (s->shard == from) KERF_TRY(add_transfer(s, KERF_OP_SEND, value, to, source->layer, err));
+    if (s->shard == to) KERF_TRY(add_transfer(s, KERF_OP_RECEIVE, value, from, node->layer, err));
+    s->transfers++;
     return KERF_OK;
 }
 
 static uint32_t renumber(uint32_t *at, uint32_t *count) { return *at == ABSENT ? *at = (*count)++ : *at; }
 
-static void keep_node(cutter *c, uint32_t index) {
-    const kerf_graph *whole = c->whole;
+static void keep_node(sharder *s, uint32_t index) {
+    const kerf_graph *whole = s->whole;
     const kerf_node *old = &whole->nodes[index];
-    kerf_node *node = &c->nodes[c->node_at[index] = c->count++];
+    kerf_node *node = &s->nodes[s->node_at[index] = s->count++];
     *node = *old;
-    for (uint32_t j = 0; j < old->input_count; j++) node->inputs[j] = c->node_at[old->inputs[j]];
+    for (uint32_t j = 0; j < old->input_count; j++) node->inputs[j] = s->node_at[old->inputs[j]];
     for (uint32_t j = 0; j < old->weight_count; j++) {
-        node->weights[j] = renumber(&c->weight_at[old->weights[j]], &c->out->weight_count);
-        c->weights[node->weights[j]] = whole->weights[old->weights[j]];
+        node->weights[j] = renumber(&s->weight_at[old->weights[j]], &s->out->weight_count);
+        s->weights[node->weights[j]] = whole->weights[old->weights[j]];
     }
     if (kerf_node_has_cache(old)) {
-        const uint32_t was = old->params.cache, is = renumber(&c->cache_at[was], &c->out->cache_count);
-        c->caches[is] = whole->caches[was];
+        const uint32_t was = old->params.cache, is = renumber(&s->cache_at[was], &s->out->cache_count);
+        s->caches[is] = whole->caches[was];
         node->params.cache = is;
     }
     if (kerf_op_has_state(old->op)) {
-        const uint32_t was = old->params.state, is = renumber(&c->state_at[was], &c->out->state_count);
-        c->states[is] = whole->states[was];
+        const uint32_t was = old->params.state, is = renumber(&s->state_at[was], &s->out->state_count);
+        s->states[is] = whole->states[was];
         node->params.state = is;
     }
 }
 
-static kerf_status cut_section(cutter *c, kerf_section section, kerf_error *err) {
-    const kerf_graph *whole = c->whole;
+static kerf_status shard_section(sharder *s, kerf_section section, kerf_error *err) {
+    const kerf_graph *whole = s->whole;
     const uint32_t first = whole->section_start[section], end = whole->section_start[section + 1];
     for (uint32_t i = first; i < end; i++) {
         const kerf_node *node = &whole->nodes[i];
-        if (section != KERF_BODY && c->owners[i] != c->owners[first])
+        if (section != KERF_BODY && s->owners[i] != s->owners[first])
             return kerf_fail(err, KERF_E_ARGUMENT, "the epilogue must be on one device");
-        for (uint32_t j = 0; j < node->input_count; j++) KERF_TRY(deliver(c, node->inputs[j], i, err));
-        if (is_made_anywhere(node) ? c->needed[i] : c->owners[i] == c->part) keep_node(c, i);
+        for (uint32_t j = 0; j < node->input_count; j++) KERF_TRY(deliver(s, node->inputs[j], i, err));
+        if (is_recomputed(node) ? s->needed[i] : s->owners[i] == s->shard) keep_node(s, i);
     }
-    if (section == KERF_BODY) KERF_TRY(deliver(c, end - 1, end, err));
-    c->out->section_start[section + 1] = c->count;
+    if (section == KERF_BODY) KERF_TRY(deliver(s, end - 1, end, err));
+    s->out->section_start[section + 1] = s->count;
     return KERF_OK;
 }
 
@@ -101,49 +102,49 @@ static uint32_t *absent_list(kerf_arena *arena, size_t count) {
     return list ? memset(list, 0xff, count * sizeof *list) : NULL;
 }
 
-/* Marks what the part reads, and returns the most nodes that it can have. */
-static size_t survey(cutter *c) {
+/* Marks what the shard reads, and returns the most nodes that it can have. */
+static size_t mark_needs(sharder *s) {
     size_t most = 1;
-    for (uint32_t i = 0; i < c->whole->section_start[KERF_SECTION_COUNT]; i++) {
-        const kerf_node *node = &c->whole->nodes[i];
-        const bool is_own = c->owners[i] == c->part;
-        most += is_own || is_made_anywhere(node);
+    for (uint32_t i = 0; i < s->whole->section_start[KERF_SECTION_COUNT]; i++) {
+        const kerf_node *node = &s->whole->nodes[i];
+        const bool is_own = s->owners[i] == s->shard;
+        most += is_own || is_recomputed(node);
         for (uint32_t j = 0; j < node->input_count; j++) {
-            c->needed[node->inputs[j]] |= is_own;
-            most += is_own != (c->owners[node->inputs[j]] == c->part);
+            s->needed[node->inputs[j]] |= is_own;
+            most += is_own != (s->owners[node->inputs[j]] == s->shard);
         }
-        c->out->digest = kerf_mix64(c->out->digest ^ is_own);
+        s->out->digest = kerf_mix64(s->out->digest ^ is_own);
     }
     return most;
 }
 
-static kerf_status cut(cutter *c, kerf_arena *scratch, kerf_error *err) {
-    const kerf_graph *whole = c->whole;
+static kerf_status shard_graph(sharder *s, kerf_arena *scratch, kerf_error *err) {
+    const kerf_graph *whole = s->whole;
     const uint32_t count = whole->section_start[KERF_SECTION_COUNT];
-    c->node_at = absent_list(scratch, count);
-    c->weight_at = absent_list(scratch, whole->weight_count);
-    c->cache_at = absent_list(scratch, whole->cache_count);
-    c->state_at = absent_list(scratch, whole->state_count);
-    c->needed = KERF_ARENA_NEW(scratch, bool, count);
-    c->reached = kerf_arena_alloc(scratch, count, sizeof *c->reached);
-    if (!c->node_at || !c->weight_at || !c->cache_at || !c->state_at || !c->needed || !c->reached)
+    s->node_at = absent_list(scratch, count);
+    s->weight_at = absent_list(scratch, whole->weight_count);
+    s->cache_at = absent_list(scratch, whole->cache_count);
+    s->state_at = absent_list(scratch, whole->state_count);
+    s->needed = KERF_ARENA_NEW(scratch, bool, count);
+    s->reached = kerf_arena_alloc(scratch, count, sizeof *s->reached);
+    if (!s->node_at || !s->weight_at || !s->cache_at || !s->state_at || !s->needed || !s->reached)
         return kerf_fail_memory(err);
-    c->out->nodes = c->nodes = KERF_ARENA_NEW(c->arena, kerf_node, survey(c));
-    c->out->weights = c->weights = KERF_ARENA_NEW(c->arena, kerf_weight, whole->weight_count);
-    c->out->caches = c->caches = KERF_ARENA_NEW(c->arena, kerf_cache, whole->cache_count);
-    c->out->states = c->states = KERF_ARENA_NEW(c->arena, kerf_state, whole->state_count);
-    if (!c->nodes || !c->weights || !c->caches || !c->states) return kerf_fail_memory(err);
-    for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) KERF_TRY(cut_section(c, section, err));
+    s->out->nodes = s->nodes = KERF_ARENA_NEW(s->arena, kerf_node, mark_needs(s));
+    s->out->weights = s->weights = KERF_ARENA_NEW(s->arena, kerf_weight, whole->weight_count);
+    s->out->caches = s->caches = KERF_ARENA_NEW(s->arena, kerf_cache, whole->cache_count);
+    s->out->states = s->states = KERF_ARENA_NEW(s->arena, kerf_state, whole->state_count);
+    if (!s->nodes || !s->weights || !s->caches || !s->states) return kerf_fail_memory(err);
+    for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) KERF_TRY(shard_section(s, section, err));
     return KERF_OK;
 }
 
 kerf_status kerf_graph_shard_nodes(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, const uint8_t *owners,
-                                   uint32_t part, kerf_error *err) {
+                                   uint32_t shard, kerf_error *err) {
     *out = *graph;
     out->weight_count = out->cache_count = out->state_count = 0;
-    cutter c = {graph, owners, part, out, arena, .last_transfer = ABSENT};
+    sharder s = {graph, owners, shard, out, arena, .last_transfer = ABSENT};
     kerf_arena scratch = {0};
-    const kerf_status status = cut(&c, &scratch, err);
+    const kerf_status status = shard_graph(&s, &scratch, err);
     kerf_arena_free(&scratch);
     return status;
 }

@@ -4,9 +4,9 @@
 
 /* What becomes of one node. All but `own` and `whole` is the same on every rank, and so then are the all-gathers. */
 typedef struct {
-    uint32_t unit;        /* the cut that suits the nodes around it */
-    kerf_shard_spec seam; /* zeroed unless it is made in slices */
-    uint32_t own;         /* the new node of this rank's slice; NONE if that is empty */
+    uint32_t unit;        /* shards start at multiples of it, which suits the nodes around */
+    kerf_shard_spec spec; /* zeroed if every rank computes it whole */
+    uint32_t own;         /* the new node of this rank's shard; NONE if that is empty */
     uint32_t whole;       /* the new node of all its columns; NONE until one is needed */
 } value;
 
@@ -18,18 +18,18 @@ typedef struct {
     uint32_t *latest_views; /* for each old weight, 1 more than the index of its latest new one */
     kerf_node *nodes;
     kerf_weight *weights;
-    kerf_shard_spec *seams;
-    uint32_t node_count, weight_count, seam_count;
+    kerf_shard_spec *specs;
+    uint32_t node_count, weight_count, spec_count;
     uint32_t previous; /* the section's latest all_gather, or NONE */
-} slicer;
+} sharder;
 
-uint32_t kerf_shard_spec_start(const kerf_shard_spec *seam, kerf_shares shares, uint32_t rank) {
-    const uint64_t units = kerf_div_up(seam->width, seam->unit);
+uint32_t kerf_shard_spec_start(const kerf_shard_spec *spec, kerf_shares shares, uint32_t rank) {
+    const uint64_t units = kerf_div_up(spec->width, spec->unit);
     const uint64_t before = (units * shares.starts[rank] + KERF_WHOLE_SHARE / 2) / KERF_WHOLE_SHARE;
-    return (uint32_t)KERF_MIN(before * seam->unit, seam->width);
+    return (uint32_t)KERF_MIN(before * spec->unit, spec->width);
 }
 
-/* A unit that holds the whole width is the same cut however large it is. */
+/* A unit that holds the whole width gives the same shards however large it is. */
 static uint32_t common_unit(uint64_t a, uint64_t b, uint32_t width) {
     uint64_t multiple = a;
     while (multiple % b && multiple < width) multiple += a;
@@ -37,93 +37,91 @@ static uint32_t common_unit(uint64_t a, uint64_t b, uint32_t width) {
 }
 
 /* Of a value that has `width` columns for the cache's heads. */
-static kerf_shard_spec head_seam(const kerf_cache *cache, uint32_t width) {
+static kerf_shard_spec head_spec(const kerf_cache *cache, uint32_t width) {
     uint32_t heads = 1;
     while (heads * cache->head_dim % KERF_SHARD_GRAIN) heads++;
     const uint32_t unit = common_unit((uint64_t)width / cache->heads * heads, 1, width);
     return (kerf_shard_spec){.width = width, .parts = 1, .unit = unit};
 }
 
-static kerf_shard_spec cache_seam(const kerf_graph *graph, const kerf_node *node) {
-    return head_seam(&graph->caches[node->params.cache], graph->nodes[node->inputs[0]].width);
+static kerf_shard_spec cache_spec(const kerf_graph *graph, const kerf_node *node) {
+    return head_spec(&graph->caches[node->params.cache], graph->nodes[node->inputs[0]].width);
 }
 
-/* How many columns the op takes together, if it treats all such stretches alike; otherwise 0. */
+/* The columns that a node takes together, if it can be sharded as its inputs are; otherwise 0. Vector weights are not
+   sharded, so one that is as wide as the node keeps it whole. */
 static uint32_t column_grain(const kerf_graph *graph, const kerf_node *node) {
-    const uint32_t values = node->weight_count ? graph->weights[node->weights[0]].rows : 0;
-    switch (node->op) {
-    case KERF_OP_RMS_NORM:
-    case KERF_OP_LAYER_NORM: return values < node->width ? values : 0;
-    case KERF_OP_ROPE: return node->params.head_dim;
-    case KERF_OP_GAIN: return values == 1;
-    case KERF_OP_SIGMOID_MUL: return 1;
-    default: return kerf_op_is_pointwise(node->op);
-    }
+    const bool has_wide_weight = node->weight_count && graph->weights[node->weights[0]].rows == node->width;
+    return kerf_ops[node->op].sharding == KERF_SHARDING_COLUMNS && !has_wide_weight ? kerf_node_grain(graph, node) : 0;
 }
 
-/* Whether each column of the node reads just its own stretch of that input. */
+/* Whether a shard of the node needs only the same shard of that input. */
 static bool follows_input(const kerf_graph *graph, const kerf_node *node, uint32_t input) {
-    return column_grain(graph, node) && graph->nodes[node->inputs[input]].width == node->width &&
-           !(node->op == KERF_OP_ROPE && input == 1);
+    return column_grain(graph, node) && !kerf_node_reads_whole_row(graph, node, input);
 }
 
-static void coarsen(slicer *s, uint32_t index, uint32_t unit) {
+static void coarsen(sharder *s, uint32_t index, uint32_t unit) {
     s->values[index].unit = common_unit(unit, s->values[index].unit, s->graph->nodes[index].width);
 }
 
-/* Heads set the units, which spread along the ops that keep columns apart: first to readers, then back to products.
+/* Heads set the units, which spread along the ops that keep columns apart: first to readers, then back to matmuls.
    A poor unit costs an all-gather, and is never wrong. */
-static void find_units(slicer *s) {
+static void find_units(sharder *s) {
     const kerf_graph *graph = s->graph;
     const uint32_t count = graph->section_start[KERF_SECTION_COUNT];
     for (uint32_t i = 0; i < count; i++) {
         const kerf_node *node = &graph->nodes[i];
         s->values[i] = (value){.unit = KERF_SHARD_GRAIN, .own = NONE, .whole = NONE};
-        if (node->op == KERF_OP_ATTENTION) coarsen(s, i, cache_seam(graph, node).unit);
+        if (node->op == KERF_OP_ATTENTION) coarsen(s, i, cache_spec(graph, node).unit);
         if (column_grain(graph, node)) coarsen(s, i, column_grain(graph, node));
         for (uint32_t j = 0; j < node->input_count; j++)
             if (follows_input(graph, node, j)) coarsen(s, i, s->values[node->inputs[j]].unit);
     }
     for (uint32_t i = count; i-- > 0;) {
         const kerf_node *node = &graph->nodes[i];
-        if (kerf_node_has_cache(node)) coarsen(s, node->inputs[0], cache_seam(graph, node).unit);
+        if (kerf_node_has_cache(node)) coarsen(s, node->inputs[0], cache_spec(graph, node).unit);
         for (uint32_t j = 0; j < node->input_count; j++)
             if (follows_input(graph, node, j)) coarsen(s, node->inputs[j], s->values[i].unit);
     }
 }
 
-static bool same_seam(const kerf_shard_spec *a, const kerf_shard_spec *b) {
+static bool same_spec(const kerf_shard_spec *a, const kerf_shard_spec *b) {
     return a->width == b->width && a->parts == b->parts && a->unit == b->unit && a->by_token == b->by_token;
 }
 
-/* An op that keeps columns apart stays in slices if all that it follows are cut alike, and between its stretches. */
-static kerf_shard_spec inherited_seam(const slicer *s, const kerf_node *node) {
-    const kerf_shard_spec *seam = NULL;
+/* A node stays sharded if all inputs that it follows are sharded alike, and at multiples of the node's grain. */
+static kerf_shard_spec inherited_spec(const sharder *s, const kerf_node *node) {
+    const kerf_shard_spec *spec = NULL;
     for (uint32_t j = 0; j < node->input_count; j++) {
         if (!follows_input(s->graph, node, j)) continue;
-        if (seam && !same_seam(seam, &s->values[node->inputs[j]].seam)) return (kerf_shard_spec){0};
-        seam = &s->values[node->inputs[j]].seam;
+        if (spec && !same_spec(spec, &s->values[node->inputs[j]].spec)) return (kerf_shard_spec){0};
+        spec = &s->values[node->inputs[j]].spec;
     }
-    if (!seam || seam->by_token) return (kerf_shard_spec){0};
+    if (!spec || spec->by_token) return (kerf_shard_spec){0};
     const uint32_t grain = column_grain(s->graph, node);
-    return seam->width % grain == 0 && KERF_MIN(seam->unit, seam->width) % grain == 0 ? *seam : (kerf_shard_spec){0};
+    return spec->width % grain == 0 && KERF_MIN(spec->unit, spec->width) % grain == 0 ? *spec : (kerf_shard_spec){0};
 }
 
-static kerf_shard_spec seam_of(const slicer *s, uint32_t index) {
+static kerf_shard_spec spec_of(const sharder *s, uint32_t index) {
     const kerf_node *node = &s->graph->nodes[index];
     const uint32_t rows = node->weight_count ? kerf_weight_rows_each(&s->graph->weights[node->weights[0]]) : 0;
-    if (kerf_node_has_cache(node)) return cache_seam(s->graph, node);
-    if (node->op == KERF_OP_EMBEDDING)
+    const kerf_shard_spec *from = &s->values[node->inputs[0]].spec;
+    switch (kerf_ops[node->op].sharding) {
+    case KERF_SHARDING_NONE: break;
+    case KERF_SHARDING_COLUMNS: return inherited_spec(s, node);
+    case KERF_SHARDING_HEADS: return cache_spec(s->graph, node);
+    case KERF_SHARDING_TOKENS:
         return (kerf_shard_spec){rows, 1, common_unit(KERF_SHARD_GRAIN, 1, rows), .by_token = true};
-    if (kerf_op_is_matmul(node->op) && rows > KERF_SHARD_GRAIN)
+    case KERF_SHARDING_WEIGHT_ROWS:
+        if (rows <= KERF_SHARD_GRAIN) break;
         return (kerf_shard_spec){rows, node->width / rows, .unit = common_unit(s->values[index].unit, 1, rows)};
-    if (node->op != KERF_OP_EXPERT_SUM) return inherited_seam(s, node);
-    const kerf_shard_spec *from = &s->values[node->inputs[0]].seam;
-    return from->width == node->width && !from->by_token ? (kerf_shard_spec){from->width, 1, .unit = from->unit}
-                                                         : (kerf_shard_spec){0};
+    case KERF_SHARDING_EXPERT_PARTS:
+        if (from->width == node->width && !from->by_token) return (kerf_shard_spec){from->width, 1, .unit = from->unit};
+    }
+    return (kerf_shard_spec){0};
 }
 
-static uint32_t add_node(slicer *s, const kerf_node *node) {
+static uint32_t add_node(sharder *s, const kerf_node *node) {
     s->nodes[s->node_count] = *node;
     return s->node_count++;
 }
@@ -138,35 +136,36 @@ static kerf_node node_after(const kerf_node *source, kerf_op op, uint32_t width)
 }
 
 /* Each all_gather reads the one before it, so that no rank's planner can put them in another order. */
-static uint32_t whole_of(slicer *s, uint32_t index) {
+static uint32_t whole_of(sharder *s, uint32_t index) {
     value *v = &s->values[index];
     if (v->whole != NONE) return v->whole;
     kerf_node node = node_after(&s->graph->nodes[index], KERF_OP_ALL_GATHER, s->graph->nodes[index].width);
     if (v->own != NONE) node.inputs[node.input_count++] = v->own;
     if (s->previous != NONE) node.inputs[node.input_count++] = s->previous;
-    node.params.transfer = s->seam_count;
-    s->seams[s->seam_count++] = v->seam;
+    node.params.transfer = s->spec_count;
+    s->specs[s->spec_count++] = v->spec;
     return v->whole = s->previous = add_node(s, &node);
 }
 
-/* This rank's columns of a value, which are taken from the whole if it was cut otherwise. */
-static uint32_t slice_of(slicer *s, uint32_t index, const kerf_shard_spec *seam) {
-    if (same_seam(&s->values[index].seam, seam)) return s->values[index].own;
-    kerf_node node = node_after(&s->graph->nodes[index], KERF_OP_SLICE, kerf_shard_spec_size(seam, s->shares, s->rank));
+/* This rank's columns of a value, which are taken from the whole if it was sharded otherwise. */
+static uint32_t shard_of(sharder *s, uint32_t index, const kerf_shard_spec *spec) {
+    if (same_spec(&s->values[index].spec, spec)) return s->values[index].own;
+    kerf_node node = node_after(&s->graph->nodes[index], KERF_OP_SLICE, kerf_shard_spec_size(spec, s->shares, s->rank));
     node.inputs[node.input_count++] = whole_of(s, index);
-    node.params.offset = kerf_shard_spec_start(seam, s->shares, s->rank);
+    node.params.offset = kerf_shard_spec_start(spec, s->shares, s->rank);
     return node.width ? add_node(s, &node) : NONE;
 }
 
-static uint32_t input_of(slicer *s, const kerf_node *node, const kerf_shard_spec *seam, uint32_t input) {
+static uint32_t input_of(sharder *s, const kerf_node *node, const kerf_shard_spec *spec, uint32_t input) {
     const uint32_t index = node->inputs[input];
-    if (kerf_node_has_cache(node)) return input == 0 ? slice_of(s, index, seam) : s->values[index].own;
-    const bool follows = follows_input(s->graph, node, input) || (node->op == KERF_OP_EXPERT_SUM && input == 0);
-    return seam->unit && follows ? s->values[index].own : whole_of(s, index);
+    const kerf_sharding sharding = kerf_ops[node->op].sharding;
+    if (sharding == KERF_SHARDING_HEADS) return input == 0 ? shard_of(s, index, spec) : s->values[index].own;
+    const bool follows = follows_input(s->graph, node, input) || (sharding == KERF_SHARDING_EXPERT_PARTS && input == 0);
+    return spec->unit && follows ? s->values[index].own : whole_of(s, index);
 }
 
 /* Nodes that read the same rows of a weight, as a tied embedding and head do, share them. */
-static uint32_t view_of(slicer *s, uint32_t index, uint32_t first, uint32_t count) {
+static uint32_t view_of(sharder *s, uint32_t index, uint32_t first, uint32_t count) {
     const kerf_weight *old = &s->graph->weights[index];
     kerf_weight view = *old;
     if (count < kerf_weight_rows_each(old)) {
@@ -182,67 +181,68 @@ static uint32_t view_of(slicer *s, uint32_t index, uint32_t first, uint32_t coun
     return s->latest_views[index] - 1;
 }
 
-static void slice_node(slicer *s, uint32_t index) {
+static void shard_node(sharder *s, uint32_t index) {
     const kerf_node *old = &s->graph->nodes[index];
     value *v = &s->values[index];
-    const kerf_shard_spec *seam = &v->seam;
-    v->seam = seam_of(s, index);
+    const kerf_shard_spec *spec = &v->spec;
+    v->spec = spec_of(s, index);
     kerf_node node = *old;
     node.graph_output = KERF_IO_NONE;
-    for (uint32_t j = 0; j < old->input_count; j++) node.inputs[j] = input_of(s, old, seam, j);
-    const uint32_t first = seam->unit ? kerf_shard_spec_start(seam, s->shares, s->rank) : 0;
-    const uint32_t size = seam->unit ? kerf_shard_spec_size(seam, s->shares, s->rank) : NONE;
+    for (uint32_t j = 0; j < old->input_count; j++) node.inputs[j] = input_of(s, old, spec, j);
+    const uint32_t first = spec->unit ? kerf_shard_spec_start(spec, s->shares, s->rank) : 0;
+    const uint32_t size = spec->unit ? kerf_shard_spec_size(spec, s->shares, s->rank) : NONE;
     if (size == 0) return;
 
-    const bool cuts_weights = seam->by_token || (seam->unit && kerf_op_is_matmul(old->op));
+    const bool shards_weights =
+        spec->by_token || (spec->unit && kerf_ops[old->op].sharding == KERF_SHARDING_WEIGHT_ROWS);
     for (uint32_t j = 0; j < old->weight_count; j++)
-        node.weights[j] = view_of(s, old->weights[j], first, cuts_weights ? size : NONE);
-    if (seam->unit && old->width && !seam->by_token) node.width = size * seam->parts;
-    *(seam->unit ? &v->own : &v->whole) = add_node(s, &node);
+        node.weights[j] = view_of(s, old->weights[j], first, shards_weights ? size : NONE);
+    if (spec->unit && old->width && !spec->by_token) node.width = size * spec->parts;
+    *(spec->unit ? &v->own : &v->whole) = add_node(s, &node);
 }
 
-static void slice_section(slicer *s, kerf_section section) {
+static void shard_section(sharder *s, kerf_section section) {
     const uint32_t first = s->graph->section_start[section], end = s->graph->section_start[section + 1];
     s->previous = NONE;
     for (uint32_t i = first; i < end; i++) {
-        slice_node(s, i);
+        shard_node(s, i);
         const kerf_io output = s->graph->nodes[i].graph_output;
-        s->values[i].seam.to_first = output == KERF_IO_LOGITS;
+        s->values[i].spec.to_first = output == KERF_IO_LOGITS;
         if (output) s->nodes[whole_of(s, i)].graph_output = output;
     }
 }
 
-kerf_status kerf_graph_shard_tensors(kerf_graph *out, const kerf_shard_spec **seams, kerf_arena *arena,
+kerf_status kerf_graph_shard_tensors(kerf_graph *out, const kerf_shard_spec **specs, kerf_arena *arena,
                                      const kerf_graph *graph, kerf_shares shares, uint32_t rank, kerf_error *err) {
     const size_t count = graph->section_start[KERF_SECTION_COUNT];
-    slicer s = {
+    sharder s = {
         .graph = graph,
         .shares = shares,
         .rank = rank,
         .values = KERF_ARENA_NEW(arena, value, count),
         .latest_views = KERF_ARENA_NEW(arena, uint32_t, graph->weight_count + 1),
-        .nodes = KERF_ARENA_NEW(arena, kerf_node, 3 * count), /* itself, its all_gather, and a slice of its input */
+        .nodes = KERF_ARENA_NEW(arena, kerf_node, 3 * count), /* each, its all_gather, and a slice op */
         .weights = KERF_ARENA_NEW(arena, kerf_weight, KERF_NODE_WEIGHTS * count),
-        .seams = KERF_ARENA_NEW(arena, kerf_shard_spec, count),
+        .specs = KERF_ARENA_NEW(arena, kerf_shard_spec, count),
     };
     kerf_cache *caches = KERF_ARENA_NEW(arena, kerf_cache, graph->cache_count + 1);
-    if (!s.values || !s.latest_views || !s.nodes || !s.weights || !s.seams || !caches) return kerf_fail_memory(err);
+    if (!s.values || !s.latest_views || !s.nodes || !s.weights || !s.specs || !caches) return kerf_fail_memory(err);
     *out = *graph;
     find_units(&s);
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
-        slice_section(&s, section);
+        shard_section(&s, section);
         out->section_start[section + 1] = s.node_count;
     }
     for (uint32_t i = 0; i < graph->cache_count; i++) {
         caches[i] = graph->caches[i];
-        const kerf_shard_spec seam = head_seam(&caches[i], caches[i].heads * caches[i].head_dim);
-        caches[i].heads = kerf_shard_spec_size(&seam, shares, rank) / caches[i].head_dim;
+        const kerf_shard_spec spec = head_spec(&caches[i], caches[i].heads * caches[i].head_dim);
+        caches[i].heads = kerf_shard_spec_size(&spec, shares, rank) / caches[i].head_dim;
     }
     out->nodes = s.nodes;
     out->weights = s.weights;
     out->weight_count = s.weight_count;
     out->caches = caches;
     out->digest = kerf_mix64(kerf_mix64(graph->digest ^ shares.starts[rank]) ^ shares.starts[rank + 1]);
-    *seams = s.seams;
+    *specs = s.specs;
     return KERF_OK;
 }

@@ -75,13 +75,26 @@ static bool is_planned(const kerf_executor *executor, const char *id) {
     return false;
 }
 
+static bool warn_if_refused(const kerf_executor *executor, const kerf_rule *rule, const kerf_observer *observer) {
+    KERF_EACH_SHARD(shard, executor)
+        for (const kerf_compiled *item = shard->plans.items; item < shard->plans.items + shard->plans.count; item++) {
+            const kerf_error *cause = kerf_plan_refusal(&item->plan, rule->id);
+            if (!cause) continue;
+            kerf_log(observer, KERF_LOG_WARNING, "%s:%u: rule '%s' is not used: %s", rule->file, rule->line, rule->id,
+                     cause->message);
+            return true;
+        }
+    return false;
+}
+
 void kerf_executor_warn_of_idle_rules(const kerf_executor *executor, const kerf_observer *observer) {
     const kerf_rules *rules = &executor->head->rules;
     const kerf_rule *first = NULL;
     size_t count = 0;
     for (const kerf_rule *rule = rules->items; rule < rules->items + rules->count; rule++) {
         const bool is_off = rule->lever && !executor->policy.levers[0];
-        if (is_off || rule->is_shipped || is_planned(executor, rule->id)) continue;
+        if (is_off || rule->is_shipped || is_planned(executor, rule->id) || warn_if_refused(executor, rule, observer))
+            continue;
         if (!first || rule->line < first->line) first = rule;
         count++;
     }

@@ -5,6 +5,7 @@
 typedef struct {
     const kerf_rule *rule;
     uint32_t nodes[KERF_PATTERN_LIMIT];
+    kerf_flow flow[KERF_PATTERN_LIMIT];
     uint32_t count, steps;
 } match;
 
@@ -48,10 +49,10 @@ static bool index_nodes(kerf_node_lists *out, kerf_arena *arena, const kerf_fuse
     return true;
 }
 
-kerf_status kerf_fuser_start(kerf_fuser *out, kerf_arena *arena, const kerf_graph *graph, kerf_section section,
+kerf_status kerf_fuser_start(kerf_fuser *out, kerf_arena *arena, const kerf_plan *plan, const kerf_target *target,
                              kerf_error *err) {
-    const uint32_t first = graph->section_start[section], end = graph->section_start[section + 1];
-    *out = (kerf_fuser){.graph = graph, .first = first, .end = end};
+    const uint32_t *starts = &plan->graph->section_start[plan->section], first = starts[0], end = starts[1];
+    *out = (kerf_fuser){plan, plan->graph, target, .first = first, .end = end};
     out->covers = KERF_ARENA_NEW(arena, kerf_cover, end);
     out->order = KERF_ARENA_NEW(arena, uint32_t, end - first);
     out->delayed = KERF_ARENA_NEW(arena, uint32_t, end - first);
@@ -101,16 +102,37 @@ static bool reads_any(const kerf_node *node, const uint32_t *nodes, uint32_t cou
     return false;
 }
 
-static bool leaks_inner_value(const kerf_fuser *fuser, const match *m) {
+/* Returns false if a node outside the match reads an inner value that the pattern does not keep. */
+static bool find_stored(const kerf_fuser *fuser, match *m) {
     for (uint32_t i = 0; i < m->count; i++) {
-        if (m->rule->pattern[i].keep) continue;
+        const kerf_pattern_item *item = &m->rule->pattern[i];
         const uint32_t *starts = &fuser->readers.starts[m->nodes[i]];
         uint32_t inside = 0;
         for (uint32_t j = i + 1; j < m->count; j++)
             inside += reads_any(&fuser->graph->nodes[m->nodes[j]], &m->nodes[i], 1);
-        if (inside > 0 && inside < starts[1] - starts[0]) return true;
+        const bool is_read_outside = inside < starts[1] - starts[0];
+        if (inside > 0 && is_read_outside && !item->keep) return false;
+        m->flow[i].is_stored = fuser->graph->nodes[m->nodes[i]].width && (!inside || is_read_outside || item->stored);
     }
-    return false;
+    return true;
+}
+
+/* Sets each member's sources and component. */
+static void connect_members(const kerf_fuser *fuser, match *m) {
+    for (uint8_t i = 0; i < m->count; i++) {
+        const kerf_node *node = &fuser->graph->nodes[m->nodes[i]];
+        kerf_flow *flow = &m->flow[i];
+        memset(flow->sources, KERF_OUTSIDE, sizeof flow->sources);
+        flow->component = i;
+        for (uint32_t j = 0; j < node->input_count; j++)
+            for (uint8_t source = 0; source < i; source++) {
+                if (m->nodes[source] != node->inputs[j]) continue;
+                flow->sources[j] = source;
+                const uint8_t a = flow->component, b = m->flow[source].component;
+                for (uint32_t k = 0; k <= i; k++)
+                    if (m->flow[k].component == KERF_MAX(a, b)) m->flow[k].component = KERF_MIN(a, b);
+            }
+    }
 }
 
 static bool reads_follower(const kerf_fuser *fuser, const kerf_node *node) {
@@ -145,6 +167,7 @@ static void bring_together(kerf_fuser *fuser, const match *m, uint32_t lo, uint3
     uint32_t next = lo, delayed = 0;
     for (uint32_t i = 0; i < m->count; i++) {
         fuser->covers[m->nodes[i]].rule = m->rule;
+        fuser->covers[m->nodes[i]].flow = m->flow[i];
         fuser->delayed[delayed++] = m->nodes[i];
     }
     for (uint32_t at = lo; at <= hi; at++) {
@@ -158,19 +181,31 @@ static void bring_together(kerf_fuser *fuser, const match *m, uint32_t lo, uint3
     for (uint32_t at = lo; at <= hi; at++) fuser->covers[fuser->order[at]].position = at;
 }
 
+static bool is_supported(kerf_fuser *fuser, const match *m) {
+    const kerf_group group = {.rule = m->rule, .nodes = m->nodes, .flow = m->flow, .node_count = m->count};
+    kerf_error *err = fuser->refusal.status == KERF_OK ? &fuser->refusal : NULL;
+    bool has_transfer = false;
+    for (uint32_t i = 0; i < m->count; i++) has_transfer |= kerf_op_is_transfer(fuser->graph->nodes[m->nodes[i]].op);
+    if (has_transfer ? m->count == 1 : fuser->target->supports(fuser->plan, &group, err) == KERF_OK) return true;
+    if (has_transfer) kerf_error_set(err, KERF_E_FORMAT, "a transfer cannot be fused");
+    for (uint32_t i = 0; i < m->count; i++) fuser->covers[m->nodes[i]].refused = m->rule;
+    return false;
+}
+
 /* A path that leaves a match and comes back lies between its first and last positions, so only those are walked. */
 static bool take(kerf_fuser *fuser, match *m) {
-    if (leaks_inner_value(fuser, m)) return false;
+    if (!find_stored(fuser, m)) return false;
+    connect_members(fuser, m);
     uint32_t lo = UINT32_MAX, hi = 0;
     for (uint32_t i = 0; i < m->count; i++) {
         lo = KERF_MIN(lo, fuser->covers[m->nodes[i]].position);
         hi = KERF_MAX(hi, fuser->covers[m->nodes[i]].position);
     }
-    const bool acyclic = mark_followers(fuser, m, lo, hi);
-    if (acyclic) bring_together(fuser, m, lo, hi);
+    const bool taken = mark_followers(fuser, m, lo, hi) && is_supported(fuser, m);
+    if (taken) bring_together(fuser, m, lo, hi);
     for (uint32_t at = lo; at <= hi; at++) fuser->follows[fuser->order[at]] = false;
     m->steps += hi - lo;
-    return acyclic;
+    return taken;
 }
 
 static bool can_join(const kerf_fuser *fuser, const match *m, uint32_t node) {
@@ -227,6 +262,7 @@ static bool extend(kerf_fuser *fuser, match *m) {
 
 kerf_status kerf_fuser_sweep(kerf_fuser *fuser, const kerf_rule *rule, kerf_error *err) {
     const uint32_t *starts = &fuser->by_op.starts[rule->pattern[0].op];
+    fuser->refusal.status = KERF_OK;
     for (uint32_t at = starts[0]; at < starts[1]; at++) {
         const uint32_t node = fuser->by_op.items[at];
         if (!fits(fuser, rule->pattern, node)) continue;

@@ -5,11 +5,6 @@
 enum { ALIGNMENT = 64 };
 
 typedef struct {
-    uint32_t last_group; /* that reads it */
-    bool is_read;
-} lifetime;
-
-typedef struct {
     size_t begin, end;
     uint32_t last_group;
 } block;
@@ -19,13 +14,13 @@ typedef struct {
     size_t count, peak;
 } live_set;
 
-static void find_lifetimes(lifetime *lives, const kerf_plan *plan) {
+/* Finds, for each node, the last group that needs its output. */
+static void find_lifetimes(uint32_t *last_groups, const kerf_plan *plan) {
     for (uint32_t g = 0; g < plan->group_count; g++)
         for (uint32_t i = 0; i < plan->groups[g].node_count; i++) {
-            const uint32_t index = plan->groups[g].nodes[i];
-            const kerf_node *node = &plan->graph->nodes[index];
-            lives[index].last_group = node->graph_output ? plan->group_count : g;
-            for (uint32_t j = 0; j < node->input_count; j++) lives[node->inputs[j]] = (lifetime){g, true};
+            const kerf_node *node = kerf_group_node(plan, &plan->groups[g], i);
+            last_groups[plan->groups[g].nodes[i]] = node->graph_output ? plan->group_count : g;
+            for (uint32_t j = 0; j < node->input_count; j++) last_groups[node->inputs[j]] = g;
         }
 }
 
@@ -50,21 +45,20 @@ kerf_status kerf_plan_lay_out(kerf_plan *plan, kerf_arena *arena, kerf_arena *sc
                               kerf_error *err) {
     const uint32_t *starts = plan->graph->section_start, node_count = starts[KERF_SECTION_COUNT];
     kerf_place *places = KERF_ARENA_NEW(arena, kerf_place, node_count);
-    lifetime *lives = KERF_ARENA_NEW(scratch, lifetime, node_count);
+    uint32_t *last_groups = KERF_ARENA_NEW(scratch, uint32_t, node_count);
     live_set live = {.blocks = KERF_ARENA_NEW(scratch, block, starts[plan->section + 1] - starts[plan->section])};
-    if (!places || !lives || !live.blocks) return kerf_fail_memory(err);
+    if (!places || !last_groups || !live.blocks) return kerf_fail_memory(err);
     for (uint32_t i = 0; i < node_count; i++) places[i].offset = KERF_NOT_STORED;
-    find_lifetimes(lives, plan);
+    find_lifetimes(last_groups, plan);
     for (uint32_t g = 0; g < plan->group_count; g++) {
         const kerf_group *group = &plan->groups[g];
         drop_dead(&live, g);
         for (uint32_t i = 0; i < group->node_count; i++) {
             const uint32_t index = group->nodes[i];
             const kerf_node *node = &plan->graph->nodes[index];
-            const bool stays_inside = lives[index].is_read && lives[index].last_group == g;
-            if (node->width == 0 || (stays_inside && !group->rule->pattern[i].stored)) continue;
+            if (!group->flow[i].is_stored) continue;
             const size_t stride = kerf_round_up(target->row_bytes(node->format, node->width), ALIGNMENT);
-            places[index] = (kerf_place){allocate(&live, stride * plan->max_rows, lives[index].last_group), stride};
+            places[index] = (kerf_place){allocate(&live, stride * plan->max_rows, last_groups[index]), stride};
         }
     }
     plan->places = places;

@@ -16,7 +16,7 @@ double kerf_chosen_share(uint32_t experts, uint32_t top_k, uint32_t rows) {
     return experts ? 1 - pow(1 - (double)top_k / experts, rows) : 1;
 }
 
-static void cut_after(kerf_bounds *bucket, uint32_t rows, uint32_t bound) {
+static void end_bucket_at(kerf_bounds *bucket, uint32_t rows, uint32_t bound) {
     if (bound < rows)
         bucket->lo = KERF_MAX(bucket->lo, bound + 1);
     else
@@ -26,10 +26,10 @@ static void cut_after(kerf_bounds *bucket, uint32_t rows, uint32_t bound) {
 void kerf_plan_bucket(uint32_t *min_rows, uint32_t *max_rows, const kerf_rules *rules, uint32_t rows,
                       uint32_t most_rows) {
     kerf_bounds bucket = {1, KERF_MAX(rows, most_rows)};
-    for (uint32_t power = 1; power; power <<= 1) cut_after(&bucket, rows, power);
+    for (uint32_t power = 1; power; power <<= 1) end_bucket_at(&bucket, rows, power);
     for (size_t i = 0; i < rules->count; i++) {
-        cut_after(&bucket, rows, rules->items[i].rows.lo - 1);
-        cut_after(&bucket, rows, rules->items[i].rows.hi);
+        end_bucket_at(&bucket, rows, rules->items[i].rows.lo - 1);
+        end_bucket_at(&bucket, rows, rules->items[i].rows.hi);
     }
     *min_rows = bucket.lo;
     *max_rows = bucket.hi;
@@ -60,7 +60,18 @@ static bool applies(const kerf_rule *rule, const kerf_planner *planner, const ke
     return rule->repeat.kind != KERF_REPEAT_PER_RUN || serves_runs(rule, planner, plan);
 }
 
-static kerf_status refuse_uncovered(const kerf_plan *plan, const kerf_node *node, kerf_error *err) {
+const kerf_error *kerf_plan_refusal(const kerf_plan *plan, const char *rule_id) {
+    for (const kerf_refusal *refusal = plan->refusals; refusal; refusal = refusal->next)
+        if (strcmp(refusal->rule->id, rule_id) == 0) return &refusal->cause;
+    return NULL;
+}
+
+static kerf_status refuse_uncovered(const kerf_plan *plan, const kerf_node *node, const kerf_rule *refused,
+                                    kerf_error *err) {
+    const kerf_error *cause = refused ? kerf_plan_refusal(plan, refused->id) : NULL;
+    if (cause)
+        return kerf_fail(err, cause->status, "%s:%u: rule '%s': %s", refused->file, refused->line, refused->id,
+                         cause->message);
     const char *weight = node->weight_count ? kerf_dtypes[plan->graph->weights[node->weights[0]].type].name : "no";
     char layer[32] = "";
     if (node->layer >= 0 && plan->section == KERF_BODY) snprintf(layer, sizeof layer, " of layer %d", node->layer);
@@ -69,13 +80,21 @@ static kerf_status refuse_uncovered(const kerf_plan *plan, const kerf_node *node
                      plan->max_rows);
 }
 
-static kerf_status cover(kerf_fuser *fuser, const kerf_planner *planner, const kerf_plan *plan, kerf_error *err) {
+static kerf_status cover(kerf_fuser *fuser, kerf_plan *plan, kerf_arena *arena, const kerf_planner *planner,
+                         kerf_error *err) {
     for (size_t i = 0; i < planner->rules->count; i++) {
         const kerf_rule *rule = &planner->rules->items[i];
-        if (applies(rule, planner, plan)) KERF_TRY(kerf_fuser_sweep(fuser, rule, err));
+        if (!applies(rule, planner, plan)) continue;
+        KERF_TRY(kerf_fuser_sweep(fuser, rule, err));
+        if (fuser->refusal.status == KERF_OK) continue;
+        kerf_refusal *refusal = KERF_ARENA_NEW(arena, kerf_refusal, 1);
+        if (!refusal) return kerf_fail_memory(err);
+        *refusal = (kerf_refusal){plan->refusals, rule, fuser->refusal};
+        plan->refusals = refusal;
     }
     for (uint32_t node = fuser->first; node < fuser->end; node++)
-        if (!fuser->covers[node].rule) return refuse_uncovered(plan, &plan->graph->nodes[node], err);
+        if (!fuser->covers[node].rule)
+            return refuse_uncovered(plan, &plan->graph->nodes[node], fuser->covers[node].refused, err);
     return KERF_OK;
 }
 
@@ -84,19 +103,20 @@ static kerf_group *make_groups(kerf_plan *plan, kerf_arena *arena, const kerf_fu
     for (uint32_t at = 0; at < count; at += fuser->covers[fuser->order[at]].rule->pattern_count) plan->group_count++;
     kerf_group *groups = KERF_ARENA_NEW(arena, kerf_group, plan->group_count);
     uint32_t *nodes = KERF_ARENA_NEW(arena, uint32_t, count);
-    if (!groups || !nodes) return NULL;
-    memcpy(nodes, fuser->order, count * sizeof *nodes);
+    kerf_flow *flow = KERF_ARENA_NEW(arena, kerf_flow, count);
+    if (!groups || !nodes || !flow) return NULL;
+    for (uint32_t at = 0; at < count; at++) nodes[at] = fuser->order[at], flow[at] = fuser->covers[nodes[at]].flow;
     for (uint32_t g = 0; g < plan->group_count; g++) {
         const kerf_rule *rule = fuser->covers[*nodes].rule;
-        groups[g] = (kerf_group){.rule = rule, .nodes = nodes, .node_count = rule->pattern_count};
-        nodes += rule->pattern_count;
+        groups[g] = (kerf_group){.rule = rule, .nodes = nodes, .flow = flow, .node_count = rule->pattern_count};
+        nodes += rule->pattern_count, flow += rule->pattern_count;
     }
     plan->groups = groups;
     return groups;
 }
 
 static uint64_t weight_traffic(const kerf_graph *graph, const kerf_node *node, uint32_t rows) {
-    const bool looks_up = node->op == KERF_OP_EMBEDDING || node->op == KERF_OP_POSITION_EMBEDDING;
+    const bool looks_up = kerf_op_is(node->op, KERF_CLASS_LOOKUP);
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < node->weight_count; i++) {
         const kerf_weight *weight = &graph->weights[node->weights[i]];
@@ -125,23 +145,23 @@ static void count_work(kerf_group *group, const kerf_plan *plan) {
     for (uint32_t i = 0; i < count; i++) group->bytes += plan->places[values[i]].stride * plan->max_rows;
 }
 
-static kerf_problem problem_of(const kerf_group *group, const kerf_plan *plan, kerf_dtype kv_type) {
+static kerf_problem problem_of(const kerf_group *group, const kerf_plan *plan) {
     const kerf_graph *graph = plan->graph;
-    kerf_problem product = {.rows = plan->max_rows}, other = {.rows = plan->max_rows, .dtype = KERF_F32};
+    kerf_problem matmul = {.rows = plan->max_rows}, other = {.rows = plan->max_rows, .dtype = KERF_F32};
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = &graph->nodes[group->nodes[i]];
         if (kerf_op_is_matmul(node->op)) {
             const kerf_weight *matrix = &graph->weights[node->weights[0]];
-            if (product.n == 0)
-                product = (kerf_problem){.dtype = matrix->type,
-                                         .rows = plan->max_rows,
-                                         .k = matrix->cols,
-                                         .experts = matrix->experts,
-                                         .top_k = node->params.top_k};
-            product.n += node->width;
+            if (matmul.n == 0)
+                matmul = (kerf_problem){.dtype = matrix->type,
+                                        .rows = plan->max_rows,
+                                        .k = matrix->cols,
+                                        .experts = matrix->experts,
+                                        .top_k = node->params.top_k};
+            matmul.n += node->width;
         }
         if (kerf_node_has_cache(node)) {
-            other.dtype = kv_type;
+            other.dtype = plan->kv_type;
             other.kv_heads = graph->caches[node->params.cache].heads;
         }
         other.n = KERF_MAX(other.n, node->width);
@@ -149,7 +169,7 @@ static kerf_problem problem_of(const kerf_group *group, const kerf_plan *plan, k
             other.n = KERF_MAX(other.n, graph->nodes[node->inputs[j]].width);
         other.k = KERF_MAX(other.k, node->params.head_dim);
     }
-    return product.n ? product : other;
+    return matmul.n ? matmul : other;
 }
 
 static kerf_status pick_kernels(kerf_group *group, kerf_arena *arena, const kerf_planner *planner,
@@ -158,7 +178,7 @@ static kerf_status pick_kernels(kerf_group *group, kerf_arena *arena, const kerf
     kerf_launch *picks = KERF_ARENA_NEW(arena, kerf_launch, rule->kernel_count);
     if (!picks) return kerf_fail_memory(err);
     group->picks = picks;
-    const kerf_problem problem = problem_of(group, plan, planner->policy.kv_type);
+    const kerf_problem problem = problem_of(group, plan);
     const kerf_choice none = {.pick.kernel_source = ""};
     for (uint32_t i = 0; i < rule->kernel_count; i++) {
         picks[i] = (kerf_launch){problem, none, none, 0};
@@ -196,8 +216,8 @@ static kerf_issued count_issues(const kerf_rule *rule, const kerf_planner *plann
 static kerf_status build(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch, const kerf_planner *planner,
                          kerf_error *err) {
     kerf_fuser fuser;
-    KERF_TRY(kerf_fuser_start(&fuser, scratch, plan->graph, plan->section, err));
-    KERF_TRY(cover(&fuser, planner, plan, err));
+    KERF_TRY(kerf_fuser_start(&fuser, scratch, plan, planner->target, err));
+    KERF_TRY(cover(&fuser, plan, arena, planner, err));
     kerf_group *groups = make_groups(plan, arena, &fuser);
     if (!groups) return kerf_fail_memory(err);
     KERF_TRY(kerf_plan_lay_out(plan, arena, scratch, planner->target, err));
@@ -221,6 +241,7 @@ kerf_status kerf_plan_build(kerf_plan *out, kerf_arena *arena, const kerf_planne
         return kerf_fail(err, KERF_E_ARGUMENT, "cannot plan for rows %u to %u", min_rows, max_rows);
     *out = (kerf_plan){.graph = planner->graph,
                        .admits = planner->admits,
+                       .kv_type = planner->policy.kv_type,
                        .section = section,
                        .mode = mode,
                        .min_rows = min_rows,

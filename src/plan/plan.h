@@ -36,20 +36,30 @@ typedef struct {
     uint32_t measured_rows; /* of the size class whose timings decided, and were scaled to this one; or 0 */
 } kerf_launch;
 
+enum { KERF_OUTSIDE = UINT8_MAX };
+
+/* The data flow at one node of a group. A member is an index in the group's `nodes`. */
+typedef struct {
+    uint8_t sources[KERF_NODE_INPUTS]; /* the member that makes each input, or KERF_OUTSIDE */
+    uint8_t component;                 /* the first of the members that it is connected to, itself included */
+    bool is_stored;                    /* its output goes to the arena */
+} kerf_flow;
+
 typedef struct {
     const kerf_rule *rule;
     const uint32_t *nodes; /* in the pattern's order, so each follows those that it reads */
+    const kerf_flow *flow; /* one for each node */
     uint32_t node_count;
     const kerf_launch *picks;  /* one for each of the rule's kernels */
-    uint32_t launches, copies; /* a step of the bucket's most rows */
-    uint64_t bytes, flops; /* likewise: weights (of experts, those likely chosen) and stored values moved, and products'
-                              operations */
+    uint32_t launches, copies; /* in a step of the bucket's most rows */
+    uint64_t bytes;            /* likewise: of weights (of experts, those likely chosen) and of stored values */
+    uint64_t flops;            /* likewise: of matmuls */
 } kerf_group;
 
 #define KERF_NOT_STORED SIZE_MAX
 
 /* Row r of a node's output is at offset + r * stride in its section's arena. Both are multiples of 64. A value shares
-   no bytes with another that is live in any of the same groups, and a section's output lives to the end. */
+   no bytes with another that is live in any of the same groups, and a graph's output lives to the end. */
 typedef struct {
     size_t offset; /* KERF_NOT_STORED if it never leaves its group, or has width 0 */
     size_t stride;
@@ -58,9 +68,17 @@ typedef struct {
 /* Whether a per_run rule may be in a plan that is built before its steps' runs are known. */
 typedef bool (*kerf_rule_filter)(const kerf_rule *rule);
 
+/* The first reason that the backend gave for refusing a match of a rule. */
+typedef struct kerf_refusal {
+    const struct kerf_refusal *next;
+    const kerf_rule *rule;
+    kerf_error cause;
+} kerf_refusal;
+
 typedef struct {
     const kerf_graph *graph;
     kerf_rule_filter admits; /* its planner's */
+    kerf_dtype kv_type;
     kerf_section section;
     kerf_mode mode;
     uint32_t min_rows, max_rows;
@@ -70,10 +88,18 @@ typedef struct {
     const kerf_place *places; /* by node index */
     size_t arena_bytes;
     uint64_t digest;
+    const kerf_refusal *refusals; /* a list */
 } kerf_plan;
 
+static inline const kerf_node *kerf_group_node(const kerf_plan *plan, const kerf_group *group, uint32_t member) {
+    return &plan->graph->nodes[group->nodes[member]];
+}
+
+/* Why the backend refused a match of the rule with this id; NULL if it refused none. */
+const kerf_error *kerf_plan_refusal(const kerf_plan *plan, const char *rule_id);
+
 static inline bool kerf_plan_is_transfer(const kerf_plan *plan, uint32_t group) {
-    return kerf_op_is_transfer(plan->graph->nodes[plan->groups[group].nodes[0]].op);
+    return kerf_op_is_transfer(kerf_group_node(plan, &plan->groups[group], 0)->op);
 }
 
 /* What the planner knows of a device. */
@@ -82,6 +108,10 @@ typedef struct {
     const char *const *capabilities; /* ends with NULL */
     kerf_format formats[KERF_DTYPE_COUNT];
     size_t (*row_bytes)(kerf_format format, uint32_t width);
+    /* Fails, with the cause, if the backend cannot run a group; the fuser then leaves its nodes to other rules. The
+       group has only its rule, nodes and flow, and the plan has no groups yet. A backend compiles no group that failed
+       here. */
+    kerf_status (*supports)(const kerf_plan *plan, const kerf_group *group, kerf_error *err);
 } kerf_target;
 
 typedef struct {

@@ -60,7 +60,7 @@ static kerf_status open_shipped(rule_file *out, kerf_arena *arena, const char *n
     return open_file(out, root, err);
 }
 
-/* Both are shipped, so each rule has an id that is a string. */
+/* Both files are shipped, so each rule has an id that is a string. */
 static const kerf_toml *find_same_id(const rule_file *file, const kerf_toml *rule) {
     for (size_t i = 0; i < file->rules->count; i++)
         if (strcmp(kerf_toml_get(&file->rules->items[i], "id")->string, kerf_toml_get(rule, "id")->string) == 0)
@@ -75,7 +75,7 @@ static kerf_status parse_layers(kerf_rule *out, kerf_arena *arena, const kerf_to
     return kerf_rule_parse(out, arena, table, err);
 }
 
-/* The file's rules, and with `common` those of it that the file does not amend. They come out sorted by id. */
+/* Parses the file's rules, and those of `common`, if any, that the file does not amend. They come out sorted by id. */
 static kerf_status parse_file(kerf_rules *out, kerf_arena *arena, const rule_file *file, const rule_file *common,
                               kerf_error *err) {
     const size_t common_count = common ? common->rules->count : 0;

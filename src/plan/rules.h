@@ -68,7 +68,7 @@ typedef struct {
     bool sibling, keep, stored;
 } kerf_pattern_item;
 
-/* A stretch of `n` adjacent sequences with `k` rows each, in a verify_batch step. */
+/* A run: `n` adjacent sequences with `k` rows each, in a verify_batch step. */
 typedef struct {
     uint32_t k, n;
     bool contiguous, carried;

@@ -86,26 +86,39 @@ TEST(a_users_rule_that_is_in_no_plan_is_named) {
     require(used.status == 0 && !strstr(used.err, "no plan"), "%s", used.err);
 }
 
+TEST(a_users_rule_that_the_backend_refuses_is_named_with_the_cause) {
+    const char *rules = test_write_text(
+        "refused.toml",
+        "schema = 1\n[[rule]]\nid = 'mine'\npattern = [{ op = 'quantize' }, { op = 'linear', role = 'o' }]\n"
+        "kernels = ['linear']\nemitter = 'linear'\nrepeat = 'once'\nrows = [1, 8192]\nmodes = ['decode']\n"
+        "numerics = 'reference'\npriority = 9999\ncite = 'rules/cpu.toml'\n");
+    const outcome run = KERF("", "run", model, "--device", "cpu", "--rules", rules, "--raw", "-p", "a", "-n", "2");
+    assert_int_equal(run.status, 0);
+    assert_has(run.err, "refused.toml:2: rule 'mine' is not used: 'o' reads whole rows");
+}
+
 TEST(runs_take_the_first_selector_that_fits) {
+    const char *hybrid = tiny_model_write("runs", &(tiny_model){.family = "lfm2", .layers = 2});
     const char *rules = test_write_text(
         "runs.toml",
-        "schema = 1\n[[rule]]\nid = 'mine'\npattern = [{ op = 'silu_mul' }]\nkernels = ['rowwise']\n"
-        "emitter = 'rowwise'\nrepeat = 'per_run'\nrows = [1, 8192]\nmodes = ['verify_batch']\n"
+        "schema = 1\n[[rule]]\nid = 'mine'\npattern = [{ op = 'convolve' }]\nkernels = ['convolve']\n"
+        "emitter = 'recurrent'\nrepeat = 'per_run'\nrows = [1, 8192]\nmodes = ['verify_batch']\n"
         "numerics = 'reference'\npriority = 9999\ncite = 'rules/cpu.toml'\n"
-        "[[rule.run]]\nk = [3, 4]\ncontiguous = true\nlaunches = [{ kernel = 'rowwise', repeat = 'once' }]\n"
+        "[[rule.run]]\nk = [3, 4]\ncontiguous = true\nlaunches = [{ kernel = 'convolve', repeat = 'per_row' }]\n"
         "copies = 'per_seq_row_but_last'\n"
-        "[[rule.run]]\nk = [1, 4]\ncarried = false\nlaunches = [{ kernel = 'rowwise', repeat = 'per_row' }]\n");
+        "[[rule.run]]\nk = [1, 4]\ncarried = false\nlaunches = [{ kernel = 'convolve', repeat = 'once' }]\n");
     const kerf_json *plan =
-        KERF_JSON("", "plan", model, "--rules", rules, "--mode", "verify_batch", "--runs", "4x3 2x1");
+        KERF_JSON("", "plan", hybrid, "--rules", rules, "--mode", "verify_batch", "--runs", "4x3 2x1");
     const kerf_json *group = group_of_rule(plan, "mine");
     assert_int_equal(count_of(plan, "rows"), 14);
     assert_string_equal(json_of(group, "selectors"),
                         "[{\"run\":\"4x3\",\"selector\":1},{\"run\":\"2x1\",\"selector\":2}]");
-    assert_int_equal(count_of(group, "launches"), 1 + 2);
+    assert_int_equal(count_of(group, "launches"), 4 * 3 + 1);
     assert_int_equal(count_of(group, "copies"), 3 * 3);
-    assert_has(KERF_TEXT("", "plan", model, "--rules", rules, "--runs", "4X3:scattered,3x1"),
-               "selectors  mine: 4X3:scattered takes 2, 3x1 takes 1\n");
-    assert_has(KERF_TEXT("", "plan", model, "--rules", rules, "--runs", "4x3 2x1:carried"), "no per_run rule applies");
+    assert_has(KERF_TEXT("", "plan", hybrid, "--rules", rules, "--runs", "4X3:scattered,3x1"),
+               "mine: 4X3:scattered takes 2, 3x1 takes 1\n");
+    assert_null(strstr(KERF_TEXT("", "plan", hybrid, "--rules", rules, "--runs", "4x3 2x1:carried"), "mine"));
+    assert_has(KERF_TEXT("", "plan", model, "--runs", "4x3"), "no per_run rule applies");
     const char *const wrong[] = {"", "4", "0x1", "4x", "4x3:soon", "-4x3", "99999999999x99999999999", "8192x1 1x1"};
     for (size_t i = 0; i < KERF_COUNT(wrong); i++)
         assert_exits(2, "runs: ", KERF("", "plan", model, "--runs", wrong[i]));
@@ -189,6 +202,7 @@ int main(void) {
         cmocka_unit_test(groups_name_their_rules_and_picks),
         cmocka_unit_test(mode_and_rows_choose_the_step),
         cmocka_unit_test(a_users_rule_that_is_in_no_plan_is_named),
+        cmocka_unit_test(a_users_rule_that_the_backend_refuses_is_named_with_the_cause),
         cmocka_unit_test(runs_take_the_first_selector_that_fits),
         cmocka_unit_test(a_hybrids_state_and_its_draft_head_are_shown),
         cmocka_unit_test(the_modes_of_drafts_are_planned_with_or_without_a_source),

@@ -34,7 +34,7 @@ static inline void *filled(size_t size, int byte) {
 }
 
 static inline float *random_floats(size_t count, float size, uint64_t *seed) {
-    float *values = filled(kerf_round_up(count, KERF_SPAN) * sizeof(float), POISON);
+    float *values = filled(kerf_round_up(count, KERF_Q8_BLOCK) * sizeof(float), POISON);
     for (size_t i = 0; i < count; i++) values[i] = size * test_random_float(seed);
     return values;
 }

@@ -94,7 +94,7 @@ static inline void assert_holds(const char *folder, kerf_engine_options options)
     kerf_model_free(model);
 }
 
-/* With bf16 weights, no product's input is rounded to f16. */
+/* With bf16 weights, no matmul's input is rounded to f16. */
 static inline void assert_overflows_are_held_or_fail(const char *device) {
     for (uint32_t i = 0; i < 4; i++) {
         const char *folder = overflow_model_write(1 + i / 2, "kv"[i % 2], -60000);

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "cpu/harness.h"
-#include "device/cpu/route.h"
+#include "device/cpu/emit/route.h"
 #include "support/rig.h"
 
 enum { MOST_ROWS = 200, PAGES = MOST_ROWS / KERF_PAGE_POSITIONS + 1, MOST_WIDTH = 2048 };
@@ -72,7 +72,7 @@ static kerf_status pick(void *user, kerf_launch *launch, kerf_error *err) {
     return KERF_OK;
 }
 
-/* With no fusion. Expert products take that one of their kernels; it returns whether they have so many. */
+/* With no fusion. Expert matmuls take that one of their kernels; it returns whether they have so many. */
 static bool compile(test_rig *r, uint32_t rows, uint32_t sibling) {
     preference p = {r->device, sibling, false};
     kerf_planner planner = test_rig_planner(r);
@@ -111,7 +111,7 @@ static void read_row(float out[MOST_WIDTH], test_rig *r, uint32_t node, uint32_t
     r->device->ops->widen(out, r->device->ops->read(r->device, r->program, node, row), n->format, n->width);
 }
 
-static void check_product_row(test_rig *r, uint32_t index, uint32_t row) {
+static void check_matmul_row(test_rig *r, uint32_t index, uint32_t row) {
     const kerf_node *node = &r->graph.nodes[index];
     const kerf_weight *stack = &r->graph.weights[node->weights[0]];
     const uint32_t each = kerf_weight_rows_each(stack);
@@ -129,12 +129,12 @@ static void check_product_row(test_rig *r, uint32_t index, uint32_t row) {
     }
 }
 
-static void check_products(test_rig *r, uint32_t rows) {
+static void check_matmuls(test_rig *r, uint32_t rows) {
     static const char *const ids[] = {"gates", "downs"};
     compile(r, rows, UINT32_MAX);
     for (size_t i = 0; i < KERF_COUNT(ids); i++) {
         const uint32_t node = run_through(r, ids[i]);
-        for (uint32_t row = 0; row < rows; row++) check_product_row(r, node, row);
+        for (uint32_t row = 0; row < rows; row++) check_matmul_row(r, node, row);
     }
 }
 
@@ -142,13 +142,13 @@ TEST(every_weight_type_multiplies_by_the_chosen_experts) {
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
         test_rig r;
         open_layer(&r, kerf_dtypes[type].name, 6, 2, 256, 256);
-        check_products(&r, 1);
-        check_products(&r, 17);
+        check_matmuls(&r, 1);
+        check_matmuls(&r, 17);
         test_rig_close(&r);
     }
 }
 
-/* Steps with as many choices as experts and with one more; experts with more rows than a product takes; one choice;
+/* Steps with as many choices as experts and with one more; experts with more rows than a matmul takes; one choice;
    and sides that are not whole tiles. */
 TEST(any_number_of_rows_is_grouped_rightly) {
     static const uint32_t cases[][3] = {{12, 3, 4},        {12, 3, 5}, {3, 3, MOST_ROWS},
@@ -156,17 +156,17 @@ TEST(any_number_of_rows_is_grouped_rightly) {
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
         test_rig r;
         open_layer(&r, i % 2 ? "q4_0" : "bf16", cases[i][0], cases[i][1], 96, 160);
-        check_products(&r, cases[i][2]);
+        check_matmuls(&r, cases[i][2]);
         test_rig_close(&r);
     }
 }
 
 /* With one thread an item is all of an expert's 224 columns, and past 16 rows a tile has 128. */
-TEST(an_item_may_span_several_tiles) {
+TEST(an_item_may_cover_several_tiles) {
     test_rig r;
     open_layer(&r, "q8_0", 9, 8, 32, 224);
     assert_ok(r.device->ops->set_threads(r.device, 1, &err));
-    check_products(&r, 17);
+    check_matmuls(&r, 17);
     test_rig_close(&r);
 }
 
@@ -241,7 +241,7 @@ int main(void) {
         cmocka_unit_test(a_logit_that_is_not_finite_gives_valid_experts_and_no_weights),
         cmocka_unit_test(every_weight_type_multiplies_by_the_chosen_experts),
         cmocka_unit_test(any_number_of_rows_is_grouped_rightly),
-        cmocka_unit_test(an_item_may_span_several_tiles),
+        cmocka_unit_test(an_item_may_cover_several_tiles),
         cmocka_unit_test(every_sibling_gives_the_same_bytes),
         cmocka_unit_test(a_rows_experts_are_added_in_the_routes_order),
         cmocka_unit_test(a_route_that_names_no_expert_reads_no_weights),

@@ -84,7 +84,8 @@ static const uint8_t *body_output(test_rig *r, const char *name, uint32_t rows, 
 }
 
 static bool gives_unfused_bytes(test_rig *r, const char *name, uint32_t rows) {
-    const size_t row_bytes = sizeof(float) * r->graph.nodes[r->graph.section_start[KERF_EPILOGUE] - 1].width;
+    const size_t row_bytes =
+        sizeof(float) * r->graph.nodes[kerf_graph_output(&r->graph, KERF_BODY, KERF_IO_HIDDEN)].width;
     const uint8_t *unfused = body_output(r, NULL, rows, row_bytes);
     return memcmp(body_output(r, name, rows, row_bytes), unfused, rows * row_bytes) == 0;
 }
@@ -139,21 +140,28 @@ TEST(a_users_own_fusion_runs_with_no_new_code) {
     test_rig_close(&r);
 }
 
-TEST(a_rule_that_no_emitter_can_run_is_refused_by_file_and_line) {
+TEST(a_rule_that_no_emitter_can_run_gives_way_to_the_unfused_rules) {
     static const char *const cases[][4] = {
         {"{op = 'quantize'}, {op = 'linear', role = 'o'}", "linear", "linear", "reads whole rows"},
-        {"{op = 'linear'}", "norm", "linear", "cannot do the product"},
+        {"{op = 'linear'}", "norm", "linear", "not for these ops"},
         {"{op = 'add'}", "linear", "rowwise", "not for these ops"},
         {"{op = 'add'}", "rowwise", "attention", "one attention op"},
         {"{op = 'attention'}", "attention", "rowwise", "needs the emitter"},
         {"{op = 'attention'}", "attention_fast_exp", "attention", "changes the bits"},
-        {"{op = 'linear'}", "linear", "experts", "takes expert products"},
-        {"{op = 'add'}", "rowwise", "wobble", "mine.toml:2: rule 'mine': the CPU has no emitter 'wobble'"},
+        {"{op = 'linear'}", "linear", "experts", "takes expert matmuls"},
+        {"{op = 'add'}", "rowwise", "wobble", "the CPU has no emitter 'wobble'"},
+        {"{op = 'add'}", "wobble", "rowwise", "the CPU has no kernel family 'wobble'"},
     };
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
         test_rig r;
         open_with_rule(&r, cases[i][0], cases[i][1], cases[i][2]);
-        assert_refused(compile_with(&r, "mine", 1, &err), KERF_E_FORMAT, cases[i][3]);
+        assert_false(test_rig_plan_with(&r, r.rules.items, KERF_MODE_PREFILL, 1, 1));
+        const kerf_error *cause = kerf_plan_refusal(&r.plan, "mine");
+        require(cause && strstr(cause->message, cases[i][3]), "case %zu: %s", i,
+                cause ? cause->message : "not refused");
+        const uint64_t digest = r.plan.digest;
+        test_rig_plan_with(&r, NULL, KERF_MODE_PREFILL, 1, 1);
+        assert_int_equal(digest, r.plan.digest);
         test_rig_close(&r);
     }
 }
@@ -163,7 +171,7 @@ int main(void) {
         cmocka_unit_test(the_comparison_notices_a_rule_with_another_rounding),
         cmocka_unit_test(every_bit_identical_rule_has_its_microtest),
         cmocka_unit_test(a_users_own_fusion_runs_with_no_new_code),
-        cmocka_unit_test(a_rule_that_no_emitter_can_run_is_refused_by_file_and_line),
+        cmocka_unit_test(a_rule_that_no_emitter_can_run_gives_way_to_the_unfused_rules),
     };
     for (size_t i = 0; i < KERF_COUNT(microtests); i++)
         tests[4 + i] =

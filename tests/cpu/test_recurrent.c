@@ -31,7 +31,7 @@ static float *run_head(const kerf_recurrent_kernels *kernels, const head *h) {
     const size_t each = kerf_update_layout_of(h->key_dim, h->value_dim).end;
     float *result = filled(RESULT_BYTES, POISON), *state = result + OUTPUT_FLOATS;
     float *updates = filled(ROWS * each * sizeof(float), POISON);
-    memset(state, 0, kerf_delta_state_floats(h->key_dim, h->value_dim) * sizeof *state);
+    memset(state, 0, kerf_state_floats(h->key_dim, h->value_dim) * sizeof *state);
     for (size_t t = 0; t < ROWS; t++)
         kernels->prepare(updates + t * each, &(kerf_delta_inputs){h->q[t], h->k[t], h->v[t], h->a[t], h->b[t], rate,
                                                                   a_bias, eps, h->key_dim, h->value_dim});
@@ -96,7 +96,7 @@ TEST(a_fading_state_becomes_zero_before_it_is_subnormal) {
     for (size_t t = 1; t < ROWS; t++) h->a[t] = 9.5F; /* e^-2 a row: 2^-112 in all, which is still normal */
     float *y = run_all(h);
     assert_true(y[(size_t)20 * MOST_DIM] != 0);
-    for (size_t i = 0; i < kerf_delta_state_floats(16, 32); i++) assert_true(y[OUTPUT_FLOATS + i] == 0);
+    for (size_t i = 0; i < kerf_state_floats(16, 32); i++) assert_true(y[OUTPUT_FLOATS + i] == 0);
     free(y);
 }
 

@@ -7,6 +7,8 @@ typedef enum {
     SILU_MUL,
     GELU,
     MUL,
+    GAIN,
+    ONE_GAIN,
     SILU,
     GELU_MUL,
     SIGMOID_MUL,
@@ -29,15 +31,27 @@ static const float eps = 1e-5F;
 static size_t pairs_of(const inputs *in) { return in->n * 3 / 8; }
 
 static void run(float *y, const kerf_row_kernels *k, row_op op, const inputs *in) {
-    if (op == ADD) k->add(y, in->a, in->b, in->n);
-    if (op == SCALE) k->scale(y, in->a, 0.3F, in->n);
-    if (op == SILU_MUL) k->silu_mul(y, in->a, in->b, in->n);
-    if (op == GELU) k->gelu(y, in->a, in->n);
-    if (op == MUL) k->mul(y, in->a, in->b, in->n);
-    if (op == SILU) k->silu(y, in->a, in->n);
-    if (op == GELU_MUL) k->gelu_mul(y, in->a, in->b, in->n);
-    if (op == SIGMOID_MUL || op == ONE_SIGMOID_MUL) k->sigmoid_mul(y, in->a, op == ONE_SIGMOID_MUL, in->b, in->n);
-    if (op == SOFTCAP || op == WIDE_SOFTCAP) k->softcap(y, in->a, op == SOFTCAP ? 3 : 500, in->n);
+    static const struct {
+        kerf_op op;
+        float scale;
+        kerf_broadcast broadcast;
+    } elementwise[] = {
+        [ADD] = {.op = KERF_OP_ADD},
+        [SCALE] = {KERF_OP_SCALE, .scale = 0.3F},
+        [SILU_MUL] = {.op = KERF_OP_SILU_MUL},
+        [GELU] = {.op = KERF_OP_GELU},
+        [MUL] = {.op = KERF_OP_MUL},
+        [GAIN] = {.op = KERF_OP_GAIN},
+        [ONE_GAIN] = {KERF_OP_GAIN, .broadcast = KERF_BROADCAST_B},
+        [SILU] = {.op = KERF_OP_SILU},
+        [GELU_MUL] = {.op = KERF_OP_GELU_MUL},
+        [SIGMOID_MUL] = {.op = KERF_OP_SIGMOID_MUL},
+        [ONE_SIGMOID_MUL] = {KERF_OP_SIGMOID_MUL, .broadcast = KERF_BROADCAST_A},
+        [SOFTCAP] = {KERF_OP_SOFTCAP, .scale = 3},
+        [WIDE_SOFTCAP] = {KERF_OP_SOFTCAP, .scale = 500},
+    };
+    if (op < RMS_NORM)
+        k->elementwise[elementwise[op].op](y, in->a, in->b, elementwise[op].scale, elementwise[op].broadcast, in->n);
     if (op == RMS_NORM) k->rms_norm(y, in->a, in->b, in->n, eps);
     if (op == LAYER_NORM) k->layer_norm(y, in->a, in->b, in->c, in->n, eps);
     if (op == ROPE) k->rope(y, in->a, in->b, pairs_of(in), in->n);
@@ -57,7 +71,9 @@ static double exact(row_op op, const inputs *in, size_t i) {
     case SCALE: return a * 0.3;
     case SILU_MUL: return a / (1 + exp(-a)) * b;
     case GELU: return a / 2 * (1 + tanh(sqrt(2 / M_PI) * (a + 0.044715 * a * a * a)));
-    case MUL: return a * b;
+    case MUL:
+    case GAIN: return a * b;
+    case ONE_GAIN: return a * in->b[0];
     case SILU: return a / (1 + exp(-a));
     case GELU_MUL: return exact(GELU, in, i) * b;
     case SIGMOID_MUL: return b / (1 + exp(-a));
@@ -76,7 +92,7 @@ static double exact(row_op op, const inputs *in, size_t i) {
 static void check_ops(size_t n, float size, uint64_t seed) {
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
     const size_t count = kernels_for(kernels, "rowwise", KERF_F32, 1),
-                 bytes = (kerf_round_up(n, KERF_SPAN) + KERF_SPAN) * sizeof(float);
+                 bytes = (kerf_round_up(n, KERF_Q8_BLOCK) + KERF_Q8_BLOCK) * sizeof(float);
     float *a = random_floats(n, size, &seed), *b = random_floats(n, 1, &seed), *c = random_floats(n, 1, &seed);
     const inputs in = {a, b, c, n};
     for (row_op op = 0; op < OP_COUNT; op++) {
@@ -85,7 +101,7 @@ static void check_ops(size_t n, float size, uint64_t seed) {
         for (size_t i = 0; i < n; i++) assert_near(expected[i], exact(op, &in, i), 1e-6 * (1 + size));
         for (size_t k = 1; k < count; k++) {
             float *actual = filled(bytes, POISON);
-            const size_t touched = op >= RMS_NORM ? n : kerf_round_up(n, KERF_SPAN);
+            const size_t touched = op >= RMS_NORM ? n : kerf_round_up(n, KERF_Q8_BLOCK);
             run(actual, kernels[k].rows, op, &in);
             require(memcmp(actual, expected, n * sizeof(float)) == 0 &&
                         is_poison(actual + touched, bytes - touched * sizeof(float)),
@@ -105,10 +121,16 @@ TEST(every_op_is_near_the_exact_result_and_equal_on_every_instruction_set) {
     }
 }
 
+TEST(every_elementwise_op_of_the_table_has_a_kernel) {
+    for (kerf_op op = 0; op < KERF_OP_COUNT; op++)
+        require(kerf_op_is(op, KERF_CLASS_ELEMENTWISE) == (kerf_cpu_widest_rows(0)->elementwise[op] != NULL), "'%s'",
+                kerf_ops[op].name);
+}
+
 TEST(conversions_are_equal_on_every_instruction_set) {
     static const kerf_format formats[] = {KERF_FORMAT_F32, KERF_FORMAT_BF16, KERF_FORMAT_Q8};
     static const float sizes[] = {1, 0, 0x1p-54F, 0x1p-99F, 0x1p-140F, 0x1p127F};
-    enum { WIDTH = 170, BYTES = 7 * KERF_SPAN * sizeof(float) };
+    enum { WIDTH = 170, BYTES = 7 * KERF_Q8_BLOCK * sizeof(float) };
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
     const size_t count = kernels_for(kernels, "quantize", KERF_F32, 1);
     if (count == 1) skip();
@@ -125,13 +147,13 @@ TEST(conversions_are_equal_on_every_instruction_set) {
 }
 
 TEST(quantizing_rounds_ties_to_even_and_keeps_the_sums) {
-    const float x[KERF_SPAN] = {127, 0.5F, 1.5F, -2.5F, [16] = -126.5F};
+    const float x[KERF_Q8_BLOCK] = {127, 0.5F, 1.5F, -2.5F, [16] = -126.5F};
     const kerf_q8 expected = {{127, 0, 2, -2, [16] = -126}, 1, 1, -8, {127, -126}};
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
     for (size_t k = kernels_for(kernels, "quantize", KERF_F32, 1); k-- > 0;) {
-        kerf_q8 span;
-        kernels[k].rows->convert[KERF_FORMAT_Q8](&span, x, KERF_SPAN);
-        assert_memory_equal(&span, &expected, sizeof span);
+        kerf_q8 q8_block;
+        kernels[k].rows->convert[KERF_FORMAT_Q8](&q8_block, x, KERF_Q8_BLOCK);
+        assert_memory_equal(&q8_block, &expected, sizeof q8_block);
     }
 }
 
@@ -139,19 +161,20 @@ TEST(a_value_that_is_not_finite_is_never_hidden) {
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
     const size_t count = kernels_for(kernels, "quantize", KERF_F32, 1);
     for (size_t k = 0; k < count; k++)
-        for (size_t at = 0; at < KERF_SPAN; at++) {
-            float x[KERF_SPAN] = {1, -2, 3}, y[KERF_SPAN];
+        for (size_t at = 0; at < KERF_Q8_BLOCK; at++) {
+            float x[KERF_Q8_BLOCK] = {1, -2, 3}, y[KERF_Q8_BLOCK];
             x[at] = at % 2 ? NAN : -INFINITY;
-            kerf_q8 span;
-            kernels[k].rows->convert[KERF_FORMAT_Q8](&span, x, KERF_SPAN);
-            assert_true(isnan(span.scale));
-            kernels[k].rows->convert[KERF_FORMAT_BF16](y, x, KERF_SPAN);
+            kerf_q8 q8_block;
+            kernels[k].rows->convert[KERF_FORMAT_Q8](&q8_block, x, KERF_Q8_BLOCK);
+            assert_true(isnan(q8_block.scale));
+            kernels[k].rows->convert[KERF_FORMAT_BF16](y, x, KERF_Q8_BLOCK);
             assert_false(isfinite(y[at]));
-            kernels[k].rows->gelu(y, x, KERF_SPAN);
+            kernels[k].rows->elementwise[KERF_OP_GELU](y, x, x, 0, KERF_BROADCAST_NONE, KERF_Q8_BLOCK);
             assert_false(isfinite(y[at]));
-            kernels[k].rows->softcap(y, x, 30, KERF_SPAN);
+            kernels[k].rows->elementwise[KERF_OP_SOFTCAP](y, x, x, 30, KERF_BROADCAST_NONE, KERF_Q8_BLOCK);
             assert_false(isfinite(y[at]));
-            kernels[k].rows->sigmoid_mul(y, x, false, (const float[KERF_SPAN]){0}, KERF_SPAN);
+            kernels[k].rows->elementwise[KERF_OP_SIGMOID_MUL](y, x, (const float[KERF_Q8_BLOCK]){0}, 0,
+                                                              KERF_BROADCAST_NONE, KERF_Q8_BLOCK);
             assert_false(isfinite(y[at]));
         }
 }
@@ -171,6 +194,7 @@ TEST(an_f16_cache_rounds_what_fits_and_stores_nan_for_the_rest) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_op_is_near_the_exact_result_and_equal_on_every_instruction_set),
+        cmocka_unit_test(every_elementwise_op_of_the_table_has_a_kernel),
         cmocka_unit_test(conversions_are_equal_on_every_instruction_set),
         cmocka_unit_test(quantizing_rounds_ties_to_even_and_keeps_the_sums),
         cmocka_unit_test(a_value_that_is_not_finite_is_never_hidden),

@@ -74,8 +74,10 @@ TEST(a_rule_that_cannot_be_issued_is_refused) {
         snprintf(text, sizeof text, "schema = 1\n%s", cases[i][0]);
         test_rig r;
         test_rig_open(&r, model, NULL, cpu(NULL, 1), test_write_text("mine.toml", text));
-        assert_true(plan_with(&r, r.rules.items));
-        assert_refused(compile(&r, &err), KERF_E_FORMAT, cases[i][1]);
+        assert_false(plan_with(&r, r.rules.items));
+        const kerf_error *cause = kerf_plan_refusal(&r.plan, "mine");
+        require(cause && strstr(cause->message, cases[i][1]), "case %zu: %s", i,
+                cause ? cause->message : "not refused");
         test_rig_close(&r);
     }
 }

@@ -31,7 +31,7 @@ void fuzz_set_up(void) {
     const kerf_str llama = fuzz_tiny_config("circuits/llama.toml");
     for (size_t i = 0; i < KERF_COUNT(ropes); i++)
         fuzz_seed("{\"rope_scaling\": {%s, \"original_max_position_embeddings\": 16}, %s", ropes[i], llama.data + 1);
-    fuzz_words_from("{src/circuit/*.[ch],circuits/*.toml}");
+    fuzz_words_from("{src/circuit/ops.inc,src/circuit/*/*.[ch],circuits/*.toml}");
 }
 
 static bool is_small(const kerf_graph *graph) {

@@ -36,7 +36,7 @@ void fuzz_set_up(void) {
     rules_path = test_path("rules.toml");
     fuzz_each_file("circuits/*.toml", add_model);
     fuzz_each_file("{rules/common.toml,rules/cpu.toml,examples/scaled_product.toml}", seed_rules);
-    fuzz_words_from("{src/plan/rule*.c,src/circuit/ops.[ch],rules/common.toml,rules/cpu.toml}");
+    fuzz_words_from("{src/plan/rule*.c,src/circuit/ops.h,src/circuit/ops.inc,rules/common.toml,rules/cpu.toml}");
 }
 
 bool fuzz_one(kerf_str input) {

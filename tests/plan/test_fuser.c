@@ -21,11 +21,18 @@ static kerf_status pick(void *user, kerf_launch *launch, kerf_error *err) {
     return KERF_OK;
 }
 
+/* The backend has all fusions but those of the rule "lacking" that start at the node "b". */
+static kerf_status supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
+    if (strcmp(group->rule->id, "lacking") != 0 || strcmp(kerf_group_node(plan, group, 0)->id, "b") != 0)
+        return KERF_OK;
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "not from b");
+}
+
 static void start(void) {
     static const kerf_weight weights[] = {{.use = KERF_WEIGHT_MATRIX, .type = KERF_BF16, .rows = WIDTH, .cols = WIDTH},
                                           {.use = KERF_WEIGHT_MATRIX, .type = KERF_Q8_0, .rows = WIDTH, .cols = WIDTH}};
     static const char *const capabilities[] = {"wide", NULL};
-    static const kerf_target target = {.capabilities = capabilities, .row_bytes = row_bytes};
+    static const kerf_target target = {.capabilities = capabilities, .row_bytes = row_bytes, .supports = supports};
     graph = (kerf_graph){.nodes = nodes, .weights = weights, .layers = 2};
     planner = (kerf_planner){
         .graph = &graph, .rules = &rules, .target = &target, .policy.kv_type = KERF_F16, .picker = {pick, &revision}};
@@ -103,6 +110,39 @@ static void start_diamond(void) {
 }
 
 #define UNFUSED "x a b g s t"
+
+TEST(a_match_that_the_backend_lacks_is_left_to_other_rules) {
+    start_diamond();
+    add_rule("lacking", 2, "{op='linear', keep=true}, {op='gelu'}", "");
+    kerf_plan plan = make_plan();
+    assert_string_equal(outline(plan), UNFUSED);
+    assert_string_equal(kerf_plan_refusal(&plan, "lacking")->message, "not from b");
+    add_rule("lesser", 1, "{op='gelu'}, {op='add'}", "");
+    plan = make_plan();
+    assert_string_equal(outline(plan), "x a b g'+s t");
+    assert_null(kerf_plan_refusal(&plan, "lesser"));
+
+    start();
+    add(KERF_OP_SILU, "b", NONE, NONE);
+    add_rule("lacking", 1, "{op='silu'}", "");
+    assert_refused(try_plan(&plan, KERF_MODE_PREFILL, &err), KERF_E_UNSUPPORTED,
+                   "rules.toml:2: rule 'lacking': not from b");
+}
+
+TEST(a_group_carries_its_data_flow) {
+    start_diamond();
+    add_rule("fused", 1, "{op='linear'}, {op='linear', sibling=true, keep=true}, {op='gelu'}", "");
+    const kerf_flow apart[] = {{{KERF_OUTSIDE, KERF_OUTSIDE, KERF_OUTSIDE}, 0, true},
+                               {{KERF_OUTSIDE, KERF_OUTSIDE, KERF_OUTSIDE}, 1, true},
+                               {{1, KERF_OUTSIDE, KERF_OUTSIDE}, 1, true}};
+    assert_memory_equal(make_plan().groups[1].flow, apart, sizeof apart);
+    add_rule("longer", 2, "{op='linear'}, {op='linear', sibling=true, keep=true}, {op='gelu'}, {op='add'}", "");
+    const kerf_flow joined[] = {{{KERF_OUTSIDE, KERF_OUTSIDE, KERF_OUTSIDE}, 0, false},
+                                {{KERF_OUTSIDE, KERF_OUTSIDE, KERF_OUTSIDE}, 0, true},
+                                {{1, KERF_OUTSIDE, KERF_OUTSIDE}, 0, false},
+                                {{0, 2, KERF_OUTSIDE}, 0, true}};
+    assert_memory_equal(make_plan().groups[1].flow, joined, sizeof joined);
+}
 
 TEST(patterns_match_as_written) {
     static const char *const cases[][2] = {
@@ -315,6 +355,8 @@ TEST(random_rules_give_plans_that_run_whatever_the_file_order) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_match_that_the_backend_lacks_is_left_to_other_rules),
+        cmocka_unit_test(a_group_carries_its_data_flow),
         cmocka_unit_test(patterns_match_as_written),
         cmocka_unit_test(siblings_share_a_layer),
         cmocka_unit_test(a_cycle_through_another_group_is_not_taken),

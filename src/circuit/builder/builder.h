@@ -6,7 +6,7 @@
 #include "circuit/builder/tensors.h"
 #include "circuit/graph.h"
 
-typedef struct {
+typedef struct kerf_builder {
     const kerf_toml *circuit;
     const kerf_graph_options *options;
     kerf_scope scope;
@@ -22,18 +22,15 @@ typedef struct {
     uint32_t node_count;
     const kerf_toml **sources; /* where each node was written */
 
-    uint32_t configured_context; /* before RoPE scaling has its say */
+    uint32_t configured_context; /* before RoPE scaling changes it */
     /* The block being unrolled. */
     const kerf_cache *cache; /* NULL if it has none */
-    bool shares_cache;       /* it is an earlier layer's */
+    bool shares_cache;       /* `cache` is an earlier layer's */
     bool keys_written, values_written;
     const kerf_toml *block_state; /* its `state` table, or NULL */
-    uint64_t stateful_ops;        /* a set of those that it has used */
+    const kerf_toml *state_table; /* the part of that which the node being added takes */
+    uint32_t block_start;         /* no node of it comes before this one */
 } kerf_builder;
-
-static inline bool kerf_node_is_row(const kerf_node *node) {
-    return node->width && node->op != KERF_OP_ROPE_ANGLES && node->op != KERF_OP_ROUTE;
-}
 
 /* The ids of one list of nodes. */
 typedef struct kerf_node_ids {

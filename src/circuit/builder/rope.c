@@ -72,8 +72,8 @@ static uint32_t longest_context(const kerf_rope_settings *s, uint32_t configured
     if (s->type == KERF_ROPE_LONG && !past_original) return (uint32_t)KERF_MIN(s->original_length, configured);
     if (s->type != KERF_ROPE_YARN) return configured;
     /* People switch YaRN on without raising the config's length. */
-    const double stretched = KERF_MAX(s->original_length * s->factor, configured);
-    return (uint32_t)KERF_MIN(stretched, KERF_CONTEXT_LIMIT);
+    const double extended = KERF_MAX(s->original_length * s->factor, configured);
+    return (uint32_t)KERF_MIN(extended, KERF_CONTEXT_LIMIT);
 }
 
 kerf_status kerf_rope_compute(kerf_rope *out, uint32_t *context, kerf_arena *arena, const kerf_rope_settings *settings,

@@ -29,7 +29,7 @@ typedef enum {
     /* These two say how the model was made, and change nothing. */
     FINETUNED,
     TRAINED_LENGTH,
-    /* How pairs are dealt to an image's axes. In text all axes have one position, so these change nothing either. */
+    /* How pairs are assigned to an image's axes. In text all axes have one position, so these change nothing either. */
     SECTIONS,
     SECTIONS_INTERLEAVED,
     SECTION_ORDER,

@@ -1,3 +1,4 @@
+/* Builds a graph: unrolls a circuit's lists of nodes over the checkpoint's layers. */
 #include <string.h>
 
 #include "base/exact_math.h"
@@ -5,7 +6,7 @@
 #include "circuit/builder/circuit.h"
 #include "circuit/builder/expression.h"
 
-/* `count` if the id is not there. */
+/* An id's place in its list; `count` if it is not there. */
 static uint32_t place_of(const kerf_node_ids *n, const char *id) {
     uint32_t i = 0;
     while (i < n->count && strcmp(id, kerf_circuit_text(&n->sources->items[i], "id")) != 0) i++;
@@ -46,7 +47,7 @@ static kerf_status add_node(kerf_builder *b, kerf_node_ids *n, int layer, const 
             return kerf_toml_fail(b->err, source, "no earlier node has the id '%s'", kerf_names_at(inputs, i));
     }
     if (!wanted) return leave_out(b, n, &node, source);
-    if (b->shares_cache && (node.op == KERF_OP_KEY_WRITE || node.op == KERF_OP_VALUE_WRITE)) {
+    if (b->shares_cache && kerf_op_is(node.op, KERF_CLASS_CACHE_WRITE)) {
         n->nodes[n->count++] = kerf_find_earlier(b, node.op, KERF_PARAM_cache, (uint32_t)(b->cache - b->caches));
         return KERF_OK;
     }
@@ -66,7 +67,7 @@ kerf_status kerf_add_nodes(uint32_t *output, kerf_builder *b, kerf_node_ids *n, 
     const uint32_t first = b->node_count;
     while (n->count < n->sources->count) KERF_TRY(add_node(b, n, layer, kind));
     for (*output = b->node_count; (*output)-- > first;)
-        if (kerf_node_is_row(&b->nodes[*output])) return KERF_OK;
+        if (!kerf_ops[b->nodes[*output].op].is_auxiliary) return KERF_OK;
     return kerf_toml_fail(b->err, n->sources, "no node gives an output");
 }
 
@@ -128,10 +129,10 @@ kerf_status kerf_layer_kind(const char **kind, kerf_builder *b, int layer) {
     return KERF_OK;
 }
 
-/* A circuit that replaces a block with a whole layer would otherwise also run the sequel that it inherits. */
-static kerf_status refuse_repeats(const kerf_node_ids *block, const kerf_toml *sequel, const char *name,
+/* A circuit that replaces a block with a whole layer would otherwise also run the `then` block that it inherits. */
+static kerf_status refuse_repeats(const kerf_node_ids *block, const kerf_toml *next, const char *name,
                                   kerf_error *err) {
-    for (const kerf_toml *node = sequel->items; node < sequel->items + sequel->count; node++) {
+    for (const kerf_toml *node = next->items; node < next->items + next->count; node++) {
         const char *id = kerf_circuit_text(node, "id"), *role = kerf_circuit_text(node, "role");
         const uint32_t place = *role ? place_of(block, id) : block->count;
         const kerf_toml *twin = block->sources->items + place;
@@ -141,9 +142,9 @@ static kerf_status refuse_repeats(const kerf_node_ids *block, const kerf_toml *s
     return KERF_OK;
 }
 
-/* The block that a layer's own names in `then`. */
-static kerf_status add_sequel(uint32_t *x, kerf_builder *b, const kerf_node_ids *before, const kerf_toml *then,
-                              int layer, const char *kind) {
+/* Adds the block that a layer's block names in `then`. */
+static kerf_status add_next_block(uint32_t *x, kerf_builder *b, const kerf_node_ids *before, const kerf_toml *then,
+                                  int layer, const char *kind) {
     const kerf_toml *block = kerf_toml_get(kerf_toml_get(b->circuit, "blocks"), then->string);
     if (!block || block->count != 1)
         return kerf_toml_fail(b->err, then, "'then' must name a block that has only nodes, not '%s'", then->string);
@@ -163,12 +164,12 @@ kerf_status kerf_add_layer(uint32_t *x, kerf_builder *b, const kerf_node_ids *pr
     b->block_state = kerf_toml_get(block, "state");
     kerf_node_ids n = {.outer = prologue, .sources = kerf_toml_get(block, "nodes"), .input = *x};
     KERF_TRY(kerf_add_nodes(x, b, &n, layer, kind));
-    if (then) KERF_TRY(add_sequel(x, b, &n, then, layer, kind));
+    if (then) KERF_TRY(add_next_block(x, b, &n, then, layer, kind));
     if (kv && !(b->keys_written && b->values_written))
         return kerf_toml_fail(b->err, kv, "a block with state.kv needs a key_write and a value_write");
     b->cache = NULL;
     b->block_state = NULL;
-    b->stateful_ops = 0;
+    b->block_start = b->node_count;
     b->shares_cache = b->keys_written = b->values_written = false;
     b->scope.layer = KERF_NO_LAYER;
     return KERF_OK;
@@ -210,7 +211,7 @@ static kerf_status unroll_model(kerf_builder *b, const void *unused) {
     return kerf_end_section(b, KERF_EPILOGUE, x, KERF_IO_LOGITS);
 }
 
-/* Also shows that each cache is read after its writes, and that a section's output is its last node. */
+/* Refuses dead nodes. It follows that attention reads each cache write, and that a section ends with its output. */
 static kerf_status check_all_nodes_read(const kerf_builder *b) {
     bool *read = KERF_ARENA_NEW(b->scope.arena, bool, b->node_count);
     if (!read) return kerf_fail_memory(b->err);
@@ -239,7 +240,7 @@ static kerf_status finish_tables(kerf_builder *b) {
     return KERF_OK;
 }
 
-/* Each holds at every layer, and is named after the dimension that a refusal shows. */
+/* A requirement must hold at every layer. Its key is the dimension that the error shows. */
 static kerf_status check_requirements(kerf_builder *b) {
     const kerf_toml *requirements = kerf_toml_get(b->circuit, "requires");
     for (size_t i = 0; requirements && i < requirements->count; i++) {
@@ -278,8 +279,8 @@ static kerf_status allocate(kerf_builder *b) {
     size_t longest_block = 0;
     for (size_t i = 0; i < blocks->count; i++) {
         const kerf_toml *block = &blocks->items[i];
-        const kerf_toml *sequel = kerf_toml_get(kerf_toml_get(blocks, kerf_circuit_text(block, "then")), "nodes");
-        longest_block = KERF_MAX(longest_block, kerf_toml_get(block, "nodes")->count + (sequel ? sequel->count : 0));
+        const kerf_toml *next = kerf_toml_get(kerf_toml_get(blocks, kerf_circuit_text(block, "then")), "nodes");
+        longest_block = KERF_MAX(longest_block, kerf_toml_get(block, "nodes")->count + (next ? next->count : 0));
     }
     const size_t prologue = section_nodes(b, "prologue")->count;
     size_t nodes = prologue + b->graph->layers * longest_block + 1 + section_nodes(b, "epilogue")->count;
@@ -290,57 +291,15 @@ static kerf_status allocate(kerf_builder *b) {
     b->graph->nodes = b->nodes = KERF_ARENA_NEW(arena, kerf_node, nodes);
     b->graph->ropes = b->ropes = KERF_ARENA_NEW(arena, kerf_rope, KERF_ROPE_LIMIT + 1);
     b->graph->caches = b->caches = KERF_ARENA_NEW(arena, kerf_cache, b->graph->layers);
-    b->graph->states = b->states = KERF_ARENA_NEW(arena, kerf_state, (size_t)2 * b->graph->layers);
+    b->graph->states = b->states = KERF_ARENA_NEW(arena, kerf_state, nodes);
     b->sources = KERF_ARENA_NEW(arena, const kerf_toml *, nodes);
     if (!b->nodes || !b->ropes || !b->caches || !b->states || !b->sources) return kerf_fail_memory(b->err);
     return kerf_tensors_init(&b->tensors, b->circuit, &b->scope, nodes * KERF_NODE_WEIGHTS, b->err);
 }
 
-static void absorb(uint64_t *digest, double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    *digest = kerf_mix64(*digest ^ bits);
-}
-
-/* Names and storage order stay out, so a model has one digest in both formats. Caches show in the nodes' params. */
-static uint64_t digest_of(const kerf_graph *graph) {
-    uint64_t digest = 0;
-    for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
-        const kerf_node *node = &graph->nodes[i];
-        for (const char *c = kerf_ops[node->op].name; *c; c++) absorb(&digest, *c);
-        absorb(&digest, node->width);
-        absorb(&digest, node->weight_count);
-        for (uint32_t j = 0; j < node->input_count; j++) absorb(&digest, node->inputs[j]);
-        for (uint32_t j = 0; j < node->weight_count; j++) {
-            const kerf_weight *weight = &graph->weights[node->weights[j]];
-            absorb(&digest, kerf_dtypes[weight->type].gguf_id);
-            absorb(&digest, weight->rows);
-            if (weight->is_constant) absorb(&digest, weight->addend);
-        }
-        for (kerf_param param = 0; param < KERF_PARAM_COUNT; param++) {
-            const double value = kerf_param_value(&node->params, param);
-            if (value != 0) absorb(&digest, param), absorb(&digest, value);
-        }
-    }
-    for (const kerf_state *s = graph->states; s < graph->states + graph->state_count; s++) {
-        const uint32_t sizes[] = {s->channels, s->taps,      s->key_heads, s->value_heads,
-                                  s->key_dim,  s->value_dim, s->tiled};
-        for (size_t i = 0; i < KERF_COUNT(sizes); i++) absorb(&digest, sizes[i]);
-    }
-    for (uint32_t i = 0; i < graph->rope_count; i++) {
-        absorb(&digest, graph->ropes[i].gain);
-        for (uint32_t j = 0; j < graph->ropes[i].pairs; j++) absorb(&digest, graph->ropes[i].frequencies[j]);
-    }
-    return digest;
-}
-
-/* No norm bounds a residual sum. Nor does one bound a GELU's gating, whose models norm only what comes of it. */
 static void mark_unbounded_inputs(kerf_builder *b) {
-    for (kerf_node *node = b->nodes; node < b->nodes + b->node_count; node++) {
-        if (!kerf_op_is_matmul(node->op)) continue;
-        const kerf_op source = b->nodes[node->inputs[0]].op;
-        node->has_unbounded_input = source == KERF_OP_GELU_MUL || source == KERF_OP_ADD;
-    }
+    for (kerf_node *node = b->nodes; node < b->nodes + b->node_count; node++)
+        node->has_unbounded_input = kerf_op_is_matmul(node->op) && kerf_ops[b->nodes[node->inputs[0]].op].is_unbounded;
 }
 
 static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoint *checkpoint, kerf_unroller unroll,
@@ -361,7 +320,7 @@ static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoi
     graph->weight_count = b->tensors.weight_count;
     graph->defaulted = b->scope.defaulted;
     graph->defaulted_count = b->scope.defaulted_count;
-    graph->digest = digest_of(graph);
+    graph->digest = kerf_graph_digest(graph);
     return KERF_OK;
 }
 

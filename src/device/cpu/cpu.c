@@ -5,24 +5,24 @@
 #include <string.h>
 
 #include "base/os/host.h"
+#include "device/cpu/emit/state.h"
 #include "device/cpu/features.h"
 #include "device/cpu/program.h"
-#include "device/cpu/slots.h"
 
 /* Raise the number with any change that moves a bit of any CPU result. */
 #define ARITHMETIC "cpu-1"
 
 /* Rows a multiple of 1 KB apart would compete for a few sets of the cache. */
 static size_t row_bytes(kerf_format format, uint32_t width) {
-    const size_t bytes = kerf_round_up(kerf_div_up(width, KERF_SPAN) * kerf_cpu_span_bytes(format), KERF_LINE);
+    const size_t bytes = kerf_round_up(kerf_div_up(width, KERF_Q8_BLOCK) * kerf_format_block_bytes(format), KERF_LINE);
     return bytes % 1024 ? bytes : bytes + KERF_LINE;
 }
 
 static void widen(float *out, const void *row, kerf_format format, uint32_t width) {
     if (format != KERF_FORMAT_Q8) memcpy(out, row, width * sizeof *out);
     for (size_t i = 0; format == KERF_FORMAT_Q8 && i < width; i++) {
-        const kerf_q8 *span = (const kerf_q8 *)row + i / KERF_SPAN;
-        out[i] = span->scale * (float)span->q[i % KERF_SPAN];
+        const kerf_q8 *block = (const kerf_q8 *)row + i / KERF_Q8_BLOCK;
+        out[i] = block->scale * (float)block->q[i % KERF_Q8_BLOCK];
     }
 }
 
@@ -47,18 +47,6 @@ static size_t page_bytes(const kerf_device *device, const kerf_graph *graph, uin
     for (const kerf_cache *c = graph->caches; c < graph->caches + graph->cache_count; c++)
         bytes += c->group == group ? cache_bytes(c, kv_type) : 0;
     return bytes;
-}
-
-kerf_status kerf_cpu_fit_scratch(kerf_cpu *cpu, size_t bytes, uint32_t threads, kerf_error *err) {
-    bytes = kerf_round_up(KERF_MAX(bytes, KERF_PRODUCT_SCRATCH), 4096);
-    if (bytes * threads > cpu->scratch.size) {
-        kerf_region larger = {0};
-        KERF_TRY(kerf_region_map(&larger, bytes * threads, "scratch memory", err));
-        kerf_region_unmap(&cpu->scratch);
-        cpu->scratch = larger;
-    }
-    cpu->scratch_bytes = bytes;
-    return KERF_OK;
 }
 
 static kerf_status set_threads(kerf_device *device, uint32_t threads, kerf_error *err) {
@@ -91,13 +79,13 @@ static kerf_status reserve_partials(kerf_cpu *cpu, uint32_t context, kerf_error 
 static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace, kerf_dtype kv_type, kerf_error *err) {
     kerf_cpu *cpu = (kerf_cpu *)device;
     const kerf_graph *graph = cpu->graph;
-    cpu->max_rows = 0;
+    cpu->workspace = (kerf_workspace){0};
     kerf_arena_free(&cpu->tables);
     cpu->cache_offsets = KERF_ARENA_NEW(&cpu->tables, size_t, graph->cache_count);
-    cpu->rows = KERF_ARENA_NEW(&cpu->tables, kerf_cpu_rows, workspace->max_rows);
-    cpu->stretches = KERF_ARENA_NEW(&cpu->tables, kerf_cpu_rows, workspace->max_rows);
+    cpu->rows = KERF_ARENA_NEW(&cpu->tables, kerf_step_row, workspace->max_rows);
+    cpu->query_blocks = KERF_ARENA_NEW(&cpu->tables, kerf_step_row, workspace->max_rows);
     cpu->span_starts = KERF_ARENA_NEW(&cpu->tables, uint32_t, workspace->max_rows);
-    if (!cpu->cache_offsets || !cpu->span_starts || !cpu->rows || !cpu->stretches) return kerf_fail_memory(err);
+    if (!cpu->cache_offsets || !cpu->span_starts || !cpu->rows || !cpu->query_blocks) return kerf_fail_memory(err);
     for (uint32_t group = 0; group < graph->group_count; group++) {
         size_t bytes = 0;
         for (uint32_t i = 0; i < graph->cache_count; i++)
@@ -111,7 +99,7 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
     KERF_TRY(reserve_partials(cpu, workspace->context, err));
     KERF_TRY(kerf_cpu_reserve_slots(cpu, workspace->slots, err));
     cpu->kv_type = kv_type;
-    cpu->max_rows = workspace->max_rows;
+    cpu->workspace = *workspace;
     return KERF_OK;
 }
 
@@ -162,7 +150,10 @@ kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options,
     cpu->cpus = limits.cpus;
     cpu->device = (kerf_device){
         .ops = &ops,
-        .target = {.rule_file = "rules/cpu.toml", .capabilities = no_capabilities, .row_bytes = row_bytes},
+        .target = {.rule_file = "rules/cpu.toml",
+                   .capabilities = no_capabilities,
+                   .row_bytes = row_bytes,
+                   .supports = kerf_cpu_supports},
         .arithmetic = ARITHMETIC,
         .page_positions = KERF_PAGE_POSITIONS,
         .memory_bytes = limits.memory_bytes,

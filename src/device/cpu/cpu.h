@@ -5,40 +5,26 @@
 #include "base/os/memory.h"
 #include "base/thread_pool.h"
 #include "device/cpu/siblings.h"
+#include "plan/repeat.h"
 
 typedef struct kerf_cpu kerf_cpu;
 typedef struct kerf_cpu_launch kerf_cpu_launch;
 
-/* A launch takes its own snapshots, unless its rule has a copy do that. */
-typedef enum { KERF_CALL_LAUNCH, KERF_CALL_LAUNCH_BEFORE_COPY, KERF_CALL_COPY } kerf_call_kind;
-
-/* One launch or copy in the step that is running, cut into items for the threads. */
+/* A call of the running step, divided into items for the threads. */
 typedef struct {
     const kerf_cpu *cpu;
     const kerf_cpu_launch *launch;
-    kerf_call_kind kind;
-    uint32_t first_row, rows; /* the whole step, unless the kernel has state */
-    uint32_t tokens, factor;  /* how `cut` cut it */
+    kerf_call part;          /* the whole step, unless the kernel has state */
+    uint32_t tokens, factor; /* set by `divide`; each emitter says what they mean */
 } kerf_cpu_call;
 
 /* The head of an emitter's own struct. */
 struct kerf_cpu_launch {
-    uint32_t (*cut)(kerf_cpu_call *call); /* returns the number of items */
+    uint32_t (*divide)(kerf_cpu_call *call); /* returns the number of items */
     void (*run)(const void *call, uint32_t item, uint32_t thread);
     kerf_upcoming (*upcoming)(const void *call, uint32_t item);
     size_t scratch_bytes; /* a thread */
 };
-
-/* A row of the running body step, or with `tokens` a stretch of one span's rows that attend together. */
-typedef struct {
-    const kerf_span *span;
-    uint32_t row, position, tokens;
-} kerf_cpu_rows;
-
-/* Whether the state after a span's row goes to a slot of its own. */
-static inline bool kerf_cpu_has_snapshot(const kerf_span *span, uint32_t row) {
-    return span->slots.snapshots && !span->slots.carried && row + 1 < span->rows;
-}
 
 /* Attention shares one head's segments among threads only in steps this small; larger ones have work enough. */
 enum { KERF_SHARED_ATTENTION_ROWS = 8 };
@@ -53,19 +39,19 @@ struct kerf_cpu {
     uint8_t **weights; /* by index in the graph */
 
     kerf_dtype kv_type;
-    uint32_t max_rows;
+    kerf_workspace workspace;
     kerf_region arenas[KERF_SECTION_COUNT], pages[KERF_CACHE_GROUPS], partials;
     size_t page_bytes[KERF_CACHE_GROUPS];
     kerf_arena tables;                /* holds the arrays that follow */
     size_t *cache_offsets;            /* of each cache in a page of its group */
     _Atomic uint32_t *finished_parts; /* of each shared head; zero between launches */
-    kerf_cpu_rows *rows, *stretches;
-    uint32_t *span_starts; /* each span's first row in the step */
-    size_t *state_offsets; /* of each state in a slot */
+    kerf_step_row *rows;              /* of the running body step */
+    kerf_step_row *query_blocks; /* the first of each KERF_ATTENTION_TOKENS rows of a span, which attend together */
+    uint32_t *span_starts;       /* each span's first row in the step */
+    size_t *state_offsets;       /* of each state in a slot */
 
     kerf_region slots;
     size_t slot_bytes;
-    uint32_t slot_count;
 
     kerf_region scratch;
     size_t scratch_bytes; /* a thread */
@@ -76,32 +62,15 @@ struct kerf_cpu {
     uint32_t call_count;
 
     const kerf_step *step;
-    uint32_t stretch_count;
+    uint32_t query_block_count;
     kerf_place body_output;
 };
 
 kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options, kerf_error *err);
 
-/* Makes the scratch memory hold at least this much for each thread. On failure it stays as it was. */
-kerf_status kerf_cpu_fit_scratch(kerf_cpu *cpu, size_t bytes, uint32_t threads, kerf_error *err);
-
 size_t kerf_cpu_weight_bytes(const kerf_device *device, const kerf_weight *weight);
 kerf_status kerf_cpu_load(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer, kerf_error *err);
 kerf_status kerf_cpu_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
-
-/* What an emitter binds. */
-typedef struct {
-    const kerf_cpu *cpu;
-    const kerf_plan *plan;
-    const kerf_group *group;
-    kerf_cpu_kernel kernel;
-    kerf_arena *arena;
-} kerf_cpu_binding;
-
-kerf_status kerf_cpu_emit_tiles(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
-kerf_status kerf_cpu_emit_experts(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
-kerf_status kerf_cpu_emit_recurrent(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
-kerf_status kerf_cpu_emit_attention(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
 
 static inline kerf_matrix kerf_cpu_matrix(const kerf_weight *weight, uint8_t *data) {
     return kerf_matrix_at(data, weight->type, weight->rows, weight->cols);

@@ -5,43 +5,43 @@
 
 #include "device/cpu/layout.h"
 
-/* y[token][row] = the product of a matrix's row `first_row + row` with x[token]. Strides are in bytes. */
+/* y[token][i] = the dot product of x[token] with the matrix's row `first_feature + i`. Strides are in bytes. */
 typedef struct {
     kerf_matrix matrix;
-    uint32_t first_row, rows, cols; /* multiples of 32 */
-    uint32_t tokens;                /* at most KERF_PRODUCT_TOKENS */
+    uint32_t first_feature, out_features, cols; /* multiples of 32 */
+    uint32_t tokens;                            /* at most KERF_MATMUL_TOKENS */
     const uint8_t *x;
     uint8_t *y;
     size_t x_stride, y_stride;
     uint32_t prefetch; /* bytes ahead in each stream, when all are read at once */
-    void *scratch;     /* KERF_PRODUCT_SCRATCH bytes, aligned to a line */
-} kerf_product;
+    void *scratch;     /* KERF_MATMUL_SCRATCH bytes, aligned to a line */
+} kerf_matmul;
 
-enum { KERF_PRODUCT_TOKENS = 144, KERF_PRODUCT_SCRATCH = 160 << 10 };
+enum { KERF_MATMUL_TOKENS = 144, KERF_MATMUL_SCRATCH = 160 << 10 };
 
-typedef void (*kerf_product_fn)(const kerf_product *product);
+typedef void (*kerf_matmul_fn)(const kerf_matmul *matmul);
 
-/* The ways through a product. A staged one unpacks weights to memory once for all tokens, which pays only with many. */
-typedef enum { KERF_DIRECT, KERF_STAGED, KERF_PRODUCT_FORMS } kerf_product_form;
+/* A direct kernel unpacks weights in registers. A staged one unpacks them to memory once for all tokens, which pays
+ only with many tokens. */
+typedef enum { KERF_DIRECT, KERF_STAGED, KERF_MATMUL_FORMS } kerf_matmul_form;
 
 /* A form serves all the weight types that read a format, or none of them. */
 typedef struct {
     uint64_t revision;
-    kerf_product_fn run[KERF_PRODUCT_FORMS][KERF_DTYPE_COUNT];
-} kerf_product_kernels;
+    kerf_matmul_fn run[KERF_MATMUL_FORMS][KERF_DTYPE_COUNT];
+} kerf_matmul_kernels;
 
-/* Ops along one row. Those on whole rows may read and write up to the next multiple of 32 values. */
+/* Which operand of an elementwise op is one value that stands for all columns. */
+typedef enum { KERF_BROADCAST_NONE, KERF_BROADCAST_A, KERF_BROADCAST_B } kerf_broadcast;
+
+/* An op with one operand is given `a` twice. */
+typedef void (*kerf_elementwise_fn)(float *y, const float *a, const float *b, float scale, kerf_broadcast broadcast,
+                                    size_t n);
+
+/* Ops along one row. The first two kinds may read and write up to the next multiple of 32 values. */
 typedef struct {
     uint64_t revision;
-    void (*add)(float *y, const float *a, const float *b, size_t n);
-    void (*scale)(float *y, const float *x, float factor, size_t n);
-    void (*silu_mul)(float *y, const float *gate, const float *up, size_t n);
-    void (*gelu)(float *y, const float *x, size_t n);
-    void (*mul)(float *y, const float *a, const float *b, size_t n);
-    void (*silu)(float *y, const float *x, size_t n);
-    void (*gelu_mul)(float *y, const float *gate, const float *up, size_t n);
-    void (*sigmoid_mul)(float *y, const float *gate, bool one_gate, const float *x, size_t n);
-    void (*softcap)(float *y, const float *x, float cap, size_t n);
+    kerf_elementwise_fn elementwise[KERF_OP_COUNT];                        /* by op */
     void (*convert[KERF_FORMAT_COUNT])(void *y, const float *x, size_t n); /* it pads with zeros */
     /* These touch exactly n values, since they also serve single heads. */
     void (*rms_norm)(float *y, const float *x, const float *gain, size_t n, float eps);
@@ -51,10 +51,10 @@ typedef struct {
     void (*cache_write)(uint8_t *part, kerf_dtype type, bool is_key, uint32_t slot, const float *x, size_t n);
     /* The probes of the machine's peaks. The first reads `bytes`; the second returns the operations that it did. */
     uint32_t (*stream)(const uint8_t *data, size_t bytes);
-    double (*spin)(size_t rounds, float *sink);
+    double (*spin)(size_t rounds, float *result);
 } kerf_row_kernels;
 
-/* Attention is summed in segments of this many positions, cut by absolute index and joined in order. */
+/* Attention is summed in segments of this many positions, counted from position 0 and joined in order. */
 enum { KERF_SEGMENT = 128, KERF_ATTENTION_TOKENS = 24 };
 
 /* The query heads that share one KV head, for consecutive tokens of one sequence. */

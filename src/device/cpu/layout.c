@@ -18,13 +18,13 @@ static quad plane_mask(uint32_t bits) { return ((1U << bits) - 1) * 0x01010101U;
 kerf_matrix kerf_matrix_at(uint8_t *data, kerf_dtype type, uint32_t rows, uint32_t cols) {
     const size_t panel_bytes = kerf_dtype_is_quantized(type)
                                    ? cols / kerf_dtypes[type].block * kerf_block_bytes(kerf_layout_of(type))
-                                   : kerf_round_up(cols, KERF_SPAN) * KERF_PANEL * kerf_dtypes[type].bytes;
+                                   : kerf_round_up(cols, KERF_Q8_BLOCK) * KERF_PANEL * kerf_dtypes[type].bytes;
     const size_t panels = kerf_div_up(rows, (size_t)KERF_STREAMS * KERF_PANEL);
     return (kerf_matrix){data, panel_bytes, kerf_round_up(panels * panel_bytes, KERF_LINE)};
 }
 
 static size_t scale_offset(kerf_layout layout, size_t sub_block, size_t row) {
-    if (layout.sub_block == KERF_SPAN) return kerf_scales_offset(layout) + sub_block * KERF_PANEL + row;
+    if (layout.sub_block == KERF_Q8_BLOCK) return kerf_scales_offset(layout) + sub_block * KERF_PANEL + row;
     return kerf_scales_offset(layout) + (sub_block / 2 * KERF_PANEL + row) * 2 + sub_block % 2;
 }
 
@@ -41,8 +41,8 @@ static quad flush_bf16_pair(quad pair) {
 static void pack_bf16(uint8_t *panel, const uint8_t *rows, uint32_t count, uint32_t cols) {
     quad *lines = (quad *)panel;
     const size_t pairs = cols / 2;
-    for (size_t first = 0; first < pairs; first += KERF_SPAN) {
-        const size_t end = KERF_MIN(first + KERF_SPAN, pairs);
+    for (size_t first = 0; first < pairs; first += KERF_Q8_BLOCK) {
+        const size_t end = KERF_MIN(first + KERF_Q8_BLOCK, pairs);
         for (size_t r = 0; r < count; r++)
             for (size_t p = first; p < end; p++) lines[p * KERF_PANEL + r] = quad_at(rows + r * cols * 2 + p * 4);
     }
@@ -58,7 +58,7 @@ INLINE void pack_plane(quad *lines, const uint8_t *codes, uint32_t bits, uint32_
         lines[j * bits / 8 * KERF_PANEL] |= (quad_at(codes + 4 * j) >> skipped_bits & plane_mask(bits)) << j * bits % 8;
 }
 
-static void pack_span(quad *lines, kerf_layout layout, const uint8_t *codes) {
+static void pack_q8_block(quad *lines, kerf_layout layout, const uint8_t *codes) {
     const uint32_t low = kerf_low_bits(layout);
     if (low == 8) pack_plane(lines, codes, 8, 0);
     if (low == 4) pack_plane(lines, codes, 4, 0);
@@ -78,8 +78,9 @@ static void pack_block(uint8_t *to, kerf_layout layout, const kerf_block *block,
         else if (layout.has_min)
             to[kerf_mins_offset(layout) + s * KERF_PANEL + row] = block->mins[s];
     }
-    for (size_t span = 0; span < layout.block / KERF_SPAN; span++)
-        pack_span((quad *)(to + kerf_codes_offset(layout, span)) + row, layout, block->codes + span * KERF_SPAN);
+    for (size_t q8_block = 0; q8_block < layout.block / KERF_Q8_BLOCK; q8_block++)
+        pack_q8_block((quad *)(to + kerf_codes_offset(layout, q8_block)) + row, layout,
+                      block->codes + q8_block * KERF_Q8_BLOCK);
 }
 
 static void pack_quantized(uint8_t *panel, kerf_dtype type, const uint8_t *rows, uint32_t count, uint32_t cols) {
@@ -118,12 +119,12 @@ void kerf_panel_block(kerf_block *out, kerf_dtype type, const uint8_t *panel, ui
                                                      : 0;
     }
     const uint32_t low = kerf_low_bits(layout);
-    for (size_t span = 0; span < layout.block / KERF_SPAN; span++) {
-        const quad *lines = (const quad *)(from + kerf_codes_offset(layout, span)) + row;
+    for (size_t q8_block = 0; q8_block < layout.block / KERF_Q8_BLOCK; q8_block++) {
+        const quad *lines = (const quad *)(from + kerf_codes_offset(layout, q8_block)) + row;
         for (size_t j = 0; j < KERF_QUADS; j++) {
             const quad codes =
                 plane_quad(lines, j, low) | plane_quad(lines + (size_t)low * KERF_PANEL, j, layout.bits - low) << low;
-            memcpy(out->codes + span * KERF_SPAN + 4 * j, &codes, sizeof codes);
+            memcpy(out->codes + q8_block * KERF_Q8_BLOCK + 4 * j, &codes, sizeof codes);
         }
     }
 }

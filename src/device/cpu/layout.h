@@ -1,11 +1,12 @@
 /* How the CPU holds weights, activations and KV pages. Every sibling kernel reads these layouts and no other.
 
    A matrix is cut into panels of 16 rows, so that a SIMD lane is an output row and no sum crosses lanes. Rows are
-   padded with zeros to a multiple of 64, and columns to one of 32. Panels are dealt in turn to four streams, each
+   padded with zeros to a multiple of 64, and columns to one of 32. Panels go in turn to four streams, each
    contiguous, since a core reads four long streams a fifth faster than one or two. Along its columns a panel holds:
      f32, f16    [column][row]
      bf16        [pair of columns][row][2]
-     quantized   for each of the type's blocks a header, then for each span of 32 columns its codes. */
+     quantized   for each of the type's blocks a header, then the codes of each 32 columns.
+   A Q8 block is 32 columns of activations with one scale, and also the 32 columns of weights that they meet. */
 #ifndef KERF_DEVICE_CPU_LAYOUT_H
 #define KERF_DEVICE_CPU_LAYOUT_H
 
@@ -17,9 +18,9 @@
 enum {
     KERF_PANEL = 16, /* rows */
     KERF_STREAMS = 4,
-    KERF_TILE = 32, /* rows: the least that a product kernel takes */
-    KERF_SPAN = 32, /* columns that share an activation scale */
-    KERF_QUADS = KERF_SPAN / 4,
+    KERF_TILE = 32,     /* the fewest rows of a matrix that a matmul kernel takes */
+    KERF_Q8_BLOCK = 32, /* columns that share an activation scale */
+    KERF_QUADS = KERF_Q8_BLOCK / 4,
     KERF_LINE = 64, /* bytes: four for each row of a panel */
     KERF_PAGE_POSITIONS = 32,
 };
@@ -27,9 +28,9 @@ enum {
 /* Smaller bf16 operands become zero. No product is then subnormal, so instructions that flush agree with the rest. */
 #define KERF_BF16_LEAST 0x1p-56F
 
-/* One span of activations. The f32 and bf16 formats are plain floats; those of bf16 are rounded to it. */
+/* One Q8 block of activations. The f32 and bf16 formats are plain floats; those of bf16 are rounded to it. */
 typedef struct {
-    int8_t q[KERF_SPAN];
+    int8_t q[KERF_Q8_BLOCK];
     float scale;
     float scaled_sum;     /* scale * sum(q) */
     int32_t minus_8_sum;  /* what the zero code of 4-bit weights takes from a dot */
@@ -41,15 +42,16 @@ static inline kerf_format kerf_cpu_format(kerf_dtype type) {
     return kerf_dtype_is_quantized(type) ? KERF_FORMAT_Q8 : type == KERF_BF16 ? KERF_FORMAT_BF16 : KERF_FORMAT_F32;
 }
 
-static inline size_t kerf_cpu_span_bytes(kerf_format format) {
-    return format == KERF_FORMAT_Q8 ? sizeof(kerf_q8) : KERF_SPAN * sizeof(float);
+static inline size_t kerf_format_block_bytes(kerf_format format) {
+    return format == KERF_FORMAT_Q8 ? sizeof(kerf_q8) : KERF_Q8_BLOCK * sizeof(float);
 }
 
-/* A quantized block's header is d[row] and, with a minimum, dmin[row], as f16; then scales[span][row][sub-block] and,
-   with a minimum, mins[span][row], as bytes. With 16-column sub-blocks a minimum is the high half of its scale's byte.
+/* A quantized block's header is d[row] and, with a minimum, dmin[row], as f16; then scales[Q8 block][row][sub-block]
+   and, with a minimum, mins[Q8 block][row], as bytes. With 16-column sub-blocks a minimum is the high half of its
+   scale's byte.
 
-   A span's codes are one or two planes: their low bits, then the rest. A plane of b bits is b lines. Quad j, columns
-   4j to 4j + 3 of every row, is in line j * b / 8, at bit j * b % 8 of each byte. */
+   A Q8 block's codes are one or two planes: their low bits, then the rest. A plane of b bits is b lines. Quad j,
+   columns 4j to 4j + 3 of every row, is in line j * b / 8, at bit j * b % 8 of each byte. */
 typedef struct {
     uint32_t block, sub_block, bits, zero_code;
     bool has_min;
@@ -75,12 +77,12 @@ INLINE size_t kerf_mins_offset(kerf_layout layout) {
     return kerf_scales_offset(layout) + (layout.sub_block ? layout.block / layout.sub_block * KERF_PANEL : 0);
 }
 
-INLINE size_t kerf_codes_offset(kerf_layout layout, size_t span) {
+INLINE size_t kerf_codes_offset(kerf_layout layout, size_t q8_block) {
     const size_t mins = layout.has_min && layout.sub_block == 32 ? layout.block / 32 * KERF_PANEL : 0;
-    return kerf_mins_offset(layout) + mins + span * layout.bits * KERF_LINE;
+    return kerf_mins_offset(layout) + mins + q8_block * layout.bits * KERF_LINE;
 }
 
-INLINE size_t kerf_block_bytes(kerf_layout layout) { return kerf_codes_offset(layout, layout.block / KERF_SPAN); }
+INLINE size_t kerf_block_bytes(kerf_layout layout) { return kerf_codes_offset(layout, layout.block / KERF_Q8_BLOCK); }
 
 typedef struct {
     uint8_t *data;

@@ -8,7 +8,7 @@ enum { SLICE_ROWS = 4 * KERF_PANEL, BATCH_BYTES = 64 << 20 };
 size_t kerf_cpu_weight_bytes(const kerf_device *device, const kerf_weight *weight) {
     (void)device;
     if (weight->use == KERF_WEIGHT_MATRIX) return KERF_STREAMS * kerf_cpu_matrix(weight, NULL).stream_bytes;
-    return kerf_round_up(kerf_weight_bytes(weight), KERF_SPAN * sizeof(float)); /* kernels read whole vectors */
+    return kerf_round_up(kerf_weight_bytes(weight), KERF_Q8_BLOCK * sizeof(float)); /* kernels read whole vectors */
 }
 
 typedef struct {

@@ -1,4 +1,4 @@
-file(GLOB cpu_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
+file(GLOB cpu_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c ${CMAKE_CURRENT_LIST_DIR}/emit/*.c)
 target_sources(kerf_core PRIVATE ${cpu_sources})
 
 # The headers that hold the kernels' revisions, for tools that read the sources without building them.

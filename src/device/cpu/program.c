@@ -4,58 +4,71 @@
 
 #include "base/buffer.h"
 #include "base/os/clock.h"
-#include "device/cpu/calls.h"
+#include "device/cpu/emit/emit.h"
 
 typedef struct {
     kerf_program head;
     const kerf_cpu_launch *launches[]; /* one a group */
 } cpu_program;
 
-/* The first four are one function, which works out from the group's nodes what a tile needs. */
-static const struct {
-    const char *name;
-    kerf_status (*emit)(const kerf_cpu_launch **out, const kerf_cpu_binding *binding, kerf_error *err);
-} emitters[] = {
-    {"copy_rows", kerf_cpu_emit_tiles},     {"rowwise", kerf_cpu_emit_tiles},       {"linear", kerf_cpu_emit_tiles},
-    {"gated_linear", kerf_cpu_emit_tiles},  {"attention", kerf_cpu_emit_attention}, {"experts", kerf_cpu_emit_experts},
-    {"recurrent", kerf_cpu_emit_recurrent},
-};
-
-static kerf_status find_kernel(kerf_cpu_binding *b, kerf_error *err) {
-    const kerf_rule *rule = b->group->rule;
-    const kerf_op op = b->plan->graph->nodes[b->group->nodes[0]].op;
-    if (rule->kernel_count == 0) {
-        const bool copies = op == KERF_OP_EMBEDDING || op == KERF_OP_POSITION_EMBEDDING || op == KERF_OP_GATHER;
-        if (!copies || b->group->node_count != 1 || rule->copies.kind != KERF_REPEAT_PER_ROW)
-            return kerf_fail(err, KERF_E_FORMAT,
-                             "with no kernel, a rule is one lookup or gather with copies = \"per_row\"");
-        b->kernel = (kerf_cpu_kernel){.kind = KERF_FAMILY_ROWS};
-        return KERF_OK;
-    }
-    KERF_TRY(kerf_cpu_check_repeats(rule, kerf_op_has_state(op), err));
-    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
-    const size_t count = kerf_cpu_kernels(kernels, b->cpu->features, &b->group->picks[0].problem);
-    for (size_t i = 0; i < count; i++) {
-        if (!kerf_pick_equal(kernels[i].sibling.pick, b->group->picks[0].chosen.pick)) continue;
-        if (kernels[i].sibling.differs && rule->numerics != KERF_NUMERICS_DIFFERS)
-            return kerf_fail(err, KERF_E_FORMAT, "'%s' changes the bits, so its numerics must be \"differs\"",
-                             rule->kernels[0]);
-        b->kernel = kernels[i];
-        return KERF_OK;
-    }
-    return kerf_fail(err, KERF_E_DEVICE, "this processor cannot run the kernel picked for '%s'", rule->kernels[0]);
+static const kerf_cpu_emitter *find_emitter(const char *name) {
+    static const struct {
+        const char *name;
+        const kerf_cpu_emitter *emitter;
+    } names[] = {
+        {"copy_rows", &kerf_cpu_tiles},     {"rowwise", &kerf_cpu_tiles},       {"linear", &kerf_cpu_tiles},
+        {"gated_linear", &kerf_cpu_tiles},  {"attention", &kerf_cpu_attention}, {"experts", &kerf_cpu_experts},
+        {"recurrent", &kerf_cpu_recurrent},
+    };
+    for (size_t i = 0; i < KERF_COUNT(names); i++)
+        if (strcmp(names[i].name, name) == 0) return names[i].emitter;
+    return NULL;
 }
 
-static kerf_status emit(const kerf_cpu_launch **out, kerf_cpu_binding *b, kerf_error *err) {
-    KERF_TRY(find_kernel(b, err));
-    for (size_t i = 0; i < KERF_COUNT(emitters); i++)
-        if (strcmp(emitters[i].name, b->group->rule->emitter) == 0) return emitters[i].emit(out, b, err);
-    return kerf_fail(err, KERF_E_FORMAT, "the CPU has no emitter '%s'", b->group->rule->emitter);
+kerf_status kerf_cpu_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
+    const kerf_rule *rule = group->rule;
+    const kerf_cpu_emitter *emitter = find_emitter(rule->emitter);
+    if (!emitter) return kerf_fail(err, KERF_E_FORMAT, "the CPU has no emitter '%s'", rule->emitter);
+    if (rule->kernel_count == 0) {
+        const kerf_op op = kerf_group_node(plan, group, 0)->op;
+        if ((kerf_op_is(op, KERF_CLASS_LOOKUP) || op == KERF_OP_GATHER) && group->node_count == 1 &&
+            rule->copies.kind == KERF_REPEAT_PER_ROW)
+            return emitter->check(plan, group, KERF_FAMILY_ROWS, err);
+        return kerf_fail(err, KERF_E_FORMAT,
+                         "with no kernel, a rule is one lookup or gather with copies = \"per_row\"");
+    }
+    KERF_TRY(kerf_repeat_check(plan, group, true, err));
+    const kerf_cpu_family *family = kerf_cpu_family_named(rule->kernels[0]);
+    if (!family) return kerf_fail(err, KERF_E_FORMAT, "the CPU has no kernel family '%s'", rule->kernels[0]);
+    if (family->admits_fast_exp && rule->numerics != KERF_NUMERICS_DIFFERS)
+        return kerf_fail(err, KERF_E_FORMAT, "'%s' changes the bits, so its numerics must be \"differs\"",
+                         family->name);
+    return emitter->check(plan, group, family->kind, err);
+}
+
+static kerf_status find_kernel(kerf_cpu_kernel *out, const kerf_cpu *cpu, const kerf_launch *launch, kerf_error *err) {
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    for (size_t i = kerf_cpu_kernels(kernels, cpu->features, &launch->problem); i-- > 0;)
+        if (kerf_pick_equal(kernels[i].sibling.pick, launch->chosen.pick)) return *out = kernels[i], KERF_OK;
+    return kerf_fail(err, KERF_E_DEVICE, "this processor cannot run the kernel picked for '%s'", launch->problem.op);
+}
+
+kerf_status kerf_cpu_fit_scratch(kerf_cpu *cpu, size_t bytes, uint32_t threads, kerf_error *err) {
+    bytes = kerf_round_up(KERF_MAX(bytes, KERF_MATMUL_SCRATCH), 4096);
+    if (bytes * threads > cpu->scratch.size) {
+        kerf_region larger = {0};
+        KERF_TRY(kerf_region_map(&larger, bytes * threads, "scratch memory", err));
+        kerf_region_unmap(&cpu->scratch);
+        cpu->scratch = larger;
+    }
+    cpu->scratch_bytes = bytes;
+    return KERF_OK;
 }
 
 static bool reserve_calls(kerf_cpu *cpu, const kerf_plan *plan) {
     size_t most = 0;
-    for (uint32_t g = 0; g < plan->group_count; g++) most += kerf_cpu_most_calls(plan->groups[g].rule, plan->max_rows);
+    for (uint32_t g = 0; g < plan->group_count; g++)
+        most += kerf_repeat_most_calls(plan->groups[g].rule, plan->max_rows);
     return KERF_RESERVE(cpu->calls, cpu->call_capacity, most) && KERF_RESERVE(cpu->phases, cpu->phase_capacity, most) &&
            KERF_RESERVE(cpu->call_ends, cpu->end_capacity, most);
 }
@@ -71,11 +84,9 @@ kerf_status kerf_cpu_compile(kerf_device *device, kerf_program **out, kerf_arena
         if (kerf_plan_is_transfer(plan, g)) continue;
         kerf_cpu_binding binding = {.cpu = cpu, .plan = plan, .group = &plan->groups[g], .arena = arena};
         const kerf_rule *rule = binding.group->rule;
-        const kerf_status status = emit(&program->launches[g], &binding, err);
-        if (status != KERF_OK) {
-            kerf_error_prefix(err, "%s:%u: rule '%s'", rule->file, rule->line, rule->id);
-            return status;
-        }
+        if (rule->kernel_count) KERF_TRY(find_kernel(&binding.kernel, cpu, binding.group->picks, err));
+        program->launches[g] = find_emitter(rule->emitter)->emit(&binding);
+        if (!program->launches[g]) return kerf_fail_memory(err);
         scratch_bytes = KERF_MAX(scratch_bytes, program->launches[g]->scratch_bytes);
     }
     *out = &program->head;
@@ -83,23 +94,40 @@ kerf_status kerf_cpu_compile(kerf_device *device, kerf_program **out, kerf_arena
 }
 
 static void list_rows(kerf_cpu *cpu, const kerf_step *step) {
-    uint32_t row = 0;
-    cpu->stretch_count = 0;
-    for (const kerf_span *span = step->spans; span < step->spans + step->span_count; span++)
-        for (uint32_t i = 0; i < span->rows; i++, row++) {
-            cpu->rows[row] =
-                (kerf_cpu_rows){span, row, span->position + i, KERF_MIN(KERF_ATTENTION_TOKENS, span->rows - i)};
-            if (i == 0) cpu->span_starts[span - step->spans] = row;
-            if (i % KERF_ATTENTION_TOKENS == 0) cpu->stretches[cpu->stretch_count++] = cpu->rows[row];
-        }
+    cpu->query_block_count = 0;
+    KERF_EACH_ROW(at, step) {
+        cpu->rows[at.row] = at;
+        if (at.index == 0) cpu->span_starts[at.span - step->spans] = at.row;
+        if (at.index % KERF_ATTENTION_TOKENS == 0) cpu->query_blocks[cpu->query_block_count++] = at;
+    }
 }
 
-static bool slots_fit(const kerf_cpu *cpu, const kerf_span *span) {
-    const kerf_span_slots *slots = &span->slots;
-    bool fit = slots->target < cpu->slot_count && (span->position == 0 || slots->source < cpu->slot_count) &&
-               slots->replay <= KERF_CARRY_ROWS && (!slots->carried || span->rows <= 1 + KERF_CARRY_ROWS);
-    for (uint32_t i = 0; kerf_cpu_has_snapshot(span, i); i++) fit &= slots->snapshots[i] < cpu->slot_count;
-    return fit;
+typedef struct {
+    kerf_cpu *cpu;
+    const kerf_cpu_launch *launch;
+} caller;
+
+/* Appends a phase to the step's job. */
+static void add_phase(const caller *c, const kerf_call *part) {
+    kerf_cpu_call *call = &c->cpu->calls[c->cpu->call_count];
+    *call = (kerf_cpu_call){c->cpu, c->launch, .part = *part};
+    c->cpu->phases[c->cpu->call_count++] =
+        (kerf_phase){c->launch->run, call, c->launch->divide(call), c->launch->upcoming};
+}
+
+static kerf_status add_call(void *user, const kerf_call *part, kerf_error *err) {
+    (void)err;
+    kerf_device *device = &((caller *)user)->cpu->device;
+    add_phase(user, part);
+    ++*(part->kind == KERF_CALL_COPY ? &device->copies : &device->launches);
+    return KERF_OK;
+}
+
+static kerf_status add_calls(caller c, const kerf_rule *rule, const kerf_step *step, kerf_error *err) {
+    if (rule->kernel_count) return kerf_repeat_expand(rule, step, add_call, &c, err);
+    add_phase(&c, &(kerf_call){.rows = step->rows}); /* one phase makes all the rows' copies */
+    c.cpu->device.copies += step->rows;
+    return KERF_OK;
 }
 
 /* `times` comes in with the count of calls up to each group's end. */
@@ -119,22 +147,17 @@ kerf_status kerf_cpu_submit(kerf_device *device, const kerf_program *program, co
     kerf_cpu *cpu = (kerf_cpu *)device;
     const cpu_program *p = (const cpu_program *)program;
     const kerf_plan *plan = program->plan;
-    if (step->rows < 1 || step->rows > plan->max_rows || plan->arena_bytes > cpu->arenas[plan->section].size ||
-        (plan->section == KERF_BODY && step->rows > cpu->max_rows))
-        return kerf_fail(err, KERF_E_ARGUMENT, "a step of %u rows does not fit its plan or workspace", step->rows);
+    KERF_TRY(kerf_step_check(step, plan, &cpu->workspace, err));
     cpu->step = step;
     if (plan->section == KERF_BODY) {
-        for (uint32_t i = 0; plan->graph->state_count && i < step->span_count; i++)
-            if (!slots_fit(cpu, &step->spans[i]))
-                return kerf_fail(err, KERF_E_ARGUMENT, "span %u does not fit the workspace's %u slots", i,
-                                 cpu->slot_count);
+        const uint32_t output = kerf_graph_output(plan->graph, KERF_BODY, KERF_IO_HIDDEN);
+        if (output != KERF_NO_NODE) cpu->body_output = plan->places[output];
         list_rows(cpu, step);
-        cpu->body_output = plan->places[plan->graph->section_start[KERF_EPILOGUE] - 1];
     }
     uint64_t *times = step->group_ns ? step->group_ns + first : NULL;
     cpu->call_count = 0;
     for (uint32_t i = 0; i < count; i++) {
-        KERF_TRY(kerf_cpu_add_calls(cpu, plan->groups[first + i].rule, p->launches[first + i], err));
+        KERF_TRY(add_calls((caller){cpu, p->launches[first + i]}, plan->groups[first + i].rule, step, err));
         if (times) times[i] = cpu->call_count;
     }
     if (count == 0) return KERF_OK;
@@ -165,7 +188,7 @@ kerf_status kerf_cpu_fetch(kerf_device *device, const kerf_program *program, uin
     return KERF_OK;
 }
 
-/* Kernels read whole spans, so a row is filled out with zeros. */
+/* Kernels read whole blocks of 32 columns, so a row is filled out with zeros. */
 kerf_status kerf_cpu_put(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows,
                          const void *from, kerf_error *err) {
     (void)err;
@@ -173,7 +196,7 @@ kerf_status kerf_cpu_put(kerf_device *device, const kerf_program *program, uint3
     for (uint32_t r = 0; r < rows; r++) {
         float *row = (float *)row_of(device, program, node, r);
         memcpy(row, (const char *)from + r * kerf_wire_stride(width), width * sizeof *row);
-        memset(row + width, 0, (kerf_round_up(width, KERF_SPAN) - width) * sizeof *row);
+        memset(row + width, 0, (kerf_round_up(width, KERF_Q8_BLOCK) - width) * sizeof *row);
     }
     return KERF_OK;
 }

@@ -2,8 +2,12 @@
 #ifndef KERF_DEVICE_CPU_PROGRAM_H
 #define KERF_DEVICE_CPU_PROGRAM_H
 
-#include "device/device.h"
+#include "device/cpu/cpu.h"
 
+/* Makes the scratch memory hold at least this much for each thread. On failure it stays as it was. */
+kerf_status kerf_cpu_fit_scratch(kerf_cpu *cpu, size_t bytes, uint32_t threads, kerf_error *err);
+
+kerf_status kerf_cpu_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err);
 kerf_status kerf_cpu_compile(kerf_device *device, kerf_program **out, kerf_arena *arena, const kerf_plan *plan,
                              kerf_error *err);
 kerf_status kerf_cpu_submit(kerf_device *device, const kerf_program *program, const kerf_step *step,

@@ -5,12 +5,7 @@
 
 #include "device/cpu/features.h"
 
-/* A rule's kernel names one of these. Families of one kind run the same code, but are timed and picked apart. */
-static const struct {
-    const char *name;
-    kerf_family_kind kind;
-    bool admits_fast_exp;
-} families[] = {
+static const kerf_cpu_family families[] = {
     {"lookup", KERF_FAMILY_ROWS, false},
     {"rowwise", KERF_FAMILY_ROWS, false},
     {"quantize", KERF_FAMILY_ROWS, false},
@@ -20,12 +15,12 @@ static const struct {
     {"cache_write", KERF_FAMILY_ROWS, false},
     {"mix_norm_quantize", KERF_FAMILY_ROWS, false},
     {"route", KERF_FAMILY_ROWS, false},
-    {"linear", KERF_FAMILY_PRODUCT, false},
-    {"qkv_cache", KERF_FAMILY_PRODUCT, false},
-    {"gated_linear", KERF_FAMILY_PRODUCT, false},
-    {"gelu_linear", KERF_FAMILY_PRODUCT, false},
-    {"gated_experts", KERF_FAMILY_PRODUCT, false},
-    {"expert_linear", KERF_FAMILY_PRODUCT, false},
+    {"linear", KERF_FAMILY_MATMUL, false},
+    {"qkv_cache", KERF_FAMILY_MATMUL, false},
+    {"gated_linear", KERF_FAMILY_MATMUL, false},
+    {"gelu_linear", KERF_FAMILY_MATMUL, false},
+    {"gated_experts", KERF_FAMILY_MATMUL, false},
+    {"expert_linear", KERF_FAMILY_MATMUL, false},
     {"convolve", KERF_FAMILY_RECURRENT, false},
     {"gated_delta", KERF_FAMILY_RECURRENT, false},
     {"attention", KERF_FAMILY_ATTENTION, false},
@@ -43,10 +38,10 @@ typedef struct {
 typedef struct {
     const provider *provider;
     uint32_t needs;
-    const kerf_product_kernels *kernels;
+    const kerf_matmul_kernels *kernels;
     double rate;          /* multiply-adds a nanosecond on one core, roughly: it only ranks untimed siblings */
     const char *names[3]; /* direct with each prefetch distance, then staged */
-} product;
+} matmul;
 
 static const uint32_t prefetches[] = {768, 1536};
 
@@ -61,12 +56,12 @@ static const uint32_t prefetches[] = {768, 1536};
                                  &kerf_attention_##isa,                                    \
                                  &kerf_attention_##isa##_fast,                             \
                                  &kerf_recurrent_##isa};
-#define DECLARE(isa, needs, file, variant, rate) extern const kerf_product_kernels kerf_##file##_##variant;
-#define PRODUCT(isa, needs, file, variant, rate) \
-    {&(isa),                                     \
-     needs,                                      \
-     &kerf_##file##_##variant,                   \
-     rate,                                       \
+#define DECLARE(isa, needs, file, variant, rate) extern const kerf_matmul_kernels kerf_##file##_##variant;
+#define MATMUL(isa, needs, file, variant, rate) \
+    {&(isa),                                    \
+     needs,                                     \
+     &kerf_##file##_##variant,                  \
+     rate,                                      \
      {#variant "_direct_near", #variant "_direct_far", #variant "_staged"}},
 
 PROVIDER(portable, 0, 1)
@@ -74,7 +69,7 @@ PROVIDER(portable, 0, 1)
 PROVIDER(avx2, KERF_CPU_AVX2, 8)
 PROVIDER(avx512, KERF_CPU_AVX512, 16)
 static const provider *const providers[] = {&portable, &avx2, &avx512};
-#define PRODUCTS(X)                                              \
+#define MATMULS(X)                                               \
     X(avx2, KERF_CPU_AVX2, float, avx2, 45)                      \
     X(avx2, KERF_CPU_AVX2, quantized, avx2, 110)                 \
     X(avx2, KERF_CPU_AVX2_VNNI, quantized, avx2_vnni, 140)       \
@@ -86,17 +81,17 @@ static const provider *const providers[] = {&portable, &avx2, &avx512};
 #elif defined(__aarch64__) && !defined(KERF_PORTABLE_ONLY)
 PROVIDER(neon, KERF_CPU_NEON, 4)
 static const provider *const providers[] = {&portable, &neon};
-#define PRODUCTS(X)                         \
+#define MATMULS(X)                          \
     X(neon, KERF_CPU_NEON, float, neon, 30) \
     X(neon, KERF_CPU_NEON, quantized, neon_mull, 40) X(neon, KERF_CPU_NEON_DOT, quantized, neon, 90)
 #else
 static const provider *const providers[] = {&portable};
-#define PRODUCTS(X)
+#define MATMULS(X)
 #endif
 
-extern const kerf_product_kernels kerf_reference_portable;
-PRODUCTS(DECLARE)
-static const product products[] = {{&portable, 0, &kerf_reference_portable, 0.5, {"scalar"}}, PRODUCTS(PRODUCT)};
+extern const kerf_matmul_kernels kerf_reference_portable;
+MATMULS(DECLARE)
+static const matmul matmuls[] = {{&portable, 0, &kerf_reference_portable, 0.5, {"scalar"}}, MATMULS(MATMUL)};
 
 enum { BYTES_A_NS = 20, LEAST_STAGED_ROWS = 8, MOST_STREAMED_ROWS = 16 };
 
@@ -106,31 +101,30 @@ static kerf_cpu_kernel kernel_of(const provider *from, kerf_family_kind kind, co
     return (kerf_cpu_kernel){.sibling = {pick, name, ns, from == &portable, false}, .kind = kind, .rows = from->rows};
 }
 
-static double estimate_product(const product *p, kerf_product_form form, const kerf_problem *problem,
-                               uint32_t features) {
+static double estimate_matmul(const matmul *p, kerf_matmul_form form, const kerf_problem *problem, uint32_t features) {
     /* Intel's bf16 instruction is slower than its fused multiply-adds, and every Intel part with AMX has both. */
     const double rate = p->needs == KERF_CPU_AVX512_BF16 && features & KERF_CPU_AMX ? p->rate / 4 : p->rate;
     const double reading = (double)problem->n * (double)kerf_dtype_row_bytes(problem->dtype, problem->k) / BYTES_A_NS;
     const double one_row = (double)problem->n * problem->k / rate;
-    /* With experts, the launch is like several products of that size, which share the rows. */
+    /* With experts, the launch is like several matmuls of that size, which share the rows. */
     const double chosen = problem->experts * kerf_chosen_share(problem->experts, problem->top_k, problem->rows);
     const double repeats = problem->experts ? chosen / problem->top_k : 1, each = problem->rows / repeats;
     const double rows = p->needs == KERF_CPU_AMX ? 16 * ceil(each / 16) : each;
     return repeats * (reading + one_row * (form == KERF_STAGED ? rows + 4 : rows * 1.3));
 }
 
-static size_t add_products(kerf_cpu_kernel *out, const product *p, uint32_t features, const kerf_problem *problem) {
+static size_t add_matmuls(kerf_cpu_kernel *out, const matmul *p, uint32_t features, const kerf_problem *problem) {
     size_t count = 0;
-    for (kerf_product_form form = 0; form < KERF_PRODUCT_FORMS; form++) {
+    for (kerf_matmul_form form = 0; form < KERF_MATMUL_FORMS; form++) {
         const bool staged = form == KERF_STAGED;
         if (!p->kernels->run[form][problem->dtype] || (staged && problem->rows < LEAST_STAGED_ROWS)) continue;
         const bool streams = !staged && p->provider != &portable && problem->rows <= MOST_STREAMED_ROWS;
         for (size_t d = 0; d < (streams ? KERF_COUNT(prefetches) : 1); d++) {
             const uint64_t code = kerf_mix64(p->kernels->revision + form) ^ p->provider->rows->revision;
             out[count] =
-                kernel_of(p->provider, KERF_FAMILY_PRODUCT, p->names[staged ? 2 : d], kerf_mix64(code + prefetches[d]),
-                          estimate_product(p, form, problem, features) + (double)d);
-            out[count].products = p->kernels->run[form];
+                kernel_of(p->provider, KERF_FAMILY_MATMUL, p->names[staged ? 2 : d], kerf_mix64(code + prefetches[d]),
+                          estimate_matmul(p, form, problem, features) + (double)d);
+            out[count].matmuls = p->kernels->run[form];
             out[count].form = form;
             out[count++].prefetch = prefetches[d];
         }
@@ -158,24 +152,30 @@ static kerf_cpu_kernel recurrent_of(const provider *from, const kerf_problem *pr
     return kernel;
 }
 
+const kerf_cpu_family *kerf_cpu_family_named(const char *name) {
+    for (size_t i = 0; i < KERF_COUNT(families); i++)
+        if (strcmp(families[i].name, name) == 0) return &families[i];
+    return NULL;
+}
+
 size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t features, const kerf_problem *problem) {
-    size_t f = 0, count = 0;
-    while (f < KERF_COUNT(families) && strcmp(families[f].name, problem->op) != 0) f++;
-    if (f == KERF_COUNT(families)) return 0;
-    if (families[f].kind == KERF_FAMILY_PRODUCT) {
-        for (const product *p = products; p < products + KERF_COUNT(products); p++)
-            if ((features & p->needs) == p->needs) count += add_products(out + count, p, features, problem);
+    const kerf_cpu_family *family = kerf_cpu_family_named(problem->op);
+    size_t count = 0;
+    if (!family) return 0;
+    if (family->kind == KERF_FAMILY_MATMUL) {
+        for (const matmul *p = matmuls; p < matmuls + KERF_COUNT(matmuls); p++)
+            if ((features & p->needs) == p->needs) count += add_matmuls(out + count, p, features, problem);
         return count;
     }
     for (size_t i = 0; i < KERF_COUNT(providers); i++) {
         const provider *from = providers[i];
         if ((features & from->needs) != from->needs) continue;
         const double ns = (double)problem->rows * problem->n / from->lanes;
-        out[count++] = families[f].kind == KERF_FAMILY_ROWS
+        out[count++] = family->kind == KERF_FAMILY_ROWS
                            ? kernel_of(from, KERF_FAMILY_ROWS, "rows", from->rows->revision, ns)
-                       : families[f].kind == KERF_FAMILY_RECURRENT ? recurrent_of(from, problem)
-                                                                   : attention_of(from, false, problem);
-        if (families[f].admits_fast_exp && (from != &portable || !features))
+                       : family->kind == KERF_FAMILY_RECURRENT ? recurrent_of(from, problem)
+                                                               : attention_of(from, false, problem);
+        if (family->admits_fast_exp && (from != &portable || !features))
             out[count++] = attention_of(from, true, problem);
     }
     return count;

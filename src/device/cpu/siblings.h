@@ -6,14 +6,24 @@
 #include "device/cpu/kernels/recurrent.h"
 #include "device/device.h"
 
-typedef enum { KERF_FAMILY_ROWS, KERF_FAMILY_PRODUCT, KERF_FAMILY_ATTENTION, KERF_FAMILY_RECURRENT } kerf_family_kind;
+typedef enum { KERF_FAMILY_ROWS, KERF_FAMILY_MATMUL, KERF_FAMILY_ATTENTION, KERF_FAMILY_RECURRENT } kerf_family_kind;
+
+/* A rule's kernel names one of these. Families of one kind run the same code, but are timed and picked apart. */
+typedef struct {
+    const char *name;
+    kerf_family_kind kind;
+    bool admits_fast_exp;
+} kerf_cpu_family;
+
+/* NULL if there is none. */
+const kerf_cpu_family *kerf_cpu_family_named(const char *name);
 
 typedef struct {
     kerf_sibling sibling;
     kerf_family_kind kind;
     const kerf_row_kernels *rows;
-    const kerf_product_fn *products; /* by weight type, in a product family */
-    kerf_product_form form;
+    const kerf_matmul_fn *matmuls; /* by weight type, in a matmul family */
+    kerf_matmul_form form;
     uint32_t prefetch;
     const kerf_attention_kernels *attention; /* in an attention family */
     const kerf_recurrent_kernels *recurrent; /* in a recurrent family */

@@ -7,6 +7,7 @@
 #include "device/cuda/compiler.h"
 #include "device/cuda/layout.h"
 #include "device/cuda/siblings.h"
+#include "plan/repeat.h"
 
 const char kerf_cuda_source[] = "cuda";
 
@@ -20,6 +21,10 @@ static void widen(float *out, const void *row, kerf_format format, uint32_t widt
                       : format == KERF_FORMAT_F16 ? KERF_F16
                                                   : KERF_BF16,
                       row, width);
+}
+
+static kerf_status supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
+    return kerf_repeat_check(plan, group, false, err);
 }
 
 static kerf_status set_threads(kerf_device *device, uint32_t threads, kerf_error *err) {
@@ -93,7 +98,10 @@ static kerf_status start(kerf_cuda *cuda, const char *name, const kerf_device_op
     kerf_device *device = &cuda->device;
     *device = (kerf_device){
         .ops = &ops,
-        .target = {.rule_file = "rules/cuda.toml", .capabilities = no_capabilities, .row_bytes = row_bytes},
+        .target = {.rule_file = "rules/cuda.toml",
+                   .capabilities = no_capabilities,
+                   .row_bytes = row_bytes,
+                   .supports = supports},
         .arithmetic = cuda->arithmetic,
         .page_positions = KERF_CUDA_PAGE,
         .threads = 1,

@@ -1,4 +1,4 @@
-/* Products with f32, f16 and bf16 weights: for each output, one chain of fused multiply-adds along the columns. */
+/* Matmuls with f32, f16 and bf16 weights: for each output, one chain of fused multiply-adds along the columns. */
 #include "device/cpu/kernels/tiles.h"
 
 /* The weights of the chain's step k, which for bf16 is column k ^ 1. */
@@ -19,7 +19,7 @@ INLINE void tile_step(tile *t, tile_shape shape, kerf_dtype type, const vf *w, s
     }
 }
 
-INLINE void direct_tiles(const kerf_product *p, kerf_dtype type, tile_shape shape, size_t top, size_t bottom) {
+INLINE void direct_tiles(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t top, size_t bottom) {
     const size_t steps = shape.vectors == MOST_VECTORS ? 2 : 4, distance = prefetch_distance(p, shape);
     for (size_t row = top; row < bottom; row += shape.vectors * LANES)
         for (size_t token = 0; token < p->tokens; token += shape.tokens) {
@@ -40,56 +40,56 @@ INLINE void direct_tiles(const kerf_product *p, kerf_dtype type, tile_shape shap
 }
 
 /* Widens weights in registers, on their way from memory. */
-INLINE void direct(const kerf_product *p, kerf_dtype type) {
+INLINE void direct(const kerf_matmul *p, kerf_dtype type) {
     direct_tiles(p, type, (tile_shape){MOST_VECTORS, 1}, 0, widest_rows(p));
     if (p->tokens <= 2)
-        direct_tiles(p, type, (tile_shape){TILE_VECTORS, 2}, widest_rows(p), p->rows);
+        direct_tiles(p, type, (tile_shape){TILE_VECTORS, 2}, widest_rows(p), p->out_features);
     else if (p->tokens <= 4 || p->tokens == 7 || p->tokens == 8)
-        direct_tiles(p, type, (tile_shape){NARROW_VECTORS, 4}, 0, p->rows);
+        direct_tiles(p, type, (tile_shape){NARROW_VECTORS, 4}, 0, p->out_features);
     else
-        direct_tiles(p, type, (tile_shape){NARROW_VECTORS, 6}, 0, p->rows);
+        direct_tiles(p, type, (tile_shape){NARROW_VECTORS, 6}, 0, p->out_features);
 }
 
-/* Widens a stretch of columns to memory that stays in the first-level cache, for all the tokens to use. */
-INLINE void staged(const kerf_product *product, kerf_dtype type) {
-    const kerf_product copy = *product, *p = &copy;
-    enum { STRETCH = 256, UNROLLED = 16 };
+/* Widens a tile of columns to memory that stays in the first-level cache, for all the tokens to use. */
+INLINE void staged(const kerf_matmul *matmul, kerf_dtype type) {
+    const kerf_matmul copy = *matmul, *p = &copy;
+    enum { K_TILE = 256, UNROLLED = 16 };
     const tile_shape shape = {NARROW_VECTORS, LANES == 16 ? 12 : 6}; /* fills the registers */
-    vf *restrict const stage = p->scratch;
-    for (size_t start = 0; start < p->cols; start += STRETCH)
-        for (size_t row = 0; row < p->rows; row += shape.vectors * LANES) {
-            const size_t count = KERF_MIN(STRETCH, p->cols - start), offset = start * column_bytes(type);
+    vf *restrict const unpacked = p->scratch;
+    for (size_t start = 0; start < p->cols; start += K_TILE)
+        for (size_t row = 0; row < p->out_features; row += shape.vectors * LANES) {
+            const size_t count = KERF_MIN(K_TILE, p->cols - start), offset = start * column_bytes(type);
             for (size_t first = 0; first < count; first += 2) {
                 UNROLL for (size_t i = 0; i < 2 * shape.vectors; i++) {
                     const size_t v = i % shape.vectors;
-                    stage[first * shape.vectors + i] =
+                    unpacked[first * shape.vectors + i] =
                         weights_at(type, panel_at(p, row + v * LANES) + offset + first * column_bytes(type),
                                    i / shape.vectors, lane_of(v));
                 }
             }
-            upcoming next = stretch_after(p, shape, row, offset, count * column_bytes(type));
+            upcoming next = next_k_tile(p, shape, row, offset, count * column_bytes(type));
             for (size_t token = 0; token < p->tokens; token += shape.tokens) {
                 tile t;
                 tile_open(&t, shape, p, row, token, start == 0);
                 prefetch_some(&next, shape, p);
                 for (size_t first = 0; first < count; first += UNROLLED) {
                     UNROLL for (size_t k = 0; k < UNROLLED; k++)
-                        tile_step(&t, shape, type, stage + (first + k) * shape.vectors, start + first, k);
+                        tile_step(&t, shape, type, unpacked + (first + k) * shape.vectors, start + first, k);
                 }
                 tile_close(&t, shape);
             }
         }
 }
 
-#define KERNELS(type, ...)                                                       \
-    static void direct_##type(const kerf_product *p) { direct(p, KERF_##type); } \
-    static void staged_##type(const kerf_product *p) { staged(p, KERF_##type); }
+#define KERNELS(type, ...)                                                      \
+    static void direct_##type(const kerf_matmul *p) { direct(p, KERF_##type); } \
+    static void staged_##type(const kerf_matmul *p) { staged(p, KERF_##type); }
 #define DIRECT(type, ...) [KERF_##type] = direct_##type,
 #define STAGED(type, ...) [KERF_##type] = staged_##type,
 
 KERF_FLOAT_TYPES(KERNELS)
 
-const kerf_product_kernels KERF_EXPORT(float) = {
+const kerf_matmul_kernels KERF_EXPORT(float) = {
     KERF_REVISION,
     {[KERF_DIRECT] = {KERF_FLOAT_TYPES(DIRECT)}, [KERF_STAGED] = {KERF_FLOAT_TYPES(STAGED)}},
 };

@@ -1,5 +1,5 @@
-/* Products with quantized weights. One tile loop serves every type, whose layout is a constant where it is inlined. */
-#include "device/cpu/kernels/spans.h"
+/* Matmuls with quantized weights. One tile loop serves every type, whose layout is a constant where it is inlined. */
+#include "device/cpu/kernels/q8_blocks.h"
 
 /* A byte times an activation can overflow a narrow run, so there its two halves are multiplied apart. */
 INLINE bool splits_codes(kerf_layout layout) { return NARROW_RUNS && code_bits(layout) == 8; }
@@ -16,13 +16,13 @@ INLINE vi step_codes(kerf_layout layout, const uint8_t *planes, size_t step) {
     return splits_codes(layout) ? (vi)((vu)codes >> step / KERF_QUADS * 4) & 0x0f0f0f0f : codes;
 }
 
-/* One vector's span: still in its block, or staged as its scales and a vector of codes for each step. */
+/* One vector's Q8 block: still in its block, or staged as its scales and a vector of codes for each step. */
 typedef struct {
     const uint8_t *block, *ahead;
-    size_t span, lane;
-    const span_scales *scales;
+    size_t q8_block, lane;
+    const q8_block_scales *scales;
     const vi *staged;
-} span_source;
+} q8_block_source;
 
 /* The compiler would keep a tile's activations, and all that it unpacks, in more registers than there are. This makes
    it load them again where they are next used. */
@@ -36,16 +36,16 @@ INLINE const uint8_t *opaque(const uint8_t *base) {
 
 /* A burst of prefetches would fill the queue of misses and stall the arithmetic, so each step of each of a panel's
    vectors makes its share. */
-INLINE void prefetch_share(kerf_layout layout, const span_source *w, size_t step) {
-    const size_t lines = kerf_div_up(kerf_block_bytes(layout) / (layout.block / KERF_SPAN), KERF_LINE);
+INLINE void prefetch_share(kerf_layout layout, const q8_block_source *w, size_t step) {
+    const size_t lines = kerf_div_up(kerf_block_bytes(layout) / (layout.block / KERF_Q8_BLOCK), KERF_LINE);
     const size_t turns = steps_of(layout) * PANEL_VECTORS, turn = w->lane / LANES * steps_of(layout) + step;
     UNROLL for (size_t line = kerf_div_up(turn * lines, turns); line < kerf_div_up((turn + 1) * lines, turns); line++)
         __builtin_prefetch(w->ahead + line * KERF_LINE);
 }
 
-/* Adds a span to the sums of the tile's vectors from `first` on. */
-INLINE void add_span(tile *t, size_t first, tile_shape shape, kerf_layout layout, const span_source *w, bool is_staged,
-                     size_t span) {
+/* Adds a Q8 block to the sums of the tile's vectors from `first` on. */
+INLINE void add_q8_block(tile *t, size_t first, tile_shape shape, kerf_layout layout, const q8_block_source *w,
+                         bool is_staged, size_t q8_block) {
     const size_t length = run_length(layout);
     const bool one_run = !NARROW_RUNS && length == KERF_QUADS;
     vi runs[MOST_VECTORS][MOST_TOKENS], dots[MOST_VECTORS][MOST_TOKENS];
@@ -55,9 +55,9 @@ INLINE void add_span(tile *t, size_t first, tile_shape shape, kerf_layout layout
         UNROLL for (size_t v = 0; v < shape.vectors * !is_staged; v++) prefetch_share(layout, &w[v], step);
         UNROLL for (size_t v = 0; v < shape.vectors; v++) codes[v] =
             is_staged ? w[v].staged[step]
-                      : step_codes(layout, planes_at(layout, w[v].block, w[v].span, w[v].lane), step);
+                      : step_codes(layout, planes_at(layout, w[v].block, w[v].q8_block, w[v].lane), step);
         UNROLL for (size_t i = 0; i < shape.tokens; i++) {
-            const kerf_q8 *x = (const kerf_q8 *)t->x[i] + span;
+            const kerf_q8 *x = (const kerf_q8 *)t->x[i] + q8_block;
             const vi quad = vi_splat_quad(x->q + 4 * j), start = one_run && !step ? zero_term(layout, x) : vi_splat(0);
             UNROLL for (size_t v = 0; v < shape.vectors; v++) runs[v][i] =
                 one_run || step % length ? vi_dot_quads(step % length ? runs[v][i] : start, codes[v], quad)
@@ -65,11 +65,12 @@ INLINE void add_span(tile *t, size_t first, tile_shape shape, kerf_layout layout
         }
         if ((step + 1) % length) continue;
         UNROLL for (size_t v = 0; v < shape.vectors; v++) {
-            const span_scales scales = is_staged ? *w[v].scales : scales_at(layout, w[v].block, w[v].span, w[v].lane);
+            const q8_block_scales scales =
+                is_staged ? *w[v].scales : scales_at(layout, w[v].block, w[v].q8_block, w[v].lane);
             const vi factor =
                 layout.sub_block == 16 ? scales.factors[j / 4] : vi_splat(RUN_FACTOR(step < KERF_QUADS ? 1 : 16));
             UNROLL for (size_t i = 0; i < shape.tokens; i++) {
-                const kerf_q8 *x = (const kerf_q8 *)t->x[i] + span;
+                const kerf_q8 *x = (const kerf_q8 *)t->x[i] + q8_block;
                 const vi before = step >= length                      ? dots[v][i]
                                   : one_run || layout.sub_block == 16 ? vi_splat(0)
                                                                       : zero_term(layout, x);
@@ -84,25 +85,27 @@ INLINE void add_span(tile *t, size_t first, tile_shape shape, kerf_layout layout
 }
 
 /* `together` of the tile's vectors share each load of activations. */
-INLINE void direct_tiles(const kerf_product *p, kerf_layout layout, tile_shape shape, size_t together, size_t top,
+INLINE void direct_tiles(const kerf_matmul *p, kerf_layout layout, tile_shape shape, size_t together, size_t top,
                          size_t bottom) {
-    const size_t spans = layout.block / KERF_SPAN, block_bytes = kerf_block_bytes(layout),
-                 all_spans = p->cols / KERF_SPAN;
+    const size_t q8_blocks = layout.block / KERF_Q8_BLOCK, block_bytes = kerf_block_bytes(layout),
+                 all_q8_blocks = p->cols / KERF_Q8_BLOCK;
     const size_t distance = prefetch_distance(p, shape);
     for (size_t row = top; row < bottom; row += shape.vectors * LANES)
         for (size_t token = 0; token < p->tokens; token += shape.tokens) {
             tile t;
             tile_open(&t, shape, p, row, token, true);
-            for (size_t first = 0, offset = 0; first < all_spans; first += spans, offset += block_bytes)
-                for (size_t span = 0; span < spans; span++) {
-                    const size_t ahead = distance + span * (block_bytes / spans);
+            for (size_t first = 0, offset = 0; first < all_q8_blocks; first += q8_blocks, offset += block_bytes)
+                for (size_t q8_block = 0; q8_block < q8_blocks; q8_block++) {
+                    const size_t ahead = distance + q8_block * (block_bytes / q8_blocks);
                     UNROLL for (size_t part = 0; part < shape.vectors; part += together) {
-                        span_source w[MOST_VECTORS];
+                        q8_block_source w[MOST_VECTORS];
                         UNROLL for (size_t v = 0; v < together; v++) {
                             const uint8_t *block = opaque(panel_of(&t, part + v) + offset);
-                            w[v] = (span_source){block, opaque(block + ahead), span, lane_of(part + v), NULL, NULL};
+                            w[v] = (q8_block_source){block, opaque(block + ahead), q8_block, lane_of(part + v), NULL,
+                                                     NULL};
                         }
-                        add_span(&t, part, (tile_shape){together, shape.tokens}, layout, w, false, first + span);
+                        add_q8_block(&t, part, (tile_shape){together, shape.tokens}, layout, w, false,
+                                     first + q8_block);
                         forget_loads();
                     }
                 }
@@ -111,46 +114,48 @@ INLINE void direct_tiles(const kerf_product *p, kerf_layout layout, tile_shape s
 }
 
 /* Unpacks codes in registers, on their way from memory. */
-INLINE void direct(const kerf_product *p, kerf_layout layout) {
+INLINE void direct(const kerf_matmul *p, kerf_layout layout) {
     const bool crowded = LANES == 8 && run_length(layout) < KERF_QUADS; /* runs and dots both need registers */
     direct_tiles(p, layout, (tile_shape){MOST_VECTORS, 1}, 2, 0, widest_rows(p));
     if (p->tokens <= 2)
-        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 2}, 2, widest_rows(p), p->rows);
+        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 2}, 2, widest_rows(p), p->out_features);
     else
-        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 4}, crowded ? 1 : 2, 0, p->rows);
+        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 4}, crowded ? 1 : 2, 0, p->out_features);
 }
 
-/* Unpacks a stretch of columns to memory that stays in the first-level cache, for all the tokens to use. */
-INLINE void staged(const kerf_product *product, kerf_layout layout, tile_shape shape) {
-    const kerf_product copy = *product, *p = &copy;
-    const size_t steps = steps_of(layout), spans = layout.block / KERF_SPAN, all_spans = p->cols / KERF_SPAN;
-    const size_t stretch = (size_t)16384 / (shape.vectors * steps * sizeof(vi)); /* in spans: whole blocks */
+/* Unpacks a tile of columns to memory that stays in the first-level cache, for all the tokens to use. */
+INLINE void staged(const kerf_matmul *matmul, kerf_layout layout, tile_shape shape) {
+    const kerf_matmul copy = *matmul, *p = &copy;
+    const size_t steps = steps_of(layout), q8_blocks = layout.block / KERF_Q8_BLOCK,
+                 all_q8_blocks = p->cols / KERF_Q8_BLOCK;
+    const size_t k_tile = (size_t)16384 / (shape.vectors * steps * sizeof(vi)); /* in Q8 blocks: whole blocks */
     vi *restrict const codes = p->scratch;
-    span_scales *restrict const scales = (span_scales *)(codes + stretch * shape.vectors * steps);
-    for (size_t start = 0; start < all_spans; start += stretch)
-        for (size_t row = 0; row < p->rows; row += shape.vectors * LANES) {
-            const size_t count = KERF_MIN(stretch, all_spans - start),
-                         offset = start / spans * kerf_block_bytes(layout);
+    q8_block_scales *restrict const scales = (q8_block_scales *)(codes + k_tile * shape.vectors * steps);
+    for (size_t start = 0; start < all_q8_blocks; start += k_tile)
+        for (size_t row = 0; row < p->out_features; row += shape.vectors * LANES) {
+            const size_t count = KERF_MIN(k_tile, all_q8_blocks - start),
+                         offset = start / q8_blocks * kerf_block_bytes(layout);
             for (size_t i = 0; i < count * shape.vectors; i++) {
-                const size_t v = i % shape.vectors, span = i / shape.vectors;
-                const uint8_t *block = panel_at(p, row + v * LANES) + offset + span / spans * kerf_block_bytes(layout);
-                const uint8_t *planes = planes_at(layout, block, span % spans, lane_of(v));
-                stage_scales(&scales[i], layout, scales_at(layout, block, span % spans, lane_of(v)));
+                const size_t v = i % shape.vectors, q8_block = i / shape.vectors;
+                const uint8_t *block =
+                    panel_at(p, row + v * LANES) + offset + q8_block / q8_blocks * kerf_block_bytes(layout);
+                const uint8_t *planes = planes_at(layout, block, q8_block % q8_blocks, lane_of(v));
+                store_scales(&scales[i], layout, scales_at(layout, block, q8_block % q8_blocks, lane_of(v)));
                 UNROLL for (size_t step = 0; step < steps; step++) codes[i * steps + step] =
                     step_codes(layout, planes, step);
             }
-            upcoming next = stretch_after(p, shape, row, offset, count / spans * kerf_block_bytes(layout));
+            upcoming next = next_k_tile(p, shape, row, offset, count / q8_blocks * kerf_block_bytes(layout));
             for (size_t token = 0; token < p->tokens; token += shape.tokens) {
                 tile t;
                 tile_open(&t, shape, p, row, token, start == 0);
                 prefetch_some(&next, shape, p);
-                for (size_t span = 0; span < count; span++) {
-                    span_source w[MOST_VECTORS];
+                for (size_t q8_block = 0; q8_block < count; q8_block++) {
+                    q8_block_source w[MOST_VECTORS];
                     UNROLL for (size_t v = 0; v < shape.vectors; v++) {
-                        const size_t i = span * shape.vectors + v;
-                        w[v] = (span_source){.scales = &scales[i], .staged = codes + i * steps};
+                        const size_t i = q8_block * shape.vectors + v;
+                        w[v] = (q8_block_source){.scales = &scales[i], .staged = codes + i * steps};
                     }
-                    add_span(&t, 0, shape, layout, w, true, start + span);
+                    add_q8_block(&t, 0, shape, layout, w, true, start + q8_block);
                 }
                 tile_close(&t, shape);
             }
@@ -158,8 +163,8 @@ INLINE void staged(const kerf_product *product, kerf_layout layout, tile_shape s
 }
 
 #define KERNELS(type, ...)                                                                         \
-    static void direct_##type(const kerf_product *p) { direct(p, kerf_layout_of(KERF_##type)); }   \
-    static void staged_##type(const kerf_product *p) {                                             \
+    static void direct_##type(const kerf_matmul *p) { direct(p, kerf_layout_of(KERF_##type)); }    \
+    static void staged_##type(const kerf_matmul *p) {                                              \
         staged(p, kerf_layout_of(KERF_##type), (tile_shape){NARROW_VECTORS, LANES == 16 ? 6 : 4}); \
     }
 #define DIRECT(type, ...) [KERF_##type] = direct_##type,
@@ -167,7 +172,7 @@ INLINE void staged(const kerf_product *product, kerf_layout layout, tile_shape s
 
 KERF_QUANTIZED_TYPES(KERNELS)
 
-const kerf_product_kernels KERF_EXPORT(quantized) = {
+const kerf_matmul_kernels KERF_EXPORT(quantized) = {
     KERF_REVISION,
     {[KERF_DIRECT] = {KERF_QUANTIZED_TYPES(DIRECT)}, [KERF_STAGED] = {KERF_QUANTIZED_TYPES(STAGED)}},
 };

@@ -7,8 +7,8 @@
 /* A head's state is [strip][key_dim][KERF_STRIP]: a lane is a value column, and a strip fits the first-level cache. */
 enum { KERF_STRIP = 32 };
 
-static inline size_t kerf_delta_state_floats(size_t key_dim, size_t value_dim) {
-    return key_dim * kerf_round_up(value_dim, KERF_STRIP);
+static inline size_t kerf_state_floats(size_t rows, size_t columns) {
+    return rows * kerf_round_up(columns, KERF_STRIP);
 }
 
 /* An update is one position of one head, ready to apply: its decay and its strength, then at these offsets its key,

@@ -1,84 +1,86 @@
-/* The contracts of the products, as plain scalar code. */
+/* The contracts of the matmuls, as plain scalar code. */
 #include <math.h>
 
 #include "base/float16.h"
 #include "device/cpu/kernels.h"
 
-static float *output(const kerf_product *p, size_t token, uint32_t row) {
+static float *output(const kerf_matmul *p, size_t token, uint32_t row) {
     return (float *)(p->y + token * p->y_stride) + row;
 }
 
 /* One chain of fused multiply-adds along the columns. bf16 takes the odd column of each pair first. */
-static void float_row(const kerf_product *p, kerf_dtype type, uint32_t row) {
-    const uint8_t *panel = kerf_panel_of(&p->matrix, p->first_row + row);
+static void float_row(const kerf_matmul *p, kerf_dtype type, uint32_t row) {
+    const uint8_t *panel = kerf_panel_of(&p->matrix, p->first_feature + row);
     const size_t swap = type == KERF_BF16;
-    for (size_t first = 0; first < p->cols; first += KERF_SPAN) {
-        float w[KERF_SPAN];
-        kerf_panel_row(w, type, panel + first * KERF_PANEL * kerf_dtypes[type].bytes, row % KERF_PANEL, KERF_SPAN);
+    for (size_t first = 0; first < p->cols; first += KERF_Q8_BLOCK) {
+        float w[KERF_Q8_BLOCK];
+        kerf_panel_row(w, type, panel + first * KERF_PANEL * kerf_dtypes[type].bytes, row % KERF_PANEL, KERF_Q8_BLOCK);
         for (size_t t = 0; t < p->tokens; t++) {
             const float *x = (const float *)(p->x + t * p->x_stride) + first;
             float sum = *output(p, t, row);
-            for (size_t k = 0; k < KERF_SPAN; k++) sum = fmaf(w[k ^ swap], x[k ^ swap], sum);
+            for (size_t k = 0; k < KERF_Q8_BLOCK; k++) sum = fmaf(w[k ^ swap], x[k ^ swap], sum);
             *output(p, t, row) = sum;
         }
     }
 }
 
-/* The integer dot of a span is exact, and so is its conversion: it stays below 2^24 in every type. */
-static float add_span(float sum, const kerf_dtype_info *info, const kerf_block *block, size_t span,
-                      const int8_t *levels, const kerf_q8 *x) {
+/* The integer dot of a Q8 block is exact, and so is its conversion: it stays below 2^24 in every type. */
+static float add_q8_block(float sum, const kerf_dtype_info *info, const kerf_block *block, size_t q8_block,
+                          const int8_t *levels, const kerf_q8 *x) {
     int32_t halves[2] = {0};
     for (size_t h = 0; h < 2; h++)
         for (size_t k = 16 * h; k < 16 * h + 16; k++) halves[h] += levels[k] * x->q[k];
     const float d = kerf_f16_to_f32(block->d), dmin = kerf_f16_to_f32(block->dmin);
 
     if (info->sub_block == 16) {
-        const int8_t *scales = block->scales + 2 * span;
-        const uint8_t *mins = block->mins + 2 * span;
+        const int8_t *scales = block->scales + 2 * q8_block;
+        const uint8_t *mins = block->mins + 2 * q8_block;
         sum = fmaf((float)(scales[0] * halves[0] + scales[1] * halves[1]), d * x->scale, sum);
         return info->has_min
                    ? fmaf((float)(mins[0] * x->half_sums[0] + mins[1] * x->half_sums[1]), -dmin * x->scale, sum)
                    : sum;
     }
-    sum = fmaf((float)(halves[0] + halves[1]), (info->sub_block ? d * (float)block->scales[span] : d) * x->scale, sum);
-    return info->has_min ? fmaf(info->sub_block ? -dmin * (float)block->mins[span] : dmin, x->scaled_sum, sum) : sum;
+    sum = fmaf((float)(halves[0] + halves[1]), (info->sub_block ? d * (float)block->scales[q8_block] : d) * x->scale,
+               sum);
+    return info->has_min ? fmaf(info->sub_block ? -dmin * (float)block->mins[q8_block] : dmin, x->scaled_sum, sum)
+                         : sum;
 }
 
-static void quantized_row(const kerf_product *p, kerf_dtype type, uint32_t row) {
+static void quantized_row(const kerf_matmul *p, kerf_dtype type, uint32_t row) {
     const kerf_dtype_info *info = &kerf_dtypes[type];
-    const size_t spans = info->block / KERF_SPAN;
+    const size_t q8_blocks = info->block / KERF_Q8_BLOCK;
     for (size_t b = 0; b < p->cols / info->block; b++) {
         kerf_block block;
-        kerf_panel_block(&block, type, kerf_panel_of(&p->matrix, p->first_row + row), row % KERF_PANEL, b);
-        for (size_t span = 0; span < spans; span++) {
-            int8_t levels[KERF_SPAN];
-            for (size_t k = 0; k < KERF_SPAN; k++) {
-                const uint8_t code = block.codes[span * KERF_SPAN + k];
+        kerf_panel_block(&block, type, kerf_panel_of(&p->matrix, p->first_feature + row), row % KERF_PANEL, b);
+        for (size_t q8_block = 0; q8_block < q8_blocks; q8_block++) {
+            int8_t levels[KERF_Q8_BLOCK];
+            for (size_t k = 0; k < KERF_Q8_BLOCK; k++) {
+                const uint8_t code = block.codes[q8_block * KERF_Q8_BLOCK + k];
                 levels[k] = (int8_t)(info->levels ? info->levels[code] : code - (int)info->zero_code);
             }
             for (size_t t = 0; t < p->tokens; t++) {
-                const kerf_q8 *x = (const kerf_q8 *)(p->x + t * p->x_stride) + b * spans + span;
-                *output(p, t, row) = add_span(*output(p, t, row), info, &block, span, levels, x);
+                const kerf_q8 *x = (const kerf_q8 *)(p->x + t * p->x_stride) + b * q8_blocks + q8_block;
+                *output(p, t, row) = add_q8_block(*output(p, t, row), info, &block, q8_block, levels, x);
             }
         }
     }
 }
 
-static void multiply(const kerf_product *p, kerf_dtype type) {
-    for (uint32_t row = 0; row < p->rows; row++) {
+static void multiply(const kerf_matmul *p, kerf_dtype type) {
+    for (uint32_t row = 0; row < p->out_features; row++) {
         for (size_t t = 0; t < p->tokens; t++) *output(p, t, row) = 0;
         (kerf_dtype_is_quantized(type) ? quantized_row : float_row)(p, type, row);
     }
 }
 
 #define KERNEL(type, ...) \
-    static void multiply_##type(const kerf_product *p) { multiply(p, KERF_##type); }
+    static void multiply_##type(const kerf_matmul *p) { multiply(p, KERF_##type); }
 #define ENTRY(type, ...) [KERF_##type] = multiply_##type,
 
 KERF_FLOAT_TYPES(KERNEL)
 KERF_QUANTIZED_TYPES(KERNEL)
 
-const kerf_product_kernels KERF_EXPORT(reference) = {
+const kerf_matmul_kernels KERF_EXPORT(reference) = {
     KERF_REVISION,
     .run[KERF_DIRECT] = {KERF_FLOAT_TYPES(ENTRY) KERF_QUANTIZED_TYPES(ENTRY)},
 };

@@ -1,47 +1,13 @@
 /* The ops along one row. */
 #include "device/cpu/kernels/simd.h"
 
-static void add(float *y, const float *a, const float *b, size_t n) {
-    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, vf_load(a + i) + vf_load(b + i));
-}
-
-static void scale(float *y, const float *x, float factor, size_t n) {
-    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, vf_load(x + i) * factor);
-}
-
-static void mul(float *y, const float *a, const float *b, size_t n) {
-    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, vf_load(a + i) * vf_load(b + i));
-}
-
 INLINE vf times_sigmoid(vf x, vf u) { return x / (1 + vf_exp(-u)); }
 
 /* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
 INLINE vf gelu_of(vf x) { return times_sigmoid(x, vf_fma(x * x, x * 0.044715F, x) * 1.5957691216F); }
 
-static void silu(float *y, const float *x, size_t n) {
-    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, times_sigmoid(vf_load(x + i), vf_load(x + i)));
-}
-
-static void silu_mul(float *y, const float *gate, const float *up, size_t n) {
-    for (size_t i = 0; i < n; i += LANES)
-        vf_store(y + i, times_sigmoid(vf_load(gate + i), vf_load(gate + i)) * vf_load(up + i));
-}
-
-static void gelu(float *y, const float *x, size_t n) {
-    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, gelu_of(vf_load(x + i)));
-}
-
-static void gelu_mul(float *y, const float *gate, const float *up, size_t n) {
-    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, gelu_of(vf_load(gate + i)) * vf_load(up + i));
-}
-
 /* NaN in place of an infinity, which a function that levels off would hide. */
 INLINE vf finite_or_nan(vf x) { return vf_select(vf_abs(x) < INFINITY, x, vf_splat(NAN)); }
-
-static void sigmoid_mul(float *y, const float *gate, bool one_gate, const float *x, size_t n) {
-    for (size_t i = 0; i < n; i += LANES)
-        vf_store(y + i, times_sigmoid(vf_load(x + i), finite_or_nan(one_gate ? vf_splat(*gate) : vf_load(gate + i))));
-}
 
 /* Near zero the quotient would cancel, so the series takes over. */
 INLINE vf tanh_of(vf u) {
@@ -52,9 +18,32 @@ INLINE vf tanh_of(vf u) {
     return vf_select(vf_abs(u) < 0.25F, u * series, (e - 1) / (e + 1));
 }
 
-static void softcap(float *y, const float *x, float cap, size_t n) {
-    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, tanh_of(finite_or_nan(vf_load(x + i)) / cap) * cap);
-}
+/* Each elementwise op, as an expression of the vectors `a` and `b` and the float `scale`. */
+#define ELEMENTWISE_OPS(X)                                \
+    X(ADD, a + b)                                         \
+    X(MUL, (a * b))                                       \
+    X(GAIN, (a * b))                                      \
+    X(SCALE, (a * scale))                                 \
+    X(SOFTCAP, tanh_of(finite_or_nan(a) / scale) * scale) \
+    X(SILU, times_sigmoid(a, a))                          \
+    X(SILU_MUL, times_sigmoid(a, a) * b)                  \
+    X(GELU, gelu_of(a))                                   \
+    X(GELU_MUL, gelu_of(a) * b)                           \
+    X(SIGMOID_MUL, times_sigmoid(b, finite_or_nan(a)))
+
+#define ELEMENTWISE_KERNEL(op, expression)                                                                            \
+    INLINE vf lanes_##op(vf a, vf b, float scale) { return (void)b, (void)scale, expression; }                        \
+    static void row_##op(float *y, const float *a, const float *b, float scale, kerf_broadcast broadcast, size_t n) { \
+        if (broadcast == KERF_BROADCAST_NONE)                                                                         \
+            for (size_t i = 0; i < n; i += LANES) vf_store(y + i, lanes_##op(vf_load(a + i), vf_load(b + i), scale)); \
+        else if (broadcast == KERF_BROADCAST_A)                                                                       \
+            for (size_t i = 0; i < n; i += LANES) vf_store(y + i, lanes_##op(vf_splat(*a), vf_load(b + i), scale));   \
+        else                                                                                                          \
+            for (size_t i = 0; i < n; i += LANES) vf_store(y + i, lanes_##op(vf_load(a + i), vf_splat(*b), scale));   \
+    }
+#define ELEMENTWISE_ENTRY(op, expression) [KERF_OP_##op] = row_##op,
+
+ELEMENTWISE_OPS(ELEMENTWISE_KERNEL)
 
 /* The mean of x - centre, or of its square. */
 INLINE float mean_of(const float *x, size_t n, float centre, bool squared) {
@@ -102,16 +91,16 @@ static void rope(float *y, const float *x, const float *angles, size_t pairs, si
     if (2 * pairs < n) memcpy(y + 2 * pairs, x + 2 * pairs, (n - 2 * pairs) * sizeof *x);
 }
 
-/* One span of a row, in `padded` if it needs zeros after the row's end. */
-INLINE const float *span_at(const float *x, size_t left, float padded[KERF_SPAN]) {
-    if (left >= KERF_SPAN) return x;
-    memset(padded, 0, KERF_SPAN * sizeof *x);
+/* One Q8 block of a row, in `padded` if it needs zeros after the row's end. */
+INLINE const float *q8_block_at(const float *x, size_t left, float padded[KERF_Q8_BLOCK]) {
+    if (left >= KERF_Q8_BLOCK) return x;
+    memset(padded, 0, KERF_Q8_BLOCK * sizeof *x);
     return memcpy(padded, x, left * sizeof *x);
 }
 
 static void to_f32(void *y, const float *x, size_t n) {
     memcpy(y, x, n * sizeof *x);
-    memset((float *)y + n, 0, (kerf_round_up(n, KERF_SPAN) - n) * sizeof *x);
+    memset((float *)y + n, 0, (kerf_round_up(n, KERF_Q8_BLOCK) - n) * sizeof *x);
 }
 
 INLINE vu round_to_bf16(vf x) {
@@ -120,25 +109,26 @@ INLINE vu round_to_bf16(vf x) {
 }
 
 static void to_bf16(void *y, const float *x, size_t n) {
-    for (size_t i = 0; i < n; i += KERF_SPAN) {
-        float padded[KERF_SPAN];
-        const float *span = span_at(x + i, n - i, padded);
-        UNROLL for (size_t j = 0; j < KERF_SPAN; j += LANES) {
-            const vf v = (vf)round_to_bf16(vf_load(span + j));
+    for (size_t i = 0; i < n; i += KERF_Q8_BLOCK) {
+        float padded[KERF_Q8_BLOCK];
+        const float *q8_block = q8_block_at(x + i, n - i, padded);
+        UNROLL for (size_t j = 0; j < KERF_Q8_BLOCK; j += LANES) {
+            const vf v = (vf)round_to_bf16(vf_load(q8_block + j));
             vf_store((float *)y + i + j, vf_select(vf_abs(v) < KERF_BF16_LEAST, vf_splat(0), v));
         }
     }
 }
 
 /* Magnitudes are compared as integers, under which NaN is the highest, so that it is not lost. */
-INLINE float greatest_magnitude(const float *span) {
+INLINE float greatest_magnitude(const float *q8_block) {
     vi highest = {0};
-    UNROLL for (size_t i = 0; i < KERF_SPAN; i += LANES) highest = vi_max(highest, (vi)vf_abs(vf_load(span + i)));
+    UNROLL for (size_t i = 0; i < KERF_Q8_BLOCK; i += LANES) highest =
+        vi_max(highest, (vi)vf_abs(vf_load(q8_block + i)));
     return kerf_bits_float((uint32_t)vi_highest(highest));
 }
 
-/* q = round(x * (127 / max)). A span that is not finite has codes of zero and a scale of NaN. */
-INLINE void quantize_span(kerf_q8 *out, const float *x, float max) {
+/* q = round(x * (127 / max)). A Q8 block that is not finite has codes of zero and a scale of NaN. */
+INLINE void quantize_q8_block(kerf_q8 *out, const float *x, float max) {
     if (max < 0x1p-100F || !isfinite(max)) {
         const float scale = isfinite(max) ? 0 : NAN;
         *out = (kerf_q8){.scale = scale, .scaled_sum = scale};
@@ -146,7 +136,7 @@ INLINE void quantize_span(kerf_q8 *out, const float *x, float max) {
     }
     const float factor = 127 / max, scale = max / 127;
     vu sums = {0}; /* the first half's, plus 2^16 times the second's */
-    UNROLL for (size_t i = 0; i < KERF_SPAN; i += LANES) {
+    UNROLL for (size_t i = 0; i < KERF_Q8_BLOCK; i += LANES) {
         const vi q = vi_nearest(vf_load(x + i) * factor);
         vi_store_i8(out->q + i, q);
         sums += (vu)q << i / 16 * 16;
@@ -159,20 +149,20 @@ INLINE void quantize_span(kerf_q8 *out, const float *x, float max) {
     out->half_sums[0] = first, out->half_sums[1] = second;
 }
 
-/* A few spans' maxima come first, so that no span waits for its own division. */
+/* A few Q8 blocks' maxima come first, so that no Q8 block waits for its own division. */
 static void to_q8(void *y, const float *x, size_t n) {
     enum { AT_ONCE = 4 };
     kerf_q8 *out = y;
     size_t i = 0;
-    for (; i + (size_t)AT_ONCE * KERF_SPAN <= n; i += (size_t)AT_ONCE * KERF_SPAN) {
+    for (; i + (size_t)AT_ONCE * KERF_Q8_BLOCK <= n; i += (size_t)AT_ONCE * KERF_Q8_BLOCK) {
         float maxima[AT_ONCE];
-        UNROLL for (size_t s = 0; s < AT_ONCE; s++) maxima[s] = greatest_magnitude(x + i + s * KERF_SPAN);
-        UNROLL for (size_t s = 0; s < AT_ONCE; s++) quantize_span(out++, x + i + s * KERF_SPAN, maxima[s]);
+        UNROLL for (size_t s = 0; s < AT_ONCE; s++) maxima[s] = greatest_magnitude(x + i + s * KERF_Q8_BLOCK);
+        UNROLL for (size_t s = 0; s < AT_ONCE; s++) quantize_q8_block(out++, x + i + s * KERF_Q8_BLOCK, maxima[s]);
     }
-    for (; i < n; i += KERF_SPAN) {
-        float padded[KERF_SPAN];
-        const float *span = span_at(x + i, n - i, padded);
-        quantize_span(out++, span, greatest_magnitude(span));
+    for (; i < n; i += KERF_Q8_BLOCK) {
+        float padded[KERF_Q8_BLOCK];
+        const float *q8_block = q8_block_at(x + i, n - i, padded);
+        quantize_q8_block(out++, q8_block, greatest_magnitude(q8_block));
     }
 }
 
@@ -187,17 +177,17 @@ INLINE void write_squares(uint8_t *square, kerf_dtype type, bool is_key, size_t 
     const size_t line_bytes = kerf_kv_line_bytes(type), size = line_bytes / KERF_SQUARE;
     for (size_t i = 0; i < n; i += KERF_SQUARE, square += kerf_kv_square_bytes(type)) {
         float padded[KERF_SQUARE];
-        const float *span = span_at(x + i, n - i, padded);
+        const float *q8_block = q8_block_at(x + i, n - i, padded);
         _Alignas(KERF_LINE) uint8_t line[KERF_SQUARE * sizeof(float)];
         if (type == KERF_Q8_0) {
             kerf_q8 codes;
-            quantize_span(&codes, span, greatest_magnitude(span));
+            quantize_q8_block(&codes, q8_block, greatest_magnitude(q8_block));
             memcpy(line, codes.q, sizeof codes.q);
             ((uint16_t *)(square + KERF_SQUARE * line_bytes))[slot] =
                 kerf_f32_to_f16(fitting_or_nan(vf_splat(codes.scale), KERF_F16)[0]);
         }
         UNROLL for (size_t j = 0; j < KERF_SQUARE; j += LANES) {
-            const vf v = fitting_or_nan(vf_load(span + j), type);
+            const vf v = fitting_or_nan(vf_load(q8_block + j), type);
             if (type == KERF_F32) vf_store(line + j * size, v);
             if (type == KERF_F16) vf_store_f16(line + j * size, v);
             if (type == KERF_BF16) vi_store_u16(line + j * size, (vi)(round_to_bf16(v) >> 16));
@@ -231,29 +221,21 @@ static uint32_t stream(const uint8_t *data, size_t bytes) {
     return (uint32_t)seen[0];
 }
 
-static double spin(size_t rounds, float *sink) {
+static double spin(size_t rounds, float *result) {
     enum { CHAINS = 12 };
-    const vf step = vf_lane_indices() + *sink;
+    const vf step = vf_lane_indices() + *result;
     vf sums[CHAINS];
     UNROLL for (int c = 0; c < CHAINS; c++) sums[c] = vf_splat((float)c);
     for (size_t i = 0; i < rounds; i++) {
         UNROLL for (int c = 0; c < CHAINS; c++) sums[c] = vf_fma(step, step, sums[c]);
     }
-    UNROLL for (int c = 0; c < CHAINS; c++) *sink += sums[c][LANES - 1];
+    UNROLL for (int c = 0; c < CHAINS; c++) *result += sums[c][LANES - 1];
     return 2.0 * LANES * CHAINS * (double)rounds;
 }
 
 const kerf_row_kernels KERF_EXPORT(rows) = {
     .revision = KERF_REVISION,
-    .add = add,
-    .scale = scale,
-    .silu_mul = silu_mul,
-    .gelu = gelu,
-    .mul = mul,
-    .silu = silu,
-    .gelu_mul = gelu_mul,
-    .sigmoid_mul = sigmoid_mul,
-    .softcap = softcap,
+    .elementwise = {ELEMENTWISE_OPS(ELEMENTWISE_ENTRY)},
     .convert = {[KERF_FORMAT_F32] = to_f32, [KERF_FORMAT_BF16] = to_bf16, [KERF_FORMAT_Q8] = to_q8},
     .rms_norm = rms_norm,
     .layer_norm = layer_norm,

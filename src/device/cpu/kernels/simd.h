@@ -39,8 +39,8 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
      vi_store_i8, vi_store_u16             the reverse, for values that fit
    and those for vector units also:
      vi_lookup(table, codes)               each byte, 0 to 15, replaced from a table of 16
-     vi_dot_pairs(a, b)                    a lane's two int16 products, added
-     vi_dot_quads(run, codes, x)           adds each lane's four products of a code and a signed byte
+     vi_dot_pairs(a, b)                    a lane's two int16 matmuls, added
+     vi_dot_quads(run, codes, x)           adds each lane's four matmuls of a code and a signed byte
      vi_start_run(codes, x)                the same, from zero
      vi_end_run(run, factor)               the run as int32, times vi_run_factor(pairs, half) or RUN_FACTOR(constant)
      in_order(value)                       the value, which the compiler must have made by this point

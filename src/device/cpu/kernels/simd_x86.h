@@ -53,7 +53,7 @@ INLINE vh vh_load_i8(const void *from) { return (vh)X86(cvtepi8_epi16)(load_half
 INLINE vi vi_lookup(const void *table, vi codes) { return (vi)X86(shuffle_epi8)(load_table(table), (whole)codes); }
 INLINE vi vi_dot_pairs(vi a, vi b) { return (vi)X86(madd_epi16)((whole)a, (whole)b); }
 
-/* Left free, the compiler does all of a tile's products before any of its sums, and spills them. */
+/* Left free, the compiler does all of a tile's multiplications before any of its sums, and spills them. */
 INLINE vi in_order(vi value) {
     __asm__ volatile("" : "+v"(value));
     return value;

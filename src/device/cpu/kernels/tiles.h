@@ -1,4 +1,4 @@
-/* What the product kernels share: where a tile's operands lie. A tile is some vectors of rows by some tokens. */
+/* What the matmul kernels share: where a tile's operands lie. A tile is some vectors of rows by some tokens. */
 #ifndef KERF_DEVICE_CPU_KERNELS_TILES_H
 #define KERF_DEVICE_CPU_KERNELS_TILES_H
 
@@ -22,12 +22,12 @@ typedef struct {
     uint8_t *y[MOST_TOKENS];
 } tile;
 
-INLINE const uint8_t *panel_at(const kerf_product *p, size_t row) {
-    return kerf_panel_of(&p->matrix, p->first_row + row);
+INLINE const uint8_t *panel_at(const kerf_matmul *p, size_t row) {
+    return kerf_panel_of(&p->matrix, p->first_feature + row);
 }
 
 /* A tile that hangs over the last token does that token again, and stores the same sums twice. */
-INLINE void tile_open(tile *t, tile_shape shape, const kerf_product *p, size_t row, size_t token, bool from_zero) {
+INLINE void tile_open(tile *t, tile_shape shape, const kerf_matmul *p, size_t row, size_t token, bool from_zero) {
     UNROLL for (size_t i = 0; i < shape.vectors / PANEL_VECTORS; i++) t->panels[i] = panel_at(p, row + i * KERF_PANEL);
     UNROLL for (size_t i = 0; i < shape.tokens; i++) {
         const size_t at = KERF_MIN(token + i, p->tokens - 1);
@@ -48,13 +48,13 @@ INLINE void tile_close(const tile *t, tile_shape shape) {
 INLINE const uint8_t *panel_of(const tile *t, size_t v) { return t->panels[v / PANEL_VECTORS]; }
 INLINE size_t lane_of(size_t v) { return v % PANEL_VECTORS * LANES; }
 
-/* The rows from 0 that a product of one token does on all the streams at once. */
-INLINE size_t widest_rows(const kerf_product *p) {
-    return p->tokens == 1 ? p->rows - p->rows % (KERF_STREAMS * KERF_PANEL) : 0;
+/* The rows from 0 that a matmul of one token does on all the streams at once. */
+INLINE size_t widest_rows(const kerf_matmul *p) {
+    return p->tokens == 1 ? p->out_features - p->out_features % (KERF_STREAMS * KERF_PANEL) : 0;
 }
 
 /* A tile on fewer streams goes through each faster, and so looks further ahead. */
-INLINE size_t prefetch_distance(const kerf_product *p, tile_shape shape) {
+INLINE size_t prefetch_distance(const kerf_matmul *p, tile_shape shape) {
     return p->prefetch * (MOST_VECTORS / shape.vectors);
 }
 
@@ -64,23 +64,23 @@ INLINE void prefetch_panels(const tile *t, tile_shape shape, size_t offset, size
     }
 }
 
-/* A staged kernel's next stretch of weights, which it fetches a little with each tile of tokens. */
+/* A staged kernel's next tile of weights, which it fetches a little with each tile of tokens. */
 typedef struct {
     const uint8_t *at, *end;
     size_t share;
 } upcoming;
 
-INLINE upcoming stretch_after(const kerf_product *p, tile_shape shape, size_t row, size_t offset, size_t bytes) {
+INLINE upcoming next_k_tile(const kerf_matmul *p, tile_shape shape, size_t row, size_t offset, size_t bytes) {
     row += shape.vectors * LANES;
-    if (row == p->rows && offset + bytes < p->matrix.panel_bytes)
+    if (row == p->out_features && offset + bytes < p->matrix.panel_bytes)
         row = 0, offset += bytes;
-    else if (row == p->rows)
+    else if (row == p->out_features)
         offset = 0;
     const uint8_t *at = panel_at(p, row) + offset;
     return (upcoming){at, at + bytes, kerf_div_up(bytes, kerf_div_up(p->tokens, shape.tokens))};
 }
 
-INLINE void prefetch_some(upcoming *next, tile_shape shape, const kerf_product *p) {
+INLINE void prefetch_some(upcoming *next, tile_shape shape, const kerf_matmul *p) {
     for (const uint8_t *stop = KERF_MIN(next->at + next->share, next->end); next->at < stop; next->at += KERF_LINE) {
         UNROLL for (size_t i = 0; i < shape.vectors / PANEL_VECTORS; i++)
             __builtin_prefetch(next->at + i * p->matrix.stream_bytes, 0, 2);

@@ -1,6 +1,6 @@
 /* One vector of rows by 32 columns of any quantized type: how to take it out of its panel, and add its dots to sums. */
-#ifndef KERF_DEVICE_CPU_KERNELS_SPANS_H
-#define KERF_DEVICE_CPU_KERNELS_SPANS_H
+#ifndef KERF_DEVICE_CPU_KERNELS_Q8_BLOCKS_H
+#define KERF_DEVICE_CPU_KERNELS_Q8_BLOCKS_H
 
 #include "device/cpu/kernels/tiles.h"
 
@@ -15,13 +15,13 @@ typedef struct {
     vf scale, min;
     /* With 16-column sub-blocks: each half's scale for vi_end_run, and pairs of int16 for the halves' sums. */
     vi factors[2], zero_scales, mins;
-} span_scales;
+} q8_block_scales;
 
-INLINE span_scales scales_at(kerf_layout layout, const uint8_t *block, size_t span, size_t lane) {
-    span_scales s = {.scale = vf_load_f16(block + 2 * lane)};
+INLINE q8_block_scales scales_at(kerf_layout layout, const uint8_t *block, size_t q8_block, size_t lane) {
+    q8_block_scales s = {.scale = vf_load_f16(block + 2 * lane)};
     if (layout.has_min) s.min = vf_load_f16(block + 2 * (KERF_PANEL + lane));
     if (layout.sub_block) s.min = -s.min;
-    const size_t at = span * KERF_PANEL + lane;
+    const size_t at = q8_block * KERF_PANEL + lane;
     if (layout.sub_block == 32) {
         s.scale *= vf_from(vi_load_i8(block + kerf_scales_offset(layout) + at));
         if (layout.has_min) s.min *= vf_from(vi_load_i8(block + kerf_mins_offset(layout) + at));
@@ -37,7 +37,7 @@ INLINE span_scales scales_at(kerf_layout layout, const uint8_t *block, size_t sp
 }
 
 /* Stores only the fields that the type uses. */
-INLINE void stage_scales(span_scales *to, kerf_layout layout, span_scales s) {
+INLINE void store_scales(q8_block_scales *to, kerf_layout layout, q8_block_scales s) {
     if (layout.sub_block == 16) *to = s;
     to->scale = s.scale;
     if (layout.has_min) to->min = s.min;
@@ -50,8 +50,8 @@ INLINE vi plane_quad(const uint8_t *plane, size_t j, uint32_t bits, uint32_t to)
     return (vi)((from > to ? line >> (from - to) : line << (to - from)) & (((1U << bits) - 1) * 0x01010101U << to));
 }
 
-INLINE const uint8_t *planes_at(kerf_layout layout, const uint8_t *block, size_t span, size_t lane) {
-    return block + kerf_codes_offset(layout, span) + 4 * lane;
+INLINE const uint8_t *planes_at(kerf_layout layout, const uint8_t *block, size_t q8_block, size_t lane) {
+    return block + kerf_codes_offset(layout, q8_block) + 4 * lane;
 }
 
 INLINE vi codes_at(kerf_layout layout, const uint8_t *planes, size_t j) {
@@ -63,14 +63,14 @@ INLINE vi codes_at(kerf_layout layout, const uint8_t *planes, size_t j) {
     return flip ? codes ^ (int32_t)0x80808080 : codes;
 }
 
-/* What the zero code takes from a span's dot, in a type without 16-column sub-blocks. */
+/* What the zero code takes from a Q8 block's dot, in a type without 16-column sub-blocks. */
 INLINE vi zero_term(kerf_layout layout, const kerf_q8 *x) {
     const vi term = vi_splat(x->minus_8_sum);
     return (zero_code(layout) > 8 ? in_order(term) : term) * (zero_code(layout) / 8);
 }
 
 /* The contract's fused multiply-adds. `dot` counts the zero code already, unless sub-blocks have 16 columns. */
-INLINE vf add_dot(vf sum, kerf_layout layout, const span_scales *s, vi dot, const kerf_q8 *x) {
+INLINE vf add_dot(vf sum, kerf_layout layout, const q8_block_scales *s, vi dot, const kerf_q8 *x) {
     const vi half_sums = vi_splat_quad(x->half_sums);
     if (layout.sub_block == 16 && layout.zero_code) dot -= vi_dot_pairs(s->zero_scales, half_sums);
     sum = vf_fma(vf_from(dot), s->scale * x->scale, sum);

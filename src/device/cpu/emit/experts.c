@@ -1,9 +1,9 @@
-/* The emitter of expert products and the elementwise ops after them. An item is some columns of one expert's output,
+/* The emitter of expert matmuls and the elementwise ops after them. An item is some columns of one expert's output,
    for all the rows that chose it, so a step reads each chosen expert once and no other. The route is not known when a
-   launch is cut, so every expert that might be chosen has items, and those of the others end at once. */
+   launch is divided, so every expert that might be chosen has items, and those of the others end at once. */
 #include <string.h>
 
-#include "device/cpu/stages.h"
+#include "device/cpu/emit/tile_op.h"
 
 enum {
     ITEMS_A_THREAD = 8,
@@ -23,12 +23,12 @@ typedef struct {
     size_t x_bytes, x_step;           /* of one expert's input, and from one choice's to the next's */
     size_t gathered, gathered_stride; /* where inputs are brought together in the scratch */
     uint32_t most_tokens, tile_columns;
-    uint32_t stage_count;
+    uint32_t op_count;
     struct {
-        kerf_stage stage;
-        kerf_product_fn for_few;
-        kerf_place stored; /* of a product, which always goes to the scratch first */
-    } steps[];
+        kerf_tile_op op;
+        kerf_matmul_fn for_few;
+        kerf_place stored; /* of a matmul, which always goes to the scratch first */
+    } members[];
 } experts_launch;
 
 /* Entry `rank` of a row's route. */
@@ -42,15 +42,15 @@ typedef struct {
     uint8_t *arena, *scratch;
     uint32_t expert, column, columns;
     uint32_t count;
-    choice choices[KERF_PRODUCT_TOKENS];
+    choice choices[KERF_MATMUL_TOKENS];
 } work;
 
 /* With fewer choices than experts, items belong to choices, and the first to name an expert does all its rows. */
 static bool goes_by_choice(const experts_launch *e, uint32_t rows) { return rows * e->top_k <= e->experts; }
 
-/* `factor` is an item's columns. Wide items read longer streams, so they are cut only as far as the threads need
+/* `factor` is an item's columns. Wide items read longer streams, so they are divided only as far as the threads need
    even if all rows choose the same experts. */
-static uint32_t cut(kerf_cpu_call *call) {
+static uint32_t divide(kerf_cpu_call *call) {
     const experts_launch *e = (const experts_launch *)call->launch;
     const uint32_t rows = call->cpu->step->rows, owners = KERF_MIN(rows * e->top_k, e->experts);
     const size_t parts = kerf_div_up((size_t)call->cpu->device.threads * ITEMS_A_THREAD, e->top_k);
@@ -62,8 +62,8 @@ static const float *route_of(const work *w, uint32_t row) {
     return (const float *)(w->arena + w->launch->route.offset + row * w->launch->route.stride);
 }
 
-/* Sets the expert, unless an earlier choice has it. */
-static bool lead(work *w, choice first) {
+/* Takes the expert that a choice names. Returns false if an earlier choice names it too. */
+static bool claim_expert(work *w, choice first) {
     const float expert = route_of(w, first.row)[first.rank];
     if (!(expert >= 0 && expert < (float)w->launch->experts)) return false;
     for (uint32_t row = 0; row < first.row; row++)
@@ -73,7 +73,7 @@ static bool lead(work *w, choice first) {
     return true;
 }
 
-/* Lists the expert's choices from `row` on, as many as a product takes. Returns the row to go on from. */
+/* Lists the expert's choices from `row` on, as many as a matmul takes. Returns the row to go on from. */
 static uint32_t list_choices(work *w, uint32_t row) {
     const uint32_t rows = w->cpu->step->rows, top_k = w->launch->top_k;
     const float expert = (float)w->expert;
@@ -102,40 +102,40 @@ static const uint8_t *gather(const work *w) {
 static void multiply(const work *w, const uint8_t *x, uint32_t column, uint32_t columns) {
     const experts_launch *e = w->launch;
     const bool few = w->count <= FEW_TOKENS;
-    for (uint32_t i = 0; i < e->stage_count; i++) {
-        const kerf_stage *stage = &e->steps[i].stage;
-        if (!stage->product) continue;
-        const kerf_product product = {
-            .matrix = stage->matrix,
-            .first_row = w->expert * e->width + column,
-            .rows = columns,
-            .cols = stage->cols,
+    for (uint32_t i = 0; i < e->op_count; i++) {
+        const kerf_tile_op *op = &e->members[i].op;
+        if (!op->matmul) continue;
+        const kerf_matmul matmul = {
+            .matrix = op->matrix,
+            .first_feature = w->expert * e->width + column,
+            .out_features = columns,
+            .cols = op->cols,
             .tokens = w->count,
             .x = x,
-            .y = w->scratch + stage->out.offset,
+            .y = w->scratch + op->out.offset,
             .x_stride = e->gathered_stride,
-            .y_stride = stage->out.stride,
+            .y_stride = op->out.stride,
             .prefetch = few ? e->for_few.prefetch : e->kernel.prefetch,
             .scratch = w->scratch,
         };
-        (few ? e->steps[i].for_few : stage->product)(&product);
+        (few ? e->members[i].for_few : op->matmul)(&matmul);
     }
 }
 
-/* Takes one choice's products through the other stages, to its place among its row's outputs. */
+/* Takes one choice's matmuls through the other ops, to its place among its row's outputs. */
 static void finish(const work *w, uint32_t index, uint32_t column, uint32_t columns) {
     const experts_launch *e = w->launch;
     const choice c = w->choices[index];
     const kerf_tile tile = {w->cpu,  &e->kernel, w->arena, w->scratch, c.row, 1, c.rank * e->width + column,
                             columns, index};
-    for (uint32_t i = 0; i < e->stage_count; i++) {
-        const kerf_stage *stage = &e->steps[i].stage;
-        const kerf_place to = e->steps[i].stored;
-        if (!stage->product)
-            kerf_stages_run(stage, 1, &tile);
+    for (uint32_t i = 0; i < e->op_count; i++) {
+        const kerf_tile_op *op = &e->members[i].op;
+        const kerf_place to = e->members[i].stored;
+        if (!op->matmul)
+            kerf_tile_ops_run(op, 1, &tile);
         else if (to.offset != KERF_NOT_STORED)
             memcpy(w->arena + to.offset + c.row * to.stride + tile.column * sizeof(float),
-                   w->scratch + stage->out.offset + index * stage->out.stride, columns * sizeof(float));
+                   w->scratch + op->out.offset + index * op->out.stride, columns * sizeof(float));
     }
 }
 
@@ -163,7 +163,7 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
     uint32_t row = 0;
     if (goes_by_choice(e, rows)) {
         row = owner / e->top_k;
-        if (!lead(&w, (choice){row, owner % e->top_k})) return;
+        if (!claim_expert(&w, (choice){row, owner % e->top_k})) return;
     }
     while (row < rows) {
         row = list_choices(&w, row);
@@ -171,21 +171,23 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
     }
 }
 
-static bool can_follow(kerf_op op) { return kerf_op_is_pointwise(op) || op == KERF_OP_QUANTIZE; }
+/* An op after the matmuls may read only the same columns of its inputs. */
+static bool can_follow(const kerf_graph *graph, const kerf_node *node) {
+    return node->op == KERF_OP_QUANTIZE || (kerf_op_is(node->op, KERF_CLASS_ELEMENTWISE) && !node->weight_count &&
+                                            !kerf_node_broadcasts(graph, node, 0));
+}
 
-static kerf_status check_group(const kerf_cpu_binding *b, kerf_error *err) {
-    const kerf_graph *graph = b->plan->graph;
-    const kerf_node *first = &graph->nodes[b->group->nodes[0]];
-    for (uint32_t i = 0; i < b->group->node_count; i++) {
-        const kerf_node *node = &graph->nodes[b->group->nodes[i]];
-        const bool is_twin = node->op == KERF_OP_EXPERT_LINEAR && node->inputs[0] == first->inputs[0] &&
-                             node->inputs[1] == first->inputs[1];
-        if (node->width != first->width || !(is_twin || (i && can_follow(node->op))))
-            return kerf_fail(
-                err, KERF_E_FORMAT,
-                "the emitter takes expert products of one input, route and width, and elementwise ops after them");
-        if (is_twin && (!b->kernel.products || !b->kernel.products[graph->weights[node->weights[0]].type]))
-            return kerf_fail(err, KERF_E_FORMAT, "its kernel cannot do the product '%s'", node->id);
+static kerf_status check(const kerf_plan *plan, const kerf_group *group, kerf_family_kind kernel, kerf_error *err) {
+    const kerf_node *first = kerf_group_node(plan, group, 0);
+    for (uint32_t i = 0; i < group->node_count; i++) {
+        const kerf_node *node = kerf_group_node(plan, group, i);
+        const bool is_like_first = node->op == KERF_OP_EXPERT_LINEAR && node->inputs[0] == first->inputs[0] &&
+                                   node->inputs[1] == first->inputs[1];
+        if (kernel != KERF_FAMILY_MATMUL || node->width != first->width ||
+            !(is_like_first || (i && can_follow(plan->graph, node))))
+            return kerf_fail(err, KERF_E_FORMAT,
+                             "the emitter takes expert matmuls of one input, route and width, elementwise ops after "
+                             "them, and a matmul kernel");
     }
     return KERF_OK;
 }
@@ -201,37 +203,33 @@ static kerf_cpu_kernel kernel_for_few(const kerf_cpu_binding *b) {
     return best;
 }
 
-static kerf_operand operand_of(const experts_launch *e, const kerf_plan *plan, uint32_t node) {
-    for (uint32_t i = 0; i < e->stage_count; i++)
-        if (e->steps[i].stage.node == &plan->graph->nodes[node]) return e->steps[i].stage.out;
-    const kerf_place place = plan->places[node];
-    return (kerf_operand){place.offset, place.stride, kerf_cpu_span_bytes(plan->graph->nodes[node].format), false};
-}
-
-static void add_stage(experts_launch *e, const kerf_cpu_binding *b, uint32_t index) {
+static void add_op(experts_launch *e, const kerf_cpu_binding *b, uint32_t member) {
+    const uint32_t index = b->group->nodes[member];
     const kerf_node *node = &b->plan->graph->nodes[index];
-    kerf_stage stage = kerf_stage_of(b->cpu, node, &b->kernel);
-    for (uint32_t j = 0; j < node->input_count; j++) stage.in[j] = operand_of(e, b->plan, node->inputs[j]);
-    stage.out = operand_of(e, b->plan, index);
-    if (stage.product || stage.out.offset == KERF_NOT_STORED) {
+    const kerf_flow *flow = &b->group->flow[member];
+    kerf_tile_op op = kerf_tile_op_of(b->cpu, node, &b->kernel);
+    for (uint32_t j = 0; j < node->input_count; j++)
+        op.in[j] = flow->sources[j] != KERF_OUTSIDE ? e->members[flow->sources[j]].op.out
+                                                    : kerf_stored_operand(b->plan, node->inputs[j], false);
+    op.out = kerf_stored_operand(b->plan, index, false);
+    if (op.matmul || !flow->is_stored) {
         const size_t row_bytes = e->tile_columns * sizeof(float) + KERF_LINE;
-        stage.out = (kerf_operand){e->launch.scratch_bytes, stage.product ? row_bytes : 0, 0, true};
-        e->launch.scratch_bytes += row_bytes * (stage.product ? e->most_tokens : 1);
+        op.out = (kerf_operand){e->launch.scratch_bytes, op.matmul ? row_bytes : 0, 0, true};
+        e->launch.scratch_bytes += row_bytes * (op.matmul ? e->most_tokens : 1);
     }
-    if (stage.product) e->steps[e->stage_count].for_few = kerf_stage_of(b->cpu, node, &e->for_few).product;
-    e->steps[e->stage_count].stored = b->plan->places[index];
-    e->steps[e->stage_count++].stage = stage;
+    if (op.matmul) e->members[e->op_count].for_few = kerf_tile_op_of(b->cpu, node, &e->for_few).matmul;
+    e->members[e->op_count].stored = b->plan->places[index];
+    e->members[e->op_count++].op = op;
 }
 
-kerf_status kerf_cpu_emit_experts(const kerf_cpu_launch **out, const kerf_cpu_binding *b, kerf_error *err) {
-    KERF_TRY(check_group(b, err));
+static const kerf_cpu_launch *emit(const kerf_cpu_binding *b) {
     const kerf_graph *graph = b->plan->graph;
     const kerf_node *first = &graph->nodes[b->group->nodes[0]], *x = &graph->nodes[first->inputs[0]];
     const kerf_weight *stack = &graph->weights[first->weights[0]];
-    experts_launch *e = kerf_arena_alloc(b->arena, 1, sizeof *e + b->group->node_count * sizeof *e->steps);
-    if (!e) return kerf_fail_memory(err);
+    experts_launch *e = kerf_arena_alloc(b->arena, 1, sizeof *e + b->group->node_count * sizeof *e->members);
+    if (!e) return NULL;
     *e = (experts_launch){
-        .launch = {.cut = cut, .run = run_item},
+        .launch = {.divide = divide, .run = run_item},
         .kernel = b->kernel,
         .for_few = kernel_for_few(b),
         .section = b->plan->section,
@@ -240,15 +238,16 @@ kerf_status kerf_cpu_emit_experts(const kerf_cpu_launch **out, const kerf_cpu_bi
         .width = kerf_weight_rows_each(stack),
         .x = b->plan->places[first->inputs[0]],
         .route = b->plan->places[first->inputs[1]],
-        .x_bytes = stack->cols / KERF_SPAN * kerf_cpu_span_bytes(x->format),
-        .gathered = KERF_PRODUCT_SCRATCH,
+        .x_bytes = stack->cols / KERF_Q8_BLOCK * kerf_format_block_bytes(x->format),
+        .gathered = KERF_MATMUL_SCRATCH,
         .gathered_stride = b->cpu->device.target.row_bytes(x->format, stack->cols),
-        .most_tokens = KERF_MIN(b->plan->max_rows, KERF_PRODUCT_TOKENS),
+        .most_tokens = KERF_MIN(b->plan->max_rows, KERF_MATMUL_TOKENS),
         .tile_columns = b->plan->max_rows <= MOST_WIDE_ROWS ? WIDE_TILE : NARROW_TILE,
     };
     e->x_step = x->width == stack->cols ? 0 : e->x_bytes;
     e->launch.scratch_bytes = e->gathered + e->most_tokens * e->gathered_stride;
-    for (uint32_t i = 0; i < b->group->node_count; i++) add_stage(e, b, b->group->nodes[i]);
-    *out = &e->launch;
-    return KERF_OK;
+    for (uint32_t i = 0; i < b->group->node_count; i++) add_op(e, b, i);
+    return &e->launch;
 }
+
+const kerf_cpu_emitter kerf_cpu_experts = {check, emit};

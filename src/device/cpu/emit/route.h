@@ -1,6 +1,6 @@
 /* Choosing a row's experts, and adding up what they give. docs/arithmetic.md states the contracts. */
-#ifndef KERF_DEVICE_CPU_ROUTE_H
-#define KERF_DEVICE_CPU_ROUTE_H
+#ifndef KERF_DEVICE_CPU_EMIT_ROUTE_H
+#define KERF_DEVICE_CPU_EMIT_ROUTE_H
 
 #include "circuit/graph.h"
 #include "device/cpu/kernels.h"

@@ -1,7 +1,7 @@
-/* The ops that send each row to a few of many matrices. */
-#include "circuit/builder/forms.h"
+/* The shape rules of a mixture of experts. */
+#include "circuit/shapes/shapes.h"
 
-static kerf_status route(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+kerf_status kerf_shape_route(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     const uint32_t experts = node->width;
     uint32_t top_k = 1;
     bool normalize = false;
@@ -30,7 +30,7 @@ static kerf_status use_route(uint32_t *top_k, const kerf_builder *b, kerf_node *
     return KERF_OK;
 }
 
-static kerf_status expert_linear(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+kerf_status kerf_shape_expert_linear(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     kerf_weight *stack = kerf_node_weight(b, node, 0);
     const uint32_t rows = kerf_weight_rows_each(stack);
     uint32_t top_k = 1;
@@ -52,7 +52,7 @@ static kerf_status expert_linear(kerf_builder *b, kerf_node *node, const kerf_to
                             KERF_WIDTH_LIMIT);
 }
 
-static kerf_status expert_sum(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+kerf_status kerf_shape_expert_sum(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     uint32_t top_k = 1;
     KERF_TRY(use_route(&top_k, b, node, source));
     if (node->width % (top_k * KERF_EXPERT_GRAIN))
@@ -61,9 +61,3 @@ static kerf_status expert_sum(kerf_builder *b, kerf_node *node, const kerf_toml 
     node->width /= top_k;
     return KERF_OK;
 }
-
-const kerf_op_form kerf_expert_forms[KERF_OP_COUNT] = {
-    [KERF_OP_ROUTE] = {route, 1, 1, .optional_weights = 1, .params = {"top_k", "normalize"}, .required_params = 1},
-    [KERF_OP_EXPERT_LINEAR] = {expert_linear, 2, 1, .weights = 1, .matrix = true},
-    [KERF_OP_EXPERT_SUM] = {expert_sum, 2, .rows = 1},
-};

@@ -1,26 +1,17 @@
-/* What each op takes, and what the checks of its nodes share. The checks let kernels trust every width. */
-#ifndef KERF_CIRCUIT_BUILDER_FORMS_H
-#define KERF_CIRCUIT_BUILDER_FORMS_H
+/* The shape rules that ops.inc names, and what they share. */
+#ifndef KERF_CIRCUIT_SHAPES_SHAPES_H
+#define KERF_CIRCUIT_SHAPES_SHAPES_H
 
 #include "circuit/builder/builder.h"
 #include "circuit/builder/circuit.h"
 #include "circuit/builder/expression.h"
 
-typedef struct {
-    /* It gets the node with its inputs and weights bound, and the width of its first input. */
-    kerf_status (*complete)(kerf_builder *b, kerf_node *node, const kerf_toml *source);
-    uint32_t inputs, rows; /* the first `rows` inputs are rows of activations */
-    uint32_t weights, optional_weights;
-    bool matrix; /* the first weight is 2-D; every other is a vector */
-    kerf_io graph_input;
-    const char *params[8]; /* ends with NULL */
-    uint32_t required_params;
-} kerf_op_form;
-
-/* Tables by op. An op has a form in at most one of them. */
-extern const kerf_op_form kerf_recurrent_forms[KERF_OP_COUNT];
-extern const kerf_op_form kerf_elementwise_forms[KERF_OP_COUNT];
-extern const kerf_op_form kerf_expert_forms[KERF_OP_COUNT];
+kerf_shape_rule kerf_shape_embedding, kerf_shape_norm, kerf_shape_linear, kerf_shape_slice, kerf_shape_softcap;
+kerf_shape_rule kerf_shape_elementwise; /* inputs of one width; a weight of that width or of 1; any `scale` */
+kerf_shape_rule kerf_shape_broadcast;   /* likewise, but the first input may have the width 1 */
+kerf_shape_rule kerf_shape_rope_angles, kerf_shape_rope, kerf_shape_cache_write, kerf_shape_attention;
+kerf_shape_rule kerf_shape_route, kerf_shape_expert_linear, kerf_shape_expert_sum;
+kerf_shape_rule kerf_shape_convolve, kerf_shape_gated_delta;
 
 #define kerf_node_refuse(b, source, ...)                                                                               \
     (kerf_error_set((b)->err, KERF_E_FORMAT, __VA_ARGS__),                                                             \
@@ -40,7 +31,7 @@ static inline const kerf_toml *kerf_node_param(const kerf_toml *source, const ch
     return kerf_toml_get(kerf_toml_get(source, "params"), name);
 }
 
-/* Rounded to f32, as kernels use it and GGUF files store it, so that both formats give one graph. */
+/* Reads an attribute, if it is given. Rounding to f32, as GGUF files store it, makes both formats give one graph. */
 kerf_status kerf_node_read_real(float *out, kerf_builder *b, const kerf_toml *source, const char *name, double least);
 
 #endif

@@ -1,4 +1,4 @@
-#include "device/cpu/route.h"
+#include "device/cpu/emit/route.h"
 
 #include <math.h>
 
@@ -25,15 +25,15 @@ void kerf_route_row(float *route, const float *logits, const float *factors, con
     uint32_t best[KERF_TOP_K_LIMIT + 1] = {0};
     find_highest(best, top_k, logits, experts);
     const double highest = logits[best[0]];
-    double odds[KERF_TOP_K_LIMIT], sum = 0;
-    for (uint32_t i = 0; i < top_k; i++) sum += odds[i] = kerf_exp(logits[best[i]] - highest);
+    double exps[KERF_TOP_K_LIMIT], sum = 0;
+    for (uint32_t i = 0; i < top_k; i++) sum += exps[i] = kerf_exp(logits[best[i]] - highest);
     if (!node->params.normalize) {
         sum = 0;
         for (uint32_t expert = 0; expert < experts; expert++) sum += kerf_exp(logits[expert] - highest);
     }
     for (uint32_t i = 0; i < top_k; i++) {
         route[i] = (float)best[i];
-        weights[i] = (float)(odds[i] / sum) * (factors ? factors[best[i]] : 1);
+        weights[i] = (float)(exps[i] / sum) * (factors ? factors[best[i]] : 1);
     }
 }
 
@@ -42,13 +42,15 @@ void kerf_expert_sum_row(float *y, const float *x, const float *route, size_t n,
     enum { PIECE = 2048 };
     const size_t top_k = node->params.top_k;
     const float *weights = route + top_k;
+    const kerf_elementwise_fn scale = kernels->elementwise[KERF_OP_SCALE], add = kernels->elementwise[KERF_OP_ADD];
     _Alignas(KERF_LINE) float part[PIECE];
     for (size_t at = 0; at < n; at += PIECE) {
         const size_t count = KERF_MIN(n - at, PIECE);
-        kernels->scale(y + at, x + at, weights[0], count);
+        scale(y + at, x + at, x + at, weights[0], KERF_BROADCAST_NONE, count);
         for (size_t i = 1; i < top_k; i++) {
-            kernels->scale(part, x + i * node->width + at, weights[i], count);
-            kernels->add(y + at, y + at, part, count);
+            const float *next = x + i * node->width + at;
+            scale(part, next, next, weights[i], KERF_BROADCAST_NONE, count);
+            add(y + at, y + at, part, 0, KERF_BROADCAST_NONE, count);
         }
     }
 }

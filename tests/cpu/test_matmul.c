@@ -8,7 +8,7 @@ typedef struct {
     kerf_dtype type;
     uint8_t *source, *x;
     float *values; /* the activations before conversion */
-    kerf_product product;
+    kerf_matmul matmul;
 } operands;
 
 /* Every code and sub-block scale at one end of its range: all that a block holds but its f16 scales. */
@@ -42,7 +42,7 @@ static operands make_operands(kerf_dtype type, uint32_t rows, uint32_t cols, uin
     const kerf_matrix matrix =
         kerf_matrix_at(filled(KERF_STREAMS * kerf_matrix_at(NULL, type, FIRST_ROW + rows, cols).stream_bytes, 0), type,
                        FIRST_ROW + rows, cols);
-    const size_t x_stride = kerf_div_up(cols, KERF_SPAN) * kerf_cpu_span_bytes(kerf_cpu_format(type));
+    const size_t x_stride = kerf_div_up(cols, KERF_Q8_BLOCK) * kerf_format_block_bytes(kerf_cpu_format(type));
     operands o = {.type = type,
                   .source = filled(rows * row_bytes, 0),
                   .x = filled(tokens * x_stride, POISON),
@@ -59,30 +59,30 @@ static operands make_operands(kerf_dtype type, uint32_t rows, uint32_t cols, uin
     for (size_t t = 0; t < tokens; t++)
         kerf_cpu_widest_rows(0)->convert[kerf_cpu_format(type)](o.x + t * x_stride, o.values + t * cols, cols);
     /* A line after each row of y, and a whole row after the last, must stay poisoned. */
-    o.product = (kerf_product){matrix,
-                               FIRST_ROW,
-                               rows,
-                               (uint32_t)kerf_round_up(cols, KERF_SPAN),
-                               tokens,
-                               o.x,
-                               NULL,
-                               x_stride,
-                               rows * sizeof(float) + KERF_LINE,
-                               0,
-                               filled(KERF_PRODUCT_SCRATCH, POISON)};
+    o.matmul = (kerf_matmul){matrix,
+                             FIRST_ROW,
+                             rows,
+                             (uint32_t)kerf_round_up(cols, KERF_Q8_BLOCK),
+                             tokens,
+                             o.x,
+                             NULL,
+                             x_stride,
+                             rows * sizeof(float) + KERF_LINE,
+                             0,
+                             filled(KERF_MATMUL_SCRATCH, POISON)};
     return o;
 }
 
 static void free_operands(operands *o) {
-    free(o->source), free(o->product.matrix.data), free(o->x), free(o->values), free(o->product.scratch);
+    free(o->source), free(o->matmul.matrix.data), free(o->x), free(o->values), free(o->matmul.scratch);
 }
-static size_t output_bytes(const operands *o) { return (o->product.tokens + 1) * o->product.y_stride; }
+static size_t output_bytes(const operands *o) { return (o->matmul.tokens + 1) * o->matmul.y_stride; }
 
 static uint8_t *run(const operands *o, const kerf_cpu_kernel *kernel) {
-    kerf_product p = o->product;
+    kerf_matmul p = o->matmul;
     p.y = filled(output_bytes(o), POISON);
     p.prefetch = kernel->prefetch;
-    kernel->products[o->type](&p);
+    kernel->matmuls[o->type](&p);
     return p.y;
 }
 
@@ -91,7 +91,7 @@ static void compare_siblings(kerf_dtype type, uint32_t rows, uint32_t cols, uint
     const size_t count = kernels_for(kernels, "linear", type, 16);
     operands o = make_operands(type, rows, cols, tokens, how);
     uint8_t *expected = run(&o, &kernels[0]);
-    require(is_poison(expected + tokens * o.product.y_stride - KERF_LINE, KERF_LINE), "the reference wrote past a row");
+    require(is_poison(expected + tokens * o.matmul.y_stride - KERF_LINE, KERF_LINE), "the reference wrote past a row");
     for (size_t k = 1; k < count; k++) {
         uint8_t *actual = run(&o, &kernels[k]);
         require(memcmp(actual, expected, output_bytes(&o)) == 0, "%s differs on %s, %u by %u, %u tokens, filling %d",
@@ -112,7 +112,7 @@ TEST(siblings_give_the_references_bytes_at_every_tile_edge) {
         compare_siblings(type, 96, block == 256 ? 1280 : 1056, 5, USUAL); /* longer than any staged stretch */
         compare_siblings(type, 64, block == 256 ? 512 : 544, 1, USUAL);
         compare_siblings(type, 160, block == 256 ? 512 : 64, 1, USUAL);
-        compare_siblings(type, 32, KERF_MAX(block, 32), KERF_PRODUCT_TOKENS, USUAL);
+        compare_siblings(type, 32, KERF_MAX(block, 32), KERF_MATMUL_TOKENS, USUAL);
     }
 }
 
@@ -123,23 +123,24 @@ TEST(extreme_codes_do_not_saturate_and_tiny_values_are_not_flushed) {
 }
 
 /* Against sums in double precision, of weights decoded from the checkpoint layout. */
-TEST(the_reference_is_near_the_exact_product) {
+TEST(the_reference_is_near_the_exact_matmul) {
     enum { ROWS = 32, COLS = 512 };
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
         kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
         kernels_for(kernels, "linear", type, 1);
         operands o = make_operands(type, ROWS, COLS, 1, USUAL);
         float *y = (float *)run(&o, &kernels[0]), w[COLS], packed[COLS];
-        const kerf_q8 *spans = (const kerf_q8 *)o.x;
+        const kerf_q8 *q8_blocks = (const kerf_q8 *)o.x;
         for (uint32_t r = 0; r < ROWS; r++) {
             kerf_dtype_decode(w, type, o.source + r * kerf_dtype_row_bytes(type, COLS), COLS);
-            kerf_panel_row(packed, type, kerf_panel_of(&o.product.matrix, FIRST_ROW + r), r % KERF_PANEL, COLS);
+            kerf_panel_row(packed, type, kerf_panel_of(&o.matmul.matrix, FIRST_ROW + r), r % KERF_PANEL, COLS);
             assert_memory_equal(packed, w, sizeof w);
             double exact = 0, size = 0;
             for (size_t c = 0; c < COLS; c++) {
-                const kerf_q8 *span = spans + c / KERF_SPAN;
-                const double x = kerf_dtype_is_quantized(type) ? (double)span->scale * span->q[c % KERF_SPAN]
-                                                               : ((const float *)o.x)[c];
+                const kerf_q8 *q8_block = q8_blocks + c / KERF_Q8_BLOCK;
+                const double x = kerf_dtype_is_quantized(type)
+                                     ? (double)q8_block->scale * q8_block->q[c % KERF_Q8_BLOCK]
+                                     : ((const float *)o.x)[c];
                 assert_near(x, o.values[c],
                             type == KERF_BF16               ? 0x1p-7
                             : kerf_dtype_is_quantized(type) ? 3.001 / 254
@@ -196,7 +197,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(siblings_give_the_references_bytes_at_every_tile_edge),
         cmocka_unit_test(extreme_codes_do_not_saturate_and_tiny_values_are_not_flushed),
-        cmocka_unit_test(the_reference_is_near_the_exact_product),
+        cmocka_unit_test(the_reference_is_near_the_exact_matmul),
         cmocka_unit_test(siblings_have_distinct_picks),
         cmocka_unit_test(a_processor_with_no_extensions_gets_only_scalar_kernels),
         EXTENSION(AVX2),

@@ -1,21 +1,7 @@
-/* The ops with recurrent state. Each takes one of its block's `state` tables. */
+/* The shape rules of the ops with recurrent state, which also declare that state's sizes. */
 #include <float.h>
 
-#include "circuit/builder/forms.h"
-
-/* Starts the node's entry in graph.states. */
-static kerf_status take_state(kerf_state **out, const kerf_toml **table, kerf_builder *b, kerf_node *node,
-                              const kerf_toml *source, const char *key) {
-    *table = kerf_toml_get(b->block_state, key);
-    if (!*table) return kerf_node_refuse(b, source, "%s needs a block with state.%s", kerf_ops[node->op].name, key);
-    if (b->stateful_ops >> node->op & 1)
-        return kerf_node_refuse(b, source, "the block already has a %s", kerf_ops[node->op].name);
-    b->stateful_ops |= (uint64_t)1 << node->op;
-    node->params.state = b->graph->state_count;
-    *out = &b->states[b->graph->state_count++];
-    (*out)->op = node->op;
-    return KERF_OK;
-}
+#include "circuit/shapes/shapes.h"
 
 static kerf_status read_count(uint32_t *out, kerf_builder *b, const kerf_toml *table, const char *key, uint32_t most) {
     return kerf_evaluate_count(out, &b->scope, kerf_toml_get(table, key), 1, most, b->err);
@@ -36,12 +22,13 @@ static kerf_status check_width(const kerf_builder *b, const kerf_node *node, con
     return kerf_node_refuse(b, source, "'%s' has the width %u, not %zu", input->id, input->width, width);
 }
 
-static kerf_status convolve(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    kerf_state *state = NULL;
-    const kerf_toml *table = NULL;
-    KERF_TRY(take_state(&state, &table, b, node, source, "convolution"));
+kerf_status kerf_shape_convolve(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    kerf_state *state = &b->states[node->params.state];
     state->channels = node->width;
-    KERF_TRY(read_count(&state->taps, b, table, "taps", KERF_TAP_LIMIT));
+    KERF_TRY(read_count(&state->taps, b, b->state_table, "taps", KERF_TAP_LIMIT));
+    state->heads = state->grain = 1;
+    state->rows = state->taps - 1; /* the latest inputs */
+    state->columns = state->replay_values = state->channels;
     KERF_TRY(check_length(b, node, source, 0, (size_t)state->channels * state->taps));
     return check_length(b, node, source, 1, state->channels);
 }
@@ -52,15 +39,13 @@ static kerf_status read_heads(kerf_state *state, kerf_builder *b, const kerf_tom
     KERF_TRY(read_count(&state->key_dim, b, table, "key_dim", KERF_HEAD_DIM_LIMIT));
     KERF_TRY(read_count(&state->value_dim, b, table, "value_dim", KERF_HEAD_DIM_LIMIT));
     KERF_TRY(kerf_evaluate_flag(&state->tiled, &b->scope, kerf_toml_get(table, "tiled"), b->err));
-    state->tiled &= state->key_heads > 1 && state->value_heads > state->key_heads; /* else the orders are one */
+    state->tiled &= state->key_heads > 1 && state->value_heads > state->key_heads; /* else both orders are the same */
     return KERF_OK;
 }
 
-static kerf_status gated_delta(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    kerf_state *state = NULL;
-    const kerf_toml *table = NULL;
-    KERF_TRY(take_state(&state, &table, b, node, source, "recurrent"));
-    KERF_TRY(read_heads(state, b, table));
+kerf_status kerf_shape_gated_delta(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    kerf_state *state = &b->states[node->params.state];
+    KERF_TRY(read_heads(state, b, b->state_table));
     if (state->value_heads % state->key_heads)
         return kerf_node_refuse(b, source, "%u value heads are not a multiple of the %u key heads", state->value_heads,
                                 state->key_heads);
@@ -71,10 +56,8 @@ static kerf_status gated_delta(kerf_builder *b, kerf_node *node, const kerf_toml
         KERF_TRY(check_width(b, node, source, (int)i + 1, state->value_heads));
         KERF_TRY(check_length(b, node, source, i, state->value_heads));
     }
+    state->heads = state->value_heads, state->rows = state->key_dim;
+    state->columns = state->grain = state->value_dim;
+    state->replay_values = state->key_heads * state->key_dim + node->width + 2 * state->value_heads; /* k, v, a, b */
     return kerf_node_read_real(&node->params.eps, b, source, "eps", FLT_MIN);
 }
-
-const kerf_op_form kerf_recurrent_forms[KERF_OP_COUNT] = {
-    [KERF_OP_CONVOLVE] = {convolve, 1, 1, .weights = 1, .optional_weights = 1},
-    [KERF_OP_GATED_DELTA] = {gated_delta, 3, 3, .weights = 2, .params = {"eps"}, .required_params = 1},
-};

@@ -1,0 +1,76 @@
+/* The shape rules of lookups, norms, linear, slice and the elementwise ops. */
+#include <float.h>
+
+#include "circuit/shapes/shapes.h"
+
+kerf_status kerf_node_read_real(float *out, kerf_builder *b, const kerf_toml *source, const char *name, double least) {
+    double value = *out;
+    KERF_TRY(kerf_evaluate_number(&value, &b->scope, kerf_node_param(source, name), least, FLT_MAX, b->err));
+    *out = (float)value;
+    return KERF_OK;
+}
+
+/* A position table's rows are checked later, since a RoPE may still change the context. */
+kerf_status kerf_shape_embedding(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    const kerf_weight *table = kerf_node_weight(b, node, 0);
+    node->width = table->cols;
+    if (node->graph_input != KERF_IO_TOKENS || table->rows >= b->graph->vocabulary) return KERF_OK;
+    return kerf_node_refuse(b, source, "the table has %u rows for a vocabulary of %u", table->rows,
+                            b->graph->vocabulary);
+}
+
+static kerf_status check_bias(const kerf_builder *b, const kerf_node *node, const kerf_toml *source) {
+    if (node->weight_count < 2 || kerf_node_weight(b, node, 1)->rows == kerf_node_weight(b, node, 0)->rows)
+        return KERF_OK;
+    return kerf_node_refuse(b, source, "the bias has %u values, not %u", kerf_node_weight(b, node, 1)->rows,
+                            kerf_node_weight(b, node, 0)->rows);
+}
+
+kerf_status kerf_shape_norm(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    const uint32_t grain = kerf_node_weight(b, node, 0)->rows;
+    if (node->width % grain)
+        return kerf_node_refuse(b, source, "a gain of %u does not divide the width %u", grain, node->width);
+    kerf_node_weight(b, node, 0)->is_gain = true;
+    KERF_TRY(check_bias(b, node, source));
+    return kerf_node_read_real(&node->params.eps, b, source, "eps", 0);
+}
+
+kerf_status kerf_shape_linear(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    kerf_weight *matrix = kerf_node_weight(b, node, 0);
+    if (matrix->cols != node->width)
+        return kerf_node_refuse(b, source, "the matrix has %u columns for an input of width %u", matrix->cols,
+                                node->width);
+    matrix->use = KERF_WEIGHT_MATRIX;
+    node->width = matrix->rows;
+    return check_bias(b, node, source);
+}
+
+kerf_status kerf_shape_elementwise(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    const uint32_t last = kerf_node_input(b, node, (int)node->input_count - 1)->width;
+    if (last != node->width)
+        return kerf_node_refuse(b, source, "the inputs have the widths %u and %u", node->width, last);
+    if (node->weight_count) {
+        kerf_weight *gain = kerf_node_weight(b, node, 0);
+        gain->is_gain = true;
+        if (gain->rows != 1 && gain->rows != node->width)
+            return kerf_node_refuse(b, source, "the gain has %u values, not 1 or %u", gain->rows, node->width);
+    }
+    return kerf_node_read_real(&node->params.scale, b, source, "scale", -FLT_MAX);
+}
+
+kerf_status kerf_shape_broadcast(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    if (node->width == 1) node->width = kerf_node_input(b, node, 1)->width;
+    return kerf_shape_elementwise(b, node, source);
+}
+
+kerf_status kerf_shape_softcap(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    return kerf_node_read_real(&node->params.scale, b, source, "scale", FLT_MIN);
+}
+
+kerf_status kerf_shape_slice(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    uint32_t offset = 0;
+    KERF_TRY(kerf_evaluate_count(&offset, &b->scope, kerf_node_param(source, "offset"), 0, node->width - 1, b->err));
+    node->params.offset = offset;
+    node->width -= offset;
+    return kerf_evaluate_count(&node->width, &b->scope, kerf_node_param(source, "width"), 1, node->width, b->err);
+}
