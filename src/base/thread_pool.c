@@ -1,6 +1,5 @@
 #include "base/thread_pool.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
@@ -37,6 +36,10 @@ struct kerf_thread_pool {
     alignas(APART) _Atomic uint32_t sleepers;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
+    pthread_mutex_t turn;   /* held for a whole job */
+    kerf_thread_pools *set; /* or NULL. Its lock guards the next two. */
+    kerf_thread_pool *next;
+    uint32_t holders;
     worker workers[];
 };
 
@@ -170,6 +173,7 @@ static void *serve(void *argument) {
 }
 
 void kerf_thread_pool_run(kerf_thread_pool *pool, const kerf_phase *phases, uint32_t count, uint64_t *end_ns) {
+    pthread_mutex_lock(&pool->turn);
     pool->phases = phases;
     pool->phase_count = count;
     pool->end_ns = end_ns;
@@ -183,6 +187,7 @@ void kerf_thread_pool_run(kerf_thread_pool *pool, const kerf_phase *phases, uint
     kerf_float_mode_leave(&mode);
     atomic_fetch_add(&pool->epoch, 1);
     for (uint32_t spins = 0; atomic_load(&pool->inside); spins++) spins < 1024 ? relax() : (void)sched_yield();
+    pthread_mutex_unlock(&pool->turn);
 }
 
 kerf_status kerf_thread_pool_open(kerf_thread_pool **out, uint32_t threads, bool crowded, kerf_error *err) {
@@ -195,6 +200,7 @@ kerf_status kerf_thread_pool_open(kerf_thread_pool **out, uint32_t threads, bool
     pool->threads = threads;
     pool->spin_ns = crowded ? CROWDED_SPIN_NS : SPIN_NS;
     pthread_mutex_init(&pool->mutex, NULL);
+    pthread_mutex_init(&pool->turn, NULL);
     pthread_cond_init(&pool->changed, NULL);
 
     /* Workers inherit this mask, so that signals reach only the host program's threads. */
@@ -215,13 +221,39 @@ kerf_status kerf_thread_pool_open(kerf_thread_pool **out, uint32_t threads, bool
     return KERF_OK;
 }
 
+kerf_status kerf_thread_pool_hold(kerf_thread_pool **out, kerf_thread_pools *pools, uint32_t threads, bool crowded,
+                                  kerf_error *err) {
+    if (!pools) return kerf_thread_pool_open(out, threads, crowded, err);
+    pthread_mutex_lock(&pools->lock);
+    kerf_thread_pool **link = &pools->first;
+    while (*link && (*link)->threads != threads) link = &(*link)->next;
+    const kerf_status status = *link ? KERF_OK : kerf_thread_pool_open(link, threads, crowded, err);
+    if (*link && (*link)->holders++ == 0) (*link)->set = pools;
+    *out = *link;
+    pthread_mutex_unlock(&pools->lock);
+    return status;
+}
+
+/* Returns whether that was the last holder, and the pool has left its set. */
+static bool release(kerf_thread_pool *pool) {
+    pthread_mutex_t *lock = &pool->set->lock;
+    pthread_mutex_lock(lock);
+    kerf_thread_pool **link = &pool->set->first;
+    while (*link != pool) link = &(*link)->next;
+    const bool is_last = --pool->holders == 0;
+    if (is_last) *link = pool->next;
+    pthread_mutex_unlock(lock);
+    return is_last;
+}
+
 void kerf_thread_pool_close(kerf_thread_pool *pool) {
-    if (!pool) return;
+    if (!pool || (pool->set && !release(pool))) return;
     atomic_store(&pool->closing, true);
     atomic_fetch_add(&pool->epoch, 2);
     wake(pool);
     for (uint32_t i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
     pthread_cond_destroy(&pool->changed);
     pthread_mutex_destroy(&pool->mutex);
+    pthread_mutex_destroy(&pool->turn);
     free(pool);
 }

@@ -3,6 +3,8 @@
 #ifndef KERF_BASE_THREAD_POOL_H
 #define KERF_BASE_THREAD_POOL_H
 
+#include <pthread.h>
+
 #include "base/error.h"
 
 enum { KERF_THREAD_LIMIT = 1024 };
@@ -27,7 +29,19 @@ typedef struct {
 kerf_status kerf_thread_pool_open(kerf_thread_pool **out, uint32_t threads, bool crowded, kerf_error *err);
 void kerf_thread_pool_close(kerf_thread_pool *pool);
 
-/* Runs a job in kerf's float mode. If `end_ns` is not NULL, it gets the clock at the end of each phase. */
+/* Pools that several users share, one for each number of threads. It starts zeroed, with its lock initialized. */
+typedef struct {
+    pthread_mutex_t lock;
+    kerf_thread_pool *first;
+} kerf_thread_pools;
+
+/* Like opening, but gives the set's pool of that size if it has one; `pools` may be NULL. Each holder closes the pool,
+   and the last one ends its threads. */
+kerf_status kerf_thread_pool_hold(kerf_thread_pool **out, kerf_thread_pools *pools, uint32_t threads, bool crowded,
+                                  kerf_error *err);
+
+/* Runs a job in kerf's float mode. If `end_ns` is not NULL, it gets the clock at the end of each phase. Jobs from
+   several threads take turns. */
 void kerf_thread_pool_run(kerf_thread_pool *pool, const kerf_phase *phases, uint32_t count, uint64_t *end_ns);
 
 #endif

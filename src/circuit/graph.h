@@ -3,8 +3,7 @@
 #define KERF_CIRCUIT_GRAPH_H
 
 #include "base/arena.h"
-#include "checkpoint/weight.h"
-#include "circuit/ops.h"
+#include "circuit/arithmetic.h"
 
 enum { KERF_NODE_INPUTS = 3, KERF_NODE_WEIGHTS = 2, KERF_CACHE_GROUPS = 4 };
 
@@ -36,12 +35,15 @@ typedef struct kerf_node {
     uint32_t weights[KERF_NODE_WEIGHTS]; /* in graph.weights */
     uint32_t width;
     kerf_format format;
-    /* Of a matmul, and of the quantize node that it reads: an op that `is_unbounded` made the input. It is set before
-       sharding, since a transfer would hide that op. */
+    /* Of a matmul: no norm bounds its input. It is set on the whole graph, since sharding hides the input's op. */
     bool has_unbounded_input;
+    uint8_t headroom_bits; /* of a quantize node, from the arithmetic */
     kerf_params params;
     kerf_io graph_input, graph_output; /* the input of the graph that it reads, and the output that it is */
 } kerf_node;
+
+/* The power of two that a quantize node's values are divided by, and so the sums of its matmuls multiplied by. */
+static inline uint32_t kerf_node_headroom(const kerf_node *node) { return 1U << node->headroom_bits; }
 
 /* How many of a node's first inputs it reads the values of. The rest only order it. */
 static inline uint32_t kerf_node_value_count(const kerf_node *node) {
@@ -135,9 +137,9 @@ typedef struct {
 kerf_status kerf_graph_build(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
                              const kerf_graph_options *options, kerf_error *err);
 
-/* The graph for one backend: each matmul reads a quantize node, in the format that `formats` gives its weight's
+/* The graph for one backend: each matmul reads a quantize node, in the format that the arithmetic gives its weight's
    type. Matmuls that read one value in one format share that node, which directly follows the value's. */
 kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
-                             const kerf_format formats[KERF_DTYPE_COUNT], kerf_error *err);
+                             const kerf_arithmetic *arithmetic, kerf_error *err);
 
 #endif

@@ -8,17 +8,17 @@ typedef struct {
     uint32_t quantized[KERF_FORMAT_COUNT];
 } new_indices;
 
-static kerf_format input_format(const kerf_graph *graph, const kerf_node *matmul, const kerf_format *formats) {
-    return formats[graph->weights[matmul->weights[0]].type];
+static kerf_format input_format(const kerf_graph *graph, const kerf_node *matmul, const kerf_arithmetic *arithmetic) {
+    return arithmetic->input_format(graph->weights[matmul->weights[0]].type);
 }
 
 /* Returns how many quantize nodes there will be. */
-static uint32_t mark_needs(new_indices *moves, const kerf_graph *graph, const kerf_format *formats) {
+static uint32_t mark_needs(new_indices *moves, const kerf_graph *graph, const kerf_arithmetic *arithmetic) {
     uint32_t count = 0;
     for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_node *node = &graph->nodes[i];
         if (!kerf_op_is_matmul(node->op)) continue;
-        bool *needed = &moves[node->inputs[0]].needs[input_format(graph, node, formats)];
+        bool *needed = &moves[node->inputs[0]].needs[input_format(graph, node, arithmetic)];
         count += !*needed;
         *needed = true;
         moves[node->inputs[0]].is_unbounded = node->has_unbounded_input;
@@ -38,16 +38,15 @@ static kerf_node quantize_node(kerf_arena *arena, const kerf_node *value, const 
         .inputs = {moved->index},
         .width = value->width,
         .format = format,
-        .has_unbounded_input = moved->is_unbounded,
     };
 }
 
 kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
-                             const kerf_format formats[KERF_DTYPE_COUNT], kerf_error *err) {
+                             const kerf_arithmetic *arithmetic, kerf_error *err) {
     const uint32_t old_count = graph->section_start[KERF_SECTION_COUNT];
     new_indices *moves = KERF_ARENA_NEW(arena, new_indices, old_count + 1);
     if (!moves) return kerf_fail_memory(err);
-    kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, old_count + mark_needs(moves, graph, formats));
+    kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, old_count + mark_needs(moves, graph, arithmetic));
     if (!nodes) return kerf_fail_memory(err);
     uint32_t count = 0;
     for (uint32_t i = 0; i < old_count; i++) {
@@ -58,11 +57,12 @@ kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_grap
         *node = *old;
         for (uint32_t j = 0; j < old->input_count; j++) node->inputs[j] = moves[old->inputs[j]].index;
         if (kerf_op_is_matmul(old->op))
-            node->inputs[0] = moves[old->inputs[0]].quantized[input_format(graph, old, formats)];
+            node->inputs[0] = moves[old->inputs[0]].quantized[input_format(graph, old, arithmetic)];
         for (kerf_format format = 0; format < KERF_FORMAT_COUNT; format++) {
             if (!moved->needs[format]) continue;
             moved->quantized[format] = count;
             nodes[count] = quantize_node(arena, old, moved, format);
+            if (moved->is_unbounded) nodes[count].headroom_bits = arithmetic->headroom_bits[format];
             if (!nodes[count++].id) return kerf_fail_memory(err);
         }
     }

@@ -51,10 +51,10 @@ static kerf_status open_stand_in(kerf_shard *shard, const kerf_rank_info *info, 
 
 static kerf_status compare_builds(const kerf_shard *shard, const kerf_ranks *ranks, uint32_t rank, kerf_error *err) {
     const kerf_rank_info *info = &ranks->infos[rank];
-    if (strcmp(info->arithmetic, shard->device->arithmetic) == 0) return KERF_OK;
+    if (strcmp(info->arithmetic, shard->device->target.arithmetic.name) == 0) return KERF_OK;
     return kerf_fail(err, KERF_E_UNSUPPORTED,
                      "rank %u on %s runs another build of kerf, whose arithmetic is %s, not %s", rank,
-                     ranks->cluster->transport->hosts[rank], info->arithmetic, shard->device->arithmetic);
+                     ranks->cluster->transport->hosts[rank], info->arithmetic, shard->device->target.arithmetic.name);
 }
 
 static void describe(const kerf_ranks *ranks, const kerf_observer *observer) {

@@ -1,7 +1,6 @@
 /* What a rank finds out about itself before the model is split. */
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 #include "cluster/config.h"
 #include "cluster/ranks.h"
@@ -17,13 +16,9 @@ double kerf_plan_ns(const kerf_plan *plan) {
 
 /* A host's ranks take its GPUs in turn. */
 static void choose_device(kerf_ranks *ranks, const char *name) {
-    const bool is_auto = !name || kerf_device_is_auto(name);
-    const bool takes_any = is_auto ? !ranks->split.by_rows : strcasecmp(name, "cuda") == 0;
-    const size_t gpus = takes_any ? kerf_devices(NULL, 0) - 1 : 0;
-    if (gpus > 0)
-        snprintf(ranks->device, sizeof ranks->device, "cuda:%zu",
-                 ranks->cluster ? ranks->cluster->host_rank % gpus : 0);
-    else
+    const bool is_auto = kerf_device_is_auto(name);
+    const size_t turn = ranks->cluster ? ranks->cluster->host_rank : 0;
+    if ((is_auto && ranks->split.by_rows) || !kerf_gpu_for_turn(ranks->device, sizeof ranks->device, name, turn))
         snprintf(ranks->device, sizeof ranks->device, "%s", is_auto ? "cpu" : name);
 }
 
@@ -51,7 +46,7 @@ static void fill_info(kerf_rank_info *info, const kerf_executor *probe) {
         .decode_ns = 1 + kerf_plan_ns(&kerf_shard_plan_for(shard, KERF_BODY, KERF_MODE_DECODE, 1)->plan),
         .row_ns = 1 + kerf_plan_ns(prompt) / prompt->max_rows,
     };
-    snprintf(info->arithmetic, sizeof info->arithmetic, "%s", shard->device->arithmetic);
+    snprintf(info->arithmetic, sizeof info->arithmetic, "%s", shard->device->target.arithmetic.name);
 }
 
 kerf_status kerf_ranks_probe(kerf_executor **probe, kerf_rank_info *info, kerf_buffer *config, kerf_ranks *ranks,

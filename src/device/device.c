@@ -1,50 +1,17 @@
-/* Choosing a backend, and what all backends share. */
+/* What is the same for every backend, given its kerf_device_ops. */
 #include "device/device.h"
 
-#include <stdio.h>
-#include <string.h>
-#include <strings.h>
-
-#include "device/cpu/cpu.h"
-#include "device/cpu/features.h"
-#include "device/cuda/cuda.h"
-
-bool kerf_device_is_auto(const char *name) {
-    return !name || strcasecmp(name, "auto") == 0 || strcasecmp(name, "measured") == 0;
+size_t kerf_device_page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type) {
+    size_t bytes = 0;
+    for (const kerf_cache *c = graph->caches; c < graph->caches + graph->cache_count; c++)
+        bytes += c->group == group ? device->ops->cache_bytes(c, kv_type) : 0;
+    return bytes;
 }
 
-uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_options *options, kerf_error *why) {
-    const size_t cards = kerf_cuda_devices(NULL, 0);
-    uint32_t count = 0;
-    for (size_t i = 0; i < KERF_MAX(cards, 1) && count < capacity; i++) {
-        char name[32];
-        snprintf(name, sizeof name, "%s:%zu", kerf_cuda_source, i);
-        count += kerf_cuda_open(&out[count], name, options, why->status == KERF_OK ? why : NULL) == KERF_OK;
-    }
-    return count;
-}
-
-/* Having no driver is usual, and so only a detail. */
-static kerf_status open_any(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
-    kerf_error why = {0};
-    if (kerf_gpus_open(out, 1, options, &why) > 0) return KERF_OK;
-    kerf_log(options->observer, why.status == KERF_E_IO ? KERF_LOG_DEBUG : KERF_LOG_WARNING, "using the CPU: %s",
-             why.message);
-    return kerf_cpu_open(out, options, err);
-}
-
-kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
-    const char *name = options->name;
-    if (kerf_device_is_auto(name)) return open_any(out, options, err);
-    if (strcasecmp(name, "cpu") == 0) return kerf_cpu_open(out, options, err);
-    if (strncasecmp(name, "cuda", 4) == 0) return kerf_cuda_open(out, name, options, err);
-    return kerf_fail(err, KERF_E_ARGUMENT, "device: '%s' is not auto, measured, cpu or cuda[:N]", name);
-}
-
-size_t kerf_devices(kerf_identity *out, size_t capacity) {
-    uint32_t features = 0;
-    if (capacity && kerf_cpu_features(&features, NULL, NULL) == KERF_OK) kerf_cpu_identify(out, features);
-    return 1 + kerf_cuda_devices(capacity ? out + 1 : NULL, capacity ? capacity - 1 : 0);
+size_t kerf_device_slot_bytes(const kerf_device *device, const kerf_graph *graph) {
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < graph->state_count; i++) bytes += device->ops->state_bytes(&graph->states[i]);
+    return bytes;
 }
 
 kerf_status kerf_device_run(kerf_device *device, const kerf_program *program, const kerf_step *step,

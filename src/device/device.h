@@ -2,6 +2,7 @@
 #ifndef KERF_DEVICE_DEVICE_H
 #define KERF_DEVICE_DEVICE_H
 
+#include "base/thread_pool.h"
 #include "plan/step.h"
 
 typedef struct kerf_device kerf_device;
@@ -42,9 +43,8 @@ static inline size_t kerf_wire_stride(uint32_t width) { return kerf_round_up(wid
 typedef struct {
     /* These need nothing loaded. Every graph is one lowered for the device's target. */
     size_t (*siblings)(const kerf_device *device, const kerf_problem *problem, kerf_sibling out[KERF_SIBLING_LIMIT]);
-    size_t (*weight_bytes)(const kerf_device *device, const kerf_weight *weight);
-    size_t (*page_bytes)(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type);
-    size_t (*slot_bytes)(const kerf_device *device, const kerf_graph *graph); /* only for a graph with states */
+    size_t (*cache_bytes)(const kerf_cache *cache, kerf_dtype kv_type); /* its part of a KV page */
+    size_t (*state_bytes)(const kerf_state *state);                     /* its part of a slot */
     /* Measures the rates of reading memory, in bytes a second, and of f32 arithmetic, in operations a second. */
     kerf_status (*peaks)(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
     /* Changes `threads`, which no program depends on. */
@@ -52,8 +52,13 @@ typedef struct {
 
     /* Fails if `build` is sure to, so that no weights are loaded in vain. May be NULL. */
     kerf_status (*check_build)(kerf_device *device, kerf_error *err);
-    /* Once, first. The graph must outlive the device. */
-    kerf_status (*load)(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer, kerf_error *err);
+    /* Once, first. Makes room for the weights of `device->graph`, one after another, at addresses that never change. */
+    kerf_status (*allocate_weights)(kerf_device *device, size_t bytes, kerf_error *err);
+    /* A device has one of these two. The host packs a weight in place, or else uploads parts of it from memory of
+       `allocate_host`. An upload first waits for all earlier work, and may return before it has read `from`. */
+    uint8_t *(*map_weight)(kerf_device *device, uint32_t index);
+    kerf_status (*upload_weight)(kerf_device *device, uint32_t index, size_t offset, const void *from, size_t bytes,
+                                 kerf_error *err);
     /* Replaces any earlier workspace, and so its pages' contents. Programs stay valid if it holds their arenas. */
     kerf_status (*reserve)(kerf_device *device, const kerf_workspace *workspace, kerf_dtype kv_type, kerf_error *err);
     /* Binds a plan's launches. The program lives in `arena`, and the plan must outlive it. */
@@ -65,10 +70,10 @@ typedef struct {
     /* Starts some of a step's groups. It may return before they end, and leave their failure to a later call. */
     kerf_status (*submit)(kerf_device *device, const kerf_program *program, const kerf_step *step,
                           kerf_group_range range, kerf_error *err);
-    /* Waits for a submitted step; NULL if `submit` always finishes the work. For an epilogue with `draws` it waits
-       only for the tokens, and writes them to `drawn`. Before that wait, the next body may be submitted with no
-       `tokens`: row i takes the token of the epilogue's row i, or any if that is -1. The epilogue's rows can still be
-       read. */
+    /* Waits for all that was submitted; NULL if `submit` always finishes the work. `step` may be NULL. If it is an
+       epilogue with `draws`, this waits only for its tokens, and writes them to `drawn`. Before that wait the next body
+       may be submitted with no `tokens`: row i takes the token of the epilogue's row i, or any if that is -1. The
+       epilogue's rows can still be read. */
     kerf_status (*wait)(kerf_device *device, const kerf_step *step, kerf_error *err);
     /* One row of a stored node's output, in host memory, valid until the next call that takes the device. */
     const void *(*read)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t row);
@@ -85,8 +90,6 @@ typedef struct {
 
     /* For checking kernels: sets every byte of a stored node's rows to 0xff, which is NaN in every float type. */
     void (*poison)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows);
-    /* The f32 values of a row that `read` returned. */
-    void (*widen)(float *out, const void *row, kerf_format format, uint32_t width);
 
     void (*close)(kerf_device *device);
 } kerf_device_ops;
@@ -95,10 +98,11 @@ struct kerf_device {
     const kerf_device_ops *ops;
     kerf_identity identity;
     kerf_target target;
-    const char *arithmetic;  /* names what decides the bits: the kind of device and the version of its contract */
+    const kerf_graph *graph; /* NULL until it is loaded */
     uint32_t page_positions; /* positions a KV page */
     uint32_t threads;
-    uint64_t memory_bytes; /* all that it may use, counting container limits; the same on every start */
+    kerf_thread_pool *pool; /* of those threads; NULL if steps use only the caller's */
+    uint64_t memory_bytes;  /* all that it may use, counting container limits; the same on every start */
     /* What other programs had left of a card when it opened. It is UINT64_MAX for a CPU, whose memory is taken only as
        it is used, and for a card that is not here. */
     uint64_t free_bytes;
@@ -107,16 +111,17 @@ struct kerf_device {
     const char *warning;       /* for whoever runs a model on it; or NULL */
     uint64_t launches, copies; /* counted as programs run */
     bool draws;                /* tokens from its own logits */
-    bool plain_launches;       /* set to keep a GPU from using graphs and overlapping its launches */
+    bool plain_launches;       /* set to keep a GPU from recording and overlapping its launches */
 };
 
 typedef struct {
-    const char *name; /* "auto" or NULL, "cpu", "cuda", "cuda:N", or a GPU's fingerprint to plan and compile for */
+    const char *name; /* "auto" or NULL, a backend, BACKEND:N, or a GPU's fingerprint to plan and compile for */
     const char *isa;  /* the highest instruction set that CPU kernels may use; NULL for the machine's */
     uint32_t threads; /* 0 for the physical cores that the affinity mask and the container's quota allow */
     const kerf_observer *observer;
-    const char *bundle_path;   /* looked in for compiled code before the store; or NULL */
-    uint64_t gpu_memory_bytes; /* the most that a card counts as having; or 0 */
+    const char *bundle_path;         /* looked in for compiled code before the store; or NULL */
+    uint64_t gpu_memory_bytes;       /* the most that a card counts as having; or 0 */
+    kerf_thread_pools *thread_pools; /* where a CPU gets its threads, which must outlive it; NULL for its own */
 } kerf_device_options;
 
 /* Whether the name leaves the choice to kerf. */
@@ -128,9 +133,28 @@ kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *optio
    there being none; that has the status KERF_E_IO on a machine with no driver or no card. */
 uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_options *options, kerf_error *why);
 
+/* If `name` is auto or a GPU backend's, and there are such cards, writes the name of card `turn` modulo their count. */
+bool kerf_gpu_for_turn(char *out, size_t capacity, const char *name, size_t turn);
+
 /* The values of `isa` that this machine can run, from "portable" up. Returns their count. */
 enum { KERF_ISA_LIMIT = 8 };
 size_t kerf_device_isas(const char *out[KERF_ISA_LIMIT]);
+
+/* Sizes need nothing loaded. A page holds all the caches of one group, and a slot all the states. */
+static inline size_t kerf_device_weight_bytes(const kerf_device *device, const kerf_weight *weight) {
+    return device->target.arithmetic.weights.bytes(weight);
+}
+size_t kerf_device_page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type);
+size_t kerf_device_slot_bytes(const kerf_device *device, const kerf_graph *graph);
+
+/* Allocates the graph's weights and writes them all, once. The graph must outlive the device. */
+kerf_status kerf_device_load(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer,
+                             kerf_error *err);
+
+/* Gives the loaded weights from `first` on the values of `weights`, which have their types and shapes. Programs stay
+   valid. A failure may leave some of the weights part written. */
+kerf_status kerf_device_write_weights(kerf_device *device, uint32_t first, const kerf_weight *weights, uint32_t count,
+                                      const kerf_observer *observer, kerf_error *err);
 
 /* Submits the groups, and waits for them. */
 kerf_status kerf_device_run(kerf_device *device, const kerf_program *program, const kerf_step *step,

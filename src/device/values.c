@@ -1,14 +1,10 @@
-/* Identities and picks as values. */
+/* Comparing, hashing and printing the public identities and picks. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "kerf/device.h"
-
-const char *kerf_backend_name(kerf_backend backend) {
-    return backend == KERF_BACKEND_CPU ? "cpu" : backend == KERF_BACKEND_CUDA ? "cuda" : "";
-}
 
 /* The same value, with zeros wherever bytes mean nothing. */
 static void normalize(kerf_identity *out, const kerf_identity *in) {

@@ -38,7 +38,7 @@ static bool check_lever(kerf_engine *engine, const kerf_shard *shard, const kerf
 }
 
 static bool are_alike(const kerf_shard *a, const kerf_shard *b) {
-    return strcmp(a->device->arithmetic, b->device->arithmetic) == 0;
+    return strcmp(a->device->target.arithmetic.name, b->device->target.arithmetic.name) == 0;
 }
 
 /* Shards of one kind have the same rules, and count as one. */
@@ -58,10 +58,11 @@ static void add_levers(kerf_buffer *text, kerf_engine *engine, const kerf_shard 
 /* The first node's kind of device, and each change of kind after it. */
 static void add_arithmetic(kerf_buffer *text, const kerf_engine *engine) {
     const kerf_shard *before = &engine->executor->shards[engine->executor->owners[0]];
-    kerf_buffer_printf(text, "arithmetic %s\n", before->device->arithmetic);
+    kerf_buffer_printf(text, "arithmetic %s\n", before->device->target.arithmetic.name);
     for (uint32_t i = 1; i < engine->executor->graph.section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_shard *shard = &engine->executor->shards[engine->executor->owners[i]];
-        if (!are_alike(shard, before)) kerf_buffer_printf(text, "from node %u %s\n", i, shard->device->arithmetic);
+        if (!are_alike(shard, before))
+            kerf_buffer_printf(text, "from node %u %s\n", i, shard->device->target.arithmetic.name);
         before = shard;
     }
 }

@@ -8,6 +8,7 @@ struct kerf_device_context {
     atomic_uint holders;
     pthread_mutex_t lock; /* guards `reservations` */
     kerf_reservation *reservations;
+    kerf_thread_pools thread_pools;
 };
 
 kerf_device_context *kerf_device_context_hold(kerf_device_context *context) {
@@ -15,6 +16,7 @@ kerf_device_context *kerf_device_context_hold(kerf_device_context *context) {
         context = calloc(1, sizeof *context);
         if (!context) return NULL;
         pthread_mutex_init(&context->lock, NULL);
+        pthread_mutex_init(&context->thread_pools.lock, NULL);
     }
     context->holders++;
     return context;
@@ -23,6 +25,7 @@ kerf_device_context *kerf_device_context_hold(kerf_device_context *context) {
 void kerf_device_context_release(kerf_device_context *context) {
     if (!context || --context->holders > 0) return;
     pthread_mutex_destroy(&context->lock);
+    pthread_mutex_destroy(&context->thread_pools.lock);
     free(context);
 }
 
@@ -59,7 +62,7 @@ uint64_t kerf_device_context_reserved(kerf_device_context *context, const kerf_d
 
 kerf_device_options kerf_device_context_options(kerf_device_context *context, const kerf_engine_options *options,
                                                 const kerf_observer *observer) {
-    (void)context;
-    return (kerf_device_options){options->device, options->isa,         options->threads,
-                                 observer,        options->bundle_path, options->gpu_memory_bytes};
+    return (kerf_device_options){
+        options->device,           options->isa,          options->threads, observer, options->bundle_path,
+        options->gpu_memory_bytes, &context->thread_pools};
 }

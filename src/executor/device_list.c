@@ -21,7 +21,7 @@ static kerf_status open_gpus(kerf_device_list *list, kerf_arena *arena, const ke
     list->count += kerf_gpus_open(list->devices + 1, KERF_DEVICE_LIMIT - 1, options, &why);
     if (why.status == KERF_OK) return KERF_OK;
     list->is_warning = why.status != KERF_E_IO;
-    list->reason = kerf_arena_printf(arena, "%s", list->is_warning ? why.message : "no NVIDIA driver or GPU is here");
+    list->reason = kerf_arena_printf(arena, "%s", list->is_warning ? why.message : "no GPU or GPU driver is here");
     return list->reason ? KERF_OK : kerf_fail_memory(err);
 }
 
@@ -108,8 +108,8 @@ static kerf_status time_step(step_time *out, kerf_device *device, const kerf_gra
                                   .picker = kerf_dispatch_picker(&dispatcher)};
     const uint32_t threads = device->threads;
     *out = (step_time){0, true};
-    kerf_status status = kerf_graph_lower(&lowered, &scratch, graph, device->target.formats, err);
-    if (status == KERF_OK) status = kerf_rules_load(&rules, &scratch, device->target.rule_file, NULL, err);
+    kerf_status status = kerf_graph_lower(&lowered, &scratch, graph, &device->target.arithmetic, err);
+    if (status == KERF_OK) status = kerf_rules_load(&rules, &scratch, device->target.arithmetic.rule_file, NULL, err);
     if (status == KERF_OK) status = read_table(&table, device, graph, store, options, err);
     if (status == KERF_OK) status = add_picks(out, &scratch, &planner, err);
     if (status == KERF_E_UNSUPPORTED) *out = (step_time){INFINITY, true}, status = KERF_OK;

@@ -26,13 +26,13 @@ static uint64_t cache_bytes(const kerf_graph *graph, const kerf_device *device, 
     const uint32_t group = alone.caches->group, window = graph->windows[group];
     const uint32_t context = KERF_MIN(options->context ? options->context : KERF_USUAL_CONTEXT, graph->max_context);
     const uint64_t held = window ? KERF_MIN(context, (uint64_t)window + USUAL_CHUNK + device->page_positions) : context;
-    return kerf_div_up(held, device->page_positions) * device->ops->page_bytes(device, &alone, group, options->kv_type);
+    return kerf_div_up(held, device->page_positions) * kerf_device_page_bytes(device, &alone, group, options->kv_type);
 }
 
 static uint64_t state_bytes(const kerf_graph *graph, const kerf_device *device, size_t index) {
     kerf_graph alone = *graph;
     alone.states += index, alone.state_count = 1;
-    return device->ops->slot_bytes ? USUAL_SLOTS * device->ops->slot_bytes(device, &alone) : 0;
+    return USUAL_SLOTS * kerf_device_slot_bytes(device, &alone);
 }
 
 static uint64_t sequence_bytes(const kerf_graph *graph, const kerf_device *device, const kerf_node *node,
@@ -71,7 +71,7 @@ kerf_status kerf_estimate_memory(kerf_memory_estimate *out, kerf_arena *arena, c
             if (counted[node->weights[j]]) continue;
             counted[node->weights[j]] = true;
             (weight->experts ? out->experts : out->own)[layer_of(graph, node)] +=
-                device->ops->weight_bytes(device, weight);
+                kerf_device_weight_bytes(device, weight);
         }
     add_sequences(out, graph, device, options);
     return KERF_OK;

@@ -107,7 +107,7 @@ kerf_status kerf_executor_add_guest(const kerf_guest **out, kerf_executor *execu
     kerf_guest *guest = &head->guests[head->guest_count++];
     guest->limits = *limits;
     *out = guest;
-    KERF_TRY(kerf_graph_lower(&guest->graph, &executor->arena, graph, head->device->target.formats, err));
+    KERF_TRY(kerf_graph_lower(&guest->graph, &executor->arena, graph, &head->device->target.arithmetic, err));
     return kerf_graph_join(&guest->graph, &head->graph, &executor->arena, err);
 }
 

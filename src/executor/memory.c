@@ -46,9 +46,7 @@ static uint64_t memory_of(const kerf_shard *shard, allowance within) {
     return less(amounts[within], shard->others_bytes);
 }
 
-static uint64_t slot_bytes(const kerf_shard *shard) {
-    return shard->graph.state_count ? shard->device->ops->slot_bytes(shard->device, &shard->graph) : 0;
-}
+static uint64_t slot_bytes(const kerf_shard *shard) { return kerf_device_slot_bytes(shard->device, &shard->graph); }
 
 static uint64_t all_slots_bytes(const kerf_executor *executor) {
     return executor->head->workspace.slots * executor->state_bytes;
@@ -314,14 +312,14 @@ bool kerf_executor_make_kv(kerf_kv *out, const kerf_executor *executor) {
 static uint64_t touched_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t rows) {
     uint64_t bytes = 0;
     for (const kerf_weight *weight = graph->weights; weight < graph->weights + graph->weight_count; weight++) {
-        const uint64_t whole = device->ops->weight_bytes(device, weight);
+        const uint64_t whole = kerf_device_weight_bytes(device, weight);
         if (!weight->experts) bytes += weight->use == KERF_WEIGHT_TABLE ? whole / weight->rows * rows : whole;
     }
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_SECTION_COUNT]; node++) {
         if (node->op != KERF_OP_EXPERT_LINEAR) continue;
         const kerf_weight *stack = &graph->weights[node->weights[0]];
         const double share = kerf_chosen_share(stack->experts, node->params.top_k, rows);
-        bytes += (uint64_t)(share * (double)device->ops->weight_bytes(device, stack));
+        bytes += (uint64_t)(share * (double)kerf_device_weight_bytes(device, stack));
     }
     return bytes;
 }

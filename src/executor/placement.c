@@ -177,7 +177,7 @@ static kerf_status count_weights(const placer *p, kerf_arena *scratch, kerf_erro
             const kerf_device *device = p->list->devices[owner];
             if (holders[weight] >> owner & 1) continue;
             holders[weight] |= 1ULL << owner;
-            p->out->weight_bytes[owner] += device->ops->weight_bytes(device, &graph->weights[weight]);
+            p->out->weight_bytes[owner] += kerf_device_weight_bytes(device, &graph->weights[weight]);
         }
     return KERF_OK;
 }

@@ -34,7 +34,7 @@ static kerf_status load_weights(kerf_executor *executor, const kerf_observer *ob
     KERF_EACH_SHARD(shard, executor) {
         if (shard->loaded || shard->is_remote) continue;
         const uint64_t start = kerf_now_ns();
-        KERF_TRY(shard->device->ops->load(shard->device, &shard->graph, observer, err));
+        KERF_TRY(kerf_device_load(shard->device, &shard->graph, observer, err));
         shard->loaded = true;
         executor->weights_ns += kerf_now_ns() - start;
     }

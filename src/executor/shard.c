@@ -96,7 +96,7 @@ void kerf_shard_measure(kerf_shard *shard) {
     make_room(&shard->workspace, &shard->plans);
     for (uint32_t i = 0; i < shard->guest_count; i++) make_room(&shard->workspace, &shard->guests[i].plans);
     for (uint32_t w = 0; w < shard->graph.weight_count; w++)
-        shard->weight_bytes += device->ops->weight_bytes(device, &shard->graph.weights[w]);
+        shard->weight_bytes += kerf_device_weight_bytes(device, &shard->graph.weights[w]);
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++)
         shard->scratch_bytes += shard->workspace.arena_bytes[section];
 }
@@ -130,7 +130,7 @@ void kerf_shard_set_memory(kerf_shard *shard, uint64_t memory_bytes, uint64_t fr
 }
 
 uint64_t kerf_shard_page_bytes(const kerf_shard *shard, uint32_t group) {
-    return shard->device->ops->page_bytes(shard->device, &shard->graph, group, shard->planner.policy.kv_type);
+    return kerf_device_page_bytes(shard->device, &shard->graph, group, shard->planner.policy.kv_type);
 }
 
 void kerf_shard_close(kerf_shard *shard) {

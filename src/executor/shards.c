@@ -24,14 +24,14 @@ static void count_layers(kerf_share *share, const kerf_executor *executor, uint3
 kerf_status kerf_executor_assign(kerf_executor *executor, kerf_shard *shard, const kerf_graph *part,
                                  const char *rules_path, kerf_error *err) {
     const kerf_target *target = &shard->device->target;
-    KERF_TRY(kerf_graph_lower(&shard->graph, &executor->arena, part, target->formats, err));
+    KERF_TRY(kerf_graph_lower(&shard->graph, &executor->arena, part, &target->arithmetic, err));
     if (!executor->head && part->section_start[KERF_EPILOGUE] < part->section_start[KERF_EPILOGUE + 1])
         executor->head = shard;
     shard->share.device = &shard->device->identity;
     shard->share.name = kerf_device_name(&executor->arena, shard->device);
     if (!shard->share.name) return kerf_fail_memory(err);
     count_layers(&shard->share, executor, (uint32_t)(shard - executor->shards));
-    return kerf_rules_load(&shard->rules, &executor->arena, target->rule_file, rules_path, err);
+    return kerf_rules_load(&shard->rules, &executor->arena, target->arithmetic.rule_file, rules_path, err);
 }
 
 /* Shards that are the same hardware have equal shares of it. */

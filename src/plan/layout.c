@@ -57,7 +57,7 @@ kerf_status kerf_plan_lay_out(kerf_plan *plan, kerf_arena *arena, kerf_arena *sc
             const uint32_t index = group->nodes[i];
             const kerf_node *node = &plan->graph->nodes[index];
             if (!group->flow[i].is_stored) continue;
-            const size_t stride = kerf_round_up(target->row_bytes(node->format, node->width), ALIGNMENT);
+            const size_t stride = kerf_round_up(target->arithmetic.row_bytes(node->format, node->width), ALIGNMENT);
             places[index] = (kerf_place){allocate(&live, stride * plan->max_rows, last_groups[index]), stride};
         }
     }

@@ -104,10 +104,8 @@ static inline bool kerf_plan_is_transfer(const kerf_plan *plan, uint32_t group) 
 
 /* What the planner knows of a device. */
 typedef struct {
-    const char *rule_file;           /* the shipped rules, such as "rules/cpu.toml" */
-    const char *const *capabilities; /* ends with NULL */
-    kerf_format formats[KERF_DTYPE_COUNT];
-    size_t (*row_bytes)(kerf_format format, uint32_t width);
+    kerf_arithmetic arithmetic;
+    const char *const *capabilities; /* that rules may require; ends with NULL, or is NULL */
     /* Fails, with the cause, if the backend cannot run a group; the fuser then leaves its nodes to other rules. The
        group has only its rule, nodes and flow, and the plan has no groups yet. A backend compiles no group that failed
        here. */

@@ -129,7 +129,7 @@ static kerf_status bind_fields(sqlite3_stmt *statement, const kerf_table *table,
 }
 
 /* SQLite gives NULL for an empty value and for one that it lacks the memory to give. The second is no damage. */
-static bool read_field(void *record, bool *starved, const kerf_field *field, sqlite3_stmt *query, int at) {
+static bool read_field(void *record, bool *lacks_memory, const kerf_field *field, sqlite3_stmt *query, int at) {
     void *value = (char *)record + field->offset;
     if (field->type == KERF_FIELD_HASH) {
         *(int64_t *)value = sqlite3_column_int64(query, at);
@@ -138,18 +138,18 @@ static bool read_field(void *record, bool *starved, const kerf_field *field, sql
     if (field->type != KERF_FIELD_TEXT && field->type != KERF_FIELD_BLOB)
         return kerf_field_set_number(record, field, sqlite3_column_double(query, at));
     const void *data = sqlite3_column_blob(query, at);
-    *starved = !data && sqlite3_errcode(sqlite3_db_handle(query)) == SQLITE_NOMEM;
-    if (*starved) return false;
+    *lacks_memory = !data && sqlite3_errcode(sqlite3_db_handle(query)) == SQLITE_NOMEM;
+    if (*lacks_memory) return false;
     const size_t size = (size_t)sqlite3_column_bytes(query, at);
     if (field->type == KERF_FIELD_TEXT) return kerf_field_set_text(record, field, size ? data : "", size);
     *(kerf_blob *)value = (kerf_blob){data, size};
     return data || !size;
 }
 
-static bool read_record(kerf_record *record, bool *starved, const kerf_table *table, sqlite3_stmt *query) {
+static bool read_record(kerf_record *record, bool *lacks_memory, const kerf_table *table, sqlite3_stmt *query) {
     memset(record, 0, sizeof *record);
     for (uint32_t i = 0; i < table->field_count; i++)
-        if (!read_field(record, starved, &table->fields[i], query, (int)i)) return false;
+        if (!read_field(record, lacks_memory, &table->fields[i], query, (int)i)) return false;
     return checksum(table, record) == sqlite3_column_int64(query, (int)table->field_count);
 }
 
@@ -191,9 +191,9 @@ static kerf_status visit_rows(sqlite3_stmt *query, kerf_table_id table, kerf_vis
         const int result = sqlite3_step(query);
         if (result != SQLITE_ROW) return kerf_db_check(sqlite3_db_handle(query), result, err);
         kerf_record record;
-        bool starved = false;
-        const bool is_sound = read_record(&record, &starved, &kerf_tables[table], query);
-        if (starved) return kerf_fail_memory(err);
+        bool lacks_memory = false;
+        const bool is_sound = read_record(&record, &lacks_memory, &kerf_tables[table], query);
+        if (lacks_memory) return kerf_fail_memory(err);
         if (!is_sound)
             return kerf_fail(err, KERF_E_FORMAT, "a record in '%s' fails its checksum", kerf_tables[table].name);
         KERF_TRY(visit(user, table, &record, err));

@@ -74,24 +74,25 @@ static void disconnect(kerf_store *store) {
 
 /* exFAT, SMB and bucket mounts have no hard links. There a store that another process made an instant ago may be
    replaced, which costs only its first timings. */
-static bool publish(const char *draft, const char *path) {
-    return link(draft, path) == 0 || errno == EEXIST || kerf_is_file(path) || rename(draft, path) == 0;
+static bool publish(const char *temporary, const char *path) {
+    return link(temporary, path) == 0 || errno == EEXIST || kerf_is_file(path) || rename(temporary, path) == 0;
 }
 
 /* The file gets its name only when it is whole, and never replaces one that another process has just made. */
 static kerf_status create_file(kerf_store *store, kerf_error *err) {
-    const char *draft =
+    const char *temporary =
         kerf_arena_printf(&store->arena, "%s.%ld.%llx", store->path, (long)getpid(), (unsigned long long)kerf_now_ns());
-    if (!draft) return kerf_fail_memory(err);
+    if (!temporary) return kerf_fail_memory(err);
     KERF_TRY(kerf_make_folders(store->folder, err));
-    KERF_TRY(kerf_file_write(draft, "", 0, err));
+    KERF_TRY(kerf_file_write(temporary, "", 0, err));
     sqlite3 *db = NULL;
-    kerf_status status = kerf_db_open(&db, draft, err);
+    kerf_status status = kerf_db_open(&db, temporary, err);
     if (status == KERF_OK) status = kerf_db_exec(db, "BEGIN", err);
     if (status == KERF_OK) status = kerf_db_finish(db, kerf_db_create_tables(db, err), err);
     sqlite3_close(db);
-    if (status == KERF_OK && !publish(draft, store->path)) status = kerf_fail(err, KERF_E_IO, "%s", strerror(errno));
-    unlink(draft);
+    if (status == KERF_OK && !publish(temporary, store->path))
+        status = kerf_fail(err, KERF_E_IO, "%s", strerror(errno));
+    unlink(temporary);
     return status;
 }
 
@@ -238,12 +239,12 @@ static kerf_status copy_out(sqlite3 *to, kerf_store *store, kerf_error *failure)
 }
 
 kerf_status kerf_store_export(kerf_store *store, const char *bundle_path, kerf_error *err) {
-    sqlite3 *slice = NULL;
+    sqlite3 *copy = NULL;
     kerf_error failure;
-    kerf_status status = kerf_bundle_read_all(&slice, NULL, 0, err);
-    if (status == KERF_OK && copy_out(slice, store, &failure) != KERF_OK) status = explain(store, &failure, err);
-    if (status == KERF_OK) status = kerf_bundle_write(bundle_path, slice, err);
-    sqlite3_close(slice);
+    kerf_status status = kerf_bundle_read_all(&copy, NULL, 0, err);
+    if (status == KERF_OK && copy_out(copy, store, &failure) != KERF_OK) status = explain(store, &failure, err);
+    if (status == KERF_OK) status = kerf_bundle_write(bundle_path, copy, err);
+    sqlite3_close(copy);
     return status;
 }
 

@@ -178,7 +178,7 @@ static kerf_rank_forecast describe_rank(const kerf_ranks *ranks, uint32_t rank, 
 
 static kerf_status predict(forecaster *f, kerf_error *err) {
     const kerf_executor *executor = f->executor;
-    KERF_TRY(kerf_graph_lower(&f->whole, &f->arena, &executor->graph, executor->head->device->target.formats, err));
+    KERF_TRY(kerf_graph_lower(&f->whole, &f->arena, &executor->graph, &executor->head->device->target.arithmetic, err));
     costs token = {0};
     for (kerf_section section = KERF_BODY; section <= KERF_EPILOGUE; section++)
         KERF_TRY(add_section(&token, f, (section_run){section, KERF_MODE_DECODE, 1, PICKED_DEPTH}, err));

@@ -33,7 +33,7 @@ static section *add_section(kerf_bundle_fit *fit, const kerf_machine *machine) {
     return added;
 }
 
-/* Each returns false if memory ran out. A NULL text means that it already has. */
+/* Each returns false if memory ran out. A NULL text is one whose allocation failed. */
 static bool compare(kerf_bundle_fit *fit, section *s, const char *field, const char *theirs, const char *ours) {
     if (!theirs || !ours) return false;
     if (strcmp(theirs, ours) == 0) return true;
@@ -72,7 +72,7 @@ static bool count_entry(kerf_bundle_fit *fit, section *s, const kerf_profile_ent
     if (strcmp(s->machine.fingerprint, fit->device->identity.fingerprint) != 0) return true;
     kerf_problem problem;
     kerf_sibling siblings[KERF_SIBLING_LIMIT];
-    const kerf_sibling *namesake = NULL;
+    const kerf_sibling *same_name = NULL;
     size_t count = 0;
     if (kerf_entry_problem(&problem, entry)) count = fit->device->ops->siblings(fit->device, &problem, siblings);
     for (const kerf_sibling *sibling = siblings; sibling < siblings + count; sibling++) {
@@ -81,14 +81,14 @@ static bool count_entry(kerf_bundle_fit *fit, section *s, const kerf_profile_ent
             return true;
         }
         if (!strcmp(sibling->name, entry->kernel) && !strcmp(sibling->pick.kernel_source, entry->kernel_source))
-            namesake = sibling;
+            same_name = sibling;
     }
     if (s->section.stale_entries++) return true;
     return compare(fit, s, "kernel_revision_hash",
                    kerf_arena_printf(fit->arena, "%016" PRIx64 " for %s %s", entry->kernel_revision_hash,
                                      entry->kernel_source, entry->kernel),
-                   namesake ? kerf_arena_printf(fit->arena, "%016" PRIx64, namesake->pick.kernel_revision_hash)
-                            : "no such kernel");
+                   same_name ? kerf_arena_printf(fit->arena, "%016" PRIx64, same_name->pick.kernel_revision_hash)
+                             : "no such kernel");
 }
 
 kerf_status kerf_bundle_fit_profile(kerf_bundle_fit *fit, const kerf_profile *profile, kerf_error *err) {

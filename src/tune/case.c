@@ -11,36 +11,36 @@
 enum { FEW_ROWS = 8, REFERENCE_OPERATIONS = 1 << 26 };
 
 typedef struct {
-    kerf_workload *workload;
+    kerf_workload *w;
     const kerf_plan *plan;
     uint32_t first, group; /* runs go from `first` through `group`, whose outputs are read */
     uint32_t few_rows;
     size_t few_values;
     float *row, *expected, *actual; /* the last two hold all outputs of the few rows */
-} probe;
+} check;
 
 typedef struct {
     uint64_t few, all; /* hashes of the first rows, and of all */
     bool finite;
 } outcome;
 
-static bool is_stored(const probe *p, uint32_t node) { return p->plan->places[node].offset != KERF_NOT_STORED; }
+static bool is_stored(const check *p, uint32_t node) { return p->plan->places[node].offset != KERF_NOT_STORED; }
 
-static kerf_status start_probe(probe *p, kerf_error *err) {
+static kerf_status start_check(check *p, kerf_error *err) {
     const kerf_group *group = &p->plan->groups[p->group];
     size_t width = 0;
     for (uint32_t i = 0; i < group->node_count; i++)
         if (is_stored(p, group->nodes[i])) width += p->plan->graph->nodes[group->nodes[i]].width;
     p->few_values = width * p->few_rows;
-    p->row = KERF_ARENA_NEW(&p->workload->arena, float, width + 2 * p->few_values);
+    p->row = KERF_ARENA_NEW(&p->w->arena, float, width + 2 * p->few_values);
     if (!p->row) return kerf_fail_memory(err);
     p->expected = p->row + width;
     p->actual = p->expected + p->few_values;
     return KERF_OK;
 }
 
-static outcome read_outputs(const probe *p, const kerf_program *program, uint32_t rows, float *kept) {
-    kerf_device *device = p->workload->fixture->device;
+static outcome read_outputs(const check *p, const kerf_program *program, uint32_t rows, float *kept) {
+    kerf_device *device = p->w->fixture->device;
     const kerf_group *group = &p->plan->groups[p->group];
     outcome result = {.finite = true};
     for (uint32_t row = 0; row < rows; row++) {
@@ -49,13 +49,13 @@ static outcome read_outputs(const probe *p, const kerf_program *program, uint32_
             const kerf_node *node = &p->plan->graph->nodes[group->nodes[i]];
             const void *bytes = device->ops->read(device, program, group->nodes[i], row);
             float *values = row < p->few_rows ? kept : p->row;
-            device->ops->widen(values, bytes, node->format, node->width);
+            device->target.arithmetic.widen(values, bytes, node->format, node->width);
             for (uint32_t j = 0; j < node->width; j++) result.finite &= isfinite(values[j]) != 0;
             /* A quantized row holds sums that its values do not show; any other may end in padding. */
-            result.all =
-                node->format == KERF_FORMAT_Q8
-                    ? XXH3_64bits_withSeed(bytes, device->target.row_bytes(node->format, node->width), result.all)
-                    : XXH3_64bits_withSeed(values, node->width * sizeof *values, result.all);
+            result.all = node->format == KERF_FORMAT_Q8
+                             ? XXH3_64bits_withSeed(
+                                   bytes, device->target.arithmetic.row_bytes(node->format, node->width), result.all)
+                             : XXH3_64bits_withSeed(values, node->width * sizeof *values, result.all);
             if (row < p->few_rows) kept += node->width;
         }
         if (row < p->few_rows) result.few = result.all;
@@ -63,14 +63,13 @@ static outcome read_outputs(const probe *p, const kerf_program *program, uint32_
     return result;
 }
 
-static kerf_status observe(outcome *out, const probe *p, const kerf_program *program, const kerf_step *step,
+static kerf_status observe(outcome *out, const check *p, const kerf_program *program, const kerf_step *step,
                            float *kept, kerf_error *err) {
-    kerf_device *device = p->workload->fixture->device;
+    kerf_device *device = p->w->fixture->device;
     const kerf_group *group = &p->plan->groups[p->group];
-    KERF_TRY(kerf_fixture_poll(p->workload->fixture, err));
+    KERF_TRY(kerf_fixture_poll(p->w->fixture, err));
     if (p->first < p->group)
-        KERF_TRY(
-            kerf_workload_run_groups(p->workload, p->plan->section, program, step, p->first, p->group - p->first, err));
+        KERF_TRY(kerf_workload_run_groups(p->w, p->plan->section, program, step, p->first, p->group - p->first, err));
     for (uint32_t i = 0; i < group->node_count; i++)
         if (is_stored(p, group->nodes[i])) device->ops->poison(device, program, group->nodes[i], step->rows);
     KERF_TRY(kerf_device_run(device, program, step, kerf_isolated_groups(p->group, 1), err));
@@ -79,7 +78,7 @@ static kerf_status observe(outcome *out, const probe *p, const kerf_program *pro
 }
 
 /* The largest difference, against the largest of the reference's values. */
-static double relative_error(const probe *p) {
+static double relative_error(const check *p) {
     double difference = 0, largest = 0;
     for (size_t i = 0; i < p->few_values; i++) {
         difference = KERF_MAX(fabs((double)p->actual[i] - p->expected[i]), difference);
@@ -88,45 +87,45 @@ static double relative_error(const probe *p) {
     return difference == 0 ? 0 : fmin(difference / largest, 1);
 }
 
-static bool is_exact_rival(const kerf_tune_case *cell, uint32_t sibling) {
-    return sibling != cell->reference && !cell->siblings[sibling].differs && !(cell->wrong >> sibling & 1);
+static bool must_match(const kerf_tune_case *c, uint32_t sibling) {
+    return sibling != c->reference && !c->siblings[sibling].differs && !(c->wrong >> sibling & 1);
 }
 
-static bool all_agree(const kerf_tune_case *cell, const outcome *outcomes) {
+static bool all_agree(const kerf_tune_case *c, const outcome *outcomes) {
     const outcome *first = NULL;
-    for (uint32_t s = 0; s < cell->comparison.count; s++) {
-        if (!is_exact_rival(cell, s)) continue;
+    for (uint32_t s = 0; s < c->comparison.count; s++) {
+        if (!must_match(c, s)) continue;
         if (!first) first = &outcomes[s];
         if (!outcomes[s].finite || outcomes[s].all != first->all) return false;
     }
     return true;
 }
 
-kerf_status kerf_tune_case_check_outputs(kerf_tune_case *cell, kerf_workload *workload, kerf_error *err) {
-    if (cell->comparison.count == 1) return KERF_OK;
-    const kerf_step *step = &workload->steps[cell->section];
-    probe p = {workload, workload->plans[cell->section], .first = cell->first_group, .group = cell->first_group};
+kerf_status kerf_tune_case_check_outputs(kerf_tune_case *c, kerf_workload *w, kerf_error *err) {
+    if (c->comparison.count == 1) return KERF_OK;
+    const kerf_step *step = &w->steps[c->section];
+    check p = {w, w->plans[c->section], .first = c->first_group, .group = c->first_group};
     const uint64_t affordable = REFERENCE_OPERATIONS / (p.plan->groups[p.group].flops / step->rows + 1);
     p.few_rows = (uint32_t)KERF_MIN(KERF_MAX(affordable, 1), KERF_MIN(step->rows, FEW_ROWS));
     kerf_step few;
     outcome expected, outcomes[KERF_SIBLING_LIMIT];
-    KERF_TRY(start_probe(&p, err));
-    KERF_TRY(kerf_workload_step(&few, workload, cell->section, p.few_rows, 0, err));
-    KERF_TRY(observe(&expected, &p, cell->programs[cell->reference], &few, p.expected, err));
+    KERF_TRY(start_check(&p, err));
+    KERF_TRY(kerf_workload_step(&few, w, c->section, p.few_rows, 0, err));
+    KERF_TRY(observe(&expected, &p, c->programs[c->reference], &few, p.expected, err));
     if (!expected.finite)
         return kerf_fail(err, KERF_E_NUMERIC, "'%s' gives values that are not finite, so its kernels cannot be checked",
                          p.plan->graph->nodes[p.plan->groups[p.group].nodes[0]].id);
-    for (uint32_t s = 0; s < cell->comparison.count; s++) {
-        if (s == cell->reference) continue;
-        KERF_TRY(observe(&outcomes[s], &p, cell->programs[s], step, p.actual, err));
-        cell->errors[s] = relative_error(&p);
-        const bool close = outcomes[s].finite && cell->errors[s] <= ERROR_LIMIT;
-        if (cell->siblings[s].differs ? !close : outcomes[s].few != expected.few) cell->wrong |= 1U << s;
+    for (uint32_t s = 0; s < c->comparison.count; s++) {
+        if (s == c->reference) continue;
+        KERF_TRY(observe(&outcomes[s], &p, c->programs[s], step, p.actual, err));
+        c->errors[s] = relative_error(&p);
+        const bool close = outcomes[s].finite && c->errors[s] <= ERROR_LIMIT;
+        if (c->siblings[s].differs ? !close : outcomes[s].few != expected.few) c->wrong |= 1U << s;
     }
-    if (all_agree(cell, outcomes)) return KERF_OK;
-    KERF_TRY(observe(&expected, &p, cell->programs[cell->reference], step, p.expected, err));
-    for (uint32_t s = 0; s < cell->comparison.count; s++)
-        if (is_exact_rival(cell, s) && outcomes[s].all != expected.all) cell->wrong |= 1U << s;
+    if (all_agree(c, outcomes)) return KERF_OK;
+    KERF_TRY(observe(&expected, &p, c->programs[c->reference], step, p.expected, err));
+    for (uint32_t s = 0; s < c->comparison.count; s++)
+        if (must_match(c, s) && outcomes[s].all != expected.all) c->wrong |= 1U << s;
     return KERF_OK;
 }
 
@@ -154,7 +153,7 @@ static bool find_cache_reader(uint32_t *out, const kerf_plan *plan, uint32_t wri
 }
 
 /* Two sets of tokens go through the same pages, so a sibling that writes nothing cannot find both in place. */
-static kerf_status observe_twice(uint64_t *hash, const probe *p, const kerf_program *program, const kerf_step steps[2],
+static kerf_status observe_twice(uint64_t *hash, const check *p, const kerf_program *program, const kerf_step steps[2],
                                  kerf_error *err) {
     *hash = 0;
     for (int i = 0; i < 2; i++) {
@@ -178,21 +177,19 @@ static bool continue_state(kerf_step *step, kerf_arena *arena) {
     return spans != NULL;
 }
 
-kerf_status kerf_tune_case_check_cache(kerf_tune_case *cell, kerf_workload *workload, kerf_error *err) {
-    probe p = {workload, workload->plans[cell->section],
-               .few_rows = KERF_MIN(workload->steps[cell->section].rows, FEW_ROWS)};
-    if (cell->comparison.count == 1 || !find_cache_reader(&p.group, p.plan, cell->first_group)) return KERF_OK;
-    KERF_TRY(start_probe(&p, err));
+kerf_status kerf_tune_case_check_cache(kerf_tune_case *c, kerf_workload *w, kerf_error *err) {
+    check p = {w, w->plans[c->section], .few_rows = KERF_MIN(w->steps[c->section].rows, FEW_ROWS)};
+    if (c->comparison.count == 1 || !find_cache_reader(&p.group, p.plan, c->first_group)) return KERF_OK;
+    KERF_TRY(start_check(&p, err));
     kerf_step steps[2];
-    for (uint32_t i = 0; i < 2; i++)
-        KERF_TRY(kerf_workload_step(&steps[i], workload, cell->section, p.few_rows, i, err));
-    if (p.plan->graph->state_count && !continue_state(&steps[1], &workload->arena)) return kerf_fail_memory(err);
+    for (uint32_t i = 0; i < 2; i++) KERF_TRY(kerf_workload_step(&steps[i], w, c->section, p.few_rows, i, err));
+    if (p.plan->graph->state_count && !continue_state(&steps[1], &w->arena)) return kerf_fail_memory(err);
     uint64_t expected = 0, actual = 0;
-    KERF_TRY(observe_twice(&expected, &p, cell->programs[cell->reference], steps, err));
-    for (uint32_t s = 0; s < cell->comparison.count; s++) {
-        if (!is_exact_rival(cell, s)) continue;
-        KERF_TRY(observe_twice(&actual, &p, cell->programs[s], steps, err));
-        if (actual != expected) cell->wrong |= 1U << s;
+    KERF_TRY(observe_twice(&expected, &p, c->programs[c->reference], steps, err));
+    for (uint32_t s = 0; s < c->comparison.count; s++) {
+        if (!must_match(c, s)) continue;
+        KERF_TRY(observe_twice(&actual, &p, c->programs[s], steps, err));
+        if (actual != expected) c->wrong |= 1U << s;
     }
     return KERF_OK;
 }

@@ -16,11 +16,11 @@ typedef struct listed_entry {
 } listed_entry;
 
 /* One size class. Those that differ only in rows hash alike. */
-typedef struct kerf_dispatch_cell {
+typedef struct kerf_size_class {
     kerf_problem problem;
     const listed_entry *newest;
-    struct kerf_dispatch_cell *next;
-} cell;
+    struct kerf_size_class *next;
+} size_class;
 
 /* A sibling, as a criterion sees it. */
 typedef struct {
@@ -28,7 +28,7 @@ typedef struct {
     kerf_timing timing;
     double error;
     bool overruled;
-} contender;
+} option;
 
 kerf_machine kerf_machine_of(const kerf_device *device) {
     kerf_machine machine = {.cores = device->identity.cores, .threads = device->threads};
@@ -37,7 +37,7 @@ kerf_machine kerf_machine_of(const kerf_device *device) {
     return machine;
 }
 
-static cell **slot_of(const kerf_dispatch *table, const kerf_problem *problem) {
+static size_class **slot_of(const kerf_dispatch *table, const kerf_problem *problem) {
     const uint64_t hash = kerf_digest_text(kerf_digest_pair(problem->dtype, problem->n, problem->k), problem->op);
     return &table->slots[hash % table->slot_count];
 }
@@ -64,9 +64,9 @@ static bool add_entry(kerf_dispatch *table, const kerf_profile_entry *entry, ker
     if (!listed) return false;
     listed->entry = *entry;
     problem.op = listed->entry.op;
-    cell **link = slot_of(table, &problem);
+    size_class **link = slot_of(table, &problem);
     while (*link && !kerf_problem_equal(&(*link)->problem, &problem)) link = &(*link)->next;
-    if (!*link) *link = KERF_ARENA_NEW(&table->arena, cell, 1);
+    if (!*link) *link = KERF_ARENA_NEW(&table->arena, size_class, 1);
     if (!*link) return false;
     listed->older = (*link)->newest;
     (*link)->newest = listed;
@@ -79,7 +79,7 @@ kerf_status kerf_dispatch_build(kerf_dispatch *out, const kerf_device *device, c
     const size_t count = profile->tables[KERF_TABLE_ENTRIES].count;
     const kerf_machine machine = kerf_machine_of(device);
     *out = (kerf_dispatch){.device = device, .slot_count = count + 1};
-    out->slots = KERF_ARENA_NEW(&out->arena, cell *, out->slot_count);
+    out->slots = KERF_ARENA_NEW(&out->arena, size_class *, out->slot_count);
     bool built = out->slots != NULL;
     for (size_t i = 0; i < count && built; i++) {
         const kerf_profile_entry *entry = kerf_profile_at(profile, KERF_TABLE_ENTRIES, i);
@@ -102,14 +102,14 @@ bool kerf_entry_is_of(const kerf_profile_entry *entry, const kerf_sibling *sibli
            strcmp(entry->kernel_source, sibling->pick.kernel_source) == 0;
 }
 
-static const kerf_profile_entry *entry_of(const cell *in, const kerf_sibling *sibling) {
+static const kerf_profile_entry *entry_of(const size_class *in, const kerf_sibling *sibling) {
     for (const listed_entry *listed = in->newest; listed; listed = listed->older)
         if (kerf_entry_is_of(&listed->entry, sibling)) return &listed->entry;
     return NULL;
 }
 
-/* The reference is timed only if it stands alone. */
-static bool is_complete(const cell *in, const kerf_sibling *siblings, size_t count) {
+/* The reference is timed only if it is the only sibling. */
+static bool is_complete(const size_class *in, const kerf_sibling *siblings, size_t count) {
     for (size_t i = 0; i < count; i++)
         if ((!siblings[i].is_reference || count == 1) && !entry_of(in, &siblings[i])) return false;
     return true;
@@ -121,10 +121,10 @@ static bool is_closer(uint64_t a, uint64_t b, uint64_t rows) {
     return left == right ? a > b : left < right;
 }
 
-static const cell *find_cell(const kerf_dispatch *table, const kerf_problem *problem, kerf_reach reach,
-                             const kerf_sibling *siblings, size_t count) {
-    const cell *best = NULL;
-    for (const cell *at = *slot_of(table, problem); at && reach != KERF_REACH_NONE; at = at->next) {
+static const size_class *find_class(const kerf_dispatch *table, const kerf_problem *problem, kerf_reach reach,
+                                    const kerf_sibling *siblings, size_t count) {
+    const size_class *best = NULL;
+    for (const size_class *at = *slot_of(table, problem); at && reach != KERF_REACH_NONE; at = at->next) {
         const uint32_t rows = at->problem.rows;
         const bool reached = rows == problem->rows || (reach == KERF_REACH_NEAREST && rows > 1 && problem->rows > 1);
         if (reached && same_but_rows(at->problem, problem) &&
@@ -137,33 +137,33 @@ static const cell *find_cell(const kerf_dispatch *table, const kerf_problem *pro
 bool kerf_dispatch_covers(const kerf_dispatch *table, const kerf_problem *problem, kerf_reach reach) {
     kerf_sibling siblings[KERF_SIBLING_LIMIT];
     const size_t count = table->device->ops->siblings(table->device, problem, siblings);
-    return find_cell(table, problem, reach, siblings, count) != NULL;
+    return find_class(table, problem, reach, siblings, count) != NULL;
 }
 
 /* A kernel that was wrong at one row count is trusted at none. */
 static bool is_wrong(const kerf_dispatch *table, const kerf_problem *problem, const kerf_sibling *sibling) {
-    for (const cell *at = *slot_of(table, problem); at; at = at->next) {
+    for (const size_class *at = *slot_of(table, problem); at; at = at->next) {
         const kerf_profile_entry *entry = entry_of(at, sibling);
         if (entry && entry->verdict == KERF_VERDICT_WRONG && same_but_rows(at->problem, problem)) return true;
     }
     return false;
 }
 
-static kerf_timing cost(const contender *c, kerf_criterion criterion) {
+static kerf_timing cost(const option *c, kerf_criterion criterion) {
     const double factor = criterion == KERF_BALANCED ? 1 + ERROR_COST * c->error : 1;
     return (kerf_timing){c->timing.median * factor, c->timing.spread * factor};
 }
 
-static bool precedes(const contender *a, const contender *b, kerf_criterion criterion) {
+static bool precedes(const option *a, const option *b, kerf_criterion criterion) {
     if (a->sibling->is_reference != b->sibling->is_reference && (criterion != KERF_ACCURATE || a->error == b->error))
         return b->sibling->is_reference;
     if (criterion == KERF_ACCURATE && a->error != b->error) return a->error < b->error;
     return cost(a, criterion).median < cost(b, criterion).median;
 }
 
-static const contender *best_of(const contender *all, size_t count, const contender *except, kerf_criterion criterion) {
-    const contender *best = NULL;
-    for (const contender *c = all; c < all + count; c++)
+static const option *best_of(const option *all, size_t count, const option *except, kerf_criterion criterion) {
+    const option *best = NULL;
+    for (const option *c = all; c < all + count; c++)
         if (c != except && (!best || precedes(c, best, criterion))) best = c;
     return best;
 }
@@ -171,33 +171,32 @@ static const contender *best_of(const contender *all, size_t count, const conten
 /* Until it is measured, the error of a sibling with other bits counts as this. */
 #define ESTIMATED_ERROR 1e-3
 
-static size_t estimate(contender *out, const kerf_dispatch *table, const kerf_problem *problem,
+static size_t estimate(option *out, const kerf_dispatch *table, const kerf_problem *problem,
                        const kerf_sibling *siblings, size_t count) {
     size_t kept = 0;
     for (const kerf_sibling *sibling = siblings; sibling < siblings + count; sibling++)
         if (!is_wrong(table, problem, sibling))
-            out[kept++] =
-                (contender){sibling, {sibling->estimated_ns, 0}, sibling->differs ? ESTIMATED_ERROR : 0, false};
+            out[kept++] = (option){sibling, {sibling->estimated_ns, 0}, sibling->differs ? ESTIMATED_ERROR : 0, false};
     return kept;
 }
 
-static const contender *choose_measured(contender *all, size_t count, const cell *from, const contender *favourite,
-                                        kerf_criterion criterion) {
-    for (contender *c = all; c < all + count; c++) {
+static const option *choose_measured(option *all, size_t count, const size_class *from, const option *baseline,
+                                     kerf_criterion criterion) {
+    for (option *c = all; c < all + count; c++) {
         const kerf_profile_entry *entry = entry_of(from, c->sibling);
         if (entry)
-            *c = (contender){c->sibling,
-                             {entry->latency_ns, entry->spread_ns},
-                             entry->max_rel_error,
-                             entry->verdict == KERF_VERDICT_OVERRULED};
+            *c = (option){c->sibling,
+                          {entry->latency_ns, entry->spread_ns},
+                          entry->max_rel_error,
+                          entry->verdict == KERF_VERDICT_OVERRULED};
     }
-    const contender *best = best_of(all, count, NULL, criterion);
-    if (favourite->sibling->is_reference || (criterion == KERF_ACCURATE && best->error < favourite->error)) return best;
-    return !best->overruled && kerf_beats(cost(best, criterion), cost(favourite, criterion)) ? best : favourite;
+    const option *best = best_of(all, count, NULL, criterion);
+    if (baseline->sibling->is_reference || (criterion == KERF_ACCURATE && best->error < baseline->error)) return best;
+    return !best->overruled && kerf_is_faster(cost(best, criterion), cost(baseline, criterion)) ? best : baseline;
 }
 
-/* What a sibling's time at the cell's rows is multiplied by, to stand for the problem's rows. */
-static double scale_from(const kerf_dispatch *table, const cell *from, const kerf_problem *problem,
+/* What a sibling's time at the size class's rows is multiplied by, to stand for the problem's rows. */
+static double scale_from(const kerf_dispatch *table, const size_class *from, const kerf_problem *problem,
                          const kerf_sibling *sibling) {
     if (from->problem.rows == problem->rows) return 1;
     kerf_sibling there[KERF_SIBLING_LIMIT];
@@ -207,8 +206,8 @@ static double scale_from(const kerf_dispatch *table, const cell *from, const ker
     return (double)problem->rows / from->problem.rows;
 }
 
-static kerf_choice as_choice(const kerf_dispatch *table, const cell *from, const kerf_problem *problem,
-                             const contender *c) {
+static kerf_choice as_choice(const kerf_dispatch *table, const size_class *from, const kerf_problem *problem,
+                             const option *c) {
     if (!c) return (kerf_choice){.pick.kernel_source = ""};
     const kerf_sibling *sibling = c->sibling;
     if (!from || !entry_of(from, sibling))
@@ -221,15 +220,15 @@ kerf_status kerf_dispatch_pick(const kerf_dispatch *table, kerf_launch *launch, 
                                kerf_reach reach, kerf_error *err) {
     const kerf_problem *problem = &launch->problem;
     kerf_sibling siblings[KERF_SIBLING_LIMIT];
-    contender all[KERF_SIBLING_LIMIT];
+    option all[KERF_SIBLING_LIMIT];
     const size_t sibling_count = table->device->ops->siblings(table->device, problem, siblings);
     const size_t count = estimate(all, table, problem, siblings, sibling_count);
-    const contender *chosen = best_of(all, count, NULL, criterion);
+    const option *chosen = best_of(all, count, NULL, criterion);
     if (!chosen)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has no kernel for '%s' with %s at %u x %u",
                          table->device->identity.fingerprint, problem->op, kerf_dtypes[problem->dtype].name, problem->n,
                          problem->k);
-    const cell *from = find_cell(table, problem, reach, siblings, sibling_count);
+    const size_class *from = find_class(table, problem, reach, siblings, sibling_count);
     if (from) chosen = choose_measured(all, count, from, chosen, criterion);
     launch->measured_rows = from ? from->problem.rows : 0;
     launch->chosen = as_choice(table, from, problem, chosen);

@@ -12,7 +12,7 @@ extern const char *const kerf_criterion_names[KERF_CRITERION_COUNT];
 typedef struct {
     const kerf_device *device;
     kerf_arena arena;
-    struct kerf_dispatch_cell **slots; /* a hash table on the op, the type and the shape */
+    struct kerf_size_class **slots; /* a hash table on the op, the type and the shape */
     size_t slot_count;
 } kerf_dispatch;
 
@@ -26,16 +26,17 @@ void kerf_dispatch_free(kerf_dispatch *table);
 /* Whether the entry is of this very kernel, and not of an older revision. */
 bool kerf_entry_is_of(const kerf_profile_entry *entry, const kerf_sibling *sibling);
 
-/* What an entry timed, with `op` pointing into it. False if no plan can pose that problem. */
+/* What an entry timed, with `op` pointing into it. False if no plan can have that problem. */
 bool kerf_entry_problem(kerf_problem *out, const kerf_profile_entry *entry);
 
+/* Which timings a pick may use. */
 typedef enum {
     KERF_REACH_NONE,    /* estimates alone */
     KERF_REACH_EXACT,   /* the problem's own size class */
     KERF_REACH_NEAREST, /* else that of the closest row count, the larger on a tie; one row is close to no other */
 } kerf_reach;
 
-/* Whether a size class within reach has a current entry for each of the problem's candidates. */
+/* Whether a size class within reach has a current entry for each of the problem's siblings. */
 bool kerf_dispatch_covers(const kerf_dispatch *table, const kerf_problem *problem, kerf_reach reach);
 
 /* Fills `chosen` and `runner_up`. On a miss they are estimates. A kernel known to be wrong is neither. */

@@ -18,10 +18,10 @@ const kerf_plan *kerf_fixture_plan(const kerf_fixture *fixture, kerf_section sec
 }
 
 kerf_workload kerf_workload_pair(kerf_fixture *fixture, const kerf_plan *plan) {
-    kerf_workload workload = {.fixture = fixture};
+    kerf_workload w = {.fixture = fixture};
     for (int section = 0; section < KERF_SECTION_COUNT; section++)
-        workload.plans[section] = kerf_fixture_plan(fixture, section, plan->mode, plan->max_rows);
-    return workload;
+        w.plans[section] = kerf_fixture_plan(fixture, section, plan->mode, plan->max_rows);
+    return w;
 }
 
 /* A slot is large, so a model with state gets longer sequences in place of many. */
@@ -35,17 +35,17 @@ static uint32_t pages_of(const kerf_fixture *fixture, uint32_t positions) {
     return (uint32_t)kerf_div_up(positions, fixture->device->page_positions);
 }
 
-/* Every sequence starts from slot 0, which only the history writes, so a step can be run again with the same result. */
-static kerf_span_slots slots_of(const kerf_workload *workload, uint32_t span, uint32_t rows) {
-    const kerf_mode mode = workload->plans[KERF_BODY]->mode;
+/* Every sequence starts from slot 0, which only the shared prompt writes, so a step can be run again with the same
+ * result. */
+static kerf_span_slots slots_of(const kerf_workload *w, uint32_t span, uint32_t rows) {
+    const kerf_mode mode = w->plans[KERF_BODY]->mode;
     const bool verifies = mode == KERF_MODE_VERIFY || mode == KERF_MODE_VERIFY_BATCH;
-    return (kerf_span_slots){.target = span + (workload->fixture->depth > 0),
-                             .carried = verifies && kerf_is_carried(rows)};
+    return (kerf_span_slots){.target = span + (w->fixture->depth > 0), .carried = verifies && kerf_is_carried(rows)};
 }
 
 /* All spans but the last have one length. */
-static bool make_runs(kerf_step *step, kerf_workload *workload) {
-    kerf_run *runs = KERF_ARENA_NEW(&workload->arena, kerf_run, 2);
+static bool make_runs(kerf_step *step, kerf_workload *w) {
+    kerf_run *runs = KERF_ARENA_NEW(&w->arena, kerf_run, 2);
     step->runs = runs;
     for (const kerf_span *span = step->spans; runs && span < step->spans + step->span_count; span++) {
         if (!step->run_count || span->rows != runs[0].k)
@@ -56,125 +56,123 @@ static bool make_runs(kerf_step *step, kerf_workload *workload) {
 }
 
 /* The sequences share their first pages, and each writes pages of its own after them. */
-static bool make_spans(kerf_step *step, kerf_workload *workload) {
-    const kerf_fixture *fixture = workload->fixture;
-    const uint32_t rows = span_rows(fixture, workload->plans[KERF_BODY]);
+static bool make_spans(kerf_step *step, kerf_workload *w) {
+    const kerf_fixture *fixture = w->fixture;
+    const uint32_t rows = span_rows(fixture, w->plans[KERF_BODY]);
     const uint32_t shared = pages_of(fixture, fixture->depth), own = pages_of(fixture, rows);
     step->span_count = (uint32_t)kerf_div_up(step->rows, rows);
-    kerf_span *spans = KERF_ARENA_NEW(&workload->arena, kerf_span, step->span_count);
+    kerf_span *spans = KERF_ARENA_NEW(&w->arena, kerf_span, step->span_count);
     step->spans = spans;
     for (uint32_t s = 0; spans && s < step->span_count; s++) {
-        uint32_t *pages = KERF_ARENA_NEW(&workload->arena, uint32_t, shared + own);
+        uint32_t *pages = KERF_ARENA_NEW(&w->arena, uint32_t, shared + own);
         if (!pages) return false;
         for (uint32_t i = 0; i < shared + own; i++) pages[i] = i < shared ? i : i + s * own;
         spans[s] = (kerf_span){.rows = KERF_MIN(rows, step->rows - s * rows), .position = fixture->depth};
-        spans[s].slots = slots_of(workload, s, spans[s].rows);
+        spans[s].slots = slots_of(w, s, spans[s].rows);
         for (int group = 0; group < KERF_CACHE_GROUPS; group++) spans[s].pages[group] = pages;
     }
-    return spans && (workload->plans[KERF_BODY]->mode != KERF_MODE_VERIFY_BATCH || make_runs(step, workload));
+    return spans && (w->plans[KERF_BODY]->mode != KERF_MODE_VERIFY_BATCH || make_runs(step, w));
 }
 
-kerf_status kerf_workload_step(kerf_step *out, kerf_workload *workload, kerf_section section, uint32_t rows,
-                               uint32_t variant, kerf_error *err) {
+kerf_status kerf_workload_step(kerf_step *out, kerf_workload *w, kerf_section section, uint32_t rows, uint32_t variant,
+                               kerf_error *err) {
     *out = (kerf_step){.rows = rows};
-    uint32_t *values = KERF_ARENA_NEW(&workload->arena, uint32_t, rows);
+    uint32_t *values = KERF_ARENA_NEW(&w->arena, uint32_t, rows);
     if (!values) return kerf_fail_memory(err);
     if (section == KERF_EPILOGUE) {
-        for (uint32_t i = 0; i < rows; i++) values[i] = i % workload->plans[KERF_BODY]->max_rows;
+        for (uint32_t i = 0; i < rows; i++) values[i] = i % w->plans[KERF_BODY]->max_rows;
         out->gather = values;
         return KERF_OK;
     }
     for (uint32_t i = 0; i < rows; i++)
-        values[i] = (uint32_t)((kerf_mix64(i) + variant) % workload->fixture->planner.graph->vocabulary);
+        values[i] = (uint32_t)((kerf_mix64(i) + variant) % w->fixture->planner.graph->vocabulary);
     out->tokens = (const int32_t *)values;
-    return make_spans(out, workload) ? KERF_OK : kerf_fail_memory(err);
+    return make_spans(out, w) ? KERF_OK : kerf_fail_memory(err);
 }
 
-kerf_status kerf_workload_prepare(kerf_workload *workload, kerf_error *err) {
+kerf_status kerf_workload_prepare(kerf_workload *w, kerf_error *err) {
     uint32_t groups = 0;
     for (int section = 0; section < KERF_SECTION_COUNT; section++) {
-        KERF_TRY(kerf_workload_step(&workload->steps[section], workload, section, workload->plans[section]->max_rows, 0,
-                                    err));
-        groups = KERF_MAX(groups, workload->plans[section]->group_count);
+        KERF_TRY(kerf_workload_step(&w->steps[section], w, section, w->plans[section]->max_rows, 0, err));
+        groups = KERF_MAX(groups, w->plans[section]->group_count);
     }
-    workload->group_ns = KERF_ARENA_NEW(&workload->arena, uint64_t, groups);
-    return workload->group_ns ? KERF_OK : kerf_fail_memory(err);
+    w->group_ns = KERF_ARENA_NEW(&w->arena, uint64_t, groups);
+    return w->group_ns ? KERF_OK : kerf_fail_memory(err);
 }
 
-kerf_status kerf_workload_compile(kerf_program **out, kerf_workload *workload, kerf_section section, kerf_picker picker,
+kerf_status kerf_workload_compile(kerf_program **out, kerf_workload *w, kerf_section section, kerf_picker picker,
                                   kerf_error *err) {
-    const kerf_plan *like = workload->plans[section];
-    kerf_planner planner = workload->fixture->planner;
+    const kerf_plan *like = w->plans[section];
+    kerf_planner planner = w->fixture->planner;
     planner.picker = picker;
     planner.admits = like->admits;
-    kerf_plan *plan = KERF_ARENA_NEW(&workload->arena, kerf_plan, 1);
+    kerf_plan *plan = KERF_ARENA_NEW(&w->arena, kerf_plan, 1);
     if (!plan) return kerf_fail_memory(err);
-    KERF_TRY(
-        kerf_plan_build(plan, &workload->arena, &planner, section, like->mode, like->min_rows, like->max_rows, err));
-    return workload->fixture->device->ops->compile(workload->fixture->device, out, &workload->arena, plan, err);
+    KERF_TRY(kerf_plan_build(plan, &w->arena, &planner, section, like->mode, like->min_rows, like->max_rows, err));
+    return w->fixture->device->ops->compile(w->fixture->device, out, &w->arena, plan, err);
 }
 
-/* Stands for the other devices of a split model. */
+/* A link that stands for the other devices of a split model: it drops what is sent, and gives random rows. */
 typedef struct {
     kerf_link link;
-    kerf_workload *workload;
+    kerf_workload *w;
     const kerf_step *step;
-} stand_in;
+} fake_link;
 
-static kerf_status make_up_rows(kerf_workload *workload, kerf_error *err) {
-    const size_t count = kerf_transfer_bytes(workload->plans[KERF_BODY]) / sizeof(float) + SHIFTS;
-    workload->sent = KERF_ARENA_NEW(&workload->arena, float, 2 * count);
-    if (!workload->sent) return kerf_fail_memory(err);
-    workload->made_up = workload->sent + count;
-    for (size_t i = 0; i < count; i++) workload->made_up[i] = (float)(kerf_mix64(i) >> 40) * 0x1p-23F - 1;
+static kerf_status make_fake_rows(kerf_workload *w, kerf_error *err) {
+    const size_t count = kerf_transfer_bytes(w->plans[KERF_BODY]) / sizeof(float) + SHIFTS;
+    w->sent = KERF_ARENA_NEW(&w->arena, float, 2 * count);
+    if (!w->sent) return kerf_fail_memory(err);
+    w->fake_rows = w->sent + count;
+    for (size_t i = 0; i < count; i++) w->fake_rows[i] = (float)(kerf_mix64(i) >> 40) * 0x1p-23F - 1;
     return KERF_OK;
 }
 
 /* Other tokens get other rows, as they would from a real device. */
-static kerf_status move_made_up(kerf_link *link, const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows,
-                                kerf_error *err) {
-    kerf_workload *workload = ((stand_in *)link)->workload;
+static kerf_status move_fake_rows(kerf_link *link, const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows,
+                                  kerf_error *err) {
+    kerf_workload *w = ((fake_link *)link)->w;
     const kerf_node *transfer = &stage->plan->graph->nodes[node];
     kerf_device *device = stage->device;
-    if (!workload->made_up) KERF_TRY(make_up_rows(workload, err));
+    if (!w->fake_rows) KERF_TRY(make_fake_rows(w, err));
     if (transfer->op == KERF_OP_SEND)
-        return device->ops->fetch(device, stage->program, transfer->inputs[0], rows, workload->sent, err);
+        return device->ops->fetch(device, stage->program, transfer->inputs[0], rows, w->sent, err);
     return device->ops->put(device, stage->program, node, rows,
-                            workload->made_up + ((stand_in *)link)->step->tokens[0] % SHIFTS, err);
+                            w->fake_rows + ((fake_link *)link)->step->tokens[0] % SHIFTS, err);
 }
 
-static kerf_status run_whole(kerf_workload *workload, kerf_section section, const kerf_program *program,
-                             const kerf_step *step, kerf_error *err) {
-    stand_in others = {{.move = move_made_up}, workload, step};
-    kerf_pipeline_stage stage = {workload->fixture->device, workload->plans[section], program, 0};
+static kerf_status run_whole(kerf_workload *w, kerf_section section, const kerf_program *program, const kerf_step *step,
+                             kerf_error *err) {
+    fake_link others = {{.move = move_fake_rows}, w, step};
+    kerf_pipeline_stage stage = {w->fixture->device, w->plans[section], program, 0};
     return kerf_pipeline_run(&stage, 1, &others.link, step, NULL, err);
 }
 
-kerf_status kerf_workload_run_groups(kerf_workload *workload, kerf_section section, const kerf_program *program,
+kerf_status kerf_workload_run_groups(kerf_workload *w, kerf_section section, const kerf_program *program,
                                      const kerf_step *step, uint32_t first, uint32_t count, kerf_error *err) {
-    stand_in others = {{.move = move_made_up}, workload, step};
-    const kerf_pipeline_stage stage = {workload->fixture->device, workload->plans[section], program, 0};
+    fake_link others = {{.move = move_fake_rows}, w, step};
+    const kerf_pipeline_stage stage = {w->fixture->device, w->plans[section], program, 0};
     for (uint32_t at = first, end = first; at < first + count; at = ++end) {
         while (end < first + count && !kerf_plan_is_transfer(stage.plan, end)) end++;
         if (end > at) KERF_TRY(kerf_device_run(stage.device, program, step, kerf_isolated_groups(at, end - at), err));
         if (end < first + count)
-            KERF_TRY(move_made_up(&others.link, &stage, stage.plan->groups[end].nodes[0], step->rows, err));
+            KERF_TRY(move_fake_rows(&others.link, &stage, stage.plan->groups[end].nodes[0], step->rows, err));
     }
     return KERF_OK;
 }
 
-kerf_status kerf_pass_compile(kerf_pass *out, kerf_workload *workload, kerf_picker picker, kerf_error *err) {
+kerf_status kerf_pass_compile(kerf_pass *out, kerf_workload *w, kerf_picker picker, kerf_error *err) {
     for (int section = 0; section < KERF_SECTION_COUNT; section++)
-        KERF_TRY(kerf_workload_compile(&out->programs[section], workload, section, picker, err));
+        KERF_TRY(kerf_workload_compile(&out->programs[section], w, section, picker, err));
     return KERF_OK;
 }
 
-kerf_status kerf_pass_time(double *ns, kerf_workload *workload, const kerf_pass *pass, kerf_error *err) {
-    kerf_fixture *fixture = workload->fixture;
+kerf_status kerf_pass_time(double *ns, kerf_workload *w, const kerf_pass *pass, kerf_error *err) {
+    kerf_fixture *fixture = w->fixture;
     KERF_TRY(kerf_fixture_poll(fixture, err));
     const uint64_t start = fixture->clock();
     for (int section = 0; section < KERF_SECTION_COUNT; section++)
-        KERF_TRY(run_whole(workload, section, pass->programs[section], &workload->steps[section], err));
+        KERF_TRY(run_whole(w, section, pass->programs[section], &w->steps[section], err));
     *ns = (double)(fixture->clock() - start);
     return KERF_OK;
 }
@@ -203,20 +201,20 @@ static kerf_status reserve(kerf_fixture *fixture, kerf_error *err) {
 }
 
 /* A real prompt fills the shared pages, so that attention is checked and timed on real keys. */
-static kerf_status write_history(kerf_workload *workload, uint32_t depth, kerf_picker picker, kerf_error *err) {
-    kerf_fixture *fixture = workload->fixture;
+static kerf_status fill_shared_pages(kerf_workload *w, uint32_t depth, kerf_picker picker, kerf_error *err) {
+    kerf_fixture *fixture = w->fixture;
     kerf_step step;
     kerf_program *program = NULL;
     fixture->depth = 0;
-    KERF_TRY(kerf_workload_step(&step, workload, KERF_BODY, depth, 0, err));
+    KERF_TRY(kerf_workload_step(&step, w, KERF_BODY, depth, 0, err));
     fixture->depth = depth;
-    KERF_TRY(kerf_workload_compile(&program, workload, KERF_BODY, picker, err));
-    return run_whole(workload, KERF_BODY, program, &step, err);
+    KERF_TRY(kerf_workload_compile(&program, w, KERF_BODY, picker, err));
+    return run_whole(w, KERF_BODY, program, &step, err);
 }
 
 kerf_status kerf_fixture_start(kerf_fixture *fixture, kerf_picker picker, kerf_error *err) {
     if (fixture->started) return KERF_OK;
-    KERF_TRY(fixture->device->ops->load(fixture->device, fixture->planner.graph, fixture->observer, err));
+    KERF_TRY(kerf_device_load(fixture->device, fixture->planner.graph, fixture->observer, err));
     fixture->started = true;
     fixture->deadline = fixture->clock() + fixture->budget_ns;
     const uint32_t wanted = KERF_MIN(DEPTH, fixture->workspace.context / 2);
@@ -225,8 +223,8 @@ kerf_status kerf_fixture_start(kerf_fixture *fixture, kerf_picker picker, kerf_e
         KERF_MIN(wanted, prompt->max_rows) / fixture->device->page_positions * fixture->device->page_positions;
     KERF_TRY(reserve(fixture, err));
     if (fixture->depth == 0) return KERF_OK;
-    kerf_workload workload = kerf_workload_pair(fixture, prompt);
-    const kerf_status status = write_history(&workload, fixture->depth, picker, err);
-    kerf_arena_free(&workload.arena);
+    kerf_workload w = kerf_workload_pair(fixture, prompt);
+    const kerf_status status = fill_shared_pages(&w, fixture->depth, picker, err);
+    kerf_arena_free(&w.arena);
     return status;
 }

@@ -1,4 +1,4 @@
-/* The test fixture: a device with the model's real weights, and made-up steps on scratch KV pages and slots. */
+/* What tuning runs on: a device with the model's real weights, and synthetic steps on scratch KV pages and slots. */
 #ifndef KERF_TUNE_FIXTURE_H
 #define KERF_TUNE_FIXTURE_H
 
@@ -21,13 +21,13 @@ typedef struct {
     bool expired;
 } kerf_fixture;
 
-/* A body plan and an epilogue plan that run one after the other, and all that is made for running them. */
+/* A workload: a body plan and an epilogue plan that run one after the other, and their synthetic steps. */
 typedef struct {
     kerf_fixture *fixture;
     const kerf_plan *plans[KERF_SECTION_COUNT];
     kerf_step steps[KERF_SECTION_COUNT];
     uint64_t *group_ns;
-    float *made_up, *sent; /* rows for a plan's receives and from its sends; NULL until they are needed */
+    float *fake_rows, *sent; /* rows for a plan's receives and from its sends; NULL until they are needed */
     kerf_arena arena;
 } kerf_workload;
 
@@ -53,11 +53,11 @@ kerf_status kerf_workload_step(kerf_step *out, kerf_workload *workload, kerf_sec
 kerf_status kerf_workload_compile(kerf_program **out, kerf_workload *workload, kerf_section section, kerf_picker picker,
                                   kerf_error *err);
 
-/* Runs some of a program's groups alone. On one part of a split model, what it would receive is made up. */
+/* Runs some of a program's groups alone. On one part of a split model, it receives random rows. */
 kerf_status kerf_workload_run_groups(kerf_workload *workload, kerf_section section, const kerf_program *program,
                                      const kerf_step *step, uint32_t first, uint32_t count, kerf_error *err);
 
-/* Both sections, compiled. */
+/* Both of a workload's plans, compiled with one picker. */
 typedef struct {
     kerf_program *programs[KERF_SECTION_COUNT];
 } kerf_pass;

@@ -12,7 +12,7 @@ typedef struct {
 
 kerf_picker kerf_random_picker(kerf_random_picks *random);
 
-/* Takes the dispatcher's pick, unless a sibling rounds otherwise than that one does. */
+/* Takes a sibling whose bits differ from those of the dispatcher's pick, if there is one; else that pick. */
 kerf_picker kerf_unlike_picker(kerf_dispatcher *dispatcher);
 
 #endif

@@ -1,4 +1,4 @@
-/* A whole tuning: the thread count, the peaks, the missing cells, and the check of whole steps. */
+/* A whole tuning: the thread count, the peaks, the missing cases, and the check of whole steps. */
 #ifndef KERF_TUNE_TUNER_H
 #define KERF_TUNE_TUNER_H
 

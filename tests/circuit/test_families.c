@@ -273,11 +273,14 @@ TEST(random_weights_take_the_mix_and_have_gains_near_one) {
     for (size_t i = 0; i < KERF_COUNT(gains); i++) assert_near(gains[i], 1, 0.2);
 }
 
+static kerf_format format_for(kerf_dtype type) {
+    return type == KERF_Q4_K ? KERF_FORMAT_Q8 : type == KERF_Q6_K ? KERF_FORMAT_F16 : KERF_FORMAT_F32;
+}
+
 TEST(lowering_shares_one_quantize_node_for_each_value_and_format) {
-    kerf_format formats[KERF_DTYPE_COUNT] = {[KERF_Q4_K] = KERF_FORMAT_Q8, [KERF_Q6_K] = KERF_FORMAT_F16};
     assert_ok(build(bare("llama", "\"hidden_size\": 256"), (kerf_graph_options){.quant = "q4_k_m"}, &err));
     const kerf_graph built = graph;
-    assert_ok(kerf_graph_lower(&graph, &arena, &built, formats, &err));
+    assert_ok(kerf_graph_lower(&graph, &arena, &built, &(kerf_arithmetic){.input_format = format_for}, &err));
     const uint32_t norm = (uint32_t)(node_at(3, "attn_norm") - graph.nodes);
     assert_int_equal(node_at(3, "v")->inputs[0], norm + 1);
     assert_int_equal(node_at(3, "q")->inputs[0], norm + 2);
@@ -287,7 +290,7 @@ TEST(lowering_shares_one_quantize_node_for_each_value_and_format) {
         const kerf_node *node = &graph.nodes[i], *input = &graph.nodes[node->inputs[0]];
         if (node->op != KERF_OP_LINEAR) continue;
         assert_int_equal(input->op, KERF_OP_QUANTIZE);
-        assert_int_equal(input->format, formats[graph.weights[node->weights[0]].type]);
+        assert_int_equal(input->format, format_for(graph.weights[node->weights[0]].type));
     }
     assert_ptr_equal(&graph.nodes[graph.section_start[KERF_EPILOGUE] - 1], node_at(3, "ffn_sum"));
     assert_ptr_equal(&graph.nodes[graph.section_start[KERF_SECTION_COUNT] - 1], node_at(4, "logits"));

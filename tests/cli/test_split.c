@@ -52,7 +52,7 @@ TEST(a_trace_has_the_transfers) {
 TEST(auto_says_what_it_chose) {
     const outcome result = succeeded(KERF("", "plan", model));
     const bool has_gpu = kerf_json_count(KERF_JSON("", "devices")) > 1;
-    assert_has(result.err, has_gpu ? "using --device cuda" : "using --device cpu: no NVIDIA driver or GPU");
+    assert_has(result.err, has_gpu ? "using --device cuda" : "using --device cpu: no GPU or GPU driver");
     assert_lacks(result.err, "warning");
     assert_has(succeeded(KERF("", "plan", model, "--device", "measured", "--gpu-layers", "0")).err,
                "using --device cpu");

@@ -108,7 +108,8 @@ static uint32_t run_through(test_rig *r, const char *id) {
 
 static void read_row(float out[MOST_WIDTH], test_rig *r, uint32_t node, uint32_t row) {
     const kerf_node *n = &r->graph.nodes[node];
-    r->device->ops->widen(out, r->device->ops->read(r->device, r->program, node, row), n->format, n->width);
+    r->device->target.arithmetic.widen(out, r->device->ops->read(r->device, r->program, node, row), n->format,
+                                       n->width);
 }
 
 static void check_matmul_row(test_rig *r, uint32_t index, uint32_t row) {

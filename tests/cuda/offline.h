@@ -21,7 +21,7 @@ typedef struct {
 static inline offline offline_open(const char *fingerprint) {
     offline o = {0};
     assert_ok(kerf_device_open(&o.device, &(kerf_device_options){.name = fingerprint}, &err));
-    assert_ok(kerf_rules_load(&o.rules, &o.lasting, o.device->target.rule_file, NULL, &err));
+    assert_ok(kerf_rules_load(&o.rules, &o.lasting, o.device->target.arithmetic.rule_file, NULL, &err));
     return o;
 }
 
@@ -41,7 +41,7 @@ static inline void offline_read(offline *o, const char *config, const char *quan
     kerf_graph graph;
     assert_ok(kerf_checkpoint_open(&o->checkpoint, test_write_text("bare/config.json", config), &err));
     assert_ok(kerf_graph_build(&graph, &o->arena, o->checkpoint, &(kerf_graph_options){.quant = quant}, &err));
-    assert_ok(kerf_graph_lower(&o->graph, &o->arena, &graph, o->device->target.formats, &err));
+    assert_ok(kerf_graph_lower(&o->graph, &o->arena, &graph, &o->device->target.arithmetic, &err));
 }
 
 /* The device remembers the kernels that this needs. */
@@ -50,7 +50,7 @@ static inline const kerf_plan *offline_bind(offline *o, kerf_section section, ke
     const kerf_planner planner = {&o->graph,
                                   &o->rules,
                                   &o->device->target,
-                                  .policy = {((kerf_cuda *)o->device)->kv_type, !fused, NULL},
+                                  .policy = {((kerf_gpu *)o->device)->kv_type, !fused, NULL},
                                   .picker = {prefer, &(preference){o->device, kernel}},
                                   .runs = &(kerf_run){.k = 1, .n = rows},
                                   .run_count = mode == KERF_MODE_VERIFY_BATCH};

@@ -61,7 +61,7 @@ static void ask_for_circuits(offline *o) {
 static void ask_for_rarer_forms(offline *o) {
     offline_read(o, "{\"model_type\": \"qwen3_5\", " SMALL, NULL);
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 512, true, "scan_c2");
-    ((kerf_cuda *)o->device)->kv_type = KERF_Q8_0;
+    ((kerf_gpu *)o->device)->kv_type = KERF_Q8_0;
     offline_read(o, "{\"model_type\": \"gemma4\", " SMALL, NULL);
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "row_shared");
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "stretch_w4");
@@ -88,7 +88,8 @@ TEST(every_kernel_compiles_for_every_card) {
         ask_for_circuits(&o);
         ask_for_rarer_forms(&o);
         assert_ok(o.device->ops->build(o.device, NULL, &err));
-        for (const kerf_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next) assert_true(kernel->built);
+        for (const kerf_gpu_kernel *kernel = cuda->gpu.kernels; kernel; kernel = kernel->next)
+            assert_true(kernel->built);
         offline_close(&o);
     }
 }

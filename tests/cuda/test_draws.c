@@ -2,7 +2,7 @@
 #include <float.h>
 
 #include "cuda/gpu.h"
-#include "device/cuda/cuda.h"
+#include "device/gpu/gpu.h"
 #include "sample/sampler.h"
 
 enum { ROWS = KERF_LOGIT_ROWS, WIDEST = 152064, SHAPES = 8, MOST_BANS = 1000 };
@@ -43,13 +43,13 @@ static void random_mask(uint64_t *bits, uint8_t *bytes, uint32_t drawable, uint6
     }
 }
 
-static void compare(kerf_engine *engine, kerf_cuda_address memory, uint32_t vocabulary, uint32_t drawable,
+static void compare(kerf_engine *engine, kerf_gpu_address memory, uint32_t vocabulary, uint32_t drawable,
                     uint32_t banned_count, uint32_t masked_rows, uint64_t seed) {
     static float logits[ROWS][WIDEST];
     static uint64_t masks[ROWS][WIDEST / 64];
     static uint8_t allowed[WIDEST];
     static const uint32_t gather[ROWS];
-    kerf_cuda *cuda = (kerf_cuda *)engine->executor->head->device;
+    kerf_gpu *gpu = (kerf_gpu *)engine->executor->head->device;
     kerf_sampler sampler;
     kerf_device_draw draws[ROWS];
     int32_t expected[ROWS], drawn[ROWS];
@@ -78,9 +78,10 @@ static void compare(kerf_engine *engine, kerf_cuda_address memory, uint32_t voca
     const kerf_step step = {ROWS, .gather = gather, .draws = draws, drawn, drawable, banned, banned_count};
     const kerf_plan *plan =
         &kerf_shard_plan_for(engine->executor->head, KERF_EPILOGUE, KERF_MODE_MULTI_SEQ, ROWS)->plan;
-    assert_int_equal(cuda->driver.MemcpyHtoDAsync(memory, logits, sizeof logits, cuda->stream), 0);
-    assert_ok(kerf_cuda_send_step(cuda, plan, &step, &err));
-    assert_ok(kerf_cuda_draw_tokens(cuda, (kerf_cuda_rows){memory, sizeof logits[0]}, vocabulary, &step, &err));
+    assert_ok(gpu->ops->upload(gpu, memory, logits, sizeof logits, &err));
+    assert_ok(kerf_gpu_upload_step(gpu, plan, &step, &err));
+    assert_ok(gpu->ops->draw(gpu, (kerf_gpu_rows){memory, sizeof logits[0]}, ROWS, vocabulary, &err));
+    assert_ok(gpu->device.ops->wait(&gpu->device, &step, &err));
     for (uint32_t row = 0; row < ROWS; row++)
         require(drawn[row] == expected[row], "row %u of %u logits: %d, not %d (scale %g, top_k %u, top_p %g)", row,
                 vocabulary, drawn[row], expected[row], draws[row].scale, draws[row].top_k, draws[row].top_p);
@@ -98,14 +99,14 @@ TEST(both_samplers_draw_the_same_tokens) {
     kerf_engine *engine = NULL;
     assert_ok(kerf_model_open(&model, test_write_text("bare/config.json", config), NULL, &err));
     assert_ok(kerf_engine_open(&engine, model, &options, &err));
-    kerf_cuda_memory memory = {0};
-    assert_ok(kerf_cuda_allocate((kerf_cuda *)engine->executor->head->device, &memory, sizeof(float) * ROWS * WIDEST,
-                                 "logits", &err));
+    kerf_gpu_memory memory = {0};
+    assert_ok(kerf_gpu_allocate((kerf_gpu *)engine->executor->head->device, &memory, sizeof(float) * ROWS * WIDEST,
+                                "logits", &err));
     for (uint64_t round = 0; round < rounds; round++)
         for (size_t i = 0; i < KERF_COUNT(sizes); i++)
             compare(engine, memory.address, sizes[i][0], sizes[i][1], bans[round % KERF_COUNT(bans)],
                     masked_rows[round % KERF_COUNT(masked_rows)], kerf_mix64(round * 8 + i));
-    kerf_cuda_free((kerf_cuda *)engine->executor->head->device, &memory);
+    kerf_gpu_free((kerf_gpu *)engine->executor->head->device, &memory);
     kerf_engine_free(engine);
     kerf_model_free(model);
 }

@@ -77,9 +77,9 @@ static float *read_rows(rig *r, const way *w, uint32_t index) {
     const kerf_node *node = &r->graph->nodes[index];
     float *values = KERF_ARENA_NEW(&r->arena, float, (size_t)w->rows * node->width);
     for (uint32_t row = 0; row < w->rows; row++)
-        r->device->ops->widen(values + (size_t)row * node->width,
-                              r->device->ops->read(r->device, w->programs[KERF_BODY], index, row), node->format,
-                              node->width);
+        r->device->target.arithmetic.widen(values + (size_t)row * node->width,
+                                           r->device->ops->read(r->device, w->programs[KERF_BODY], index, row),
+                                           node->format, node->width);
     return values;
 }
 
@@ -119,7 +119,7 @@ static void define_route(float *out, const rig *r, const kerf_node *node, const 
 static void define_product(float *out, const rig *r, const kerf_node *node, const float *x, const float *route) {
     const kerf_weight *stack = &r->graph->weights[node->weights[0]];
     const kerf_node *input = &r->graph->nodes[node->inputs[0]];
-    const uint32_t each = kerf_weight_rows_each(stack), headroom = kerf_cuda_headroom(input);
+    const uint32_t each = kerf_weight_rows_each(stack), headroom = kerf_node_headroom(input);
     for (uint32_t i = 0; i < node->width; i++) {
         float weights[1024];
         double sum = 0;

@@ -126,8 +126,9 @@ static float **trace(rig *r, const kerf_node **nodes) {
             *nodes++ = node;
             *next = KERF_ARENA_NEW(&r->arena, float, (size_t)ROWS * node->width);
             for (uint32_t row = 0; row < ROWS; row += row < 4 ? 1 : 5)
-                ops->widen(*next + (size_t)row * node->width, ops->read(r->device, w->programs[s], index, row),
-                           node->format, node->width);
+                r->device->target.arithmetic.widen(*next + (size_t)row * node->width,
+                                                   ops->read(r->device, w->programs[s], index, row), node->format,
+                                                   node->width);
             next++;
         }
     return values;
@@ -180,7 +181,7 @@ TEST(the_bits_are_those_of_the_arithmetics_version) {
         hash_rows(rows, rig_of(c), rig_of(c)->ways);
         *hash = XXH3_64bits_withSeed(rows, sizeof rows, *hash);
     }
-    const char *arithmetic = rigs[0].device->arithmetic;
+    const char *arithmetic = rigs[0].device->target.arithmetic.name;
     if (!strstr(arithmetic, " sm_90")) skip();
     assert_string_equal(arithmetic, "cuda-1 sm_90");
     assert_int_equal(hashes[0], 0x986630ca40d0fe9fU);

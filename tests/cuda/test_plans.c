@@ -11,7 +11,7 @@ extern const kerf_embedded kerf_circuit_files[], kerf_cuda_files[];
 /* What a block may have on Hopper, and on a consumer card, less the kernels' static use. */
 static void assert_shared_memory_fits(const kerf_device *device) {
     const kerf_cuda *cuda = (const kerf_cuda *)device;
-    for (const kerf_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next) {
+    for (const kerf_gpu_kernel *kernel = cuda->gpu.kernels; kernel; kernel = kernel->next) {
         const uint32_t most =
             (cuda->hopper ? 227 : 99) * 1024 - (strstr(kernel->source, "attention_row") ? 5 << 10 : 0);
         require(kernel->shared_bytes <= most, "%u bytes for %s", kernel->shared_bytes, kernel->source);
@@ -44,7 +44,7 @@ TEST(every_circuit_is_planned_for_every_card) {
 
 TEST(a_q8_0_cache_needs_whole_blocks) {
     offline o = offline_open(fingerprints[0]);
-    ((kerf_cuda *)o.device)->kv_type = KERF_Q8_0;
+    ((kerf_gpu *)o.device)->kv_type = KERF_Q8_0;
     offline_read(&o, "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"head_dim\": 80}", NULL);
     const kerf_planner planner = {
         &o.graph, &o.rules, &o.device->target, {.kv_type = KERF_Q8_0}, .picker = kerf_estimating_picker(o.device)};
@@ -59,12 +59,12 @@ TEST(a_q8_0_cache_needs_whole_blocks) {
 /* Gemma's down products read a GELU's gating. Returns how many the part has. */
 static uint32_t check_headroom(offline *o, const kerf_graph *part) {
     kerf_graph lowered;
-    assert_ok(kerf_graph_lower(&lowered, &o->arena, part, o->device->target.formats, &err));
+    assert_ok(kerf_graph_lower(&lowered, &o->arena, part, &o->device->target.arithmetic, &err));
     uint32_t downs = 0;
     for (const kerf_node *node = lowered.nodes; node < lowered.nodes + kerf_graph_node_count(&lowered); node++) {
         if (!kerf_op_is_matmul(node->op)) continue;
         const bool is_down = strcmp(node->role, "down") == 0;
-        assert_int_equal(kerf_cuda_headroom(&lowered.nodes[node->inputs[0]]), is_down ? 64 : 1);
+        assert_int_equal(kerf_node_headroom(&lowered.nodes[node->inputs[0]]), is_down ? 64 : 1);
         downs += is_down;
     }
     return downs;

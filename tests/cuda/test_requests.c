@@ -1,6 +1,6 @@
 /* Whole requests on the GPU. */
 #include "cuda/gpu.h"
-#include "device/cuda/cuda.h"
+#include "device/gpu/gpu.h"
 #include "support/engine_run.h"
 #include "support/structured.h"
 
@@ -219,15 +219,15 @@ TEST(steps_need_no_more_memory_than_opening_took) {
     for (int is_full = 0; is_full < 2; is_full++) {
         kerf_engine *engine = NULL;
         assert_ok(kerf_engine_open(&engine, model, &options, &err));
-        kerf_cuda *cuda = (kerf_cuda *)engine->executor->head->device;
-        kerf_cuda_memory taken[256] = {0}, *next = taken;
+        kerf_gpu *gpu = (kerf_gpu *)engine->executor->head->device;
+        kerf_gpu_memory taken[256] = {0}, *next = taken;
         for (size_t size = (size_t)1 << 40; is_full && size >= 1 << 16 && next < taken + KERF_COUNT(taken);)
-            if (kerf_cuda_allocate(cuda, next, size, "", NULL) == KERF_OK)
+            if (kerf_gpu_allocate(gpu, next, size, "", NULL) == KERF_OK)
                 next++;
             else
                 size /= 2;
         answers[is_full] = finish(submit(engine, 0, KERF_REQUEST_LOGITS_HASH));
-        while (next > taken) kerf_cuda_free(cuda, --next);
+        while (next > taken) kerf_gpu_free(gpu, --next);
         kerf_engine_free(engine);
     }
     assert_string_equal(answers[0].hash, answers[1].hash);

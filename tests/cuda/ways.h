@@ -83,7 +83,7 @@ static inline void plan_rig(rig *r, const char *path, const char *device, const 
 
 static inline void load_rig(rig *r) {
     const kerf_workspace workspace = {{64 << 20, 8 << 20}, {PAGES, PAGES}, 1, ROWS, ROWS};
-    assert_ok(r->device->ops->load(r->device, r->graph, NULL, &err));
+    assert_ok(kerf_device_load(r->device, r->graph, NULL, &err));
     assert_ok(r->device->ops->reserve(r->device, &workspace, r->engine->executor->head->planner.policy.kv_type, &err));
     add_way(r, ROWS, NULL);
 }

@@ -45,7 +45,7 @@ bool fuzz_one(kerf_str input) {
     fuzz_write(rules_path, kerf_str_cut(input, 1, input.size));
     kerf_rules rules;
     kerf_error err;
-    return kerf_rules_load(&rules, &fuzz_arena, fuzz_cpu()->target.rule_file, rules_path, &err) == KERF_OK &&
+    return kerf_rules_load(&rules, &fuzz_arena, fuzz_cpu()->target.arithmetic.rule_file, rules_path, &err) == KERF_OK &&
            fuzz_use_graph(&models[i].graph, &rules) &&
            fuzz_use_model(models[i].path,
                           (kerf_engine_options){.rules_path = rules_path, .quant = input.size % 2 ? "q8_0" : NULL});

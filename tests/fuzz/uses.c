@@ -93,7 +93,7 @@ bool fuzz_use_graph(const kerf_graph *graph, const kerf_rules *rules) {
     kerf_device *device = fuzz_cpu();
     kerf_graph lowered;
     kerf_error err;
-    if (kerf_graph_lower(&lowered, &fuzz_arena, graph, device->target.formats, &err) != KERF_OK) return false;
+    if (kerf_graph_lower(&lowered, &fuzz_arena, graph, &device->target.arithmetic, &err) != KERF_OK) return false;
     const kerf_planner planner = {.graph = &lowered,
                                   .rules = rules,
                                   .target = &device->target,

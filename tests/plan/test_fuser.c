@@ -32,7 +32,8 @@ static void start(void) {
     static const kerf_weight weights[] = {{.use = KERF_WEIGHT_MATRIX, .type = KERF_BF16, .rows = WIDTH, .cols = WIDTH},
                                           {.use = KERF_WEIGHT_MATRIX, .type = KERF_Q8_0, .rows = WIDTH, .cols = WIDTH}};
     static const char *const capabilities[] = {"wide", NULL};
-    static const kerf_target target = {.capabilities = capabilities, .row_bytes = row_bytes, .supports = supports};
+    static const kerf_target target = {
+        .capabilities = capabilities, .arithmetic.row_bytes = row_bytes, .supports = supports};
     graph = (kerf_graph){.nodes = nodes, .weights = weights, .layers = 2};
     planner = (kerf_planner){
         .graph = &graph, .rules = &rules, .target = &target, .policy.kv_type = KERF_F16, .picker = {pick, &revision}};

@@ -18,7 +18,7 @@ static bool *fired;
 
 static void plan_graph(kerf_buffer *text, kerf_graph_options options, kerf_policy policy) {
     kerf_graph lowered;
-    assert_ok(kerf_graph_lower(&lowered, &arena, &graph, device->target.formats, &err));
+    assert_ok(kerf_graph_lower(&lowered, &arena, &graph, &device->target.arithmetic, &err));
     const kerf_planner planner = {.graph = &lowered,
                                   .rules = &rules,
                                   .target = &device->target,
@@ -58,7 +58,7 @@ static void fire_verifying(const char *config) {
     static const kerf_run run = {.k = 16, .n = 1};
     kerf_graph lowered;
     assert_ok(build(config, PLAIN, &err));
-    assert_ok(kerf_graph_lower(&lowered, &arena, &graph, device->target.formats, &err));
+    assert_ok(kerf_graph_lower(&lowered, &arena, &graph, &device->target.arithmetic, &err));
     const kerf_planner planner = {
         &lowered,     &rules,        &device->target, {.kv_type = KERF_F16}, kerf_estimating_picker(device),
         .runs = &run, .run_count = 1};
@@ -161,7 +161,7 @@ TEST(a_users_rule_replaces_the_shipped_one) {
                                      "emitter = 'e'\nrepeat = 'once'\nrows = [1, 2]\nmodes = ['decode']\n"
                                      "numerics = 'reference'\npriority = 9999\ncite = 'c'\n");
     kerf_rules both;
-    assert_ok(kerf_rules_load(&both, &lasting, device->target.rule_file, path, &err));
+    assert_ok(kerf_rules_load(&both, &lasting, device->target.arithmetic.rule_file, path, &err));
     assert_int_equal(both.count, rules.count);
     assert_string_equal(both.items[0].file, path);
 }
@@ -188,7 +188,7 @@ int main(void) {
         cmocka_unit_test(a_files_defaults_fill_its_own_rules),
     };
     assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = "cpu", .threads = 1}, &err));
-    assert_ok(kerf_rules_load(&rules, &lasting, device->target.rule_file, NULL, &err));
+    assert_ok(kerf_rules_load(&rules, &lasting, device->target.arithmetic.rule_file, NULL, &err));
     fired = KERF_ARENA_NEW(&lasting, bool, rules.count);
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     device->ops->close(device);

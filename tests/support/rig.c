@@ -9,9 +9,9 @@ void test_rig_open(test_rig *r, const char *model, const char *quant, kerf_devic
     assert_ok(kerf_checkpoint_open(&r->checkpoint, model, &err));
     assert_ok(kerf_device_open(&r->device, &device, &err));
     assert_ok(kerf_graph_build(&graph, &r->arena, r->checkpoint, &(kerf_graph_options){.quant = quant}, &err));
-    assert_ok(kerf_graph_lower(&r->graph, &r->arena, &graph, r->device->target.formats, &err));
-    assert_ok(kerf_rules_load(&r->rules, &r->arena, r->device->target.rule_file, user_rules, &err));
-    assert_ok(r->device->ops->load(r->device, &r->graph, NULL, &err));
+    assert_ok(kerf_graph_lower(&r->graph, &r->arena, &graph, &r->device->target.arithmetic, &err));
+    assert_ok(kerf_rules_load(&r->rules, &r->arena, r->device->target.arithmetic.rule_file, user_rules, &err));
+    assert_ok(kerf_device_load(r->device, &r->graph, NULL, &err));
 }
 
 void test_rig_close(test_rig *r) {

@@ -6,7 +6,7 @@ enum { X, Y, Z };
 
 static uint32_t decide(kerf_comparison *comparison, double (*clock)(uint32_t candidate, uint32_t sample, uint64_t seed),
                        uint64_t seed) {
-    *comparison = (kerf_comparison){.count = 3, .favourite = X, .wanted = 5};
+    *comparison = (kerf_comparison){.count = 3, .baseline = X, .wanted = 5};
     for (uint32_t next = 0; kerf_comparison_needs(comparison, &next);)
         kerf_candidate_add(&comparison->candidates[next], clock(next, comparison->candidates[next].count, seed));
     return kerf_comparison_winner(comparison);
@@ -37,7 +37,7 @@ TEST(a_winner_is_checked_again) {
     assert_int_equal(decide(&comparison, streak_clock, 100), Y);
     assert_true(comparison.candidates[X].count == 10 && comparison.candidates[Y].count == 10 &&
                 comparison.candidates[Z].count == 2);
-    assert_false(kerf_beats((kerf_timing){90, 12}, (kerf_timing){100, 12}));
+    assert_false(kerf_is_faster((kerf_timing){90, 12}, (kerf_timing){100, 12}));
 }
 
 int main(void) {

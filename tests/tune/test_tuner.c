@@ -14,7 +14,7 @@ typedef enum { NO_FAULT, HALF_WRITTEN, LAST_ROW_OFF, CACHE_UNWRITTEN, STATE_UNWR
 
 static struct {
     uint64_t ns[SIBLINGS];
-    uint64_t hot_ns;      /* if not 0, Z's time for a product that has just run */
+    uint64_t hot_ns;      /* if not 0, Z's time for a matmul that has just run */
     uint64_t in_steps_ns; /* if not 0, Z's time in a whole step */
     fault fault;
     int faulty; /* the sibling that has it, in products */
@@ -140,9 +140,8 @@ static kerf_status fake_set_threads(kerf_device *device, uint32_t threads, kerf_
     return KERF_OK;
 }
 
-static kerf_status fake_load(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer,
-                             kerf_error *err) {
-    return loads++ ? KERF_OK : real->load(device, graph, observer, err);
+static kerf_status fake_allocate_weights(kerf_device *device, size_t bytes, kerf_error *err) {
+    return loads++ ? KERF_OK : real->allocate_weights(device, bytes, err);
 }
 
 static kerf_status fake_reserve(kerf_device *device, const kerf_workspace *workspace, kerf_dtype type,
@@ -180,7 +179,7 @@ static void start(uint64_t x, uint64_t y, uint64_t z) {
     ops.submit = fake_submit;
     ops.peaks = fake_peaks;
     ops.set_threads = fake_set_threads;
-    ops.load = fake_load;
+    ops.allocate_weights = fake_allocate_weights;
     ops.reserve = fake_reserve;
     engine->executor->head->device->ops = &ops;
 }
@@ -329,19 +328,19 @@ TEST(the_thread_count_is_tuned) {
 TEST(a_stopped_tuning_keeps_its_work) {
     start(100, 130, 80);
     const uint64_t begun = now;
-    const uint32_t cells = tune().measured;
+    const uint32_t total = tune().measured;
     const uint64_t whole = now - begun;
     kerf_tune_report report;
     start(100, 130, 80);
     assert_ok(try_tune(&report, whole / 2, &err));
-    assert_true(report.measured > 0 && report.remaining > 0 && report.measured + report.remaining == cells);
+    assert_true(report.measured > 0 && report.remaining > 0 && report.measured + report.remaining == total);
     assert_true(report.seconds < 0.55e-9 * (double)whole);
     assert_int_equal(tune().measured, report.remaining);
 
     start(100, 130, 80);
     fake.polls_left = 10;
     assert_refused(try_tune(&report, whole, &err), KERF_E_CANCELLED, "cancelled");
-    assert_in_range(tune().reused, 1, cells - 1);
+    assert_in_range(tune().reused, 1, total - 1);
 }
 
 int main(void) {

@@ -2,29 +2,12 @@
 #include "device/cpu/cpu.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/os/host.h"
 #include "device/cpu/emit/state.h"
 #include "device/cpu/features.h"
 #include "device/cpu/program.h"
-
-/* Raise the number with any change that moves a bit of any CPU result. */
-#define ARITHMETIC "cpu-1"
-
-/* Rows a multiple of 1 KB apart would compete for a few sets of the cache. */
-static size_t row_bytes(kerf_format format, uint32_t width) {
-    const size_t bytes = kerf_round_up(kerf_div_up(width, KERF_Q8_BLOCK) * kerf_format_block_bytes(format), KERF_LINE);
-    return bytes % 1024 ? bytes : bytes + KERF_LINE;
-}
-
-static void widen(float *out, const void *row, kerf_format format, uint32_t width) {
-    if (format != KERF_FORMAT_Q8) memcpy(out, row, width * sizeof *out);
-    for (size_t i = 0; format == KERF_FORMAT_Q8 && i < width; i++) {
-        const kerf_q8 *block = (const kerf_q8 *)row + i / KERF_Q8_BLOCK;
-        out[i] = block->scale * (float)block->q[i % KERF_Q8_BLOCK];
-    }
-}
+#include "device/registry.h"
 
 static size_t list_siblings(const kerf_device *device, const kerf_problem *problem,
                             kerf_sibling out[KERF_SIBLING_LIMIT]) {
@@ -41,27 +24,33 @@ static size_t cache_bytes(const kerf_cache *cache, kerf_dtype kv_type) {
     return 2 * kerf_kv_part_bytes(kv_type, cache->head_dim) * cache->heads;
 }
 
-static size_t page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type) {
-    (void)device;
-    size_t bytes = 0;
-    for (const kerf_cache *c = graph->caches; c < graph->caches + graph->cache_count; c++)
-        bytes += c->group == group ? cache_bytes(c, kv_type) : 0;
-    return bytes;
+static kerf_status allocate_weights(kerf_device *device, size_t bytes, kerf_error *err) {
+    kerf_cpu *cpu = (kerf_cpu *)device;
+    const kerf_graph *graph = device->graph;
+    KERF_TRY(kerf_region_map(&cpu->packed, bytes, "weights", err));
+    cpu->weights = (uint8_t **)calloc(graph->weight_count + 1, sizeof *cpu->weights);
+    if (!cpu->weights) return kerf_fail_memory(err);
+    cpu->weights[0] = cpu->packed.data;
+    for (uint32_t i = 0; i < graph->weight_count; i++)
+        cpu->weights[i + 1] = cpu->weights[i] + kerf_device_weight_bytes(device, &graph->weights[i]);
+    return KERF_OK;
 }
+
+static uint8_t *map_weight(kerf_device *device, uint32_t index) { return ((kerf_cpu *)device)->weights[index]; }
 
 static kerf_status set_threads(kerf_device *device, uint32_t threads, kerf_error *err) {
     kerf_cpu *cpu = (kerf_cpu *)device;
     kerf_thread_pool *pool = NULL;
-    KERF_TRY(kerf_thread_pool_open(&pool, threads, threads > cpu->cpus, err));
+    KERF_TRY(kerf_thread_pool_hold(&pool, cpu->thread_pools, threads, threads > cpu->cpus, err));
     const kerf_status status = kerf_cpu_fit_scratch(cpu, cpu->scratch_bytes, threads, err);
-    kerf_thread_pool_close(status == KERF_OK ? cpu->pool : pool);
-    if (status == KERF_OK) cpu->pool = pool, device->threads = threads;
+    kerf_thread_pool_close(status == KERF_OK ? device->pool : pool);
+    if (status == KERF_OK) device->pool = pool, device->threads = threads;
     return status;
 }
 
 /* What attention needs to share segments among threads. */
 static kerf_status reserve_partials(kerf_cpu *cpu, uint32_t context, kerf_error *err) {
-    const kerf_graph *graph = cpu->graph;
+    const kerf_graph *graph = cpu->device.graph;
     size_t heads = 0, floats = 0;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + kerf_graph_node_count(graph); node++) {
         if (node->op != KERF_OP_ATTENTION) continue;
@@ -78,7 +67,7 @@ static kerf_status reserve_partials(kerf_cpu *cpu, uint32_t context, kerf_error 
 
 static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace, kerf_dtype kv_type, kerf_error *err) {
     kerf_cpu *cpu = (kerf_cpu *)device;
-    const kerf_graph *graph = cpu->graph;
+    const kerf_graph *graph = cpu->device.graph;
     cpu->workspace = (kerf_workspace){0};
     kerf_arena_free(&cpu->tables);
     cpu->cache_offsets = KERF_ARENA_NEW(&cpu->tables, size_t, graph->cache_count);
@@ -105,7 +94,7 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
 
 static void close_cpu(kerf_device *device) {
     kerf_cpu *cpu = (kerf_cpu *)device;
-    kerf_thread_pool_close(cpu->pool);
+    kerf_thread_pool_close(device->pool);
     kerf_region_unmap(&cpu->packed);
     for (size_t s = 0; s < KERF_SECTION_COUNT; s++) kerf_region_unmap(&cpu->arenas[s]);
     for (size_t g = 0; g < KERF_CACHE_GROUPS; g++) kerf_region_unmap(&cpu->pages[g]);
@@ -122,12 +111,12 @@ static void close_cpu(kerf_device *device) {
 
 static const kerf_device_ops ops = {
     .siblings = list_siblings,
-    .weight_bytes = kerf_cpu_weight_bytes,
-    .page_bytes = page_bytes,
-    .slot_bytes = kerf_cpu_slot_bytes,
+    .cache_bytes = cache_bytes,
+    .state_bytes = kerf_cpu_state_bytes,
     .peaks = kerf_cpu_peaks,
     .set_threads = set_threads,
-    .load = kerf_cpu_load,
+    .allocate_weights = allocate_weights,
+    .map_weight = map_weight,
     .reserve = reserve,
     .compile = kerf_cpu_compile,
     .submit = kerf_cpu_submit,
@@ -135,12 +124,10 @@ static const kerf_device_ops ops = {
     .fetch = kerf_cpu_fetch,
     .put = kerf_cpu_put,
     .poison = kerf_cpu_poison,
-    .widen = widen,
     .close = close_cpu,
 };
 
-kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
-    static const char *const no_capabilities[] = {NULL}; /* every rule has portable kernels */
+static kerf_status open_cpu(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
     uint32_t features = 0;
     KERF_TRY(kerf_cpu_features(&features, options->isa, err));
     kerf_cpu *cpu = calloc(1, sizeof *cpu);
@@ -148,20 +135,16 @@ kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options,
     const kerf_host_limits limits = kerf_host_limits_of("", NULL);
     cpu->features = features;
     cpu->cpus = limits.cpus;
+    cpu->thread_pools = options->thread_pools;
     cpu->device = (kerf_device){
         .ops = &ops,
-        .target = {.rule_file = "rules/cpu.toml",
-                   .capabilities = no_capabilities,
-                   .row_bytes = row_bytes,
-                   .supports = kerf_cpu_supports},
-        .arithmetic = ARITHMETIC,
+        .target = {kerf_cpu_arithmetic, .supports = kerf_cpu_supports},
         .page_positions = KERF_PAGE_POSITIONS,
         .memory_bytes = limits.memory_bytes,
         .free_bytes = UINT64_MAX,
         .uses_host_memory = true,
         .warning = options->isa ? NULL : kerf_cpu_warning(features),
     };
-    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) cpu->device.target.formats[type] = kerf_cpu_format(type);
     kerf_cpu_identify(&cpu->device.identity, features);
     const uint32_t default_threads = KERF_MIN(cpu->device.identity.cores, limits.cpus);
     const kerf_status status = set_threads(&cpu->device, options->threads ? options->threads : default_threads, err);
@@ -171,3 +154,11 @@ kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options,
         close_cpu(&cpu->device);
     return status;
 }
+
+static size_t list_cpu(kerf_identity *out, size_t capacity) {
+    uint32_t features = 0;
+    if (capacity && kerf_cpu_features(&features, NULL, NULL) == KERF_OK) kerf_cpu_identify(out, features);
+    return 1;
+}
+
+const kerf_backend_entry kerf_cpu_backend = {KERF_BACKEND_CPU, "cpu", open_cpu, list_cpu};

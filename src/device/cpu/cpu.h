@@ -3,7 +3,6 @@
 #define KERF_DEVICE_CPU_CPU_H
 
 #include "base/os/memory.h"
-#include "base/thread_pool.h"
 #include "device/cpu/siblings.h"
 #include "plan/repeat.h"
 
@@ -32,9 +31,8 @@ enum { KERF_SHARED_ATTENTION_ROWS = 8 };
 struct kerf_cpu {
     kerf_device device;
     uint32_t features, cpus;
-    kerf_thread_pool *pool;
+    kerf_thread_pools *thread_pools;
 
-    const kerf_graph *graph;
     kerf_region packed;
     uint8_t **weights; /* by index in the graph */
 
@@ -66,10 +64,8 @@ struct kerf_cpu {
     kerf_place body_output;
 };
 
-kerf_status kerf_cpu_open(kerf_device **out, const kerf_device_options *options, kerf_error *err);
+extern const kerf_arithmetic kerf_cpu_arithmetic;
 
-size_t kerf_cpu_weight_bytes(const kerf_device *device, const kerf_weight *weight);
-kerf_status kerf_cpu_load(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer, kerf_error *err);
 kerf_status kerf_cpu_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
 
 static inline kerf_matrix kerf_cpu_matrix(const kerf_weight *weight, uint8_t *data) {
@@ -82,7 +78,7 @@ static inline uint8_t *kerf_cpu_scratch(const kerf_cpu *cpu, uint32_t thread) {
 
 /* Where a head's keys start in page 0 of its group. */
 static inline uint8_t *kerf_cpu_keys(const kerf_cpu *cpu, uint32_t cache, uint32_t head) {
-    const kerf_cache *c = &cpu->graph->caches[cache];
+    const kerf_cache *c = &cpu->device.graph->caches[cache];
     return cpu->pages[c->group].data + cpu->cache_offsets[cache] +
            2 * kerf_kv_part_bytes(cpu->kv_type, c->head_dim) * head;
 }

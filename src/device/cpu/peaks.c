@@ -46,11 +46,11 @@ kerf_status kerf_cpu_peaks(kerf_device *device, double *bandwidth, double *flops
     kerf_region buffer = {0};
     KERF_TRY(kerf_region_map(&buffer, (size_t)pieces * PIECE_BYTES, "the bandwidth probe", err));
     const probe p = {kerf_cpu_widest_rows(cpu->features), buffer.data};
-    kerf_thread_pool_run(cpu->pool, &(kerf_phase){fill, &p, pieces, NULL}, 1, NULL);
-    *bandwidth = (double)buffer.size / median_seconds(cpu->pool, (kerf_phase){stream, &p, pieces, NULL});
+    kerf_thread_pool_run(cpu->device.pool, &(kerf_phase){fill, &p, pieces, NULL}, 1, NULL);
+    *bandwidth = (double)buffer.size / median_seconds(cpu->device.pool, (kerf_phase){stream, &p, pieces, NULL});
     kerf_region_unmap(&buffer);
     float sink = 0;
     *flops = p.kernels->spin(1, &sink) * SPIN_ROUNDS * spins /
-             median_seconds(cpu->pool, (kerf_phase){spin, &p, spins, NULL});
+             median_seconds(cpu->device.pool, (kerf_phase){spin, &p, spins, NULL});
     return KERF_OK;
 }

@@ -133,7 +133,7 @@ static kerf_status add_calls(caller c, const kerf_rule *rule, const kerf_step *s
 /* `times` comes in with the count of calls up to each group's end. */
 static void run_timed(kerf_cpu *cpu, uint64_t *times, uint32_t count) {
     uint64_t before = kerf_now_ns();
-    kerf_thread_pool_run(cpu->pool, cpu->phases, cpu->call_count, cpu->call_ends);
+    kerf_thread_pool_run(cpu->device.pool, cpu->phases, cpu->call_count, cpu->call_ends);
     /* Each end is read just after the next phase may start, so two can be out of order. */
     for (uint32_t i = 0; i < count; i++) {
         times[i] = KERF_MAX(cpu->call_ends[times[i] - 1], before) - before;
@@ -164,7 +164,7 @@ kerf_status kerf_cpu_submit(kerf_device *device, const kerf_program *program, co
     if (times)
         run_timed(cpu, times, count);
     else
-        kerf_thread_pool_run(cpu->pool, cpu->phases, cpu->call_count, NULL);
+        kerf_thread_pool_run(cpu->device.pool, cpu->phases, cpu->call_count, NULL);
     return KERF_OK;
 }
 

@@ -69,17 +69,17 @@ static bool place_node(kerf_cuda_emission *e, const kerf_group *group, const ker
 }
 
 static kerf_cuda_rows rows_of(const kerf_cuda_emission *e, uint32_t node) {
-    return kerf_cuda_rows_of(e->cuda, e->plan, node);
+    return kerf_cuda_rows_at(kerf_gpu_rows_of(e->gpu, e->plan, node));
 }
 
 static kerf_cuda_address weight_at(const kerf_cuda_emission *e, const kerf_node *node, uint32_t i) {
-    return e->cuda->weights && node && i < node->weight_count ? e->cuda->weights[node->weights[i]] : 0;
+    return e->gpu->weights && node && i < node->weight_count ? e->gpu->weights[node->weights[i]] : 0;
 }
 
 static kerf_cuda_rows bind_cache(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const kerf_node *node) {
     const uint32_t index = node->params.cache;
     const kerf_cache *cache = &e->plan->graph->caches[index];
-    kerf_cuda_rows pages = kerf_cuda_cache(e->cuda, e->plan->graph, index);
+    kerf_cuda_rows pages = kerf_cuda_rows_at(kerf_gpu_pages_of(e->gpu, e->plan->graph, index));
     if (node->op == KERF_OP_VALUE_WRITE) pages.address += pages.stride / cache->heads / 2;
     args->cache_group = cache->group;
     return pages;
@@ -91,7 +91,7 @@ static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e,
         args->route = rows_of(e, source->inputs[1]);
     if (source->op == KERF_OP_ROPE_ANGLES) {
         const size_t rope = source->params.rope;
-        args->vectors[0] = e->cuda->frequencies ? e->cuda->frequencies[rope] : 0;
+        args->vectors[0] = e->gpu->frequencies ? e->gpu->frequencies[rope] : 0;
         args->number = e->plan->graph->ropes[rope].gain;
     } else if (source->op == KERF_OP_ATTENTION) {
         args->past = bind_cache(args, e, source);
@@ -138,7 +138,7 @@ kerf_status kerf_cuda_find_chains(kerf_cuda_emission *e, const kerf_group *group
 }
 
 bool kerf_cuda_writes_codes(const kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
-    return is_cache_write(chain->last->op) && e->cuda->kv_type == KERF_Q8_0;
+    return is_cache_write(chain->last->op) && e->gpu->kv_type == KERF_Q8_0;
 }
 
 static const char *operand_kind(const kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
@@ -161,18 +161,14 @@ void kerf_cuda_print_middle(kerf_cuda_emission *e, const kerf_cuda_chain *chain)
                            operand_kind(e, chain), chain->swapped);
 }
 
-uint32_t kerf_cuda_headroom(const kerf_node *quantize) {
-    return quantize->format == KERF_FORMAT_F16 && quantize->has_unbounded_input ? 64 : 1;
-}
-
 void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
     const kerf_node *last = chain->last;
     if (is_cache_write(last->op))
-        kerf_buffer_printf(&e->constants, "CacheSink<%s, %u, %u>", kerf_dtypes[e->cuda->kv_type].name,
+        kerf_buffer_printf(&e->constants, "CacheSink<%s, %u, %u>", kerf_dtypes[e->gpu->kv_type].name,
                            e->plan->graph->nodes[last->inputs[0]].width, last->params.head_dim);
     else if (is_stored(e, last))
         kerf_buffer_printf(&e->constants, "RowSink<%s, %u, %u>", kerf_format_names[last->format], last->width,
-                           kerf_cuda_headroom(last));
+                           kerf_node_headroom(last));
     else
         kerf_buffer_puts(&e->constants, "NoSink");
 }

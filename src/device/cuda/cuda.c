@@ -1,132 +1,170 @@
-/* The CUDA device: opening and closing it. */
+/* The CUDA backend: kerf_gpu_ops in terms of the driver, and opening and closing a device. */
 #include "device/cuda/cuda.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#include "device/cuda/compiler.h"
 #include "device/cuda/layout.h"
 #include "device/cuda/siblings.h"
+#include "device/registry.h"
 #include "plan/repeat.h"
 
-const char kerf_cuda_source[] = "cuda";
+/* For functions with `gpu` and `err` in scope. */
+#define CUDA ((kerf_cuda *)gpu)
+#define CALL(entry, ...) KERF_CU(&CUDA->driver, entry, __VA_ARGS__)
 
-static size_t row_bytes(kerf_format format, uint32_t width) {
-    return format == KERF_FORMAT_F32 ? width * sizeof(float) : kerf_round_up(width, KERF_CUDA_UNIT) * sizeof(uint16_t);
+static kerf_status enter(kerf_gpu *gpu, kerf_error *err) { return CALL(CtxSetCurrent, CUDA->context); }
+static kerf_status await(kerf_gpu *gpu, kerf_error *err) { return CALL(StreamSynchronize, CUDA->stream); }
+static kerf_status await_draws(kerf_gpu *gpu, kerf_error *err) { return CALL(EventSynchronize, CUDA->draws_ended); }
+static void free_memory(kerf_gpu *gpu, kerf_gpu_address address) { CUDA->driver.MemFree(address); }
+static void count_memory(kerf_gpu *gpu, size_t *left, size_t *total) { CUDA->driver.MemGetInfo(left, total); }
+
+static kerf_status allocate(kerf_gpu *gpu, kerf_gpu_address *out, size_t bytes, kerf_error *err) {
+    return CALL(MemAlloc, out, bytes);
 }
 
-static void widen(float *out, const void *row, kerf_format format, uint32_t width) {
-    kerf_dtype_decode(out,
-                      format == KERF_FORMAT_F32   ? KERF_F32
-                      : format == KERF_FORMAT_F16 ? KERF_F16
-                                                  : KERF_BF16,
-                      row, width);
+static kerf_status allocate_host(kerf_device *device, void **out, size_t bytes, kerf_error *err) {
+    kerf_gpu *gpu = (kerf_gpu *)device;
+    KERF_TRY(kerf_gpu_enter(gpu, err));
+    return CALL(MemAllocHost, out, bytes);
 }
+
+static void free_host(kerf_device *device, void *memory) {
+    enter((kerf_gpu *)device, NULL);
+    ((kerf_cuda *)device)->driver.MemFreeHost(memory);
+}
+
+static kerf_status upload(kerf_gpu *gpu, kerf_gpu_address to, const void *from, size_t bytes, kerf_error *err) {
+    return CALL(MemcpyHtoDAsync, to, from, bytes, CUDA->stream);
+}
+
+static kerf_status download(kerf_gpu *gpu, void *to, kerf_gpu_address from, size_t bytes, kerf_error *err) {
+    return CALL(MemcpyDtoHAsync, to, from, bytes, CUDA->stream);
+}
+
+static kerf_status fill(kerf_gpu *gpu, kerf_gpu_address to, uint8_t value, size_t bytes, kerf_error *err) {
+    return CALL(MemsetD8Async, to, value, bytes, CUDA->stream);
+}
+
+static kerf_status allocate_scratch(kerf_gpu *gpu, kerf_error *err) {
+    KERF_TRY(kerf_gpu_allocate(gpu, &CUDA->partials, KERF_CUDA_PARTIAL_BYTES, "attention's partial sums", err));
+    KERF_TRY(kerf_gpu_allocate(gpu, &CUDA->arrivals, KERF_CUDA_SHARED_HEADS * sizeof(uint32_t), "counters", err));
+    KERF_TRY(fill(gpu, CUDA->arrivals.address, 0, CUDA->arrivals.size, err));
+    return CUDA->draws_ended ? KERF_OK : CALL(EventCreate, &CUDA->draws_ended, KERF_CU_EVENT_UNTIMED);
+}
+
+static kerf_status open_compiler(kerf_gpu *gpu, const char **name, kerf_error *err) {
+    *name = CUDA->compiler.name;
+    return kerf_cuda_compiler_open(&CUDA->compiler, CUDA->driver.version, CUDA->capability, err);
+}
+
+static kerf_status compile(const kerf_gpu *gpu, kerf_buffer *code, const char *source, kerf_error *err) {
+    return kerf_cuda_compiler_run(code, &CUDA->compiler, CUDA->architecture, source, err);
+}
+
+static kerf_status install(kerf_gpu *gpu, kerf_gpu_kernel *kernel, const void *code, kerf_error *err) {
+    if (kernel->module) CUDA->driver.ModuleUnload(kernel->module); /* of an attempt that failed */
+    kernel->module = NULL;
+    KERF_TRY(CALL(ModuleLoadData, &kernel->module, code));
+    KERF_TRY(CALL(ModuleGetFunction, &kernel->function, kernel->module, "run"));
+    KERF_TRY(CALL(FuncSetAttribute, kernel->function, KERF_CU_DYNAMIC_SHARED_BYTES, (int)kernel->shared_bytes));
+    /* Kernels can overlap on a multiprocessor only if they split its memory alike. */
+    return CALL(FuncSetAttribute, kernel->function, KERF_CU_SHARED_PERCENT, 100);
+}
+
+/* A recording is an instantiated CUDA graph. */
+static kerf_status begin_recording(kerf_gpu *gpu, kerf_error *err) {
+    return CALL(StreamBeginCapture, CUDA->stream, KERF_CU_CAPTURE_THREAD_LOCAL);
+}
+
+static kerf_status end_recording(kerf_gpu *gpu, void **out, kerf_error *err) {
+    void *graph = NULL;
+    kerf_status status = CALL(StreamEndCapture, CUDA->stream, &graph);
+    if (status == KERF_OK && out) status = CALL(GraphInstantiateWithFlags, out, graph, 0);
+    if (graph) CUDA->driver.GraphDestroy(graph);
+    return status;
+}
+
+static kerf_status replay(kerf_gpu *gpu, void *graph, kerf_error *err) {
+    return CALL(GraphLaunch, graph, CUDA->stream);
+}
+static void free_recording(kerf_gpu *gpu, void *graph) { CUDA->driver.GraphExecDestroy(graph); }
+
+static void close_cuda(kerf_device *device) {
+    kerf_cuda *cuda = (kerf_cuda *)device;
+    const kerf_cuda_driver *driver = &cuda->driver;
+    if (cuda->context) driver->CtxSetCurrent(cuda->context);
+    if (cuda->stream) driver->StreamSynchronize(cuda->stream), driver->StreamDestroy(cuda->stream);
+    kerf_gpu_drop_recordings(&cuda->gpu); /* before the modules that they launch */
+    for (const kerf_gpu_kernel *kernel = cuda->gpu.kernels; kernel; kernel = kernel->next)
+        if (kernel->module) driver->ModuleUnload(kernel->module);
+    if (cuda->draws_ended) driver->EventDestroy(cuda->draws_ended);
+    kerf_gpu_free(&cuda->gpu, &cuda->partials);
+    kerf_gpu_free(&cuda->gpu, &cuda->arrivals);
+    kerf_gpu_finish(&cuda->gpu);
+    if (cuda->context) driver->DevicePrimaryCtxRelease(cuda->card);
+    free(cuda);
+}
+
+static const kerf_gpu_ops ops = {
+    .name = "CUDA",
+    .device = {.siblings = kerf_cuda_siblings,
+               .cache_bytes = kerf_cuda_cache_bytes,
+               .state_bytes = kerf_cuda_state_bytes,
+               .peaks = kerf_cuda_peaks,
+               .allocate_host = allocate_host,
+               .free_host = free_host,
+               .close = close_cuda},
+    .enter = enter,
+    .allocate = allocate,
+    .free = free_memory,
+    .count_memory = count_memory,
+    .allocate_scratch = allocate_scratch,
+    .upload = upload,
+    .download = download,
+    .fill = fill,
+    .await = await,
+    .open_compiler = open_compiler,
+    .compile = compile,
+    .install = install,
+    .launch_bytes = sizeof(kerf_cuda_launch),
+    .bind = kerf_cuda_bind,
+    .table_capacity = kerf_cuda_table_capacity,
+    .write_table = kerf_cuda_write_table,
+    .issue = kerf_cuda_issue,
+    .stamp = kerf_cuda_stamp,
+    .draw = kerf_cuda_draw_tokens,
+    .await_draws = await_draws,
+    .begin_recording = begin_recording,
+    .end_recording = end_recording,
+    .replay = replay,
+    .free_recording = free_recording,
+};
 
 static kerf_status supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
     return kerf_repeat_check(plan, group, false, err);
 }
 
-static kerf_status set_threads(kerf_device *device, uint32_t threads, kerf_error *err) {
-    (void)device, (void)threads, (void)err; /* a step uses none but the caller's */
-    return KERF_OK;
-}
-
-static void release_card(kerf_cuda *cuda) {
-    const kerf_cuda_driver *driver = &cuda->driver;
-    driver->CtxSetCurrent(cuda->context);
-    if (cuda->stream) driver->StreamSynchronize(cuda->stream), driver->StreamDestroy(cuda->stream);
-    kerf_cuda_drop_graphs(cuda);
-    for (const kerf_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next)
-        if (kernel->module) driver->ModuleUnload(kernel->module);
-    kerf_cuda_memory *const all[] = {&cuda->packed, &cuda->arenas[0], &cuda->arenas[1], &cuda->pages,
-                                     &cuda->slots,  &cuda->table,     &cuda->partials,  &cuda->arrivals,
-                                     &cuda->stamps, &cuda->tokens,    &cuda->masks};
-    for (size_t i = 0; i < KERF_COUNT(all); i++) kerf_cuda_free(cuda, all[i]);
-    if (cuda->draws_ended) driver->EventDestroy(cuda->draws_ended);
-    if (cuda->row) driver->MemFreeHost(cuda->row);
-    if (cuda->staged_masks) driver->MemFreeHost(cuda->staged_masks);
-    if (cuda->drawn) driver->MemFreeHost(cuda->drawn);
-    driver->DevicePrimaryCtxRelease(cuda->card);
-}
-
-static void close_cuda(kerf_device *device) {
-    kerf_cuda *cuda = (kerf_cuda *)device;
-    if (cuda->context) release_card(cuda);
-    kerf_arena_free(&cuda->arena);
-    free(cuda->words);
-    free(cuda);
-}
-
-static const kerf_device_ops ops = {
-    .siblings = kerf_cuda_siblings,
-    .weight_bytes = kerf_cuda_weight_bytes,
-    .page_bytes = kerf_cuda_page_bytes,
-    .slot_bytes = kerf_cuda_slot_bytes,
-    .peaks = kerf_cuda_peaks,
-    .set_threads = set_threads,
-    .check_build = kerf_cuda_check_build,
-    .load = kerf_cuda_load,
-    .reserve = kerf_cuda_reserve,
-    .compile = kerf_cuda_compile,
-    .build = kerf_cuda_build,
-    .submit = kerf_cuda_submit,
-    .wait = kerf_cuda_wait,
-    .read = kerf_cuda_read,
-    .fetch = kerf_cuda_fetch,
-    .put = kerf_cuda_put,
-    .allocate_host = kerf_cuda_allocate_host,
-    .free_host = kerf_cuda_free_host,
-    .poison = kerf_cuda_poison,
-    .widen = widen,
-    .close = close_cuda,
-};
-
-static kerf_status find_card(kerf_cuda *cuda, const char *name, kerf_error *err) {
-    const char *rest = name + strlen(kerf_cuda_source);
-    if (*rest == '_') return kerf_cuda_imagine(cuda, name, err);
-    const size_t digits = *rest == ':' ? strspn(rest + 1, "0123456789") : 0;
-    if (*rest && (digits < 1 || digits > 4 || rest[1 + digits]))
-        return kerf_fail(err, KERF_E_ARGUMENT, "device: '%s' is not auto, measured, cpu or cuda[:N]", name);
-    KERF_TRY(kerf_cuda_driver_open(&cuda->driver, err));
-    KERF_TRY(kerf_cuda_identify(cuda, *rest ? (uint32_t)strtoul(rest + 1, NULL, 10) : 0, err));
-    return kerf_error_within(kerf_cuda_claim(cuda, err), name, err);
-}
-
-static kerf_status start(kerf_cuda *cuda, const char *name, const kerf_device_options *options, kerf_error *err) {
-    static const char *const no_capabilities[] = {NULL}; /* every rule has kernels for every card */
-    kerf_device *device = &cuda->device;
-    *device = (kerf_device){
-        .ops = &ops,
-        .target = {.rule_file = "rules/cuda.toml",
-                   .capabilities = no_capabilities,
-                   .row_bytes = row_bytes,
-                   .supports = supports},
-        .arithmetic = cuda->arithmetic,
-        .page_positions = KERF_CUDA_PAGE,
-        .threads = 1,
-        .free_bytes = UINT64_MAX,
-        .draws = true,
-    };
-    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) device->target.formats[type] = kerf_cuda_format(type);
+static kerf_status start(kerf_cuda *cuda, const kerf_device_options *options, kerf_error *err) {
+    kerf_gpu *gpu = &cuda->gpu;
+    KERF_TRY(kerf_gpu_init(gpu, &ops, options, err));
+    gpu->device.target.supports = supports;
+    gpu->device.page_positions = KERF_CUDA_PAGE;
     cuda->memory_limit = options->gpu_memory_bytes;
-    KERF_TRY(find_card(cuda, name, err));
-    cuda->revision = kerf_cuda_revision();
-    cuda->kv_type = KERF_F16;
-    if (options->bundle_path) {
-        cuda->bundle_path = kerf_arena_printf(&cuda->arena, "%s", options->bundle_path);
-        if (!cuda->bundle_path) return kerf_fail_memory(err);
-    }
+    KERF_TRY(kerf_cuda_find_card(cuda, options->name, err));
+    gpu->revision = kerf_cuda_revision();
+    gpu->preamble = cuda->hopper ? "#define HOPPER 1\n" : "#define HOPPER 0\n";
     return kerf_cuda_ask_services(cuda, err);
 }
 
-kerf_status kerf_cuda_open(kerf_device **out, const char *name, const kerf_device_options *options, kerf_error *err) {
+static kerf_status open_cuda(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
     kerf_cuda *cuda = calloc(1, sizeof *cuda);
     if (!cuda) return kerf_fail_memory(err);
-    const kerf_status status = start(cuda, name, options, err);
+    const kerf_status status = start(cuda, options, err);
     if (status == KERF_OK)
-        *out = &cuda->device;
+        *out = &cuda->gpu.device;
     else
-        close_cuda(&cuda->device);
+        close_cuda(&cuda->gpu.device);
     return status;
 }
+
+const kerf_backend_entry kerf_cuda_backend = {KERF_BACKEND_CUDA, "cuda", open_cuda, kerf_cuda_list};

@@ -17,7 +17,8 @@ typedef struct {
 } kerf_cuda_chain;
 
 typedef struct {
-    kerf_cuda *cuda;
+    kerf_gpu *gpu;
+    const kerf_cuda *cuda; /* the same device */
     const kerf_plan *plan;
     const kerf_group *group;
     const kerf_cuda_variant *variant;
@@ -39,9 +40,6 @@ void kerf_cuda_print_sink(kerf_cuda_emission *e, const kerf_cuda_chain *chain);
 
 /* Appends the constants MIDDLE and SINK. */
 void kerf_cuda_define_ending(kerf_cuda_emission *e, const kerf_cuda_chain *chain);
-
-/* The power of two that a quantize node's values are divided by, and so the sums of its products multiplied by. */
-uint32_t kerf_cuda_headroom(const kerf_node *quantize);
 
 /* kernels/ring.cuh has the layout. */
 typedef struct {

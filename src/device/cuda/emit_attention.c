@@ -19,7 +19,7 @@ static void shape_rows(kerf_cuda_emission *e, uint32_t heads, const kerf_cache *
                    teams = cache->heads * parts_of(cache) * (uint32_t)kerf_div_up(heads / cache->heads, 16);
     const size_t partial_bytes = (KERF_CUDA_PARTIAL_HEAD + part_of(cache)) * sizeof(float);
     const uint32_t room =
-        e->variant->is_reference ? 0 : KERF_MIN(2 * e->cuda->device.identity.cores, KERF_CUDA_SHARED_HEADS);
+        e->variant->is_reference ? 0 : KERF_MIN(2 * e->gpu->device.identity.cores, KERF_CUDA_SHARED_HEADS);
     kerf_cuda_launch *launch = e->launch;
     launch->grid[0] = KERF_MAX(room / rows / teams, 1), launch->grid[1] = teams, launch->grid[2] = rows;
     launch->args.partials = e->cuda->partials.address;
@@ -37,15 +37,15 @@ static void shape_stretches(kerf_cuda_emission *e, uint32_t heads, const kerf_ca
 /* The blocks stay and take turns, and have a third group of warps, which copies. A stage is a tile's keys or values. */
 static kerf_status ask_for_wgmma(kerf_cuda_emission *e, uint32_t head_dim, kerf_error *err) {
     kerf_cuda_launch *launch = e->launch;
-    launch->grid[0] = KERF_MIN(launch->grid[0] * launch->grid[1] * launch->grid[2], e->cuda->device.identity.cores);
+    launch->grid[0] = KERF_MIN(launch->grid[0] * launch->grid[1] * launch->grid[2], e->gpu->device.identity.cores);
     launch->grid[1] = launch->grid[2] = 1;
     launch->threads += COPIERS;
     const uint32_t stage_bytes = tile_positions(head_dim) * head_dim * 2, stages = head_dim > 128 ? 5 : 6;
     const uint32_t query_bytes = 16 * e->variant->warps * head_dim * 2;
     kerf_buffer_printf(&e->constants, "#define INPUT %s\n#define STAGES %u\n#define STAGE_BYTES %u\n",
-                       e->cuda->kv_type == KERF_BF16 ? "bf16" : "f16", stages, stage_bytes);
-    return kerf_cuda_ask(&launch->kernel, e->cuda, &e->constants, "attention_wgmma.cu",
-                         stages * stage_bytes + SMALL_BYTES + query_bytes, err);
+                       e->gpu->kv_type == KERF_BF16 ? "bf16" : "f16", stages, stage_bytes);
+    return kerf_gpu_ask(&launch->kernel, e->gpu, &e->constants, "attention_wgmma.cu",
+                        stages * stage_bytes + SMALL_BYTES + query_bytes, err);
 }
 
 kerf_status kerf_cuda_emit_attention(kerf_cuda_emission *e, kerf_error *err) {
@@ -65,11 +65,11 @@ kerf_status kerf_cuda_emit_attention(kerf_cuda_emission *e, kerf_error *err) {
         &e->constants,
         "#define STORED %s\n#define HEAD_DIM %u\n#define HEADS %u\n#define KV_HEADS %u\n#define WINDOW %u\n"
         "#define TILE %u\n#define PART %u\n#define THREADS %u\n#define WGMMA %d\n",
-        kerf_dtypes[e->cuda->kv_type].name, cache->head_dim, heads, cache->heads, e->plan->graph->windows[cache->group],
+        kerf_dtypes[e->gpu->kv_type].name, cache->head_dim, heads, cache->heads, e->plan->graph->windows[cache->group],
         tile, part_of(cache), by_wgmma ? COPIERS : e->launch->threads, by_wgmma);
     kerf_cuda_define_ending(e, chain);
     if (by_wgmma) return ask_for_wgmma(e, cache->head_dim, err);
     const uint32_t position_bytes = ((uint32_t)kerf_round_up(cache->head_dim, 16) + part_of(cache)) * 2 + 32;
-    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants,
-                         by_row ? "attention_row.cu" : "attention_stretch.cu", tile * position_bytes, err);
+    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, by_row ? "attention_row.cu" : "attention_stretch.cu",
+                        tile * position_bytes, err);
 }

@@ -14,7 +14,7 @@ kerf_status kerf_cuda_emit_route(kerf_cuda_emission *e, kerf_error *err) {
                        node->params.experts, node->width / 2, node->params.normalize, node->weight_count);
     e->launch->threads = 32;
     e->launch->grid[0] = e->plan->max_rows;
-    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "route.cu", 0, err);
+    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "route.cu", 0, err);
 }
 
 static kerf_status check_chain(const kerf_cuda_emission *e, kerf_error *err) {
@@ -68,7 +68,7 @@ static uint32_t count_blocks(const kerf_cuda_emission *e, const kerf_cuda_chain 
     const uint32_t rows = kerf_weight_rows_each(kerf_cuda_weight_of(e, chain->source));
     const size_t turns = kerf_div_up(rows, (chain->partner ? 1 : 2) * KERF_CUDA_PANEL * e->variant->warps) *
                          e->plan->max_rows * chain->source->params.top_k;
-    const size_t room = (size_t)e->cuda->device.identity.cores * (e->variant->is_reference ? 4 : 1);
+    const size_t room = (size_t)e->gpu->device.identity.cores * (e->variant->is_reference ? 4 : 1);
     return (uint32_t)(e->variant->tokens == 1 ? kerf_div_up(turns, kerf_div_up(turns, room)) : KERF_MIN(turns, room));
 }
 
@@ -85,5 +85,5 @@ kerf_status kerf_cuda_emit_experts(kerf_cuda_emission *e, kerf_error *err) {
     launch->args.partials = e->cuda->partials.address;
     launch->args.arrivals = e->cuda->arrivals.address;
     launch->args.count = route_is_whole(e, chain->source);
-    return kerf_cuda_ask(&launch->kernel, e->cuda, &e->constants, "experts.cu", ring.shared_bytes, err);
+    return kerf_gpu_ask(&launch->kernel, e->gpu, &e->constants, "experts.cu", ring.shared_bytes, err);
 }

@@ -41,7 +41,7 @@ kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *ma
                        v->form == KERF_CUDA_WGMMA, r.stages, r.stage_units, r.stage_bytes, r.panel_bytes,
                        v->tokens <= 32 ? 2 : 1);
     kerf_buffer_printf(&e->constants, "#define PAIRED %d\n#define INPUT_HEADROOM %u\n", v->is_paired,
-                       kerf_cuda_headroom(&e->plan->graph->nodes[e->chains[0].input]));
+                       kerf_node_headroom(&e->plan->graph->nodes[e->chains[0].input]));
     return r;
 }
 
@@ -92,7 +92,7 @@ static kerf_status map_tokens(kerf_cuda_emission *e, const kerf_cuda_ring *r, ke
     const uint64_t sizes[] = {KERF_CUDA_UNIT, e->plan->max_rows, r->units}, strides[] = {in.stride, LINE_BYTES};
     const unsigned box[] = {KERF_CUDA_UNIT, e->variant->tokens, r->stage_units}, steps[] = {1, 1, 1};
     alignas(64) uint64_t map[KERF_COUNT(e->launch->tensor_map)];
-    KERF_TRY(kerf_cuda_enter(e->cuda, err));
+    KERF_TRY(kerf_gpu_enter(e->gpu, err));
     KERF_TRY(KERF_CU(&e->cuda->driver, TensorMapEncodeTiled, map, KERF_CU_MAP_UINT16, 3, in.address, sizes, strides,
                      box, steps, 0, KERF_CU_MAP_SWIZZLE_128, KERF_CU_MAP_PROMOTE_128, 0));
     memcpy(e->launch->tensor_map, map, sizeof map);
@@ -102,7 +102,7 @@ static kerf_status map_tokens(kerf_cuda_emission *e, const kerf_cuda_ring *r, ke
 /* Blocks take turns until the work is done. If the rows cannot change the turns, all take equally many. */
 static uint32_t count_blocks(const kerf_cuda_emission *e, size_t tile_blocks) {
     const size_t token_blocks = kerf_div_up(e->plan->max_rows, e->variant->tokens);
-    const size_t room = (size_t)e->cuda->device.identity.cores * (e->variant->is_reference ? 4 : 1);
+    const size_t room = (size_t)e->gpu->device.identity.cores * (e->variant->is_reference ? 4 : 1);
     if (e->variant->is_paired) return (uint32_t)KERF_MIN(kerf_round_up(tile_blocks, 2) * token_blocks, room / 2 * 2);
     if (token_blocks > 1) return (uint32_t)KERF_MIN(tile_blocks * token_blocks, room);
     return (uint32_t)kerf_div_up(tile_blocks, kerf_div_up(tile_blocks, room));
@@ -123,6 +123,6 @@ kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains[0].first), unit_bytes);
     e->launch->threads = (v->warps + (v->tokens > 128 ? 4 : 1)) * 32;
     e->launch->grid[0] = count_blocks(e, tile_blocks);
-    if (e->cuda->hopper && e->cuda->workspace.max_rows) KERF_TRY(map_tokens(e, &r, err));
-    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "product.cu", r.shared_bytes, err);
+    if (e->cuda->hopper && e->gpu->workspace.max_rows) KERF_TRY(map_tokens(e, &r, err));
+    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "product.cu", r.shared_bytes, err);
 }

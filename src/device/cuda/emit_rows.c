@@ -87,5 +87,5 @@ kerf_status kerf_cuda_emit_rows(kerf_cuda_emission *e, kerf_error *err) {
         return kerf_fail(err, KERF_E_LIMIT, "'%s' has over %d stretches", first->id, GRID_LIMIT);
     kerf_buffer_printf(&e->constants, "\n#define COLUMNS %u\n#define GRAIN %u\n#define THREADS %u\n#define TEAMS %u\n",
                        width, grain, threads, teams);
-    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "rows.cu", 0, err);
+    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "rows.cu", 0, err);
 }

@@ -31,7 +31,7 @@ static kerf_status emit_convolution(kerf_cuda_emission *e, const kerf_state *sta
     kerf_buffer_printf(&e->constants, "#define CHANNELS %u\n#define TAPS %u\n#define BIASED %d\n#define AHEAD %u\n",
                        state->channels, state->taps, e->chains[0].first->weight_count > 1, rows_together(e->plan));
     kerf_cuda_define_ending(e, &e->chains[0]);
-    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "convolve.cu", 0, err);
+    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "convolve.cu", 0, err);
 }
 
 static kerf_status emit_delta(kerf_cuda_emission *e, const kerf_state *state, kerf_error *err) {
@@ -46,7 +46,7 @@ static kerf_status emit_delta(kerf_cuda_emission *e, const kerf_state *state, ke
                        "#define TILED %d\n#define COLUMNS %u\n#define BATCH %u\n",
                        state->key_heads, state->value_heads, state->key_dim, state->value_dim, state->tiled,
                        e->variant->columns, rows_together(e->plan));
-    return kerf_cuda_ask(&e->launch->kernel, e->cuda, &e->constants, "delta.cu", 0, err);
+    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "delta.cu", 0, err);
 }
 
 kerf_status kerf_cuda_emit_state(kerf_cuda_emission *e, kerf_error *err) {
@@ -60,7 +60,7 @@ kerf_status kerf_cuda_emit_state(kerf_cuda_emission *e, kerf_error *err) {
                          "the state emitter does a gated delta rule, or a convolution, a pointwise op and a quantize, "
                          "each with its own kernel");
     const uint32_t index = node->params.state;
-    e->launch->args.chains[0].past = kerf_cuda_slots(e->cuda, e->plan->graph, index);
+    e->launch->args.chains[0].past = kerf_cuda_rows_at(kerf_gpu_slots_of(e->gpu, e->plan->graph, index));
     e->launch->threads = THREADS;
     kerf_buffer_printf(&e->constants, "#define THREADS %d\n", THREADS);
     return (convolves ? emit_convolution : emit_delta)(e, &e->plan->graph->states[index], err);

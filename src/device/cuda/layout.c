@@ -1,10 +1,12 @@
 #include "device/cuda/layout.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
 
 #include "base/float16.h"
 
-enum { UNIT = KERF_CUDA_UNIT, PANEL = KERF_CUDA_PANEL };
+enum { UNIT = KERF_CUDA_UNIT, PANEL = KERF_CUDA_PANEL, TILE_ROWS = 4 * PANEL, WEIGHT_ALIGNMENT = 256 };
 
 static uint32_t group_of(const kerf_dtype_info *info) { return info->sub_block ? info->sub_block : info->block; }
 static uint32_t factors_of(const kerf_dtype_info *info) { return UNIT / group_of(info) * (info->has_min ? 2 : 1); }
@@ -68,26 +70,97 @@ static void pack_factors(uint8_t *panel, kerf_dtype type, const kerf_block *bloc
 static void pack_quantized(uint8_t *panel, kerf_dtype type, const uint8_t *row, uint32_t g, uint32_t cols) {
     const kerf_dtype_info *info = &kerf_dtypes[type];
     const size_t unit_bytes = kerf_cuda_unit_bytes(type);
-    const uint32_t span = KERF_MAX(info->block, UNIT);
-    for (uint32_t start = 0; start < cols; start += span) {
+    const uint32_t step = KERF_MAX(info->block, UNIT);
+    for (uint32_t start = 0; start < cols; start += step) {
         uint8_t codes[256] = {0};
-        for (uint32_t column = start; column < KERF_MIN(start + span, cols); column += info->block) {
+        for (uint32_t column = start; column < KERF_MIN(start + step, cols); column += info->block) {
             kerf_block block;
             info->unpack(&block, row);
             row += info->bytes;
             memcpy(codes + column - start, block.codes, info->block);
             pack_factors(panel, type, &block, g, column);
         }
-        for (uint32_t i = 0; i < span; i += UNIT)
+        for (uint32_t i = 0; i < step; i += UNIT)
             pack_codes(panel + (start + i) / UNIT * unit_bytes, codes + i, g, info->bits);
     }
 }
 
-void kerf_cuda_pack_panel(uint8_t *panel, kerf_dtype type, const uint8_t *rows, uint32_t count, uint32_t cols) {
-    if (count < PANEL || cols % UNIT) memset(panel, 0, kerf_cuda_panel_bytes(type, cols));
-    for (uint32_t g = 0; g < count; g++)
-        (kerf_dtype_is_quantized(type) ? pack_quantized : pack_halves)(
-            panel, type, rows + g * kerf_dtype_row_bytes(type, cols), g, cols);
+static size_t panel_bytes(const kerf_weight *w) { return kerf_div_up(w->cols, UNIT) * kerf_cuda_unit_bytes(w->type); }
+
+/* Of the first `rows`, with their padding. */
+static size_t packed_bytes(const kerf_weight *w, size_t rows) {
+    return kerf_div_up(rows, 2 * PANEL) * 2 * panel_bytes(w);
+}
+
+static size_t weight_bytes(const kerf_weight *w) {
+    return kerf_round_up(w->use == KERF_WEIGHT_VECTOR ? kerf_weight_bytes(w) : packed_bytes(w, w->rows),
+                         WEIGHT_ALIGNMENT);
+}
+
+static kerf_status check_range(const kerf_weight *w, const void *rows, uint32_t count, kerf_error *err) {
+    const float *values = rows;
+    int overflows = 0;
+    for (size_t i = 0; w->type == KERF_F32 && i < (size_t)count * w->cols; i++)
+        overflows |= fabsf(values[i]) >= 65520.0F;
+    if (!overflows) return KERF_OK;
+    return kerf_fail(err, KERF_E_UNSUPPORTED,
+                     "%s has a value past the range of f16, which a GPU rounds f32 weights to; "
+                     "the quant 'bf16' holds it",
+                     w->name);
+}
+
+static kerf_status pack_tile(uint8_t *tile, const kerf_weight *w, const uint8_t *rows, uint32_t count,
+                             kerf_error *err) {
+    KERF_TRY(check_range(w, rows, count, err));
+    for (uint32_t first = 0; first < kerf_round_up(count, 2 * PANEL); first += PANEL) {
+        uint8_t *panel = tile + first / PANEL * panel_bytes(w);
+        if (first + PANEL > count || w->cols % UNIT) memset(panel, 0, panel_bytes(w));
+        for (uint32_t r = first; r < KERF_MIN(first + PANEL, count); r++)
+            (kerf_dtype_is_quantized(w->type) ? pack_quantized : pack_halves)(
+                panel, w->type, rows + r * kerf_dtype_row_bytes(w->type, w->cols), r - first, w->cols);
+    }
+    return KERF_OK;
+}
+
+static size_t row_bytes(kerf_format format, uint32_t width) {
+    return format == KERF_FORMAT_F32 ? width * sizeof(float) : kerf_round_up(width, UNIT) * sizeof(uint16_t);
+}
+
+static void widen(float *out, const void *row, kerf_format format, uint32_t width) {
+    const kerf_dtype half = format == KERF_FORMAT_F16 ? KERF_F16 : KERF_BF16;
+    kerf_dtype_decode(out, format == KERF_FORMAT_F32 ? KERF_F32 : half, row, width);
+}
+
+kerf_arithmetic kerf_cuda_arithmetic(uint32_t capability) {
+    kerf_arithmetic arithmetic = {
+        .rule_file = "rules/cuda.toml",
+        .weights = {TILE_ROWS, .packs_tables = true, weight_bytes, packed_bytes, pack_tile},
+        .input_format = kerf_cuda_format,
+        .headroom_bits[KERF_FORMAT_F16] = 6,
+        .row_bytes = row_bytes,
+        .widen = widen,
+    };
+    /* Raise the version with any change that moves a bit of any GPU result. */
+    snprintf(arithmetic.name, sizeof arithmetic.name, "cuda-1 sm_%u", capability);
+    return arithmetic;
+}
+
+/* kernels/chain.cuh has a page's layout. */
+size_t kerf_cuda_cache_bytes(const kerf_cache *cache, kerf_dtype kv_type) {
+    const size_t position_bytes = kv_type == KERF_Q8_0 ? cache->head_dim + kerf_round_up(cache->head_dim / 16, 8)
+                                                       : kerf_round_up(cache->head_dim, 8) * sizeof(uint16_t);
+    return (size_t)cache->heads * 2 * KERF_CUDA_PAGE * position_bytes;
+}
+
+/* kernels/convolve.cu and delta.cu have the layouts. */
+size_t kerf_cuda_state_bytes(const kerf_state *state) {
+    const size_t values = (size_t)state->value_heads * state->value_dim;
+    const size_t waiting =
+        kerf_round_up((size_t)state->key_heads * state->key_dim + values + 2 * state->value_heads, 4);
+    const size_t floats = state->op == KERF_OP_CONVOLVE
+                              ? (size_t)(state->taps - 1 + KERF_CUDA_CARRY) * state->channels
+                              : values * kerf_round_up(state->key_dim, 32) + (2 * KERF_CUDA_CARRY + 1) * waiting;
+    return kerf_round_up(floats * sizeof(float), 128);
 }
 
 void kerf_cuda_print_reader(kerf_buffer *out, kerf_dtype type) {

@@ -1,4 +1,6 @@
-/* The packed layout of matrices and tables, which kernels/weights.cuh reads. Rows are padded with zeros to a multiple
+/* How a card holds weights, activations, KV pages and recurrent state.
+
+   Matrices and tables are packed for kernels/weights.cuh. Rows are padded with zeros to a multiple
    of 16, and columns to whole units. A panel is 8 rows, and holds its units one after another.
 
    A 16-bit unit is eight 8 x 8 matrices. f32 weights are rounded to f16.
@@ -11,6 +13,7 @@
 #define KERF_DEVICE_CUDA_LAYOUT_H
 
 #include "base/buffer.h"
+#include "circuit/arithmetic.h"
 #include "circuit/graph.h"
 #include "device/cuda/kernels/args.h"
 
@@ -19,14 +22,11 @@ static inline kerf_format kerf_cuda_format(kerf_dtype type) {
     return type == KERF_BF16 ? KERF_FORMAT_BF16 : KERF_FORMAT_F16;
 }
 
+kerf_arithmetic kerf_cuda_arithmetic(uint32_t capability);
+
 size_t kerf_cuda_unit_bytes(kerf_dtype type);
-
-static inline size_t kerf_cuda_panel_bytes(kerf_dtype type, uint32_t cols) {
-    return kerf_div_up(cols, KERF_CUDA_UNIT) * kerf_cuda_unit_bytes(type);
-}
-
-/* Packs `count` stored rows, from none to a panel's. */
-void kerf_cuda_pack_panel(uint8_t *panel, kerf_dtype type, const uint8_t *rows, uint32_t count, uint32_t cols);
+size_t kerf_cuda_cache_bytes(const kerf_cache *cache, kerf_dtype kv_type);
+size_t kerf_cuda_state_bytes(const kerf_state *state);
 
 /* Appends the C++ type that reads this layout. */
 void kerf_cuda_print_reader(kerf_buffer *out, kerf_dtype type);

@@ -1,4 +1,4 @@
-/* From a plan to its launches. */
+/* From a group to its launch. */
 #include <string.h>
 
 #include "device/cuda/emit.h"
@@ -24,37 +24,14 @@ static kerf_status emit(kerf_cuda_emission *e, const kerf_group *group, kerf_err
     return kerf_fail(err, KERF_E_FORMAT, "the GPU has no emitter '%s'", rule->emitter);
 }
 
-/* Launches hold addresses, so a new workspace makes this necessary again. */
-kerf_status kerf_cuda_bind(kerf_cuda *cuda, kerf_cuda_program *program, kerf_error *err) {
-    const kerf_plan *plan = program->plan;
-    for (uint32_t g = 0; g < plan->group_count; g++) {
-        if (kerf_plan_is_transfer(plan, g)) continue;
-        program->launches[g] = (kerf_cuda_launch){
-            .grid = {1, 1, 1},
-            .args = {.step = cuda->table.address, .stamp = cuda->stamps.address + g * sizeof(uint64_t)},
-        };
-        kerf_cuda_emission emission = {
-            .cuda = cuda, .plan = plan, .group = &plan->groups[g], .launch = &program->launches[g]};
-        const kerf_status status = emit(&emission, &plan->groups[g], err);
-        kerf_buffer_free(&emission.constants);
-        if (status != KERF_OK) {
-            const kerf_rule *rule = plan->groups[g].rule;
-            kerf_error_prefix(err, "%s:%u: rule '%s'", rule->file, rule->line, rule->id);
-            return status;
-        }
-    }
-    program->serial = ++cuda->serial;
-    program->workspace_serial = cuda->workspace_serial;
-    return KERF_OK;
-}
-
-kerf_status kerf_cuda_compile(kerf_device *device, kerf_program **out, kerf_arena *arena, const kerf_plan *plan,
-                              kerf_error *err) {
-    kerf_cuda_program *program = KERF_ARENA_NEW(arena, kerf_cuda_program, 1);
-    if (!program) return kerf_fail_memory(err);
-    program->plan = plan;
-    program->launches = KERF_ARENA_NEW(arena, kerf_cuda_launch, plan->group_count);
-    if (!program->launches) return kerf_fail_memory(err);
-    *out = (kerf_program *)program;
-    return kerf_cuda_bind((kerf_cuda *)device, program, err);
+kerf_status kerf_cuda_bind(kerf_gpu *gpu, void *launch, const kerf_plan *plan, uint32_t group, kerf_error *err) {
+    kerf_cuda_emission e = {
+        .gpu = gpu, .cuda = (kerf_cuda *)gpu, .plan = plan, .group = &plan->groups[group], .launch = launch};
+    *e.launch = (kerf_cuda_launch){
+        .grid = {1, 1, 1},
+        .args = {.step = gpu->table.address, .stamp = gpu->stamps.address + group * sizeof(uint64_t)},
+    };
+    const kerf_status status = emit(&e, e.group, err);
+    kerf_buffer_free(&e.constants);
+    return status;
 }

@@ -21,18 +21,18 @@ kerf_status kerf_cuda_check_repeats(const kerf_rule *rule, bool has_state, kerf_
                                : "the GPU's emitters launch one kernel, once, with no copies");
 }
 
-bool kerf_cuda_is_regular(uint32_t *runs, const kerf_plan *plan, const kerf_step *step) {
-    *runs = 0;
-    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++) {
-        if (group->rule->repeat.kind == KERF_REPEAT_PER_ROW) return false;
-        if (group->rule->repeat.kind != KERF_REPEAT_PER_RUN) continue;
-        *runs = step->run_count;
-        for (uint32_t r = 0; r < step->run_count; r++) {
-            const kerf_selector *selector = kerf_rule_select(group->rule, step->runs[r]);
-            if (!selector || selector->launches[0].repeat != KERF_RUN_ONCE) return false;
-        }
-    }
-    return true;
+kerf_status kerf_cuda_start(const kerf_cuda *cuda, const kerf_cuda_launch *launch, bool overlaps, kerf_error *err) {
+    static const kerf_cu_attribute overlap = {.id = KERF_CU_OVERLAP, .value = {1}};
+    const kerf_cu_launch config = {
+        .grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
+        .block = {launch->threads, 1, 1},
+        .shared_bytes = launch->kernel->shared_bytes,
+        .stream = cuda->stream,
+        .attributes = &overlap,
+        .attribute_count = overlaps && cuda->hopper,
+    };
+    const void *parameters[] = {&launch->args, launch->tensor_map};
+    return KERF_CU(&cuda->driver, LaunchKernelEx, &config, launch->kernel->function, parameters, NULL);
 }
 
 typedef struct {
@@ -47,7 +47,8 @@ typedef struct {
 static kerf_status start(issuer *i, kerf_cuda_scope scope, kerf_error *err) {
     i->launch.args.scope = scope;
     KERF_TRY(kerf_cuda_start(i->cuda, &i->launch, i->overlaps && scope.row == KERF_CUDA_ALL, err));
-    i->launch.args.stamp = i->cuda->stamps.address + i->cuda->stamps.size - sizeof(uint64_t); /* which nothing reads */
+    i->launch.args.stamp =
+        i->cuda->gpu.stamps.address + i->cuda->gpu.stamps.size - sizeof(uint64_t); /* which nothing reads */
     i->issued->launches++;
     return KERF_OK;
 }
@@ -82,11 +83,10 @@ static kerf_status start_runs(issuer *i, const kerf_rule *rule, kerf_error *err)
     return KERF_OK;
 }
 
-kerf_status kerf_cuda_issue(kerf_issued *issued, const kerf_cuda *cuda, const kerf_cuda_program *program,
-                            const kerf_step *step, uint32_t group, bool overlaps, kerf_error *err) {
-    const kerf_rule *rule = program->plan->groups[group].rule;
-    const kerf_cuda_launch *launch = &program->launches[group];
-    issuer i = {cuda, step, *launch, overlaps && !launch->starts_alone, issued};
+kerf_status kerf_cuda_issue(kerf_gpu *gpu, kerf_issued *issued, const void *launch, const kerf_rule *rule,
+                            const kerf_step *step, bool overlaps, kerf_error *err) {
+    const kerf_cuda_launch *bound = launch;
+    issuer i = {(const kerf_cuda *)gpu, step, *bound, overlaps && !bound->starts_alone, issued};
     if (rule->repeat.kind == KERF_REPEAT_ONCE)
         return start(&i, (kerf_cuda_scope){KERF_CUDA_ALL, KERF_CUDA_ALL, KERF_CUDA_ALL}, err);
     if (rule->repeat.kind == KERF_REPEAT_PER_RUN) return start_runs(&i, rule, err);

@@ -185,8 +185,8 @@ static size_t list(const kerf_cuda_variant *out[KERF_SIBLING_LIMIT], const kerf_
    A revision of its own for each keeps one from standing in for another. */
 static kerf_pick pick_of(const kerf_cuda *cuda, const kerf_cuda_variant *v, uint32_t rows) {
     const uint64_t size_class = rows <= 32 || v->form == KERF_CUDA_ROWS ? 0 : (uint64_t)__builtin_clz(rows - 1);
-    return (kerf_pick){KERF_BACKEND_CUDA, cuda->device.identity.index, kerf_cuda_source,
-                       XXH3_64bits_withSeed(v->name, strlen(v->name), cuda->revision + size_class)};
+    return (kerf_pick){KERF_BACKEND_CUDA, cuda->gpu.device.identity.index, "cuda",
+                       XXH3_64bits_withSeed(v->name, strlen(v->name), cuda->gpu.revision + size_class)};
 }
 
 size_t kerf_cuda_siblings(const kerf_device *device, const kerf_problem *problem,

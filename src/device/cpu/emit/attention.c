@@ -18,7 +18,7 @@ static uint32_t tokens_of(const kerf_step_row *block) {
 }
 
 static uint32_t first_segment(const kerf_cpu *cpu, const attention *a, const kerf_step_row *block) {
-    return kerf_first_seen(kerf_row_position(block), cpu->graph->windows[a->cache->group]) / KERF_SEGMENT;
+    return kerf_first_seen(kerf_row_position(block), cpu->device.graph->windows[a->cache->group]) / KERF_SEGMENT;
 }
 
 static uint32_t count_segments(const kerf_cpu *cpu, const attention *a, const kerf_step_row *block) {
@@ -55,7 +55,7 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
         .pages = block->span->pages[group],
         .type = cpu->kv_type,
         .head_dim = a->cache->head_dim,
-        .window = cpu->graph->windows[group],
+        .window = cpu->device.graph->windows[group],
         .position = kerf_row_position(block),
         .tokens = tokens_of(block),
         .heads = a->heads,

@@ -240,7 +240,7 @@ static const kerf_cpu_launch *emit(const kerf_cpu_binding *b) {
         .route = b->plan->places[first->inputs[1]],
         .x_bytes = stack->cols / KERF_Q8_BLOCK * kerf_format_block_bytes(x->format),
         .gathered = KERF_MATMUL_SCRATCH,
-        .gathered_stride = b->cpu->device.target.row_bytes(x->format, stack->cols),
+        .gathered_stride = b->cpu->device.target.arithmetic.row_bytes(x->format, stack->cols),
         .most_tokens = KERF_MIN(b->plan->max_rows, KERF_MATMUL_TOKENS),
         .tile_columns = b->plan->max_rows <= MOST_WIDE_ROWS ? WIDE_TILE : NARROW_TILE,
     };

@@ -16,25 +16,18 @@ static size_t waiting_at(const kerf_state *s, size_t head) {
     return s->value_heads * kerf_state_head_floats(s) + head * KERF_CARRY_ROWS * waiting_update_floats(s);
 }
 
-static size_t state_bytes(const kerf_state *s) {
+size_t kerf_cpu_state_bytes(const kerf_state *s) {
     const size_t replay_floats = kerf_state_methods[s->op].replay_floats(s);
     return s->heads * (kerf_state_head_floats(s) + KERF_CARRY_ROWS * replay_floats) * sizeof(float);
 }
 
-size_t kerf_cpu_slot_bytes(const kerf_device *device, const kerf_graph *graph) {
-    (void)device;
-    size_t bytes = 0;
-    for (uint32_t i = 0; i < graph->state_count; i++) bytes += state_bytes(&graph->states[i]);
-    return bytes;
-}
-
 kerf_status kerf_cpu_reserve_slots(kerf_cpu *cpu, uint32_t slots, kerf_error *err) {
-    const kerf_graph *graph = cpu->graph;
+    const kerf_graph *graph = cpu->device.graph;
 
     cpu->state_offsets = KERF_ARENA_NEW(&cpu->tables, size_t, graph->state_count + 1);
     if (!cpu->state_offsets) return kerf_fail_memory(err);
     for (uint32_t i = 0; i < graph->state_count; i++)
-        cpu->state_offsets[i + 1] = cpu->state_offsets[i] + state_bytes(&graph->states[i]);
+        cpu->state_offsets[i + 1] = cpu->state_offsets[i] + kerf_cpu_state_bytes(&graph->states[i]);
     cpu->slot_bytes = cpu->state_offsets[graph->state_count];
     return kerf_region_map(&cpu->slots, cpu->slot_bytes * slots, "recurrent state", err);
 }

@@ -7,7 +7,7 @@
 /* The updates of so many rows are prepared together, and then share the cache with a strip of the state. */
 enum { KERF_SCAN_ROWS = 16 };
 
-size_t kerf_cpu_slot_bytes(const kerf_device *device, const kerf_graph *graph);
+size_t kerf_cpu_state_bytes(const kerf_state *s);
 kerf_status kerf_cpu_reserve_slots(kerf_cpu *cpu, uint32_t slots, kerf_error *err);
 
 /* One state's part of a slot. */

@@ -17,21 +17,21 @@ kerf_tile_op kerf_tile_op_of(const kerf_cpu *cpu, const kerf_node *node, const k
     kerf_tile_op op = {
         .op = node->op,
         .format = node->format,
-        .grain = kerf_node_grain(cpu->graph, node),
+        .grain = kerf_node_grain(cpu->device.graph, node),
         .eps = node->params.eps,
         .scale = node->params.scale,
-        .pairs = node->op == KERF_OP_ROPE ? cpu->graph->nodes[node->inputs[1]].width / 2 : 0,
+        .pairs = node->op == KERF_OP_ROPE ? cpu->device.graph->nodes[node->inputs[1]].width / 2 : 0,
         .cache = node->params.cache,
         .is_binary = node->input_count > 1,
-        .broadcast = kerf_node_broadcasts(cpu->graph, node, 0)   ? KERF_BROADCAST_A
-                     : kerf_node_broadcasts(cpu->graph, node, 1) ? KERF_BROADCAST_B
-                                                                 : KERF_BROADCAST_NONE,
+        .broadcast = kerf_node_broadcasts(cpu->device.graph, node, 0)   ? KERF_BROADCAST_A
+                     : kerf_node_broadcasts(cpu->device.graph, node, 1) ? KERF_BROADCAST_B
+                                                                        : KERF_BROADCAST_NONE,
         .gain = has_gain ? (const float *)cpu->weights[node->weights[0]] : NULL,
         .bias = node->weight_count > 1 ? (const float *)cpu->weights[node->weights[1]] : NULL,
         .node = node,
     };
     if (!kerf_op_is_matmul(node->op)) return op;
-    const kerf_weight *matrix = &cpu->graph->weights[node->weights[0]];
+    const kerf_weight *matrix = &cpu->device.graph->weights[node->weights[0]];
     op.matmul = kernel->matmuls[matrix->type];
     op.matrix = kerf_cpu_matrix(matrix, cpu->weights[node->weights[0]]);
     op.cols = (uint32_t)kerf_round_up(matrix->cols, KERF_Q8_BLOCK);
@@ -56,7 +56,7 @@ static void multiply(const kerf_tile_op *op, const kerf_tile *tile) {
 }
 
 static void look_up(float *y, const kerf_cpu *cpu, const kerf_node *node, uint32_t row) {
-    const kerf_weight *table = &cpu->graph->weights[node->weights[0]];
+    const kerf_weight *table = &cpu->device.graph->weights[node->weights[0]];
     uint8_t *data = cpu->weights[node->weights[0]];
     row -= table->first_of_whole;
     if (row >= table->rows) return; /* another rank's shard has it */
@@ -80,7 +80,7 @@ static void rope_angles(float *y, const kerf_rope *rope, uint32_t position) {
 static void cache_write(const kerf_tile_op *op, const kerf_tile *tile, const float *x, const kerf_step_row *row) {
     const kerf_cpu *cpu = tile->cpu;
     const uint32_t position = kerf_row_position(row);
-    const kerf_cache *cache = &cpu->graph->caches[op->cache];
+    const kerf_cache *cache = &cpu->device.graph->caches[op->cache];
     const bool is_key = op->op == KERF_OP_KEY_WRITE;
     const size_t part_bytes = kerf_kv_part_bytes(cpu->kv_type, cache->head_dim);
     const size_t page = row->span->pages[cache->group][position / KERF_PAGE_POSITIONS];
@@ -102,7 +102,7 @@ static void apply(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
     case KERF_OP_EMBEDDING: look_up(y, cpu, node, (uint32_t)cpu->step->tokens[row]); break;
     case KERF_OP_POSITION_EMBEDDING: look_up(y, cpu, node, kerf_row_position(&cpu->rows[row])); break;
     case KERF_OP_ROPE_ANGLES:
-        rope_angles(y, &cpu->graph->ropes[node->params.rope], kerf_row_position(&cpu->rows[row]));
+        rope_angles(y, &cpu->device.graph->ropes[node->params.rope], kerf_row_position(&cpu->rows[row]));
         break;
     case KERF_OP_GATHER:
         memcpy(y,

@@ -14,40 +14,40 @@ static size_t fixed_bytes(size_t rows) {
     return sizeof(kerf_cuda_step) + rows * sizeof(kerf_cuda_row) + (rows + 1) * sizeof(uint32_t);
 }
 
-size_t kerf_cuda_table_bytes(const kerf_workspace *workspace, uint32_t groups) {
+size_t kerf_cuda_table_capacity(const kerf_workspace *workspace, uint32_t groups) {
     const size_t pages = KERF_MIN(workspace->max_rows, FULL_SPANS) * kerf_div_up(workspace->context, KERF_CUDA_PAGE);
-    const size_t draw_bytes = (KERF_CUDA_DRAW_ROWS + 1) * sizeof(kerf_cuda_draw);
+    const size_t draw_bytes = (KERF_GPU_DRAW_ROWS + 1) * sizeof(kerf_cuda_draw);
     const size_t slot_bytes = (workspace->max_rows + 1) * (sizeof(kerf_cuda_span) + 2 * sizeof(uint32_t));
     return fixed_bytes(workspace->max_rows) + draw_bytes + slot_bytes +
            (pages + workspace->max_rows) * groups * sizeof(uint32_t);
 }
 
 /* Appends the pages that the span sees, and points `row` at them. */
-static bool add_pages(kerf_cuda_row *row, size_t *words, kerf_cuda *cuda, const kerf_span *span) {
-    for (uint32_t g = 0; g < cuda->graph->group_count; g++) {
-        const uint32_t window = cuda->graph->windows[g];
+static bool add_pages(kerf_cuda_row *row, size_t *words, kerf_gpu *gpu, const kerf_span *span) {
+    for (uint32_t g = 0; g < gpu->device.graph->group_count; g++) {
+        const uint32_t window = gpu->device.graph->windows[g];
         const uint32_t first = window && span->position >= window ? (span->position - window + 1) / KERF_CUDA_PAGE : 0;
         const size_t count = kerf_div_up(span->position + span->rows, KERF_CUDA_PAGE) - first;
-        if ((*words + count) * sizeof(uint32_t) > cuda->table.size) return false;
-        memcpy(cuda->words + *words, span->pages[g] + first, count * sizeof(uint32_t));
+        if ((*words + count) * sizeof(uint32_t) > gpu->table.size) return false;
+        memcpy(gpu->host_table + *words, span->pages[g] + first, count * sizeof(uint32_t));
         row->pages[g] = (int)*words - (int)first;
         *words += count;
     }
     return true;
 }
 
-static bool add_spans(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
-    kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
+static bool add_spans(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
+    kerf_cuda_step *header = (kerf_cuda_step *)gpu->host_table;
     kerf_cuda_row *rows = (kerf_cuda_row *)(header + 1);
     uint32_t *stretches = (uint32_t *)(rows + step->rows), at = 0;
-    header->stretches = (uint32_t)(stretches - cuda->words);
+    header->stretches = (uint32_t)(stretches - gpu->host_table);
     for (const kerf_span *span = step->spans; span < step->spans + step->span_count; span++) {
         kerf_cuda_row row = {.span = (uint32_t)(span - step->spans), .span_position = span->position};
-        if (!add_pages(&row, words, cuda, span)) return false;
+        if (!add_pages(&row, words, gpu, span)) return false;
         for (uint32_t i = 0; i < span->rows; i++, at++) {
             if (i % KERF_CUDA_STRETCH == 0) stretches[header->stretch_count++] = at;
             row.token = step->tokens ? (uint32_t)step->tokens[at] : 0, row.position = span->position + i;
-            for (uint32_t g = 0; g < cuda->graph->group_count; g++)
+            for (uint32_t g = 0; g < gpu->device.graph->group_count; g++)
                 row.page[g] = span->pages[g][row.position / KERF_CUDA_PAGE];
             rows[at] = row;
         }
@@ -56,48 +56,41 @@ static bool add_spans(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
     return true;
 }
 
-static bool fits_slots(const kerf_cuda *cuda, const kerf_span *span) {
+static bool fits_slots(const kerf_gpu *gpu, const kerf_span *span) {
     const kerf_span_slots *s = &span->slots;
-    const uint32_t count = cuda->workspace.slots;
+    const uint32_t count = gpu->workspace.slots;
     for (uint32_t i = 0; i < kerf_cuda_snapshots_of(span); i++)
         if (s->snapshots[i] >= count) return false;
     return s->target < count && (span->position == 0 || s->source < count) && s->replay <= KERF_CARRY_ROWS &&
            (!s->carried || span->rows <= 1 + KERF_CARRY_ROWS);
 }
 
-static bool add_slots(size_t *words, kerf_cuda *cuda, const kerf_step *step) {
-    kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
+static bool add_slots(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
+    kerf_cuda_step *header = (kerf_cuda_step *)gpu->host_table;
     header->spans = (uint32_t)*words, header->span_count = step->span_count;
-    kerf_cuda_span *to = (kerf_cuda_span *)(cuda->words + *words);
+    kerf_cuda_span *to = (kerf_cuda_span *)(gpu->host_table + *words);
     uint32_t row = 0, *next = (uint32_t *)(to + step->span_count);
     for (const kerf_span *span = step->spans; span < step->spans + step->span_count; row += span++->rows, to++) {
         const kerf_span_slots *s = &span->slots;
-        if (!fits_slots(cuda, span)) return false;
+        if (!fits_slots(gpu, span)) return false;
         *to = (kerf_cuda_span){
             row, span->rows, span->position, s->source, s->replay, s->target, .settled = s->carried ? 1 : span->rows};
-        if (kerf_cuda_snapshots_of(span)) to->snapshots = (uint32_t)(next - cuda->words);
+        if (kerf_cuda_snapshots_of(span)) to->snapshots = (uint32_t)(next - gpu->host_table);
         for (uint32_t i = 0; i < kerf_cuda_snapshots_of(span); i++) *next++ = s->snapshots[i];
     }
     uint32_t *runs = next;
-    header->runs = (uint32_t)(runs - cuda->words);
+    header->runs = (uint32_t)(runs - gpu->host_table);
     runs[0] = 0;
     for (uint32_t r = 0; r < step->run_count; r++) runs[r + 1] = runs[r] + step->runs[r].n;
     *words = header->runs + step->run_count + 1;
     return step->run_count == 0 || runs[step->run_count] == step->span_count;
 }
 
-/* The draws that only the step's bans restrict share one mask. */
-size_t kerf_cuda_masks_bytes(uint32_t vocabulary) {
-    return (KERF_MASK_LIMIT + 1) * kerf_div_up(vocabulary, 64) * sizeof(uint64_t);
-}
-
-/* Appends a mask to the `*bytes` that are staged, and returns where it will lie on the card; or 0 if there is no room.
- */
-static kerf_cuda_address stage_mask(size_t *bytes, const kerf_cuda *cuda, const kerf_step *step,
-                                    const uint64_t *allowed) {
+/* Appends a mask to the host's `*bytes`, and returns where it will lie on the card; or 0 if there is no room. */
+static kerf_cuda_address add_mask(size_t *bytes, const kerf_gpu *gpu, const kerf_step *step, const uint64_t *allowed) {
     const size_t at = *bytes, size = kerf_div_up(step->drawable, 64) * sizeof(uint64_t);
-    if (at + size > cuda->masks.size) return 0;
-    uint64_t *mask = cuda->staged_masks + at / sizeof(uint64_t);
+    if (at + size > gpu->masks.size) return 0;
+    uint64_t *mask = gpu->host_masks + at / sizeof(uint64_t);
     if (allowed)
         memcpy(mask, allowed, size);
     else
@@ -107,55 +100,48 @@ static kerf_cuda_address stage_mask(size_t *bytes, const kerf_cuda *cuda, const 
         if (id < step->drawable) mask[id / 64] &= ~(1ULL << id % 64);
     }
     *bytes += size;
-    return cuda->masks.address + at;
+    return gpu->masks.address + at;
 }
 
-/* The masks go from pinned memory, so that the host need not wait for the body. That memory is free again once the
-   draws are collected. */
-static kerf_status add_draws(size_t *words, kerf_cuda *cuda, const kerf_step *step, kerf_error *err) {
-    kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
+static kerf_status add_draws(size_t *words, size_t *mask_bytes, kerf_gpu *gpu, const kerf_step *step, kerf_error *err) {
+    kerf_cuda_step *header = (kerf_cuda_step *)gpu->host_table;
     header->draws = (uint32_t)kerf_round_up(*words, sizeof(double) / sizeof(uint32_t));
-    kerf_cuda_draw *to = (kerf_cuda_draw *)(cuda->words + header->draws);
+    kerf_cuda_draw *to = (kerf_cuda_draw *)(gpu->host_table + header->draws);
     kerf_cuda_address bans = 0;
-    size_t bytes = 0;
     for (const kerf_device_draw *d = step->draws; d < step->draws + step->rows; d++) {
-        if (!d->allowed && step->banned_count && !bans) bans = stage_mask(&bytes, cuda, step, NULL);
-        const kerf_cuda_address mask = d->allowed ? stage_mask(&bytes, cuda, step, d->allowed) : bans;
+        if (!d->allowed && step->banned_count && !bans) bans = add_mask(mask_bytes, gpu, step, NULL);
+        const kerf_cuda_address mask = d->allowed ? add_mask(mask_bytes, gpu, step, d->allowed) : bans;
         if (!mask && (d->allowed || step->banned_count))
             return kerf_fail(err, KERF_E_ARGUMENT, "a step's draws have more than %d masks", KERF_MASK_LIMIT);
         *to++ = (kerf_cuda_draw){d->is_greedy, d->top_k, d->scale, d->top_p, d->below_highest, d->random, mask};
     }
-    *words = (size_t)((uint32_t *)to - cuda->words);
-    return bytes ? KERF_CU(&cuda->driver, MemcpyHtoDAsync, cuda->masks.address, cuda->staged_masks, bytes, cuda->stream)
-                 : KERF_OK;
+    *words = (size_t)((uint32_t *)to - gpu->host_table);
+    return KERF_OK;
 }
 
-static kerf_status add_gathers(size_t *words, kerf_cuda *cuda, const kerf_step *step, kerf_error *err) {
-    kerf_cuda_row *rows = (kerf_cuda_row *)((kerf_cuda_step *)cuda->words + 1);
+static kerf_status add_gathers(size_t *words, size_t *mask_bytes, kerf_gpu *gpu, const kerf_step *step,
+                               kerf_error *err) {
+    kerf_cuda_row *rows = (kerf_cuda_row *)((kerf_cuda_step *)gpu->host_table + 1);
     for (uint32_t i = 0; i < step->rows; i++) rows[i] = (kerf_cuda_row){.token = step->gather[i]};
-    return step->draws ? add_draws(words, cuda, step, err) : KERF_OK;
+    return step->draws ? add_draws(words, mask_bytes, gpu, step, err) : KERF_OK;
 }
 
-/* The driver takes its own copy of unpinned memory, so the host's table is free again at once. */
-kerf_status kerf_cuda_send_step(kerf_cuda *cuda, const kerf_plan *plan, const kerf_step *step, kerf_error *err) {
-    if (step->rows < 1 || step->rows > plan->max_rows || step->rows > cuda->workspace.max_rows ||
-        plan->arena_bytes > cuda->arenas[plan->section].size || (step->draws && step->rows > KERF_CUDA_DRAW_ROWS))
-        return kerf_fail(err, KERF_E_ARGUMENT, "a step of %u rows does not fit its plan or workspace", step->rows);
-    if (plan->section == KERF_BODY) cuda->body_output = plan->places[plan->graph->section_start[KERF_EPILOGUE] - 1];
-    kerf_cuda_step *header = (kerf_cuda_step *)cuda->words;
+kerf_status kerf_cuda_write_table(kerf_gpu *gpu, size_t *table_bytes, size_t *mask_bytes, const kerf_plan *plan,
+                                  const kerf_step *step, kerf_error *err) {
+    kerf_cuda_step *header = (kerf_cuda_step *)gpu->host_table;
     *header = (kerf_cuda_step){
         .rows = step->rows,
         .drawable = step->drawable,
-        .tokens = step->tokens ? 0 : cuda->tokens.address,
-        .body_output = {cuda->arenas[KERF_BODY].address + cuda->body_output.offset, cuda->body_output.stride},
+        .tokens = step->tokens ? 0 : gpu->tokens.address,
+        .body_output = {gpu->arenas[KERF_BODY].address + gpu->body_output.offset, gpu->body_output.stride},
     };
     size_t words = fixed_bytes(step->rows) / sizeof(uint32_t);
     if (plan->section == KERF_EPILOGUE)
-        KERF_TRY(add_gathers(&words, cuda, step, err));
-    else if (plan->graph->state_count && !add_slots(&words, cuda, step))
+        KERF_TRY(add_gathers(&words, mask_bytes, gpu, step, err));
+    else if (plan->graph->state_count && !add_slots(&words, gpu, step))
         return kerf_fail(err, KERF_E_ARGUMENT, "a step's slots or runs do not fit its spans or workspace");
-    else if (!add_spans(&words, cuda, step))
+    else if (!add_spans(&words, gpu, step))
         return kerf_fail(err, KERF_E_ARGUMENT, "a step's sequences are longer than its workspace allows");
-    return KERF_CU(&cuda->driver, MemcpyHtoDAsync, cuda->table.address, cuda->words, words * sizeof(uint32_t),
-                   cuda->stream);
+    *table_bytes = words * sizeof(uint32_t);
+    return KERF_OK;
 }

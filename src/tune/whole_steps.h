@@ -1,6 +1,6 @@
 /* Comparisons between whole steps, on the wall clock. */
-#ifndef KERF_TUNE_STEPS_H
-#define KERF_TUNE_STEPS_H
+#ifndef KERF_TUNE_WHOLE_STEPS_H
+#define KERF_TUNE_WHOLE_STEPS_H
 
 #include "kerf/tune.h"
 #include "tune/fixture.h"

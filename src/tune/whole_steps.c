@@ -1,4 +1,4 @@
-#include "tune/steps.h"
+#include "tune/whole_steps.h"
 
 #include <math.h>
 
@@ -48,27 +48,27 @@ kerf_status kerf_tune_threads(kerf_fixture *fixture, kerf_picker picker, kerf_er
     return status;
 }
 
-kerf_status kerf_confirm_picks(kerf_tune_gain *out, kerf_workload *workload, kerf_picker estimated, kerf_picker tuned,
+kerf_status kerf_confirm_picks(kerf_tune_gain *out, kerf_workload *w, kerf_picker estimated, kerf_picker tuned,
                                kerf_error *err) {
     kerf_pass passes[2];
-    KERF_TRY(kerf_pass_compile(&passes[0], workload, estimated, err));
-    KERF_TRY(kerf_pass_compile(&passes[1], workload, tuned, err));
+    KERF_TRY(kerf_pass_compile(&passes[0], w, estimated, err));
+    KERF_TRY(kerf_pass_compile(&passes[1], w, tuned, err));
     kerf_candidate sides[2] = {0};
-    const kerf_plan *plan = workload->plans[KERF_BODY];
+    const kerf_plan *plan = w->plans[KERF_BODY];
     *out = (kerf_tune_gain){.mode = kerf_mode_names[plan->mode], .rows = plan->max_rows, .kept = true};
     double spent = 0;
     for (uint32_t pair = 0; pair < MOST_PAIRS && (spent < CONFIRM_NS || (!out->kept && pair < 2)); pair++) {
         for (uint32_t turn = 0; turn < 2; turn++) {
             const uint32_t side = (pair + turn) % 2;
             double ns = 0;
-            KERF_TRY(kerf_pass_time(&ns, workload, &passes[side], err));
+            KERF_TRY(kerf_pass_time(&ns, w, &passes[side], err));
             kerf_candidate_add(&sides[side], ns);
             spent += ns;
         }
         const kerf_timing before = kerf_candidate_timing(&sides[0]), after = kerf_candidate_timing(&sides[1]);
         out->estimated_ns = before.median;
         out->tuned_ns = after.median;
-        out->kept = !kerf_beats(before, after);
+        out->kept = !kerf_is_faster(before, after);
     }
     return KERF_OK;
 }

@@ -1,0 +1,161 @@
+/* Queues a step: uploads its table, and replays its launches from a recording. Nothing waits for a body, so that its
+   epilogue is queued behind it with no gap. */
+#include <stdlib.h>
+
+#include "device/gpu/gpu.h"
+
+typedef struct kerf_gpu_recording {
+    void *handle;
+    kerf_issued issued; /* while it was recorded */
+    bool is_refused;    /* for lack of memory */
+} recording;
+
+typedef struct {
+    kerf_gpu *gpu;
+    const kerf_gpu_program *program;
+    const kerf_step *step;
+    kerf_group_range range;
+} submission;
+
+/* Launches hold addresses, so a program is bound again for each new workspace. */
+kerf_status kerf_gpu_bind(kerf_gpu *gpu, kerf_gpu_program *program, kerf_error *err) {
+    const kerf_plan *plan = program->head.plan;
+    for (uint32_t g = 0; g < plan->group_count; g++) {
+        if (kerf_plan_is_transfer(plan, g)) continue;
+        const kerf_status status = gpu->ops->bind(gpu, program->launches + g * gpu->ops->launch_bytes, plan, g, err);
+        if (status == KERF_OK) continue;
+        const kerf_rule *rule = plan->groups[g].rule;
+        kerf_error_prefix(err, "%s:%u: rule '%s'", rule->file, rule->line, rule->id);
+        return status;
+    }
+    program->serial = ++gpu->serial;
+    program->workspace_serial = gpu->workspace_serial;
+    return KERF_OK;
+}
+
+/* The first group never overlaps, so that all may read the step's table and earlier steps' keys at once. */
+static kerf_status issue(kerf_issued *issued, const submission *s, kerf_error *err) {
+    const kerf_gpu_ops *ops = s->gpu->ops;
+    *issued = (kerf_issued){0};
+    for (uint32_t g = s->range.first; g < s->range.first + s->range.count; g++)
+        KERF_TRY(ops->issue(s->gpu, issued, s->program->launches + g * ops->launch_bytes,
+                            s->program->head.plan->groups[g].rule, s->step,
+                            g > s->range.first && !s->gpu->device.plain_launches, err));
+    return KERF_OK;
+}
+
+static void drop(kerf_gpu *gpu, kerf_gpu_recordings *set) {
+    for (uint32_t i = 0; i < set->count; i++)
+        if (set->items[i].handle) gpu->ops->free_recording(gpu, set->items[i].handle);
+    free(set->items);
+    *set = (kerf_gpu_recordings){0};
+}
+
+void kerf_gpu_drop_recordings(kerf_gpu *gpu) {
+    for (size_t i = 0; i < KERF_COUNT(gpu->recordings); i++) drop(gpu, &gpu->recordings[i]);
+}
+
+/* Whether the step's launches depend on nothing but the number of its runs. That goes to `runs`, or 0 does if they do
+   not depend on it either. */
+static bool is_recordable(uint32_t *runs, const kerf_plan *plan, const kerf_step *step) {
+    *runs = 0;
+    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++) {
+        if (group->rule->repeat.kind == KERF_REPEAT_PER_ROW) return false;
+        if (group->rule->repeat.kind != KERF_REPEAT_PER_RUN) continue;
+        *runs = step->run_count;
+        for (uint32_t r = 0; r < step->run_count; r++) {
+            const kerf_selector *selector = kerf_rule_select(group->rule, step->runs[r]);
+            if (!selector || selector->launches[0].repeat != KERF_RUN_ONCE) return false;
+        }
+    }
+    return true;
+}
+
+/* The device is not told when a program is freed with its arena, so it keeps the recordings and replaces the oldest. */
+static recording *find_recording(const submission *s) {
+    kerf_gpu *gpu = s->gpu;
+    const kerf_plan *plan = s->program->head.plan;
+    uint32_t runs = 0;
+    if (gpu->device.plain_launches || s->range.is_isolated || !is_recordable(&runs, plan, s->step)) return NULL;
+    for (kerf_gpu_recordings *set = gpu->recordings; set < gpu->recordings + KERF_COUNT(gpu->recordings); set++)
+        if (set->serial == s->program->serial && set->runs == runs) return &set->items[s->range.first];
+    recording *items = calloc(plan->group_count, sizeof *items);
+    if (!items) return NULL;
+    kerf_gpu_recordings *oldest = &gpu->recordings[gpu->next_recordings++ % KERF_COUNT(gpu->recordings)];
+    drop(gpu, oldest);
+    *oldest = (kerf_gpu_recordings){s->program->serial, runs, plan->group_count, items};
+    return &items[s->range.first];
+}
+
+static kerf_status record(recording *out, const submission *s, kerf_error *err) {
+    KERF_TRY(s->gpu->ops->begin_recording(s->gpu, err));
+    const kerf_status status = issue(&out->issued, s, err);
+    if (status == KERF_OK) return s->gpu->ops->end_recording(s->gpu, &out->handle, err);
+    s->gpu->ops->end_recording(s->gpu, NULL, NULL);
+    return status;
+}
+
+/* A range is recorded at its first step, since recording all would slow the start. If there is no memory for it by
+   then, its launches are issued one by one, which needs none. */
+static kerf_status replay_or_issue(kerf_issued *issued, const submission *s, kerf_error *err) {
+    recording *found = find_recording(s);
+    if (found && !found->is_refused) {
+        kerf_status status = found->handle ? KERF_OK : record(found, s, err);
+        if (status == KERF_OK) status = s->gpu->ops->replay(s->gpu, found->handle, err);
+        *issued = found->issued;
+        if (status != KERF_E_MEMORY) return status;
+        found->is_refused = true;
+        if (err) *err = (kerf_error){0};
+    }
+    return issue(issued, s, err);
+}
+
+/* Each launch stamps the end of the one before it, so timing changes nothing of how they overlap. */
+static kerf_status time_groups(kerf_gpu *gpu, uint64_t *group_ns, kerf_group_range range, kerf_error *err) {
+    const uint64_t *stamps = gpu->row;
+    const kerf_gpu_address first = gpu->stamps.address + range.first * sizeof *stamps;
+    KERF_TRY(gpu->ops->stamp(gpu, first + range.count * sizeof *stamps, err));
+    KERF_TRY(gpu->ops->download(gpu, gpu->row, first, (range.count + 1) * sizeof *stamps, err));
+    KERF_TRY(gpu->ops->await(gpu, err));
+    for (uint32_t i = 0; i < range.count; i++)
+        group_ns[range.first + i] = KERF_MAX(stamps[i + 1], stamps[i] + 1) - stamps[i];
+    return KERF_OK;
+}
+
+/* The masks go from pinned memory, so that the host need not wait for the body; that memory is free again once the
+   draws are waited for. The table's memory is not pinned, and so is free again at once. */
+kerf_status kerf_gpu_upload_step(kerf_gpu *gpu, const kerf_plan *plan, const kerf_step *step, kerf_error *err) {
+    if (step->rows < 1 || step->rows > plan->max_rows || step->rows > gpu->workspace.max_rows ||
+        plan->arena_bytes > gpu->arenas[plan->section].size || (step->draws && step->rows > KERF_GPU_DRAW_ROWS))
+        return kerf_fail(err, KERF_E_ARGUMENT, "a step of %u rows does not fit its plan or workspace", step->rows);
+    if (plan->section == KERF_BODY) gpu->body_output = plan->places[plan->graph->section_start[KERF_EPILOGUE] - 1];
+    size_t table_bytes = 0, mask_bytes = 0;
+    KERF_TRY(gpu->ops->write_table(gpu, &table_bytes, &mask_bytes, plan, step, err));
+    if (mask_bytes) KERF_TRY(gpu->ops->upload(gpu, gpu->masks.address, gpu->host_masks, mask_bytes, err));
+    return gpu->ops->upload(gpu, gpu->table.address, gpu->host_table, table_bytes, err);
+}
+
+static kerf_status begin_step(kerf_gpu *gpu, kerf_gpu_program *program, const kerf_step *step, kerf_error *err) {
+    if (program->workspace_serial != gpu->workspace_serial) KERF_TRY(kerf_gpu_bind(gpu, program, err));
+    KERF_TRY(kerf_gpu_build(&gpu->device, NULL, err));
+    /* Only a body that reads the last draws is queued behind another step. */
+    if (program->head.plan->section == KERF_BODY && step->tokens) KERF_TRY(gpu->ops->await(gpu, err));
+    return kerf_gpu_upload_step(gpu, program->head.plan, step, err);
+}
+
+kerf_status kerf_gpu_submit(kerf_device *device, const kerf_program *program, const kerf_step *step,
+                            kerf_group_range range, kerf_error *err) {
+    kerf_gpu *gpu = (kerf_gpu *)device;
+    const kerf_plan *plan = program->plan;
+    KERF_TRY(kerf_gpu_enter(gpu, err));
+    if (range.first == 0 || range.is_isolated) KERF_TRY(begin_step(gpu, (kerf_gpu_program *)program, step, err));
+    if (range.count > 0) {
+        kerf_issued issued = {0};
+        KERF_TRY(replay_or_issue(&issued, &(submission){gpu, (const kerf_gpu_program *)program, step, range}, err));
+        device->launches += issued.launches, device->copies += issued.copies;
+        if (step->group_ns) KERF_TRY(time_groups(gpu, step->group_ns, range, err));
+    }
+    if (!step->draws || plan->section == KERF_BODY || range.first + range.count < plan->group_count) return KERF_OK;
+    const kerf_gpu_rows logits = kerf_gpu_rows_of(gpu, plan, plan->graph->section_start[KERF_SECTION_COUNT] - 1);
+    return gpu->ops->draw(gpu, logits, step->rows, plan->graph->vocabulary, err);
+}

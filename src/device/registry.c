@@ -1,0 +1,75 @@
+/* Finds and opens devices by name. */
+#include "device/registry.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#define ADDRESS(name) &kerf_##name##_backend,
+static const kerf_backend_entry *const backends[] = {KERF_BACKENDS(ADDRESS)};
+
+enum { CPU, FIRST_GPU };
+
+const char *kerf_backend_name(kerf_backend backend) {
+    for (size_t b = 0; b < KERF_COUNT(backends); b++)
+        if (backends[b]->id == backend) return backends[b]->name;
+    return "";
+}
+
+size_t kerf_devices(kerf_identity *out, size_t capacity) {
+    size_t count = 0;
+    for (size_t b = 0; b < KERF_COUNT(backends); b++)
+        count += count < capacity ? backends[b]->list(out + count, capacity - count) : backends[b]->list(NULL, 0);
+    return count;
+}
+
+bool kerf_device_is_auto(const char *name) {
+    return !name || strcasecmp(name, "auto") == 0 || strcasecmp(name, "measured") == 0;
+}
+
+bool kerf_gpu_for_turn(char *out, size_t capacity, const char *name, size_t turn) {
+    for (size_t b = FIRST_GPU; b < KERF_COUNT(backends); b++) {
+        const bool matches = kerf_device_is_auto(name) || strcasecmp(name, backends[b]->name) == 0;
+        const size_t cards = matches ? backends[b]->list(NULL, 0) : 0;
+        if (cards > 0) return snprintf(out, capacity, "%s:%zu", backends[b]->name, turn % cards) > 0;
+    }
+    return false;
+}
+
+/* A backend with no cards is asked for one anyway, so that it says why. */
+uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_options *options, kerf_error *why) {
+    char name[32];
+    kerf_device_options card = *options;
+    card.name = name;
+    uint32_t count = 0;
+    for (size_t b = FIRST_GPU; b < KERF_COUNT(backends); b++) {
+        const size_t cards = backends[b]->list(NULL, 0);
+        for (size_t i = 0; i < KERF_MAX(cards, 1) && count < capacity; i++) {
+            snprintf(name, sizeof name, "%s:%zu", backends[b]->name, i);
+            count += backends[b]->open(&out[count], &card, why->status == KERF_OK ? why : NULL) == KERF_OK;
+        }
+    }
+    return count;
+}
+
+/* Most machines have no GPU driver, so its absence is logged only as a detail. */
+static kerf_status open_any(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
+    kerf_error why = {0};
+    if (kerf_gpus_open(out, 1, options, &why) > 0) return KERF_OK;
+    kerf_log(options->observer, why.status == KERF_E_IO ? KERF_LOG_DEBUG : KERF_LOG_WARNING, "using the CPU: %s",
+             why.message);
+    return backends[CPU]->open(out, options, err);
+}
+
+kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
+    const char *name = options->name;
+    if (kerf_device_is_auto(name)) return open_any(out, options, err);
+    if (strcasecmp(name, backends[CPU]->name) == 0) return backends[CPU]->open(out, options, err);
+    char known[96] = "";
+    for (size_t b = FIRST_GPU; b < KERF_COUNT(backends); b++) {
+        const kerf_backend_entry *gpu = backends[b];
+        if (strncasecmp(name, gpu->name, strlen(gpu->name)) == 0) return gpu->open(out, options, err);
+        snprintf(known + strlen(known), sizeof known - strlen(known), " or %s[:N]", gpu->name);
+    }
+    return kerf_fail(err, KERF_E_ARGUMENT, "device: '%s' is not auto, measured, cpu%s", name, known);
+}
