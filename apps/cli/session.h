@@ -42,7 +42,7 @@ enum { CLI_LONG_TEXT = 1 << 20 };
 cli_exit cli_flag_status(const cli_session *session, kerf_status status, const kerf_error *err);
 
 /* With --json, finds the `model_digest` that cli_put_digest adds, which is null if the weights are still on the hub.
- * cli_open_engine calls it. */
+   cli_open_engine calls it. */
 cli_exit cli_find_digest(const cli_session *session);
 void cli_put_digest(kerf_json *object);
 

@@ -1,7 +1,6 @@
 /* A job's choices on their way through the engine. Only as many are queued as can run at once, so that one job never
    fills the queue, and each leaves the engine as it finishes. */
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "server/job.h"

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from .fixture import Fixture, Outcome
 from .growth import GROWTHS, Growth, borrow_tokenizer
 from .refusals import REFUSALS, Refusal
-from .rig import Outcome, Rig
 
 REFUSAL_SECONDS = 1
 SCALE = 10
@@ -22,11 +22,11 @@ CLOCK_SECONDS = 0.02
 
 
 @contextmanager
-def fresh_rig(program: Path) -> Iterator[Rig]:
+def fresh_rig(program: Path) -> Iterator[Fixture]:
     with TemporaryDirectory() as folder:
-        rig = Rig(program, Path(folder))
-        rig.write_model()
-        yield rig
+        fixture = Fixture(program, Path(folder))
+        fixture.write_model()
+        yield fixture
 
 
 def cost(outcome: Outcome) -> str:
@@ -34,8 +34,8 @@ def cost(outcome: Outcome) -> str:
 
 
 def show_refusal(program: Path, case: Refusal) -> bool:
-    with fresh_rig(program) as rig:
-        outcome = case.job(rig)
+    with fresh_rig(program) as fixture:
+        outcome = case.job(fixture)
     good = case.is_met_by(outcome) and outcome.seconds < REFUSAL_SECONDS
     print(f"{case.name:38} {outcome.status:3} {cost(outcome)}  {'' if good else 'FAULT '}{outcome.message}", flush=True)
     return good
@@ -44,9 +44,9 @@ def show_refusal(program: Path, case: Refusal) -> bool:
 def show_growth(program: Path, model: Path, case: Growth) -> bool:
     outcomes = []
     for size in (case.usual, case.usual * SCALE):
-        with fresh_rig(program) as rig:
-            borrow_tokenizer(rig, model)
-            outcomes.append(case.job(rig, size))
+        with fresh_rig(program) as fixture:
+            borrow_tokenizer(fixture, model)
+            outcomes.append(case.job(fixture, size))
     usual, large = outcomes
     faults = [outcome.message for outcome in outcomes if outcome.status not in (0, 200)]
     if large.seconds > SCALE * SLACK * max(usual.seconds, CLOCK_SECONDS) or large.peak_bytes > SCALE * usual.peak_bytes:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
-from .rig import CONFIG, ENGINE, MIB, Content, Outcome, Rig, byte_vocabulary, encoded, tokenizer
+from .fixture import CONFIG, ENGINE, MIB, Content, Fixture, Outcome, byte_vocabulary, encoded, tokenizer
 
 VALUES = 1 << 21
 LONG_MESSAGE = {"role": "user", "content": "a b " * 4000}
@@ -28,7 +28,7 @@ cite = "none"
 """
 CIRCUIT = 'schema = 1\nname = "mine"\nextends = "llama"\nmodel_types = ["llama"]\n'
 
-Job = Callable[[Rig], Outcome]
+Job = Callable[[Fixture], Outcome]
 Lazy = Callable[[], Content]  # Large input is made only when its case runs.
 
 
@@ -60,17 +60,17 @@ def file(
 ) -> Job:
     """Runs a command once that file is in the model's folder. By default it answers a chat."""
 
-    def job(rig: Rig) -> Outcome:
+    def job(fixture: Fixture) -> Outcome:
         if name.endswith("index.json"):
-            (rig.folder / "model.safetensors").unlink()
-        rig.write(name, content() if callable(content) else content, size)
-        return rig.run(*(words or ("run", ".", "-p", "Hi", "-n", 1, *ENGINE)), stdin=stdin)
+            (fixture.folder / "model.safetensors").unlink()
+        fixture.write(name, content() if callable(content) else content, size)
+        return fixture.run(*(words or ("run", ".", "-p", "Hi", "-n", 1, *ENGINE)), stdin=stdin)
 
     return job
 
 
 def command(*words: object) -> Job:
-    return lambda rig: rig.run(*words)
+    return lambda fixture: fixture.run(*words)
 
 
 def config(**members: Any) -> Job:
@@ -94,10 +94,10 @@ def gguf_tensors(count: int) -> bytes:
     return b"".join(sized(b"%d" % i) + struct.pack("<IIQ", 0, 0, 32 * i) for i in range(count))
 
 
-def shards(rig: Rig) -> Outcome:
+def shards(fixture: Fixture) -> Outcome:
     for i in range(4097):
-        rig.write(str(i), sized(b"{}"))
-    return file("model.safetensors.index.json", {"weight_map": {str(i): str(i) for i in range(4097)}})(rig)
+        fixture.write(str(i), sized(b"{}"))
+    return file("model.safetensors.index.json", {"weight_map": {str(i): str(i) for i in range(4097)}})(fixture)
 
 
 def hub(page: Lazy) -> Job:
@@ -114,11 +114,11 @@ def hub(page: Lazy) -> Job:
         def log_message(self, format: str, *args: Any) -> None:
             pass
 
-    def job(rig: Rig) -> Outcome:
+    def job(fixture: Fixture) -> Outcome:
         with HTTPServer(("127.0.0.1", 0), Handler) as mock:
             threading.Thread(target=mock.serve_forever, args=[0.01], daemon=True).start()
-            place = {"HF_ENDPOINT": f"http://127.0.0.1:{mock.server_port}", "HF_HUB_CACHE": str(rig.folder / "hub")}
-            outcome = rig.run("pull", "a/b", HF_HUB_OFFLINE="0", HF_TOKEN="none", no_proxy="*", **place)
+            place = {"HF_ENDPOINT": f"http://127.0.0.1:{mock.server_port}", "HF_HUB_CACHE": str(fixture.folder / "hub")}
+            outcome = fixture.run("pull", "a/b", HF_HUB_OFFLINE="0", HF_TOKEN="none", no_proxy="*", **place)
             mock.shutdown()
         return outcome
 
@@ -147,10 +147,10 @@ def rules(text: str = RULE, size: int | None = None, **fields: object) -> Job:
 
 
 def circuit(text: str, layers: int = 1, size: int | None = None) -> Job:
-    def job(rig: Rig) -> Outcome:
-        rig.write_model(num_hidden_layers=layers)
-        rig.write("circuit.toml", CIRCUIT + text, size)
-        return rig.run("plan", "config.json", "--circuit", "circuit.toml", *ENGINE)
+    def job(fixture: Fixture) -> Outcome:
+        fixture.write_model(num_hidden_layers=layers)
+        fixture.write("circuit.toml", CIRCUIT + text, size)
+        return fixture.run("plan", "config.json", "--circuit", "circuit.toml", *ENGINE)
 
     return job
 
@@ -179,7 +179,7 @@ def references(count: int) -> dict[str, Any]:
 
 
 def post(body: Content | Lazy, *flags: object, path: str = "/v1/chat/completions") -> Job:
-    return lambda rig: rig.post(path, body() if callable(body) else body, *flags)
+    return lambda fixture: fixture.post(path, body() if callable(body) else body, *flags)
 
 
 def tools(count: int, **function: str) -> Job:

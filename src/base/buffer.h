@@ -2,8 +2,6 @@
 #ifndef KERF_BASE_BUFFER_H
 #define KERF_BASE_BUFFER_H
 
-#include <stdbool.h>
-
 #include "base/common.h"
 
 /* A zeroed kerf_buffer is empty. Once an append fails, `failed` stays set and later appends do nothing, so a writer

@@ -2,14 +2,8 @@
 
 #include <string.h>
 
-static void *allocate(kerf_chat_builder *self, size_t size) {
-    void *memory = self->doc->failed ? NULL : kerf_arena_alloc(&self->doc->arena, 1, size);
-    self->doc->failed = !memory;
-    return memory;
-}
-
 void kerf_builder_message(kerf_chat_builder *self, const char *role, const char *call_id) {
-    kerf_chat_message *message = allocate(self, sizeof *message);
+    kerf_chat_message *message = kerf_json_alloc(self->doc, 1, sizeof *message);
     if (!message) return;
     *message = (kerf_chat_message){.size = sizeof *message, .role = role, .call_id = call_id};
     *(self->message ? &self->message->next : &self->conversation.messages) = message;
@@ -22,7 +16,7 @@ void kerf_builder_join(kerf_chat_builder *self, const char *role) {
 }
 
 static void add_part(kerf_chat_builder *self, kerf_chat_part given) {
-    kerf_chat_part *part = allocate(self, sizeof *part);
+    kerf_chat_part *part = kerf_json_alloc(self->doc, 1, sizeof *part);
     if (!part) return;
     *part = given, part->size = sizeof *part;
     *(self->part ? &self->part->next : &self->message->parts) = part;

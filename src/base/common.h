@@ -2,6 +2,7 @@
 #ifndef KERF_BASE_COMMON_H
 #define KERF_BASE_COMMON_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,6 +13,12 @@
 
 static inline size_t kerf_div_up(size_t n, size_t unit) { return (n + unit - 1) / unit; }
 static inline size_t kerf_round_up(size_t n, size_t unit) { return kerf_div_up(n, unit) * unit; }
+
+static inline bool kerf_ids_have(const int32_t *ids, size_t count, int32_t id) {
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] == id) return true;
+    return false;
+}
 
 /* The SplitMix64 finalizer: a bijection whose outputs for consecutive inputs look independent. */
 static inline uint64_t kerf_mix64(uint64_t x) {

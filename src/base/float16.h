@@ -5,8 +5,6 @@
 #include <stdint.h>
 #include <string.h>
 
-#define KERF_F16_MAX 65504.0F
-
 static inline uint32_t kerf_float_bits(float value) {
     uint32_t bits = 0;
     memcpy(&bits, &value, sizeof bits);

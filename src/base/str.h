@@ -22,6 +22,12 @@ static inline bool kerf_str_equal(kerf_str a, kerf_str b) {
     return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
 }
 
+/* Whether a list that ends with NULL has the name. */
+static inline bool kerf_is_listed(const char *name, const char *const *list) {
+    while (*list && strcmp(*list, name) != 0) list++;
+    return *list;
+}
+
 /* The arguments of "%.*s", cut to a length that suits a message. */
 #define KERF_STR_SHOWN(text) (int)KERF_MIN((text).size, 80), (text).data
 

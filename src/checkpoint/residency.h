@@ -12,8 +12,7 @@ typedef struct kerf_tensor_residency {
     bool is_loaded, is_sampled;
 } kerf_tensor_residency;
 
-/* Releases the pages of a range of the tensor, and what the kernel mapped around it, which may belong to its
- * neighbours. */
+/* Releases a range of the tensor's pages, and those that the kernel mapped around it, which may be other tensors'. */
 void kerf_tensor_release(const kerf_tensor *tensor, size_t begin, size_t end);
 
 /* The same for a reader that goes on from `end`, whose next bytes stay mapped. */

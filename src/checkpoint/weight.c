@@ -178,8 +178,7 @@ static void negate_exp(float *values, size_t count) {
     for (size_t i = 0; i < count; i++) values[i] = (float)-kerf_exp(values[i]);
 }
 
-/* The rows that a shard leaves out count as read, so that the tensor's pages are released after the shard's last row.
- */
+/* The rows that a shard leaves out count as read, so that the tensor's pages are released after its own last row. */
 static void pass_over(const kerf_weight *whole, uint32_t expert, uint32_t rows) {
     kerf_weight one = *whole;
     if (whole->expert_tensors) one.tensor = whole->expert_tensors[expert], one.rows = kerf_weight_rows_each(whole);

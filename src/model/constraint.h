@@ -21,8 +21,8 @@ bool kerf_constraint_needs_mask(const kerf_constraint *c);
 /* By id, 1 for each token that may come next, valid until `c` is next used; NULL if no mask is needed. */
 const uint8_t *kerf_constraint_mask(kerf_constraint *c);
 
-/* The same, as a bit for each id. It is also NULL for the few masks that are not the grammar's, which the host applies.
- */
+/* The same, as a bit for each id. It is also NULL for the few masks that are not the grammar's; the host applies
+   those. */
 const uint64_t *kerf_constraint_bits(kerf_constraint *c);
 
 /* Takes every token of the reply, drawn under a mask or not. `c` may be NULL. */

@@ -18,11 +18,7 @@ typedef struct {
     const kerf_observer *observer;
 } reader;
 
-static bool is_end(const reader *r, int32_t id) {
-    for (uint32_t i = 0; i < r->out->end_count; i++)
-        if (r->ends[i] == id) return true;
-    return false;
-}
+static bool is_end(const reader *r, int32_t id) { return kerf_ids_have(r->ends, r->out->end_count, id); }
 
 static kerf_status add_end(reader *r, int32_t id, kerf_error *err) {
     if (id < 0 || is_end(r, id)) return KERF_OK; /* some files say -1 for none */

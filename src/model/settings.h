@@ -8,8 +8,7 @@
 /* The checkpoint's sampling settings over the built-in ones. `checkpoint` may be NULL. An unusable value is logged. */
 kerf_sampling kerf_settings_default(const kerf_checkpoint *checkpoint, const kerf_observer *observer);
 
-/* Fills what `given`, which may be NULL, leaves out. The result sets every field, so passing it back replays a reply.
- */
+/* Fills what `given` (or NULL) leaves out. The result sets every field, so passing it back replays a reply. */
 kerf_status kerf_settings_resolve(kerf_sampling *out, const kerf_sampling *given, const kerf_sampling *defaults,
                                   kerf_error *err);
 

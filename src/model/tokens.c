@@ -7,8 +7,7 @@
 #include "model/model.h"
 #include "text/chat_request.h"
 
-/* A prompt that exceeds the context by less than this is counted to its end, so that a client can tell how much to cut.
- */
+/* A prompt that exceeds the context by less than this is counted in full, so a client can tell how much to cut. */
 enum { COUNTED_EXCESS = 1 << 17 };
 /* A conversation is counted before it is rendered if it has this many bytes for each token that would be counted. */
 enum { SUSPECT_BYTES_PER_TOKEN = 6, LONG_TEXT_SIZE = 1024, MANY_MESSAGES = 2048 };

@@ -52,8 +52,7 @@ static kerf_str release(kerf_reply *reply, size_t size) {
     return (kerf_str){reply->text.data, size};
 }
 
-/* Whether a piece is the model's own text, not a mark of its dialect. The model's stop strings apply to all such text.
- */
+/* Whether a piece is the model's own text, and no mark. The model's stop strings apply to all such text. */
 static bool is_written(kerf_reply_piece_kind kind) {
     return kind == KERF_PIECE_CONTENT || kind == KERF_PIECE_REASONING || kind == KERF_PIECE_ARGUMENTS ||
            kind == KERF_PIECE_ENVELOPE || kind == KERF_PIECE_VALUE;

@@ -45,8 +45,7 @@ typedef struct {
     kerf_ids early[2];      /* banned at this early position of the reply, unless nothing else can be drawn */
 } kerf_draw;
 
-/* Ids from `drawable` up pad the vocabulary, and are never drawn. False if memory ran out;
- * free it either way. */
+/* Ids from `drawable` up pad the vocabulary, and are never drawn. False if memory ran out; free it either way. */
 bool kerf_sampler_init(kerf_sampler *sampler, uint32_t vocabulary, uint32_t drawable);
 void kerf_sampler_free(kerf_sampler *sampler);
 

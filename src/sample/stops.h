@@ -30,8 +30,7 @@ typedef struct {
 
 kerf_status kerf_stops_check(const char *const *texts, size_t count, kerf_error *err);
 
-/* Finds or compiles a list, and takes a reference to it. `*out` is NULL if `count` is 0. An empty string never matches.
- */
+/* Finds or compiles a list, and takes a reference. `*out` is NULL if `count` is 0. An empty string never matches. */
 kerf_status kerf_stops_hold(kerf_stops **out, kerf_stop_table *table, const char *const *texts, size_t count,
                             kerf_error *err);
 void kerf_stops_release(kerf_stop_table *table, kerf_stops *stops);

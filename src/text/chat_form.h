@@ -15,7 +15,7 @@ typedef struct {
     uint32_t refused_efforts; /* a bit for each of kerf_efforts */
 } kerf_chat_form;
 
-/* chat_variables.c. `*steps` is as in kerf_jinja_render_within. */
+/* chat_variables.c. `*steps` is as in kerf_jinja_render. */
 kerf_status kerf_form_render(kerf_prompt *out, const kerf_chat_form *form, const kerf_conversation *conversation,
                              int64_t now, uint64_t *steps, kerf_error *err);
 

@@ -38,9 +38,8 @@ static kerf_status check_parts(const kerf_chat_message *message, size_t index, k
     return KERF_OK;
 }
 
-/* An answer about a picture that the model cannot see would mislead. So media in the latest question is
-   refused. Media earlier in the history, or in the user message in which an agent puts a tool's output, becomes a note.
- */
+/* Refuses media in the latest question, since an answer about a picture that the model cannot see would mislead.
+   Media earlier in the history, or in the user message that carries an agent's tool output, only becomes a note. */
 static kerf_status refuse_media(const kerf_chat_message *question, kerf_error *err) {
     static const char *const names[] = {"an image", "audio", "a file"};
     for (const kerf_chat_part *part = question->parts; part; part = part->next)

@@ -1,7 +1,6 @@
 #include "text/chat_tokens.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/embedded.h"
 #include "text/tokenizer/tags.h"
@@ -68,25 +67,19 @@ static bool read_tag(kerf_turn_end *out, const char **text, const kerf_tokenizer
     return tag.size > 0;
 }
 
-static bool is_among(int32_t id, const int32_t *ids, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (ids[i] == id) return true;
-    return false;
-}
-
 static bool choose_turn_end(kerf_turn_end *out, const kerf_prompt samples[SAMPLE_COUNT],
                             const kerf_tokenizer *tokenizer, const int32_t *ends, size_t end_count) {
     /* Only between turns does a known end token settle it: after the last, it may be one that no reply holds. */
     const char *text = after(&samples[ANSWERED], REPLY);
     for (size_t i = 0; i < TAGS_BETWEEN_TURNS && read_tag(out, &text, tokenizer); i++)
-        if (is_among(out->id, ends, end_count)) return false;
+        if (kerf_ids_have(ends, end_count, out->id)) return false;
     const char *last = after(&samples[LAST], REPLY), *answered = after(&samples[ANSWERED], REPLY);
     if (!read_tag(out, &last, tokenizer) && !read_tag(out, &answered, tokenizer)) return false;
     /* A tag that also follows the reasoning, or comes before a call, stands within a turn. */
     if (stands_between(out->text, &samples[LAST], REASONING, REPLY) ||
         stands_between(out->text, &samples[CALLING], REPLY, FUNCTION))
         return false;
-    return !is_among(out->id, ends, end_count);
+    return !kerf_ids_have(ends, end_count, out->id);
 }
 
 kerf_status kerf_chat_find_turn_end(kerf_turn_end *out, const kerf_chat *chat, const kerf_tokenizer *tokenizer,

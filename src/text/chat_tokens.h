@@ -9,8 +9,7 @@ typedef struct {
     char text[KERF_TAG_SIZE_LIMIT + 1];
 } kerf_turn_end;
 
-/* Finds the tag that the template writes after a reply. Its text is empty if there is none, or `ends` already has it.
- */
+/* Finds the tag that the template writes after a reply. Its text is empty if there is none, or it is in `ends`. */
 kerf_status kerf_chat_find_turn_end(kerf_turn_end *out, const kerf_chat *chat, const kerf_tokenizer *tokenizer,
                                     const int32_t *ends, size_t end_count, kerf_error *err);
 

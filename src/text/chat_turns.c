@@ -66,15 +66,9 @@ static const char *media_note(uint32_t kind) {
                                    : "[A file was left out: this model reads only text.]";
 }
 
-static void *allocate(rewriter *s, size_t count, size_t size) {
-    void *memory = kerf_arena_alloc(&s->doc->arena, count, size);
-    s->doc->failed |= !memory;
-    return memory;
-}
-
 /* A string that borrows its bytes. Only kerf's own words are trusted. */
 static const kerf_json *borrow(rewriter *s, const char *text, size_t size, bool is_trusted) {
-    kerf_json *string = allocate(s, 1, sizeof *string);
+    kerf_json *string = kerf_json_alloc(s->doc, 1, sizeof *string);
     if (string) *string = (kerf_json){KERF_JSON_STRING, .is_trusted = is_trusted, .size = (uint32_t)size, .text = text};
     return string;
 }
@@ -100,7 +94,7 @@ static turn filler(rewriter *s, turn_role role, const char *text) {
 }
 
 static const char *spell_id(rewriter *s, uint64_t hash) {
-    char *id = allocate(s, SHORT_ID_SIZE + 1, 1);
+    char *id = kerf_json_alloc(s->doc, SHORT_ID_SIZE + 1, 1);
     for (size_t i = 0; id && i < SHORT_ID_SIZE; i++, hash /= sizeof id_letters - 1)
         id[i] = id_letters[hash % (sizeof id_letters - 1)];
     return id ? id : "";
@@ -120,7 +114,7 @@ static turn read_turn(rewriter *s, const kerf_chat_message *message) {
     if (t.role == DEVELOPER && s->needs & KERF_NEEDS_DEVELOPER_AS_SYSTEM) t.role = SYSTEM;
     size_t calls = 0;
     for (const kerf_chat_part *part = message->parts; part; part = part->next) calls += part->kind == KERF_CHAT_CALL;
-    if (calls) t.calls = allocate(s, calls, sizeof *t.calls);
+    if (calls) t.calls = kerf_json_alloc(s->doc, calls, sizeof *t.calls);
     if (calls && !t.calls) return t;
     for (const kerf_chat_part *part = message->parts; part; part = part->next) {
         if (part->kind == KERF_CHAT_CALL)

@@ -130,7 +130,7 @@ static kerf_status render(kerf_prompt *out, const kerf_chat_form *form, const ke
     kerf_json_doc doc = {0};
     kerf_json *variables = kerf_json_new_object(&doc);
     kerf_status status = add_variables(&doc, variables, form, conversation, way, now, err);
-    if (status == KERF_OK) status = kerf_jinja_render_within(out, form->jinja, variables, now, steps, err);
+    if (status == KERF_OK) status = kerf_jinja_render(out, form->jinja, variables, now, steps, err);
     kerf_json_doc_free(&doc);
     return status;
 }

@@ -26,7 +26,7 @@ TEST(every_f16_survives_a_round_trip_and_ties_go_to_even) {
         assert_int_equal(kerf_f32_to_f16(tie), half + half % 2);
         assert_int_equal(kerf_f32_to_f16(nextafterf(tie, INFINITY)), half + 1);
     }
-    assert_near(kerf_f16_to_f32(0x7bff), KERF_F16_MAX, 0);
+    assert_near(kerf_f16_to_f32(0x7bff), 65504, 0);
     assert_int_equal(kerf_f32_to_f16(65520), 0x7c00);
     assert_true(isnan(kerf_f16_to_f32(kerf_f32_to_f16(NAN))));
 }

@@ -437,7 +437,7 @@ TEST(side_files_are_passed_over_and_ties_are_broken) {
     assert_refused(resolve("o/m", false, &err), KERF_E_ARGUMENT, "more than one file matches Q4_K_M");
 }
 
-TEST(passing_failures_are_waited_out) {
+TEST(transient_failures_are_waited_out) {
     const char *const places[] = {"/revision/", "/tree/", "config.json", "GET /4 "};
     const int statuses[] = {0, 408, 429, 500, 502, 503, 504};
     for (size_t i = 0; i < KERF_COUNT(statuses); i++) {
@@ -602,7 +602,7 @@ static void damage(const char *path) {
     require(fd >= 0 && pwrite(fd, "!", 1, 1) == 1 && close(fd) == 0, "cannot write to %s", path);
 }
 
-TEST(a_pull_mends_damage) {
+TEST(a_pull_repairs_damage) {
     const char *const names[] = {"snapshots/" OLD_COMMIT "/model.safetensors", "snapshots/" OLD_COMMIT "/config.json"};
     for (size_t i = 0; i < 2 * KERF_COUNT(names); i++) {
         begin(plain);
@@ -657,7 +657,7 @@ int main(void) {
         cmocka_unit_test(a_repository_with_no_model_says_what_it_has),
         cmocka_unit_test(an_adapter_beside_the_weights_is_refused),
         cmocka_unit_test(side_files_are_passed_over_and_ties_are_broken),
-        cmocka_unit_test(passing_failures_are_waited_out),
+        cmocka_unit_test(transient_failures_are_waited_out),
         cmocka_unit_test(a_very_large_file_comes_in_ranges),
         cmocka_unit_test(files_come_by_name_when_the_listing_fails),
         cmocka_unit_test(tekken_is_fetched_only_in_place_of_the_usual_tokenizer),
@@ -667,7 +667,7 @@ int main(void) {
         cmocka_unit_test(a_file_that_release_0_1_did_not_read_comes_from_its_commit),
         cmocka_unit_test(no_other_quantization_stands_in_offline),
         cmocka_unit_test(a_name_may_have_a_revision),
-        cmocka_unit_test(a_pull_mends_damage),
+        cmocka_unit_test(a_pull_repairs_damage),
         cmocka_unit_test(a_cache_needs_no_links_or_locks),
     };
     signal(SIGPIPE, SIG_IGN);

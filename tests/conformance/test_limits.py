@@ -10,34 +10,34 @@ from pathlib import Path
 
 import pytest
 
+from bench.limits.fixture import ENGINE, MIB, Fixture, encoded
 from bench.limits.refusals import REFUSALS, Refusal
-from bench.limits.rig import ENGINE, MIB, Rig, encoded
 from bench.server import listening
 from harness import Program
 
 
 @pytest.mark.parametrize("case", REFUSALS, ids=lambda case: case.name)
 def test_input_past_a_limit_is_refused(kerf: Program, tmp_path: Path, case: Refusal) -> None:
-    rig = Rig(kerf.path, tmp_path)
-    rig.write_model()
-    outcome = case.job(rig)
+    fixture = Fixture(kerf.path, tmp_path)
+    fixture.write_model()
+    outcome = case.job(fixture)
     assert case.is_met_by(outcome), outcome
 
 
 def test_the_fullest_body_is_read_under_the_cap(kerf: Program, tmp_path: Path) -> None:
     """It is just within the limits of size and of values, so only the context refuses it."""
-    rig = Rig(kerf.path, tmp_path)
-    rig.write_model()
+    fixture = Fixture(kerf.path, tmp_path)
+    fixture.write_model()
     call = {"type": "tool_use", "id": "1", "name": "f", "input": {"x": [0] * (2 * MIB - 200)}}
     messages = [{"role": "assistant", "content": [call]}, {"role": "user", "content": "b " * MIB}]
-    outcome = rig.post("/v1/messages", {"max_tokens": 1, "system": "a " * (4 * MIB - 200), "messages": messages})
+    outcome = fixture.post("/v1/messages", {"max_tokens": 1, "system": "a " * (4 * MIB - 200), "messages": messages})
     assert outcome.status == 400, outcome
     assert "prompt is too long" in outcome.message
 
 
 def test_a_crowd_of_large_bodies_fits_three_gigabytes(kerf: Program, tmp_path: Path) -> None:
     """Only the context refuses these bodies, so a 200 would be the answer to some other prompt."""
-    Rig(kerf.path, tmp_path).write_model()
+    Fixture(kerf.path, tmp_path).write_model()
     body = encoded({"messages": [{"role": "user", "content": "The ferry left at six. " * 650_000}], "max_tokens": 1})
     line = ["prlimit", f"--as={3000 * MIB}", kerf.path.resolve(), "serve", tmp_path, "--port", 0, *ENGINE]
     environment = os.environ | {"KERF_CACHE": str(tmp_path / "cache")}

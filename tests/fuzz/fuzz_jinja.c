@@ -36,7 +36,7 @@ bool fuzz_one(kerf_str input) {
     kerf_prompt prompt;
     kerf_error err;
     if (kerf_jinja_parse(&jinja, input.data, input.size, "t", &err) != KERF_OK) return false;
-    const bool renders = kerf_jinja_render(&prompt, jinja, variables, 1750000000, &err) == KERF_OK;
+    const bool renders = kerf_jinja_render(&prompt, jinja, variables, 1750000000, &(uint64_t){0}, &err) == KERF_OK;
     if (renders) {
         require(kerf_utf8_prefix(prompt.text.data, prompt.text.size) == prompt.text.size, "the prompt is not UTF-8");
         for (size_t i = 0, at = 0; i < prompt.plain_count; at = prompt.plain[i++].end)

@@ -84,7 +84,7 @@ TEST(bans_come_from_every_setting) {
     assert_non_null(strstr(warnings.data, "generation_config.json: bad_words_ids has 1 item that is ignored"));
 }
 
-TEST(a_gguf_has_bans_and_its_slips_get_a_warning) {
+TEST(a_gguf_has_bans_and_its_mistakes_get_a_warning) {
     test_gguf gguf = {0};
     test_gguf_string(&gguf, "general.architecture", "test");
     test_gguf_string(&gguf, "tokenizer.ggml.model", "gemma4");
@@ -169,7 +169,7 @@ TEST(users_text_yields_only_the_tags_that_nothing_can_write) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bans_come_from_every_setting),
-        cmocka_unit_test(a_gguf_has_bans_and_its_slips_get_a_warning),
+        cmocka_unit_test(a_gguf_has_bans_and_its_mistakes_get_a_warning),
         cmocka_unit_test(a_stop_string_that_is_a_control_token_is_an_end_token),
         cmocka_unit_test(replies_end_where_the_template_ends_a_turn),
         cmocka_unit_test(users_text_yields_only_the_tags_that_nothing_can_write),

@@ -158,7 +158,7 @@ int send_request(const char *path, const char *headers, const char *body) {
     return socket;
 }
 
-/* A text completion's rivals are keys, and one may be the token NUL, which kerf's reader refuses in a key. */
+/* A text completion's alternatives are keys, and one may be the token NUL, which kerf's reader refuses in a key. */
 static const kerf_json *parse(const char *text, size_t size) {
     char *copy = kerf_arena_text(&test_doc()->arena, text, size);
     for (char *nul = copy; (nul = strstr(nul, "\"\\u0000\":"));) nul[strlen("\"\\u00")] = 'f';

@@ -1,4 +1,4 @@
-/* The server on a tiny model, a client for it, and a hand on its device. In all JSON here, ' stands for ". */
+/* The server on a tiny model, a client for it, and control of its device's steps. In all JSON here, ' stands for ". */
 #ifndef KERF_TESTS_SERVER_HARNESS_H
 #define KERF_TESTS_SERVER_HARNESS_H
 

@@ -233,7 +233,7 @@ TEST(every_kind_of_item_and_block_reaches_the_prompt) {
 }
 
 /* The model wants to call `a`. */
-TEST(allowed_tools_hold_calls_and_keep_the_prompt) {
+TEST(allowed_tools_constrain_calls_and_keep_the_prompt) {
     static const char call[] = "\3\n{'name': 'a', 'arguments': {}}\n\4";
 #define BOTH "'tools':[{'function':{'name':'a'}},{'function':{'name':'b'}}]"
 #define ONLY_B \
@@ -355,7 +355,7 @@ int main(void) {
         cmocka_unit_test(a_tools_error_reaches_the_model),
         cmocka_unit_test(codexs_tool_types_work_both_ways),
         cmocka_unit_test(every_kind_of_item_and_block_reaches_the_prompt),
-        cmocka_unit_test(allowed_tools_hold_calls_and_keep_the_prompt),
+        cmocka_unit_test(allowed_tools_constrain_calls_and_keep_the_prompt),
         cmocka_unit_test(messages_think_only_when_asked_and_within_a_budget),
         cmocka_unit_test(omitted_thinking_comes_back_through_its_signature),
         cmocka_unit_test(no_tokens_asked_for_only_warms_the_cache),

@@ -21,7 +21,7 @@ static kerf_status render(const char *source, kerf_error *err) {
     kerf_prompt prompt = {0};
     kerf_status status = kerf_json_parse(&variables, test_doc(), json, strlen(json), "variables", err);
     if (status == KERF_OK) status = kerf_jinja_parse(&jinja, source, strlen(source), "t", err);
-    if (status == KERF_OK) status = kerf_jinja_render(&prompt, jinja, variables, 1750000000, err);
+    if (status == KERF_OK) status = kerf_jinja_render(&prompt, jinja, variables, 1750000000, &(uint64_t){0}, err);
     kerf_buffer_free(&shown);
     size_t at = 0;
     for (size_t i = 0; i < prompt.plain_count; at = prompt.plain[i++].end) {

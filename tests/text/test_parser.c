@@ -308,7 +308,7 @@ static const struct {
 };
 /* clang-format on */
 
-TEST(a_strict_tool_holds_its_calls_and_leaves_the_rest_free) {
+TEST(a_strict_tool_constrains_its_calls_and_leaves_the_rest_free) {
     for (size_t i = 0; i < KERF_COUNT(strict_cases); i++) {
         kerf_structure *structure = NULL;
         assert_ok(test_structure(&structure, models[strict_cases[i].dialect],
@@ -324,7 +324,7 @@ TEST(a_strict_tool_holds_its_calls_and_leaves_the_rest_free) {
 }
 
 /* Masks never see these, so the parser must not take them for calls. */
-TEST(a_strict_tool_is_not_called_by_a_slip) {
+TEST(a_strict_tool_is_not_called_by_a_malformed_call) {
     const kerf_structure_options strict = {.tools = strict_tools};
     assert_splits(HERMES, strict, "", BARE_ADD, false, "|" BARE_ADD "|");
     assert_splits(HARMONY, strict, "", "<|channel|>commentary to=functions.sub<|message|>{}", false, "|{}|");
@@ -362,7 +362,7 @@ TEST(masks_wait_until_they_are_needed) {
     }
 }
 
-TEST(a_regular_expression_or_a_grammar_holds_the_content) {
+TEST(a_regular_expression_or_a_grammar_constrains_the_content) {
     const kerf_structure_options formats[] = {{.regex = " ?[ab]+"}, {.grammar = "root ::= \" \"? [ab]+"}};
     for (size_t i = 0; i < KERF_COUNT(formats); i++) {
         kerf_structure *structure = NULL;
@@ -412,10 +412,10 @@ int main(void) {
         cmocka_unit_test(options_decide_what_is_a_call),
         cmocka_unit_test(a_call_that_is_cut_never_looks_whole),
         cmocka_unit_test(the_split_of_any_text_does_not_matter),
-        cmocka_unit_test(a_strict_tool_holds_its_calls_and_leaves_the_rest_free),
-        cmocka_unit_test(a_strict_tool_is_not_called_by_a_slip),
+        cmocka_unit_test(a_strict_tool_constrains_its_calls_and_leaves_the_rest_free),
+        cmocka_unit_test(a_strict_tool_is_not_called_by_a_malformed_call),
         cmocka_unit_test(masks_wait_until_they_are_needed),
-        cmocka_unit_test(a_regular_expression_or_a_grammar_holds_the_content),
+        cmocka_unit_test(a_regular_expression_or_a_grammar_constrains_the_content),
         cmocka_unit_test(wrong_tools_are_refused),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

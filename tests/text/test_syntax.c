@@ -159,7 +159,7 @@ TEST(no_alternative_is_dropped) {
     kerf_buffer_free(&text);
 }
 
-TEST(too_many_readings_are_an_error) {
+TEST(too_many_parses_are_an_error) {
     test_grammar t;
     compile(&t, kerf_grammar_regex, "x(a?){500000}");
     kerf_matcher *matcher = test_grammar_matcher(&t);
@@ -203,7 +203,7 @@ int main(void) {
         cmocka_unit_test(faults_are_named_with_their_place),
         cmocka_unit_test(size_depth_and_work_are_limited),
         cmocka_unit_test(no_alternative_is_dropped),
-        cmocka_unit_test(too_many_readings_are_an_error),
+        cmocka_unit_test(too_many_parses_are_an_error),
         cmocka_unit_test(a_full_cache_keeps_its_matchers_states),
         cmocka_unit_test(free_text_avoids_tags_that_overlap_themselves),
     };

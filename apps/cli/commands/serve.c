@@ -48,8 +48,7 @@ static srv_server *_Atomic serving;
 
 static atomic_bool is_stopping;
 
-/* A closed terminal may hang up twice, and a service manager may hang up after SIGTERM. Neither should abort requests.
- */
+/* SIGHUP never aborts requests: a closed terminal may send two, and a service manager may send one after SIGTERM. */
 static void on_signal(int number) {
     if (!atomic_exchange(&is_stopping, true) || number != SIGHUP) srv_interrupt(serving);
 }

@@ -52,7 +52,7 @@ static void print_gains(const kerf_tune_report *report) {
 }
 
 static void print_text(const kerf_tune_report *report) {
-    printf("cells      %u measured and %u reused, in %.1f s%s\n", report->measured, report->reused, report->seconds,
+    printf("cases      %u measured and %u reused, in %.1f s%s\n", report->measured, report->reused, report->seconds,
            report->saved ? "" : "; not saved");
     if (report->remaining)
         printf("           %u remain: the budget ran out, and another run goes on\n", report->remaining);

@@ -26,15 +26,10 @@ static bool is_typo(const char *given, const char *key) {
     return size >= SHORTEST_MISTYPED && strcmp(given + 1, key + 1) == 0;
 }
 
-static bool is_among(const char *const *names, const char *name) {
-    while (*names && strcmp(*names, name) != 0) names++;
-    return *names;
-}
-
 /* A client that sends a setting under several names has been understood if one of them was read. */
 static bool is_synonym(const srv_field *root, const char *given, const char *key) {
     for (size_t i = 0; i < KERF_COUNT(synonyms); i++) {
-        if (!is_among(synonyms[i], given) || !is_among(synonyms[i], key)) continue;
+        if (!kerf_is_listed(given, synonyms[i]) || !kerf_is_listed(key, synonyms[i])) continue;
         for (const char *const *name = synonyms[i]; *name; name++) {
             const kerf_json_member *member = kerf_json_find(root->value, *name);
             if (member && member->value && root->asked->known[member - root->value->members]) return false;

@@ -18,14 +18,14 @@ void kerf_json_doc_free(kerf_json_doc *doc) {
     doc->parsed = 0, doc->failed = false;
 }
 
-static void *allocate(kerf_json_doc *doc, size_t count, size_t size) {
+void *kerf_json_alloc(kerf_json_doc *doc, size_t count, size_t size) {
     void *memory = doc->failed ? NULL : kerf_arena_alloc(&doc->arena, count, size);
     doc->failed = !memory;
     return memory;
 }
 
 static kerf_json *new_value(kerf_json_doc *doc, kerf_json_type type, size_t text_room) {
-    kerf_json *value = allocate(doc, 1, sizeof *value + text_room);
+    kerf_json *value = kerf_json_alloc(doc, 1, sizeof *value + text_room);
     if (value) value->type = type;
     return value;
 }
@@ -101,9 +101,9 @@ static void append(kerf_json_doc *doc, kerf_json *parent, kerf_json_member membe
     const size_t count = parent->size, capacity = capacity_for(count + 1);
     size_t indexed = count;
     if (count == 0 || capacity > capacity_for(count)) {
-        kerf_json_member *members = allocate(doc, capacity, sizeof *members);
+        kerf_json_member *members = kerf_json_alloc(doc, capacity, sizeof *members);
         uint32_t *index =
-            member.key && capacity > UNINDEXED_MEMBERS ? allocate(doc, 2 * capacity, sizeof *index) : NULL;
+            member.key && capacity > UNINDEXED_MEMBERS ? kerf_json_alloc(doc, 2 * capacity, sizeof *index) : NULL;
         if (doc->failed) return;
         if (count) memcpy(members, parent->members, count * sizeof *members);
         parent->members = members, parent->index = index, indexed = 0;
@@ -125,7 +125,7 @@ void kerf_json_put(kerf_json_doc *doc, kerf_json *object, const char *key, const
         object->has_repeats = true;
         return;
     }
-    char *copy = allocate(doc, strlen(key) + 1, 1);
+    char *copy = kerf_json_alloc(doc, strlen(key) + 1, 1);
     if (copy) append(doc, object, (kerf_json_member){memcpy(copy, key, strlen(key) + 1), value});
 }
 

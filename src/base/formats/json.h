@@ -141,6 +141,7 @@ bool kerf_json_is_respelling(const char *given, const char *key);
 kerf_status kerf_json_check_spelling(const kerf_json *object, const char *key, kerf_error *err);
 
 /* Building. When memory runs out these set `doc->failed` and return NULL or do nothing, so check once, at the end. */
+void *kerf_json_alloc(kerf_json_doc *doc, size_t count, size_t size); /* zeroed, and freed with the document */
 kerf_json *kerf_json_new_object(kerf_json_doc *doc);
 kerf_json *kerf_json_new_array(kerf_json_doc *doc);
 kerf_json *kerf_json_new_bool(kerf_json_doc *doc, bool value);
@@ -165,6 +166,7 @@ static inline kerf_status kerf_json_doc_status(const kerf_json_doc *doc, kerf_er
 
 /* Appends the value with no spaces. */
 void kerf_json_write(kerf_buffer *out, const kerf_json *value);
+void kerf_json_write_string(kerf_buffer *out, kerf_str text);
 
 /* Appends text as it stands between a string's quotes. Bytes that are not UTF-8 become U+FFFD. */
 void kerf_json_escape(kerf_buffer *out, const char *text, size_t size);

@@ -94,15 +94,15 @@ void kerf_json_escape(kerf_buffer *out, const char *text, size_t size) {
     if (size) kerf_buffer_append(out, text + plain, size - plain);
 }
 
-static void write_string(kerf_buffer *out, const char *text, size_t size) {
+void kerf_json_write_string(kerf_buffer *out, kerf_str text) {
     kerf_buffer_puts(out, "\"");
-    kerf_json_escape(out, text, size);
+    kerf_json_escape(out, text.data, text.size);
     kerf_buffer_puts(out, "\"");
 }
 
 void kerf_json_write(kerf_buffer *out, const kerf_json *value) {
     if (kerf_json_is(value, KERF_JSON_STRING)) {
-        write_string(out, value->text, value->size);
+        kerf_json_write_string(out, kerf_json_str(value));
     } else if (!kerf_json_is_container(value)) {
         kerf_buffer_puts(out, value ? value->text : "null");
     } else {
@@ -110,7 +110,7 @@ void kerf_json_write(kerf_buffer *out, const kerf_json *value) {
         kerf_buffer_puts(out, is_object ? "{" : "[");
         for (size_t i = 0; i < value->size; i++) {
             if (i) kerf_buffer_puts(out, ",");
-            if (is_object) write_string(out, value->members[i].key, strlen(value->members[i].key));
+            if (is_object) kerf_json_write_string(out, kerf_str_of(value->members[i].key));
             if (is_object) kerf_buffer_puts(out, ":");
             kerf_json_write(out, value->members[i].value);
         }

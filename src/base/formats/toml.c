@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/os/file.h"
+#include "base/str.h"
 
 kerf_status kerf_toml_read(const kerf_toml **out, kerf_arena *arena, const char *path, kerf_error *err) {
     kerf_buffer text;
@@ -62,9 +63,7 @@ kerf_status kerf_toml_only(const kerf_toml *table, const char *const *known, ker
     KERF_TRY(kerf_toml_expect(table, KERF_TOML_TABLE, err));
     for (size_t i = 0; i < table->count; i++) {
         const kerf_toml *item = &table->items[i];
-        const char *const *key = known;
-        while (*key && strcmp(*key, item->key) != 0) key++;
-        if (!*key) return kerf_toml_fail(err, item, "unknown key '%s'", item->key);
+        if (!kerf_is_listed(item->key, known)) return kerf_toml_fail(err, item, "unknown key '%s'", item->key);
     }
     return KERF_OK;
 }

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "base/os/file.h"
 #include "checkpoint/hub/hub_repo.h"
 #include "checkpoint/hub/remote.h"
 

@@ -91,8 +91,7 @@ kerf_status kerf_repo_read(kerf_repo *repo, const char *name, kerf_http_request 
 kerf_status kerf_repo_list_none(kerf_repo *repo, const char *commit, kerf_error *err);
 kerf_status kerf_repo_add_file(kerf_repo *repo, const char *name, uint64_t size, const char *hash, kerf_error *err);
 
-/* Sets `commit` and `files` from the hub's listing. After a failure, `*names` may still be what the hub said is there.
- */
+/* Sets `commit` and `files` from the hub's listing. After a failure, `*names` may still have the files' names. */
 kerf_status kerf_repo_list_hub(const kerf_json **names, kerf_repo *repo, const char *revision, kerf_error *err);
 
 /* Starts a list that grows as files are asked for. `names` may be NULL. */

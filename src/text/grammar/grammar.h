@@ -34,7 +34,7 @@ typedef enum {
 } kerf_grammar_kind;
 
 typedef struct {
-    uint8_t kind;
+    uint8_t kind; /* a kerf_grammar_kind */
     uint16_t low, high;
     kerf_node_id next, other;
     uint32_t bound;

@@ -30,17 +30,9 @@ static bool grow_slots(kerf_intern_table *table) {
     return true;
 }
 
-static uint32_t hash_of(const void *words, size_t size) {
-    return (uint32_t)XXH3_64bits(words, size * sizeof(uint32_t));
-}
-
-uint32_t kerf_intern_find(const kerf_intern_table *table, const void *words, size_t size) {
-    return table->count ? *slot_of(table, words, size, hash_of(words, size)) : 0;
-}
-
 uint32_t kerf_intern(kerf_intern_table *table, const void *words, size_t size) {
     if (2 * table->count >= table->slot_count && !grow_slots(table)) return 0;
-    const uint32_t hash = hash_of(words, size);
+    const uint32_t hash = (uint32_t)XXH3_64bits(words, size * sizeof(uint32_t));
     uint32_t *slot = slot_of(table, words, size, hash);
     if (*slot) return *slot;
     if (table->word_count + size >= UINT32_MAX || !KERF_RESERVE(table->entries, table->capacity, table->count + 2) ||
@@ -64,14 +56,9 @@ void kerf_intern_free(kerf_intern_table *table) {
     *table = (kerf_intern_table){0};
 }
 
-static int compare_words(const void *left, const void *right) {
-    const uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    return (a > b) - (a < b);
-}
-
 void kerf_list_unique(kerf_list *list, size_t first) {
     if (list->count < first + 2) return;
-    qsort(list->items + first, list->count - first, sizeof *list->items, compare_words);
+    qsort(list->items + first, list->count - first, sizeof *list->items, kerf_compare_words);
     size_t last = first;
     for (size_t i = first + 1; i < list->count; i++)
         if (list->items[i] != list->items[last]) list->items[++last] = list->items[i];

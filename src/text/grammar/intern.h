@@ -18,9 +18,6 @@ typedef struct {
 /* Returns the array's id, adding it if it is new; 0 if memory ran out. `words` must not point into the table. */
 uint32_t kerf_intern(kerf_intern_table *table, const void *words, size_t size);
 
-/* Returns the array's id, or 0 if the table lacks it. */
-uint32_t kerf_intern_find(const kerf_intern_table *table, const void *words, size_t size);
-
 static inline uint32_t *kerf_intern_words(const kerf_intern_table *table, uint32_t id) {
     return table->words + table->entries[id].start;
 }
@@ -40,6 +37,12 @@ static inline void kerf_list_push(kerf_list *list, uint32_t word) {
     if (list->count == list->capacity && !KERF_RESERVE(list->items, list->capacity, list->count + 1))
         list->failed = true;
     if (!list->failed) list->items[list->count++] = word;
+}
+
+/* For qsort: orders by the first 32-bit word. */
+static inline int kerf_compare_words(const void *left, const void *right) {
+    const uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    return (a > b) - (a < b);
 }
 
 /* Sorts the items from `first` on, and drops their repeats. */

@@ -87,9 +87,7 @@ static bool build_trie(kerf_token_group *group, const sorted_token *entries, siz
 }
 
 bool kerf_token_trie_is_end(const kerf_token_trie *trie, int32_t id) {
-    for (uint32_t i = 0; i < trie->end_count; i++)
-        if (trie->ends[i] == id) return true;
-    return false;
+    return kerf_ids_have(trie->ends, trie->end_count, id);
 }
 
 kerf_str kerf_token_trie_bytes(const kerf_token_trie *trie, int32_t id) {

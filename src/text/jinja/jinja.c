@@ -186,12 +186,7 @@ static void render(jinja_run *run, void *data) {
 }
 
 kerf_status kerf_jinja_render(kerf_prompt *out, const kerf_jinja *jinja, const kerf_json *variables, int64_t now,
-                              kerf_error *err) {
-    return kerf_jinja_render_within(out, jinja, variables, now, &(uint64_t){0}, err);
-}
-
-kerf_status kerf_jinja_render_within(kerf_prompt *out, const kerf_jinja *jinja, const kerf_json *variables, int64_t now,
-                                     uint64_t *steps, kerf_error *err) {
+                              uint64_t *steps, kerf_error *err) {
     *out = (kerf_prompt){0};
     jinja_run run = {.name = jinja->name, .steps = *steps, .now = now, .output = jinja_empty(JINJA_STRING)};
     const kerf_status status = perform(&run, render, &(render_task){out, jinja, variables}, err);

@@ -29,12 +29,9 @@ void kerf_jinja_free(kerf_jinja *jinja);
 bool kerf_jinja_has_literal(const kerf_jinja *jinja, const char *word);
 
 /* All that the output takes from the object `variables` is marked plain, except for trusted strings. A
-   trusted array is one string in pieces: strings, other such arrays, and values that stand for their JSON. */
+   trusted array is one string in pieces: strings, other such arrays, and values that stand for their JSON.
+   `*steps` counts the steps taken so far, so that several renderings can share one limit. */
 kerf_status kerf_jinja_render(kerf_prompt *out, const kerf_jinja *jinja, const kerf_json *variables, int64_t now,
-                              kerf_error *err);
-
-/* The same, for renderings that share the limit of steps. `*steps` counts those taken so far. */
-kerf_status kerf_jinja_render_within(kerf_prompt *out, const kerf_jinja *jinja, const kerf_json *variables, int64_t now,
-                                     uint64_t *steps, kerf_error *err);
+                              uint64_t *steps, kerf_error *err);
 
 #endif

@@ -8,12 +8,6 @@ void kerf_tag_values_begin(kerf_tag_values *t, const kerf_reply_spec *spec, cons
                            .value = t->value};
 }
 
-static void put_string(kerf_buffer *out, kerf_str text) {
-    kerf_buffer_puts(out, "\"");
-    kerf_json_escape(out, text.data, text.size);
-    kerf_buffer_puts(out, "\"");
-}
-
 static bool has_type(kerf_str json, unsigned types, kerf_buffer *out) {
     const kerf_json *value = NULL;
     kerf_json_doc doc = {0};
@@ -48,12 +42,12 @@ static void end_value(kerf_tag_values *t, kerf_buffer *out) {
         kerf_buffer_puts(out, t->types & KERF_TYPE_ARRAY ? "[]" : t->types & KERF_TYPE_OBJECT ? "{}" : "null");
     else if (kerf_tool_lists(t->tool, t->levels[t->depth].schema, text) ||
              !put_literal(kerf_trimmed(text), t->types, out))
-        put_string(out, text);
+        kerf_json_write_string(out, text);
     t->in_value = false;
 }
 
 void kerf_tag_values_cut(kerf_tag_values *t, kerf_buffer *out) {
-    if (t->in_value && t->value.size > 0) put_string(out, kerf_str_in(&t->value));
+    if (t->in_value && t->value.size > 0) kerf_json_write_string(out, kerf_str_in(&t->value));
     t->in_value = false;
 }
 
@@ -81,7 +75,7 @@ static void begin_value(kerf_tag_values *t, kerf_reply_piece key, kerf_buffer *o
         end_value(t, out);
     const bool is_item = t->levels[t->depth - 1].is_array;
     if (t->has_members) kerf_buffer_puts(out, ", ");
-    if (!is_item) put_string(out, name), kerf_buffer_puts(out, ": ");
+    if (!is_item) kerf_json_write_string(out, name), kerf_buffer_puts(out, ": ");
     const kerf_json *schema =
         kerf_tool_child(t->tool, t->levels[t->depth - 1].schema, is_item ? kerf_str_of("") : name);
     t->levels[t->depth].schema = schema;

@@ -21,9 +21,8 @@ kerf_status kerf_field_text(kerf_str *out, const kerf_json *object, const char *
     const kerf_json *value = NULL;
     KERF_TRY(kerf_field(&value, object, key, KERF_JSON_STRING, true, err));
     *out = kerf_json_str(value);
-    return kerf_utf8_prefix(out->data, out->size) == out->size
-               ? KERF_OK
-               : kerf_fail(err, KERF_E_FORMAT, "'%s' is not UTF-8", key);
+    if (kerf_utf8_prefix(out->data, out->size) == out->size) return KERF_OK;
+    return kerf_fail(err, KERF_E_FORMAT, "'%s' is not UTF-8", key);
 }
 
 kerf_status kerf_field_each_transform(const kerf_json *json, const char *list_key, kerf_transform_visitor visit,

@@ -14,8 +14,7 @@ kerf_status kerf_field_flag(bool *out, const kerf_json *object, const char *key,
 /* A required string of valid UTF-8. A NUL follows it. */
 kerf_status kerf_field_text(kerf_str *out, const kerf_json *object, const char *key, kerf_error *err);
 
-/* Calls `visit` with each transform that `json` declares, going into Sequences, whose transforms lie under `list_key`.
- */
+/* Calls `visit` with each transform that `json` declares, going into Sequences, whose lists lie under `list_key`. */
 typedef kerf_status (*kerf_transform_visitor)(void *context, const char *type, const kerf_json *transform,
                                               kerf_error *err);
 kerf_status kerf_field_each_transform(const kerf_json *json, const char *list_key, kerf_transform_visitor visit,

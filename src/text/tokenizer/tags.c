@@ -22,8 +22,7 @@ bool kerf_tag_has_bar(kerf_str tag) {
     return memchr(tag.data, '|', tag.size) || memmem(tag.data, tag.size, wide_bar, sizeof wide_bar - 1);
 }
 
-/* The tags that may be demoted to ordinary tokens, sorted by their spelling. Those from i to below used_until[i] are
- * used. */
+/* The tags that may become ordinary tokens, sorted by spelling. Those in [i, used_until[i]) are used. */
 typedef struct {
     kerf_added_token *items;
     size_t *used_until;

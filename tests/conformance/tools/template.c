@@ -13,7 +13,8 @@ static kerf_status render_source(kerf_prompt *prompt, const kerf_json *job, int6
     const kerf_json *source = kerf_json_get(job, "source");
     kerf_jinja *jinja = NULL;
     KERF_TRY(kerf_jinja_parse(&jinja, kerf_json_text(source), kerf_json_size(source), "source", err));
-    const kerf_status status = kerf_jinja_render(prompt, jinja, kerf_json_get(job, "variables"), now, err);
+    const kerf_status status =
+        kerf_jinja_render(prompt, jinja, kerf_json_get(job, "variables"), now, &(uint64_t){0}, err);
     kerf_jinja_free(jinja);
     return status;
 }

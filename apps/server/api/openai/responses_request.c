@@ -10,11 +10,6 @@ static const srv_unsupported unsupported[] = {
     {"truncation", "\"disabled\""}, {"context_management", "[]"}, {"n", "1"},       {0},
 };
 
-static bool is_among(const char *name, const char *const *names) {
-    while (*names && strcmp(*names, name) != 0) names++;
-    return *names;
-}
-
 static bool ends_with(const char *text, const char *end) {
     return strlen(text) > strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }
@@ -22,13 +17,13 @@ static bool ends_with(const char *text, const char *end) {
 static void add_part(srv_conversation *self, const srv_field *part) {
     const srv_field given = srv_required(srv_member(part, "type"));
     const char *type = srv_name(given, "");
-    if (is_among(type, (const char *[]){"input_text", "output_text", "text", "refusal", NULL}))
+    if (kerf_is_listed(type, (const char *[]){"input_text", "output_text", "text", "refusal", NULL}))
         kerf_builder_text(&self->chat, srv_text(srv_member(part, strcmp(type, "refusal") == 0 ? type : "text")));
-    else if (is_among(type, (const char *[]){"input_image", "computer_screenshot", NULL}))
+    else if (kerf_is_listed(type, (const char *[]){"input_image", "computer_screenshot", NULL}))
         srv_add_media(self, KERF_CHAT_IMAGE, part);
     else if (strcmp(type, "input_audio") == 0)
         srv_add_media(self, KERF_CHAT_AUDIO, part);
-    else if (is_among(type, (const char *[]){"input_file", "input_video", NULL}))
+    else if (kerf_is_listed(type, (const char *[]){"input_file", "input_video", NULL}))
         srv_add_media(self, KERF_CHAT_FILE, part);
     else
         srv_refuse(given, "is '%.60s', which is not supported", type);
@@ -103,9 +98,9 @@ static void add_item(srv_conversation *self, srv_job *job, const srv_field *item
         add_content(self, srv_member(item, "content"));
     } else if (strcmp(type, "reasoning") == 0) {
         add_reasoning(self, srv_member(item, "content"));
-    } else if (is_among(type, (const char *[]){"function_call", "custom_tool_call", NULL})) {
+    } else if (kerf_is_listed(type, (const char *[]){"function_call", "custom_tool_call", NULL})) {
         add_call(self, item, strcmp(type, "custom_tool_call") == 0);
-    } else if (is_among(type, (const char *[]){"function_call_output", "custom_tool_call_output", NULL})) {
+    } else if (kerf_is_listed(type, (const char *[]){"function_call_output", "custom_tool_call_output", NULL})) {
         kerf_builder_message(&self->chat, "tool", srv_name(srv_member(item, "call_id"), NULL));
         add_content(self, srv_member(item, "output"));
     } else if (strcmp(type, "additional_tools") == 0) {

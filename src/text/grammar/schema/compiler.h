@@ -202,7 +202,6 @@ const kerf_json *kerf_compiler_resolve(kerf_compiler *c, const kerf_json *holder
 /* validate.c */
 
 bool kerf_value_fits(kerf_compiler *c, const kerf_json *value, kerf_condition condition);
-bool kerf_value_fits_all(kerf_compiler *c, const kerf_json *value, const kerf_conditions *conditions);
 
 /* Whether the value meets a branch's conditions. If the branch has constants, the value must come from them. */
 bool kerf_value_fits_branch(kerf_compiler *c, const kerf_json *value, const kerf_branch *branch);
@@ -216,7 +215,6 @@ const kerf_conditions *kerf_item_conditions(kerf_compiler *c, const kerf_conditi
 
 /* schema.c */
 
-void kerf_branch_add(kerf_compiler *c, kerf_branch *branch, kerf_condition condition);
 kerf_branch kerf_branch_of(kerf_compiler *c, const kerf_conditions *conditions);
 
 /* Each kerf_compile function returns a rule. This one builds it once for equal conditions. */

@@ -7,9 +7,9 @@ static void write_python(kerf_buffer *out, const kerf_json *value) {
         kerf_buffer_puts(out, is_object ? "{" : "[");
         for (size_t i = 0; i < value->size; i++) {
             const kerf_json_member *m = &value->members[i];
-            kerf_buffer_printf(out, "%s%s", i ? "," : "", is_object ? "\"" : "");
-            if (is_object) kerf_json_escape(out, m->key, strlen(m->key));
-            kerf_buffer_puts(out, is_object ? "\":" : "");
+            if (i) kerf_buffer_puts(out, ",");
+            if (is_object) kerf_json_write_string(out, kerf_str_of(m->key));
+            if (is_object) kerf_buffer_puts(out, ":");
             write_python(out, m->value);
         }
         kerf_buffer_puts(out, is_object ? "}" : "]");

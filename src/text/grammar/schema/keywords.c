@@ -1,5 +1,4 @@
 /* Reading a subschema's keywords. */
-#include <math.h>
 
 #include "text/grammar/schema/compiler.h"
 

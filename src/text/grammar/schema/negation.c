@@ -132,8 +132,7 @@ static void fail_scalars(way_search *s) {
     s->c->omitted += k->multiple && s->subject.types & KERF_TYPE_NUMBER;
 }
 
-/* Whether some value fits `ours` and fails `theirs`. Dropping the empty ways at once keeps branches from multiplying.
- */
+/* Whether some value fits `ours` and fails `theirs`. Dropping empty ways early keeps branches from multiplying. */
 static bool can_fail(kerf_compiler *c, const kerf_conditions *ours, kerf_condition theirs) {
     const kerf_conditions *conditions = kerf_conditions_add(c, kerf_not(theirs), kerf_conditions_reversed(c, ours));
     c->trials++;

@@ -49,11 +49,6 @@ static uint32_t find_base(kerf_compiler *c, const kerf_json *holder) {
     return kerf_memo_find(c);
 }
 
-static bool is_one_of(const char *key, const char *const *names) {
-    while (*names && strcmp(key, *names) != 0) names++;
-    return *names;
-}
-
 /* Records the names of a schema and those within it, and the base of each $ref. In a map, keys are not keywords. */
 static void index_names(kerf_compiler *c, const kerf_json *schema, const char *base, bool is_map) {
     static const char *const data[] = {"const", "enum", "default", "examples", NULL};
@@ -79,8 +74,8 @@ static void index_names(kerf_compiler *c, const kerf_json *schema, const char *b
     for (size_t i = 0; i < schema->size; i++) {
         const kerf_json_member *m = &schema->members[i];
         const char *keyword = is_map || !m->key ? "" : m->key;
-        if (kerf_json_is_container(m->value) && !is_one_of(keyword, data))
-            index_names(c, m->value, base, is_one_of(keyword, maps));
+        if (kerf_json_is_container(m->value) && !kerf_is_listed(keyword, data))
+            index_names(c, m->value, base, kerf_is_listed(keyword, maps));
     }
 }
 

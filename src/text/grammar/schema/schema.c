@@ -15,7 +15,7 @@ struct kerf_deferred {
     struct kerf_deferred *next;
 };
 
-void kerf_branch_add(kerf_compiler *c, kerf_branch *branch, kerf_condition condition) {
+static void add_to_branch(kerf_compiler *c, kerf_branch *branch, kerf_condition condition) {
     kerf_subject *subject = &branch->subject;
     if (condition == KERF_NEVER) subject->types = 0;
     if (condition == KERF_ALWAYS || !subject->types) return;
@@ -30,13 +30,13 @@ void kerf_branch_add(kerf_compiler *c, kerf_branch *branch, kerf_condition condi
     if (k->any) branch->choices = kerf_conditions_add(c, condition, branch->choices);
     if (k->constants && (!branch->constants || kerf_json_count(k->constants) < kerf_json_count(branch->constants)))
         branch->constants = k->constants;
-    if (kerf_compiler_descend(c)) KERF_EACH_CONDITION(part, k->all) kerf_branch_add(c, branch, part->first);
+    if (kerf_compiler_descend(c)) KERF_EACH_CONDITION(part, k->all) add_to_branch(c, branch, part->first);
     c->depth--;
 }
 
 kerf_branch kerf_branch_of(kerf_compiler *c, const kerf_conditions *conditions) {
     kerf_branch branch = {.subject.types = KERF_TYPE_ANY};
-    KERF_EACH_CONDITION(at, conditions) kerf_branch_add(c, &branch, at->first);
+    KERF_EACH_CONDITION(at, conditions) add_to_branch(c, &branch, at->first);
     return branch;
 }
 
@@ -98,7 +98,7 @@ static kerf_node_id compile_with(kerf_compiler *c, kerf_branch branch, const ker
     kerf_node_id start = KERF_DEAD;
     for (bool goes_on = kerf_compiler_descend(c); alternatives && goes_on; alternatives = alternatives->rest) {
         kerf_branch taken = branch;
-        kerf_branch_add(c, &taken, alternatives->first);
+        add_to_branch(c, &taken, alternatives->first);
         start = kerf_grammar_either(c->g, compile(c, taken), start);
         goes_on = kerf_compiler_ok(c);
     }

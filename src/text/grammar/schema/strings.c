@@ -1,5 +1,4 @@
-/* Schemas of strings. Each keyword is a lookahead at the text's start, and one automaton has the texts that pass all.
- */
+/* Schemas of strings. Each keyword is a lookahead at the text's start, and one DFA has the texts that pass all. */
 #include "text/grammar/schema/compiler.h"
 
 static kerf_expr any_text(kerf_syntax *s) { return kerf_syntax_repeat(s, KERF_EXPR_ANY, 0, KERF_UNBOUNDED); }

@@ -56,14 +56,6 @@ const kerf_json *kerf_schema_resolve(const kerf_json *root, const char *referenc
     return kerf_json_pointer(root, pointer);
 }
 
-const kerf_json *kerf_schema_follow(const kerf_json *root, const kerf_json *schema, long *budget) {
-    for (const char *reference = NULL; (reference = kerf_json_string(schema, "$ref"));) {
-        *budget -= 1 + (long)strlen(reference) / 8;
-        schema = *budget < 0 ? NULL : kerf_schema_resolve(root, reference);
-    }
-    return schema;
-}
-
 static unsigned types_within(const kerf_json *root, const kerf_json *schema, int *looks) {
     if (--*looks < 0) return KERF_TYPE_ANY;
     unsigned types = kerf_types_named(kerf_json_get(schema, "type"));

@@ -24,9 +24,6 @@ unsigned kerf_types_named(const kerf_json *names);
 /* What a fragment such as "#/$defs/a" points to within `root`, or NULL. */
 const kerf_json *kerf_schema_resolve(const kerf_json *root, const char *reference);
 
-/* The schema at the end of a chain of $ref, or NULL. Each link takes from `*budget`. */
-const kerf_json *kerf_schema_follow(const kerf_json *root, const kerf_json *schema, long *budget);
-
 /* A superset of the types that a value of `schema` can have. The schema need not have been checked. */
 unsigned kerf_schema_types(const kerf_json *root, const kerf_json *schema);
 

@@ -1,6 +1,8 @@
 /* Whether a constant fits a subschema, and what subschemas ask of a member or an item. */
 #include "text/grammar/schema/compiler.h"
 
+static bool fits_all(kerf_compiler *c, const kerf_json *value, const kerf_conditions *conditions);
+
 static const kerf_conditions *add_member_conditions(kerf_compiler *c, const kerf_keywords *k, const char *key,
                                                     const kerf_conditions *list) {
     if (k->key && strcmp(k->key, key) == 0) list = kerf_conditions_add(c, k->part, list);
@@ -77,7 +79,7 @@ bool kerf_value_is_among(kerf_compiler *c, const kerf_json *value, const kerf_js
 static bool array_fits(kerf_compiler *c, const kerf_json *value, const kerf_conditions *own) {
     const kerf_keywords *k = kerf_keywords_of(c, own->first);
     for (uint32_t i = 0; i < kerf_json_count(value); i++) {
-        if (!kerf_value_fits_all(c, kerf_json_at(value, i), kerf_item_conditions(c, own, i))) return false;
+        if (!fits_all(c, kerf_json_at(value, i), kerf_item_conditions(c, own, i))) return false;
         if (k->is_unique && kerf_value_is_among(c, kerf_json_at(value, i), value, i)) return false;
     }
     return is_within(kerf_json_count(value), k->item_count);
@@ -88,7 +90,7 @@ static bool object_fits(kerf_compiler *c, const kerf_json *value, const kerf_con
     KERF_JSON_EACH(member, k->required)
         if (!kerf_compiler_spend(c, 1) || !kerf_json_find(value, member->key)) return false;
     KERF_JSON_EACH(member, value)
-        if (!kerf_value_fits_all(c, member->value, kerf_member_conditions(c, own, member->key))) return false;
+        if (!fits_all(c, member->value, kerf_member_conditions(c, own, member->key))) return false;
     return is_within(kerf_json_count(value), k->member_count);
 }
 
@@ -115,12 +117,12 @@ static bool fits_some(kerf_compiler *c, const kerf_json *value, const kerf_condi
 bool kerf_value_fits(kerf_compiler *c, const kerf_json *value, kerf_condition condition) {
     const kerf_keywords *k = kerf_keywords_of(c, condition);
     const bool fits = kerf_compiler_descend(c) && fits_own(c, value, condition & ~1U, NULL) &&
-                      kerf_value_fits_all(c, value, k->all) && fits_some(c, value, k->any);
+                      fits_all(c, value, k->all) && fits_some(c, value, k->any);
     c->depth--;
     return kerf_compiler_ok(c) && fits != kerf_is_negated(condition);
 }
 
-bool kerf_value_fits_all(kerf_compiler *c, const kerf_json *value, const kerf_conditions *conditions) {
+static bool fits_all(kerf_compiler *c, const kerf_json *value, const kerf_conditions *conditions) {
     KERF_EACH_CONDITION(at, conditions)
     if (!kerf_value_fits(c, value, at->first)) return false;
     return kerf_compiler_ok(c);
@@ -132,5 +134,5 @@ bool kerf_value_fits_branch(kerf_compiler *c, const kerf_json *value, const kerf
     if (!fits_own(c, value, fact->first, branch->constants)) return false;
     KERF_EACH_CONDITION(choice, branch->choices)
     if (!fits_some(c, value, kerf_keywords_of(c, choice->first)->any)) return false;
-    return kerf_value_fits_all(c, value, branch->negated);
+    return fits_all(c, value, branch->negated);
 }

@@ -6,11 +6,6 @@
 enum { SURROGATES = 0xd800, SURROGATES_END = 0xe000 }; /* no set has them */
 enum { MANY_RANGES = 16 };                             /* past ASCII; a set with more is a rule, which its uses share */
 
-static int compare_ranges(const void *left, const void *right) {
-    const uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    return (a > b) - (a < b);
-}
-
 static void add_range(kerf_list *out, kerf_syntax *s, uint32_t low, uint32_t end) {
     const uint32_t parts[2][2] = {{low, KERF_MIN(end, SURROGATES)}, {KERF_MAX(low, SURROGATES_END), end}};
     for (size_t i = 0; i < 2; i++) {
@@ -22,7 +17,7 @@ static void add_range(kerf_list *out, kerf_syntax *s, uint32_t low, uint32_t end
 
 kerf_charset kerf_charset_of(kerf_syntax *s, kerf_list *ranges, bool negated) {
     const size_t count = kerf_syntax_spend(s, ranges->count / 2) ? ranges->count : 0;
-    if (count > 2) qsort(ranges->items, count / 2, 2 * sizeof *ranges->items, compare_ranges);
+    if (count > 2) qsort(ranges->items, count / 2, 2 * sizeof *ranges->items, kerf_compare_words);
     uint32_t covered = 0; /* the set is appended after the ranges */
     for (size_t i = 0; i < count;) {
         const uint32_t low = ranges->items[i];

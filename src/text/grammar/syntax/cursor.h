@@ -1,5 +1,4 @@
-/* A position in the text of a regular expression or a GBNF grammar. After a failure it acts as if the text had ended.
- */
+/* A position in a regular expression or a GBNF grammar. After a failure it acts as if the text had ended. */
 #ifndef KERF_TEXT_GRAMMAR_SYNTAX_CURSOR_H
 #define KERF_TEXT_GRAMMAR_SYNTAX_CURSOR_H
 

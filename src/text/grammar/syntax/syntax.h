@@ -19,8 +19,7 @@ enum {
 kerf_node_id kerf_grammar_regex(kerf_grammar *g, kerf_str text, const char *name); /* the whole text matches */
 kerf_node_id kerf_grammar_gbnf(kerf_grammar *g, kerf_str text, const char *name);  /* from the rule `root` */
 
-/* A set of characters, as the interned id of an ascending list: the first character of each range, and then the one
- * past its last. */
+/* A set of characters: the interned id of the ascending list of its ranges, each as [first, end). */
 typedef uint32_t kerf_charset;
 
 typedef uint32_t kerf_expr;                                 /* a node's index */

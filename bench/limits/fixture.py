@@ -54,7 +54,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Rig:
+class Fixture:
     program: Path
     folder: Path
 
