@@ -4,6 +4,8 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <stdbool.h>
+#include <string.h>
 #include <unistd.h>
 
 /* A library's file name, from literals: ("curl", ".4") gives "libcurl.so.4". The version may be "". */
@@ -13,8 +15,13 @@
 static inline void *kerf_library_open(const char *path) { return dlopen(path, RTLD_NOW | RTLD_LOCAL); }
 static inline void *kerf_library_open_lazily(const char *path) { return dlopen(path, RTLD_LAZY | RTLD_LOCAL); }
 
-/* Sets a function pointer to the library's symbol, and yields it: NULL if there is none. */
-#define KERF_LIBRARY_FIND(pointer, library, symbol) ((pointer) = (__typeof__(pointer))dlsym(library, symbol))
+/* Sets the function pointer at `pointer` to the library's symbol. False if there is none. */
+static inline bool kerf_library_find(void *pointer, void *library, const char *symbol) {
+    void *address = dlsym(library, symbol);
+    memcpy(pointer, (const void *)&address, sizeof address);
+    return address;
+}
+#define KERF_LIBRARY_FIND(pointer, library, symbol) kerf_library_find((void *)&(pointer), library, symbol)
 
 /* Why this thread's last open or find failed. */
 static inline const char *kerf_library_error(void) { return dlerror(); }
