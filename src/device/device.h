@@ -160,7 +160,4 @@ kerf_status kerf_device_write_weights(kerf_device *device, uint32_t first, const
 kerf_status kerf_device_run(kerf_device *device, const kerf_program *program, const kerf_step *step,
                             kerf_group_range range, kerf_error *err);
 
-/* A picker that takes the lowest estimates. */
-kerf_picker kerf_estimating_picker(kerf_device *device);
-
 #endif

@@ -5,41 +5,42 @@
 #include "base/os/clock.h"
 
 static const kerf_node *first_node(const kerf_plan *plan, uint32_t group) {
-    return &plan->graph->nodes[plan->groups[group].nodes[0]];
-}
-
-/* A send is as wide as what it reads. */
-static size_t transfer_stride(const kerf_graph *graph, const kerf_node *node) {
-    return kerf_wire_stride(node->width ? node->width : graph->nodes[node->inputs[0]].width);
+    return kerf_group_node(plan, &plan->groups[group], 0);
 }
 
 size_t kerf_transfer_bytes(const kerf_plan *plan) {
-    size_t stride = 0;
-    for (uint32_t g = 0; g < plan->group_count; g++)
-        if (kerf_plan_is_transfer(plan, g))
-            stride = KERF_MAX(stride, transfer_stride(plan->graph, first_node(plan, g)));
-    return stride * plan->max_rows;
+    uint32_t width = 0;
+    for (uint32_t g = 0; g < plan->group_count; g++) {
+        const kerf_node *node = first_node(plan, g);
+        if (node->op == KERF_OP_SEND) node = &plan->graph->nodes[node->inputs[0]]; /* a send has no width of its own */
+        if (kerf_plan_is_transfer(plan, g)) width = KERF_MAX(width, node->width);
+    }
+    return kerf_wire_stride(width) * plan->max_rows;
+}
+
+kerf_status kerf_pipeline_copy(const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows, void *host,
+                               kerf_error *err) {
+    const kerf_node *transfer = &stage->plan->graph->nodes[node];
+    kerf_device *device = stage->device;
+    if (transfer->op != KERF_OP_SEND) return device->ops->put(device, stage->program, node, rows, host, err);
+    return device->ops->fetch(device, stage->program, transfer->inputs[0], rows, host, err);
 }
 
 typedef struct {
     kerf_link link;
-    kerf_device *lender; /* of `rows`; NULL if they are from malloc */
-    void *rows;          /* of the last send */
+    kerf_device *owner; /* of `rows`; NULL if they are from malloc */
+    void *rows;         /* of the last send */
 } local_link;
 
 static kerf_status move_locally(kerf_link *link, const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows,
                                 kerf_error *err) {
-    const kerf_node *transfer = &stage->plan->graph->nodes[node];
-    void *held = ((local_link *)link)->rows;
-    if (transfer->op == KERF_OP_RECEIVE)
-        return stage->device->ops->put(stage->device, stage->program, node, rows, held, err);
-    return stage->device->ops->fetch(stage->device, stage->program, transfer->inputs[0], rows, held, err);
+    return kerf_pipeline_copy(stage, node, rows, ((local_link *)link)->rows, err);
 }
 
 static void close_local(kerf_link *link) {
     local_link *local = (local_link *)link;
-    if (local->lender)
-        local->lender->ops->free_host(local->lender, local->rows);
+    if (local->owner)
+        local->owner->ops->free_host(local->owner, local->rows);
     else
         free(local->rows);
     free(local);
@@ -49,9 +50,9 @@ kerf_status kerf_local_link_open(kerf_link **out, kerf_device *device, size_t by
     local_link *local = calloc(1, sizeof *local);
     if (!local) return kerf_fail_memory(err);
     local->link = (kerf_link){move_locally, close_local};
-    local->lender = device->ops->allocate_host ? device : NULL;
-    if (!local->lender) local->rows = malloc(bytes);
-    kerf_status status = local->lender ? device->ops->allocate_host(device, &local->rows, bytes, err) : KERF_OK;
+    local->owner = device->ops->allocate_host ? device : NULL;
+    if (!local->owner) local->rows = malloc(bytes);
+    kerf_status status = local->owner ? device->ops->allocate_host(device, &local->rows, bytes, err) : KERF_OK;
     if (status == KERF_OK && !local->rows) status = kerf_fail_memory(err);
     if (status == KERF_OK)
         *out = &local->link;
@@ -105,7 +106,8 @@ static kerf_status transfer(const pipeline *p, kerf_pipeline_stage *stage, kerf_
     return KERF_OK;
 }
 
-static double turn_of(const kerf_pipeline_stage *stage) {
+/* Transfers go by their numbers, and a send before its receive. */
+static uint32_t turn_of(const kerf_pipeline_stage *stage) {
     const kerf_node *node = first_node(stage->plan, stage->next);
     return 2 * node->params.transfer + (node->op == KERF_OP_RECEIVE);
 }

@@ -20,8 +20,12 @@ typedef struct kerf_link {
     void (*close)(struct kerf_link *link);
 } kerf_link;
 
+/* Does a transfer's part on the stage's device: a send copies its rows to `host`, and any other from there. */
+kerf_status kerf_pipeline_copy(const kerf_pipeline_stage *stage, uint32_t node, uint32_t rows, void *host,
+                               kerf_error *err);
+
 /* The link between devices of one process, for transfers of at most `bytes`. It must close before `device`, whose
-   backend may lend it memory. */
+   backend may have allocated its memory. */
 kerf_status kerf_local_link_open(kerf_link **out, kerf_device *device, size_t bytes, kerf_error *err);
 
 /* The most bytes that one of the plan's transfers moves; 0 if it has none. */

@@ -42,6 +42,10 @@ static size_class **slot_of(const kerf_dispatch *table, const kerf_problem *prob
     return &table->slots[hash % table->slot_count];
 }
 
+static const size_class *first_like(const kerf_dispatch *table, const kerf_problem *problem) {
+    return table->slots ? *slot_of(table, problem) : NULL;
+}
+
 static bool same_but_rows(kerf_problem a, const kerf_problem *b) {
     a.rows = b->rows;
     return kerf_problem_equal(&a, b);
@@ -124,7 +128,7 @@ static bool is_closer(uint64_t a, uint64_t b, uint64_t rows) {
 static const size_class *find_class(const kerf_dispatch *table, const kerf_problem *problem, kerf_reach reach,
                                     const kerf_sibling *siblings, size_t count) {
     const size_class *best = NULL;
-    for (const size_class *at = *slot_of(table, problem); at && reach != KERF_REACH_NONE; at = at->next) {
+    for (const size_class *at = first_like(table, problem); at && reach != KERF_REACH_NONE; at = at->next) {
         const uint32_t rows = at->problem.rows;
         const bool reached = rows == problem->rows || (reach == KERF_REACH_NEAREST && rows > 1 && problem->rows > 1);
         if (reached && same_but_rows(at->problem, problem) &&
@@ -142,7 +146,7 @@ bool kerf_dispatch_covers(const kerf_dispatch *table, const kerf_problem *proble
 
 /* A kernel that was wrong at one row count is trusted at none. */
 static bool is_wrong(const kerf_dispatch *table, const kerf_problem *problem, const kerf_sibling *sibling) {
-    for (const size_class *at = *slot_of(table, problem); at; at = at->next) {
+    for (const size_class *at = first_like(table, problem); at; at = at->next) {
         const kerf_profile_entry *entry = entry_of(at, sibling);
         if (entry && entry->verdict == KERF_VERDICT_WRONG && same_but_rows(at->problem, problem)) return true;
     }
@@ -249,3 +253,9 @@ static kerf_status pick(void *user, kerf_launch *launch, kerf_error *err) {
 }
 
 kerf_picker kerf_dispatch_picker(kerf_dispatcher *dispatcher) { return (kerf_picker){pick, dispatcher}; }
+
+static kerf_status pick_by_estimate(void *device, kerf_launch *launch, kerf_error *err) {
+    return kerf_dispatch_pick(&(kerf_dispatch){.device = device}, launch, KERF_FASTEST, KERF_REACH_NONE, err);
+}
+
+kerf_picker kerf_estimating_picker(kerf_device *device) { return (kerf_picker){pick_by_estimate, device}; }

@@ -53,4 +53,7 @@ typedef struct {
 /* The dispatcher must outlive the picker. */
 kerf_picker kerf_dispatch_picker(kerf_dispatcher *dispatcher);
 
+/* Picks as an empty table does. */
+kerf_picker kerf_estimating_picker(kerf_device *device);
+
 #endif

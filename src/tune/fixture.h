@@ -2,6 +2,7 @@
 #ifndef KERF_TUNE_FIXTURE_H
 #define KERF_TUNE_FIXTURE_H
 
+#include "device/pipeline.h"
 #include "tune/dispatch.h"
 
 typedef struct {
@@ -23,10 +24,12 @@ typedef struct {
 
 /* A workload: a body plan and an epilogue plan that run one after the other, and their synthetic steps. */
 typedef struct {
+    kerf_link link; /* stands for the other devices of a split model: it drops what is sent, and gives random rows */
     kerf_fixture *fixture;
     const kerf_plan *plans[KERF_SECTION_COUNT];
     kerf_step steps[KERF_SECTION_COUNT];
     uint64_t *group_ns;
+    const kerf_step *running;
     float *fake_rows, *sent; /* rows for a plan's receives and from its sends; NULL until they are needed */
     kerf_arena arena;
 } kerf_workload;
@@ -53,9 +56,9 @@ kerf_status kerf_workload_step(kerf_step *out, kerf_workload *workload, kerf_sec
 kerf_status kerf_workload_compile(kerf_program **out, kerf_workload *workload, kerf_section section, kerf_picker picker,
                                   kerf_error *err);
 
-/* Runs some of a program's groups alone. On one part of a split model, it receives random rows. */
-kerf_status kerf_workload_run_groups(kerf_workload *workload, kerf_section section, const kerf_program *program,
-                                     const kerf_step *step, uint32_t first, uint32_t count, kerf_error *err);
+/* Runs some of a program's groups alone. */
+kerf_status kerf_workload_run_groups(kerf_workload *workload, const kerf_program *program, const kerf_step *step,
+                                     uint32_t first, uint32_t count, kerf_error *err);
 
 /* Both of a workload's plans, compiled with one picker. */
 typedef struct {

@@ -105,21 +105,12 @@ static void choose_candidates(kerf_tune_case *c) {
     c->checked = true;
 }
 
-static kerf_status run_group(uint64_t *ns, kerf_workload *w, const kerf_program *program, kerf_section section,
-                             uint32_t group, kerf_error *err) {
-    kerf_step step = w->steps[section];
+/* Its time goes to the workload's group_ns. */
+static kerf_status run_group(kerf_workload *w, const kerf_program *program, uint32_t group, kerf_error *err) {
+    kerf_step step = w->steps[program->plan->section];
     step.group_ns = w->group_ns;
     KERF_TRY(kerf_fixture_poll(w->fixture, err));
-    KERF_TRY(kerf_workload_run_groups(w, section, program, &step, group, 1, err));
-    *ns = w->group_ns[group];
-    return KERF_OK;
-}
-
-static kerf_status sample(kerf_measurement *m, kerf_tune_case *c, uint32_t sibling, uint32_t group, kerf_error *err) {
-    uint64_t ns = 0;
-    KERF_TRY(run_group(&ns, m->workload, c->programs[sibling], c->section, group, err));
-    kerf_candidate_add(&c->comparison.candidates[sibling], (double)ns);
-    return KERF_OK;
+    return kerf_workload_run_groups(w, program, &step, group, 1, err);
 }
 
 /* A group's inputs and outputs never overlap, so it can run any number of times. Sets `ran` if it did. */
@@ -134,8 +125,10 @@ static kerf_status take_samples(bool *ran, kerf_measurement *m, kerf_tune_case *
     uint32_t next = 0;
     if (!kerf_comparison_can_use(&c->comparison, &next)) return KERF_OK;
     *ran = true;
-    do KERF_TRY(sample(m, c, next, group, err));
-    while (!streams && group == c->last_group && kerf_comparison_needs(&c->comparison, &next));
+    do {
+        KERF_TRY(run_group(m->workload, c->programs[next], group, err));
+        kerf_candidate_add(&c->comparison.candidates[next], (double)m->workload->group_ns[group]);
+    } while (!streams && group == c->last_group && kerf_comparison_needs(&c->comparison, &next));
     return KERF_OK;
 }
 
@@ -149,8 +142,7 @@ static kerf_status visit_group(kerf_measurement *m, kerf_section section, uint32
         if (c->wrong && c->section == section && has_problem(group_at(m, section, group), &c->problem))
             program = c->programs[c->comparison.baseline];
     }
-    uint64_t ns = 0;
-    return ran ? KERF_OK : run_group(&ns, m->workload, program, section, group, err);
+    return ran ? KERF_OK : run_group(m->workload, program, group, err);
 }
 
 static bool has_work_from(const kerf_measurement *m, kerf_section section, uint32_t group) {

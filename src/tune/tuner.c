@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "tune/measure.h"
-#include "tune/whole_steps.h"
 
 /* A kernel that seems to read this much faster than the measured bandwidth had its weights in a cache. */
 #define BANDWIDTH_SLACK 1.25
@@ -20,7 +19,7 @@ typedef struct {
     const kerf_tune_gain **gains;
     kerf_dispatch table;
     kerf_dispatcher tuned, estimated;
-    kerf_profile unsaved; /* not yet saved */
+    kerf_profile unsaved;
 } tuner;
 
 static bool is_in_sweep(const kerf_fixture *fixture, const kerf_plan *plan, sweep which) {
@@ -233,7 +232,7 @@ static kerf_status tune(tuner *t, kerf_error *err) {
     save(t);
     t->report->threads = t->fixture->device->threads;
     if (status == KERF_OK) return KERF_OK;
-    if (!t->fixture->expired) return kerf_fail(err, status, "%s", failure.message);
+    if (!t->fixture->expired) return kerf_fail_again(err, &failure);
     problem_set after;
     KERF_TRY(count_cases(&after, t, THE_REST, err));
     if (after.missing == 0) KERF_TRY(count_cases(&after, t, SWEEP_COUNT, err));

@@ -1,21 +1,12 @@
-#include "tune/whole_steps.h"
-
+/* Comparisons of whole steps, on the wall clock. */
 #include <math.h>
 
-#include "tune/comparison.h"
+#include "tune/measure.h"
 
 enum { SHORT_PROMPT = 32, THREAD_SAMPLES = 3, MOST_PAIRS = 9 };
 
 /* No further pair starts once a confirmation has taken this long, unless the tuned picks seem to be losing. */
 #define CONFIRM_NS 1e9
-
-static kerf_status sample_threads(kerf_candidate *candidate, kerf_workload workloads[2], const kerf_pass passes[2],
-                                  kerf_error *err) {
-    double ns[2];
-    for (int i = 0; i < 2; i++) KERF_TRY(kerf_pass_time(&ns[i], &workloads[i], &passes[i], err));
-    kerf_candidate_add(candidate, sqrt(ns[0] * ns[1]));
-    return KERF_OK;
-}
 
 static kerf_status compare_threads(kerf_workload workloads[2], kerf_picker picker, kerf_error *err) {
     kerf_device *device = workloads[0].fixture->device;
@@ -32,7 +23,9 @@ static kerf_status compare_threads(kerf_workload workloads[2], kerf_picker picke
     }
     for (uint32_t next = 0; kerf_comparison_needs(&comparison, &next);) {
         KERF_TRY(device->ops->set_threads(device, counts[next], err));
-        KERF_TRY(sample_threads(&comparison.candidates[next], workloads, passes, err));
+        double ns[2];
+        for (int i = 0; i < 2; i++) KERF_TRY(kerf_pass_time(&ns[i], &workloads[i], &passes[i], err));
+        kerf_candidate_add(&comparison.candidates[next], sqrt(ns[0] * ns[1]));
     }
     return device->ops->set_threads(device, counts[kerf_comparison_winner(&comparison)], err);
 }

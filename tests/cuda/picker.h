@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "device/device.h"
+#include "tune/dispatch.h"
 
 typedef struct {
     kerf_device *device;

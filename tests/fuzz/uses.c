@@ -6,6 +6,7 @@
 #include "support/engine_run.h"
 #include "support/tiny_model.h"
 #include "text/chat.h"
+#include "tune/dispatch.h"
 
 kerf_device *fuzz_cpu(void) {
     static kerf_device *device;

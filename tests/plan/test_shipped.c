@@ -6,8 +6,8 @@
 #include "circuit/models.h"
 #include "circuit/shard_nodes.h"
 #include "circuit/shard_tensors.h"
-#include "device/device.h"
 #include "support/plan_text.h"
+#include "tune/dispatch.h"
 
 extern const kerf_embedded kerf_circuit_files[];
 

@@ -2,7 +2,7 @@
 #ifndef KERF_TESTS_RIG_H
 #define KERF_TESTS_RIG_H
 
-#include "device/device.h"
+#include "tune/dispatch.h"
 
 typedef struct {
     kerf_arena arena;

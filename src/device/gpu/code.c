@@ -60,8 +60,7 @@ typedef struct {
     size_t count, capacity, first;
 } builder;
 
-/* Stored code that this driver refuses, such as a newer compiler's, is compiled again. That cannot help a full
-   card. */
+/* Stored code that this driver refuses, such as a newer compiler's, is compiled again, unless the card is full. */
 static kerf_status find_missing(builder *b, kerf_error *err) {
     for (kerf_gpu_kernel *kernel = b->gpu->kernels; kernel; kernel = kernel->next) {
         if (kernel->built) continue;

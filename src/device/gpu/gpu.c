@@ -117,29 +117,22 @@ static kerf_status set_threads(kerf_device *device, uint32_t threads, kerf_error
 
 kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_device_options *options, kerf_error *err) {
     gpu->ops = ops;
-    gpu->device_ops = (kerf_device_ops){
-        .siblings = ops->device.siblings,
-        .cache_bytes = ops->device.cache_bytes,
-        .state_bytes = ops->device.state_bytes,
-        .peaks = ops->device.peaks,
-        .set_threads = set_threads,
-        .check_build = kerf_gpu_check_build,
-        .allocate_weights = allocate_weights,
-        .upload_weight = upload_weight,
-        .reserve = reserve,
-        .compile = compile,
-        .build = kerf_gpu_build,
-        .submit = kerf_gpu_submit,
-        .wait = wait_for,
-        .read = read_row,
-        .fetch = fetch,
-        .put = put,
-        .allocate_host = ops->device.allocate_host,
-        .free_host = ops->device.free_host,
-        .poison = poison,
-        .close = ops->device.close,
-    };
-    gpu->device = (kerf_device){&gpu->device_ops, .threads = 1, .free_bytes = UINT64_MAX, .draws = true};
+    kerf_device_ops *shared = &gpu->device_ops;
+    *shared = ops->device;
+    shared->set_threads = set_threads;
+    shared->check_build = kerf_gpu_check_build;
+    shared->allocate_weights = allocate_weights;
+    shared->upload_weight = upload_weight;
+    shared->reserve = reserve;
+    shared->compile = compile;
+    shared->build = kerf_gpu_build;
+    shared->submit = kerf_gpu_submit;
+    shared->wait = wait_for;
+    shared->read = read_row;
+    shared->fetch = fetch;
+    shared->put = put;
+    shared->poison = poison;
+    gpu->device = (kerf_device){shared, .threads = 1, .free_bytes = UINT64_MAX, .draws = true};
     gpu->kv_type = KERF_F16;
     if (!options->bundle_path) return KERF_OK;
     gpu->bundle_path = kerf_arena_printf(&gpu->arena, "%s", options->bundle_path);

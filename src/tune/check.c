@@ -1,9 +1,9 @@
-/* The reference is slow scalar code, so it runs on a few rows. On the other rows the siblings must agree with each
-   other, and only if they do not is it run on all. */
-#include "tune/case.h"
-
+/* Checks siblings against the reference. That is slow scalar code, so it runs on a few rows. On the other rows the
+   siblings must agree with each other, and only if they do not is it run on all. */
 #include <math.h>
 #include <xxhash.h>
+
+#include "tune/measure.h"
 
 /* A sibling that may round otherwise is still wrong past this error. */
 #define ERROR_LIMIT 0.25
@@ -13,7 +13,8 @@ enum { FEW_ROWS = 8, REFERENCE_OPERATIONS = 1 << 26 };
 typedef struct {
     kerf_workload *w;
     const kerf_plan *plan;
-    uint32_t first, group; /* runs go from `first` through `group`, whose outputs are read */
+    uint32_t group; /* whose outputs are read */
+    bool runs_earlier_groups;
     uint32_t few_rows;
     size_t few_values;
     float *row, *expected, *actual; /* the last two hold all outputs of the few rows */
@@ -24,13 +25,11 @@ typedef struct {
     bool finite;
 } outcome;
 
-static bool is_stored(const check *p, uint32_t node) { return p->plan->places[node].offset != KERF_NOT_STORED; }
-
 static kerf_status start_check(check *p, kerf_error *err) {
     const kerf_group *group = &p->plan->groups[p->group];
     size_t width = 0;
     for (uint32_t i = 0; i < group->node_count; i++)
-        if (is_stored(p, group->nodes[i])) width += p->plan->graph->nodes[group->nodes[i]].width;
+        if (group->flow[i].is_stored) width += kerf_group_node(p->plan, group, i)->width;
     p->few_values = width * p->few_rows;
     p->row = KERF_ARENA_NEW(&p->w->arena, float, width + 2 * p->few_values);
     if (!p->row) return kerf_fail_memory(err);
@@ -42,20 +41,20 @@ static kerf_status start_check(check *p, kerf_error *err) {
 static outcome read_outputs(const check *p, const kerf_program *program, uint32_t rows, float *kept) {
     kerf_device *device = p->w->fixture->device;
     const kerf_group *group = &p->plan->groups[p->group];
+    const kerf_arithmetic *arithmetic = &device->target.arithmetic;
     outcome result = {.finite = true};
     for (uint32_t row = 0; row < rows; row++) {
         for (uint32_t i = 0; i < group->node_count; i++) {
-            if (!is_stored(p, group->nodes[i])) continue;
+            if (!group->flow[i].is_stored) continue;
             const kerf_node *node = &p->plan->graph->nodes[group->nodes[i]];
             const void *bytes = device->ops->read(device, program, group->nodes[i], row);
             float *values = row < p->few_rows ? kept : p->row;
-            device->target.arithmetic.widen(values, bytes, node->format, node->width);
+            arithmetic->widen(values, bytes, node->format, node->width);
             for (uint32_t j = 0; j < node->width; j++) result.finite &= isfinite(values[j]) != 0;
             /* A quantized row holds sums that its values do not show; any other may end in padding. */
-            result.all = node->format == KERF_FORMAT_Q8
-                             ? XXH3_64bits_withSeed(
-                                   bytes, device->target.arithmetic.row_bytes(node->format, node->width), result.all)
-                             : XXH3_64bits_withSeed(values, node->width * sizeof *values, result.all);
+            const bool is_q8 = node->format == KERF_FORMAT_Q8;
+            const size_t size = is_q8 ? arithmetic->row_bytes(node->format, node->width) : node->width * sizeof *values;
+            result.all = XXH3_64bits_withSeed(is_q8 ? bytes : values, size, result.all);
             if (row < p->few_rows) kept += node->width;
         }
         if (row < p->few_rows) result.few = result.all;
@@ -68,10 +67,9 @@ static kerf_status observe(outcome *out, const check *p, const kerf_program *pro
     kerf_device *device = p->w->fixture->device;
     const kerf_group *group = &p->plan->groups[p->group];
     KERF_TRY(kerf_fixture_poll(p->w->fixture, err));
-    if (p->first < p->group)
-        KERF_TRY(kerf_workload_run_groups(p->w, p->plan->section, program, step, p->first, p->group - p->first, err));
+    if (p->runs_earlier_groups) KERF_TRY(kerf_workload_run_groups(p->w, program, step, 0, p->group, err));
     for (uint32_t i = 0; i < group->node_count; i++)
-        if (is_stored(p, group->nodes[i])) device->ops->poison(device, program, group->nodes[i], step->rows);
+        if (group->flow[i].is_stored) device->ops->poison(device, program, group->nodes[i], step->rows);
     KERF_TRY(kerf_device_run(device, program, step, kerf_isolated_groups(p->group, 1), err));
     *out = read_outputs(p, program, step->rows, kept);
     return KERF_OK;
@@ -104,7 +102,7 @@ static bool all_agree(const kerf_tune_case *c, const outcome *outcomes) {
 kerf_status kerf_tune_case_check_outputs(kerf_tune_case *c, kerf_workload *w, kerf_error *err) {
     if (c->comparison.count == 1) return KERF_OK;
     const kerf_step *step = &w->steps[c->section];
-    check p = {w, w->plans[c->section], .first = c->first_group, .group = c->first_group};
+    check p = {w, w->plans[c->section], .group = c->first_group};
     const uint64_t affordable = REFERENCE_OPERATIONS / (p.plan->groups[p.group].flops / step->rows + 1);
     p.few_rows = (uint32_t)KERF_MIN(KERF_MAX(affordable, 1), KERF_MIN(step->rows, FEW_ROWS));
     kerf_step few;
@@ -178,7 +176,8 @@ static bool continue_state(kerf_step *step, kerf_arena *arena) {
 }
 
 kerf_status kerf_tune_case_check_cache(kerf_tune_case *c, kerf_workload *w, kerf_error *err) {
-    check p = {w, w->plans[c->section], .few_rows = KERF_MIN(w->steps[c->section].rows, FEW_ROWS)};
+    check p = {w, w->plans[c->section], .runs_earlier_groups = true,
+               .few_rows = KERF_MIN(w->steps[c->section].rows, FEW_ROWS)};
     if (c->comparison.count == 1 || !find_cache_reader(&p.group, p.plan, c->first_group)) return KERF_OK;
     KERF_TRY(start_check(&p, err));
     kerf_step steps[2];
