@@ -3,7 +3,7 @@
 
 #include "cpu/harness.h"
 #include "device/cpu/emit/route.h"
-#include "support/rig.h"
+#include "support/fixture.h"
 
 enum { MOST_ROWS = 200, PAGES = MOST_ROWS / KERF_PAGE_POSITIONS + 1, MOST_WIDTH = 2048 };
 
@@ -44,7 +44,7 @@ TEST(a_logit_that_is_not_finite_gives_valid_experts_and_no_weights) {
 }
 
 /* One layer of random weights. */
-static void open_layer(test_rig *r, const char *quant, uint32_t experts, uint32_t top_k, uint32_t hidden,
+static void open_layer(test_fixture *r, const char *quant, uint32_t experts, uint32_t top_k, uint32_t hidden,
                        uint32_t ffn) {
     char config[512];
     snprintf(config, sizeof config,
@@ -52,7 +52,8 @@ static void open_layer(test_rig *r, const char *quant, uint32_t experts, uint32_
              "\"num_key_value_heads\": 1, \"vocab_size\": 256, \"num_local_experts\": %u, "
              "\"num_experts_per_tok\": %u, \"hidden_size\": %u, \"intermediate_size\": %u}",
              experts, top_k, hidden, ffn);
-    test_rig_open(r, test_write_text("config.json", config), quant, (kerf_device_options){"cpu", .threads = 2}, NULL);
+    test_fixture_open(r, test_write_text("config.json", config), quant, (kerf_device_options){"cpu", .threads = 2},
+                      NULL);
 }
 
 typedef struct {
@@ -73,22 +74,22 @@ static kerf_status pick(void *user, kerf_launch *launch, kerf_error *err) {
 }
 
 /* With no fusion. Expert matmuls take that one of their kernels; it returns whether they have so many. */
-static bool compile(test_rig *r, uint32_t rows, uint32_t sibling) {
+static bool compile(test_fixture *r, uint32_t rows, uint32_t sibling) {
     preference p = {r->device, sibling, false};
-    kerf_planner planner = test_rig_planner(r);
+    kerf_planner planner = test_fixture_planner(r);
     planner.policy.reference_only = true, planner.picker = (kerf_picker){pick, &p};
     assert_ok(kerf_plan_build(&r->plan, &r->arena, &planner, KERF_BODY, KERF_MODE_PREFILL, 1, rows, &err));
-    assert_ok(test_rig_compile(r, PAGES, 0, &err));
+    assert_ok(test_fixture_compile(r, PAGES, 0, &err));
     return p.was_taken;
 }
 
-static uint32_t group_of(const test_rig *r, const char *id) {
+static uint32_t group_of(const test_fixture *r, const char *id) {
     for (uint32_t g = 0; g < r->plan.group_count; g++)
         if (strcmp(r->graph.nodes[r->plan.groups[g].nodes[0]].id, id) == 0) return g;
     test_fail(__FILE__, __LINE__, "no node is '%s'", id);
 }
 
-static void run_groups(test_rig *r, uint32_t first, uint32_t count) {
+static void run_groups(test_fixture *r, uint32_t first, uint32_t count) {
     static const uint32_t pages[PAGES] = {0, 1, 2, 3, 4, 5, 6};
     const uint32_t rows = r->plan.max_rows;
     int32_t tokens[MOST_ROWS];
@@ -98,7 +99,7 @@ static void run_groups(test_rig *r, uint32_t first, uint32_t count) {
 }
 
 /* Afterwards the arena holds the node's inputs and output. Returns its index. */
-static uint32_t run_through(test_rig *r, const char *id) {
+static uint32_t run_through(test_fixture *r, const char *id) {
     const uint32_t group = group_of(r, id), node = r->plan.groups[group].nodes[0];
     run_groups(r, 0, group);
     r->device->ops->poison(r->device, r->program, node, r->plan.max_rows);
@@ -106,13 +107,13 @@ static uint32_t run_through(test_rig *r, const char *id) {
     return node;
 }
 
-static void read_row(float out[MOST_WIDTH], test_rig *r, uint32_t node, uint32_t row) {
+static void read_row(float out[MOST_WIDTH], test_fixture *r, uint32_t node, uint32_t row) {
     const kerf_node *n = &r->graph.nodes[node];
     r->device->target.arithmetic.widen(out, r->device->ops->read(r->device, r->program, node, row), n->format,
                                        n->width);
 }
 
-static void check_matmul_row(test_rig *r, uint32_t index, uint32_t row) {
+static void check_matmul_row(test_fixture *r, uint32_t index, uint32_t row) {
     const kerf_node *node = &r->graph.nodes[index];
     const kerf_weight *stack = &r->graph.weights[node->weights[0]];
     const uint32_t each = kerf_weight_rows_each(stack);
@@ -130,7 +131,7 @@ static void check_matmul_row(test_rig *r, uint32_t index, uint32_t row) {
     }
 }
 
-static void check_matmuls(test_rig *r, uint32_t rows) {
+static void check_matmuls(test_fixture *r, uint32_t rows) {
     static const char *const ids[] = {"gates", "downs"};
     compile(r, rows, UINT32_MAX);
     for (size_t i = 0; i < KERF_COUNT(ids); i++) {
@@ -141,11 +142,11 @@ static void check_matmuls(test_rig *r, uint32_t rows) {
 
 TEST(every_weight_type_multiplies_by_the_chosen_experts) {
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
-        test_rig r;
+        test_fixture r;
         open_layer(&r, kerf_dtypes[type].name, 6, 2, 256, 256);
         check_matmuls(&r, 1);
         check_matmuls(&r, 17);
-        test_rig_close(&r);
+        test_fixture_close(&r);
     }
 }
 
@@ -155,20 +156,20 @@ TEST(any_number_of_rows_is_grouped_rightly) {
     static const uint32_t cases[][3] = {{12, 3, 4},        {12, 3, 5}, {3, 3, MOST_ROWS},
                                         {4, 3, MOST_ROWS}, {5, 1, 2},  {1, 1, 9}};
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
-        test_rig r;
+        test_fixture r;
         open_layer(&r, i % 2 ? "q4_0" : "bf16", cases[i][0], cases[i][1], 96, 160);
         check_matmuls(&r, cases[i][2]);
-        test_rig_close(&r);
+        test_fixture_close(&r);
     }
 }
 
 /* With one thread an item is all of an expert's 224 columns, and past 16 rows a tile has 128. */
 TEST(an_item_may_cover_several_tiles) {
-    test_rig r;
+    test_fixture r;
     open_layer(&r, "q8_0", 9, 8, 32, 224);
     assert_ok(r.device->ops->set_threads(r.device, 1, &err));
     check_matmuls(&r, 17);
-    test_rig_close(&r);
+    test_fixture_close(&r);
 }
 
 TEST(every_sibling_gives_the_same_bytes) {
@@ -177,7 +178,7 @@ TEST(every_sibling_gives_the_same_bytes) {
     if (!machine_features()) skip();
     for (size_t t = 0; t < KERF_COUNT(types); t++) {
         static float expected[ROWS][MOST_WIDTH], actual[ROWS][MOST_WIDTH];
-        test_rig r;
+        test_fixture r;
         open_layer(&r, types[t], 12, 2, 96, 160);
         uint32_t sibling = 0;
         for (; compile(&r, ROWS, sibling); sibling++) {
@@ -186,12 +187,12 @@ TEST(every_sibling_gives_the_same_bytes) {
             if (sibling) assert_memory_equal(actual, expected, sizeof actual);
         }
         assert_true(sibling > 1);
-        test_rig_close(&r);
+        test_fixture_close(&r);
     }
 }
 
 TEST(a_rows_experts_are_added_in_the_routes_order) {
-    test_rig r;
+    test_fixture r;
     open_layer(&r, "f32", 8, 4, 96, 32);
     compile(&r, 3, UINT32_MAX);
     const uint32_t node = run_through(&r, "mixed");
@@ -202,11 +203,11 @@ TEST(a_rows_experts_are_added_in_the_routes_order) {
         for (size_t i = 0; i < 96; i++)
             assert_true(y[i] == x[i] * route[4] + x[96 + i] * route[5] + x[192 + i] * route[6] + x[288 + i] * route[7]);
     }
-    test_rig_close(&r);
+    test_fixture_close(&r);
 }
 
 TEST(a_route_that_names_no_expert_reads_no_weights) {
-    test_rig r;
+    test_fixture r;
     open_layer(&r, "q8_0", 8, 2, 64, 64);
     for (uint32_t rows = 1; rows < 10; rows += 8) {
         compile(&r, rows, UINT32_MAX);
@@ -216,12 +217,12 @@ TEST(a_route_that_names_no_expert_reads_no_weights) {
         run_groups(&r, group_of(&r, "gates"), 1);
         assert_true(is_poison(r.device->ops->read(r.device, r.program, node, 0), rows * r.plan.places[node].stride));
     }
-    test_rig_close(&r);
+    test_fixture_close(&r);
 }
 
 TEST(a_plan_counts_the_experts_that_a_step_chooses) {
     enum { EXPERT_BYTES = 64 * 128 * 2 };
-    test_rig r;
+    test_fixture r;
     open_layer(&r, "bf16", 16, 4, 128, 64);
     const uint32_t rows[] = {1, 2, MOST_ROWS}, chosen[] = {4, 7, 16};
     for (size_t i = 0; i < KERF_COUNT(rows); i++) {
@@ -233,7 +234,7 @@ TEST(a_plan_counts_the_experts_that_a_step_chooses) {
         assert_int_equal(group->bytes - rows[i] * row_bytes, chosen[i] * EXPERT_BYTES);
         assert_int_equal(group->flops, rows[i] * 4 * EXPERT_BYTES);
     }
-    test_rig_close(&r);
+    test_fixture_close(&r);
 }
 
 int main(void) {

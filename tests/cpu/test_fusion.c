@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "device/cpu/layout.h"
-#include "support/rig.h"
+#include "support/fixture.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
@@ -47,20 +47,21 @@ static const microtest microtests[] = {
     {"embedding_copy", {0}},
 };
 
-static void open_tiny(test_rig *r, const tiny_model *model, const char *quant, const char *user_rules) {
-    test_rig_open(r, tiny_model_write("model", model), quant, (kerf_device_options){"cpu", .threads = 3}, user_rules);
+static void open_tiny(test_fixture *r, const tiny_model *model, const char *quant, const char *user_rules) {
+    test_fixture_open(r, tiny_model_write("model", model), quant, (kerf_device_options){"cpu", .threads = 3},
+                      user_rules);
 }
 
 /* Compiles the body with the reference rules and the one whose id is `name`, if any. */
-static kerf_status compile_with(test_rig *r, const char *name, uint32_t rows, kerf_error *err) {
+static kerf_status compile_with(test_fixture *r, const char *name, uint32_t rows, kerf_error *err) {
     const kerf_rule *named = NULL;
     for (const kerf_rule *rule = r->rules.items; name && rule < r->rules.items + r->rules.count; rule++)
         if (strcmp(rule->id, name) == 0) named = rule;
-    require(test_rig_plan_with(r, named, KERF_MODE_PREFILL, 1, rows) || !name, "'%s' does not fire", name);
-    return test_rig_compile(r, PAGES, 1, err);
+    require(test_fixture_plan_with(r, named, KERF_MODE_PREFILL, 1, rows) || !name, "'%s' does not fire", name);
+    return test_fixture_compile(r, PAGES, 1, err);
 }
 
-static const uint8_t *body_output(test_rig *r, const char *name, uint32_t rows, size_t row_bytes) {
+static const uint8_t *body_output(test_fixture *r, const char *name, uint32_t rows, size_t row_bytes) {
     static const uint32_t pages[PAGES] = {0, 1, 2, 3, 4};
     kerf_device *d = r->device;
     assert_ok(compile_with(r, name, rows, &err));
@@ -76,14 +77,14 @@ static const uint8_t *body_output(test_rig *r, const char *name, uint32_t rows, 
     uint8_t *output = kerf_arena_alloc(&r->arena, rows, row_bytes);
     require(output, "out of memory");
     for (uint32_t row = 0; row < rows; row++) {
-        const float *values = test_rig_output(r, row);
+        const float *values = test_fixture_output(r, row);
         require(isfinite(*values) && *values != 0, "row %u of the output is empty", row);
         memcpy(output + row * row_bytes, values, row_bytes);
     }
     return output;
 }
 
-static bool gives_unfused_bytes(test_rig *r, const char *name, uint32_t rows) {
+static bool gives_unfused_bytes(test_fixture *r, const char *name, uint32_t rows) {
     const size_t row_bytes =
         sizeof(float) * r->graph.nodes[kerf_graph_output(&r->graph, KERF_BODY, KERF_IO_HIDDEN)].width;
     const uint8_t *unfused = body_output(r, NULL, rows, row_bytes);
@@ -95,34 +96,34 @@ static void fusions_change_no_bit(void **state) {
     const microtest *test = *state;
     const bool needs_two_formats = strstr(test->name, "twice") != NULL; /* so quantized weights beside a router's */
     for (size_t t = needs_two_formats ? 2 : 0; t < KERF_COUNT(types); t++) {
-        test_rig r;
+        test_fixture r;
         open_tiny(&r, &test->model, types[t], NULL);
         require(gives_unfused_bytes(&r, test->name, 1) && gives_unfused_bytes(&r, test->name, ROWS), "it differs in %s",
                 types[t]);
-        test_rig_close(&r);
+        test_fixture_close(&r);
     }
 }
 
 TEST(the_comparison_notices_a_rule_with_another_rounding) {
-    test_rig r;
+    test_fixture r;
     open_tiny(&r, NULL, NULL, NULL);
     assert_false(gives_unfused_bytes(&r, "attention_fast_exp", ROWS));
-    test_rig_close(&r);
+    test_fixture_close(&r);
 }
 
 /* test_slots.c tries every rule that starts with a recurrent op. */
 TEST(every_bit_identical_rule_has_its_microtest) {
-    test_rig r;
+    test_fixture r;
     open_tiny(&r, NULL, NULL, NULL);
     for (const kerf_rule *rule = r.rules.items; rule < r.rules.items + r.rules.count; rule++) {
         bool found = rule->numerics != KERF_NUMERICS_BIT_IDENTICAL || kerf_op_has_state(rule->pattern->op);
         for (size_t i = 0; !found && i < KERF_COUNT(microtests); i++) found = strcmp(microtests[i].name, rule->id) == 0;
         require(found, "rule '%s' has no case", rule->id);
     }
-    test_rig_close(&r);
+    test_fixture_close(&r);
 }
 
-static void open_with_rule(test_rig *r, const char *pattern, const char *kernel, const char *emitter) {
+static void open_with_rule(test_fixture *r, const char *pattern, const char *kernel, const char *emitter) {
     char text[1024];
     snprintf(text, sizeof text,
              "schema = 1\n[[rule]]\nid = 'mine'\npattern = [%s]\nkernels = ['%s']\nemitter = '%s'\nrepeat = 'once'\n"
@@ -133,11 +134,11 @@ static void open_with_rule(test_rig *r, const char *pattern, const char *kernel,
 }
 
 TEST(a_users_own_fusion_runs_with_no_new_code) {
-    test_rig r;
+    test_fixture r;
     open_with_rule(&r, "{op = 'linear', role = 'o'}, {op = 'add', keep = true}, {op = 'rms_norm'}, {op = 'quantize'}",
                    "linear", "linear");
     assert_true(gives_unfused_bytes(&r, "mine", ROWS));
-    test_rig_close(&r);
+    test_fixture_close(&r);
 }
 
 TEST(a_rule_that_no_emitter_can_run_gives_way_to_the_unfused_rules) {
@@ -153,16 +154,16 @@ TEST(a_rule_that_no_emitter_can_run_gives_way_to_the_unfused_rules) {
         {"{op = 'add'}", "wobble", "rowwise", "the CPU has no kernel family 'wobble'"},
     };
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
-        test_rig r;
+        test_fixture r;
         open_with_rule(&r, cases[i][0], cases[i][1], cases[i][2]);
-        assert_false(test_rig_plan_with(&r, r.rules.items, KERF_MODE_PREFILL, 1, 1));
+        assert_false(test_fixture_plan_with(&r, r.rules.items, KERF_MODE_PREFILL, 1, 1));
         const kerf_error *cause = kerf_plan_refusal(&r.plan, "mine");
         require(cause && strstr(cause->message, cases[i][3]), "case %zu: %s", i,
                 cause ? cause->message : "not refused");
         const uint64_t digest = r.plan.digest;
-        test_rig_plan_with(&r, NULL, KERF_MODE_PREFILL, 1, 1);
+        test_fixture_plan_with(&r, NULL, KERF_MODE_PREFILL, 1, 1);
         assert_int_equal(digest, r.plan.digest);
-        test_rig_close(&r);
+        test_fixture_close(&r);
     }
 }
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "cpu/harness.h"
-#include "support/slot_rig.h"
+#include "support/slot_checks.h"
 
 static kerf_device_options cpu(const char *isa, uint32_t threads) {
     return (kerf_device_options){"cpu", isa, .threads = threads};
@@ -27,8 +27,8 @@ TEST(every_rule_with_state_gives_the_reference_bytes_and_issues_what_it_states) 
     for (size_t m = 0; m < KERF_COUNT(models); m++) {
         const char *model = tiny_model_write("model", &models[m]);
         run_in_one_pass(model, cpu("portable", 1));
-        test_rig r;
-        test_rig_open(&r, model, NULL, cpu(NULL, 2), rules);
+        test_fixture r;
+        test_fixture_open(&r, model, NULL, cpu(NULL, 2), rules);
         require(r.rules.count <= MOST_RULES, "too many rules");
         for (size_t i = 0; i < r.rules.count; i++) {
             const kerf_rule *rule = &r.rules.items[i];
@@ -36,7 +36,7 @@ TEST(every_rule_with_state_gives_the_reference_bytes_and_issues_what_it_states) 
             if (plan_with(&r, rule)) tried[i] = true, run_with_drafts(&r, rule);
             require(tried[i] || m + 1 < KERF_COUNT(models), "no model fires '%s'", rule->id);
         }
-        test_rig_close(&r);
+        test_fixture_close(&r);
     }
 }
 
@@ -48,11 +48,11 @@ TEST(every_instruction_set_gives_the_reference_bytes) {
         const char *model = tiny_model_write("model", &models[m]);
         run_in_one_pass(model, cpu("portable", 1));
         for (size_t i = 1; i < count; i++) {
-            test_rig r;
-            test_rig_open(&r, model, NULL, cpu(isas[i], 1), NULL);
+            test_fixture r;
+            test_fixture_open(&r, model, NULL, cpu(isas[i], 1), NULL);
             plan_with(&r, NULL);
             run_with_drafts(&r, NULL);
-            test_rig_close(&r);
+            test_fixture_close(&r);
         }
     }
 }
@@ -72,13 +72,13 @@ TEST(a_rule_that_cannot_be_issued_is_refused) {
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
         char text[1024];
         snprintf(text, sizeof text, "schema = 1\n%s", cases[i][0]);
-        test_rig r;
-        test_rig_open(&r, model, NULL, cpu(NULL, 1), test_write_text("mine.toml", text));
+        test_fixture r;
+        test_fixture_open(&r, model, NULL, cpu(NULL, 1), test_write_text("mine.toml", text));
         assert_false(plan_with(&r, r.rules.items));
         const kerf_error *cause = kerf_plan_refusal(&r.plan, "mine");
         require(cause && strstr(cause->message, cases[i][1]), "case %zu: %s", i,
                 cause ? cause->message : "not refused");
-        test_rig_close(&r);
+        test_fixture_close(&r);
     }
 }
 
@@ -90,8 +90,8 @@ TEST(a_span_outside_the_slots_is_refused) {
                                      {.replay = KERF_CARRY_ROWS + 1},
                                      {.carried = true},
                                      {.snapshots = snapshots}};
-    test_rig r;
-    test_rig_open(&r, tiny_model_write("model", models), NULL, cpu(NULL, 1), NULL);
+    test_fixture r;
+    test_fixture_open(&r, tiny_model_write("model", models), NULL, cpu(NULL, 1), NULL);
     plan_with(&r, NULL);
     assert_ok(compile(&r, &err));
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
@@ -100,7 +100,7 @@ TEST(a_span_outside_the_slots_is_refused) {
                                        kerf_all_groups(r.program->plan), &err),
                        KERF_E_ARGUMENT, "slots");
     }
-    test_rig_close(&r);
+    test_fixture_close(&r);
 }
 
 int main(void) {

@@ -1,5 +1,5 @@
 /* The GPU's kernels, below the engine: each op against the CPU's, and each fusion and sibling against the reference. */
-#include "cuda/ways.h"
+#include "cuda/plan_variants.h"
 
 enum { NODE_LIMIT = 256 };
 
@@ -72,14 +72,14 @@ static const model_case cases[] = {
      .kernels = {"stretch_w4", "wgmma_w8_t256_paired"}},
 };
 
-static rig rigs[KERF_COUNT(cases)];
+static fixture fixtures[KERF_COUNT(cases)];
 static bool few;
 
 static bool is_bare(const model_case *c) { return c->quant && !c->tiny.hidden; }
 
-static void open_rig(rig *r, const model_case *c, const char *device) {
+static void open_fixture(fixture *r, const model_case *c, const char *device) {
     const char *path = is_bare(c) ? test_write_text("blocks/config.json", blocks) : tiny_model_write(c->name, &c->tiny);
-    plan_rig(r, path, device, c->quant, c->kv_type);
+    plan_fixture(r, path, device, c->quant, c->kv_type);
     const kerf_graph *graph = r->graph;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++) {
         kerf_weight *weight = (kerf_weight *)&graph->weights[node->weights[0]];
@@ -87,28 +87,28 @@ static void open_rig(rig *r, const model_case *c, const char *device) {
         if (c->is_loud && strcmp(node->role, "ffn_norm") == 0) weight->addend = 200;
         if (c->is_loud && strcmp(node->role, "post_norm") == 0) weight->addend = 20000;
     }
-    load_rig(r);
+    load_fixture(r);
 }
 
 /* All of a model's kernels are asked for before any runs, so that they compile side by side. */
-static rig *rig_of(const model_case *c) {
+static fixture *fixture_of(const model_case *c) {
     static const uint32_t chunks[] = {ROWS, 1, 7, 13, 29, 131};
-    rig *r = &rigs[c - cases];
+    fixture *r = &fixtures[c - cases];
     if (r->model) return r;
-    open_rig(r, c, "cuda");
+    open_fixture(r, c, "cuda");
     const size_t count = c->tries_siblings ? KERF_COUNT(chunks) : is_bare(c) ? 2 : 3;
-    for (size_t i = 0; i < count; i++) add_way(r, chunks[i], NULL);
-    for (size_t i = 0; i < count && c->tries_siblings && !few; i++) add_siblings(r, &r->ways[1 + i]);
+    for (size_t i = 0; i < count; i++) add_variant(r, chunks[i], NULL);
+    for (size_t i = 0; i < count && c->tries_siblings && !few; i++) add_siblings(r, &r->variants[1 + i]);
     for (size_t i = 0; i < 2 * KERF_COUNT(c->kernels) && c->kernels[i / 2] && !few; i++)
-        add_way(r, i % 2 ? 1 : 131, c->kernels[i / 2]);
-    if (c->tries_siblings && few) add_way(r, 7, "mma_plain"); /* its small ring goes round many times */
-    if (c->tries_siblings && few) add_way(r, ROWS, "wgmma_w8_t256_paired");
+        add_variant(r, i % 2 ? 1 : 131, c->kernels[i / 2]);
+    if (c->tries_siblings && few) add_variant(r, 7, "mma_plain"); /* its small ring goes round many times */
+    if (c->tries_siblings && few) add_variant(r, ROWS, "wgmma_w8_t256_paired");
     return r;
 }
 
 /* Every stored value of an unfused run but the quantized ones, in the graph's order, which both devices share. */
-static float **trace(rig *r, const kerf_node **nodes) {
-    const way *w = r->ways;
+static float **trace(fixture *r, const kerf_node **nodes) {
+    const variant *w = r->variants;
     const kerf_device_ops *ops = r->device->ops;
     float **values = KERF_ARENA_NEW(&r->arena, float *, NODE_LIMIT), **next = values;
     uint32_t backwards[ROWS];
@@ -135,10 +135,10 @@ static float **trace(rig *r, const kerf_node **nodes) {
 }
 
 static bool is_near_the_cpu(const model_case *c) {
-    rig cpu = {0};
-    open_rig(&cpu, c, "cpu");
+    fixture cpu = {0};
+    open_fixture(&cpu, c, "cpu");
     const kerf_node *nodes[NODE_LIMIT];
-    float **expected = trace(&cpu, nodes), **actual = trace(rig_of(c), nodes);
+    float **expected = trace(&cpu, nodes), **actual = trace(fixture_of(c), nodes);
     double worst = 0;
     for (size_t i = 0; actual[i] && worst <= c->tolerance; i++)
         for (size_t row = 0, width = nodes[i]->width; row < ROWS && worst <= c->tolerance; row++) {
@@ -148,7 +148,7 @@ static bool is_near_the_cpu(const model_case *c) {
                 printf("%s: '%s' of layer %d, row %zu\n", c->name, nodes[i]->id, nodes[i]->layer, row);
         }
     printf("%s: at most %.2g from the CPU\n", c->name, worst);
-    close_rig(&cpu);
+    close_fixture(&cpu);
     return worst <= c->tolerance;
 }
 
@@ -161,14 +161,14 @@ TEST(every_op_is_near_the_cpus) {
 static void assert_same(bool with_kernels, bool fired[RULE_LIMIT]) {
     size_t different = 0;
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++)
-        different += count_different(rig_of(c), c->name, with_kernels, fired);
+        different += count_different(fixture_of(c), c->name, with_kernels, fired);
     assert_int_equal(different, 0);
 }
 
 TEST(fusions_change_no_bit) {
     bool fired[RULE_LIMIT] = {0};
     assert_same(false, fired);
-    assert_fired(rigs, __func__, fired);
+    assert_fired(fixtures, __func__, fired);
 }
 
 TEST(siblings_change_no_bit) { assert_same(true, (bool[RULE_LIMIT]){0}); }
@@ -178,10 +178,10 @@ TEST(the_bits_are_those_of_the_arithmetics_version) {
     uint64_t hashes[3] = {0}, *hash = hashes, rows[ROWS];
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
         hash += c->starts_hash;
-        hash_rows(rows, rig_of(c), rig_of(c)->ways);
+        hash_rows(rows, fixture_of(c), fixture_of(c)->variants);
         *hash = XXH3_64bits_withSeed(rows, sizeof rows, *hash);
     }
-    const char *arithmetic = rigs[0].device->target.arithmetic.name;
+    const char *arithmetic = fixtures[0].device->target.arithmetic.name;
     if (!strstr(arithmetic, " sm_90")) skip();
     assert_string_equal(arithmetic, "cuda-1 sm_90");
     assert_int_equal(hashes[0], 0x986630ca40d0fe9fU);
@@ -193,8 +193,8 @@ TEST(the_bits_are_those_of_the_arithmetics_version) {
 TEST(a_few_steps_run) {
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
         if (is_bare(c) && !c->tries_siblings) continue;
-        const rig *r = rig_of(c);
-        for (const way *w = r->ways + c->tries_siblings; w < r->ways + r->way_count; w++) {
+        const fixture *r = fixture_of(c);
+        for (const variant *w = r->variants + c->tries_siblings; w < r->variants + r->variant_count; w++) {
             kerf_span span;
             const kerf_step step = step_of(&span, r, ROWS - w->rows, w->rows);
             const uint32_t groups = w->plans[KERF_BODY].group_count;
@@ -214,6 +214,6 @@ int main(int count, char **words) {
         cmocka_unit_test(the_bits_are_those_of_the_arithmetics_version),
     };
     const int failed = few ? cmocka_run_group_tests(few_tests, NULL, NULL) : cmocka_run_group_tests(tests, NULL, NULL);
-    for (rig *r = rigs; r < rigs + KERF_COUNT(rigs); r++) close_rig(r);
+    for (fixture *r = fixtures; r < fixtures + KERF_COUNT(fixtures); r++) close_fixture(r);
     return failed;
 }

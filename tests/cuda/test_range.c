@@ -1,6 +1,6 @@
 /* Keys, values, queries and weights past the range of the type that the GPU rounds them to. */
 #include "cpu/overflow.h"
-#include "cuda/ways.h"
+#include "cuda/plan_variants.h"
 
 TEST(an_overflow_is_held_or_fails_its_request_alone) { assert_overflows_are_held_or_fail("cuda"); }
 
@@ -18,7 +18,7 @@ TEST(an_f32_weight_past_f16_is_refused) {
     kerf_model_free(model);
 }
 
-static void assert_nan_from_the_overflow(rig *r, const way *w, const uint64_t sound[ROWS]) {
+static void assert_nan_from_the_overflow(fixture *r, const variant *w, const uint64_t sound[ROWS]) {
     const uint32_t output = r->graph->section_start[KERF_EPILOGUE] - 1, width = r->graph->nodes[output].width;
     kerf_program *program = w->programs[KERF_BODY];
     for (uint32_t position = 0; position < ROWS; position += w->rows) {
@@ -38,15 +38,16 @@ TEST(each_sibling_gives_nan_from_that_position_on_and_the_same_bytes_before) {
     static const char *const kernels[] = {"row_plain", "row_shared", "stretch_w4", "stretch_w8", "stretch_wgmma"};
     static const uint32_t chunks[] = {ROWS, 7};
     for (uint32_t i = 0; i < 8; i++) {
-        rig r = {0};
-        plan_rig(&r, overflow_model_write(1 + i / 4, "kv"[i % 2], -60000), "cuda", "bf16", i / 2 % 2 ? "q8_0" : "f16");
-        load_rig(&r);
+        fixture r = {0};
+        plan_fixture(&r, overflow_model_write(1 + i / 4, "kv"[i % 2], -60000), "cuda", "bf16",
+                     i / 2 % 2 ? "q8_0" : "f16");
+        load_fixture(&r);
         for (size_t k = 0; k < KERF_COUNT(kernels) * KERF_COUNT(chunks); k++)
-            add_way(&r, chunks[k % 2], kernels[k / 2]);
+            add_variant(&r, chunks[k % 2], kernels[k / 2]);
         for (uint32_t at = 0; at < ROWS; at++) r.tokens[at] %= OVERFLOW_TOKEN;
         uint64_t sound[ROWS], after[ROWS];
-        hash_rows(sound, &r, r.ways);
-        for (const way *w = r.ways; w < r.ways + r.way_count; w++) {
+        hash_rows(sound, &r, r.variants);
+        for (const variant *w = r.variants; w < r.variants + r.variant_count; w++) {
             const int32_t token = r.tokens[OVERFLOW_AT];
             r.tokens[OVERFLOW_AT] = OVERFLOW_TOKEN;
             assert_nan_from_the_overflow(&r, w, sound);
@@ -54,7 +55,7 @@ TEST(each_sibling_gives_nan_from_that_position_on_and_the_same_bytes_before) {
             hash_rows(after, &r, w);
             assert_memory_equal(after, sound, sizeof sound);
         }
-        close_rig(&r);
+        close_fixture(&r);
     }
 }
 

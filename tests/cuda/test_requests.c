@@ -144,7 +144,7 @@ TEST(drafts_change_no_token) {
     assert_true(accepted > 0);
 }
 
-/* A product then has more than one band of rows, and each block of it and of attention takes several turns. */
+/* A matmul then has more than one band of rows, and each block of it and of attention takes several turns. */
 TEST(a_long_step_gives_the_bytes_of_short_ones) {
     enum { LENGTH = 2700 };
     const tiny_model wide = {.type = KERF_BF16, .hidden = 1024, 2048, 8, .head_dim = 128, .context = 4096};

@@ -1,14 +1,14 @@
 /* Whatever the mode, the rule and the way through the slots, a position has the bytes that one pass gives it, and the
    launches and copies are those that the rules state. */
 #include "cuda/gpu.h"
-#include "support/slot_rig.h"
+#include "support/slot_checks.h"
 
 static const kerf_device_options gpu = {.name = "cuda"};
 static bool few;
 
 /* Returns a rule with selectors if the plan has one, so that all of them get taken. */
-static const kerf_rule *plan_for(test_rig *r, kerf_mode mode, bool fused) {
-    kerf_planner planner = test_rig_planner(r);
+static const kerf_rule *plan_for(test_fixture *r, kerf_mode mode, bool fused) {
+    kerf_planner planner = test_fixture_planner(r);
     planner.policy.reference_only = !fused;
     assert_ok(kerf_plan_build(&r->plan, &r->arena, &planner, KERF_BODY, mode, LENGTH, LENGTH, &err));
     for (uint32_t g = 0; g < r->plan.group_count; g++)
@@ -21,11 +21,11 @@ static void try_model(const tiny_model *tiny) {
     static const kerf_mode modes[] = {KERF_MODE_VERIFY_BATCH, KERF_MODE_PREFILL, KERF_MODE_VERIFY, KERF_MODE_MULTI_SEQ};
     const char *model = tiny_model_write("model", tiny);
     run_in_one_pass(model, gpu);
-    test_rig r;
-    test_rig_open(&r, model, NULL, gpu, NULL);
+    test_fixture r;
+    test_fixture_open(&r, model, NULL, gpu, NULL);
     for (size_t i = 0; i < (few ? 1 : 2 * KERF_COUNT(modes)); i++)
         run_with_drafts(&r, plan_for(&r, modes[i / 2], i % 2));
-    test_rig_close(&r);
+    test_fixture_close(&r);
 }
 
 TEST(every_way_through_the_slots_gives_the_same_bytes) {
@@ -45,14 +45,14 @@ TEST(a_users_rule_is_followed_or_refused) {
     const char *model = tiny_model_write("model", models);
     run_in_one_pass(model, gpu);
     for (size_t i = 0; i < KERF_COUNT(texts); i++) {
-        test_rig r;
-        test_rig_open(&r, model, NULL, gpu, test_write_text("mine.toml", texts[i]));
+        test_fixture r;
+        test_fixture_open(&r, model, NULL, gpu, test_write_text("mine.toml", texts[i]));
         const kerf_rule *with_selectors = plan_for(&r, KERF_MODE_VERIFY_BATCH, false);
         if (i == 0)
             run_with_drafts(&r, with_selectors);
         else
             assert_refused(compile(&r, &err), KERF_E_FORMAT, "with a copy after each row");
-        test_rig_close(&r);
+        test_fixture_close(&r);
     }
 }
 

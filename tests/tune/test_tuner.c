@@ -17,7 +17,7 @@ static struct {
     uint64_t hot_ns;      /* if not 0, Z's time for a matmul that has just run */
     uint64_t in_steps_ns; /* if not 0, Z's time in a whole step */
     fault fault;
-    int faulty; /* the sibling that has it, in products */
+    int faulty; /* the sibling that has it, in matmuls */
     bool y_differs, scales_badly;
     const char *revised; /* the family whose Y has a new revision */
     int polls_left;
@@ -74,7 +74,7 @@ static int sibling_of(const kerf_group *group) {
     return group->rule->kernel_count ? (int)(group->picks->chosen.pick.kernel_revision_hash % SIBLINGS) : X;
 }
 
-static void spoil(kerf_device *device, const kerf_program *program, const kerf_group *group, uint32_t rows) {
+static void corrupt(kerf_device *device, const kerf_program *program, const kerf_group *group, uint32_t rows) {
     const kerf_plan *plan = unwrap(program)->plan;
     for (uint32_t i = 0; i < group->node_count; i++) {
         const uint32_t node = group->nodes[i], width = plan->graph->nodes[node].width;
@@ -105,7 +105,7 @@ static kerf_status run_one(kerf_device *device, const kerf_program *program, ker
     }
     step.group_ns = NULL;
     KERF_TRY(real->submit(device, unwrap(program)->real, &step, kerf_isolated_groups(g, 1), err));
-    if (faulty) spoil(device, program, group, step.rows);
+    if (faulty) corrupt(device, program, group, step.rows);
     return KERF_OK;
 }
 

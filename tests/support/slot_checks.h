@@ -1,16 +1,16 @@
 /* Sends sequences through a device's slots in every way, with drafts rejected anywhere, and compares their bytes with
    those of one pass. */
-#ifndef KERF_TESTS_SLOT_RIG_H
-#define KERF_TESTS_SLOT_RIG_H
+#ifndef KERF_TESTS_SUPPORT_SLOT_CHECKS_H
+#define KERF_TESTS_SUPPORT_SLOT_CHECKS_H
 
-#include "support/rig.h"
+#include "support/fixture.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
 
 enum {
     SEQUENCES = 3,
     LENGTH = 60,
-    MOST_ROWS = 20, /* of a span: more than a stretch, and than a slot can carry */
+    MOST_ROWS = 20, /* of a span: more than one scan takes, and than a slot can carry */
     PAGES = 3,
     SLOTS_EACH = MOST_ROWS + 1,
     HIDDEN = 40,
@@ -28,13 +28,13 @@ static float expected[SEQUENCES][LENGTH][HIDDEN];
 static uint64_t seed, selectors_taken;
 
 /* In the last of the rule's modes. */
-static bool plan_with(test_rig *r, const kerf_rule *rule) {
+static bool plan_with(test_fixture *r, const kerf_rule *rule) {
     const bool batches = !rule || rule->modes >> KERF_MODE_VERIFY_BATCH & 1;
-    return test_rig_plan_with(r, rule, batches ? KERF_MODE_VERIFY_BATCH : KERF_MODE_VERIFY, LENGTH, LENGTH);
+    return test_fixture_plan_with(r, rule, batches ? KERF_MODE_VERIFY_BATCH : KERF_MODE_VERIFY, LENGTH, LENGTH);
 }
 
-static kerf_status compile(test_rig *r, kerf_error *err) {
-    return test_rig_compile(r, SEQUENCES * PAGES, SEQUENCES * SLOTS_EACH, err);
+static kerf_status compile(test_fixture *r, kerf_error *err) {
+    return test_fixture_compile(r, SEQUENCES * PAGES, SEQUENCES * SLOTS_EACH, err);
 }
 
 static int32_t token_at(uint32_t sequence, uint32_t position) {
@@ -44,8 +44,8 @@ static int32_t token_at(uint32_t sequence, uint32_t position) {
 /* Starts a model's trials. */
 static void run_in_one_pass(const char *model, kerf_device_options device) {
     seed = 0;
-    test_rig r;
-    test_rig_open(&r, model, NULL, device, NULL);
+    test_fixture r;
+    test_fixture_open(&r, model, NULL, device, NULL);
     plan_with(&r, NULL);
     assert_ok(compile(&r, &err));
     for (uint32_t s = 0; s < SEQUENCES; s++) {
@@ -54,10 +54,10 @@ static void run_in_one_pass(const char *model, kerf_device_options device) {
         const kerf_span span = {LENGTH, 0, .pages = {pages[s]}};
         const kerf_step step = {LENGTH, tokens, &span, 1, &(kerf_run){.k = LENGTH, .n = 1}, .run_count = 1};
         assert_ok(kerf_device_run(r.device, r.program, &step, kerf_all_groups(r.program->plan), &err));
-        for (uint32_t i = 0; i < LENGTH; i++) memcpy(expected[s][i], test_rig_output(&r, i), sizeof expected[s][i]);
+        for (uint32_t i = 0; i < LENGTH; i++) memcpy(expected[s][i], test_fixture_output(&r, i), sizeof expected[s][i]);
     }
     require(isfinite(expected[0][LENGTH - 1][0]) && expected[0][LENGTH - 1][0] != 0, "the output is empty");
-    test_rig_close(&r);
+    test_fixture_close(&r);
 }
 
 typedef struct {
@@ -100,7 +100,7 @@ static void add_span(batch *b, sequence *q, uint32_t s, uint32_t rows, bool carr
 }
 
 /* A rule that states snapshots has them counted only if the step has them all. */
-static void check_counts(test_rig *r, const batch *b, uint64_t launches, uint64_t copies) {
+static void check_counts(test_fixture *r, const batch *b, uint64_t launches, uint64_t copies) {
     for (const kerf_group *g = r->plan.groups; g < r->plan.groups + r->plan.group_count; g++) {
         kerf_issued issued;
         assert_true(kerf_rule_issues(&issued, g->rule, b->step.rows, b->runs, b->step.run_count));
@@ -114,7 +114,7 @@ static void check_counts(test_rig *r, const batch *b, uint64_t launches, uint64_
 }
 
 /* Returns false once all sequences have ended. */
-static bool run_step(test_rig *r, sequence *sequences, const char *name) {
+static bool run_step(test_fixture *r, sequence *sequences, const char *name) {
     batch b = {.step = {.tokens = b.tokens, .spans = b.spans, .runs = b.runs}};
     uint32_t rows = 0;
     bool carried = false;
@@ -131,13 +131,13 @@ static bool run_step(test_rig *r, sequence *sequences, const char *name) {
     assert_ok(kerf_device_run(r->device, r->program, &b.step, kerf_all_groups(r->program->plan), &err));
     check_counts(r, &b, launches, copies);
     for (uint32_t i = 0; i < b.step.rows; i++)
-        require(!b.wanted[i] ||
-                    memcmp((const void *)test_rig_output(r, i), (const void *)b.wanted[i], sizeof expected[0][0]) == 0,
+        require(!b.wanted[i] || memcmp((const void *)test_fixture_output(r, i), (const void *)b.wanted[i],
+                                       sizeof expected[0][0]) == 0,
                 "%s: row %u differs", name, i);
     return true;
 }
 
-static void run_with_drafts(test_rig *r, const kerf_rule *rule) {
+static void run_with_drafts(test_fixture *r, const kerf_rule *rule) {
     assert_ok(compile(r, &err));
     selectors_taken = 0;
     const uint64_t all_selectors = rule ? (1U << rule->selector_count) - 1 : 0;

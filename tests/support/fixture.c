@@ -1,11 +1,11 @@
-#include "support/rig.h"
+#include "support/fixture.h"
 
 #include "support/test.h"
 
-void test_rig_open(test_rig *r, const char *model, const char *quant, kerf_device_options device,
-                   const char *user_rules) {
+void test_fixture_open(test_fixture *r, const char *model, const char *quant, kerf_device_options device,
+                       const char *user_rules) {
     kerf_graph graph;
-    *r = (test_rig){0};
+    *r = (test_fixture){0};
     assert_ok(kerf_checkpoint_open(&r->checkpoint, model, &err));
     assert_ok(kerf_device_open(&r->device, &device, &err));
     assert_ok(kerf_graph_build(&graph, &r->arena, r->checkpoint, &(kerf_graph_options){.quant = quant}, &err));
@@ -14,13 +14,13 @@ void test_rig_open(test_rig *r, const char *model, const char *quant, kerf_devic
     assert_ok(kerf_device_load(r->device, &r->graph, NULL, &err));
 }
 
-void test_rig_close(test_rig *r) {
+void test_fixture_close(test_fixture *r) {
     r->device->ops->close(r->device);
     kerf_checkpoint_free(r->checkpoint);
     kerf_arena_free(&r->arena);
 }
 
-kerf_planner test_rig_planner(test_rig *r) {
+kerf_planner test_fixture_planner(test_fixture *r) {
     static const kerf_run run = {.k = 1, .n = 1};
     return (kerf_planner){.graph = &r->graph,
                           .rules = &r->rules,
@@ -31,14 +31,15 @@ kerf_planner test_rig_planner(test_rig *r) {
                           .run_count = 1};
 }
 
-bool test_rig_plan_with(test_rig *r, const kerf_rule *rule, kerf_mode mode, uint32_t min_rows, uint32_t max_rows) {
+bool test_fixture_plan_with(test_fixture *r, const kerf_rule *rule, kerf_mode mode, uint32_t min_rows,
+                            uint32_t max_rows) {
     kerf_rule *items = KERF_ARENA_NEW(&r->arena, kerf_rule, r->rules.count);
     require(items, "out of memory");
     kerf_rules rules = {items, 0};
     for (const kerf_rule *other = r->rules.items; other < r->rules.items + r->rules.count; other++)
         if (other->numerics == KERF_NUMERICS_REFERENCE || other == rule) items[rules.count++] = *other;
     const char *const levers[] = {rule ? rule->lever : NULL, NULL};
-    kerf_planner planner = test_rig_planner(r);
+    kerf_planner planner = test_fixture_planner(r);
     planner.rules = &rules, planner.policy.levers = levers;
     assert_ok(kerf_plan_build(&r->plan, &r->arena, &planner, KERF_BODY, mode, min_rows, max_rows, &err));
     for (uint32_t g = 0; rule && g < r->plan.group_count; g++)
@@ -46,12 +47,12 @@ bool test_rig_plan_with(test_rig *r, const kerf_rule *rule, kerf_mode mode, uint
     return false;
 }
 
-kerf_status test_rig_compile(test_rig *r, uint32_t pages, uint32_t slots, kerf_error *err) {
+kerf_status test_fixture_compile(test_fixture *r, uint32_t pages, uint32_t slots, kerf_error *err) {
     const kerf_workspace workspace = {{r->plan.arena_bytes}, {pages}, slots, r->plan.max_rows, r->plan.max_rows};
     KERF_TRY(r->device->ops->reserve(r->device, &workspace, KERF_F16, err));
     return r->device->ops->compile(r->device, &r->program, &r->arena, &r->plan, err);
 }
 
-const float *test_rig_output(const test_rig *r, uint32_t row) {
+const float *test_fixture_output(const test_fixture *r, uint32_t row) {
     return r->device->ops->read(r->device, r->program, r->graph.section_start[KERF_EPILOGUE] - 1, row);
 }
