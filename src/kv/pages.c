@@ -1,5 +1,6 @@
 #include "kv/pages.h"
 
+#include <nettle/sha2.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,14 @@ struct kerf_page {
     uint32_t chain;        /* the next in its bucket, or among the free */
     uint32_t older, newer; /* among the cached */
 };
+
+void kerf_page_key_chain(kerf_page_key *out, const kerf_page_key *before, const void *data, size_t size) {
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    sha256_update(&hash, sizeof before->bytes, before->bytes);
+    sha256_update(&hash, size, data);
+    sha256_digest(&hash, sizeof out->bytes, out->bytes);
+}
 
 bool kerf_page_pool_init(kerf_page_pool *pool, uint32_t count, uint32_t cache_limit) {
     *pool = (kerf_page_pool){.pages = calloc((size_t)count + 1, sizeof *pool->pages),

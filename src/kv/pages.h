@@ -13,6 +13,9 @@ typedef struct {
     uint8_t bytes[32];
 } kerf_page_key;
 
+/* The key of `data` after `before`. The hash is cryptographic, since one user's prompt must not pass for another's. */
+void kerf_page_key_chain(kerf_page_key *out, const kerf_page_key *before, const void *data, size_t size);
+
 /* A page is untouched, held, cached (it has a key and no holder) or free. */
 typedef struct {
     struct kerf_page *pages; /* one more than `count`: the last heads the ring of cached pages */

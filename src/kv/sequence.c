@@ -1,6 +1,5 @@
 #include "kv/sequence.h"
 
-#include <nettle/sha2.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,15 +19,6 @@ void kerf_kv_clear_cache(kerf_kv *kv) {
     forget_all(&kv->slots.pool);
 }
 
-/* A cryptographic hash, since one user's prompt must not be able to pass for another's. */
-static void chain(kerf_page_key *out, const kerf_page_key *before, const void *data, size_t size) {
-    struct sha256_ctx hash;
-    sha256_init(&hash);
-    sha256_update(&hash, sizeof before->bytes, before->bytes);
-    sha256_update(&hash, size, data);
-    sha256_digest(&hash, sizeof out->bytes, out->bytes);
-}
-
 bool kerf_sequence_init(kerf_sequence *s, const kerf_kv *kv, const int32_t *tokens, uint32_t prompt_count,
                         uint32_t token_limit, const char *salt) {
     const size_t pages = kerf_div_up(token_limit, kv->page_positions);
@@ -36,7 +26,7 @@ bool kerf_sequence_init(kerf_sequence *s, const kerf_kv *kv, const int32_t *toke
     s->state = KERF_NO_SLOTS;
     s->mark = kerf_saved_states_mark(kv, prompt_count);
     if (!s->keys) return false;
-    chain(&s->keys[0], &(kerf_page_key){0}, salt ? salt : "", salt ? strlen(salt) : 0);
+    kerf_page_key_chain(&s->keys[0], &(kerf_page_key){0}, salt ? salt : "", salt ? strlen(salt) : 0);
     for (uint32_t g = 0; g < kv->group_count; g++) {
         s->pages[g] = malloc(pages * sizeof *s->pages[g]);
         if (!s->pages[g]) return false;
@@ -47,14 +37,6 @@ bool kerf_sequence_init(kerf_sequence *s, const kerf_kv *kv, const int32_t *toke
 void kerf_sequence_free(kerf_sequence *s) {
     free(s->keys);
     for (uint32_t g = 0; g < KERF_CACHE_GROUPS; g++) free(s->pages[g]);
-}
-
-const kerf_page_key *kerf_sequence_key(kerf_sequence *s, const kerf_kv *kv, uint32_t page) {
-    const size_t size = kv->page_positions;
-    for (; s->keyed <= page; s->keyed++)
-        chain(&s->keys[s->keyed + 1], &s->keys[s->keyed], s->tokens + s->keyed * size,
-              (size + kv->page_overlap) * sizeof *s->tokens);
-    return &s->keys[page + 1];
 }
 
 /* The first page that a position sees. */

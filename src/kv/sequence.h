@@ -45,7 +45,14 @@ bool kerf_sequence_init(kerf_sequence *sequence, const kerf_kv *kv, const int32_
                         uint32_t token_limit, const char *salt);
 void kerf_sequence_free(kerf_sequence *sequence);
 
-const kerf_page_key *kerf_sequence_key(kerf_sequence *sequence, const kerf_kv *kv, uint32_t page);
+/* A page's key, which is computed at its first use. */
+static inline const kerf_page_key *kerf_sequence_key(kerf_sequence *s, const kerf_kv *kv, uint32_t page) {
+    const size_t size = kv->page_positions;
+    for (; s->keyed <= page; s->keyed++)
+        kerf_page_key_chain(&s->keys[s->keyed + 1], &s->keys[s->keyed], s->tokens + s->keyed * size,
+                            (size + kv->page_overlap) * sizeof *s->tokens);
+    return &s->keys[page + 1];
+}
 
 /* Starts a sequence that holds nothing from the longest cached prefix of at most `most` positions. */
 void kerf_sequence_attach(kerf_sequence *sequence, kerf_kv *kv, uint32_t most);
