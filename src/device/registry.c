@@ -1,6 +1,7 @@
-/* Finds and opens devices by name. */
+/* Names devices, and finds and opens them by name. */
 #include "device/registry.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -14,6 +15,19 @@ const char *kerf_backend_name(kerf_backend backend) {
     for (size_t b = 0; b < KERF_COUNT(backends); b++)
         if (backends[b]->id == backend) return backends[b]->name;
     return "";
+}
+
+size_t kerf_identity_print(char *out, size_t capacity, const kerf_identity *identity) {
+    if (identity->backend == KERF_BACKEND_NONE) return (size_t)snprintf(out, capacity, "no device");
+    const bool card = identity->physical.present;
+    return (size_t)snprintf(out, capacity, "%s:%u %s (%s, %u cores%s%s)", kerf_backend_name(identity->backend),
+                            identity->index, identity->name, identity->fingerprint, identity->cores, card ? ", " : "",
+                            card ? identity->physical.pci_address : "");
+}
+
+size_t kerf_pick_print(char *out, size_t capacity, kerf_pick pick) {
+    return (size_t)snprintf(out, capacity, "%s:%u %s@%016" PRIx64, kerf_backend_name(pick.backend), pick.device_index,
+                            pick.kernel_source ? pick.kernel_source : "", pick.kernel_revision_hash);
 }
 
 size_t kerf_devices(kerf_identity *out, size_t capacity) {

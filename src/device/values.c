@@ -1,6 +1,4 @@
-/* Comparing, hashing and printing the public identities and picks. */
-#include <inttypes.h>
-#include <stdio.h>
+/* Comparing and hashing the public identities and picks. */
 #include <string.h>
 #include <xxhash.h>
 
@@ -38,17 +36,4 @@ bool kerf_pick_equal(kerf_pick a, kerf_pick b) {
            a.kernel_revision_hash == b.kernel_revision_hash &&
            (a.kernel_source == b.kernel_source ||
             (a.kernel_source && b.kernel_source && strcmp(a.kernel_source, b.kernel_source) == 0));
-}
-
-size_t kerf_identity_print(char *out, size_t capacity, const kerf_identity *identity) {
-    if (identity->backend == KERF_BACKEND_NONE) return (size_t)snprintf(out, capacity, "no device");
-    const bool card = identity->physical.present;
-    return (size_t)snprintf(out, capacity, "%s:%u %s (%s, %u cores%s%s)", kerf_backend_name(identity->backend),
-                            identity->index, identity->name, identity->fingerprint, identity->cores, card ? ", " : "",
-                            card ? identity->physical.pci_address : "");
-}
-
-size_t kerf_pick_print(char *out, size_t capacity, kerf_pick pick) {
-    return (size_t)snprintf(out, capacity, "%s:%u %s@%016" PRIx64, kerf_backend_name(pick.backend), pick.device_index,
-                            pick.kernel_source ? pick.kernel_source : "", pick.kernel_revision_hash);
 }
