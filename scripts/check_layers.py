@@ -58,18 +58,19 @@ def crowded_folders() -> list[str]:
 
 
 def call_cycles() -> list[str]:
-    """A file depends on another if it names a function that the other defines."""
+    """A file depends on another if it names a function or a table that the other defines."""
     texts = {
         str(path.relative_to(ROOT)): re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
         for layer in ACYCLIC_LAYERS
         for path in (ROOT / "src" / layer).rglob("*.c")
     }
-    definition = re.compile(r"^(?!static|typedef)\w[\w *]*\b(kerf_\w+)\([^;{]*\{", re.MULTILINE)
+    definition = re.compile(r"^(?!static|typedef)\w[\w *]*\b(kerf_\w+)(?:\([^;{]*\{|(?:\[\w*\])? =)", re.MULTILINE)
     home = {name: file for file, text in texts.items() for name in definition.findall(text)}
     calls = {
         file: {home[name] for name in re.findall(r"\bkerf_\w+", text) if name in home} - {file}
         for file, text in texts.items()
     }
+    calls["src/device/registry.c"] |= {file for name, file in home.items() if name.endswith("_backend")}  # by a macro
     try:
         graphlib.TopologicalSorter(calls).prepare()
     except graphlib.CycleError as error:
