@@ -7,7 +7,7 @@ enum { EXPERTS = 4, FFN = 32, HIDDEN = 64, VALUES = FFN * HIDDEN };
 
 static const char *const stacks[] = {"gates", "ups", "downs"};
 
-/* In slices that straddle experts. */
+/* In pieces that straddle experts. */
 static void read_stack(float out[EXPERTS * VALUES], const char *id) {
     const kerf_weight *stack = weight_at(0, id);
     assert_true(stack->experts == EXPERTS && stack->type == KERF_F32 && stack->rows * stack->cols == EXPERTS * VALUES);

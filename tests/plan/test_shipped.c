@@ -69,7 +69,7 @@ static void fire_verifying(const char *config) {
     }
 }
 
-/* The first of two ranks' slices. */
+/* The first of two ranks' shards. */
 static void add_slice(kerf_buffer *text, const char *config) {
     assert_ok(build(config, PLAIN, &err));
     const kerf_graph whole = graph;

@@ -102,7 +102,7 @@ static bool has_shape(const kerf_tensor *tensor, uint32_t rank, const uint64_t *
     }
 }
 
-/* `weight` still spans the whole tensor. */
+/* `weight` is still the whole tensor. */
 static kerf_status check_stored(const kerf_weight *weight, kerf_error *err) {
     const kerf_tensor *tensor = weight->tensor;
     const bool stacked = weight->experts && !weight->expert_tensors;
