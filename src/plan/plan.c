@@ -243,6 +243,7 @@ kerf_status kerf_plan_build(kerf_plan *out, kerf_arena *arena, const kerf_planne
                        .admits = planner->admits,
                        .kv_type = planner->policy.kv_type,
                        .section = section,
+                       .hidden_output = kerf_graph_output(planner->graph, section, KERF_IO_HIDDEN),
                        .mode = mode,
                        .min_rows = min_rows,
                        .max_rows = max_rows};

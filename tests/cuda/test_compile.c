@@ -13,8 +13,8 @@ extern const kerf_embedded kerf_circuit_files[];
 
 static const char llama[] = "{\"model_type\": \"llama\", " SMALL;
 
-/* The head is a product alone. Each sibling gets the next weight type, and there are more siblings than types. */
-static void ask_for_products(offline *o) {
+/* The head is a matmul alone. Each sibling gets the next weight type, and there are more siblings than types. */
+static void ask_for_matmuls(offline *o) {
     static const uint32_t sizes[] = {1, 8, 16, 32, 256};
     const char *seen[4 * KERF_SIBLING_LIMIT];
     size_t seen_count = 0, types = 0;
@@ -41,8 +41,8 @@ static void ask_for_bodies(offline *o) {
         offline_read(o, configs[i], NULL);
         for (int fused = 0; fused < 2; fused++) offline_bind(o, KERF_BODY, KERF_MODE_DECODE, 1, fused, NULL);
     }
-    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "stretch_w4");
-    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "stretch_w8");
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "prefill_w4");
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "prefill_w8");
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 512, true, "wgmma_w8_t128");
 }
 
@@ -64,8 +64,8 @@ static void ask_for_rarer_forms(offline *o) {
     ((kerf_gpu *)o->device)->kv_type = KERF_Q8_0;
     offline_read(o, "{\"model_type\": \"gemma4\", " SMALL, NULL);
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "row_shared");
-    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "stretch_w4");
-    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "stretch_wgmma");
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "prefill_w4");
+    offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "prefill_wgmma");
 }
 
 /* One sibling of each kind: unsorted, sorted, and with a tile of many rows. */
@@ -82,7 +82,7 @@ TEST(every_kernel_compiles_for_every_card) {
     for (size_t f = 0; f < KERF_COUNT(fingerprints); f++) {
         offline o = offline_open(fingerprints[f]);
         kerf_cuda *cuda = (kerf_cuda *)o.device;
-        ask_for_products(&o);
+        ask_for_matmuls(&o);
         ask_for_bodies(&o);
         ask_for_experts(&o);
         ask_for_circuits(&o);

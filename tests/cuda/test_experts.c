@@ -1,7 +1,7 @@
 /* The GPU's expert ops: against their definitions and the CPU, and each fusion and sibling against the reference. */
 #include "base/float16.h"
 #include "cuda/plan_variants.h"
-#include "device/cuda/emit.h"
+#include "device/cuda/emit/emit.h"
 
 enum { NAMED_CASES = 6 };
 
@@ -116,7 +116,7 @@ static void define_route(float *out, const fixture *r, const kerf_node *node, co
     }
 }
 
-static void define_product(float *out, const fixture *r, const kerf_node *node, const float *x, const float *route) {
+static void define_matmul(float *out, const fixture *r, const kerf_node *node, const float *x, const float *route) {
     const kerf_weight *stack = &r->graph->weights[node->weights[0]];
     const kerf_node *input = &r->graph->nodes[node->inputs[0]];
     const uint32_t each = kerf_weight_rows_each(stack), headroom = kerf_node_headroom(input);
@@ -151,7 +151,7 @@ static void assert_defined(fixture *r, const kerf_node *node) {
             define_route(expected, r, node, x + row * width);
             right = distance(got, expected, top_k) == 0 && distance(got + top_k, expected + top_k, top_k) < 1e-5;
         } else if (node->op == KERF_OP_EXPERT_LINEAR) {
-            define_product(expected, r, node, x + row * width, route + row * 2 * top_k);
+            define_matmul(expected, r, node, x + row * width, route + row * 2 * top_k);
             right = distance(got, expected, node->width) < 2e-3;
         } else {
             define_sum(expected, node, x + row * width, route + row * 2 * top_k);
@@ -250,7 +250,7 @@ TEST(expert_fusions_change_no_bit) {
 
 TEST(siblings_change_no_bit) { assert_same(true, (bool[RULE_LIMIT]){0}); }
 
-/* For compute-sanitizer, which does the judging: a step, and then its products with a route of NaN. */
+/* For compute-sanitizer, which does the judging: a step, and then its matmuls with a route of NaN. */
 TEST(a_few_steps_run) {
     for (const model_case *c = cases; c < cases + NAMED_CASES; c++) {
         const fixture *r = fixture_of(c);

@@ -20,7 +20,7 @@ static const char blocks[] = "{\"model_type\": \"llama\", \"num_hidden_layers\":
                              "\"intermediate_size\": 512, \"num_attention_heads\": 4, \"num_key_value_heads\": 2, "
                              "\"vocab_size\": 333, \"tie_word_embeddings\": true}";
 
-/* The CPU rounds a quantized product's input to 8 bits, which is most of that distance. */
+/* The CPU rounds a quantized matmul's input to 8 bits, which is most of that distance. */
 #define QUANTIZED(type, name, ...) {name, .quant = name, .tolerance = 0.04},
 static const model_case cases[] = {
     {"llama",
@@ -41,7 +41,7 @@ static const model_case cases[] = {
     {"gemma4",
      {"gemma4", KERF_F16, .layers = 4, .head_dim = 256, .window = 70, .shared_layers = 2, .input_width = 24},
      .tolerance = 0.01,
-     .kernels = {"stretch_w8", "row_plain"}},
+     .kernels = {"prefill_w8", "row_plain"}},
     {"gemma4-odd",
      {"gemma4", KERF_F16, .kv_heads = 1, .head_dim = 136, .window = 9, .k_eq_v = true},
      .tolerance = 0.01},
@@ -60,16 +60,16 @@ static const model_case cases[] = {
      {.type = KERF_F16, .head_dim = 128},
      .kv_type = "q8_0",
      .tolerance = 0.04,
-     .kernels = {"stretch_w8", "row_plain"}},
+     .kernels = {"prefill_w8", "row_plain"}},
     {"mistral-q8_0", {"mistral", KERF_F16, .head_dim = 96, .window = 41}, .kv_type = "q8_0", .tolerance = 0.04},
     {"gemma4-q8_0", {"gemma4", KERF_F16, .head_dim = 160, .window = 70}, .kv_type = "q8_0", .tolerance = 0.04},
-    /* Its products have odd numbers of blocks, which leaves one of a pair with no tile. */
+    /* Its matmuls have odd numbers of blocks, which leaves one of a pair with no tile. */
     {"qwen2-wide",
      {"qwen2", KERF_F16, .hidden = 320, .ffn = 300, .heads = 6, .kv_heads = 2, .head_dim = 128, .window = 70},
      .kv_type = "bf16",
      .tolerance = 0.04,
      .starts_hash = true,
-     .kernels = {"stretch_w4", "wgmma_w8_t256_paired"}},
+     .kernels = {"prefill_w4", "wgmma_w8_t256_paired"}},
 };
 
 static fixture fixtures[KERF_COUNT(cases)];

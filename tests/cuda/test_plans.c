@@ -4,7 +4,7 @@
 #include "circuit/shard_nodes.h"
 #include "circuit/shard_tensors.h"
 #include "cuda/offline.h"
-#include "device/cuda/emit.h"
+#include "device/cuda/emit/emit.h"
 
 extern const kerf_embedded kerf_circuit_files[], kerf_cuda_files[];
 
@@ -49,14 +49,62 @@ TEST(a_q8_0_cache_needs_whole_blocks) {
     const kerf_planner planner = {
         &o.graph, &o.rules, &o.device->target, {.kv_type = KERF_Q8_0}, .picker = kerf_estimating_picker(o.device)};
     kerf_plan plan;
-    kerf_program *program = NULL;
-    assert_ok(kerf_plan_build(&plan, &o.arena, &planner, KERF_BODY, KERF_MODE_DECODE, 1, 1, &err));
-    assert_refused(o.device->ops->compile(o.device, &program, &o.arena, &plan, &err), KERF_E_UNSUPPORTED,
-                   "multiple of 32, not 80");
+    assert_refused(kerf_plan_build(&plan, &o.arena, &planner, KERF_BODY, KERF_MODE_DECODE, 1, 1, &err),
+                   KERF_E_UNSUPPORTED, "multiple of 32, not 80");
     offline_close(&o);
 }
 
-/* Gemma's down products read a GELU's gating. Returns how many the part has. */
+TEST(a_rule_that_no_emitter_can_run_gives_way_to_the_shipped_rules) {
+    static const char *const cases[][4] = {
+        {"{op = 'linear', role = 'o'}, {op = 'add', keep = true}, {op = 'rms_norm'}", "linear", "linear",
+         "matmuls of one input"},
+        {"{op = 'quantize'}, {op = 'linear', role = 'o'}", "linear", "linear", "cannot fuse 'o' there"},
+        {"{op = 'linear'}", "norm", "linear", "needs a matmul's kernel"},
+        {"{op = 'linear'}", "linear", "experts", "one expert matmul"},
+        {"{op = 'attention'}", "rowwise", "rowwise", "cannot do 'attention'"},
+        {"{op = 'add'}", "rowwise", "attention", "the attention emitter does"},
+        {"{op = 'add'}", "rowwise", "state", "the state emitter does"},
+        {"{op = 'add'}", "rowwise", "route", "one route"},
+        {"{op = 'linear'}", "gated_linear", "gated_linear", "the GPU has no emitter 'gated_linear'"},
+        {"{op = 'linear'}", "gelu_linear", "linear", "the GPU has no kernel family 'gelu_linear'"},
+    };
+    offline o = offline_open(fingerprints[0]);
+    offline_read(&o, "{\"model_type\": \"llama\", \"num_hidden_layers\": 2}", NULL);
+    const uint64_t shipped = offline_bind(&o, KERF_BODY, KERF_MODE_DECODE, 1, true, NULL)->digest;
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        char text[512];
+        snprintf(
+            text, sizeof text,
+            "schema = 1\n[[rule]]\nid = 'mine'\npattern = [%s]\nkernels = ['%s']\nemitter = '%s'\nrepeat = 'once'\n"
+            "rows = [1, 8192]\nmodes = ['decode']\nnumerics = 'reference'\npriority = 500\ncite = 'mine.toml'\n",
+            cases[i][0], cases[i][1], cases[i][2]);
+        assert_ok(kerf_rules_load(&o.rules, &o.lasting, o.device->target.arithmetic.rule_file,
+                                  test_write_text("mine.toml", text), &err));
+        const kerf_plan *plan = offline_bind(&o, KERF_BODY, KERF_MODE_DECODE, 1, true, NULL);
+        const kerf_error *cause = kerf_plan_refusal(plan, "mine");
+        require(cause && strstr(cause->message, cases[i][3]), "case %zu: %s", i,
+                cause ? cause->message : "not refused");
+        assert_int_equal(plan->digest, shipped);
+    }
+    offline_close(&o);
+}
+
+/* Heads of 80 pass the shipped rule's filter, but a quarter of one is no multiple of 16. */
+TEST(a_shipped_fusion_that_a_shape_rules_out_is_left_unfused) {
+    offline o = offline_open(fingerprints[0]);
+    offline_read(
+        &o,
+        "{\"model_type\": \"phi3\", \"num_hidden_layers\": 1, \"hidden_size\": 2560, \"partial_rotary_factor\": 0.25}",
+        NULL);
+    const kerf_plan *plan = offline_bind(&o, KERF_BODY, KERF_MODE_DECODE, 1, true, NULL);
+    assert_non_null(kerf_plan_refusal(plan, "qkv_rope_cache"));
+    uint32_t ropes = 0;
+    for (uint32_t g = 0; g < plan->group_count; g++) ropes += strcmp(plan->groups[g].rule->id, "rope") == 0;
+    assert_int_equal(ropes, 2);
+    offline_close(&o);
+}
+
+/* Gemma's down matmuls read a GELU's gating. Returns how many the part has. */
 static uint32_t check_headroom(offline *o, const kerf_graph *part) {
     kerf_graph lowered;
     assert_ok(kerf_graph_lower(&lowered, &o->arena, part, &o->device->target.arithmetic, &err));
@@ -70,7 +118,7 @@ static uint32_t check_headroom(offline *o, const kerf_graph *part) {
     return downs;
 }
 
-TEST(a_transfer_before_a_product_leaves_its_headroom) {
+TEST(a_transfer_before_a_matmul_leaves_its_headroom) {
     offline o = offline_open(fingerprints[0]);
     offline_read(&o, "{\"model_type\": \"gemma3\", \"num_hidden_layers\": 2}", NULL);
     kerf_graph whole, part;
@@ -82,9 +130,9 @@ TEST(a_transfer_before_a_product_leaves_its_headroom) {
     assert_ok(kerf_graph_shard_nodes(&part, &o.arena, &whole, owners, 1, &err));
     assert_int_equal(check_headroom(&o, &part), 2);
 
-    const kerf_shard_spec *seams = NULL;
+    const kerf_shard_spec *specs = NULL;
     const kerf_shares halves = {(const uint32_t[]){0, KERF_WHOLE_SHARE / 2, KERF_WHOLE_SHARE}, 2};
-    assert_ok(kerf_graph_shard_tensors(&part, &seams, &o.arena, &whole, halves, 0, &err));
+    assert_ok(kerf_graph_shard_tensors(&part, &specs, &o.arena, &whole, halves, 0, &err));
     assert_int_equal(check_headroom(&o, &part), 2);
     offline_close(&o);
 }
@@ -110,7 +158,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_circuit_is_planned_for_every_card),
         cmocka_unit_test(a_q8_0_cache_needs_whole_blocks),
-        cmocka_unit_test(a_transfer_before_a_product_leaves_its_headroom),
+        cmocka_unit_test(a_rule_that_no_emitter_can_run_gives_way_to_the_shipped_rules),
+        cmocka_unit_test(a_shipped_fusion_that_a_shape_rules_out_is_left_unfused),
+        cmocka_unit_test(a_transfer_before_a_matmul_leaves_its_headroom),
         cmocka_unit_test(rules_cite_kernels_and_name_their_microtest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -35,7 +35,7 @@ static void assert_nan_from_the_overflow(fixture *r, const variant *w, const uin
 
 /* After each, a sound text must give its bytes in the pages that now hold NaN. */
 TEST(each_sibling_gives_nan_from_that_position_on_and_the_same_bytes_before) {
-    static const char *const kernels[] = {"row_plain", "row_shared", "stretch_w4", "stretch_w8", "stretch_wgmma"};
+    static const char *const kernels[] = {"row_plain", "row_shared", "prefill_w4", "prefill_w8", "prefill_wgmma"};
     static const uint32_t chunks[] = {ROWS, 7};
     for (uint32_t i = 0; i < 8; i++) {
         fixture r = {0};

@@ -48,10 +48,9 @@ TEST(a_users_rule_is_followed_or_refused) {
         test_fixture r;
         test_fixture_open(&r, model, NULL, gpu, test_write_text("mine.toml", texts[i]));
         const kerf_rule *with_selectors = plan_for(&r, KERF_MODE_VERIFY_BATCH, false);
-        if (i == 0)
-            run_with_drafts(&r, with_selectors);
-        else
-            assert_refused(compile(&r, &err), KERF_E_FORMAT, "with a copy after each row");
+        const kerf_error *cause = kerf_plan_refusal(&r.plan, "mine");
+        require(i == 0 ? !cause : cause && strstr(cause->message, "with a copy after each row"), "case %zu", i);
+        run_with_drafts(&r, with_selectors);
         test_fixture_close(&r);
     }
 }

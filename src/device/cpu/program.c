@@ -150,8 +150,7 @@ kerf_status kerf_cpu_submit(kerf_device *device, const kerf_program *program, co
     KERF_TRY(kerf_step_check(step, plan, &cpu->workspace, err));
     cpu->step = step;
     if (plan->section == KERF_BODY) {
-        const uint32_t output = kerf_graph_output(plan->graph, KERF_BODY, KERF_IO_HIDDEN);
-        if (output != KERF_NO_NODE) cpu->body_output = plan->places[output];
+        if (plan->hidden_output != KERF_NO_NODE) cpu->body_output = plan->places[plan->hidden_output];
         list_rows(cpu, step);
     }
     uint64_t *times = step->group_ns ? step->group_ns + first : NULL;

@@ -6,7 +6,6 @@
 #include "device/cuda/layout.h"
 #include "device/cuda/siblings.h"
 #include "device/registry.h"
-#include "plan/repeat.h"
 
 /* For functions with `gpu` and `err` in scope. */
 #define CUDA ((kerf_cuda *)gpu)
@@ -140,14 +139,10 @@ static const kerf_gpu_ops ops = {
     .free_recording = free_recording,
 };
 
-static kerf_status supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
-    return kerf_repeat_check(plan, group, false, err);
-}
-
 static kerf_status start(kerf_cuda *cuda, const kerf_device_options *options, kerf_error *err) {
     kerf_gpu *gpu = &cuda->gpu;
     KERF_TRY(kerf_gpu_init(gpu, &ops, options, err));
-    gpu->device.target.supports = supports;
+    gpu->device.target.supports = kerf_cuda_supports;
     gpu->device.page_positions = KERF_CUDA_PAGE;
     cuda->memory_limit = options->gpu_memory_bytes;
     KERF_TRY(kerf_cuda_find_card(cuda, options->name, err));

@@ -44,6 +44,7 @@ kerf_status kerf_cuda_find_card(kerf_cuda *cuda, const char *name, kerf_error *e
 size_t kerf_cuda_list(kerf_identity *out, size_t capacity);
 
 /* program.c */
+kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err);
 kerf_status kerf_cuda_bind(kerf_gpu *gpu, void *launch, const kerf_plan *plan, uint32_t group, kerf_error *err);
 
 /* step_table.c */
@@ -51,15 +52,10 @@ size_t kerf_cuda_table_capacity(const kerf_workspace *workspace, uint32_t groups
 kerf_status kerf_cuda_write_table(kerf_gpu *gpu, size_t *table_bytes, size_t *mask_bytes, const kerf_plan *plan,
                                   const kerf_step *step, kerf_error *err);
 
-/* repeats.c */
+/* launch.c */
 kerf_status kerf_cuda_start(const kerf_cuda *cuda, const kerf_cuda_launch *launch, bool overlaps, kerf_error *err);
-kerf_status kerf_cuda_check_repeats(const kerf_rule *rule, bool has_state, kerf_error *err);
 kerf_status kerf_cuda_issue(kerf_gpu *gpu, kerf_issued *issued, const void *launch, const kerf_rule *rule,
                             const kerf_step *step, bool overlaps, kerf_error *err);
-
-static inline uint32_t kerf_cuda_snapshots_of(const kerf_span *span) {
-    return span->slots.snapshots && !span->slots.carried ? span->rows - 1 : 0;
-}
 
 /* services.c */
 kerf_status kerf_cuda_ask_services(kerf_cuda *cuda, kerf_error *err);

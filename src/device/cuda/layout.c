@@ -154,12 +154,15 @@ size_t kerf_cuda_cache_bytes(const kerf_cache *cache, kerf_dtype kv_type) {
 
 /* kernels/convolve.cu and delta.cu have the layouts. */
 size_t kerf_cuda_state_bytes(const kerf_state *state) {
-    const size_t values = (size_t)state->value_heads * state->value_dim;
-    const size_t waiting =
-        kerf_round_up((size_t)state->key_heads * state->key_dim + values + 2 * state->value_heads, 4);
-    const size_t floats = state->op == KERF_OP_CONVOLVE
-                              ? (size_t)(state->taps - 1 + KERF_CUDA_CARRY) * state->channels
-                              : values * kerf_round_up(state->key_dim, 32) + (2 * KERF_CUDA_CARRY + 1) * waiting;
+    static const struct {
+        uint32_t row_multiple, replay_multiple, replay_rows;
+    } layouts[KERF_OP_COUNT] = {
+        [KERF_OP_CONVOLVE] = {1, 1, KERF_CUDA_CARRY},
+        [KERF_OP_GATED_DELTA] = {32, 4, 2 * KERF_CUDA_CARRY + 1},
+    };
+    const size_t floats =
+        (size_t)state->heads * state->columns * kerf_round_up(state->rows, layouts[state->op].row_multiple) +
+        layouts[state->op].replay_rows * kerf_round_up(state->replay_values, layouts[state->op].replay_multiple);
     return kerf_round_up(floats * sizeof(float), 128);
 }
 

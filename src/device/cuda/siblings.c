@@ -16,7 +16,7 @@ static const double cycles_a_ns = 1.7, memory_bytes_a_ns = 3000, launch_ns = 200
 #define SOME_WARPS(t, r) MMA(2, t, r), MMA(4, t, r), MMA(6, t, r), MMA(8, t, r)
 
 /* A name has the warps of a block, the rows of its tile, and the KiB of its ring. */
-static const kerf_cuda_variant products[] = {
+static const kerf_cuda_variant matmuls[] = {
     {"mma_plain", KERF_CUDA_MMA, 1, 8, 16, .is_reference = true},
     WARPS(1, 220),
     WARPS(8, 220),
@@ -60,9 +60,11 @@ static const kerf_cuda_variant experts[] = {
 
 /* A step of single rows has only the first two. */
 static const kerf_cuda_variant attentions[] = {
-    {"row_plain", KERF_CUDA_ATTEND_ROW, 4, .is_reference = true}, {"row_shared", KERF_CUDA_ATTEND_ROW, .warps = 4},
-    {"stretch_w4", KERF_CUDA_ATTEND_STRETCH, .warps = 4},         {"stretch_w8", KERF_CUDA_ATTEND_STRETCH, .warps = 8},
-    {"stretch_wgmma", KERF_CUDA_ATTEND_WGMMA, .warps = 8},
+    {"row_plain", KERF_CUDA_ATTEND_ROW, 4, .is_reference = true},
+    {"row_shared", KERF_CUDA_ATTEND_ROW, .warps = 4},
+    {"prefill_w4", KERF_CUDA_ATTEND_MMA, .warps = 4},
+    {"prefill_w8", KERF_CUDA_ATTEND_MMA, .warps = 8},
+    {"prefill_wgmma", KERF_CUDA_ATTEND_WGMMA, .warps = 8},
 };
 
 static const kerf_cuda_variant rowwise[] = {{"rows", KERF_CUDA_ROWS, .is_reference = true}};
@@ -83,12 +85,19 @@ typedef struct {
 
 #define ALL(variants) variants, KERF_COUNT(variants)
 static const family families[] = {
-    {"linear", ALL(products)},       {"gated_linear", ALL(products)},       {"qkv_cache", ALL(products)},
+    {"linear", ALL(matmuls)},        {"gated_linear", ALL(matmuls)},        {"qkv_cache", ALL(matmuls)},
     {"attention", attentions, 2},    {"prompt_attention", ALL(attentions)}, {"rowwise", ALL(rowwise)},
     {"norm", ALL(rowwise)},          {"cache_write", ALL(rowwise)},         {"expert_linear", ALL(experts)},
     {"gated_experts", ALL(experts)}, {"convolve", ALL(convolutions)},       {"gated_delta", ALL(scans)},
 };
 
+const kerf_cuda_variant *kerf_cuda_first_variant(const char *family_name) {
+    for (const family *f = families; f < families + KERF_COUNT(families); f++)
+        if (strcmp(f->name, family_name) == 0) return f->variants;
+    return NULL;
+}
+
+static bool is_matmul(const kerf_cuda_variant *v) { return v->form == KERF_CUDA_MMA || v->form == KERF_CUDA_WGMMA; }
 static bool is_of_experts(const kerf_problem *p) { return strstr(p->op, "expert") != NULL; }
 
 /* An expert may be chosen by all the rows, or by few. Unpacking leaves too few registers for the largest tile. */
@@ -99,13 +108,13 @@ static bool suits_experts(const kerf_cuda *cuda, const kerf_cuda_variant *v, con
     return p->rows > (v->tokens == 8 ? 1 : v->tokens / 2) && p->rows <= 128 * v->tokens;
 }
 
-/* A product's tile is the smallest that holds the rows, or for many rows one of several that they fill. */
+/* A matmul's tile is the smallest that holds the rows, or for many rows one of several that they fill. */
 static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
     if (v->form == KERF_CUDA_ROWS) return p->dtype <= KERF_BF16 || p->dtype == KERF_Q8_0;
     if (v->form == KERF_CUDA_CONVOLVE || v->form == KERF_CUDA_SCAN) return p->dtype == KERF_F32;
     if (v->form == KERF_CUDA_ATTEND_WGMMA && (!cuda->hopper || (p->k != 64 && p->k != 128 && p->k != 256)))
         return false;
-    if (!kerf_cuda_is_product(v)) return p->dtype == KERF_F16 || p->dtype == KERF_BF16 || p->dtype == KERF_Q8_0;
+    if (!is_matmul(v)) return p->dtype == KERF_F16 || p->dtype == KERF_BF16 || p->dtype == KERF_Q8_0;
     if (v->is_reference) return true;
     if (v->is_narrow && (!kerf_dtype_is_quantized(p->dtype) || strcmp(p->op, "linear") != 0)) return false;
     if (!cuda->hopper && (v->form == KERF_CUDA_WGMMA || v->ring_kib > PORTABLE_RING_KIB)) return false;
@@ -131,15 +140,15 @@ static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double ti
 
 /* A larger ring takes more of the weights while the launch before still runs. A short launch that leaves half the cores
    free lets the next one do so. */
-static double product_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
+static double matmul_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double tile_bytes = (double)kerf_cuda_unit_bytes(p->dtype) / 2, steps = p->k / 16.0;
-    const size_t turns = kerf_div_up(p->n, (v->is_narrow ? 8 : 16) * v->warps) * kerf_div_up(p->rows, v->tokens);
+    const size_t items = kerf_div_up(p->n, (v->is_narrow ? 8 : 16) * v->warps) * kerf_div_up(p->rows, v->tokens);
     const double cycles = step_cycles(v, p->dtype, tile_bytes) * (v->is_paired ? 0.93 : 1);
-    const double chains = (double)kerf_div_up(turns, CORES) * steps * cycles / cycles_a_ns;
+    const double compute = (double)kerf_div_up(items, CORES) * steps * cycles / cycles_a_ns;
     const double memory = p->n / 16.0 * steps * tile_bytes / memory_bytes_a_ns * (1 + v->warps / 400.0);
-    const bool makes_room = turns <= CORES / 2 && v->tokens <= 8 && memory < 20000;
+    const bool makes_room = items <= CORES / 2 && v->tokens <= 8 && memory < 20000;
     const double crowding = makes_room ? 0 : v->is_narrow ? 3500 : 1000;
-    return (KERF_MAX(chains, memory) + chains / 16) * (1 + 20.0 / v->ring_kib) + crowding;
+    return (KERF_MAX(compute, memory) + compute / 16) * (1 + 20.0 / v->ring_kib) + crowding;
 }
 
 /* An expert's last tile is half empty on average. Sorting takes a while, and then each expert is read once. */
@@ -148,12 +157,12 @@ static double experts_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double tile_bytes = (double)kerf_cuda_unit_bytes(p->dtype) / 2, steps = p->k / 16.0;
     const double choices = (double)p->rows * top_k;
     const double read = v->tokens == 1 ? choices : p->experts * kerf_chosen_share(p->experts, top_k, p->rows);
-    const double sheaves = v->tokens == 1 ? choices : KERF_MAX(read, choices / v->tokens + read / 2);
-    const size_t turns = (size_t)sheaves * kerf_div_up(tiles, v->warps);
-    const double chains =
-        (double)kerf_div_up(turns, CORES) * steps * step_cycles(v, p->dtype, tile_bytes) / cycles_a_ns;
+    const double bins = v->tokens == 1 ? choices : KERF_MAX(read, choices / v->tokens + read / 2);
+    const size_t items = (size_t)bins * kerf_div_up(tiles, v->warps);
+    const double compute =
+        (double)kerf_div_up(items, CORES) * steps * step_cycles(v, p->dtype, tile_bytes) / cycles_a_ns;
     const double memory = read * tiles * steps * tile_bytes / memory_bytes_a_ns;
-    return (KERF_MAX(chains, memory) + chains / 16) * (1 + 0.01 / v->warps) + (v->tokens == 1 ? 0 : 4000);
+    return (KERF_MAX(compute, memory) + compute / 16) * (1 + 0.01 / v->warps) + (v->tokens == 1 ? 0 : 4000);
 }
 
 /* Cycles a row, fitted to an H100. The problem's width is the state's columns and the queries and keys, which are 4,096
@@ -165,8 +174,8 @@ static double scan_cycles(const kerf_cuda_variant *v, const kerf_problem *p) {
 
 static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double values = (double)p->rows * p->n;
-    if (kerf_cuda_is_product(v))
-        return launch_ns + (is_of_experts(p) ? experts_ns : product_ns)(v, p) * (v->is_reference ? 100 : 1);
+    if (is_matmul(v))
+        return launch_ns + (is_of_experts(p) ? experts_ns : matmul_ns)(v, p) * (v->is_reference ? 100 : 1);
     if (v->form == KERF_CUDA_SCAN) return launch_ns + p->rows * scan_cycles(v, p) / cycles_a_ns;
     if (v->form == KERF_CUDA_ROWS || v->form == KERF_CUDA_CONVOLVE) return launch_ns + values * 8 / memory_bytes_a_ns;
     if (v->form == KERF_CUDA_ATTEND_ROW) return launch_ns * (v->is_reference ? 100 : 2) + values / 12;

@@ -9,7 +9,7 @@ typedef enum {
     KERF_CUDA_MMA,
     KERF_CUDA_WGMMA,
     KERF_CUDA_ATTEND_ROW,
-    KERF_CUDA_ATTEND_STRETCH,
+    KERF_CUDA_ATTEND_MMA,
     KERF_CUDA_ATTEND_WGMMA,
     KERF_CUDA_CONVOLVE,
     KERF_CUDA_SCAN,
@@ -19,18 +19,17 @@ typedef struct {
     const char *name;
     kerf_cuda_form form;
     uint32_t warps;
-    uint32_t tokens, ring_kib; /* of a product */
+    uint32_t tokens, ring_kib; /* of a matmul */
     bool is_narrow;            /* its tiles have one panel, unless the next op needs two */
     bool is_paired;            /* two blocks share their fetches of the tokens */
     bool is_reference;
     uint32_t columns; /* of a state, that a scan's thread has part of */
 } kerf_cuda_variant;
 
-static inline bool kerf_cuda_is_product(const kerf_cuda_variant *v) {
-    return v->form == KERF_CUDA_MMA || v->form == KERF_CUDA_WGMMA;
-}
-
 size_t kerf_cuda_siblings(const kerf_device *device, const kerf_problem *problem, kerf_sibling out[KERF_SIBLING_LIMIT]);
+
+/* A family's variants all take the same groups, so this one stands for them. NULL if there is no such family. */
+const kerf_cuda_variant *kerf_cuda_first_variant(const char *family_name);
 
 /* The variant that was picked, or NULL if this device has none such. */
 const kerf_cuda_variant *kerf_cuda_picked(const kerf_cuda *cuda, const kerf_launch *launch);

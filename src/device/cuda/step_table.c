@@ -39,51 +39,41 @@ static bool add_pages(kerf_cuda_row *row, size_t *words, kerf_gpu *gpu, const ke
 static bool add_spans(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
     kerf_cuda_step *header = (kerf_cuda_step *)gpu->host_table;
     kerf_cuda_row *rows = (kerf_cuda_row *)(header + 1);
-    uint32_t *stretches = (uint32_t *)(rows + step->rows), at = 0;
-    header->stretches = (uint32_t)(stretches - gpu->host_table);
-    for (const kerf_span *span = step->spans; span < step->spans + step->span_count; span++) {
-        kerf_cuda_row row = {.span = (uint32_t)(span - step->spans), .span_position = span->position};
-        if (!add_pages(&row, words, gpu, span)) return false;
-        for (uint32_t i = 0; i < span->rows; i++, at++) {
-            if (i % KERF_CUDA_STRETCH == 0) stretches[header->stretch_count++] = at;
-            row.token = step->tokens ? (uint32_t)step->tokens[at] : 0, row.position = span->position + i;
-            for (uint32_t g = 0; g < gpu->device.graph->group_count; g++)
-                row.page[g] = span->pages[g][row.position / KERF_CUDA_PAGE];
-            rows[at] = row;
+    uint32_t *row_blocks = (uint32_t *)(rows + step->rows);
+    header->row_blocks = (uint32_t)(row_blocks - gpu->host_table);
+    kerf_cuda_row row = {0};
+    KERF_EACH_ROW(at, step) {
+        if (at.index == 0) {
+            row.span = (uint32_t)(at.span - step->spans), row.span_position = at.span->position;
+            if (!add_pages(&row, words, gpu, at.span)) return false;
         }
+        if (at.index % KERF_CUDA_ROW_BLOCK == 0) row_blocks[header->row_block_count++] = at.row;
+        row.token = step->tokens ? (uint32_t)step->tokens[at.row] : 0, row.position = kerf_row_position(&at);
+        for (uint32_t g = 0; g < gpu->device.graph->group_count; g++)
+            row.page[g] = at.span->pages[g][row.position / KERF_CUDA_PAGE];
+        rows[at.row] = row;
     }
-    stretches[header->stretch_count] = at;
+    row_blocks[header->row_block_count] = step->rows;
     return true;
 }
 
-static bool fits_slots(const kerf_gpu *gpu, const kerf_span *span) {
-    const kerf_span_slots *s = &span->slots;
-    const uint32_t count = gpu->workspace.slots;
-    for (uint32_t i = 0; i < kerf_cuda_snapshots_of(span); i++)
-        if (s->snapshots[i] >= count) return false;
-    return s->target < count && (span->position == 0 || s->source < count) && s->replay <= KERF_CARRY_ROWS &&
-           (!s->carried || span->rows <= 1 + KERF_CARRY_ROWS);
-}
-
-static bool add_slots(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
+static void add_slots(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
     kerf_cuda_step *header = (kerf_cuda_step *)gpu->host_table;
     header->spans = (uint32_t)*words, header->span_count = step->span_count;
     kerf_cuda_span *to = (kerf_cuda_span *)(gpu->host_table + *words);
     uint32_t row = 0, *next = (uint32_t *)(to + step->span_count);
     for (const kerf_span *span = step->spans; span < step->spans + step->span_count; row += span++->rows, to++) {
         const kerf_span_slots *s = &span->slots;
-        if (!fits_slots(gpu, span)) return false;
         *to = (kerf_cuda_span){
             row, span->rows, span->position, s->source, s->replay, s->target, .settled = s->carried ? 1 : span->rows};
-        if (kerf_cuda_snapshots_of(span)) to->snapshots = (uint32_t)(next - gpu->host_table);
-        for (uint32_t i = 0; i < kerf_cuda_snapshots_of(span); i++) *next++ = s->snapshots[i];
+        if (kerf_snapshot_count(span)) to->snapshots = (uint32_t)(next - gpu->host_table);
+        for (uint32_t i = 0; i < kerf_snapshot_count(span); i++) *next++ = s->snapshots[i];
     }
     uint32_t *runs = next;
     header->runs = (uint32_t)(runs - gpu->host_table);
     runs[0] = 0;
     for (uint32_t r = 0; r < step->run_count; r++) runs[r + 1] = runs[r] + step->runs[r].n;
     *words = header->runs + step->run_count + 1;
-    return step->run_count == 0 || runs[step->run_count] == step->span_count;
 }
 
 /* Appends a mask to the host's `*bytes`, and returns where it will lie on the card; or 0 if there is no room. */
@@ -136,10 +126,9 @@ kerf_status kerf_cuda_write_table(kerf_gpu *gpu, size_t *table_bytes, size_t *ma
         .body_output = {gpu->arenas[KERF_BODY].address + gpu->body_output.offset, gpu->body_output.stride},
     };
     size_t words = fixed_bytes(step->rows) / sizeof(uint32_t);
+    if (plan->section == KERF_BODY && plan->graph->state_count) add_slots(&words, gpu, step);
     if (plan->section == KERF_EPILOGUE)
         KERF_TRY(add_gathers(&words, mask_bytes, gpu, step, err));
-    else if (plan->graph->state_count && !add_slots(&words, gpu, step))
-        return kerf_fail(err, KERF_E_ARGUMENT, "a step's slots or runs do not fit its spans or workspace");
     else if (!add_spans(&words, gpu, step))
         return kerf_fail(err, KERF_E_ARGUMENT, "a step's sequences are longer than its workspace allows");
     *table_bytes = words * sizeof(uint32_t);

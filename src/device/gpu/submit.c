@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "device/gpu/gpu.h"
+#include "plan/repeat.h"
 
 typedef struct kerf_gpu_recording {
     void *handle;
@@ -55,28 +56,13 @@ void kerf_gpu_drop_recordings(kerf_gpu *gpu) {
     for (size_t i = 0; i < KERF_COUNT(gpu->recordings); i++) drop(gpu, &gpu->recordings[i]);
 }
 
-/* Whether the step's launches depend on nothing but the number of its runs. That goes to `runs`, or 0 does if they do
-   not depend on it either. */
-static bool is_recordable(uint32_t *runs, const kerf_plan *plan, const kerf_step *step) {
-    *runs = 0;
-    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++) {
-        if (group->rule->repeat.kind == KERF_REPEAT_PER_ROW) return false;
-        if (group->rule->repeat.kind != KERF_REPEAT_PER_RUN) continue;
-        *runs = step->run_count;
-        for (uint32_t r = 0; r < step->run_count; r++) {
-            const kerf_selector *selector = kerf_rule_select(group->rule, step->runs[r]);
-            if (!selector || selector->launches[0].repeat != KERF_RUN_ONCE) return false;
-        }
-    }
-    return true;
-}
-
 /* The device is not told when a program is freed with its arena, so it keeps the recordings and replaces the oldest. */
 static recording *find_recording(const submission *s) {
     kerf_gpu *gpu = s->gpu;
     const kerf_plan *plan = s->program->head.plan;
     uint32_t runs = 0;
-    if (gpu->device.plain_launches || s->range.is_isolated || !is_recordable(&runs, plan, s->step)) return NULL;
+    if (gpu->device.plain_launches || s->range.is_isolated || !kerf_repeat_is_regular(&runs, plan, s->step))
+        return NULL;
     for (kerf_gpu_recordings *set = gpu->recordings; set < gpu->recordings + KERF_COUNT(gpu->recordings); set++)
         if (set->serial == s->program->serial && set->runs == runs) return &set->items[s->range.first];
     recording *items = calloc(plan->group_count, sizeof *items);
@@ -125,10 +111,11 @@ static kerf_status time_groups(kerf_gpu *gpu, uint64_t *group_ns, kerf_group_ran
 /* The masks go from pinned memory, so that the host need not wait for the body; that memory is free again once the
    draws are waited for. The table's memory is not pinned, and so is free again at once. */
 kerf_status kerf_gpu_upload_step(kerf_gpu *gpu, const kerf_plan *plan, const kerf_step *step, kerf_error *err) {
-    if (step->rows < 1 || step->rows > plan->max_rows || step->rows > gpu->workspace.max_rows ||
-        plan->arena_bytes > gpu->arenas[plan->section].size || (step->draws && step->rows > KERF_GPU_DRAW_ROWS))
-        return kerf_fail(err, KERF_E_ARGUMENT, "a step of %u rows does not fit its plan or workspace", step->rows);
-    if (plan->section == KERF_BODY) gpu->body_output = plan->places[plan->graph->section_start[KERF_EPILOGUE] - 1];
+    KERF_TRY(kerf_step_check(step, plan, &gpu->workspace, err));
+    if (step->draws && step->rows > KERF_GPU_DRAW_ROWS)
+        return kerf_fail(err, KERF_E_ARGUMENT, "a step draws for more than %d rows", KERF_GPU_DRAW_ROWS);
+    if (plan->section == KERF_BODY && plan->hidden_output != KERF_NO_NODE)
+        gpu->body_output = plan->places[plan->hidden_output];
     size_t table_bytes = 0, mask_bytes = 0;
     KERF_TRY(gpu->ops->write_table(gpu, &table_bytes, &mask_bytes, plan, step, err));
     if (mask_bytes) KERF_TRY(gpu->ops->upload(gpu, gpu->masks.address, gpu->host_masks, mask_bytes, err));
@@ -156,6 +143,7 @@ kerf_status kerf_gpu_submit(kerf_device *device, const kerf_program *program, co
         if (step->group_ns) KERF_TRY(time_groups(gpu, step->group_ns, range, err));
     }
     if (!step->draws || plan->section == KERF_BODY || range.first + range.count < plan->group_count) return KERF_OK;
-    const kerf_gpu_rows logits = kerf_gpu_rows_of(gpu, plan, plan->graph->section_start[KERF_SECTION_COUNT] - 1);
+    const kerf_gpu_rows logits =
+        kerf_gpu_rows_of(gpu, plan, kerf_graph_output(plan->graph, KERF_EPILOGUE, KERF_IO_LOGITS));
     return gpu->ops->draw(gpu, logits, step->rows, plan->graph->vocabulary, err);
 }

@@ -3,13 +3,13 @@
 #define KERF_DEVICE_CUDA_KERNELS_ARGS_H
 
 enum {
-    KERF_CUDA_PANEL = 8,     /* rows of a matrix that lie together */
-    KERF_CUDA_UNIT = 64,     /* columns of a panel that lie together */
-    KERF_CUDA_PAGE = 32,     /* positions of a KV page */
-    KERF_CUDA_STRETCH = 128, /* the most rows of one sequence that attend together */
-    KERF_CUDA_GROUPS = 4,    /* cache groups */
-    KERF_CUDA_CHAINS = 4,    /* of one launch */
-    KERF_CUDA_CARRY = 7,     /* rows that can wait in a slot */
+    KERF_CUDA_PANEL = 8,       /* rows of a matrix that lie together */
+    KERF_CUDA_UNIT = 64,       /* columns of a panel that lie together */
+    KERF_CUDA_PAGE = 32,       /* positions of a KV page */
+    KERF_CUDA_ROW_BLOCK = 128, /* the most rows of one sequence that a block takes together */
+    KERF_CUDA_GROUPS = 4,      /* cache groups */
+    KERF_CUDA_CHAINS = 4,      /* of one launch */
+    KERF_CUDA_CARRY = 7,       /* rows that can wait in a slot */
     KERF_CUDA_ALL = -1,
     KERF_CUDA_PARTIAL_HEAD = 4, /* floats before a partial's outputs: its highest score, its sum, and padding */
 };
@@ -22,8 +22,8 @@ typedef struct {
 
 /* A step's table is this, then its rows, and then words that the two point to by index from the table's start. */
 typedef struct {
-    unsigned rows, stretch_count;
-    unsigned stretches;         /* each stretch's first row, and at the end `rows` */
+    unsigned rows, row_block_count;
+    unsigned row_blocks;        /* each row block's first row, and at the end `rows` */
     unsigned spans, span_count; /* only if the graph has states */
     unsigned runs;              /* each run's first span, and at the end the span after its last */
     unsigned draws, drawable;   /* epilogue: a draw for each row, and the ids that can be drawn */
@@ -64,15 +64,15 @@ typedef struct {
     kerf_cuda_address mask; /* a bit for each id that it may draw; or 0 for all */
 } kerf_cuda_draw;
 
-/* A value's way through a launch: a source, perhaps one more op, and a sink. */
+/* The addresses and numbers of a kerf_chain. */
 typedef struct {
-    kerf_cuda_address matrices[2]; /* the second is a gated product's */
+    kerf_cuda_address matrices[2]; /* the second is a gated matmul's */
     kerf_cuda_address vectors[2];  /* each matrix's bias; or a norm's gain and bias; or RoPE's frequencies */
-    kerf_cuda_rows in, operand;    /* the operand is the middle op's other input, or its weight with a stride of 0 */
+    kerf_cuda_rows in, operand;    /* the operand is the epilogue op's other input, or its weight with a stride of 0 */
     kerf_cuda_rows past;           /* attention's cache, or a state's slots */
-    kerf_cuda_rows route;          /* of the experts' product or sum */
+    kerf_cuda_rows route;          /* of the experts' matmul or sum */
     kerf_cuda_rows out;            /* a cache's stride is from page to page */
-    float number, factor;          /* the source's (eps, gain or attention's scale), and the middle op's */
+    float number, factor;          /* the source's (eps, gain or attention's scale), and the epilogue op's */
     unsigned cache_group;
 } kerf_cuda_chain_args;
 

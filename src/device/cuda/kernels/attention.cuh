@@ -1,12 +1,12 @@
 // Attention's arithmetic, which both forms share. Positions are cut into tiles by absolute index. Each tile gives its
 // highest score, its sum of weights and its weighted values, from nothing but its own keys, and tiles are folded in
 // order. Queries and weights are rounded to the format of keys in shared memory. A warp holds 16 queries.
-// Constants: those of cache.cuh, and HEADS, KV_HEADS, WINDOW, MIDDLE and SINK.
+// Constants: those of cache.cuh, and HEADS, KV_HEADS, WINDOW, EPILOGUE_OP and STORE.
 #pragma once
 #include "cache.cuh"
 
-using Next = MIDDLE;
-using Sink = SINK;
+using Next = EPILOGUE_OP;
+using Store = STORE;
 constexpr int GROUP = HEADS / KV_HEADS;
 constexpr float LOWEST = -1e30F; // the highest score of a tile that is out of sight
 
@@ -84,7 +84,7 @@ INLINE void sum_weights(float (&sums)[4], const Weights &weights) {
     UNROLL for (int step = 0; step < TILE / 16; step++) mma<KV>(sums, weights[step], ONES, ONES);
 }
 
-// COUNT blocks of 16 dimensions of the tile's weighted values, from block `first`. Their chains run side by side.
+// COUNT blocks of 16 dimensions of the tile's weighted values, from block `first`. Their sums run side by side.
 template <int COUNT>
 INLINE void weigh_values(float (&out)[COUNT][2][4], const Weights &weights, u32 values, int first, int lane) {
     UNROLL for (int step = 0; step < TILE / 16; step++) {
@@ -111,21 +111,21 @@ struct Fold {
     INLINE float finish(float total) const { return total * reciprocal(sum); }
 };
 
-// Takes COUNT outputs of one row to the sink, but for those whose column is negative. All operands are loaded first.
+// Takes COUNT outputs of one row to the store, but for those whose column is negative. All operands are loaded first.
 // The outputs come in pairs of neighbours.
 template <int COUNT, class Column, class Value>
 INLINE void put_outputs(const kerf_cuda_args &args, u32 row, Column column, Value value) {
     Chain &chain = args.chains[0];
-    char *out = Sink::row(args, chain, row);
+    char *out = Store::row(args, chain, row);
     float operands[COUNT];
     UNROLL for (int i = 0; i < COUNT; i++) operands[i] = column(i) < 0 ? 0 : Next::operand(chain, row, column(i));
     const auto output = [&](int i) { return Next::apply(chain, value(i), operands[i]); };
     UNROLL for (int i = 0; i < COUNT; i += HEAD_DIM % 2 ? 1 : 2) {
         if (column(i) < 0) continue;
         if constexpr (HEAD_DIM % 2)
-            Sink::put(out, column(i), output(i));
+            Store::put(out, column(i), output(i));
         else
-            Sink::put_two(out, column(i), output(i), output(i + 1));
+            Store::put_two(out, column(i), output(i), output(i + 1));
     }
 }
 

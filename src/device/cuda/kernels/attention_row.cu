@@ -138,7 +138,7 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
         copy_next(values, true);
     }
 
-    if (share == 0 && blockIdx.y == 0) Sink::pad(Sink::row(args, chain, row), threadIdx.x, THREADS);
+    if (share == 0 && blockIdx.y == 0) Store::pad(Store::row(args, chain, row), threadIdx.x, THREADS);
     if (shares == 1) {
         const auto column = [&](int i) {
             const int head = lane / 4 + i % 4 / 2 * 8, d = part * PART + dimension(i);

@@ -1,25 +1,26 @@
 // A prompt's attention by wgmma, for heads of 64, 128 or 256. The first four warps fill stages with a tile's keys and
 // then its values. Two more groups of four use them, each with 64 queries.
 // Constants: those of attention.cuh, stages.cuh and wgmma.cuh.
+#include "attention_prefill.cuh"
 #include "stages.cuh"
-#include "stretch.cuh"
 #include "wgmma.cuh"
 
 constexpr int USERS = 2 * THREADS, QUERIES = USERS / 32 * 16, LINE = 128, STEPS = TILE / 16;
 // After the stages and their barriers lie an 8 x 8 matrix of ones, and the queries in panels of 8.
 constexpr int ONES_AT = STAGES * STAGE_BYTES + 128, QUERIES_AT = ONES_AT + 128, PANEL_BYTES = PANEL * DIM * 2;
-// Values are weighed SPAN dimensions at a time, as the registers allow.
-constexpr int SPAN = DIM == 128 ? 128 : 64, FEW = 2;
+// Values are weighed DIMS_AT_ONCE dimensions at a time, as the registers allow.
+constexpr int DIMS_AT_ONCE = DIM == 128 ? 128 : 64, FEW = 2;
 
-// Later rows see more keys. So turns are dealt from the last, and the deal goes back and forth over the blocks.
-template <class Take> INLINE void take_turns(const kerf_cuda_args &args, Take take) {
+// Later rows see more keys. So items are assigned from the last, in passes back and forth over the blocks.
+template <class Take> INLINE void run_items(const kerf_cuda_args &args, Take take) {
     const bool has_nan = step_has_nan(args);
-    u32 deal = 0, own = blockIdx.x, dealt = 0;
-    for (int stretch = step_of(args).stretch_count - 1; stretch >= 0; stretch--) {
-        const u32 turns = div_up(queries_of(args, stretch), QUERIES) * KV_HEADS;
-        for (; own - dealt < turns; own = deal * gridDim.x + (deal % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x))
-            take(Turn<QUERIES>(args, stretch, (own - dealt) % KV_HEADS, (own - dealt) / KV_HEADS, has_nan)), deal++;
-        dealt += turns;
+    u32 pass = 0, own = blockIdx.x, assigned = 0;
+    for (int row_block = step_of(args).row_block_count - 1; row_block >= 0; row_block--) {
+        const u32 items = div_up(queries_of(args, row_block), QUERIES) * KV_HEADS;
+        for (; own - assigned < items; own = pass * gridDim.x + (pass % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x))
+            take(WorkItem<QUERIES>(args, row_block, (own - assigned) % KV_HEADS, (own - assigned) / KV_HEADS, has_nan)),
+                pass++;
+        assigned += items;
     }
 }
 
@@ -46,8 +47,8 @@ INLINE void fill(const kerf_cuda_args &args, Stages &stages) {
         commit_copies(), await_own_copies<1>(), announce();
         pending = stages.full(), stages.advance();
     };
-    take_turns(args, [&](const Turn<QUERIES> &turn) {
-        const Cache cache = turn.cache(args);
+    run_items(args, [&](const WorkItem<QUERIES> &item) {
+        const Cache cache = item.cache(args);
         for (int t = cache.low / TILE; t <= cache.high / TILE; t++) {
             stages.await_empty(), copy<false>(cache, stages.address(), t), go_on();
             stages.await_empty(), copy<true>(cache, stages.address(), t), go_on();
@@ -76,8 +77,8 @@ INLINE void score(Scores<TILE> &scores, u64 queries, Stages &stages) {
     stages.release(), stages.advance();
 }
 
-template <bool TURNED, class Sums> INLINE void add_step(Sums &sums, const Weights &weights, int step, u64 b) {
-    step ? wgmma<true, TURNED>(sums, weights[step], b) : wgmma<false, TURNED>(sums, weights[step], b);
+template <bool TRANSPOSED, class Sums> INLINE void add_step(Sums &sums, const Weights &weights, int step, u64 b) {
+    step ? wgmma<true, TRANSPOSED>(sums, weights[step], b) : wgmma<false, TRANSPOSED>(sums, weights[step], b);
 }
 
 // The tensor cores take each FEW steps' weights while the next ones are made.
@@ -85,9 +86,9 @@ template <class Own> INLINE void weigh(Own &own, const Scores<TILE> &scores, con
     const u64 ones = describe(shared_address(stages.memory) + ONES_AT, 0, 0, false);
     const u64 values = describe(stages.address(), TILE * LINE, 8 * LINE, true);
     Weights weights;
-    float sums[1][4], tile[SPAN / 8][4];
-    const auto add_values = [&](int span, int step) {
-        add_step<true>(tile, weights, step, values + (span * TILE + step * 16) * LINE / 16);
+    float sums[1][4], tile[DIMS_AT_ONCE / 8][4];
+    const auto add_values = [&](int dims, int step) {
+        add_step<true>(tile, weights, step, values + (dims * TILE + step * 16) * LINE / 16);
     };
     stages.await_full();
     UNROLL for (int first = 0; first < STEPS; first += FEW) {
@@ -97,25 +98,25 @@ template <class Own> INLINE void weigh(Own &own, const Scores<TILE> &scores, con
             add_values(0, step);
         wgmma_commit();
     }
-    UNROLL for (int span = 0; span < DIM / SPAN; span++) {
-        if (span > 0) {
+    UNROLL for (int dims = 0; dims < DIM / DIMS_AT_ONCE; dims++) {
+        if (dims > 0) {
             wgmma_begin(tile);
-            UNROLL for (int step = 0; step < STEPS; step++) add_values(span, step);
+            UNROLL for (int step = 0; step < STEPS; step++) add_values(dims, step);
             wgmma_commit();
         }
         wgmma_wait<0>(sums, tile);
-        if (span == 0) own.fold(most, sums[0]);
-        if (span + 1 == DIM / SPAN) stages.release(), stages.advance();
-        UNROLL for (int i = 0; i < SPAN / 2; i++)
-            own.join(span * SPAN / 16 + i / 8, i / 4 % 2, i % 4, tile[i / 4][i % 4]);
+        if (dims == 0) own.fold(most, sums[0]);
+        if (dims + 1 == DIM / DIMS_AT_ONCE) stages.release(), stages.advance();
+        UNROLL for (int i = 0; i < DIMS_AT_ONCE / 2; i++)
+            own.join(dims * DIMS_AT_ONCE / 16 + i / 8, i / 4 % 2, i % 4, tile[i / 4][i % 4]);
     }
 }
 
-INLINE void attend(const kerf_cuda_args &args, char *memory, Stages &stages, const Turn<QUERIES> &turn, int warp) {
+INLINE void attend(const kerf_cuda_args &args, char *memory, Stages &stages, const WorkItem<QUERIES> &item, int warp) {
     Queries q;
-    Attending own(q, args.chains[0], turn, warp);
+    Attending own(q, args.chains[0], item, warp);
     const u64 queries = store_queries(q, memory, warp, own.lane);
-    for (int t = turn.low() / TILE; t <= turn.high() / TILE; t++) {
+    for (int t = item.low() / TILE; t <= item.high() / TILE; t++) {
         Scores<TILE> scores;
         score(scores, queries, stages);
         scores.scale(args.chains[0].number), own.mask(scores, t);
@@ -138,6 +139,6 @@ KERNEL(THREADS + USERS, 1)(PARAMETER kerf_cuda_args args) {
         fill(args, stages);
     } else {
         raise_registers<STORED == q8_0 ? 224 : 232>();
-        take_turns(args, [&](const Turn<QUERIES> &turn) { attend(args, memory, stages, turn, warp); });
+        run_items(args, [&](const WorkItem<QUERIES> &item) { attend(args, memory, stages, item, warp); });
     }
 }

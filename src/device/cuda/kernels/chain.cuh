@@ -1,12 +1,13 @@
-// The end of a chain: the ops that may follow a source, and the places where values go. Fused and unfused launches
-// call the same functions on the same f32 values, and so agree.
+// The end of a chain (see device/gpu/chain.h): its epilogue op and its store. Fused and unfused launches call the same
+// functions on the same f32 values, and so agree.
 #pragma once
 #include "common.cuh"
 
+// The elementwise ops of circuit/ops.inc, under their names there; and rope.
 enum class Op { none, add, mul, gain, scale, silu, gelu, softcap, silu_mul, gelu_mul, sigmoid_mul, rope };
 
-// Where an op's other input is: in a row as wide as the chain's, in a row of one value, or in a second product's sums.
-enum class Operand { none, row, single, partner };
+// Where an op's other input is: in a row as wide as the chain's, in a row of one value, or in the up matmul's sums.
+enum class Operand { none, row, single, up };
 
 INLINE float sigmoid(float x) { return reciprocal(1 + two_to_the(x * -LOG2_E)); }
 INLINE float silu(float x) { return x * sigmoid(x); }
@@ -20,11 +21,16 @@ INLINE float gelu(float x) {
     return x * reciprocal(1 + two_to_the(cubic * (-1.5957691216F * LOG2_E)));
 }
 
-INLINE float turn_first(float first, float second, float cosine, float sine) { return first * cosine - second * sine; }
-INLINE float turn_second(float first, float second, float cosine, float sine) { return second * cosine + first * sine; }
+INLINE float rotate_first(float first, float second, float cosine, float sine) {
+    return first * cosine - second * sine;
+}
+INLINE float rotate_second(float first, float second, float cosine, float sine) {
+    return second * cosine + first * sine;
+}
 
 // If SWAPPED, the chain's value is the op's second input.
-template <Op OP_, Operand OPERAND_ = Operand::none, bool SWAPPED = false, int HEAD_ = 1, int PAIRS_ = 0> struct Middle {
+template <Op OP_, Operand OPERAND_ = Operand::none, bool SWAPPED = false, int HEAD_ = 1, int PAIRS_ = 0>
+struct EpilogueOp {
     static constexpr Op OP = OP_;
     static constexpr Operand OPERAND = OPERAND_;
     static constexpr int HEAD = HEAD_, PAIRS = PAIRS_; // of rope
@@ -52,7 +58,7 @@ template <Op OP_, Operand OPERAND_ = Operand::none, bool SWAPPED = false, int HE
 };
 
 // For a value that only the next chain reads.
-struct NoSink {
+struct NoStore {
     static constexpr bool IS_CACHE = false;
 
     static INLINE char *row(const kerf_cuda_args &, Chain &, u32) { return nullptr; }
@@ -60,9 +66,9 @@ struct NoSink {
     static INLINE void pad(char *, int, int) {}
 };
 
-// A row of the arena. Products read whole units of a 16-bit row, so it ends in zeros. They multiply their sums by the
+// A row of the arena. Matmuls read whole units of a 16-bit row, so it ends in zeros. They multiply their sums by the
 // HEADROOM that it was divided by.
-template <Format FORMAT, int WIDTH_, int HEADROOM = 1> struct RowSink {
+template <Format FORMAT, int WIDTH_, int HEADROOM = 1> struct RowStore {
     static constexpr bool IS_CACHE = false;
     static constexpr int WIDTH = WIDTH_;
 
@@ -98,7 +104,7 @@ template <Format FORMAT> constexpr int position_bytes(int head) {
 
 // In place of a value that does not fit, a kernel must put NaN, which reaches the logits, and call note_nan. An
 // infinite key might just get a weight of zero.
-template <Format FORMAT, int WIDTH_, int HEAD> struct CacheSink {
+template <Format FORMAT, int WIDTH_, int HEAD> struct CacheStore {
     static constexpr bool IS_CACHE = true;
     static constexpr int WIDTH = WIDTH_, POSITION = position_bytes<FORMAT>(HEAD);
 
@@ -137,7 +143,7 @@ template <Format FORMAT, int WIDTH_, int HEAD> struct CacheSink {
     static INLINE void pad(char *, int, int) {}
 };
 
-// For stretch.cuh, which must know the rows that have NaN in a cache.
+// For attention_prefill.cuh, which must know the rows that have NaN in a cache.
 INLINE void note_nan(const kerf_cuda_args &args, u32 row) {
     at<kerf_cuda_step>(args.step)->has_nan = 1;
     at<kerf_cuda_row>(args.step + sizeof(kerf_cuda_step))[row].has_nan = 1;

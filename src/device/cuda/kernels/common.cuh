@@ -50,7 +50,7 @@ INLINE void wait_for_inputs(const kerf_cuda_args &args) {
     }
 }
 
-// The compiler cannot put off making this value.
+// Makes the compiler compute the value here, and not later under a condition.
 INLINE float kept(float x) {
     asm volatile("" : "+f"(x));
     return x;
@@ -121,7 +121,7 @@ INLINE void load_transposed(u32 (&r)[4], u32 address) {
                  : "memory");
 }
 
-// One step of a chain: c[16][8] += a[16][16] b[16][8]. With g = lane / 4 and t = lane % 4, a lane holds
+// One step of a dot product: c[16][8] += a[16][16] b[16][8]. With g = lane / 4 and t = lane % 4, a lane holds
 // c[g][2t], c[g][2t + 1], c[g + 8][2t] and c[g + 8][2t + 1].
 template <Format FORMAT> INLINE void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #define MMA(type)                                                                                                      \

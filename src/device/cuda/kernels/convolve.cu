@@ -1,12 +1,12 @@
-// The short convolution. A thread takes one channel through a stretch of a span's rows. A slot is rows of CHANNELS: the
-// last KEPT inputs, then CARRY waiting ones, each at its position modulo CARRY. The target may be the source, so only a
-// span's first stretch touches either.
-// Constants: CHANNELS, TAPS, BIASED, AHEAD (rows loaded at once), THREADS, MIDDLE and SINK.
+// The short convolution. A thread takes one channel through a row block of a span's rows. A slot is rows of CHANNELS:
+// the last KEPT inputs, then CARRY waiting ones, each at its position modulo CARRY. The target may be the source, so
+// only a span's first row block touches either.
+// Constants: CHANNELS, TAPS, BIASED, AHEAD (rows loaded at once), THREADS, EPILOGUE_OP and STORE.
 #include "spans.cuh"
 
-using Next = MIDDLE;
-using Sink = SINK;
-constexpr int KEPT = TAPS - 1, STRETCH = KERF_CUDA_STRETCH;
+using Next = EPILOGUE_OP;
+using Store = STORE;
+constexpr int KEPT = TAPS - 1, ROW_BLOCK = KERF_CUDA_ROW_BLOCK;
 
 // One channel's last inputs, the oldest first.
 struct Window {
@@ -70,10 +70,10 @@ struct Channel {
             }
             UNROLL for (int i = 0; i < AHEAD; i++) {
                 if (start + i >= end) continue;
-                char *out = Sink::row(args, chain, span.first_row + start + i);
+                char *out = Store::row(args, chain, span.first_row + start + i);
                 window.push(xs[i]);
-                Sink::put(out, channel, Next::apply(chain, output(), operands[i]));
-                Sink::pad(out, channel, CHANNELS);
+                Store::put(out, channel, Next::apply(chain, output(), operands[i]));
+                Store::pad(out, channel, CHANNELS);
                 if (first == 0 || start + i + 1 < span.rows)
                     keep_state(args, span, start + i, [&](u32 index) { window.store(slot(index)); });
                 if (start + i >= span.settled) waiting(span.target, span.position + start + i) = xs[i];
@@ -85,8 +85,8 @@ struct Channel {
         if (first == 0) resume(span);
         wait();
         if (first > 0) load_before(span.first_row + first);
-        pass(span, first, min(first + STRETCH, span.rows));
-        if (first == 0 && span.settled > STRETCH)
+        pass(span, first, min(first + ROW_BLOCK, span.rows));
+        if (first == 0 && span.settled > ROW_BLOCK)
             load_before(span.first_row + span.settled), window.store(slot(span.target));
     }
 };
@@ -96,8 +96,8 @@ KERNEL(THREADS, 1)(PARAMETER kerf_cuda_args args) {
     if (blockIdx.x * THREADS + threadIdx.x >= CHANNELS) return;
     Channel channel(args, blockIdx.x * THREADS + threadIdx.x);
     const Spans spans(args);
-    const u32 *starts = at<u32>(args.step) + step_of(args).stretches;
-    for (u32 i = blockIdx.y; i < step_of(args).stretch_count; i += gridDim.y) {
+    const u32 *starts = at<u32>(args.step) + step_of(args).row_blocks;
+    for (u32 i = blockIdx.y; i < step_of(args).row_block_count; i += gridDim.y) {
         const kerf_cuda_row &row = row_of(args, starts[i]);
         const u32 first = row.position - row.span_position;
         if (row.span >= spans.first && row.span < spans.end && (first == 0 || args.scope.row == KERF_CUDA_ALL))

@@ -26,8 +26,8 @@ INLINE u64 weight_of(float value, float most, float scale) {
     return t > -41.0F ? (u64)(__uint_as_float(__float_as_uint(power) + (__float_as_uint(rounded) << 23)) * 0x1p20F) : 0;
 }
 
-// Each warp takes one stretch of the row, so that the ids which a thread sees in turn are close. If MASKED, a visit
-// also gets the id's bit of the mask, which has at least `bits`.
+// Each warp takes one contiguous part of the row, so that the ids which a thread sees in turn are close. If MASKED, a
+// visit also gets the id's bit of the mask, which has at least `bits`.
 template <bool MASKED, class Visit>
 INLINE void each(const float *logits, u32 count, const u32 *mask, u32 bits, Visit visit) {
     constexpr u32 AHEAD = 4;

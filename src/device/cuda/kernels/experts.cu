@@ -1,8 +1,8 @@
-// The chosen experts' products, by the chains of product.cu. A block's turn is WARPS tiles of one expert times a sheaf
+// The chosen experts' matmuls, summed as in matmul.cu. A block's work item is WARPS tiles of one expert times a bin
 // of choices. After the WARPS warps that multiply, one fetches weights, and GATHERERS fetch the choices' inputs.
-// With TOKENS of 1 each choice is its own sheaf, and nothing is sorted.
-// Constants: those of the ring; the types FIRST_PANEL, SECOND_PANEL, MIDDLE and SINK; EXPERTS, TOP_K, and one expert's
-// ROWS and COLUMNS; and INPUT_EACH, if a row has an input for each choice.
+// With TOKENS of 1 each choice is its own bin, and nothing is sorted.
+// Constants: those of the ring; the types FIRST_PANEL, SECOND_PANEL, EPILOGUE_OP and STORE; EXPERTS, TOP_K, and one
+// expert's ROWS and COLUMNS; and INPUT_EACH, if a row has an input for each choice.
 #include "chain.cuh"
 #include "multiply.cuh"
 #include "weights.cuh"
@@ -10,9 +10,9 @@
 constexpr int THREADS = (WARPS + 1 + GATHERERS) * 32;
 #include "grouping.cuh"
 
-using Next = MIDDLE;
-using Sink = SINK;
-constexpr bool GATED = Next::OPERAND == Operand::partner;
+using Next = EPILOGUE_OP;
+using Store = STORE;
+constexpr bool GATED = Next::OPERAND == Operand::up;
 
 struct Tile {
     using First = FIRST_PANEL;
@@ -25,51 +25,51 @@ struct Tile {
 constexpr u32 PANELS = ROWS / PANEL, BLOCKS = div_up(PANELS, GATED ? WARPS : 2 * WARPS);
 
 // WARPS tiles from `tile`, and `count` choices from `start` in the order.
-struct Turn {
+struct WorkItem {
     u32 expert, tile, start, count;
-    bool is_alone; // no other turn reads these weights
+    bool is_alone; // no other work item reads these weights
 };
 
-// Neighbouring blocks take the same weights for different sheaves, so that memory delivers them once.
-INLINE Turn turn_of(u32 index, const Group &group, u32 sheaves) {
-    const u32 own = div_up(group.count, TOKENS), within = index - group.first_sheaf * BLOCKS;
+// Neighbouring blocks take the same weights for different bins, so that memory delivers them once.
+INLINE WorkItem item_of(u32 index, const Group &group, u32 bins) {
+    const u32 own = div_up(group.count, TOKENS), within = index - group.first_bin * BLOCKS;
     const u32 done = within % own * TOKENS;
     return {group.expert, within / own * WARPS, group.start + done, min(group.count - done, (u32)TOKENS),
-            TOKENS == 1 ? sheaves == TOP_K : own == 1};
+            TOKENS == 1 ? bins == TOP_K : own == 1};
 }
 
-// The next turn's group is loaded during this one.
-template <class Take> INLINE void take_turns(const Grouping &grouping, u32 sheaves, Take take) {
+// The next work item's group is loaded during this one.
+template <class Take> INLINE void run_items(const Grouping &grouping, u32 bins, Take take) {
     Group group;
-    grouping.load(group, min(blockIdx.x / BLOCKS, sheaves - 1));
-    for (u32 i = blockIdx.x; i < sheaves * BLOCKS; i += gridDim.x) {
-        const Turn turn = turn_of(i, group, sheaves);
-        grouping.load(group, min((i + gridDim.x) / BLOCKS, sheaves - 1));
-        take(turn);
+    grouping.load(group, min(blockIdx.x / BLOCKS, bins - 1));
+    for (u32 i = blockIdx.x; i < bins * BLOCKS; i += gridDim.x) {
+        const WorkItem item = item_of(i, group, bins);
+        grouping.load(group, min((i + gridDim.x) / BLOCKS, bins - 1));
+        take(item);
     }
 }
 
-INLINE void fetch_weights(Ring &ring, Chain &chain, Turn turn) {
+INLINE void fetch_weights(Ring &ring, Chain &chain, WorkItem item) {
     constexpr int EVEN = STAGE_UNITS * Tile::First::UNIT_BYTES, ODD = STAGE_UNITS * Tile::Second::UNIT_BYTES;
-    const u32 expert = TOKENS == 1 ? expert_of(chain, turn.start) : turn.expert;
+    const u32 expert = TOKENS == 1 ? expert_of(chain, item.start) : item.expert;
     Panels panels;
     UNROLL for (int i = 0; i < 2 * WARPS; i++) {
-        const u64 panel = expert * PANELS + min(Tile::panel(turn.tile + i / 2, i % 2), PANELS - 1);
+        const u64 panel = expert * PANELS + min(Tile::panel(item.tile + i / 2, i % 2), PANELS - 1);
         panels[i] = chain.matrices[GATED ? i % 2 : 0] + panel * FILLS * (i % 2 ? ODD : EVEN);
     }
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
-        ring.await_empty(), ring.fill_panels<EVEN, ODD>(panels, i, turn.is_alone);
+        ring.await_empty(), ring.fill_panels<EVEN, ODD>(panels, i, item.is_alone);
         if constexpr (!HOPPER) ring.arrive_after_copies();
     }
 }
 
 // Eight lanes copy a line. What follows an input in its row is another's, so columns past its end are made zeros.
-INLINE void fetch_inputs(Ring &ring, Chain &chain, const Grouping &grouping, Turn turn) {
+INLINE void fetch_inputs(Ring &ring, Chain &chain, const Grouping &grouping, WorkItem item) {
     constexpr int ABREAST = 4 * GATHERERS, EACH = div_up(TOKENS, ABREAST);
     const u32 piece = threadIdx.x % 8, first = (threadIdx.x - (WARPS + 1) * 32) / 8;
     u64 inputs[EACH];
     UNROLL for (int j = 0; j < EACH; j++) {
-        const u32 choice = grouping.choice(turn.start + min(first + j * ABREAST, turn.count - 1));
+        const u32 choice = grouping.choice(item.start + min(first + j * ABREAST, item.count - 1));
         inputs[j] =
             chain.in.address + choice / TOP_K * chain.in.stride + (INPUT_EACH ? choice % TOP_K * COLUMNS * 2 : 0);
     }
@@ -78,7 +78,7 @@ INLINE void fetch_inputs(Ring &ring, Chain &chain, const Grouping &grouping, Tur
         UNROLL for (int unit = 0; unit < STAGE_UNITS; unit++) {
             const u32 column = (i * STAGE_UNITS + unit) * UNIT + piece * 8;
             const bool exists = COLUMNS % UNIT == 0 || column < COLUMNS;
-            UNROLL for (int j = 0; j < EACH; j++) if (first + j * ABREAST < turn.count)
+            UNROLL for (int j = 0; j < EACH; j++) if (first + j * ABREAST < item.count)
                 copy_16(ring.address() + piece_offset(unit, first + j * ABREAST, piece),
                         inputs[j] + (exists ? column * 2 : 0), exists ? 16 : 0);
         }
@@ -89,22 +89,22 @@ INLINE void fetch_inputs(Ring &ring, Chain &chain, const Grouping &grouping, Tur
 INLINE void store(Chain &chain, u32 choice, u32 tile, float x, float y) {
     char *row = row_at<char>(chain.out, choice / TOP_K);
     const u32 column = choice % TOP_K * ROWS + Tile::panel(tile, 0) * PANEL + threadIdx.x % 32 / 4;
-    Sink::put(row, column, Next::apply(chain, x, y));
-    if (!GATED) Sink::put(row, column + PANEL, y);
-    if (column < PANEL) Sink::pad(row, column, PANEL);
+    Store::put(row, column, Next::apply(chain, x, y));
+    if (!GATED) Store::put(row, column + PANEL, y);
+    if (column < PANEL) Store::pad(row, column, PANEL);
 }
 
-INLINE void consume(Ring &ring, Chain &chain, const Grouping &grouping, Turn turn, int warp) {
-    const u32 lane = threadIdx.x % 32, tile = turn.tile + warp;
+INLINE void consume(Ring &ring, Chain &chain, const Grouping &grouping, WorkItem item, int warp) {
+    const u32 lane = threadIdx.x % 32, tile = item.tile + warp;
     u32 choices[div_up(TOKENS, 32)];
     UNROLL for (int j = 0; j < div_up(TOKENS, 32); j++) choices[j] =
-        grouping.choice(turn.start + min(32 * j + lane, turn.count - 1));
+        grouping.choice(item.start + min(32 * j + lane, item.count - 1));
     Sums sums = {};
     multiply<Tile>(sums, ring, warp, lane);
     if (Tile::panel(tile, 0) >= PANELS) return;
     UNROLL for (int i = 0; i < 2 * OCTETS; i++) {
         const u32 token = i / 2 * 8 + lane % 4 * 2 + i % 2, choice = __shfl_sync(~0U, choices[i / 8], token % 32);
-        if (token < turn.count)
+        if (token < item.count)
             store(chain, choice, tile, sums[i / 2][i % 2] * INPUT_HEADROOM, sums[i / 2][2 + i % 2] * INPUT_HEADROOM);
     }
 }
@@ -122,12 +122,12 @@ KERNEL(THREADS, RESIDENT)(PARAMETER kerf_cuda_args args) {
     if (!starts_early) wait_for_inputs(args);
     let_next_launch_start();
     if (starts_early && warp != WARPS) wait_for_inputs(args);
-    const u32 sheaves = TOKENS == 1 ? grouping.choices : grouping.make(args, (u32 *)memory);
+    const u32 bins = TOKENS == 1 ? grouping.choices : grouping.make(args, (u32 *)memory);
     if (warp < WARPS)
-        take_turns(grouping, sheaves, [&](Turn turn) { consume(ring, chain, grouping, turn, warp); });
+        run_items(grouping, bins, [&](WorkItem item) { consume(ring, chain, grouping, item, warp); });
     else if (warp > WARPS)
-        take_turns(grouping, sheaves, [&](Turn turn) { fetch_inputs(ring, chain, grouping, turn); });
+        run_items(grouping, bins, [&](WorkItem item) { fetch_inputs(ring, chain, grouping, item); });
     else if (fills())
-        take_turns(grouping, sheaves, [&](Turn turn) { fetch_weights(ring, chain, turn); });
+        run_items(grouping, bins, [&](WorkItem item) { fetch_weights(ring, chain, item); });
     if (warp >= WARPS) asm volatile("cp.async.wait_all;" ::: "memory");
 }

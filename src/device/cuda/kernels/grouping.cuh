@@ -1,11 +1,11 @@
-// Groups a step's choices by expert. Choice c is place c % TOP_K in the route of row c / TOP_K, and a sheaf is up to
+// Groups a step's choices by expert. Choice c is place c % TOP_K in the route of row c / TOP_K, and a bin is up to
 // TOKENS choices of one expert. Their order within an expert is left to chance, since no bit depends on it.
 #pragma once
 #include "common.cuh"
 
-// What each sheaf knows of its expert: the first of its sheaves, and where its choices lie in the order.
+// What each bin knows of its expert: the first of its bins, and where its choices lie in the order.
 struct Group {
-    u32 expert, first_sheaf, start, count;
+    u32 expert, first_bin, start, count;
 };
 
 // The route may hold anything while a launch is timed alone.
@@ -13,7 +13,7 @@ INLINE u32 expert_of(Chain &chain, u32 choice) {
     return min(__float2uint_rz(__ldcg(row_at<float>(chain.route, choice / TOP_K) + choice % TOP_K)), EXPERTS - 1U);
 }
 
-// In the launch's scratch memory: the choices in order of their experts, then a Group for each sheaf.
+// In the launch's scratch memory: the choices in order of their experts, then a Group for each bin.
 struct Grouping {
     u32 *order;
     uint4 *groups;
@@ -25,9 +25,9 @@ struct Grouping {
     INLINE u32 choice(u32 index) const { return TOKENS == 1 ? index : __ldcg(order + index); }
 
     // NVRTC 13.0 never finishes a loop that carries a Group by copying it whole.
-    INLINE void load(Group &group, u32 sheaf) const {
-        const uint4 words = TOKENS == 1 ? uint4{0, sheaf, sheaf, 1} : __ldcg(groups + sheaf);
-        group.expert = words.x, group.first_sheaf = words.y, group.start = words.z, group.count = words.w;
+    INLINE void load(Group &group, u32 bin) const {
+        const uint4 words = TOKENS == 1 ? uint4{0, bin, bin, 1} : __ldcg(groups + bin);
+        group.expert = words.x, group.first_bin = words.y, group.start = words.z, group.count = words.w;
     }
 
     template <class Visit> INLINE void each_choice(Chain &chain, Visit visit) const {
@@ -50,20 +50,19 @@ struct Grouping {
         return sum - own;
     }
 
-    // By the first warp. Each expert's count becomes its start, and the word after them the number of sheaves.
+    // By the first warp. Each expert's count becomes its start, and the word after them the number of bins.
     INLINE void lay_out(u32 *counts) const {
         constexpr u32 EACH = div_up(EXPERTS, 32);
         const u32 first = threadIdx.x * EACH, end = min(first + EACH, (u32)EXPERTS);
-        u32 start = 0, sheaf = 0;
-        for (u32 expert = first; expert < end; expert++)
-            start += counts[expert], sheaf += div_up(counts[expert], TOKENS);
-        start = sum_of_lower_lanes(start), sheaf = sum_of_lower_lanes(sheaf);
+        u32 start = 0, bin = 0;
+        for (u32 expert = first; expert < end; expert++) start += counts[expert], bin += div_up(counts[expert], TOKENS);
+        start = sum_of_lower_lanes(start), bin = sum_of_lower_lanes(bin);
         for (u32 expert = first; expert < end; expert++) {
-            const uint4 group = {expert, sheaf, start, counts[expert]};
-            for (u32 done = 0; done < group.w; done += TOKENS) groups[sheaf++] = group;
+            const uint4 group = {expert, bin, start, counts[expert]};
+            for (u32 done = 0; done < group.w; done += TOKENS) groups[bin++] = group;
             counts[expert] = start, start += group.w;
         }
-        if (threadIdx.x == 31) counts[EXPERTS] = sheaf;
+        if (threadIdx.x == 31) counts[EXPERTS] = bin;
     }
 
     INLINE void sort(Chain &chain, u32 *counts) const {
@@ -78,25 +77,25 @@ struct Grouping {
         __syncthreads();
     }
 
-    // By every thread of the launch; returns the number of sheaves. The first block to come sorts, so the others wait
+    // By every thread of the launch; returns the number of bins. The first block to come sorts, so the others wait
     // only for one that is running. The three counters are zero again afterwards, and `shared` is free.
     INLINE u32 make(const kerf_cuda_args &args, u32 *shared) const {
-        u32 *came = at<u32>(args.arrivals), *went = came + 1, &sheaves = shared[EXPERTS];
+        u32 *came = at<u32>(args.arrivals), *went = came + 1, &bins = shared[EXPERTS];
         volatile u32 *published = came + 2;
         const u32 last = gridDim.x - 1;
         if (__syncthreads_or(threadIdx.x == 0 && atomicInc(came, last) == 0)) {
             sort(args.chains[0], shared);
-            if (threadIdx.x == 0) __threadfence(), *published = sheaves;
+            if (threadIdx.x == 0) __threadfence(), *published = bins;
         }
         if (threadIdx.x == 0) {
             u32 seen;
             do seen = *published;
             while (seen == 0);
             __threadfence();
-            sheaves = seen;
+            bins = seen;
         }
         __syncthreads();
-        const u32 count = sheaves;
+        const u32 count = bins;
         if constexpr (HOPPER) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
         __syncthreads();
         if (threadIdx.x == 0 && atomicInc(went, last) == last) *published = 0;

@@ -1,4 +1,4 @@
-// A warp's chains through all the columns, as the ring delivers them. P is a Product of product.cu.
+// A warp's dot products along all the columns, as the ring delivers them. P is a Matmul of matmul.cu.
 #pragma once
 #include "ring.cuh"
 #if WGMMA

@@ -1,4 +1,4 @@
-// A product's stages, which one warp fills while WARPS others multiply.
+// A matmul's stages, which one warp fills while WARPS others multiply.
 // A stage holds STAGE_UNITS units of columns: first the tokens', then two panels of weights for each warp. The tokens
 // are lines of 128 bytes, [unit][token], and the 16-byte piece i of line l lies at i ^ l % 8.
 // If PAIRED, two blocks take the same tokens, and each fetches every other stage's for both.

@@ -64,9 +64,9 @@ struct Angles {
             s = 1 - s * (rest * rest * (1.0 / (n * (n + 1))));
             c = 1 - c * (rest * rest * (1.0 / (n * (n - 1))));
         }
-        const int turn = (int)((long long)quarters + (column < COLUMNS / 2)) & 3;
-        const double magnitude = turn & 1 ? c : s * rest;
-        return (float)(turn & 2 ? -magnitude : magnitude) * chain.number;
+        const int item = (int)((long long)quarters + (column < COLUMNS / 2)) & 3;
+        const double magnitude = item & 1 ? c : s * rest;
+        return (float)(item & 2 ? -magnitude : magnitude) * chain.number;
     }
 };
 
@@ -122,13 +122,13 @@ template <int INDEX, bool CENTRED> struct Norm {
 };
 
 // One chain. Only the first reads its Input, and may have a rope.
-template <int INDEX, class Input, class Normed, class Next, class Sink> struct Link {
+template <int INDEX, class Input, class Normed, class Next, class Store> struct Link {
     Normed norm;
     char *out;
     Values operands;
 
     INLINE Link(const kerf_cuda_args &args)
-        : norm(args.chains[INDEX]), out(Sink::row(args, args.chains[INDEX], blockIdx.x)) {}
+        : norm(args.chains[INDEX]), out(Store::row(args, args.chains[INDEX], blockIdx.x)) {}
 
     INLINE void load(const kerf_cuda_args &args, Values &xs) {
         each([&](int i, int column) {
@@ -137,7 +137,7 @@ template <int INDEX, class Input, class Normed, class Next, class Sink> struct L
         });
     }
 
-    INLINE float turned(const kerf_cuda_args &args, float x, int column) const {
+    INLINE float rotated(const kerf_cuda_args &args, float x, int column) const {
         constexpr int PAIRS = Next::PAIRS;
         Chain &chain = args.chains[0];
         const int i = column % Next::HEAD;
@@ -145,26 +145,26 @@ template <int INDEX, class Input, class Normed, class Next, class Sink> struct L
         const int other = i < PAIRS ? column + PAIRS : column - PAIRS;
         const float *angle = row_at<float>(chain.operand, blockIdx.x) + (i < PAIRS ? i : i - PAIRS);
         const float y = norm.of(chain, Input::value(args, chain, blockIdx.x, other), other);
-        return i < PAIRS ? turn_first(x, y, angle[0], angle[PAIRS]) : turn_second(y, x, angle[0], angle[PAIRS]);
+        return i < PAIRS ? rotate_first(x, y, angle[0], angle[PAIRS]) : rotate_second(y, x, angle[0], angle[PAIRS]);
     }
 
     INLINE void finish(const kerf_cuda_args &args, Values &xs) {
         norm.apply(args.chains[INDEX], xs);
         each([&](int i, int column) {
             if constexpr (Next::OP == Op::rope)
-                xs[i] = turned(args, xs[i], column);
+                xs[i] = rotated(args, xs[i], column);
             else
                 xs[i] = Next::apply(args.chains[INDEX], xs[i], operands[i]);
         });
         bool all_fit = true;
         each([&](int i, int column) {
             bool fits = true;
-            if constexpr (Sink::IS_CACHE) fits = Sink::fits(xs[i]);
-            Sink::put(out, column, fits ? xs[i] : not_a_number());
+            if constexpr (Store::IS_CACHE) fits = Store::fits(xs[i]);
+            Store::put(out, column, fits ? xs[i] : not_a_number());
             all_fit &= fits;
         });
         if (!all_fit) note_nan(args, blockIdx.x);
-        if (blockIdx.y == 0) Sink::pad(out, threadIdx.x, TEAMS * THREADS);
+        if (blockIdx.y == 0) Store::pad(out, threadIdx.x, TEAMS * THREADS);
     }
 };
 

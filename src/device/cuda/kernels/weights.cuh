@@ -2,8 +2,8 @@
 #pragma once
 #include "common.cuh"
 
-// This and Codes hold a lane's share of one unit. Its pair j is columns 8j + 2 (lane % 4) and the next, of row lane
-// / 4.
+// Halves and Codes hold a lane's share of one unit. Its pair j is columns 8j + 2 (lane % 4) and the next, of the row
+// lane / 4.
 template <Format FORMAT> struct Halves {
     static constexpr bool QUANTIZED = false;
     static constexpr int UNIT_BYTES = PANEL * UNIT * 2;

@@ -15,8 +15,8 @@
 #define STEP(n, format, names) \
     "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." QUOTE(format) "." QUOTE(format) " {" names "}, "
 
-// `a` is in shared memory or in registers. Without ADDS a step starts a chain. If TURNED, a line of `b` runs across the
-// chain. The last arguments are the numbers of the operands that follow the sums.
+// `a` is in shared memory or in registers. Without ADDS a step starts a sum. If TRANSPOSED, a line of `b` runs across
+// the sum. The last arguments are the numbers of the operands that follow the sums.
 #define DEFINE_STEPS(N, SUMS, names, i, j, k, l, m, n, o)                                                        \
     template <bool ADDS = true> INLINE void wgmma(float(&sums)[N / 8][4], u64 a, u64 b) {                        \
         asm volatile(STEP(N, INPUT, names) "%" #i ", %" #j ", %" #k ", 1, 1, 0, 0;"                              \
@@ -24,11 +24,11 @@
                      : "l"(a), "l"(b), "n"(+ADDS)                                                                \
                      : "memory");                                                                                \
     }                                                                                                            \
-    template <bool ADDS = true, bool TURNED = false>                                                             \
+    template <bool ADDS = true, bool TRANSPOSED = false>                                                         \
     INLINE void wgmma(float(&sums)[N / 8][4], const u32(&a)[4], u64 b) {                                         \
         asm volatile(STEP(N, INPUT, names) "{%" #i ",%" #j ",%" #k ",%" #l "}, %" #m ", %" #n ", 1, 1, %" #o ";" \
                      : SUMS(0)                                                                                   \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(+ADDS), "n"(+TURNED)              \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(+ADDS), "n"(+TRANSPOSED)          \
                      : "memory");                                                                                \
     }                                                                                                            \
     INLINE void pin(float(&sums)[N / 8][4]) { asm volatile("" : SUMS(0)::"memory"); }
@@ -43,7 +43,7 @@ DEFINE_STEPS(256, SUMS_32, SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) "%1
              128, 129, 130, 131, 132, 133, 134)
 // clang-format on
 
-// Where an operand lies: its 8 x 8 matrices are `across` bytes apart along the chain, and `down` bytes apart otherwise.
+// Where an operand lies: its 8 x 8 matrices are `across` bytes apart along the sum, and `down` bytes apart otherwise.
 INLINE u64 describe(u32 address, u32 across, u32 down, bool swizzled) {
     return (address & 0x3ffff) >> 4 | across >> 4 << 16 | (u64)(down >> 4) << 32 | (u64)swizzled << 62;
 }

@@ -1,19 +1,19 @@
-// What the two forms for prompts share. A stretch is some rows of one sequence. Its queries for one KV head are
+// What the two kernels for prompts share. A row block is some rows of one sequence. Its queries for one KV head are
 // numbered by row, then by head, and each warp takes 16 of them through all their tiles.
 #pragma once
 #include "attention.cuh"
 
-INLINE const u32 *start_of(const kerf_cuda_args &args, int stretch) {
-    return at<u32>(args.step) + step_of(args).stretches + stretch;
+INLINE const u32 *start_of(const kerf_cuda_args &args, int row_block) {
+    return at<u32>(args.step) + step_of(args).row_blocks + row_block;
 }
 
-INLINE int queries_of(const kerf_cuda_args &args, int stretch) {
-    return (start_of(args, stretch)[1] - start_of(args, stretch)[0]) * GROUP;
+INLINE int queries_of(const kerf_cuda_args &args, int row_block) {
+    return (start_of(args, row_block)[1] - start_of(args, row_block)[0]) * GROUP;
 }
 
-// How many of a stretch's rows come before the first that has NaN in a cache. Tensor cores multiply a later row's value
-// by an earlier query's weight of zero, so that NaN must be kept out of sight: else it would spread to the pages of
-// earlier positions, which other sequences may share, and from a rejected draft to the rows that count.
+// How many of a row block's rows come before the first that has NaN in a cache. Tensor cores multiply a later row's
+// value by an earlier query's weight of zero, so that NaN must be kept out of sight: else it would spread to the pages
+// of earlier positions, which other sequences may share, and from a rejected draft to the rows that count.
 INLINE int rows_before_nan(const kerf_cuda_args &args, int first_row, int rows) {
     int row = 0;
     ROLLED while (row < rows && !__ldcg(&row_of(args, first_row + row).has_nan)) row++;
@@ -23,14 +23,14 @@ INLINE int rows_before_nan(const kerf_cuda_args &args, int first_row, int rows) 
 // After wait_for_inputs. It passes the L1 cache, which may have the table from before.
 INLINE bool step_has_nan(const kerf_cuda_args &args) { return __ldcg(&step_of(args).has_nan); }
 
-// A block's turn: QUERIES queries from `first`.
-template <int QUERIES> struct Turn {
-    int first_row, count, start; // the stretch's first row, its queries, and its first position
+// A block's work item: QUERIES queries from `first`.
+template <int QUERIES> struct WorkItem {
+    int first_row, count, start; // the row block's first row, its queries, and its first position
     int kv_head, part, first;
-    int nan_position; // the first that gives NaN, or any after the stretch
+    int nan_position; // the first that gives NaN, or any after the row block
 
-    INLINE Turn(const kerf_cuda_args &args, int stretch, int team, int block, bool has_nan)
-        : first_row(*start_of(args, stretch)), count(queries_of(args, stretch)),
+    INLINE WorkItem(const kerf_cuda_args &args, int row_block, int team, int block, bool has_nan)
+        : first_row(*start_of(args, row_block)), count(queries_of(args, row_block)),
           start(row_of(args, first_row).position), kv_head(team / PARTS), part(team % PARTS), first(block * QUERIES),
           nan_position(has_nan ? start + rows_before_nan(args, first_row, (u32)count / GROUP) : 1 << 30) {}
 
@@ -45,26 +45,27 @@ template <int QUERIES> struct Turn {
 };
 
 // One warp's queries, which it loads into `q`, and their tiles so far.
-template <class Turn> struct Attending {
-    const Turn &turn;
+template <class WorkItem> struct Attending {
+    const WorkItem &item;
     const int first, lane = threadIdx.x % 32;
     Fold folds[2];
     float totals[PART / 16][2][4] = {};
 
     INLINE int query(int side) const { return first + lane / 4 + 8 * side; }
 
-    INLINE Attending(Queries &q, Chain &chain, const Turn &turn, int warp) : turn(turn), first(turn.first + warp * 16) {
+    INLINE Attending(Queries &q, Chain &chain, const WorkItem &item, int warp)
+        : item(item), first(item.first + warp * 16) {
         const auto head = [&](int side) {
-            return row_at<float>(chain.in, turn.row(query(side))) + turn.column(query(side));
+            return row_at<float>(chain.in, item.row(query(side))) + item.column(query(side));
         };
         load_queries(q, {head(0), head(1)}, lane);
-        UNROLL for (int side = 0; side < 2; side++) if (turn.position(query(side)) >= turn.nan_position) folds[side]
+        UNROLL for (int side = 0; side < 2; side++) if (item.position(query(side)) >= item.nan_position) folds[side]
             .sum = not_a_number();
     }
 
     INLINE void mask(Scores<TILE> &scores, int tile) const {
-        if ((tile + 1) * TILE - 1 > turn.position(first) || tile * TILE < first_seen(turn.position(first + 15)))
-            scores.mask(tile * TILE, {turn.position(query(0)), turn.position(query(1))}, lane);
+        if ((tile + 1) * TILE - 1 > item.position(first) || tile * TILE < first_seen(item.position(first + 15)))
+            scores.mask(tile * TILE, {item.position(query(0)), item.position(query(1))}, lane);
     }
 
     INLINE void fold(const float (&most)[2], const float (&sums)[4]) {
@@ -78,12 +79,12 @@ template <class Turn> struct Attending {
 
     INLINE void finish(const kerf_cuda_args &args) const {
         UNROLL for (int side = 0; side < 2; side++) {
-            if (query(side) >= turn.count) continue;
-            const u32 row = turn.row(query(side)), first_column = turn.column(query(side));
-            if (first_column + turn.part == 0) Sink::pad(Sink::row(args, args.chains[0], row), lane % 4, 4);
+            if (query(side) >= item.count) continue;
+            const u32 row = item.row(query(side)), first_column = item.column(query(side));
+            if (first_column + item.part == 0) Store::pad(Store::row(args, args.chains[0], row), lane % 4, 4);
             const auto column = [&](int i) {
-                const int d = turn.part * PART + dimension_of(i / 4, i / 2 % 2, i, lane);
-                return HEAD_DIM == PARTS * PART || d < HEAD_DIM ? (int)(first_column % Sink::WIDTH) + d : -1;
+                const int d = item.part * PART + dimension_of(i / 4, i / 2 % 2, i, lane);
+                return HEAD_DIM == PARTS * PART || d < HEAD_DIM ? (int)(first_column % Store::WIDTH) + d : -1;
             };
             put_outputs<PART / 4>(args, row, column, [&](int i) {
                 return folds[side].finish(totals[i / 4][i / 2 % 2][2 * side + i % 2]);

@@ -1,8 +1,8 @@
-/* The emitter for kernels/product.cu. */
+/* The emitter for kernels/matmul.cu. */
 #include <stdalign.h>
 #include <string.h>
 
-#include "device/cuda/emit.h"
+#include "device/cuda/emit/emit.h"
 #include "device/cuda/layout.h"
 
 enum {
@@ -41,34 +41,37 @@ kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *ma
                        v->form == KERF_CUDA_WGMMA, r.stages, r.stage_units, r.stage_bytes, r.panel_bytes,
                        v->tokens <= 32 ? 2 : 1);
     kerf_buffer_printf(&e->constants, "#define PAIRED %d\n#define INPUT_HEADROOM %u\n", v->is_paired,
-                       kerf_node_headroom(&e->plan->graph->nodes[e->chains[0].input]));
+                       kerf_node_headroom(&e->plan->graph->nodes[e->chains.items[0].input]));
     return r;
 }
 
-static kerf_status check_chain(const kerf_cuda_emission *e, const kerf_cuda_chain *chain, kerf_error *err) {
-    const kerf_node *source = chain->source, *middle = chain->middle, *first = e->chains[0].first;
-    if (!source || source->op != KERF_OP_LINEAR || source->inputs[0] != first->inputs[0] ||
-        (chain->partner && chain->partner->inputs[0] != first->inputs[0]))
-        return kerf_fail(err, KERF_E_FORMAT, "the linear emitter does products of one input, and not '%s'",
-                         chain->first->id);
-    if (kerf_cuda_writes_codes(e, chain))
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "a product cannot write a q8_0 KV cache");
-    if (middle && middle->op == KERF_OP_ROPE &&
-        (middle->params.head_dim % 16 || e->plan->graph->nodes[chain->operand].width % 16))
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' can be fused only if it turns a multiple of 16 values a head",
-                         middle->id);
+static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
+    if (c->form != KERF_CUDA_MMA) return kerf_fail(err, KERF_E_FORMAT, "the linear emitter needs a matmul's kernel");
+    const uint32_t input = c->chains.items->first->inputs[0];
+    for (const kerf_chain *chain = c->chains.items; chain < c->chains.items + c->chains.count; chain++) {
+        const kerf_node *source = chain->source, *op = chain->epilogue_op;
+        if (!source || source->op != KERF_OP_LINEAR || source->inputs[0] != input ||
+            (chain->up && chain->up->inputs[0] != input))
+            return kerf_fail(err, KERF_E_FORMAT, "the linear emitter does matmuls of one input, and not '%s'",
+                             chain->first->id);
+        if (kerf_chain_writes_cache(chain) && c->plan->kv_type == KERF_Q8_0)
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "a matmul cannot write a q8_0 KV cache");
+        if (kerf_chain_rotates(chain) && (op->params.head_dim % 16 || c->plan->graph->nodes[chain->operand].width % 16))
+            return kerf_fail(err, KERF_E_UNSUPPORTED,
+                             "'%s' can be fused only if it rotates a multiple of 16 values a head", op->id);
+    }
     return KERF_OK;
 }
 
-static bool has_one_panel(const kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
-    return e->variant->is_narrow && !chain->partner && !(chain->middle && chain->middle->op == KERF_OP_ROPE);
+static bool has_one_panel(const kerf_cuda_emission *e, const kerf_chain *chain) {
+    return e->variant->is_narrow && !chain->up && !kerf_chain_rotates(chain);
 }
 
 /* Returns its largest unit's bytes. */
-static size_t print_product(kerf_cuda_emission *e, const kerf_cuda_chain *chain) {
-    const kerf_node *sides[] = {chain->source, chain->partner ? chain->partner : chain->source};
+static size_t print_matmul(kerf_cuda_emission *e, const kerf_chain *chain) {
+    const kerf_node *sides[] = {chain->source, chain->up ? chain->up : chain->source};
     size_t unit_bytes = 0;
-    kerf_buffer_puts(&e->constants, "Product<");
+    kerf_buffer_puts(&e->constants, "Matmul<");
     for (size_t i = 0; i < 2; i++) {
         const kerf_dtype type = kerf_cuda_weight_of(e, sides[i])->type;
         if (i == 1 && has_one_panel(e, chain))
@@ -79,9 +82,9 @@ static size_t print_product(kerf_cuda_emission *e, const kerf_cuda_chain *chain)
         unit_bytes = KERF_MAX(unit_bytes, kerf_cuda_unit_bytes(type));
     }
     kerf_buffer_printf(&e->constants, "%d, %d, ", sides[0]->weight_count > 1, sides[1]->weight_count > 1);
-    kerf_cuda_print_middle(e, chain);
+    kerf_cuda_print_epilogue_op(e, chain);
     kerf_buffer_puts(&e->constants, ", ");
-    kerf_cuda_print_sink(e, chain);
+    kerf_cuda_print_store(e, chain);
     kerf_buffer_puts(&e->constants, ">");
     return unit_bytes;
 }
@@ -99,7 +102,7 @@ static kerf_status map_tokens(kerf_cuda_emission *e, const kerf_cuda_ring *r, ke
     return KERF_OK;
 }
 
-/* Blocks take turns until the work is done. If the rows cannot change the turns, all take equally many. */
+/* Blocks take work items until none is left. If the rows cannot change their number, all take equally many. */
 static uint32_t count_blocks(const kerf_cuda_emission *e, size_t tile_blocks) {
     const size_t token_blocks = kerf_div_up(e->plan->max_rows, e->variant->tokens);
     const size_t room = (size_t)e->gpu->device.identity.cores * (e->variant->is_reference ? 4 : 1);
@@ -108,21 +111,22 @@ static uint32_t count_blocks(const kerf_cuda_emission *e, size_t tile_blocks) {
     return (uint32_t)kerf_div_up(tile_blocks, kerf_div_up(tile_blocks, room));
 }
 
-kerf_status kerf_cuda_emit_products(kerf_cuda_emission *e, kerf_error *err) {
+static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_cuda_variant *v = e->variant;
-    if (!kerf_cuda_is_product(v)) return kerf_fail(err, KERF_E_FORMAT, "the linear emitter needs a product's kernel");
+
     size_t unit_bytes = 0, tile_blocks = 0;
-    for (const kerf_cuda_chain *chain = e->chains; chain < e->chains + e->chain_count; chain++) {
-        KERF_TRY(check_chain(e, chain, err));
-        kerf_buffer_puts(&e->constants, chain == e->chains ? "#define PRODUCTS " : ", ");
-        const size_t bytes = print_product(e, chain);
+    for (const kerf_chain *chain = e->chains.items; chain < e->chains.items + e->chains.count; chain++) {
+        kerf_buffer_puts(&e->constants, chain == e->chains.items ? "#define MATMULS " : ", ");
+        const size_t bytes = print_matmul(e, chain);
         unit_bytes = KERF_MAX(unit_bytes, bytes);
         tile_blocks += kerf_div_up(chain->first->width,
-                                   (chain->partner || has_one_panel(e, chain) ? 1 : 2) * KERF_CUDA_PANEL * v->warps);
+                                   (chain->up || has_one_panel(e, chain) ? 1 : 2) * KERF_CUDA_PANEL * v->warps);
     }
-    const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains[0].first), unit_bytes);
+    const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains.items[0].first), unit_bytes);
     e->launch->threads = (v->warps + (v->tokens > 128 ? 4 : 1)) * 32;
     e->launch->grid[0] = count_blocks(e, tile_blocks);
     if (e->cuda->hopper && e->gpu->workspace.max_rows) KERF_TRY(map_tokens(e, &r, err));
-    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "product.cu", r.shared_bytes, err);
+    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "matmul.cu", r.shared_bytes, err);
 }
+
+const kerf_cuda_emitter kerf_cuda_matmuls = {check, emit};

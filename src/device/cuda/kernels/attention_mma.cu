@@ -1,16 +1,16 @@
 // A prompt's attention by mma. All the warps copy a tile's values while they score its keys, and then the next keys.
-#include "stretch.cuh"
+#include "attention_prefill.cuh"
 
 constexpr int TOGETHER = DIM % 64 == 0 && DIM <= 128 ? 4 : PART % 32 == 0 ? 2 : 1;
 
-INLINE void attend(const kerf_cuda_args &args, u32 keys, const Turn<THREADS / 32 * 16> &turn) {
-    if (turn.first >= turn.count) return;
-    const Cache cache = turn.cache(args);
+INLINE void attend(const kerf_cuda_args &args, u32 keys, const WorkItem<THREADS / 32 * 16> &item) {
+    if (item.first >= item.count) return;
+    const Cache cache = item.cache(args);
     const u32 values = keys + TILE * KEY_LINE;
     const int first_tile = cache.low / TILE, last_tile = cache.high / TILE;
     cache.copy<false>(keys, first_tile), commit_copies();
     Queries q;
-    Attending own(q, args.chains[0], turn, threadIdx.x / 32);
+    Attending own(q, args.chains[0], item, threadIdx.x / 32);
     for (int t = first_tile; t <= last_tile; t++) {
         await_copies<0>();
         cache.copy<true>(values, t), commit_copies();
@@ -39,7 +39,7 @@ INLINE void attend(const kerf_cuda_args &args, u32 keys, const Turn<THREADS / 32
 KERNEL(THREADS, 256 / THREADS)(PARAMETER kerf_cuda_args args) {
     extern __shared__ __align__(128) char memory[];
     let_next_launch_start();
-    const int count = step_of(args).stretch_count;
+    const int count = step_of(args).row_block_count;
     wait_for_inputs(args);
     const bool has_nan = step_has_nan(args);
     for (int i = count - 1 - (int)blockIdx.z; i >= 0; i -= gridDim.z)

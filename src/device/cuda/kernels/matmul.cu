@@ -1,21 +1,21 @@
-// Products. Each output is one chain of 16-wide tensor-core steps along all the columns, whatever the constants are.
+// Matmuls. Each output is one sequence of 16-wide tensor-core steps along all the columns, whatever the constants are.
 // A warp's tile is two panels of weights times TOKENS rows of the step. The two are neighbours, or the halves of RoPE's
 // pairs, or a gate's and an up's, so that a thread ends with both values that the next op needs.
 // A tile may also have one panel alone, which spreads the unpacking of a short matrix over twice the warps.
-// Constants: PRODUCTS (types), INPUT, INPUT_HEADROOM, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES,
+// Constants: MATMULS (types), INPUT, INPUT_HEADROOM, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES,
 // PANEL_BYTES, PAIRED and RESIDENT.
 #include "chain.cuh"
 #include "multiply.cuh"
 #include "weights.cuh"
 
-template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class Next_, class Sink_> struct Product {
+template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class Next_, class Store_> struct Matmul {
     using First = First_;
     using Second = Second_;
     using Next = Next_;
-    using Sink = Sink_;
-    static constexpr bool GATED = Next::OPERAND == Operand::partner, QUANTIZED = First::QUANTIZED || Second::QUANTIZED;
+    using Store = Store_;
+    static constexpr bool GATED = Next::OPERAND == Operand::up, QUANTIZED = First::QUANTIZED || Second::QUANTIZED;
     static constexpr bool NARROW = GATED || !Second::UNIT_BYTES; // a tile makes 8 columns, not 16
-    static constexpr int TILES = div_up(Sink::WIDTH, NARROW ? PANEL : 2 * PANEL), BLOCKS = div_up(TILES, WARPS);
+    static constexpr int TILES = div_up(Store::WIDTH, NARROW ? PANEL : 2 * PANEL), BLOCKS = div_up(TILES, WARPS);
 
     static INLINE int panel(u32 tile, int side) {
         if constexpr (NARROW) return tile;
@@ -27,7 +27,7 @@ template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class 
     }
 
     static INLINE float bias(Chain &chain, int side, int column) {
-        const bool present = (side ? SECOND_BIAS : FIRST_BIAS) && column < Sink::WIDTH;
+        const bool present = (side ? SECOND_BIAS : FIRST_BIAS) && column < Store::WIDTH;
         return present ? at<float>(chain.vectors[GATED ? side : 0])[column] : 0;
     }
 
@@ -37,74 +37,76 @@ template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class 
     }
 };
 
-// One block's turn: WARPS tiles from `tile`, and TOKENS rows from `token`.
-struct Turn {
+// One block's work item: WARPS tiles from `tile`, and TOKENS rows from `token`.
+struct WorkItem {
     int tile, token, rows;
     bool is_first;
 };
 
-// Weights do not depend on the launch before, so the first turn fills the ring with them while that one still runs.
+// Weights do not depend on the launch before, so the first work item fetches them while that one still runs.
 template <class P>
-INLINE void fill(Ring &ring, const kerf_cuda_args &args, Chain &chain, const TensorMap &map, Turn turn) {
+INLINE void fill(Ring &ring, const kerf_cuda_args &args, Chain &chain, const TensorMap &map, WorkItem item) {
     constexpr int FIRST = STAGE_UNITS * P::First::UNIT_BYTES, SECOND = STAGE_UNITS * P::Second::UNIT_BYTES;
     Panels panels;
     UNROLL for (int i = 0; i < 2 * WARPS; i++) {
-        const u64 panel = P::panel(min(turn.tile + i / 2, P::TILES - 1), i % 2);
+        const u64 panel = P::panel(min(item.tile + i / 2, P::TILES - 1), i % 2);
         panels[i] = chain.matrices[P::GATED ? i % 2 : 0] + panel * FILLS * (i % 2 ? SECOND : FIRST);
     }
-    const bool read_once = turn.rows <= TOKENS;
-    const u32 early = turn.is_first ? least(STAGES, FILLS) : 0;
+    const bool read_once = item.rows <= TOKENS;
+    const u32 early = item.is_first ? least(STAGES, FILLS) : 0;
     ROLLED for (u32 i = 0; i < early; i++) Ring{ring.memory, i}.fill_panels<FIRST, SECOND>(panels, i, read_once);
-    if (turn.is_first) wait_for_inputs(args);
+    if (item.is_first) wait_for_inputs(args);
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
         if (i >= early) ring.await_empty(), ring.fill_panels<FIRST, SECOND>(panels, i, read_once);
-        ring.fill_tokens(map, chain.in, turn.token, turn.rows, i * STAGE_UNITS);
+        ring.fill_tokens(map, chain.in, item.token, item.rows, i * STAGE_UNITS);
     }
 }
 
 // What a thread needs to finish some of its tokens. It is all loaded before any is stored, so that the loads overlap.
-template <class P> struct Ending {
+template <class P> struct Outputs {
     using Next = typename P::Next;
-    using Sink = typename P::Sink;
+    using Store = typename P::Store;
     static constexpr int COUNT = least(2 * OCTETS, TOKENS > 128 ? 16 : 8);
     u32 columns[2];
     float biases[2], operands[COUNT][2];
     char *rows[COUNT];
     float largest = 0; // magnitude among the values so far, or NaN
 
-    static INLINE int token_of(Turn turn, int i) { return turn.token + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
-    INLINE bool exists(int side) const { return Sink::WIDTH % 16 == 0 || columns[side] < Sink::WIDTH; }
-    INLINE bool turns() const { return 2 * Next::PAIRS == Next::HEAD || (int)(columns[0] % Next::HEAD) < Next::PAIRS; }
+    static INLINE int token_of(WorkItem item, int i) { return item.token + i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+    INLINE bool exists(int side) const { return Store::WIDTH % 16 == 0 || columns[side] < Store::WIDTH; }
+    INLINE bool rotates() const {
+        return 2 * Next::PAIRS == Next::HEAD || (int)(columns[0] % Next::HEAD) < Next::PAIRS;
+    }
 
-    INLINE Ending(Chain &chain, int tile) {
+    INLINE Outputs(Chain &chain, int tile) {
         UNROLL for (int side = 0; side < 2; side++) {
             columns[side] = P::panel(tile, side) * PANEL + threadIdx.x % 32 / 4;
             biases[side] = P::bias(chain, side, columns[side]);
         }
     }
 
-    INLINE void load(const kerf_cuda_args &args, Chain &chain, Turn turn, int first) {
+    INLINE void load(const kerf_cuda_args &args, Chain &chain, WorkItem item, int first) {
         UNROLL for (int i = 0; i < COUNT; i++) {
-            const int token = min(token_of(turn, first + i), turn.rows - 1);
+            const int token = min(token_of(item, first + i), item.rows - 1);
             const float *operand = row_at<float>(chain.operand, token);
-            rows[i] = Sink::row(args, chain, token);
+            rows[i] = Store::row(args, chain, token);
             UNROLL for (int side = 0; side < 2; side++) {
                 operands[i][side] = 0;
                 if (exists(side)) operands[i][side] = Next::operand(chain, token, columns[side]);
-                if (Next::OP == Op::rope && turns()) operands[i][side] = operand[columns[side] % Next::HEAD];
+                if (Next::OP == Op::rope && rotates()) operands[i][side] = operand[columns[side] % Next::HEAD];
             }
         }
     }
 
     // All values are made before any is stored: under a store's condition, each would wait for the one before.
-    INLINE void store(Chain &chain, const Sums &sums, Turn turn, int first) {
+    INLINE void store(Chain &chain, const Sums &sums, WorkItem item, int first) {
         float values[COUNT][2];
         UNROLL for (int i = 0; i < COUNT; i++) {
             float x = P::biased(sums[(first + i) / 2][i % 2], 0, biases[0]);
             float y = P::biased(sums[(first + i) / 2][2 + i % 2], 1, biases[1]);
-            if (Next::OP == Op::rope && turns()) {
-                const float turned = turn_first(x, y, operands[i][0], operands[i][1]);
-                y = turn_second(x, y, operands[i][0], operands[i][1]), x = turned;
+            if (Next::OP == Op::rope && rotates()) {
+                const float rotated = rotate_first(x, y, operands[i][0], operands[i][1]);
+                y = rotate_second(x, y, operands[i][0], operands[i][1]), x = rotated;
             }
             values[i][0] = kept(Next::apply(chain, x, P::GATED ? y : operands[i][0]));
             if (!P::NARROW) values[i][1] = kept(Next::apply(chain, y, operands[i][1]));
@@ -112,69 +114,69 @@ template <class P> struct Ending {
             if (!P::NARROW) largest = larger_or_nan(largest, fabsf(values[i][1]));
         }
         UNROLL for (int i = 0; i < COUNT; i++) {
-            if (token_of(turn, first + i) >= turn.rows) continue;
-            if (exists(0)) Sink::put(rows[i], columns[0], values[i][0]);
-            if (exists(1) && !P::NARROW) Sink::put(rows[i], columns[1], values[i][1]);
-            if (columns[0] < PANEL) Sink::pad(rows[i], columns[0], PANEL);
+            if (token_of(item, first + i) >= item.rows) continue;
+            if (exists(0)) Store::put(rows[i], columns[0], values[i][0]);
+            if (exists(1) && !P::NARROW) Store::put(rows[i], columns[1], values[i][1]);
+            if (columns[0] < PANEL) Store::pad(rows[i], columns[0], PANEL);
         }
     }
 
     // It reads back what was stored, since testing each value on its way there slows a prompt.
-    INLINE void mark_unfit(const kerf_cuda_args &args, Chain &chain, Turn turn) const {
-        if constexpr (Sink::IS_CACHE) {
-            if (Sink::fits(largest)) return;
-            ROLLED for (int i = 0; i < 2 * OCTETS && token_of(turn, i) < turn.rows; i++) {
-                char *row = Sink::row(args, chain, token_of(turn, i));
+    INLINE void mark_unfit(const kerf_cuda_args &args, Chain &chain, WorkItem item) const {
+        if constexpr (Store::IS_CACHE) {
+            if (Store::fits(largest)) return;
+            ROLLED for (int i = 0; i < 2 * OCTETS && token_of(item, i) < item.rows; i++) {
+                char *row = Store::row(args, chain, token_of(item, i));
                 UNROLL for (int side = 0; side < 2 - P::NARROW; side++) {
-                    if (!exists(side) || Sink::fits(Sink::get(row, columns[side]))) continue;
-                    Sink::put(row, columns[side], not_a_number());
-                    note_nan(args, token_of(turn, i));
+                    if (!exists(side) || Store::fits(Store::get(row, columns[side]))) continue;
+                    Store::put(row, columns[side], not_a_number());
+                    note_nan(args, token_of(item, i));
                 }
             }
         }
     }
 };
 
-template <class P> INLINE void consume(Ring &ring, const kerf_cuda_args &args, Chain &chain, Turn turn, int warp) {
-    constexpr int COUNT = Ending<P>::COUNT;
+template <class P> INLINE void consume(Ring &ring, const kerf_cuda_args &args, Chain &chain, WorkItem item, int warp) {
+    constexpr int COUNT = Outputs<P>::COUNT;
     constexpr bool LOADS_EARLY = COUNT == 2 * OCTETS;
-    Ending<P> ending(chain, min(turn.tile + warp, P::TILES - 1));
-    if (turn.is_first) wait_for_inputs(args);
-    if constexpr (LOADS_EARLY) ending.load(args, chain, turn, 0);
+    Outputs<P> outputs(chain, min(item.tile + warp, P::TILES - 1));
+    if (item.is_first) wait_for_inputs(args);
+    if constexpr (LOADS_EARLY) outputs.load(args, chain, item, 0);
     Sums sums = {};
     multiply<P>(sums, ring, warp, threadIdx.x % 32);
-    if (turn.tile + warp >= P::TILES) return;
+    if (item.tile + warp >= P::TILES) return;
     UNROLL for (int first = 0; first < 2 * OCTETS; first += COUNT) {
-        if constexpr (!LOADS_EARLY) ending.load(args, chain, turn, first);
-        ending.store(chain, sums, turn, first);
+        if constexpr (!LOADS_EARLY) outputs.load(args, chain, item, first);
+        outputs.store(chain, sums, item, first);
     }
-    ending.mark_unfit(args, chain, turn);
+    outputs.mark_unfit(args, chain, item);
 }
 
-// The products' blocks of tiles are numbered one after another.
+// The matmuls' blocks of tiles are numbered one after another.
 template <bool FILLS_RING, int INDEX, class P, class... Rest>
-INLINE void take_turn(Ring &ring, const kerf_cuda_args &args, const TensorMap &map, int block, Turn turn, int warp) {
+INLINE void run_item(Ring &ring, const kerf_cuda_args &args, const TensorMap &map, int block, WorkItem item, int warp) {
     if constexpr (sizeof...(Rest) > 0)
         if (block >= P::BLOCKS)
-            return take_turn<FILLS_RING, INDEX + 1, Rest...>(ring, args, map, block - P::BLOCKS, turn, warp);
-    turn.tile = block * WARPS;
+            return run_item<FILLS_RING, INDEX + 1, Rest...>(ring, args, map, block - P::BLOCKS, item, warp);
+    item.tile = block * WARPS;
     if constexpr (FILLS_RING)
-        fill<P>(ring, args, args.chains[INDEX], map, turn);
+        fill<P>(ring, args, args.chains[INDEX], map, item);
     else
-        consume<P>(ring, args, args.chains[INDEX], turn, warp);
+        consume<P>(ring, args, args.chains[INDEX], item, warp);
 }
 
 // Neighbouring blocks take the same weights for different tokens, so that memory delivers them once. All the weights
 // pass over one band of tokens, which stays in the L2 cache, before the next.
-template <bool FILLS_RING, class... Products>
-INLINE void take_turns(Ring &ring, const kerf_cuda_args &args, const TensorMap &map, int rows, int warp) {
-    constexpr u32 TEAM = PAIRED ? 2 : 1, TEAMS = div_up((Products::BLOCKS + ...), TEAM), BAND = 2048 / TOKENS;
+template <bool FILLS_RING, class... Matmuls>
+INLINE void run_items(Ring &ring, const kerf_cuda_args &args, const TensorMap &map, int rows, int warp) {
+    constexpr u32 TEAM = PAIRED ? 2 : 1, TEAMS = div_up((Matmuls::BLOCKS + ...), TEAM), BAND = 2048 / TOKENS;
     const u32 token_blocks = div_up(rows, TOKENS), first = blockIdx.x / TEAM;
     for (u32 i = first; i < TEAMS * token_blocks; i += gridDim.x / TEAM) {
         const u32 band = i / (TEAMS * BAND) * BAND, width = min(token_blocks - band, BAND);
         const u32 within = i - band * TEAMS;
-        const Turn turn = {0, (int)((band + within % width) * TOKENS), rows, i == first};
-        take_turn<FILLS_RING, 0, Products...>(ring, args, map, within / width * TEAM + blockIdx.x % TEAM, turn, warp);
+        const WorkItem item = {0, (int)((band + within % width) * TOKENS), rows, i == first};
+        run_item<FILLS_RING, 0, Matmuls...>(ring, args, map, within / width * TEAM + blockIdx.x % TEAM, item, warp);
     }
 }
 
@@ -195,12 +197,12 @@ KERNEL((WARPS + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_a
     ring.start();
     if (warp < WARPS) {
         if constexpr (TRADES) raise_registers<224>();
-        take_turns<false, PRODUCTS>(ring, args, map, rows, warp);
+        run_items<false, MATMULS>(ring, args, map, rows, warp);
     } else {
         if constexpr (TRADES) lower_registers<56>();
         if (warp == WARPS && fills()) {
             if constexpr (HOPPER) asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-            take_turns<true, PRODUCTS>(ring, args, map, rows, warp);
+            run_items<true, MATMULS>(ring, args, map, rows, warp);
             if constexpr (!HOPPER) asm volatile("cp.async.wait_all;" ::: "memory");
         }
     }

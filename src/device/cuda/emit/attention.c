@@ -1,7 +1,7 @@
-/* The emitter for kernels/attention_row.cu, attention_stretch.cu and attention_wgmma.cu. */
-#include "device/cuda/emit.h"
+/* The emitter for kernels/attention_row.cu, attention_mma.cu and attention_wgmma.cu. */
+#include "device/cuda/emit/emit.h"
 
-enum { SPARE_STRETCHES = 8 }; /* blocks for sequences that join a prompt's step; past these, blocks take several */
+enum { SPARE_BLOCKS = 8 }; /* blocks for sequences that join a prompt's step; past these, blocks take several */
 enum { COPIERS = 128, SMALL_BYTES = 256 }; /* of the wgmma form: threads, and room for its barriers and its ones */
 
 /* The dimensions of a head's output that one block does. */
@@ -11,7 +11,7 @@ static uint32_t part_of(const kerf_cache *cache) {
 
 static uint32_t parts_of(const kerf_cache *cache) { return (uint32_t)kerf_div_up(cache->head_dim, part_of(cache)); }
 
-/* This is part of attention's arithmetic. */
+/* The size of a tile is part of attention's arithmetic. */
 static uint32_t tile_positions(uint32_t head_dim) { return head_dim <= 128 ? 128 : 64; }
 
 static void shape_rows(kerf_cuda_emission *e, uint32_t heads, const kerf_cache *cache) {
@@ -27,14 +27,14 @@ static void shape_rows(kerf_cuda_emission *e, uint32_t heads, const kerf_cache *
     launch->args.partial_tiles = (uint32_t)(KERF_CUDA_PARTIAL_BYTES / partial_bytes / parts_of(cache) / heads / rows);
 }
 
-static void shape_stretches(kerf_cuda_emission *e, uint32_t heads, const kerf_cache *cache) {
-    const uint32_t rows = e->plan->max_rows, queries = KERF_MIN(rows, KERF_CUDA_STRETCH) * (heads / cache->heads);
+static void shape_row_blocks(kerf_cuda_emission *e, uint32_t heads, const kerf_cache *cache) {
+    const uint32_t rows = e->plan->max_rows, queries = KERF_MIN(rows, KERF_CUDA_ROW_BLOCK) * (heads / cache->heads);
     e->launch->grid[0] = (uint32_t)kerf_div_up(queries, 16 * e->variant->warps);
     e->launch->grid[1] = cache->heads * parts_of(cache);
-    e->launch->grid[2] = KERF_MIN(rows, rows / KERF_CUDA_STRETCH + SPARE_STRETCHES);
+    e->launch->grid[2] = KERF_MIN(rows, rows / KERF_CUDA_ROW_BLOCK + SPARE_BLOCKS);
 }
 
-/* The blocks stay and take turns, and have a third group of warps, which copies. A stage is a tile's keys or values. */
+/* The blocks are persistent, and have a third group of warps, which copies. A stage is a tile's keys or values. */
 static kerf_status ask_for_wgmma(kerf_cuda_emission *e, uint32_t head_dim, kerf_error *err) {
     kerf_cuda_launch *launch = e->launch;
     launch->grid[0] = KERF_MIN(launch->grid[0] * launch->grid[1] * launch->grid[2], e->gpu->device.identity.cores);
@@ -48,28 +48,34 @@ static kerf_status ask_for_wgmma(kerf_cuda_emission *e, uint32_t head_dim, kerf_
                         stages * stage_bytes + SMALL_BYTES + query_bytes, err);
 }
 
-kerf_status kerf_cuda_emit_attention(kerf_cuda_emission *e, kerf_error *err) {
-    const kerf_cuda_chain *chain = &e->chains[0];
+static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
+    const kerf_chain *chain = c->chains.items;
+    if (c->form == KERF_CUDA_ATTEND_ROW && c->chains.count == 1 && chain->first->op == KERF_OP_ATTENTION &&
+        !kerf_chain_rotates(chain) && !kerf_chain_writes_cache(chain))
+        return KERF_OK;
+    return kerf_fail(err, KERF_E_FORMAT,
+                     "the attention emitter does attention, an elementwise op and a quantize, with its own kernel");
+}
+
+static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
+    const kerf_chain *chain = e->chains.items;
     const kerf_node *node = chain->first;
     const bool by_row = e->variant->form == KERF_CUDA_ATTEND_ROW, by_wgmma = e->variant->form == KERF_CUDA_ATTEND_WGMMA;
-    if ((!by_row && !by_wgmma && e->variant->form != KERF_CUDA_ATTEND_STRETCH) || e->chain_count != 1 ||
-        node->op != KERF_OP_ATTENTION || (chain->middle && chain->middle->op == KERF_OP_ROPE) ||
-        chain->last->width == 0)
-        return kerf_fail(err, KERF_E_FORMAT,
-                         "the attention emitter does attention, a pointwise op and a quantize, with its own kernel");
     const kerf_cache *cache = &e->plan->graph->caches[node->params.cache];
     const uint32_t heads = node->width / cache->head_dim, tile = tile_positions(cache->head_dim);
     e->launch->threads = e->variant->warps * 32;
-    (by_row ? shape_rows : shape_stretches)(e, heads, cache);
+    (by_row ? shape_rows : shape_row_blocks)(e, heads, cache);
     kerf_buffer_printf(
         &e->constants,
         "#define STORED %s\n#define HEAD_DIM %u\n#define HEADS %u\n#define KV_HEADS %u\n#define WINDOW %u\n"
         "#define TILE %u\n#define PART %u\n#define THREADS %u\n#define WGMMA %d\n",
         kerf_dtypes[e->gpu->kv_type].name, cache->head_dim, heads, cache->heads, e->plan->graph->windows[cache->group],
         tile, part_of(cache), by_wgmma ? COPIERS : e->launch->threads, by_wgmma);
-    kerf_cuda_define_ending(e, chain);
+    kerf_cuda_define_epilogue(e, chain);
     if (by_wgmma) return ask_for_wgmma(e, cache->head_dim, err);
     const uint32_t position_bytes = ((uint32_t)kerf_round_up(cache->head_dim, 16) + part_of(cache)) * 2 + 32;
-    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, by_row ? "attention_row.cu" : "attention_stretch.cu",
+    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, by_row ? "attention_row.cu" : "attention_mma.cu",
                         tile * position_bytes, err);
 }
+
+const kerf_cuda_emitter kerf_cuda_attention = {check, emit};

@@ -1,0 +1,57 @@
+/* CUDA's emitters. Each says which groups it can run, and turns one into a kernel's constants, grid and arguments. */
+#ifndef KERF_DEVICE_CUDA_EMIT_EMIT_H
+#define KERF_DEVICE_CUDA_EMIT_EMIT_H
+
+#include "device/cuda/siblings.h"
+#include "device/gpu/chain.h"
+
+typedef struct {
+    kerf_gpu *gpu;
+    const kerf_cuda *cuda; /* the same device */
+    const kerf_plan *plan;
+    const kerf_group *group;
+    const kerf_cuda_variant *variant;
+    kerf_chains chains;
+    kerf_buffer constants;
+    kerf_cuda_launch *launch;
+} kerf_cuda_emission;
+
+/* A group that the fuser asks about. `form` is that of its kernel family's first variant. */
+typedef struct {
+    const kerf_plan *plan;
+    const kerf_group *group;
+    kerf_chains chains;
+    kerf_cuda_form form;
+} kerf_cuda_candidate;
+
+typedef struct {
+    kerf_status (*check)(const kerf_cuda_candidate *c, kerf_error *err);
+    kerf_status (*emit)(kerf_cuda_emission *e, kerf_error *err);
+} kerf_cuda_emitter;
+
+extern const kerf_cuda_emitter kerf_cuda_rowwise, kerf_cuda_matmuls, kerf_cuda_route, kerf_cuda_experts,
+    kerf_cuda_state, kerf_cuda_attention;
+
+/* Fills the launch's arguments for each chain. */
+void kerf_cuda_bind_chains(kerf_cuda_emission *e);
+
+/* Both append a C++ type to the constants. */
+void kerf_cuda_print_epilogue_op(kerf_cuda_emission *e, const kerf_chain *chain);
+void kerf_cuda_print_store(kerf_cuda_emission *e, const kerf_chain *chain);
+
+/* Appends the constants EPILOGUE_OP and STORE. */
+void kerf_cuda_define_epilogue(kerf_cuda_emission *e, const kerf_chain *chain);
+
+/* kernels/ring.cuh has the layout. */
+typedef struct {
+    uint32_t units, stage_units, stages, stage_bytes, panel_bytes, shared_bytes;
+} kerf_cuda_ring;
+
+/* Sizes the variant's ring for a matrix whose units have at most `unit_bytes`, and appends its constants. */
+kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix, size_t unit_bytes);
+
+static inline const kerf_weight *kerf_cuda_weight_of(const kerf_cuda_emission *e, const kerf_node *node) {
+    return &e->plan->graph->weights[node->weights[0]];
+}
+
+#endif
