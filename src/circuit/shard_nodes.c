@@ -18,13 +18,14 @@ typedef struct {
     bool *needed;                                        /* by node: this shard reads it */
     uint8_t (*reached)[KERF_GRAPH_SHARD_LIMIT / 8 + 1];  /* by node: a bit for each shard that it was sent to */
     uint32_t count, transfers, last_transfer;
-} sharder;
+} node_sharder;
 
 /* Each shard that reads such a value computes it, so it is never sent. */
 static bool is_recomputed(const kerf_node *node) { return node->op == KERF_OP_ROPE_ANGLES; }
 
 /* Each transfer reads the one before it, which keeps the planner from reordering them. */
-static kerf_status add_transfer(sharder *s, kerf_op op, uint32_t value, uint32_t peer, int layer, kerf_error *err) {
+static kerf_status add_transfer(node_sharder *s, kerf_op op, uint32_t value, uint32_t peer, int layer,
+                                kerf_error *err) {
     const kerf_node *source = &s->whole->nodes[value];
     kerf_node *node = &s->nodes[s->count];
     *node = (kerf_node){.op = op, .role = "", .layer_kind = "", .layer = layer};
@@ -44,7 +45,7 @@ static kerf_status add_transfer(sharder *s, kerf_op op, uint32_t value, uint32_t
 }
 
 /* Transfers a value to the owner of `reader`, unless that has it already. */
-static kerf_status deliver(sharder *s, uint32_t value, uint32_t reader, kerf_error *err) {
+static kerf_status deliver(node_sharder *s, uint32_t value, uint32_t reader, kerf_error *err) {
     const kerf_node *source = &s->whole->nodes[value], *node = &s->whole->nodes[reader];
     const uint32_t from = s->owners[value], to = s->owners[reader];
     if (from == to || is_recomputed(source) || s->reached[value][to / 8] >> to % 8 & 1) return KERF_OK;
@@ -60,7 +61,7 @@ static kerf_status deliver(sharder *s, uint32_t value, uint32_t reader, kerf_err
 
 static uint32_t renumber(uint32_t *at, uint32_t *count) { return *at == ABSENT ? *at = (*count)++ : *at; }
 
-static void keep_node(sharder *s, uint32_t index) {
+static void keep_node(node_sharder *s, uint32_t index) {
     const kerf_graph *whole = s->whole;
     const kerf_node *old = &whole->nodes[index];
     kerf_node *node = &s->nodes[s->node_at[index] = s->count++];
@@ -82,7 +83,7 @@ static void keep_node(sharder *s, uint32_t index) {
     }
 }
 
-static kerf_status shard_section(sharder *s, kerf_section section, kerf_error *err) {
+static kerf_status shard_section(node_sharder *s, kerf_section section, kerf_error *err) {
     const kerf_graph *whole = s->whole;
     const uint32_t first = whole->section_start[section], end = whole->section_start[section + 1];
     for (uint32_t i = first; i < end; i++) {
@@ -103,7 +104,7 @@ static uint32_t *absent_list(kerf_arena *arena, size_t count) {
 }
 
 /* Marks what the shard reads, and returns the most nodes that it can have. */
-static size_t mark_needs(sharder *s) {
+static size_t mark_needs(node_sharder *s) {
     size_t most = 1;
     for (uint32_t i = 0; i < s->whole->section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_node *node = &s->whole->nodes[i];
@@ -118,7 +119,7 @@ static size_t mark_needs(sharder *s) {
     return most;
 }
 
-static kerf_status shard_graph(sharder *s, kerf_arena *scratch, kerf_error *err) {
+static kerf_status shard_graph(node_sharder *s, kerf_arena *scratch, kerf_error *err) {
     const kerf_graph *whole = s->whole;
     const uint32_t count = whole->section_start[KERF_SECTION_COUNT];
     s->node_at = absent_list(scratch, count);
@@ -142,7 +143,7 @@ kerf_status kerf_graph_shard_nodes(kerf_graph *out, kerf_arena *arena, const ker
                                    uint32_t shard, kerf_error *err) {
     *out = *graph;
     out->weight_count = out->cache_count = out->state_count = 0;
-    sharder s = {graph, owners, shard, out, arena, .last_transfer = ABSENT};
+    node_sharder s = {graph, owners, shard, out, arena, .last_transfer = ABSENT};
     kerf_arena scratch = {0};
     const kerf_status status = shard_graph(&s, &scratch, err);
     kerf_arena_free(&scratch);

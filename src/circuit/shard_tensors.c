@@ -21,7 +21,7 @@ typedef struct {
     kerf_shard_spec *specs;
     uint32_t node_count, weight_count, spec_count;
     uint32_t previous; /* the section's latest all_gather, or NONE */
-} sharder;
+} tensor_sharder;
 
 uint32_t kerf_shard_spec_start(const kerf_shard_spec *spec, kerf_shares shares, uint32_t rank) {
     const uint64_t units = kerf_div_up(spec->width, spec->unit);
@@ -60,13 +60,13 @@ static bool follows_input(const kerf_graph *graph, const kerf_node *node, uint32
     return column_grain(graph, node) && !kerf_node_reads_whole_row(graph, node, input);
 }
 
-static void coarsen(sharder *s, uint32_t index, uint32_t unit) {
+static void coarsen(tensor_sharder *s, uint32_t index, uint32_t unit) {
     s->values[index].unit = common_unit(unit, s->values[index].unit, s->graph->nodes[index].width);
 }
 
 /* Heads set the units, which spread along the ops that keep columns apart: first to readers, then back to matmuls.
    A poor unit costs an all-gather, and is never wrong. */
-static void find_units(sharder *s) {
+static void find_units(tensor_sharder *s) {
     const kerf_graph *graph = s->graph;
     const uint32_t count = graph->section_start[KERF_SECTION_COUNT];
     for (uint32_t i = 0; i < count; i++) {
@@ -90,7 +90,7 @@ static bool same_spec(const kerf_shard_spec *a, const kerf_shard_spec *b) {
 }
 
 /* A node stays sharded if all inputs that it follows are sharded alike, and at multiples of the node's grain. */
-static kerf_shard_spec inherited_spec(const sharder *s, const kerf_node *node) {
+static kerf_shard_spec inherited_spec(const tensor_sharder *s, const kerf_node *node) {
     const kerf_shard_spec *spec = NULL;
     for (uint32_t j = 0; j < node->input_count; j++) {
         if (!follows_input(s->graph, node, j)) continue;
@@ -102,7 +102,7 @@ static kerf_shard_spec inherited_spec(const sharder *s, const kerf_node *node) {
     return spec->width % grain == 0 && KERF_MIN(spec->unit, spec->width) % grain == 0 ? *spec : (kerf_shard_spec){0};
 }
 
-static kerf_shard_spec spec_of(const sharder *s, uint32_t index) {
+static kerf_shard_spec spec_of(const tensor_sharder *s, uint32_t index) {
     const kerf_node *node = &s->graph->nodes[index];
     const uint32_t rows = node->weight_count ? kerf_weight_rows_each(&s->graph->weights[node->weights[0]]) : 0;
     const kerf_shard_spec *from = &s->values[node->inputs[0]].spec;
@@ -121,7 +121,7 @@ static kerf_shard_spec spec_of(const sharder *s, uint32_t index) {
     return (kerf_shard_spec){0};
 }
 
-static uint32_t add_node(sharder *s, const kerf_node *node) {
+static uint32_t add_node(tensor_sharder *s, const kerf_node *node) {
     s->nodes[s->node_count] = *node;
     return s->node_count++;
 }
@@ -136,7 +136,7 @@ static kerf_node node_after(const kerf_node *source, kerf_op op, uint32_t width)
 }
 
 /* Each all_gather reads the one before it, so that no rank's planner can put them in another order. */
-static uint32_t whole_of(sharder *s, uint32_t index) {
+static uint32_t whole_of(tensor_sharder *s, uint32_t index) {
     value *v = &s->values[index];
     if (v->whole != NONE) return v->whole;
     kerf_node node = node_after(&s->graph->nodes[index], KERF_OP_ALL_GATHER, s->graph->nodes[index].width);
@@ -148,7 +148,7 @@ static uint32_t whole_of(sharder *s, uint32_t index) {
 }
 
 /* This rank's columns of a value, which are taken from the whole if it was sharded otherwise. */
-static uint32_t shard_of(sharder *s, uint32_t index, const kerf_shard_spec *spec) {
+static uint32_t shard_of(tensor_sharder *s, uint32_t index, const kerf_shard_spec *spec) {
     if (same_spec(&s->values[index].spec, spec)) return s->values[index].own;
     kerf_node node = node_after(&s->graph->nodes[index], KERF_OP_SLICE, kerf_shard_spec_size(spec, s->shares, s->rank));
     node.inputs[node.input_count++] = whole_of(s, index);
@@ -156,7 +156,7 @@ static uint32_t shard_of(sharder *s, uint32_t index, const kerf_shard_spec *spec
     return node.width ? add_node(s, &node) : NONE;
 }
 
-static uint32_t input_of(sharder *s, const kerf_node *node, const kerf_shard_spec *spec, uint32_t input) {
+static uint32_t input_of(tensor_sharder *s, const kerf_node *node, const kerf_shard_spec *spec, uint32_t input) {
     const uint32_t index = node->inputs[input];
     const kerf_sharding sharding = kerf_ops[node->op].sharding;
     if (sharding == KERF_SHARDING_HEADS) return input == 0 ? shard_of(s, index, spec) : s->values[index].own;
@@ -165,7 +165,7 @@ static uint32_t input_of(sharder *s, const kerf_node *node, const kerf_shard_spe
 }
 
 /* Nodes that read the same rows of a weight, as a tied embedding and head do, share them. */
-static uint32_t view_of(sharder *s, uint32_t index, uint32_t first, uint32_t count) {
+static uint32_t view_of(tensor_sharder *s, uint32_t index, uint32_t first, uint32_t count) {
     const kerf_weight *old = &s->graph->weights[index];
     kerf_weight view = *old;
     if (count < kerf_weight_rows_each(old)) {
@@ -181,7 +181,7 @@ static uint32_t view_of(sharder *s, uint32_t index, uint32_t first, uint32_t cou
     return s->latest_views[index] - 1;
 }
 
-static void shard_node(sharder *s, uint32_t index) {
+static void shard_node(tensor_sharder *s, uint32_t index) {
     const kerf_node *old = &s->graph->nodes[index];
     value *v = &s->values[index];
     const kerf_shard_spec *spec = &v->spec;
@@ -201,7 +201,7 @@ static void shard_node(sharder *s, uint32_t index) {
     *(spec->unit ? &v->own : &v->whole) = add_node(s, &node);
 }
 
-static void shard_section(sharder *s, kerf_section section) {
+static void shard_section(tensor_sharder *s, kerf_section section) {
     const uint32_t first = s->graph->section_start[section], end = s->graph->section_start[section + 1];
     s->previous = NONE;
     for (uint32_t i = first; i < end; i++) {
@@ -215,7 +215,7 @@ static void shard_section(sharder *s, kerf_section section) {
 kerf_status kerf_graph_shard_tensors(kerf_graph *out, const kerf_shard_spec **specs, kerf_arena *arena,
                                      const kerf_graph *graph, kerf_shares shares, uint32_t rank, kerf_error *err) {
     const size_t count = graph->section_start[KERF_SECTION_COUNT];
-    sharder s = {
+    tensor_sharder s = {
         .graph = graph,
         .shares = shares,
         .rank = rank,

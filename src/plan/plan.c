@@ -5,7 +5,7 @@
 
 #include "plan/digest.h"
 #include "plan/fuse.h"
-#include "plan/layout.h"
+#include "plan/places.h"
 
 bool kerf_problem_equal(const kerf_problem *a, const kerf_problem *b) {
     return a->rows == b->rows && a->n == b->n && a->k == b->k && a->experts == b->experts && a->top_k == b->top_k &&
@@ -220,7 +220,7 @@ static kerf_status build(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch
     KERF_TRY(cover(&fuser, plan, arena, planner, err));
     kerf_group *groups = make_groups(plan, arena, &fuser);
     if (!groups) return kerf_fail_memory(err);
-    KERF_TRY(kerf_plan_lay_out(plan, arena, scratch, planner->target, err));
+    KERF_TRY(kerf_plan_place_values(plan, arena, scratch, planner->target, err));
     plan->digest = kerf_digest_pair(plan->graph->digest, plan->section, plan->mode);
     plan->digest = kerf_digest_pair(plan->digest, plan->min_rows, plan->max_rows);
     for (kerf_group *group = groups; group < groups + plan->group_count; group++) {

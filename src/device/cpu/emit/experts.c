@@ -34,7 +34,7 @@ typedef struct {
 /* Entry `rank` of a row's route. */
 typedef struct {
     uint32_t row, rank;
-} choice;
+} expert_choice;
 
 typedef struct {
     const experts_launch *launch;
@@ -42,7 +42,7 @@ typedef struct {
     uint8_t *arena, *scratch;
     uint32_t expert, column, columns;
     uint32_t count;
-    choice choices[KERF_MATMUL_TOKENS];
+    expert_choice choices[KERF_MATMUL_TOKENS];
 } work;
 
 /* With fewer choices than experts, items belong to choices, and the first to name an expert does all its rows. */
@@ -63,7 +63,7 @@ static const float *route_of(const work *w, uint32_t row) {
 }
 
 /* Takes the expert that a choice names. Returns false if an earlier choice names it too. */
-static bool claim_expert(work *w, choice first) {
+static bool claim_expert(work *w, expert_choice first) {
     const float expert = route_of(w, first.row)[first.rank];
     if (!(expert >= 0 && expert < (float)w->launch->experts)) return false;
     for (uint32_t row = 0; row < first.row; row++)
@@ -81,12 +81,12 @@ static uint32_t list_choices(work *w, uint32_t row) {
         const float *route = route_of(w, row);
         uint32_t rank = 0;
         while (rank < top_k && route[rank] != expert) rank++;
-        if (rank < top_k) w->choices[w->count++] = (choice){row, rank};
+        if (rank < top_k) w->choices[w->count++] = (expert_choice){row, rank};
     }
     return row;
 }
 
-static const uint8_t *input_of(const work *w, choice c) {
+static const uint8_t *input_of(const work *w, expert_choice c) {
     return w->arena + w->launch->x.offset + c.row * w->launch->x.stride + c.rank * w->launch->x_step;
 }
 
@@ -125,7 +125,7 @@ static void multiply(const work *w, const uint8_t *x, uint32_t column, uint32_t 
 /* Takes one choice's matmuls through the other ops, to its place among its row's outputs. */
 static void finish(const work *w, uint32_t index, uint32_t column, uint32_t columns) {
     const experts_launch *e = w->launch;
-    const choice c = w->choices[index];
+    const expert_choice c = w->choices[index];
     const kerf_tile tile = {w->cpu,  &e->kernel, w->arena, w->scratch, c.row, 1, c.rank * e->width + column,
                             columns, index};
     for (uint32_t i = 0; i < e->op_count; i++) {
@@ -163,7 +163,7 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
     uint32_t row = 0;
     if (goes_by_choice(e, rows)) {
         row = owner / e->top_k;
-        if (!claim_expert(&w, (choice){row, owner % e->top_k})) return;
+        if (!claim_expert(&w, (expert_choice){row, owner % e->top_k})) return;
     }
     while (row < rows) {
         row = list_choices(&w, row);

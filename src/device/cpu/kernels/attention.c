@@ -46,10 +46,10 @@ typedef struct {
     kerf_dtype type;
     size_t queries, vectors, lane;
     bool is_key;
-} tile;
+} query_tile;
 
 /* Whichever of the weights and the line are fewer wait in registers. */
-INLINE void add_line(tile *t, const uint8_t *square, const float *weights, size_t line) {
+INLINE void add_line(query_tile *t, const uint8_t *square, const float *weights, size_t line) {
     const bool by_vector = t->queries < t->vectors;
     UNROLL for (size_t i = 0; i < t->queries * t->vectors; i++) {
         const size_t q = by_vector ? i % t->queries : i / t->vectors, v = by_vector ? i / t->queries : i % t->vectors;
@@ -58,7 +58,7 @@ INLINE void add_line(tile *t, const uint8_t *square, const float *weights, size_
     }
 }
 
-INLINE void add_piece(tile *t, piece p, lookahead *ahead) {
+INLINE void add_piece(query_tile *t, piece p, lookahead *ahead) {
     size_t line = p.first;
     if (LANES > 1 && ahead) {
         const size_t used_bytes = kerf_kv_line_bytes(t->type) * t->vectors / SQUARE_VECTORS;
@@ -77,7 +77,7 @@ INLINE void add_piece(tile *t, piece p, lookahead *ahead) {
 }
 
 INLINE void run_chain(const chain *c, kerf_dtype type, size_t queries) {
-    tile t;
+    query_tile t;
     t.type = type, t.queries = queries, t.is_key = c->is_key;
     t.vectors = LANES == 8 && queries > 3 ? 2 : MOST_VECTORS; /* what 16 registers hold */
     for (t.lane = 0; t.lane < KERF_SQUARE; t.lane += t.vectors * LANES) {

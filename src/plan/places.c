@@ -1,4 +1,4 @@
-#include "plan/layout.h"
+#include "plan/places.h"
 
 #include <string.h>
 
@@ -41,8 +41,8 @@ static size_t allocate(live_set *live, size_t size, uint32_t last_group) {
     return offset;
 }
 
-kerf_status kerf_plan_lay_out(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch, const kerf_target *target,
-                              kerf_error *err) {
+kerf_status kerf_plan_place_values(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch, const kerf_target *target,
+                                   kerf_error *err) {
     const uint32_t *starts = plan->graph->section_start, node_count = starts[KERF_SECTION_COUNT];
     kerf_place *places = KERF_ARENA_NEW(arena, kerf_place, node_count);
     uint32_t *last_groups = KERF_ARENA_NEW(scratch, uint32_t, node_count);
