@@ -19,10 +19,10 @@ enum { DRAIN_TICK_US = 5000, ABORT_SECONDS = 5 };
 enum { SPARE_ROOM = 8 * SRV_SPARE_CONNECTIONS };
 
 static kerf_status load_library(srv_mhd *mhd, kerf_error *err) {
-    void *library = kerf_library_open(KERF_LIBRARY_FILE("microhttpd", ".12"));
+    void *library = dlopen(KERF_LIBRARY_FILE("microhttpd", ".12"), RTLD_NOW | RTLD_LOCAL);
 #define LOAD(name) &&KERF_LIBRARY_FIND(mhd->name, library, "MHD_" #name)
     const bool loaded = library SRV_MHD_FUNCTIONS(LOAD);
-    return loaded ? KERF_OK : kerf_fail(err, KERF_E_NETWORK, "serving needs libmicrohttpd: %s", kerf_library_error());
+    return loaded ? KERF_OK : kerf_fail(err, KERF_E_NETWORK, "serving needs libmicrohttpd: %s", dlerror());
 }
 
 static bool bind_to(srv_server *server, const struct addrinfo *address) {
@@ -68,7 +68,7 @@ kerf_status srv_open(srv_server **out, const srv_config *config, kerf_error *err
     server->budget.half = config->memory_limit / 2;
     server->connections.limit = config->max_connections;
     pthread_mutex_init(&server->connections.lock, NULL);
-    kerf_semaphore_init(&server->interrupts);
+    sem_init(&server->interrupts, 0, 0);
     kerf_status status = load_library(&server->mhd, err);
     if (status == KERF_OK) status = take_address(server, err);
     if (status == KERF_OK)
@@ -96,16 +96,16 @@ kerf_status srv_start(srv_server *server, const kerf_model *model, kerf_engine *
                           : kerf_fail(err, KERF_E_NETWORK, "cannot serve %s: %s", server->url, strerror(errno));
 }
 
-void srv_interrupt(srv_server *server) { kerf_semaphore_post(&server->interrupts); }
+void srv_interrupt(srv_server *server) { sem_post(&server->interrupts); }
 
 static void await_requests(srv_server *server, uint32_t seconds) {
     const uint64_t deadline = kerf_now_ns() + seconds * UINT64_C(1000000000);
-    while (server->open_requests > 0 && kerf_now_ns() < deadline && !kerf_semaphore_try_wait(&server->interrupts))
+    while (server->open_requests > 0 && kerf_now_ns() < deadline && sem_trywait(&server->interrupts) != 0)
         usleep(DRAIN_TICK_US);
 }
 
 kerf_status srv_wait(srv_server *server, kerf_error *err) {
-    kerf_semaphore_wait(&server->interrupts);
+    while (sem_wait(&server->interrupts) != 0) continue;
     server->draining = true;
     server->mhd.quiesce_daemon(server->daemon);
     shutdown(server->socket, SHUT_RDWR);
@@ -121,7 +121,7 @@ kerf_status srv_wait(srv_server *server, kerf_error *err) {
 void srv_free(srv_server *server) {
     if (!server) return;
     if (server->socket >= 0) close(server->socket);
-    kerf_semaphore_destroy(&server->interrupts);
+    sem_destroy(&server->interrupts);
     pthread_mutex_destroy(&server->connections.lock);
     free(server);
 }

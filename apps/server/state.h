@@ -3,9 +3,10 @@
 #define KERF_SERVER_STATE_H
 
 #include <microhttpd.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
-#include "base/os/wait.h"
+#include "base/os/clock.h"
 #include "server/budget.h"
 #include "server/http/connections.h"
 #include "server/metrics.h"
@@ -46,7 +47,7 @@ struct srv_server {
     srv_budget budget;
     srv_connections connections;
 
-    kerf_semaphore interrupts;
+    sem_t interrupts; /* posted by a signal handler */
     atomic_uint open_requests;
     atomic_bool draining, aborting, faulted;
     kerf_error fault; /* written by the thread that set `faulted`, and read once all have ended */

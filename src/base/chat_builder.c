@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-void kerf_builder_message(kerf_chat_builder *self, const char *role, const char *call_id) {
+void kerf_chat_add_message(kerf_chat_builder *self, const char *role, const char *call_id) {
     kerf_chat_message *message = kerf_json_alloc(self->doc, 1, sizeof *message);
     if (!message) return;
     *message = (kerf_chat_message){.size = sizeof *message, .role = role, .call_id = call_id};
@@ -11,8 +11,8 @@ void kerf_builder_message(kerf_chat_builder *self, const char *role, const char 
     self->has_text = self->has_calls = false;
 }
 
-void kerf_builder_join(kerf_chat_builder *self, const char *role) {
-    if (!self->message || strcmp(self->message->role, role) != 0) kerf_builder_message(self, role, NULL);
+void kerf_chat_join_message(kerf_chat_builder *self, const char *role) {
+    if (!self->message || strcmp(self->message->role, role) != 0) kerf_chat_add_message(self, role, NULL);
 }
 
 static void add_part(kerf_chat_builder *self, kerf_chat_part given) {
@@ -46,7 +46,7 @@ static size_t billing_line_size(const char *text) {
     return end + strspn(text + end, " \r\n");
 }
 
-void kerf_builder_text(kerf_chat_builder *self, const kerf_json *text) {
+void kerf_chat_add_text(kerf_chat_builder *self, const kerf_json *text) {
     if (self->doc->failed) return;
     const char *role = self->message->role, *data = kerf_json_text(text);
     const size_t skipped = !strcmp(role, "system") || !strcmp(role, "developer") ? billing_line_size(data) : 0;
@@ -54,12 +54,12 @@ void kerf_builder_text(kerf_chat_builder *self, const kerf_json *text) {
     if (size) add_content(self, (kerf_chat_part){.kind = KERF_CHAT_TEXT, .text = data + skipped, .text_size = size});
 }
 
-void kerf_builder_reasoning(kerf_chat_builder *self, const kerf_json *text) {
+void kerf_chat_add_reasoning(kerf_chat_builder *self, const kerf_json *text) {
     add_part(self, (kerf_chat_part){
                        .kind = KERF_CHAT_REASONING, .text = kerf_json_text(text), .text_size = kerf_json_size(text)});
 }
 
-void kerf_builder_media(kerf_chat_builder *self, uint32_t kind, const char *name) {
+void kerf_chat_add_media(kerf_chat_builder *self, uint32_t kind, const char *name) {
     self->doc->failed |= !name;
     add_content(self, (kerf_chat_part){.kind = kind, .name = name});
 }
@@ -71,13 +71,13 @@ static const kerf_json *take_string(kerf_chat_builder *self, kerf_buffer *text) 
     return string;
 }
 
-const kerf_json *kerf_builder_print(kerf_chat_builder *self, const kerf_json *value) {
+const kerf_json *kerf_chat_json_text(kerf_chat_builder *self, const kerf_json *value) {
     kerf_buffer text = {0};
     kerf_json_write(&text, value);
     return take_string(self, &text);
 }
 
-const kerf_json *kerf_builder_paragraphs(kerf_chat_builder *self, const kerf_json *first, const kerf_json *second) {
+const kerf_json *kerf_chat_join_paragraphs(kerf_chat_builder *self, const kerf_json *first, const kerf_json *second) {
     if (!kerf_json_size(first) || !kerf_json_size(second)) return kerf_json_size(first) ? first : second;
     kerf_buffer text = {0};
     kerf_buffer_append(&text, kerf_json_text(first), kerf_json_size(first));
@@ -86,8 +86,8 @@ const kerf_json *kerf_builder_paragraphs(kerf_chat_builder *self, const kerf_jso
     return take_string(self, &text);
 }
 
-void kerf_builder_call(kerf_chat_builder *self, const char *id, const char *name, const kerf_json *arguments) {
-    if (arguments && !kerf_json_is(arguments, KERF_JSON_STRING)) arguments = kerf_builder_print(self, arguments);
+void kerf_chat_add_call(kerf_chat_builder *self, const char *id, const char *name, const kerf_json *arguments) {
+    if (arguments && !kerf_json_is(arguments, KERF_JSON_STRING)) arguments = kerf_chat_json_text(self, arguments);
     self->has_calls = true;
     add_part(self, (kerf_chat_part){.kind = KERF_CHAT_CALL,
                                     .text = kerf_json_text(arguments),
@@ -96,14 +96,14 @@ void kerf_builder_call(kerf_chat_builder *self, const char *id, const char *name
                                     .id = id});
 }
 
-void kerf_builder_custom_call(kerf_chat_builder *self, const char *id, const char *name, const kerf_json *input) {
+void kerf_chat_add_custom_call(kerf_chat_builder *self, const char *id, const char *name, const kerf_json *input) {
     kerf_json *arguments = kerf_json_new_object(self->doc);
     kerf_json_put(self->doc, arguments, "input", input);
-    kerf_builder_call(self, id, name, arguments);
+    kerf_chat_add_call(self, id, name, arguments);
 }
 
-void kerf_builder_tool(kerf_chat_builder *self, const char *name, const kerf_json *definition,
-                       const kerf_json *description, const kerf_json *parameters) {
+void kerf_chat_add_tool(kerf_chat_builder *self, const char *name, const kerf_json *definition,
+                        const kerf_json *description, const kerf_json *parameters) {
     kerf_json_doc *doc = self->doc;
     const kerf_json *strict = kerf_json_get(definition, "strict");
     kerf_json *tool = kerf_json_new_object(doc), *function = kerf_json_new_object(doc);
@@ -117,8 +117,8 @@ void kerf_builder_tool(kerf_chat_builder *self, const char *name, const kerf_jso
     kerf_json_push(doc, self->tools, tool);
 }
 
-void kerf_builder_custom_tool(kerf_chat_builder *self, const char *name, const kerf_json *definition,
-                              const kerf_json *description) {
+void kerf_chat_add_custom_tool(kerf_chat_builder *self, const char *name, const kerf_json *definition,
+                               const kerf_json *description) {
     static const char schema[] = "{\"type\":\"object\",\"properties\":{\"input\":{\"type\":\"string\",\"description\":"
                                  "\"The tool's whole input, as plain text.\"}},\"required\":[\"input\"],"
                                  "\"additionalProperties\":false}";
@@ -128,20 +128,20 @@ void kerf_builder_custom_tool(kerf_chat_builder *self, const char *name, const k
     if (!grammar) grammar = kerf_json_pointer(definition, "/format/grammar/definition");
     if (grammar) {
         const kerf_json *heading = kerf_json_new_string(doc, "The input follows this grammar:");
-        description = kerf_builder_paragraphs(self, description, kerf_builder_paragraphs(self, heading, grammar));
+        description = kerf_chat_join_paragraphs(self, description, kerf_chat_join_paragraphs(self, heading, grammar));
     }
     if (!self->custom_tools) {
         self->custom_tools = kerf_json_new_object(doc);
         doc->failed |= kerf_json_parse(&self->custom_schema, doc, schema, sizeof schema - 1, "", NULL) != KERF_OK;
     }
-    kerf_builder_tool(self, name, NULL, description, self->custom_schema);
+    kerf_chat_add_tool(self, name, NULL, description, self->custom_schema);
     kerf_json_put(doc, self->custom_tools, name, definition);
 }
 
-kerf_status kerf_builder_finish(kerf_chat_builder *self, const kerf_json *variables, kerf_error *err) {
+kerf_status kerf_chat_finish(kerf_chat_builder *self, const kerf_json *variables, kerf_error *err) {
     kerf_conversation *out = &self->conversation;
-    const kerf_json *tools = kerf_json_count(self->tools) ? kerf_builder_print(self, self->tools) : NULL;
-    if (variables) variables = kerf_builder_print(self, variables);
+    const kerf_json *tools = kerf_json_count(self->tools) ? kerf_chat_json_text(self, self->tools) : NULL;
+    if (variables) variables = kerf_chat_json_text(self, variables);
     out->size = sizeof *out;
     out->tools = kerf_json_text(tools), out->tools_size = kerf_json_size(tools);
     out->variables = kerf_json_text(variables), out->variables_size = kerf_json_size(variables);

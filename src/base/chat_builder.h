@@ -1,5 +1,5 @@
 /* Makes a kerf_conversation from a request's JSON, for the library and the server alike. The conversation points into
-   that JSON. When memory runs out these set `doc->failed`, which kerf_builder_finish reports. */
+   that JSON. When memory runs out these set `doc->failed`, which kerf_chat_finish reports. */
 #ifndef KERF_BASE_CHAT_BUILDER_H
 #define KERF_BASE_CHAT_BUILDER_H
 
@@ -19,38 +19,38 @@ typedef struct {
     const kerf_json *custom_schema;
 } kerf_chat_builder;
 
-void kerf_builder_message(kerf_chat_builder *self, const char *role, const char *call_id);
+void kerf_chat_add_message(kerf_chat_builder *self, const char *role, const char *call_id);
 
 /* Starts a message unless the last has this role. */
-void kerf_builder_join(kerf_chat_builder *self, const char *role);
+void kerf_chat_join_message(kerf_chat_builder *self, const char *role);
 
 /* These add to the last message. `text` is a JSON string, `name` outlives the conversation, and `arguments` are JSON
    text in a string or the value itself. */
-void kerf_builder_text(kerf_chat_builder *self, const kerf_json *text);
-void kerf_builder_reasoning(kerf_chat_builder *self, const kerf_json *text);
-void kerf_builder_media(kerf_chat_builder *self, uint32_t kind, const char *name);
-void kerf_builder_call(kerf_chat_builder *self, const char *id, const char *name, const kerf_json *arguments);
+void kerf_chat_add_text(kerf_chat_builder *self, const kerf_json *text);
+void kerf_chat_add_reasoning(kerf_chat_builder *self, const kerf_json *text);
+void kerf_chat_add_media(kerf_chat_builder *self, uint32_t kind, const char *name);
+void kerf_chat_add_call(kerf_chat_builder *self, const char *id, const char *name, const kerf_json *arguments);
 
 /* `definition` may have a "strict". `description` and `parameters` may be NULL. */
-void kerf_builder_tool(kerf_chat_builder *self, const char *name, const kerf_json *definition,
-                       const kerf_json *description, const kerf_json *parameters);
+void kerf_chat_add_tool(kerf_chat_builder *self, const char *name, const kerf_json *definition,
+                        const kerf_json *description, const kerf_json *parameters);
 
 /* OpenAI's custom tools take free text. To the model, one is a function of the one string "input". */
-void kerf_builder_custom_tool(kerf_chat_builder *self, const char *name, const kerf_json *definition,
-                              const kerf_json *description);
-void kerf_builder_custom_call(kerf_chat_builder *self, const char *id, const char *name, const kerf_json *input);
+void kerf_chat_add_custom_tool(kerf_chat_builder *self, const char *name, const kerf_json *definition,
+                               const kerf_json *description);
+void kerf_chat_add_custom_call(kerf_chat_builder *self, const char *id, const char *name, const kerf_json *input);
 
 /* Serializes a value into a JSON string value. */
-const kerf_json *kerf_builder_print(kerf_chat_builder *self, const kerf_json *value);
+const kerf_json *kerf_chat_json_text(kerf_chat_builder *self, const kerf_json *value);
 
 /* Joins two string values with a blank line between them. Either may be NULL. */
-const kerf_json *kerf_builder_paragraphs(kerf_chat_builder *self, const kerf_json *first, const kerf_json *second);
+const kerf_json *kerf_chat_join_paragraphs(kerf_chat_builder *self, const kerf_json *first, const kerf_json *second);
 
 /* Completes `conversation`. `variables` may be NULL. */
-kerf_status kerf_builder_finish(kerf_chat_builder *self, const kerf_json *variables, kerf_error *err);
+kerf_status kerf_chat_finish(kerf_chat_builder *self, const kerf_json *variables, kerf_error *err);
 
 /* Reads an OpenAI chat request's `messages`, `tools`, `reasoning_effort`, `add_generation_prompt` and
    `continue_final_message`. An error names the field. */
-kerf_status kerf_builder_read_openai(kerf_chat_builder *self, const kerf_json *request, kerf_error *err);
+kerf_status kerf_chat_read_openai(kerf_chat_builder *self, const kerf_json *request, kerf_error *err);
 
 #endif

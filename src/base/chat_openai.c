@@ -28,8 +28,8 @@ static kerf_status read_part(kerf_chat_builder *self, const kerf_json *part, siz
     if (!type) return refuse(err, "messages[%zu].content[%zu].type must be a string", index, part_index);
     for (size_t i = 0; i < KERF_COUNT(media); i++) {
         if (strcmp(type, media[i].type) != 0) continue;
-        kerf_builder_media(self, media[i].kind,
-                           kerf_arena_printf(&self->doc->arena, "messages[%zu].content[%zu]", index, part_index));
+        kerf_chat_add_media(self, media[i].kind,
+                            kerf_arena_printf(&self->doc->arena, "messages[%zu].content[%zu]", index, part_index));
         return KERF_OK;
     }
     const bool is_reasoning = !strcmp(type, "thinking");
@@ -39,7 +39,7 @@ static kerf_status read_part(kerf_chat_builder *self, const kerf_json *part, siz
     const kerf_json *text = kerf_json_get(part, type);
     if (!kerf_json_is(text, KERF_JSON_STRING))
         return refuse(err, "messages[%zu].content[%zu].%s must be a string", index, part_index, type);
-    (is_reasoning ? kerf_builder_reasoning : kerf_builder_text)(self, text);
+    (is_reasoning ? kerf_chat_add_reasoning : kerf_chat_add_text)(self, text);
     return KERF_OK;
 }
 
@@ -47,14 +47,14 @@ static kerf_status read_content(kerf_chat_builder *self, const kerf_json *messag
                                 kerf_error *err) {
     const kerf_json *content = kerf_json_get(message, "content"), *refusal = kerf_json_get(message, "refusal");
     if (kerf_json_is(content, KERF_JSON_STRING))
-        kerf_builder_text(self, content);
+        kerf_chat_add_text(self, content);
     else if (kerf_json_is(content, KERF_JSON_ARRAY))
         for (size_t i = 0; i < kerf_json_count(content); i++)
             KERF_TRY(read_part(self, kerf_json_at(content, i), index, i, err));
     else if (content || (strcmp(role, "assistant") != 0 && strcmp(role, "tool") != 0 && strcmp(role, "function") != 0))
         return refuse(err, "messages[%zu].content must be a string or an array of parts", index);
     self->starts_paragraph = true;
-    if (kerf_json_size(refusal)) kerf_builder_text(self, refusal);
+    if (kerf_json_size(refusal)) kerf_chat_add_text(self, refusal);
     self->starts_paragraph = false;
     return KERF_OK;
 }
@@ -65,7 +65,7 @@ static kerf_status read_reasoning(kerf_chat_builder *self, const kerf_json *mess
         if (!text) continue;
         if (!kerf_json_is(text, KERF_JSON_STRING))
             return refuse(err, "messages[%zu].%s must be a string", index, read_keys[i]);
-        kerf_builder_reasoning(self, text);
+        kerf_chat_add_reasoning(self, text);
         break;
     }
     return KERF_OK;
@@ -84,13 +84,13 @@ static kerf_status read_calls(kerf_chat_builder *self, const kerf_json *message,
             return refuse(err, "messages[%zu].tool_calls[%zu].%s.name must be a string", index, i,
                           custom ? "custom" : "function");
         if (custom)
-            kerf_builder_custom_call(self, id, name, kerf_json_get(custom, "input"));
+            kerf_chat_add_custom_call(self, id, name, kerf_json_get(custom, "input"));
         else
-            kerf_builder_call(self, id, name, kerf_json_get(function, "arguments"));
+            kerf_chat_add_call(self, id, name, kerf_json_get(function, "arguments"));
     }
     if (!older || count) return KERF_OK;
     if (!name_at(older, "name")) return refuse(err, "messages[%zu].function_call.name must be a string", index);
-    kerf_builder_call(self, NULL, name_at(older, "name"), kerf_json_get(older, "arguments"));
+    kerf_chat_add_call(self, NULL, name_at(older, "name"), kerf_json_get(older, "arguments"));
     return KERF_OK;
 }
 
@@ -103,7 +103,7 @@ static void keep_other_fields(kerf_chat_builder *self, const kerf_json *message)
         if (!fields) fields = kerf_json_new_object(self->doc);
         kerf_json_put(self->doc, fields, member->key, member->value);
     }
-    const kerf_json *text = fields ? kerf_builder_print(self, fields) : NULL;
+    const kerf_json *text = fields ? kerf_chat_json_text(self, fields) : NULL;
     if (text) self->message->fields = text->text, self->message->fields_size = text->size;
 }
 
@@ -111,7 +111,7 @@ static kerf_status read_message(kerf_chat_builder *self, const kerf_json *messag
     if (!kerf_json_is(message, KERF_JSON_OBJECT)) return refuse(err, "messages[%zu] must be an object", index);
     const char *role = name_at(message, "role");
     if (!role) return refuse(err, "messages[%zu].role must be a string", index);
-    kerf_builder_message(self, role, name_at(message, "tool_call_id"));
+    kerf_chat_add_message(self, role, name_at(message, "tool_call_id"));
     KERF_TRY(kerf_json_doc_status(self->doc, err));
     keep_other_fields(self, message);
     KERF_TRY(read_reasoning(self, message, index, err));
@@ -128,7 +128,7 @@ static kerf_status read_tools(kerf_chat_builder *self, const kerf_json *tools, k
         if (!custom)
             kerf_json_push(self->doc, self->tools, tool);
         else if (name_at(custom, "name"))
-            kerf_builder_custom_tool(self, name_at(custom, "name"), custom, kerf_json_get(custom, "description"));
+            kerf_chat_add_custom_tool(self, name_at(custom, "name"), custom, kerf_json_get(custom, "description"));
         else
             return refuse(err, "tools[%zu].custom.name must be a string", i);
     }
@@ -143,7 +143,7 @@ static kerf_status read_flag(kerf_chat_builder *self, const kerf_json *request, 
     return KERF_OK;
 }
 
-kerf_status kerf_builder_read_openai(kerf_chat_builder *self, const kerf_json *request, kerf_error *err) {
+kerf_status kerf_chat_read_openai(kerf_chat_builder *self, const kerf_json *request, kerf_error *err) {
     const kerf_json *messages = kerf_json_get(request, "messages");
     if (!kerf_json_is(messages, KERF_JSON_ARRAY) || !kerf_json_count(messages))
         return refuse(err, "messages must be an array of at least one message");

@@ -22,6 +22,10 @@ static inline bool kerf_str_equal(kerf_str a, kerf_str b) {
     return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
 }
 
+static inline bool kerf_starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 /* Whether a list that ends with NULL has the name. */
 static inline bool kerf_is_listed(const char *name, const char *const *list) {
     while (*list && strcmp(*list, name) != 0) list++;

@@ -25,9 +25,9 @@ static bool is_inside(const char *real, const char *root) {
 /* A repository's blob, a snapshot's file where there are no links, or a blob that repositories share. */
 static bool is_in_hub_cache(const char *real) {
     const char *repo = strstr(real, "/models--"), *below = repo ? strchr(repo + 1, '/') : NULL;
-    if (below && (kerf_name_starts_with(below, "/blobs/") || kerf_name_starts_with(below, "/snapshots/"))) return true;
+    if (below && (kerf_starts_with(below, "/blobs/") || kerf_starts_with(below, "/snapshots/"))) return true;
     const char *name = kerf_path_name(real), *shared = name - KERF_MIN((size_t)(name - real), strlen("/blobs/00/"));
-    return kerf_name_is_hash(name) && kerf_name_starts_with(shared, "/blobs/") && memcmp(name - 3, name, 2) == 0;
+    return kerf_name_is_hash(name) && kerf_starts_with(shared, "/blobs/") && memcmp(name - 3, name, 2) == 0;
 }
 
 static kerf_status is_beside_weights(bool *out, const char *real, const char *folder, const char *name,

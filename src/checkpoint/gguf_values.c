@@ -127,7 +127,7 @@ kerf_status kerf_gguf_pair(kerf_json *config, kerf_json *arrays, kerf_gguf_curso
     if (type == ARRAY) {
         kerf_json_put(cursor->doc, arrays, key, kerf_json_new_uint(cursor->doc, cursor->at));
         KERF_TRY(kerf_json_doc_status(cursor->doc, cursor->err));
-        if (strncmp(key, "tokenizer.", strlen("tokenizer.")) == 0) {
+        if (kerf_starts_with(key, "tokenizer.")) {
             KERF_TRY(at_most(cursor, ++cursor->values, KERF_GGUF_VALUE_LIMIT, "metadata values"));
             return kerf_gguf_skip_array(cursor);
         }

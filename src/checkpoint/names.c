@@ -9,8 +9,6 @@
 
 enum { DIGITS = 5 };
 
-bool kerf_name_starts_with(const char *name, const char *prefix) { return strncmp(name, prefix, strlen(prefix)) == 0; }
-
 bool kerf_name_ends_with(const char *name, const char *suffix) {
     const size_t size = strlen(name), tail = strlen(suffix);
     return size >= tail && strcasecmp(name + size - tail, suffix) == 0;
@@ -79,7 +77,7 @@ kerf_status kerf_fail_no_model(const kerf_other_files *others, kerf_error *err) 
     if (others->safetensors)
         return kerf_fail(err, KERF_E_FORMAT, "holds %s, but neither " KERF_SINGLE_WEIGHTS " nor " KERF_SHARD_INDEX "%s",
                          others->safetensors,
-                         kerf_name_starts_with(others->safetensors, "consolidated")
+                         kerf_starts_with(others->safetensors, "consolidated")
                              ? ": take a copy in the layout of transformers, or a GGUF file"
                              : "");
     if (others->pickle)

@@ -3,12 +3,11 @@
 #define KERF_CHECKPOINT_NAMES_H
 
 #include "base/error.h"
+#include "base/str.h"
 
 #define KERF_SINGLE_WEIGHTS "model.safetensors"
 #define KERF_SHARD_INDEX "model.safetensors.index.json"
 #define KERF_ADAPTER_CONFIG "adapter_config.json"
-
-bool kerf_name_starts_with(const char *name, const char *prefix);
 
 /* Ignores letter case. */
 bool kerf_name_ends_with(const char *name, const char *suffix);

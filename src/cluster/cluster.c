@@ -41,13 +41,13 @@ static void find_module(char path[PATH_MAX]) {
 static kerf_status open_transport(kerf_transport **out, const kerf_cluster_options *options, kerf_error *err) {
     char path[PATH_MAX];
     find_module(path);
-    void *module = kerf_library_open(path);
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     kerf_transport_open_fn *open = NULL;
     if (!module || !KERF_LIBRARY_FIND(open, module, SYMBOL(KERF_TRANSPORT_OPEN)))
         return kerf_fail(err, KERF_E_UNSUPPORTED,
                          "running under mpirun needs this build's " MODULE ", which is made if Open MPI's headers "
                          "are installed: %s",
-                         kerf_library_error());
+                         dlerror());
     const uint32_t timeout_ms = options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS;
     return open(out, &(kerf_transport_options){timeout_ms, options->on_loss, options->user}, err);
 }

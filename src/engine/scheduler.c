@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/os/clock.h"
-#include "base/os/wait.h"
 #include "engine/drafts.h"
 #include "executor/memory.h"
 

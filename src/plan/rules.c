@@ -71,7 +71,7 @@ static const kerf_toml *find_same_id(const rule_file *file, const kerf_toml *rul
 /* A field comes from the first of the layers that has it. */
 static kerf_status parse_layers(kerf_rule *out, kerf_arena *arena, const kerf_toml *const layers[4], kerf_error *err) {
     const kerf_toml *table = layers[0];
-    for (size_t i = 1; i < 4; i++) KERF_TRY(kerf_toml_overlay(&table, arena, table, layers[i], err));
+    for (size_t i = 1; i < 4; i++) KERF_TRY(kerf_toml_overlay(&table, arena, table, layers[i], false, err));
     return kerf_rule_parse(out, arena, table, err);
 }
 

@@ -1,10 +1,8 @@
 /* Format 1: the file hashes-1/SLOT holds the key, the hash and a checksum of those two, each as 16 bytes. */
 #include "store/hashes.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/os/file.h"
 #include "store/store.h"
@@ -29,12 +27,9 @@ static bool find_path(kerf_buffer *path, uint64_t slot, bool create) {
 
 bool kerf_hashes_get(XXH128_hash_t *out, kerf_hash_label label) {
     kerf_buffer path = {0};
-    const int fd = find_path(&path, label.slot, false) ? open(path.data, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
-    kerf_buffer_free(&path);
-    if (fd < 0) return false;
     entry found = {0};
-    const bool is_whole = read(fd, &found, sizeof found) == sizeof found;
-    close(fd);
+    const bool is_whole = find_path(&path, label.slot, false) && kerf_file_read_start(&found, path.data, sizeof found);
+    kerf_buffer_free(&path);
     const entry expected = entry_of(label.key, found.hash);
     *out = found.hash;
     return is_whole && memcmp(&found, &expected, sizeof found) == 0;

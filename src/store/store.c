@@ -8,8 +8,8 @@
 
 #include "base/arena.h"
 #include "base/os/clock.h"
-#include "base/os/environment.h"
 #include "base/os/file.h"
+#include "base/os/host.h"
 #include "store/bundle_file.h"
 
 enum { QUICK_WAIT_MS = 500, THOROUGH_WAIT_MS = 10000 };

@@ -9,14 +9,14 @@ kerf_status kerf_conversation_read(kerf_conversation *out, kerf_json_doc *doc, c
     /* These fields change the prompt in other engines, so ignoring them silently would mislead. */
     static const char *const unread[] = {"continue_final_message", "chat_template", "documents"};
     kerf_chat_builder builder = {.doc = doc};
-    KERF_TRY(kerf_builder_read_openai(&builder, request, err));
+    KERF_TRY(kerf_chat_read_openai(&builder, request, err));
     for (size_t i = 0; i < KERF_COUNT(unread); i++) {
         const kerf_json *value = kerf_json_get(request, unread[i]);
         if (kerf_json_count(value) > 0 || kerf_json_size(value) > 0 || kerf_json_is_true(value))
             return kerf_fail(err, KERF_E_UNSUPPORTED, "%s is not supported in a chat that is only tokenized",
                              unread[i]);
     }
-    KERF_TRY(kerf_builder_finish(&builder, kerf_json_get(request, "chat_template_kwargs"), err));
+    KERF_TRY(kerf_chat_finish(&builder, kerf_json_get(request, "chat_template_kwargs"), err));
     *out = builder.conversation;
     return KERF_OK;
 }

@@ -39,16 +39,16 @@ static const kerf_json *rewrite_tools(kerf_json_doc *doc, const kerf_json *tools
         const kerf_json *function = wrapped ? wrapped : tool, *schema = kerf_json_get(function, "parameters");
         const kerf_json *description = kerf_json_get(function, "description");
         if (way == SCHEMAS_AS_TEXT && schema) {
-            description = kerf_builder_paragraphs(&builder, description,
-                                                  kerf_json_new_string(doc, "Its arguments fit this JSON Schema:"));
-            description = kerf_builder_paragraphs(&builder, description, kerf_builder_print(&builder, schema));
+            description = kerf_chat_join_paragraphs(&builder, description,
+                                                    kerf_json_new_string(doc, "Its arguments fit this JSON Schema:"));
+            description = kerf_chat_join_paragraphs(&builder, description, kerf_chat_json_text(&builder, schema));
         }
         kerf_json *parameters = kerf_json_without(doc, way == SCHEMAS_AS_TEXT ? NULL : schema, NULL);
         put_if_absent(doc, parameters, "type", kerf_json_new_string(doc, "object"));
         put_if_absent(doc, parameters, "properties", kerf_json_new_object(doc));
         put_if_absent(doc, parameters, "required", kerf_json_new_array(doc));
-        kerf_builder_tool(&builder, kerf_json_text(kerf_json_get(function, "name")), function,
-                          description ? description : kerf_json_new_string(doc, ""), parameters);
+        kerf_chat_add_tool(&builder, kerf_json_text(kerf_json_get(function, "name")), function,
+                           description ? description : kerf_json_new_string(doc, ""), parameters);
     }
     return builder.tools;
 }

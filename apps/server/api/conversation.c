@@ -17,7 +17,7 @@ static const char *path_of(kerf_arena *arena, const srv_field *field) {
 }
 
 void srv_add_media(srv_conversation *self, uint32_t kind, const srv_field *part) {
-    kerf_builder_media(&self->chat, kind, path_of(&self->chat.doc->arena, part));
+    kerf_chat_add_media(&self->chat, kind, path_of(&self->chat.doc->arena, part));
 }
 
 /* A copy without encrypted members, which only the server that wrote them can read. */
@@ -37,7 +37,7 @@ static const kerf_json *readable(kerf_json_doc *doc, const kerf_json *value) {
 
 void srv_add_as_text(srv_conversation *self, const kerf_json *value) {
     self->chat.starts_paragraph = true;
-    kerf_builder_text(&self->chat, kerf_builder_print(&self->chat, readable(self->chat.doc, value)));
+    kerf_chat_add_text(&self->chat, kerf_chat_json_text(&self->chat, readable(self->chat.doc, value)));
     self->chat.starts_paragraph = true;
 }
 
@@ -117,7 +117,7 @@ static void add_structure(srv_conversation *self, srv_job *job) {
     } else if (tools == self->chat.tools) {
         options.tools = self->chat.conversation.tools, options.tools_size = self->chat.conversation.tools_size;
     } else {
-        const kerf_json *text = kerf_builder_print(&self->chat, tools);
+        const kerf_json *text = kerf_chat_json_text(&self->chat, tools);
         options.flags |= KERF_STRUCTURE_KNOWN_NAMES;
         options.tools = kerf_json_text(text), options.tools_size = kerf_json_size(text);
     }
@@ -129,8 +129,7 @@ void srv_conversation_finish(srv_conversation *self, srv_job *job, bool generate
     const kerf_json *variables = srv_member(&job->body, "chat_template_kwargs").value;
     read_budget(self, &job->body);
     kerf_error err;
-    if (job->problem.status || !srv_check(&job->problem, kerf_builder_finish(&self->chat, variables, &err), &err))
-        return;
+    if (job->problem.status || !srv_check(&job->problem, kerf_chat_finish(&self->chat, variables, &err), &err)) return;
     note_what_is_left_out(self, job);
     if (self->chat.conversation.flags & KERF_CHAT_CONTINUE) job->options.text_flags |= KERF_TEXT_CONTINUES;
     /* The structure comes first, so that tools past a limit are refused before the template prints them. */

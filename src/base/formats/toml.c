@@ -24,7 +24,7 @@ const kerf_toml *kerf_toml_get(const kerf_toml *table, const char *key) {
 static int by_key(const void *a, const void *b) { return compare_key(((const kerf_toml *)a)->key, b); }
 
 kerf_status kerf_toml_overlay(const kerf_toml **out, kerf_arena *arena, const kerf_toml *top, const kerf_toml *under,
-                              kerf_error *err) {
+                              bool deep, kerf_error *err) {
     KERF_TRY(kerf_toml_expect(top, KERF_TOML_TABLE, err));
     *out = top;
     if (!under) return KERF_OK;
@@ -32,7 +32,12 @@ kerf_status kerf_toml_overlay(const kerf_toml **out, kerf_arena *arena, const ke
     if (!table) return kerf_fail_memory(err);
     kerf_toml *items = table + 1;
     *table = *top;
-    for (size_t i = 0; i < top->count; i++) items[i] = top->items[i];
+    for (size_t i = 0; i < top->count; i++) {
+        const kerf_toml *item = &top->items[i], *hidden = deep ? kerf_toml_get(under, item->key) : NULL;
+        if (hidden && hidden->type == KERF_TOML_TABLE && item->type == KERF_TOML_TABLE)
+            KERF_TRY(kerf_toml_overlay(&item, arena, item, hidden, deep, err));
+        items[i] = *item;
+    }
     for (size_t i = 0; i < under->count; i++)
         if (!kerf_toml_get(top, under->items[i].key)) items[table->count++] = under->items[i];
     qsort(items, table->count, sizeof *items, by_key);
@@ -45,12 +50,6 @@ kerf_status kerf_toml_expect(const kerf_toml *value, kerf_toml_type type, kerf_e
     static const char *const names[] = {"a table", "an array", "a string", "an integer", "a float", "true or false"};
     if (value->type == type) return KERF_OK;
     return kerf_toml_fail(err, value, "'%s' must be %s, not %s", value->key, names[type], names[value->type]);
-}
-
-kerf_status kerf_toml_optional(const kerf_toml **out, const kerf_toml *table, const char *key, kerf_toml_type type,
-                               kerf_error *err) {
-    *out = kerf_toml_get(table, key);
-    return *out ? kerf_toml_expect(*out, type, err) : KERF_OK;
 }
 
 kerf_status kerf_toml_required(const kerf_toml **out, const kerf_toml *table, const char *key, kerf_toml_type type,

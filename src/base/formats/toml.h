@@ -39,14 +39,13 @@ kerf_status kerf_toml_read(const kerf_toml **out, kerf_arena *arena, const char 
 /* NULL if `table` is NULL or not a table, or lacks the key. */
 const kerf_toml *kerf_toml_get(const kerf_toml *table, const char *key);
 
-/* A table with the members of `top`, and those of `under` that it lacks. `under` may be NULL. */
+/* A table with the members of `top`, and those of `under` that it lacks. `under` may be NULL. If `deep`, a
+   member that is a table in both is overlaid in the same way. */
 kerf_status kerf_toml_overlay(const kerf_toml **out, kerf_arena *arena, const kerf_toml *top, const kerf_toml *under,
-                              kerf_error *err);
+                              bool deep, kerf_error *err);
 
 /* Each of these fails with "FILE:LINE: cause". */
 kerf_status kerf_toml_expect(const kerf_toml *value, kerf_toml_type type, kerf_error *err);
-kerf_status kerf_toml_optional(const kerf_toml **out, const kerf_toml *table, const char *key, kerf_toml_type type,
-                               kerf_error *err);
 kerf_status kerf_toml_required(const kerf_toml **out, const kerf_toml *table, const char *key, kerf_toml_type type,
                                kerf_error *err);
 /* `table` must be a table with no key outside `known`, a list that ends with NULL. */

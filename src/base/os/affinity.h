@@ -27,8 +27,9 @@ uint32_t kerf_affinity_count(const kerf_affinity *cpus);
 /* Counts physical cores with hwloc, which takes milliseconds. A CPU that hwloc does not know counts as one. */
 uint32_t kerf_affinity_cores(const kerf_affinity *cpus);
 
-/* Turns off hwloc's warnings, and its plugins, which load X11 and OpenCL. Only the environment can do that, so this is
-   for a program to call before it starts threads, and never for the library. */
+/* Turns off hwloc's warnings, and its plugins, which load X11 and OpenCL. hwloc_topology_init loads them before any
+   option can be set, so only the environment can stop it: a program calls this before it starts threads, and the
+   library never does. */
 void kerf_affinity_quiet_hwloc(void);
 
 #endif

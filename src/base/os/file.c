@@ -137,6 +137,14 @@ kerf_status kerf_file_read_text(kerf_buffer *out, const char *path, size_t limit
     return status;
 }
 
+bool kerf_file_read_start(void *out, const char *path, size_t size) {
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return false;
+    const bool is_whole = read(fd, out, size) == (ssize_t)size;
+    close(fd);
+    return is_whole;
+}
+
 kerf_status kerf_file_write(const char *path, const void *data, size_t size, kerf_error *err) {
     char temporary[PATH_MAX + 64];
     snprintf(temporary, sizeof temporary, "%s.%d-%llx.tmp", path, getpid(), (unsigned long long)kerf_now_ns());

@@ -55,6 +55,9 @@ kerf_status kerf_text_start(size_t *out, const void *text, size_t size, const ch
 /* Reads at most `limit` bytes into an empty buffer, from kerf_text_start on. It refuses an LFS pointer. */
 kerf_status kerf_file_read_text(kerf_buffer *out, const char *path, size_t limit, kerf_error *err);
 
+/* Reads a file's first `size` bytes. False if it has fewer, or cannot be read. */
+bool kerf_file_read_start(void *out, const char *path, size_t size);
+
 /* Writes under a temporary name and renames, so that readers see the old file or the whole new one. */
 kerf_status kerf_file_write(const char *path, const void *data, size_t size, kerf_error *err);
 

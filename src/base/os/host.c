@@ -1,13 +1,29 @@
+#include "base/os/host.h"
+
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/os/file.h"
-#include "base/os/host.h"
 
 enum { FILE_LIMIT = 1 << 16 };
+
+const char *kerf_environment(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+/* The text of a file in /proc or /sys, to be freed; NULL if it cannot be read. */
+static char *read_text(const char *folder, const char *name) {
+    char path[PATH_MAX + 64];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    kerf_buffer text;
+    return kerf_file_read_text(&text, path, FILE_LIMIT, NULL) == KERF_OK ? text.data : NULL;
+}
 
 /* A file's first two numbers. One that is absent, or "max", is -1, as cgroup v1 itself writes "no limit". */
 typedef struct {
@@ -15,15 +31,10 @@ typedef struct {
 } numbers;
 
 static numbers read_numbers(const char *folder, const char *name) {
-    char path[PATH_MAX + 64];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    numbers found = {-1, -1};
-    kerf_buffer text;
-    if (kerf_file_read_text(&text, path, FILE_LIMIT, NULL) != KERF_OK) return found;
-    char *end = NULL;
-    const long long first = strtoll(text.data, &end, 10);
-    if (end != text.data) found = (numbers){first, strtoll(end, NULL, 10)};
-    kerf_buffer_free(&text);
+    char *text = read_text(folder, name), *end = text;
+    const long long first = text ? strtoll(text, &end, 10) : 0;
+    const numbers found = end == text ? (numbers){-1, -1} : (numbers){first, strtoll(end, NULL, 10)};
+    free(text);
     return found;
 }
 
@@ -63,12 +74,9 @@ kerf_host_limits kerf_host_limits_of(const char *root, const kerf_affinity *affi
         .cpus = kerf_affinity_count(&cpus),
         .memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
     };
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/proc/self/cgroup", root);
-    kerf_buffer groups;
-    if (kerf_file_read_text(&groups, path, FILE_LIMIT, NULL) == KERF_OK)
-        for (char *rest = groups.data; rest;) apply_hierarchy(&limits, root, strsep(&rest, "\n"));
-    kerf_buffer_free(&groups);
+    char *groups = read_text(root, "proc/self/cgroup");
+    for (char *rest = groups; rest;) apply_hierarchy(&limits, root, strsep(&rest, "\n"));
+    free(groups);
     return limits;
 }
 
@@ -80,17 +88,41 @@ uint32_t kerf_host_threads(void) {
 
 /* Reads a line such as "MemAvailable: 7000 kB". */
 static uint64_t read_bytes(const char *root, const char *file, const char *key) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/proc/%s", root, file);
-    kerf_buffer text;
-    if (kerf_file_read_text(&text, path, FILE_LIMIT, NULL) != KERF_OK) return 0;
-    const char *line = strstr(text.data, key);
+    char *text = read_text(root, file);
+    const char *line = text ? strstr(text, key) : NULL;
     const uint64_t kib = line ? strtoull(line + strlen(key), NULL, 10) : 0;
-    kerf_buffer_free(&text);
+    free(text);
     return kib << 10;
 }
 
-uint64_t kerf_host_available_bytes(const char *root) { return read_bytes(root, "meminfo", "MemAvailable:"); }
+uint64_t kerf_host_available_bytes(const char *root) { return read_bytes(root, "proc/meminfo", "MemAvailable:"); }
 
 /* getrusage's peak will not do, since a process inherits it from the one that started it. */
-uint64_t kerf_host_peak_resident_bytes(void) { return read_bytes("", "self/status", "VmHWM:"); }
+uint64_t kerf_host_peak_resident_bytes(void) { return read_bytes("", "proc/self/status", "VmHWM:"); }
+
+#if defined(__x86_64__)
+bool kerf_host_enable_amx(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#elif defined(__aarch64__)
+bool kerf_host_has_neon(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMD; }
+bool kerf_host_has_neon_dot(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#endif
+
+void kerf_host_arm_id(char *out, size_t capacity) {
+    char *text = read_text("/sys/devices/system/cpu/cpu0", "regs/identification/midr_el1");
+    snprintf(out, capacity, "%.*s", text ? (int)strcspn(text, "\n") : 0, text ? text : "");
+    free(text);
+}
+
+unsigned long kerf_host_pci_id(const char *address) {
+    char folder[96];
+    snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", address);
+    for (char *c = folder; *c; c++)
+        if (*c >= 'A' && *c <= 'F') *c += 'a' - 'A';
+    char *text = read_text(folder, "device");
+    const unsigned long id = text ? strtoul(text, NULL, 16) : 0;
+    free(text);
+    return id;
+}

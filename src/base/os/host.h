@@ -1,12 +1,17 @@
-/* How much of the machine this process may use. `root` is the folder that holds /proc and /sys: "" but in tests. */
+/* What the system says about this machine, and about the share of it that this process may use. `root` is the folder
+   that holds /proc and /sys: "" but in tests. */
 #ifndef KERF_BASE_OS_HOST_H
 #define KERF_BASE_OS_HOST_H
 
+#include <stddef.h>
+
 #include "base/os/affinity.h"
 
+/* An environment variable; NULL if it is unset or empty. */
+const char *kerf_environment(const char *name);
+
 typedef struct {
-    uint32_t
-        cpus; /* logical CPUs in the affinity, at most the whole CPUs of a cgroup's quota; more threads take turns */
+    uint32_t cpus; /* logical CPUs in the affinity, capped by the whole CPUs of a cgroup's quota */
     uint64_t memory_bytes;
 } kerf_host_limits;
 
@@ -21,5 +26,18 @@ uint64_t kerf_host_available_bytes(const char *root);
 
 /* The most memory that this process has had resident; 0 if the kernel does not say. */
 uint64_t kerf_host_peak_resident_bytes(void);
+
+/* On x86-64: asks for permission to use AMX's tile registers, without which its instructions trap. */
+bool kerf_host_enable_amx(void);
+
+/* On 64-bit Arm: whether the processor has NEON, and NEON's dot products. */
+bool kerf_host_has_neon(void);
+bool kerf_host_has_neon_dot(void);
+
+/* An Arm processor's main ID register, as text; "" if the system does not show it. */
+void kerf_host_arm_id(char *out, size_t capacity);
+
+/* The PCI device id at an address such as "0000:3B:00.0"; 0 if the system does not show it. */
+unsigned long kerf_host_pci_id(const char *address);
 
 #endif

@@ -1,4 +1,4 @@
-/* Shared libraries that are opened at run time. None is ever closed, since several leave exit handlers behind. */
+/* Shared libraries that kerf opens with dlopen. None is ever closed, since several leave exit handlers behind. */
 #ifndef KERF_BASE_OS_LIBRARY_H
 #define KERF_BASE_OS_LIBRARY_H
 
@@ -11,10 +11,6 @@
 /* A library's file name, from literals: ("curl", ".4") gives "libcurl.so.4". The version may be "". */
 #define KERF_LIBRARY_FILE(name, version) "lib" name ".so" version
 
-/* Both return NULL on failure. The lazy one resolves each of the library's imports only when it is first called. */
-static inline void *kerf_library_open(const char *path) { return dlopen(path, RTLD_NOW | RTLD_LOCAL); }
-static inline void *kerf_library_open_lazily(const char *path) { return dlopen(path, RTLD_LAZY | RTLD_LOCAL); }
-
 /* Sets the function pointer at `pointer` to the library's symbol. False if there is none. */
 static inline bool kerf_library_find(void *pointer, void *library, const char *symbol) {
     void *address = dlsym(library, symbol);
@@ -22,9 +18,6 @@ static inline bool kerf_library_find(void *pointer, void *library, const char *s
     return address;
 }
 #define KERF_LIBRARY_FIND(pointer, library, symbol) kerf_library_find((void *)&(pointer), library, symbol)
-
-/* Why this thread's last open or find failed. */
-static inline const char *kerf_library_error(void) { return dlerror(); }
 
 /* The path of the library or program that holds an address, or NULL. */
 static inline const char *kerf_library_path(const void *address) {

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/os/environment.h"
+#include "base/os/host.h"
 #include "base/os/library.h"
 #include "checkpoint/hub/http_reader.h"
 
@@ -44,13 +44,13 @@ static int on_tick(void *reader, curl_off_t down_total, curl_off_t down, curl_of
 
 static kerf_status load_library(kerf_http *http, kerf_error *err) {
     errno = 0;
-    void *library = kerf_library_open(KERF_LIBRARY_FILE("curl", ".4"));
+    void *library = dlopen(KERF_LIBRARY_FILE("curl", ".4"), RTLD_NOW | RTLD_LOCAL);
 #define LOAD(member, name) KERF_LIBRARY_FIND(http->member, library, name)
     const bool loaded = library && LOAD(init, "curl_easy_init") && LOAD(set, "curl_easy_setopt") &&
                         LOAD(perform, "curl_easy_perform") && LOAD(info, "curl_easy_getinfo") &&
                         LOAD(describe, "curl_easy_strerror") && LOAD(cleanup, "curl_easy_cleanup");
     if (!loaded && errno == ENOMEM) return kerf_fail_memory(err);
-    return loaded ? KERF_OK : kerf_fail(err, KERF_E_NETWORK, "downloading needs libcurl: %s", kerf_library_error());
+    return loaded ? KERF_OK : kerf_fail(err, KERF_E_NETWORK, "downloading needs libcurl: %s", dlerror());
 }
 
 static kerf_status configure(kerf_http *http, const char *token, kerf_error *err) {

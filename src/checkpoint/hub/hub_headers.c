@@ -1,5 +1,4 @@
 /* Checking a model by its weights' headers, which are read from the hub by range. */
-#include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -27,14 +26,6 @@ static kerf_status take_bytes(void *user, const void *bytes, size_t size, kerf_e
     return kerf_progress(files->repo->options->observer, files->repo->id, 0, 0, err);
 }
 
-static bool read_kept(void *out, const char *path, size_t size) {
-    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0) return false;
-    const bool is_whole = read(fd, out, size) == (ssize_t)size;
-    close(fd);
-    return is_whole;
-}
-
 /* Where weights are skipped the ranges are kept, so that planning or tokenizing again needs no hub. They have no
    checksum of the hub's, so nothing that downloads weights reads them. */
 static kerf_status read_range(void *out, void *user, const char *path, uint64_t from, size_t size, kerf_error *err) {
@@ -47,7 +38,7 @@ static kerf_status read_range(void *out, void *user, const char *path, uint64_t 
     const bool keeps = repo->options->skips_weights;
     if (keeps) kerf_json_put(&repo->json, files->kept, kept, NULL);
     KERF_TRY(kerf_json_doc_status(&repo->json, err));
-    if (!size || (keeps && read_kept(out, kept, size))) return KERF_OK;
+    if (!size || (keeps && kerf_file_read_start(out, kept, size))) return KERF_OK;
     files->next = out;
     kerf_http_request request = {.from = from, .to = from + size, .take = take_bytes, .user = files};
     KERF_TRY(kerf_error_within(kerf_repo_read(repo, name, &request, err), name, err));

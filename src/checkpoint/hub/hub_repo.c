@@ -4,8 +4,8 @@
 #include <ctype.h>
 #include <stdio.h>
 
-#include "base/os/environment.h"
 #include "base/os/file.h"
+#include "base/os/host.h"
 
 enum { NAME_LIMIT = 96 };
 
@@ -20,7 +20,7 @@ static size_t name_size(const char *text) {
 static const char *skip_host(const char *model) {
     static const char *const hosts[] = {"hf.co/", "huggingface.co/", "https://hf.co/", "https://huggingface.co/"};
     for (size_t i = 0; i < KERF_COUNT(hosts); i++)
-        if (kerf_name_starts_with(model, hosts[i])) return model + strlen(hosts[i]);
+        if (kerf_starts_with(model, hosts[i])) return model + strlen(hosts[i]);
     return model;
 }
 
@@ -30,7 +30,7 @@ static kerf_status refuse_name(const char *model, kerf_error *err) {
 
 /* The address of a model's page may end in a slash, or in the /tree/REVISION that lists its files. */
 static kerf_status read_page(const char **rest, kerf_repo *repo, kerf_error *err) {
-    if (kerf_name_starts_with(*rest, "/tree/")) {
+    if (kerf_starts_with(*rest, "/tree/")) {
         const char *revision = *rest + strlen("/tree/");
         *rest = revision + strcspn(revision, "/:?#%");
         repo->revision = kerf_arena_text(&repo->arena, revision, (size_t)(*rest - revision));

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <time.h>
 
-#include "base/os/environment.h"
 #include "base/os/file.h"
+#include "base/os/host.h"
 #include "checkpoint/hub/hub_repo.h"
 
 enum {

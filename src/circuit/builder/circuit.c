@@ -228,38 +228,14 @@ static kerf_status find_shipped(const kerf_toml **out, kerf_arena *arena, const 
     return KERF_OK;
 }
 
-/* Tables merge key by key, at every depth. Any other value of `over` replaces that of `base`. */
-static kerf_status merge(kerf_toml *out, kerf_arena *arena, const kerf_toml *base, const kerf_toml *over,
-                         kerf_error *err) {
-    *out = *over;
-    if (base->type != KERF_TOML_TABLE || over->type != KERF_TOML_TABLE) return KERF_OK;
-    kerf_toml *items = KERF_ARENA_NEW(arena, kerf_toml, base->count + over->count);
-    if (!items) return kerf_fail_memory(err);
-    out->items = items;
-    out->count = 0;
-    for (size_t b = 0, o = 0; b < base->count || o < over->count; out->count++) {
-        int order = b == base->count ? 1 : -1;
-        if (b < base->count && o < over->count) order = strcmp(base->items[b].key, over->items[o].key);
-        if (order == 0)
-            KERF_TRY(merge(&items[out->count], arena, &base->items[b++], &over->items[o++], err));
-        else
-            items[out->count] = order < 0 ? base->items[b++] : over->items[o++];
-    }
-    return KERF_OK;
-}
-
 static kerf_status inherit(const kerf_toml **circuit, kerf_arena *arena, kerf_error *err) {
-    const kerf_toml *extends, *base;
-    KERF_TRY(kerf_toml_optional(&extends, *circuit, "extends", KERF_TOML_STRING, err));
+    const kerf_toml *extends = kerf_toml_get(*circuit, "extends"), *base;
     if (!extends) return KERF_OK;
+    KERF_TRY(kerf_toml_expect(extends, KERF_TOML_STRING, err));
     KERF_TRY(find_shipped(&base, arena, "name", extends->string, NULL, err));
     if (!base) return kerf_toml_fail(err, extends, "no shipped circuit is named '%s'", extends->string);
     KERF_TRY(inherit(&base, arena, err));
-    kerf_toml *merged = KERF_ARENA_NEW(arena, kerf_toml, 1);
-    if (!merged) return kerf_fail_memory(err);
-    KERF_TRY(merge(merged, arena, base, *circuit, err));
-    *circuit = merged;
-    return KERF_OK;
+    return kerf_toml_overlay(circuit, arena, *circuit, base, true, err);
 }
 
 static kerf_status complete(const kerf_toml **circuit, kerf_arena *arena, kerf_error *err) {

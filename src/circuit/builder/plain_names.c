@@ -8,8 +8,6 @@ typedef struct kerf_renamed_tensor {
     const kerf_tensor *tensor;
 } renamed_tensor;
 
-static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
-
 /* The size of the wrapper that starts `rest`, which follows a dot unless it `is_first`; or 0. */
 static size_t wrapper_size(const char *rest, bool is_first) {
     static const struct {
@@ -24,8 +22,8 @@ static size_t wrapper_size(const char *rest, bool is_first) {
         {"language_model.", "language_model.", false}, /* transformers 5.5 repeated it */
     };
     for (size_t i = 0; i < KERF_COUNT(wrappers); i++)
-        if ((is_first || !wrappers[i].only_first) && starts_with(rest, wrappers[i].text) &&
-            starts_with(rest + strlen(wrappers[i].text), wrappers[i].before))
+        if ((is_first || !wrappers[i].only_first) && kerf_starts_with(rest, wrappers[i].text) &&
+            kerf_starts_with(rest + strlen(wrappers[i].text), wrappers[i].before))
             return strlen(wrappers[i].text);
     return 0;
 }

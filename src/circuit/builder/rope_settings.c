@@ -158,8 +158,7 @@ static kerf_status record_gguf(found *f, const kerf_json *config, const char *ar
     static const char infix[] = ".rope.";
     const size_t size = strlen(architecture);
     KERF_JSON_EACH(member, config) {
-        if (strncmp(member->key, architecture, size) != 0 || strncmp(member->key + size, infix, strlen(infix)) != 0)
-            continue;
+        if (!kerf_starts_with(member->key, architecture) || !kerf_starts_with(member->key + size, infix)) continue;
         char spelling[64];
         snprintf(spelling, sizeof spelling, "%s", member->key + size + strlen(infix));
         const bool local = *f->use->kind && cut_suffix(spelling, "_swa");

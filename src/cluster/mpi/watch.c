@@ -7,7 +7,6 @@
 
 #include "base/buffer.h"
 #include "base/os/clock.h"
-#include "base/os/wait.h"
 #include "cluster/mpi/world.h"
 
 enum {

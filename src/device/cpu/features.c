@@ -2,8 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/os/affinity.h"
-#include "base/os/hardware.h"
+#include "base/os/host.h"
 #include "device/cpu/features.h"
 #include "device/device.h"
 
@@ -26,7 +25,7 @@ static uint32_t detect(void) {
         return features;
     features |= KERF_CPU_AVX512 | (__builtin_cpu_supports("avx512bf16") ? KERF_CPU_AVX512_BF16 : 0);
     if (!__builtin_cpu_supports("avx512vnni")) return features;
-    return features | KERF_CPU_AVX512_VNNI | (amx && kerf_hardware_enable_amx() ? KERF_CPU_AMX : 0);
+    return features | KERF_CPU_AVX512_VNNI | (amx && kerf_host_enable_amx() ? KERF_CPU_AMX : 0);
 }
 
 static void describe(kerf_identity *out) {
@@ -46,7 +45,7 @@ static void describe(kerf_identity *out) {
 #define ARCHITECTURE "aarch64"
 #define LACK "lacks NEON"
 static uint32_t detect(void) {
-    return (kerf_hardware_has_neon() ? KERF_CPU_NEON : 0) | (kerf_hardware_has_neon_dot() ? KERF_CPU_NEON_DOT : 0);
+    return (kerf_host_has_neon() ? KERF_CPU_NEON : 0) | (kerf_host_has_neon_dot() ? KERF_CPU_NEON_DOT : 0);
 }
 #else
 #define ARCHITECTURE "other"
@@ -55,7 +54,7 @@ static uint32_t detect(void) { return 0; }
 #endif
 
 static void describe(kerf_identity *out) {
-    kerf_hardware_arm_id(out->part, sizeof out->part);
+    kerf_host_arm_id(out->part, sizeof out->part);
     snprintf(out->name, sizeof out->name, ARCHITECTURE " processor %s", out->part);
 }
 #endif

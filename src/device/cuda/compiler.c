@@ -19,7 +19,7 @@ enum { FILE_LIMIT = 32 };
 #define NVRTC_FILE(version) KERF_LIBRARY_FILE("nvrtc", version)
 
 static bool load(kerf_cuda_compiler *out, const char *path) {
-    void *library = kerf_library_open_lazily(path);
+    void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
 #define FIND(name) KERF_LIBRARY_FIND(out->name, library, "nvrtc" #name)
     return library && FIND(Version) && FIND(GetNumSupportedArchs) && FIND(GetSupportedArchs) && FIND(CreateProgram) &&
            FIND(CompileProgram) && FIND(GetProgramLogSize) && FIND(GetProgramLog) && FIND(GetCUBINSize) &&
@@ -35,7 +35,7 @@ static void load_builtins(const kerf_cuda_compiler *compiler, int major, int min
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*s/" KERF_LIBRARY_FILE("nvrtc-builtins", ".%d.%d"), (int)(name - library), library,
              major, minor);
-    kerf_library_open_lazily(path);
+    dlopen(path, RTLD_LAZY | RTLD_LOCAL);
 }
 
 static const char *first_version_for(uint32_t capability) {

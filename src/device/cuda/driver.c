@@ -16,7 +16,7 @@ kerf_status kerf_cuda_check(const kerf_cuda_driver *driver, int result, const ch
 kerf_status kerf_cuda_driver_open(kerf_cuda_driver *out, kerf_error *err) {
     *out = (kerf_cuda_driver){0};
 #define DRIVER_FILE KERF_LIBRARY_FILE("cuda", ".1")
-    void *library = kerf_library_open_lazily(DRIVER_FILE);
+    void *library = dlopen(DRIVER_FILE, RTLD_LAZY | RTLD_LOCAL);
     if (!library)
         return kerf_fail(err, KERF_E_IO,
                          "there is no CUDA driver (" DRIVER_FILE "); install NVIDIA's, version 545 or later");

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/os/hardware.h"
 #include "base/os/host.h"
 #include "device/cuda/cuda.h"
 #include "device/cuda/layout.h"
@@ -49,7 +48,7 @@ static kerf_status describe(kerf_cuda *cuda, uint32_t *capability, uint32_t inde
     KERF_TRY(KERF_CU(driver, DeviceTotalMem, &bytes, cuda->card));
     identity->cores = (uint32_t)cores;
     snprintf(identity->part, sizeof identity->part, "%04x.%04lx", NVIDIA,
-             kerf_hardware_pci_id(identity->physical.pci_address));
+             kerf_host_pci_id(identity->physical.pci_address));
     cuda->gpu.device.uses_host_memory = is_integrated;
     if (is_integrated) bytes = KERF_MIN(bytes, kerf_host_limits_of("", NULL).memory_bytes);
     cuda->gpu.device.margin_bytes = is_integrated ? KERF_MAX(bytes / SYSTEM_SHARE, MARGIN_BYTES) : MARGIN_BYTES;

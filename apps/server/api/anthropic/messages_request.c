@@ -13,7 +13,7 @@ static void add_content(srv_conversation *self, srv_field content, bool in_parag
 static void add_paragraph(srv_conversation *self, srv_field text) {
     if (!text.value) return;
     self->chat.starts_paragraph = true;
-    kerf_builder_text(&self->chat, srv_text(text));
+    kerf_chat_add_text(&self->chat, srv_text(text));
     self->chat.starts_paragraph = true;
 }
 
@@ -43,7 +43,7 @@ static void add_content_block(srv_conversation *self, const srv_field *block) {
     const srv_field given = srv_required(srv_member(block, "type"));
     const char *type = srv_name(given, "");
     if (strcmp(type, "text") == 0) {
-        kerf_builder_text(&self->chat, srv_text(srv_member(block, "text")));
+        kerf_chat_add_text(&self->chat, srv_text(srv_member(block, "text")));
     } else if (strcmp(type, "image") == 0 || strcmp(type, "container_upload") == 0) {
         srv_add_media(self, strcmp(type, "image") == 0 ? KERF_CHAT_IMAGE : KERF_CHAT_FILE, block);
     } else if (strcmp(type, "document") == 0) {
@@ -62,7 +62,7 @@ static void add_content_block(srv_conversation *self, const srv_field *block) {
 
 static void add_content(srv_conversation *self, srv_field content, bool in_paragraphs) {
     if (srv_is(content, KERF_JSON_STRING)) {
-        kerf_builder_text(&self->chat, content.value);
+        kerf_chat_add_text(&self->chat, content.value);
         return;
     }
     for (size_t i = 0; i < srv_length(content); i++) {
@@ -87,26 +87,26 @@ static void add_thinking(srv_conversation *self, const srv_field *block) {
         text = kerf_json_new_scalar(self->chat.doc, KERF_JSON_STRING, bytes.data, bytes.size);
         kerf_buffer_free(&bytes);
     }
-    if (kerf_json_size(text)) kerf_builder_reasoning(&self->chat, text);
+    if (kerf_json_size(text)) kerf_chat_add_reasoning(&self->chat, text);
 }
 
 /* A tool's result is a block of the user's message here, and a message of its own to a template. */
 static void add_block(srv_conversation *self, const char *role, const srv_field *block) {
     const char *type = srv_name(srv_member(block, "type"), "");
     if (strcmp(type, "tool_result") == 0) {
-        kerf_builder_message(&self->chat, "tool", srv_name(srv_required(srv_member(block, "tool_use_id")), ""));
+        kerf_chat_add_message(&self->chat, "tool", srv_name(srv_required(srv_member(block, "tool_use_id")), ""));
         /* Templates have no place for the flag, so the text says it. */
         if (srv_bool(srv_member(block, "is_error"), false))
-            kerf_builder_text(&self->chat, kerf_json_new_string(self->chat.doc, "Error: "));
+            kerf_chat_add_text(&self->chat, kerf_json_new_string(self->chat.doc, "Error: "));
         add_content(self, srv_member(block, "content"), false);
         return;
     }
-    kerf_builder_join(&self->chat, role);
+    kerf_chat_join_message(&self->chat, role);
     if (strcmp(type, "thinking") == 0)
         add_thinking(self, block);
     else if (strcmp(type, "tool_use") == 0)
-        kerf_builder_call(&self->chat, srv_name(srv_required(srv_member(block, "id")), ""),
-                          srv_name(srv_required(srv_member(block, "name")), ""), srv_member(block, "input").value);
+        kerf_chat_add_call(&self->chat, srv_name(srv_required(srv_member(block, "id")), ""),
+                           srv_name(srv_required(srv_member(block, "name")), ""), srv_member(block, "input").value);
     else if (strcmp(type, "redacted_thinking") != 0)
         add_content_block(self, block);
 }
@@ -117,8 +117,8 @@ static void add_message(srv_conversation *self, const srv_field *message) {
     const srv_field content = srv_required(srv_member(message, "content"));
     self->chat.starts_paragraph = true;
     if (srv_is(content, KERF_JSON_STRING)) {
-        kerf_builder_join(&self->chat, role);
-        kerf_builder_text(&self->chat, content.value);
+        kerf_chat_join_message(&self->chat, role);
+        kerf_chat_add_text(&self->chat, content.value);
         return;
     }
     for (size_t i = 0; i < srv_length(content); i++) {
@@ -134,8 +134,8 @@ static void add_tools(srv_conversation *self, srv_job *job, srv_field tools) {
         if (strcmp(srv_name(srv_member(&tool, "type"), "custom"), "custom") != 0)
             srv_ignore_once(job, "tools.built_in");
         else
-            kerf_builder_tool(&self->chat, srv_name(srv_required(srv_member(&tool, "name")), ""), tool.value,
-                              srv_member(&tool, "description").value, srv_member(&tool, "input_schema").value);
+            kerf_chat_add_tool(&self->chat, srv_name(srv_required(srv_member(&tool, "name")), ""), tool.value,
+                               srv_member(&tool, "description").value, srv_member(&tool, "input_schema").value);
     }
 }
 
@@ -170,7 +170,7 @@ static void read_conversation(srv_job *job, bool generates) {
     srv_refuse_unsupported(body, unsupported);
     if (srv_length(messages) == 0) srv_refuse(messages, "must have at least one message");
     srv_conversation self = srv_conversation_of(job);
-    if (srv_is(system, KERF_JSON_STRING) || srv_length(system) > 0) kerf_builder_message(&self.chat, "system", NULL);
+    if (srv_is(system, KERF_JSON_STRING) || srv_length(system) > 0) kerf_chat_add_message(&self.chat, "system", NULL);
     add_content(&self, system, true);
     for (size_t i = 0; i < srv_length(messages); i++) {
         const srv_field message = srv_required(srv_item(&messages, i));

@@ -34,7 +34,7 @@ static void read_conversation(srv_job *job, const srv_field *body, bool generate
     for (size_t i = 0; i < KERF_COUNT(keys); i++) srv_member(body, keys[i]);
     if (job->problem.status) return;
     kerf_error err;
-    if (!srv_check(&job->problem, kerf_builder_read_openai(&self.chat, body->value, &err), &err)) return;
+    if (!srv_check(&job->problem, kerf_chat_read_openai(&self.chat, body->value, &err), &err)) return;
     read_tool_choice(&self, srv_member(body, "tool_choice"));
     if (!srv_bool(srv_member(body, "parallel_tool_calls"), true)) self.reply.flags |= KERF_STRUCTURE_ONE_CALL;
     if (generates) self.format = srv_member(body, "response_format");

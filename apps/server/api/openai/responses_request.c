@@ -18,7 +18,7 @@ static void add_part(srv_conversation *self, const srv_field *part) {
     const srv_field given = srv_required(srv_member(part, "type"));
     const char *type = srv_name(given, "");
     if (kerf_is_listed(type, (const char *[]){"input_text", "output_text", "text", "refusal", NULL}))
-        kerf_builder_text(&self->chat, srv_text(srv_member(part, strcmp(type, "refusal") == 0 ? type : "text")));
+        kerf_chat_add_text(&self->chat, srv_text(srv_member(part, strcmp(type, "refusal") == 0 ? type : "text")));
     else if (kerf_is_listed(type, (const char *[]){"input_image", "computer_screenshot", NULL}))
         srv_add_media(self, KERF_CHAT_IMAGE, part);
     else if (strcmp(type, "input_audio") == 0)
@@ -31,7 +31,7 @@ static void add_part(srv_conversation *self, const srv_field *part) {
 
 static void add_content(srv_conversation *self, srv_field content) {
     if (srv_is(content, KERF_JSON_STRING)) {
-        kerf_builder_text(&self->chat, content.value);
+        kerf_chat_add_text(&self->chat, content.value);
         return;
     }
     if (!srv_is(srv_required(content), KERF_JSON_ARRAY)) srv_refuse(content, "must be a string or an array of parts");
@@ -42,25 +42,25 @@ static void add_content(srv_conversation *self, srv_field content) {
 }
 
 static void add_reasoning(srv_conversation *self, srv_field content) {
-    kerf_builder_join(&self->chat, "assistant");
+    kerf_chat_join_message(&self->chat, "assistant");
     if (srv_is(content, KERF_JSON_STRING)) {
-        kerf_builder_reasoning(&self->chat, content.value);
+        kerf_chat_add_reasoning(&self->chat, content.value);
         return;
     }
     for (size_t i = 0; i < srv_length(content); i++) {
         const srv_field part = srv_required(srv_item(&content, i));
-        kerf_builder_reasoning(&self->chat, srv_text(srv_member(&part, "text")));
+        kerf_chat_add_reasoning(&self->chat, srv_text(srv_member(&part, "text")));
     }
 }
 
 static void add_call(srv_conversation *self, const srv_field *item, bool is_custom) {
     const char *id = srv_name(srv_required(srv_member(item, "call_id")), "");
     const char *name = srv_tool_name(self, srv_member(item, "namespace"), srv_member(item, "name"));
-    kerf_builder_join(&self->chat, "assistant");
+    kerf_chat_join_message(&self->chat, "assistant");
     if (is_custom)
-        kerf_builder_custom_call(&self->chat, id, name, srv_text(srv_member(item, "input")));
+        kerf_chat_add_custom_call(&self->chat, id, name, srv_text(srv_member(item, "input")));
     else
-        kerf_builder_call(&self->chat, id, name, srv_member(item, "arguments").value);
+        kerf_chat_add_call(&self->chat, id, name, srv_member(item, "arguments").value);
 }
 
 /* Whether an item records what one of OpenAI's hosted tools did, in a conversation that began on another server. */
@@ -72,13 +72,13 @@ static bool is_record(const char *type) {
 static void add_record(srv_conversation *self, const srv_field *item, const char *type) {
     const srv_field output = srv_member(item, "output");
     if (ends_with(type, "_output") && srv_member(item, "call_id").value)
-        kerf_builder_message(&self->chat, "tool", srv_name(srv_member(item, "call_id"), NULL));
+        kerf_chat_add_message(&self->chat, "tool", srv_name(srv_member(item, "call_id"), NULL));
     else
-        kerf_builder_join(&self->chat, "assistant");
+        kerf_chat_join_message(&self->chat, "assistant");
     if (strcmp(type, "image_generation_call") == 0 || strcmp(type, "computer_call_output") == 0)
         srv_add_media(self, KERF_CHAT_IMAGE, item);
     else if (ends_with(type, "_output") && srv_is(output, KERF_JSON_STRING))
-        kerf_builder_text(&self->chat, output.value);
+        kerf_chat_add_text(&self->chat, output.value);
     else
         srv_add_as_text(self, item->value);
 }
@@ -91,9 +91,9 @@ static void add_item(srv_conversation *self, srv_job *job, const srv_field *item
         const char *role = srv_name(srv_required(srv_member(item, "role")), "user");
         /* A message between calls and their results would separate them. */
         if (strcmp(role, "assistant") == 0 && (!self->chat.has_text || self->chat.has_calls))
-            kerf_builder_join(&self->chat, role);
+            kerf_chat_join_message(&self->chat, role);
         else
-            kerf_builder_message(&self->chat, role, NULL);
+            kerf_chat_add_message(&self->chat, role, NULL);
         self->chat.starts_paragraph = true;
         add_content(self, srv_member(item, "content"));
     } else if (strcmp(type, "reasoning") == 0) {
@@ -101,7 +101,7 @@ static void add_item(srv_conversation *self, srv_job *job, const srv_field *item
     } else if (kerf_is_listed(type, (const char *[]){"function_call", "custom_tool_call", NULL})) {
         add_call(self, item, strcmp(type, "custom_tool_call") == 0);
     } else if (kerf_is_listed(type, (const char *[]){"function_call_output", "custom_tool_call_output", NULL})) {
-        kerf_builder_message(&self->chat, "tool", srv_name(srv_member(item, "call_id"), NULL));
+        kerf_chat_add_message(&self->chat, "tool", srv_name(srv_member(item, "call_id"), NULL));
         add_content(self, srv_member(item, "output"));
     } else if (strcmp(type, "additional_tools") == 0) {
         srv_read_response_tools(self, job, srv_member(item, "tools"));
@@ -116,12 +116,12 @@ static void add_input(srv_conversation *self, srv_job *job) {
     const srv_field instructions = srv_member(&job->body, "instructions");
     const srv_field input = srv_required(srv_member(&job->body, "input"));
     if (instructions.value) {
-        kerf_builder_message(&self->chat, "system", NULL);
-        kerf_builder_text(&self->chat, srv_text(instructions));
+        kerf_chat_add_message(&self->chat, "system", NULL);
+        kerf_chat_add_text(&self->chat, srv_text(instructions));
     }
     if (srv_is(input, KERF_JSON_STRING)) {
-        kerf_builder_message(&self->chat, "user", NULL);
-        kerf_builder_text(&self->chat, input.value);
+        kerf_chat_add_message(&self->chat, "user", NULL);
+        kerf_chat_add_text(&self->chat, input.value);
         return;
     }
     for (size_t i = 0; i < srv_length(input); i++) {

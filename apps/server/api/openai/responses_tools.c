@@ -36,12 +36,12 @@ static void add_tool(srv_conversation *self, srv_job *job, const srv_field *tool
     }
     const char *name = srv_tool_name(self, namespace, srv_member(tool, "name"));
     const kerf_json *description = srv_member(tool, "description").value;
-    if (preface) description = kerf_builder_paragraphs(&self->chat, preface, description);
+    if (preface) description = kerf_chat_join_paragraphs(&self->chat, preface, description);
     if (namespace.value) note_group(job, name, namespace, srv_member(tool, "name"));
     if (is_custom)
-        kerf_builder_custom_tool(&self->chat, name, tool->value, description);
+        kerf_chat_add_custom_tool(&self->chat, name, tool->value, description);
     else
-        kerf_builder_tool(&self->chat, name, tool->value, description, srv_member(tool, "parameters").value);
+        kerf_chat_add_tool(&self->chat, name, tool->value, description, srv_member(tool, "parameters").value);
 }
 
 /* A namespace's description goes before that of its first tool. */
