@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "checkpoint/folder.h"
-#include "checkpoint/fp8.h"
 #include "checkpoint/names.h"
+#include "checkpoint/reader.h"
 
 static kerf_status read_configs(kerf_reader *reader, const char *folder, const char *config, kerf_error *err) {
     kerf_checkpoint *checkpoint = &reader->checkpoint;
@@ -134,6 +134,13 @@ kerf_status kerf_checkpoint_open_remote(kerf_checkpoint **out, const char *path,
     else
         kerf_checkpoint_free(&reader->checkpoint);
     return status;
+}
+
+kerf_status kerf_checkpoint_detach(kerf_checkpoint *checkpoint, kerf_error *err) {
+    kerf_reader *reader = (kerf_reader *)checkpoint;
+    const kerf_error *failure = &reader->remote_error;
+    reader->remote = NULL;
+    return failure->status == KERF_OK ? KERF_OK : kerf_fail_again(err, failure);
 }
 
 void kerf_checkpoint_free(kerf_checkpoint *checkpoint) {

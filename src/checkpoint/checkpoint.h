@@ -3,14 +3,30 @@
 #define KERF_CHECKPOINT_CHECKPOINT_H
 
 #include "base/formats/json.h"
+#include "base/os/file.h"
 #include "checkpoint/dtype.h"
-#include "checkpoint/source.h"
 
 typedef enum {
     KERF_CHECKPOINT_SAFETENSORS,
     KERF_CHECKPOINT_GGUF,
     KERF_CHECKPOINT_BARE_CONFIG, /* a config.json named directly: no tensors, for random weights */
 } kerf_checkpoint_format;
+
+/* A mapped file of a model, and what tells whether that file has changed since. */
+typedef struct {
+    const char *path;
+    kerf_mapping file;
+    kerf_file_identity identity; /* taken before the file was mapped */
+    bool is_remote; /* `file` is blank memory of the file's size, of which the first `loaded` bytes are filled */
+    size_t loaded;
+} kerf_source;
+
+/* `path` must outlast the source. It refuses what kerf_file_map does. */
+kerf_status kerf_source_open(kerf_source *out, const char *path, kerf_error *err);
+
+/* `*intact` says whether the path still has the source's identity. It fails if the mapped file itself was written to,
+   and not if another took its name. */
+kerf_status kerf_source_check(bool *intact, const kerf_source *source, kerf_error *err);
 
 typedef struct kerf_tensor {
     const char *name;
@@ -21,7 +37,7 @@ typedef struct kerf_tensor {
     uint64_t dims[4]; /* outermost first in both formats: a matrix is {rows, columns} */
     const uint8_t *data;
     size_t bytes;
-    struct kerf_tensor_residency *pages; /* NULL unless `data` is in a file mapping */
+    struct kerf_tensor_residency *residency; /* NULL unless `data` is in a file mapping */
     /* If not NULL, `data` is FP8, whose values are multiplied by these and run as `type`. */
     const struct kerf_tensor *scales;
     uint32_t scale_block[2]; /* the rows and columns that share a scale */
@@ -37,6 +53,8 @@ typedef struct {
     const kerf_json *generation_config; /* NULL if there is none */
     const kerf_tensor *tensors;         /* sorted by name */
     size_t tensor_count;
+    const kerf_source *sources; /* the files that hold the tensors */
+    size_t source_count;
     bool lacks_weights; /* some files are on the hub, and only their headers were read */
 } kerf_checkpoint;
 
@@ -44,8 +62,23 @@ typedef struct {
 kerf_status kerf_checkpoint_open(kerf_checkpoint **out, const char *path, kerf_error *err);
 void kerf_checkpoint_free(kerf_checkpoint *checkpoint);
 
-/* The files that hold the tensors. */
-const kerf_source *kerf_checkpoint_sources(const kerf_checkpoint *checkpoint, size_t *count);
+enum { KERF_REMOTE_FIRST_BYTES = 128 << 10, KERF_REMOTE_HEADER_LIMIT = 256 << 20 };
+
+/* Reads ranges of weight files that are still on the hub. Files are named by the paths that they will have. */
+typedef struct {
+    uint64_t (*size_of)(void *user, const char *path); /* 0 for a file that is not remote */
+    kerf_status (*read)(void *out, void *user, const char *path, uint64_t from, size_t size, kerf_error *err);
+    void *user;
+} kerf_remote;
+
+/* Opens those files by their headers, which is enough to build a graph. Until kerf_checkpoint_detach, one thread may
+   use the checkpoint, and the few values that a graph is built from are fetched as they are read. After it they stay,
+   and reading any other is an error. */
+kerf_status kerf_checkpoint_open_remote(kerf_checkpoint **out, const char *path, const kerf_remote *remote,
+                                        kerf_error *err);
+
+/* Fails if any of those fetches has. */
+kerf_status kerf_checkpoint_detach(kerf_checkpoint *checkpoint, kerf_error *err);
 
 /* NULL if absent. */
 const kerf_tensor *kerf_checkpoint_tensor(const kerf_checkpoint *checkpoint, const char *name);

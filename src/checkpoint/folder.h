@@ -2,8 +2,7 @@
 #ifndef KERF_CHECKPOINT_FOLDER_H
 #define KERF_CHECKPOINT_FOLDER_H
 
-#include "base/arena.h"
-#include "checkpoint/source.h"
+#include "checkpoint/checkpoint.h"
 
 enum { KERF_TEXT_FILE_COUNT = 8 };
 

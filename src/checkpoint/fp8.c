@@ -1,8 +1,10 @@
-#include "checkpoint/fp8.h"
-
+/* Block-scaled FP8 in safetensors: E4M3 values in NAME, and a factor for each block of them in NAME_scale_inv. */
 #include <math.h>
 #include <string.h>
 #include <strings.h>
+
+#include "base/float16.h"
+#include "checkpoint/reader.h"
 
 #define SETTINGS "quantization_config"
 #define STORED_TYPE "F8_E4M3"
@@ -81,9 +83,7 @@ kerf_status kerf_fp8_link(kerf_reader *reader, kerf_error *err) {
 /* A sign, four bits of exponent biased by 7, and three of fraction. The highest code is NaN, and none is infinite. */
 static float widen(uint8_t code) {
     const uint32_t size = code & 0x7f, normal = (size << 20) + ((127U - 7) << 23);
-    float value;
-    memcpy(&value, &normal, sizeof value);
-    value = size < 8 ? (float)size * 0x1p-9F : size == 0x7f ? NAN : value;
+    const float value = size < 8 ? (float)size * 0x1p-9F : size == 0x7f ? NAN : kerf_bits_float(normal);
     return code & 0x80 ? -value : value;
 }
 

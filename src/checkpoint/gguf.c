@@ -111,8 +111,7 @@ static kerf_status read_header(kerf_reader *reader, kerf_gguf_cursor *cursor, ke
 
     const size_t first = reader->listed_count;
     for (uint64_t i = 0; i < tensors; i++) KERF_TRY(list_tensor(reader, cursor, (size_t)alignment));
-    return kerf_reader_place(reader, first, path, cursor->file, kerf_round_up(cursor->at, (size_t)alignment), false,
-                             err);
+    return kerf_reader_place(reader, first, kerf_round_up(cursor->at, (size_t)alignment), false, err);
 }
 
 /* Lists one file's tensors. The first part's metadata becomes the model's. */

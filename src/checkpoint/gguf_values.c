@@ -102,7 +102,7 @@ static kerf_status read_array(const kerf_json **out, kerf_gguf_cursor *cursor, s
     return KERF_OK;
 }
 
-/* With no `out`, the value is checked and passed over.  */
+/* With no `out`, the value is checked and skipped. */
 static kerf_status read_value(const kerf_json **out, kerf_gguf_cursor *cursor, uint64_t type, size_t depth) {
     if (out) KERF_TRY(at_most(cursor, ++cursor->values, KERF_GGUF_VALUE_LIMIT, "metadata values"));
     if (type == ARRAY) return read_array(out, cursor, depth + 1);

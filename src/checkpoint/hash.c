@@ -5,6 +5,7 @@
 
 #include "checkpoint/gguf_values.h"
 #include "checkpoint/names.h"
+#include "checkpoint/residency.h"
 
 enum { PIECE_BYTES = 4 << 20 };
 

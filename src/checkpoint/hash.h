@@ -6,7 +6,6 @@
 #include <xxhash.h>
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/source.h"
 
 typedef XXH128_hash_t kerf_hash;
 

@@ -4,8 +4,39 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/memory.h"
+#include "checkpoint/residency.h"
+
 /* Far above any file, and low enough that sums of offsets and sizes cannot wrap. */
 #define BYTE_LIMIT (UINT64_C(1) << 56)
+
+kerf_status kerf_source_open(kerf_source *out, const char *path, kerf_error *err) {
+    *out = (kerf_source){.path = path};
+    return kerf_file_identify(&out->identity, path) ? kerf_file_map(&out->file, path, err) : kerf_fail_file(path, err);
+}
+
+kerf_status kerf_source_check(bool *intact, const kerf_source *source, kerf_error *err) {
+    const kerf_file_identity *was = &source->identity;
+    kerf_file_identity now;
+    const bool same_file =
+        kerf_file_identify(&now, source->path) && now.device == was->device && now.inode == was->inode;
+    *intact = same_file && memcmp(&now, was, sizeof now) == 0;
+    if (!same_file || (now.size == was->size && now.modified == was->modified)) return KERF_OK;
+    return kerf_fail(err, KERF_E_IO, "%s: the file was written to after the model was opened", source->path);
+}
+
+uint64_t kerf_reader_remote_size(const kerf_reader *reader, const char *path) {
+    return reader->remote ? reader->remote->size_of(reader->remote->user, path) : 0;
+}
+
+/* Makes the blank mapping of a remote file. */
+static kerf_status reserve(kerf_source *out, kerf_reader *reader, const char *path, size_t size, kerf_error *err) {
+    const void *data = kerf_memory_reserve(size);
+    if (!data) return kerf_fail(err, KERF_E_MEMORY, "%s: out of memory to map %zu bytes", path, size);
+    *out = (kerf_source){.path = path, .file = {data, size}, .is_remote = true};
+    reader->checkpoint.lacks_weights = true;
+    return KERF_OK;
+}
 
 kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *path, kerf_error *err) {
     if (reader->file_count == KERF_FILE_LIMIT)
@@ -13,9 +44,29 @@ kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *
     if (!KERF_RESERVE(reader->files, reader->file_capacity, reader->file_count + 1)) return kerf_fail_memory(err);
     kerf_source *source = &reader->files[reader->file_count];
     const size_t remote_size = kerf_reader_remote_size(reader, path);
-    KERF_TRY(remote_size ? kerf_reader_reserve(source, reader, path, remote_size, err)
-                         : kerf_source_open(source, path, err));
+    KERF_TRY(remote_size ? reserve(source, reader, path, remote_size, err) : kerf_source_open(source, path, err));
     *out = reader->files[reader->file_count++].file;
+    return KERF_OK;
+}
+
+kerf_status kerf_reader_fetch(const kerf_reader *reader, const char *path, kerf_mapping file, size_t from, size_t size,
+                              kerf_error *err) {
+    uint8_t *start = (uint8_t *)file.data + from;
+    if (!kerf_memory_commit(start, size)) return kerf_fail_memory(err);
+    return reader->remote->read(start, reader->remote->user, path, from, size, err);
+}
+
+/* A GGUF header does not state its size, so each request doubles what is there. */
+kerf_status kerf_reader_need(kerf_reader *reader, size_t size, kerf_error *err) {
+    kerf_source *source = &reader->files[reader->file_count - 1];
+    if (!source->is_remote || KERF_MIN(size, source->file.size) <= source->loaded) return KERF_OK;
+    if (size > KERF_REMOTE_HEADER_LIMIT)
+        return kerf_fail(err, KERF_E_LIMIT, "%s: its header is over the limit of %d bytes", source->path,
+                         KERF_REMOTE_HEADER_LIMIT);
+    const size_t end =
+        KERF_MIN(KERF_MAX(size, KERF_MAX(2 * source->loaded, KERF_REMOTE_FIRST_BYTES)), source->file.size);
+    KERF_TRY(kerf_reader_fetch(reader, source->path, source->file, source->loaded, end - source->loaded, err));
+    source->loaded = end;
     return KERF_OK;
 }
 
@@ -50,10 +101,12 @@ static int by_offset(const void *left, const void *right) {
     return (a->tensor.bytes > b->tensor.bytes) - (a->tensor.bytes < b->tensor.bytes);
 }
 
-kerf_status kerf_reader_place(kerf_reader *reader, size_t first, const char *path, kerf_mapping file, size_t data_start,
-                              bool dense, kerf_error *err) {
+kerf_status kerf_reader_place(kerf_reader *reader, size_t first, size_t data_start, bool dense, kerf_error *err) {
     const size_t count = reader->listed_count - first;
     if (!count) return KERF_OK;
+    const kerf_source *source = &reader->files[reader->file_count - 1];
+    const char *path = source->path;
+    const kerf_mapping file = source->file;
     kerf_listed_tensor *listed = reader->listed + first;
     qsort(listed, count, sizeof *listed, by_offset);
     uint64_t end = 0;
@@ -70,10 +123,13 @@ kerf_status kerf_reader_place(kerf_reader *reader, size_t first, const char *pat
     if (end > file.size || (dense && end < file.size))
         return kerf_fail(err, KERF_E_FORMAT, "%s: the file is %s: expected %" PRIu64 " bytes, found %zu", path,
                          end > file.size ? "cut short" : "too long", end, file.size);
+    kerf_tensor_residency *residency = KERF_ARENA_NEW(&reader->arena, kerf_tensor_residency, count);
+    if (!residency) return kerf_fail_memory(err);
     for (size_t i = 0; i < count; i++) {
         listed[i].tensor.data = file.data + data_start + listed[i].offset;
-        listed[i].mapping = file;
-        listed[i].is_remote = reader->files[reader->file_count - 1].is_remote;
+        listed[i].tensor.residency = &residency[i];
+        residency[i].file = file;
+        residency[i].remote = source->is_remote ? reader : NULL;
     }
     return KERF_OK;
 }
@@ -85,20 +141,16 @@ static int by_name(const void *left, const void *right) {
 kerf_status kerf_reader_finish(kerf_reader *reader, kerf_error *err) {
     const size_t count = reader->listed_count;
     kerf_tensor *tensors = KERF_ARENA_NEW(&reader->arena, kerf_tensor, count);
-    kerf_tensor_residency *pages = KERF_ARENA_NEW(&reader->arena, kerf_tensor_residency, count);
-    if (!tensors || !pages) return kerf_fail_memory(err);
-    for (size_t i = 0; i < count; i++) {
-        tensors[i] = reader->listed[i].tensor;
-        pages[i].file = reader->listed[i].mapping;
-        pages[i].remote = reader->listed[i].is_remote ? reader : NULL;
-        tensors[i].pages = &pages[i];
-    }
+    if (!tensors) return kerf_fail_memory(err);
+    for (size_t i = 0; i < count; i++) tensors[i] = reader->listed[i].tensor;
     qsort(tensors, count, sizeof *tensors, by_name);
     for (size_t i = 1; i < count; i++)
         if (by_name(&tensors[i - 1], &tensors[i]) == 0)
             return kerf_fail(err, KERF_E_FORMAT, "%s: tensor %s appears twice", tensors[i].file, tensors[i].name);
     reader->checkpoint.tensors = tensors;
     reader->checkpoint.tensor_count = count;
+    reader->checkpoint.sources = reader->files;
+    reader->checkpoint.source_count = reader->file_count;
     return KERF_OK;
 }
 
@@ -106,10 +158,4 @@ const kerf_tensor *kerf_checkpoint_tensor(const kerf_checkpoint *checkpoint, con
     if (!checkpoint->tensor_count) return NULL;
     const kerf_tensor key = {.name = name};
     return bsearch(&key, checkpoint->tensors, checkpoint->tensor_count, sizeof key, by_name);
-}
-
-const kerf_source *kerf_checkpoint_sources(const kerf_checkpoint *checkpoint, size_t *count) {
-    const kerf_reader *reader = (const kerf_reader *)checkpoint;
-    *count = reader->file_count;
-    return reader->files;
 }

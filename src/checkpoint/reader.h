@@ -2,10 +2,7 @@
 #ifndef KERF_CHECKPOINT_READER_H
 #define KERF_CHECKPOINT_READER_H
 
-#include "base/arena.h"
-#include "base/os/file.h"
-#include "checkpoint/hub/remote.h"
-#include "checkpoint/residency.h"
+#include "checkpoint/checkpoint.h"
 
 enum {
     KERF_CONFIG_SIZE_LIMIT = 4 << 20,
@@ -16,9 +13,7 @@ enum {
 
 typedef struct {
     kerf_tensor tensor;
-    uint64_t offset;      /* from the start of its file's data */
-    kerf_mapping mapping; /* its file, once it is placed */
-    bool is_remote;
+    uint64_t offset; /* from the start of its file's data */
 } kerf_listed_tensor;
 
 typedef struct kerf_reader {
@@ -41,8 +36,9 @@ kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *
 /* The size of a file that is still on the hub; 0 for a local one. */
 uint64_t kerf_reader_remote_size(const kerf_reader *reader, const char *path);
 
-/* Makes the blank mapping of a remote file. */
-kerf_status kerf_reader_reserve(kerf_source *out, kerf_reader *reader, const char *path, size_t size, kerf_error *err);
+/* Reads a range of a remote file into its blank mapping. */
+kerf_status kerf_reader_fetch(const kerf_reader *reader, const char *path, kerf_mapping file, size_t from, size_t size,
+                              kerf_error *err);
 
 /* Makes sure that the file that was mapped last holds its first `size` bytes, or all if it has fewer. */
 kerf_status kerf_reader_need(kerf_reader *reader, size_t size, kerf_error *err);
@@ -50,10 +46,9 @@ kerf_status kerf_reader_need(kerf_reader *reader, size_t size, kerf_error *err);
 /* Adds a tensor to the list. Its strings must last as long as the checkpoint. */
 kerf_status kerf_reader_list(kerf_reader *reader, const kerf_listed_tensor *listed, kerf_error *err);
 
-/* Points the tensors listed from `first` on into `file`, once they are seen to lie apart and inside it. With `dense`,
-   they must also cover every byte after `data_start`. */
-kerf_status kerf_reader_place(kerf_reader *reader, size_t first, const char *path, kerf_mapping file, size_t data_start,
-                              bool dense, kerf_error *err);
+/* Points the tensors listed from `first` on into the file that was mapped last, once they are seen to lie apart and
+   inside it. With `dense`, they must also cover every byte after `data_start`. */
+kerf_status kerf_reader_place(kerf_reader *reader, size_t first, size_t data_start, bool dense, kerf_error *err);
 
 /* Publishes the listed tensors, sorted by name. */
 kerf_status kerf_reader_finish(kerf_reader *reader, kerf_error *err);
@@ -69,5 +64,12 @@ kerf_status kerf_shard_index_read(const kerf_json **weight_map, kerf_json_doc *d
 
 /* `path` is a whole model or any one of its parts. */
 kerf_status kerf_gguf_read(kerf_reader *reader, const char *path, kerf_error *err);
+
+/* If the config's `quantization_config` says FP8, gives each such tensor its scales and the type bf16, and takes that
+   key out of the config. Any other method stays there, for the circuit to refuse. */
+kerf_status kerf_fp8_link(kerf_reader *reader, kerf_error *err);
+
+/* Decodes values [column, column + count) of an FP8 tensor's row, counting rows through all of a stack's matrices. */
+void kerf_fp8_decode(float *out, const kerf_tensor *tensor, size_t row, size_t column, size_t count);
 
 #endif

@@ -80,7 +80,7 @@ static kerf_status read_file(kerf_reader *reader, const char *path, kerf_error *
     if (status == KERF_OK) status = list_tensors(reader, path, header, err);
     kerf_json_doc_free(&doc);
     KERF_TRY(status);
-    return kerf_reader_place(reader, first, path, file, data_start, true, err);
+    return kerf_reader_place(reader, first, data_start, true, err);
 }
 
 kerf_status kerf_safetensors_read(kerf_reader *reader, const char *path, kerf_error *err) {

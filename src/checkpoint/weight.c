@@ -6,8 +6,7 @@
 #include <xxhash.h>
 
 #include "base/exact_math.h"
-#include "checkpoint/fp8.h"
-#include "checkpoint/hub/remote.h"
+#include "checkpoint/reader.h"
 #include "checkpoint/residency.h"
 
 enum {
@@ -116,8 +115,8 @@ static kerf_status read_transposed(uint8_t *out, const kerf_weight *weight, size
 static void release_when_all_read(const kerf_weight *weight, size_t count) {
     const kerf_tensor *tensor = weight->tensor;
     const size_t row_bytes = stored_row_bytes(tensor, weight->cols), whole = weight->rows * row_bytes;
-    if (!tensor->pages || whole == 0) return;
-    const size_t before = atomic_fetch_add(&tensor->pages->bytes_read, count * row_bytes);
+    if (!tensor->residency || whole == 0) return;
+    const size_t before = atomic_fetch_add(&tensor->residency->bytes_read, count * row_bytes);
     if (before % whole + count * row_bytes >= whole) kerf_tensor_release(tensor, 0, tensor->bytes);
 }
 

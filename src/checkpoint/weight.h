@@ -33,7 +33,7 @@ typedef struct kerf_weight {
     bool sensitive;            /* never quantized at load */
 
     /* If not NULL, this is a tensor-parallel shard: the rows of `whole`, or of each of its experts, from
-     * `first_of_whole` on. */
+       `first_of_whole` on. */
     const struct kerf_weight *whole;
     uint32_t first_of_whole;
 } kerf_weight;

@@ -68,9 +68,10 @@ static kerf_status hash_files(kerf_hash *out, const kerf_model *model, uint32_t 
 
 /* The weights' files, and then the places of the text files. NULL past the last. */
 static const kerf_source *source_at(const kerf_model *model, size_t i) {
-    size_t count = 0;
-    const kerf_source *weights = kerf_checkpoint_sources(model->checkpoint, &count);
-    return i < count ? &weights[i] : i - count < KERF_TEXT_FILE_COUNT ? &model->texts[i - count] : NULL;
+    const size_t count = model->checkpoint->source_count;
+    return i < count                          ? &model->checkpoint->sources[i]
+           : i - count < KERF_TEXT_FILE_COUNT ? &model->texts[i - count]
+                                              : NULL;
 }
 
 static kerf_status check_sources(bool *intact, const kerf_model *model, kerf_error *err) {

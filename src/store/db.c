@@ -81,17 +81,11 @@ kerf_status kerf_db_check_version(sqlite3 *db, kerf_error *err) {
     return KERF_OK;
 }
 
-static kerf_status ignore(void *user, kerf_table_id table, const void *record, kerf_error *err) {
-    (void)user, (void)table, (void)record, (void)err;
-    return KERF_OK;
-}
-
 kerf_status kerf_db_verify(sqlite3 *db, kerf_error *err) {
     int whole = 0;
     KERF_TRY(query_integer(&whole, db, "SELECT integrity_check = 'ok' FROM pragma_integrity_check", err));
     if (!whole) return kerf_db_check(db, SQLITE_CORRUPT, err);
-    for (int table = 0; table < KERF_TABLE_COUNT; table++)
-        KERF_TRY(kerf_db_scan(db, table, NULL, 0, ignore, NULL, err));
+    for (int table = 0; table < KERF_TABLE_COUNT; table++) KERF_TRY(kerf_db_scan(db, table, NULL, 0, NULL, NULL, err));
     return KERF_OK;
 }
 
@@ -196,7 +190,7 @@ static kerf_status visit_rows(sqlite3_stmt *query, kerf_table_id table, kerf_vis
         if (lacks_memory) return kerf_fail_memory(err);
         if (!is_sound)
             return kerf_fail(err, KERF_E_FORMAT, "a record in '%s' fails its checksum", kerf_tables[table].name);
-        KERF_TRY(visit(user, table, &record, err));
+        if (visit) KERF_TRY(visit(user, table, &record, err));
     }
 }
 

@@ -26,7 +26,8 @@ kerf_status kerf_db_put(sqlite3 *db, kerf_table_id table, const void *records, s
 /* A record's blob is valid until the visit returns. */
 typedef kerf_status (*kerf_visit_fn)(void *user, kerf_table_id table, const void *record, kerf_error *err);
 
-/* Visits, in key order, the records whose first `field_count` fields equal those of `like`. */
+/* Visits, in key order, the records whose first `field_count` fields equal those of `like`. With no `visit`, it only
+   checks them. */
 kerf_status kerf_db_scan(sqlite3 *db, kerf_table_id table, const void *like, uint32_t field_count, kerf_visit_fn visit,
                          void *user, kerf_error *err);
 

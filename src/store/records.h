@@ -4,19 +4,20 @@
 
 #include "base/error.h"
 
-/* What timings depend on. Its names are those of kerf_identity. */
+/* The machine that a timing holds for. The fields mean what kerf_identity's do. */
 typedef struct {
     char fingerprint[48], part[48];
     uint32_t cores, threads;
 } kerf_machine;
 
-typedef enum {
+/* What became of a sibling's measurement. */
+enum {
     KERF_VERDICT_TIMED,
     KERF_VERDICT_ABOVE_BANDWIDTH, /* timed, at a rate that only a cache can give */
     KERF_VERDICT_OVERRULED,       /* it won alone, but whole steps were slower with it */
     KERF_VERDICT_WRONG,           /* it failed the check of its bytes, and was not timed */
     KERF_VERDICT_COUNT
-} kerf_verdict;
+};
 
 extern const char *const kerf_verdict_names[KERF_VERDICT_COUNT];
 
@@ -44,7 +45,7 @@ typedef struct {
 
 typedef struct {
     kerf_machine machine;
-    double bandwidth, flops; /* a second */
+    double bandwidth, flops; /* bytes and operations a second */
 } kerf_peaks;
 
 typedef struct {

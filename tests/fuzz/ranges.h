@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "checkpoint/hub/remote.h"
+#include "checkpoint/residency.h"
 #include "fuzz/fuzz.h"
 
 static uint64_t size_on_hub(void *user, const char *path) {

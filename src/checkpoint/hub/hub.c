@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "checkpoint/folder.h"
-#include "checkpoint/hub/hub_repo.h"
+#include "checkpoint/hub/repo.h"
 #include "checkpoint/reader.h"
 
 typedef struct {

@@ -68,15 +68,6 @@ kerf_status kerf_node_read_op(kerf_node *node, const kerf_toml *source, kerf_err
 /* Given a node's op, layer and inputs, binds its weights, evaluates its params, and checks and sets its width. */
 kerf_status kerf_node_complete(kerf_builder *b, kerf_node *node, const kerf_toml *source);
 
-/* The index in the graph's ropes of one that equals `rope`, which is added if it is new. */
-uint32_t kerf_share_rope(kerf_builder *b, const kerf_rope *rope);
-
-/* Gives the block the cache of the last layer of its kind that has its own, which must be like `wanted`. */
-kerf_status kerf_share_cache(kerf_builder *b, const kerf_cache *wanted, const char *kind, const kerf_toml *at);
-
-/* The first node with this op and value of `param`; `node_count` if there is none. */
-uint32_t kerf_find_earlier(const kerf_builder *b, kerf_op op, kerf_param param, uint32_t value);
-
 /* Gives the matrices and tables their types, once all nodes are there. */
 kerf_status kerf_choose_weight_types(kerf_builder *b);
 

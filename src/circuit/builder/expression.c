@@ -77,8 +77,8 @@ static kerf_status parse_number(parser *p, kerf_value *out) {
 }
 
 static kerf_status parse_text(parser *p, kerf_value *out) {
-    *out = (kerf_value){.type = KERF_VALUE_TEXT, .text = p->at, .size = strcspn(p->at, "'")};
-    p->at += out->size;
+    *out = (kerf_value){.type = KERF_VALUE_TEXT, .text = {p->at, strcspn(p->at, "'")}};
+    p->at += out->text.size;
     return need(p, "'");
 }
 
@@ -139,7 +139,7 @@ static kerf_status parse_operand(parser *p, kerf_value *out) {
 
 static bool equal(const kerf_value *a, const kerf_value *b) {
     if (a->type != b->type) return false;
-    if (a->type == KERF_VALUE_TEXT) return a->size == b->size && memcmp(a->text, b->text, a->size) == 0;
+    if (a->type == KERF_VALUE_TEXT) return kerf_str_equal(a->text, b->text);
     return a->type == KERF_VALUE_OTHER ? a->json == b->json : a->number == b->number;
 }
 

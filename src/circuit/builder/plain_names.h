@@ -1,5 +1,4 @@
-/* Training tools wrap a model, and some save its tensors under the wrappers' names. A tensor's plain name lacks them.
- */
+/* Training tools wrap a model, and some save its tensors with a prefix such as "module.". A plain name has none. */
 #ifndef KERF_CIRCUIT_BUILDER_PLAIN_NAMES_H
 #define KERF_CIRCUIT_BUILDER_PLAIN_NAMES_H
 

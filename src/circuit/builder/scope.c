@@ -28,7 +28,7 @@ kerf_value_text kerf_value_show(const kerf_value *value) {
     kerf_value_text shown = {"none"};
     const int room = sizeof shown.text;
     if (value->type == KERF_VALUE_TEXT)
-        snprintf(shown.text, room, "'%.*s'", (int)KERF_MIN(value->size, sizeof shown.text - 3), value->text);
+        snprintf(shown.text, room, "'%.*s'", (int)KERF_MIN(value->text.size, sizeof shown.text - 3), value->text.data);
     else if (value->type == KERF_VALUE_NUMBER && !kerf_json_is(value->json, KERF_JSON_BOOLEAN))
         snprintf(shown.text, room, "%.10g", value->number);
     else if (value->json)
@@ -161,8 +161,7 @@ static kerf_status from_json(kerf_value *out, const kerf_scope *scope, const cha
     *out = (kerf_value){.type = json ? KERF_VALUE_OTHER : KERF_VALUE_NONE, .key = key, .json = json};
     if (kerf_json_is(json, KERF_JSON_STRING)) {
         out->type = KERF_VALUE_TEXT;
-        out->text = kerf_json_text(json);
-        out->size = kerf_json_size(json);
+        out->text = kerf_json_str(json);
     } else if (kerf_json_is(json, KERF_JSON_BOOLEAN) ||
                (kerf_json_is_number(json) && isfinite(kerf_json_number(json)))) {
         out->type = KERF_VALUE_NUMBER;
@@ -246,8 +245,7 @@ static kerf_status get_built_in(kerf_value *out, const kerf_scope *scope, const 
                                           [KERF_CHECKPOINT_GGUF] = "gguf",
                                           [KERF_CHECKPOINT_BARE_CONFIG] = "config"};
     if (strcmp(name, "format") == 0) {
-        const char *format = formats[scope->checkpoint->format];
-        *out = (kerf_value){.type = KERF_VALUE_TEXT, .text = format, .size = strlen(format)};
+        *out = (kerf_value){.type = KERF_VALUE_TEXT, .text = kerf_str_of(formats[scope->checkpoint->format])};
         return KERF_OK;
     }
     if (scope->layer == KERF_NO_LAYER) return kerf_toml_fail(err, at, "'layer' has no value outside a block");

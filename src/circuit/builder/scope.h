@@ -9,9 +9,8 @@ enum { KERF_NO_LAYER = -1 };
 
 typedef struct {
     enum { KERF_VALUE_NONE, KERF_VALUE_NUMBER, KERF_VALUE_TEXT, KERF_VALUE_OTHER } type;
-    double number;    /* finite; true is 1 and false is 0 */
-    const char *text; /* `size` bytes with no NUL after them */
-    size_t size;
+    double number; /* finite; true is 1 and false is 0 */
+    kerf_str text;
     const char *key;       /* if the value is the config's own, its key */
     const kerf_json *json; /* and what stands there */
 } kerf_value;

@@ -30,6 +30,13 @@ static kerf_status leave_out(kerf_builder *b, kerf_node_ids *n, const kerf_node 
     return KERF_OK;
 }
 
+/* The first node with this op and value of `param`; `node_count` if there is none. */
+static uint32_t find_earlier(const kerf_builder *b, kerf_op op, kerf_param param, uint32_t value) {
+    uint32_t i = 0;
+    while (i < b->node_count && (b->nodes[i].op != op || kerf_param_value(&b->nodes[i].params, param) != value)) i++;
+    return i;
+}
+
 static kerf_status add_node(kerf_builder *b, kerf_node_ids *n, int layer, const char *kind) {
     const kerf_toml *source = &n->sources->items[n->count], *inputs = kerf_toml_get(source, "inputs");
     kerf_node node = {.id = kerf_circuit_text(source, "id"),
@@ -48,13 +55,13 @@ static kerf_status add_node(kerf_builder *b, kerf_node_ids *n, int layer, const 
     }
     if (!wanted) return leave_out(b, n, &node, source);
     if (b->shares_cache && kerf_op_is(node.op, KERF_CLASS_CACHE_WRITE)) {
-        n->nodes[n->count++] = kerf_find_earlier(b, node.op, KERF_PARAM_cache, (uint32_t)(b->cache - b->caches));
+        n->nodes[n->count++] = find_earlier(b, node.op, KERF_PARAM_cache, (uint32_t)(b->cache - b->caches));
         return KERF_OK;
     }
     const uint32_t known_ropes = b->graph->rope_count;
     KERF_TRY(kerf_node_complete(b, &node, source));
     if (node.op == KERF_OP_ROPE_ANGLES && b->graph->rope_count == known_ropes) {
-        n->nodes[n->count++] = kerf_find_earlier(b, node.op, KERF_PARAM_rope, node.params.rope);
+        n->nodes[n->count++] = find_earlier(b, node.op, KERF_PARAM_rope, node.params.rope);
         return KERF_OK;
     }
     n->nodes[n->count++] = b->node_count;
@@ -69,6 +76,24 @@ kerf_status kerf_add_nodes(uint32_t *output, kerf_builder *b, kerf_node_ids *n, 
     for (*output = b->node_count; (*output)-- > first;)
         if (!kerf_ops[b->nodes[*output].op].is_auxiliary) return KERF_OK;
     return kerf_toml_fail(b->err, n->sources, "no node gives an output");
+}
+
+/* Gives the block the cache of the last layer of its kind that has its own, which must be like `wanted`. */
+static kerf_status share_cache(kerf_builder *b, const kerf_cache *wanted, const char *kind, const kerf_toml *at) {
+    for (uint32_t i = b->node_count; i-- > 0;) {
+        const kerf_node *write = &b->nodes[i];
+        if (write->op != KERF_OP_KEY_WRITE || strcmp(write->layer_kind, kind) != 0) continue;
+        b->cache = &b->caches[write->params.cache];
+        b->shares_cache = b->keys_written = b->values_written = true;
+        if (b->cache->heads == wanted->heads && b->cache->head_dim == wanted->head_dim &&
+            b->cache->group == wanted->group)
+            return KERF_OK;
+        return kerf_toml_fail(b->err, at,
+                              "layer %d shares the cache of layer %d, but has other heads or another window",
+                              b->scope.layer, write->layer);
+    }
+    return kerf_toml_fail(b->err, at, "layer %d shares a cache, but no earlier '%s' layer has one", b->scope.layer,
+                          kind);
 }
 
 static kerf_status add_cache(kerf_builder *b, const kerf_toml *kv, const char *kind) {
@@ -87,7 +112,7 @@ static kerf_status add_cache(kerf_builder *b, const kerf_toml *kv, const char *k
     graph->group_count = KERF_MAX(graph->group_count, cache->group + 1);
     bool shared = false;
     KERF_TRY(kerf_evaluate_flag(&shared, &b->scope, kerf_toml_get(kv, "shared"), b->err));
-    if (shared) return kerf_share_cache(b, cache, kind, kv);
+    if (shared) return share_cache(b, cache, kind, kv);
     b->cache = &b->caches[graph->cache_count++];
     return KERF_OK;
 }
@@ -110,7 +135,7 @@ static kerf_status find_block(const kerf_toml **block, const char **kind, kerf_b
     kerf_value value;
     KERF_TRY(kerf_evaluate(&value, &b->scope, &expression, b->err));
     if (value.type != KERF_VALUE_TEXT) return kerf_scope_reject(&b->scope, &value, "a string", &expression, b->err);
-    *kind = kerf_arena_text(b->scope.arena, value.text, value.size);
+    *kind = kerf_arena_text(b->scope.arena, value.text.data, value.text.size);
     if (!*kind) return kerf_fail_memory(b->err);
     *block = NULL;
     for (size_t i = 0; i < blocks->count; i++) {

@@ -62,6 +62,18 @@ static kerf_status read_rope_settings(kerf_rope_settings *out, kerf_builder *b, 
     return kerf_evaluate_number(&out->theta, &b->scope, kerf_node_param(source, "theta"), 2, 1e15, b->err);
 }
 
+/* The index in the graph's ropes of one that equals `rope`, which is added if it is new. */
+static uint32_t share_rope(kerf_builder *b, const kerf_rope *rope) {
+    for (uint32_t i = 0; i < b->graph->rope_count; i++) {
+        const kerf_rope *known = &b->ropes[i];
+        if (known->pairs == rope->pairs && known->gain == rope->gain &&
+            memcmp(known->frequencies, rope->frequencies, rope->pairs * sizeof(float)) == 0)
+            return i;
+    }
+    b->ropes[b->graph->rope_count] = *rope;
+    return b->graph->rope_count++;
+}
+
 kerf_status kerf_shape_rope_angles(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     kerf_graph *graph = b->graph;
     kerf_rope_settings settings;
@@ -75,7 +87,7 @@ kerf_status kerf_shape_rope_angles(kerf_builder *b, kerf_node *node, const kerf_
     KERF_TRY(blame_config(
         b, kerf_rope_compute(&rope, &context, b->scope.arena, &settings, divisors, b->options->context, b->err)));
     graph->max_context = graph->rope_count ? KERF_MIN(graph->max_context, context) : context;
-    node->params.rope = kerf_share_rope(b, &rope);
+    node->params.rope = share_rope(b, &rope);
     node->width = 2 * settings.pairs;
     if (graph->rope_count <= KERF_ROPE_LIMIT) return KERF_OK;
     return kerf_node_refuse(b, source, "the layers have more than %d different RoPEs", KERF_ROPE_LIMIT);

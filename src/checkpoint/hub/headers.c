@@ -2,8 +2,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "checkpoint/hub/hub_repo.h"
-#include "checkpoint/hub/remote.h"
+#include "checkpoint/hub/repo.h"
 
 typedef struct {
     kerf_repo *repo;

@@ -5,7 +5,7 @@
 
 #include "base/os/file.h"
 #include "base/os/host.h"
-#include "checkpoint/hub/hub_repo.h"
+#include "checkpoint/hub/repo.h"
 
 enum {
     TOKEN_LIMIT = 8192,

@@ -8,8 +8,8 @@
        .kerf/lists/COMMIT.json    the commit's files
        .kerf/found/COMMIT.json    those that were asked for by name, with null for the absent
        .kerf/COMMIT.json          a list that release 0.1 saved, of a commit that was then `main` */
-#ifndef KERF_CHECKPOINT_HUB_HUB_REPO_H
-#define KERF_CHECKPOINT_HUB_HUB_REPO_H
+#ifndef KERF_CHECKPOINT_HUB_REPO_H
+#define KERF_CHECKPOINT_HUB_REPO_H
 
 #include <string.h>
 
@@ -54,7 +54,7 @@ static inline kerf_status kerf_unless_harmless(kerf_status status, const kerf_er
                                                                  : KERF_OK;
 }
 
-/* hub_repo.c. The functions that give a text give NULL if memory ran out. */
+/* repo.c. The functions that give a text give NULL if memory ran out. */
 
 /* Reads the name and the environment. `repo` is zeroed, and is freed even after a failure. */
 kerf_status kerf_repo_open(kerf_repo *repo, const char *model, const kerf_hub_options *options, kerf_error *err);
@@ -70,7 +70,7 @@ const char *kerf_repo_escape(kerf_repo *repo, const char *text, const char *kept
 kerf_status kerf_repo_write(kerf_repo *repo, const char *path, const void *bytes, size_t size, kerf_error *err);
 kerf_status kerf_repo_make_parent(kerf_repo *repo, const char *path, kerf_error *err);
 
-/* hub_request.c */
+/* request.c */
 
 /* A request with its retries. One for a range goes on until all of it has come; any other starts again, with
    `reply.received` at 0. A refusal's message says what the user can do about it. */
@@ -85,11 +85,12 @@ kerf_status kerf_repo_describe(kerf_http_reply *out, kerf_repo *repo, const char
 /* Sends a request for a range of one of `files`, whose URL and size it fills in. */
 kerf_status kerf_repo_read(kerf_repo *repo, const char *name, kerf_http_request *request, kerf_error *err);
 
-/* hub_list.c */
+/* list.c */
 
 /* Starts an empty list. */
 kerf_status kerf_repo_list_none(kerf_repo *repo, const char *commit, kerf_error *err);
-kerf_status kerf_repo_add_file(kerf_repo *repo, const char *name, uint64_t size, const char *hash, kerf_error *err);
+kerf_status kerf_repo_add_file(kerf_repo *repo, const char *name, uint64_t size, const char *hash, bool is_lfs,
+                               kerf_error *err);
 
 /* Sets `commit` and `files` from the hub's listing. After a failure, `*names` may still have the files' names. */
 kerf_status kerf_repo_list_hub(const kerf_json **names, kerf_repo *repo, const char *revision, kerf_error *err);
@@ -102,7 +103,7 @@ kerf_status kerf_repo_has(bool *out, kerf_repo *repo, const char *name, kerf_err
 uint64_t kerf_repo_size(const kerf_repo *repo, const char *name);
 const char *kerf_repo_hash(const kerf_repo *repo, const char *name); /* NULL if unknown */
 
-/* hub_saved.c. What the cache lacks is false or NULL, and no error. */
+/* saved.c. What the cache lacks is false or NULL, and no error. */
 
 typedef struct {
     const char *commit;
@@ -127,10 +128,10 @@ kerf_status kerf_repo_list_saved(bool *found, kerf_repo *repo, const char *commi
 kerf_status kerf_repo_list_snapshot(kerf_repo *repo, const char *commit, kerf_error *err);
 kerf_status kerf_repo_save_list(kerf_repo *repo, kerf_error *err);
 
-/* hub_choose.c: sets `*file` as in a pin, or says what the repository holds instead. */
+/* choose.c: sets `*file` as in a pin, or says what the repository holds instead. */
 kerf_status kerf_repo_choose(const char **file, kerf_repo *repo, kerf_error *err);
 
-/* hub_fetch.c */
+/* fetch.c */
 
 /* Whether the snapshot has one of `files`, or the cache its blob. It judges by size alone. */
 kerf_status kerf_repo_holds(bool *out, kerf_repo *repo, const char *name, kerf_error *err);
@@ -138,7 +139,7 @@ kerf_status kerf_repo_holds(bool *out, kerf_repo *repo, const char *name, kerf_e
 /* Puts a file in the snapshot, downloading it only if its blob is missing or damaged. */
 kerf_status kerf_repo_fetch(kerf_repo *repo, const char *name, kerf_error *err);
 
-/* hub_headers.c: fills `out->headers` and `out->refusal` for the model at `path`. The keys of `missing` are the files
+/* headers.c: fills `out->headers` and `out->refusal` for the model at `path`. The keys of `missing` are the files
    that are read by range. */
 kerf_status kerf_repo_check_headers(kerf_hub_model *out, kerf_repo *repo, const char *path, const kerf_json *missing,
                                     kerf_error *err);

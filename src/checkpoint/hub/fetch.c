@@ -13,7 +13,7 @@
 
 #include "base/os/clock.h"
 #include "base/os/file.h"
-#include "checkpoint/hub/hub_repo.h"
+#include "checkpoint/hub/repo.h"
 
 enum {
     LOCK_POLL_NS = 100 * 1000 * 1000,

@@ -1,5 +1,5 @@
 /* A repository's name, the settings that the environment gives, and its paths in the cache. */
-#include "checkpoint/hub/hub_repo.h"
+#include "checkpoint/hub/repo.h"
 
 #include <ctype.h>
 #include <stdio.h>

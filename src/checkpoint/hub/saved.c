@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/os/file.h"
-#include "checkpoint/hub/hub_repo.h"
+#include "checkpoint/hub/repo.h"
 
 enum { FORMAT = 1, REF_SIZE_LIMIT = 128, DEPTH_LIMIT = 16 };
 
@@ -191,7 +191,7 @@ static kerf_status add_folder(kerf_repo *repo, const char *folder, size_t root_s
         struct stat info;
         if (stat(*paths, &info) != 0) continue;
         if (S_ISREG(info.st_mode))
-            KERF_TRY(kerf_repo_add_file(repo, *paths + root_size + 1, (uint64_t)info.st_size, hash, err));
+            KERF_TRY(kerf_repo_add_file(repo, *paths + root_size + 1, (uint64_t)info.st_size, hash, false, err));
         else if (S_ISDIR(info.st_mode) && !is_link && depth < DEPTH_LIMIT)
             KERF_TRY(add_folder(repo, *paths, root_size, depth + 1, err));
     }

@@ -1,5 +1,5 @@
 /* Which files a repository has on the hub: from its listing, or by asking for each by name. */
-#include "checkpoint/hub/hub_repo.h"
+#include "checkpoint/hub/repo.h"
 
 typedef struct {
     kerf_repo *repo;
@@ -39,18 +39,14 @@ kerf_status kerf_repo_list_none(kerf_repo *repo, const char *commit, kerf_error 
     return kerf_json_doc_status(&repo->json, err);
 }
 
-static kerf_status add_entry(kerf_repo *repo, const char *name, uint64_t size, const char *key, const char *hash,
-                             kerf_error *err) {
+kerf_status kerf_repo_add_file(kerf_repo *repo, const char *name, uint64_t size, const char *hash, bool is_lfs,
+                               kerf_error *err) {
     kerf_json_doc *doc = &repo->json;
     kerf_json *file = kerf_json_new_object(doc);
     kerf_json_put(doc, repo->files, name, file);
     kerf_json_put(doc, file, "size", kerf_json_new_uint(doc, size));
-    if (hash) kerf_json_put(doc, file, key, kerf_json_new_string(doc, hash));
+    if (hash) kerf_json_put(doc, file, is_lfs ? "lfs_sha256" : "blob_id", kerf_json_new_string(doc, hash));
     return kerf_json_doc_status(doc, err);
-}
-
-kerf_status kerf_repo_add_file(kerf_repo *repo, const char *name, uint64_t size, const char *hash, kerf_error *err) {
-    return add_entry(repo, name, size, "blob_id", hash, err);
 }
 
 uint64_t kerf_repo_size(const kerf_repo *repo, const char *name) {
@@ -68,8 +64,8 @@ static kerf_status add_page(kerf_repo *repo, const kerf_json *page, kerf_error *
         const char *type = kerf_json_string(entry, "type"), *name = kerf_json_string(entry, "path");
         if (!type || !name || strcmp(type, "file") != 0) continue;
         const char *lfs = kerf_json_string(kerf_json_get(entry, "lfs"), "oid");
-        KERF_TRY(add_entry(repo, name, kerf_json_uint64(kerf_json_get(entry, "size")), lfs ? "lfs_sha256" : "blob_id",
-                           lfs ? lfs : kerf_json_string(entry, "oid"), err));
+        KERF_TRY(kerf_repo_add_file(repo, name, kerf_json_uint64(kerf_json_get(entry, "size")),
+                                    lfs ? lfs : kerf_json_string(entry, "oid"), lfs != NULL, err));
     }
     return KERF_OK;
 }
@@ -137,7 +133,7 @@ static kerf_status ask_by_name(kerf_repo *repo, const char *name, kerf_error *er
     if (strcmp(repo->commit, file.commit) != 0)
         return kerf_fail(err, KERF_E_NETWORK, "%s: the hub has it from commit %.12s, and not from %.12s; try again",
                          name, file.commit, repo->commit);
-    return kerf_repo_add_file(repo, name, file.size, file.etag, err);
+    return kerf_repo_add_file(repo, name, file.size, file.etag, false, err);
 }
 
 kerf_status kerf_repo_has(bool *out, kerf_repo *repo, const char *name, kerf_error *err) {

@@ -2,7 +2,7 @@
 #include <ctype.h>
 
 #include "base/os/file.h"
-#include "checkpoint/hub/hub_repo.h"
+#include "checkpoint/hub/repo.h"
 
 /* Skips the words by which publishers name another mix of the same quantization type. */
 static const char *skip_mix_marks(const char *at, const char *name) {
