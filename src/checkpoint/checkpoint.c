@@ -65,17 +65,17 @@ static kerf_status read_gguf_folder(kerf_reader *reader, const char *folder, ker
     return status;
 }
 
+static kerf_status has_file(bool *found, kerf_reader *reader, const char *folder, const char *name, kerf_error *err) {
+    const char *path = kerf_arena_printf(&reader->arena, "%s/%s", folder, name);
+    return path ? kerf_file_find(found, path, err) : kerf_fail_memory(err);
+}
+
 /* transformers applies an adapter that lies beside the weights, so they alone are not the model. */
 static kerf_status refuse_adapter(kerf_reader *reader, const char *folder, kerf_error *err) {
-    const char *config = kerf_arena_printf(&reader->arena, "%s/" KERF_ADAPTER_CONFIG, folder);
-    if (!config) return kerf_fail_memory(err);
-    bool found = false;
-    KERF_TRY(kerf_file_find(&found, config, err));
-    for (const char *const *name = kerf_adapter_weights; found && *name; name++) {
-        const char *path = kerf_arena_printf(&reader->arena, "%s/%s", folder, *name);
-        if (!path) return kerf_fail_memory(err);
-        bool has_weights = false;
-        KERF_TRY(kerf_file_find(&has_weights, path, err));
+    bool has_config = false, has_weights = false;
+    KERF_TRY(has_file(&has_config, reader, folder, KERF_ADAPTER_CONFIG, err));
+    for (const char *const *name = kerf_adapter_weights; has_config && *name; name++) {
+        KERF_TRY(has_file(&has_weights, reader, folder, *name, err));
         if (has_weights) return kerf_error_within(kerf_fail_adapter(*name, err), folder, err);
     }
     return KERF_OK;

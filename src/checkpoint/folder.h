@@ -1,4 +1,4 @@
-/* The text files in a model's folder, whose words can reach a prompt, a reply or a message. */
+/* The text files in a model's folder, whose contents can reach a prompt, a reply or a message. */
 #ifndef KERF_CHECKPOINT_FOLDER_H
 #define KERF_CHECKPOINT_FOLDER_H
 

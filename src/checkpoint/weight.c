@@ -178,7 +178,7 @@ static void negate_exp(float *values, size_t count) {
 }
 
 /* The rows that a shard leaves out count as read, so that the tensor's pages are released after its own last row. */
-static void pass_over(const kerf_weight *whole, uint32_t expert, uint32_t rows) {
+static void count_as_read(const kerf_weight *whole, uint32_t expert, uint32_t rows) {
     kerf_weight one = *whole;
     if (whole->expert_tensors) one.tensor = whole->expert_tensors[expert], one.rows = kerf_weight_rows_each(whole);
     if (one.tensor) release_when_all_read(&one, rows);
@@ -192,7 +192,7 @@ static kerf_status read_shard(uint8_t *out, const kerf_weight *weight, uint32_t 
         rows = KERF_MIN(count, each - within);
         KERF_TRY(
             kerf_weight_read(out, weight->whole, expert * whole_each + weight->first_of_whole + within, rows, err));
-        if (within == 0) pass_over(weight->whole, expert, whole_each - each);
+        if (within == 0) count_as_read(weight->whole, expert, whole_each - each);
         out += rows * kerf_dtype_row_bytes(weight->type, weight->cols);
     }
     return KERF_OK;

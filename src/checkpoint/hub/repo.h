@@ -48,7 +48,7 @@ typedef struct {
     bool has_unsaved; /* `files` holds something that is not saved */
 } kerf_repo;
 
-/* For a step that may fail without harm: passes on only a lack of memory, or the caller's wish to stop. */
+/* For an optional step: ignores its failure, unless memory ran out or the caller cancelled. */
 static inline kerf_status kerf_unless_harmless(kerf_status status, const kerf_error *cause, kerf_error *err) {
     return status == KERF_E_MEMORY || status == KERF_E_CANCELLED ? kerf_fail(err, status, "%s", cause->message)
                                                                  : KERF_OK;

@@ -10,7 +10,7 @@
 enum {
     TOKEN_LIMIT = 8192,
     RETRY_LIMIT = 5,             /* consecutive retries that bring no bytes */
-    UNREACHABLE_RETRY_LIMIT = 1, /* a machine with no network should hear so soon */
+    UNREACHABLE_RETRY_LIMIT = 1, /* so that a machine with no network fails quickly */
     DOUBLING_LIMIT = 3,          /* times that the pause doubles */
     WAIT_LIMIT_SECONDS = 600,    /* the hub counts requests in windows of five minutes */
     POLL_MS = 100,

@@ -32,9 +32,9 @@ typedef struct kerf_builder {
     uint32_t block_start;         /* no node of it comes before this one */
 } kerf_builder;
 
-/* The ids of one list of nodes. */
+/* One list of nodes in a circuit file, and the graph node that each of its ids stands for so far. */
 typedef struct kerf_node_ids {
-    const struct kerf_node_ids *outer;
+    const struct kerf_node_ids *outer; /* the list whose ids this one may also read; or NULL */
     const kerf_toml *sources;
     uint32_t input; /* what "x" names */
     uint32_t count;

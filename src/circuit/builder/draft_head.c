@@ -70,7 +70,7 @@ static kerf_status unroll_head(kerf_builder *b, const void *handover) {
 kerf_status kerf_draft_head_build(kerf_draft_head *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
                                   const kerf_graph *model, const kerf_graph_options *given, kerf_error *err) {
     kerf_graph_options options = *given;
-    options.observer = NULL; /* the model's own building has said all that there is to say */
+    options.observer = NULL; /* building the model's graph has already logged the same notes */
     KERF_TRY(kerf_graph_build_with(&out->handover, arena, checkpoint, &options, unroll_handover, model, err));
     return kerf_graph_build_with(&out->head, arena, checkpoint, &options, unroll_head, &out->handover, err);
 }

@@ -1,3 +1,4 @@
+/* Reads RoPE's settings from a config or a GGUF file. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -78,6 +79,7 @@ static const struct {
 
 static const double smallest_setting = 1e-6, largest_setting = 1e15;
 
+/* The settings that a model's files state, and the key under which each was found. */
 typedef struct {
     bool gguf;
     const kerf_rope_use *use;

@@ -9,6 +9,7 @@
 #include "circuit/builder/expression.h"
 #include "circuit/graph.h"
 
+/* What is known so far of one of the circuit's dimensions. */
 struct kerf_dimension {
     bool searched, evaluating, evaluated, listed;
     const char *key;       /* the key that was found, or else the first that was tried; NULL if this format has none */
@@ -18,10 +19,16 @@ struct kerf_dimension {
     kerf_value value;
 };
 
-const char *kerf_fill_in(kerf_arena *arena, const char *pattern, const char *mark, const char *replacement) {
-    const char *at = strstr(pattern, mark);
+static const char *fill_in(kerf_arena *arena, const char *pattern, const char *mark, const char *replacement) {
+    const char *at = pattern ? strstr(pattern, mark) : NULL;
     if (!at) return pattern;
     return kerf_arena_printf(arena, "%.*s%s%s", (int)(at - pattern), pattern, replacement, at + strlen(mark));
+}
+
+const char *kerf_fill_in_number(kerf_arena *arena, const char *pattern, const char *mark, int number) {
+    char digits[16];
+    snprintf(digits, sizeof digits, "%d", number);
+    return fill_in(arena, pattern, mark, digits);
 }
 
 kerf_value_text kerf_value_show(const kerf_value *value) {
@@ -128,7 +135,7 @@ static kerf_status search_config(struct kerf_dimension *dimension, const kerf_sc
     const kerf_toml *keys = kerf_toml_get(definition, is_gguf(scope) ? "gguf" : "config");
     const char *architecture = kerf_circuit_architecture(scope->checkpoint);
     for (size_t i = 0; i < kerf_names_count(keys) && !dimension->json; i++) {
-        const char *key = kerf_fill_in(scope->arena, kerf_names_at(keys, i), "{arch}", architecture);
+        const char *key = fill_in(scope->arena, kerf_names_at(keys, i), "{arch}", architecture);
         if (!key) return kerf_fail_memory(err);
         const kerf_json *object = *key == '/' ? scope->checkpoint->config : scope->config;
         key += *key == '/';
@@ -193,9 +200,7 @@ static kerf_status from_rows(kerf_value *out, const kerf_checkpoint *checkpoint,
 }
 
 static kerf_status from_presence(kerf_value *out, const kerf_scope *scope, const kerf_toml *name, kerf_error *err) {
-    char layer[16];
-    snprintf(layer, sizeof layer, "%d", scope->layer);
-    const char *stored = kerf_fill_in(scope->arena, name->string, "{layer}", layer);
+    const char *stored = kerf_fill_in_number(scope->arena, name->string, "{layer}", scope->layer);
     if (!stored) return kerf_fail_memory(err);
     *out = (kerf_value){.type = KERF_VALUE_NUMBER, .number = kerf_plain_names_find(&scope->tensors, stored) != NULL};
     return KERF_OK;

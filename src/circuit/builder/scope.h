@@ -27,7 +27,7 @@ typedef struct {
     uint32_t depth;              /* of the expressions being evaluated */
     size_t work;                 /* bytes of expressions evaluated so far */
     struct kerf_dimension *known;
-    const char **defaulted;
+    const char **defaulted; /* "KEY = VALUE" for each key that the config lacks and a default filled in */
     uint32_t defaulted_count;
 } kerf_scope;
 
@@ -55,7 +55,7 @@ typedef struct {
 /* For messages. A long value is cut short. */
 kerf_value_text kerf_value_show(const kerf_value *value);
 
-/* `pattern` with its first `mark` replaced; NULL if memory runs out. */
-const char *kerf_fill_in(kerf_arena *arena, const char *pattern, const char *mark, const char *replacement);
+/* `pattern` with its first `mark` replaced by the number. NULL if memory runs out, or if `pattern` is NULL. */
+const char *kerf_fill_in_number(kerf_arena *arena, const char *pattern, const char *mark, int number);
 
 #endif

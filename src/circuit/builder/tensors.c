@@ -45,17 +45,10 @@ static bool is_per_layer(const kerf_tensors *tensors, const kerf_toml *definitio
     return strstr(kerf_circuit_text(definition, format_key(tensors)), "{layer}") != NULL;
 }
 
-/* NULL if memory runs out, as it is for a NULL `pattern`. */
-static const char *with_number(kerf_arena *arena, const char *pattern, const char *mark, int number) {
-    char digits[16];
-    snprintf(digits, sizeof digits, "%d", number);
-    return pattern ? kerf_fill_in(arena, pattern, mark, digits) : NULL;
-}
-
 static const char *rename_start(const kerf_tensors *tensors, const char *pattern) {
     for (size_t i = 0; tensors->renamed && i < tensors->renamed->count; i++) {
         const kerf_toml *start = &tensors->renamed->items[i];
-        if (strncmp(pattern, start->key, strlen(start->key)) == 0)
+        if (kerf_starts_with(pattern, start->key))
             return kerf_arena_printf(tensors->scope->arena, "%s%s", start->string, pattern + strlen(start->key));
     }
     return pattern;
@@ -67,8 +60,8 @@ static kerf_status stored_name(const char **out, const kerf_tensors *tensors, co
         return kerf_toml_fail(err, definition, "'%s' belongs to a layer, but is read outside a block", definition->key);
     const kerf_scope *scope = tensors->scope;
     *out = rename_start(tensors, kerf_circuit_text(definition, format_key(tensors)));
-    *out = with_number(scope->arena, *out, "{layer}", scope->layer);
-    *out = with_number(scope->arena, *out, "{layers}", (int)scope->layers);
+    *out = kerf_fill_in_number(scope->arena, *out, "{layer}", scope->layer);
+    *out = kerf_fill_in_number(scope->arena, *out, "{layers}", (int)scope->layers);
     return *out ? KERF_OK : kerf_fail_memory(err);
 }
 
@@ -292,27 +285,30 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     if (may_lack) KERF_TRY(kerf_evaluate_flag(&optional, scope, kerf_toml_get(definition, "optional"), err));
     KERF_TRY(stored_name(&out->name, tensors, definition, err));
     char first[NAME_SIZE];
-    const bool apart = strstr(out->name, expert_mark) != NULL;
-    if (*out->name) out->tensor = apart ? find_expert(first, tensors, out->name, 0) : find_stored(tensors, out->name);
+    const bool per_expert = strstr(out->name, expert_mark) != NULL;
+    if (*out->name)
+        out->tensor = per_expert ? find_expert(first, tensors, out->name, 0) : find_stored(tensors, out->name);
     const kerf_toml *within = NULL;
-    if (*out->name && !apart) KERF_TRY(find_within(&within, out, tensors, definition, err));
+    if (*out->name && !per_expert) KERF_TRY(find_within(&within, out, tensors, definition, err));
     if (!out->tensor && optional) return KERF_OK;
     if (!*out->name)
         return kerf_toml_fail(err, definition, "'%s' has no %s name", definition->key, format_key(tensors));
     if (!out->tensor && checkpoint->format != KERF_CHECKPOINT_BARE_CONFIG)
-        return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, apart ? first : out->name);
+        return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path,
+                         per_expert ? first : out->name);
     KERF_TRY(read_shape(out, scope, definition, err));
     KERF_TRY(read_addend(out, scope, kerf_toml_get(definition, "plus"), err));
     KERF_TRY(read_negated_exp(out, scope, kerf_toml_get(definition, "negated_exp"), err));
     KERF_TRY(kerf_evaluate_flag(&out->sensitive, scope, kerf_toml_get(definition, "sensitive"), err));
-    if (apart && !out->experts) return kerf_toml_fail(err, definition, "%s needs a shape with experts", expert_mark);
+    if (per_expert && !out->experts)
+        return kerf_toml_fail(err, definition, "%s needs a shape with experts", expert_mark);
     uint32_t offset = 0;
     if (out->tensor) {
         if (within)
             KERF_TRY(place_within(&offset, out, scope, definition, err));
         else
-            KERF_TRY(apart ? gather_experts(out, tensors, err) : check_stored(out, err));
-        if (!apart && !within) out->name = out->tensor->name;
+            KERF_TRY(per_expert ? gather_experts(out, tensors, err) : check_stored(out, err));
+        if (!per_expert && !within) out->name = out->tensor->name;
         out->type = out->use == KERF_WEIGHT_VECTOR ? KERF_F32 : out->tensor->type;
         tensors->read[out->tensor - checkpoint->tensors] = true;
     }

@@ -118,7 +118,7 @@ static kerf_status add_cache(kerf_builder *b, const kerf_toml *kv, const char *k
 }
 
 /* An expression that names one of the dimensions that every circuit has. */
-static kerf_toml naming(const kerf_builder *b, const char *name) {
+static kerf_toml dimension_expression(const kerf_builder *b, const char *name) {
     const kerf_toml *definition = kerf_toml_get(b->scope.dimensions, name);
     const kerf_toml *at = definition ? definition : b->scope.dimensions;
     return (kerf_toml){.type = KERF_TOML_STRING, .file = at->file, .line = at->line, .key = name, .string = name};
@@ -131,7 +131,7 @@ static kerf_status refuse_value(const kerf_builder *b, const char *name, const k
 }
 
 static kerf_status find_block(const kerf_toml **block, const char **kind, kerf_builder *b) {
-    const kerf_toml *blocks = kerf_toml_get(b->circuit, "blocks"), expression = naming(b, "kind");
+    const kerf_toml *blocks = kerf_toml_get(b->circuit, "blocks"), expression = dimension_expression(b, "kind");
     kerf_value value;
     KERF_TRY(kerf_evaluate(&value, &b->scope, &expression, b->err));
     if (value.type != KERF_VALUE_TEXT) return kerf_scope_reject(&b->scope, &value, "a string", &expression, b->err);
@@ -283,7 +283,7 @@ static kerf_status check_requirements(kerf_builder *b) {
 }
 
 static kerf_status read_size(uint32_t *out, kerf_builder *b, const char *name, uint32_t most) {
-    const kerf_toml expression = naming(b, name);
+    const kerf_toml expression = dimension_expression(b, name);
     return kerf_evaluate_count(out, &b->scope, &expression, 1, most, b->err);
 }
 
