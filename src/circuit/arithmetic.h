@@ -1,5 +1,5 @@
 /* An arithmetic: all that a device decides about the bits of its results. It is chosen before a graph is lowered, and
-   docs/arithmetic.md states each one's contract. */
+   docs/internals/arithmetic.md states each one's contract. */
 #ifndef KERF_CIRCUIT_ARITHMETIC_H
 #define KERF_CIRCUIT_ARITHMETIC_H
 

@@ -1,5 +1,5 @@
 /* What the kernels in kernels/ offer. Each of those files is compiled once for each instruction set, and every copy
-   gives the bytes of the portable one. docs/arithmetic.md states the contracts. */
+   gives the bytes of the portable one. docs/internals/arithmetic.md states the contracts. */
 #ifndef KERF_DEVICE_CPU_KERNELS_H
 #define KERF_DEVICE_CPU_KERNELS_H
 

@@ -1,4 +1,4 @@
-/* Choosing a row's experts, and adding up what they give. docs/arithmetic.md states the contracts. */
+/* Choosing a row's experts, and adding up what they give. docs/internals/arithmetic.md has the contracts. */
 #ifndef KERF_DEVICE_CPU_EMIT_ROUTE_H
 #define KERF_DEVICE_CPU_EMIT_ROUTE_H
 

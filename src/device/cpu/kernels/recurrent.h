@@ -1,4 +1,4 @@
-/* The kernels of the ops that keep recurrent state. docs/arithmetic.md states their contracts. */
+/* The kernels of the ops that keep recurrent state. docs/internals/arithmetic.md states their contracts. */
 #ifndef KERF_DEVICE_CPU_KERNELS_RECURRENT_H
 #define KERF_DEVICE_CPU_KERNELS_RECURRENT_H
 
