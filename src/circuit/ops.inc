@@ -2,8 +2,8 @@
    A row is KERF_OP(enumerator, name, class, sharding, shape rule, other fields). Its comment gives the inputs, then the
    weights, and then what the op computes. An op has one output: `width` values for each row of the step.
 
-   A new elementwise op needs a row here, its arithmetic in device/cpu/kernels/rows.c and
-   device/cuda/kernels/chain.cuh, and a rule in rules/common.toml. */
+   A new elementwise op needs a row here, and its arithmetic in device/cpu/kernels/rows.c and
+   device/cuda/kernels/chain.cuh. */
 
 /* ; table. The token's row. */
 KERF_OP(EMBEDDING, "embedding", LOOKUP, TOKENS, kerf_shape_embedding, .graph_input = KERF_IO_TOKENS,

@@ -119,15 +119,15 @@ static bool find_stored(const kerf_fuser *fuser, match *m) {
 
 /* Sets each member's sources and component. */
 static void connect_members(const kerf_fuser *fuser, match *m) {
-    for (uint8_t i = 0; i < m->count; i++) {
+    for (uint32_t i = 0; i < m->count; i++) {
         const kerf_node *node = &fuser->graph->nodes[m->nodes[i]];
         kerf_flow *flow = &m->flow[i];
         memset(flow->sources, KERF_OUTSIDE, sizeof flow->sources);
-        flow->component = i;
+        flow->component = (uint8_t)i;
         for (uint32_t j = 0; j < node->input_count; j++)
-            for (uint8_t source = 0; source < i; source++) {
+            for (uint32_t source = 0; source < i; source++) {
                 if (m->nodes[source] != node->inputs[j]) continue;
-                flow->sources[j] = source;
+                flow->sources[j] = (uint8_t)source;
                 const uint8_t a = flow->component, b = m->flow[source].component;
                 for (uint32_t k = 0; k <= i; k++)
                     if (m->flow[k].component == KERF_MAX(a, b)) m->flow[k].component = KERF_MIN(a, b);

@@ -8,6 +8,9 @@
 
 #define WORDS(array) ((kerf_vocabulary){array, KERF_COUNT(array)})
 
+const char *const kerf_mode_names[KERF_MODE_COUNT] = {"decode", "multi_seq", "prefill",
+                                                      "draft",  "verify",    "verify_batch"};
+
 /* `known` ends with NULL, and its first `required` keys must be present. */
 static kerf_status check_keys(const kerf_toml *table, const char *const *known, size_t required, kerf_error *err) {
     KERF_TRY(kerf_toml_only(table, known, err));

@@ -11,9 +11,6 @@ enum { SCHEMA = 1 };
 
 extern const kerf_embedded kerf_rule_files[];
 
-const char *const kerf_mode_names[KERF_MODE_COUNT] = {"decode", "multi_seq", "prefill",
-                                                      "draft",  "verify",    "verify_batch"};
-
 static int by_id(const void *a, const void *b) {
     return strcmp(((const kerf_rule *)a)->id, ((const kerf_rule *)b)->id);
 }
@@ -75,11 +72,24 @@ static kerf_status parse_layers(kerf_rule *out, kerf_arena *arena, const kerf_to
     return kerf_rule_parse(out, arena, table, err);
 }
 
+/* An elementwise op's own rule is its name and the defaults, so no file lists it. */
+static kerf_status parse_elementwise(kerf_rule *out, kerf_arena *arena, kerf_op op, const rule_file *file,
+                                     const rule_file *common, kerf_error *err) {
+    const char *text =
+        kerf_arena_printf(arena, "id = '%s'\npattern = [{ op = '%s' }]", kerf_ops[op].name, kerf_ops[op].name);
+    if (!text) return kerf_fail_memory(err);
+    const kerf_toml *layers[] = {NULL, NULL, common->defaults, file->defaults};
+    KERF_TRY(kerf_toml_parse(&layers[0], arena, text, strlen(text), common->defaults->file, err));
+    KERF_TRY(parse_layers(out, arena, layers, err));
+    out->line = common->defaults->line;
+    return KERF_OK;
+}
+
 /* Parses the file's rules, and those of `common`, if any, that the file does not amend. They come out sorted by id. */
 static kerf_status parse_file(kerf_rules *out, kerf_arena *arena, const rule_file *file, const rule_file *common,
                               kerf_error *err) {
     const size_t common_count = common ? common->rules->count : 0;
-    kerf_rule *rules = KERF_ARENA_NEW(arena, kerf_rule, file->rules->count + common_count);
+    kerf_rule *rules = KERF_ARENA_NEW(arena, kerf_rule, file->rules->count + common_count + KERF_OP_COUNT);
     if (!rules) return kerf_fail_memory(err);
     size_t count = 0;
     for (size_t i = 0; i < file->rules->count; i++) {
@@ -91,6 +101,9 @@ static kerf_status parse_file(kerf_rules *out, kerf_arena *arena, const rule_fil
         const kerf_toml *const layers[] = {&common->rules->items[i], NULL, common->defaults, file->defaults};
         if (!find_same_id(file, layers[0])) KERF_TRY(parse_layers(&rules[count++], arena, layers, err));
     }
+    for (kerf_op op = 0; common && op < KERF_OP_COUNT; op++)
+        if (kerf_op_is(op, KERF_CLASS_ELEMENTWISE))
+            KERF_TRY(parse_elementwise(&rules[count++], arena, op, file, common, err));
     qsort(rules, count, sizeof *rules, by_id);
     *out = (kerf_rules){rules, count};
     return check_unique(rules, count, err);

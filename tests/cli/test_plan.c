@@ -1,11 +1,17 @@
+#include "circuit/ops.h"
 #include "program.h"
 
 static const char *model;
 
-/* The line that a group cites starts its rule. */
+/* The line that a group cites starts its rule, or the defaults that are all of an elementwise op's. */
 static void assert_cites_its_rule(const kerf_json *group) {
     const char *at = read_file(kerf_arena_printf(&kept_texts, KERF_SOURCE_DIR "/%s", text_of(group, "file")), NULL);
     for (uint64_t line = 1; line < count_of(group, "line"); line++) at += strcspn(at, "\n") + 1;
+    for (kerf_op op = 0; op < KERF_OP_COUNT; op++) {
+        if (!kerf_op_is(op, KERF_CLASS_ELEMENTWISE) || strcmp(kerf_ops[op].name, text_of(group, "rule")) != 0) continue;
+        assert_memory_equal(at, "[defaults]", strlen("[defaults]"));
+        return;
+    }
     const char *id = kerf_arena_printf(&kept_texts, "\"%s\"", text_of(group, "rule"));
     assert_memory_equal(at + strcspn(at, "\""), id, strlen(id));
 }

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "cpu/harness.h"
-#include "device/cpu/emit/route.h"
+#include "device/cpu/emit/tile_op.h"
 #include "support/fixture.h"
 
 enum { MOST_ROWS = 200, PAGES = MOST_ROWS / KERF_PAGE_POSITIONS + 1, MOST_WIDTH = 2048 };

@@ -1,8 +1,8 @@
-#include "device/cpu/emit/route.h"
-
+/* Choosing a row's experts, and adding up what they give. docs/internals/arithmetic.md has the contracts. */
 #include <math.h>
 
 #include "base/exact_math.h"
+#include "device/cpu/emit/tile_op.h"
 
 /* An expert passes only those with lower logits, so ties go to the lower number. */
 static void find_highest(uint32_t *best, uint32_t top_k, const float *logits, uint32_t experts) {

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/exact_math.h"
-#include "device/cpu/emit/route.h"
 
 kerf_operand kerf_stored_operand(const kerf_plan *plan, uint32_t node, bool whole_row) {
     const kerf_place place = plan->places[node];

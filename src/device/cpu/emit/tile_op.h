@@ -54,4 +54,11 @@ kerf_tile_op kerf_tile_op_of(const kerf_cpu *cpu, const kerf_node *node, const k
    KERF_MATMUL_SCRATCH bytes of the scratch are the matmuls' own. */
 void kerf_tile_ops_run(const kerf_tile_op *ops, size_t count, const kerf_tile *tile);
 
+/* route.c. One row of a route node. `factors` may be NULL. */
+void kerf_route_row(float *route, const float *logits, const float *factors, const kerf_node *node);
+
+/* The first `n` values of an expert_sum node's row, or of its columns from where `x` is advanced to. */
+void kerf_expert_sum_row(float *y, const float *x, const float *route, size_t n, const kerf_node *node,
+                         const kerf_row_kernels *kernels);
+
 #endif
