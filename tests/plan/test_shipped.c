@@ -92,7 +92,7 @@ static void assert_golden(const char *family, const kerf_buffer *text) {
     assert_ok(kerf_file_read_text(&golden, path, 1 << 20, &err));
     size_t same = 0, line = 1;
     for (; actual[same] && actual[same] == golden.data[same]; same++) line += actual[same] == '\n';
-    require(actual[same] == golden.data[same], "%s:%zu: the plan has changed; docs/rules.md says how to accept that",
+    require(actual[same] == golden.data[same], "%s:%zu: the plan has changed; docs/development.md says what to do",
             path, line);
     kerf_buffer_free(&golden);
 }
