@@ -50,8 +50,8 @@ static call_opening read_text(parser_state *r, kerf_str text) {
 /* A token's bytes as they appear in the reply's text: none for a hidden special token. */
 static kerf_str text_of(const kerf_structure *structure, int32_t token) {
     const kerf_tokenizer *tokenizer = structure->model->tokenizer;
-    bool is_shown = !kerf_tokenizer_is_special(tokenizer, token);
-    for (uint32_t i = 0; i < structure->shown.count && !is_shown; i++) is_shown = structure->shown.ids[i] == token;
+    const bool is_shown = !kerf_tokenizer_is_special(tokenizer, token) ||
+                          kerf_ids_have(structure->shown.ids, structure->shown.count, token);
     return is_shown ? kerf_tokenizer_bytes(tokenizer, token) : (kerf_str){"", 0};
 }
 
@@ -82,15 +82,12 @@ kerf_status kerf_constraint_prepare(kerf_structure *structure, kerf_error *err) 
     bool is_last[UINT8_MAX + 1] = {0};
     note_last_bytes(is_last, &spec->dialect->marks[KERF_MARK_OPEN]);
     note_last_bytes(is_last, &spec->dialect->marks[KERF_MARK_CALL]);
-    kerf_id_list *mark_enders = &structure->mark_enders;
     for (int32_t id = 0, count = (int32_t)kerf_tokenizer_size(structure->model->tokenizer); id < count; id++) {
         const kerf_str text = text_of(structure, id);
         size_t at = 0;
         while (at < text.size && !is_last[(uint8_t)text.data[at]]) at++;
         if (at == text.size || kerf_token_trie_is_end(structure->trie, id)) continue;
-        if (!KERF_RESERVE(mark_enders->ids, mark_enders->capacity, mark_enders->count + 1))
-            return kerf_fail_memory(err);
-        mark_enders->ids[mark_enders->count++] = id;
+        KERF_TRY(kerf_id_list_push(&structure->mark_enders, id, err));
         structure->has_whole_mark_token = structure->has_whole_mark_token || runs_into_call(spec, text);
     }
     return KERF_OK;

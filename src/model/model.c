@@ -10,7 +10,6 @@
 #include "circuit/graph.h"
 #include "model/model.h"
 #include "model/settings.h"
-#include "model/structure.h"
 #include "text/jinja/jinja.h"
 
 static bool declares_tokenizer(const kerf_checkpoint *files) {
@@ -79,7 +78,10 @@ static kerf_status load(kerf_model *model, const kerf_model_options *options, ke
         kerf_reply_settings_read(&model->reply, &model->arena, files, model->tokenizer, model->chat, &observer, err));
     model->info.end_tokens = model->reply.ends;
     model->info.end_token_count = model->reply.end_count;
-    return kerf_structure_base_new(&model->structure_base, model, err);
+    KERF_TRY(kerf_dialect_find(&model->dialect, &model->arena, model->chat, err));
+    if (model->tokenizer)
+        kerf_dialect_find_tokens(&model->dialect, model->tokenizer, model->reply.ends, model->reply.end_count);
+    return KERF_OK;
 }
 
 /* Whether the weights are worth downloading: the graph reads the config, and every tensor's type and shape. */
@@ -136,6 +138,7 @@ kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model
     *out = NULL;
     kerf_model *model = calloc(1, sizeof *model);
     if (!model) return kerf_fail_memory(err);
+    pthread_mutex_init(&model->trie_lock, NULL);
     pthread_mutex_init(&model->digest_lock, NULL);
     kerf_model_options own;
     kerf_hub_model found = {0};
@@ -151,12 +154,13 @@ kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model
 
 void kerf_model_free(kerf_model *model) {
     if (!model) return;
-    kerf_structure_base_free(model->structure_base);
+    kerf_token_trie_free(&model->trie);
     kerf_chat_free(model->chat);
     kerf_tokenizer_free(model->tokenizer);
     kerf_checkpoint_free(model->checkpoint);
     kerf_checkpoint_free(model->refused);
     for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) kerf_file_unmap(&model->texts[i].file);
+    pthread_mutex_destroy(&model->trie_lock);
     pthread_mutex_destroy(&model->digest_lock);
     kerf_arena_free(&model->arena);
     free(model);

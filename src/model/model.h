@@ -8,9 +8,8 @@
 #include "checkpoint/hash.h"
 #include "kerf/model.h"
 #include "model/settings.h"
-#include "text/chat.h"
-
-typedef struct kerf_structure_base kerf_structure_base;
+#include "text/grammar/token_trie.h"
+#include "text/reply/dialect.h"
 
 struct kerf_model {
     kerf_model_info info;
@@ -21,7 +20,9 @@ struct kerf_model {
     kerf_tokenizer *tokenizer; /* NULL if there is none, and then `tokenizer_error` says why */
     kerf_error tokenizer_error;
     kerf_chat *chat; /* NULL if there is none */
-    kerf_structure_base *structure_base;
+    kerf_dialect dialect;
+    pthread_mutex_t trie_lock;
+    kerf_token_trie trie; /* built by the first schema, since sorting a vocabulary would slow every start */
     kerf_sampling sampling;
     kerf_reply_settings reply;
     size_t longest_token;                    /* in bytes */

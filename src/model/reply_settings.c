@@ -3,13 +3,14 @@
 #include <string.h>
 
 #include "model/settings.h"
-#include "text/chat_tokens.h"
+#include "text/grammar/intern.h"
 
 enum { END_TOKEN_LIMIT = 256, STOP_LIMIT = 16, STOP_SIZE_LIMIT = 256 };
 
 typedef struct {
     kerf_reply_settings *out;
-    int32_t *ends, *banned;
+    int32_t *ends;
+    kerf_list banned; /* in the arena, with room for all; the first `out->banned_count` are sorted */
     const char **stops;
     kerf_arena *arena;
     const kerf_tokenizer *tokenizer;
@@ -60,7 +61,7 @@ static kerf_status read_ends(reader *r, const kerf_checkpoint *files, kerf_error
 
 /* A control token is often left out of a reply's text, so a stop string that is one becomes an end token. */
 static kerf_status add_stop(reader *r, const char *text, kerf_error *err) {
-    const int32_t id = kerf_tokenizer_find_control(r->tokenizer, (kerf_str){text, strlen(text)});
+    const int32_t id = kerf_tokenizer_find_control(r->tokenizer, kerf_str_of(text));
     if (id >= 0) return add_end(r, id, err);
     if (r->out->stop_count == STOP_LIMIT || strlen(text) > STOP_SIZE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "the model's stop strings pass the limit of %d, or of %d bytes each",
@@ -105,25 +106,15 @@ static kerf_status read_turn_end(reader *r, const kerf_chat *chat, kerf_error *e
     return end.id >= 0 ? add_end(r, end.id, err) : add_stop(r, end.text, err);
 }
 
-static int compare_ids(const void *a, const void *b) {
-    return (*(const int32_t *)a > *(const int32_t *)b) - (*(const int32_t *)a < *(const int32_t *)b);
-}
-
 static void ban(reader *r, int32_t id) {
-    kerf_reply_settings *out = r->out;
-    if (id >= 0 && !bsearch(&id, r->banned, out->banned_count, sizeof id, compare_ids))
-        r->banned[out->first_banned_count++] = id;
+    if (id >= 0 && !bsearch(&id, r->banned.items, r->out->banned_count, sizeof id, kerf_compare_words))
+        kerf_list_push(&r->banned, (uint32_t)id);
 }
 
-/* Sorts the ids that follow the first `banned_count`, and drops their repeats. */
-static void sort_new_bans(reader *r) {
-    int32_t *ids = r->banned + r->out->banned_count;
-    const uint32_t count = r->out->first_banned_count - r->out->banned_count;
-    qsort(ids, count, sizeof *ids, compare_ids);
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < count; i++)
-        if (kept == 0 || ids[i] != ids[kept - 1]) ids[kept++] = ids[i];
-    r->out->first_banned_count = r->out->banned_count + kept;
+/* Sorts the ids that follow the first `banned_count`, and drops their repeats. Returns how many there are in all. */
+static uint32_t sort_new_bans(reader *r) {
+    kerf_list_unique(&r->banned, r->out->banned_count);
+    return (uint32_t)r->banned.count;
 }
 
 /* A word is a list of ids. As in transformers, an end token is never banned as a word. */
@@ -146,16 +137,16 @@ static kerf_status read_bans(reader *r, const double *in_gguf, size_t gguf_count
     kerf_reply_settings *out = r->out;
     size_t most = gguf_count + 1;
     for (size_t i = 0; i < KERF_COUNT(keys); i++) most += item_count(kerf_json_get(r->generation, keys[i]));
-    out->banned = r->banned = KERF_ARENA_NEW(r->arena, int32_t, most);
-    if (!r->banned) return kerf_fail_memory(err);
+    r->banned = (kerf_list){.items = KERF_ARENA_NEW(r->arena, uint32_t, most), .capacity = most};
+    out->banned = (const int32_t *)r->banned.items;
+    if (!out->banned) return kerf_fail_memory(err);
     for (size_t i = 0; i < gguf_count; i++)
         if (in_gguf[i] >= 0 && in_gguf[i] <= INT32_MAX) ban(r, (int32_t)in_gguf[i]);
     ban_listed(r, keys[0], false);
     ban_listed(r, keys[1], true);
-    sort_new_bans(r);
-    out->banned_count = out->first_banned_count;
+    out->banned_count = sort_new_bans(r);
     ban_listed(r, keys[2], false);
-    sort_new_bans(r);
+    out->first_banned_count = sort_new_bans(r);
     return KERF_OK;
 }
 

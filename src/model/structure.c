@@ -8,47 +8,24 @@
 #include "model/constraint.h"
 #include "text/reply/splitter.h"
 
-struct kerf_structure_base {
-    kerf_dialect dialect;
-    pthread_mutex_t lock;
-    kerf_token_trie trie; /* built by the first schema, since sorting a vocabulary would slow every start */
-};
-
 struct kerf_parser {
     kerf_structure *structure;
     kerf_splitter splitter;
 };
 
-kerf_status kerf_structure_base_new(kerf_structure_base **out, kerf_model *model, kerf_error *err) {
-    kerf_structure_base *base = *out = KERF_ARENA_NEW(&model->arena, kerf_structure_base, 1);
-    if (!base) return kerf_fail_memory(err);
-    pthread_mutex_init(&base->lock, NULL);
-    KERF_TRY(kerf_dialect_find(&base->dialect, &model->arena, model->chat, err));
-    if (model->tokenizer)
-        kerf_dialect_find_tokens(&base->dialect, model->tokenizer, model->info.end_tokens, model->info.end_token_count);
-    return KERF_OK;
-}
-
-void kerf_structure_base_free(kerf_structure_base *base) {
-    if (!base) return;
-    kerf_token_trie_free(&base->trie);
-    pthread_mutex_destroy(&base->lock);
-}
-
 static kerf_status need_trie(kerf_structure *structure, kerf_error *err) {
-    const kerf_model *model = structure->model;
+    kerf_model *model = (kerf_model *)structure->model; /* its trie changes only under the lock */
     if (model->info.end_token_count == 0)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has no end token with which to end a structured reply",
                          model->info.name);
-    kerf_structure_base *base = model->structure_base;
     kerf_status status = KERF_OK;
-    pthread_mutex_lock(&base->lock);
-    if (base->trie.size == 0)
-        status = kerf_token_trie_init(&base->trie, model->tokenizer, model->info.end_tokens,
+    pthread_mutex_lock(&model->trie_lock);
+    if (model->trie.size == 0)
+        status = kerf_token_trie_init(&model->trie, model->tokenizer, model->info.end_tokens,
                                       model->info.end_token_count, err);
-    if (status != KERF_OK) kerf_token_trie_free(&base->trie);
-    pthread_mutex_unlock(&base->lock);
-    structure->trie = &base->trie;
+    if (status != KERF_OK) kerf_token_trie_free(&model->trie);
+    pthread_mutex_unlock(&model->trie_lock);
+    structure->trie = &model->trie;
     return status;
 }
 
@@ -64,7 +41,7 @@ static void choose_shown(kerf_structure *structure) {
 
 static kerf_status fill(kerf_structure *structure, const kerf_structure_options *options, kerf_error *err) {
     const kerf_model *model = structure->model;
-    const kerf_dialect *dialect = &model->structure_base->dialect;
+    const kerf_dialect *dialect = &model->dialect;
     KERF_TRY(kerf_reply_spec_init(&structure->spec, dialect, options, err));
     if (structure->spec.enforces != KERF_ENFORCE_NOTHING) KERF_TRY(need_trie(structure, err));
     choose_shown(structure);
@@ -87,12 +64,11 @@ kerf_status kerf_structure_compile(kerf_structure **out, const kerf_model *model
     atomic_init(&structure->holders, 1);
     structure->model = model;
     const kerf_status status = fill(structure, &own, err);
-    if (status != KERF_OK) {
+    if (status == KERF_OK)
+        *out = structure;
+    else
         kerf_structure_free(structure);
-        return status;
-    }
-    *out = structure;
-    return KERF_OK;
+    return status;
 }
 
 kerf_structure *kerf_structure_hold(const kerf_structure *structure) {
@@ -110,7 +86,7 @@ void kerf_structure_free(kerf_structure *structure) {
 }
 
 size_t kerf_structure_bytes(const kerf_structure *structure) {
-    return sizeof *structure + kerf_reply_spec_bytes(&structure->spec) +
+    return sizeof *structure + structure->spec.json.arena.total + kerf_grammar_memory(&structure->spec.grammar) +
            structure->mark_enders.capacity * sizeof(int32_t);
 }
 

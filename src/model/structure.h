@@ -1,4 +1,4 @@
-/* The fields of a kerf_structure, and the part that all of a model's structures share. */
+/* The fields of a kerf_structure. */
 #ifndef KERF_MODEL_STRUCTURE_H
 #define KERF_MODEL_STRUCTURE_H
 
@@ -22,10 +22,6 @@ struct kerf_structure {
     kerf_id_list mark_enders;
     bool has_whole_mark_token;
 };
-
-/* Call it once the model's tokenizer and template are loaded. */
-kerf_status kerf_structure_base_new(kerf_structure_base **out, kerf_model *model, kerf_error *err);
-void kerf_structure_base_free(kerf_structure_base *base);
 
 /* Takes another reference, which kerf_structure_free releases. */
 kerf_structure *kerf_structure_hold(const kerf_structure *structure);

@@ -5,7 +5,6 @@
 
 #include "base/options.h"
 #include "model/model.h"
-#include "text/chat_request.h"
 
 /* A prompt that exceeds the context by less than this is counted in full, so a client can tell how much to cut. */
 enum { COUNTED_EXCESS = 1 << 17 };

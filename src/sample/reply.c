@@ -79,8 +79,8 @@ static size_t match(kerf_reply *reply, char byte, kerf_reply_piece_kind kind) {
 
 static void append_text(kerf_reply *reply, int32_t token) {
     const bool skips = reply->stream.skip_special;
-    for (uint32_t i = 0; reply->shown && i < reply->shown->count; i++)
-        if (reply->shown->ids[i] == token) reply->stream.skip_special = false;
+    if (reply->shown && kerf_ids_have(reply->shown->ids, reply->shown->count, token))
+        reply->stream.skip_special = false;
     kerf_detokenizer_push(&reply->stream, token, &reply->text);
     reply->stream.skip_special = skips;
 }

@@ -179,7 +179,7 @@ static int32_t pick(kerf_sampler *s, const kerf_scores *scores, kerf_weighting w
     return kerf_scores_id(scores, block * KERF_SCORE_BLOCK + i);
 }
 
-static kerf_device_draw terms_of(const kerf_sampler *s, const kerf_draw *draw) {
+static kerf_device_draw describe_draw(const kerf_sampler *s, const kerf_draw *draw) {
     const kerf_sampling *settings = draw->settings;
     if (settings->temperature == 0) return (kerf_device_draw){.is_greedy = true};
     const uint64_t counter = (uint64_t)draw->choice << 32 | draw->count;
@@ -193,12 +193,12 @@ static kerf_device_draw terms_of(const kerf_sampler *s, const kerf_draw *draw) {
 }
 
 bool kerf_sampler_delegate(kerf_device_draw *out, const kerf_sampler *s, const kerf_draw *draw) {
-    if (!is_adjusted(draw)) *out = terms_of(s, draw);
+    if (!is_adjusted(draw)) *out = describe_draw(s, draw);
     return !is_adjusted(draw);
 }
 
 int32_t kerf_sampler_draw(kerf_sampler *s, const kerf_draw *draw) {
-    const kerf_device_draw terms = terms_of(s, draw);
+    const kerf_device_draw terms = describe_draw(s, draw);
     float max = 0;
     kerf_scores scores = adjust(s, &max, draw);
     if (max == -INFINITY && is_early(draw)) {

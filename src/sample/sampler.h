@@ -59,7 +59,7 @@ bool kerf_sampler_load(kerf_sampler *sampler, const float *logits);
 int32_t kerf_sampler_draw(kerf_sampler *sampler, const kerf_draw *draw);
 
 /* Describes a draw for a device that samples by itself. That device must ban the sampler's `banned` too.
- False, with `out` untouched, if the logits must be adjusted first. */
+   False, with `out` untouched, if the logits must be adjusted first. */
 bool kerf_sampler_delegate(kerf_device_draw *out, const kerf_sampler *sampler, const kerf_draw *draw);
 
 /* Returns the log-probability of `token`, and writes those of the `top_count` likeliest drawable ids. */

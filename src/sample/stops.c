@@ -62,7 +62,6 @@ static kerf_stops *find_or_add(kerf_stop_table *table, const char *const *texts,
 kerf_status kerf_stops_hold(kerf_stops **out, kerf_stop_table *table, const char *const *texts, size_t count,
                             kerf_error *err) {
     *out = NULL;
-
     if (count == 0) return KERF_OK;
     pthread_mutex_lock(&table->lock);
     *out = find_or_add(table, texts, count);

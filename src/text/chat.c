@@ -7,7 +7,6 @@
 #include "base/arena.h"
 #include "base/os/file.h"
 #include "text/chat_form.h"
-#include "text/chat_request.h"
 #include "text/reply/dialect.h"
 
 enum { CONFIG_FILE_LIMIT = 64 << 20 };
@@ -87,7 +86,7 @@ static kerf_status read_config(kerf_chat *chat, kerf_json_doc *doc, const char *
     const kerf_json *config = NULL;
     KERF_TRY(kerf_json_read(&config, doc, path, CONFIG_FILE_LIMIT, err));
     const kerf_json *templates = kerf_json_get(config, "chat_template");
-    if (kerf_json_is(templates, KERF_JSON_ARRAY) || kerf_json_is(templates, KERF_JSON_OBJECT)) {
+    if (kerf_json_is_container(templates)) {
         for (size_t i = 0; i < VARIANT_COUNT; i++)
             parse_string(&chat->variants[i], find_named(templates, places[i].name), name);
         note_missing_default(chat);
@@ -135,7 +134,7 @@ static kerf_status read_tokens(kerf_chat *chat, const kerf_tokenizer *tokenizer,
     return kerf_json_doc_status(&chat->json, err);
 }
 
-/* A template that exceeds a limit on short samples is refused from then on, so that no request pays to find that out
+/* A template that exceeds a limit on short probes is refused from then on, so that no request pays to find that out
    again. */
 static kerf_status learn_form(kerf_chat *chat, bool has_tools, bool is_generic, kerf_error *err) {
     const bool is_special =
@@ -220,9 +219,7 @@ bool kerf_chat_mentions(const kerf_chat *chat, const char *text) {
 }
 
 kerf_str kerf_chat_source(const kerf_chat *chat, size_t index) {
-    if (index >= VARIANT_COUNT) return (kerf_str){0};
-    const kerf_buffer *source = &chat->variants[index].source;
-    return (kerf_str){source->size ? source->data : "", source->size};
+    return index < VARIANT_COUNT ? kerf_str_in(&chat->variants[index].source) : (kerf_str){0};
 }
 
 static kerf_status check_roles(const kerf_chat_form *form, const kerf_conversation *conversation, uint64_t *steps,

@@ -1,8 +1,8 @@
-#include "text/chat_request.h"
-
+/* What a conversation must be, whatever the template. */
 #include <string.h>
 
 #include "base/chat_builder.h"
+#include "text/chat.h"
 
 kerf_status kerf_conversation_read(kerf_conversation *out, kerf_json_doc *doc, const kerf_json *request,
                                    kerf_error *err) {

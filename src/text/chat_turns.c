@@ -1,9 +1,10 @@
-/* Each change depends only on its message and those before it, unless the template itself rewrites earlier turns. So a
-   conversation that grows keeps the start of its prompt. Texts are joined as lists of pieces, and never copied. */
-#include "text/chat_turns.h"
-
+/* Rewrites a conversation into the list of messages that one template accepts. Each change depends only on its message
+   and those before it, unless the template itself rewrites earlier turns. So a conversation that grows keeps the start
+   of its prompt. Texts are joined as lists of pieces, and never copied. */
 #include <stdlib.h>
 #include <string.h>
+
+#include "text/chat_form.h"
 
 enum { SHORT_ID_SIZE = 9 };
 

@@ -12,8 +12,8 @@ typedef enum {
     TOOLS_AS_GIVEN,
     TOOLS_COMPLETED, /* with a description, and with parameters that have properties */
     SCHEMAS_AS_TEXT, /* in the descriptions */
-    TOOL_WAY_COUNT,
-} tool_way;
+    TOOL_REWRITE_COUNT,
+} tool_rewrite;
 
 static kerf_status parse_tools(const kerf_json **out, kerf_json_doc *doc, const kerf_conversation *conversation,
                                kerf_error *err) {
@@ -32,18 +32,18 @@ static void put_if_absent(kerf_json_doc *doc, kerf_json *object, const char *key
     if (!kerf_json_get(object, key)) kerf_json_put(doc, object, key, value);
 }
 
-static const kerf_json *rewrite_tools(kerf_json_doc *doc, const kerf_json *tools, tool_way way) {
+static const kerf_json *rewrite_tools(kerf_json_doc *doc, const kerf_json *tools, tool_rewrite how) {
     kerf_chat_builder builder = {.doc = doc};
     for (size_t i = 0; i < kerf_json_count(tools); i++) {
         const kerf_json *tool = kerf_json_at(tools, i), *wrapped = kerf_json_get(tool, "function");
         const kerf_json *function = wrapped ? wrapped : tool, *schema = kerf_json_get(function, "parameters");
         const kerf_json *description = kerf_json_get(function, "description");
-        if (way == SCHEMAS_AS_TEXT && schema) {
+        if (how == SCHEMAS_AS_TEXT && schema) {
             description = kerf_chat_join_paragraphs(&builder, description,
                                                     kerf_json_new_string(doc, "Its arguments fit this JSON Schema:"));
             description = kerf_chat_join_paragraphs(&builder, description, kerf_chat_json_text(&builder, schema));
         }
-        kerf_json *parameters = kerf_json_without(doc, way == SCHEMAS_AS_TEXT ? NULL : schema, NULL);
+        kerf_json *parameters = kerf_json_without(doc, how == SCHEMAS_AS_TEXT ? NULL : schema, NULL);
         put_if_absent(doc, parameters, "type", kerf_json_new_string(doc, "object"));
         put_if_absent(doc, parameters, "properties", kerf_json_new_object(doc));
         put_if_absent(doc, parameters, "required", kerf_json_new_array(doc));
@@ -105,12 +105,13 @@ static void add_function_variables(kerf_json_doc *doc, kerf_json *variables, int
 }
 
 static kerf_status add_variables(kerf_json_doc *doc, kerf_json *variables, const kerf_chat_form *form,
-                                 const kerf_conversation *conversation, tool_way way, int64_t now, kerf_error *err) {
+                                 const kerf_conversation *conversation, tool_rewrite how, int64_t now,
+                                 kerf_error *err) {
     const kerf_json *tools = NULL, *messages = NULL;
     KERF_TRY(parse_tools(&tools, doc, conversation, err));
     KERF_TRY(kerf_chat_turns(&messages, doc, conversation, tools, form->needs, err));
     if (form->needs & KERF_NEEDS_TOOLS_AS_TEXT) tools = NULL;
-    if (way != TOOLS_AS_GIVEN) tools = rewrite_tools(doc, tools, way);
+    if (how != TOOLS_AS_GIVEN) tools = rewrite_tools(doc, tools, how);
     if (!tools && form->needs & KERF_NEEDS_TOOLS_LIST) tools = kerf_json_new_array(doc);
     kerf_json_put(doc, variables, "messages", messages);
     kerf_json_put(doc, variables, "tools", tools);
@@ -126,10 +127,10 @@ static kerf_status add_variables(kerf_json_doc *doc, kerf_json *variables, const
 }
 
 static kerf_status render(kerf_prompt *out, const kerf_chat_form *form, const kerf_conversation *conversation,
-                          tool_way way, int64_t now, uint64_t *steps, kerf_error *err) {
+                          tool_rewrite how, int64_t now, uint64_t *steps, kerf_error *err) {
     kerf_json_doc doc = {0};
     kerf_json *variables = kerf_json_new_object(&doc);
-    kerf_status status = add_variables(&doc, variables, form, conversation, way, now, err);
+    kerf_status status = add_variables(&doc, variables, form, conversation, how, now, err);
     if (status == KERF_OK) status = kerf_jinja_render(out, form->jinja, variables, now, steps, err);
     kerf_json_doc_free(&doc);
     return status;
@@ -141,8 +142,8 @@ kerf_status kerf_form_render(kerf_prompt *out, const kerf_chat_form *form, const
     const kerf_status status = render(out, form, conversation, TOOLS_AS_GIVEN, now, steps, err);
     const bool may_be_tools = status == KERF_E_TEMPLATE || status == KERF_E_LIMIT; /* such as an endless recursion */
     if (!may_be_tools || !conversation->tools_size || form->needs & KERF_NEEDS_TOOLS_AS_TEXT) return status;
-    for (tool_way way = TOOLS_COMPLETED; way < TOOL_WAY_COUNT; way++) {
-        const kerf_status again = render(out, form, conversation, way, now, steps, NULL);
+    for (tool_rewrite how = TOOLS_COMPLETED; how < TOOL_REWRITE_COUNT; how++) {
+        const kerf_status again = render(out, form, conversation, how, now, steps, NULL);
         if (again == KERF_OK) return KERF_OK;
         if (again == KERF_E_MEMORY) return kerf_fail_memory(err);
     }

@@ -15,6 +15,8 @@ typedef struct {
     size_t count, capacity;
 } kerf_id_list;
 
+kerf_status kerf_id_list_push(kerf_id_list *list, int32_t id, kerf_error *err);
+
 /* Bytes [start, end) of a text. */
 typedef struct {
     size_t start, end;

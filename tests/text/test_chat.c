@@ -2,8 +2,7 @@
 #include <stdio.h>
 
 #include "support/model_files.h"
-#include "text/chat_request.h"
-#include "text/chat_turns.h"
+#include "text/chat_form.h"
 #include "tokenizer_checks.h"
 
 #define HI "'messages':[{'role':'user','content':'hi'}]"

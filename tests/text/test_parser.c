@@ -25,7 +25,8 @@ static kerf_model *models[DIALECT_COUNT];
 
 /* clang-format off */
 static const char tools[] = JSON([
-    {"type": "function", "function": {"name": "add", "parameters": {"$defs": {"s": {"enum": ["1", "2"]}}, "properties": {
+    {"type": "function", "function": {"name": "add", "parameters": {"$defs": {"s": {"enum": ["1", "2"]}, "a b": {"enum": ["1", 2]}},
+        "properties": {"escaped": {"$ref": "#/$defs/a%20b"},
         "a": {"type": "integer"}, "s": {"type": "string"}, "ref": {"$ref": "#/$defs/s"}, "on": {"type": "boolean"},
         "maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "list": {"type": "array", "$dynamicRef": "#x"}}}}},
     {"name": "now"}]);
@@ -97,6 +98,7 @@ static const struct {
     {PLAIN, .text = "So\n" ADD_1, "|So|add{\"a\": 1}|"},
     {TAGS, .text = FUNCTION("add", TAG("a", "12") TAG("s", "12\n\"\\\t</p>\n") TAG("ref", "1") TAG("on", "True")),
      "||add{\"a\": 12, \"s\": \"12\\n\\\"\\\\\\t</p>\\n\", \"ref\": \"1\", \"on\": true}|"},
+    {TAGS, .text = FUNCTION("add", TAG("escaped", "1") TAG("escaped", "2")), "||add{\"escaped\": \"1\", \"escaped\": 2}|"},
     {TAGS, .text = FUNCTION("add", TAG("maybe", "null") TAG("maybe", "1") TAG("list", "[1, \"a\"]") TAG("s", "")),
      "||add{\"maybe\": null, \"maybe\": \"1\", \"list\": [1, \"a\"], \"s\": \"\"}|"},
     {TAGS, .text = FUNCTION("add", TAG("a", "007") TAG("a", "NaN") TAG("a", "1.") TAG("list", "['a', True]") TAG("x", "{'a': 1}") TAG("x", "-0.5")),

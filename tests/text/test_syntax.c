@@ -184,14 +184,15 @@ TEST(a_full_cache_keeps_its_matchers_states) {
     kerf_grammar_free(&t.grammar);
 }
 
-static kerf_node_id without_tags(kerf_grammar *g, kerf_str tag, const char *name) {
+static kerf_node_id without_tag(kerf_grammar *g, kerf_str tag, const char *name) {
     (void)name;
-    return kerf_grammar_text_without(g, tag.data, "abd", KERF_RETURN);
+    return kerf_grammar_text_without(g, tag.data, KERF_RETURN);
 }
 
 TEST(free_text_avoids_tags_that_overlap_themselves) {
-    static const example tags[] = {{"aabaac", {"", "aabaab", "abaac", "aabaa\xff"}, {"aabaabaac", "aaabaacx", "aabd"}}};
-    check_examples(without_tags, tags, KERF_COUNT(tags));
+    static const example tags[] = {
+        {"aabaac", {"", "aabaab", "abaac", "aabaa\xff"}, {"aabaabaac", "aaabaacx", "aabaac"}}};
+    check_examples(without_tag, tags, KERF_COUNT(tags));
 }
 
 int main(void) {

@@ -166,6 +166,7 @@ static inline kerf_status kerf_json_doc_status(const kerf_json_doc *doc, kerf_er
 
 /* Appends the value with no spaces. */
 void kerf_json_write(kerf_buffer *out, const kerf_json *value);
+void kerf_json_write_python(kerf_buffer *out, const kerf_json *value); /* with True, False and None */
 void kerf_json_write_string(kerf_buffer *out, kerf_str text);
 
 /* Appends text as it stands between a string's quotes. Bytes that are not UTF-8 become U+FFFD. */

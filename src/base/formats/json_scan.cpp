@@ -152,3 +152,10 @@ void kerf_json_real_write(char out[KERF_JSON_REAL_SIZE], double value) {
     }
     std::memcpy(end, ending, std::strlen(ending) + 1);
 }
+
+void kerf_json_real_write_python(char out[KERF_JSON_REAL_SIZE], double value) {
+    const bool is_fixed = value == 0 || (std::fabs(value) >= 1e-4 && std::fabs(value) < 1e16);
+    const auto layout = is_fixed ? std::chars_format::fixed : std::chars_format::scientific;
+    const char *ending = is_fixed && value == std::trunc(value) ? ".0" : "";
+    std::memcpy(std::to_chars(out, out + KERF_JSON_REAL_SIZE, value, layout).ptr, ending, std::strlen(ending) + 1);
+}

@@ -37,6 +37,9 @@ kerf_status kerf_json_scan(const char *text, size_t size, const char *name, kerf
 double kerf_json_real_read(const char *text, size_t size);
 void kerf_json_real_write(char out[KERF_JSON_REAL_SIZE], double value);
 
+/* The same digits of a finite value, as Python lays them out: with an exponent only below 1e-4 and from 1e16 on. */
+void kerf_json_real_write_python(char out[KERF_JSON_REAL_SIZE], double value);
+
 #ifdef __cplusplus
 }
 #endif

@@ -100,9 +100,11 @@ void kerf_json_write_string(kerf_buffer *out, kerf_str text) {
     kerf_buffer_puts(out, "\"");
 }
 
-void kerf_json_write(kerf_buffer *out, const kerf_json *value) {
+static void write_value(kerf_buffer *out, const kerf_json *value, bool as_python) {
     if (kerf_json_is(value, KERF_JSON_STRING)) {
         kerf_json_write_string(out, kerf_json_str(value));
+    } else if (as_python && (!value || value->type == KERF_JSON_BOOLEAN)) {
+        kerf_buffer_puts(out, !value ? "None" : kerf_json_is_true(value) ? "True" : "False");
     } else if (!kerf_json_is_container(value)) {
         kerf_buffer_puts(out, value ? value->text : "null");
     } else {
@@ -112,11 +114,14 @@ void kerf_json_write(kerf_buffer *out, const kerf_json *value) {
             if (i) kerf_buffer_puts(out, ",");
             if (is_object) kerf_json_write_string(out, kerf_str_of(value->members[i].key));
             if (is_object) kerf_buffer_puts(out, ":");
-            kerf_json_write(out, value->members[i].value);
+            write_value(out, value->members[i].value, as_python);
         }
         kerf_buffer_puts(out, is_object ? "}" : "]");
     }
 }
+
+void kerf_json_write(kerf_buffer *out, const kerf_json *value) { write_value(out, value, false); }
+void kerf_json_write_python(kerf_buffer *out, const kerf_json *value) { write_value(out, value, true); }
 
 kerf_json_excerpt kerf_json_show(const kerf_json *value) {
     kerf_buffer text = {0};

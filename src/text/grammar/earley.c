@@ -12,7 +12,7 @@ enum {
 };
 enum { HEADER = 2 };
 
-/* The frame of a rule that began at the position at hand; within a frame, that frame itself. */
+/* The frame of a rule that began at the current position; within a frame, that frame itself. */
 #define HERE UINT32_MAX
 
 /* An item that the step has reached. An item at KERF_DEAD stands for its rule, and heads the list of its callers. */

@@ -34,11 +34,11 @@ kerf_node_id kerf_grammar_fail(kerf_grammar *g, kerf_status status, const char *
 }
 
 kerf_node_id kerf_grammar_add(kerf_grammar *g, kerf_grammar_node node) {
-    if (g->error.status != KERF_OK) return KERF_DEAD;
+    if (!kerf_grammar_ok(g)) return KERF_DEAD;
     if (g->count == KERF_GRAMMAR_NODE_LIMIT)
         return kerf_grammar_fail(g, KERF_E_LIMIT, "the grammar needs more than the limit of %d states",
                                  KERF_GRAMMAR_NODE_LIMIT);
-    if (!KERF_RESERVE(g->nodes, g->capacity, g->count + 1)) return kerf_grammar_fail(g, KERF_E_MEMORY, "out of memory");
+    if (!KERF_RESERVE(g->nodes, g->capacity, g->count + 1)) return kerf_grammar_fail_memory(g);
     g->nodes[g->count] = node;
     return (kerf_node_id)g->count++;
 }
@@ -61,7 +61,7 @@ static bool are_distinct(const kerf_grammar_node *nodes, kerf_node_id a, kerf_no
 }
 
 kerf_node_id kerf_grammar_either(kerf_grammar *g, kerf_node_id a, kerf_node_id b) {
-    if (g->error.status != KERF_OK) return KERF_DEAD;
+    if (!kerf_grammar_ok(g)) return KERF_DEAD;
     if (a == KERF_DEAD || b == KERF_DEAD || a == b) return a ? a : b;
     if (!are_distinct(g->nodes, a, b))
         return kerf_grammar_add(g, (kerf_grammar_node){.kind = KERF_GRAMMAR_SPLIT, .next = a, .other = b});
@@ -152,9 +152,7 @@ kerf_node_id kerf_grammar_markup(kerf_grammar *g, const char *text, kerf_node_id
 }
 
 static int compare_words(const void *left, const void *right) {
-    const kerf_str a = ((const kerf_word *)left)->text, b = ((const kerf_word *)right)->text;
-    const int order = memcmp(a.data, b.data, KERF_MIN(a.size, b.size));
-    return order ? order : (a.size > b.size) - (a.size < b.size);
+    return kerf_str_compare(((const kerf_word *)left)->text, ((const kerf_word *)right)->text);
 }
 
 /* The words are sorted, and agree in their first `depth` bytes. */

@@ -4,7 +4,8 @@
 #ifndef KERF_TEXT_GRAMMAR_GRAMMAR_H
 #define KERF_TEXT_GRAMMAR_GRAMMAR_H
 
-#include "text/tokenizer/unicode.h"
+#include "base/error.h"
+#include "base/utf8.h"
 
 enum {
     KERF_GRAMMAR_NODE_LIMIT = 1 << 20,
@@ -62,6 +63,7 @@ void kerf_grammar_free(kerf_grammar *g);
 
 /* Keeps the first error. Returns KERF_DEAD. */
 kerf_node_id kerf_grammar_fail(kerf_grammar *g, kerf_status status, const char *format, ...) KERF_PRINTF(3, 4);
+#define kerf_grammar_fail_memory(g) kerf_grammar_fail(g, KERF_E_MEMORY, "out of memory")
 static inline bool kerf_grammar_ok(const kerf_grammar *g) { return g->error.status == KERF_OK; }
 
 kerf_node_id kerf_grammar_add(kerf_grammar *g, kerf_grammar_node node);
@@ -105,11 +107,14 @@ kerf_node_id kerf_grammar_byte_regex(kerf_grammar *g, const char *pattern, kerf_
 /* Nothing, a space, or a line break or two with a bounded indent. */
 kerf_node_id kerf_grammar_blank(kerf_grammar *g, kerf_node_id next);
 
+/* The byte, and then white space. */
+kerf_node_id kerf_grammar_punctuation(kerf_grammar *g, uint8_t byte, kerf_node_id next);
+
 /* What follows a JSON string's first quote. The bounds count characters. */
 kerf_node_id kerf_grammar_string_rest(kerf_grammar *g, uint32_t least, uint32_t most, kerf_node_id next);
 
-/* Any bytes that spell neither `tag` nor `other`. Either may be "". */
-kerf_node_id kerf_grammar_text_without(kerf_grammar *g, const char *tag, const char *other, kerf_node_id next);
+/* Any bytes that do not spell `tag`, which may be "". */
+kerf_node_id kerf_grammar_text_without(kerf_grammar *g, const char *tag, kerf_node_id next);
 
 /* Prunes every path that cannot be completed, so that no allowed text is a dead end. Each start node in `places`
    becomes KERF_DEAD if nothing can be read from it. */

@@ -1,6 +1,4 @@
 /* Ready-made parts of a grammar: white space, JSON strings, and free text that avoids a tag. */
-#include <stdlib.h>
-
 #include "text/grammar/grammar.h"
 
 #define TAIL "[\x80-\xbf]"
@@ -17,6 +15,10 @@ kerf_node_id kerf_grammar_blank(kerf_grammar *g, kerf_node_id next) {
     return kerf_grammar_call(g, g->blank, next);
 }
 
+kerf_node_id kerf_grammar_punctuation(kerf_grammar *g, uint8_t byte, kerf_node_id next) {
+    return kerf_grammar_range(g, byte, byte, kerf_grammar_blank(g, next), KERF_DEAD);
+}
+
 kerf_node_id kerf_grammar_string_rest(kerf_grammar *g, uint32_t least, uint32_t most, kerf_node_id next) {
     if (least > most) return KERF_DEAD;
     const kerf_node_id loop = kerf_grammar_label(g);
@@ -30,32 +32,19 @@ kerf_node_id kerf_grammar_string_rest(kerf_grammar *g, uint32_t least, uint32_t 
     return kerf_grammar_call(g, loop, next);
 }
 
-/* The state of free text is its longest suffix that is a prefix of a tag, as in Aho-Corasick. */
-typedef struct {
-    kerf_str tags[2];
-    kerf_node_id *states[2]; /* by the number of a tag's bytes that have been read */
-} free_text;
-
-/* The state after `read` and one more byte; KERF_DEAD if that completes a tag. */
-static kerf_node_id state_after(const free_text *text, kerf_str read, uint8_t byte) {
-    kerf_node_id longest = KERF_DEAD;
-    for (size_t skipped = 0; skipped <= read.size; skipped++) {
-        const size_t size = read.size - skipped;
-        for (size_t t = 0; t < 2; t++) {
-            const kerf_str tag = text->tags[t];
-            if (size >= tag.size || (uint8_t)tag.data[size] != byte || memcmp(tag.data, read.data + skipped, size) != 0)
-                continue;
-            if (size + 1 == tag.size) return KERF_DEAD;
-            if (!longest) longest = text->states[t][size + 1];
-        }
-    }
-    return longest ? longest : text->states[0][0];
+/* The state of free text is the size of its longest suffix that starts the tag, and its node is `states` plus that
+   size. Returns the node after one more byte; KERF_DEAD if that completes the tag. */
+static kerf_node_id state_after(kerf_str tag, kerf_node_id states, size_t matched, unsigned byte) {
+    for (size_t size = KERF_MIN(matched + 1, tag.size); size > 0; size--)
+        if ((uint8_t)tag.data[size - 1] == byte && memcmp(tag.data, tag.data + matched + 1 - size, size - 1) == 0)
+            return size == tag.size ? KERF_DEAD : states + (kerf_node_id)size;
+    return states;
 }
 
-static kerf_node_id any_byte(kerf_grammar *g, const free_text *text, kerf_str read) {
-    kerf_node_id start = KERF_DEAD, to = state_after(text, read, 0);
+static kerf_node_id any_byte(kerf_grammar *g, kerf_str tag, kerf_node_id states, size_t matched) {
+    kerf_node_id start = KERF_DEAD, to = state_after(tag, states, matched, 0);
     for (unsigned low = 0, byte = 1; byte <= UINT8_MAX + 1; byte++) {
-        const kerf_node_id following = byte <= UINT8_MAX ? state_after(text, read, (uint8_t)byte) : KERF_DEAD;
+        const kerf_node_id following = byte <= UINT8_MAX ? state_after(tag, states, matched, byte) : KERF_DEAD;
         if (following == to) continue;
         start = kerf_grammar_range(g, low, byte - 1, to, start);
         to = following, low = byte;
@@ -63,17 +52,10 @@ static kerf_node_id any_byte(kerf_grammar *g, const free_text *text, kerf_str re
     return start;
 }
 
-kerf_node_id kerf_grammar_text_without(kerf_grammar *g, const char *tag, const char *other, kerf_node_id next) {
-    const size_t first_count = strlen(tag) + 1, count = first_count + strlen(other);
-    kerf_node_id *states = calloc(count + 1, sizeof *states);
-    if (!states) return kerf_grammar_fail(g, KERF_E_MEMORY, "out of memory");
-    const free_text text = {{kerf_str_of(tag), kerf_str_of(other)}, {states, states + first_count}};
-    for (size_t i = 0; i < count; i++) states[i] = kerf_grammar_label(g);
-    for (size_t i = 0; i < count; i++) {
-        const kerf_str read = i < first_count ? (kerf_str){tag, i} : (kerf_str){other, i - first_count};
-        kerf_grammar_bind(g, states[i], kerf_grammar_either(g, any_byte(g, &text, read), next));
-    }
-    const kerf_node_id start = states[0];
-    free(states);
-    return start;
+kerf_node_id kerf_grammar_text_without(kerf_grammar *g, const char *tag, kerf_node_id next) {
+    const kerf_node_id states = (kerf_node_id)g->count, count = (kerf_node_id)KERF_MAX(strlen(tag), 1);
+    for (uint32_t i = 0; i < count; i++) kerf_grammar_label(g);
+    for (uint32_t i = 0; i < count && kerf_grammar_ok(g); i++)
+        kerf_grammar_bind(g, states + i, kerf_grammar_either(g, any_byte(g, kerf_str_of(tag), states, i), next));
+    return kerf_grammar_ok(g) ? states : KERF_DEAD;
 }

@@ -28,8 +28,7 @@ typedef struct {
 static int compare_entries(const void *left, const void *right) {
     const sorted_token *a = left, *b = right;
     if (a->group != b->group) return a->group - b->group;
-    const int order = memcmp(a->text, b->text, KERF_MIN(a->size, b->size));
-    return order ? order : a->size - b->size;
+    return kerf_str_compare((kerf_str){a->text, a->size}, (kerf_str){b->text, b->size});
 }
 
 /* `spelled_by` gets a bit for each alphabet that has the character; 128 stands for all past ASCII. */

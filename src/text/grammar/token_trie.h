@@ -7,6 +7,7 @@
 #define KERF_TEXT_GRAMMAR_TOKEN_TRIE_H
 
 #include "text/grammar/grammar.h"
+#include "text/tokenizer.h"
 
 enum {
     KERF_TRIE_TOKEN_LIMIT = 254, /* bytes; a longer token is never offered */

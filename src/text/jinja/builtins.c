@@ -104,7 +104,8 @@ static jinja_value make_range(jinja_run *run, const jinja_call *call) {
                   stop = jinja_need_int(run, call->arg[has_start]);
     const int64_t step = call->arg[2].type != JINJA_ABSENT ? jinja_need_int(run, call->arg[2]) : 1;
     if (!step) jinja_refuse(run, "a range's step cannot be zero");
-    const __int128 span = (__int128)stop - start, count = KERF_MAX((span + step + (step > 0 ? -1 : 1)) / step, 0);
+    const __int128 distance = (__int128)stop - start;
+    const __int128 count = KERF_MAX((distance + step + (step > 0 ? -1 : 1)) / step, 0);
     if (count > RANGE_LIMIT) jinja_fail(run, KERF_E_LIMIT, "a range is longer than the limit of %d", RANGE_LIMIT);
     jinja_value *items = jinja_alloc(run, (size_t)count, sizeof *items);
     for (__int128 i = 0; i < count; i++) items[i] = jinja_int((int64_t)(start + i * step));

@@ -101,7 +101,7 @@ static size_t pieces_size(const kerf_json *json) {
 
 static void append_pieces(jinja_run *run, jinja_value *text, const kerf_json *json) {
     if (kerf_json_is(json, KERF_JSON_STRING)) {
-        jinja_append_utf8(run, text, json->text, json->size, !json->is_trusted, KERF_E_ARGUMENT);
+        jinja_append_utf8(run, text, json->text, json->size, !json->is_trusted);
     } else if (json && json->is_trusted) {
         for (size_t i = 0; i < kerf_json_count(json); i++) append_pieces(run, text, kerf_json_at(json, i));
     } else {

@@ -1,5 +1,4 @@
 /* Source to tokens, with trim_blocks and lstrip_blocks on. */
-#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -121,14 +120,10 @@ static bool lex_raw(lexer *l) {
 }
 
 static jinja_char read_code(lexer *l, unsigned base, int least, int most) {
-    static const char digits[] = "0123456789abcdef";
     jinja_char code = 0;
     int count = 0;
-    for (; count < most && is_one_of(peek(l, 0), "0123456789abcdefABCDEF"); count++, l->at++) {
-        const unsigned digit = (unsigned)(strchr(digits, tolower(peek(l, 0))) - digits);
-        if (digit >= base) break;
-        code = code * base + digit;
-    }
+    for (; count < most && (unsigned)kerf_hex_digit(peek(l, 0)) < base; count++, l->at++)
+        code = code * base + (unsigned)kerf_hex_digit(peek(l, 0));
     if (count < least || !utf8proc_codepoint_valid((int32_t)code))
         jinja_fail(l->run, KERF_E_FORMAT, "a string has a bad escape");
     return code;

@@ -53,8 +53,7 @@ static jinja_value end_item(jinja_run *run, const jinja_call *call) {
 
 static jinja_value reverse(jinja_run *run, const jinja_call *call) {
     const bool is_text = call->self.type == JINJA_STRING;
-    const jinja_value items = jinja_slice(run, is_text ? call->self : jinja_iterate(run, call->self),
-                                          jinja_empty(JINJA_NONE), jinja_empty(JINJA_NONE), jinja_int(-1));
+    const jinja_value items = jinja_reversed(run, is_text ? call->self : jinja_iterate(run, call->self));
     return is_text || call->self.type == JINJA_GENERATOR ? items : as_generator(items);
 }
 

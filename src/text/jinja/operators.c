@@ -195,7 +195,7 @@ static int64_t slice_bound(jinja_run *run, jinja_value bound, int64_t length, bo
 
 jinja_value jinja_slice(jinja_run *run, jinja_value sequence, jinja_value start, jinja_value stop, jinja_value step) {
     if (!jinja_is_indexed(sequence)) jinja_mismatch(run, sequence, "a string or list to slice");
-    int64_t stride = jinja_is_given(step) ? jinja_need_int(run, step) : 1;
+    int64_t stride = jinja_optional_int(run, step, 1);
     if (!stride) jinja_refuse(run, "a slice's step cannot be zero");
     stride = KERF_MIN(stride, KERF_JINJA_LENGTH_LIMIT);
     const int64_t first = slice_bound(run, start, sequence.length, stride < 0, true);
@@ -205,6 +205,10 @@ jinja_value jinja_slice(jinja_run *run, jinja_value sequence, jinja_value start,
     for (int64_t at = first; stride > 0 ? at < end : at > end; at += stride)
         jinja_append(run, &result, jinja_part(sequence, (size_t)at, (size_t)at + 1));
     return result;
+}
+
+jinja_value jinja_reversed(jinja_run *run, jinja_value sequence) {
+    return jinja_slice(run, sequence, jinja_empty(JINJA_NONE), jinja_empty(JINJA_NONE), jinja_int(-1));
 }
 
 jinja_value jinja_sort(jinja_run *run, jinja_value items, jinja_value keys, bool reverse) {

@@ -215,7 +215,7 @@ static jinja_node *parse_test(jinja_parser *p, jinja_node *subject) {
     return negated ? jinja_new_node(p, NODE_NOT, node) : node;
 }
 
-/* A sign is a product with 1 or -1, and binds tighter than a filter. */
+/* A unary sign multiplies by 1 or -1, and binds tighter than a filter. */
 static jinja_node *parse_signed(jinja_parser *p) {
     const bool minus = jinja_accept(p, "-");
     if (!minus && !jinja_accept(p, "+")) return parse_postfix(p, jinja_parse_primary(p));

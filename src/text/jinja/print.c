@@ -2,13 +2,12 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
 #include "text/jinja/value.h"
 
-enum { NUMBER_SIZE = 32, FLOAT_STEPS = 200 };
+enum { NUMBER_SIZE = KERF_JSON_REAL_SIZE, FLOAT_STEPS = 200 };
 
 typedef struct {
     jinja_run *run;
@@ -16,17 +15,6 @@ typedef struct {
     jinja_value text;
     size_t level;
 } printer;
-
-/* The fewest digits that read back as `x`, laid out as Python does. */
-static void format_real(char out[NUMBER_SIZE], double x) {
-    int decimals = 0;
-    for (;; decimals++) {
-        snprintf(out, NUMBER_SIZE, "%.*e", decimals, x);
-        if (decimals == 16 || strtod(out, NULL) == x) break;
-    }
-    const int exponent = (int)strtol(strchr(out, 'e') + 1, NULL, 10);
-    if (exponent >= -4 && exponent < 16) snprintf(out, NUMBER_SIZE, "%.*f", KERF_MAX(decimals - exponent, 1), x);
-}
 
 static const char *scalar_text(const printer *p, const jinja_value *value, char number[NUMBER_SIZE]) {
     static const char *const words[2][6] = {{"False", "True", "None", "nan", "inf", "-inf"},
@@ -42,7 +30,7 @@ static const char *scalar_text(const printer *p, const jinja_value *value, char 
     if (isnan(value->real)) return word[3];
     if (isinf(value->real)) return word[value->real > 0 ? 4 : 5];
     jinja_spend(p->run, FLOAT_STEPS);
-    format_real(number, value->real);
+    kerf_json_real_write_python(number, value->real);
     return number;
 }
 

@@ -3,10 +3,6 @@
 
 enum { LEFT = 1, RIGHT = 2, BOTH = LEFT | RIGHT, MUST_FIND = 4 };
 
-static int64_t optional_int(jinja_run *run, jinja_value value, int64_t fallback) {
-    return jinja_is_given(value) ? jinja_need_int(run, value) : fallback;
-}
-
 static bool is_stripped(jinja_run *run, jinja_value text, size_t at, jinja_value set) {
     jinja_spend(run, 1);
     return jinja_is_given(set) ? jinja_find(run, set, jinja_element(text, at), 0) >= 0 : jinja_is_space(text.chars[at]);
@@ -32,10 +28,6 @@ static jinja_value change_case(jinja_run *run, const jinja_call *call) {
 
 static jinja_value is_of_class(jinja_run *run, const jinja_call *call) {
     return jinja_bool(jinja_is_of_class(run, call->self, (jinja_class)call->variant));
-}
-
-static jinja_value reversed(jinja_run *run, jinja_value sequence) {
-    return jinja_slice(run, sequence, jinja_empty(JINJA_NONE), jinja_empty(JINJA_NONE), jinja_int(-1));
 }
 
 /* A negative `most` sets no limit. */
@@ -69,13 +61,13 @@ static jinja_value split_at(jinja_run *run, jinja_value text, jinja_value separa
 
 static jinja_value split(jinja_run *run, const jinja_call *call) {
     jinja_value separator = call->arg[0];
-    const int64_t most = optional_int(run, call->arg[1], -1);
+    const int64_t most = jinja_optional_int(run, call->arg[1], -1);
     if (jinja_is_given(separator)) jinja_need_string(run, separator);
     if (call->variant == LEFT) return split_at(run, call->self, separator, most);
-    if (jinja_is_given(separator)) separator = reversed(run, separator);
-    const jinja_value mirrored = split_at(run, reversed(run, call->self), separator, most);
+    if (jinja_is_given(separator)) separator = jinja_reversed(run, separator);
+    const jinja_value mirrored = split_at(run, jinja_reversed(run, call->self), separator, most);
     jinja_value parts = jinja_empty(JINJA_LIST);
-    for (size_t i = mirrored.length; i > 0; i--) jinja_push(run, &parts, reversed(run, mirrored.items[i - 1]));
+    for (size_t i = mirrored.length; i > 0; i--) jinja_push(run, &parts, jinja_reversed(run, mirrored.items[i - 1]));
     return parts;
 }
 
@@ -122,7 +114,7 @@ static jinja_value replace(jinja_run *run, const jinja_call *call) {
     jinja_value (*const to_text)(jinja_run *, jinja_value) = call->variant == STRICT ? jinja_need_string : jinja_str;
     const jinja_value text = to_text(run, call->self), old = to_text(run, call->arg[0]),
                       new = to_text(run, call->arg[1]);
-    const int64_t most = optional_int(run, call->arg[2], -1);
+    const int64_t most = jinja_optional_int(run, call->arg[2], -1);
     jinja_value out = jinja_empty(JINJA_STRING);
     size_t copied = 0, from = 0;
     for (int64_t done = 0; done != most; done++) {
@@ -202,7 +194,8 @@ static jinja_value pad(jinja_run *run, const jinja_call *call) {
                                                                     ? jinja_need_string(run, call->arg[1])
                                                                     : jinja_ascii(run, " ");
     if (fill.length != 1) jinja_refuse(run, "the fill must be one character");
-    const int64_t width = optional_int(run, call->arg[0], 80), margin = KERF_MAX(width, text.length) - text.length;
+    const int64_t width = jinja_optional_int(run, call->arg[0], 80),
+                  margin = KERF_MAX(width, text.length) - text.length;
     const int64_t before = call->variant == BOTH   ? margin / 2 + (margin & width & 1)
                            : call->variant == LEFT ? 0
                                                    : margin;
@@ -257,7 +250,7 @@ static jinja_value indent(jinja_run *run, const jinja_call *call) {
     const jinja_value newline = jinja_ascii(run, "\n"), width = call->arg[0];
     const jinja_value margin = width.type == JINJA_STRING ? width
                                                           : jinja_operate(run, JINJA_MULTIPLY, jinja_ascii(run, " "),
-                                                                          jinja_int(optional_int(run, width, 4)));
+                                                                          jinja_int(jinja_optional_int(run, width, 4)));
     const jinja_value text = jinja_operate(run, JINJA_CONCAT, jinja_need_string(run, call->self), newline);
     const jinja_value lines = lines_of(run, text, false);
     jinja_value out = jinja_empty(JINJA_STRING);

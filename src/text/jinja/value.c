@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <utf8proc.h>
 
 enum { SPARE_BYTES = 48, SPARE_FRACTION = 64, BYTES_PER_STEP = 64 };
 
@@ -69,6 +68,10 @@ bool jinja_truth(jinja_value value) {
 int64_t jinja_need_int(jinja_run *run, jinja_value value) {
     if (!jinja_is_integer(value)) jinja_mismatch(run, value, "an integer");
     return value.integer;
+}
+
+int64_t jinja_optional_int(jinja_run *run, jinja_value value, int64_t fallback) {
+    return jinja_is_given(value) ? jinja_need_int(run, value) : fallback;
 }
 
 double jinja_need_real(jinja_run *run, jinja_value value) {
@@ -175,25 +178,15 @@ bool jinja_spells(jinja_value text, const char *ascii) {
     return !ascii[text.length];
 }
 
-bool jinja_is_space(jinja_char c) {
-    const int32_t code = jinja_code(c);
-    if (code < 0x80) return (code >= '\t' && code <= '\r') || (code >= 0x1c && code <= ' ');
-    const utf8proc_category_t category = utf8proc_category(code);
-    return code == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
-}
-
 /* Counts the characters, and writes them unless `chars` is NULL. */
 static size_t decode(jinja_run *run, jinja_char *chars, const char *utf8, size_t size, bool plain, kerf_status status) {
     size_t length = 0;
     for (size_t at = 0; at < size; length++) {
-        int32_t code = (uint8_t)utf8[at];
-        const utf8proc_ssize_t used =
-            code < 0x80 ? 1 : utf8proc_iterate((const uint8_t *)utf8 + at, (utf8proc_ssize_t)(size - at), &code);
-        if (used < 0) jinja_fail(run, status, "text is not valid UTF-8 at byte %zu", at);
+        const int32_t code = kerf_utf8_next((kerf_str){utf8, size}, &at);
+        if (code < 0) jinja_fail(run, status, "text is not valid UTF-8 at byte %zu", at - 1);
         if (length == KERF_JINJA_LENGTH_LIMIT)
             jinja_fail(run, KERF_E_LIMIT, "a text is longer than the limit of %d characters", KERF_JINJA_LENGTH_LIMIT);
         if (chars) chars[length] = (jinja_char)code | (plain ? JINJA_PLAIN : 0);
-        at += (size_t)used;
     }
     return length;
 }
@@ -204,9 +197,9 @@ jinja_value jinja_decode(jinja_run *run, const char *utf8, size_t size, bool pla
     return (jinja_value){.type = JINJA_STRING, .length = (uint32_t)length, .chars = chars};
 }
 
-void jinja_append_utf8(jinja_run *run, jinja_value *text, const char *utf8, size_t size, bool plain,
-                       kerf_status status) {
-    if (size) decode(run, extend(run, text, decode(run, NULL, utf8, size, plain, status)), utf8, size, plain, status);
+void jinja_append_utf8(jinja_run *run, jinja_value *text, const char *utf8, size_t size, bool plain) {
+    const size_t length = decode(run, NULL, utf8, size, plain, KERF_E_ARGUMENT);
+    if (length) decode(run, extend(run, text, length), utf8, size, plain, KERF_E_ARGUMENT);
 }
 
 const char *jinja_encode(jinja_run *run, jinja_value text) {

@@ -5,13 +5,18 @@
 
 #include <setjmp.h>
 
-#include "base/arena.h"
+#include "base/utf8.h"
 #include "text/jinja/jinja.h"
 
 /* A code point, with JINJA_PLAIN set if it came from the request. The mark goes wherever the character is copied. */
 typedef uint32_t jinja_char;
 enum { JINJA_PLAIN = 1 << 30 };
 static inline int32_t jinja_code(jinja_char c) { return (int32_t)(c & (JINJA_PLAIN - 1)); }
+
+/* Python also counts the four ASCII separators as white space. */
+static inline bool jinja_is_space(jinja_char c) {
+    return (jinja_code(c) >= 0x1c && jinja_code(c) <= 0x1f) || kerf_is_white_space(jinja_code(c));
+}
 
 typedef enum {
     JINJA_ABSENT, /* an argument that was not given; templates never see it */
@@ -113,6 +118,7 @@ static inline bool jinja_is_given(jinja_value v) { return v.type != JINJA_ABSENT
 jinja_value jinja_undefined(jinja_value name);
 bool jinja_truth(jinja_value value);
 int64_t jinja_need_int(jinja_run *run, jinja_value value);
+int64_t jinja_optional_int(jinja_run *run, jinja_value value, int64_t fallback); /* if it is absent or none */
 double jinja_need_real(jinja_run *run, jinja_value value);
 jinja_value jinja_need_string(jinja_run *run, jinja_value value);
 
@@ -131,11 +137,9 @@ jinja_value jinja_element(jinja_value sequence, size_t index);
 jinja_value jinja_iterate(jinja_run *run, jinja_value value);
 
 bool jinja_spells(jinja_value text, const char *ascii);
-bool jinja_is_space(jinja_char c);
 /* Text that is not UTF-8 fails with `status`. */
 jinja_value jinja_decode(jinja_run *run, const char *utf8, size_t size, bool plain, kerf_status status);
-void jinja_append_utf8(jinja_run *run, jinja_value *text, const char *utf8, size_t size, bool plain,
-                       kerf_status status);
+void jinja_append_utf8(jinja_run *run, jinja_value *text, const char *utf8, size_t size, bool plain);
 /* An empty string with room for `length` characters. */
 jinja_value jinja_reserve(jinja_run *run, size_t length);
 const char *jinja_encode(jinja_run *run, jinja_value text);
@@ -157,7 +161,7 @@ typedef enum {
     JINJA_MODULO,
     JINJA_POWER,
     JINJA_CONCAT,
-    JINJA_SIGN, /* a product of numbers only */
+    JINJA_SIGN, /* unary plus or minus: it multiplies by 1 or -1, and takes only numbers */
     JINJA_EQ,
     JINJA_NE,
     JINJA_LT,
@@ -175,6 +179,7 @@ bool jinja_matches_at(jinja_run *run, jinja_value text, size_t at, jinja_value p
 /* -1 if `part` is not in `text` at or after `from`. */
 int64_t jinja_find(jinja_run *run, jinja_value text, jinja_value part, size_t from);
 jinja_value jinja_slice(jinja_run *run, jinja_value sequence, jinja_value start, jinja_value stop, jinja_value step);
+jinja_value jinja_reversed(jinja_run *run, jinja_value sequence);
 /* `items` in the stable order of their `keys`. */
 jinja_value jinja_sort(jinja_run *run, jinja_value items, jinja_value keys, bool reverse);
 

@@ -41,7 +41,7 @@ static jinja_value read_number(jinja_run *run, jinja_value text, int base) {
 }
 
 static jinja_value to_number(jinja_run *run, const jinja_call *call) {
-    const int64_t base = jinja_is_given(call->arg[1]) ? jinja_need_int(run, call->arg[1]) : 10;
+    const int64_t base = jinja_optional_int(run, call->arg[1], 10);
     if (base < 2 || base > 36) jinja_refuse(run, "the base must be from 2 to 36");
     if (call->self.type == JINJA_UNDEFINED) jinja_mismatch(run, call->self, "a number");
     const jinja_value number = call->self.type == JINJA_STRING ? read_number(run, call->self, (int)base) : call->self;
@@ -62,7 +62,7 @@ static jinja_value absolute(jinja_run *run, const jinja_call *call) {
 
 static jinja_value rounded(jinja_run *run, const jinja_call *call) {
     const double x = jinja_need_real(run, call->self);
-    const int64_t decimals = jinja_is_given(call->arg[0]) ? jinja_need_int(run, call->arg[0]) : 0;
+    const int64_t decimals = jinja_optional_int(run, call->arg[0], 0);
     if (decimals < 0 || decimals > DECIMALS_LIMIT)
         jinja_fail(run, KERF_E_UNSUPPORTED, "'round' takes 0 to %d decimals", DECIMALS_LIMIT);
     const jinja_value method =

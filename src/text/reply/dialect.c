@@ -29,7 +29,7 @@ static const char *const mark_keys[KERF_MARK_COUNT] = {
 };
 
 typedef struct {
-    const kerf_toml *list, *item; /* `item` is NULL if no format_entry fits the template */
+    const kerf_toml *list, *item; /* `item` is NULL if no entry fits the template */
 } format_entry;
 
 static format_entry recognise(const kerf_toml *list, const kerf_chat *chat) {
@@ -42,7 +42,7 @@ static format_entry recognise(const kerf_toml *list, const kerf_chat *chat) {
     return (format_entry){list, NULL};
 }
 
-/* An format_entry's own field, or that of the one which it is `like`. */
+/* An entry's own field, or that of the one which it is `like`. */
 static const kerf_toml *field(format_entry e, const char *key) {
     const kerf_toml *value = kerf_toml_get(e.item, key), *like = kerf_toml_get(e.item, "like");
     for (size_t i = 0; !value && like && i < e.list->count; i++)
@@ -72,9 +72,7 @@ void kerf_dialect_find_tokens(kerf_dialect *dialect, const kerf_tokenizer *token
     for (int32_t id = 0, count = (int32_t)kerf_tokenizer_size(tokenizer); id < count; id++) {
         if (!kerf_tokenizer_is_control(tokenizer, id) || tokens->count == KERF_MARKER_LIMIT) continue;
         const kerf_str text = kerf_tokenizer_bytes(tokenizer, id);
-        size_t end = 0;
-        while (end < end_count && ends[end] != id) end++;
-        if (end < end_count || !kerf_dialect_mentions(dialect, KERF_MARK_OPEN, text)) continue;
+        if (kerf_ids_have(ends, end_count, id) || !kerf_dialect_mentions(dialect, KERF_MARK_OPEN, text)) continue;
         tokens->ids[tokens->count] = id;
         tokens->texts[tokens->count++] = text;
     }
@@ -121,10 +119,8 @@ kerf_status kerf_dialect_is_generic(bool *out, const kerf_chat *chat, kerf_error
 }
 
 static bool ends_with(kerf_str text, const kerf_spellings *mark) {
-    for (size_t i = 0; i < mark->count; i++) {
-        const kerf_str end = kerf_trimmed(kerf_str_of(mark->items[i]));
-        if (text.size >= end.size && memcmp(text.data + text.size - end.size, end.data, end.size) == 0) return true;
-    }
+    for (size_t i = 0; i < mark->count; i++)
+        if (kerf_str_ends(text, kerf_trimmed(kerf_str_of(mark->items[i])))) return true;
     return false;
 }
 

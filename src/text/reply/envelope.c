@@ -1,4 +1,5 @@
-#include "text/reply/envelope.h"
+/* An envelope: a tool call as one JSON object, in any of the ways that models name and order its members. */
+#include "text/reply/splitter.h"
 
 static const char *const name_keys[] = {"name", "tool_name", "function", "tool", NULL};
 static const char *const argument_keys[] = {"arguments", "parameters", "args", "input", NULL};
@@ -38,8 +39,8 @@ kerf_str kerf_envelope_read(kerf_buffer *arguments, kerf_json_doc *doc, kerf_str
     if (given) rest = kerf_json_without(doc, rest, given->key);
     const kerf_json *others = rest;
     for (const char *const *key = label_keys; *key; key++) others = kerf_json_without(doc, others, *key);
-    if (kerf_json_is(value, KERF_JSON_STRING) && kerf_json_size(value) > 0) {
-        value = parse(doc, (kerf_str){kerf_json_text(value), kerf_json_size(value)});
+    if (kerf_json_size(value) > 0) {
+        value = parse(doc, kerf_json_str(value));
         if (!value) return none;
     } else if (is_marked && !given && kerf_json_count(others) > 0) {
         value = rest; /* the arguments stand beside the name */
@@ -49,5 +50,5 @@ kerf_str kerf_envelope_read(kerf_buffer *arguments, kerf_json_doc *doc, kerf_str
     }
     if (!kerf_json_is(value, KERF_JSON_OBJECT) || kerf_json_count(others) > 0) return none;
     put(arguments, value);
-    return (kerf_str){kerf_json_text(name->value), kerf_json_size(name->value)};
+    return kerf_json_str(name->value);
 }

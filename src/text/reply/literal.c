@@ -1,7 +1,5 @@
 #include "text/reply/literal.h"
 
-#define DIGITS "0123456789"
-
 static void put(kerf_buffer *out, const char *bytes, size_t size) {
     if (out) kerf_buffer_append(out, bytes, size);
 }
@@ -25,15 +23,14 @@ static kerf_str take_word(kerf_literal *l) {
     return word;
 }
 
-static char closer_of(const kerf_literal *l) { return (char)(l->depth > 0 ? l->mark_enders[l->depth - 1] : '\0'); }
+static char closer_of(const kerf_literal *l) { return (char)(l->depth > 0 ? l->closers[l->depth - 1] : '\0'); }
 static bool in_keywords(const kerf_literal *l) { return l->kind == KERF_LITERAL_KEYWORDS && l->depth == 1; }
 static bool in_object(const kerf_literal *l) { return closer_of(l) == '}' || in_keywords(l); }
 static bool is_colon(const kerf_literal *l, char byte) { return byte == ':' || (byte == '=' && in_keywords(l)); }
 
 void kerf_literal_begin(kerf_literal *l, kerf_literal_kind kind) {
     static const kerf_literal_state states[] = {KERF_WANTS_VALUE, KERF_WANTS_BRACE, KERF_WANTS_ITEM};
-    *l =
-        (kerf_literal){.kind = kind, .state = states[kind], .depth = kind == KERF_LITERAL_KEYWORDS, .mark_enders = ")"};
+    *l = (kerf_literal){.kind = kind, .state = states[kind], .depth = kind == KERF_LITERAL_KEYWORDS, .closers = ")"};
 }
 
 /* Copies a byte of a literal that could not be repaired. Brackets are still counted, to find where it ends. */
@@ -71,7 +68,7 @@ static void close_container(kerf_literal *l, kerf_buffer *out) {
 
 static bool skip_digits(kerf_str text, size_t *at) {
     const size_t start = *at;
-    while (*at < text.size && kerf_is_among(text.data[*at], DIGITS)) ++*at;
+    while (*at < text.size && kerf_is_among(text.data[*at], "0123456789")) ++*at;
     return *at > start;
 }
 
@@ -95,7 +92,7 @@ static void end_word(kerf_literal *l, kerf_buffer *out) {
     static const char *const constants[] = {"true", "True", "false", "False", "null", "None"};
     const kerf_str word = kerf_trimmed(take_word(l));
     size_t i = 0;
-    while (i < KERF_COUNT(constants) && !kerf_str_equal(word, kerf_str_of(constants[i]))) i++;
+    while (i < KERF_COUNT(constants) && !kerf_str_is(word, constants[i])) i++;
     if (!l->is_key && i < KERF_COUNT(constants)) {
         put_text(out, constants[i - i % 2]);
     } else if (!l->is_key && is_number(word)) {
@@ -145,8 +142,7 @@ static void close_string(kerf_literal *l, kerf_buffer *out) {
 /* False if the backslash stood for itself, and the byte is still to be read. */
 static bool read_escape(kerf_literal *l, char byte, kerf_buffer *out) {
     const bool is_python = l->quote == '\'' || l->kind == KERF_LITERAL_KEYWORDS, is_first = l->word_size == 1;
-    if (is_first ? !kerf_is_among(byte, is_python ? "\"'\\/bfnrtux" : "\"'\\/bfnrtu")
-                 : !kerf_is_among(byte, DIGITS "abcdefABCDEF")) {
+    if (is_first ? !kerf_is_among(byte, is_python ? "\"'\\/bfnrtux" : "\"'\\/bfnrtu") : kerf_hex_digit(byte) < 0) {
         put_escaped(out, take_word(l));
         return false;
     }
@@ -194,10 +190,10 @@ static bool read_string(kerf_literal *l, char byte, kerf_buffer *out) {
 static bool wants_item(const kerf_literal *l) { return l->state == KERF_WANTS_VALUE || l->state == KERF_WANTS_ITEM; }
 
 static bool open_container(kerf_literal *l, char byte, kerf_buffer *out) {
-    if ((l->state == KERF_WANTS_ITEM && in_object(l)) || l->depth == sizeof l->mark_enders) return false;
+    if ((l->state == KERF_WANTS_ITEM && in_object(l)) || l->depth == sizeof l->closers) return false;
     begin_item(l, out);
     if (l->state != KERF_WANTS_BRACE) put_text(out, byte == '{' ? "{" : "[");
-    l->mark_enders[l->depth++] = (char)(byte == '{' ? '}' : byte == '[' ? ']' : ')');
+    l->closers[l->depth++] = (char)(byte == '{' ? '}' : byte == '[' ? ']' : ')');
     l->state = KERF_WANTS_ITEM;
     return true;
 }

@@ -30,14 +30,14 @@ typedef struct {
     kerf_literal_state state;
     bool takes_words; /* a bare word that is no constant or number is a string, as a bare key always is */
     bool owes_comma, is_key;
-    char quote;         /* that opened the string at hand; 0 outside of one */
+    char quote;         /* that opened the current string; 0 outside of one */
     bool is_marked;     /* that string stands between two marks, and has no escapes */
     bool is_empty;      /* so far */
     bool is_triple;     /* as Python quotes it */
     unsigned end_count; /* quotes that may be its end */
     size_t depth, word_size;
-    char mark_enders[KERF_LITERAL_DEPTH_LIMIT];
-    char word[KERF_LITERAL_WORD_LIMIT]; /* a bare word, an escape, or the white space after a quote */
+    char closers[KERF_LITERAL_DEPTH_LIMIT]; /* the bracket that ends each open container */
+    char word[KERF_LITERAL_WORD_LIMIT];     /* a bare word, an escape, or the white space after a quote */
 } kerf_literal;
 
 void kerf_literal_begin(kerf_literal *l, kerf_literal_kind kind);

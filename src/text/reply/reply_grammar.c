@@ -1,9 +1,9 @@
-#include "text/reply/reply_grammar.h"
-
+/* Builds the grammar of a whole reply or of its tool calls, in one dialect. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "text/reply/mark.h"
+#include "text/reply/spec.h"
 
 enum { TEXT_LIMIT = 128 }; /* bytes of a pattern between two wildcards */
 
@@ -76,9 +76,9 @@ static void check_keys(kerf_grammar *g, const kerf_tool *tool, const char *name,
             size++;
         const bool fits =
             size > 0 && size <= KERF_TOOL_NAME_LIMIT && size == key.size && kerf_trimmed(key).size == size;
-        if (!fits && g->error.status == KERF_OK)
-            kerf_error_set(&g->error, KERF_E_UNSUPPORTED, "%s: this model's form of call cannot hold the key '%.80s'",
-                           name, key.data);
+        if (!fits)
+            kerf_grammar_fail(g, KERF_E_UNSUPPORTED, "%s: this model's form of call cannot hold the key '%.80s'", name,
+                              key.data);
     }
 }
 
@@ -106,17 +106,13 @@ kerf_node_id kerf_grammar_arguments(kerf_grammar *g, const kerf_dialect *dialect
     return kerf_grammar_schema(g, &schema);
 }
 
-static kerf_node_id punctuation(kerf_grammar *g, const char *text, kerf_node_id next) {
-    return kerf_grammar_bytes(g, kerf_str_of(text), kerf_grammar_blank(g, next));
-}
-
 /* From a call's arguments on. */
 static kerf_node_id after_arguments(kerf_reply_spec *spec, kerf_node_id call) {
     kerf_grammar *g = &spec->grammar;
     const kerf_dialect *dialect = spec->dialect;
     kerf_node_id again = KERF_DEAD, end = mark(spec, KERF_MARK_CLOSE, KERF_END);
     if (dialect->is_list) {
-        again = punctuation(g, ",", call);
+        again = kerf_grammar_punctuation(g, ',', call);
         end = kerf_grammar_blank(g, kerf_grammar_bytes(g, kerf_str_of("]"), end));
     } else if (dialect->between) {
         again = write_text(g, dialect, kerf_str_of(dialect->between), call);
@@ -130,7 +126,7 @@ kerf_node_id kerf_grammar_calls(kerf_reply_spec *spec, const kerf_tool *tools, c
     const kerf_dialect *dialect = spec->dialect;
     const char *pattern = kerf_dialect_mark(dialect, KERF_MARK_CALL);
     kerf_word *names = calloc(count, sizeof *names);
-    if (!names) return (void)kerf_fail_memory(&g->error), KERF_DEAD;
+    if (!names) return kerf_grammar_fail_memory(g);
     const kerf_node_id call = kerf_grammar_label(g), after = after_arguments(spec, call);
     for (size_t i = 0; i < count; i++)
         names[i] = (kerf_word){tools[i].name, spell(g, dialect, second_half(pattern), WHOLE, tools[i].name,
@@ -138,7 +134,7 @@ kerf_node_id kerf_grammar_calls(kerf_reply_spec *spec, const kerf_tool *tools, c
     kerf_grammar_bind(g, call,
                       spell(g, dialect, pattern, FIRST_HALF, tools->name, kerf_grammar_words(g, names, count)));
     free(names);
-    const kerf_node_id calls = dialect->is_list ? punctuation(g, "[", call) : call;
+    const kerf_node_id calls = dialect->is_list ? kerf_grammar_punctuation(g, '[', call) : call;
     if (spec->enforces == KERF_ENFORCE_CALLS) {
         spec->after_open = kerf_grammar_blank(g, calls);
         for (size_t i = 0; i < count; i++)
@@ -175,7 +171,7 @@ void kerf_grammar_reply(kerf_reply_spec *spec, kerf_node_id format, kerf_node_id
     spec->starts[KERF_REASONING_OVER] = spaced(spec, optional_mark(spec, KERF_MARK_HEADER, answer));
     if (marks[KERF_MARK_THINK_OPEN].count == 0) return;
     const kerf_node_id inside =
-        kerf_grammar_text_without(g, marks[KERF_MARK_THINK_CLOSE].items[0], "",
+        kerf_grammar_text_without(g, marks[KERF_MARK_THINK_CLOSE].items[0],
                                   any_mark(spec, KERF_MARK_THINK_CLOSE, spec->starts[KERF_REASONING_OVER]));
     spec->starts[KERF_REASONING_OPEN] = inside;
     spec->starts[KERF_REASONING_POSSIBLE] =

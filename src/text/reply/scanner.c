@@ -66,8 +66,9 @@ static found_mark find(view *v, unsigned marks, size_t at) {
         const kerf_mark mark = (kerf_mark)__builtin_ctz(marks);
         const kerf_spellings *spellings = &v->dialect->marks[mark];
         const bool only_first = is_exact(v) && (mark == KERF_MARK_KEY || mark == KERF_MARK_VALUE_CLOSE);
-        const bool is_slip = v->s->state < KERF_IN_MARKUP && *kerf_dialect_mark(v->dialect, KERF_MARK_OPEN);
-        const bool needs_tool = mark == KERF_MARK_CALL && (is_slip || is_exact(v));
+        /* A call that lacks the opening mark of its dialect counts only if it names a known tool. */
+        const bool lacks_open = v->s->state < KERF_IN_MARKUP && *kerf_dialect_mark(v->dialect, KERF_MARK_OPEN);
+        const bool needs_tool = mark == KERF_MARK_CALL && (lacks_open || is_exact(v));
         for (size_t i = 0; i < (only_first ? 1 : spellings->count); i++) {
             const char *pattern = spellings->items[i];
             if (!is_watched(v, mark, pattern)) continue;
@@ -104,7 +105,7 @@ static void begin_call(kerf_reply_scanner *s, kerf_str name) {
     s->literal.takes_words = s->spec->dialect->marks[KERF_MARK_QUOTE].count > 0;
 }
 
-/* A mark ends the call at hand, if there is one. Unless it `closes` the call, it cuts it off. */
+/* A mark ends the current call, if there is one. Unless it `closes` the call, it cuts it off. */
 static void end_call(kerf_reply_scanner *s, bool closes) {
     if (s->state == KERF_IN_ARGUMENTS || s->state == KERF_IN_ENVELOPE)
         s->whole_count += kerf_literal_end(&s->literal, closes, s->json) && s->state == KERF_IN_ARGUMENTS;

@@ -53,8 +53,8 @@ typedef struct {
     bool may_reason;
     bool is_fresh;         /* the current state has only just been entered, and has read nothing */
     bool is_unmarked;      /* nothing says that the markup holds calls but their own keys */
-    const kerf_tool *tool; /* of the call at hand; NULL if its name is unknown */
-    bool value_has_close;  /* the value at hand holds the mark that closes one */
+    const kerf_tool *tool; /* of the current call; NULL if its name is unknown */
+    bool value_has_close;  /* the current value holds the mark that closes one */
     size_t tag_depth;
     uint32_t call_count, whole_count; /* calls begun and calls completed, not counting envelopes */
     kerf_literal literal;

@@ -1,9 +1,5 @@
 #include "text/reply/spec.h"
 
-#include "text/grammar/matcher.h"
-#include "text/grammar/syntax/syntax.h"
-#include "text/reply/reply_grammar.h"
-
 /* What the masks must enforce. */
 typedef struct {
     const kerf_structure_options *options;
@@ -143,8 +139,4 @@ kerf_status kerf_reply_spec_init(kerf_reply_spec *spec, const kerf_dialect *dial
 void kerf_reply_spec_free(kerf_reply_spec *spec) {
     kerf_grammar_free(&spec->grammar);
     kerf_json_doc_free(&spec->json);
-}
-
-size_t kerf_reply_spec_bytes(const kerf_reply_spec *spec) {
-    return spec->json.arena.total + kerf_grammar_memory(&spec->grammar);
 }

@@ -29,6 +29,17 @@ kerf_status kerf_reply_spec_init(kerf_reply_spec *spec, const kerf_dialect *dial
                                  const kerf_structure_options *options, kerf_error *err);
 void kerf_reply_spec_free(kerf_reply_spec *spec);
 
-size_t kerf_reply_spec_bytes(const kerf_reply_spec *spec);
+/* reply_grammar.c */
+
+/* The rule of arguments that fit a tool's parameters, or of any arguments if `tool` is NULL. */
+kerf_node_id kerf_grammar_arguments(kerf_grammar *g, const kerf_dialect *dialect, const kerf_tool *tool, long *budget);
+
+/* Calls of `count` of the spec's tools, to the reply's end. `arguments` has the rule of each. If masks enforce
+   only calls, this sets `after_open` and `after_call`. */
+kerf_node_id kerf_grammar_calls(kerf_reply_spec *spec, const kerf_tool *tools, const kerf_node_id *arguments,
+                                size_t count);
+
+/* Sets the spec's `starts`: any reasoning, and then `calls` or a text of the rule `format`. Either may be dead. */
+void kerf_grammar_reply(kerf_reply_spec *spec, kerf_node_id format, kerf_node_id calls);
 
 #endif

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "text/reply/envelope.h"
-
 #define BUFFERS(s) {&(s)->held, &(s)->blanks, &(s)->markup, &(s)->json, &(s)->tags.value, &(s)->quoted, &(s)->texts}
 
 void kerf_splitter_init(kerf_splitter *s, const kerf_reply_spec *spec, kerf_reasoning reasoning) {

@@ -40,4 +40,8 @@ void kerf_splitter_free(kerf_splitter *s);
 /* Sets `parts`, as kerf_parser_push describes. False if memory ran out. */
 bool kerf_splitter_push(kerf_splitter *s, kerf_str text, kerf_finish finish);
 
+/* envelope.c. Returns the name, which lives in `doc`, and appends the arguments. The name is empty if `json` is no
+   call. Unless `is_marked`, it counts as a call only if it has an object of arguments and no unknown member. */
+kerf_str kerf_envelope_read(kerf_buffer *arguments, kerf_json_doc *doc, kerf_str json, bool is_marked);
+
 #endif

@@ -55,13 +55,13 @@ static unsigned types_of(const kerf_tag_values *t, const kerf_json *schema, kerf
     const unsigned types = t->tool && schema ? kerf_schema_types(t->tool->parameters, schema) : KERF_TYPE_ANY;
     /* Masks do not tie the stated type to the value. */
     const bool is_string = t->spec->enforces == KERF_ENFORCE_NOTHING && stated.size > 0 &&
-                           kerf_str_equal(stated, kerf_str_of(t->spec->dialect->types.items[0]));
+                           kerf_str_is(stated, t->spec->dialect->types.items[0]);
     return is_string && types & KERF_TYPE_STRING ? KERF_TYPE_STRING : types;
 }
 
-/* The value at hand turns out to hold tags. Those of an array are named "item". */
+/* The current value turns out to hold tags. Those of an array are named "item". */
 static void open_container(kerf_tag_values *t, kerf_str key, kerf_buffer *out) {
-    const bool is_array = t->types & KERF_TYPE_ARRAY && kerf_str_equal(key, kerf_str_of("item"));
+    const bool is_array = t->types & KERF_TYPE_ARRAY && kerf_str_is(key, "item");
     t->levels[t->depth++].is_array = is_array;
     t->has_members = false;
     kerf_buffer_puts(out, is_array ? "[" : "{");

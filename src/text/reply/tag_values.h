@@ -10,7 +10,7 @@ typedef struct {
     struct {
         const kerf_json *schema;
         bool is_array;
-    } levels[KERF_TAG_DEPTH_LIMIT + 1]; /* the containers that are open, and then the value at hand */
+    } levels[KERF_TAG_DEPTH_LIMIT + 1]; /* the containers that are open, and then the current value */
     size_t depth;                       /* of containers */
     bool has_members;                   /* of the innermost one */
     bool in_value, has_begun;
@@ -24,7 +24,7 @@ void kerf_tag_values_begin(kerf_tag_values *t, const kerf_reply_spec *spec, cons
 /* Takes each piece within the tags, and the one that ends them. */
 void kerf_tag_values_read(kerf_tag_values *t, kerf_reply_piece piece, kerf_str text, kerf_buffer *out);
 
-/* The call is cut off: gives what there is of the value at hand. */
+/* The call is cut off: gives what there is of the current value. */
 void kerf_tag_values_cut(kerf_tag_values *t, kerf_buffer *out);
 
 #endif

@@ -1,5 +1,7 @@
 #include "text/reply/tools.h"
 
+#include "text/grammar/schema/types.h"
+
 enum { SUBSCHEMA_LIMIT = 256 };
 
 const kerf_tool *kerf_tools_find(const kerf_tools *tools, kerf_str name) {
@@ -17,8 +19,7 @@ static bool is_name(kerf_str name) {
 static kerf_status add_tool(kerf_tools *tools, const kerf_json *entry, kerf_error *err) {
     const kerf_json *function = kerf_json_get(entry, "function") ? kerf_json_get(entry, "function") : entry;
     const kerf_json *name = kerf_json_get(function, "name"), *strict = kerf_json_get(function, "strict");
-    const kerf_tool tool = {
-        {kerf_json_text(name), kerf_json_size(name)}, kerf_json_get(function, "parameters"), kerf_json_is_true(strict)};
+    const kerf_tool tool = {kerf_json_str(name), kerf_json_get(function, "parameters"), kerf_json_is_true(strict)};
     const size_t index = tools->count;
     if (!is_name(tool.name))
         return kerf_fail(err, KERF_E_ARGUMENT,
@@ -54,8 +55,7 @@ static const kerf_json *find(const kerf_tool *tool, const kerf_json *schema, con
     --*budget;
     const kerf_json *found = key ? kerf_json_get(kerf_json_get(schema, keyword), key) : kerf_json_get(schema, keyword);
     const char *reference = kerf_json_string(schema, "$ref");
-    if (!found && reference && *reference == '#')
-        found = find(tool, kerf_json_pointer(tool->parameters, reference + 1), keyword, key, budget);
+    if (!found && reference) found = find(tool, kerf_schema_resolve(tool->parameters, reference), keyword, key, budget);
     for (size_t i = 0; i < KERF_COUNT(combinators); i++) {
         const kerf_json *branches = kerf_json_get(schema, combinators[i]);
         for (size_t j = 0; !found && *budget > 0 && j < kerf_json_count(branches); j++)
@@ -77,7 +77,7 @@ const kerf_json *kerf_tool_child(const kerf_tool *tool, const kerf_json *schema,
 }
 
 static bool is_string(const kerf_json *value, kerf_str text) {
-    return kerf_json_is(value, KERF_JSON_STRING) && kerf_str_equal((kerf_str){value->text, value->size}, text);
+    return kerf_json_is(value, KERF_JSON_STRING) && kerf_str_equal(kerf_json_str(value), text);
 }
 
 bool kerf_tool_lists(const kerf_tool *tool, const kerf_json *schema, kerf_str text) {

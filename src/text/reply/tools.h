@@ -3,7 +3,6 @@
 #define KERF_TEXT_REPLY_TOOLS_H
 
 #include "base/formats/json.h"
-#include "text/tokenizer/unicode.h"
 
 enum { KERF_TOOL_COUNT_LIMIT = 2048, KERF_TOOL_NAME_LIMIT = 256 };
 

@@ -50,9 +50,8 @@ static kerf_status normalize_token(kerf_added_token *token, kerf_arena *texts, c
 static int compare_tokens(const void *first, const void *second) {
     const kerf_added_token *a = first, *b = second;
     if (a->normalized != b->normalized) return a->normalized - b->normalized;
-    const int order = memcmp(a->text.data, b->text.data, KERF_MIN(a->text.size, b->text.size));
-    if (order != 0) return order;
-    return a->text.size != b->text.size ? (int)a->text.size - (int)b->text.size : a->id - b->id;
+    const int order = kerf_str_compare(a->text, b->text);
+    return order ? order : a->id - b->id;
 }
 
 void kerf_added_sort(kerf_added_token *tokens, size_t count) { qsort(tokens, count, sizeof *tokens, compare_tokens); }

@@ -65,7 +65,7 @@ static candidate heap_pop(kerf_bpe_scratch *scratch) {
 /* Control tokens come only from matching added tokens, which is where users' text is told apart. */
 static bool is_ordinary(const kerf_bpe *bpe, int32_t id) { return id != NONE && !bpe->vocab.tokens[id].control; }
 
-static void offer(const kerf_bpe *bpe, kerf_str word, int32_t at, kerf_bpe_scratch *scratch) {
+static void push_candidate(const kerf_bpe *bpe, kerf_str word, int32_t at, kerf_bpe_scratch *scratch) {
     if (at == NONE || scratch->symbols[at].next == NONE) return;
     const symbol *left = &scratch->symbols[at], *right = &scratch->symbols[left->next];
     if (bpe->ranks) {
@@ -90,7 +90,7 @@ static bool has_byte_tokens(const kerf_bpe *bpe, kerf_str character) {
     return true;
 }
 
-static void spell(const kerf_bpe *bpe, kerf_str word, kerf_bpe_scratch *scratch) {
+static void add_characters(const kerf_bpe *bpe, kerf_str word, kerf_bpe_scratch *scratch) {
     bool after_unknown = false;
     for (size_t start = 0, end = 0; start < word.size; start = end) {
         kerf_utf8_next(word, &end);
@@ -111,7 +111,7 @@ static void spell(const kerf_bpe *bpe, kerf_str word, kerf_bpe_scratch *scratch)
 
 static void merge_all(const kerf_bpe *bpe, kerf_str word, kerf_bpe_scratch *scratch) {
     symbol *symbols = scratch->symbols;
-    for (size_t at = 0; at < scratch->symbol_count; at++) offer(bpe, word, (int32_t)at, scratch);
+    for (size_t at = 0; at < scratch->symbol_count; at++) push_candidate(bpe, word, (int32_t)at, scratch);
     while (scratch->heap_count) {
         const candidate best = heap_pop(scratch);
         symbol *left = &symbols[best.left];
@@ -119,8 +119,8 @@ static void merge_all(const kerf_bpe *bpe, kerf_str word, kerf_bpe_scratch *scra
         symbols[left->next].id = NONE;
         *left = (symbol){best.result, left->previous, symbols[left->next].next, left->start, best.end};
         if (left->next != NONE) symbols[left->next].previous = best.left;
-        offer(bpe, word, left->previous, scratch);
-        offer(bpe, word, best.left, scratch);
+        push_candidate(bpe, word, left->previous, scratch);
+        push_candidate(bpe, word, best.left, scratch);
     }
 }
 
@@ -129,23 +129,21 @@ static kerf_status merge_part(const kerf_bpe *bpe, kerf_str part, kerf_bpe_scrat
         kerf_bpe_scratch_free(scratch);
         *scratch = (kerf_bpe_scratch){0};
     }
-    /* The heap starts with fewer than n candidates, and each of fewer than n merges takes one and offers two. */
+    /* The heap starts with fewer than n candidates, and each of fewer than n merges takes one and pushes two. */
     if (!KERF_RESERVE(scratch->symbols, scratch->symbol_capacity, part.size) ||
         !KERF_RESERVE(scratch->heap, scratch->heap_capacity, 2 * part.size))
         return kerf_fail_memory(err);
     scratch->symbol_count = 0;
-    spell(bpe, part, scratch);
+    add_characters(bpe, part, scratch);
     merge_all(bpe, part, scratch);
     return KERF_OK;
 }
-
-static bool starts_character(kerf_str text, size_t at) { return at == text.size || (text.data[at] & 0xc0) != 0x80; }
 
 /* The last token that starts a character, no later than `limit`. The first token always starts one. */
 static size_t find_restart(const kerf_bpe_scratch *scratch, kerf_str part, size_t limit) {
     size_t restart = 0;
     for (size_t at = 0; at < scratch->symbol_count && scratch->symbols[at].start <= limit; at++)
-        if (scratch->symbols[at].id != NONE && starts_character(part, scratch->symbols[at].start)) restart = at;
+        if (scratch->symbols[at].id != NONE && kerf_utf8_is_boundary(part, scratch->symbols[at].start)) restart = at;
     return restart;
 }
 
@@ -157,7 +155,7 @@ static kerf_status encode_in_windows(bool *joined, kerf_id_list *out, const kerf
     symbol shared = {.id = NONE};
     for (*joined = false;;) {
         size_t size = KERF_MIN(window, word.size);
-        while (!starts_character(word, size)) size--;
+        while (!kerf_utf8_is_boundary(word, size)) size--;
         KERF_TRY(merge_part(bpe, kerf_str_cut(word, 0, size), scratch, err));
         const symbol *symbols = scratch->symbols;
         if (shared.id != NONE && (symbols[0].id != shared.id || symbols[0].end != shared.end - shared.start))

@@ -28,6 +28,4 @@ kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_str wor
                             kerf_bpe_scratch *scratch, kerf_error *err);
 void kerf_bpe_scratch_free(kerf_bpe_scratch *scratch);
 
-kerf_status kerf_id_list_push(kerf_id_list *list, int32_t id, kerf_error *err);
-
 #endif

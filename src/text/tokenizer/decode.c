@@ -69,9 +69,8 @@ kerf_status kerf_decoder_parse(kerf_decoder *out, const kerf_json *json, kerf_er
 
 /* The byte that a token such as <0x0A> stands for, or -1. */
 static int fallback_byte(kerf_str text) {
-    if (text.size != 6 || memcmp(text.data, "<0x", 3) != 0 || text.data[5] != '>') return -1;
-    const char digits[] = {text.data[3], text.data[4], 0};
-    return strspn(digits, "0123456789abcdefABCDEF") == 2 ? (int)strtol(digits, NULL, 16) : -1;
+    const bool has_form = text.size == 6 && kerf_str_starts(text, kerf_str_of("<0x")) && text.data[5] == '>';
+    return has_form ? kerf_hex_byte(text.data + 3) : -1;
 }
 
 static void append_unmarked(kerf_buffer *out, kerf_str text, kerf_str marker) {

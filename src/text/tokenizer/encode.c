@@ -156,10 +156,6 @@ static kerf_status encode(encoder *e, kerf_str text, const kerf_encode_options *
     return options->add_special ? push_all(e, &e->tokenizer->after) : KERF_OK;
 }
 
-static bool is_boundary(kerf_str text, size_t at) {
-    return at == text.size || (at < text.size && (text.data[at] & 0xc0) != 0x80);
-}
-
 static kerf_status check_input(kerf_str text, const kerf_encode_options *options, kerf_error *err) {
     if (text.size > KERF_ENCODE_SIZE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "the text is longer than the limit of %d bytes", KERF_ENCODE_SIZE_LIMIT);
@@ -168,7 +164,7 @@ static kerf_status check_input(kerf_str text, const kerf_encode_options *options
     for (size_t i = 0; i < options->plain_count; i++) {
         const kerf_range range = options->plain[i];
         if (range.start > range.end || (i > 0 && range.start < options->plain[i - 1].end) ||
-            !is_boundary(text, range.start) || !is_boundary(text, range.end))
+            !kerf_utf8_is_boundary(text, range.start) || !kerf_utf8_is_boundary(text, range.end))
             return kerf_fail(err, KERF_E_ARGUMENT, "plain range %zu is out of order, or not on the text's characters",
                              i);
     }

@@ -69,7 +69,7 @@ static kerf_status read_added(folder_loader *l, const kerf_json *json, int32_t i
 static kerf_status read_added_list(folder_loader *l, const kerf_json *root, kerf_error *err) {
     const kerf_json *list = NULL;
     KERF_TRY(kerf_field(&list, root, "added_tokens", KERF_JSON_ARRAY, false, err));
-    for (size_t i = 0; list && i < kerf_json_count(list); i++) {
+    for (size_t i = 0; i < kerf_json_count(list); i++) {
         const kerf_json *token = kerf_json_at(list, i), *id = NULL;
         KERF_TRY(kerf_field(&id, token, "id", KERF_JSON_INTEGER, true, err));
         KERF_TRY(read_added(l, token, kerf_json_int32(id), err));
@@ -131,7 +131,6 @@ static kerf_status read_pipeline(folder_loader *l, const kerf_json *root, kerf_e
 static kerf_status read_added_table(folder_loader *l, const kerf_json *config, kerf_error *err) {
     const kerf_json *table = NULL;
     KERF_TRY(kerf_field(&table, config, "added_tokens_decoder", KERF_JSON_OBJECT, false, err));
-    if (!table) return KERF_OK;
     KERF_JSON_EACH(member, table) {
         char *end = NULL;
         const long id = strtol(member->key, &end, 10);
@@ -177,11 +176,9 @@ static kerf_status read_special_list(folder_loader *l, const kerf_json *list, ke
     return KERF_OK;
 }
 
-/* Any key that ends so and holds a text names a token. Others, such as add_bos_token, hold a flag. */
+/* Any key that ends in "_token" and holds a text names a token. Others, such as add_bos_token, hold a flag. */
 static bool names_token(const kerf_json_member *member) {
-    static const char suffix[] = "_token";
-    const size_t size = strlen(member->key);
-    return size >= strlen(suffix) && strcmp(member->key + size - strlen(suffix), suffix) == 0 &&
+    return kerf_str_ends(kerf_str_of(member->key), kerf_str_of("_token")) &&
            (kerf_json_is(member->value, KERF_JSON_STRING) || kerf_json_string(member->value, "content"));
 }
 

@@ -23,7 +23,7 @@ typedef struct {
     double *types, *scores;
     size_t token_count, merge_count, type_count, score_count;
     kerf_arena arena;
-    const kerf_toml *table;      /* what the file's names stand for */
+    const kerf_toml *table;      /* pretokenizers.toml: what the file's names stand for */
     const kerf_toml *unstripped; /* if set, the added tokens but for these take the white space after them */
     bool add_start;
     size_t retyped; /* the count of tokens whose type was wrong */
@@ -43,7 +43,7 @@ static kerf_status check_count(const gguf_loader *l, const char *key, size_t cou
 
 static bool is_listed(const kerf_toml *list, kerf_str text) {
     for (size_t i = 0; i < list->count; i++)
-        if (kerf_str_equal(kerf_str_of(list->items[i].string), text)) return true;
+        if (kerf_str_is(text, list->items[i].string)) return true;
     return false;
 }
 
@@ -149,8 +149,7 @@ static kerf_status read_normalizer(gguf_loader *l, kerf_error *err) {
     KERF_TRY(kerf_field_flag(&composes, l->metadata, KEY("normalizer.nfc"), err));
     KERF_TRY(kerf_field_flag(&lowers, l->metadata, KEY("normalizer.lowercase"), err));
     if (composes) KERF_TRY(kerf_transforms_add_form(transforms, "NFC", err));
-    const kerf_transform lower = {.kind = KERF_TRANSFORM_LOWERCASE};
-    return lowers ? kerf_transforms_add(transforms, lower, kerf_str_of(""), err) : KERF_OK;
+    return lowers ? kerf_transforms_add(transforms, (kerf_transform){.kind = KERF_TRANSFORM_LOWERCASE}, err) : KERF_OK;
 }
 
 static kerf_status set_up_byte_level(gguf_loader *l, kerf_error *err) {
@@ -169,8 +168,7 @@ static kerf_status set_up_byte_level(gguf_loader *l, kerf_error *err) {
     for (size_t i = 0; i < splits->count; i++)
         KERF_TRY(
             kerf_transforms_add_split(&tokenizer->pre_tokenizer, splits->items[i].string, KERF_SPLIT_ISOLATED, err));
-    const kerf_transform spell = {.kind = KERF_TRANSFORM_BYTE_LEVEL};
-    KERF_TRY(kerf_transforms_add(&tokenizer->pre_tokenizer, spell, kerf_str_of(""), err));
+    KERF_TRY(kerf_transforms_add(&tokenizer->pre_tokenizer, (kerf_transform){.kind = KERF_TRANSFORM_BYTE_LEVEL}, err));
     tokenizer->model.ignore_merges = is_set(entry, "ignore_merges");
     tokenizer->decoder.byte_level = true;
     l->add_start = is_set(entry, "add_bos_token");
@@ -194,12 +192,12 @@ static kerf_status mark_spaces(gguf_loader *l, bool prefix, kerf_error *err) {
     const char *scheme = kerf_json_string(l->metadata, KEY("metaspace.prepend_scheme"));
     if (scheme) prefix = strcmp(scheme, "never") != 0;
     tokenizer->decoder = (kerf_decoder){.byte_fallback = true, .marker = SPACE_MARKER, .strips_space = prefix};
-    const kerf_str marker = kerf_str_of(SPACE_MARKER);
     const kerf_transform prepend = {.kind = KERF_TRANSFORM_PREPEND,
+                                    .content = kerf_str_of(SPACE_MARKER),
                                     .unless_present = scheme != NULL,
                                     .first_only = scheme && strcmp(scheme, "first") == 0};
-    KERF_TRY(kerf_transforms_add_space_marker(&tokenizer->normalizer, marker, err));
-    return prefix ? kerf_transforms_add(&tokenizer->normalizer, prepend, marker, err) : KERF_OK;
+    KERF_TRY(kerf_transforms_add_space_marker(&tokenizer->normalizer, prepend.content, err));
+    return prefix ? kerf_transforms_add(&tokenizer->normalizer, prepend, err) : KERF_OK;
 }
 
 static kerf_status set_up_scored(gguf_loader *l, kerf_error *err) {

@@ -67,9 +67,7 @@ static kerf_status take_bytes(tekken_reader *s, kerf_str text, kerf_error *err) 
 
 static kerf_status take_member(tekken_reader *s, kerf_json_type event, kerf_str text, kerf_error *err) {
     if (event == KERF_JSON_KEY) {
-        s->key = kerf_str_equal(text, kerf_str_of("rank"))          ? RANK_KEY
-                 : kerf_str_equal(text, kerf_str_of("token_bytes")) ? BYTES_KEY
-                                                                    : OTHER_KEY;
+        s->key = kerf_str_is(text, "rank") ? RANK_KEY : kerf_str_is(text, "token_bytes") ? BYTES_KEY : OTHER_KEY;
         return KERF_OK;
     }
     if (s->key == BYTES_KEY) return event == KERF_JSON_STRING ? take_bytes(s, text, err) : fail_entry(s, err);
@@ -127,7 +125,7 @@ static kerf_status read_vocabulary(kerf_bpe *model, const kerf_vocab *ranked, co
 
 static kerf_status add_special(kerf_tokenizer *tokenizer, size_t id, kerf_str text, kerf_error *err) {
     for (size_t i = 0; i < KERF_NAMED_COUNT; i++)
-        if (kerf_str_equal(text, kerf_str_of(named_specials[i]))) tokenizer->named[i] = (int32_t)id;
+        if (kerf_str_is(text, named_specials[i])) tokenizer->named[i] = (int32_t)id;
     const kerf_added_token token = {text, (int32_t)id, .special = true};
     return kerf_added_put(&tokenizer->added, &tokenizer->model.vocab, token, err);
 }
@@ -173,8 +171,7 @@ static kerf_status build(kerf_tokenizer *tokenizer, const tekken_reader *s, kerf
     KERF_TRY(kerf_field_text(&pattern, config, "pattern", err));
     KERF_TRY(kerf_transforms_add_split(&tokenizer->pre_tokenizer, pattern.data, KERF_SPLIT_ISOLATED, err));
     tokenizer->decoder.byte_level = tokenizer->is_tekken = true;
-    const kerf_transform spell = {.kind = KERF_TRANSFORM_BYTE_LEVEL};
-    return kerf_transforms_add(&tokenizer->pre_tokenizer, spell, kerf_str_of(""), err);
+    return kerf_transforms_add(&tokenizer->pre_tokenizer, (kerf_transform){.kind = KERF_TRANSFORM_BYTE_LEVEL}, err);
 }
 
 kerf_status kerf_tokenizer_read_tekken(kerf_tokenizer *tokenizer, const char *path, kerf_error *err) {

@@ -36,7 +36,7 @@ static kerf_status take_merge_part(json_reader *s, kerf_str part) {
 
 static kerf_status take_merge_string(json_reader *s, kerf_str text) {
     if (s->section_depth == 2) return take_merge_part(s, text);
-    if (text.size >= 8 && memcmp(text.data, "#version", 8) == 0) return KERF_OK;
+    if (kerf_str_starts(text, kerf_str_of("#version"))) return KERF_OK;
     const char *space = memchr(text.data, ' ', text.size);
     if (!space) return fail_shape(s);
     const size_t left_size = (size_t)(space - text.data);

@@ -54,25 +54,21 @@ static void mark_used(tag_list *tags, kerf_str source, bool builds) {
     }
 }
 
-static bool is_in_doubt(const kerf_tokenizer *tokenizer, const kerf_tag_uses *uses, int32_t id) {
+static bool may_be_ordinary(const kerf_tokenizer *tokenizer, const kerf_tag_uses *uses, int32_t id) {
     const kerf_token *token = &tokenizer->model.vocab.tokens[id];
     if (!token->control || token->special || kerf_tag_has_bar(kerf_tokenizer_spelling(tokenizer, id))) return false;
-    for (size_t i = 0; i < KERF_NAMED_COUNT; i++)
-        if (tokenizer->named[i] == id) return false;
-    for (size_t i = 0; i < uses->end_count; i++)
-        if (uses->ends[i] == id) return false;
-    return true;
+    return !kerf_ids_have(tokenizer->named, KERF_NAMED_COUNT, id) && !kerf_ids_have(uses->ends, uses->end_count, id);
 }
 
 static void choose(kerf_tokenizer *tokenizer, const kerf_tag_uses *uses, tag_list *tags) {
     kerf_added *added = &tokenizer->added;
     for (const kerf_added_token *token = added->tokens; token < added->tokens + added->count; token++)
-        if (is_in_doubt(tokenizer, uses, token->id))
+        if (may_be_ordinary(tokenizer, uses, token->id))
             tags->items[tags->count++] =
                 (kerf_added_token){.text = kerf_tokenizer_spelling(tokenizer, token->id), .id = token->id};
     kerf_added_sort(tags->items, tags->count);
     for (size_t i = 0; i < uses->template_count; i++) mark_used(tags, uses->templates[i], true);
-    mark_used(tags, uses->forms, false);
+    mark_used(tags, uses->reply_formats, false);
     for (size_t i = 0, until = 0; i < tags->count; i++) {
         until = KERF_MAX(until, tags->used_until[i]);
         tokenizer->model.vocab.tokens[tags->items[i].id].control = i < until;

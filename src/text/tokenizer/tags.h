@@ -16,7 +16,7 @@ bool kerf_tag_has_bar(kerf_str tag);
 typedef struct {
     const kerf_str *templates; /* a tag counts as used if one holds it, or could build it from pieces */
     size_t template_count;
-    kerf_str forms; /* here it must stand whole */
+    kerf_str reply_formats; /* the text of replies.toml, in which a tag counts only if it is written whole */
     const int32_t *ends;
     size_t end_count;
 } kerf_tag_uses;

@@ -101,8 +101,7 @@ const char *kerf_tokenizer_name_at(const kerf_tokenizer *tokenizer, size_t index
 }
 
 kerf_status kerf_tokenizer_add_end(kerf_tokenizer *tokenizer, int32_t id, kerf_error *err) {
-    for (size_t i = 0; i < tokenizer->ends.count; i++)
-        if (tokenizer->ends.ids[i] == id) return KERF_OK;
+    if (kerf_ids_have(tokenizer->ends.ids, tokenizer->ends.count, id)) return KERF_OK;
     return id < 0 ? KERF_OK : kerf_id_list_push(&tokenizer->ends, id, err);
 }
 

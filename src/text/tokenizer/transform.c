@@ -24,8 +24,8 @@ static kerf_status replace(kerf_buffer *out, kerf_str text, const kerf_transform
     kerf_search search = {.pattern = transform->pattern, .text = text};
     do {
         const size_t done = search.match.end;
-        if (transform->byte)
-            find_byte(&search, transform->byte);
+        if (!transform->pattern)
+            find_byte(&search, transform->source.data[0]);
         else
             KERF_TRY(kerf_search_next(&search, searcher, err));
         kerf_buffer_append(out, text.data + done, search.match.start - done);
@@ -45,10 +45,8 @@ static void strip(kerf_piece *piece, const kerf_transform *transform) {
 }
 
 static bool takes_prefix(const kerf_piece *piece, const kerf_transform *transform) {
-    const kerf_str prefix = kerf_str_in(&transform->content);
     if (piece->continues || (transform->first_only && !piece->first)) return false;
-    const kerf_str opening = {piece->text.data, KERF_MIN(piece->text.size, prefix.size)};
-    return !transform->unless_present || !kerf_str_equal(opening, prefix);
+    return !transform->unless_present || !kerf_str_starts(piece->text, transform->content);
 }
 
 kerf_status kerf_transform_rewrite(kerf_piece *piece, const kerf_transform *transform, kerf_buffer *out,

@@ -2,6 +2,7 @@
 #ifndef KERF_TEXT_TOKENIZER_TRANSFORM_H
 #define KERF_TEXT_TOKENIZER_TRANSFORM_H
 
+#include "base/arena.h"
 #include "text/tokenizer/pattern.h"
 
 enum { KERF_TRANSFORM_LIMIT = 32 };
@@ -27,9 +28,10 @@ typedef enum {
 
 typedef struct {
     kerf_transform_kind kind;
-    kerf_pattern *pattern;           /* SPLIT, and a REPLACE with no `byte` */
-    char byte;                       /* REPLACE: if not 0, all that it looks for */
-    kerf_buffer content;             /* PREPEND, REPLACE */
+    kerf_str source;                 /* SPLIT, REPLACE: what it looks for */
+    bool is_literal;                 /* `source` is a text, and no regular expression */
+    kerf_pattern *pattern;           /* `source`, compiled; NULL where REPLACE looks for a single byte */
+    kerf_str content;                /* PREPEND, REPLACE */
     kerf_split_behavior behavior;    /* SPLIT */
     bool invert;                     /* SPLIT */
     bool compose, compatible;        /* UNICODE */
@@ -41,14 +43,15 @@ typedef struct {
 typedef struct {
     kerf_transform items[KERF_TRANSFORM_LIMIT];
     size_t count;
+    kerf_arena texts;
 } kerf_transform_list;
 
 /* Each appends the transforms that a tokenizer.json object of its kind declares. NULL declares none. */
 kerf_status kerf_transforms_add_normalizer(kerf_transform_list *list, const kerf_json *json, kerf_error *err);
 kerf_status kerf_transforms_add_pre_tokenizer(kerf_transform_list *list, const kerf_json *json, kerf_error *err);
 
-/* These append one transform. */
-kerf_status kerf_transforms_add(kerf_transform_list *list, kerf_transform transform, kerf_str content, kerf_error *err);
+/* These append one transform. The list copies its texts, and compiles its pattern. */
+kerf_status kerf_transforms_add(kerf_transform_list *list, kerf_transform transform, kerf_error *err);
 kerf_status kerf_transforms_add_split(kerf_transform_list *list, const char *regex, kerf_split_behavior behavior,
                                       kerf_error *err);
 kerf_status kerf_transforms_add_form(kerf_transform_list *list, const char *name, kerf_error *err);

@@ -5,76 +5,60 @@
 /* The split that ByteLevel's `use_regex` stands for. */
 #define BYTE_LEVEL_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
-static const kerf_str nothing = {"", 0};
-
 void kerf_transforms_free(kerf_transform_list *list) {
-    for (size_t i = 0; i < list->count; i++) {
-        kerf_pattern_free(list->items[i].pattern);
-        kerf_buffer_free(&list->items[i].content);
-    }
+    for (size_t i = 0; i < list->count; i++) kerf_pattern_free(list->items[i].pattern);
+    kerf_arena_free(&list->texts);
 }
 
-kerf_status kerf_transforms_add(kerf_transform_list *list, kerf_transform transform, kerf_str content,
-                                kerf_error *err) {
+kerf_status kerf_transforms_add(kerf_transform_list *list, kerf_transform transform, kerf_error *err) {
     if (list->count == KERF_TRANSFORM_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "more transforms than the limit of %d", KERF_TRANSFORM_LIMIT);
-    kerf_buffer_append(&transform.content, content.data, content.size);
+    transform.source.data = kerf_arena_text(&list->texts, transform.source.data, transform.source.size);
+    transform.content.data = kerf_arena_text(&list->texts, transform.content.data, transform.content.size);
+    if (!transform.source.data || !transform.content.data) return kerf_fail_memory(err);
+    const bool is_byte = transform.is_literal && transform.source.size == 1;
+    if (transform.kind == KERF_TRANSFORM_SPLIT || (transform.kind == KERF_TRANSFORM_REPLACE && !is_byte))
+        KERF_TRY(kerf_pattern_compile(&transform.pattern, transform.source, transform.is_literal, err));
     list->items[list->count++] = transform;
-    return transform.content.failed ? kerf_fail_memory(err) : KERF_OK;
+    return KERF_OK;
 }
 
-static kerf_status give_pattern(kerf_transform_list *list, kerf_str source, bool literal, kerf_error *err) {
-    kerf_transform *transform = &list->items[list->count - 1];
-    if (transform->kind == KERF_TRANSFORM_REPLACE && literal && source.size == 1) transform->byte = source.data[0];
-    return transform->byte ? KERF_OK : kerf_pattern_compile(&transform->pattern, source, literal, err);
-}
-
-static kerf_status give_declared_pattern(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
+static kerf_status read_pattern(kerf_transform *transform, const kerf_json *json, kerf_error *err) {
     const kerf_json *pattern = NULL;
     KERF_TRY(kerf_field(&pattern, json, "pattern", KERF_JSON_OBJECT, true, err));
-    const bool literal = kerf_json_get(pattern, "String") != NULL;
-    kerf_str source;
-    KERF_TRY(kerf_field_text(&source, pattern, literal ? "String" : "Regex", err));
-    return give_pattern(list, source, literal, err);
-}
-
-static kerf_status add_split(kerf_transform_list *list, kerf_str source, bool literal, kerf_split_behavior behavior,
-                             kerf_error *err) {
-    KERF_TRY(
-        kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_SPLIT, .behavior = behavior}, nothing, err));
-    return give_pattern(list, source, literal, err);
+    transform->is_literal = kerf_json_get(pattern, "String") != NULL;
+    return kerf_field_text(&transform->source, pattern, transform->is_literal ? "String" : "Regex", err);
 }
 
 kerf_status kerf_transforms_add_split(kerf_transform_list *list, const char *regex, kerf_split_behavior behavior,
                                       kerf_error *err) {
-    return add_split(list, kerf_str_of(regex), false, behavior, err);
+    const kerf_transform split = {KERF_TRANSFORM_SPLIT, kerf_str_of(regex), .behavior = behavior};
+    return kerf_transforms_add(list, split, err);
 }
 
 kerf_status kerf_transforms_add_form(kerf_transform_list *list, const char *name, kerf_error *err) {
     static const char *const forms[] = {"NFD", "NFC", "NFKD", "NFKC"};
     for (size_t i = 0; i < KERF_COUNT(forms); i++) {
         const kerf_transform transform = {.kind = KERF_TRANSFORM_UNICODE, .compose = i % 2 == 1, .compatible = i >= 2};
-        if (strcmp(name, forms[i]) == 0) return kerf_transforms_add(list, transform, nothing, err);
+        if (strcmp(name, forms[i]) == 0) return kerf_transforms_add(list, transform, err);
     }
     return kerf_fail_transform(err);
 }
 
 kerf_status kerf_transforms_add_space_marker(kerf_transform_list *list, kerf_str marker, kerf_error *err) {
-    KERF_TRY(kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_REPLACE}, marker, err));
-    return give_pattern(list, kerf_str_of(" "), true, err);
+    const kerf_transform replace = {KERF_TRANSFORM_REPLACE, kerf_str_of(" "), .is_literal = true, .content = marker};
+    return kerf_transforms_add(list, replace, err);
 }
 
 static kerf_status add_normalizer(void *list, const char *type, const kerf_json *json, kerf_error *err) {
-    kerf_str content = nothing;
     kerf_transform transform = {0};
     if (strcmp(type, "Replace") == 0) {
-        KERF_TRY(kerf_field_text(&content, json, "content", err));
-        KERF_TRY(kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_REPLACE}, content, err));
-        return give_declared_pattern(list, json, err);
-    }
-    if (strcmp(type, "Prepend") == 0) {
+        transform.kind = KERF_TRANSFORM_REPLACE;
+        KERF_TRY(kerf_field_text(&transform.content, json, "content", err));
+        KERF_TRY(read_pattern(&transform, json, err));
+    } else if (strcmp(type, "Prepend") == 0) {
         transform.kind = KERF_TRANSFORM_PREPEND;
-        KERF_TRY(kerf_field_text(&content, json, "prepend", err));
+        KERF_TRY(kerf_field_text(&transform.content, json, "prepend", err));
     } else if (strcmp(type, "Strip") == 0) {
         transform.kind = KERF_TRANSFORM_STRIP;
         KERF_TRY(kerf_field_flag(&transform.left, json, "strip_left", err));
@@ -86,7 +70,7 @@ static kerf_status add_normalizer(void *list, const char *type, const kerf_json 
     } else {
         return kerf_transforms_add_form(list, type, err);
     }
-    return kerf_transforms_add(list, transform, content, err);
+    return kerf_transforms_add(list, transform, err);
 }
 
 /* The index in `names` of a string member. `*out` is left as it is if the member is absent. */
@@ -113,18 +97,18 @@ static kerf_status add_declared_split(kerf_transform_list *list, const kerf_json
     kerf_transform transform = {.kind = KERF_TRANSFORM_SPLIT};
     KERF_TRY(read_behavior(&transform.behavior, json, err));
     KERF_TRY(kerf_field_flag(&transform.invert, json, "invert", err));
-    KERF_TRY(kerf_transforms_add(list, transform, nothing, err));
-    return give_declared_pattern(list, json, err);
+    KERF_TRY(read_pattern(&transform, json, err));
+    return kerf_transforms_add(list, transform, err);
 }
 
 static kerf_status add_byte_level(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
     bool prefix = true, splits = true;
     KERF_TRY(kerf_field_flag(&prefix, json, "add_prefix_space", err));
     KERF_TRY(kerf_field_flag(&splits, json, "use_regex", err));
-    const kerf_transform prepend = {.kind = KERF_TRANSFORM_PREPEND, .unless_present = true};
-    if (prefix) KERF_TRY(kerf_transforms_add(list, prepend, kerf_str_of(" "), err));
+    const kerf_transform prepend = {KERF_TRANSFORM_PREPEND, .content = kerf_str_of(" "), .unless_present = true};
+    if (prefix) KERF_TRY(kerf_transforms_add(list, prepend, err));
     if (splits) KERF_TRY(kerf_transforms_add_split(list, BYTE_LEVEL_WORDS, KERF_SPLIT_ISOLATED, err));
-    return kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_BYTE_LEVEL}, nothing, err);
+    return kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_BYTE_LEVEL}, err);
 }
 
 static kerf_status add_metaspace(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
@@ -138,10 +122,11 @@ static kerf_status add_metaspace(kerf_transform_list *list, const kerf_json *jso
     KERF_TRY(kerf_field_flag(&splits, json, "split", err));
     KERF_TRY(read_choice(&scheme, json, "prepend_scheme", schemes, err));
     KERF_TRY(kerf_transforms_add_space_marker(list, marker, err));
-    const kerf_transform prepend = {
-        .kind = KERF_TRANSFORM_PREPEND, .unless_present = true, .first_only = scheme == FIRST};
-    if (prefix && scheme != NEVER) KERF_TRY(kerf_transforms_add(list, prepend, marker, err));
-    return splits ? add_split(list, marker, true, KERF_SPLIT_WITH_NEXT, err) : KERF_OK;
+    const kerf_transform prepend = {KERF_TRANSFORM_PREPEND, .content = marker, .unless_present = true,
+                                    .first_only = scheme == FIRST};
+    if (prefix && scheme != NEVER) KERF_TRY(kerf_transforms_add(list, prepend, err));
+    const kerf_transform split = {KERF_TRANSFORM_SPLIT, marker, .is_literal = true, .behavior = KERF_SPLIT_WITH_NEXT};
+    return splits ? kerf_transforms_add(list, split, err) : KERF_OK;
 }
 
 static kerf_status add_pre_tokenizer(void *list, const char *type, const kerf_json *json, kerf_error *err) {
@@ -159,9 +144,9 @@ static kerf_status add_pre_tokenizer(void *list, const char *type, const kerf_js
         return kerf_transforms_add_split(list, "[\\p{P}$+<=>^`|~]", behavior, err);
     }
     if (strcmp(type, "CharDelimiterSplit") == 0) {
-        kerf_str delimiter;
-        KERF_TRY(kerf_field_text(&delimiter, json, "delimiter", err));
-        return add_split(list, delimiter, true, KERF_SPLIT_REMOVED, err);
+        kerf_transform split = {KERF_TRANSFORM_SPLIT, .is_literal = true, .behavior = KERF_SPLIT_REMOVED};
+        KERF_TRY(kerf_field_text(&split.source, json, "delimiter", err));
+        return kerf_transforms_add(list, split, err);
     }
     if (strcmp(type, "WhitespaceSplit") == 0) return kerf_transforms_add_split(list, "\\s+", KERF_SPLIT_REMOVED, err);
     if (strcmp(type, "Whitespace") != 0) return kerf_fail_transform(err);

@@ -4,17 +4,9 @@
 
 enum { LONGEST_DECOMPOSITION = 18, HANGUL_TRAIL_BASE = 0x11a7 };
 
-int32_t kerf_utf8_next(kerf_str text, size_t *at) {
-    const uint8_t *bytes = (const uint8_t *)text.data + *at;
-    int32_t code = *bytes;
-    const utf8proc_ssize_t size = code < 0x80 ? 1 : utf8proc_iterate(bytes, (utf8proc_ssize_t)(text.size - *at), &code);
-    *at += size < 0 ? 1 : (size_t)size;
-    return size < 0 ? -1 : code;
-}
-
 size_t kerf_utf8_before(kerf_str text, size_t at) {
     do at--;
-    while (at > 0 && (text.data[at] & 0xc0) == 0x80);
+    while (at > 0 && kerf_utf8_is_continuation(text.data[at]));
     return at;
 }
 
@@ -23,15 +15,8 @@ void kerf_utf8_append(kerf_buffer *out, int32_t code) {
     kerf_buffer_append(out, bytes, (size_t)utf8proc_encode_char(code, bytes));
 }
 
-/* The White_Space property. */
-static bool is_space(int32_t code) {
-    if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
-    const utf8proc_category_t category = utf8proc_category(code);
-    return code == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
-}
-
 size_t kerf_spaces_after(kerf_str text, size_t at) {
-    for (size_t next = at; at < text.size && is_space(kerf_utf8_next(text, &next));) at = next;
+    for (size_t next = at; at < text.size && kerf_is_white_space(kerf_utf8_next(text, &next));) at = next;
     return at;
 }
 
@@ -39,7 +24,7 @@ size_t kerf_spaces_before(kerf_str text, size_t at, size_t floor) {
     while (at > floor) {
         const size_t start = kerf_utf8_before(text, at);
         size_t next = start;
-        if (!is_space(kerf_utf8_next(text, &next))) break;
+        if (!kerf_is_white_space(kerf_utf8_next(text, &next))) break;
         at = start;
     }
     return at;

@@ -5,8 +5,6 @@
 #include "base/utf8.h"
 #include "text/tokenizer.h"
 
-/* Reads the character at `*at` and steps past it. An invalid byte gives -1, and is stepped past alone. */
-int32_t kerf_utf8_next(kerf_str text, size_t *at);
 /* Where the character that ends at `at` starts. */
 size_t kerf_utf8_before(kerf_str text, size_t at);
 void kerf_utf8_append(kerf_buffer *out, int32_t code);

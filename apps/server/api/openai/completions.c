@@ -1,6 +1,7 @@
 /* POST /v1/completions */
 #include <string.h>
 
+#include "base/utf8.h"
 #include "server/api/conversation.h"
 #include "server/api/openai/infill.h"
 #include "server/api/openai/openai.h"
@@ -61,12 +62,6 @@ static void read_request(srv_job *job) {
     job->options.text_flags |= KERF_TEXT_CONTINUES;
 }
 
-static size_t count_characters(const char *bytes, size_t size) {
-    size_t count = 0;
-    for (size_t i = 0; i < size; i++) count += (bytes[i] & 0xc0) != 0x80;
-    return count;
-}
-
 /* How much of `text` a prompt's token spells. A start token spells none, and a first word may lose its space. */
 static size_t spelled(const char *text, size_t left, const char *bytes, size_t size) {
     if (size > 0 && size <= left && memcmp(text, bytes, size) == 0) return size;
@@ -79,7 +74,7 @@ static void write_offsets(kerf_buffer *out, const srv_job *job, srv_choice *choi
     for (size_t i = first, at = 0; i < srv_token_count(choice); i++) {
         size_t size;
         const char *bytes = kerf_token_bytes(job->server->model, SRV_ITEMS(choice->tokens, srv_token)[i].id, &size);
-        if (i == choice->scored) choice->sent_characters = count_characters(prompt->data, prompt->size);
+        if (i == choice->scored) choice->sent_characters = kerf_utf8_length((kerf_str){prompt->data, prompt->size});
         srv_json_comma(out);
         srv_json(out, "%zu", choice->sent_characters);
         if (i < choice->scored) {
@@ -87,7 +82,7 @@ static void write_offsets(kerf_buffer *out, const srv_job *job, srv_choice *choi
             bytes = srv_string(prompt) + at;
             at += size;
         }
-        choice->sent_characters += count_characters(bytes, size);
+        choice->sent_characters += kerf_utf8_length((kerf_str){bytes, size});
     }
 }
 

@@ -10,7 +10,7 @@ static kerf_node_id compile_items(kerf_compiler *c, const kerf_conditions *condi
     const kerf_node_id item = is_unique ? kerf_grammar_distinct(g, &values, kerf_compile_unique(c, conditions), after)
                                         : kerf_grammar_call(g, kerf_compile_value(c, conditions, KERF_AS_VALUE), after);
     if (values < count.least) return KERF_DEAD;
-    const kerf_node_id more = kerf_grammar_again(g, count.least, count.most, kerf_punctuation(g, ',', item));
+    const kerf_node_id more = kerf_grammar_again(g, count.least, count.most, kerf_grammar_punctuation(g, ',', item));
     kerf_grammar_bind(g, after,
                       kerf_grammar_either(g, kerf_grammar_fewer(g, values, more),
                                           kerf_grammar_enough(g, count.least, kerf_grammar_blank(g, close))));
@@ -39,10 +39,10 @@ kerf_node_id kerf_compile_array(kerf_compiler *c, kerf_subject subject) {
     kerf_node_id item =
         rest.most ? compile_items(c, kerf_item_conditions(c, subject.facts, fixed), rest, is_unique, close) : KERF_DEAD;
     for (uint32_t i = fixed; i-- > 0 && kerf_compiler_ok(c);) {
-        const kerf_node_id after = kerf_grammar_either(g, kerf_punctuation(g, ',', item),
+        const kerf_node_id after = kerf_grammar_either(g, kerf_grammar_punctuation(g, ',', item),
                                                        i + 1 >= count.least ? kerf_grammar_blank(g, close) : KERF_DEAD);
         item = kerf_grammar_call(g, kerf_compile_value(c, kerf_item_conditions(c, subject.facts, i), KERF_AS_VALUE),
                                  after);
     }
-    return kerf_punctuation(g, '[', kerf_grammar_either(g, item, count.least == 0 ? close : KERF_DEAD));
+    return kerf_grammar_punctuation(g, '[', kerf_grammar_either(g, item, count.least == 0 ? close : KERF_DEAD));
 }

@@ -108,7 +108,7 @@ typedef struct {
 typedef struct {
     const kerf_conditions *facts; /* the subschemas that it fits, the latest first */
     unsigned types;
-    kerf_value_style spelling;
+    kerf_value_style style;
     unsigned misread; /* the types as which a bare string could be read */
     kerf_unique *unique;
 } kerf_subject;
@@ -125,7 +125,7 @@ typedef struct {
     const kerf_schema *source;
     kerf_syntax syntax;
     kerf_json_doc doc;   /* its arena holds everything else too */
-    const kerf_json *at; /* the subschema at hand, for errors */
+    const kerf_json *at; /* the current subschema, for errors */
     int draft;           /* 4 for 4 and older, 7 for 6 and 7, and 2020 for the rest */
     unsigned depth;
 
@@ -167,11 +167,10 @@ typedef enum {
     KERF_MEMO_BASE,
 } kerf_memo_kind;
 
-/* A memo key is built with `begin` and `add`; `find` returns its entry's id, or 0 after a failure. A new entry's value
-   is 0. */
-void kerf_memo_begin(kerf_compiler *c, kerf_memo_kind kind);
+/* `find` returns the id of a key's entry, or 0 after a failure. A new entry's value is 0. The key is its kind and its
+   bytes, after any parts that `add` was given since the last `find`. */
 void kerf_memo_add(kerf_compiler *c, const void *bytes, size_t size);
-uint32_t kerf_memo_find(kerf_compiler *c);
+uint32_t kerf_memo_find(kerf_compiler *c, kerf_memo_kind kind, const void *bytes, size_t size);
 static inline uint32_t *kerf_memo_value(kerf_compiler *c, uint32_t id) { return &c->memo.entries[id].value; }
 
 /* Stores a pointer, and returns its index in `pointers`; 0 after a failure. */
@@ -218,7 +217,7 @@ const kerf_conditions *kerf_item_conditions(kerf_compiler *c, const kerf_conditi
 kerf_branch kerf_branch_of(kerf_compiler *c, const kerf_conditions *conditions);
 
 /* Each kerf_compile function returns a rule. This one builds it once for equal conditions. */
-kerf_node_id kerf_compile_value(kerf_compiler *c, const kerf_conditions *conditions, kerf_value_style spelling);
+kerf_node_id kerf_compile_value(kerf_compiler *c, const kerf_conditions *conditions, kerf_value_style style);
 kerf_node_id kerf_compile_unique(kerf_compiler *c, const kerf_conditions *conditions);
 
 /* negation.c. Returns alternative conditions, each of which makes the subject fail `avoided` (which is not negated).
@@ -227,11 +226,11 @@ const kerf_conditions *kerf_ways_to_fail(kerf_compiler *c, kerf_subject subject,
 
 /* constants.c */
 
-kerf_node_id kerf_compile_constants(kerf_compiler *c, const kerf_json *values, kerf_value_style spelling);
+kerf_node_id kerf_compile_constants(kerf_compiler *c, const kerf_json *values, kerf_value_style style);
 
 /* A member's key and what follows it, as far as the value. In JSON it starts after the first quote. */
-kerf_node_id kerf_spelled_key(kerf_compiler *c, const char *key, kerf_value_style spelling, kerf_node_id next);
-kerf_node_id kerf_key_end(kerf_compiler *c, kerf_value_style spelling, kerf_node_id next);
+kerf_node_id kerf_spelled_key(kerf_compiler *c, const char *key, kerf_value_style style, kerf_node_id next);
+kerf_node_id kerf_key_end(kerf_compiler *c, kerf_value_style style, kerf_node_id next);
 
 /* strings.c */
 
@@ -272,10 +271,5 @@ kerf_node_id kerf_compile_object(kerf_compiler *c, kerf_subject subject);
 /* The keys that the facts name, in the order in which they are written, each with whether it is required. `*is_open`
    says whether keys that neither they nor a pattern name are written too. */
 const kerf_json *kerf_named_keys(bool *is_open, kerf_compiler *c, const kerf_conditions *facts);
-
-/* The byte, and then white space. */
-static inline kerf_node_id kerf_punctuation(kerf_grammar *g, uint8_t byte, kerf_node_id next) {
-    return kerf_grammar_range(g, byte, byte, kerf_grammar_blank(g, next), KERF_DEAD);
-}
 
 #endif

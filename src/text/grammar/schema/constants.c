@@ -1,30 +1,11 @@
-/* Constants and keys, in each spelling. They have no white space. */
+/* Constants and keys, in each style. They have no white space. */
 #include "text/grammar/schema/compiler.h"
-
-static void write_python(kerf_buffer *out, const kerf_json *value) {
-    if (kerf_json_is_container(value)) {
-        const bool is_object = kerf_json_is(value, KERF_JSON_OBJECT);
-        kerf_buffer_puts(out, is_object ? "{" : "[");
-        for (size_t i = 0; i < value->size; i++) {
-            const kerf_json_member *m = &value->members[i];
-            if (i) kerf_buffer_puts(out, ",");
-            if (is_object) kerf_json_write_string(out, kerf_str_of(m->key));
-            if (is_object) kerf_buffer_puts(out, ":");
-            write_python(out, m->value);
-        }
-        kerf_buffer_puts(out, is_object ? "}" : "]");
-    } else if (!value || kerf_json_is(value, KERF_JSON_BOOLEAN)) {
-        kerf_buffer_puts(out, !value ? "None" : kerf_json_is_true(value) ? "True" : "False");
-    } else {
-        kerf_json_write(out, value);
-    }
-}
 
 /* A constant as JSON or as a Python literal, in the arena. */
 static kerf_str text_of(kerf_compiler *c, const kerf_json *value) {
     kerf_buffer text = {0};
-    (c->source->python ? write_python : kerf_json_write)(&text, value);
-    if (text.failed) kerf_grammar_fail(c->g, KERF_E_MEMORY, "out of memory");
+    (c->source->python ? kerf_json_write_python : kerf_json_write)(&text, value);
+    if (text.failed) kerf_grammar_fail_memory(c->g);
     char *copy = kerf_compiler_alloc(c, text.size, 1);
     const kerf_str kept = copy ? (kerf_str){memcpy(copy, text.data, text.size), text.size} : kerf_str_of("\"\"");
     kerf_buffer_free(&text);
@@ -45,16 +26,16 @@ static kerf_node_id quoted_text(kerf_compiler *c, kerf_str text, kerf_node_id ne
     return kerf_grammar_markup(c->g, quote, next);
 }
 
-kerf_node_id kerf_key_end(kerf_compiler *c, kerf_value_style spelling, kerf_node_id next) {
-    if (spelling == KERF_AS_ARGUMENTS)
+kerf_node_id kerf_key_end(kerf_compiler *c, kerf_value_style style, kerf_node_id next) {
+    if (style == KERF_AS_ARGUMENTS)
         return c->source->tags ? kerf_grammar_call(c->g, c->source->tags->key_end, next)
                                : kerf_grammar_byte_regex(c->g, "=", next);
-    return c->source->quote ? kerf_grammar_byte_regex(c->g, ":", next) : kerf_punctuation(c->g, ':', next);
+    return c->source->quote ? kerf_grammar_byte_regex(c->g, ":", next) : kerf_grammar_punctuation(c->g, ':', next);
 }
 
-kerf_node_id kerf_spelled_key(kerf_compiler *c, const char *key, kerf_value_style spelling, kerf_node_id next) {
-    next = kerf_key_end(c, spelling, next);
-    if (spelling == KERF_AS_ARGUMENTS) return kerf_grammar_bytes(c->g, kerf_str_of(key), next);
+kerf_node_id kerf_spelled_key(kerf_compiler *c, const char *key, kerf_value_style style, kerf_node_id next) {
+    next = kerf_key_end(c, style, next);
+    if (style == KERF_AS_ARGUMENTS) return kerf_grammar_bytes(c->g, kerf_str_of(key), next);
     if (c->source->quote) {
         const bool is_bare = *key && !strpbrk(key, " \t\r\n:,{}[]\"'<");
         return is_bare ? kerf_grammar_bytes(c->g, kerf_str_of(key), next) : quoted_text(c, kerf_str_of(key), next);
@@ -76,14 +57,14 @@ static kerf_node_id quoted_value(kerf_compiler *c, const kerf_json *value, kerf_
     return kerf_grammar_markup(c->g, is_object ? "{" : "[", next);
 }
 
-kerf_node_id kerf_compile_constants(kerf_compiler *c, const kerf_json *values, kerf_value_style spelling) {
+kerf_node_id kerf_compile_constants(kerf_compiler *c, const kerf_json *values, kerf_value_style style) {
     kerf_grammar *g = c->g;
-    if (spelling == KERF_AS_ARGUMENTS && kerf_json_count(values) > 0)
+    if (style == KERF_AS_ARGUMENTS && kerf_json_count(values) > 0)
         return kerf_grammar_fail(g, KERF_E_UNSUPPORTED,
                                  "'const' and 'enum' cannot stand for all of a tool's arguments");
     kerf_word *words = kerf_compiler_alloc(c, kerf_json_count(values), sizeof *words);
     if (!words) return KERF_DEAD;
-    const char *quote = c->source->quote, *mark = spelling == KERF_AS_BARE ? c->source->tags->excluded : quote;
+    const char *quote = c->source->quote, *mark = style == KERF_AS_BARE ? c->source->tags->excluded : quote;
     const kerf_node_id after_word = kerf_grammar_markup(g, quote ? quote : "", KERF_RETURN);
     kerf_node_id others = KERF_DEAD;
     size_t count = 0;

@@ -66,9 +66,7 @@ kerf_condition kerf_condition_of(kerf_compiler *c, const kerf_json *subschema) {
                                  kerf_json_show(subschema).text);
     }
     if (kerf_json_count(subschema) == 0) return KERF_ALWAYS;
-    kerf_memo_begin(c, KERF_MEMO_SUBSCHEMA);
-    kerf_memo_add(c, (const void *)&subschema, sizeof(void *));
-    const uint32_t id = kerf_memo_find(c);
+    const uint32_t id = kerf_memo_find(c, KERF_MEMO_SUBSCHEMA, (const void *)&subschema, sizeof(void *));
     if (!id) return KERF_ALWAYS;
     if (!*kerf_memo_value(c, id)) {
         kerf_keywords unread = kerf_keywords_none(subschema);
@@ -211,7 +209,7 @@ static kerf_condition exactly_one(kerf_compiler *c, const kerf_conditions *branc
     KERF_EACH_CONDITION(chosen, branches) {
         const kerf_conditions *others = NULL;
         KERF_EACH_CONDITION(other, kerf_compiler_ok(c) ? branches : NULL)
-        if (other != chosen) others = kerf_conditions_link(c, kerf_not(other->first), others);
+            if (other != chosen) others = kerf_conditions_link(c, kerf_not(other->first), others);
         any = kerf_conditions_link(c, combined(c, kerf_conditions_link(c, chosen->first, others), NULL), any);
     }
     return combined(c, NULL, any);

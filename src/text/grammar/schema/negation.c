@@ -3,7 +3,7 @@
 #include "text/grammar/schema/compiler.h"
 
 enum {
-    LOOK_DEPTH = 3, /* members within members that are compared, in way_search of one that tells two schemas apart */
+    LOOK_DEPTH = 3,       /* members within members that are compared, in search of one that tells two schemas apart */
     EXCLUDED_NUMBERS = 8, /* each doubles the branches */
 };
 
@@ -14,7 +14,7 @@ static bool member_differs(kerf_compiler *c, const kerf_conditions *facts, kerf_
     const kerf_conditions *theirs = kerf_member_conditions(c, &(kerf_conditions){other, NULL}, key);
     const kerf_branch ours = kerf_branch_of(c, kerf_member_conditions(c, facts, key));
     KERF_EACH_CONDITION(at, theirs)
-    if (excludes(c, &ours, at->first, depth)) return true;
+        if (excludes(c, &ours, at->first, depth)) return true;
     return !ours.subject.types;
 }
 
@@ -42,9 +42,9 @@ static bool excludes_parts(kerf_compiler *c, const kerf_branch *branch, kerf_con
         required_member_differs(c, branch->subject.facts, other, depth + 1))
         return true;
     KERF_EACH_CONDITION(part, k->all)
-    if (excludes(c, branch, part->first, depth)) return true;
+        if (excludes(c, branch, part->first, depth)) return true;
     KERF_EACH_CONDITION(part, k->any)
-    if (!excludes(c, branch, part->first, depth)) return false;
+        if (!excludes(c, branch, part->first, depth)) return false;
     return k->any;
 }
 
@@ -174,8 +174,8 @@ static kerf_condition plain_way(way_search *s, const kerf_json *keys, bool is_op
 static void fail_member(way_search *s, const char *key) {
     kerf_compiler *c = s->c;
     KERF_EACH_CONDITION(theirs, kerf_member_conditions(c, &(kerf_conditions){s->avoided, NULL}, key))
-    if (can_fail(c, kerf_member_conditions(c, s->subject.facts, key), theirs->first))
-        add_way(s, kerf_condition_on_key(c, key, true, kerf_not(theirs->first)));
+        if (can_fail(c, kerf_member_conditions(c, s->subject.facts, key), theirs->first))
+            add_way(s, kerf_condition_on_key(c, key, true, kerf_not(theirs->first)));
 }
 
 /* Only a key that some subschema names is made to fail. Returns whether its one way serves for all objects. */

@@ -75,11 +75,8 @@ static kerf_node_id digits(const number_form *f, unsigned left, __int128_t low, 
     const __int128_t unit = power_of_ten(left - 1);
     uint32_t id = 0;
     if (low == 0 && high == 10 * unit - 1) {
-        kerf_memo_begin(c, KERF_MEMO_DIGITS);
-        kerf_memo_add(c,
-                      (uint64_t[]){f->step, remainder, left << 16 | f->places << 8 | f->is_fraction << 1 | after_zero},
-                      3 * sizeof(uint64_t));
-        id = kerf_memo_find(c);
+        const uint64_t key[] = {f->step, remainder, left << 16 | f->places << 8 | f->is_fraction << 1 | after_zero};
+        id = kerf_memo_find(c, KERF_MEMO_DIGITS, key, sizeof key);
         if (!id || *kerf_memo_value(c, id)) return id ? *kerf_memo_value(c, id) : KERF_DEAD;
     }
     kerf_node_id start = KERF_DEAD;
@@ -151,9 +148,7 @@ static kerf_node_id compile_range(const number_form *f, const kerf_conditions *f
 }
 
 static kerf_node_id compile_unbounded(kerf_compiler *c, bool has_fractions) {
-    kerf_memo_begin(c, KERF_MEMO_DIGITS);
-    kerf_memo_add(c, &has_fractions, sizeof has_fractions);
-    const uint32_t id = kerf_memo_find(c);
+    const uint32_t id = kerf_memo_find(c, KERF_MEMO_DIGITS, &has_fractions, sizeof has_fractions);
     if (id && !*kerf_memo_value(c, id))
         *kerf_memo_value(c, id) = kerf_grammar_byte_regex(
             c->g, has_fractions ? INTEGER "(\\.[0-9]{1,19})?([eE][+-]?[0-9]{1,2})?" : INTEGER, KERF_RETURN);

@@ -39,7 +39,7 @@ typedef struct {
 } object;
 
 static const kerf_tag_syntax *tags_of(const object *o) {
-    return o->subject.spelling == KERF_AS_ARGUMENTS ? o->c->source->tags : NULL;
+    return o->subject.style == KERF_AS_ARGUMENTS ? o->c->source->tags : NULL;
 }
 
 static kerf_node_id compile_member(const object *o, const kerf_conditions *conditions) {
@@ -50,13 +50,13 @@ static kerf_node_id before_key(const object *o, bool is_first, kerf_node_id keys
     kerf_grammar *g = o->c->g;
     if (tags_of(o)) return kerf_grammar_call(g, tags_of(o)->open, keys);
     if (o->in_json) keys = kerf_grammar_byte_regex(g, "\"", keys);
-    return is_first ? keys : kerf_punctuation(g, ',', keys);
+    return is_first ? keys : kerf_grammar_punctuation(g, ',', keys);
 }
 
 /* `more` starts another member, and `close` ends the object. */
 static kerf_node_id after_value(const object *o, kerf_node_id more, kerf_node_id close) {
     kerf_grammar *g = o->c->g;
-    if (o->subject.spelling != KERF_AS_ARGUMENTS) close = kerf_grammar_blank(g, close);
+    if (o->subject.style != KERF_AS_ARGUMENTS) close = kerf_grammar_blank(g, close);
     if (o->count.most != KERF_UNBOUNDED && more) /* a separator needs room for its member */
         more =
             kerf_grammar_add(g, (kerf_grammar_node){.kind = KERF_GRAMMAR_BELOW, .next = more, .bound = o->count.most});
@@ -108,14 +108,14 @@ static kerf_node_id compile_others(object *o, kerf_expr fixed, kerf_expr asserti
                                            kerf_grammar_byte_regex(c->g, o->in_json ? "\"" : "", KERF_RETURN));
     kerf_dfa_free(&dfa);
     return kerf_grammar_distinct(c->g, &o->other_count, key,
-                                 kerf_key_end(c, o->subject.spelling, kerf_grammar_call(c->g, value, o->after_other)));
+                                 kerf_key_end(c, o->subject.style, kerf_grammar_call(c->g, value, o->after_other)));
 }
 
-/* The keys that the object's spelling can hold. Many readers of JSON, kerf's among them, refuse a key with a NUL. */
+/* The keys that the object's style can hold. Many readers of JSON, kerf's among them, refuse a key with a NUL. */
 static const char *key_pattern(const object *o) {
     if (o->in_json) return "^[^\\x00]*\\z";
     if (tags_of(o)) return "^[^<>\"\\x00-\\x1f]+\\z";
-    return o->subject.spelling == KERF_AS_ARGUMENTS ? "^[A-Za-z_][A-Za-z0-9_]*\\z" : "^[-.0-9A-Z_a-z]+\\z";
+    return o->subject.style == KERF_AS_ARGUMENTS ? "^[A-Za-z_][A-Za-z0-9_]*\\z" : "^[-.0-9A-Z_a-z]+\\z";
 }
 
 /* The members that follow the named ones, whose keys are not among `keys`. */
@@ -164,7 +164,7 @@ static void read_facts(object *o) {
 
 kerf_node_id kerf_compile_object(kerf_compiler *c, kerf_subject subject) {
     kerf_grammar *g = c->g;
-    const bool has_braces = subject.spelling != KERF_AS_ARGUMENTS;
+    const bool has_braces = subject.style != KERF_AS_ARGUMENTS;
     object *o = kerf_compiler_alloc(c, 1, sizeof *o);
     if (!o) return KERF_DEAD;
     *o = (object){c, subject, {0, KERF_UNBOUNDED}, .in_json = has_braces && !c->source->quote};
@@ -173,7 +173,7 @@ kerf_node_id kerf_compile_object(kerf_compiler *c, kerf_subject subject) {
     if (o->count.least > o->count.most) return KERF_DEAD;
     kerf_node_id close = kerf_grammar_byte_regex(g, has_braces ? "}" : "", KERF_RETURN);
     kerf_node_id members = compile_unnamed(o, keys, close);
-    /* Of the members after the one at hand: how many can be written, and how many must be. */
+    /* Of the members after the current one: how many can be written, and how many must be. */
     uint64_t possible = o->other_count, required = 0;
     kerf_node_id reachable = within_reach(o, possible, members);
     for (size_t i = kerf_json_count(keys); i-- > 0 && kerf_compiler_ok(c);) {
@@ -184,7 +184,7 @@ kerf_node_id kerf_compile_object(kerf_compiler *c, kerf_subject subject) {
         members = kerf_grammar_call(g, value, after_value(o, before_key(o, false, reachable), close));
         members = kerf_grammar_again(g, o->count.least,
                                      o->count.most - (o->count.most == KERF_UNBOUNDED ? 0 : (uint32_t)required),
-                                     kerf_spelled_key(c, m->key, subject.spelling, members));
+                                     kerf_spelled_key(c, m->key, subject.style, members));
         members = within_reach(o, ++possible, members);
         reachable = kerf_grammar_either(g, members, m->value ? KERF_DEAD : reachable);
         if (m->value) close = KERF_DEAD, required++;
@@ -192,5 +192,5 @@ kerf_node_id kerf_compile_object(kerf_compiler *c, kerf_subject subject) {
     if (possible < o->count.least) return KERF_DEAD;
     const kerf_node_id first = o->count.most ? before_key(o, true, reachable) : KERF_DEAD;
     const kerf_node_id inside = kerf_grammar_either(g, first, o->count.least ? KERF_DEAD : close);
-    return has_braces ? kerf_punctuation(g, '{', inside) : inside;
+    return has_braces ? kerf_grammar_punctuation(g, '{', inside) : inside;
 }

@@ -27,10 +27,8 @@ static void join_uri(char *out, const char *base, const char *reference) {
 }
 
 static uint32_t find_uri(kerf_compiler *c, const char *uri, const char *anchor) {
-    kerf_memo_begin(c, KERF_MEMO_URI);
     kerf_memo_add(c, uri, strlen(uri) + 1);
-    kerf_memo_add(c, anchor, strlen(anchor));
-    return kerf_memo_find(c);
+    return kerf_memo_find(c, KERF_MEMO_URI, anchor, strlen(anchor));
 }
 
 static void add_uri(kerf_compiler *c, const char *uri, const char *anchor, const kerf_json *schema) {
@@ -44,9 +42,7 @@ static const kerf_json *schema_at(kerf_compiler *c, const char *uri, const char 
 }
 
 static uint32_t find_base(kerf_compiler *c, const kerf_json *holder) {
-    kerf_memo_begin(c, KERF_MEMO_BASE);
-    kerf_memo_add(c, (const void *)&holder, sizeof(void *));
-    return kerf_memo_find(c);
+    return kerf_memo_find(c, KERF_MEMO_BASE, (const void *)&holder, sizeof(void *));
 }
 
 /* Records the names of a schema and those within it, and the base of each $ref. In a map, keys are not keywords. */

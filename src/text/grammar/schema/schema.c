@@ -10,7 +10,7 @@ enum { EAGER_DEPTH = KERF_SCHEMA_DEPTH_LIMIT / 4 };
 
 struct kerf_deferred {
     const kerf_conditions *conditions;
-    kerf_value_style spelling;
+    kerf_value_style style;
     kerf_node_id label;
     struct kerf_deferred *next;
 };
@@ -30,7 +30,8 @@ static void add_to_branch(kerf_compiler *c, kerf_branch *branch, kerf_condition 
     if (k->any) branch->choices = kerf_conditions_add(c, condition, branch->choices);
     if (k->constants && (!branch->constants || kerf_json_count(k->constants) < kerf_json_count(branch->constants)))
         branch->constants = k->constants;
-    if (kerf_compiler_descend(c)) KERF_EACH_CONDITION(part, k->all) add_to_branch(c, branch, part->first);
+    if (kerf_compiler_descend(c))
+        KERF_EACH_CONDITION(part, k->all) add_to_branch(c, branch, part->first);
     c->depth--;
 }
 
@@ -61,7 +62,7 @@ static kerf_node_id compile_fitting(kerf_compiler *c, const kerf_json *values, c
             (has_one_text || !kerf_value_is_among(c, value, fitting, kerf_json_count(fitting))))
             kerf_json_push(&c->doc, fitting, value);
     }
-    return unique ? KERF_DEAD : kerf_compile_constants(c, fitting, branch->subject.spelling);
+    return unique ? KERF_DEAD : kerf_compile_constants(c, fitting, branch->subject.style);
 }
 
 /* Null and the booleans are tested as constants are. */
@@ -163,14 +164,14 @@ static kerf_node_id compile_branch(kerf_compiler *c, kerf_branch branch) {
                                literals);
 }
 
-static kerf_node_id compile_rule(kerf_compiler *c, const kerf_conditions *conditions, kerf_value_style spelling) {
+static kerf_node_id compile_rule(kerf_compiler *c, const kerf_conditions *conditions, kerf_value_style style) {
     const kerf_json *outer = c->at;
     kerf_branch branch = kerf_branch_of(c, conditions);
-    branch.subject.spelling = spelling;
+    branch.subject.style = style;
     if (conditions) kerf_compiler_point(c, kerf_keywords_of(c, conditions->first)->source);
-    if (spelling == KERF_AS_BARE && conditions)
+    if (style == KERF_AS_BARE && conditions)
         branch.subject.misread = kerf_schema_types(c->source->root, c->at) & ~KERF_TYPE_STRING;
-    if (spelling == KERF_AS_BARE && !conditions) branch.subject.types = KERF_TYPE_STRING; /* any value is such a text */
+    if (style == KERF_AS_BARE && !conditions) branch.subject.types = KERF_TYPE_STRING; /* any value is such a text */
     const kerf_node_id start = kerf_compiler_descend(c) ? compile_written(c, branch) : KERF_DEAD;
     c->depth--;
     kerf_compiler_point(c, outer);
@@ -187,22 +188,21 @@ static kerf_condition referent(kerf_compiler *c, kerf_condition condition) {
     }
 }
 
-kerf_node_id kerf_compile_value(kerf_compiler *c, const kerf_conditions *given, kerf_value_style spelling) {
+kerf_node_id kerf_compile_value(kerf_compiler *c, const kerf_conditions *given, kerf_value_style style) {
     const kerf_conditions *conditions = NULL;
     KERF_EACH_CONDITION(at, given) {
-        const kerf_condition condition = spelling == KERF_AS_BARE ? at->first : referent(c, at->first);
+        const kerf_condition condition = style == KERF_AS_BARE ? at->first : referent(c, at->first);
         if (!kerf_conditions_have(c, conditions, condition)) conditions = kerf_conditions_add(c, condition, conditions);
     }
     conditions = kerf_conditions_reversed(c, conditions);
-    kerf_memo_begin(c, KERF_MEMO_RULE);
-    kerf_memo_add(c, &spelling, sizeof spelling);
     KERF_EACH_CONDITION(at, conditions) kerf_memo_add(c, &at->first, sizeof at->first);
-    const uint32_t id = kerf_memo_find(c), known = id ? *kerf_memo_value(c, id) : EMPTY_RULE;
+    const uint32_t id = kerf_memo_find(c, KERF_MEMO_RULE, &style, sizeof style);
+    const uint32_t known = id ? *kerf_memo_value(c, id) : EMPTY_RULE;
     if (known) return known == EMPTY_RULE ? KERF_DEAD : known;
     const kerf_node_id label = *kerf_memo_value(c, id) = kerf_grammar_label(c->g);
     if (c->depth >= EAGER_DEPTH) {
         struct kerf_deferred *later = kerf_compiler_alloc(c, 1, sizeof *later);
-        if (later) *later = (struct kerf_deferred){conditions, spelling, label, c->deferred};
+        if (later) *later = (struct kerf_deferred){conditions, style, label, c->deferred};
         c->deferred = later;
         return label;
     }
@@ -210,7 +210,7 @@ kerf_node_id kerf_compile_value(kerf_compiler *c, const kerf_conditions *given, 
     const unsigned trials = c->trials;
     c->trials = 0;
     KERF_EACH_CONDITION(at, conditions) c->trials += trials > 0 && kerf_is_negated(at->first);
-    const kerf_node_id start = compile_rule(c, conditions, spelling);
+    const kerf_node_id start = compile_rule(c, conditions, style);
     c->trials = trials;
     kerf_grammar_bind(c->g, label, start);
     *kerf_memo_value(c, id) = start ? start : EMPTY_RULE;
@@ -271,7 +271,7 @@ kerf_node_id kerf_grammar_schema(kerf_grammar *g, const kerf_schema *schema) {
     while (c.deferred && kerf_grammar_ok(g)) {
         const struct kerf_deferred *later = c.deferred;
         c.deferred = later->next;
-        kerf_grammar_bind(g, later->label, compile_rule(&c, later->conditions, later->spelling));
+        kerf_grammar_bind(g, later->label, compile_rule(&c, later->conditions, later->style));
     }
     if (c.doc.failed) (void)kerf_fail_memory(&g->error);
     if (!kerf_grammar_ok(g)) place_error(&c);

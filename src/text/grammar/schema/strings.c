@@ -16,10 +16,8 @@ static kerf_expr anywhere(kerf_syntax *s, kerf_expr expr) {
 }
 
 kerf_schema_pattern *kerf_schema_pattern_of(kerf_compiler *c, kerf_str text) {
-    kerf_memo_begin(c, KERF_MEMO_PATTERN);
-    kerf_memo_add(c, &text.size, sizeof text.size);
     kerf_memo_add(c, text.data, text.size);
-    const uint32_t id = kerf_memo_find(c);
+    const uint32_t id = kerf_memo_find(c, KERF_MEMO_PATTERN, &text.size, sizeof text.size);
     if (!id || *kerf_memo_value(c, id)) return id ? c->pointers[*kerf_memo_value(c, id)] : NULL;
     kerf_schema_pattern *pattern = kerf_compiler_alloc(c, 1, sizeof *pattern);
     if (!pattern) return NULL;
@@ -92,7 +90,7 @@ kerf_expr kerf_assert_condition(kerf_compiler *c, kerf_condition condition) {
 /* What a string must be, apart from its patterns. It has no padding, since it is part of a key. */
 typedef struct {
     kerf_count_range length;
-    kerf_value_style spelling;
+    kerf_value_style style;
     unsigned misread, is_unique;
 } string_form;
 
@@ -119,15 +117,15 @@ static kerf_expr assert_unescaped(kerf_compiler *c, const string_form *form, con
 static kerf_node_id compile_passing(kerf_compiler *c, const string_form *form, kerf_expr assertion) {
     kerf_grammar *g = c->g;
     kerf_syntax *s = &c->syntax;
-    const char *mark = form->spelling == KERF_AS_BARE ? c->source->tags->excluded : c->source->quote;
-    const char *quote = form->spelling == KERF_AS_BARE ? "" : mark ? mark : "\"";
+    const char *mark = form->style == KERF_AS_BARE ? c->source->tags->excluded : c->source->quote;
+    const char *quote = form->style == KERF_AS_BARE ? "" : mark ? mark : "\"";
     kerf_count_range length = form->length;
     if (assertion == KERF_EXPR_EMPTY && !form->is_unique) {
         if (!mark)
             return kerf_grammar_markup(g, quote, kerf_grammar_string_rest(g, length.least, length.most, KERF_RETURN));
         if (!form->misread && length.least == 0 && length.most == KERF_UNBOUNDED)
-            return kerf_grammar_markup(
-                g, quote, kerf_grammar_text_without(g, mark, "", kerf_grammar_markup(g, quote, KERF_RETURN)));
+            return kerf_grammar_markup(g, quote,
+                                       kerf_grammar_text_without(g, mark, kerf_grammar_markup(g, quote, KERF_RETURN)));
     }
     if (mark) assertion = kerf_syntax_pair(s, assertion, assert_unescaped(c, form, mark));
     kerf_dfa dfa;
@@ -150,7 +148,7 @@ static kerf_node_id compile_passing(kerf_compiler *c, const string_form *form, k
 /* Builds a rule once for equal keywords. `*has_pattern` says whether a `pattern` is among them. */
 static kerf_node_id compile_keywords(bool *has_pattern, kerf_compiler *c, kerf_subject subject, bool with_formats) {
     kerf_syntax *s = &c->syntax;
-    string_form form = {{0, KERF_UNBOUNDED}, subject.spelling, subject.misread, subject.unique != NULL};
+    string_form form = {{0, KERF_UNBOUNDED}, subject.style, subject.misread, subject.unique != NULL};
     const size_t mark = s->stack.count;
     KERF_EACH_CONDITION(fact, subject.facts) {
         const kerf_keywords *k = kerf_keywords_of(c, fact->first);
@@ -163,10 +161,8 @@ static kerf_node_id compile_keywords(bool *has_pattern, kerf_compiler *c, kerf_s
         if (k->assertion) kerf_syntax_push(s, &s->stack, k->assertion);
         *has_pattern |= k->pattern != NULL;
     }
-    kerf_memo_begin(c, KERF_MEMO_STRING);
-    kerf_memo_add(c, &form, sizeof form);
     for (size_t i = mark; i < s->stack.count; i++) kerf_memo_add(c, &s->stack.items[i], sizeof(kerf_expr));
-    const uint32_t id = kerf_memo_find(c);
+    const uint32_t id = kerf_memo_find(c, KERF_MEMO_STRING, &form, sizeof form);
     const kerf_expr assertion =
         s->stack.count > mark ? kerf_syntax_join(s, KERF_SYNTAX_SEQUENCE, mark) : KERF_EXPR_EMPTY;
     if (!id) return KERF_DEAD;

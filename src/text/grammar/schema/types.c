@@ -1,8 +1,6 @@
 #include "text/grammar/schema/types.h"
 
-#include <ctype.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { REFERENCE_SIZE_LIMIT = 1024, LOOK_LIMIT = 256 };
@@ -48,9 +46,9 @@ const kerf_json *kerf_schema_resolve(const kerf_json *root, const char *referenc
     if (*reference != '#' || strnlen(reference, sizeof pointer) == sizeof pointer) return NULL;
     size_t size = 0;
     for (const char *at = reference + 1; *at; at++) {
-        const bool is_escape = *at == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2]);
-        pointer[size++] = is_escape ? (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : *at;
-        if (is_escape) at += 2;
+        const int escaped = *at == '%' ? kerf_hex_byte(at + 1) : -1;
+        pointer[size++] = (char)(escaped < 0 ? *at : escaped);
+        if (escaped >= 0) at += 2;
     }
     pointer[size] = '\0';
     return kerf_json_pointer(root, pointer);

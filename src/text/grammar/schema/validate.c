@@ -44,9 +44,7 @@ const kerf_conditions *kerf_item_conditions(kerf_compiler *c, const kerf_conditi
 static bool is_within(size_t count, kerf_count_range range) { return count >= range.least && count <= range.most; }
 
 static bool string_fits(kerf_compiler *c, kerf_str text, const kerf_keywords *k) {
-    size_t length = 0;
-    for (size_t i = 0; i < text.size; i++) length += (text.data[i] & 0xc0) != 0x80;
-    if (!kerf_compiler_spend(c, text.size / 16) || !is_within(length, k->length)) return false;
+    if (!kerf_compiler_spend(c, text.size / 16) || !is_within(kerf_utf8_length(text), k->length)) return false;
     return !k->pattern || kerf_schema_pattern_matches(c, k->pattern, text);
 }
 
@@ -110,7 +108,7 @@ static bool fits_own(kerf_compiler *c, const kerf_json *value, kerf_condition fa
 
 static bool fits_some(kerf_compiler *c, const kerf_json *value, const kerf_conditions *conditions) {
     KERF_EACH_CONDITION(at, conditions)
-    if (kerf_value_fits(c, value, at->first)) return true;
+        if (kerf_value_fits(c, value, at->first)) return true;
     return !conditions;
 }
 
@@ -124,15 +122,15 @@ bool kerf_value_fits(kerf_compiler *c, const kerf_json *value, kerf_condition co
 
 static bool fits_all(kerf_compiler *c, const kerf_json *value, const kerf_conditions *conditions) {
     KERF_EACH_CONDITION(at, conditions)
-    if (!kerf_value_fits(c, value, at->first)) return false;
+        if (!kerf_value_fits(c, value, at->first)) return false;
     return kerf_compiler_ok(c);
 }
 
 bool kerf_value_fits_branch(kerf_compiler *c, const kerf_json *value, const kerf_branch *branch) {
     if (!(kerf_type_of(value) & branch->subject.types)) return false;
     KERF_EACH_CONDITION(fact, branch->subject.facts)
-    if (!fits_own(c, value, fact->first, branch->constants)) return false;
+        if (!fits_own(c, value, fact->first, branch->constants)) return false;
     KERF_EACH_CONDITION(choice, branch->choices)
-    if (!fits_some(c, value, kerf_keywords_of(c, choice->first)->any)) return false;
+        if (!fits_some(c, value, kerf_keywords_of(c, choice->first)->any)) return false;
     return fits_all(c, value, branch->negated);
 }

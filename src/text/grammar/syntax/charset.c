@@ -68,7 +68,7 @@ typedef struct {
     kerf_grammar *g;
     const uint32_t *bounds;
     uint32_t size;
-    uint32_t least, end; /* the characters of the length at hand */
+    uint32_t least, end; /* the characters of the current length */
     kerf_node_id any[4]; /* that many continuation bytes, once built */
 } utf8_builder;
 

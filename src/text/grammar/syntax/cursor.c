@@ -12,7 +12,7 @@ kerf_expr kerf_cursor_fail(kerf_cursor *in, kerf_status status, const char *form
     va_end(values);
     size_t line = 1, column = 1;
     for (size_t i = 0; i < in->at; i++) {
-        column += (in->text.data[i] & 0xc0) != 0x80;
+        column += !kerf_utf8_is_continuation(in->text.data[i]);
         if (in->has_lines && in->text.data[i] == '\n') line++, column = 1;
     }
     if (in->has_lines) return kerf_grammar_fail(in->syntax->g, status, "line %zu, column %zu: %s", line, column, cause);
@@ -54,10 +54,8 @@ uint32_t kerf_cursor_character(kerf_cursor *in) {
 
 uint32_t kerf_cursor_hex(kerf_cursor *in, unsigned least, unsigned most) {
     uint32_t code = 0, count = 0;
-    for (; count < most && kerf_cursor_sees(in, "0123456789abcdefABCDEF"); count++) {
-        const uint32_t digit = kerf_cursor_character(in);
-        code = 16 * code + (digit <= '9' ? digit - '0' : (digit | ' ') - 'a' + 10);
-    }
+    for (; count < most && kerf_hex_digit(kerf_cursor_peek(in, 0)) >= 0; count++)
+        code = 16 * code + (uint32_t)kerf_hex_digit(in->text.data[in->at++]);
     if (count < least) return kerf_cursor_fail(in, KERF_E_FORMAT, "an escape lacks a hexadecimal digit");
     return code < KERF_CODE_END ? code : kerf_cursor_fail(in, KERF_E_FORMAT, "an escape is past the end of Unicode");
 }

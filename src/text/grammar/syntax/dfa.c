@@ -258,7 +258,7 @@ static void add_edges(kerf_dfa *dfa, dfa_builder *b, term formula) {
         if (KERF_RESERVE(dfa->edges, dfa->edge_capacity, dfa->edge_count + 1))
             dfa->edges[dfa->edge_count++] = (kerf_dfa_edge){take_classes(b, classes, i), state_of(b, target)};
         else
-            kerf_grammar_fail(b->s->g, KERF_E_MEMORY, "out of memory");
+            kerf_grammar_fail_memory(b->s->g);
     }
 }
 
@@ -303,9 +303,9 @@ void kerf_dfa_build(kerf_dfa *out, kerf_syntax *s, kerf_expr expr) {
         if (KERF_RESERVE(out->states, out->capacity, out->count + 1))
             out->states[out->count++] = state;
         else
-            kerf_grammar_fail(s->g, KERF_E_MEMORY, "out of memory");
+            kerf_grammar_fail_memory(s->g);
     }
-    if (ok(&b) && !find_distances(out)) kerf_grammar_fail(s->g, KERF_E_MEMORY, "out of memory");
+    if (ok(&b) && !find_distances(out)) kerf_grammar_fail_memory(s->g);
     if (!ok(&b)) kerf_dfa_free(out);
     kerf_intern_free(&b.terms);
     void *const arrays[] = {b.stack.items,   b.states.items, b.sets.items,   b.bounds.items,

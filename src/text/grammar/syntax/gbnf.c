@@ -48,8 +48,7 @@ static rule *rule_named(gbnf_parser *p, kerf_str name) {
     else
         memcpy(words, name.data, name.size);
     const size_t known = p->names.count;
-    if (!KERF_RESERVE(p->rules, p->capacity, known + 2))
-        kerf_grammar_fail(p->in.syntax->g, KERF_E_MEMORY, "out of memory");
+    if (!KERF_RESERVE(p->rules, p->capacity, known + 2)) kerf_grammar_fail_memory(p->in.syntax->g);
     const uint32_t id = kerf_syntax_intern(p->in.syntax, &p->names, words, kerf_div_up(name.size, sizeof *words));
     if (id > known) p->rules[id] = (rule){kerf_grammar_label(p->in.syntax->g), name, false};
     return id ? &p->rules[id] : NULL;

@@ -16,7 +16,7 @@ enum { CASED_END = 0x1f000 };
 typedef struct {
     kerf_cursor in;
     unsigned flags;
-    kerf_list ranges[DIALECTS], scratch; /* `ranges` has the class at hand */
+    kerf_list ranges[DIALECTS], scratch; /* `ranges` has the current class */
 } regex_parser;
 
 static void add_range(regex_parser *p, uint32_t low, uint32_t high) {
@@ -109,7 +109,7 @@ static void add_posix_class(regex_parser *p) {
                                              {"word", "09AZ__az"}, {"upper", "AZ"},       {"xdigit", "09AFaf"}};
     const kerf_str name = take_until(&p->in, ":]");
     for (size_t c = 0; c < KERF_COUNT(classes); c++) {
-        if (!kerf_str_equal(name, kerf_str_of(classes[c][0]))) continue;
+        if (!kerf_str_is(name, classes[c][0])) continue;
         for (const char *pair = classes[c][1]; *pair; pair += 2) add_range(p, (uint8_t)pair[0], (uint8_t)pair[1]);
         return;
     }

@@ -32,12 +32,12 @@ bool kerf_syntax_spend(kerf_syntax *s, size_t work) {
 uint32_t kerf_syntax_intern(kerf_syntax *s, kerf_intern_table *table, const void *words, size_t size) {
     if (!kerf_syntax_spend(s, 1 + size / 2)) return 0;
     const uint32_t id = kerf_intern(table, words, size);
-    return id ? id : kerf_grammar_fail(s->g, KERF_E_MEMORY, "out of memory");
+    return id ? id : kerf_grammar_fail_memory(s->g);
 }
 
 void kerf_syntax_push(kerf_syntax *s, kerf_list *list, uint32_t word) {
     kerf_list_push(list, word);
-    if (list->failed) kerf_grammar_fail(s->g, KERF_E_MEMORY, "out of memory");
+    if (list->failed) kerf_grammar_fail_memory(s->g);
 }
 
 kerf_expr kerf_syntax_add(kerf_syntax *s, kerf_syntax_node node, size_t mark) {
@@ -55,8 +55,7 @@ kerf_expr kerf_syntax_add(kerf_syntax *s, kerf_syntax_node node, size_t mark) {
         return kerf_grammar_fail(s->g, KERF_E_LIMIT, "it is nested deeper than the limit of %d levels",
                                  KERF_SYNTAX_DEPTH_LIMIT);
     if (!kerf_syntax_spend(s, 4)) return KERF_EXPR_NOTHING;
-    if (!KERF_RESERVE(s->nodes, s->capacity, s->count + 1))
-        return kerf_grammar_fail(s->g, KERF_E_MEMORY, "out of memory");
+    if (!KERF_RESERVE(s->nodes, s->capacity, s->count + 1)) return kerf_grammar_fail_memory(s->g);
     s->nodes[s->count] = node;
     return (kerf_expr)s->count++;
 }

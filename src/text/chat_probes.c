@@ -1,5 +1,5 @@
 /* Templates do not declare what conversations they take: they refuse the others, or leave parts of them out. So each is
-   tried on short samples, and what it needs is the first rewrite with which all of a sample reaches the prompt. */
+   tried on short probes, and what it needs is the first rewrite with which all of a probe reaches the prompt. */
 #include <stdio.h>
 #include <string.h>
 
@@ -12,11 +12,11 @@ enum { MESSAGE_LIMIT = 8, PART_LIMIT = 3, TEXT_LIMIT = 24, REMEDY_LIMIT = 7 };
 #define TOOL_MARK "SampleTool"
 #define FIRST_ID "sampleId1"
 
-static const char sample_tools[] =
+static const char probe_tools[] =
     "[{\"type\":\"function\",\"function\":{\"name\":\"" TOOL_MARK "\",\"description\":\"d\",\"parameters\":{\"type\":"
     "\"object\",\"properties\":{\"k\":{\"type\":\"string\",\"description\":\"d\"}},\"required\":[\"k\"]}}}]";
 
-/* A sample has a letter for each message. `parts` has t for text, r for reasoning and c for a call. */
+/* A probe's shape has a letter for each message. `parts` has t for text, r for reasoning and c for a call. */
 static const struct {
     char letter;
     const char *role, *parts, *id;
@@ -39,9 +39,9 @@ static const struct {
     {'?', NULL, "t", NULL},
 };
 
-/* In order: each sample is rendered with what the earlier ones needed. */
+/* In order: each probe is rendered with what the earlier ones needed. */
 static const struct {
-    const char *sample;
+    const char *shape;
     uint32_t remedies[REMEDY_LIMIT];
 } trials[] = {
     {"U",
@@ -87,18 +87,18 @@ typedef struct {
     kerf_chat_message messages[MESSAGE_LIMIT];
     kerf_chat_part parts[MESSAGE_LIMIT][PART_LIMIT];
     char texts[MESSAGE_LIMIT][PART_LIMIT][TEXT_LIMIT];
-} sample;
+} probe;
 
 typedef struct {
     kerf_chat_form form;
-    kerf_conversation conversation; /* each sample fills in the messages */
+    kerf_conversation conversation; /* each probe fills in the messages */
     const char *other_role;
     const char *wanted; /* more text that must reach the prompt */
     uint64_t *steps;
     kerf_error *err;
 } tester;
 
-static void write_message(sample *out, size_t i, char letter, const char *other_role) {
+static void write_message(probe *out, size_t i, char letter, const char *other_role) {
     size_t row = 0;
     while (letters[row].letter != letter) row++;
     const char *kinds = letters[row].parts, *role = letters[row].role ? letters[row].role : other_role;
@@ -123,31 +123,31 @@ static void write_message(sample *out, size_t i, char letter, const char *other_
 }
 
 /* Reasoning may be left out. A late system message must keep its place, or the prefix cache would miss. */
-static bool shows_all(const char *prompt, const sample *s, const char *spelling) {
+static bool shows_all(const char *prompt, const probe *s, const char *shape) {
     const char *previous = prompt;
-    const size_t first_late = strspn(spelling, "SDs");
-    for (size_t i = 0; spelling[i]; i++) {
+    const size_t first_late = strspn(shape, "SDs");
+    for (size_t i = 0; shape[i]; i++) {
         for (const kerf_chat_part *part = s->messages[i].parts; part; part = part->next) {
             if (part->kind == KERF_CHAT_REASONING) continue;
             char mark[sizeof MARK + 2];
             snprintf(mark, sizeof mark, "%.*s", (int)sizeof mark - 1, strstr(part->text, MARK));
-            previous = strstr(i > first_late && strchr("SD", spelling[i]) ? previous : prompt, mark);
+            previous = strstr(i > first_late && strchr("SD", shape[i]) ? previous : prompt, mark);
             if (!previous) return false;
         }
     }
     return true;
 }
 
-static kerf_status try_sample(bool *passes, const tester *t, const char *spelling, uint32_t remedy) {
-    sample s = {0};
-    for (size_t i = 0; spelling[i]; i++) write_message(&s, i, spelling[i], t->other_role);
+static kerf_status try_probe(bool *passes, const tester *t, const char *shape, uint32_t remedy) {
+    probe s = {0};
+    for (size_t i = 0; shape[i]; i++) write_message(&s, i, shape[i], t->other_role);
     kerf_chat_form form = t->form;
     kerf_conversation conversation = t->conversation;
     form.needs |= remedy, conversation.messages = s.messages;
     kerf_prompt prompt;
     kerf_error cause = {0};
     const kerf_status status = kerf_form_render(&prompt, &form, &conversation, 0, t->steps, &cause);
-    *passes = status == KERF_OK && shows_all(prompt.text.data, &s, spelling) && strstr(prompt.text.data, t->wanted);
+    *passes = status == KERF_OK && shows_all(prompt.text.data, &s, shape) && strstr(prompt.text.data, t->wanted);
     kerf_prompt_free(&prompt);
     return status == KERF_E_MEMORY || status == KERF_E_LIMIT ? kerf_fail(t->err, status, "%s", cause.message) : KERF_OK;
 }
@@ -155,15 +155,15 @@ static kerf_status try_sample(bool *passes, const tester *t, const char *spellin
 static kerf_status learn_needs(tester *t) {
     for (size_t i = 0; i < KERF_COUNT(trials); i++) {
         bool passes = false;
-        KERF_TRY(try_sample(&passes, t, trials[i].sample, 0));
+        KERF_TRY(try_probe(&passes, t, trials[i].shape, 0));
         for (size_t k = 0; !passes && k < REMEDY_LIMIT && trials[i].remedies[k]; k++) {
-            KERF_TRY(try_sample(&passes, t, trials[i].sample, trials[i].remedies[k]));
+            KERF_TRY(try_probe(&passes, t, trials[i].shape, trials[i].remedies[k]));
             if (passes) t->form.needs |= trials[i].remedies[k];
         }
     }
     bool shows_ids = false;
     t->wanted = "sampleId2";
-    KERF_TRY(try_sample(&shows_ids, t, "UP12", 0));
+    KERF_TRY(try_probe(&shows_ids, t, "UP12", 0));
     if (!shows_ids) t->form.needs |= KERF_NEEDS_RESULTS_IN_ORDER;
     return KERF_OK;
 }
@@ -172,11 +172,11 @@ static kerf_status learn_efforts(tester *t) {
     uint32_t refused = 0;
     bool passes = false;
     t->wanted = "";
-    KERF_TRY(try_sample(&passes, t, "U", 0));
+    KERF_TRY(try_probe(&passes, t, "U", 0));
     for (size_t level = 0; passes && level < KERF_EFFORT_COUNT; level++) {
         bool is_taken = false;
         t->conversation.reasoning_effort = kerf_efforts[level];
-        KERF_TRY(try_sample(&is_taken, t, "U", 0));
+        KERF_TRY(try_probe(&is_taken, t, "U", 0));
         refused |= (uint32_t)!is_taken << level;
     }
     t->form.refused_efforts = refused;
@@ -184,9 +184,9 @@ static kerf_status learn_efforts(tester *t) {
 }
 
 kerf_status kerf_form_learn(kerf_chat_form *form, bool has_tools, bool reads_effort, kerf_error *err) {
-    uint64_t steps = 0; /* the samples share one budget */
+    uint64_t steps = 0; /* the probes share one budget */
     tester t = {.form = *form, .wanted = has_tools ? TOOL_MARK : "", .steps = &steps, .err = err};
-    if (has_tools) t.conversation.tools = sample_tools, t.conversation.tools_size = sizeof sample_tools - 1;
+    if (has_tools) t.conversation.tools = probe_tools, t.conversation.tools_size = sizeof probe_tools - 1;
     if (!kerf_jinja_has_literal(form->jinja, "developer")) t.form.needs |= KERF_NEEDS_DEVELOPER_AS_SYSTEM;
     KERF_TRY(learn_needs(&t));
     if (reads_effort) KERF_TRY(learn_efforts(&t));
@@ -196,10 +196,10 @@ kerf_status kerf_form_learn(kerf_chat_form *form, bool has_tools, bool reads_eff
 
 kerf_status kerf_form_shows_role(bool *out, const kerf_chat_form *form, const char *role, uint64_t *steps,
                                  kerf_error *err) {
-    static const char *const samples[] = {"UC?", "U?", "?U"};
+    static const char *const probes[] = {"UC?", "U?", "?U"};
     const tester t = {.form = *form, .other_role = role, .wanted = "", .steps = steps, .err = err};
     *out = false;
     if (!*role || !kerf_jinja_has_literal(form->jinja, role)) return KERF_OK;
-    for (size_t i = 0; !*out && i < KERF_COUNT(samples); i++) KERF_TRY(try_sample(out, &t, samples[i], 0));
+    for (size_t i = 0; !*out && i < KERF_COUNT(probes); i++) KERF_TRY(try_probe(out, &t, probes[i], 0));
     return KERF_OK;
 }
