@@ -109,7 +109,8 @@ TEST(siblings_give_the_references_bytes_at_every_tile_edge) {
         const uint32_t block = kerf_dtypes[type].block;
         for (size_t t = 0; t < KERF_COUNT(tokens); t++)
             compare_siblings(type, 32, block == 1 ? 37 : block == 32 ? 96 : 256, tokens[t], USUAL);
-        compare_siblings(type, 96, block == 256 ? 1280 : 1056, 5, USUAL); /* longer than any staged stretch */
+        compare_siblings(type, 96, block == 256 ? 1280 : 1056, 5,
+                         USUAL); /* more than a staged kernel unpacks at once */
         compare_siblings(type, 64, block == 256 ? 512 : 544, 1, USUAL);
         compare_siblings(type, 160, block == 256 ? 512 : 64, 1, USUAL);
         compare_siblings(type, 32, KERF_MAX(block, 32), KERF_MATMUL_TOKENS, USUAL);
