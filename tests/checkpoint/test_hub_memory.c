@@ -95,11 +95,6 @@ TEST(a_download_is_whole_or_fails) {
     fail_everywhere(failing_listing, false);
 }
 
-/* The C library's loader leaks when its own allocations fail. */
-/* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizer fixes this name. */
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) { return "leak:dl_open_worker"; }
-/* NOLINTEND(bugprone-reserved-identifier) */
-
 static void exempt_thread(void) { is_exempt = true; }
 
 int main(void) {

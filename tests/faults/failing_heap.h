@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <hwloc.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,8 +15,13 @@
 
 #include "support/test.h"
 
-/* Buffers and lists all grow in one function, and libraries wrap the allocator, so a place is several frames deep. */
+/* Buffers and lists all grow in one function, and libraries wrap the allocator, so a place is several frames deep. A
+   sanitized build adds the frame of its own `backtrace`, and inlines less. */
+#ifdef __SANITIZE_ADDRESS__
+enum { PLACE_SLOTS = 1 << 18, STACK_DEPTH = 9 };
+#else
 enum { PLACE_SLOTS = 1 << 18, STACK_DEPTH = 7 };
+#endif
 
 static _Atomic uint64_t failed_places[PLACE_SLOTS];
 static atomic_bool armed;            /* until this run's one failure */
@@ -37,13 +43,12 @@ static bool fails_at(uint64_t place) {
     return true;
 }
 
-/* AddressSanitizer asks for the stack of each new thread, and aborts if that fails. kerf never asks. */
+/* AddressSanitizer asks for the stack of each new thread, and aborts if that fails. kerf never asks. dladdr could name
+   the caller, but it waits for the loader's lock, which a dlopen that ran out of memory may never give back. */
 static bool is_sanitizers(void *const *frames) {
-    for (size_t i = 0; i < STACK_DEPTH; i++) {
-        Dl_info info;
-        if (dladdr(frames[i], &info) && info.dli_sname && strcmp(info.dli_sname, "pthread_getattr_np") == 0)
-            return true;
-    }
+    enum { FUNCTION_BYTES = 2048 }; /* a bound on the code of pthread_getattr_np */
+    for (size_t i = 0; i < STACK_DEPTH; i++)
+        if ((uintptr_t)frames[i] - (uintptr_t)pthread_getattr_np < FUNCTION_BYTES) return true;
     return false;
 }
 
@@ -98,6 +103,12 @@ EXEMPT(hwloc_topology_load, (hwloc_topology_t topology), (topology))
 INTERPOSE(malloc, (size_t size), (size))
 INTERPOSE(calloc, (size_t count, size_t size), (count, size))
 INTERPOSE(realloc, (void *old, size_t size), (old, size))
+
+/* Behind these wrappers LeakSanitizer cannot tell the loader's lasting allocations. Oniguruma loses one of a region's
+   two arrays if it cannot allocate the other. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) {
+    return "leak:dl_open_worker\nleak:onig_region_resize";
+}
 /* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-inconsistent-*) */
 
 #endif
