@@ -86,6 +86,14 @@ static void print_failed_stack(void) { backtrace_symbols_fd(failed_stack, KERF_C
 EXEMPT(hwloc_topology_init, (hwloc_topology_t * topologyp), (topologyp))
 EXEMPT(hwloc_topology_load, (hwloc_topology_t topology), (topology))
 
+/* This closes hwloc's plugins. If dlclose cannot allocate, it keeps the loader's lock, and other threads then hang. */
+__attribute__((visibility("default"))) void hwloc_topology_destroy(hwloc_topology_t topology) {
+    const bool was_exempt = is_exempt;
+    is_exempt = true;
+    ((void (*)(hwloc_topology_t))dlsym(RTLD_NEXT, "hwloc_topology_destroy"))(topology);
+    is_exempt = was_exempt;
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-inconsistent-*): the C library's
  * names.
  */
