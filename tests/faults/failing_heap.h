@@ -44,7 +44,7 @@ static bool fails_at(uint64_t place) {
 }
 
 /* AddressSanitizer asks for the stack of each new thread, and aborts if that fails. kerf never asks. dladdr could name
-   the caller, but it waits for the loader's lock, which a dlopen that ran out of memory may never give back. */
+   the caller, but it waits for the loader's lock, which a dlclose that ran out of memory never gives back. */
 static bool is_sanitizers(void *const *frames) {
     enum { FUNCTION_BYTES = 2048 }; /* a bound on the code of pthread_getattr_np */
     for (size_t i = 0; i < STACK_DEPTH; i++)
