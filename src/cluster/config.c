@@ -1,11 +1,11 @@
-#include "cluster/config.h"
-
+/* Listing and comparing the ranks' configurations. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "checkpoint/residency.h"
+#include "cluster/ranks.h"
 
 /* These hashes only name a tensor that differs; model_digest, which is remembered between runs, covers every byte. So
    of a large model, each tensor gets an even share of the samples. */
@@ -50,7 +50,7 @@ static void list_word(kerf_buffer *out, const char *name, const char *value, con
     kerf_buffer_puts(out, "\n");
 }
 
-/* In order, and each once. */
+/* The levers are sorted, and each is listed once. */
 static void list_levers(kerf_buffer *out, const char *const *levers) {
     kerf_buffer_puts(out, "the set of levers\t{");
     for (const char *last = "";;) {

@@ -11,8 +11,7 @@ typedef struct {
     kerf_error model_error;
     kerf_engine_options given;
     kerf_engine_options options; /* of the engine that rank 0 has open */
-    bool reads_timings;
-    kerf_ranks *ranks; /* NULL while rank 0 has none open */
+    kerf_ranks *ranks;           /* NULL while rank 0 has none open */
 } follower;
 
 static void close_executor(follower *self) {
@@ -42,15 +41,12 @@ static kerf_status open_ranks(kerf_rank_info *info, kerf_buffer *config, followe
     options->chunk = command->chunk;
     options->max_sequences = command->max_sequences;
     options->kv_bytes = options->draft_length = 0;
-    self->reads_timings = command->reads_timings;
-    self->ranks = calloc(1, sizeof *self->ranks);
+    self->ranks = kerf_executor_new(sizeof *self->ranks, &ops, (kerf_executor_setup){NULL, command->reads_timings});
     if (!self->ranks) return kerf_fail_memory(err);
-    self->ranks->executor.ops = &ops;
     self->ranks->cluster = self->cluster;
     self->ranks->rank = kerf_cluster_rank(self->cluster);
     kerf_executor *probe = NULL;
-    const kerf_status status =
-        kerf_ranks_probe(&probe, info, config, self->ranks, self->model, options, self->reads_timings, err);
+    const kerf_status status = kerf_ranks_probe(&probe, info, config, self->ranks, self->model, options, err);
     kerf_executor_free(probe);
     return status;
 }
@@ -62,9 +58,7 @@ static kerf_status plan(follower *self, const kerf_command_plan *command, kerf_e
     const kerf_engine_options *options = &self->options;
     ranks->split = command->split;
     ranks->workspace = command->workspace;
-    if (!executor->shards)
-        KERF_TRY(kerf_executor_start(executor, self->model->checkpoint, options,
-                                     (kerf_executor_setup){NULL, self->reads_timings}, err));
+    if (!executor->shards) KERF_TRY(kerf_executor_start(executor, self->model->checkpoint, options, err));
     executor->policy.reference_only = command->reference_only;
     executor->modes = command->modes;
     return kerf_executor_prepare(executor, &(kerf_observer){options->log, options->progress, options->user}, err);

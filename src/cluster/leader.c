@@ -1,9 +1,7 @@
 /* The leader's side of opening, planning and closing an executor. */
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "cluster/config.h"
 #include "cluster/ranks.h"
 #include "executor/memory.h"
 
@@ -57,11 +55,11 @@ static void divide_memory(kerf_ranks *ranks) {
 }
 
 static kerf_status split_model(kerf_executor **probe, kerf_buffer *config, kerf_ranks *ranks, const kerf_model *model,
-                               kerf_engine_options *options, bool reads_timings, kerf_error *err) {
+                               kerf_engine_options *options, kerf_error *err) {
     const kerf_command_open command = {KERF_COMMAND_OPEN, options->flags, options->chunk, options->max_sequences,
-                                       reads_timings};
+                                       ranks->executor.setup.reads_timings};
     if (ranks->cluster) KERF_TRY(kerf_cluster_broadcast(ranks->cluster, (kerf_message){&command, sizeof command}, err));
-    KERF_TRY(kerf_ranks_probe(probe, ranks->infos, config, ranks, model, options, reads_timings, err));
+    KERF_TRY(kerf_ranks_probe(probe, ranks->infos, config, ranks, model, options, err));
     for (uint32_t rank = 1; rank < ranks->split.count; rank++) ranks->infos[rank] = ranks->infos[0];
     if (ranks->cluster) {
         KERF_TRY(collect_infos(ranks, config->data, err));
@@ -90,8 +88,7 @@ static kerf_status check_options(const kerf_engine_options *options, kerf_error 
     return KERF_OK;
 }
 
-/* Pages and slots are numbered alike on all ranks, so the leader counts them for all, and then has the followers plan.
- */
+/* Pages and slots are numbered alike on all ranks, so the leader counts them for all before the followers plan. */
 static kerf_status fit(kerf_executor *executor, kerf_error *err) {
     const kerf_ranks *ranks = (kerf_ranks *)executor;
     KERF_TRY(kerf_executor_fit(executor, err));
@@ -131,16 +128,15 @@ kerf_status kerf_ranks_open(kerf_executor **out, const kerf_model *model, kerf_e
     static const kerf_executor_ops ops = {kerf_ranks_place, fit, connect_followers, kerf_ranks_run, close_followers};
     *out = NULL;
     KERF_TRY(check_options(options, err));
-    kerf_ranks *ranks = calloc(1, sizeof *ranks);
+    kerf_ranks *ranks = kerf_executor_new(sizeof *ranks, &ops, setup);
     if (!ranks) return kerf_fail_memory(err);
     *out = &ranks->executor;
-    ranks->executor.ops = &ops;
     ranks->cluster = options->cluster;
     if (ranks->cluster) ranks->cluster->has_engine = true;
     kerf_executor *probe = NULL;
     kerf_buffer config = {0};
-    const kerf_status status = split_model(&probe, &config, ranks, model, options, setup.reads_timings, err);
+    const kerf_status status = split_model(&probe, &config, ranks, model, options, err);
     kerf_executor_free(probe);
     kerf_buffer_free(&config);
-    return status == KERF_OK ? kerf_executor_start(*out, model->checkpoint, options, setup, err) : status;
+    return status == KERF_OK ? kerf_executor_start(*out, model->checkpoint, options, err) : status;
 }

@@ -1,10 +1,9 @@
 /* Running a step across ranks. By layers, the ranks are a pipeline: the body runs in microbatches, and no rank waits
- * for those after it, so all work at once. The last keeps its output until an epilogue asks for rows of it. By rows,
- * all run the whole step. */
+   for those after it, so all work at once. The last keeps its output until an epilogue asks for rows of it. By rows,
+   all run the whole step. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "cluster/gather.h"
 #include "cluster/ranks.h"
 #include "cluster/step_message.h"
 
@@ -40,17 +39,84 @@ static kerf_status send_rows(rank_link *self, const kerf_pipeline_stage *stage, 
     return self->transport->ops->send(self->transport, peer, channel_of(node), (kerf_message){to, rows * stride}, err);
 }
 
+/* One rank's values in each row: `parts` runs of `size`, which start at `first` in the parts of the whole. */
+typedef struct {
+    uint32_t first, size, parts;
+    const int32_t *tokens; /* by row, if the rank has only the rows whose tokens are in the next range; or NULL */
+    uint32_t first_token, token_count;
+} portion;
+
+static portion portion_of(const rank_link *self, const kerf_shard_spec *spec, uint32_t rank, uint32_t width) {
+    const kerf_shares shares = kerf_split_shares(&self->ranks->split);
+    const uint32_t start = kerf_shard_spec_start(spec, shares, rank), size = kerf_shard_spec_size(spec, shares, rank);
+    return spec->by_token ? (portion){0, width, 1, self->tokens, start, size}
+                          : (portion){start, size, .parts = spec->parts};
+}
+
+static bool has_row(const portion *s, uint32_t row) {
+    return s->tokens ? (uint32_t)s->tokens[row] - s->first_token < s->token_count : s->size > 0;
+}
+
+static size_t count_values(const portion *s, uint32_t rows) {
+    size_t count = 0;
+    for (uint32_t row = 0; row < rows; row++) count += has_row(s, row) ? s->size * s->parts : 0;
+    return count;
+}
+
+static void pack(float *out, const portion *s, const kerf_pipeline_stage *stage, uint32_t input, uint32_t rows) {
+    for (uint32_t row = 0; row < rows; row++) {
+        if (!has_row(s, row)) continue;
+        memcpy(out, stage->device->ops->read(stage->device, stage->program, input, row),
+               sizeof *out * s->size * s->parts);
+        out += s->size * s->parts;
+    }
+}
+
+static const float *spread(char *whole, const float *from, const portion *s, uint32_t width, uint32_t rows) {
+    for (uint32_t row = 0; row < rows; row++)
+        for (uint32_t part = 0; part < s->parts && has_row(s, row); part++, from += s->size) {
+            float *to = (float *)(whole + row * kerf_wire_stride(width)) + part * (width / s->parts) + s->first;
+            memcpy(to, from, s->size * sizeof *to);
+        }
+    return from;
+}
+
+/* The all_gather op, on a CPU. Values are only copied, so it cannot move a bit. */
+static kerf_status gather(rank_link *self, const kerf_pipeline_stage *stage, uint32_t index, uint32_t rows,
+                          kerf_error *err) {
+    const kerf_node *node = &stage->plan->graph->nodes[index];
+    const kerf_shard_spec *spec = &self->ranks->specs[node->params.transfer];
+    kerf_transport *t = self->transport;
+    portion portions[KERF_RANK_LIMIT] = {0};
+    kerf_exchange parts[KERF_RANK_LIMIT] = {0};
+    float *end = self->portions;
+    for (uint32_t rank = 0; rank < t->size; rank++) {
+        portions[rank] = portion_of(self, spec, rank, node->width);
+        parts[rank] = (kerf_exchange){.in = end, .in_size = count_values(&portions[rank], rows) * sizeof *end};
+        end += parts[rank].in_size / sizeof *end;
+    }
+    const kerf_exchange own = parts[t->rank];
+    if (own.in_size > 0) pack(own.in, &portions[t->rank], stage, node->inputs[0], rows);
+    const bool takes = !spec->to_first || t->rank == 0;
+    for (uint32_t rank = 0; rank < t->size; rank++) {
+        parts[rank].out = own.in;
+        parts[rank].out_size = !spec->to_first || rank == 0 ? own.in_size : 0;
+        if (!takes) parts[rank].in_size = 0;
+    }
+    KERF_TRY(t->ops->exchange(t, parts, err));
+    if (!takes) return KERF_OK;
+    const float *from = self->portions;
+    for (uint32_t rank = 0; rank < t->size; rank++) from = spread(self->rows, from, &portions[rank], node->width, rows);
+    return stage->device->ops->put(stage->device, stage->program, index, rows, self->rows, err);
+}
+
 static kerf_status move(kerf_link *link, const kerf_pipeline_stage *stage, uint32_t index, uint32_t rows,
                         kerf_error *err) {
     rank_link *self = (rank_link *)link;
     kerf_transport *t = self->transport;
     const kerf_node *node = &stage->plan->graph->nodes[index];
     if (node->op == KERF_OP_SEND) return send_rows(self, stage, node, rows, err);
-    if (node->op == KERF_OP_ALL_GATHER) {
-        const kerf_gathering gathering = {t, kerf_split_shares(&self->ranks->split),
-                                          &self->ranks->specs[node->params.transfer], self->tokens, self->portions};
-        return kerf_gather(&gathering, stage, index, rows, self->rows, err);
-    }
+    if (node->op == KERF_OP_ALL_GATHER) return gather(self, stage, index, rows, err);
     kerf_message message;
     const uint32_t peer = node->params.peer;
     KERF_TRY(t->ops->receive(t, &message, peer, channel_of(node), KERF_WAIT_BOUNDED, err));
@@ -64,9 +130,6 @@ static void close_link(kerf_link *link) {
     rank_link *self = (rank_link *)link;
     kerf_arena_free(&self->arena);
     kerf_buffer_free(&self->command);
-    free(self->rows);
-    free(self->portions);
-    free(self->output);
     free(self);
 }
 
@@ -86,17 +149,14 @@ kerf_status kerf_ranks_connect(kerf_executor *executor, kerf_error *err) {
     const kerf_ranks *ranks = (kerf_ranks *)executor;
     const kerf_shard *shard = executor->head;
     const kerf_node *last = final_send(&shard->graph);
-    const size_t bytes = KERF_MAX(kerf_shard_transfer_bytes(shard), 1);
+    const size_t bytes = kerf_shard_transfer_bytes(shard);
     rank_link *self = calloc(1, sizeof *self);
     if (!self) return kerf_fail_memory(err);
-    *self = (rank_link){
-        {move, close_link},
-        ranks,
-        ranks->cluster->transport,
-        .rows = malloc(bytes),
-        .portions = malloc(ranks->split.by_rows ? bytes : 1),
-        .output = malloc(last ? sent_stride(&shard->graph, last) * shard->workspace.max_rows : 1),
-    };
+    *self = (rank_link){{move, close_link}, ranks, .transport = ranks->cluster->transport};
+    self->rows = kerf_arena_alloc(&self->arena, 1, bytes);
+    self->portions = kerf_arena_alloc(&self->arena, 1, ranks->split.by_rows ? bytes : 0);
+    self->output =
+        kerf_arena_alloc(&self->arena, shard->workspace.max_rows, last ? sent_stride(&shard->graph, last) : 0);
     executor->link = &self->link;
     const uint32_t sequences = executor->options.max_sequences;
     const bool made = self->rows && self->portions && self->output &&

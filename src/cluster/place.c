@@ -3,7 +3,6 @@
 
 #include "circuit/shard_nodes.h"
 #include "cluster/ranks.h"
-#include "executor/shards.h"
 
 /* Rank 0 has all that comes before and after the layers: a tied table is then held once, and logits never travel. */
 static void own_layers(uint8_t *owners, const kerf_graph *graph, const kerf_split *split) {
@@ -36,7 +35,7 @@ static kerf_status cut(kerf_graph *out, kerf_ranks *ranks, uint32_t rank, kerf_e
     if (ranks->split.by_rows)
         return kerf_graph_shard_tensors(out, &ranks->specs, &executor->arena, &executor->graph,
                                         kerf_split_shares(&ranks->split), rank, err);
-    KERF_TRY(kerf_graph_shard_nodes(out, &executor->arena, &executor->graph, ranks->owners, rank, err));
+    KERF_TRY(kerf_graph_shard_nodes(out, &executor->arena, &executor->graph, executor->owners, rank, err));
     return rank == 0 ? receive_in_epilogue(out, &executor->arena, err) : KERF_OK;
 }
 
@@ -81,10 +80,9 @@ kerf_status kerf_ranks_place(kerf_executor *executor, const kerf_engine_options 
     const uint32_t count = ranks->rank == 0 ? ranks->split.count : 1;
     const uint32_t nodes = executor->graph.section_start[KERF_SECTION_COUNT];
     executor->head = executor->shards = KERF_ARENA_NEW(&executor->arena, kerf_shard, count);
-    ranks->owners = KERF_ARENA_NEW(&executor->arena, uint8_t, nodes);
-    executor->owners = ranks->rank == 0 ? ranks->owners : KERF_ARENA_NEW(&executor->arena, uint8_t, nodes);
-    if (!executor->shards || !ranks->owners || !executor->owners) return kerf_fail_memory(err);
-    if (!ranks->split.by_rows) own_layers(ranks->owners, &executor->graph, &ranks->split);
+    executor->owners = KERF_ARENA_NEW(&executor->arena, uint8_t, nodes);
+    if (!executor->shards || !executor->owners) return kerf_fail_memory(err);
+    if (!ranks->split.by_rows) own_layers(executor->owners, &executor->graph, &ranks->split);
 
     const kerf_device_options own = kerf_device_context_options(executor->setup.shared, options, observer);
     for (uint32_t i = 0; i < count; i++) {

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cluster/config.h"
 #include "cluster/ranks.h"
 
 enum { PROMPT_ROWS = 128 };
@@ -23,11 +22,11 @@ static void choose_device(kerf_ranks *ranks, const char *name) {
 }
 
 static kerf_status open_probe(kerf_executor **out, const kerf_model *model, kerf_engine_options options,
-                              bool reads_timings, kerf_error *err) {
+                              kerf_executor_setup setup, kerf_error *err) {
     if (!model->checkpoint) return kerf_fail_again(err, &model->checkpoint_error);
     options.flags |= KERF_ENGINE_PLAN_ONLY;
     options.log = NULL;
-    KERF_TRY(kerf_executor_open(out, model->checkpoint, &options, (kerf_executor_setup){NULL, reads_timings}, err));
+    KERF_TRY(kerf_executor_open(out, model->checkpoint, &options, setup, err));
     return kerf_executor_prepare(*out, NULL, err);
 }
 
@@ -50,8 +49,7 @@ static void fill_info(kerf_rank_info *info, const kerf_executor *probe) {
 }
 
 kerf_status kerf_ranks_probe(kerf_executor **probe, kerf_rank_info *info, kerf_buffer *config, kerf_ranks *ranks,
-                             const kerf_model *model, kerf_engine_options *options, bool reads_timings,
-                             kerf_error *err) {
+                             const kerf_model *model, kerf_engine_options *options, kerf_error *err) {
     const kerf_engine_options given = *options;
     KERF_TRY(kerf_split_parse(&ranks->split, given.split,
                               ranks->cluster ? kerf_cluster_size(ranks->cluster) : (uint32_t)given.ranks, err));
@@ -64,7 +62,7 @@ kerf_status kerf_ranks_probe(kerf_executor **probe, kerf_rank_info *info, kerf_b
     options->cluster = NULL;
     options->split = NULL;
     options->ranks = options->rank_bytes = 0;
-    KERF_TRY(open_probe(probe, model, *options, reads_timings, err));
+    KERF_TRY(open_probe(probe, model, *options, ranks->executor.setup, err));
     fill_info(info, *probe);
     if (ranks->split.by_rows && info->identity.backend != KERF_BACKEND_CPU)
         return kerf_fail(err, KERF_E_ARGUMENT, "the split by rows is for CPUs, and the device is %s", ranks->device);

@@ -17,7 +17,6 @@ typedef struct {
     kerf_split split;
     kerf_rank_info infos[KERF_RANK_LIMIT]; /* only the leader has them */
     kerf_workspace workspace;              /* only followers have it, from the leader */
-    uint8_t *owners;                       /* the rank of each node, if the split is by layers */
     const kerf_shard_spec *specs;          /* of each all_gather, if it is by rows */
 } kerf_ranks;
 
@@ -33,7 +32,7 @@ typedef struct {
     kerf_workspace workspace;
 } kerf_command_plan;
 
-/* The answer to KERF_COMMAND_OPEN is followed by the rank's configuration, as cluster/config.h lists it, and a NUL. */
+/* The answer to KERF_COMMAND_OPEN is followed by the rank's configuration, as kerf_config_list gives it, and a NUL. */
 typedef struct {
     uint32_t command;
     kerf_error error;
@@ -48,20 +47,28 @@ kerf_status kerf_ranks_open(kerf_executor **out, const kerf_model *model, kerf_e
 /* Chooses this rank's device and threads, and puts them in `options`, which then name no cluster. Opens `*probe`, an
    executor that only plans the whole model there, and describes both. The caller frees the probe, even on failure. */
 kerf_status kerf_ranks_probe(kerf_executor **probe, kerf_rank_info *info, kerf_buffer *config, kerf_ranks *ranks,
-                             const kerf_model *model, kerf_engine_options *options, bool reads_timings,
-                             kerf_error *err);
+                             const kerf_model *model, kerf_engine_options *options, kerf_error *err);
 
-/* Of kerf_executor_ops. Only the leader calls `run`. */
+/* The ranks' kerf_executor_ops. Only the leader calls `run`. */
 kerf_status kerf_ranks_place(kerf_executor *executor, const kerf_engine_options *options, const kerf_observer *observer,
                              kerf_error *err);
 kerf_status kerf_ranks_connect(kerf_executor *executor, kerf_error *err);
 kerf_status kerf_ranks_run(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
                            kerf_error *err);
 
+/* Appends a rank's configuration, as lines of a name, a tab and a value: all that ranks must have in common to give one
+   process's bits. Options come first, then files, the graph and the digest, so the first line to differ is the cause.
+ */
+kerf_status kerf_config_list(kerf_buffer *out, const kerf_engine_options *options, const kerf_checkpoint *checkpoint,
+                             const char *model_digest, const kerf_graph *graph, kerf_error *err);
+
+/* Fails with the first difference between rank 0's configuration, `own`, and another's. */
+kerf_status kerf_config_compare(const char *own, const char *other, kerf_error *err);
+
 /* On a follower: does its part of the step in a message. */
 kerf_status kerf_ranks_follow_step(kerf_ranks *ranks, kerf_message message, kerf_error *err);
 
-/* By the plan's picks. Transfers count for nothing. */
+/* A plan's time, by its picks. Transfers count for nothing. */
 double kerf_plan_ns(const kerf_plan *plan);
 
 #endif

@@ -1,4 +1,6 @@
-#include "engine/drafts.h"
+/* Drafts in a step. They stand in a request's `tokens` after `count`, and each adds a row. A row's logits are used only
+   if its token is the one that the sampler drew there, so drafts decide how far a step gets and nothing else. */
+#include "engine/scheduler.h"
 
 /* By default a draft is long enough to need snapshots of recurrent state only if the weights are this many times larger
    than all its snapshots. */

@@ -4,7 +4,6 @@
 #include "cluster/ranks.h"
 #include "engine/scheduler.h"
 #include "executor/memory.h"
-#include "speculate/open.h"
 
 static void describe(kerf_engine *engine) {
     const kerf_executor *executor = engine->executor;
@@ -60,7 +59,6 @@ kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const ke
 static kerf_status open_executor(kerf_engine *engine, kerf_engine_options *options, kerf_executor_setup setup,
                                  kerf_error *err) {
     const kerf_model *model = engine->model;
-    if (!model->checkpoint) return kerf_fail_again(err, &model->checkpoint_error);
     if (options->cluster || options->ranks) return kerf_ranks_open(&engine->executor, model, options, setup, err);
     KERF_TRY(kerf_split_parse(&(kerf_split){0}, options->split, 1, err));
     return kerf_executor_open(&engine->executor, model->checkpoint, options, setup, err);
@@ -68,11 +66,9 @@ static kerf_status open_executor(kerf_engine *engine, kerf_engine_options *optio
 
 static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_executor_setup setup, kerf_error *err) {
     const kerf_observer observer = {options.log, options.progress, options.user};
+    if (!engine->model->checkpoint) return kerf_fail_again(err, &engine->model->checkpoint_error);
     KERF_TRY(open_executor(engine, &options, setup, err));
     kerf_executor *executor = engine->executor;
-    if (executor->graph.vocabulary > KERF_SAMPLER_VOCABULARY_LIMIT)
-        return kerf_fail(err, KERF_E_LIMIT, "the vocabulary has %u tokens, and the limit is %d",
-                         executor->graph.vocabulary, KERF_SAMPLER_VOCABULARY_LIMIT);
     engine->speculation.length = (uint32_t)options.draft_length;
     KERF_TRY(kerf_drafter_open(&engine->speculation.drafter, executor, engine->model, &options, err));
     KERF_TRY(kerf_engine_replan(engine, executor->policy, &observer, err));
@@ -84,16 +80,15 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_
 
 /* Whether "auto" took a GPU that cannot run the model, or whose memory other programs hold. A model that overflows an
    integrated card may still fit the CPU, whose layouts are smaller. */
-static bool should_retry_on_cpu(const kerf_executor *executor, const kerf_engine_options *options, kerf_status status) {
-    if (!executor || options->cluster || options->ranks) return false;
+static bool should_retry_on_cpu(const kerf_executor *executor, kerf_status status) {
+    if (!executor || !executor->chose_devices) return false;
     bool has_gpu = false, may_fit_cpu = executor->fits;
     KERF_EACH_SHARD(shard, executor) {
         if (shard->device->identity.backend == KERF_BACKEND_CPU) continue;
         has_gpu = true;
         may_fit_cpu |= kerf_shard_is_crowded(shard) || shard->device->uses_host_memory;
     }
-    if (!has_gpu || !kerf_device_is_auto(options->device) || options->gpu_layers || options->cpu_experts) return false;
-    return status == KERF_E_UNSUPPORTED || (status == KERF_E_MEMORY && may_fit_cpu);
+    return has_gpu && (status == KERF_E_UNSUPPORTED || (status == KERF_E_MEMORY && may_fit_cpu));
 }
 
 kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, const kerf_engine_options *given,
@@ -110,7 +105,7 @@ kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, co
         *out = engine;
         return KERF_OK;
     }
-    const bool retries = should_retry_on_cpu(engine->executor, &options, status);
+    const bool retries = should_retry_on_cpu(engine->executor, status);
     kerf_engine_free(engine);
     if (!retries) return kerf_fail(err, status, "%s", why.message);
     kerf_log(&(kerf_observer){options.log, NULL, options.user}, KERF_LOG_WARNING, "using --device cpu: %s",

@@ -56,11 +56,11 @@ static void add_levers(kerf_buffer *text, kerf_engine *engine, const kerf_shard 
 }
 
 /* The first node's kind of device, and each change of kind after it. */
-static void add_arithmetic(kerf_buffer *text, const kerf_engine *engine) {
-    const kerf_shard *before = &engine->executor->shards[engine->executor->owners[0]];
+static void add_arithmetic(kerf_buffer *text, const kerf_executor *executor) {
+    const kerf_shard *before = &executor->shards[executor->owners[0]];
     kerf_buffer_printf(text, "arithmetic %s\n", before->device->target.arithmetic.name);
-    for (uint32_t i = 1; i < engine->executor->graph.section_start[KERF_SECTION_COUNT]; i++) {
-        const kerf_shard *shard = &engine->executor->shards[engine->executor->owners[i]];
+    for (uint32_t i = 1; i < executor->graph.section_start[KERF_SECTION_COUNT]; i++) {
+        const kerf_shard *shard = &executor->shards[executor->owners[i]];
         if (!are_alike(shard, before))
             kerf_buffer_printf(text, "from node %u %s\n", i, shard->device->target.arithmetic.name);
         before = shard;
@@ -70,7 +70,7 @@ static void add_arithmetic(kerf_buffer *text, const kerf_engine *engine) {
 kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err) {
     kerf_buffer text = {0};
     kerf_buffer_printf(&text, "graph %016" PRIx64 "\n", engine->executor->graph.digest);
-    add_arithmetic(&text, engine);
+    add_arithmetic(&text, engine->executor);
     kerf_buffer_printf(&text, "sampler %d\nkv %s\n", KERF_SAMPLER_VERSION,
                        kerf_dtypes[engine->executor->policy.kv_type].name);
     engine->info.reproducible = true;

@@ -1,5 +1,6 @@
-#include "engine/lookahead.h"
-
+/* Looking ahead: the next step's body is queued before this step's tokens are read, so that a device which draws them
+   never waits for the host. That body only writes one more position of pages that its sequences already hold. So if a
+   request turns out to have ended, its row is simply never gathered, and no page or cached prefix is harmed. */
 #include "engine/scheduler.h"
 
 /* About the time that looking ahead saves in each step on an H100. */

@@ -173,7 +173,8 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
 static void destroy(kerf_request *r) {
     pthread_cond_destroy(&r->wake);
     kerf_sequence_free(&r->sequence);
-    if (r->drafter) r->drafter->ops->free(&r->draft);
+    if (r->draft.state && r->drafter->ops->finish) r->drafter->ops->finish(&r->draft);
+    free(r->draft.state);
     kerf_reply_free(&r->watcher);
     kerf_reply_free(&r->reply);
     kerf_stops_release(&r->engine->scheduler->stops, r->stops);

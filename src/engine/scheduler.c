@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/os/clock.h"
-#include "engine/drafts.h"
 #include "executor/memory.h"
 
 /* The bytes that drafting a token reads, as a share of a step's. */
@@ -20,18 +19,17 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     const uint32_t sequences = executor->options.max_sequences, tokens = engine->model->info.token_count;
     s->chunk = executor->options.chunk;
     s->capacity = sequences + (uint32_t)executor->options.max_queue;
-    s->requests = calloc(s->capacity, sizeof(kerf_request *));
-    s->clients = calloc(s->capacity, sizeof *s->clients);
+    s->requests = KERF_ARENA_NEW(&s->arena, kerf_request *, s->capacity);
+    s->clients = KERF_ARENA_NEW(&s->arena, kerf_client, s->capacity);
     kerf_batch *batch = &s->batch;
-    batch->requests = calloc(sequences, sizeof(kerf_request *));
-    batch->spans = calloc(sequences, sizeof *batch->spans);
-    batch->drafts = calloc(sequences, sizeof(kerf_draft *));
-    batch->tokens = calloc(executor->head->workspace.max_rows, sizeof *batch->tokens);
+    batch->requests = KERF_ARENA_NEW(&s->arena, kerf_request *, sequences);
+    batch->spans = KERF_ARENA_NEW(&s->arena, kerf_span, sequences);
+    batch->drafts = KERF_ARENA_NEW(&s->arena, kerf_draft *, sequences);
+    batch->tokens = KERF_ARENA_NEW(&s->arena, int32_t, executor->head->workspace.max_rows);
     kerf_draft_cost_init(&batch->draft_cost, round_share(drafter, executor));
 
     if (!kerf_executor_make_kv(&s->kv, executor)) return false;
     s->kv.page_overlap = drafter ? drafter->page_overlap : 0;
-    for (uint32_t g = 0; g < graph->group_count; g++) s->page_bytes[g] = kerf_executor_page_bytes(executor, g);
     const uint32_t drawable = tokens ? KERF_MIN(tokens, graph->vocabulary) : graph->vocabulary;
     return s->requests && s->clients && batch->requests && batch->spans && batch->drafts && batch->tokens &&
            kerf_sampler_init(&batch->sampler, graph->vocabulary, drawable) &&
@@ -57,9 +55,7 @@ void kerf_scheduler_free(kerf_scheduler *s) {
     if (!s) return;
     kerf_kv_free(&s->kv);
     kerf_sampler_free(&s->batch.sampler);
-    void *const arrays[] = {s->requests,    s->clients,      s->batch.requests,
-                            s->batch.spans, s->batch.drafts, s->batch.tokens};
-    for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
+    kerf_arena_free(&s->arena);
     pthread_mutex_destroy(&s->stops.lock);
     pthread_mutex_destroy(&s->lock);
     free(s);
@@ -228,7 +224,8 @@ void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine) {
         stats = s->stats;
         stats.running = s->running;
         stats.waiting = s->count - s->running;
-        for (uint32_t g = 0; g < s->kv.group_count; g++) count_pool(&stats, &s->kv.pools[g], s->page_bytes[g]);
+        for (uint32_t g = 0; g < s->kv.group_count; g++)
+            count_pool(&stats, &s->kv.pools[g], kerf_executor_page_bytes(engine->executor, g));
         count_pool(&stats, &s->kv.slots.pool, engine->executor->state_bytes);
         pthread_mutex_unlock(&s->lock);
     }

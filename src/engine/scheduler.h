@@ -7,8 +7,7 @@
 #ifndef KERF_ENGINE_SCHEDULER_H
 #define KERF_ENGINE_SCHEDULER_H
 
-#include "engine/lookahead.h"
-#include "sample/sampler.h"
+#include "engine/request.h"
 
 /* The scheduler's record of all requests that have one `client` option. */
 struct kerf_client {
@@ -18,11 +17,21 @@ struct kerf_client {
     uint64_t passed_over;       /* none of its requests starts until this many steps have run */
 };
 
+/* Whether a step's body is queued before the tokens of the step before it are read: see lookahead.c. */
+typedef struct {
+    bool is_queued;      /* this step's body was queued early, so no request joins it and it has no drafts */
+    bool is_allowed;     /* this step may queue the next one's */
+    bool follows_drafts; /* the step before had drafts to verify */
+    /* A moving average of the draft tokens that a sequence is expected to have accepted, in steps that follow one
+       without drafts. Queueing a step early skips its drafts, so it is done only while this is small. */
+    float expected_draft_gain;
+} kerf_lookahead;
+
 /* The step being made or run. It belongs to the driver, the one thread that runs steps. */
-struct kerf_batch {
+typedef struct {
     kerf_request **requests;
     kerf_span *spans;    /* one for each request */
-    kerf_draft **drafts; /* room for the same */
+    kerf_draft **drafts; /* likewise, for the drafter */
     int32_t *tokens;
     uint32_t count, rows;
     uint32_t prompt_rows; /* of requests that have more than one row to go */
@@ -34,12 +43,12 @@ struct kerf_batch {
     kerf_draft_cost draft_cost;
     kerf_lookahead lookahead;
     kerf_sampler sampler;
-};
+} kerf_batch;
 
 struct kerf_scheduler {
     kerf_engine *engine;
-    uint32_t chunk; /* the most prompt rows of a step. Checks lower it. */
-    uint64_t page_bytes[KERF_CACHE_GROUPS];
+    uint32_t chunk; /* the most prompt rows of a step. kerf_check lowers it. */
+    kerf_arena arena;
     kerf_batch batch;
     kerf_stop_table stops;
     pthread_mutex_t lock; /* guards the rest, and is not held while a step runs */
@@ -84,5 +93,27 @@ void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, uint32_t rows
 
 /* Without the lock: runs the batch, and gives each request its logits. It fails only if the device does. */
 kerf_status kerf_batch_run(kerf_batch *batch, kerf_engine *engine, kerf_error *err);
+
+/* Under the lock, once the batch is filled: takes what pages it can for the longest drafts. */
+void kerf_drafts_reserve(kerf_scheduler *scheduler);
+
+/* Without the lock: makes the drafts, and adds their rows to the batch. It fails only if a device does. */
+kerf_status kerf_drafts_add(kerf_batch *batch, kerf_engine *engine, kerf_error *err);
+
+/* Without the lock, just after any batch has run and been sampled: shows it to a drafter that follows the model. */
+kerf_status kerf_drafts_follow(kerf_batch *batch, kerf_drafter *drafter, kerf_error *err);
+
+/* Under the lock, once the request's sequence has advanced by `rows`: counts, and gives back the pages left over. */
+void kerf_drafts_settle(kerf_scheduler *scheduler, kerf_request *request, uint32_t rows);
+
+/* Under the lock, once the step's rows are chosen. With `others_wait`, a request could join the next step. */
+void kerf_lookahead_begin(kerf_scheduler *scheduler, bool is_queued, bool others_wait);
+
+/* Sees the drafts that were chosen. If the body is already queued it drops them, and makes way for the next step's. */
+void kerf_lookahead_weigh(kerf_batch *batch, kerf_proposal *const *proposals);
+
+/* Runs the epilogue on rows of `requests`. If the device draws them all, it may queue the next body. */
+kerf_status kerf_lookahead_run_epilogue(kerf_batch *batch, kerf_executor *executor, kerf_mode mode, kerf_step step,
+                                        kerf_request *const *requests, bool draws_all, kerf_error *err);
 
 #endif

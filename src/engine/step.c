@@ -1,9 +1,10 @@
 /* Running a batch: the body over all rows, then the epilogue over those that need logits, a few at a time. */
 #include "base/exact_math.h"
 #include "base/os/clock.h"
-#include "engine/drafts.h"
+#include "engine/scheduler.h"
 
 _Static_assert((int)KERF_LOGIT_ROWS <= (int)KERF_MASK_LIMIT, "every row of an epilogue may have a mask");
+_Static_assert((int)KERF_WIDTH_LIMIT <= (int)KERF_SAMPLER_VOCABULARY_LIMIT, "the sampler takes any graph's vocabulary");
 
 /* Rows of a step whose logits are computed together. */
 typedef struct {
@@ -11,6 +12,32 @@ typedef struct {
     uint32_t rows[KERF_LOGIT_ROWS], positions[KERF_LOGIT_ROWS];
     kerf_request *requests[KERF_LOGIT_ROWS];
 } logit_rows;
+
+/* The ends that cannot follow `drawn` tokens. The model's come before the request's stop tokens. */
+static kerf_ids early_ends(const kerf_request *r, size_t drawn) {
+    const kerf_request_options *options = &r->options;
+    if (options->min_tokens) return drawn < options->min_tokens ? r->ends : (kerf_ids){0};
+    const bool is_early = drawn < r->engine->model->reply.min_tokens;
+    return (kerf_ids){r->ends.ids, is_early ? r->ends.count - options->stop_token_count : 0};
+}
+
+kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
+    const kerf_request_options *options = &r->options;
+    const kerf_reply_settings *model = &r->engine->model->reply;
+    const size_t drawn = position - options->prompt_count;
+    const size_t only_first = model->first_banned_count - model->banned_count;
+    const kerf_ids first_banned =
+        drawn == 0 && only_first ? (kerf_ids){model->banned + model->banned_count, only_first} : (kerf_ids){0};
+    return (kerf_draw){.settings = &r->sampling,
+                       .choice = options->choice,
+                       .tokens = r->tokens,
+                       .count = position,
+                       .prompt_count = (uint32_t)options->prompt_count,
+                       .bias = options->logit_bias,
+                       .bias_count = options->logit_bias_count,
+                       .listed = r->listed,
+                       .early = {early_ends(r, drawn), first_banned}};
+}
 
 static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK; }
 
@@ -30,8 +57,7 @@ static void advance(kerf_request *r) {
 }
 
 /* Whether the request needs nothing of this position's logits but a token, which a device can draw as `out` says. The
-   device is running the body by now, so this is the time to compute a mask. The mask of a draft's row is not yet known.
- */
+   device is running the body by now, so this is the time to compute a mask; a draft's rows have none yet. */
 static bool delegate(kerf_device_draw *out, const kerf_request *r, const kerf_sampler *sampler, uint32_t position) {
     const kerf_request_options *options = &r->options;
     const kerf_draw draw = kerf_request_draw(r, position + 1);

@@ -23,7 +23,7 @@ kerf_device_context *kerf_device_context_hold(kerf_device_context *context);
 /* Drops the owner's reservations, before their devices close. */
 void kerf_device_context_unreserve(kerf_device_context *context, const void *owner);
 
-/* After the holder's devices have closed. It accepts NULL. */
+/* Removes a holder, after its devices have closed. Accepts NULL. */
 void kerf_device_context_release(kerf_device_context *context);
 
 /* `reservation` must not be among the context's yet. */
@@ -32,7 +32,7 @@ void kerf_device_context_reserve(kerf_device_context *context, kerf_reservation 
 /* The bytes reserved in the memory that `device` uses. */
 uint64_t kerf_device_context_reserved(kerf_device_context *context, const kerf_device *device);
 
-/* For opening devices in the context. */
+/* The options that open a device in the context. */
 kerf_device_options kerf_device_context_options(kerf_device_context *context, const kerf_engine_options *options,
                                                 const kerf_observer *observer);
 

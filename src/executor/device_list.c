@@ -69,7 +69,7 @@ kerf_status kerf_device_list_open(kerf_device_list *out, kerf_arena *arena, cons
 
 typedef struct {
     double ns;
-    bool measured; /* all of it */
+    bool measured; /* no part of it is an estimate */
 } step_time;
 
 static kerf_status add_picks(step_time *time, kerf_arena *scratch, const kerf_planner *planner, kerf_error *err) {
@@ -89,14 +89,14 @@ static kerf_status read_table(kerf_dispatch *out, kerf_device *device, const ker
     const kerf_machine machine = kerf_machine_of(device);
     kerf_profile profile = {0};
     kerf_store_get_profile(store, &machine, &profile);
-    const kerf_thread_count *tuned = options->threads ? NULL : kerf_profile_threads(&profile, &machine, graph->digest);
-    kerf_status status = tuned ? device->ops->set_threads(device, tuned->best, err) : KERF_OK;
+    kerf_status status =
+        options->threads ? KERF_OK : kerf_use_tuned_threads(NULL, device, &profile, graph->digest, err);
     if (status == KERF_OK) status = kerf_dispatch_build(out, device, &profile, err);
     kerf_profile_free(&profile);
     return status;
 }
 
-/* Of the whole model on this device. It is infinite if the device cannot run the model. */
+/* The time of a decoding step of the whole model on this device. It is infinite if the device cannot run the model. */
 static kerf_status time_step(step_time *out, kerf_device *device, const kerf_graph *graph, kerf_policy policy,
                              kerf_store *store, const kerf_device_options *options, kerf_error *err) {
     kerf_arena scratch = {0};
@@ -179,22 +179,4 @@ const char *kerf_device_name(kerf_arena *arena, const kerf_device *device) {
     const char *backend = kerf_backend_name(identity->backend);
     if (identity->physical.present) return kerf_arena_printf(arena, "%s:%u", backend, identity->index);
     return kerf_arena_printf(arena, "%s", is_cpu(device) ? backend : identity->fingerprint);
-}
-
-uint32_t kerf_device_list_sharers(const kerf_device_list *list, uint32_t index) {
-    uint32_t sharers = 1;
-    for (uint32_t i = 1; i < list->count; i++)
-        sharers += i != index && kerf_identity_equal(&list->devices[i]->identity, &list->devices[index]->identity);
-    return sharers;
-}
-
-bool kerf_device_list_has_integrated(const kerf_device_list *list) {
-    for (uint32_t i = 1; i < list->count; i++)
-        if (!is_cpu(list->devices[i]) && list->devices[i]->uses_host_memory) return true;
-    return false;
-}
-
-void kerf_device_list_remove(kerf_device_list *list, uint32_t index) {
-    list->devices[index]->ops->close(list->devices[index]);
-    for (list->count--; index < list->count; index++) list->devices[index] = list->devices[index + 1];
 }

@@ -30,13 +30,4 @@ void kerf_device_list_close(kerf_device_list *list);
 /* The name that opens the device. NULL if memory runs out. */
 const char *kerf_device_name(kerf_arena *arena, const kerf_device *device);
 
-/* How many of the devices after the host are the same hardware as this one, which is one of them. */
-uint32_t kerf_device_list_sharers(const kerf_device_list *list, uint32_t index);
-
-/* Whether some card's memory is the host's, so that moving layers to the host would free none. */
-bool kerf_device_list_has_integrated(const kerf_device_list *list);
-
-/* Closes a device after the host, and keeps the others' order. */
-void kerf_device_list_remove(kerf_device_list *list, uint32_t index);
-
 #endif

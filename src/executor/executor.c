@@ -7,8 +7,6 @@
 #include "base/os/clock.h"
 #include "circuit/draft_head.h"
 #include "executor/memory.h"
-#include "executor/picks.h"
-#include "executor/shards.h"
 
 enum { DEFAULT_CHUNK = 512, DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
 
@@ -24,7 +22,6 @@ static kerf_status keep_options(kerf_executor *executor, const kerf_engine_optio
     KERF_TRY(check_limit("max_queue", given->max_queue, KERF_QUEUE_LIMIT, err));
     KERF_TRY(check_limit("draft_length", given->draft_length, KERF_DRAFT_LIMIT, err));
     executor->options = (kerf_engine_options){
-        .size = given->size,
         .flags = given->flags,
         .threads = given->threads,
         .chunk = given->chunk ? given->chunk : DEFAULT_CHUNK,
@@ -67,11 +64,19 @@ static void warn_of_devices(const kerf_executor *executor, const kerf_observer *
     if (warning) kerf_log(observer, KERF_LOG_WARNING, "%s", warning);
 }
 
+void *kerf_executor_new(size_t size, const kerf_executor_ops *ops, kerf_executor_setup setup) {
+    setup.shared = kerf_device_context_hold(setup.shared);
+    kerf_executor *executor = setup.shared ? calloc(1, size) : NULL;
+    if (executor)
+        *executor = (kerf_executor){ops, .setup = setup};
+    else
+        kerf_device_context_release(setup.shared);
+    return executor;
+}
+
 kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *checkpoint,
-                                const kerf_engine_options *options, kerf_executor_setup setup, kerf_error *err) {
+                                const kerf_engine_options *options, kerf_error *err) {
     KERF_TRY(keep_options(executor, options, err));
-    executor->setup = (kerf_executor_setup){kerf_device_context_hold(setup.shared), setup.reads_timings};
-    if (!executor->setup.shared) return kerf_fail_memory(err);
     const kerf_observer observer = {options->log, options->progress, options->user};
     const kerf_graph_options graph_options = {options->circuit_path, options->quant, options->context, &observer};
     const uint64_t start = kerf_now_ns();
@@ -93,10 +98,8 @@ kerf_status kerf_executor_open(kerf_executor **out, const kerf_checkpoint *check
                                const kerf_engine_options *options, kerf_executor_setup setup, kerf_error *err) {
     static const kerf_executor_ops local = {kerf_executor_place, kerf_executor_fit, connect_local,
                                             .run = kerf_executor_run_local};
-    kerf_executor *executor = *out = calloc(1, sizeof *executor);
-    if (!executor) return kerf_fail_memory(err);
-    executor->ops = &local;
-    return kerf_executor_start(executor, checkpoint, options, setup, err);
+    *out = kerf_executor_new(sizeof **out, &local, setup);
+    return *out ? kerf_executor_start(*out, checkpoint, options, err) : kerf_fail_memory(err);
 }
 
 kerf_status kerf_executor_add_guest(const kerf_guest **out, kerf_executor *executor, const kerf_graph *graph,
@@ -113,13 +116,11 @@ kerf_status kerf_executor_add_guest(const kerf_guest **out, kerf_executor *execu
 
 void kerf_executor_free(kerf_executor *executor) {
     if (!executor) return;
-    kerf_device_context *shared = executor->setup.shared;
-    if (shared) kerf_device_context_unreserve(shared, executor);
+    kerf_device_context_unreserve(executor->setup.shared, executor);
     if (executor->link) executor->link->close(executor->link);
     KERF_EACH_SHARD(shard, executor) kerf_shard_close(shard);
     if (executor->ops->close) executor->ops->close(executor);
-    kerf_device_context_release(shared);
-    free(executor->group_ns);
+    kerf_device_context_release(executor->setup.shared);
     kerf_arena_free(&executor->arena);
     free(executor);
 }

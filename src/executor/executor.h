@@ -41,13 +41,14 @@ struct kerf_executor {
     kerf_engine_options options; /* with defaults filled in, and without its pointers */
     kerf_arena arena;
     kerf_graph graph; /* the whole model, not lowered */
-    uint8_t *owners;  /* the shard of each of its nodes */
+    uint8_t *owners;  /* the shard of each of its nodes; on a follower, the rank */
     kerf_shard *shards;
     kerf_shard *head; /* the shard with the epilogue */
     uint32_t shard_count;
     const char *placement; /* as in kerf_engine_info */
     const char *split;     /* likewise; NULL unless the shards are on ranks */
     bool may_use_cpu;      /* the options let what does not fit a GPU go to the CPU */
+    bool chose_devices;    /* the options left both the devices and their layers to kerf */
 
     /* What the next kerf_executor_prepare plans for. */
     kerf_policy policy;
@@ -62,9 +63,9 @@ struct kerf_executor {
     uint64_t graph_ns, plan_ns, weights_ns;
 
     /* For running. */
-    const kerf_compiled *last[KERF_SECTION_COUNT]; /* that the head ran */
+    const kerf_compiled *last[KERF_SECTION_COUNT]; /* the plans that the head ran last */
     kerf_tracer tracer;                            /* off while `ran` is NULL */
-    uint64_t *group_ns;                            /* room for any plan's */
+    uint64_t *group_ns;                            /* room for the times of any plan's groups */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -77,11 +78,7 @@ struct kerf_executor {
 kerf_status kerf_executor_open(kerf_executor **out, const kerf_checkpoint *checkpoint,
                                const kerf_engine_options *options, kerf_executor_setup setup, kerf_error *err);
 
-/* The same for a zeroed executor from malloc that has its own `ops`. */
-kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *checkpoint,
-                                const kerf_engine_options *options, kerf_executor_setup setup, kerf_error *err);
-
-/* It accepts NULL. */
+/* Accepts NULL. */
 void kerf_executor_free(kerf_executor *executor);
 
 /* Before the first preparing: lowers `graph` for the head's device, which then plans it for steps within `limits`. */
@@ -93,7 +90,7 @@ kerf_status kerf_executor_add_guest(const kerf_guest **out, kerf_executor *execu
    may run until a call succeeds. */
 kerf_status kerf_executor_prepare(kerf_executor *executor, const kerf_observer *observer, kerf_error *err);
 
-/* One warning, if any of the user's rules is in no plan. */
+/* Logs a warning if any of the user's rules is in no plan. */
 void kerf_executor_warn_of_idle_rules(const kerf_executor *executor, const kerf_observer *observer);
 
 /* The most rows of a step in this mode, whether or not it is among `modes`. */
@@ -105,15 +102,11 @@ static inline kerf_status kerf_executor_run(kerf_executor *executor, kerf_sectio
     return executor->ops->run(executor, section, mode, step, err);
 }
 
-/* The same on the shards of this process alone. */
-kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
-                                    kerf_error *err);
-
-/* The same for a guest. If the section receives rows, they are at `input`, kerf_wire_stride apart. */
+/* Runs one section of a guest. If the section receives rows, they are at `input`, kerf_wire_stride apart. */
 kerf_status kerf_executor_run_guest(kerf_executor *executor, const kerf_guest *guest, kerf_section section,
                                     kerf_mode mode, kerf_step step, const void *input, kerf_error *err);
 
-/* One row of the epilogue that ran last, valid until the next call of either. */
+/* One row of the epilogue that ran last, valid until another row is read or a step runs. */
 const float *kerf_executor_logits(kerf_executor *executor, uint32_t row);
 
 /* Copies the first hidden states that the section last gave to host memory, kerf_wire_stride apart. */
@@ -122,5 +115,27 @@ kerf_status kerf_executor_fetch(kerf_executor *executor, kerf_section section, u
 
 /* Moves the devices' counts of launches and copies into `stats`. */
 void kerf_executor_count_issued(kerf_engine_stats *stats, kerf_executor *executor);
+
+/* The rest are parts for those who fill kerf_executor_ops. */
+
+/* The two halves of kerf_executor_open. The first makes a struct of `size` bytes that starts with an executor, or
+   returns NULL if memory runs out. */
+void *kerf_executor_new(size_t size, const kerf_executor_ops *ops, kerf_executor_setup setup);
+kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *checkpoint,
+                                const kerf_engine_options *options, kerf_error *err);
+
+/* The `place` and the `run` of an executor in one process. */
+kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_options *options,
+                                const kerf_observer *observer, kerf_error *err);
+kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
+                                    kerf_error *err);
+
+/* Lowers `part` of the graph for a shard's device, and loads that device's rules. `owners` must be filled. */
+kerf_status kerf_executor_assign(kerf_executor *executor, kerf_shard *shard, const kerf_graph *part,
+                                 const char *rules_path, kerf_error *err);
+
+/* Gives each shard its picker, its tuned thread count and its measured peaks. */
+kerf_status kerf_executor_load_picks(kerf_executor *executor, const kerf_engine_options *options,
+                                     const kerf_observer *observer, kerf_error *err);
 
 #endif

@@ -13,7 +13,8 @@ enum {
 
 static double mib(uint64_t bytes) { return (double)bytes / (1 << 20); }
 
-uint32_t kerf_executor_sequence_pages(const kerf_executor *executor, uint32_t group, uint32_t tokens) {
+/* The most pages that a sequence of `tokens` holds at once in a cache group. */
+static uint32_t sequence_pages(const kerf_executor *executor, uint32_t group, uint32_t tokens) {
     const size_t page = executor->head->device->page_positions, window = executor->graph.windows[group];
     const size_t all = kerf_div_up(tokens, page);
     /* A chunk sees window - 1 positions before it, and those may start anywhere in a page. */
@@ -31,7 +32,7 @@ uint64_t kerf_executor_page_bytes(const kerf_executor *executor, uint32_t group)
 static uint64_t sequence_bytes(const kerf_executor *executor, const kerf_shard *shard, uint32_t tokens) {
     uint64_t bytes = 0;
     for (uint32_t g = 0; g < executor->graph.group_count; g++)
-        bytes += kerf_executor_sequence_pages(executor, g, tokens) *
+        bytes += sequence_pages(executor, g, tokens) *
                  (shard ? kerf_shard_page_bytes(shard, g) : kerf_executor_page_bytes(executor, g));
     return bytes;
 }
@@ -101,7 +102,7 @@ static uint32_t default_context(const kerf_executor *executor) {
     return KERF_MAX(longest_context(executor, DEFAULT), KERF_MAX(usual, 1));
 }
 
-uint32_t kerf_executor_save_stride(const kerf_executor *executor) {
+static uint32_t save_stride(const kerf_executor *executor) {
     return kerf_saved_states_stride(executor->state_bytes, sequence_bytes(executor, NULL, 1));
 }
 
@@ -111,8 +112,8 @@ static uint32_t useful_slots(const kerf_executor *executor, uint32_t context) {
     uint32_t slots = sequences;
     if (executor->modes != KERF_PLAIN_MODES) slots += KERF_MIN(sequences * KERF_DRAFT_LIMIT, KERF_VERIFY_ROWS);
     if (executor->options.flags & KERF_ENGINE_NO_PREFIX_CACHE) return slots;
-    const uint32_t pages = CACHED_CONTEXTS * kerf_executor_sequence_pages(executor, 0, context);
-    return slots + sequences + kerf_saved_states_limit(sequences, pages, kerf_executor_save_stride(executor));
+    const uint32_t pages = CACHED_CONTEXTS * sequence_pages(executor, 0, context);
+    return slots + sequences + kerf_saved_states_limit(sequences, pages, save_stride(executor));
 }
 
 /* Slots may take half of a KV budget that was given; with none, there are at least two. One slot is enough to run, so
@@ -150,7 +151,7 @@ static uint64_t spare_for_pages(const kerf_executor *executor, allowance within)
 
 /* Each group gets pages in proportion to what one sequence needs of it. */
 static uint32_t share_of(const kerf_executor *executor, uint32_t group, uint64_t bytes, uint64_t one_context) {
-    const __uint128_t scaled = (__uint128_t)bytes * kerf_executor_sequence_pages(executor, group, executor->context);
+    const __uint128_t scaled = (__uint128_t)bytes * sequence_pages(executor, group, executor->context);
     return (uint32_t)KERF_MIN(scaled / one_context, POOL_PAGE_LIMIT);
 }
 
@@ -184,7 +185,7 @@ static void size_pools(kerf_executor *executor) {
 }
 
 /* With the gpu-memory that the message suggests, what placement keeps back of a card becomes the margin for other
- * programs. */
+   programs. */
 kerf_status kerf_fail_crowded(kerf_error *err, const char *card, uint64_t free_bytes, uint64_t needed_bytes) {
     enum { STEP_MB = 100 };
     return kerf_fail(
@@ -255,13 +256,6 @@ kerf_status kerf_executor_check_fit(const kerf_executor *executor, kerf_error *e
     return KERF_OK;
 }
 
-static void describe_shard(const kerf_executor *executor, kerf_shard *shard) {
-    shard->share.memory_bytes = memory_of(shard, FREE);
-    shard->share.weight_bytes = shard->weight_bytes;
-    shard->share.scratch_bytes = shard->scratch_bytes;
-    shard->share.kv_bytes = sequence_bytes(executor, shard, executor->context) + slot_bytes(shard);
-}
-
 kerf_status kerf_executor_fit(kerf_executor *executor, kerf_error *err) {
     const kerf_engine_options *options = &executor->options;
     kerf_device_context *shared = executor->setup.shared;
@@ -284,7 +278,10 @@ kerf_status kerf_executor_fit(kerf_executor *executor, kerf_error *err) {
         shard->workspace.context = executor->context;
         shard->reservation = (kerf_reservation){.owner = executor, shard->device, bytes};
         if (!shard->is_remote) kerf_device_context_reserve(shared, &shard->reservation);
-        describe_shard(executor, shard);
+        shard->share.memory_bytes = memory_of(shard, FREE);
+        shard->share.weight_bytes = shard->weight_bytes;
+        shard->share.scratch_bytes = shard->scratch_bytes;
+        shard->share.kv_bytes = sequence_bytes(executor, shard, executor->context) + slot_bytes(shard);
     }
 
     const bool plan_only = options->flags & KERF_ENGINE_PLAN_ONLY;
@@ -299,11 +296,11 @@ bool kerf_executor_make_kv(kerf_kv *out, const kerf_executor *executor) {
     *out = (kerf_kv){.group_count = graph->group_count,
                      .page_positions = executor->head->device->page_positions,
                      .shares = !(executor->options.flags & KERF_ENGINE_NO_PREFIX_CACHE),
-                     .stride = kerf_executor_save_stride(executor),
+                     .stride = save_stride(executor),
                      .sequences = executor->options.max_sequences};
     for (uint32_t g = 0; g < graph->group_count; g++) {
         out->windows[g] = graph->windows[g];
-        out->most_pages[g] = kerf_executor_sequence_pages(executor, g, executor->context);
+        out->most_pages[g] = sequence_pages(executor, g, executor->context);
         if (!kerf_page_pool_init(&out->pools[g], workspace->pages[g], executor->cache_pages[g])) return false;
     }
     return kerf_slots_init(&out->slots, workspace->slots);

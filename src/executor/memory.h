@@ -11,7 +11,7 @@ kerf_status kerf_executor_fit(kerf_executor *executor, kerf_error *err);
 /* Says what does not fit, if anything. */
 kerf_status kerf_executor_check_fit(const kerf_executor *executor, kerf_error *err);
 
-/* One line, if the default context is shorter than on cards that nothing else uses. */
+/* Logs one line if the default context is shorter than on cards that nothing else uses. */
 void kerf_executor_report_context(const kerf_executor *executor, const kerf_observer *observer);
 
 /* Says that a card with `free_bytes` lacks `needed_bytes`, and names the fixes. */
@@ -20,14 +20,8 @@ kerf_status kerf_fail_crowded(kerf_error *err, const char *card, uint64_t free_b
 /* Makes the record of who holds the pages and slots that were fitted. False if memory ran out; free it either way. */
 bool kerf_executor_make_kv(kerf_kv *out, const kerf_executor *executor);
 
-/* Of one page of a cache group, on all shards together. */
+/* The bytes of one page of a cache group, on all shards together. */
 uint64_t kerf_executor_page_bytes(const kerf_executor *executor, uint32_t group);
-
-/* The most pages that a sequence of `tokens` holds at once in a cache group. */
-uint32_t kerf_executor_sequence_pages(const kerf_executor *executor, uint32_t group, uint32_t tokens);
-
-/* In pages: see kv/saved_states.h. */
-uint32_t kerf_executor_save_stride(const kerf_executor *executor);
 
 /* The bytes of weights that a step reads: every matrix but the experts that no row is likely to choose, and a row of
    each table for each of its rows. */

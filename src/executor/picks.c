@@ -1,7 +1,7 @@
-#include "executor/picks.h"
-
+/* Where an executor's picks come from. */
 #include <strings.h>
 
+#include "executor/executor.h"
 #include "store/store.h"
 #include "tune/bundle_fit.h"
 
@@ -9,15 +9,6 @@ static kerf_status find_criterion(kerf_criterion *out, const char *name, kerf_er
     for (*out = 0; *out < KERF_CRITERION_COUNT; ++*out)
         if (!name || strcasecmp(name, kerf_criterion_names[*out]) == 0) return KERF_OK;
     return kerf_fail(err, KERF_E_ARGUMENT, "prefer is '%s', not fastest, balanced or accurate", name);
-}
-
-kerf_status kerf_executor_take_threads(bool *taken, const kerf_executor *executor, kerf_shard *shard,
-                                       const kerf_profile *profile, kerf_error *err) {
-    kerf_device *device = shard->device;
-    const kerf_machine machine = kerf_machine_of(device);
-    const kerf_thread_count *count = kerf_profile_threads(profile, &machine, shard->graph.digest);
-    *taken = count && executor->options.threads == 0;
-    return *taken && count->best != device->threads ? device->ops->set_threads(device, count->best, err) : KERF_OK;
 }
 
 static kerf_status report_misfit(const kerf_bundle_section *closest, const kerf_engine_options *options,
@@ -49,10 +40,9 @@ static kerf_status check_bundle(const kerf_shard *shard, const kerf_profile *pro
     return status;
 }
 
-static kerf_status use_profile(kerf_executor *executor, kerf_shard *shard, const kerf_profile *profile,
-                               const kerf_engine_options *options, const kerf_observer *observer, kerf_error *err) {
-    bool taken = false;
-    KERF_TRY(kerf_executor_take_threads(&taken, executor, shard, profile, err));
+static kerf_status use_profile(kerf_shard *shard, const kerf_profile *profile, const kerf_engine_options *options,
+                               const kerf_observer *observer, kerf_error *err) {
+    if (!options->threads) KERF_TRY(kerf_use_tuned_threads(NULL, shard->device, profile, shard->graph.digest, err));
     if (options->bundle_path) KERF_TRY(check_bundle(shard, profile, options, observer, err));
     const kerf_machine machine = kerf_machine_of(shard->device);
     const kerf_peaks *peaks = kerf_profile_peaks(profile, &machine);
@@ -79,7 +69,7 @@ kerf_status kerf_executor_load_picks(kerf_executor *executor, const kerf_engine_
         const kerf_machine machine = kerf_machine_of(shard->device);
         kerf_profile profile = {0};
         if (store && !shard->is_remote) kerf_store_get_profile(store, options->bundle_path ? NULL : &machine, &profile);
-        if (status == KERF_OK) status = use_profile(executor, shard, &profile, options, observer, err);
+        if (status == KERF_OK) status = use_profile(shard, &profile, options, observer, err);
         kerf_profile_free(&profile);
     }
     kerf_store_close(store);

@@ -4,20 +4,111 @@
 #include <string.h>
 
 #include "circuit/shard_nodes.h"
-#include "executor/estimate.h"
 
 /* A device's fullness is a fraction of its room, with FULL for all of it. */
 enum { FULL = 1 << 20, MOST_DIGITS = 9 };
 
+/* These stand in for the chunk and batch options, which must not move a layer to another device. */
+enum { USUAL_CHUNK = 512, LOGIT_ROWS = 32, USUAL_SLOTS = 8 };
+
+/* What each layer of a model would take of one device's memory, estimated without a plan. */
+typedef struct {
+    uint64_t room; /* the device's memory, less its reserve and a bound on its scratch */
+    /* By layer: weights, and one sequence's keys, values and states. The first has the prologue's weights too, and the
+       last the epilogue's. */
+    uint64_t *own;
+    uint64_t *experts; /* by layer: its experts, which `own` leaves out */
+} memory_estimate;
+
 typedef struct {
     const kerf_graph *graph;
     const kerf_device_list *list;
+    const kerf_engine_options *options;
+    kerf_dtype kv_type;
     kerf_placement *out;
-    kerf_memory_estimate estimates[KERF_DEVICE_LIMIT];
+    memory_estimate estimates[KERF_DEVICE_LIMIT];
     bool can_start[KERF_LAYER_LIMIT + 1];
     uint32_t expert_rank[KERF_LAYER_LIMIT]; /* among the layers with experts, from 1; else 0 */
     uint32_t expert_layers;
 } placer;
+
+static uint32_t layer_of(const kerf_graph *graph, const kerf_node *node) {
+    return KERF_MIN((uint32_t)KERF_MAX(node->layer, 0), graph->layers - 1);
+}
+
+/* The scratch if all values of the prologue and of a layer were live at once, beside all of the epilogue. */
+static uint64_t scratch_bound(const kerf_graph *graph) {
+    uint64_t prologue = 0, layer = 0, widest = 0, epilogue = 0;
+    for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
+        const kerf_node *node = &graph->nodes[i];
+        if (i > 0 && node->layer != node[-1].layer) layer = node[-1].width;
+        *(node->layer < 0 ? &prologue : i < graph->section_start[KERF_EPILOGUE] ? &layer : &epilogue) += node->width;
+        widest = KERF_MAX(widest, layer);
+    }
+    return ((prologue + widest) * USUAL_CHUNK + epilogue * LOGIT_ROWS) * sizeof(float);
+}
+
+static uint64_t cache_bytes(const placer *p, const kerf_device *device, size_t index) {
+    const kerf_graph *graph = p->graph;
+    kerf_graph alone = *graph;
+    alone.caches += index, alone.cache_count = 1;
+    const uint32_t group = alone.caches->group, window = graph->windows[group];
+    const uint32_t context =
+        KERF_MIN(p->options->context ? p->options->context : KERF_USUAL_CONTEXT, graph->max_context);
+    const uint64_t held = window ? KERF_MIN(context, (uint64_t)window + USUAL_CHUNK + device->page_positions) : context;
+    return kerf_div_up(held, device->page_positions) * kerf_device_page_bytes(device, &alone, group, p->kv_type);
+}
+
+static uint64_t state_bytes(const kerf_graph *graph, const kerf_device *device, size_t index) {
+    kerf_graph alone = *graph;
+    alone.states += index, alone.state_count = 1;
+    return USUAL_SLOTS * kerf_device_slot_bytes(device, &alone);
+}
+
+static uint64_t sequence_bytes(const placer *p, const kerf_device *device, const kerf_node *node) {
+    if (node->op == KERF_OP_KEY_WRITE) return cache_bytes(p, device, node->params.cache);
+    return kerf_op_has_state(node->op) ? state_bytes(p->graph, device, node->params.state) : 0;
+}
+
+/* A budget larger than one sequence needs is parted among the layers in proportion. */
+static void add_sequences(memory_estimate *estimate, const placer *p, const kerf_device *device) {
+    const kerf_graph *graph = p->graph;
+    const kerf_node *end = graph->nodes + graph->section_start[KERF_EPILOGUE];
+    uint64_t total = 0;
+    for (const kerf_node *node = graph->nodes; node < end; node++) total += sequence_bytes(p, device, node);
+    for (const kerf_node *node = graph->nodes; node < end && total > 0; node++) {
+        const __uint128_t bytes = sequence_bytes(p, device, node);
+        const __uint128_t scaled = (bytes * KERF_MAX(total, p->options->kv_bytes) + total - 1) / total;
+        estimate->own[layer_of(graph, node)] += (uint64_t)KERF_MIN(scaled, UINT64_MAX / KERF_NODE_LIMIT / 2);
+    }
+}
+
+static kerf_status estimate_memory(memory_estimate *out, kerf_arena *arena, const placer *p, const kerf_device *device,
+                                   kerf_error *err) {
+    const kerf_graph *graph = p->graph;
+    uint32_t sharers = 1;
+    for (uint32_t i = 1; i < p->list->count; i++)
+        sharers +=
+            p->list->devices[i] != device && kerf_identity_equal(&p->list->devices[i]->identity, &device->identity);
+    const uint64_t memory_bytes = device->memory_bytes / sharers;
+    out->room = memory_bytes - KERF_MIN(KERF_RESERVED_BYTES + scratch_bound(graph), memory_bytes);
+    out->own = KERF_ARENA_NEW(arena, uint64_t, graph->layers);
+    out->experts = KERF_ARENA_NEW(arena, uint64_t, graph->layers);
+    bool *counted = KERF_ARENA_NEW(arena, bool, graph->weight_count);
+    if (!out->own || !out->experts || !counted) return kerf_fail_memory(err);
+    /* Backwards, so that a tied table counts with the epilogue. */
+    for (uint32_t i = graph->section_start[KERF_SECTION_COUNT]; i-- > 0;)
+        for (uint32_t j = 0; j < graph->nodes[i].weight_count; j++) {
+            const kerf_node *node = &graph->nodes[i];
+            const kerf_weight *weight = &graph->weights[node->weights[j]];
+            if (counted[node->weights[j]]) continue;
+            counted[node->weights[j]] = true;
+            (weight->experts ? out->experts : out->own)[layer_of(graph, node)] +=
+                kerf_device_weight_bytes(device, weight);
+        }
+    add_sequences(out, p, device);
+    return KERF_OK;
+}
 
 static kerf_status read_counts(uint32_t *out, uint32_t *count, uint32_t most, const char *name, const char *text,
                                kerf_error *err) {
@@ -36,7 +127,7 @@ static kerf_status read_counts(uint32_t *out, uint32_t *count, uint32_t most, co
 }
 
 static uint64_t layer_bytes(const placer *p, uint32_t device, uint32_t layer) {
-    const kerf_memory_estimate *estimate = &p->estimates[device];
+    const memory_estimate *estimate = &p->estimates[device];
     return estimate->own[layer] + (p->expert_rank[layer] > p->out->cpu_experts ? estimate->experts[layer] : 0);
 }
 
@@ -112,7 +203,15 @@ static kerf_status pin(placer *p, const char *text, kerf_error *err) {
     return KERF_OK;
 }
 
-static kerf_status count_layers(placer *p, const kerf_placement_options *options, kerf_error *err) {
+/* Whether some card's memory is the host's, so that moving layers to the host would free none. */
+static bool has_integrated(const kerf_device_list *list) {
+    for (uint32_t i = 1; i < list->count; i++)
+        if (list->devices[i]->identity.backend != KERF_BACKEND_CPU && list->devices[i]->uses_host_memory) return true;
+    return false;
+}
+
+static kerf_status count_layers(placer *p, kerf_error *err) {
+    const kerf_engine_options *options = p->options;
     kerf_placement *out = p->out;
     uint32_t given = 0, unused[KERF_DEVICE_LIMIT];
     if (options->cpu_experts)
@@ -128,7 +227,7 @@ static kerf_status count_layers(placer *p, const kerf_placement_options *options
         return kerf_fail(err, KERF_E_ARGUMENT, "gpu-layers is %s, but the only device is the CPU", options->gpu_layers);
     }
     if (options->gpu_layers) return pin(p, options->gpu_layers, err);
-    if (p->list->spills && !kerf_device_list_has_integrated(p->list))
+    if (p->list->spills && !has_integrated(p->list))
         spill(p, !options->cpu_experts);
     else
         spread(p, 0);
@@ -203,20 +302,18 @@ static const char *write_flags(kerf_arena *arena, const placer *p) {
     return flags && out->cpu_experts ? kerf_arena_printf(arena, "%s --cpu-experts %u", flags, out->cpu_experts) : flags;
 }
 
-static kerf_status describe(const placer *p, kerf_arena *arena, const kerf_placement_options *options,
-                            kerf_error *err) {
+static kerf_status describe(const placer *p, kerf_arena *arena, kerf_error *err) {
     kerf_placement *out = p->out;
-    const uint32_t left = out->layers[KERF_HOST], experts = options->cpu_experts ? 0 : out->cpu_experts;
+    const uint32_t left = out->layers[KERF_HOST], experts = p->options->cpu_experts ? 0 : out->cpu_experts;
     out->flags = write_flags(arena, p);
     if (!out->flags) return kerf_fail_memory(err);
-    if (options->gpu_layers || p->list->count == 1 || left + experts == 0) return KERF_OK;
+    if (p->options->gpu_layers || p->list->count == 1 || left + experts == 0) return KERF_OK;
     out->overflow = kerf_arena_printf(arena, "GPU memory is too small for %s%u of the %u layers",
                                       left ? "" : "the experts of ", left ? left : experts, p->graph->layers);
     return out->overflow ? KERF_OK : kerf_fail_memory(err);
 }
 
-static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, const kerf_placement_options *options,
-                         kerf_error *err) {
+static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, kerf_error *err) {
     const kerf_graph *graph = p->graph;
     const kerf_device_list *list = p->list;
     kerf_graph_find_boundaries(p->can_start, graph);
@@ -225,23 +322,22 @@ static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, cons
         if (node->op == KERF_OP_ROUTE && node->layer >= 0 && !p->expert_rank[node->layer])
             p->expert_rank[node->layer] = ++p->expert_layers;
     for (uint32_t device = 1; device < list->count; device++)
-        KERF_TRY(kerf_estimate_memory(&p->estimates[device], scratch, graph, list->devices[device],
-                                      list->devices[device]->memory_bytes / kerf_device_list_sharers(list, device),
-                                      options, err));
-    KERF_TRY(count_layers(p, options, err));
+        KERF_TRY(estimate_memory(&p->estimates[device], scratch, p, list->devices[device], err));
+    KERF_TRY(count_layers(p, err));
     p->out->owners = KERF_ARENA_NEW(arena, uint8_t, graph->section_start[KERF_SECTION_COUNT]);
     if (!p->out->owners) return kerf_fail_memory(err);
     own_nodes(p);
     KERF_TRY(count_weights(p, scratch, err));
-    return describe(p, arena, options, err);
+    return describe(p, arena, err);
 }
 
 kerf_status kerf_place_graph(kerf_placement *out, kerf_arena *arena, const kerf_graph *graph,
-                             const kerf_device_list *list, const kerf_placement_options *options, kerf_error *err) {
+                             const kerf_device_list *list, const kerf_engine_options *options, kerf_dtype kv_type,
+                             kerf_error *err) {
     *out = (kerf_placement){0};
-    placer p = {.graph = graph, .list = list, .out = out};
+    placer p = {graph, list, options, kv_type, .out = out};
     kerf_arena scratch = {0};
-    const kerf_status status = place(&p, arena, &scratch, options, err);
+    const kerf_status status = place(&p, arena, &scratch, err);
     kerf_arena_free(&scratch);
     return status;
 }

@@ -4,20 +4,14 @@
 #define KERF_EXECUTOR_PLACEMENT_H
 
 #include "executor/device_list.h"
+#include "kerf/engine.h"
 
-/* Of each device: for the tokenizer, the plans and the rest of the process; or for a card's kernels and graphs. */
+/* The memory kept back on each device: for the tokenizer, the plans and the rest of the process, or for a card's
+   kernels and graphs. */
 enum { KERF_RESERVED_BYTES = 100 << 20 };
 
 /* The tokens that each device gets room for, if no context is given. */
 enum { KERF_USUAL_CONTEXT = 4096 };
-
-typedef struct {
-    const char *gpu_layers;  /* one count for all the devices after the host, or one for each; or NULL */
-    const char *cpu_experts; /* a count of layers; or NULL */
-    uint32_t context;        /* or 0 */
-    uint64_t kv_bytes;       /* or 0 */
-    kerf_dtype kv_type;
-} kerf_placement_options;
 
 typedef struct {
     uint32_t layers[KERF_DEVICE_LIMIT]; /* how many each of the list's devices takes, in order */
@@ -31,6 +25,7 @@ typedef struct {
 
 /* The placement lives in `arena`. It need not fit: a device that may not spill is given its layers all the same. */
 kerf_status kerf_place_graph(kerf_placement *out, kerf_arena *arena, const kerf_graph *graph,
-                             const kerf_device_list *list, const kerf_placement_options *options, kerf_error *err);
+                             const kerf_device_list *list, const kerf_engine_options *options, kerf_dtype kv_type,
+                             kerf_error *err);
 
 #endif

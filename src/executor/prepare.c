@@ -1,5 +1,4 @@
 /* Planning, loading and compiling all that a step can need, so that steps only launch. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/os/clock.h"
@@ -45,7 +44,7 @@ static kerf_status load_weights(kerf_executor *executor, const kerf_observer *ob
 static kerf_status connect_shards(kerf_executor *executor, kerf_error *err) {
     size_t nodes = 1;
     KERF_EACH_SHARD(shard, executor) nodes = KERF_MAX(nodes, kerf_graph_node_count(&shard->graph));
-    if (!executor->group_ns) executor->group_ns = calloc(nodes, sizeof *executor->group_ns);
+    if (!executor->group_ns) executor->group_ns = KERF_ARENA_NEW(&executor->arena, uint64_t, nodes);
     if (!executor->group_ns) return kerf_fail_memory(err);
     if (executor->link) executor->link->close(executor->link);
     executor->link = NULL;

@@ -65,12 +65,12 @@ typedef struct {
     uint64_t weight_bytes, scratch_bytes, kv_pool_bytes;
     uint64_t spare_bytes; /* what placement left free on it, beside a context of KERF_USUAL_CONTEXT */
     kerf_reservation reservation;
-    kerf_share share; /* the public report of it */
+    kerf_share share; /* its public report */
     bool loaded;
     bool is_remote; /* another rank loads and runs it */
 } kerf_shard;
 
-/* Replaces its plans and its guests'. */
+/* Replaces the shard's plans and its guests'. */
 kerf_status kerf_shard_plan(kerf_shard *shard, kerf_policy policy, const kerf_step_limits *limits, kerf_error *err);
 
 static inline const kerf_compiled *kerf_shard_plan_for(const kerf_shard *shard, kerf_section section, kerf_mode mode,
@@ -84,18 +84,19 @@ void kerf_shard_measure(kerf_shard *shard);
 /* Reserves the workspace, and makes each plan's program. On a GPU with no weights loaded, it only stores the code. */
 kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer, kerf_error *err);
 
-/* The most bytes that one transfer of its plans moves; 0 if they have none. */
+/* The most bytes that one transfer of the shard's plans moves; 0 if they have none. */
 size_t kerf_shard_transfer_bytes(const kerf_shard *shard);
 
-/* From its shares of the device's `memory_bytes`, `free_bytes` and `margin_bytes`. */
+/* Sets the shard's three amounts of memory from its shares of the device's `memory_bytes`, `free_bytes` and
+ * `margin_bytes`. */
 void kerf_shard_set_memory(kerf_shard *shard, uint64_t memory_bytes, uint64_t free_bytes, uint64_t margin_bytes);
 
-/* Whether other programs hold memory that it could have had. */
+/* Whether other programs hold memory that the shard could have had. */
 static inline bool kerf_shard_is_crowded(const kerf_shard *shard) {
     return shard->memory_bytes < shard->unshared_bytes;
 }
 
-/* Of one page of a cache group. */
+/* The bytes of one page of a cache group. */
 uint64_t kerf_shard_page_bytes(const kerf_shard *shard, uint32_t group);
 
 void kerf_shard_close(kerf_shard *shard);

@@ -1,5 +1,4 @@
-#include "executor/shards.h"
-
+/* Opening an executor's devices, and giving each its part of the model. */
 #include "circuit/shard_nodes.h"
 #include "executor/memory.h"
 #include "executor/placement.h"
@@ -110,12 +109,11 @@ static uint32_t find_full_card(const kerf_device_list *list, const kerf_placemen
 /* Where the choice is kerf's, a full card is left out like one that cannot be opened. */
 static kerf_status place_on_usable(kerf_placement *out, kerf_executor *executor, kerf_device_list *list,
                                    const kerf_engine_options *options, kerf_error *err) {
-    const kerf_placement_options asked = {options->gpu_layers, options->cpu_experts, options->context,
-                                          options->kv_bytes, executor->policy.kv_type};
-    const bool may_choose = kerf_device_is_auto(options->device) && !options->gpu_layers && !options->cpu_experts;
+    executor->chose_devices = kerf_device_is_auto(options->device) && !options->gpu_layers && !options->cpu_experts;
     for (;;) {
-        KERF_TRY(kerf_place_graph(out, &executor->arena, &executor->graph, list, &asked, err));
-        const uint32_t full = may_choose ? find_full_card(list, out) : KERF_HOST;
+        KERF_TRY(
+            kerf_place_graph(out, &executor->arena, &executor->graph, list, options, executor->policy.kv_type, err));
+        const uint32_t full = executor->chose_devices ? find_full_card(list, out) : KERF_HOST;
         if (full == KERF_HOST) return KERF_OK;
         const char *name = kerf_device_name(&executor->arena, list->devices[full]);
         if (!name) return kerf_fail_memory(err);
@@ -124,7 +122,9 @@ static kerf_status place_on_usable(kerf_placement *out, kerf_executor *executor,
         list->is_warning = true;
         list->reason = kerf_arena_printf(&executor->arena, "%s", why.message);
         if (!list->reason) return kerf_fail_memory(err);
-        kerf_device_list_remove(list, full);
+        list->devices[full]->ops->close(list->devices[full]);
+        list->count--;
+        for (uint32_t d = full; d < list->count; d++) list->devices[d] = list->devices[d + 1];
     }
 }
 

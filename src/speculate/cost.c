@@ -3,8 +3,7 @@
 enum { PRIOR_GUESSES = 4, RECENT_GUESSES = 32 };
 
 static const double slope_prior = 0.2, least_slope = 0.002;
-/* Drafts must be expected to speed a step up by this factor, since both the acceptance rates and the costs are noisy.
- */
+/* Drafts must be expected to speed a step up by this factor, since acceptance rates and costs are both noisy. */
 static const double least_gain = 1.08;
 /* Costs fall back to their priors at this rate, or a length that once looked costly would never be tried again. */
 static const double forgetting = 1.0 / 256;

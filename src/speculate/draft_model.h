@@ -4,7 +4,6 @@
 
 #include <pthread.h>
 
-#include "model/model.h"
 #include "speculate/drafter.h"
 
 typedef struct {
@@ -24,5 +23,8 @@ typedef struct {
 } kerf_draft_model;
 
 extern const kerf_drafter_ops kerf_draft_model_ops;
+
+kerf_status kerf_draft_model_open(kerf_drafter **out, const kerf_executor *target, const kerf_model *model,
+                                  kerf_engine_options options, kerf_error *err);
 
 #endif

@@ -4,6 +4,7 @@
 #define KERF_SPECULATE_DRAFTER_H
 
 #include "executor/executor.h"
+#include "model/model.h"
 #include "sample/sampler.h"
 #include "speculate/cost.h"
 
@@ -33,21 +34,21 @@ typedef struct {
 
 typedef struct kerf_drafter kerf_drafter;
 
-/* Those from `propose` on may be NULL. `start`, `release` and `free` may come while a step runs on other sequences. */
+/* Those from `propose` on may be NULL. `start`, `release` and `finish` may come during a step of other sequences. */
 typedef struct {
-    /* Sets `draft->state`. False if memory ran out; `free` follows either way. */
+    /* Sets `draft->state` to memory from malloc, which the engine frees. False if memory ran out. */
     bool (*start)(kerf_drafter *drafter, kerf_draft *draft, const char *cache_salt);
-    void (*free)(kerf_draft *draft);
     /* Shortens the proposal to what it could draft, and sets its chances. If that costs no more, it drafts them now. */
     void (*offer)(kerf_drafter *drafter, kerf_draft *draft);
     /* Drafts the lengths that were chosen, or fewer tokens. It fails only if a device does. */
     kerf_status (*propose)(kerf_drafter *drafter, const kerf_draft_batch *batch, kerf_error *err);
-    /* After every step of the model, with or without drafts, and before any other runs. */
+    /* Sees every step of the model, with or without drafts, before any other runs. */
     kerf_status (*follow)(kerf_drafter *drafter, const kerf_draft_batch *batch, kerf_error *err);
     /* The first `accepted` tokens of the proposal were right. */
     void (*accept)(kerf_drafter *drafter, kerf_draft *draft, uint32_t accepted);
     /* The sequence has given up its pages, for now or for good. */
     void (*release)(kerf_drafter *drafter, kerf_draft *draft);
+    void (*finish)(kerf_draft *draft); /* before its state is freed, even if `start` failed */
     void (*clear_cache)(kerf_drafter *drafter);
     /* The bytes of weights that drafting one token reads, once the model's executor is prepared. */
     uint64_t (*round_bytes)(const kerf_drafter *drafter);
@@ -57,13 +58,18 @@ typedef struct {
 /* The start of each kind's struct, which is from malloc. */
 struct kerf_drafter {
     const kerf_drafter_ops *ops;
-    kerf_executor *executor; /* that it drafts on, its own or the model's; NULL if it needs no device */
+    kerf_executor *executor; /* where it drafts, its own or the model's; NULL if it needs no device */
     const kerf_guest *guest; /* its graph on the model's executor; or NULL */
     uint32_t page_overlap;   /* tokens past a page of the model's that its contents depend on */
     float prior;             /* how often a token is taken to be right, before one has been tried */
 };
 
-/* It accepts NULL. */
+/* Opens the drafter that the `draft` option names, for an executor that has the model and is not yet prepared. `*out`
+   is NULL for no drafts. The caller closes it even on failure, as with each kind's own opening. */
+kerf_status kerf_drafter_open(kerf_drafter **out, kerf_executor *executor, const kerf_model *model,
+                              const kerf_engine_options *options, kerf_error *err);
+
+/* Accepts NULL. */
 void kerf_drafter_close(kerf_drafter *drafter);
 
 /* The rest is for drafters that run a network, one round for each token. */

@@ -24,8 +24,6 @@ static bool start(kerf_drafter *drafter, kerf_draft *draft, const char *cache_sa
     return draft->state != NULL;
 }
 
-static void free_state(kerf_draft *draft) { free(draft->state); }
-
 static void offer(kerf_drafter *drafter, kerf_draft *draft) {
     (void)drafter;
     if (((kerf_mtp_state *)draft->state)->count != draft->count) draft->proposal.length = 0;
@@ -130,8 +128,7 @@ static uint64_t round_bytes(const kerf_drafter *drafter) {
 
 kerf_status kerf_mtp_open(kerf_drafter **out, kerf_executor *executor, const kerf_checkpoint *checkpoint,
                           const kerf_engine_options *options, kerf_error *err) {
-    static const kerf_drafter_ops ops = {
-        start, free_state, offer, propose, follow, kerf_draft_learn, .round_bytes = round_bytes};
+    static const kerf_drafter_ops ops = {start, offer, propose, follow, kerf_draft_learn, .round_bytes = round_bytes};
     mtp *self = calloc(1, sizeof *self);
     *out = (kerf_drafter *)self;
     if (!self) return kerf_fail_memory(err);

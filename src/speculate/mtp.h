@@ -14,7 +14,6 @@ typedef struct {
     float hidden[];
 } kerf_mtp_state;
 
-/* `executor` is open, and not yet prepared. The caller closes `*out` even on failure. */
 kerf_status kerf_mtp_open(kerf_drafter **out, kerf_executor *executor, const kerf_checkpoint *checkpoint,
                           const kerf_engine_options *options, kerf_error *err);
 

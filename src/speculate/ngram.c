@@ -17,15 +17,15 @@ static size_t class_of(uint32_t matched) {
     return found;
 }
 
-bool kerf_ngram_init(kerf_ngram *ngram, uint32_t token_limit) {
+kerf_ngram *kerf_ngram_new(uint32_t token_limit) {
     size_t slots = 1;
     while (slots < KERF_MIN((size_t)token_limit * SLOTS_A_TOKEN, SLOT_LIMIT)) slots *= 2;
-    *ngram = (kerf_ngram){.slots = calloc(slots, sizeof *ngram->slots), .mask = (uint32_t)slots - 1};
+    kerf_ngram *ngram = calloc(1, sizeof *ngram + slots * sizeof *ngram->slots);
+    if (!ngram) return NULL;
+    ngram->mask = (uint32_t)slots - 1;
     for (size_t i = 0; i < KERF_MATCH_CLASSES; i++) ngram->acceptance[i] = kerf_acceptance_prior(classes[i].prior);
-    return ngram->slots != NULL;
+    return ngram;
 }
-
-void kerf_ngram_free(kerf_ngram *ngram) { free(ngram->slots); }
 
 static void consider(kerf_ngram *ngram, const int32_t *tokens, uint32_t source) {
     uint32_t matched = 0;
@@ -72,13 +72,8 @@ void kerf_ngram_draft(const kerf_ngram *ngram, int32_t *tokens, kerf_proposal *p
 
 static bool start(kerf_drafter *drafter, kerf_draft *draft, const char *cache_salt) {
     (void)drafter, (void)cache_salt;
-    draft->state = malloc(sizeof(kerf_ngram));
-    return draft->state && kerf_ngram_init(draft->state, draft->token_limit);
-}
-
-static void free_state(kerf_draft *draft) {
-    if (draft->state) kerf_ngram_free(draft->state);
-    free(draft->state);
+    draft->state = kerf_ngram_new(draft->token_limit);
+    return draft->state != NULL;
 }
 
 static void offer(kerf_drafter *drafter, kerf_draft *draft) {
@@ -88,7 +83,7 @@ static void offer(kerf_drafter *drafter, kerf_draft *draft) {
 }
 
 kerf_status kerf_ngram_open(kerf_drafter **out, kerf_error *err) {
-    static const kerf_drafter_ops ops = {start, free_state, .offer = offer};
+    static const kerf_drafter_ops ops = {start, .offer = offer};
     *out = calloc(1, sizeof **out);
     if (!*out) return kerf_fail_memory(err);
     (*out)->ops = &ops;

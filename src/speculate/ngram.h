@@ -7,17 +7,16 @@
 enum { KERF_MATCH_CLASSES = 7 };
 
 typedef struct {
-    uint32_t *slots; /* by an n-gram's hash, the position after its latest occurrence; or 0 */
     uint32_t mask;
     uint32_t seen;            /* tokens taken in */
     uint32_t source, matched; /* the `matched` tokens before `source` equal the last ones seen; 0 for no match */
     /* By the length of the match. Every token of the reply tests a guess, drafted or not, so these are learned free. */
     kerf_acceptance acceptance[KERF_MATCH_CLASSES];
+    uint32_t slots[]; /* by an n-gram's hash, the position after its latest occurrence; or 0 */
 } kerf_ngram;
 
-/* False if memory ran out; free it either way. */
-bool kerf_ngram_init(kerf_ngram *ngram, uint32_t token_limit);
-void kerf_ngram_free(kerf_ngram *ngram);
+/* The caller frees it. NULL if memory runs out. */
+kerf_ngram *kerf_ngram_new(uint32_t token_limit);
 
 /* Takes in the tokens that are new since the last call, in constant time each. */
 void kerf_ngram_follow(kerf_ngram *ngram, const int32_t *tokens, uint32_t count, uint32_t prompt_count);

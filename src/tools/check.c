@@ -3,7 +3,6 @@
 
 #include "engine/scheduler.h"
 #include "tools/checker.h"
-#include "tune/pickers.h"
 
 static const uint32_t thread_counts[] = {1, 2, 3, 7};
 static const uint32_t chunks[] = {1, 7, 512};

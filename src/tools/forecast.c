@@ -4,7 +4,6 @@
 
 #include "cluster/ranks.h"
 #include "engine/engine.h"
-#include "executor/memory.h"
 
 enum {
     DEFAULT_PROMPT = 2048,
@@ -89,7 +88,8 @@ static double message_ns(const forecaster *f, double bytes) {
     return 1e9 * (f->report.latency + bytes / f->report.bandwidth);
 }
 
-/* It takes as long as the rank that sends or receives the most. A token's row is as likely as any to be a rank's. */
+/* A gather takes as long as the rank that sends or receives the most. A token's row is as likely as any to be a rank's.
+ */
 static void add_gather(costs *out, const forecaster *f, const kerf_node *node, uint32_t rows) {
     const kerf_ranks *ranks = f->ranks;
     const kerf_shard_spec *spec = &ranks->specs[node->params.transfer];
@@ -126,7 +126,7 @@ static kerf_status add_section(costs *out, forecaster *f, section_run s, kerf_er
     return add_compute(out, f, &s, err);
 }
 
-/* From its start to its end. Layers follow each other, and shares of rows run side by side. */
+/* The time from a step's start to its end. Layers follow each other, and shares of rows run side by side. */
 static double latency_ns(const costs *c, const kerf_split *split) {
     double ns = 0;
     for (uint32_t rank = 0; rank < split->count; rank++) {
@@ -136,7 +136,7 @@ static double latency_ns(const costs *c, const kerf_split *split) {
     return ns;
 }
 
-/* Between the ends of two microbatches. A microbatch travels while the next is computed. */
+/* The time between the ends of two microbatches. A microbatch travels while the next is computed. */
 static double interval_ns(const costs *c, const kerf_split *split) {
     double ns = split->by_rows ? latency_ns(c, split) : 0;
     for (uint32_t rank = 0; rank < split->count; rank++) ns = fmax(ns, fmax(c->compute_ns[rank], c->link_ns[rank]));
@@ -160,20 +160,18 @@ static kerf_rank_forecast describe_rank(const kerf_ranks *ranks, uint32_t rank, 
     const kerf_executor *executor = &ranks->executor;
     const kerf_split *split = &ranks->split;
     const kerf_shard *shard = &executor->shards[rank];
-    kerf_rank_forecast out = {
+    return (kerf_rank_forecast){
         .first_layer = split->by_rows ? 0 : split->starts[rank],
         .layers = split->by_rows ? executor->graph.layers : kerf_split_size(split, rank),
         .share = (double)kerf_split_size(split, rank) / split->starts[split->count],
         .weight_bytes = shard->weight_bytes,
         .scratch_bytes = shard->scratch_bytes,
+        .kv_bytes = shard->share.kv_bytes - kerf_device_slot_bytes(shard->device, &shard->graph),
         .memory_bytes = shard->memory_bytes,
         .sent_bytes = token->sent_bytes[rank],
         .messages = token->messages[rank],
         .decode_ns = token->compute_ns[rank],
     };
-    for (uint32_t g = 0; g < executor->graph.group_count; g++)
-        out.kv_bytes += kerf_executor_sequence_pages(executor, g, executor->context) * kerf_shard_page_bytes(shard, g);
-    return out;
 }
 
 static kerf_status predict(forecaster *f, kerf_error *err) {

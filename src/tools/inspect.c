@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/runs.h"
-
 enum { DEFAULT_BATCH_ROWS = 8 };
 
 static const char *const numerics_names[] = {
@@ -166,10 +164,10 @@ static kerf_status describe_section(plan_owner *owner, const kerf_plan *plans, u
     return KERF_OK;
 }
 
-static kerf_status make_room(plan_owner *owner, const kerf_engine *engine, kerf_error *err) {
+static kerf_status make_room(plan_owner *owner, const kerf_executor *executor, kerf_error *err) {
     size_t total = 0;
-    for (uint32_t i = 0; i < engine->executor->shard_count; i++) {
-        const size_t nodes = kerf_graph_node_count(&engine->executor->shards[i].graph);
+    for (uint32_t i = 0; i < executor->shard_count; i++) {
+        const size_t nodes = kerf_graph_node_count(&executor->shards[i].graph);
         owner->group_of[i] = KERF_ARENA_NEW(&owner->arena, uint32_t, nodes);
         if (!owner->group_of[i]) return kerf_fail_memory(err);
         total += nodes;
@@ -187,13 +185,13 @@ static kerf_status find_mode(kerf_mode *out, const kerf_plan_options *options, k
     return kerf_fail(err, KERF_E_ARGUMENT, "no mode is called '%s'", options->mode);
 }
 
-static uint32_t default_rows(const kerf_engine *engine, kerf_mode mode) {
+static uint32_t default_rows(const kerf_executor *executor, kerf_mode mode) {
     if (mode == KERF_MODE_DECODE || mode == KERF_MODE_DRAFT) return 1;
-    return mode == KERF_MODE_PREFILL ? engine->info.chunk
-                                     : KERF_MIN(DEFAULT_BATCH_ROWS, kerf_executor_most_rows(engine->executor, mode));
+    return mode == KERF_MODE_PREFILL ? executor->options.chunk
+                                     : KERF_MIN(DEFAULT_BATCH_ROWS, kerf_executor_most_rows(executor, mode));
 }
 
-static kerf_status find_rows(uint32_t *out, plan_owner *owner, const kerf_engine *engine, kerf_mode mode,
+static kerf_status find_rows(uint32_t *out, plan_owner *owner, const kerf_executor *executor, kerf_mode mode,
                              const kerf_plan_options *options, kerf_error *err) {
     if (options->runs) {
         if (mode != KERF_MODE_VERIFY_BATCH || options->rows)
@@ -202,8 +200,8 @@ static kerf_status find_rows(uint32_t *out, plan_owner *owner, const kerf_engine
         *out = owner->runs.rows;
         return KERF_OK;
     }
-    *out = options->rows ? options->rows : default_rows(engine, mode);
-    if (*out <= kerf_executor_most_rows(engine->executor, mode)) return KERF_OK;
+    *out = options->rows ? options->rows : default_rows(executor, mode);
+    if (*out <= kerf_executor_most_rows(executor, mode)) return KERF_OK;
     return kerf_fail(err, KERF_E_ARGUMENT, "this engine runs no %s step of %u rows", kerf_mode_names[mode], *out);
 }
 
@@ -222,7 +220,7 @@ static kerf_status take_runs(kerf_planner *planner, plan_owner *owner, kerf_sect
 }
 
 /* A step with runs, or in a mode of drafts that the engine does not use, is planned here. */
-static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engine *engine, const kerf_shard *shard,
+static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_executor *executor, const kerf_shard *shard,
                              kerf_section section, kerf_mode mode, uint32_t rows, kerf_error *err) {
     const kerf_compiled *ready = owner->runs.count ? NULL : kerf_shard_plan_for(shard, section, mode, rows);
     if (ready) {
@@ -234,51 +232,38 @@ static kerf_status find_plan(kerf_plan *out, plan_owner *owner, const kerf_engin
     if (owner->runs.count)
         KERF_TRY(take_runs(&planner, owner, section, err));
     else
-        kerf_plan_bucket(&min_rows, &max_rows, planner.rules, rows, kerf_executor_most_rows(engine->executor, mode));
+        kerf_plan_bucket(&min_rows, &max_rows, planner.rules, rows, kerf_executor_most_rows(executor, mode));
     return kerf_plan_build(out, &owner->arena, &planner, section, mode, min_rows, max_rows, err);
-}
-
-static const kerf_guest *draft_head_of(const kerf_engine *engine) {
-    return engine->speculation.drafter ? engine->speculation.drafter->guest : NULL;
-}
-
-/* The head's epilogue receives what its body gave. */
-static kerf_status describe_draft_head(plan_owner *owner, const kerf_engine *engine, uint32_t rows, kerf_error *err) {
-    for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
-        kerf_plan plans[KERF_SHARD_LIMIT] = {0}, *plan = &plans[engine->executor->head - engine->executor->shards];
-        const uint32_t own_rows = section == KERF_BODY ? rows : KERF_MIN(rows, KERF_LOGIT_ROWS);
-        *plan = kerf_plan_set_find(&draft_head_of(engine)->plans, section, KERF_MODE_DRAFT, own_rows)->plan;
-        if (section == KERF_BODY) owner->report.min_rows = plan->min_rows, owner->report.max_rows = plan->max_rows;
-        KERF_TRY(describe_section(owner, plans, engine->executor->shard_count, err));
-        owner->last_send = owner->report.group_count - 1;
-    }
-    return KERF_OK;
 }
 
 static kerf_status inspect(plan_owner *owner, const kerf_engine *engine, const kerf_plan_options *options,
                            kerf_error *err) {
+    const kerf_executor *executor = engine->executor;
     kerf_mode mode;
     uint32_t rows = 0;
     KERF_TRY(find_mode(&mode, options, err));
-    KERF_TRY(find_rows(&rows, owner, engine, mode, options, err));
+    KERF_TRY(find_rows(&rows, owner, executor, mode, options, err));
     const uint32_t logit_rows = mode == KERF_MODE_PREFILL ? 1 : KERF_MIN(rows, KERF_LOGIT_ROWS);
     owner->report = (kerf_plan_report){
         .mode = kerf_mode_names[mode],
         .rows = rows,
-        .defaulted = engine->executor->graph.defaulted,
-        .defaulted_count = engine->executor->graph.defaulted_count,
+        .defaulted = executor->graph.defaulted,
+        .defaulted_count = executor->graph.defaulted_count,
         .runs = owner->runs.names,
         .run_count = owner->runs.count,
     };
-    KERF_TRY(make_room(owner, engine, err));
-    if (mode == KERF_MODE_DRAFT && draft_head_of(engine)) return describe_draft_head(owner, engine, rows, err);
+    KERF_TRY(make_room(owner, executor, err));
+    const kerf_drafter *drafter = engine->speculation.drafter;
+    const kerf_guest *head = mode == KERF_MODE_DRAFT && drafter ? drafter->guest : NULL;
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++) {
-        kerf_plan plans[KERF_SHARD_LIMIT] = {0};
-        for (uint32_t i = 0; i < engine->executor->shard_count; i++)
-            KERF_TRY(find_plan(&plans[i], owner, engine, &engine->executor->shards[i], section, mode,
-                               section == KERF_BODY ? rows : logit_rows, err));
-        if (section == KERF_BODY) owner->report.min_rows = plans->min_rows, owner->report.max_rows = plans->max_rows;
-        KERF_TRY(describe_section(owner, plans, engine->executor->shard_count, err));
+        const uint32_t section_rows = section == KERF_BODY ? rows : logit_rows;
+        kerf_plan plans[KERF_SHARD_LIMIT] = {0}, *first = &plans[head ? executor->head - executor->shards : 0];
+        if (head) *first = kerf_plan_set_find(&head->plans, section, mode, section_rows)->plan;
+        for (uint32_t i = 0; !head && i < executor->shard_count; i++)
+            KERF_TRY(find_plan(&plans[i], owner, executor, &executor->shards[i], section, mode, section_rows, err));
+        if (section == KERF_BODY) owner->report.min_rows = first->min_rows, owner->report.max_rows = first->max_rows;
+        KERF_TRY(describe_section(owner, plans, executor->shard_count, err));
+        if (head) owner->last_send = owner->report.group_count - 1; /* its epilogue receives what its body gave */
     }
     return KERF_OK;
 }

@@ -1,11 +1,12 @@
-#include "tools/runs.h"
-
+/* Reading the `runs` option. */
 #include <string.h>
 #include <strings.h>
 
+#include "tools/inspect.h"
+
 static const char separators[] = " ,\t\r\n";
 
-/* 0 if there are no digits. It stops growing once it is past any limit. */
+/* Gives 0 if there are no digits. The value stops growing once it is past any limit. */
 static uint32_t take_number(const char **at) {
     uint32_t value = 0;
     for (; **at >= '0' && **at <= '9'; ++*at)

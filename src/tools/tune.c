@@ -5,7 +5,6 @@
 #include "base/os/clock.h"
 #include "engine/engine.h"
 #include "executor/memory.h"
-#include "executor/picks.h"
 #include "tune/report.h"
 #include "tune/tuner.h"
 
@@ -99,23 +98,25 @@ static void add_part(kerf_tune_report *sum, const kerf_tune_gain **gains, const 
 
 /* Each shard is tuned alone, within its part of the budget that is left. */
 static kerf_status tune_engine(owned_report *out, tune_job *s, kerf_error *err) {
-    kerf_engine *engine = s->engine;
+    const kerf_executor *executor = s->engine->executor;
+    const bool may_set_threads = executor->options.threads == 0;
     bool has_threads[KERF_SHARD_LIMIT] = {0};
     KERF_TRY(gather_known(&out->report.saved, s, err));
-    for (uint32_t i = 0; i < engine->executor->shard_count; i++)
-        KERF_TRY(kerf_executor_take_threads(&has_threads[i], engine->executor, &engine->executor->shards[i], &s->known,
-                                            err));
+    for (uint32_t i = 0; may_set_threads && i < executor->shard_count; i++) {
+        const kerf_shard *shard = &executor->shards[i];
+        KERF_TRY(kerf_use_tuned_threads(&has_threads[i], shard->device, &s->known, shard->graph.digest, err));
+    }
     warn_if_foreign(s);
-    const kerf_tune_gain **gains = KERF_ARENA_NEW(&out->arena, const kerf_tune_gain *,
-                                                  engine->executor->head->plans.count * engine->executor->shard_count);
+    const kerf_tune_gain **gains =
+        KERF_ARENA_NEW(&out->arena, const kerf_tune_gain *, executor->head->plans.count * executor->shard_count);
     if (!gains) return kerf_fail_memory(err);
     out->report.gains = gains;
     double left_s = s->options.budget_s > 0 ? s->options.budget_s : DEFAULT_BUDGET_S;
-    for (uint32_t i = 0; i < engine->executor->shard_count; i++) {
-        const double budget_s = left_s / (engine->executor->shard_count - i);
+    for (uint32_t i = 0; i < executor->shard_count; i++) {
+        const double budget_s = left_s / (executor->shard_count - i);
         kerf_tune_report part;
-        KERF_TRY(tune_shard(&part, &out->arena, s, &engine->executor->shards[i], budget_s,
-                            engine->executor->options.threads == 0 && !has_threads[i], err));
+        KERF_TRY(
+            tune_shard(&part, &out->arena, s, &executor->shards[i], budget_s, may_set_threads && !has_threads[i], err));
         add_part(&out->report, gains, &part);
         left_s -= KERF_MIN(part.seconds, budget_s);
     }

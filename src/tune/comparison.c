@@ -42,8 +42,7 @@ uint32_t kerf_comparison_winner(const kerf_comparison *comparison) {
     return kerf_is_faster(kerf_candidate_timing(&comparison->candidates[best]), held) ? best : comparison->baseline;
 }
 
-/* Among the candidates in the set `among` that still have a chance, the one with the fewest samples, if under `limit`.
- */
+/* Of the candidates in `among` that still have a chance, finds the one with the fewest samples, if under `limit`. */
 static bool least_sampled(const kerf_comparison *comparison, uint32_t among, uint32_t limit, uint32_t *out) {
     _Static_assert(KERF_SIBLING_LIMIT <= 32, "a set has 32 bits");
     const kerf_candidate *best = &comparison->candidates[fastest(comparison)];

@@ -37,6 +37,14 @@ kerf_machine kerf_machine_of(const kerf_device *device) {
     return machine;
 }
 
+kerf_status kerf_use_tuned_threads(bool *found, kerf_device *device, const kerf_profile *profile, uint64_t graph_digest,
+                                   kerf_error *err) {
+    const kerf_machine machine = kerf_machine_of(device);
+    const kerf_thread_count *count = kerf_profile_threads(profile, &machine, graph_digest);
+    if (found) *found = count != NULL;
+    return count && count->best != device->threads ? device->ops->set_threads(device, count->best, err) : KERF_OK;
+}
+
 static size_class **slot_of(const kerf_dispatch *table, const kerf_problem *problem) {
     const uint64_t hash = kerf_digest_text(kerf_digest_pair(problem->dtype, problem->n, problem->k), problem->op);
     return &table->slots[hash % table->slot_count];

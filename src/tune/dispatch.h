@@ -18,6 +18,10 @@ typedef struct {
 
 kerf_machine kerf_machine_of(const kerf_device *device);
 
+/* Gives the device the profile's thread count for a graph, if it has one. `found` may be NULL. */
+kerf_status kerf_use_tuned_threads(bool *found, kerf_device *device, const kerf_profile *profile, uint64_t graph_digest,
+                                   kerf_error *err);
+
 /* Entries of other machines are left out, and the rest are copied. */
 kerf_status kerf_dispatch_build(kerf_dispatch *out, const kerf_device *device, const kerf_profile *profile,
                                 kerf_error *err);
@@ -55,5 +59,17 @@ kerf_picker kerf_dispatch_picker(kerf_dispatcher *dispatcher);
 
 /* Picks as an empty table does. */
 kerf_picker kerf_estimating_picker(kerf_device *device);
+
+/* The state of a random picker, which must outlive the picker. */
+typedef struct {
+    const kerf_device *device;
+    uint64_t state;
+    bool takes_reference; /* even where it has faster siblings */
+} kerf_random_picks;
+
+kerf_picker kerf_random_picker(kerf_random_picks *random);
+
+/* Takes a sibling whose bits differ from those of the dispatcher's pick, if there is one; else that pick. */
+kerf_picker kerf_unlike_picker(kerf_dispatcher *dispatcher);
 
 #endif

@@ -36,8 +36,7 @@ typedef struct {
     size_t case_count;
 } kerf_measurement;
 
-/* Makes a case of each problem in the workload that the table does not cover. All of it lives in the workload's arena.
- */
+/* Makes a case of each problem in the workload that the table does not cover, in the workload's arena. */
 kerf_status kerf_measurement_start(kerf_measurement *out, kerf_workload *workload, kerf_dispatcher *dispatcher,
                                    kerf_reach reach, kerf_error *err);
 

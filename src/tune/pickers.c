@@ -1,4 +1,5 @@
-#include "tune/pickers.h"
+/* Picks that ignore speed, to show that no pick moves a bit. */
+#include "tune/dispatch.h"
 
 static void choose(kerf_launch *launch, const kerf_sibling *sibling) {
     launch->chosen = (kerf_choice){sibling->pick, sibling->name, sibling->estimated_ns, false};

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cluster/config.h"
 #include "cluster/ranks.h"
 #include "engine/engine.h"
 #include "support/engine_run.h"

@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "engine/drafts.h"
+#include "engine/scheduler.h"
 #include "support/known_replies.h"
 #include "support/structured.h"
 #include "support/test.h"

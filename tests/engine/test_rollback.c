@@ -1,5 +1,5 @@
 /* Taking recurrent state back after a rejected draft, and what a step with drafts issues. */
-#include "engine/drafts.h"
+#include "engine/scheduler.h"
 #include "support/known_replies.h"
 #include "support/structured.h"
 #include "support/test.h"

@@ -6,7 +6,6 @@
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
-#include "tune/pickers.h"
 
 static const tiny_model families[] = {
     {.family = "llama", .type = KERF_BF16, .tied = true},

@@ -1,6 +1,5 @@
 /* Batching, the prefix cache, preemption, cancellation and failures. */
-#include "engine/engine.h"
-#include "executor/memory.h"
+#include "engine/scheduler.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_model.h"
@@ -187,8 +186,7 @@ TEST(a_window_keeps_reusing_a_few_pages) {
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.chunk = 32});
     test_run(&result, engine, prompt_of(0, 3000, 500));
     assert_true(test_engine_stats(engine).kv_touched_bytes <= 2 * engine->info.kv_bytes);
-    assert_true(
-        kerf_executor_sequence_pages(engine->executor, 0, 3500) * engine->executor->head->device->page_positions < 400);
+    assert_true(engine->scheduler->kv.most_pages[0] * engine->executor->head->device->page_positions < 400);
     kerf_engine_free(engine);
     kerf_model_free(model);
 }

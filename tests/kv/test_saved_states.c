@@ -1,5 +1,5 @@
 /* Recurrent state: its slots' memory, and the saved states that let the prefix cache serve it. */
-#include "engine/engine.h"
+#include "engine/scheduler.h"
 #include "executor/memory.h"
 #include "support/engine_run.h"
 #include "support/test.h"
@@ -111,7 +111,7 @@ TEST(choices_and_a_shared_start_are_computed_at_most_twice) {
 
 TEST(a_long_prompt_has_strides) {
     kerf_engine *engine = test_engine_open(model, (kerf_engine_options){0});
-    assert_int_equal(kerf_executor_save_stride(engine->executor), 24);
+    assert_int_equal(engine->scheduler->kv.stride, 24);
     text prompt = {0};
     append(&prompt, 1, 3000);
     test_run(&result, engine, asking(&prompt, 1));

@@ -1,4 +1,6 @@
 /* Which draft a text suggests, and how much of it a step takes. */
+#include <stdlib.h>
+
 #include "speculate/cost.h"
 #include "speculate/ngram.h"
 #include "support/test.h"
@@ -7,15 +9,15 @@ static void assert_lookup(const char *text, const char *expected) {
     int32_t tokens[64];
     const uint32_t count = (uint32_t)strlen(text);
     for (uint32_t i = 0; i < count; i++) tokens[i] = (uint8_t)text[i];
-    kerf_ngram ngram;
-    assert_true(kerf_ngram_init(&ngram, 4096));
-    for (uint32_t seen = count / 2; seen <= count; seen++) kerf_ngram_follow(&ngram, tokens, seen, count / 2);
+    kerf_ngram *ngram = kerf_ngram_new(4096);
+    assert_non_null(ngram);
+    for (uint32_t seen = count / 2; seen <= count; seen++) kerf_ngram_follow(ngram, tokens, seen, count / 2);
     kerf_proposal proposal = {.length = 5};
-    kerf_ngram_draft(&ngram, tokens, &proposal);
+    kerf_ngram_draft(ngram, tokens, &proposal);
     char draft[6] = "";
     for (uint32_t i = 0; i < proposal.length; i++) draft[i] = (char)tokens[count + i];
     assert_string_equal(draft, expected);
-    kerf_ngram_free(&ngram);
+    free(ngram);
 }
 
 TEST(a_lookup_continues_the_longest_match) {
