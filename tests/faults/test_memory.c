@@ -161,19 +161,41 @@ TEST(text_and_schemas) {
 TEST(engines_and_requests) {
     static const struct {
         tiny_model model;
-        const char *device, *draft;
+        const char *device;
+        const char *draft; /* NULL for a draft model, which is the model itself */
     } cases[] = {
         {{.family = "gpt2", .layers = 1}, "cpu", "none"},
         {{.family = "qwen3_5_moe", .layers = 2, .experts = 4, .draft_head = true}, "cpu", "mtp"},
         {{.family = "gemma4", .layers = 2, .input_width = 32}, "cpu,cpu", "ngram"},
+        {{.family = "llama", .layers = 1}, "cpu", NULL},
     };
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
         folder = tiny_model_write(cases[i].model.family, &cases[i].model);
+        const char *draft = cases[i].draft ? cases[i].draft : folder;
         engine_options =
-            (kerf_engine_options){sizeof engine_options, .device = cases[i].device, .threads = 1,           .chunk = 2,
-                                  .context = 32,         .max_sequences = 1,        .draft = cases[i].draft};
+            (kerf_engine_options){sizeof engine_options, .device = cases[i].device, .threads = 1,  .chunk = 2,
+                                  .context = 32,         .max_sequences = 1,        .draft = draft};
         assert_true(fail_everywhere(generate) > 0);
     }
+}
+
+static kerf_status plan_ranks(kerf_error *err) {
+    KERF_TRY(kerf_model_open(&held.model, folder, NULL, err));
+    KERF_TRY(kerf_engine_open(&held.engine, held.model, &engine_options, err));
+    absorb(&kerf_engine_describe(held.engine)->weight_bytes, sizeof(uint64_t));
+    return KERF_OK;
+}
+
+TEST(engines_on_ranks) {
+    folder = tiny_model_write("ranks", NULL);
+    engine_options = (kerf_engine_options){sizeof engine_options,
+                                           KERF_ENGINE_PLAN_ONLY,
+                                           .device = "cpu",
+                                           .threads = 1,
+                                           .chunk = 2,
+                                           .max_sequences = 1,
+                                           .ranks = 2};
+    assert_true(fail_everywhere(plan_ranks) > 0);
 }
 
 static kerf_status read_gguf(kerf_error *err) {
@@ -222,9 +244,8 @@ TEST(bundles_and_the_store) {
 int main(void) {
     setenv("KERF_CACHE", test_path("cache"), 1);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(text_and_schemas),
-        cmocka_unit_test(engines_and_requests),
-        cmocka_unit_test(gguf_files_and_digests),
+        cmocka_unit_test(text_and_schemas),      cmocka_unit_test(engines_and_requests),
+        cmocka_unit_test(engines_on_ranks),      cmocka_unit_test(gguf_files_and_digests),
         cmocka_unit_test(bundles_and_the_store),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
