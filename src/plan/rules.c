@@ -8,6 +8,7 @@
 #include "plan/rule_parse.h"
 
 enum { SCHEMA = 1 };
+#define COMMON_FILE "rules/common.toml"
 
 extern const kerf_embedded kerf_rule_files[];
 
@@ -57,7 +58,24 @@ static kerf_status open_shipped(rule_file *out, kerf_arena *arena, const char *n
     return open_file(out, root, err);
 }
 
-/* Both files are shipped, so each rule has an id that is a string. */
+/* The ops' own rules. They are all on one line, so that they point to the comment on them that opens COMMON_FILE. */
+static kerf_status open_op_rules(rule_file *out, kerf_arena *arena, kerf_error *err) {
+    kerf_buffer text = {0};
+    kerf_buffer_puts(&text, "rule = [");
+    for (kerf_op op = 0; op < KERF_OP_COUNT; op++)
+        if (!kerf_op_is_transfer(op))
+            kerf_buffer_printf(&text, "{ id = '%s', pattern = [{ op = '%s' }], numerics = 'reference', priority = 0 },",
+                               kerf_ops[op].name, kerf_ops[op].name);
+    kerf_buffer_puts(&text, "]");
+    const kerf_toml *root = NULL;
+    const kerf_status status =
+        text.failed ? kerf_fail_memory(err) : kerf_toml_parse(&root, arena, text.data, text.size, COMMON_FILE, err);
+    kerf_buffer_free(&text);
+    *out = (rule_file){.rules = kerf_toml_get(root, "rule")};
+    return status;
+}
+
+/* Only shipped files amend each other, so each rule here has an id that is a string. */
 static const kerf_toml *find_same_id(const rule_file *file, const kerf_toml *rule) {
     for (size_t i = 0; i < file->rules->count; i++)
         if (strcmp(kerf_toml_get(&file->rules->items[i], "id")->string, kerf_toml_get(rule, "id")->string) == 0)
@@ -65,45 +83,29 @@ static const kerf_toml *find_same_id(const rule_file *file, const kerf_toml *rul
     return NULL;
 }
 
-/* A field comes from the first of the layers that has it. */
-static kerf_status parse_layers(kerf_rule *out, kerf_arena *arena, const kerf_toml *const layers[4], kerf_error *err) {
-    const kerf_toml *table = layers[0];
-    for (size_t i = 1; i < 4; i++) KERF_TRY(kerf_toml_overlay(&table, arena, table, layers[i], false, err));
-    return kerf_rule_parse(out, arena, table, err);
+/* Appends a rule of files[own], unless an earlier file amends it. A field comes from the first of the files that gives
+   it for that id, or else from the first whose defaults do. */
+static kerf_status add_rule(kerf_rule *rules, size_t *count, kerf_arena *arena, const rule_file *files,
+                            size_t file_count, size_t own, const kerf_toml *table, kerf_error *err) {
+    for (size_t f = 0; f < own; f++)
+        if (find_same_id(&files[f], table)) return KERF_OK;
+    for (size_t f = own + 1; f < file_count; f++)
+        KERF_TRY(kerf_toml_overlay(&table, arena, table, find_same_id(&files[f], table), false, err));
+    for (size_t f = 0; f < file_count; f++)
+        KERF_TRY(kerf_toml_overlay(&table, arena, table, files[f].defaults, false, err));
+    return kerf_rule_parse(&rules[(*count)++], arena, table, err);
 }
 
-/* An elementwise op's own rule is its name and the defaults, so no file lists it. */
-static kerf_status parse_elementwise(kerf_rule *out, kerf_arena *arena, kerf_op op, const rule_file *file,
-                                     const rule_file *common, kerf_error *err) {
-    const char *text =
-        kerf_arena_printf(arena, "id = '%s'\npattern = [{ op = '%s' }]", kerf_ops[op].name, kerf_ops[op].name);
-    if (!text) return kerf_fail_memory(err);
-    const kerf_toml *layers[] = {NULL, NULL, common->defaults, file->defaults};
-    KERF_TRY(kerf_toml_parse(&layers[0], arena, text, strlen(text), common->defaults->file, err));
-    KERF_TRY(parse_layers(out, arena, layers, err));
-    out->line = common->defaults->line;
-    return KERF_OK;
-}
-
-/* Parses the file's rules, and those of `common`, if any, that the file does not amend. They come out sorted by id. */
-static kerf_status parse_file(kerf_rules *out, kerf_arena *arena, const rule_file *file, const rule_file *common,
-                              kerf_error *err) {
-    const size_t common_count = common ? common->rules->count : 0;
-    kerf_rule *rules = KERF_ARENA_NEW(arena, kerf_rule, file->rules->count + common_count + KERF_OP_COUNT);
+/* Each file may amend the rules of those after it. The rules come out sorted by id. */
+static kerf_status parse_files(kerf_rules *out, kerf_arena *arena, const rule_file *files, size_t file_count,
+                               kerf_error *err) {
+    size_t most = 0, count = 0;
+    for (size_t f = 0; f < file_count; f++) most += files[f].rules->count;
+    kerf_rule *rules = KERF_ARENA_NEW(arena, kerf_rule, most);
     if (!rules) return kerf_fail_memory(err);
-    size_t count = 0;
-    for (size_t i = 0; i < file->rules->count; i++) {
-        const kerf_toml *own = &file->rules->items[i], *amended = common ? find_same_id(common, own) : NULL;
-        const kerf_toml *const layers[] = {own, amended, amended ? common->defaults : NULL, file->defaults};
-        KERF_TRY(parse_layers(&rules[count++], arena, layers, err));
-    }
-    for (size_t i = 0; i < common_count; i++) {
-        const kerf_toml *const layers[] = {&common->rules->items[i], NULL, common->defaults, file->defaults};
-        if (!find_same_id(file, layers[0])) KERF_TRY(parse_layers(&rules[count++], arena, layers, err));
-    }
-    for (kerf_op op = 0; common && op < KERF_OP_COUNT; op++)
-        if (kerf_op_is(op, KERF_CLASS_ELEMENTWISE))
-            KERF_TRY(parse_elementwise(&rules[count++], arena, op, file, common, err));
+    for (size_t f = 0; f < file_count; f++)
+        for (size_t i = 0; i < files[f].rules->count; i++)
+            KERF_TRY(add_rule(rules, &count, arena, files, file_count, f, &files[f].rules->items[i], err));
     qsort(rules, count, sizeof *rules, by_id);
     *out = (kerf_rules){rules, count};
     return check_unique(rules, count, err);
@@ -112,17 +114,19 @@ static kerf_status parse_file(kerf_rules *out, kerf_arena *arena, const rule_fil
 kerf_status kerf_rules_load(kerf_rules *out, kerf_arena *arena, const char *shipped_file, const char *user_path,
                             kerf_error *err) {
     kerf_rules shipped = {0}, user = {0};
-    rule_file file = {0}, common = {0};
     if (shipped_file) {
-        KERF_TRY(open_shipped(&common, arena, "rules/common.toml", err));
-        KERF_TRY(open_shipped(&file, arena, shipped_file, err));
-        KERF_TRY(parse_file(&shipped, arena, &file, &common, err));
+        rule_file files[3] = {0};
+        KERF_TRY(open_shipped(&files[0], arena, shipped_file, err));
+        KERF_TRY(open_shipped(&files[1], arena, COMMON_FILE, err));
+        KERF_TRY(open_op_rules(&files[2], arena, err));
+        KERF_TRY(parse_files(&shipped, arena, files, KERF_COUNT(files), err));
     }
     if (user_path) {
         const kerf_toml *root = NULL;
+        rule_file file = {0};
         KERF_TRY(kerf_toml_read(&root, arena, user_path, err));
         KERF_TRY(open_file(&file, root, err));
-        KERF_TRY(parse_file(&user, arena, &file, NULL, err));
+        KERF_TRY(parse_files(&user, arena, &file, 1, err));
     }
     kerf_rule *all = KERF_ARENA_NEW(arena, kerf_rule, shipped.count + user.count);
     if (!all) return kerf_fail_memory(err);
