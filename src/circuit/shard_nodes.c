@@ -72,14 +72,12 @@ static void keep_node(node_sharder *s, uint32_t index) {
         s->weights[node->weights[j]] = whole->weights[old->weights[j]];
     }
     if (kerf_node_has_cache(old)) {
-        const uint32_t was = old->params.cache, is = renumber(&s->cache_at[was], &s->out->cache_count);
-        s->caches[is] = whole->caches[was];
-        node->params.cache = is;
+        node->params.cache = renumber(&s->cache_at[old->params.cache], &s->out->cache_count);
+        s->caches[node->params.cache] = whole->caches[old->params.cache];
     }
     if (kerf_op_has_state(old->op)) {
-        const uint32_t was = old->params.state, is = renumber(&s->state_at[was], &s->out->state_count);
-        s->states[is] = whole->states[was];
-        node->params.state = is;
+        node->params.state = renumber(&s->state_at[old->params.state], &s->out->state_count);
+        s->states[node->params.state] = whole->states[old->params.state];
     }
 }
 

@@ -19,10 +19,6 @@ typedef struct {
     bool is_isolated; /* for tuning and tests: a step of only these groups, on whatever the arena holds */
 } kerf_group_range;
 
-static inline kerf_group_range kerf_all_groups(const kerf_plan *plan) {
-    return (kerf_group_range){.count = plan->group_count};
-}
-
 static inline kerf_group_range kerf_isolated_groups(uint32_t first, uint32_t count) {
     return (kerf_group_range){first, count, .is_isolated = true};
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/str.h"
 #include "plan/digest.h"
 #include "plan/fuse.h"
 #include "plan/places.h"
@@ -35,11 +36,7 @@ void kerf_plan_bucket(uint32_t *min_rows, uint32_t *max_rows, const kerf_rules *
     *max_rows = bucket.hi;
 }
 
-static bool listed(const char *const *list, const char *name) {
-    for (; list && *list; list++)
-        if (strcmp(*list, name) == 0) return true;
-    return false;
-}
+static bool listed(const char *const *list, const char *name) { return list && kerf_is_listed(name, list); }
 
 static bool serves_runs(const kerf_rule *rule, const kerf_planner *planner, const kerf_plan *plan) {
     if (plan->section != KERF_BODY || (planner->admits && !planner->admits(rule))) return false;

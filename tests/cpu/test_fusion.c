@@ -70,7 +70,7 @@ static const uint8_t *body_output(test_fixture *r, const char *name, uint32_t ro
     const uint64_t launches = d->launches, copies = d->copies;
     assert_ok(kerf_device_run(d, r->program,
                               &(kerf_step){rows, tokens, &(kerf_span){rows, 0, .pages = {pages}}, .span_count = 1},
-                              kerf_all_groups(r->program->plan), &err));
+                              test_all_groups(r->program->plan), &err));
     assert_int_equal(d->launches - launches, r->plan.launches);
     assert_int_equal(d->copies - copies, r->plan.copies);
 

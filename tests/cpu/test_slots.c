@@ -97,7 +97,7 @@ TEST(a_span_outside_the_slots_is_refused) {
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
         const kerf_span span = {2 + KERF_CARRY_ROWS, 1, {pages[0]}, cases[i]};
         assert_refused(kerf_device_run(r.device, r.program, &(kerf_step){span.rows, tokens, &span, .span_count = 1},
-                                       kerf_all_groups(r.program->plan), &err),
+                                       test_all_groups(r.program->plan), &err),
                        KERF_E_ARGUMENT, "slots");
     }
     test_fixture_close(&r);

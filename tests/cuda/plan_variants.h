@@ -122,7 +122,7 @@ static inline void hash_rows(uint64_t hashes[ROWS], fixture *r, const variant *v
         for (uint32_t node = position == 0 || v->rows > 4 ? 0 : output; node <= output; node++)
             if (v->plans[KERF_BODY].places[node].offset != KERF_NOT_STORED)
                 ops->poison(r->device, program, node, v->rows);
-        assert_ok(kerf_device_run(r->device, program, &step, kerf_all_groups(program->plan), &err));
+        assert_ok(kerf_device_run(r->device, program, &step, test_all_groups(program->plan), &err));
         for (uint32_t row = 0; row < step.rows; row++)
             hashes[position + row] =
                 XXH3_64bits(ops->read(r->device, program, output, row), r->graph->nodes[output].width * sizeof(float));
@@ -136,7 +136,7 @@ static inline uint64_t hash_logits(const fixture *r, const variant *v) {
     kerf_program *program = v->programs[KERF_EPILOGUE];
     r->device->ops->poison(r->device, program, output, KERF_COUNT(rows));
     assert_ok(kerf_device_run(r->device, program, &(kerf_step){KERF_COUNT(rows), .gather = rows},
-                              kerf_all_groups(program->plan), &err));
+                              test_all_groups(program->plan), &err));
     return XXH3_64bits(r->device->ops->read(r->device, program, output, 0), r->graph->vocabulary * sizeof(float));
 }
 

@@ -24,7 +24,7 @@ static void assert_nan_from_the_overflow(fixture *r, const variant *w, const uin
     for (uint32_t position = 0; position < ROWS; position += w->rows) {
         kerf_span span;
         const kerf_step step = step_of(&span, r, position, KERF_MIN(w->rows, ROWS - position));
-        assert_ok(kerf_device_run(r->device, program, &step, kerf_all_groups(program->plan), &err));
+        assert_ok(kerf_device_run(r->device, program, &step, test_all_groups(program->plan), &err));
         for (uint32_t row = 0, at = position; row < step.rows; row++, at++) {
             const float *values = r->device->ops->read(r->device, program, output, row);
             require(at < OVERFLOW_AT ? XXH3_64bits(values, width * sizeof *values) == sound[at] : isnan(*values),

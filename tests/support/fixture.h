@@ -29,6 +29,10 @@ bool test_fixture_plan_with(test_fixture *r, const kerf_rule *rule, kerf_mode mo
 /* Compiles the plan, on a new workspace that holds nothing from earlier steps. */
 kerf_status test_fixture_compile(test_fixture *r, uint32_t pages, uint32_t slots, kerf_error *err);
 
+static inline kerf_group_range test_all_groups(const kerf_plan *plan) {
+    return (kerf_group_range){.count = plan->group_count};
+}
+
 /* A row of the body's last node. */
 const float *test_fixture_output(const test_fixture *r, uint32_t row);
 

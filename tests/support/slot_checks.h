@@ -53,7 +53,7 @@ static void run_in_one_pass(const char *model, kerf_device_options device) {
         for (uint32_t i = 0; i < LENGTH; i++) tokens[i] = token_at(s, i);
         const kerf_span span = {LENGTH, 0, .pages = {pages[s]}};
         const kerf_step step = {LENGTH, tokens, &span, 1, &(kerf_run){.k = LENGTH, .n = 1}, .run_count = 1};
-        assert_ok(kerf_device_run(r.device, r.program, &step, kerf_all_groups(r.program->plan), &err));
+        assert_ok(kerf_device_run(r.device, r.program, &step, test_all_groups(r.program->plan), &err));
         for (uint32_t i = 0; i < LENGTH; i++) memcpy(expected[s][i], test_fixture_output(&r, i), sizeof expected[s][i]);
     }
     require(isfinite(expected[0][LENGTH - 1][0]) && expected[0][LENGTH - 1][0] != 0, "the output is empty");
@@ -128,7 +128,7 @@ static bool run_step(test_fixture *r, sequence *sequences, const char *name) {
     }
     if (!rows) return false;
     const uint64_t launches = r->device->launches, copies = r->device->copies;
-    assert_ok(kerf_device_run(r->device, r->program, &b.step, kerf_all_groups(r->program->plan), &err));
+    assert_ok(kerf_device_run(r->device, r->program, &b.step, test_all_groups(r->program->plan), &err));
     check_counts(r, &b, launches, copies);
     for (uint32_t i = 0; i < b.step.rows; i++)
         require(!b.wanted[i] || memcmp((const void *)test_fixture_output(r, i), (const void *)b.wanted[i],

@@ -3,39 +3,33 @@
 
 kerf_status kerf_shape_route(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     const uint32_t experts = node->width;
-    uint32_t top_k = 1;
-    bool normalize = false;
     if (experts > KERF_EXPERT_LIMIT)
         return kerf_node_refuse(b, source, "%u experts are more than the limit of %d", experts, KERF_EXPERT_LIMIT);
     if (node->weight_count && kerf_node_weight(b, node, 0)->rows != experts)
         return kerf_node_refuse(b, source, "%u factors do not fit %u experts", kerf_node_weight(b, node, 0)->rows,
                                 experts);
     if (node->weight_count) kerf_node_weight(b, node, 0)->is_gain = true;
-    KERF_TRY(kerf_evaluate_count(&top_k, &b->scope, kerf_node_param(source, "top_k"), 1,
+    KERF_TRY(kerf_evaluate_count(&node->params.top_k, &b->scope, kerf_node_param(source, "top_k"), 1,
                                  KERF_MIN(experts, KERF_TOP_K_LIMIT), b->err));
-    KERF_TRY(kerf_evaluate_flag(&normalize, &b->scope, kerf_node_param(source, "normalize"), b->err));
+    KERF_TRY(kerf_evaluate_flag(&node->params.normalize, &b->scope, kerf_node_param(source, "normalize"), b->err));
     node->params.experts = experts;
-    node->params.top_k = top_k;
-    node->params.normalize = normalize;
-    node->width = 2 * top_k;
+    node->width = 2 * node->params.top_k;
     return KERF_OK;
 }
 
-static kerf_status use_route(uint32_t *top_k, const kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+static kerf_status use_route(const kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     const kerf_node *from = kerf_node_input(b, node, 1);
     if (from->op != KERF_OP_ROUTE) return kerf_node_refuse(b, source, "the second input must be a route node");
     node->params.experts = from->params.experts;
     node->params.top_k = from->params.top_k;
-    *top_k = from->width / 2;
     return KERF_OK;
 }
 
 kerf_status kerf_shape_expert_linear(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     kerf_weight *stack = kerf_node_weight(b, node, 0);
     const uint32_t rows = kerf_weight_rows_each(stack);
-    uint32_t top_k = 1;
-    KERF_TRY(use_route(&top_k, b, node, source));
-    const uint32_t experts = node->params.experts;
+    KERF_TRY(use_route(b, node, source));
+    const uint32_t experts = node->params.experts, top_k = node->params.top_k;
     if (stack->experts != experts)
         return kerf_node_refuse(b, source, "the route chooses among %u experts, but there are %u", experts,
                                 stack->experts);
@@ -53,8 +47,8 @@ kerf_status kerf_shape_expert_linear(kerf_builder *b, kerf_node *node, const ker
 }
 
 kerf_status kerf_shape_expert_sum(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    uint32_t top_k = 1;
-    KERF_TRY(use_route(&top_k, b, node, source));
+    KERF_TRY(use_route(b, node, source));
+    const uint32_t top_k = node->params.top_k;
     if (node->width % (top_k * KERF_EXPERT_GRAIN))
         return kerf_node_refuse(b, source, "the width %u is not %u times a multiple of %d", node->width, top_k,
                                 KERF_EXPERT_GRAIN);

@@ -6,7 +6,6 @@
 #include "base/os/host.h"
 #include "device/cpu/emit/state.h"
 #include "device/cpu/features.h"
-#include "device/cpu/program.h"
 #include "device/registry.h"
 
 static size_t list_siblings(const kerf_device *device, const kerf_problem *problem,
@@ -74,7 +73,9 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
     cpu->rows = KERF_ARENA_NEW(&cpu->tables, kerf_step_row, workspace->max_rows);
     cpu->query_blocks = KERF_ARENA_NEW(&cpu->tables, kerf_step_row, workspace->max_rows);
     cpu->span_starts = KERF_ARENA_NEW(&cpu->tables, uint32_t, workspace->max_rows);
-    if (!cpu->cache_offsets || !cpu->span_starts || !cpu->rows || !cpu->query_blocks) return kerf_fail_memory(err);
+    cpu->state_offsets = KERF_ARENA_NEW(&cpu->tables, size_t, graph->state_count + 1);
+    if (!cpu->cache_offsets || !cpu->span_starts || !cpu->rows || !cpu->query_blocks || !cpu->state_offsets)
+        return kerf_fail_memory(err);
     for (uint32_t group = 0; group < graph->group_count; group++) {
         size_t bytes = 0;
         for (uint32_t i = 0; i < graph->cache_count; i++)
@@ -86,7 +87,10 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
     for (size_t s = 0; s < KERF_SECTION_COUNT; s++)
         KERF_TRY(kerf_region_map(&cpu->arenas[s], workspace->arena_bytes[s], "activations", err));
     KERF_TRY(reserve_partials(cpu, workspace->context, err));
-    KERF_TRY(kerf_cpu_reserve_slots(cpu, workspace->slots, err));
+    for (uint32_t i = 0; i < graph->state_count; i++)
+        cpu->state_offsets[i + 1] = cpu->state_offsets[i] + kerf_cpu_state_bytes(&graph->states[i]);
+    cpu->slot_bytes = cpu->state_offsets[graph->state_count];
+    KERF_TRY(kerf_region_map(&cpu->slots, cpu->slot_bytes * workspace->slots, "recurrent state", err));
     cpu->kv_type = kv_type;
     cpu->workspace = *workspace;
     return KERF_OK;

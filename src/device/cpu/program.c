@@ -1,5 +1,4 @@
-#include "device/cpu/program.h"
-
+/* Binding a plan to kernels, and running it. */
 #include <string.h>
 
 #include "base/buffer.h"

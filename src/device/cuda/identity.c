@@ -30,7 +30,7 @@ static void set_memory(kerf_cuda *cuda, uint64_t total) {
     cuda->gpu.device.memory_bytes = total - KERF_MIN(total, OWN_BYTES);
 }
 
-static kerf_status describe(kerf_cuda *cuda, uint32_t *capability, uint32_t index, kerf_error *err) {
+static kerf_status describe(kerf_cuda *cuda, uint32_t index, kerf_error *err) {
     const kerf_cuda_driver *driver = &cuda->driver;
     kerf_identity *identity = &cuda->gpu.device.identity;
     *identity = (kerf_identity){.index = index, .physical = {.present = true, .vendor = NVIDIA}};
@@ -53,9 +53,9 @@ static kerf_status describe(kerf_cuda *cuda, uint32_t *capability, uint32_t inde
     if (is_integrated) bytes = KERF_MIN(bytes, kerf_host_limits_of("", NULL).memory_bytes);
     cuda->gpu.device.margin_bytes = is_integrated ? KERF_MAX(bytes / SYSTEM_SHARE, MARGIN_BYTES) : MARGIN_BYTES;
     set_memory(cuda, cuda->memory_limit ? KERF_MIN(bytes, cuda->memory_limit) : bytes);
-    *capability = (uint32_t)(major * 10 + minor);
+    const uint32_t capability = (uint32_t)(major * 10 + minor);
     const char *portable = getenv("KERF_CUDA_PORTABLE");
-    set_architecture(cuda, *capability, *capability == HOPPER && !(portable && strcmp(portable, "1") == 0));
+    set_architecture(cuda, capability, capability == HOPPER && !(portable && strcmp(portable, "1") == 0));
     return KERF_OK;
 }
 
@@ -63,11 +63,10 @@ static kerf_status identify(kerf_cuda *cuda, uint32_t index, kerf_error *err) {
     if (index >= (uint32_t)cuda->driver.device_count)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "there is no cuda:%u: the CUDA driver shows %d cards", index,
                          cuda->driver.device_count);
-    uint32_t capability = 0;
-    KERF_TRY(describe(cuda, &capability, index, err));
-    if (capability >= OLDEST_CAPABILITY) return KERF_OK;
+    KERF_TRY(describe(cuda, index, err));
+    if (cuda->capability >= OLDEST_CAPABILITY) return KERF_OK;
     return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has CUDA compute capability %u.%u, and kerf needs 8.0 or later",
-                     cuda->gpu.device.identity.name, capability / 10, capability % 10);
+                     cuda->gpu.device.identity.name, cuda->capability / 10, cuda->capability % 10);
 }
 
 static kerf_status assume_fingerprint(kerf_cuda *cuda, const char *fingerprint, kerf_error *err) {
@@ -124,8 +123,7 @@ size_t kerf_cuda_list(kerf_identity *out, size_t capacity) {
     kerf_cuda cuda = {0};
     if (kerf_cuda_driver_open(&cuda.driver, NULL) != KERF_OK) return 0;
     size_t count = 0;
-    for (uint32_t index = 0, capability = 0; index < (uint32_t)cuda.driver.device_count; index++)
-        if (describe(&cuda, &capability, index, NULL) == KERF_OK && count++ < capacity)
-            out[count - 1] = cuda.gpu.device.identity;
+    for (uint32_t index = 0; index < (uint32_t)cuda.driver.device_count; index++)
+        if (describe(&cuda, index, NULL) == KERF_OK && count++ < capacity) out[count - 1] = cuda.gpu.device.identity;
     return count;
 }

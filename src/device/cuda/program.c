@@ -1,19 +1,14 @@
-/* From a group to its launch. */
+/* From a group to its launch: the emitter that takes it, and the addresses that its chains read and write. */
 #include <string.h>
 
 #include "device/cuda/emit/emit.h"
 #include "plan/repeat.h"
 
 static const kerf_cuda_emitter *find_emitter(const char *name) {
-    static const struct {
-        const char *name;
-        const kerf_cuda_emitter *emitter;
-    } names[] = {
-        {"rowwise", &kerf_cuda_rowwise}, {"linear", &kerf_cuda_matmuls},      {"route", &kerf_cuda_route},
-        {"experts", &kerf_cuda_experts}, {"attention", &kerf_cuda_attention}, {"state", &kerf_cuda_state},
-    };
-    for (size_t i = 0; i < KERF_COUNT(names); i++)
-        if (strcmp(names[i].name, name) == 0) return names[i].emitter;
+    static const kerf_cuda_emitter *const all[] = {&kerf_cuda_rowwise, &kerf_cuda_matmuls,   &kerf_cuda_route,
+                                                   &kerf_cuda_experts, &kerf_cuda_attention, &kerf_cuda_state};
+    for (size_t i = 0; i < KERF_COUNT(all); i++)
+        if (strcmp(all[i]->name, name) == 0) return all[i];
     return NULL;
 }
 
@@ -29,6 +24,62 @@ kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, k
     return emitter->check(&candidate, err);
 }
 
+_Static_assert((int)KERF_CUDA_CHAINS == (int)KERF_CHAIN_LIMIT, "a launch has arguments for each chain");
+
+static kerf_cuda_rows rows_of(const kerf_cuda_emission *e, uint32_t node) {
+    return kerf_cuda_rows_at(kerf_gpu_rows_of(e->gpu, e->plan, node));
+}
+
+static kerf_cuda_address weight_at(const kerf_cuda_emission *e, const kerf_node *node, uint32_t i) {
+    return e->gpu->weights && node && i < node->weight_count ? e->gpu->weights[node->weights[i]] : 0;
+}
+
+static kerf_cuda_rows bind_cache(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const kerf_node *node) {
+    const uint32_t index = node->params.cache;
+    const kerf_cache *cache = &e->plan->graph->caches[index];
+    kerf_cuda_rows pages = kerf_cuda_rows_at(kerf_gpu_pages_of(e->gpu, e->plan->graph, index));
+    if (node->op == KERF_OP_VALUE_WRITE) pages.address += pages.stride / cache->heads / 2;
+    args->cache_group = cache->group;
+    return pages;
+}
+
+static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const kerf_chain *chain) {
+    const kerf_node *source = chain->source;
+    if (source->op == KERF_OP_EXPERT_LINEAR || source->op == KERF_OP_EXPERT_SUM)
+        args->route = rows_of(e, source->inputs[1]);
+    if (source->op == KERF_OP_ROPE_ANGLES) {
+        const size_t rope = source->params.rope;
+        args->vectors[0] = e->gpu->frequencies ? e->gpu->frequencies[rope] : 0;
+        args->number = e->plan->graph->ropes[rope].gain;
+    } else if (source->op == KERF_OP_ATTENTION) {
+        args->past = bind_cache(args, e, source);
+        args->number = source->params.scale;
+    } else if (source->op == KERF_OP_GATED_DELTA) {
+        args->matrices[0] = weight_at(e, source, 0), args->vectors[0] = weight_at(e, source, 1);
+        args->number = source->params.eps;
+        for (size_t i = 0; i < 2; i++) e->launch->args.gates[i] = rows_of(e, source->inputs[1 + i]);
+    } else if (source->op == KERF_OP_SLICE) {
+        args->in.address += source->params.offset * sizeof(float);
+    } else if (kerf_op_is(source->op, KERF_CLASS_NORM) || source->op == KERF_OP_ROUTE) {
+        args->vectors[0] = weight_at(e, source, 0), args->vectors[1] = weight_at(e, source, 1);
+        args->number = source->params.eps;
+    } else {
+        args->matrices[0] = weight_at(e, source, 0), args->matrices[1] = weight_at(e, chain->up, 0);
+        args->vectors[0] = weight_at(e, source, 1), args->vectors[1] = weight_at(e, chain->up, 1);
+    }
+}
+
+static void bind_chain(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const kerf_chain *chain) {
+    const kerf_node *op = chain->epilogue_op, *last = chain->last;
+    if (chain->first->input_count) args->in = rows_of(e, chain->input);
+    if (chain->source) bind_source(args, e, chain);
+    if (op && op->input_count > 1 && !chain->up) args->operand = rows_of(e, chain->operand);
+    if (op && op->weight_count) args->operand.address = weight_at(e, op, 0);
+    if (op) args->factor = op->params.scale;
+    args->out = kerf_chain_writes_cache(chain) ? bind_cache(args, e, last)
+                                               : rows_of(e, (uint32_t)(last - e->plan->graph->nodes));
+}
+
 kerf_status kerf_cuda_bind(kerf_gpu *gpu, void *launch, const kerf_plan *plan, uint32_t group, kerf_error *err) {
     kerf_cuda_emission e = {gpu, (kerf_cuda *)gpu, plan, &plan->groups[group], .launch = launch};
     const kerf_rule *rule = e.group->rule;
@@ -40,7 +91,7 @@ kerf_status kerf_cuda_bind(kerf_gpu *gpu, void *launch, const kerf_plan *plan, u
         .args = {.step = gpu->table.address, .stamp = gpu->stamps.address + group * sizeof(uint64_t)},
     };
     KERF_TRY(kerf_chains_find(&e.chains, plan, e.group, err));
-    kerf_cuda_bind_chains(&e);
+    for (uint32_t i = 0; i < e.chains.count; i++) bind_chain(&e.launch->args.chains[i], &e, &e.chains.items[i]);
     const kerf_status status = find_emitter(rule->emitter)->emit(&e, err);
     kerf_buffer_free(&e.constants);
     return status;

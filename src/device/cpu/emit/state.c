@@ -21,17 +21,6 @@ size_t kerf_cpu_state_bytes(const kerf_state *s) {
     return s->heads * (kerf_state_head_floats(s) + KERF_CARRY_ROWS * replay_floats) * sizeof(float);
 }
 
-kerf_status kerf_cpu_reserve_slots(kerf_cpu *cpu, uint32_t slots, kerf_error *err) {
-    const kerf_graph *graph = cpu->device.graph;
-
-    cpu->state_offsets = KERF_ARENA_NEW(&cpu->tables, size_t, graph->state_count + 1);
-    if (!cpu->state_offsets) return kerf_fail_memory(err);
-    for (uint32_t i = 0; i < graph->state_count; i++)
-        cpu->state_offsets[i + 1] = cpu->state_offsets[i] + kerf_cpu_state_bytes(&graph->states[i]);
-    cpu->slot_bytes = cpu->state_offsets[graph->state_count];
-    return kerf_region_map(&cpu->slots, cpu->slot_bytes * slots, "recurrent state", err);
-}
-
 /* A stored input's whole row, counted from the tile's first. */
 static const float *input_row(const kerf_state_rows *s, int input, size_t row) {
     const kerf_operand *operand = &s->op->in[input];

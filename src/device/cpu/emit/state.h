@@ -8,7 +8,6 @@
 enum { KERF_SCAN_ROWS = 16 };
 
 size_t kerf_cpu_state_bytes(const kerf_state *s);
-kerf_status kerf_cpu_reserve_slots(kerf_cpu *cpu, uint32_t slots, kerf_error *err);
 
 /* One state's part of a slot. */
 static inline float *kerf_cpu_state(const kerf_cpu *cpu, uint32_t slot, size_t state) {

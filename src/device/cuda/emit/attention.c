@@ -78,4 +78,4 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
                         tile * position_bytes, err);
 }
 
-const kerf_cuda_emitter kerf_cuda_attention = {check, emit};
+const kerf_cuda_emitter kerf_cuda_attention = {"attention", check, emit};

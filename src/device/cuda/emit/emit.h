@@ -25,15 +25,13 @@ typedef struct {
 } kerf_cuda_candidate;
 
 typedef struct {
+    const char *name; /* in rule files */
     kerf_status (*check)(const kerf_cuda_candidate *c, kerf_error *err);
     kerf_status (*emit)(kerf_cuda_emission *e, kerf_error *err);
 } kerf_cuda_emitter;
 
 extern const kerf_cuda_emitter kerf_cuda_rowwise, kerf_cuda_matmuls, kerf_cuda_route, kerf_cuda_experts,
     kerf_cuda_state, kerf_cuda_attention;
-
-/* Fills the launch's arguments for each chain. */
-void kerf_cuda_bind_chains(kerf_cuda_emission *e);
 
 /* Both append a C++ type to the constants. */
 void kerf_cuda_print_epilogue_op(kerf_cuda_emission *e, const kerf_chain *chain);

@@ -15,7 +15,7 @@ static kerf_status emit_route(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_node *node = e->chains.items->first;
     kerf_buffer_printf(&e->constants,
                        "#define EXPERTS %u\n#define TOP_K %u\n#define NORMALIZE %d\n#define HAS_FACTORS %u\n",
-                       node->params.experts, node->width / 2, node->params.normalize, node->weight_count);
+                       node->params.experts, node->params.top_k, node->params.normalize, node->weight_count);
     e->launch->threads = 32;
     e->launch->grid[0] = e->plan->max_rows;
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "route.cu", 0, err);
@@ -90,4 +90,5 @@ static kerf_status emit_experts(kerf_cuda_emission *e, kerf_error *err) {
     return kerf_gpu_ask(&launch->kernel, e->gpu, &e->constants, "experts.cu", ring.shared_bytes, err);
 }
 
-const kerf_cuda_emitter kerf_cuda_route = {check_route, emit_route}, kerf_cuda_experts = {check_experts, emit_experts};
+const kerf_cuda_emitter kerf_cuda_route = {"route", check_route, emit_route};
+const kerf_cuda_emitter kerf_cuda_experts = {"experts", check_experts, emit_experts};

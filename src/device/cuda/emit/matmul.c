@@ -113,7 +113,6 @@ static uint32_t count_blocks(const kerf_cuda_emission *e, size_t tile_blocks) {
 
 static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_cuda_variant *v = e->variant;
-
     size_t unit_bytes = 0, tile_blocks = 0;
     for (const kerf_chain *chain = e->chains.items; chain < e->chains.items + e->chains.count; chain++) {
         kerf_buffer_puts(&e->constants, chain == e->chains.items ? "#define MATMULS " : ", ");
@@ -129,4 +128,4 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "matmul.cu", r.shared_bytes, err);
 }
 
-const kerf_cuda_emitter kerf_cuda_matmuls = {check, emit};
+const kerf_cuda_emitter kerf_cuda_matmuls = {"linear", check, emit};

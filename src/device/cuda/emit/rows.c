@@ -93,4 +93,4 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "rows.cu", 0, err);
 }
 
-const kerf_cuda_emitter kerf_cuda_rowwise = {check, emit};
+const kerf_cuda_emitter kerf_cuda_rowwise = {"rowwise", check, emit};
