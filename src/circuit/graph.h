@@ -42,6 +42,16 @@ typedef struct kerf_node {
     kerf_io graph_input, graph_output; /* the input of the graph that it reads, and the output that it is */
 } kerf_node;
 
+/* For a pass to insert: a node with no inputs yet, in the layer of `source` and named for its op. */
+static inline kerf_node kerf_node_after(const kerf_node *source, kerf_op op, uint32_t width) {
+    return (kerf_node){.op = op,
+                       .id = kerf_ops[op].name,
+                       .role = "",
+                       .layer_kind = source->layer_kind,
+                       .layer = source->layer,
+                       .width = width};
+}
+
 /* The power of two that a quantize node's values are divided by, and so the sums of its matmuls multiplied by. */
 static inline uint32_t kerf_node_headroom(const kerf_node *node) { return 1U << node->headroom_bits; }
 

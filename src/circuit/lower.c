@@ -26,21 +26,6 @@ static uint32_t mark_needs(new_indices *moves, const kerf_graph *graph, const ke
     return count;
 }
 
-static kerf_node quantize_node(kerf_arena *arena, const kerf_node *value, const new_indices *moved,
-                               kerf_format format) {
-    return (kerf_node){
-        .op = KERF_OP_QUANTIZE,
-        .id = kerf_arena_printf(arena, "%s.%s", value->id, kerf_format_names[format]),
-        .role = "",
-        .layer_kind = value->layer_kind,
-        .layer = value->layer,
-        .input_count = 1,
-        .inputs = {moved->index},
-        .width = value->width,
-        .format = format,
-    };
-}
-
 kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
                              const kerf_arithmetic *arithmetic, kerf_error *err) {
     const uint32_t old_count = graph->section_start[KERF_SECTION_COUNT];
@@ -61,9 +46,13 @@ kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_grap
         for (kerf_format format = 0; format < KERF_FORMAT_COUNT; format++) {
             if (!moved->needs[format]) continue;
             moved->quantized[format] = count;
-            nodes[count] = quantize_node(arena, old, moved, format);
-            if (moved->is_unbounded) nodes[count].headroom_bits = arithmetic->headroom_bits[format];
-            if (!nodes[count++].id) return kerf_fail_memory(err);
+            kerf_node *quantize = &nodes[count++];
+            *quantize = kerf_node_after(old, KERF_OP_QUANTIZE, old->width);
+            quantize->inputs[quantize->input_count++] = moved->index;
+            quantize->format = format;
+            if (moved->is_unbounded) quantize->headroom_bits = arithmetic->headroom_bits[format];
+            quantize->id = kerf_arena_printf(arena, "%s.%s", old->id, kerf_format_names[format]);
+            if (!quantize->id) return kerf_fail_memory(err);
         }
     }
     moves[old_count].index = count;

@@ -126,20 +126,11 @@ static uint32_t add_node(tensor_sharder *s, const kerf_node *node) {
     return s->node_count++;
 }
 
-static kerf_node node_after(const kerf_node *source, kerf_op op, uint32_t width) {
-    return (kerf_node){.op = op,
-                       .id = kerf_ops[op].name,
-                       .role = "",
-                       .layer_kind = source->layer_kind,
-                       .layer = source->layer,
-                       .width = width};
-}
-
 /* Each all_gather reads the one before it, so that no rank's planner can put them in another order. */
 static uint32_t whole_of(tensor_sharder *s, uint32_t index) {
     value *v = &s->values[index];
     if (v->whole != NONE) return v->whole;
-    kerf_node node = node_after(&s->graph->nodes[index], KERF_OP_ALL_GATHER, s->graph->nodes[index].width);
+    kerf_node node = kerf_node_after(&s->graph->nodes[index], KERF_OP_ALL_GATHER, s->graph->nodes[index].width);
     if (v->own != NONE) node.inputs[node.input_count++] = v->own;
     if (s->previous != NONE) node.inputs[node.input_count++] = s->previous;
     node.params.transfer = s->spec_count;
@@ -150,7 +141,8 @@ static uint32_t whole_of(tensor_sharder *s, uint32_t index) {
 /* This rank's columns of a value, which are taken from the whole if it was sharded otherwise. */
 static uint32_t shard_of(tensor_sharder *s, uint32_t index, const kerf_shard_spec *spec) {
     if (same_spec(&s->values[index].spec, spec)) return s->values[index].own;
-    kerf_node node = node_after(&s->graph->nodes[index], KERF_OP_SLICE, kerf_shard_spec_size(spec, s->shares, s->rank));
+    kerf_node node =
+        kerf_node_after(&s->graph->nodes[index], KERF_OP_SLICE, kerf_shard_spec_size(spec, s->shares, s->rank));
     node.inputs[node.input_count++] = whole_of(s, index);
     node.params.offset = kerf_shard_spec_start(spec, s->shares, s->rank);
     return node.width ? add_node(s, &node) : NONE;

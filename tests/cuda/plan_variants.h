@@ -6,6 +6,7 @@
 
 #include "cuda/gpu.h"
 #include "cuda/picker.h"
+#include "support/fixture.h"
 
 enum { ROWS = 300, PAGES = 32, VARIANT_LIMIT = 96, RULE_LIMIT = 256 };
 

@@ -68,9 +68,8 @@ kerf_status kerf_shape_softcap(kerf_builder *b, kerf_node *node, const kerf_toml
 }
 
 kerf_status kerf_shape_slice(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
-    uint32_t offset = 0;
-    KERF_TRY(kerf_evaluate_count(&offset, &b->scope, kerf_node_param(source, "offset"), 0, node->width - 1, b->err));
-    node->params.offset = offset;
-    node->width -= offset;
+    KERF_TRY(kerf_evaluate_count(&node->params.offset, &b->scope, kerf_node_param(source, "offset"), 0, node->width - 1,
+                                 b->err));
+    node->width -= node->params.offset;
     return kerf_evaluate_count(&node->width, &b->scope, kerf_node_param(source, "width"), 1, node->width, b->err);
 }
