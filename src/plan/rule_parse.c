@@ -339,7 +339,7 @@ kerf_status kerf_rule_check_defaults(const kerf_toml *table, kerf_error *err) {
 
 kerf_status kerf_rule_parse(kerf_rule *out, kerf_arena *arena, const kerf_toml *table, kerf_error *err) {
     KERF_TRY(check_keys(table, rule_keys, REQUIRED_KEYS, err));
-    *out = (kerf_rule){.file = table->file, .line = table->line};
+    *out = (kerf_rule){.id = "", .emitter = "", .file = table->file, .line = table->line};
     KERF_TRY(read_name(&out->id, kerf_toml_get(table, "id"), err));
     KERF_TRY(parse_pattern(out, arena, kerf_toml_get(table, "pattern"), err));
     KERF_TRY(parse_launches(out, arena, table, err));

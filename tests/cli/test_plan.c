@@ -3,13 +3,13 @@
 
 static const char *model;
 
-/* The line that a group cites starts its rule, or the defaults that are all of an elementwise op's. */
+/* The line that a group cites starts its rule, or the comment on the ops' own rules if no file amends it. */
 static void assert_cites_its_rule(const kerf_json *group) {
     const char *at = read_file(kerf_arena_printf(&kept_texts, KERF_SOURCE_DIR "/%s", text_of(group, "file")), NULL);
     for (uint64_t line = 1; line < count_of(group, "line"); line++) at += strcspn(at, "\n") + 1;
-    for (kerf_op op = 0; op < KERF_OP_COUNT; op++) {
-        if (!kerf_op_is(op, KERF_CLASS_ELEMENTWISE) || strcmp(kerf_ops[op].name, text_of(group, "rule")) != 0) continue;
-        assert_memory_equal(at, "[defaults]", strlen("[defaults]"));
+    for (kerf_op op = 0; op < KERF_OP_COUNT && count_of(group, "line") == 1; op++) {
+        if (strcmp(kerf_ops[op].name, text_of(group, "rule")) != 0) continue;
+        assert_memory_equal(at, "# Every op", strlen("# Every op"));
         return;
     }
     const char *id = kerf_arena_printf(&kept_texts, "\"%s\"", text_of(group, "rule"));

@@ -54,6 +54,21 @@ TEST(a_q8_0_cache_needs_whole_blocks) {
     offline_close(&o);
 }
 
+TEST(a_q8_0_cache_is_not_written_by_a_matmul) {
+    offline o = offline_open(fingerprints[0]);
+    offline_read(&o, "{\"model_type\": \"llama\", \"num_hidden_layers\": 1}", NULL);
+    const kerf_planner planner = {
+        &o.graph, &o.rules, &o.device->target, {.kv_type = KERF_Q8_0}, .picker = kerf_estimating_picker(o.device)};
+    kerf_plan plan;
+    assert_ok(kerf_plan_build(&plan, &o.arena, &planner, KERF_BODY, KERF_MODE_DECODE, 1, 1, &err));
+    assert_non_null(kerf_plan_refusal(&plan, "qkv_rope_cache"));
+    uint32_t writes = 0;
+    for (uint32_t g = 0; g < plan.group_count; g++)
+        writes += kerf_op_is(kerf_group_node(&plan, &plan.groups[g], 0)->op, KERF_CLASS_CACHE_WRITE);
+    assert_int_equal(writes, 2);
+    offline_close(&o);
+}
+
 TEST(a_rule_that_no_emitter_can_run_gives_way_to_the_shipped_rules) {
     static const char *const cases[][4] = {
         {"{op = 'linear', role = 'o'}, {op = 'add', keep = true}, {op = 'rms_norm'}", "linear", "linear",
@@ -158,6 +173,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_circuit_is_planned_for_every_card),
         cmocka_unit_test(a_q8_0_cache_needs_whole_blocks),
+        cmocka_unit_test(a_q8_0_cache_is_not_written_by_a_matmul),
         cmocka_unit_test(a_rule_that_no_emitter_can_run_gives_way_to_the_shipped_rules),
         cmocka_unit_test(a_shipped_fusion_that_a_shape_rules_out_is_left_unfused),
         cmocka_unit_test(a_transfer_before_a_matmul_leaves_its_headroom),
