@@ -160,9 +160,9 @@ size_t kerf_cuda_state_bytes(const kerf_state *state) {
         [KERF_OP_CONVOLVE] = {1, 1, KERF_CUDA_CARRY},
         [KERF_OP_GATED_DELTA] = {32, 4, 2 * KERF_CUDA_CARRY + 1},
     };
-    const size_t floats =
-        (size_t)state->heads * state->columns * kerf_round_up(state->rows, layouts[state->op].row_multiple) +
-        layouts[state->op].replay_rows * kerf_round_up(state->replay_values, layouts[state->op].replay_multiple);
+    const size_t rows = kerf_round_up(state->rows, KERF_MAX(layouts[state->op].row_multiple, 1));
+    const size_t replay = kerf_round_up(state->replay_values, KERF_MAX(layouts[state->op].replay_multiple, 1));
+    const size_t floats = (size_t)state->heads * state->columns * rows + layouts[state->op].replay_rows * replay;
     return kerf_round_up(floats * sizeof(float), 128);
 }
 
