@@ -122,6 +122,7 @@ static void repeat(test_result *out, const char *prompt_text, char byte, kerf_st
     test_run(out, engine,
              (kerf_request_options){.prompt = tokens->ids,
                                     .prompt_count = tokens->count,
+                                    .sampling = &(kerf_sampling){sizeof(kerf_sampling), KERF_GIVEN_SEED, .seed = 1},
                                     .max_tokens = 9,
                                     .logit_bias = &(kerf_token_value){byte, 100},
                                     .logit_bias_count = 1,
@@ -163,7 +164,7 @@ TEST(drafts_do_not_outrun_a_budget) {
 TEST(a_stop_string_does_not_cut_a_call) {
     static test_result result;
     repeat(&result, "</think>", '[', (kerf_structure_options){.tools = "[{\"name\": \"f\"}]", .tool_name = "f"}, "{");
-    assert_non_null(strstr(result.text, "[TOOL_CALLS]f[ARGS]{}"));
+    require(strstr(result.text, "[TOOL_CALLS]f[ARGS]{}"), "the reply is %s", result.text);
 }
 
 int main(void) {

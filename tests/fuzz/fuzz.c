@@ -81,11 +81,13 @@ kerf_status __wrap_kerf_toml_parse(const kerf_toml **out, kerf_arena *arena, con
                                    const char *file, kerf_error *err) {
     static kerf_arena lasting;
     static const kerf_toml *trees[64];
+    static size_t sizes[KERF_COUNT(trees)]; /* the ops' own rules are parsed under common.toml's name */
     if (file[0] == '/') return __real_kerf_toml_parse(out, arena, text, size, file, err);
     size_t i = 0;
-    while (trees[i] && strcmp(trees[i]->file, file) != 0) i++;
+    while (trees[i] && (strcmp(trees[i]->file, file) != 0 || sizes[i] != size)) i++;
     require(i + 1 < KERF_COUNT(trees), "too many shipped files");
     if (!trees[i]) KERF_TRY(__real_kerf_toml_parse(&trees[i], &lasting, text, size, file, err));
+    sizes[i] = size;
     *out = trees[i];
     return KERF_OK;
 }

@@ -27,13 +27,14 @@ static row_shape shape_of(const kerf_graph *graph, const kerf_chains *chains) {
 }
 
 /* The type in kernels/rows.cu that reads a chain's source; NULL if there is none. */
+/* The kernel's type that gives a chain its input; empty if there is none. */
 static const char *input_type(const kerf_node *source) {
     if (!source || is_norm(source) || source->op == KERF_OP_SLICE) return "Load";
     if (kerf_op_is(source->op, KERF_CLASS_LOOKUP)) return "Lookup";
     return source->op == KERF_OP_GATHER        ? "Gather"
            : source->op == KERF_OP_ROPE_ANGLES ? "Angles"
            : source->op == KERF_OP_EXPERT_SUM  ? "ExpertSum"
-                                               : NULL;
+                                               : "";
 }
 
 static kerf_status check_chain(const kerf_cuda_candidate *c, const kerf_chain *chain, uint32_t grain, kerf_error *err) {
@@ -41,7 +42,7 @@ static kerf_status check_chain(const kerf_cuda_candidate *c, const kerf_chain *c
     if (chain > c->chains.items && (&c->plan->graph->nodes[chain->input] != chain[-1].last ||
                                     kerf_chain_rotates(chain) || (source && !is_norm(source))))
         return kerf_fail(err, KERF_E_FORMAT, "the rowwise emitter cannot go on with '%s'", chain->first->id);
-    if (!input_type(source)) return kerf_fail(err, KERF_E_FORMAT, "the rowwise emitter cannot do '%s'", source->id);
+    if (!*input_type(source)) return kerf_fail(err, KERF_E_FORMAT, "the rowwise emitter cannot do '%s'", source->id);
     if (is_norm(source) && kerf_node_grain(c->plan->graph, source) != grain)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' cannot be fused with a norm of another width", source->id);
     if (kerf_chain_rotates(chain) && is_norm(source) && grain % chain->epilogue_op->params.head_dim)
