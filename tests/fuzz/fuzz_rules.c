@@ -21,14 +21,16 @@ static void add_model(const char *circuit_path) {
     assert_ok(kerf_graph_build(&models[i].graph, &lasting, models[i].checkpoint, &(kerf_graph_options){0}, &err));
 }
 
-/* One seed for each rule, on the models in turn. */
+/* One seed for each rule, on the models in turn. A user's file gets none of the shipped defaults, so it has its own. */
 static void seed_rules(const char *path) {
+    static const char head[] =
+        "schema = 1\n[defaults]\nkernels = ['rowwise']\nemitter = 'rowwise'\nrepeat = 'once'\n"
+        "rows = [1, 8192]\nmodes = ['decode', 'multi_seq', 'prefill', 'verify']\npriority = 500\n"
+        "numerics = 'bit_identical'\nmicrotest = 'm'\ncite = 'c'\n";
     static size_t count;
-    const char *text = fuzz_read(path).data, *first = strstr(text, "[[rule]]"), *head = strstr(text, "schema =");
-    for (const char *rule = first, *next; rule; rule = next) {
+    for (const char *rule = strstr(fuzz_read(path).data, "[[rule]]"), *next; rule; rule = next) {
         next = strstr(rule + 1, "[[rule]]");
-        fuzz_seed("%c%.*s%.*s", 'A' + (int)(count++ % model_count), (int)(first - head), head,
-                  next ? (int)(next - rule) : -1, rule);
+        fuzz_seed("%c%s%.*s", 'A' + (int)(count++ % model_count), head, next ? (int)(next - rule) : -1, rule);
     }
 }
 
