@@ -16,9 +16,9 @@ static uint32_t longest_draft(const kerf_engine *engine) {
 
 /* The longest draft that the request has pages for. Drafts never preempt a request: with no spare page, they stay
    within the sequence's last one. */
-static uint32_t reserve(kerf_scheduler *s, kerf_request *r) {
+static uint32_t reserve(kerf_scheduler *s, kerf_request *r, uint32_t longest) {
     if (r->wanted + 1 < r->count) return 0; /* it scores its prompt */
-    const uint32_t most = KERF_MIN(longest_draft(s->engine), r->token_limit - 1 - r->count);
+    const uint32_t most = KERF_MIN(longest, r->token_limit - 1 - r->count);
     if (kerf_sequence_grow(&r->sequence, &s->kv, 1 + most)) return most;
     return r->sequence.end * s->kv.page_positions - r->count;
 }
@@ -28,8 +28,10 @@ void kerf_drafts_reserve(kerf_scheduler *s) {
     batch->drafted = batch->run_count = 0;
     batch->may_draft =
         kerf_speculation_is_on(&s->engine->speculation) && batch->prompt_rows == 0 && batch->count < KERF_VERIFY_ROWS;
-    for (uint32_t i = 0; i < batch->count && batch->may_draft; i++)
-        batch->requests[i]->draft.proposal.length = reserve(s, batch->requests[i]);
+    if (!batch->may_draft) return;
+    const uint32_t longest = longest_draft(s->engine);
+    for (uint32_t i = 0; i < batch->count; i++)
+        batch->requests[i]->draft.proposal.length = reserve(s, batch->requests[i], longest);
 }
 
 static void make_offer(const kerf_draft_script *script, kerf_request *r) {

@@ -16,7 +16,7 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     const kerf_executor *executor = engine->executor;
     const kerf_drafter *drafter = engine->speculation.drafter;
     const kerf_graph *graph = &executor->graph;
-    const uint32_t sequences = executor->options.max_sequences, tokens = engine->model->info.token_count;
+    const uint32_t sequences = executor->options.max_sequences;
     s->chunk = executor->options.chunk;
     s->capacity = sequences + (uint32_t)executor->options.max_queue;
     s->requests = KERF_ARENA_NEW(&s->arena, kerf_request *, s->capacity);
@@ -30,11 +30,9 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
 
     if (!kerf_executor_make_kv(&s->kv, executor)) return false;
     s->kv.page_overlap = drafter ? drafter->page_overlap : 0;
-    const uint32_t drawable = tokens ? KERF_MIN(tokens, graph->vocabulary) : graph->vocabulary;
     return s->requests && s->clients && batch->requests && batch->spans && batch->drafts && batch->tokens &&
-           kerf_sampler_init(&batch->sampler, graph->vocabulary, drawable) &&
-           kerf_sampler_ban(&batch->sampler,
-                            (kerf_ids){engine->model->reply.banned, engine->model->reply.banned_count});
+           kerf_sampler_open(&batch->sampler, graph->vocabulary, engine->model->info.token_count,
+                             (kerf_ids){engine->model->reply.banned, engine->model->reply.banned_count});
 }
 
 kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_error *err) {

@@ -32,6 +32,11 @@ bool kerf_sampler_ban(kerf_sampler *s, kerf_ids banned) {
     return s->banned != NULL;
 }
 
+bool kerf_sampler_open(kerf_sampler *sampler, uint32_t vocabulary, uint32_t token_count, kerf_ids banned) {
+    const uint32_t drawable = token_count ? KERF_MIN(token_count, vocabulary) : vocabulary;
+    return kerf_sampler_init(sampler, vocabulary, drawable) && kerf_sampler_ban(sampler, banned);
+}
+
 void kerf_sampler_free(kerf_sampler *s) {
     void *const arrays[] = {s->banned, s->row_maxima, s->maxima, s->adjusted, s->values,
                             s->ids,    s->seen,       s->masses, s->ranked};

@@ -52,6 +52,9 @@ void kerf_sampler_free(kerf_sampler *sampler);
 /* Bans these ids in every draw. Call it at most once. False if memory ran out. */
 bool kerf_sampler_ban(kerf_sampler *sampler, kerf_ids banned);
 
+/* kerf_sampler_init and kerf_sampler_ban, for a model whose tokenizer has `token_count` ids, or 0 if it has none. */
+bool kerf_sampler_open(kerf_sampler *sampler, uint32_t vocabulary, uint32_t token_count, kerf_ids banned);
+
 /* Sets the row that the calls below read. False if a logit is not finite. */
 bool kerf_sampler_load(kerf_sampler *sampler, const float *logits);
 

@@ -159,8 +159,7 @@ const kerf_drafter_ops kerf_draft_model_ops = {start,  offer,       propose,    
 
 /* Ids that only pad a vocabulary have no bytes, so the sizes of a family may have more or fewer of them. */
 static bool same_token(const kerf_model *a, const kerf_model *b, int32_t id) {
-    const kerf_str x = kerf_tokenizer_bytes(a->tokenizer, id), y = kerf_tokenizer_bytes(b->tokenizer, id);
-    return x.size == y.size && (x.size == 0 || memcmp(x.data, y.data, x.size) == 0);
+    return kerf_str_equal(kerf_tokenizer_bytes(a->tokenizer, id), kerf_tokenizer_bytes(b->tokenizer, id));
 }
 
 static kerf_status check_tokenizers(const kerf_model *model, const kerf_model *draft, kerf_error *err) {
@@ -226,15 +225,14 @@ kerf_status kerf_draft_model_open(kerf_drafter **out, const kerf_executor *targe
     options.chunk = KERF_MAX(target->options.chunk, KERF_VERIFY_ROWS);
     KERF_TRY(place(self, target, options, err));
     kerf_executor *executor = self->drafter.executor;
-    const uint32_t vocabulary = executor->graph.vocabulary, tokens = self->model->info.token_count;
+    const uint32_t vocabulary = executor->graph.vocabulary;
     if (!has_tokenizers && vocabulary != target->graph.vocabulary)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "it has another vocabulary: %u tokens against the model's %u",
                          vocabulary, target->graph.vocabulary);
     if (plan_only) return KERF_OK;
     self->tokens = KERF_ARENA_NEW(&executor->arena, int32_t, options.chunk);
-    const bool made =
-        self->tokens && kerf_executor_make_kv(&self->kv, executor) &&
-        kerf_sampler_init(&self->sampler, vocabulary, tokens ? KERF_MIN(tokens, vocabulary) : vocabulary) &&
-        kerf_sampler_ban(&self->sampler, (kerf_ids){model->reply.banned, model->reply.banned_count});
+    const bool made = self->tokens && kerf_executor_make_kv(&self->kv, executor) &&
+                      kerf_sampler_open(&self->sampler, vocabulary, self->model->info.token_count,
+                                        (kerf_ids){model->reply.banned, model->reply.banned_count});
     return made ? KERF_OK : kerf_fail_memory(err);
 }
