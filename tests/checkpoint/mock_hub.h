@@ -75,26 +75,27 @@ static mock_hash hash_of(const mock_file *file) {
     return hash;
 }
 
-static void send_head(int client, int status, size_t size, const char *more) {
-    dprintf(client, "HTTP/1.1 %d X\r\nConnection: close\r\nContent-Length: %zu\r\n%s\r\n", status, size, more);
+static void reply_head(kerf_buffer *reply, int status, size_t size, const char *more) {
+    kerf_buffer_printf(reply, "HTTP/1.1 %d X\r\nConnection: close\r\nContent-Length: %zu\r\n%s\r\n", status, size,
+                       more);
 }
 
-static void send_json(int client, kerf_buffer *text, const char *more) {
-    send_head(client, 200, text->size, more);
-    dprintf(client, "%s", text->data);
+static void reply_json(kerf_buffer *reply, kerf_buffer *text, const char *more) {
+    reply_head(reply, 200, text->size, more);
+    kerf_buffer_printf(reply, "%s", text->data);
     kerf_buffer_free(text);
 }
 
-static void send_revision(int client) {
+static void reply_revision(kerf_buffer *reply) {
     kerf_buffer text = {0};
     kerf_buffer_printf(&text, "{\"sha\":\"%s\",\"siblings\":[{}", mock.stale_commit ? mock.stale_commit : mock.commit);
     for (const mock_file *file = mock.files; file->name && !mock.hides_names; file++)
         kerf_buffer_printf(&text, ",{\"rfilename\":\"%s\"}", file->name);
     kerf_buffer_puts(&text, "]}");
-    send_json(client, &text, "");
+    reply_json(reply, &text, "");
 }
 
-static void send_page(int client, size_t first) {
+static void reply_page(kerf_buffer *reply, size_t first) {
     kerf_buffer page = {0};
     kerf_buffer_puts(&page, "[{\"type\":\"directory\",\"path\":\"onnx\"}");
     const mock_file *file = mock.files + first;
@@ -106,7 +107,7 @@ static void send_page(int client, size_t first) {
     snprintf(link, sizeof link, "Link: <http://127.0.0.1:%d/x?recursive=true&cursor=%zu>; rel=\"next\"\r\n",
              file_host.port, first + PAGE);
     kerf_buffer_puts(&page, "]");
-    send_json(client, &page, file->name ? link : "");
+    reply_json(reply, &page, file->name ? link : "");
 }
 
 static size_t number_after(const char *head, const char *mark) {
@@ -114,8 +115,8 @@ static size_t number_after(const char *head, const char *mark) {
     return at ? strtoul(at + strlen(mark), NULL, 10) : 0;
 }
 
-static void send_file(int client, const mock_file *file, const char *head, const char *more) {
-    if (!file->text) return send_head(client, 400, 0, "");
+static void reply_file(kerf_buffer *reply, const mock_file *file, const char *head, const char *more) {
+    if (!file->text) return reply_head(reply, 400, 0, "");
     const char *range = mock.ignore_ranges ? NULL : strstr(head, "Range: bytes=");
     const size_t from = range ? number_after(range, "=") : 0;
     size_t size = range ? number_after(range, "-") + 1 - from : size_of(file);
@@ -123,28 +124,28 @@ static void send_file(int client, const mock_file *file, const char *head, const
     char headers[400];
     snprintf(headers, sizeof headers, "%sContent-Range: bytes %zu-%zu/%zu\r\n", more, from, from + size - 1,
              size_of(file));
-    send_head(client, range ? 206 : 200, size, range ? headers : more);
+    reply_head(reply, range ? 206 : 200, size, range ? headers : more);
     if (*head == 'H') return;
     if (file->lfs && mock.cut_after) size = KERF_MIN(size, mock.cut_after);
     if (file->lfs) file_host_bytes += size;
     if (mock.corrupt)
-        dprintf(client, "%*s", (int)size, "");
+        kerf_buffer_printf(reply, "%*s", (int)size, "");
     else
-        send(client, file->text + from, size, 0);
+        kerf_buffer_append(reply, file->text + from, size);
 }
 
 /* Any revision but another commit stands for `mock.commit`. */
-static void answer_as_hub(int client, const char *head) {
+static void answer_as_hub(kerf_buffer *reply, const char *head) {
     if (mock.bad_token && strstr(head, mock.bad_token))
-        return send_head(client, 401, 0, "X-Error-Message: expired\r\n");
-    if (strstr(head, "/api/models/o/m/tree/")) return send_page(client, number_after(head, "cursor="));
-    if (strstr(head, "/api/models/o/m/revision/")) return send_revision(client);
+        return reply_head(reply, 401, 0, "X-Error-Message: expired\r\n");
+    if (strstr(head, "/api/models/o/m/tree/")) return reply_page(reply, number_after(head, "cursor="));
+    if (strstr(head, "/api/models/o/m/revision/")) return reply_revision(reply);
     const char *revision = strstr(head, " /o/m/resolve/");
-    if (!revision) return send_head(client, 404, 0, "");
+    if (!revision) return reply_head(reply, 404, 0, "");
     revision += strlen(" /o/m/resolve/");
     const size_t size = strcspn(revision, "/");
     if (size >= 40 && (mock.needs_branch || strncmp(revision, mock.commit, size) != 0))
-        return send_head(client, 404, 0, "");
+        return reply_head(reply, 404, 0, "");
     char text[300];
     for (const mock_file *file = mock.files; file->name; file++) {
         const int plain_part = (int)strcspn(file->name, " ");
@@ -152,26 +153,27 @@ static void answer_as_hub(int client, const char *head) {
         if (strncmp(revision + size, text, strlen(text)) != 0) continue;
         const int used = snprintf(text, sizeof text, "X-Repo-Commit: %s\r\n%s: W/\"%s\"\r\n", mock.commit,
                                   file->lfs ? "X-Linked-Etag" : "ETag", hash_of(file).digits);
-        if (!file->lfs) return send_file(client, file, head, text);
+        if (!file->lfs) return reply_file(reply, file, head, text);
         snprintf(text + used, sizeof text - (size_t)used, "X-Linked-Size: %zu\r\nLocation: http://127.0.0.1:%d/%td\r\n",
                  size_of(file), file_host.port, file - mock.files);
-        return send_head(client, 302, 0, text);
+        return reply_head(reply, 302, 0, text);
     }
-    send_head(client, 404, 0, "");
+    reply_head(reply, 404, 0, "");
 }
 
-static void answer(const server *self, int client, const char *head) {
+static void answer(const server *self, kerf_buffer *reply, const char *head) {
     kerf_buffer_puts(self == &hub ? &hub_log : &file_host_log, head);
     if (mock.fault.count > 0 && strstr(head, mock.fault.words)) {
         mock.fault.count--;
-        if (mock.fault.status) send_head(client, mock.fault.status, 0, mock.fault.headers);
+        if (mock.fault.status) reply_head(reply, mock.fault.status, 0, mock.fault.headers);
     } else if (self == &hub) {
-        answer_as_hub(client, head);
+        answer_as_hub(reply, head);
     } else {
-        send_file(client, &mock.files[number_after(head, " /")], head, "");
+        reply_file(reply, &mock.files[number_after(head, " /")], head, "");
     }
 }
 
+/* A reply is whole before its first byte is sent, since a test may free its files as soon as its client returns. */
 static void *serve(void *user) {
     const server *self = user;
     if (on_server_thread) on_server_thread();
@@ -180,9 +182,12 @@ static void *serve(void *user) {
         size_t size = 0;
         for (ssize_t got = 1; got > 0 && !strstr(head, "\r\n\r\n"); size += (size_t)got)
             got = read(client, head + size, sizeof head - 1 - size);
+        kerf_buffer reply = {0};
         pthread_mutex_lock(&mutex);
-        answer(self, client, head);
+        answer(self, &reply, head);
         pthread_mutex_unlock(&mutex);
+        if (reply.size) send(client, reply.data, reply.size, MSG_NOSIGNAL);
+        kerf_buffer_free(&reply);
     }
     return NULL;
 }

@@ -2,7 +2,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <sys/file.h>
 #include <sys/syscall.h>
 
@@ -670,7 +669,6 @@ int main(void) {
         cmocka_unit_test(a_pull_repairs_damage),
         cmocka_unit_test(a_cache_needs_no_links_or_locks),
     };
-    signal(SIGPIPE, SIG_IGN);
     start(&file_host);
     start(&hub);
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,5 @@
 /* A failed allocation, in kerf, libcurl or the C library, is an error or changes nothing. It never makes a name mean
    other files, and never passes for a model that is not in the cache. */
-#include <signal.h>
-
 #include "base/os/file.h"
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/mock_hub.h"
@@ -102,7 +100,6 @@ int main(void) {
         cmocka_unit_test(the_cache_is_read_right_or_not_at_all),
         cmocka_unit_test(a_download_is_whole_or_fails),
     };
-    signal(SIGPIPE, SIG_IGN);
     on_server_thread = exempt_thread;
     start(&file_host);
     start(&hub);

@@ -1,6 +1,4 @@
 /* What opening, planning and pulling a hub model download, through the public API. */
-#include <signal.h>
-
 #include "base/os/file.h"
 #include "checkpoint/mock_hub.h"
 #include "kerf/kerf.h"
@@ -172,7 +170,6 @@ int main(void) {
         cmocka_unit_test(weights_that_cannot_run_are_not_downloaded),
         cmocka_unit_test(an_unknown_architecture_tokenizes_and_a_circuit_lets_it_download),
     };
-    signal(SIGPIPE, SIG_IGN);
     start(&file_host);
     start(&hub);
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
