@@ -182,6 +182,8 @@ static bool is_anyone_left_out(const kerf_scheduler *s) {
 void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, uint32_t rows) {
     const uint32_t position = request->sequence.computed;
     batch->spans[batch->count] = kerf_sequence_span(&request->sequence, position, rows);
+    const bool is_followed = request->drafter && request->drafter->ops->follow;
+    if (!is_followed) batch->spans[batch->count].first_read = request->wanted;
     memcpy(batch->tokens + batch->rows, request->tokens + position, rows * sizeof *batch->tokens);
     batch->requests[batch->count++] = request;
     batch->rows += rows;

@@ -210,6 +210,17 @@ static kerf_issued count_issues(const kerf_rule *rule, const kerf_planner *plann
     return issued;
 }
 
+/* Whether more than the section's hidden states depends on the group's running for every row. */
+static bool has_effects(const kerf_plan *plan, const kerf_group *group) {
+    for (uint32_t i = 0; i < group->node_count; i++) {
+        const kerf_node *node = kerf_group_node(plan, group, i);
+        if (kerf_op_is(node->op, KERF_CLASS_CACHE_WRITE) || kerf_op_has_state(node->op) ||
+            kerf_op_is_transfer(node->op) || (node->graph_output && node->graph_output != KERF_IO_HIDDEN))
+            return true;
+    }
+    return false;
+}
+
 static kerf_status build(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch, const kerf_planner *planner,
                          kerf_error *err) {
     kerf_fuser fuser;
@@ -225,6 +236,7 @@ static kerf_status build(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch
         plan->launches += group->launches = issued.launches;
         plan->copies += group->copies = issued.copies;
         plan->transfers += kerf_plan_is_transfer(plan, (uint32_t)(group - groups));
+        if (plan->section != KERF_BODY || has_effects(plan, group)) plan->tail = (uint32_t)(group - groups) + 1;
         count_work(group, plan);
         KERF_TRY(pick_kernels(group, arena, planner, plan, err));
         plan->digest = digest_group(plan->digest, group, plan->places);

@@ -86,6 +86,7 @@ typedef struct {
     uint32_t group_count, launches, copies;
     uint32_t transfers;       /* groups that a link runs, and not the backend */
     const kerf_place *places; /* by node index */
+    uint32_t tail;            /* the groups from this one on serve only a body's hidden states */
     uint32_t hidden_output;   /* the node of its section's hidden states; or KERF_NO_NODE */
     size_t arena_bytes;
     uint64_t digest;

@@ -73,6 +73,19 @@ kerf_status kerf_repeat_expand(const kerf_rule *rule, const kerf_step *step,
     return KERF_OK;
 }
 
+uint32_t kerf_read_parts(kerf_call out[KERF_READ_PARTS], const kerf_step *step) {
+    enum { LEAST_GAP = 16 }; /* each part reads the weights again, which takes about as long as this many rows */
+    uint32_t count = 0, end = 0;
+    KERF_EACH_ROW(at, step) {
+        if (kerf_row_position(&at) < at.span->first_read && at.row + 1 < step->rows) continue;
+        if (count == 0 || (at.row - end >= LEAST_GAP && count < KERF_READ_PARTS))
+            out[count++] = (kerf_call){.extent = KERF_SOME_ROWS, .first = at};
+        end = at.row + 1;
+        out[count - 1].rows = end - out[count - 1].first.row;
+    }
+    return count;
+}
+
 bool kerf_repeat_is_regular(uint32_t *runs, const kerf_plan *plan, const kerf_step *step) {
     *runs = 0;
     for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++) {

@@ -24,6 +24,12 @@ kerf_status kerf_repeat_expand(const kerf_rule *rule, const kerf_step *step,
                                kerf_status (*issue)(void *user, const kerf_call *call, kerf_error *err), void *user,
                                kerf_error *err);
 
+enum { KERF_READ_PARTS = 4 };
+
+/* The parts of a body step that its plan's tail must run: they hold every row that is read, and the last. Returns
+   their count. */
+uint32_t kerf_read_parts(kerf_call out[KERF_READ_PARTS], const kerf_step *step);
+
 static inline size_t kerf_repeat_most_calls(const kerf_rule *rule, uint32_t rows) {
     return rule->repeat.kind == KERF_REPEAT_ONCE ? 1 : (size_t)2 * rows;
 }

@@ -29,6 +29,7 @@ typedef struct {
        that these rows write or see are read. Spans may share pages that none of them writes. */
     const uint32_t *pages[KERF_CACHE_GROUPS];
     kerf_span_slots slots;
+    uint32_t first_read; /* no one reads the hidden states of earlier positions, so a backend may leave them out */
 } kerf_span;
 
 /* A draw from unadjusted logits, in the terms of the engine's sampler, whose token it must give. */

@@ -53,6 +53,7 @@ static bool add_rows(kerf_draft_model *self, kerf_draft *draft, uint32_t end) {
         return false;
     memcpy(self->tokens + self->rows, draft->tokens + position, rows * sizeof *self->tokens);
     self->spans[self->count] = kerf_sequence_span(sequence, position, rows);
+    self->spans[self->count].first_read = end - 1;
     self->drafts[self->count++] = draft;
     self->rows += rows;
     return position + rows == end;

@@ -34,6 +34,7 @@ static void add_span(kerf_step *step, mtp *self, const kerf_draft *draft, uint32
     kerf_span *span = &self->spans[step->span_count++];
     *span = kerf_sequence_span(draft->sequence, position, rows);
     span->slots = (kerf_span_slots){0}; /* a head has no recurrent state */
+    span->first_read = position + rows - 1;
     memcpy(self->tokens + step->rows, draft->tokens + position + 1, rows * sizeof *self->tokens);
     step->rows += rows;
 }

@@ -13,7 +13,7 @@ typedef struct kerf_cpu_launch kerf_cpu_launch;
 typedef struct {
     const kerf_cpu *cpu;
     const kerf_cpu_launch *launch;
-    kerf_call part;          /* the whole step, unless the kernel has state */
+    kerf_call part;          /* the whole step, unless the kernel has state or is in the plan's tail */
     uint32_t tokens, factor; /* set by `divide`; each emitter says what they mean */
 } kerf_cpu_call;
 
@@ -60,7 +60,8 @@ struct kerf_cpu {
     uint32_t call_count;
 
     const kerf_step *step;
-    uint32_t query_block_count;
+    kerf_call read_parts[KERF_READ_PARTS];
+    uint32_t read_part_count, query_block_count;
     kerf_place body_output;
 };
 

@@ -67,7 +67,7 @@ kerf_status kerf_cpu_fit_scratch(kerf_cpu *cpu, size_t bytes, uint32_t threads, 
 static bool reserve_calls(kerf_cpu *cpu, const kerf_plan *plan) {
     size_t most = 0;
     for (uint32_t g = 0; g < plan->group_count; g++)
-        most += kerf_repeat_most_calls(plan->groups[g].rule, plan->max_rows);
+        most += g < plan->tail ? kerf_repeat_most_calls(plan->groups[g].rule, plan->max_rows) : KERF_READ_PARTS;
     return KERF_RESERVE(cpu->calls, cpu->call_capacity, most) && KERF_RESERVE(cpu->phases, cpu->phase_capacity, most) &&
            KERF_RESERVE(cpu->call_ends, cpu->end_capacity, most);
 }
@@ -93,6 +93,7 @@ kerf_status kerf_cpu_compile(kerf_device *device, kerf_program **out, kerf_arena
 }
 
 static void list_rows(kerf_cpu *cpu, const kerf_step *step) {
+    cpu->read_part_count = kerf_read_parts(cpu->read_parts, step);
     cpu->query_block_count = 0;
     KERF_EACH_ROW(at, step) {
         cpu->rows[at.row] = at;
@@ -122,10 +123,17 @@ static kerf_status add_call(void *user, const kerf_call *part, kerf_error *err) 
     return KERF_OK;
 }
 
-static kerf_status add_calls(caller c, const kerf_rule *rule, const kerf_step *step, kerf_error *err) {
-    if (rule->kernel_count) return kerf_repeat_expand(rule, step, add_call, &c, err);
-    add_phase(&c, &(kerf_call){.rows = step->rows}); /* one phase makes all the rows' copies */
-    c.cpu->device.copies += step->rows;
+static kerf_status add_calls(caller c, const kerf_plan *plan, uint32_t group, kerf_error *err) {
+    kerf_cpu *cpu = c.cpu;
+    const kerf_rule *rule = plan->groups[group].rule;
+    if (!rule->kernel_count) {
+        add_phase(&c, &(kerf_call){.rows = cpu->step->rows}); /* one phase makes all the rows' copies */
+        cpu->device.copies += cpu->step->rows;
+        return KERF_OK;
+    }
+    if (group < plan->tail) return kerf_repeat_expand(rule, cpu->step, add_call, &c, err);
+    for (uint32_t i = 0; i < cpu->read_part_count; i++) add_phase(&c, &cpu->read_parts[i]);
+    cpu->device.launches++;
     return KERF_OK;
 }
 
@@ -155,7 +163,7 @@ kerf_status kerf_cpu_submit(kerf_device *device, const kerf_program *program, co
     uint64_t *times = step->group_ns ? step->group_ns + first : NULL;
     cpu->call_count = 0;
     for (uint32_t i = 0; i < count; i++) {
-        KERF_TRY(add_calls((caller){cpu, p->launches[first + i]}, plan->groups[first + i].rule, step, err));
+        KERF_TRY(add_calls((caller){cpu, p->launches[first + i]}, plan, first + i, err));
         if (times) times[i] = cpu->call_count;
     }
     if (count == 0) return KERF_OK;

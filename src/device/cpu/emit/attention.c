@@ -48,6 +48,8 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
     const bool by_head = cpu->query_block_count > cpu->step->span_count;
     const uint32_t head = by_head ? unit / cpu->query_block_count : unit % a->cache->heads;
     const kerf_step_row *block = &cpu->query_blocks[by_head ? unit % cpu->query_block_count : unit / a->cache->heads];
+    const uint32_t first_row = call->part.first.row;
+    if (block->row + tokens_of(block) <= first_row || block->row >= first_row + call->part.rows) return;
     uint8_t *columns = cpu->arenas[KERF_BODY].data + (size_t)head * a->heads * a->cache->head_dim * sizeof(float);
     kerf_attention work = {
         .keys = kerf_cpu_keys(cpu, a->cache_index, head),

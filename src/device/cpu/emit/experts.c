@@ -40,6 +40,7 @@ typedef struct {
     const experts_launch *launch;
     const kerf_cpu *cpu;
     uint8_t *arena, *scratch;
+    uint32_t first_row, end_row;
     uint32_t expert, column, columns;
     uint32_t count;
     expert_choice choices[KERF_MATMUL_TOKENS];
@@ -52,7 +53,7 @@ static bool goes_by_choice(const experts_launch *e, uint32_t rows) { return rows
    even if all rows choose the same experts. */
 static uint32_t divide(kerf_cpu_call *call) {
     const experts_launch *e = (const experts_launch *)call->launch;
-    const uint32_t rows = call->cpu->step->rows, owners = KERF_MIN(rows * e->top_k, e->experts);
+    const uint32_t rows = call->part.rows, owners = KERF_MIN(rows * e->top_k, e->experts);
     const size_t parts = kerf_div_up((size_t)call->cpu->device.threads * ITEMS_A_THREAD, e->top_k);
     call->factor = (uint32_t)kerf_round_up(kerf_div_up(e->width, parts), (size_t)KERF_STREAMS * KERF_PANEL);
     return owners * (uint32_t)kerf_div_up(e->width, call->factor);
@@ -66,7 +67,7 @@ static const float *route_of(const work *w, uint32_t row) {
 static bool claim_expert(work *w, expert_choice first) {
     const float expert = route_of(w, first.row)[first.rank];
     if (!(expert >= 0 && expert < (float)w->launch->experts)) return false;
-    for (uint32_t row = 0; row < first.row; row++)
+    for (uint32_t row = w->first_row; row < first.row; row++)
         for (uint32_t rank = 0; rank < w->launch->top_k; rank++)
             if (route_of(w, row)[rank] == expert) return false;
     w->expert = (uint32_t)expert;
@@ -75,9 +76,9 @@ static bool claim_expert(work *w, expert_choice first) {
 
 /* Lists the expert's choices from `row` on, as many as a matmul takes. Returns the row to go on from. */
 static uint32_t list_choices(work *w, uint32_t row) {
-    const uint32_t rows = w->cpu->step->rows, top_k = w->launch->top_k;
+    const uint32_t top_k = w->launch->top_k;
     const float expert = (float)w->expert;
-    for (w->count = 0; row < rows && w->count < w->launch->most_tokens; row++) {
+    for (w->count = 0; row < w->end_row && w->count < w->launch->most_tokens; row++) {
         const float *route = route_of(w, row);
         uint32_t rank = 0;
         while (rank < top_k && route[rank] != expert) rank++;
@@ -151,21 +152,23 @@ static void run_choices(const work *w) {
 static void run_item(const void *argument, uint32_t item, uint32_t thread) {
     const kerf_cpu_call *call = argument;
     const experts_launch *e = (const experts_launch *)call->launch;
-    const uint32_t rows = call->cpu->step->rows, across = (uint32_t)kerf_div_up(e->width, call->factor);
+    const uint32_t rows = call->part.rows, across = (uint32_t)kerf_div_up(e->width, call->factor);
     const uint32_t owner = item / across, column = item % across * call->factor;
     work w = {e,
               call->cpu,
               call->cpu->arenas[e->section].data,
               kerf_cpu_scratch(call->cpu, thread),
+              call->part.first.row,
+              call->part.first.row + rows,
               owner,
               column,
               .columns = KERF_MIN(call->factor, e->width - column)};
-    uint32_t row = 0;
+    uint32_t row = w.first_row;
     if (goes_by_choice(e, rows)) {
-        row = owner / e->top_k;
+        row += owner / e->top_k;
         if (!claim_expert(&w, (expert_choice){row, owner % e->top_k})) return;
     }
-    while (row < rows) {
+    while (row < w.end_row) {
         row = list_choices(&w, row);
         if (w.count) run_choices(&w);
     }

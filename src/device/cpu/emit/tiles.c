@@ -21,12 +21,12 @@ static uint32_t count_items(const kerf_cpu_call *call) {
     size_t across = 0;
     for (const kerf_component *c = t->components; c < t->components + t->component_count; c++)
         across += kerf_div_up(c->width, tile_columns(c, call->factor));
-    return (uint32_t)(across * kerf_div_up(call->cpu->step->rows, call->tokens));
+    return (uint32_t)(across * kerf_div_up(call->part.rows, call->tokens));
 }
 
 /* `factor` is the columns wanted in a tile. They narrow until no thread can wait long for another's last item. */
 static uint32_t divide_matmuls(kerf_cpu_call *call) {
-    const uint32_t rows = call->cpu->step->rows, enough = call->cpu->device.threads * (rows <= FEW_ROWS ? 32 : 8);
+    const uint32_t rows = call->part.rows, enough = call->cpu->device.threads * (rows <= FEW_ROWS ? 32 : 8);
     call->tokens = (uint32_t)kerf_round_up(kerf_div_up(rows, kerf_div_up(rows, KERF_MATMUL_TOKENS)), TOKEN_MULTIPLE);
     call->factor = KERF_WIDE_COLUMNS;
     if (count_items(call) < enough) call->factor = KERF_STREAMS * KERF_PANEL;
@@ -35,22 +35,23 @@ static uint32_t divide_matmuls(kerf_cpu_call *call) {
 }
 
 static uint32_t divide_rows(kerf_cpu_call *call) {
-    call->tokens = (uint32_t)kerf_div_up(call->cpu->step->rows, (size_t)4 * call->cpu->device.threads);
+    call->tokens = (uint32_t)kerf_div_up(call->part.rows, (size_t)4 * call->cpu->device.threads);
     return count_items(call);
 }
 
 /* Returns the item's component, and sets the tile's rows and columns. */
 static const kerf_component *locate(kerf_tile *tile, const kerf_cpu_call *call, uint32_t item) {
-    const uint32_t rows = call->cpu->step->rows, down = (uint32_t)kerf_div_up(rows, call->tokens);
+    const uint32_t rows = call->part.rows, down = (uint32_t)kerf_div_up(rows, call->tokens);
     const kerf_component *c = ((const tiles *)call->launch)->components;
     uint32_t across = item / down, columns = tile_columns(c, call->factor);
     while (across * columns >= c->width) {
         across -= (uint32_t)kerf_div_up(c->width, columns);
         columns = tile_columns(++c, call->factor);
     }
-    tile->row = item % down * call->tokens;
+    const uint32_t before = item % down * call->tokens;
+    tile->row = call->part.first.row + before;
     tile->column = across * columns;
-    tile->rows = KERF_MIN(call->tokens, rows - tile->row);
+    tile->rows = KERF_MIN(call->tokens, rows - before);
     tile->columns = KERF_MIN(columns, c->width - tile->column);
     return c;
 }
