@@ -154,7 +154,7 @@ cli_exit cli_parse(cli_args *out, const cli_command *command, char **words) {
             return CLI_MISUSED;
         }
     }
-    if (out->operand_count < named)
+    if (out->operand_count < named && command->operands[out->operand_count][0] != '[')
         return cli_misuse(command, "%s needs %s", command->name, command->operands[out->operand_count]);
     return CLI_OK;
 }

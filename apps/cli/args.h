@@ -40,7 +40,7 @@ enum { CLI_SECTION_LIMIT = 6, CLI_OPERAND_LIMIT = 4, CLI_GIVEN_LIMIT = 256 };
 
 typedef struct {
     const char *name, *summary;
-    const char *operands[CLI_OPERAND_LIMIT]; /* their names; all are required, and a last "NAME..." repeats */
+    const char *operands[CLI_OPERAND_LIMIT]; /* a last "NAME..." repeats, and a "[NAME]" may be left out */
     const char *text_hint;                   /* where its text goes, for whoever gives it as an operand; may be NULL */
     cli_section sections[CLI_SECTION_LIMIT];
     cli_exit (*run)(const cli_args *args);

@@ -13,6 +13,7 @@
 #ifndef KERF_KERF_H
 #define KERF_KERF_H
 
+#include "kerf/cache.h"
 #include "kerf/chat.h"
 #include "kerf/cluster.h"
 #include "kerf/device.h"

@@ -37,6 +37,7 @@ KERF_API kerf_status kerf_sampling_set(kerf_sampling *sampling, const char *name
 enum {
     KERF_MODEL_IGNORE_SAMPLING = 1 << 0, /* built-in sampling defaults, whatever the model's files say */
     KERF_MODEL_SKIP_WEIGHTS = 1 << 1,    /* downloads only the weights' headers, enough to tokenize and to plan */
+    KERF_MODEL_NO_DOWNLOAD = 1 << 2,     /* makes no request: a hub name that the cache lacks is KERF_E_IO */
 };
 
 typedef struct {
@@ -59,6 +60,9 @@ typedef struct {
     bool has_chat_template;
     bool has_weights;                /* false for a bare config.json, or with weights not downloaded */
     uint64_t files_ns, tokenizer_ns; /* the time that opening took */
+    const char *architecture;        /* as the files name it; NULL if they do not */
+    const char *weight_type;         /* the one that most weights have in the files, such as "q4_k"; NULL if none */
+    uint64_t parameter_count;
 } kerf_model_info;
 
 /* `name` is a folder, a GGUF file, a config.json, which runs on random weights, or a hub name (`owner/name`,

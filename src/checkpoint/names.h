@@ -48,6 +48,11 @@ typedef struct {
 
 kerf_part_name kerf_name_part(const char *name);
 
+/* Whether a file may be a GGUF model, or the first of its parts. */
+static inline bool kerf_name_starts_gguf(const char *path) {
+    return kerf_name_gguf_role(path) != KERF_GGUF_NO_MODEL && kerf_name_part(path).number == 1;
+}
+
 /* Rewrites the name of one of several parts to that of part `number`. */
 void kerf_name_set_part(char *name, unsigned number);
 

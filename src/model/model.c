@@ -60,6 +60,7 @@ static kerf_status load(kerf_model *model, const kerf_model_options *options, ke
     const kerf_checkpoint folder = {.format = KERF_CHECKPOINT_SAFETENSORS, .path = path, .config_name = path};
     const kerf_checkpoint *files = opened ? model->checkpoint : &folder;
     model->info.has_weights = opened && files->format != KERF_CHECKPOINT_BARE_CONFIG && !files->lacks_weights;
+    kerf_model_summarize(&model->info, files);
     model->info.files_ns = kerf_now_ns() - start;
 
     if (files->format == KERF_CHECKPOINT_SAFETENSORS)
@@ -104,12 +105,13 @@ static kerf_status check_headers(const void *user, const kerf_checkpoint *header
 static kerf_status resolve(kerf_hub_model *out, kerf_model_options *options, const char *name,
                            const kerf_model_options *given, bool pulls, kerf_error *err) {
     KERF_TRY(kerf_options_copy(options, sizeof *options, given, "kerf_model_options", err));
-    KERF_TRY(kerf_flags_check(options->flags, KERF_MODEL_SKIP_WEIGHTS, "kerf_model_options.flags", err));
+    KERF_TRY(kerf_flags_check(options->flags, KERF_MODEL_NO_DOWNLOAD, "kerf_model_options.flags", err));
     if (!name || !*name) return kerf_fail(err, KERF_E_ARGUMENT, "the model's name is empty");
     if (pulls) options->flags &= ~(uint32_t)KERF_MODEL_SKIP_WEIGHTS;
     const kerf_observer observer = {options->log, options->progress, options->user};
     const kerf_hub_options hub = {.observer = &observer,
                                   .pulls = pulls,
+                                  .is_offline = options->flags & KERF_MODEL_NO_DOWNLOAD,
                                   .skips_weights = options->flags & KERF_MODEL_SKIP_WEIGHTS,
                                   .check = check_headers,
                                   .user = options};

@@ -32,6 +32,9 @@ struct kerf_model {
     char digest[33]; /* "" until it is asked for */
 };
 
+/* Sets `architecture`, `weight_type` and `parameter_count`, which point into the checkpoint. */
+void kerf_model_summarize(kerf_model_info *info, const kerf_checkpoint *files);
+
 /* Fails with the reason if the model has no tokenizer. */
 kerf_status kerf_model_need_tokenizer(const kerf_model *model, kerf_error *err);
 

@@ -163,12 +163,31 @@ TEST(an_unknown_architecture_tokenizes_and_a_circuit_lets_it_download) {
     assert_ok(open_engine(NULL, "o/m", (kerf_model_options){.circuit_path = circuit}, 0, &err));
 }
 
+TEST(a_model_opens_with_no_request_only_while_the_cache_has_it) {
+    const kerf_model_options cached = {.flags = KERF_MODEL_NO_DOWNLOAD};
+    publish_folder("cached", (tiny_model){0}, 4);
+    assert_refused(open_engine(NULL, "o/m", cached, 0, &err), KERF_E_IO, "kerf pull downloads it");
+    assert_int_equal(hub_log.size, 0);
+    assert_ok(kerf_pull(NULL, 0, "o/m", NULL, &err));
+    mock_forget_requests();
+    kerf_cached_models *list;
+    assert_ok(kerf_cache_list(&list, &err));
+    assert_int_equal(list->count, 1);
+    assert_ok(open_engine(NULL, list->models[0]->name, cached, 0, &err));
+    kerf_cached_models_free(list);
+    assert_ok(kerf_cache_remove("o/m", NULL, NULL, &err));
+    assert_refused(open_engine(NULL, "o/m", cached, 0, &err), KERF_E_IO, "not in the cache");
+    assert_int_equal(hub_log.size, 0);
+    assert_false(kerf_is_folder(in_home(".cache/huggingface/hub/models--o--m")));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_plan_is_true_to_the_files_and_downloads_no_weights),
         cmocka_unit_test(wrong_bytes_spoil_only_the_plan_that_got_them),
         cmocka_unit_test(weights_that_cannot_run_are_not_downloaded),
         cmocka_unit_test(an_unknown_architecture_tokenizes_and_a_circuit_lets_it_download),
+        cmocka_unit_test(a_model_opens_with_no_request_only_while_the_cache_has_it),
     };
     start(&file_host);
     start(&hub);

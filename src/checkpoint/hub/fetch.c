@@ -223,7 +223,7 @@ kerf_status kerf_repo_holds(bool *out, kerf_repo *repo, const char *name, kerf_e
 static kerf_status fetch(download *file, kerf_error *err) {
     kerf_repo *repo = file->repo;
     bool intact = !repo->options->pulls && has_size(file->path, file->size);
-    if (intact) return KERF_OK;
+    if (intact || (repo->options->peeks && has_size(file->blob, file->size))) return KERF_OK;
     if (repo->offline && !repo->options->pulls && !has_size(file->blob, file->size))
         return kerf_repo_need_hub(repo, err);
     KERF_TRY(keep_if_intact(&intact, file, file->path, err));

@@ -33,12 +33,15 @@ static kerf_status fetch_if_listed(kerf_repo *repo, kerf_text_file file, kerf_er
     return listed ? kerf_repo_fetch(repo, file.name, err) : KERF_OK;
 }
 
-/* Fetches all but the weights, whose names become the keys of `weights`. */
-static kerf_status fetch_texts(kerf_json *weights, kerf_repo *repo, kerf_error *err) {
+static kerf_status fetch_texts(kerf_repo *repo, kerf_error *err) {
     KERF_TRY(refuse_adapter(repo, err));
     KERF_TRY(kerf_repo_fetch(repo, "config.json", err));
     KERF_TRY(fetch_if_listed(repo, (kerf_text_file){"generation_config.json", NULL}, err));
     for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) KERF_TRY(fetch_if_listed(repo, kerf_text_files[i], err));
+    return KERF_OK;
+}
+
+static kerf_status name_safetensors(kerf_json *weights, kerf_repo *repo, kerf_error *err) {
     bool is_single = false;
     KERF_TRY(kerf_repo_has(&is_single, repo, KERF_SINGLE_WEIGHTS, err));
     if (is_single) {
@@ -67,6 +70,10 @@ static kerf_status name_gguf_parts(kerf_json *weights, kerf_repo *repo, const ch
     return KERF_OK;
 }
 
+kerf_status kerf_repo_name_weights(kerf_json *weights, kerf_repo *repo, const char *file, kerf_error *err) {
+    return *file ? name_gguf_parts(weights, repo, file, err) : name_safetensors(weights, repo, err);
+}
+
 /* Completes the snapshot of the commit that is listed. One that is whole costs no request. */
 static kerf_status complete(lookup *self, kerf_error *err) {
     kerf_repo *repo = &self->repo;
@@ -75,7 +82,8 @@ static kerf_status complete(lookup *self, kerf_error *err) {
     self->file = self->pin.file;
     if (!self->file) KERF_TRY(kerf_repo_choose(&self->file, repo, err));
     kerf_json *weights = kerf_json_new_object(&repo->json), *missing = kerf_json_new_object(&repo->json);
-    KERF_TRY(*self->file ? name_gguf_parts(weights, repo, self->file, err) : fetch_texts(weights, repo, err));
+    if (!*self->file) KERF_TRY(fetch_texts(repo, err));
+    KERF_TRY(kerf_repo_name_weights(weights, repo, self->file, err));
     KERF_TRY(kerf_json_doc_status(&repo->json, err));
     if (kerf_json_count(weights) > KERF_FILE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "more files than the limit of %d", KERF_FILE_LIMIT);
@@ -234,7 +242,25 @@ kerf_status kerf_hub_resolve(kerf_hub_model *out, const char *name, const kerf_h
     kerf_status status = kerf_repo_open(&self.repo, name, options, &cause);
     if (status == KERF_OK) status = kerf_error_within(resolve(&self, &cause), name, &cause);
     kerf_repo_free(&self.repo);
+    if (status == KERF_E_NETWORK && options->is_offline) status = KERF_E_IO;
     return status == KERF_OK ? status : kerf_fail(err, status, "%s", cause.message);
+}
+
+kerf_status kerf_hub_peek(kerf_pin *out, kerf_arena *arena, const char *name, kerf_error *err) {
+    const kerf_hub_options options = {.is_offline = true, .peeks = true};
+    kerf_hub_model found = {0};
+    lookup self = {.out = &found};
+    kerf_error cause = {0};
+    kerf_status status = kerf_repo_open(&self.repo, name, &options, &cause);
+    if (status == KERF_OK) status = resolve(&self, &cause);
+    *out = (kerf_pin){0};
+    if (status == KERF_OK) {
+        *out = (kerf_pin){kerf_arena_printf(arena, "%s", self.repo.commit), kerf_arena_printf(arena, "%s", self.file)};
+        if (!out->commit || !out->file) status = kerf_fail_memory(&cause);
+    }
+    kerf_hub_model_free(&found);
+    kerf_repo_free(&self.repo);
+    return kerf_unless_harmless(status, &cause, err);
 }
 
 void kerf_hub_model_free(kerf_hub_model *model) {

@@ -8,6 +8,8 @@
 typedef struct {
     const kerf_observer *observer;
     bool pulls;         /* moves the name to the hub's newest commit, and checks each cached file against its hash */
+    bool is_offline;    /* makes no request, whatever the environment says */
+    bool peeks;         /* writes nothing, not even a pin; needs `is_offline` */
     bool skips_weights; /* downloads none; needs `check` */
     /* If not NULL, checks the model by its text files and its weights' headers, before any weights are downloaded. */
     kerf_status (*check)(const void *user, const kerf_checkpoint *headers, kerf_error *err);

@@ -99,16 +99,27 @@ static bool read_endpoint(kerf_repo *repo) {
     return repo->endpoint && (host == start || repo->login);
 }
 
+static kerf_status find_home(const char **out, kerf_arena *arena, kerf_error *err) {
+    const char *caches;
+    KERF_TRY(path_setting(&caches, arena, "XDG_CACHE_HOME", kerf_environment("HOME"), ".cache", err));
+    return path_setting(out, arena, "HF_HOME", caches, "huggingface", err);
+}
+
+kerf_status kerf_hub_find_cache(const char **out, kerf_arena *arena, kerf_error *err) {
+    const char *home;
+    KERF_TRY(find_home(&home, arena, err));
+    return path_setting(out, arena, either_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), home, "hub", err);
+}
+
 kerf_status kerf_repo_open(kerf_repo *repo, const char *model, const kerf_hub_options *options, kerf_error *err) {
     kerf_arena *arena = &repo->arena;
     repo->options = options;
     KERF_TRY(parse_name(repo, model, err));
-    repo->offline = is_on(either_variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
+    repo->offline = options->is_offline || is_on(either_variable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
     if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) repo->token = KERF_TOKEN_WITHHELD;
-    const char *caches, *home, *cache;
-    KERF_TRY(path_setting(&caches, arena, "XDG_CACHE_HOME", kerf_environment("HOME"), ".cache", err));
-    KERF_TRY(path_setting(&home, arena, "HF_HOME", caches, "huggingface", err));
-    KERF_TRY(path_setting(&cache, arena, either_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), home, "hub", err));
+    const char *home, *cache;
+    KERF_TRY(find_home(&home, arena, err));
+    KERF_TRY(kerf_hub_find_cache(&cache, arena, err));
     KERF_TRY(path_setting(&repo->token_path, arena, "HF_TOKEN_PATH", home, "token", err));
     /* One word is far more often a mistyped path than one of the hub's few names that have no owner. */
     const char *slash = strchr(repo->id, '/');

@@ -31,7 +31,7 @@ typedef struct {
     const char *tag;      /* what followed the colon; NULL if nothing did */
     const char *endpoint, *token_path, *folder, *locks;
     const char *login; /* taken out of the endpoint, as a request has it; NULL if there was none */
-    bool offline;      /* by the environment, or while the cache alone is tried */
+    bool offline;      /* by the environment or the options, or while the cache alone is tried */
 
     kerf_http *http; /* NULL until the first request */
     enum { KERF_TOKEN_NONE, KERF_TOKEN_SENT, KERF_TOKEN_WITHHELD, KERF_TOKEN_REJECTED } token;
@@ -55,6 +55,9 @@ static inline kerf_status kerf_unless_harmless(kerf_status status, const kerf_er
 }
 
 /* repo.c. The functions that give a text give NULL if memory ran out. */
+
+/* The cache's folder, which need not exist. NULL if the environment gives none. */
+kerf_status kerf_hub_find_cache(const char **out, kerf_arena *arena, kerf_error *err);
 
 /* Reads the name and the environment. `repo` is zeroed, and is freed even after a failure. */
 kerf_status kerf_repo_open(kerf_repo *repo, const char *model, const kerf_hub_options *options, kerf_error *err);
@@ -113,6 +116,13 @@ typedef struct {
 kerf_status kerf_repo_read_pin(kerf_pin *out, kerf_repo *repo, kerf_error *err);
 kerf_status kerf_repo_save_pin(kerf_repo *repo, const char *file, kerf_error *err);
 
+/* Deletes each pin that means this model. */
+kerf_status kerf_repo_forget_pins(kerf_repo *repo, kerf_pin model, kerf_error *err);
+
+/* The sorted paths of a folder's entries but the hidden, and then NULL. A folder that cannot be read has none. */
+kerf_status kerf_hub_list_folder(const char ***out, kerf_arena *arena, const char *folder, kerf_error *err);
+kerf_status kerf_repo_list_subfolder(const char ***out, kerf_repo *repo, const char *name, kerf_error *err);
+
 /* The revision's commit, as either client last saw it. */
 kerf_status kerf_repo_read_ref(const char **out, kerf_repo *repo, kerf_error *err);
 kerf_status kerf_repo_save_ref(kerf_repo *repo, kerf_error *err);
@@ -127,6 +137,15 @@ kerf_status kerf_repo_old_commits(const char ***out, kerf_repo *repo, kerf_error
 kerf_status kerf_repo_list_saved(bool *found, kerf_repo *repo, const char *commit, kerf_error *err);
 kerf_status kerf_repo_list_snapshot(kerf_repo *repo, const char *commit, kerf_error *err);
 kerf_status kerf_repo_save_list(kerf_repo *repo, kerf_error *err);
+
+/* hub.c */
+
+/* What a hub name means in the cache, with no request and no write. `commit` is NULL if the cache lacks the model. */
+kerf_status kerf_hub_peek(kerf_pin *out, kerf_arena *arena, const char *name, kerf_error *err);
+
+/* Makes the names of a model's weight files the keys of `weights`, and fetches any shard index. `file` is as in a
+   pin. */
+kerf_status kerf_repo_name_weights(kerf_json *weights, kerf_repo *repo, const char *file, kerf_error *err);
 
 /* choose.c: sets `*file` as in a pin, or says what the repository holds instead. */
 kerf_status kerf_repo_choose(const char **file, kerf_repo *repo, kerf_error *err);

@@ -44,6 +44,8 @@ static kerf_status connect_to_hub(kerf_repo *repo, kerf_error *err) {
 
 kerf_status kerf_repo_need_hub(const kerf_repo *repo, kerf_error *err) {
     if (!repo->offline) return KERF_OK;
+    if (repo->options->is_offline)
+        return kerf_fail(err, KERF_E_NETWORK, "not a local path, and not in the cache: kerf pull downloads it");
     return kerf_fail(err, KERF_E_NETWORK, "not a local path, not in the cache, and %s is set",
                      kerf_environment("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE");
 }

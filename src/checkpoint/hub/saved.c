@@ -55,7 +55,7 @@ kerf_status kerf_repo_read_pin(kerf_pin *out, kerf_repo *repo, kerf_error *err) 
 
 kerf_status kerf_repo_save_pin(kerf_repo *repo, const char *file, kerf_error *err) {
     const char *path = pin_path(repo);
-    if (path && !repo->options->pulls && kerf_is_file(path)) return KERF_OK;
+    if (repo->options->peeks || (path && !repo->options->pulls && kerf_is_file(path))) return KERF_OK;
     kerf_json *pin = kerf_json_new_object(&repo->json);
     kerf_json_put(&repo->json, pin, "commit", kerf_json_new_string(&repo->json, repo->commit));
     kerf_json_put(&repo->json, pin, "file", kerf_json_new_string(&repo->json, file));
@@ -64,15 +64,14 @@ kerf_status kerf_repo_save_pin(kerf_repo *repo, const char *file, kerf_error *er
 
 static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '.'; }
 
-/* The sorted paths of a folder's entries but the hidden, and then NULL. A folder that cannot be read has none. */
-static kerf_status list_folder(const char ***out, kerf_repo *repo, const char *folder, kerf_error *err) {
+kerf_status kerf_hub_list_folder(const char ***out, kerf_arena *arena, const char *folder, kerf_error *err) {
     struct dirent **entries = NULL;
     const int count = folder ? scandir(folder, &entries, is_visible, alphasort) : 0;
     if (!folder || (count < 0 && errno == ENOMEM)) return kerf_fail_memory(err);
-    *out = KERF_ARENA_NEW(&repo->arena, const char *, (size_t)KERF_MAX(count, 0) + 1);
+    *out = KERF_ARENA_NEW(arena, const char *, (size_t)KERF_MAX(count, 0) + 1);
     bool failed = !*out;
     for (int i = 0; i < count; i++) {
-        if (!failed) (*out)[i] = kerf_arena_printf(&repo->arena, "%s/%s", folder, entries[i]->d_name);
+        if (!failed) (*out)[i] = kerf_arena_printf(arena, "%s/%s", folder, entries[i]->d_name);
         failed = failed || !(*out)[i];
         free(entries[i]);
     }
@@ -80,8 +79,21 @@ static kerf_status list_folder(const char ***out, kerf_repo *repo, const char *f
     return failed ? kerf_fail_memory(err) : KERF_OK;
 }
 
-static kerf_status list_subfolder(const char ***out, kerf_repo *repo, const char *name, kerf_error *err) {
-    return list_folder(out, repo, kerf_arena_printf(&repo->arena, "%s/%s", repo->folder, name), err);
+kerf_status kerf_repo_list_subfolder(const char ***out, kerf_repo *repo, const char *name, kerf_error *err) {
+    return kerf_hub_list_folder(out, &repo->arena, kerf_arena_printf(&repo->arena, "%s/%s", repo->folder, name), err);
+}
+
+kerf_status kerf_repo_forget_pins(kerf_repo *repo, kerf_pin model, kerf_error *err) {
+    const char **paths;
+    KERF_TRY(kerf_repo_list_subfolder(&paths, repo, ".kerf/pins", err));
+    for (; *paths; paths++) {
+        const kerf_json *pin = NULL;
+        KERF_TRY(read_record(&pin, repo, *paths, err));
+        const bool means_it = kerf_str_is(kerf_json_str(kerf_json_get(pin, "commit")), model.commit) &&
+                              kerf_str_is(kerf_json_str(kerf_json_get(pin, "file")), model.file);
+        if (means_it && unlink(*paths) != 0) return kerf_fail_file(*paths, err);
+    }
+    return KERF_OK;
 }
 
 static uint64_t modified_ns(const char *path) {
@@ -95,7 +107,7 @@ static int by_newest(const void *left, const void *right) {
 }
 
 kerf_status kerf_repo_old_commits(const char ***out, kerf_repo *repo, kerf_error *err) {
-    KERF_TRY(list_subfolder(out, repo, ".kerf", err));
+    KERF_TRY(kerf_repo_list_subfolder(out, repo, ".kerf", err));
     const char **paths = *out;
     size_t count = 0, kept = 0;
     while (paths[count] && strcmp(repo->revision, "main") == 0) count++;
@@ -118,9 +130,9 @@ static const char *ref_path(kerf_repo *repo) {
 kerf_status kerf_repo_only_snapshot(const char **out, kerf_repo *repo, kerf_error *err) {
     if (strcmp(repo->revision, "main") != 0) return KERF_OK;
     const char **refs, **pins, **snapshots;
-    KERF_TRY(list_subfolder(&refs, repo, "refs", err));
-    KERF_TRY(list_subfolder(&pins, repo, ".kerf/pins", err));
-    KERF_TRY(list_subfolder(&snapshots, repo, "snapshots", err));
+    KERF_TRY(kerf_repo_list_subfolder(&refs, repo, "refs", err));
+    KERF_TRY(kerf_repo_list_subfolder(&pins, repo, ".kerf/pins", err));
+    KERF_TRY(kerf_repo_list_subfolder(&snapshots, repo, "snapshots", err));
     if (!*refs && !*pins && snapshots[0] && !snapshots[1] && kerf_name_is_hash(kerf_path_name(*snapshots)))
         *out = kerf_path_name(*snapshots);
     return KERF_OK;
@@ -183,7 +195,7 @@ kerf_status kerf_repo_save_list(kerf_repo *repo, kerf_error *err) {
 /* A link's target is named for the file's hash. This does not use fts, which crashes if an allocation fails. */
 static kerf_status add_folder(kerf_repo *repo, const char *folder, size_t root_size, int depth, kerf_error *err) {
     const char **paths;
-    KERF_TRY(list_folder(&paths, repo, folder, err));
+    KERF_TRY(kerf_hub_list_folder(&paths, &repo->arena, folder, err));
     for (; *paths; paths++) {
         char target[PATH_MAX] = "";
         const bool is_link = readlink(*paths, target, sizeof target - 1) > 0;
