@@ -21,6 +21,7 @@ TOKEN_IDS = re.compile(rb'"token_ids":\[([^\]]+)\]')
 @dataclass(frozen=True)
 class Server:
     address: str
+    pid: int = 0
 
     @property
     def url(self) -> str:
@@ -77,7 +78,7 @@ def serving(program: Path, model: Path | str, *flags: object, store: Path | None
         try:
             server = listening(process.stderr)
             log = reader.submit(process.stderr.read)  # It logs each request, and a full pipe would stall it.
-            yield server
+            yield Server(server.address, process.pid)
         finally:
             process.terminate()
     if process.returncode:

@@ -77,9 +77,9 @@ void cli_session_start(cli_session *session, const cli_args *args) {
     session->options = engine_options(args, session->levers);
 }
 
-cli_exit cli_session_run(cli_session *session, const char *name, cli_exit (*work)(cli_session *session)) {
-    const kerf_model_options options = {
-        .size = sizeof options,
+kerf_model_options cli_model_options(const cli_session *session) {
+    return (kerf_model_options){
+        .size = sizeof(kerf_model_options),
         .flags = (cli_has(session->args, "no-model-defaults") ? KERF_MODEL_IGNORE_SAMPLING : 0) |
                  (session->skips_weights ? KERF_MODEL_SKIP_WEIGHTS : 0),
         .log = cli_log,
@@ -87,6 +87,10 @@ cli_exit cli_session_run(cli_session *session, const char *name, cli_exit (*work
         .chat_template = cli_text(session->args, "chat-template", NULL),
         .circuit_path = session->options.circuit_path,
     };
+}
+
+cli_exit cli_session_run(cli_session *session, const char *name, cli_exit (*work)(cli_session *session)) {
+    const kerf_model_options options = cli_model_options(session);
     kerf_error err;
     CLI_TRY(cli_status(kerf_model_open(&session->model, name, &options, &err), &err));
     cli_phase_part("tokenizer", kerf_model_describe(session->model)->tokenizer_ns);

@@ -31,6 +31,9 @@ cli_exit cli_with_weightless_model(const cli_args *args, cli_exit (*work)(cli_se
 void cli_session_start(cli_session *session, const cli_args *args);
 cli_exit cli_session_run(cli_session *session, const char *name, cli_exit (*work)(cli_session *session));
 
+/* What the flags say of opening a model. */
+kerf_model_options cli_model_options(const cli_session *session);
+
 /* Opens the session's engine, unless it is open already. */
 cli_exit cli_open_engine(cli_session *session);
 

@@ -15,11 +15,13 @@ enum {
     TOKEN_BYTES = 40,
 };
 
-/* A device that has failed takes no more work, so the server stops. */
-static bool check(srv_job *job, kerf_status status, const kerf_error *err) {
-    if (status == KERF_E_DEVICE && !atomic_exchange(&job->server->faulted, true)) {
-        job->server->fault = *err;
-        srv_interrupt(job->server);
+bool srv_job_check_engine(srv_job *job, kerf_status status, const kerf_error *err) {
+    srv_server *server = job->server;
+    if (status == KERF_E_DEVICE && !server->models.is_fixed) {
+        srv_models_discard(&server->models, job->model);
+    } else if (status == KERF_E_DEVICE && !atomic_exchange(&server->faulted, true)) {
+        server->fault = *err;
+        srv_interrupt(server);
     }
     return srv_check(&job->problem, status, err);
 }
@@ -27,7 +29,7 @@ static bool check(srv_job *job, kerf_status status, const kerf_error *err) {
 static size_t prompt_count(const srv_choice *choice) { return SRV_LENGTH(choice->prompt->ids, int32_t); }
 
 static size_t engine_bytes(const srv_job *job, const srv_choice *choice) {
-    const size_t listed = job->allowed_tokens.size ? kerf_engine_describe(job->server->engine)->vocabulary : 0;
+    const size_t listed = job->allowed_tokens.size ? kerf_engine_describe(job->model->engine)->vocabulary : 0;
     return REQUEST_BYTES + prompt_count(choice) * TOKEN_BYTES + job->bias.size + listed;
 }
 
@@ -58,7 +60,7 @@ static kerf_status submit_choice(srv_job *job, srv_choice *choice, kerf_error *e
         options.flags &= ~(uint32_t)KERF_REQUEST_PROMPT_LOGPROBS;
         options.top_logprobs = (uint32_t)KERF_MAX(job->top_logprobs, 0);
     }
-    KERF_TRY(kerf_request_submit(&choice->request, job->server->engine, &options, err));
+    KERF_TRY(kerf_request_submit(&choice->request, job->model->engine, &options, err));
     /* All choices share the seed that the first one drew, so that one number replays them. */
     if (choice->index == 0) job->sampling = *kerf_request_sampling(choice->request);
     job->sampling.given |= KERF_GIVEN_SEED;
@@ -72,7 +74,7 @@ static bool only_copies_scores(const srv_job *job, const srv_choice *choice) {
 
 /* Only the first choice is refused for a full queue. The others, and those that lack memory while some run, wait. */
 static void submit_more(srv_job *job) {
-    const uint32_t most = kerf_engine_describe(job->server->engine)->max_sequences;
+    const uint32_t most = kerf_engine_describe(job->model->engine)->max_sequences;
     for (; job->started < job->choice_count && job->in_engine < most && !job->problem.status; job->started++) {
         srv_choice *choice = &job->choices[job->started];
         const srv_choice *scorer = scorer_of(job, choice);
@@ -86,7 +88,7 @@ static void submit_more(srv_job *job) {
             return;
         }
         job->in_engine++;
-        if (check(job, status, &err) && scorer) copy_scores(job, choice, scorer);
+        if (srv_job_check_engine(job, status, &err) && scorer) copy_scores(job, choice, scorer);
     }
 }
 
@@ -113,7 +115,7 @@ static bool complete_options(srv_job *job) {
 static bool check_prompt(srv_job *job, srv_choice *choice) {
     const size_t count = prompt_count(choice), room = job->context - (job->options.max_tokens > 0);
     kerf_error err;
-    return (count > 0 && count <= room) || check(job, submit_choice(job, choice, &err), &err);
+    return (count > 0 && count <= room) || srv_job_check_engine(job, submit_choice(job, choice, &err), &err);
 }
 
 bool srv_job_submit(srv_job *job) {
@@ -179,8 +181,9 @@ static srv_choice *take_turn(srv_job *job) {
 static srv_choice *read_event(srv_job *job, srv_choice *choice) {
     const kerf_event *event;
     kerf_error err;
-    if (!check(job, kerf_request_next(&event, choice->request, WAIT_MS, &err), &err) || !event) return NULL;
-    if (!job->no_reply) check(job, srv_choice_add(job, choice, event, &err), &err);
+    if (!srv_job_check_engine(job, kerf_request_next(&event, choice->request, WAIT_MS, &err), &err) || !event)
+        return NULL;
+    if (!job->no_reply) srv_job_check_engine(job, srv_choice_add(job, choice, event, &err), &err);
     if (event->kind == KERF_EVENT_FINISH) {
         finish(job, choice, event);
         return choice;

@@ -18,11 +18,23 @@ void srv_job_init(srv_job *job, srv_server *server) {
                      .created = (unsigned long long)time(NULL),
                      .options = {.size = sizeof job->options, .sampling = &job->sampling, .stop = job->stop},
                      .sampling.size = sizeof job->sampling,
-                     .context = kerf_engine_describe(server->engine)->context,
+                     .keep_ns = server->models.catalog.idle_ns,
                      .n = 1,
                      .top_logprobs = -1,
                      .prompt_logprobs = -1};
     make_id(job->id, sizeof job->id);
+}
+
+void srv_job_use(srv_job *job, srv_model *model) {
+    job->model = model;
+    job->context = kerf_engine_describe(model->engine)->context;
+}
+
+srv_model *srv_job_find_model(srv_job *job) {
+    srv_models *models = &job->server->models;
+    srv_accept(&job->body, (const char *[]){"model", NULL});
+    const char *name = models->is_fixed ? "" : srv_name(srv_member(&job->body, "model"), "");
+    return job->problem.status ? NULL : srv_models_find(models, name, true, &job->problem);
 }
 
 void srv_job_ignore(srv_job *job, const char *name) {
@@ -168,7 +180,8 @@ void srv_job_clear(srv_job *job) {
     kerf_buffer_free(&job->ignored);
     kerf_structure_free(job->structure);
     kerf_json_doc_free(&job->json);
-    job->choices = NULL, job->structure = NULL, job->body.value = NULL;
+    if (job->model) srv_models_release(&job->server->models, job->model, job->keep_ns);
+    job->model = NULL, job->choices = NULL, job->structure = NULL, job->body.value = NULL;
     job->choice_count = job->unfinished = 0;
     srv_job_release(job, job->held);
 }

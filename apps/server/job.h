@@ -60,6 +60,8 @@ typedef struct {
 typedef struct {
     srv_server *server;
     const char *path;
+    srv_model *model;   /* loaded, and held until the job is cleared; NULL unless the endpoint reads a body */
+    uint64_t keep_ns;   /* how long the model may then stay idle */
     kerf_json_doc json; /* of the body, and of what is made from it */
     srv_field body;
     srv_problem problem;
@@ -96,6 +98,12 @@ typedef struct {
 
 void srv_job_init(srv_job *job, srv_server *server);
 
+/* Gives the job a loaded model that srv_models_take or srv_models_await gave. */
+void srv_job_use(srv_job *job, srv_model *model);
+
+/* The model that the body's `model` names, which may not be loaded; NULL if the field is refused. */
+srv_model *srv_job_find_model(srv_job *job);
+
 /* Notes a field below the root that is given and has no effect. */
 void srv_job_ignore(srv_job *job, const char *name);
 
@@ -113,6 +121,10 @@ bool srv_job_hold_request(srv_job *job);
 
 /* Adds an event's token and text to a choice. It fails only for memory. */
 kerf_status srv_choice_add(srv_job *job, srv_choice *choice, const kerf_event *event, kerf_error *err);
+
+/* srv_check, for a call that ran the job's engine. An engine whose device has failed takes no more work, so its model
+   is loaded afresh for the next request; a server that cannot do that stops. */
+bool srv_job_check_engine(srv_job *job, kerf_status status, const kerf_error *err);
 
 /* Queues the first choices. Afterwards `sampling` has the settings in force. */
 bool srv_job_submit(srv_job *job);

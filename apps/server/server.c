@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/os/library.h"
@@ -68,6 +67,7 @@ kerf_status srv_open(srv_server **out, const srv_config *config, kerf_error *err
     server->budget.half = config->memory_limit / 2;
     server->connections.limit = config->max_connections;
     pthread_mutex_init(&server->connections.lock, NULL);
+    srv_models_init(&server->models);
     sem_init(&server->interrupts, 0, 0);
     kerf_status status = load_library(&server->mhd, err);
     if (status == KERF_OK) status = take_address(server, err);
@@ -81,10 +81,7 @@ kerf_status srv_open(srv_server **out, const srv_config *config, kerf_error *err
 const char *srv_url(const srv_server *server) { return server->url; }
 bool srv_is_loopback(const srv_server *server) { return server->is_loopback; }
 
-kerf_status srv_start(srv_server *server, const kerf_model *model, kerf_engine *engine, kerf_error *err) {
-    server->model = model, server->engine = engine;
-    server->started = time(NULL);
-    KERF_TRY(kerf_model_digest(&server->model_digest, model, err));
+static kerf_status start_listening(srv_server *server, kerf_error *err) {
     if (listen(server->socket, SOMAXCONN) == 0)
         server->daemon = server->mhd.start_daemon(
             MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, srv_on_request,
@@ -94,6 +91,16 @@ kerf_status srv_start(srv_server *server, const kerf_model *model, kerf_engine *
             server, MHD_OPTION_END);
     return server->daemon ? KERF_OK
                           : kerf_fail(err, KERF_E_NETWORK, "cannot serve %s: %s", server->url, strerror(errno));
+}
+
+kerf_status srv_start(srv_server *server, const kerf_model *model, kerf_engine *engine, kerf_error *err) {
+    KERF_TRY(srv_models_fix(&server->models, server->config.name, model, engine, err));
+    return start_listening(server, err);
+}
+
+kerf_status srv_start_catalog(srv_server *server, const srv_catalog *catalog, kerf_error *err) {
+    KERF_TRY(srv_models_start(&server->models, catalog, err));
+    return start_listening(server, err);
 }
 
 void srv_interrupt(srv_server *server) { sem_post(&server->interrupts); }
@@ -121,6 +128,7 @@ kerf_status srv_wait(srv_server *server, kerf_error *err) {
 void srv_free(srv_server *server) {
     if (!server) return;
     if (server->socket >= 0) close(server->socket);
+    srv_models_free(&server->models);
     sem_destroy(&server->interrupts);
     pthread_mutex_destroy(&server->connections.lock);
     free(server);

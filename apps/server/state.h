@@ -10,6 +10,7 @@
 #include "server/budget.h"
 #include "server/http/connections.h"
 #include "server/metrics.h"
+#include "server/models/models.h"
 #include "server/server.h"
 
 /* libmicrohttpd brings GnuTLS, which would slow the start of every other command, so it is loaded on demand. */
@@ -34,15 +35,12 @@ typedef struct {
 
 struct srv_server {
     srv_config config;
-    const kerf_model *model;
-    const char *model_digest;
-    kerf_engine *engine;
+    srv_models models;
     srv_mhd mhd;
     struct MHD_Daemon *daemon;
     int socket;
     bool is_loopback;
     char url[96];
-    int64_t started;
     srv_metrics metrics;
     srv_budget budget;
     srv_connections connections;

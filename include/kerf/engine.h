@@ -1,5 +1,5 @@
 /* A model loaded on its devices, with its plans, KV pages and queue. Any thread may use an engine at any time, between
-   kerf_engine_open and kerf_engine_free. Engines share nothing but their model. */
+   kerf_engine_open and kerf_engine_free. Engines share nothing but their model and a device context. */
 #ifndef KERF_ENGINE_H
 #define KERF_ENGINE_H
 
@@ -8,6 +8,7 @@
 
 typedef struct kerf_engine kerf_engine;
 typedef struct kerf_cluster kerf_cluster;
+typedef struct kerf_device_context kerf_device_context;
 
 enum { KERF_CHUNK_LIMIT = 8192, KERF_SEQUENCE_LIMIT = 1024, KERF_QUEUE_LIMIT = 1 << 20, KERF_DRAFT_LIMIT = 15 };
 
@@ -48,7 +49,8 @@ typedef struct {
     kerf_cluster *cluster;     /* spreads the model over its ranks; it must outlive the engine */
     const char *split; /* among ranks: "layers" (the default) or "rows"; "layers:10,6" or "rows:2,1" sets the shares */
     uint64_t ranks;    /* with KERF_ENGINE_PLAN_ONLY, in place of a cluster: this many hosts like this one */
-    uint64_t rank_bytes; /* the memory of each such host; this device's by default */
+    uint64_t rank_bytes;                 /* the memory of each such host; this device's by default */
+    kerf_device_context *device_context; /* shares threads and memory with the context's other engines */
 } kerf_engine_options;
 
 /* One device's part of a model. */
@@ -119,5 +121,21 @@ KERF_API void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine
 
 /* Empties the prefix cache. */
 KERF_API void kerf_engine_clear_cache(kerf_engine *engine);
+
+typedef struct {
+    uint32_t size;
+    uint32_t flags;             /* none yet */
+    uint64_t host_memory_bytes; /* treats the CPU as if it had no more memory than this */
+} kerf_device_context_options;
+
+/* Makes a device context, whose engines take turns on the same CPU threads and together stay within each device's
+   memory. An engine's devices, context and logits do not depend on which others are open: one that has no room beside
+   them fails to open with KERF_E_BUSY, before it loads any weights. To leave room, an engine's defaults draw on only a
+   quarter of the memory that its weights leave, and a `context` past the model's longest means the longest. */
+KERF_API kerf_status kerf_device_context_open(kerf_device_context **out, const kerf_device_context_options *options,
+                                              kerf_error *err);
+
+/* Its engines may stay open. */
+KERF_API void kerf_device_context_free(kerf_device_context *context);
 
 #endif

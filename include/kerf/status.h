@@ -26,7 +26,7 @@ typedef enum {
     KERF_E_CONTEXT = 10,  /* the prompt does not fit the context */
     KERF_E_NUMERIC = 11,  /* the model produced a value that is not finite */
     KERF_E_TEMPLATE = 12, /* the chat template refused the conversation */
-    KERF_E_BUSY = 13,     /* the queue is full */
+    KERF_E_BUSY = 13,     /* the queue is full, or other engines hold the memory */
 } kerf_status;
 
 /* Filled by a call that fails, and left alone by one that succeeds. It may be NULL wherever it is taken. */

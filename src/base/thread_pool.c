@@ -36,7 +36,10 @@ struct kerf_thread_pool {
     alignas(APART) _Atomic uint32_t sleepers;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    pthread_mutex_t turn;   /* held for a whole job */
+    /* Jobs run in the order of their tickets. With a plain lock, a caller that has job after job would keep it. */
+    pthread_mutex_t turn_lock;
+    pthread_cond_t turn_ended;
+    uint64_t tickets, turn;
     kerf_thread_pools *set; /* or NULL. Its lock guards the next two. */
     kerf_thread_pool *next;
     uint32_t holders;
@@ -172,8 +175,22 @@ static void *serve(void *argument) {
     }
 }
 
+static void await_turn(kerf_thread_pool *pool) {
+    pthread_mutex_lock(&pool->turn_lock);
+    const uint64_t ticket = pool->tickets++;
+    while (pool->turn != ticket) pthread_cond_wait(&pool->turn_ended, &pool->turn_lock);
+    pthread_mutex_unlock(&pool->turn_lock);
+}
+
+static void end_turn(kerf_thread_pool *pool) {
+    pthread_mutex_lock(&pool->turn_lock);
+    pool->turn++;
+    pthread_cond_broadcast(&pool->turn_ended);
+    pthread_mutex_unlock(&pool->turn_lock);
+}
+
 void kerf_thread_pool_run(kerf_thread_pool *pool, const kerf_phase *phases, uint32_t count, uint64_t *end_ns) {
-    pthread_mutex_lock(&pool->turn);
+    await_turn(pool);
     pool->phases = phases;
     pool->phase_count = count;
     pool->end_ns = end_ns;
@@ -187,7 +204,7 @@ void kerf_thread_pool_run(kerf_thread_pool *pool, const kerf_phase *phases, uint
     kerf_float_mode_leave(&mode);
     atomic_fetch_add(&pool->epoch, 1);
     for (uint32_t spins = 0; atomic_load(&pool->inside); spins++) spins < 1024 ? relax() : (void)sched_yield();
-    pthread_mutex_unlock(&pool->turn);
+    end_turn(pool);
 }
 
 kerf_status kerf_thread_pool_open(kerf_thread_pool **out, uint32_t threads, bool crowded, kerf_error *err) {
@@ -200,7 +217,8 @@ kerf_status kerf_thread_pool_open(kerf_thread_pool **out, uint32_t threads, bool
     pool->threads = threads;
     pool->spin_ns = crowded ? CROWDED_SPIN_NS : SPIN_NS;
     pthread_mutex_init(&pool->mutex, NULL);
-    pthread_mutex_init(&pool->turn, NULL);
+    pthread_mutex_init(&pool->turn_lock, NULL);
+    pthread_cond_init(&pool->turn_ended, NULL);
     pthread_cond_init(&pool->changed, NULL);
 
     /* Workers inherit this mask, so that signals reach only the host program's threads. */
@@ -254,6 +272,7 @@ void kerf_thread_pool_close(kerf_thread_pool *pool) {
     for (uint32_t i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
     pthread_cond_destroy(&pool->changed);
     pthread_mutex_destroy(&pool->mutex);
-    pthread_mutex_destroy(&pool->turn);
+    pthread_cond_destroy(&pool->turn_ended);
+    pthread_mutex_destroy(&pool->turn_lock);
     free(pool);
 }

@@ -84,7 +84,7 @@ kerf_status kerf_ranks_place(kerf_executor *executor, const kerf_engine_options 
     if (!executor->shards || !executor->owners) return kerf_fail_memory(err);
     if (!ranks->split.by_rows) own_layers(executor->owners, &executor->graph, &ranks->split);
 
-    const kerf_device_options own = kerf_device_context_options(executor->setup.shared, options, observer);
+    const kerf_device_options own = kerf_device_options_in(executor->setup.shared, options, observer);
     for (uint32_t i = 0; i < count; i++) {
         kerf_shard *shard = &executor->shards[i];
         const bool is_remote = i > 0 && ranks->cluster;

@@ -59,6 +59,8 @@ kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const ke
 static kerf_status open_executor(kerf_engine *engine, kerf_engine_options *options, kerf_executor_setup setup,
                                  kerf_error *err) {
     const kerf_model *model = engine->model;
+    if ((options->cluster || options->ranks) && options->device_context)
+        return kerf_fail(err, KERF_E_ARGUMENT, "an engine on ranks cannot be in a device context");
     if (options->cluster || options->ranks) return kerf_ranks_open(&engine->executor, model, options, setup, err);
     KERF_TRY(kerf_split_parse(&(kerf_split){0}, options->split, 1, err));
     return kerf_executor_open(&engine->executor, model->checkpoint, options, setup, err);
@@ -106,7 +108,10 @@ kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, co
         return KERF_OK;
     }
     const bool retries = should_retry_on_cpu(engine->executor, status);
+    /* Moving to the CPU would make the bits depend on the order in which engines open. */
+    const bool must_wait = retries && status == KERF_E_MEMORY && kerf_executor_has_neighbours(engine->executor);
     kerf_engine_free(engine);
+    if (must_wait) return kerf_fail(err, KERF_E_BUSY, "%s", why.message);
     if (!retries) return kerf_fail(err, status, "%s", why.message);
     kerf_log(&(kerf_observer){options.log, NULL, options.user}, KERF_LOG_WARNING, "using --device cpu: %s",
              why.message);

@@ -82,6 +82,8 @@ kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *
     const uint64_t start = kerf_now_ns();
     KERF_TRY(kerf_graph_build(&executor->graph, &executor->arena, checkpoint, &graph_options, err));
     executor->graph_ns = kerf_now_ns() - start;
+    if (kerf_device_context_is_member(executor->setup.shared))
+        executor->options.context = KERF_MIN(executor->options.context, executor->graph.max_context);
     KERF_TRY(executor->ops->place(executor, options, &observer, err));
     warn_of_devices(executor, &observer);
     KERF_TRY(keep_levers(executor, options->levers, err));
@@ -98,6 +100,11 @@ kerf_status kerf_executor_open(kerf_executor **out, const kerf_checkpoint *check
                                const kerf_engine_options *options, kerf_executor_setup setup, kerf_error *err) {
     static const kerf_executor_ops local = {kerf_executor_place, kerf_executor_fit, connect_local,
                                             .run = kerf_executor_run_local};
+    *out = NULL;
+    if (!setup.shared && options->device_context) {
+        setup.shared = kerf_device_context_join(options->device_context, options->flags & KERF_ENGINE_PLAN_ONLY);
+        if (!setup.shared) return kerf_fail_memory(err);
+    }
     *out = kerf_executor_new(sizeof **out, &local, setup);
     return *out ? kerf_executor_start(*out, checkpoint, options, err) : kerf_fail_memory(err);
 }

@@ -6,7 +6,8 @@
 enum {
     CACHED_CONTEXTS = 32, /* the default pool has room for this many contexts, if memory allows */
     LEAST_CONTEXT = 1024, /* a card on which other programs leave room for fewer tokens counts as full */
-    SHORT_PAGES = 4, /* the least that the default pool has beside one context, so that a short request can start */
+    SHORT_PAGES = 4,     /* the least that the default pool has beside one context, so that a short request can start */
+    SHARED_FRACTION = 4, /* beside other engines, the defaults draw on this fraction of the spare memory */
     CONTEXT_LIMIT = 1 << 26,
     POOL_PAGE_LIMIT = 1 << 26,
 };
@@ -69,7 +70,8 @@ static uint64_t fixed_bytes(const kerf_executor *executor, const kerf_shard *sha
 
 /* The shard's bytes that are left for pages. */
 static uint64_t spare_of(const kerf_executor *executor, const kerf_shard *shard, allowance within) {
-    return less(memory_of(shard, within), fixed_bytes(executor, shard));
+    const uint64_t spare = less(memory_of(shard, within), fixed_bytes(executor, shard));
+    return within == DEFAULT && kerf_device_context_is_member(executor->setup.shared) ? spare / SHARED_FRACTION : spare;
 }
 
 static bool holds(const kerf_executor *executor, const kerf_shard *shard, uint32_t tokens, allowance within) {
@@ -256,6 +258,27 @@ kerf_status kerf_executor_check_fit(const kerf_executor *executor, kerf_error *e
     return KERF_OK;
 }
 
+static kerf_status check_other_engines(const kerf_executor *executor, kerf_error *err) {
+    kerf_device_context *shared = executor->setup.shared;
+    KERF_EACH_SHARD(shard, executor) {
+        const kerf_device *device = shard->device;
+        const uint64_t others = kerf_device_context_reserved_by_others(shared, device);
+        if (others == 0) continue;
+        const uint64_t all = KERF_MIN(device->memory_bytes, less(device->free_bytes, device->margin_bytes));
+        const uint64_t needed = kerf_device_context_reserved(shared, device) + KERF_RESERVED_BYTES;
+        if (needed > less(all, others))
+            return kerf_fail(err, KERF_E_BUSY, "the model needs %.0f MiB of %s, and other engines leave %.0f MiB",
+                             mib(needed), shard->share.name, mib(less(all, others)));
+    }
+    return KERF_OK;
+}
+
+bool kerf_executor_has_neighbours(const kerf_executor *executor) {
+    KERF_EACH_SHARD(shard, executor)
+        if (kerf_device_context_reserved_by_others(executor->setup.shared, shard->device) > 0) return true;
+    return false;
+}
+
 kerf_status kerf_executor_fit(kerf_executor *executor, kerf_error *err) {
     const kerf_engine_options *options = &executor->options;
     kerf_device_context *shared = executor->setup.shared;
@@ -287,7 +310,8 @@ kerf_status kerf_executor_fit(kerf_executor *executor, kerf_error *err) {
     const bool plan_only = options->flags & KERF_ENGINE_PLAN_ONLY;
     const kerf_status status = kerf_executor_check_fit(executor, plan_only ? NULL : err);
     executor->fits = status == KERF_OK;
-    return plan_only ? KERF_OK : status;
+    if (plan_only) return KERF_OK;
+    return status == KERF_OK ? check_other_engines(executor, err) : status;
 }
 
 bool kerf_executor_make_kv(kerf_kv *out, const kerf_executor *executor) {

@@ -5,11 +5,14 @@
 #include "executor/executor.h"
 
 /* Sets the context and the shards' workspaces, and reserves their memory in the device context. Unless the executor
-   only plans, it then fails as kerf_executor_check_fit does. */
+   only plans, it then fails as kerf_executor_check_fit does, or with KERF_E_BUSY if other engines leave no room. */
 kerf_status kerf_executor_fit(kerf_executor *executor, kerf_error *err);
 
 /* Says what does not fit, if anything. */
 kerf_status kerf_executor_check_fit(const kerf_executor *executor, kerf_error *err);
+
+/* Whether other engines of its device context hold memory on any of its devices. */
+bool kerf_executor_has_neighbours(const kerf_executor *executor);
 
 /* Logs one line if the default context is shorter than on cards that nothing else uses. */
 void kerf_executor_report_context(const kerf_executor *executor, const kerf_observer *observer);

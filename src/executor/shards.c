@@ -128,16 +128,11 @@ static kerf_status place_on_usable(kerf_placement *out, kerf_executor *executor,
     }
 }
 
-/* Fitting takes off what the device context has reserved, so `free_bytes` must not lack it already. */
-static void count_reserved_as_free(kerf_device *device, kerf_device_context *shared) {
-    device->free_bytes += KERF_MIN(kerf_device_context_reserved(shared, device), UINT64_MAX - device->free_bytes);
-}
-
 static kerf_status place_on(kerf_executor *executor, kerf_device_list *list, const kerf_engine_options *options,
                             const kerf_observer *observer, kerf_error *err) {
-    const kerf_device_options device_options = kerf_device_context_options(executor->setup.shared, options, observer);
+    const kerf_device_options device_options = kerf_device_options_in(executor->setup.shared, options, observer);
     KERF_TRY(kerf_device_list_open(list, &executor->arena, &device_options, err));
-    for (uint32_t d = 0; d < list->count; d++) count_reserved_as_free(list->devices[d], executor->setup.shared);
+    for (uint32_t d = 0; d < list->count; d++) kerf_device_context_adopt(executor->setup.shared, list->devices[d]);
     if (list->by_speed)
         KERF_TRY(
             kerf_device_list_sort(list, &executor->arena, &executor->graph, executor->policy, &device_options, err));

@@ -1,5 +1,6 @@
 """The manual's commands run, its C compiles, its links resolve, and its flags are the program's."""
 
+import json
 import os
 import re
 import shlex
@@ -129,7 +130,11 @@ class Shell:
         with chdir(self.folder):
             server = self.servers.enter_context(serving(self.kerf.path, model, *flags, store=self.kerf.cache))
         self.address = server.address
-        assert server.post("/v1/completions", prompt="Hi", max_tokens=2)["usage"]["completion_tokens"]
+        with server.open("/v1/models") as listing:
+            names = [entry["id"] for entry in json.load(listing)["data"]]
+        assert names
+        for name in names:
+            assert server.post("/v1/completions", model=name, prompt="Hi", max_tokens=2)["usage"]["completion_tokens"]
 
 
 @pytest.fixture(scope="module")

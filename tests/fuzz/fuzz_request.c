@@ -11,6 +11,7 @@
 enum { VOCABULARY = 384, MOST_ROWS = 600 };
 
 static srv_server server;
+static kerf_engine *engine;
 static kerf_device_ops scripted_ops;
 static struct {
     const char *headers, *script;
@@ -87,22 +88,22 @@ static void destroy(struct MHD_Response *response) { (void)response; }
 
 static void open_server(void) {
     static const char *const none[] = {NULL};
-    server.model = test_structured_model(
+    const kerf_model *model = test_structured_model(
         "{% if tools %}<tool_call>\"arguments\":{{ tools | length }}{% endif %}{% for m in messages %}<|im_start|>"
         "{{ m.role }}{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
         "{% if m.role == 'system' and not loop.first %}{{ raise_exception('late') }}{% endif %}"
         "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}{% endfor %}");
-    server.engine = test_engine_open(
-        server.model, (kerf_engine_options){.device = "cpu", .threads = 1, .context = 256, .kv_bytes = 1 << 20});
-    kerf_device *device = server.engine->executor->head->device;
+    engine = test_engine_open(
+        model, (kerf_engine_options){.device = "cpu", .threads = 1, .context = 256, .kv_bytes = 1 << 20});
+    kerf_device *device = engine->executor->head->device;
     scripted_ops = *device->ops;
     scripted_ops.submit = skip_step, scripted_ops.read = read_script;
     device->ops = &scripted_ops;
     server.is_loopback = true;
-    server.model_digest = "0";
+    srv_models_init(&server.models);
+    assert_ok(srv_models_fix(&server.models, "tiny", model, engine, &err));
     server.budget.half = 64 << 20;
     server.config = (srv_config){.host = "localhost",
-                                 .name = "tiny",
                                  .origins = none,
                                  .hosts = none,
                                  .template_time = 1,
@@ -194,7 +195,7 @@ bool fuzz_one(kerf_str input) {
     require(exchange.status != 500, "the server blames itself: %s", exchange.reply.data);
     if (exchange.is_json && exchange.reply.size) fuzz_require_json(kerf_str_in(&exchange.reply));
     srv_on_completed(&server, NULL, &slot, MHD_REQUEST_TERMINATED_COMPLETED_OK);
-    kerf_engine_clear_cache(server.engine);
+    kerf_engine_clear_cache(engine);
     kerf_buffer_free(&exchange.reply);
     return exchange.status / 100 == 2;
 }

@@ -83,18 +83,8 @@ void pause_or_fail(int tries, const char *what) {
     usleep(2000);
 }
 
-void serve(const char *model_path, kerf_engine_options options, srv_config config) {
+static void open_server(srv_config config) {
     static const char *const none[] = {NULL};
-    scripted = NULL;
-    holding = failing = false;
-    options.threads = 1, options.device = getenv("KERF_NEED_GPU") ? "cuda" : "cpu";
-    model = test_model_open(model_path);
-    engine = test_engine_open(model, options);
-    real_ops = engine->executor->head->device->ops;
-    steered_ops = *real_ops;
-    steered_ops.submit = run_steered, steered_ops.read = read_steered;
-    engine->executor->head->device->ops = &steered_ops;
-
     config.host = "127.0.0.1", config.name = "tiny";
     if (!config.origins) config.origins = none;
     if (!config.api_keys) config.api_keys = none;
@@ -106,13 +96,35 @@ void serve(const char *model_path, kerf_engine_options options, srv_config confi
     if (!config.drain_seconds) config.drain_seconds = PATIENCE_SECONDS;
     if (!config.body_limit) config.body_limit = 1 << 20;
     assert_ok(srv_open(&server, &config, &err));
-    assert_ok(srv_start(server, model, engine, &err));
     port = (uint16_t)strtol(strrchr(srv_url(server), ':') + 1, NULL, 10);
+}
+
+static const char *device_name(void) { return getenv("KERF_NEED_GPU") ? "cuda" : "cpu"; }
+
+void serve(const char *model_path, kerf_engine_options options, srv_config config) {
+    scripted = NULL;
+    holding = failing = false;
+    options.threads = 1, options.device = device_name();
+    model = test_model_open(model_path);
+    engine = test_engine_open(model, options);
+    real_ops = engine->executor->head->device->ops;
+    steered_ops = *real_ops;
+    steered_ops.submit = run_steered, steered_ops.read = read_steered;
+    engine->executor->head->device->ops = &steered_ops;
+    open_server(config);
+    assert_ok(srv_start(server, model, engine, &err));
+}
+
+void serve_catalog(srv_catalog catalog) {
+    model = NULL, engine = NULL;
+    catalog.engine.device = device_name();
+    open_server((srv_config){0});
+    assert_ok(srv_start_catalog(server, &catalog, &err));
 }
 
 kerf_status await_end(void) {
     const kerf_status status = srv_wait(server, &(kerf_error){0});
-    const kerf_engine_stats stats = test_engine_stats(engine);
+    const kerf_engine_stats stats = engine ? test_engine_stats(engine) : (kerf_engine_stats){0};
     require(stats.running + stats.waiting == 0 && stats.kv_used_bytes == 0, "a request is left in the engine");
     srv_free(server);
     kerf_engine_free(engine);

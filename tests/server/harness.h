@@ -28,7 +28,8 @@ const char *write_tool_model(const char *name);
 
 /* Zero fields get defaults. One server runs at a time. */
 void serve(const char *model_path, kerf_engine_options options, srv_config config);
-kerf_status await_end(void); /* of a server that was interrupted or failed */
+void serve_catalog(srv_catalog catalog); /* whose engines cannot be steered */
+kerf_status await_end(void);             /* of a server that was interrupted or failed */
 void stop(void);
 
 extern srv_server *server;

@@ -109,6 +109,28 @@ TEST(kv_memory_bounds_the_context) {
     expect_exit(process, 0, "");
 }
 
+TEST(several_models_take_their_names_in_order) {
+    char flags[512];
+    const char *second = tiny_model_write("second", NULL);
+    snprintf(flags, sizeof flags, "--port 0 '%s' --name a --name b --max-models 1 --context 600", second);
+    const pid_t process = start(flags);
+    expect(post("/tokenize", "{'model':'a','prompt':'a'}"), "/max_model_len", "600");
+    expect(post("/tokenize", "{'model':'b','prompt':'a'}"), "/max_model_len", "512");
+    kill(process, SIGTERM);
+    expect_exit(process, 0, "Unloaded a: another model needs the room");
+
+    const char *const misuses[][2] = {{"--name a", "once for each MODEL"},
+                                      {"--name a --name a", "two models have the name 'a'"},
+                                      {"--chat-template t", "needs exactly one MODEL"},
+                                      {"--draft owner/name", "needs exactly one MODEL"}};
+    for (size_t i = 0; i < KERF_COUNT(misuses); i++) {
+        snprintf(flags, sizeof flags, "--port 0 '%s' %s", second, misuses[i][0]);
+        expect_exit(launch(flags), 2, misuses[i][1]);
+    }
+    expect_exit(launch("--port 0 --max-models 1"), 2, "is for several models");
+    expect_exit(launch("--port 0 /absent"), 1, "/absent");
+}
+
 int main(void) {
     model_path = write_tool_model("model");
     test_write_text("model/generation_config.json", "{\"temperature\": 0.4}");
@@ -118,6 +140,7 @@ int main(void) {
         cmocka_unit_test(each_line_of_the_variable_is_a_key),
         cmocka_unit_test(a_missing_tokenizer_is_named_at_the_start),
         cmocka_unit_test(kv_memory_bounds_the_context),
+        cmocka_unit_test(several_models_take_their_names_in_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

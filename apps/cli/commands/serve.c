@@ -3,19 +3,21 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/resource.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "cli/ranks.h"
 #include "server/server.h"
 
 enum { SEQUENCES = 32, QUEUE = 256, CONNECTIONS = 1024, BODY_MIB = 16, IDLE_SECONDS = 60, DRAIN_SECONDS = 30 };
-enum { MEMORY_MIB = 1024, BODIES_IN_MEMORY = 64, KEEP_ALIVE_MS = 15000, KEY_LIMIT = 4096 };
+enum { MEMORY_MIB = 1024, BODIES_IN_MEMORY = 64, KEEP_ALIVE_MS = 15000, KEY_LIMIT = 4096, UNLOAD_SECONDS = 300 };
 
 static const cli_flag server_flags[] = {
     {"host", CLI_TEXT, "HOST", .help = "the address to listen on (default 127.0.0.1)"},
     {"port", CLI_INTEGER, "PORT", "8080 by default; 0 for any free one", 0, .max = UINT16_MAX},
-    {"name", CLI_TEXT, "NAME", .help = "the model's name in replies (default: MODEL)"},
+    {"name", CLI_TEXT, "NAME", .help = "the model's name in requests and replies; one for each MODEL (default: MODEL)"},
     {"api-key", CLI_TEXT, "KEY",
      .help = "a key that clients must give; may be repeated (default: each line of $KERF_API_KEY)"},
     {"share-prefix-cache", CLI_SWITCH,
@@ -28,6 +30,17 @@ static const cli_flag server_flags[] = {
     {"verbose", CLI_SWITCH, .help = "log settings, and a line for each request", .letter = 'v'},
     {0},
 };
+
+static const cli_flag catalog_flags[] = {
+    {"unload-after", CLI_INTEGER, "SECONDS", "unload a model that has been idle this long (default 300; 0 never does)",
+     0, .max = INT32_MAX},
+    {"max-models", CLI_INTEGER, "N", "loaded at once (default: all that fit)", 1, .max = INT32_MAX},
+    {"cpu-memory", CLI_INTEGER, "MB", "for all models together (default: the machine's)", 1, .max = INT32_MAX},
+    {0},
+};
+
+/* Each of these describes one model. */
+static const char *const single_flags[] = {"chat-template", "circuit", "split", "rank-timeout"};
 
 static const cli_flag limit_flags[] = {
     {"max-sequences", CLI_INTEGER, "N", "replies made at once (default 32)", 1, .max = KERF_SEQUENCE_LIMIT},
@@ -47,6 +60,9 @@ static const cli_flag limit_flags[] = {
 static srv_server *_Atomic serving;
 
 static atomic_bool is_stopping;
+
+/* The names and paths of a catalog, which outlive the server. */
+static kerf_arena kept;
 
 /* SIGHUP never aborts requests: a closed terminal may send two, and a service manager may send one after SIGTERM. */
 static void on_signal(int number) {
@@ -100,20 +116,74 @@ static void announce(const cli_session *session, const srv_config *config) {
              sampling->given ? "from the model's files" : "built in", sampling->temperature, (int)sampling->top_k,
              sampling->top_p, sampling->min_p, sampling->repetition_penalty);
     warn_of_missing_text(session->model);
+}
+
+static cli_exit await_end(const srv_config *config) {
+    handle_signals(on_signal);
     if (!config->api_keys[0] && !srv_is_loopback(serving))
         cli_note("Warning: with no --api-key, anyone who reaches this address can use the model.");
     cli_note("Listening on %s", srv_url(serving));
-}
-
-static cli_exit serve(cli_session *session, const srv_config *config) {
-    CLI_TRY(cli_open_engine(session));
     kerf_error err;
-    CLI_TRY(cli_status(srv_start(serving, session->model, session->engine, &err), &err));
-    handle_signals(on_signal);
-    announce(session, config);
     const kerf_status status = srv_wait(serving, &err);
     handle_signals(SIG_IGN);
     return cli_status(status, &err);
+}
+
+static cli_exit serve_one(cli_session *session, const srv_config *config) {
+    CLI_TRY(cli_open_engine(session));
+    kerf_error err;
+    CLI_TRY(cli_status(srv_start(serving, session->model, session->engine, &err), &err));
+    announce(session, config);
+    return await_end(config);
+}
+
+/* Downloads the model if it is not cached, so that no request has to. Gives its absolute path. */
+static cli_exit find_files(const char **path, const char *name, const kerf_model_options *options) {
+    kerf_model *model;
+    kerf_error err;
+    CLI_TRY(cli_status(kerf_model_open(&model, name, options, &err), &err));
+    const char *found = kerf_model_describe(model)->path;
+    char *folder = *found == '/' ? NULL : getcwd(NULL, 0);
+    *path = cli_need(kerf_arena_printf(&kept, "%s%s%s", folder ? folder : "", folder ? "/" : "", found));
+    free(folder);
+    kerf_model_free(model);
+    return **path == '/' ? CLI_OK : cli_fail("%s: the current folder has no name", name);
+}
+
+static cli_exit read_names(const char *names[CLI_GIVEN_LIMIT + 1], const cli_args *args) {
+    const size_t count = args->operand_count, given = cli_texts(names, args, "name");
+    if (given > 0 && given != count) return cli_misuse(args->command, "give --name once for each MODEL, or not at all");
+    for (size_t i = 0; i < count; i++) {
+        if (given == 0) names[i] = args->operands[i];
+        for (size_t other = 0; other < i; other++)
+            if (strcmp(names[other], names[i]) == 0)
+                return cli_misuse(args->command, "two models have the name '%s'", names[i]);
+    }
+    names[count] = NULL;
+    return CLI_OK;
+}
+
+static cli_exit serve_catalog(cli_session *session, const srv_config *config) {
+    const cli_args *args = session->args;
+    const char **names = cli_need(KERF_ARENA_NEW(&kept, const char *, CLI_GIVEN_LIMIT + 1));
+    CLI_TRY(read_names(names, args));
+    const char **paths = cli_need(KERF_ARENA_NEW(&kept, const char *, args->operand_count + 1));
+    const uint64_t idle_seconds = cli_integer(args, "unload-after", UNLOAD_SECONDS);
+    srv_catalog catalog = {.names = names,
+                           .paths = paths,
+                           .model = cli_model_options(session),
+                           .engine = session->options,
+                           .host_memory_bytes = cli_integer(args, "cpu-memory", 0) * 1000000,
+                           .most_loaded = (uint32_t)cli_integer(args, "max-models", 0),
+                           .idle_ns = idle_seconds ? idle_seconds * 1000000000 : UINT64_MAX};
+    for (size_t i = 0; i < args->operand_count; i++) CLI_TRY(find_files(&paths[i], args->operands[i], &catalog.model));
+    cli_console_clear();
+    catalog.model.progress = NULL;
+    kerf_error err;
+    CLI_TRY(cli_status(srv_start_catalog(serving, &catalog, &err), &err));
+    cli_note("Serving %s, each loaded when a request names it",
+             args->operand_count ? "the models given" : "the models that 'kerf list' shows");
+    return await_end(config);
 }
 
 static cli_exit read_config(srv_config *config, kerf_engine_options *options, const cli_args *args) {
@@ -173,12 +243,12 @@ static cli_exit serve_with_keys(cli_session *session, const char *const *keys) {
     kerf_error err;
     CLI_TRY(cli_status(srv_open(&server, &config, &err), &err));
     serving = server;
-    const cli_exit result = serve(session, &config);
+    const cli_exit result = (session->model ? serve_one : serve_catalog)(session, &config);
     srv_free(server);
     return result;
 }
 
-static cli_exit serve_model(cli_session *session) {
+static cli_exit serve(cli_session *session) {
     const char *keys[KEY_LIMIT + 1];
     char *lines = NULL;
     cli_exit result = read_keys(keys, &lines, session->args);
@@ -187,13 +257,33 @@ static cli_exit serve_model(cli_session *session) {
     return result;
 }
 
-static cli_exit run(const cli_args *args) { return cli_with_ranks(args, serve_model); }
+static bool is_draft_of_one_model(const char *draft) {
+    return draft && strcasecmp(draft, "none") != 0 && strcasecmp(draft, "ngram") != 0;
+}
+
+static cli_exit run(const cli_args *args) {
+    const cli_command *command = args->command;
+    if (args->operand_count == 1) {
+        for (const cli_flag *flag = catalog_flags; flag->name; flag++)
+            if (cli_has(args, flag->name))
+                return cli_misuse(command, "--%s is for several models: a single one stays loaded", flag->name);
+        return cli_with_ranks(args, serve);
+    }
+    for (size_t i = 0; i < KERF_COUNT(single_flags); i++)
+        if (cli_has(args, single_flags[i])) return cli_misuse(command, "--%s needs exactly one MODEL", single_flags[i]);
+    cli_session session;
+    cli_session_start(&session, args);
+    if (is_draft_of_one_model(session.options.draft))
+        return cli_misuse(command, "--draft %s needs exactly one MODEL", session.options.draft);
+    return serve(&session);
+}
 
 const cli_command cli_serve = {
     .name = "serve",
     .summary = "Serve the OpenAI and Anthropic APIs, and a chat page",
-    .operands = {"MODEL"},
+    .operands = {"[MODEL...]"},
     .sections = {{"Server", server_flags},
+                 {"Several models, or with no MODEL all that are cached", catalog_flags},
                  {"Limits", limit_flags},
                  {"Engine", cli_engine_flags},
                  {"Under mpirun", cli_rank_flags}},

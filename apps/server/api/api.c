@@ -17,10 +17,18 @@ void srv_write_parts(kerf_buffer *out, srv_job *job, srv_choice *choice, const s
 }
 
 void srv_write_origin(kerf_buffer *out, const srv_job *job) {
-    const kerf_engine_info *info = kerf_engine_describe(job->server->engine);
-    srv_json(out, "'model':'%s','model_digest':'%s','system_fingerprint':'%s','seed':%llu", job->server->config.name,
-             job->server->model_digest, info->system_fingerprint, (unsigned long long)job->sampling.seed);
+    const kerf_engine_info *info = kerf_engine_describe(job->model->engine);
+    srv_json(out, "'model':'%s','model_digest':'%s','system_fingerprint':'%s','seed':%llu", job->model->name,
+             job->model->digest, info->system_fingerprint, (unsigned long long)job->sampling.seed);
     if (!info->reproducible) srv_json(out, ",'reproducible':false");
+}
+
+void srv_write_date(kerf_buffer *out, int64_t seconds) {
+    const time_t time = seconds;
+    struct tm parts = {0};
+    char date[48];
+    gmtime_r(&time, &parts);
+    srv_json(out, "'%.*s'", (int)strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", &parts), date);
 }
 
 void srv_write_ids(kerf_buffer *out, const kerf_buffer *ids) {
@@ -31,7 +39,7 @@ void srv_write_ids(kerf_buffer *out, const kerf_buffer *ids) {
 
 void srv_write_token(kerf_buffer *out, const srv_job *job, int32_t id) {
     size_t size;
-    const char *bytes = kerf_token_bytes(job->server->model, id, &size);
+    const char *bytes = kerf_token_bytes(job->model->files, id, &size);
     if (size == 0) {
         srv_json(out, "'token_id:%d'", id);
     } else if (kerf_utf8_prefix(bytes, size) == size) {
@@ -46,7 +54,7 @@ void srv_write_token(kerf_buffer *out, const srv_job *job, int32_t id) {
 /* Leaves the object open. */
 static void open_logprob(kerf_buffer *out, const srv_job *job, int32_t id, float logprob) {
     size_t size;
-    const char *bytes = kerf_token_bytes(job->server->model, id, &size);
+    const char *bytes = kerf_token_bytes(job->model->files, id, &size);
     srv_json_comma(out);
     srv_json(out, "{'token':");
     srv_write_token(out, job, id);

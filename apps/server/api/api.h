@@ -5,7 +5,7 @@
 #include "server/job.h"
 
 /* `read` fills the job from the request, and `whole` writes a reply that is not streamed. Only `whole` is required.
-   An endpoint that has `update` generates tokens. */
+   An endpoint that has `read` gets the model that the request names, and one that has `update` generates tokens. */
 typedef struct {
     void (*read)(srv_job *job);
     void (*whole)(kerf_buffer *out, srv_job *job);
@@ -44,6 +44,9 @@ void srv_write_parts(kerf_buffer *out, srv_job *job, srv_choice *choice, const s
 /* Writes the members that replay a request: "model", "model_digest", "system_fingerprint", "seed", and "reproducible"
    if it is false. */
 void srv_write_origin(kerf_buffer *out, const srv_job *job);
+
+/* A Unix time, as a string in RFC 3339's form. */
+void srv_write_date(kerf_buffer *out, int64_t seconds);
 
 void srv_write_ids(kerf_buffer *out, const kerf_buffer *ids);
 

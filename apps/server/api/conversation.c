@@ -86,7 +86,7 @@ static void add_prompt(srv_job *job, const kerf_conversation *conversation) {
     if (!prompt) return;
     kerf_tokens *tokens;
     kerf_error err;
-    const kerf_status status = kerf_tokenize_conversation(&tokens, job->server->model, conversation,
+    const kerf_status status = kerf_tokenize_conversation(&tokens, job->model->files, conversation,
                                                           job->server->config.template_time, job->context, &err);
     if (!srv_check(&job->problem, status, &err)) return;
     kerf_buffer_append(&prompt->ids, tokens->ids, tokens->count * sizeof *tokens->ids);

@@ -114,7 +114,7 @@ static void compile(srv_job *job, kerf_structure_options options, srv_field resp
         options.regex = chosen.text.data, options.regex_size = chosen.text.size;
     kerf_error err;
     if (!job->problem.status && (chosen.key || !is_optional))
-        srv_check(&job->problem, kerf_structure_compile(&job->structure, job->server->model, &options, &err), &err);
+        srv_check(&job->problem, kerf_structure_compile(&job->structure, job->model->files, &options, &err), &err);
     kerf_buffer_free(&chosen.text);
 }
 

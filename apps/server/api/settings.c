@@ -23,8 +23,7 @@ static const srv_unsupported unsupported[] = {
     {0},
 };
 
-static const char *const harmless[] = {"model",
-                                       "user",
+static const char *const harmless[] = {"user",
                                        "metadata",
                                        "store",
                                        "service_tier",
@@ -54,9 +53,7 @@ static void read_sampling(kerf_sampling *sampling, const srv_field *body) {
     sampling->given |= KERF_GIVEN_SEED;
 }
 
-static int32_t last_id(const srv_job *job) {
-    return (int32_t)kerf_engine_describe(job->server->engine)->vocabulary - 1;
-}
+static int32_t last_id(const srv_job *job) { return (int32_t)kerf_engine_describe(job->model->engine)->vocabulary - 1; }
 
 static void read_bias(srv_job *job, srv_field bias) {
     if (!bias.value) return;
@@ -146,7 +143,7 @@ void srv_read_text(srv_prompt *prompt, srv_job *job, srv_field text, uint32_t fl
     if (job->problem.status) return;
     kerf_tokens *tokens;
     kerf_error err;
-    const kerf_status status = kerf_tokenize_within(&tokens, job->server->model, srv_string(&prompt->text) + start,
+    const kerf_status status = kerf_tokenize_within(&tokens, job->model->files, srv_string(&prompt->text) + start,
                                                     prompt->text.size - start, flags, job->context, &err);
     if (!srv_check(&job->problem, status, &err)) return;
     kerf_buffer_append(&prompt->ids, tokens->ids, tokens->count * sizeof *tokens->ids);

@@ -230,13 +230,40 @@ static void drop_body(exchange *self) {
     kerf_buffer_free(&self->body);
 }
 
+static size_t begin_reading(exchange *self, size_t bytes) {
+    return begin_work(self, bytes, kerf_now_ns() + READING_WAIT_SECONDS * UINT64_C(1000000000));
+}
+
+static bool client_waits(void *user) {
+    exchange *self = user;
+    check_client(self);
+    return !self->job.problem.status;
+}
+
+/* A request that waits for its model gives up its working memory meanwhile, so that it holds up no other model's. */
+static void find_model(exchange *self, size_t *taken, size_t bytes) {
+    srv_job *job = &self->job;
+    srv_models *models = &job->server->models;
+    srv_model *model = srv_job_find_model(job);
+    if (!model) return;
+    if (srv_models_take(models, model)) {
+        srv_job_use(job, model);
+    } else if (srv_job_hold(job, job->json.arena.total)) {
+        srv_budget_end_work(&job->server->budget, *taken);
+        if (srv_models_await(models, model, client_waits, self, &job->problem)) srv_job_use(job, model);
+        *taken = begin_reading(self, bytes);
+        srv_job_release(job, job->held);
+    }
+}
+
 static void read_body(exchange *self) {
     srv_job *job = &self->job;
-    const size_t taken =
-        begin_work(self, reading_bytes(&self->body), kerf_now_ns() + READING_WAIT_SECONDS * UINT64_C(1000000000));
+    const size_t bytes = reading_bytes(&self->body);
+    size_t taken = begin_reading(self, bytes);
     if (taken) job->body = srv_parse(&job->json, &self->body, &job->problem);
     drop_body(self);
-    if (job->body.value) {
+    if (job->body.value) find_model(self, &taken, bytes);
+    if (!job->problem.status) {
         self->route->api->read(job);
         srv_refuse_near_misses(&job->body);
     }

@@ -24,7 +24,7 @@ static void read_prompt(srv_job *job, srv_field given, uint32_t flags) {
         srv_read_ids(&prompt->ids, job, given);
     else
         srv_refuse(given, "must be a string or an array of token ids");
-    const kerf_model *model = job->server->model;
+    const kerf_model *model = job->model->files;
     if (job->problem.status || prompt->text.size || !kerf_model_describe(model)->token_count) return;
     kerf_tokens *tokens;
     kerf_error err;
@@ -73,7 +73,7 @@ static void write_offsets(kerf_buffer *out, const srv_job *job, srv_choice *choi
     const kerf_buffer *prompt = &choice->prompt->text;
     for (size_t i = first, at = 0; i < srv_token_count(choice); i++) {
         size_t size;
-        const char *bytes = kerf_token_bytes(job->server->model, SRV_ITEMS(choice->tokens, srv_token)[i].id, &size);
+        const char *bytes = kerf_token_bytes(job->model->files, SRV_ITEMS(choice->tokens, srv_token)[i].id, &size);
         if (i == choice->scored) choice->sent_characters = kerf_utf8_length((kerf_str){prompt->data, prompt->size});
         srv_json_comma(out);
         srv_json(out, "%zu", choice->sent_characters);

@@ -29,7 +29,7 @@ static int32_t find_token(srv_job *job, const char *text) {
     kerf_tokens *tokens;
     kerf_error err;
     const uint32_t flags = *text ? KERF_TOKENIZE_BARE : 0;
-    if (!srv_check(&job->problem, kerf_tokenize(&tokens, job->server->model, text, strlen(text), flags, &err), &err))
+    if (!srv_check(&job->problem, kerf_tokenize(&tokens, job->model->files, text, strlen(text), flags, &err), &err))
         return -1;
     const int32_t id = tokens->count == 1 ? tokens->ids[0] : -1;
     kerf_tokens_free(tokens);
