@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/os/affinity.h"
+#include "base/os/topology.h"
 #include "cli/io.h"
 #include "kerf/kerf.h"
 
@@ -67,7 +67,7 @@ int main(int count, char **words) {
     /* Otherwise the first file to be opened would become stdout. */
     if (fcntl(STDOUT_FILENO, F_GETFD) < 0) return (int)cli_fail("cannot write to stdout: it is closed");
     signal(SIGPIPE, SIG_IGN);
-    kerf_affinity_quiet_hwloc();
+    kerf_topology_quiet_hwloc();
     const cli_exit result = dispatch(words + (count > 0));
     cli_console_clear();
     return (int)(result == CLI_OK ? cli_flush() : result);

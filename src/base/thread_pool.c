@@ -252,6 +252,10 @@ kerf_status kerf_thread_pool_hold(kerf_thread_pool **out, kerf_thread_pools *poo
     return status;
 }
 
+void kerf_thread_pool_bind(kerf_thread_pool *pool, uint32_t thread, const kerf_affinity *cpus) {
+    kerf_affinity_bind(pool->workers[thread].thread, cpus);
+}
+
 /* Returns whether that was the last holder, and the pool has left its set. */
 static bool release(kerf_thread_pool *pool) {
     pthread_mutex_t *lock = &pool->set->lock;

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "base/error.h"
+#include "base/os/affinity.h"
 
 enum { KERF_THREAD_LIMIT = 1024 };
 
@@ -39,6 +40,9 @@ typedef struct {
    and the last one ends its threads. */
 kerf_status kerf_thread_pool_hold(kerf_thread_pool **out, kerf_thread_pools *pools, uint32_t threads, bool crowded,
                                   kerf_error *err);
+
+/* Keeps a worker on these CPUs, if the system lets it. Thread 0 is the caller's, and cannot be bound. */
+void kerf_thread_pool_bind(kerf_thread_pool *pool, uint32_t thread, const kerf_affinity *cpus);
 
 /* Runs a job in kerf's float mode. If `end_ns` is not NULL, it gets the clock at the end of each phase. Jobs from
    several threads take turns. */

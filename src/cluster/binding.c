@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/os/host.h"
+#include "base/os/topology.h"
 #include "cluster/cluster.h"
 
 /* Unless told otherwise, mpirun binds each rank to one core, or to one socket if the job has more than two. */
@@ -26,7 +27,7 @@ static void lift_binding(kerf_affinity *masks, const kerf_transport *t) {
     if (!is_bound_by_default() || !kerf_affinity_of_parent(&allowed)) return;
     for (uint32_t rank = 0; rank < t->size; rank++)
         if (is_neighbour(t, rank)) kerf_affinity_add(&used, &masks[rank]);
-    if (kerf_affinity_count(&used) < kerf_affinity_count(&allowed) && kerf_affinity_bind(&allowed))
+    if (kerf_affinity_count(&used) < kerf_affinity_count(&allowed) && kerf_affinity_bind(pthread_self(), &allowed))
         masks[t->rank] = allowed;
 }
 
@@ -42,8 +43,11 @@ static void count_threads(kerf_cluster *cluster, const kerf_affinity *masks) {
         cluster->host_rank += rank < t->rank;
     }
     if (neighbours == 1) return;
-    const uint32_t cores = kerf_affinity_cores(&masks[t->rank]), host_cpus = kerf_host_limits_of("", &all).cpus;
-    const uint32_t quota = host_cpus < kerf_affinity_cores(&all) ? host_cpus / neighbours : cores;
+    kerf_topology own, host;
+    kerf_topology_of(&own, &masks[t->rank]);
+    kerf_topology_of(&host, &all);
+    const uint32_t cores = own.fast_cores, host_cpus = kerf_host_limits_of("", &all).cpus;
+    const uint32_t quota = host_cpus < host.fast_cores ? host_cpus / neighbours : cores;
     cluster->threads = KERF_MAX(KERF_MIN(cores / sharers, quota), 1);
 }
 

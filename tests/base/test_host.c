@@ -1,7 +1,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/os/file.h"
 #include "base/os/host.h"
 #include "support/test.h"
 
@@ -66,38 +65,15 @@ TEST(cgroup_v1_is_read_too) {
     assert_int_equal(limits_of("v1", 8).cpus, 8);
 }
 
-/* hwloc reads the folder that HWLOC_FSROOT names. */
-static uint32_t cores_of(const char *machine, size_t first_cpu, size_t cpus) {
-    const kerf_affinity affinity = cpus_from(first_cpu, cpus);
-    setenv("HWLOC_FSROOT", test_path("%s", machine), 1);
-    const uint32_t cores = kerf_affinity_cores(&affinity);
-    unsetenv("HWLOC_FSROOT");
-    return cores;
-}
-
-TEST(six_cores_with_two_threads_and_eight_with_one_are_fourteen) {
-    if (!kerf_is_folder("/sys/devices/system/cpu/cpu0/topology")) skip();
-    for (int cpu = 0; cpu < 20; cpu++) {
-        char file[96], siblings[32];
-        snprintf(file, sizeof file, "sys/devices/system/cpu/cpu%d/topology/core_cpus", cpu);
-        snprintf(siblings, sizeof siblings, "%05x\n", cpu < 12 ? 3U << (cpu & ~1) : 1U << cpu);
-        put("hybrid", file, siblings);
-    }
-    put("hybrid", "sys/devices/system/cpu/online", "0-19\n");
-    assert_int_equal(cores_of("hybrid", 0, 20), 14);
-    assert_int_equal(cores_of("hybrid", 1, 4), 3);
-    assert_int_equal(cores_of("hybrid", 10, 14), 1 + 8 + 4); /* four CPUs that the topology lacks */
-}
-
 TEST(a_thread_bound_to_one_cpu_gets_one_thread) {
     const kerf_affinity before = kerf_affinity_own();
     kerf_affinity one = {0};
     size_t word = 0;
     while (!before.words[word]) word++;
     one.words[word] = before.words[word] & -before.words[word];
-    assert_true(kerf_affinity_bind(&one));
+    assert_true(kerf_affinity_bind(pthread_self(), &one));
     const uint32_t threads = kerf_host_threads();
-    assert_true(kerf_affinity_bind(&before));
+    assert_true(kerf_affinity_bind(pthread_self(), &before));
     assert_int_equal(threads, 1);
 }
 
@@ -108,7 +84,6 @@ int main(void) {
         cmocka_unit_test(the_throttling_limit_binds_like_the_hard_one),
         cmocka_unit_test(available_memory_includes_the_page_cache),
         cmocka_unit_test(cgroup_v1_is_read_too),
-        cmocka_unit_test(six_cores_with_two_threads_and_eight_with_one_are_fourteen),
         cmocka_unit_test(a_thread_bound_to_one_cpu_gets_one_thread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

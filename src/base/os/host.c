@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/os/file.h"
+#include "base/os/topology.h"
 
 enum { FILE_LIMIT = 1 << 16 };
 
@@ -82,8 +83,10 @@ kerf_host_limits kerf_host_limits_of(const char *root, const kerf_affinity *affi
 
 uint32_t kerf_host_threads(void) {
     const kerf_affinity own = kerf_affinity_own();
-    const uint32_t cores = kerf_affinity_cores(&own), cpus = kerf_host_limits_of("", &own).cpus;
-    return KERF_MIN(cores, cpus);
+    const uint32_t cpus = kerf_host_limits_of("", &own).cpus;
+    kerf_topology topology;
+    kerf_topology_of(&topology, &own);
+    return KERF_MIN(topology.fast_cores, cpus);
 }
 
 /* Reads a line such as "MemAvailable: 7000 kB". */

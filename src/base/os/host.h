@@ -18,7 +18,7 @@ typedef struct {
 /* `affinity` is NULL for the calling thread's. */
 kerf_host_limits kerf_host_limits_of(const char *root, const kerf_affinity *affinity);
 
-/* The default number of threads: one for each physical core in the calling thread's affinity, within the quota. */
+/* The default number of threads: one for each fast core in the calling thread's affinity, within the quota. */
 uint32_t kerf_host_threads(void);
 
 /* The memory that is free, or that the kernel can take back from its caches; 0 if it does not say. */

@@ -1,8 +1,10 @@
 #include "base/os/memory.h"
 
 #include <errno.h>
+#include <linux/mempolicy.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static void *map_zeros(size_t size, int protection) {
@@ -26,9 +28,26 @@ void kerf_region_unmap(kerf_region *region) {
     *region = (kerf_region){0};
 }
 
+static size_t nearest_edge(const kerf_region *region, const uint8_t *at) {
+    enum { HUGE_PAGE = 2 << 20 };
+    const uintptr_t edge = ((uintptr_t)at + HUGE_PAGE / 2) / HUGE_PAGE * HUGE_PAGE, first = (uintptr_t)region->data;
+    return KERF_MIN(KERF_MAX(edge, first) - first, region->size);
+}
+
+void kerf_region_prefer_nodes(const kerf_region *region, const uint8_t *start, const uint8_t *end, uint64_t nodes) {
+    const size_t from = nearest_edge(region, start), to = nearest_edge(region, end);
+    if (from < to) syscall(SYS_mbind, region->data + from, to - from, MPOL_INTERLEAVE, &nodes, 8 * sizeof nodes, 0U);
+}
+
 const void *kerf_memory_reserve(size_t size) { return map_zeros(size, PROT_READ); }
 
 bool kerf_memory_commit(void *start, size_t size) {
     const size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
     return mprotect((char *)start - into_page, size + into_page, PROT_READ | PROT_WRITE) == 0;
+}
+
+bool kerf_memory_has_policy(void) {
+    int mode = MPOL_DEFAULT;
+    syscall(SYS_get_mempolicy, &mode, NULL, 0UL, NULL, 0UL);
+    return mode != MPOL_DEFAULT;
 }

@@ -14,10 +14,17 @@ typedef struct {
 kerf_status kerf_region_map(kerf_region *region, size_t size, const char *purpose, kerf_error *err);
 void kerf_region_unmap(kerf_region *region);
 
+/* Asks that the pages from `start` to `end`, each moved to the nearest huge page's edge, come from these NUMA nodes in
+   turn. It is a hint: a full node gives way to others, and a system that refuses goes on as before. */
+void kerf_region_prefer_nodes(const kerf_region *region, const uint8_t *start, const uint8_t *end, uint64_t nodes);
+
 /* Maps read-only zeros, which are not charged to the process, or returns NULL. kerf_file_unmap frees them. */
 const void *kerf_memory_reserve(size_t size);
 
 /* Makes a range of reserved memory writable. False if the system has no memory for it. */
 bool kerf_memory_commit(void *start, size_t size);
+
+/* Whether the user has chosen the calling thread's nodes, as with numactl. */
+bool kerf_memory_has_policy(void);
 
 #endif

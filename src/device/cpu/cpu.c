@@ -32,6 +32,7 @@ static kerf_status allocate_weights(kerf_device *device, size_t bytes, kerf_erro
     cpu->weights[0] = cpu->packed.data;
     for (uint32_t i = 0; i < graph->weight_count; i++)
         cpu->weights[i + 1] = cpu->weights[i] + kerf_device_weight_bytes(device, &graph->weights[i]);
+    kerf_cpu_place_weights(cpu);
     return KERF_OK;
 }
 
@@ -43,8 +44,10 @@ static kerf_status set_threads(kerf_device *device, uint32_t threads, kerf_error
     KERF_TRY(kerf_thread_pool_hold(&pool, cpu->thread_pools, threads, threads > cpu->cpus, err));
     const kerf_status status = kerf_cpu_fit_scratch(cpu, cpu->scratch_bytes, threads, err);
     kerf_thread_pool_close(status == KERF_OK ? device->pool : pool);
-    if (status == KERF_OK) device->pool = pool, device->threads = threads;
-    return status;
+    KERF_TRY(status);
+    device->pool = pool, device->threads = threads;
+    kerf_cpu_place_threads(cpu);
+    return KERF_OK;
 }
 
 /* What attention needs to share segments among threads. */
@@ -149,8 +152,8 @@ static kerf_status open_cpu(kerf_device **out, const kerf_device_options *option
         .uses_host_memory = true,
         .warning = options->isa ? NULL : kerf_cpu_warning(features),
     };
-    kerf_cpu_identify(&cpu->device.identity, features);
-    const uint32_t default_threads = KERF_MIN(cpu->device.identity.cores, limits.cpus);
+    kerf_cpu_identify(&cpu->device.identity, &cpu->topology, features);
+    const uint32_t default_threads = KERF_MIN(cpu->topology.fast_cores, limits.cpus);
     const kerf_status status = set_threads(&cpu->device, options->threads ? options->threads : default_threads, err);
     if (status == KERF_OK)
         *out = &cpu->device;
@@ -161,7 +164,8 @@ static kerf_status open_cpu(kerf_device **out, const kerf_device_options *option
 
 static size_t list_cpu(kerf_identity *out, size_t capacity) {
     uint32_t features = 0;
-    if (capacity && kerf_cpu_features(&features, NULL, NULL) == KERF_OK) kerf_cpu_identify(out, features);
+    kerf_topology topology;
+    if (capacity && kerf_cpu_features(&features, NULL, NULL) == KERF_OK) kerf_cpu_identify(out, &topology, features);
     return 1;
 }
 

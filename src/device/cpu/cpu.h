@@ -3,6 +3,7 @@
 #define KERF_DEVICE_CPU_CPU_H
 
 #include "base/os/memory.h"
+#include "base/os/topology.h"
 #include "device/cpu/siblings.h"
 #include "plan/repeat.h"
 
@@ -32,6 +33,7 @@ struct kerf_cpu {
     kerf_device device;
     uint32_t features, cpus;
     kerf_thread_pools *thread_pools;
+    kerf_topology topology;
 
     kerf_region packed;
     uint8_t **weights; /* by index in the graph */
@@ -81,6 +83,10 @@ kerf_status kerf_cpu_fetch(kerf_device *device, const kerf_program *program, uin
 kerf_status kerf_cpu_put(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows,
                          const void *from, kerf_error *err);
 void kerf_cpu_poison(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows);
+
+/* numa.c. Weights are placed before they are written. */
+void kerf_cpu_place_threads(const kerf_cpu *cpu);
+void kerf_cpu_place_weights(const kerf_cpu *cpu);
 
 /* peaks.c */
 kerf_status kerf_cpu_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);

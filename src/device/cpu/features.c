@@ -103,9 +103,10 @@ const char *kerf_cpu_warning(uint32_t features) {
                     : "this processor " LACK ", so kerf runs its scalar kernels, which are 25 to 100 times slower";
 }
 
-void kerf_cpu_identify(kerf_identity *out, uint32_t features) {
+void kerf_cpu_identify(kerf_identity *out, kerf_topology *topology, uint32_t features) {
     const kerf_affinity own = kerf_affinity_own();
-    *out = (kerf_identity){.backend = KERF_BACKEND_CPU, .cores = kerf_affinity_cores(&own)};
+    kerf_topology_of(topology, &own);
+    *out = (kerf_identity){.backend = KERF_BACKEND_CPU, .cores = topology->cores};
     snprintf(out->fingerprint, sizeof out->fingerprint, "cpu_" ARCHITECTURE "_%s", highest_isa(features));
     describe(out);
 }

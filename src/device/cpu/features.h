@@ -3,6 +3,7 @@
 #define KERF_DEVICE_CPU_FEATURES_H
 
 #include "base/error.h"
+#include "base/os/topology.h"
 #include "kerf/device.h"
 
 /* Each stands for every extension that its kernels are compiled with. */
@@ -23,6 +24,6 @@ kerf_status kerf_cpu_features(uint32_t *out, const char *isa, kerf_error *err);
 /* What to tell the user of a machine with just these features, or NULL. */
 const char *kerf_cpu_warning(uint32_t features);
 
-void kerf_cpu_identify(kerf_identity *out, uint32_t features);
+void kerf_cpu_identify(kerf_identity *out, kerf_topology *topology, uint32_t features);
 
 #endif
