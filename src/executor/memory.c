@@ -118,17 +118,25 @@ static uint32_t useful_slots(const kerf_executor *executor, uint32_t context) {
     return slots + sequences + kerf_saved_states_limit(sequences, pages, save_stride(executor));
 }
 
+/* Slots get a quarter of the spare memory, or up to half if that gives each sequence two, and the context leaves it. */
+static uint64_t default_slots_bytes(const kerf_executor *executor, const kerf_shard *shard, uint32_t context) {
+    const uint64_t own = slot_bytes(shard), spare = spare_of(executor, shard, DEFAULT) + own;
+    const uint64_t room = KERF_MIN(spare / 2, less(spare, sequence_bytes(executor, shard, context)));
+    return KERF_MAX(KERF_MAX(spare / 4, 2 * own), KERF_MIN(room, 2 * own * executor->options.max_sequences));
+}
+
 /* Slots may take half of a KV budget that was given; with none, there are at least two. One slot is enough to run, so
    the others give way to a context that was asked for. The workspace has one slot when this starts. */
 static uint32_t count_slots(const kerf_executor *executor) {
     const uint64_t asked = executor->options.kv_bytes, each = executor->state_bytes;
     const uint32_t context = executor->options.context;
-    uint64_t slots = useful_slots(executor, context ? context : executor->longest_context);
+    const uint32_t likely_context = context ? context : executor->longest_context;
+    uint64_t slots = useful_slots(executor, likely_context);
     if (asked)
         slots = KERF_MIN(slots, KERF_MIN(asked / 2, less(asked, sequence_bytes(executor, NULL, context))) / each);
     KERF_EACH_SHARD(shard, executor) {
         const uint64_t own = slot_bytes(shard), spare = spare_of(executor, shard, FREE) + own;
-        const uint64_t wanted = asked ? spare : KERF_MAX((spare_of(executor, shard, DEFAULT) + own) / 4, 2 * own);
+        const uint64_t wanted = asked ? spare : default_slots_bytes(executor, shard, likely_context);
         const uint64_t room = KERF_MIN(wanted, less(spare, sequence_bytes(executor, shard, KERF_MAX(context, !asked))));
         if (own) slots = KERF_MIN(slots, room / own);
     }
@@ -172,8 +180,8 @@ static void size_pools(kerf_executor *executor) {
     const uint64_t contexts = KERF_MAX(options->max_sequences, caches ? CACHED_CONTEXTS : 1);
     const uint64_t slots = all_slots_bytes(executor), one = context_bytes(executor);
     const uint64_t spare = spare_for_pages(executor, DEFAULT) + slots;
-    const uint64_t whole = options->kv_bytes ? options->kv_bytes : KERF_MIN(spare / 2, contexts * one + slots);
-    const uint64_t budget = less(whole, slots);
+    const uint64_t usual = KERF_MIN(less(spare / 2, KERF_MIN(slots, spare / 4)), less(spare, slots));
+    const uint64_t budget = options->kv_bytes ? less(options->kv_bytes, slots) : KERF_MIN(usual, contexts * one);
     for (uint32_t g = 0; g < executor->graph.group_count && one > 0; g++) {
         executor->cache_pages[g] =
             share_of(executor, g, has_pages_on_cpu(executor) ? budget : KERF_MAX(budget, one), one);

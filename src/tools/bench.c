@@ -6,6 +6,7 @@
 #include "base/median.h"
 #include "base/os/clock.h"
 #include "base/os/host.h"
+#include "engine/scheduler.h"
 #include "executor/memory.h"
 #include "tools/trace.h"
 
@@ -30,12 +31,15 @@ typedef struct {
     kerf_observer observer;
     double *samples[SERIES_COUNT];
     kerf_request **requests; /* one a sequence */
+    kerf_held_slots
+        *states; /* likewise: its context's saved state, held so that those of the timed tokens cannot evict it */
     int32_t *prompt;
     uint64_t next_seed; /* those below the batch's size are the sequences' contexts */
 } bencher;
 
-/* Each sequence is its own context of `depth` tokens, then `fresh` ones that no request has had before. */
-static kerf_status submit_batch(bencher *self, uint32_t depth, uint32_t fresh, uint32_t max_tokens, kerf_error *err) {
+/* Sequence i is its own context of `depth` tokens, then `fresh` ones that no request has had before. */
+static kerf_status submit(bencher *self, uint32_t i, uint32_t depth, uint32_t fresh, uint32_t max_tokens,
+                          kerf_error *err) {
     const uint32_t vocabulary = self->engine->info.vocabulary;
     const kerf_sampling greedy = {
         .size = sizeof greedy,
@@ -50,12 +54,9 @@ static kerf_status submit_batch(bencher *self, uint32_t depth, uint32_t fresh, u
         .sampling = &greedy,
         .max_tokens = max_tokens,
     };
-    for (uint32_t i = 0; i < self->options.batch; i++) {
-        kerf_random_tokens(self->prompt, depth, vocabulary, i);
-        kerf_random_tokens(self->prompt + depth, fresh, vocabulary, self->next_seed++);
-        KERF_TRY(kerf_request_submit(&self->requests[i], self->engine, &options, err));
-    }
-    return KERF_OK;
+    kerf_random_tokens(self->prompt, depth, vocabulary, i);
+    kerf_random_tokens(self->prompt + depth, fresh, vocabulary, self->next_seed++);
+    return kerf_request_submit(&self->requests[i], self->engine, &options, err);
 }
 
 /* A prompt that ends just there saves any recurrent state as well as its pages. */
@@ -115,7 +116,8 @@ static kerf_status time_part(double *rate, kerf_trace *trace, bencher *self, int
     self->engine->speculation = drafts_of(self, part);
     const uint64_t least_cached = stats_of(self->engine).cached_tokens + (uint64_t)reusable_depth(self) * batch;
     const uint32_t reply = tokens + (part == VERIFY ? (uint32_t)self->options.verify : 1);
-    KERF_TRY(part == PREFILL ? submit_batch(self, depth, tokens, 1, err) : submit_batch(self, depth, 1, reply, err));
+    for (uint32_t i = 0; i < batch; i++)
+        KERF_TRY(part == PREFILL ? submit(self, i, depth, tokens, 1, err) : submit(self, i, depth, 1, reply, err));
     if (part != PREFILL) KERF_TRY(await(self, KERF_EVENT_TOKEN, err));
     const kerf_engine_stats before = stats_of(self->engine);
     *trace = (kerf_trace){.name = part_names[part], .is_on = true, .start_ns = kerf_now_ns()};
@@ -126,8 +128,8 @@ static kerf_status time_part(double *rate, kerf_trace *trace, bencher *self, int
     free_batch(self);
 
     if (after.preemptions > before.preemptions || after.cached_tokens < least_cached)
-        return kerf_fail(err, KERF_E_MEMORY, "the KV cache did not hold %u sequences of %u tokens", batch,
-                         depth + tokens);
+        return kerf_fail(err, KERF_E_MEMORY, "the KV cache did not hold %u sequences of %u tokens; raise kv-memory",
+                         batch, depth + tokens);
     *rate = (double)(after.rows - before.rows) * 1e9 / (double)(trace->end_ns - trace->start_ns);
     return KERF_OK;
 }
@@ -137,13 +139,37 @@ static uint32_t tokens_of(const bencher *self, int part) {
     return part == PREFILL ? self->options.prompt : self->options.generate;
 }
 
+static kerf_status cache_context(bencher *self, uint32_t i, kerf_error *err) {
+    const uint32_t depth = reusable_depth(self);
+    const kerf_event *event;
+    KERF_TRY(submit(self, i, depth, 0, 1, err));
+    do KERF_TRY(kerf_request_next(&event, self->requests[i], KERF_FOREVER, err));
+    while (event->kind != KERF_EVENT_FINISH);
+    kerf_kv *kv = &self->engine->scheduler->kv;
+    const kerf_page_key *key = kerf_sequence_key(&self->requests[i]->sequence, kv, depth / kv->page_positions - 1);
+    if (kerf_kv_saves_states(kv) && kerf_page_pool_find(&kv->slots.pool, key) != KERF_NO_PAGE)
+        kerf_slots_resume(&self->states[i], &kv->slots, key);
+    free_batch(self);
+    return KERF_OK;
+}
+
+/* Each sequence needs a slot to run in, and one more for its context. */
+static kerf_status check_slots(const bencher *self, kerf_error *err) {
+    const uint32_t slots = self->engine->executor->head->workspace.slots;
+    const uint32_t needed = self->options.batch * (reusable_depth(self) > 0 ? 2 : 1);
+    if (slots == 0 || slots >= needed) return KERF_OK;
+    return kerf_fail(
+        err, KERF_E_MEMORY,
+        "the benchmark needs %u slots of recurrent state, of %.1f MiB each, and the KV cache has %u; raise "
+        "kv-memory, of which slots may take half",
+        needed, (double)self->engine->info.state_bytes / (1 << 20), slots);
+}
+
 static kerf_status warm_up(bencher *self, kerf_error *err) {
     kerf_engine_clear_cache(self->engine);
-    if (reusable_depth(self) > 0) {
-        KERF_TRY(submit_batch(self, reusable_depth(self), 0, 1, err));
-        KERF_TRY(await(self, KERF_EVENT_FINISH, err));
-        free_batch(self);
-    }
+    KERF_TRY(check_slots(self, err));
+    for (uint32_t i = 0; i < self->options.batch && reusable_depth(self) > 0; i++)
+        KERF_TRY(cache_context(self, i, err));
     double rate;
     kerf_trace trace;
     for (int part = 0; part < PART_COUNT; part++) {
@@ -238,7 +264,9 @@ static kerf_status bench_all(bencher *self, kerf_error *err) {
     kerf_arena *arena = &self->owner->arena;
     self->requests = KERF_ARENA_NEW(arena, kerf_request *, options->batch);
     self->prompt = KERF_ARENA_NEW(arena, int32_t, (size_t)options->depth + options->prompt + 1);
-    if (!self->requests || !self->prompt) return kerf_fail_memory(err);
+    self->states = KERF_ARENA_NEW(arena, kerf_held_slots, options->batch);
+    for (uint32_t i = 0; self->states && i < options->batch; i++) self->states[i] = KERF_NO_SLOTS;
+    if (!self->requests || !self->prompt || !self->states) return kerf_fail_memory(err);
     for (int i = 0; i < SERIES_COUNT; i++) {
         self->owner->series[i].samples = self->samples[i] = KERF_ARENA_NEW(arena, double, options->repeats);
         if (!self->samples[i]) return kerf_fail_memory(err);
@@ -256,6 +284,23 @@ static kerf_status bench_all(bencher *self, kerf_error *err) {
     return kerf_progress(&self->observer, "timing", passes, passes, err);
 }
 
+/* A draft head then writes nothing to the pages, so none of them may stay cached. */
+static kerf_status bench_without_drafter(bencher *self, kerf_error *err) {
+    kerf_engine *engine = self->engine;
+    kerf_kv *kv = &engine->scheduler->kv;
+    const kerf_speculation usual = engine->speculation;
+    const uint32_t overlap = kv->page_overlap;
+    engine->speculation = drafts_of(self, PREFILL);
+    kv->page_overlap = 0;
+    const kerf_status status = bench_all(self, err);
+    free_batch(self);
+    for (uint32_t i = 0; self->states && i < self->options.batch; i++) kerf_slots_release(&self->states[i], &kv->slots);
+    kerf_engine_clear_cache(engine);
+    kv->page_overlap = overlap;
+    engine->speculation = usual;
+    return status;
+}
+
 static kerf_status settle_options(kerf_bench_options *options, const kerf_engine *engine, kerf_error *err) {
     if (options->batch == 0) options->batch = 1;
     if (options->repeats == 0) options->repeats = DEFAULT_REPEATS;
@@ -263,15 +308,13 @@ static kerf_status settle_options(kerf_bench_options *options, const kerf_engine
         return kerf_fail(err, KERF_E_ARGUMENT, "prompt and generate are both 0, which leaves nothing to time");
     if (options->repeats > KERF_BENCH_REPEAT_LIMIT)
         return kerf_fail(err, KERF_E_ARGUMENT, "repeats is past the limit of %d", KERF_BENCH_REPEAT_LIMIT);
-    if (engine->speculation.drafter && engine->speculation.drafter->executor)
-        return kerf_fail(err, KERF_E_ARGUMENT,
-                         "a benchmark takes no drafts: its tokens are random, and their gain depends on the text");
+    if (!engine->scheduler) return kerf_fail(err, KERF_E_ARGUMENT, "the engine only plans, and so cannot be timed");
     if (options->verify == 1 || options->verify > 1 + KERF_DRAFT_LIMIT ||
         options->verify * options->batch > KERF_VERIFY_ROWS)
         return kerf_fail(err, KERF_E_ARGUMENT, "verify is %ju, and must be 2 to %d, for at most %d rows a step",
                          (uintmax_t)options->verify, 1 + KERF_DRAFT_LIMIT, KERF_VERIFY_ROWS);
     if (options->verify && !engine->speculation.drafter)
-        return kerf_fail(err, KERF_E_ARGUMENT, "verify needs an engine with n-gram drafts");
+        return kerf_fail(err, KERF_E_ARGUMENT, "verify needs an engine with drafts");
     if (options->batch > engine->info.max_sequences)
         return kerf_fail(err, KERF_E_ARGUMENT, "batch is %u, but the engine runs %u sequences at once", options->batch,
                          engine->info.max_sequences);
@@ -295,11 +338,7 @@ kerf_status kerf_bench(kerf_bench_report **out, kerf_engine *engine, const kerf_
     self.next_seed = self.options.batch;
     self.owner = calloc(1, sizeof *self.owner);
     if (!self.owner) return kerf_fail_memory(err);
-    const kerf_speculation usual = engine->speculation;
-    engine->speculation = drafts_of(&self, PREFILL);
-    const kerf_status status = bench_all(&self, err);
-    free_batch(&self);
-    engine->speculation = usual;
+    const kerf_status status = bench_without_drafter(&self, err);
     if (status == KERF_OK)
         *out = &self.owner->report;
     else

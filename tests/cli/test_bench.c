@@ -71,6 +71,22 @@ TEST(no_repeat_finds_its_prompt_in_the_cache) {
     assert_near(shares, 1, 1e-6);
 }
 
+/* A slot of this shape is as large as 128 pages, so the prefix cache keeps few saved states. */
+TEST(a_hybrids_contexts_outlast_the_states_that_its_prompts_save) {
+    const char *hybrid = test_write_text(
+        "hybrid/config.json",
+        "{\"model_type\": \"qwen3_5_text\", \"hidden_size\": 32, \"intermediate_size\": 32, \"num_hidden_layers\": 2, "
+        "\"full_attention_interval\": 2, \"num_attention_heads\": 1, \"num_key_value_heads\": 1, \"head_dim\": 32, "
+        "\"linear_num_key_heads\": 1, \"linear_num_value_heads\": 8, \"vocab_size\": 96, \"max_position_embeddings\": "
+        "256}");
+    const char *path = test_path("trace.json");
+    KERF_JSON("", "bench", hybrid, "--repeat=2", "--batch=8", "--depth=32", "--prompt=64", "--generate=2", "--trace",
+              path);
+    assert_string_equal(steps_of(parsed(read_file(path, NULL)), "decode"), "8 8 ");
+    assert_exits(1, "needs 16 slots of recurrent state",
+                 KERF("", "bench", hybrid, "--batch=8", "--depth=32", "--prompt=8", "--generate=2", "--kv-memory=12"));
+}
+
 TEST(verbose_sums_time_by_rule) {
     const char *text = KERF_TEXT("", "bench", config, "--prompt=0", "--generate=2", "--repeat=1", "--verbose");
     assert_lacks(text, "\nprefill");
@@ -96,6 +112,7 @@ int main(void) {
         cmocka_unit_test(depth_is_built_once_and_counted_in_a_step),
         cmocka_unit_test(every_verifying_step_has_all_its_rows),
         cmocka_unit_test(no_repeat_finds_its_prompt_in_the_cache),
+        cmocka_unit_test(a_hybrids_contexts_outlast_the_states_that_its_prompts_save),
         cmocka_unit_test(verbose_sums_time_by_rule),
         cmocka_unit_test(work_that_cannot_be_done_is_refused),
     };

@@ -93,6 +93,19 @@ TEST(the_margin_gives_way_to_a_usual_context_and_to_one_that_is_asked_for) {
     assert_said("warning: the context is");
 }
 
+/* The weights of this hybrid leave 25 GB, and a slot takes 170 MB. */
+TEST(each_sequence_gets_two_slots_if_the_context_leaves_room) {
+    kerf_model *hybrid = test_model_open(SHAPE("qwen3.5-27b"));
+    plug(1, 81000, 0);
+    kerf_engine *engine = open_with(hybrid, (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY, .context = 1024});
+    const kerf_workspace *workspace = &engine->executor->head->workspace;
+    assert_true(engine->info.fits);
+    assert_true(workspace->slots >= 2 * engine->info.max_sequences);
+    assert_true(workspace->pages[0] >= engine->info.max_sequences * 1024 / 32);
+    kerf_engine_free(engine);
+    kerf_model_free(hybrid);
+}
+
 TEST(a_full_card_is_left_out_before_any_weights_load) {
     static const size_t used[] = {7600, 7800, 8000}; /* no room for a short context, the weights, the driver */
     for (size_t i = 0; i < KERF_COUNT(used); i++) {
@@ -226,6 +239,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_context_shrinks_to_what_is_free_and_leaves_a_margin),
         cmocka_unit_test(the_margin_gives_way_to_a_usual_context_and_to_one_that_is_asked_for),
+        cmocka_unit_test(each_sequence_gets_two_slots_if_the_context_leaves_room),
         cmocka_unit_test(a_full_card_is_left_out_before_any_weights_load),
         cmocka_unit_test(free_memory_moves_no_layer_and_the_advice_works),
         cmocka_unit_test(a_draft_model_and_two_devices_share_what_is_free),
