@@ -91,7 +91,9 @@ conformance: test-setup python-setup
 	@$(call compile,$(BUILD),all)
 	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q $(ARGS)
 
+# With no dependencies, OpenVINO lacks its package that sends telemetry.
 bench: all python-setup
+	@$(PYTHON_BIN)/pip install -q --no-deps -r bench/requirements.txt
 	$(PYTHON_BIN)/python -m bench --kerf $(BUILD)/kerf --out $(BUILD)/bench $(ARGS)
 
 clean:

@@ -1,4 +1,4 @@
-"""Times kerf beside a native llama.cpp, on random weights in the shapes of real models."""
+"""Times kerf beside a native llama.cpp, PyTorch and OpenVINO GenAI, on random weights in the shapes of real models."""
 
 import argparse
 import json
@@ -8,11 +8,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from . import llama, report
 from .models import SHAPES, Model
+from .peers import PEERS
 from .rows import DEPTH, SPEED, Bench
 
 DEFAULT_SHAPES = ["smollm2-135m", "qwen3-0.6b", "llama-3.2-1b"]
@@ -28,9 +30,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--shapes", nargs="+", choices=shapes, default=DEFAULT_SHAPES)
     parser.add_argument("--types", nargs="+", choices=TYPES, help="default: all for speed, Q4_K_M for depth and batch")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="speed also measures memory")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="those beside llama.cpp")
     parser.add_argument("--cut", type=int, default=1, metavar="N", help="keep one in N layers and vocabulary rows")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=1, help="each takes two samples of both engines")
+    parser.add_argument("--rounds", type=int, default=1, help="each takes two samples of every engine")
     parser.add_argument("--tune", action="store_true", help="run `kerf tune` on each model first")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), metavar="FOLDER")
     parser.add_argument("--resume", action="store_true", help="keep the folder's results, and measure only the rest")
@@ -74,7 +77,7 @@ def main() -> None:
         "threads": arguments.threads,
         "tuned": arguments.tune,
         "cut": arguments.cut,
-        "llama.cpp": llama.version(),
+        "versions": {"llama.cpp": llama.version()} | {name: version(PEERS[name].package) for name in arguments.peers},
         "features": llama.features(),
     }
     earlier = json.loads(saved.read_text()) if arguments.resume and saved.exists() else run
@@ -84,7 +87,7 @@ def main() -> None:
 
     # The store starts empty, so that the user's earlier tuning has no say.
     with tempfile.TemporaryDirectory() as store:
-        bench = Bench(arguments.kerf.absolute(), Path(store), arguments.threads, arguments.rounds)
+        bench = Bench(arguments.kerf.absolute(), Path(store), arguments.threads, arguments.rounds, arguments.peers)
         for row, model in cells(arguments):
             name = f"{row} {model.shape} {model.mix}" if model else row
             if any(result["name"] == name for result in run["results"]):

@@ -191,10 +191,18 @@ def add_tokenizer(writer: Any, size: int) -> None:
     writer.add_token_merges([f"{piece[:-1]} {piece[-1]}" for piece in merged])
     writer.add_bos_token_id(size - 1)
     writer.add_eos_token_id(size - 1)
+    writer.add_pad_token_id(size - 1)
+
+
+def file_type(mix: str) -> int:
+    """A K-quant for every matrix is nearest to llama.cpp's small mix."""
+    names = ("ALL_" + mix, "MOSTLY_" + mix, f"MOSTLY_{mix}_S")
+    return next(int(gguf.LlamaFileType[name]) for name in names if name in gguf.LlamaFileType.__members__)
 
 
 def write(path: Path, config: Config, mix: str) -> None:
     writer = gguf.GGUFWriter(path, ARCHITECTURES.get(config["model_type"], config["model_type"]))
+    writer.add_file_type(file_type(mix))
     add_dimensions(writer, config)
     add_tokenizer(writer, config["vocab_size"])
     listed = tensors(config, mix)

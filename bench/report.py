@@ -25,9 +25,14 @@ def table(title: str, header: list[str], rows: Iterable[list[str]]) -> Iterator[
         yield f"### {title}\n\n" + "\n".join(lines)
 
 
+def best_peer(result: Result, phase: str) -> str:
+    return str(max(result["peers"], key=lambda name: result["peers"][name][phase]))
+
+
 def versus(result: Result, phase: str) -> list[str]:
-    ours, theirs = result["kerf"][phase], result["llama.cpp"][phase]
-    return [f"{ours:.1f}", f"{theirs:.1f}", f"**{ours / theirs:.2f}**"]
+    """kerf's rate, every peer's with the best first, and kerf's over the best."""
+    ours, rates = result["kerf"][phase], sorted(((r[phase], name) for name, r in result["peers"].items()), reverse=True)
+    return [f"{ours:.1f}", ", ".join(f"{name} {rate:.1f}" for rate, name in rates), f"**{ours / rates[0][0]:.2f}**"]
 
 
 def speed_row(result: Result) -> list[str]:
@@ -36,8 +41,8 @@ def speed_row(result: Result) -> list[str]:
 
 
 def batch_row(result: Result) -> list[str]:
-    gains = [f"{result[engine]['decode'] / result['alone'][engine]['decode']:.2f}" for engine in ("kerf", "llama.cpp")]
-    return [result["shape"], result["type"], *versus(result, "decode"), *gains]
+    gain = result["kerf"]["decode"] / result["alone"]["kerf"]["decode"]
+    return [result["shape"], result["type"], *versus(result, "decode"), f"{gain:.2f}"]
 
 
 def memory_row(result: Result) -> list[str]:
@@ -54,12 +59,13 @@ def markdown(run: dict[str, Any]) -> str:
         return [result for result in run["results"] if result["row"] == row]
 
     model = ["model", "type"]
-    speed = [*model, "prompt: kerf", "llama.cpp", "ratio", "decode: kerf", "llama.cpp", "ratio", "kerf reads"]
-    batch = [*model, "kerf", "llama.cpp", "ratio", "kerf over one sequence", "llama.cpp over one"]
+    speed = [*model, "prompt: kerf", "peers", "ratio", "decode: kerf", "peers", "ratio", "kerf reads"]
+    batch = [*model, "kerf", "peers", "ratio", "kerf over one sequence"]
     memory = [*model, "weights, MB", "peak, MB", "bound, MB", "within"]
+    versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
     heading = (
         f"{run['processor']}, {run['threads']} threads. Rates are tokens a second, and kerf's picks are "
-        f"{'tuned' if run['tuned'] else 'estimated'}.\n\nllama.cpp {run['llama.cpp']}: `{run['features']}`"
+        f"{'tuned' if run['tuned'] else 'estimated'}.\n\n{versions}. llama.cpp has `{run['features']}`"
     )
     parts = [
         heading,
@@ -73,20 +79,21 @@ def markdown(run: dict[str, Any]) -> str:
 
 
 def chart(run: dict[str, Any], path: Path) -> None:
-    """Bars of kerf's speed over llama.cpp's, labelled with both rates."""
+    """Bars of kerf's speed over the best peer's, labelled with both rates."""
     results = [result for result in run["results"] if result["row"] in ("speed", "depth")]
     if not results:
         return
     labels = [f"{r['shape']} {r['type']}{', depth 4,096' if r['row'] == 'depth' else ''}" for r in results]
     figure = Figure(figsize=(10, 1.4 + 0.28 * len(results)), layout="constrained")
-    figure.suptitle(f"kerf's speed over llama.cpp's: {run['processor']}, {run['threads']} threads")
+    figure.suptitle(f"kerf's speed over the best peer's: {run['processor']}, {run['threads']} threads")
     for axes, phase in zip(figure.subplots(1, 2, sharey=True), ("prompt", "decode"), strict=True):
-        rates = [(result["kerf"][phase], result["llama.cpp"][phase]) for result in results]
+        names = [best_peer(result, phase) for result in results]
+        rates = [(r["kerf"][phase], r["peers"][name][phase]) for r, name in zip(results, names, strict=True)]
         bars = axes.barh(labels, [ours / theirs for ours, theirs in rates], color="#3572a5")
-        notes = [f"{ours / theirs:.2f}× ({ours:.0f} against {theirs:.0f} tok/s)" for ours, theirs in rates]
+        notes = [f"{a / b:.2f}× ({a:.0f} against {name}'s {b:.0f})" for (a, b), name in zip(rates, names, strict=True)]
         axes.bar_label(bars, notes, padding=3, fontsize=8, backgroundcolor="white")
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set(title=phase, xlim=(0, 1.7 * max(1, *(bar.get_width() for bar in bars))))
+        axes.set(title=phase, xlim=(0, 1.9 * max(1, *(bar.get_width() for bar in bars))))
         axes.set_ylim(len(results) - 0.4, -0.6)
         axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "kerf"}):

@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from . import peer
+from . import llama_peer, peers
 from .models import Model
 from .report import Result
-from .work import Work
+from .work import Rates, Work
 
 SPEED = Work(prompt=512, generate=32)
 DEPTH = replace(SPEED, depth=4096)
@@ -28,6 +28,7 @@ class Bench:
     store: Path
     threads: int
     rounds: int
+    peers: list[str]  # Beside llama.cpp.
 
     def kerf(self, command: str, model: Path | str, *flags: object) -> Any:
         line = [self.program, command, model, "--device", "cpu", "--threads", self.threads, "--json", *flags]
@@ -38,15 +39,19 @@ class Bench:
         return json.loads(result.stdout)
 
     def compare(self, model: Model, work: Work) -> Result:
-        """A round times llama.cpp, kerf twice, and llama.cpp again, so drift favours neither. Each keeps its best."""
+        """A round times llama.cpp, then kerf and each other peer twice, and llama.cpp again. Each keeps its best."""
         flags = [part for name, value in asdict(work).items() for part in (f"--{name}", value)]
-        settings = peer.best_settings(model, work, self.threads)
-        ours, theirs = [], []
-        with peer.runners(model, work, settings, self.threads) as runners:
+        settings = llama_peer.best_settings(model, work, self.threads)
+        others = [name for name in self.peers if peers.PEERS[name].runs(model)]
+        ours = []
+        theirs: dict[str, list[Rates]] = {name: [] for name in ["llama.cpp", *others]}
+        with llama_peer.runners(model, work, settings, self.threads) as runners:
             for _ in range(self.rounds):
-                theirs.append({phase: runner.rate(phase) for phase, runner in runners.items()})
+                theirs["llama.cpp"].append({phase: runner.rate(phase) for phase, runner in runners.items()})
                 ours.append(self.kerf("bench", model.path, *flags, "--repeat", 2))
-                theirs.append({phase: runner.rate(phase) for phase, runner in runners.items()})
+                for name in others:
+                    theirs[name] += peers.sample(name, model, work, self.threads)
+                theirs["llama.cpp"].append({phase: runner.rate(phase) for phase, runner in runners.items()})
 
         rates = {phase: max(rate for run in ours for rate in run[KERF_SERIES[phase]]) for phase in work.phases}
         bandwidth = max(rate for run in ours for rate in run["bandwidth_samples"])
@@ -54,14 +59,14 @@ class Bench:
             "shape": model.shape,
             "type": model.mix,
             "kerf": rates,
-            "llama.cpp": {phase: max(sample[phase] for sample in theirs) for phase in work.phases},
+            "peers": {name: {p: max(each[p] for each in theirs[name]) for p in work.phases} for name in theirs},
             "bandwidth": bandwidth,
             "bandwidth_share": rates["decode"] / work.batch * ours[0]["step_bytes"] / bandwidth,
             "weight_bytes": model.weight_bytes,
             "peak_bytes": max(run["peak_rss_bytes"] for run in ours),
             "bound_bytes": 1.15 * model.weight_bytes + model.cache_bytes(work.positions * work.batch) + 100e6,
             "llama.cpp settings": {phase: asdict(each) for phase, each in settings.items()},
-            "samples": {"kerf": ours, "llama.cpp": theirs},
+            "samples": {"kerf": ours, **theirs},
         }
 
     def batch(self, model: Model) -> Result:

@@ -1,4 +1,4 @@
-"""What both engines are timed on."""
+"""What all engines are timed on."""
 
 from dataclasses import dataclass
 

@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import pytest
 
-from bench import llama, peer, random_gguf
+from bench import llama, llama_peer, random_gguf
 from bench.models import Model
 from bench.work import Work
 
@@ -42,7 +42,7 @@ def test_llama_cpp_can_repeat_its_work(tmp_path: Path, shape: str, depth: int) -
     random_gguf.write(tmp_path / "model.gguf", config, "Q8_0")
     work = Work(prompt=3, generate=2, depth=depth, batch=2)
     with llama.load(tmp_path / "model.gguf", llama.Settings(), work.positions, work.batch, 1) as context:
-        runner = peer.Runner(context, work)
+        runner = llama_peer.Runner(context, work)
         assert all(runner.rate(phase) > 0 for phase in ("prompt", "decode", "decode"))
 
 
