@@ -40,7 +40,8 @@ typedef struct {
     void *user;
     const char *prefer;      /* among kernels that a lever admits: "fastest" (the default), "balanced" or "accurate" */
     const char *bundle_path; /* a bundle whose timings replace the store's */
-    const char *draft;     /* where drafts come from: "ngram" (the default), "none", "mtp" or a smaller model's name */
+    const char
+        *draft; /* of drafts: "ngram", "mtp", "none" or a smaller model; by default "mtp" if it suits, else "ngram" */
     uint64_t draft_length; /* tokens of each draft, up to KERF_DRAFT_LIMIT; by default it adapts */
     /* How many of the last layers run on the GPUs, as "20", or on each, as "12,8". By default, all that fit. */
     const char *gpu_layers;

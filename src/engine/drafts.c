@@ -31,17 +31,17 @@ void kerf_drafts_reserve(kerf_scheduler *s) {
     if (!batch->may_draft) return;
     const uint32_t longest = longest_draft(s->engine);
     for (uint32_t i = 0; i < batch->count; i++)
-        batch->requests[i]->draft.proposal.length = reserve(s, batch->requests[i], longest);
+        batch->requests[i]->draft.proposal = (kerf_proposal){.length = reserve(s, batch->requests[i], longest)};
 }
 
-static void make_offer(const kerf_draft_script *script, kerf_request *r) {
+static void make_offer(const kerf_draft_script *script, const kerf_draft_cost *cost, kerf_request *r) {
     kerf_proposal *proposal = &r->draft.proposal;
     r->draft.count = r->count;
     if (proposal->length == 0) return;
     if (script->write)
         proposal->length = script->write(script->user, r, r->tokens + r->count, proposal->length);
     else
-        r->drafter->ops->offer(r->drafter, &r->draft);
+        kerf_draft_offer(&r->draft, r->drafter, cost);
 }
 
 /* Slots for snapshots are taken only once the lengths are known, since taking one may evict a saved state. */
@@ -83,23 +83,28 @@ static void add_spans(kerf_batch *batch) {
     if (count > 1) batch->run_count = find_runs(batch->runs, batch->spans, count);
 }
 
-static kerf_draft_batch drafts_of(kerf_batch *batch) {
-    for (uint32_t i = 0; i < batch->count; i++) batch->drafts[i] = &batch->requests[i]->draft;
-    return (kerf_draft_batch){batch->drafts, batch->count, batch->spans, &batch->draft_cost, &batch->sampler};
+static kerf_draft_batch drafts_of(kerf_batch *batch, bool with_copied) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < batch->count; i++) {
+        kerf_draft *draft = &batch->requests[i]->draft;
+        if (with_copied || !draft->proposal.is_copied) batch->drafts[count++] = draft;
+    }
+    return (kerf_draft_batch){batch->drafts, count, batch->spans, &batch->draft_cost, &batch->sampler};
 }
 
 kerf_status kerf_drafts_add(kerf_batch *batch, kerf_engine *engine, kerf_error *err) {
     const kerf_speculation *speculation = &engine->speculation;
     const bool is_scripted = speculation->script.write != NULL;
+    const kerf_draft_cost *cost = speculation->length || is_scripted ? NULL : &batch->draft_cost;
     kerf_proposal *proposals[KERF_VERIFY_ROWS];
     for (uint32_t i = 0; i < batch->count; i++) {
-        make_offer(&speculation->script, batch->requests[i]);
+        make_offer(&speculation->script, cost, batch->requests[i]);
         proposals[i] = &batch->requests[i]->draft.proposal;
     }
-    kerf_draft_cost_choose(speculation->length || is_scripted ? NULL : &batch->draft_cost, proposals, batch->count);
+    kerf_draft_cost_choose(cost, proposals, batch->count);
     kerf_lookahead_weigh(batch, proposals);
     if (!is_scripted && speculation->drafter->ops->propose) {
-        const kerf_draft_batch drafts = drafts_of(batch);
+        const kerf_draft_batch drafts = drafts_of(batch, false);
         KERF_TRY(speculation->drafter->ops->propose(speculation->drafter, &drafts, err));
     }
 
@@ -119,7 +124,7 @@ kerf_status kerf_drafts_follow(kerf_batch *batch, kerf_drafter *drafter, kerf_er
         r->draft.count = r->count;
         r->draft.kept_rows = r->error.status == KERF_OK ? KERF_MIN(span->rows, r->wanted - span->position) : 0;
     }
-    const kerf_draft_batch drafts = drafts_of(batch);
+    const kerf_draft_batch drafts = drafts_of(batch, true);
     return drafter->ops->follow(drafter, &drafts, err);
 }
 

@@ -93,6 +93,12 @@ static bool should_retry_on_cpu(const kerf_executor *executor, kerf_status statu
     return has_gpu && (status == KERF_E_UNSUPPORTED || (status == KERF_E_MEMORY && may_fit_cpu));
 }
 
+/* Whether memory is short beside a draft head that no one asked for. */
+static bool should_drop_head(const kerf_engine *engine) {
+    const kerf_drafter *drafter = engine->speculation.drafter;
+    return drafter && drafter->is_optional && engine->executor->context > 0 && !engine->executor->fits;
+}
+
 kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, const kerf_engine_options *given,
                                   kerf_executor_setup setup, kerf_error *err) {
     *out = NULL;
@@ -103,6 +109,12 @@ kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, co
     engine->model = model;
     kerf_error why = {0};
     const kerf_status status = start(engine, options, setup, &why);
+    options.size = sizeof options;
+    if (should_drop_head(engine)) {
+        kerf_engine_free(engine);
+        options.draft = "ngram";
+        return kerf_engine_open_with(out, model, &options, setup, err);
+    }
     if (status == KERF_OK) {
         *out = engine;
         return KERF_OK;
@@ -115,7 +127,6 @@ kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, co
     if (!retries) return kerf_fail(err, status, "%s", why.message);
     kerf_log(&(kerf_observer){options.log, NULL, options.user}, KERF_LOG_WARNING, "using --device cpu: %s",
              why.message);
-    options.size = sizeof options;
     options.device = "cpu";
     return kerf_engine_open_with(out, model, &options, setup, err);
 }

@@ -94,9 +94,8 @@ static bool start_draft(kerf_request *r) {
                             .vocabulary = r->engine->executor->graph.vocabulary,
                             .sequence = &r->sequence,
                             .draw_at = draw_at,
-                            .request = r,
-                            .acceptance = kerf_acceptance_prior(r->drafter->prior)};
-    return r->drafter->ops->start(r->drafter, &r->draft, r->options.cache_salt);
+                            .request = r};
+    return kerf_draft_start(&r->draft, r->drafter, r->options.cache_salt);
 }
 
 /* All that the request can ever need, so that no step allocates. The long arrays are touched only as they fill. */
@@ -173,8 +172,7 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
 static void destroy(kerf_request *r) {
     pthread_cond_destroy(&r->wake);
     kerf_sequence_free(&r->sequence);
-    if (r->draft.state && r->drafter->ops->finish) r->drafter->ops->finish(&r->draft);
-    free(r->draft.state);
+    kerf_draft_free(&r->draft, r->drafter);
     kerf_reply_free(&r->watcher);
     kerf_reply_free(&r->reply);
     kerf_stops_release(&r->engine->scheduler->stops, r->stops);

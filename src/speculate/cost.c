@@ -56,6 +56,16 @@ void kerf_draft_cost_observe_round(kerf_draft_cost *model, uint32_t sequences, u
     if (model->row_ns > 0) model->round *= correction(model->round * model->row_ns * cost(model, sequences), ns);
 }
 
+double kerf_draft_cost_gain(const kerf_draft_cost *model, const kerf_proposal *proposal) {
+    const double round = proposal->is_copied ? 0 : model->round;
+    double tokens = 1, best = 1;
+    for (uint32_t length = 1; length <= proposal->length; length++) {
+        tokens += proposal->chances[length - 1];
+        best = KERF_MAX(best, tokens / (KERF_MAX(cost(model, 1 + length) / cost(model, 1), 1) + length * round));
+    }
+    return best;
+}
+
 /* The proposal whose next token is likeliest to be accepted, or `count` if all are used up. */
 static uint32_t likeliest(kerf_proposal *const *proposals, const uint32_t *taken, uint32_t count) {
     uint32_t best = count;
@@ -74,7 +84,7 @@ void kerf_draft_cost_choose(const kerf_draft_cost *model, kerf_proposal *const *
         const uint32_t next = order[rows - 1] = likeliest(proposals, taken, count);
         if (next == count) break;
         tokens += proposals[next]->chances[taken[next]++];
-        rounds = KERF_MAX(rounds, taken[next]);
+        if (!proposals[next]->is_copied) rounds = KERF_MAX(rounds, taken[next]);
         if (model) {
             const double rate = tokens / (KERF_MAX(cost(model, rows), plain) + rounds * model->round * plain);
             if (model->row_ns == 0 || rate <= best_rate) continue;

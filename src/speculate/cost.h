@@ -16,6 +16,7 @@ void kerf_acceptance_observe(kerf_acceptance *acceptance, bool right);
 typedef struct {
     uint32_t length;
     float chances[KERF_DRAFT_LIMIT];
+    bool is_copied; /* its tokens are there already, and take no rounds of drafting */
 } kerf_proposal;
 
 /* A step of n rows takes row_ns * (1 + slope * (n - 1)) * excess[n]. Steps without drafts correct `row_ns`, which
@@ -31,6 +32,9 @@ void kerf_draft_cost_init(kerf_draft_cost *model, double round_prior);
 /* Each takes a measured time: of a step of `rows`, or of a round of drafting for a batch of `sequences`. */
 void kerf_draft_cost_observe(kerf_draft_cost *model, uint32_t rows, bool drafted, uint64_t ns);
 void kerf_draft_cost_observe_round(kerf_draft_cost *model, uint32_t sequences, uint64_t ns);
+
+/* The tokens that a step of this sequence alone gives, in the time of one without drafts, at the best length. */
+double kerf_draft_cost_gain(const kerf_draft_cost *model, const kerf_proposal *proposal);
 
 /* Shortens a batch's proposals to the lengths that are expected to give the most tokens a second. With no `model` it
    only makes them fit a step. There are fewer than KERF_VERIFY_ROWS. */

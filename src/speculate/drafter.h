@@ -1,12 +1,14 @@
 /* A drafter guesses the tokens that follow a sequence. Its guesses decide how far a step gets, and never what the reply
-   is. Before a step the engine calls `offer` and then `propose`; after it, `follow` and then `accept`. */
+   is. Before a step the engine calls `offer` and then `propose`; after it, `follow` and then `accept`.
+
+   Every drafter can copy from the sequence's n-grams. Its ops add a network, and those of the plainest are all NULL. */
 #ifndef KERF_SPECULATE_DRAFTER_H
 #define KERF_SPECULATE_DRAFTER_H
 
 #include "executor/executor.h"
 #include "model/model.h"
 #include "sample/sampler.h"
-#include "speculate/cost.h"
+#include "speculate/ngram.h"
 
 /* One sequence, as its drafter sees it. */
 typedef struct {
@@ -17,9 +19,10 @@ typedef struct {
     /* How the model's token at a position will be drawn. */
     kerf_draw (*draw_at)(const void *request, uint32_t position);
     const void *request;
-    kerf_proposal proposal;     /* in the step at hand */
-    uint32_t kept_rows;         /* for `follow`: how many of its span's rows the step kept */
-    kerf_acceptance acceptance; /* unused by drafters that keep their own */
+    kerf_proposal proposal; /* in the step at hand */
+    uint32_t kept_rows;     /* for `follow`: how many of its span's rows the step kept */
+    kerf_ngram *ngram;
+    kerf_acceptance acceptance; /* of the network's tokens */
     void *state;                /* the drafter's */
 } kerf_draft;
 
@@ -34,11 +37,11 @@ typedef struct {
 
 typedef struct kerf_drafter kerf_drafter;
 
-/* Those from `propose` on may be NULL. `start`, `release` and `finish` may come during a step of other sequences. */
+/* Any may be NULL. `start`, `release` and `finish` may come during a step of other sequences. */
 typedef struct {
-    /* Sets `draft->state` to memory from malloc, which the engine frees. False if memory ran out. */
+    /* Sets `draft->state` to memory from malloc, which kerf_draft_free frees. False if memory ran out. */
     bool (*start)(kerf_drafter *drafter, kerf_draft *draft, const char *cache_salt);
-    /* Shortens the proposal to what it could draft, and sets its chances. If that costs no more, it drafts them now. */
+    /* Shortens the proposal to what it could draft, and sets its chances. */
     void (*offer)(kerf_drafter *drafter, kerf_draft *draft);
     /* Drafts the lengths that were chosen, or fewer tokens. It fails only if a device does. */
     kerf_status (*propose)(kerf_drafter *drafter, const kerf_draft_batch *batch, kerf_error *err);
@@ -61,6 +64,7 @@ struct kerf_drafter {
     kerf_executor *executor; /* where it drafts, its own or the model's; NULL if it needs no device */
     const kerf_guest *guest; /* its graph on the model's executor; or NULL */
     uint32_t page_overlap;   /* tokens past a page of the model's that its contents depend on */
+    bool is_optional;        /* a head that no one asked for, which gives way if memory is short */
     float prior;             /* how often a token is taken to be right, before one has been tried */
 };
 
@@ -71,6 +75,14 @@ kerf_status kerf_drafter_open(kerf_drafter **out, kerf_executor *executor, const
 
 /* Accepts NULL. */
 void kerf_drafter_close(kerf_drafter *drafter);
+
+/* Completes a draft that has its sequence's fields. False if memory ran out; free it either way. */
+bool kerf_draft_start(kerf_draft *draft, kerf_drafter *drafter, const char *cache_salt);
+void kerf_draft_free(kerf_draft *draft, const kerf_drafter *drafter);
+
+/* Shortens the proposal and sets its chances: the network's, or a copy if `cost` expects more of that. With no `cost`,
+   a drafter that has a network always uses it. */
+void kerf_draft_offer(kerf_draft *draft, kerf_drafter *drafter, const kerf_draft_cost *cost);
 
 /* The rest is for drafters that run a network, one round for each token. */
 

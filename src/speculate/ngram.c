@@ -61,6 +61,7 @@ void kerf_ngram_follow(kerf_ngram *ngram, const int32_t *tokens, uint32_t count,
 }
 
 void kerf_ngram_draft(const kerf_ngram *ngram, int32_t *tokens, kerf_proposal *proposal) {
+    proposal->is_copied = true;
     if (!ngram->matched) proposal->length = 0;
     float chance = 1;
     /* A copy that overtakes the end reads what it wrote, and so continues a short cycle. */
@@ -68,24 +69,4 @@ void kerf_ngram_draft(const kerf_ngram *ngram, int32_t *tokens, kerf_proposal *p
         tokens[ngram->seen + i] = tokens[ngram->source + i];
         proposal->chances[i] = chance *= ngram->acceptance[class_of(ngram->matched + i)].rate;
     }
-}
-
-static bool start(kerf_drafter *drafter, kerf_draft *draft, const char *cache_salt) {
-    (void)drafter, (void)cache_salt;
-    draft->state = kerf_ngram_new(draft->token_limit);
-    return draft->state != NULL;
-}
-
-static void offer(kerf_drafter *drafter, kerf_draft *draft) {
-    (void)drafter;
-    kerf_ngram_follow(draft->state, draft->tokens, draft->count, draft->sequence->prompt_count);
-    kerf_ngram_draft(draft->state, draft->tokens, &draft->proposal);
-}
-
-kerf_status kerf_ngram_open(kerf_drafter **out, kerf_error *err) {
-    static const kerf_drafter_ops ops = {start, .offer = offer};
-    *out = calloc(1, sizeof **out);
-    if (!*out) return kerf_fail_memory(err);
-    (*out)->ops = &ops;
-    return KERF_OK;
 }

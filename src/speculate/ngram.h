@@ -2,7 +2,7 @@
 #ifndef KERF_SPECULATE_NGRAM_H
 #define KERF_SPECULATE_NGRAM_H
 
-#include "speculate/drafter.h"
+#include "speculate/cost.h"
 
 enum { KERF_MATCH_CLASSES = 7 };
 
@@ -23,7 +23,5 @@ void kerf_ngram_follow(kerf_ngram *ngram, const int32_t *tokens, uint32_t count,
 
 /* Writes `proposal->length` tokens after those seen, and their chances, or sets the length to 0. */
 void kerf_ngram_draft(const kerf_ngram *ngram, int32_t *tokens, kerf_proposal *proposal);
-
-kerf_status kerf_ngram_open(kerf_drafter **out, kerf_error *err);
 
 #endif

@@ -1,24 +1,49 @@
 /* From the `draft` option to a drafter. */
+#include <stdlib.h>
 #include <strings.h>
 
 #include "speculate/draft_model.h"
 #include "speculate/mtp.h"
-#include "speculate/ngram.h"
 
-/* A lever may round otherwise in the verify modes, and nobody asked to give up the bits for that. */
-static const char *default_source(const kerf_engine_options *options) {
-    return options->levers && options->levers[0] ? "none" : "ngram";
+static kerf_status open_ngram(kerf_drafter **out, kerf_error *err) {
+    static const kerf_drafter_ops no_network = {0};
+    *out = calloc(1, sizeof **out);
+    if (!*out) return kerf_fail_memory(err);
+    (*out)->ops = &no_network;
+    return KERF_OK;
+}
+
+/* A head's hidden states pass through the host after every step, which only a CPU gets for nothing. A shape alone does
+   not say whether the model has a head. */
+static bool may_take_head(const kerf_executor *executor, const kerf_model *model, const kerf_engine_options *options) {
+    KERF_EACH_SHARD(shard, executor)
+        if (shard->device->identity.backend != KERF_BACKEND_CPU) return false;
+    return !executor->split && !options->draft_length && model->checkpoint->format != KERF_CHECKPOINT_BARE_CONFIG;
+}
+
+static kerf_status open_default(kerf_drafter **out, kerf_executor *executor, const kerf_model *model,
+                                const kerf_engine_options *options, kerf_error *err) {
+    if (!may_take_head(executor, model, options)) return open_ngram(out, err);
+    kerf_error why = {0};
+    const kerf_status status = kerf_mtp_open(out, executor, model->checkpoint, options, &why);
+    if (status == KERF_OK) (*out)->is_optional = true;
+    if (status == KERF_OK) return KERF_OK;
+    if (status == KERF_E_MEMORY || executor->head->guest_count > 0) return kerf_fail_again(err, &why);
+    kerf_drafter_close(*out);
+    return open_ngram(out, err);
 }
 
 kerf_status kerf_drafter_open(kerf_drafter **out, kerf_executor *executor, const kerf_model *model,
                               const kerf_engine_options *options, kerf_error *err) {
-    const char *source = options->draft ? options->draft : default_source(options);
+    /* A lever may round otherwise in the verify modes, and nobody asked to give up the bits for that. */
+    const char *source = !options->draft && options->levers && options->levers[0] ? "none" : options->draft;
     *out = NULL;
+    if (!source) return open_default(out, executor, model, options, err);
     if (strcasecmp(source, "none") == 0) {
         if (options->draft_length == 0) return KERF_OK;
         return kerf_fail(err, KERF_E_ARGUMENT, "a draft length is set, but no source of drafts");
     }
-    if (strcasecmp(source, "ngram") == 0) return kerf_ngram_open(out, err);
+    if (strcasecmp(source, "ngram") == 0) return open_ngram(out, err);
     if (strcasecmp(source, "mtp") == 0) {
         const kerf_status status = kerf_mtp_open(out, executor, model->checkpoint, options, err);
         if (status != KERF_OK)

@@ -134,8 +134,8 @@ TEST(runs_take_the_first_selector_that_fits) {
 TEST(a_hybrids_state_and_its_draft_head_are_shown) {
     const char *hybrid = tiny_model_write("hybrid", &(tiny_model){"qwen3_5", .draft_head = true});
     assert_has(KERF_TEXT("", "plan", hybrid), " a sequence, counted with its KV\n");
-    const kerf_json *plain = KERF_JSON("", "plan", hybrid);
-    const kerf_json *head = KERF_JSON("", "plan", hybrid, "--draft", "mtp", "--mode", "draft");
+    const kerf_json *plain = KERF_JSON("", "plan", hybrid, "--draft", "ngram");
+    const kerf_json *head = KERF_JSON("", "plan", hybrid, "--mode", "draft");
     const kerf_json *without = kerf_json_get(plain, "memory"), *with = kerf_json_get(head, "memory");
     assert_true(count_of(without, "state_bytes") > sizeof(float) * 2 * 4 * 32 * 32);
     assert_int_equal(count_of(with, "kv_bytes") - count_of(with, "state_bytes"),

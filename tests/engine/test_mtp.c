@@ -187,10 +187,65 @@ TEST(more_sequences_than_a_slice_each_get_their_own_draft) {
     kerf_model_free(model);
 }
 
+static kerf_engine *open_with_default_drafts(const kerf_model *model, kerf_engine_options options) {
+    kerf_engine *engine = NULL;
+    options.size = sizeof options, options.device = "cpu", options.threads = 1;
+    assert_ok(kerf_engine_open(&engine, model, &options, &err));
+    return engine;
+}
+
+static bool takes_head(const kerf_model *model, kerf_engine_options options) {
+    kerf_engine *engine = open_with_default_drafts(model, options);
+    const bool has_head = engine->speculation.drafter->guest != NULL;
+    assert_true(engine->info.fits);
+    kerf_engine_free(engine);
+    return has_head;
+}
+
+TEST(the_head_is_the_default_where_it_fits) {
+    kerf_model *model = test_model_open(tiny_model_write("model", &dense));
+    kerf_engine_options options = {.context = 128};
+    const uint64_t headless_bytes = test_context_bytes(model, options);
+    assert_true(takes_head(model, options));
+    options.kv_bytes = headless_bytes;
+    assert_false(takes_head(model, options));
+    options.flags = KERF_ENGINE_PLAN_ONLY;
+    assert_false(takes_head(model, options));
+
+    kerf_engine *engine = open_with_default_drafts(model, (kerf_engine_options){0});
+    kerf_bench_report *report;
+    const kerf_bench_options work = {sizeof work, .prompt = 4, .generate = 2, .depth = 32, .repeats = 1};
+    assert_ok(kerf_bench(&report, engine, &work, &err));
+    assert_int_equal(test_engine_stats(engine).kv_cached_bytes, 0);
+    kerf_bench_report_free(report);
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
+TEST(a_copy_replaces_the_heads_draft_where_it_is_likelier) {
+    kerf_model *model = test_model_open(tiny_model_write("model", &dense));
+    kerf_engine *engine = open_with_default_drafts(model, (kerf_engine_options){0});
+    kerf_request *request = test_submit(engine, (kerf_request_options){.prompt = (int32_t[40]){0}, .prompt_count = 40});
+    kerf_draft *draft = &request->draft;
+    kerf_draft_cost cost;
+    kerf_draft_cost_init(&cost, 0.1);
+    ((kerf_mtp_state *)draft->state)->count = draft->count;
+    for (int is_fixed = 0; is_fixed < 2; is_fixed++) {
+        draft->proposal = (kerf_proposal){.length = 4};
+        kerf_draft_offer(draft, engine->speculation.drafter, is_fixed ? NULL : &cost);
+        assert_int_equal(draft->proposal.length, 4);
+        assert_int_equal(draft->proposal.is_copied, !is_fixed);
+    }
+    kerf_request_free(request);
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
 TEST(a_model_without_a_head_is_refused) {
     tiny_model shape = dense;
     shape.draft_head = false;
     kerf_model *model = test_model_open(tiny_model_write("headless", &shape));
+    assert_false(takes_head(model, (kerf_engine_options){0}));
     const kerf_engine_options options = {.draft = "mtp"};
     assert_refused(test_engine_try(model, options, &err), KERF_E_FORMAT, "multi-token-prediction head");
     assert_refused(test_engine_try(model, options, &err), KERF_E_FORMAT,
@@ -204,6 +259,8 @@ int main(void) {
         cmocka_unit_test(a_page_is_reused_only_with_the_token_after_it),
         cmocka_unit_test(its_drafts_change_nothing_and_its_weights_are_shared),
         cmocka_unit_test(more_sequences_than_a_slice_each_get_their_own_draft),
+        cmocka_unit_test(the_head_is_the_default_where_it_fits),
+        cmocka_unit_test(a_copy_replaces_the_heads_draft_where_it_is_likelier),
         cmocka_unit_test(a_model_without_a_head_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -52,6 +52,17 @@ TEST(the_length_follows_the_odds_and_the_costs) {
     assert_int_equal(settled_length(0.2, 0.9F, 1), 0);
 }
 
+TEST(a_copy_costs_no_rounds) {
+    kerf_draft_cost draft_cost;
+    kerf_draft_cost_init(&draft_cost, 1);
+    kerf_draft_cost_observe(&draft_cost, 1, false, 1000000);
+    kerf_proposal drafted = {2, {0.9F, 0.8F}, false}, copied = {2, {0.5F, 0.25F}, true};
+    assert_near(kerf_draft_cost_gain(&draft_cost, &drafted), 1, 1e-6);
+    assert_near(kerf_draft_cost_gain(&draft_cost, &copied), 1.5 / 1.2, 1e-6);
+    kerf_draft_cost_choose(&draft_cost, (kerf_proposal *[]){&copied}, 1);
+    assert_in_range(copied.length, 1, 2);
+}
+
 TEST(a_step_has_a_limit_of_rows) {
     kerf_proposal proposals[40], *list[40];
     for (uint32_t i = 0; i < 40; i++) *(list[i] = &proposals[i]) = (kerf_proposal){.length = KERF_DRAFT_LIMIT};
@@ -65,6 +76,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_lookup_continues_the_longest_match),
         cmocka_unit_test(the_length_follows_the_odds_and_the_costs),
+        cmocka_unit_test(a_copy_costs_no_rounds),
         cmocka_unit_test(a_step_has_a_limit_of_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
