@@ -3,7 +3,7 @@
 from ._library import lib
 from .errors import ArgumentError, BusyError, ContextError, Error, FileError, OutOfMemoryError, UnsupportedError
 from .model import Model
-from .types import EngineSettings, Message, Piece, Prompt, Reply, Scores, Settings, ToolCall
+from .types import EngineSettings, Message, Piece, Prompt, Reply, Scores, ScoreSettings, Settings, ToolCall
 
 __version__: str = lib.kerf_version().decode()
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Piece",
     "Prompt",
     "Reply",
+    "ScoreSettings",
     "Scores",
     "Settings",
     "ToolCall",

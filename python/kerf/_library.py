@@ -16,11 +16,12 @@ OnLogits = c.CFUNCTYPE(None, pointer, u32, pointer, u32)
 
 STRUCTS: dict[str, Any] = {}
 
-KERF_TOKENIZE_BARE, KERF_TEXT_CONTINUES = 1, 2
+KERF_TOKENIZE_BARE = 1
+KERF_TEXT_KEEP_SPECIAL, KERF_TEXT_CONTINUES = 1, 2
 KERF_REQUEST_IGNORE_EOS, KERF_REQUEST_LOGPROBS, KERF_REQUEST_PROMPT_LOGPROBS = 1, 2, 4
-KERF_REQUEST_LOGITS_HASH, KERF_REQUEST_LAST_LOGITS = 8, 16
-KERF_EVENT_FINISH, KERF_FINISH_LENGTH = 3, 2
-KERF_STRUCTURE_CALL_REQUIRED = 1
+KERF_REQUEST_LOGITS_HASH, KERF_REQUEST_LAST_LOGITS, KERF_REQUEST_KEEP_STOP = 8, 16, 32
+KERF_EVENT_PROMPT, KERF_EVENT_FINISH, KERF_FINISH_LENGTH = 1, 3, 2
+KERF_STRUCTURE_CALL_REQUIRED, KERF_STRUCTURE_ONE_CALL = 1, 2
 KERF_PART_CONTENT, KERF_PART_REASONING, KERF_PART_CALL = 1, 2, 3
 
 
@@ -41,6 +42,13 @@ Sampling = struct(
     ("top_p min_p repetition_penalty presence_penalty frequency_penalty", c.c_double),
 )
 ModelOptions = struct("kerf_model_options", HEAD, *CALLBACKS, ("chat_template circuit_path", text))
+ModelInfo = struct(
+    "kerf_model_info",
+    ("name path", text),
+    ("sampling", pointer),
+    ("end_tokens", c.POINTER(i32)),
+    ("end_token_count", u32),
+)
 Tokens = struct("kerf_tokens", ("ids", c.POINTER(i32)), ("count", size), ("text", pointer), ("text_size", size))
 EngineOptions = struct(
     "kerf_engine_options",
@@ -118,6 +126,7 @@ lib = c.CDLL(str(Path(__file__).with_name("libkerf.so")))
 for _name, _result, *_arguments in [
     ("version", text),
     ("finish_name", text, c.c_int),
+    ("model_describe", c.POINTER(ModelInfo), pointer),
     ("engine_describe", c.POINTER(EngineInfo), pointer),
     ("request_sampling", c.POINTER(Sampling), pointer),
     *((f"{kind}_free", None, pointer) for kind in ("model", "engine", "tokens", "request", "structure", "parser")),

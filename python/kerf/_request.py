@@ -2,19 +2,52 @@
 
 import ctypes as c
 import json
+import math
 import threading
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _library as api
 from ._library import array, call, lib, options, text_of
 from .errors import ArgumentError, Error
-from .types import Piece, Reply, Settings, ToolCall
+from .types import Piece, Reply, Scores, Settings, ToolCall
 
 SAMPLING = [name for name, _ in api.Sampling._fields_[2:]]  # in the order of their bits in `given`
-STRUCTURE_KEYS = "schema", "regex", "grammar", "reasoning_budget"
+CONSTRAINT_KEYS = "schema", "regex", "grammar"
 WAIT_MS = 50  # Python handles signals only between calls
+UNLIMITED = 2**31 - 1  # tokens of a reply; where the prompt is scored, the library takes 0 for none
+TOKEN_VALUE = np.dtype([("token", np.int32), ("value", np.float32)])
+
+
+def perplexity_of(logprobs: NDArray[np.float32]) -> float:
+    known = logprobs[~np.isnan(logprobs)]
+    with np.errstate(over="ignore"):
+        return float(np.exp(-known.mean(dtype=np.float64))) if len(known) else math.nan
+
+
+class Logprobs:
+    """Those of a prompt's events, or of a reply's."""
+
+    def __init__(self) -> None:
+        self.values: list[float] = []
+        self.top: list[NDArray[Any]] = []
+
+    def add(self, event: Any) -> None:
+        self.values.append(event.logprob)
+        if event.top_count:
+            self.top.append(np.frombuffer(c.string_at(event.top, event.top_count * TOKEN_VALUE.itemsize), TOKEN_VALUE))
+
+    def top_arrays(self, wanted: int) -> tuple[NDArray[np.int32] | None, NDArray[np.float32] | None]:
+        """A prompt's first token has no alternatives, and a small vocabulary may give fewer than are wanted."""
+        if not wanted:
+            return None, None
+        shape = len(self.values), len(self.top[0]) if self.top else wanted
+        tokens, values = np.full(shape, -1, np.int32), np.full(shape, np.nan, np.float32)
+        for at, row in enumerate(self.top, len(self.values) - len(self.top)):
+            tokens[at], values[at] = row["token"], row["value"]
+        return tokens, values
 
 
 def read_tool_choice(settings: Settings) -> tuple[str, str | None]:
@@ -38,9 +71,10 @@ def compile_structure(model: c.c_void_p, settings: Settings) -> Any:
     regex, grammar = (
         None if text is None else text.encode() for text in (settings.get("regex"), settings.get("grammar"))
     )
+    is_single = tools is not None and settings.get("parallel_tool_calls") is False
     wanted = options(
         api.StructureOptions,
-        flags=api.KERF_STRUCTURE_CALL_REQUIRED * (choice == "required"),
+        flags=api.KERF_STRUCTURE_CALL_REQUIRED * (choice == "required") | api.KERF_STRUCTURE_ONE_CALL * is_single,
         schema=schema,
         schema_size=len(schema or b""),
         tools=tools,
@@ -69,7 +103,9 @@ def request_options(prompt: list[int], settings: Settings, flags: int) -> Any:
     if settings.get("max_tokens") == 0:
         raise ArgumentError("max_tokens must be 1 or more")
     flags |= api.KERF_REQUEST_IGNORE_EOS * bool(settings.get("ignore_eos"))
-    flags |= api.KERF_REQUEST_LOGPROBS * bool(settings.get("logprobs"))
+    flags |= api.KERF_REQUEST_LOGPROBS * bool(settings.get("logprobs") or settings.get("top_logprobs"))
+    flags |= api.KERF_REQUEST_PROMPT_LOGPROBS * bool(settings.get("prompt_logprobs"))
+    flags |= api.KERF_REQUEST_KEEP_STOP * bool(settings.get("include_stop_str_in_output"))
     flags |= api.KERF_REQUEST_LOGITS_HASH * bool(settings.get("logits"))
     return options(
         api.RequestOptions,
@@ -77,7 +113,11 @@ def request_options(prompt: list[int], settings: Settings, flags: int) -> Any:
         prompt=array("a token of the prompt", api.i32, prompt),
         prompt_count=len(prompt),
         sampling=c.pointer(options(api.Sampling, given=given, **sampling)),
-        max_tokens=settings.get("max_tokens"),
+        max_tokens=settings.get("max_tokens") or (UNLIMITED if settings.get("prompt_logprobs") else None),
+        top_logprobs=settings.get("top_logprobs"),
+        choice=settings.get("choice"),
+        text_flags=api.KERF_TEXT_KEEP_SPECIAL * (settings.get("skip_special_tokens") is False),
+        cache_salt=settings.get("cache_salt"),
         stop=array("a stop string", api.text, [str.encode(text) for text in stop]),
         stop_count=len(stop),
         logit_bias=array("logit_bias", api.TokenValue, bias),
@@ -98,24 +138,29 @@ class Request:
     ) -> None:
         self._handle, self._parser = c.c_void_p(), c.c_void_p()
         self._lock = threading.Lock()
-        self._logprobs: list[float] = []
+        self._logprobs, self._prompt_logprobs = Logprobs(), Logprobs()
         self._logits = bytearray()
         self._vocabulary = lib.kerf_engine_describe(engine).contents.vocabulary
         wanted = self._options = request_options(prompt, settings, flags)  # which keeps the callback alive
-        wanted.text_flags = 0 if is_chat else api.KERF_TEXT_CONTINUES
+        continues = not is_chat or bool(settings.get("continue_final_message"))
+        wanted.text_flags |= api.KERF_TEXT_CONTINUES * continues
         if settings.get("logits"):
             logits = self._logits
             wanted.on_logits = api.OnLogits(lambda _user, _at, row, count: logits.extend(c.string_at(row, 4 * count)))
-        is_structured = (
-            is_chat or any(settings.get(key) is not None for key in STRUCTURE_KEYS) or bool(settings.get("tools"))
+        is_constrained = read_tool_choice(settings)[0] == "required" or any(
+            settings.get(key) is not None for key in CONSTRAINT_KEYS
         )
-        is_structured = is_structured or read_tool_choice(settings)[0] == "required"
+        if is_chat and continues and is_constrained:
+            raise ArgumentError("a reply that continues a message cannot have a schema or a required call")
+        is_structured = (
+            is_chat or is_constrained or bool(settings.get("tools")) or settings.get("reasoning_budget") is not None
+        )
         structure = wanted.structure = compile_structure(model, settings) if is_structured else None
         try:
             if structure:
                 call(lib.kerf_parser_open, self._parser, structure, wanted.prompt, api.size(len(prompt)))
             call(lib.kerf_request_submit, self._handle, engine, c.byref(wanted))
-            self.reply = Reply(prompt, lib.kerf_request_sampling(self._handle).contents.seed)
+            self.reply = Reply(prompt, lib.kerf_request_sampling(self._handle).contents.seed, choice=wanted.choice)
         except BaseException:
             self.close()
             raise
@@ -136,7 +181,10 @@ class Request:
             event = call(lib.kerf_request_next, c.POINTER(api.Event)(), self._handle, WAIT_MS)
             return self._take(event.contents) if event else None
 
-    def _take(self, event: Any) -> Piece:
+    def _take(self, event: Any) -> Piece | None:
+        if event.kind == api.KERF_EVENT_PROMPT:
+            self._prompt_logprobs.add(event)
+            return None
         piece = self._split(event) if self._parser else Piece(text_of(event))
         self.reply.text += piece.text
         self.reply.reasoning += piece.reasoning
@@ -145,7 +193,10 @@ class Request:
         else:
             piece.token = event.token
             self.reply.tokens.append(event.token)
-            self._logprobs.append(event.logprob)
+            if self._options.flags & api.KERF_REQUEST_LOGPROBS:
+                self._logprobs.add(event)
+                piece.logprob = event.logprob
+                piece.top_logprobs = dict(self._logprobs.top[-1].tolist()) if event.top_count else None
         return piece
 
     def _split(self, event: Any) -> Piece:
@@ -168,10 +219,18 @@ class Request:
         reply = self.reply
         reply.finish_reason = lib.kerf_finish_name(event.finish).decode()
         reply.cached_tokens, reply.logits_hash = event.cached_tokens, event.logits_hash.decode()
-        if self._options.flags & (api.KERF_REQUEST_LOGPROBS | api.KERF_REQUEST_PROMPT_LOGPROBS):
-            reply.logprobs = np.array(self._logprobs, np.float32)
+        flags, top_count = self._options.flags, self._options.top_logprobs
+        if flags & api.KERF_REQUEST_LOGPROBS:
+            reply.logprobs = np.array(self._logprobs.values, np.float32)
+            reply.top_tokens, reply.top_logprobs = self._logprobs.top_arrays(top_count)
+        if flags & api.KERF_REQUEST_PROMPT_LOGPROBS:
+            logprobs, top = np.array(self._prompt_logprobs.values, np.float32), self._prompt_logprobs.top_arrays(top_count)
+            reply.prompt_scores = Scores(reply.prompt_tokens, logprobs, perplexity_of(logprobs), reply.logits_hash, *top)
         if self._options.on_logits:
-            reply.logits = np.frombuffer(self._logits, np.float32).reshape(-1, self._vocabulary)
-            if len(reply.logits) != len(reply.tokens):  # ctypes drops an exception that is raised in a callback
-                raise Error(f"only {len(reply.logits)} of {len(reply.tokens)} rows of logits could be kept")
+            scored = max(len(self._prompt_logprobs.values) - 1, 0)
+            is_whole = bool(flags & api.KERF_REQUEST_LAST_LOGITS)
+            logits = np.frombuffer(self._logits, np.float32).reshape(-1, self._vocabulary)
+            if len(logits) != (rows := scored + is_whole + len(reply.tokens)):  # ctypes drops a callback's exception
+                raise Error(f"only {len(logits)} of {rows} rows of logits could be kept")
+            reply.logits = logits if is_whole else logits[scored:]
         return reply

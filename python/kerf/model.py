@@ -6,25 +6,27 @@ import logging
 import math
 import os
 import threading
+import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
-from typing import Any, Self, TypeVar, Unpack, cast
+from typing import Any, Self, TypeVar, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _library as api
+from ._batch import Job, run, with_choices
 from ._library import array, call, lib, narrow, options, text_of
-from ._request import Request
-from .errors import ArgumentError, Error
-from .types import EngineSettings, Message, Piece, Prompt, Reply, Scores, Settings
+from ._request import Request, perplexity_of
+from .errors import ArgumentError, Error, UnsupportedError
+from .types import EngineSettings, Message, Piece, Prompt, Reply, Scores, ScoreSettings, Settings
 
 T = TypeVar("T")
 LEVELS = [logging.DEBUG, logging.INFO, logging.WARNING]
 BATCH_QUEUE = 128  # requests of a batch that wait in the engine beside those that run
+TEMPLATE_KEYS = "chat_template_kwargs", "reasoning_effort", "continue_final_message"
 
 log = api.Log(lambda _user, level, line: logging.getLogger("kerf").log(LEVELS[level], line.decode(errors="replace")))
 
@@ -49,6 +51,35 @@ def refuse_other_prompts(prompt: object) -> None:
         raise TypeError(f"a prompt is a str, a list of ids or a list of messages, not {type(prompt).__name__}")
     if isinstance(prompt, list | tuple) and any(isinstance(item, str) for item in prompt):
         raise TypeError("a prompt's list holds ids or messages; for several texts, call batch")
+
+
+def list_prompts(prompts: Iterable[Prompt]) -> list[Prompt]:
+    if isinstance(prompts, str):
+        raise TypeError("a batch is a list of prompts, not one str")
+    return list(prompts)
+
+
+def is_conversation(prompt: Prompt) -> bool:
+    return not isinstance(prompt, Mapping) and len(prompt) > 0 and isinstance(prompt[0], Mapping)
+
+
+def common_length(a: list[int], b: list[int]) -> int:
+    return next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def scores_from(reply: Reply, start: int) -> Scores:
+    """Those of the prompt's tokens from `start` on."""
+    if not (whole := reply.prompt_scores):
+        return Scores([], np.empty(0, np.float32), math.nan, "", error=reply.error)
+    return Scores(
+        whole.tokens[start:],
+        whole.logprobs[start:],
+        perplexity_of(whole.logprobs[start:]),
+        whole.logits_hash,
+        None if whole.top_tokens is None else whole.top_tokens[start:],
+        None if whole.top_logprobs is None else whole.top_logprobs[start:],
+        whole.tokens[:start],
+    )
 
 
 def release(requests: set[Request], engine: c.c_void_p, model: c.c_void_p, lock: threading.RLock, pid: int) -> None:
@@ -85,6 +116,8 @@ class Model:
         self.reproducible: bool = info.reproducible
         self.vocabulary: int = info.vocabulary
         self.context: int = info.context
+        files = lib.kerf_model_describe(self._model).contents
+        self._end_tokens: set[int] = set(files.end_tokens[: files.end_token_count] if files.end_token_count else [])
         self._batch_size: int = info.max_sequences + min(BATCH_QUEUE, settings.get("max_queue") or BATCH_QUEUE)
 
     def _open(self, name: str | PathLike[str], settings: EngineSettings, stop: threading.Event) -> None:
@@ -129,27 +162,50 @@ class Model:
         listed = list(ids)
         return self._tokens(lib.kerf_detokenize, array("an id", api.i32, listed), api.size(len(listed)), 0)[1]
 
-    def _chat_ids(self, messages: Sequence[Message], settings: Settings) -> list[int]:
-        extras = {key: settings.get(key) for key in ("tools", "chat_template_kwargs") if settings.get(key)}
-        encoded = json.dumps({"messages": list(messages), **extras}, ensure_ascii=False).encode()
-        return self._tokens(lib.kerf_tokenize_chat, encoded, api.size(len(encoded)), c.c_int64(0))[0]
+    def _chat_ids(self, messages: Sequence[Message], settings: Mapping[str, Any], now: int = 0) -> list[int]:
+        extras = {key: settings[key] for key in ("tools", *TEMPLATE_KEYS) if settings.get(key)}
+        opens_turn = {"add_generation_prompt": settings.get("add_generation_prompt", True)}
+        encoded = json.dumps({"messages": list(messages), **extras, **opens_turn}, ensure_ascii=False).encode()
+        return self._tokens(lib.kerf_tokenize_chat, encoded, api.size(len(encoded)), c.c_int64(now))[0]
 
-    def _submit(self, prompt: Prompt, settings: Settings, flags: int = 0) -> Request:
+    def _ids(self, prompt: Prompt, settings: Mapping[str, Any]) -> list[int]:
+        refuse_other_prompts(prompt)
+        if is_conversation(prompt):
+            return self._chat_ids(cast(Sequence[Message], prompt), settings)
+        for key in (*TEMPLATE_KEYS, "last_reply"):
+            if settings.get(key):
+                raise ArgumentError(f"{key} needs a conversation, since a text or ids pass no template")
+        return self.tokenize(prompt) if isinstance(prompt, str) else [narrow("an id", api.i32, i) for i in prompt]
+
+    def _job(self, prompt: Prompt, settings: Settings, flags: int = 0) -> Job:
+        refuse_unknown(settings, Settings)
+        try:
+            return Job(self._ids(prompt, settings), settings, is_conversation(prompt), flags)
+        except Error as error:
+            return Job([], settings, error=error)
+
+    def _last_reply(self, messages: Sequence[Message], settings: ScoreSettings) -> tuple[list[int], int]:
+        """The ids up to the end token of the last message, and where that message's begin."""
+        if len(messages) < 2 or messages[-1].get("role") != "assistant":
+            raise ArgumentError("last_reply needs a conversation that ends with the assistant's answer to a message")
+        now, closed = int(time.time()), {**settings, "add_generation_prompt": False}
+        asking, whole = self._chat_ids(messages[:-1], settings, now), self._chat_ids(messages, closed, now)
+        start = common_length(asking, whole)
+        # The history's last token may merge with what follows it.
+        if start < max(common_length(asking, self._chat_ids(messages[:-1], closed, now)) - 1, 1):
+            raise UnsupportedError("the chat template rewrites earlier messages once a reply follows: score ids")
+        end = next((at + 1 for at in range(start, len(whole)) if whole[at] in self._end_tokens), len(whole))
+        return whole[:end], start
+
+    def _submit(self, job: Job) -> Request:
         if os.getpid() != self._pid:
             raise Error("a model does not survive fork: open it in each process")
-        refuse_unknown(settings, Settings)
-        refuse_other_prompts(prompt)
-        is_chat = len(prompt) > 0 and isinstance(prompt[0], Mapping)
-        if is_chat:
-            ids = self._chat_ids(cast(Sequence[Message], prompt), settings)
-        elif settings.get("chat_template_kwargs"):
-            raise ArgumentError("chat_template_kwargs needs a conversation, since a text or ids pass no template")
-        else:
-            ids = self.tokenize(prompt) if isinstance(prompt, str) else [narrow("an id", api.i32, i) for i in prompt]
+        if job.error:
+            raise job.error
         with self._lock:
             if not self._engine:
                 raise Error("the model was closed")
-            request = Request(self._model, self._engine, ids, settings, is_chat, flags)
+            request = Request(self._model, self._engine, job.ids, job.settings, job.is_chat, job.flags)
             self._requests.add(request)
         return request
 
@@ -157,46 +213,61 @@ class Model:
         request.close()
         self._requests.discard(request)
 
-    def _run(self, prompts: Iterable[Prompt], settings: Settings, flags: int = 0) -> list[Reply]:
-        waiting = deque(prompts)
+    def _run(self, jobs: list[Job], n: int = 1) -> list[Reply]:
+        """Each prompt has `n` of the jobs. A failure is raised only if no job was done."""
+        replies = interruptibly(lambda stop: run(jobs, self._submit, self._free, self._batch_size, stop))
+        errors = {at // n: reply.error for at, reply in enumerate(replies) if reply.error}
+        for index, error in errors.items():
+            if all(reply.error for reply in replies):
+                raise error
+            logging.getLogger("kerf").warning("prompts[%d] failed, and its result has only `error`: %s", index, error)
+        return replies
 
-        def work(stop: threading.Event) -> list[Reply]:
-            running: deque[Request] = deque()
-            replies = []
-            try:
-                while (running or waiting) and not stop.is_set():
-                    if waiting and len(running) < self._batch_size:
-                        running.append(self._submit(waiting.popleft(), settings, flags))
-                    elif (piece := running[0].poll()) and piece.reply:
-                        replies.append(piece.reply)
-                        self._free(running.popleft())
-            finally:
-                for request in running:
-                    self._free(request)
-            return replies
+    @overload
+    def generate(self, prompt: Prompt, *, n: None = None, **settings: Unpack[Settings]) -> Reply: ...
+    @overload
+    def generate(self, prompt: Prompt, *, n: int, **settings: Unpack[Settings]) -> list[Reply]: ...
+    def generate(self, prompt: Prompt, *, n: int | None = None, **settings: Unpack[Settings]) -> Reply | list[Reply]:
+        """Continues a text or ids as they are, or answers a conversation. With `n`, gives a list of that many."""
+        replies = self.batch([prompt], n=1 if n is None else n, **settings)
+        return replies[0] if n is None else replies
 
-        return interruptibly(work)
-
-    def generate(self, prompt: Prompt, **settings: Unpack[Settings]) -> Reply:
-        """Continues a text or ids as they are, or answers a conversation."""
-        return self._run([prompt], settings)[0]
-
-    def chat(self, messages: str | Sequence[Message], **settings: Unpack[Settings]) -> Reply:
+    @overload
+    def chat(self, messages: str | Sequence[Message], *, n: None = None, **settings: Unpack[Settings]) -> Reply: ...
+    @overload
+    def chat(self, messages: str | Sequence[Message], *, n: int, **settings: Unpack[Settings]) -> list[Reply]: ...
+    def chat(
+        self, messages: str | Sequence[Message], *, n: int | None = None, **settings: Unpack[Settings]
+    ) -> Reply | list[Reply]:
         """Answers a conversation, or one message from a user, through the model's chat template."""
         conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
         if not all(isinstance(message, Mapping) for message in conversation):
             raise TypeError('a conversation is a list of messages, each as {"role": "user", "content": "Hi"}')
-        return self.generate(conversation, **settings)
+        return self.generate(conversation, n=n, **settings)
 
-    def batch(self, prompts: Iterable[Prompt], **settings: Unpack[Settings]) -> list[Reply]:
-        """Each reply is what `generate` would give, and they run together."""
-        if isinstance(prompts, str):
-            raise TypeError("a batch is a list of prompts, not one str")
-        return self._run(prompts, settings)
+    def batch(
+        self,
+        prompts: Iterable[Prompt],
+        settings: Iterable[Settings] | None = None,
+        *,
+        n: int = 1,
+        **shared: Unpack[Settings],
+    ) -> list[Reply]:
+        """`n` replies to each prompt, in order. `settings` has each prompt's own, which override the shared ones."""
+        listed = list_prompts(prompts)
+        if isinstance(settings, Mapping):
+            raise TypeError("settings is a list, with a dict for each prompt; give shared settings as keywords")
+        own: list[Settings] = [{} for _ in listed] if settings is None else list(settings)
+        if len(own) != len(listed):
+            raise ArgumentError(f"there are {len(listed)} prompts, and settings for {len(own)}")
+        if n < 1:
+            raise ArgumentError("n must be 1 or more")
+        jobs = [self._job(prompt, {**shared, **its}) for prompt, its in zip(listed, own, strict=True)]
+        return self._run(list(with_choices(jobs, n)), n)
 
     def stream(self, prompt: Prompt, **settings: Unpack[Settings]) -> Iterator[Piece]:
         """Like `generate`, a token at a time. Leaving the loop ends the request."""
-        request = self._submit(prompt, settings)
+        request = self._submit(self._job(prompt, settings))
         try:
             while not request.reply.finish_reason:
                 if piece := request.poll():
@@ -204,16 +275,31 @@ class Model:
         finally:
             self._free(request)
 
-    def score(self, prompt: Prompt) -> Scores:
+    def score(self, prompt: Prompt, **settings: Unpack[ScoreSettings]) -> Scores:
         """The log-probability of each token, given those before it."""
-        (reply,) = self._run([prompt], {}, api.KERF_REQUEST_PROMPT_LOGPROBS | api.KERF_REQUEST_LOGITS_HASH)
-        logprobs = cast(NDArray[np.float32], reply.logprobs)
-        perplexity = math.exp(-logprobs[1:].mean(dtype=np.float64)) if len(logprobs) > 1 else math.nan
-        return Scores(reply.tokens, logprobs, perplexity, reply.logits_hash)
+        return self.score_batch([prompt], **settings)[0]
+
+    def score_batch(self, prompts: Iterable[Prompt], **settings: Unpack[ScoreSettings]) -> list[Scores]:
+        """Each result is what `score` would give, and they run together."""
+        refuse_unknown(settings, ScoreSettings)
+        wanted: Settings = {"top_logprobs": settings.get("top_logprobs")}
+
+        def prepare(prompt: Prompt) -> tuple[Job, int]:
+            try:
+                if settings.get("last_reply") and is_conversation(prompt):
+                    ids, start = self._last_reply(cast(Sequence[Message], prompt), settings)
+                else:
+                    ids, start = self._ids(prompt, settings), 0
+            except Error as error:
+                return Job([], wanted, error=error), 0
+            return Job(ids, wanted, flags=api.KERF_REQUEST_PROMPT_LOGPROBS | api.KERF_REQUEST_LOGITS_HASH), start
+
+        prepared = [prepare(prompt) for prompt in list_prompts(prompts)]
+        replies = self._run([job for job, _ in prepared])
+        return [scores_from(reply, start) for reply, (_, start) in zip(replies, prepared, strict=True)]
 
     def logits(self, prompt: Prompt) -> NDArray[np.float32]:
         """[position, vocabulary]: the raw logits that follow each token."""
-        (reply,) = self._run(
-            [prompt], {"logits": True}, api.KERF_REQUEST_PROMPT_LOGPROBS | api.KERF_REQUEST_LAST_LOGITS
-        )
+        flags = api.KERF_REQUEST_PROMPT_LOGPROBS | api.KERF_REQUEST_LAST_LOGITS
+        (reply,) = self._run([self._job(prompt, {"logits": True}, flags)])
         return cast(NDArray[np.float32], reply.logits)

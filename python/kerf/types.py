@@ -8,6 +8,8 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from .errors import Error
+
 Message = Mapping[str, Any]
 """As in OpenAI's chat API."""
 
@@ -41,11 +43,25 @@ class EngineSettings(TypedDict, total=False):
     gpu_memory_bytes: int
 
 
-class Settings(TypedDict, total=False):
+class SharedSettings(TypedDict, total=False):
+    """What both a reply and a score take."""
+
+    top_logprobs: int | None
+    tools: Sequence[Mapping[str, Any]] | None
+    chat_template_kwargs: Mapping[str, Any] | None
+    reasoning_effort: str | None
+
+
+class ScoreSettings(SharedSettings, total=False):
+    last_reply: bool  # scores only the assistant's message that ends a conversation
+
+
+class Settings(SharedSettings, total=False):
     """Of one reply. A sampling setting that is left out, or None, is the model's own."""
 
     max_tokens: int | None
     seed: int | None
+    choice: int | None
     temperature: float | None
     top_k: int | None
     top_p: float | None
@@ -60,20 +76,36 @@ class Settings(TypedDict, total=False):
     logit_bias: Mapping[int, float] | None
     ignore_eos: bool
     logprobs: bool
+    prompt_logprobs: bool
     logits: bool
+    include_stop_str_in_output: bool
+    skip_special_tokens: bool
+    cache_salt: str | None
     schema: Mapping[str, Any] | None
     regex: str | None
     grammar: str | None
     reasoning_budget: int | None
-    tools: Sequence[Mapping[str, Any]] | None
     tool_choice: str | Mapping[str, Any] | None  # "auto", "none", "required", a tool's name, or OpenAI's object for it
-    chat_template_kwargs: Mapping[str, Any] | None
+    parallel_tool_calls: bool
+    continue_final_message: bool
 
 
 @dataclass
 class ToolCall:
     name: str
     arguments: str = ""  # JSON, unless the reply was cut off
+
+
+@dataclass
+class Scores:
+    tokens: list[int]
+    logprobs: NDArray[np.float32]  # [token]; NaN for one that nothing precedes
+    perplexity: float
+    logits_hash: str
+    top_tokens: NDArray[np.int32] | None = None  # as in a reply; -1 and NaN for a token that nothing precedes
+    top_logprobs: NDArray[np.float32] | None = None
+    prompt_tokens: list[int] = field(default_factory=list)  # with `last_reply`, those before `tokens`
+    error: Error | None = None  # only in a batch
 
 
 @dataclass
@@ -84,11 +116,16 @@ class Reply:
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
-    finish_reason: Literal["stop", "length", ""] = ""
+    finish_reason: Literal["stop", "length", "error", ""] = ""
     cached_tokens: int = 0
     logprobs: NDArray[np.float32] | None = None  # [token]
     logits: NDArray[np.float32] | None = None  # [token, vocabulary]: those that each token was drawn from
     logits_hash: str = ""  # with `logits`
+    choice: int = 0
+    top_tokens: NDArray[np.int32] | None = None  # [token, top_logprobs]: the likeliest first
+    top_logprobs: NDArray[np.float32] | None = None  # theirs
+    prompt_scores: Scores | None = None  # with `prompt_logprobs`
+    error: Error | None = None  # only in a batch
 
 
 @dataclass
@@ -99,11 +136,5 @@ class Piece:
     reasoning: str = ""
     token: int | None = None
     reply: Reply | None = None
-
-
-@dataclass
-class Scores:
-    tokens: list[int]
-    logprobs: NDArray[np.float32]  # [token]; NaN for the first
-    perplexity: float
-    logits_hash: str
+    logprob: float | None = None
+    top_logprobs: dict[int, float] | None = None  # by id, the likeliest first

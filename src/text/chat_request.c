@@ -7,7 +7,7 @@
 kerf_status kerf_conversation_read(kerf_conversation *out, kerf_json_doc *doc, const kerf_json *request,
                                    kerf_error *err) {
     /* These fields change the prompt in other engines, so ignoring them silently would mislead. */
-    static const char *const unread[] = {"continue_final_message", "chat_template", "documents"};
+    static const char *const unread[] = {"chat_template", "documents"};
     kerf_chat_builder builder = {.doc = doc};
     KERF_TRY(kerf_chat_read_openai(&builder, request, err));
     for (size_t i = 0; i < KERF_COUNT(unread); i++) {

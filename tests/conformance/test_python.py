@@ -120,6 +120,79 @@ def test_streams_batches_and_threads_agree(model: "Model") -> None:
     assert "".join(piece.text for piece in [*pieces, last]) == last.reply.text == alone[0].text
 
 
+def test_choices_differ_and_each_replays_alone(model: "Model") -> None:
+    settings: Any = {"max_tokens": 5, "temperature": 1.5}
+    choices = model.generate("Once", n=3, **settings)
+    seed = choices[0].seed
+    assert [(reply.seed, reply.choice) for reply in choices] == [(seed, 0), (seed, 1), (seed, 2)]
+    assert model.generate("Once", seed=seed, choice=2, **settings).tokens == choices[2].tokens
+    repeats = model.batch(["Once", "Twice", "Once"], seed=1, n=2, **settings)
+    assert [reply.choice for reply in repeats] == [0, 1, 0, 1, 2, 3]
+    assert len({reply.text for reply in repeats}) == 6
+    assert [reply.text for reply in model.batch(["Once"] * 2, seed=1, choice=0, **settings)] == [repeats[0].text] * 2
+    own = model.batch(["Once"] * 2, [{"max_tokens": 2}, {}], seed=1, **settings)
+    assert [reply.tokens for reply in own] == [repeats[0].tokens[:2], repeats[0].tokens]
+
+
+def test_a_prompt_fails_alone(package: Any, model: "Model", caplog: pytest.LogCaptureFixture) -> None:
+    prompts: list[Any] = ["a", [5] * 300, [{"role": "user"}], "b"]
+    replies = model.batch(prompts, max_tokens=1)
+    assert [len(reply.tokens) for reply in replies] == [1, 0, 0, 1]
+    assert replies[1].finish_reason == "error"
+    assert "prompts[1] failed" in caplog.text
+    for results in replies, model.score_batch(prompts):
+        kinds = [result.error and type(result.error) for result in results]
+        assert kinds == [None, package.ContextError, package.ArgumentError, None]
+    with pytest.raises(package.ArgumentError, match="temperature"):
+        model.batch(["a", "b"], temperature=-1)
+    with pytest.raises(ValueError, match="settings for 1"):
+        model.batch(["a", "b"], [{}])
+
+
+def test_top_logprobs_are_the_highest_of_the_logits(model: "Model") -> None:
+    reply = model.generate("The ferry leaves", max_tokens=2, top_logprobs=3, prompt_logprobs=True, logits=True, seed=1)
+    logits = model.logits(reply.prompt_tokens + reply.tokens)[:-1]
+    likeliest = np.argsort(-logits, 1, kind="stable")[:, :3]
+    expected = np.take_along_axis(logits - np.log(np.exp(logits.astype(np.float64)).sum(1))[:, None], likeliest, 1)
+    prompt: Any = reply.prompt_scores
+    assert np.array_equal(np.asarray(reply.logits), logits[-2:])
+    assert np.vstack([prompt.top_tokens, np.asarray(reply.top_tokens)]).tolist() == [[-1] * 3, *likeliest.tolist()]
+    np.testing.assert_allclose(np.vstack([prompt.top_logprobs[1:], np.asarray(reply.top_logprobs)]), expected, atol=1e-4)
+    piece = next(model.stream("The ferry leaves", top_logprobs=3, prompt_logprobs=True, seed=1))
+    assert list(piece.top_logprobs or {}) == likeliest[-2].tolist()
+    assert piece.logprob == np.asarray(reply.logprobs)[0]
+
+
+def test_a_last_reply_scores_as_it_was_generated(package: Any, model: "Model", folder: Path, tmp_path: Path) -> None:
+    reply = model.chat(QUESTION, regex="The Nile", temperature=0, logprobs=True)
+    chats = [[*QUESTION, {"role": "assistant", "content": text}] for text in (reply.text, "A spoon")]
+    said, other = model.score_batch(chats, last_reply=True)
+    assert (said.prompt_tokens, said.tokens) == (reply.prompt_tokens, reply.tokens)
+    assert said.logprobs.tobytes() == np.asarray(reply.logprobs).tobytes()
+    assert other.logprobs.tobytes() == model.score(chats[1], last_reply=True).logprobs.tobytes()
+    assert other.perplexity > said.perplexity
+    with pytest.raises(ValueError, match="ends with the assistant's"):
+        model.score(QUESTION, last_reply=True)
+    (tmp_path / "t.jinja").write_text("{{ messages | length }}: {% for m in messages %}{{ m.content }} {% endfor %}")
+    with (
+        package.Model(folder, device="cpu", context=32, chat_template=tmp_path / "t.jinja") as rewriting,
+        pytest.raises(package.UnsupportedError, match="rewrites earlier messages"),
+    ):
+        rewriting.score(chats[0], last_reply=True)
+
+
+def test_the_servers_other_settings_work(model: "Model") -> None:
+    assert model.generate("1, 2, 3,", temperature=0, stop="5", include_stop_str_in_output=True).text == " 4, 5"
+    assert model.generate("a", allowed_tokens=[1], max_tokens=1, skip_special_tokens=False).text == "<|im_start|>"
+    begun = [*QUESTION, {"role": "assistant", "content": "The river"}]
+    first, same, other = (
+        model.chat(begun, continue_final_message=True, max_tokens=1, temperature=0, cache_salt=salt) for salt in "aab"
+    )
+    assert model.detokenize(first.prompt_tokens).endswith("assistant\nThe river")
+    assert first.text.startswith(" ")
+    assert same.cached_tokens > other.cached_tokens == 0
+
+
 def test_settings_reach_the_engine(model: "Model") -> None:
     assert model.generate("1, 2, 3,", temperature=0, stop="6", max_tokens=30).text == " 4, 5, "
     (comma,) = model.tokenize(",")

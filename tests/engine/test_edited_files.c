@@ -123,7 +123,7 @@ TEST(a_wrong_folder_or_type_is_explained) {
 
 TEST(a_chat_field_that_would_change_the_prompt_is_refused) {
     const char *path = tiny_model_write("fields", NULL);
-    assert_refused(use(path, ", \"continue_final_message\": true", NULL, &err), KERF_E_UNSUPPORTED, "continue_final");
+    assert_refused(use(path, ", \"continue_final_message\": true", NULL, &err), KERF_E_ARGUMENT, "to be continued");
     assert_refused(use(path, ", \"chat_template\": \"x\"", NULL, &err), KERF_E_UNSUPPORTED, "chat_template");
     assert_refused(use(path, ", \"documents\": [{}]", NULL, &err), KERF_E_UNSUPPORTED, "documents");
     assert_ok(use(path, ", \"continue_final_message\": false, \"documents\": []", NULL, &err));
