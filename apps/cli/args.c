@@ -9,6 +9,7 @@
 #include <strings.h>
 
 #include "cli/console.h"
+#include "cli/foreign_flags.h"
 
 enum { WORD_LIMIT = 32, HELP_COLUMN = 28 };
 
@@ -56,8 +57,17 @@ void cli_guess_offer(cli_guess *guess, const char *typed, size_t typed_size, con
 
 static cli_exit refuse_flag(const cli_command *command, const char *word, size_t size) {
     const size_t dashes = strspn(word, "-");
+    char name[WORD_LIMIT + 1];
+    snprintf(name, sizeof name, "%.*s", (int)(size - dashes), word + dashes);
+    for (char *at = name; (at = strchr(at, '_'));) *at = '-';
+    const char *own = cli_own_flag(name), *advice = cli_foreign_advice(name);
     cli_guess guess = {0};
-    EACH_FLAG(flag, command) cli_guess_offer(&guess, word + dashes, size - dashes, flag->name);
+    EACH_FLAG(flag, command) {
+        if (own && strcmp(own, flag->name) == 0) guess = (cli_guess){own, 0};
+        cli_guess_offer(&guess, word + dashes, size - dashes, flag->name);
+    }
+    if (advice && command->operands[0] && !(guess.best && guess.distance == 0))
+        return cli_misuse(command, "%s has no flag %.*s: %s", command->name, (int)size, word, advice);
     if (!guess.best) return cli_misuse(command, "%s has no flag %.*s", command->name, (int)size, word);
     return cli_misuse(command, "%s has no flag %.*s; did you mean --%s?", command->name, (int)size, word, guess.best);
 }

@@ -224,8 +224,13 @@ class Request:
             reply.logprobs = np.array(self._logprobs.values, np.float32)
             reply.top_tokens, reply.top_logprobs = self._logprobs.top_arrays(top_count)
         if flags & api.KERF_REQUEST_PROMPT_LOGPROBS:
-            logprobs, top = np.array(self._prompt_logprobs.values, np.float32), self._prompt_logprobs.top_arrays(top_count)
-            reply.prompt_scores = Scores(reply.prompt_tokens, logprobs, perplexity_of(logprobs), reply.logits_hash, *top)
+            logprobs, top = (
+                np.array(self._prompt_logprobs.values, np.float32),
+                self._prompt_logprobs.top_arrays(top_count),
+            )
+            reply.prompt_scores = Scores(
+                reply.prompt_tokens, logprobs, perplexity_of(logprobs), reply.logits_hash, *top
+            )
         if self._options.on_logits:
             scored = max(len(self._prompt_logprobs.values) - 1, 0)
             is_whole = bool(flags & api.KERF_REQUEST_LAST_LOGITS)

@@ -6,6 +6,9 @@
 
 enum { PATIENCE_MS = 60000 };
 
+/* A prompt follows the request that the terminal mark pastes. */
+#define PROMPT "\033[?2004h> "
+
 typedef struct {
     pid_t child;
     int keyboard;
@@ -62,16 +65,18 @@ static terminal start(const char *const *words) {
         _exit(127);
     }
     kerf_buffer_puts(&self.screen, "\n");
-    await_prompt(&self, "\n> ");
+    await_prompt(&self, PROMPT);
     return self;
 }
 
-static void leave(terminal *self) {
-    type(self, "\x04");
+static void leave_by(terminal *self, const char *keys) {
+    type(self, keys);
     assert_int_equal(exit_status(self->child), 0);
     close(self->keyboard);
     kerf_buffer_free(&self->screen);
 }
+
+static void leave(terminal *self) { leave_by(self, "\x04"); }
 
 static const kerf_json *read_reply(terminal *self) {
     await(self, "{\"text\"");
@@ -81,7 +86,7 @@ static const kerf_json *read_reply(terminal *self) {
 static const kerf_json *turn(terminal *self, const char *keys) {
     type(self, keys);
     const kerf_json *reply = read_reply(self);
-    await_prompt(self, "\n> ");
+    await_prompt(self, PROMPT);
     return reply;
 }
 
@@ -93,12 +98,12 @@ TEST(lines_can_be_edited_and_recalled) {
                         "[97,98,99]");
     assert_string_equal(json_of(turn(&chat, "\033[A\xc3\xa9\r"), "prompt_tokens"), "[97,98,99,195,169]");
     type(&chat, "a\\\r");
-    await_prompt(&chat, "\n. ");
+    await_prompt(&chat, "\033[?2004h. ");
     assert_string_equal(json_of(turn(&chat, "b\r"), "prompt_tokens"), "[97,10,98]");
     type(&chat, "dropped");
     await_prompt(&chat, "dropped");
     type(&chat, "\x03");
-    await_prompt(&chat, "\n> ");
+    await_prompt(&chat, PROMPT);
     assert_string_equal(json_of(turn(&chat, "z\r"), "prompt_tokens"), "[122]");
     leave(&chat);
 }
@@ -110,13 +115,13 @@ TEST(later_turns_hold_the_conversation_and_reuse_its_pages) {
     const kerf_json *first = turn(&chat, "one\r");
     type(&chat, kerf_arena_printf(&kept_texts, "%s\r", repeated('x', 150)));
     await(&chat, "the context holds 200");
-    await_prompt(&chat, "\n> ");
+    await_prompt(&chat, PROMPT);
 
     type(&chat, "two\r");
     const kerf_json *second = read_reply(&chat);
     await(&chat, " in the prompt (");
     assert_true(strtol(await(&chat, " cached)"), NULL, 10) >= 64);
-    await_prompt(&chat, "\n> ");
+    await_prompt(&chat, PROMPT);
     const char *request = kerf_arena_printf(
         &kept_texts,
         "{\"messages\": [{\"role\": \"system\", \"content\": \"%s\"}, {\"role\": \"user\", \"content\": \"one\"}, "
@@ -127,9 +132,50 @@ TEST(later_turns_hold_the_conversation_and_reuse_its_pages) {
     assert_int_equal(count_of(second, "seed"), count_of(first, "seed"));
 
     type(&chat, "/clear\r");
-    await_prompt(&chat, "\n> ");
+    await_prompt(&chat, PROMPT);
     assert_string_equal(text_of(turn(&chat, "one\r"), "logits_hash"), text_of(first, "logits_hash"));
     leave(&chat);
+}
+
+TEST(a_paste_of_several_lines_is_one_turn) {
+    terminal chat = start(WORDS("run", tiny_model_write("model", NULL), "--raw", "-n", "1", "--json"));
+    const char *expected = "[97,10,10,9,98,10,47,98,121,101]";
+    type(&chat, "\033[200~a\r\r\tb\r\n/bye\033[201~");
+    await_prompt(&chat, "/bye");
+    assert_string_equal(json_of(turn(&chat, "\r"), "prompt_tokens"), expected);
+    assert_string_equal(json_of(turn(&chat, "a\r\n\r\n\tb\r\n/bye\r\n"), "prompt_tokens"), expected);
+    type(&chat, "a\n\n\tb\n/by");
+    await_prompt(&chat, "/by");
+    assert_string_equal(json_of(turn(&chat, "e\r"), "prompt_tokens"), expected);
+    leave(&chat);
+}
+
+static void command(terminal *self, const char *line, const char *answer) {
+    type(self, kerf_arena_printf(&kept_texts, "%s\r", line));
+    await(self, answer);
+    await_prompt(self, PROMPT);
+}
+
+TEST(commands_change_the_settings_and_leave) {
+    const char *model = tiny_model_write("model", NULL);
+    terminal chat = start(WORDS("run", model, "-n", "1", "--ignore-eos", "--json"));
+    command(&chat, "/help", "starts afresh");
+    command(&chat, "/hlep", "did you mean /help?");
+    command(&chat, "/set top-p 7", "from 0 to 1");
+    command(&chat, "/set threads 2", "no setting 'threads'");
+    command(&chat, "/set parameter num_predict 6", "max-tokens is set");
+    command(&chat, "/set temperature 0.5 ", "temperature is set");
+    command(&chat, "/set seed 3", "seed is set");
+    command(&chat, "/set system Be brief.", "system is set");
+    command(&chat, "/set", "temperature         0.5");
+    type(&chat, "/etc/hosts\r");
+    const kerf_json *reply = read_reply(&chat);
+    await(&chat, "cut off at 6 tokens");
+    const kerf_json *expected = KERF_JSON("/etc/hosts", "run", model, "-n", "6", "--ignore-eos", "--temperature", "0.5",
+                                          "--seed", "3", "--system", "Be brief.");
+    assert_string_equal(text_of(reply, "logits_hash"), text_of(expected, "logits_hash"));
+    await_prompt(&chat, PROMPT);
+    leave_by(&chat, "/bye\r");
 }
 
 TEST(ctrl_c_stops_the_answer_and_not_the_chat) {
@@ -158,7 +204,7 @@ TEST(a_replys_control_characters_stay_text_on_a_terminal_alone) {
                 "the terminal got %#x", *at);
     assert_has(shown, "\\u001b");
     assert_has(shown, "\\u007f");
-    await_prompt(&chat, "\n> ");
+    await_prompt(&chat, PROMPT);
     leave(&chat);
     assert_exits(1, "a\\u001b[2J\\u009b", KERF("", "run", "./a\033[2J\xc2\x9b"));
     assert_exits(2, "a\\u001b[2J", KERF("", "run", model, "--top-k", "a\033[2J"));
@@ -172,6 +218,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lines_can_be_edited_and_recalled),
         cmocka_unit_test(later_turns_hold_the_conversation_and_reuse_its_pages),
+        cmocka_unit_test(a_paste_of_several_lines_is_one_turn),
+        cmocka_unit_test(commands_change_the_settings_and_leave),
         cmocka_unit_test(ctrl_c_stops_the_answer_and_not_the_chat),
         cmocka_unit_test(a_replys_control_characters_stay_text_on_a_terminal_alone),
     };

@@ -48,7 +48,10 @@ TEST(stdin_is_the_prompt_without_a_terminal) {
     assert_string_equal(json_of(KERF_JSON("\xef\xbb\xbfhi\r\n", "run", model, "-n", "1"), "prompt_tokens"), expected);
     assert_string_equal(json_of(KERF_JSON("hi\n", "run", model, "-n", "1", "--raw"), "prompt_tokens"), "[104,105,10]");
     assert_exits(1, "no prompt", KERF("", "run", model));
-    assert_has(succeeded(KERF("a report", "run", model, "-p", "hi", "-n", "1")).err, "stdin is not read");
+    assert_string_equal(json_of(KERF_JSON("a report\r\n", "run", model, "-p", "hi", "-n", "1"), "prompt_tokens"),
+                        json_of(RUN("-p", "a report\n\nhi"), "prompt_tokens"));
+    assert_string_equal(json_of(KERF_JSON("a\n", "run", model, "-p", "b", "-n", "1", "--raw"), "prompt_tokens"),
+                        "[97,10,98]");
     assert_lacks(succeeded(KERF("", "run", model, "-p", "hi", "-n", "1")).err, "stdin");
     assert_exits(1, "the prompt is empty", KERF("", "run", model, "--raw", "-p", ""));
     assert_exits(1, "UTF-16", KERF("\xff\xfeh", "run", model));

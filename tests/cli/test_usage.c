@@ -30,6 +30,16 @@ TEST(a_mistyped_word_gets_a_suggestion) {
     assert_exits(2, "no flag ---\n", KERF("", "run", "m", "---"));
 }
 
+TEST(a_flag_of_llama_cpp_gets_kerfs_spelling) {
+    assert_exits(2, "did you mean --gpu-layers?", KERF("", "run", "m", "-ngl", "99"));
+    assert_exits(2, "did you mean --context?", KERF("", "run", "m", "-c", "4096"));
+    assert_exits(2, "did you mean --max-tokens?", KERF("", "run", "m", "--n_predict=4"));
+    assert_exits(2, "did you mean --max-sequences?", KERF("", "serve", "m", "-np", "4"));
+    assert_exits(2, "run has no flag -np\n", KERF("", "run", "m", "-np", "4"));
+    assert_exits(2, "no flag -m: give the model's path", KERF("", "run", "-m", "m.gguf"));
+    assert_exits(2, "no flag --jinja: leave it out", KERF("", "serve", "m", "--jinja"));
+}
+
 TEST(values_are_checked_before_any_work) {
     const char *const not_counts[] = {"0", "-1", "1025", "2x", "1.5", "", " 2", "99999999999999999999"};
     for (size_t i = 0; i < KERF_COUNT(not_counts); i++)
@@ -107,6 +117,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(help_and_version_are_results),
         cmocka_unit_test(a_mistyped_word_gets_a_suggestion),
+        cmocka_unit_test(a_flag_of_llama_cpp_gets_kerfs_spelling),
         cmocka_unit_test(values_are_checked_before_any_work),
         cmocka_unit_test(a_value_that_the_library_refuses_is_wrong_usage),
         cmocka_unit_test(a_missing_model_or_device_is_a_failure),

@@ -157,7 +157,9 @@ def test_top_logprobs_are_the_highest_of_the_logits(model: "Model") -> None:
     prompt: Any = reply.prompt_scores
     assert np.array_equal(np.asarray(reply.logits), logits[-2:])
     assert np.vstack([prompt.top_tokens, np.asarray(reply.top_tokens)]).tolist() == [[-1] * 3, *likeliest.tolist()]
-    np.testing.assert_allclose(np.vstack([prompt.top_logprobs[1:], np.asarray(reply.top_logprobs)]), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        np.vstack([prompt.top_logprobs[1:], np.asarray(reply.top_logprobs)]), expected, atol=1e-4
+    )
     piece = next(model.stream("The ferry leaves", top_logprobs=3, prompt_logprobs=True, seed=1))
     assert list(piece.top_logprobs or {}) == likeliest[-2].tolist()
     assert piece.logprob == np.asarray(reply.logprobs)[0]

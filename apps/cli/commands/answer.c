@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/utf8.h"
 
@@ -207,10 +208,17 @@ static void print_json(const reply_output *done, const cli_session *session, con
     cli_print_json(out);
 }
 
-static void log_finish(const kerf_event *finish, const cli_session *session) {
+/* A script that asked for a few tokens is not told that it got them. */
+static void log_finish(const kerf_event *finish, const cli_session *session, bool is_chat) {
     const uint32_t context = kerf_engine_describe(session->engine)->context;
     if (finish->finish == KERF_FINISH_LENGTH && finish->prompt_tokens + finish->generated_tokens >= context)
-        cli_note("kerf: warning: the reply ends because the context of %u tokens is full", context);
+        cli_note("kerf: warning: the reply ends because the context of %u tokens is full%s", context,
+                 is_chat ? "; /clear starts afresh" : "");
+    else if (finish->finish == KERF_FINISH_LENGTH && (is_chat || isatty(STDOUT_FILENO)))
+        cli_note("[The reply was cut off at %u tokens; %smax-tokens allows more.]", finish->generated_tokens,
+                 is_chat ? "/set " : "--");
+    else if (finish->finish == KERF_FINISH_CANCELLED)
+        cli_note("[The reply was cut off by Ctrl-C.]");
     if (cli_structure_flag(session->args) && (finish->finish != KERF_FINISH_STOP || finish->stop_index >= 0))
         cli_note("kerf: warning: the reply was cut off, and may not fit the %s", cli_structure_flag(session->args));
     cli_phase("reply");
@@ -241,7 +249,7 @@ cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, 
         else
             print_json(&done, session, prompt, conversation->seed);
         result = cli_flush();
-        log_finish(done.finish, session);
+        log_finish(done.finish, session, conversation->interrupted != NULL);
         write_message(&conversation->messages, "user", text, size);
         write_message(&conversation->messages, "assistant", done.text, done.size);
     }

@@ -26,7 +26,7 @@ cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cl
 cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, const kerf_tokens *prompt,
                     const char *text, size_t size);
 
-/* Reads turns from the terminal until Ctrl-D. */
+/* Reads turns from the terminal until Ctrl-D or /bye. */
 cli_exit cli_chat(cli_session *session);
 
 /* The name of the flag that constrains replies, such as --schema, or NULL. */

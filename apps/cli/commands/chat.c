@@ -1,13 +1,10 @@
-#include <errno.h>
-#include <histedit.h>
-#include <locale.h>
-#include <stdlib.h>
+/* The conversation of `kerf run`, and the commands that it takes after a slash. */
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/commands/answer.h"
-
-enum { HISTORY_LIMIT = 1000 };
+#include "cli/editor.h"
+#include "cli/foreign_flags.h"
 
 static volatile sig_atomic_t interrupted;
 
@@ -17,130 +14,141 @@ static void on_interrupt(int number) {
 }
 
 typedef struct {
-    EditLine *line;
-    History *history;
-    FILE *screen;
-    char *text; /* the turn so far */
-    size_t size;
-    char *piped; /* the latest line, if stdin is no terminal */
-    cli_exit result;
-} editor;
+    cli_session session; /* the command's, with `args` in place of its flags */
+    cli_args args;
+    kerf_arena values; /* of /set */
+    cli_conversation conversation;
+    bool has_ended;
+} chat;
 
-static const char *prompt_text(EditLine *line) {
-    const editor *self;
-    el_get(line, EL_CLIENTDATA, &self);
-    return self->size ? ". " : "> ";
+static cli_exit clear(chat *self, char *rest) {
+    (void)rest;
+    kerf_buffer_free(&self->conversation.messages);
+    cli_note("The conversation starts afresh.");
+    return CLI_OK;
 }
 
-static void editor_open(editor *self) {
-    /* Prompts are UTF-8, and in another locale libedit would drop all but ASCII. */
-    setlocale(LC_CTYPE, "C.UTF-8");
-    *self = (editor){.screen = isatty(STDERR_FILENO) || !isatty(STDOUT_FILENO) ? stderr : stdout};
-    self->history = cli_need(history_init());
-    HistEvent event;
-    history(self->history, &event, H_SETSIZE, HISTORY_LIMIT);
-    history(self->history, &event, H_SETUNIQUE, 1);
-    self->line = cli_need(el_init("kerf", stdin, self->screen, stderr));
-    el_set(self->line, EL_CLIENTDATA, self);
-    el_set(self->line, EL_PROMPT, prompt_text);
-    el_set(self->line, EL_EDITOR, "emacs");
-    el_set(self->line, EL_HIST, history, self->history);
-    el_set(self->line, EL_SIGNAL, 1);
-    el_set(self->line, EL_BIND, "^R", "em-inc-search-prev", NULL);
-    el_set(self->line, EL_BIND, "^W", "ed-delete-prev-word", NULL);
-    el_source(self->line, NULL);
+static cli_exit bye(chat *self, char *rest) {
+    (void)rest;
+    self->has_ended = true;
+    return CLI_OK;
 }
 
-static void editor_close(editor *self) {
-    el_end(self->line);
-    history_end(self->history);
-    free(self->text);
-    free(self->piped);
+static cli_exit help(chat *self, char *rest) {
+    (void)self, (void)rest;
+    cli_note("  /set NAME VALUE   changes a setting, as in /set temperature 0.7 or /set system Be brief.\n"
+             "  /set              shows the settings\n"
+             "  /clear            starts afresh, with the same settings\n"
+             "  /bye              leaves, as Ctrl-D does\n"
+             "A paste is one turn, and \\ at the end of a line continues it. Ctrl-C stops an answer.");
+    return CLI_OK;
 }
 
-/* Returns whether the turn goes on, as it does after a line that ends in a backslash. */
-static bool add_line(editor *self, const char *line, size_t size) {
-    while (size > 0 && (line[size - 1] == '\n' || line[size - 1] == '\r')) size--;
-    self->text = cli_need(realloc(self->text, self->size + size + 1));
-    memcpy(self->text + self->size, line, size);
-    self->size += size;
-    self->text[self->size] = '\0';
-    const bool goes_on = size > 0 && line[size - 1] == '\\';
-    if (goes_on) self->text[self->size - 1] = '\n';
-    return goes_on;
+static bool is_settable(const cli_flag *flag) { return flag->kind == CLI_REAL || flag->kind == CLI_INTEGER; }
+
+static cli_exit show_settings(const chat *self) {
+    for (const cli_flag *flag = cli_reply_flags; flag->name; flag++)
+        if (is_settable(flag)) cli_note("  %-20s%s", flag->name, cli_text(&self->args, flag->name, "(default)"));
+    cli_note("  %-20s%s", "system", cli_text(&self->args, "system", "(default)"));
+    return CLI_OK;
 }
 
-/* NULL at the end of input, after a signal and on failure. From a pipe, libedit would keep a byte-order mark, and drop
-   what is not UTF-8 without a word. */
-static const char *next_line(editor *self, size_t *size) {
-    errno = 0;
-    if (isatty(STDIN_FILENO)) {
-        const char *line = el_gets(self->line, &(int){0});
-        *size = line ? strlen(line) : 0;
-        return line;
-    }
-    free(self->piped);
-    self->result = cli_read_line(&self->piped, size);
-    if (self->result == CLI_OK && self->size + *size > CLI_INPUT_LIMIT)
-        self->result = cli_fail("a turn is longer than the limit of %d bytes", CLI_INPUT_LIMIT);
-    return self->result == CLI_OK && *size > 0 ? self->piped : NULL;
+/* Cuts the first word off `*rest`. */
+static char *next_word(char **rest) {
+    char *word = *rest, *end = word + strcspn(word, " \t\n");
+    *rest = end + strspn(end, " \t\n");
+    *end = '\0';
+    return word;
 }
 
-/* False at the end of input. Ctrl-C discards the turn so far. */
-static bool read_turn(editor *self) {
-    for (self->size = 0;;) {
-        interrupted = 0;
-        size_t size;
-        const char *line = next_line(self, &size);
-        if (line && !interrupted) {
-            if (!add_line(self, line, size) && self->size > 0) break;
-            continue;
-        }
-        const bool has_ended = self->result != CLI_OK || (!interrupted && errno != EINTR);
-        fputc('\n', self->screen);
-        if (has_ended) return self->size > 0 && self->result == CLI_OK && !isatty(STDIN_FILENO);
-        el_reset(self->line);
-        self->size = 0;
-    }
-    HistEvent event;
-    history(self->history, &event, H_ENTER, self->text);
-    return true;
+/* The flag that a setting's name means, also as Ollama and the server spell it. NULL if there is none. */
+static const char *find_setting(char *name) {
+    for (char *at = name; (at = strchr(at, '_'));) *at = '-';
+    const char *usual = cli_own_flag(name);
+    for (const cli_flag *flag = cli_reply_flags; flag->name; flag++)
+        if (is_settable(flag) && strcmp(flag->name, usual ? usual : name) == 0) return flag->name;
+    return strcmp(name, "system") == 0 ? "system" : NULL;
 }
 
-/* A turn that fails, as one past the context does, is left out of the conversation. */
-static cli_exit take_turn(const cli_session *session, cli_conversation *conversation, const char *text, size_t size) {
-    if (strcmp(text, "/clear") == 0) {
-        kerf_buffer_free(&conversation->messages);
-        cli_note("The conversation starts afresh.");
-        return CLI_OK;
-    }
+/* The value is checked as the flag's would be, and then takes its place. */
+static cli_exit set(chat *self, char *rest) {
+    if (!*rest) return show_settings(self);
+    char *typed = next_word(&rest);
+    if (strcmp(typed, "parameter") == 0) typed = next_word(&rest); /* as Ollama has it */
+    const char *name = find_setting(typed);
+    if (!name) return cli_fail("there is no setting '%s'; /set shows them", typed);
+    if (!*rest) return cli_fail("/set %s needs a value", name);
+    if (strcmp(name, "system") == 0 && cli_has(&self->args, "raw"))
+        return cli_fail("a system message needs the chat template, which --raw skips");
+    char *words[] = {"MODEL", cli_need(kerf_arena_printf(&self->values, "--%s=%s", name, rest)), NULL};
+    cli_args one;
+    if (cli_parse(&one, self->args.command, words) != CLI_OK || cli_read_sampling(&(kerf_sampling){0}, &one) != CLI_OK)
+        return CLI_FAILED;
+    size_t count = 0;
+    for (size_t i = 0; i < self->args.given_count; i++)
+        if (self->args.given[i].flag != one.given->flag) self->args.given[count++] = self->args.given[i];
+    if (count == CLI_GIVEN_LIMIT) return cli_fail("more than %d flags", CLI_GIVEN_LIMIT);
+    self->args.given[count] = *one.given;
+    self->args.given_count = count + 1;
+    if (strcmp(name, "seed") == 0) self->conversation.has_seed = false;
+    cli_note("%s is set.", name);
+    return CLI_OK;
+}
+
+static const struct {
+    const char *name;
+    cli_exit (*run)(chat *self, char *rest);
+} commands[] = {{"/set", set},  {"/clear", clear}, {"/bye", bye}, {"/exit", bye},
+                {"/quit", bye}, {"/help", help},   {"/?", help}};
+
+static cli_exit answer(chat *self, const char *text, size_t size) {
     kerf_tokens *prompt;
-    CLI_TRY(cli_make_prompt(&prompt, session, conversation, text, size));
+    CLI_TRY(cli_make_prompt(&prompt, &self->session, &self->conversation, text, size));
     cli_phase("prompt");
-    const cli_exit result = cli_answer(session, conversation, prompt, text, size);
+    const cli_exit result = cli_answer(&self->session, &self->conversation, prompt, text, size);
     kerf_tokens_free(prompt);
     return result;
 }
 
+/* Any other text that starts with a slash, such as a path, is for the model. A turn that fails, as one past the context
+   does, is left out of the conversation. */
+static cli_exit take_turn(chat *self, char *text, size_t size) {
+    const size_t word_size = strcspn(text, " \t\n");
+    const bool is_alone = word_size + strspn(text + word_size, " \t") == size;
+    cli_guess guess = {0};
+    for (size_t i = 0; i < KERF_COUNT(commands) && *text == '/'; i++) {
+        if (kerf_str_is((kerf_str){text, word_size}, commands[i].name) && (is_alone || commands[i].run == set)) {
+            while (strchr(" \t", text[size - 1])) text[--size] = '\0';
+            next_word(&text);
+            return commands[i].run(self, text);
+        }
+        if (is_alone && isatty(STDIN_FILENO)) cli_guess_offer(&guess, text, word_size, commands[i].name);
+    }
+    if (guess.best && guess.distance <= 1) return cli_fail("no command %s; did you mean %s?", text, guess.best);
+    return answer(self, text, size);
+}
+
 cli_exit cli_chat(cli_session *session) {
     CLI_TRY(cli_open_engine(session));
-    cli_note("%s on %s\nCtrl-C stops an answer, /clear starts afresh, and Ctrl-D leaves.",
+    cli_note("%s on %s\n/help lists the commands. Ctrl-C stops an answer, and Ctrl-D leaves.",
              kerf_model_describe(session->model)->name, kerf_engine_describe(session->engine)->device->name);
     /* Without SA_RESTART, so that Ctrl-C ends the read of a line. */
     const struct sigaction action = {.sa_handler = on_interrupt};
     sigaction(SIGINT, &action, NULL);
 
-    editor input;
-    editor_open(&input);
-    cli_conversation conversation = {.interrupted = &interrupted};
+    cli_editor input;
+    cli_editor_open(&input, &interrupted);
+    chat self = {.session = *session, .args = *session->args, .conversation.interrupted = &interrupted};
+    self.session.args = &self.args;
     cli_exit result = CLI_OK;
-    while (result != CLI_MISUSED && !ferror(stdout) && read_turn(&input)) {
+    while (result != CLI_MISUSED && !self.has_ended && !ferror(stdout) && cli_editor_read_turn(&input)) {
         cli_phase("typing");
-        const cli_exit turn = take_turn(session, &conversation, input.text, input.size);
+        const cli_exit turn = take_turn(&self, input.text, input.size);
         /* A person has seen the failure, but a script has only the status. */
         if (turn == CLI_MISUSED || (turn != CLI_OK && (ferror(stdout) || !isatty(STDIN_FILENO)))) result = turn;
     }
-    kerf_buffer_free(&conversation.messages);
-    editor_close(&input);
+    kerf_buffer_free(&self.conversation.messages);
+    kerf_arena_free(&self.values);
+    cli_editor_close(&input);
     return result == CLI_OK ? input.result : result;
 }

@@ -1,13 +1,18 @@
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/commands/answer.h"
 #include "cli/ranks.h"
 
+enum { SILENT_STDIN_MS = 1000 };
+
 static const cli_flag flags[] = {
-    {"prompt", CLI_TEXT, "TEXT", "answer this and leave (default: chat on a terminal, else stdin)", .letter = 'p'},
+    {"prompt", CLI_TEXT, "TEXT", "answer this, after any piped text (default: chat on a terminal, else stdin)",
+     .letter = 'p'},
     {"system", CLI_TEXT, "TEXT", .help = "the system message"},
     {"chat", CLI_SWITCH, .help = "take each line of stdin as a turn, as on a terminal, which mpirun hides"},
     {"raw", CLI_SWITCH, .help = "continue the text as it is, with no chat template"},
@@ -39,15 +44,36 @@ static size_t tidy_message(char *text, size_t size) {
     return kept - (kept > 0 && text[kept - 1] == '\n');
 }
 
-static cli_exit answer_stdin(cli_session *session) {
+/* `prompt` follows the text, and may be NULL. */
+static cli_exit answer_stdin(cli_session *session, const char *prompt) {
     char *text;
     size_t size;
     const bool is_raw = cli_has(session->args, "raw");
     CLI_TRY((is_raw ? cli_read_exact_text : cli_read_stdin)(&text, &size));
     if (!is_raw) size = tidy_message(text, size);
-    const cli_exit result = size ? answer_once(session, text, size) : cli_fail("no prompt: give -p, or text on stdin");
-    free(text);
+    kerf_buffer whole = {.data = text, .size = size, .capacity = size + 1};
+    if (prompt) kerf_buffer_printf(&whole, "%s%s", size && *prompt && !is_raw ? "\n\n" : "", prompt);
+    cli_need(whole.failed ? NULL : whole.data);
+    const cli_exit result = size || prompt ? answer_once(session, whole.data, whole.size)
+                                           : cli_fail("no prompt: give -p, or text on stdin");
+    kerf_buffer_free(&whole);
     return result;
+}
+
+/* Only a shell's pipe or file joins the prompt. A socket, which a program may give its child, and the pipe that mpirun
+   makes of a terminal might never end. */
+static cli_exit answer_prompt(cli_session *session, const char *prompt) {
+    struct stat input;
+    int waiting = 0;
+    if (!session->options.cluster && fstat(STDIN_FILENO, &input) == 0 &&
+        (S_ISFIFO(input.st_mode) || S_ISREG(input.st_mode))) {
+        if (poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, SILENT_STDIN_MS) == 0)
+            cli_note("Waiting for the text on stdin, which joins the prompt. If there is none, add < /dev/null.");
+        return answer_stdin(session, prompt);
+    }
+    if (!isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0)
+        cli_note("kerf: warning: stdin is not read, since --prompt is given");
+    return answer_once(session, prompt, strlen(prompt));
 }
 
 static cli_exit compile_structure(cli_session *session, const char *flag) {
@@ -87,13 +113,10 @@ static cli_exit run_model(cli_session *session) {
     CLI_TRY(choose_structure(session));
     session->options.max_sequences = 1;
     const char *prompt = cli_text(session->args, "prompt", NULL);
-    int waiting = 0;
-    if (prompt && !isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0)
-        cli_note("kerf: warning: stdin is not read, since --prompt is given");
-    if (prompt) return answer_once(session, prompt, strlen(prompt));
+    if (prompt) return answer_prompt(session, prompt);
     if (isatty(STDIN_FILENO) || cli_has(session->args, "chat")) return cli_chat(session);
     if (session->options.cluster) cli_note("Reading the prompt from stdin, to its end; --chat takes a turn a line.");
-    return answer_stdin(session);
+    return answer_stdin(session, NULL);
 }
 
 static cli_exit run(const cli_args *args) {
