@@ -6,19 +6,23 @@ typedef struct {
     kerf_dtype type;
     uint32_t head_dim, heads, window;
     double tolerance;
+    bool has_sinks;
 } shape;
 
 typedef struct {
     shape shape;
     float *q, *k, *v; /* [position][head][dimension]; keys and values have one head */
+    int unwritten;    /* the byte in a page's other slots */
     uint32_t pages[PAGES];
 } sequence;
+
+static const float sinks[] = {4, -INFINITY, 40, 7, -3};
 
 static size_t row_floats(const sequence *s) { return (size_t)s->shape.heads * s->shape.head_dim; }
 
 static sequence make_sequence(shape of) {
     uint64_t seed = of.head_dim;
-    sequence s = {.shape = of};
+    sequence s = {.shape = of, .unwritten = POISON};
     s.q = random_floats(POSITIONS * row_floats(&s), 3, &seed);
     s.k = random_floats((size_t)POSITIONS * of.head_dim, 3, &seed);
     s.v = random_floats((size_t)POSITIONS * of.head_dim, 1, &seed);
@@ -28,11 +32,11 @@ static sequence make_sequence(shape of) {
 
 static void free_sequence(sequence *s) { free(s->q), free(s->k), free(s->v); }
 
-/* Writes and attends `chunk` tokens at a time, in pages whose other slots hold NaN. */
+/* Writes and attends `chunk` tokens at a time. */
 static float *attend(const sequence *s, const kerf_cpu_kernel *kernel, uint32_t chunk, bool by_segment) {
     const shape *of = &s->shape;
     const size_t part = kerf_kv_part_bytes(of->type, of->head_dim), stride = row_floats(s) * sizeof(float);
-    uint8_t *pool = filled(2 * part * PAGES, POISON), *y = filled(POSITIONS * stride, POISON);
+    uint8_t *pool = filled(2 * part * PAGES, s->unwritten), *y = filled(POSITIONS * stride, POISON);
     kerf_attention a = {
         pool,
         2 * part,
@@ -42,6 +46,7 @@ static float *attend(const sequence *s, const kerf_cpu_kernel *kernel, uint32_t 
         of->window,
         .heads = of->heads,
         .scale = 1 / sqrtf((float)of->head_dim),
+        .sinks = of->has_sinks ? sinks : NULL,
         .q_stride = stride,
         .y_stride = stride,
         .scratch = filled(kerf_attention_scratch(of->heads, of->head_dim), POISON),
@@ -70,7 +75,7 @@ static double worst_error(const sequence *s, const float *y) {
     double worst = 0;
     for (size_t query = 0; query < (size_t)POSITIONS * s->shape.heads; query += 7) {
         const size_t position = query / s->shape.heads;
-        double total = 0, sums[128] = {0};
+        double total = s->shape.has_sinks ? exp((double)sinks[query % s->shape.heads]) : 0, sums[128] = {0};
         for (size_t p = 0; p <= position; p++) {
             if (s->shape.window && position - p >= s->shape.window) continue;
             double score = 0;
@@ -89,9 +94,10 @@ static double worst_error(const sequence *s, const float *y) {
 
 TEST(no_kernel_chunk_or_sharing_moves_a_bit) {
     static const shape shapes[] = {
-        {KERF_F32, 40, 2, 0, 3e-6},  {KERF_F16, 64, 3, 0, 3e-3},   {KERF_BF16, 8, 7, 0, 3e-2},
-        {KERF_Q8_0, 48, 1, 0, 5e-2}, {KERF_F32, 16, 1, 1, 1e-15},  {KERF_F32, 16, 1, 3, 3e-6},
-        {KERF_F16, 16, 5, 40, 3e-3}, {KERF_F32, 32, 4, 129, 3e-6},
+        {KERF_F32, 40, 2, 0, 3e-6, false},  {KERF_F16, 64, 3, 0, 3e-3, false},    {KERF_BF16, 8, 7, 0, 3e-2, false},
+        {KERF_Q8_0, 48, 1, 0, 5e-2, false}, {KERF_F32, 16, 1, 1, 1e-15, false},   {KERF_F32, 16, 1, 3, 3e-6, false},
+        {KERF_F16, 16, 5, 40, 3e-3, false}, {KERF_F32, 32, 4, 129, 3e-6, false},  {KERF_F32, 8, 5, 150, 3e-6, true},
+        {KERF_BF16, 71, 2, 45, 3e-2, true}, {KERF_BF16, 32, 1, 1, 0x1p-9, false},
     };
     static const uint32_t chunks[] = {1, 5, KERF_ATTENTION_TOKENS};
     for (const shape *of = shapes; of < shapes + KERF_COUNT(shapes); of++) {
@@ -102,6 +108,7 @@ TEST(no_kernel_chunk_or_sharing_moves_a_bit) {
         assert_near(worst_error(&s, expected), 0, of->tolerance);
         for (size_t k = 0; k < count; k++)
             for (size_t way = k ? 0 : 2 * KERF_COUNT(chunks) - 1; way < 2 * KERF_COUNT(chunks); way++) {
+                s.unwritten = way == 1 || way == 4 ? 0x3c : POISON; /* finite, or NaN */
                 float *actual = attend(&s, &kernels[k], chunks[way / 2], way % 2);
                 require(memcmp(actual, expected, POSITIONS * row_floats(&s) * sizeof(float)) == 0,
                         "%s differs on shape %td in way %zu", kernels[k].sibling.pick.kernel_source, of - shapes, way);
@@ -116,7 +123,7 @@ TEST(the_fast_exp_is_near_but_rounds_otherwise) {
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
     const kerf_cpu_kernel *fast = &kernels[kernels_for(kernels, "attention_fast_exp", KERF_F32, 1) - 1];
     assert_true(fast->sibling.differs);
-    sequence s = make_sequence((shape){KERF_F32, 32, 2, 0, 0});
+    sequence s = make_sequence((shape){KERF_F32, 32, 2, 0, 0, false});
     float *y = attend(&s, fast, KERF_ATTENTION_TOKENS, false);
     const double error = worst_error(&s, y);
     require(error > 1e-5 && error < 2e-4, "its error is %g", error);
@@ -126,7 +133,7 @@ TEST(the_fast_exp_is_near_but_rounds_otherwise) {
 
 /* The value goes in a key or a value, at the first position of a segment or at one inside it. */
 static void assert_nan_from(const kerf_cpu_kernel *kernel, kerf_dtype type, float value) {
-    sequence s = make_sequence((shape){type, 16, 2, 0, 0});
+    sequence s = make_sequence((shape){type, 16, 2, 0, 0, false});
     float *expected = attend(&s, kernel, KERF_ATTENTION_TOKENS, false);
     for (size_t way = 0; way < 4; way++) {
         const size_t position = KERF_SEGMENT + way / 2 * 37, sound = position * row_floats(&s);

@@ -31,7 +31,7 @@ static void fill_row(uint8_t *row, kerf_dtype type, uint32_t cols, filling how, 
     if (kerf_dtype_is_quantized(type) && (how == HIGHEST || how == LOWEST))
         saturate_codes(row, type, cols, how == HIGHEST ? 0xff : 0);
     if (kerf_dtype_is_quantized(type) || how != TINY) return;
-    float *values = random_floats(cols, type == KERF_F16 ? 0x1p-13F : 0x1p-52F, seed);
+    float *values = random_floats(cols, type == KERF_F16 ? 0x1p-13F : 0x1p-3F, seed);
     kerf_dtype_encode(row, type, values, cols);
     free(values);
 }
@@ -46,11 +46,7 @@ static operands make_operands(kerf_dtype type, uint32_t rows, uint32_t cols, uin
     operands o = {.type = type,
                   .source = filled(rows * row_bytes, 0),
                   .x = filled(tokens * x_stride, POISON),
-                  .values = random_floats((size_t)tokens * cols,
-                                          how != TINY         ? 3
-                                          : type == KERF_BF16 ? 0x1p-52F
-                                                              : 0x1p-85F,
-                                          &seed)};
+                  .values = random_floats((size_t)tokens * cols, how == TINY ? 0x1p-36F : 3, &seed)};
     for (size_t r = 0; r < rows; r++) fill_row(o.source + r * row_bytes, type, cols, how, &seed);
     for (size_t r = 0; r < rows; r += KERF_PANEL)
         kerf_panel_pack(kerf_panel_of(&matrix, FIRST_ROW + r), type, o.source + r * row_bytes, KERF_PANEL, cols);
@@ -117,7 +113,7 @@ TEST(siblings_give_the_references_bytes_at_every_tile_edge) {
     }
 }
 
-TEST(extreme_codes_do_not_saturate_and_tiny_values_are_not_flushed) {
+TEST(extreme_codes_do_not_saturate_and_sums_near_the_floor_agree) {
     if (!machine_features()) skip();
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++)
         for (filling how = HIGHEST; how <= TINY; how++) compare_siblings(type, 32, 256, 2, how);
@@ -139,9 +135,10 @@ TEST(the_reference_is_near_the_exact_matmul) {
             double exact = 0, size = 0;
             for (size_t c = 0; c < COLS; c++) {
                 const kerf_q8 *q8_block = q8_blocks + c / KERF_Q8_BLOCK;
-                const double x = kerf_dtype_is_quantized(type)
-                                     ? (double)q8_block->scale * q8_block->q[c % KERF_Q8_BLOCK]
-                                     : ((const float *)o.x)[c];
+                const double x =
+                    kerf_dtype_is_quantized(type) ? (double)q8_block->scale * q8_block->q[c % KERF_Q8_BLOCK]
+                    : type == KERF_BF16 ? ((const kerf_bf16_block *)o.x)[c / KERF_Q8_BLOCK].wide[c % KERF_Q8_BLOCK]
+                                        : ((const float *)o.x)[c];
                 assert_near(x, o.values[c],
                             type == KERF_BF16               ? 0x1p-7
                             : kerf_dtype_is_quantized(type) ? 3.001 / 254
@@ -153,6 +150,23 @@ TEST(the_reference_is_near_the_exact_matmul) {
         free(y);
         free_operands(&o);
     }
+}
+
+/* 2^24 + 1 rounds to 2^24, so the count of ones that survive shows which sums they were in. */
+TEST(bf16_sums_the_even_and_the_odd_columns_of_each_32_apart) {
+    enum { COLS = 64 };
+    float x[COLS] = {0x1p24F, 1, 1, 1, [32] = 1, 1, 1, 1}, ones[COLS];
+    for (size_t c = 0; c < COLS; c++) ones[c] = 1;
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    kernels_for(kernels, "linear", KERF_BF16, 1);
+    operands o = make_operands(KERF_BF16, KERF_TILE, COLS, 1, USUAL);
+    kerf_dtype_encode(o.source, KERF_BF16, ones, COLS);
+    kerf_panel_pack(kerf_panel_of(&o.matmul.matrix, FIRST_ROW), KERF_BF16, o.source, 1, COLS);
+    kernels[0].rows->convert[KERF_FORMAT_BF16](o.x, x, COLS);
+    float *y = (float *)run(&o, &kernels[0]);
+    assert_true(y[0] == 0x1p24F + 2 + 4);
+    free(y);
+    free_operands(&o);
 }
 
 TEST(siblings_have_distinct_picks) {
@@ -197,7 +211,8 @@ static void extension_was_compared(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(siblings_give_the_references_bytes_at_every_tile_edge),
-        cmocka_unit_test(extreme_codes_do_not_saturate_and_tiny_values_are_not_flushed),
+        cmocka_unit_test(extreme_codes_do_not_saturate_and_sums_near_the_floor_agree),
+        cmocka_unit_test(bf16_sums_the_even_and_the_odd_columns_of_each_32_apart),
         cmocka_unit_test(the_reference_is_near_the_exact_matmul),
         cmocka_unit_test(siblings_have_distinct_picks),
         cmocka_unit_test(a_processor_with_no_extensions_gets_only_scalar_kernels),

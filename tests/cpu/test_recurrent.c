@@ -95,7 +95,7 @@ TEST(a_fading_state_becomes_zero_before_it_is_subnormal) {
     h->b[0] = 0;
     for (size_t t = 1; t < ROWS; t++) h->a[t] = 9.5F; /* e^-2 a row: 2^-112 in all, which is still normal */
     float *y = run_all(h);
-    assert_true(y[(size_t)20 * MOST_DIM] != 0);
+    assert_true(y[(size_t)8 * MOST_DIM] != 0);
     for (size_t i = 0; i < kerf_state_floats(16, 32); i++) assert_true(y[OUTPUT_FLOATS + i] == 0);
     free(y);
 }

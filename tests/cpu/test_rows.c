@@ -129,8 +129,8 @@ TEST(every_elementwise_op_of_the_table_has_a_kernel) {
 
 TEST(conversions_are_equal_on_every_instruction_set) {
     static const kerf_format formats[] = {KERF_FORMAT_F32, KERF_FORMAT_BF16, KERF_FORMAT_Q8};
-    static const float sizes[] = {1, 0, 0x1p-54F, 0x1p-99F, 0x1p-140F, 0x1p127F};
-    enum { WIDTH = 170, BYTES = 7 * KERF_Q8_BLOCK * sizeof(float) };
+    static const float sizes[] = {1, 0, 0x1p-38F, 0x1p-40F, 0x1p-140F, 0x1p127F};
+    enum { WIDTH = 170, BYTES = 7 * sizeof(kerf_bf16_block) };
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
     const size_t count = kernels_for(kernels, "quantize", KERF_F32, 1);
     if (count == 1) skip();
@@ -167,8 +167,9 @@ TEST(a_value_that_is_not_finite_is_never_hidden) {
             kerf_q8 q8_block;
             kernels[k].rows->convert[KERF_FORMAT_Q8](&q8_block, x, KERF_Q8_BLOCK);
             assert_true(isnan(q8_block.scale));
-            kernels[k].rows->convert[KERF_FORMAT_BF16](y, x, KERF_Q8_BLOCK);
-            assert_false(isfinite(y[at]));
+            kerf_bf16_block rounded;
+            kernels[k].rows->convert[KERF_FORMAT_BF16](&rounded, x, KERF_Q8_BLOCK);
+            assert_false(isfinite(rounded.wide[at]) || isfinite(kerf_bf16_to_f32(rounded.narrow[at])));
             kernels[k].rows->elementwise[KERF_OP_GELU](y, x, x, 0, KERF_BROADCAST_NONE, KERF_Q8_BLOCK);
             assert_false(isfinite(y[at]));
             kernels[k].rows->elementwise[KERF_OP_SOFTCAP](y, x, x, 30, KERF_BROADCAST_NONE, KERF_Q8_BLOCK);

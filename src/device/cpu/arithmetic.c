@@ -34,7 +34,9 @@ static size_t row_bytes(kerf_format format, uint32_t width) {
 }
 
 static void widen(float *out, const void *row, kerf_format format, uint32_t width) {
-    if (format != KERF_FORMAT_Q8) memcpy(out, row, width * sizeof *out);
+    if (format == KERF_FORMAT_F32) memcpy(out, row, width * sizeof *out);
+    for (size_t i = 0; format == KERF_FORMAT_BF16 && i < width; i++)
+        out[i] = ((const kerf_bf16_block *)row)[i / KERF_Q8_BLOCK].wide[i % KERF_Q8_BLOCK];
     for (size_t i = 0; format == KERF_FORMAT_Q8 && i < width; i++) {
         const kerf_q8 *block = (const kerf_q8 *)row + i / KERF_Q8_BLOCK;
         out[i] = block->scale * (float)block->q[i % KERF_Q8_BLOCK];
@@ -42,7 +44,7 @@ static void widen(float *out, const void *row, kerf_format format, uint32_t widt
 }
 
 const kerf_arithmetic kerf_cpu_arithmetic = {
-    .name = "cpu-1", /* raise the version with any change that moves a bit of any CPU result */
+    .name = "cpu-2", /* raise the version with any change that moves a bit of any CPU result */
     .rule_file = "rules/cpu.toml",
     .weights = {TILE_ROWS, .packs_tables = false, weight_bytes, tile_offset, pack_tile},
     .input_format = kerf_cpu_format,

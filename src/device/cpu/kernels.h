@@ -72,6 +72,7 @@ typedef struct {
     float *scratch; /* kerf_attention_scratch bytes */
     /* For work shared by segment: [segment - the first that is seen][token][head] partial results. */
     float *partials;
+    const float *sinks; /* for each query head, a score that counts in its softmax and has no value; or NULL */
 } kerf_attention;
 
 /* A partial result is the weighted sum of values, then a line with the highest score and the weights' sum. */
@@ -79,7 +80,7 @@ static inline size_t kerf_partial_floats(uint32_t head_dim) {
     return kerf_round_up(head_dim, KERF_SQUARE) + KERF_LINE / sizeof(float);
 }
 
-enum { KERF_QUERY_TILE = 6 };
+enum { KERF_QUERY_TILE = 16 }; /* the most that any kernel takes at once */
 
 static inline size_t kerf_attention_scratch(uint32_t heads, uint32_t head_dim) {
     const size_t partials = (size_t)2 * KERF_ATTENTION_TOKENS * heads + KERF_QUERY_TILE;

@@ -28,12 +28,17 @@ static size_t scale_offset(kerf_layout layout, size_t sub_block, size_t row) {
     return kerf_scales_offset(layout) + (sub_block / 2 * KERF_PANEL + row) * 2 + sub_block % 2;
 }
 
-INLINE void pack_columns(uint8_t *panel, const uint8_t *row, uint32_t cols, size_t size) {
-    for (size_t c = 0; c < cols; c++) memcpy(panel + c * KERF_PANEL * size, row + c * size, size);
+static void pack_f16(uint8_t *panel, const uint8_t *row, uint32_t cols) {
+    for (size_t c = 0; c < cols; c++) memcpy(panel + c * KERF_PANEL * 2, row + c * 2, 2);
+}
+
+static void pack_f32(uint8_t *panel, const uint8_t *row, uint32_t cols) {
+    for (size_t c = 0; c < cols; c++)
+        ((float *)panel)[c * KERF_PANEL] = kerf_floored(kerf_bits_float(quad_at(row + c * sizeof(float))));
 }
 
 static quad flush_bf16_pair(quad pair) {
-    const quad least = kerf_float_bits(KERF_BF16_LEAST);
+    const quad least = kerf_float_bits(KERF_LEAST);
     return ((pair & 0x7fff0000) < least ? 0 : pair & 0xffff0000) |
            ((pair << 16 & 0x7fff0000) < least ? 0 : pair & 0xffff);
 }
@@ -98,8 +103,8 @@ static void pack_quantized(uint8_t *panel, kerf_dtype type, const uint8_t *rows,
 void kerf_panel_pack(uint8_t *panel, kerf_dtype type, const uint8_t *rows, uint32_t count, uint32_t cols) {
     if (kerf_dtype_is_quantized(type)) pack_quantized(panel, type, rows, count, cols);
     if (type == KERF_BF16) pack_bf16(panel, rows, count, cols);
-    for (size_t r = 0; type == KERF_F16 && r < count; r++) pack_columns(panel + r * 2, rows + r * cols * 2, cols, 2);
-    for (size_t r = 0; type == KERF_F32 && r < count; r++) pack_columns(panel + r * 4, rows + r * cols * 4, cols, 4);
+    for (size_t r = 0; type == KERF_F16 && r < count; r++) pack_f16(panel + r * 2, rows + r * cols * 2, cols);
+    for (size_t r = 0; type == KERF_F32 && r < count; r++) pack_f32(panel + r * 4, rows + r * cols * 4, cols);
 }
 
 static quad plane_quad(const quad *lines, size_t j, uint32_t bits) {

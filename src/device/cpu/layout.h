@@ -21,14 +21,24 @@ enum {
     KERF_TILE = 32,     /* the fewest rows of a matrix that a matmul kernel takes */
     KERF_Q8_BLOCK = 32, /* columns that share an activation scale */
     KERF_QUADS = KERF_Q8_BLOCK / 4,
-    KERF_LINE = 64, /* bytes: four for each row of a panel */
+    KERF_CHAIN = KERF_Q8_BLOCK / 2, /* the even or the odd columns of 32, which bf16 sums apart */
+    KERF_LINE = 64,                 /* bytes: four for each row of a panel */
     KERF_PAGE_POSITIONS = 32,
 };
 
-/* Smaller bf16 operands become zero. No product is then subnormal, so instructions that flush agree with the rest. */
-#define KERF_BF16_LEAST 0x1p-56F
+/* The floor: a smaller result or weight becomes zero. Sums of products of two such floats are multiples of 2^-126, so
+   none is subnormal, and a device that flushes subnormals agrees with one that keeps them. */
+#define KERF_LEAST 0x1p-40F
 
-/* One Q8 block of activations. The f32 and bf16 formats are plain floats; those of bf16 are rounded to it. */
+static inline float kerf_floored(float x) { return x > -KERF_LEAST && x < KERF_LEAST ? 0 : x; }
+
+/* 32 columns of activations rounded to bf16: as floats for multiply-adds, and as bf16 for the units that take it. */
+typedef struct {
+    float wide[KERF_Q8_BLOCK];
+    uint16_t narrow[KERF_Q8_BLOCK];
+} kerf_bf16_block;
+
+/* One Q8 block of activations. */
 typedef struct {
     int8_t q[KERF_Q8_BLOCK];
     float scale;
@@ -43,7 +53,9 @@ static inline kerf_format kerf_cpu_format(kerf_dtype type) {
 }
 
 static inline size_t kerf_format_block_bytes(kerf_format format) {
-    return format == KERF_FORMAT_Q8 ? sizeof(kerf_q8) : KERF_Q8_BLOCK * sizeof(float);
+    return format == KERF_FORMAT_Q8     ? sizeof(kerf_q8)
+           : format == KERF_FORMAT_BF16 ? sizeof(kerf_bf16_block)
+                                        : KERF_Q8_BLOCK * sizeof(float);
 }
 
 /* A quantized block's header is d[row] and, with a minimum, dmin[row], as f16; then scales[Q8 block][row][sub-block]

@@ -64,6 +64,7 @@ static void look_up(float *y, const kerf_cpu *cpu, const kerf_node *node, uint32
         kerf_panel_row(y, table->type, kerf_panel_of(&matrix, row), row % KERF_PANEL, table->cols);
     } else {
         kerf_dtype_decode(y, table->type, data + row * kerf_dtype_row_bytes(table->type, table->cols), table->cols);
+        for (size_t i = 0; i < table->cols; i++) y[i] = kerf_floored(y[i]); /* as packing does to a matrix */
     }
 }
 
@@ -71,8 +72,8 @@ static void rope_angles(float *y, const kerf_rope *rope, uint32_t position) {
     for (size_t i = 0; i < rope->pairs; i++) {
         double sine = 0, cosine = 0;
         kerf_sincos((float)position * rope->frequencies[i], &sine, &cosine);
-        y[i] = (float)cosine * rope->gain;
-        y[rope->pairs + i] = (float)sine * rope->gain;
+        y[i] = kerf_floored((float)cosine * rope->gain);
+        y[rope->pairs + i] = kerf_floored((float)sine * rope->gain);
     }
 }
 

@@ -1,42 +1,89 @@
-/* Matmuls with f32, f16 and bf16 weights: for each output, one chain of fused multiply-adds along the columns. */
+/* Matmuls with f32, f16 and bf16 weights, by fused multiply-adds. For f32 and f16 each output is one chain along the
+   columns. */
+#include "device/cpu/kernels/bf16_chains.h"
 #include "device/cpu/kernels/tiles.h"
 
-/* The weights of the chain's step k, which for bf16 is column k ^ 1. */
 INLINE vf weights_at(kerf_dtype type, const uint8_t *panel, size_t k, size_t lane) {
     if (type == KERF_F32) return vf_load(panel + (k * KERF_PANEL + lane) * 4);
     if (type == KERF_F16) return vf_load_f16(panel + (k * KERF_PANEL + lane) * 2);
-    const vu pair = (vu)vi_load(panel + (k / 2 * KERF_PANEL + lane) * 4);
-    return (vf)(k % 2 ? pair << 16 : pair & 0xffff0000);
+    return vf_from_pairs(vi_load(panel + (k / 2 * KERF_PANEL + lane) * 4), k % 2);
 }
 
 INLINE size_t column_bytes(kerf_dtype type) { return KERF_PANEL * (size_t)(type == KERF_F32 ? 4 : 2); }
 
-INLINE void tile_step(tile *t, tile_shape shape, kerf_dtype type, const vf *w, size_t first, size_t k) {
+/* Columns [start, start + count) of a tile's weights: staged as [column][vector], or else still in their panels. */
+typedef struct {
+    size_t start, count;
+    bool is_staged;
+    const vf *staged;
+    size_t prefetch;
+} columns;
+
+INLINE void tile_step(tile *t, tile_shape shape, kerf_dtype type, const columns *c, size_t first, size_t k) {
+    vf w[MOST_VECTORS];
+    UNROLL for (size_t v = 0; v < shape.vectors; v++) w[v] =
+        c->is_staged ? c->staged[(first + k) * shape.vectors + v]
+                     : weights_at(type, panel_of(t, v) + (c->start + first) * column_bytes(type), k, lane_of(v));
     UNROLL for (size_t i = 0; i < shape.tokens; i++) {
-        const vf x = vf_splat(((const float *)t->x[i])[first + (k ^ (type == KERF_BF16))]);
-        UNROLL for (size_t v = 0; v < shape.vectors; v++) t->sums[v][i] =
-            (vf)in_order((vi)vf_fma(w[v], x, t->sums[v][i]));
+        const vf x = vf_splat(((const float *)t->x[i])[c->start + first + k]);
+        UNROLL for (size_t v = 0; v < shape.vectors; v++) t->sums[v][i] = vf_accumulate(t->sums[v][i], w[v], x);
     }
 }
 
+INLINE void one_chain(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t row, size_t token, columns c) {
+    const size_t steps = c.is_staged ? 16 : shape.vectors == MOST_VECTORS ? 2 : 4;
+    tile t;
+    tile_open(&t, shape, p, row, token, c.start == 0);
+    for (size_t first = 0; first < c.count; first += steps) {
+        if (!c.is_staged)
+            prefetch_panels(&t, shape, first * column_bytes(type) + c.prefetch, steps * column_bytes(type));
+        UNROLL for (size_t k = 0; k < steps; k++) tile_step(&t, shape, type, &c, first, k);
+    }
+    tile_close(&t, shape, !c.is_staged || c.start + c.count == p->cols);
+}
+
+INLINE void two_chains(const kerf_matmul *p, tile_shape shape, size_t row, size_t token, columns c, spare_row *spare) {
+    tile t;
+    tile_open_in_place(&t, shape, p, row, token, spare);
+    bf16_tile b = {shape.vectors,
+                   shape.tokens,
+                   .pair_bytes = c.is_staged ? 2 * shape.vectors * sizeof(vf) : KERF_LINE,
+                   .is_wide = c.is_staged,
+                   .from_zero = c.start == 0,
+                   .prefetches = !c.is_staged,
+                   .streams = shape.vectors / PANEL_VECTORS,
+                   .ahead_lines = KERF_CHAIN};
+    UNROLL for (size_t i = 0; i < shape.tokens; i++) {
+        b.x[i] = ((const kerf_bf16_block *)t.x[i])[c.start / KERF_Q8_BLOCK].wide;
+        b.sums[i] = (float *)t.y[i];
+    }
+    for (size_t offset = 0; offset < c.count / 2 * b.pair_bytes; offset += KERF_CHAIN * b.pair_bytes) {
+        UNROLL for (size_t v = 0; v < shape.vectors; v++) b.w[v] =
+            c.is_staged ? opaque((const uint8_t *)c.staged + offset) + v * sizeof(vf)
+                        : panel_of(&t, v) + offset + lane_of(v) * 4;
+        UNROLL for (size_t s = 0; s < b.streams; s++) b.ahead[s] =
+            t.panels[s] + offset + KERF_CHAIN * KERF_LINE / 2 + c.prefetch;
+        add_32_columns(&b);
+        b.from_zero = false;
+        UNROLL for (size_t i = 0; i < shape.tokens; i++) b.x[i] = ((const kerf_bf16_block *)b.x[i])[1].wide;
+    }
+    if (c.start + c.count == p->cols) tile_floor_in_place(&t, shape);
+}
+
+INLINE void multiply_tile(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t row, size_t token, columns c,
+                          spare_row *spare) {
+    if (type == KERF_BF16)
+        two_chains(p, shape, row, token, c, spare);
+    else
+        one_chain(p, type, shape, row, token, c);
+}
+
 INLINE void direct_tiles(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t top, size_t bottom) {
-    const size_t steps = shape.vectors == MOST_VECTORS ? 2 : 4, distance = prefetch_distance(p, shape);
+    const columns all = {0, p->cols, .prefetch = prefetch_distance(p, shape)};
+    spare_row spare = {0};
     for (size_t row = top; row < bottom; row += shape.vectors * LANES)
-        for (size_t token = 0; token < p->tokens; token += shape.tokens) {
-            tile t;
-            tile_open(&t, shape, p, row, token, true);
-            for (size_t first = 0; first < p->cols; first += steps) {
-                const size_t offset = first * column_bytes(type);
-                prefetch_panels(&t, shape, offset + distance, steps * column_bytes(type));
-                UNROLL for (size_t k = 0; k < steps; k++) {
-                    vf w[MOST_VECTORS];
-                    UNROLL for (size_t v = 0; v < shape.vectors; v++) w[v] =
-                        weights_at(type, panel_of(&t, v) + offset, k, lane_of(v));
-                    tile_step(&t, shape, type, w, first, k);
-                }
-            }
-            tile_close(&t, shape);
-        }
+        for (size_t token = 0; token < p->tokens; token += shape.tokens)
+            multiply_tile(p, type, shape, row, token, all, &spare);
 }
 
 /* Widens weights in registers, on their way from memory. */
@@ -53,12 +100,15 @@ INLINE void direct(const kerf_matmul *p, kerf_dtype type) {
 /* Widens a tile of columns to memory that stays in the first-level cache, for all the tokens to use. */
 INLINE void staged(const kerf_matmul *matmul, kerf_dtype type) {
     const kerf_matmul copy = *matmul, *p = &copy;
-    enum { K_TILE = 256, UNROLLED = 16 };
-    const tile_shape shape = {NARROW_VECTORS, LANES == 16 ? 12 : 6}; /* fills the registers */
+    /* The sums fill the registers. Few tokens leave bf16's fewer addresses to keep. */
+    const size_t vectors = type == KERF_BF16 && LANES == 8 ? TILE_VECTORS : NARROW_VECTORS;
+    const tile_shape shape = {vectors, SUM_REGISTERS / vectors};
+    const size_t k_tile = 256 * NARROW_VECTORS / vectors;
+    spare_row spare = {0};
     vf *restrict const unpacked = p->scratch;
-    for (size_t start = 0; start < p->cols; start += K_TILE)
+    for (size_t start = 0; start < p->cols; start += k_tile)
         for (size_t row = 0; row < p->out_features; row += shape.vectors * LANES) {
-            const size_t count = KERF_MIN(K_TILE, p->cols - start), offset = start * column_bytes(type);
+            const size_t count = KERF_MIN(k_tile, p->cols - start), offset = start * column_bytes(type);
             for (size_t first = 0; first < count; first += 2) {
                 UNROLL for (size_t i = 0; i < 2 * shape.vectors; i++) {
                     const size_t v = i % shape.vectors;
@@ -69,14 +119,8 @@ INLINE void staged(const kerf_matmul *matmul, kerf_dtype type) {
             }
             upcoming next = next_k_tile(p, shape, row, offset, count * column_bytes(type));
             for (size_t token = 0; token < p->tokens; token += shape.tokens) {
-                tile t;
-                tile_open(&t, shape, p, row, token, start == 0);
                 prefetch_some(&next, shape, p);
-                for (size_t first = 0; first < count; first += UNROLLED) {
-                    UNROLL for (size_t k = 0; k < UNROLLED; k++)
-                        tile_step(&t, shape, type, unpacked + (first + k) * shape.vectors, start + first, k);
-                }
-                tile_close(&t, shape);
+                multiply_tile(p, type, shape, row, token, (columns){start, count, true, unpacked, 0}, &spare);
             }
         }
 }

@@ -28,12 +28,6 @@ typedef struct {
    it load them again where they are next used. */
 INLINE void forget_loads(void) { __asm__ volatile("" : : : "memory"); }
 
-/* Likewise it would keep an index for each address, where one base with constant offsets does. */
-INLINE const uint8_t *opaque(const uint8_t *base) {
-    __asm__("" : "+r"(base));
-    return base;
-}
-
 /* A burst of prefetches would fill the queue of misses and stall the arithmetic, so each step of each of a panel's
    vectors makes its share. */
 INLINE void prefetch_share(kerf_layout layout, const q8_block_source *w, size_t step) {
@@ -109,7 +103,7 @@ INLINE void direct_tiles(const kerf_matmul *p, kerf_layout layout, tile_shape sh
                         forget_loads();
                     }
                 }
-            tile_close(&t, shape);
+            tile_close(&t, shape, true);
         }
 }
 
@@ -157,7 +151,7 @@ INLINE void staged(const kerf_matmul *matmul, kerf_layout layout, tile_shape sha
                     }
                     add_q8_block(&t, 0, shape, layout, w, true, start + q8_block);
                 }
-                tile_close(&t, shape);
+                tile_close(&t, shape, start + count == all_q8_blocks);
             }
         }
 }

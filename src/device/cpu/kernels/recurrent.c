@@ -11,10 +11,10 @@ INLINE void convolve_strip(float *y, const float *const *lines, const float *tap
     for (size_t t = 0; t < count; t++) {
         const float *tap = taps + t * channels + at, *x = lines[t] + at;
         UNROLL for (size_t j = 0; j < VECTORS; j++) sums[j] =
-            vf_fma(vf_load(tap + j * LANES), vf_load(x + j * LANES), sums[j]);
+            vf_fma(vf_floored(vf_load(tap + j * LANES)), vf_load(x + j * LANES), sums[j]);
     }
     UNROLL for (size_t j = 0; j < VECTORS; j++)
-        vf_store(y + at + j * LANES, bias ? sums[j] + vf_load(bias + at + j * LANES) : sums[j]);
+        vf_store(y + at + j * LANES, vf_floored(bias ? sums[j] + vf_load(bias + at + j * LANES) : sums[j]));
 }
 
 static void convolve(float *y, const float *const *lines, const float *taps, size_t count, size_t channels,
@@ -23,8 +23,8 @@ static void convolve(float *y, const float *const *lines, const float *taps, siz
     for (; c + KERF_STRIP <= n; c += KERF_STRIP) convolve_strip(y, lines, taps, count, channels, bias, c);
     for (; c < n; c++) {
         float sum = 0;
-        for (size_t t = 0; t < count; t++) sum = fmaf(taps[t * channels + c], lines[t][c], sum);
-        y[c] = bias ? sum + bias[c] : sum;
+        for (size_t t = 0; t < count; t++) sum = fmaf(kerf_floored(taps[t * channels + c]), lines[t][c], sum);
+        y[c] = kerf_floored(bias ? sum + bias[c] : sum);
     }
 }
 
@@ -38,7 +38,7 @@ static void normalize(float *y, const float *x, size_t n, float eps, float divis
         }
     }
     const float factor = 1 / (sqrtf(join_stripes(stripes) + eps) * divisor);
-    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, load_some(x + i, n - i) * factor);
+    for (size_t i = 0; i < n; i += LANES) vf_store(y + i, vf_floored(load_some(x + i, n - i) * factor));
 }
 
 INLINE float exp_of(float x) { return vf_exp(vf_splat(x))[0]; }
@@ -53,8 +53,8 @@ static float softplus(float x) {
 
 static void prepare(float *update, const kerf_delta_inputs *in) {
     const kerf_update_layout at = kerf_update_layout_of(in->key_dim, in->value_dim);
-    update[KERF_UPDATE_DECAY] = exp_of(in->rate * softplus(in->a + in->a_bias));
-    update[KERF_UPDATE_STRENGTH] = 1 / (1 + exp_of(-in->b));
+    update[KERF_UPDATE_DECAY] = exp_of(kerf_floored(in->rate) * softplus(in->a + in->a_bias));
+    update[KERF_UPDATE_STRENGTH] = kerf_floored(1 / (1 + exp_of(-in->b)));
     normalize(update + at.key, in->k, in->key_dim, in->eps, 1);
     normalize(update + at.query, in->q, in->key_dim, in->eps, sqrtf((float)in->key_dim));
     for (size_t i = 0; i < at.query - at.value; i += LANES) {
@@ -93,8 +93,8 @@ INLINE columns apply(columns *recalled, pass p, const columns *change, size_t ke
         __builtin_prefetch(p.ahead + row + KERF_STRIP / 2, 0, 2);
         const vf key = vf_splat(p.key[i]), query = vf_splat(p.query[i]), next_key = vf_splat(p.next_key[i]);
         UNROLL for (size_t j = 0; j < VECTORS; j++) {
-            vf s = vf_fma(vf_load(p.from + row + j * LANES), vf_splat(p.decay), key * change->part[j]);
-            s = (vf)(~(vf_abs(s) < 0x1p-100F) & (vi)s);
+            const vf s =
+                vf_floored(vf_fma(vf_load(p.from + row + j * LANES), vf_splat(p.decay), key * change->part[j]));
             vf_store(p.to + row + j * LANES, s);
             y.part[j] = vf_fma(s, query, y.part[j]);
             next.part[j] = vf_fma(s, next_key, next.part[j]);
@@ -118,12 +118,13 @@ static void scan_strip(const kerf_scan *s, size_t column) {
         p.ahead = is_last ? first + KERF_STRIP * s->key_dim : p.to;
         columns change;
         UNROLL for (size_t j = 0; j < VECTORS; j++) change.part[j] =
-            vf_fma(recalled.part[j], vf_splat(-p.decay), vf_load(update + at.value + column + j * LANES)) *
-            update[KERF_UPDATE_STRENGTH];
+            vf_floored(vf_fma(recalled.part[j], vf_splat(-p.decay), vf_load(update + at.value + column + j * LANES)) *
+                       update[KERF_UPDATE_STRENGTH]);
         const columns y = apply(&recalled, p, &change, s->key_dim);
         UNROLL for (size_t j = 0; j < VECTORS; j++) {
             const size_t c = column + j * LANES;
-            if (s->y && c < s->value_dim) store_some(s->y + t * s->y_floats + c, y.part[j], s->value_dim - c);
+            if (s->y && c < s->value_dim)
+                store_some(s->y + t * s->y_floats + c, vf_floored(y.part[j]), s->value_dim - c);
         }
     }
 }

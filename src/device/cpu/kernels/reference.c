@@ -8,18 +8,31 @@ static float *output(const kerf_matmul *p, size_t token, uint32_t row) {
     return (float *)(p->y + token * p->y_stride) + row;
 }
 
-/* One chain of fused multiply-adds along the columns. bf16 takes the odd column of each pair first. */
+static float add_f32_block(float sum, const float *w, const float *x) {
+    for (size_t k = 0; k < KERF_Q8_BLOCK; k++) sum = fmaf(w[k], x[k], sum);
+    return sum;
+}
+
+/* The order of AMX's tdpbf16ps. */
+static float add_bf16_block(float sum, const float *w, const kerf_bf16_block *x) {
+    float even = 0, odd = 0;
+    for (size_t k = 0; k < KERF_Q8_BLOCK; k += 2) {
+        even = fmaf(w[k], x->wide[k], even);
+        odd = fmaf(w[k + 1], x->wide[k + 1], odd);
+    }
+    return sum + (even + odd);
+}
+
 static void float_row(const kerf_matmul *p, kerf_dtype type, uint32_t row) {
     const uint8_t *panel = kerf_panel_of(&p->matrix, p->first_feature + row);
-    const size_t swap = type == KERF_BF16;
     for (size_t first = 0; first < p->cols; first += KERF_Q8_BLOCK) {
         float w[KERF_Q8_BLOCK];
         kerf_panel_row(w, type, panel + first * KERF_PANEL * kerf_dtypes[type].bytes, row % KERF_PANEL, KERF_Q8_BLOCK);
         for (size_t t = 0; t < p->tokens; t++) {
-            const float *x = (const float *)(p->x + t * p->x_stride) + first;
-            float sum = *output(p, t, row);
-            for (size_t k = 0; k < KERF_Q8_BLOCK; k++) sum = fmaf(w[k ^ swap], x[k ^ swap], sum);
-            *output(p, t, row) = sum;
+            const void *x = p->x + t * p->x_stride;
+            float *sum = output(p, t, row);
+            *sum = type == KERF_BF16 ? add_bf16_block(*sum, w, (const kerf_bf16_block *)x + first / KERF_Q8_BLOCK)
+                                     : add_f32_block(*sum, w, (const float *)x + first);
         }
     }
 }
@@ -70,6 +83,7 @@ static void multiply(const kerf_matmul *p, kerf_dtype type) {
     for (uint32_t row = 0; row < p->out_features; row++) {
         for (size_t t = 0; t < p->tokens; t++) *output(p, t, row) = 0;
         (kerf_dtype_is_quantized(type) ? quantized_row : float_row)(p, type, row);
+        for (size_t t = 0; t < p->tokens; t++) *output(p, t, row) = kerf_floored(*output(p, t, row));
     }
 }
 

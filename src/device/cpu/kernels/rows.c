@@ -18,12 +18,13 @@ INLINE vf tanh_of(vf u) {
     return vf_select(vf_abs(u) < 0.25F, u * series, (e - 1) / (e + 1));
 }
 
-/* Each elementwise op, as an expression of the vectors `a` and `b` and the float `scale`. */
+/* Each elementwise op, as an expression of the vectors `a` and `b` and the float `scale`. Results are
+   floored, and so is an operand that may be a weight. */
 #define ELEMENTWISE_OPS(X)                                \
     X(ADD, a + b)                                         \
     X(MUL, (a * b))                                       \
-    X(GAIN, (a * b))                                      \
-    X(SCALE, (a * scale))                                 \
+    X(GAIN, (a * vf_floored(b)))                          \
+    X(SCALE, (a * vf_floored(vf_splat(scale))))           \
     X(SOFTCAP, tanh_of(finite_or_nan(a) / scale) * scale) \
     X(SILU, times_sigmoid(a, a))                          \
     X(SILU_MUL, times_sigmoid(a, a) * b)                  \
@@ -32,7 +33,7 @@ INLINE vf tanh_of(vf u) {
     X(SIGMOID_MUL, times_sigmoid(b, finite_or_nan(a)))
 
 #define ELEMENTWISE_KERNEL(op, expression)                                                                            \
-    INLINE vf lanes_##op(vf a, vf b, float scale) { return (void)b, (void)scale, expression; }                        \
+    INLINE vf lanes_##op(vf a, vf b, float scale) { return (void)b, (void)scale, vf_floored(expression); }            \
     static void row_##op(float *y, const float *a, const float *b, float scale, kerf_broadcast broadcast, size_t n) { \
         if (broadcast == KERF_BROADCAST_NONE)                                                                         \
             for (size_t i = 0; i < n; i += LANES) vf_store(y + i, lanes_##op(vf_load(a + i), vf_load(b + i), scale)); \
@@ -70,14 +71,15 @@ INLINE float mean_of(const float *x, size_t n, float centre, bool squared) {
 static void rms_norm(float *y, const float *x, const float *gain, size_t n, float eps) {
     const float inverse = 1 / sqrtf(mean_of(x, n, 0, true) + eps);
     for (size_t i = 0; i < n; i += LANES)
-        store_some(y + i, load_some(x + i, n - i) * inverse * vf_load(gain + i), n - i);
+        store_some(y + i, vf_floored(load_some(x + i, n - i) * inverse * vf_load(gain + i)), n - i);
 }
 
 static void layer_norm(float *y, const float *x, const float *gain, const float *bias, size_t n, float eps) {
-    const float mean = mean_of(x, n, 0, false), inverse = 1 / sqrtf(mean_of(x, n, mean, true) + eps);
-    for (size_t i = 0; i < n; i += LANES)
-        store_some(y + i, vf_fma((load_some(x + i, n - i) - mean) * inverse, vf_load(gain + i), vf_load(bias + i)),
-                   n - i);
+    const float mean = kerf_floored(mean_of(x, n, 0, false)), inverse = 1 / sqrtf(mean_of(x, n, mean, true) + eps);
+    for (size_t i = 0; i < n; i += LANES) {
+        const vf normal = (load_some(x + i, n - i) - mean) * inverse;
+        store_some(y + i, vf_floored(vf_fma(normal, vf_load(gain + i), vf_floored(vf_load(bias + i)))), n - i);
+    }
 }
 
 static void rope(float *y, const float *x, const float *angles, size_t pairs, size_t n) {
@@ -85,8 +87,8 @@ static void rope(float *y, const float *x, const float *angles, size_t pairs, si
         const size_t left = pairs - i;
         const vf a = load_some(x + i, left), b = load_some(x + pairs + i, left);
         const vf cosine = load_some(angles + i, left), sine = load_some(angles + pairs + i, left);
-        store_some(y + i, a * cosine - b * sine, left);
-        store_some(y + pairs + i, b * cosine + a * sine, left);
+        store_some(y + i, vf_floored(a * cosine - b * sine), left);
+        store_some(y + pairs + i, vf_floored(b * cosine + a * sine), left);
     }
     if (2 * pairs < n) memcpy(y + 2 * pairs, x + 2 * pairs, (n - 2 * pairs) * sizeof *x);
 }
@@ -99,22 +101,21 @@ INLINE const float *q8_block_at(const float *x, size_t left, float padded[KERF_Q
 }
 
 static void to_f32(void *y, const float *x, size_t n) {
-    memcpy(y, x, n * sizeof *x);
-    memset((float *)y + n, 0, (kerf_round_up(n, KERF_Q8_BLOCK) - n) * sizeof *x);
-}
-
-INLINE vu round_to_bf16(vf x) {
-    const vu bits = (vu)x, rounded = (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
-    return (vu)vf_select(vf_abs(x) <= INFINITY, (vf)rounded, vf_splat(NAN));
+    for (size_t i = 0; i < kerf_round_up(n, KERF_Q8_BLOCK); i += LANES) {
+        const size_t at = KERF_MIN(i, n);
+        vf_store((float *)y + i, vf_floored(load_some(x + at, n - at)));
+    }
 }
 
 static void to_bf16(void *y, const float *x, size_t n) {
-    for (size_t i = 0; i < n; i += KERF_Q8_BLOCK) {
+    kerf_bf16_block *out = y;
+    for (size_t i = 0; i < n; i += KERF_Q8_BLOCK, out++) {
         float padded[KERF_Q8_BLOCK];
         const float *q8_block = q8_block_at(x + i, n - i, padded);
         UNROLL for (size_t j = 0; j < KERF_Q8_BLOCK; j += LANES) {
-            const vf v = (vf)round_to_bf16(vf_load(q8_block + j));
-            vf_store((float *)y + i + j, vf_select(vf_abs(v) < KERF_BF16_LEAST, vf_splat(0), v));
+            const vf v = vf_round_bf16(vf_floored(vf_load(q8_block + j)));
+            vf_store(out->wide + j, v);
+            vf_store_bf16(out->narrow + j, v);
         }
     }
 }
@@ -129,7 +130,7 @@ INLINE float greatest_magnitude(const float *q8_block) {
 
 /* q = round(x * (127 / max)). A Q8 block that is not finite has codes of zero and a scale of NaN. */
 INLINE void quantize_q8_block(kerf_q8 *out, const float *x, float max) {
-    if (max < 0x1p-100F || !isfinite(max)) {
+    if (max < KERF_LEAST || !isfinite(max)) {
         const float scale = isfinite(max) ? 0 : NAN;
         *out = (kerf_q8){.scale = scale, .scaled_sum = scale};
         return;
@@ -188,9 +189,9 @@ INLINE void write_squares(uint8_t *square, kerf_dtype type, bool is_key, size_t 
         }
         UNROLL for (size_t j = 0; j < KERF_SQUARE; j += LANES) {
             const vf v = fitting_or_nan(vf_load(q8_block + j), type);
-            if (type == KERF_F32) vf_store(line + j * size, v);
+            if (type == KERF_F32) vf_store(line + j * size, vf_floored(v));
             if (type == KERF_F16) vf_store_f16(line + j * size, v);
-            if (type == KERF_BF16) vi_store_u16(line + j * size, (vi)(round_to_bf16(v) >> 16));
+            if (type == KERF_BF16) vf_store_bf16(line + j * size, vf_round_bf16(vf_floored(v)));
         }
         if (is_key) {
             UNROLL for (size_t j = 0; j < KERF_SQUARE; j++)

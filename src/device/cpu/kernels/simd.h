@@ -32,6 +32,7 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
 
 /* Each header defines:
      vf_fma(a, b, c)                       a * b + c, rounded once
+     vf_accumulate(sum, a, b)              the same for a tile's sum, which stays in its register
      vf_max(a, b), vf_min(a, b)            a > b ? a : b and a < b ? a : b, so a NaN in b comes through
      vi_max(a, b), vi_highest, vi_total    lane by lane; and the highest lane, and the lanes' sum
      vf_load_f16, vf_store_f16             LANES halves
@@ -68,6 +69,21 @@ INLINE vf vf_from(vi value) { return __builtin_convertvector(value, vf); }
 INLINE vf vf_select(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 INLINE vf vf_abs(vf x) { return (vf)((vi)x & INT32_MAX); }
 
+INLINE vf vf_floored(vf x) { return (vf)(~(vf_abs(x) < KERF_LEAST) & (vi)x); }
+
+/* To the nearest bf16, ties to even. */
+INLINE vf vf_round_bf16(vf x) {
+    const vu bits = (vu)x, rounded = (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
+    return vf_select(vf_abs(x) <= INFINITY, (vf)rounded, vf_splat(NAN));
+}
+
+/* The first or second of each lane's two bf16. */
+INLINE vf vf_from_pairs(vi pairs, bool second) { return (vf)(second ? (vu)pairs & 0xffff0000 : (vu)pairs << 16); }
+
+/* Makes the compiler store the object here, and read all memory again. Otherwise it would try to keep more values in
+   registers than there are. */
+INLINE void keep_in_memory(const void *object) { __asm__ volatile("" : : "r"(object) : "memory"); }
+
 INLINE vi vi_load(const void *from) {
     vi value;
     memcpy(&value, from, sizeof value);
@@ -96,6 +112,9 @@ INLINE void store_some(float *to, vf x, size_t count) {
     else
         memcpy(to, &x, count * sizeof *to);
 }
+
+/* For values that are rounded to bf16 already. */
+INLINE void vf_store_bf16(void *to, vf x) { vi_store_u16(to, (vi)((vu)x >> 16)); }
 
 /* Four bytes, in every lane. */
 INLINE vi vi_splat_quad(const void *from) {
@@ -126,10 +145,10 @@ INLINE float join_stripes(const vf stripes[STRIPE_VECTORS]) {
     return sums[0];
 }
 
-/* e^x = 2^n * e^r, with |r| <= ln(2) / 2. Results below 2^-100 are zero, so none is subnormal; they stop growing at
-   e^88; and NaN stays NaN. */
+/* e^x = 2^n * e^r, with |r| <= ln(2) / 2. Results under the floor are zero; they stop growing at e^88; and NaN
+   stays NaN. */
 INLINE vf vf_exp(vf x) {
-    const vi vanishes = x < -69.3F;
+    const vi vanishes = x < -27.7F;
     x = vf_max(vf_splat(-70), vf_min(vf_splat(88), x));
     const vf rounded = vf_fma(x, vf_splat(0x1.715476p0F), vf_splat(ROUNDER)), n = rounded - ROUNDER;
 #ifdef KERF_FAST_EXP

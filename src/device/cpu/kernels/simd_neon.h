@@ -2,6 +2,7 @@
 #include <arm_neon.h>
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
+INLINE vf vf_accumulate(vf sum, vf a, vf b) { return vf_fma(a, b, sum); }
 INLINE vf vf_max(vf a, vf b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
 INLINE vf vf_min(vf a, vf b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
 INLINE vi vi_max(vi a, vi b) { return vmaxq_s32(a, b); }

@@ -1,5 +1,6 @@
 /* simd.h's operations on one lane. */
 INLINE vf vf_fma(vf a, vf b, vf c) { return (vf){fmaf(a[0], b[0], c[0])}; }
+INLINE vf vf_accumulate(vf sum, vf a, vf b) { return vf_fma(a, b, sum); }
 INLINE vf vf_max(vf a, vf b) { return a[0] > b[0] ? a : b; }
 INLINE vf vf_min(vf a, vf b) { return a[0] < b[0] ? a : b; }
 INLINE vi vi_max(vi a, vi b) { return a[0] > b[0] ? a : b; }

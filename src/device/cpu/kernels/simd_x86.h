@@ -53,10 +53,23 @@ INLINE vh vh_load_i8(const void *from) { return (vh)X86(cvtepi8_epi16)(load_half
 INLINE vi vi_lookup(const void *table, vi codes) { return (vi)X86(shuffle_epi8)(load_table(table), (whole)codes); }
 INLINE vi vi_dot_pairs(vi a, vi b) { return (vi)X86(madd_epi16)((whole)a, (whole)b); }
 
+#ifdef __AVX512BF16__
+INLINE vf vf_dot_bf16(vf sum, vi a, vi b) {
+    __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#endif
+
 /* Left free, the compiler does all of a tile's multiplications before any of its sums, and spills them. */
 INLINE vi in_order(vi value) {
     __asm__ volatile("" : "+v"(value));
     return value;
+}
+
+/* Left free, it also moves sums from one register to another, which costs a tile a quarter of its speed. */
+INLINE vf vf_accumulate(vf sum, vf a, vf b) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
 }
 
 #define SIGNED_CODES 0

@@ -81,7 +81,8 @@ INLINE void add_k_tile(unpacked *s, const kerf_matmul *p, kerf_layout layout, si
         add_dots(sums, s, layout, x, stride, q8_block);
     }
     UNROLL for (size_t i = 0; i < TOKENS; i++) {
-        if (i < tokens) vf_store(y + i * p->y_stride, sums[i]);
+        if (i < tokens)
+            vf_store(y + i * p->y_stride, (start + count) * KERF_Q8_BLOCK == p->cols ? vf_floored(sums[i]) : sums[i]);
     }
 }
 

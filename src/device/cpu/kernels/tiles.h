@@ -22,6 +22,12 @@ typedef struct {
     uint8_t *y[MOST_TOKENS];
 } tile;
 
+/* The compiler would keep an index for each address, where one base with constant offsets does. */
+INLINE const uint8_t *opaque(const uint8_t *base) {
+    __asm__("" : "+r"(base));
+    return base;
+}
+
 INLINE const uint8_t *panel_at(const kerf_matmul *p, size_t row) {
     return kerf_panel_of(&p->matrix, p->first_feature + row);
 }
@@ -38,9 +44,36 @@ INLINE void tile_open(tile *t, tile_shape shape, const kerf_matmul *p, size_t ro
     }
 }
 
-INLINE void tile_close(const tile *t, tile_shape shape) {
+INLINE void tile_store(const tile *t, tile_shape shape, bool floors) {
     UNROLL for (size_t i = 0; i < shape.tokens; i++) {
-        UNROLL for (size_t v = 0; v < shape.vectors; v++) vf_store(t->y[i] + v * sizeof(vf), t->sums[v][i]);
+        UNROLL for (size_t v = 0; v < shape.vectors; v++)
+            vf_store(t->y[i] + v * sizeof(vf), floors ? vf_floored(t->sums[v][i]) : t->sums[v][i]);
+    }
+}
+
+/* Only a sum that has taken its last column is floored. */
+INLINE void tile_close(const tile *t, tile_shape shape, bool is_last) {
+    if (is_last)
+        tile_store(t, shape, true);
+    else
+        tile_store(t, shape, false);
+}
+
+/* A bf16 tile adds to its sums in memory, so the tokens that hang over must have sums of their own. */
+typedef struct {
+    vf sums[MOST_VECTORS];
+} spare_row;
+
+INLINE void tile_open_in_place(tile *t, tile_shape shape, const kerf_matmul *p, size_t row, size_t token,
+                               spare_row *spare) {
+    tile_open(t, shape, p, row, token, true);
+    UNROLL for (size_t i = 1; i < shape.tokens; i++) t->y[i] = token + i < p->tokens ? t->y[i] : (uint8_t *)spare;
+}
+
+INLINE void tile_floor_in_place(const tile *t, tile_shape shape) {
+    UNROLL for (size_t i = 0; i < shape.tokens * shape.vectors; i++) {
+        uint8_t *sum = t->y[i / shape.vectors] + i % shape.vectors * sizeof(vf);
+        vf_store(sum, vf_floored(vf_load(sum)));
     }
 }
 
