@@ -44,7 +44,7 @@ static void widen(float *out, const void *row, kerf_format format, uint32_t widt
 }
 
 const kerf_arithmetic kerf_cpu_arithmetic = {
-    .name = "cpu-2", /* raise the version with any change that moves a bit of any CPU result */
+    .name = "universal-2", /* raise the version with any change that moves a bit of any CPU result */
     .rule_file = "rules/cpu.toml",
     .weights = {TILE_ROWS, .packs_tables = false, weight_bytes, tile_offset, pack_tile},
     .input_format = kerf_cpu_format,
