@@ -120,6 +120,7 @@ static bool check_prompt(srv_job *job, srv_choice *choice) {
 
 bool srv_job_submit(srv_job *job) {
     const size_t count = SRV_LENGTH(job->prompts, srv_prompt) * job->n;
+    if (count == 0) return true;
     if (count > SRV_CHOICE_LIMIT)
         return srv_fail(&job->problem, 400, NULL, "the prompts times n are %zu choices, and the limit is %d", count,
                         SRV_CHOICE_LIMIT);
@@ -157,6 +158,7 @@ static void end_choice(srv_job *job, srv_choice *choice, kerf_finish finish, int
 static void finish(srv_job *job, srv_choice *choice, const kerf_event *event) {
     if (choice->index % job->n == 0)
         job->usage.prompt += event->prompt_tokens, job->usage.cached += event->cached_tokens;
+    job->usage.prompt_ns = event->prompt_ns, job->usage.reply_ns = event->reply_ns;
     srv_observe(&job->server->metrics.queue, event->queue_ns);
     end_choice(job, choice, job->no_reply ? KERF_FINISH_LENGTH : event->finish, job->no_reply ? -1 : event->stop_index);
     kerf_request_free(choice->request);

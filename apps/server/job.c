@@ -37,6 +37,12 @@ srv_model *srv_job_find_model(srv_job *job) {
     return job->problem.status ? NULL : srv_models_find(models, name, true, &job->problem);
 }
 
+bool srv_job_progress(void *user, const char *task, uint64_t done, uint64_t total) {
+    (void)task, (void)done, (void)total;
+    srv_job *job = user;
+    return !job->client_waits || job->client_waits(job);
+}
+
 void srv_job_ignore(srv_job *job, const char *name) {
     kerf_buffer_printf(&job->ignored, "%s%s", job->ignored.size ? ", " : "", name);
 }

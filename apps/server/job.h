@@ -55,14 +55,16 @@ typedef struct {
 
 typedef struct {
     uint32_t prompt, cached, generated, reasoning;
+    uint64_t prompt_ns, reply_ns; /* of the choice that finished last */
 } srv_usage;
 
 typedef struct {
     srv_server *server;
     const char *path;
-    srv_model *model;   /* loaded, and held until the job is cleared; NULL unless the endpoint reads a body */
-    uint64_t keep_ns;   /* how long the model may then stay idle */
-    kerf_json_doc json; /* of the body, and of what is made from it */
+    srv_model *model; /* loaded, and held until the job is cleared; NULL unless the endpoint reads a body */
+    uint64_t keep_ns; /* how long the model may then stay idle */
+    bool (*client_waits)(void *job); /* false, with a problem, once the client has left or the server must stop */
+    kerf_json_doc json;              /* of the body, and of what is made from it */
     srv_field body;
     srv_problem problem;
     kerf_buffer ignored; /* the names of fields that have no effect, for a header */
@@ -103,6 +105,9 @@ void srv_job_use(srv_job *job, srv_model *model);
 
 /* The model that the body's `model` names, which may not be loaded; NULL if the field is refused. */
 srv_model *srv_job_find_model(srv_job *job);
+
+/* A kerf_progress_fn whose `user` is a job, which cancels a call that the client no longer waits for. */
+bool srv_job_progress(void *user, const char *task, uint64_t done, uint64_t total);
 
 /* Notes a field below the root that is given and has no effect. */
 void srv_job_ignore(srv_job *job, const char *name);

@@ -63,6 +63,7 @@ typedef struct {
     const char *architecture;        /* as the files name it; NULL if they do not */
     const char *weight_type;         /* the one that most weights have in the files, such as "q4_k"; NULL if none */
     uint64_t parameter_count;
+    bool has_reasoning; /* its chat template has marks for reasoning */
 } kerf_model_info;
 
 /* `name` is a folder, a GGUF file, a config.json, which runs on random weights, or a hub name (`owner/name`,

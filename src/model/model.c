@@ -80,6 +80,7 @@ static kerf_status load(kerf_model *model, const kerf_model_options *options, ke
     model->info.end_tokens = model->reply.ends;
     model->info.end_token_count = model->reply.end_count;
     KERF_TRY(kerf_dialect_find(&model->dialect, &model->arena, model->chat, err));
+    model->info.has_reasoning = model->chat && model->dialect.marks[KERF_MARK_THINK_OPEN].count > 0;
     if (model->tokenizer)
         kerf_dialect_find_tokens(&model->dialect, model->tokenizer, model->reply.ends, model->reply.end_count);
     return KERF_OK;

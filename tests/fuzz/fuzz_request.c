@@ -17,7 +17,7 @@ static struct {
     const char *headers, *script;
     size_t rows;
     unsigned status;
-    bool is_json;
+    bool is_json, is_json_lines;
     kerf_buffer reply;
     MHD_ContentReaderCallback read;
     void *reader;
@@ -75,6 +75,7 @@ static struct MHD_Response *from_callback(uint64_t size, size_t block, MHD_Conte
 static enum MHD_Result add_header(struct MHD_Response *response, const char *name, const char *value) {
     (void)response, (void)name;
     exchange.is_json |= strcmp(name, "Content-Type") == 0 && strcmp(value, "application/json") == 0;
+    exchange.is_json_lines |= strcmp(name, "Content-Type") == 0 && strcmp(value, "application/x-ndjson") == 0;
     return MHD_YES;
 }
 
@@ -149,6 +150,19 @@ static const char *const requests[][2] = {
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "2"}]}],
         "tools": [{"name": "f", "input_schema":
         {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}}])},
+    {"POST\n/api/chat", JSON("model": "tiny:latest", "think": true, "keep_alive": "1h30m", "logprobs": true, "messages": [
+        {"role": "user", "content": "u", "images": ["aa"]}, {"role": "assistant", "thinking": "r", "tool_calls": [
+        {"function": {"name": "f", "arguments": {"a": 1}}}]}, {"role": "tool", "tool_name": "f", "content": "2"},
+        {"role": "user", "content": "u"}], "options": {"num_predict": 64, "repeat_penalty": 1.1, "stop": ["x"], "num_ctx": 9},
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}])},
+    {"POST\n/api/generate", JSON("prompt": "u", "system": "s", "context": [1, 2], "options": {"num_predict": 9},
+        "format": {"type": "object", "properties": {"a": {"enum": [1, 2]}}})},
+    {"POST\n/api/generate", JSON("prompt": "u", "raw": true, "suffix": "", "format": "json", "options": {"num_predict": 9})},
+    {"POST\n/api/generate", JSON("keep_alive": 0)},
+    {"POST\n/api/show", JSON("name": "tiny")},
+    {"GET\n/api/tags", JSON("k": 1)},
+    {"GET\n/api/ps", JSON("k": 1)},
+    {"GET\n/api/version", JSON("k": 1)},
     {"POST\n/v1/messages/count_tokens", JSON("messages": [{"role": "user", "content": "u"}])},
     {"POST\n/tokenize\nContent-Length: 9\nContent-Encoding: identity", JSON("prompt": "é<think>", "add_special_tokens": true)},
     {"POST\n/detokenize", JSON("tokens": [1, 200, 262])},
@@ -175,7 +189,10 @@ static void read_events(void) {
     for (ssize_t size; (size = exchange.read(exchange.reader, 0, block, sizeof block)) >= 0;)
         kerf_buffer_append(&exchange.reply, block, (size_t)size);
     for (const char *line = kerf_str_in(&exchange.reply).data; *line; line = strchr(line, '\n') + 1)
-        if (strncmp(line, "data: {", 7) == 0) fuzz_require_json((kerf_str){line + 6, strcspn(line + 6, "\n")});
+        if (exchange.is_json_lines)
+            fuzz_require_json((kerf_str){line, strcspn(line, "\n")});
+        else if (strncmp(line, "data: {", 7) == 0)
+            fuzz_require_json((kerf_str){line + 6, strcspn(line + 6, "\n")});
 }
 
 bool fuzz_one(kerf_str input) {

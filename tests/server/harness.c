@@ -191,6 +191,16 @@ static const kerf_json *parse_events(const char *text) {
     return events;
 }
 
+/* A line that is not JSON becomes a string. */
+static const kerf_json *parse_lines(const char *text) {
+    const kerf_json *lines = kerf_json_new_array(test_doc());
+    for (const char *end; (end = strchr(text, '\n')); text = end + 1) {
+        const kerf_json *line = parse(text, (size_t)(end - text));
+        test_push(lines, line ? line : test_string(text, (size_t)(end - text)));
+    }
+    return lines;
+}
+
 static bool join_chunks(kerf_buffer *body, const char *at, const char *end) {
     while (at < end) {
         char *data;
@@ -218,8 +228,9 @@ void receive(reply *out, int socket) {
     const bool is_chunked = strstr(out->raw.data, "Transfer-Encoding: chunked\r\n");
     out->is_whole = !is_chunked || join_chunks(&out->body, body, end);
     if (!is_chunked) kerf_buffer_append(&out->body, body, (size_t)(end - body));
-    const bool is_stream = strstr(out->raw.data, "Content-Type: text/event-stream");
-    out->json = is_stream ? parse_events(out->body.data) : parse(out->body.data, out->body.size);
+    out->json = strstr(out->raw.data, "Content-Type: text/event-stream")      ? parse_events(out->body.data)
+                : strstr(out->raw.data, "Content-Type: application/x-ndjson") ? parse_lines(out->body.data)
+                                                                              : parse(out->body.data, out->body.size);
 }
 
 void reply_free(reply *self) {
@@ -282,7 +293,8 @@ void expect_at(const reply *self, const char *pointer, const char *json, const c
 }
 
 void expect_refusal_at(const reply *self, int status, const char *words, const char *file, int line) {
-    const char *message = kerf_json_text(at(self, "/error/message"));
+    const kerf_json *error = at(self, "/error"), *inner = kerf_json_get(error, "message");
+    const char *message = kerf_json_text(inner ? inner : error);
     if (self->status != status || !strstr(message, words))
         test_fail(file, line, "not a %d with '%s': %s", status, words, self->raw.data);
 }

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "server/harness.h"
-#include "server/state.h"
+#include "server/http/guard.h"
 
 #define LONG_REPLY "'max_tokens':400,'ignore_eos':true"
 
@@ -16,6 +16,16 @@ static void serve_tiny(kerf_engine_options options, srv_config config) {
 }
 
 static uint32_t in_engine(void) { return test_engine_stats(engine).running + test_engine_stats(engine).waiting; }
+
+TEST(a_public_server_with_a_key_answers_under_any_name) {
+    static const char *const none[] = {NULL}, *const keys[] = {"k", NULL};
+    static srv_server guarded = {.config = {.host = "0.0.0.0", .origins = none, .hosts = none}};
+    for (int i = 0; i < 4; i++) {
+        guarded.is_loopback = i & 1, guarded.config.api_keys = i & 2 ? keys : none;
+        assert_int_equal(srv_guard_site(&guarded, "kerf.example:8080", NULL, &(srv_problem){0}), i == 2);
+        assert_false(srv_guard_site(&guarded, "kerf.example:8080", "http://site.example", &(srv_problem){0}));
+    }
+}
 
 TEST(foreign_sites_are_refused) {
     serve_tiny((kerf_engine_options){0}, (srv_config){.origins = (const char *[]){"https://app.example/", NULL},
@@ -225,6 +235,7 @@ TEST(streams_end_properly_when_the_server_does) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_public_server_with_a_key_answers_under_any_name),
         cmocka_unit_test(foreign_sites_are_refused),
         cmocka_unit_test(the_key_guards_all_but_the_page_and_health),
         cmocka_unit_test(bodies_have_limits),

@@ -21,6 +21,11 @@ static const char *const requests[][2] = {
                       "'tools':[{'type':'function'," TOOL ",'parameters':" SCHEMA "}]," SETTINGS},
     {"/v1/messages", "{'system':'s'," HI ",'max_tokens':99,'temperature':0,'thinking':{'type':'adaptive'},"
                      "'tools':[{" TOOL ",'input_schema':" SCHEMA "}]"},
+    {"/api/chat",
+     "{'messages':[{'role':'user','content':'hi'},{'role':'assistant','tool_calls':[{'function':{'name':'f'}}]},"
+     "{'role':'tool','content':'r'}],'tools':[{'function':{" TOOL ",'parameters':" SCHEMA "}}],"
+     "'options':{'seed':1,'temperature':0,'num_ctx':9}"},
+    {"/api/generate", "{'prompt':'a','system':'s','format':'json','context':[1],'options':{'seed':1,'num_predict':2}"},
     {"/v1/messages/count_tokens", "{" HI},
     {"/tokenize", "{" HI},
     {"/detokenize", "{'tokens':[97,98]"},
@@ -30,7 +35,7 @@ static const char *const requests[][2] = {
 static void write_essence(kerf_buffer *out, const kerf_json *value) {
     for (size_t i = 0; i < kerf_json_count(value); i++) {
         const char *key = value->members[i].key ? value->members[i].key : "";
-        if (strcmp(key, "id") == 0 || strstr(key, "_at") || strcmp(key, "created") == 0 ||
+        if (strcmp(key, "id") == 0 || strstr(key, "_at") || strstr(key, "_duration") || strcmp(key, "created") == 0 ||
             strcmp(key, "call_id") == 0 || strcmp(key, "item_id") == 0)
             continue;
         kerf_buffer_puts(out, key);
@@ -76,7 +81,7 @@ TEST(a_request_is_whole_or_fails) {
           (srv_config){0});
     for (size_t i = 0; i < KERF_COUNT(requests); i++) {
         assert_true(fail_everywhere(i, false) > 0);
-        if (i < 4) fail_everywhere(i, true);
+        if (i < 6) fail_everywhere(i, true);
     }
     await(metric("http_requests_open") == 1);
     stop();

@@ -200,6 +200,26 @@ TEST(an_idle_model_is_unloaded) {
     stop();
 }
 
+TEST(ollama_shows_without_loading_and_keeps_alive_as_asked) {
+    serve_catalog(catalog());
+    expect(exchange("/api/tags", "", NULL), "/models/1/name", "'owner/b:latest'");
+    expect(post("/api/show", "{'model':'c:latest'}"), "/model_info/llama.context_length", "512");
+    expect(post("/api/generate", "{'model':'c','keep_alive':0}"), "/done_reason", "'unload'");
+    expect(exchange("/api/tags", "", NULL), "/models/2/details/family", "'llama'");
+    assert_true(model_metric("model_loads_total", 2) == 0);
+    expect_refusal(post("/api/show", "{'model':'d'}"), 404, "model 'd' not found");
+
+    expect(post("/api/chat", "{'model':'c','messages':[]}"), "/done_reason", "'load'");
+    expect(exchange("/api/ps", "", NULL), "/models/0/name", "'c:latest'");
+    await(metric("http_requests_open") == 1);
+    post("/api/generate", "{'model':'c','keep_alive':'0s'}");
+    await(model_metric("model_loaded", 2) == 0);
+    post("/api/generate", "{'model':'a','prompt':'a','keep_alive':'1ms','options':{'num_predict':1}}");
+    await(model_metric("model_loaded", 0) == 0);
+    expect(exchange("/api/ps", "", NULL), "/models", "[]");
+    stop();
+}
+
 static void cache_model(const char *name, uint64_t seed) {
     static const char commit[] = "0123456789abcdef0123456789abcdef01234567";
     char path[160];
@@ -237,6 +257,7 @@ int main(void) {
         cmocka_unit_test(a_busy_model_finishes_its_requests_and_then_makes_room),
         cmocka_unit_test(a_failure_is_one_models_and_passes),
         cmocka_unit_test(an_idle_model_is_unloaded),
+        cmocka_unit_test(ollama_shows_without_loading_and_keeps_alive_as_asked),
         cmocka_unit_test(the_cache_is_served_as_it_changes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

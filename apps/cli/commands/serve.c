@@ -280,7 +280,7 @@ static cli_exit run(const cli_args *args) {
 
 const cli_command cli_serve = {
     .name = "serve",
-    .summary = "Serve the OpenAI and Anthropic APIs, and a chat page",
+    .summary = "Serve the OpenAI, Anthropic and Ollama APIs, and a chat page",
     .operands = {"[MODEL...]"},
     .sections = {{"Server", server_flags},
                  {"Several models, or with no MODEL all that are cached", catalog_flags},

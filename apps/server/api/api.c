@@ -16,6 +16,39 @@ void srv_write_parts(kerf_buffer *out, srv_job *job, srv_choice *choice, const s
     }
 }
 
+void srv_write_new_text(kerf_buffer *out, const srv_choice *choice, const char *key, kerf_part_kind kind) {
+    kerf_buffer text = {0};
+    for (size_t i = choice->sent_parts; i < srv_part_count(choice); i++) {
+        const srv_part *part = srv_part_at(choice, i);
+        if (part->kind == kind)
+            kerf_buffer_append(&text, srv_string(&part->text) + part->sent, part->text.size - part->sent);
+    }
+    srv_json_comma(out);
+    srv_json(out, "'%s':'%.*s'", key, (int)text.size, srv_string(&text));
+    out->failed |= text.failed;
+    kerf_buffer_free(&text);
+}
+
+void srv_mark_sent(srv_choice *choice, size_t end) {
+    for (size_t i = choice->sent_parts; i < end; i++) {
+        srv_part *part = srv_part_at(choice, i);
+        part->announced = true, part->sent = part->text.size;
+        choice->sent_parts = i;
+    }
+}
+
+void srv_write_arguments(kerf_buffer *out, const kerf_buffer *arguments) {
+    kerf_json_doc doc = {0};
+    srv_problem problem = {0};
+    const kerf_json *input = srv_parse(&doc, arguments, &problem).value;
+    out->failed |= problem.status >= 500;
+    if (input)
+        kerf_json_write(out, input);
+    else
+        srv_json(out, arguments->size ? "{'INVALID_JSON':'%.*s'}" : "{}", (int)arguments->size, srv_string(arguments));
+    kerf_json_doc_free(&doc);
+}
+
 void srv_write_origin(kerf_buffer *out, const srv_job *job) {
     const kerf_engine_info *info = kerf_engine_describe(job->model->engine);
     srv_json(out, "'model':'%s','model_digest':'%s','system_fingerprint':'%s','seed':%llu", job->model->name,

@@ -8,10 +8,13 @@
    An endpoint that has `read` gets the model that the request names, and one that has `update` generates tokens. */
 typedef struct {
     void (*read)(srv_job *job);
+    bool (*needs_model)(srv_job *job); /* if it says no, before `read`, the job gets none */
+    void (*run)(srv_job *job);         /* work that may take long, between `read` and `whole` */
     void (*whole)(kerf_buffer *out, srv_job *job);
     const char *content_type; /* of `whole`; JSON if NULL */
 
-    /* A stream of server-sent events. `end` is also called after a problem, and then reports it. */
+    /* A stream. `end` is also called after a problem, and then reports it. */
+    const char *stream_type; /* server-sent events if NULL */
     void (*begin)(kerf_buffer *out, srv_job *job);
     void (*update)(kerf_buffer *out, srv_job *job, srv_choice *choice);
     void (*end)(kerf_buffer *out, srv_job *job);
@@ -21,6 +24,8 @@ typedef struct {
 extern const srv_api srv_chat_api, srv_completions_api, srv_responses_api, srv_messages_api, srv_count_tokens_api;
 extern const srv_api srv_models_api, srv_model_api, srv_tokenize_api, srv_detokenize_api, srv_health_api;
 extern const srv_api srv_metrics_api;
+extern const srv_api srv_ollama_chat_api, srv_ollama_generate_api;
+extern const srv_api srv_ollama_tags_api, srv_ollama_ps_api, srv_ollama_show_api, srv_ollama_version_api;
 
 void srv_read_responses(srv_job *job);
 void srv_read_messages(srv_job *job);
@@ -28,6 +33,7 @@ void srv_read_count_tokens(srv_job *job);
 
 void srv_openai_error(kerf_buffer *out, const srv_problem *problem);
 void srv_anthropic_error(kerf_buffer *out, const srv_problem *problem);
+void srv_ollama_error(kerf_buffer *out, const srv_problem *problem);
 
 /* For the APIs that stream a reply as numbered parts, each of which opens, grows and closes before the next. */
 typedef struct {
@@ -40,6 +46,15 @@ static inline void srv_close_event(kerf_buffer *out) { kerf_buffer_puts(out, "}\
 
 /* Writes what is new since the last call. */
 void srv_write_parts(kerf_buffer *out, srv_job *job, srv_choice *choice, const srv_part_writer *writer);
+
+/* For the APIs that stream a reply as deltas of one message. The first writes a member whose string is what is new in
+   all parts of a kind, and the second notes that the parts before `end` are written so far. */
+void srv_write_new_text(kerf_buffer *out, const srv_choice *choice, const char *key, kerf_part_kind kind);
+void srv_mark_sent(srv_choice *choice, size_t end);
+
+/* A call's arguments, for an API in which they must be an object. Those that are malformed or cut off become one with
+   the key INVALID_JSON, since an empty one would run the tool with its defaults. */
+void srv_write_arguments(kerf_buffer *out, const kerf_buffer *arguments);
 
 /* Writes the members that replay a request: "model", "model_digest", "system_fingerprint", "seed", and "reproducible"
    if it is false. */

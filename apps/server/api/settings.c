@@ -35,18 +35,20 @@ static const char *const harmless[] = {"user",
                                        "cache_control",
                                        NULL};
 
-static void read_setting(kerf_sampling *sampling, srv_field field) {
+void srv_read_setting(srv_job *job, srv_field field, const char *name) {
     kerf_error err;
     if (!field.value) return;
     if (!srv_is(field, KERF_JSON_INTEGER) && !srv_is(field, KERF_JSON_REAL))
         srv_refuse(field, "must be a number");
-    else if (kerf_sampling_set(sampling, field.key, kerf_json_number(field.value), &err) != KERF_OK)
+    else if (kerf_sampling_set(&job->sampling, name, kerf_json_number(field.value), &err) != KERF_OK)
         srv_refuse(field, "is out of range: %s", err.message);
 }
 
-static void read_sampling(kerf_sampling *sampling, const srv_field *body) {
-    for (size_t i = 0; i < KERF_COUNT(sampling_keys); i++) read_setting(sampling, srv_member(body, sampling_keys[i]));
-    const srv_field seed = srv_member(body, "seed");
+void srv_read_sampling(srv_job *job, const srv_field *object) {
+    kerf_sampling *sampling = &job->sampling;
+    for (size_t i = 0; i < KERF_COUNT(sampling_keys); i++)
+        srv_read_setting(job, srv_member(object, sampling_keys[i]), sampling_keys[i]);
+    const srv_field seed = srv_member(object, "seed");
     const int64_t given = srv_integer(seed, INT64_MIN, INT64_MAX, -1);
     if (given == -1) return; /* which clients send to mean any */
     sampling->seed = given == INT64_MAX ? kerf_json_uint64(seed.value) : (uint64_t)given;
@@ -74,7 +76,7 @@ static void read_bias(srv_job *job, srv_field bias) {
 }
 
 /* A cached prefix shows in the time and in the usage, and would tell one user what another has asked. */
-static void read_salt(srv_job *job) {
+void srv_read_salt(srv_job *job) {
     const kerf_json *body = job->body.value;
     srv_json_string(&job->salt, srv_name(srv_member(&job->body, "cache_salt"), ""));
     if (job->server->config.shares_prefixes) return;
@@ -100,10 +102,10 @@ void srv_read_settings(srv_job *job) {
     const srv_field *body = &job->body;
     srv_refuse_unsupported(body, unsupported);
     srv_accept(body, harmless);
-    read_sampling(&job->sampling, body);
+    srv_read_sampling(job, body);
     read_bias(job, srv_member(body, "logit_bias"));
     job->stream = srv_bool(srv_member(body, "stream"), false);
-    read_salt(job);
+    srv_read_salt(job);
     read_token_lists(job);
     job->options.min_tokens = (uint32_t)srv_integer(srv_member(body, "min_tokens"), 0, INT32_MAX, 0);
     if (srv_bool(srv_member(body, "include_stop_str_in_output"), false)) job->options.flags |= KERF_REQUEST_KEEP_STOP;

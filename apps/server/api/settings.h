@@ -7,6 +7,12 @@
 /* Sampling, `stream`, `seed`, `logit_bias`, `ignore_eos`, `cache_salt` and `skip_special_tokens`. */
 void srv_read_settings(srv_job *job);
 
+/* Parts of that, for an API that keeps its settings elsewhere: the sampling settings and `seed` among an object's
+   members; one that has another name there; and what keeps clients' cached prefixes apart. */
+void srv_read_sampling(srv_job *job, const srv_field *object);
+void srv_read_setting(srv_job *job, srv_field field, const char *name);
+void srv_read_salt(srv_job *job);
+
 /* A string or a list of them. */
 void srv_read_stop(srv_job *job, srv_field stop);
 

@@ -23,7 +23,7 @@ enum {
 enum { READING_BYTES = 8 << 20, READING_FACTOR = 64, VALUE_BYTES = 256, WRITING_FACTOR = 8 };
 
 typedef struct {
-    srv_job job;
+    srv_job job; /* first, so that a pointer to it is one to the exchange */
     const srv_mhd *mhd;
     struct MHD_Connection *connection;
     const srv_route *route;
@@ -202,15 +202,23 @@ static enum MHD_Result respond(exchange *self, struct MHD_Response *response, co
     return result;
 }
 
+static void write_error(exchange *self) {
+    const srv_job *job = &self->job;
+    if (strncmp(job->path, "/api/", strlen("/api/")) == 0)
+        srv_ollama_error(&self->output, &job->problem);
+    else if (strncmp(job->path, "/v1/messages", strlen("/v1/messages")) == 0 || header(self, "Anthropic-Version"))
+        srv_anthropic_error(&self->output, &job->problem);
+    else
+        srv_openai_error(&self->output, &job->problem);
+}
+
 static enum MHD_Result respond_whole(exchange *self) {
     srv_job *job = &self->job;
     const char *type = job->problem.status || !self->route ? NULL : self->route->api->content_type;
     if (job->problem.status) {
-        const bool is_anthropic =
-            strncmp(job->path, "/v1/messages", strlen("/v1/messages")) == 0 || header(self, "Anthropic-Version");
         srv_job_cancel(job);
         kerf_buffer_free(&self->output);
-        (is_anthropic ? srv_anthropic_error : srv_openai_error)(&self->output, &job->problem);
+        write_error(self);
         type = NULL;
     }
     return respond(self,
@@ -244,7 +252,8 @@ static bool client_waits(void *user) {
 static void find_model(exchange *self, size_t *taken, size_t bytes) {
     srv_job *job = &self->job;
     srv_models *models = &job->server->models;
-    srv_model *model = srv_job_find_model(job);
+    const srv_api *api = self->route->api;
+    srv_model *model = !api->needs_model || api->needs_model(job) ? srv_job_find_model(job) : NULL;
     if (!model) return;
     if (srv_models_take(models, model)) {
         srv_job_use(job, model);
@@ -283,6 +292,7 @@ static bool start(exchange *self) {
     srv_job *job = &self->job;
     if (job->problem.status || self->is_preflight) return false;
     if (self->route->api->read) read_body(self);
+    if (!job->problem.status && self->route->api->run) self->route->api->run(job);
     return !job->problem.status && (!self->route->api->update || srv_job_submit(job));
 }
 
@@ -294,7 +304,7 @@ static enum MHD_Result answer(exchange *self) {
         if (api->begin) api->begin(&self->output, job);
         return respond(
             self, self->mhd->create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream, self, NULL),
-            "text/event-stream");
+            api->stream_type ? api->stream_type : "text/event-stream");
     }
     run_job(self);
     write_whole(self);
@@ -305,6 +315,7 @@ static exchange *open_exchange(srv_server *server, struct MHD_Connection *connec
     exchange *self = calloc(1, sizeof *self);
     if (!self) return NULL;
     srv_job_init(&self->job, server);
+    self->job.client_waits = client_waits;
     self->mhd = &server->mhd, self->connection = connection;
     server->open_requests++;
     return self;

@@ -29,7 +29,10 @@ static bool is_listed(const char *const *list, const char *value) {
     return false;
 }
 
+/* A page whose name was pointed at this server does not have its key, so a server that asks for one needs no list of
+   the names that a network gives it. */
 static bool allows_host(const srv_server *server, const char *header) {
+    if (!server->is_loopback && server->config.api_keys[0]) return true;
     const bool bracketed = header[0] == '[';
     const size_t size = strcspn(header + bracketed, bracketed ? "]" : ":");
     char host[HOST_LIMIT];

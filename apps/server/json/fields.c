@@ -65,6 +65,16 @@ static bool has_type(srv_field field, kerf_json_type type, const char *wanted) {
     return field.value && (srv_is(field, type) || srv_refuse(field, "must be %s", wanted));
 }
 
+srv_field srv_watch(kerf_json_doc *doc, srv_field field) {
+    srv_asked *asked = KERF_ARENA_NEW(&doc->arena, srv_asked, 1);
+    if (asked) asked->known = KERF_ARENA_NEW(&doc->arena, bool, kerf_json_count(field.value));
+    if (asked && asked->known)
+        field.asked = asked;
+    else
+        srv_fail_memory(field.problem), field.value = NULL;
+    return field;
+}
+
 srv_field srv_parse(kerf_json_doc *doc, const kerf_buffer *body, srv_problem *problem) {
     srv_field root = {.problem = problem};
     kerf_error err;
@@ -74,15 +84,12 @@ srv_field srv_parse(kerf_json_doc *doc, const kerf_buffer *body, srv_problem *pr
                                    : kerf_json_parse_strict(&value, doc, body->data, body->size, "the body", &err);
     if (doc->parsed > KERF_JSON_VALUE_LIMIT) srv_fail(problem, 413, NULL, "%s", err.message);
     if (!srv_check(problem, status, &err)) return root;
-    root.asked = KERF_ARENA_NEW(&doc->arena, srv_asked, 1);
-    if (root.asked) root.asked->known = KERF_ARENA_NEW(&doc->arena, bool, kerf_json_count(value));
-    if (!root.asked || !root.asked->known)
-        srv_fail_memory(problem);
-    else if (!kerf_json_is(value, KERF_JSON_OBJECT))
+    if (!kerf_json_is(value, KERF_JSON_OBJECT)) {
         srv_fail(problem, 400, NULL, "the body must be one JSON object");
-    else
-        root.value = value;
-    return root;
+        return root;
+    }
+    root.value = value;
+    return srv_watch(doc, root);
 }
 
 static srv_field find_member(const srv_field *parent, const char *key) {

@@ -9,7 +9,7 @@
 typedef struct {
     unsigned status; /* of HTTP; 0 while all is well */
     const char *code;
-    char param[96], message[640];
+    char param[96], message[1024];
 } srv_problem;
 
 /* Each returns false. srv_refuse gives a 400 whose message starts with the field's name. */
@@ -36,11 +36,14 @@ typedef struct srv_field {
     const char *key; /* NULL for the root and for a list's item */
     size_t index;
     srv_problem *problem;
-    srv_asked *asked; /* NULL unless it is the root */
+    srv_asked *asked; /* NULL unless it is the root, or is watched */
 } srv_field;
 
 /* The root of a request's body, which must be one JSON object. */
 srv_field srv_parse(kerf_json_doc *doc, const kerf_buffer *body, srv_problem *problem);
+
+/* The same field, which from now on notes which of its members are looked up, as the root does. */
+srv_field srv_watch(kerf_json_doc *doc, srv_field field);
 
 bool srv_refuse(srv_field field, const char *format, ...) KERF_PRINTF(2, 3);
 

@@ -1,5 +1,7 @@
 /* The loader: it loads the model of the request that has waited longest, makes room for it, and unloads idle models. It
    holds the lock, except while it opens or frees a model. */
+#include <stdio.h>
+
 #include "base/os/clock.h"
 #include "server/models/models.h"
 
@@ -24,16 +26,35 @@ static void close_model(const srv_model *loaded) {
     kerf_model_free((kerf_model *)loaded->files);
 }
 
-/* Fills what `out` has while it is loaded. Close it even after a failure. */
-static kerf_status open_model(srv_model *out, srv_models *models, const char *path, kerf_error *err) {
+srv_summary srv_summary_of(const kerf_model *files, const kerf_engine *engine) {
+    const kerf_model_info *model = kerf_model_describe(files);
+    const kerf_engine_info *info = kerf_engine_describe(engine);
+    srv_summary out = {.is_known = true,
+                       .has_chat_template = model->has_chat_template,
+                       .has_reasoning = model->has_reasoning,
+                       .parameter_count = model->parameter_count,
+                       .context = info->context,
+                       .layers = info->layers,
+                       .vocabulary = info->vocabulary,
+                       .sampling = *model->sampling};
+    snprintf(out.architecture, sizeof out.architecture, "%s",
+             model->architecture ? model->architecture : info->circuit);
+    snprintf(out.weight_type, sizeof out.weight_type, "%s", model->weight_type ? model->weight_type : "");
+    return out;
+}
+
+/* Fills the summary, and what `out` has while it is loaded. Close it even after a failure. */
+static kerf_status open_model(srv_model *out, srv_models *models, const char *path, bool only_plans, kerf_error *err) {
     kerf_engine_options options = models->catalog.engine;
+    if (only_plans) options.flags |= KERF_ENGINE_PLAN_ONLY;
     options.device_context = models->devices;
     options.log = pass_log, options.progress = keeps_loading, options.user = models;
     kerf_model *files = NULL;
     KERF_TRY(kerf_model_open(&files, path, &models->catalog.model, err));
     out->files = files;
     KERF_TRY(kerf_engine_open(&out->engine, files, &options, err));
-    return kerf_model_digest(&out->digest, files, err);
+    out->summary = srv_summary_of(files, out->engine);
+    return only_plans ? KERF_OK : kerf_model_digest(&out->digest, files, err);
 }
 
 static void unload(srv_models *models, srv_model *model, const char *why) {
@@ -60,7 +81,7 @@ static void report(const srv_models *models, const srv_model *loaded, const kerf
 static void answer(srv_models *models, srv_waiter *waiter, const kerf_error *error) {
     if (error)
         waiter->error = *error;
-    else
+    else if (!waiter->wants_summary)
         srv_model_hold(waiter->model, kerf_now_ns());
     waiter->is_answered = true;
     pthread_cond_broadcast(&models->answered);
@@ -79,7 +100,7 @@ static bool load(srv_models *models, srv_model *model) {
     kerf_error err = {0};
     model->is_stale = false;
     pthread_mutex_unlock(&models->lock);
-    err.status = open_model(&loaded, models, path, &err);
+    err.status = open_model(&loaded, models, path, false, &err);
     report(models, &loaded, &err);
     if (err.status != KERF_OK) close_model(&loaded);
     pthread_mutex_lock(&models->lock);
@@ -89,9 +110,29 @@ static bool load(srv_models *models, srv_model *model) {
         model->files = loaded.files, model->engine = loaded.engine, model->digest = loaded.digest;
         model->expires_ns = now + KERF_MIN(models->catalog.idle_ns, UINT64_MAX - now);
         model->loads++;
+        if (model->path == path) model->summary = loaded.summary;
     }
     for (srv_waiter *waiter = models->queue; waiter; waiter = waiter->next)
         if (waiter->model == model && !waiter->is_answered) answer(models, waiter, err.status ? &err : NULL);
+    return true;
+}
+
+/* Answers those who wait for one model's summary. Returns false if no one does. */
+static bool summarize_any(srv_models *models) {
+    const srv_waiter *first = models->queue;
+    while (first && (first->is_answered || !first->wants_summary)) first = first->next;
+    if (!first) return false;
+    srv_model *model = first->model, planned = {0};
+    const char *path = model->path;
+    kerf_error err = {0};
+    pthread_mutex_unlock(&models->lock);
+    err.status = open_model(&planned, models, path, true, &err);
+    close_model(&planned);
+    pthread_mutex_lock(&models->lock);
+    if (err.status == KERF_OK && model->path == path) model->summary = planned.summary;
+    for (srv_waiter *waiter = models->queue; waiter; waiter = waiter->next)
+        if (waiter->model == model && waiter->wants_summary && !waiter->is_answered)
+            answer(models, waiter, err.status ? &err : NULL);
     return true;
 }
 
@@ -157,7 +198,8 @@ void *srv_run_loader(void *user) {
     srv_models *models = user;
     const srv_model *crowded_out = NULL;
     pthread_mutex_lock(&models->lock);
-    while (!models->is_closing) work(models, &crowded_out);
+    while (!models->is_closing)
+        if (!summarize_any(models)) work(models, &crowded_out);
     SRV_EACH_MODEL(model, models) close_model(model);
     pthread_mutex_unlock(&models->lock);
     return NULL;

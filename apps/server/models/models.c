@@ -1,5 +1,6 @@
 #include "server/models/models.h"
 
+#include <dirent.h>
 #include <signal.h>
 #include <string.h>
 #include <strings.h>
@@ -16,14 +17,27 @@ void srv_models_init(srv_models *models) {
     pthread_cond_init(&models->answered, NULL);
 }
 
+/* Of a file, or of the files in a folder. */
+static void measure_files(srv_model *model) {
+    struct stat file;
+    if (stat(model->path, &file) != 0) return;
+    model->modified = file.st_mtime;
+    model->file_bytes = S_ISREG(file.st_mode) ? (uint64_t)file.st_size : 0;
+    DIR *folder = opendir(model->path);
+    if (!folder) return;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (fstatat(dirfd(folder), entry->d_name, &file, 0) == 0 && S_ISREG(file.st_mode))
+            model->file_bytes += (uint64_t)file.st_size;
+    closedir(folder);
+}
+
 static srv_model *add_model(srv_models *models, const char *name, const char *path) {
     srv_model *model = KERF_ARENA_NEW(&models->arena, srv_model, 1), **link = &models->first;
     if (!model) return NULL;
     model->name = kerf_arena_printf(&models->arena, "%s", name);
     model->path = kerf_arena_printf(&models->arena, "%s", path);
     if (!model->name || !model->path) return NULL;
-    struct stat file;
-    if (stat(path, &file) == 0) model->modified = file.st_mtime;
+    measure_files(model);
     model->is_listed = true;
     while (*link) link = &(*link)->next;
     return *link = model;
@@ -35,6 +49,7 @@ kerf_status srv_models_fix(srv_models *models, const char *name, const kerf_mode
     if (!model) return kerf_fail_memory(err);
     models->is_fixed = true;
     model->files = files, model->engine = engine, model->loads = 1;
+    model->summary = srv_summary_of(files, engine);
     return kerf_model_digest(&model->digest, files, err);
 }
 
@@ -47,7 +62,7 @@ static bool list_cached(srv_models *models, const kerf_cached_model *cached) {
     if (strcmp(model->path, cached->path) != 0) {
         const char *path = kerf_arena_printf(&models->arena, "%s", cached->path);
         if (!path) return false;
-        model->path = path, model->is_stale = true;
+        model->path = path, model->is_stale = true, model->summary = (srv_summary){0};
     }
     model->is_listed = true, model->file_bytes = cached->bytes, model->modified = cached->modified;
     return true;
@@ -187,10 +202,10 @@ static srv_waiter **find_link(srv_models *models, const srv_waiter *waiter) {
     return link;
 }
 
-bool srv_models_await(srv_models *models, srv_model *model, bool (*waits)(void *user), void *user,
-                      srv_problem *problem) {
-    srv_waiter self = {.model = model};
+static bool wait_in_queue(srv_models *models, srv_waiter self, bool (*waits)(void *user), void *user,
+                          srv_problem *problem) {
     pthread_mutex_lock(&models->lock);
+    self.is_answered = self.wants_summary && self.model->summary.is_known;
     *find_link(models, NULL) = &self;
     pthread_cond_signal(&models->has_work);
     while (!self.is_answered && waits(user))
@@ -199,8 +214,18 @@ bool srv_models_await(srv_models *models, srv_model *model, bool (*waits)(void *
     if (!self.is_answered) pthread_cond_signal(&models->has_work);
     pthread_mutex_unlock(&models->lock);
     if (self.error.status == KERF_OK) return self.is_answered;
-    return srv_fail(problem, 500, "model_not_loaded", "model '%.100s' could not be loaded: %s", model->name,
+    return srv_fail(problem, 500, "model_not_loaded", "model '%.100s' could not be loaded: %s", self.model->name,
                     self.error.message);
+}
+
+bool srv_models_await(srv_models *models, srv_model *model, bool (*waits)(void *user), void *user,
+                      srv_problem *problem) {
+    return wait_in_queue(models, (srv_waiter){.model = model}, waits, user, problem);
+}
+
+void srv_models_summarize(srv_models *models, srv_model *model, bool (*waits)(void *user), void *user,
+                          srv_problem *problem) {
+    wait_in_queue(models, (srv_waiter){.model = model, .wants_summary = true}, waits, user, problem);
 }
 
 void srv_models_release(srv_models *models, srv_model *model, uint64_t keep_ns) {

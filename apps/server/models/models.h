@@ -9,6 +9,16 @@
 #include "server/json/fields.h"
 #include "server/server.h"
 
+/* What is known of a model that has been loaded or planned, even after it is unloaded. */
+typedef struct {
+    bool is_known; /* if not, the rest is zero */
+    bool has_chat_template, has_reasoning;
+    char architecture[64], weight_type[16];
+    uint64_t parameter_count;
+    uint32_t context, layers, vocabulary;
+    kerf_sampling sampling;
+} srv_summary;
+
 /* It lasts as long as the server. */
 typedef struct srv_model {
     struct srv_model *next;
@@ -28,12 +38,14 @@ typedef struct srv_model {
     uint32_t holders;
     uint64_t used_ns, expires_ns; /* when it was last taken; when it may be unloaded, if no one holds it */
     uint64_t loads;
+    srv_summary summary;
 } srv_model;
 
 /* A request in the loader's queue. */
 typedef struct srv_waiter {
     struct srv_waiter *next;
     srv_model *model;
+    bool wants_summary; /* and not to hold the model */
     bool is_answered;
     kerf_error error; /* why the model could not be loaded; with KERF_OK, the request holds it */
 } srv_waiter;
@@ -74,6 +86,10 @@ bool srv_models_take(srv_models *models, srv_model *model);
 bool srv_models_await(srv_models *models, srv_model *model, bool (*waits)(void *user), void *user,
                       srv_problem *problem);
 
+/* Waits likewise until the model's summary is known. It loads no weights. */
+void srv_models_summarize(srv_models *models, srv_model *model, bool (*waits)(void *user), void *user,
+                          srv_problem *problem);
+
 /* The model may be unloaded once it has been idle for `keep_ns`. */
 void srv_models_release(srv_models *models, srv_model *model, uint64_t keep_ns);
 
@@ -91,6 +107,8 @@ void srv_models_unlock(srv_models *models);
 
 /* loader.c. The loader's thread; `user` is the srv_models. */
 void *srv_run_loader(void *user);
+
+srv_summary srv_summary_of(const kerf_model *files, const kerf_engine *engine);
 
 /* With the lock: whether a new request may hold the model now, and then holding it. */
 static inline bool srv_model_is_ready(const srv_models *models, const srv_model *model) {

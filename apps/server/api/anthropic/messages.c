@@ -40,20 +40,6 @@ void srv_anthropic_error(kerf_buffer *out, const srv_problem *problem) {
 
 static size_t prompt_count(const srv_job *job) { return SRV_LENGTH(SRV_ITEMS(job->prompts, srv_prompt)->ids, int32_t); }
 
-/* The input must be an object, which arguments that are malformed or cut off are not. An empty one in their place would
-   run the tool with its defaults. */
-static void write_input(kerf_buffer *out, const kerf_buffer *arguments) {
-    kerf_json_doc doc = {0};
-    srv_problem problem = {0};
-    const kerf_json *input = srv_parse(&doc, arguments, &problem).value;
-    out->failed |= problem.status >= 500;
-    if (input)
-        kerf_json_write(out, input);
-    else
-        srv_json(out, arguments->size ? "{'INVALID_JSON':'%.*s'}" : "{}", (int)arguments->size, srv_string(arguments));
-    kerf_json_doc_free(&doc);
-}
-
 static bool is_omitted(const srv_job *job, const srv_part *part) {
     return part->kind == KERF_PART_REASONING &&
            strcmp(kerf_json_text(kerf_json_pointer(job->body.value, "/thinking/display")), "omitted") == 0;
@@ -75,7 +61,7 @@ static void write_block(kerf_buffer *out, const srv_job *job, const srv_part *pa
         srv_json(out, "{'type':'thinking','thinking':'%.*s','signature':''}", (int)text->size, srv_string(text));
     } else {
         srv_json(out, "{'type':'tool_use','id':'%s','name':'%s','input':", part->id, srv_string(&part->name));
-        write_input(out, text);
+        srv_write_arguments(out, text);
         kerf_buffer_puts(out, "}");
     }
 }

@@ -46,20 +46,6 @@ static bool has_new(const srv_job *job, const srv_choice *choice, kerf_part_kind
     return false;
 }
 
-/* One string, of what is new in all parts of a kind. */
-static void write_text(kerf_buffer *out, const srv_choice *choice, const char *key, kerf_part_kind kind) {
-    kerf_buffer text = {0};
-    for (size_t i = choice->sent_parts; i < srv_part_count(choice); i++) {
-        const srv_part *part = srv_part_at(choice, i);
-        if (part->kind == kind)
-            kerf_buffer_append(&text, srv_string(&part->text) + part->sent, part->text.size - part->sent);
-    }
-    srv_json_comma(out);
-    srv_json(out, "'%s':'%.*s'", key, (int)text.size, srv_string(&text));
-    out->failed |= text.failed;
-    kerf_buffer_free(&text);
-}
-
 static void write_calls(kerf_buffer *out, const srv_job *job, const srv_choice *choice) {
     srv_json_comma(out);
     srv_json(out, "'tool_calls':[");
@@ -91,15 +77,13 @@ static void write_delta(kerf_buffer *out, const srv_job *job, srv_choice *choice
     const bool has_content = has_new(job, choice, KERF_PART_CONTENT), only_calls = choice->calls > 0 && !has_content;
     kerf_buffer_puts(out, "{");
     if (!choice->announced) srv_json(out, only_calls ? "'role':'assistant','content':null" : "'role':'assistant'");
-    if (has_content || (!choice->announced && !only_calls)) write_text(out, choice, "content", KERF_PART_CONTENT);
-    if (has_new(job, choice, KERF_PART_REASONING)) write_text(out, choice, "reasoning_content", KERF_PART_REASONING);
+    if (has_content || (!choice->announced && !only_calls))
+        srv_write_new_text(out, choice, "content", KERF_PART_CONTENT);
+    if (has_new(job, choice, KERF_PART_REASONING))
+        srv_write_new_text(out, choice, "reasoning_content", KERF_PART_REASONING);
     if (has_new(job, choice, KERF_PART_CALL)) write_calls(out, job, choice);
     srv_json(out, job->stream ? "}" : ",'refusal':null}");
-    for (size_t i = choice->sent_parts; i < ready_count(job, choice); i++) {
-        srv_part *part = srv_part_at(choice, i);
-        part->announced = true, part->sent = part->text.size;
-        choice->sent_parts = i;
-    }
+    srv_mark_sent(choice, ready_count(job, choice));
 }
 
 static void write_choice(kerf_buffer *out, const srv_job *job, srv_choice *choice, bool ends) {
