@@ -24,7 +24,7 @@ all:
 	@$(call compile,$(BUILD),kerf_cli)
 
 run: all
-	@if [ -t 0 ]; then $(RUN); else $(RUN) -n 128 -p "Why is the sky blue?"; fi
+	@if [ -t 0 ]; then $(RUN); else $(RUN) -n 128 -p "Why is the sky blue?" </dev/null; fi
 
 install: all
 	@$(call compile,$(BUILD),all)

@@ -33,7 +33,7 @@ class Bench:
     def kerf(self, command: str, model: Path | str, *flags: object) -> Any:
         line = [self.program, command, model, "--device", "cpu", "--threads", self.threads, "--json", *flags]
         environment = os.environ | {"KERF_CACHE": str(self.store)}
-        result = subprocess.run(list(map(str, line)), capture_output=True, text=True, env=environment)
+        result = subprocess.run(list(map(str, line)), input="", capture_output=True, text=True, env=environment)
         if result.returncode:
             raise RuntimeError(f"kerf {command} ended with status {result.returncode}: {result.stderr}")
         return json.loads(result.stdout)

@@ -58,10 +58,9 @@ static kerf_status take_address(srv_server *server, kerf_error *err) {
     return status;
 }
 
-kerf_status srv_open(srv_server **out, const srv_config *config, kerf_error *err) {
+srv_server *srv_new(const srv_config *config) {
     srv_server *server = calloc(1, sizeof *server);
-    *out = NULL;
-    if (!server) return kerf_fail(err, KERF_E_MEMORY, "out of memory");
+    if (!server) return NULL;
     server->config = *config;
     server->socket = -1;
     server->budget.half = config->memory_limit / 2;
@@ -69,6 +68,13 @@ kerf_status srv_open(srv_server **out, const srv_config *config, kerf_error *err
     pthread_mutex_init(&server->connections.lock, NULL);
     srv_models_init(&server->models);
     sem_init(&server->interrupts, 0, 0);
+    return server;
+}
+
+kerf_status srv_open(srv_server **out, const srv_config *config, kerf_error *err) {
+    srv_server *server = srv_new(config);
+    *out = NULL;
+    if (!server) return kerf_fail_memory(err);
     kerf_status status = load_library(&server->mhd, err);
     if (status == KERF_OK) status = take_address(server, err);
     if (status == KERF_OK)

@@ -51,4 +51,7 @@ struct srv_server {
     kerf_error fault; /* written by the thread that set `faulted`, and read once all have ended */
 };
 
+/* A server with no socket and no models yet; NULL for lack of memory. */
+srv_server *srv_new(const srv_config *config);
+
 #endif
