@@ -14,7 +14,7 @@ enum {
     BAND = 32,    /* rows transposed at once: a cache line or two of each stored row */
 };
 
-static size_t stored_row(const kerf_weight *weight, size_t row) {
+static size_t selected_row(const kerf_weight *weight, size_t row) {
     if (weight->stored_columns) {
         const size_t height = weight->rows / weight->stored_columns;
         return row % height * weight->stored_columns + row / height;
@@ -24,6 +24,18 @@ static size_t stored_row(const kerf_weight *weight, size_t row) {
     if (!head) return weight->first_row + row;
     const size_t within = row % head, half = head / 2;
     return weight->first_row + row - within + (within < half ? 2 * within : 2 * (within - half) + 1);
+}
+
+static size_t stored_row(const kerf_weight *weight, size_t row) {
+    row = selected_row(weight, row);
+    if (!weight->groups) return row;
+    size_t period = 0, before = 0;
+    for (size_t i = 0; i < KERF_WEIGHT_PARTS; i++) period += weight->parts[i];
+    const size_t start = row - row % (weight->groups * period); /* of its expert */
+    const uint32_t *part = weight->parts;
+    for (row -= start; row >= (size_t)weight->groups * *part; part++)
+        row -= (size_t)weight->groups * *part, before += *part;
+    return start + row / *part * period + before + row % *part;
 }
 
 static void convert(uint8_t *out, kerf_dtype to, const uint8_t *in, kerf_dtype from, size_t values) {
@@ -67,8 +79,10 @@ static void read_rows(uint8_t *out, const kerf_weight *weight, size_t first, siz
     const kerf_tensor *tensor = weight->tensor;
     const size_t in_bytes = stored_row_bytes(tensor, weight->cols);
     const size_t out_bytes = kerf_dtype_row_bytes(weight->type, weight->cols);
-    const size_t run =
-        tensor->scales || weight->interleaved_head || weight->alternating_head || weight->stored_columns ? 1 : count;
+    const size_t run = tensor->scales || weight->interleaved_head || weight->alternating_head ||
+                               weight->stored_columns || weight->groups
+                           ? 1
+                           : count;
     size_t begin = SIZE_MAX, end = 0;
     for (size_t i = 0; i < count; i += run) {
         const size_t at = stored_row(weight, first + i) * in_bytes;
@@ -150,6 +164,16 @@ static kerf_status check_range(const void *rows, const kerf_weight *weight, size
                      weight->tensor->file, weight->tensor->name, kerf_dtypes[weight->type].name);
 }
 
+/* The transposing reader takes a tensor that is one matrix. */
+static kerf_status read_transposed_expert(uint8_t *out, const kerf_weight *one, uint32_t expert, size_t first,
+                                          size_t count, kerf_error *err) {
+    kerf_weight matrix = *one;
+    kerf_tensor part = *one->tensor;
+    if (!one->expert_tensors) part.bytes /= one->experts, part.data += expert * part.bytes;
+    matrix.tensor = &part;
+    return read_transposed(out, &matrix, first, count, err);
+}
+
 static kerf_status read_experts(uint8_t *out, const kerf_weight *weight, uint32_t first, uint32_t count,
                                 kerf_error *err) {
     const uint32_t each = kerf_weight_rows_each(weight);
@@ -158,11 +182,14 @@ static kerf_status read_experts(uint8_t *out, const kerf_weight *weight, uint32_
         one.rows = each;
         if (weight->expert_tensors)
             one.tensor = weight->expert_tensors[first / each];
-        else
+        else if (!weight->transposed)
             one.first_row += first / each * (uint32_t)weight->tensor->dims[1];
         rows = KERF_MIN(count, each - first % each);
         KERF_TRY(check_view(&one, err));
-        read_rows(out, &one, first % each, rows);
+        if (weight->transposed)
+            KERF_TRY(read_transposed_expert(out, &one, first / each, first % each, rows, err));
+        else
+            read_rows(out, &one, first % each, rows);
         KERF_TRY(check_range(out, &one, rows, err));
         release_when_all_read(weight->expert_tensors ? &one : weight, rows);
         /* A view of half of each expert also brings in the other half's pages. */
@@ -171,6 +198,30 @@ static kerf_status read_experts(uint8_t *out, const kerf_weight *weight, uint32_
         out += rows * kerf_dtype_row_bytes(weight->type, weight->cols);
     }
     return KERF_OK;
+}
+
+/* `head` has room for one head's values as they are stored, and then for one of the weight's own rows. */
+static kerf_status transpose_heads(uint8_t *out, float *head, const kerf_weight *weight, size_t first, size_t count,
+                                   kerf_error *err) {
+    kerf_weight source = *weight->untransposed;
+    source.type = KERF_F32;
+    float *row = head + (size_t)weight->cols * source.cols;
+    for (size_t at = first; at < first + count; at++, out += kerf_dtype_row_bytes(weight->type, weight->cols)) {
+        if (at == first || at % source.cols == 0)
+            KERF_TRY(kerf_weight_read(head, &source, (uint32_t)(at / source.cols) * weight->cols, weight->cols, err));
+        for (size_t i = 0; i < weight->cols; i++) row[i] = head[i * source.cols + at % source.cols];
+        kerf_dtype_encode(out, weight->type, row, weight->cols);
+    }
+    return KERF_OK;
+}
+
+static kerf_status read_transposed_heads(void *out, const kerf_weight *weight, size_t first, size_t count,
+                                         kerf_error *err) {
+    float *head = malloc(sizeof *head * weight->cols * (weight->untransposed->cols + 1));
+    if (!head) return kerf_fail_memory(err);
+    const kerf_status status = transpose_heads(out, head, weight, first, count, err);
+    free(head);
+    return status == KERF_OK ? check_range(out, weight, count, err) : status;
 }
 
 static void negate_exp(float *values, size_t count) {
@@ -216,6 +267,7 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
         if (weight->negated_exp) negate_exp(out, count);
         return KERF_OK;
     }
+    if (weight->untransposed) return read_transposed_heads(out, weight, first, count, err);
     if (weight->experts) return read_experts(out, weight, first, count, err);
     KERF_TRY(check_view(weight, err));
     if (weight->transposed)

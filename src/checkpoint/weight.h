@@ -10,6 +10,8 @@ typedef enum {
     KERF_WEIGHT_TABLE,  /* only its rows are looked up */
 } kerf_weight_use;
 
+enum { KERF_WEIGHT_PARTS = 4 };
+
 typedef struct kerf_weight {
     const char *name;
     kerf_weight_use use;
@@ -21,7 +23,7 @@ typedef struct kerf_weight {
     /* Each expert's, the first being `tensor`; or NULL if that one holds them all, as {experts, rows, columns}. */
     const kerf_tensor *const *expert_tensors;
     uint32_t first_row; /* where the view starts, in a tensor (or each expert's part) that holds several weights */
-    bool transposed;    /* a float tensor stored as {columns, rows} */
+    bool transposed;    /* a float tensor stored as {columns, rows}, or each expert so */
     /* If not 0, each head of this many rows is stored interleaved: row i at 2i, and row half + i at 2i + 1. */
     uint32_t interleaved_head;
     uint32_t alternating_head; /* if not 0, each head of this many rows is followed by one that is not the weight's */
@@ -31,6 +33,12 @@ typedef struct kerf_weight {
     bool is_constant;          /* a vector with no tensor, whose every value is `addend` */
     bool is_gain;              /* of a norm: its random values lie around 1, not 0 */
     bool sensitive;            /* never quantized at load */
+
+    /* If `groups` is not 0, the stored rows (of each expert) are that many groups, each with parts of these sizes. Rows
+       are then counted as if all first parts came first, then all second parts, and so on. */
+    uint32_t groups, parts[KERF_WEIGHT_PARTS];
+    /* If not NULL, the rows are the columns of this weight's heads: of its first `cols` rows, then of the next. */
+    const struct kerf_weight *untransposed;
 
     /* If not NULL, this is a tensor-parallel shard: the rows of `whole`, or of each of its experts, from
        `first_of_whole` on. */

@@ -55,6 +55,9 @@ uint64_t kerf_graph_digest(const kerf_graph *graph) {
     }
     for (uint32_t i = 0; i < graph->rope_count; i++) {
         absorb(&digest, graph->ropes[i].gain);
+        if (graph->ropes[i].delay) absorb(&digest, graph->ropes[i].delay);
+        if (graph->ropes[i].query_scale != 0)
+            absorb(&digest, graph->ropes[i].query_scale), absorb(&digest, graph->ropes[i].query_period);
         for (uint32_t j = 0; j < graph->ropes[i].pairs; j++) absorb(&digest, graph->ropes[i].frequencies[j]);
     }
     return digest;

@@ -5,7 +5,7 @@
 #include "base/arena.h"
 #include "circuit/arithmetic.h"
 
-enum { KERF_NODE_INPUTS = 3, KERF_NODE_WEIGHTS = 2, KERF_CACHE_GROUPS = 4 };
+enum { KERF_NODE_INPUTS = 3, KERF_NODE_WEIGHTS = 3, KERF_CACHE_GROUPS = 4 };
 
 /* No graph passes these. */
 enum {
@@ -17,6 +17,8 @@ enum {
     KERF_TAP_LIMIT = 16,
     KERF_EXPERT_LIMIT = 1024,
     KERF_TOP_K_LIMIT = 32,
+    KERF_SELECTED_BLOCK_LIMIT = 4096,
+    KERF_INDEX_HEAD_LIMIT = 32,
     KERF_CONTEXT_LIMIT = 1 << 24, /* f32 holds every position exactly */
 };
 
@@ -64,18 +66,39 @@ static inline bool kerf_node_has_cache(const kerf_node *node) {
     return kerf_op_is(node->op, KERF_CLASS_CACHE_WRITE) || kerf_op_is(node->op, KERF_CLASS_ATTENTION);
 }
 
+/* Each cache has one such node, which counts for all of its memory. */
+static inline bool kerf_node_opens_cache(const kerf_node *node) {
+    return kerf_op_is(node->op, KERF_CLASS_CACHE_WRITE) && node->op != KERF_OP_VALUE_WRITE;
+}
+
 /* Pair i rotates by the position times frequencies[i], in f32; cosines and sines are multiplied by `gain`. */
 typedef struct {
     uint32_t pairs;
     const float *frequencies;
     float gain;
+    uint32_t delay; /* positions that are taken off the row's, down to 0 */
+    /* If not 0, the gain is also multiplied by 1 + query_scale * log(1 + floor(position / query_period)). */
+    float query_scale;
+    uint32_t query_period;
 } kerf_rope;
 
 /* One layer's keys and values. */
 typedef struct {
     uint32_t heads, head_dim;
     uint32_t group; /* caches with one window share a page table */
+    /* At most one is not 0. With a latent, a position holds that and one key of `head_dim`, and no value. With an
+       index, it holds an index key after its keys and values. */
+    uint32_t latent, index_dim;
 } kerf_cache;
+
+/* Whether attention gathers the cache a position at a time, with all of its values together. */
+static inline bool kerf_cache_is_gathered(const kerf_cache *cache) { return cache->latent || cache->index_dim; }
+
+/* The values that one position takes. */
+static inline size_t kerf_cache_width(const kerf_cache *cache) {
+    if (cache->latent) return (size_t)cache->latent + cache->head_dim;
+    return (size_t)2 * cache->heads * cache->head_dim + cache->index_dim;
+}
 
 /* What one node keeps of each sequence: f32 values, all zero before position 0. */
 typedef struct {
@@ -85,7 +108,7 @@ typedef struct {
     uint32_t heads, rows, columns, replay_values;
     uint32_t grain;          /* output columns that must be computed together */
     uint32_t channels, taps; /* of a convolution */
-    /* Of a gated delta rule. Its input is the queries, then the keys, then the values. */
+    /* Of a gated delta rule or a selective scan. */
     uint32_t key_heads, value_heads, key_dim, value_dim;
     bool tiled; /* value head h reads key head h % key_heads, not h / (value_heads / key_heads) */
 } kerf_state;

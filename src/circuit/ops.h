@@ -26,7 +26,10 @@ typedef enum {
     X(uint32_t, top_k)                                                            \
     X(bool, normalize)                                                            \
     X(uint32_t, peer)     /* the shard at the other end of a send or a receive */ \
-    X(uint32_t, transfer) /* its number, which a send and its receive share */
+    X(uint32_t, transfer) /* its number, which a send and its receive share */    \
+    X(uint32_t, groups)   /* of experts */                                        \
+    X(uint32_t, top_groups)                                                       \
+    X(uint32_t, block) /* positions that an index selects together */
 
 #define KERF_PARAM_FIELD(type, name) type name;
 typedef struct {
@@ -56,6 +59,7 @@ typedef enum {
     KERF_CLASS_ATTENTION,
     KERF_CLASS_ELEMENTWISE,
     KERF_CLASS_RECURRENT, /* keeps a kerf_state */
+    KERF_CLASS_ROUTE,
     KERF_CLASS_QUANTIZE,
     KERF_CLASS_TRANSFER, /* a link runs it, not a backend. It may read the transfer before it, only to follow that. */
 } kerf_op_class;
@@ -86,8 +90,8 @@ typedef struct {
     kerf_op_class op_class;
     kerf_sharding sharding;
     kerf_shape_rule *shape;
-    const char *state;     /* the key in a block's `state` table that describes its recurrent state; or NULL */
-    const char *params[7]; /* the keys that a circuit file may give, the required ones first; ends with NULL */
+    const char *state;      /* the key in a block's `state` table that describes its recurrent state; or NULL */
+    const char *params[11]; /* the keys that a circuit file may give, the required ones first; ends with NULL */
     uint32_t required_params;
     uint32_t inputs, auxiliary_inputs; /* the last so many of the inputs are auxiliary values */
     uint32_t whole_inputs;             /* bit i is set if an output column may depend on any column of input i */
@@ -97,6 +101,7 @@ typedef struct {
     bool is_auxiliary;   /* its output is not activations, so only the ops that expect it may read it */
     bool is_indivisible; /* a row of its output is made in one piece */
     bool is_unbounded;   /* its output may be too large for an f16 matmul to read unscaled */
+    bool is_cpu_only;    /* no GPU has a kernel for it */
 } kerf_op_info;
 
 extern const kerf_op_info kerf_ops[KERF_OP_COUNT];

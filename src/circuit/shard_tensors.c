@@ -79,7 +79,8 @@ static void find_units(tensor_sharder *s) {
     }
     for (uint32_t i = count; i-- > 0;) {
         const kerf_node *node = &graph->nodes[i];
-        if (kerf_node_has_cache(node)) coarsen(s, node->inputs[0], cache_spec(graph, node).unit);
+        if (kerf_ops[node->op].sharding == KERF_SHARDING_HEADS)
+            coarsen(s, node->inputs[0], cache_spec(graph, node).unit);
         for (uint32_t j = 0; j < node->input_count; j++)
             if (follows_input(graph, node, j)) coarsen(s, node->inputs[j], s->values[i].unit);
     }
@@ -185,10 +186,13 @@ static void shard_node(tensor_sharder *s, uint32_t index) {
     const uint32_t size = spec->unit ? kerf_shard_spec_size(spec, s->shares, s->rank) : NONE;
     if (size == 0) return;
 
-    const bool shards_weights =
-        spec->by_token || (spec->unit && kerf_ops[old->op].sharding == KERF_SHARDING_WEIGHT_ROWS);
+    const kerf_sharding sharding = kerf_ops[old->op].sharding;
+    const bool by_head = sharding == KERF_SHARDING_HEADS; /* its weights have a value for each head */
+    const bool shards_weights = spec->by_token || by_head || (spec->unit && sharding == KERF_SHARDING_WEIGHT_ROWS);
+    const uint32_t columns_a_row = by_head ? old->params.head_dim : 1;
     for (uint32_t j = 0; j < old->weight_count; j++)
-        node.weights[j] = view_of(s, old->weights[j], first, shards_weights ? size : NONE);
+        node.weights[j] =
+            view_of(s, old->weights[j], first / columns_a_row, shards_weights ? size / columns_a_row : NONE);
     if (spec->unit && old->width && !spec->by_token) node.width = size * spec->parts;
     *(spec->unit ? &v->own : &v->whole) = add_node(s, &node);
 }
@@ -227,6 +231,7 @@ kerf_status kerf_graph_shard_tensors(kerf_graph *out, const kerf_shard_spec **sp
     }
     for (uint32_t i = 0; i < graph->cache_count; i++) {
         caches[i] = graph->caches[i];
+        if (kerf_cache_is_gathered(&caches[i])) continue;
         const kerf_shard_spec spec = head_spec(&caches[i], caches[i].heads * caches[i].head_dim);
         caches[i].heads = kerf_shard_spec_size(&spec, shares, rank) / caches[i].head_dim;
     }

@@ -29,8 +29,8 @@ static inline uint32_t kerf_shard_spec_size(const kerf_shard_spec *spec, kerf_sh
 }
 
 /* Makes one rank's graph from one that is not yet lowered, and lists the spec of each all_gather by its `transfer`,
-   alike for all ranks. What cannot be sharded, such as a recurrent state, is done whole by every rank. Caches keep
-   their numbers, and may be left with no heads. */
+   alike for all ranks. What cannot be sharded, such as a recurrent state or a gathered cache, is done whole by every
+   rank. Caches keep their numbers, and may be left with no heads. */
 kerf_status kerf_graph_shard_tensors(kerf_graph *out, const kerf_shard_spec **specs, kerf_arena *arena,
                                      const kerf_graph *graph, kerf_shares shares, uint32_t rank, kerf_error *err);
 

@@ -68,7 +68,7 @@ typedef struct {
 static double cache_bytes(const kerf_graph *graph, const kerf_node *write, kerf_dtype kv_type, uint32_t context) {
     const kerf_cache *cache = &graph->caches[write->params.cache];
     const uint32_t window = graph->windows[cache->group];
-    return (double)kerf_dtype_row_bytes(kv_type, (size_t)cache->heads * cache->head_dim) *
+    return (double)kerf_dtype_row_bytes(kv_type, kerf_cache_width(cache)) *
            (window ? KERF_MIN(window, context) : context);
 }
 
@@ -88,8 +88,7 @@ static void sum_layers(layer_sums *out, const kerf_graph *graph, kerf_dtype kv_t
             out->weights[node->layer + 1] += bytes;
             out->work[node->layer + 1] += weight->experts ? bytes * node->params.top_k / weight->experts : bytes;
         }
-        if (node->op == KERF_OP_KEY_WRITE || node->op == KERF_OP_VALUE_WRITE)
-            out->bytes[node->layer + 1] += cache_bytes(graph, node, kv_type, context);
+        if (kerf_node_opens_cache(node)) out->bytes[node->layer + 1] += cache_bytes(graph, node, kv_type, context);
     }
     for (uint32_t layer = 0; layer < graph->layers; layer++) {
         out->bytes[layer + 1] += out->bytes[layer];

@@ -66,7 +66,7 @@ static uint64_t state_bytes(const kerf_graph *graph, const kerf_device *device, 
 }
 
 static uint64_t sequence_bytes(const placer *p, const kerf_device *device, const kerf_node *node) {
-    if (node->op == KERF_OP_KEY_WRITE) return cache_bytes(p, device, node->params.cache);
+    if (kerf_node_opens_cache(node)) return cache_bytes(p, device, node->params.cache);
     return kerf_op_has_state(node->op) ? state_bytes(p->graph, device, node->params.state) : 0;
 }
 
@@ -241,7 +241,7 @@ static void own_experts(const placer *p) {
     for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++) {
         const kerf_node *node = &graph->nodes[i];
         if (node->layer < 0 || p->expert_rank[node->layer] > p->out->cpu_experts) continue;
-        bool moves = node->op == KERF_OP_ROUTE;
+        bool moves = kerf_op_is(node->op, KERF_CLASS_ROUTE);
         for (uint32_t j = 0; j < node->input_count; j++) {
             const kerf_node *source = &graph->nodes[node->inputs[j]];
             moves |= owners[node->inputs[j]] == KERF_HOST && source->layer == node->layer &&
@@ -319,7 +319,7 @@ static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, kerf
     kerf_graph_find_boundaries(p->can_start, graph);
     p->can_start[graph->layers] = true;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_EPILOGUE]; node++)
-        if (node->op == KERF_OP_ROUTE && node->layer >= 0 && !p->expert_rank[node->layer])
+        if (kerf_op_is(node->op, KERF_CLASS_ROUTE) && node->layer >= 0 && !p->expert_rank[node->layer])
             p->expert_rank[node->layer] = ++p->expert_layers;
     for (uint32_t device = 1; device < list->count; device++)
         KERF_TRY(estimate_memory(&p->estimates[device], scratch, p, list->devices[device], err));

@@ -12,7 +12,7 @@ static void count_layers(kerf_share *share, const kerf_executor *executor, uint3
     for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++) {
         const kerf_node *node = &graph->nodes[i];
         const bool is_own = executor->owners[i] == index;
-        has_experts |= is_own && node->op == KERF_OP_ROUTE;
+        has_experts |= is_own && kerf_op_is(node->op, KERF_CLASS_ROUTE);
         if (node->layer < 0 || node[1].layer == node->layer) continue;
         if (is_own && share->layers++ == 0) share->first_layer = (uint32_t)node->layer;
         share->expert_layers += has_experts && !is_own;

@@ -53,7 +53,7 @@ static double whole_ns(forecaster *f, const kerf_plan *plan, const section_run *
         const kerf_node *node = &plan->graph->nodes[group->nodes[0]];
         if (kerf_op_is_matmul(node->op) && group->rule->kernel_count)
             f->report.measured &= group->picks->chosen.measured;
-        if (node->op != KERF_OP_ATTENTION) continue;
+        if (!kerf_op_is(node->op, KERF_CLASS_ATTENTION)) continue;
         const double window = node->params.window > 0 ? (double)node->params.window : INFINITY;
         const double timed_rows = group->picks->measured_rows ? group->picks->measured_rows : plan->max_rows;
         ns += group->picks->chosen.ns * (fmin(s->depth, window) / fmin(PICKED_DEPTH + timed_rows / 2, window) - 1);

@@ -143,7 +143,7 @@ static bool find_cache_reader(uint32_t *out, const kerf_plan *plan, uint32_t wri
         const uint32_t node = plan->groups[writer].nodes[i];
         const kerf_op op = plan->graph->nodes[node].op;
         if (kerf_op_has_state(op)) return true;
-        if (op != KERF_OP_KEY_WRITE && op != KERF_OP_VALUE_WRITE) continue;
+        if (!kerf_op_is(op, KERF_CLASS_CACHE_WRITE)) continue;
         for (*out = writer; *out < plan->group_count; ++*out)
             if (reads_node(plan, *out, node)) return true;
     }

@@ -330,19 +330,18 @@ TEST(yarns_gain_means_the_same_in_both_formats) {
         KERF_E_UNSUPPORTED, "'extrapolation_factor' is supported only as 1");
 }
 
-TEST(mistrals_other_names_are_served_unless_queries_are_scaled) {
+TEST(only_ministral_3_scales_its_queries) {
     assert_ok(build(bare("mistral", ""), PLAIN, &err));
     const uint64_t digest = graph.digest;
     assert_ok(build(bare("ministral", ""), PLAIN, &err));
     assert_int_equal(graph.digest, digest);
-    assert_refused(build(bare("ministral3", "\"rope_parameters\": {\"llama_4_scaling_beta\": 0.1}"), PLAIN, &err),
+    assert_refused(build(bare("mistral", "\"rope_parameters\": {\"llama_4_scaling_beta\": 0.1}"), PLAIN, &err),
                    KERF_E_UNSUPPORTED, "llama_4_scaling_beta = 0.1");
-    assert_refused(build(bare("ministral3", ""), PLAIN, &err), KERF_E_UNSUPPORTED, "model_type = 'ministral3'");
+    assert_refused(build(bare("ministral3", ""), PLAIN, &err), KERF_E_UNSUPPORTED, "position_scale = none");
     test_gguf gguf = {0};
     assert_ok(build(write_gguf(&gguf, "mistral3", NULL, 0), PLAIN, &err));
     test_gguf_f32(&gguf, "mistral3.attention.temperature_scale", 0.5F);
-    assert_refused(build(write_gguf(&gguf, "mistral3", NULL, 0), PLAIN, &err), KERF_E_UNSUPPORTED,
-                   "attention.temperature_scale = 0.5");
+    assert_refused(build(write_gguf(&gguf, "mistral3", NULL, 0), PLAIN, &err), KERF_E_FORMAT, "no original length");
 }
 
 TEST(the_names_of_training_wrappers_are_passed_over) {
@@ -378,7 +377,7 @@ int main(void) {
         cmocka_unit_test(random_weights_take_the_mix_and_have_gains_near_one),
         cmocka_unit_test(lowering_shares_one_quantize_node_for_each_value_and_format),
         cmocka_unit_test(yarns_gain_means_the_same_in_both_formats),
-        cmocka_unit_test(mistrals_other_names_are_served_unless_queries_are_scaled),
+        cmocka_unit_test(only_ministral_3_scales_its_queries),
         cmocka_unit_test(the_names_of_training_wrappers_are_passed_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

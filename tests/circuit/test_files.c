@@ -148,7 +148,7 @@ TEST(a_users_circuit_goes_first_for_the_models_that_it_lists) {
 }
 
 TEST(the_manuals_example_builds) {
-    const kerf_graph_options options = {.circuit_path = KERF_SOURCE_DIR "/examples/granite.toml"};
+    const kerf_graph_options options = {.circuit_path = KERF_SOURCE_DIR "/circuits/granite.toml"};
     assert_ok(build(bare("granite", "\"logits_scaling\": 2"), options, &err));
     assert_true(node_at(4, "scaled")->params.scale == 0.5);
 }

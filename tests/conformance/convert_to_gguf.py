@@ -4,6 +4,7 @@ It is a process of its own because the converter brings its own version of the g
 """
 
 import importlib
+import json
 import logging
 import sys
 from pathlib import Path
@@ -16,8 +17,21 @@ def main(source: str, *jobs: str) -> None:
     # The converter knows pre-tokenizers by a hash of their ids, which a new vocabulary changes. All here are GPT-2's.
     importlib.import_module("conversion.base").TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
     # These tiny models have byte-level vocabularies, whatever their families use.
-    importlib.import_module("conversion.phi").Phi3MiniModel.set_vocab = lambda model: model._set_vocab_gpt2()
-    importlib.import_module("conversion.gemma").Gemma4Model.set_vocab = lambda model: model._set_vocab_gpt2()
+    for module, name in [
+        ("phi", "Phi3MiniModel"),
+        ("gemma", "Gemma4Model"),
+        ("glm", "Glm4MoeModel"),
+        ("glm", "Glm4MoeLiteModel"),
+        ("granite", "GraniteHybridModel"),
+        ("nemotron", "NemotronHModel"),
+    ]:
+        getattr(importlib.import_module(f"conversion.{module}"), name).set_vocab = lambda model: model._set_vocab_gpt2()
+    # Through transformers' defaults, the converter would take a dense Nemotron for one with experts.
+    nemotron = importlib.import_module("conversion.nemotron").NemotronHModel
+    start = nemotron.__init__
+    nemotron.__init__ = lambda model, folder, *args, **options: start(
+        model, folder, *args, **options | {"hparams": json.loads((folder / "config.json").read_text())}
+    )
     qwen = importlib.import_module("conversion.qwen")
     joins = qwen.Qwen3_5TextModel._SHARED_INPUT_MERGES
     for folder, weight_type, file in zip(jobs[::3], jobs[1::3], jobs[2::3], strict=True):

@@ -1,4 +1,4 @@
-"""Qwen3.5's multi-token-prediction head, assembled from transformers' layers as vLLM and llama.cpp assemble it."""
+"""A multi-token-prediction head, assembled from transformers' layers as vLLM and llama.cpp assemble it."""
 
 import json
 from pathlib import Path
@@ -18,7 +18,7 @@ TRAINING_STEPS = 150
 
 
 def make_head(model: Any) -> Any:
-    """With the published names. Its layer is like the model's last, which attends."""
+    """With the names that Qwen publishes. Its layer is like the model's last, which attends."""
     config, norm = model.config, type(model.model.norm)
     layer = type(model.model.layers[-1])(config, config.num_hidden_layers - 1)
     norms = ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
@@ -36,7 +36,8 @@ def run_head(model: Any, head: Any, hidden: Any, next_ids: Any) -> Any:
     token = head["pre_fc_norm_embedding"](model.model.embed_tokens(next_ids))
     x = head["fc"](torch.cat([token, head["pre_fc_norm_hidden"](hidden)], -1))[None]
     count = len(next_ids)
-    angles = model.model.rotary_emb(x, torch.arange(count).expand(3, 1, count))
+    axes = [3] if "mrope_section" in model.config.rope_parameters else []
+    angles = model.model.rotary_emb(x, torch.arange(count).expand(*axes, 1, count))
     mask = torch.full((count, count), -torch.inf).triu(1)[None, None]
     return head["norm"](head["layers"][0](x, position_embeddings=angles, attention_mask=mask))[0]
 
@@ -63,6 +64,15 @@ def train(model: Any, head: Any, hidden: Any, ids: Any) -> None:
         optimizer.step()
 
 
+def published_name(name: str, config: dict[str, Any]) -> str:
+    """GLM and DeepSeek hold the head as one more layer."""
+    if config["model_type"].startswith("qwen"):
+        return f"mtp.{name}"
+    own = {"pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm", "fc": "eh_proj", "norm": "shared_head.norm"}
+    module, rest = name.removeprefix("layers.0.").split(".", 1)
+    return f"model.layers.{config['num_hidden_layers']}.{own.get(module, module)}.{rest}"
+
+
 def write_model(folder: Path, case_name: str, trained: bool, prompt: str, reply: int, length: int) -> None:
     """Writes the model, and beside it the greedy text's ids and the logits of a draft after each part of the reply."""
     case = CASES[case_name]
@@ -80,10 +90,11 @@ def write_model(folder: Path, case_name: str, trained: bool, prompt: str, reply:
     np.savez(folder.with_suffix(".npz"), ids=ids.numpy(), logits=torch.stack(logits).numpy())
 
     # Published checkpoints hold the head's experts apart, even where the model's are joined.
-    own = {f"mtp.{name}": values for name, values in head.state_dict().items()}
+    own = {published_name(name, case.config): values for name, values in head.state_dict().items()}
     weights = load_file(folder / "model.safetensors") | experts_apart(case.config["model_type"], own)
     write_weights(folder, {name: values.clone() for name, values in weights.items()}, 1)
-    (folder / "config.json").write_text(json.dumps(case.config | {"mtp_num_hidden_layers": 1}))
+    count = "mtp_num_hidden_layers" if case_name.startswith("qwen") else "num_nextn_predict_layers"
+    (folder / "config.json").write_text(json.dumps(case.config | {count: 1}))
 
 
 def write_all(root: Path, llama_cpp_source: Path, cases: dict[str, str], prompt: str, reply: int, length: int) -> None:

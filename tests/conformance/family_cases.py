@@ -1,5 +1,6 @@
 """The tiny models that test_families.py compares, each a config.json as its publisher might have written it."""
 
+import math
 import random
 from dataclasses import dataclass, replace
 from typing import Any
@@ -407,6 +408,164 @@ def qwen3_5_expert_cases() -> list[Case]:
     ]
 
 
+GRANITE_FACTORS = {
+    "embedding_multiplier": 12.0,
+    "residual_multiplier": 0.22,
+    "attention_multiplier": 0.125,
+    "logits_scaling": 8.0,
+    "tie_word_embeddings": True,
+}
+GRANITE = decoder("granite", "GraniteForCausalLM", **GRANITE_FACTORS)
+
+
+def llama_variant_cases() -> list[Case]:
+    """llama.cpp leaves out RoPE in every fourth layer of SmolLM3, whatever the file says."""
+    smollm3 = decoder("smollm3", "SmolLM3ForCausalLM", num_hidden_layers=5, pad_token_id=VOCABULARY - 1)
+    yarn = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 8.0, "original_max_position_embeddings": 64}
+    yarn |= {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3}
+    ministral3 = decoder("ministral3", "Ministral3ForCausalLM", head_dim=24, rope_parameters=yarn)
+    return [
+        GRANITE,
+        smollm3,
+        smollm3.change("pattern", {"no_rope_layers": [0, 1, 1, 0, 1]}, gguf=False),
+        smollm3.change("window", {"use_sliding_window": True, "sliding_window": 8}, gguf=False),
+        ministral3,
+        ministral3.change("unscaled", {"rope_parameters": yarn | {"llama_4_scaling_beta": 0.0}}, gguf=False),
+    ]
+
+
+def qwen3_next_cases() -> list[Case]:
+    sizes = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+    config = {key: value for key, value in QWEN3_5.config.items() if key != "rope_parameters"}
+    config |= {"model_type": "qwen3_next", "architectures": ["Qwen3NextForCausalLM"], "partial_rotary_factor": 0.25}
+    family = Case("qwen3_next", config | sizes | {"shared_expert_intermediate_size": 48})
+    return [family, family.vary("odd", {"linear_key_head_dim": 20, "linear_value_head_dim": 40}, gguf=False)]
+
+
+GROUPED_ROUTING = {
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+    "n_group": 4,
+    "topk_group": 2,
+    "n_shared_experts": 2,
+    "moe_intermediate_size": 32,
+    "norm_topk_prob": True,
+    "routed_scaling_factor": 2.5,
+}
+
+
+def sigmoid_routing_cases() -> list[Case]:
+    attention = {"head_dim": 24, "partial_rotary_factor": 0.5, "attention_bias": True}
+    glm = decoder("glm4_moe", "Glm4MoeForCausalLM", first_k_dense_replace=1, **attention | GROUPED_ROUTING)
+    sizes = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 32, "num_dense_layers": 1}
+    layers = {"layer_types": ["conv", "full_attention", "conv"], "conv_L_cache": 3, "norm_eps": 1e-5}
+    lfm2 = decoder("lfm2_moe", "Lfm2MoeForCausalLM", tie_word_embeddings=True, **sizes | layers)
+    heads = {"head_dim": 24, "rotary_dim": 12, "scoring_func": "sigmoid"}
+    minimax = decoder("minimax_m2", "MiniMaxM2ForCausalLM", num_local_experts=12, num_experts_per_tok=3, **heads)
+    return [
+        glm,
+        glm.change("qk_norm", {"use_qk_norm": True}),
+        glm.change("ungrouped", {"n_group": 1, "topk_group": 1}, gguf=False),
+        glm.change("unnormalized", {"norm_topk_prob": False}),
+        lfm2,
+        lfm2.change(
+            "plain", {"use_expert_bias": False, "norm_topk_prob": False, "routed_scaling_factor": 2.0}, gguf=False
+        ),
+        minimax,
+        *(case.vary("joined", joined_experts=True, same_as=case.name, gguf=False) for case in (lfm2, minimax)),
+    ]
+
+
+def gpt_oss_cases() -> list[Case]:
+    """llama.cpp always truncates YaRN, and its converter drops the gates' limit."""
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128, "truncate": True}
+    sizes = {"head_dim": 24, "num_local_experts": 8, "num_experts_per_tok": 3, "sliding_window": 8}
+    family = replace(decoder("gpt_oss", "GptOssForCausalLM", rope_scaling=yarn, **sizes), joined_experts=True)
+    return [
+        family,
+        family.change("limit", {"swiglu_limit": 2.0}, gguf=False),
+        family.change("untruncated", {"rope_scaling": yarn | {"truncate": False}}, gguf=False),
+        family.vary("f16", dtype="f16", positions=70, gguf=False),
+    ]
+
+
+def latent_cases() -> list[Case]:
+    """llama.cpp takes queries of full rank only at some counts of layers, and other routing only if it is stated."""
+    ranks = {"q_lora_rank": 40, "kv_lora_rank": 64, "qk_nope_head_dim": 32, "qk_rope_head_dim": 12, "v_head_dim": 96}
+    heads = {"num_attention_heads": 5, "num_key_value_heads": 5, "first_k_dense_replace": 1, "scoring_func": "sigmoid"}
+    deepseek = decoder("deepseek_v3", "DeepseekV3ForCausalLM", **ranks | heads | GROUPED_ROUTING)
+    lite = decoder("glm4_moe_lite", "Glm4MoeLiteForCausalLM", **ranks | heads | GROUPED_ROUTING)
+    yarn = {
+        "type": "yarn",
+        "factor": 4.0,
+        "original_max_position_embeddings": 128,
+        "mscale": 1.0,
+        "mscale_all_dim": 1.0,
+    }
+    many = {
+        "num_attention_heads": 35,
+        "num_key_value_heads": 35,
+        "num_hidden_layers": 1,
+        "max_position_embeddings": 1024,
+    }
+    return [
+        deepseek,
+        deepseek.change("yarn", {"rope_scaling": yarn}),
+        deepseek.change("halves", {"rope_interleave": False}, gguf=False),
+        deepseek.change("full_rank", {"q_lora_rank": None, "attention_bias": True}, gguf=False),
+        deepseek.vary("many_heads", many, positions=600, gguf=False),
+        deepseek.vary("bf16", {"num_experts_per_tok": 12, "n_group": 1, "topk_group": 1}, dtype="bf16", positions=70),
+        lite,
+        lite.change("layer_types", {"mlp_layer_types": ["sparse", "dense", "sparse"]}, gguf=False),
+    ]
+
+
+def mamba_cases() -> list[Case]:
+    scan = {"mamba_num_heads": 8, "mamba_head_dim": 16, "n_groups": 2, "ssm_state_size": 24, "conv_kernel": 4}
+    layers = {"hybrid_override_pattern": "M*-M", "num_hidden_layers": 4, "layer_norm_epsilon": 1e-5, "head_dim": 16}
+    nemotron = decoder("nemotron_h", "NemotronHForCausalLM", **scan | layers)
+    sparse = {"hybrid_override_pattern": "ME*E", "moe_shared_expert_intermediate_size": 48, "n_shared_experts": 1}
+    experts = nemotron.vary("experts", GROUPED_ROUTING | sparse)
+    listed = {"layers_block_type": ["mamba", "moe", "attention", "moe"], "time_step_limit": [0.0, math.inf]}
+    scan = {"mamba_n_heads": 8, "mamba_d_head": 16, "mamba_n_groups": 1, "mamba_d_state": 24, "mamba_d_conv": 4}
+    sizes = {"num_local_experts": 8, "num_experts_per_tok": 3, "intermediate_size": 32, "mamba_expand": 2}
+    kinds = {"layer_types": ["mamba", "attention", "mamba"], "position_embedding_type": "nope"}
+    granite = decoder(
+        "granitemoehybrid", "GraniteMoeHybridForCausalLM", **GRANITE_FACTORS | scan | sizes | kinds
+    ).config | {"shared_intermediate_size": 48}
+    hybrid = Case("granitemoehybrid", granite)
+    dense = {"num_local_experts": 0, "num_experts_per_tok": 0, "intermediate_size": 48}
+    return [
+        nemotron,
+        nemotron.vary(
+            "odd", {"mamba_num_heads": 6, "mamba_head_dim": 37, "n_groups": 3, "ssm_state_size": 21}, gguf=False
+        ),
+        experts,
+        experts.respell("listed", listed, without=("hybrid_override_pattern", "num_hidden_layers")),
+        experts.change("latent", {"moe_latent_size": 32}),
+        experts.vary("joined", joined_experts=True, same_as=experts.name, gguf=False),
+        hybrid,
+        hybrid.change("dense", dense),
+        hybrid.change("attention", dense | {"layer_types": ["attention"] * 3, "position_embedding_type": "rope"}),
+        hybrid.change("groups", {"mamba_n_groups": 4, "mamba_conv_bias": False}, gguf=False),
+        hybrid.vary("joined", joined_experts=True, same_as=hybrid.name, gguf=False),
+        decoder("granitemoe", "GraniteMoeForCausalLM", **GRANITE_FACTORS | sizes),
+    ]
+
+
+def qwen4_cases() -> list[Case]:
+    """llama.cpp has no dense Qwen4. With fewer heads in the index, scores of zero would tie."""
+    index = {"indexer_n_heads": 20, "indexer_head_dim": 24, "indexer_budget": 40, "indexer_compress_ratio": 4}
+    names = {"model_type": "qwen4_text", "architectures": ["Qwen4ForCausalLM"], "full_attention_interval": 2}
+    family = Case("qwen4", QWEN3_5.config | names | index | {"hc_count": 3, "hc_lowrank": 10}, gguf=False)
+    return [
+        family,
+        family.change("budget", {"indexer_budget": 400}),
+        family.change("block", {"indexer_compress_ratio": 3, "indexer_budget": 30}),
+        family.change("sigmoid_gate", {"output_gate_type": "sigmoid"}),
+    ]
+
+
 CASES = {
     case.name: case
     for case in [
@@ -423,6 +582,13 @@ CASES = {
         *lfm2_cases(),
         *qwen3_5_cases(),
         *qwen3_5_expert_cases(),
+        *llama_variant_cases(),
+        *qwen3_next_cases(),
+        *sigmoid_routing_cases(),
+        *gpt_oss_cases(),
+        *latent_cases(),
+        *mamba_cases(),
+        *qwen4_cases(),
     ]
 }
 

@@ -33,7 +33,7 @@ ELSEWHERE = {
     r"^pip install git\+": ("scripts/adopt", "try_pip git+file://"),
     r"^cmake -S \. -B build -G Ninja -DKERF_TESTS=OFF": ("Makefile", "-DKERF_TESTS=OFF"),
     r"^cc examples/generate\.c": ("tests/conformance/test_install.py", '"pkg-config", "--cflags", "--libs", "kerf"'),
-    r"^kerf .* --circuit examples/": ("tests/conformance/test_extending.py", "def test_the_commands_run"),
+    r"^kerf .* --circuit circuits/": ("tests/conformance/test_extending.py", "def test_the_commands_run"),
     r"^python3 -m bench\.limits +#": ("tests/conformance/test_limits.py", "import REFUSALS"),
     r"^lm_eval --model local-completions": ("tests/conformance/test_server_evaluation.py", '"local-completions"'),
 }

@@ -8,21 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from family_cases import decoder
+from family_cases import GRANITE
 from harness import ROOT, Program, convert_to_gguf
 from logits import TOLERANCE, Score, assert_close
 
 GUIDE = (ROOT / "docs/extending.md").read_text()
-CIRCUIT, RULES = ROOT / "examples/granite.toml", ROOT / "examples/scaled_product.toml"
-GRANITE = decoder(
-    "granite",
-    "GraniteForCausalLM",
-    embedding_multiplier=12.0,
-    residual_multiplier=0.22,
-    attention_multiplier=0.125,
-    logits_scaling=8.0,
-    tie_word_embeddings=True,
-)
+CIRCUIT, RULES = ROOT / "circuits/granite.toml", ROOT / "examples/scaled_product.toml"
 
 
 def blocks(language: str) -> list[str]:
@@ -60,5 +51,5 @@ def test_the_excerpts_are_the_files() -> None:
 
 @pytest.mark.parametrize("line", "\n".join(blocks("sh")).splitlines())
 def test_the_commands_run(kerf: Program, model: Path, line: str) -> None:
-    paths = {"MODEL": model, "examples/granite.toml": CIRCUIT, "examples/scaled_product.toml": RULES}
+    paths = {"MODEL": model, "circuits/granite.toml": CIRCUIT, "examples/scaled_product.toml": RULES}
     assert kerf(*(paths.get(word, word) for word in shlex.split(line)[1:]))

@@ -101,11 +101,17 @@ def test_decoding_outlasts_the_window(root: Path, score: Score, name: str) -> No
 
 
 @pytest.mark.parametrize("cache", CACHE_TOLERANCE)
-@pytest.mark.parametrize("name", ["llama-wide", "gpt2-wide", "qwen3-head_dim"])
+@pytest.mark.parametrize("name", ["llama-wide", "gpt2-wide", "qwen3-head_dim", "deepseek_v3-many_heads"])
 def test_cache_types(root: Path, score: Score, name: str, cache: str) -> None:
     logits, expected = score(root / name, CASES[name].positions, cache=cache), reference(root, name)
     assert_close(logits, expected, CACHE_TOLERANCE[cache])
     assert error(logits, expected).max() > TOLERANCE["f32"], "the cache was not rounded"
+
+
+@pytest.mark.parametrize("name", ["deepseek_v3", "gpt_oss", "nemotron_h-experts", "qwen4"])
+def test_nothing_moves_a_bit(kerf: Program, root: Path, name: str) -> None:
+    """The families whose ops no C test runs on stored weights."""
+    kerf("check", root / name, "--device", "cpu", "--threads", 2)
 
 
 @pytest.mark.parametrize("name", ["gemma3-nested", "gemma4-e2b-nested"])
@@ -127,7 +133,7 @@ def test_gemma_loads_as_published(root: Path, score: Score, tmp_path: Path, name
 
 
 @pytest.mark.parametrize("chunk", [1, 7])
-@pytest.mark.parametrize("name", ["lfm2", "qwen3_5_text"])
+@pytest.mark.parametrize("name", ["lfm2", "qwen3_5_text", "nemotron_h", "qwen4"])
 def test_state_outlasts_a_step(root: Path, score: Score, name: str, chunk: int) -> None:
     assert_close(score(root / name, CASES[name].positions, "--chunk", chunk), reference(root, name), TOLERANCE["f32"])
 
@@ -227,6 +233,16 @@ def test_tied_head_may_be_present(root: Path, score: Score, tmp_path: Path) -> N
         ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma4", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
         ("gpt2", {"activation_function": "zigzag"}, "zigzag"),
+        ("deepseek_v3", {"scoring_func": "softmax"}, "scoring_func"),
+        ("deepseek_v3", {"n_group": 5}, "not 5 equal groups"),
+        ("gpt_oss", {"swiglu_alpha": 1.0}, "swiglu_alpha"),
+        ("nemotron_h", {"time_step_limit": [0.001, math.inf]}, "time_step_limit"),
+        ("nemotron_h", {"hybrid_override_pattern": "M*Z-"}, "'Z'"),
+        ("qwen3_next", {"mlp_only_layers": [1]}, "dense_layer"),
+        ("deepseek_v3", {"model_type": "zigzag"}, "the closest, deepseek_v3"),
+        ("nemotron_h", {"model_type": "zigzag"}, "the closest, nemotron_h"),
+        ("qwen3_moe", {"model_type": "zigzag"}, "the closest, qwen3_moe"),
+        ("llama", {"model_type": "zigzag"}, "the closest, llama"),
     ],
 )
 def test_refused_by_name(

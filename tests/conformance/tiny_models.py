@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -44,17 +45,30 @@ def random_weight(name: str, shape: tuple[int, ...]) -> Any:
     return values / shape[0 if transposed else -1] ** 0.5
 
 
+PUBLISHED_NAMES = {
+    ("mixtral", "minimax_m2"): {".mlp.": ".block_sparse_moe."},
+    ("nemotron_h",): {"model.": "backbone."},
+    ("granitemoe", "granitemoehybrid"): {
+        "experts.gate_up_proj": "input_linear.weight",
+        "experts.down_proj": "output_linear.weight",
+        "router.weight": "router.layer.weight",
+    },
+}
+
+
 def experts_apart(model_type: str, weights: dict[str, Any]) -> dict[str, Any]:
-    """With a tensor for each matrix of each expert, under the published names."""
-    gate, up, down = ("w1", "w3", "w2") if model_type == "mixtral" else ("gate_proj", "up_proj", "down_proj")
+    """Under the published names, which mostly have a tensor for each matrix of each expert."""
+    numbered = model_type in ("mixtral", "minimax_m2", "lfm2_moe")
+    gate, up, down = ("w1", "w3", "w2") if numbered else ("gate_proj", "up_proj", "down_proj")
+    renamed = next((names for types, names in PUBLISHED_NAMES.items() if model_type in types), {})
     apart = {}
     for joined_name, values in weights.items():
-        name = joined_name.replace(".mlp.", ".block_sparse_moe.") if model_type == "mixtral" else joined_name
-        if ".mlp.experts." not in joined_name:
+        name = reduce(lambda text, pair: text.replace(*pair), renamed.items(), joined_name)
+        module, kind = name.rsplit(".", 1)
+        if not module.endswith((".mlp.experts", ".block_sparse_moe.experts", "forward.experts", ".mixer.experts")):
             apart[name] = values
             continue
-        module, kind = name.rsplit(".", 1)
-        parts = (gate, up) if kind == "gate_up_proj" else (down,)
+        parts = {"gate_up_proj": (gate, up), "up_proj": (up,), "down_proj": (down,)}[kind]
         for expert, matrices in enumerate(values):
             for part, matrix in zip(parts, matrices.chunk(len(parts)), strict=True):
                 apart[f"{module}.{expert}.{part}.weight"] = matrix.clone()
@@ -64,12 +78,15 @@ def experts_apart(model_type: str, weights: dict[str, Any]) -> dict[str, Any]:
 def stored_gain(model_type: str, name: str, gain: Any) -> Any:
     """Gemma 3 and Qwen3.5 store gains less one. The converter adds it back in their own type, so it must be exact.
 
-    Gemma 4's attention has no scale but the gains of its queries.
+    Gemma 4's attention has no scale but the gains of its queries. Large gains bring gpt-oss's gates to their limit.
     """
-    if model_type.startswith(("gemma3", "qwen3_5")) and name.endswith("norm.weight") and "linear_attn" not in name:
+    less_one = model_type.startswith(("gemma3", "qwen3_5", "qwen3_next", "qwen4"))
+    if less_one and name.endswith("norm.weight") and "linear_attn" not in name:
         return (gain * 64).round() / 64 - 1
     if model_type.startswith("gemma4") and name.endswith("q_norm.weight"):
         return gain / len(gain) ** 0.5
+    if model_type == "gpt_oss" and name.endswith("post_attention_layernorm.weight"):
+        return 6 * gain
     return gain
 
 

@@ -193,16 +193,39 @@ static void convolve_and_scan(float *y, const trial *t) {
     float *updates = filled(ROWS * each * sizeof(float), 0), *state = y + OUTPUTS / 2;
     for (size_t r = 0; r < ROWS; r++) {
         const float *x = t->x + r * WIDTH;
-        k->prepare(updates + r * each,
-                   &(kerf_delta_inputs){x, x + DIM, x + 2 * DIM, r % 2 ? x[100] : (float)r * 3,
-                                        r % 3 ? x[101] : -10 * (float)r, r % 2 ? -fabsf(t->w[r]) : -1, t->w[ROWS + r],
-                                        1e-6F, DIM, DIM});
+        (t->variant ? k->prepare_selective : k->prepare)(
+            updates + r * each, &(kerf_delta_inputs){x, x + DIM, x + 2 * DIM, r % 2 ? x[100] : (float)r * 3,
+                                                     r % 3 ? x[101] : -10 * (float)r, r % 2 ? -fabsf(t->w[r]) : -1,
+                                                     t->w[ROWS + r], 1e-6F, DIM, DIM});
     }
-    k->scan(&(kerf_scan){state, state, updates, each, ROWS, y + WIDTH, DIM, DIM, DIM});
+    k->scan(&(kerf_scan){state, state, updates, each, ROWS, y + WIDTH, DIM, DIM, DIM, t->variant, t->w[2 * ROWS]});
     free(updates);
 }
 
-TEST(ops_with_state) { assert_int_equal(failures("gated_delta", KERF_F32, convolve_and_scan, 0, true), 0); }
+TEST(ops_with_state) {
+    for (int is_selective = 0; is_selective < 2; is_selective++)
+        assert_int_equal(failures("gated_delta", KERF_F32, convolve_and_scan, is_selective, true), 0);
+}
+
+/* Two batches in one stripe, joined with another stripe. Their scores lie far apart. */
+static void attend_gathered(float *y, const trial *t) {
+    enum { DIM = 32, COUNT = 8, HEADS = 8 };
+    const kerf_gathered_kernels *k = t->kernel->gathered;
+    float scores[KERF_BATCH_POSITIONS * KERF_HEAD_LANES], partials[2][(DIM + KERF_SUMMARY_LINES) * KERF_HEAD_LANES];
+    for (size_t i = 0; i < 3; i++) {
+        const float *rows = t->x + (i + 4) * COUNT * DIM;
+        const kerf_gathered g = {t->x, rows, rows, scores, DIM, COUNT, HEADS, DIM, DIM};
+        k->score(&g);
+        for (size_t p = 0; p < COUNT; p++) scores[p * KERF_HEAD_LANES] = (float)((i * COUNT + p) * 37 % 64 + 12 * i);
+        k->fold(partials[i / 2], &g, i != 1);
+        if (i == 2) k->join(partials[0], partials[1], &g);
+    }
+    for (size_t d = 0; d < DIM; d++) memcpy(y + d * HEADS, partials[0] + d * KERF_HEAD_LANES, HEADS * sizeof *y);
+}
+
+TEST(attention_on_a_gathered_cache) {
+    assert_int_equal(failures("latent_attention", KERF_F32, attend_gathered, 0, true), 0);
+}
 
 int main(void) {
     const struct CMUnitTest tests[] = {
@@ -211,6 +234,7 @@ int main(void) {
         cmocka_unit_test(row_ops),
         cmocka_unit_test(attention_with_every_cache),
         cmocka_unit_test(ops_with_state),
+        cmocka_unit_test(attention_on_a_gathered_cache),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

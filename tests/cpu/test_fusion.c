@@ -45,6 +45,16 @@ static const microtest microtests[] = {
     {"attention_gate", {.family = "qwen3_5", .head_dim = 48}},
     {"convolution_inputs", {.family = "lfm2"}},
     {"embedding_copy", {0}},
+    {"qkv_values", {.family = "minimax_m2"}},
+    {"latent_inputs", {.family = "deepseek_v3"}},
+    {"latent_queries", {.family = "deepseek_v3"}},
+    {"head_linear_quantize", {.family = "deepseek_v3"}},
+    {"clamped_experts", {.family = "gpt_oss", .extra_config = "\"sliding_window\": null"}},
+    {"relu2_experts", {.family = "nemotron_h"}},
+    {"relu2_ffn", {.family = "nemotron_h"}},
+    {"scan_inputs", {.family = "nemotron_h"}},
+    {"rms_norm_gain_quantize", {.family = "nemotron_h"}},
+    {"repeat_gate_add", {.family = "qwen4"}},
 };
 
 static void open_tiny(test_fixture *r, const tiny_model *model, const char *quant, const char *user_rules) {

@@ -35,7 +35,8 @@ static float *run_head(const kerf_recurrent_kernels *kernels, const head *h) {
     for (size_t t = 0; t < ROWS; t++)
         kernels->prepare(updates + t * each, &(kerf_delta_inputs){h->q[t], h->k[t], h->v[t], h->a[t], h->b[t], rate,
                                                                   a_bias, eps, h->key_dim, h->value_dim});
-    kernels->scan(&(kerf_scan){state, state, updates, each, ROWS, result, MOST_DIM, h->key_dim, h->value_dim});
+    kernels->scan(
+        &(kerf_scan){state, state, updates, each, ROWS, result, MOST_DIM, h->key_dim, .value_dim = h->value_dim});
     free(updates);
     return result;
 }

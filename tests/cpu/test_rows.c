@@ -15,6 +15,8 @@ typedef enum {
     ONE_SIGMOID_MUL,
     SOFTCAP,
     WIDE_SOFTCAP,
+    RELU2,
+    CLAMPED_SWIGLU,
     RMS_NORM,
     LAYER_NORM,
     ROPE,
@@ -49,6 +51,8 @@ static void run(float *y, const kerf_row_kernels *k, row_op op, const inputs *in
         [ONE_SIGMOID_MUL] = {KERF_OP_SIGMOID_MUL, .broadcast = KERF_BROADCAST_A},
         [SOFTCAP] = {KERF_OP_SOFTCAP, .scale = 3},
         [WIDE_SOFTCAP] = {KERF_OP_SOFTCAP, .scale = 500},
+        [RELU2] = {.op = KERF_OP_RELU2},
+        [CLAMPED_SWIGLU] = {KERF_OP_CLAMPED_SWIGLU, .scale = 0.5F},
     };
     if (op < RMS_NORM)
         k->elementwise[elementwise[op].op](y, in->a, in->b, elementwise[op].scale, elementwise[op].broadcast, in->n);
@@ -80,6 +84,8 @@ static double exact(row_op op, const inputs *in, size_t i) {
     case ONE_SIGMOID_MUL: return b / (1 + exp(-(double)in->a[0]));
     case SOFTCAP: return 3 * tanh(a / 3);
     case WIDE_SOFTCAP: return 500 * tanh(a / 500);
+    case RELU2: return a > 0 ? in->a[i] * in->a[i] : 0;
+    case CLAMPED_SWIGLU: return fmin(a, 0.5) / (1 + exp(-1.702 * fmin(a, 0.5))) * (fmax(fmin(b, 0.5), -0.5) + 1);
     case RMS_NORM: return a / sqrt(mean_power(in, 0, 2) + eps) * b;
     case LAYER_NORM:
         return (a - mean_power(in, 0, 1)) / sqrt(mean_power(in, mean_power(in, 0, 1), 2) + eps) * b + in->c[i];

@@ -2,6 +2,8 @@
    drafts rejected anywhere, a position has the bytes that the scalar reference gives it in one pass. */
 #include <stdio.h>
 
+#define WITH_SELECTIVE_SCAN
+
 #include "cpu/harness.h"
 #include "support/slot_checks.h"
 
@@ -95,7 +97,7 @@ TEST(a_span_outside_the_slots_is_refused) {
     plan_with(&r, NULL);
     assert_ok(compile(&r, &err));
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
-        const kerf_span span = {2 + KERF_CARRY_ROWS, 1, {pages[0]}, cases[i]};
+        const kerf_span span = {2 + KERF_CARRY_ROWS, 1, {pages[0]}, .slots = cases[i]};
         assert_refused(kerf_device_run(r.device, r.program, &(kerf_step){span.rows, tokens, &span, .span_count = 1},
                                        test_all_groups(r.program->plan), &err),
                        KERF_E_ARGUMENT, "slots");

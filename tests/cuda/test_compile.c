@@ -49,6 +49,7 @@ static void ask_for_bodies(offline *o) {
 /* Circuits of one size share most of their kernels, and only one of each shape is compiled. */
 static void ask_for_circuits(offline *o) {
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
+        if (cuda_lacks(file->name)) continue;
         const char *name = strchr(file->name, '/') + 1;
         char config[512];
         snprintf(config, sizeof config, "{\"model_type\": \"%.*s\", %s", (int)strcspn(name, "."), name, SMALL);

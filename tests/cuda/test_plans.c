@@ -5,6 +5,8 @@
 #include "circuit/shard_tensors.h"
 #include "cuda/offline.h"
 #include "device/cuda/emit/emit.h"
+#include "support/small_configs.h"
+#include "support/tiny_model.h"
 
 extern const kerf_embedded kerf_circuit_files[], kerf_cuda_files[];
 
@@ -26,6 +28,7 @@ TEST(every_circuit_is_planned_for_every_card) {
     for (size_t f = 0; f < KERF_COUNT(fingerprints); f++) {
         offline o = offline_open(fingerprints[f]);
         for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
+            if (cuda_lacks(file->name)) continue;
             const char *name = strchr(file->name, '/') + 1;
             char config[128];
             snprintf(config, sizeof config, "{\"model_type\": \"%.*s\", \"num_hidden_layers\": 4}",
@@ -40,6 +43,33 @@ TEST(every_circuit_is_planned_for_every_card) {
         assert_shared_memory_fits(o.device);
         offline_close(&o);
     }
+}
+
+static void assert_not_planned(offline *o, const char *config, const char *words) {
+    offline_read(o, config, NULL);
+    const kerf_planner planner = {
+        &o->graph, &o->rules, &o->device->target, {.kv_type = KERF_F16}, .picker = kerf_estimating_picker(o->device)};
+    kerf_plan plan;
+    assert_refused(kerf_plan_build(&plan, &o->arena, &planner, KERF_BODY, KERF_MODE_DECODE, 1, 1, &err),
+                   KERF_E_UNSUPPORTED, words);
+}
+
+TEST(what_has_no_kernel_is_refused_by_name) {
+    offline o = offline_open(fingerprints[2]);
+    for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
+        const char *name = strchr(file->name, '/') + 1, *family = kerf_arena_text(&o.lasting, name, strcspn(name, "."));
+        if (!test_small_config(family) || !cuda_lacks(file->name)) continue;
+        kerf_buffer config;
+        assert_ok(
+            kerf_file_read_text(&config, tiny_model_write(family, &(tiny_model){.family = family}), 1 << 12, &err));
+        assert_not_planned(&o, config.data, cuda_lacks(file->name));
+        kerf_buffer_free(&config);
+    }
+    assert_not_planned(&o,
+                       "{\"model_type\": \"ministral3\", \"num_hidden_layers\": 1, \"rope_parameters\": "
+                       "{\"llama_4_scaling_beta\": 0.1, \"original_max_position_embeddings\": 64}}",
+                       "queries that are scaled by position");
+    offline_close(&o);
 }
 
 TEST(a_q8_0_cache_needs_whole_blocks) {
@@ -172,6 +202,7 @@ TEST(rules_cite_kernels_and_name_their_microtest) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_circuit_is_planned_for_every_card),
+        cmocka_unit_test(what_has_no_kernel_is_refused_by_name),
         cmocka_unit_test(a_q8_0_cache_needs_whole_blocks),
         cmocka_unit_test(a_q8_0_cache_is_not_written_by_a_matmul),
         cmocka_unit_test(a_rule_that_no_emitter_can_run_gives_way_to_the_shipped_rules),

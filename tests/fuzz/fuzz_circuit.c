@@ -26,7 +26,7 @@ void fuzz_set_up(void) {
     config_path = test_path("model/config.json");
     circuit_path = test_path("circuit.toml");
     assert_ok(kerf_rules_load(&rules, &lasting, fuzz_cpu()->target.arithmetic.rule_file, NULL, &err));
-    fuzz_each_file("{circuits/*.toml,examples/granite.toml}", seed_family);
+    fuzz_each_file("circuits/*.toml", seed_family);
     fuzz_each_file("bench/shapes/{gemma-4-e2b,llama-3.2-1b}.json", seed_shape);
     const kerf_str llama = fuzz_tiny_config("circuits/llama.toml");
     for (size_t i = 0; i < KERF_COUNT(ropes); i++)

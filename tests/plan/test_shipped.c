@@ -7,6 +7,7 @@
 #include "circuit/shard_nodes.h"
 #include "circuit/shard_tensors.h"
 #include "support/plan_text.h"
+#include "support/small_configs.h"
 #include "tune/dispatch.h"
 
 extern const kerf_embedded kerf_circuit_files[];
@@ -79,6 +80,8 @@ static void add_slice(kerf_buffer *text, const char *config) {
 }
 
 static const char *config_of(const char *family) {
+    if (test_small_config(family))
+        return bare(family, kerf_arena_printf(&lasting, "\"head_dim\": 16, %s", test_small_config(family)));
     if (strcmp(family, "lfm2") == 0) return bare(family, "\"full_attn_idxs\": [3]");
     return bare(family, strcmp(family, "gpt2") ? "\"head_dim\": 16" : "\"n_layer\": 4, \"n_embd\": 64, \"n_head\": 4");
 }

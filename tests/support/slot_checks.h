@@ -21,6 +21,9 @@ static const tiny_model models[] = {
     {"qwen3_5", .hidden = HIDDEN, .value_heads = 6, .key_dim = 21, .value_dim = 48},
     {"qwen3_5", .hidden = HIDDEN, .taps = 1, .key_heads = 3, .value_heads = 3, .key_dim = 8, .value_dim = 5},
     {"lfm2", .hidden = HIDDEN, .taps = 3},
+#ifdef WITH_SELECTIVE_SCAN
+    {"nemotron_h", .hidden = HIDDEN, .extra_config = "\"hybrid_override_pattern\": \"M*M\""},
+#endif
 };
 
 static const uint32_t pages[SEQUENCES][PAGES] = {{0, 1, 2}, {3, 4, 5}, {6, 7, 8}};
@@ -84,7 +87,7 @@ static void add_span(batch *b, sequence *q, uint32_t s, uint32_t rows, bool carr
         (kerf_span){rows,
                     q->position,
                     {pages[s]},
-                    {base + q->slot, q->waiting, base + target, carried, carried ? NULL : q->snapshots}};
+                    .slots = {base + q->slot, q->waiting, base + target, carried, carried ? NULL : q->snapshots}};
     for (uint32_t i = 0; i < rows; i++, b->step.rows++) {
         b->tokens[b->step.rows] = token_at(s, q->position + i) + (i >= kept);
         b->wanted[b->step.rows] = i < kept ? expected[s][q->position + i] : NULL;

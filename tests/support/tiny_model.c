@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "support/model_files.h"
+#include "support/small_configs.h"
 #include "support/test.h"
 #include "support/tiny_tokenizer.h"
 
@@ -38,6 +39,7 @@ static tiny_model with_defaults(const tiny_model *options) {
     m.vocabulary = given_or(m.vocabulary, 320);
     m.context = given_or(m.context, 512);
     if (strstr(m.family, "_moe") || is_family(&m, "mixtral")) m.experts = given_or(m.experts, 8);
+    if (test_small_config(m.family)) m.experts = 0;
     m.top_k = given_or(m.top_k, 3);
     m.taps = given_or(m.taps, 4);
     m.key_heads = given_or(m.key_heads, 2);
@@ -335,6 +337,7 @@ static void describe(kerf_buffer *config, const tiny_model *m) {
         kerf_buffer_printf(config, ",\n\"sliding_window\": %u, \"use_sliding_window\": true, \"max_window_layers\": 1",
                            m->window);
     if (is_gemma(m)) describe_gemma(config, m);
+    if (test_small_config(m->family)) kerf_buffer_printf(config, ",\n%s", test_small_config(m->family));
     if (m->extra_config) kerf_buffer_printf(config, ",\n%s", m->extra_config);
     kerf_buffer_puts(config, "}\n");
 }
@@ -351,12 +354,13 @@ const char *tiny_model_write(const char *name, const tiny_model *options) {
     w.tensors = KERF_ARENA_NEW(&w.arena, test_tensor,
                                (size_t)(w.model.layers + 2) * (MOST_TENSORS_A_LAYER + 3 * w.model.experts));
     require(config_name && tensors_name && w.tensors && !config.failed, "out of memory");
-    add_tensors(&w);
-    test_write_text(config_name, config.data);
-    test_write_safetensors(tensors_name, w.tensors, w.count);
+    const bool is_bare = test_small_config(w.model.family) != NULL;
+    if (!is_bare) add_tensors(&w);
+    const char *config_path = test_write_text(config_name, config.data);
+    if (!is_bare) test_write_safetensors(tensors_name, w.tensors, w.count);
     kerf_buffer_free(&config);
     kerf_arena_free(&w.arena);
     const char *folder = test_path("%s", name);
     tiny_tokenizer_write(folder);
-    return folder;
+    return is_bare ? config_path : folder;
 }

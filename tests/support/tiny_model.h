@@ -38,7 +38,8 @@ typedef struct {
 } tiny_model;
 
 /* Writes config.json, model.safetensors and the tiny tokenizer to the folder test_path(name), and returns that path.
-   `options` may be NULL. The config names no end token. */
+   `options` may be NULL. The config names no end token. For a family of small_configs.h it writes no tensors, and
+   returns the config's path. */
 const char *tiny_model_write(const char *name, const tiny_model *options);
 
 #endif

@@ -32,6 +32,8 @@ static const form dimension = {.type = EXPRESSION_OR_TABLE,
                                    {"gguf_default", .type = EXPRESSION},
                                    {"null", .type = EXPRESSION},
                                    {"layer_list", .type = BOOLEAN},
+                                   {"letters", .type = BOOLEAN},
+                                   {"count", .type = BOOLEAN},
                                    {0},
                                }};
 
@@ -59,6 +61,9 @@ static const form tensor = {.type = TABLE,
                                 {"sensitive", .type = EXPRESSION},
                                 {"alternating_head", .type = EXPRESSION},
                                 {"half", .type = EXPRESSION},
+                                {"parts", .type = LIST, .each = &expression},
+                                {"stacked", .type = EXPRESSION},
+                                {"transposed_head", .type = EXPRESSION},
                                 {"by_columns", .type = EXPRESSION},
                                 {"negated_exp", .type = EXPRESSION},
                                 {"plus", .type = EXPRESSION},
@@ -84,6 +89,8 @@ static const form kv_fields[] = {
     {"head_dim", .type = EXPRESSION, .required = true},
     {"window", .type = EXPRESSION},
     {"shared", .type = EXPRESSION},
+    {"latent", .type = EXPRESSION},
+    {"index_dim", .type = EXPRESSION},
     {0},
 };
 
@@ -115,6 +122,7 @@ static const form block = {.type = TABLE,
 static const form section_fields[] = {{"nodes", .type = LIST, .required = true, .each = &node}, {0}};
 
 static const form draft_head_fields[] = {
+    {"when", .type = EXPRESSION},
     {"kind", .type = TEXT, .required = true},
     {"renamed", .type = TABLE, .required = true, .each = &text},
     {"handover", .type = LIST, .required = true, .each = &node},
@@ -218,7 +226,10 @@ static bool has_marker(const kerf_json *metadata, const kerf_toml *marker) {
 static kerf_status find_shipped(const kerf_toml **out, kerf_arena *arena, const char *key, const char *name,
                                 const kerf_json *metadata, kerf_error *err) {
     *out = NULL;
+    const char *quoted = kerf_arena_printf(arena, "\"%s\"", name);
+    if (!quoted) return kerf_fail_memory(err);
     for (const kerf_embedded *file = kerf_circuit_files; file->name && (metadata || !*out); file++) {
+        if (!strstr(file->text, quoted)) continue; /* parsing them all would slow every start */
         const kerf_toml *circuit;
         KERF_TRY(kerf_toml_parse(&circuit, arena, file->text, file->size, file->name, err));
         if (!kerf_names_contain(kerf_toml_get(circuit, key), name)) continue;
@@ -244,6 +255,27 @@ static kerf_status complete(const kerf_toml **circuit, kerf_arena *arena, kerf_e
     KERF_TRY(kerf_toml_required(&name, *circuit, "name", KERF_TOML_STRING, err));
     KERF_TRY(inherit(circuit, arena, err));
     return check(*circuit, &file_form, kerf_toml_get(*circuit, "dimensions"), err);
+}
+
+/* The name of the shipped circuit that is most like the checkpoint. */
+static kerf_status find_closest(const char **out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+                                kerf_error *err) {
+    double best = 0;
+    for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
+        const kerf_toml *circuit = NULL;
+        kerf_arena scratch = {0};
+        kerf_status status = kerf_toml_parse(&circuit, &scratch, file->text, file->size, file->name, err);
+        if (status == KERF_OK) status = inherit(&circuit, &scratch, err);
+        const double likeness = status == KERF_OK ? kerf_circuit_likeness(circuit, checkpoint) : 0;
+        if (status == KERF_OK && (!*out || likeness > best)) {
+            best = likeness;
+            *out = kerf_arena_printf(arena, "%s", kerf_circuit_text(circuit, "name"));
+            if (!*out) status = kerf_fail_memory(err);
+        }
+        kerf_arena_free(&scratch);
+        KERF_TRY(status);
+    }
+    return KERF_OK;
 }
 
 static const char *architecture_key(const kerf_checkpoint *checkpoint) {
@@ -276,6 +308,10 @@ kerf_status kerf_circuit_find(const kerf_toml **out, kerf_arena *arena, const ke
     }
     KERF_TRY(find_shipped(out, arena, served, architecture, metadata, err));
     if (*out) return complete(out, arena, err);
-    return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: no circuit serves the %s '%s'", checkpoint->config_name, key,
-                     architecture);
+    const char *closest = NULL;
+    KERF_TRY(find_closest(&closest, arena, checkpoint, err));
+    return kerf_fail(
+        err, KERF_E_UNSUPPORTED,
+        "%s: no circuit serves the %s '%.100s'; to write one, start from the closest, %s (docs/extending.md)",
+        checkpoint->config_name, key, architecture, closest);
 }

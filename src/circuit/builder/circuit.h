@@ -15,6 +15,9 @@ kerf_status kerf_circuit_find(const kerf_toml **out, kerf_arena *arena, const ke
 /* The config's model_type or the GGUF's architecture; NULL if there is none. */
 const char *kerf_circuit_architecture(const kerf_checkpoint *checkpoint);
 
+/* likeness.c. How well a circuit would serve as the start of one for the checkpoint; higher is better. */
+double kerf_circuit_likeness(const kerf_toml *circuit, const kerf_checkpoint *checkpoint);
+
 /* Where a file may give a list of names, it may give one name alone. An absent list is empty. */
 static inline size_t kerf_names_count(const kerf_toml *names) {
     if (!names) return 0;

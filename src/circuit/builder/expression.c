@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/exact_math.h"
+
 enum { NAME_LIMIT = 64 };
 
 /* Expressions are evaluated as they are parsed. A branch that is not taken is parsed with `live` off. */
@@ -101,13 +103,15 @@ static kerf_status parse_bracketed(parser *p, kerf_value *out) {
     return need(p, ")");
 }
 
+static double logarithm(double x) { return x > 0 ? kerf_log_of(x) : NAN; }
+
 static kerf_status parse_function(parser *p, double (*function)(double), kerf_value *out) {
     kerf_value argument;
     KERF_TRY(need(p, "("));
     KERF_TRY(parse_bracketed(p, &argument));
     KERF_TRY(need_number(p, &argument));
     *out = number(function(argument.number));
-    return insist(p, isfinite(out->number), &argument, "0 or more");
+    return insist(p, isfinite(out->number), &argument, function == logarithm ? "more than 0" : "0 or more");
 }
 
 static kerf_status parse_name(parser *p, kerf_value *out) {
@@ -129,6 +133,9 @@ static kerf_status parse_operand(parser *p, kerf_value *out) {
     if (take(p, "if")) return parse_if(p, out);
     if (take(p, "sqrt")) return parse_function(p, sqrt, out);
     if (take(p, "floor")) return parse_function(p, floor, out);
+    const char *start = p->at;
+    if (take(p, "log") && p->at[0] == '(') return parse_function(p, logarithm, out);
+    p->at = start; /* a dimension may have that name */
     const bool minus = take(p, "-");
     if (!minus && !take(p, "not")) return is_digit(*p->at) ? parse_number(p, out) : parse_name(p, out);
     KERF_TRY(parse(p, minus ? SIGN : COMPARISON, out));

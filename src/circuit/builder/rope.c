@@ -96,7 +96,7 @@ kerf_status kerf_rope_compute(kerf_rope *out, uint32_t *context, kerf_arena *are
             return kerf_fail(err, KERF_E_FORMAT, "the RoPE factors give pair %u the frequency %g, outside 0 to %g", i,
                              frequencies[i], highest_frequency);
     }
-    *out = (kerf_rope){s.pairs, frequencies, (float)(gain_of(&s) * given_or(s.extra_gain, 1))};
+    *out = (kerf_rope){s.pairs, frequencies, .gain = (float)(gain_of(&s) * given_or(s.extra_gain, 1))};
     *context = longest_context(&s, *context, past_original);
     return KERF_OK;
 }

@@ -30,10 +30,12 @@ typedef struct {
 /* What a circuit says of one RoPE. */
 typedef struct {
     uint32_t head_dim;
-    const char *kind;  /* of the layers that it serves; "" for all */
-    bool local;        /* it takes no settings but its kind's, which in a GGUF file end in "_swa" */
-    double partial;    /* if not 0, only the start of a head may turn, and this is a config's default share */
-    double proportion; /* if not 0, the type is proportional with this share where the files state neither */
+    const char *kind;    /* of the layers that it serves; "" for all */
+    bool local;          /* it takes no settings but its kind's, which in a GGUF file end in "_swa" */
+    double partial;      /* if not 0, only the start of a head may turn, and this is a config's default share */
+    double proportion;   /* if not 0, the type is proportional with this share where the files state neither */
+    bool is_untruncated; /* where the files do not say whether YaRN truncates */
+    bool scales_queries; /* the circuit reads the setting for that itself */
 } kerf_rope_use;
 
 /* `config` is the checkpoint's, or the one nested in it. All that the type needs is there afterwards, but for `theta`

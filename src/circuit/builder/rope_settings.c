@@ -213,7 +213,7 @@ static kerf_status read_numbers(kerf_rope_settings *out, const found *f) {
     if (out->original_length != 0 && out->original_length < 2) return reject(f, ORIGINAL_LENGTH, "2 or more");
     if (f->values[TRUNCATE] && !kerf_json_is(f->values[TRUNCATE], KERF_JSON_BOOLEAN))
         return reject(f, TRUNCATE, "true or false");
-    out->truncate = !f->values[TRUNCATE] || kerf_json_is_true(f->values[TRUNCATE]);
+    out->truncate = f->values[TRUNCATE] ? kerf_json_is_true(f->values[TRUNCATE]) : !f->use->is_untruncated;
     return KERF_OK;
 }
 
@@ -324,7 +324,7 @@ kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *check
     *out = (kerf_rope_settings){0};
     found f = {.gguf = checkpoint->format == KERF_CHECKPOINT_GGUF, .use = use, .err = err};
     KERF_TRY(f.gguf ? record_gguf(&f, config, kerf_circuit_architecture(checkpoint)) : record_config(&f, config));
-    KERF_TRY(require_neutral(&f, QUERY_SCALE, 0));
+    if (!use->scales_queries) KERF_TRY(require_neutral(&f, QUERY_SCALE, 0));
     KERF_TRY(read_numbers(out, &f));
     KERF_TRY(read_type(out, &f));
     KERF_TRY(read_pairs(out, &f));

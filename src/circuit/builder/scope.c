@@ -130,6 +130,15 @@ kerf_status kerf_scope_set_layers(kerf_scope *scope, uint32_t layers, kerf_error
 
 static bool is_gguf(const kerf_scope *scope) { return scope->checkpoint->format == KERF_CHECKPOINT_GGUF; }
 
+/* A list's item by its number. Infinity, in either way that Python's programs write it, sets no limit and is absent. */
+static const kerf_json *item_of(const kerf_json *list, const char *number) {
+    const unsigned long index = strtoul(number, NULL, 10);
+    const kerf_json *item = index < kerf_json_count(list) ? kerf_json_at(list, index) : NULL;
+    const bool is_endless = (kerf_json_is_number(item) && kerf_json_number(item) == INFINITY) ||
+                            strcmp(kerf_json_text(kerf_json_get(item, "__float__")), "Infinity") == 0;
+    return is_endless ? NULL : item;
+}
+
 static kerf_status search_config(struct kerf_dimension *dimension, const kerf_scope *scope, const kerf_toml *definition,
                                  kerf_error *err) {
     const kerf_toml *keys = kerf_toml_get(definition, is_gguf(scope) ? "gguf" : "config");
@@ -144,6 +153,11 @@ static kerf_status search_config(struct kerf_dimension *dimension, const kerf_sc
             const char *outer = kerf_arena_text(scope->arena, key, (size_t)(slash - key));
             if (!outer) return kerf_fail_memory(err);
             object = kerf_json_get(object, outer);
+            if (kerf_json_is(object, KERF_JSON_ARRAY)) {
+                dimension->json = item_of(object, slash + 1);
+                if (i == 0 || dimension->json) dimension->key = key;
+                continue;
+            }
             key = slash + 1;
         }
         dimension->json = kerf_json_get(object, key);
@@ -192,6 +206,33 @@ static kerf_status from_layer_list(kerf_value *out, const kerf_scope *scope, con
                      key);
 }
 
+/* Text that has a letter for each layer. */
+static kerf_status from_letters(kerf_value *out, const kerf_scope *scope, const char *key, const kerf_json *json,
+                                kerf_error *err) {
+    KERF_TRY(from_json(out, scope, key, json, err));
+    if (!kerf_json_is(json, KERF_JSON_STRING) || scope->layer == KERF_NO_LAYER) return KERF_OK;
+    if (out->text.size != scope->layers)
+        return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' has %zu letters for %u layers", scope->checkpoint->config_name,
+                         key, out->text.size, scope->layers);
+    out->text = kerf_str_cut(out->text, (size_t)scope->layer, (size_t)scope->layer + 1);
+    return KERF_OK;
+}
+
+/* The length of a list or a text. Any other value stands for itself. */
+static kerf_status from_count(kerf_value *out, const kerf_scope *scope, const char *key, const kerf_json *json,
+                              kerf_error *err) {
+    const bool is_list = kerf_json_is(json, KERF_JSON_ARRAY);
+    if (!is_list && !kerf_json_is(json, KERF_JSON_STRING)) return from_json(out, scope, key, json, err);
+    const size_t count = is_list ? kerf_json_count(json) : kerf_json_str(json).size;
+    *out = (kerf_value){.type = KERF_VALUE_NUMBER, .number = (double)count, .key = key};
+    return KERF_OK;
+}
+
+static bool is_marked(const kerf_toml *definition, const char *key) {
+    const kerf_toml *mark = kerf_toml_get(definition, key);
+    return mark && mark->number != 0;
+}
+
 static kerf_status from_rows(kerf_value *out, const kerf_checkpoint *checkpoint, const char *name, kerf_error *err) {
     const kerf_tensor *tensor = kerf_checkpoint_tensor(checkpoint, name);
     if (!tensor) return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, name);
@@ -230,8 +271,11 @@ static kerf_status evaluate_dimension(struct kerf_dimension *dimension, kerf_sco
     const kerf_json *overrides = scope->layer == KERF_NO_LAYER ? NULL : scope->overrides[scope->layer];
     const kerf_json *own = overrides && dimension->key ? kerf_json_get(overrides, dimension->key) : NULL;
     if (own) return from_json(&dimension->value, scope, dimension->key, own, err);
-    const kerf_toml *is_list = kerf_toml_get(definition, "layer_list");
-    if (dimension->json && is_list && is_list->number != 0)
+    if (dimension->json && is_marked(definition, "letters"))
+        return from_letters(&dimension->value, scope, dimension->key, dimension->json, err);
+    if (dimension->json && is_marked(definition, "count"))
+        return from_count(&dimension->value, scope, dimension->key, dimension->json, err);
+    if (dimension->json && is_marked(definition, "layer_list"))
         return from_layer_list(&dimension->value, scope, dimension->key, dimension->json, err);
     if (dimension->json) return from_json(&dimension->value, scope, dimension->key, dimension->json, err);
     const kerf_toml *rows_of = kerf_toml_get(definition, "gguf_rows");

@@ -95,26 +95,27 @@ static bool has_shape(const kerf_tensor *tensor, uint32_t rank, const uint64_t *
     }
 }
 
-/* `weight` is still the whole tensor. */
-static kerf_status check_stored(const kerf_weight *weight, kerf_error *err) {
+/* `weight` is still the whole tensor. Unless `stack` is 0, its rows are stored as that many equal runs. */
+static kerf_status check_stored(const kerf_weight *weight, uint32_t stack, kerf_error *err) {
     const kerf_tensor *tensor = weight->tensor;
-    const bool stacked = weight->experts && !weight->expert_tensors;
-    const uint32_t rank = weight->use == KERF_WEIGHT_VECTOR ? 1 : 2 + stacked;
-    const uint64_t sizes[] = {weight->experts, weight->transposed ? weight->cols : weight->rows,
-                              weight->transposed ? weight->rows : weight->cols};
+    const bool is_vector = weight->use == KERF_WEIGHT_VECTOR, has_experts = weight->experts && !weight->expert_tensors;
+    const bool stacked = has_experts || stack;
+    const uint32_t rank = 2U - is_vector + stacked, rows = weight->rows / KERF_MAX(stack, 1);
+    const uint64_t sizes[] = {has_experts ? weight->experts : stack, weight->transposed ? weight->cols : rows,
+                              weight->transposed ? rows : weight->cols};
     const uint64_t *dims = sizes + !stacked;
     if (tensor->foreign_type)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' has the unsupported type %s", tensor->file,
                          tensor->name, tensor->foreign_type);
-    if (stacked ? tensor->rank != rank || memcmp(tensor->dims, dims, sizeof sizes) != 0
-                : !has_shape(tensor, rank, dims))
+    if (has_experts ? tensor->rank != rank || memcmp(tensor->dims, dims, rank * sizeof *dims) != 0
+                    : !has_shape(tensor, rank, dims))
         return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' has the shape [%s], but the config implies [%s]",
                          tensor->file, tensor->name, show_shape(tensor->rank, tensor->dims).text,
                          show_shape(rank, dims).text);
-    if (kerf_dtype_is_quantized(tensor->type) && (rank == 1 || weight->transposed))
+    if (kerf_dtype_is_quantized(tensor->type) && (is_vector || weight->transposed))
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' is %s, but a %s must have a float type",
                          tensor->file, tensor->name, kerf_dtypes[tensor->type].name,
-                         rank == 1 ? "vector" : "transposed matrix");
+                         is_vector ? "vector" : "transposed matrix");
     return KERF_OK;
 }
 
@@ -129,11 +130,55 @@ static kerf_status read_shape(kerf_weight *weight, kerf_scope *scope, const kerf
     if (shape->count == 1) return KERF_OK;
     KERF_TRY(kerf_evaluate_count(&weight->cols, scope, &sides[1], 1, KERF_WIDTH_LIMIT, err));
     if (shape->count == 3) {
-        if (kerf_toml_get(definition, "transposed"))
-            return kerf_toml_fail(err, definition, "experts cannot be 'transposed'");
-        return kerf_evaluate_count(&weight->experts, scope, &shape->items[0], 1, KERF_EXPERT_LIMIT, err);
+        KERF_TRY(kerf_evaluate_count(&weight->experts, scope, &shape->items[0], 1, KERF_EXPERT_LIMIT, err));
+        if (weight->cols == 1) return weight->use = KERF_WEIGHT_VECTOR, KERF_OK;
     }
     return kerf_evaluate_flag(&weight->transposed, scope, kerf_toml_get(definition, "transposed"), err);
+}
+
+static kerf_status read_stack(uint32_t *out, const kerf_weight *weight, kerf_scope *scope, const kerf_toml *stacked,
+                              kerf_error *err) {
+    KERF_TRY(kerf_evaluate_count(out, scope, stacked, 0, weight->rows, err));
+    if (!*out || (weight->rows % *out == 0 && !weight->experts && !weight->transposed)) return KERF_OK;
+    return kerf_toml_fail(err, stacked, "'stacked' is %u, but must divide the %u rows of a plain weight", *out,
+                          weight->rows);
+}
+
+static kerf_status read_parts(kerf_weight *weight, kerf_scope *scope, const kerf_toml *parts, kerf_error *err) {
+    if (!parts) return KERF_OK;
+    if (parts->count < 2 || parts->count > KERF_WEIGHT_PARTS)
+        return kerf_toml_fail(err, parts, "'parts' must have 2 to %d sizes", KERF_WEIGHT_PARTS);
+    uint32_t period = 0;
+    for (size_t i = 0; i < parts->count; period += weight->parts[i++])
+        KERF_TRY(kerf_evaluate_count(&weight->parts[i], scope, &parts->items[i], i == 0, weight->rows, err));
+    weight->groups = period > weight->parts[0] ? weight->rows / period : 0; /* one part is in order already */
+    if (weight->rows % period == 0) return KERF_OK;
+    return kerf_toml_fail(err, parts, "'parts' add up to %u, which must divide the %u rows", period, weight->rows);
+}
+
+/* Blocks of a quantized type run along rows, so its transposed values are held as floats. */
+static kerf_status transpose_heads(kerf_weight *weight, kerf_scope *scope, const kerf_toml *head, kerf_error *err) {
+    uint32_t size = 0;
+    KERF_TRY(kerf_evaluate_count(&size, scope, head, 0, KERF_HEAD_DIM_LIMIT, err));
+    if (!size) return KERF_OK;
+    const size_t rows = (size_t)(weight->rows / size) * weight->cols;
+    if (weight->use != KERF_WEIGHT_TABLE || weight->experts || weight->rows % size || rows > KERF_WIDTH_LIMIT)
+        return kerf_toml_fail(err, head,
+                              "'transposed_head' is %u, but must divide a plain matrix's %u rows into heads "
+                              "of at most %d columns in all",
+                              size, weight->rows, KERF_WIDTH_LIMIT);
+    kerf_weight *source = KERF_ARENA_NEW(scope->arena, kerf_weight, 1);
+    if (!source) return kerf_fail_memory(err);
+    *source = *weight;
+    *weight = (kerf_weight){source->name,
+                            source->use,
+                            kerf_dtype_is_quantized(source->type) ? KERF_BF16 : source->type,
+                            .rows = (uint32_t)rows,
+                            .cols = size,
+                            .tensor = source->tensor,
+                            .sensitive = source->sensitive,
+                            .untransposed = source};
+    return KERF_OK;
 }
 
 /* Keeps every second head, from `first_row`. */
@@ -180,6 +225,7 @@ static kerf_status select_rows(kerf_weight *weight, kerf_scope *scope, const ker
     if (by_columns) return flatten(weight, definition, err);
     const kerf_toml *half = kerf_toml_get(definition, "half");
     if (half) return select_half(weight, scope, half, err);
+    KERF_TRY(read_parts(weight, scope, kerf_toml_get(definition, "parts"), err));
     KERF_TRY(kerf_evaluate_count(&weight->first_row, scope, kerf_toml_get(definition, "first_row"), 0, all - 1, err));
     weight->rows -= weight->first_row;
     KERF_TRY(kerf_evaluate_count(&weight->rows, scope, kerf_toml_get(definition, "rows"), 1, weight->rows, err));
@@ -197,7 +243,7 @@ static kerf_status select_rows(kerf_weight *weight, kerf_scope *scope, const ker
 
 static kerf_status read_addend(kerf_weight *weight, kerf_scope *scope, const kerf_toml *expression, kerf_error *err) {
     double addend = 0;
-    if (expression && weight->use != KERF_WEIGHT_VECTOR)
+    if (expression && (weight->use != KERF_WEIGHT_VECTOR || weight->experts))
         return kerf_toml_fail(err, expression, "'%s' is only for vectors", expression->key);
     KERF_TRY(kerf_evaluate_number(&addend, scope, expression, -FLT_MAX, FLT_MAX, err));
     weight->addend = (float)addend;
@@ -205,7 +251,7 @@ static kerf_status read_addend(kerf_weight *weight, kerf_scope *scope, const ker
 }
 
 static kerf_status read_negated_exp(kerf_weight *weight, kerf_scope *scope, const kerf_toml *flag, kerf_error *err) {
-    if (flag && weight->use != KERF_WEIGHT_VECTOR)
+    if (flag && (weight->use != KERF_WEIGHT_VECTOR || weight->experts))
         return kerf_toml_fail(err, flag, "'%s' is only for vectors", flag->key);
     return kerf_evaluate_flag(&weight->negated_exp, scope, flag, err);
 }
@@ -237,7 +283,7 @@ static kerf_status gather_experts(kerf_weight *weight, kerf_tensors *tensors, ke
         char name[NAME_SIZE];
         one.tensor = found[e] = find_expert(name, tensors, weight->name, e);
         if (!found[e]) return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path, name);
-        KERF_TRY(check_stored(&one, err));
+        KERF_TRY(check_stored(&one, 0, err));
         if (found[e]->type != found[0]->type)
             return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' is %s, but the first expert's is %s",
                              found[e]->file, found[e]->name, kerf_dtypes[found[e]->type].name,
@@ -263,13 +309,13 @@ static kerf_status place_within(uint32_t *offset, kerf_weight *weight, kerf_scop
                                 kerf_error *err) {
     const kerf_toml *within = kerf_toml_get(definition, "within");
     if (weight->experts || weight->transposed || kerf_toml_get(definition, "half") ||
-        kerf_toml_get(definition, "by_columns"))
+        kerf_toml_get(definition, "by_columns") || kerf_toml_get(definition, "parts"))
         return kerf_toml_fail(err, within, "'within' needs a vector or a plain matrix");
     kerf_weight whole = *weight;
     KERF_TRY(
         kerf_evaluate_count(&whole.rows, scope, kerf_toml_get(within, "rows"), weight->rows, KERF_WIDTH_LIMIT, err));
     KERF_TRY(kerf_evaluate_count(offset, scope, kerf_toml_get(within, "first_row"), 0, whole.rows - weight->rows, err));
-    return check_stored(&whole, err);
+    return check_stored(&whole, 0, err);
 }
 
 /* `out` has no rows if the tensor is absent and `may_lack` allows that. A bare config lacks every optional tensor. */
@@ -302,12 +348,13 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     KERF_TRY(kerf_evaluate_flag(&out->sensitive, scope, kerf_toml_get(definition, "sensitive"), err));
     if (per_expert && !out->experts)
         return kerf_toml_fail(err, definition, "%s needs a shape with experts", expert_mark);
-    uint32_t offset = 0;
+    uint32_t offset = 0, stack = 0;
+    KERF_TRY(read_stack(&stack, out, scope, kerf_toml_get(definition, "stacked"), err));
     if (out->tensor) {
         if (within)
             KERF_TRY(place_within(&offset, out, scope, definition, err));
         else
-            KERF_TRY(per_expert ? gather_experts(out, tensors, err) : check_stored(out, err));
+            KERF_TRY(per_expert ? gather_experts(out, tensors, err) : check_stored(out, stack, err));
         if (!per_expert && !within) out->name = out->tensor->name;
         out->type = out->use == KERF_WEIGHT_VECTOR ? KERF_F32 : out->tensor->type;
         tensors->read[out->tensor - checkpoint->tensors] = true;
@@ -315,7 +362,8 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     KERF_TRY(select_rows(out, scope, definition, err));
     out->first_row += offset;
     out->rows *= KERF_MAX(out->experts, 1);
-    if (!out->tensor || out->cols % kerf_dtypes[out->type].block == 0) return KERF_OK;
+    if (!out->tensor || out->cols % kerf_dtypes[out->type].block == 0)
+        return transpose_heads(out, scope, kerf_toml_get(definition, "transposed_head"), err);
     return kerf_fail(err, KERF_E_UNSUPPORTED,
                      "%s: tensor '%s' is read with %u columns, which are not whole blocks of %s", out->tensor->file,
                      out->tensor->name, out->cols, kerf_dtypes[out->type].name);
@@ -337,7 +385,8 @@ static bool weights_equal(const kerf_weight *a, const kerf_weight *b) {
            a->type == b->type && a->first_row == b->first_row && a->transposed == b->transposed &&
            a->interleaved_head == b->interleaved_head && a->sensitive == b->sensitive && a->addend == b->addend &&
            a->alternating_head == b->alternating_head && a->stored_columns == b->stored_columns &&
-           a->negated_exp == b->negated_exp && kerf_tensors_equal(a->tensor, b->tensor);
+           a->negated_exp == b->negated_exp && !a->groups && !b->groups && !a->untransposed && !b->untransposed &&
+           kerf_tensors_equal(a->tensor, b->tensor);
 }
 
 /* The binding of a fallback that the file has stored again as `weight`, as some tied models do their head; or NULL. */

@@ -96,6 +96,17 @@ static kerf_status share_cache(kerf_builder *b, const kerf_cache *wanted, const 
                           kind);
 }
 
+static kerf_status read_gathered(kerf_cache *cache, kerf_builder *b, const kerf_toml *kv, bool is_plain) {
+    KERF_TRY(
+        kerf_evaluate_count(&cache->latent, &b->scope, kerf_toml_get(kv, "latent"), 1, KERF_HEAD_DIM_LIMIT, b->err));
+    KERF_TRY(kerf_evaluate_count(&cache->index_dim, &b->scope, kerf_toml_get(kv, "index_dim"), 1, KERF_HEAD_DIM_LIMIT,
+                                 b->err));
+    if (cache->latent && (cache->index_dim || cache->heads != 1))
+        return kerf_toml_fail(b->err, kv, "a cache with a latent has one head and no index");
+    if (is_plain || !kerf_cache_is_gathered(cache)) return KERF_OK;
+    return kerf_toml_fail(b->err, kv, "a cache with a latent or an index has no window, and is not shared");
+}
+
 static kerf_status add_cache(kerf_builder *b, const kerf_toml *kv, const char *kind) {
     kerf_graph *graph = b->graph;
     kerf_cache *cache = &b->caches[graph->cache_count];
@@ -112,6 +123,7 @@ static kerf_status add_cache(kerf_builder *b, const kerf_toml *kv, const char *k
     graph->group_count = KERF_MAX(graph->group_count, cache->group + 1);
     bool shared = false;
     KERF_TRY(kerf_evaluate_flag(&shared, &b->scope, kerf_toml_get(kv, "shared"), b->err));
+    KERF_TRY(read_gathered(cache, b, kv, !shared && !window));
     if (shared) return share_cache(b, cache, kind, kv);
     b->cache = &b->caches[graph->cache_count++];
     return KERF_OK;

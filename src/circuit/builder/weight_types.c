@@ -83,7 +83,7 @@ static kerf_status convert(kerf_builder *b) {
    experts. With the gains around it near 0 a row stays a function of its own token, and rows spread as real ones do. */
 static void keep_tokens_apart(kerf_builder *b) {
     bool has_experts = false;
-    for (uint32_t i = 0; i < b->node_count; i++) has_experts |= b->nodes[i].op == KERF_OP_ROUTE;
+    for (uint32_t i = 0; i < b->node_count; i++) has_experts |= kerf_op_is(b->nodes[i].op, KERF_CLASS_ROUTE);
     for (const kerf_node *node = b->nodes; has_experts && node < b->nodes + b->node_count; node++)
         if (node->weight_count && (strcmp(node->role, "attn_norm") == 0 || strcmp(node->role, "post_norm") == 0))
             b->tensors.weights[node->weights[0]].is_gain = false;

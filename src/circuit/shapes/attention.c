@@ -54,19 +54,39 @@ static kerf_status read_rope_settings(kerf_rope_settings *out, kerf_builder *b, 
     KERF_TRY(kerf_evaluate_number(&use.partial, &b->scope, kerf_node_param(source, "partial"), 0, 1, b->err));
     KERF_TRY(kerf_evaluate_flag(&use.local, &b->scope, kerf_node_param(source, "local"), b->err));
     KERF_TRY(kerf_evaluate_number(&use.proportion, &b->scope, kerf_node_param(source, "proportion"), 0, 1, b->err));
+    use.scales_queries = kerf_node_param(source, "query_scale") != NULL;
+    bool truncate = true;
+    KERF_TRY(kerf_evaluate_flag(&truncate, &b->scope, kerf_node_param(source, "truncate"), b->err));
+    use.is_untruncated = !truncate;
     if (use.local && !*kind) return kerf_node_refuse(b, source, "a local RoPE belongs in a block");
     KERF_TRY(blame_config(b, kerf_rope_read(out, b->scope.checkpoint, b->scope.config, &use, b->err)));
     const kerf_toml *length = out->original_length == 0 ? kerf_node_param(source, "original_length") : NULL;
     KERF_TRY(kerf_evaluate_number(&out->original_length, &b->scope, length, 2, KERF_CONTEXT_LIMIT, b->err));
+    const kerf_toml *gain = out->attention_factor == 0 ? kerf_node_param(source, "gain") : NULL;
+    KERF_TRY(kerf_evaluate_number(&out->attention_factor, &b->scope, gain, 0, FLT_MAX, b->err));
     if (out->theta != 0) return KERF_OK;
     return kerf_evaluate_number(&out->theta, &b->scope, kerf_node_param(source, "theta"), 2, 1e15, b->err);
+}
+
+/* What makes the angles or their gain differ from those of the row's own position. */
+static kerf_status read_position_settings(kerf_rope *rope, kerf_builder *b, const kerf_rope_settings *settings,
+                                          const kerf_toml *source) {
+    KERF_TRY(
+        kerf_evaluate_count(&rope->delay, &b->scope, kerf_node_param(source, "delay"), 0, KERF_CONTEXT_LIMIT, b->err));
+    KERF_TRY(kerf_node_read_real(&rope->query_scale, b, source, "query_scale", 0));
+    if (rope->query_scale == 0) return KERF_OK;
+    rope->query_period = (uint32_t)KERF_MIN(settings->original_length, KERF_CONTEXT_LIMIT);
+    if (rope->query_period) return KERF_OK;
+    return blame_config(
+        b, kerf_fail(b->err, KERF_E_FORMAT, "queries are scaled by position, but RoPE has no original length"));
 }
 
 /* The index in the graph's ropes of one that equals `rope`, which is added if it is new. */
 static uint32_t share_rope(kerf_builder *b, const kerf_rope *rope) {
     for (uint32_t i = 0; i < b->graph->rope_count; i++) {
         const kerf_rope *known = &b->ropes[i];
-        if (known->pairs == rope->pairs && known->gain == rope->gain &&
+        if (known->pairs == rope->pairs && known->gain == rope->gain && known->delay == rope->delay &&
+            known->query_scale == rope->query_scale && known->query_period == rope->query_period &&
             memcmp(known->frequencies, rope->frequencies, rope->pairs * sizeof(float)) == 0)
             return i;
     }
@@ -86,6 +106,7 @@ kerf_status kerf_shape_rope_angles(kerf_builder *b, kerf_node *node, const kerf_
     KERF_TRY(read_factors(&divisors, &settings, b, source));
     KERF_TRY(blame_config(
         b, kerf_rope_compute(&rope, &context, b->scope.arena, &settings, divisors, b->options->context, b->err)));
+    KERF_TRY(read_position_settings(&rope, b, &settings, source));
     graph->max_context = graph->rope_count ? KERF_MIN(graph->max_context, context) : context;
     node->params.rope = share_rope(b, &rope);
     node->width = 2 * settings.pairs;
@@ -103,6 +124,8 @@ kerf_status kerf_shape_rope(kerf_builder *b, kerf_node *node, const kerf_toml *s
         return kerf_node_refuse(b, source, "heads of %u do not divide the width %u", head_dim, node->width);
     if (angles->width > head_dim)
         return kerf_node_refuse(b, source, "%u pairs do not fit a head of %u", angles->width / 2, head_dim);
+    if (angles->width < head_dim && b->ropes[angles->params.rope].query_scale != 0)
+        return kerf_node_refuse(b, source, "angles with a query_scale must turn the whole head");
     node->params.head_dim = head_dim;
     return KERF_OK;
 }
@@ -110,6 +133,8 @@ kerf_status kerf_shape_rope(kerf_builder *b, kerf_node *node, const kerf_toml *s
 static kerf_status use_cache(const kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     if (!b->cache)
         return kerf_node_refuse(b, source, "%s needs a block with state.kv", kerf_circuit_text(source, "op"));
+    if (kerf_cache_is_gathered(b->cache))
+        return kerf_node_refuse(b, source, "%s needs a cache with no latent or index", kerf_circuit_text(source, "op"));
     node->params.cache = (uint32_t)(b->cache - b->caches);
     node->params.head_dim = b->cache->head_dim;
     return KERF_OK;
@@ -136,6 +161,7 @@ kerf_status kerf_shape_attention(kerf_builder *b, kerf_node *node, const kerf_to
     if (node->width % (cache->heads * cache->head_dim))
         return kerf_node_refuse(b, source, "%g attention heads are not a multiple of the %u KV heads",
                                 (double)node->width / cache->head_dim, cache->heads);
+    KERF_TRY(kerf_node_check_length(b, node, source, 0, node->width / cache->head_dim));
     node->params.window = b->graph->windows[cache->group];
     node->params.scale = (float)(1 / sqrt(cache->head_dim));
     return kerf_node_read_real(&node->params.scale, b, source, "scale", FLT_MIN);

@@ -7,21 +7,6 @@ static kerf_status read_count(uint32_t *out, kerf_builder *b, const kerf_toml *t
     return kerf_evaluate_count(out, &b->scope, kerf_toml_get(table, key), 1, most, b->err);
 }
 
-static kerf_status check_length(const kerf_builder *b, const kerf_node *node, const kerf_toml *source, uint32_t index,
-                                size_t length) {
-    if (index >= node->weight_count) return KERF_OK;
-    const kerf_weight *weight = kerf_node_weight(b, node, (int)index);
-    if (weight->rows == length) return KERF_OK;
-    return kerf_node_refuse(b, source, "'%s' has %u values, not %zu", weight->name, weight->rows, length);
-}
-
-static kerf_status check_width(const kerf_builder *b, const kerf_node *node, const kerf_toml *source, int index,
-                               size_t width) {
-    const kerf_node *input = kerf_node_input(b, node, index);
-    if (input->width == width) return KERF_OK;
-    return kerf_node_refuse(b, source, "'%s' has the width %u, not %zu", input->id, input->width, width);
-}
-
 kerf_status kerf_shape_convolve(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     kerf_state *state = &b->states[node->params.state];
     state->channels = node->width;
@@ -29,8 +14,8 @@ kerf_status kerf_shape_convolve(kerf_builder *b, kerf_node *node, const kerf_tom
     state->heads = state->grain = 1;
     state->rows = state->taps - 1; /* the latest inputs */
     state->columns = state->replay_values = state->channels;
-    KERF_TRY(check_length(b, node, source, 0, (size_t)state->channels * state->taps));
-    return check_length(b, node, source, 1, state->channels);
+    KERF_TRY(kerf_node_check_length(b, node, source, 0, (size_t)state->channels * state->taps));
+    return kerf_node_check_length(b, node, source, 1, state->channels);
 }
 
 static kerf_status read_heads(kerf_state *state, kerf_builder *b, const kerf_toml *table) {
@@ -43,7 +28,8 @@ static kerf_status read_heads(kerf_state *state, kerf_builder *b, const kerf_tom
     return KERF_OK;
 }
 
-kerf_status kerf_shape_gated_delta(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+/* What both scans have: an input of queries, keys and values, and then inputs and weights of a value for each head. */
+static kerf_status shape_scan(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     kerf_state *state = &b->states[node->params.state];
     KERF_TRY(read_heads(state, b, b->state_table));
     if (state->value_heads % state->key_heads)
@@ -51,13 +37,24 @@ kerf_status kerf_shape_gated_delta(kerf_builder *b, kerf_node *node, const kerf_
                                 state->key_heads);
     node->width = state->value_heads * state->value_dim;
     node->params.head_dim = state->key_dim;
-    KERF_TRY(check_width(b, node, source, 0, (size_t)2 * state->key_heads * state->key_dim + node->width));
-    for (uint32_t i = 0; i < 2; i++) {
-        KERF_TRY(check_width(b, node, source, (int)i + 1, state->value_heads));
-        KERF_TRY(check_length(b, node, source, i, state->value_heads));
-    }
+    KERF_TRY(kerf_node_check_width(b, node, source, 0, (size_t)2 * state->key_heads * state->key_dim + node->width));
+    for (uint32_t i = 1; i < node->input_count; i++)
+        KERF_TRY(kerf_node_check_width(b, node, source, (int)i, state->value_heads));
+    for (uint32_t i = 0; i < node->weight_count; i++)
+        KERF_TRY(kerf_node_check_length(b, node, source, i, state->value_heads));
     state->heads = state->value_heads, state->rows = state->key_dim;
     state->columns = state->grain = state->value_dim;
-    state->replay_values = state->key_heads * state->key_dim + node->width + 2 * state->value_heads; /* k, v, a, b */
+    /* All of its inputs but the queries. */
+    state->replay_values = state->key_heads * state->key_dim + node->width + (node->input_count - 1) * state->heads;
+    return KERF_OK;
+}
+
+kerf_status kerf_shape_gated_delta(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    KERF_TRY(shape_scan(b, node, source));
     return kerf_node_read_real(&node->params.eps, b, source, "eps", FLT_MIN);
+}
+
+kerf_status kerf_shape_selective_scan(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    kerf_node_weight(b, node, 2)->is_gain = true;
+    return shape_scan(b, node, source);
 }

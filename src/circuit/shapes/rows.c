@@ -1,4 +1,4 @@
-/* The shape rules of lookups, norms, linear, slice and the elementwise ops. */
+/* The shape rules of lookups, norms, dense matmuls, the ops that move columns, and the elementwise ops. */
 #include <float.h>
 
 #include "circuit/shapes/shapes.h"
@@ -8,6 +8,26 @@ kerf_status kerf_node_read_real(float *out, kerf_builder *b, const kerf_toml *so
     KERF_TRY(kerf_evaluate_number(&value, &b->scope, kerf_node_param(source, name), least, FLT_MAX, b->err));
     *out = (float)value;
     return KERF_OK;
+}
+
+kerf_status kerf_node_read_count(uint32_t *out, kerf_builder *b, const kerf_toml *source, const char *name,
+                                 uint32_t most) {
+    return kerf_evaluate_count(out, &b->scope, kerf_node_param(source, name), 1, most, b->err);
+}
+
+kerf_status kerf_node_check_length(const kerf_builder *b, const kerf_node *node, const kerf_toml *source,
+                                   uint32_t index, size_t length) {
+    if (index >= node->weight_count) return KERF_OK;
+    const kerf_weight *weight = kerf_node_weight(b, node, (int)index);
+    if (weight->rows == length) return KERF_OK;
+    return kerf_node_refuse(b, source, "'%s' has %u values, not %zu", weight->name, weight->rows, length);
+}
+
+kerf_status kerf_node_check_width(const kerf_builder *b, const kerf_node *node, const kerf_toml *source, int index,
+                                  size_t width) {
+    const kerf_node *input = kerf_node_input(b, node, index);
+    if (input->width == width) return KERF_OK;
+    return kerf_node_refuse(b, source, "'%s' has the width %u, not %zu", input->id, input->width, width);
 }
 
 /* A position table's rows are checked later, since a RoPE may still change the context. */
@@ -45,6 +65,22 @@ kerf_status kerf_shape_linear(kerf_builder *b, kerf_node *node, const kerf_toml 
     return check_bias(b, node, source);
 }
 
+kerf_status kerf_shape_head_linear(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    kerf_weight *matrix = kerf_node_weight(b, node, 0);
+    const uint32_t heads = node->width / matrix->cols;
+    if (node->width % matrix->cols || matrix->rows % heads)
+        return kerf_node_refuse(b, source,
+                                "%u rows of %u columns are not a matrix for each head of an input of width %u",
+                                matrix->rows, matrix->cols, node->width);
+    node->params.head_dim = matrix->rows / heads;
+    if (node->params.head_dim % KERF_EXPERT_GRAIN || matrix->cols % KERF_EXPERT_GRAIN)
+        return kerf_node_refuse(b, source, "a head has %u rows and %u columns, but both must be multiples of %d",
+                                node->params.head_dim, matrix->cols, KERF_EXPERT_GRAIN);
+    matrix->use = KERF_WEIGHT_MATRIX;
+    node->width = matrix->rows;
+    return KERF_OK;
+}
+
 kerf_status kerf_shape_elementwise(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     const uint32_t last = kerf_node_input(b, node, (int)node->input_count - 1)->width;
     if (last != node->width)
@@ -72,4 +108,23 @@ kerf_status kerf_shape_slice(kerf_builder *b, kerf_node *node, const kerf_toml *
                                  b->err));
     node->width -= node->params.offset;
     return kerf_evaluate_count(&node->width, &b->scope, kerf_node_param(source, "width"), 1, node->width, b->err);
+}
+
+kerf_status kerf_shape_repeat(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    uint32_t count = 1;
+    node->params.head_dim = node->width;
+    KERF_TRY(kerf_node_read_count(&count, b, source, "count", KERF_WIDTH_LIMIT / node->width));
+    KERF_TRY(kerf_node_read_count(&node->params.head_dim, b, source, "width", node->width));
+    if (node->width % node->params.head_dim)
+        return kerf_node_refuse(b, source, "runs of %u do not divide the width %u", node->params.head_dim, node->width);
+    node->width *= count;
+    return KERF_OK;
+}
+
+kerf_status kerf_shape_mean(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    uint32_t count = 1;
+    KERF_TRY(kerf_node_read_count(&count, b, source, "count", node->width));
+    if (node->width % count) return kerf_node_refuse(b, source, "the width %u is not %u parts", node->width, count);
+    node->width /= count;
+    return KERF_OK;
 }

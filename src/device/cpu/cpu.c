@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/os/host.h"
+#include "device/cpu/emit/gathered.h"
 #include "device/cpu/emit/state.h"
 #include "device/cpu/features.h"
 #include "device/registry.h"
@@ -20,6 +21,7 @@ static size_t list_siblings(const kerf_device *device, const kerf_problem *probl
 }
 
 static size_t cache_bytes(const kerf_cache *cache, kerf_dtype kv_type) {
+    if (kerf_cache_is_gathered(cache)) return KERF_PAGE_POSITIONS * kerf_position_bytes(cache, kv_type);
     return 2 * kerf_kv_part_bytes(kv_type, cache->head_dim) * cache->heads;
 }
 
@@ -53,17 +55,22 @@ static kerf_status set_threads(kerf_device *device, uint32_t threads, kerf_error
 /* What attention needs to share segments among threads. */
 static kerf_status reserve_partials(kerf_cpu *cpu, uint32_t context, kerf_error *err) {
     const kerf_graph *graph = cpu->device.graph;
+    const size_t segments = kerf_div_up(context, KERF_SEGMENT);
     size_t heads = 0, floats = 0;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + kerf_graph_node_count(graph); node++) {
+        if (node->op == KERF_OP_LATENT_ATTENTION || node->op == KERF_OP_INDEXED_ATTENTION) {
+            heads = KERF_MAX(heads, kerf_gathered_units(graph, node));
+            floats = KERF_MAX(floats, kerf_gathered_shared_floats(graph, node));
+        }
         if (node->op != KERF_OP_ATTENTION) continue;
         const kerf_cache *cache = &graph->caches[node->params.cache];
         heads = KERF_MAX(heads, cache->heads);
-        floats = KERF_MAX(floats, node->width / cache->head_dim * kerf_partial_floats(cache->head_dim));
+        floats = KERF_MAX(floats, node->width / cache->head_dim * kerf_partial_floats(cache->head_dim) * segments);
     }
     cpu->finished_parts =
         kerf_arena_alloc(&cpu->tables, KERF_SHARED_ATTENTION_ROWS * heads, sizeof *cpu->finished_parts);
     if (!cpu->finished_parts) return kerf_fail_memory(err);
-    const size_t bytes = KERF_SHARED_ATTENTION_ROWS * floats * kerf_div_up(context, KERF_SEGMENT) * sizeof(float);
+    const size_t bytes = KERF_SHARED_ATTENTION_ROWS * floats * sizeof(float);
     return kerf_region_map(&cpu->partials, bytes, "attention's partial sums", err);
 }
 

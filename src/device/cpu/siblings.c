@@ -23,6 +23,10 @@ static const kerf_cpu_family families[] = {
     {"expert_linear", KERF_FAMILY_MATMUL, false},
     {"convolve", KERF_FAMILY_RECURRENT, false},
     {"gated_delta", KERF_FAMILY_RECURRENT, false},
+    {"selective_scan", KERF_FAMILY_RECURRENT, false},
+    {"latent_attention", KERF_FAMILY_GATHERED, false},
+    {"indexed_attention", KERF_FAMILY_GATHERED, false},
+    {"select_blocks", KERF_FAMILY_GATHERED, false},
     {"attention", KERF_FAMILY_ATTENTION, false},
     {"attention_fast_exp", KERF_FAMILY_ATTENTION, true},
 };
@@ -33,6 +37,7 @@ typedef struct {
     const kerf_row_kernels *rows;
     const kerf_attention_kernels *attention, *fast_attention;
     const kerf_recurrent_kernels *recurrent;
+    const kerf_gathered_kernels *gathered;
 } provider;
 
 typedef struct {
@@ -49,13 +54,15 @@ static const uint32_t prefetches[] = {768, 1536};
     extern const kerf_row_kernels kerf_rows_##isa;                                         \
     extern const kerf_attention_kernels kerf_attention_##isa, kerf_attention_##isa##_fast; \
     extern const kerf_recurrent_kernels kerf_recurrent_##isa;                              \
+    extern const kerf_gathered_kernels kerf_gathered_##isa;                                \
     static const provider isa = {#isa,                                                     \
                                  needs,                                                    \
                                  lanes,                                                    \
                                  &kerf_rows_##isa,                                         \
                                  &kerf_attention_##isa,                                    \
                                  &kerf_attention_##isa##_fast,                             \
-                                 &kerf_recurrent_##isa};
+                                 &kerf_recurrent_##isa,                                    \
+                                 &kerf_gathered_##isa};
 #define DECLARE(isa, needs, file, variant, rate) extern const kerf_matmul_kernels kerf_##file##_##variant;
 #define MATMUL(isa, needs, file, variant, rate) \
     {&(isa),                                    \
@@ -132,8 +139,9 @@ static size_t add_matmuls(kerf_cpu_kernel *out, const matmul *p, uint32_t featur
     return count;
 }
 
+enum { USUAL_DEPTH = 256 };
+
 static kerf_cpu_kernel attention_of(const provider *from, bool fast, const kerf_problem *problem) {
-    enum { USUAL_DEPTH = 256 };
     const kerf_attention_kernels *attention = fast ? from->fast_attention : from->attention;
     const double ns = (double)problem->rows * problem->n * USUAL_DEPTH / (2.0 * from->lanes) * (fast ? 0.97 : 1);
     kerf_cpu_kernel kernel =
@@ -149,6 +157,13 @@ static kerf_cpu_kernel recurrent_of(const provider *from, const kerf_problem *pr
     const uint64_t revision = kerf_mix64(from->recurrent->revision) ^ from->rows->revision;
     kerf_cpu_kernel kernel = kernel_of(from, KERF_FAMILY_RECURRENT, "scan", revision, ns);
     kernel.recurrent = from->recurrent;
+    return kernel;
+}
+
+static kerf_cpu_kernel gathered_of(const provider *from, const kerf_problem *problem) {
+    const double ns = (double)problem->rows * problem->n * USUAL_DEPTH / (2.0 * from->lanes);
+    kerf_cpu_kernel kernel = kernel_of(from, KERF_FAMILY_GATHERED, "head_lanes", from->gathered->revision, ns);
+    kernel.gathered = from->gathered;
     return kernel;
 }
 
@@ -174,6 +189,7 @@ size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t featur
         out[count++] = family->kind == KERF_FAMILY_ROWS
                            ? kernel_of(from, KERF_FAMILY_ROWS, "rows", from->rows->revision, ns)
                        : family->kind == KERF_FAMILY_RECURRENT ? recurrent_of(from, problem)
+                       : family->kind == KERF_FAMILY_GATHERED  ? gathered_of(from, problem)
                                                                : attention_of(from, false, problem);
         if (family->admits_fast_exp && (from != &portable || !features))
             out[count++] = attention_of(from, true, problem);

@@ -3,10 +3,17 @@
 #define KERF_DEVICE_CPU_SIBLINGS_H
 
 #include "device/cpu/kernels.h"
+#include "device/cpu/kernels/gathered.h"
 #include "device/cpu/kernels/recurrent.h"
 #include "device/device.h"
 
-typedef enum { KERF_FAMILY_ROWS, KERF_FAMILY_MATMUL, KERF_FAMILY_ATTENTION, KERF_FAMILY_RECURRENT } kerf_family_kind;
+typedef enum {
+    KERF_FAMILY_ROWS,
+    KERF_FAMILY_MATMUL,
+    KERF_FAMILY_ATTENTION,
+    KERF_FAMILY_RECURRENT,
+    KERF_FAMILY_GATHERED,
+} kerf_family_kind;
 
 /* A rule's kernel names one of these. Families of one kind run the same code, but are timed and picked apart. */
 typedef struct {
@@ -27,6 +34,7 @@ typedef struct {
     uint32_t prefetch;
     const kerf_attention_kernels *attention; /* in an attention family */
     const kerf_recurrent_kernels *recurrent; /* in a recurrent family */
+    const kerf_gathered_kernels *gathered;   /* in a gathered family */
 } kerf_cpu_kernel;
 
 /* The reference comes first. An unknown family has no kernels. */

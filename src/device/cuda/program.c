@@ -12,8 +12,29 @@ static const kerf_cuda_emitter *find_emitter(const char *name) {
     return NULL;
 }
 
+/* What a node asks of its op that no kernel here does; or NULL. */
+static const char *missing_feature(const kerf_graph *graph, const kerf_node *node) {
+    if (node->op == KERF_OP_ATTENTION && node->weight_count) return "attention sinks";
+    if (node->op == KERF_OP_EXPERT_LINEAR && node->weight_count > 1) return "experts' biases";
+    if (node->op != KERF_OP_ROPE_ANGLES) return NULL;
+    const kerf_rope *rope = &graph->ropes[node->params.rope];
+    return rope->query_scale != 0 ? "queries that are scaled by position" : rope->delay ? "delayed RoPE angles" : NULL;
+}
+
+static kerf_status check_nodes(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
+    for (uint32_t i = 0; i < group->node_count; i++) {
+        const kerf_node *node = kerf_group_node(plan, group, i);
+        const char *missing = missing_feature(plan->graph, node);
+        if (kerf_ops[node->op].is_cpu_only)
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "CUDA has no kernel for the op %s", kerf_ops[node->op].name);
+        if (missing) return kerf_fail(err, KERF_E_UNSUPPORTED, "CUDA has no kernel for %s", missing);
+    }
+    return KERF_OK;
+}
+
 kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
     const kerf_rule *rule = group->rule;
+    KERF_TRY(check_nodes(plan, group, err));
     const kerf_cuda_emitter *emitter = find_emitter(rule->emitter);
     if (!emitter) return kerf_fail(err, KERF_E_FORMAT, "the GPU has no emitter '%s'", rule->emitter);
     KERF_TRY(kerf_repeat_check(plan, group, false, err));

@@ -10,6 +10,7 @@ typedef struct {
     const kerf_cache *cache;
     uint32_t cache_index, heads; /* query heads a KV head */
     float scale;
+    const float *sinks;
     kerf_place q, y;
 } attention;
 
@@ -67,6 +68,7 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
         .q_stride = a->q.stride,
         .y_stride = a->y.stride,
         .scratch = (float *)kerf_cpu_scratch(cpu, thread),
+        .sinks = a->sinks ? a->sinks + (size_t)head * a->heads : NULL,
     };
     if (call->factor == 1) {
         a->kernels->whole(&work);
@@ -98,6 +100,7 @@ static const kerf_cpu_launch *emit(const kerf_cpu_binding *b) {
     a->cache = &b->plan->graph->caches[a->cache_index];
     a->heads = node->width / a->cache->head_dim / a->cache->heads;
     a->scale = node->params.scale;
+    a->sinks = node->weight_count ? (const float *)b->cpu->weights[node->weights[0]] : NULL;
     a->q = b->plan->places[node->inputs[0]];
     a->y = b->plan->places[index];
     a->launch = (kerf_cpu_launch){divide, run_item, NULL, kerf_attention_scratch(a->heads, a->cache->head_dim)};

@@ -120,6 +120,11 @@ static void multiply(const work *w, const uint8_t *x, uint32_t column, uint32_t 
             .scratch = w->scratch,
         };
         (few ? e->members[i].for_few : op->matmul)(&matmul);
+        for (size_t t = 0; op->bias && t < w->count; t++) {
+            float *y = (float *)(matmul.y + t * matmul.y_stride);
+            e->kernel.rows->elementwise[KERF_OP_ADD](y, y, op->bias + matmul.first_feature, 0, KERF_BROADCAST_NONE,
+                                                     columns);
+        }
     }
 }
 

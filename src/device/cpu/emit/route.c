@@ -13,15 +13,18 @@ static void find_highest(uint32_t *best, uint32_t top_k, const float *logits, ui
     }
 }
 
+/* If a value is not finite, writes a route whose weights are NaN and returns true. */
+static bool is_spoiled(float *route, const float *values, const kerf_params *p) {
+    bool finite = true;
+    for (uint32_t expert = 0; expert < p->experts; expert++) finite &= isfinite(values[expert]) != 0;
+    for (uint32_t i = 0; !finite && i < p->top_k; i++) route[i] = (float)i, route[p->top_k + i] = NAN;
+    return !finite;
+}
+
 void kerf_route_row(float *route, const float *logits, const float *factors, const kerf_node *node) {
     const uint32_t experts = node->params.experts, top_k = node->width / 2;
     float *weights = route + top_k;
-    bool finite = true;
-    for (uint32_t expert = 0; expert < experts; expert++) finite &= isfinite(logits[expert]) != 0;
-    if (!finite) {
-        for (uint32_t i = 0; i < top_k; i++) route[i] = (float)i, weights[i] = NAN;
-        return;
-    }
+    if (is_spoiled(route, logits, &node->params)) return;
     uint32_t best[KERF_TOP_K_LIMIT + 1] = {0};
     find_highest(best, top_k, logits, experts);
     const double highest = logits[best[0]];
@@ -34,6 +37,41 @@ void kerf_route_row(float *route, const float *logits, const float *factors, con
     for (uint32_t i = 0; i < top_k; i++) {
         route[i] = (float)best[i];
         weights[i] = (float)(exps[i] / sum) * (factors ? factors[best[i]] : 1);
+    }
+}
+
+/* The least that it gives is 2^-100, so the chosen never add up to zero. */
+static double sigmoid(float logit) { return 1 / (1 + kerf_exp(-KERF_MAX(logit, -69.0F))); }
+
+/* Sets the ranks of the experts outside the highest groups to minus infinity. */
+static void leave_groups_out(float *ranks, const kerf_params *p) {
+    const uint32_t size = p->experts / p->groups;
+    float sums[KERF_EXPERT_LIMIT / 2];
+    uint32_t best[KERF_EXPERT_LIMIT / 2 + 1] = {0};
+    for (uint32_t g = 0; g < p->groups; g++) {
+        const float *group = ranks + (size_t)g * size;
+        find_highest(best, 2, group, size);
+        sums[g] = group[best[0]] + group[best[1]];
+    }
+    find_highest(best, p->groups, sums, p->groups);
+    for (uint32_t g = p->top_groups; g < p->groups; g++)
+        for (uint32_t i = 0; i < size; i++) ranks[best[g] * size + i] = -INFINITY;
+}
+
+void kerf_sigmoid_route_row(float *route, const float *logits, const float *biases, const kerf_node *node) {
+    const kerf_params *p = &node->params;
+    if (is_spoiled(route, logits, p) || (biases && is_spoiled(route, biases, p))) return;
+    float ranks[KERF_EXPERT_LIMIT] = {0};
+    for (uint32_t e = 0; e < p->experts; e++)
+        ranks[e] = kerf_floored((float)sigmoid(logits[e])) + (biases ? kerf_floored(biases[e]) : 0);
+    if (p->groups > 1) leave_groups_out(ranks, p);
+    uint32_t best[KERF_TOP_K_LIMIT + 1] = {0};
+    find_highest(best, p->top_k, ranks, p->experts);
+    double scores[KERF_TOP_K_LIMIT], sum = 0;
+    for (uint32_t i = 0; i < p->top_k; i++) sum += scores[i] = sigmoid(logits[best[i]]);
+    for (uint32_t i = 0; i < p->top_k; i++) {
+        route[i] = (float)best[i];
+        route[p->top_k + i] = kerf_floored((float)(scores[i] / (p->normalize ? sum + p->eps : 1) * p->scale));
     }
 }
 

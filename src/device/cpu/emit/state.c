@@ -1,5 +1,5 @@
-/* A convolution's part of a slot is lines of all channels: its last taps - 1 inputs, then those that wait. A gated
-   delta rule's is each head's state, then each head's waiting updates, which have no queries. */
+/* A convolution's part of a slot is lines of all channels: its last taps - 1 inputs, then those that wait. A
+   scan's is each head's state, then each head's waiting updates, which have no queries. */
 #include "device/cpu/emit/state.h"
 
 #include <string.h>
@@ -50,21 +50,24 @@ static void prepare_updates(float *updates, const kerf_state_rows *s, size_t hea
     const kerf_state *state = s->state;
     const size_t key_head = state->tiled ? head % state->key_heads : head / (state->value_heads / state->key_heads);
     const size_t keys = (size_t)state->key_heads * state->key_dim;
+    const size_t values = (size_t)state->value_heads * state->value_dim;
+    const bool is_delta = state->op == KERF_OP_GATED_DELTA; /* its input is q, k and v, and the other's is v, k and q */
+    const kerf_recurrent_kernels *kernels = s->tile->kernel->recurrent;
     for (size_t r = 0; r < s->tile->rows; r++) {
         const float *qkv = input_row(s, 0, r);
         const kerf_delta_inputs inputs = {
-            .q = qkv + key_head * state->key_dim,
-            .k = qkv + keys + key_head * state->key_dim,
-            .v = qkv + 2 * keys + head * state->value_dim,
+            .q = qkv + (is_delta ? 0 : values + keys) + key_head * state->key_dim,
+            .k = qkv + (is_delta ? keys : values) + key_head * state->key_dim,
+            .v = qkv + (is_delta ? 2 * keys : 0) + head * state->value_dim,
             .a = input_row(s, 1, r)[head],
-            .b = input_row(s, 2, r)[head],
+            .b = is_delta ? input_row(s, 2, r)[head] : 0,
             .rate = s->op->gain[head],
             .a_bias = s->op->bias[head],
             .eps = s->op->eps,
             .key_dim = state->key_dim,
             .value_dim = state->value_dim,
         };
-        s->tile->kernel->recurrent->prepare(updates + r * layout_of(state).end, &inputs);
+        (is_delta ? kernels->prepare : kernels->prepare_selective)(updates + r * layout_of(state).end, &inputs);
     }
 }
 
@@ -78,6 +81,8 @@ static void scan_head(const kerf_state_rows *s, size_t head) {
                       .to = to,
                       .key_dim = state->key_dim,
                       .value_dim = state->value_dim};
+    scan.is_selective = state->op == KERF_OP_SELECTIVE_SCAN;
+    if (scan.is_selective) scan.skip = ((const float *)tile->cpu->weights[s->op->node->weights[2]])[head];
     if (s->from && s->replay) {
         scan.updates = s->from + waiting_at(state, head), scan.update_floats = layout.query, scan.count = s->replay;
         tile->kernel->recurrent->scan(&scan);
@@ -112,4 +117,5 @@ static void copy_lines(float *to, const float *from, const kerf_state *state, co
 const kerf_state_method kerf_state_methods[KERF_OP_COUNT] = {
     [KERF_OP_CONVOLVE] = {256, line_floats, convolve, copy_lines},
     [KERF_OP_GATED_DELTA] = {KERF_TILE, waiting_update_floats, scan_heads, copy_heads},
+    [KERF_OP_SELECTIVE_SCAN] = {KERF_TILE, waiting_update_floats, scan_heads, copy_heads},
 };

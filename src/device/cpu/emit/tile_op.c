@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/exact_math.h"
+#include "device/cpu/emit/gathered.h"
 
 kerf_operand kerf_stored_operand(const kerf_plan *plan, uint32_t node, bool whole_row) {
     const kerf_place place = plan->places[node];
@@ -34,7 +35,22 @@ kerf_tile_op kerf_tile_op_of(const kerf_cpu *cpu, const kerf_node *node, const k
     op.matmul = kernel->matmuls[matrix->type];
     op.matrix = kerf_cpu_matrix(matrix, cpu->weights[node->weights[0]]);
     op.cols = (uint32_t)kerf_round_up(matrix->cols, KERF_Q8_BLOCK);
+    if (node->op == KERF_OP_HEAD_LINEAR)
+        op.head_bytes =
+            op.cols / KERF_Q8_BLOCK * kerf_format_block_bytes(cpu->device.graph->nodes[node->inputs[0]].format);
     return op;
+}
+
+/* Each head's outputs read that head's part of the input. */
+static void multiply_heads(const kerf_tile_op *op, kerf_matmul matmul) {
+    const uint32_t rows = op->node->params.head_dim, end = matmul.first_feature + matmul.out_features;
+    const uint8_t *x = matmul.x;
+    for (; matmul.first_feature < end; matmul.first_feature += matmul.out_features) {
+        matmul.out_features = KERF_MIN(end - matmul.first_feature, rows - matmul.first_feature % rows);
+        matmul.x = x + matmul.first_feature / rows * op->head_bytes;
+        op->matmul(&matmul);
+        matmul.y += matmul.out_features * sizeof(float);
+    }
 }
 
 static void multiply(const kerf_tile_op *op, const kerf_tile *tile) {
@@ -51,7 +67,10 @@ static void multiply(const kerf_tile_op *op, const kerf_tile *tile) {
         .prefetch = tile->kernel->prefetch,
         .scratch = tile->scratch,
     };
-    op->matmul(&matmul);
+    if (op->head_bytes)
+        multiply_heads(op, matmul);
+    else
+        op->matmul(&matmul);
 }
 
 static void look_up(float *y, const kerf_cpu *cpu, const kerf_node *node, uint32_t row) {
@@ -69,11 +88,14 @@ static void look_up(float *y, const kerf_cpu *cpu, const kerf_node *node, uint32
 }
 
 static void rope_angles(float *y, const kerf_rope *rope, uint32_t position) {
+    position -= KERF_MIN(position, rope->delay);
+    const uint32_t periods = rope->query_period ? position / rope->query_period : 0;
+    const float gain = periods ? rope->gain * (float)(1 + rope->query_scale * kerf_log_of(1.0 + periods)) : rope->gain;
     for (size_t i = 0; i < rope->pairs; i++) {
         double sine = 0, cosine = 0;
         kerf_sincos((float)position * rope->frequencies[i], &sine, &cosine);
-        y[i] = kerf_floored((float)cosine * rope->gain);
-        y[rope->pairs + i] = kerf_floored((float)sine * rope->gain);
+        y[i] = kerf_floored((float)cosine * gain);
+        y[rope->pairs + i] = kerf_floored((float)sine * gain);
     }
 }
 
@@ -89,6 +111,10 @@ static void cache_write(const kerf_tile_op *op, const kerf_tile *tile, const flo
     for (size_t i = 0; i < tile->columns; i += cache->head_dim, part += 2 * part_bytes)
         tile->kernel->rows->cache_write(part, cpu->kv_type, is_key, position % KERF_PAGE_POSITIONS, x + i,
                                         cache->head_dim);
+}
+
+static uint32_t input_width(const kerf_cpu *cpu, const kerf_node *node) {
+    return cpu->device.graph->nodes[node->inputs[0]].width;
 }
 
 static void apply(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
@@ -123,6 +149,13 @@ static void apply(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
     case KERF_OP_LINEAR: k->elementwise[KERF_OP_ADD](y, y, op->bias + tile->column, 0, KERF_BROADCAST_NONE, n); break;
     case KERF_OP_SLICE: memcpy(y, a + node->params.offset + tile->column, n * sizeof *y); break;
     case KERF_OP_ROUTE: kerf_route_row(y, a, op->gain, node); break;
+    case KERF_OP_SIGMOID_ROUTE: kerf_sigmoid_route_row(y, a, op->gain, node); break;
+    case KERF_OP_LATENT_WRITE:
+    case KERF_OP_INDEXED_WRITE: kerf_gathered_write(op, tile, row); break;
+    case KERF_OP_REPEAT:
+        kerf_repeat_row(y, a, tile->column, n, node->params.head_dim, node->width / input_width(cpu, node));
+        break;
+    case KERF_OP_MEAN: kerf_mean_row(y, a + tile->column, n, node->width, input_width(cpu, node) / node->width); break;
     case KERF_OP_EXPERT_SUM: kerf_expert_sum_row(y, a + tile->column, b, n, node, k); break;
     case KERF_OP_QUANTIZE: k->convert[op->format](y, a, n); break;
     default: /* the emitters' checks leave only elementwise ops */

@@ -26,6 +26,7 @@ typedef struct {
     kerf_matmul_fn matmul;
     kerf_matrix matrix;
     uint32_t cols;
+    size_t head_bytes; /* of one head's input, in a head_linear */
     const kerf_node *node;
 } kerf_tile_op;
 
@@ -57,8 +58,15 @@ void kerf_tile_ops_run(const kerf_tile_op *ops, size_t count, const kerf_tile *t
 /* route.c. One row of a route node. `factors` may be NULL. */
 void kerf_route_row(float *route, const float *logits, const float *factors, const kerf_node *node);
 
+/* Likewise of a sigmoid_route. */
+void kerf_sigmoid_route_row(float *route, const float *logits, const float *biases, const kerf_node *node);
+
 /* The first `n` values of an expert_sum node's row, or of its columns from where `x` is advanced to. */
 void kerf_expert_sum_row(float *y, const float *x, const float *route, size_t n, const kerf_node *node,
                          const kerf_row_kernels *kernels);
+
+/* streams.c. `n` columns of a repeat node from `column`, and of a mean node from where `x` is advanced to. */
+void kerf_repeat_row(float *y, const float *x, size_t column, size_t n, size_t run, size_t count);
+void kerf_mean_row(float *y, const float *x, size_t n, size_t width, size_t count);
 
 #endif

@@ -83,10 +83,12 @@ static kerf_status check(const kerf_plan *plan, const kerf_group *group, kerf_fa
     bool has_matmul = false;
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = kerf_group_node(plan, group, i);
-        const char *other = kerf_op_has_state(node->op)         ? "recurrent"
-                            : node->op == KERF_OP_ATTENTION     ? "attention"
-                            : node->op == KERF_OP_EXPERT_LINEAR ? "experts"
-                                                                : NULL;
+        const char *other = kerf_op_has_state(node->op)                  ? "recurrent"
+                            : node->op == KERF_OP_ATTENTION              ? "attention"
+                            : node->op == KERF_OP_SELECT_BLOCKS          ? "select"
+                            : kerf_op_is(node->op, KERF_CLASS_ATTENTION) ? "gathered"
+                            : node->op == KERF_OP_EXPERT_LINEAR          ? "experts"
+                                                                         : NULL;
         if (other) return kerf_fail(err, KERF_E_FORMAT, "'%s' needs the emitter '%s'", node->id, other);
         has_matmul |= kerf_op_is_matmul(node->op);
         for (uint32_t j = 0; j < node->input_count; j++)

@@ -1,4 +1,4 @@
-/* The short convolution and the gated delta rule. */
+/* The short convolution, the gated delta rule and the selective scan. */
 #include "device/cpu/kernels/recurrent.h"
 
 #include "device/cpu/kernels/simd.h"
@@ -51,16 +51,30 @@ static float softplus(float x) {
     return fmaf(series, z, x > 0 ? x : 0);
 }
 
+/* Writes whole vectors up to `padded`, with zeros after the first `n` values. */
+static void copy_padded(float *y, const float *x, size_t n, size_t padded) {
+    for (size_t i = 0; i < padded; i += LANES) {
+        const size_t from = KERF_MIN(i, n);
+        vf_store(y + i, load_some(x + from, n - from));
+    }
+}
+
 static void prepare(float *update, const kerf_delta_inputs *in) {
     const kerf_update_layout at = kerf_update_layout_of(in->key_dim, in->value_dim);
     update[KERF_UPDATE_DECAY] = exp_of(kerf_floored(in->rate) * softplus(in->a + in->a_bias));
     update[KERF_UPDATE_STRENGTH] = kerf_floored(1 / (1 + exp_of(-in->b)));
     normalize(update + at.key, in->k, in->key_dim, in->eps, 1);
     normalize(update + at.query, in->q, in->key_dim, in->eps, sqrtf((float)in->key_dim));
-    for (size_t i = 0; i < at.query - at.value; i += LANES) {
-        const size_t from = KERF_MIN(i, in->value_dim);
-        vf_store(update + at.value + i, load_some(in->v + from, in->value_dim - from));
-    }
+    copy_padded(update + at.value, in->v, in->value_dim, at.query - at.value);
+}
+
+static void prepare_selective(float *update, const kerf_delta_inputs *in) {
+    const kerf_update_layout at = kerf_update_layout_of(in->key_dim, in->value_dim);
+    update[KERF_UPDATE_STRENGTH] = kerf_floored(softplus(in->a + in->a_bias));
+    update[KERF_UPDATE_DECAY] = exp_of(kerf_floored(in->rate) * update[KERF_UPDATE_STRENGTH]);
+    copy_padded(update + at.key, in->k, in->key_dim, in->key_dim);
+    copy_padded(update + at.query, in->q, in->key_dim, in->key_dim);
+    copy_padded(update + at.value, in->v, in->value_dim, at.query - at.value);
 }
 
 /* A value for each of a strip's columns. */
@@ -104,7 +118,8 @@ INLINE columns apply(columns *recalled, pass p, const columns *change, size_t ke
     return y;
 }
 
-static void scan_strip(const kerf_scan *s, size_t column) {
+/* A selective scan reads nothing that is recalled, so those sums are compiled away. */
+INLINE void scan_strip(const kerf_scan *s, size_t column, bool is_selective) {
     const kerf_update_layout at = kerf_update_layout_of(s->key_dim, s->value_dim);
     const float *first = s->from + column * s->key_dim, *update = s->updates;
     pass p = {.from = first, .to = s->to + column * s->key_dim};
@@ -116,13 +131,16 @@ static void scan_strip(const kerf_scan *s, size_t column) {
         p.query = s->y ? update + at.query : p.key;
         p.next_key = is_last ? p.key : p.key + s->update_floats;
         p.ahead = is_last ? first + KERF_STRIP * s->key_dim : p.to;
-        columns change;
-        UNROLL for (size_t j = 0; j < VECTORS; j++) change.part[j] =
-            vf_floored(vf_fma(recalled.part[j], vf_splat(-p.decay), vf_load(update + at.value + column + j * LANES)) *
-                       update[KERF_UPDATE_STRENGTH]);
-        const columns y = apply(&recalled, p, &change, s->key_dim);
+        columns value, change;
+        UNROLL for (size_t j = 0; j < VECTORS; j++) {
+            value.part[j] = vf_load(update + at.value + column + j * LANES);
+            const vf added = is_selective ? value.part[j] : vf_fma(recalled.part[j], vf_splat(-p.decay), value.part[j]);
+            change.part[j] = vf_floored(added * update[KERF_UPDATE_STRENGTH]);
+        }
+        columns y = apply(&recalled, p, &change, s->key_dim);
         UNROLL for (size_t j = 0; j < VECTORS; j++) {
             const size_t c = column + j * LANES;
+            if (is_selective) y.part[j] = vf_fma(vf_floored(vf_splat(s->skip)), value.part[j], y.part[j]);
             if (s->y && c < s->value_dim)
                 store_some(s->y + t * s->y_floats + c, vf_floored(y.part[j]), s->value_dim - c);
         }
@@ -130,7 +148,12 @@ static void scan_strip(const kerf_scan *s, size_t column) {
 }
 
 static void scan(const kerf_scan *s) {
-    for (size_t column = 0; column < s->value_dim; column += KERF_STRIP) scan_strip(s, column);
+    for (size_t column = 0; column < s->value_dim; column += KERF_STRIP) {
+        if (s->is_selective)
+            scan_strip(s, column, true);
+        else
+            scan_strip(s, column, false);
+    }
 }
 
-const kerf_recurrent_kernels KERF_EXPORT(recurrent) = {KERF_REVISION, convolve, prepare, scan};
+const kerf_recurrent_kernels KERF_EXPORT(recurrent) = {KERF_REVISION, convolve, prepare, scan, prepare_selective};

@@ -38,6 +38,9 @@ typedef struct {
     float *y; /* a row of value_dim for each update; or NULL */
     size_t y_floats;
     size_t key_dim, value_dim;
+    /* A selective scan adds each value as it is, with nothing recalled taken off, and `skip` times it to the output. */
+    bool is_selective;
+    float skip;
 } kerf_scan;
 
 typedef struct {
@@ -47,6 +50,7 @@ typedef struct {
                      const float *bias, size_t n);
     void (*prepare)(float *update, const kerf_delta_inputs *inputs);
     void (*scan)(const kerf_scan *scan);
+    void (*prepare_selective)(float *update, const kerf_delta_inputs *inputs); /* `a` is dt; it has no `b` or `eps` */
 } kerf_recurrent_kernels;
 
 #endif

@@ -18,6 +18,17 @@ INLINE vf tanh_of(vf u) {
     return vf_select(vf_abs(u) < 0.25F, u * series, (e - 1) / (e + 1));
 }
 
+INLINE vf relu2_of(vf x) {
+    const vf positive = vf_max(vf_splat(0), finite_or_nan(x));
+    return positive * positive;
+}
+
+INLINE vf clamped_swiglu_of(vf gate, vf up, float limit) {
+    gate = vf_min(vf_splat(limit), finite_or_nan(gate));
+    up = vf_max(vf_splat(-limit), vf_min(vf_splat(limit), finite_or_nan(up)));
+    return times_sigmoid(gate, gate * 1.702F) * (up + 1);
+}
+
 /* Each elementwise op, as an expression of the vectors `a` and `b` and the float `scale`. Results are
    floored, and so is an operand that may be a weight. */
 #define ELEMENTWISE_OPS(X)                                \
@@ -30,6 +41,8 @@ INLINE vf tanh_of(vf u) {
     X(SILU_MUL, times_sigmoid(a, a) * b)                  \
     X(GELU, gelu_of(a))                                   \
     X(GELU_MUL, gelu_of(a) * b)                           \
+    X(RELU2, relu2_of(a))                                 \
+    X(CLAMPED_SWIGLU, clamped_swiglu_of(a, b, scale))     \
     X(SIGMOID_MUL, times_sigmoid(b, finite_or_nan(a)))
 
 #define ELEMENTWISE_KERNEL(op, expression)                                                                            \
