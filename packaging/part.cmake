@@ -43,6 +43,7 @@ install(FILES LICENSE RENAME copyright TYPE DOC)
 
 if(KERF_PROGRAM)
   install(TARGETS kerf_cli)
+  install(FILES ${here}/kerf.service DESTINATION lib/systemd/system)
   install(FILES ${here}/completion.bash RENAME kerf DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
   install(FILES ${here}/completion.zsh RENAME _kerf DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions)
 endif()

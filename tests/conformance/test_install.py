@@ -3,11 +3,13 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from bench.server import listening
 from harness import BUILD, ROOT, SMOLLM2, HubModel, Program, flags_by_command
 
 EXAMPLE = ROOT / "examples/generate.c"
@@ -77,6 +79,29 @@ def test_the_man_page_has_every_flag_as_an_entry(kerf: Program, prefix: Path) ->
     sections = {text.split()[1].strip('"'): text for text in page.read_text().replace("\\-", "-").split("\n.SS ")[1:]}
     for command, flags in flags_by_command(kerf).items():
         assert set(re.findall(r"^\.B (?:-\w, )?(--[\w-]+)", sections[command], re.MULTILINE)) == flags
+
+
+def test_the_units_command_serves(kerf: Program, prefix: Path, tmp_path: Path) -> None:
+    unit = (prefix / "lib/systemd/system/kerf.service").read_text()
+    (settings,) = re.findall(r"^Environment=(.*)", re.sub("%[SC]", str(tmp_path), unit), re.MULTILINE)
+    (command,) = re.findall(r"^ExecStart=(.*)", unit, re.MULTILINE)
+    environment = dict(setting.split("=") for setting in settings.split())
+    environment |= {"KERF_ARGS": "--port 0", "PATH": str(kerf.path.parent)}
+    with subprocess.Popen(f"exec {command}", shell=True, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            with listening(process.stderr or []).open("/api/tags") as listing:
+                assert listing.read() == b'{"models":[]}'
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def test_systemd_accepts_the_unit(prefix: Path, tmp_path: Path) -> None:
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd-analyze is not installed")
+    unit = (prefix / "lib/systemd/system/kerf.service").read_text()
+    (tmp_path / "kerf.service").write_text(unit.replace("ExecStart=", f"ExecStart={prefix}/bin/"))
+    assert "kerf.service" not in run("systemd-analyze", "verify", "--man=no", tmp_path / "kerf.service")
 
 
 def complete_in_bash(prefix: Path, *words: str) -> set[str]:
