@@ -160,6 +160,7 @@ static const char *const requests[][2] = {
     {"POST\n/api/generate", JSON("prompt": "u", "raw": true, "suffix": "", "format": "json", "options": {"num_predict": 9})},
     {"POST\n/api/generate", JSON("keep_alive": 0)},
     {"POST\n/api/show", JSON("name": "tiny")},
+    {"POST\n/markdown", JSON("text": "# a\n\n[b][c] <i> **d**\n\n[c]: e\n\n|f|\n|-|\n")},
     {"GET\n/api/tags", JSON("k": 1)},
     {"GET\n/api/ps", JSON("k": 1)},
     {"GET\n/api/version", JSON("k": 1)},

@@ -27,6 +27,18 @@ TEST(a_public_server_with_a_key_answers_under_any_name) {
     }
 }
 
+TEST(markdown_is_escaped_and_bounded) {
+    serve_tiny((kerf_engine_options){0}, (srv_config){0});
+    expect(post("/markdown", "{'text':'*a* <b>'}"), "/html", "'<p><em>a</em> &lt;b&gt;</p>\\n'");
+    expect_refusal(post("/markdown", "{'text':'%0131073d'}", 0), 400, "limit of 131072");
+    kerf_buffer uses = {0};
+    for (int i = 0; i < 3000; i++) kerf_buffer_puts(&uses, "[a] ");
+    const reply *r = post("/markdown", "{'text':'[a]: %01000d\\n\\n%s'}", 0, uses.data);
+    require(r->body.size < 2 << 20, "%zu bytes", r->body.size);
+    kerf_buffer_free(&uses);
+    stop();
+}
+
 TEST(foreign_sites_are_refused) {
     serve_tiny((kerf_engine_options){0}, (srv_config){.origins = (const char *[]){"https://app.example/", NULL},
                                                       .hosts = (const char *[]){"box.example", NULL}});
@@ -236,6 +248,7 @@ TEST(streams_end_properly_when_the_server_does) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_public_server_with_a_key_answers_under_any_name),
+        cmocka_unit_test(markdown_is_escaped_and_bounded),
         cmocka_unit_test(foreign_sites_are_refused),
         cmocka_unit_test(the_key_guards_all_but_the_page_and_health),
         cmocka_unit_test(bodies_have_limits),

@@ -124,7 +124,7 @@ TEST(what_is_wrong_is_named_in_ollamas_form) {
         expect_refusal(r, 400, cases[i][2]);
         assert_true(kerf_json_is(at(r, "/error"), KERF_JSON_STRING));
     }
-    expect_refusal(post("/api/pull", "{}"), 404, "/api/version, GET /metrics, GET /health, GET /");
+    expect_refusal(post("/api/pull", "{}"), 404, "GET /health, GET /");
 }
 
 TEST(durations_are_read_as_go_writes_them) {

@@ -31,11 +31,15 @@ static const srv_route routes[] = {
     {"GET", "/api/tags", &srv_ollama_tags_api, false},
     {"GET", "/api/ps", &srv_ollama_ps_api, false},
     {"GET", "/api/version", &srv_ollama_version_api, false},
+    {"POST", "/markdown", &srv_markdown_api, false},
     {"GET", "/metrics", &srv_metrics_api, false},
     {"GET", "/health", &srv_health_api, true},
     {"GET", "/", FILE_OF("text/html")},
     {"GET", "/chat.css", FILE_OF("text/css")},
     {"GET", "/chat.js", FILE_OF("text/javascript")},
+    {"GET", "/client.js", FILE_OF("text/javascript")},
+    {"GET", "/saved.js", FILE_OF("text/javascript")},
+    {"GET", "/text.js", FILE_OF("text/javascript")},
     {"GET", "/icon.svg", FILE_OF("image/svg+xml")},
 };
 

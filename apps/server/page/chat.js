@@ -1,175 +1,272 @@
-"use strict";
+// The chat page: the open chat, its list of others, and the model picker.
+import { call, chunks } from "./client.js";
+import { deleteChat, listChats, loadChat, newChat, saveChat } from "./saved.js";
+import { MarkdownView, button, copyButton, element } from "./text.js";
 
 const byId = (id) => document.getElementById(id);
 const settings = byId("settings").elements;
-const numbers = ["temperature", "top_p", "top_k", "max_tokens", "seed"];
-let messages = [];
-let running = null;
+const NUMBERS = ["temperature", "top_p", "top_k", "max_tokens", "seed"];
+const TITLE_LENGTH = 80;
+const isNarrow = () => matchMedia("(max-width: 900px)").matches;
 
-// All text enters the page here, and never as markup.
-function element(tag, className = "", text = "") {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
+let chat = newChat();
+let models = [];
+let running = null; // the AbortController of the reply that is being made
+
+function showPanel(toggle, shown) {
+  byId(byId(toggle).getAttribute("aria-controls")).hidden = !shown;
+  byId(toggle).ariaExpanded = shown;
 }
 
-function inline(text) {
-  return text.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((piece, i) => {
-    if (i % 2 === 0) return piece;
-    return piece[0] === "`" ? element("code", "", piece.slice(1, -1)) : element("strong", "", piece.slice(2, -2));
+function report(error) {
+  byId("error").textContent = error?.message ?? "";
+  if (error?.status === 401) showPanel("toggle", true);
+}
+
+// Makes a change, and stays at the end of the log unless the reader has scrolled up.
+function following(change) {
+  const scroller = byId("scroller");
+  const follows = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 60;
+  change();
+  if (follows) scroller.scrollTop = scroller.scrollHeight;
+}
+
+function actions(...children) {
+  const row = element("div", "actions");
+  row.append(...children);
+  return row;
+}
+
+function submitOnEnter(field, form) {
+  field.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    form.requestSubmit();
   });
 }
 
-function formatted(text) {
-  return text.split(/\n?^```.*\n?/m).flatMap((piece, i) => (i % 2 ? element("pre", "", piece) : inline(piece)));
+function edit(node, index) {
+  const form = element("form", "editor");
+  const field = Object.assign(element("textarea"), { value: chat.messages[index].content, ariaLabel: "Message" });
+  const later = chat.messages.length > index + 2 ? "This replaces the turns after it." : "";
+  const cancel = button("cancel", "Cancel", () => form.replaceWith(node));
+  form.append(field, actions(element("span", "", later), cancel, element("button", "", "Send")));
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    if (field.value.trim() && canAsk()) ask(index, field.value);
+  });
+  submitOnEnter(field, form);
+  node.replaceWith(form);
+  field.focus();
 }
 
-async function call(path, options = {}) {
-  const headers = { "Content-Type": "application/json" };
-  if (settings.key.value) headers.Authorization = `Bearer ${settings.key.value}`;
-  const response = await fetch(path, { ...options, headers });
-  if (response.status === 401) showSettings(true);
-  if (!response.ok) throw new Error((await response.json()).error.message);
-  return response;
+function questionNode({ content }, index) {
+  const node = element("div", "question");
+  node.append(element("div", "user", content), actions(copyButton(() => content), button("edit", "Edit", () => edit(node, index))));
+  return node;
 }
 
-async function* chunks(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
-    const { value, done } = await reader.read();
-    if (done) throw new Error("The connection closed before the reply ended.");
-    const events = (rest + value).split("\n\n");
-    rest = events.pop();
-    for (const event of events) {
-      if (event === "data: [DONE]") return;
-      const chunk = JSON.parse(event.slice("data: ".length));
-      if (chunk.error) throw new Error(chunk.error.message);
-      yield chunk;
-    }
-  }
-}
+class ReplyView {
+  thoughts = element("details", "reasoning");
+  text = new MarkdownView(following);
+  speed = element("span", "speed");
+  node = element("div", "assistant");
 
-function requestBody() {
-  const system = settings.system.value ? [{ role: "system", content: settings.system.value }] : [];
-  const body = { messages: [...system, ...messages], stream: true, return_token_ids: true };
-  for (const name of numbers) if (settings[name].value !== "") body[name] = Number(settings[name].value);
-  return JSON.stringify(body);
-}
-
-class Reply {
-  content = "";
-  reasoning = "";
-  tokens = 0;
-  started = performance.now();
-
-  constructor() {
-    this.thoughts = element("details", "reasoning");
+  constructor(message, index) {
+    this.message = message;
+    const again = button("regenerate", "Regenerate", () => canAsk() && ask(index - 1, chat.messages[index - 1].content));
     this.thoughts.append(element("summary", "", "Reasoning"), element("div"));
-    this.text = element("div", "content");
-    this.speed = element("div", "speed");
-    this.node = element("div", "assistant busy");
-    this.node.append(this.thoughts, this.text, this.speed);
+    this.node.append(this.thoughts, this.text.node, actions(copyButton(() => message.content), again, this.speed));
     this.draw();
   }
 
+  draw() {
+    const { content, reasoning = "", facts = "" } = this.message;
+    following(() => {
+      this.thoughts.hidden = !reasoning;
+      this.thoughts.lastChild.textContent = reasoning;
+      this.speed.textContent = facts;
+    });
+    this.text.show(content);
+  }
+}
+
+// A reply as it arrives.
+class Reply {
+  message = { role: "assistant", content: "", reasoning: "" };
+  tokens = 0;
+  started = performance.now();
+
   add(chunk) {
     const { delta, token_ids: ids = [], finish_reason: finish } = chunk.choices[0];
-    this.seed = chunk.seed;
-    this.content += delta.content ?? "";
-    this.reasoning += delta.reasoning_content ?? "";
+    this.message.content += delta.content ?? "";
+    this.message.reasoning += delta.reasoning_content ?? "";
+    this.origin = [`seed ${chunk.seed}`, ...(models.length > 1 ? [chunk.model] : [])];
     this.tokens += ids.length;
     if (ids.length) this.last = performance.now();
     this.first ??= this.last;
-    if (finish === "length") this.ending = "cut off at the limit";
-    this.frame ??= requestAnimationFrame(() => this.draw());
+    this.describe(finish === "length" && "cut off at the limit");
   }
 
-  facts() {
+  describe(ending) {
     const facts = [];
     if (this.tokens) facts.push(this.tokens === 1 ? "1 token" : `${this.tokens} tokens`);
     if (this.last > this.first) facts.push(`${((1000 * (this.tokens - 1)) / (this.last - this.first)).toFixed(1)} tok/s`);
-    if (this.tokens) facts.push(`first in ${Math.round(this.first - this.started)} ms`, `seed ${this.seed}`);
-    if (this.ending) facts.push(this.ending);
-    return facts.join(" · ");
+    if (this.tokens) facts.push(`first in ${Math.round(this.first - this.started)} ms`, ...this.origin);
+    this.message.facts = [...facts, ...(ending ? [ending] : [])].join(" · ");
   }
+}
 
-  draw() {
-    const scroller = byId("scroller");
-    const follows = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 60;
-    this.frame = null;
-    this.thoughts.hidden = !this.reasoning;
-    this.thoughts.lastChild.textContent = this.reasoning;
-    this.text.replaceChildren(...formatted(this.content));
-    this.speed.textContent = this.facts();
-    if (follows) scroller.scrollTop = scroller.scrollHeight;
+function drawLog() {
+  const nodeOf = (message, i) => (message.role === "user" ? questionNode(message, i) : new ReplyView(message, i).node);
+  byId("log").replaceChildren(...chat.messages.map(nodeOf));
+  byId("scroller").scrollTop = byId("scroller").scrollHeight;
+}
+
+function remove(saved, title) {
+  if (!confirm(`Delete the chat “${title}”?`)) return;
+  deleteChat(saved.id);
+  if (saved.id === chat.id) {
+    chat.isDeleted = true;
+    location.hash = "";
   }
+  drawChats();
+}
+
+function drawChats() {
+  const rows = listChats().map((saved) => {
+    const title = saved.messages[0].content.trim().slice(0, TITLE_LENGTH);
+    const row = element("div", saved.id === chat.id ? "open" : "");
+    const link = Object.assign(element("a", "", title), { href: `#${saved.id}` });
+    row.append(link, Object.assign(button("delete", "×", () => remove(saved, title)), { ariaLabel: `Delete ${title}` }));
+    return row;
+  });
+  byId("chats").replaceChildren(...rows);
+}
+
+function describeModel() {
+  const model = models.find(({ id }) => id === byId("model").value);
+  byId("about").textContent = model?.loaded ? `context of ${model.max_model_len.toLocaleString("en")}` : "";
+  for (const name of ["temperature", "top_p", "top_k"]) settings[name].placeholder = model?.sampling?.[name] ?? "The model's own";
+}
+
+function pickModel(...wanted) {
+  const name = wanted.find((name) => models.some(({ id }) => id === name));
+  if (name) byId("model").value = name;
+  describeModel();
+}
+
+async function listModels() {
+  models = (await (await call("v1/models")).json()).data;
+  const picked = byId("model").value;
+  byId("model").replaceChildren(...models.map(({ id }) => new Option(id, id)));
+  pickModel(picked, chat.model, listChats()[0]?.model);
+  if (!models.length) throw new Error("This server has no models. Add one with “kerf pull”.");
+}
+
+// The address names the open chat, so that reloading and going back work.
+function openChat() {
+  running?.abort();
+  chat = loadChat(location.hash.slice(1)) ?? newChat();
+  if (chat.messages.length) settings.system.value = chat.system ?? "";
+  if (isNarrow()) showPanel("toggle-chats", false);
+  pickModel(chat.model);
+  report(null);
+  drawLog();
+  drawChats();
 }
 
 function setRunning(controller) {
   running = controller;
   byId("send").hidden = Boolean(controller);
   byId("stop").hidden = !controller;
+  byId("log").classList.toggle("running", Boolean(controller));
 }
 
-async function send(text) {
-  const conversation = messages;
+function canAsk() {
+  if (running) return false;
+  if (!byId("settings").checkValidity()) showPanel("toggle", true);
+  return byId("settings").reportValidity();
+}
+
+function requestBody({ model, system, messages }) {
+  const turns = messages.map(({ role, content }) => ({ role, content }));
+  const body = { model, messages: system ? [{ role: "system", content: system }, ...turns] : turns };
+  for (const name of NUMBERS) if (settings[name].value !== "") body[name] = Number(settings[name].value);
+  return { ...body, stream: true, return_token_ids: true };
+}
+
+function keep(own) {
+  try {
+    if (!own.isDeleted) saveChat(own);
+    if (own === chat) history.replaceState(null, "", `#${own.id}`);
+  } catch (error) {
+    report(new Error(`This chat could not be saved: ${error.message}`));
+  }
+  drawChats();
+}
+
+// Asks `text` in place of the messages from `index` on. If no reply comes, the chat stays as it was, and this gives false.
+async function ask(index, text) {
+  const own = chat;
+  const question = { role: "user", content: text };
+  const asked = { model: byId("model").value, system: settings.system.value, messages: [...own.messages.slice(0, index), question] };
   const reply = new Reply();
-  conversation.push({ role: "user", content: text });
-  byId("log").append(element("div", "user", text), reply.node);
-  reply.node.scrollIntoView();
-  setRunning(new AbortController());
+  const view = new ReplyView(reply.message, index + 1);
+  const controller = new AbortController();
+  byId("log").replaceChildren(...[...byId("log").children].slice(0, index), questionNode(question, index), view.node);
+  view.node.classList.add("busy");
+  view.node.scrollIntoView();
+  report(null);
+  setRunning(controller);
   try {
-    const response = await call("v1/chat/completions", { method: "POST", body: requestBody(), signal: running.signal });
-    for await (const chunk of chunks(response)) reply.add(chunk);
+    for await (const chunk of chunks(await call("v1/chat/completions", requestBody(asked), controller.signal))) {
+      reply.add(chunk);
+      view.draw();
+    }
   } catch (error) {
-    if (running.signal.aborted) reply.ending = "stopped";
-    else reply.node.append(element("div", "error", error.message));
+    reply.describe(controller.signal.aborted ? "stopped" : "failed");
+    if (!controller.signal.aborted) report(error);
   }
-  // Templates want the roles to alternate, so a turn that got no reply leaves the conversation.
-  if (reply.content) conversation.push({ role: "assistant", content: reply.content });
-  else conversation.pop();
-  reply.draw();
-  reply.node.classList.remove("busy");
+  view.draw();
+  const isAnswered = reply.tokens > 0 || reply.message.content !== "";
+  if (isAnswered) keep(Object.assign(own, asked, { messages: [...asked.messages, reply.message] }));
+  else if (own === chat) drawLog();
+  view.node.classList.remove("busy");
   setRunning(null);
-  byId("prompt").focus();
+  if (isAnswered) listModels().catch(() => {});
+  return isAnswered;
 }
 
-function showSettings(shown) {
-  byId("settings").hidden = !shown;
-  byId("toggle").setAttribute("aria-expanded", shown);
-}
-
-async function describeModel() {
-  try {
-    const [model] = (await (await call("v1/models")).json()).data;
-    byId("model").textContent = `${model.id} · context of ${model.max_model_len.toLocaleString("en")}`;
-    for (const [name, value] of Object.entries(model.sampling)) settings[name]?.setAttribute("placeholder", value);
-  } catch (error) {
-    byId("model").textContent = error.message;
-  }
-}
-
-byId("composer").addEventListener("submit", (event) => {
+byId("composer").addEventListener("submit", async (event) => {
   event.preventDefault();
-  const text = byId("prompt").value;
-  if (running || !text.trim()) return;
-  if (!byId("settings").checkValidity()) {
-    showSettings(true);
-    byId("settings").reportValidity();
-    return;
-  }
-  byId("prompt").value = "";
-  send(text);
+  const prompt = byId("prompt");
+  const text = prompt.value;
+  if (!text.trim() || !canAsk()) return;
+  prompt.value = "";
+  if (!(await ask(chat.messages.length, text)) && !prompt.value) prompt.value = text;
+  prompt.focus();
 });
-byId("prompt").addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  byId("composer").requestSubmit();
-});
+submitOnEnter(byId("prompt"), byId("composer"));
 byId("stop").addEventListener("click", () => running?.abort());
 byId("clear").addEventListener("click", () => {
-  running?.abort();
-  messages = [];
-  byId("log").replaceChildren();
+  if (location.hash) history.pushState(null, "", location.pathname);
+  openChat();
+  byId("prompt").focus();
 });
-byId("toggle").addEventListener("click", () => showSettings(byId("settings").hidden));
-settings.key.addEventListener("change", describeModel);
-describeModel();
+for (const toggle of ["toggle", "toggle-chats"])
+  byId(toggle).addEventListener("click", () => showPanel(toggle, byId(toggle).ariaExpanded !== "true"));
+byId("model").addEventListener("change", describeModel);
+settings.key.addEventListener("change", () => listModels().then(report, report).then(() => running || drawLog()));
+addEventListener("hashchange", openChat);
+
+// Another tab has saved or deleted a chat.
+addEventListener("storage", () => {
+  const saved = loadChat(chat.id);
+  if (!running && saved && saved.updated !== chat.updated) openChat();
+  drawChats();
+});
+
+showPanel("toggle-chats", !isNarrow());
+openChat();
+listModels().catch(report);

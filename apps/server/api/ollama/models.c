@@ -84,11 +84,6 @@ static void write_loaded(kerf_buffer *out, srv_job *job) {
     kerf_buffer_puts(out, "]}");
 }
 
-static bool never(srv_job *job) {
-    (void)job;
-    return false;
-}
-
 /* Older clients send `name`. */
 static void read_show(srv_job *job) {
     const srv_field *body = &job->body;
@@ -137,5 +132,6 @@ static void write_version(kerf_buffer *out, srv_job *job) {
 
 const srv_api srv_ollama_tags_api = {.whole = write_tags};
 const srv_api srv_ollama_ps_api = {.whole = write_loaded};
-const srv_api srv_ollama_show_api = {.read = read_show, .needs_model = never, .run = find_summary, .whole = write_show};
+const srv_api srv_ollama_show_api = {
+    .read = read_show, .needs_model = srv_never, .run = find_summary, .whole = write_show};
 const srv_api srv_ollama_version_api = {.whole = write_version};
