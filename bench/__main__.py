@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from . import llama, report
+from . import llama, random_gguf, report
 from .models import SHAPES, Model
 from .peers import PEERS
 from .rows import DEPTH, SPEED, Bench
@@ -28,7 +28,9 @@ def parse_arguments() -> argparse.Namespace:
     shapes = sorted(path.stem for path in SHAPES.glob("*.json") if not path.stem.startswith("gemma"))
     parser.add_argument("--kerf", type=Path, default=Path("build/kerf"), metavar="PATH")
     parser.add_argument("--shapes", nargs="+", choices=shapes, default=DEFAULT_SHAPES)
-    parser.add_argument("--types", nargs="+", choices=TYPES, help="default: all for speed, Q4_K_M for depth and batch")
+    parser.add_argument(
+        "--types", nargs="+", choices=[*random_gguf.TYPES, "Q4_K_M"], help="default: five for speed, else Q4_K_M"
+    )
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="speed also measures memory")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="those beside llama.cpp")
     parser.add_argument("--cut", type=int, default=1, metavar="N", help="keep one in N layers and vocabulary rows")

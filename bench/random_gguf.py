@@ -18,11 +18,12 @@ Config = dict[str, Any]
 SCALE_OFFSETS = {
     **dict.fromkeys(["Q8_0", "Q4_0", "Q5_0", "IQ4_NL", "IQ4_XS"], (0,)),
     **dict.fromkeys(["Q4_1", "Q5_1", "Q4_K", "Q5_K"], (0, 2)),
+    **dict.fromkeys(["IQ1_S", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"], (0,)),
     "Q2_K": (80, 82),
     "Q3_K": (108,),
     "Q6_K": (208,),
 }
-TYPES = ["F32", "F16", "BF16", *SCALE_OFFSETS]
+TYPES = ["F32", "F16", "BF16", *SCALE_OFFSETS, "IQ1_M", "MXFP4", "NVFP4"]
 # What llama.cpp takes instead when a row is not whole blocks of 256.
 NARROW = {"Q4_K": "Q5_0", "Q6_K": "Q8_0"}
 SUFFIXES = {"ssm_a": "", "ssm_dt": ".bias"}
@@ -123,15 +124,34 @@ def tensors(config: Config, mix: str) -> list[Tensor]:
     ]
 
 
+def set_small_scales(blocks: Bytes, type_name: str, deviation: float, generator: np.random.Generator) -> None:
+    """For the types that keep no f16 in one piece. FP4's levels have a deviation of 5.85, and IQ1_M's values of 7.2."""
+    if type_name == "IQ1_M":
+        scale = int(np.array(deviation / 7.2, np.float16).view(np.uint16))
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | np.array([scale >> 4 * i << 4 & 255 for i in range(4)], np.uint8)
+    elif type_name == "NVFP4":
+        blocks[:, :4] = gguf.quants.NVFP4.fp32_to_ue4m3(
+            deviation / 2.925 * generator.uniform(0.8, 1.2, (len(blocks), 4))
+        )
+    else:
+        exponent = math.floor(math.log2(deviation / 5.85))
+        doubled = ((deviation / 5.85 / 2**exponent) ** 2 - 1) / 3
+        blocks[:, 0] = 128 + exponent + (generator.random(len(blocks)) < doubled)
+
+
 def random_blocks(type_name: str, deviation: float, generator: np.random.Generator) -> Bytes:
     """Blocks whose weights have mean 0 and about that standard deviation, so activations stay in their usual range."""
     kind = gguf.GGMLQuantizationType[type_name]
-    if type_name not in SCALE_OFFSETS:
+    if type_name in ("F32", "F16", "BF16"):
         values = deviation * generator.standard_normal(DISTINCT_BLOCKS, np.float32)
         return np.asarray(gguf.quantize(values, kind)).view(np.uint8)
 
-    offsets = SCALE_OFFSETS[type_name]
     blocks = generator.integers(256, size=(DISTINCT_BLOCKS, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8)
+    if type_name not in SCALE_OFFSETS:
+        set_small_scales(blocks, type_name, deviation, generator)
+        return blocks.ravel()
+
+    offsets = SCALE_OFFSETS[type_name]
     if type_name == "Q8_0":
         blocks[blocks == 0x80] = 0  # No quantizer writes -128.
 
@@ -196,7 +216,7 @@ def add_tokenizer(writer: Any, size: int) -> None:
 
 def file_type(mix: str) -> int:
     """A K-quant for every matrix is nearest to llama.cpp's small mix."""
-    names = ("ALL_" + mix, "MOSTLY_" + mix, f"MOSTLY_{mix}_S")
+    names = ("ALL_" + mix, "MOSTLY_" + mix, f"MOSTLY_{mix}_S", f"MOSTLY_{mix}_MOE")
     return next(int(gguf.LlamaFileType[name]) for name in names if name in gguf.LlamaFileType.__members__)
 
 

@@ -128,7 +128,7 @@ kerf_status kerf_checkpoint_open_remote(kerf_checkpoint **out, const char *path,
     if (!reader) return kerf_fail_memory(err);
     reader->remote = remote;
     kerf_status status = read_path(reader, path, err);
-    if (status == KERF_OK) status = kerf_fp8_link(reader, err);
+    if (status == KERF_OK) status = kerf_packed_link(reader, err);
     if (status == KERF_OK)
         *out = &reader->checkpoint;
     else

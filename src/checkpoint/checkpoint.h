@@ -38,10 +38,9 @@ typedef struct kerf_tensor {
     const uint8_t *data;
     size_t bytes;
     struct kerf_tensor_residency *residency; /* NULL unless `data` is in a file mapping */
-    /* If not NULL, `data` is FP8, whose values are multiplied by these and run as `type`. */
-    const struct kerf_tensor *scales;
-    uint32_t scale_block[2]; /* the rows and columns that share a scale */
-    bool is_scales;          /* this tensor is another one's `scales` */
+    /* If not NULL, `data` has only the codes, and this says how they and other tensors give `dims` values of `type`. */
+    const struct kerf_packing *packing;
+    bool is_companion; /* of a packed tensor, such as its scales: no circuit has to read it */
 } kerf_tensor;
 
 typedef struct {

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/float16.h"
+#include "checkpoint/types/scaled.h"
 
 static inline uint16_t load16(const uint8_t *bytes) { return (uint16_t)(bytes[0] | bytes[1] << 8); }
 
@@ -119,8 +120,10 @@ static void unpack_iq4_xs(kerf_block *restrict out, const uint8_t *restrict bloc
     }
 }
 
+#define PLAIN_ROW(type, ...) [KERF_##type] = {__VA_ARGS__, .scheme = KERF_SCHEME_PLAIN},
 #define ROW(type, ...) [KERF_##type] = {__VA_ARGS__},
-const kerf_dtype_info kerf_dtypes[KERF_DTYPE_COUNT] = {KERF_FLOAT_TYPES(ROW) KERF_QUANTIZED_TYPES(ROW)};
+const kerf_dtype_info kerf_dtypes[KERF_DTYPE_COUNT] = {KERF_FLOAT_TYPES(PLAIN_ROW) KERF_QUANTIZED_TYPES(PLAIN_ROW)
+                                                           KERF_SCHEME_TYPES(ROW) KERF_FP8_TYPES(ROW)};
 
 bool kerf_dtype_find(kerf_dtype *out, const char *name) {
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
@@ -131,8 +134,29 @@ bool kerf_dtype_find(kerf_dtype *out, const char *name) {
     return false;
 }
 
-void kerf_block_decode(float *restrict out, kerf_dtype type, const kerf_block *restrict block) {
+float kerf_block_scale(kerf_dtype type, const kerf_block *block, size_t s) {
     const kerf_dtype_info *info = &kerf_dtypes[type];
+    if (info->scheme == KERF_SCHEME_CODEBOOK)
+        return kerf_f16_to_f32(block->d) * info->book.unit * (float)block->scales[s];
+    return info->scheme == KERF_SCHEME_NVFP4 ? kerf_e4m3_magnitude((uint8_t)block->scales[s]) / 2 : block->scale;
+}
+
+static void decode_scheme(float *restrict out, kerf_dtype type, const kerf_block *restrict block) {
+    const kerf_dtype_info *info = &kerf_dtypes[type];
+    const size_t run = info->sub_block ? info->sub_block : info->block;
+    for (size_t s = 0; s < info->block / run; s++) {
+        const float scale = kerf_block_scale(type, block, s);
+        for (size_t i = s * run; i < (s + 1) * run; i++) {
+            const uint8_t code = block->codes[i];
+            out[i] = scale * (info->levels                      ? (float)info->levels[code]
+                              : info->scheme == KERF_SCHEME_FP8 ? kerf_e4m3_to_f32(code)
+                                                                : (float)(code - block->zero));
+        }
+    }
+    for (size_t i = 0; info->scheme == KERF_SCHEME_NVFP4 && i < info->block; i++) out[i] *= block->scale;
+}
+
+static void decode_plain(float *restrict out, const kerf_dtype_info *info, const kerf_block *restrict block) {
     const float d = kerf_f16_to_f32(block->d), dmin = kerf_f16_to_f32(block->dmin);
     const size_t run = info->sub_block ? info->sub_block : info->block;
     for (size_t s = 0; s < info->block / run; s++, out += run) {
@@ -146,6 +170,13 @@ void kerf_block_decode(float *restrict out, kerf_dtype type, const kerf_block *r
         const float offset = info->sub_block ? -(dmin * (float)block->mins[s]) : dmin;
         for (size_t i = 0; i < run; i++) out[i] += offset;
     }
+}
+
+void kerf_block_decode(float *restrict out, kerf_dtype type, const kerf_block *restrict block) {
+    if (kerf_dtypes[type].scheme == KERF_SCHEME_PLAIN)
+        decode_plain(out, &kerf_dtypes[type], block);
+    else
+        decode_scheme(out, type, block);
 }
 
 void kerf_dtype_decode(float *restrict out, kerf_dtype type, const void *restrict row, size_t cols) {

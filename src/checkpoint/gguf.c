@@ -7,16 +7,15 @@
 
 enum { DEFAULT_ALIGNMENT = 32, ALIGNMENT_LIMIT = 1 << 30 };
 
-/* The ggml types that kerf cannot run, so that messages name them and their ranges are checked too. */
+/* The ggml types that are not kerf's, so that messages name them and their ranges are checked too. NVFP4 and F8_E4M3
+   become kerf's once they are linked to their scales. */
 static const struct {
     const char *name;
     uint32_t id, block, bytes;
 } foreign_types[] = {
-    {"Q8_1", 9, 32, 36},      {"Q8_K", 15, 256, 292}, {"IQ2_XXS", 16, 256, 66}, {"IQ2_XS", 17, 256, 74},
-    {"IQ3_XXS", 18, 256, 98}, {"IQ1_S", 19, 256, 50}, {"IQ3_S", 21, 256, 110},  {"IQ2_S", 22, 256, 82},
-    {"I8", 24, 1, 1},         {"I16", 25, 1, 2},      {"I32", 26, 1, 4},        {"I64", 27, 1, 8},
-    {"F64", 28, 1, 8},        {"IQ1_M", 29, 256, 56}, {"TQ1_0", 34, 256, 54},   {"TQ2_0", 35, 256, 66},
-    {"MXFP4", 39, 32, 17},    {"NVFP4", 40, 64, 36},  {"Q1_0", 41, 128, 18},    {"Q2_0", 42, 64, 18},
+    {"Q8_1", 9, 32, 36},    {"Q8_K", 15, 256, 292}, {"I8", 24, 1, 1},      {"I16", 25, 1, 2},
+    {"I32", 26, 1, 4},      {"I64", 27, 1, 8},      {"F64", 28, 1, 8},     {"TQ1_0", 34, 256, 54},
+    {"TQ2_0", 35, 256, 66}, {"NVFP4", 40, 64, 36},  {"Q1_0", 41, 128, 18}, {"Q2_0", 42, 64, 18},
     {"F8_E4M3", 43, 1, 1},
 };
 
@@ -26,7 +25,7 @@ typedef struct {
 } split;
 
 static kerf_status set_type(kerf_tensor *tensor, kerf_arena *arena, uint64_t id, kerf_error *err) {
-    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT && id < KERF_OWN_ID; type++) {
         if (kerf_dtypes[type].gguf_id != id) continue;
         tensor->type = type;
         return kerf_tensor_measure(tensor, kerf_dtypes[type].block, kerf_dtypes[type].bytes, err);

@@ -5,6 +5,7 @@
 
 #include "checkpoint/gguf_values.h"
 #include "checkpoint/names.h"
+#include "checkpoint/packed/packing.h"
 #include "checkpoint/residency.h"
 
 enum { PIECE_BYTES = 4 << 20 };
@@ -121,9 +122,12 @@ size_t kerf_hash_piece_count(const kerf_tensor *tensor) { return KERF_MAX(kerf_d
 
 kerf_hash kerf_hash_piece(const kerf_tensor *tensor, size_t piece) {
     const size_t at = piece * PIECE_BYTES, size = KERF_MIN(tensor->bytes - at, PIECE_BYTES);
-    uint64_t place[8] = {piece, tensor->rank, tensor->scale_block[0], tensor->scale_block[1]};
+    uint64_t place[8] = {piece, tensor->rank};
+    kerf_packing_describe(place + 2, tensor->packing);
     memcpy(place + 4, tensor->dims, tensor->rank * sizeof *tensor->dims);
-    const char *type = tensor->foreign_type ? tensor->foreign_type : kerf_dtypes[tensor->type].name;
+    /* How a packed tensor is held is no part of the model, so all count as one type. */
+    const char *type =
+        tensor->foreign_type ? tensor->foreign_type : kerf_dtypes[tensor->packing ? KERF_BF16 : tensor->type].name;
     const kerf_hash about = kerf_hash_join(hash_string(tensor->name), hash_string(type));
     const kerf_hash values = XXH3_128bits(tensor->data + at, size);
     kerf_tensor_release(tensor, at, at + size);

@@ -65,11 +65,8 @@ kerf_status kerf_shard_index_read(const kerf_json **weight_map, kerf_json_doc *d
 /* `path` is a whole model or any one of its parts. */
 kerf_status kerf_gguf_read(kerf_reader *reader, const char *path, kerf_error *err);
 
-/* If the config's `quantization_config` says FP8, gives each such tensor its scales and the type bf16, and takes that
-   key out of the config. Any other method stays there, for the circuit to refuse. */
-kerf_status kerf_fp8_link(kerf_reader *reader, kerf_error *err);
-
-/* Decodes values [column, column + count) of an FP8 tensor's row, counting rows through all of a stack's matrices. */
-void kerf_fp8_decode(float *out, const kerf_tensor *tensor, size_t row, size_t column, size_t count);
+/* Joins each tensor that is stored as codes and scales apart, and takes `quantization_config` out of the config. An
+   unknown method stays there, for the circuit to refuse. */
+kerf_status kerf_packed_link(kerf_reader *reader, kerf_error *err);
 
 #endif

@@ -36,7 +36,7 @@ static bool fetch(const kerf_tensor *tensor, size_t at, size_t size) {
 
 kerf_status kerf_tensor_need(const kerf_tensor *tensor, kerf_error *err) {
     if (!is_remote(tensor) || tensor->residency->is_loaded) return KERF_OK;
-    if (tensor->bytes > SMALL_TENSOR_BYTES || tensor->scales || !fetch(tensor, 0, tensor->bytes))
+    if (tensor->bytes > SMALL_TENSOR_BYTES || tensor->packing || !fetch(tensor, 0, tensor->bytes))
         return kerf_fail(err, KERF_E_ARGUMENT, "%s: the model was opened without downloading its weights",
                          tensor->file);
     tensor->residency->is_loaded = true;
@@ -51,7 +51,7 @@ static bool has_sample(const kerf_tensor *tensor, size_t at, size_t size) {
 }
 
 bool kerf_tensors_equal(const kerf_tensor *a, const kerf_tensor *b) {
-    bool equal = a->scales == b->scales && a->type == b->type && a->bytes == b->bytes;
+    bool equal = a->packing == b->packing && a->type == b->type && a->bytes == b->bytes;
     if (equal && (is_remote(a) || is_remote(b))) {
         const size_t size = KERF_MIN(a->bytes, SMALL_TENSOR_BYTES), at = (a->bytes - size) / 2;
         return has_sample(a, at, size) && has_sample(b, at, size) && memcmp(a->data + at, b->data + at, size) == 0;

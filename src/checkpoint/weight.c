@@ -6,12 +6,12 @@
 #include <xxhash.h>
 
 #include "base/exact_math.h"
-#include "checkpoint/reader.h"
+#include "checkpoint/packed/packing.h"
 #include "checkpoint/residency.h"
 
 enum {
     PIECE = 2048, /* columns converted at once: whole blocks of every type */
-    BAND = 32,    /* rows transposed at once: a cache line or two of each stored row */
+    BAND = 32,    /* rows transposed or unpacked at once: a cache line or two of each stored row */
 };
 
 static size_t selected_row(const kerf_weight *weight, size_t row) {
@@ -51,19 +51,9 @@ static void convert(uint8_t *out, kerf_dtype to, const uint8_t *in, kerf_dtype f
     }
 }
 
+/* A packed tensor is measured in values. */
 static size_t stored_row_bytes(const kerf_tensor *tensor, size_t cols) {
-    return tensor->scales ? cols : kerf_dtype_row_bytes(tensor->type, cols);
-}
-
-/* A view's row is a stored row, or a part of one. */
-static void convert_scaled(uint8_t *out, const kerf_weight *weight, size_t offset) {
-    const size_t width = weight->tensor->dims[weight->tensor->rank - 1];
-    float piece[PIECE];
-    for (size_t at = 0; at < weight->cols; at += PIECE) {
-        const size_t count = KERF_MIN(weight->cols - at, PIECE);
-        kerf_fp8_decode(piece, weight->tensor, offset / width, offset % width + at, count);
-        kerf_dtype_encode(out + kerf_dtype_row_bytes(weight->type, at), weight->type, piece, count);
-    }
+    return tensor->packing ? cols : kerf_dtype_row_bytes(tensor->type, cols);
 }
 
 static void read_random(uint8_t *out, const kerf_weight *weight, size_t first, size_t count) {
@@ -75,24 +65,32 @@ static void read_random(uint8_t *out, const kerf_weight *weight, size_t first, s
         for (size_t i = 0; i < count; i++) ((float *)out)[i] += 1;
 }
 
-static void read_rows(uint8_t *out, const kerf_weight *weight, size_t first, size_t count) {
+static kerf_status read_packed(uint8_t *out, const kerf_weight *weight, size_t first, size_t count, kerf_error *err) {
+    for (size_t i = 0; i < count; i += BAND) {
+        const size_t rows = KERF_MIN(count - i, BAND);
+        size_t starts[BAND];
+        for (size_t j = 0; j < rows; j++) starts[j] = stored_row(weight, first + i + j) * weight->cols;
+        KERF_TRY(kerf_packed_read(out + i * kerf_dtype_row_bytes(weight->type, weight->cols), weight->type,
+                                  weight->tensor, starts, rows, weight->cols, err));
+    }
+    return KERF_OK;
+}
+
+static kerf_status read_rows(uint8_t *out, const kerf_weight *weight, size_t first, size_t count, kerf_error *err) {
     const kerf_tensor *tensor = weight->tensor;
+    if (tensor->packing) return read_packed(out, weight, first, count, err);
     const size_t in_bytes = stored_row_bytes(tensor, weight->cols);
     const size_t out_bytes = kerf_dtype_row_bytes(weight->type, weight->cols);
-    const size_t run = tensor->scales || weight->interleaved_head || weight->alternating_head ||
-                               weight->stored_columns || weight->groups
-                           ? 1
-                           : count;
+    const size_t run =
+        weight->interleaved_head || weight->alternating_head || weight->stored_columns || weight->groups ? 1 : count;
     size_t begin = SIZE_MAX, end = 0;
     for (size_t i = 0; i < count; i += run) {
         const size_t at = stored_row(weight, first + i) * in_bytes;
-        if (tensor->scales)
-            convert_scaled(out + i * out_bytes, weight, at);
-        else
-            convert(out + i * out_bytes, weight->type, tensor->data + at, tensor->type, run * weight->cols);
+        convert(out + i * out_bytes, weight->type, tensor->data + at, tensor->type, run * weight->cols);
         begin = KERF_MIN(begin, at), end = KERF_MAX(end, at + run * in_bytes);
     }
     kerf_tensor_release_behind(tensor, begin, end);
+    return KERF_OK;
 }
 
 /* Gathers at most BAND rows of `size`-byte values, in tiles that stay in the first-level cache. */
@@ -131,7 +129,9 @@ static void release_when_all_read(const kerf_weight *weight, size_t count) {
     const size_t row_bytes = stored_row_bytes(tensor, weight->cols), whole = weight->rows * row_bytes;
     if (!tensor->residency || whole == 0) return;
     const size_t before = atomic_fetch_add(&tensor->residency->bytes_read, count * row_bytes);
-    if (before % whole + count * row_bytes >= whole) kerf_tensor_release(tensor, 0, tensor->bytes);
+    if (before % whole + count * row_bytes < whole) return;
+    kerf_tensor_release(tensor, 0, tensor->bytes);
+    if (tensor->packing) kerf_packing_release(tensor->packing);
 }
 
 static kerf_status check_view(const kerf_weight *weight, kerf_error *err) {
@@ -144,21 +144,21 @@ static kerf_status check_view(const kerf_weight *weight, kerf_error *err) {
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: kerf cannot quantize to %s", weight->name,
                          kerf_dtypes[weight->type].name);
     const uint32_t head = weight->interleaved_head;
-    const bool scales_fit =
-        !tensor->scales || (!weight->transposed && tensor->dims[tensor->rank - 1] % weight->cols == 0);
-    const bool fits =
-        scales_fit && weight->cols % stored->block == 0 &&
-        !(weight->transposed && kerf_dtype_is_quantized(tensor->type)) &&
-        (!head || (head % 2 == 0 && weight->rows % head == 0)) &&
-        (size_t)weight->first_row + weight->rows <= tensor->bytes / stored_row_bytes(tensor, weight->cols);
+    /* A row of a packed tensor's view is a stored row, or a part of one. */
+    const bool columns_fit = tensor->packing ? !weight->transposed && tensor->dims[tensor->rank - 1] % weight->cols == 0
+                                             : weight->cols % stored->block == 0;
+    const size_t size = tensor->packing ? kerf_tensor_values(tensor) : tensor->bytes;
+    const bool fits = columns_fit && !(weight->transposed && kerf_dtype_is_quantized(tensor->type)) &&
+                      (!head || (head % 2 == 0 && weight->rows % head == 0)) &&
+                      (size_t)weight->first_row + weight->rows <= size / stored_row_bytes(tensor, weight->cols);
     if (fits) return kerf_tensor_need(tensor, err);
     return kerf_fail(err, KERF_E_FORMAT, "%s: the %s tensor %s cannot be read as %u rows of %u columns", tensor->file,
                      stored->name, tensor->name, weight->rows, weight->cols);
 }
 
 static kerf_status check_range(const void *rows, const kerf_weight *weight, size_t count, kerf_error *err) {
-    if (weight->type == weight->tensor->type || !kerf_dtype_overflowed(rows, weight->type, count * weight->cols))
-        return KERF_OK;
+    const bool is_copy = weight->type == weight->tensor->type && !weight->tensor->packing;
+    if (is_copy || !kerf_dtype_overflowed(rows, weight->type, count * weight->cols)) return KERF_OK;
     return kerf_fail(err, KERF_E_NUMERIC,
                      "%s: tensor %s has a value past the range of %s; load it unquantized or as bf16",
                      weight->tensor->file, weight->tensor->name, kerf_dtypes[weight->type].name);
@@ -189,7 +189,7 @@ static kerf_status read_experts(uint8_t *out, const kerf_weight *weight, uint32_
         if (weight->transposed)
             KERF_TRY(read_transposed_expert(out, &one, first / each, first % each, rows, err));
         else
-            read_rows(out, &one, first % each, rows);
+            KERF_TRY(read_rows(out, &one, first % each, rows, err));
         KERF_TRY(check_range(out, &one, rows, err));
         release_when_all_read(weight->expert_tensors ? &one : weight, rows);
         /* A view of half of each expert also brings in the other half's pages. */
@@ -270,10 +270,7 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
     if (weight->untransposed) return read_transposed_heads(out, weight, first, count, err);
     if (weight->experts) return read_experts(out, weight, first, count, err);
     KERF_TRY(check_view(weight, err));
-    if (weight->transposed)
-        KERF_TRY(read_transposed(out, weight, first, count, err));
-    else
-        read_rows(out, weight, first, count);
+    KERF_TRY((weight->transposed ? read_transposed : read_rows)(out, weight, first, count, err));
     KERF_TRY(check_range(out, weight, count, err));
     if (weight->negated_exp) negate_exp(out, count);
     if (weight->addend != 0)

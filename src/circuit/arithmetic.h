@@ -16,7 +16,11 @@ typedef struct {
     size_t (*offset)(const kerf_weight *weight, size_t row);
     /* Packs `count` rows, at most a tile's, over whatever an earlier call left there. Threads may pack at once. */
     kerf_status (*pack)(uint8_t *tile, const kerf_weight *weight, const uint8_t *rows, uint32_t count, kerf_error *err);
+    bool (*holds)(kerf_dtype type); /* whether the layout and the kernels give exactly the type's values */
 } kerf_weight_layout;
+
+/* The weight as a device takes it: in its tensor's fallback type, if it has one and the device lacks its own. */
+kerf_weight kerf_weight_held(const kerf_weight *weight, const kerf_weight_layout *layout);
 
 typedef struct {
     char name[32];         /* with its contract's version; it goes into system_fingerprint */

@@ -7,6 +7,7 @@
 #include "base/os/host.h"
 #include "base/thread_pool.h"
 #include "checkpoint/hash.h"
+#include "checkpoint/packed/packing.h"
 #include "model/model.h"
 #include "store/hashes.h"
 
@@ -110,7 +111,9 @@ static kerf_hash_label label_of(const kerf_model *model) {
     for (size_t i = 0; i < model->checkpoint->tensor_count; i++) {
         const kerf_tensor *tensor = &model->checkpoint->tensors[i];
         const char *file = kerf_path_name(tensor->file);
-        const uint64_t seed = XXH3_64bits_withSeed(file, strlen(file), XXH3_64bits(tensor->scale_block, 8));
+        uint64_t packing[2];
+        kerf_packing_describe(packing, tensor->packing);
+        const uint64_t seed = XXH3_64bits_withSeed(file, strlen(file), XXH3_64bits(packing, sizeof packing));
         label.key = kerf_hash_join(label.key, XXH3_128bits_withSeed(tensor->name, strlen(tensor->name), seed));
     }
     return label;

@@ -1,14 +1,9 @@
 /* What kerf_model_info says of a model's architecture and weights, from the headers alone. */
+#include "checkpoint/packed/packing.h"
 #include "model/model.h"
 
 static const char *type_name(const kerf_tensor *tensor) {
-    return tensor->foreign_type ? tensor->foreign_type : tensor->scales ? "fp8" : kerf_dtypes[tensor->type].name;
-}
-
-static uint64_t value_count(const kerf_tensor *tensor) {
-    uint64_t count = 1;
-    for (uint32_t i = 0; i < tensor->rank; i++) count *= tensor->dims[i];
-    return count;
+    return tensor->foreign_type ? tensor->foreign_type : kerf_dtypes[tensor->type].name;
 }
 
 void kerf_model_summarize(kerf_model_info *info, const kerf_checkpoint *files) {
@@ -19,12 +14,12 @@ void kerf_model_summarize(kerf_model_info *info, const kerf_checkpoint *files) {
     } types[TYPE_LIMIT] = {0}, *most = types;
     for (size_t i = 0; i < files->tensor_count; i++) {
         const kerf_tensor *tensor = &files->tensors[i];
-        if (tensor->is_scales) continue;
+        if (tensor->is_companion) continue;
         size_t at = 0;
         while (at < TYPE_LIMIT - 1 && types[at].name && strcmp(types[at].name, type_name(tensor)) != 0) at++;
         types[at].name = type_name(tensor);
-        types[at].values += value_count(tensor);
-        info->parameter_count += value_count(tensor);
+        types[at].values += kerf_tensor_values(tensor);
+        info->parameter_count += kerf_tensor_values(tensor);
         if (types[at].values > most->values) most = &types[at];
     }
     info->weight_type = most->name;

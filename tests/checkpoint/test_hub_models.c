@@ -134,7 +134,8 @@ static void assert_not_downloaded(const char *words) {
 TEST(weights_that_cannot_run_are_not_downloaded) {
     publish_folder("no_tokenizer", (tiny_model){0}, 2);
     assert_not_downloaded("no tokenizer");
-    publish_folder("awq", (tiny_model){.extra_config = "\"quantization_config\": {\"quant_method\": \"awq\"}"}, 4);
+    publish_folder(
+        "awq", (tiny_model){.extra_config = "\"quantization_config\": {\"quant_method\": \"awq\", \"bits\": 3}"}, 4);
     assert_not_downloaded("quantization_config");
     publish_gguf("adapter.gguf", "adapter");
     assert_not_downloaded("llama-export-lora");

@@ -167,9 +167,9 @@ TEST(foreign_types_are_named_and_refused_only_when_read) {
     kerf_buffer bytes = bytes_of(path);
     const size_t type_at = 24 + 9 + 4 + 8;
     for (int known = 0; known < 2; known++) {
-        bytes.data[type_at] = known ? 16 : 99;
+        bytes.data[type_at] = known ? 34 : 99;
         checkpoint = opened(test_write("foreign.gguf", bytes.data, bytes.size));
-        assert_string_equal(checkpoint->tensors[0].foreign_type, known ? "IQ2_XXS" : "ggml type 99");
+        assert_string_equal(checkpoint->tensors[0].foreign_type, known ? "TQ1_0" : "ggml type 99");
         kerf_checkpoint_free(checkpoint);
     }
     kerf_buffer_free(&bytes);

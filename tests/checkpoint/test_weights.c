@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "checkpoint/packed/packing.h"
+#include "checkpoint/types/scaled.h"
 #include "checkpoint/weight.h"
 #include "support/model_files.h"
 #include "support/test.h"
@@ -32,19 +34,30 @@ TEST(encoding_stays_within_a_step_and_keeps_nan) {
         values[COLS - 7] = NAN, values[COLS - 40] = INFINITY;
         kerf_dtype_encode(stored + 1, type, values, COLS);
         kerf_dtype_decode(decoded, type, stored + 1, COLS);
-        const double step = ldexp(2, -(int)KERF_MIN(kerf_dtypes[type].bits, 8));
-        for (size_t i = 0; i < COLS - 64; i++) assert_near(decoded[i], values[i], step * 1.01);
+        const bool is_fp8 = kerf_dtypes[type].scheme == KERF_SCHEME_FP8;
+        const double step = is_fp8 ? 16.0 / 448 : ldexp(2, -(int)KERF_MIN(kerf_dtypes[type].bits, 8));
+        for (size_t i = 0; i < COLS - 128; i++) assert_near(decoded[i], values[i], step * 1.01);
         assert_true(isnan(decoded[COLS - 7]));
     }
     kerf_dtype type = KERF_F32;
     assert_true(kerf_dtype_find(&type, "Q4_K") && type == KERF_Q4_K && !kerf_dtype_find(&type, "q4"));
 }
 
+TEST(e4m3_rounds_to_the_nearest_code_and_ties_to_even) {
+    for (uint8_t code = 0; code < 0x7e; code++) {
+        const float low = kerf_e4m3_to_f32(code), middle = (low + kerf_e4m3_to_f32((uint8_t)(code + 1))) / 2;
+        assert_int_equal(kerf_f32_to_e4m3(-low), code | 0x80);
+        assert_int_equal(kerf_f32_to_e4m3(nextafterf(middle, 0)), code);
+        assert_int_equal(kerf_f32_to_e4m3(middle), code + code % 2);
+        assert_int_equal(kerf_f32_to_e4m3(nextafterf(middle, INFINITY)), code + 1);
+    }
+}
+
 TEST(a_value_past_the_range_of_a_type_is_refused) {
     float row[32] = {0}, out[32];
     const kerf_tensor tensor = {
         .name = "t", .file = "f", .rank = 2, .dims = {1, 32}, .data = (uint8_t *)row, .bytes = sizeof row};
-    for (kerf_dtype type = KERF_F16; type < KERF_DTYPE_COUNT; type++) {
+    for (kerf_dtype type = KERF_F16; kerf_dtypes[type].scheme == KERF_SCHEME_PLAIN; type++) {
         if (type == KERF_BF16 || !kerf_dtype_can_encode(type)) continue;
         const kerf_weight weight = {.name = "w", .type = type, .rows = 1, .cols = 32, .tensor = &tensor};
         row[5] = -65519;
@@ -99,6 +112,7 @@ TEST(each_half_of_an_fp8_matrix_gets_its_own_scales) {
     const uint8_t codes[2][4] = {{0x38, 0x40, 0x48, 0x38}, {0x40, 0x48, 0x38, 0x40}};
     const float factors[2][2] = {{3, 5}, {7, 11}}, halves[2][4] = {{3, 6, 14, 28}, {20, 5, 11, 22}};
     const kerf_tensor scales = {.type = KERF_F32, .rank = 2, .dims = {2, 2}, .data = (const uint8_t *)factors};
+    const kerf_packing packing = {KERF_CODES_BYTES, KERF_SCHEME_FP8, 8, {1, 2}, .scales = &scales};
     const kerf_tensor tensor = {.name = "t",
                                 .file = "f",
                                 .type = KERF_BF16,
@@ -106,8 +120,7 @@ TEST(each_half_of_an_fp8_matrix_gets_its_own_scales) {
                                 .dims = {2, 4},
                                 .data = (const uint8_t *)codes,
                                 .bytes = sizeof codes,
-                                .scales = &scales,
-                                .scale_block = {1, 2}};
+                                .packing = &packing};
     for (uint32_t half = 0; half < 2; half++) {
         const kerf_weight weight = {
             "w", KERF_WEIGHT_MATRIX, KERF_F32, 2, 2, .first_row = half, .alternating_head = 1, .tensor = &tensor};
@@ -179,6 +192,7 @@ TEST(reading_lets_go_of_the_pages_and_of_a_neighbours) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_value_past_the_range_of_a_type_is_refused),
+        cmocka_unit_test(e4m3_rounds_to_the_nearest_code_and_ties_to_even),
         cmocka_unit_test(random_rows_have_the_stated_mean_and_deviation),
         cmocka_unit_test(encoding_stays_within_a_step_and_keeps_nan),
         cmocka_unit_test(every_view_gives_the_matrix_that_was_stored),

@@ -1,4 +1,5 @@
 #include "circuit/models.h"
+#include "device/cpu/schemes.h"
 #include "support/model_files.h"
 #include "support/tiny_model.h"
 
@@ -105,7 +106,7 @@ TEST(what_changes_the_mathematics_is_refused_by_name) {
     } cases[] = {
         {"bert", "", "model_type 'bert'", KERF_E_UNSUPPORTED},
         {"llama", "\"hidden_act\": \"relu\"", "hidden_act = 'relu'", KERF_E_UNSUPPORTED},
-        {"qwen3", "\"quantization_config\": {\"quant_method\": \"awq\"}", "quantization_config", KERF_E_UNSUPPORTED},
+        {"qwen3", "\"quantization_config\": {\"quant_method\": \"hqq\"}", "quantization_config", KERF_E_UNSUPPORTED},
         {"qwen2", "\"is_causal\": false", "is_causal = false", KERF_E_UNSUPPORTED},
         {"gpt2", "\"scale_attn_by_inverse_layer_idx\": true", "inverse_layer_idx = true", KERF_E_UNSUPPORTED},
         {"gpt2", "\"activation_function\": \"gelu\"", "activation_function = 'gelu'", KERF_E_UNSUPPORTED},
@@ -280,7 +281,8 @@ static kerf_format format_for(kerf_dtype type) {
 TEST(lowering_shares_one_quantize_node_for_each_value_and_format) {
     assert_ok(build(bare("llama", "\"hidden_size\": 256"), (kerf_graph_options){.quant = "q4_k_m"}, &err));
     const kerf_graph built = graph;
-    assert_ok(kerf_graph_lower(&graph, &arena, &built, &(kerf_arithmetic){.input_format = format_for}, &err));
+    const kerf_arithmetic arithmetic = {.weights.holds = kerf_cpu_holds, .input_format = format_for};
+    assert_ok(kerf_graph_lower(&graph, &arena, &built, &arithmetic, &err));
     const uint32_t norm = (uint32_t)(node_at(3, "attn_norm") - graph.nodes);
     assert_int_equal(node_at(3, "v")->inputs[0], norm + 1);
     assert_int_equal(node_at(3, "q")->inputs[0], norm + 2);

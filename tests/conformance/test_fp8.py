@@ -56,18 +56,19 @@ def test_values_are_transformers(models: Path, score: Score, name: str) -> None:
     assert_close(score(models / name, POSITIONS, "--quant", "f32"), expected, TOLERANCE["f32"])
 
 
-def test_it_runs_as_bf16(kerf: Program, models: Path, score: Score) -> None:
-    assert_close(score(models / "dense", POSITIONS), np.load(models / "dense/logits.npy"), TOLERANCE["bf16"])
-    assert b"14 FP8 tensors run as bf16" in kerf.run("plan", models / "dense").stderr
+@pytest.mark.parametrize("name", ["dense", "oblong", "experts"])
+def test_it_stays_fp8_with_the_bits_of_f32(kerf: Program, models: Path, score: Score, name: str) -> None:
+    np.testing.assert_array_equal(score(models / name, POSITIONS), score(models / name, POSITIONS, "--quant", "f32"))
+    assert '"fp8' in kerf("plan", models / name, "--device", "cpu", "--json")
 
 
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"weight_block_size": [64, 128]}, "not one float for each block of 64 by 128"),
-        ({"weight_block_size": None}, "weight_block_size must be"),
+        ({"weight_block_size": [64, 128]}, "lack the type and shape"),
+        ({"weight_block_size": [128]}, "weight_block_size must be"),
         ({"fmt": "e5m2"}, "fmt must be"),
-        ({"quant_method": "gptq"}, "gptq"),
+        ({"quant_method": "bitsandbytes"}, "bitsandbytes"),
     ],
 )
 def test_other_forms_are_refused(

@@ -101,7 +101,7 @@ static void multiply(float *y, const trial *t) {
         p.x = (const uint8_t *)t->x;
     else
         t->kernel->rows->convert[kerf_cpu_format(type)](x, t->x, cols);
-    t->kernel->matmuls[type](&p);
+    kerf_cpu_matmul(t->kernel, type)(&p);
     free(p.matrix.data);
 }
 

@@ -1,4 +1,5 @@
 #include "cpu/harness.h"
+#include "device/cpu/schemes.h"
 
 enum { FIRST_ROW = KERF_TILE }; /* so that a tile's panels wrap around the streams */
 
@@ -11,24 +12,24 @@ typedef struct {
     kerf_matmul matmul;
 } operands;
 
-/* Every code and sub-block scale at one end of its range: all that a block holds but its f16 scales. */
+/* Every code and sub-block scale at one end of its range: all that a block holds but its own scales. */
 static void saturate_codes(uint8_t *row, kerf_dtype type, uint32_t cols, uint8_t byte) {
     const kerf_dtype_info *info = &kerf_dtypes[type];
     for (uint8_t *at = row; at < row + kerf_dtype_row_bytes(type, cols); at += info->bytes) {
-        kerf_block before, after;
+        kerf_block before = {0}, after = {0};
         info->unpack(&before, at);
         for (size_t i = 0; i < info->bytes; i++) {
             const uint8_t old = at[i];
-            at[i] = type == KERF_Q8_0 ? byte ^ 0x80 : byte;
+            at[i] = type == KERF_Q8_0 ? byte ^ 0x80 : type == KERF_MXFP4 || type == KERF_NVFP4 ? byte & 0x77 : byte;
             info->unpack(&after, at);
-            if (after.d != before.d || after.dmin != before.dmin) at[i] = old;
+            if (after.d != before.d || after.dmin != before.dmin || after.scale != before.scale) at[i] = old;
         }
     }
 }
 
 static void fill_row(uint8_t *row, kerf_dtype type, uint32_t cols, filling how, uint64_t *seed) {
     kerf_dtype_random(row, type, cols, test_random(seed));
-    if (kerf_dtype_is_quantized(type) && (how == HIGHEST || how == LOWEST))
+    if (kerf_cpu_format(type) == KERF_FORMAT_Q8 && (how == HIGHEST || how == LOWEST))
         saturate_codes(row, type, cols, how == HIGHEST ? 0xff : 0);
     if (kerf_dtype_is_quantized(type) || how != TINY) return;
     float *values = random_floats(cols, type == KERF_F16 ? 0x1p-13F : 0x1p-3F, seed);
@@ -78,7 +79,7 @@ static uint8_t *run(const operands *o, const kerf_cpu_kernel *kernel) {
     kerf_matmul p = o->matmul;
     p.y = filled(output_bytes(o), POISON);
     p.prefetch = kernel->prefetch;
-    kernel->matmuls[o->type](&p);
+    kerf_cpu_matmul(kernel, o->type)(&p);
     return p.y;
 }
 
@@ -105,10 +106,9 @@ TEST(siblings_give_the_references_bytes_at_every_tile_edge) {
         const uint32_t block = kerf_dtypes[type].block;
         for (size_t t = 0; t < KERF_COUNT(tokens); t++)
             compare_siblings(type, 32, block == 1 ? 37 : block == 32 ? 96 : 256, tokens[t], USUAL);
-        compare_siblings(type, 96, block == 256 ? 1280 : 1056, 5,
-                         USUAL); /* more than a staged kernel unpacks at once */
-        compare_siblings(type, 64, block == 256 ? 512 : 544, 1, USUAL);
-        compare_siblings(type, 160, block == 256 ? 512 : 64, 1, USUAL);
+        compare_siblings(type, 96, block > 32 ? 1280 : 1056, 5, USUAL); /* more than a staged kernel unpacks at once */
+        compare_siblings(type, 64, block > 32 ? 512 : 544, 1, USUAL);
+        compare_siblings(type, 160, block > 32 ? 512 : 64, 1, USUAL);
         compare_siblings(type, 32, KERF_MAX(block, 32), KERF_MATMUL_TOKENS, USUAL);
     }
 }
@@ -136,13 +136,13 @@ TEST(the_reference_is_near_the_exact_matmul) {
             for (size_t c = 0; c < COLS; c++) {
                 const kerf_q8 *q8_block = q8_blocks + c / KERF_Q8_BLOCK;
                 const double x =
-                    kerf_dtype_is_quantized(type) ? (double)q8_block->scale * q8_block->q[c % KERF_Q8_BLOCK]
+                    kerf_cpu_format(type) == KERF_FORMAT_Q8 ? (double)q8_block->scale * q8_block->q[c % KERF_Q8_BLOCK]
                     : type == KERF_BF16 ? ((const kerf_bf16_block *)o.x)[c / KERF_Q8_BLOCK].wide[c % KERF_Q8_BLOCK]
                                         : ((const float *)o.x)[c];
                 assert_near(x, o.values[c],
-                            type == KERF_BF16               ? 0x1p-7
-                            : kerf_dtype_is_quantized(type) ? 3.001 / 254
-                                                            : 0);
+                            type == KERF_BF16                         ? 0x1p-7
+                            : kerf_cpu_format(type) == KERF_FORMAT_Q8 ? 3.001 / 254
+                                                                      : 0);
                 exact += w[c] * x, size += fabs(w[c] * x);
             }
             assert_near(y[r], exact, 1e-6 * size);
@@ -167,6 +167,16 @@ TEST(bf16_sums_the_even_and_the_odd_columns_of_each_32_apart) {
     assert_true(y[0] == 0x1p24F + 2 + 4);
     free(y);
     free_operands(&o);
+}
+
+TEST(a_panel_is_about_the_size_of_its_rows_in_a_file) {
+    enum { COLS = 4096 };
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
+        const size_t stored = type == KERF_NVFP4 ? (size_t)COLS / 64 * 36 : kerf_dtype_row_bytes(type, COLS);
+        const size_t held = kerf_matrix_at(NULL, type, KERF_PANEL, COLS).panel_bytes / KERF_PANEL;
+        require(kerf_cpu_holds(type) && held * 100 <= stored * 104, "%s: %zu bytes for %zu", kerf_dtypes[type].name,
+                held, stored);
+    }
 }
 
 TEST(siblings_have_distinct_picks) {
@@ -214,6 +224,7 @@ int main(void) {
         cmocka_unit_test(extreme_codes_do_not_saturate_and_sums_near_the_floor_agree),
         cmocka_unit_test(bf16_sums_the_even_and_the_odd_columns_of_each_32_apart),
         cmocka_unit_test(the_reference_is_near_the_exact_matmul),
+        cmocka_unit_test(a_panel_is_about_the_size_of_its_rows_in_a_file),
         cmocka_unit_test(siblings_have_distinct_picks),
         cmocka_unit_test(a_processor_with_no_extensions_gets_only_scalar_kernels),
         EXTENSION(AVX2),

@@ -17,6 +17,7 @@ static const char llama[] = "{\"model_type\": \"llama\", " SMALL;
 static void ask_for_matmuls(offline *o) {
     static const uint32_t sizes[] = {1, 8, 16, 32, 256};
     const char *seen[4 * KERF_SIBLING_LIMIT];
+    enum { TYPES = KERF_IQ4_XS + 1 }; /* that CUDA holds */
     size_t seen_count = 0, types = 0;
     for (size_t r = 0; r < KERF_COUNT(sizes); r++) {
         kerf_sibling siblings[KERF_SIBLING_LIMIT];
@@ -26,12 +27,11 @@ static void ask_for_matmuls(offline *o) {
             while (at < seen_count && seen[at] != siblings[i].name) at++;
             if (at < seen_count) continue;
             seen[seen_count++] = siblings[i].name;
-            offline_read(o, llama,
-                         strstr(siblings[i].name, "narrow") ? "q4_k" : kerf_dtypes[types++ % KERF_DTYPE_COUNT].name);
+            offline_read(o, llama, strstr(siblings[i].name, "narrow") ? "q4_k" : kerf_dtypes[types++ % TYPES].name);
             offline_bind(o, KERF_EPILOGUE, KERF_MODE_PREFILL, sizes[r], true, siblings[i].name);
         }
     }
-    assert_true(types >= KERF_DTYPE_COUNT);
+    assert_true(types >= TYPES);
 }
 
 static void ask_for_bodies(offline *o) {

@@ -71,7 +71,7 @@ void fuzz_set_up(void) {
     path = test_path("model/m.gguf");
     seed_model("llama", "llama", 0);
     seed_model("qwen3moe", "gpt2", 2);
-    for (kerf_dtype type = KERF_Q2_K; type < KERF_DTYPE_COUNT; type++) {
+    for (kerf_dtype type = KERF_Q2_K; kerf_dtypes[type].gguf_id < KERF_OWN_ID; type++) {
         test_gguf gguf = {.alignment = 8};
         test_gguf_string(&gguf, "general.architecture", "llama");
         test_gguf_u32(&gguf, "split.count", 1);
@@ -79,7 +79,7 @@ void fuzz_set_up(void) {
         if (type == KERF_Q2_K) add_tokenizer(&gguf, "gemma4");
         seed_header(&gguf, &(test_tensor){"t", type, 2, {2, 256}, NULL}, 1);
     }
-    fuzz_words_from("src/{checkpoint/gguf*.c,text/tokenizer/load_gguf.c}");
+    fuzz_words_from("src/{checkpoint/gguf*.c,checkpoint/packed/link.c,text/tokenizer/load_gguf.c}");
 }
 
 /* A long string goes before the other keys, so that the first range ends somewhere within the input. */
@@ -112,8 +112,11 @@ bool fuzz_one(kerf_str input) {
     if (kerf_checkpoint_open(&checkpoint, path, &err) != KERF_OK) return false;
     for (const kerf_tensor *t = checkpoint->tensors; t != checkpoint->tensors + checkpoint->tensor_count; t++)
         if (t->rank == 2 && t->dims[0] <= size && t->dims[1] <= size)
-            fuzz_use_weight(&(kerf_weight){
-                .name = t->name, .rows = (uint32_t)t->dims[0], .cols = (uint32_t)t->dims[1], .tensor = t});
+            fuzz_use_weight(&(kerf_weight){.name = t->name,
+                                           .type = size % 4 ? KERF_F32 : t->type,
+                                           .rows = (uint32_t)t->dims[0],
+                                           .cols = (uint32_t)t->dims[1],
+                                           .tensor = t});
     fuzz_use_tokenizer(checkpoint, kerf_str_of("ab a\n<s> é<x>b"));
     kerf_graph graph;
     fuzz_use_checkpoint(&graph, checkpoint, (kerf_graph_options){0});

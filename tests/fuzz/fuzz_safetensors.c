@@ -1,4 +1,5 @@
 /* Parts: config.json, the shard index, and two shards. With no index, the first shard is the whole model. */
+#include "checkpoint/packed/packing.h"
 #include "fuzz/ranges.h"
 #include "fuzz/uses.h"
 #include "support/tiny_model.h"
@@ -19,6 +20,10 @@ static void seed_model(tiny_model shape) {
               file.data + sizeof size);
 }
 
+static void seed_packed(const char *settings, const char *header) {
+    fuzz_seed("{\"quantization_config\": %s}" FUZZ_BREAK FUZZ_BREAK "%s", settings, header);
+}
+
 void fuzz_set_up(void) {
     folder = test_path("model");
     config_path = test_path("model/config.json");
@@ -37,9 +42,37 @@ void fuzz_set_up(void) {
                                "e": {"dtype": "F8_E4M3", "shape": [2, 1, 32], "data_offsets": [192, 256]}})
               FUZZ_BREAK JSON({"w_scale_inv": {"dtype": "F32", "shape": [2, 2], "data_offsets": [0, 16]},
                                "e_scale_inv": {"dtype": "BF16", "shape": [2, 1, 1], "data_offsets": [16, 20]}}));
+    seed_packed(JSON({"quant_method": "gptq", "bits": 4, "group_size": 32, "desc_act": false, "sym": true}),
+                JSON({"m.qweight": {"dtype": "I32", "shape": [4, 8], "data_offsets": [0, 128]},
+                      "m.qzeros": {"dtype": "I32", "shape": [1, 1], "data_offsets": [128, 132]},
+                      "m.scales": {"dtype": "F16", "shape": [1, 8], "data_offsets": [132, 148]}}));
+    seed_packed(JSON({"quant_method": "gptq", "bits": 8, "group_size": 32, "desc_act": true, "dynamic": {"-:a": {}}}),
+                JSON({"m.qweight": {"dtype": "I32", "shape": [16, 4], "data_offsets": [0, 256]},
+                      "m.qzeros": {"dtype": "I32", "shape": [2, 1], "data_offsets": [256, 264]},
+                      "m.scales": {"dtype": "F16", "shape": [2, 4], "data_offsets": [264, 280]},
+                      "m.g_idx": {"dtype": "I32", "shape": [64], "data_offsets": [280, 536]}}));
+    seed_packed(JSON({"quant_method": "awq", "bits": 4, "group_size": -1, "version": "gemm"}),
+                JSON({"m.qweight": {"dtype": "I32", "shape": [32, 1], "data_offsets": [0, 128]},
+                      "m.qzeros": {"dtype": "I32", "shape": [1, 1], "data_offsets": [128, 132]},
+                      "m.scales": {"dtype": "BF16", "shape": [1, 8], "data_offsets": [132, 148]}}));
+    seed_packed(JSON({"quant_method": "compressed-tensors", "format": "pack-quantized", "config_groups": {
+                      "a": {"weights": {"num_bits": 4, "strategy": "group", "group_size": 32, "symmetric": false}},
+                      "b": {"weights": {"num_bits": 8, "type": "int", "strategy": "channel"}}}}),
+                JSON({"m.weight_packed": {"dtype": "I32", "shape": [3, 8], "data_offsets": [0, 96]},
+                      "m.weight_scale": {"dtype": "F16", "shape": [3, 2], "data_offsets": [96, 108]},
+                      "m.weight_zero_point": {"dtype": "I32", "shape": [1, 2], "data_offsets": [108, 116]},
+                      "n.weight": {"dtype": "I8", "shape": [2, 32], "data_offsets": [116, 180]},
+                      "n.weight_scale": {"dtype": "F32", "shape": [2, 1], "data_offsets": [180, 188]}}));
+    seed_packed(JSON({"quant_method": "modelopt", "quant_algo": "NVFP4"}),
+                JSON({"m.weight_scale": {"dtype": "F8_E4M3", "shape": [1, 4], "data_offsets": [0, 4]},
+                      "m.weight": {"dtype": "U8", "shape": [1, 32], "data_offsets": [4, 36]},
+                      "m.weight_scale_2": {"dtype": "F32", "shape": [], "data_offsets": [36, 40]}}));
+    seed_packed(JSON({"quant_method": "mxfp4"}),
+                JSON({"e_blocks": {"dtype": "U8", "shape": [2, 2, 1, 16], "data_offsets": [0, 64]},
+                      "e_scales": {"dtype": "U8", "shape": [2, 2, 1], "data_offsets": [64, 68]}}));
     /* clang-format on */
     fuzz_seed_bytes(kerf_str_of("{}" FUZZ_BREAK FUZZ_BREAK "\2\1\1\1\1\1\1\1{}"));
-    fuzz_words_from("src/checkpoint/{safetensors.c,fp8.c,dtype.h}");
+    fuzz_words_from("src/checkpoint/{safetensors.c,packed/link.c,packed/settings.c,dtype.h}");
 }
 
 static size_t data_size(kerf_str header) {
@@ -68,7 +101,7 @@ static void write_shard(const char *path, kerf_str part) {
     fuzz_write(path, part);
 }
 
-/* As the matrix that its shape gives, both ways round. */
+/* As the matrix that its shape gives, both ways round; and a packed one in its own types. */
 static void read_tensor(const kerf_tensor *tensor) {
     uint64_t rows = 1;
     for (uint32_t i = 0; i + 1 < tensor->rank; i++) rows *= tensor->dims[i];
@@ -76,6 +109,10 @@ static void read_tensor(const kerf_tensor *tensor) {
     if (rows > DATA_LIMIT || cols > DATA_LIMIT) return;
     kerf_weight weight = {.name = tensor->name, .rows = (uint32_t)rows, .cols = (uint32_t)cols, .tensor = tensor};
     fuzz_use_weight(&weight);
+    for (int i = 0; tensor->packing && i < 2; i++) {
+        weight.type = i ? tensor->packing->fallback : tensor->type;
+        fuzz_use_weight(&weight);
+    }
     weight.rows = (uint32_t)cols, weight.cols = (uint32_t)rows, weight.transposed = true;
     fuzz_use_weight(&weight);
 }
@@ -91,10 +128,14 @@ bool fuzz_one(kerf_str input) {
     kerf_checkpoint *checkpoint = NULL;
     kerf_error err;
     if (kerf_checkpoint_open(&checkpoint, folder, &err) != KERF_OK) return false;
-    for (size_t i = 0; i < checkpoint->tensor_count; i++) read_tensor(&checkpoint->tensors[i]);
+    bool has_packed = false;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        read_tensor(&checkpoint->tensors[i]);
+        has_packed |= checkpoint->tensors[i].packing != NULL;
+    }
     kerf_graph graph;
     const bool builds = fuzz_use_checkpoint(
         &graph, checkpoint, (kerf_graph_options){.quant = checkpoint->tensor_count % 2 ? "q4_0" : NULL});
     kerf_checkpoint_free(checkpoint);
-    return builds;
+    return builds || has_packed;
 }

@@ -112,7 +112,8 @@ static kerf_status check_stored(const kerf_weight *weight, uint32_t stack, kerf_
         return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' has the shape [%s], but the config implies [%s]",
                          tensor->file, tensor->name, show_shape(tensor->rank, tensor->dims).text,
                          show_shape(rank, dims).text);
-    if (kerf_dtype_is_quantized(tensor->type) && (is_vector || weight->transposed))
+    if ((is_vector && kerf_dtype_is_quantized(tensor->type) && !tensor->packing) ||
+        (weight->transposed && (kerf_dtype_is_quantized(tensor->type) || tensor->packing)))
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' is %s, but a %s must have a float type",
                          tensor->file, tensor->name, kerf_dtypes[tensor->type].name,
                          is_vector ? "vector" : "transposed matrix");
@@ -199,7 +200,7 @@ static kerf_status flatten(kerf_weight *weight, const kerf_toml *definition, ker
         return kerf_toml_fail(err, definition, "'by_columns' needs a plain matrix of at most %d values",
                               KERF_WIDTH_LIMIT);
     const kerf_tensor *tensor = weight->tensor;
-    if (tensor && (kerf_dtype_is_quantized(tensor->type) || tensor->scales))
+    if (tensor && (kerf_dtype_is_quantized(tensor->type) || tensor->packing))
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' must have a float type", tensor->file, tensor->name);
     weight->use = KERF_WEIGHT_VECTOR, weight->type = KERF_F32;
     weight->stored_columns = weight->cols;
@@ -362,6 +363,7 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     KERF_TRY(select_rows(out, scope, definition, err));
     out->first_row += offset;
     out->rows *= KERF_MAX(out->experts, 1);
+    if (out->tensor && out->tensor->packing && out->cols % kerf_dtypes[out->type].block) out->type = KERF_BF16;
     if (!out->tensor || out->cols % kerf_dtypes[out->type].block == 0)
         return transpose_heads(out, scope, kerf_toml_get(definition, "transposed_head"), err);
     return kerf_fail(err, KERF_E_UNSUPPORTED,

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "checkpoint/packed/packing.h"
 #include "circuit/builder/circuit.h"
 #include "circuit/builder/expression.h"
 #include "circuit/builder/tensors.h"
@@ -26,11 +27,15 @@ static bool is_among(const kerf_tensors *tensors, const char *key, size_t index)
 kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_observer *observer, kerf_error *err) {
     const kerf_checkpoint *checkpoint = tensors->scope->checkpoint;
     const char *first_skipped = NULL;
-    size_t skipped = 0, scaled = 0;
+    size_t skipped = 0, widened = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const kerf_tensor *tensor = &checkpoint->tensors[i];
-        scaled += tensors->read[i] && tensor->scales;
-        if (tensors->read[i] || tensor->is_scales || is_among(tensors, "ignored_tensors", i)) continue;
+        const kerf_packing *packing = tensors->read[i] ? tensor->packing : NULL;
+        widened += packing && !kerf_dtype_is_quantized(tensor->type);
+        if (packing && packing->factor && tensors->read[packing->factor - checkpoint->tensors])
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' scales '%s', but the circuit reads it too",
+                             tensor->file, packing->factor->name, tensor->name);
+        if (tensors->read[i] || tensor->is_companion || is_among(tensors, "ignored_tensors", i)) continue;
         if (!is_among(tensors, "skipped_tensors", i))
             return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: the %s circuit has no use for tensor '%s' under this config",
                              tensor->file, kerf_circuit_text(tensors->circuit, "name"), tensor->name);
@@ -39,7 +44,10 @@ kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_
     if (skipped)
         kerf_log(observer, KERF_LOG_INFO, "text only: skipping %zu tensors for images or sound, such as %.100s",
                  skipped, first_skipped);
-    if (scaled)
-        kerf_log(observer, KERF_LOG_INFO, "%zu FP8 tensors run as bf16, unless another type is asked for", scaled);
+    if (widened)
+        kerf_log(observer, KERF_LOG_INFO,
+                 "%zu quantized tensors run as floats, since their scales do not each cover a run of 32 columns; the "
+                 "quant 'q8_0' takes less memory",
+                 widened);
     return KERF_OK;
 }

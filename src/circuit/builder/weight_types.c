@@ -65,7 +65,9 @@ static kerf_status convert(kerf_builder *b) {
         if (!node->weight_count) continue;
         kerf_weight *weight = &b->tensors.weights[node->weights[0]];
         if (weight->use == KERF_WEIGHT_VECTOR || node->params.tied) continue;
-        const kerf_dtype type = mixed ? mixed_type(node, weight, (int)b->graph->layers) : asked;
+        kerf_dtype type = mixed ? mixed_type(node, weight, (int)b->graph->layers) : asked;
+        if (type == KERF_FP8 && (weight->type == KERF_FP8_G32 || weight->cols % kerf_dtypes[type].block))
+            type = KERF_FP8_G32;
         const bool spared = weight->sensitive && kerf_dtype_is_quantized(type);
         if (!spared && node->op != KERF_OP_POSITION_EMBEDDING && weight->cols % kerf_dtypes[type].block == 0)
             weight->type = type;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "device/cpu/cpu.h"
+#include "device/cpu/schemes.h"
 
 enum { TILE_ROWS = KERF_STREAMS * KERF_PANEL }; /* a panel of each stream */
 
@@ -46,7 +47,7 @@ static void widen(float *out, const void *row, kerf_format format, uint32_t widt
 const kerf_arithmetic kerf_cpu_arithmetic = {
     .name = "universal-2", /* raise the version with any change that moves a bit of any CPU result */
     .rule_file = "rules/cpu.toml",
-    .weights = {TILE_ROWS, .packs_tables = false, weight_bytes, tile_offset, pack_tile},
+    .weights = {TILE_ROWS, .packs_tables = false, weight_bytes, tile_offset, pack_tile, kerf_cpu_holds},
     .input_format = kerf_cpu_format,
     .row_bytes = row_bytes,
     .widen = widen,

@@ -25,7 +25,8 @@ typedef void (*kerf_matmul_fn)(const kerf_matmul *matmul);
  only with many tokens. */
 typedef enum { KERF_DIRECT, KERF_STAGED, KERF_MATMUL_FORMS } kerf_matmul_form;
 
-/* A form serves all the weight types that read a format, or none of them. */
+/* A form serves all the weight types that read a format, or none of them; but one for plain quantized types leaves the
+   other schemes to stationary.c. */
 typedef struct {
     uint64_t revision;
     kerf_matmul_fn run[KERF_MATMUL_FORMS][KERF_DTYPE_COUNT];

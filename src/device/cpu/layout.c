@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/float16.h"
+#include "device/cpu/schemes.h"
 
 /* A line's worth of one row: its four bytes. */
 typedef uint32_t quad;
@@ -15,10 +16,15 @@ static quad quad_at(const uint8_t *at) {
 
 static quad plane_mask(uint32_t bits) { return ((1U << bits) - 1) * 0x01010101U; }
 
+static size_t panel_bytes_of(kerf_dtype type, uint32_t cols) {
+    const kerf_dtype_info *info = &kerf_dtypes[type];
+    if (info->scheme != KERF_SCHEME_PLAIN) return kerf_scheme_block_offset(info, cols / info->block);
+    return kerf_dtype_is_quantized(type) ? cols / info->block * kerf_block_bytes(kerf_layout_of(type))
+                                         : kerf_round_up(cols, KERF_Q8_BLOCK) * KERF_PANEL * info->bytes;
+}
+
 kerf_matrix kerf_matrix_at(uint8_t *data, kerf_dtype type, uint32_t rows, uint32_t cols) {
-    const size_t panel_bytes = kerf_dtype_is_quantized(type)
-                                   ? cols / kerf_dtypes[type].block * kerf_block_bytes(kerf_layout_of(type))
-                                   : kerf_round_up(cols, KERF_Q8_BLOCK) * KERF_PANEL * kerf_dtypes[type].bytes;
+    const size_t panel_bytes = panel_bytes_of(type, cols);
     const size_t panels = kerf_div_up(rows, (size_t)KERF_STREAMS * KERF_PANEL);
     return (kerf_matrix){data, panel_bytes, kerf_round_up(panels * panel_bytes, KERF_LINE)};
 }
@@ -90,13 +96,17 @@ static void pack_block(uint8_t *to, kerf_layout layout, const kerf_block *block,
 
 static void pack_quantized(uint8_t *panel, kerf_dtype type, const uint8_t *rows, uint32_t count, uint32_t cols) {
     const kerf_dtype_info *info = &kerf_dtypes[type];
-    const kerf_layout layout = kerf_layout_of(type);
-    const size_t blocks = cols / layout.block, block_bytes = kerf_block_bytes(layout);
+    const bool is_plain = info->scheme == KERF_SCHEME_PLAIN;
+    const kerf_layout layout = is_plain ? kerf_layout_of(type) : (kerf_layout){0};
+    const size_t blocks = cols / info->block, block_bytes = kerf_block_bytes(layout);
     for (size_t b = 0; b < blocks; b++)
         for (size_t r = 0; r < count; r++) {
             kerf_block block;
             info->unpack(&block, rows + (r * blocks + b) * info->bytes);
-            pack_block(panel + b * block_bytes, layout, &block, r);
+            if (is_plain)
+                pack_block(panel + b * block_bytes, layout, &block, r);
+            else
+                kerf_scheme_pack(panel, type, &block, r, b, cols);
         }
 }
 
@@ -111,7 +121,7 @@ static quad plane_quad(const quad *lines, size_t j, uint32_t bits) {
     return bits ? lines[j * bits / 8 * KERF_PANEL] >> j * bits % 8 & plane_mask(bits) : 0;
 }
 
-void kerf_panel_block(kerf_block *out, kerf_dtype type, const uint8_t *panel, uint32_t row, size_t block) {
+static void unpack_block(kerf_block *out, kerf_dtype type, const uint8_t *panel, uint32_t row, size_t block) {
     const kerf_layout layout = kerf_layout_of(type);
     const uint8_t *from = panel + block * kerf_block_bytes(layout);
     out->d = ((const uint16_t *)from)[row];
@@ -134,6 +144,13 @@ void kerf_panel_block(kerf_block *out, kerf_dtype type, const uint8_t *panel, ui
     }
 }
 
+void kerf_panel_block(kerf_block *out, kerf_dtype type, const uint8_t *panel, uint32_t row, size_t block, size_t cols) {
+    if (kerf_dtypes[type].scheme == KERF_SCHEME_PLAIN)
+        unpack_block(out, type, panel, row, block);
+    else
+        kerf_scheme_unpack(out, type, panel, row, block, cols);
+}
+
 void kerf_panel_row(float *out, kerf_dtype type, const uint8_t *panel, uint32_t row, uint32_t cols) {
     const uint16_t *halves = (const uint16_t *)panel;
     for (size_t c = 0; c < cols; c += kerf_dtypes[type].block) {
@@ -142,7 +159,7 @@ void kerf_panel_row(float *out, kerf_dtype type, const uint8_t *panel, uint32_t 
         if (type == KERF_BF16) out[c] = kerf_bf16_to_f32(halves[(c / 2 * KERF_PANEL + row) * 2 + c % 2]);
         if (!kerf_dtype_is_quantized(type)) continue;
         kerf_block block;
-        kerf_panel_block(&block, type, panel, row, c / kerf_dtypes[type].block);
+        kerf_panel_block(&block, type, panel, row, c / kerf_dtypes[type].block, cols);
         kerf_block_decode(out + c, type, &block);
     }
 }

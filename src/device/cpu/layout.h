@@ -6,6 +6,7 @@
      f32, f16    [column][row]
      bf16        [pair of columns][row][2]
      quantized   for each of the type's blocks a header, then the codes of each 32 columns.
+   schemes.h has the panels of the types whose scheme is not the plain one.
    A Q8 block is 32 columns of activations with one scale, and also the 32 columns of weights that they meet. */
 #ifndef KERF_DEVICE_CPU_LAYOUT_H
 #define KERF_DEVICE_CPU_LAYOUT_H
@@ -49,6 +50,7 @@ typedef struct {
 
 /* The activations that a type of weights is multiplied with. */
 static inline kerf_format kerf_cpu_format(kerf_dtype type) {
+    if (kerf_dtypes[type].scheme == KERF_SCHEME_FP8) return KERF_FORMAT_F32;
     return kerf_dtype_is_quantized(type) ? KERF_FORMAT_Q8 : type == KERF_BF16 ? KERF_FORMAT_BF16 : KERF_FORMAT_F32;
 }
 
@@ -114,7 +116,7 @@ INLINE uint8_t *kerf_panel_of(const kerf_matrix *matrix, size_t row) {
 void kerf_panel_pack(uint8_t *panel, kerf_dtype type, const uint8_t *rows, uint32_t count, uint32_t cols);
 
 /* The inverses: one row's block of a quantized panel, and one row's values in a panel of any type. */
-void kerf_panel_block(kerf_block *out, kerf_dtype type, const uint8_t *panel, uint32_t row, size_t block);
+void kerf_panel_block(kerf_block *out, kerf_dtype type, const uint8_t *panel, uint32_t row, size_t block, size_t cols);
 void kerf_panel_row(float *out, kerf_dtype type, const uint8_t *panel, uint32_t row, uint32_t cols);
 
 /* A page holds, for each of its caches and heads, the keys and then the values, as squares of 32 lines of 32 lanes.

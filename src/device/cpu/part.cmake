@@ -26,7 +26,7 @@ function(cpu_kernels variant flags)
       OUTPUT ${revision}
       COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src -DSOURCE=${folder}/${name}.c "-DFLAGS=${compiler};${flags}"
               -DOUTPUT=${revision} -P ${PROJECT_SOURCE_DIR}/cmake/revision.cmake
-      DEPENDS ${folder}/${name}.c ${headers} ${folder}/../kernels.h ${folder}/../layout.h
+      DEPENDS ${folder}/${name}.c ${headers} ${folder}/../kernels.h ${folder}/../layout.h ${folder}/../schemes.h
               ${PROJECT_SOURCE_DIR}/src/base/float16.h ${PROJECT_SOURCE_DIR}/src/checkpoint/dtype.h
       VERBATIM)
     target_sources(kerf_revisions PRIVATE ${revision})
@@ -45,18 +45,18 @@ if(KERF_FUZZ)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 "-mavx2 -mfma -mf16c")
   set(avx512 "${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq")
-  cpu_kernels(avx2 "${avx2}" rows recurrent gathered attention float quantized)
+  cpu_kernels(avx2 "${avx2}" rows recurrent gathered attention float quantized stationary)
   cpu_kernels(avx2_fast "${avx2} -DKERF_FAST_EXP" attention)
-  cpu_kernels(avx2_vnni "${avx2} -mavxvnni" quantized)
-  cpu_kernels(avx512 "${avx512}" rows recurrent gathered attention float quantized)
+  cpu_kernels(avx2_vnni "${avx2} -mavxvnni" quantized stationary)
+  cpu_kernels(avx512 "${avx512}" rows recurrent gathered attention float quantized stationary)
   cpu_kernels(avx512_fast "${avx512} -DKERF_FAST_EXP" attention)
-  cpu_kernels(avx512_vnni "${avx512} -mavx512vnni" quantized)
+  cpu_kernels(avx512_vnni "${avx512} -mavx512vnni" quantized stationary)
   cpu_kernels(avx512_bf16 "${avx512} -mavx512bf16" bf16_dot)
   cpu_kernels(avx512_amx "${avx512} -mavx512vnni -mamx-tile -mamx-int8" tile_dot)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(neon "-flax-vector-conversions")
   cpu_kernels(neon "${neon}" rows recurrent gathered attention float)
-  cpu_kernels(neon "${neon} -march=armv8.2-a+dotprod" quantized)
-  cpu_kernels(neon_mull "${neon} -march=armv8-a" quantized)
+  cpu_kernels(neon "${neon} -march=armv8.2-a+dotprod" quantized stationary)
+  cpu_kernels(neon_mull "${neon} -march=armv8-a" quantized stationary)
   cpu_kernels(neon_fast "${neon} -DKERF_FAST_EXP" attention)
 endif()

@@ -76,6 +76,11 @@ PROVIDER(portable, 0, 1)
 PROVIDER(avx2, KERF_CPU_AVX2, 8)
 PROVIDER(avx512, KERF_CPU_AVX512, 16)
 static const provider *const providers[] = {&portable, &avx2, &avx512};
+#define STATIONARIES(X)                                   \
+    X(avx2, KERF_CPU_AVX2, stationary, avx2, 0)           \
+    X(avx2, KERF_CPU_AVX2_VNNI, stationary, avx2_vnni, 0) \
+    X(avx512, KERF_CPU_AVX512, stationary, avx512, 0)     \
+    X(avx512, KERF_CPU_AVX512_VNNI, stationary, avx512_vnni, 0)
 #define MATMULS(X)                                               \
     X(avx2, KERF_CPU_AVX2, float, avx2, 45)                      \
     X(avx2, KERF_CPU_AVX2, quantized, avx2, 110)                 \
@@ -88,17 +93,21 @@ static const provider *const providers[] = {&portable, &avx2, &avx512};
 #elif defined(__aarch64__) && !defined(KERF_PORTABLE_ONLY)
 PROVIDER(neon, KERF_CPU_NEON, 4)
 static const provider *const providers[] = {&portable, &neon};
+#define STATIONARIES(X) X(neon, KERF_CPU_NEON, stationary, neon_mull, 0) X(neon, KERF_CPU_NEON_DOT, stationary, neon, 0)
 #define MATMULS(X)                          \
     X(neon, KERF_CPU_NEON, float, neon, 30) \
     X(neon, KERF_CPU_NEON, quantized, neon_mull, 40) X(neon, KERF_CPU_NEON_DOT, quantized, neon, 90)
 #else
 static const provider *const providers[] = {&portable};
+#define STATIONARIES(X)
 #define MATMULS(X)
 #endif
 
 extern const kerf_matmul_kernels kerf_reference_portable;
 MATMULS(DECLARE)
+STATIONARIES(DECLARE)
 static const matmul matmuls[] = {{&portable, 0, &kerf_reference_portable, 0.5, {"scalar"}}, MATMULS(MATMUL)};
+static const matmul stationaries[] = {{&portable, 0, &kerf_reference_portable, 0, {NULL}}, STATIONARIES(MATMUL)};
 
 enum { BYTES_A_NS = 20, LEAST_STAGED_ROWS = 8, MOST_STREAMED_ROWS = 16 };
 
@@ -120,18 +129,32 @@ static double estimate_matmul(const matmul *p, kerf_matmul_form form, const kerf
     return repeats * (reading + one_row * (form == KERF_STAGED ? rows + 4 : rows * 1.3));
 }
 
+/* Those with the same instructions as `p`, or else the best of its provider. */
+static const kerf_matmul_kernels *stationary_for(const matmul *p, uint32_t features) {
+    const matmul *found = stationaries;
+    for (const matmul *s = stationaries; s < stationaries + KERF_COUNT(stationaries) && found->needs != p->needs; s++)
+        if (s->provider == p->provider && (features & s->needs) == s->needs) found = s;
+    return found->kernels;
+}
+
 static size_t add_matmuls(kerf_cpu_kernel *out, const matmul *p, uint32_t features, const kerf_problem *problem) {
+    const bool reads_q8 = kerf_cpu_format(problem->dtype) == KERF_FORMAT_Q8;
+    const kerf_dtype type = reads_q8 ? KERF_Q8_0 : problem->dtype;
+    const kerf_matmul_kernels *stationary = stationary_for(p, features);
     size_t count = 0;
     for (kerf_matmul_form form = 0; form < KERF_MATMUL_FORMS; form++) {
         const bool staged = form == KERF_STAGED;
-        if (!p->kernels->run[form][problem->dtype] || (staged && problem->rows < LEAST_STAGED_ROWS)) continue;
+        if (!p->kernels->run[form][type] || (staged && problem->rows < LEAST_STAGED_ROWS)) continue;
         const bool streams = !staged && p->provider != &portable && problem->rows <= MOST_STREAMED_ROWS;
         for (size_t d = 0; d < (streams ? KERF_COUNT(prefetches) : 1); d++) {
-            const uint64_t code = kerf_mix64(p->kernels->revision + form) ^ p->provider->rows->revision;
+            const uint64_t code =
+                kerf_mix64(kerf_mix64(p->kernels->revision + form) + reads_q8 * stationary->revision) ^
+                p->provider->rows->revision;
             out[count] =
                 kernel_of(p->provider, KERF_FAMILY_MATMUL, p->names[staged ? 2 : d], kerf_mix64(code + prefetches[d]),
                           estimate_matmul(p, form, problem, features) + (double)d);
             out[count].matmuls = p->kernels->run[form];
+            out[count].stationary = stationary->run[KERF_DIRECT];
             out[count].form = form;
             out[count++].prefetch = prefetches[d];
         }

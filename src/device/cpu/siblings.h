@@ -29,13 +29,18 @@ typedef struct {
     kerf_sibling sibling;
     kerf_family_kind kind;
     const kerf_row_kernels *rows;
-    const kerf_matmul_fn *matmuls; /* by weight type, in a matmul family */
+    const kerf_matmul_fn *matmuls;    /* by weight type, in a matmul family */
+    const kerf_matmul_fn *stationary; /* likewise, for the types that `matmuls` lacks */
     kerf_matmul_form form;
     uint32_t prefetch;
     const kerf_attention_kernels *attention; /* in an attention family */
     const kerf_recurrent_kernels *recurrent; /* in a recurrent family */
     const kerf_gathered_kernels *gathered;   /* in a gathered family */
 } kerf_cpu_kernel;
+
+static inline kerf_matmul_fn kerf_cpu_matmul(const kerf_cpu_kernel *kernel, kerf_dtype type) {
+    return kernel->matmuls[type] ? kernel->matmuls[type] : kernel->stationary[type];
+}
 
 /* The reference comes first. An unknown family has no kernels. */
 size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t features, const kerf_problem *problem);

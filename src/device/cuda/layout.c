@@ -122,6 +122,15 @@ static kerf_status pack_tile(uint8_t *tile, const kerf_weight *w, const uint8_t 
     return KERF_OK;
 }
 
+/* What `Codes` in kernels/weights.cuh can read. It subtracts the zero code in an f16 with at most ten bits of code. */
+static bool holds(kerf_dtype type) {
+    const kerf_dtype_info *info = &kerf_dtypes[type];
+    if (!kerf_dtype_is_quantized(type)) return true;
+    return info->scheme == KERF_SCHEME_PLAIN && (group_of(info) == 16 || group_of(info) == 32) && info->bits >= 2 &&
+           info->bits != 7 && info->bits <= 8 && info->zero_code < 1U << info->bits &&
+           (!info->levels || info->bits == 4);
+}
+
 static size_t row_bytes(kerf_format format, uint32_t width) {
     return format == KERF_FORMAT_F32 ? width * sizeof(float) : kerf_round_up(width, UNIT) * sizeof(uint16_t);
 }
@@ -134,7 +143,7 @@ static void widen(float *out, const void *row, kerf_format format, uint32_t widt
 kerf_arithmetic kerf_cuda_arithmetic(uint32_t capability) {
     kerf_arithmetic arithmetic = {
         .rule_file = "rules/cuda.toml",
-        .weights = {TILE_ROWS, .packs_tables = true, weight_bytes, packed_bytes, pack_tile},
+        .weights = {TILE_ROWS, .packs_tables = true, weight_bytes, packed_bytes, pack_tile, holds},
         .input_format = kerf_cuda_format,
         .headroom_bits[KERF_FORMAT_F16] = 6,
         .row_bytes = row_bytes,

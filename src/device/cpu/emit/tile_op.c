@@ -32,7 +32,7 @@ kerf_tile_op kerf_tile_op_of(const kerf_cpu *cpu, const kerf_node *node, const k
     };
     if (!kerf_op_is_matmul(node->op)) return op;
     const kerf_weight *matrix = &cpu->device.graph->weights[node->weights[0]];
-    op.matmul = kernel->matmuls[matrix->type];
+    op.matmul = kerf_cpu_matmul(kernel, matrix->type);
     op.matrix = kerf_cpu_matrix(matrix, cpu->weights[node->weights[0]]);
     op.cols = (uint32_t)kerf_round_up(matrix->cols, KERF_Q8_BLOCK);
     if (node->op == KERF_OP_HEAD_LINEAR)

@@ -1,7 +1,10 @@
-/* Matmuls with f32, f16 and bf16 weights, by fused multiply-adds. For f32 and f16 each output is one chain along the
-   columns. */
+/* Matmuls with f32, f16, bf16 and FP8 weights, by fused multiply-adds. For all but bf16 each output is one chain along
+   the columns. */
 #include "device/cpu/kernels/bf16_chains.h"
 #include "device/cpu/kernels/tiles.h"
+#include "device/cpu/schemes.h"
+
+INLINE bool is_fp8(kerf_dtype type) { return type == KERF_FP8 || type == KERF_FP8_G32; }
 
 INLINE vf weights_at(kerf_dtype type, const uint8_t *panel, size_t k, size_t lane) {
     if (type == KERF_F32) return vf_load(panel + (k * KERF_PANEL + lane) * 4);
@@ -9,9 +12,20 @@ INLINE vf weights_at(kerf_dtype type, const uint8_t *panel, size_t k, size_t lan
     return vf_from_pairs(vi_load(panel + (k / 2 * KERF_PANEL + lane) * 4), k % 2);
 }
 
-INLINE size_t column_bytes(kerf_dtype type) { return KERF_PANEL * (size_t)(type == KERF_F32 ? 4 : 2); }
+INLINE size_t column_bytes(kerf_dtype type) {
+    return KERF_PANEL * (size_t)(type == KERF_F32 ? 4 : is_fp8(type) ? 1 : 2);
+}
 
-/* Columns [start, start + count) of a tile's weights: staged as [column][vector], or else still in their panels. */
+/* Column first + k of a panel with `cols` columns. That column and `first` have the same FP8 scale. */
+INLINE vf column_at(kerf_dtype type, const uint8_t *panel, size_t cols, size_t first, size_t k, size_t lane) {
+    const uint8_t *at = panel + first * column_bytes(type);
+    if (!is_fp8(type)) return weights_at(type, at, k, lane);
+    const uint8_t *scales = panel + kerf_fp8_scales_offset(cols, first / (type == KERF_FP8 ? 128 : 32));
+    return vf_load_e4m3(at + k * KERF_PANEL + lane) * vf_load(scales + lane * sizeof(float));
+}
+
+/* Columns [start, start + count) of a tile's weights: staged as [column][vector], or else all the columns, still in
+ * their panels. */
 typedef struct {
     size_t start, count;
     bool is_staged;
@@ -23,7 +37,7 @@ INLINE void tile_step(tile *t, tile_shape shape, kerf_dtype type, const columns 
     vf w[MOST_VECTORS];
     UNROLL for (size_t v = 0; v < shape.vectors; v++) w[v] =
         c->is_staged ? c->staged[(first + k) * shape.vectors + v]
-                     : weights_at(type, panel_of(t, v) + (c->start + first) * column_bytes(type), k, lane_of(v));
+                     : column_at(type, panel_of(t, v), c->count, first, k, lane_of(v));
     UNROLL for (size_t i = 0; i < shape.tokens; i++) {
         const vf x = vf_splat(((const float *)t->x[i])[c->start + first + k]);
         UNROLL for (size_t v = 0; v < shape.vectors; v++) t->sums[v][i] = vf_accumulate(t->sums[v][i], w[v], x);
@@ -31,7 +45,7 @@ INLINE void tile_step(tile *t, tile_shape shape, kerf_dtype type, const columns 
 }
 
 INLINE void one_chain(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t row, size_t token, columns c) {
-    const size_t steps = c.is_staged ? 16 : shape.vectors == MOST_VECTORS ? 2 : 4;
+    const size_t steps = c.is_staged ? 16 : shape.vectors == MOST_VECTORS && !is_fp8(type) ? 2 : 4;
     tile t;
     tile_open(&t, shape, p, row, token, c.start == 0);
     for (size_t first = 0; first < c.count; first += steps) {
@@ -112,9 +126,8 @@ INLINE void staged(const kerf_matmul *matmul, kerf_dtype type) {
             for (size_t first = 0; first < count; first += 2) {
                 UNROLL for (size_t i = 0; i < 2 * shape.vectors; i++) {
                     const size_t v = i % shape.vectors;
-                    unpacked[first * shape.vectors + i] =
-                        weights_at(type, panel_at(p, row + v * LANES) + offset + first * column_bytes(type),
-                                   i / shape.vectors, lane_of(v));
+                    unpacked[first * shape.vectors + i] = column_at(type, panel_at(p, row + v * LANES), p->cols,
+                                                                    start + first, i / shape.vectors, lane_of(v));
                 }
             }
             upcoming next = next_k_tile(p, shape, row, offset, count * column_bytes(type));
@@ -132,8 +145,10 @@ INLINE void staged(const kerf_matmul *matmul, kerf_dtype type) {
 #define STAGED(type, ...) [KERF_##type] = staged_##type,
 
 KERF_FLOAT_TYPES(KERNELS)
+KERF_FP8_TYPES(KERNELS)
 
 const kerf_matmul_kernels KERF_EXPORT(float) = {
     KERF_REVISION,
-    {[KERF_DIRECT] = {KERF_FLOAT_TYPES(DIRECT)}, [KERF_STAGED] = {KERF_FLOAT_TYPES(STAGED)}},
+    {[KERF_DIRECT] = {KERF_FLOAT_TYPES(DIRECT) KERF_FP8_TYPES(DIRECT)},
+     [KERF_STAGED] = {KERF_FLOAT_TYPES(STAGED) KERF_FP8_TYPES(STAGED)}},
 };

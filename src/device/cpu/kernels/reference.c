@@ -64,7 +64,7 @@ static void quantized_row(const kerf_matmul *p, kerf_dtype type, uint32_t row) {
     const size_t q8_blocks = info->block / KERF_Q8_BLOCK;
     for (size_t b = 0; b < p->cols / info->block; b++) {
         kerf_block block;
-        kerf_panel_block(&block, type, kerf_panel_of(&p->matrix, p->first_feature + row), row % KERF_PANEL, b);
+        kerf_panel_block(&block, type, kerf_panel_of(&p->matrix, p->first_feature + row), row % KERF_PANEL, b, p->cols);
         for (size_t q8_block = 0; q8_block < q8_blocks; q8_block++) {
             int8_t levels[KERF_Q8_BLOCK];
             for (size_t k = 0; k < KERF_Q8_BLOCK; k++) {
@@ -79,10 +79,59 @@ static void quantized_row(const kerf_matmul *p, kerf_dtype type, uint32_t row) {
     }
 }
 
+/* Each weight is its code times its scale, rounded to f32. */
+static void fp8_row(const kerf_matmul *p, kerf_dtype type, uint32_t row) {
+    const size_t count = kerf_dtypes[type].block;
+    for (size_t b = 0; b < p->cols / count; b++) {
+        kerf_block block;
+        float w[sizeof block.codes];
+        kerf_panel_block(&block, type, kerf_panel_of(&p->matrix, p->first_feature + row), row % KERF_PANEL, b, p->cols);
+        kerf_block_decode(w, type, &block);
+        for (size_t t = 0; t < p->tokens; t++)
+            for (size_t k = 0; k < count; k += KERF_Q8_BLOCK)
+                *output(p, t, row) =
+                    add_f32_block(*output(p, t, row), w + k, (const float *)(p->x + t * p->x_stride) + b * count + k);
+    }
+}
+
+/* With a scale for each 16 columns, the two dots are scaled and added first. */
+static float add_scheme_block(float sum, const int *levels, const float *scales, size_t scale_count, const kerf_q8 *x) {
+    int32_t halves[2] = {0};
+    for (size_t k = 0; k < KERF_Q8_BLOCK; k++) halves[k / 16] += levels[k] * x->q[k];
+    if (scale_count == 1) return fmaf((float)(halves[0] + halves[1]), scales[0] * x->scale, sum);
+    return fmaf(fmaf((float)halves[1], scales[1], (float)halves[0] * scales[0]), x->scale, sum);
+}
+
+static void scheme_row(const kerf_matmul *p, kerf_dtype type, uint32_t row) {
+    const kerf_dtype_info *info = &kerf_dtypes[type];
+    const size_t parts = info->block / KERF_Q8_BLOCK, scale_count = info->sub_block == 16 ? 2 : 1;
+    kerf_block block = {0};
+    for (size_t q8_block = 0; q8_block < p->cols / KERF_Q8_BLOCK; q8_block++) {
+        const size_t part = q8_block % parts;
+        if (part == 0)
+            kerf_panel_block(&block, type, kerf_panel_of(&p->matrix, p->first_feature + row), row % KERF_PANEL,
+                             q8_block / parts, p->cols);
+        int levels[KERF_Q8_BLOCK];
+        float scales[2] = {0};
+        for (size_t k = 0; k < KERF_Q8_BLOCK; k++) {
+            const uint8_t code = block.codes[part * KERF_Q8_BLOCK + k];
+            levels[k] = info->levels ? info->levels[code] : code - block.zero;
+        }
+        for (size_t s = 0; s < scale_count; s++) scales[s] = kerf_block_scale(type, &block, part * scale_count + s);
+        for (size_t t = 0; t < p->tokens; t++)
+            *output(p, t, row) = add_scheme_block(*output(p, t, row), levels, scales, scale_count,
+                                                  (const kerf_q8 *)(p->x + t * p->x_stride) + q8_block);
+    }
+    for (size_t t = 0; info->scheme == KERF_SCHEME_NVFP4 && t < p->tokens; t++) *output(p, t, row) *= block.scale;
+}
+
 static void multiply(const kerf_matmul *p, kerf_dtype type) {
     for (uint32_t row = 0; row < p->out_features; row++) {
         for (size_t t = 0; t < p->tokens; t++) *output(p, t, row) = 0;
-        (kerf_dtype_is_quantized(type) ? quantized_row : float_row)(p, type, row);
+        if (kerf_dtypes[type].scheme == KERF_SCHEME_PLAIN)
+            (kerf_dtype_is_quantized(type) ? quantized_row : float_row)(p, type, row);
+        else
+            (kerf_dtypes[type].scheme == KERF_SCHEME_FP8 ? fp8_row : scheme_row)(p, type, row);
         for (size_t t = 0; t < p->tokens; t++) *output(p, t, row) = kerf_floored(*output(p, t, row));
     }
 }
@@ -93,8 +142,11 @@ static void multiply(const kerf_matmul *p, kerf_dtype type) {
 
 KERF_FLOAT_TYPES(KERNEL)
 KERF_QUANTIZED_TYPES(KERNEL)
+KERF_SCHEME_TYPES(KERNEL)
+KERF_FP8_TYPES(KERNEL)
 
 const kerf_matmul_kernels KERF_EXPORT(reference) = {
     KERF_REVISION,
-    .run[KERF_DIRECT] = {KERF_FLOAT_TYPES(ENTRY) KERF_QUANTIZED_TYPES(ENTRY)},
+    .run[KERF_DIRECT] = {KERF_FLOAT_TYPES(ENTRY) KERF_QUANTIZED_TYPES(ENTRY) KERF_SCHEME_TYPES(ENTRY)
+                             KERF_FP8_TYPES(ENTRY)},
 };

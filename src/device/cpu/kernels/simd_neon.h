@@ -28,6 +28,17 @@ INLINE void vi_store_i8(void *to, vi x) {
 INLINE vh vh_load_i8(const void *from) { return vmovl_s8(vld1_s8(from)); }
 INLINE vi vi_lookup(const void *table, vi codes) { return (vi)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)codes); }
 
+INLINE vu vu_gather_u16(const uint16_t *table, vu at) {
+    return (vu){table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
+}
+
+INLINE vf vf_load_e4m3(const void *from) {
+    uint32_t bytes = 0;
+    memcpy(&bytes, from, sizeof bytes);
+    const int16x4_t codes = vget_low_s16(vshll_n_s8(vcreate_s8(bytes), 7));
+    return vcvt_f32_f16(vreinterpret_f16_s16(vbic_s16(codes, vdup_n_s16(0x4000))));
+}
+
 INLINE vi vi_dot_pairs(vi a, vi b) {
     const int16x8_t left = (int16x8_t)a, right = (int16x8_t)b;
     return vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right));

@@ -1,0 +1,55 @@
+"""AWQ, GPTQ, compressed-tensors and ModelOpt files give the logits of the floats that their own tools make of them."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import Program, cached_models
+from logits import TOLERANCE, Score, assert_close
+
+POSITIONS = 24
+# The types that each model's matrices run in.
+TYPES = {
+    "W4A16": {"int4"},
+    "W4A16_ASYM": {"int4"},
+    "W8A16": {"int8"},
+    "W8A8": {"int8"},
+    "FP8": {"fp8"},
+    "FP8_DYNAMIC": {"fp8"},
+    "FP8_BLOCK": {"fp8"},
+    "NVFP4A16": {"nvfp4"},
+    "MXFP4A16": {"mxfp4"},
+    "awq": {"int4"},
+    "gptq": {"int4"},
+    "gptq_act_order": {"f16"},
+    "gptq_v2": {"int8_g32"},
+    "modelopt": {"nvfp4", "fp8"},
+    "modelopt.gguf": {"nvfp4", "fp8"},
+}
+
+
+@pytest.fixture(scope="module")
+def models(request: pytest.FixtureRequest) -> Path:
+    def write(root: Path) -> None:
+        from packed_models import write_all
+
+        write_all(root, request.getfixturevalue("llama_cpp_source"))
+
+    return cached_models("packed", write, "packed_models.py")
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_logits(kerf: Program, models: Path, score: Score, name: str) -> None:
+    expected = score(models / f"{name.removesuffix('.gguf')}-floats", POSITIONS)
+    # The converter rounds the embedding and the head to 16 bits.
+    exact = TOLERANCE["bf16" if name.endswith(".gguf") else "f32"]
+    assert_close(score(models / name, POSITIONS, "--quant", "f32"), expected, exact)
+    assert_close(score(models / name, POSITIONS), expected, exact if TYPES[name] == {"fp8"} else TOLERANCE["bf16"])
+    plan = kerf("plan", models / name, "--device", "cpu", "--json")
+    assert TYPES[name] <= set(re.findall(r'"dtype": ?"(\w+)"', plan))
+
+
+def test_a_gpu_widens_fp8_and_names_a_type_that_it_lacks(kerf: Program, models: Path) -> None:
+    assert '"bf16"' in kerf("plan", models / "FP8_BLOCK", "--device", "cuda_sm90a", "--json")
+    assert "has the type nvfp4, which cuda" in kerf.refusal("plan", models / "NVFP4A16", "--device", "cuda_sm90a")
