@@ -42,6 +42,17 @@ void kerf_tokenizer_warn(const kerf_tokenizer *tokenizer, bool has_template, con
 kerf_status kerf_tokenizer_encode(kerf_id_list *out, const kerf_tokenizer *tokenizer, const char *text, size_t size,
                                   const kerf_encode_options *options, kerf_error *err);
 
+enum { KERF_FIRST_TEXT = -1, KERF_SECOND_TEXT = -2, KERF_TEMPLATE_LIMIT = 130 };
+
+/* How a model reads a text or a pair of texts: special tokens and the texts' places, each with its token type. */
+typedef struct {
+    uint32_t count; /* 0 if the tokenizer has no such template */
+    int32_t ids[KERF_TEMPLATE_LIMIT];
+    uint8_t types[KERF_TEMPLATE_LIMIT]; /* 0 or 1 */
+} kerf_template;
+
+kerf_template kerf_tokenizer_template(const kerf_tokenizer *tokenizer, bool is_pair);
+
 /* One more than the highest id. */
 uint32_t kerf_tokenizer_size(const kerf_tokenizer *tokenizer);
 

@@ -16,7 +16,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
-from harness import GPT2, ROOT, SMOLLM2, HubModel, Tool, package_files
+from harness import GPT2, MINILM, ROOT, SMOLLM2, HubModel, Tool, package_files
 from tokenizer_files import early_special_tokens, from_ranks, from_sentencepiece, save, start_with, write_gguf
 from tokenizer_texts import RUNS, SAMPLES, corpus, random_texts
 
@@ -65,6 +65,27 @@ def test_hub_model(encode: Encode, hub_model: HubModel, tmp_path: Path, reposito
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     texts = corpus(["<|endoftext|>", "<|im_end|>", "<|im_"]) + RUNS
     check(encode, tokenizer, texts, folder / "config.json", write_gguf(tmp_path / "vocab.gguf", tokenizer, pre=name))
+
+
+@pytest.mark.parametrize("repository", [MINILM, "google-bert/bert-base-cased", "FacebookAI/xlm-roberta-base"])
+def test_word_piece_and_unigram(encode: Encode, hub_model: HubModel, repository: str) -> None:
+    folder = hub_model(repository, weights=False)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    texts = corpus(["[SEP]", "<mask>", "</s>", "n't", "\U00020000", "\ue000"]) + [run[:5000] for run in RUNS]
+    check(encode, tokenizer, texts, folder / "config.json")
+
+
+def test_unigram_with_bytes(encode: Encode, tmp_path: Path) -> None:
+    """Whole scores make ties, and some bytes have no token."""
+    rng = random.Random(1)
+    pieces = sorted({text[:size] for text in random_texts(200, [], wide=False) for size in (2, 3)} | set("abe "))
+    spelled = [f"<0x{byte:02X}>" for byte in range(0xF0)]
+    vocab = [(piece, -rng.randrange(1, 6)) for piece in ["<unk>", *spelled, *pieces]]
+    tokenizer = Tokenizer(models.Unigram(vocab, 0, True))
+    texts = random_texts(500, [], wide=False)
+    assert_equal(texts, encode(save(tokenizer, tmp_path), texts), [{"ids": tokenizer.encode(t).ids} for t in texts])
 
 
 def test_qwen(encode: Encode, llama_cpp_source: Path, tmp_path: Path) -> None:
@@ -197,6 +218,8 @@ PIPELINES: list[dict[str, Any]] = [
     *({"normalizer": form()} for form in [norm.NFC, norm.NFD, norm.NFKC, norm.NFKD, norm.Lowercase, norm.Strip]),
     {"normalizer": norm.Sequence([norm.Strip(left=False), norm.Replace(Regex(" {2,}|x*"), "_"), norm.Prepend("a")])},
     {"normalizer": norm.ByteLevel()},
+    {"normalizer": norm.Sequence([norm.NFD(), norm.StripAccents()])},
+    {"normalizer": norm.BertNormalizer(strip_accents=False), "pre_tokenizer": pre.BertPreTokenizer()},
     *(
         {"pre_tokenizer": pre.Split(pattern, behavior, invert)}
         for pattern in PATTERNS

@@ -79,7 +79,7 @@ void fuzz_set_up(void) {
         if (type == KERF_Q2_K) add_tokenizer(&gguf, "gemma4");
         seed_header(&gguf, &(test_tensor){"t", type, 2, {2, 256}, NULL}, 1);
     }
-    fuzz_words_from("src/{checkpoint/gguf*.c,checkpoint/packed/link.c,text/tokenizer/load_gguf.c}");
+    fuzz_words_from("src/{checkpoint/gguf*.c,checkpoint/packed/link.c,text/tokenizer/load/gguf.c}");
 }
 
 /* A long string goes before the other keys, so that the first range ends somewhere within the input. */

@@ -27,6 +27,20 @@ static const char *const pipelines[] = {
              "single": [{"SpecialToken": {"id": "S"}}, {"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "S"}}]}),
 };
 
+/* The map turns "a" into "b". */
+static const char *const piece_models[] = {
+    JSON({"normalizer": {"type": "BertNormalizer", "strip_accents": null}, "pre_tokenizer": {"type": "BertPreTokenizer"},
+          "post_processor": {"type": "BertProcessing", "cls": ["[C]", 1], "sep": ["[S]", 2]},
+          "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
+          "model": {"type": "WordPiece", "unk_token": "?", "continuing_subword_prefix": "##", "max_input_chars_per_word": 9,
+                    "vocab": {"?": 0, "[C]": 1, "[S]": 2, "a": 3, "ab": 4, "##a": 5, "##b": 6, "e": 7}}}),
+    JSON({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "DAAAAACAAQBhDQAAAAAAgGIA"},
+          "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"},
+          "post_processor": {"type": "RobertaProcessing", "cls": ["a", 1], "sep": ["b", 2]},
+          "model": {"type": "Unigram", "unk_id": 0, "byte_fallback": true,
+                    "vocab": [["?", 0], ["a", -2], ["b", -2.5], ["▁", -1], ["▁bb", -3], ["<0x41>", 0]]}}),
+};
+
 static const char *const configs[] = {
     "",
     JSON({"bos_token": "<s>", "eos_token": {"content": "ab"}, "additional_special_tokens": ["b"],
@@ -60,7 +74,10 @@ void fuzz_set_up(void) {
                   pipelines[i / KERF_COUNT(configs)], model, configs[i % KERF_COUNT(configs)], added, text);
     for (size_t i = 0; i < KERF_COUNT(specials); i++)
         fuzz_seed(FUZZ_BREAK FUZZ_BREAK FUZZ_BREAK "{%s, %s}" FUZZ_BREAK "%s", ranked, specials[i], text);
-    fuzz_words_from("src/text/tokenizer/{load_folder,load_tekken,scan_json,transform_parse,decode,pattern}.c");
+    for (size_t i = 0; i < KERF_COUNT(piece_models); i++)
+        fuzz_seed("%s" FUZZ_BREAK FUZZ_BREAK FUZZ_BREAK FUZZ_BREAK "%s", piece_models[i], text);
+    fuzz_words_from("src/text/tokenizer/{load/folder,load/tekken,load/scan_json,load/post_processor}.c");
+    fuzz_words_from("src/text/tokenizer/{transform_parse,decode,pattern}.c");
 }
 
 /* This also has the template choose among the tags. */

@@ -84,10 +84,10 @@ static void add_symbol(kerf_bpe_scratch *scratch, int32_t id, size_t start, size
     if (at > 0) scratch->symbols[at - 1].next = at;
 }
 
-static bool has_byte_tokens(const kerf_bpe *bpe, kerf_str character) {
-    for (size_t i = 0; i < character.size; i++)
-        if (bpe->byte_ids[(uint8_t)character.data[i]] == NONE) return false;
-    return true;
+bool kerf_bpe_falls_back(const kerf_bpe *bpe, kerf_str text) {
+    for (size_t i = 0; i < text.size; i++)
+        if (bpe->byte_ids[(uint8_t)text.data[i]] == NONE) return false;
+    return bpe->byte_fallback;
 }
 
 static void add_characters(const kerf_bpe *bpe, kerf_str word, kerf_bpe_scratch *scratch) {
@@ -100,7 +100,7 @@ static void add_characters(const kerf_bpe *bpe, kerf_str word, kerf_bpe_scratch 
         after_unknown = false;
         if (is_ordinary(bpe, id)) {
             add_symbol(scratch, id, start, end);
-        } else if (bpe->byte_fallback && has_byte_tokens(bpe, character)) {
+        } else if (kerf_bpe_falls_back(bpe, character)) {
             for (size_t i = start; i < end; i++) add_symbol(scratch, bpe->byte_ids[(uint8_t)word.data[i]], i, i + 1);
         } else if (bpe->unknown != NONE) {
             if (!fuses) add_symbol(scratch, bpe->unknown, start, end);

@@ -23,6 +23,9 @@ typedef struct {
 /* Fills `byte_ids`, which `byte_fallback` needs, from the indexed vocabulary. */
 void kerf_bpe_find_bytes(kerf_bpe *bpe);
 
+/* Whether a text that has no token is written as its bytes' tokens. */
+bool kerf_bpe_falls_back(const kerf_bpe *bpe, kerf_str text);
+
 /* Unless `enough` is 0, the rest of the word may be left out once `out` has more ids than that. */
 kerf_status kerf_bpe_encode(kerf_id_list *out, const kerf_bpe *bpe, kerf_str word, size_t enough,
                             kerf_bpe_scratch *scratch, kerf_error *err);

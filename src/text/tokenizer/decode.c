@@ -36,10 +36,17 @@ static kerf_status add_strip(decoder_parser *parser, const kerf_json *json, kerf
     return KERF_OK;
 }
 
+static kerf_status add_word_piece(kerf_decoder *decoder, const kerf_json *json, kerf_error *err) {
+    decoder->spaced = decoder->strips_space = decoder->cleans_up = true;
+    KERF_TRY(kerf_field_flag(&decoder->cleans_up, json, "cleanup", err));
+    return kerf_field_short_text(decoder->prefix, sizeof decoder->prefix, json, "prefix", err);
+}
+
 static kerf_status add_decoder(void *context, const char *type, const kerf_json *json, kerf_error *err) {
     decoder_parser *parser = context;
     kerf_decoder *decoder = parser->decoder;
     if (strcmp(type, "Strip") == 0) return add_strip(parser, json, err);
+    if (strcmp(type, "WordPiece") == 0) return add_word_piece(decoder, json, err);
     if (strcmp(type, "Replace") == 0) {
         if (!member_is(json, "content", " "))
             return kerf_fail(err, KERF_E_UNSUPPORTED, "only replacing a string by a space is supported");
@@ -83,8 +90,18 @@ static void append_unmarked(kerf_buffer *out, kerf_str text, kerf_str marker) {
     kerf_buffer_append(out, text.data, text.size);
 }
 
+static bool follows_closely(kerf_str text) {
+    static const char *const starts[] = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
+    for (size_t i = 0; i < KERF_COUNT(starts); i++)
+        if (kerf_str_starts(text, kerf_str_of(starts[i]))) return true;
+    return false;
+}
+
 static void decode_token(kerf_buffer *out, const kerf_decoder *decoder, kerf_str text, bool added) {
-    if (decoder->spaced) kerf_buffer_puts(out, " ");
+    if (*decoder->prefix && kerf_str_starts(text, kerf_str_of(decoder->prefix)))
+        text = kerf_str_cut(text, strlen(decoder->prefix), text.size);
+    else if (decoder->spaced && !(decoder->cleans_up && follows_closely(text)))
+        kerf_buffer_puts(out, " ");
     const int byte = decoder->byte_fallback ? fallback_byte(text) : -1;
     if (byte >= 0) {
         kerf_buffer_append(out, &(uint8_t){(uint8_t)byte}, 1);

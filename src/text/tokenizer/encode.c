@@ -1,4 +1,4 @@
-/* Text to ids: raw added tokens, the normalizer, normalized added tokens, the pre-tokenizer, and then merges. */
+/* Text to ids: raw added tokens, the normalizer, normalized added tokens, the pre-tokenizer, and then the model. */
 #include <stdlib.h>
 
 #include "text/tokenizer/internal.h"
@@ -11,6 +11,7 @@ typedef struct {
     size_t enough;
     kerf_searcher searcher;
     kerf_bpe_scratch scratch;
+    kerf_pieces_scratch paths;
     kerf_buffer transform_texts[KERF_TRANSFORM_LIMIT];
     kerf_buffer normalized;
     kerf_range *plain; /* users' text within `normalized` */
@@ -83,11 +84,16 @@ static kerf_status split(encoder *e, size_t transform, kerf_piece piece) {
     return end_word(e, &s);
 }
 
+static kerf_status encode_word(encoder *e, kerf_str word) {
+    const kerf_tokenizer *t = e->tokenizer;
+    return t->pieces.kind ? kerf_pieces_encode(e->out, &t->pieces, &t->model, word, e->enough, &e->paths, e->err)
+                          : kerf_bpe_encode(e->out, &t->model, word, e->enough, &e->scratch, e->err);
+}
+
 static kerf_status pre_tokenize(encoder *e, size_t transform, kerf_piece piece) {
     const kerf_transform_list *transforms = &e->tokenizer->pre_tokenizer;
     for (; piece.text.size && wants_more(e); transform++) {
-        if (transform == transforms->count)
-            return kerf_bpe_encode(e->out, &e->tokenizer->model, piece.text, e->enough, &e->scratch, e->err);
+        if (transform == transforms->count) return encode_word(e, piece.text);
         if (transforms->items[transform].kind == KERF_TRANSFORM_SPLIT) return split(e, transform, piece);
         KERF_TRY(kerf_transform_rewrite(&piece, &transforms->items[transform], &e->transform_texts[transform],
                                         &e->searcher, e->err));
@@ -183,6 +189,7 @@ kerf_status kerf_tokenizer_encode(kerf_id_list *out, const kerf_tokenizer *token
     if (status != KERF_OK) out->count = count;
     kerf_searcher_free(&e.searcher);
     kerf_bpe_scratch_free(&e.scratch);
+    free(e.paths.paths);
     for (size_t i = 0; i < KERF_TRANSFORM_LIMIT; i++) kerf_buffer_free(&e.transform_texts[i]);
     kerf_buffer_free(&e.normalized);
     free(e.plain);

@@ -25,6 +25,16 @@ kerf_status kerf_field_text(kerf_str *out, const kerf_json *object, const char *
     return kerf_fail(err, KERF_E_FORMAT, "'%s' is not UTF-8", key);
 }
 
+kerf_status kerf_field_short_text(char *out, size_t capacity, const kerf_json *object, const char *key,
+                                  kerf_error *err) {
+    kerf_str text;
+    KERF_TRY(kerf_field_text(&text, object, key, err));
+    if (text.size >= capacity)
+        return kerf_fail(err, KERF_E_LIMIT, "'%s' is longer than the limit of %zu bytes", key, capacity - 1);
+    memcpy(out, text.data, text.size + 1);
+    return KERF_OK;
+}
+
 kerf_status kerf_field_each_transform(const kerf_json *json, const char *list_key, kerf_transform_visitor visit,
                                       void *context, kerf_error *err) {
     if (!json) return KERF_OK;

@@ -14,6 +14,10 @@ kerf_status kerf_field_flag(bool *out, const kerf_json *object, const char *key,
 /* A required string of valid UTF-8. A NUL follows it. */
 kerf_status kerf_field_text(kerf_str *out, const kerf_json *object, const char *key, kerf_error *err);
 
+/* The same, copied with its NUL into `capacity` bytes. */
+kerf_status kerf_field_short_text(char *out, size_t capacity, const kerf_json *object, const char *key,
+                                  kerf_error *err);
+
 /* Calls `visit` with each transform that `json` declares, going into Sequences, whose lists lie under `list_key`. */
 typedef kerf_status (*kerf_transform_visitor)(void *context, const char *type, const kerf_json *transform,
                                               kerf_error *err);

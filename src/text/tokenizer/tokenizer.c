@@ -38,6 +38,7 @@ void kerf_tokenizer_free(kerf_tokenizer *tokenizer) {
     kerf_transforms_free(&tokenizer->pre_tokenizer);
     kerf_vocab_free(&tokenizer->model.vocab);
     free(tokenizer->model.ranks);
+    free(tokenizer->pieces.scores);
     free(tokenizer->before.ids);
     free(tokenizer->after.ids);
     kerf_buffer_free(&tokenizer->bytes);
@@ -56,6 +57,15 @@ void kerf_tokenizer_warn(const kerf_tokenizer *tokenizer, bool has_template, con
         kerf_log(observer, KERF_LOG_WARNING,
                  "tekken.json holds no chat template, so only raw prompts work: to chat, save the model's template "
                  "beside it as chat_template.jinja");
+}
+
+kerf_template kerf_tokenizer_template(const kerf_tokenizer *tokenizer, bool is_pair) {
+    if (is_pair) return tokenizer->pair;
+    kerf_template out = {0};
+    for (size_t i = 0; i < tokenizer->before.count; i++) out.ids[out.count++] = tokenizer->before.ids[i];
+    out.ids[out.count++] = KERF_FIRST_TEXT;
+    for (size_t i = 0; i < tokenizer->after.count; i++) out.ids[out.count++] = tokenizer->after.ids[i];
+    return out;
 }
 
 uint32_t kerf_tokenizer_size(const kerf_tokenizer *tokenizer) { return (uint32_t)tokenizer->model.vocab.count; }

@@ -3,9 +3,13 @@
 /* No real transform comes near this: the most that a character grows is 11 times, under NFKD. */
 enum { GROWTH_LIMIT = 16, GROWTH_ALLOWANCE = 4096, PIECE_SIZE_LIMIT = 4 * KERF_ENCODE_SIZE_LIMIT };
 
+static size_t most_grown(kerf_str text) {
+    return KERF_MIN(text.size * GROWTH_LIMIT + GROWTH_ALLOWANCE, PIECE_SIZE_LIMIT);
+}
+
 static kerf_status check_growth(const kerf_buffer *out, kerf_str text, kerf_error *err) {
     if (out->failed) return kerf_fail_memory(err);
-    if (out->size <= KERF_MIN(text.size * GROWTH_LIMIT + GROWTH_ALLOWANCE, PIECE_SIZE_LIMIT)) return KERF_OK;
+    if (out->size <= most_grown(text)) return KERF_OK;
     return kerf_fail(err, KERF_E_LIMIT, "a tokenizer transform grows the text past the limit of %d times, or %d bytes",
                      GROWTH_LIMIT, PIECE_SIZE_LIMIT);
 }
@@ -29,6 +33,10 @@ static kerf_status replace(kerf_buffer *out, kerf_str text, const kerf_transform
         else
             KERF_TRY(kerf_search_next(&search, searcher, err));
         kerf_buffer_append(out, text.data + done, search.match.start - done);
+        if (search.found && transform->surrounds) {
+            kerf_buffer_append(out, transform->content.data, transform->content.size);
+            kerf_buffer_append(out, text.data + search.match.start, search.match.end - search.match.start);
+        }
         if (search.found) kerf_buffer_append(out, transform->content.data, transform->content.size);
         KERF_TRY(check_growth(out, text, err));
     } while (search.found);
@@ -57,6 +65,7 @@ kerf_status kerf_transform_rewrite(kerf_piece *piece, const kerf_transform *tran
     case KERF_TRANSFORM_UNICODE: kerf_unicode_normalize(out, text, transform->compose, transform->compatible); break;
     case KERF_TRANSFORM_LOWERCASE: kerf_unicode_lower(out, text); break;
     case KERF_TRANSFORM_BYTE_LEVEL: kerf_byte_level_spell(out, text); break;
+    case KERF_TRANSFORM_CHARSMAP: kerf_charsmap_apply(out, text, transform->content, most_grown(text)); break;
     case KERF_TRANSFORM_REPLACE: KERF_TRY(replace(out, text, transform, searcher, err)); break;
     case KERF_TRANSFORM_PREPEND:
         if (!takes_prefix(piece, transform)) return KERF_OK;

@@ -14,6 +14,7 @@ typedef enum {
     KERF_TRANSFORM_PREPEND,
     KERF_TRANSFORM_REPLACE,
     KERF_TRANSFORM_BYTE_LEVEL,
+    KERF_TRANSFORM_CHARSMAP,
     KERF_TRANSFORM_SPLIT,
 } kerf_transform_kind;
 
@@ -31,7 +32,8 @@ typedef struct {
     kerf_str source;                 /* SPLIT, REPLACE: what it looks for */
     bool is_literal;                 /* `source` is a text, and no regular expression */
     kerf_pattern *pattern;           /* `source`, compiled; NULL where REPLACE looks for a single byte */
-    kerf_str content;                /* PREPEND, REPLACE */
+    kerf_str content;                /* PREPEND, REPLACE; and CHARSMAP's map */
+    bool surrounds;                  /* REPLACE: a match stays, with `content` on both sides */
     kerf_split_behavior behavior;    /* SPLIT */
     bool invert;                     /* SPLIT */
     bool compose, compatible;        /* UNICODE */
@@ -56,6 +58,7 @@ kerf_status kerf_transforms_add_split(kerf_transform_list *list, const char *reg
                                       kerf_error *err);
 kerf_status kerf_transforms_add_form(kerf_transform_list *list, const char *name, kerf_error *err);
 kerf_status kerf_transforms_add_space_marker(kerf_transform_list *list, kerf_str marker, kerf_error *err);
+kerf_status kerf_transforms_add_charsmap(kerf_transform_list *list, kerf_str map, kerf_error *err);
 
 void kerf_transforms_free(kerf_transform_list *list);
 

@@ -1,9 +1,18 @@
 /* Builds transforms from what tokenizer.json declares. */
+#include <nettle/base64.h>
+#include <stdlib.h>
+
 #include "text/tokenizer/field.h"
 #include "text/tokenizer/transform.h"
 
 /* The split that ByteLevel's `use_regex` stands for. */
 #define BYTE_LEVEL_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+#define PUNCTUATION "[\\p{P}$+<=>^`|~]"
+/* What BertNormalizer drops, and the ideographs that it makes words of. */
+#define UNPRINTABLE "[\\p{Cc}\\p{Cf}\\p{Co}\\x{fffd}&&[^\\t\\n\\r]]"
+#define IDEOGRAPHS                                                                                         \
+    "[\\x{3400}-\\x{4dbf}\\x{4e00}-\\x{9fff}\\x{f900}-\\x{faff}\\x{20000}-\\x{2a6df}\\x{2a700}-\\x{2b81f}" \
+    "\\x{2b920}-\\x{2ceaf}\\x{2f800}-\\x{2fa1f}]"
 
 void kerf_transforms_free(kerf_transform_list *list) {
     for (size_t i = 0; i < list->count; i++) kerf_pattern_free(list->items[i].pattern);
@@ -50,7 +59,54 @@ kerf_status kerf_transforms_add_space_marker(kerf_transform_list *list, kerf_str
     return kerf_transforms_add(list, replace, err);
 }
 
+kerf_status kerf_transforms_add_charsmap(kerf_transform_list *list, kerf_str map, kerf_error *err) {
+    if (map.size == 0) return KERF_OK;
+    if (!kerf_charsmap_is_valid(map)) return kerf_fail(err, KERF_E_FORMAT, "'precompiled_charsmap' is damaged");
+    return kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_CHARSMAP, .content = map}, err);
+}
+
+static kerf_status add_precompiled(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
+    kerf_str text;
+    KERF_TRY(kerf_field_text(&text, json, "precompiled_charsmap", err));
+    size_t size = BASE64_DECODE_LENGTH(text.size);
+    uint8_t *map = malloc(size + 1);
+    if (!map) return kerf_fail_memory(err);
+    struct base64_decode_ctx decoder;
+    base64_decode_init(&decoder);
+    const kerf_status status =
+        base64_decode_update(&decoder, &size, map, text.size, text.data) && base64_decode_final(&decoder)
+            ? kerf_transforms_add_charsmap(list, (kerf_str){(const char *)map, size}, err)
+            : kerf_fail(err, KERF_E_FORMAT, "'precompiled_charsmap' is not base64");
+    free(map);
+    return status;
+}
+
+static kerf_status add_replacement(kerf_transform_list *list, const char *regex, const char *content, bool surrounds,
+                                   kerf_error *err) {
+    const kerf_transform replace = {KERF_TRANSFORM_REPLACE, kerf_str_of(regex), .content = kerf_str_of(content),
+                                    .surrounds = surrounds};
+    return kerf_transforms_add(list, replace, err);
+}
+
+static kerf_status add_bert_normalizer(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {
+    bool cleans = true, parts_ideographs = true, lowers = true;
+    KERF_TRY(kerf_field_flag(&cleans, json, "clean_text", err));
+    KERF_TRY(kerf_field_flag(&parts_ideographs, json, "handle_chinese_chars", err));
+    KERF_TRY(kerf_field_flag(&lowers, json, "lowercase", err));
+    bool strips_accents = lowers;
+    KERF_TRY(kerf_field_flag(&strips_accents, json, "strip_accents", err));
+    if (cleans) KERF_TRY(add_replacement(list, UNPRINTABLE, "", false, err));
+    if (cleans) KERF_TRY(add_replacement(list, "[\\s&&[^ ]]", " ", false, err));
+    if (parts_ideographs) KERF_TRY(add_replacement(list, IDEOGRAPHS, " ", true, err));
+    if (strips_accents) KERF_TRY(kerf_transforms_add_form(list, "NFD", err));
+    if (strips_accents) KERF_TRY(add_replacement(list, "\\p{Mn}", "", false, err));
+    return lowers ? kerf_transforms_add(list, (kerf_transform){.kind = KERF_TRANSFORM_LOWERCASE}, err) : KERF_OK;
+}
+
 static kerf_status add_normalizer(void *list, const char *type, const kerf_json *json, kerf_error *err) {
+    if (strcmp(type, "BertNormalizer") == 0) return add_bert_normalizer(list, json, err);
+    if (strcmp(type, "Precompiled") == 0) return add_precompiled(list, json, err);
+    if (strcmp(type, "StripAccents") == 0) return add_replacement(list, "\\p{M}", "", false, err);
     kerf_transform transform = {0};
     if (strcmp(type, "Replace") == 0) {
         transform.kind = KERF_TRANSFORM_REPLACE;
@@ -141,7 +197,7 @@ static kerf_status add_pre_tokenizer(void *list, const char *type, const kerf_js
     if (strcmp(type, "Punctuation") == 0) {
         kerf_split_behavior behavior = KERF_SPLIT_ISOLATED;
         KERF_TRY(read_behavior(&behavior, json, err));
-        return kerf_transforms_add_split(list, "[\\p{P}$+<=>^`|~]", behavior, err);
+        return kerf_transforms_add_split(list, PUNCTUATION, behavior, err);
     }
     if (strcmp(type, "CharDelimiterSplit") == 0) {
         kerf_transform split = {KERF_TRANSFORM_SPLIT, .is_literal = true, .behavior = KERF_SPLIT_REMOVED};
@@ -149,9 +205,11 @@ static kerf_status add_pre_tokenizer(void *list, const char *type, const kerf_js
         return kerf_transforms_add(list, split, err);
     }
     if (strcmp(type, "WhitespaceSplit") == 0) return kerf_transforms_add_split(list, "\\s+", KERF_SPLIT_REMOVED, err);
-    if (strcmp(type, "Whitespace") != 0) return kerf_fail_transform(err);
+    const bool isolates_punctuation = strcmp(type, "BertPreTokenizer") == 0;
+    if (!isolates_punctuation && strcmp(type, "Whitespace") != 0) return kerf_fail_transform(err);
     KERF_TRY(kerf_transforms_add_split(list, "\\s+", KERF_SPLIT_REMOVED, err));
-    return kerf_transforms_add_split(list, "[" KERF_WORD_CHARACTERS "]+", KERF_SPLIT_ISOLATED, err);
+    return kerf_transforms_add_split(list, isolates_punctuation ? PUNCTUATION : "[" KERF_WORD_CHARACTERS "]+",
+                                     KERF_SPLIT_ISOLATED, err);
 }
 
 kerf_status kerf_transforms_add_normalizer(kerf_transform_list *list, const kerf_json *json, kerf_error *err) {

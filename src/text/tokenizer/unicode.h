@@ -17,6 +17,10 @@ size_t kerf_spaces_before(kerf_str text, size_t at, size_t floor);
 void kerf_unicode_normalize(kerf_buffer *out, kerf_str text, bool compose, bool compatible);
 void kerf_unicode_lower(kerf_buffer *out, kerf_str text);
 
+/* charsmap.c. Applying a valid map appends to `out`, and stops once that is longer than `most`. */
+bool kerf_charsmap_is_valid(kerf_str map);
+void kerf_charsmap_apply(kerf_buffer *out, kerf_str text, kerf_str map, size_t most);
+
 /* Byte-level vocabularies spell each byte as one visible character. Reading fails on any other character. */
 void kerf_byte_level_spell(kerf_buffer *out, kerf_str bytes);
 bool kerf_byte_level_read(kerf_buffer *out, kerf_str text);

@@ -5,7 +5,7 @@
 #include "text/tokenizer/field.h"
 #include "text/tokenizer/internal.h"
 
-enum { CONFIG_FILE_LIMIT = 64 << 20, SPECIAL_ID_LIMIT = 64 };
+enum { CONFIG_FILE_LIMIT = 64 << 20 };
 
 typedef struct {
     kerf_tokenizer *tokenizer;
@@ -15,21 +15,40 @@ typedef struct {
     kerf_json *late_ids;  /* likewise those of added_tokens.json, which are added once it is known which are special */
 } folder_loader;
 
-static kerf_status read_model(kerf_bpe *bpe, const kerf_json *model, kerf_error *err) {
+static kerf_status read_bpe(kerf_bpe *bpe, const kerf_json *model, kerf_error *err) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < KERF_COUNT(affixes); i++)
         if (kerf_json_size(kerf_json_get(model, affixes[i])) > 0)
             return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' is not supported", affixes[i]);
     if (kerf_json_number(kerf_json_get(model, "dropout")) != 0)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'dropout' is not supported, since it makes ids random");
-    KERF_TRY(kerf_field_flag(&bpe->byte_fallback, model, "byte_fallback", err));
     KERF_TRY(kerf_field_flag(&bpe->fuse_unknown, model, "fuse_unk", err));
-    KERF_TRY(kerf_field_flag(&bpe->ignore_merges, model, "ignore_merges", err));
+    return kerf_field_flag(&bpe->ignore_merges, model, "ignore_merges", err);
+}
+
+static kerf_status read_word_piece(kerf_pieces *pieces, const kerf_json *model, kerf_error *err) {
+    const kerf_json *limit = NULL;
+    KERF_TRY(kerf_field(&limit, model, "max_input_chars_per_word", KERF_JSON_INTEGER, true, err));
+    pieces->word_limit = kerf_json_uint64(limit);
+    return kerf_field_short_text(pieces->prefix, sizeof pieces->prefix, model, "continuing_subword_prefix", err);
+}
+
+static kerf_status read_model(kerf_tokenizer *tokenizer, const kerf_json *model, kerf_error *err) {
+    kerf_bpe *bpe = &tokenizer->model;
+    kerf_pieces *pieces = &tokenizer->pieces;
+    KERF_TRY(kerf_field_flag(&bpe->byte_fallback, model, "byte_fallback", err));
     const kerf_json *unknown = NULL;
     KERF_TRY(kerf_field(&unknown, model, "unk_token", KERF_JSON_STRING, false, err));
     kerf_bpe_find_bytes(bpe);
     if (unknown) bpe->unknown = kerf_vocab_find(&bpe->vocab, kerf_json_str(unknown));
-    return KERF_OK;
+    if (!pieces->kind) return read_bpe(bpe, model, err);
+    if (pieces->kind == KERF_WORD_PIECE) {
+        KERF_TRY(read_word_piece(pieces, model, err));
+    } else {
+        KERF_TRY(kerf_field(&unknown, model, "unk_id", KERF_JSON_INTEGER, true, err));
+        bpe->unknown = kerf_json_int32(unknown);
+    }
+    return kerf_pieces_finish(pieces, bpe, err);
 }
 
 /* A NUL follows `text`. */
@@ -77,55 +96,16 @@ static kerf_status read_added_list(folder_loader *l, const kerf_json *root, kerf
     return KERF_OK;
 }
 
-static kerf_status push_special_ids(kerf_id_list *out, const kerf_tokenizer *tokenizer, const kerf_json *processor,
-                                    const kerf_json *item, kerf_error *err) {
-    kerf_str name;
-    const kerf_json *entry = NULL, *ids = NULL;
-    KERF_TRY(kerf_field_text(&name, kerf_json_get(item, "SpecialToken"), "id", err));
-    KERF_TRY(kerf_field(&entry, kerf_json_get(processor, "special_tokens"), name.data, KERF_JSON_OBJECT, true, err));
-    KERF_TRY(kerf_field(&ids, entry, "ids", KERF_JSON_ARRAY, true, err));
-    for (size_t i = 0; i < kerf_json_count(ids); i++) {
-        const kerf_json *id = kerf_json_at(ids, i);
-        if (!kerf_json_is(id, KERF_JSON_INTEGER) || (uint32_t)kerf_json_int32(id) >= kerf_tokenizer_size(tokenizer))
-            return kerf_fail(err, KERF_E_FORMAT, "'%.*s' has an id outside the vocabulary", KERF_STR_SHOWN(name));
-        if (out->count == SPECIAL_ID_LIMIT)
-            return kerf_fail(err, KERF_E_LIMIT, "adds more than the limit of %d tokens", SPECIAL_ID_LIMIT);
-        KERF_TRY(kerf_id_list_push(out, kerf_json_int32(id), err));
-    }
-    return KERF_OK;
-}
-
-static kerf_status add_processor(void *context, const char *type, const kerf_json *json, kerf_error *err) {
-    kerf_tokenizer *tokenizer = context;
-    if (strcmp(type, "ByteLevel") == 0) return KERF_OK; /* it changes only offsets */
-    if (strcmp(type, "TemplateProcessing") != 0) return kerf_fail_transform(err);
-    if (tokenizer->before.count || tokenizer->after.count)
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "a second template is not supported");
-    const kerf_json *items = NULL;
-    KERF_TRY(kerf_field(&items, json, "single", KERF_JSON_ARRAY, true, err));
-    size_t texts = 0;
-    for (size_t i = 0; i < kerf_json_count(items); i++) {
-        const kerf_json *item = kerf_json_at(items, i);
-        if (kerf_json_get(item, "Sequence"))
-            texts++;
-        else
-            KERF_TRY(push_special_ids(texts ? &tokenizer->after : &tokenizer->before, tokenizer, json, item, err));
-    }
-    return texts == 1 ? KERF_OK : kerf_fail(err, KERF_E_UNSUPPORTED, "'single' must hold the text once");
-}
-
 static kerf_status read_pipeline(folder_loader *l, const kerf_json *root, kerf_error *err) {
     static const char *const parts[] = {"normalizer", "pre_tokenizer", "decoder", "post_processor"};
     for (size_t i = 0; i < KERF_COUNT(parts); i++) KERF_TRY(kerf_json_check_spelling(root, parts[i], err));
     kerf_tokenizer *tokenizer = l->tokenizer;
-    KERF_TRY(kerf_error_within(read_model(&tokenizer->model, kerf_json_get(root, "model"), err), "model", err));
+    KERF_TRY(kerf_error_within(read_model(tokenizer, kerf_json_get(root, "model"), err), "model", err));
     KERF_TRY(kerf_transforms_add_normalizer(&tokenizer->normalizer, kerf_json_get(root, "normalizer"), err));
     KERF_TRY(kerf_transforms_add_pre_tokenizer(&tokenizer->pre_tokenizer, kerf_json_get(root, "pre_tokenizer"), err));
     KERF_TRY(kerf_decoder_parse(&tokenizer->decoder, kerf_json_get(root, "decoder"), err));
     KERF_TRY(kerf_error_within(read_added_list(l, root, err), "added_tokens", err));
-    const kerf_json *processor = kerf_json_get(root, "post_processor");
-    return kerf_error_within(kerf_field_each_transform(processor, "processors", add_processor, tokenizer, err),
-                             "post_processor", err);
+    return kerf_tokenizer_read_post_processor(tokenizer, kerf_json_get(root, "post_processor"), err);
 }
 
 static kerf_status read_added_table(folder_loader *l, const kerf_json *config, kerf_error *err) {
@@ -275,7 +255,7 @@ static kerf_status read_files(folder_loader *l, kerf_error *err) {
         if (tekken.found) return kerf_tokenizer_read_tekken(l->tokenizer, tekken.path, err);
         KERF_TRY(refuse_other_formats(l, err));
     }
-    KERF_TRY(kerf_tokenizer_scan_json(&usual.json, &l->doc, &l->tokenizer->model.vocab, usual.path, err));
+    KERF_TRY(kerf_tokenizer_scan_json(&usual.json, &l->doc, l->tokenizer, usual.path, err));
     KERF_TRY(kerf_error_within(read_pipeline(l, usual.json, err), usual.path, err));
     return read_configs(l, err);
 }

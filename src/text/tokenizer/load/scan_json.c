@@ -6,8 +6,8 @@
 #include "text/tokenizer/field.h"
 #include "text/tokenizer/internal.h"
 
-/* A vocabulary that is a list belongs to another kind of model, which is refused once its type is known. */
-typedef enum { IN_TREE, IN_VOCAB, IN_MERGES, IN_FOREIGN_VOCAB } file_section;
+/* Unigram's vocabulary is a list of pairs, each a text and its score. */
+typedef enum { IN_TREE, IN_VOCAB, IN_MERGES, IN_SCORED_VOCAB } file_section;
 
 typedef struct {
     kerf_json_builder tree;
@@ -15,6 +15,7 @@ typedef struct {
     file_section section;
     size_t section_depth;
     kerf_vocab *vocab;
+    kerf_pieces *pieces;
     kerf_buffer left; /* of the open pair */
     size_t part_count;
     kerf_error *err;
@@ -24,6 +25,8 @@ static kerf_status fail_shape(const json_reader *s) {
     if (s->section == IN_VOCAB)
         return kerf_fail(s->err, KERF_E_FORMAT, "the id of '%.*s' is not an integer",
                          KERF_STR_SHOWN(kerf_str_in(&s->key)));
+    if (s->section == IN_SCORED_VOCAB)
+        return kerf_fail(s->err, KERF_E_FORMAT, "a token of the vocabulary must be [\"text\", score]");
     return kerf_fail(s->err, KERF_E_FORMAT, "a merge must be \"left right\" or [\"left\", \"right\"]");
 }
 
@@ -47,7 +50,7 @@ static kerf_status take_merge_string(json_reader *s, kerf_str text) {
 static file_section section_opened(const kerf_json_builder *tree, kerf_json_type type) {
     const kerf_json *model = kerf_json_get(tree->root, "model");
     if (tree->depth != 2 || tree->open[1] != model || model->type != KERF_JSON_OBJECT) return IN_TREE;
-    if (strcmp(tree->key, "vocab") == 0) return type == KERF_JSON_ARRAY ? IN_FOREIGN_VOCAB : IN_VOCAB;
+    if (strcmp(tree->key, "vocab") == 0) return type == KERF_JSON_ARRAY ? IN_SCORED_VOCAB : IN_VOCAB;
     return type == KERF_JSON_ARRAY && strcmp(tree->key, "merges") == 0 ? IN_MERGES : IN_TREE;
 }
 
@@ -69,6 +72,15 @@ static kerf_status take_merges(json_reader *s, kerf_json_type event, kerf_str te
     return event == KERF_JSON_END && s->part_count == 2 ? KERF_OK : fail_shape(s);
 }
 
+static kerf_status take_scored(json_reader *s, kerf_json_type event, kerf_str text) {
+    if (event == KERF_JSON_ARRAY && s->section_depth == 2) return s->part_count = 0, KERF_OK;
+    if (event == KERF_JSON_END && s->part_count == 2) return KERF_OK;
+    if (event == KERF_JSON_STRING && s->section_depth == 2 && s->part_count == 0) return take_merge_part(s, text);
+    if ((event != KERF_JSON_INTEGER && event != KERF_JSON_REAL) || s->part_count++ != 1) return fail_shape(s);
+    return kerf_pieces_add_scored(s->pieces, s->vocab, kerf_str_in(&s->left), kerf_json_real_read(text.data, text.size),
+                                  s->err);
+}
+
 /* The tree gets an empty container in each section's place. */
 static kerf_status take(void *user, kerf_json_type event, const char *text, size_t size, kerf_error *err) {
     json_reader *s = user;
@@ -81,7 +93,7 @@ static kerf_status take(void *user, kerf_json_type event, const char *text, size
         if (s->section_depth > 0)
             return s->section == IN_VOCAB    ? take_vocab(s, event, (kerf_str){text, size})
                    : s->section == IN_MERGES ? take_merges(s, event, (kerf_str){text, size})
-                                             : KERF_OK;
+                                             : take_scored(s, event, (kerf_str){text, size});
         s->section = IN_TREE;
     }
     return kerf_json_build(&s->tree, event, text, size, err);
@@ -98,22 +110,34 @@ kerf_status kerf_tokenizer_scan_file(const char *path, kerf_json_visitor visit, 
     return status;
 }
 
-/* Old files give no type. Only a BPE model has merges. */
+/* Old files give no type, and each kind of model has a member that the others lack. */
+static const char *type_of(const kerf_json *model) {
+    const char *type = kerf_json_string(model, "type");
+    if (type) return type;
+    if (kerf_json_get(model, "max_input_chars_per_word")) return "WordPiece";
+    return kerf_json_find(model, "unk_id") ? "Unigram" : "BPE";
+}
+
 static kerf_status build_model(const json_reader *s) {
     const kerf_json *model = NULL, *member = NULL;
     KERF_TRY(kerf_field(&model, s->tree.root, "model", KERF_JSON_OBJECT, true, s->err));
-    const char *type = kerf_json_string(model, "type");
-    if (type && strcmp(type, "BPE") != 0)
-        return kerf_fail(s->err, KERF_E_UNSUPPORTED, "the model type '%.80s' is not supported, only BPE", type);
-    KERF_TRY(kerf_field(&member, model, "merges", KERF_JSON_ARRAY, true, s->err));
-    KERF_TRY(kerf_field(&member, model, "vocab", KERF_JSON_OBJECT, true, s->err));
+    const char *type = type_of(model);
+    const bool is_scored = strcmp(type, "Unigram") == 0;
+    if (is_scored || strcmp(type, "WordPiece") == 0)
+        s->pieces->kind = is_scored ? KERF_UNIGRAM : KERF_WORD_PIECE;
+    else if (strcmp(type, "BPE") == 0)
+        KERF_TRY(kerf_field(&member, model, "merges", KERF_JSON_ARRAY, true, s->err));
+    else
+        return kerf_fail(s->err, KERF_E_UNSUPPORTED,
+                         "the model type '%.80s' is not supported, only BPE, WordPiece and Unigram", type);
+    KERF_TRY(kerf_field(&member, model, "vocab", is_scored ? KERF_JSON_ARRAY : KERF_JSON_OBJECT, true, s->err));
     return kerf_vocab_index(s->vocab, s->err);
 }
 
-kerf_status kerf_tokenizer_scan_json(const kerf_json **rest, kerf_json_doc *doc, kerf_vocab *vocab, const char *path,
-                                     kerf_error *err) {
+kerf_status kerf_tokenizer_scan_json(const kerf_json **rest, kerf_json_doc *doc, kerf_tokenizer *tokenizer,
+                                     const char *path, kerf_error *err) {
     *rest = NULL;
-    json_reader s = {.tree.doc = doc, .vocab = vocab, .err = err};
+    json_reader s = {.tree.doc = doc, .vocab = &tokenizer->model.vocab, .pieces = &tokenizer->pieces, .err = err};
     kerf_status status = kerf_tokenizer_scan_file(path, take, &s, err);
     if (status == KERF_OK) status = kerf_error_within(build_model(&s), path, err);
     kerf_buffer_free(&s.key);
