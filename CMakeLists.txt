@@ -48,6 +48,7 @@ set_source_files_properties(src/base/formats/json_scan.cpp PROPERTIES COMPILE_OP
 target_compile_definitions(kerf_core PRIVATE KERF_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kerf_core PUBLIC PkgConfig::KERF_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 kerf_embed(kerf_core kerf_circuit_files circuits/*.toml)
+kerf_embed(kerf_core kerf_encoder_files circuits/encoders/*.toml)
 kerf_embed(kerf_core kerf_rule_files rules/*.toml)
 kerf_embed(kerf_core kerf_gguf_tokenizer_files circuits/text/pretokenizers.toml)
 kerf_embed(kerf_core kerf_reply_format_files circuits/text/replies.toml)

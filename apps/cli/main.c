@@ -8,12 +8,12 @@
 #include "kerf/kerf.h"
 
 /* Each is defined in commands/, in the file of its name. */
-extern const cli_command cli_run, cli_score, cli_tokenize, cli_plan, cli_check, cli_bench, cli_devices, cli_pull,
-    cli_serve, cli_tune, cli_bundle, cli_list, cli_show, cli_rm, cli_batch;
+extern const cli_command cli_run, cli_embed, cli_score, cli_tokenize, cli_plan, cli_check, cli_bench, cli_devices,
+    cli_pull, cli_serve, cli_tune, cli_bundle, cli_list, cli_show, cli_rm, cli_batch;
 
 static const cli_command *const commands[] = {
-    &cli_run,  &cli_serve,  &cli_batch,   &cli_score, &cli_tokenize, &cli_plan, &cli_check, &cli_bench,
-    &cli_tune, &cli_bundle, &cli_devices, &cli_pull,  &cli_list,     &cli_show, &cli_rm,
+    &cli_run,   &cli_serve, &cli_batch,  &cli_embed,   &cli_score, &cli_tokenize, &cli_plan, &cli_check,
+    &cli_bench, &cli_tune,  &cli_bundle, &cli_devices, &cli_pull,  &cli_list,     &cli_show, &cli_rm,
 };
 
 static void print_overview(FILE *stream) {

@@ -22,6 +22,8 @@ const cli_flag cli_engine_flags[] = {
     {"bundle", CLI_TEXT, "FILE", .help = "take timings from this bundle, not from the store"},
     {"strict", CLI_SWITCH, .help = "fail if any launch lacks a timing"},
     {"chat-template", CLI_TEXT, "FILE", .help = "a Jinja template in place of the model's"},
+    {"pooling", CLI_CHOICE, "cls|last|mean|max|none",
+     .help = "embed by this pooling, or generate (default: as the files say)"},
     {"circuit", CLI_TEXT, "FILE", .help = "an architecture of your own"},
     {"rules", CLI_TEXT, "FILE", .help = "fusion rules of your own"},
     {0},
@@ -87,6 +89,7 @@ kerf_model_options cli_model_options(const cli_session *session) {
         .progress = cli_progress,
         .chat_template = cli_text(session->args, "chat-template", NULL),
         .circuit_path = session->options.circuit_path,
+        .pooling = cli_text(session->args, "pooling", NULL),
     };
 }
 

@@ -88,6 +88,7 @@ typedef struct {
     size_t share_count;
     const char *split; /* the `split` option that repeats the ranks' shares; NULL with no ranks */
     uint32_t ranks;
+    uint32_t dimensions; /* of an embedder's vectors; else 0 */
 } kerf_engine_info;
 
 typedef struct {

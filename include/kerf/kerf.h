@@ -4,7 +4,7 @@
        kerf_engine_options options = {.size = sizeof options, .threads = 4};
    A NULL pointer to options means all defaults. Nothing that options point to is kept after the call, except callbacks
    and their `user`. A struct that the library returns belongs to the library, and may gain fields at its end.
-   Five structs are copied or kept in arrays, and so never change: kerf_error, kerf_identity, kerf_pick,
+   Six structs are copied or kept in arrays, and so never change: kerf_error, kerf_identity, kerf_pick, kerf_input,
    kerf_token_value and kerf_part. Limits may rise, and enums may gain values: treat an unknown status as a failure, and
    skip an event or a part of an unknown kind.
 
@@ -17,6 +17,7 @@
 #include "kerf/chat.h"
 #include "kerf/cluster.h"
 #include "kerf/device.h"
+#include "kerf/embed.h"
 #include "kerf/engine.h"
 #include "kerf/inspect.h"
 #include "kerf/model.h"

@@ -48,7 +48,12 @@ typedef struct {
     void *user;
     const char *chat_template; /* a Jinja file that replaces the model's templates */
     const char *circuit_path;  /* the engine's circuit_path; a hub model that needs it is then downloaded */
+    /* "cls", "last", "mean" or "max" makes any model an embedder that pools its tokens so, and "none" makes it
+       generate. By default the model's files decide. */
+    const char *pooling;
 } kerf_model_options;
+
+typedef enum { KERF_TASK_GENERATE = 0, KERF_TASK_EMBED = 1, KERF_TASK_RERANK = 2 } kerf_task;
 
 typedef struct {
     const char *name;              /* as given to kerf_model_open */
@@ -64,6 +69,7 @@ typedef struct {
     const char *weight_type;         /* the one that most weights have in the files, such as "q4_k"; NULL if none */
     uint64_t parameter_count;
     bool has_reasoning; /* its chat template has marks for reasoning */
+    kerf_task task;     /* the one thing that its engines do */
 } kerf_model_info;
 
 /* `name` is a folder, a GGUF file, a config.json, which runs on random weights, or a hub name (`owner/name`,
@@ -78,6 +84,9 @@ KERF_API void kerf_model_free(kerf_model *model);
 
 /* Valid as long as the model. */
 KERF_API const kerf_model_info *kerf_model_describe(const kerf_model *model);
+
+/* Fails with KERF_E_UNSUPPORTED, saying what the model is for, unless that is `task`. */
+KERF_API kerf_status kerf_model_need_task(const kerf_model *model, kerf_task task, kerf_error *err);
 
 /* Gives a hash of the model's weights, config, tokenizer and chat template, as 32 hex digits that do not depend on any
    path and are valid as long as the model. The first call reads all the weights, unless kerf's cache has these files'

@@ -15,6 +15,18 @@ const kerf_text_file kerf_text_files[KERF_TEXT_FILE_COUNT] = {
     {"chat_template.json", NULL},    {"additional_chat_templates/tool_use.jinja", NULL},
 };
 
+kerf_status kerf_modules_check(const kerf_json *modules, const char *path, kerf_error *err) {
+    if (!kerf_json_is(modules, KERF_JSON_ARRAY) || kerf_json_count(modules) - 1 >= KERF_MODULE_LIMIT)
+        return kerf_fail(err, KERF_E_FORMAT, "%s: it must be a list of 1 to %d modules", path, KERF_MODULE_LIMIT);
+    for (size_t i = 0; i < kerf_json_count(modules); i++) {
+        const char *folder = kerf_json_string(kerf_json_at(modules, i), "path");
+        if (!kerf_json_string(kerf_json_at(modules, i), "type") || !folder || *folder == '.' || strchr(folder, '/'))
+            return kerf_fail(err, KERF_E_FORMAT, "%s: module %zu needs a 'type', and a folder's name as its 'path'",
+                             path, i);
+    }
+    return KERF_OK;
+}
+
 /* A clone's .git holds the user's settings, and may hold a token. git-annex keeps the model's files there too. */
 static bool is_inside(const char *real, const char *root) {
     const size_t size = strcmp(root, "/") == 0 ? 0 : strlen(root);

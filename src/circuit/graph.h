@@ -164,6 +164,7 @@ typedef struct {
     const char *quant;        /* a type for the matrices and tables; or NULL */
     uint32_t context;         /* the explicit context, or 0 */
     const kerf_observer *observer;
+    const struct kerf_head *head; /* if not NULL, the graph is an encoder with this head: see encoder.h */
 } kerf_graph_options;
 
 /* The graph lives in `arena`, and points into the checkpoint. It has no quantize nodes. */

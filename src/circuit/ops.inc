@@ -11,6 +11,9 @@ KERF_OP(EMBEDDING, "embedding", LOOKUP, TOKENS, kerf_shape_embedding, .graph_inp
 /* ; table. The position's row. */
 KERF_OP(POSITION_EMBEDDING, "position_embedding", LOOKUP, NONE, kerf_shape_embedding, .graph_input = KERF_IO_POSITIONS,
         .weights = 1, .weight_kind = KERF_TAKES_MATRIX, .is_indivisible = true)
+/* ; table. The row of the token's type, which tells the texts of a pair apart; or the last row, if there are fewer. */
+KERF_OP(TYPE_EMBEDDING, "type_embedding", LOOKUP, NONE, kerf_shape_embedding, .graph_input = KERF_IO_TYPES,
+        .weights = 1, .weight_kind = KERF_TAKES_MATRIX, .is_indivisible = true, .is_cpu_only = true)
 /* ; optional divisors. The position's cosines, then its sines, under graph.ropes[`rope`]. */
 KERF_OP(ROPE_ANGLES, "rope_angles", OTHER, NONE, kerf_shape_rope_angles, .graph_input = KERF_IO_POSITIONS,
         .optional_weights = 2, .weight_kind = KERF_TAKES_CONSTANTS, .is_indivisible = true, .is_auxiliary = true,
@@ -82,6 +85,10 @@ KERF_OP(SILU_MUL, "silu_mul", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inp
 /* gelu(a) in the tanh form, and gelu(a) * b. Models that gate by GELU normalize only after the next matmul. */
 KERF_OP(GELU, "gelu", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 1)
 KERF_OP(GELU_MUL, "gelu_mul", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 2, .is_unbounded = true)
+/* The same two in the exact form, with the error function. */
+KERF_OP(GELU_ERF, "gelu_erf", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 1, .is_cpu_only = true)
+KERF_OP(GELU_ERF_MUL, "gelu_erf_mul", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 2, .is_unbounded = true,
+        .is_cpu_only = true)
 /* sigmoid(a) * b, where a is as wide as b, or of one value. */
 KERF_OP(SIGMOID_MUL, "sigmoid_mul", ELEMENTWISE, COLUMNS, kerf_shape_broadcast, .inputs = 2)
 /* max(a, 0) squared. */
@@ -142,6 +149,12 @@ KERF_OP(EXPERT_SUM, "expert_sum", OTHER, EXPERT_PARTS, kerf_shape_expert_sum, .i
 KERF_OP(QUANTIZE, "quantize", QUANTIZE, NONE, NULL, .inputs = 1)
 /* The body's hidden states, at the rows that need logits. */
 KERF_OP(GATHER, "gather", OTHER, NONE, NULL, .is_indivisible = true)
+/* q, k, v. An encoder's attention: each row sees the rows of its span that are less than `window` away, or all if
+   that is 0; and if `causal`, none that follow it. */
+KERF_OP(SELF_ATTENTION, "self_attention", OTHER, NONE, NULL, .inputs = 3, .whole_inputs = 7, .is_indivisible = true,
+        .is_cpu_only = true)
+/* The body's hidden states at some consecutive rows, made one by the kerf_pooling `pooling`. */
+KERF_OP(POOL, "pool", OTHER, NONE, NULL, .is_indivisible = true, .is_cpu_only = true)
 /* x. Gives it to the shard `peer`. The output has width 0. */
 KERF_OP(SEND, "send", TRANSFER, NONE, NULL, .inputs = 1)
 /* What `peer` sends; or in a draft head, the hidden states that its caller gives. */

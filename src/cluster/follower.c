@@ -41,7 +41,8 @@ static kerf_status open_ranks(kerf_rank_info *info, kerf_buffer *config, followe
     options->chunk = command->chunk;
     options->max_sequences = command->max_sequences;
     options->kv_bytes = options->draft_length = 0;
-    self->ranks = kerf_executor_new(sizeof *self->ranks, &ops, (kerf_executor_setup){NULL, command->reads_timings});
+    self->ranks =
+        kerf_executor_new(sizeof *self->ranks, &ops, (kerf_executor_setup){.reads_timings = command->reads_timings});
     if (!self->ranks) return kerf_fail_memory(err);
     self->ranks->cluster = self->cluster;
     self->ranks->rank = kerf_cluster_rank(self->cluster);

@@ -30,6 +30,7 @@ static void describe(kerf_engine *engine) {
         .shares = engine->shares,
         .split = executor->split,
         .ranks = executor->split ? executor->shard_count : 0,
+        .dimensions = engine->model->info.task == KERF_TASK_EMBED ? kerf_encoder_dimensions(engine->encoder) : 0,
     };
     KERF_EACH_SHARD(shard, executor) {
         engine->shares[info->share_count++] = &shard->share;
@@ -48,17 +49,20 @@ kerf_status kerf_engine_replan(kerf_engine *engine, kerf_policy policy, const ke
     kerf_scheduler_free(engine->scheduler);
     engine->scheduler = NULL;
     executor->policy = policy;
-    executor->modes = KERF_PLAIN_MODES | (kerf_speculation_is_on(&engine->speculation) ? KERF_VERIFY_MODES : 0);
+    if (!engine->encoder)
+        executor->modes = KERF_PLAIN_MODES | (kerf_speculation_is_on(&engine->speculation) ? KERF_VERIFY_MODES : 0);
     KERF_TRY(kerf_executor_prepare(executor, observer, err));
     describe(engine);
     KERF_TRY(kerf_engine_fingerprint(engine, err));
-    if (executor->options.flags & KERF_ENGINE_PLAN_ONLY) return KERF_OK;
+    if (executor->options.flags & KERF_ENGINE_PLAN_ONLY || engine->encoder) return KERF_OK;
     return kerf_scheduler_new(&engine->scheduler, engine, err);
 }
 
 static kerf_status open_executor(kerf_engine *engine, kerf_engine_options *options, kerf_executor_setup setup,
                                  kerf_error *err) {
     const kerf_model *model = engine->model;
+    if (model->info.task != KERF_TASK_GENERATE)
+        return kerf_encoder_open(&engine->encoder, &engine->executor, model, options, setup, err);
     if ((options->cluster || options->ranks) && options->device_context)
         return kerf_fail(err, KERF_E_ARGUMENT, "an engine on ranks cannot be in a device context");
     if (options->cluster || options->ranks) return kerf_ranks_open(&engine->executor, model, options, setup, err);
@@ -72,7 +76,8 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_
     KERF_TRY(open_executor(engine, &options, setup, err));
     kerf_executor *executor = engine->executor;
     engine->speculation.length = (uint32_t)options.draft_length;
-    KERF_TRY(kerf_drafter_open(&engine->speculation.drafter, executor, engine->model, &options, err));
+    if (!engine->encoder)
+        KERF_TRY(kerf_drafter_open(&engine->speculation.drafter, executor, engine->model, &options, err));
     KERF_TRY(kerf_engine_replan(engine, executor->policy, &observer, err));
     kerf_executor_report_context(executor, &observer);
     if (!executor->split && !(options.flags & KERF_ENGINE_PLAN_ONLY)) kerf_cluster_warn_if_alone(&observer);
@@ -140,6 +145,7 @@ void kerf_engine_free(kerf_engine *engine) {
     if (!engine) return;
     kerf_scheduler_free(engine->scheduler);
     kerf_drafter_close(engine->speculation.drafter);
+    kerf_encoder_free(engine->encoder);
     kerf_executor_free(engine->executor);
     free(engine);
 }

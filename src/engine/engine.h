@@ -4,6 +4,7 @@
 #define KERF_ENGINE_ENGINE_H
 
 #include "base/options.h"
+#include "engine/encoder.h"
 #include "kerf/kerf.h"
 #include "model/model.h"
 #include "speculate/drafter.h"
@@ -29,7 +30,8 @@ struct kerf_engine {
     const kerf_model *model;
     kerf_executor *executor;
     kerf_speculation speculation;
-    kerf_scheduler *scheduler; /* NULL if the engine only plans */
+    kerf_scheduler *scheduler; /* NULL if the engine only plans, or has an encoder */
+    kerf_encoder *encoder;     /* NULL if the model generates */
 
     /* The public report. The engine writes it, and never reads it. */
     kerf_engine_info info;

@@ -189,6 +189,7 @@ static void destroy(kerf_request *r) {
 kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine, const kerf_request_options *options,
                                 kerf_error *err) {
     *out = NULL;
+    KERF_TRY(kerf_model_need_task(engine->model, KERF_TASK_GENERATE, err));
     if (!engine->scheduler) return kerf_fail(err, KERF_E_ARGUMENT, "this engine has plans, but cannot run them");
     kerf_request *r = calloc(1, sizeof *r);
     if (!r) return kerf_fail_memory(err);

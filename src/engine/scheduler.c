@@ -216,7 +216,7 @@ static void count_pool(kerf_engine_stats *stats, const kerf_page_pool *pool, uin
 
 void kerf_engine_read_stats(kerf_engine_stats *out, kerf_engine *engine) {
     kerf_scheduler *s = engine->scheduler;
-    kerf_engine_stats stats = {0};
+    kerf_engine_stats stats = engine->encoder ? kerf_encoder_stats(engine->encoder) : (kerf_engine_stats){0};
     if (s) {
         pthread_mutex_lock(&s->lock);
         stats = s->stats;

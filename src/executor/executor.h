@@ -23,8 +23,9 @@ typedef struct {
 
 /* What opening takes beside the public options. */
 typedef struct {
-    kerf_device_context *shared; /* another executor's, or NULL for a new one */
-    bool reads_timings;          /* if not, picks are estimated, and no store or bundle is read */
+    kerf_device_context *shared;  /* another executor's, or NULL for a new one */
+    bool reads_timings;           /* if not, picks are estimated, and no store or bundle is read */
+    const struct kerf_head *head; /* as in kerf_graph_options */
 } kerf_executor_setup;
 
 /* Sets of modes, as bits. */

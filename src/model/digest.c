@@ -144,6 +144,7 @@ static kerf_status compute(kerf_model *model, kerf_error *err) {
     kerf_hash hash;
     KERF_TRY(recall_or_hash_files(&hash, model, err));
     hash = kerf_hash_join(kerf_hash_join(hash, kerf_hash_configs(model->checkpoint)), model->given_template);
+    if (model->task.has_files) hash = kerf_hash_join(hash, model->task.hash);
     snprintf(model->digest, sizeof model->digest, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
     return KERF_OK;
 }

@@ -61,6 +61,8 @@ static kerf_status load(kerf_model *model, const kerf_model_options *options, ke
     const kerf_checkpoint *files = opened ? model->checkpoint : &folder;
     model->info.has_weights = opened && files->format != KERF_CHECKPOINT_BARE_CONFIG && !files->lacks_weights;
     kerf_model_summarize(&model->info, files);
+    if (opened) KERF_TRY(kerf_task_read(&model->task, files, options, err));
+    model->info.task = model->task.task;
     model->info.files_ns = kerf_now_ns() - start;
 
     if (files->format == KERF_CHECKPOINT_SAFETENSORS)
@@ -91,8 +93,12 @@ static kerf_status check_headers(const void *user, const kerf_checkpoint *header
     const kerf_model_options *options = user;
     kerf_arena arena = {0};
     kerf_graph graph;
-    kerf_status status =
-        kerf_graph_build(&graph, &arena, headers, &(kerf_graph_options){.circuit_path = options->circuit_path}, err);
+    kerf_task_settings task = {0};
+    kerf_status status = kerf_task_read(&task, headers, options, err);
+    if (status == KERF_OK && task.error.status != KERF_OK) status = kerf_fail_again(err, &task.error);
+    const kerf_graph_options graph_options = {.circuit_path = options->circuit_path, .head = kerf_task_head(&task)};
+    if (status == KERF_OK) status = kerf_graph_build(&graph, &arena, headers, &graph_options, err);
+    kerf_task_free(&task);
     kerf_arena_free(&arena);
     if (status != KERF_OK || options->flags & KERF_MODEL_SKIP_WEIGHTS) return status;
     kerf_tokenizer *tokenizer = NULL;
@@ -158,6 +164,7 @@ kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model
 void kerf_model_free(kerf_model *model) {
     if (!model) return;
     kerf_token_trie_free(&model->trie);
+    kerf_task_free(&model->task);
     kerf_chat_free(model->chat);
     kerf_tokenizer_free(model->tokenizer);
     kerf_checkpoint_free(model->checkpoint);

@@ -8,6 +8,7 @@
 #include "checkpoint/hash.h"
 #include "kerf/model.h"
 #include "model/settings.h"
+#include "model/task.h"
 #include "text/grammar/token_trie.h"
 #include "text/reply/dialect.h"
 
@@ -25,6 +26,7 @@ struct kerf_model {
     kerf_token_trie trie; /* built by the first schema, since sorting a vocabulary would slow every start */
     kerf_sampling sampling;
     kerf_reply_settings reply;
+    kerf_task_settings task;
     size_t longest_token;                    /* in bytes */
     kerf_source texts[KERF_TEXT_FILE_COUNT]; /* the folder's text files, mapped as the tokenizer was read */
     kerf_hash given_template;                /* of the option `chat_template`; 0 without it */

@@ -63,6 +63,8 @@ typedef struct {
     uint32_t drawable;
     const int32_t *banned; /* ids that no row draws. A row that has no id left draws -1. */
     uint32_t banned_count;
+    const uint8_t *types;   /* body: each row's token type; or NULL for all 0 */
+    const uint32_t *pooled; /* an encoder's epilogue: for each row, how many body rows from `gather`'s are pooled */
 } kerf_step;
 
 /* Memory besides the weights. It is reserved at once, and becomes resident as it is used. */

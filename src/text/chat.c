@@ -271,3 +271,19 @@ kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, const kerf
     kerf_json_doc_free(&doc);
     return status;
 }
+
+kerf_status kerf_chat_render_as_given(kerf_prompt *out, const kerf_chat *chat, kerf_json_doc *doc, kerf_json *variables,
+                                      kerf_error *err) {
+    *out = (kerf_prompt){0};
+    const variant *v = &chat->variants[DEFAULT];
+    if (!v->jinja) return kerf_fail_again(err, &v->error);
+    KERF_JSON_EACH(token, chat->tokens)
+        if (!kerf_json_find(variables, token->key)) kerf_json_put(doc, variables, token->key, token->value);
+    KERF_TRY(kerf_json_doc_status(doc, err));
+    return kerf_jinja_render(out, v->jinja, variables, 0, &(uint64_t){0}, err);
+}
+
+bool kerf_chat_has_literal(const kerf_chat *chat, const char *word) {
+    const kerf_jinja *jinja = chat->variants[DEFAULT].jinja;
+    return jinja && kerf_jinja_has_literal(jinja, word);
+}

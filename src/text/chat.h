@@ -34,7 +34,14 @@ typedef struct {
 kerf_status kerf_chat_render_conversation(kerf_prompt *out, const kerf_chat *chat,
                                           const kerf_conversation *conversation, int64_t now, kerf_error *err);
 
-/* The same for an OpenAI chat request. */
+/* Renders the default template on exactly these variables, which lie in `doc`, and the names of tokens. */
+kerf_status kerf_chat_render_as_given(kerf_prompt *out, const kerf_chat *chat, kerf_json_doc *doc, kerf_json *variables,
+                                      kerf_error *err);
+
+/* Whether one of the default template's string literals is exactly `word`. */
+bool kerf_chat_has_literal(const kerf_chat *chat, const char *word);
+
+/* kerf_chat_render_conversation for an OpenAI chat request. */
 kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, const kerf_json *request, int64_t now,
                              kerf_error *err);
 void kerf_prompt_free(kerf_prompt *prompt);

@@ -331,6 +331,7 @@ static kerf_status settle_options(kerf_bench_options *options, const kerf_engine
 kerf_status kerf_bench(kerf_bench_report **out, kerf_engine *engine, const kerf_bench_options *options,
                        kerf_error *err) {
     *out = NULL;
+    KERF_TRY(kerf_model_need_task(engine->model, KERF_TASK_GENERATE, err));
     bencher self = {.engine = engine};
     KERF_TRY(kerf_options_copy(&self.options, sizeof self.options, options, "kerf_bench_options", err));
     KERF_TRY(settle_options(&self.options, engine, err));

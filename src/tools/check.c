@@ -253,6 +253,7 @@ static kerf_status check_all(kerf_checker *self, uint32_t plans, kerf_error *err
 kerf_status kerf_check(kerf_check_report **out, const kerf_model *model, const kerf_engine_options *engine_options,
                        const kerf_check_options *given, kerf_error *err) {
     *out = NULL;
+    KERF_TRY(kerf_model_need_task(model, KERF_TASK_GENERATE, err));
     kerf_check_options options;
     kerf_checker self = {.model = model};
     KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_check_options", err));

@@ -77,7 +77,7 @@ static uint32_t find_inputs(uint32_t *inputs, plan_owner *owner, uint32_t shard,
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = &graph->nodes[group->nodes[i]];
         group_of[group->nodes[i]] = self;
-        if (node->op == KERF_OP_GATHER)
+        if (node->op == KERF_OP_GATHER || node->op == KERF_OP_POOL)
             add_input(inputs, &count, group_of[graph->section_start[KERF_EPILOGUE] - 1], self);
         if (node->op == KERF_OP_SEND) owner->last_send = self;
         if (node->op == KERF_OP_RECEIVE) add_input(inputs, &count, owner->last_send, self);
@@ -176,8 +176,9 @@ static kerf_status make_room(plan_owner *owner, const kerf_executor *executor, k
     return owner->groups ? KERF_OK : kerf_fail_memory(err);
 }
 
-static kerf_status find_mode(kerf_mode *out, const kerf_plan_options *options, kerf_error *err) {
-    *out = options->rows > 1 ? KERF_MODE_PREFILL : KERF_MODE_DECODE;
+static kerf_status find_mode(kerf_mode *out, const kerf_engine *engine, const kerf_plan_options *options,
+                             kerf_error *err) {
+    *out = options->rows > 1 || engine->encoder ? KERF_MODE_PREFILL : KERF_MODE_DECODE;
     if (options->runs) *out = KERF_MODE_VERIFY_BATCH;
     if (!options->mode) return KERF_OK;
     for (*out = 0; *out < KERF_MODE_COUNT; ++*out)
@@ -241,7 +242,7 @@ static kerf_status inspect(plan_owner *owner, const kerf_engine *engine, const k
     const kerf_executor *executor = engine->executor;
     kerf_mode mode;
     uint32_t rows = 0;
-    KERF_TRY(find_mode(&mode, options, err));
+    KERF_TRY(find_mode(&mode, engine, options, err));
     KERF_TRY(find_rows(&rows, owner, executor, mode, options, err));
     const uint32_t logit_rows = mode == KERF_MODE_PREFILL ? 1 : KERF_MIN(rows, KERF_LOGIT_ROWS);
     owner->report = (kerf_plan_report){

@@ -133,6 +133,7 @@ static kerf_status tune_model(owned_report *out, tune_job *s, const kerf_model *
         return kerf_fail(err, KERF_E_ARGUMENT, "tuning takes no ranks: tune the whole model on each kind of host");
     s->observer = (kerf_observer){options.log, options.progress, options.user};
     options.flags |= KERF_ENGINE_PLAN_ONLY;
+    KERF_TRY(kerf_model_need_task(model, KERF_TASK_GENERATE, err));
     KERF_TRY(kerf_engine_open_untuned(&s->engine, model, &options, err));
     /* The fixture loads the weights, so they must fit after all. */
     KERF_TRY(kerf_executor_check_fit(s->engine->executor, err));

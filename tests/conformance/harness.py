@@ -24,6 +24,7 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 DISTILGPT2 = "distilbert/distilgpt2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,12 @@ def hub_files(repository: str, *names: str, cache_dir: Path | None = None) -> Pa
             if error.response.status_code != 404:
                 raise
     return folder
+
+
+def sentence_model(repository: str) -> Path:
+    """The snapshot of an embedder or a reranker that has no dense layers."""
+    modules = ["modules.json", "sentence_bert_config.json", "1_Pooling/config.json"]
+    return hub_files(repository, "model.safetensors", "tokenizer.json", "tokenizer_config.json", *modules)
 
 
 def with_template(model: Path, folder: Path, template: str) -> Path:

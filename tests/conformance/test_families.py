@@ -230,7 +230,7 @@ def test_tied_head_may_be_present(root: Path, score: Score, tmp_path: Path) -> N
         ("lfm2", {"conv_L_cache": 4}, "conv.conv.weight"),
         ("gemma3", {"hidden_activation": "zigzag"}, "zigzag"),
         ("gemma3", {"attn_logit_softcapping": 50}, "attn_logit_softcapping"),
-        ("gemma3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3", {"use_bidirectional_attention": True}, "cannot generate text"),
         ("gemma4", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
         ("gpt2", {"activation_function": "zigzag"}, "zigzag"),
         ("deepseek_v3", {"scoring_func": "softmax"}, "scoring_func"),

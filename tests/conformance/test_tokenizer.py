@@ -74,6 +74,9 @@ def test_word_piece_and_unigram(encode: Encode, hub_model: HubModel, repository:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     texts = corpus(["[SEP]", "<mask>", "</s>", "n't", "\U00020000", "\ue000"]) + [run[:5000] for run in RUNS]
+    # The tokenizers package has an early Unicode's categories.
+    texts = [t for t in texts if all(unicodedata.ucd_3_2_0.category(c) in ("Cn", unicodedata.category(c)) for c in t)]
+    assert len(texts) > 1000
     check(encode, tokenizer, texts, folder / "config.json")
 
 

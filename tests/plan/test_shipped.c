@@ -3,6 +3,7 @@
 
 #include "base/embedded.h"
 #include "base/os/file.h"
+#include "circuit/encoder.h"
 #include "circuit/models.h"
 #include "circuit/shard_nodes.h"
 #include "circuit/shard_tensors.h"
@@ -10,7 +11,7 @@
 #include "support/small_configs.h"
 #include "tune/dispatch.h"
 
-extern const kerf_embedded kerf_circuit_files[];
+extern const kerf_embedded kerf_circuit_files[], kerf_encoder_files[];
 
 static kerf_device *device;
 static kerf_arena lasting;
@@ -109,7 +110,21 @@ static const char *add_circuit(kerf_buffer *text, const kerf_embedded *file) {
     return family;
 }
 
+static const char *add_encoder(kerf_buffer *text, const kerf_embedded *file) {
+    static const kerf_head embedder = {.pooling = KERF_POOL_MEAN};
+    const char *name = kerf_path_name(file->name), *family = kerf_arena_text(&lasting, name, strcspn(name, "."));
+    for (int i = 0; i < 2; i++)
+        add_plans(text, bare(family, "\"num_hidden_layers\": 2"), (kerf_graph_options){.head = &embedder},
+                  (kerf_policy){.kv_type = KERF_F16, .reference_only = i});
+    return family;
+}
+
 TEST(plans_match_their_golden_files) {
+    for (const kerf_embedded *file = kerf_encoder_files; file->name; file++) {
+        kerf_buffer text = {0};
+        assert_golden(add_encoder(&text, file), &text);
+        kerf_buffer_free(&text);
+    }
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
         kerf_buffer text = {0};
         assert_golden(add_circuit(&text, file), &text);
@@ -140,6 +155,7 @@ TEST(every_rule_fires_and_cites_a_file) {
     kerf_buffer text = {0};
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++)
         fire_verifying(config_of(add_circuit(&text, file)));
+    for (const kerf_embedded *file = kerf_encoder_files; file->name; file++) add_encoder(&text, file);
     add_part(&text, config_of("llama"));
     add_slice(&text, config_of("llama"));
     add_plans(&text, config_of("llama"), extending("llama", scaled_circuit), (kerf_policy){.kv_type = KERF_F16});

@@ -107,6 +107,8 @@ static cli_exit choose_structure(cli_session *session) {
 
 static cli_exit run_model(cli_session *session) {
     const kerf_model_info *info = kerf_model_describe(session->model);
+    kerf_error err;
+    CLI_TRY(cli_status(kerf_model_need_task(session->model, KERF_TASK_GENERATE, &err), &err));
     /* With no tokenizer either, making the prompt says so. */
     if (!info->has_chat_template && info->token_count > 0 && !cli_has(session->args, "raw"))
         return cli_fail("%s has no chat template: use --raw to have it continue a text", info->name);

@@ -33,12 +33,41 @@ static kerf_status fetch_if_listed(kerf_repo *repo, kerf_text_file file, kerf_er
     return listed ? kerf_repo_fetch(repo, file.name, err) : KERF_OK;
 }
 
+/* A list that cannot be read is left for the model to report. */
+static kerf_status fetch_modules(kerf_repo *repo, kerf_error *err) {
+    bool listed = false;
+    KERF_TRY(kerf_repo_has(&listed, repo, KERF_MODULE_LIST, err));
+    if (!listed) return KERF_OK;
+    static const char *const files[] = {KERF_MODULE_LIST, KERF_TRANSFORMER_CONFIG, KERF_PROMPTS_CONFIG};
+    for (size_t i = 0; i < KERF_COUNT(files); i++)
+        KERF_TRY(fetch_if_listed(repo, (kerf_text_file){files[i], NULL}, err));
+    const char *path = kerf_repo_path(repo, KERF_MODULE_LIST);
+    if (!path) return kerf_fail_memory(err);
+    kerf_buffer text;
+    const kerf_json *modules = NULL;
+    kerf_error cause = {0};
+    kerf_status status = kerf_file_read_text(&text, path, KERF_CONFIG_SIZE_LIMIT, &cause);
+    if (status != KERF_OK) return kerf_unless_harmless(status, &cause, err);
+    status = kerf_json_parse(&modules, &repo->json, kerf_str_in(&text).data, text.size, path, &cause);
+    kerf_buffer_free(&text);
+    if (status == KERF_OK) status = kerf_modules_check(modules, path, &cause);
+    if (status != KERF_OK) return kerf_unless_harmless(status, &cause, err);
+    for (size_t i = 0; i < 2 * kerf_json_count(modules); i++) {
+        const char *folder = kerf_json_string(kerf_json_at(modules, i / 2), "path");
+        const char *name =
+            kerf_arena_printf(&repo->arena, "%s/%s", folder, i % 2 ? KERF_SINGLE_WEIGHTS : "config.json");
+        if (!name) return kerf_fail_memory(err);
+        if (*folder) KERF_TRY(fetch_if_listed(repo, (kerf_text_file){name, NULL}, err));
+    }
+    return KERF_OK;
+}
+
 static kerf_status fetch_texts(kerf_repo *repo, kerf_error *err) {
     KERF_TRY(refuse_adapter(repo, err));
     KERF_TRY(kerf_repo_fetch(repo, "config.json", err));
     KERF_TRY(fetch_if_listed(repo, (kerf_text_file){"generation_config.json", NULL}, err));
     for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) KERF_TRY(fetch_if_listed(repo, kerf_text_files[i], err));
-    return KERF_OK;
+    return fetch_modules(repo, err);
 }
 
 static kerf_status name_safetensors(kerf_json *weights, kerf_repo *repo, kerf_error *err) {

@@ -59,6 +59,16 @@ kerf_status kerf_add_nodes(uint32_t *output, kerf_builder *b, kerf_node_ids *ids
 kerf_status kerf_add_layer(uint32_t *x, kerf_builder *b, const kerf_node_ids *prologue, int layer);
 kerf_status kerf_layer_kind(const char **kind, kerf_builder *b, int layer);
 
+/* The nodes of "prologue" or "epilogue". */
+const kerf_toml *kerf_section_nodes(const kerf_builder *b, const char *section);
+
+/* Adds the prologue and all the layers. `*x` is their output. */
+kerf_status kerf_add_body(uint32_t *x, kerf_builder *b);
+
+/* encoder.c. The unroller takes a kerf_head. */
+kerf_status kerf_unroll_encoder(kerf_builder *b, const void *user);
+kerf_status kerf_read_bidirectional(bool *out, kerf_scope *scope, const kerf_toml *circuit, kerf_error *err);
+
 /* Ends a section with the nodes so far, of which `output` is the graph's output `name`. */
 kerf_status kerf_end_section(kerf_builder *b, kerf_section section, uint32_t output, kerf_io name);
 

@@ -5,7 +5,7 @@
 #include "base/embedded.h"
 #include "circuit/builder/expression.h"
 
-extern const kerf_embedded kerf_circuit_files[];
+extern const kerf_embedded kerf_circuit_files[], kerf_encoder_files[];
 
 enum { SCHEMA = 1 };
 
@@ -132,6 +132,14 @@ static const form draft_head_fields[] = {
     {0},
 };
 
+static const form encoder_fields[] = {
+    {"bidirectional", .type = EXPRESSION},
+    {"head_tensors", .type = NAMES},
+    {"pooling", .type = EXPRESSION},
+    {"classifier", .type = LIST, .each = &node},
+    {0},
+};
+
 static const form file_form = {.type = TABLE,
                                .fields = (const form[]){
                                    {"schema", .type = INTEGER, .required = true},
@@ -151,6 +159,7 @@ static const form file_form = {.type = TABLE,
                                    {"blocks", .type = TABLE, .required = true, .each = &block},
                                    {"epilogue", .type = TABLE, .required = true, .fields = section_fields},
                                    {"draft_head", .type = TABLE, .fields = draft_head_fields},
+                                   {"encoder", .type = TABLE, .fields = encoder_fields},
                                    {0},
                                }};
 
@@ -221,14 +230,14 @@ static bool has_marker(const kerf_json *metadata, const kerf_toml *marker) {
     return kerf_json_is_true(kerf_json_get(metadata, marker->string));
 }
 
-/* The first shipped circuit whose `key` lists `name`; NULL if none does. Given a GGUF file's `metadata`, a circuit with
+/* The first of the circuits whose `key` lists `name`; NULL if none does. Given a GGUF file's `metadata`, a circuit with
    a marker goes before the others if the file has it, and else does not count. */
-static kerf_status find_shipped(const kerf_toml **out, kerf_arena *arena, const char *key, const char *name,
-                                const kerf_json *metadata, kerf_error *err) {
+static kerf_status find_among(const kerf_toml **out, kerf_arena *arena, const kerf_embedded *files, const char *key,
+                              const char *name, const kerf_json *metadata, kerf_error *err) {
     *out = NULL;
     const char *quoted = kerf_arena_printf(arena, "\"%s\"", name);
     if (!quoted) return kerf_fail_memory(err);
-    for (const kerf_embedded *file = kerf_circuit_files; file->name && (metadata || !*out); file++) {
+    for (const kerf_embedded *file = files; file->name && (metadata || !*out); file++) {
         if (!strstr(file->text, quoted)) continue; /* parsing them all would slow every start */
         const kerf_toml *circuit;
         KERF_TRY(kerf_toml_parse(&circuit, arena, file->text, file->size, file->name, err));
@@ -237,6 +246,12 @@ static kerf_status find_shipped(const kerf_toml **out, kerf_arena *arena, const 
         if (marker ? has_marker(metadata, marker) : !*out) *out = circuit;
     }
     return KERF_OK;
+}
+
+static kerf_status find_shipped(const kerf_toml **out, kerf_arena *arena, const char *key, const char *name,
+                                const kerf_json *metadata, kerf_error *err) {
+    KERF_TRY(find_among(out, arena, kerf_circuit_files, key, name, metadata, err));
+    return *out ? KERF_OK : find_among(out, arena, kerf_encoder_files, key, name, metadata, err);
 }
 
 static kerf_status inherit(const kerf_toml **circuit, kerf_arena *arena, kerf_error *err) {

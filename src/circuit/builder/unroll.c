@@ -5,6 +5,7 @@
 #include "circuit/builder/builder.h"
 #include "circuit/builder/circuit.h"
 #include "circuit/builder/expression.h"
+#include "circuit/encoder.h"
 
 /* An id's place in its list; `count` if it is not there. */
 static uint32_t place_of(const kerf_node_ids *n, const char *id) {
@@ -212,7 +213,7 @@ kerf_status kerf_add_layer(uint32_t *x, kerf_builder *b, const kerf_node_ids *pr
     return KERF_OK;
 }
 
-static const kerf_toml *section_nodes(const kerf_builder *b, const char *section) {
+const kerf_toml *kerf_section_nodes(const kerf_builder *b, const char *section) {
     return kerf_toml_get(kerf_toml_get(b->circuit, section), "nodes");
 }
 
@@ -231,17 +232,29 @@ kerf_status kerf_end_section(kerf_builder *b, kerf_section section, uint32_t out
                           b->nodes[output].width, b->graph->vocabulary);
 }
 
+kerf_status kerf_add_body(uint32_t *x, kerf_builder *b) {
+    kerf_node_ids prologue = {.sources = kerf_section_nodes(b, "prologue"), .input = KERF_NO_NODE};
+    KERF_TRY(kerf_add_nodes(x, b, &prologue, -1, ""));
+    for (int layer = 0; layer < (int)b->graph->layers; layer++) KERF_TRY(kerf_add_layer(x, b, &prologue, layer));
+    return KERF_OK;
+}
+
 static kerf_status unroll_model(kerf_builder *b, const void *unused) {
     (void)unused;
     kerf_graph *graph = b->graph;
     uint32_t x;
-    kerf_node_ids prologue = {.sources = section_nodes(b, "prologue"), .input = KERF_NO_NODE};
-    KERF_TRY(kerf_add_nodes(&x, b, &prologue, -1, ""));
-    for (int layer = 0; layer < (int)graph->layers; layer++) KERF_TRY(kerf_add_layer(&x, b, &prologue, layer));
+    bool is_bidirectional = false;
+    KERF_TRY(kerf_read_bidirectional(&is_bidirectional, &b->scope, b->circuit, b->err));
+    if (is_bidirectional)
+        return kerf_fail(
+            b->err, KERF_E_UNSUPPORTED,
+            "%s: the model attends in both directions, so it cannot generate text; to embed, give --pooling",
+            b->scope.checkpoint->config_name);
+    KERF_TRY(kerf_add_body(&x, b));
     if (!graph->cache_count)
         return kerf_toml_fail(b->err, kerf_toml_get(b->circuit, "blocks"), "no layer has state.kv");
 
-    kerf_node_ids epilogue = {.sources = section_nodes(b, "epilogue"), .input = b->node_count};
+    kerf_node_ids epilogue = {.sources = kerf_section_nodes(b, "epilogue"), .input = b->node_count};
     KERF_TRY(kerf_end_section(b, KERF_BODY, x, KERF_IO_HIDDEN));
     kerf_add_input(b, KERF_OP_GATHER, b->nodes[x].width, (int)graph->layers, epilogue.sources);
     KERF_TRY(kerf_add_nodes(&x, b, &epilogue, (int)graph->layers, ""));
@@ -319,10 +332,13 @@ static kerf_status allocate(kerf_builder *b) {
         const kerf_toml *next = kerf_toml_get(kerf_toml_get(blocks, kerf_circuit_text(block, "then")), "nodes");
         longest_block = KERF_MAX(longest_block, kerf_toml_get(block, "nodes")->count + (next ? next->count : 0));
     }
-    const size_t prologue = section_nodes(b, "prologue")->count;
-    size_t nodes = prologue + b->graph->layers * longest_block + 1 + section_nodes(b, "epilogue")->count;
+    const size_t prologue = kerf_section_nodes(b, "prologue")->count;
+    size_t nodes = prologue + b->graph->layers * longest_block + 1 + kerf_section_nodes(b, "epilogue")->count;
     const kerf_toml *head = kerf_toml_get(b->circuit, "draft_head");
     for (size_t i = 0; head && i < head->count; i++) nodes += 1 + head->items[i].count;
+    if (b->options->head)
+        nodes +=
+            KERF_HEAD_LAYER_LIMIT + kerf_names_count(kerf_toml_get(kerf_toml_get(b->circuit, "encoder"), "classifier"));
     if (nodes > KERF_NODE_LIMIT)
         return kerf_toml_fail(b->err, blocks, "%u layers make more than %d nodes", b->graph->layers, KERF_NODE_LIMIT);
     b->graph->nodes = b->nodes = KERF_ARENA_NEW(arena, kerf_node, nodes);
@@ -363,7 +379,8 @@ static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoi
 
 kerf_status kerf_graph_build(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
                              const kerf_graph_options *options, kerf_error *err) {
-    return kerf_graph_build_with(out, arena, checkpoint, options, unroll_model, NULL, err);
+    const kerf_head *head = options ? options->head : NULL;
+    return kerf_graph_build_with(out, arena, checkpoint, options, head ? kerf_unroll_encoder : unroll_model, head, err);
 }
 
 kerf_status kerf_graph_build_with(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,

@@ -15,9 +15,11 @@ static const kerf_cpu_emitter *find_emitter(const char *name) {
         const char *name;
         const kerf_cpu_emitter *emitter;
     } names[] = {
-        {"copy_rows", &kerf_cpu_tiles},     {"rowwise", &kerf_cpu_tiles},       {"linear", &kerf_cpu_tiles},
-        {"gated_linear", &kerf_cpu_tiles},  {"attention", &kerf_cpu_attention}, {"experts", &kerf_cpu_experts},
-        {"recurrent", &kerf_cpu_recurrent}, {"gathered", &kerf_cpu_gathered},   {"select", &kerf_cpu_select},
+        {"copy_rows", &kerf_cpu_tiles},     {"rowwise", &kerf_cpu_tiles},
+        {"linear", &kerf_cpu_tiles},        {"gated_linear", &kerf_cpu_tiles},
+        {"attention", &kerf_cpu_attention}, {"experts", &kerf_cpu_experts},
+        {"recurrent", &kerf_cpu_recurrent}, {"gathered", &kerf_cpu_gathered},
+        {"select", &kerf_cpu_select},       {"self_attention", &kerf_cpu_self_attention},
     };
     for (size_t i = 0; i < KERF_COUNT(names); i++)
         if (strcmp(names[i].name, name) == 0) return names[i].emitter;

@@ -27,6 +27,7 @@ static const kerf_cpu_family families[] = {
     {"latent_attention", KERF_FAMILY_GATHERED, false},
     {"indexed_attention", KERF_FAMILY_GATHERED, false},
     {"select_blocks", KERF_FAMILY_GATHERED, false},
+    {"self_attention", KERF_FAMILY_SELF_ATTENTION, false},
     {"attention", KERF_FAMILY_ATTENTION, false},
     {"attention_fast_exp", KERF_FAMILY_ATTENTION, true},
 };
@@ -38,6 +39,7 @@ typedef struct {
     const kerf_attention_kernels *attention, *fast_attention;
     const kerf_recurrent_kernels *recurrent;
     const kerf_gathered_kernels *gathered;
+    const kerf_self_attention_kernels *self_attention;
 } provider;
 
 typedef struct {
@@ -55,6 +57,7 @@ static const uint32_t prefetches[] = {768, 1536};
     extern const kerf_attention_kernels kerf_attention_##isa, kerf_attention_##isa##_fast; \
     extern const kerf_recurrent_kernels kerf_recurrent_##isa;                              \
     extern const kerf_gathered_kernels kerf_gathered_##isa;                                \
+    extern const kerf_self_attention_kernels kerf_self_attention_##isa;                    \
     static const provider isa = {#isa,                                                     \
                                  needs,                                                    \
                                  lanes,                                                    \
@@ -62,7 +65,8 @@ static const uint32_t prefetches[] = {768, 1536};
                                  &kerf_attention_##isa,                                    \
                                  &kerf_attention_##isa##_fast,                             \
                                  &kerf_recurrent_##isa,                                    \
-                                 &kerf_gathered_##isa};
+                                 &kerf_gathered_##isa,                                     \
+                                 &kerf_self_attention_##isa};
 #define DECLARE(isa, needs, file, variant, rate) extern const kerf_matmul_kernels kerf_##file##_##variant;
 #define MATMUL(isa, needs, file, variant, rate) \
     {&(isa),                                    \
@@ -190,6 +194,14 @@ static kerf_cpu_kernel gathered_of(const provider *from, const kerf_problem *pro
     return kernel;
 }
 
+static kerf_cpu_kernel self_attention_of(const provider *from, const kerf_problem *problem) {
+    const double ns = (double)problem->rows * problem->n * KERF_SELF_SEGMENT / from->lanes;
+    kerf_cpu_kernel kernel =
+        kernel_of(from, KERF_FAMILY_SELF_ATTENTION, "by_query", from->self_attention->revision, ns);
+    kernel.self_attention = from->self_attention;
+    return kernel;
+}
+
 const kerf_cpu_family *kerf_cpu_family_named(const char *name) {
     for (size_t i = 0; i < KERF_COUNT(families); i++)
         if (strcmp(families[i].name, name) == 0) return &families[i];
@@ -211,9 +223,10 @@ size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t featur
         const double ns = (double)problem->rows * problem->n / from->lanes;
         out[count++] = family->kind == KERF_FAMILY_ROWS
                            ? kernel_of(from, KERF_FAMILY_ROWS, "rows", from->rows->revision, ns)
-                       : family->kind == KERF_FAMILY_RECURRENT ? recurrent_of(from, problem)
-                       : family->kind == KERF_FAMILY_GATHERED  ? gathered_of(from, problem)
-                                                               : attention_of(from, false, problem);
+                       : family->kind == KERF_FAMILY_RECURRENT      ? recurrent_of(from, problem)
+                       : family->kind == KERF_FAMILY_GATHERED       ? gathered_of(from, problem)
+                       : family->kind == KERF_FAMILY_SELF_ATTENTION ? self_attention_of(from, problem)
+                                                                    : attention_of(from, false, problem);
         if (family->admits_fast_exp && (from != &portable || !features))
             out[count++] = attention_of(from, true, problem);
     }

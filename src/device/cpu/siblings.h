@@ -5,6 +5,7 @@
 #include "device/cpu/kernels.h"
 #include "device/cpu/kernels/gathered.h"
 #include "device/cpu/kernels/recurrent.h"
+#include "device/cpu/kernels/self_attention.h"
 #include "device/device.h"
 
 typedef enum {
@@ -13,6 +14,7 @@ typedef enum {
     KERF_FAMILY_ATTENTION,
     KERF_FAMILY_RECURRENT,
     KERF_FAMILY_GATHERED,
+    KERF_FAMILY_SELF_ATTENTION
 } kerf_family_kind;
 
 /* A rule's kernel names one of these. Families of one kind run the same code, but are timed and picked apart. */
@@ -36,6 +38,7 @@ typedef struct {
     const kerf_attention_kernels *attention; /* in an attention family */
     const kerf_recurrent_kernels *recurrent; /* in a recurrent family */
     const kerf_gathered_kernels *gathered;   /* in a gathered family */
+    const kerf_self_attention_kernels *self_attention;
 } kerf_cpu_kernel;
 
 static inline kerf_matmul_fn kerf_cpu_matmul(const kerf_cpu_kernel *kernel, kerf_dtype type) {

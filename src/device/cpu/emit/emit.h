@@ -19,6 +19,6 @@ typedef struct {
 } kerf_cpu_emitter;
 
 extern const kerf_cpu_emitter kerf_cpu_tiles, kerf_cpu_experts, kerf_cpu_recurrent, kerf_cpu_attention;
-extern const kerf_cpu_emitter kerf_cpu_gathered, kerf_cpu_select;
+extern const kerf_cpu_emitter kerf_cpu_gathered, kerf_cpu_select, kerf_cpu_self_attention;
 
 #endif

@@ -87,6 +87,11 @@ static void look_up(float *y, const kerf_cpu *cpu, const kerf_node *node, uint32
     }
 }
 
+static uint32_t type_row(const kerf_cpu *cpu, const kerf_node *node, uint32_t row) {
+    const uint32_t last = cpu->device.graph->weights[node->weights[0]].rows - 1;
+    return cpu->step->types ? KERF_MIN(cpu->step->types[row], last) : 0;
+}
+
 static void rope_angles(float *y, const kerf_rope *rope, uint32_t position) {
     position -= KERF_MIN(position, rope->delay);
     const uint32_t periods = rope->query_period ? position / rope->query_period : 0;
@@ -127,6 +132,8 @@ static void apply(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
     switch (op->op) {
     case KERF_OP_EMBEDDING: look_up(y, cpu, node, (uint32_t)cpu->step->tokens[row]); break;
     case KERF_OP_POSITION_EMBEDDING: look_up(y, cpu, node, kerf_row_position(&cpu->rows[row])); break;
+    case KERF_OP_TYPE_EMBEDDING: look_up(y, cpu, node, type_row(cpu, node, row)); break;
+    case KERF_OP_POOL: kerf_pool_row(y, tile, node, row); break;
     case KERF_OP_ROPE_ANGLES:
         rope_angles(y, &cpu->device.graph->ropes[node->params.rope], kerf_row_position(&cpu->rows[row]));
         break;

@@ -55,6 +55,9 @@ kerf_tile_op kerf_tile_op_of(const kerf_cpu *cpu, const kerf_node *node, const k
    KERF_MATMUL_SCRATCH bytes of the scratch are the matmuls' own. */
 void kerf_tile_ops_run(const kerf_tile_op *ops, size_t count, const kerf_tile *tile);
 
+/* encoder.c. The tile's part of one row of a pool node. */
+void kerf_pool_row(float *y, const kerf_tile *tile, const kerf_node *node, uint32_t row);
+
 /* route.c. One row of a route node. `factors` may be NULL. */
 void kerf_route_row(float *route, const float *logits, const float *factors, const kerf_node *node);
 

@@ -85,6 +85,7 @@ static kerf_status check(const kerf_plan *plan, const kerf_group *group, kerf_fa
         const kerf_node *node = kerf_group_node(plan, group, i);
         const char *other = kerf_op_has_state(node->op)                  ? "recurrent"
                             : node->op == KERF_OP_ATTENTION              ? "attention"
+                            : node->op == KERF_OP_SELF_ATTENTION         ? "self_attention"
                             : node->op == KERF_OP_SELECT_BLOCKS          ? "select"
                             : kerf_op_is(node->op, KERF_CLASS_ATTENTION) ? "gathered"
                             : node->op == KERF_OP_EXPERT_LINEAR          ? "experts"

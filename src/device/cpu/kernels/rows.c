@@ -6,6 +6,16 @@ INLINE vf times_sigmoid(vf x, vf u) { return x / (1 + vf_exp(-u)); }
 /* (1 + tanh(u)) / 2 is the sigmoid of 2u. */
 INLINE vf gelu_of(vf x) { return times_sigmoid(x, vf_fma(x * x, x * 0.044715F, x) * 1.5957691216F); }
 
+/* The normal distribution's tail is Abramowitz and Stegun's formula 26.2.17, whose error is below 7.5e-8. */
+INLINE vf gelu_erf_of(vf x) {
+    static const float terms[] = {1.330274429F, -1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F};
+    const vf t = 1 / vf_fma(vf_abs(x), vf_splat(0.2316419F), vf_splat(1));
+    vf sum = vf_splat(terms[0]);
+    UNROLL for (size_t i = 1; i < KERF_COUNT(terms); i++) sum = vf_fma(sum, t, vf_splat(terms[i]));
+    const vf tail = vf_exp(x * x * -0.5F) * (sum * t * 0.3989422804F);
+    return x * vf_select(x < 0, tail, 1 - tail);
+}
+
 /* NaN in place of an infinity, which a function that levels off would hide. */
 INLINE vf finite_or_nan(vf x) { return vf_select(vf_abs(x) < INFINITY, x, vf_splat(NAN)); }
 
@@ -43,6 +53,8 @@ INLINE vf clamped_swiglu_of(vf gate, vf up, float limit) {
     X(GELU_MUL, gelu_of(a) * b)                           \
     X(RELU2, relu2_of(a))                                 \
     X(CLAMPED_SWIGLU, clamped_swiglu_of(a, b, scale))     \
+    X(GELU_ERF, gelu_erf_of(a))                           \
+    X(GELU_ERF_MUL, gelu_erf_of(a) * b)                   \
     X(SIGMOID_MUL, times_sigmoid(b, finite_or_nan(a)))
 
 #define ELEMENTWISE_KERNEL(op, expression)                                                                            \
