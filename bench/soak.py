@@ -1,5 +1,6 @@
-"""Sends many requests to several models that cannot all be loaded at once. Each reply must equal that model's alone, and
-the server's memory must not grow. Run it as `python -m bench.soak A B C`; flags that it does not know go to kerf."""
+"""Sends many requests to several models that cannot all be loaded at once. Each reply must equal that model's alone,
+and the server's memory must not grow. Run it as `python -m bench.soak A B C`; flags that it does not know go to kerf.
+"""
 
 import argparse
 import json
@@ -50,7 +51,7 @@ def main() -> None:
     parser.add_argument("--stay", type=float, default=0.9, help="the chance that a request names the last one's model")
     options, flags = parser.parse_known_args()
     models = options.models
-    alone = {}
+    alone: dict[tuple[str, int], Any] = {}
     for model in models:
         with serving(options.kerf, model, *flags) as server:
             alone |= {(model, seed): ask(server, model, seed) for seed in range(SEEDS)}

@@ -216,13 +216,13 @@ def test_editing_and_regenerating(page: Page) -> None:
     page.click(".regenerate")
     assert (page.asked(), page.texts(".content")) == (["one", "1", "two"], ["1", "again"])
 
-    for reply, shown in (None, ["one", "1", "two", "again"]), ("edited", ["one more", "edited"]):
-        page.script(reply)
+    for said, shown in (None, ["one", "1", "two", "again"]), ("edited", ["one more", "edited"]):
+        page.script(said)
         page.click(".edit", 0)
         page.all(".editor textarea")[0].send_keys(" more", Keys.ENTER)
         page.settle()
         assert (page.asked(), page.texts(".user, .content")) == (["one more"], shown)
-        assert page.text("#error") == ("" if reply else "refused")
+        assert page.text("#error") == ("" if said else "refused")
 
 
 def test_chats_are_saved(page: Page) -> None:
@@ -256,9 +256,11 @@ def test_chats_are_saved(page: Page) -> None:
 def test_picking_a_model(page: Page, kerf: Program, tool: Tool, tmp_path: Path) -> None:
     for name in "ab":
         tool("tiny_model")(tmp_path / name, "llama", env={"TMPDIR": str(tmp_path)})
-    flags = "--name", "a", "--name", "b", "--threads", 1
-    with serving(kerf.path, tmp_path / "a", tmp_path / "b", *flags, store=kerf.cache) as several:
+    models = shutil.copy(tmp_path / "a/config.json", tmp_path), tmp_path / "a", tmp_path / "b"
+    flags = "--name=mute", "--name=a", "--name=b", "--threads=1"
+    with serving(kerf.path, *models, *flags, store=kerf.cache) as several:
         page.open(several.url)
+        page.wait(lambda: page.texts("#model option") == ["a", "b"])
         page.configure(max_tokens=2, seed=1)
         page.click("#model option[value=b]")
         page.say("Hi")

@@ -186,6 +186,7 @@ TEST(the_model_is_listed_and_shown) {
     expect(r, "/models/0/details/quantization_level", "'F32'");
     assert_true(kerf_json_int32(at(r, "/models/0/size")) > 100000);
     expect(exchange("/api/ps", "", NULL), "/models/0/context_length", "1024");
+    expect(post("/api/generate", "{'model':'any'}"), "/done_reason", "'load'");
     expect(post("/api/show", "{'name':'any'}"), "/capabilities", "['completion','tools','thinking']");
     assert_string_equal(text_at(exchange("/api/version", "", NULL), "/kerf_version"), kerf_version());
 }

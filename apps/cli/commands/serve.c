@@ -6,7 +6,6 @@
 #include <strings.h>
 #include <sys/resource.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "cli/ranks.h"
 #include "server/server.h"
@@ -143,7 +142,7 @@ static cli_exit find_files(const char **path, const char *name, const kerf_model
     kerf_error err;
     CLI_TRY(cli_status(kerf_model_open(&model, name, options, &err), &err));
     const char *found = kerf_model_describe(model)->path;
-    char *folder = *found == '/' ? NULL : getcwd(NULL, 0);
+    char *folder = *found == '/' ? NULL : realpath(".", NULL);
     *path = cli_need(kerf_arena_printf(&kept, "%s%s%s", folder ? folder : "", folder ? "/" : "", found));
     free(folder);
     kerf_model_free(model);

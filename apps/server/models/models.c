@@ -25,8 +25,9 @@ static void measure_files(srv_model *model) {
     model->file_bytes = S_ISREG(file.st_mode) ? (uint64_t)file.st_size : 0;
     DIR *folder = opendir(model->path);
     if (!folder) return;
-    for (const struct dirent *entry; (entry = readdir(folder));)
-        if (fstatat(dirfd(folder), entry->d_name, &file, 0) == 0 && S_ISREG(file.st_mode))
+    const int descriptor = dirfd(folder);
+    for (const struct dirent *entry; descriptor >= 0 && (entry = readdir(folder));)
+        if (fstatat(descriptor, entry->d_name, &file, 0) == 0 && S_ISREG(file.st_mode))
             model->file_bytes += (uint64_t)file.st_size;
     closedir(folder);
 }
@@ -47,7 +48,7 @@ kerf_status srv_models_fix(srv_models *models, const char *name, const kerf_mode
                            kerf_error *err) {
     srv_model *model = add_model(models, name, kerf_model_describe(files)->path);
     if (!model) return kerf_fail_memory(err);
-    models->is_fixed = true;
+    models->is_fixed = true, models->catalog.idle_ns = model->expires_ns = UINT64_MAX;
     model->files = files, model->engine = engine, model->loads = 1;
     model->summary = srv_summary_of(files, engine);
     return kerf_model_digest(&model->digest, files, err);

@@ -11,6 +11,7 @@ const isNarrow = () => matchMedia("(max-width: 900px)").matches;
 
 let chat = newChat();
 let models = [];
+const canChat = new Map(); // by a model's name
 let running = null; // the AbortController of the reply that is being made
 
 function showPanel(toggle, shown) {
@@ -156,12 +157,33 @@ function pickModel(...wanted) {
   describeModel();
 }
 
-async function listModels() {
-  models = (await (await call("v1/models")).json()).data;
+function offerModels(offered) {
   const picked = byId("model").value;
+  models = offered;
   byId("model").replaceChildren(...models.map(({ id }) => new Option(id, id)));
   pickModel(picked, chat.model, listChats()[0]?.model);
-  if (!models.length) throw new Error("This server has no models. Add one with “kerf pull”.");
+}
+
+// Exactly the models that generate and have a chat template can take tools. Showing a model loads no weights.
+async function checkModel(model) {
+  const shown = await call("api/show", { model }).then((response) => response.json(), () => null);
+  canChat.set(model, Boolean(shown?.capabilities.includes("tools")));
+}
+
+// Models that cannot chat leave the picker as they become known. If none can, a message to one says why.
+async function listModels() {
+  const all = (await (await call("v1/models")).json()).data;
+  const offer = () => {
+    const fit = all.filter(({ id }) => canChat.get(id) !== false);
+    offerModels(fit.length ? fit : all);
+  };
+  offer();
+  if (!all.length) throw new Error("This server has no models. Add one with “kerf pull”.");
+  for (const { id } of all.length > 1 ? all : []) {
+    if (canChat.has(id)) continue;
+    await checkModel(id);
+    if (!canChat.get(id)) offer();
+  }
 }
 
 // The address names the open chat, so that reloading and going back work.
