@@ -21,6 +21,7 @@
 #include "kerf/engine.h"
 #include "kerf/inspect.h"
 #include "kerf/model.h"
+#include "kerf/quantize.h"
 #include "kerf/request.h"
 #include "kerf/status.h"
 #include "kerf/structure.h"

@@ -23,7 +23,7 @@ static const struct {
 typedef struct {
     kerf_jinja *jinja;
     kerf_error error;
-    kerf_buffer source; /* without backslashes */
+    kerf_buffer text, source; /* as it was given, and without backslashes */
 } variant;
 
 struct kerf_chat {
@@ -42,8 +42,10 @@ static bool has_any(const kerf_chat *chat) {
 
 static void parse(variant *v, const char *source, size_t size, const char *name) {
     kerf_jinja_free(v->jinja);
+    kerf_buffer_free(&v->text);
     kerf_buffer_free(&v->source);
     *v = (variant){0};
+    kerf_buffer_append(&v->text, source, size);
     for (size_t at = 0, end = 0; at < size; at = end + 1) {
         for (end = at; end < size && source[end] != '\\';) end++;
         kerf_buffer_append(&v->source, source + at, end - at);
@@ -156,7 +158,8 @@ static kerf_status learn_form(kerf_chat *chat, bool has_tools, bool is_generic, 
 static kerf_status prepare(kerf_chat *chat, const kerf_tokenizer *tokenizer, kerf_error *err) {
     note_missing_default(chat);
     for (size_t i = 0; i < VARIANT_COUNT; i++)
-        if (chat->variants[i].source.failed || chat->variants[i].error.status == KERF_E_MEMORY)
+        if (chat->variants[i].text.failed || chat->variants[i].source.failed ||
+            chat->variants[i].error.status == KERF_E_MEMORY)
             return kerf_fail_memory(err);
     KERF_TRY(read_tokens(chat, tokenizer, err));
     bool is_generic = false;
@@ -206,6 +209,7 @@ void kerf_chat_free(kerf_chat *chat) {
     if (!chat) return;
     for (size_t i = 0; i < VARIANT_COUNT; i++) {
         kerf_jinja_free(chat->variants[i].jinja);
+        kerf_buffer_free(&chat->variants[i].text);
         kerf_buffer_free(&chat->variants[i].source);
     }
     kerf_json_doc_free(&chat->json);
@@ -216,6 +220,11 @@ bool kerf_chat_mentions(const kerf_chat *chat, const char *text) {
     for (size_t i = 0; i < VARIANT_COUNT; i++)
         if (chat->variants[i].source.size > 0 && strstr(chat->variants[i].source.data, text)) return true;
     return false;
+}
+
+kerf_str kerf_chat_template(const char **gguf_key, const kerf_chat *chat, size_t index) {
+    *gguf_key = index < VARIANT_COUNT ? places[index].gguf_key : NULL;
+    return index < VARIANT_COUNT ? kerf_str_in(&chat->variants[index].text) : (kerf_str){0};
 }
 
 kerf_str kerf_chat_source(const kerf_chat *chat, size_t index) {

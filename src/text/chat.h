@@ -22,6 +22,9 @@ bool kerf_chat_mentions(const kerf_chat *chat, const char *text);
 /* The source of the template with this index, without its backslashes. Its data is NULL past the last. */
 kerf_str kerf_chat_source(const kerf_chat *chat, size_t index);
 
+/* The template with this index as it was given, and its key in a GGUF file, which is NULL past the last. */
+kerf_str kerf_chat_template(const char **gguf_key, const kerf_chat *chat, size_t index);
+
 typedef struct {
     kerf_buffer text;
     kerf_range *plain; /* the parts that came from the request, for kerf_encode_options */

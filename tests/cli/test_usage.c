@@ -2,8 +2,8 @@
 
 #include "kerf/kerf.h"
 
-static const char *const commands[] = {"run",    "serve",   "score", "tokenize", "plan", "check", "bench", "tune",
-                                       "bundle", "devices", "pull",  "list",     "show", "rm",    "batch"};
+static const char *const commands[] = {"run",    "serve",   "score", "tokenize", "plan", "check", "bench",    "tune",
+                                       "bundle", "devices", "pull",  "list",     "show", "rm",    "quantize", "batch"};
 
 TEST(help_and_version_are_results) {
     const char *overview = KERF_TEXT("", "--help");

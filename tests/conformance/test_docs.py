@@ -49,6 +49,7 @@ GPUS_NEEDED = {r"--device cuda:1": 2, r"^kerf run .*h100\.bundle": 1}
 # In order. `pull` and the example keep their real model, and `plan` reads no weights.
 SMALLER = {
     r"^python3": shlex.quote(sys.executable),
+    r"(?<=quantize )(\S+) \S+\.gguf": r"\1 quantized",
     r"(?<=bench\.limits )template": "'template: size'",
     r"Qwen/Qwen3\.5-4B": "hybrid",
     r"(?<=bench )bench/shapes/qwen3-30b-a3b\.json": "experts/config.json -p 8 -n 2 --repeat 1",

@@ -134,3 +134,23 @@ def test_quantized_perplexity(kerf: Program, hub_model: HubModel, float_gguf: Pa
     ours, theirs = score(kerf, model, ids), float(answer.read_text())
     print(f"{type_name}: kerf {ours:.4f}, llama.cpp {theirs:.4f}")
     assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_quantize_is_within_a_percent_of_llama_cpps(
+    kerf: Program, hub_model: HubModel, float_gguf: Path, tmp_path: Path
+) -> None:
+    """llama.cpp runs both files. kerf's comes from the safetensors, and keeps the head in f16 by itself."""
+    ids = prose_ids(hub_model(DISTILGPT2))[:POSITIONS]
+
+    def perplexity_of(model: Path) -> float:
+        return perplexity(llama.logits(model, ids, llama.Settings(flash_attention=False)), ids)
+
+    def ask_llama_cpp(path: Path) -> None:
+        llama.quantize(float_gguf, tmp_path / "theirs.gguf", "Q4_K_M", float_head=True)
+        path.write_text(str(perplexity_of(tmp_path / "theirs.gguf")))
+
+    answer = cached(f"{GGUF_PREFIX}-Q4_K_M-{zlib.crc32(str(ids).encode()):08x}.perplexity", ask_llama_cpp)
+    kerf("quantize", hub_model(DISTILGPT2), tmp_path / "ours.gguf")
+    ours, theirs = perplexity_of(tmp_path / "ours.gguf"), float(answer.read_text())
+    print(f"Q4_K_M: kerf's {ours:.4f}, llama.cpp's {theirs:.4f}")
+    assert ours <= 1.01 * theirs
