@@ -78,6 +78,7 @@ foreach(allocator kerf_arena_alloc kerf_arena_text)
   target_link_options(faults_memory PRIVATE LINKER:--wrap=${allocator})
 endforeach()
 
+include(cpu/part.cmake)
 include(compat/part.cmake)
 include(fuzz/part.cmake)
 target_link_libraries(kerf_fuzz PUBLIC PkgConfig::YAJL)

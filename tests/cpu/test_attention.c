@@ -1,4 +1,4 @@
-#include "cpu/harness.h"
+#include "cpu/plain_kernels.h"
 
 enum { POSITIONS = 280, PAGES = POSITIONS / KERF_PAGE_POSITIONS + 1 };
 
@@ -92,6 +92,27 @@ static double worst_error(const sequence *s, const float *y) {
     return worst;
 }
 
+/* The model of AMX is slow, so under its lever the first ways, which take few tokens at a time, are left out. */
+static void compare_siblings(const char *family, shape of, size_t first_way) {
+    static const uint32_t chunks[] = {1, 5, KERF_ATTENTION_TOKENS};
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    const size_t count = all_kernels_for(kernels, family, of.type);
+    sequence s = make_sequence(of);
+    float *expected = attend(&s, &kernels[0], 1, false);
+    assert_near(worst_error(&s, expected), 0, of.tolerance);
+    for (size_t k = 0; k < count; k++)
+        for (size_t way = k ? first_way : 2 * KERF_COUNT(chunks) - 1; way < 2 * KERF_COUNT(chunks); way++) {
+            s.unwritten = way == 1 || way == 4 ? 0x3c : way == 3 ? 0x7f : POISON; /* finite, or two kinds of NaN */
+            float *actual = attend(&s, &kernels[k], chunks[way / 2], way % 2);
+            require(memcmp(actual, expected, POSITIONS * row_floats(&s) * sizeof(float)) == 0,
+                    "%s differs on heads of %u in %s, in way %zu", kernels[k].sibling.pick.kernel_source, of.head_dim,
+                    kerf_dtypes[of.type].name, way);
+            free(actual);
+        }
+    free(expected);
+    free_sequence(&s);
+}
+
 TEST(no_kernel_chunk_or_sharing_moves_a_bit) {
     static const shape shapes[] = {
         {KERF_F32, 40, 2, 0, 3e-6, false},  {KERF_F16, 64, 3, 0, 3e-3, false},    {KERF_BF16, 8, 7, 0, 3e-2, false},
@@ -99,24 +120,16 @@ TEST(no_kernel_chunk_or_sharing_moves_a_bit) {
         {KERF_F16, 16, 5, 40, 3e-3, false}, {KERF_F32, 32, 4, 129, 3e-6, false},  {KERF_F32, 8, 5, 150, 3e-6, true},
         {KERF_BF16, 71, 2, 45, 3e-2, true}, {KERF_BF16, 32, 1, 1, 0x1p-9, false},
     };
-    static const uint32_t chunks[] = {1, 5, KERF_ATTENTION_TOKENS};
-    for (const shape *of = shapes; of < shapes + KERF_COUNT(shapes); of++) {
-        kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
-        const size_t count = kernels_for(kernels, "attention", of->type, 1);
-        sequence s = make_sequence(*of);
-        float *expected = attend(&s, &kernels[0], 1, false);
-        assert_near(worst_error(&s, expected), 0, of->tolerance);
-        for (size_t k = 0; k < count; k++)
-            for (size_t way = k ? 0 : 2 * KERF_COUNT(chunks) - 1; way < 2 * KERF_COUNT(chunks); way++) {
-                s.unwritten = way == 1 || way == 4 ? 0x3c : POISON; /* finite, or NaN */
-                float *actual = attend(&s, &kernels[k], chunks[way / 2], way % 2);
-                require(memcmp(actual, expected, POSITIONS * row_floats(&s) * sizeof(float)) == 0,
-                        "%s differs on shape %td in way %zu", kernels[k].sibling.pick.kernel_source, of - shapes, way);
-                free(actual);
-            }
-        free(expected);
-        free_sequence(&s);
-    }
+    for (size_t i = 0; i < KERF_COUNT(shapes); i++) compare_siblings("attention", shapes[i], 0);
+}
+
+TEST(nor_under_the_lever_bf16_attention) {
+    static const shape shapes[] = {{KERF_F16, 71, 1, 45, 3e-2, true},
+                                   {KERF_BF16, 8, 3, 0, 3e-2, false},
+                                   {KERF_F32, 32, 1, 1, 0x1p-9, false},
+                                   {KERF_Q8_0, 16, 2, 20, 5e-2, false}};
+    for (size_t i = 0; i < KERF_COUNT(shapes); i++) compare_siblings("attention_bf16", shapes[i], 3);
+    assert_true(plain_amx_take_count() > 0);
 }
 
 TEST(the_fast_exp_is_near_but_rounds_otherwise) {
@@ -160,12 +173,18 @@ TEST(a_key_or_value_past_the_range_reaches_each_later_position_and_no_earlier_on
         kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
         for (size_t k = kernels_for(kernels, "attention_fast_exp", cases[i].type, 1); k-- > 0;)
             assert_nan_from(&kernels[k], cases[i].type, cases[i].value);
+        for (size_t k = all_kernels_for(kernels, "attention_bf16", cases[i].type); i == 0 && k-- > 0;)
+            assert_nan_from(&kernels[k], cases[i].type, cases[i].value);
     }
+    kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
+    kernels_for(kernels, "attention_bf16", KERF_F32, 1);
+    assert_nan_from(&kernels[0], KERF_F32, -0x1.ffp127F); /* it fits the cache, but not bf16 */
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_kernel_chunk_or_sharing_moves_a_bit),
+        cmocka_unit_test(nor_under_the_lever_bf16_attention),
         cmocka_unit_test(a_key_or_value_past_the_range_reaches_each_later_position_and_no_earlier_one),
         cmocka_unit_test(the_fast_exp_is_near_but_rounds_otherwise),
     };

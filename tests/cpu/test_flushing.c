@@ -181,7 +181,10 @@ static void attend(float *y, const trial *t) {
 TEST(attention_with_every_cache) {
     static const kerf_dtype types[] = {KERF_F32, KERF_F16, KERF_BF16, KERF_Q8_0};
     for (const kerf_dtype *type = types; type < types + KERF_COUNT(types); type++)
-        require(failures("attention", *type, attend, (int)*type, true) == 0, "%s", kerf_dtypes[*type].name);
+        require(failures("attention", *type, attend, (int)*type, true) +
+                        failures("attention_bf16", *type, attend, (int)*type, true) ==
+                    0,
+                "%s", kerf_dtypes[*type].name);
 }
 
 static void convolve_and_scan(float *y, const trial *t) {

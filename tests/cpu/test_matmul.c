@@ -1,4 +1,4 @@
-#include "cpu/harness.h"
+#include "cpu/plain_kernels.h"
 #include "device/cpu/schemes.h"
 
 enum { FIRST_ROW = KERF_TILE }; /* so that a tile's panels wrap around the streams */
@@ -85,7 +85,7 @@ static uint8_t *run(const operands *o, const kerf_cpu_kernel *kernel) {
 
 static void compare_siblings(kerf_dtype type, uint32_t rows, uint32_t cols, uint32_t tokens, filling how) {
     kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
-    const size_t count = kernels_for(kernels, "linear", type, 16);
+    const size_t count = all_kernels_for(kernels, "linear", type);
     operands o = make_operands(type, rows, cols, tokens, how);
     uint8_t *expected = run(&o, &kernels[0]);
     require(is_poison(expected + tokens * o.matmul.y_stride - KERF_LINE, KERF_LINE), "the reference wrote past a row");
@@ -93,6 +93,7 @@ static void compare_siblings(kerf_dtype type, uint32_t rows, uint32_t cols, uint
         uint8_t *actual = run(&o, &kernels[k]);
         require(memcmp(actual, expected, output_bytes(&o)) == 0, "%s differs on %s, %u by %u, %u tokens, filling %d",
                 kernels[k].sibling.name, kerf_dtypes[type].name, rows, cols, tokens, how);
+        assert_int_equal(plain_amx_take_count() > 0, strstr(kernels[k].sibling.name, "plain AMX") != NULL);
         free(actual);
     }
     free(expected);
@@ -101,7 +102,6 @@ static void compare_siblings(kerf_dtype type, uint32_t rows, uint32_t cols, uint
 
 TEST(siblings_give_the_references_bytes_at_every_tile_edge) {
     static const uint32_t tokens[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 35};
-    if (!machine_features()) skip();
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
         const uint32_t block = kerf_dtypes[type].block;
         for (size_t t = 0; t < KERF_COUNT(tokens); t++)
@@ -111,10 +111,13 @@ TEST(siblings_give_the_references_bytes_at_every_tile_edge) {
         compare_siblings(type, 160, block > 32 ? 512 : 64, 1, USUAL);
         compare_siblings(type, 32, KERF_MAX(block, 32), KERF_MATMUL_TOKENS, USUAL);
     }
+    /* Many tokens, whose sums wait between tiles of columns. */
+    compare_siblings(KERF_BF16, 96, 1056, 51, USUAL);
+    compare_siblings(KERF_Q4_0, 32, 1056, 19, USUAL);
+    compare_siblings(KERF_Q6_K, 32, 1280, 19, USUAL);
 }
 
 TEST(extreme_codes_do_not_saturate_and_sums_near_the_floor_agree) {
-    if (!machine_features()) skip();
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++)
         for (filling how = HIGHEST; how <= TINY; how++) compare_siblings(type, 32, 256, 2, how);
 }
@@ -190,7 +193,7 @@ TEST(siblings_have_distinct_picks) {
 }
 
 TEST(a_processor_with_no_extensions_gets_only_scalar_kernels) {
-    static const char *const families[] = {"linear", "norm", "attention", "attention_fast_exp"};
+    static const char *const families[] = {"linear", "norm", "attention", "attention_fast_exp", "attention_bf16"};
     for (size_t f = 0; f < KERF_COUNT(families); f++) {
         kerf_cpu_kernel kernels[KERF_SIBLING_LIMIT];
         const size_t count =
@@ -235,6 +238,7 @@ int main(void) {
         EXTENSION(AMX),
         EXTENSION(NEON),
         EXTENSION(NEON_DOT),
+        EXTENSION(NEON_I8MM),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -111,6 +111,7 @@ bool kerf_host_enable_amx(void) {
 #elif defined(__aarch64__)
 bool kerf_host_has_neon(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMD; }
 bool kerf_host_has_neon_dot(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+bool kerf_host_has_i8mm(void) { return getauxval(AT_HWCAP2) & HWCAP2_I8MM; }
 #endif
 
 void kerf_host_arm_id(char *out, size_t capacity) {

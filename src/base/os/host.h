@@ -30,9 +30,10 @@ uint64_t kerf_host_peak_resident_bytes(void);
 /* On x86-64: asks for permission to use AMX's tile registers, without which its instructions trap. */
 bool kerf_host_enable_amx(void);
 
-/* On 64-bit Arm: whether the processor has NEON, and NEON's dot products. */
+/* On 64-bit Arm: whether the processor has NEON, its dot products, and its int8 matmuls. */
 bool kerf_host_has_neon(void);
 bool kerf_host_has_neon_dot(void);
+bool kerf_host_has_i8mm(void);
 
 /* An Arm processor's main ID register, as text; "" if the system does not show it. */
 void kerf_host_arm_id(char *out, size_t capacity);

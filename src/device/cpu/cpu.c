@@ -7,6 +7,7 @@
 #include "device/cpu/emit/gathered.h"
 #include "device/cpu/emit/state.h"
 #include "device/cpu/features.h"
+#include "device/cpu/probe.h"
 #include "device/registry.h"
 
 static size_t list_siblings(const kerf_device *device, const kerf_problem *problem,
@@ -142,8 +143,10 @@ static const kerf_device_ops ops = {
 };
 
 static kerf_status open_cpu(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
-    uint32_t features = 0;
+    uint32_t features = 0, wrong = 0;
     KERF_TRY(kerf_cpu_features(&features, options->isa, err));
+    KERF_TRY(kerf_cpu_probe(&wrong, features, kerf_cpu_kernels, err));
+    features &= ~wrong;
     kerf_cpu *cpu = calloc(1, sizeof *cpu);
     if (!cpu) return kerf_fail_memory(err);
     const kerf_host_limits limits = kerf_host_limits_of("", NULL);
@@ -157,7 +160,10 @@ static kerf_status open_cpu(kerf_device **out, const kerf_device_options *option
         .memory_bytes = limits.memory_bytes,
         .free_bytes = UINT64_MAX,
         .uses_host_memory = true,
-        .warning = options->isa ? NULL : kerf_cpu_warning(features),
+        .warning = wrong ? "some vector kernels give wrong bits on this processor, so kerf runs slower ones; please "
+                           "report this, with the output of kerf devices"
+                   : options->isa ? NULL
+                                  : kerf_cpu_warning(features),
     };
     kerf_cpu_identify(&cpu->device.identity, &cpu->topology, features);
     const uint32_t default_threads = KERF_MIN(cpu->topology.fast_cores, limits.cpus);

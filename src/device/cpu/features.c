@@ -15,7 +15,8 @@ static uint32_t detect(void) {
     /* Not every compiler's __builtin_cpu_supports knows these. */
     unsigned a = 0, b = 0, c = 0, d = 0;
     const bool f16c = __get_cpuid(1, &a, &b, &c, &d) && c >> 29 & 1;
-    const bool amx = __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d >> 24 & 3) == 3;
+    enum { AMX = 1 << 22 | 1 << 24 | 1 << 25 }; /* bf16, tiles and int8 */
+    const bool amx = __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & AMX) == AMX;
     const bool avx_vnni = __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
 
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !f16c) return 0;
@@ -45,7 +46,9 @@ static void describe(kerf_identity *out) {
 #define ARCHITECTURE "aarch64"
 #define LACK "lacks NEON"
 static uint32_t detect(void) {
-    return (kerf_host_has_neon() ? KERF_CPU_NEON : 0) | (kerf_host_has_neon_dot() ? KERF_CPU_NEON_DOT : 0);
+    if (!kerf_host_has_neon()) return 0;
+    if (!kerf_host_has_neon_dot()) return KERF_CPU_NEON;
+    return KERF_CPU_NEON | KERF_CPU_NEON_DOT | (kerf_host_has_i8mm() ? KERF_CPU_NEON_I8MM : 0);
 }
 #else
 #define ARCHITECTURE "other"
@@ -65,7 +68,7 @@ static const struct {
     uint32_t needs, allows;
 } isas[] = {
     {"portable", 0, 0},
-    {"neon", KERF_CPU_NEON, KERF_CPU_NEON | KERF_CPU_NEON_DOT},
+    {"neon", KERF_CPU_NEON, KERF_CPU_NEON | KERF_CPU_NEON_DOT | KERF_CPU_NEON_I8MM},
     {"avx2", KERF_CPU_AVX2, KERF_CPU_AVX2 | KERF_CPU_AVX2_VNNI},
     {"avx512", KERF_CPU_AVX512, UINT32_MAX},
 };

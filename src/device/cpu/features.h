@@ -16,6 +16,7 @@ enum {
     KERF_CPU_AMX = 1 << 5,
     KERF_CPU_NEON = 1 << 6,
     KERF_CPU_NEON_DOT = 1 << 7,
+    KERF_CPU_NEON_I8MM = 1 << 8,
 };
 
 /* The machine's features, up to the instruction set `isa`, or all of them if it is NULL. */

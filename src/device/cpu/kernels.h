@@ -83,8 +83,9 @@ static inline size_t kerf_partial_floats(uint32_t head_dim) {
 
 enum { KERF_QUERY_TILE = 16 }; /* the most that any kernel takes at once */
 
+/* attention.c's workspace has the parts. */
 static inline size_t kerf_attention_scratch(uint32_t heads, uint32_t head_dim) {
-    const size_t partials = (size_t)2 * KERF_ATTENTION_TOKENS * heads + KERF_QUERY_TILE;
+    const size_t partials = (size_t)2 * KERF_ATTENTION_TOKENS * heads + KERF_QUERY_TILE + KERF_SEGMENT;
     return (partials * kerf_partial_floats(head_dim) + (size_t)KERF_QUERY_TILE * KERF_SEGMENT) * sizeof(float);
 }
 

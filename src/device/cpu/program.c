@@ -41,7 +41,7 @@ kerf_status kerf_cpu_supports(const kerf_plan *plan, const kerf_group *group, ke
     KERF_TRY(kerf_repeat_check(plan, group, true, err));
     const kerf_cpu_family *family = kerf_cpu_family_named(rule->kernels[0]);
     if (!family) return kerf_fail(err, KERF_E_FORMAT, "the CPU has no kernel family '%s'", rule->kernels[0]);
-    if (family->admits_fast_exp && rule->numerics != KERF_NUMERICS_DIFFERS)
+    if (family->changes_bits && rule->numerics != KERF_NUMERICS_DIFFERS)
         return kerf_fail(err, KERF_E_FORMAT, "'%s' changes the bits, so its numerics must be \"differs\"",
                          family->name);
     return emitter->check(plan, group, family->kind, err);

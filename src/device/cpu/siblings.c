@@ -30,13 +30,14 @@ static const kerf_cpu_family families[] = {
     {"self_attention", KERF_FAMILY_SELF_ATTENTION, false},
     {"attention", KERF_FAMILY_ATTENTION, false},
     {"attention_fast_exp", KERF_FAMILY_ATTENTION, true},
+    {"attention_bf16", KERF_FAMILY_ATTENTION, true},
 };
 
 typedef struct {
     const char *source;
     uint32_t needs, lanes;
     const kerf_row_kernels *rows;
-    const kerf_attention_kernels *attention, *fast_attention;
+    const kerf_attention_kernels *attention, *fast_attention, *bf16_attention;
     const kerf_recurrent_kernels *recurrent;
     const kerf_gathered_kernels *gathered;
     const kerf_self_attention_kernels *self_attention;
@@ -54,7 +55,8 @@ static const uint32_t prefetches[] = {768, 1536};
 
 #define PROVIDER(isa, needs, lanes)                                                        \
     extern const kerf_row_kernels kerf_rows_##isa;                                         \
-    extern const kerf_attention_kernels kerf_attention_##isa, kerf_attention_##isa##_fast; \
+    extern const kerf_attention_kernels kerf_attention_##isa, kerf_attention_##isa##_fast, \
+        kerf_attention_##isa##_rounded;                                                    \
     extern const kerf_recurrent_kernels kerf_recurrent_##isa;                              \
     extern const kerf_gathered_kernels kerf_gathered_##isa;                                \
     extern const kerf_self_attention_kernels kerf_self_attention_##isa;                    \
@@ -64,6 +66,7 @@ static const uint32_t prefetches[] = {768, 1536};
                                  &kerf_rows_##isa,                                         \
                                  &kerf_attention_##isa,                                    \
                                  &kerf_attention_##isa##_fast,                             \
+                                 &kerf_attention_##isa##_rounded,                          \
                                  &kerf_recurrent_##isa,                                    \
                                  &kerf_gathered_##isa,                                     \
                                  &kerf_self_attention_##isa};
@@ -93,14 +96,18 @@ static const provider *const providers[] = {&portable, &avx2, &avx512};
     X(avx512, KERF_CPU_AVX512, quantized, avx512, 130)           \
     X(avx512, KERF_CPU_AVX512_VNNI, quantized, avx512_vnni, 220) \
     X(avx512, KERF_CPU_AVX512_BF16, bf16_dot, avx512_bf16, 150)  \
-    X(avx512, KERF_CPU_AMX, tile_dot, avx512_amx, 250)
+    X(avx512, KERF_CPU_AMX, amx_bf16, avx512_amx, 700)           \
+    X(avx512, KERF_CPU_AMX, amx_int8, avx512_amx, 300)
+extern const kerf_attention_kernels kerf_attention_avx512_amx;
+#define AMX_ATTENTION (&kerf_attention_avx512_amx)
 #elif defined(__aarch64__) && !defined(KERF_PORTABLE_ONLY)
 PROVIDER(neon, KERF_CPU_NEON, 4)
 static const provider *const providers[] = {&portable, &neon};
 #define STATIONARIES(X) X(neon, KERF_CPU_NEON, stationary, neon_mull, 0) X(neon, KERF_CPU_NEON_DOT, stationary, neon, 0)
-#define MATMULS(X)                          \
-    X(neon, KERF_CPU_NEON, float, neon, 30) \
-    X(neon, KERF_CPU_NEON, quantized, neon_mull, 40) X(neon, KERF_CPU_NEON_DOT, quantized, neon, 90)
+#define MATMULS(X)                                   \
+    X(neon, KERF_CPU_NEON, float, neon, 30)          \
+    X(neon, KERF_CPU_NEON, quantized, neon_mull, 40) \
+    X(neon, KERF_CPU_NEON_DOT, quantized, neon, 90) X(neon, KERF_CPU_NEON_I8MM, quantized, neon_i8mm, 120)
 #else
 static const provider *const providers[] = {&portable};
 #define STATIONARIES(X)
@@ -118,7 +125,8 @@ enum { BYTES_A_NS = 20, LEAST_STAGED_ROWS = 8, MOST_STREAMED_ROWS = 16 };
 static kerf_cpu_kernel kernel_of(const provider *from, kerf_family_kind kind, const char *name, uint64_t revision,
                                  double ns) {
     const kerf_pick pick = {KERF_BACKEND_CPU, 0, from->source, revision};
-    return (kerf_cpu_kernel){.sibling = {pick, name, ns, from == &portable, false}, .kind = kind, .rows = from->rows};
+    return (kerf_cpu_kernel){
+        .sibling = {pick, name, ns, from == &portable, false}, .kind = kind, .needs = from->needs, .rows = from->rows};
 }
 
 static double estimate_matmul(const matmul *p, kerf_matmul_form form, const kerf_problem *problem, uint32_t features) {
@@ -129,7 +137,8 @@ static double estimate_matmul(const matmul *p, kerf_matmul_form form, const kerf
     /* With experts, the launch is like several matmuls of that size, which share the rows. */
     const double chosen = problem->experts * kerf_chosen_share(problem->experts, problem->top_k, problem->rows);
     const double repeats = problem->experts ? chosen / problem->top_k : 1, each = problem->rows / repeats;
-    const double rows = p->needs == KERF_CPU_AMX ? 16 * ceil(each / 16) : each;
+    /* A tile takes as long for few tokens as for 16, but the scaling of int8 dots does not. */
+    const double rows = p->needs == KERF_CPU_AMX ? fmax(each, problem->dtype == KERF_BF16 ? 16 : 8) : each;
     return repeats * (reading + one_row * (form == KERF_STAGED ? rows + 4 : rows * 1.3));
 }
 
@@ -159,6 +168,7 @@ static size_t add_matmuls(kerf_cpu_kernel *out, const matmul *p, uint32_t featur
                           estimate_matmul(p, form, problem, features) + (double)d);
             out[count].matmuls = p->kernels->run[form];
             out[count].stationary = stationary->run[KERF_DIRECT];
+            out[count].needs = p->needs;
             out[count].form = form;
             out[count++].prefetch = prefetches[d];
         }
@@ -177,6 +187,23 @@ static kerf_cpu_kernel attention_of(const provider *from, bool fast, const kerf_
     kernel.sibling.differs = fast;
     kernel.sibling.is_reference &= !fast;
     return kernel;
+}
+
+/* These agree with each other, so their lever keeps logits reproducible. */
+static size_t add_bf16_attention(kerf_cpu_kernel *out, const provider *from, uint32_t features,
+                                 const kerf_problem *problem) {
+    const double ns = attention_of(from, false, problem).sibling.estimated_ns;
+    size_t count = 0;
+    out[count] = kernel_of(from, KERF_FAMILY_ATTENTION, "bf16", from->bf16_attention->revision, ns);
+    out[count++].attention = from->bf16_attention;
+#ifdef AMX_ATTENTION
+    if (from != &avx512 || !(features & KERF_CPU_AMX)) return count;
+    out[count] = kernel_of(from, KERF_FAMILY_ATTENTION, "bf16_amx", AMX_ATTENTION->revision, ns / 3);
+    out[count].needs = KERF_CPU_AMX;
+    out[count++].attention = AMX_ATTENTION;
+#endif
+    (void)features;
+    return count;
 }
 
 static kerf_cpu_kernel recurrent_of(const provider *from, const kerf_problem *problem) {
@@ -214,12 +241,17 @@ size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t featur
     if (!family) return 0;
     if (family->kind == KERF_FAMILY_MATMUL) {
         for (const matmul *p = matmuls; p < matmuls + KERF_COUNT(matmuls); p++)
-            if ((features & p->needs) == p->needs) count += add_matmuls(out + count, p, features, problem);
+            if ((features & p->needs) == p->needs && (features & p->provider->needs) == p->provider->needs)
+                count += add_matmuls(out + count, p, features, problem);
         return count;
     }
     for (size_t i = 0; i < KERF_COUNT(providers); i++) {
         const provider *from = providers[i];
         if ((features & from->needs) != from->needs) continue;
+        if (strcmp(family->name, "attention_bf16") == 0) {
+            count += add_bf16_attention(out + count, from, features, problem);
+            continue;
+        }
         const double ns = (double)problem->rows * problem->n / from->lanes;
         out[count++] = family->kind == KERF_FAMILY_ROWS
                            ? kernel_of(from, KERF_FAMILY_ROWS, "rows", from->rows->revision, ns)
@@ -227,8 +259,7 @@ size_t kerf_cpu_kernels(kerf_cpu_kernel out[KERF_SIBLING_LIMIT], uint32_t featur
                        : family->kind == KERF_FAMILY_GATHERED       ? gathered_of(from, problem)
                        : family->kind == KERF_FAMILY_SELF_ATTENTION ? self_attention_of(from, problem)
                                                                     : attention_of(from, false, problem);
-        if (family->admits_fast_exp && (from != &portable || !features))
-            out[count++] = attention_of(from, true, problem);
+        if (family->changes_bits && (from != &portable || !features)) out[count++] = attention_of(from, true, problem);
     }
     return count;
 }

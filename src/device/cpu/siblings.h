@@ -21,7 +21,7 @@ typedef enum {
 typedef struct {
     const char *name;
     kerf_family_kind kind;
-    bool admits_fast_exp;
+    bool changes_bits; /* so only a lever's rule may name it */
 } kerf_cpu_family;
 
 /* NULL if there is none. */
@@ -30,6 +30,7 @@ const kerf_cpu_family *kerf_cpu_family_named(const char *name);
 typedef struct {
     kerf_sibling sibling;
     kerf_family_kind kind;
+    uint32_t needs; /* the feature that it is for; 0 if it is scalar */
     const kerf_row_kernels *rows;
     const kerf_matmul_fn *matmuls;    /* by weight type, in a matmul family */
     const kerf_matmul_fn *stationary; /* likewise, for the types that `matmuls` lacks */

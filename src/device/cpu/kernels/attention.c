@@ -1,18 +1,32 @@
-/* Attention over paged keys and values: the softmax of each segment, and the joining of segments. */
+/* Attention over paged keys and values: the softmax of each segment, and the joining of segments. With
+   KERF_BF16_ATTENTION it is that of the lever bf16_attention. */
+#ifdef KERF_BF16_ATTENTION
+#include "device/cpu/kernels/bf16_squares.h"
+#else
 #include "device/cpu/kernels/squares.h"
 
-enum { HIGHEST = 0, TOTAL = 1 }; /* after a partial result's values */
 enum { QUERY_TILE = MOST_QUERIES };
 
 #define KERNEL(type, queries) \
     static void type##_##queries(const square_matmul *m) { multiply_lines(m, KERF_##type, queries); }
 #define KERNELS(t) KERNEL(t, 1) KERNEL(t, 2) KERNEL(t, 3) KERNEL(t, 4) KERNEL(t, 5) KERNEL(t, 6)
 #define KERNEL_ROW(t) [KERF_##t] = {t##_1, t##_2, t##_3, t##_4, t##_5, t##_6},
-#define KV_TYPES(X) X(F32) X(F16) X(BF16) X(Q8_0)
-
 KV_TYPES(KERNELS)
-typedef void (*square_kernel)(const square_matmul *);
-static const square_kernel on_vectors[][MOST_QUERIES] = {KV_TYPES(KERNEL_ROW)};
+
+static void multiply_squares(const square_matmul *m, kerf_dtype type, size_t queries) {
+    static void (*const kernels[][MOST_QUERIES])(const square_matmul *) = {KV_TYPES(KERNEL_ROW)};
+    kernels[type][queries - 1](m);
+}
+
+#define multiply_own_lines multiply_squares
+INLINE void store_operand(float *line, size_t lane, vf x) { vf_store(line + lane, x); }
+INLINE void begin_squares(void) {}
+INLINE void end_squares(void) {}
+#endif
+
+typedef void (*square_kernel)(const square_matmul *m, kerf_dtype type, size_t queries);
+
+enum { HIGHEST = 0, TOTAL = 1 }; /* after a partial result's values */
 
 /* Scores, and then the weights made of them, lie as [page of the segment][query of the tile][position]. */
 INLINE float *score_at(float *scores, size_t position) {
@@ -23,6 +37,7 @@ INLINE float *score_at(float *scores, size_t position) {
 /* The scratch memory's parts. Queries lie as [square][query][dimension]. */
 typedef struct {
     float *queries, *scores, *joined, *tile;
+    uint8_t *paired;              /* under bf16_attention, a segment's squares as [keys, values][page][square] */
     size_t count, stride, values; /* queries; floats of a partial result; those before its summary */
 } workspace;
 
@@ -58,6 +73,44 @@ static const uint8_t *keys_at(const kerf_attention *a, uint32_t position) {
     return a->keys + a->pages[position / KERF_PAGE_POSITIONS] * a->page_bytes;
 }
 
+#ifdef KERF_BF16_ATTENTION
+enum { TAKES_WHOLE_PAGES = true };
+
+INLINE vf as_query(vf x) { return vf_round_bf16(x); }
+INLINE vf as_weight(vf x) { return quickly_rounded(x); }
+INLINE size_t operand_square_bytes(kerf_dtype type) { return (void)type, PAIRED_BYTES; }
+
+static uint8_t *squares_at(const kerf_attention *a, const workspace *w, uint32_t position, bool is_key) {
+    const size_t page = !is_key * SEGMENT_PAGES + position % KERF_SEGMENT / KERF_PAGE_POSITIONS;
+    return w->paired + page * kerf_div_up(a->head_dim, KERF_SQUARE) * PAIRED_BYTES;
+}
+
+/* All the queries that see a segment share one copy of it. */
+static void prepare_squares(const kerf_attention *a, const workspace *w, range positions, bool is_key) {
+    const size_t squares = w->values / KERF_SQUARE, square_bytes = kerf_kv_square_bytes(a->type);
+    for (uint32_t at = whole_pages(positions).first; at < positions.end; at += KERF_PAGE_POSITIONS) {
+        uint8_t *to = squares_at(a, w, at, is_key);
+        const uint8_t *from = keys_at(a, at) + !is_key * squares * square_bytes;
+        for (size_t s = 0; s < squares; s++)
+            pair_square(to + s * PAIRED_BYTES, from + s * square_bytes, a->type, is_key);
+    }
+}
+#else
+enum { TAKES_WHOLE_PAGES = false };
+
+INLINE vf as_query(vf x) { return x; }
+INLINE vf as_weight(vf x) { return x; }
+INLINE size_t operand_square_bytes(kerf_dtype type) { return kerf_kv_square_bytes(type); }
+
+static const uint8_t *squares_at(const kerf_attention *a, const workspace *w, uint32_t position, bool is_key) {
+    return keys_at(a, position) + !is_key * (w->values / KERF_SQUARE) * kerf_kv_square_bytes(a->type);
+}
+
+INLINE void prepare_squares(const kerf_attention *a, const workspace *w, range positions, bool is_key) {
+    (void)a, (void)w, (void)positions, (void)is_key;
+}
+#endif
+
 /* The pages of the positions from `first` that exist, at `offset` from this head's keys. */
 static lookahead look_at(const kerf_attention *a, uint32_t first, size_t offset) {
     lookahead ahead = {0};
@@ -70,30 +123,31 @@ static lookahead look_at(const kerf_attention *a, uint32_t first, size_t offset)
 static void score(const kerf_attention *a, const workspace *w, size_t query, size_t count, range positions,
                   lookahead *ahead) {
     enum { MOST_SQUARES = 16 }; /* of the widest head */
-    const size_t square_bytes = kerf_kv_square_bytes(a->type), squares = kerf_div_up(a->head_dim, KERF_SQUARE);
+    const size_t square_bytes = operand_square_bytes(a->type), squares = kerf_div_up(a->head_dim, KERF_SQUARE);
     for (uint32_t at = whole_pages(positions).first; at < positions.end; at += KERF_PAGE_POSITIONS) {
-        const uint8_t *keys = keys_at(a, at);
+        const uint8_t *keys = squares_at(a, w, at, true);
         piece pieces[MOST_SQUARES];
         for (size_t s = 0; s < squares; s++)
             pieces[s] = (piece){keys + s * square_bytes, w->queries + (s * w->count + query) * KERF_SQUARE, 0,
                                 KERF_MIN(KERF_SQUARE, a->head_dim - s * KERF_SQUARE)};
-        const square_matmul m = {score_at(w->scores, at), KERF_PAGE_POSITIONS, pieces, squares, ahead, true};
-        on_vectors[a->type][count - 1](&m);
+        const square_matmul m = {score_at(w->scores, at), KERF_PAGE_POSITIONS, pieces, squares, ahead, true,
+                                 at / KERF_PAGE_POSITIONS};
+        multiply_squares(&m, a->type, count);
     }
 }
 
-/* Sums the positions' weighted values, for the kernel's count of the tile's queries from `first` on. */
-static void sum_values(const kerf_attention *a, const workspace *w, size_t first, square_kernel kernel, range positions,
-                       lookahead *ahead) {
-    const size_t square_bytes = kerf_kv_square_bytes(a->type), key_bytes = kerf_kv_part_bytes(a->type, a->head_dim);
+/* Sums the positions' weighted values, for `count` of the tile's queries from `first` on. */
+static void sum_values(const kerf_attention *a, const workspace *w, size_t first, size_t count, square_kernel kernel,
+                       range positions, lookahead *ahead) {
+    const size_t square_bytes = operand_square_bytes(a->type);
     piece pieces[SEGMENT_PAGES];
-    square_matmul m = {w->tile + first * w->stride, w->stride, pieces, 0, ahead, false};
+    square_matmul m = {w->tile + first * w->stride, w->stride, pieces, 0, ahead, false, 0};
     for (uint32_t at = whole_pages(positions).first; at < positions.end; at += KERF_PAGE_POSITIONS)
         pieces[m.piece_count++] =
-            (piece){keys_at(a, at) + key_bytes, score_at(w->scores, at) + first * KERF_PAGE_POSITIONS,
+            (piece){squares_at(a, w, at, false), score_at(w->scores, at) + first * KERF_PAGE_POSITIONS,
                     KERF_MAX(positions.first, at) - at, KERF_MIN(positions.end - at, KERF_PAGE_POSITIONS)};
-    for (size_t d = 0; d < w->values; d += KERF_SQUARE, m.sums += KERF_SQUARE) {
-        kernel(&m);
+    for (size_t d = 0; d < w->values; d += KERF_SQUARE, m.sums += KERF_SQUARE, m.turn++) {
+        kernel(&m, a->type, count);
         for (size_t p = 0; p < m.piece_count; p++) pieces[p].square += square_bytes;
     }
 }
@@ -101,11 +155,14 @@ static void sum_values(const kerf_attention *a, const workspace *w, size_t first
 /* Integers in the order of the floats with these bits. It is its own inverse. */
 INLINE vi in_float_order(vi bits) { return bits ^ (bits >> 31 & INT32_MAX); }
 
+INLINE void store_weights(float *scores, size_t position, size_t lane, vf weights) {
+    const size_t in_page = position % KERF_PAGE_POSITIONS;
+    store_operand(score_at(scores, position) - in_page, in_page + lane, weights);
+}
+
 /* Turns a segment's scores into e^(score - highest). Unseen positions of the pages get zero, whatever they hold. */
 static void weigh(float *scores, range seen, range pages, float summary[2]) {
     const size_t from = (size_t)seen.first / STRIPES * STRIPES, to = kerf_round_up(seen.end, STRIPES);
-    for (size_t i = pages.first; i < from; i += LANES) vf_store(score_at(scores, i), vf_splat(0));
-    for (size_t i = to; i < pages.end; i += LANES) vf_store(score_at(scores, i), vf_splat(0));
     for (size_t i = from; i < seen.first; i++) *score_at(scores, i) = -INFINITY;
     for (size_t i = seen.end; i < to; i++) *score_at(scores, i) = -INFINITY;
 
@@ -120,11 +177,13 @@ static void weigh(float *scores, range seen, range pages, float summary[2]) {
 
     for (size_t i = from; i < to; i += STRIPES) {
         UNROLL for (size_t s = 0; s < STRIPE_VECTORS; s++) {
-            const vf weight = vf_exp(vf_load(score_at(scores, i) + s * LANES) - highest);
-            vf_store(score_at(scores, i) + s * LANES, weight);
+            const vf weight = as_weight(vf_exp(vf_load(score_at(scores, i) + s * LANES) - highest));
+            store_weights(scores, i, s * LANES, weight);
             totals[s] += weight;
         }
     }
+    for (size_t i = pages.first; i < from; i += LANES) store_weights(scores, i, 0, vf_splat(0));
+    for (size_t i = to; i < pages.end; i += LANES) store_weights(scores, i, 0, vf_splat(0));
     summary[HIGHEST] = highest;
     summary[TOTAL] = join_stripes(totals);
 }
@@ -136,6 +195,7 @@ static workspace lay_out(const kerf_attention *a) {
     w.scores = w.queries + w.count * w.stride;
     w.joined = w.scores + QUERY_TILE * KERF_SEGMENT;
     w.tile = w.joined + w.count * w.stride;
+    w.paired = (uint8_t *)(w.tile + QUERY_TILE * w.stride);
     return w;
 }
 
@@ -150,7 +210,8 @@ static void scale_queries(const kerf_attention *a, const workspace *w) {
         const float *q = (const float *)(a->q + i / a->heads * a->q_stride) + i % a->heads * a->head_dim;
         for (size_t d = 0; d < w->values; d += LANES) {
             const vf scaled = d < a->head_dim ? vf_floored(load_some(q + d, a->head_dim - d) * a->scale) : vf_splat(0);
-            vf_store(w->queries + (d / KERF_SQUARE * w->count + i) * KERF_SQUARE + d % KERF_SQUARE, scaled);
+            store_operand(w->queries + (d / KERF_SQUARE * w->count + i) * KERF_SQUARE, d % KERF_SQUARE,
+                          as_query(scaled));
         }
     }
 }
@@ -175,6 +236,8 @@ static void attend_tile(const kerf_attention *a, const workspace *w, size_t quer
                          : look_at(a, kerf_first_seen(a->position, a->window), 2 * key_bytes);
     const range queries = queries_in(a, segment);
     const bool is_first = query == queries.first, is_last = query + count == queries.end;
+    const range seen_by_any = {all.first, is_first ? seen_by(a, queries.end - 1, segment).end : 0};
+    if (is_first) prepare_squares(a, w, seen_by_any, true);
     score(a, w, query, count, all, is_first ? &values : NULL);
     range seen[QUERY_TILE];
     for (size_t q = 0; q < count; q++) {
@@ -182,10 +245,12 @@ static void attend_tile(const kerf_attention *a, const workspace *w, size_t quer
         seen[q] = seen_by(a, query + q, segment);
         weigh(scores, seen[q], whole_pages(all), summary);
     }
-    sum_values(a, w, 0, on_vectors[a->type][count - 1], all, is_last ? &keys : NULL);
+    if (is_first) prepare_squares(a, w, seen_by_any, false);
+    sum_values(a, w, 0, count, multiply_squares, all, is_last ? &keys : NULL);
+    const range summed = TAKES_WHOLE_PAGES ? whole_pages(all) : all;
     for (size_t q = 0; q < count; q++)
-        if (seen[q].end - seen[q].first < all.end - all.first && has_nan(w->tile + q * w->stride, w->values))
-            sum_values(a, w, q, on_vectors[a->type][0], seen[q], NULL);
+        if (seen[q].end - seen[q].first < summed.end - summed.first && has_nan(w->tile + q * w->stride, w->values))
+            sum_values(a, w, q, 1, multiply_own_lines, seen[q], NULL);
 }
 
 static void join_partial(const kerf_attention *a, const workspace *w, size_t query, uint32_t segment,
@@ -227,6 +292,7 @@ static float *shared_partial(const kerf_attention *a, const workspace *w, uint32
 
 static void attend(const kerf_attention *a, const workspace *w, range segments, bool is_shared) {
     scale_queries(a, w);
+    begin_squares();
     for (uint32_t segment = segments.first; segment < segments.end; segment++) {
         const range queries = queries_in(a, segment);
         for (size_t query = queries.first; query < queries.end; query += QUERY_TILE) {
@@ -238,6 +304,7 @@ static void attend(const kerf_attention *a, const workspace *w, range segments, 
                 for (size_t q = 0; q < count; q++) join_partial(a, w, query + q, segment, w->tile + q * w->stride);
         }
     }
+    end_squares();
 }
 
 static void attend_whole(const kerf_attention *a) {

@@ -6,7 +6,7 @@
 enum { K_TILE = 256, STEPS = KERF_Q8_BLOCK / 2, LINKS = STEPS / 2 };
 
 typedef struct {
-    uint16_t x[KERF_MATMUL_TOKENS][K_TILE];
+    uint16_t x[KERF_MATMUL_TOKENS][K_TILE]; /* whole tiles of tokens, so one that hangs over stays within it */
     vi weights[K_TILE / KERF_Q8_BLOCK][STEPS][TILE_VECTORS];
 } paired;
 
@@ -43,8 +43,8 @@ static void stage_weights(paired *to, const kerf_matmul *p, size_t row, size_t s
 
 INLINE bool is_staged(tile_shape shape) { return shape.tokens == MOST_TOKENS; }
 
-INLINE void add_k_tile(const tile *t, tile_shape shape, const paired *staged, size_t prefetch, size_t start,
-                       size_t count) {
+INLINE void add_k_tile(const tile *t, tile_shape shape, const paired *staged, size_t token, size_t prefetch,
+                       size_t start, size_t count) {
     const size_t sums = shape.vectors * shape.tokens;
     bf16_tile out = {shape.vectors, shape.tokens, .from_zero = start == 0};
     UNROLL for (size_t i = 0; i < shape.tokens; i++) out.sums[i] = (float *)t->y[i];
@@ -52,14 +52,14 @@ INLINE void add_k_tile(const tile *t, tile_shape shape, const paired *staged, si
         const size_t offset = block_offset(start + first);
         chains even, chain = {0};
         UNROLL for (size_t step = 0; step < STEPS; step++) {
-            const size_t x_offset = (first + step % LINKS * 4 + step / LINKS * 2) * sizeof(uint16_t);
+            const size_t column = first + step % LINKS * 4 + step / LINKS * 2;
             vi w[MOST_VECTORS];
             if (!is_staged(shape)) prefetch_panels(t, shape, offset + prefetch + (LINKS + step) * KERF_LINE, KERF_LINE);
             UNROLL for (size_t v = 0; v < shape.vectors; v++) w[v] =
                 is_staged(shape) ? staged->weights[first / KERF_Q8_BLOCK][step][v]
                                  : paired_weights(panel_of(t, v) + offset, step);
-            UNROLL for (size_t i = 0; i < sums; i++) chain.of[i] =
-                vf_dot_bf16(chain.of[i], w[i % shape.vectors], vi_splat_quad(t->x[i / shape.vectors] + x_offset));
+            UNROLL for (size_t i = 0; i < sums; i++) chain.of[i] = vf_dot_bf16(
+                chain.of[i], w[i % shape.vectors], vi_splat_quad(&staged->x[token + i / shape.vectors][column]));
             if (step + 1 != LINKS) continue;
             UNROLL for (size_t i = 0; i < sums; i++) even.of[i] = chain.of[i], chain.of[i] = vf_splat(0);
             keep_in_memory(&even);
@@ -73,9 +73,6 @@ INLINE void dot_tiles(const kerf_matmul *p, tile_shape shape) {
     const size_t group = is_staged(shape) ? p->out_features : shape.vectors * LANES;
     paired *staged = p->scratch;
     spare_row spare = {0};
-    kerf_matmul on_pairs = *p;
-    on_pairs.x = (const uint8_t *)staged->x;
-    on_pairs.x_stride = sizeof *staged->x;
     for (size_t top = 0; top < p->out_features; top += group)
         for (size_t start = 0; start < p->cols; start += K_TILE) {
             const size_t count = KERF_MIN(K_TILE, p->cols - start);
@@ -85,9 +82,9 @@ INLINE void dot_tiles(const kerf_matmul *p, tile_shape shape) {
                 upcoming next = next_k_tile(p, shape, row, block_offset(start), block_offset(count));
                 for (size_t token = 0; token < p->tokens; token += shape.tokens) {
                     tile t;
-                    tile_open_in_place(&t, shape, &on_pairs, row, token, &spare);
+                    tile_open_in_place(&t, shape, p, row, token, &spare);
                     if (is_staged(shape)) prefetch_some(&next, shape, p);
-                    add_k_tile(&t, shape, staged, prefetch_distance(p, shape), start, count);
+                    add_k_tile(&t, shape, staged, token, prefetch_distance(p, shape), start, count);
                     if (start + count == p->cols) tile_floor_in_place(&t, shape);
                 }
             }

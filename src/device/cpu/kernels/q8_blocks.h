@@ -69,14 +69,19 @@ INLINE vi zero_term(kerf_layout layout, const kerf_q8 *x) {
     return (zero_code(layout) > 8 ? in_order(term) : term) * (zero_code(layout) / 8);
 }
 
-/* The contract's fused multiply-adds. `dot` counts the zero code already, unless sub-blocks have 16 columns. */
-INLINE vf add_dot(vf sum, kerf_layout layout, const q8_block_scales *s, vi dot, const kerf_q8 *x) {
+/* The contract's fused multiply-adds. */
+INLINE vf add_scaled_dot(vf sum, kerf_layout layout, const q8_block_scales *s, vf dot, const kerf_q8 *x) {
     const vi half_sums = vi_splat_quad(x->half_sums);
-    if (layout.sub_block == 16 && layout.zero_code) dot -= vi_dot_pairs(s->zero_scales, half_sums);
-    sum = vf_fma(vf_from(dot), s->scale * x->scale, sum);
+    sum = vf_fma(dot, s->scale * x->scale, sum);
     if (!layout.has_min) return sum;
     if (layout.sub_block == 16) return vf_fma(vf_from(vi_dot_pairs(s->mins, half_sums)), s->min * x->scale, sum);
     return vf_fma(s->min, vf_splat(x->scaled_sum), sum);
+}
+
+/* The same for a `dot` that counts the zero code only if sub-blocks do not have 16 columns. */
+INLINE vf add_dot(vf sum, kerf_layout layout, const q8_block_scales *s, vi dot, const kerf_q8 *x) {
+    if (layout.sub_block == 16 && layout.zero_code) dot -= vi_dot_pairs(s->zero_scales, vi_splat_quad(x->half_sums));
+    return add_scaled_dot(sum, layout, s, vf_from(dot), x);
 }
 
 #endif

@@ -78,12 +78,65 @@ INLINE void add_q8_block(tile *t, size_t first, tile_shape shape, kerf_layout la
     }
 }
 
+#ifdef __ARM_FEATURE_MATMUL_INT8
+/* smmla multiplies two tokens by two rows, over eight columns. A step is then two of a vector's rows, in two quads. */
+INLINE vi staged_codes(kerf_layout layout, const uint8_t *planes, size_t step) {
+    return vi_zip_lanes(codes_at(layout, planes, step / 2 * 2), codes_at(layout, planes, step / 2 * 2 + 1), step % 2);
+}
+
+/* add_q8_block for an even count of tokens. */
+INLINE void add_q8_block_by_pairs(tile *t, size_t first, tile_shape shape, kerf_layout layout, const q8_block_source *w,
+                                  bool is_staged, size_t q8_block) {
+    enum { OCTETS = KERF_QUADS / 2 };
+    const size_t pairs = shape.tokens / 2, length = run_length(layout);
+    const kerf_q8 *x[MOST_TOKENS];
+    vi octets[MOST_TOKENS / 2][OCTETS];
+    UNROLL for (size_t i = 0; i < shape.tokens; i++) x[i] = (const kerf_q8 *)t->x[i] + q8_block;
+    UNROLL for (size_t i = 0; i < pairs * OCTETS; i++) {
+        const size_t pair = i / OCTETS, j = i % OCTETS;
+        octets[pair][j] =
+            vi_zip_halves(vi_load(x[2 * pair]->q + j / 2 * 16), vi_load(x[2 * pair + 1]->q + j / 2 * 16), j % 2);
+    }
+    UNROLL for (size_t v = 0; v < shape.vectors; v++) {
+        const q8_block_scales scales =
+            is_staged ? *w[v].scales : scales_at(layout, w[v].block, w[v].q8_block, w[v].lane);
+        vi runs[MOST_TOKENS / 2][2], dots[MOST_TOKENS];
+        UNROLL for (size_t step = 0; step < KERF_QUADS; step++) {
+            if (!is_staged) prefetch_share(layout, &w[v], step);
+            const vi codes = is_staged
+                                 ? w[v].staged[step]
+                                 : staged_codes(layout, planes_at(layout, w[v].block, w[v].q8_block, w[v].lane), step);
+            UNROLL for (size_t pair = 0; pair < pairs; pair++) runs[pair][step % 2] =
+                vi_dot_2x2(step % length < 2 ? vi_splat(0) : runs[pair][step % 2], octets[pair][step / 2], codes);
+            if ((step + 1) % length) continue;
+            UNROLL for (size_t i = 0; i < shape.tokens; i++) {
+                const vi run = vi_zip_halves(runs[i / 2][0], runs[i / 2][1], i % 2);
+                dots[i] = layout.sub_block != 16
+                              ? run + zero_term(layout, x[i])
+                              : run * scales.factors[step / length] + (step < length ? vi_splat(0) : dots[i]);
+            }
+        }
+        UNROLL for (size_t i = 0; i < shape.tokens; i++) t->sums[first + v][i] =
+            add_dot(t->sums[first + v][i], layout, &scales, dots[i], x[i]);
+        forget_loads();
+    }
+}
+
+#define ADD_Q8_BLOCK(t, first, shape, ...)                           \
+    ((shape).tokens % 2 ? add_q8_block(t, first, shape, __VA_ARGS__) \
+                        : add_q8_block_by_pairs(t, first, shape, __VA_ARGS__))
+#else
+#define staged_codes step_codes
+#define ADD_Q8_BLOCK add_q8_block
+#endif
+
 /* `together` of the tile's vectors share each load of activations. */
 INLINE void direct_tiles(const kerf_matmul *p, kerf_layout layout, tile_shape shape, size_t together, size_t top,
                          size_t bottom) {
     const size_t q8_blocks = layout.block / KERF_Q8_BLOCK, block_bytes = kerf_block_bytes(layout),
                  all_q8_blocks = p->cols / KERF_Q8_BLOCK;
     const size_t distance = prefetch_distance(p, shape);
+    const tile_shape some = {together, shape.tokens};
     for (size_t row = top; row < bottom; row += shape.vectors * LANES)
         for (size_t token = 0; token < p->tokens; token += shape.tokens) {
             tile t;
@@ -98,8 +151,7 @@ INLINE void direct_tiles(const kerf_matmul *p, kerf_layout layout, tile_shape sh
                             w[v] = (q8_block_source){block, opaque(block + ahead), q8_block, lane_of(part + v), NULL,
                                                      NULL};
                         }
-                        add_q8_block(&t, part, (tile_shape){together, shape.tokens}, layout, w, false,
-                                     first + q8_block);
+                        ADD_Q8_BLOCK(&t, part, some, layout, w, false, first + q8_block);
                         forget_loads();
                     }
                 }
@@ -136,7 +188,7 @@ INLINE void staged(const kerf_matmul *matmul, kerf_layout layout, tile_shape sha
                 const uint8_t *planes = planes_at(layout, block, q8_block % q8_blocks, lane_of(v));
                 store_scales(&scales[i], layout, scales_at(layout, block, q8_block % q8_blocks, lane_of(v)));
                 UNROLL for (size_t step = 0; step < steps; step++) codes[i * steps + step] =
-                    step_codes(layout, planes, step);
+                    staged_codes(layout, planes, step);
             }
             upcoming next = next_k_tile(p, shape, row, offset, count / q8_blocks * kerf_block_bytes(layout));
             for (size_t token = 0; token < p->tokens; token += shape.tokens) {
@@ -149,7 +201,7 @@ INLINE void staged(const kerf_matmul *matmul, kerf_layout layout, tile_shape sha
                         const size_t i = q8_block * shape.vectors + v;
                         w[v] = (q8_block_source){.scales = &scales[i], .staged = codes + i * steps};
                     }
-                    add_q8_block(&t, 0, shape, layout, w, true, start + q8_block);
+                    ADD_Q8_BLOCK(&t, 0, shape, layout, w, true, start + q8_block);
                 }
                 tile_close(&t, shape, start + count == all_q8_blocks);
             }

@@ -192,13 +192,6 @@ static void to_q8(void *y, const float *x, size_t n) {
     }
 }
 
-/* NaN in place of a value that the type would round to an infinity. An infinite key can score minus infinity, which
-   attention would take for a weight of zero; NaN reaches the logits. */
-INLINE vf fitting_or_nan(vf x, kerf_dtype type) {
-    const float bound = type == KERF_F16 ? 65520.0F : type == KERF_BF16 ? 0x1.ffp127F : INFINITY;
-    return vf_select(vf_abs(x) < bound, x, vf_splat(NAN));
-}
-
 INLINE void write_squares(uint8_t *square, kerf_dtype type, bool is_key, size_t slot, const float *x, size_t n) {
     const size_t line_bytes = kerf_kv_line_bytes(type), size = line_bytes / KERF_SQUARE;
     for (size_t i = 0; i < n; i += KERF_SQUARE, square += kerf_kv_square_bytes(type)) {

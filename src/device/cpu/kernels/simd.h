@@ -17,7 +17,7 @@
 
 #if defined(KERF_PORTABLE)
 #define LANES 1
-#elif defined(__AVX512F__)
+#elif defined(__AVX512F__) || defined(KERF_PLAIN_UNITS)
 #define LANES 16
 #elif defined(__AVX2__)
 #define LANES 8
@@ -50,7 +50,9 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
      vh_load_i8                            2 * LANES bytes, widened
      NARROW_RUNS                           1 if a run is two int16 a lane, which must not overflow
      SIGNED_CODES                          1 if vi_dot_quads reads codes as signed */
-#if LANES == 1
+#ifdef KERF_PLAIN_UNITS /* the tests' header */
+#include KERF_PLAIN_UNITS
+#elif LANES == 1
 #include "device/cpu/kernels/simd_portable.h"
 #elif LANES == 4
 #include "device/cpu/kernels/simd_neon.h"
@@ -77,6 +79,13 @@ INLINE vf vf_floored(vf x) { return (vf)(~(vf_abs(x) < KERF_LEAST) & (vi)x); }
 INLINE vf vf_round_bf16(vf x) {
     const vu bits = (vu)x, rounded = (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
     return vf_select(vf_abs(x) <= INFINITY, (vf)rounded, vf_splat(NAN));
+}
+
+/* NaN in place of a value that the type would round to an infinity. An infinite key can score minus infinity, which
+   attention would take for a weight of zero; NaN reaches the logits. */
+INLINE vf fitting_or_nan(vf x, kerf_dtype type) {
+    const float bound = type == KERF_F16 ? 65520.0F : type == KERF_BF16 ? 0x1.ffp127F : INFINITY;
+    return vf_select(vf_abs(x) < bound, x, vf_splat(NAN));
 }
 
 /* The first or second of each lane's two bf16. */

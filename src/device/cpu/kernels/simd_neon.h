@@ -46,6 +46,17 @@ INLINE vi vi_dot_pairs(vi a, vi b) {
 
 INLINE vi in_order(vi value) { return value; }
 
+#ifdef __ARM_FEATURE_MATMUL_INT8
+/* The low or the high halves of two vectors: with their lanes in turn, or one after the other. */
+INLINE vi vi_zip_lanes(vi a, vi b, bool high) { return high ? vzip2q_s32(a, b) : vzip1q_s32(a, b); }
+INLINE vi vi_zip_halves(vi a, vi b, bool high) {
+    return (vi)(high ? vzip2q_s64((int64x2_t)a, (int64x2_t)b) : vzip1q_s64((int64x2_t)a, (int64x2_t)b));
+}
+
+/* Each vector is two rows of eight bytes. Lane 2i + j takes the dot of a's row i and b's row j. */
+INLINE vi vi_dot_2x2(vi run, vi a, vi b) { return vmmlaq_s32(run, (int8x16_t)a, (int8x16_t)b); }
+#endif
+
 #define SIGNED_CODES 1
 #define NARROW_RUNS 0
 

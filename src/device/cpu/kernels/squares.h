@@ -8,6 +8,8 @@
 enum { SEGMENT_PAGES = KERF_SEGMENT / KERF_PAGE_POSITIONS, SQUARE_VECTORS = KERF_SQUARE / LANES };
 enum { MOST_QUERIES = 6, MOST_VECTORS = KERF_MIN(SQUARE_VECTORS, 4) };
 
+#define KV_TYPES(X) X(F32) X(F16) X(BF16) X(Q8_0)
+
 /* Lines [first, end) of one square, and their weights as [query][line]. */
 typedef struct {
     const uint8_t *square;
@@ -30,6 +32,7 @@ typedef struct {
     size_t piece_count;
     lookahead *ahead; /* or NULL */
     bool is_key;
+    size_t turn; /* counts a run of such matmuls */
 } square_matmul;
 
 typedef struct {
