@@ -139,7 +139,9 @@ static double estimate_matmul(const matmul *p, kerf_matmul_form form, const kerf
     const double repeats = problem->experts ? chosen / problem->top_k : 1, each = problem->rows / repeats;
     /* A tile takes as long for few tokens as for 16, but the scaling of int8 dots does not. */
     const double rows = p->needs == KERF_CPU_AMX ? fmax(each, problem->dtype == KERF_BF16 ? 16 : 8) : each;
-    return repeats * (reading + one_row * (form == KERF_STAGED ? rows + 4 : rows * 1.3));
+    /* What staging costs, in tokens. On AVX2 a direct kernel is ahead up to 16 tokens, and with floats up to 32. */
+    const double staging = p->provider->lanes != 8 ? 4 : kerf_dtype_is_quantized(problem->dtype) ? 6 : 12;
+    return repeats * (reading + one_row * (form == KERF_STAGED ? rows + staging : rows * 1.3));
 }
 
 /* Those with the same instructions as `p`, or else the best of its provider. */

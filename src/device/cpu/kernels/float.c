@@ -30,7 +30,6 @@ typedef struct {
     size_t start, count;
     bool is_staged;
     const vf *staged;
-    size_t prefetch;
 } columns;
 
 INLINE void tile_step(tile *t, tile_shape shape, kerf_dtype type, const columns *c, size_t first, size_t k) {
@@ -48,9 +47,11 @@ INLINE void one_chain(const kerf_matmul *p, kerf_dtype type, tile_shape shape, s
     const size_t steps = c.is_staged ? 16 : shape.vectors == MOST_VECTORS && !is_fp8(type) ? 2 : 4;
     tile t;
     tile_open(&t, shape, p, row, token, c.start == 0);
-    for (size_t first = 0; first < c.count; first += steps) {
+    lead ahead = lead_of(p, shape, row, token, steps * column_bytes(type));
+    for (size_t first = 0; first < c.count; first += steps, ahead.distance -= ahead.lag) {
         if (!c.is_staged)
-            prefetch_panels(&t, shape, first * column_bytes(type) + c.prefetch, steps * column_bytes(type));
+            prefetch_panels(&t, shape, (ptrdiff_t)(first * column_bytes(type)) + ahead.distance,
+                            steps * column_bytes(type));
         UNROLL for (size_t k = 0; k < steps; k++) tile_step(&t, shape, type, &c, first, k);
     }
     tile_close(&t, shape, !c.is_staged || c.start + c.count == p->cols);
@@ -59,6 +60,7 @@ INLINE void one_chain(const kerf_matmul *p, kerf_dtype type, tile_shape shape, s
 INLINE void two_chains(const kerf_matmul *p, tile_shape shape, size_t row, size_t token, columns c, spare_row *spare) {
     tile t;
     tile_open_in_place(&t, shape, p, row, token, spare);
+    lead ahead = lead_of(p, shape, row, token, KERF_CHAIN * KERF_LINE);
     bf16_tile b = {shape.vectors,
                    shape.tokens,
                    .pair_bytes = c.is_staged ? 2 * shape.vectors * sizeof(vf) : KERF_LINE,
@@ -76,9 +78,9 @@ INLINE void two_chains(const kerf_matmul *p, tile_shape shape, size_t row, size_
             c.is_staged ? opaque((const uint8_t *)c.staged + offset) + v * sizeof(vf)
                         : panel_of(&t, v) + offset + lane_of(v) * 4;
         UNROLL for (size_t s = 0; s < b.streams; s++) b.ahead[s] =
-            t.panels[s] + offset + KERF_CHAIN * KERF_LINE / 2 + c.prefetch;
+            t.panels[s] + offset + KERF_CHAIN * KERF_LINE / 2 + ahead.distance;
         add_32_columns(&b);
-        b.from_zero = false;
+        b.from_zero = false, ahead.distance -= ahead.lag;
         UNROLL for (size_t i = 0; i < shape.tokens; i++) b.x[i] = ((const kerf_bf16_block *)b.x[i])[1].wide;
     }
     if (c.start + c.count == p->cols) tile_floor_in_place(&t, shape);
@@ -92,23 +94,26 @@ INLINE void multiply_tile(const kerf_matmul *p, kerf_dtype type, tile_shape shap
         one_chain(p, type, shape, row, token, c);
 }
 
-INLINE void direct_tiles(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t top, size_t bottom) {
-    const columns all = {0, p->cols, .prefetch = prefetch_distance(p, shape)};
-    spare_row spare = {0};
-    for (size_t row = top; row < bottom; row += shape.vectors * LANES)
-        for (size_t token = 0; token < p->tokens; token += shape.tokens)
-            multiply_tile(p, type, shape, row, token, all, &spare);
+INLINE void direct_tile(const kerf_matmul *p, kerf_dtype type, tile_shape shape, size_t row, size_t token,
+                        spare_row *spare) {
+    multiply_tile(p, type, shape, row, token, (columns){.count = p->cols}, spare);
 }
 
 /* Widens weights in registers, on their way from memory. */
 INLINE void direct(const kerf_matmul *p, kerf_dtype type) {
-    direct_tiles(p, type, (tile_shape){MOST_VECTORS, 1}, 0, widest_rows(p));
-    if (p->tokens <= 2)
-        direct_tiles(p, type, (tile_shape){TILE_VECTORS, 2}, widest_rows(p), p->out_features);
-    else if (p->tokens <= 4 || p->tokens == 7 || p->tokens == 8)
-        direct_tiles(p, type, (tile_shape){NARROW_VECTORS, 4}, 0, p->out_features);
-    else
-        direct_tiles(p, type, (tile_shape){NARROW_VECTORS, 6}, 0, p->out_features);
+    spare_row spare = {0};
+    size_t row = 0;
+    for (; row < widest_rows(p); row += MOST_VECTORS * LANES)
+        direct_tile(p, type, (tile_shape){MOST_VECTORS, 1}, row, 0, &spare);
+    for (; p->tokens <= 2 && row < p->out_features; row += KERF_TILE)
+        direct_tile(p, type, (tile_shape){TILE_VECTORS, 2}, row, 0, &spare);
+    for (; row < p->out_features; row += NARROW_VECTORS * LANES) {
+        /* Tiles of six tokens and then of four, so that at most one token hangs over. */
+        size_t token = 0;
+        for (size_t left = p->tokens; left > 8 || left == 5 || left == 6; left -= KERF_MIN(left, 6), token += 6)
+            direct_tile(p, type, (tile_shape){NARROW_VECTORS, 6}, row, token, &spare);
+        for (; token < p->tokens; token += 4) direct_tile(p, type, (tile_shape){NARROW_VECTORS, 4}, row, token, &spare);
+    }
 }
 
 /* Widens a tile of columns to memory that stays in the first-level cache, for all the tokens to use. */
@@ -133,7 +138,7 @@ INLINE void staged(const kerf_matmul *matmul, kerf_dtype type) {
             upcoming next = next_k_tile(p, shape, row, offset, count * column_bytes(type));
             for (size_t token = 0; token < p->tokens; token += shape.tokens) {
                 prefetch_some(&next, shape, p);
-                multiply_tile(p, type, shape, row, token, (columns){start, count, true, unpacked, 0}, &spare);
+                multiply_tile(p, type, shape, row, token, (columns){start, count, true, unpacked}, &spare);
             }
         }
 }

@@ -131,42 +131,43 @@ INLINE void add_q8_block_by_pairs(tile *t, size_t first, tile_shape shape, kerf_
 #endif
 
 /* `together` of the tile's vectors share each load of activations. */
-INLINE void direct_tiles(const kerf_matmul *p, kerf_layout layout, tile_shape shape, size_t together, size_t top,
-                         size_t bottom) {
+INLINE void direct_tile(const kerf_matmul *p, kerf_layout layout, tile_shape shape, size_t together, size_t row,
+                        size_t token) {
     const size_t q8_blocks = layout.block / KERF_Q8_BLOCK, block_bytes = kerf_block_bytes(layout),
                  all_q8_blocks = p->cols / KERF_Q8_BLOCK;
-    const size_t distance = prefetch_distance(p, shape);
     const tile_shape some = {together, shape.tokens};
-    for (size_t row = top; row < bottom; row += shape.vectors * LANES)
-        for (size_t token = 0; token < p->tokens; token += shape.tokens) {
-            tile t;
-            tile_open(&t, shape, p, row, token, true);
-            for (size_t first = 0, offset = 0; first < all_q8_blocks; first += q8_blocks, offset += block_bytes)
-                for (size_t q8_block = 0; q8_block < q8_blocks; q8_block++) {
-                    const size_t ahead = distance + q8_block * (block_bytes / q8_blocks);
-                    UNROLL for (size_t part = 0; part < shape.vectors; part += together) {
-                        q8_block_source w[MOST_VECTORS];
-                        UNROLL for (size_t v = 0; v < together; v++) {
-                            const uint8_t *block = opaque(panel_of(&t, part + v) + offset);
-                            w[v] = (q8_block_source){block, opaque(block + ahead), q8_block, lane_of(part + v), NULL,
-                                                     NULL};
-                        }
-                        ADD_Q8_BLOCK(&t, part, some, layout, w, false, first + q8_block);
-                        forget_loads();
-                    }
+    lead ahead = lead_of(p, shape, row, token, block_bytes / q8_blocks);
+    tile t;
+    tile_open(&t, shape, p, row, token, true);
+    for (size_t first = 0, offset = 0; first < all_q8_blocks; first += q8_blocks, offset += block_bytes)
+        for (size_t q8_block = 0; q8_block < q8_blocks;
+             q8_block++, ahead.distance -= shape.tokens > 1 ? ahead.lag : 0) {
+            const ptrdiff_t distance = ahead.distance + (ptrdiff_t)(q8_block * (block_bytes / q8_blocks));
+            UNROLL for (size_t part = 0; part < shape.vectors; part += together) {
+                q8_block_source w[MOST_VECTORS];
+                UNROLL for (size_t v = 0; v < together; v++) {
+                    const uint8_t *block = opaque(panel_of(&t, part + v) + offset);
+                    w[v] = (q8_block_source){block, opaque(block + distance), q8_block, lane_of(part + v), NULL, NULL};
                 }
-            tile_close(&t, shape, true);
+                ADD_Q8_BLOCK(&t, part, some, layout, w, false, first + q8_block);
+                forget_loads();
+            }
         }
+    tile_close(&t, shape, true);
 }
 
 /* Unpacks codes in registers, on their way from memory. */
 INLINE void direct(const kerf_matmul *p, kerf_layout layout) {
     const bool crowded = LANES == 8 && run_length(layout) < KERF_QUADS; /* runs and dots both need registers */
-    direct_tiles(p, layout, (tile_shape){MOST_VECTORS, 1}, 2, 0, widest_rows(p));
-    if (p->tokens <= 2)
-        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 2}, 2, widest_rows(p), p->out_features);
-    else
-        direct_tiles(p, layout, (tile_shape){NARROW_VECTORS, 4}, crowded ? 1 : 2, 0, p->out_features);
+    size_t row = 0;
+    for (; row < widest_rows(p); row += MOST_VECTORS * LANES)
+        direct_tile(p, layout, (tile_shape){MOST_VECTORS, 1}, 2, row, 0);
+    for (; row < p->out_features; row += NARROW_VECTORS * LANES) {
+        size_t token = 0;
+        for (; token + 2 < p->tokens; token += 4)
+            direct_tile(p, layout, (tile_shape){NARROW_VECTORS, 4}, crowded ? 1 : 2, row, token);
+        if (token < p->tokens) direct_tile(p, layout, (tile_shape){NARROW_VECTORS, 2}, 2, row, token);
+    }
 }
 
 /* Unpacks a tile of columns to memory that stays in the first-level cache, for all the tokens to use. */

@@ -91,7 +91,23 @@ INLINE size_t prefetch_distance(const kerf_matmul *p, tile_shape shape) {
     return p->prefetch * (MOST_VECTORS / shape.vectors);
 }
 
-INLINE void prefetch_panels(const tile *t, tile_shape shape, size_t offset, size_t bytes) {
+/* How far ahead of its weights a direct tile prefetches, and how much that shrinks with each `step` bytes that it
+ * reads. */
+typedef struct {
+    ptrdiff_t distance, lag;
+} lead;
+
+/* Where several tiles of tokens pass over the same panels, each prefetches its share of the next ones. Memory then
+   works during all the passes, and not just the first. */
+INLINE lead lead_of(const kerf_matmul *p, tile_shape shape, size_t row, size_t token, size_t step) {
+    if (shape.tokens == 1 || shape.tokens >= p->tokens) return (lead){(ptrdiff_t)prefetch_distance(p, shape), 0};
+    const ptrdiff_t next = panel_at(p, row + shape.vectors * LANES) - panel_at(p, row);
+    const size_t share = KERF_MIN(shape.tokens, p->tokens - token);
+    return (lead){next + (ptrdiff_t)(p->matrix.panel_bytes * token / p->tokens),
+                  (ptrdiff_t)(step - kerf_div_up(step * share, p->tokens))};
+}
+
+INLINE void prefetch_panels(const tile *t, tile_shape shape, ptrdiff_t offset, size_t bytes) {
     UNROLL for (size_t v = 0; v < shape.vectors; v += PANEL_VECTORS) {
         UNROLL for (size_t at = 0; at < bytes; at += KERF_LINE) __builtin_prefetch(panel_of(t, v) + offset + at);
     }
