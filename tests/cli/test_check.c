@@ -76,6 +76,12 @@ TEST(a_short_context_skips_what_it_cannot_show) {
     assert_exits(1, "needs a context of", KERF("", "check", model, "--context", "4"));
 }
 
+TEST(a_lever_whose_kernels_agree_keeps_the_promise) {
+    const outcome result = KERF("", "check", tiny_model_write("model", NULL), "--lever", "bf16_attention", "--json");
+    require(result.status == 0, "check exited with %d: %s", result.status, result.err);
+    assert_true(truth_of(parsed(result.out), "reproducible"));
+}
+
 TEST(a_kernel_that_rounds_otherwise_is_noticed) {
     const outcome result = KERF("", "check", tiny_model_write("model", NULL), "--lever", "fast_exp", "--json");
     require(result.status == 1, "check exited with %d: %s", result.status, result.err);
@@ -121,6 +127,7 @@ int main(void) {
         cmocka_unit_test(a_draft_model_may_be_the_baseline),
         cmocka_unit_test(a_hybrid_holds_with_its_own_head),
         cmocka_unit_test(a_short_context_skips_what_it_cannot_show),
+        cmocka_unit_test(a_lever_whose_kernels_agree_keeps_the_promise),
         cmocka_unit_test(a_kernel_that_rounds_otherwise_is_noticed),
         cmocka_unit_test(one_bit_of_any_result_is_a_difference),
     };

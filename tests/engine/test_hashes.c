@@ -78,9 +78,22 @@ TEST(the_bits_are_those_stored_for_the_fingerprint) {
     assert_int_equal(wrong, 0);
 }
 
+TEST(and_so_are_those_of_a_reproducible_lever) {
+    kerf_model *model = test_model_open(tiny_model_write("lever", NULL));
+    kerf_engine *engine =
+        test_engine_open(model, (kerf_engine_options){.levers = (const char *[]){"bf16_attention", NULL}});
+    char found[64];
+    snprintf(found, sizeof found, "%s %016" PRIx64, kerf_engine_describe(engine)->system_fingerprint,
+             hash_of_answers(engine));
+    assert_string_equal(found, "fp_b04a726ae11e4662 46c3c9ac9f73f046");
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_bits_are_those_stored_for_the_fingerprint),
+        cmocka_unit_test(and_so_are_those_of_a_reproducible_lever),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
