@@ -12,8 +12,9 @@ from compressed_tensors.entrypoints.convert.converters import AutoAWQConverter
 from compressed_tensors.quantization import QuantizationConfig, QuantizationScheme, dequantize, preset_name_to_scheme
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from safetensors.torch import load_file, save_file
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from family_cases import QWEN3
+from family_cases import CASES, QWEN3
 from harness import convert_to_gguf
 from tiny_models import write_case, write_tokenizer
 
@@ -112,13 +113,11 @@ def dequantize_modelopt(state: Tensors) -> Any:
     return decompress(state, preset_name_to_scheme("NVFP4A16", ["Linear"]), "nvfp4-pack-quantized")
 
 
-def write_model(folder: Path, tensors: Tensors, settings: dict[str, Any] | None) -> None:
+def write_model(folder: Path, tensors: Tensors, settings: dict[str, Any] | None, config: Any = CASE.config) -> None:
     folder.mkdir()
     write_tokenizer(folder)
     save_file({name: value.contiguous() for name, value in tensors.items()}, folder / "model.safetensors")
-    (folder / "config.json").write_text(
-        json.dumps(CASE.config | ({"quantization_config": settings} if settings else {}))
-    )
+    (folder / "config.json").write_text(json.dumps(config | ({"quantization_config": settings} if settings else {})))
 
 
 def write_pair(
@@ -149,6 +148,24 @@ def write_gptq(folder: Path, **settings: Any) -> tuple[Path, str, Path]:
     return folder, "f32", folder.with_name(f"{folder.name}-floats")
 
 
+def write_gpt_oss(folder: Path) -> tuple[Path, str, Path]:
+    """Only the experts are packed. With two, a token takes both, so no near tie can hide behind rounding."""
+    case = CASES["gpt_oss"].vary("mxfp4", {"num_local_experts": 2, "num_experts_per_tok": 2}, positions=1)
+    twin = folder.with_name(f"{folder.name}-floats")
+    write_case(twin, case)
+    floats = load_file(twin / "model.safetensors")
+    packed = dict(floats)
+    for name in [name for name in floats if name.endswith("_proj")]:
+        experts, columns, rows = packed.pop(name).shape
+        blocks = torch.randint(256, (experts, rows, columns // 32, 16), dtype=torch.uint8)
+        scales = torch.randint(119, 122, blocks.shape[:-1], dtype=torch.uint8)
+        packed |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+        floats[name] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+    save_file(floats, twin / "model.safetensors")
+    write_model(folder, packed, {"quant_method": "mxfp4"}, case.config)
+    return folder, "f32", folder.with_suffix(".gguf")
+
+
 def write_all(root: Path, llama_cpp_source: Path) -> None:
     """Writes NAME and NAME-floats, each a folder or a GGUF file. llama.cpp's converter dequantizes GPTQ."""
     torch.set_num_threads(1)
@@ -163,5 +180,6 @@ def write_all(root: Path, llama_cpp_source: Path) -> None:
         write_gptq(root / "gptq_act_order", desc_act=True, group_size=32),
         write_gptq(root / "gptq_v2", bits=8, group_size=64, checkpoint_format="gptq_v2"),
         (root / "modelopt", "auto", root / "modelopt.gguf"),
+        write_gpt_oss(root / "gpt_oss"),
     ]
     convert_to_gguf(llama_cpp_source, jobs)

@@ -26,6 +26,8 @@ TYPES = {
     "gptq_v2": {"int8_g32"},
     "modelopt": {"nvfp4", "fp8"},
     "modelopt.gguf": {"nvfp4", "fp8"},
+    "gpt_oss": {"mxfp4"},
+    "gpt_oss.gguf": {"mxfp4"},
 }
 
 

@@ -206,6 +206,8 @@ def test_pre_tokenizer_name_against_llama_cpp(encode: Encode, byte_model: Any, t
     # llama.cpp's own patterns know letter case only in ASCII, and leave wide spaces out of ranges of characters.
     reads_case = any("Lu" in split for entry in NAMED if name in entry["names"] for split in entry["splits"])
     texts = [unicodedata.normalize("NFC", text) for text in NAME_TEXTS]
+    if name == "kimi-k2":  # Unlike Moonshot's pattern, llama.cpp's splitter ignores case and ends a word at a mark.
+        texts = ["".join(c for c in text.lower() if not unicodedata.category(c).startswith("M")) for text in texts]
     texts = [
         text
         for text in texts
