@@ -8,7 +8,7 @@
 enum { MOST_ROWS = 200, PAGES = MOST_ROWS / KERF_PAGE_POSITIONS + 1, MOST_WIDTH = 2048 };
 
 static kerf_node route_node(uint32_t experts, uint32_t top_k, bool normalize) {
-    return (kerf_node){.width = 2 * top_k, .params = {.experts = experts, .normalize = normalize}};
+    return (kerf_node){.width = 2 * top_k, .params = {.experts = experts, .top_k = top_k, .normalize = normalize}};
 }
 
 TEST(a_route_takes_the_highest_and_ties_go_to_the_lower_number) {
