@@ -1,4 +1,5 @@
 /* The expert ops, against their definitions in double precision. */
+#include <float.h>
 #include <stdio.h>
 
 #include "cpu/harness.h"
@@ -25,7 +26,7 @@ TEST(a_route_takes_the_highest_and_ties_go_to_the_lower_number) {
             for (uint32_t i = 0; i < top_k; i++) {
                 const double weight = exp((double)logits[order[i]]) / sum * (form & 2 ? factors[order[i]] : 1);
                 assert_int_equal(route[i], order[i]);
-                assert_near(route[top_k + i], weight, weight * 2e-7);
+                assert_near(route[top_k + i], weight, weight * 4 * FLT_EPSILON); /* exp, a sum and a quotient in f32 */
             }
         }
 }

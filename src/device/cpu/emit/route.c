@@ -1,8 +1,8 @@
 /* Choosing a row's experts, and adding up what they give. docs/internals/arithmetic.md has the contracts. */
 #include <math.h>
 
-#include "base/exact_math.h"
 #include "device/cpu/emit/tile_op.h"
+#include "device/cpu/scalar.h"
 
 /* An expert passes only those with lower logits, so ties go to the lower number. */
 static void find_highest(uint32_t *best, uint32_t top_k, const float *logits, uint32_t experts) {
@@ -27,21 +27,21 @@ void kerf_route_row(float *route, const float *logits, const float *factors, con
     if (is_spoiled(route, logits, &node->params)) return;
     uint32_t best[KERF_TOP_K_LIMIT + 1] = {0};
     find_highest(best, top_k, logits, experts);
-    const double highest = logits[best[0]];
-    double exps[KERF_TOP_K_LIMIT], sum = 0;
-    for (uint32_t i = 0; i < top_k; i++) sum += exps[i] = kerf_exp(logits[best[i]] - highest);
+    const float highest = logits[best[0]];
+    float exps[KERF_TOP_K_LIMIT], sum = 0;
+    for (uint32_t i = 0; i < top_k; i++) sum += exps[i] = kerf_scalar_exp(logits[best[i]] - highest);
     if (!node->params.normalize) {
         sum = 0;
-        for (uint32_t expert = 0; expert < experts; expert++) sum += kerf_exp(logits[expert] - highest);
+        for (uint32_t expert = 0; expert < experts; expert++) sum += kerf_scalar_exp(logits[expert] - highest);
     }
     for (uint32_t i = 0; i < top_k; i++) {
         route[i] = (float)best[i];
-        weights[i] = (float)(exps[i] / sum) * (factors ? factors[best[i]] : 1);
+        weights[i] = kerf_floored(exps[i] / sum * (factors ? factors[best[i]] : 1));
     }
 }
 
 /* The least that it gives is 2^-100, so the chosen never add up to zero. */
-static double sigmoid(float logit) { return 1 / (1 + kerf_exp(-KERF_MAX(logit, -69.0F))); }
+static float sigmoid(float logit) { return 1 / (1 + kerf_scalar_exp(-KERF_MAX(logit, -69.0F))); }
 
 /* Sets the ranks of the experts outside the highest groups to minus infinity. */
 static void leave_groups_out(float *ranks, const kerf_params *p) {
@@ -63,15 +63,15 @@ void kerf_sigmoid_route_row(float *route, const float *logits, const float *bias
     if (is_spoiled(route, logits, p) || (biases && is_spoiled(route, biases, p))) return;
     float ranks[KERF_EXPERT_LIMIT] = {0};
     for (uint32_t e = 0; e < p->experts; e++)
-        ranks[e] = kerf_floored((float)sigmoid(logits[e])) + (biases ? kerf_floored(biases[e]) : 0);
+        ranks[e] = kerf_floored(sigmoid(logits[e])) + (biases ? kerf_floored(biases[e]) : 0);
     if (p->groups > 1) leave_groups_out(ranks, p);
     uint32_t best[KERF_TOP_K_LIMIT + 1] = {0};
     find_highest(best, p->top_k, ranks, p->experts);
-    double scores[KERF_TOP_K_LIMIT], sum = 0;
+    float scores[KERF_TOP_K_LIMIT], sum = 0;
     for (uint32_t i = 0; i < p->top_k; i++) sum += scores[i] = sigmoid(logits[best[i]]);
     for (uint32_t i = 0; i < p->top_k; i++) {
         route[i] = (float)best[i];
-        route[p->top_k + i] = kerf_floored((float)(scores[i] / (p->normalize ? sum + p->eps : 1) * p->scale));
+        route[p->top_k + i] = kerf_floored(scores[i] / (p->normalize ? sum + p->eps : 1) * p->scale);
     }
 }
 

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "base/exact_math.h"
 #include "device/cpu/emit/gathered.h"
+#include "device/cpu/scalar.h"
 
 kerf_operand kerf_stored_operand(const kerf_plan *plan, uint32_t node, bool whole_row) {
     const kerf_place place = plan->places[node];
@@ -83,25 +83,13 @@ static void look_up(float *y, const kerf_cpu *cpu, const kerf_node *node, uint32
         kerf_panel_row(y, table->type, kerf_panel_of(&matrix, row), row % KERF_PANEL, table->cols);
     } else {
         kerf_dtype_decode(y, table->type, data + row * kerf_dtype_row_bytes(table->type, table->cols), table->cols);
-        for (size_t i = 0; i < table->cols; i++) y[i] = kerf_floored(y[i]); /* as packing does to a matrix */
     }
+    for (size_t i = 0; i < table->cols; i++) y[i] = kerf_floored(y[i]);
 }
 
 static uint32_t type_row(const kerf_cpu *cpu, const kerf_node *node, uint32_t row) {
     const uint32_t last = cpu->device.graph->weights[node->weights[0]].rows - 1;
     return cpu->step->types ? KERF_MIN(cpu->step->types[row], last) : 0;
-}
-
-static void rope_angles(float *y, const kerf_rope *rope, uint32_t position) {
-    position -= KERF_MIN(position, rope->delay);
-    const uint32_t periods = rope->query_period ? position / rope->query_period : 0;
-    const float gain = periods ? rope->gain * (float)(1 + rope->query_scale * kerf_log_of(1.0 + periods)) : rope->gain;
-    for (size_t i = 0; i < rope->pairs; i++) {
-        double sine = 0, cosine = 0;
-        kerf_sincos((float)position * rope->frequencies[i], &sine, &cosine);
-        y[i] = kerf_floored((float)cosine * gain);
-        y[rope->pairs + i] = kerf_floored((float)sine * gain);
-    }
 }
 
 static void cache_write(const kerf_tile_op *op, const kerf_tile *tile, const float *x, const kerf_step_row *row) {
@@ -135,7 +123,7 @@ static void apply(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
     case KERF_OP_TYPE_EMBEDDING: look_up(y, cpu, node, type_row(cpu, node, row)); break;
     case KERF_OP_POOL: kerf_pool_row(y, tile, node, row); break;
     case KERF_OP_ROPE_ANGLES:
-        rope_angles(y, &cpu->device.graph->ropes[node->params.rope], kerf_row_position(&cpu->rows[row]));
+        kerf_rope_angles(y, &cpu->device.graph->ropes[node->params.rope], kerf_row_position(&cpu->rows[row]));
         break;
     case KERF_OP_GATHER:
         memcpy(y,
