@@ -39,7 +39,7 @@ pkg_check_modules(KERF_JSON_READER REQUIRED RapidJSON) # headers only
 include(cmake/embed.cmake)
 
 file(GLOB_RECURSE kerf_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.c src/*.cpp)
-list(FILTER kerf_sources EXCLUDE REGEX "^src/(cluster/mpi|device/cpu)/") # their part.cmake builds these
+list(FILTER kerf_sources EXCLUDE REGEX "^src/(cluster/mpi|device/cpu|device/vulkan/glslang)/") # their part.cmake builds these
 add_library(kerf_core STATIC ${kerf_sources})
 target_include_directories(kerf_core PUBLIC include PRIVATE src)
 target_include_directories(kerf_core SYSTEM PRIVATE ${KERF_JSON_READER_INCLUDE_DIRS})

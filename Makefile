@@ -19,7 +19,7 @@ compile = cmake --build $(1) -j $(JOBS) --target $(2)
 .NOTPARALLEL:
 
 all:
-	@scripts/install-packages build library
+	@scripts/install-packages build library shaders
 	@$(call configure,$(BUILD),$(if $(wildcard $(BUILD)/CMakeCache.txt),,-DKERF_TESTS=OFF))
 	@$(call compile,$(BUILD),kerf_cli)
 
@@ -31,14 +31,14 @@ install: all
 	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
 
 package:
-	@scripts/install-packages build library debian
+	@scripts/install-packages build library shaders debian
 	@$(call configure,$(BUILD)-deb,-DKERF_TESTS=OFF -DCMAKE_INSTALL_PREFIX=/usr)
 	@$(call compile,$(BUILD)-deb,all)
 	cpack --config $(BUILD)-deb/CPackConfig.cmake -B $(BUILD)-deb
 	@mkdir -p dist && mv $(BUILD)-deb/*.deb dist
 
 wheel:
-	@scripts/install-packages build library python
+	@scripts/install-packages build library shaders python
 	$(or $(PYTHON),python3) -m venv $(BUILD)-wheel/venv
 	$(BUILD)-wheel/venv/bin/pip wheel -q --no-deps -w dist --config-settings build-dir=$(BUILD)-wheel .
 
@@ -48,7 +48,7 @@ test: test-setup
 
 # ThreadSanitizer needs a fixed address space on kernels that randomize more bits than it expects.
 sanitize:
-	@scripts/install-packages build library test mpi
+	@scripts/install-packages build library shaders test vulkan mpi
 	@$(call configure,$(BUILD)-asan,-DKERF_SANITIZE=$(SANITIZERS))
 	@$(call compile,$(BUILD)-asan,all)
 	scripts/run-tests $(BUILD)-asan
@@ -100,7 +100,7 @@ clean:
 	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz $(BUILD)-arm $(BUILD)-deb $(BUILD)-wheel dist
 
 test-setup:
-	@scripts/install-packages build library test mpi
+	@scripts/install-packages build library shaders test vulkan mpi
 	@$(call configure,$(BUILD),-DKERF_TESTS=ON)
 
 python-setup:

@@ -1,7 +1,10 @@
 #include "cli/session.h"
 
 const cli_flag cli_engine_flags[] = {
-    {"device", CLI_TEXT, "NAME", .help = "auto (the default), measured, cpu, cuda[:N], or a list as cuda:0,cuda:1"},
+    {"device", CLI_TEXT, "NAME",
+     .help = "auto (the default), measured, cpu, cuda[:N], vulkan[:N], or a list as cuda:0,cuda:1"},
+    {"arithmetic", CLI_CHOICE, "auto|universal|native",
+     .help = "the same bits on every device, or CUDA's own (default: each device's)"},
     {"gpu-layers", CLI_TEXT, "N[,N...]", .help = "layers on the GPUs, or on each (default: all that fit)"},
     {"cpu-experts", CLI_TEXT, "N", .help = "layers whose experts stay on the CPU (default: those that must)"},
     {"gpu-memory", CLI_INTEGER, "MB", "treat each GPU as one with this much memory", 1, .max = INT32_MAX},
@@ -35,6 +38,7 @@ static kerf_engine_options engine_options(const cli_args *args, const char *cons
         .flags = (cli_has(args, "no-fusion") ? KERF_ENGINE_NO_FUSION : 0) |
                  (cli_has(args, "strict") ? KERF_ENGINE_STRICT_PICKS : 0),
         .device = cli_text(args, "device", NULL),
+        .arithmetic = cli_text(args, "arithmetic", NULL),
         .gpu_layers = cli_text(args, "gpu-layers", NULL),
         .cpu_experts = cli_text(args, "cpu-experts", NULL),
         .gpu_memory_bytes = cli_integer(args, "gpu-memory", 0) * 1000000,

@@ -22,7 +22,7 @@ enum {
 typedef struct {
     uint32_t size;
     uint32_t flags;
-    const char *device;         /* "auto" (the default), "measured", "cpu", "cuda[:N]", or a list with commas */
+    const char *device;         /* "auto" (the default), "measured", "cpu", "cuda[:N]", "vulkan[:N]", or a list */
     const char *isa;            /* the highest instruction set that CPU kernels may use; the default is the machine's */
     const char *quant;          /* a type to quantize to at load, such as "q8_0" */
     const char *kv_cache_dtype; /* "f16" (the default), "bf16", "f32" or "q8_0" */
@@ -52,6 +52,9 @@ typedef struct {
     uint64_t ranks;    /* with KERF_ENGINE_PLAN_ONLY, in place of a cluster: this many hosts like this one */
     uint64_t rank_bytes;                 /* the memory of each such host; this device's by default */
     kerf_device_context *device_context; /* shares threads and memory with the context's other engines */
+    /* "universal" has the same bits on every device, and "native" those of one kind of CUDA card. With "auto", the
+       default, each device has its own. */
+    const char *arithmetic;
 } kerf_engine_options;
 
 /* One device's part of a model. */

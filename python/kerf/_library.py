@@ -63,6 +63,11 @@ EngineOptions = struct(
     ("draft_length", u64),
     ("gpu_layers cpu_experts", text),
     ("gpu_memory_bytes", u64),
+    ("cluster", pointer),
+    ("split", text),
+    ("ranks rank_bytes", u64),
+    ("device_context", pointer),
+    ("arithmetic", text),
 )
 EngineInfo = struct(
     "kerf_engine_info",

@@ -41,6 +41,7 @@ class EngineSettings(TypedDict, total=False):
     gpu_layers: int | str
     cpu_experts: int | str
     gpu_memory_bytes: int
+    arithmetic: str
 
 
 class SharedSettings(TypedDict, total=False):

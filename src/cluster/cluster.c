@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "base/os/file.h"
 #include "base/os/library.h"
+#include "base/os/module.h"
 #include "kerf/kerf.h"
 
 #define MODULE KERF_LIBRARY_FILE("kerf_mpi", "")
@@ -22,26 +23,8 @@ typedef struct {
     char text[64];
 } greeting;
 
-static bool is_near(char path[PATH_MAX], const char *file, const char *place) {
-    const char *name = file ? strrchr(file, '/') : NULL;
-    return name && snprintf(path, PATH_MAX, "%.*s/%s" MODULE, (int)(name - file), file, place) < PATH_MAX &&
-           kerf_is_file(path);
-}
-
-/* Beside the program or in its installation's library folder, beside kerf's shared library, or else wherever the system
-   keeps libraries. */
-static void find_module(char path[PATH_MAX]) {
-    char program[PATH_MAX];
-    kerf_program_path(program);
-    if (!is_near(path, program, "") && !is_near(path, program, "../lib/") &&
-        !is_near(path, program, "../" KERF_LIBRARY_FOLDER "/") && !is_near(path, kerf_library_path(kerf_version()), ""))
-        snprintf(path, PATH_MAX, MODULE);
-}
-
 static kerf_status open_transport(kerf_transport **out, const kerf_cluster_options *options, kerf_error *err) {
-    char path[PATH_MAX];
-    find_module(path);
-    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *module = kerf_module_open(MODULE);
     kerf_transport_open_fn *open = NULL;
     if (!module || !KERF_LIBRARY_FIND(open, module, SYMBOL(KERF_TRANSPORT_OPEN)))
         return kerf_fail(err, KERF_E_UNSUPPORTED,

@@ -14,10 +14,11 @@ double kerf_plan_ns(const kerf_plan *plan) {
 }
 
 /* A host's ranks take its GPUs in turn. */
-static void choose_device(kerf_ranks *ranks, const char *name) {
+static void choose_device(kerf_ranks *ranks, const char *name, kerf_arithmetic_choice arithmetic) {
     const bool is_auto = kerf_device_is_auto(name);
     const size_t turn = ranks->cluster ? ranks->cluster->host_rank : 0;
-    if ((is_auto && ranks->split.by_rows) || !kerf_gpu_for_turn(ranks->device, sizeof ranks->device, name, turn))
+    if ((is_auto && ranks->split.by_rows) ||
+        !kerf_gpu_for_turn(ranks->device, sizeof ranks->device, name, arithmetic, turn))
         snprintf(ranks->device, sizeof ranks->device, "%s", is_auto ? "cpu" : name);
 }
 
@@ -56,7 +57,9 @@ kerf_status kerf_ranks_probe(kerf_executor **probe, kerf_rank_info *info, kerf_b
     if (given.gpu_layers || given.cpu_experts || (given.device && strchr(given.device, ',')))
         return kerf_fail(err, KERF_E_ARGUMENT,
                          "a rank has one device: start a rank for each, and give the split's shares");
-    choose_device(ranks, given.device);
+    kerf_arithmetic_choice arithmetic;
+    KERF_TRY(kerf_arithmetic_find(&arithmetic, given.arithmetic, err));
+    choose_device(ranks, given.device, arithmetic);
     options->device = ranks->device;
     if (ranks->cluster && given.threads == 0) options->threads = ranks->cluster->threads;
     options->cluster = NULL;

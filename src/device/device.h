@@ -7,6 +7,12 @@
 
 typedef struct kerf_device kerf_device;
 
+/* The arithmetic that the CPU's scalar kernels define. Raise the version with any change that moves a bit of it. */
+#define KERF_UNIVERSAL "universal-2"
+
+/* Which arithmetic the user asked for. */
+typedef enum { KERF_ARITHMETIC_AUTO, KERF_ARITHMETIC_UNIVERSAL, KERF_ARITHMETIC_NATIVE } kerf_arithmetic_choice;
+
 /* A plan with its kernels, ready to run. It is the head of a backend's own struct. */
 typedef struct {
     const kerf_plan *plan;
@@ -104,6 +110,7 @@ struct kerf_device {
     uint64_t free_bytes;
     uint64_t margin_bytes;     /* of `free_bytes`, which defaults leave for other programs to grow into */
     bool uses_host_memory;     /* a CPU, or an integrated card */
+    bool only_compiles;        /* a fingerprint opened it, and no such device is here */
     const char *warning;       /* for whoever runs a model on it; or NULL */
     uint64_t launches, copies; /* counted as programs run */
     bool draws;                /* tokens from its own logits */
@@ -115,22 +122,29 @@ typedef struct {
     const char *isa;  /* the highest instruction set that CPU kernels may use; NULL for the machine's */
     uint32_t threads; /* 0 for the physical cores that the affinity mask and the container's quota allow */
     const kerf_observer *observer;
-    const char *bundle_path;         /* looked in for compiled code before the store; or NULL */
-    uint64_t gpu_memory_bytes;       /* the most that a card counts as having; or 0 */
-    kerf_thread_pools *thread_pools; /* where a CPU gets its threads, which must outlive it; NULL for its own */
+    const char *bundle_path;           /* looked in for compiled code before the store; or NULL */
+    uint64_t gpu_memory_bytes;         /* the most that a card counts as having; or 0 */
+    kerf_thread_pools *thread_pools;   /* where a CPU gets its threads, which must outlive it; NULL for its own */
+    kerf_arithmetic_choice arithmetic; /* a device that lacks it is refused */
 } kerf_device_options;
+
+/* NULL is "auto". */
+kerf_status kerf_arithmetic_find(kerf_arithmetic_choice *out, const char *name, kerf_error *err);
+
+/* Whether two identities, of any backends, are one card. */
+bool kerf_is_same_card(const kerf_identity *a, const kerf_identity *b);
 
 /* Whether the name leaves the choice to kerf. */
 bool kerf_device_is_auto(const char *name);
 
 kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *options, kerf_error *err);
 
-/* Opens the cards that kerf can use, and returns their count. `why` gets the first reason for leaving one out, or for
+/* Opens the cards that "auto" takes, and returns their count. `why` gets the first reason for leaving one out, or for
    there being none; that has the status KERF_E_IO on a machine with no driver or no card. */
 uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_options *options, kerf_error *why);
 
 /* If `name` is auto or a GPU backend's, and there are such cards, writes the name of card `turn` modulo their count. */
-bool kerf_gpu_for_turn(char *out, size_t capacity, const char *name, size_t turn);
+bool kerf_gpu_for_turn(char *out, size_t capacity, const char *name, kerf_arithmetic_choice arithmetic, size_t turn);
 
 /* The values of `isa` that this machine can run, from "portable" up. Returns their count. */
 enum { KERF_ISA_LIMIT = 8 };

@@ -19,9 +19,11 @@ const char *kerf_backend_name(kerf_backend backend) {
 
 size_t kerf_identity_print(char *out, size_t capacity, const kerf_identity *identity) {
     if (identity->backend == KERF_BACKEND_NONE) return (size_t)snprintf(out, capacity, "no device");
-    const bool card = identity->physical.present;
-    return (size_t)snprintf(out, capacity, "%s:%u %s (%s, %u cores%s%s)", kerf_backend_name(identity->backend),
-                            identity->index, identity->name, identity->fingerprint, identity->cores, card ? ", " : "",
+    const bool card = identity->physical.present && *identity->physical.pci_address;
+    char cores[24] = "";
+    if (identity->cores) snprintf(cores, sizeof cores, ", %u cores", identity->cores);
+    return (size_t)snprintf(out, capacity, "%s:%u %s (%s%s%s%s)", kerf_backend_name(identity->backend), identity->index,
+                            identity->name, identity->fingerprint, cores, card ? ", " : "",
                             card ? identity->physical.pci_address : "");
 }
 
@@ -41,9 +43,35 @@ bool kerf_device_is_auto(const char *name) {
     return !name || strcasecmp(name, "auto") == 0 || strcasecmp(name, "measured") == 0;
 }
 
-bool kerf_gpu_for_turn(char *out, size_t capacity, const char *name, size_t turn) {
+static const char *const arithmetics[] = {"auto", "universal", "native"};
+
+kerf_status kerf_arithmetic_find(kerf_arithmetic_choice *out, const char *name, kerf_error *err) {
+    for (size_t i = 0; i < KERF_COUNT(arithmetics); i++) {
+        *out = (kerf_arithmetic_choice)i;
+        if (!name || strcasecmp(name, arithmetics[i]) == 0) return KERF_OK;
+    }
+    return kerf_fail(err, KERF_E_ARGUMENT, "arithmetic is '%s', not auto, universal or native", name);
+}
+
+static bool has_arithmetic(const kerf_backend_entry *backend, kerf_arithmetic_choice wanted) {
+    return wanted == KERF_ARITHMETIC_AUTO || (wanted == KERF_ARITHMETIC_NATIVE) == backend->is_native;
+}
+
+static bool suits_auto(const kerf_backend_entry *backend, kerf_arithmetic_choice wanted) {
+    return !backend->is_only_named && has_arithmetic(backend, wanted);
+}
+
+static kerf_status open_in(kerf_device **out, const kerf_backend_entry *backend, const kerf_device_options *options,
+                           kerf_error *err) {
+    if (has_arithmetic(backend, options->arithmetic)) return backend->open(out, options, err);
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "arithmetic: the device %s has only the %s arithmetic, not the %s one",
+                     backend->name, backend->is_native ? "native" : "universal", arithmetics[options->arithmetic]);
+}
+
+bool kerf_gpu_for_turn(char *out, size_t capacity, const char *name, kerf_arithmetic_choice arithmetic, size_t turn) {
     for (size_t b = FIRST_GPU; b < KERF_COUNT(backends); b++) {
-        const bool matches = kerf_device_is_auto(name) || strcasecmp(name, backends[b]->name) == 0;
+        const bool matches =
+            kerf_device_is_auto(name) ? suits_auto(backends[b], arithmetic) : strcasecmp(name, backends[b]->name) == 0;
         const size_t cards = matches ? backends[b]->list(NULL, 0) : 0;
         if (cards > 0) return snprintf(out, capacity, "%s:%zu", backends[b]->name, turn % cards) > 0;
     }
@@ -57,6 +85,7 @@ uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_
     card.name = name;
     uint32_t count = 0;
     for (size_t b = FIRST_GPU; b < KERF_COUNT(backends); b++) {
+        if (!suits_auto(backends[b], options->arithmetic)) continue;
         const size_t cards = backends[b]->list(NULL, 0);
         for (size_t i = 0; i < KERF_MAX(cards, 1) && count < capacity; i++) {
             snprintf(name, sizeof name, "%s:%zu", backends[b]->name, i);
@@ -70,19 +99,20 @@ uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_
 static kerf_status open_any(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
     kerf_error why = {0};
     if (kerf_gpus_open(out, 1, options, &why) > 0) return KERF_OK;
-    kerf_log(options->observer, why.status == KERF_E_IO ? KERF_LOG_DEBUG : KERF_LOG_WARNING, "using the CPU: %s",
-             why.message);
-    return backends[CPU]->open(out, options, err);
+    if (why.status != KERF_OK)
+        kerf_log(options->observer, why.status == KERF_E_IO ? KERF_LOG_DEBUG : KERF_LOG_WARNING, "using the CPU: %s",
+                 why.message);
+    return open_in(out, backends[CPU], options, err);
 }
 
 kerf_status kerf_device_open(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
     const char *name = options->name;
     if (kerf_device_is_auto(name)) return open_any(out, options, err);
-    if (strcasecmp(name, backends[CPU]->name) == 0) return backends[CPU]->open(out, options, err);
+    if (strcasecmp(name, backends[CPU]->name) == 0) return open_in(out, backends[CPU], options, err);
     char known[96] = "";
     for (size_t b = FIRST_GPU; b < KERF_COUNT(backends); b++) {
         const kerf_backend_entry *gpu = backends[b];
-        if (strncasecmp(name, gpu->name, strlen(gpu->name)) == 0) return gpu->open(out, options, err);
+        if (strncasecmp(name, gpu->name, strlen(gpu->name)) == 0) return open_in(out, gpu, options, err);
         snprintf(known + strlen(known), sizeof known - strlen(known), " or %s[:N]", gpu->name);
     }
     return kerf_fail(err, KERF_E_ARGUMENT, "device: '%s' is not auto, measured, cpu%s", name, known);

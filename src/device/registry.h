@@ -11,10 +11,12 @@ typedef struct {
     kerf_status (*open)(kerf_device **out, const kerf_device_options *options, kerf_error *err);
     /* Writes up to `capacity` of this machine's devices, and returns how many there are. */
     size_t (*list)(kerf_identity *out, size_t capacity);
+    bool is_native;     /* it has only an arithmetic of its own, where the others have only the universal one */
+    bool is_only_named; /* "auto" does not even load its driver */
 } kerf_backend_entry;
 
 /* Every backend: the CPU first, then GPUs in the order that "auto" tries them. */
-#define KERF_BACKENDS(X) X(cpu) X(cuda)
+#define KERF_BACKENDS(X) X(cpu) X(cuda) X(vulkan)
 
 #define KERF_DECLARE_BACKEND(name) extern const kerf_backend_entry kerf_##name##_backend;
 KERF_BACKENDS(KERF_DECLARE_BACKEND)

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "kerf/device.h"
+#include "device/device.h"
 
 /* The same value, with zeros wherever bytes mean nothing. */
 static void normalize(kerf_identity *out, const kerf_identity *in) {
@@ -23,6 +23,11 @@ bool kerf_identity_equal(const kerf_identity *a, const kerf_identity *b) {
     normalize(&left, a);
     normalize(&right, b);
     return memcmp(&left, &right, sizeof left) == 0;
+}
+
+bool kerf_is_same_card(const kerf_identity *a, const kerf_identity *b) {
+    return a->physical.present && b->physical.present &&
+           memcmp(a->physical.uuid, b->physical.uuid, sizeof a->physical.uuid) == 0;
 }
 
 uint64_t kerf_identity_hash(const kerf_identity *identity) {

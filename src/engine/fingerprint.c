@@ -37,48 +37,58 @@ static bool check_lever(kerf_engine *engine, const kerf_shard *shard, const kerf
     return used;
 }
 
-static bool are_alike(const kerf_shard *a, const kerf_shard *b) {
-    return strcmp(a->device->target.arithmetic.name, b->device->target.arithmetic.name) == 0;
+static const kerf_arithmetic *arithmetic_of(const kerf_shard *shard) { return &shard->device->target.arithmetic; }
+
+static bool have_same_rules(const kerf_shard *a, const kerf_shard *b) {
+    return strcmp(arithmetic_of(a)->name, arithmetic_of(b)->name) == 0 &&
+           strcmp(arithmetic_of(a)->rule_file, arithmetic_of(b)->rule_file) == 0;
 }
 
-/* Shards of one kind have the same rules, and count as one. */
+/* Shards with the same rules count as one. */
 static void add_levers(kerf_buffer *text, kerf_engine *engine, const kerf_shard *first) {
     for (const kerf_shard *shard = engine->executor->shards; shard < first; shard++)
-        if (are_alike(shard, first)) return;
+        if (have_same_rules(shard, first)) return;
     for (size_t r = 0; r < first->rules.count; r++) {
         const kerf_rule *rule = &first->rules.items[r];
         bool used = false;
         KERF_EACH_SHARD(shard, engine->executor)
-            if (rule->numerics == KERF_NUMERICS_DIFFERS && are_alike(shard, first))
+            if (rule->numerics == KERF_NUMERICS_DIFFERS && have_same_rules(shard, first))
                 used |= check_lever(engine, shard, &shard->rules.items[r]);
         if (used) kerf_buffer_printf(text, "lever %s %s\n", rule->lever, rule->id);
     }
 }
 
-/* The first node's kind of device, and each change of kind after it. */
-static void add_arithmetic(kerf_buffer *text, const kerf_executor *executor) {
-    const kerf_shard *before = &executor->shards[executor->owners[0]];
-    kerf_buffer_printf(text, "arithmetic %s\n", before->device->target.arithmetic.name);
-    for (uint32_t i = 1; i < executor->graph.section_start[KERF_SECTION_COUNT]; i++) {
+/* The first node's arithmetic, and each change after it. Devices with one arithmetic have the same bits, unless a lever
+   is in use, which only some may have. */
+static void add_arithmetic(kerf_buffer *text, const kerf_executor *executor, bool has_levers) {
+    const kerf_shard *before = NULL;
+    for (uint32_t i = 0; i < executor->graph.section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_shard *shard = &executor->shards[executor->owners[i]];
-        if (!are_alike(shard, before))
-            kerf_buffer_printf(text, "from node %u %s\n", i, shard->device->target.arithmetic.name);
+        const kerf_arithmetic *arithmetic = arithmetic_of(shard);
+        if (!before)
+            kerf_buffer_printf(text, "arithmetic %s\n", arithmetic->name);
+        else if (strcmp(arithmetic->name, arithmetic_of(before)->name) != 0)
+            kerf_buffer_printf(text, "from node %u %s\n", i, arithmetic->name);
+        if (has_levers && (!before || !have_same_rules(shard, before)))
+            kerf_buffer_printf(text, "from node %u %s\n", i, arithmetic->rule_file);
         before = shard;
     }
 }
 
 kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err) {
-    kerf_buffer text = {0};
+    kerf_buffer text = {0}, levers = {0};
+    engine->info.reproducible = true;
+    KERF_EACH_SHARD(shard, engine->executor) add_levers(&levers, engine, shard);
     kerf_buffer_printf(&text, "graph %016" PRIx64 "\n", engine->executor->graph.digest);
-    add_arithmetic(&text, engine->executor);
+    add_arithmetic(&text, engine->executor, levers.size > 0);
     kerf_buffer_printf(&text, "sampler %d\nkv %s\n", KERF_SAMPLER_VERSION,
                        kerf_dtypes[engine->executor->policy.kv_type].name);
-    engine->info.reproducible = true;
-    KERF_EACH_SHARD(shard, engine->executor) add_levers(&text, engine, shard);
+    if (levers.size) kerf_buffer_puts(&text, levers.data);
     if (!engine->info.reproducible) kerf_buffer_puts(&text, "not reproducible\n");
-    const bool failed = text.failed;
+    const bool failed = text.failed || levers.failed;
     snprintf(engine->system_fingerprint, sizeof engine->system_fingerprint, "fp_%016" PRIx64,
              (uint64_t)XXH3_64bits(text.data, text.size));
     kerf_buffer_free(&text);
+    kerf_buffer_free(&levers);
     return failed ? kerf_fail_memory(err) : KERF_OK;
 }

@@ -94,7 +94,8 @@ void kerf_device_context_unreserve(kerf_device_context *context, const void *own
 }
 
 static bool share_memory(const kerf_device *a, const kerf_device *b) {
-    return (a->uses_host_memory && b->uses_host_memory) || kerf_identity_equal(&a->identity, &b->identity);
+    return (a->uses_host_memory && b->uses_host_memory) || kerf_identity_equal(&a->identity, &b->identity) ||
+           kerf_is_same_card(&a->identity, &b->identity);
 }
 
 uint64_t kerf_device_context_reserved(kerf_device_context *context, const kerf_device *device) {
@@ -128,7 +129,9 @@ void kerf_device_context_adopt(kerf_device_context *context, kerf_device *device
 kerf_device_options kerf_device_options_in(kerf_device_context *context, const kerf_engine_options *options,
                                            const kerf_observer *observer) {
     kerf_device_context *owner = context->parent ? context->parent : context;
+    kerf_arithmetic_choice arithmetic = KERF_ARITHMETIC_AUTO;
+    kerf_arithmetic_find(&arithmetic, options->arithmetic, NULL); /* the executor has checked the name */
     return (kerf_device_options){
-        options->device,           options->isa,        options->threads, observer, options->bundle_path,
-        options->gpu_memory_bytes, &owner->thread_pools};
+        options->device,           options->isa,         options->threads, observer, options->bundle_path,
+        options->gpu_memory_bytes, &owner->thread_pools, arithmetic};
 }

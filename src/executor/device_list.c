@@ -20,6 +20,8 @@ static kerf_status open_gpus(kerf_device_list *list, kerf_arena *arena, const ke
     list->spills = true;
     list->count += kerf_gpus_open(list->devices + 1, KERF_DEVICE_LIMIT - 1, options, &why);
     if (why.status == KERF_OK) return KERF_OK;
+    if (list->count == 1 && options->arithmetic == KERF_ARITHMETIC_NATIVE)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "arithmetic: the native one needs a CUDA card: %s", why.message);
     list->is_warning = why.status != KERF_E_IO;
     list->reason = kerf_arena_printf(arena, "%s", list->is_warning ? why.message : "no GPU or GPU driver is here");
     return list->reason ? KERF_OK : kerf_fail_memory(err);
@@ -42,6 +44,19 @@ static kerf_status read_names(const char **names, uint32_t *count, kerf_arena *a
     return KERF_OK;
 }
 
+/* Each backend would count all of the card's memory as its own. */
+static kerf_status check_last_card(const kerf_device_list *list, kerf_error *err) {
+    const kerf_identity *last = &list->devices[list->count - 1]->identity;
+    for (uint32_t i = 1; i + 1 < list->count; i++) {
+        const kerf_identity *other = &list->devices[i]->identity;
+        if (other->backend != last->backend && kerf_is_same_card(other, last))
+            return kerf_fail(err, KERF_E_ARGUMENT, "device: %s:%u and %s:%u are one card, so name only one of them",
+                             kerf_backend_name(other->backend), other->index, kerf_backend_name(last->backend),
+                             last->index);
+    }
+    return KERF_OK;
+}
+
 /* Beside a GPU or alone, "cpu" is the host. In a list of nothing else, each is a device of its own. */
 static kerf_status open_list(kerf_device_list *list, kerf_arena *arena, const kerf_device_options *options,
                              kerf_error *err) {
@@ -55,7 +70,8 @@ static kerf_status open_list(kerf_device_list *list, kerf_arena *arena, const ke
         KERF_TRY(open_named(&list->devices[list->count], names[i], *options, err));
         kerf_device *device = list->devices[list->count++];
         /* Each fingerprint stands for a card of its own. */
-        if (!is_cpu(device) && !device->identity.physical.present) device->identity.index = list->count - 2;
+        if (device->only_compiles) device->identity.index = list->count - 2;
+        KERF_TRY(check_last_card(list, err));
     }
     return KERF_OK;
 }
@@ -64,7 +80,9 @@ kerf_status kerf_device_list_open(kerf_device_list *out, kerf_arena *arena, cons
                                   kerf_error *err) {
     *out = (kerf_device_list){.count = 1, .by_speed = options->name && strcasecmp(options->name, "measured") == 0};
     KERF_TRY((kerf_device_is_auto(options->name) ? open_gpus : open_list)(out, arena, options, err));
-    return open_named(&out->devices[KERF_HOST], "cpu", *options, err);
+    kerf_device_options host = *options;
+    host.arithmetic = KERF_ARITHMETIC_AUTO; /* it may get nothing to compute */
+    return open_named(&out->devices[KERF_HOST], "cpu", host, err);
 }
 
 typedef struct {
@@ -177,6 +195,8 @@ void kerf_device_list_close(kerf_device_list *list) {
 const char *kerf_device_name(kerf_arena *arena, const kerf_device *device) {
     const kerf_identity *identity = &device->identity;
     const char *backend = kerf_backend_name(identity->backend);
-    if (identity->physical.present) return kerf_arena_printf(arena, "%s:%u", backend, identity->index);
-    return kerf_arena_printf(arena, "%s", is_cpu(device) ? backend : identity->fingerprint);
+    if (is_cpu(device)) return kerf_arena_printf(arena, "%s", backend);
+    if (device->only_compiles && !identity->physical.present)
+        return kerf_arena_printf(arena, "%s", identity->fingerprint);
+    return kerf_arena_printf(arena, "%s:%u", backend, identity->index);
 }

@@ -2,6 +2,7 @@
 #include "executor/executor.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/options.h"
 #include "base/os/clock.h"
@@ -57,6 +58,16 @@ static kerf_status keep_levers(kerf_executor *executor, const char *const *names
     return KERF_OK;
 }
 
+/* No device that was asked for lacks the arithmetic, but the CPU takes what those leave. */
+static kerf_status check_native(const kerf_executor *executor, kerf_error *err) {
+    KERF_EACH_SHARD(shard, executor)
+        if (strcmp(shard->device->target.arithmetic.name, KERF_UNIVERSAL) == 0)
+            return kerf_fail(err, KERF_E_UNSUPPORTED,
+                             "arithmetic: the native one needs the whole model on CUDA cards, not %s",
+                             executor->placement);
+    return KERF_OK;
+}
+
 static void warn_of_devices(const kerf_executor *executor, const kerf_observer *observer) {
     const char *warning = NULL;
     KERF_EACH_SHARD(shard, executor)
@@ -76,6 +87,8 @@ void *kerf_executor_new(size_t size, const kerf_executor_ops *ops, kerf_executor
 
 kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *checkpoint,
                                 const kerf_engine_options *options, kerf_error *err) {
+    kerf_arithmetic_choice arithmetic;
+    KERF_TRY(kerf_arithmetic_find(&arithmetic, options->arithmetic, err));
     KERF_TRY(keep_options(executor, options, err));
     const kerf_observer observer = {options->log, options->progress, options->user};
     const kerf_graph_options graph_options = {options->circuit_path, options->quant, options->context, &observer,
@@ -86,6 +99,10 @@ kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *
     if (kerf_device_context_is_member(executor->setup.shared))
         executor->options.context = KERF_MIN(executor->options.context, executor->graph.max_context);
     KERF_TRY(executor->ops->place(executor, options, &observer, err));
+    if (arithmetic == KERF_ARITHMETIC_NATIVE) {
+        executor->chose_devices = false; /* so no failure leads to the CPU */
+        KERF_TRY(check_native(executor, err));
+    }
     warn_of_devices(executor, &observer);
     KERF_TRY(keep_levers(executor, options->levers, err));
     return kerf_executor_load_picks(executor, options, &observer, err);

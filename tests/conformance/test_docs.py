@@ -101,7 +101,8 @@ class Shell:
 
     def __init__(self, folder: Path, kerf: Program) -> None:
         self.folder, self.kerf, self.servers, self.address = folder, kerf, ExitStack(), ""
-        self.gpus = len(kerf.json("devices")) - 1
+        backends = [device["backend"] for device in kerf.json("devices")]
+        self.gpus, self.has_vulkan = backends.count("cuda"), "vulkan" in backends
         for name, target in {"build": BUILD, "bench": ROOT / "bench"}.items():
             (folder / name).symlink_to(target)
         for name in "start.txt", "prose.txt", "request.txt":
@@ -155,6 +156,8 @@ def test_commands_run(shell: Shell, line: str) -> None:
         pytest.skip(NOT_RUN[pattern])
     if (gpus := max((GPUS_NEEDED[pattern] for pattern in match(GPUS_NEEDED, line)), default=0)) > shell.gpus:
         pytest.skip(f"GPUs needed: {gpus}")
+    if "--device vulkan" in line and not shell.has_vulkan:
+        pytest.skip("it needs a Vulkan device")
     assert re.match(r"(build/|kerf |echo |printf |curl |python3 -m bench\.)", line), "neither run nor listed"
     for pattern, smaller in SMALLER.items():
         line = re.sub(pattern, smaller, line)

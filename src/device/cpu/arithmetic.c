@@ -45,7 +45,7 @@ static void widen(float *out, const void *row, kerf_format format, uint32_t widt
 }
 
 const kerf_arithmetic kerf_cpu_arithmetic = {
-    .name = "universal-2", /* raise the version with any change that moves a bit of any CPU result */
+    .name = KERF_UNIVERSAL,
     .rule_file = "rules/cpu.toml",
     .weights = {TILE_ROWS, .packs_tables = false, weight_bytes, tile_offset, pack_tile, kerf_cpu_holds},
     .input_format = kerf_cpu_format,

@@ -182,4 +182,4 @@ static size_t list_cpu(kerf_identity *out, size_t capacity) {
     return 1;
 }
 
-const kerf_backend_entry kerf_cpu_backend = {KERF_BACKEND_CPU, "cpu", open_cpu, list_cpu};
+const kerf_backend_entry kerf_cpu_backend = {KERF_BACKEND_CPU, "cpu", open_cpu, .list = list_cpu};

@@ -60,7 +60,8 @@ static kerf_status compile(const kerf_gpu *gpu, kerf_buffer *code, const char *s
     return kerf_cuda_compiler_run(code, &CUDA->compiler, CUDA->architecture, source, err);
 }
 
-static kerf_status install(kerf_gpu *gpu, kerf_gpu_kernel *kernel, const void *code, kerf_error *err) {
+static kerf_status install(kerf_gpu *gpu, kerf_gpu_kernel *kernel, const void *code, size_t bytes, kerf_error *err) {
+    (void)bytes;
     if (kernel->module) CUDA->driver.ModuleUnload(kernel->module); /* of an attempt that failed */
     kernel->module = NULL;
     KERF_TRY(CALL(ModuleLoadData, &kernel->module, code));
@@ -162,4 +163,4 @@ static kerf_status open_cuda(kerf_device **out, const kerf_device_options *optio
     return status;
 }
 
-const kerf_backend_entry kerf_cuda_backend = {KERF_BACKEND_CUDA, "cuda", open_cuda, kerf_cuda_list};
+const kerf_backend_entry kerf_cuda_backend = {KERF_BACKEND_CUDA, "cuda", open_cuda, kerf_cuda_list, .is_native = true};

@@ -48,7 +48,7 @@ kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, k
 kerf_status kerf_cuda_bind(kerf_gpu *gpu, void *launch, const kerf_plan *plan, uint32_t group, kerf_error *err);
 
 /* step_table.c */
-size_t kerf_cuda_table_capacity(const kerf_workspace *workspace, uint32_t groups);
+size_t kerf_cuda_table_capacity(const kerf_workspace *workspace, const kerf_graph *graph);
 kerf_status kerf_cuda_write_table(kerf_gpu *gpu, size_t *table_bytes, size_t *mask_bytes, const kerf_plan *plan,
                                   const kerf_step *step, kerf_error *err);
 

@@ -80,6 +80,7 @@ static kerf_status assume_fingerprint(kerf_cuda *cuda, const char *fingerprint, 
                          fingerprint);
     snprintf(identity->name, sizeof identity->name, "any %s card", cuda->architecture);
     identity->cores = 128;
+    cuda->gpu.device.only_compiles = true;
     set_memory(cuda, cuda->memory_limit ? cuda->memory_limit : 80ULL << 30);
     return KERF_OK;
 }
@@ -111,11 +112,10 @@ static kerf_status claim(kerf_cuda *cuda, kerf_error *err) {
 kerf_status kerf_cuda_find_card(kerf_cuda *cuda, const char *name, kerf_error *err) {
     const char *rest = name + strlen("cuda");
     if (*rest == '_') return assume_fingerprint(cuda, name, err);
-    const size_t digits = *rest == ':' ? strspn(rest + 1, "0123456789") : 0;
-    if (*rest && (digits < 1 || digits > 4 || rest[1 + digits]))
-        return kerf_fail(err, KERF_E_ARGUMENT, "device: '%s' is not auto, measured, cpu or cuda[:N]", name);
+    uint32_t index = 0;
+    KERF_TRY(kerf_gpu_read_index(&index, name, rest, err));
     KERF_TRY(kerf_cuda_driver_open(&cuda->driver, err));
-    KERF_TRY(identify(cuda, *rest ? (uint32_t)strtoul(rest + 1, NULL, 10) : 0, err));
+    KERF_TRY(identify(cuda, index, err));
     return kerf_error_within(claim(cuda, err), name, err);
 }
 

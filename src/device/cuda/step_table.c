@@ -14,12 +14,12 @@ static size_t fixed_bytes(size_t rows) {
     return sizeof(kerf_cuda_step) + rows * sizeof(kerf_cuda_row) + (rows + 1) * sizeof(uint32_t);
 }
 
-size_t kerf_cuda_table_capacity(const kerf_workspace *workspace, uint32_t groups) {
+size_t kerf_cuda_table_capacity(const kerf_workspace *workspace, const kerf_graph *graph) {
     const size_t pages = KERF_MIN(workspace->max_rows, FULL_SPANS) * kerf_div_up(workspace->context, KERF_CUDA_PAGE);
     const size_t draw_bytes = (KERF_GPU_DRAW_ROWS + 1) * sizeof(kerf_cuda_draw);
     const size_t slot_bytes = (workspace->max_rows + 1) * (sizeof(kerf_cuda_span) + 2 * sizeof(uint32_t));
     return fixed_bytes(workspace->max_rows) + draw_bytes + slot_bytes +
-           (pages + workspace->max_rows) * groups * sizeof(uint32_t);
+           (pages + workspace->max_rows) * graph->group_count * sizeof(uint32_t);
 }
 
 /* Appends the pages that the span sees, and points `row` at them. */

@@ -29,10 +29,10 @@ kerf_status kerf_gpu_ask(kerf_gpu_kernel **out, kerf_gpu *gpu, const kerf_buffer
 }
 
 /* A device with no card only fills the store. */
-static kerf_status install(kerf_gpu *gpu, kerf_gpu_kernel *kernel, const void *code, kerf_error *err) {
-    if (gpu->device.identity.physical.present) {
+static kerf_status install(kerf_gpu *gpu, kerf_gpu_kernel *kernel, kerf_blob code, kerf_error *err) {
+    if (!gpu->device.only_compiles) {
         KERF_TRY(kerf_gpu_enter(gpu, err));
-        KERF_TRY(gpu->ops->install(gpu, kernel, code, err));
+        KERF_TRY(gpu->ops->install(gpu, kernel, code.data, code.size, err));
     }
     kernel->built = true;
     return KERF_OK;
@@ -67,7 +67,7 @@ static kerf_status find_missing(builder *b, kerf_error *err) {
         kerf_code code = record_of(b->gpu, kernel);
         kerf_buffer bytes = {0};
         kerf_error refusal = {0};
-        if (kerf_store_get_code(b->store, &code, &bytes)) install(b->gpu, kernel, code.blob.data, &refusal);
+        if (kerf_store_get_code(b->store, &code, &bytes)) install(b->gpu, kernel, code.blob, &refusal);
         kerf_buffer_free(&bytes);
         if (refusal.status == KERF_E_MEMORY) return kerf_fail_again(err, &refusal);
         if (kernel->built) continue;
@@ -86,10 +86,10 @@ static void compile_one(const void *argument, uint32_t item, uint32_t thread) {
 
 static kerf_status keep(builder *b, const job *j, kerf_error *err) {
     if (j->error.status != KERF_OK) return kerf_fail_again(err, &j->error);
-    KERF_TRY(install(b->gpu, j->kernel, j->code.data, err));
     kerf_code code = record_of(b->gpu, j->kernel);
     snprintf(code.compiler, sizeof code.compiler, "%s", b->compiler);
     code.blob = (kerf_blob){j->code.data, j->code.size};
+    KERF_TRY(install(b->gpu, j->kernel, code.blob, err));
     kerf_store_put_code(b->store, &code);
     return KERF_OK;
 }

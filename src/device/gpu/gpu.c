@@ -8,22 +8,21 @@ enum { FEW_BYTES = 32 << 10 };
 
 /* RoPE's frequencies follow the weights. */
 static kerf_status allocate_weights(kerf_device *device, size_t bytes, kerf_error *err) {
+    (void)bytes;
     kerf_gpu *gpu = (kerf_gpu *)device;
     const kerf_graph *graph = device->graph;
-    for (uint32_t i = 0; i < graph->rope_count; i++) bytes += graph->ropes[i].pairs * sizeof(float);
+    const size_t count = (size_t)graph->weight_count + graph->rope_count;
     KERF_TRY(kerf_gpu_enter(gpu, err));
-    KERF_TRY(kerf_gpu_allocate(gpu, &gpu->packed, bytes, "weights", err));
-    gpu->weights = KERF_ARENA_NEW(&gpu->arena, kerf_gpu_address, graph->weight_count + graph->rope_count);
+    if (!gpu->weights) gpu->weights = KERF_ARENA_NEW(&gpu->arena, kerf_gpu_address, count);
     if (!gpu->weights) return kerf_fail_memory(err);
     gpu->frequencies = gpu->weights + graph->weight_count;
-    kerf_gpu_address at = gpu->packed.address;
     for (uint32_t i = 0; i < graph->weight_count; i++)
-        gpu->weights[i] = at, at += kerf_device_weight_bytes(device, &graph->weights[i]);
-    for (uint32_t i = 0; i < graph->rope_count; i++) {
-        const size_t size = graph->ropes[i].pairs * sizeof(float);
-        KERF_TRY(gpu->ops->upload(gpu, at, graph->ropes[i].frequencies, size, err));
-        gpu->frequencies[i] = at, at += size;
-    }
+        gpu->weights[i] = kerf_device_weight_bytes(device, &graph->weights[i]);
+    for (uint32_t i = 0; i < graph->rope_count; i++) gpu->frequencies[i] = graph->ropes[i].pairs * sizeof(float);
+    KERF_TRY(kerf_gpu_allocate_items(gpu, &gpu->packed, gpu->weights, count, "weights", err));
+    for (const kerf_rope *rope = graph->ropes; rope < graph->ropes + graph->rope_count; rope++)
+        KERF_TRY(gpu->ops->upload(gpu, gpu->frequencies[rope - graph->ropes], rope->frequencies,
+                                  rope->pairs * sizeof(float), err));
     return KERF_OK;
 }
 
@@ -132,7 +131,8 @@ kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_dev
     shared->fetch = fetch;
     shared->put = put;
     shared->poison = poison;
-    gpu->device = (kerf_device){shared, .threads = 1, .free_bytes = UINT64_MAX, .draws = true};
+    gpu->device = (kerf_device){shared, .threads = 1, .free_bytes = UINT64_MAX, .draws = ops->draw != NULL};
+    gpu->largest_allocation = SIZE_MAX;
     gpu->kv_type = KERF_F16;
     if (!options->bundle_path) return KERF_OK;
     gpu->bundle_path = kerf_arena_printf(&gpu->arena, "%s", options->bundle_path);
@@ -149,4 +149,13 @@ void kerf_gpu_finish(kerf_gpu *gpu) {
         if (pinned[i]) gpu->device_ops.free_host(&gpu->device, pinned[i]);
     kerf_arena_free(&gpu->arena);
     free(gpu->host_table);
+}
+
+kerf_status kerf_gpu_read_index(uint32_t *out, const char *name, const char *rest, kerf_error *err) {
+    const size_t digits = *rest == ':' ? strspn(rest + 1, "0123456789") : 0;
+    if (*rest && (digits < 1 || digits > 4 || rest[1 + digits]))
+        return kerf_fail(err, KERF_E_ARGUMENT, "device: '%s' is not auto, measured, cpu or cuda[:N] or vulkan[:N]",
+                         name);
+    *out = *rest ? (uint32_t)strtoul(rest + 1, NULL, 10) : 0;
+    return KERF_OK;
 }

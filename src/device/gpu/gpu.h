@@ -8,9 +8,10 @@
 typedef struct kerf_gpu kerf_gpu;
 typedef unsigned long long kerf_gpu_address;
 
-typedef struct {
+typedef struct kerf_gpu_memory {
     kerf_gpu_address address;
     size_t size;
+    struct kerf_gpu_memory *next; /* the next piece, if all is too large for one allocation */
 } kerf_gpu_memory;
 
 /* Rows, pages or slots, each `stride` bytes after the last. */
@@ -57,14 +58,14 @@ typedef struct {
     /* Compiling needs no card, and threads may compile at once. `name` gets the compiler's, with its version. */
     kerf_status (*open_compiler)(kerf_gpu *gpu, const char **name, kerf_error *err);
     kerf_status (*compile)(const kerf_gpu *gpu, kerf_buffer *code, const char *source, kerf_error *err);
-    kerf_status (*install)(kerf_gpu *gpu, kerf_gpu_kernel *kernel, const void *code, kerf_error *err);
+    kerf_status (*install)(kerf_gpu *gpu, kerf_gpu_kernel *kernel, const void *code, size_t bytes, kerf_error *err);
 
     /* Makes a group's launch, of `launch_bytes`, with the workspace's addresses, and asks for its kernel. */
     size_t launch_bytes;
     kerf_status (*bind)(kerf_gpu *gpu, void *launch, const kerf_plan *plan, uint32_t group, kerf_error *err);
     /* The step table holds all that changes between two runs of a program, in the layout that the kernels read.
        `write_table` fills `host_table` and `host_masks`, and sets the bytes that it used of each. */
-    size_t (*table_capacity)(const kerf_workspace *workspace, uint32_t cache_groups);
+    size_t (*table_capacity)(const kerf_workspace *workspace, const kerf_graph *graph);
     kerf_status (*write_table)(kerf_gpu *gpu, size_t *table_bytes, size_t *mask_bytes, const kerf_plan *plan,
                                const kerf_step *step, kerf_error *err);
     /* Queues a group's launches and copies, and adds them to `issued`. If it `overlaps`, it may start before the group
@@ -72,7 +73,9 @@ typedef struct {
     kerf_status (*issue)(kerf_gpu *gpu, kerf_issued *issued, const void *launch, const kerf_rule *rule,
                          const kerf_step *step, bool overlaps, kerf_error *err);
     kerf_status (*stamp)(kerf_gpu *gpu, kerf_gpu_address to, kerf_error *err);
-    /* Queues the table's draws, which write `tokens` and `drawn`. `await_draws` waits for nothing queued later. */
+    bool stamps_on_demand; /* groups write stamps only in a step that is timed, which is then not replayed */
+    /* Queues the table's draws, which write `tokens` and `drawn`. `await_draws` waits for nothing queued later. If both
+       are NULL, the host draws. */
     kerf_status (*draw)(kerf_gpu *gpu, kerf_gpu_rows logits, uint32_t rows, uint32_t vocabulary, kerf_error *err);
     kerf_status (*await_draws)(kerf_gpu *gpu, kerf_error *err);
 
@@ -103,6 +106,7 @@ struct kerf_gpu {
     kerf_gpu_kernel *kernels;
     bool has_unbuilt_kernels;
 
+    size_t largest_allocation;
     kerf_gpu_memory packed;
     kerf_gpu_address *weights, *frequencies; /* by index in the graph; NULL before loading */
 
@@ -110,7 +114,8 @@ struct kerf_gpu {
     kerf_workspace workspace;
     uint64_t serial, workspace_serial;
     kerf_gpu_memory arenas[KERF_SECTION_COUNT], pages, slots, table, masks, stamps;
-    kerf_gpu_memory tokens; /* the last draws, for a body that is queued before the host has read them */
+    kerf_gpu_address *caches, *states; /* by index in the graph: its first page or slot; NULL before any workspace */
+    kerf_gpu_memory tokens;            /* the last draws, for a body that is queued before the host has read them */
     uint32_t *host_table;
     uint64_t *host_masks; /* this and the next two are from `allocate_host` */
     void *row;            /* what `read` returns, or the stamps */
@@ -124,10 +129,16 @@ struct kerf_gpu {
 /* gpu.c. A zeroed GPU is initialized first. Finishing it frees all that this layer made, on an idle queue. */
 kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_device_options *options, kerf_error *err);
 void kerf_gpu_finish(kerf_gpu *gpu);
+/* The N of a device's name, whose `rest` after the backend's is ":N" or empty. */
+kerf_status kerf_gpu_read_index(uint32_t *out, const char *name, const char *rest, kerf_error *err);
 
 /* memory.c. Allocating keeps memory that already has the size; `what` names it in an error. */
 kerf_status kerf_gpu_enter(kerf_gpu *gpu, kerf_error *err);
 kerf_status kerf_gpu_allocate(kerf_gpu *gpu, kerf_gpu_memory *memory, size_t size, const char *what, kerf_error *err);
+/* Lays items one after another, in as few pieces as the device allows. `items` has their sizes, and gets their
+ * addresses. */
+kerf_status kerf_gpu_allocate_items(kerf_gpu *gpu, kerf_gpu_memory *memory, kerf_gpu_address *items, size_t count,
+                                    const char *what, kerf_error *err);
 void kerf_gpu_free(kerf_gpu *gpu, kerf_gpu_memory *memory);
 kerf_status kerf_gpu_allocate_workspace(kerf_gpu *gpu, const kerf_workspace *workspace, kerf_error *err);
 kerf_gpu_rows kerf_gpu_rows_of(const kerf_gpu *gpu, const kerf_plan *plan, uint32_t node);

@@ -63,6 +63,7 @@ static recording *find_recording(const submission *s) {
     uint32_t runs = 0;
     if (gpu->device.plain_launches || s->range.is_isolated || !kerf_repeat_is_regular(&runs, plan, s->step))
         return NULL;
+    if (s->step->group_ns && gpu->ops->stamps_on_demand) return NULL;
     for (kerf_gpu_recordings *set = gpu->recordings; set < gpu->recordings + KERF_COUNT(gpu->recordings); set++)
         if (set->serial == s->program->serial && set->runs == runs) return &set->items[s->range.first];
     recording *items = calloc(plan->group_count, sizeof *items);

@@ -1,0 +1,231 @@
+/* One queue's work, in order. Commands gather in a batch, which is submitted with the next recording or at a wait.
+   Copies between host and device go through one staging buffer. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/vulkan/vulkan.h"
+
+/* For functions with `vulkan` and `err` in scope. */
+#define CALL(entry, ...) KERF_VK(&vulkan->driver, entry, __VA_ARGS__)
+
+static kerf_status allocate_commands(VkCommandBuffer *out, uint32_t count, kerf_vulkan *vulkan, kerf_error *err) {
+    const VkCommandBufferAllocateInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                              .commandPool = vulkan->pool, .commandBufferCount = count};
+    return CALL(AllocateCommandBuffers, vulkan->device, &info, out);
+}
+
+kerf_status kerf_vulkan_open_queue(kerf_vulkan *vulkan, kerf_error *err) {
+    vulkan->driver.GetDeviceQueue(vulkan->device, vulkan->family, 0, &vulkan->queue);
+    const VkPushConstantRange range = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(struct kerf_grid_args)};
+    const VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                               .pushConstantRangeCount = 1, .pPushConstantRanges = &range};
+    const VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, NULL,
+                                          VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, vulkan->family};
+    KERF_TRY(CALL(CreatePipelineLayout, vulkan->device, &layout, NULL, &vulkan->layout));
+    KERF_TRY(CALL(CreateCommandPool, vulkan->device, &pool, NULL, &vulkan->pool));
+    KERF_TRY(allocate_commands(vulkan->batches, KERF_VULKAN_BATCHES, vulkan, err));
+    KERF_TRY(kerf_vulkan_create_buffer(&vulkan->staging, vulkan, KERF_VULKAN_STAGING_BYTES, true, err));
+    KERF_TRY(kerf_vulkan_create_buffer(&vulkan->fault, vulkan, sizeof(uint32_t), true, err));
+    memset(vulkan->fault->mapped, 0, sizeof(uint32_t));
+    return KERF_OK;
+}
+
+void kerf_vulkan_close_queue(kerf_vulkan *vulkan) {
+    const kerf_vulkan_driver *driver = &vulkan->driver;
+    driver->DestroyCommandPool(vulkan->device, vulkan->pool, NULL);
+    driver->DestroyPipelineLayout(vulkan->device, vulkan->layout, NULL);
+    driver->DestroyQueryPool(vulkan->device, vulkan->queries, NULL);
+    while (vulkan->buffers) kerf_vulkan_destroy_buffer(vulkan, vulkan->buffers);
+}
+
+static kerf_status begin(kerf_vulkan *vulkan, VkCommandBuffer commands, VkCommandBufferUsageFlags flags,
+                         kerf_error *err) {
+    const VkCommandBufferBeginInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = flags};
+    return CALL(BeginCommandBuffer, commands, &info);
+}
+
+/* Submits the open batch, if there is one, and then `recording`, if that is not NULL. */
+static kerf_status submit(kerf_vulkan *vulkan, VkCommandBuffer recording, kerf_error *err) {
+    VkCommandBuffer both[] = {vulkan->open, recording};
+    vulkan->open = NULL;
+    if (both[0]) KERF_TRY(CALL(EndCommandBuffer, both[0]));
+    const VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = !!both[0] + !!recording,
+                               .pCommandBuffers = both + !both[0]};
+    const kerf_status status =
+        info.commandBufferCount ? CALL(QueueSubmit, vulkan->queue, 1, &info, VK_NULL_HANDLE) : KERF_OK;
+    /* The shared layer would issue a recording again after KERF_E_MEMORY, but the batch before it is lost. */
+    if (status != KERF_OK && err) err->status = KERF_E_DEVICE;
+    return status == KERF_OK ? KERF_OK : KERF_E_DEVICE;
+}
+
+kerf_status kerf_vulkan_await(kerf_gpu *gpu, kerf_error *err) {
+    kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
+    KERF_TRY(submit(vulkan, NULL, err));
+    KERF_TRY(CALL(QueueWaitIdle, vulkan->queue));
+    vulkan->used_batches = 0, vulkan->staged = 0;
+    if (!vulkan->is_software || !*vulkan->fault->mapped) return KERF_OK;
+    *vulkan->fault->mapped = 0;
+    return kerf_fail(err, KERF_E_DEVICE,
+                     "the software Vulkan device cut a long loop short; lower the chunk or the context");
+}
+
+/* Where the next command goes. */
+static kerf_status find_commands(VkCommandBuffer *out, kerf_vulkan *vulkan, kerf_error *err) {
+    if (!vulkan->recording && !vulkan->open) {
+        if (vulkan->used_batches == KERF_VULKAN_BATCHES) KERF_TRY(kerf_vulkan_await(&vulkan->universal.gpu, err));
+        VkCommandBuffer batch = vulkan->batches[vulkan->used_batches++];
+        KERF_TRY(begin(vulkan, batch, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT, err));
+        vulkan->open = batch;
+    }
+    *out = vulkan->recording ? vulkan->recording : vulkan->open;
+    return KERF_OK;
+}
+
+/* Makes what follows in `stage` wait for all earlier work, and see what that wrote. */
+static void wait_in(VkPipelineStageFlags stage, const kerf_vulkan *vulkan, VkCommandBuffer commands) {
+    const VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL,
+                                     VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT,
+                                     VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
+    vulkan->driver.CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT,
+                                      stage, 0, 1, &barrier, 0, NULL, 0, NULL);
+}
+
+/* Queues a copy between the device and the next bytes of the staging buffer, and sets `staged` to those. */
+static kerf_status copy(uint8_t **staged, kerf_vulkan *vulkan, kerf_gpu_address address, size_t bytes, bool uploads,
+                        kerf_error *err) {
+    if (vulkan->staged + bytes > vulkan->staging->size) KERF_TRY(kerf_vulkan_await(&vulkan->universal.gpu, err));
+    VkCommandBuffer commands = NULL;
+    KERF_TRY(find_commands(&commands, vulkan, err));
+    const kerf_vulkan_buffer *own = kerf_vulkan_buffer_at(vulkan, address), *staging = vulkan->staging;
+    const size_t offset = address - own->address, at = vulkan->staged;
+    wait_in(VK_PIPELINE_STAGE_TRANSFER_BIT, vulkan, commands);
+    if (uploads)
+        vulkan->driver.CmdCopyBuffer(commands, staging->buffer, own->buffer, 1, &(VkBufferCopy){at, offset, bytes});
+    else
+        vulkan->driver.CmdCopyBuffer(commands, own->buffer, staging->buffer, 1, &(VkBufferCopy){offset, at, bytes});
+    if (!uploads) wait_in(VK_PIPELINE_STAGE_HOST_BIT, vulkan, commands);
+    *staged = staging->mapped + at;
+    vulkan->staged += kerf_round_up(bytes, 64);
+    return KERF_OK;
+}
+
+kerf_status kerf_vulkan_upload(kerf_gpu *gpu, kerf_gpu_address to, const void *from, size_t bytes, kerf_error *err) {
+    for (size_t done = 0, count = 0; done < bytes; done += count) {
+        uint8_t *staged = NULL;
+        count = KERF_MIN(bytes - done, KERF_VULKAN_STAGING_BYTES);
+        KERF_TRY(copy(&staged, kerf_vulkan_of(gpu), to + done, count, true, err));
+        memcpy(staged, (const uint8_t *)from + done, count);
+    }
+    return KERF_OK;
+}
+
+kerf_status kerf_vulkan_download(kerf_gpu *gpu, void *to, kerf_gpu_address from, size_t bytes, kerf_error *err) {
+    for (size_t done = 0, count = 0; done < bytes; done += count) {
+        uint8_t *staged = NULL;
+        count = KERF_MIN(bytes - done, KERF_VULKAN_STAGING_BYTES);
+        KERF_TRY(copy(&staged, kerf_vulkan_of(gpu), from + done, count, false, err));
+        KERF_TRY(kerf_vulkan_await(gpu, err));
+        memcpy((uint8_t *)to + done, staged, count);
+    }
+    return KERF_OK;
+}
+
+/* All that is filled is whole words. */
+kerf_status kerf_vulkan_fill(kerf_gpu *gpu, kerf_gpu_address to, uint8_t value, size_t bytes, kerf_error *err) {
+    kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
+    VkCommandBuffer commands = NULL;
+    KERF_TRY(find_commands(&commands, vulkan, err));
+    const kerf_vulkan_buffer *own = kerf_vulkan_buffer_at(vulkan, to);
+    wait_in(VK_PIPELINE_STAGE_TRANSFER_BIT, vulkan, commands);
+    vulkan->driver.CmdFillBuffer(commands, own->buffer, to - own->address, bytes, value * 0x01010101U);
+    return KERF_OK;
+}
+
+static void dispatch(const kerf_vulkan *vulkan, VkCommandBuffer commands, const kerf_grid *grid, bool waits) {
+    const kerf_vulkan_driver *driver = &vulkan->driver;
+    if (waits) wait_in(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vulkan, commands);
+    driver->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, grid->kernel->function);
+    driver->CmdPushConstants(commands, vulkan->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof grid->args, &grid->args);
+    driver->CmdDispatch(commands, grid->blocks[0], grid->blocks[1], grid->blocks[2]);
+}
+
+kerf_status kerf_vulkan_start(kerf_gpu *gpu, const kerf_grid *grid, kerf_error *err) {
+    VkCommandBuffer commands = NULL;
+    KERF_TRY(find_commands(&commands, kerf_vulkan_of(gpu), err));
+    dispatch(kerf_vulkan_of(gpu), commands, grid, true);
+    return KERF_OK;
+}
+
+static void write_stamp(const kerf_vulkan *vulkan, VkCommandBuffer commands, uint32_t index) {
+    vulkan->driver.CmdResetQueryPool(commands, vulkan->queries, index, 1);
+    vulkan->driver.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, vulkan->queries, index);
+}
+
+/* Groups that are timed do not overlap, so that each has a time of its own. */
+kerf_status kerf_vulkan_issue(kerf_gpu *gpu, kerf_issued *issued, const void *launch, const kerf_rule *rule,
+                              const kerf_step *step, bool overlaps, kerf_error *err) {
+    (void)rule;
+    kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
+    const kerf_universal_launch *own = launch;
+    VkCommandBuffer commands = NULL;
+    KERF_TRY(find_commands(&commands, vulkan, err));
+    if (step->group_ns) {
+        vulkan->first_stamp = KERF_MIN(vulkan->first_stamp, own->group);
+        write_stamp(vulkan, commands, own->group);
+    }
+    overlaps = overlaps && !step->group_ns && kerf_groups_can_overlap(own->plan, vulkan->barrier_group, own->group);
+    if (!overlaps || own->grid_count > 1) vulkan->barrier_group = own->group;
+    for (uint32_t i = 0; i < own->grid_count; i++) dispatch(vulkan, commands, &own->grids[i], !overlaps || i > 0);
+    issued->launches++;
+    return KERF_OK;
+}
+
+/* Timestamps are in a query pool, in the device's own unit. They go to `stamps` as nanoseconds since the first. */
+kerf_status kerf_vulkan_stamp(kerf_gpu *gpu, kerf_gpu_address to, kerf_error *err) {
+    kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
+    uint64_t *stamps = gpu->row;
+    const uint32_t first = vulkan->first_stamp, last = (uint32_t)((to - gpu->stamps.address) / sizeof *stamps);
+    const size_t count = last + 1 - first;
+    vulkan->first_stamp = UINT32_MAX;
+    VkCommandBuffer commands = NULL;
+    KERF_TRY(find_commands(&commands, vulkan, err));
+    write_stamp(vulkan, commands, last);
+    KERF_TRY(kerf_vulkan_await(gpu, err));
+    KERF_TRY(CALL(GetQueryPoolResults, vulkan->device, vulkan->queries, first, (uint32_t)count, count * sizeof *stamps,
+                  stamps, sizeof *stamps, VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT));
+    for (size_t i = count; i--;)
+        stamps[i] =
+            (uint64_t)((double)((stamps[i] - stamps[0]) & UINT64_MAX >> (64 - vulkan->stamp_bits)) * vulkan->stamp_ns);
+    return kerf_vulkan_upload(gpu, gpu->stamps.address + first * sizeof *stamps, stamps, count * sizeof *stamps, err);
+}
+
+/* A recording is a command buffer. It may be queued again before it has ended. */
+kerf_status kerf_vulkan_begin_recording(kerf_gpu *gpu, kerf_error *err) {
+    kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
+    KERF_TRY(allocate_commands(&vulkan->recording, 1, vulkan, err));
+    const kerf_status status = begin(vulkan, vulkan->recording, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT, err);
+    if (status != KERF_OK) kerf_vulkan_end_recording(gpu, NULL, NULL);
+    return status;
+}
+
+kerf_status kerf_vulkan_end_recording(kerf_gpu *gpu, void **out, kerf_error *err) {
+    kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
+    const kerf_status status = out ? CALL(EndCommandBuffer, vulkan->recording) : KERF_OK;
+    if (out && status == KERF_OK)
+        *out = vulkan->recording;
+    else
+        vulkan->driver.FreeCommandBuffers(vulkan->device, vulkan->pool, 1, &vulkan->recording);
+    vulkan->recording = NULL;
+    return status;
+}
+
+kerf_status kerf_vulkan_replay(kerf_gpu *gpu, void *recording, kerf_error *err) {
+    return submit(kerf_vulkan_of(gpu), recording, err);
+}
+
+void kerf_vulkan_free_recording(kerf_gpu *gpu, void *recording) {
+    kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
+    VkCommandBuffer commands = recording;
+    vulkan->driver.QueueWaitIdle(vulkan->queue);
+    vulkan->driver.FreeCommandBuffers(vulkan->device, vulkan->pool, 1, &commands);
+}

@@ -1,0 +1,143 @@
+/* What a Vulkan device is, what it refuses, and where its code comes from. */
+#include "device/vulkan/vulkan.h"
+#include "engine/engine.h"
+#include "support/engine_run.h"
+#include "support/fixture.h"
+#include "vulkan/software.h"
+
+static const tiny_model small = {"llama", .layers = 1};
+
+static kerf_engine_options on(const char *device) {
+    return (kerf_engine_options){sizeof(kerf_engine_options), .device = device, .quant = "q4_0", .chunk = 1,
+                                 .max_sequences = 1,          .context = 64,    .draft = "none"};
+}
+
+static void require_cpu_bits(const kerf_model *model, kerf_engine *engine) {
+    static test_result expected, actual;
+    test_job job;
+    test_job_make(&job, 1, 1, 6);
+    kerf_engine *cpu = test_engine_open(model, on("cpu"));
+    test_run(&expected, cpu, job.options), test_run(&actual, engine, job.options);
+    test_require_same(&expected, &actual, "Vulkan");
+    kerf_engine_free(cpu), kerf_engine_free(engine);
+}
+
+TEST(a_software_device_is_no_card_and_auto_does_not_take_it) {
+    kerf_device *device = NULL;
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = vulkan}, &err));
+    assert_int_equal(device->identity.physical.present, !strstr(device->identity.fingerprint, "software"));
+    device->ops->close(device);
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = "auto", .threads = 1}, &err));
+    assert_int_not_equal(device->identity.backend, KERF_BACKEND_VULKAN);
+    device->ops->close(device);
+    assert_refused(kerf_device_open(&device, &(kerf_device_options){.name = "vulkan:99"}, &err), KERF_E_UNSUPPORTED,
+                   "there is no vulkan:99");
+    assert_refused(kerf_device_open(&device, &(kerf_device_options){.name = "vulkan:"}, &err), KERF_E_ARGUMENT,
+                   "vulkan[:N]");
+    assert_refused(kerf_device_open(&device, &(kerf_device_options){.name = "vulkan_rtx"}, &err), KERF_E_ARGUMENT,
+                   "not a fingerprint");
+}
+
+TEST(a_device_with_other_bits_is_refused_with_the_cause) {
+    kerf_device *device = NULL;
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = vulkan}, &err));
+    kerf_universal_gpu *self = (kerf_universal_gpu *)device;
+    self->gpu.preamble =
+        kerf_arena_printf(&self->gpu.arena, "%s#define sqrt(x) (sqrt(x) * 1.001)\n", self->gpu.preamble);
+    self->gpu.revision++;
+    bool lacks_only_fma = true;
+    assert_refused(kerf_universal_probe(&lacks_only_fma, self, NULL, &err), KERF_E_UNSUPPORTED, "bits: sqrt(a) is");
+    assert_false(lacks_only_fma);
+    device->ops->close(device);
+}
+
+TEST(what_has_no_kernel_is_refused_by_name) {
+    const kerf_weight weight = {"w", .type = KERF_F32};
+    const kerf_graph graph = {.weights = &weight};
+    const kerf_node latent = {.op = KERF_OP_LATENT_ATTENTION}, biased = {KERF_OP_RMS_NORM, .weight_count = 2};
+    const kerf_node windowed = {KERF_OP_ADD, .params.window = 3};
+    assert_refused(kerf_universal_runs(&graph, &latent, &err), KERF_E_UNSUPPORTED, "the op latent_attention");
+    assert_refused(kerf_universal_runs(&graph, &biased, &err), KERF_E_UNSUPPORTED,
+                   "rms_norm with 0 inputs and 2 weights");
+    assert_refused(kerf_universal_runs(&graph, &windowed, &err), KERF_E_UNSUPPORTED, "add with the attribute window");
+}
+
+TEST(a_bundle_takes_the_place_of_the_compiler) {
+    kerf_model *model = test_model_open(tiny_model_write("llama", &small));
+    kerf_device *device = NULL;
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = vulkan}, &err));
+    const kerf_identity identity = device->identity;
+    device->ops->close(device);
+    kerf_engine_options options = on(identity.fingerprint);
+    const char *bundle = test_path("code.bundle");
+    setenv("KERF_CACHE", test_path("compiling"), 1);
+    assert_ok(kerf_bundle_compile(model, &options, &err));
+    assert_ok(kerf_bundle_export(bundle, &options, &err));
+    setenv("KERF_CACHE", test_path("running"), 1);
+    setenv("KERF_GLSLANG", test_path("nothing.so"), 1);
+    options.device = vulkan;
+    assert_refused(test_engine_try(model, options, &err), KERF_E_IO, "glslang-dev");
+    options.bundle_path = bundle;
+    require_cpu_bits(model, test_engine_open(model, options));
+    setenv("KERF_GLSLANG", KERF_BINARY_DIR "/libkerf_glslang.so", 1);
+    kerf_model_free(model);
+}
+
+/* No card is here, so this shows only that they compile. */
+TEST(the_kernels_compile_as_cards_get_them) {
+    kerf_model *model =
+        test_model_open(tiny_model_write("hybrid", &(tiny_model){"qwen3_5_moe", .layers = 2, .ffn = 32}));
+    kerf_engine_options options = on("vulkan_card_dot");
+    options.chunk = 32;
+    assert_ok(kerf_bundle_compile(model, &options, &err));
+    kerf_model_free(model);
+}
+
+TEST(weights_and_pages_may_lie_in_many_allocations) {
+    kerf_model *model = test_model_open(tiny_model_write("layers", &(tiny_model){"llama", .layers = 3}));
+    kerf_engine_options options = on(vulkan);
+    options.flags = KERF_ENGINE_PLAN_ONLY, options.kv_bytes = 200000;
+    kerf_engine *engine = test_engine_open(model, options);
+    kerf_gpu *gpu = (kerf_gpu *)engine->executor->head->device;
+    gpu->largest_allocation = 70000;
+    engine->executor->options.flags = 0;
+    assert_ok(kerf_engine_replan(engine, engine->executor->policy, NULL, &err));
+    assert_true(gpu->packed.next && gpu->pages.next);
+    require_cpu_bits(model, engine);
+    kerf_model_free(model);
+}
+
+TEST(a_loop_that_the_software_device_cuts_short_fails_the_step) {
+    enum { ROWS = 256 };
+    static const int32_t tokens[ROWS];
+    const tiny_model shape = {"qwen3_5", .layers = 2, .hidden = 32, .key_heads = 1, .value_heads = 1, .key_dim = 256};
+    test_fixture r;
+    test_fixture_open(&r, tiny_model_write("long", &shape), "q4_0", (kerf_device_options){.name = vulkan}, NULL);
+    test_fixture_plan_with(&r, NULL, KERF_MODE_PREFILL, ROWS, ROWS);
+    uint32_t scan = 0;
+    while (kerf_group_node(&r.plan, &r.plan.groups[scan], 0)->op != KERF_OP_GATED_DELTA) scan++;
+    r.plan.groups += scan, r.plan.group_count = 1;
+    assert_ok(test_fixture_compile(&r, ROWS / 32, 1, &err));
+    const kerf_span span = {ROWS, .pages = {(const uint32_t[]){0, 1, 2, 3, 4, 5, 6, 7}}};
+    const kerf_step step = {ROWS, tokens, &span, .span_count = 1};
+    const bool is_software = !r.device->identity.physical.present;
+    kerf_error why = {0};
+    kerf_device_run(r.device, r.program, &step, kerf_isolated_groups(0, 1), &why);
+    test_fixture_close(&r);
+    require(is_software ? strstr(why.message, "cut a long loop short") != NULL : why.status == KERF_OK, "'%s'",
+            why.message);
+}
+
+int main(int argc, char **argv) {
+    find_software_device(argc, argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_software_device_is_no_card_and_auto_does_not_take_it),
+        cmocka_unit_test(a_device_with_other_bits_is_refused_with_the_cause),
+        cmocka_unit_test(what_has_no_kernel_is_refused_by_name),
+        cmocka_unit_test(the_kernels_compile_as_cards_get_them),
+        cmocka_unit_test(weights_and_pages_may_lie_in_many_allocations),
+        cmocka_unit_test(a_loop_that_the_software_device_cuts_short_fails_the_step),
+        cmocka_unit_test(a_bundle_takes_the_place_of_the_compiler),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

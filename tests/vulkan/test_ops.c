@@ -1,0 +1,287 @@
+/* Each op alone, on Vulkan and in the CPU's scalar kernels, with the same inputs: all outputs must have the same bytes.
+ */
+#include "base/float16.h"
+#include "device/gpu/universal/universal.h"
+#include "support/slot_checks.h"
+#include "vulkan/software.h"
+
+enum { MOST_PAGES = 12, MOST_WIDTH = 4096, LONGEST = 300 };
+
+typedef struct {
+    test_fixture sides[2]; /* the CPU, then Vulkan */
+    const char *sibling;   /* that Vulkan takes where it can; or NULL */
+    bool took_sibling;
+    kerf_op last; /* the steps end with the first node of this op; or KERF_OP_COUNT */
+    uint64_t seed, finite_values;
+} pair;
+
+static uint64_t compared_ops;
+_Static_assert(KERF_OP_COUNT <= 64, "a bit for each op");
+
+static void open_pair(pair *p, const tiny_model *model, const char *quant) {
+    *p = (pair){.last = KERF_OP_COUNT};
+    const char *path = tiny_model_write(model->family, model);
+    test_fixture_open(&p->sides[0], path, quant, (kerf_device_options){"cpu", "portable", .threads = 1}, NULL);
+    test_fixture_open(&p->sides[1], path, quant, (kerf_device_options){.name = vulkan}, NULL);
+}
+
+static void close_pair(pair *p) {
+    require(p->finite_values > 0, "nothing was compared");
+    test_fixture_close(&p->sides[0]), test_fixture_close(&p->sides[1]);
+}
+
+static kerf_status pick(void *user, kerf_launch *launch, kerf_error *err) {
+    pair *p = user;
+    kerf_device *device = p->sides[1].device;
+    kerf_sibling siblings[KERF_SIBLING_LIMIT];
+    for (size_t i = p->sibling ? device->ops->siblings(device, &launch->problem, siblings) : 0; i--;)
+        if (strcmp(siblings[i].name, p->sibling) == 0) {
+            launch->chosen = (kerf_choice){.pick = siblings[i].pick};
+            p->took_sibling = true;
+            return KERF_OK;
+        }
+    const kerf_picker usual = kerf_estimating_picker(device);
+    return usual.pick(usual.user, launch, err);
+}
+
+/* Unfused, so that both plans have a group for each node. */
+static void plan_pair(pair *p, kerf_mode mode, uint32_t rows, kerf_dtype kv_type, bool reserves) {
+    for (test_fixture *r = p->sides; r < p->sides + 2; r++) {
+        kerf_planner planner = test_fixture_planner(r);
+        planner.policy = (kerf_policy){kv_type, .reference_only = true};
+        if (r > p->sides) planner.picker = (kerf_picker){pick, p};
+        assert_ok(kerf_plan_build(&r->plan, &r->arena, &planner, KERF_BODY, mode, rows, rows, &err));
+        for (uint32_t g = 0; g < r->plan.group_count; g++)
+            if (kerf_group_node(&r->plan, &r->plan.groups[g], 0)->op == p->last) r->plan.group_count = g + 1;
+        const kerf_workspace workspace = {{r->plan.arena_bytes}, {MOST_PAGES, MOST_PAGES}, 2, rows, 32 * MOST_PAGES};
+        if (reserves) assert_ok(r->device->ops->reserve(r->device, &workspace, kv_type, &err));
+        assert_ok(r->device->ops->compile(r->device, &r->program, &r->arena, &r->plan, &err));
+    }
+}
+
+/* Rows take turns at being ordinary, near the floor, of all sizes that an f16 cache holds, and sparse. The last three
+   of many rows are huge, infinite and NaN. No op's output is under the floor, so no input is. */
+static float extreme(uint64_t *state, uint32_t row, uint32_t rows) {
+    const uint64_t random = test_random(state);
+    const float unit = kerf_bits_float(((uint32_t)random & 0x807fffff) | 127 << 23);
+    const int choice = (int)(random >> 40);
+    if (rows > 16 && row + 3 >= rows)
+        return row + 3 == rows   ? ldexpf(unit, choice % 127)
+               : choice % 16     ? unit
+               : row + 2 == rows ? unit * INFINITY
+                                 : NAN;
+    switch (row % 4) {
+    case 0: return ldexpf(unit, choice % 6 - 4);
+    case 1: return ldexpf(unit, choice % 8 - 40);
+    case 2: return ldexpf(unit, choice % 48 - 40);
+    default: return choice % 4 ? 0 : (float)(choice % 7 - 3);
+    }
+}
+
+static void compare_node(pair *p, uint32_t index, uint32_t rows, const char *what) {
+    static float values[2][MOST_WIDTH];
+    const kerf_node *node = &p->sides[0].graph.nodes[index];
+    assert_true(node->width <= MOST_WIDTH);
+    for (uint32_t row = 0; row < rows && node->width; row++) {
+        for (int side = 0; side < 2; side++) {
+            kerf_device *device = p->sides[side].device;
+            const void *stored = device->ops->read(device, p->sides[side].program, index, row);
+            device->target.arithmetic.widen(values[side], stored, node->format, node->width);
+        }
+        for (uint32_t i = 0; i < node->width; i++) {
+            const float wanted = values[0][i], actual = values[1][i];
+            require(isnan(wanted) ? isnan(actual) : kerf_float_bits(wanted) == kerf_float_bits(actual),
+                    "%s: %s '%s', row %u of %u, column %u: %a, not %a", what, kerf_ops[node->op].name, node->id, row,
+                    rows, i, actual, wanted);
+            p->finite_values += isfinite(wanted) && wanted != 0;
+        }
+    }
+    compared_ops |= 1ULL << node->op;
+}
+
+static void replace_output(pair *p, uint32_t index, uint32_t rows) {
+    static float values[LONGEST * MOST_WIDTH];
+    const kerf_node *node = &p->sides[0].graph.nodes[index];
+    if (kerf_ops[node->op].is_auxiliary || node->op == KERF_OP_QUANTIZE) return;
+    for (uint32_t row = 0; row < rows; row++)
+        for (uint32_t i = 0; i < node->width; i++)
+            values[row * kerf_wire_stride(node->width) / sizeof(float) + i] = extreme(&p->seed, row, rows);
+    for (test_fixture *r = p->sides; r < p->sides + 2; r++)
+        assert_ok(r->device->ops->put(r->device, r->program, index, rows, values, &err));
+}
+
+/* Runs the body's nodes in turn, and gives the next ones extreme inputs. */
+static void walk(pair *p, uint32_t position, uint32_t rows, const char *what) {
+    static const uint32_t order[MOST_PAGES] = {3, 9, 0, 7, 1, 11, 2, 8, 10, 4, 6, 5};
+    int32_t tokens[LONGEST];
+    for (uint32_t i = 0; i < rows; i++) tokens[i] = (int32_t)(test_random(&p->seed) % p->sides[0].graph.vocabulary);
+    const kerf_span span = {rows, position, .pages = {order, order}};
+    const kerf_step step = {rows, tokens, &span, .span_count = 1};
+    for (uint32_t g = 0; g < p->sides[0].plan.group_count; g++) {
+        const uint32_t index = p->sides[0].plan.groups[g].nodes[0];
+        assert_int_equal(p->sides[1].plan.groups[g].nodes[0], index);
+        for (test_fixture *r = p->sides; r < p->sides + 2; r++)
+            assert_ok(kerf_device_run(r->device, r->program, &step, kerf_isolated_groups(g, 1), &err));
+        compare_node(p, index, rows, what);
+        replace_output(p, index, rows);
+    }
+}
+
+/* Ops that no small model's body has take the place of one in a model's graph. */
+static void compare_lone_ops(void) {
+    static const kerf_op ops[] = {KERF_OP_SOFTCAP, KERF_OP_GELU_ERF, KERF_OP_GELU_ERF_MUL, KERF_OP_MEAN,
+                                  KERF_OP_REPEAT};
+    pair p;
+    open_pair(&p, &(tiny_model){"llama", .layers = 1}, NULL);
+    uint32_t index = 0;
+    while (p.sides[0].graph.nodes[index].op != KERF_OP_SILU_MUL) index++;
+    const kerf_node original = p.sides[0].graph.nodes[index];
+    for (size_t i = 0; i < KERF_COUNT(ops); i++) {
+        kerf_node node = original;
+        node.op = ops[i], node.input_count = kerf_ops[ops[i]].inputs;
+        if (node.op == KERF_OP_SOFTCAP) node.params.scale = 30;
+        if (node.op == KERF_OP_MEAN) node.width /= 3;
+        if (node.op == KERF_OP_REPEAT) node.width *= 2, node.params.head_dim = 12;
+        for (test_fixture *r = p.sides; r < p.sides + 2; r++) ((kerf_node *)r->graph.nodes)[index] = node;
+        p.last = node.op, p.sibling = "matmul_tiled_t8";
+        plan_pair(&p, KERF_MODE_PREFILL, 19, KERF_F16, true);
+        walk(&p, 0, 19, "in a Llama");
+    }
+    close_pair(&p);
+}
+
+TEST(each_op_gives_the_scalar_kernels_bytes) {
+    static const tiny_model cases[] = {
+        {"gpt2", .layers = 1, .hidden = 44, .ffn = 2100},
+        {"gemma4", .layers = 2, .window = 8, .input_width = 32, .experts = 8, .ffn = 32},
+        {"qwen3_5_moe", .layers = 2, .ffn = 32, .value_heads = 6, .key_dim = 21, .value_dim = 80},
+        {"lfm2_moe", .layers = 2},
+        {"glm4_moe", .layers = 2},
+        {"gpt_oss", .layers = 1},
+        {"nemotron_h", .layers = 4},
+    };
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        pair p;
+        open_pair(&p, &cases[i], NULL);
+        p.sibling = "matmul_tiled_t8";
+        plan_pair(&p, KERF_MODE_PREFILL, 19, KERF_F16, true);
+        walk(&p, 0, 19, cases[i].family);
+        close_pair(&p);
+    }
+    compare_lone_ops();
+    for (kerf_op op = 0; op < KERF_OP_COUNT; op++) {
+        const kerf_graph graph = {.states = &(kerf_state){.op = op}};
+        const bool has_kernel = kerf_universal_runs(&graph, &(kerf_node){.op = op}, NULL) == KERF_OK;
+        require(!has_kernel || compared_ops >> op & 1 || op == KERF_OP_GATHER, "no case has %s", kerf_ops[op].name);
+    }
+}
+
+/* The rows and the first matrix are no multiples of any tile, and the columns take several rounds. */
+static void compare_matmuls(kerf_dtype type, const char *const *siblings) {
+    const bool has_blocks = kerf_dtype_is_quantized(type);
+    char config[256];
+    snprintf(config, sizeof config,
+             "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"num_attention_heads\": 1, \"head_dim\": 256, "
+             "\"vocab_size\": 40, \"hidden_size\": %d, \"intermediate_size\": 256}",
+             has_blocks ? 1280 : 301);
+    pair p = {.last = KERF_OP_LINEAR, .seed = type};
+    const char *path = test_write_text("config.json", config), *name = kerf_dtypes[type].name;
+    test_fixture_open(&p.sides[0], path, name, (kerf_device_options){"cpu", "portable", .threads = 1}, NULL);
+    test_fixture_open(&p.sides[1], path, name, (kerf_device_options){.name = vulkan}, NULL);
+    for (; *siblings; siblings++) {
+        const uint32_t rows = strstr(*siblings, "split_t1") ? 1 : strstr(*siblings, "split") ? 6 : 19;
+        p.sibling = *siblings, p.took_sibling = false;
+        plan_pair(&p, KERF_MODE_PREFILL, rows, KERF_F16, true);
+        require(p.took_sibling, "%s has no %s", name, *siblings);
+        walk(&p, 0, rows, name);
+    }
+    close_pair(&p);
+}
+
+TEST(each_weight_type_gives_the_scalar_kernels_bytes) {
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
+        const bool splits = type == KERF_BF16 || (type > KERF_BF16 && kerf_dtypes[type].scheme != KERF_SCHEME_FP8);
+        compare_matmuls(type, (const char *[]){splits ? "matmul_split_t4" : "matmul_tiled_t8", NULL});
+    }
+}
+
+TEST(each_sibling_gives_the_scalar_kernels_bytes) {
+    compare_matmuls(KERF_Q4_K, (const char *[]){"matmul_split_t1", "matmul_tiled_t8", "matmul_tiled_t32",
+                                                "matmul_tiled_t64", "matmul_tiled_reference", NULL});
+    compare_matmuls(KERF_BF16, (const char *[]){"matmul_tiled_t64", NULL});
+    setenv("KERF_VULKAN_PORTABLE", "1", 1);
+    compare_matmuls(KERF_Q8_0, (const char *[]){"matmul_split_t4", NULL});
+    unsetenv("KERF_VULKAN_PORTABLE");
+}
+
+/* A prompt of three segments, and then rows whose segments are shared among blocks. The prompt's last rows put NaN in
+   the cache, and the later rows write over those. */
+TEST(attention_gives_the_scalar_kernels_bytes_in_each_cache) {
+    static const struct {
+        kerf_dtype type;
+        uint32_t head_dim, window;
+    } cases[] = {{KERF_F16, 32, 0}, {KERF_BF16, 20, 140}, {KERF_Q8_0, 40, 0}, {KERF_F32, 136, 100}};
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        pair p;
+        const char *name = kerf_dtypes[cases[i].type].name;
+        open_pair(&p,
+                  &(tiny_model){"mistral", .layers = 1, .hidden = 32, .heads = 2, .kv_heads = 1,
+                                .head_dim = cases[i].head_dim, .window = cases[i].window},
+                  "q8_0");
+        p.last = KERF_OP_ATTENTION, p.sibling = "matmul_tiled_t8";
+        plan_pair(&p, KERF_MODE_PREFILL, 270, cases[i].type, true);
+        walk(&p, 0, 270, name);
+        plan_pair(&p, KERF_MODE_VERIFY, 3, cases[i].type, false);
+        walk(&p, 255, 3, name);
+        close_pair(&p);
+    }
+}
+
+/* One pass on the CPU gives the bytes. */
+TEST(every_way_through_the_slots_gives_the_same_bytes) {
+    for (size_t m = 0; m < 2; m++) {
+        tiny_model model = models[m];
+        model.layers = 2, model.ffn = 32, model.heads = model.kv_heads = 1;
+        const char *path = tiny_model_write("slots", &model);
+        run_in_one_pass(path, (kerf_device_options){"cpu", .threads = 1});
+        test_fixture r;
+        test_fixture_open(&r, path, NULL, (kerf_device_options){.name = vulkan}, NULL);
+        plan_with(&r, NULL);
+        run_with_drafts(&r, NULL);
+        test_fixture_close(&r);
+    }
+}
+
+/* A software device runs grids in turn, and so would hide a barrier that is missing. */
+TEST(groups_that_may_overlap_can_run_in_reverse) {
+    pair p;
+    open_pair(&p, &(tiny_model){"gemma4", .layers = 2, .window = 8, .input_width = 32, .experts = 8, .ffn = 32}, NULL);
+    p.sibling = "matmul_tiled_t8";
+    plan_pair(&p, KERF_MODE_PREFILL, 3, KERF_F16, true);
+    const kerf_span span = {3, .pages = {pages[0], pages[0]}};
+    const kerf_step step = {3, (const int32_t[]){5, 200, 71}, &span, .span_count = 1};
+    const test_fixture *cpu = &p.sides[0], *gpu = &p.sides[1];
+    assert_ok(kerf_device_run(cpu->device, cpu->program, &step, test_all_groups(&cpu->plan), &err));
+    uint32_t overlaps = 0;
+    for (uint32_t first = 0, end = 0; first < gpu->plan.group_count; overlaps += end - first - 1, first = end) {
+        for (end = first + 1; end < gpu->plan.group_count && kerf_groups_can_overlap(&gpu->plan, first, end);) end++;
+        for (uint32_t g = end; g-- > first;)
+            assert_ok(kerf_device_run(gpu->device, gpu->program, &step, kerf_isolated_groups(g, 1), &err));
+    }
+    assert_true(overlaps >= 8);
+    compare_node(&p, cpu->graph.section_start[KERF_EPILOGUE] - 1, 3, "in reverse");
+    close_pair(&p);
+}
+
+int main(int argc, char **argv) {
+    find_software_device(argc, argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_op_gives_the_scalar_kernels_bytes),
+        cmocka_unit_test(each_weight_type_gives_the_scalar_kernels_bytes),
+        cmocka_unit_test(each_sibling_gives_the_scalar_kernels_bytes),
+        cmocka_unit_test(attention_gives_the_scalar_kernels_bytes_in_each_cache),
+        cmocka_unit_test(every_way_through_the_slots_gives_the_same_bytes),
+        cmocka_unit_test(groups_that_may_overlap_can_run_in_reverse),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
