@@ -3,13 +3,27 @@
 from ._library import lib
 from .errors import ArgumentError, BusyError, ContextError, Error, FileError, OutOfMemoryError, UnsupportedError
 from .model import Model
-from .types import EngineSettings, Message, Piece, Prompt, Reply, Scores, ScoreSettings, Settings, ToolCall
+from .types import (
+    EmbedSettings,
+    EngineSettings,
+    Message,
+    Piece,
+    Prompt,
+    Ranking,
+    Reply,
+    RerankSettings,
+    Scores,
+    ScoreSettings,
+    Settings,
+    ToolCall,
+)
 
 __version__: str = lib.kerf_version().decode()
 __all__ = [
     "ArgumentError",
     "BusyError",
     "ContextError",
+    "EmbedSettings",
     "EngineSettings",
     "Error",
     "FileError",
@@ -18,7 +32,9 @@ __all__ = [
     "OutOfMemoryError",
     "Piece",
     "Prompt",
+    "Ranking",
     "Reply",
+    "RerankSettings",
     "ScoreSettings",
     "Scores",
     "Settings",

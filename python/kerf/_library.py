@@ -23,6 +23,7 @@ KERF_REQUEST_LOGITS_HASH, KERF_REQUEST_LAST_LOGITS, KERF_REQUEST_KEEP_STOP = 8, 
 KERF_EVENT_PROMPT, KERF_EVENT_FINISH, KERF_FINISH_LENGTH = 1, 3, 2
 KERF_STRUCTURE_CALL_REQUIRED, KERF_STRUCTURE_ONE_CALL = 1, 2
 KERF_PART_CONTENT, KERF_PART_REASONING, KERF_PART_CALL = 1, 2, 3
+KERF_EMBED_TRUNCATE, KERF_EMBED_NORMALIZE = 1, 2
 
 
 def struct(name: str, *groups: tuple[str, Any]) -> Any:
@@ -41,7 +42,7 @@ Sampling = struct(
     ("top_k", c.c_int64),
     ("top_p min_p repetition_penalty presence_penalty frequency_penalty", c.c_double),
 )
-ModelOptions = struct("kerf_model_options", HEAD, *CALLBACKS, ("chat_template circuit_path", text))
+ModelOptions = struct("kerf_model_options", HEAD, *CALLBACKS, ("chat_template circuit_path pooling", text))
 ModelInfo = struct(
     "kerf_model_info",
     ("name path", text),
@@ -126,6 +127,13 @@ StructureOptions = struct(
     ("reasoning_budget", u64),
 )
 Part = struct("kerf_part", ("kind", c.c_int), ("call", u32), ("text", pointer), ("text_size", size))
+Input = struct("kerf_input", ("text", text), ("size", size), ("ids", c.POINTER(i32)), ("id_count", size))
+EmbedOptions = struct(
+    "kerf_embed_options", HEAD, ("prompt_name prompt", text), ("dimensions context", u32), *CALLBACKS[1:]
+)
+COUNTS, floats = (("count", size), ("tokens", u64), ("truncated", size)), c.POINTER(c.c_float)
+Embeddings = struct("kerf_embeddings", *COUNTS, ("values", floats), ("dimensions", u32))
+Ranking = struct("kerf_ranking", *COUNTS, ("logits scores", floats), ("order", c.POINTER(size)))
 
 lib = c.CDLL(str(Path(__file__).with_name("libkerf.so")))
 for _name, _result, *_arguments in [
@@ -135,6 +143,7 @@ for _name, _result, *_arguments in [
     ("engine_describe", c.POINTER(EngineInfo), pointer),
     ("request_sampling", c.POINTER(Sampling), pointer),
     *((f"{kind}_free", None, pointer) for kind in ("model", "engine", "tokens", "request", "structure", "parser")),
+    *((f"{kind}_free", None, pointer) for kind in ("embeddings", "ranking")),
 ]:
     getattr(lib, f"kerf_{_name}").restype = _result
     getattr(lib, f"kerf_{_name}").argtypes = _arguments

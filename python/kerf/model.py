@@ -16,12 +16,25 @@ from typing import Any, Self, TypeVar, Unpack, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _encoder
 from . import _library as api
 from ._batch import Job, run, with_choices
 from ._library import array, call, lib, narrow, options, text_of
 from ._request import Request, perplexity_of
 from .errors import ArgumentError, Error, UnsupportedError
-from .types import EngineSettings, Message, Piece, Prompt, Reply, Scores, ScoreSettings, Settings
+from .types import (
+    EmbedSettings,
+    EngineSettings,
+    Message,
+    Piece,
+    Prompt,
+    Ranking,
+    Reply,
+    RerankSettings,
+    Scores,
+    ScoreSettings,
+    Settings,
+)
 
 T = TypeVar("T")
 LEVELS = [logging.DEBUG, logging.INFO, logging.WARNING]
@@ -82,7 +95,9 @@ def scores_from(reply: Reply, start: int) -> Scores:
     )
 
 
-def release(requests: set[Request], engine: c.c_void_p, model: c.c_void_p, lock: threading.RLock, pid: int) -> None:
+def release(
+    requests: "set[Request | _encoder.Call]", engine: c.c_void_p, model: c.c_void_p, lock: threading.RLock, pid: int
+) -> None:
     if os.getpid() != pid:  # A forked child lacks the threads that freeing waits for.
         return
     with lock:
@@ -100,7 +115,7 @@ class Model:
         """`name` is a folder, a GGUF file or a hub name, which is downloaded unless it is in the cache."""
         refuse_unknown(settings, EngineSettings)
         self._model, self._engine = c.c_void_p(), c.c_void_p()
-        self._requests: set[Request] = set()
+        self._requests: set[Request | _encoder.Call] = set()
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._release = weakref.finalize(
@@ -125,9 +140,11 @@ class Model:
         levers = array("a lever", api.text, api.listed(settings.get("levers")))
         counts = {key: str(value) for key in ("gpu_layers", "cpu_experts") if (value := settings.get(key)) is not None}
         wanted = options(
-            api.EngineOptions, **{**settings, **counts, "levers": levers, "chat_template": None}, **callbacks
+            api.EngineOptions,
+            **{**settings, **counts, "levers": levers, "chat_template": None, "pooling": None},
+            **callbacks,
         )
-        files = {key: settings.get(key) for key in ("chat_template", "circuit_path")}
+        files = {key: settings.get(key) for key in ("chat_template", "circuit_path", "pooling")}
         path = narrow("the name", api.text, name)
         call(lib.kerf_model_open, self._model, path, c.byref(options(api.ModelOptions, **files, **callbacks)))
         call(lib.kerf_engine_open, self._engine, self._model, c.byref(wanted))
@@ -197,9 +214,12 @@ class Model:
         end = next((at + 1 for at in range(start, len(whole)) if whole[at] in self._end_tokens), len(whole))
         return whole[:end], start
 
-    def _submit(self, job: Job) -> Request:
+    def _refuse_fork(self) -> None:
         if os.getpid() != self._pid:
             raise Error("a model does not survive fork: open it in each process")
+
+    def _submit(self, job: Job) -> Request:
+        self._refuse_fork()
         if job.error:
             raise job.error
         with self._lock:
@@ -303,3 +323,33 @@ class Model:
         flags = api.KERF_REQUEST_PROMPT_LOGPROBS | api.KERF_REQUEST_LAST_LOGITS
         (reply,) = self._run([self._job(prompt, {"logits": True}, flags)])
         return cast(NDArray[np.float32], reply.logits)
+
+    def _encode(self, function: Callable[..., T], settings: Mapping[str, Any], *inputs: Any) -> T:
+        def work(stop: threading.Event) -> T:
+            running = _encoder.Call(stop)
+            with self._lock:
+                if not self._engine:
+                    raise Error("the model was closed")
+                self._requests.add(running)
+            try:
+                return function(self._engine, *inputs, _encoder.as_options(settings, stop))
+            finally:
+                running.ended.set()
+                self._requests.discard(running)
+
+        self._refuse_fork()
+        return interruptibly(work)
+
+    def embed(
+        self, texts: str | Iterable[str | Sequence[int]], **settings: Unpack[EmbedSettings]
+    ) -> NDArray[np.float32]:
+        """[text, dimension]; or for one str, its vector. In place of a text there may be all its ids."""
+        refuse_unknown(settings, EmbedSettings)
+        vectors = self._encode(
+            _encoder.embed, settings, _encoder.as_inputs([texts] if isinstance(texts, str) else texts)
+        )
+        return vectors.reshape(-1) if isinstance(texts, str) else vectors
+
+    def rerank(self, query: str, documents: Iterable[str], **settings: Unpack[RerankSettings]) -> Ranking:
+        refuse_unknown(settings, RerankSettings)
+        return self._encode(_encoder.rerank, settings, _encoder.as_inputs([query]), _encoder.as_inputs(documents))

@@ -18,7 +18,7 @@ Prompt = str | Sequence[int] | NDArray[np.integer[Any]] | Sequence[Message]
 
 
 class EngineSettings(TypedDict, total=False):
-    """The fields of `kerf_engine_options`, with its defaults, and the model's `chat_template`."""
+    """The fields of `kerf_engine_options`, with its defaults, and the model's `chat_template` and `pooling`."""
 
     device: str
     isa: str
@@ -27,6 +27,7 @@ class EngineSettings(TypedDict, total=False):
     levers: str | Sequence[str]
     circuit_path: str | PathLike[str]
     chat_template: str | PathLike[str]
+    pooling: str
     rules_path: str | PathLike[str]
     bundle_path: str | PathLike[str]
     threads: int
@@ -139,3 +140,24 @@ class Piece:
     reply: Reply | None = None
     logprob: float | None = None
     top_logprobs: dict[int, float] | None = None  # by id, the likeliest first
+
+
+class RerankSettings(TypedDict, total=False):
+    """The fields and flags of `kerf_embed_options`."""
+
+    prompt_name: str | None
+    prompt: str | None
+    truncate: bool
+    context: int | None
+
+
+class EmbedSettings(RerankSettings, total=False):
+    dimensions: int | None
+    normalize: bool
+
+
+@dataclass
+class Ranking:
+    order: list[int]  # the documents' indices, best first
+    scores: NDArray[np.float32]  # of each document as it was given: the sigmoid of its logit
+    logits: NDArray[np.float32]

@@ -135,7 +135,7 @@ class Shell:
         with server.open("/v1/models") as listing:
             names = [entry["id"] for entry in json.load(listing)["data"]]
         assert names
-        for name in names:
+        for name in set(names) - {"embedder", "reranker"}:  # which generate nothing
             assert server.post("/v1/completions", model=name, prompt="Hi", max_tokens=2)["usage"]["completion_tokens"]
 
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pytest
 
-from harness import BUILD, ROOT, SMOLLM2, HubModel, Program, with_template
+from harness import BUILD, MINILM, RERANKER, ROOT, SMOLLM2, HubModel, Program, sentence_model, with_template
 
 if TYPE_CHECKING:
     from kerf import Model
@@ -348,3 +348,23 @@ def test_a_template_file_replaces_the_models_own(package: Any, model: "Model", f
     with package.Model(folder, device="cpu", context=32, chat_template=tmp_path / "t.jinja") as other:
         assert other.chat("Hi", max_tokens=1).prompt_tokens == other.tokenize("Q: Hi")
         assert other.model_digest != model.model_digest
+
+
+def test_embeds_and_reranks_as_the_command_line_does(package: Any, kerf: Program) -> None:
+    texts, folder = ["A loaf of bread.", "The ferry leaves at seven.", "a\0b"], sentence_model(MINILM)
+    lines = kerf("embed", folder, "--prompt", "Q: ", stdin="\n".join(texts)).splitlines()
+    wanted = np.array([json.loads(line)["embedding"] for line in lines], np.float32)
+    with package.Model(folder, threads=1) as embedder:
+        assert embedder.embed(iter(texts), prompt="Q: ").tobytes() == wanted.tobytes()
+        assert embedder.embed([embedder.tokenize("Q: " + texts[0])]).tobytes() == wanted[0].tobytes()
+        assert embedder.embed("word " * 300, truncate=True, dimensions=8).shape == (8,)
+        assert embedder.embed([]).shape == (0, 384)
+        with pytest.raises(package.ContextError, match="input 1"):
+            embedder.embed(["word", "word " * 300])
+        with pytest.raises(package.UnsupportedError, match="embedding model"):
+            embedder.generate("Hello")
+    with pytest.raises(package.Error, match="closed"):
+        embedder.embed(texts)
+    with package.Model(sentence_model(RERANKER), threads=1) as reranker:
+        ranking = reranker.rerank("When does the ferry leave?", texts)
+    assert ranking.order[0] == ranking.scores.argmax() == ranking.logits.argmax() == 1
