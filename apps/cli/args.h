@@ -44,6 +44,7 @@ typedef struct {
     const char *text_hint;                   /* where its text goes, for whoever gives it as an operand; may be NULL */
     cli_section sections[CLI_SECTION_LIMIT];
     cli_exit (*run)(const cli_args *args);
+    bool chooses_adapters; /* its requests may each name an adapter */
 } cli_command;
 
 typedef struct {

@@ -1,5 +1,8 @@
 #include "cli/session.h"
 
+#include <string.h>
+#include <unistd.h>
+
 const cli_flag cli_engine_flags[] = {
     {"device", CLI_TEXT, "NAME",
      .help = "auto (the default), measured, cpu, cuda[:N], vulkan[:N], or a list as cuda:0,cuda:1"},
@@ -14,6 +17,8 @@ const cli_flag cli_engine_flags[] = {
     {"chunk", CLI_INTEGER, "N", "prompt rows a step (default 512)", 1, .max = KERF_CHUNK_LIMIT},
     {"context", CLI_INTEGER, "N", "most tokens of a sequence (default: the longest that fits)", 1, .max = INT32_MAX},
     {"quant", CLI_TEXT, "TYPE", .help = "quantize at load, such as to q8_0 or q4_0"},
+    {"lora", CLI_TEXT, "[NAME=]PATH",
+     .help = "a LoRA adapter; serve and check take several, which requests choose by NAME"},
     {"kv-cache-dtype", CLI_CHOICE, "f16|bf16|f32|q8_0", .help = "how keys and values are kept (default f16)"},
     {"kv-memory", CLI_INTEGER, "MB", "for all KV pages (default: half of what the weights leave)", 1, .max = INT32_MAX},
     {"no-fusion", CLI_SWITCH, .help = "turn off the rules that fuse; levers stay on"},
@@ -78,10 +83,25 @@ cli_exit cli_with_weightless_model(const cli_args *args, cli_exit (*work)(cli_se
     return cli_session_run(&session, args->operands[0], work);
 }
 
+/* An adapter is the model's own unless it has a name, and the command's requests can choose by that. */
+static void sort_adapters(cli_session *session) {
+    const char *given[CLI_GIVEN_LIMIT + 1], **next = session->adapters;
+    cli_texts(given, session->args, "lora");
+    for (const char **text = given; *text; text++) {
+        const char *equals = access(*text, F_OK) == 0 ? NULL : strchr(*text, '=');
+        if (equals && session->args->command->chooses_adapters)
+            *next++ = *text;
+        else
+            session->own_adapter = equals ? equals + 1 : *text, session->own_adapter_count++;
+    }
+    session->options.adapters = session->adapters;
+}
+
 void cli_session_start(cli_session *session, const cli_args *args) {
     *session = (cli_session){.args = args};
     cli_texts(session->levers, args, "lever");
     session->options = engine_options(args, session->levers);
+    sort_adapters(session);
 }
 
 kerf_model_options cli_model_options(const cli_session *session) {
@@ -94,10 +114,15 @@ kerf_model_options cli_model_options(const cli_session *session) {
         .chat_template = cli_text(session->args, "chat-template", NULL),
         .circuit_path = session->options.circuit_path,
         .pooling = cli_text(session->args, "pooling", NULL),
+        .adapter = session->own_adapter,
     };
 }
 
 cli_exit cli_session_run(cli_session *session, const char *name, cli_exit (*work)(cli_session *session)) {
+    if (session->own_adapter_count > 1)
+        return cli_misuse(session->args->command, session->args->command->chooses_adapters
+                                                      ? "give each of several adapters a name, as --lora NAME=PATH"
+                                                      : "a reply has one adapter, so give --lora once");
     const kerf_model_options options = cli_model_options(session);
     kerf_error err;
     CLI_TRY(cli_status(kerf_model_open(&session->model, name, &options, &err), &err));

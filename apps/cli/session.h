@@ -18,6 +18,8 @@ typedef struct {
     kerf_engine *engine;
     kerf_structure *structure; /* of the replies; NULL for free text */
     const char *levers[CLI_GIVEN_LIMIT + 1];
+    const char *adapters[CLI_GIVEN_LIMIT + 1], *own_adapter; /* from --lora */
+    size_t own_adapter_count;
 } cli_session;
 
 /* Opens the model that the first operand names, calls `work`, and frees the model and any engine. */

@@ -17,6 +17,7 @@ enum {
     KERF_ENGINE_NO_PREFIX_CACHE = 1 << 1,
     KERF_ENGINE_PLAN_ONLY = 1 << 2,    /* plans and counts memory, even if it does not fit; takes no requests */
     KERF_ENGINE_STRICT_PICKS = 1 << 3, /* opening fails if any launch lacks a timing */
+    KERF_ENGINE_UPDATES = 1 << 4,      /* takes new weights and adapters while it is open: see update.h */
 };
 
 typedef struct {
@@ -55,6 +56,7 @@ typedef struct {
     /* "universal" has the same bits on every device, and "native" those of one kind of CUDA card. With "auto", the
        default, each device has its own. */
     const char *arithmetic;
+    const char *const *adapters; /* LoRA adapters that requests may choose, each NAME=PATH; the list ends with NULL */
 } kerf_engine_options;
 
 /* One device's part of a model. */
@@ -92,6 +94,7 @@ typedef struct {
     const char *split; /* the `split` option that repeats the ranks' shares; NULL with no ranks */
     uint32_t ranks;
     uint32_t dimensions; /* of an embedder's vectors; else 0 */
+    uint32_t routed_layers, experts_per_token; /* as KERF_REQUEST_EXPERTS reports them; 0 if it cannot */
 } kerf_engine_info;
 
 typedef struct {

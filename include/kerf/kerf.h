@@ -26,6 +26,7 @@
 #include "kerf/status.h"
 #include "kerf/structure.h"
 #include "kerf/tune.h"
+#include "kerf/update.h"
 
 /* Such as "0.1.0". */
 KERF_API const char *kerf_version(void);

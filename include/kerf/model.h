@@ -51,6 +51,7 @@ typedef struct {
     /* "cls", "last", "mean" or "max" makes any model an embedder that pools its tokens so, and "none" makes it
        generate. By default the model's files decide. */
     const char *pooling;
+    const char *adapter;       /* a LoRA adapter that is part of the model: a peft folder, a GGUF file or a hub name */
 } kerf_model_options;
 
 typedef enum { KERF_TASK_GENERATE = 0, KERF_TASK_EMBED = 1, KERF_TASK_RERANK = 2 } kerf_task;
@@ -70,12 +71,14 @@ typedef struct {
     uint64_t parameter_count;
     bool has_reasoning; /* its chat template has marks for reasoning */
     kerf_task task;     /* the one thing that its engines do */
+    const char *adapter; /* the path of its own LoRA adapter; NULL if it has none */
 } kerf_model_info;
 
 /* `name` is a folder, a GGUF file, a config.json, which runs on random weights, or a hub name (`owner/name`,
    `owner/name@REVISION`, `owner/name:Q4_K_M`), which is downloaded unless it is in the cache. No weights are read, and
    the architecture need not be a known one. Weights that no engine could run are not downloaded, and
-   kerf_engine_open then says why. */
+   kerf_engine_open then says why. A LoRA adapter beside the weights is part of the model, and so is one that `name`
+   itself means, whose base model is then opened. */
 KERF_API kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model_options *options,
                                      kerf_error *err);
 
@@ -88,9 +91,9 @@ KERF_API const kerf_model_info *kerf_model_describe(const kerf_model *model);
 /* Fails with KERF_E_UNSUPPORTED, saying what the model is for, unless that is `task`. */
 KERF_API kerf_status kerf_model_need_task(const kerf_model *model, kerf_task task, kerf_error *err);
 
-/* Gives a hash of the model's weights, config, tokenizer and chat template, as 32 hex digits that do not depend on any
-   path and are valid as long as the model. The first call reads all the weights, unless kerf's cache has these files'
-   hash. Call it before serving, since it fails if the files were written to after kerf_model_open. */
+/* Gives a hash of the model's weights, config, tokenizer, chat template and adapter, as 32 hex digits that do not
+   depend on any path and are valid as long as the model. The first call reads all the weights, unless kerf's cache has
+   these files' hash. Call it before serving, since it fails if the files were written to after kerf_model_open. */
 KERF_API kerf_status kerf_model_digest(const char **out, const kerf_model *model, kerf_error *err);
 
 /* Moves a hub name to its newest commit, downloads what is missing or damaged, and writes the local path unless `path`

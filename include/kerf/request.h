@@ -21,6 +21,7 @@ enum {
     /* When a prompt is scored with no reply, on_logits also gets its last position, which is not hashed. */
     KERF_REQUEST_LAST_LOGITS = 1 << 4,
     KERF_REQUEST_KEEP_STOP = 1 << 5, /* the reply's text includes the stop string that ended it */
+    KERF_REQUEST_EXPERTS = 1 << 6,   /* reports the experts that each token was routed to; reuses no cached prefix */
 };
 
 typedef struct {
@@ -62,6 +63,7 @@ typedef struct {
     size_t stop_token_count;
     const int32_t *allowed_tokens; /* if there are any, only these are sampled */
     size_t allowed_token_count;
+    const char *adapter; /* the name of one of the engine's; by default the model's own, or none */
 } kerf_request_options;
 
 typedef enum {
@@ -95,6 +97,10 @@ typedef struct {
         *logits_hash; /* XXH3-128 of the logits of each generated or scored position, in hex; "" unless asked for */
     uint64_t queue_ns, prompt_ns, reply_ns;   /* time in the queue, then to the first token, then to the end */
     uint32_t drafted_tokens, accepted_tokens; /* draft tokens that were verified, and those accepted */
+    /* With KERF_REQUEST_EXPERTS, [routed_tokens][routed_layers][experts_per_token], in the router's order. The tokens
+       are those of the prompt and then the reply, but for the last, which the model never reads. */
+    const uint16_t *experts;
+    uint32_t routed_tokens;
 } kerf_event;
 
 /* Fails with KERF_E_CONTEXT if the prompt leaves no room for a token of its reply, and with KERF_E_BUSY if the queue is

@@ -20,6 +20,9 @@ KERF_TOKENIZE_BARE = 1
 KERF_TEXT_KEEP_SPECIAL, KERF_TEXT_CONTINUES = 1, 2
 KERF_REQUEST_IGNORE_EOS, KERF_REQUEST_LOGPROBS, KERF_REQUEST_PROMPT_LOGPROBS = 1, 2, 4
 KERF_REQUEST_LOGITS_HASH, KERF_REQUEST_LAST_LOGITS, KERF_REQUEST_KEEP_STOP = 8, 16, 32
+KERF_REQUEST_EXPERTS, KERF_ENGINE_UPDATES, KERF_UPDATE_CANCEL = 64, 16, 1
+KERF_PAUSE_CANCEL, KERF_PAUSE_RELEASE_CACHE, KERF_PAUSE_RELEASE_WEIGHTS = 1, 2, 4
+KERF_ADAPTER_NAME_LIMIT, KERF_DIGEST_SIZE = 255, 33
 KERF_EVENT_PROMPT, KERF_EVENT_FINISH, KERF_FINISH_LENGTH = 1, 3, 2
 KERF_STRUCTURE_CALL_REQUIRED, KERF_STRUCTURE_ONE_CALL = 1, 2
 KERF_PART_CONTENT, KERF_PART_REASONING, KERF_PART_CALL = 1, 2, 3
@@ -42,7 +45,7 @@ Sampling = struct(
     ("top_k", c.c_int64),
     ("top_p min_p repetition_penalty presence_penalty frequency_penalty", c.c_double),
 )
-ModelOptions = struct("kerf_model_options", HEAD, *CALLBACKS, ("chat_template circuit_path pooling", text))
+ModelOptions = struct("kerf_model_options", HEAD, *CALLBACKS, ("chat_template circuit_path pooling adapter", text))
 ModelInfo = struct(
     "kerf_model_info",
     ("name path", text),
@@ -69,13 +72,22 @@ EngineOptions = struct(
     ("ranks rank_bytes", u64),
     ("device_context", pointer),
     ("arithmetic", text),
+    ("adapters", c.POINTER(text)),
 )
 EngineInfo = struct(
     "kerf_engine_info",
     ("device", pointer),
     ("circuit kv_cache_dtype system_fingerprint", text),
     ("reproducible fits", c.c_bool),
-    ("layers vocabulary threads chunk max_sequences context", u32),
+    ("layers vocabulary threads chunk max_sequences context longest_context", u32),
+    ("memory_bytes weight_bytes scratch_bytes kv_bytes kv_pool_bytes graph_ns plan_ns weights_ns", u64),
+    ("bandwidth flops", c.c_double),
+    ("state_bytes", u64),
+    ("placement", text),
+    ("shares", pointer),
+    ("share_count", size),
+    ("split", text),
+    ("ranks dimensions routed_layers experts_per_token", u32),
 )
 TokenValue = struct("kerf_token_value", ("token", i32), ("value", c.c_float))
 RequestOptions = struct(
@@ -98,6 +110,7 @@ RequestOptions = struct(
     ("stop_token_count", size),
     ("allowed_tokens", c.POINTER(i32)),
     ("allowed_token_count", size),
+    ("adapter", text),
 )
 Event = struct(
     "kerf_event",
@@ -112,6 +125,10 @@ Event = struct(
     ("stop_index", i32),
     ("prompt_tokens cached_tokens generated_tokens", u32),
     ("logits_hash", text),
+    ("queue_ns prompt_ns reply_ns", u64),
+    ("drafted_tokens accepted_tokens", u32),
+    ("experts", pointer),
+    ("routed_tokens", u32),
 )
 StructureOptions = struct(
     "kerf_structure_options",
@@ -134,11 +151,23 @@ EmbedOptions = struct(
 COUNTS, floats = (("count", size), ("tokens", u64), ("truncated", size)), c.POINTER(c.c_float)
 Embeddings = struct("kerf_embeddings", *COUNTS, ("values", floats), ("dimensions", u32))
 Ranking = struct("kerf_ranking", *COUNTS, ("logits scores", floats), ("order", c.POINTER(size)))
+NamedTensor = struct(
+    "kerf_named_tensor", ("size rank", u32), ("name type", text), ("shape", u64 * 4), ("data", pointer)
+)
+UpdateOptions = struct(
+    "kerf_update_options",
+    HEAD,
+    ("path within", text),
+    ("tensors", c.POINTER(c.POINTER(NamedTensor))),
+    ("tensor_count", size),
+    *CALLBACKS,
+)
 
 lib = c.CDLL(str(Path(__file__).with_name("libkerf.so")))
 for _name, _result, *_arguments in [
     ("version", text),
     ("finish_name", text, c.c_int),
+    ("engine_adapter_name", c.c_bool, pointer, pointer, size),
     ("model_describe", c.POINTER(ModelInfo), pointer),
     ("engine_describe", c.POINTER(EngineInfo), pointer),
     ("request_sampling", c.POINTER(Sampling), pointer),
@@ -149,12 +178,21 @@ for _name, _result, *_arguments in [
     getattr(lib, f"kerf_{_name}").argtypes = _arguments
 
 
+def perform(function: Callable[..., int], *arguments: Any) -> None:
+    """Calls a function that can fail."""
+    failure = Failure()
+    if status := function(*arguments, c.byref(failure)):
+        raise BY_STATUS.get(status, Error)(failure.message.decode(errors="replace"))
+
+
 def call(function: Callable[..., int], out: Any, *arguments: Any) -> Any:
     """Calls a function that fills `out` and can fail, and returns `out`."""
-    failure = Failure()
-    if status := function(c.byref(out), *arguments, c.byref(failure)):
-        raise BY_STATUS.get(status, Error)(failure.message.decode(errors="replace"))
+    perform(function, c.byref(out), *arguments)
     return out
+
+
+def digest(function: Callable[..., int], *arguments: Any) -> str:
+    return str(call(function, c.create_string_buffer(KERF_DIGEST_SIZE), *arguments).value.decode())
 
 
 def narrow(name: str, kind: Any, value: Any) -> Any:

@@ -107,6 +107,7 @@ def request_options(prompt: list[int], settings: Settings, flags: int) -> Any:
     flags |= api.KERF_REQUEST_PROMPT_LOGPROBS * bool(settings.get("prompt_logprobs"))
     flags |= api.KERF_REQUEST_KEEP_STOP * bool(settings.get("include_stop_str_in_output"))
     flags |= api.KERF_REQUEST_LOGITS_HASH * bool(settings.get("logits"))
+    flags |= api.KERF_REQUEST_EXPERTS * bool(settings.get("routed_experts"))
     return options(
         api.RequestOptions,
         flags=flags,
@@ -118,6 +119,7 @@ def request_options(prompt: list[int], settings: Settings, flags: int) -> Any:
         choice=settings.get("choice"),
         text_flags=api.KERF_TEXT_KEEP_SPECIAL * (settings.get("skip_special_tokens") is False),
         cache_salt=settings.get("cache_salt"),
+        adapter=settings.get("adapter"),
         stop=array("a stop string", api.text, [str.encode(text) for text in stop]),
         stop_count=len(stop),
         logit_bias=array("logit_bias", api.TokenValue, bias),
@@ -140,7 +142,8 @@ class Request:
         self._lock = threading.Lock()
         self._logprobs, self._prompt_logprobs = Logprobs(), Logprobs()
         self._logits = bytearray()
-        self._vocabulary = lib.kerf_engine_describe(engine).contents.vocabulary
+        info = lib.kerf_engine_describe(engine).contents
+        self._vocabulary, self._route_shape = info.vocabulary, (info.routed_layers, info.experts_per_token)
         wanted = self._options = request_options(prompt, settings, flags)  # which keeps the callback alive
         continues = not is_chat or bool(settings.get("continue_final_message"))
         wanted.text_flags |= api.KERF_TEXT_CONTINUES * continues
@@ -220,6 +223,11 @@ class Request:
         reply.finish_reason = lib.kerf_finish_name(event.finish).decode()
         reply.cached_tokens, reply.logits_hash = event.cached_tokens, event.logits_hash.decode()
         flags, top_count = self._options.flags, self._options.top_logprobs
+        reply.model_digest = api.digest(lib.kerf_request_digest, self._handle)
+        if flags & api.KERF_REQUEST_EXPERTS:
+            shape = event.routed_tokens, *self._route_shape
+            experts = np.frombuffer(c.string_at(event.experts, 2 * math.prod(shape)), np.uint16)
+            reply.routed_experts = experts.astype(np.int32).reshape(shape)
         if flags & api.KERF_REQUEST_LOGPROBS:
             reply.logprobs = np.array(self._logprobs.values, np.float32)
             reply.top_tokens, reply.top_logprobs = self._logprobs.top_arrays(top_count)

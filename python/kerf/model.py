@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
-from typing import Any, Self, TypeVar, Unpack, cast, overload
+from typing import Any, Literal, Self, TypeVar, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from . import _library as api
 from ._batch import Job, run, with_choices
 from ._library import array, call, lib, narrow, options, text_of
 from ._request import Request, perplexity_of
+from ._tensors import named_tensors
 from .errors import ArgumentError, Error, UnsupportedError
 from .types import (
     EmbedSettings,
@@ -92,15 +93,21 @@ def scores_from(reply: Reply, start: int) -> Scores:
         None if whole.top_tokens is None else whole.top_tokens[start:],
         None if whole.top_logprobs is None else whole.top_logprobs[start:],
         whole.tokens[:start],
+        model_digest=reply.model_digest,
+        routed_experts=reply.routed_experts,
     )
 
 
-def release(
-    requests: "set[Request | _encoder.Call]", engine: c.c_void_p, model: c.c_void_p, lock: threading.RLock, pid: int
-) -> None:
+def listed_adapters(adapters: Mapping[str, str | PathLike[str]]) -> list[str]:
+    if any("=" in name for name in adapters):
+        raise ArgumentError("a name in `adapters` has an equals sign")
+    return [f"{name}={os.fspath(path)}" for name, path in adapters.items()]
+
+
+def release(requests: "set[Request | _encoder.Call]", engine: c.c_void_p, model: c.c_void_p, locks: tuple[threading.RLock, threading.RLock], pid: int) -> None:
     if os.getpid() != pid:  # A forked child lacks the threads that freeing waits for.
         return
-    with lock:
+    with locks[0], locks[1]:
         for request in list(requests):
             request.close()
         lib.kerf_engine_free(engine)
@@ -117,9 +124,10 @@ class Model:
         self._model, self._engine = c.c_void_p(), c.c_void_p()
         self._requests: set[Request | _encoder.Call] = set()
         self._lock = threading.RLock()
+        self._change_lock = threading.RLock()  # keeps the engine open through a long call, while requests go on
         self._pid = os.getpid()
         self._release = weakref.finalize(
-            self, release, self._requests, self._engine, self._model, self._lock, self._pid
+            self, release, self._requests, self._engine, self._model, (self._change_lock, self._lock), self._pid
         )
         try:
             interruptibly(lambda stop: self._open(name, settings, stop))
@@ -139,12 +147,10 @@ class Model:
         callbacks = {"log": log, "progress": api.Progress(lambda *_: not stop.is_set())}
         levers = array("a lever", api.text, api.listed(settings.get("levers")))
         counts = {key: str(value) for key in ("gpu_layers", "cpu_experts") if (value := settings.get(key)) is not None}
-        wanted = options(
-            api.EngineOptions,
-            **{**settings, **counts, "levers": levers, "chat_template": None, "pooling": None},
-            **callbacks,
-        )
-        files = {key: settings.get(key) for key in ("chat_template", "circuit_path", "pooling")}
+        adapters = array("an adapter", api.text, listed_adapters(settings.get("adapters") or {}))
+        own = {"levers": levers, "adapters": adapters, "chat_template": None, "pooling": None, "adapter": None}
+        wanted = options(api.EngineOptions, flags=api.KERF_ENGINE_UPDATES, **{**settings, **counts, **own}, **callbacks)
+        files = {key: settings.get(key) for key in ("chat_template", "circuit_path", "pooling", "adapter")}
         path = narrow("the name", api.text, name)
         call(lib.kerf_model_open, self._model, path, c.byref(options(api.ModelOptions, **files, **callbacks)))
         call(lib.kerf_engine_open, self._engine, self._model, c.byref(wanted))
@@ -302,7 +308,7 @@ class Model:
     def score_batch(self, prompts: Iterable[Prompt], **settings: Unpack[ScoreSettings]) -> list[Scores]:
         """Each result is what `score` would give, and they run together."""
         refuse_unknown(settings, ScoreSettings)
-        wanted: Settings = {"top_logprobs": settings.get("top_logprobs")}
+        wanted: Settings = {"top_logprobs": settings.get("top_logprobs"), "adapter": settings.get("adapter"), "routed_experts": bool(settings.get("routed_experts"))}
 
         def prepare(prompt: Prompt) -> tuple[Job, int]:
             try:
@@ -318,10 +324,10 @@ class Model:
         replies = self._run([job for job, _ in prepared])
         return [scores_from(reply, start) for reply, (_, start) in zip(replies, prepared, strict=True)]
 
-    def logits(self, prompt: Prompt) -> NDArray[np.float32]:
+    def logits(self, prompt: Prompt, *, adapter: str | None = None) -> NDArray[np.float32]:
         """[position, vocabulary]: the raw logits that follow each token."""
         flags = api.KERF_REQUEST_PROMPT_LOGPROBS | api.KERF_REQUEST_LAST_LOGITS
-        (reply,) = self._run([self._job(prompt, {"logits": True}, flags)])
+        (reply,) = self._run([self._job(prompt, {"logits": True, "adapter": adapter}, flags)])
         return cast(NDArray[np.float32], reply.logits)
 
     def _encode(self, function: Callable[..., T], settings: Mapping[str, Any], *inputs: Any) -> T:
@@ -353,3 +359,62 @@ class Model:
     def rerank(self, query: str, documents: Iterable[str], **settings: Unpack[RerankSettings]) -> Ranking:
         refuse_unknown(settings, RerankSettings)
         return self._encode(_encoder.rerank, settings, _encoder.as_inputs([query]), _encoder.as_inputs(documents))
+
+    def _change(self, work: Callable[[threading.Event], T]) -> T:
+        def locked(stop: threading.Event) -> T:
+            with self._change_lock:
+                if not self._engine:
+                    raise Error("the model was closed")
+                return work(stop)
+
+        self._refuse_fork()
+        return interruptibly(locked)
+
+    def add_adapter(self, name: str, path: str | PathLike[str]) -> None:
+        """Loads a LoRA adapter, in place of any other of that name."""
+        texts = narrow("the name", api.text, name), narrow("the path", api.text, path)
+        self._change(lambda _: api.perform(lib.kerf_engine_add_adapter, self._engine, *texts, None))
+
+    def remove_adapter(self, name: str) -> None:
+        encoded = narrow("the name", api.text, name)
+        self._change(lambda _: api.perform(lib.kerf_engine_remove_adapter, self._engine, encoded))
+
+    @property
+    def adapters(self) -> list[str]:
+        """The names that a reply's `adapter` can be."""
+
+        def work(_: threading.Event) -> list[str]:
+            names: list[str] = []
+            name = c.create_string_buffer(api.KERF_ADAPTER_NAME_LIMIT + 1)
+            while lib.kerf_engine_adapter_name(name, self._engine, len(names)):
+                names.append(os.fsdecode(name.value))
+            return names
+
+        return self._change(work)
+
+    def update_weights(self, source: str | PathLike[str] | Mapping[str, Any], *, cancel: bool = False) -> None:
+        """Replaces all weights with a checkpoint's, or a state dict's. Earlier requests end on the old ones."""
+
+        def work(stop: threading.Event) -> None:
+            progress = api.Progress(lambda *_: not stop.is_set())
+            wanted = options(api.UpdateOptions, flags=api.KERF_UPDATE_CANCEL * cancel, log=log, progress=progress)
+            if isinstance(source, Mapping):
+                tensors = named_tensors(source)
+                wanted.tensors = array("a tensor", c.POINTER(api.NamedTensor), [c.pointer(t) for t in tensors])
+                wanted.tensor_count = len(tensors)
+            else:
+                wanted.path = narrow("the path", api.text, source)
+            api.perform(lib.kerf_engine_update, self._engine, c.byref(wanted))
+            self.model_digest = api.digest(lib.kerf_engine_digest, self._engine, None)
+
+        self._change(work)
+
+    def pause(self, *, release: Literal["cache", "weights"] | None = None, cancel: bool = False) -> None:
+        """Ends the requests so far, and holds later ones until `resume`. Releasing the weights frees the cache too."""
+        flags = {None: 0, "cache": api.KERF_PAUSE_RELEASE_CACHE, "weights": api.KERF_PAUSE_RELEASE_WEIGHTS}.get(release)
+        if flags is None:
+            raise ArgumentError(f'release is {release!r}, not "cache", "weights" or None')
+        self._change(lambda _: api.perform(lib.kerf_engine_pause, self._engine, flags | api.KERF_PAUSE_CANCEL * cancel))
+
+    def resume(self) -> None:
+        self._change(lambda _: api.perform(lib.kerf_engine_resume, self._engine))

@@ -18,7 +18,7 @@ Prompt = str | Sequence[int] | NDArray[np.integer[Any]] | Sequence[Message]
 
 
 class EngineSettings(TypedDict, total=False):
-    """The fields of `kerf_engine_options`, with its defaults, and the model's `chat_template` and `pooling`."""
+    """The fields of `kerf_engine_options`, with its defaults, and the model's `chat_template`, `pooling` and `adapter`."""
 
     device: str
     isa: str
@@ -43,6 +43,8 @@ class EngineSettings(TypedDict, total=False):
     cpu_experts: int | str
     gpu_memory_bytes: int
     arithmetic: str
+    adapter: str | PathLike[str]
+    adapters: Mapping[str, str | PathLike[str]]  # by name
 
 
 class SharedSettings(TypedDict, total=False):
@@ -52,6 +54,8 @@ class SharedSettings(TypedDict, total=False):
     tools: Sequence[Mapping[str, Any]] | None
     chat_template_kwargs: Mapping[str, Any] | None
     reasoning_effort: str | None
+    adapter: str | None  # a name
+    routed_experts: bool
 
 
 class ScoreSettings(SharedSettings, total=False):
@@ -108,6 +112,8 @@ class Scores:
     top_logprobs: NDArray[np.float32] | None = None
     prompt_tokens: list[int] = field(default_factory=list)  # with `last_reply`, those before `tokens`
     error: Error | None = None  # only in a batch
+    model_digest: str = ""
+    routed_experts: NDArray[np.int32] | None = None  # as in a reply
 
 
 @dataclass
@@ -118,7 +124,7 @@ class Reply:
     reasoning: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
-    finish_reason: Literal["stop", "length", "error", ""] = ""
+    finish_reason: Literal["stop", "length", "cancelled", "error", ""] = ""
     cached_tokens: int = 0
     logprobs: NDArray[np.float32] | None = None  # [token]
     logits: NDArray[np.float32] | None = None  # [token, vocabulary]: those that each token was drawn from
@@ -128,6 +134,8 @@ class Reply:
     top_logprobs: NDArray[np.float32] | None = None  # theirs
     prompt_scores: Scores | None = None  # with `prompt_logprobs`
     error: Error | None = None  # only in a batch
+    model_digest: str = ""  # of the weights and the adapter that gave it
+    routed_experts: NDArray[np.int32] | None = None  # [token of the prompt or the reply but the last, layer, expert]
 
 
 @dataclass

@@ -55,11 +55,24 @@ typedef struct {
     const kerf_source *sources; /* the files that hold the tensors */
     size_t source_count;
     bool lacks_weights; /* some files are on the hub, and only their headers were read */
+    bool has_adapter;   /* a LoRA adapter lies beside the weights, so they alone are not the model */
 } kerf_checkpoint;
 
 /* `path` is a folder, a GGUF file or a config.json. */
 kerf_status kerf_checkpoint_open(kerf_checkpoint **out, const char *path, kerf_error *err);
 void kerf_checkpoint_free(kerf_checkpoint *checkpoint);
+
+/* Like opening, but unless `within` is NULL, a file that is not below that folder, after all links, is never read. */
+kerf_status kerf_checkpoint_open_within(kerf_checkpoint **out, const char *path, const char *within, kerf_error *err);
+
+/* Likewise for a LoRA adapter: a peft folder, whose `config` is then adapter_config.json, or a GGUF file. */
+kerf_status kerf_checkpoint_open_adapter(kerf_checkpoint **out, const char *path, const char *within, kerf_error *err);
+
+/* Whether the path holds an adapter and no model. Ask only if opening has failed. */
+kerf_status kerf_checkpoint_is_lone_adapter(bool *out, const char *path, kerf_error *err);
+
+/* Fails if any of the mapped files has been written to since it was opened. */
+kerf_status kerf_checkpoint_check_unwritten(const kerf_checkpoint *checkpoint, kerf_error *err);
 
 enum { KERF_REMOTE_FIRST_BYTES = 128 << 10, KERF_REMOTE_HEADER_LIMIT = 256 << 20 };
 

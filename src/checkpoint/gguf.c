@@ -95,11 +95,6 @@ static kerf_status read_header(kerf_reader *reader, kerf_gguf_cursor *cursor, ke
     KERF_TRY(kerf_gguf_integer(&tensors, cursor, 8));
     KERF_TRY(kerf_gguf_integer(&pairs, cursor, 8));
     for (uint64_t i = 0; i < pairs; i++) KERF_TRY(kerf_gguf_pair(config, arrays, cursor));
-    if (strcmp(kerf_json_text(kerf_json_get(config, "general.type")), "adapter") == 0)
-        return kerf_fail(err, KERF_E_UNSUPPORTED,
-                         "%s: this is a LoRA adapter, which kerf cannot apply. Merge it with llama.cpp: "
-                         "llama-export-lora -m BASE.gguf --lora ADAPTER.gguf -o NEW.gguf",
-                         path);
 
     int64_t alignment = DEFAULT_ALIGNMENT, index = 0, count = 1;
     KERF_TRY(read_natural(&alignment, config, "general.alignment", ALIGNMENT_LIMIT, path, err));

@@ -50,21 +50,14 @@ kerf_gguf_role kerf_name_gguf_role(const char *path) {
     return KERF_GGUF_MODEL;
 }
 
-const char *const kerf_adapter_weights[] = {"adapter_model.safetensors", "adapter_model.bin", NULL};
-
-kerf_status kerf_fail_adapter(const char *name, kerf_error *err) {
-    return kerf_fail(
-        err, KERF_E_UNSUPPORTED,
-        "holds a LoRA adapter, %s, which kerf cannot apply. Merge it into a new folder with the peft "
-        "package: AutoPeftModelForCausalLM.from_pretrained(MODEL).merge_and_unload().save_pretrained(NEW), "
-        "and copy the tokenizer's files there. To run weights that are already merged, put them in a "
-        "folder without the adapter",
-        name);
+kerf_status kerf_fail_pickle(const char *name, kerf_error *err) {
+    return kerf_fail(err, KERF_E_UNSUPPORTED,
+                     "its weights are in %s, a PyTorch pickle, which kerf does not read: convert it to safetensors",
+                     name);
 }
 
 void kerf_other_files_add(kerf_other_files *others, const char *name) {
-    for (const char *const *adapter = kerf_adapter_weights; *adapter; adapter++)
-        if (strcmp(name, *adapter) == 0) others->adapter = name;
+    if (strcmp(name, KERF_ADAPTER_WEIGHTS) == 0) others->adapter = name;
     if (!others->safetensors && kerf_name_ends_with(name, ".safetensors")) others->safetensors = name;
     const bool is_pickle = kerf_name_ends_with(name, ".bin") || kerf_name_ends_with(name, ".pth") ||
                            kerf_name_ends_with(name, ".pt") || kerf_name_ends_with(name, ".bin.index.json");
@@ -73,17 +66,16 @@ void kerf_other_files_add(kerf_other_files *others, const char *name) {
 }
 
 kerf_status kerf_fail_no_model(const kerf_other_files *others, kerf_error *err) {
-    if (others->adapter) return kerf_fail_adapter(others->adapter, err);
+    if (others->adapter && others->pickle && strstr(others->pickle, "model"))
+        return kerf_fail_pickle(others->pickle, err);
+    if (others->adapter) return kerf_fail(err, KERF_E_UNSUPPORTED, KERF_ONLY_AN_ADAPTER);
     if (others->safetensors)
         return kerf_fail(err, KERF_E_FORMAT, "holds %s, but neither " KERF_SINGLE_WEIGHTS " nor " KERF_SHARD_INDEX "%s",
                          others->safetensors,
                          kerf_starts_with(others->safetensors, "consolidated")
                              ? ": take a copy in the layout of transformers, or a GGUF file"
                              : "");
-    if (others->pickle)
-        return kerf_fail(err, KERF_E_UNSUPPORTED,
-                         "its weights are in %s, a PyTorch pickle, which kerf does not read: convert it to safetensors",
-                         others->pickle);
+    if (others->pickle) return kerf_fail_pickle(others->pickle, err);
     return kerf_fail(err, KERF_E_FORMAT, "holds no " KERF_SINGLE_WEIGHTS ", " KERF_SHARD_INDEX " or GGUF file");
 }
 

@@ -8,6 +8,10 @@
 #define KERF_SINGLE_WEIGHTS "model.safetensors"
 #define KERF_SHARD_INDEX "model.safetensors.index.json"
 #define KERF_ADAPTER_CONFIG "adapter_config.json"
+#define KERF_ADAPTER_WEIGHTS "adapter_model.safetensors"
+#define KERF_ADAPTER_PICKLE "adapter_model.bin"
+
+#define KERF_ONLY_AN_ADAPTER "this is a LoRA adapter and no model: name its base model, and give the adapter to --lora"
 
 /* Ignores letter case. */
 bool kerf_name_ends_with(const char *name, const char *suffix);
@@ -27,10 +31,7 @@ typedef enum { KERF_GGUF_NO_MODEL, KERF_GGUF_DOUBTFUL, KERF_GGUF_MODEL } kerf_gg
 
 kerf_gguf_role kerf_name_gguf_role(const char *path);
 
-/* The files that hold a PEFT adapter's weights, and then NULL. */
-extern const char *const kerf_adapter_weights[];
-
-kerf_status kerf_fail_adapter(const char *name, kerf_error *err);
+kerf_status kerf_fail_pickle(const char *name, kerf_error *err);
 
 /* The likeliest reasons why a folder or repository has no model. Zero it, and add every file's name. */
 typedef struct {

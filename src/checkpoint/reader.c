@@ -1,8 +1,10 @@
 #include "checkpoint/reader.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/os/memory.h"
 #include "checkpoint/residency.h"
@@ -25,6 +27,29 @@ kerf_status kerf_source_check(bool *intact, const kerf_source *source, kerf_erro
     return kerf_fail(err, KERF_E_IO, "%s: the file was written to after the model was opened", source->path);
 }
 
+kerf_status kerf_checkpoint_check_unwritten(const kerf_checkpoint *checkpoint, kerf_error *err) {
+    for (size_t i = 0; i < checkpoint->source_count; i++)
+        KERF_TRY(kerf_source_check(&(bool){false}, &checkpoint->sources[i], err));
+    return KERF_OK;
+}
+
+/* The message is the same whether or not a path outside exists. */
+kerf_status kerf_reader_admit(const kerf_reader *reader, const char *path, bool may_lack, kerf_error *err) {
+    const char *root = reader->within;
+    if (!root) return KERF_OK;
+    char real[PATH_MAX];
+    const size_t size = strcmp(root, "/") == 0 ? 0 : strlen(root);
+    if (realpath(path, real)) {
+        if (strncmp(real, root, size) == 0 && (real[size] == '/' || !real[size])) return KERF_OK;
+    } else if (errno == ENOMEM) {
+        return kerf_fail_memory(err);
+    } else if (may_lack && readlink(path, real, 1) < 0) {
+        return KERF_OK;
+    }
+    return kerf_fail(err, KERF_E_ARGUMENT, "%.240s: no such file or folder lies below %.200s, links included", path,
+                     root);
+}
+
 uint64_t kerf_reader_remote_size(const kerf_reader *reader, const char *path) {
     return reader->remote ? reader->remote->size_of(reader->remote->user, path) : 0;
 }
@@ -39,6 +64,7 @@ static kerf_status reserve(kerf_source *out, kerf_reader *reader, const char *pa
 }
 
 kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *path, kerf_error *err) {
+    KERF_TRY(kerf_reader_admit(reader, path, false, err));
     if (reader->file_count == KERF_FILE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "%s: more files than the limit of %d", path, KERF_FILE_LIMIT);
     if (!KERF_RESERVE(reader->files, reader->file_capacity, reader->file_count + 1)) return kerf_fail_memory(err);

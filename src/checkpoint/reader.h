@@ -28,7 +28,11 @@ typedef struct kerf_reader {
     const kerf_json *gguf_arrays; /* the offset in it of each array, by key */
     const kerf_remote *remote;    /* NULL unless files can be read from the hub now */
     kerf_error remote_error;      /* kept for kerf_checkpoint_detach, from a fetch whose caller cannot fail */
+    const char *within;           /* the real path of the folder that all files must be below; or NULL */
 } kerf_reader;
+
+/* Fails unless the path is below `within`, if that is set. One that does not exist passes if `may_lack`. */
+kerf_status kerf_reader_admit(const kerf_reader *reader, const char *path, bool may_lack, kerf_error *err);
 
 /* Maps one of the model's files, for as long as the checkpoint lasts. */
 kerf_status kerf_reader_map(kerf_mapping *out, kerf_reader *reader, const char *path, kerf_error *err);

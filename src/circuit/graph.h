@@ -42,6 +42,7 @@ typedef struct kerf_node {
     uint8_t headroom_bits; /* of a quantize node, from the arithmetic */
     kerf_params params;
     kerf_io graph_input, graph_output; /* the input of the graph that it reads, and the output that it is */
+    const struct kerf_toml *source;    /* where the circuit has it; NULL if a pass added it */
 } kerf_node;
 
 /* For a pass to insert: a node with no inputs yet, in the layer of `source` and named for its op. */
@@ -125,7 +126,8 @@ typedef struct {
     uint32_t weight_count, rope_count, cache_count, state_count, group_count;
     uint32_t windows[KERF_CACHE_GROUPS]; /* a position sees this many, itself included; 0 for all */
 
-    const char *circuit; /* its name */
+    const char *circuit;            /* its name */
+    const struct kerf_toml *source; /* the circuit itself */
     uint32_t layers, vocabulary, max_context;
     const char *const *defaulted; /* "key = value" for each dimension that the config left out */
     uint32_t defaulted_count;

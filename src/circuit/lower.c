@@ -11,8 +11,11 @@ typedef struct {
     uint32_t quantized[KERF_FORMAT_COUNT];
 } new_indices;
 
+static bool multiplies(kerf_op op) { return kerf_op_is_matmul(op) || op == KERF_OP_LORA; }
+
+/* An adapter's factors are f32. */
 static kerf_format input_format(const kerf_graph *graph, const kerf_node *matmul, const kerf_arithmetic *arithmetic) {
-    return arithmetic->input_format(graph->weights[matmul->weights[0]].type);
+    return arithmetic->input_format(matmul->op == KERF_OP_LORA ? KERF_F32 : graph->weights[matmul->weights[0]].type);
 }
 
 /* Returns how many quantize nodes there will be. */
@@ -20,7 +23,7 @@ static uint32_t mark_needs(new_indices *moves, const kerf_graph *graph, const ke
     uint32_t count = 0;
     for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_node *node = &graph->nodes[i];
-        if (!kerf_op_is_matmul(node->op)) continue;
+        if (!multiplies(node->op)) continue;
         bool *needed = &moves[node->inputs[0]].needs[input_format(graph, node, arithmetic)];
         count += !*needed;
         *needed = true;
@@ -69,7 +72,7 @@ kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_grap
         kerf_node *node = &nodes[moved->index];
         *node = *old;
         for (uint32_t j = 0; j < old->input_count; j++) node->inputs[j] = moves[old->inputs[j]].index;
-        if (kerf_op_is_matmul(old->op))
+        if (multiplies(old->op))
             node->inputs[0] = moves[old->inputs[0]].quantized[input_format(graph, old, arithmetic)];
         for (kerf_format format = 0; format < KERF_FORMAT_COUNT; format++) {
             if (!moved->needs[format]) continue;

@@ -143,10 +143,13 @@ KERF_OP(EXPERT_LINEAR, "expert_linear", MATMUL, WEIGHT_ROWS, kerf_shape_expert_l
 KERF_OP(EXPERT_SUM, "expert_sum", OTHER, EXPERT_PARTS, kerf_shape_expert_sum, .inputs = 2, .auxiliary_inputs = 1,
         .whole_inputs = 1 << 0 | 1 << 1)
 
-/* The rest have no shape rule, and so no circuit file can name them. Building, lowering and sharding add them. */
+/* The rest have no shape rule, and so no circuit file can name them. Building and the graph passes add them. */
 
 /* x. The same row, in the format that a matmul's weight type reads. */
 KERF_OP(QUANTIZE, "quantize", QUANTIZE, NONE, NULL, .inputs = 1)
+/* x, y, where y is what linear node number `offset` gave for x. A row whose adapter has factors for that node gets
+   y + B(scale * Ax), and any other row y. */
+KERF_OP(LORA, "lora", OTHER, NONE, NULL, .inputs = 2, .whole_inputs = 1 << 0, .is_cpu_only = true)
 /* The body's hidden states, at the rows that need logits. */
 KERF_OP(GATHER, "gather", OTHER, NONE, NULL, .is_indivisible = true)
 /* q, k, v. An encoder's attention: each row sees the rows of its span that are less than `window` away, or all if

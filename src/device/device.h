@@ -3,6 +3,7 @@
 #define KERF_DEVICE_DEVICE_H
 
 #include "base/thread_pool.h"
+#include "circuit/lora.h"
 #include "plan/step.h"
 
 typedef struct kerf_device kerf_device;
@@ -38,7 +39,7 @@ typedef struct {
     bool differs;      /* its bits are not the reference's; only families of `differs` rules have such siblings */
 } kerf_sibling;
 
-enum { KERF_SIBLING_LIMIT = 32 };
+enum { KERF_SIBLING_LIMIT = 32, KERF_DEVICE_ADAPTERS = 256 };
 
 static inline size_t kerf_wire_stride(uint32_t width) { return kerf_round_up(width * sizeof(float), 64); }
 
@@ -54,7 +55,8 @@ typedef struct {
 
     /* Fails if `build` is sure to, so that no weights are loaded in vain. May be NULL. */
     kerf_status (*check_build)(kerf_device *device, kerf_error *err);
-    /* Once, first. Makes room for the weights of `device->graph`, one after another, at addresses that never change. */
+    /* First, and again after they are released. Makes room for the weights of `device->graph`, one after another. Their
+       addresses change only between a release and the next `reserve`. */
     kerf_status (*allocate_weights)(kerf_device *device, size_t bytes, kerf_error *err);
     /* A device has one of these two. The host packs a weight in place, or else uploads parts of it from memory of
        `allocate_host`. An upload first waits for all earlier work, and may return before it has read `from`. */
@@ -63,6 +65,13 @@ typedef struct {
                                  kerf_error *err);
     /* Replaces any earlier workspace, and so its pages' contents. Programs stay valid if it holds their arenas. */
     kerf_status (*reserve)(kerf_device *device, const kerf_workspace *workspace, kerf_dtype kv_type, kerf_error *err);
+    /* Frees the workspace, and with `weights` those too. Programs are valid again once both are back. */
+    kerf_status (*release)(kerf_device *device, bool weights, kerf_error *err);
+    /* Gives an adapter's number, from 1 to KERF_DEVICE_ADAPTERS, the factors of each linear node of the device's graph.
+       With no `factors` it frees them, as the caller must after a failure. Any thread may call it, even during a step
+       whose spans lack that number. NULL if the backend has no kernels for lora nodes. */
+    kerf_status (*set_adapter)(kerf_device *device, uint32_t number, const kerf_lora_factors *factors, uint32_t count,
+                               kerf_error *err);
     /* Binds a plan's launches. The program lives in `arena`, and the plan must outlive it. */
     kerf_status (*compile)(kerf_device *device, kerf_program **out, kerf_arena *arena, const kerf_plan *plan,
                            kerf_error *err);
@@ -158,6 +167,10 @@ static inline size_t kerf_device_weight_bytes(const kerf_device *device, const k
 size_t kerf_device_page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type);
 size_t kerf_device_slot_bytes(const kerf_device *device, const kerf_graph *graph);
 
+static inline bool kerf_weight_is_packed(const kerf_weight_layout *layout, const kerf_weight *weight) {
+    return weight->use == KERF_WEIGHT_MATRIX || (weight->use == KERF_WEIGHT_TABLE && layout->packs_tables);
+}
+
 /* Allocates the graph's weights and writes them all, once. The graph must outlive the device. */
 kerf_status kerf_device_load(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer,
                              kerf_error *err);
@@ -165,6 +178,11 @@ kerf_status kerf_device_load(kerf_device *device, const kerf_graph *graph, const
 /* Gives the loaded weights from `first` on the values of `weights`, which have their types and shapes. Programs stay
    valid. A failure may leave some of the weights part written. */
 kerf_status kerf_device_write_weights(kerf_device *device, uint32_t first, const kerf_weight *weights, uint32_t count,
+                                      const kerf_observer *observer, kerf_error *err);
+
+/* Reads and converts the weights as writing them would, and keeps nothing. It also fails on a value that is not finite.
+   Any thread may call it, even during a step. */
+kerf_status kerf_device_check_weights(const kerf_device *device, const kerf_weight *weights, uint32_t count,
                                       const kerf_observer *observer, kerf_error *err);
 
 /* Submits the groups, and waits for them. */

@@ -26,16 +26,12 @@ typedef struct {
     uint8_t *to;
 } writer;
 
-static bool is_packed(const kerf_weight_layout *layout, const kerf_weight *weight) {
-    return weight->use == KERF_WEIGHT_MATRIX || (weight->use == KERF_WEIGHT_TABLE && layout->packs_tables);
-}
-
 static size_t unpacked_bytes(const kerf_weight *weight, size_t rows) {
     return rows * kerf_dtype_row_bytes(weight->type, weight->cols);
 }
 
 static size_t offset_of(const kerf_weight_layout *layout, const kerf_weight *weight, size_t row) {
-    return is_packed(layout, weight) ? layout->offset(weight, row) : unpacked_bytes(weight, row);
+    return kerf_weight_is_packed(layout, weight) ? layout->offset(weight, row) : unpacked_bytes(weight, row);
 }
 
 static void pack_tile(const void *argument, uint32_t item, uint32_t thread) {
@@ -44,7 +40,7 @@ static void pack_tile(const void *argument, uint32_t item, uint32_t thread) {
     const uint32_t row = item * w->layout->tile_rows, first = w->first_row + row;
     const uint32_t count = KERF_MIN(w->layout->tile_rows, weight->rows - first);
     uint8_t *tile = w->to + offset_of(w->layout, weight, row);
-    uint8_t *rows = is_packed(w->layout, weight) ? w->unpacked + thread * w->unpacked_bytes : tile;
+    uint8_t *rows = kerf_weight_is_packed(w->layout, weight) ? w->unpacked + thread * w->unpacked_bytes : tile;
     if (kerf_weight_read(rows, weight, first, count, &w->errors[thread]) == KERF_OK && rows != tile)
         w->layout->pack(tile, weight, rows, count, &w->errors[thread]);
 }

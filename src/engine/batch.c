@@ -72,7 +72,7 @@ static kerf_request *next_waiting(const kerf_scheduler *s) {
     kerf_request *next = NULL;
     for (uint32_t i = 0; i < s->count && s->running < s->count; i++) {
         kerf_request *r = s->requests[i];
-        if (r->running || r->parked || r->client->passed_over > s->stats.steps) continue;
+        if (r->running || r->parked || r->is_held || r->client->passed_over > s->stats.steps) continue;
         if (!next || r->client->running < next->client->running) next = r;
     }
     return next;
@@ -128,7 +128,7 @@ static admission try_to_start(kerf_scheduler *s, kerf_request *r) {
 static admission admit(kerf_scheduler *s, kerf_request *r) {
     if (s->running == s->kv.sequences && !find_victim_for(s, r)) return NO_ROOM;
     kerf_sequence *sequence = &r->sequence;
-    kerf_sequence_attach(sequence, &s->kv, r->wanted);
+    kerf_sequence_attach(sequence, &s->kv, r->experts ? KERF_MIN(r->routed, r->wanted) : r->wanted);
     admission result = try_to_start(s, r);
     for (kerf_request *victim = NULL; result == NO_ROOM && (victim = find_victim_for(s, r));
          result = try_to_start(s, r))
@@ -168,8 +168,8 @@ static void fill_chunk(kerf_scheduler *s) {
 }
 
 /* A request is parked when its reader is `max_unread` events behind, and until half of them have been read. */
-static void update_parked(kerf_request *r) {
-    const uint32_t most = r->options.max_unread, unread = r->ready - r->taken;
+static void update_parked(const kerf_scheduler *s, kerf_request *r) {
+    const uint32_t most = s->holds ? 0 : r->options.max_unread, unread = r->ready - r->taken;
     r->parked = most > 0 && unread > (r->parked ? most / 2 : most - 1);
 }
 
@@ -183,7 +183,7 @@ void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, uint32_t rows
     const uint32_t position = request->sequence.computed;
     batch->spans[batch->count] = kerf_sequence_span(&request->sequence, position, rows);
     const bool is_followed = request->drafter && request->drafter->ops->follow;
-    if (!is_followed) batch->spans[batch->count].first_read = request->wanted;
+    if (!is_followed && !request->experts) batch->spans[batch->count].first_read = request->wanted;
     memcpy(batch->tokens + batch->rows, request->tokens + position, rows * sizeof *batch->tokens);
     batch->requests[batch->count++] = request;
     batch->rows += rows;
@@ -195,7 +195,7 @@ void kerf_batch_fill(kerf_scheduler *s) {
     batch->leader = NULL;
     bool is_queued = false;
     for (uint32_t i = 0; i < s->count; i++) {
-        update_parked(s->requests[i]);
+        update_parked(s, s->requests[i]);
         is_queued |= s->requests[i]->is_ahead && !s->requests[i]->parked;
     }
     for (uint32_t i = 0; i < s->count; i++) {

@@ -3,6 +3,7 @@
 
 #include "cluster/ranks.h"
 #include "engine/scheduler.h"
+#include "engine/update.h"
 #include "executor/memory.h"
 
 static void describe(kerf_engine *engine) {
@@ -32,6 +33,9 @@ static void describe(kerf_engine *engine) {
         .ranks = executor->split ? executor->shard_count : 0,
         .dimensions = engine->model->info.task == KERF_TASK_EMBED ? kerf_encoder_dimensions(engine->encoder) : 0,
     };
+    kerf_routes routes;
+    kerf_routes_init(&routes, NULL, executor);
+    info->routed_layers = routes.layers, info->experts_per_token = routes.top_k;
     KERF_EACH_SHARD(shard, executor) {
         engine->shares[info->share_count++] = &shard->share;
         info->threads = KERF_MAX(info->threads, shard->device->threads);
@@ -76,9 +80,11 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_
     KERF_TRY(open_executor(engine, &options, setup, err));
     kerf_executor *executor = engine->executor;
     engine->speculation.length = (uint32_t)options.draft_length;
+    KERF_TRY(kerf_adapters_open(engine, &options, err));
     if (!engine->encoder)
         KERF_TRY(kerf_drafter_open(&engine->speculation.drafter, executor, engine->model, &options, err));
     KERF_TRY(kerf_engine_replan(engine, executor->policy, &observer, err));
+    KERF_TRY(kerf_updates_open(engine, &options, err));
     kerf_executor_report_context(executor, &observer);
     if (!executor->split && !(options.flags & KERF_ENGINE_PLAN_ONLY)) kerf_cluster_warn_if_alone(&observer);
     if (options.rules_path && !executor->policy.reference_only) kerf_executor_warn_of_idle_rules(executor, &observer);
@@ -112,6 +118,7 @@ kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, co
     kerf_engine *engine = calloc(1, sizeof *engine);
     if (!engine) return kerf_fail_memory(err);
     engine->model = model;
+    pthread_mutex_init(&engine->change_lock, NULL);
     kerf_error why = {0};
     const kerf_status status = start(engine, options, setup, &why);
     options.size = sizeof options;
@@ -147,6 +154,9 @@ void kerf_engine_free(kerf_engine *engine) {
     kerf_drafter_close(engine->speculation.drafter);
     kerf_encoder_free(engine->encoder);
     kerf_executor_free(engine->executor);
+    kerf_adapters_free(engine->adapters);
+    kerf_updates_free(engine->updates);
+    pthread_mutex_destroy(&engine->change_lock);
     free(engine);
 }
 

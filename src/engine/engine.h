@@ -24,6 +24,12 @@ typedef struct {
 
 static inline bool kerf_speculation_is_on(const kerf_speculation *s) { return s->drafter || s->script.write; }
 
+/* Which weights an engine has. */
+typedef struct {
+    bool is_updated;
+    kerf_hash hash; /* of the model with them, if they are not its own */
+} kerf_weights_version;
+
 typedef struct kerf_scheduler kerf_scheduler;
 
 struct kerf_engine {
@@ -32,12 +38,29 @@ struct kerf_engine {
     kerf_speculation speculation;
     kerf_scheduler *scheduler; /* NULL if the engine only plans, or has an encoder */
     kerf_encoder *encoder;     /* NULL if the model generates */
+    struct kerf_adapters *adapters; /* NULL if it can have none */
+    struct kerf_updates *updates;
+    pthread_mutex_t change_lock;  /* is held by each call of update.h that loads, pauses or resumes */
+    kerf_weights_version version; /* changes under both that lock and the scheduler's */
 
     /* The public report. The engine writes it, and never reads it. */
     kerf_engine_info info;
     const kerf_share *shares[KERF_SHARD_LIMIT];
     char system_fingerprint[24];
 };
+
+static inline kerf_status kerf_engine_check_runs(const kerf_engine *engine, kerf_error *err) {
+    KERF_TRY(kerf_model_need_task(engine->model, KERF_TASK_GENERATE, err));
+    return engine->scheduler ? KERF_OK : kerf_fail(err, KERF_E_ARGUMENT, "this engine has plans, but cannot run them");
+}
+
+static inline kerf_status kerf_engine_check_updatable(const kerf_engine *engine, kerf_error *err) {
+    KERF_TRY(kerf_engine_check_runs(engine, err));
+    if (engine->executor->split)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "an engine on several ranks takes no updates");
+    if (engine->executor->options.flags & KERF_ENGINE_UPDATES) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "the engine was opened without KERF_ENGINE_UPDATES");
+}
 
 /* kerf_engine_open, in another engine's device context or without timings. */
 kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,

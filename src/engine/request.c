@@ -46,7 +46,7 @@ static kerf_status check_bias(const kerf_request_options *options, uint32_t voca
 }
 
 static kerf_status check(const kerf_request_options *options, const kerf_engine *engine, kerf_error *err) {
-    KERF_TRY(kerf_flags_check(options->flags, KERF_REQUEST_KEEP_STOP, "kerf_request_options.flags", err));
+    KERF_TRY(kerf_flags_check(options->flags, KERF_REQUEST_EXPERTS, "kerf_request_options.flags", err));
     KERF_TRY(kerf_flags_check(options->text_flags, KERF_TEXT_CONTINUES, "kerf_request_options.text_flags", err));
     if (options->top_logprobs > KERF_TOP_LOGPROBS_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "top_logprobs is %u, and the limit is %d", options->top_logprobs,
@@ -56,6 +56,9 @@ static kerf_status check(const kerf_request_options *options, const kerf_engine 
     if (options->flags & KERF_REQUEST_LAST_LOGITS &&
         (!options->on_logits || !scores_prompt(options) || options->max_tokens))
         return kerf_fail(err, KERF_E_ARGUMENT, "the last logits need on_logits, and a scored prompt with no reply");
+    if (options->flags & KERF_REQUEST_EXPERTS && !engine->scheduler->batch.routes.layers)
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "routed experts are reported only for a mixture of experts, on one rank");
     if (options->stop_count > 0) KERF_TRY(kerf_model_need_tokenizer(engine->model, err));
     KERF_TRY(check_prompt(options, engine->executor, err));
     const uint32_t vocabulary = engine->executor->graph.vocabulary;
@@ -120,6 +123,11 @@ static bool allocate(kerf_request *r) {
         if (!r->hash) return false;
         XXH3_128bits_reset(r->hash);
     }
+    if (options->flags & KERF_REQUEST_EXPERTS) {
+        const kerf_routes *routes = &r->engine->scheduler->batch.routes;
+        r->experts = malloc(limit * routes->layers * routes->top_k * sizeof *r->experts);
+        if (!r->experts) return false;
+    }
     if (!copy_token_lists(r) || !start_draft(r)) return false;
     return kerf_sequence_init(&r->sequence, &r->engine->scheduler->kv, r->tokens, r->count, r->token_limit,
                               options->cache_salt);
@@ -163,6 +171,9 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
     if (r->ready == r->token_limit) r->finish = KERF_FINISH_LENGTH; /* one token has nothing to score */
     options->top_logprobs = KERF_MIN(options->top_logprobs, engine->scheduler->batch.sampler.row.count);
     if (!allocate(r)) return kerf_fail_memory(err);
+    KERF_TRY(kerf_adapter_hold(&r->adapter, r->engine, options->adapter, err));
+    if (r->adapter) kerf_sequence_set_adapter(&r->sequence, r->adapter->number, r->adapter->serial);
+    options->adapter = NULL;
     options->sampling = &r->sampling;
     options->stop = NULL;
     options->cache_salt = NULL;
@@ -178,6 +189,8 @@ static void destroy(kerf_request *r) {
     kerf_stops_release(&r->engine->scheduler->stops, r->stops);
     kerf_constraint_free(r->constraint);
     kerf_structure_free(r->structure);
+    kerf_adapter_release(r->engine, r->adapter);
+    free(r->experts);
     XXH3_freeState(r->hash);
     free(r->top);
     free(r->logprobs);
@@ -189,8 +202,7 @@ static void destroy(kerf_request *r) {
 kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine, const kerf_request_options *options,
                                 kerf_error *err) {
     *out = NULL;
-    KERF_TRY(kerf_model_need_task(engine->model, KERF_TASK_GENERATE, err));
-    if (!engine->scheduler) return kerf_fail(err, KERF_E_ARGUMENT, "this engine has plans, but cannot run them");
+    KERF_TRY(kerf_engine_check_runs(engine, err));
     kerf_request *r = calloc(1, sizeof *r);
     if (!r) return kerf_fail_memory(err);
     r->engine = engine;
@@ -236,6 +248,8 @@ static kerf_event finish_event(kerf_request *r) {
     event.generated_tokens = r->count - r->sequence.prompt_count;
     event.drafted_tokens = r->drafted_tokens;
     event.accepted_tokens = r->accepted_tokens;
+    event.experts = r->experts;
+    event.routed_tokens = KERF_MIN(r->routed, r->count - 1);
     if (r->hash) {
         const XXH128_hash_t hash = XXH3_128bits_digest(r->hash);
         snprintf(r->logits_hash, sizeof r->logits_hash, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);

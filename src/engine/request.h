@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <xxhash.h>
 
-#include "engine/engine.h"
+#include "engine/adapters.h"
 #include "kv/sequence.h"
 #include "model/constraint.h"
 #include "sample/reply.h"
@@ -18,6 +18,7 @@ struct kerf_request {
     /* Fixed when it is submitted. */
     kerf_engine *engine;
     kerf_drafter *drafter; /* or NULL */
+    kerf_adapter *adapter; /* held; or NULL */
     kerf_arena arena;
     kerf_request_options options; /* its pointers lead to the request's own copies, or are NULL */
     kerf_sampling sampling;
@@ -35,6 +36,8 @@ struct kerf_request {
     kerf_token_value *top; /* options.top_logprobs for each position */
     uint32_t count;        /* of tokens */
     uint32_t wanted;       /* the next position whose logits are needed */
+    uint16_t *experts;     /* by position; NULL unless asked for */
+    uint32_t routed;       /* positions that have them, some perhaps of rejected drafts */
     XXH3_state_t *hash;
     kerf_reply watcher;          /* finds stop strings as tokens are drawn, however far behind the reader is */
     kerf_constraint *constraint; /* NULL if any token may always be drawn */
@@ -51,10 +54,12 @@ struct kerf_request {
     uint32_t rows; /* in the step at hand, without drafts */
     bool running;  /* it holds a sequence's pages */
     bool parked;   /* its reader is too far behind for it to get rows */
+    bool is_held;  /* it came during an update or a pause, and waits for its end */
     bool sleeping; /* a thread waits on `wake` */
     bool done;
-    uint32_t ready; /* tokens before this one have their events */
-    uint32_t taken; /* `read`, as the scheduler last saw it */
+    uint32_t ready;               /* tokens before this one have their events */
+    uint32_t taken;               /* `read`, as the scheduler last saw it */
+    kerf_weights_version version; /* that it runs on; it may change while the request is held */
     uint32_t cached_tokens;
     uint64_t submitted_ns, admitted_ns, first_token_ns, done_ns;
     pthread_cond_t wake;

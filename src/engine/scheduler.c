@@ -28,7 +28,8 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     batch->tokens = KERF_ARENA_NEW(&s->arena, int32_t, executor->head->workspace.max_rows);
     kerf_draft_cost_init(&batch->draft_cost, round_share(drafter, executor));
 
-    if (!kerf_executor_make_kv(&s->kv, executor)) return false;
+    if (!kerf_executor_make_kv(&s->kv, executor) || !kerf_routes_init(&batch->routes, &s->arena, executor))
+        return false;
     s->kv.page_overlap = drafter ? drafter->page_overlap : 0;
     return s->requests && s->clients && batch->requests && batch->spans && batch->drafts && batch->tokens &&
            kerf_sampler_open(&batch->sampler, graph->vocabulary, engine->model->info.token_count,
@@ -41,6 +42,7 @@ kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_e
     s->engine = engine;
     pthread_mutex_init(&s->lock, NULL);
     pthread_mutex_init(&s->stops.lock, NULL);
+    pthread_cond_init(&s->stepped, NULL);
     if (!allocate(s, engine)) {
         kerf_scheduler_free(s);
         return kerf_fail_memory(err);
@@ -54,6 +56,7 @@ void kerf_scheduler_free(kerf_scheduler *s) {
     kerf_kv_free(&s->kv);
     kerf_sampler_free(&s->batch.sampler);
     kerf_arena_free(&s->arena);
+    pthread_cond_destroy(&s->stepped);
     pthread_mutex_destroy(&s->stops.lock);
     pthread_mutex_destroy(&s->lock);
     free(s);
@@ -113,6 +116,8 @@ kerf_status kerf_scheduler_add(kerf_scheduler *s, kerf_request *request, kerf_er
     } else {
         s->stats.submitted++;
         request->submitted_ns = kerf_now_ns();
+        request->is_held = s->holds;
+        request->version = s->engine->version;
         request->client = find_client(s, request->options.client);
         request->client->requests++;
         s->requests[s->count++] = request;
@@ -163,9 +168,14 @@ static void drive(kerf_scheduler *s) {
     s->stats.step_ns += now - start;
     kerf_executor_count_issued(&s->stats, s->engine->executor);
     sweep(s);
+    if (s->holds) pthread_cond_signal(&s->stepped);
 }
 
+/* Cancelling wakes no one, and no step will notice that a held request was cancelled, so its reader looks now and then.
+ */
 static void sleep_until(kerf_scheduler *s, kerf_request *request, uint64_t deadline_ns) {
+    enum { HELD_CHECK_NS = 20000000 };
+    if (request->is_held) deadline_ns = KERF_MIN(deadline_ns, kerf_now_ns() + HELD_CHECK_NS);
     request->sleeping = true;
     s->sleepers++;
     kerf_cond_wait_until(&request->wake, &s->lock, deadline_ns);
@@ -176,7 +186,7 @@ static void sleep_until(kerf_scheduler *s, kerf_request *request, uint64_t deadl
 /* Each thread that leaves while nobody drives wakes one sleeper, which then drives or leaves in its turn. */
 static void hand_over(kerf_scheduler *s) {
     for (uint32_t i = 0; i < s->count && s->sleepers > 0 && !s->driven; i++) {
-        if (!s->requests[i]->sleeping) continue;
+        if (!s->requests[i]->sleeping || s->requests[i]->is_held) continue;
         pthread_cond_signal(&s->requests[i]->wake);
         return;
     }
@@ -188,7 +198,7 @@ kerf_request_state kerf_scheduler_await(kerf_scheduler *s, kerf_request *request
     for (bool first = true; !request->done && request->ready <= read; first = false) {
         if (request->cancelled || !s->driven) sweep(s);
         if (request->done || (!first && kerf_now_ns() >= deadline_ns)) break;
-        if (s->driven)
+        if (s->driven || request->is_held)
             sleep_until(s, request, deadline_ns);
         else
             drive(s);
@@ -205,6 +215,42 @@ kerf_request_state kerf_scheduler_peek(kerf_scheduler *s, kerf_request *request)
     const kerf_request_state state = {request->ready, request->done};
     pthread_mutex_unlock(&s->lock);
     return state;
+}
+
+static bool has_earlier_requests(const kerf_scheduler *s) { return s->count > 0 && !s->requests[0]->is_held; }
+
+kerf_status kerf_scheduler_hold(kerf_scheduler *s, bool cancels, kerf_error *err) {
+    pthread_mutex_lock(&s->lock);
+    s->holds = true;
+    for (uint32_t i = 0; i < s->count && cancels; i++)
+        if (!s->requests[i]->is_held) s->requests[i]->cancelled = true;
+    for (sweep(s); s->driven || has_earlier_requests(s); sweep(s)) {
+        if (s->driven)
+            pthread_cond_wait(&s->stepped, &s->lock);
+        else
+            drive(s);
+    }
+    const kerf_status status = s->fault.status == KERF_OK ? KERF_OK : kerf_fail_again(err, &s->fault);
+    pthread_mutex_unlock(&s->lock);
+    return status;
+}
+
+void kerf_scheduler_let_go(kerf_scheduler *s) {
+    pthread_mutex_lock(&s->lock);
+    s->holds = false;
+    for (uint32_t i = 0; i < s->count; i++) {
+        kerf_request *r = s->requests[i];
+        if (r->is_held) r->is_held = false, r->version = s->engine->version;
+    }
+    hand_over(s);
+    pthread_mutex_unlock(&s->lock);
+}
+
+void kerf_scheduler_fail(kerf_scheduler *s, const kerf_error *fault) {
+    pthread_mutex_lock(&s->lock);
+    s->fault = *fault;
+    sweep(s);
+    pthread_mutex_unlock(&s->lock);
 }
 
 static void count_pool(kerf_engine_stats *stats, const kerf_page_pool *pool, uint64_t bytes) {

@@ -8,6 +8,7 @@
 #define KERF_ENGINE_SCHEDULER_H
 
 #include "engine/request.h"
+#include "executor/routes.h"
 
 /* The scheduler's record of all requests that have one `client` option. */
 struct kerf_client {
@@ -43,6 +44,7 @@ typedef struct {
     kerf_draft_cost draft_cost;
     kerf_lookahead lookahead;
     kerf_sampler sampler;
+    kerf_routes routes;
 } kerf_batch;
 
 struct kerf_scheduler {
@@ -58,9 +60,11 @@ struct kerf_scheduler {
     kerf_client *clients; /* as many as `capacity`, of which `client_count` have been used */
     uint32_t client_count;
     uint64_t turns;
-    bool driven;       /* some thread is running a step */
-    uint32_t sleepers; /* threads that wait for it */
-    kerf_error fault;  /* a device's failure, after which no step runs */
+    bool driven;            /* some thread is running a step */
+    uint32_t sleepers;      /* threads that wait for it */
+    bool holds;             /* new requests are held, and no other is parked */
+    pthread_cond_t stepped; /* for the thread that waits for the others to end */
+    kerf_error fault;       /* a device's failure, after which no step runs */
     kerf_engine_stats stats;
 };
 
@@ -68,6 +72,15 @@ kerf_status kerf_scheduler_new(kerf_scheduler **out, kerf_engine *engine, kerf_e
 void kerf_scheduler_free(kerf_scheduler *scheduler);
 
 kerf_status kerf_scheduler_add(kerf_scheduler *scheduler, kerf_request *request, kerf_error *err);
+
+/* Holds all later requests, and drives steps until the others have ended; with `cancels`, it cancels them. The executor
+   is then the caller's, until kerf_scheduler_let_go. It fails if the device has. One thread at a time may call these.
+ */
+kerf_status kerf_scheduler_hold(kerf_scheduler *scheduler, bool cancels, kerf_error *err);
+void kerf_scheduler_let_go(kerf_scheduler *scheduler);
+
+/* Between those two: all requests fail with this from now on. */
+void kerf_scheduler_fail(kerf_scheduler *scheduler, const kerf_error *fault);
 
 typedef struct {
     uint32_t ready;

@@ -160,6 +160,24 @@ static kerf_mode mode_of(const kerf_batch *batch) {
     return batch->count == 1 ? KERF_MODE_DECODE : KERF_MODE_MULTI_SEQ;
 }
 
+/* Gives the requests that asked for them the experts of their rows. */
+static kerf_status report_experts(kerf_batch *batch, kerf_executor *executor, kerf_error *err) {
+    kerf_routes *routes = &batch->routes;
+    const size_t width = (size_t)routes->layers * routes->top_k;
+    bool is_fetched = false;
+    for (uint32_t i = 0, first_row = 0; i < batch->count; first_row += batch->spans[i++].rows) {
+        kerf_request *r = batch->requests[i];
+        const kerf_span *span = &batch->spans[i];
+        if (!r->experts) continue;
+        if (!is_fetched) KERF_TRY(kerf_routes_fetch(routes, executor, batch->rows, err));
+        is_fetched = true;
+        memcpy(r->experts + span->position * width, routes->experts + first_row * width,
+               span->rows * width * sizeof *r->experts);
+        r->routed = KERF_MAX(r->routed, span->position + span->rows);
+    }
+    return KERF_OK;
+}
+
 static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *err) {
     const kerf_mode mode = mode_of(batch);
     const kerf_step body = {.rows = batch->rows,
@@ -169,6 +187,7 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
                             .runs = batch->runs,
                             .run_count = batch->run_count};
     if (!batch->lookahead.is_queued) KERF_TRY(kerf_executor_run(engine->executor, KERF_BODY, mode, body, err));
+    KERF_TRY(report_experts(batch, engine->executor, err));
 
     logit_rows rows = {0};
     for (uint32_t i = 0, first_row = 0; i < batch->count; first_row += batch->spans[i++].rows) {

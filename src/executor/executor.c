@@ -17,7 +17,7 @@ static kerf_status check_limit(const char *name, uint64_t value, uint32_t limit,
 }
 
 static kerf_status keep_options(kerf_executor *executor, const kerf_engine_options *given, kerf_error *err) {
-    KERF_TRY(kerf_flags_check(given->flags, KERF_ENGINE_STRICT_PICKS, "kerf_engine_options.flags", err));
+    KERF_TRY(kerf_flags_check(given->flags, KERF_ENGINE_UPDATES, "kerf_engine_options.flags", err));
     KERF_TRY(check_limit("chunk", given->chunk, KERF_CHUNK_LIMIT, err));
     KERF_TRY(check_limit("max_sequences", given->max_sequences, KERF_SEQUENCE_LIMIT, err));
     KERF_TRY(check_limit("max_queue", given->max_queue, KERF_QUEUE_LIMIT, err));

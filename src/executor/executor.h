@@ -65,6 +65,7 @@ struct kerf_executor {
 
     /* For running. */
     const kerf_compiled *last[KERF_SECTION_COUNT]; /* the plans that the head ran last */
+    bool is_adapted;                               /* a span of the last body had an adapter */
     kerf_tracer tracer;                            /* off while `ran` is NULL */
     uint64_t *group_ns;                            /* room for the times of any plan's groups */
 };
@@ -130,6 +131,10 @@ kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_optio
                                 const kerf_observer *observer, kerf_error *err);
 kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
                                     kerf_error *err);
+
+/* A shard's part of `graph`, which has the nodes of the executor's own. Its route nodes are outputs. */
+kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_executor *executor,
+                               const kerf_graph *graph, const kerf_shard *shard, kerf_error *err);
 
 /* Lowers `part` of the graph for a shard's device, and loads that device's rules. `owners` must be filled. */
 kerf_status kerf_executor_assign(kerf_executor *executor, kerf_shard *shard, const kerf_graph *part,

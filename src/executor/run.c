@@ -1,9 +1,15 @@
 /* Running a step on an executor's shards, and reading its output. */
 #include "executor/executor.h"
 
-static const kerf_compiled *plan_for_step(const kerf_shard *shard, kerf_section section, kerf_mode mode,
+static bool has_adapters(const kerf_step *step) {
+    for (uint32_t i = 0; i < step->span_count; i++)
+        if (step->spans[i].adapter) return true;
+    return false;
+}
+
+static const kerf_compiled *plan_for_step(const kerf_plan_set *plans, kerf_section section, kerf_mode mode,
                                           const kerf_step *step) {
-    const kerf_compiled *compiled = kerf_shard_plan_for(shard, section, mode, step->rows);
+    const kerf_compiled *compiled = kerf_plan_set_find(plans, section, mode, step->rows);
     kerf_issued issued;
     const bool falls_in_gap =
         compiled->has_gaps && !kerf_plan_issues(&issued, &compiled->plan, step->rows, step->runs, step->run_count);
@@ -20,9 +26,12 @@ kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section sectio
                                     kerf_error *err) {
     kerf_pipeline_stage stages[KERF_SHARD_LIMIT];
     uint32_t count = 0;
+    if (section == KERF_BODY) executor->is_adapted = has_adapters(&step);
     KERF_EACH_SHARD(shard, executor) {
         if (shard->is_remote) continue;
-        const kerf_compiled *compiled = plan_for_step(shard, section, mode, &step);
+        const kerf_plan_set *plans = executor->is_adapted ? &shard->adapted.plans : &shard->plans;
+        const kerf_compiled *compiled = plan_for_step(plans, section, mode, &step);
+        if (section == KERF_BODY) shard->last_body = compiled;
         stages[count++] = (kerf_pipeline_stage){shard->device, &compiled->plan, compiled->program, 0};
         if (shard == executor->head) executor->last[section] = compiled;
     }

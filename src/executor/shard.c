@@ -73,6 +73,9 @@ kerf_status kerf_shard_plan(kerf_shard *shard, kerf_policy policy, const kerf_st
     kerf_dispatcher lenient = shard->dispatcher;
     lenient.strict = false; /* tuning times the model's launches, and no guest's */
     kerf_planner planner = shard->planner;
+    if (shard->dispatcher.strict) planner.picker = kerf_dispatch_picker(&lenient);
+    planner.graph = &shard->adapted.graph;
+    if (planner.graph->nodes) KERF_TRY(build_plans(&shard->adapted.plans, &planner, limits, err));
     planner.picker = kerf_dispatch_picker(&lenient);
     for (kerf_guest *guest = shard->guests; guest < shard->guests + shard->guest_count; guest++) {
         planner.graph = &guest->graph;
@@ -94,6 +97,7 @@ void kerf_shard_measure(kerf_shard *shard) {
     shard->workspace = (kerf_workspace){0};
     shard->weight_bytes = shard->scratch_bytes = shard->kv_pool_bytes = 0;
     make_room(&shard->workspace, &shard->plans);
+    make_room(&shard->workspace, &shard->adapted.plans);
     for (uint32_t i = 0; i < shard->guest_count; i++) make_room(&shard->workspace, &shard->guests[i].plans);
     for (uint32_t w = 0; w < shard->graph.weight_count; w++)
         shard->weight_bytes += kerf_device_weight_bytes(device, &shard->graph.weights[w]);
@@ -111,6 +115,7 @@ static kerf_status compile_plans(kerf_plan_set *set, kerf_device *device, const 
 kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer, kerf_error *err) {
     KERF_TRY(shard->device->ops->reserve(shard->device, &shard->workspace, shard->planner.policy.kv_type, err));
     KERF_TRY(compile_plans(&shard->plans, shard->device, observer, err));
+    if (shard->adapted.plans.count) KERF_TRY(compile_plans(&shard->adapted.plans, shard->device, observer, err));
     for (uint32_t i = 0; i < shard->guest_count; i++)
         KERF_TRY(compile_plans(&shard->guests[i].plans, shard->device, observer, err));
     return KERF_OK;
@@ -136,6 +141,7 @@ uint64_t kerf_shard_page_bytes(const kerf_shard *shard, uint32_t group) {
 void kerf_shard_close(kerf_shard *shard) {
     if (shard->device) shard->device->ops->close(shard->device);
     free_plans(&shard->plans);
+    free_plans(&shard->adapted.plans);
     for (uint32_t i = 0; i < shard->guest_count; i++) free_plans(&shard->guests[i].plans);
     kerf_dispatch_free(&shard->dispatch);
 }

@@ -57,6 +57,8 @@ typedef struct {
     kerf_plan_set plans;
     kerf_guest guests[KERF_GUEST_LIMIT];
     uint32_t guest_count;
+    kerf_guest adapted; /* its graph with lora nodes, within its own limits; it has no nodes unless adapters may come */
+    const kerf_compiled *last_body;
     kerf_workspace workspace;
     /* Its share of the device's memory in three senses, each at most the one before: if no other program used the
        device; out of what other programs leave free; and that less the margin which defaults leave them. */

@@ -144,6 +144,22 @@ static kerf_status place_on(kerf_executor *executor, kerf_device_list *list, con
     return make_shards(executor, list, &placement, err);
 }
 
+kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_executor *executor,
+                               const kerf_graph *graph, const kerf_shard *shard, kerf_error *err) {
+    *out = *graph;
+    if (executor->shard_count > 1)
+        KERF_TRY(
+            kerf_graph_shard_nodes(out, arena, graph, executor->owners, (uint32_t)(shard - executor->shards), err));
+    kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, kerf_graph_node_count(out));
+    if (!nodes) return kerf_fail_memory(err);
+    for (uint32_t i = 0; i < kerf_graph_node_count(out); i++) {
+        nodes[i] = out->nodes[i];
+        if (kerf_op_is(nodes[i].op, KERF_CLASS_ROUTE)) nodes[i].graph_output = KERF_IO_ROUTE;
+    }
+    out->nodes = nodes;
+    return KERF_OK;
+}
+
 kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_options *options,
                                 const kerf_observer *observer, kerf_error *err) {
     kerf_device_list list;
@@ -151,9 +167,8 @@ kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_optio
     kerf_device_list_close(&list);
     KERF_TRY(status);
     for (uint32_t i = 0; i < executor->shard_count; i++) {
-        kerf_graph part = executor->graph;
-        if (executor->shard_count > 1)
-            KERF_TRY(kerf_graph_shard_nodes(&part, &executor->arena, &executor->graph, executor->owners, i, err));
+        kerf_graph part;
+        KERF_TRY(kerf_executor_part(&part, &executor->arena, executor, &executor->graph, &executor->shards[i], err));
         KERF_TRY(kerf_executor_assign(executor, &executor->shards[i], &part, options->rules_path, err));
     }
     return KERF_OK;

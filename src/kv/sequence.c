@@ -108,7 +108,8 @@ bool kerf_sequence_grow(kerf_sequence *s, kerf_kv *kv, uint32_t rows) {
 }
 
 kerf_span kerf_sequence_span(const kerf_sequence *s, uint32_t position, uint32_t rows) {
-    kerf_span span = {.rows = rows, .position = position, .slots = kerf_slots_of_span(&s->state)};
+    kerf_span span = {
+        .rows = rows, .position = position, .slots = kerf_slots_of_span(&s->state), .adapter = s->adapter};
     for (uint32_t g = 0; g < KERF_CACHE_GROUPS; g++) span.pages[g] = s->pages[g];
     return span;
 }

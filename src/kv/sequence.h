@@ -38,12 +38,20 @@ typedef struct {
     kerf_held_slots state;
     uint32_t mark, fork, latest; /* places of kv/saved_states.h; 0 for none */
     uint32_t saved;              /* the page at which its current stride began */
+    uint32_t adapter;            /* as in its spans */
 } kerf_sequence;
 
 /* `tokens` may grow to `token_limit`, and `salt` may be NULL. False if memory ran out; free it either way. */
 bool kerf_sequence_init(kerf_sequence *sequence, const kerf_kv *kv, const int32_t *tokens, uint32_t prompt_count,
                         uint32_t token_limit, const char *salt);
 void kerf_sequence_free(kerf_sequence *sequence);
+
+/* Before any other use. It then shares pages only with sequences that have the same `serial`. */
+static inline void kerf_sequence_set_adapter(kerf_sequence *s, uint32_t adapter, uint64_t serial) {
+    const kerf_page_key salted = s->keys[0];
+    kerf_page_key_chain(&s->keys[0], &salted, &serial, sizeof serial);
+    s->adapter = adapter;
+}
 
 /* A page's key, which is computed at its first use. */
 static inline const kerf_page_key *kerf_sequence_key(kerf_sequence *s, const kerf_kv *kv, uint32_t page) {

@@ -1,4 +1,6 @@
-/* model_digest: one hash of a model's tensors, configs, tokenizer and templates. */
+/* model_digest: one hash of a model's tensors, configs, tokenizer, templates and adapter. */
+#include "model/digest.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +10,6 @@
 #include "base/thread_pool.h"
 #include "checkpoint/hash.h"
 #include "checkpoint/packed/packing.h"
-#include "model/model.h"
 #include "store/hashes.h"
 
 enum {
@@ -52,18 +53,35 @@ static kerf_status hash_tensors(kerf_hash *out, const kerf_checkpoint *checkpoin
     return status;
 }
 
-static kerf_status hash_files(kerf_hash *out, const kerf_model *model, uint32_t threads, kerf_error *err) {
-    kerf_hash part;
-    KERF_TRY(hash_tensors(out, model->checkpoint, threads, err));
-    KERF_TRY(kerf_hash_tokenizer_arrays(&part, model->checkpoint, err));
-    *out = kerf_hash_join(*out, part);
+/* Under the digest's lock. */
+static kerf_status hash_texts(kerf_model *model, kerf_error *err) {
+    if (model->text_hash_count) return KERF_OK;
+    kerf_hash *next = model->text_hashes;
+    KERF_TRY(kerf_hash_tokenizer_arrays(next++, model->checkpoint, err));
     for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) {
         const kerf_mapping file = model->texts[i].file;
         if (!file.data) continue;
-        KERF_TRY(kerf_hash_text(&part, kerf_text_files[i].name, (const char *)file.data, file.size, err));
+        KERF_TRY(kerf_hash_text(next++, kerf_text_files[i].name, (const char *)file.data, file.size, err));
         kerf_file_release(file.data, file.size);
-        *out = kerf_hash_join(*out, part);
     }
+    model->text_hash_count = (size_t)(next - model->text_hashes);
+    return KERF_OK;
+}
+
+static kerf_hash join_texts(kerf_hash tensors, const kerf_model *model) {
+    for (size_t i = 0; i < model->text_hash_count; i++) tensors = kerf_hash_join(tensors, model->text_hashes[i]);
+    return tensors;
+}
+
+static kerf_hash join_settings(kerf_hash files, const kerf_model *model) {
+    const kerf_hash hash = kerf_hash_join(kerf_hash_join(files, kerf_hash_configs(model->checkpoint)), model->given_template);
+    return model->task.has_files ? kerf_hash_join(hash, model->task.hash) : hash;
+}
+
+static kerf_status hash_files(kerf_hash *out, kerf_model *model, uint32_t threads, kerf_error *err) {
+    KERF_TRY(hash_tensors(out, model->checkpoint, threads, err));
+    KERF_TRY(hash_texts(model, err));
+    *out = join_texts(*out, model);
     return KERF_OK;
 }
 
@@ -119,7 +137,7 @@ static kerf_hash_label label_of(const kerf_model *model) {
     return label;
 }
 
-static kerf_status recall_or_hash_files(kerf_hash *out, const kerf_model *model, kerf_error *err) {
+static kerf_status recall_or_hash_files(kerf_hash *out, kerf_model *model, kerf_error *err) {
     bool intact = false;
     KERF_TRY(check_sources(&intact, model, err));
     size_t bytes = 0;
@@ -136,6 +154,11 @@ static kerf_status recall_or_hash_files(kerf_hash *out, const kerf_model *model,
     return KERF_OK;
 }
 
+void kerf_digest_write(char out[33], kerf_hash model, const kerf_hash *adapter) {
+    const kerf_hash hash = adapter ? kerf_hash_join(model, *adapter) : model;
+    snprintf(out, 33, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+}
+
 static kerf_status compute(kerf_model *model, kerf_error *err) {
     if (!model->checkpoint) return kerf_fail_again(err, &model->checkpoint_error);
     if (model->checkpoint->lacks_weights)
@@ -143,9 +166,8 @@ static kerf_status compute(kerf_model *model, kerf_error *err) {
                          model->info.name);
     kerf_hash hash;
     KERF_TRY(recall_or_hash_files(&hash, model, err));
-    hash = kerf_hash_join(kerf_hash_join(hash, kerf_hash_configs(model->checkpoint)), model->given_template);
-    if (model->task.has_files) hash = kerf_hash_join(hash, model->task.hash);
-    snprintf(model->digest, sizeof model->digest, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    model->hash = join_settings(hash, model);
+    kerf_digest_write(model->digest, model->hash, model->adapter ? &model->adapter->hash : NULL);
     return KERF_OK;
 }
 
@@ -156,4 +178,29 @@ kerf_status kerf_model_digest(const char **out, const kerf_model *model, kerf_er
     pthread_mutex_unlock(&own->digest_lock);
     *out = status == KERF_OK ? own->digest : NULL;
     return status;
+}
+
+kerf_status kerf_model_hash(kerf_hash *out, const kerf_model *model, kerf_error *err) {
+    KERF_TRY(kerf_model_digest(&(const char *){NULL}, model, err));
+    *out = model->hash;
+    return KERF_OK;
+}
+
+kerf_status kerf_model_keep_text_hashes(const kerf_model *model, kerf_error *err) {
+    kerf_model *own = (kerf_model *)model;
+    pthread_mutex_lock(&own->digest_lock);
+    kerf_status status = own->text_hash_count ? KERF_OK : check_sources(&(bool){false}, own, err);
+    if (status == KERF_OK) status = hash_texts(own, err);
+    pthread_mutex_unlock(&own->digest_lock);
+    return status;
+}
+
+kerf_status kerf_model_hash_with(kerf_hash *out, const kerf_model *model, const kerf_checkpoint *weights,
+                                 kerf_error *err) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < weights->tensor_count; i++) bytes += weights->tensors[i].bytes;
+    KERF_TRY(kerf_model_keep_text_hashes(model, err));
+    KERF_TRY(hash_tensors(out, weights, bytes <= SMALL_MODEL_BYTES ? 1 : kerf_host_threads(), err));
+    *out = join_settings(join_texts(*out, model), model);
+    return KERF_OK;
 }

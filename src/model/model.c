@@ -1,3 +1,4 @@
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,17 +49,82 @@ static kerf_status load_tokenizer(kerf_model *model, const kerf_checkpoint *file
     return KERF_OK;
 }
 
+static kerf_status resolve(kerf_hub_model *out, kerf_model_options *options, const char *name,
+                           const kerf_model_options *given, bool pulls, kerf_error *err);
+
+/* Opens the checkpoint of the model that an adapter was made for. */
+static kerf_status open_base(kerf_model *model, const kerf_model_options *options, kerf_error *err) {
+    const char *base = model->adapter->base;
+    if (!base) return kerf_fail_again(err, &model->checkpoint_error);
+    kerf_model_options given = *options, own;
+    given.size = sizeof given;
+    kerf_hub_model found = {0};
+    kerf_status status = resolve(&found, &own, base, &given, false, err);
+    if (status == KERF_OK && found.refusal.status != KERF_OK) status = kerf_fail_again(err, &found.refusal);
+    model->checkpoint = found.headers, found.headers = NULL;
+    if (status == KERF_OK && !model->checkpoint)
+        status = kerf_checkpoint_open(&model->checkpoint, found.path.data, err);
+    kerf_hub_model_free(&found);
+    if (status == KERF_OK && model->checkpoint->has_adapter)
+        status = kerf_fail(err, KERF_E_UNSUPPORTED, "it has an adapter of its own, and kerf applies only one");
+    if (status != KERF_OK) kerf_error_prefix(err, "%s: its base model '%.100s'", model->info.path, base);
+    return status;
+}
+
+/* The model's own adapter is the one in the options, or else one at its path. */
+static kerf_status open_adapter(kerf_model *model, const kerf_model_options *options, kerf_error *err) {
+    const kerf_observer observer = {options->log, options->progress, options->user};
+    const char *path = model->info.path;
+    bool is_alone = false;
+    if (!model->checkpoint) KERF_TRY(kerf_checkpoint_is_lone_adapter(&is_alone, path, err));
+    if (is_alone || (model->checkpoint && model->checkpoint->has_adapter && !options->adapter))
+        KERF_TRY(kerf_adapter_files_open(&model->adapter, path, NULL, &observer, err));
+    if (is_alone) KERF_TRY(open_base(model, options, err));
+    if (options->adapter) {
+        kerf_adapter_files_free(model->adapter);
+        KERF_TRY(kerf_adapter_files_open(&model->adapter, options->adapter, NULL, &observer, err));
+    }
+    if (model->adapter) model->info.adapter = model->adapter->lora.files->path;
+    return KERF_OK;
+}
+
+/* A trainer saves the tokenizer and the template that it used beside the adapter. Where the model is named by that
+   folder, those go before the base's. */
+static kerf_status choose_texts(kerf_checkpoint *files, const kerf_model *model, const kerf_observer *observer,
+                                kerf_error *err) {
+    const char *folder = model->info.adapter;
+    if (!folder || !kerf_is_folder(folder) || strcmp(folder, files->path) == 0) return KERF_OK;
+    const char *first = NULL;
+    for (size_t i = 0; i < KERF_TEXT_FILE_COUNT && !first; i++) {
+        char path[PATH_MAX + 64];
+        bool found = false;
+        snprintf(path, sizeof path, "%s/%s", folder, kerf_text_files[i].name);
+        KERF_TRY(kerf_file_find(&found, path, err));
+        if (found) first = kerf_text_files[i].name;
+    }
+    if (!first) return KERF_OK;
+    if (strcmp(first, "tokenizer.json") == 0 && files->format == KERF_CHECKPOINT_SAFETENSORS)
+        files->path = folder;
+    else
+        kerf_log(observer, KERF_LOG_WARNING, "%s/%s is not used: the tokenizer and the template are the base model's",
+                 folder, first);
+    return KERF_OK;
+}
+
 /* A folder whose weights cannot be opened still tokenizes. Its error is reported when an engine opens. */
 static kerf_status load(kerf_model *model, const kerf_model_options *options, kerf_error *err) {
     const kerf_observer observer = {options->log, options->progress, options->user};
     const char *path = model->info.path;
     const uint64_t start = kerf_now_ns();
-    const bool opened =
-        model->checkpoint || kerf_checkpoint_open(&model->checkpoint, path, &model->checkpoint_error) == KERF_OK;
-    if (!opened && (!kerf_is_folder(path) || model->checkpoint_error.status == KERF_E_MEMORY))
+    if (!model->checkpoint && kerf_checkpoint_open(&model->checkpoint, path, &model->checkpoint_error) == KERF_E_MEMORY)
         return kerf_fail_again(err, &model->checkpoint_error);
-    const kerf_checkpoint folder = {.format = KERF_CHECKPOINT_SAFETENSORS, .path = path, .config_name = path};
-    const kerf_checkpoint *files = opened ? model->checkpoint : &folder;
+    KERF_TRY(open_adapter(model, options, err));
+    const bool opened = model->checkpoint != NULL;
+    if (!opened && !kerf_is_folder(path)) return kerf_fail_again(err, &model->checkpoint_error);
+    kerf_checkpoint folder = {.format = KERF_CHECKPOINT_SAFETENSORS, .path = path, .config_name = path};
+    if (opened) folder = *model->checkpoint;
+    if (!options->adapter) KERF_TRY(choose_texts(&folder, model, &observer, err));
+    const kerf_checkpoint *files = folder.format == KERF_CHECKPOINT_GGUF ? model->checkpoint : &folder;
     model->info.has_weights = opened && files->format != KERF_CHECKPOINT_BARE_CONFIG && !files->lacks_weights;
     kerf_model_summarize(&model->info, files);
     if (opened) KERF_TRY(kerf_task_read(&model->task, files, options, err));
@@ -169,6 +235,7 @@ void kerf_model_free(kerf_model *model) {
     kerf_tokenizer_free(model->tokenizer);
     kerf_checkpoint_free(model->checkpoint);
     kerf_checkpoint_free(model->refused);
+    kerf_adapter_files_free(model->adapter);
     for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) kerf_file_unmap(&model->texts[i].file);
     pthread_mutex_destroy(&model->trie_lock);
     pthread_mutex_destroy(&model->digest_lock);

@@ -7,6 +7,7 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/hash.h"
 #include "kerf/model.h"
+#include "model/adapter.h"
 #include "model/settings.h"
 #include "model/task.h"
 #include "text/grammar/token_trie.h"
@@ -17,8 +18,9 @@ struct kerf_model {
     kerf_arena arena;
     kerf_checkpoint *checkpoint; /* NULL if only the tokenizer can be used, and then `checkpoint_error` says why */
     kerf_error checkpoint_error;
-    kerf_checkpoint *refused;  /* the headers of weights that were not worth downloading */
-    kerf_tokenizer *tokenizer; /* NULL if there is none, and then `tokenizer_error` says why */
+    kerf_adapter_files *adapter; /* its own; or NULL */
+    kerf_checkpoint *refused;    /* the headers of weights that were not worth downloading */
+    kerf_tokenizer *tokenizer;   /* NULL if there is none, and then `tokenizer_error` says why */
     kerf_error tokenizer_error;
     kerf_chat *chat; /* NULL if there is none */
     kerf_dialect dialect;
@@ -27,11 +29,14 @@ struct kerf_model {
     kerf_sampling sampling;
     kerf_reply_settings reply;
     kerf_task_settings task;
-    size_t longest_token;                    /* in bytes */
-    kerf_source texts[KERF_TEXT_FILE_COUNT]; /* the folder's text files, mapped as the tokenizer was read */
-    kerf_hash given_template;                /* of the option `chat_template`; 0 without it */
-    pthread_mutex_t digest_lock;
-    char digest[33]; /* "" until it is asked for */
+    size_t longest_token;                            /* in bytes */
+    kerf_source texts[KERF_TEXT_FILE_COUNT];         /* the folder's text files, mapped as the tokenizer was read */
+    kerf_hash given_template;                        /* of the option `chat_template`; 0 without it */
+    pthread_mutex_t digest_lock;                     /* guards the rest */
+    kerf_hash text_hashes[1 + KERF_TEXT_FILE_COUNT]; /* of a GGUF file's tokenizer, and of each text file that exists */
+    size_t text_hash_count;                          /* 0 until they are computed */
+    kerf_hash hash;                                  /* without the adapter; computed with `digest` */
+    char digest[33];                                 /* "" until it is asked for */
 };
 
 /* Sets `architecture`, `weight_type` and `parameter_count`, which point into the checkpoint. */

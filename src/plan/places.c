@@ -20,7 +20,8 @@ static void find_lifetimes(uint32_t *last_groups, const kerf_plan *plan) {
         for (uint32_t i = 0; i < plan->groups[g].node_count; i++) {
             const kerf_node *node = kerf_group_node(plan, &plan->groups[g], i);
             last_groups[plan->groups[g].nodes[i]] = node->graph_output ? plan->group_count : g;
-            for (uint32_t j = 0; j < node->input_count; j++) last_groups[node->inputs[j]] = g;
+            for (uint32_t j = 0; j < node->input_count; j++)
+                last_groups[node->inputs[j]] = KERF_MAX(last_groups[node->inputs[j]], g);
         }
 }
 

@@ -143,7 +143,12 @@ static void count_work(kerf_group *group, const kerf_plan *plan) {
 }
 
 static kerf_problem problem_of(const kerf_group *group, const kerf_plan *plan) {
+    enum { USUAL_RANK = 32 };
     const kerf_graph *graph = plan->graph;
+    /* Each row of a step may have another adapter. */
+    const kerf_node *first = kerf_group_node(plan, group, 0);
+    if (first->op == KERF_OP_LORA)
+        return (kerf_problem){.dtype = KERF_F32, .rows = 1, .n = first->width, .k = USUAL_RANK};
     kerf_problem matmul = {.rows = plan->max_rows}, other = {.rows = plan->max_rows, .dtype = KERF_F32};
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = &graph->nodes[group->nodes[i]];
@@ -215,7 +220,8 @@ static bool has_effects(const kerf_plan *plan, const kerf_group *group) {
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = kerf_group_node(plan, group, i);
         if (kerf_op_is(node->op, KERF_CLASS_CACHE_WRITE) || kerf_op_has_state(node->op) ||
-            kerf_op_is_transfer(node->op) || (node->graph_output && node->graph_output != KERF_IO_HIDDEN))
+            kerf_op_is_transfer(node->op) ||
+            (node->graph_output && node->graph_output != KERF_IO_HIDDEN && node->graph_output != KERF_IO_ROUTE))
             return true;
     }
     return false;

@@ -30,6 +30,7 @@ typedef struct {
     const uint32_t *pages[KERF_CACHE_GROUPS];
     kerf_span_slots slots;
     uint32_t first_read; /* no one reads the hidden states of earlier positions, so a backend may leave them out */
+    uint32_t adapter;    /* the number that lora nodes find its factors under; 0 for none */
 } kerf_span;
 
 /* A draw from unadjusted logits, in the terms of the engine's sampler, whose token it must give. */

@@ -112,6 +112,28 @@ static kerf_status check_batches(kerf_checker *self, kerf_error *err) {
     return KERF_OK;
 }
 
+/* All other cases have the first adapter. Here each adapter, and then none, runs among the rest, on a cache that holds
+   its prompt under the adapter before it. Alone, a request with none runs the plans of an engine that has none. */
+static kerf_status check_adapters(kerf_checker *self, kerf_error *err) {
+    const size_t count = kerf_trial_adapters(self->engine);
+    for (size_t i = 0; count > 0 && i <= count; i++) {
+        kerf_trial trial = self->trial;
+        trial.scores = false, trial.adapter = i;
+        kerf_trial before = trial;
+        before.adapter = (i + count) % (count + 1);
+        char name[KERF_ADAPTER_NAME_LIMIT + 1];
+        const bool is_named = kerf_engine_adapter_name(name, self->engine, i);
+        KERF_NAME_CASE(self, "%s%.40s among others", is_named ? "adapter " : "no adapter", name);
+        kerf_outcome alone, outcome;
+        KERF_TRY(run_cold(&alone, self, &trial, UINT32_MAX, err));
+        KERF_TRY(run_cold(&outcome, self, &before, UINT32_MAX, err));
+        trial.others = KERF_TRIAL_OTHERS_LIMIT;
+        KERF_TRY(kerf_trial_run(&outcome, self->engine, &trial, err));
+        KERF_TRY(kerf_case_judge(self, &outcome, &alone, "with a baseline of its own", err));
+    }
+    return KERF_OK;
+}
+
 static kerf_status check_reuse(kerf_checker *self, const kerf_trial *trial, const kerf_outcome *cold, kerf_error *err) {
     kerf_outcome outcome;
     KERF_TRY(kerf_trial_run(&outcome, self->engine, trial, err));
@@ -244,6 +266,7 @@ static kerf_status check_all(kerf_checker *self, uint32_t plans, kerf_error *err
     KERF_TRY(check_chunks(self, err));
     KERF_TRY(check_batches(self, err));
     KERF_TRY(check_cache(self, err));
+    KERF_TRY(check_adapters(self, err));
     /* These come last, since they leave the engine with other plans or replace it. */
     KERF_TRY(kerf_check_drafts(self, err));
     KERF_TRY(check_plans(self, plans, err));
@@ -267,6 +290,7 @@ kerf_status kerf_check(kerf_check_report **out, const kerf_model *model, const k
     self.observer = (kerf_observer){self.options.log, self.options.progress, self.options.user};
     self.trial = (kerf_trial){.seed = options.seed, .scores = true};
     self.case_total = fixed_cases + has_levers(&self.options) + options.plans;
+    for (size_t i = 0; self.options.adapters && self.options.adapters[i]; i++) self.case_total += i == 0 ? 2 : 1;
     self.owner = calloc(1, sizeof *self.owner);
     if (!self.owner) return kerf_fail_memory(err);
     self.cases = KERF_ARENA_NEW(&self.owner->arena, const kerf_check_case *, self.case_total + 1); /* a GPU adds one */

@@ -29,8 +29,17 @@ static kerf_sampling sampling_for(uint64_t seed) {
     };
 }
 
+size_t kerf_trial_adapters(kerf_engine *engine) {
+    char name[KERF_ADAPTER_NAME_LIMIT + 1];
+    size_t count = 0;
+    while (kerf_engine_adapter_name(name, engine, count)) count++;
+    return count;
+}
+
 static kerf_status submit(kerf_request **out, kerf_engine *engine, kerf_request_options options, uint64_t seed,
-                          kerf_error *err) {
+                          size_t adapter, kerf_error *err) {
+    char name[KERF_ADAPTER_NAME_LIMIT + 1];
+    if (kerf_engine_adapter_name(name, engine, adapter)) options.adapter = name;
     int32_t prompt[KERF_TRIAL_PROMPT];
     kerf_random_tokens(prompt, options.prompt_count, engine->info.vocabulary, seed);
     const kerf_sampling sampling = sampling_for(seed);
@@ -41,15 +50,17 @@ static kerf_status submit(kerf_request **out, kerf_engine *engine, kerf_request_
     return kerf_request_submit(out, engine, &options, err);
 }
 
-/* Prompts and replies of unlike lengths, so that the batch changes its size while the trial runs. */
+/* Prompts and replies of unlike lengths, so that the batch changes its size while the trial runs. They
+   take the engine's adapters, and none, in turn. */
 static kerf_status submit_others(kerf_request **others, uint32_t first, uint32_t end, kerf_engine *engine,
                                  const kerf_trial *trial, kerf_error *err) {
+    const size_t choices = kerf_trial_adapters(engine) + 1;
     for (uint32_t i = first; i < end; i++) {
         const kerf_request_options options = {
             .prompt_count = 1 + i * 7 % KERF_MIN(trial->prompt, OTHERS_PROMPT_LIMIT),
             .max_tokens = i == 0 ? 2 * trial->reply : 2 + i,
         };
-        KERF_TRY(submit(&others[i], engine, options, trial->seed + 1 + i, err));
+        KERF_TRY(submit(&others[i], engine, options, trial->seed + 1 + i, (i + 1) % choices, err));
     }
     return KERF_OK;
 }
@@ -85,7 +96,7 @@ static kerf_status run_requests(kerf_outcome *out, kerf_request **request, kerf_
         .on_logits = hash_logits,
         .user = out,
     };
-    KERF_TRY(submit(request, engine, options, trial->seed, err));
+    KERF_TRY(submit(request, engine, options, trial->seed, trial->adapter, err));
     if (trial->interrupted) kerf_scheduler_await(engine->scheduler, *request, trial->prompt + 1, INT64_MAX);
     KERF_TRY(submit_others(others, ahead, trial->others, engine, trial, err));
     return read_outcome(out, *request, trial->scores, err);

@@ -15,6 +15,7 @@ typedef struct {
     uint32_t others;  /* other requests that run beside it */
     bool joins_late;  /* when half of them have begun their replies */
     bool interrupted; /* the other half come just after its first step of the reply */
+    size_t adapter;   /* which of the engine's it has, counted from 0; none if there are not that many */
 } kerf_trial;
 
 typedef struct {
@@ -26,6 +27,9 @@ typedef struct {
     uint32_t cached_tokens, drafted_tokens, accepted_tokens;
     char logits_hash[33];
 } kerf_outcome;
+
+/* How many adapters the engine has that can be chosen by name. */
+size_t kerf_trial_adapters(kerf_engine *engine);
 
 kerf_status kerf_trial_run(kerf_outcome *out, kerf_engine *engine, const kerf_trial *trial, kerf_error *err);
 

@@ -67,14 +67,16 @@ TEST(ordinary_links_are_followed) {
     assert_refused(open_model(test_path("farm"), &err), KERF_E_FORMAT, "outside the model's folder");
 }
 
-TEST(an_adapter_is_refused_with_how_to_merge_it) {
+TEST(an_adapter_that_cannot_be_read_is_not_passed_over) {
     const char *folder = tiny_model_write("tuned", NULL);
     test_write_text("tuned/" KERF_ADAPTER_CONFIG, "{}");
     assert_ok(open_model(folder, &err)); /* as a merge leaves it */
-    test_write_text("tuned/adapter_model.safetensors", "a");
-    assert_refused(open_model(folder, &err), KERF_E_UNSUPPORTED, "merge_and_unload");
+    test_write_text("tuned/" KERF_ADAPTER_PICKLE, "a");
+    assert_refused(open_model(folder, &err), KERF_E_UNSUPPORTED, "adapter_model.bin, a PyTorch pickle");
+    test_write_text("tuned/" KERF_ADAPTER_WEIGHTS, "a");
+    assert_refused(open_model(folder, &err), KERF_E_FORMAT, "not a safetensors file");
     unlink(test_path("tuned/" KERF_SINGLE_WEIGHTS));
-    assert_refused(open_model(folder, &err), KERF_E_UNSUPPORTED, "merge_and_unload");
+    assert_refused(open_model(folder, &err), KERF_E_FORMAT, "not a safetensors file");
 }
 
 TEST(side_files_are_no_models) {
@@ -89,7 +91,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_text_file_links_out_of_the_folder),
         cmocka_unit_test(ordinary_links_are_followed),
-        cmocka_unit_test(an_adapter_is_refused_with_how_to_merge_it),
+        cmocka_unit_test(an_adapter_that_cannot_be_read_is_not_passed_over),
         cmocka_unit_test(side_files_are_no_models),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

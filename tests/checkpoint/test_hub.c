@@ -380,7 +380,7 @@ TEST(a_repository_with_no_model_says_what_it_has) {
     const char *const cases[][3] = {
         {"consolidated.safetensors", "params.json", "holds consolidated.safetensors"},
         {"pytorch_model.bin.index.json", "pytorch_model-00001-of-00002.bin", "a PyTorch pickle"},
-        {"adapter_model.safetensors", "adapter_config.json", "merge_and_unload"},
+        {"adapter_model.bin", "adapter_config.json", "adapter_model.bin, a PyTorch pickle"},
     };
     for (size_t i = 0; i < 2 * KERF_COUNT(cases); i++) {
         const char *const *names = cases[i / 2];
@@ -390,7 +390,23 @@ TEST(a_repository_with_no_model_says_what_it_has) {
     }
 }
 
-TEST(an_adapter_beside_the_weights_is_refused) {
+TEST(an_adapter_is_fetched_with_or_without_a_model) {
+    static const mock_file files[] = {{"config.json", "{}", false, 0},
+                                      {"model.safetensors", WEIGHTS, true, 0},
+                                      {"adapter_config.json", "{}", false, 0},
+                                      {"adapter_model.safetensors", "a", true, 0},
+                                      {0}};
+    for (int i = 0; i < 4; i++) {
+        begin(files + (i & 2));
+        mock_fail("/api/", i % 2 ? 99 : 0, 404, "");
+        assert_ok(resolve("o/m", false, &err));
+        assert_true(kerf_is_file(in_repo("snapshots/" OLD_COMMIT "/adapter_config.json")));
+        assert_true(kerf_is_file(in_repo("snapshots/" OLD_COMMIT "/adapter_model.safetensors")));
+        assert_int_equal(kerf_is_file(in_repo("snapshots/" OLD_COMMIT "/model.safetensors")), i < 2);
+    }
+}
+
+TEST(a_pickled_adapter_beside_the_weights_is_refused) {
     static const mock_file files[] = {{"config.json", "{}", false, 0},
                                       {"model.safetensors", WEIGHTS, true, 0},
                                       {"adapter_config.json", "{}", false, 0},
@@ -399,7 +415,7 @@ TEST(an_adapter_beside_the_weights_is_refused) {
     for (int fails = 0; fails < 2; fails++) {
         begin(files);
         mock_fail("/api/", fails, 404, "");
-        assert_refused(resolve("o/m", false, &err), KERF_E_UNSUPPORTED, "LoRA adapter");
+        assert_refused(resolve("o/m", false, &err), KERF_E_UNSUPPORTED, "adapter_model.bin, a PyTorch pickle");
         assert_int_equal(file_host_log.size, 0);
     }
     put_python_snapshot();
@@ -407,7 +423,7 @@ TEST(an_adapter_beside_the_weights_is_refused) {
                                               "\"model.safetensors\":{\"size\":20},\"adapter_config.json\":{\"size\":2}"
                                               ",\"adapter_model.bin\":{\"size\":1}}}");
     setenv("HF_HUB_OFFLINE", "1", 1);
-    assert_refused(resolve("o/m", false, &err), KERF_E_UNSUPPORTED, "LoRA adapter");
+    assert_refused(resolve("o/m", false, &err), KERF_E_UNSUPPORTED, "adapter_model.bin, a PyTorch pickle");
 }
 
 TEST(side_files_are_passed_over_and_ties_are_broken) {
@@ -654,7 +670,8 @@ int main(void) {
         cmocka_unit_test(a_tag_chooses_a_gguf_model),
         cmocka_unit_test(refusals_say_what_to_do),
         cmocka_unit_test(a_repository_with_no_model_says_what_it_has),
-        cmocka_unit_test(an_adapter_beside_the_weights_is_refused),
+        cmocka_unit_test(an_adapter_is_fetched_with_or_without_a_model),
+        cmocka_unit_test(a_pickled_adapter_beside_the_weights_is_refused),
         cmocka_unit_test(side_files_are_passed_over_and_ties_are_broken),
         cmocka_unit_test(transient_failures_are_waited_out),
         cmocka_unit_test(a_very_large_file_comes_in_ranges),

@@ -138,7 +138,7 @@ TEST(weights_that_cannot_run_are_not_downloaded) {
         "awq", (tiny_model){.extra_config = "\"quantization_config\": {\"quant_method\": \"awq\", \"bits\": 3}"}, 4);
     assert_not_downloaded("quantization_config");
     publish_gguf("adapter.gguf", "adapter");
-    assert_not_downloaded("llama-export-lora");
+    assert_not_downloaded("give the adapter to --lora");
 
     publish_gguf("foreign.gguf", "model");
     char *copy = malloc(files[0].size);

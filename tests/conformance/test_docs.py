@@ -35,6 +35,7 @@ ELSEWHERE = {
     r"^cc examples/generate\.c": ("tests/conformance/test_install.py", '"pkg-config", "--cflags", "--libs", "kerf"'),
     r"^kerf .* --circuit circuits/": ("tests/conformance/test_extending.py", "def test_the_commands_run"),
     r"^python3 -m bench\.limits +#": ("tests/conformance/test_limits.py", "import REFUSALS"),
+    r"^python3 examples/grpo\.py": ("tests/conformance/test_training.py", "examples/grpo.py"),
     r"^lm_eval --model local-completions": ("tests/conformance/test_server_evaluation.py", '"local-completions"'),
 }
 
@@ -144,6 +145,8 @@ def shell(kerf: Program, tool: Tool, tmp_path_factory: pytest.TempPathFactory) -
     folder = tmp_path_factory.mktemp("docs")
     for name, family in FAMILIES.items():
         tool("tiny_model")(folder / name, family, env={"TMPDIR": str(folder)})
+    for name in "sql-adapter", "poet-adapter":
+        tool("tiny_adapter")(folder / name, folder / "dense", env={"TMPDIR": str(folder)})
     shell = Shell(folder, Program(kerf.path, folder / "cache"))
     with shell.servers:
         yield shell

@@ -8,6 +8,7 @@
 #include "kerf/kerf.h"
 #include "support/model_files.h"
 #include "support/structured.h"
+#include "support/tiny_adapter.h"
 #include "support/tiny_model.h"
 
 static uint64_t digest;
@@ -179,6 +180,31 @@ TEST(engines_and_requests) {
     }
 }
 
+static const char *test_root, *adapter, *newer;
+
+static kerf_status adapt_and_update(kerf_error *err) {
+    KERF_TRY(kerf_model_open(&held.model, adapter, NULL, err));
+    KERF_TRY(kerf_engine_open(&held.engine, held.model, &engine_options, err));
+    KERF_TRY(kerf_engine_add_adapter(held.engine, "a", adapter, test_root, err));
+    KERF_TRY(kerf_engine_pause(held.engine, KERF_PAUSE_RELEASE_WEIGHTS, err));
+    KERF_TRY(kerf_engine_update(held.engine, &(kerf_update_options){sizeof(kerf_update_options), .path = newer}, err));
+    KERF_TRY(kerf_engine_resume(held.engine, err));
+    char model_digest[KERF_DIGEST_SIZE];
+    KERF_TRY(kerf_engine_digest(model_digest, held.engine, "a", err));
+    absorb(model_digest, sizeof model_digest);
+    return KERF_OK;
+}
+
+TEST(adapters_and_updates) {
+    test_root = test_path(".");
+    newer = tiny_model_write("newer", &(tiny_model){.layers = 1, .seed = 1});
+    adapter = tiny_adapter_write("adapter", tiny_model_write("base", &(tiny_model){.layers = 1}),
+                                 &(tiny_adapter){.extra_config = "\"alpha_pattern\": {\"q_proj\": 3}"});
+    engine_options = (kerf_engine_options){sizeof engine_options, KERF_ENGINE_UPDATES, .device = "cpu", .threads = 1,
+                                           .chunk = 1, .context = 32, .max_sequences = 1, .draft = "none"};
+    assert_true(fail_everywhere(adapt_and_update) > 0);
+}
+
 static kerf_status plan_ranks(kerf_error *err) {
     KERF_TRY(kerf_model_open(&held.model, folder, NULL, err));
     KERF_TRY(kerf_engine_open(&held.engine, held.model, &engine_options, err));
@@ -246,7 +272,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(text_and_schemas),      cmocka_unit_test(engines_and_requests),
         cmocka_unit_test(engines_on_ranks),      cmocka_unit_test(gguf_files_and_digests),
-        cmocka_unit_test(bundles_and_the_store),
+        cmocka_unit_test(bundles_and_the_store), cmocka_unit_test(adapters_and_updates),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -55,6 +55,13 @@ static void add_part(kerf_buffer *text, const char *config) {
     plan_graph(text, PLAIN, (kerf_policy){.kv_type = KERF_F16});
 }
 
+static void add_adapted(kerf_buffer *text, const char *config) {
+    assert_ok(build(config, PLAIN, &err));
+    const kerf_graph plain = graph;
+    assert_ok(kerf_graph_add_lora(&graph, &arena, &plain, &err));
+    plan_graph(text, PLAIN, (kerf_policy){.kv_type = KERF_F16});
+}
+
 /* Marks the rules that fire only with drafts. */
 static void fire_verifying(const char *config) {
     static const kerf_run run = {.k = 16, .n = 1};
@@ -158,6 +165,7 @@ TEST(every_rule_fires_and_cites_a_file) {
     for (const kerf_embedded *file = kerf_encoder_files; file->name; file++) add_encoder(&text, file);
     add_part(&text, config_of("llama"));
     add_slice(&text, config_of("llama"));
+    add_adapted(&text, config_of("llama"));
     add_plans(&text, config_of("llama"), extending("llama", scaled_circuit), (kerf_policy){.kv_type = KERF_F16});
     add_plans(&text, bare("gemma4", gemma4_options), PLAIN, (kerf_policy){.kv_type = KERF_F16});
     for (const kerf_rule *rule = rules.items; rule < rules.items + rules.count; rule++) {

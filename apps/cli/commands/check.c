@@ -79,4 +79,5 @@ const cli_command cli_check = {
                  {"Under mpirun", cli_rank_flags},
                  {"Output", cli_output_flags}},
     .run = check,
+    .chooses_adapters = true,
 };

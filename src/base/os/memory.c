@@ -39,6 +39,10 @@ void kerf_region_prefer_nodes(const kerf_region *region, const uint8_t *start, c
     if (from < to) syscall(SYS_mbind, region->data + from, to - from, MPOL_INTERLEAVE, &nodes, 8 * sizeof nodes, 0U);
 }
 
+void kerf_region_clear(kerf_region *region) {
+    if (region->data) madvise(region->data, region->size, MADV_DONTNEED);
+}
+
 const void *kerf_memory_reserve(size_t size) { return map_zeros(size, PROT_READ); }
 
 bool kerf_memory_commit(void *start, size_t size) {

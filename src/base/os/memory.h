@@ -18,6 +18,9 @@ void kerf_region_unmap(kerf_region *region);
    turn. It is a hint: a full node gives way to others, and a system that refuses goes on as before. */
 void kerf_region_prefer_nodes(const kerf_region *region, const uint8_t *start, const uint8_t *end, uint64_t nodes);
 
+/* Gives the region's pages back to the system. It keeps its address, and holds zeros again. */
+void kerf_region_clear(kerf_region *region);
+
 /* Maps read-only zeros, which are not charged to the process, or returns NULL. kerf_file_unmap frees them. */
 const void *kerf_memory_reserve(size_t size);
 

@@ -98,11 +98,34 @@ static kerf_status refuse_contents(kerf_repo *repo, kerf_error *err) {
     return kerf_fail_no_model(&others, err);
 }
 
+kerf_status kerf_repo_has_adapter(bool *found, bool *is_alone, kerf_repo *repo, kerf_error *err) {
+    bool has_config = false, has_pickle = false, has_model = false;
+    *found = *is_alone = false;
+    KERF_TRY(kerf_repo_has(&has_config, repo, KERF_ADAPTER_CONFIG, err));
+    if (has_config) KERF_TRY(kerf_repo_has(found, repo, KERF_ADAPTER_WEIGHTS, err));
+    if (has_config && !*found) KERF_TRY(kerf_repo_has(&has_pickle, repo, KERF_ADAPTER_PICKLE, err));
+    if (!*found) return has_pickle ? kerf_fail_pickle(KERF_ADAPTER_PICKLE, err) : KERF_OK;
+    KERF_TRY(kerf_repo_has(&has_model, repo, KERF_SINGLE_WEIGHTS, err));
+    if (!has_model) KERF_TRY(kerf_repo_has(&has_model, repo, KERF_SHARD_INDEX, err));
+    *is_alone = !has_model;
+    return KERF_OK;
+}
+
+/* Any model in the repository goes before an adapter, even one that kerf cannot read. */
+static kerf_status means_adapter(bool *out, kerf_repo *repo, kerf_error *err) {
+    if (match_gguf(NULL, repo, KERF_GGUF_MODEL, NULL).best) return KERF_OK;
+    KERF_TRY(kerf_repo_has_adapter(&(bool){false}, out, repo, err));
+    *out &=
+        !kerf_json_get(repo->files, "pytorch_model.bin") && !kerf_json_get(repo->files, "pytorch_model.bin.index.json");
+    return KERF_OK;
+}
+
 kerf_status kerf_repo_choose(const char **file, kerf_repo *repo, kerf_error *err) {
     bool found = false;
     if (!repo->tag) {
         KERF_TRY(kerf_repo_has(&found, repo, KERF_SINGLE_WEIGHTS, err));
         if (!found) KERF_TRY(kerf_repo_has(&found, repo, KERF_SHARD_INDEX, err));
+        if (!found) KERF_TRY(means_adapter(&found, repo, err));
         *file = "";
     } else if (kerf_name_ends_with(repo->tag, ".gguf")) {
         *file = repo->tag;

@@ -16,16 +16,6 @@ typedef struct {
     kerf_error cached; /* the first fault in what the cache holds, other than that it is not all there */
 } lookup;
 
-static kerf_status refuse_adapter(kerf_repo *repo, kerf_error *err) {
-    bool has_config = false, has_weights = false;
-    KERF_TRY(kerf_repo_has(&has_config, repo, KERF_ADAPTER_CONFIG, err));
-    for (const char *const *name = kerf_adapter_weights; has_config && *name; name++) {
-        KERF_TRY(kerf_repo_has(&has_weights, repo, *name, err));
-        if (has_weights) return kerf_fail_adapter(*name, err);
-    }
-    return KERF_OK;
-}
-
 static kerf_status fetch_if_listed(kerf_repo *repo, kerf_text_file file, kerf_error *err) {
     bool listed = false;
     if (file.unless && kerf_json_get(repo->files, file.unless)) return KERF_OK;
@@ -62,16 +52,23 @@ static kerf_status fetch_modules(kerf_repo *repo, kerf_error *err) {
     return KERF_OK;
 }
 
+/* An adapter is small, so it comes with the texts. */
 static kerf_status fetch_texts(kerf_repo *repo, kerf_error *err) {
-    KERF_TRY(refuse_adapter(repo, err));
-    KERF_TRY(kerf_repo_fetch(repo, "config.json", err));
+    bool has_adapter = false, is_alone = false;
+    KERF_TRY(kerf_repo_has_adapter(&has_adapter, &is_alone, repo, err));
+    if (has_adapter) KERF_TRY(kerf_repo_fetch(repo, KERF_ADAPTER_CONFIG, err));
+    if (has_adapter) KERF_TRY(kerf_repo_fetch(repo, KERF_ADAPTER_WEIGHTS, err));
+    if (!is_alone) KERF_TRY(kerf_repo_fetch(repo, "config.json", err));
     KERF_TRY(fetch_if_listed(repo, (kerf_text_file){"generation_config.json", NULL}, err));
     for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) KERF_TRY(fetch_if_listed(repo, kerf_text_files[i], err));
     return fetch_modules(repo, err);
 }
 
 static kerf_status name_safetensors(kerf_json *weights, kerf_repo *repo, kerf_error *err) {
-    bool is_single = false;
+    bool is_single = false, has_adapter = false, is_alone = false;
+    KERF_TRY(kerf_repo_has_adapter(&has_adapter, &is_alone, repo, err));
+    if (has_adapter) kerf_json_put(&repo->json, weights, KERF_ADAPTER_WEIGHTS, NULL);
+    if (is_alone) return KERF_OK;
     KERF_TRY(kerf_repo_has(&is_single, repo, KERF_SINGLE_WEIGHTS, err));
     if (is_single) {
         kerf_json_put(&repo->json, weights, KERF_SINGLE_WEIGHTS, NULL);

@@ -150,6 +150,9 @@ kerf_status kerf_repo_name_weights(kerf_json *weights, kerf_repo *repo, const ch
 /* choose.c: sets `*file` as in a pin, or says what the repository holds instead. */
 kerf_status kerf_repo_choose(const char **file, kerf_repo *repo, kerf_error *err);
 
+/* Whether it has a peft adapter, and whether it has no safetensors model beside that. One in a pickle is an error. */
+kerf_status kerf_repo_has_adapter(bool *found, bool *is_alone, kerf_repo *repo, kerf_error *err);
+
 /* fetch.c */
 
 /* Whether the snapshot has one of `files`, or the cache its blob. It judges by size alone. */

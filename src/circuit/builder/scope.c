@@ -80,6 +80,7 @@ kerf_status kerf_scope_init(kerf_scope *scope, kerf_arena *arena, const kerf_tom
     *scope = (kerf_scope){
         .arena = arena,
         .checkpoint = checkpoint,
+        .format = checkpoint->format,
         .dimensions = dimensions,
         .config = nested ? nested : checkpoint->config,
         .layer = KERF_NO_LAYER,
@@ -294,7 +295,7 @@ static kerf_status get_built_in(kerf_value *out, const kerf_scope *scope, const 
                                           [KERF_CHECKPOINT_GGUF] = "gguf",
                                           [KERF_CHECKPOINT_BARE_CONFIG] = "config"};
     if (strcmp(name, "format") == 0) {
-        *out = (kerf_value){.type = KERF_VALUE_TEXT, .text = kerf_str_of(formats[scope->checkpoint->format])};
+        *out = (kerf_value){.type = KERF_VALUE_TEXT, .text = kerf_str_of(formats[scope->format])};
         return KERF_OK;
     }
     if (scope->layer == KERF_NO_LAYER) return kerf_toml_fail(err, at, "'layer' has no value outside a block");

@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     kerf_arena *arena;
     const kerf_checkpoint *checkpoint;
+    kerf_checkpoint_format format; /* that tensors are named and ordered in: the checkpoint's, or an adapter's */
     kerf_plain_names tensors;
     const kerf_toml *dimensions;
     const kerf_json *config; /* the nested config, if the circuit names one and it is there */

@@ -38,7 +38,7 @@ static kerf_status find_definition(const kerf_toml **out, const kerf_tensors *te
 }
 
 static const char *format_key(const kerf_tensors *tensors) {
-    return tensors->scope->checkpoint->format == KERF_CHECKPOINT_GGUF ? "gguf" : "safetensors";
+    return tensors->scope->format == KERF_CHECKPOINT_GGUF ? "gguf" : "safetensors";
 }
 
 static bool is_per_layer(const kerf_tensors *tensors, const kerf_toml *definition) {
@@ -65,8 +65,7 @@ static kerf_status stored_name(const char **out, const kerf_tensors *tensors, co
     return *out ? KERF_OK : kerf_fail_memory(err);
 }
 
-static const kerf_tensor *find_stored(const kerf_tensors *tensors, const char *name) {
-    const kerf_plain_names *names = &tensors->scope->tensors;
+static const kerf_tensor *find_among(const kerf_tensors *tensors, const kerf_plain_names *names, const char *name) {
     const kerf_toml *prefixes = kerf_toml_get(tensors->circuit, "tensor_prefixes");
     const kerf_tensor *tensor = kerf_plain_names_find(names, name);
     for (size_t i = 0; !tensor && i < kerf_names_count(prefixes); i++) {
@@ -75,6 +74,10 @@ static const kerf_tensor *find_stored(const kerf_tensors *tensors, const char *n
         tensor = kerf_plain_names_find(names, prefixed);
     }
     return tensor;
+}
+
+static const kerf_tensor *find_stored(const kerf_tensors *tensors, const char *name) {
+    return find_among(tensors, &tensors->scope->tensors, name);
 }
 
 static kerf_value_text show_shape(uint32_t rank, const uint64_t *dims) {
@@ -376,6 +379,22 @@ kerf_status kerf_tensors_view(kerf_weight *out, kerf_tensors *tensors, const cha
     const kerf_toml *definition;
     KERF_TRY(find_definition(&definition, tensors, name, at, err));
     return view(out, tensors, definition, true, err);
+}
+
+kerf_status kerf_tensors_find_among(const kerf_tensor **out, const kerf_tensors *tensors, const kerf_toml *definition,
+                                    const kerf_plain_names *names, kerf_error *err) {
+    const char *name = NULL;
+    KERF_TRY(stored_name(&name, tensors, definition, err));
+    *out = *name ? find_among(tensors, names, name) : NULL;
+    return KERF_OK;
+}
+
+kerf_status kerf_tensors_outline(kerf_weight *out, uint32_t *stored_rows, const kerf_tensors *tensors,
+                                 const kerf_toml *definition, kerf_error *err) {
+    *out = (kerf_weight){.name = definition->key};
+    KERF_TRY(read_shape(out, tensors->scope, definition, err));
+    *stored_rows = out->rows;
+    return select_rows(out, tensors->scope, definition, err);
 }
 
 static struct kerf_binding *binding_of(const kerf_tensors *tensors, const kerf_toml *definition) {

@@ -30,6 +30,13 @@ kerf_status kerf_tensors_bind(uint32_t *out, kerf_tensors *tensors, const char *
 kerf_status kerf_tensors_view(kerf_weight *out, kerf_tensors *tensors, const char *name, const kerf_toml *at,
                               kerf_error *err);
 
+/* For adapters, which need only `circuit` and `scope`. The first finds the tensor that a definition names among others
+   than the checkpoint's, or gives NULL. The second gives the rows that it selects, as a view of no tensor. */
+kerf_status kerf_tensors_find_among(const kerf_tensor **out, const kerf_tensors *tensors, const kerf_toml *definition,
+                                    const kerf_plain_names *names, kerf_error *err);
+kerf_status kerf_tensors_outline(kerf_weight *out, uint32_t *stored_rows, const kerf_tensors *tensors,
+                                 const kerf_toml *definition, kerf_error *err);
+
 /* Fails if the checkpoint holds a tensor that was neither read nor listed as ignored. */
 kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_observer *observer, kerf_error *err);
 

@@ -43,7 +43,8 @@ static kerf_status add_node(kerf_builder *b, kerf_node_ids *n, int layer, const 
     kerf_node node = {.id = kerf_circuit_text(source, "id"),
                       .role = kerf_circuit_text(source, "role"),
                       .layer_kind = kind,
-                      .layer = layer};
+                      .layer = layer,
+                      .source = source};
     bool wanted = true;
     if (strcmp(node.id, "x") == 0 || place_of(n, node.id) < n->count)
         return kerf_toml_fail(b->err, source, "the id '%s' is taken", node.id);
@@ -360,6 +361,7 @@ static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoi
     kerf_graph *graph = b->graph;
     KERF_TRY(kerf_circuit_find(&b->circuit, arena, checkpoint, b->options->circuit_path, b->options->observer, b->err));
     graph->circuit = kerf_circuit_text(b->circuit, "name");
+    graph->source = b->circuit;
     KERF_TRY(kerf_scope_init(&b->scope, arena, b->circuit, checkpoint, b->err));
     KERF_TRY(read_sizes(b));
     KERF_TRY(allocate(b));

@@ -5,6 +5,7 @@
 
 #include "base/os/host.h"
 #include "device/cpu/emit/gathered.h"
+#include "device/cpu/emit/lora.h"
 #include "device/cpu/emit/state.h"
 #include "device/cpu/features.h"
 #include "device/cpu/probe.h"
@@ -29,6 +30,7 @@ static size_t cache_bytes(const kerf_cache *cache, kerf_dtype kv_type) {
 static kerf_status allocate_weights(kerf_device *device, size_t bytes, kerf_error *err) {
     kerf_cpu *cpu = (kerf_cpu *)device;
     const kerf_graph *graph = device->graph;
+    if (cpu->weights) return KERF_OK; /* they were released, and programs have their addresses */
     KERF_TRY(kerf_region_map(&cpu->packed, bytes, "weights", err));
     cpu->weights = (uint8_t **)calloc(graph->weight_count + 1, sizeof *cpu->weights);
     if (!cpu->weights) return kerf_fail_memory(err);
@@ -84,8 +86,10 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
     cpu->rows = KERF_ARENA_NEW(&cpu->tables, kerf_step_row, workspace->max_rows);
     cpu->query_blocks = KERF_ARENA_NEW(&cpu->tables, kerf_step_row, workspace->max_rows);
     cpu->span_starts = KERF_ARENA_NEW(&cpu->tables, uint32_t, workspace->max_rows);
+    cpu->row_adapters = KERF_ARENA_NEW(&cpu->tables, uint32_t, workspace->max_rows);
     cpu->state_offsets = KERF_ARENA_NEW(&cpu->tables, size_t, graph->state_count + 1);
-    if (!cpu->cache_offsets || !cpu->span_starts || !cpu->rows || !cpu->query_blocks || !cpu->state_offsets)
+    if (!cpu->cache_offsets || !cpu->span_starts || !cpu->rows || !cpu->query_blocks || !cpu->row_adapters ||
+        !cpu->state_offsets)
         return kerf_fail_memory(err);
     for (uint32_t group = 0; group < graph->group_count; group++) {
         size_t bytes = 0;
@@ -107,14 +111,25 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
     return KERF_OK;
 }
 
-static void close_cpu(kerf_device *device) {
+static kerf_status release(kerf_device *device, bool weights, kerf_error *err) {
+    (void)err;
     kerf_cpu *cpu = (kerf_cpu *)device;
-    kerf_thread_pool_close(device->pool);
-    kerf_region_unmap(&cpu->packed);
+    cpu->workspace = (kerf_workspace){0};
     for (size_t s = 0; s < KERF_SECTION_COUNT; s++) kerf_region_unmap(&cpu->arenas[s]);
     for (size_t g = 0; g < KERF_CACHE_GROUPS; g++) kerf_region_unmap(&cpu->pages[g]);
     kerf_region_unmap(&cpu->slots);
     kerf_region_unmap(&cpu->partials);
+    if (weights) kerf_region_clear(&cpu->packed);
+    return KERF_OK;
+}
+
+static void close_cpu(kerf_device *device) {
+    kerf_cpu *cpu = (kerf_cpu *)device;
+    kerf_thread_pool_close(device->pool);
+    release(device, false, NULL);
+    for (uint32_t number = 1; number <= KERF_DEVICE_ADAPTERS; number++)
+        kerf_cpu_set_adapter(device, number, NULL, 0, NULL);
+    kerf_region_unmap(&cpu->packed);
     kerf_region_unmap(&cpu->scratch);
     kerf_arena_free(&cpu->tables);
     free((void *)cpu->weights);
@@ -133,6 +148,8 @@ static const kerf_device_ops ops = {
     .allocate_weights = allocate_weights,
     .map_weight = map_weight,
     .reserve = reserve,
+    .release = release,
+    .set_adapter = kerf_cpu_set_adapter,
     .compile = kerf_cpu_compile,
     .submit = kerf_cpu_submit,
     .read = kerf_cpu_read,

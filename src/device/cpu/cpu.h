@@ -36,7 +36,8 @@ struct kerf_cpu {
     kerf_topology topology;
 
     kerf_region packed;
-    uint8_t **weights; /* by index in the graph */
+    uint8_t **weights;                                           /* by index in the graph */
+    struct kerf_cpu_adapter *adapters[1 + KERF_DEVICE_ADAPTERS]; /* by number */
 
     kerf_dtype kv_type;
     kerf_workspace workspace;
@@ -48,6 +49,7 @@ struct kerf_cpu {
     kerf_step_row *rows;              /* of the running body step */
     kerf_step_row *query_blocks; /* the first of each KERF_ATTENTION_TOKENS rows of a span, which attend together */
     uint32_t *span_starts;       /* each span's first row in the step */
+    uint32_t *row_adapters;      /* of each row of the last body step */
     size_t *state_offsets;       /* of each state in a slot */
 
     kerf_region slots;

@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/os/clock.h"
-#include "device/cpu/emit/emit.h"
+#include "device/cpu/emit/lora.h"
 
 typedef struct {
     kerf_program head;
@@ -20,6 +20,7 @@ static const kerf_cpu_emitter *find_emitter(const char *name) {
         {"attention", &kerf_cpu_attention}, {"experts", &kerf_cpu_experts},
         {"recurrent", &kerf_cpu_recurrent}, {"gathered", &kerf_cpu_gathered},
         {"select", &kerf_cpu_select},       {"self_attention", &kerf_cpu_self_attention},
+        {"lora", &kerf_cpu_lora},
     };
     for (size_t i = 0; i < KERF_COUNT(names); i++)
         if (strcmp(names[i].name, name) == 0) return names[i].emitter;
@@ -99,6 +100,7 @@ static void list_rows(kerf_cpu *cpu, const kerf_step *step) {
     cpu->query_block_count = 0;
     KERF_EACH_ROW(at, step) {
         cpu->rows[at.row] = at;
+        cpu->row_adapters[at.row] = at.span->adapter;
         if (at.index == 0) cpu->span_starts[at.span - step->spans] = at.row;
         if (at.index % KERF_ATTENTION_TOKENS == 0) cpu->query_blocks[cpu->query_block_count++] = at;
     }

@@ -45,6 +45,19 @@ static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace,
     return kerf_gpu_allocate_workspace(gpu, workspace, err);
 }
 
+/* The next `reserve` has every program bound again. */
+static kerf_status release(kerf_device *device, bool weights, kerf_error *err) {
+    kerf_gpu *gpu = (kerf_gpu *)device;
+    KERF_TRY(kerf_gpu_enter(gpu, err));
+    KERF_TRY(gpu->ops->await(gpu, err));
+    kerf_gpu_drop_recordings(gpu);
+    gpu->workspace = (kerf_workspace){0};
+    kerf_gpu_memory *const all[] = {&gpu->arenas[0], &gpu->arenas[1], &gpu->pages, &gpu->slots, &gpu->table};
+    for (size_t i = 0; i < KERF_COUNT(all); i++) kerf_gpu_free(gpu, all[i]);
+    if (weights) kerf_gpu_free(gpu, &gpu->packed);
+    return KERF_OK;
+}
+
 static kerf_status compile(kerf_device *device, kerf_program **out, kerf_arena *arena, const kerf_plan *plan,
                            kerf_error *err) {
     kerf_gpu *gpu = (kerf_gpu *)device;
@@ -123,6 +136,7 @@ kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_dev
     shared->allocate_weights = allocate_weights;
     shared->upload_weight = upload_weight;
     shared->reserve = reserve;
+    shared->release = release;
     shared->compile = compile;
     shared->build = kerf_gpu_build;
     shared->submit = kerf_gpu_submit;

@@ -1,0 +1,52 @@
+/* The pass that adds lora nodes. */
+#include "circuit/lora.h"
+
+#include <string.h>
+
+uint32_t kerf_graph_linear_count(const kerf_graph *graph) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++)
+        count += graph->nodes[i].op == KERF_OP_LINEAR;
+    return count;
+}
+
+kerf_status kerf_graph_add_lora(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, kerf_error *err) {
+    const uint32_t old_count = graph->section_start[KERF_SECTION_COUNT];
+    kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, old_count + kerf_graph_linear_count(graph));
+    /* Old node i becomes nodes [starts[i], starts[i + 1]), of which the last has its value. */
+    uint32_t *starts = KERF_ARENA_NEW(arena, uint32_t, old_count + 1);
+    if (!nodes || !starts) return kerf_fail_memory(err);
+    for (uint32_t i = 0; i < old_count; i++) {
+        kerf_node *node = &nodes[starts[i]], *lora = node + 1;
+        *node = graph->nodes[i];
+        for (uint32_t j = 0; j < node->input_count; j++) node->inputs[j] = starts[node->inputs[j] + 1] - 1;
+        starts[i + 1] = starts[i] + 1 + (node->op == KERF_OP_LINEAR);
+        if (node->op != KERF_OP_LINEAR) continue;
+        *lora = kerf_node_after(node, KERF_OP_LORA, node->width);
+        lora->inputs[lora->input_count++] = node->inputs[0];
+        lora->inputs[lora->input_count++] = starts[i];
+        lora->params.offset = starts[i] - i;
+        lora->has_unbounded_input = node->has_unbounded_input;
+        lora->graph_output = node->graph_output, node->graph_output = KERF_IO_NONE;
+        lora->id = kerf_arena_printf(arena, "%s.lora", node->id);
+        if (!lora->id) return kerf_fail_memory(err);
+    }
+    *out = *graph;
+    out->nodes = nodes;
+    for (int s = 0; s <= KERF_SECTION_COUNT; s++) out->section_start[s] = starts[out->section_start[s]];
+    return KERF_OK;
+}
+
+kerf_status kerf_graph_join_variant(kerf_graph *variant, kerf_graph *host, kerf_arena *arena, kerf_error *err) {
+    const uint32_t first = kerf_graph_node_count(host), count = kerf_graph_node_count(variant);
+    kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, first + count);
+    if (!nodes) return kerf_fail_memory(err);
+    memcpy(nodes, host->nodes, first * sizeof *nodes);
+    memcpy(nodes + first, variant->nodes, count * sizeof *nodes);
+    for (kerf_node *node = nodes + first; node < nodes + first + count; node++)
+        for (uint32_t j = 0; j < node->input_count; j++) node->inputs[j] += first;
+    host->nodes = variant->nodes = nodes;
+    host->guest_nodes += count;
+    for (int s = 0; s <= KERF_SECTION_COUNT; s++) variant->section_start[s] += first;
+    return KERF_OK;
+}
