@@ -9,11 +9,11 @@
 
 /* Each is defined in commands/, in the file of its name. */
 extern const cli_command cli_run, cli_embed, cli_score, cli_tokenize, cli_plan, cli_check, cli_bench, cli_devices,
-    cli_pull, cli_serve, cli_tune, cli_bundle, cli_list, cli_show, cli_quantize, cli_rm, cli_batch;
+    cli_pull, cli_serve, cli_tune, cli_bundle, cli_list, cli_show, cli_quantize, cli_rm, cli_batch, cli_verify;
 
 static const cli_command *const commands[] = {
-    &cli_run,  &cli_serve,  &cli_batch,   &cli_embed, &cli_score, &cli_tokenize, &cli_plan, &cli_check,    &cli_bench,
-    &cli_tune, &cli_bundle, &cli_devices, &cli_pull,  &cli_list,  &cli_show,     &cli_rm,   &cli_quantize,
+    &cli_run,   &cli_serve, &cli_batch,  &cli_embed,   &cli_score, &cli_tokenize, &cli_plan, &cli_check, &cli_verify,
+    &cli_bench, &cli_tune,  &cli_bundle, &cli_devices, &cli_pull,  &cli_list,     &cli_show, &cli_rm,    &cli_quantize,
 };
 
 static void print_overview(FILE *stream) {

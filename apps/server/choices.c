@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "server/job.h"
+#include "server/receipt.h"
 
 enum {
     WAIT_MS = 50,
@@ -60,7 +61,10 @@ static kerf_status submit_choice(srv_job *job, srv_choice *choice, kerf_error *e
         options.flags &= ~(uint32_t)KERF_REQUEST_PROMPT_LOGPROBS;
         options.top_logprobs = (uint32_t)KERF_MAX(job->top_logprobs, 0);
     }
-    KERF_TRY(kerf_request_submit(&choice->request, job->model->engine, &options, err));
+    const kerf_json *claimed = kerf_json_at(kerf_json_get(job->receipt, "tokens"), choice->index);
+    KERF_TRY(job->receipt
+                 ? srv_receipt_replay(&choice->request, job->model->engine, options, job->receipt, claimed, err)
+                 : kerf_request_submit(&choice->request, job->model->engine, &options, err));
     /* All choices share the seed that the first one drew, so that one number replays them. */
     if (choice->index == 0) job->sampling = *kerf_request_sampling(choice->request);
     job->sampling.given |= KERF_GIVEN_SEED;

@@ -18,6 +18,10 @@ typedef struct {
 
 /* Answers a POST request. Calls on several threads run as one batch. */
 void srv_call(srv_result *out, srv_server *server, const char *path, const kerf_json *body);
+
+/* Answers the request in a saved reply's receipt again, as far as the model agrees with the receipt's tokens. */
+void srv_replay(srv_result *out, srv_server *server, const kerf_json *saved);
+
 void srv_result_free(srv_result *result);
 
 #endif

@@ -88,7 +88,9 @@ typedef struct {
     uint32_t n;
     int32_t top_logprobs, prompt_logprobs; /* how many alternatives to show; -1 for no log-probabilities */
     bool stream, stream_usage, echo, return_ids;
-    bool no_reply; /* the prompt is only computed, for the prefix cache */
+    bool gives_receipt;
+    const kerf_json *receipt; /* if not NULL, its tokens are checked in one pass, and not generated */
+    bool no_reply;            /* the prompt is only computed, for the prefix cache */
 
     srv_choice *choices; /* `n` for each prompt */
     uint32_t choice_count, unfinished;
@@ -136,6 +138,11 @@ bool srv_job_submit(srv_job *job);
 
 /* Reads one event, waiting only briefly, and returns the choice that has something new to write, if any. */
 srv_choice *srv_job_advance(srv_job *job);
+
+/* The Unix time that the chat template sees. */
+static inline int64_t srv_template_time(const srv_job *job) {
+    return job->server->config.template_time ? job->server->config.template_time : (int64_t)job->created;
+}
 
 static inline bool srv_job_is_running(const srv_job *job) { return job->unfinished > 0 && !job->problem.status; }
 

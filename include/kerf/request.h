@@ -108,6 +108,13 @@ typedef struct {
 KERF_API kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine, const kerf_request_options *options,
                                          kerf_error *err);
 
+/* Checks in one pass, at the speed of a prompt, whether a request would give these `count` tokens as its reply. It
+   waits for that pass, and gives a request that has ended. Its events are those that kerf_request_submit would lead
+   to, up to and with the first token that differs from `reply`, or else the last of `reply`. If the request would go on
+   from there, its finish is KERF_FINISH_CANCELLED. */
+KERF_API kerf_status kerf_request_replay(kerf_request **out, kerf_engine *engine, const kerf_request_options *options,
+                                         const int32_t *reply, size_t count, kerf_error *err);
+
 #define KERF_FOREVER (-1)
 
 /* Waits for the next event, which is valid until the request is next read or freed. `*out` is NULL if `timeout_ms` ran

@@ -180,7 +180,7 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
     return KERF_OK;
 }
 
-static void destroy(kerf_request *r) {
+void kerf_request_destroy(kerf_request *r) {
     pthread_cond_destroy(&r->wake);
     kerf_sequence_free(&r->sequence);
     kerf_draft_free(&r->draft, r->drafter);
@@ -199,20 +199,27 @@ static void destroy(kerf_request *r) {
     free(r);
 }
 
-kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine, const kerf_request_options *options,
-                                kerf_error *err) {
+kerf_status kerf_request_new(kerf_request **out, kerf_engine *engine, const kerf_request_options *options,
+                             kerf_error *err) {
     *out = NULL;
     KERF_TRY(kerf_engine_check_runs(engine, err));
     kerf_request *r = calloc(1, sizeof *r);
     if (!r) return kerf_fail_memory(err);
     r->engine = engine;
     pthread_cond_init(&r->wake, NULL);
-    kerf_status status = prepare(r, options, err);
-    if (status == KERF_OK) status = kerf_scheduler_add(engine->scheduler, r, err);
+    const kerf_status status = prepare(r, options, err);
     if (status == KERF_OK)
         *out = r;
     else
-        destroy(r);
+        kerf_request_destroy(r);
+    return status;
+}
+
+kerf_status kerf_request_submit(kerf_request **out, kerf_engine *engine, const kerf_request_options *options,
+                                kerf_error *err) {
+    KERF_TRY(kerf_request_new(out, engine, options, err));
+    const kerf_status status = kerf_scheduler_add(engine->scheduler, *out, err);
+    if (status != KERF_OK) kerf_request_destroy(*out), *out = NULL;
     return status;
 }
 
@@ -290,7 +297,7 @@ void kerf_request_free(kerf_request *request) {
     if (!request) return;
     kerf_request_cancel(request);
     kerf_scheduler_await(request->engine->scheduler, request, UINT32_MAX, INT64_MAX);
-    destroy(request);
+    kerf_request_destroy(request);
 }
 
 const kerf_sampling *kerf_request_sampling(const kerf_request *request) { return &request->sampling; }

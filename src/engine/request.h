@@ -71,6 +71,18 @@ struct kerf_request {
     char logits_hash[33];
 };
 
+/* Makes a request that is not yet queued, and frees one that is not queued. */
+kerf_status kerf_request_new(kerf_request **out, kerf_engine *engine, const kerf_request_options *options,
+                             kerf_error *err);
+void kerf_request_destroy(kerf_request *request);
+
+/* Takes the logits of position `wanted`, which score the token after it, or choose it if it is not yet known. */
+void kerf_request_consume(kerf_request *request, kerf_sampler *sampler, const float *logits);
+
+static inline bool kerf_request_is_over(const kerf_request *r) {
+    return r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK;
+}
+
 /* One past the last position that the model must run for the tokens known so far. */
 static inline uint32_t kerf_request_end(const kerf_request *r) { return KERF_MIN(r->count, r->token_limit - 1); }
 

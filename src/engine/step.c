@@ -39,8 +39,6 @@ kerf_draw kerf_request_draw(const kerf_request *r, uint32_t position) {
                        .early = {early_ends(r, drawn), first_banned}};
 }
 
-static bool is_over(const kerf_request *r) { return r->finish != KERF_FINISH_NONE || r->error.status != KERF_OK; }
-
 /* Adds a token to the reply, and sees whether it is the last. */
 static bool append(kerf_request *r, int32_t token) {
     if (kerf_constraint_advance(r->constraint, token, &r->error) != KERF_OK) return false;
@@ -53,7 +51,7 @@ static bool append(kerf_request *r, int32_t token) {
 
 static void advance(kerf_request *r) {
     r->wanted++;
-    if (!is_over(r) && r->wanted + 1 == r->token_limit) r->finish = KERF_FINISH_LENGTH;
+    if (!kerf_request_is_over(r) && r->wanted + 1 == r->token_limit) r->finish = KERF_FINISH_LENGTH;
 }
 
 /* Whether the request needs nothing of this position's logits but a token, which a device can draw as `out` says. The
@@ -93,8 +91,7 @@ static void fail_numerically(kerf_request *r) {
                              : "");
 }
 
-/* Takes the logits of position `wanted`, which score the token after it, or choose it if it is not yet known. */
-static void consume(kerf_request *r, kerf_sampler *sampler, const float *logits) {
+void kerf_request_consume(kerf_request *r, kerf_sampler *sampler, const float *logits) {
     const kerf_request_options *options = &r->options;
     const uint32_t next = r->wanted + 1, top_count = options->top_logprobs;
     if (!kerf_sampler_load(sampler, logits)) {
@@ -118,7 +115,7 @@ static void consume(kerf_request *r, kerf_sampler *sampler, const float *logits)
 
 /* A draft's row counts only if those before it did, and its token is the one that was drawn for its position. */
 static bool is_wanted(const kerf_request *r, uint32_t position, int32_t token) {
-    return !is_over(r) && r->wanted == position && r->tokens[position] == token;
+    return !kerf_request_is_over(r) && r->wanted == position && r->tokens[position] == token;
 }
 
 static kerf_status run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, logit_rows *rows,
@@ -145,7 +142,7 @@ static kerf_status run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf_mod
         if (!is_wanted(r, rows->positions[i], batch->tokens[rows->rows[i]])) continue;
         /* A draft that was taken since this row was delegated may have brought the need for a mask. */
         if (!delegated[i] || drawn[i] < 0 || (!draws[i].allowed && kerf_constraint_needs_mask(r->constraint)))
-            consume(r, &batch->sampler, kerf_executor_logits(engine->executor, i));
+            kerf_request_consume(r, &batch->sampler, kerf_executor_logits(engine->executor, i));
         else if (append(r, drawn[i]))
             advance(r);
     }
@@ -193,7 +190,7 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
     for (uint32_t i = 0, first_row = 0; i < batch->count; first_row += batch->spans[i++].rows) {
         kerf_request *request = batch->requests[i];
         const kerf_span *span = &batch->spans[i];
-        for (uint32_t at = request->wanted - span->position; at < span->rows && !is_over(request); at++) {
+        for (uint32_t at = request->wanted - span->position; at < span->rows && !kerf_request_is_over(request); at++) {
             rows.requests[rows.count] = request;
             rows.positions[rows.count] = span->position + at;
             rows.rows[rows.count++] = first_row + at;

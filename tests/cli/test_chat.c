@@ -80,7 +80,7 @@ static void leave(terminal *self) { leave_by(self, "\x04"); }
 
 static const kerf_json *read_reply(terminal *self) {
     await(self, "{\"text\"");
-    return parsed(kerf_arena_printf(&kept_texts, "{\"text\"%s\":true}", await(self, "\":true}")));
+    return parsed(kerf_arena_printf(&kept_texts, "{\"text\"%s", await(self, "\r\n")));
 }
 
 static const kerf_json *turn(terminal *self, const char *keys) {

@@ -2,8 +2,9 @@
 
 #include "kerf/kerf.h"
 
-static const char *const commands[] = {"run",    "serve",   "score", "tokenize", "plan", "check", "bench",    "tune",
-                                       "bundle", "devices", "pull",  "list",     "show", "rm",    "quantize", "batch"};
+static const char *const commands[] = {"run",   "serve", "score",    "tokenize", "plan",   "check",
+                                       "bench", "tune",  "bundle",   "devices",  "pull",   "list",
+                                       "show",  "rm",    "quantize", "batch",    "verify", "embed"};
 
 TEST(help_and_version_are_results) {
     const char *overview = KERF_TEXT("", "--help");
@@ -11,7 +12,7 @@ TEST(help_and_version_are_results) {
         assert_has(overview, kerf_arena_printf(&kept_texts, "\n  %s ", commands[i]));
         const char *help = KERF_TEXT("", commands[i], "--help");
         assert_has(help, kerf_arena_printf(&kept_texts, "Usage: kerf %s", commands[i]));
-        if (strcmp(commands[i], "serve") != 0 && strcmp(commands[i], "batch") != 0) assert_has(help, "--json");
+        if (!kerf_is_listed(commands[i], (const char *[]){"serve", "batch", "embed", NULL})) assert_has(help, "--json");
         assert_string_equal(help, KERF_TEXT("", "help", commands[i]));
     }
     assert_int_equal(occurrences(overview, "\n  "), KERF_COUNT(commands));

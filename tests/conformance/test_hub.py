@@ -1,5 +1,6 @@
 """kerf and huggingface_hub share one cache, and kerf opens the files that others write."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -68,6 +69,30 @@ def test_kerf_resumes_a_real_download_that_python_finds_offline(tool: Tool, tmp_
 def test_kerf_finds_what_python_downloaded_offline(tool: Tool) -> None:
     snapshot = hub_files(SMOLLM2, *NEEDED)
     assert resolve(tool, SMOLLM2, snapshot.parents[2], offline=True)[0] == snapshot
+
+
+def test_rm_leaves_a_cache_that_python_finds_sound(kerf: Program, tmp_path: Path) -> None:
+    source = hub_files(SMOLLM2, *NEEDED)
+    repo = tmp_path / source.parents[1].name
+    other = "1" * 40
+    for commit in source.name, other:
+        (repo / "snapshots" / commit).mkdir(parents=True)
+        for name in NEEDED:
+            (repo / "snapshots" / commit / name).symlink_to((source / name).readlink())
+            blob = repo / "blobs" / (source / name).readlink().name
+            blob.parent.mkdir(exist_ok=True)
+            blob.write_text("{}")
+    shutil.copytree(source.parents[1] / "refs", repo / "refs")
+    offline = environment(tmp_path, offline=True)
+    assert [model["name"] for model in kerf.json("list", env=offline)] == [SMOLLM2, f"{SMOLLM2}@{other}"]
+    assert kerf.json("rm", SMOLLM2, "--yes", env=offline)["freed_bytes"] == 0
+    report = scan_cache_dir(tmp_path)
+    assert not report.warnings
+    assert [(kept.commit_hash, kept.nb_files) for one in report.repos for kept in one.revisions] == [
+        (other, len(NEEDED))
+    ]
+    kerf("rm", f"{SMOLLM2}@{other}", "--yes", env=offline)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_model_that_the_gguf_package_split_opens(tool: Tool, tmp_path: Path) -> None:

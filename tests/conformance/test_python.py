@@ -122,8 +122,9 @@ def test_streams_batches_and_threads_agree(model: "Model") -> None:
 
 def test_choices_differ_and_each_replays_alone(model: "Model") -> None:
     settings: Any = {"max_tokens": 5, "temperature": 1.5}
-    choices = model.generate("Once", n=3, **settings)
-    seed = choices[0].seed
+    assert len({reply.seed for reply in model.generate("Once", n=2, max_tokens=1)}) == 1
+    seed = 5
+    choices = model.generate("Once", n=3, seed=seed, **settings)
     assert [(reply.seed, reply.choice) for reply in choices] == [(seed, 0), (seed, 1), (seed, 2)]
     assert model.generate("Once", seed=seed, choice=2, **settings).tokens == choices[2].tokens
     repeats = model.batch(["Once", "Twice", "Once"], seed=1, n=2, **settings)

@@ -202,3 +202,24 @@ def test_load_changes_nothing(server: Server, kerf: Program, hub_model: HubModel
         assert (
             score["logprobs"]["token_logprobs"][len(reply["prompt_token_ids"]) :] == reply["logprobs"]["token_logprobs"]
         )
+
+
+def test_a_reply_that_the_client_saved_verifies(client: openai.OpenAI, kerf: Program, hub_model: HubModel) -> None:
+    constraint: Any = {"type": "json_schema", "json_schema": {"name": "city", "schema": SCHEMA}}
+    request: Any = {"model": "smol", "messages": MESSAGES, "max_tokens": 12, "response_format": constraint}
+    request |= {"logprobs": True, "seed": 1}
+    saved = client.chat.completions.create(**request, extra_body={"receipt": True}).model_dump()
+    verdict = kerf.json("verify", hub_model(SMOLLM2), "-", stdin=json.dumps(saved, indent=2, sort_keys=True))
+    assert verdict == {"verified": True, "tokens": saved["usage"]["completion_tokens"]}
+    saved["receipt"]["tokens"][0][3] += 1
+    assert "token 3 of the reply" in kerf.refusal("verify", hub_model(SMOLLM2), "-", stdin=json.dumps(saved))
+    with pytest.raises(openai.BadRequestError, match="cannot be used with stream"):
+        client.chat.completions.create(**request, stream=True, extra_body={"receipt": True})
+
+
+def test_a_batch_has_the_servers_replies(kerf: Program, hub_model: HubModel, answer: Any) -> None:
+    body = {"messages": MESSAGES, "max_tokens": 8, **GREEDY}
+    line = json.dumps({"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": body})
+    result = json.loads(kerf("batch", hub_model(SMOLLM2), "-", stdin=line))
+    reply = openai.types.chat.ChatCompletion.model_validate(result["response"]["body"])
+    assert reply.choices[0].message.content == answer["text"]

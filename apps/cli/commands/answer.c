@@ -194,18 +194,22 @@ static cli_exit read_reply(reply_output *out, kerf_request *request, const cli_c
     return CLI_OK;
 }
 
-static void print_json(const reply_output *done, const cli_session *session, const kerf_tokens *prompt, uint64_t seed) {
+static void print_json(const reply_output *done, const cli_session *session, const kerf_tokens *prompt,
+                       const kerf_sampling *in_force) {
     kerf_json *out = cli_json_object();
     cli_put(out, "text", cli_json_text(done->text, done->size));
     cli_put(out, "tokens", done->tokens);
     cli_put(out, "prompt_tokens", cli_json_ids(prompt->ids, prompt->count));
     cli_put(out, "finish_reason", cli_json_string(kerf_finish_name(done->finish->finish)));
-    cli_put(out, "seed", cli_json_count(seed));
+    cli_put(out, "seed", cli_json_count(in_force->seed));
     cli_put(out, "logits_hash", cli_json_string(done->finish->logits_hash));
     cli_put(out, "drafted_tokens", cli_json_count(done->finish->drafted_tokens));
     cli_put(out, "accepted_tokens", cli_json_count(done->finish->accepted_tokens));
     cli_put_reproducibility(out, session->engine);
+    kerf_json_doc doc = {0};
+    cli_put_receipt(out, &doc, session, in_force);
     cli_print_json(out);
+    kerf_json_doc_free(&doc);
 }
 
 /* A script that asked for a few tokens is not told that it got them. */
@@ -247,7 +251,7 @@ cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, 
         if (streams)
             putchar('\n');
         else
-            print_json(&done, session, prompt, conversation->seed);
+            print_json(&done, session, prompt, kerf_request_sampling(request));
         result = cli_flush();
         log_finish(done.finish, session, conversation->interrupted != NULL);
         write_message(&conversation->messages, "user", text, size);

@@ -32,4 +32,18 @@ cli_exit cli_chat(cli_session *session);
 /* The name of the flag that constrains replies, such as --schema, or NULL. */
 const char *cli_structure_flag(const cli_args *args);
 
+/* receipt.c */
+
+/* Compiles the text of that flag, and keeps it for receipts. */
+kerf_status cli_compile_structure(kerf_structure **out, const kerf_model *model, const char *flag, kerf_str text,
+                                  kerf_error *err);
+
+/* Adds a result's `receipt`, part of which lives in `doc`. */
+void cli_put_receipt(kerf_json *result, kerf_json_doc *doc, const cli_session *session, const kerf_sampling *in_force);
+
+/* The `tokens`, `text`, `finish_reason` and `logits_hash` that a saved result should have, up to the first token that
+   differs from its own. */
+kerf_status cli_replay_answer(const kerf_json **out, const cli_session *session, const kerf_json *saved,
+                              kerf_error *err);
+
 #endif

@@ -82,15 +82,9 @@ static cli_exit compile_structure(cli_session *session, const char *flag) {
     char *text = NULL;
     size_t size = 0;
     if (!is_regex) CLI_TRY(cli_read_file(&text, &size, value));
-    kerf_structure_options options = {.size = sizeof options};
-    if (is_regex)
-        options.regex = value, options.regex_size = strlen(value);
-    else if (strcmp(flag, "schema") == 0)
-        options.schema = text, options.schema_size = size;
-    else
-        options.grammar = text, options.grammar_size = size;
+    const kerf_str source = is_regex ? kerf_str_of(value) : (kerf_str){text, size};
     kerf_error err;
-    const kerf_status status = kerf_structure_compile(&session->structure, session->model, &options, &err);
+    const kerf_status status = cli_compile_structure(&session->structure, session->model, flag, source, &err);
     free(text);
     cli_phase(flag);
     return status == KERF_OK ? CLI_OK : cli_fail("%s: %s", is_regex ? "--regex" : value, err.message);

@@ -87,7 +87,7 @@ static void add_prompt(srv_job *job, const kerf_conversation *conversation) {
     kerf_tokens *tokens;
     kerf_error err;
     const kerf_status status = kerf_tokenize_conversation(&tokens, job->model->files, conversation,
-                                                          job->server->config.template_time, job->context, &err);
+                                                          srv_template_time(job), job->context, &err);
     if (!srv_check(&job->problem, status, &err)) return;
     kerf_buffer_append(&prompt->ids, tokens->ids, tokens->count * sizeof *tokens->ids);
     kerf_buffer_append(&prompt->text, tokens->text, tokens->text_size);

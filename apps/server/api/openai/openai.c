@@ -1,6 +1,7 @@
 #include "server/api/openai/openai.h"
 
 #include "server/api/settings.h"
+#include "server/receipt.h"
 
 void srv_openai_error(kerf_buffer *out, const srv_problem *problem) {
     const char *type = problem->status >= 500   ? "server_error"
@@ -21,6 +22,8 @@ void srv_openai_read(srv_job *job) {
     job->stream_usage = srv_bool(srv_member(&stream_options, "include_usage"), false);
     job->return_ids = srv_bool(srv_member(body, "return_token_ids"), false);
     job->prompt_logprobs = (int32_t)srv_integer(srv_member(body, "prompt_logprobs"), 0, SRV_TOP_LOGPROBS_LIMIT, -1);
+    job->gives_receipt = srv_bool(srv_member(body, "receipt"), false);
+    if (job->gives_receipt && job->stream) srv_refuse(srv_member(body, "receipt"), "cannot be used with stream");
     const srv_field best_of = srv_member(body, "best_of");
     const int64_t candidates = srv_integer(best_of, 1, INT32_MAX, 1);
     if (candidates > job->n) srv_refuse(best_of, "is not supported above n");
@@ -59,17 +62,22 @@ static void write_prompt_logprobs(kerf_buffer *out, const srv_job *job, const sr
     kerf_buffer_puts(out, "]");
 }
 
+static void write_token_ids(kerf_buffer *out, const srv_choice *choice, size_t first) {
+    kerf_buffer_puts(out, "[");
+    for (size_t i = first; i < srv_token_count(choice); i++) {
+        srv_json_comma(out);
+        srv_json(out, "%d", SRV_ITEMS(choice->tokens, srv_token)[i].id);
+    }
+    kerf_buffer_puts(out, "]");
+}
+
 static void write_ids(kerf_buffer *out, const srv_choice *choice) {
     if (!choice->announced) {
         srv_json(out, ",'prompt_token_ids':");
         srv_write_ids(out, &choice->prompt->ids);
     }
-    srv_json(out, ",'token_ids':[");
-    for (size_t i = choice->announced ? choice->sent_tokens : choice->scored; i < srv_token_count(choice); i++) {
-        srv_json_comma(out);
-        srv_json(out, "%d", SRV_ITEMS(choice->tokens, srv_token)[i].id);
-    }
-    kerf_buffer_puts(out, "]");
+    srv_json(out, ",'token_ids':");
+    write_token_ids(out, choice, choice->announced ? choice->sent_tokens : choice->scored);
 }
 
 void srv_openai_close_choice(kerf_buffer *out, const srv_job *job, srv_choice *choice, bool ends) {
@@ -81,10 +89,34 @@ void srv_openai_close_choice(kerf_buffer *out, const srv_job *job, srv_choice *c
     choice->announced = true, choice->sent_tokens = srv_token_count(choice);
 }
 
+/* The request is kept as text, so that a tool that sorts a saved reply's keys changes no schema and no prompt. */
+static void write_receipt(kerf_buffer *out, const srv_job *job) {
+    kerf_json_doc doc = {0};
+    kerf_buffer request = {0};
+    kerf_json_write(&request, job->body.value);
+    srv_json(out, ",'receipt':{'url':'%s','request':'%s','template_time':%llu,'tokens':[", job->path,
+             srv_string(&request), (unsigned long long)srv_template_time(job));
+    for (const srv_choice *choice = job->choices; choice < job->choices + job->choice_count; choice++) {
+        srv_json_comma(out);
+        write_token_ids(out, choice, choice->scored);
+    }
+    kerf_buffer_puts(out, "]");
+    KERF_JSON_EACH(member, srv_receipt_new(&doc, &job->sampling, job->context)) {
+        srv_json(out, ",'%s':", member->key);
+        kerf_json_write(out, member->value);
+    }
+    kerf_buffer_puts(out, "}");
+    out->failed |= doc.failed || request.failed;
+    kerf_buffer_free(&request);
+    kerf_json_doc_free(&doc);
+}
+
 void srv_openai_close(kerf_buffer *out, const srv_job *job) {
     const srv_usage *usage = &job->usage;
+    kerf_buffer_puts(out, "]");
+    if (job->gives_receipt) write_receipt(out, job);
     srv_json(out,
-             "],'usage':{'prompt_tokens':%u,'completion_tokens':%u,'total_tokens':%u,"
+             ",'usage':{'prompt_tokens':%u,'completion_tokens':%u,'total_tokens':%u,"
              "'prompt_tokens_details':{'cached_tokens':%u},'completion_tokens_details':{'reasoning_tokens':%u}}}",
              usage->prompt, usage->generated, usage->prompt + usage->generated, usage->cached, usage->reasoning);
 }

@@ -4,7 +4,8 @@
 
 #include "server/api/api.h"
 
-/* Reads the common settings, and `n`, `stop`, `stream_options`, `prompt_logprobs` and `return_token_ids`. */
+/* Reads the common settings, and `n`, `stop`, `stream_options`, `prompt_logprobs`, `return_token_ids` and
+   `receipt`. */
 void srv_openai_read(srv_job *job);
 
 /* Opens a reply or a chunk, up to the first of its `choices`. */
