@@ -38,9 +38,9 @@ PLAIN vf vf_load_f16(const void *from) { LANEWISE(vf, kerf_f16_to_f32(plain_u16(
 PLAIN vf vf_load_e4m3(const void *from) {
     LANEWISE(vf, kerf_f16_to_f32((uint16_t)(((const int8_t *)from)[i] * 128) & ~0x4000));
 }
-PLAIN vi vi_load_i8(const void *from) { LANEWISE(vi, ((const int8_t *)from)[i]); }
+PLAIN vi vi_load_i8(const void *from) { LANEWISE(vi, +((const int8_t *)from)[i]); }
 PLAIN vi vi_load_u16(const void *from) { LANEWISE(vi, plain_u16(from, i)); }
-PLAIN vh vh_load_i8(const void *from) { LANEWISE(vh, ((const int8_t *)from)[i]); }
+PLAIN vh vh_load_i8(const void *from) { LANEWISE(vh, +((const int8_t *)from)[i]); }
 PLAIN plain_bytes plain_lookup(const int8_t *table, plain_bytes codes) { LANEWISE(plain_bytes, table[codes[i]]); }
 PLAIN vi vi_lookup(const void *table, vi codes) { return (vi)plain_lookup(table, (plain_bytes)codes); }
 

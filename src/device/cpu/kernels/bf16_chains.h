@@ -71,13 +71,17 @@ INLINE void end_chains(const bf16_tile *t, size_t first, size_t vectors, const c
 #define EACH_LINK(link) UNROLL for (size_t link = 0; (link) < KERF_CHAIN; (link)++)
 #endif
 
-/* With few rows both chains fit in registers, some vectors at a time, and each line is read once. */
+/* With few rows both chains fit in registers, some vectors at a time, and each line is read once. One row waits for
+   memory, which is fastest when all the streams advance together, so it takes eight vectors even if some chains spill.
+ */
 INLINE void add_chains_together(const bf16_tile *t) {
-    const size_t room = SUM_REGISTERS / 2 / t->rows, vectors = KERF_MIN(t->vectors, room >= 8 ? 8 : room >= 4 ? 4 : 2);
+    const size_t room = SUM_REGISTERS / 2 / t->rows, vectors = KERF_MIN(t->vectors, t->rows == 1 ? 8
+                                                                                    : room >= 4  ? 4
+                                                                                                 : 2);
     UNROLL for (size_t part = 0; part < t->vectors / vectors; part++) {
         chains even = {0}, odd = {0};
         EACH_LINK(link) {
-            if (link % 2 == 0) prefetch_turn(t, (part * KERF_CHAIN + link) / 2, t->vectors / vectors * KERF_CHAIN / 2);
+            prefetch_turn(t, part * KERF_CHAIN + link, t->vectors / vectors * KERF_CHAIN);
             add_link(&even, t, part * vectors, vectors, link, false);
             add_link(&odd, t, part * vectors, vectors, link, true);
         }

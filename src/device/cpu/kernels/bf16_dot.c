@@ -79,7 +79,8 @@ INLINE void dot_tiles(const kerf_matmul *p, tile_shape shape) {
             pair_activations(staged, p, start, count);
             for (size_t row = top; row < top + group; row += shape.vectors * LANES) {
                 if (is_staged(shape)) stage_weights(staged, p, row, start, count);
-                upcoming next = next_k_tile(p, shape, row, block_offset(start), block_offset(count));
+                upcoming next = is_staged(shape) ? next_k_tile(p, shape, row, block_offset(start), block_offset(count))
+                                                 : (upcoming){0};
                 for (size_t token = 0; token < p->tokens; token += shape.tokens) {
                     tile t;
                     tile_open_in_place(&t, shape, p, row, token, &spare);

@@ -61,6 +61,8 @@ INLINE void two_chains(const kerf_matmul *p, tile_shape shape, size_t row, size_
     tile t;
     tile_open_in_place(&t, shape, p, row, token, spare);
     lead ahead = lead_of(p, shape, row, token, KERF_CHAIN * KERF_LINE);
+    /* With more than one token, a panel's 32 columns are read in half of the time that their prefetches take. */
+    if (shape.tokens > 1) ahead.distance += KERF_CHAIN * KERF_LINE / 2;
     bf16_tile b = {shape.vectors,
                    shape.tokens,
                    .pair_bytes = c.is_staged ? 2 * shape.vectors * sizeof(vf) : KERF_LINE,
@@ -77,8 +79,7 @@ INLINE void two_chains(const kerf_matmul *p, tile_shape shape, size_t row, size_
         UNROLL for (size_t v = 0; v < shape.vectors; v++) b.w[v] =
             c.is_staged ? opaque((const uint8_t *)c.staged + offset) + v * sizeof(vf)
                         : panel_of(&t, v) + offset + lane_of(v) * 4;
-        UNROLL for (size_t s = 0; s < b.streams; s++) b.ahead[s] =
-            t.panels[s] + offset + KERF_CHAIN * KERF_LINE / 2 + ahead.distance;
+        UNROLL for (size_t s = 0; s < b.streams; s++) b.ahead[s] = t.panels[s] + offset + ahead.distance;
         add_32_columns(&b);
         b.from_zero = false, ahead.distance -= ahead.lag;
         UNROLL for (size_t i = 0; i < shape.tokens; i++) b.x[i] = ((const kerf_bf16_block *)b.x[i])[1].wide;
@@ -116,10 +117,19 @@ INLINE void direct(const kerf_matmul *p, kerf_dtype type) {
     }
 }
 
+/* Half a tile of columns is too short a run of each token's row for the processor's own prefetcher. */
+INLINE void prefetch_bf16_tokens(const kerf_matmul *p, size_t token, size_t tokens, size_t start, size_t count) {
+    for (size_t i = token; i < KERF_MIN(token + tokens, p->tokens); i++) {
+        const kerf_bf16_block *x = (const kerf_bf16_block *)(p->x + i * p->x_stride) + start / KERF_Q8_BLOCK;
+        for (size_t b = 0; b < count / KERF_Q8_BLOCK; b++)
+            __builtin_prefetch(x[b].wide), __builtin_prefetch(x[b].wide + KERF_CHAIN);
+    }
+}
+
 /* Widens a tile of columns to memory that stays in the first-level cache, for all the tokens to use. */
 INLINE void staged(const kerf_matmul *matmul, kerf_dtype type) {
     const kerf_matmul copy = *matmul, *p = &copy;
-    /* The sums fill the registers. Few tokens leave bf16's fewer addresses to keep. */
+    /* The sums fill the registers. On AVX2, bf16 is faster with twice the rows, for half the tokens and columns. */
     const size_t vectors = type == KERF_BF16 && LANES == 8 ? TILE_VECTORS : NARROW_VECTORS;
     const tile_shape shape = {vectors, SUM_REGISTERS / vectors};
     const size_t k_tile = 256 * NARROW_VECTORS / vectors;
@@ -138,6 +148,8 @@ INLINE void staged(const kerf_matmul *matmul, kerf_dtype type) {
             upcoming next = next_k_tile(p, shape, row, offset, count * column_bytes(type));
             for (size_t token = 0; token < p->tokens; token += shape.tokens) {
                 prefetch_some(&next, shape, p);
+                if (vectors > NARROW_VECTORS && row == 0)
+                    prefetch_bf16_tokens(p, token + shape.tokens, shape.tokens, start, count);
                 multiply_tile(p, type, shape, row, token, (columns){start, count, true, unpacked}, &spare);
             }
         }
