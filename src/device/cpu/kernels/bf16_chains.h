@@ -41,9 +41,9 @@ INLINE void add_link(chains *c, const bf16_tile *t, size_t first, size_t vectors
 
 /* A burst of prefetches would stall the arithmetic, so each of the tile's `turns` makes its share. */
 INLINE void prefetch_turn(const bf16_tile *t, size_t turn, size_t turns) {
-    const size_t lines = t->streams * t->ahead_lines;
+    const size_t lines = t->streams * t->ahead_lines, end = (turn + 1) * lines / turns;
     if (!t->prefetches) return;
-    UNROLL for (size_t i = turn * lines / turns; i < (turn + 1) * lines / turns; i++)
+    UNROLL for (size_t i = turn * lines / turns; i < end; i++)
         __builtin_prefetch(t->ahead[i % t->streams] + i / t->streams * KERF_LINE);
 }
 
@@ -78,10 +78,11 @@ INLINE void add_chains_together(const bf16_tile *t) {
     const size_t room = SUM_REGISTERS / 2 / t->rows, vectors = KERF_MIN(t->vectors, t->rows == 1 ? 8
                                                                                     : room >= 4  ? 4
                                                                                                  : 2);
-    UNROLL for (size_t part = 0; part < t->vectors / vectors; part++) {
+    const size_t parts = t->vectors / vectors;
+    UNROLL for (size_t part = 0; part < parts; part++) {
         chains even = {0}, odd = {0};
         EACH_LINK(link) {
-            prefetch_turn(t, part * KERF_CHAIN + link, t->vectors / vectors * KERF_CHAIN);
+            prefetch_turn(t, part * KERF_CHAIN + link, parts * KERF_CHAIN);
             add_link(&even, t, part * vectors, vectors, link, false);
             add_link(&odd, t, part * vectors, vectors, link, true);
         }
