@@ -27,6 +27,7 @@ void srv_job_init(srv_job *job, srv_server *server) {
 
 void srv_job_use(srv_job *job, srv_model *model) {
     job->model = model;
+    job->loaded_ns = kerf_now_ns();
     job->context = kerf_engine_describe(model->engine)->context;
 }
 

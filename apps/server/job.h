@@ -67,8 +67,8 @@ typedef struct {
     kerf_json_doc json;              /* of the body, and of what is made from it */
     srv_field body;
     srv_problem problem;
-    kerf_buffer ignored; /* the names of fields that have no effect, for a header */
-    uint64_t arrived_ns;
+    kerf_buffer ignored;            /* the names of fields that have no effect, for a header */
+    uint64_t arrived_ns, loaded_ns; /* the second is when it got its model */
     char id[33];
     unsigned long long created;
     size_t key;                  /* which of the server's API keys came with it */

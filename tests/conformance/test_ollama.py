@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import numpy as np
 import ollama
 import pytest
 from pydantic import BaseModel
@@ -12,6 +13,7 @@ from harness import SMOLLM2, HubModel, Program
 from test_agents import ANSWER, QUESTION, TEMPLATES, weather, write_scripted_model
 
 CAPITAL = [{"role": "user", "content": "What is the capital of France?"}]
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 OPTIONS = {"temperature": 0.7, "seed": 5, "num_predict": 12}
 
 
@@ -20,6 +22,7 @@ def server(kerf: Program, hub_model: HubModel, tmp_path_factory: pytest.TempPath
     models = {
         "smol": hub_model(SMOLLM2),
         "scripted": write_scripted_model(tmp_path_factory.mktemp("scripted"), TEMPLATES["own form"]),
+        "mini": MINILM,
     }
     names = [f"--name={name}" for name in models]
     with serving(kerf.path, *models.values(), *names, "--threads", 1, store=kerf.cache) as running:
@@ -68,8 +71,28 @@ def test_calls_a_tool(client: ollama.Client, streams: bool) -> None:
     assert "".join(message.content or "" for message in ask()) == ANSWER
 
 
+def test_embeds_as_openais_embeddings_do(server: Server, client: ollama.Client) -> None:
+    texts = ["A cat sleeps.", "A kitten naps.", "Interest rates rose."]
+    wanted = server.post("/v1/embeddings", model="mini", input=texts)
+    reply = client.embed("mini:latest", texts)
+    vectors = np.array(reply.embeddings)
+    np.testing.assert_allclose(vectors, [entry["embedding"] for entry in wanted["data"]], atol=1e-6)
+    assert reply.prompt_eval_count == wanted["usage"]["prompt_tokens"]
+    assert vectors[0] @ vectors[1] > 0.4 + vectors[0] @ vectors[2]
+    assert client.embeddings("mini", texts[0]).embedding == wanted["data"][0]["embedding"]
+    (short,) = client.embed("mini", texts[0], dimensions=32).embeddings
+    np.testing.assert_allclose(short, vectors[0, :32] / np.linalg.norm(vectors[0, :32]), atol=1e-6)
+    assert client.embed("mini").embeddings == []
+    assert client.embed("mini", "word " * 600).prompt_eval_count == 256
+    with pytest.raises(ollama.ResponseError, match="256"):
+        client.embed("mini", "word " * 600, truncate=False)
+    with pytest.raises(ollama.ResponseError, match="embed"):
+        client.embed("scripted", texts)
+    assert client.show("mini").capabilities == ["embedding"]
+
+
 def test_lists_shows_and_loads(client: ollama.Client) -> None:
-    assert [model.model for model in client.list().models][:2] == ["smol:latest", "scripted:latest"]
+    assert [model.model for model in client.list().models] == ["smol:latest", "scripted:latest", "mini:latest"]
     shown = client.show("smol")
     assert shown.details
     assert (shown.details.parameter_size, shown.capabilities) == ("134.5M", ["completion", "tools"])

@@ -6,12 +6,14 @@
 #include "fuzz/fuzz.h"
 #include "server/http/exchange.h"
 #include "support/engine_run.h"
+#include "support/tiny_encoder.h"
 #include "support/tiny_tokenizer.h"
 
 enum { VOCABULARY = 384, MOST_ROWS = 600 };
 
 static srv_server server;
 static kerf_engine *engine;
+static srv_model *models[KERF_TASK_RERANK + 1]; /* the server's one model is that of the path's task */
 static kerf_device_ops scripted_ops;
 static struct {
     const char *headers, *script;
@@ -87,6 +89,17 @@ static enum MHD_Result queue(struct MHD_Connection *connection, unsigned status,
 
 static void destroy(struct MHD_Response *response) { (void)response; }
 
+static void add_model(const kerf_model *model, kerf_engine *its_engine) {
+    server.models.first = NULL;
+    assert_ok(srv_models_fix(&server.models, "tiny", model, its_engine, &err));
+    models[kerf_model_describe(model)->task] = server.models.first;
+}
+
+static void add_encoder(const char *name, bool reranks) {
+    const kerf_model *model = test_model_open(tiny_encoder_write(name, reranks));
+    add_model(model, test_engine_open(model, (kerf_engine_options){.device = "cpu", .threads = 1}));
+}
+
 static void open_server(void) {
     static const char *const none[] = {NULL};
     const kerf_model *model = test_structured_model(
@@ -95,14 +108,16 @@ static void open_server(void) {
         "{% if m.role == 'system' and not loop.first %}{{ raise_exception('late') }}{% endif %}"
         "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}{% endfor %}");
     engine = test_engine_open(
-        model, (kerf_engine_options){.device = "cpu", .threads = 1, .context = 256, .kv_bytes = 1 << 20});
+        model, (kerf_engine_options){.device = "cpu", .threads = 1, .context = 512, .kv_bytes = 1 << 20});
     kerf_device *device = engine->executor->head->device;
     scripted_ops = *device->ops;
     scripted_ops.submit = skip_step, scripted_ops.read = read_script;
     device->ops = &scripted_ops;
     server.is_loopback = true;
     srv_models_init(&server.models);
-    assert_ok(srv_models_fix(&server.models, "tiny", model, engine, &err));
+    add_model(model, engine);
+    add_encoder("embedder", false);
+    add_encoder("reranker", true);
     server.budget.half = 64 << 20;
     server.config = (srv_config){.host = "localhost",
                                  .origins = none,
@@ -159,6 +174,10 @@ static const char *const requests[][2] = {
         "format": {"type": "object", "properties": {"a": {"enum": [1, 2]}}})},
     {"POST\n/api/generate", JSON("prompt": "u", "raw": true, "suffix": "", "format": "json", "options": {"num_predict": 9})},
     {"POST\n/api/generate", JSON("keep_alive": 0)},
+    {"POST\n/api/embed", JSON("input": ["a b", "c"], "truncate": false, "dimensions": 4, "keep_alive": -1, "options": {"k": 1})},
+    {"POST\n/api/embeddings", JSON("prompt": "a b")},
+    {"POST\n/v1/embeddings", JSON("input": [[1, 3, 2], "a"], "encoding_format": "base64", "truncate_prompt_tokens": 4)},
+    {"POST\n/v1/rerank", JSON("query": "a", "documents": ["b", {"text": "c"}], "top_n": 1)},
     {"POST\n/api/show", JSON("name": "tiny")},
     {"POST\n/markdown", JSON("text": "# a\n\n[b][c] <i> **d**\n\n[c]: e\n\n|f|\n|-|\n")},
     {"GET\n/api/tags", JSON("k": 1)},
@@ -205,6 +224,9 @@ bool fuzz_one(kerf_str input) {
     memset(&exchange, 0, sizeof exchange);
     exchange.headers = line + 1, exchange.script = fuzz_part(&input).data;
     server.aborting = false;
+    server.models.first = models[strstr(path, "embed")    ? KERF_TASK_EMBED
+                                 : strstr(path, "rerank") ? KERF_TASK_RERANK
+                                                          : KERF_TASK_GENERATE];
     void *slot = NULL;
     enum MHD_Result result = srv_on_request(&server, NULL, path, method, "HTTP/1.1", NULL, &(size_t){0}, &slot);
     while (result == MHD_YES && !exchange.status)

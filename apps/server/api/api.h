@@ -24,7 +24,7 @@ typedef struct {
 extern const srv_api srv_chat_api, srv_completions_api, srv_responses_api, srv_messages_api, srv_count_tokens_api;
 extern const srv_api srv_models_api, srv_model_api, srv_tokenize_api, srv_detokenize_api, srv_health_api;
 extern const srv_api srv_embeddings_api, srv_rerank_api, srv_metrics_api, srv_markdown_api;
-extern const srv_api srv_ollama_chat_api, srv_ollama_generate_api;
+extern const srv_api srv_ollama_chat_api, srv_ollama_generate_api, srv_ollama_embed_api, srv_ollama_embeddings_api;
 extern const srv_api srv_ollama_tags_api, srv_ollama_ps_api, srv_ollama_show_api, srv_ollama_version_api;
 
 /* A `needs_model`. */

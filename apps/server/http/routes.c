@@ -30,6 +30,8 @@ static const srv_route routes[] = {
     {"POST", "/detokenize", &srv_detokenize_api, false},
     {"POST", "/api/chat", &srv_ollama_chat_api, false},
     {"POST", "/api/generate", &srv_ollama_generate_api, false},
+    {"POST", "/api/embed", &srv_ollama_embed_api, false},
+    {"POST", "/api/embeddings", &srv_ollama_embeddings_api, false},
     {"POST", "/api/show", &srv_ollama_show_api, false},
     {"GET", "/api/tags", &srv_ollama_tags_api, false},
     {"GET", "/api/ps", &srv_ollama_ps_api, false},

@@ -30,12 +30,14 @@ srv_summary srv_summary_of(const kerf_model *files, const kerf_engine *engine) {
     const kerf_model_info *model = kerf_model_describe(files);
     const kerf_engine_info *info = kerf_engine_describe(engine);
     srv_summary out = {.is_known = true,
+                       .task = model->task,
                        .has_chat_template = model->has_chat_template,
                        .has_reasoning = model->has_reasoning,
                        .parameter_count = model->parameter_count,
                        .context = info->context,
                        .layers = info->layers,
                        .vocabulary = info->vocabulary,
+                       .dimensions = info->dimensions,
                        .sampling = *model->sampling};
     snprintf(out.architecture, sizeof out.architecture, "%s",
              model->architecture ? model->architecture : info->circuit);

@@ -12,10 +12,11 @@
 /* What is known of a model that has been loaded or planned, even after it is unloaded. */
 typedef struct {
     bool is_known; /* if not, the rest is zero */
+    kerf_task task;
     bool has_chat_template, has_reasoning;
     char architecture[64], weight_type[16];
     uint64_t parameter_count;
-    uint32_t context, layers, vocabulary;
+    uint32_t context, layers, vocabulary, dimensions;
     kerf_sampling sampling;
 } srv_summary;
 

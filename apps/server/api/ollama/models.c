@@ -104,6 +104,17 @@ static void write_parameters(kerf_buffer *out, const kerf_sampling *sampling) {
                        sampling->repetition_penalty, sampling->presence_penalty, sampling->frequency_penalty);
 }
 
+static void write_capabilities(kerf_buffer *out, const srv_summary *summary) {
+    const bool generates = summary->task == KERF_TASK_GENERATE;
+    srv_json(out, "'capabilities':['%s'",
+             generates                          ? "completion"
+             : summary->task == KERF_TASK_EMBED ? "embedding"
+                                                : "rerank");
+    if (generates && summary->has_chat_template) srv_json(out, ",'tools'");
+    if (generates && summary->has_reasoning) srv_json(out, ",'thinking'");
+    kerf_buffer_puts(out, "]");
+}
+
 static void write_show(kerf_buffer *out, srv_job *job) {
     const srv_model *model = job->api_state;
     const srv_summary *summary = &model->summary;
@@ -114,12 +125,11 @@ static void write_show(kerf_buffer *out, srv_job *job) {
     write_details(out, model);
     srv_json(out, ",'model_info':{'general.architecture':'%s','general.parameter_count':%llu,", family,
              (unsigned long long)summary->parameter_count);
+    if (summary->dimensions) srv_json(out, "'%s.embedding_length':%u,", family, summary->dimensions);
     srv_json(out, "'%s.context_length':%u,'%s.block_count':%u,'%s.vocab_size':%u},", family, summary->context, family,
              summary->layers, family, summary->vocabulary);
-    srv_json(out, "'capabilities':['completion'");
-    if (summary->has_chat_template) srv_json(out, ",'tools'");
-    if (summary->has_reasoning) srv_json(out, ",'thinking'");
-    srv_json(out, "],'modified_at':");
+    write_capabilities(out, summary);
+    srv_json(out, ",'modified_at':");
     srv_write_date(out, model->modified);
     srv_models_unlock(&job->server->models);
     kerf_buffer_puts(out, "}");

@@ -7,7 +7,6 @@
 /* The `api_state` of /api/chat and /api/generate. */
 typedef struct {
     const char *name; /* of the model */
-    uint64_t load_ns;
     bool is_chat, shows_context;
 } srv_ollama_reply;
 
@@ -19,5 +18,8 @@ bool srv_ollama_needs_model(srv_job *job);
 /* options.c. `keep_alive`; and `options`, with what else both endpoints say of sampling and streaming. */
 void srv_ollama_read_keep_alive(srv_job *job);
 void srv_ollama_read_options(srv_job *job);
+
+/* reply.c. Writes a comma, `total_duration` and `load_duration`. */
+void srv_ollama_write_durations(kerf_buffer *out, const srv_job *job);
 
 #endif

@@ -79,11 +79,15 @@ static void write_context(kerf_buffer *out, const srv_choice *choice) {
     kerf_buffer_puts(out, "]");
 }
 
-/* Clients divide by the durations, so none is 0. */
-static void write_counts(kerf_buffer *out, const srv_job *job, uint64_t load_ns) {
-    const srv_usage *usage = &job->usage;
+void srv_ollama_write_durations(kerf_buffer *out, const srv_job *job) {
     srv_json(out, ",'total_duration':%llu,'load_duration':%llu", (unsigned long long)(kerf_now_ns() - job->arrived_ns),
-             (unsigned long long)load_ns);
+             (unsigned long long)(job->loaded_ns - job->arrived_ns));
+}
+
+/* Clients divide by the durations, so none is 0. */
+static void write_counts(kerf_buffer *out, const srv_job *job) {
+    const srv_usage *usage = &job->usage;
+    srv_ollama_write_durations(out, job);
     srv_json(out, ",'prompt_eval_count':%u,'prompt_eval_cached_count':%u,'prompt_eval_duration':%llu", usage->prompt,
              usage->cached, (unsigned long long)KERF_MAX(usage->prompt_ns, 1));
     srv_json(out, ",'eval_count':%u,'eval_duration':%llu", usage->generated,
@@ -103,7 +107,7 @@ static void write_last_line(kerf_buffer *out, srv_job *job) {
         srv_json(out, ",'done':true,'done_reason':'%s',", kerf_finish_name(choice->finish));
         srv_write_origin(out, job);
         if (reply->shows_context) write_context(out, choice);
-        write_counts(out, job, reply->load_ns);
+        write_counts(out, job);
         kerf_buffer_puts(out, "}");
     }
     kerf_buffer_puts(out, "\n");
