@@ -36,8 +36,8 @@ struct kerf_engine {
     const kerf_model *model;
     kerf_executor *executor;
     kerf_speculation speculation;
-    kerf_scheduler *scheduler; /* NULL if the engine only plans, or has an encoder */
-    kerf_encoder *encoder;     /* NULL if the model generates */
+    kerf_scheduler *scheduler;      /* NULL if the engine only plans, or has an encoder */
+    kerf_encoder *encoder;          /* NULL if the model generates */
     struct kerf_adapters *adapters; /* NULL if it can have none */
     struct kerf_updates *updates;
     pthread_mutex_t change_lock;  /* is held by each call of update.h that loads, pauses or resumes */
@@ -49,16 +49,15 @@ struct kerf_engine {
     char system_fingerprint[24];
 };
 
-static inline kerf_status kerf_engine_check_runs(const kerf_engine *engine, kerf_error *err) {
-    KERF_TRY(kerf_model_need_task(engine->model, KERF_TASK_GENERATE, err));
-    return engine->scheduler ? KERF_OK : kerf_fail(err, KERF_E_ARGUMENT, "this engine has plans, but cannot run them");
+static inline kerf_status kerf_engine_check_runs(const kerf_engine *self, kerf_error *err) {
+    KERF_TRY(kerf_model_need_task(self->model, KERF_TASK_GENERATE, err));
+    return self->scheduler ? KERF_OK : kerf_fail(err, KERF_E_ARGUMENT, "this engine has plans, but cannot run them");
 }
 
-static inline kerf_status kerf_engine_check_updatable(const kerf_engine *engine, kerf_error *err) {
-    KERF_TRY(kerf_engine_check_runs(engine, err));
-    if (engine->executor->split)
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "an engine on several ranks takes no updates");
-    if (engine->executor->options.flags & KERF_ENGINE_UPDATES) return KERF_OK;
+static inline kerf_status kerf_engine_check_updatable(const kerf_engine *self, kerf_error *err) {
+    KERF_TRY(kerf_engine_check_runs(self, err));
+    if (self->executor->split) return kerf_fail(err, KERF_E_UNSUPPORTED, "an engine on several ranks takes no updates");
+    if (self->executor->options.flags & KERF_ENGINE_UPDATES) return KERF_OK;
     return kerf_fail(err, KERF_E_ARGUMENT, "the engine was opened without KERF_ENGINE_UPDATES");
 }
 

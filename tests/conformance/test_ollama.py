@@ -1,6 +1,7 @@
 """Ollama's Python client, against a server with several models."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +20,7 @@ OPTIONS = {"temperature": 0.7, "seed": 5, "num_predict": 12}
 
 @pytest.fixture(scope="module")
 def server(kerf: Program, hub_model: HubModel, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Server]:
-    models = {
+    models: dict[str, Path | str] = {
         "smol": hub_model(SMOLLM2),
         "scripted": write_scripted_model(tmp_path_factory.mktemp("scripted"), TEMPLATES["own form"]),
         "mini": MINILM,

@@ -5,7 +5,8 @@
 #include <stdbool.h>
 
 /* Its WordPiece tokenizer has [UNK], [CLS] and [SEP], and then each small letter, alone and after "##". */
-enum { TINY_UNKNOWN, TINY_CLS, TINY_SEP, TINY_LETTER_A, TINY_ENCODER_CONTEXT = 40, TINY_ENCODER_WIDTH = 10 };
+enum { TINY_UNKNOWN, TINY_CLS, TINY_SEP, TINY_LETTER_A };
+enum { TINY_ENCODER_CONTEXT = 40, TINY_ENCODER_WIDTH = 10 };
 
 /* Writes the folder test_path(name), and returns that path. A reranker is a classifier. An embedder has the files of
    sentence-transformers: mean pooling, a dense layer, normalizing, and the prompt "q " named "query". */
