@@ -76,6 +76,24 @@ static bool only_copies_scores(const srv_job *job, const srv_choice *choice) {
     return scorer_of(job, choice) && job->options.max_tokens == 0;
 }
 
+static bool fail_aborted(srv_job *job) {
+    return srv_fail(&job->problem, 503, "aborted", "the request was aborted for a pause or an update");
+}
+
+/* The digest is taken again, since the weights may have changed while the job waited. */
+static bool enter_gate(srv_job *job) {
+    srv_server *server = job->server;
+    if (!server->config.update_folder) return true;
+    job->is_in_gate = srv_gate_enter(&server->gate, job->client_waits, job);
+    return job->is_in_gate && (srv_digest(job->digest, server, job->model, job->options.adapter) ||
+            srv_fail(&job->problem, 404, "model_not_found", "the adapter '%s' was unloaded", job->options.adapter));
+}
+
+static void leave_gate(srv_job *job) {
+    if (job->is_in_gate) srv_gate_leave(&job->server->gate);
+    job->is_in_gate = false;
+}
+
 /* Only the first choice is refused for a full queue. The others, and those that lack memory while some run, wait. */
 static void submit_more(srv_job *job) {
     const uint32_t most = kerf_engine_describe(job->model->engine)->max_sequences;
@@ -94,6 +112,7 @@ static void submit_more(srv_job *job) {
         job->in_engine++;
         if (srv_job_check_engine(job, status, &err) && scorer) copy_scores(job, choice, scorer);
     }
+    if (job->started == job->choice_count) leave_gate(job);
 }
 
 static bool complete_options(srv_job *job) {
@@ -128,7 +147,7 @@ bool srv_job_submit(srv_job *job) {
     if (count > SRV_CHOICE_LIMIT)
         return srv_fail(&job->problem, 400, NULL, "the prompts times n are %zu choices, and the limit is %d", count,
                         SRV_CHOICE_LIMIT);
-    if (!srv_job_hold(job, count * sizeof *job->choices)) return false;
+    if (!srv_job_hold(job, count * sizeof *job->choices) || !enter_gate(job)) return false;
     job->choices = calloc(count, sizeof *job->choices);
     if (!job->choices || !complete_options(job)) return srv_fail_memory(&job->problem);
     job->choice_count = job->unfinished = (uint32_t)count;
@@ -189,6 +208,7 @@ static srv_choice *read_event(srv_job *job, srv_choice *choice) {
     kerf_error err;
     if (!srv_job_check_engine(job, kerf_request_next(&event, choice->request, WAIT_MS, &err), &err) || !event)
         return NULL;
+    if (event->finish == KERF_FINISH_CANCELLED) return fail_aborted(job), NULL;
     if (!job->no_reply) srv_job_check_engine(job, srv_choice_add(job, choice, event, &err), &err);
     if (event->kind == KERF_EVENT_FINISH) {
         finish(job, choice, event);
@@ -200,6 +220,7 @@ static srv_choice *read_event(srv_job *job, srv_choice *choice) {
 }
 
 srv_choice *srv_job_advance(srv_job *job) {
+    if (job->is_in_gate && job->server->gate.aborts) fail_aborted(job);
     submit_more(job);
     srv_choice *next = job->choices + job->started, *changed = NULL;
     if (job->problem.status) return NULL;
@@ -207,6 +228,7 @@ srv_choice *srv_job_advance(srv_job *job) {
         job->started++;
         copy_scores(job, next, scorer_of(job, next));
         end_choice(job, changed = next, KERF_FINISH_LENGTH, -1);
+        if (job->started == job->choice_count) leave_gate(job);
     } else if (job->in_engine > 0) {
         changed = read_event(job, take_turn(job));
     } else {
@@ -216,6 +238,7 @@ srv_choice *srv_job_advance(srv_job *job) {
 }
 
 void srv_job_cancel(srv_job *job) {
+    leave_gate(job);
     for (uint32_t i = 0; i < job->choice_count; i++)
         if (job->choices[i].request) kerf_request_cancel(job->choices[i].request);
 }

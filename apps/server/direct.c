@@ -14,7 +14,7 @@ kerf_status srv_open_direct(srv_server **out, const char *name, const kerf_model
 
 static const srv_api *find_api(srv_job *job) {
     srv_problem unknown = {0};
-    const srv_route *route = srv_find_route("POST", job->path, &unknown);
+    const srv_route *route = srv_find_route("POST", job->path, false, &unknown);
     if (route && !unknown.status && route->api->read && kerf_starts_with(job->path, "/v1/")) return route->api;
     srv_fail(&job->problem, 404, "unknown_path", "'%.100s' is no endpoint of a model, such as /v1/chat/completions",
              job->path);

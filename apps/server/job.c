@@ -1,5 +1,6 @@
 #include "server/job.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -25,17 +26,36 @@ void srv_job_init(srv_job *job, srv_server *server) {
     make_id(job->id, sizeof job->id);
 }
 
+bool srv_digest(char out[KERF_DIGEST_SIZE], const srv_server *server, const srv_model *model, const char *adapter) {
+    if (adapter || server->config.update_folder) return kerf_engine_digest(out, model->engine, adapter, NULL) == KERF_OK;
+    snprintf(out, KERF_DIGEST_SIZE, "%s", model->digest);
+    return true;
+}
+
+bool srv_has_adapter(kerf_engine *engine, const char *name) {
+    return kerf_engine_digest((char[KERF_DIGEST_SIZE]){0}, engine, name, NULL) == KERF_OK;
+}
+
 void srv_job_use(srv_job *job, srv_model *model) {
     job->model = model;
     job->loaded_ns = kerf_now_ns();
     job->context = kerf_engine_describe(model->engine)->context;
+    srv_digest(job->digest, job->server, model, job->options.adapter);
+}
+
+/* Where there may be adapters, a wrong name must not get the base model's answer. */
+static bool needs_exact_name(const srv_server *server) {
+    char name[KERF_ADAPTER_NAME_LIMIT + 1];
+    return server->config.update_folder || kerf_engine_adapter_name(name, server->models.first->engine, 0);
 }
 
 srv_model *srv_job_find_model(srv_job *job) {
     srv_models *models = &job->server->models;
     srv_accept(&job->body, (const char *[]){"model", NULL});
-    const char *name = models->is_fixed ? "" : srv_name(srv_member(&job->body, "model"), "");
-    return job->problem.status ? NULL : srv_models_find(models, name, true, &job->problem);
+    const bool is_exact = models->is_fixed && needs_exact_name(job->server);
+    const char *name = models->is_fixed && !is_exact ? "" : srv_name(srv_member(&job->body, "model"), "");
+    if (is_exact && srv_has_adapter(models->first->engine, name)) job->options.adapter = name, name = "";
+    return job->problem.status ? NULL : srv_models_find(models, name, !is_exact || !*name, &job->problem);
 }
 
 bool srv_job_progress(void *user, const char *task, uint64_t done, uint64_t total) {
@@ -148,6 +168,12 @@ kerf_status srv_choice_add(srv_job *job, srv_choice *choice, const kerf_event *e
         kerf_buffer_append(&choice->top, event->top, top_size);
         if (choice->tokens.failed || choice->top.failed) return kerf_fail_memory(err);
     }
+    if (event->kind == KERF_EVENT_FINISH && event->routed_tokens) {
+        const kerf_engine_info *info = kerf_engine_describe(job->model->engine);
+        const size_t size = sizeof *event->experts * event->routed_tokens * info->routed_layers * info->experts_per_token;
+        if (srv_job_hold(job, size)) kerf_buffer_append(&choice->experts, event->experts, size);
+        if (choice->experts.failed) return kerf_fail_memory(err);
+    }
     choice->scored += event->kind == KERF_EVENT_PROMPT;
     return event->kind == KERF_EVENT_PROMPT ? KERF_OK : add_text(job, choice, event, err);
 }
@@ -169,6 +195,7 @@ static void free_choice(srv_choice *choice) {
     kerf_buffer_free(&choice->parts);
     kerf_buffer_free(&choice->tokens);
     kerf_buffer_free(&choice->top);
+    kerf_buffer_free(&choice->experts);
 }
 
 void srv_job_clear(srv_job *job) {

@@ -42,6 +42,7 @@ typedef struct {
     kerf_buffer parts;       /* srv_part */
     kerf_buffer tokens, top; /* srv_token and kerf_token_value; a scored prompt's come first */
     size_t scored;           /* tokens of the prompt among them */
+    kerf_buffer experts; /* uint16_t, as in the finishing event */
     uint32_t calls;
     kerf_finish finish;
     int32_t stop_index;
@@ -62,6 +63,8 @@ typedef struct {
     srv_server *server;
     const char *path;
     srv_model *model; /* loaded, and held until the job is cleared; NULL unless the endpoint reads a body */
+    char digest[KERF_DIGEST_SIZE]; /* of the model, with the job's adapter */
+    bool is_in_gate;
     uint64_t keep_ns; /* how long the model may then stay idle */
     bool (*client_waits)(void *job); /* false, with a problem, once the client has left or the server must stop */
     kerf_json_doc json;              /* of the body, and of what is made from it */
@@ -105,8 +108,18 @@ void srv_job_init(srv_job *job, srv_server *server);
 /* Gives the job a loaded model that srv_models_take or srv_models_await gave. */
 void srv_job_use(srv_job *job, srv_model *model);
 
-/* The model that the body's `model` names, which may not be loaded; NULL if the field is refused. */
+/* The model that the body's `model` names, which may not be loaded; NULL if the field is refused. If it names an
+   adapter, that goes in the job's options. */
 srv_model *srv_job_find_model(srv_job *job);
+
+static inline const char *srv_job_model_name(const srv_job *job) {
+    return job->options.adapter ? job->options.adapter : job->model->name;
+}
+
+/* Writes the present digest of a loaded model with an adapter, or with none. False if there is no such adapter. */
+bool srv_digest(char out[KERF_DIGEST_SIZE], const srv_server *server, const srv_model *model, const char *adapter);
+
+bool srv_has_adapter(kerf_engine *engine, const char *name);
 
 /* A kerf_progress_fn whose `user` is a job, which cancels a call that the client no longer waits for. */
 bool srv_job_progress(void *user, const char *task, uint64_t done, uint64_t total);

@@ -11,6 +11,7 @@
 #include "base/os/socket.h"
 #include "server/http/exchange.h"
 #include "server/http/guard.h"
+#include "server/job.h"
 
 enum { DRAIN_TICK_US = 5000, ABORT_SECONDS = 5 };
 
@@ -67,6 +68,7 @@ srv_server *srv_new(const srv_config *config) {
     server->connections.limit = config->max_connections;
     pthread_mutex_init(&server->connections.lock, NULL);
     srv_models_init(&server->models);
+    srv_gate_init(&server->gate);
     sem_init(&server->interrupts, 0, 0);
     return server;
 }
@@ -100,6 +102,9 @@ static kerf_status start_listening(srv_server *server, kerf_error *err) {
 }
 
 kerf_status srv_start(srv_server *server, const kerf_model *model, kerf_engine *engine, kerf_error *err) {
+    if (server->config.update_folder) KERF_TRY(kerf_model_need_task(model, KERF_TASK_GENERATE, err));
+    if (srv_has_adapter(engine, server->config.name))
+        return kerf_fail(err, KERF_E_ARGUMENT, "the model and an adapter are both named '%s'", server->config.name);
     KERF_TRY(srv_models_fix(&server->models, server->config.name, model, engine, err));
     return start_listening(server, err);
 }
@@ -135,6 +140,7 @@ void srv_free(srv_server *server) {
     if (!server) return;
     if (server->socket >= 0) close(server->socket);
     srv_models_free(&server->models);
+    srv_gate_free(&server->gate);
     sem_destroy(&server->interrupts);
     pthread_mutex_destroy(&server->connections.lock);
     free(server);

@@ -8,6 +8,7 @@
 
 #include "base/os/clock.h"
 #include "server/budget.h"
+#include "server/gate.h"
 #include "server/http/connections.h"
 #include "server/metrics.h"
 #include "server/models/models.h"
@@ -44,6 +45,12 @@ struct srv_server {
     srv_metrics metrics;
     srv_budget budget;
     srv_connections connections;
+
+    srv_gate gate;
+    /* These belong to the change whose turn it is. */
+    bool is_paused;
+    uint32_t released; /* KERF_PAUSE_RELEASE_ flags */
+    char weight_version[256];
 
     sem_t interrupts; /* posted by a signal handler */
     atomic_uint open_requests;

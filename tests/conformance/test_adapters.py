@@ -28,6 +28,7 @@ ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "lfm2-all": ("lfm2", ALL),
     "qwen3_5-attention": ("qwen3_5_text", ALL | {"target_modules": ["q_proj", "o_proj", "gate_proj", "down_proj"]}),
     "qwen3_5-all": ("qwen3_5_text", ALL),
+    "deepseek-latent": ("deepseek_v3", ALL | {"target_modules": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"]}),
     "llama-dora": ("llama", ALL | {"use_dora": True}),
     "llama-saved": ("llama", ALL | {"modules_to_save": ["norm"]}),
     "llama-embedding": ("llama", ALL | {"target_modules": ["embed_tokens", "v_proj"]}),

@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <time.h>
 
+#include "base/os/file.h"
 #include "cli/ranks.h"
 #include "server/server.h"
 
@@ -24,6 +25,7 @@ static const cli_flag server_flags[] = {
     {"allow-origin", CLI_TEXT, "ORIGIN",
      .help = "let this site's pages call the server, or * for all; may be repeated"},
     {"allow-host", CLI_TEXT, "HOST", .help = "answer under this name too, or * for all; may be repeated"},
+    {"allow-updates", CLI_TEXT, "FOLDER", .help = "let clients pause the model, and load weights and adapters from below FOLDER"},
     {"template-date", CLI_TEXT, "YYYY-MM-DD", .help = "the date that the chat template sees (default: today)"},
     {"no-model-defaults", CLI_SWITCH, .help = "ignore the sampling settings in the model's files"},
     {"verbose", CLI_SWITCH, .help = "log settings, and a line for each request", .letter = 'v'},
@@ -39,7 +41,7 @@ static const cli_flag catalog_flags[] = {
 };
 
 /* Each of these describes one model. */
-static const char *const single_flags[] = {"chat-template", "circuit", "lora", "split", "rank-timeout"};
+static const char *const single_flags[] = {"chat-template", "circuit", "lora", "allow-updates", "split", "rank-timeout"};
 
 static const cli_flag limit_flags[] = {
     {"max-sequences", CLI_INTEGER, "N", "replies made at once (default 32)", 1, .max = KERF_SEQUENCE_LIMIT},
@@ -120,7 +122,7 @@ static void announce(const cli_session *session, const srv_config *config) {
 static cli_exit await_end(const srv_config *config) {
     handle_signals(on_signal);
     if (!config->api_keys[0] && !srv_is_loopback(serving))
-        cli_note("Warning: with no --api-key, anyone who reaches this address can use the model.");
+        cli_note("Warning: with no --api-key, anyone who reaches this address can %s the model.", config->update_folder ? "use and change" : "use");
     cli_note("Listening on %s", srv_url(serving));
     kerf_error err;
     const kerf_status status = srv_wait(serving, &err);
@@ -194,6 +196,7 @@ static cli_exit read_config(srv_config *config, kerf_engine_options *options, co
         .port = (uint16_t)cli_integer(args, "port", 8080),
         .name = cli_text(args, "name", args->operands[0]),
         .shares_prefixes = cli_has(args, "share-prefix-cache"),
+        .update_folder = cli_text(args, "allow-updates", NULL),
         .keep_alive_ms = KEEP_ALIVE_MS,
         .max_connections = (uint32_t)cli_integer(args, "max-connections", CONNECTIONS),
         .idle_seconds = (uint32_t)cli_integer(args, "idle-timeout", IDLE_SECONDS),
@@ -201,6 +204,9 @@ static cli_exit read_config(srv_config *config, kerf_engine_options *options, co
         .body_limit = cli_integer(args, "max-body-mib", BODY_MIB) << 20,
         .log = cli_has(args, "verbose") ? log_request : NULL,
     };
+    if (config->update_folder && !kerf_is_folder(config->update_folder))
+        return cli_misuse(args->command, "--allow-updates is '%s', which is no folder", config->update_folder);
+    if (config->update_folder) options->flags |= KERF_ENGINE_UPDATES;
     const uint64_t memory_mib = KERF_MAX(MEMORY_MIB, BODIES_IN_MEMORY * (config->body_limit >> 20));
     config->memory_limit = cli_integer(args, "request-memory-mib", memory_mib) << 20;
     return read_date(&config->template_time, args);
@@ -286,5 +292,6 @@ const cli_command cli_serve = {
                  {"Limits", limit_flags},
                  {"Engine", cli_engine_flags},
                  {"Under mpirun", cli_rank_flags}},
+    .chooses_adapters = true,
     .run = run,
 };

@@ -51,8 +51,8 @@ void srv_write_arguments(kerf_buffer *out, const kerf_buffer *arguments) {
 
 void srv_write_origin(kerf_buffer *out, const srv_job *job) {
     const kerf_engine_info *info = kerf_engine_describe(job->model->engine);
-    srv_json(out, "'model':'%s','model_digest':'%s','system_fingerprint':'%s','seed':%llu", job->model->name,
-             job->model->digest, info->system_fingerprint, (unsigned long long)job->sampling.seed);
+    srv_json(out, "'model':'%s','model_digest':'%s','system_fingerprint':'%s','seed':%llu", srv_job_model_name(job),
+             job->digest, info->system_fingerprint, (unsigned long long)job->sampling.seed);
     if (!info->reproducible) srv_json(out, ",'reproducible':false");
 }
 

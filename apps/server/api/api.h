@@ -12,6 +12,7 @@ typedef struct {
     void (*run)(srv_job *job);         /* work that may take long, between `read` and `whole` */
     void (*whole)(kerf_buffer *out, srv_job *job);
     const char *content_type; /* of `whole`; JSON if NULL */
+    void (*error)(kerf_buffer *out, const srv_problem *problem); /* if NULL, the path decides the form */
 
     /* A stream. `end` is also called after a problem, and then reports it. */
     const char *stream_type; /* server-sent events if NULL */

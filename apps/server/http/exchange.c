@@ -63,7 +63,7 @@ static void admit(exchange *self, const char *path, const char *method) {
     self->is_preflight = strcmp(method, "OPTIONS") == 0;
     if (self->is_preflight) return;
     if (server->draining) srv_fail(problem, 503, "shutting_down", "the server is shutting down");
-    self->route = srv_find_route(method, path, problem);
+    self->route = srv_find_route(method, path, server->config.update_folder, problem);
     if (self->is_spare && self->route && self->route->api != &srv_health_api)
         srv_fail(problem, 503, "too_many_connections", "the server has its limit of %u connections",
                  server->config.max_connections);
@@ -204,7 +204,9 @@ static enum MHD_Result respond(exchange *self, struct MHD_Response *response, co
 
 static void write_error(exchange *self) {
     const srv_job *job = &self->job;
-    if (strncmp(job->path, "/api/", strlen("/api/")) == 0)
+    if (self->route && self->route->api->error)
+        self->route->api->error(&self->output, &job->problem);
+    else if (strncmp(job->path, "/api/", strlen("/api/")) == 0)
         srv_ollama_error(&self->output, &job->problem);
     else if (strncmp(job->path, "/v1/messages", strlen("/v1/messages")) == 0 || header(self, "Anthropic-Version"))
         srv_anthropic_error(&self->output, &job->problem);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/embedded.h"
+#include "server/api/updates.h"
 
 extern const kerf_embedded srv_page_files[];
 
@@ -48,18 +49,40 @@ static const srv_route routes[] = {
     {"GET", "/icon.svg", FILE_OF("image/svg+xml")},
 };
 
+/* These exist only on a server that allows updates. */
+static const srv_route update_routes[] = {
+    {"POST", "/update_weights_from_disk", &srv_update_weights_api, false},
+    {"GET", "/get_weight_version", &srv_weight_version_api, false},
+    {"GET", "/flush_cache", &srv_flush_cache_api, false},
+    {"POST", "/flush_cache", &srv_flush_cache_api, false},
+    {"POST", "/v1/load_lora_adapter", &srv_load_adapter_api, false},
+    {"POST", "/v1/unload_lora_adapter", &srv_unload_adapter_api, false},
+    {"POST", "/pause_generation", &srv_pause_api, false},
+    {"POST", "/continue_generation", &srv_continue_api, false},
+    {"POST", "/release_memory_occupation", &srv_release_memory_api, false},
+    {"POST", "/resume_memory_occupation", &srv_resume_memory_api, false},
+};
+
 static bool matches(const char *pattern, const char *path) {
     const size_t size = strcspn(pattern, "*");
     return strncmp(pattern, path, size) == 0 && (pattern[size] || !path[size]);
 }
 
-const srv_route *srv_find_route(const char *method, const char *path, srv_problem *problem) {
-    for (const srv_route *route = routes; route < routes + KERF_COUNT(routes); route++) {
+static const srv_route *find_among(const srv_route *list, size_t count, const char *method, const char *path, srv_problem *problem) {
+    const srv_route *other = NULL;
+    for (const srv_route *route = list; route < list + count; route++) {
         if (!matches(route->path, path)) continue;
-        if (strcmp(route->method, strcmp(method, "HEAD") == 0 ? "GET" : method) != 0)
-            srv_fail(problem, 405, "wrong_method", "%s takes %s", route->path, route->method);
-        return route;
+        if (strcmp(route->method, strcmp(method, "HEAD") == 0 ? "GET" : method) == 0) return route;
+        other = route;
     }
+    if (other) srv_fail(problem, 405, "wrong_method", "%s takes %s", other->path, other->method);
+    return other;
+}
+
+const srv_route *srv_find_route(const char *method, const char *path, bool allows_updates, srv_problem *problem) {
+    const srv_route *route = find_among(routes, KERF_COUNT(routes), method, path, problem);
+    if (!route && allows_updates) route = find_among(update_routes, KERF_COUNT(update_routes), method, path, problem);
+    if (route) return route;
     kerf_buffer known = {0};
     for (size_t i = 0; i < KERF_COUNT(routes); i++)
         if (!strchr(routes[i].path, '.'))

@@ -11,6 +11,6 @@ typedef struct {
 } srv_route;
 
 /* Records a 404 or a 405 unless the method fits too, and returns NULL if the path does not. */
-const srv_route *srv_find_route(const char *method, const char *path, srv_problem *problem);
+const srv_route *srv_find_route(const char *method, const char *path, bool allows_updates, srv_problem *problem);
 
 #endif

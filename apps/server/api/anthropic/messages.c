@@ -173,7 +173,7 @@ static void write_ping(kerf_buffer *out, srv_job *job) {
 }
 
 static void write_count(kerf_buffer *out, srv_job *job) {
-    srv_json(out, "{'input_tokens':%zu,'model_digest':'%s'}", prompt_count(job), job->model->digest);
+    srv_json(out, "{'input_tokens':%zu,'model_digest':'%s'}", prompt_count(job), job->digest);
 }
 
 const srv_api srv_messages_api = {.read = srv_read_messages,

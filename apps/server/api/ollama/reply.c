@@ -59,7 +59,7 @@ static void open_line(kerf_buffer *out, const srv_job *job, srv_choice *choice) 
 
 static void write_line(kerf_buffer *out, const srv_job *job, srv_choice *choice) {
     open_line(out, job, choice);
-    srv_json(out, ",'model':'%s','done':false}\n", job->model->name);
+    srv_json(out, ",'model':'%s','done':false}\n", srv_job_model_name(job));
 }
 
 static void write_update(kerf_buffer *out, srv_job *job, srv_choice *choice) {

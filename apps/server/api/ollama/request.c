@@ -26,7 +26,7 @@ static srv_ollama_reply *start(srv_job *job, bool is_chat) {
     srv_ollama_reply *reply = job->api_state = KERF_ARENA_NEW(&job->json.arena, srv_ollama_reply, 1);
     if (!reply) srv_fail_memory(&job->problem);
     if (!model || !reply) return NULL;
-    *reply = (srv_ollama_reply){model->name, .is_chat = is_chat};
+    *reply = (srv_ollama_reply){job->options.adapter ? job->options.adapter : model->name, .is_chat = is_chat};
     if (!job->model && srv_models_take(&job->server->models, model)) srv_job_use(job, model);
     srv_ollama_read_options(job);
     if (!is_empty(job)) return reply;

@@ -96,7 +96,7 @@ void srv_write_vector(kerf_buffer *out, const srv_embedding *state, size_t index
 }
 
 void srv_write_encoder_origin(kerf_buffer *out, const srv_job *job) {
-    srv_json(out, "'model':'%s','model_digest':'%s','system_fingerprint':'%s',", job->model->name, job->model->digest,
+    srv_json(out, "'model':'%s','model_digest':'%s','system_fingerprint':'%s',", srv_job_model_name(job), job->digest,
              kerf_engine_describe(job->model->engine)->system_fingerprint);
     srv_json(out, "'usage':{'prompt_tokens':%u,'total_tokens':%u}", job->usage.prompt, job->usage.prompt);
 }

@@ -21,6 +21,7 @@ void srv_openai_read(srv_job *job) {
     job->n = (uint32_t)srv_integer(srv_member(body, "n"), 1, SRV_N_LIMIT, 1);
     job->stream_usage = srv_bool(srv_member(&stream_options, "include_usage"), false);
     job->return_ids = srv_bool(srv_member(body, "return_token_ids"), false);
+    if (srv_bool(srv_member(body, "return_routed_experts"), false)) job->options.flags |= KERF_REQUEST_EXPERTS;
     job->prompt_logprobs = (int32_t)srv_integer(srv_member(body, "prompt_logprobs"), 0, SRV_TOP_LOGPROBS_LIMIT, -1);
     job->gives_receipt = srv_bool(srv_member(body, "receipt"), false);
     if (job->gives_receipt && job->stream) srv_refuse(srv_member(body, "receipt"), "cannot be used with stream");
@@ -80,8 +81,21 @@ static void write_ids(kerf_buffer *out, const srv_choice *choice) {
     write_token_ids(out, choice, choice->announced ? choice->sent_tokens : choice->scored);
 }
 
+/* As [token][layer][rank]. */
+static void write_experts(kerf_buffer *out, const srv_job *job, const srv_choice *choice) {
+    const kerf_engine_info *info = kerf_engine_describe(job->model->engine);
+    const size_t ranks = info->experts_per_token, row = ranks * info->routed_layers;
+    srv_json(out, ",'routed_experts':[");
+    for (size_t i = 0; i < SRV_LENGTH(choice->experts, uint16_t) && !out->failed; i++) {
+        const char *gap = i == 0 ? "[[" : i % row == 0 ? "]],[[" : i % ranks == 0 ? "],[" : ",";
+        srv_json(out, "%s%d", gap, SRV_ITEMS(choice->experts, uint16_t)[i]);
+    }
+    kerf_buffer_puts(out, choice->experts.size ? "]]]" : "]");
+}
+
 void srv_openai_close_choice(kerf_buffer *out, const srv_job *job, srv_choice *choice, bool ends) {
     if (job->return_ids) write_ids(out, choice);
+    if (ends && job->options.flags & KERF_REQUEST_EXPERTS) write_experts(out, job, choice);
     if (job->prompt_logprobs >= 0 && !choice->announced) write_prompt_logprobs(out, job, choice);
     srv_json(out, ",'finish_reason':");
     srv_json_string(out, !ends ? NULL : srv_awaits_tools(choice) ? "tool_calls" : kerf_finish_name(choice->finish));
