@@ -246,7 +246,7 @@ TEST(bad_requests_are_named) {
     expect(post(CHAT, "{" HI ",'n':0}"), "/error/param", "'n'");
     assert_int_equal(
         post(CHAT, "\xef\xbb\xbf{" HI ",\r\n'max_tokens':1.0,'min_tokens':0,'length_penalty':1.0}\r\n")->status, 200);
-    expect_refusal(post("/v1/embeddings", "{}"), 404, "POST /v1/chat/completions");
+    expect_refusal(post("/v1/moderations", "{}"), 404, "POST /v1/chat/completions");
     expect_refusal(exchange(CHAT, "", NULL), 405, "takes POST");
 }
 
