@@ -68,6 +68,7 @@ typedef struct {
     uint32_t longest_context;                                     /* that fits this device */
     uint64_t memory_bytes, weight_bytes, scratch_bytes, kv_bytes; /* as in kerf_engine_info, which has their sums */
     double bandwidth, flops;
+    const char *taken_ops; /* that it runs for other devices, which lack them, as "a, b"; or NULL */
 } kerf_share;
 
 typedef struct {
@@ -93,7 +94,7 @@ typedef struct {
     size_t share_count;
     const char *split; /* the `split` option that repeats the ranks' shares; NULL with no ranks */
     uint32_t ranks;
-    uint32_t dimensions; /* of an embedder's vectors; else 0 */
+    uint32_t dimensions;                       /* of an embedder's vectors; else 0 */
     uint32_t routed_layers, experts_per_token; /* as KERF_REQUEST_EXPERTS reports them; 0 if it cannot */
 } kerf_engine_info;
 

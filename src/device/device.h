@@ -48,6 +48,9 @@ typedef struct {
     size_t (*siblings)(const kerf_device *device, const kerf_problem *problem, kerf_sibling out[KERF_SIBLING_LIMIT]);
     size_t (*cache_bytes)(const kerf_cache *cache, kerf_dtype kv_type); /* its part of a KV page */
     size_t (*state_bytes)(const kerf_state *state);                     /* its part of a slot */
+    /* Whether it has a kernel for a node of any graph. The CPU runs the others, which moves no bit. NULL if that would,
+       and a model with such a node is refused. */
+    bool (*has_kernel)(const kerf_graph *graph, const kerf_node *node);
     /* Measures the rates of reading memory, in bytes a second, and of f32 arithmetic, in operations a second. */
     kerf_status (*peaks)(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
     /* Changes `threads`, which no program depends on. */

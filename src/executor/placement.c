@@ -251,6 +251,42 @@ static void own_experts(const placer *p) {
     }
 }
 
+/* Moves a node to the host, and returns whether it was elsewhere. */
+static bool take_node(const placer *p, bool *taken, uint32_t index) {
+    if (p->out->owners[index] == KERF_HOST) return false;
+    p->out->owners[index] = KERF_HOST;
+    return taken[p->graph->nodes[index].op] = true;
+}
+
+/* The host takes the body's nodes that their device has no kernel for. A cache's writers and readers go together. */
+static kerf_status own_missing_ops(const placer *p, kerf_arena *arena, kerf_error *err) {
+    const kerf_graph *graph = p->graph;
+    const uint8_t *owners = p->out->owners;
+    bool taken[KERF_OP_COUNT] = {0}, moved = false;
+    for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++) {
+        const kerf_device_ops *ops = p->list->devices[owners[i]]->ops;
+        if (ops->has_kernel && !ops->has_kernel(graph, &graph->nodes[i])) moved |= take_node(p, taken, i);
+    }
+    while (moved) {
+        moved = false;
+        for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++)
+            for (uint32_t j = 0; j < graph->nodes[i].input_count; j++) {
+                const uint32_t source = graph->nodes[i].inputs[j];
+                if (graph->nodes[source].width || (owners[i] != KERF_HOST && owners[source] != KERF_HOST)) continue;
+                moved |= take_node(p, taken, i);
+                moved |= take_node(p, taken, source);
+            }
+    }
+    for (kerf_op op = 0; op < KERF_OP_COUNT; op++) {
+        const char *before = p->out->taken_ops;
+        if (!taken[op]) continue;
+        p->out->taken_ops =
+            kerf_arena_printf(arena, "%s%s%s", before ? before : "", before ? ", " : "", kerf_ops[op].name);
+        if (!p->out->taken_ops) return kerf_fail_memory(err);
+    }
+    return KERF_OK;
+}
+
 static void own_nodes(placer *p) {
     kerf_placement *out = p->out;
     uint8_t layer_owners[KERF_LAYER_LIMIT + 1] = {0};
@@ -327,6 +363,7 @@ static kerf_status place(placer *p, kerf_arena *arena, kerf_arena *scratch, kerf
     p->out->owners = KERF_ARENA_NEW(arena, uint8_t, graph->section_start[KERF_SECTION_COUNT]);
     if (!p->out->owners) return kerf_fail_memory(err);
     own_nodes(p);
+    KERF_TRY(own_missing_ops(p, arena, err));
     KERF_TRY(count_weights(p, scratch, err));
     return describe(p, arena, err);
 }

@@ -21,6 +21,7 @@ typedef struct {
     uint8_t *owners;                          /* by node: an index in the list */
     const char *flags;                        /* the command line's flags that give this placement again */
     const char *overflow;                     /* what went to the host for lack of room, in words; or NULL */
+    const char *taken_ops;                    /* as in the host's kerf_share */
 } kerf_placement;
 
 /* The placement lives in `arena`. It need not fit: a device that may not spill is given its layers all the same. */

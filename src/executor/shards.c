@@ -73,6 +73,7 @@ static kerf_status make_shards(kerf_executor *executor, kerf_device_list *list, 
         executor->shards[index].device = list->devices[d];
         executor->shards[index].spare_bytes = placement->spare[d];
         executor->shards[index].weight_bytes = placement->weight_bytes[d];
+        if (d == KERF_HOST) executor->shards[index].share.taken_ops = placement->taken_ops;
         list->devices[d] = NULL;
     }
     for (uint32_t i = 0; i < nodes; i++) executor->owners[i] = shard_of[executor->owners[i]];
@@ -139,6 +140,8 @@ static kerf_status place_on(kerf_executor *executor, kerf_device_list *list, con
     kerf_placement placement;
     KERF_TRY(place_on_usable(&placement, executor, list, options, err));
     if (kerf_device_is_auto(options->device) || placement.overflow) announce(list, &placement, observer);
+    if (placement.taken_ops)
+        kerf_log(observer, KERF_LOG_INFO, "the CPU runs the ops that the GPU lacks: %s", placement.taken_ops);
     executor->placement = placement.flags;
     executor->may_use_cpu = list->spills || options->gpu_layers || options->cpu_experts;
     return make_shards(executor, list, &placement, err);

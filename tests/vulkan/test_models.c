@@ -85,11 +85,22 @@ TEST(splits_with_the_cpu_and_drafts_change_no_bit) {
     kerf_model_free(model);
 }
 
+TEST(the_cpu_runs_the_ops_that_have_no_kernel) {
+    kerf_model *model = test_model_open(tiny_model_write("latent", &(tiny_model){"deepseek_v3", .layers = 1}));
+    kerf_engine *engine = compare(model, (kerf_engine_options){0});
+    const kerf_engine_info *info = kerf_engine_describe(engine);
+    assert_true(info->share_count == 2 && info->shares[0]->layers == 0 && !info->shares[1]->taken_ops);
+    assert_string_equal(info->shares[0]->taken_ops, "head_linear, latent_write, latent_attention");
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
 int main(int argc, char **argv) {
     find_software_device(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(fusions_change_no_bit),
         cmocka_unit_test(splits_with_the_cpu_and_drafts_change_no_bit),
+        cmocka_unit_test(the_cpu_runs_the_ops_that_have_no_kernel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

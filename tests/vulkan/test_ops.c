@@ -239,21 +239,19 @@ TEST(attention_gives_the_scalar_kernels_bytes_in_each_cache) {
 
 /* One pass on the CPU gives the bytes. */
 TEST(every_way_through_the_slots_gives_the_same_bytes) {
-    for (size_t m = 0; m < 2; m++) {
-        tiny_model model = models[m];
-        model.layers = 2, model.ffn = 32, model.heads = model.kv_heads = 1;
-        const char *path = tiny_model_write("slots", &model);
-        run_in_one_pass(path, (kerf_device_options){"cpu", .threads = 1});
-        test_fixture r;
-        test_fixture_open(&r, path, NULL, (kerf_device_options){.name = vulkan}, NULL);
-        plan_with(&r, NULL);
-        run_with_drafts(&r, NULL);
-        test_fixture_close(&r);
-    }
+    tiny_model model = models[0];
+    model.layers = 2, model.ffn = 32, model.heads = model.kv_heads = 1, model.value_heads = 4;
+    const char *path = tiny_model_write("slots", &model);
+    run_in_one_pass(path, (kerf_device_options){"cpu", .threads = 1});
+    test_fixture r;
+    test_fixture_open(&r, path, NULL, (kerf_device_options){.name = vulkan}, NULL);
+    plan_with(&r, NULL);
+    run_with_drafts(&r, NULL);
+    test_fixture_close(&r);
 }
 
 /* A software device runs grids in turn, and so would hide a barrier that is missing. */
-TEST(groups_that_may_overlap_can_run_in_reverse) {
+TEST(groups_can_be_timed_and_those_that_overlap_reversed) {
     pair p;
     open_pair(&p, &(tiny_model){"gemma4", .layers = 2, .window = 8, .input_width = 32, .experts = 8, .ffn = 32}, NULL);
     p.sibling = "matmul_tiled_t8";
@@ -270,6 +268,11 @@ TEST(groups_that_may_overlap_can_run_in_reverse) {
     }
     assert_true(overlaps >= 8);
     compare_node(&p, cpu->graph.section_start[KERF_EPILOGUE] - 1, 3, "in reverse");
+    kerf_step timed = step;
+    timed.group_ns = KERF_ARENA_NEW(&p.sides[1].arena, uint64_t, gpu->plan.group_count);
+    assert_ok(kerf_device_run(gpu->device, gpu->program, &timed, test_all_groups(&gpu->plan), &err));
+    for (uint32_t g = 0; g < gpu->plan.group_count; g++) assert_in_range(timed.group_ns[g], 1, UINT64_MAX / 2);
+    compare_node(&p, cpu->graph.section_start[KERF_EPILOGUE] - 1, 3, "timed");
     close_pair(&p);
 }
 
@@ -281,7 +284,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(each_sibling_gives_the_scalar_kernels_bytes),
         cmocka_unit_test(attention_gives_the_scalar_kernels_bytes_in_each_cache),
         cmocka_unit_test(every_way_through_the_slots_gives_the_same_bytes),
-        cmocka_unit_test(groups_that_may_overlap_can_run_in_reverse),
+        cmocka_unit_test(groups_can_be_timed_and_those_that_overlap_reversed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -103,6 +103,7 @@ static kerf_json *share_json(const kerf_share *share) {
     cli_put(out, "first_layer", cli_json_count(share->first_layer));
     cli_put(out, "layers", cli_json_count(share->layers));
     cli_put(out, "expert_layers", cli_json_count(share->expert_layers));
+    cli_put(out, "taken_ops", share->taken_ops ? cli_json_string(share->taken_ops) : NULL);
     cli_put(out, "weight_bytes", cli_json_count(share->weight_bytes));
     cli_put(out, "kv_bytes", cli_json_count(share->kv_bytes));
     cli_put(out, "scratch_bytes", cli_json_count(share->scratch_bytes));

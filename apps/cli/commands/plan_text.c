@@ -170,7 +170,9 @@ static void print_shares(const kerf_engine_info *info) {
                       cli_bytes(share->scratch_bytes).text, cli_bytes(share->memory_bytes).text,
                       share->longest_context);
     }
-    printf("placement  %s\n\n", info->placement);
+    printf("placement  %s\n", info->placement);
+    if (info->shares[0]->taken_ops) printf("on the CPU %s, which the GPU lacks\n", info->shares[0]->taken_ops);
+    putchar('\n');
     cli_table_print(&table);
 }
 

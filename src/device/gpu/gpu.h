@@ -41,7 +41,7 @@ enum { KERF_GPU_RECORDED_PROGRAMS = 128, KERF_GPU_DRAW_ROWS = 1024 };
 /* All work goes on one queue, in order. Any thread may be the caller, so `enter` comes before the others. */
 typedef struct {
     const char *name;       /* for messages */
-    kerf_device_ops device; /* only siblings, cache_bytes, state_bytes, peaks, allocate_host, free_host and close */
+    kerf_device_ops device; /* only those that need nothing loaded, allocate_host, free_host and close */
     kerf_status (*enter)(kerf_gpu *gpu, kerf_error *err);
 
     kerf_status (*allocate)(kerf_gpu *gpu, kerf_gpu_address *out, size_t bytes, kerf_error *err);
