@@ -39,7 +39,9 @@ static void judge(probe *p, const kerf_cpu_kernel *kernel, size_t bytes) {
 
 static void probe_matmuls(probe *p, kerf_dtype type) {
     const bool is_bf16 = type == KERF_BF16;
-    const uint32_t rows = is_bf16 ? MOST_ROWS : KERF_TILE, tokens[] = {is_bf16 ? MOST_TOKENS : 18, 3, 1};
+    bool on_amx = false;
+    for (size_t k = 1; k < p->count; k++) on_amx |= p->kernels[k].needs == KERF_CPU_AMX && p->kernels[k].matmuls[type];
+    const uint32_t rows = is_bf16 ? MOST_ROWS : KERF_TILE, tokens[] = {is_bf16 ? MOST_TOKENS : on_amx ? 18 : 5, 3, 1};
     const uint32_t cols = (uint32_t)kerf_round_up(2 * KERF_Q8_BLOCK, kerf_dtypes[type].block);
     kerf_matmul m = {kerf_matrix_at(p->packed, type, rows, cols),
                      0,
