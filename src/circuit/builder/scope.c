@@ -16,6 +16,7 @@ struct kerf_dimension {
     const kerf_json *json; /* NULL if every key is absent or null */
     bool is_null;
     int layer; /* of `value` */
+    kerf_checkpoint_format format; /* of `value` */
     kerf_value value;
 };
 
@@ -309,9 +310,14 @@ kerf_status kerf_scope_get(kerf_value *out, kerf_scope *scope, const char *name,
     if (!definition) return kerf_toml_fail(err, at, "no dimension is named '%s'", name);
     struct kerf_dimension *dimension = &scope->known[definition - scope->dimensions->items];
     if (dimension->evaluating) return kerf_toml_fail(err, definition, "'%s' depends on itself", name);
-    if (!dimension->evaluated || dimension->layer != scope->layer) {
+    /* A setting of the config describes the model, whatever format an adapter's tensors are in. */
+    const kerf_checkpoint_format outer = scope->format;
+    const kerf_checkpoint_format format = definition->type == KERF_TOML_TABLE ? scope->checkpoint->format : outer;
+    if (!dimension->evaluated || dimension->layer != scope->layer || dimension->format != format) {
         dimension->evaluating = true;
+        scope->format = dimension->format = format;
         KERF_TRY(evaluate_dimension(dimension, scope, definition, err));
+        scope->format = outer;
         dimension->evaluating = false;
         dimension->evaluated = true;
         dimension->layer = scope->layer;
