@@ -1,5 +1,6 @@
 #include "cli/ranks.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { GRACE_US = 500000 };
@@ -31,6 +32,11 @@ static cli_exit follow(cli_session *session) {
     options.user = options.cluster;
     kerf_error err;
     return cli_status(kerf_cluster_follow(options.cluster, session->args->operands[0], &options, &err), &err);
+}
+
+bool cli_is_one_of_several_ranks(void) {
+    const char *size = getenv("OMPI_COMM_WORLD_SIZE");
+    return size && strtol(size, NULL, 10) > 1;
 }
 
 cli_exit cli_with_ranks(const cli_args *args, cli_exit (*work)(cli_session *session)) {

@@ -19,7 +19,7 @@ void srv_job_init(srv_job *job, srv_server *server) {
                      .created = (unsigned long long)time(NULL),
                      .options = {.size = sizeof job->options, .sampling = &job->sampling, .stop = job->stop},
                      .sampling.size = sizeof job->sampling,
-                     .keep_ns = server->models.catalog.idle_ns,
+                     .keep_ns = SRV_KEEP_AS_BEFORE,
                      .n = 1,
                      .top_logprobs = -1,
                      .prompt_logprobs = -1};
@@ -27,7 +27,8 @@ void srv_job_init(srv_job *job, srv_server *server) {
 }
 
 bool srv_digest(char out[KERF_DIGEST_SIZE], const srv_server *server, const srv_model *model, const char *adapter) {
-    if (adapter || server->config.update_folder) return kerf_engine_digest(out, model->engine, adapter, NULL) == KERF_OK;
+    if (adapter || server->config.update_folder)
+        return kerf_engine_digest(out, model->engine, adapter, NULL) == KERF_OK;
     snprintf(out, KERF_DIGEST_SIZE, "%s", model->digest);
     return true;
 }
@@ -170,7 +171,8 @@ kerf_status srv_choice_add(srv_job *job, srv_choice *choice, const kerf_event *e
     }
     if (event->kind == KERF_EVENT_FINISH && event->routed_tokens) {
         const kerf_engine_info *info = kerf_engine_describe(job->model->engine);
-        const size_t size = sizeof *event->experts * event->routed_tokens * info->routed_layers * info->experts_per_token;
+        const size_t size =
+            sizeof *event->experts * event->routed_tokens * info->routed_layers * info->experts_per_token;
         if (srv_job_hold(job, size)) kerf_buffer_append(&choice->experts, event->experts, size);
         if (choice->experts.failed) return kerf_fail_memory(err);
     }

@@ -93,9 +93,12 @@ void kerf_device_context_unreserve(kerf_device_context *context, const void *own
     pthread_mutex_unlock(&context->lock);
 }
 
+static bool is_same_hardware(const kerf_device *a, const kerf_device *b) {
+    return kerf_identity_equal(&a->identity, &b->identity) || kerf_is_same_card(&a->identity, &b->identity);
+}
+
 static bool share_memory(const kerf_device *a, const kerf_device *b) {
-    return (a->uses_host_memory && b->uses_host_memory) || kerf_identity_equal(&a->identity, &b->identity) ||
-           kerf_is_same_card(&a->identity, &b->identity);
+    return (a->uses_host_memory && b->uses_host_memory) || is_same_hardware(a, b);
 }
 
 uint64_t kerf_device_context_reserved(kerf_device_context *context, const kerf_device *device) {
@@ -118,11 +121,32 @@ uint64_t kerf_device_context_reserved_by_others(kerf_device_context *context, co
     return bytes;
 }
 
+/* Engines take more of a card than they reserve, for code and recordings, so adding their reservations back falls short
+   of what was free without them. Where it comes within the margin of what one of them found, that figure holds. */
+static uint64_t agreed_free_bytes(kerf_device_context *parent, const kerf_device *device) {
+    uint64_t bytes = device->free_bytes;
+    pthread_mutex_lock(&parent->lock);
+    for (kerf_device_context *other = parent->members; other; other = other->next_member) {
+        if (other->only_plans) continue;
+        pthread_mutex_lock(&other->lock);
+        for (const kerf_reservation *r = other->reservations; r; r = r->next) {
+            const uint64_t found = r->device->free_bytes, now = device->free_bytes;
+            if (is_same_hardware(r->device, device) &&
+                KERF_MAX(found, now) - KERF_MIN(found, now) <= device->margin_bytes)
+                bytes = found;
+        }
+        pthread_mutex_unlock(&other->lock);
+    }
+    pthread_mutex_unlock(&parent->lock);
+    return bytes;
+}
+
 void kerf_device_context_adopt(kerf_device_context *context, kerf_device *device) {
     const uint64_t limit = context->parent ? context->parent->host_memory_bytes : 0;
     const uint64_t reserved =
         kerf_device_context_reserved(context, device) + kerf_device_context_reserved_by_others(context, device);
     device->free_bytes += KERF_MIN(reserved, UINT64_MAX - device->free_bytes);
+    if (context->parent) device->free_bytes = agreed_free_bytes(context->parent, device);
     if (limit && device->uses_host_memory) device->memory_bytes = KERF_MIN(device->memory_bytes, limit);
 }
 

@@ -31,8 +31,7 @@ typedef struct {
     kerf_observer observer;
     double *samples[SERIES_COUNT];
     kerf_request **requests; /* one a sequence */
-    kerf_held_slots
-        *states; /* likewise: its context's saved state, held so that those of the timed tokens cannot evict it */
+    kerf_held_slots *states; /* each context's saved state, held so that the timed tokens cannot evict it */
     int32_t *prompt;
     uint64_t next_seed; /* those below the batch's size are the sequences' contexts */
 } bencher;

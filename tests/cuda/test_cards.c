@@ -153,6 +153,28 @@ TEST(a_draft_model_and_two_devices_share_what_is_free) {
     }
 }
 
+static uint32_t context_in(kerf_device_context *context) {
+    kerf_engine *engine = open_with(model, (kerf_engine_options){.device_context = context});
+    const uint32_t tokens = engine->info.context;
+    assert_string_equal(engine->info.placement, "--device cuda:0");
+    kerf_engine_free(engine);
+    return tokens;
+}
+
+TEST(what_another_engine_takes_unrecorded_does_not_change_the_context) {
+    plug(1, 8188, 1000);
+    kerf_device_context *context;
+    assert_ok(kerf_device_context_open(&context, NULL, &err));
+    const uint32_t alone = context_in(context);
+    kerf_engine *first = open_with(model, (kerf_engine_options){.device_context = context});
+    stub->cards[0].used += 100 * MIB;
+    assert_int_equal(context_in(context), alone);
+    stub->cards[0].used += 2000 * MIB; /* another program's */
+    assert_true(context_in(context) < alone);
+    kerf_engine_free(first);
+    kerf_device_context_free(context);
+}
+
 TEST(a_busy_card_in_exclusive_mode_is_left_out) {
     plug(2, 8188, 0);
     stub->cards[0].is_unavailable = true;
@@ -243,6 +265,7 @@ int main(void) {
         cmocka_unit_test(a_full_card_is_left_out_before_any_weights_load),
         cmocka_unit_test(free_memory_moves_no_layer_and_the_advice_works),
         cmocka_unit_test(a_draft_model_and_two_devices_share_what_is_free),
+        cmocka_unit_test(what_another_engine_takes_unrecorded_does_not_change_the_context),
         cmocka_unit_test(a_busy_card_in_exclusive_mode_is_left_out),
         cmocka_unit_test(an_integrated_card_and_the_host_have_one_budget),
         cmocka_unit_test(an_integrated_card_counts_the_page_cache_as_free_and_leaves_the_system_room),

@@ -122,11 +122,16 @@ TEST(several_models_take_their_names_in_order) {
     const char *const misuses[][2] = {{"--name a", "once for each MODEL"},
                                       {"--name a --name a", "two models have the name 'a'"},
                                       {"--chat-template t", "needs exactly one MODEL"},
+                                      {"--pooling mean", "needs exactly one MODEL"},
                                       {"--draft owner/name", "needs exactly one MODEL"}};
     for (size_t i = 0; i < KERF_COUNT(misuses); i++) {
         snprintf(flags, sizeof flags, "--port 0 '%s' %s", second, misuses[i][0]);
         expect_exit(launch(flags), 2, misuses[i][1]);
     }
+    setenv("OMPI_COMM_WORLD_SIZE", "2", 1);
+    const pid_t rank = launch("--port 0 /absent");
+    unsetenv("OMPI_COMM_WORLD_SIZE");
+    expect_exit(rank, 2, "mpirun needs exactly one MODEL");
     expect_exit(launch("--port 0 --max-models 1"), 2, "is for several models");
     expect_exit(launch("--port 0 /absent"), 1, "/absent");
 }

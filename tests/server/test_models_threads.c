@@ -8,6 +8,7 @@
 #include "executor/placement.h"
 #include "server/harness.h"
 #include "server/state.h"
+#include "support/tiny_adapter.h"
 
 enum { MODELS = 3, CLIENTS = 4, ROUNDS = 8, SEEDS = 2 };
 
@@ -220,6 +221,39 @@ TEST(ollama_shows_without_loading_and_keeps_alive_as_asked) {
     stop();
 }
 
+static uint64_t expiry_after(const char *path, const char *body) {
+    assert_int_equal(post(path, "%s", body)->status, 200);
+    await(metric("http_requests_open") == 1);
+    srv_models_lock(&server->models, NULL);
+    const uint64_t expires_ns = server->models.first->expires_ns;
+    srv_models_unlock(&server->models);
+    return expires_ns;
+}
+
+TEST(keep_alive_lasts_until_the_model_is_unloaded) {
+    static const char plain[] = "{'model':'a','prompt':'a'}";
+    srv_catalog hourly = catalog();
+    hourly.idle_ns = UINT64_C(3600000000000);
+    serve_catalog(hourly);
+    assert_true(expiry_after("/api/chat", "{'model':'a','messages':null,'keep_alive':-1}") == UINT64_MAX);
+    assert_true(expiry_after("/tokenize", plain) == UINT64_MAX);
+    post("/api/generate", "{'model':'a','prompt':null,'keep_alive':0}");
+    await(model_metric("model_loaded", 0) == 0);
+    const uint64_t before = kerf_now_ns(), expires_ns = expiry_after("/tokenize", plain);
+    assert_in_range(expires_ns, before + hourly.idle_ns, kerf_now_ns() + hourly.idle_ns);
+    stop();
+}
+
+TEST(a_request_does_not_download_an_adapters_base) {
+    srv_catalog adapted = catalog();
+    const tiny_adapter on_the_hub = {.extra_config = "\"base_model_name_or_path\": \"owner/absent\""};
+    const char *folders[] = {tiny_adapter_write("adapter", paths[0], &on_the_hub), NULL};
+    adapted.names += MODELS - 1, adapted.paths = folders;
+    serve_catalog(adapted);
+    expect_refusal(finish(ask("c", 0)), 500, "kerf pull downloads it");
+    stop();
+}
+
 static void cache_model(const char *name, uint64_t seed) {
     static const char commit[] = "0123456789abcdef0123456789abcdef01234567";
     char path[160];
@@ -258,6 +292,8 @@ int main(void) {
         cmocka_unit_test(a_failure_is_one_models_and_passes),
         cmocka_unit_test(an_idle_model_is_unloaded),
         cmocka_unit_test(ollama_shows_without_loading_and_keeps_alive_as_asked),
+        cmocka_unit_test(keep_alive_lasts_until_the_model_is_unloaded),
+        cmocka_unit_test(a_request_does_not_download_an_adapters_base),
         cmocka_unit_test(the_cache_is_served_as_it_changes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

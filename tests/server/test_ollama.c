@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/os/file.h"
 #include "server/api/ollama/ollama.h"
 #include "server/harness.h"
 
@@ -89,6 +90,28 @@ TEST(generate_goes_on_from_its_context) {
     r = post("/api/generate", "{'prompt':'abc','raw':true," WHOLE "}");
     expect(r, "/prompt_eval_count", "3");
     expect(r, "/context", "null");
+}
+
+TEST(a_context_has_one_start_token) {
+    const char *path = tiny_model_write("started", NULL);
+    kerf_buffer plain, started = {0};
+    assert_ok(kerf_file_read_text(&plain, test_path("started/tokenizer.json"), 1 << 20, &err));
+    kerf_buffer_printf(
+        &started,
+        "{\"post_processor\":{\"type\":\"TemplateProcessing\",\"single\":[{\"SpecialToken\":{\"id\":\"s\"}},"
+        "{\"Sequence\":{\"id\":\"A\"}}],\"special_tokens\":{\"s\":{\"ids\":[94]}}},%s",
+        strchr(plain.data, '{') + 1);
+    test_write_text("started/tokenizer.json", started.data);
+    test_write_text("started/chat_template.jinja", "^{{ messages[-1].content }}");
+    kerf_buffer_free(&plain);
+    kerf_buffer_free(&started);
+    serve(path, (kerf_engine_options){.draft = "none"}, (srv_config){0});
+    script("x");
+    assert_string_equal(context_text(post("/api/generate", "{'prompt':'a','context':[]," WHOLE "}")), "^ax<|im_end|>");
+    script("y");
+    assert_string_equal(context_text(post("/api/generate", "{'prompt':'b','context':[94,97]," WHOLE "}")),
+                        "^aby<|im_end|>");
+    stop();
 }
 
 TEST(a_result_answers_the_call_of_its_tool) {
@@ -202,6 +225,7 @@ int main(void) {
         SERVED(a_chat_streams_unless_told_not_to),
         SERVED(options_give_the_reply_that_openais_fields_give),
         SERVED(generate_goes_on_from_its_context),
+        cmocka_unit_test(a_context_has_one_start_token),
         SERVED(a_result_answers_the_call_of_its_tool),
         SERVED(what_is_wrong_is_named_in_ollamas_form),
         cmocka_unit_test(durations_are_read_as_go_writes_them),

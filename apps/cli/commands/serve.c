@@ -25,7 +25,8 @@ static const cli_flag server_flags[] = {
     {"allow-origin", CLI_TEXT, "ORIGIN",
      .help = "let this site's pages call the server, or * for all; may be repeated"},
     {"allow-host", CLI_TEXT, "HOST", .help = "answer under this name too, or * for all; may be repeated"},
-    {"allow-updates", CLI_TEXT, "FOLDER", .help = "let clients pause the model, and load weights and adapters from below FOLDER"},
+    {"allow-updates", CLI_TEXT, "FOLDER",
+     .help = "let clients pause the model, and load weights and adapters from below FOLDER"},
     {"template-date", CLI_TEXT, "YYYY-MM-DD", .help = "the date that the chat template sees (default: today)"},
     {"no-model-defaults", CLI_SWITCH, .help = "ignore the sampling settings in the model's files"},
     {"verbose", CLI_SWITCH, .help = "log settings, and a line for each request", .letter = 'v'},
@@ -41,7 +42,8 @@ static const cli_flag catalog_flags[] = {
 };
 
 /* Each of these describes one model. */
-static const char *const single_flags[] = {"chat-template", "circuit", "lora", "allow-updates", "split", "rank-timeout"};
+static const char *const single_flags[] = {"chat-template", "circuit", "pooling",     "lora",
+                                           "allow-updates", "split",   "rank-timeout"};
 
 static const cli_flag limit_flags[] = {
     {"max-sequences", CLI_INTEGER, "N", "replies made at once (default 32)", 1, .max = KERF_SEQUENCE_LIMIT},
@@ -122,7 +124,8 @@ static void announce(const cli_session *session, const srv_config *config) {
 static cli_exit await_end(const srv_config *config) {
     handle_signals(on_signal);
     if (!config->api_keys[0] && !srv_is_loopback(serving))
-        cli_note("Warning: with no --api-key, anyone who reaches this address can %s the model.", config->update_folder ? "use and change" : "use");
+        cli_note("Warning: with no --api-key, anyone who reaches this address can %s the model.",
+                 config->update_folder ? "use and change" : "use");
     cli_note("Listening on %s", srv_url(serving));
     kerf_error err;
     const kerf_status status = srv_wait(serving, &err);
@@ -276,6 +279,7 @@ static cli_exit run(const cli_args *args) {
     }
     for (size_t i = 0; i < KERF_COUNT(single_flags); i++)
         if (cli_has(args, single_flags[i])) return cli_misuse(command, "--%s needs exactly one MODEL", single_flags[i]);
+    if (cli_is_one_of_several_ranks()) return cli_misuse(command, "mpirun needs exactly one MODEL");
     cli_session session;
     cli_session_start(&session, args);
     if (is_draft_of_one_model(session.options.draft))

@@ -108,9 +108,9 @@ static bool load(srv_models *models, srv_model *model) {
     pthread_mutex_lock(&models->lock);
     if (err.status == KERF_E_BUSY && loaded_count(models) > 0) return false;
     if (err.status == KERF_OK) {
-        const uint64_t now = model->used_ns = kerf_now_ns();
+        model->used_ns = kerf_now_ns();
         model->files = loaded.files, model->engine = loaded.engine, model->digest = loaded.digest;
-        model->expires_ns = now + KERF_MIN(models->catalog.idle_ns, UINT64_MAX - now);
+        srv_model_keep(model, models->catalog.idle_ns, model->used_ns);
         model->loads++;
         if (model->path == path) model->summary = loaded.summary;
     }

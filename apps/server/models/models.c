@@ -48,7 +48,7 @@ kerf_status srv_models_fix(srv_models *models, const char *name, const kerf_mode
                            kerf_error *err) {
     srv_model *model = add_model(models, name, kerf_model_describe(files)->path);
     if (!model) return kerf_fail_memory(err);
-    models->is_fixed = true, models->catalog.idle_ns = model->expires_ns = UINT64_MAX;
+    models->is_fixed = true;
     model->files = files, model->engine = engine, model->loads = 1;
     model->summary = srv_summary_of(files, engine);
     return kerf_model_digest(&model->digest, files, err);
@@ -98,6 +98,7 @@ void srv_models_unlock(srv_models *models) { pthread_mutex_unlock(&models->lock)
 
 kerf_status srv_models_start(srv_models *models, const srv_catalog *catalog, kerf_error *err) {
     models->catalog = *catalog;
+    models->catalog.model.flags |= KERF_MODEL_NO_DOWNLOAD; /* an adapter's path may name a base on the hub */
     for (size_t i = 0; catalog->names[i]; i++)
         if (!add_model(models, catalog->names[i], catalog->paths[i])) return kerf_fail_memory(err);
     const kerf_status status = refresh_and_lock(models, err);
@@ -232,7 +233,7 @@ void srv_models_summarize(srv_models *models, srv_model *model, bool (*waits)(vo
 void srv_models_release(srv_models *models, srv_model *model, uint64_t keep_ns) {
     const uint64_t now = kerf_now_ns();
     pthread_mutex_lock(&models->lock);
-    model->expires_ns = now + KERF_MIN(keep_ns, UINT64_MAX - now);
+    srv_model_keep(model, keep_ns, now);
     if (--model->holders == 0) pthread_cond_signal(&models->has_work);
     pthread_mutex_unlock(&models->lock);
 }

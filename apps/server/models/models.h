@@ -9,6 +9,9 @@
 #include "server/json/fields.h"
 #include "server/server.h"
 
+/* A time to keep a model for, from a request that names none. */
+#define SRV_KEEP_AS_BEFORE (UINT64_MAX - 1)
+
 /* What is known of a model that has been loaded or planned, even after it is unloaded. */
 typedef struct {
     bool is_known; /* if not, the rest is zero */
@@ -38,6 +41,7 @@ typedef struct srv_model {
     bool is_stale; /* its device failed or its files changed, so no new request may hold it until it is loaded again */
     uint32_t holders;
     uint64_t used_ns, expires_ns; /* when it was last taken; when it may be unloaded, if no one holds it */
+    uint64_t keep_ns;             /* how long it may be idle; it lasts until the model is unloaded */
     uint64_t loads;
     srv_summary summary;
 } srv_model;
@@ -111,9 +115,14 @@ void *srv_run_loader(void *user);
 
 srv_summary srv_summary_of(const kerf_model *files, const kerf_engine *engine);
 
-/* With the lock: whether a new request may hold the model now, and then holding it. */
+/* With the lock: whether a new request may hold the model now, starting its idle time, and holding it. */
 static inline bool srv_model_is_ready(const srv_models *models, const srv_model *model) {
     return model->engine && !model->is_stale && model != models->leaving;
+}
+
+static inline void srv_model_keep(srv_model *model, uint64_t keep_ns, uint64_t now_ns) {
+    if (keep_ns != SRV_KEEP_AS_BEFORE) model->keep_ns = keep_ns;
+    model->expires_ns = now_ns + KERF_MIN(model->keep_ns, UINT64_MAX - now_ns);
 }
 
 static inline void srv_model_hold(srv_model *model, uint64_t now_ns) { model->holders++, model->used_ns = now_ns; }

@@ -57,8 +57,7 @@ static void write_tags(kerf_buffer *out, srv_job *job) {
 
 static int64_t seconds_left(const srv_models *models, const srv_model *model) {
     const uint64_t now = kerf_now_ns(), most = CENTURY_DAYS * UINT64_C(86400);
-    const uint64_t left =
-        model->holders ? models->catalog.idle_ns : model->expires_ns - KERF_MIN(now, model->expires_ns);
+    const uint64_t left = model->holders ? model->keep_ns : model->expires_ns - KERF_MIN(now, model->expires_ns);
     return (int64_t)(models->is_fixed ? most : KERF_MIN(left / 1000000000, most));
 }
 

@@ -7,11 +7,14 @@
 #include "server/api/openai/infill.h"
 #include "server/api/settings.h"
 
+/* Go's client writes a list that it lacks as null. */
 static bool is_empty(const srv_job *job) {
     const kerf_json *body = job->body.value;
     const kerf_json *messages = kerf_json_get(body, "messages"), *prompt = kerf_json_get(body, "prompt");
-    return (!messages || (kerf_json_is(messages, KERF_JSON_ARRAY) && !kerf_json_count(messages))) &&
-           (!prompt || (kerf_json_is(prompt, KERF_JSON_STRING) && !kerf_json_size(prompt))) &&
+    return (kerf_json_type_of(messages) == KERF_JSON_NULL ||
+            (kerf_json_is(messages, KERF_JSON_ARRAY) && !kerf_json_count(messages))) &&
+           (kerf_json_type_of(prompt) == KERF_JSON_NULL ||
+            (kerf_json_is(prompt, KERF_JSON_STRING) && !kerf_json_size(prompt))) &&
            !kerf_json_size(kerf_json_get(body, "suffix")) && !kerf_json_count(kerf_json_get(body, "images"));
 }
 
@@ -157,13 +160,25 @@ void srv_ollama_read_chat(srv_job *job) {
     finish(&self.conversation, job);
 }
 
-/* `context` has the tokens of the earlier turns. */
+/* Whether the ids open with the token that the tokenizer puts before every text. */
+static bool has_start_token(srv_job *job, const kerf_buffer *ids) {
+    kerf_tokens *added;
+    kerf_error err;
+    if (!srv_check(&job->problem, kerf_tokenize(&added, job->model->files, "", 0, 0, &err), &err)) return false;
+    const bool has = added->count > 0 && ids->size > 0 && added->ids[0] == *SRV_ITEMS(*ids, int32_t);
+    kerf_tokens_free(added);
+    return has;
+}
+
+/* `context` has the tokens of the earlier turns. A second start token would begin another document. */
 static void prepend_context(srv_job *job, srv_field context) {
     if (!context.value || job->problem.status) return;
     srv_prompt *prompt = SRV_ITEMS(job->prompts, srv_prompt);
     kerf_buffer ids = {0};
     srv_read_ids(&ids, job, context);
-    kerf_buffer_append(&ids, prompt->ids.data, prompt->ids.size);
+    const size_t skipped = ids.size > 0 && has_start_token(job, &prompt->ids) ? sizeof(int32_t) : 0;
+    kerf_buffer_append(&ids, srv_string(&prompt->ids) + skipped, prompt->ids.size - skipped);
+    ids.failed |= prompt->ids.failed;
     kerf_buffer_free(&prompt->ids);
     prompt->ids = ids;
 }
