@@ -51,6 +51,7 @@ kerf_embed(kerf_core kerf_circuit_files circuits/*.toml)
 kerf_embed(kerf_core kerf_encoder_files circuits/encoders/*.toml)
 kerf_embed(kerf_core kerf_rule_files rules/*.toml)
 kerf_embed(kerf_core kerf_gguf_tokenizer_files circuits/text/pretokenizers.toml)
+kerf_embed(kerf_core kerf_tokenizer_class_files circuits/text/tokenizers.toml)
 kerf_embed(kerf_core kerf_reply_format_files circuits/text/replies.toml)
 
 # A part with build rules of its own keeps them beside its sources.

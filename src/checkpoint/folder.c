@@ -9,10 +9,18 @@
 #include "checkpoint/names.h"
 
 const kerf_text_file kerf_text_files[KERF_TEXT_FILE_COUNT] = {
-    {"tokenizer.json", NULL},        {"tekken.json", "tokenizer.json"},
-    {"tokenizer_config.json", NULL}, {"special_tokens_map.json", NULL},
-    {"added_tokens.json", NULL},     {"chat_template.jinja", NULL},
-    {"chat_template.json", NULL},    {"additional_chat_templates/tool_use.jinja", NULL},
+    {"tokenizer.json", NULL},
+    {"tekken.json", "tokenizer.json"},
+    {"tokenizer_config.json", NULL},
+    {"special_tokens_map.json", NULL},
+    {"added_tokens.json", NULL},
+    {"chat_template.jinja", NULL},
+    {"chat_template.json", NULL},
+    {"additional_chat_templates/tool_use.jinja", NULL},
+    {"tokenizer.model", "tokenizer.json"},
+    {"vocab.json", "tokenizer.json"},
+    {"merges.txt", "tokenizer.json"},
+    {"vocab.txt", "tokenizer.json"},
 };
 
 kerf_status kerf_modules_check(const kerf_json *modules, const char *path, kerf_error *err) {

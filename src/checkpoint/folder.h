@@ -4,7 +4,7 @@
 
 #include "checkpoint/checkpoint.h"
 
-enum { KERF_TEXT_FILE_COUNT = 8 };
+enum { KERF_TEXT_FILE_COUNT = 12 };
 
 typedef struct {
     const char *name;

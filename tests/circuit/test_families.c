@@ -104,7 +104,8 @@ TEST(what_changes_the_mathematics_is_refused_by_name) {
         const char *family, *members, *words;
         kerf_status status;
     } cases[] = {
-        {"bert", "", "model_type 'bert'", KERF_E_UNSUPPORTED},
+        {"t5", "", "model_type 't5'", KERF_E_UNSUPPORTED},
+        {"bert", "", "cannot generate text", KERF_E_UNSUPPORTED},
         {"llama", "\"hidden_act\": \"relu\"", "hidden_act = 'relu'", KERF_E_UNSUPPORTED},
         {"qwen3", "\"quantization_config\": {\"quant_method\": \"hqq\"}", "quantization_config", KERF_E_UNSUPPORTED},
         {"qwen2", "\"is_causal\": false", "is_causal = false", KERF_E_UNSUPPORTED},

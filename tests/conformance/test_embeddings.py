@@ -1,14 +1,15 @@
 """Embeddings and rankings from the command line, against sentence-transformers."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
 
-from encoder_cases import CASES, QUERY, TEXTS, jsonl, write_cases
-from harness import MINILM, RERANKER, Program, cached_models, sentence_model
+from encoder_cases import CASES, QUERY, TEXTS, Case, jsonl, write_cases, write_transformer
+from harness import MINILM, RERANKER, Program, cached_models, convert_to_gguf, hub_files, sentence_model
 
 PASSAGES = [
     "Berlin has about 3.7 million registered inhabitants.",
@@ -81,3 +82,24 @@ def test_files_as_users_save_them(kerf: Program, cases: Path, tmp_path: Path) ->
     assert np.array(second["embedding"], np.float32).tobytes() == wanted[1].tobytes()
     assert "stdin:2: it must be a string, or an object whose 'text'" in kerf.refusal("embed", model, stdin=lines)
     assert "it is an embedding model" in kerf.refusal("run", model, "-p", "Hello")
+
+
+def test_gguf(kerf: Program, cases: Path, llama_cpp_source: Path, tmp_path: Path) -> None:
+    """Each file, as llama.cpp's converter writes it, answers as its folder does."""
+    reranker, vocabulary = tmp_path / "reranker", "FacebookAI/xlm-roberta-base"
+    write_transformer(reranker, Case("xlm-roberta", vocabulary, "classifier", {"type_vocab_size": 1}))
+    shutil.copy(hub_files(vocabulary, "sentencepiece.bpe.model") / "sentencepiece.bpe.model", reranker)
+    # The converter asks for the keys of the published config.
+    nomic = Path(shutil.copytree(cases / "nomic-bert", tmp_path / "nomic-bert"))
+    config = json.loads((nomic / "config.json").read_text())
+    config |= {"n_positions": 8192, "activation_function": "swiglu", "rotary_emb_base": 1000}
+    config |= {"rotary_emb_fraction": 1.0, "rotary_emb_scale_base": None, "rotary_emb_interleaved": False}
+    config |= dict.fromkeys(["causal", "qkv_proj_bias", "mlp_fc1_bias", "mlp_fc2_bias", "prenorm"], False)
+    (nomic / "config.json").write_text(json.dumps(config))
+    folders = [sentence_model(MINILM), reranker, cases / "qwen3", nomic]
+    jobs = [(folder, "f32", tmp_path / f"{index}.gguf") for index, folder in enumerate(folders)]
+    convert_to_gguf(llama_cpp_source, jobs)
+    for folder, _, file in jobs:
+        flags = ["--query", QUERY] if folder == reranker else ["--normalize"]
+        wanted, actual = (embed(kerf, model, PASSAGES, *flags) for model in (folder, file))
+        assert actual == pytest.approx(wanted, abs=1e-5), folder.name

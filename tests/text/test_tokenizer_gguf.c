@@ -99,7 +99,7 @@ static void assert_gguf_refused(test_gguf gguf, kerf_status status, const char *
 TEST(refuses_by_name) {
     assert_gguf_refused(byte_level("gpt2", "zigzag"), KERF_E_UNSUPPORTED, "vocab.gguf: the pre-tokenizer 'zigzag'");
     assert_gguf_refused(byte_level("gpt2", NULL), KERF_E_FORMAT, "'tokenizer.ggml.pre' is missing");
-    assert_gguf_refused(byte_level("t5", NULL), KERF_E_UNSUPPORTED, "'t5'");
+    assert_gguf_refused(byte_level("rwkv", NULL), KERF_E_UNSUPPORTED, "'rwkv'");
     assert_gguf_refused(scored(9), KERF_E_FORMAT, "9 items for 10 tokens");
     test_gguf gguf = scored(10);
     test_gguf_u32(&gguf, KEY("bos_token_id"), 10);

@@ -192,9 +192,41 @@ TEST(an_old_folder_keeps_its_tokens_in_two_more_files) {
 
 TEST(other_formats_are_refused_by_name) {
     test_write_text("pieces/tokenizer.model", "x");
-    assert_refused(load_folder("pieces", &err), KERF_E_IO, "kerf does not read tokenizer.model");
+    assert_refused(load_folder("pieces", &err), KERF_E_IO, "no class that reads its tokenizer.model");
     test_write_text("pairs/vocab.json", "{}");
-    assert_refused(load_folder("pairs", &err), KERF_E_IO, "kerf does not read vocab.json");
+    assert_refused(load_folder("pairs", &err), KERF_E_IO, "no class that reads its vocab.json");
+}
+
+TEST(a_class_completes_a_bare_vocabulary) {
+    write_json("words/tokenizer_config.json", "{'tokenizer_class':'BertTokenizerFast'}");
+    test_write_text("words/vocab.txt", "[UNK]\n[CLS]\r\n[SEP]\na\n##b");
+    assert_ok(load_folder("words", &err));
+    assert_ids(loaded, "Ab c", "3 4 0");
+    test_write_text("words/vocab.txt", "[UNK]\n");
+    assert_refused(load_folder("words", &err), KERF_E_FORMAT, "lacks the 'cls_token'");
+
+    write_json("merged/tokenizer_config.json", "{'tokenizer_class':'GPT2Tokenizer'}");
+    write_json("merged/vocab.json", "{'a':0,'b':1,'ab':2}");
+    test_write_text("merged/merges.txt", "#version: 0.2\na b\n");
+    assert_ok(load_folder("merged", &err));
+    assert_ids(loaded, "aba", "2 0");
+    test_write_text("merged/merges.txt", "ab\n");
+    assert_refused(load_folder("merged", &err), KERF_E_FORMAT, "merges.txt: line 1");
+    write_json("merged/vocab.json", "[]");
+    assert_refused(load_folder("merged", &err), KERF_E_FORMAT, "an object of ids");
+}
+
+#define PROTO "\n\t\n\5<unk>\30\2\n\3\n\1a\n\3\n\1b\n\5\n\3▁\n\t\n\2ab\25\1\1\200\277"
+
+TEST(sentencepiece_models_are_read_whole_or_refused) {
+    write_json("scored/tokenizer_config.json", "{'tokenizer_class':'LlamaTokenizer'}");
+    test_write_text("scored/tokenizer.model", PROTO "\22\2\30\2");
+    assert_ok(load_folder("scored", &err));
+    assert_ids(loaded, "ab ac", "3 4 3 1 0");
+    test_write_text("scored/tokenizer.model", PROTO "\22\2\30");
+    assert_refused(load_folder("scored", &err), KERF_E_FORMAT, "cut short");
+    test_write_text("scored/tokenizer.model", PROTO "\22\2\30\1");
+    assert_refused(load_folder("scored", &err), KERF_E_UNSUPPORTED, "only BPE");
 }
 
 /* "a", "b", " ", "ba", "ab" and " ab", of which the last lies past a size of 9. */
@@ -276,6 +308,8 @@ int main(void) {
         cmocka_unit_test(survives_damaged_files),
         cmocka_unit_test(an_old_folder_keeps_its_tokens_in_two_more_files),
         cmocka_unit_test(other_formats_are_refused_by_name),
+        cmocka_unit_test(a_class_completes_a_bare_vocabulary),
+        cmocka_unit_test(sentencepiece_models_are_read_whole_or_refused),
         cmocka_unit_test(reads_tekken),
         cmocka_unit_test(a_long_word_merges_as_a_whole),
     };

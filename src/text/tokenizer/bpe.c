@@ -1,5 +1,6 @@
 #include "text/tokenizer/bpe.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -24,6 +25,21 @@ typedef struct kerf_candidate {
 kerf_status kerf_id_list_push(kerf_id_list *list, int32_t id, kerf_error *err) {
     if (!KERF_RESERVE(list->ids, list->capacity, list->count + 1)) return kerf_fail_memory(err);
     list->ids[list->count++] = id;
+    return KERF_OK;
+}
+
+/* A higher score has a lower rank, and equal scores have equal ranks. */
+static uint32_t rank_of_score(double score) {
+    const float value = score == 0 ? 0 : (float)score;
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return signbit(value) ? bits : INT32_MAX - bits;
+}
+
+kerf_status kerf_bpe_rank_by_score(kerf_bpe *bpe, const double *scores, kerf_error *err) {
+    bpe->ranks = calloc(bpe->vocab.count, sizeof *bpe->ranks);
+    if (!bpe->ranks) return kerf_fail_memory(err);
+    for (size_t id = 0; id < bpe->vocab.count; id++) bpe->ranks[id] = rank_of_score(scores[id]);
     return KERF_OK;
 }
 

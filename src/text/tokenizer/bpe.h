@@ -20,6 +20,9 @@ typedef struct {
     size_t heap_count, heap_capacity;
 } kerf_bpe_scratch;
 
+/* Fills `ranks` from a score for each token of the vocabulary. */
+kerf_status kerf_bpe_rank_by_score(kerf_bpe *bpe, const double *scores, kerf_error *err);
+
 /* Fills `byte_ids`, which `byte_fallback` needs, from the indexed vocabulary. */
 void kerf_bpe_find_bytes(kerf_bpe *bpe);
 

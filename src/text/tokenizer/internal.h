@@ -2,6 +2,7 @@
 #ifndef KERF_TEXT_TOKENIZER_INTERNAL_H
 #define KERF_TEXT_TOKENIZER_INTERNAL_H
 
+#include "base/os/file.h"
 #include "text/tokenizer/added.h"
 #include "text/tokenizer/pieces.h"
 
@@ -43,8 +44,11 @@ kerf_status kerf_tokenizer_read_folder(kerf_tokenizer *tokenizer, const kerf_che
 kerf_status kerf_tokenizer_read_gguf(kerf_tokenizer *tokenizer, const kerf_checkpoint *checkpoint, kerf_error *err);
 kerf_status kerf_tokenizer_read_tekken(kerf_tokenizer *tokenizer, const char *path, kerf_error *err);
 
-/* Gives the events of a JSON file of at most KERF_TOKENIZER_FILE_LIMIT bytes to `visit`. */
+/* Each takes a file of at most KERF_TOKENIZER_FILE_LIMIT bytes. They map it, give its JSON events to `visit`, and
+   read it as a vocab.json. */
+kerf_status kerf_tokenizer_map_file(kerf_mapping *out, const char *path, kerf_error *err);
 kerf_status kerf_tokenizer_scan_file(const char *path, kerf_json_visitor visit, void *user, kerf_error *err);
+kerf_status kerf_tokenizer_scan_vocab(kerf_vocab *vocab, const char *path, kerf_error *err);
 
 /* Reads a tokenizer.json. The model's kind, vocabulary, merges and scores go into `tokenizer`, and all else into the
    tree `*rest`. */

@@ -3,7 +3,7 @@
 
 #include "base/os/file.h"
 #include "text/tokenizer/field.h"
-#include "text/tokenizer/internal.h"
+#include "text/tokenizer/load/classes.h"
 
 enum { CONFIG_FILE_LIMIT = 64 << 20 };
 
@@ -85,9 +85,7 @@ static kerf_status read_added(folder_loader *l, const kerf_json *json, int32_t i
     return put_added(l, token, err);
 }
 
-static kerf_status read_added_list(folder_loader *l, const kerf_json *root, kerf_error *err) {
-    const kerf_json *list = NULL;
-    KERF_TRY(kerf_field(&list, root, "added_tokens", KERF_JSON_ARRAY, false, err));
+static kerf_status read_added_list(folder_loader *l, const kerf_json *list, kerf_error *err) {
     for (size_t i = 0; i < kerf_json_count(list); i++) {
         const kerf_json *token = kerf_json_at(list, i), *id = NULL;
         KERF_TRY(kerf_field(&id, token, "id", KERF_JSON_INTEGER, true, err));
@@ -104,7 +102,9 @@ static kerf_status read_pipeline(folder_loader *l, const kerf_json *root, kerf_e
     KERF_TRY(kerf_transforms_add_normalizer(&tokenizer->normalizer, kerf_json_get(root, "normalizer"), err));
     KERF_TRY(kerf_transforms_add_pre_tokenizer(&tokenizer->pre_tokenizer, kerf_json_get(root, "pre_tokenizer"), err));
     KERF_TRY(kerf_decoder_parse(&tokenizer->decoder, kerf_json_get(root, "decoder"), err));
-    KERF_TRY(kerf_error_within(read_added_list(l, root, err), "added_tokens", err));
+    const kerf_json *added = NULL;
+    KERF_TRY(kerf_field(&added, root, "added_tokens", KERF_JSON_ARRAY, false, err));
+    KERF_TRY(kerf_error_within(read_added_list(l, added, err), "added_tokens", err));
     return kerf_tokenizer_read_post_processor(tokenizer, kerf_json_get(root, "post_processor"), err);
 }
 
@@ -234,25 +234,49 @@ static kerf_status read_configs(folder_loader *l, kerf_error *err) {
 }
 
 static kerf_status refuse_other_formats(folder_loader *l, kerf_error *err) {
-    static const char *const names[] = {"tokenizer.model", "vocab.json"};
+    static const char *const names[] = {"tokenizer.model", "vocab.json", "vocab.txt"};
     for (size_t i = 0; i < KERF_COUNT(names); i++) {
         file other;
         KERF_TRY(find_file(&other, l, names[i], err));
         if (other.found)
-            return kerf_fail(err, KERF_E_IO,
-                             "%s has no tokenizer.json, and kerf does not read %s: transformers writes one with "
-                             "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
-                             l->folder, names[i]);
+            return kerf_fail(
+                err, KERF_E_IO,
+                "%s has no tokenizer.json, and kerf knows no class that reads its %s: transformers writes one with "
+                "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+                l->folder, names[i]);
     }
     return KERF_OK;
 }
 
-static kerf_status read_files(folder_loader *l, kerf_error *err) {
+/* `kind->file` is NULL unless the folder has the vocabulary of a known class. */
+static kerf_status find_class(kerf_tokenizer_class *kind, folder_loader *l, const kerf_json *model, kerf_error *err) {
+    file config, vocabulary = {0};
+    KERF_TRY(read_if_found(&config, l, "tokenizer_config.json", err));
+    KERF_TRY(kerf_tokenizer_class_find(kind, &l->doc, config.json, model, err));
+    if (kind->file) KERF_TRY(find_file(&vocabulary, l, kind->file, err));
+    if (!vocabulary.found) kind->file = NULL;
+    return KERF_OK;
+}
+
+static kerf_status read_by_class(folder_loader *l, const kerf_tokenizer_class *kind, kerf_error *err) {
+    const kerf_json *added = NULL;
+    KERF_TRY(kerf_tokenizer_class_read(&added, &l->doc, l->tokenizer, kind, l->folder, err));
+    KERF_TRY(kerf_error_within(read_pipeline(l, kind->pipeline, err), l->folder, err));
+    KERF_TRY(kerf_error_within(read_added_list(l, added, err), l->folder, err));
+    KERF_TRY(read_configs(l, err));
+    KERF_TRY(kerf_error_within(read_config(l, kind->defaults, err), l->folder, err));
+    return kerf_error_within(kerf_tokenizer_class_enclose(l->tokenizer, kind, err), l->folder, err);
+}
+
+static kerf_status read_files(folder_loader *l, const kerf_json *model, kerf_error *err) {
     file usual, tekken;
     KERF_TRY(find_file(&usual, l, "tokenizer.json", err));
     if (!usual.found) {
         KERF_TRY(find_file(&tekken, l, "tekken.json", err));
         if (tekken.found) return kerf_tokenizer_read_tekken(l->tokenizer, tekken.path, err);
+        kerf_tokenizer_class kind;
+        KERF_TRY(find_class(&kind, l, model, err));
+        if (kind.file) return read_by_class(l, &kind, err);
         KERF_TRY(refuse_other_formats(l, err));
     }
     KERF_TRY(kerf_tokenizer_scan_json(&usual.json, &l->doc, l->tokenizer, usual.path, err));
@@ -271,7 +295,7 @@ kerf_status kerf_tokenizer_read_folder(kerf_tokenizer *tokenizer, const kerf_che
     folder_loader l = {.tokenizer = tokenizer, .folder = checkpoint->path};
     l.added_ids = kerf_json_new_object(&l.doc);
     l.late_ids = kerf_json_new_object(&l.doc);
-    const kerf_status status = l.doc.failed ? kerf_fail_memory(err) : read_files(&l, err);
+    const kerf_status status = l.doc.failed ? kerf_fail_memory(err) : read_files(&l, checkpoint->config, err);
     kerf_json_doc_free(&l.doc);
     KERF_TRY(status);
     name_from_model_config(tokenizer, KERF_NAMED_BOS, kerf_json_get(checkpoint->config, "bos_token_id"));

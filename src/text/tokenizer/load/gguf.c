@@ -1,5 +1,4 @@
 /* A tokenizer from a GGUF's metadata. */
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/embedded.h"
@@ -20,8 +19,9 @@ typedef struct {
     kerf_tokenizer *tokenizer;
     const kerf_json *metadata;
     kerf_str *tokens, *merges;
-    double *types, *scores;
-    size_t token_count, merge_count, type_count, score_count;
+    double *types, *scores, *charsmap;
+    size_t token_count, merge_count, type_count, score_count, charsmap_size;
+    kerf_json_doc doc;
     kerf_arena arena;
     const kerf_toml *table;      /* pretokenizers.toml: what the file's names stand for */
     const kerf_toml *unstripped; /* if set, the added tokens but for these take the white space after them */
@@ -33,6 +33,7 @@ static kerf_status read_arrays(gguf_loader *l, const kerf_checkpoint *checkpoint
     KERF_TRY(kerf_checkpoint_strings(&l->tokens, &l->token_count, checkpoint, KEY("tokens"), err));
     KERF_TRY(kerf_checkpoint_strings(&l->merges, &l->merge_count, checkpoint, KEY("merges"), err));
     KERF_TRY(kerf_checkpoint_numbers(&l->types, &l->type_count, checkpoint, KEY("token_type"), err));
+    KERF_TRY(kerf_checkpoint_numbers(&l->charsmap, &l->charsmap_size, checkpoint, KEY("precompiled_charsmap"), err));
     return kerf_checkpoint_numbers(&l->scores, &l->score_count, checkpoint, KEY("scores"), err);
 }
 
@@ -175,14 +176,6 @@ static kerf_status set_up_byte_level(gguf_loader *l, kerf_error *err) {
     return read_merges(l, err);
 }
 
-/* A higher score has a lower rank, and equal scores have equal ranks. */
-static uint32_t rank_of(double score) {
-    const float value = score == 0 ? 0 : (float)score;
-    uint32_t bits = 0;
-    memcpy(&bits, &value, sizeof bits);
-    return signbit(value) ? bits : INT32_MAX - bits;
-}
-
 /* SentencePiece's spelling. `prefix` counts unless the file says otherwise. */
 static kerf_status mark_spaces(gguf_loader *l, bool prefix, kerf_error *err) {
     kerf_tokenizer *tokenizer = l->tokenizer;
@@ -202,11 +195,8 @@ static kerf_status mark_spaces(gguf_loader *l, bool prefix, kerf_error *err) {
 
 static kerf_status set_up_scored(gguf_loader *l, kerf_error *err) {
     kerf_tokenizer *tokenizer = l->tokenizer;
-    kerf_bpe *model = &tokenizer->model;
     KERF_TRY(check_count(l, KEY("scores"), l->score_count, err));
-    model->ranks = calloc(model->vocab.count, sizeof *model->ranks);
-    if (!model->ranks) return kerf_fail_memory(err);
-    for (size_t id = 0; id < l->token_count; id++) model->ranks[id] = rank_of(l->scores[id]);
+    KERF_TRY(kerf_bpe_rank_by_score(&tokenizer->model, l->scores, err));
     /* The ids that the format assumes where the file gives none. */
     tokenizer->named[KERF_NAMED_UNK] = 0;
     tokenizer->named[KERF_NAMED_BOS] = 1;
@@ -285,12 +275,95 @@ static kerf_status read_ends(gguf_loader *l, kerf_error *err) {
     return KERF_OK;
 }
 
+/* A stage of tokenizer.json that needs nothing but its type, or SentencePiece's marker. */
+static kerf_json *new_stage(gguf_loader *l, const char *type) {
+    kerf_json *stage = kerf_json_new_object(&l->doc);
+    kerf_json_put(&l->doc, stage, "type", kerf_json_new_string(&l->doc, type));
+    kerf_json_put(&l->doc, stage, "replacement", kerf_json_new_string(&l->doc, SPACE_MARKER));
+    return stage;
+}
+
+static kerf_status copy_flag(gguf_loader *l, kerf_json *stage, const char *name, const char *key, kerf_error *err) {
+    bool flag = false;
+    KERF_TRY(kerf_field_flag(&flag, l->metadata, key, err));
+    if (kerf_json_get(l->metadata, key)) kerf_json_put(&l->doc, stage, name, kerf_json_new_bool(&l->doc, flag));
+    return kerf_json_doc_status(&l->doc, err);
+}
+
+/* The file marks the pieces that start a word, where WordPiece marks the others. */
+static kerf_status respell_word_pieces(gguf_loader *l, kerf_error *err) {
+    for (size_t id = 0; id < KERF_MIN(l->token_count, l->type_count); id++) {
+        kerf_str *text = &l->tokens[id];
+        if (l->types[id] == TYPE_CONTROL || l->types[id] == TYPE_UNKNOWN) continue;
+        if (kerf_str_starts(*text, kerf_str_of(SPACE_MARKER))) {
+            *text = kerf_str_cut(*text, strlen(SPACE_MARKER), text->size);
+        } else if (text->size <= KERF_PIECE_SIZE_LIMIT) {
+            const char *marked = kerf_arena_printf(&l->arena, "##%.*s", (int)text->size, text->data);
+            if (!marked) return kerf_fail_memory(err);
+            *text = kerf_str_of(marked);
+        }
+    }
+    return KERF_OK;
+}
+
+static kerf_status set_up_word_piece(gguf_loader *l, kerf_error *err) {
+    kerf_tokenizer *tokenizer = l->tokenizer;
+    kerf_json *normalizer = new_stage(l, "BertNormalizer"), *splitter = new_stage(l, "BertPreTokenizer");
+    KERF_TRY(copy_flag(l, normalizer, "lowercase", KEY("normalizer.lowercase"), err));
+    KERF_TRY(copy_flag(l, normalizer, "strip_accents", KEY("normalizer.strip_accents"), err));
+    KERF_TRY(kerf_transforms_add_normalizer(&tokenizer->normalizer, normalizer, err));
+    KERF_TRY(kerf_transforms_add_pre_tokenizer(&tokenizer->pre_tokenizer, splitter, err));
+    tokenizer->pieces = (kerf_pieces){KERF_WORD_PIECE, .prefix = "##", .word_limit = 100};
+    tokenizer->decoder = (kerf_decoder){.spaced = true, .prefix = "##", .cleans_up = true, .strips_space = true};
+    KERF_TRY(check_count(l, KEY("token_type"), l->type_count, err));
+    return respell_word_pieces(l, err);
+}
+
+static kerf_status set_up_unigram(gguf_loader *l, kerf_error *err) {
+    kerf_tokenizer *tokenizer = l->tokenizer;
+    KERF_TRY(check_count(l, KEY("scores"), l->score_count, err));
+    tokenizer->pieces = (kerf_pieces){KERF_UNIGRAM, .scores = l->scores, .score_count = l->score_count};
+    l->scores = NULL;
+    char *map = KERF_ARENA_NEW(&l->arena, char, l->charsmap_size + 1);
+    if (!map) return kerf_fail_memory(err);
+    for (size_t i = 0; i < l->charsmap_size; i++)
+        map[i] = (char)(l->charsmap[i] >= INT8_MIN && l->charsmap[i] <= UINT8_MAX ? (int)l->charsmap[i] : 0);
+    KERF_TRY(kerf_transforms_add_charsmap(&tokenizer->normalizer, (kerf_str){map, l->charsmap_size}, err));
+    kerf_json *splitter = new_stage(l, "WhitespaceSplit"), *marker = new_stage(l, "Metaspace");
+    KERF_TRY(copy_flag(l, marker, "add_prefix_space", KEY("add_space_prefix"), err));
+    KERF_TRY(kerf_transforms_add_pre_tokenizer(&tokenizer->pre_tokenizer, splitter, err));
+    KERF_TRY(kerf_transforms_add_pre_tokenizer(&tokenizer->pre_tokenizer, marker, err));
+    return kerf_decoder_parse(&tokenizer->decoder, marker, err);
+}
+
+/* An encoder's text lies between a start token and a separator, which converters have given several names. */
+static kerf_status build_encoders(gguf_loader *l, bool is_word_piece, kerf_error *err) {
+    kerf_tokenizer *tokenizer = l->tokenizer;
+    int32_t *named = tokenizer->named;
+    KERF_TRY((is_word_piece ? set_up_word_piece : set_up_unigram)(l, err));
+    KERF_TRY(read_tokens(l, false, err));
+    KERF_TRY(kerf_vocab_index(&tokenizer->model.vocab, err));
+    KERF_TRY(read_id(&named[KERF_NAMED_BOS], l, KEY("bos_token_id"), err));
+    KERF_TRY(read_id(&named[KERF_NAMED_BOS], l, KEY("cls_token_id"), err));
+    KERF_TRY(read_id(&named[KERF_NAMED_EOS], l, KEY("eos_token_id"), err));
+    KERF_TRY(read_id(&named[KERF_NAMED_EOS], l, KEY("seperator_token_id"), err));
+    KERF_TRY(read_id(&named[KERF_NAMED_UNK], l, KEY("unknown_token_id"), err));
+    if (named[KERF_NAMED_BOS] < 0 || named[KERF_NAMED_EOS] < 0)
+        return kerf_fail(err, KERF_E_FORMAT, "'%s' or '%s' is missing", KEY("bos_token_id"), KEY("eos_token_id"));
+    tokenizer->model.unknown = named[KERF_NAMED_UNK];
+    KERF_TRY(kerf_pieces_finish(&tokenizer->pieces, &tokenizer->model, err));
+    return kerf_tokenizer_enclose(tokenizer, named[KERF_NAMED_BOS], named[KERF_NAMED_EOS], is_word_piece, err);
+}
+
 static kerf_status build(gguf_loader *l, kerf_error *err) {
     kerf_str model;
     KERF_TRY(kerf_field_text(&model, l->metadata, KEY("model"), err));
     const kerf_embedded *file = kerf_gguf_tokenizer_files;
     KERF_TRY(kerf_toml_parse(&l->table, &l->arena, file->text, file->size, file->name, err));
     const kerf_toml *models = kerf_toml_get(l->table, "models");
+    const bool is_word_piece = is_listed(kerf_toml_get(models, "word_piece"), model);
+    if (is_word_piece || is_listed(kerf_toml_get(models, "unigram"), model))
+        return build_encoders(l, is_word_piece, err);
     const bool is_scored = is_listed(kerf_toml_get(models, "scored"), model);
     const bool is_byte_level = is_listed(kerf_toml_get(models, "byte_level"), model);
     if (!is_scored && !is_byte_level && !is_listed(kerf_toml_get(models, "merged"), model))
@@ -313,6 +386,8 @@ kerf_status kerf_tokenizer_read_gguf(kerf_tokenizer *tokenizer, const kerf_check
     free(l.merges);
     free(l.types);
     free(l.scores);
+    free(l.charsmap);
+    kerf_json_doc_free(&l.doc);
     kerf_arena_free(&l.arena);
     return status;
 }

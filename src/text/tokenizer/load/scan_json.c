@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/os/file.h"
 #include "text/tokenizer/field.h"
 #include "text/tokenizer/internal.h"
 
@@ -99,14 +98,32 @@ static kerf_status take(void *user, kerf_json_type event, const char *text, size
     return kerf_json_build(&s->tree, event, text, size, err);
 }
 
+kerf_status kerf_tokenizer_map_file(kerf_mapping *out, const char *path, kerf_error *err) {
+    KERF_TRY(kerf_file_map(out, path, err));
+    if (out->size <= KERF_TOKENIZER_FILE_LIMIT) return KERF_OK;
+    kerf_file_unmap(out);
+    return kerf_fail(err, KERF_E_LIMIT, "%s: larger than the limit of %d bytes", path, KERF_TOKENIZER_FILE_LIMIT);
+}
+
 kerf_status kerf_tokenizer_scan_file(const char *path, kerf_json_visitor visit, void *user, kerf_error *err) {
     kerf_mapping file;
-    KERF_TRY(kerf_file_map(&file, path, err));
-    const kerf_status status =
-        file.size > KERF_TOKENIZER_FILE_LIMIT
-            ? kerf_fail(err, KERF_E_LIMIT, "%s: larger than the limit of %d bytes", path, KERF_TOKENIZER_FILE_LIMIT)
-            : kerf_json_scan((const char *)file.data, file.size, path, visit, user, err);
+    KERF_TRY(kerf_tokenizer_map_file(&file, path, err));
+    const kerf_status status = kerf_json_scan((const char *)file.data, file.size, path, visit, user, err);
     kerf_file_unmap(&file);
+    return status;
+}
+
+static kerf_status take_bare_vocab(void *user, kerf_json_type event, const char *text, size_t size, kerf_error *err) {
+    json_reader *s = user;
+    if (s->section_depth) return event == KERF_JSON_END ? KERF_OK : take_vocab(s, event, (kerf_str){text, size});
+    s->section_depth = 1;
+    return event == KERF_JSON_OBJECT ? KERF_OK : kerf_fail(err, KERF_E_FORMAT, "it must be an object of ids");
+}
+
+kerf_status kerf_tokenizer_scan_vocab(kerf_vocab *vocab, const char *path, kerf_error *err) {
+    json_reader s = {.section = IN_VOCAB, .vocab = vocab, .err = err};
+    const kerf_status status = kerf_tokenizer_scan_file(path, take_bare_vocab, &s, err);
+    kerf_buffer_free(&s.key);
     return status;
 }
 
