@@ -18,13 +18,15 @@ TRAINING_STEPS = 150
 
 
 def make_head(model: Any) -> Any:
-    """With the names that Qwen publishes. Its layer is like the model's last, which attends."""
-    config, norm = model.config, type(model.model.norm)
-    layer = type(model.model.layers[-1])(config, config.num_hidden_layers - 1)
+    """With the names that Qwen publishes. Its layers are like the model's last, of which one attends."""
+    config, is_nemotron = model.config, model.config.model_type == "nemotron_h"
+    norm = type(model.model.norm_f if is_nemotron else model.model.norm)
+    eps = config.layer_norm_epsilon if is_nemotron else config.rms_norm_eps
+    places = range(config.num_hidden_layers)[-2 if is_nemotron else -1 :]
     norms = ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
-    head = torch.nn.ModuleDict({name: norm(config.hidden_size, eps=config.rms_norm_eps) for name in norms})
+    head = torch.nn.ModuleDict({name: norm(config.hidden_size, eps=eps) for name in norms})
     head["fc"] = torch.nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False)
-    head["layers"] = torch.nn.ModuleList([layer])
+    head["layers"] = torch.nn.ModuleList(type(model.model.layers[i])(config, i) for i in places)
     with torch.no_grad():
         for name, parameter in head.named_parameters():
             parameter.copy_(stored_gain(config.model_type, name, random_weight(name, parameter.shape)))
@@ -33,13 +35,17 @@ def make_head(model: Any) -> Any:
 
 def run_head(model: Any, head: Any, hidden: Any, next_ids: Any) -> Any:
     """Row i reads a hidden state of position i and the token at i + 1, and gives the next hidden state."""
-    token = head["pre_fc_norm_embedding"](model.model.embed_tokens(next_ids))
+    token = head["pre_fc_norm_embedding"](model.get_input_embeddings()(next_ids))
     x = head["fc"](torch.cat([token, head["pre_fc_norm_hidden"](hidden)], -1))[None]
     count = len(next_ids)
-    axes = [3] if "mrope_section" in model.config.rope_parameters else []
-    angles = model.model.rotary_emb(x, torch.arange(count).expand(*axes, 1, count))
+    angles = None
+    if hasattr(model.model, "rotary_emb"):
+        axes = [3] if "mrope_section" in model.config.rope_parameters else []
+        angles = model.model.rotary_emb(x, torch.arange(count).expand(*axes, 1, count))
     mask = torch.full((count, count), -torch.inf).triu(1)[None, None]
-    return head["norm"](head["layers"][0](x, position_embeddings=angles, attention_mask=mask))[0]
+    for layer in head["layers"]:
+        x = layer(x, position_embeddings=angles, attention_mask=mask)
+    return head["norm"](x)[0]
 
 
 def draft_logits(model: Any, head: Any, hidden: Any, ids: Any, length: int) -> Any:
@@ -65,11 +71,14 @@ def train(model: Any, head: Any, hidden: Any, ids: Any) -> None:
 
 
 def published_name(name: str, config: dict[str, Any]) -> str:
-    """GLM and DeepSeek hold the head as one more layer."""
+    """GLM and DeepSeek hold the head as one more layer, and Nemotron its own parts in the first and the last."""
     if config["model_type"].startswith("qwen"):
         return f"mtp.{name}"
     own = {"pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm", "fc": "eh_proj", "norm": "shared_head.norm"}
     module, rest = name.removeprefix("layers.0.").split(".", 1)
+    if config["model_type"] == "nemotron_h":
+        place = "1.final_layernorm" if name == "norm.weight" else f"0.{own.get(module)}"
+        return f"mtp.{name}" if name.startswith("layers.") else f"mtp.layers.{place}.{rest}"
     return f"model.layers.{config['num_hidden_layers']}.{own.get(module, module)}.{rest}"
 
 

@@ -10,7 +10,7 @@ from harness import Program, Tool, cached_models
 from logits import TOLERANCE, assert_close
 
 MODELS = {"dense": "qwen3_5_text", "tied": "qwen3_5_text-tied", "experts": "qwen3_5_moe", "trained": "qwen3_5_text"}
-MODELS |= {name: name for name in ("qwen3_next", "glm4_moe", "glm4_moe_lite")}
+MODELS |= {name: name for name in ("qwen3_next", "glm4_moe", "glm4_moe_lite", "nemotron_h-experts-latent")}
 PROMPT = "A head that reads wrong would only draft badly."
 REPLY, LENGTH = 28, 3
 

@@ -121,10 +121,17 @@ static const form block = {.type = TABLE,
 
 static const form section_fields[] = {{"nodes", .type = LIST, .required = true, .each = &node}, {0}};
 
+static const form second_block_fields[] = {
+    {"kind", .type = TEXT, .required = true},
+    {"renamed", .type = TABLE, .required = true, .each = &text},
+    {0},
+};
+
 static const form draft_head_fields[] = {
     {"when", .type = EXPRESSION},
     {"kind", .type = TEXT, .required = true},
     {"renamed", .type = TABLE, .required = true, .each = &text},
+    {"then", .type = TABLE, .fields = second_block_fields},
     {"handover", .type = LIST, .required = true, .each = &node},
     {"before", .type = LIST, .required = true, .each = &node},
     {"after", .type = LIST, .required = true, .each = &node},

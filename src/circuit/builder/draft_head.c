@@ -32,10 +32,10 @@ static kerf_status unroll_handover(kerf_builder *b, const void *model) {
     return kerf_end_section(b, KERF_EPILOGUE, x, KERF_IO_HIDDEN);
 }
 
-/* The head's block is the last layer of its kind again, with other tensors. */
-static kerf_status find_layer(int *out, kerf_builder *b) {
-    const kerf_toml *wanted = kerf_toml_get(head_of(b), "kind");
-    for (*out = (int)b->graph->layers - 1; *out >= 0; --*out) {
+/* A block of the head is the last layer of its kind before `end` again, with other tensors. */
+static kerf_status find_layer(int *out, kerf_builder *b, const kerf_toml *block, int end) {
+    const kerf_toml *wanted = kerf_toml_get(block, "kind");
+    for (*out = end - 1; *out >= 0; --*out) {
         const char *kind = NULL;
         KERF_TRY(kerf_layer_kind(&kind, b, *out));
         if (strcmp(kind, wanted->string) == 0) return KERF_OK;
@@ -43,17 +43,25 @@ static kerf_status find_layer(int *out, kerf_builder *b) {
     return kerf_toml_fail(b->err, wanted, "no layer is of the kind '%s'", wanted->string);
 }
 
+static kerf_status add_block(uint32_t *x, kerf_builder *b, const kerf_node_ids *prologue, const kerf_toml *block,
+                             int layer) {
+    b->tensors.renamed = kerf_toml_get(block, "renamed");
+    return kerf_add_layer(x, b, prologue, layer);
+}
+
 static kerf_status unroll_body(kerf_builder *b, uint32_t width) {
-    int layer = 0;
-    KERF_TRY(find_layer(&layer, b));
+    const kerf_toml *then = kerf_toml_get(head_of(b), "then");
+    int layer = 0, next = (int)b->graph->layers;
+    if (then) KERF_TRY(find_layer(&next, b, then, next));
+    KERF_TRY(find_layer(&layer, b, head_of(b), next));
     uint32_t x = kerf_add_input(b, KERF_OP_RECEIVE, width, -1, head_of(b)), unused = 0;
     kerf_node_ids prologue = {.sources = kerf_toml_get(kerf_toml_get(b->circuit, "prologue"), "nodes"),
                               .input = KERF_NO_NODE};
     KERF_TRY(kerf_add_nodes(&unused, b, &prologue, -1, ""));
     KERF_TRY(add_list(&x, b, &prologue, "before", layer));
-    b->tensors.renamed = kerf_toml_get(head_of(b), "renamed");
-    KERF_TRY(kerf_add_layer(&x, b, &prologue, layer));
-    KERF_TRY(add_list(&x, b, &prologue, "after", layer));
+    KERF_TRY(add_block(&x, b, &prologue, head_of(b), layer));
+    if (then) KERF_TRY(add_block(&x, b, &prologue, then, next));
+    KERF_TRY(add_list(&x, b, &prologue, "after", then ? next : layer));
     if (b->graph->state_count > 0) return kerf_toml_fail(b->err, head_of(b), "a draft head can have no state but kv");
     if (b->nodes[x].width == width) return kerf_end_section(b, KERF_BODY, x, KERF_IO_HIDDEN);
     return kerf_toml_fail(b->err, b->sources[x], "the head takes hidden states of the width %u, but gives %u", width,
