@@ -45,7 +45,15 @@ typedef enum { KERF_PARAMS(KERF_PARAM_INDEX) KERF_PARAM_COUNT } kerf_param;
 double kerf_param_value(const kerf_params *params, kerf_param param);
 
 /* The names of a graph's inputs and outputs. Hidden states are rows between two sections or two graphs. */
-typedef enum { KERF_IO_NONE, KERF_IO_TOKENS, KERF_IO_POSITIONS, KERF_IO_TYPES, KERF_IO_HIDDEN, KERF_IO_LOGITS, KERF_IO_ROUTE } kerf_io;
+typedef enum {
+    KERF_IO_NONE,
+    KERF_IO_TOKENS,
+    KERF_IO_POSITIONS,
+    KERF_IO_TYPES,
+    KERF_IO_HIDDEN,
+    KERF_IO_LOGITS,
+    KERF_IO_ROUTE
+} kerf_io;
 
 /* How a row of activations is held. Only a quantize node writes any but f32. */
 typedef enum { KERF_FORMAT_F32, KERF_FORMAT_BF16, KERF_FORMAT_F16, KERF_FORMAT_Q8, KERF_FORMAT_COUNT } kerf_format;

@@ -194,7 +194,7 @@ static kerf_status add_next_block(uint32_t *x, kerf_builder *b, const kerf_node_
 
 kerf_status kerf_add_layer(uint32_t *x, kerf_builder *b, const kerf_node_ids *prologue, int layer) {
     const kerf_toml *block = NULL;
-    const char *kind = NULL;
+    const char *kind = "";
     b->scope.layer = layer;
     KERF_TRY(find_block(&block, &kind, b));
     const kerf_toml *kv = kerf_toml_get(kerf_toml_get(block, "state"), "kv");
