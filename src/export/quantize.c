@@ -66,7 +66,7 @@ static kerf_status encode_band(uint8_t *out, float *values, const writer *w, uin
 static kerf_status write_band(const writer *w, uint32_t first, kerf_error *err) {
     const uint32_t count = KERF_MIN(w->band, w->part.rows - first);
     const size_t row_bytes = kerf_dtype_row_bytes(w->tensor->type, w->part.cols), size = (size_t)count * w->part.cols;
-    float *values = malloc(size * sizeof *values + count * row_bytes);
+    float *values = calloc(size * sizeof *values + count * row_bytes, 1);
     if (!values) return kerf_fail_memory(err);
     uint8_t *rows = (uint8_t *)(values + size);
     kerf_status status = encode_band(rows, values, w, first, count, err);

@@ -102,7 +102,7 @@ static uint8_t zero_of(const row_source *s, size_t group) {
 
 static void read_floats(uint8_t *out, kerf_dtype type, const row_source *s, size_t column, size_t count) {
     const kerf_packing *p = s->packing;
-    uint8_t codes[PIECE];
+    uint8_t codes[PIECE] = {0};
     float values[PIECE];
     read_codes(codes, s, column, count);
     for (size_t i = 0; i < count;) {

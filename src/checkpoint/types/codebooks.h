@@ -6,9 +6,8 @@
 
 #include <stdint.h>
 
-/* Each has a spare entry at its end, so that vector code may load 32 bits at any index. */
-extern const uint16_t kerf_iq1_entries[2048 + 1], kerf_iq2_xxs_entries[256 + 1], kerf_iq2_xs_entries[512 + 1],
-    kerf_iq2_s_entries[1024 + 1], kerf_iq3_xxs_entries[256 + 1], kerf_iq3_s_entries[512 + 1];
+extern const uint16_t kerf_iq1_entries[2048], kerf_iq2_xxs_entries[256], kerf_iq2_xs_entries[512],
+    kerf_iq2_s_entries[1024], kerf_iq3_xxs_entries[256], kerf_iq3_s_entries[512];
 
 /* Even columns are in the low byte and odd ones in the high byte, so that two shifts spread an entry over four bytes.
  */

@@ -58,7 +58,7 @@ static void unpack_entries(kerf_block *out, const kerf_dtype_info *info, const u
         out->entries[part * l.entries + e] = (uint16_t)index;
         for (uint32_t i = 0; i < book->columns; i++, c++) {
             const uint32_t sign =
-                book->sign_columns == 1 ? signs >> sign_bit(c) : extra >> (l.signs_at + c / book->sign_columns);
+                book->sign_columns > 1 ? extra >> (l.signs_at + c / book->sign_columns) : signs >> sign_bit(c);
             out->codes[part * KERF_Q8_BLOCK + c] =
                 (uint8_t)(kerf_entry_digit(book->entries[index], book->columns, i) | (sign & 1) << 3);
         }

@@ -40,7 +40,6 @@ typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
      vi_store_i8, vi_store_u16             the reverse, for values that fit
    and those for vector units also:
      vi_lookup(table, codes)               each byte, 0 to 15, replaced from a table of 16
-     vu_gather_u16(table, indices)         the entries in the lanes' low halves; it may read one entry further
      vf_load_e4m3                          LANES codes of FP8, over 256; the code of NaN gives a number
      vi_dot_pairs(a, b)                    a lane's two int16 matmuls, added
      vi_dot_quads(run, codes, x)           adds each lane's four matmuls of a code and a signed byte

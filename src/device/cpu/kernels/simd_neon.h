@@ -28,10 +28,6 @@ INLINE void vi_store_i8(void *to, vi x) {
 INLINE vh vh_load_i8(const void *from) { return vmovl_s8(vld1_s8(from)); }
 INLINE vi vi_lookup(const void *table, vi codes) { return (vi)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)codes); }
 
-INLINE vu vu_gather_u16(const uint16_t *table, vu at) {
-    return (vu){table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
-}
-
 INLINE vf vf_load_e4m3(const void *from) {
     uint32_t bytes = 0;
     memcpy(&bytes, from, sizeof bytes);

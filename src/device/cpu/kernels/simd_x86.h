@@ -11,7 +11,6 @@ INLINE void store_half(void *to, __m256i x) { _mm256_storeu_si256(to, x); }
 INLINE whole load_table(const void *from) { return _mm512_broadcast_i32x4(_mm_loadu_si128(from)); }
 INLINE void vi_store_i8(void *to, vi x) { _mm_storeu_si128(to, _mm512_cvtepi32_epi8((whole)x)); }
 INLINE void vi_store_u16(void *to, vi x) { store_half(to, _mm512_cvtepi32_epi16((whole)x)); }
-INLINE vu vu_gather_u16(const void *table, vu at) { return (vu)_mm512_i32gather_epi32((whole)at, table, 2); }
 INLINE vf vf_load_e4m3(const void *from) {
     const __m256i codes = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load_quarter(from)), 7);
     return _mm512_cvtph_ps(_mm256_andnot_si256(_mm256_set1_epi16(0x4000), codes));
@@ -36,7 +35,6 @@ INLINE void vi_store_u16(void *to, vi x) {
     store_half(to, _mm_packus_epi32(_mm256_castsi256_si128((whole)x), _mm256_extracti128_si256((whole)x, 1)));
 }
 
-INLINE vu vu_gather_u16(const void *table, vu at) { return (vu)_mm256_i32gather_epi32(table, (whole)at, 2); }
 INLINE vf vf_load_e4m3(const void *from) {
     const __m128i codes = _mm_slli_epi16(_mm_cvtepi8_epi16(load_quarter(from)), 7);
     return _mm256_cvtph_ps(_mm_andnot_si128(_mm_set1_epi16(0x4000), codes));

@@ -26,8 +26,8 @@ INLINE size_t steps_of(form f) { return splits_codes(f) ? 2 * KERF_QUADS : KERF_
 
 /* The quads that one run may add up: those with one scale, and few enough for int16. */
 INLINE size_t run_length(form f) {
-    const size_t fits = INT16_MAX / (2 * 127 * (f.info.levels ? 2 * f.info.zero_code : 15));
-    return KERF_MIN(!NARROW_RUNS || fits >= 8 ? 8 : fits >= 4 ? 4 : fits >= 2 ? 2 : 1, KERF_QUADS / f.layout.halves);
+    const size_t fits = NARROW_RUNS ? INT16_MAX / (2 * 127 * (f.info.levels ? 2 * f.info.zero_code : 15)) : 8;
+    return KERF_MIN(fits >= 8 ? 8 : fits >= 4 ? 4 : fits >= 2 ? 2 : 1, KERF_QUADS / f.layout.halves);
 }
 
 typedef struct {
@@ -56,32 +56,54 @@ INLINE void set_line(unpacked *w, form f, size_t line, vu codes) {
     }
 }
 
-/* The low 16 bits of the result are entry `e`. */
-INLINE vu entry_at(form f, const uint8_t *record, size_t lane, vu extra, uint32_t e) {
-    const vu low = bits_of(words_at(record, (size_t)e / 4 * 4, lane), e % 4 * 8, 8, 0);
-    return vu_gather_u16(f.info.book.entries, low | bits_of(extra, e * f.layout.high_bits, f.layout.high_bits, 8));
+INLINE vu extra_bits(form f, const uint8_t *record, size_t lane) {
+    const size_t offset = f.layout.extra_offset;
+    vu extra = {0};
+    UNROLL for (size_t i = 0; i < f.layout.extra_bytes; i++) extra |= bytes_at(record, offset + i, lane) << 8 * i;
+    return f.info.book.has_even_signs ? extra << 4 | words_at(record, f.layout.entries, lane) >> 28 : extra;
 }
 
-INLINE void unpack_entries(unpacked *w, form f, const uint8_t *header, const uint8_t *record, size_t lane) {
+/* A vector's entries for 32 columns, as [pair of entries][lane][2]. */
+INLINE size_t entry_count(form f) { return (size_t)f.layout.entries * LANES; }
+
+/* Vector code makes the indices, and scalar code looks them up, since gathers are slow on many processors. */
+INLINE void look_up_entries(uint16_t *restrict out, form f, const uint8_t *const *panels, size_t offset,
+                            size_t vectors) {
+    const uint32_t high = f.layout.high_bits;
+    for (size_t v = 0; v < vectors; v++) {
+        const uint8_t *record = panels[v / PANEL_VECTORS] + offset;
+        const vu extra = extra_bits(f, record, lane_of(v));
+        UNROLL for (uint32_t e = 0; e < f.layout.entries; e += 2) {
+            const vu low = words_at(record, (size_t)e / 4 * 4, lane_of(v));
+            const vu pair = bits_of(low, e % 4 * 8, 8, 0) | bits_of(extra, e * high, high, 8) |
+                            bits_of(low, e % 4 * 8 + 8, 8, 16) | bits_of(extra, (e + 1) * high, high, 24);
+            memcpy(out + v * entry_count(f) + (size_t)e * LANES, &pair, sizeof pair);
+        }
+    }
+    typedef uint16_t eight __attribute__((vector_size(16)));
+    const uint16_t *restrict book = f.info.book.entries;
+    for (uint16_t *at = out; at < out + vectors * entry_count(f); at += 8) {
+        const eight found = {book[at[0]], book[at[1]], book[at[2]], book[at[3]],
+                             book[at[4]], book[at[5]], book[at[6]], book[at[7]]};
+        memcpy(at, &found, sizeof found);
+    }
+}
+
+INLINE void unpack_entries(unpacked *w, form f, const uint8_t *header, const uint8_t *record, size_t lane,
+                           const uint16_t *entries) {
     const kerf_codebook book = f.info.book;
-    vu extra = {0}, signs = {0};
-    UNROLL for (size_t i = 0; i < f.layout.extra_bytes; i++) extra |= bytes_at(record, f.layout.extra_offset + i, lane)
-                                                                      << 8 * i;
+    const vu extra = extra_bits(f, record, lane);
+    vu signs = {0};
     if (book.sign_columns == 1) signs = words_at(record, f.layout.entries, lane);
-    if (book.has_even_signs) extra = extra << 4 | signs >> 28, signs = (signs & 0x0fffffff) ^ signs << 4;
+    if (book.has_even_signs) signs = (signs & 0x0fffffff) ^ signs << 4;
     if (book.sign_columns == 8) signs = bits_of(extra, f.layout.signs_at, 4, 0) * 0x11111111;
     if (book.sign_columns == 32) signs = -bits_of(extra, f.layout.signs_at, 1, 0);
     UNROLL for (uint32_t line = 0; line < 4; line++) {
-        vu digits;
-        if (book.columns == 8) {
-            const vu entry = entry_at(f, record, lane, extra, line);
-            digits = (entry & 0x3333) | (entry << 14 & 0x33330000);
-        } else {
-            const vu first = entry_at(f, record, lane, extra, 2 * line),
-                     second = entry_at(f, record, lane, extra, 2 * line + 1);
-            const vu both = (first & 0xffff) | second << 16, swapped = (both ^ both >> 12) & 0xf0f0;
-            digits = both ^ swapped ^ swapped << 12;
-        }
+        const vu pair = (vu)vi_load(entries + (size_t)(book.columns == 8 ? line / 2 : line) * 2 * LANES);
+        const vu swapped = (pair ^ pair >> 12) & 0xf0f0;
+        const vu digits = book.columns == 4 ? pair ^ swapped ^ swapped << 12
+                          : line % 2        ? (pair >> 16 & 0x3333) | (pair >> 2 & 0x33330000)
+                                            : (pair & 0x3333) | (pair << 14 & 0x33330000);
         set_line(w, f, line, digits | (signs << (3 - line) & 0x88888888));
     }
     const vf d = vf_load_f16(header + 2 * lane) * book.unit;
@@ -108,11 +130,12 @@ INLINE void unpack_plane(unpacked *w, form f, const uint8_t *plane, size_t lane)
     }
 }
 
-INLINE void unpack(unpacked *w, form f, const uint8_t *header, const uint8_t *record, size_t lane) {
+INLINE void unpack(unpacked *w, form f, const uint8_t *header, const uint8_t *record, size_t lane,
+                   const uint16_t *entries) {
     const kerf_scheme scheme = f.info.scheme;
     vi zero = vi_splat(level_bias(f));
     if (scheme == KERF_SCHEME_CODEBOOK)
-        unpack_entries(w, f, header, record, lane);
+        unpack_entries(w, f, header, record, lane, entries);
     else
         unpack_plane(w, f, record + (scheme == KERF_SCHEME_NVFP4 ? 2 * KERF_PANEL : 0), lane);
     if (scheme == KERF_SCHEME_MXFP4) w->scales[0] = (vf)(bytes_at(header, 0, lane) << 23);
@@ -151,17 +174,19 @@ typedef struct {
 INLINE void add_range(vf *restrict all_sums, const kerf_matmul *p, form f, range r) {
     const size_t parts = f.info.block / KERF_Q8_BLOCK, record_bytes = f.layout.record * KERF_PANEL;
     const size_t distance = p->prefetch, x_stride = p->x_stride;
-    const uint8_t *panels[KERF_STREAMS] = {0}, *first_x = p->x + r.token * x_stride;
-    for (size_t i = 0; i < r.rows / KERF_PANEL; i++) panels[i] = panel_at(p, r.row + i * KERF_PANEL);
+    const uint8_t *panels[KERF_STREAMS], *first_x = p->x + r.token * x_stride;
+    for (size_t i = 0; i < KERF_STREAMS; i++) panels[i] = panel_at(p, r.row + KERF_MIN(i * KERF_PANEL, r.rows - 1));
     for (size_t q8_block = 0; q8_block < p->cols / KERF_Q8_BLOCK; q8_block++, first_x += sizeof(kerf_q8)) {
         const size_t header = kerf_scheme_block_offset(&f.info, q8_block / parts);
         const size_t record = header + f.layout.header * KERF_PANEL + q8_block % parts * record_bytes;
+        _Alignas(KERF_LINE) uint16_t entries[KERF_QUADS * KERF_STREAMS * KERF_PANEL];
+        if (f.info.scheme == KERF_SCHEME_CODEBOOK) look_up_entries(entries, f, panels, record, r.rows / LANES);
         vf *sums = all_sums;
         for (size_t v = 0; v < r.rows / LANES; v += TOGETHER) {
             unpacked w[TOGETHER];
             UNROLL for (size_t i = 0; i < TOGETHER; i++) {
                 const uint8_t *panel = panels[(v + i) / PANEL_VECTORS];
-                unpack(&w[i], f, panel + header, panel + record, lane_of(v + i));
+                unpack(&w[i], f, panel + header, panel + record, lane_of(v + i), entries + (v + i) * entry_count(f));
                 /* Each of a panel's vectors fetches its share of a record and a header. */
                 const size_t share = kerf_div_up(record_bytes + f.layout.header * KERF_PANEL / parts, PANEL_VECTORS);
                 UNROLL for (size_t at = 0; at < share; at += KERF_LINE)
