@@ -224,7 +224,8 @@ kerf_status kerf_quantize(const kerf_model *model, const char *path, const kerf_
     if (own.threads > KERF_THREAD_LIMIT)
         return kerf_fail(err, KERF_E_ARGUMENT, "threads is %u, and the limit is %d", own.threads, KERF_THREAD_LIMIT);
     if (model->adapter)
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has a LoRA adapter, which the new file would lack; merge it first", model->info.name);
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "%s has a LoRA adapter, which the new file would lack; merge it first", model->info.name);
     const kerf_observer observer = {own.log, own.progress, own.user};
     writer w = {{model, .observer = &observer}, .threads = own.threads ? own.threads : kerf_host_threads()};
     const kerf_status status = write_model(&w, path, own.quant, err);

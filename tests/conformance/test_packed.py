@@ -1,4 +1,4 @@
-"""AWQ, GPTQ, compressed-tensors and ModelOpt files give the logits of the floats that their own tools make of them."""
+"""Quantized safetensors files give the logits of the floats that their formats' own tools make of them."""
 
 import re
 from pathlib import Path
@@ -50,6 +50,13 @@ def test_logits(kerf: Program, models: Path, score: Score, name: str) -> None:
     assert_close(score(models / name, POSITIONS), expected, exact if TYPES[name] == {"fp8"} else TOLERANCE["bf16"])
     plan = kerf("plan", models / name, "--device", "cpu", "--json")
     assert TYPES[name] <= set(re.findall(r'"dtype": ?"(\w+)"', plan))
+
+
+@pytest.mark.parametrize("name", ["awq", "modelopt.gguf"])
+def test_quantize_keeps_the_values(kerf: Program, models: Path, score: Score, tmp_path: Path, name: str) -> None:
+    kerf("quantize", models / name, tmp_path / "model.gguf", "--quant", "f32", "-t", 1)
+    expected = score(models / name, POSITIONS, "--quant", "f32")
+    assert score(tmp_path / "model.gguf", POSITIONS).tobytes() == expected.tobytes()
 
 
 def test_a_gpu_widens_fp8_and_names_a_type_that_it_lacks(kerf: Program, models: Path) -> None:
