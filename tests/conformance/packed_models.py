@@ -86,7 +86,7 @@ def dequantize_awq(state: Tensors) -> Any:
 def gptq(weight: Any, settings: dict[str, Any]) -> Tensors:
     """Zero points lie near the middle, as real ones do. None is all ones, which tools read in different ways."""
     (rows, columns), bits, size = weight.shape, settings["bits"], settings["group_size"]
-    noise, middle = (0x33333333, 0x44444444) if bits == 4 else (0x0F0F0F0F, 0x70707070)
+    noise, middle = (0x11111111, 0x66666666) if bits == 4 else (0x0F0F0F0F, 0x70707070)
     order = torch.randperm(columns) if settings["desc_act"] else torch.arange(columns)
     return {
         "qweight": random_words(columns * bits // 32, rows),
