@@ -25,7 +25,9 @@ static void find_software_device(int argc, char **argv) {
     setenv("LP_NUM_THREADS", "1", 0);
     setenv("MESA_SHADER_CACHE_DIR", KERF_BINARY_DIR "/tests/mesa", 0);
     setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation", 0);
-    const char *named = getenv("KERF_TEST_VULKAN"), *lack = NULL;
+    const char *lack = NULL, *name = getenv("KERF_TEST_VULKAN");
+    snprintf(vulkan, sizeof vulkan, "%s", name ? name : "");
+    const bool named = *vulkan;
     if (!named) setenv("VK_LOADER_DRIVERS_SELECT", "lvp*", 0);
     if (!dlopen("libVkLayer_khronos_validation.so", RTLD_LAZY)) lack = "vulkan-validationlayers";
     if (!named && !dlopen("libvulkan_lvp.so", RTLD_LAZY)) lack = "mesa-vulkan-drivers";
@@ -34,7 +36,6 @@ static void find_software_device(int argc, char **argv) {
     if (kerf_vulkan_compiler_open(&compiler, NULL) != KERF_OK) lack = "glslang-dev";
     kerf_identity all[64];
     const size_t count = lack || named ? 0 : kerf_devices(all, KERF_COUNT(all));
-    if (named) snprintf(vulkan, sizeof vulkan, "%s", named);
     for (size_t i = 0; i < count && i < KERF_COUNT(all); i++)
         if (strstr(all[i].fingerprint, "vulkan_software")) snprintf(vulkan, sizeof vulkan, "vulkan:%u", all[i].index);
     if (!lack && *vulkan) return;

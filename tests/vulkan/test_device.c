@@ -54,9 +54,9 @@ TEST(a_device_with_other_bits_is_refused_with_the_cause) {
 TEST(what_has_no_kernel_is_refused_by_name) {
     const kerf_weight weight = {"w", .type = KERF_F32};
     const kerf_graph graph = {.weights = &weight};
-    const kerf_node latent = {.op = KERF_OP_LATENT_ATTENTION}, biased = {KERF_OP_RMS_NORM, .weight_count = 2};
+    const kerf_node indexed = {.op = KERF_OP_INDEXED_ATTENTION}, biased = {KERF_OP_RMS_NORM, .weight_count = 2};
     const kerf_node windowed = {KERF_OP_ADD, .params.window = 3};
-    assert_refused(kerf_universal_runs(&graph, &latent, &err), KERF_E_UNSUPPORTED, "the op latent_attention");
+    assert_refused(kerf_universal_runs(&graph, &indexed, &err), KERF_E_UNSUPPORTED, "the op indexed_attention");
     assert_refused(kerf_universal_runs(&graph, &biased, &err), KERF_E_UNSUPPORTED,
                    "rms_norm with 0 inputs and 2 weights");
     assert_refused(kerf_universal_runs(&graph, &windowed, &err), KERF_E_UNSUPPORTED, "add with the attribute window");

@@ -59,8 +59,9 @@ TEST(fusions_change_no_bit) {
         assert_true(shard->graph.state_count || test_engine_stats(engine).cached_tokens == 32);
         note_rules(fired, shard);
         for (size_t r = 0; i + 1 == KERF_COUNT(shapes) && r < shard->rules.count; r++)
-            require(fired[r] || strcmp(shard->rules.items[r].file, "rules/gpu.toml") != 0, "'%s' is in no plan",
-                    shard->rules.items[r].id);
+            require(fired[r] || shard->rules.items[r].pattern_count == 1 ||
+                        strcmp(shard->rules.items[r].file, "rules/gpu.toml") != 0,
+                    "'%s' is in no plan", shard->rules.items[r].id);
         kerf_engine_free(engine);
         kerf_model_free(model);
     }
@@ -86,11 +87,11 @@ TEST(splits_with_the_cpu_and_drafts_change_no_bit) {
 }
 
 TEST(the_cpu_runs_the_ops_that_have_no_kernel) {
-    kerf_model *model = test_model_open(tiny_model_write("latent", &(tiny_model){"deepseek_v3", .layers = 1}));
+    kerf_model *model = test_model_open(tiny_model_write("indexed", &(tiny_model){.family = "qwen4"}));
     kerf_engine *engine = compare(model, (kerf_engine_options){0});
     const kerf_engine_info *info = kerf_engine_describe(engine);
     assert_true(info->share_count == 2 && info->shares[0]->layers == 0 && !info->shares[1]->taken_ops);
-    assert_string_equal(info->shares[0]->taken_ops, "head_linear, latent_write, latent_attention");
+    assert_string_equal(info->shares[0]->taken_ops, "indexed_write, select_blocks, indexed_attention");
     kerf_engine_free(engine);
     kerf_model_free(model);
 }

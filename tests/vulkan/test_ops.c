@@ -5,7 +5,7 @@
 #include "support/slot_checks.h"
 #include "vulkan/software.h"
 
-enum { MOST_PAGES = 12, MOST_WIDTH = 4096, LONGEST = 300 };
+enum { MOST_PAGES = 18, MOST_WIDTH = 4096, LONGEST = 300 };
 
 typedef struct {
     test_fixture sides[2]; /* the CPU, then Vulkan */
@@ -15,6 +15,7 @@ typedef struct {
     uint64_t seed, finite_values;
 } pair;
 
+static const uint32_t order[MOST_PAGES] = {3, 9, 0, 7, 1, 11, 2, 8, 10, 4, 6, 5, 17, 12, 15, 13, 16, 14};
 static uint64_t compared_ops;
 _Static_assert(KERF_OP_COUNT <= 64, "a bit for each op");
 
@@ -112,7 +113,6 @@ static void replace_output(pair *p, uint32_t index, uint32_t rows) {
 
 /* Runs the body's nodes in turn, and gives the next ones extreme inputs. */
 static void walk(pair *p, uint32_t position, uint32_t rows, const char *what) {
-    static const uint32_t order[MOST_PAGES] = {3, 9, 0, 7, 1, 11, 2, 8, 10, 4, 6, 5};
     int32_t tokens[LONGEST];
     for (uint32_t i = 0; i < rows; i++) tokens[i] = (int32_t)(test_random(&p->seed) % p->sides[0].graph.vocabulary);
     const kerf_span span = {rows, position, .pages = {order, order}};
@@ -158,6 +158,7 @@ TEST(each_op_gives_the_scalar_kernels_bytes) {
         {"lfm2_moe", .layers = 2},
         {"glm4_moe", .layers = 2},
         {"gpt_oss", .layers = 1},
+        {"deepseek_v3", .layers = 1, .heads = 3, .kv_heads = 3},
         {"nemotron_h", .layers = 4},
     };
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
@@ -237,6 +238,34 @@ TEST(attention_gives_the_scalar_kernels_bytes_in_each_cache) {
     }
 }
 
+/* Finite values fill the cache. Then come rows whose stripes are shared among blocks, and rows whose are not. */
+static void compare_latent_attention(kerf_dtype type, uint32_t length) {
+    pair p;
+    open_pair(&p, &(tiny_model){"deepseek_v3", .layers = 1, .heads = 3, .kv_heads = 3}, NULL);
+    p.last = KERF_OP_LATENT_ATTENTION, p.sibling = "matmul_tiled_t8";
+    plan_pair(&p, KERF_MODE_PREFILL, 19, type, true);
+    uint32_t write = 0;
+    while (kerf_group_node(&p.sides[0].plan, &p.sides[0].plan.groups[write], 0)->op != KERF_OP_LATENT_WRITE) write++;
+    const kerf_node *node = kerf_group_node(&p.sides[0].plan, &p.sides[0].plan.groups[write], 0);
+    for (uint32_t position = 0; position < length; position += 16) {
+        const kerf_span span = {16, position, .pages = {order}};
+        const kerf_step step = {16, (const int32_t[16]){0}, &span, .span_count = 1};
+        replace_output(&p, node->inputs[0], 16), replace_output(&p, node->inputs[1], 16);
+        for (test_fixture *r = p.sides; r < p.sides + 2; r++)
+            assert_ok(kerf_device_run(r->device, r->program, &step, kerf_isolated_groups(write, 1), &err));
+    }
+    plan_pair(&p, KERF_MODE_VERIFY, 2, type, false);
+    walk(&p, length, 2, kerf_dtypes[type].name);
+    plan_pair(&p, KERF_MODE_PREFILL, 19, type, false);
+    walk(&p, length, 19, kerf_dtypes[type].name);
+    close_pair(&p);
+}
+
+TEST(and_so_does_latent_attention) {
+    compare_latent_attention(KERF_F16, 512 + 16);
+    compare_latent_attention(KERF_Q8_0, 32);
+}
+
 /* One pass on the CPU gives the bytes. */
 TEST(every_way_through_the_slots_gives_the_same_bytes) {
     tiny_model model = models[0];
@@ -283,6 +312,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(each_weight_type_gives_the_scalar_kernels_bytes),
         cmocka_unit_test(each_sibling_gives_the_scalar_kernels_bytes),
         cmocka_unit_test(attention_gives_the_scalar_kernels_bytes_in_each_cache),
+        cmocka_unit_test(and_so_does_latent_attention),
         cmocka_unit_test(every_way_through_the_slots_gives_the_same_bytes),
         cmocka_unit_test(groups_can_be_timed_and_those_that_overlap_reversed),
     };

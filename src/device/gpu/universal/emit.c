@@ -7,11 +7,12 @@ _Static_assert(sizeof(struct kerf_grid_args) <= 128, "Vulkan is sure to pass no 
 enum {
     TILE = KERF_GRID_TILE,
     THREADS = 128,
-    ROW_SHARE = 1024,        /* columns of a block, where nothing else sets them */
-    ROUND_BYTES = 24 << 10,  /* of a tiled matmul's weights and inputs in shared memory */
-    LISTED_ROWS = 512,       /* as in matmul_tiled.h */
-    QUERY_LIMIT = 16,        /* of a block of attention */
-    QUERY_FLOATS = 4096,     /* that shared memory holds of those */
+    ROW_SHARE = 1024,       /* columns of a block, where nothing else sets them */
+    ROUND_BYTES = 24 << 10, /* of a tiled matmul's weights and inputs in shared memory */
+    LISTED_ROWS = 512,      /* as in matmul_tiled.h */
+    QUERY_LIMIT = 16,       /* of a block of attention */
+    QUERY_FLOATS = 4096,    /* that shared memory holds of those */
+    LATENT_QUERY_FLOATS = 6144,
     FEW_ATTENTION_ROWS = 16, /* take a block each */
     SHARE_LIMIT = 32,        /* blocks that share a row's segments */
     SPANS_AT_ONCE = 32,      /* past these, blocks take several */
@@ -150,9 +151,10 @@ static kerf_status emit_matmul(emission *e, const kerf_launch *pick, kerf_error 
     if (!v) return kerf_fail(err, KERF_E_DEVICE, "this device cannot run the kernel picked for '%s'", pick->problem.op);
     const kerf_node *source = e->source, *up = e->chain->up, *input = &e->graph->nodes[source->inputs[0]];
     const kerf_weight *matrix = &e->graph->weights[source->weights[0]];
-    const uint32_t panels = up ? 2 : v->panels, rows = e->plan->max_rows;
+    const bool by_head = source->op == KERF_OP_HEAD_LINEAR;
+    const uint32_t panels = up ? 2 : by_head ? 1 : v->panels, rows = e->plan->max_rows;
     struct kerf_grid_args *args = e->args;
-    args->width = kerf_weight_rows_each(matrix), args->columns = matrix->cols;
+    args->width = kerf_weight_rows_each(matrix), args->columns = matrix->cols, args->unit = source->params.head_dim;
     if (input->width > matrix->cols)
         args->offset = (uint32_t)kerf_universal_gpu_arithmetic.row_bytes(input->format, matrix->cols);
     if (up) bind_weights(args->weights + 2, e, up);
@@ -164,7 +166,7 @@ static kerf_status emit_matmul(emission *e, const kerf_launch *pick, kerf_error 
            : v->is_reference ? 1
                              : round_depth(matrix->type, panels, v->tokens));
     define(e, "BIASED", (source->weight_count > 1) + 2 * (up && up->weight_count > 1));
-    define_flag(e, "GATED", up), define_flag(e, "EXPERTS", matrix->experts);
+    define_flag(e, "BY_HEAD", by_head), define_flag(e, "GATED", up), define_flag(e, "EXPERTS", matrix->experts);
     const size_t across = kerf_div_up(args->width, (size_t)TILE * (up ? 1 : panels));
     if (v->is_split)
         return add_grid(e, "matmul_split.h", KERF_GRID_THREADS, across, kerf_div_up(rows, v->tokens),
@@ -175,7 +177,34 @@ static kerf_status emit_matmul(emission *e, const kerf_launch *pick, kerf_error 
 
 static void define_softmax(emission *e, uint32_t heads, uint32_t head_dim) {
     define(e, "ALL_HEADS", heads), define(e, "HEAD_DIM", head_dim);
-    define_flag(e, "SINKS", e->source->weight_count);
+    define_flag(e, "SINKS", e->source->weight_count),
+        define_flag(e, "LATENT", e->source->op == KERF_OP_LATENT_ATTENTION);
+}
+
+/* The blocks that share each row's parts of `positions`, if `blocks` of a row's own would not fill the device. */
+static size_t count_shares(const emission *e, size_t blocks, size_t positions, size_t limit) {
+    const size_t parts = kerf_div_up(KERF_MAX(e->self->gpu.workspace.context, 1), positions);
+    const size_t wanted = kerf_div_up(e->self->wanted_blocks, KERF_MAX(e->plan->max_rows * blocks, 1));
+    return KERF_MIN(KERF_MIN(wanted, parts), limit);
+}
+
+/* The second kernel is asked for even if it is not run, so that a bundle serves any context. */
+static kerf_status add_join(emission *e, uint32_t heads, uint32_t head_dim, kerf_error *err) {
+    define_softmax(e, heads, head_dim);
+    KERF_TRY(add_grid(e, "attention_join.h", THREADS, heads, e->plan->max_rows, kerf_div_up(head_dim, THREADS), err));
+    e->launch->grid_count = e->launch->grids[0].blocks[2] > 1 ? 2 : 1;
+    return KERF_OK;
+}
+
+static kerf_gpu_rows use_attention(emission *e) {
+    e->args->operand = e->self->partials.address, e->args->number = e->source->params.scale;
+    return use_cache(e, e->source);
+}
+
+/* The largest divisor of `count` up to `limit`. */
+static uint32_t largest_part(uint32_t count, uint32_t limit) {
+    while (limit > 1 && count % limit) limit--;
+    return KERF_MAX(limit, 1);
 }
 
 /* With few rows, blocks share each row's segments until the device is full. */
@@ -184,24 +213,41 @@ static kerf_status emit_attention(emission *e, kerf_error *err) {
     const kerf_cache *cache = &e->graph->caches[e->source->params.cache];
     const uint32_t heads = e->source->width / cache->head_dim, rows = plan->max_rows;
     const uint32_t queries = (uint32_t)KERF_MIN(QUERY_LIMIT, QUERY_FLOATS / kerf_round_up(cache->head_dim, TILE));
-    uint32_t together = queries / 2;
-    while (heads / cache->heads % together) together--;
+    const uint32_t together = largest_part(heads / cache->heads, queries / 2);
     const bool by_row = plan->mode != KERF_MODE_PREFILL || rows <= FEW_ATTENTION_ROWS;
-    const uint32_t tokens = by_row ? 1 : queries / together;
-    const size_t segments = kerf_div_up(KERF_MAX(e->self->gpu.workspace.context, 1), KERF_GRID_SEGMENT);
-    const size_t wanted = kerf_div_up(e->self->wanted_blocks, (size_t)rows * (heads / together));
-    const size_t shares = by_row ? KERF_MIN(KERF_MIN(wanted, segments), SHARE_LIMIT) : 1;
-    bind(&e->args->side, &e->args->side_stride, use_cache(e, e->source));
-    e->args->operand = e->self->partials.address, e->args->number = e->source->params.scale;
+    const uint32_t tokens = by_row ? 1 : KERF_MAX(queries / together, 1);
+    const size_t shares = by_row ? count_shares(e, heads / together, KERF_GRID_SEGMENT, SHARE_LIMIT) : 1;
+    bind(&e->args->side, &e->args->side_stride, use_attention(e));
     define_softmax(e, heads, cache->head_dim);
     define(e, "KV_HEADS", cache->heads), define(e, "QUERY_HEADS", together), define(e, "TOKENS", tokens);
     KERF_TRY(add_grid(e, "attention.h", KERF_GRID_SEGMENT, heads / together, kerf_div_up(rows, tokens), shares, err));
-    if (!by_row) return KERF_OK;
-    /* The second kernel is asked for even if it is not run, so that a bundle serves any context. */
-    define_softmax(e, heads, cache->head_dim);
-    KERF_TRY(add_grid(e, "attention_join.h", THREADS, heads, rows, kerf_div_up(cache->head_dim, THREADS), err));
-    e->launch->grid_count = shares > 1 ? 2 : 1;
+    return by_row ? add_join(e, heads, cache->head_dim, err) : KERF_OK;
+}
+
+/* The latent and then the rotary key, each by a grid of its own. */
+static kerf_status emit_latent_write(emission *e, kerf_error *err) {
+    struct kerf_grid_args *args = e->args;
+    for (uint32_t i = 0; i < 2; i++, args->offset += args->width / TILE) {
+        bind(&args->x, &args->x_stride, rows_of(e, e->source->inputs[i]));
+        bind(&args->y, &args->y_stride, use_cache(e, e->source));
+        args->width = args->unit = e->graph->nodes[e->source->inputs[i]].width;
+        define_name(e, "STORE", "TO_LATENT"), define_name(e, "SOURCE", "FROM_ROWS"), define_flag(e, "ROTATES", false);
+        KERF_TRY(add_grid(e, "rows.h", THREADS, 1, e->plan->max_rows, 1, err));
+    }
     return KERF_OK;
+}
+
+static kerf_status emit_latent_attention(emission *e, kerf_error *err) {
+    const kerf_cache *cache = &e->graph->caches[e->source->params.cache];
+    const uint32_t heads = e->source->width / cache->latent, key_dim = (uint32_t)kerf_cache_width(cache);
+    const uint32_t together = largest_part(heads, key_dim > LATENT_QUERY_FLOATS / 8 ? 4 : 8);
+    bind(&e->args->side, &e->args->side_stride, use_attention(e));
+    bind(&e->args->weights[3], &e->args->operand_stride, rows_of(e, e->source->inputs[1]));
+    define_softmax(e, heads, cache->latent);
+    define(e, "KEY_DIM", key_dim);
+    const size_t shares = count_shares(e, heads / together, KERF_GRID_PAGE, KERF_GRID_LATENT_STRIPES);
+    KERF_TRY(add_grid(e, "latent.h", TILE * together, heads / together, e->plan->max_rows, shares, err));
+    return add_join(e, heads, cache->latent, err);
 }
 
 static kerf_status emit_route(emission *e, kerf_error *err) {
@@ -248,6 +294,8 @@ static kerf_status emit(emission *e, const kerf_group *group, kerf_error *err) {
     args->number = source->params.eps, args->top_k = source->params.top_k;
     if (kerf_op_is_matmul(source->op)) return emit_matmul(e, group->picks, err);
     if (kerf_op_has_state(source->op)) return emit_state(e, err);
+    if (source->op == KERF_OP_LATENT_WRITE) return emit_latent_write(e, err);
+    if (source->op == KERF_OP_LATENT_ATTENTION) return emit_latent_attention(e, err);
     if (source->op == KERF_OP_ATTENTION) return emit_attention(e, err);
     return kerf_op_is(source->op, KERF_CLASS_ROUTE) ? emit_route(e, err) : emit_rows(e, err);
 }

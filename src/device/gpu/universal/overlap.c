@@ -15,7 +15,8 @@ static bool must_follow(const kerf_plan *plan, uint32_t later, uint32_t earlier)
         if (node->inputs[i] == earlier) return true;
     for (uint32_t i = 0; i < before->input_count; i++)
         if (share_bytes(plan, later, before->inputs[i])) return true;
-    return share_bytes(plan, later, earlier) || (node->op == KERF_OP_ATTENTION && before->op == KERF_OP_ATTENTION);
+    return share_bytes(plan, later, earlier) ||
+           (kerf_op_is(node->op, KERF_CLASS_ATTENTION) && kerf_op_is(before->op, KERF_CLASS_ATTENTION));
 }
 
 bool kerf_groups_can_overlap(const kerf_plan *plan, uint32_t first, uint32_t group) {

@@ -24,6 +24,9 @@ static const struct {
     [KERF_OP_KEY_WRITE] = {true, 1, 0, PARAM(cache) | PARAM(head_dim)},
     [KERF_OP_VALUE_WRITE] = {true, 1, 0, PARAM(cache) | PARAM(head_dim)},
     [KERF_OP_ATTENTION] = {true, 3, 1, PARAM(cache) | PARAM(head_dim) | PARAM(window) | PARAM(scale)},
+    [KERF_OP_HEAD_LINEAR] = {true, 1, 1, PARAM(head_dim)},
+    [KERF_OP_LATENT_WRITE] = {true, 2, 0, PARAM(cache) | PARAM(head_dim)},
+    [KERF_OP_LATENT_ATTENTION] = {true, 3, 0, PARAM(cache) | PARAM(head_dim) | PARAM(scale)},
     [KERF_OP_ADD] = {true, 2, 0, 0},
     [KERF_OP_MUL] = {true, 2, 0, 0},
     [KERF_OP_GAIN] = {true, 1, 1, 0},
@@ -88,12 +91,14 @@ static bool blocks_align(const kerf_chain *chain, uint32_t unit) {
 }
 
 static bool are_twins(const kerf_graph *graph, const kerf_node *gate, const kerf_node *up) {
-    return gate->op == up->op && graph->weights[gate->weights[0]].type == graph->weights[up->weights[0]].type &&
+    return gate->op == up->op && gate->params.head_dim == up->params.head_dim &&
+           graph->weights[gate->weights[0]].type == graph->weights[up->weights[0]].type &&
            gate->inputs[0] == up->inputs[0] && (gate->input_count == 1 || gate->inputs[1] == up->inputs[1]);
 }
 
 static bool is_one_kernel(const kerf_graph *graph, const kerf_chain *chain) {
     const kerf_node *source = chain->source;
+    if (chain->last->op == KERF_OP_LATENT_WRITE) return chain->first == chain->last;
     if (kerf_chain_rotates(chain) && kerf_chain_writes_cache(chain) &&
         chain->epilogue_op->params.head_dim != chain->last->params.head_dim)
         return false;

@@ -7,6 +7,7 @@
 #define KERF_GRID_TILE 32             /* rows of a matrix that lie together, and columns of a block of activations */
 #define KERF_GRID_PAGE 32             /* positions of a KV page */
 #define KERF_GRID_SEGMENT 128         /* positions that attention sums together */
+#define KERF_GRID_LATENT_STRIPES 16   /* that latent attention deals its pages to */
 #define KERF_GRID_CARRY 7             /* rows that can wait in a slot */
 #define KERF_GRID_PARTIALS (8u << 20) /* floats of attention's partial results */
 
@@ -43,15 +44,16 @@
 /* One chain's arguments: 128 bytes, which is all that Vulkan is sure to pass. Strides are in bytes. */
 struct kerf_grid_args {
     uint64_t step;
-    uint64_t x, y;       /* the input, and the output or a cache's pages */
-    uint64_t operand;    /* the epilogue op's other input or its weight; attention's partial results; a scan's `a` */
-    uint64_t side;       /* a route, attention's pages, or a state's slots */
-    uint64_t weights[4]; /* the source's own; from the third on, a gated matmul's second pair. A scan's `b` is last. */
+    uint64_t x, y;    /* the input, and the output or a cache's pages */
+    uint64_t operand; /* the epilogue op's other input or its weight; attention's partial results; a scan's `a` */
+    uint64_t side;    /* a route, attention's pages, or a state's slots */
+    uint64_t
+        weights[4]; /* the source's own; from the third on, a gated matmul's second pair. The last may be an input. */
     uint32_t x_stride, y_stride, operand_stride, side_stride;
     float number, factor; /* the source's eps or scale, and the epilogue op's scale */
     uint32_t width;       /* of the output, or of one expert's part of it */
     uint32_t columns;     /* that a matmul reads, or that a rope rotates in each head */
-    uint32_t unit;        /* columns that a block of the row kernel takes */
+    uint32_t unit;        /* columns that a block of the row kernel takes; or a head's outputs in a matmul */
     uint32_t offset;      /* of a rope's angles in a row's; a repeat's run; or the bytes of each expert's input */
     uint32_t top_k;       /* or the parts of a mean or a repeat */
     uint32_t head_dim, group, window;

@@ -12,8 +12,6 @@
 #define SQUARES ((HEAD_DIM + 31u) / 32u)
 #define DIMENSIONS (32u * SQUARES)
 #define OWN ((HEAD_DIM + THREADS - 1u) / THREADS)
-#define PER_CHUNK (32u / KV_CHUNKS)
-#define PER_WORD (PER_CHUNK / 4u)
 #define AT_ONCE 8u
 #define KV_HEAD (BLOCK_X * QUERY_HEADS / (ALL_HEADS / KV_HEADS))
 #define UNSEEN (-1.0f) // in place of a weight. Such a position is skipped, since its page may hold NaN.
@@ -37,15 +35,6 @@ INLINE uint head_of(uint query) { return BLOCK_X * QUERY_HEADS + query % QUERY_H
 INLINE bool sees(Rows rows, uint query, uint first, uint end) {
     const uint position = rows.position + query / QUERY_HEADS;
     return query < rows.count * QUERY_HEADS && first <= position && first_seen(position) < end;
-}
-
-INLINE float cached_in(uint word, uint index, float scale) {
-    if (KV_TYPE == CODES) return float(byte_in(word, index)) * scale;
-    return KV_TYPE == F32 ? float_of(word) : KV_TYPE == F16 ? f16_in(word, index) : bf16_in(word, index);
-}
-
-INLINE float scale_of(uint64_t square, uint slot) {
-    return KV_TYPE == CODES ? float_at(square + SQUARE_SCALES, slot) : 1.0f;
 }
 
 INLINE void load_queries(Rows rows) {
@@ -80,11 +69,6 @@ INLINE Sums score(Rows rows, uint position) {
     return sums;
 }
 
-INLINE float value_at(uint64_t square, uint slot, uint d) {
-    const uint word = load_word(square + (chunk_offset(false, slot, 0u) + d % 32u / PER_WORD * 4u));
-    return cached_in(word, d % PER_WORD, scale_of(square, slot));
-}
-
 // Dimension d of the weighted values of the positions [first, end), which lie in one segment. Several are loaded at
 // once, from within their page.
 INLINE Sums sum_values(Rows rows, uint first, uint end, uint d) {
@@ -93,7 +77,7 @@ INLINE Sums sum_values(Rows rows, uint first, uint end, uint d) {
     for (uint start = first / AT_ONCE * AT_ONCE; start < end; start += AT_ONCE) {
         const uint64_t square = side_row(page_of(rows.first, start)) + square_offset(KV_HEAD, false, SQUARES, d / 32u);
         UNROLL_ON_CARDS for (uint i = 0u; i < AT_ONCE; i++) {
-            const float value = value_at(square, start % KERF_GRID_PAGE + i, d);
+            const float value = cached_at(square, false, start % KERF_GRID_PAGE + i, d % 32u);
             UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) {
                 const float weight = weights[q * SEGMENT + start % SEGMENT + i];
                 sums.of[q] = weight == UNSEEN ? sums.of[q] : fused(weight, value, sums.of[q]);

@@ -8,7 +8,7 @@ KERNEL {
     Joined joined;
     joined.highest = joined.total = 0.0f;
     float value = 0.0f;
-    for (uint i = 0u; i <= position / SEGMENT - first_seen(position) / SEGMENT; i++) {
+    for (uint i = 0u; i < partials_seen(position); i++) {
         const uint64_t partial = partial_at(row, head, i);
         joined = joined_with(joined, float_at(partial, HEAD_DIM), float_at(partial, HEAD_DIM + 1u), i == 0u);
         value = joined_value(joined, value, float_at(partial, d));

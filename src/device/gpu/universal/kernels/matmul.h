@@ -1,7 +1,7 @@
 // What both matmuls share. A team is 32 threads, one for each row of a tile. A choice is a row of the step or, with
 // EXPERTS, an entry of its route, numbered as row * top_k + rank.
-// Constants: TOKENS, DEPTH, PANELS (tiles of a block), GATED (the second is the other matrix's), EXPERTS, BIASED (a bit
-// for each matrix), and those of weights.h and store.h.
+// Constants: TOKENS, DEPTH, PANELS (tiles of a block), GATED (the second is the other matrix's), EXPERTS, BY_HEAD,
+// BIASED (a bit for each matrix), and those of weights.h and store.h.
 #define STAGED_BLOCKS 32u
 #include "store.h"
 #include "weights.h"
@@ -13,9 +13,13 @@
 
 INLINE uint row_of(uint choice) { return EXPERTS != 0 ? choice / args.top_k : choice; }
 INLINE uint rank_of(uint choice) { return EXPERTS != 0 ? choice % args.top_k : 0u; }
-INLINE uint64_t input_of(uint choice) { return x_row(row_of(choice)) + rank_of(choice) * args.offset; }
 INLINE uint expert_of(uint choice) { return uint(float_at(side_row(row_of(choice)), rank_of(choice))); }
 INLINE uint first_feature(uint panel) { return 32u * (GATED != 0 ? BLOCK_X : BLOCK_X * PANELS + panel); }
+
+// With BY_HEAD, each head's outputs read that head's part of the input.
+INLINE uint64_t input_of(uint choice) {
+    return x_row(row_of(choice)) + (BY_HEAD != 0 ? first_feature(0u) / args.unit : rank_of(choice)) * args.offset;
+}
 
 // A panel past the matrix's end reads the last tile again.
 INLINE uint64_t panel_at(uint expert, uint panel) {

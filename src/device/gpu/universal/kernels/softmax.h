@@ -1,17 +1,25 @@
 // What attention's two passes share. Where blocks share a row's segments, each leaves a partial result for the second
-// pass: the weighted values, then the highest score and the weights' sum. Constants: ALL_HEADS, HEAD_DIM and SINKS.
+// pass: the weighted values, then the highest score and the weights' sum. Constants: ALL_HEADS, HEAD_DIM, SINKS and
+// LATENT, under which stripes take the place of segments.
 #include "step.h"
 
 #define SEGMENT uint(KERF_GRID_SEGMENT)
+#define LATENT_STRIPES uint(KERF_GRID_LATENT_STRIPES)
 #define PARTIAL_FLOATS (HEAD_DIM + 2u)
 
 INLINE uint first_seen(uint position) {
     return args.window != 0u && position >= args.window ? position + 1u - args.window : 0u;
 }
 
-// The segments that a row can see.
+INLINE uint partials_seen(uint position) {
+    if (LATENT != 0) return min(position / KERF_GRID_PAGE + 1u, LATENT_STRIPES);
+    return position / SEGMENT - first_seen(position) / SEGMENT + 1u;
+}
+
+// The most that any row sees.
 INLINE uint partials_each() {
     const uint segments = step_word(KERF_STEP_SEGMENTS);
+    if (LATENT != 0) return partials_seen(segments * SEGMENT - 1u);
     return args.window != 0u ? min(segments, div_up(args.window, SEGMENT) + 1u) : segments;
 }
 
@@ -39,6 +47,7 @@ INLINE Joined joined_with(Joined before, float highest, float total, bool is_fir
 }
 
 INLINE float joined_value(Joined joined, float so_far, float added) {
+    if (LATENT != 0) return floored(fused(added, joined.fresh, so_far * joined.old));
     return fused(added, joined.fresh, floored(so_far * joined.old));
 }
 

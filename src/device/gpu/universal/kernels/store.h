@@ -9,6 +9,7 @@
 #define TO_Q8 3   // 32 codes, the scale, the scale times the codes' sum, and each half's sum
 #define TO_KEYS 4
 #define TO_VALUES 5
+#define TO_LATENT 6 // from the square `args.offset` on
 #define IS_STAGED (STORE >= TO_Q8)
 
 #ifdef ELEMENTWISE
@@ -41,18 +42,23 @@ INLINE void put(uint index, uint row, uint column, float value, bool exists) {
     staged[index / 32u * PITCH + index % 32u] = exists ? value : 0.0f;
 }
 
+// A latent cache rounds as weights are quantized, with halves away from zero, and all else to even.
+INLINE uint code_of(float x) {
+    return STORE == TO_LATENT ? uint(int(x + float_of(0x3effffffu | (bits_of(x) & SIGN_BIT)))) : bits_of(x + ROUNDER);
+}
+
 // Writes the block's codes as two chunks, and returns what follows them in a row of activations.
 INLINE words4 quantize(uint block, uint64_t first, uint64_t second) {
     uint highest = 0u;
     UNROLL_ON_CARDS for (uint i = 0u; i < 32u; i++) highest = max(highest, magnitude_bits(staged[block * PITCH + i]));
     const bool has_codes = highest >= LEAST_BITS && highest < INFINITE_BITS;
-    const float factor = divide(127.0f, float_of(highest));
     const float scale = has_codes ? divide(float_of(highest), 127.0f) : highest < LEAST_BITS ? 0.0f : NOT_A_NUMBER;
+    const float factor = STORE == TO_LATENT ? divide(1.0f, scale) : divide(127.0f, float_of(highest));
     int low_sum = 0, high_sum = 0;
     UNROLL_ON_CARDS for (uint quad = 0u; quad < 8u; quad++) {
         uint word = 0u;
         UNROLL for (uint i = 0u; i < 4u; i++) {
-            const uint code = bits_of(staged[block * PITCH + 4u * quad + i] * factor + ROUNDER) & 255u;
+            const uint code = code_of(staged[block * PITCH + 4u * quad + i] * factor) & 255u;
             word |= has_codes ? code << 8u * i : 0u;
         }
         const int sum = dot_bytes(word, 0x01010101u, 0);
@@ -72,6 +78,7 @@ INLINE void store_block(uint block, uint row, uint column) {
 
 // What the type cannot hold becomes NaN.
 INLINE uint cached_word(uint block, uint word) {
+    if (KV_TYPE == F32 && STORE == TO_LATENT && !is_finite(round_bf16(staged[block * PITCH + word]))) return ~0u;
     if (KV_TYPE == F32) return bits_of(floored(finite_or_nan(staged[block * PITCH + word])));
     const float a = staged[block * PITCH + 2u * word], b = staged[block * PITCH + 2u * word + 1u];
     if (KV_TYPE == F16) return f16_or_nan(a) | f16_or_nan(b) << 16;
@@ -80,11 +87,12 @@ INLINE uint cached_word(uint block, uint word) {
 
 // A block starts at a multiple of 32 columns into its head.
 INLINE void store_block(uint block, uint row, uint column) {
-    const bool is_key = STORE == TO_KEYS;
+    const bool is_key = STORE != TO_VALUES;
     const uint position = row_word(row, KERF_ROW_POSITION), slot = position % KERF_GRID_PAGE;
-    const uint64_t square =
-        y_row(page_of(row, position)) +
-        square_offset(column / args.head_dim, is_key, div_up(args.head_dim, 32u), column % args.head_dim / 32u);
+    const uint offset = STORE == TO_LATENT ? (args.offset + column / 32u) * SQUARE_BYTES
+                                           : square_offset(column / args.head_dim, is_key, div_up(args.head_dim, 32u),
+                                                           column % args.head_dim / 32u);
+    const uint64_t square = y_row(page_of(row, position)) + offset;
 #if KV_TYPE == CODES
     const words4 scales =
         quantize(block, square + chunk_offset(is_key, slot, 0u), square + chunk_offset(is_key, slot, 1u));
