@@ -101,7 +101,7 @@ def write_case(folder: Path, case: Case) -> None:
     elif case.reranks:
         model = CrossEncoder(str(source), device="cpu")
     else:
-        pooling = m.Pooling(36, case.head, include_prompt=case.include_prompt)  # type: ignore[arg-type]
+        pooling = m.Pooling(36, case.head, include_prompt=case.include_prompt)
         layers = [m.Dense(36 + i, 37 + i, i == 0, getattr(torch.nn, name)()) for i, name in enumerate(case.dense)]
         layers += [m.Normalize()] * bool(case.dense)
         model = SentenceTransformer(modules=[m.Transformer(str(source)), pooling, *layers], device="cpu")

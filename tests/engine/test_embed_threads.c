@@ -70,7 +70,7 @@ TEST(prompts_ids_and_dimensions) {
     assert_true(equal(embed((kerf_input){.ids = ids, .id_count = 4}, OPTIONS()), plain));
     assert_true(equal(embed(TEXT("[SEP]"), OPTIONS()), embed(TEXT("[ sep ]"), OPTIONS())));
     const vector two = embed(TEXT("a b"), OPTIONS(.dimensions = 2));
-    assert_near(two.values[0], plain.values[0] / hypot(plain.values[0], plain.values[1]), 1e-6);
+    assert_near(two.values[0], plain.values[0] / hypotf(plain.values[0], plain.values[1]), 1e-6);
 
     assert_refused(try_second(TEXT("a"), OPTIONS(.prompt_name = "x"), &err), KERF_E_ARGUMENT, "it has query");
     assert_refused(try_second(TEXT("a"), OPTIONS(.dimensions = 11), &err), KERF_E_ARGUMENT, "vectors have 10");
