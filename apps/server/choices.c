@@ -85,7 +85,8 @@ static bool enter_gate(srv_job *job) {
     srv_server *server = job->server;
     if (!server->config.update_folder) return true;
     job->is_in_gate = srv_gate_enter(&server->gate, job->client_waits, job);
-    return job->is_in_gate && (srv_digest(job->digest, server, job->model, job->options.adapter) ||
+    return job->is_in_gate &&
+           (srv_digest(job->digest, server, job->model, job->options.adapter) ||
             srv_fail(&job->problem, 404, "model_not_found", "the adapter '%s' was unloaded", job->options.adapter));
 }
 

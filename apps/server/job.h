@@ -42,7 +42,7 @@ typedef struct {
     kerf_buffer parts;       /* srv_part */
     kerf_buffer tokens, top; /* srv_token and kerf_token_value; a scored prompt's come first */
     size_t scored;           /* tokens of the prompt among them */
-    kerf_buffer experts; /* uint16_t, as in the finishing event */
+    kerf_buffer experts;     /* uint16_t, as in the finishing event */
     uint32_t calls;
     kerf_finish finish;
     int32_t stop_index;
@@ -65,7 +65,7 @@ typedef struct {
     srv_model *model; /* loaded, and held until the job is cleared; NULL unless the endpoint reads a body */
     char digest[KERF_DIGEST_SIZE]; /* of the model, with the job's adapter */
     bool is_in_gate;
-    uint64_t keep_ns; /* how long the model may then stay idle */
+    uint64_t keep_ns;                /* how long the model may then stay idle */
     bool (*client_waits)(void *job); /* false, with a problem, once the client has left or the server must stop */
     kerf_json_doc json;              /* of the body, and of what is made from it */
     srv_field body;

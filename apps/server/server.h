@@ -19,8 +19,9 @@ typedef struct {
     uint32_t keep_alive_ms;          /* the longest that a stream stays silent */
     size_t body_limit, memory_limit; /* of one body; and of all requests together */
     bool shares_prefixes;            /* among clients with different keys or users */
-    const char *update_folder; /* if not NULL, clients may load weights and adapters from below it into srv_start's engine */
-    kerf_log_fn log;                 /* gets a line for each request, on its connection's thread; may be NULL */
+    const char
+        *update_folder; /* if not NULL, clients may load weights and adapters from below it into srv_start's engine */
+    kerf_log_fn log;    /* gets a line for each request, on its connection's thread; may be NULL */
 } srv_config;
 
 /* Models that are loaded as requests name them. */

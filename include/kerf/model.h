@@ -51,7 +51,7 @@ typedef struct {
     /* "cls", "last", "mean" or "max" makes any model an embedder that pools its tokens so, and "none" makes it
        generate. By default the model's files decide. */
     const char *pooling;
-    const char *adapter;       /* a LoRA adapter that is part of the model: a peft folder, a GGUF file or a hub name */
+    const char *adapter; /* a LoRA adapter that is part of the model: a peft folder, a GGUF file or a hub name */
 } kerf_model_options;
 
 typedef enum { KERF_TASK_GENERATE = 0, KERF_TASK_EMBED = 1, KERF_TASK_RERANK = 2 } kerf_task;
@@ -69,8 +69,8 @@ typedef struct {
     const char *architecture;        /* as the files name it; NULL if they do not */
     const char *weight_type;         /* the one that most weights have in the files, such as "q4_k"; NULL if none */
     uint64_t parameter_count;
-    bool has_reasoning; /* its chat template has marks for reasoning */
-    kerf_task task;     /* the one thing that its engines do */
+    bool has_reasoning;  /* its chat template has marks for reasoning */
+    kerf_task task;      /* the one thing that its engines do */
     const char *adapter; /* the path of its own LoRA adapter; NULL if it has none */
 } kerf_model_info;
 

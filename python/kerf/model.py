@@ -104,7 +104,13 @@ def listed_adapters(adapters: Mapping[str, str | PathLike[str]]) -> list[str]:
     return [f"{name}={os.fspath(path)}" for name, path in adapters.items()]
 
 
-def release(requests: "set[Request | _encoder.Call]", engine: c.c_void_p, model: c.c_void_p, locks: tuple[threading.RLock, threading.RLock], pid: int) -> None:
+def release(
+    requests: "set[Request | _encoder.Call]",
+    engine: c.c_void_p,
+    model: c.c_void_p,
+    locks: tuple[threading.RLock, threading.RLock],
+    pid: int,
+) -> None:
     if os.getpid() != pid:  # A forked child lacks the threads that freeing waits for.
         return
     with locks[0], locks[1]:
@@ -308,7 +314,11 @@ class Model:
     def score_batch(self, prompts: Iterable[Prompt], **settings: Unpack[ScoreSettings]) -> list[Scores]:
         """Each result is what `score` would give, and they run together."""
         refuse_unknown(settings, ScoreSettings)
-        wanted: Settings = {"top_logprobs": settings.get("top_logprobs"), "adapter": settings.get("adapter"), "routed_experts": bool(settings.get("routed_experts"))}
+        wanted: Settings = {
+            "top_logprobs": settings.get("top_logprobs"),
+            "adapter": settings.get("adapter"),
+            "routed_experts": bool(settings.get("routed_experts")),
+        }
 
         def prepare(prompt: Prompt) -> tuple[Job, int]:
             try:

@@ -18,7 +18,7 @@ Prompt = str | Sequence[int] | NDArray[np.integer[Any]] | Sequence[Message]
 
 
 class EngineSettings(TypedDict, total=False):
-    """The fields of `kerf_engine_options`, with its defaults, and the model's `chat_template`, `pooling` and `adapter`."""
+    """The fields of `kerf_engine_options` and some of `kerf_model_options`, with their defaults."""
 
     device: str
     isa: str

@@ -59,8 +59,9 @@ static kerf_status examine(new_weights *out, kerf_hash *hash, kerf_engine *engin
     if (!options->path == !options->tensors)
         return kerf_fail(err, KERF_E_ARGUMENT, "an update has either a path or tensors");
     kerf_checkpoint given;
-    KERF_TRY(options->path ? open_files(&out->files, options, err)
-                           : kerf_given_tensors_gather(&given, &out->set.arena, engine->model->checkpoint, options, err));
+    KERF_TRY(options->path
+                 ? open_files(&out->files, options, err)
+                 : kerf_given_tensors_gather(&given, &out->set.arena, engine->model->checkpoint, options, err));
     const kerf_checkpoint *checkpoint = out->files ? out->files : &given;
     const kerf_observer observer = {options->log, options->progress, options->user};
     const kerf_graph_options graph_options = {.circuit_path = engine->updates->circuit_path,

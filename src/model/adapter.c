@@ -36,9 +36,9 @@ static kerf_status refuse_setting(const kerf_checkpoint *files, const char *key,
 
 /* peft turns on each variant of LoRA by a key use_NAME or NAME_config, so one that is not known yet is refused too. */
 static bool changes_the_method(const char *key, const kerf_json *value) {
-    static const char *const refused[] = {
-        "modules_to_save",         "lora_bias", "layer_replication", "trainable_token_indices", "target_parameters",
-        "alora_invocation_tokens", "invocation_string", "ensure_weight_tying", NULL};
+    static const char *const refused[] = {"modules_to_save",         "lora_bias",           "layer_replication",
+                                          "trainable_token_indices", "target_parameters",   "alora_invocation_tokens",
+                                          "invocation_string",       "ensure_weight_tying", NULL};
     static const char *const only_for_training[] = {
         "loftq_config", "eva_config", "corda_config", "lora_ga_config", "megatron_config", "runtime_config", NULL};
     /* The other ways to start training also change the model's own weights. */
@@ -194,7 +194,7 @@ static kerf_status read_setting(double **out, kerf_adapter_files *self, const ch
     if (given) KERF_TRY(read_number(&usual, given, files, key, err));
     if (pattern && !kerf_json_is(pattern, KERF_JSON_OBJECT))
         return kerf_fail(err, KERF_E_FORMAT, "%s: '%s' must be an object", files->config_name, pattern_key);
-    if (kerf_json_count(pattern) > KERF_MIN(KERF_LORA_MATCH_LIMIT / count, KERF_LORA_PAIR_LIMIT))
+    if (pattern && kerf_json_count(pattern) > KERF_MIN(KERF_LORA_MATCH_LIMIT / count, KERF_LORA_PAIR_LIMIT))
         return kerf_fail(err, KERF_E_LIMIT, "%s: '%s' has %zu keys, which are too many for %zu matrices",
                          files->config_name, pattern_key, kerf_json_count(pattern), count);
     double *values = *out = KERF_ARENA_NEW(&self->arena, double, count);

@@ -38,7 +38,7 @@ static size_t drop_tied_names(kerf_tensor *tensors, size_t count, const kerf_che
 }
 
 kerf_status kerf_given_tensors_gather(kerf_checkpoint *out, kerf_arena *arena, const kerf_checkpoint *model,
-                          const kerf_update_options *options, kerf_error *err) {
+                                      const kerf_update_options *options, kerf_error *err) {
     if (model->format == KERF_CHECKPOINT_GGUF)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "a model from a GGUF file is updated from a file, not from tensors");
     if (options->tensor_count > KERF_TENSOR_LIMIT)

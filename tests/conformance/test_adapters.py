@@ -28,7 +28,10 @@ ADAPTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "lfm2-all": ("lfm2", ALL),
     "qwen3_5-attention": ("qwen3_5_text", ALL | {"target_modules": ["q_proj", "o_proj", "gate_proj", "down_proj"]}),
     "qwen3_5-all": ("qwen3_5_text", ALL),
-    "deepseek-latent": ("deepseek_v3", ALL | {"target_modules": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"]}),
+    "deepseek-latent": (
+        "deepseek_v3",
+        ALL | {"target_modules": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "o_proj"]},
+    ),
     "llama-dora": ("llama", ALL | {"use_dora": True}),
     "llama-saved": ("llama", ALL | {"modules_to_save": ["norm"]}),
     "llama-embedding": ("llama", ALL | {"target_modules": ["embed_tokens", "v_proj"]}),
@@ -78,7 +81,9 @@ def test_an_adapter_just_runs(root: Path, score: Score, tmp_path: Path) -> None:
     config = json.loads((alone / "adapter_config.json").read_text()) | {"base_model_name_or_path": str(root / "llama")}
     (alone / "adapter_config.json").write_text("\ufeff" + json.dumps(config, indent=2), newline="\r\n")
     assert score(alone, POSITIONS).tobytes() == expected.tobytes()
-    beside = shutil.copytree(root / "llama", shutil.copytree(root / "llama-all", tmp_path / "beside"), dirs_exist_ok=True)
+    beside = shutil.copytree(
+        root / "llama", shutil.copytree(root / "llama-all", tmp_path / "beside"), dirs_exist_ok=True
+    )
     assert score(beside, POSITIONS).tobytes() == expected.tobytes()
 
 

@@ -43,8 +43,12 @@ def trained(folder: Path, dtype: str = "float32") -> Any:
     return policy
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("llama-tied", "float32"), ("llama-tied", "bfloat16"), ("mixtral", "float32")])
-def test_a_state_dict_gives_the_logits_of_a_fresh_load(api: Any, models: Path, tmp_path: Path, name: str, dtype: str) -> None:
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("llama-tied", "float32"), ("llama-tied", "bfloat16"), ("mixtral", "float32")]
+)
+def test_a_state_dict_gives_the_logits_of_a_fresh_load(
+    api: Any, models: Path, tmp_path: Path, name: str, dtype: str
+) -> None:
     policy = trained(models / name, dtype)
     policy.save_pretrained(tmp_path)
     with api.Model(tmp_path, quant="f32", **SETTINGS) as fresh, api.Model(models / name, **SETTINGS) as model:
@@ -59,7 +63,9 @@ def test_a_state_dict_gives_the_logits_of_a_fresh_load(api: Any, models: Path, t
         model.update_weights(models / name)
         assert model.model_digest == before.model_digest
         model.pause(release="weights")
-        model.update_weights({key: np.asfortranarray(value.float().numpy()) for key, value in policy.state_dict().items()})
+        model.update_weights(
+            {key: np.asfortranarray(value.float().numpy()) for key, value in policy.state_dict().items()}
+        )
         model.resume()
         assert model.logits(PROMPT).tobytes() == expected
         with pytest.raises(api.ArgumentError, match="is missing"):
@@ -76,7 +82,9 @@ def test_replies_choose_their_adapters(api: Any, tool: Tool, models: Path, tmp_p
     with api.Model(base, adapters={"a": paths["a"]}, **SETTINGS) as model:
         model.add_adapter("bb", paths["bb"])
         assert model.adapters == ["a", "bb"]
-        replies = model.batch([PROMPT] * 3, [{"adapter": "a"}, {"adapter": "bb"}, {}], max_tokens=3, seed=1, logits=True)
+        replies = model.batch(
+            [PROMPT] * 3, [{"adapter": "a"}, {"adapter": "bb"}, {}], max_tokens=3, seed=1, logits=True
+        )
         assert len({reply.logits_hash for reply in replies}) == 3
         for reply, path in zip(replies, [*paths.values(), base], strict=True):
             with api.Model(path, **SETTINGS) as alone:
@@ -103,7 +111,9 @@ def test_routed_experts_are_those_of_transformers(api: Any, models: Path) -> Non
 
 def test_the_example_trains(request: pytest.FixtureRequest, models: Path) -> None:
     flags = ["--steps", "2", "--prompts", "2", "--group", "4", "--rate", "1e-2"]
-    with python(request.getfixturevalue("site"), str(ROOT / "examples/grpo.py"), str(models / "llama-tied"), *flags) as run:
+    with python(
+        request.getfixturevalue("site"), str(ROOT / "examples/grpo.py"), str(models / "llama-tied"), *flags
+    ) as run:
         output, messages = run.communicate()
     assert run.returncode == 0, messages
     gaps = [float(gap) for gap in re.findall(r"gap (\S+)", output)]

@@ -34,11 +34,15 @@ def write_adapter(folder: Path, base: Path, config: dict[str, Any], positions: i
             if ".lora_" in name:
                 parameter.copy_(0.4 * random_weight(name.replace(".c_", "."), parameter.shape))
         model.save_pretrained(folder)
-        loaded = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base, attn_implementation="eager"), folder)
+        loaded = PeftModel.from_pretrained(
+            AutoModelForCausalLM.from_pretrained(base, attn_implementation="eager"), folder
+        )
         np.save(f"{folder}.npy", loaded.eval()(torch.tensor([tokens(positions)])).logits[0].numpy())
 
 
-def write_all(root: Path, source: Path, adapters: dict[str, tuple[str, dict[str, Any]]], as_gguf: list[str], positions: int) -> None:
+def write_all(
+    root: Path, source: Path, adapters: dict[str, tuple[str, dict[str, Any]]], as_gguf: list[str], positions: int
+) -> None:
     """Writes BASE/ and BASE.gguf, and NAME/ and NAME.npy, and for some NAME.gguf."""
     torch.set_num_threads(1)
     bases = sorted({base for base, _ in adapters.values()})

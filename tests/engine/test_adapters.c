@@ -1,5 +1,5 @@
-/* LoRA adapters: what is refused, and that nothing but a request's own adapter moves its bits. Their values are compared
-   with peft's in tests/conformance/test_adapters.py. */
+/* LoRA adapters: what is refused, and that nothing but a request's own adapter moves its bits. Their values are
+   compared with peft's in tests/conformance/test_adapters.py. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -47,7 +47,8 @@ static void run_alone(test_result out[JOBS], const char *base, const char *const
     for (uint32_t choice = 0; choice < CHOICES; choice++) {
         kerf_model *model = NULL;
         const char *adapter = choice ? strchr(list[choice - 1], '=') + 1 : NULL;
-        assert_ok(kerf_model_open(&model, base, &(kerf_model_options){sizeof(kerf_model_options), .adapter = adapter}, &err));
+        assert_ok(
+            kerf_model_open(&model, base, &(kerf_model_options){sizeof(kerf_model_options), .adapter = adapter}, &err));
         kerf_engine *engine = test_engine_open(
             model, (kerf_engine_options){.flags = KERF_ENGINE_NO_PREFIX_CACHE, .quant = quant, .max_sequences = 1});
         for (uint32_t i = choice; i < JOBS; i += CHOICES) {
@@ -94,8 +95,11 @@ typedef struct {
 
 static kerf_request *submit_long(kerf_engine *engine, const char *adapter) {
     static const int32_t prompt[70] = {1, 2, 3};
-    return test_submit(engine, (kerf_request_options){.flags = KERF_REQUEST_LOGITS_HASH, .prompt = prompt,
-                                   .prompt_count = KERF_COUNT(prompt), .max_tokens = 1, .adapter = adapter});
+    return test_submit(engine, (kerf_request_options){.flags = KERF_REQUEST_LOGITS_HASH,
+                                                      .prompt = prompt,
+                                                      .prompt_count = KERF_COUNT(prompt),
+                                                      .max_tokens = 1,
+                                                      .adapter = adapter});
 }
 
 static identity identify_request(kerf_request *request) {
@@ -129,13 +133,16 @@ TEST(an_adapter_beside_the_weights_or_naming_its_base_is_the_model) {
     const char *base = tiny_model_write("base", NULL);
     const identity alone = identify(tiny_adapter_write("alone", base, &(tiny_adapter){0}));
     assert_alike(alone, identify(base), false);
-    assert_alike(alone, identify(tiny_adapter_write("scaled", base, &(tiny_adapter){.extra_config = "\"use_rslora\": true"})), false);
+    assert_alike(alone,
+                 identify(tiny_adapter_write("scaled", base, &(tiny_adapter){.extra_config = "\"use_rslora\": true"})),
+                 false);
     tiny_model_write("beside", NULL);
     assert_alike(alone, identify(tiny_adapter_write("beside", base, &(tiny_adapter){0})), true);
 
     kerf_model *model = NULL;
-    assert_refused(kerf_model_open(&model, tiny_adapter_write("stacked", test_path("beside"), &(tiny_adapter){0}), NULL, &err),
-                   KERF_E_UNSUPPORTED, "an adapter of its own");
+    assert_refused(
+        kerf_model_open(&model, tiny_adapter_write("stacked", test_path("beside"), &(tiny_adapter){0}), NULL, &err),
+        KERF_E_UNSUPPORTED, "an adapter of its own");
     const tiny_adapter orphan = {.extra_config = "\"base_model_name_or_path\": null"};
     assert_refused(kerf_model_open(&model, tiny_adapter_write("orphan", base, &orphan), NULL, &err), KERF_E_UNSUPPORTED,
                    "give the adapter to --lora");
@@ -145,7 +152,8 @@ TEST(a_name_may_pass_to_another_adapter_while_requests_keep_theirs) {
     const char *base = tiny_model_write("base", NULL), *first = tiny_adapter_write("first", base, &(tiny_adapter){0});
     const char *second = tiny_adapter_write("second", base, &(tiny_adapter){.seed = 1});
     kerf_model *model = test_model_open(base);
-    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .max_sequences = 2});
+    kerf_engine *engine =
+        test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .max_sequences = 2});
     assert_ok(kerf_engine_add_adapter(engine, "a", first, NULL, &err));
     kerf_request *early = submit_long(engine, "a");
     assert_ok(kerf_engine_add_adapter(engine, "a", second, NULL, &err));
@@ -192,15 +200,18 @@ TEST(what_kerf_cannot_apply_is_refused_by_name) {
         {{.extra = {MODULE ".lora_magnitude_vector", .rank = 1, .dims = {96}}}, KERF_E_UNSUPPORTED, "lora_magnitude"},
         {{.extra = {MODULE ".lora_A.weight", .rank = 2, .dims = {4, 64}}}, KERF_E_FORMAT, "lora_B.weight is missing"},
         {{.targets = "lm_head", .extra = {"base_model.model.lm_head.base_layer.weight", .rank = 2, .dims = {320, 64}}},
-         KERF_E_UNSUPPORTED, "would replace a matrix"},
+         KERF_E_UNSUPPORTED,
+         "would replace a matrix"},
         {{.targets = "nothing"}, KERF_E_FORMAT, "no tensors"},
     };
     const char *base = tiny_model_write("mixtral", &(tiny_model){.family = "mixtral", .layers = 1, .tied = false});
     kerf_model *model = test_model_open(base);
-    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .max_sequences = 1});
+    kerf_engine *engine =
+        test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .max_sequences = 1});
     for (size_t i = 0; i < KERF_COUNT(cases); i++)
-        assert_refused(kerf_engine_add_adapter(engine, "a", tiny_adapter_write("odd", base, &cases[i].adapter), NULL, &err),
-                       cases[i].status, cases[i].words);
+        assert_refused(
+            kerf_engine_add_adapter(engine, "a", tiny_adapter_write("odd", base, &cases[i].adapter), NULL, &err),
+            cases[i].status, cases[i].words);
 
     const char *other = tiny_model_write("other", &(tiny_model){.hidden = 32});
     tiny_adapter_write("odd", other, &(tiny_adapter){.targets = "0.self_attn.q_proj"});
@@ -228,12 +239,15 @@ TEST(kerf_check_covers_each_adapter_and_none) {
     write_adapters(list, base);
     list[2] = NULL;
     kerf_model *model = test_model_open(base);
-    const kerf_engine_options options = {sizeof options, .device = "cpu", .threads = 1, .context = 44, .adapters = list};
+    const kerf_engine_options options = {sizeof options, .device = "cpu", .threads = 1, .context = 44,
+                                         .adapters = list};
     kerf_check_report *report = NULL;
-    assert_ok(kerf_check(&report, model, &options, &(kerf_check_options){sizeof(kerf_check_options), .plans = 1}, &err));
+    assert_ok(
+        kerf_check(&report, model, &options, &(kerf_check_options){sizeof(kerf_check_options), .plans = 1}, &err));
     size_t found = 0;
     for (size_t i = 0; i < report->case_count; i++) {
-        require(report->cases[i]->result != KERF_CASE_DIFFERENT, "%s: %s", report->cases[i]->name, report->cases[i]->detail);
+        require(report->cases[i]->result != KERF_CASE_DIFFERENT, "%s: %s", report->cases[i]->name,
+                report->cases[i]->detail);
         found += strstr(report->cases[i]->name, "among others") && report->cases[i]->result == KERF_CASE_IDENTICAL;
     }
     assert_int_equal(found, 3);

@@ -9,8 +9,10 @@ static kerf_request *submit(kerf_engine *engine, uint32_t flags) {
     int32_t prompt[PROMPT];
     for (int32_t i = 0; i < PROMPT; i++) prompt[i] = i * 37 % 19;
     const kerf_sampling greedy = {sizeof greedy, .given = KERF_GIVEN_TEMPERATURE};
-    return test_submit(engine, (kerf_request_options){.flags = flags, .prompt = prompt, .prompt_count = PROMPT,
-                                                      .sampling = &greedy, .max_tokens = REPLY});
+    return test_submit(
+        engine,
+        (kerf_request_options){
+            .flags = flags, .prompt = prompt, .prompt_count = PROMPT, .sampling = &greedy, .max_tokens = REPLY});
 }
 
 static void read_experts(uint16_t *out, kerf_request *request) {
@@ -33,7 +35,8 @@ TEST(experts_are_the_same_with_drafts_splits_and_a_warm_cache) {
     kerf_engine_free(engine);
 
     const char *small = tiny_model_write("small", &(tiny_model){.layers = 1});
-    engine = test_engine_open(model, (kerf_engine_options){.device = "cpu,cpu", .draft = small, .draft_length = 3, .max_sequences = 2});
+    engine = test_engine_open(
+        model, (kerf_engine_options){.device = "cpu,cpu", .draft = small, .draft_length = 3, .max_sequences = 2});
     read_experts(NULL, submit(engine, 0));
     kerf_request *other = submit(engine, 0);
     read_experts(actual, submit(engine, KERF_REQUEST_EXPERTS));

@@ -21,14 +21,16 @@ static atomic_uint replies, wrong;
 static bool reply(char *digest, char *logits, kerf_engine *on, const char *adapter) {
     static const int32_t prompt[40] = {5, 6, 7};
     const kerf_sampling sampling = {sizeof sampling, .seed = 1};
-    const kerf_request_options options = {sizeof options, KERF_REQUEST_LOGITS_HASH, prompt, KERF_COUNT(prompt), &sampling,
-                                          .max_tokens = 6, .max_unread = 2, .adapter = adapter};
+    const kerf_request_options options = {
+        sizeof options, KERF_REQUEST_LOGITS_HASH, prompt,          KERF_COUNT(prompt),
+        &sampling,      .max_tokens = 6,          .max_unread = 2, .adapter = adapter};
     kerf_request *request = NULL;
     const kerf_event *event = NULL;
     bool works = kerf_request_submit(&request, on, &options, NULL) == KERF_OK &&
                  kerf_request_next(&event, request, KERF_FOREVER, NULL) == KERF_OK &&
                  kerf_request_digest(digest, request, NULL) == KERF_OK;
-    while (works && event->kind != KERF_EVENT_FINISH) works = kerf_request_next(&event, request, KERF_FOREVER, NULL) == KERF_OK;
+    while (works && event->kind != KERF_EVENT_FINISH)
+        works = kerf_request_next(&event, request, KERF_FOREVER, NULL) == KERF_OK;
     if (works) memcpy(logits, event->logits_hash, KERF_DIGEST_SIZE);
     kerf_request_free(request);
     return works;
@@ -59,10 +61,13 @@ static kerf_status change(uint32_t round, const char *const *versions, const cha
 TEST(no_reply_mixes_two_versions) {
     const char *versions[VERSIONS], *adapters[ADAPTERS];
     tiny_model shape = {.family = "lfm2", .layers = 2, .hidden = 32, .ffn = 32, .heads = 2};
-    for (; shape.seed < VERSIONS; shape.seed++) versions[shape.seed] = tiny_model_write(shape.seed ? "new" : "old", &shape);
-    for (size_t i = 0; i < ADAPTERS; i++) adapters[i] = tiny_adapter_write(i ? "b" : "a", versions[0], &(tiny_adapter){.seed = i});
+    for (; shape.seed < VERSIONS; shape.seed++)
+        versions[shape.seed] = tiny_model_write(shape.seed ? "new" : "old", &shape);
+    for (size_t i = 0; i < ADAPTERS; i++)
+        adapters[i] = tiny_adapter_write(i ? "b" : "a", versions[0], &(tiny_adapter){.seed = i});
     for (size_t i = 0; i < KERF_COUNT(known); i++) {
-        const kerf_model_options options = {sizeof options, .adapter = i < VERSIONS ? NULL : adapters[i / VERSIONS - 1]};
+        const kerf_model_options options = {sizeof options,
+                                            .adapter = i < VERSIONS ? NULL : adapters[i / VERSIONS - 1]};
         kerf_model *model = NULL;
         assert_ok(kerf_model_open(&model, versions[i % VERSIONS], &options, &err));
         kerf_engine *fresh = test_engine_open(model, (kerf_engine_options){.max_sequences = 1, .chunk = 16});
@@ -72,11 +77,13 @@ TEST(no_reply_mixes_two_versions) {
     }
 
     kerf_model *model = test_model_open(versions[0]);
-    engine = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .threads = 2, .max_sequences = 2,
-                                                           .chunk = 16, .draft = "ngram"});
+    engine = test_engine_open(
+        model, (kerf_engine_options){
+                   .flags = KERF_ENGINE_UPDATES, .threads = 2, .max_sequences = 2, .chunk = 16, .draft = "ngram"});
     assert_ok(kerf_engine_add_adapter(engine, "a", adapters[0], NULL, &err));
     pthread_t threads[READERS];
-    for (size_t i = 0; i < READERS; i++) assert_int_equal(pthread_create(&threads[i], NULL, read_replies, i ? "a" : NULL), 0);
+    for (size_t i = 0; i < READERS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, read_replies, i ? "a" : NULL), 0);
     kerf_error why = {0};
     for (uint32_t round = 0; round < ROUNDS && why.status == KERF_OK; round++) change(round, versions, adapters, &why);
     is_over = true;

@@ -96,7 +96,7 @@ static void read_state_dict(state_dict *out, const char *path) {
     for (size_t i = 0; i < out->files->tensor_count; i++) {
         const kerf_tensor *t = &out->files->tensors[i];
         out->items[i] = (kerf_named_tensor){sizeof(kerf_named_tensor), t->rank, t->name, kerf_dtypes[t->type].name,
-                                            {t->dims[0], t->dims[1]}, t->data};
+                                            {t->dims[0], t->dims[1]},  t->data};
     }
     out->options = (kerf_update_options){.tensors = out->pointers, .tensor_count = out->files->tensor_count};
 }
@@ -129,7 +129,8 @@ TEST(a_damaged_checkpoint_leaves_the_old_weights_serving) {
     head->data = values, values[KERF_COUNT(values) - 1] = 1e30F;
     assert_refused(update(engine, dict.options, &err), KERF_E_NUMERIC, "past the range of q8_0");
     *head = whole, last->data = values, values[63] = NAN;
-    assert_refused(update(engine, dict.options, &err), KERF_E_NUMERIC, "model.norm.weight has a value that is not finite");
+    assert_refused(update(engine, dict.options, &err), KERF_E_NUMERIC,
+                   "model.norm.weight has a value that is not finite");
     last->shape[0]--;
     assert_refused(update(engine, dict.options, &err), KERF_E_FORMAT, "the config implies");
     last->type = "q8_0";
@@ -146,15 +147,18 @@ TEST(a_damaged_checkpoint_leaves_the_old_weights_serving) {
         {tiny_model_write("cut", NULL), KERF_E_FORMAT, "cut short"},
         {tiny_model_write("deeper", &(tiny_model){.layers = 3}), KERF_E_FORMAT, "it has 3 layers"},
         {tiny_model_write("wider", &(tiny_model){.ffn = 128}), KERF_E_FORMAT, "the loaded model has [96, 64]"},
-        {tiny_model_write("rope", &(tiny_model){.extra_config = "\"rope_theta\": 50"}), KERF_E_FORMAT, "config differs"},
-        {tiny_adapter_write("adapted", tiny_model_write("adapted", NULL), &(tiny_adapter){0}), KERF_E_UNSUPPORTED, "adapter"},
+        {tiny_model_write("rope", &(tiny_model){.extra_config = "\"rope_theta\": 50"}), KERF_E_FORMAT,
+         "config differs"},
+        {tiny_adapter_write("adapted", tiny_model_write("adapted", NULL), &(tiny_adapter){0}), KERF_E_UNSUPPORTED,
+         "adapter"},
         {test_path("new/config.json"), KERF_E_ARGUMENT, "no weights"},
         {test_path("absent"), KERF_E_IO, "absent"},
         {NULL, KERF_E_ARGUMENT, "either a path or tensors"},
     };
     assert_int_equal(truncate(test_path("cut/model.safetensors"), 100000), 0);
     for (size_t i = 0; i < KERF_COUNT(cases); i++)
-        assert_refused(update(engine, (kerf_update_options){.path = cases[i].path}, &err), cases[i].status, cases[i].words);
+        assert_refused(update(engine, (kerf_update_options){.path = cases[i].path}, &err), cases[i].status,
+                       cases[i].words);
     assert_serves(engine, &old, "after refusals");
     finish(engine);
 }
@@ -174,7 +178,8 @@ TEST(only_files_below_the_folder_are_read) {
         const char *link = test_path("allowed/step/%s", files[i]);
         unlink(link);
         assert_int_equal(symlink(test_path("new/%s", i ? files[i] : "config.json"), link), 0);
-        assert_refused(update(engine, (kerf_update_options){.path = inside, .within = root}, &err), KERF_E_ARGUMENT, files[i]);
+        assert_refused(update(engine, (kerf_update_options){.path = inside, .within = root}, &err), KERF_E_ARGUMENT,
+                       files[i]);
         unlink(link);
         tiny_model_write("allowed/step", &(tiny_model){.seed = 1});
     }

@@ -200,8 +200,9 @@ TEST(adapters_and_updates) {
     newer = tiny_model_write("newer", &(tiny_model){.layers = 1, .seed = 1});
     adapter = tiny_adapter_write("adapter", tiny_model_write("base", &(tiny_model){.layers = 1}),
                                  &(tiny_adapter){.extra_config = "\"alpha_pattern\": {\"q_proj\": 3}"});
-    engine_options = (kerf_engine_options){sizeof engine_options, KERF_ENGINE_UPDATES, .device = "cpu", .threads = 1,
-                                           .chunk = 1, .context = 32, .max_sequences = 1, .draft = "none"};
+    engine_options =
+        (kerf_engine_options){sizeof engine_options, KERF_ENGINE_UPDATES, .device = "cpu", .threads = 1, .chunk = 1,
+                              .context = 32,         .max_sequences = 1,  .draft = "none"};
     assert_true(fail_everywhere(adapt_and_update) > 0);
 }
 

@@ -84,7 +84,8 @@ TEST(the_model_field_chooses_an_adapter) {
     expect_answer("tiny", base);
     expect_answer("", base);
     expect_refusal(post(COMPLETE, "{" ASK ",'model':'sqll'}"), 404, "'sqll' not found");
-    expect(post("/api/generate", "{'model':'sql','prompt':'a','raw':true,'stream':false,'options':{'num_predict':1}}"), "/model", "'sql'");
+    expect(post("/api/generate", "{'model':'sql','prompt':'a','raw':true,'stream':false,'options':{'num_predict':1}}"),
+           "/model", "'sql'");
     expect(exchange("/v1/models", "", NULL), "/data/1/id", "'sql'");
     const reply *listed = exchange("/v1/models/sql", "", NULL);
     expect(listed, "/parent", "'tiny'");
@@ -132,7 +133,8 @@ TEST(only_sound_files_below_the_folder_are_taken) {
     succeeds(post(UPDATE, "{'model_path':'%s','weight_version':'7','load_format':'auto'}", second));
     expect_answer("", new);
     expect(exchange("/get_weight_version", "", NULL), "/weight_version", "'7'");
-    assert_memory_equal(text_at(exchange("/v1/models", "", NULL), "/data/0/model_digest"), new.text, KERF_DIGEST_SIZE - 1);
+    assert_memory_equal(text_at(exchange("/v1/models", "", NULL), "/data/0/model_digest"), new.text,
+                        KERF_DIGEST_SIZE - 1);
     stop();
 }
 
@@ -198,7 +200,8 @@ TEST(no_reply_mixes_versions_or_has_anothers_digest) {
     versions[0] = fresh_answer(first), versions[1] = fresh_answer(second);
     serve_updates();
     pthread_t threads[3];
-    for (size_t i = 0; i < KERF_COUNT(threads); i++) assert_int_equal(pthread_create(&threads[i], NULL, keep_asking, NULL), 0);
+    for (size_t i = 0; i < KERF_COUNT(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, keep_asking, NULL), 0);
     int failed = 0;
     for (int round = 0; round < 10; round++) {
         const int before = answered;
@@ -213,7 +216,8 @@ TEST(no_reply_mixes_versions_or_has_anothers_digest) {
 
 TEST(routed_experts_are_listed_by_token_and_layer) {
     serve(tiny_model_write("experts", &(tiny_model){.family = "qwen3_moe"}), (kerf_engine_options){0}, (srv_config){0});
-    const reply *self = post(COMPLETE, "{'prompt':[1,2,3],'max_tokens':2,'ignore_eos':true,'return_routed_experts':true}");
+    const reply *self =
+        post(COMPLETE, "{'prompt':[1,2,3],'max_tokens':2,'ignore_eos':true,'return_routed_experts':true}");
     assert_int_equal(kerf_json_count(at(self, "/choices/0/routed_experts")), 4);
     assert_int_equal(kerf_json_count(at(self, "/choices/0/routed_experts/3")), 2);
     assert_int_equal(kerf_json_count(at(self, "/choices/0/routed_experts/3/1")), 3);

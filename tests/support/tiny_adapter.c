@@ -7,12 +7,13 @@ static bool is_target(const kerf_tensor *tensor, const char *targets) {
     if (tensor->rank != 2) return false;
     if (targets) return strstr(tensor->name, targets);
     return (strstr(tensor->name, ".layers.") || strstr(tensor->name, ".h.")) && !strstr(tensor->name, ".experts.") &&
-           !kerf_starts_with(tensor->name, "mtp.") && !strstr(tensor->name, "conv1d.") && !strstr(tensor->name, "conv.conv.");
+           !kerf_starts_with(tensor->name, "mtp.") && !strstr(tensor->name, "conv1d.") &&
+           !strstr(tensor->name, "conv.conv.");
 }
 
 static test_tensor factor(kerf_arena *arena, const kerf_tensor *target, char letter, uint64_t rows, uint64_t cols,
                           uint64_t *seed) {
-    float *values = KERF_ARENA_NEW(arena, float, rows * cols);
+    float *values = KERF_ARENA_NEW(arena, float, rows *cols);
     const int stem = (int)(strlen(target->name) - strlen(".weight"));
     const char *name = kerf_arena_printf(arena, "base_model.model.%.*s.lora_%c.weight", stem, target->name, letter);
     require(values && name, "out of memory");

@@ -13,7 +13,8 @@ typedef struct {
     test_tensor extra;        /* one more tensor, if it has a name */
 } tiny_adapter;
 
-/* Writes peft's two files to the folder test_path(name), naming the folder `base` as their model, and returns that path. */
+/* Writes peft's two files to the folder test_path(name), naming the folder `base` as their model, and returns that
+ * path. */
 const char *tiny_adapter_write(const char *name, const char *base, const tiny_adapter *options);
 
 #endif

@@ -11,7 +11,7 @@ typedef struct {
     bool (*needs_model)(srv_job *job); /* if it says no, before `read`, the job gets none */
     void (*run)(srv_job *job);         /* work that may take long, between `read` and `whole` */
     void (*whole)(kerf_buffer *out, srv_job *job);
-    const char *content_type; /* of `whole`; JSON if NULL */
+    const char *content_type;                                    /* of `whole`; JSON if NULL */
     void (*error)(kerf_buffer *out, const srv_problem *problem); /* if NULL, the path decides the form */
 
     /* A stream. `end` is also called after a problem, and then reports it. */

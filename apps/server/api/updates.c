@@ -113,7 +113,8 @@ static void load(srv_job *job, const change *self) {
     if (exists && !self->replaces)
         srv_fail(&job->problem, 400, NULL, "an adapter is named '%s' already; load_inplace replaces it", self->name);
     else if (!exists || close_gate(job, false))
-        check(job, kerf_engine_add_adapter(engine, self->name, self->path, job->server->config.update_folder, &err), &err);
+        check(job, kerf_engine_add_adapter(engine, self->name, self->path, job->server->config.update_folder, &err),
+              &err);
 }
 
 static void unload(srv_job *job, const change *self) {

@@ -68,7 +68,8 @@ static bool matches(const char *pattern, const char *path) {
     return strncmp(pattern, path, size) == 0 && (pattern[size] || !path[size]);
 }
 
-static const srv_route *find_among(const srv_route *list, size_t count, const char *method, const char *path, srv_problem *problem) {
+static const srv_route *find_among(const srv_route *list, size_t count, const char *method, const char *path,
+                                   srv_problem *problem) {
     const srv_route *other = NULL;
     for (const srv_route *route = list; route < list + count; route++) {
         if (!matches(route->path, path)) continue;

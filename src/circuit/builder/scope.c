@@ -15,7 +15,7 @@ struct kerf_dimension {
     const char *key;       /* the key that was found, or else the first that was tried; NULL if this format has none */
     const kerf_json *json; /* NULL if every key is absent or null */
     bool is_null;
-    int layer; /* of `value` */
+    int layer;                     /* of `value` */
     kerf_checkpoint_format format; /* of `value` */
     kerf_value value;
 };
