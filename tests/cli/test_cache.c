@@ -132,6 +132,38 @@ TEST(nothing_outside_the_cache_is_deleted) {
     assert_exits(1, "kerf deletes nothing there", KERF("", "rm", "o/folder", "--yes"));
     assert_exits(1, "local path", KERF("", "rm", outside, "--yes"));
     assert_true(kerf_is_file(outside));
+
+    add("models--o--theirs", OLD, "m.gguf", "a");
+    const char *theirs = in_cache("models--o--theirs");
+    start_cache();
+    assert_int_equal(symlink(theirs, in_cache("models--o--theirs")), 0);
+    assert_exits(1, "kerf deletes nothing there", KERF("", "rm", "o/theirs", "--yes"));
+    assert_int_equal(symlink(printed("%s/blobs", theirs), in_cache("models--o--mine/blobs")), 0);
+    add_link("models--o--mine", OLD, "m.gguf", printed("../../blobs/%s", hash_of("a")));
+    assert_int_equal(freed_by("o/mine"), 0);
+    assert_string_equal(listed(), "o/theirs:m");
+}
+
+TEST(a_name_that_is_also_a_local_path_is_refused) {
+    start_cache();
+    add("models--o--m", OLD, "m.gguf", "a");
+    test_write_text("here/o/m/config.json", "{}");
+    const char *line = printed("cd '%s' && exec %s rm o/m --yes", test_path("here"), PROGRAM);
+    assert_exits(1, "local path", outcome_of(spawn("/bin/sh", -1, "", (const char *const[]){"sh", "-c", line, NULL})));
+    assert_int_equal(freed_by("hf.co/o/m"), 1);
+}
+
+TEST(an_adapter_and_an_embedders_modules_go_whole) {
+    start_cache();
+    add("models--o--lora", OLD, "adapter_config.json", "0");
+    add("models--o--lora", OLD, "adapter_model.safetensors", "1");
+    add("models--o--e", OLD, "config.json", "0");
+    add("models--o--e", OLD, "model.safetensors", "1");
+    add("models--o--e", OLD, "modules.json", "2");
+    add("models--o--e", OLD, "2_Dense/model.safetensors", "3");
+    assert_int_equal(freed_by("o/lora"), 2);
+    assert_int_equal(freed_by("o/e"), 4);
+    assert_false(exists("models--o--lora") || exists("models--o--e"));
 }
 
 static outcome answered(const char *answer, const char *name) {
@@ -177,6 +209,8 @@ int main(void) {
         cmocka_unit_test(texts_go_with_the_weights_unless_other_weights_need_them),
         cmocka_unit_test(a_blob_that_repositories_share_goes_with_the_last),
         cmocka_unit_test(nothing_outside_the_cache_is_deleted),
+        cmocka_unit_test(a_name_that_is_also_a_local_path_is_refused),
+        cmocka_unit_test(an_adapter_and_an_embedders_modules_go_whole),
         cmocka_unit_test(a_model_that_ran_is_shown_and_goes_whole_once_the_user_agrees),
         cmocka_unit_test(a_model_that_cannot_run_is_shown_with_the_reason),
     };

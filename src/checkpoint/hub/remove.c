@@ -2,8 +2,9 @@
        its entry in the snapshot, which always goes
        the repository's blob, which other revisions and other names for the same bytes share
        CACHE/blobs/00/HASH, a blob that the Python client shares among repositories, and locks by HASH.lock
-   A blob goes only if no other link in the whole cache leads to it. All paths here have no link among their folders,
-   so that equal places have equal paths. */
+   A blob goes only if no other link in the whole cache leads to it. Only paths with no link among their folders are
+   compared or deleted, so that equal places have equal paths, and none is outside the cache. */
+#include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -13,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/os/file.h"
+#include "checkpoint/folder.h"
 #include "checkpoint/hub/repo.h"
 #include "kerf/cache.h"
 
@@ -26,7 +28,7 @@ typedef struct {
 typedef struct {
     kerf_repo repo;
     kerf_pin model;
-    const char *cache, *snapshot, *blobs; /* `blobs` is NULL if there is no such folder */
+    const char *cache, *snapshot, *blobs;
     doomed_file *files;
     size_t file_count;
     kerf_json *doomed, *used; /* sets of paths: the model's own links, and what all other links lead to */
@@ -155,12 +157,19 @@ static bool is_text(const char *name) {
     return false;
 }
 
+/* sentence-transformers numbers its modules' folders, as in 2_Dense. */
+static bool is_module(const kerf_repo *repo, const char *name) {
+    return kerf_json_get(repo->files, KERF_MODULE_LIST) && isdigit((unsigned char)*name) &&
+           strcmp(kerf_path_name(name), KERF_SINGLE_WEIGHTS) == 0;
+}
+
 /* The config and the tokenizer go with safetensors weights, unless the snapshot has weights in another format too. */
 static kerf_status name_texts(kerf_json *names, removal *self, kerf_error *err) {
     kerf_repo *repo = &self->repo;
-    if (!kerf_json_find(names, KERF_SINGLE_WEIGHTS)) kerf_json_put(&repo->json, names, KERF_SHARD_INDEX, NULL);
+    if (!kerf_json_find(names, KERF_SINGLE_WEIGHTS) && kerf_json_get(repo->files, KERF_SHARD_INDEX))
+        kerf_json_put(&repo->json, names, KERF_SHARD_INDEX, NULL);
     KERF_JSON_EACH(file, repo->files)
-        if (!kerf_json_find(names, file->key) && !is_text(file->key)) return KERF_OK;
+        if (!kerf_json_find(names, file->key) && !is_text(file->key) && !is_module(repo, file->key)) return KERF_OK;
     KERF_JSON_EACH(file, repo->files) kerf_json_put(&repo->json, names, file->key, NULL);
     const char *attributes = join(self, self->snapshot, ".gitattributes");
     if (!attributes) return kerf_fail_memory(err);
@@ -180,13 +189,13 @@ static kerf_status refuse_ambiguous(const removal *self, kerf_error *err) {
 
 static kerf_status find_files(removal *self, kerf_error *err) {
     kerf_repo *repo = &self->repo;
-    const char *cache, *snapshots;
+    const char *cache;
     KERF_TRY(kerf_hub_find_cache(&cache, &repo->arena, err));
     KERF_TRY(resolve(&self->cache, self, cache, err));
-    KERF_TRY(resolve(&self->blobs, self, join(self, repo->folder, "blobs"), err));
-    KERF_TRY(resolve(&snapshots, self, join(self, repo->folder, "snapshots"), err));
-    if (!self->cache || !snapshots) return kerf_fail(err, KERF_E_IO, "%s is gone", repo->folder);
-    self->snapshot = join(self, snapshots, self->model.commit);
+    if (!self->cache) return kerf_fail(err, KERF_E_IO, "%s is gone", repo->folder);
+    const char *folder = join(self, self->cache, kerf_path_name(repo->folder));
+    self->blobs = join(self, folder, "blobs");
+    self->snapshot = join(self, join(self, folder, "snapshots"), self->model.commit);
     KERF_TRY(kerf_repo_list_snapshot(repo, self->model.commit, err));
     KERF_TRY(refuse_ambiguous(self, err));
     kerf_json *names = kerf_json_new_object(&repo->json);
@@ -194,7 +203,7 @@ static kerf_status find_files(removal *self, kerf_error *err) {
     if (!*self->model.file) KERF_TRY(name_texts(names, self, err));
     self->doomed = kerf_json_new_object(&repo->json);
     self->files = KERF_ARENA_NEW(&repo->arena, doomed_file, kerf_json_count(names) + 1);
-    if (!self->snapshot || !self->files || repo->json.failed) return kerf_fail_memory(err);
+    if (!self->snapshot || !self->blobs || !self->files || repo->json.failed) return kerf_fail_memory(err);
     KERF_JSON_EACH(name, names) KERF_TRY(add_file(self, name->key, err));
     return kerf_json_doc_status(&repo->json, err);
 }
@@ -303,11 +312,12 @@ static kerf_status delete_records(removal *self, kerf_error *err) {
 
 static kerf_status remove_model(removal *self, const char *name, kerf_confirm_fn confirm, void *user,
                                 const kerf_hub_options *options, kerf_error *err) {
+    if (access(name, F_OK) == 0)
+        return kerf_fail(err, KERF_E_IO,
+                         "this is a local path, and only hub names are removed; to mean one, put hf.co/ before it");
     KERF_TRY(kerf_hub_peek(&self->model, &self->repo.arena, name, err));
     if (!self->model.commit)
-        return kerf_fail(err, KERF_E_IO, "%s",
-                         access(name, F_OK) == 0 ? "this is a local path, and only hub names are removed"
-                                                 : "the cache has no such model; kerf list shows those that it has");
+        return kerf_fail(err, KERF_E_IO, "the cache has no such model; kerf list shows those that it has");
     KERF_TRY(kerf_repo_open(&self->repo, name, options, err));
     KERF_TRY(find_files(self, err));
     KERF_TRY(find_used(self, err));
