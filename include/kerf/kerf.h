@@ -19,6 +19,7 @@
 #include "kerf/device.h"
 #include "kerf/embed.h"
 #include "kerf/engine.h"
+#include "kerf/infill.h"
 #include "kerf/inspect.h"
 #include "kerf/model.h"
 #include "kerf/quantize.h"

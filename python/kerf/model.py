@@ -206,9 +206,19 @@ class Model:
                 raise ArgumentError(f"{key} needs a conversation, since a text or ids pass no template")
         return self.tokenize(prompt) if isinstance(prompt, str) else [narrow("an id", api.i32, i) for i in prompt]
 
+    def _infill_job(self, prefix: Prompt, suffix: str, settings: Settings) -> Job:
+        if not isinstance(prefix, str) or any(settings.get(key) for key in TEMPLATE_KEYS):
+            raise ArgumentError("suffix needs a text as the prompt, and passes no template")
+        before, after = str.encode(prefix), str.encode(suffix)
+        ids = self._tokens(lib.kerf_tokenize_infill, before, api.size(len(before)), after, api.size(len(after)), 0)[0]
+        stop_tokens = [*(settings.get("stop_tokens") or []), *self._tokens(lib.kerf_infill_stop_tokens)[0]]
+        return Job(ids, {**settings, "stop_tokens": stop_tokens})
+
     def _job(self, prompt: Prompt, settings: Settings, flags: int = 0) -> Job:
         refuse_unknown(settings, Settings)
         try:
+            if suffix := settings.get("suffix"):
+                return self._infill_job(prompt, suffix, settings)
             return Job(self._ids(prompt, settings), settings, is_conversation(prompt), flags)
         except Error as error:
             return Job([], settings, error=error)

@@ -94,6 +94,7 @@ class Settings(SharedSettings, total=False):
     tool_choice: str | Mapping[str, Any] | None  # "auto", "none", "required", a tool's name, or OpenAI's object for it
     parallel_tool_calls: bool
     continue_final_message: bool
+    suffix: str | None  # the reply fills in between a text prompt and this
 
 
 @dataclass

@@ -351,6 +351,24 @@ def test_a_template_file_replaces_the_models_own(package: Any, model: "Model", f
         assert other.model_digest != model.model_digest
 
 
+def test_a_suffix_makes_a_prompt_to_fill_in(package: Any, model: "Model", folder: Path, tmp_path: Path) -> None:
+    with pytest.raises(package.UnsupportedError, match="fill-in-the-middle"):
+        model.generate("a", suffix="b")
+    with pytest.raises(package.ArgumentError, match="needs a text"):
+        model.chat("a", suffix="b")
+    marks = {"<jupyter_start>": "<fim_prefix>", "<jupyter_text>": "<fim_suffix>", "<jupyter_code>": "<fim_middle>"}
+    for file in folder.iterdir():
+        if file.suffix == ".safetensors":
+            (tmp_path / file.name).symlink_to(file)
+        elif file.suffix == ".json":
+            (tmp_path / file.name).write_text(re.sub("|".join(marks), lambda old: marks[old[0]], file.read_text()))
+    with package.Model(tmp_path, device="cpu", threads=1, context=32) as coder:
+        (ending,) = coder.tokenize("<file_sep>")
+        reply = coder.generate("def f(", suffix="): pass", logit_bias={ending: 100}, max_tokens=2)
+        assert reply.prompt_tokens == coder.tokenize("<fim_prefix>def f(<fim_suffix>): pass<fim_middle>")
+        assert (reply.tokens, reply.finish_reason) == ([ending], "stop")
+
+
 def test_embeds_and_reranks_as_the_command_line_does(package: Any, kerf: Program) -> None:
     texts, folder = ["A loaf of bread.", "The ferry leaves at seven.", "a\0b"], sentence_model(MINILM)
     lines = kerf("embed", folder, "--prompt", "Q: ", stdin="\n".join(texts)).splitlines()
