@@ -18,7 +18,7 @@ const cli_flag cli_engine_flags[] = {
     {"context", CLI_INTEGER, "N", "most tokens of a sequence (default: the longest that fits)", 1, .max = INT32_MAX},
     {"quant", CLI_TEXT, "TYPE", .help = "quantize at load, such as to q8_0 or q4_0"},
     {"lora", CLI_TEXT, "[NAME=]PATH",
-     .help = "a LoRA adapter; serve and check take several, which requests choose by NAME"},
+     .help = "a LoRA adapter; serve, batch, verify and check take several, each with a NAME"},
     {"kv-cache-dtype", CLI_CHOICE, "f16|bf16|f32|q8_0", .help = "how keys and values are kept (default f16)"},
     {"kv-memory", CLI_INTEGER, "MB", "for all KV pages (default: half of what the weights leave)", 1, .max = INT32_MAX},
     {"no-fusion", CLI_SWITCH, .help = "turn off the rules that fuse; levers stay on"},
@@ -186,6 +186,23 @@ cli_exit cli_open_engine(cli_session *session) {
                info->placement, info->threads, info->chunk, info->context, info->kv_cache_dtype,
                info->system_fingerprint);
     return cli_has(session->args, "verbose") ? describe_picks(session->engine) : CLI_OK;
+}
+
+cli_exit cli_list_digests(const kerf_json **out, cli_session *session) {
+    kerf_json *digests = cli_json_object();
+    const char *own;
+    kerf_error err;
+    *out = digests;
+    CLI_TRY(cli_status(kerf_model_digest(&own, session->model, &err), &err));
+    cli_put(digests, "", cli_json_string(own));
+    if (!*session->adapters) return CLI_OK;
+    CLI_TRY(cli_open_engine(session));
+    char name[KERF_ADAPTER_NAME_LIMIT + 1], digest[KERF_DIGEST_SIZE];
+    for (size_t i = 0; kerf_engine_adapter_name(name, session->engine, i); i++) {
+        CLI_TRY(cli_status(kerf_engine_digest(digest, session->engine, name, &err), &err));
+        cli_put(digests, name, cli_json_string(digest));
+    }
+    return CLI_OK;
 }
 
 void cli_put_reproducibility(kerf_json *object, const kerf_engine *engine) {

@@ -51,6 +51,10 @@ cli_exit cli_flag_status(const cli_session *session, kerf_status status, const k
 cli_exit cli_find_digest(const cli_session *session);
 void cli_put_digest(kerf_json *object);
 
+/* An object with the `model_digest` of each named adapter, and under "" that of a request which names none. If there
+   are such adapters, it opens the engine. */
+cli_exit cli_list_digests(const kerf_json **out, cli_session *session);
+
 /* Adds `model_digest`, `system_fingerprint` and `reproducible`. */
 void cli_put_reproducibility(kerf_json *object, const kerf_engine *engine);
 

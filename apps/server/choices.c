@@ -209,7 +209,8 @@ static srv_choice *read_event(srv_job *job, srv_choice *choice) {
     kerf_error err;
     if (!srv_job_check_engine(job, kerf_request_next(&event, choice->request, WAIT_MS, &err), &err) || !event)
         return NULL;
-    if (event->finish == KERF_FINISH_CANCELLED) return fail_aborted(job), NULL;
+    /* A replay is cancelled at the first token that differs, which its reply must show. */
+    if (event->finish == KERF_FINISH_CANCELLED && !job->receipt) return fail_aborted(job), NULL;
     if (!job->no_reply) srv_job_check_engine(job, srv_choice_add(job, choice, event, &err), &err);
     if (event->kind == KERF_EVENT_FINISH) {
         finish(job, choice, event);

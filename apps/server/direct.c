@@ -28,15 +28,13 @@ static bool read_request(srv_job *job, const srv_api *api, const kerf_buffer *bo
     if (!srv_models_take(&job->server->models, model))
         return srv_fail(&job->problem, 500, NULL, "the model's device has failed");
     srv_job_use(job, model);
-    api->read(job);
-    srv_refuse_near_misses(&job->body);
+    srv_read_request(job, api);
     job->stream = false;
     return !job->problem.status && srv_job_hold_request(job);
 }
 
 static bool take_receipt(srv_job *job, const kerf_json *saved) {
     if (!job->gives_receipt) return srv_fail(&job->problem, 400, NULL, "the receipt's request asks for no receipt");
-    job->receipt = kerf_json_get(saved, "receipt");
     kerf_error err;
     return srv_check(&job->problem, srv_receipt_complete(&job->sampling, saved, &err), &err);
 }
@@ -86,6 +84,7 @@ void srv_replay(srv_result *out, srv_server *server, const kerf_json *saved) {
     srv_job job;
     srv_job_init(&job, server);
     job.path = kerf_json_text(kerf_json_get(receipt, "url"));
+    job.receipt = receipt;
     job.created = kerf_json_uint64(kerf_json_get(receipt, "template_time"));
     kerf_buffer text = {0};
     kerf_buffer_append(&text, kerf_json_text(request), kerf_json_size(request));

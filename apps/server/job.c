@@ -44,7 +44,8 @@ void srv_job_use(srv_job *job, srv_model *model) {
     srv_digest(job->digest, job->server, model, job->options.adapter);
 }
 
-/* Where there may be adapters, a wrong name must not get the base model's answer. */
+/* Where there may be adapters, a wrong name must not get the base model's answer. But a receipt may have another
+   server's name for that model, and its digest says which was meant. */
 static bool needs_exact_name(const srv_server *server) {
     char name[KERF_ADAPTER_NAME_LIMIT + 1];
     return server->config.update_folder || kerf_engine_adapter_name(name, server->models.first->engine, 0);
@@ -56,7 +57,8 @@ srv_model *srv_job_find_model(srv_job *job) {
     const bool is_exact = models->is_fixed && needs_exact_name(job->server);
     const char *name = models->is_fixed && !is_exact ? "" : srv_name(srv_member(&job->body, "model"), "");
     if (is_exact && srv_has_adapter(models->first->engine, name)) job->options.adapter = name, name = "";
-    return job->problem.status ? NULL : srv_models_find(models, name, !is_exact || !*name, &job->problem);
+    return job->problem.status ? NULL
+                               : srv_models_find(models, name, !is_exact || !*name || job->receipt, &job->problem);
 }
 
 bool srv_job_progress(void *user, const char *task, uint64_t done, uint64_t total) {

@@ -25,7 +25,7 @@ static void take_logits(void *user, uint32_t position, const float *logits, uint
 /* The scorer starts at the first position that the request needs, and so may use the prefix cache. */
 static kerf_status score(replay *self, kerf_request_options options, kerf_error *err) {
     kerf_engine *engine = self->request->engine;
-    options.flags = KERF_REQUEST_PROMPT_LOGPROBS | KERF_REQUEST_LAST_LOGITS;
+    options.flags = KERF_REQUEST_PROMPT_LOGPROBS | KERF_REQUEST_LAST_LOGITS | (options.flags & KERF_REQUEST_EXPERTS);
     options.max_tokens = options.top_logprobs = options.max_unread = 0;
     options.structure = NULL;
     options.on_logits = take_logits, options.user = self;
@@ -36,6 +36,9 @@ static kerf_status score(replay *self, kerf_request_options options, kerf_error 
     const kerf_status status = kerf_scheduler_add(engine->scheduler, scorer, err);
     if (status == KERF_OK) kerf_scheduler_await(engine->scheduler, scorer, UINT32_MAX, INT64_MAX);
     self->request->version = scorer->version;
+    free(self->request->experts);
+    self->request->experts = scorer->experts, self->request->routed = scorer->routed;
+    scorer->experts = NULL;
     if (!self->has_departed && !kerf_request_is_over(self->request)) self->request->error = scorer->error;
     kerf_request_destroy(scorer);
     return status;

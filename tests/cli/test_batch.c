@@ -2,6 +2,7 @@
 #include <signal.h>
 
 #include "cli/program.h"
+#include "support/tiny_adapter.h"
 
 #define printed(...) kerf_arena_printf(&kept_texts, __VA_ARGS__)
 #define BATCH(...) KERF("", "batch", model, __VA_ARGS__, "--threads", "1")
@@ -118,6 +119,26 @@ TEST(an_output_of_anything_else_is_left_alone) {
     close(full);
 }
 
+TEST(each_line_chooses_its_adapter_and_resumes_only_with_it) {
+    const char *first = tiny_adapter_write("first", model, &(tiny_adapter){.seed = 1});
+    const char *second = tiny_adapter_write("second", model, &(tiny_adapter){.seed = 2});
+    const char *a = printed("a=%s", first), *b = printed("b=%s", second), *output = test_path("adapted.jsonl");
+    const char *input = test_write_text("in.jsonl", printed("%s\n%s\n%s", request(0, ", \"model\": \"a\""),
+                                                            request(1, ""), request(2, ", \"model\": \"b\"")));
+    assert_exits(1, "in.jsonl:3: ", BATCH(input, "-o", output, "--lora", a));
+    assert_has(succeeded(BATCH(input, "-o", output, "--lora", a, "--lora", b)).err, "has 2 of the 3");
+    const char *const alone[] = {succeeded(BATCH(input, "--lora", first)).out, succeeded(BATCH(input)).out,
+                                 succeeded(BATCH(input, "--lora", second)).out};
+    for (size_t i = 0; i < KERF_COUNT(alone); i++) {
+        const kerf_json *result = result_of(read_file(output, NULL), i);
+        assert_string_equal(reply_of(read_file(output, NULL), i), reply_of(alone[i], i));
+        assert_string_equal(text_of(result, "id"), text_of(result_of(alone[i], i), "id"));
+        assert_string_not_equal(text_of(result, "id"), text_of(result_of(alone[(i + 1) % 3], i), "id"));
+    }
+    assert_exits(1, "adapted.jsonl:3 is from another model or adapter",
+                 BATCH(input, "-o", output, "--lora", a, "--lora", printed("b=%s", first)));
+}
+
 int main(void) {
     model = tiny_model_write("model", NULL);
     const struct CMUnitTest tests[] = {
@@ -126,6 +147,7 @@ int main(void) {
         cmocka_unit_test(a_run_that_was_cut_off_at_any_byte_resumes),
         cmocka_unit_test(a_killed_run_keeps_its_results_and_lets_go_of_the_file),
         cmocka_unit_test(an_output_of_anything_else_is_left_alone),
+        cmocka_unit_test(each_line_chooses_its_adapter_and_resumes_only_with_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 /* `kerf verify` accepts what `run` and the server's endpoints wrote, and finds each change to it. */
 #include "cli/program.h"
+#include "support/tiny_adapter.h"
 
 #define printed(...) kerf_arena_printf(&kept_texts, __VA_ARGS__)
 #define SAVED(...) KERF_TEXT("", "run", model, "-p", "hi there", "--json", "--threads", "1", "--seed", "1", __VA_ARGS__)
@@ -55,10 +56,13 @@ TEST(a_change_to_a_run_is_named) {
     assert_exits(1, "the reply's model_digest is", KERF(saved, "verify", other, "-"));
 }
 
+static const char *asking(const char *url, const char *fields) {
+    return printed("{\"custom_id\": \"a\", \"url\": \"%s\", \"body\": {\"receipt\": true, \"seed\": 1, %s}}", url,
+                   fields);
+}
+
 static const char *served(const char *url, const char *fields) {
-    return KERF_TEXT(
-        printed("{\"custom_id\": \"a\", \"url\": \"%s\", \"body\": {\"receipt\": true, \"seed\": 1, %s}}", url, fields),
-        "batch", model, "-", "--threads", "1");
+    return KERF_TEXT(asking(url, fields), "batch", model, "-", "--threads", "1");
 }
 
 TEST(a_servers_reply_verifies_with_its_request) {
@@ -83,12 +87,55 @@ TEST(a_servers_reply_verifies_with_its_request) {
         served("/v1/completions", "\"prompt\": \"b c\", \"echo\": true, \"logprobs\": 1, \"max_tokens\": 0"), 0);
 }
 
+TEST(a_reply_verifies_only_with_the_adapter_that_was_asked_for) {
+    const char *path = tiny_adapter_write("a", model, &(tiny_adapter){.seed = 1}), *a = printed("a=%s", path);
+    const char *b = printed("b=%s", tiny_adapter_write("b", model, &(tiny_adapter){.seed = 2}));
+    const char *fields = "\"model\": \"a\", \"prompt\": \"hi\", \"logprobs\": 1, \"max_tokens\": 5";
+    const char *adapted =
+        printed("%s%s", SAVED("-n", "5", "--lora", a),
+                KERF_TEXT(asking("/v1/completions", fields), "batch", model, "-", "--threads", "1", "--lora", a));
+    assert_int_equal(occurrences(succeeded(VERIFY(adapted, "--lora", path)).out, ": verified"), 2);
+    assert_differs(adapted, "another model, adapter");
+    const char *base = served("/v1/completions", replaced(fields, "\"a\"", "\"its name there\""));
+    const char *mixed = printed("%s%s", adapted, base);
+    assert_int_equal(occurrences(succeeded(VERIFY(mixed, "--lora", b, "--lora", a)).out, ": verified"), 3);
+    assert_exits(1, "another model, adapter", VERIFY(served("/v1/completions", fields), "--lora", a));
+}
+
+TEST(routed_experts_are_checked_too) {
+    const char *mixture = tiny_model_write("mixture", &(tiny_model){.family = "qwen3_moe"});
+    const char *line =
+        asking("/v1/completions", "\"prompt\": \"hi\", \"max_tokens\": 4, \"return_routed_experts\": true");
+    const char *saved = KERF_TEXT(line, "batch", mixture, "-", "--threads", "1");
+    succeeded(KERF(saved, "verify", mixture, "-", "--threads", "1", "--chunk", "2"));
+    assert_exits(1, "routed_experts[0][0][0] is",
+                 KERF(replaced(saved, "[[[", "[[[9"), "verify", mixture, "-", "--threads", "1"));
+}
+
+TEST(a_receipt_that_cannot_be_given_is_refused) {
+    static const char *const requests[][2] = {
+        {"/v1/completions", "\"prompt\": \"a\", \"max_tokens\": 1, \"stream\": true"},
+        {"/v1/responses", "\"input\": \"a\", \"max_output_tokens\": 1"},
+        {"/v1/messages", "\"messages\": [{\"role\": \"user\", \"content\": \"a\"}], \"max_tokens\": 1"},
+    };
+    for (size_t i = 0; i < KERF_COUNT(requests); i++) {
+        const char *line = replaced(asking(requests[i][0], requests[i][1]), "\"seed\": 1,", "");
+        const outcome refused = KERF(line, "batch", model, "-", "--threads", "1");
+        assert_int_equal(refused.status, 1);
+        assert_has(refused.out, "\"param\":\"receipt\"");
+        assert_has(refused.out, "\"status_code\":400");
+    }
+}
+
 int main(void) {
     model = tiny_model_write("model", NULL);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_kind_of_run_verifies),
         cmocka_unit_test(a_change_to_a_run_is_named),
         cmocka_unit_test(a_servers_reply_verifies_with_its_request),
+        cmocka_unit_test(a_reply_verifies_only_with_the_adapter_that_was_asked_for),
+        cmocka_unit_test(routed_experts_are_checked_too),
+        cmocka_unit_test(a_receipt_that_cannot_be_given_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

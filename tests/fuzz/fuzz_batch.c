@@ -7,7 +7,7 @@
 void fuzz_set_up(void) {
     static const char requests[] = REQUEST("\"a\"") "\r\n\n" REQUEST("2") "\n" REQUEST("2") "\r{\"url\":1}";
     srv_batch batch = {0};
-    assert_ok(srv_batch_read(&batch, kerf_str_of(requests), "", "", &err));
+    assert_ok(srv_batch_read(&batch, kerf_str_of(requests), "", NULL, &err));
     fuzz_seed("%s", requests);
     fuzz_seed("%s" FUZZ_BREAK "{\"id\":\"%s\",\"response\":{\"id\":[1]}}\n{\"id\":\"%s\",\"cu", requests,
               batch.requests[0].id, batch.requests[1].id);
@@ -25,7 +25,7 @@ bool fuzz_one(kerf_str input) {
     const kerf_str requests = fuzz_part(&input), results = fuzz_part(&input);
     srv_batch batch = {0};
     size_t kept = 0, again = 0;
-    const bool accepted = srv_batch_read(&batch, requests, "", "", NULL) == KERF_OK &&
+    const bool accepted = srv_batch_read(&batch, requests, "", NULL, NULL) == KERF_OK &&
                           srv_batch_resume(&kept, &batch, results, "", NULL) == KERF_OK;
     if (accepted) {
         const size_t done = count_done(&batch);

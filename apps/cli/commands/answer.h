@@ -42,8 +42,8 @@ kerf_status cli_compile_structure(kerf_structure **out, const kerf_model *model,
 void cli_put_receipt(kerf_json *result, kerf_json_doc *doc, const cli_session *session, const kerf_sampling *in_force);
 
 /* The `tokens`, `text`, `finish_reason` and `logits_hash` that a saved result should have, up to the first token that
-   differs from its own. */
+   differs from its own. `adapter` is a name, or NULL. */
 kerf_status cli_replay_answer(const kerf_json **out, const cli_session *session, const kerf_json *saved,
-                              kerf_error *err);
+                              const char *adapter, kerf_error *err);
 
 #endif

@@ -111,28 +111,26 @@ static bool take_result(void *user, const srv_batch_request *request, const srv_
 }
 
 static cli_exit answer_rest(job *self, cli_session *session) {
-    const uint32_t sequences = (uint32_t)cli_integer(session->args, "max-sequences", SEQUENCES);
-    session->options.max_sequences = sequences;
-    session->options.max_queue = (uint64_t)sequences * sequences; /* each request may queue as many choices as run */
     CLI_TRY(cli_open_engine(session));
     srv_server *server;
     kerf_error err;
     const char *name = session->args->operands[0];
     CLI_TRY(cli_status(srv_open_direct(&server, name, session->model, session->engine, &err), &err));
     show_progress(self);
-    const kerf_status status = srv_batch_run(&self->batch, server, sequences, take_result, self, &err);
+    const kerf_status status =
+        srv_batch_run(&self->batch, server, session->options.max_sequences, take_result, self, &err);
     srv_free(server);
     CLI_TRY(cli_status(status, &err));
     return self->result;
 }
 
-/* All that can be wrong with the files as a whole shows before any weights load. */
+/* All that can be wrong with the files as a whole shows before any weights load, unless adapters have names. */
 static cli_exit run_job(job *self, cli_session *session) {
-    const char *digest;
+    const kerf_json *digests;
     kerf_error err;
     CLI_TRY(cli_status(kerf_file_read_text(&self->input, self->input_path, input_limit, &err), &err));
-    CLI_TRY(cli_status(kerf_model_digest(&digest, session->model, &err), &err));
-    CLI_TRY(cli_status(srv_batch_read(&self->batch, kerf_str_in(&self->input), self->input_path, digest, &err), &err));
+    CLI_TRY(cli_list_digests(&digests, session));
+    CLI_TRY(cli_status(srv_batch_read(&self->batch, kerf_str_in(&self->input), self->input_path, digests, &err), &err));
     if (self->output_path) CLI_TRY(open_output(self));
     if (self->batch.done < self->batch.count) CLI_TRY(answer_rest(self, session));
     if (self->output && (fflush(self->output) != 0 || fsync(fileno(self->output)) != 0))
@@ -148,6 +146,9 @@ static cli_exit run_job(job *self, cli_session *session) {
 }
 
 static cli_exit batch_model(cli_session *session) {
+    const uint32_t sequences = (uint32_t)cli_integer(session->args, "max-sequences", SEQUENCES);
+    session->options.max_sequences = sequences;
+    session->options.max_queue = (uint64_t)sequences * sequences; /* each request may queue as many choices as run */
     const char *input = session->args->operands[1];
     job self = {.input_path = strcmp(input, "-") == 0 ? "/dev/stdin" : input,
                 .output_path = cli_text(session->args, "output", NULL),
@@ -169,4 +170,5 @@ const cli_command cli_batch = {
     .operands = {"MODEL", "FILE"},
     .sections = {{"Batch", flags}, {"Engine", cli_engine_flags}},
     .run = batch,
+    .chooses_adapters = true,
 };

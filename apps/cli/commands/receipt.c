@@ -56,7 +56,8 @@ static kerf_status open_structure(replayed *self, const kerf_model *model, const
     return kerf_structure_compile(&self->structure, model, NULL, err);
 }
 
-static kerf_status start(replayed *self, const cli_session *session, const kerf_json *saved, kerf_error *err) {
+static kerf_status start(replayed *self, const cli_session *session, const kerf_json *saved, const char *adapter,
+                         kerf_error *err) {
     const kerf_json *receipt = kerf_json_get(saved, "receipt"), *listed = kerf_json_get(receipt, "stop");
     const char *stops[KERF_STOP_COUNT_LIMIT];
     if (kerf_json_count(listed) > KERF_COUNT(stops))
@@ -78,6 +79,7 @@ static kerf_status start(replayed *self, const cli_session *session, const kerf_
         .stop = stops,
         .stop_count = kerf_json_count(listed),
         .structure = self->structure,
+        .adapter = adapter,
     };
     return srv_receipt_replay(&self->request, session->engine, options, receipt, kerf_json_get(saved, "tokens"), err);
 }
@@ -108,10 +110,10 @@ static kerf_status read_events(kerf_json *out, replayed *self, kerf_error *err) 
 }
 
 kerf_status cli_replay_answer(const kerf_json **out, const cli_session *session, const kerf_json *saved,
-                              kerf_error *err) {
+                              const char *adapter, kerf_error *err) {
     replayed self = {0};
     kerf_json *result = cli_json_object();
-    kerf_status status = start(&self, session, saved, err);
+    kerf_status status = start(&self, session, saved, adapter, err);
     if (status == KERF_OK) status = read_events(result, &self, err);
     kerf_request_free(self.request);
     kerf_parser_free(self.parser);

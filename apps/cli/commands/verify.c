@@ -8,7 +8,8 @@
 
 typedef struct {
     cli_session *session;
-    srv_server *server; /* NULL until a server's reply comes */
+    srv_server *server;       /* NULL until a server's reply comes */
+    const kerf_json *digests; /* by adapter */
     kerf_json_doc doc;
     char place[512];    /* the file, and the line if it has several replies */
     size_t tokens;      /* of the reply at hand that were found equal */
@@ -104,7 +105,7 @@ static cli_exit compare_served(verifier *self, const kerf_json *saved, const srv
     }
     CLI_TRY(compare_values(self, kerf_json_pointer(saved, "/receipt/sampling"),
                            kerf_json_pointer(own, "/receipt/sampling"), "receipt.sampling"));
-    return compare_members(self, saved, own, (const char *[]){"seed", "choices", NULL});
+    return compare_members(self, saved, own, (const char *[]){"model_digest", "seed", "choices", NULL});
 }
 
 static cli_exit verify_served(verifier *self, const kerf_json *saved) {
@@ -120,12 +121,26 @@ static cli_exit verify_served(verifier *self, const kerf_json *saved) {
     return verdict;
 }
 
-static cli_exit verify_run(verifier *self, const kerf_json *saved) {
+static cli_exit verify_run(verifier *self, const kerf_json *saved, const char *adapter) {
     const kerf_json *own = NULL;
     kerf_error err;
-    CLI_TRY(check_status(self, cli_replay_answer(&own, self->session, saved, &err), &err));
+    CLI_TRY(check_status(self, cli_replay_answer(&own, self->session, saved, *adapter ? adapter : NULL, &err), &err));
     CLI_TRY(compare_tokens(self, kerf_json_get(saved, "tokens"), kerf_json_get(own, "tokens"), "the reply"));
     return compare_members(self, saved, own, (const char *[]){"finish_reason", "text", "logits_hash", NULL});
+}
+
+/* A server had to use the adapter that the request names, whatever its reply says. Of `run`'s, only the digest tells.
+   It is "" for none. */
+static const char *find_adapter(verifier *self, const kerf_json *saved) {
+    const bool is_served = kerf_json_pointer(saved, "/receipt/url");
+    const kerf_str text = kerf_json_str(kerf_json_pointer(saved, "/receipt/request"));
+    const kerf_json *request = NULL;
+    if (is_served && kerf_json_parse(&request, &self->doc, text.data, text.size, "", NULL) != KERF_OK) return "";
+    KERF_JSON_EACH(digest, self->digests)
+        if (is_served ? kerf_str_is(kerf_json_str(kerf_json_get(request, "model")), digest->key)
+                      : kerf_json_equal(kerf_json_get(saved, "model_digest"), digest->value))
+            return digest->key;
+    return "";
 }
 
 static cli_exit verify_reply(verifier *self, const kerf_json *saved) {
@@ -139,16 +154,15 @@ static cli_exit verify_reply(verifier *self, const kerf_json *saved) {
                         kerf_json_show(version).text, SRV_RECEIPT_VERSION);
     if (kerf_json_get(saved, "reproducible") && !kerf_json_is_true(kerf_json_get(saved, "reproducible")))
         return mismatch(self, "receipt", "the reply was made with a lever, so its bits cannot be repeated");
-    const char *digest;
-    kerf_error err;
-    CLI_TRY(cli_status(kerf_model_digest(&digest, self->session->model, &err), &err));
-    CLI_TRY(
-        compare_origin(self, saved, "model_digest", digest, "it is from another model, tokenizer or chat template"));
+    if (!self->digests) CLI_TRY(cli_list_digests(&self->digests, self->session));
+    const char *adapter = find_adapter(self, saved);
+    CLI_TRY(compare_origin(self, saved, "model_digest", kerf_json_text(kerf_json_get(self->digests, adapter)),
+                           "it is from another model, adapter, tokenizer or chat template"));
     CLI_TRY(cli_open_engine(self->session));
     CLI_TRY(compare_origin(self, saved, "system_fingerprint",
                            kerf_engine_describe(self->session->engine)->system_fingerprint,
                            "use the kerf release, the kind of device and the flags, such as --quant, that made it"));
-    return (kerf_json_get(receipt, "url") ? verify_served : verify_run)(self, saved);
+    return kerf_json_get(receipt, "url") ? verify_served(self, saved) : verify_run(self, saved, adapter);
 }
 
 static cli_exit report(verifier *self, const kerf_json *value) {
@@ -209,4 +223,5 @@ const cli_command cli_verify = {
     .operands = {"MODEL", "FILE"},
     .sections = {{"Engine", cli_engine_flags}, {"Output", cli_output_flags}},
     .run = verify,
+    .chooses_adapters = true,
 };

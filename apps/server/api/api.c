@@ -2,6 +2,17 @@
 
 #include "base/utf8.h"
 
+void srv_read_request(srv_job *job, const srv_api *api) {
+    kerf_error err;
+    if (job->model && api->update)
+        srv_check(&job->problem, kerf_model_need_task(job->model->files, KERF_TASK_GENERATE, &err), &err);
+    if (job->problem.status) return;
+    api->read(job);
+    if (kerf_json_is_true(kerf_json_get(job->body.value, "receipt")) && !job->gives_receipt)
+        srv_refuse(srv_member(&job->body, "receipt"), "is given only by /v1/chat/completions and /v1/completions");
+    srv_refuse_near_misses(&job->body);
+}
+
 void srv_write_parts(kerf_buffer *out, srv_job *job, srv_choice *choice, const srv_part_writer *writer) {
     const size_t count = srv_part_count(choice);
     for (size_t i = choice->sent_parts; i < count; i++) {

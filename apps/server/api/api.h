@@ -28,6 +28,9 @@ extern const srv_api srv_embeddings_api, srv_rerank_api, srv_metrics_api, srv_ma
 extern const srv_api srv_ollama_chat_api, srv_ollama_generate_api, srv_ollama_embed_api, srv_ollama_embeddings_api;
 extern const srv_api srv_ollama_tags_api, srv_ollama_ps_api, srv_ollama_show_api, srv_ollama_version_api;
 
+/* Has the endpoint read the job's body, once the job has any model that it needs, and refuses what it cannot honour. */
+void srv_read_request(srv_job *job, const srv_api *api);
+
 /* A `needs_model`. */
 static inline bool srv_never(srv_job *job) {
     (void)job;

@@ -27,8 +27,10 @@ typedef struct {
     kerf_json *by_id; /* each sound request's index */
 } srv_batch;
 
-/* `text` must outlive the batch. A line that is wrong is no failure here: it gets its error when it is answered. */
-kerf_status srv_batch_read(srv_batch *batch, kerf_str text, const char *name, const char *digest, kerf_error *err);
+/* `text` must outlive the batch. A line that is wrong is no failure here: it gets its error when it is answered.
+   `digests` has the model's digest with each adapter that a request can name, and under "" the one for any other. */
+kerf_status srv_batch_read(srv_batch *batch, kerf_str text, const char *name, const kerf_json *digests,
+                           kerf_error *err);
 
 /* Marks the requests that these earlier results answer. `*kept` is their size without a last line that a kill cut
    short. It fails if any other line is not the result of one of the requests. */

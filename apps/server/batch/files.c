@@ -53,7 +53,7 @@ bool srv_batch_parse(const kerf_json **custom_id, const char **url, const kerf_j
 }
 
 /* `lines` has the line of each custom_id so far. */
-static kerf_status identify(srv_batch *batch, kerf_json *lines, const char *digest, kerf_error *err) {
+static kerf_status identify(srv_batch *batch, kerf_json *lines, const kerf_json *digests, kerf_error *err) {
     srv_batch_request *request = &batch->requests[batch->count - 1];
     kerf_json_doc doc = {0};
     srv_problem problem = {0};
@@ -67,7 +67,8 @@ static kerf_status identify(srv_batch *batch, kerf_json *lines, const char *dige
         if (!request->earlier_line)
             kerf_json_put(&batch->doc, lines, text.data, kerf_json_new_uint(&batch->doc, request->line));
     }
-    kerf_buffer_printf(&text, "\n%s\n%s\n", digest, url);
+    const kerf_json *chosen = kerf_json_get(digests, kerf_json_text(kerf_json_get(body, "model")));
+    kerf_buffer_printf(&text, "\n%s\n%s\n", kerf_json_text(chosen ? chosen : kerf_json_get(digests, "")), url);
     kerf_json_write(&text, body);
     const XXH128_hash_t hash = XXH3_128bits(srv_string(&text), text.size);
     snprintf(request->id, sizeof request->id, SRV_BATCH_ID_PREFIX "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
@@ -86,7 +87,8 @@ static kerf_status refuse_other_layout(kerf_str first, const char *name, kerf_er
                      first.data[0] == '[' ? "a JSON array" : "indented JSON", first.data[0] == '[' ? ".[]" : ".");
 }
 
-kerf_status srv_batch_read(srv_batch *batch, kerf_str text, const char *name, const char *digest, kerf_error *err) {
+kerf_status srv_batch_read(srv_batch *batch, kerf_str text, const char *name, const kerf_json *digests,
+                           kerf_error *err) {
     kerf_json *lines = kerf_json_new_object(&batch->doc);
     batch->by_id = kerf_json_new_object(&batch->doc);
     KERF_TRY(kerf_json_doc_status(&batch->doc, err));
@@ -98,7 +100,7 @@ kerf_status srv_batch_read(srv_batch *batch, kerf_str text, const char *name, co
             return kerf_fail(err, KERF_E_LIMIT, "%s has more requests than the limit of %d", name, SRV_BATCH_LIMIT);
         if (!KERF_RESERVE(batch->requests, batch->capacity, batch->count + 1)) return kerf_fail_memory(err);
         batch->requests[batch->count++] = (srv_batch_request){.text = line, .line = number};
-        KERF_TRY(identify(batch, lines, digest, err));
+        KERF_TRY(identify(batch, lines, digests, err));
     }
     return batch->count ? KERF_OK : kerf_fail(err, KERF_E_FORMAT, "%s has no requests", name);
 }
@@ -146,10 +148,11 @@ kerf_status srv_batch_resume(size_t *kept, srv_batch *batch, kerf_str results, c
                              number);
         const kerf_json *index = kerf_json_get(batch->by_id, found.id);
         if (!index)
-            return kerf_fail(err, KERF_E_FORMAT,
-                             "%s:%zu is from another model, or answers a request that has been changed or removed: "
-                             "delete that line, or give another --output",
-                             name, number);
+            return kerf_fail(
+                err, KERF_E_FORMAT,
+                "%s:%zu is from another model or adapter, or answers a request that has been changed or removed: "
+                "delete that line, or give another --output",
+                name, number);
         srv_batch_request *request = &batch->requests[kerf_json_uint64(index)];
         batch->done += !request->is_done;
         request->is_done = true;

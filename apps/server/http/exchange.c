@@ -274,13 +274,7 @@ static void read_body(exchange *self) {
     if (taken) job->body = srv_parse(&job->json, &self->body, &job->problem);
     drop_body(self);
     if (job->body.value) find_model(self, &taken, bytes);
-    kerf_error err;
-    if (job->model && self->route->api->update)
-        srv_check(&job->problem, kerf_model_need_task(job->model->files, KERF_TASK_GENERATE, &err), &err);
-    if (!job->problem.status) {
-        self->route->api->read(job);
-        srv_refuse_near_misses(&job->body);
-    }
+    srv_read_request(job, self->route->api);
     if (job->problem.status || !srv_job_hold_request(job)) srv_job_clear(job);
     srv_budget_end_work(&job->server->budget, taken);
 }
