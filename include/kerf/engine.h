@@ -41,8 +41,8 @@ typedef struct {
     void *user;
     const char *prefer;      /* among kernels that a lever admits: "fastest" (the default), "balanced" or "accurate" */
     const char *bundle_path; /* a bundle whose timings replace the store's */
-    const char
-        *draft; /* of drafts: "ngram", "mtp", "none" or a smaller model; by default "mtp" if it suits, else "ngram" */
+    /* The source of drafts: "ngram", "mtp", "none" or a smaller model. By default "mtp" if it suits, else "ngram". */
+    const char *draft;
     uint64_t draft_length; /* tokens of each draft, up to KERF_DRAFT_LIMIT; by default it adapts */
     /* How many of the last layers run on the GPUs, as "20", or on each, as "12,8". By default, all that fit. */
     const char *gpu_layers;

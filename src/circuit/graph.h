@@ -129,6 +129,7 @@ typedef struct {
     const char *circuit;            /* its name */
     const struct kerf_toml *source; /* the circuit itself */
     uint32_t layers, vocabulary, max_context;
+    bool circuit_has_draft_head;  /* the checkpoint may still lack its tensors */
     const char *const *defaulted; /* "key = value" for each dimension that the config left out */
     uint32_t defaulted_count;
     uint64_t digest; /* kerf_graph_digest of the whole model, mixed with which shard this is */

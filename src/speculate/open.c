@@ -16,6 +16,7 @@ static kerf_status open_ngram(kerf_drafter **out, kerf_error *err) {
 /* A head's hidden states pass through the host after every step, which only a CPU gets for nothing. A shape alone does
    not say whether the model has a head. */
 static bool may_take_head(const kerf_executor *executor, const kerf_model *model, const kerf_engine_options *options) {
+    if (!executor->graph.circuit_has_draft_head) return false;
     KERF_EACH_SHARD(shard, executor)
         if (shard->device->identity.backend != KERF_BACKEND_CPU) return false;
     return !executor->split && !options->draft_length && model->checkpoint->format != KERF_CHECKPOINT_BARE_CONFIG;

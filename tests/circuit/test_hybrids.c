@@ -1,5 +1,6 @@
 /* The graphs of models with recurrent state. */
 #include "circuit/models.h"
+#include "support/model_files.h"
 #include "support/tiny_model.h"
 
 TEST(a_block_declares_each_layers_states) {
@@ -60,6 +61,21 @@ static kerf_status build_with(const char *changes, kerf_error *err) {
 TEST(gains_that_mlx_has_shifted_are_refused) {
     const tiny_model converted = {.family = "qwen3_5", .prefix = "language_model.model."};
     assert_refused(build(tiny_model_write("mlx", &converted), PLAIN, &err), KERF_E_UNSUPPORTED, "saved_by_mlx");
+    /* Qwen4 has no final norm. */
+    const float value = 0;
+    const test_tensor table = {"language_model.model.embed_tokens.weight", KERF_F32, 2, {1, 1}, &value};
+    test_write_text("mlx4/config.json", "{\"model_type\": \"qwen4\"}");
+    test_write_safetensors("mlx4/model.safetensors", &table, 1);
+    assert_refused(build(test_path("mlx4"), PLAIN, &err), KERF_E_UNSUPPORTED, "saved_by_mlx");
+}
+
+TEST(a_graph_says_whether_its_circuit_has_a_draft_head) {
+    assert_ok(build_with("", &err));
+    assert_true(graph.circuit_has_draft_head);
+    assert_ok(build_with("draft_head.when = false", &err));
+    assert_false(graph.circuit_has_draft_head);
+    assert_ok(build(bare("llama", ""), PLAIN, &err));
+    assert_false(graph.circuit_has_draft_head);
 }
 
 TEST(the_digest_covers_the_order_of_value_heads) {
@@ -97,6 +113,7 @@ int main(void) {
         cmocka_unit_test(lfm2_adjusts_its_width),
         cmocka_unit_test(views_reorder_and_convert_what_is_stored),
         cmocka_unit_test(gains_that_mlx_has_shifted_are_refused),
+        cmocka_unit_test(a_graph_says_whether_its_circuit_has_a_draft_head),
         cmocka_unit_test(the_digest_covers_the_order_of_value_heads),
         cmocka_unit_test(mistakes_are_named),
     };

@@ -4,7 +4,6 @@
 
 #include "circuit/builder/builder.h"
 #include "circuit/builder/circuit.h"
-#include "circuit/builder/expression.h"
 
 static const kerf_toml *head_of(const kerf_builder *b) { return kerf_toml_get(b->circuit, "draft_head"); }
 
@@ -12,10 +11,8 @@ static uint32_t hidden_width(const kerf_graph *graph, kerf_section section) {
     return graph->nodes[kerf_graph_output(graph, section, KERF_IO_HIDDEN)].width;
 }
 
-static kerf_status need_head(kerf_builder *b) {
-    bool exists = head_of(b) != NULL;
-    KERF_TRY(kerf_evaluate_flag(&exists, &b->scope, kerf_toml_get(head_of(b), "when"), b->err));
-    if (exists) return KERF_OK;
+static kerf_status need_head(const kerf_builder *b) {
+    if (b->graph->circuit_has_draft_head) return KERF_OK;
     return kerf_fail(b->err, KERF_E_UNSUPPORTED, "the %s circuit has none", b->graph->circuit);
 }
 

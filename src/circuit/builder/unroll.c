@@ -364,6 +364,9 @@ static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoi
     graph->source = b->circuit;
     KERF_TRY(kerf_scope_init(&b->scope, arena, b->circuit, checkpoint, b->err));
     KERF_TRY(read_sizes(b));
+    const kerf_toml *head = kerf_toml_get(b->circuit, "draft_head");
+    graph->circuit_has_draft_head = head != NULL;
+    KERF_TRY(kerf_evaluate_flag(&graph->circuit_has_draft_head, &b->scope, kerf_toml_get(head, "when"), b->err));
     KERF_TRY(allocate(b));
     KERF_TRY(unroll(b, user));
     KERF_TRY(check_all_nodes_read(b));
