@@ -14,7 +14,8 @@ typedef struct {
     const void *data;     /* NULL for random bytes */
 } stored;
 
-static kerf_status open_model(kerf_checkpoint **out, const char *settings, const stored *tensors, kerf_error *err) {
+static kerf_status open_under(kerf_checkpoint **out, const char *key, const char *settings, const stored *tensors,
+                              kerf_error *err) {
     kerf_buffer header = {0}, data = {0}, file = {0};
     uint64_t seed = 1;
     for (const stored *t = tensors; t->name; t++) {
@@ -39,12 +40,16 @@ static kerf_status open_model(kerf_checkpoint **out, const char *settings, const
     kerf_buffer_append(&file, data.data, data.size);
     test_write("model/model.safetensors", file.data, file.size);
     kerf_buffer_free(&header), kerf_buffer_free(&data), kerf_buffer_free(&file);
-    kerf_buffer_printf(&file, "{\"quantization_config\": %s}", settings);
+    kerf_buffer_printf(&file, "{'%s': %s}", key, settings);
     for (size_t i = 0; i < file.size; i++)
         if (file.data[i] == '\'') file.data[i] = '"';
     test_write_text("model/config.json", file.data);
     kerf_buffer_free(&file);
     return kerf_checkpoint_open(out, test_path("model"), err);
+}
+
+static kerf_status open_model(kerf_checkpoint **out, const char *settings, const stored *tensors, kerf_error *err) {
+    return open_under(out, "quantization_config", settings, tensors, err);
 }
 
 static kerf_status read_as(float *out, const kerf_tensor *tensor, kerf_dtype type, kerf_error *err) {
@@ -111,7 +116,7 @@ TEST(integers_keep_their_codes) {
                 KERF_INT8_G32, KERF_INT8_G32);
     check_types(COMPRESSED("'num_bits': 8, 'strategy': 'channel'"),
                 TENSORS(T("m.weight", "I8", 1, ROWS, COLS), T("m.weight_scale", "F16", 2, ROWS, 1),
-                        T("m.input_scale", "F16", 2, 1)),
+                        T("m.input_scale", "F16", 2, 1), T("m.output_zero_point", "I8", 1, 1)),
                 KERF_INT8, KERF_Q8_0);
 }
 
@@ -133,6 +138,30 @@ TEST(small_floats_keep_their_codes) {
         "{'quant_method': 'mxfp4'}",
         TENSORS(T("e_blocks", "U8", 1, 2, ROWS / 2, COLS / 32, 16), T("e_scales", "U8", 1, 2, ROWS / 2, COLS / 32)),
         KERF_MXFP4, KERF_MXFP4);
+}
+
+TEST(settings_are_read_under_either_key_and_never_guessed) {
+    kerf_checkpoint *checkpoint = NULL;
+    assert_ok(open_under(&checkpoint, "compression_config", COMPRESSED("'num_bits': 8, 'strategy': 'channel'"),
+                         TENSORS(T("m.weight", "I8", 1, ROWS, COLS), T("m.weight_scale", "F16", 2, ROWS, 1)), &err));
+    assert_int_equal(kerf_checkpoint_tensor(checkpoint, "m.weight")->type, KERF_INT8);
+    kerf_checkpoint_free(checkpoint);
+    assert_refused(open_model(&checkpoint, "null", GPTQ_TENSORS(NULL, in_order), &err), KERF_E_UNSUPPORTED,
+                   "quantization_config is missing");
+}
+
+TEST(a_model_that_rounds_only_its_cache_runs_on_its_floats) {
+    kerf_checkpoint *checkpoint = NULL;
+    assert_ok(open_model(
+        &checkpoint,
+        "{'quant_method': 'compressed-tensors', 'format': 'dense', 'config_groups': {}, "
+        "'kv_cache_scheme': {'num_bits': 8, 'type': 'float'}}",
+        TENSORS(T("m.weight", "F16", 2, ROWS, COLS), T("a.k_scale", "F16", 2, 1), T("a.k_zero_point", "I8", 1, 1)),
+        &err));
+    assert_null(kerf_json_get(checkpoint->config, "quantization_config"));
+    for (const kerf_tensor *t = checkpoint->tensors; t < checkpoint->tensors + checkpoint->tensor_count; t++)
+        assert_int_equal(t->is_companion, t->rank == 1);
+    kerf_checkpoint_free(checkpoint);
 }
 
 static void check_unreadable(const char *settings, const stored *tensors, kerf_dtype type, const char *words) {
@@ -172,6 +201,9 @@ TEST(a_setting_that_cannot_be_honoured_is_named) {
         {"{'quant_method': 'compressed-tensors', 'format': 'marlin-24'}", "marlin-24"},
         {"{'quant_method': 'compressed-tensors', 'transform_config': {'config_groups': {}}}", "transform_config"},
         {"{'quant_method': 'compressed-tensors', 'sparsity_config': {'format': 'sparse-24-bitmask'}}", "sparse-24"},
+        {"{'quant_method': 'compressed-tensors', 'format': 'dense', 'config_groups': {'g': {'weights': {'num_bits': "
+         "4}}}}",
+         "dense"},
         {COMPRESSED("'num_bits': 4, 'type': 'float', 'group_size': 64"), "group_size must be 16 or 32"},
     };
     kerf_checkpoint *checkpoint = NULL;
@@ -198,6 +230,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(integers_keep_their_codes),
         cmocka_unit_test(small_floats_keep_their_codes),
+        cmocka_unit_test(settings_are_read_under_either_key_and_never_guessed),
+        cmocka_unit_test(a_model_that_rounds_only_its_cache_runs_on_its_floats),
         cmocka_unit_test(tensors_that_contradict_the_config_are_refused),
         cmocka_unit_test(a_setting_that_cannot_be_honoured_is_named),
         cmocka_unit_test(cuda_refuses_each_type_that_it_cannot_hold),

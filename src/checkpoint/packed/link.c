@@ -248,11 +248,26 @@ static kerf_status rename_codes(kerf_reader *reader, kerf_error *err) {
     return has_renamed ? kerf_reader_finish(reader, err) : KERF_OK;
 }
 
+/* AWQ's tensors cannot be told from GPTQ's, nor one GPTQ format's zero points from the other's. */
+static kerf_status check_unstated(const kerf_checkpoint *checkpoint, kerf_error *err) {
+    if (kerf_json_get(checkpoint->config, KERF_SETTINGS_KEY)) return KERF_OK;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        if (kerf_name_ends_with(checkpoint->tensors[i].name, ".qweight"))
+            return kerf_fail(err, KERF_E_UNSUPPORTED,
+                             "%s: the weights are quantized, but " KERF_SETTINGS_KEY " is missing. Add it, with "
+                             "quant_method \"gptq\" or \"awq\" and the settings in quantize_config.json or "
+                             "quant_config.json",
+                             checkpoint->config_name);
+    return KERF_OK;
+}
+
 /* Scales of activations, keys and values, which kerf does not round that way; and what only repeats the config. */
 static bool is_needless(const char *name) {
     static const char *const endings[] = {
-        ".input_scale", ".input_zero_point", ".input_global_scale", "activation_scale", ".output_scale",     ".q_scale",
-        ".k_scale",     ".v_scale",          ".kv_scale",           ".weight_shape",    ".weight_zero_point"};
+        ".input_scale",     ".input_scale_ub", ".input_zero_point",  ".input_global_scale",
+        "activation_scale", ".output_scale",   ".output_zero_point", ".q_scale",
+        ".q_zero_point",    ".k_scale",        ".k_zero_point",      ".v_scale",
+        ".v_zero_point",    ".kv_scale",       ".weight_shape",      ".weight_zero_point"};
     for (size_t i = 0; i < KERF_COUNT(endings); i++)
         if (kerf_name_ends_with(name, endings[i])) return true;
     return false;
@@ -269,7 +284,7 @@ kerf_status kerf_packed_link(kerf_reader *reader, kerf_error *err) {
     const bool is_gguf = checkpoint->format == KERF_CHECKPOINT_GGUF;
     linker l = {reader, .err = err};
     if (!is_gguf) KERF_TRY(kerf_packed_settings_read(&l.settings, checkpoint, err));
-    if (l.settings.is_stated) KERF_TRY(rename_codes(reader, err));
+    if (!is_gguf) KERF_TRY(l.settings.is_stated ? rename_codes(reader, err) : check_unstated(checkpoint, err));
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         kerf_tensor *tensor = (kerf_tensor *)&checkpoint->tensors[i];
         if (may_be_codes(tensor)) KERF_TRY((is_gguf ? link_gguf_tensor : link_safetensor)(&l, tensor));

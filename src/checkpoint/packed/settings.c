@@ -176,7 +176,6 @@ static kerf_status read_compressed(const parser *p, const kerf_json *settings) {
                                   "nvfp4-pack-quantized, mxfp4-pack-quantized or mixed-precision";
     const kerf_json *groups = kerf_json_get(settings, "config_groups"),
                     *sparse = kerf_json_get(settings, "sparsity_config");
-    KERF_TRY(allow(p, settings, "format", formats));
     KERF_TRY(forbid(p, settings, "transform_config"));
     KERF_TRY(forbid(p, settings, "moe_sparsity_config"));
     if (kerf_json_get(sparse, "format") && !is_one_of(kerf_json_get(sparse, "format"), "dense"))
@@ -188,7 +187,9 @@ static kerf_status read_compressed(const parser *p, const kerf_json *settings) {
         KERF_TRY(allow(p, group, "format", formats));
         KERF_TRY(read_compressed_weights(p, weights));
     }
-    return KERF_OK;
+    /* A model that rounds only its KV cache is dense. */
+    if (p->out->form_count == 0 && is_one_of(kerf_json_get(settings, "format"), "dense")) return KERF_OK;
+    return allow(p, settings, "format", formats);
 }
 
 static const struct {
@@ -203,10 +204,17 @@ static const struct {
     {"compressed-tensors", read_compressed},
 };
 
+/* compressed-tensors also saves its settings under a key of its own. */
+static const kerf_json *find_settings(const kerf_json *config) {
+    const kerf_json *usual = kerf_json_get(config, KERF_SETTINGS_KEY),
+                    *own = kerf_json_get(config, "compression_config");
+    return !usual && kerf_json_get(own, "config_groups") ? own : usual;
+}
+
 kerf_status kerf_packed_settings_read(kerf_packed_settings *out, const kerf_checkpoint *checkpoint, kerf_error *err) {
     *out = (kerf_packed_settings){.words = KERF_CODES_BITS};
     const parser p = {out, checkpoint->config_name, err};
-    const kerf_json *settings = kerf_json_get(checkpoint->config, KERF_SETTINGS_KEY);
+    const kerf_json *settings = find_settings(checkpoint->config);
     const kerf_json *method = kerf_json_get(settings, "quant_method");
     /* ModelOpt may keep its settings in a file of their own, and its tensors say enough without them. */
     if (!settings || (!method && kerf_json_get(settings, "quant_algo"))) {
