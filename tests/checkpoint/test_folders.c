@@ -27,7 +27,8 @@ static void make_link(const char *target, const char *path) {
 
 static void assert_link_refused(const char *name, const char *target) {
     const char *folder = tiny_model_write("stranger", NULL), *path = test_path("stranger/%s", name);
-    unlink(test_path("stranger/%s", strcmp(name, "tekken.json") == 0 ? "tokenizer.json" : name));
+    for (const kerf_text_file *file = kerf_text_files; file < kerf_text_files + KERF_TEXT_FILE_COUNT; file++)
+        if (file->unless && strcmp(file->name, name) == 0) unlink(test_path("stranger/%s", file->unless));
     make_link(target, path);
     assert_refused(open_model(folder, &err), KERF_E_FORMAT, "outside the model's folder");
     unlink(path);
