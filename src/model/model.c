@@ -29,7 +29,7 @@ static kerf_status replace_template(kerf_model *model, const char *path, kerf_er
     return status;
 }
 
-/* A model whose tokenizer is absent still runs on ids. One whose tokenizer is wrong is refused. */
+/* A model whose tokenizer counts as absent still runs on ids. One whose tokenizer is wrong is refused. */
 static kerf_status load_tokenizer(kerf_model *model, const kerf_checkpoint *files, kerf_error *err) {
     kerf_error *why = &model->tokenizer_error;
     if (!declares_tokenizer(files)) {
@@ -168,11 +168,12 @@ static kerf_status check_headers(const void *user, const kerf_checkpoint *header
     kerf_arena_free(&arena);
     if (status != KERF_OK || options->flags & KERF_MODEL_SKIP_WEIGHTS) return status;
     kerf_tokenizer *tokenizer = NULL;
-    status = declares_tokenizer(headers) ? kerf_tokenizer_load(&tokenizer, headers, err) : KERF_E_IO;
+    kerf_error why = {0};
+    status = declares_tokenizer(headers) ? kerf_tokenizer_load(&tokenizer, headers, &why) : KERF_E_IO;
     kerf_tokenizer_free(tokenizer);
-    if (status != KERF_E_IO) return status;
-    return kerf_fail(err, KERF_E_UNSUPPORTED, "it has no tokenizer that kerf reads%s",
-                     headers->format == KERF_CHECKPOINT_GGUF ? "" : ", which is tokenizer.json or tekken.json");
+    if (status != KERF_E_IO) return status == KERF_OK ? KERF_OK : kerf_fail_again(err, &why);
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "it has no tokenizer that kerf reads%s%s", *why.message ? ": " : "",
+                     why.message);
 }
 
 static kerf_status resolve(kerf_hub_model *out, kerf_model_options *options, const char *name,

@@ -14,6 +14,7 @@ typedef struct {
     const kerf_checkpoint *checkpoint;
     const char *path; /* of the file that was read last */
     bool has_pooling, has_scores;
+    bool ignores_classifier; /* since the caller gave a pooling */
     kerf_error *err;
 } task_reader;
 
@@ -178,14 +179,18 @@ static bool architecture_ends(const kerf_checkpoint *checkpoint, const char *end
 }
 
 static kerf_status use_classifier(task_reader *r) {
-    const kerf_json *config = r->checkpoint->config;
-    const size_t labels = kerf_json_count(kerf_json_get(config, "id2label"));
+    const kerf_checkpoint *checkpoint = r->checkpoint;
+    const bool is_gguf = checkpoint->format == KERF_CHECKPOINT_GGUF;
+    const kerf_tensor *output = is_gguf ? kerf_checkpoint_tensor(checkpoint, "cls.output.weight") : NULL;
+    const size_t labels =
+        output && output->rank == 2 ? output->dims[0] : kerf_json_count(kerf_json_get(checkpoint->config, "id2label"));
     r->out->task = KERF_TASK_RERANK;
     r->out->head.kind = KERF_HEAD_CLASSIFIER;
-    if (labels <= 1) return KERF_OK;
+    if (labels <= 1 || r->ignores_classifier) return KERF_OK;
     return kerf_fail(r->err, KERF_E_UNSUPPORTED,
-                     "%s: a classifier with %zu labels is not supported; a reranker has one",
-                     r->checkpoint->config_name, labels);
+                     "%s: a classifier with %zu labels is not supported; a reranker has one%s", checkpoint->config_name,
+                     labels,
+                     is_gguf ? ". For one that answers yes or no, use the folder that this file was made from" : "");
 }
 
 /* An encoder with no word on its pooling takes the mean, as in sentence-transformers. Whatever else is wrong with the
@@ -221,22 +226,23 @@ static const kerf_json *gguf_value(const kerf_json *metadata, const char *name) 
 }
 
 /* A GGUF file does not say whether to normalize, and its other readers do. */
-static void read_gguf(kerf_task_settings *out, const kerf_checkpoint *checkpoint) {
+static kerf_status read_gguf(task_reader *r) {
     enum { NONE, MEAN, CLS, LAST, RANK };
+    kerf_task_settings *out = r->out;
+    const kerf_checkpoint *checkpoint = r->checkpoint;
     const int32_t type = kerf_json_int32(gguf_value(checkpoint->config, "pooling_type"));
     const kerf_json *causal = gguf_value(checkpoint->config, "attention.causal");
-    if (type == RANK || kerf_checkpoint_tensor(checkpoint, "cls.output.weight")) {
-        out->task = KERF_TASK_RERANK;
-        out->head.kind = KERF_HEAD_CLASSIFIER;
-    } else if (type != NONE || (causal && !kerf_json_is_true(causal))) {
+    if (type == RANK || kerf_checkpoint_tensor(checkpoint, "cls.output.weight")) return use_classifier(r);
+    if (type != NONE || (causal && !kerf_json_is_true(causal))) {
         out->task = KERF_TASK_EMBED;
         out->head.pooling = type == CLS ? KERF_POOL_FIRST : type == LAST ? KERF_POOL_LAST : KERF_POOL_MEAN;
         out->normalizes = true;
     }
+    return KERF_OK;
 }
 
 static kerf_status read_files(task_reader *r, const char *circuit_path) {
-    if (r->checkpoint->format == KERF_CHECKPOINT_GGUF) return read_gguf(r->out, r->checkpoint), KERF_OK;
+    if (r->checkpoint->format == KERF_CHECKPOINT_GGUF) return read_gguf(r);
     KERF_TRY(read_folder(r, circuit_path));
     const bool has_tokenizer = r->checkpoint->format == KERF_CHECKPOINT_SAFETENSORS;
     return r->out->task != KERF_TASK_GENERATE && has_tokenizer ? read_tokenizer_length(r) : KERF_OK;
@@ -252,7 +258,7 @@ kerf_status kerf_task_read(kerf_task_settings *out, const kerf_checkpoint *check
     if (pooling == KERF_POOLING_COUNT)
         return kerf_fail(err, KERF_E_ARGUMENT, "pooling is '%.60s', not cls, last, mean, max or none",
                          options->pooling);
-    task_reader r = {out, checkpoint, .err = &out->error};
+    task_reader r = {out, checkpoint, .ignores_classifier = options->pooling != NULL, .err = &out->error};
     const kerf_status status = read_files(&r, options->circuit_path);
     if (status == KERF_E_MEMORY) return kerf_fail_again(err, &out->error);
     if (status != KERF_OK && out->task == KERF_TASK_GENERATE) out->task = KERF_TASK_EMBED;
@@ -273,9 +279,10 @@ kerf_status kerf_model_need_task(const kerf_model *model, kerf_task task, kerf_e
     static const char *const kinds[] = {"a model that generates text",
                                         "an embedding model (see kerf embed, or /v1/embeddings)",
                                         "a reranker (see kerf embed --query, or /v1/rerank)"};
+    static const char *const remedies[] = {"; if it is a decoder, --pooling none makes it generate",
+                                           "; to embed with its hidden states all the same, give --pooling", ""};
     if (model->info.task == task) return KERF_OK;
     if ((size_t)task >= KERF_COUNT(verbs)) return kerf_fail(err, KERF_E_ARGUMENT, "%d is no task", (int)task);
     return kerf_fail(err, KERF_E_UNSUPPORTED, "%s cannot %s: it is %s%s", model->info.name, verbs[task],
-                     kinds[model->info.task],
-                     task == KERF_TASK_EMBED ? "; to embed with its hidden states all the same, give --pooling" : "");
+                     kinds[model->info.task], remedies[task]);
 }

@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "kerf/kerf.h"
+#include "support/model_files.h"
+#include "support/structured.h"
 #include "support/test.h"
 #include "support/tiny_encoder.h"
 #include "support/tiny_model.h"
@@ -112,6 +114,7 @@ TEST(each_model_says_what_it_is_for) {
     open_tiny(false);
     assert_refused(kerf_request_submit(&request, engine, NULL, &err), KERF_E_UNSUPPORTED,
                    "cannot generate text: it is an embedding model");
+    assert_refused(kerf_model_need_task(model, KERF_TASK_GENERATE, &err), KERF_E_UNSUPPORTED, "--pooling none");
     assert_refused(open_with(test_path("embedder"), "none", NULL, &err), KERF_E_UNSUPPORTED, "both directions");
     assert_refused(open_with(test_path("embedder"), "sum", NULL, &err), KERF_E_ARGUMENT, "pooling is 'sum'");
     assert_refused(open_with(test_path("embedder"), NULL, "cuda", &err), KERF_E_UNSUPPORTED, "self_attention");
@@ -122,6 +125,39 @@ TEST(each_model_says_what_it_is_for) {
     assert_ok(try_second(TEXT("a"), OPTIONS(), &err));
     assert_refused(open_with(tiny_model_write("hybrid", &(tiny_model){.family = "lfm2"}), "last", NULL, &err),
                    KERF_E_UNSUPPORTED, "needs a cache");
+}
+
+TEST(a_classifier_with_two_labels_only_embeds) {
+    const char *path = tiny_encoder_write("labels", true);
+    test_write_text("labels/config.json", JSON({
+                        "model_type" : "bert",
+                        "architectures" : ["BertForSequenceClassification"],
+                        "id2label" : {"0" : "a", "1" : "b"},
+                        "num_hidden_layers" : 1,
+                        "hidden_size" : 24,
+                        "intermediate_size" : 40,
+                        "num_attention_heads" : 2,
+                        "vocab_size" : 55,
+                        "max_position_embeddings" : 64
+                    }));
+    assert_refused(open_with(path, NULL, NULL, &err), KERF_E_UNSUPPORTED, "2 labels");
+    assert_ok(open_with(path, "mean", NULL, &err));
+    assert_ok(try_second(TEXT("a"), OPTIONS(), &err));
+
+    test_gguf gguf = {0};
+    test_gguf_string(&gguf, "general.architecture", "qwen3");
+    test_gguf_u32(&gguf, "qwen3.pooling_type", 4);
+    path = test_write_gguf("yes_no.gguf", &gguf, &(test_tensor){"cls.output.weight", KERF_F32, 2, {2, 8}, NULL}, 1);
+    assert_refused(open_with(path, NULL, NULL, &err), KERF_E_UNSUPPORTED, "yes or no, use the folder");
+}
+
+TEST(a_damaged_bare_vocabulary_leaves_a_model_its_ids) {
+    const char *path = tiny_encoder_write("bare", false);
+    assert_int_equal(remove(test_path("bare/tokenizer.json")), 0);
+    test_write_text("bare/vocab.txt", "a\n");
+    assert_ok(open_with(path, NULL, NULL, &err));
+    embed((kerf_input){.ids = (const int32_t[]){TINY_CLS, TINY_SEP}, .id_count = 2}, OPTIONS());
+    assert_refused(try_second(TEXT("a"), OPTIONS(), &err), KERF_E_IO, "no unknown token");
 }
 
 #define MODULE(type, path) "{\"type\": \"sentence_transformers.models." type "\", \"path\": \"" path "\"}"
@@ -198,6 +234,8 @@ int main(void) {
         cmocka_unit_test(a_long_text_is_cut_only_if_asked),
         cmocka_unit_test(a_ranking_is_sorted_and_stable),
         cmocka_unit_test(each_model_says_what_it_is_for),
+        cmocka_unit_test(a_classifier_with_two_labels_only_embeds),
+        cmocka_unit_test(a_damaged_bare_vocabulary_leaves_a_model_its_ids),
         cmocka_unit_test(modules_are_in_the_digest_or_refused_by_name),
         cmocka_unit_test(callers_take_turns),
     };

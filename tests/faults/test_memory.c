@@ -9,6 +9,7 @@
 #include "support/model_files.h"
 #include "support/structured.h"
 #include "support/tiny_adapter.h"
+#include "support/tiny_encoder.h"
 #include "support/tiny_model.h"
 
 static uint64_t digest;
@@ -50,12 +51,16 @@ static struct handles {
     kerf_plan_report *plan;
     kerf_telemetry *telemetry;
     kerf_bundle_report *bundle;
+    kerf_embeddings *vectors;
+    kerf_ranking *ranking;
 } held;
 static const char *folder;
 
 static kerf_status attempt(kerf_status (*job)(kerf_error *err), kerf_error *err) {
     digest = 0;
     const kerf_status status = job(err);
+    kerf_embeddings_free(held.vectors);
+    kerf_ranking_free(held.ranking);
     kerf_telemetry_free(held.telemetry);
     kerf_plan_report_free(held.plan);
     kerf_bundle_report_free(held.bundle);
@@ -251,6 +256,78 @@ TEST(gguf_files_and_digests) {
     assert_true(fail_everywhere(read_gguf) > 0);
 }
 
+static kerf_status embed_or_rerank(kerf_error *err) {
+    static const kerf_input texts[] = {{.text = "Ab \u00e9", .size = 5}, {.text = "c", .size = 1}};
+    const kerf_embed_options options = {sizeof options, KERF_EMBED_TRUNCATE, "query", .context = 5};
+    KERF_TRY(kerf_model_open(&held.model, folder, NULL, err));
+    KERF_TRY(kerf_engine_open(&held.engine, held.model, &engine_options, err));
+    if (kerf_model_describe(held.model)->task == KERF_TASK_RERANK) {
+        KERF_TRY(kerf_rerank(&held.ranking, held.engine, texts, texts, 2, &options, err));
+        absorb(held.ranking->logits, 2 * sizeof(float));
+    } else {
+        KERF_TRY(kerf_embed(&held.vectors, held.engine, texts, 2, &options, err));
+        absorb(held.vectors->values, 2 * sizeof(float) * held.vectors->dimensions);
+    }
+    return KERF_OK;
+}
+
+TEST(embedders_and_rerankers) {
+    engine_options = (kerf_engine_options){sizeof engine_options, .threads = 1, .chunk = 8};
+    for (int reranks = 0; reranks < 2; reranks++) {
+        folder = tiny_encoder_write(reranks ? "reranker" : "embedder", reranks);
+        assert_true(fail_everywhere(embed_or_rerank) > 0);
+    }
+}
+
+static kerf_status tokenize(kerf_error *err) {
+    KERF_TRY(kerf_model_open(&held.model, folder, NULL, err));
+    KERF_TRY(kerf_tokenize(&held.tokens, held.model, "ab a", 4, 0, err));
+    absorb(held.tokens->ids, held.tokens->count * sizeof *held.tokens->ids);
+    return KERF_OK;
+}
+
+TEST(bare_vocabularies_and_unigram) {
+    /* clang-format off */
+    static const char *const cases[][3] = {
+        {"BertTokenizer", "vocab.txt", "[UNK]\n[CLS]\n[SEP]\na\n##b\n"},
+        {"GPT2Tokenizer", "vocab.json", JSON({"a": 0, "b": 1, "ab": 2})},
+        {"LlamaTokenizer", "tokenizer.model", "\n\t\n\5<unk>\30\2\n\7\n\3<s>\30\3\n\3\n\1a\n\3\n\1b\n\4\n\2ab\22\2\30\2"},
+        {"T5Tokenizer", "tokenizer.json", JSON({"normalizer": {"type": "Precompiled", "precompiled_charsmap": "BAAAAAAAAAAA"},
+            "model": {"type": "Unigram", "unk_id": 0, "vocab": [["<unk>", 0], ["a", -1], ["ab", -2]]}})},
+    };
+    /* clang-format on */
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        char name[64], config[64];
+        folder = test_path("%s", cases[i][0]);
+        snprintf(name, sizeof name, "%s/%s", cases[i][0], cases[i][1]);
+        test_write_text(name, cases[i][2]);
+        snprintf(name, sizeof name, "%s/merges.txt", cases[i][0]);
+        test_write_text(name, "a b\n");
+        snprintf(name, sizeof name, "%s/tokenizer_config.json", cases[i][0]);
+        snprintf(config, sizeof config, "{\"tokenizer_class\": \"%s\"}", cases[i][0]);
+        test_write_text(name, config);
+        assert_true(fail_everywhere(tokenize) > 0);
+    }
+}
+
+TEST(encoders_gguf_vocabularies) {
+    static const char *const kinds[] = {"bert", "t5"};
+    for (size_t i = 0; i < KERF_COUNT(kinds); i++) {
+        test_gguf gguf = {0};
+        test_gguf_string(&gguf, "general.architecture", "bert");
+        test_gguf_string(&gguf, "tokenizer.ggml.model", kinds[i]);
+        test_gguf_strings(&gguf, "tokenizer.ggml.tokens", (const char *[]){"<unk>", "<s>", "\u2581a", "b"}, 4);
+        test_gguf_i32s(&gguf, "tokenizer.ggml.token_type", (int32_t[]){2, 3, 1, 1}, 4);
+        test_gguf_f32s(&gguf, "tokenizer.ggml.scores", (float[]){0, 0, -1, -2}, 4);
+        test_gguf_i32s(&gguf, "tokenizer.ggml.precompiled_charsmap", (int32_t[9]){4}, 9);
+        test_gguf_u32(&gguf, "tokenizer.ggml.unknown_token_id", 0);
+        test_gguf_u32(&gguf, "tokenizer.ggml.bos_token_id", 1);
+        test_gguf_u32(&gguf, "tokenizer.ggml.eos_token_id", 1);
+        folder = test_write_gguf("encoder.gguf", &gguf, &(test_tensor){.name = "a", .rank = 1, .dims = {4}}, 1);
+        assert_true(fail_everywhere(tokenize) > 0);
+    }
+}
+
 static kerf_status move_bundle(kerf_error *err) {
     const char *const paths[] = {KERF_SOURCE_DIR "/tests/compat/0.1/fleet.bundle"};
     engine_options = (kerf_engine_options){sizeof engine_options, .device = "cpu"};
@@ -271,9 +348,11 @@ TEST(bundles_and_the_store) {
 int main(void) {
     setenv("KERF_CACHE", test_path("cache"), 1);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(text_and_schemas),      cmocka_unit_test(engines_and_requests),
-        cmocka_unit_test(engines_on_ranks),      cmocka_unit_test(gguf_files_and_digests),
-        cmocka_unit_test(bundles_and_the_store), cmocka_unit_test(adapters_and_updates),
+        cmocka_unit_test(text_and_schemas),           cmocka_unit_test(engines_and_requests),
+        cmocka_unit_test(engines_on_ranks),           cmocka_unit_test(gguf_files_and_digests),
+        cmocka_unit_test(bundles_and_the_store),      cmocka_unit_test(adapters_and_updates),
+        cmocka_unit_test(embedders_and_rerankers),    cmocka_unit_test(bare_vocabularies_and_unigram),
+        cmocka_unit_test(encoders_gguf_vocabularies),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -199,21 +199,23 @@ TEST(other_formats_are_refused_by_name) {
 
 TEST(a_class_completes_a_bare_vocabulary) {
     write_json("words/tokenizer_config.json", "{'tokenizer_class':'BertTokenizerFast'}");
-    test_write_text("words/vocab.txt", "[UNK]\n[CLS]\r\n[SEP]\na\n##b");
+    test_write_text("words/vocab.txt", "\uFEFF[UNK]\n[CLS]\r\n[SEP]\na\n##b");
     assert_ok(load_folder("words", &err));
     assert_ids(loaded, "Ab c", "3 4 0");
     test_write_text("words/vocab.txt", "[UNK]\n");
-    assert_refused(load_folder("words", &err), KERF_E_FORMAT, "lacks the 'cls_token'");
+    assert_refused(load_folder("words", &err), KERF_E_IO, "lacks the 'cls_token'");
+    test_write_text("words/vocab.txt", "\xff\xfe[");
+    assert_refused(load_folder("words", &err), KERF_E_IO, "vocab.txt: it is UTF-16");
 
     write_json("merged/tokenizer_config.json", "{'tokenizer_class':'GPT2Tokenizer'}");
     write_json("merged/vocab.json", "{'a':0,'b':1,'ab':2}");
-    test_write_text("merged/merges.txt", "#version: 0.2\na b\n");
+    test_write_text("merged/merges.txt", "\uFEFF#version: 0.2\na b\n");
     assert_ok(load_folder("merged", &err));
     assert_ids(loaded, "aba", "2 0");
     test_write_text("merged/merges.txt", "ab\n");
-    assert_refused(load_folder("merged", &err), KERF_E_FORMAT, "merges.txt: line 1");
+    assert_refused(load_folder("merged", &err), KERF_E_IO, "merges.txt: line 1");
     write_json("merged/vocab.json", "[]");
-    assert_refused(load_folder("merged", &err), KERF_E_FORMAT, "an object of ids");
+    assert_refused(load_folder("merged", &err), KERF_E_IO, "an object of ids");
 }
 
 #define PROTO "\n\t\n\5<unk>\30\2\n\3\n\1a\n\3\n\1b\n\5\n\3▁\n\t\n\2ab\25\1\1\200\277"
@@ -224,9 +226,9 @@ TEST(sentencepiece_models_are_read_whole_or_refused) {
     assert_ok(load_folder("scored", &err));
     assert_ids(loaded, "ab ac", "3 4 3 1 0");
     test_write_text("scored/tokenizer.model", PROTO "\22\2\30");
-    assert_refused(load_folder("scored", &err), KERF_E_FORMAT, "cut short");
+    assert_refused(load_folder("scored", &err), KERF_E_IO, "cut short");
     test_write_text("scored/tokenizer.model", PROTO "\22\2\30\1");
-    assert_refused(load_folder("scored", &err), KERF_E_UNSUPPORTED, "only BPE");
+    assert_refused(load_folder("scored", &err), KERF_E_IO, "only BPE");
 }
 
 /* "a", "b", " ", "ba", "ab" and " ab", of which the last lies past a size of 9. */

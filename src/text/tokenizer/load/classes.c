@@ -88,6 +88,13 @@ static kerf_status read_merges(kerf_vocab *vocab, kerf_str text, kerf_error *err
     return KERF_OK;
 }
 
+static kerf_status read_lines(kerf_tokenizer *tokenizer, kerf_str text, bool are_merges, kerf_error *err) {
+    size_t start = 0;
+    KERF_TRY(kerf_text_start(&start, text.data, text.size, "it", err));
+    if (start) text = kerf_str_cut(text, start, text.size);
+    return are_merges ? read_merges(&tokenizer->model.vocab, text, err) : read_words(tokenizer, text, err);
+}
+
 kerf_status kerf_tokenizer_class_read(const kerf_json **added, kerf_json_doc *doc, kerf_tokenizer *tokenizer,
                                       const kerf_tokenizer_class *kind, const char *folder, kerf_error *err) {
     kerf_vocab *vocab = &tokenizer->model.vocab;
@@ -101,9 +108,8 @@ kerf_status kerf_tokenizer_class_read(const kerf_json **added, kerf_json_doc *do
     kerf_mapping file;
     KERF_TRY(kerf_tokenizer_map_file(&file, path, err));
     const kerf_str text = {(const char *)file.data, file.size};
-    kerf_status status = has_merges ? read_merges(vocab, text, err)
-                         : strcmp(kind->file, "vocab.txt") == 0
-                             ? read_words(tokenizer, text, err)
+    kerf_status status = has_merges || strcmp(kind->file, "vocab.txt") == 0
+                             ? read_lines(tokenizer, text, has_merges, err)
                              : kerf_tokenizer_read_sentencepiece(list, doc, tokenizer, text, err);
     kerf_file_unmap(&file);
     if (status == KERF_OK) status = kerf_vocab_index(vocab, err);

@@ -1,4 +1,5 @@
-/* A tokenizer from tokenizer.json, and the files beside it that add and name tokens; or else from tekken.json. */
+/* A tokenizer from tokenizer.json, and the files beside it that add and name tokens; or else from tekken.json, or
+   from a bare vocabulary. */
 #include <stdlib.h>
 
 #include "base/os/file.h"
@@ -268,16 +269,26 @@ static kerf_status read_by_class(folder_loader *l, const kerf_tokenizer_class *k
     return kerf_error_within(kerf_tokenizer_class_enclose(l->tokenizer, kind, err), l->folder, err);
 }
 
+/* A bare vocabulary is read on a guess at its class, so one that cannot be read counts as absent: KERF_E_IO. */
+static kerf_status read_bare(bool *found, folder_loader *l, const kerf_json *model, kerf_error *err) {
+    kerf_tokenizer_class kind = {0};
+    kerf_error why = {0};
+    kerf_status status = find_class(&kind, l, model, &why);
+    *found = kind.file != NULL;
+    if (status == KERF_OK) status = *found ? read_by_class(l, &kind, &why) : refuse_other_formats(l, &why);
+    if (status == KERF_OK) return KERF_OK;
+    return kerf_fail(err, status == KERF_E_MEMORY ? status : KERF_E_IO, "%s", why.message);
+}
+
 static kerf_status read_files(folder_loader *l, const kerf_json *model, kerf_error *err) {
     file usual, tekken;
     KERF_TRY(find_file(&usual, l, "tokenizer.json", err));
     if (!usual.found) {
         KERF_TRY(find_file(&tekken, l, "tekken.json", err));
         if (tekken.found) return kerf_tokenizer_read_tekken(l->tokenizer, tekken.path, err);
-        kerf_tokenizer_class kind;
-        KERF_TRY(find_class(&kind, l, model, err));
-        if (kind.file) return read_by_class(l, &kind, err);
-        KERF_TRY(refuse_other_formats(l, err));
+        bool is_bare = false;
+        KERF_TRY(read_bare(&is_bare, l, model, err));
+        if (is_bare) return KERF_OK;
     }
     KERF_TRY(kerf_tokenizer_scan_json(&usual.json, &l->doc, l->tokenizer, usual.path, err));
     KERF_TRY(kerf_error_within(read_pipeline(l, usual.json, err), usual.path, err));

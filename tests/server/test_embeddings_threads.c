@@ -1,4 +1,7 @@
 /* /v1/embeddings and /v1/rerank. */
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "server/harness.h"
 #include "support/tiny_encoder.h"
 
@@ -67,10 +70,43 @@ TEST(documents_come_back_best_first) {
     stop();
 }
 
+enum { CLIENTS = 8 };
+
+static int send_texts(bool reranks, int client) {
+    char body[256];
+    snprintf(body, sizeof body, "{%s:['%c b','abcdefghij abcdefghij %c','abcdefghij abcdefghij abcdefghij','%c']}",
+             reranks ? "'query':'a','documents'" : "'input'", 'a' + client, 'b' + client, 'c' + client);
+    return send_request(reranks ? RERANK : EMBED, "", body);
+}
+
+/* A small chunk gives each request several steps, between which the others take their turns. */
+TEST(requests_at_once_get_what_they_get_alone) {
+    for (int reranks = 0; reranks < 2; reranks++) {
+        const char *pointer = reranks ? "/results" : "/data";
+        serve(tiny_encoder_write(reranks ? "reranker" : "embedder", reranks), (kerf_engine_options){.chunk = 16},
+              (srv_config){0});
+        int sockets[CLIENTS];
+        char *together[CLIENTS];
+        for (int i = 0; i < CLIENTS; i++) sockets[i] = send_texts(reranks, i);
+        for (int i = 0; i < CLIENTS; i++) {
+            const kerf_json *results = at(finish(sockets[i]), pointer);
+            assert_int_equal(kerf_json_count(results), 4);
+            together[i] = strdup(test_json_write(results));
+        }
+        assert_string_not_equal(together[0], together[1]);
+        for (int i = 0; i < CLIENTS; i++) {
+            assert_string_equal(test_json_write(at(finish(send_texts(reranks, i)), pointer)), together[i]);
+            free(together[i]);
+        }
+        stop();
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_form_of_input_gives_one_vector),
         cmocka_unit_test(documents_come_back_best_first),
+        cmocka_unit_test(requests_at_once_get_what_they_get_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
