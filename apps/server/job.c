@@ -44,11 +44,11 @@ void srv_job_use(srv_job *job, srv_model *model) {
     srv_digest(job->digest, job->server, model, job->options.adapter);
 }
 
-/* Where there may be adapters, a wrong name must not get the base model's answer. But a receipt may have another
+/* Where there are or were adapters, a wrong name must not get the base model's answer. But a receipt may have another
    server's name for that model, and its digest says which was meant. */
 static bool needs_exact_name(const srv_server *server) {
     char name[KERF_ADAPTER_NAME_LIMIT + 1];
-    return server->config.update_folder || kerf_engine_adapter_name(name, server->models.first->engine, 0);
+    return kerf_engine_adapter_name(name, server->models.first->engine, 0) || server->has_unloaded_adapter;
 }
 
 srv_model *srv_job_find_model(srv_job *job) {

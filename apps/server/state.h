@@ -47,6 +47,7 @@ struct srv_server {
     srv_connections connections;
 
     srv_gate gate;
+    atomic_bool has_unloaded_adapter;
     /* These belong to the change whose turn it is. */
     bool is_paused;
     uint32_t released; /* KERF_PAUSE_RELEASE_ flags */

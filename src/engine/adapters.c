@@ -9,10 +9,11 @@
 _Static_assert((int)KERF_ADAPTER_LIMIT == (int)KERF_DEVICE_ADAPTERS, "each adapter has a number on the devices");
 
 typedef struct kerf_adapters {
-    pthread_mutex_t lock; /* guards the items' holders and names */
+    pthread_mutex_t lock; /* guards the items' holders, names and bytes */
     kerf_adapter *own;    /* the model's; or NULL */
     uint64_t serial;
     kerf_adapter items[KERF_ADAPTER_LIMIT];
+    uint64_t bytes[KERF_ADAPTER_LIMIT]; /* of each item's factors, while it is held */
 } kerf_adapters;
 
 static kerf_adapter *find(kerf_adapters *set, const char *name) {
@@ -73,6 +74,28 @@ static kerf_adapter *take_free(kerf_adapters *set, kerf_hash hash) {
     return adapter;
 }
 
+/* Adapters come after the engine has divided its memory, so together they get a fixed share of it. */
+static kerf_status claim_memory(kerf_engine *engine, const kerf_adapter *adapter, const kerf_lora_factors *factors,
+                                const char *path, kerf_error *err) {
+    enum { MEMORY_FRACTION = 4 };
+    kerf_adapters *set = engine->adapters;
+    const kerf_device *device = engine->executor->head->device;
+    const uint32_t count = kerf_graph_linear_count(&engine->executor->graph);
+    uint64_t own = 0, total = 0;
+    for (const kerf_lora_factors *f = factors; f < factors + count; f++)
+        if (f->a.rows) own += kerf_device_weight_bytes(device, &f->a) + kerf_device_weight_bytes(device, &f->b);
+    pthread_mutex_lock(&set->lock);
+    set->bytes[adapter - set->items] = own;
+    for (uint32_t i = 0; i < KERF_ADAPTER_LIMIT; i++)
+        if (set->items[i].holders > 0) total += set->bytes[i];
+    pthread_mutex_unlock(&set->lock);
+    const uint64_t limit = device->memory_bytes / MEMORY_FRACTION;
+    if (total <= limit) return KERF_OK;
+    return kerf_fail(err, KERF_E_LIMIT,
+                     "%s: with it the adapters would take %.1f MiB, and the limit is %.1f, a quarter of the memory",
+                     path, (double)total / (1 << 20), (double)limit / (1 << 20));
+}
+
 /* `*out` is held, and has no name yet. */
 static kerf_status load(kerf_adapter **out, kerf_engine *engine, const kerf_adapter_files *files, kerf_error *err) {
     kerf_executor *executor = engine->executor;
@@ -83,6 +106,7 @@ static kerf_status load(kerf_adapter **out, kerf_engine *engine, const kerf_adap
     kerf_arena arena = {0};
     kerf_lora_factors *factors = NULL;
     kerf_status status = kerf_lora_bind(&factors, &arena, &files->lora, &executor->graph, base, has_base_values, err);
+    if (status == KERF_OK) status = claim_memory(engine, *out, factors, files->lora.files->path, err);
     if (status == KERF_OK) status = kerf_executor_set_adapter(executor, (*out)->number, factors, err);
     if (status == KERF_OK) status = kerf_checkpoint_check_unwritten(files->lora.files, err);
     kerf_arena_free(&arena);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/arena.h"
+#include "engine/engine.h"
 #include "support/engine_run.h"
 #include "support/test.h"
 #include "support/tiny_adapter.h"
@@ -233,6 +234,24 @@ TEST(what_kerf_cannot_apply_is_refused_by_name) {
     kerf_model_free(model);
 }
 
+TEST(adapters_together_take_at_most_a_quarter_of_the_memory) {
+    const char *base = tiny_model_write("crowded", &(tiny_model){0});
+    const char *path = tiny_adapter_write("many", base, &(tiny_adapter){0});
+    kerf_model *model = test_model_open(base);
+    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .threads = 1});
+    engine->executor->head->device->memory_bytes = 8 << 20;
+    char name[16] = "";
+    unsigned count = 0;
+    do snprintf(name, sizeof name, "%u", count++);
+    while (kerf_engine_add_adapter(engine, name, path, NULL, NULL) == KERF_OK);
+    assert_true(count > 2);
+    assert_refused(kerf_engine_add_adapter(engine, name, path, NULL, &err), KERF_E_LIMIT, "a quarter of the memory");
+    assert_ok(kerf_engine_remove_adapter(engine, "0", &err));
+    assert_ok(kerf_engine_add_adapter(engine, name, path, NULL, &err));
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
 TEST(kerf_check_covers_each_adapter_and_none) {
     const char *base = tiny_model_write("checked", &(tiny_model){.hidden = 32, .ffn = 32, .heads = 2, .head_dim = 16});
     const char *list[CHOICES];
@@ -261,6 +280,7 @@ int main(void) {
         cmocka_unit_test(an_adapter_beside_the_weights_or_naming_its_base_is_the_model),
         cmocka_unit_test(a_name_may_pass_to_another_adapter_while_requests_keep_theirs),
         cmocka_unit_test(what_kerf_cannot_apply_is_refused_by_name),
+        cmocka_unit_test(adapters_together_take_at_most_a_quarter_of_the_memory),
         cmocka_unit_test(kerf_check_covers_each_adapter_and_none),
     };
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

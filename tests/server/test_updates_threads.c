@@ -100,7 +100,9 @@ TEST(the_model_field_chooses_an_adapter) {
 TEST(adapters_come_and_go) {
     const answer as_sql = fresh_answer(sql), as_poet = fresh_answer(poet);
     serve_updates();
+    expect(post(COMPLETE, "{" ASK ",'model':'any'}"), "/model", "'tiny'");
     succeeds(post(LOAD, "{'lora_name':'a','lora_path':'%s'}", sql));
+    expect_refusal(post(COMPLETE, "{" ASK ",'model':'any'}"), 404, "not found");
     expect_refusal(post(LOAD, "{'lora_name':'a','lora_path':'%s'}", poet), 400, "load_inplace");
     expect_refusal(post(LOAD, "{'lora_name':'tiny','lora_path':'%s'}", poet), 400, "name of the model");
     expect_refusal(post(LOAD, "{'lora_name':'a','lora_path':'%s','load_inplace':true}", second), 400, "no adapter");

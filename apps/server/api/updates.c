@@ -121,8 +121,9 @@ static void unload(srv_job *job, const change *self) {
     kerf_error err;
     if (!srv_has_adapter(engine_of(job), self->name))
         srv_fail(&job->problem, 404, NULL, "no adapter is named '%.255s'", self->name);
-    else if (close_gate(job, false))
-        check(job, kerf_engine_remove_adapter(engine_of(job), self->name, &err), &err);
+    if (job->problem.status || !close_gate(job, false)) return;
+    job->server->has_unloaded_adapter = true; /* first, so that its name never means the base model */
+    check(job, kerf_engine_remove_adapter(engine_of(job), self->name, &err), &err);
 }
 
 /* SGLang's "retract" and "in_place" would go on with a reply under new weights, so here they let it end first. */
