@@ -46,7 +46,9 @@ target_include_directories(kerf_core SYSTEM PRIVATE ${KERF_JSON_READER_INCLUDE_D
 # RapidJSON 1.1 adds to its null pointer before the first allocation, only to compare the sum.
 set_source_files_properties(src/base/formats/json_scan.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=pointer-overflow)
 target_compile_definitions(kerf_core PRIVATE KERF_VERSION="${PROJECT_VERSION}")
-target_link_libraries(kerf_core PUBLIC PkgConfig::KERF_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
+# libc comes first because Oniguruma also exports regcomp and regexec, and Mesa's Vulkan drivers must not get those.
+# The C++ driver would move a plain -lc to the end.
+target_link_libraries(kerf_core PUBLIC -Wl,-lc PkgConfig::KERF_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 kerf_embed(kerf_core kerf_circuit_files circuits/*.toml)
 kerf_embed(kerf_core kerf_encoder_files circuits/encoders/*.toml)
 kerf_embed(kerf_core kerf_rule_files rules/*.toml)

@@ -1,4 +1,6 @@
 /* What a Vulkan device is, what it refuses, and where its code comes from. */
+#include <regex.h>
+
 #include "device/vulkan/vulkan.h"
 #include "engine/engine.h"
 #include "support/engine_run.h"
@@ -128,6 +130,16 @@ TEST(a_loop_that_the_software_device_cuts_short_fails_the_step) {
             why.message);
 }
 
+/* Mesa matches the program's name against its list of workarounds. Oniguruma's regcomp would read the flags otherwise.
+ */
+TEST(drivers_get_the_c_librarys_regular_expressions) {
+    regex_t pattern;
+    assert_int_equal(regcomp(&pattern, "^(a|b)+$", REG_EXTENDED), 0);
+    assert_int_equal(regexec(&pattern, "ab", 0, NULL, 0), 0);
+    assert_int_equal(regexec(&pattern, "AB", 0, NULL, 0), REG_NOMATCH);
+    regfree(&pattern);
+}
+
 int main(int argc, char **argv) {
     find_software_device(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -138,6 +150,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(weights_and_pages_may_lie_in_many_allocations),
         cmocka_unit_test(a_loop_that_the_software_device_cuts_short_fails_the_step),
         cmocka_unit_test(a_bundle_takes_the_place_of_the_compiler),
+        cmocka_unit_test(drivers_get_the_c_librarys_regular_expressions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
