@@ -230,6 +230,23 @@ TEST(attention_on_a_gathered_cache) {
     assert_int_equal(failures("latent_attention", KERF_F32, attend_gathered, 0, true), 0);
 }
 
+/* Two segments, whose scores lie far apart for the odd queries. */
+static void attend_within_text(float *y, const trial *t) {
+    enum { DIM = 8, LENGTH = KERF_SELF_SEGMENT + 8, QUERIES = 4 };
+    float q[QUERIES][DIM] = {0}, k[LENGTH][DIM];
+    for (size_t i = 0; i < QUERIES; i += 2) memcpy(q[i], t->x + i * DIM, sizeof *q), q[i + 1][0] = (float)i + 1;
+    for (size_t p = 0; p < LENGTH; p++) {
+        for (size_t d = 0; d < DIM; d++) k[p][d] = kerf_floored(t->w[p * DIM + d]);
+        k[p][0] = (float)(p * 37 % 64) - (p < KERF_SELF_SEGMENT ? 20 : 0);
+    }
+    float *scratch = filled(kerf_self_attention_scratch(DIM), 0);
+    t->kernel->self_attention->attend(&(kerf_self_attention){*q, *k, t->x, y, DIM, DIM, DIM, DIM, DIM, LENGTH, 0,
+                                                             QUERIES, LENGTH, LENGTH, 0.9F, scratch});
+    free(scratch);
+}
+
+TEST(an_encoders_attention) { assert_int_equal(failures("self_attention", KERF_F32, attend_within_text, 0, true), 0); }
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matmuls_of_every_type),
@@ -238,6 +255,7 @@ int main(void) {
         cmocka_unit_test(attention_with_every_cache),
         cmocka_unit_test(ops_with_state),
         cmocka_unit_test(attention_on_a_gathered_cache),
+        cmocka_unit_test(an_encoders_attention),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -11,55 +11,70 @@ enum { ROWS = 150, PAGES = ROWS / KERF_PAGE_POSITIONS + 1 };
 typedef struct {
     const char *name;
     tiny_model model;
+    const char *encoder; /* a model_type, in place of `model` */
 } microtest;
 
 /* Heads of 48 make tiles that are not a power of two, and 37 is a multiple of no vector. */
 static const microtest microtests[] = {
-    {"qkv_norm_rope_cache", {.family = "qwen3", .head_dim = 48}},
-    {"qkv_rope_cache", {.family = "qwen2", .head_dim = 48}},
-    {"qkv_cache", {.family = "gpt2"}},
-    {"gated_ffn", {.ffn = 160}},
-    {"gated_ffn", {.ffn = 37}},
-    {"gelu_ffn", {.family = "gpt2", .ffn = 160}},
-    {"qkv_norms_rope_cache", {.family = "gemma4", .head_dim = 48}},
-    {"qk_norms_rope_cache", {.family = "gemma4", .head_dim = 48, .k_eq_v = true}},
-    {"q_norm_rope", {.family = "gemma4", .layers = 3, .head_dim = 48, .shared_layers = 1}},
-    {"gelu_gated_ffn", {.family = "gemma3", .ffn = 160}},
-    {"gelu_gated_experts", {.family = "gemma4", .experts = 4}},
-    {"gelu_input_gate", {.family = "gemma4", .input_width = 168}},
-    {"sandwich", {.family = "gemma3"}},
-    {"sandwich_gain", {.family = "gemma4"}},
-    {"sandwich_branches", {.family = "gemma4", .experts = 4}},
-    {"mix_sandwich_gain", {.family = "gemma4", .experts = 4}},
-    {"rms_norm_add_quantize", {.family = "gemma4", .input_width = 32}},
-    {"gated_experts", {.family = "qwen3_moe", .ffn = 160}},
-    {"router_shared_gate", {.family = "qwen3_5_moe", .ffn = 32}},
-    {"down_gate_add", {.family = "qwen3_5_moe", .hidden = 160, .ffn = 32}},
-    {"mix_add_rms_norm_quantize", {.family = "mixtral"}},
-    {"add_rms_norm_quantize_twice", {.family = "mixtral"}},
-    {"add_rms_norm_quantize", {0}},
-    {"add_layer_norm_quantize", {.family = "gpt2"}},
-    {"rms_norm_quantize", {0}},
-    {"layer_norm_quantize", {.family = "gpt2"}},
-    {"delta_inputs", {.family = "qwen3_5"}},
-    {"attention_gate", {.family = "qwen3_5", .head_dim = 48}},
-    {"convolution_inputs", {.family = "lfm2"}},
-    {"embedding_copy", {0}},
-    {"qkv_values", {.family = "minimax_m2"}},
-    {"latent_inputs", {.family = "deepseek_v3"}},
-    {"latent_queries", {.family = "deepseek_v3"}},
-    {"head_linear_quantize", {.family = "deepseek_v3"}},
-    {"clamped_experts", {.family = "gpt_oss", .extra_config = "\"sliding_window\": null"}},
-    {"relu2_experts", {.family = "nemotron_h"}},
-    {"relu2_ffn", {.family = "nemotron_h"}},
-    {"scan_inputs", {.family = "nemotron_h"}},
-    {"rms_norm_gain_quantize", {.family = "nemotron_h"}},
-    {"repeat_gate_add", {.family = "qwen4"}},
+    {"qkv_norm_rope_cache", .model = {.family = "qwen3", .head_dim = 48}},
+    {"qkv_rope_cache", .model = {.family = "qwen2", .head_dim = 48}},
+    {"qkv_cache", .model = {.family = "gpt2"}},
+    {"gated_ffn", .model = {.ffn = 160}},
+    {"gated_ffn", .model = {.ffn = 37}},
+    {"gelu_ffn", .model = {.family = "gpt2", .ffn = 160}},
+    {"qkv_norms_rope_cache", .model = {.family = "gemma4", .head_dim = 48}},
+    {"qk_norms_rope_cache", .model = {.family = "gemma4", .head_dim = 48, .k_eq_v = true}},
+    {"q_norm_rope", .model = {.family = "gemma4", .layers = 3, .head_dim = 48, .shared_layers = 1}},
+    {"gelu_gated_ffn", .model = {.family = "gemma3", .ffn = 160}},
+    {"gelu_gated_experts", .model = {.family = "gemma4", .experts = 4}},
+    {"gelu_input_gate", .model = {.family = "gemma4", .input_width = 168}},
+    {"sandwich", .model = {.family = "gemma3"}},
+    {"sandwich_gain", .model = {.family = "gemma4"}},
+    {"sandwich_branches", .model = {.family = "gemma4", .experts = 4}},
+    {"mix_sandwich_gain", .model = {.family = "gemma4", .experts = 4}},
+    {"rms_norm_add_quantize", .model = {.family = "gemma4", .input_width = 32}},
+    {"gated_experts", .model = {.family = "qwen3_moe", .ffn = 160}},
+    {"router_shared_gate", .model = {.family = "qwen3_5_moe", .ffn = 32}},
+    {"down_gate_add", .model = {.family = "qwen3_5_moe", .hidden = 160, .ffn = 32}},
+    {"mix_add_rms_norm_quantize", .model = {.family = "mixtral"}},
+    {"add_rms_norm_quantize_twice", .model = {.family = "mixtral"}},
+    {"add_rms_norm_quantize", .model = {0}},
+    {"add_layer_norm_quantize", .model = {.family = "gpt2"}},
+    {"rms_norm_quantize", .model = {0}},
+    {"layer_norm_quantize", .model = {.family = "gpt2"}},
+    {"delta_inputs", .model = {.family = "qwen3_5"}},
+    {"attention_gate", .model = {.family = "qwen3_5", .head_dim = 48}},
+    {"convolution_inputs", .model = {.family = "lfm2"}},
+    {"embedding_copy", .model = {0}},
+    {"qkv_values", .model = {.family = "minimax_m2"}},
+    {"latent_inputs", .model = {.family = "deepseek_v3"}},
+    {"latent_queries", .model = {.family = "deepseek_v3"}},
+    {"head_linear_quantize", .model = {.family = "deepseek_v3"}},
+    {"clamped_experts", .model = {.family = "gpt_oss", .extra_config = "\"sliding_window\": null"}},
+    {"relu2_experts", .model = {.family = "nemotron_h"}},
+    {"relu2_ffn", .model = {.family = "nemotron_h"}},
+    {"scan_inputs", .model = {.family = "nemotron_h"}},
+    {"rms_norm_gain_quantize", .model = {.family = "nemotron_h"}},
+    {"repeat_gate_add", .model = {.family = "qwen4"}},
+    {"gelu_erf_ffn", .encoder = "bert"},
+    {"gelu_erf_gated_ffn", .encoder = "modernbert"},
+    {"add_kept_layer_norm_quantize", .encoder = "bert"},
 };
 
 static void open_tiny(test_fixture *r, const tiny_model *model, const char *quant, const char *user_rules) {
     test_fixture_open(r, tiny_model_write("model", model), quant, (kerf_device_options){"cpu", .threads = 3},
                       user_rules);
+}
+
+/* A bare config gets random weights. */
+static void open_encoder(test_fixture *r, const char *type, const char *quant) {
+    char config[256];
+    snprintf(config, sizeof config,
+             "{\"model_type\": \"%s\", \"num_hidden_layers\": 2, \"hidden_size\": 64, \"intermediate_size\": 160, "
+             "\"num_attention_heads\": 2, \"vocab_size\": 320, \"max_position_embeddings\": %d}",
+             type, ROWS);
+    test_fixture_open(r, test_write_text("encoder/config.json", config), quant,
+                      (kerf_device_options){"cpu", .threads = 3}, NULL);
 }
 
 /* Compiles the body with the reference rules and the one whose id is `name`, if any. */
@@ -107,7 +122,10 @@ static void fusions_change_no_bit(void **state) {
     const bool needs_two_formats = strstr(test->name, "twice") != NULL; /* so quantized weights beside a router's */
     for (size_t t = needs_two_formats ? 2 : 0; t < KERF_COUNT(types); t++) {
         test_fixture r;
-        open_tiny(&r, &test->model, types[t], NULL);
+        if (test->encoder)
+            open_encoder(&r, test->encoder, types[t]);
+        else
+            open_tiny(&r, &test->model, types[t], NULL);
         require(gives_unfused_bytes(&r, test->name, 1) && gives_unfused_bytes(&r, test->name, ROWS), "it differs in %s",
                 types[t]);
         test_fixture_close(&r);

@@ -1,5 +1,6 @@
 #include "support/fixture.h"
 
+#include "circuit/encoder.h"
 #include "support/test.h"
 
 void test_fixture_open(test_fixture *r, const char *model, const char *quant, kerf_device_options device,
@@ -8,7 +9,11 @@ void test_fixture_open(test_fixture *r, const char *model, const char *quant, ke
     *r = (test_fixture){0};
     assert_ok(kerf_checkpoint_open(&r->checkpoint, model, &err));
     assert_ok(kerf_device_open(&r->device, &device, &err));
-    assert_ok(kerf_graph_build(&graph, &r->arena, r->checkpoint, &(kerf_graph_options){.quant = quant}, &err));
+    static const kerf_head first_token = {KERF_HEAD_LAYERS, .pooling = KERF_POOL_FIRST};
+    bool is_encoder = false;
+    assert_ok(kerf_is_bidirectional(&is_encoder, r->checkpoint, NULL, &err));
+    const kerf_graph_options options = {.quant = quant, .head = is_encoder ? &first_token : NULL};
+    assert_ok(kerf_graph_build(&graph, &r->arena, r->checkpoint, &options, &err));
     assert_ok(kerf_graph_lower(&r->graph, &r->arena, &graph, &r->device->target.arithmetic, &err));
     assert_ok(kerf_rules_load(&r->rules, &r->arena, r->device->target.arithmetic.rule_file, user_rules, &err));
     assert_ok(kerf_device_load(r->device, &r->graph, NULL, &err));
