@@ -1,5 +1,4 @@
 /* The expert ops, against their definitions in double precision. */
-#include <float.h>
 #include <stdio.h>
 
 #include "cpu/harness.h"
@@ -26,9 +25,31 @@ TEST(a_route_takes_the_highest_and_ties_go_to_the_lower_number) {
             for (uint32_t i = 0; i < top_k; i++) {
                 const double weight = exp((double)logits[order[i]]) / sum * (form & 2 ? factors[order[i]] : 1);
                 assert_int_equal(route[i], order[i]);
-                assert_near(route[top_k + i], weight, weight * 4 * FLT_EPSILON); /* exp, a sum and a quotient in f32 */
+                assert_near(route[top_k + i], weight, weight * 2e-7);
             }
         }
+}
+
+TEST(weights_are_as_close_with_many_experts_and_distant_logits) {
+    enum { EXPERTS = 256, TOP_K = 8 };
+    uint64_t seed = 1;
+    for (uint32_t round = 0; round < 2000; round++) {
+        const uint32_t experts = round & 2 ? EXPERTS : TOP_K;
+        const kerf_node node = route_node(experts, TOP_K, round & 1);
+        float logits[EXPERTS], factors[EXPERTS], route[2 * TOP_K];
+        for (uint32_t e = 0; e < experts; e++) {
+            logits[e] = (float)(test_random(&seed) % 1000003) * 1e-6F * (float)(1 + round % 19);
+            factors[e] = 1 + (float)(test_random(&seed) % 1000003) * 1e-6F;
+        }
+        kerf_route_row(route, logits, factors, &node);
+        double sum = 0;
+        for (uint32_t i = 0; i < (round & 1 ? TOP_K : experts); i++)
+            sum += exp((double)logits[round & 1 ? (uint32_t)route[i] : i]);
+        for (uint32_t i = 0; i < TOP_K; i++) {
+            const double weight = exp((double)logits[(uint32_t)route[i]]) / sum * factors[(uint32_t)route[i]];
+            assert_near(route[TOP_K + i], weight, weight * 2e-7);
+        }
+    }
 }
 
 TEST(a_logit_that_is_not_finite_gives_valid_experts_and_no_weights) {
@@ -241,6 +262,7 @@ TEST(a_plan_counts_the_experts_that_a_step_chooses) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_route_takes_the_highest_and_ties_go_to_the_lower_number),
+        cmocka_unit_test(weights_are_as_close_with_many_experts_and_distant_logits),
         cmocka_unit_test(a_logit_that_is_not_finite_gives_valid_experts_and_no_weights),
         cmocka_unit_test(every_weight_type_multiplies_by_the_chosen_experts),
         cmocka_unit_test(any_number_of_rows_is_grouped_rightly),

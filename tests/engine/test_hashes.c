@@ -27,12 +27,12 @@ static const struct {
      "q8_0",
      "f16",
      "fp_2e4e2a284bf013b5 20a14dc8134b93a1"},
-    {{.family = "qwen3_moe", .ffn = 32}, "q4_0", "f16", "fp_5ae2f02d29f13a5c ab139c5c3661d692"},
-    {{.family = "mixtral", .type = KERF_BF16, .ffn = 32}, NULL, "f16", "fp_e3e1e57b4d07455d 9b54c5a046f2d270"},
+    {{.family = "qwen3_moe", .ffn = 32}, "q4_0", "f16", "fp_5ae2f02d29f13a5c 408d5565a75a1cd6"},
+    {{.family = "mixtral", .type = KERF_BF16, .ffn = 32}, NULL, "f16", "fp_e3e1e57b4d07455d b8c88bae586b0024"},
     {{.family = "gpt2"}, NULL, "f16", "fp_e271473db65172f2 caff4e3ea01753c9"},
     {{.family = "lfm2"}, "q8_0", "f16", "fp_35f5c337f08ccc0d 84170af546e45864"},
     {{.family = "qwen3_5", .type = KERF_BF16}, NULL, "f16", "fp_ea1cc19d989de3aa 17dc3e2ddbcc7cb5"},
-    {{.family = "qwen3_5_moe", .ffn = 32}, "q4_0", "f16", "fp_8e11e29f6c4de93b 4e49377a591df651"},
+    {{.family = "qwen3_5_moe", .ffn = 32}, "q4_0", "f16", "fp_8e11e29f6c4de93b 4eb5e2b393a8aa30"},
 };
 
 static uint64_t hash_of_answers(kerf_engine *engine) {

@@ -21,6 +21,30 @@ static bool is_spoiled(float *route, const float *values, const kerf_params *p) 
     return !finite;
 }
 
+/* What rounding takes from a + b, exactly. */
+static float lost_in_sum(float a, float b) {
+    const float sum = a + b, part = sum - a;
+    return (a - (sum - part)) + (b - part);
+}
+
+/* e^(a - b) for a <= b. It is the kernels' `exp` with one more term, and with what the subtraction lost. */
+static float exp_of_difference(float a, float b) {
+    static const float terms[] = {1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+    const float x = a - b, rounder = 0x1.8p23F;
+    if (x < -27.7F) return 0;
+    const float n = fmaf(x, 0x1.715476p0F, rounder) - rounder;
+    const float r = fmaf(n, -0x1.62e4p-1F, x) + fmaf(n, -0x1.7f7d1cp-20F, kerf_floored(lost_in_sum(a, -b)));
+    float sum = terms[0];
+    for (size_t i = 1; i < KERF_COUNT(terms); i++) sum = fmaf(sum, r, terms[i]);
+    return ldexpf(sum, (int)n);
+}
+
+/* score * factor / (sum + lost), where a second quotient makes up for the roundings of the first. */
+static float share_of(float score, float factor, float sum, float lost) {
+    const float top = score * factor, quotient = top / sum;
+    return quotient + (fmaf(-quotient, sum, top) + fmaf(-quotient, lost, fmaf(score, factor, -top))) / sum;
+}
+
 void kerf_route_row(float *route, const float *logits, const float *factors, const kerf_node *node) {
     const uint32_t experts = node->params.experts, top_k = node->width / 2;
     float *weights = route + top_k;
@@ -28,15 +52,16 @@ void kerf_route_row(float *route, const float *logits, const float *factors, con
     uint32_t best[KERF_TOP_K_LIMIT + 1] = {0};
     find_highest(best, top_k, logits, experts);
     const float highest = logits[best[0]];
-    float exps[KERF_TOP_K_LIMIT], sum = 0;
-    for (uint32_t i = 0; i < top_k; i++) sum += exps[i] = kerf_scalar_exp(logits[best[i]] - highest);
-    if (!node->params.normalize) {
-        sum = 0;
-        for (uint32_t expert = 0; expert < experts; expert++) sum += kerf_scalar_exp(logits[expert] - highest);
+    const bool normalize = node->params.normalize;
+    float sum = 0, lost = 0;
+    for (uint32_t i = 0; i < (normalize ? top_k : experts); i++) {
+        const float score = exp_of_difference(logits[normalize ? best[i] : i], highest);
+        lost += lost_in_sum(sum, score), sum += score;
     }
     for (uint32_t i = 0; i < top_k; i++) {
+        const float score = exp_of_difference(logits[best[i]], highest);
         route[i] = (float)best[i];
-        weights[i] = kerf_floored(exps[i] / sum * (factors ? factors[best[i]] : 1));
+        weights[i] = kerf_floored(share_of(score, factors ? factors[best[i]] : 1, sum, lost));
     }
 }
 

@@ -16,6 +16,25 @@ INLINE uint passes(float rank, uint number, float own, uint own_number) {
     return rank > own || (rank == own && number < own_number) ? 1u : 0u;
 }
 
+// These three are the CPU's, in cpu/emit/route.c.
+INLINE float lost_in_sum(float a, float b) {
+    const float sum = a + b, part = sum - a;
+    return (a - (sum - part)) + (b - part);
+}
+
+INLINE float exp_of_difference(float a, float b) {
+    const float x = a - b, rounded = fused(x, float_of(0x3fb8aa3bu), ROUNDER), n = rounded - ROUNDER;
+    const float r = fused(n, float_of(0xbf317200u), x) + fused(n, float_of(0xb5bfbe8eu), floored(lost_in_sum(a, -b)));
+    float sum = fused(fused(fused(1.0f / 5040.0f, r, 1.0f / 720.0f), r, 1.0f / 120.0f), r, 1.0f / 24.0f);
+    sum = fused(fused(fused(fused(sum, r, 1.0f / 6.0f), r, 0.5f), r, 1.0f), r, 1.0f);
+    return x < -27.7f ? 0.0f : sum * float_of((bits_of(rounded) + 127u) << 23);
+}
+
+INLINE float share_of(float score, float factor, float sum, float lost) {
+    const float top = score * factor, quotient = divide(top, sum);
+    return quotient + divide(fused(-quotient, sum, top) + fused(-quotient, lost, fused(score, factor, -top)), sum);
+}
+
 INLINE void rank_experts(uint row) {
     for (uint e = THREAD; e < EXPERT_COUNT; e += THREADS) {
         const float logit = float_at(x_row(row), e),
@@ -53,15 +72,19 @@ INLINE void choose() {
         if (place < TOP_K) best[place] = e;
     }
     barrier();
-    for (uint e = THREAD; SIGMOID == 0 && e < EXPERT_COUNT; e += THREADS) scores[e] = exp_of(ranks[e] - ranks[best[0]]);
+    for (uint e = THREAD; SIGMOID == 0 && e < EXPERT_COUNT; e += THREADS)
+        scores[e] = exp_of_difference(ranks[e], ranks[best[0]]);
     barrier();
 }
 
 INLINE float weight_of(uint expert) {
-    float sum = 0.0f;
-    for (uint i = 0u; i < (NORMALIZE != 0 ? TOP_K : EXPERT_COUNT); i++) sum += scores[NORMALIZE != 0 ? best[i] : i];
+    float sum = 0.0f, lost = 0.0f;
+    for (uint i = 0u; i < (NORMALIZE != 0 ? TOP_K : EXPERT_COUNT); i++) {
+        const float score = scores[NORMALIZE != 0 ? best[i] : i];
+        lost += lost_in_sum(sum, score), sum += score;
+    }
     if (SIGMOID != 0) return floored(divide(scores[expert], NORMALIZE != 0 ? sum + args.number : 1.0f) * args.factor);
-    return floored(divide(scores[expert], sum) * (WEIGHTED != 0 ? float_at(args.weights[0], expert) : 1.0f));
+    return floored(share_of(scores[expert], WEIGHTED != 0 ? float_at(args.weights[0], expert) : 1.0f, sum, lost));
 }
 
 KERNEL {
