@@ -53,6 +53,25 @@ TEST(a_device_with_other_bits_is_refused_with_the_cause) {
     device->ops->close(device);
 }
 
+static VkResult refuse_batch(VkQueue queue, uint32_t count, const VkSubmitInfo *batches, VkFence fence) {
+    (void)queue, (void)count, (void)batches, (void)fence;
+    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
+/* Freeing memory submits the open batch, and has no way to return an error. */
+TEST(nothing_runs_after_queued_work_is_lost) {
+    kerf_device *device = NULL;
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = vulkan}, &err));
+    kerf_gpu *gpu = (kerf_gpu *)device;
+    kerf_gpu_memory memory = {0};
+    assert_ok(kerf_gpu_allocate(gpu, &memory, 64, "a test", &err));
+    assert_ok(gpu->ops->upload(gpu, memory.address, "abc", 4, &err));
+    kerf_vulkan_of(gpu)->driver.QueueSubmit = refuse_batch;
+    kerf_gpu_free(gpu, &memory);
+    assert_refused(kerf_gpu_enter(gpu, &err), KERF_E_DEVICE, "vkQueueSubmit ran out of memory");
+    device->ops->close(device);
+}
+
 TEST(what_has_no_kernel_is_refused_by_name) {
     const kerf_weight weight = {"w", .type = KERF_F32};
     const kerf_graph graph = {.weights = &weight};
@@ -145,6 +164,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_software_device_is_no_card_and_auto_does_not_take_it),
         cmocka_unit_test(a_device_with_other_bits_is_refused_with_the_cause),
+        cmocka_unit_test(nothing_runs_after_queued_work_is_lost),
         cmocka_unit_test(what_has_no_kernel_is_refused_by_name),
         cmocka_unit_test(the_kernels_compile_as_cards_get_them),
         cmocka_unit_test(weights_and_pages_may_lie_in_many_allocations),

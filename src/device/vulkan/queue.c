@@ -44,6 +44,15 @@ static kerf_status begin(kerf_vulkan *vulkan, VkCommandBuffer commands, VkComman
     return CALL(BeginCommandBuffer, commands, &info);
 }
 
+/* Work that earlier calls queued is lost, so no later step may run. The status is never KERF_E_MEMORY, after which the
+   shared layer would try again. */
+static kerf_status lose_queue(kerf_vulkan *vulkan, kerf_error *why, kerf_error *err) {
+    kerf_error *fault = &vulkan->universal.gpu.fault;
+    why->status = KERF_E_DEVICE;
+    if (fault->status == KERF_OK) *fault = *why;
+    return kerf_fail_again(err, why);
+}
+
 /* Submits the open batch, if there is one, and then `recording`, if that is not NULL. */
 static kerf_status submit(kerf_vulkan *vulkan, VkCommandBuffer recording, kerf_error *err) {
     VkCommandBuffer both[] = {vulkan->open, recording};
@@ -51,17 +60,20 @@ static kerf_status submit(kerf_vulkan *vulkan, VkCommandBuffer recording, kerf_e
     if (both[0]) KERF_TRY(CALL(EndCommandBuffer, both[0]));
     const VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = !!both[0] + !!recording,
                                .pCommandBuffers = both + !both[0]};
-    const kerf_status status =
-        info.commandBufferCount ? CALL(QueueSubmit, vulkan->queue, 1, &info, VK_NULL_HANDLE) : KERF_OK;
-    /* The shared layer would issue a recording again after KERF_E_MEMORY, but the batch before it is lost. */
-    if (status != KERF_OK && err) err->status = KERF_E_DEVICE;
-    return status == KERF_OK ? KERF_OK : KERF_E_DEVICE;
+    return info.commandBufferCount ? CALL(QueueSubmit, vulkan->queue, 1, &info, VK_NULL_HANDLE) : KERF_OK;
+}
+
+/* It waits even if the last batch is refused, since the caller may then free what earlier ones use. */
+static kerf_status drain(kerf_vulkan *vulkan, kerf_error *err) {
+    const kerf_status status = submit(vulkan, NULL, err);
+    const VkResult waited = vulkan->driver.QueueWaitIdle(vulkan->queue);
+    return status == KERF_OK ? kerf_vulkan_check(waited, "QueueWaitIdle", err) : status;
 }
 
 kerf_status kerf_vulkan_await(kerf_gpu *gpu, kerf_error *err) {
     kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
-    KERF_TRY(submit(vulkan, NULL, err));
-    KERF_TRY(CALL(QueueWaitIdle, vulkan->queue));
+    kerf_error why = {0};
+    if (drain(vulkan, &why) != KERF_OK) return lose_queue(vulkan, &why, err);
     vulkan->used_batches = 0, vulkan->staged = 0;
     if (!vulkan->is_software || !*vulkan->fault->mapped) return KERF_OK;
     *vulkan->fault->mapped = 0;
@@ -220,7 +232,9 @@ kerf_status kerf_vulkan_end_recording(kerf_gpu *gpu, void **out, kerf_error *err
 }
 
 kerf_status kerf_vulkan_replay(kerf_gpu *gpu, void *recording, kerf_error *err) {
-    return submit(kerf_vulkan_of(gpu), recording, err);
+    kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
+    kerf_error why = {0};
+    return submit(vulkan, recording, &why) == KERF_OK ? KERF_OK : lose_queue(vulkan, &why, err);
 }
 
 void kerf_vulkan_free_recording(kerf_gpu *gpu, void *recording) {
