@@ -31,7 +31,7 @@ def build(model: Model) -> Any:
 def seconds(network: Any, cache: Any, batch: int, rows: int) -> float:
     tokens = torch.randint(network.config.vocab_size, (batch, rows))
     start = time.perf_counter()
-    network(tokens, past_key_values=cache, logits_to_keep=1)
+    network(tokens, cache=cache, logits_to_keep=1)
     return time.perf_counter() - start
 
 
