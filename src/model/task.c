@@ -233,6 +233,9 @@ static kerf_status read_gguf(task_reader *r) {
     const int32_t type = kerf_json_int32(gguf_value(checkpoint->config, "pooling_type"));
     const kerf_json *causal = gguf_value(checkpoint->config, "attention.causal");
     if (type == RANK || kerf_checkpoint_tensor(checkpoint, "cls.output.weight")) return use_classifier(r);
+    if (type < NONE || type > RANK)
+        return kerf_fail(r->err, KERF_E_UNSUPPORTED, "%s: pooling_type is %d, not 1 (mean), 2 (cls) or 3 (last)",
+                         checkpoint->config_name, type);
     if (type != NONE || (causal && !kerf_json_is_true(causal))) {
         out->task = KERF_TASK_EMBED;
         out->head.pooling = type == CLS ? KERF_POOL_FIRST : type == LAST ? KERF_POOL_LAST : KERF_POOL_MEAN;

@@ -149,6 +149,12 @@ TEST(a_classifier_with_two_labels_only_embeds) {
     test_gguf_u32(&gguf, "qwen3.pooling_type", 4);
     path = test_write_gguf("yes_no.gguf", &gguf, &(test_tensor){"cls.output.weight", KERF_F32, 2, {2, 8}, NULL}, 1);
     assert_refused(open_with(path, NULL, NULL, &err), KERF_E_UNSUPPORTED, "yes or no, use the folder");
+
+    gguf = (test_gguf){0};
+    test_gguf_string(&gguf, "general.architecture", "qwen3");
+    test_gguf_u32(&gguf, "qwen3.pooling_type", 9);
+    path = test_write_gguf("unknown.gguf", &gguf, &(test_tensor){"output_norm.weight", KERF_F32, 1, {8}, NULL}, 1);
+    assert_refused(open_with(path, NULL, NULL, &err), KERF_E_UNSUPPORTED, "pooling_type is 9");
 }
 
 TEST(a_damaged_bare_vocabulary_leaves_a_model_its_ids) {
