@@ -96,7 +96,7 @@ kerf_status kerf_drafts_add(kerf_batch *batch, kerf_engine *engine, kerf_error *
     const kerf_speculation *speculation = &engine->speculation;
     const bool is_scripted = speculation->script.write != NULL;
     const kerf_draft_cost *cost = speculation->length || is_scripted ? NULL : &batch->draft_cost;
-    kerf_proposal *proposals[KERF_VERIFY_ROWS];
+    kerf_proposal *proposals[KERF_VERIFY_ROWS] = {0};
     for (uint32_t i = 0; i < batch->count; i++) {
         make_offer(&speculation->script, cost, batch->requests[i]);
         proposals[i] = &batch->requests[i]->draft.proposal;

@@ -25,7 +25,7 @@ static kerf_status check_nodes(const kerf_plan *plan, const kerf_group *group, k
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = kerf_group_node(plan, group, i);
         const char *missing = missing_feature(plan->graph, node);
-        if (kerf_ops[node->op].is_cpu_only)
+        if (kerf_ops[node->op].lacks_cuda)
             return kerf_fail(err, KERF_E_UNSUPPORTED, "CUDA has no kernel for the op %s", kerf_ops[node->op].name);
         if (missing) return kerf_fail(err, KERF_E_UNSUPPORTED, "CUDA has no kernel for %s", missing);
     }
