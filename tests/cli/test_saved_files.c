@@ -47,10 +47,14 @@ static void write_utf16(const char *name, const char *text) {
     kerf_buffer_free(&out);
 }
 
-/* Its result depends on every file of the model, and on the circuit and the schema. */
+/* Its result depends on every file of the model, and on the circuit and the schema. The receipt, which comes last, is
+   cut off, since it quotes the schema. */
 static outcome answer(void) {
-    return KERF("", "run", model, "-p", "hi the", "-n", "9", "--seed", "1", "--circuit", test_path("circuit.toml"),
-                "--schema", test_path("schema.json"), "--device", "cpu", "--json");
+    outcome result = KERF("", "run", model, "-p", "hi the", "-n", "9", "--seed", "1", "--circuit",
+                          test_path("circuit.toml"), "--schema", test_path("schema.json"), "--device", "cpu", "--json");
+    const char *receipt = strstr(result.out, "\"receipt\"");
+    if (receipt) result.out = kerf_arena_printf(&kept_texts, "%.*s", (int)(receipt - result.out), result.out);
+    return result;
 }
 
 static outcome plan(void) {

@@ -115,8 +115,8 @@ TEST(a_wrong_folder_or_type_is_explained) {
     test_write_text("cached/snapshots/commit/config.json", "{}");
     assert_refused(use(test_path("cached"), "", NULL, &err), KERF_E_ARGUMENT, "a folder in snapshots");
     const char *path = tiny_model_write("plain", NULL);
-    assert_refused(use(path, "", "int8", &err), KERF_E_ARGUMENT, "q8_0");
-    assert_refused(use(path, "", "Q4_K_M", &err), KERF_E_UNSUPPORTED, "take a GGUF file of that type");
+    assert_refused(use(path, "", "int3", &err), KERF_E_ARGUMENT, "q8_0");
+    assert_refused(use(path, "", "Q4_K_M", &err), KERF_E_UNSUPPORTED, "take a model that is stored in that type");
     unlink(test_path("plain/config.json"));
     assert_refused(use(path, "", NULL, &err), KERF_E_IO, "config.json: No such file, and the weights need it");
 }
