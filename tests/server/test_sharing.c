@@ -144,7 +144,7 @@ TEST(a_stream_that_waits_is_kept_alive) {
     hold_steps();
     const int driver = send_request(COMPLETE, "", "{'prompt':'a'}");
     await_held();
-    const int waiting = send_request(COMPLETE, "", "{'prompt':'b','stream':true}");
+    const int waiting = send_request(COMPLETE, "", "{'prompt':'b','stream':true,'ignore_eos':true}");
     char seen[1024] = "";
     await(recv(waiting, seen, sizeof seen - 1, MSG_PEEK) > 0 && strstr(seen, ": keep-alive\n\n"));
     release_steps();
