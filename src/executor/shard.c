@@ -85,10 +85,11 @@ kerf_status kerf_shard_plan(kerf_shard *shard, kerf_policy policy, const kerf_st
 }
 
 static void make_room(kerf_workspace *workspace, const kerf_plan_set *set) {
-    for (const kerf_compiled *item = set->items; item < set->items + set->count; item++) {
-        size_t *bytes = &workspace->arena_bytes[item->plan.section];
-        *bytes = KERF_MAX(*bytes, item->plan.arena_bytes);
-        workspace->max_rows = KERF_MAX(workspace->max_rows, item->plan.max_rows);
+    for (size_t i = 0; i < set->count; i++) {
+        const kerf_plan *plan = &set->items[i].plan;
+        size_t *bytes = &workspace->arena_bytes[plan->section];
+        *bytes = KERF_MAX(*bytes, plan->arena_bytes);
+        workspace->max_rows = KERF_MAX(workspace->max_rows, plan->max_rows);
     }
 }
 
