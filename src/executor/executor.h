@@ -71,8 +71,9 @@ struct kerf_executor {
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define KERF_EACH_SHARD(shard, executor) \
-    for (kerf_shard *shard = (executor)->shards; shard != (executor)->shards + (executor)->shard_count; shard++)
+#define KERF_EACH_SHARD(shard, executor)                                                                         \
+    for (kerf_shard *shard = (executor)->shards; shard && shard != (executor)->shards + (executor)->shard_count; \
+         shard++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Builds the graph, places it on this process's devices, and reads the picks. `*out` is set even on failure, so that
