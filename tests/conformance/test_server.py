@@ -193,7 +193,11 @@ def test_load_changes_nothing(server: Server, kerf: Program, hub_model: HubModel
         kerf.path, hub_model(SMOLLM2), "--context", 128, "--kv-memory", 4, "--chunk", 24, store=kerf.cache
     ) as tight:
         assert replies(tight, 32, "") == alone
-        assert tight.metric("preemptions_total") > 0
+        # Whether separate clients overlap is up to the system, but the prompts of one request always start together.
+        before = tight.metric("preemptions_total")
+        crowd = jobs[0] | {"prompt": [job["prompt"] for job in jobs[:3]], "logprobs": 2, "cache_salt": "crowd"}
+        assert tight.post("/v1/completions", **crowd)["choices"] == server.post("/v1/completions", **crowd)["choices"]
+        assert tight.metric("preemptions_total") > before
         assert tight.metric("evictions_total") > 0
 
     texts = [reply["prompt_token_ids"] + reply["token_ids"] for reply in alone]

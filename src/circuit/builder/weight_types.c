@@ -48,9 +48,10 @@ static kerf_status read_asked_type(kerf_dtype *type, bool *mixed, const kerf_bui
         if (kerf_dtype_can_encode(each))
             size += (size_t)snprintf(made + size, sizeof made - size, "%s%s", size ? ", " : "", kerf_dtypes[each].name);
     if (!known) return kerf_fail(b->err, KERF_E_ARGUMENT, "unknown weight type '%s'; take one of %s", name, made);
-    return kerf_fail(b->err, KERF_E_UNSUPPORTED,
-                     "weights cannot be converted to '%s' at load; take a model that is stored in that type, or one of %s", name,
-                     made);
+    return kerf_fail(
+        b->err, KERF_E_UNSUPPORTED,
+        "weights cannot be converted to '%s' at load; take a model that is stored in that type, or one of %s", name,
+        made);
 }
 
 /* A tied table takes its type from the linear node that reads it. */
