@@ -7,12 +7,17 @@
 
 #include "kerf/model.h"
 
+/* For each image's file, for its pixels, and for a conversation. All are checked before any image is decoded. */
+enum { KERF_IMAGE_SIZE_LIMIT = 32 << 20, KERF_IMAGE_PIXEL_LIMIT = 1 << 26, KERF_IMAGE_COUNT_LIMIT = 128 };
+
 enum {
     KERF_CHAT_TEXT = 1,      /* a message's texts are joined with nothing between them */
     KERF_CHAT_REASONING = 2, /* of the assistant */
     KERF_CHAT_CALL = 3, /* of the tool `name`, by the assistant; the text is its arguments' JSON, even if cut off */
-    /* The model is told that an image, audio or file was left out. One in the user's last message is refused. */
+    /* The text is a PNG, JPEG or WebP file: its bytes, their base64, or a data URL. A model that takes no images
+       treats one as it does audio. */
     KERF_CHAT_IMAGE = 4,
+    /* The model is told that audio or a file was left out. One in the user's last message is refused. */
     KERF_CHAT_AUDIO = 5,
     KERF_CHAT_FILE = 6,
 };

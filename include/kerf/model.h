@@ -72,6 +72,7 @@ typedef struct {
     bool has_reasoning;  /* its chat template has marks for reasoning */
     kerf_task task;      /* the one thing that its engines do */
     const char *adapter; /* the path of its own LoRA adapter; NULL if it has none */
+    bool takes_images;   /* it has a vision tower, and kerf knows how it lays an image out */
 } kerf_model_info;
 
 /* `name` is a folder, a GGUF file, a config.json, which runs on random weights, or a hub name (`owner/name`,
@@ -101,12 +102,16 @@ KERF_API kerf_status kerf_model_digest(const char **out, const kerf_model *model
 KERF_API kerf_status kerf_pull(char *path, size_t capacity, const char *name, const kerf_model_options *options,
                                kerf_error *err);
 
+/* The images of a prompt, decoded and placed among its tokens. */
+typedef struct kerf_images kerf_images;
+
 /* A text and its ids. The caller releases it with kerf_tokens_free. */
 typedef struct {
     const int32_t *ids;
     size_t count;
     const char *text; /* UTF-8; a NUL follows */
     size_t text_size;
+    const kerf_images *images; /* a conversation's, for the request that has these ids; NULL if it has none */
 } kerf_tokens;
 
 enum {

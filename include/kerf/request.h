@@ -64,6 +64,8 @@ typedef struct {
     const int32_t *allowed_tokens; /* if there are any, only these are sampled */
     size_t allowed_token_count;
     const char *adapter; /* the name of one of the engine's; by default the model's own, or none */
+    /* Those of the kerf_tokens whose ids begin the prompt. The request holds them, so the tokens may be freed. */
+    const kerf_images *images;
 } kerf_request_options;
 
 typedef enum {

@@ -21,7 +21,7 @@ static kerf_status make_tokens(kerf_tokens **out, const int32_t *ids, size_t cou
     if (count) memcpy(own_ids, ids, count * sizeof *ids);
     if (size) memcpy(own_text, text, size);
     own_text[size] = '\0';
-    *tokens = (kerf_tokens){own_ids, count, own_text, size};
+    *tokens = (kerf_tokens){.ids = own_ids, .count = count, .text = own_text, .text_size = size};
     *out = tokens;
     return KERF_OK;
 }
