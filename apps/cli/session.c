@@ -7,7 +7,7 @@ const cli_flag cli_engine_flags[] = {
     {"device", CLI_TEXT, "NAME",
      .help = "auto (the default), measured, cpu, cuda[:N], vulkan[:N], or a list as cuda:0,cuda:1"},
     {"arithmetic", CLI_CHOICE, "auto|universal|native",
-     .help = "the same bits on every device, or CUDA's own (default: each device's)"},
+     .help = "the same bits on every device, or CUDA's own (default: native if all is on CUDA)"},
     {"gpu-layers", CLI_TEXT, "N[,N...]", .help = "layers on the GPUs, or on each (default: all that fit)"},
     {"cpu-experts", CLI_TEXT, "N", .help = "layers whose experts stay on the CPU (default: those that must)"},
     {"gpu-memory", CLI_INTEGER, "MB", "treat each GPU as one with this much memory", 1, .max = INT32_MAX},

@@ -42,7 +42,9 @@ static kerf_status cut(kerf_graph *out, kerf_ranks *ranks, uint32_t rank, kerf_e
 /* Another rank's device is only planned for, so a CPU's needs no threads, and a GPU need not be here. */
 static kerf_status open_stand_in(kerf_shard *shard, const kerf_rank_info *info, kerf_error *err) {
     const char *name = info->identity.backend == KERF_BACKEND_CPU ? "cpu" : info->identity.fingerprint;
-    KERF_TRY(kerf_device_open(&shard->device, &(kerf_device_options){name, .threads = 1}, err));
+    const bool is_universal = strcmp(info->arithmetic, KERF_UNIVERSAL) == 0;
+    const kerf_device_options options = {name, .threads = 1, .arithmetic = is_universal ? KERF_ARITHMETIC_UNIVERSAL : KERF_ARITHMETIC_AUTO};
+    KERF_TRY(kerf_device_open(&shard->device, &options, err));
     shard->device->identity = info->identity;
     shard->is_remote = true;
     return KERF_OK;

@@ -2,6 +2,8 @@
 #ifndef KERF_DEVICE_DEVICE_H
 #define KERF_DEVICE_DEVICE_H
 
+#include <string.h>
+
 #include "base/thread_pool.h"
 #include "circuit/lora.h"
 #include "plan/step.h"
@@ -142,6 +144,10 @@ typedef struct {
 
 /* NULL is "auto". */
 kerf_status kerf_arithmetic_find(kerf_arithmetic_choice *out, const char *name, kerf_error *err);
+
+static inline bool kerf_device_is_universal(const kerf_device *device) {
+    return strcmp(device->target.arithmetic.name, KERF_UNIVERSAL) == 0;
+}
 
 /* Whether two identities, of any backends, are one card. */
 bool kerf_is_same_card(const kerf_identity *a, const kerf_identity *b);

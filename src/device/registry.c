@@ -54,7 +54,7 @@ kerf_status kerf_arithmetic_find(kerf_arithmetic_choice *out, const char *name, 
 }
 
 static bool has_arithmetic(const kerf_backend_entry *backend, kerf_arithmetic_choice wanted) {
-    return wanted == KERF_ARITHMETIC_AUTO || (wanted == KERF_ARITHMETIC_NATIVE) == backend->is_native;
+    return wanted != KERF_ARITHMETIC_NATIVE || backend->has_native;
 }
 
 static bool suits_auto(const kerf_backend_entry *backend, kerf_arithmetic_choice wanted) {
@@ -64,8 +64,7 @@ static bool suits_auto(const kerf_backend_entry *backend, kerf_arithmetic_choice
 static kerf_status open_in(kerf_device **out, const kerf_backend_entry *backend, const kerf_device_options *options,
                            kerf_error *err) {
     if (has_arithmetic(backend, options->arithmetic)) return backend->open(out, options, err);
-    return kerf_fail(err, KERF_E_UNSUPPORTED, "arithmetic: the device %s has only the %s arithmetic, not the %s one",
-                     backend->name, backend->is_native ? "native" : "universal", arithmetics[options->arithmetic]);
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "arithmetic: the device %s has only the universal arithmetic, not the native one", backend->name);
 }
 
 bool kerf_gpu_for_turn(char *out, size_t capacity, const char *name, kerf_arithmetic_choice arithmetic, size_t turn) {

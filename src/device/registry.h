@@ -11,7 +11,7 @@ typedef struct {
     kerf_status (*open)(kerf_device **out, const kerf_device_options *options, kerf_error *err);
     /* Writes up to `capacity` of this machine's devices, and returns how many there are. */
     size_t (*list)(kerf_identity *out, size_t capacity);
-    bool is_native;     /* it has only an arithmetic of its own, where the others have only the universal one */
+    bool has_native;    /* besides the universal arithmetic it has one of its own, which it takes unless told not to */
     bool is_only_named; /* "auto" does not even load its driver */
 } kerf_backend_entry;
 

@@ -61,7 +61,7 @@ static kerf_status keep_levers(kerf_executor *executor, const char *const *names
 /* No device that was asked for lacks the arithmetic, but the CPU takes what those leave. */
 static kerf_status check_native(const kerf_executor *executor, kerf_error *err) {
     KERF_EACH_SHARD(shard, executor)
-        if (strcmp(shard->device->target.arithmetic.name, KERF_UNIVERSAL) == 0)
+        if (kerf_device_is_universal(shard->device))
             return kerf_fail(err, KERF_E_UNSUPPORTED,
                              "arithmetic: the native one needs the whole model on CUDA cards, not %s",
                              executor->placement);

@@ -129,16 +129,45 @@ static kerf_status place_on_usable(kerf_placement *out, kerf_executor *executor,
     }
 }
 
+static kerf_status open_and_place(kerf_placement *out, kerf_executor *executor, kerf_device_list *list,
+                                  const kerf_engine_options *options, const kerf_device_options *device_options,
+                                  kerf_error *err) {
+    KERF_TRY(kerf_device_list_open(list, &executor->arena, device_options, err));
+    for (uint32_t d = 0; d < list->count; d++) kerf_device_context_adopt(executor->setup.shared, list->devices[d]);
+    if (list->by_speed)
+        KERF_TRY(kerf_device_list_sort(list, &executor->arena, &executor->graph, executor->policy, device_options, err));
+    return place_on_usable(out, executor, list, options, err);
+}
+
+/* Whether some node's device has the universal arithmetic, or else a native one. */
+static bool uses(const kerf_executor *executor, const kerf_device_list *list, const kerf_placement *placement,
+                 bool universal) {
+    for (uint32_t i = 0; i < executor->graph.section_start[KERF_SECTION_COUNT]; i++)
+        if (kerf_device_is_universal(list->devices[placement->owners[i]]) == universal) return true;
+    return false;
+}
+
+/* A model has one arithmetic, so cards that cannot have all of it are opened again with the universal one. Its weights
+   may be smaller, and then fit after all. */
+static kerf_status place_universally(kerf_placement *out, kerf_executor *executor, kerf_device_list *list,
+                                     const kerf_engine_options *options, kerf_device_options device_options,
+                                     kerf_error *err) {
+    kerf_device_list_close(list);
+    device_options.arithmetic = KERF_ARITHMETIC_UNIVERSAL;
+    KERF_TRY(open_and_place(out, executor, list, options, &device_options, err));
+    if (out->weight_bytes[KERF_HOST] == 0)
+        out->flags = kerf_arena_printf(&executor->arena, "%s --arithmetic universal", out->flags);
+    return out->flags ? KERF_OK : kerf_fail_memory(err);
+}
+
 static kerf_status place_on(kerf_executor *executor, kerf_device_list *list, const kerf_engine_options *options,
                             const kerf_observer *observer, kerf_error *err) {
     const kerf_device_options device_options = kerf_device_options_in(executor->setup.shared, options, observer);
-    KERF_TRY(kerf_device_list_open(list, &executor->arena, &device_options, err));
-    for (uint32_t d = 0; d < list->count; d++) kerf_device_context_adopt(executor->setup.shared, list->devices[d]);
-    if (list->by_speed)
-        KERF_TRY(
-            kerf_device_list_sort(list, &executor->arena, &executor->graph, executor->policy, &device_options, err));
     kerf_placement placement;
-    KERF_TRY(place_on_usable(&placement, executor, list, options, err));
+    KERF_TRY(open_and_place(&placement, executor, list, options, &device_options, err));
+    if (device_options.arithmetic == KERF_ARITHMETIC_AUTO && uses(executor, list, &placement, true) &&
+        uses(executor, list, &placement, false))
+        KERF_TRY(place_universally(&placement, executor, list, options, device_options, err));
     if (kerf_device_is_auto(options->device) || placement.overflow) announce(list, &placement, observer);
     if (placement.taken_ops)
         kerf_log(observer, KERF_LOG_INFO, "the CPU runs the ops that the GPU lacks: %s", placement.taken_ops);

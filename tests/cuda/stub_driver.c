@@ -13,7 +13,7 @@ KERF_CU_ENTRIES(DECLARE)
 
 stub_driver stub;
 static _Thread_local stub_card *current;
-static _Thread_local bool is_capturing;
+static _Thread_local bool is_capturing, is_opening;
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters, readability-non-const-parameter) */
@@ -70,14 +70,19 @@ int cuMemAlloc(kerf_cuda_address *out, size_t bytes) {
 }
 
 int cuMemFree(kerf_cuda_address address) { return stub.cards[address & 1].used -= address >> 1, 0; }
-int cuMemAllocHost(void **out, size_t bytes) { return (*out = calloc(1, bytes)) ? 0 : KERF_CU_OUT_OF_MEMORY; }
+int cuMemAllocHost(void **out, size_t bytes) { is_opening = false;
+ return (*out = calloc(1, bytes)) ? 0 : KERF_CU_OUT_OF_MEMORY; }
 int cuMemFreeHost(void *memory) { return free(memory), 0; }
 int cuMemcpyHtoDAsync(kerf_cuda_address to, const void *from, size_t bytes, void *stream) { return 0; }
-int cuMemcpyDtoHAsync(void *to, kerf_cuda_address from, size_t bytes, void *stream) { return memset(to, 0, bytes), 0; }
+int cuMemcpyDtoHAsync(void *to, kerf_cuda_address from, size_t bytes, void *stream) {
+    memset(to, 0, bytes);
+    if (is_opening && stub.answer_probe) stub.answer_probe(to);
+    return 0;
+}
 int cuMemcpyDtoDAsync(kerf_cuda_address to, kerf_cuda_address from, size_t bytes, void *stream) { return 0; }
 int cuMemsetD8Async(kerf_cuda_address to, unsigned char value, size_t bytes, void *stream) { return 0; }
 
-int cuStreamCreate(void **out, unsigned flags) { return give_handle(out); }
+int cuStreamCreate(void **out, unsigned flags) { return is_opening = true, give_handle(out); }
 int cuStreamDestroy(void *stream) { return 0; }
 int cuStreamSynchronize(void *stream) { return 0; }
 int cuEventCreate(void **out, unsigned flags) { return give_handle(out); }

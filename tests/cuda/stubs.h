@@ -21,6 +21,8 @@ typedef struct {
     bool refuses_graphs, refuses_graph_launches; /* for lack of memory */
     size_t allocations, graph_launches, refusals;
     size_t launches; /* outside graphs */
+    /* Gives the probe's results, which are downloaded before any host memory is pinned; or NULL to give zeros. */
+    void (*answer_probe)(void *out);
 } stub_driver;
 
 #ifdef KERF_BINARY_DIR

@@ -4,6 +4,7 @@
 
 #include "base/os/host.h"
 #include "cuda/stubs.h"
+#include "device/gpu/universal/universal.h"
 #include "engine/engine.h"
 #include "support/engine_run.h"
 
@@ -30,7 +31,7 @@ static void keep(void *user, kerf_log_level level, const char *message) {
 #define assert_said(words) require(strstr(said, words), "kerf said '%s'", said)
 
 static void plug(int count, size_t total_mib, size_t used_mib) {
-    *stub = (stub_driver){.version = 12040, .capability = 89, .card_count = count};
+    *stub = (stub_driver){.version = 12040, .capability = 89, .card_count = count, .answer_probe = kerf_universal_probe_answers};
     for (int i = 0; i < count; i++) stub->cards[i] = (stub_card){total_mib * MIB, .used = used_mib * MIB};
 }
 
@@ -186,6 +187,15 @@ TEST(a_busy_card_in_exclusive_mode_is_left_out) {
     assert_said("warning");
 }
 
+TEST(a_card_that_fails_the_probe_is_refused_or_left_out) {
+    plug(1, 8188, 0);
+    stub->answer_probe = NULL;
+    assert_refused(test_engine_try(model, (kerf_engine_options){.device = "cuda", .arithmetic = "universal"}, &err),
+                   KERF_E_UNSUPPORTED, "cannot give the universal arithmetic's bits");
+    assert_placed("--device cpu", (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY, .gpu_layers = "2"});
+    assert_said("warning: using --device cpu: stub: it cannot give");
+}
+
 TEST(an_integrated_card_and_the_host_have_one_budget) {
     kerf_model *large = test_model_open(SHAPE("qwen3-30b-a3b"));
     static const char *const pins[] = {NULL, "40"};
@@ -267,6 +277,7 @@ int main(void) {
         cmocka_unit_test(a_draft_model_and_two_devices_share_what_is_free),
         cmocka_unit_test(what_another_engine_takes_unrecorded_does_not_change_the_context),
         cmocka_unit_test(a_busy_card_in_exclusive_mode_is_left_out),
+        cmocka_unit_test(a_card_that_fails_the_probe_is_refused_or_left_out),
         cmocka_unit_test(an_integrated_card_and_the_host_have_one_budget),
         cmocka_unit_test(an_integrated_card_counts_the_page_cache_as_free_and_leaves_the_system_room),
         cmocka_unit_test(a_step_with_no_memory_for_its_graph_makes_the_launches_itself),

@@ -5,7 +5,6 @@
 enum { JOBS = 4, POSITIONS = 70, VOCABULARY = 320 };
 
 /* Of a row's distance from the CPU's, over its length; as for f16 in test_kernels.c. */
-#define TOLERANCE 0.01
 
 /* The first is wide enough for a chunk's rows to go from pinned memory. */
 static const tiny_model dense = {"llama", KERF_F16, .layers = 4, .hidden = 320, .tied = true};
@@ -86,36 +85,22 @@ static void score(float *logits, const kerf_model *model, kerf_engine_options op
     kerf_engine_free(engine);
 }
 
-static void assert_near_the_cpu(const tiny_model *tiny, kerf_engine_options options) {
+static void assert_as_the_cpu(const tiny_model *tiny, kerf_engine_options options) {
     static float expected[POSITIONS][VOCABULARY], actual[POSITIONS][VOCABULARY];
-    memset(actual, 0, sizeof actual);
+    memset(actual, 0xff, sizeof actual);
     kerf_model *model = test_model_open(tiny_model_write(tiny->family, tiny));
     score(*expected, model, (kerf_engine_options){.device = "cpu"});
     score(*actual, model, options);
     kerf_model_free(model);
-    double worst = 0;
-    for (size_t row = 0; row < POSITIONS; row++) {
-        double error = 0, length = 0;
-        for (size_t i = 0; i < VOCABULARY; i++) {
-            const double difference = (double)actual[row][i] - expected[row][i];
-            error += difference * difference, length += (double)expected[row][i] * expected[row][i];
-        }
-        require(sqrt(error / length) <= TOLERANCE, "%s, row %zu: %g", tiny->family, row, sqrt(error / length));
-        worst = fmax(worst, sqrt(error / length));
-    }
-    printf("%s: at most %.2g from the CPU\n", tiny->family, worst);
-    assert_true(worst > 0);
+    assert_memory_equal(actual, expected, sizeof actual);
 }
 
-/* With every expert chosen, no near tie can send a token to other experts than on the CPU. */
-TEST(a_split_with_the_cpu_is_near_the_cpu) {
-    tiny_model unanimous = sparse;
-    unanimous.experts = unanimous.top_k = 4;
-    assert_near_the_cpu(&dense, (kerf_engine_options){.device = "cuda", .gpu_layers = "2"});
-    assert_near_the_cpu(&odd, (kerf_engine_options){.device = "cuda", .gpu_layers = "3"});
-    assert_near_the_cpu(&hybrid, (kerf_engine_options){.device = "cuda", .gpu_layers = "2"});
-    assert_near_the_cpu(&unanimous, (kerf_engine_options){.device = "cuda", .cpu_experts = "2"});
-    assert_near_the_cpu(&unanimous, (kerf_engine_options){.device = "cuda", .gpu_layers = "3", .cpu_experts = "4"});
+TEST(a_split_with_the_cpu_gives_the_cpus_bytes) {
+    assert_as_the_cpu(&dense, (kerf_engine_options){.device = "cuda", .gpu_layers = "2"});
+    assert_as_the_cpu(&odd, (kerf_engine_options){.device = "cuda", .gpu_layers = "3"});
+    assert_as_the_cpu(&hybrid, (kerf_engine_options){.device = "cuda", .gpu_layers = "2"});
+    assert_as_the_cpu(&sparse, (kerf_engine_options){.device = "cuda", .cpu_experts = "2"});
+    assert_as_the_cpu(&sparse, (kerf_engine_options){.device = "cuda", .gpu_layers = "3", .cpu_experts = "4"});
 }
 
 static void check(const tiny_model *tiny, kerf_engine_options options) {
@@ -165,7 +150,7 @@ int main(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_devices_give_the_bytes_of_one),    cmocka_unit_test(a_draft_changes_nothing),
-        cmocka_unit_test(a_split_with_the_cpu_is_near_the_cpu), cmocka_unit_test(check_finds_equal_bytes),
+        cmocka_unit_test(a_split_with_the_cpu_gives_the_cpus_bytes), cmocka_unit_test(check_finds_equal_bytes),
         cmocka_unit_test(a_small_card_takes_what_fits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -28,7 +28,10 @@ TEST(the_universal_arithmetic_has_one_fingerprint_wherever_it_runs) {
     assert_int_equal(fingerprint_of(planned("vulkan_card", "universal", NULL)), cpu);
     assert_int_equal(fingerprint_of(planned("vulkan_card_dot", "auto", "1")), cpu);
     assert_int_equal(fingerprint_of(planned("vulkan_card,vulkan_software", NULL, "1,1")), cpu);
-    assert_int_not_equal(fingerprint_of(planned("cuda_sm80", NULL, "1")), cpu);
+    assert_int_equal(fingerprint_of(planned("cuda_sm90a", "universal", NULL)), cpu);
+    assert_int_equal(fingerprint_of(planned("cuda_sm80", NULL, "1")), cpu);
+    assert_int_equal(fingerprint_of(planned("cuda_sm89,vulkan_card", NULL, "2,1")), cpu);
+    assert_int_not_equal(fingerprint_of(planned("cuda_sm80", NULL, "99")), cpu);
     assert_int_equal(fingerprint_of(planned("cuda_sm80", "native", NULL)),
                      fingerprint_of(planned("cuda_sm80", NULL, NULL)));
 }
@@ -45,8 +48,6 @@ TEST(under_a_lever_of_the_cpus_it_says_where_each_layer_is) {
 }
 
 TEST(a_device_that_lacks_the_arithmetic_is_refused_by_name) {
-    assert_refused(test_engine_try(model, planned("cuda", "universal", NULL), &err), KERF_E_UNSUPPORTED,
-                   "cuda has only the native arithmetic");
     assert_refused(test_engine_try(model, planned("vulkan", "native", NULL), &err), KERF_E_UNSUPPORTED,
                    "vulkan has only the universal arithmetic");
     assert_refused(test_engine_try(model, planned("cpu", "native", NULL), &err), KERF_E_UNSUPPORTED,

@@ -71,6 +71,7 @@ TEST(what_does_not_fit_stays_on_the_cpu) {
 TEST(only_memory_and_the_context_move_layers) {
     const kerf_engine_options base = {.device = "cuda_sm90a,cpu", .gpu_memory_bytes = 9 * GB};
     const kerf_engine_info *info = plan(large, base);
+    const uint32_t placed = info->shares[1]->layers;
     char fingerprint[32], layers[16];
     snprintf(fingerprint, sizeof fingerprint, "%s", info->system_fingerprint);
     snprintf(layers, sizeof layers, "%u", info->shares[1]->layers);
@@ -83,17 +84,16 @@ TEST(only_memory_and_the_context_move_layers) {
     same[1].flags = KERF_ENGINE_NO_FUSION;
     same[2].draft = KERF_SOURCE_DIR "/bench/shapes/llama-3.2-1b.json";
     for (size_t i = 0; i < KERF_COUNT(same); i++) {
-        assert_string_equal(plan(large, same[i])->system_fingerprint, fingerprint);
+        info = plan(large, same[i]);
+        assert_string_equal(info->system_fingerprint, fingerprint);
+        assert_int_equal(info->shares[0]->layers, 32 - placed);
         if (same[i].draft) require(strstr(said, "the draft model runs on the CPU"), "it said '%s'", said);
     }
     kerf_engine_options longer = base;
     longer.context = 65536;
     info = plan(large, longer);
     assert_cards_hold(info, 65536);
-    assert_string_not_equal(info->system_fingerprint, fingerprint);
-    assert_string_not_equal(
-        plan(large, (kerf_engine_options){.device = "cuda_sm89", .gpu_layers = layers})->system_fingerprint,
-        fingerprint);
+    assert_true(info->shares[1]->layers < placed);
 }
 
 TEST(cards_share_the_layers) {

@@ -26,7 +26,7 @@ static void require_cpu_bits(const kerf_model *model, kerf_engine *engine) {
 
 TEST(a_software_device_is_no_card_and_auto_does_not_take_it) {
     kerf_device *device = NULL;
-    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = vulkan}, &err));
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = tested}, &err));
     assert_int_equal(device->identity.physical.present, !strstr(device->identity.fingerprint, "software"));
     device->ops->close(device);
     assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = "auto", .threads = 1}, &err));
@@ -42,7 +42,7 @@ TEST(a_software_device_is_no_card_and_auto_does_not_take_it) {
 
 TEST(a_device_with_other_bits_is_refused_with_the_cause) {
     kerf_device *device = NULL;
-    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = vulkan}, &err));
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = tested}, &err));
     kerf_universal_gpu *self = (kerf_universal_gpu *)device;
     self->gpu.preamble =
         kerf_arena_printf(&self->gpu.arena, "%s#define sqrt(x) (sqrt(x) * 1.001)\n", self->gpu.preamble);
@@ -61,7 +61,7 @@ static VkResult refuse_batch(VkQueue queue, uint32_t count, const VkSubmitInfo *
 /* Freeing memory submits the open batch, and has no way to return an error. */
 TEST(nothing_runs_after_queued_work_is_lost) {
     kerf_device *device = NULL;
-    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = vulkan}, &err));
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = tested}, &err));
     kerf_gpu *gpu = (kerf_gpu *)device;
     kerf_gpu_memory memory = {0};
     assert_ok(kerf_gpu_allocate(gpu, &memory, 64, "a test", &err));
@@ -86,7 +86,7 @@ TEST(what_has_no_kernel_is_refused_by_name) {
 TEST(a_bundle_takes_the_place_of_the_compiler) {
     kerf_model *model = test_model_open(tiny_model_write("llama", &small));
     kerf_device *device = NULL;
-    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = vulkan}, &err));
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = tested}, &err));
     const kerf_identity identity = device->identity;
     device->ops->close(device);
     kerf_engine_options options = on(identity.fingerprint);
@@ -96,7 +96,7 @@ TEST(a_bundle_takes_the_place_of_the_compiler) {
     assert_ok(kerf_bundle_export(bundle, &options, &err));
     setenv("KERF_CACHE", test_path("running"), 1);
     setenv("KERF_GLSLANG", test_path("nothing.so"), 1);
-    options.device = vulkan;
+    options.device = tested;
     assert_refused(test_engine_try(model, options, &err), KERF_E_IO, "glslang-dev");
     options.bundle_path = bundle;
     require_cpu_bits(model, test_engine_open(model, options));
@@ -116,7 +116,7 @@ TEST(the_kernels_compile_as_cards_get_them) {
 
 TEST(weights_and_pages_may_lie_in_many_allocations) {
     kerf_model *model = test_model_open(tiny_model_write("layers", &(tiny_model){"llama", .layers = 3}));
-    kerf_engine_options options = on(vulkan);
+    kerf_engine_options options = on(tested);
     options.flags = KERF_ENGINE_PLAN_ONLY, options.kv_bytes = 200000;
     kerf_engine *engine = test_engine_open(model, options);
     kerf_gpu *gpu = (kerf_gpu *)engine->executor->head->device;
@@ -133,7 +133,7 @@ TEST(a_loop_that_the_software_device_cuts_short_fails_the_step) {
     static const int32_t tokens[ROWS];
     const tiny_model shape = {"qwen3_5", .layers = 2, .hidden = 32, .key_heads = 1, .value_heads = 1, .key_dim = 256};
     test_fixture r;
-    test_fixture_open(&r, tiny_model_write("long", &shape), "q4_0", (kerf_device_options){.name = vulkan}, NULL);
+    test_fixture_open(&r, tiny_model_write("long", &shape), "q4_0", (kerf_device_options){.name = tested}, NULL);
     test_fixture_plan_with(&r, NULL, KERF_MODE_PREFILL, ROWS, ROWS);
     uint32_t scan = 0;
     while (kerf_group_node(&r.plan, &r.plan.groups[scan], 0)->op != KERF_OP_GATED_DELTA) scan++;

@@ -1,4 +1,4 @@
-/* Whole requests on Vulkan, and on splits with the CPU, have the CPU's logits, sampled text and fingerprint. */
+/* Whole requests on a GPU, and on splits with the CPU, have the CPU's logits, sampled text and fingerprint. */
 #include "engine/engine.h"
 #include "support/engine_run.h"
 #include "vulkan/software.h"
@@ -21,15 +21,15 @@ static void run_jobs(test_result out[JOBS], kerf_engine *engine) {
     test_collect(&out[2], requests[2], KERF_FOREVER);
 }
 
-/* Returns the engine with Vulkan, which has run the jobs. */
+/* Returns the engine with the GPU, which has run the jobs. */
 static kerf_engine *compare(const kerf_model *model, kerf_engine_options options) {
     static test_result expected[JOBS], actual[JOBS];
     kerf_engine *cpu = test_engine_open(model, (kerf_engine_options){.quant = "q4_0"});
-    options.device = vulkan, options.arithmetic = "universal", options.quant = "q4_0";
+    options.device = tested, options.arithmetic = "universal", options.quant = "q4_0";
     options.chunk = 8, options.max_sequences = 2, options.context = 64;
     kerf_engine *engine = test_engine_open(model, options);
     const kerf_engine_info *info = kerf_engine_describe(engine);
-    assert_int_equal(info->device->backend, KERF_BACKEND_VULKAN);
+    assert_int_not_equal(info->device->backend, KERF_BACKEND_CPU);
     assert_string_equal(info->system_fingerprint, kerf_engine_describe(cpu)->system_fingerprint);
     run_jobs(expected, cpu), run_jobs(actual, engine);
     for (uint32_t i = 0; i < JOBS; i++) {

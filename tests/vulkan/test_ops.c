@@ -1,4 +1,4 @@
-/* Each op alone, on Vulkan and in the CPU's scalar kernels, with the same inputs: all outputs must have the same bytes.
+/* Each op alone, on a GPU and in the CPU's scalar kernels, with the same inputs: all outputs must have the same bytes.
  */
 #include "base/float16.h"
 #include "device/gpu/universal/universal.h"
@@ -8,8 +8,8 @@
 enum { MOST_PAGES = 18, MOST_WIDTH = 4096, LONGEST = 300 };
 
 typedef struct {
-    test_fixture sides[2]; /* the CPU, then Vulkan */
-    const char *sibling;   /* that Vulkan takes where it can; or NULL */
+    test_fixture sides[2]; /* the CPU, then the GPU */
+    const char *sibling;   /* that the GPU takes where it can; or NULL */
     bool took_sibling;
     kerf_op last; /* the steps end with the first node of this op; or KERF_OP_COUNT */
     uint64_t seed, finite_values;
@@ -23,7 +23,7 @@ static void open_pair(pair *p, const tiny_model *model, const char *quant) {
     *p = (pair){.last = KERF_OP_COUNT};
     const char *path = tiny_model_write(model->family, model);
     test_fixture_open(&p->sides[0], path, quant, (kerf_device_options){"cpu", "portable", .threads = 1}, NULL);
-    test_fixture_open(&p->sides[1], path, quant, (kerf_device_options){.name = vulkan}, NULL);
+    test_fixture_open(&p->sides[1], path, quant, tested_options(), NULL);
 }
 
 static void close_pair(pair *p) {
@@ -188,7 +188,7 @@ static void compare_matmuls(kerf_dtype type, const char *const *siblings) {
     pair p = {.last = KERF_OP_LINEAR, .seed = type};
     const char *path = test_write_text("config.json", config), *name = kerf_dtypes[type].name;
     test_fixture_open(&p.sides[0], path, name, (kerf_device_options){"cpu", "portable", .threads = 1}, NULL);
-    test_fixture_open(&p.sides[1], path, name, (kerf_device_options){.name = vulkan}, NULL);
+    test_fixture_open(&p.sides[1], path, name, tested_options(), NULL);
     for (; *siblings; siblings++) {
         const uint32_t rows = strstr(*siblings, "split_t1") ? 1 : strstr(*siblings, "split") ? 6 : 19;
         p.sibling = *siblings, p.took_sibling = false;
@@ -273,7 +273,7 @@ TEST(every_way_through_the_slots_gives_the_same_bytes) {
     const char *path = tiny_model_write("slots", &model);
     run_in_one_pass(path, (kerf_device_options){"cpu", .threads = 1});
     test_fixture r;
-    test_fixture_open(&r, path, NULL, (kerf_device_options){.name = vulkan}, NULL);
+    test_fixture_open(&r, path, NULL, tested_options(), NULL);
     plan_with(&r, NULL);
     run_with_drafts(&r, NULL);
     test_fixture_close(&r);

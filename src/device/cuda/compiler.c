@@ -9,9 +9,9 @@
 #include "base/embedded.h"
 #include "base/os/library.h"
 
-extern const kerf_embedded kerf_cuda_files[];
+extern const kerf_embedded kerf_cuda_files[], kerf_cuda_language_files[], kerf_universal_files[];
 
-enum { FILE_LIMIT = 32 };
+enum { FILE_LIMIT = 128 };
 
 /* A contracted multiply-add rounds once where the source rounds twice, so the compiler must never choose. */
 #define OPTIONS "--std=c++17", "--fmad=false", "--device-as-default-execution-space"
@@ -116,8 +116,10 @@ kerf_status kerf_cuda_compiler_run(kerf_buffer *cubin, const kerf_cuda_compiler 
                                    const char *source, kerf_error *err) {
     const char *texts[FILE_LIMIT], *names[FILE_LIMIT];
     int count = 0;
-    for (const kerf_embedded *file = kerf_cuda_files; file->name && count < FILE_LIMIT; file++, count++)
-        texts[count] = file->text, names[count] = strrchr(file->name, '/') + 1;
+    const kerf_embedded *const sets[] = {kerf_cuda_files, kerf_cuda_language_files, kerf_universal_files};
+    for (size_t set = 0; set < KERF_COUNT(sets); set++)
+        for (const kerf_embedded *file = sets[set]; file->name && count < FILE_LIMIT; file++, count++)
+            texts[count] = file->text, names[count] = strrchr(file->name, '/') + 1;
     void *program = NULL;
     if (compiler->CreateProgram(&program, source, "kernel.cu", count, texts, names) != 0) return kerf_fail_memory(err);
 
@@ -136,11 +138,20 @@ kerf_status kerf_cuda_compiler_run(kerf_buffer *cubin, const kerf_cuda_compiler 
     return status;
 }
 
-uint64_t kerf_cuda_revision(void) {
+static uint64_t hash_files(uint64_t hash, const kerf_embedded *files) {
+    for (const kerf_embedded *file = files; file->name; file++) hash = XXH3_64bits_withSeed(file->text, file->size, hash);
+    return hash;
+}
+
+static uint64_t hash_options(void) {
     static const char *const options[] = {OPTIONS};
     uint64_t hash = 0;
     for (size_t i = 0; i < KERF_COUNT(options); i++) hash = XXH3_64bits_withSeed(options[i], strlen(options[i]), hash);
-    for (const kerf_embedded *file = kerf_cuda_files; file->name; file++)
-        hash = XXH3_64bits_withSeed(file->text, file->size, hash);
     return hash;
+}
+
+uint64_t kerf_cuda_revision(void) { return hash_files(hash_options(), kerf_cuda_files); }
+
+uint64_t kerf_cuda_universal_revision(void) {
+    return hash_files(hash_files(hash_options(), kerf_cuda_language_files), kerf_universal_files);
 }

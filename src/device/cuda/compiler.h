@@ -27,7 +27,8 @@ kerf_status kerf_cuda_compiler_open(kerf_cuda_compiler *out, int driver_version,
 kerf_status kerf_cuda_compiler_run(kerf_buffer *cubin, const kerf_cuda_compiler *compiler, const char *architecture,
                                    const char *source, kerf_error *err);
 
-/* Of the embedded files and the compiler's options. */
+/* Of the embedded files and the compiler's options, for each arithmetic. */
 uint64_t kerf_cuda_revision(void);
+uint64_t kerf_cuda_universal_revision(void);
 
 #endif

@@ -99,6 +99,7 @@ static void close_cuda(kerf_device *device) {
         if (kernel->module) driver->ModuleUnload(kernel->module);
     if (cuda->draws_ended) driver->EventDestroy(cuda->draws_ended);
     kerf_gpu_free(&cuda->gpu, &cuda->partials);
+    kerf_gpu_free(&cuda->gpu, &cuda->universal.partials);
     kerf_gpu_free(&cuda->gpu, &cuda->arrivals);
     kerf_gpu_finish(&cuda->gpu);
     if (cuda->context) driver->DevicePrimaryCtxRelease(cuda->card);
@@ -142,14 +143,18 @@ static const kerf_gpu_ops ops = {
 
 static kerf_status start(kerf_cuda *cuda, const kerf_device_options *options, kerf_error *err) {
     kerf_gpu *gpu = &cuda->gpu;
-    KERF_TRY(kerf_gpu_init(gpu, &ops, options, err));
+    const bool is_universal = options->arithmetic == KERF_ARITHMETIC_UNIVERSAL;
+    cuda->ops = ops;
+    if (is_universal) kerf_cuda_use_universal_ops(&cuda->ops);
+    KERF_TRY(kerf_gpu_init(gpu, &cuda->ops, options, err));
     gpu->device.target.supports = kerf_cuda_supports;
     gpu->device.page_positions = KERF_CUDA_PAGE;
     cuda->memory_limit = options->gpu_memory_bytes;
     KERF_TRY(kerf_cuda_find_card(cuda, options->name, err));
     gpu->revision = kerf_cuda_revision();
     gpu->preamble = cuda->hopper ? "#define HOPPER 1\n" : "#define HOPPER 0\n";
-    return kerf_cuda_ask_services(cuda, err);
+    KERF_TRY(kerf_cuda_ask_services(cuda, err));
+    return is_universal ? kerf_cuda_start_universal(cuda, options->observer, err) : KERF_OK;
 }
 
 static kerf_status open_cuda(kerf_device **out, const kerf_device_options *options, kerf_error *err) {
@@ -163,4 +168,4 @@ static kerf_status open_cuda(kerf_device **out, const kerf_device_options *optio
     return status;
 }
 
-const kerf_backend_entry kerf_cuda_backend = {KERF_BACKEND_CUDA, "cuda", open_cuda, kerf_cuda_list, .is_native = true};
+const kerf_backend_entry kerf_cuda_backend = {KERF_BACKEND_CUDA, "cuda", open_cuda, kerf_cuda_list, .has_native = true};

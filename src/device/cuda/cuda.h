@@ -4,7 +4,7 @@
 
 #include "device/cuda/compiler.h"
 #include "device/cuda/driver.h"
-#include "device/gpu/gpu.h"
+#include "device/gpu/universal/universal.h"
 
 typedef struct {
     kerf_gpu_kernel *kernel;
@@ -19,8 +19,20 @@ enum {
     KERF_CUDA_SHARED_HEADS = 1024, /* the most whose tiles are shared among blocks in one launch */
 };
 
+/* Where the issuing of universal grids stands. universal/kernels/order.h says what a phase is. */
 typedef struct {
-    kerf_gpu gpu;
+    uint32_t index, limit; /* of this phase, and of those whose counts were set to zero */
+    uint32_t first_group;
+    uint32_t blocks, awaited_blocks; /* of this phase so far, and of the one before */
+    bool overlaps;                   /* the next grid may start early */
+} kerf_cuda_phases;
+
+typedef struct {
+    union {
+        kerf_gpu gpu;
+        kerf_universal_gpu universal;
+    };
+    kerf_gpu_ops ops; /* for its arithmetic */
     char architecture[16];
     uint32_t capability;   /* 86 is compute capability 8.6 */
     bool hopper;           /* it runs the sm_90a kernels, and otherwise those for any card */
@@ -33,6 +45,8 @@ typedef struct {
     void *draws_ended; /* an event */
     kerf_gpu_kernel *stamp, *draw, *read_memory, *multiply_add;
     kerf_gpu_memory partials, arrivals; /* where blocks that share a sum leave their parts, and count them */
+    size_t draw_offset;                 /* of the table that draws read, in the step's */
+    kerf_cuda_phases phases;
 } kerf_cuda;
 
 static inline kerf_cuda_rows kerf_cuda_rows_at(kerf_gpu_rows rows) {
@@ -63,5 +77,10 @@ kerf_status kerf_cuda_stamp(kerf_gpu *gpu, kerf_gpu_address to, kerf_error *err)
 kerf_status kerf_cuda_draw_tokens(kerf_gpu *gpu, kerf_gpu_rows logits, uint32_t rows, uint32_t vocabulary,
                                   kerf_error *err);
 kerf_status kerf_cuda_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
+
+/* universal/universal.c. The first changes the native ops into those of the universal arithmetic. The second ends the
+   opening of such a device, and probes its card. */
+void kerf_cuda_use_universal_ops(kerf_gpu_ops *ops);
+kerf_status kerf_cuda_start_universal(kerf_cuda *cuda, const kerf_observer *observer, kerf_error *err);
 
 #endif

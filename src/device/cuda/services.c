@@ -31,7 +31,7 @@ kerf_status kerf_cuda_draw_tokens(kerf_gpu *gpu, kerf_gpu_rows logits, uint32_t 
                                   kerf_error *err) {
     const kerf_cuda *cuda = (const kerf_cuda *)gpu;
     kerf_cuda_launch launch = {
-        cuda->draw, .grid = {rows, 1, 1}, DRAW_THREADS, {gpu->table.address, gpu->stamps.address, .count = vocabulary}};
+        cuda->draw, .grid = {rows, 1, 1}, DRAW_THREADS, {gpu->table.address + cuda->draw_offset, gpu->stamps.address, .count = vocabulary}};
     launch.args.chains[0] =
         (kerf_cuda_chain_args){.in = kerf_cuda_rows_at(logits), .out.address = (uintptr_t)gpu->drawn};
     launch.args.chains[1].out.address = gpu->tokens.address;

@@ -6,7 +6,7 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_EXT_spirv_intrinsics : require
 
-#include "args.h"
+#include "grid.h"
 
 // SignedZeroInfNanPreserve, for f32.
 spirv_execution_mode(capabilities = [4466], 4461, 32);

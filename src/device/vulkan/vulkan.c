@@ -87,10 +87,6 @@ static kerf_status write_table(kerf_gpu *gpu, size_t *table_bytes, size_t *mask_
     return KERF_OK;
 }
 
-static bool has_kernel(const kerf_graph *graph, const kerf_node *node) {
-    return kerf_universal_runs(graph, node, NULL) == KERF_OK;
-}
-
 static void close_vulkan(kerf_device *device) {
     kerf_vulkan *vulkan = (kerf_vulkan *)device;
     kerf_gpu *gpu = &vulkan->universal.gpu;
@@ -109,7 +105,7 @@ static const kerf_gpu_ops ops = {
     .device = {.siblings = kerf_universal_siblings,
                .cache_bytes = kerf_universal_cache_bytes,
                .state_bytes = kerf_universal_state_bytes,
-               .has_kernel = has_kernel,
+               .has_kernel = kerf_universal_has_kernel,
                .peaks = kerf_universal_peaks,
                .allocate_host = allocate_host,
                .free_host = free_host,

@@ -49,7 +49,7 @@ static kerf_status add_grid(emission *e, const char *file, uint32_t threads, siz
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' needs over %d blocks in a row", e->source->id,
                          KERF_GRID_BLOCKS);
     kerf_grid *grid = &e->launch->grids[e->launch->grid_count++];
-    *grid = (kerf_grid){NULL, {(uint32_t)x, (uint32_t)y, (uint32_t)z}, *e->args};
+    *grid = (kerf_grid){NULL, {(uint32_t)x, (uint32_t)y, (uint32_t)z}, *e->args, threads};
     define(e, "THREADS", threads);
     const kerf_status status = kerf_gpu_ask(&grid->kernel, &e->self->gpu, &e->constants, file, 0, err);
     kerf_buffer_clear(&e->constants);

@@ -72,17 +72,23 @@ static kerf_status judge(bool *lacks_only_fma, const trial *trials, kerf_error *
     return KERF_OK;
 }
 
+void kerf_universal_probe_answers(void *out) {
+    trial *trials = out;
+    const fenv_t mode = kerf_float_mode_enter();
+    for (uint32_t i = 0; i < TRIALS; i++) {
+        trials[i] = (trial){operand(i, 0), operand(i, 1), operand(i, 2), {0}};
+        compute(trials[i].results, &trials[i], i);
+    }
+    kerf_float_mode_leave(&mode);
+}
+
 /* The device's trials are followed by the host's. */
 static kerf_status run_trials(trial *trials, kerf_universal_gpu *self, kerf_gpu_memory *memory,
                               const kerf_observer *observer, kerf_error *err) {
     kerf_gpu *gpu = &self->gpu;
-    const fenv_t mode = kerf_float_mode_enter();
-    for (uint32_t i = 0; i < TRIALS; i++) {
-        trials[i] = (trial){operand(i, 0), operand(i, 1), operand(i, 2), {0}};
-        compute(trials[TRIALS + i].results, &trials[i], i);
-    }
-    kerf_float_mode_leave(&mode);
-    kerf_grid grid = {.blocks = {TRIALS / THREADS, 1, 1}};
+    kerf_universal_probe_answers(trials + TRIALS);
+    for (trial *t = trials; t < trials + TRIALS; t++) *t = (trial){t[TRIALS].a, t[TRIALS].b, t[TRIALS].c, {0}};
+    kerf_grid grid = {.blocks = {TRIALS / THREADS, 1, 1}, .threads = THREADS};
     KERF_TRY(kerf_universal_ask_probe(&grid.kernel, gpu, err));
     KERF_TRY(kerf_gpu_build(&gpu->device, observer, err));
     KERF_TRY(kerf_gpu_allocate(gpu, memory, TRIALS * sizeof *trials, "trials", err));
@@ -137,7 +143,7 @@ static kerf_status measure_both(double *bandwidth, double *flops, kerf_universal
     KERF_TRY(kerf_gpu_allocate(gpu, memory, (size_t)blocks * BLOCK_BYTES, "memory to measure", err));
     KERF_TRY(kerf_gpu_build(&gpu->device, NULL, err));
     KERF_TRY(gpu->ops->fill(gpu, memory->address, 0x5a, memory->size, err));
-    kerf_grid grid = {self->peaks, {blocks, 1, 1}, {.x = memory->address, .x_stride = BLOCK_BYTES, .width = CHUNKS}};
+    kerf_grid grid = {self->peaks, {blocks, 1, 1}, {.x = memory->address, .x_stride = BLOCK_BYTES, .width = CHUNKS}, KERF_GRID_THREADS};
     KERF_TRY(measure(bandwidth, self, &grid, (double)memory->size, err));
     grid.args.width = 0, grid.args.columns = KERF_MIN(TURNS, 8 * self->wanted_blocks), grid.args.number = 0.3F;
     return measure(flops, self, &grid, 16.0 * grid.args.columns * blocks * KERF_GRID_THREADS, err);

@@ -1,4 +1,4 @@
-/* A step's table: all that changes between two runs of one program. kernels/args.h has its layout. The host computes
+/* A step's table: all that changes between two runs of one program. kernels/grid.h has its layout. The host computes
    RoPE's angles, since they need f64, which many cards lack. */
 #include <string.h>
 
@@ -77,7 +77,8 @@ static bool add_rows(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
     uint32_t row[KERF_ROW_WORDS] = {0}, *segments = &gpu->host_table[KERF_STEP_SEGMENTS];
     KERF_EACH_ROW(at, step) {
         if (at.index == 0 && !add_pages(row, words, gpu, at.span)) return false;
-        row[KERF_ROW_TOKEN] = (uint32_t)step->tokens[at.row], row[KERF_ROW_POSITION] = kerf_row_position(&at);
+        row[KERF_ROW_TOKEN] = step->tokens ? (uint32_t)step->tokens[at.row] : 0;
+        row[KERF_ROW_POSITION] = kerf_row_position(&at);
         row[KERF_ROW_SPAN_END] = at.row - at.index + at.span->rows;
         memcpy(row_at(gpu, at.row), row, sizeof row);
         *segments = KERF_MAX(*segments, row[KERF_ROW_POSITION] / KERF_GRID_SEGMENT + 1);
@@ -97,6 +98,7 @@ kerf_status kerf_universal_write_table(kerf_gpu *gpu, size_t *table_bytes, const
         table[KERF_STEP_BODY_STRIDE] = (uint32_t)gpu->body_output.stride;
         for (uint32_t i = 0; i < step->rows; i++) row_at(gpu, i)[KERF_ROW_TOKEN] = step->gather[i];
     } else {
+        if (!step->tokens) memcpy(table + KERF_STEP_TOKENS, &gpu->tokens.address, sizeof gpu->tokens.address);
         add_angles(&words, gpu, step);
         if (plan->graph->state_count) add_slots(&words, gpu, step);
         if (!add_rows(&words, gpu, step))

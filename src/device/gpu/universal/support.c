@@ -57,7 +57,7 @@ static const struct {
 
 _Static_assert(KERF_PARAM_COUNT <= 32, "a set has a bit for each attribute");
 
-#define LACKS(...) kerf_fail(err, KERF_E_UNSUPPORTED, "Vulkan has no kernel for " __VA_ARGS__)
+#define LACKS(...) kerf_fail(err, KERF_E_UNSUPPORTED, "the universal arithmetic has no GPU kernel for " __VA_ARGS__)
 
 kerf_status kerf_universal_runs(const kerf_graph *graph, const kerf_node *node, kerf_error *err) {
     const char *name = kerf_ops[node->op].name;
@@ -76,6 +76,10 @@ kerf_status kerf_universal_runs(const kerf_graph *graph, const kerf_node *node, 
     const kerf_state *state = &graph->states[node->params.state];
     if (state->key_dim > KEY_DIM_LIMIT) return LACKS("%s with keys longer than %d", name, KEY_DIM_LIMIT);
     return kerf_universal_state_bytes(state) <= UINT32_MAX ? KERF_OK : LACKS("%s with a state of 4 GB", name);
+}
+
+bool kerf_universal_has_kernel(const kerf_graph *graph, const kerf_node *node) {
+    return kerf_universal_runs(graph, node, NULL) == KERF_OK;
 }
 
 static bool is_staged(const kerf_chain *chain) {

@@ -6,7 +6,7 @@
 #include "base/embedded.h"
 #include "device/gpu/chain.h"
 #include "device/gpu/gpu.h"
-#include "device/gpu/universal/kernels/args.h"
+#include "device/gpu/universal/kernels/grid.h"
 
 extern const kerf_embedded kerf_universal_files[];
 
@@ -18,6 +18,7 @@ typedef struct {
     kerf_gpu_kernel *kernel;
     uint32_t blocks[3];
     struct kerf_grid_args args;
+    uint32_t threads; /* of a block */
 } kerf_grid;
 
 /* A group is one grid, or two in turn. */
@@ -51,6 +52,7 @@ static inline uint32_t kerf_universal_scan_columns(const kerf_state *state) { re
 
 /* support.c. The first fails, naming what is missing, if no kernel computes the node. */
 kerf_status kerf_universal_runs(const kerf_graph *graph, const kerf_node *node, kerf_error *err);
+bool kerf_universal_has_kernel(const kerf_graph *graph, const kerf_node *node);
 kerf_status kerf_universal_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err);
 
 /* siblings.c. A variant of a matmul takes `tokens` rows in a block. */
@@ -82,6 +84,8 @@ kerf_status kerf_universal_write_table(kerf_gpu *gpu, size_t *table_bytes, const
 kerf_status kerf_universal_ask_probe(kerf_gpu_kernel **out, kerf_gpu *gpu, kerf_error *err);
 kerf_status kerf_universal_probe(bool *lacks_only_fma, kerf_universal_gpu *self, const kerf_observer *observer,
                                  kerf_error *err);
+/* Writes what a device that is right leaves in the probe's memory. */
+void kerf_universal_probe_answers(void *out);
 kerf_status kerf_universal_ask_peaks(kerf_universal_gpu *self, kerf_error *err);
 kerf_status kerf_universal_peaks(kerf_device *device, double *bandwidth, double *flops, kerf_error *err);
 

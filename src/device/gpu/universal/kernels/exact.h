@@ -1,5 +1,5 @@
 // The elementary functions and elementwise ops, with the bits of the CPU's scalar kernels. The language gives correctly
-// rounded sums, products and `fused`; its division and square root only start those below. A subnormal counts as zero.
+// rounded sums, products and `fused`; its division and square root may only start those below. A subnormal counts as zero.
 #ifndef EXACT_H
 #define EXACT_H
 #include "language.inc"
@@ -21,6 +21,7 @@ INLINE float lower(float a, float b) { return a < b ? a : b; }
 INLINE uint mantissa_of(float x) { return (bits_of(x) & 0x7fffffu) | 0x800000u; }
 INLINE uint div_up(uint n, uint unit) { return (n + unit - 1u) / unit; }
 
+#ifndef DIVIDES_EXACTLY
 // The machine's quotient is within a few units, so the remainder of a slightly lower one fits 32 bits. No quotient
 // lies halfway between two floats.
 INLINE float divide(float a, float b) {
@@ -47,6 +48,7 @@ INLINE float square_root(float x) {
     if (bits_of(x) >= INFINITE_BITS) return bits_of(x) == INFINITE_BITS ? x : NOT_A_NUMBER;
     return float_of((((exponent + 127u) / 2u - 1u) << 23) + root);
 }
+#endif
 
 INLINE float exp_of(float given) {
     const float x = higher(-70.0f, lower(88.0f, given));

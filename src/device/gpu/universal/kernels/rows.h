@@ -71,7 +71,7 @@ INLINE float source_at(uint row, uint first, uint column, Norm norm) {
     const uint angles = step_word(KERF_STEP_ANGLES) + row * step_word(KERF_STEP_ANGLE_COUNT);
     return float_of(step_word(angles + args.offset + column));
 #elif SOURCE == FROM_TOKENS || SOURCE == FROM_POSITIONS
-    const uint entry = row_word(row, SOURCE == FROM_TOKENS ? KERF_ROW_TOKEN : KERF_ROW_POSITION);
+    const uint entry = SOURCE == FROM_TOKENS ? token_of(row) : row_word(row, KERF_ROW_POSITION);
     return floored(weight_at(tile_at(args.weights[0], args.width, entry / 32u), entry % 32u, column));
 #elif SOURCE == FROM_REPEAT
     return float_at(x_row(row), column / (args.offset * args.top_k) * args.offset + column % args.offset);

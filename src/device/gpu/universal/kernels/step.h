@@ -7,6 +7,11 @@ INLINE uint step_word(uint index) { return load_word(args.step + 4u * index); }
 INLINE uint row_word(uint row, uint field) { return step_word(KERF_STEP_WORDS + row * KERF_ROW_WORDS + field); }
 INLINE uint64_t step_address(uint index) { return uint64_t(step_word(index)) | uint64_t(step_word(index + 1u)) << 32; }
 
+INLINE uint token_of(uint row) {
+    const uint64_t drawn = step_address(KERF_STEP_TOKENS);
+    return drawn != 0u ? load_word(drawn + 4u * row) : row_word(row, KERF_ROW_TOKEN);
+}
+
 INLINE uint page_of(uint row, uint position) {
     return step_word(row_word(row, KERF_ROW_PAGES + args.group) + position / KERF_GRID_PAGE);
 }

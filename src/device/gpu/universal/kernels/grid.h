@@ -1,7 +1,7 @@
 /* What the host hands to the universal kernels. C and the kernels' language both read this file, so it includes nothing
    and has no enums. */
-#ifndef KERF_DEVICE_GPU_UNIVERSAL_KERNELS_ARGS_H
-#define KERF_DEVICE_GPU_UNIVERSAL_KERNELS_ARGS_H
+#ifndef KERF_DEVICE_GPU_UNIVERSAL_KERNELS_GRID_H
+#define KERF_DEVICE_GPU_UNIVERSAL_KERNELS_GRID_H
 
 /* NOLINTBEGIN(modernize-macro-to-enum) */
 #define KERF_GRID_TILE 32             /* rows of a matrix that lie together, and columns of a block of activations */
@@ -21,7 +21,8 @@
 #define KERF_STEP_BODY_OUTPUT 6 /* epilogue: an address, then a stride */
 #define KERF_STEP_BODY_STRIDE 8
 #define KERF_STEP_FAULT 10 /* an address that the backend may set, for its language to report at */
-#define KERF_STEP_WORDS 12
+#define KERF_STEP_TOKENS 12 /* body: if not 0, the address of the last draws, which stand in for the rows' tokens */
+#define KERF_STEP_WORDS 16
 
 #define KERF_ROW_TOKEN 0 /* in the epilogue, the row to gather */
 #define KERF_ROW_POSITION 1
