@@ -1,6 +1,7 @@
 """Times kerf beside a native llama.cpp, PyTorch and OpenVINO GenAI, on random weights in the shapes of real models."""
 
 import argparse
+import itertools
 import json
 import platform
 import re
@@ -24,13 +25,16 @@ ROWS = ["speed", "depth", "batch", "start"]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
-    # Only `kerf bench` runs the Gemma shapes: random_gguf does not write their tensors.
-    shapes = sorted(path.stem for path in SHAPES.glob("*.json") if not path.stem.startswith("gemma"))
+    shapes = sorted(path.stem for path in SHAPES.glob("*.json"))
     parser.add_argument("--kerf", type=Path, default=Path("build/kerf"), metavar="PATH")
     parser.add_argument("--shapes", nargs="+", choices=shapes, default=DEFAULT_SHAPES)
     parser.add_argument(
-        "--types", nargs="+", choices=[*random_gguf.TYPES, "Q4_K_M"], help="default: five for speed, else Q4_K_M"
+        "--types",
+        nargs="+",
+        choices=sorted({*random_gguf.TYPES, *random_gguf.MIXES}),
+        help="default: five for speed, else Q4_K_M",
     )
+    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="its source, which most families need")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="speed also measures memory")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="those beside llama.cpp")
     parser.add_argument("--cut", type=int, default=1, metavar="N", help="keep one in N layers and vocabulary rows")
@@ -59,7 +63,8 @@ def cells(arguments: argparse.Namespace) -> Iterator[tuple[str, Model | None]]:
             yield row, None
         else:
             types = arguments.types or (TYPES if row == "speed" else ["Q4_K_M"])
-            yield from ((row, Model(shape, mix, arguments.cut)) for shape in arguments.shapes for mix in types)
+            for shape, mix in itertools.product(arguments.shapes, types):
+                yield row, Model(shape, mix, arguments.cut, arguments.llama_cpp)
 
 
 def measure(bench: Bench, row: str, model: Model | None, tune: bool) -> report.Result:

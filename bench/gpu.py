@@ -1,9 +1,10 @@
-"""Times kerf beside PyTorch on one GPU, on random weights in the shapes of real models. Prints a Markdown table."""
+"""Times kerf beside PyTorch and llama.cpp on one GPU, on random weights in the shapes of real models."""
 
 import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -72,6 +73,15 @@ def time_torch(work: Work) -> str:
     return f"{rate:,.0f}"
 
 
+def time_llama(folder: Path, work: Work) -> str:
+    from .gpu_llama import tokens_a_second  # It needs the gguf package.
+
+    if work.batch > 1 or work.kv or work.quant == "fp8":
+        return ""
+    mix = (work.quant or "bf16").upper()
+    return f"{tokens_a_second(folder, work.shape, mix, work.prompt, work.depth, GENERATE):,.0f}"
+
+
 def time_starts(kerf: Path) -> None:
     with tempfile.TemporaryDirectory() as cache:
         for state in ("an empty store", "its code in the store"):
@@ -86,14 +96,19 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.gpu", description=__doc__)
     parser.add_argument("--kerf", type=Path, default=Path("build/kerf"), metavar="PATH")
     parser.add_argument("--rows", nargs="+", choices=[*WORK, "start"], default=[*WORK, "start"])
-    parser.add_argument("--no-torch", action="store_true", help="time kerf alone")
+    parser.add_argument("--no-torch", action="store_true", help="leave PyTorch out")
+    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="its source, with a CUDA build in build/")
     arguments = parser.parse_args()
     if "start" in arguments.rows:
         time_starts(arguments.kerf)
-    # kerf goes first, since PyTorch keeps the memory that it has used.
-    ours = {WORK[row]: time_kerf(arguments.kerf, WORK[row]) for row in arguments.rows if row in WORK}
-    print("\n| work | PyTorch, tok/s | kerf, tok/s | of the measured bandwidth |\n|---|---|---|---|")
-    for work, result in ours.items():
+    cells = {}
+    for work in (WORK[row] for row in arguments.rows if row in WORK):
+        llama = time_llama(arguments.llama_cpp, work) if arguments.llama_cpp else ""
+        cells[work] = f"{llama} | {time_kerf(arguments.kerf, work)}"
+        print(f"{work.shape} {work.label}: {cells[work]}", file=sys.stderr, flush=True)
+    # PyTorch goes last, since it keeps the memory that it has used.
+    print("\n| work, in tok/s | PyTorch | llama.cpp | kerf | of the measured bandwidth |\n|---|---|---|---|---|")
+    for work, result in cells.items():
         theirs = time_torch(work) if work.has_torch and not arguments.no_torch else ""
         print(f"| {work.shape} {work.label} | {theirs} | {result} |", flush=True)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from . import random_gguf
+from . import converted_gguf, random_gguf
 
 SHAPES = Path(__file__).with_name("shapes")
 CACHE = Path(os.environ.get("KERF_DEV_CACHE", Path.home() / ".cache/kerf-dev")) / "bench"
@@ -17,12 +17,28 @@ class Model:
     shape: str
     mix: str
     cut: int = 1  # Keeps one in so many of the layers and of the vocabulary.
+    llama_cpp: Path | None = None  # Its source, for a family that random_gguf does not list.
 
     @cached_property
     def config(self) -> random_gguf.Config:
         config: random_gguf.Config = json.loads((SHAPES / f"{self.shape}.json").read_text())
-        layers = max(config["num_hidden_layers"] // self.cut, config.get("full_attention_interval", 1))
+        if self.cut == 1:
+            return config
+        every = config["num_hidden_layers"]
+        layers = max(every // self.cut, config.get("full_attention_interval", 1))
+        by_layer = {
+            key: value for key, value in config.items() if isinstance(value, list | str) and len(value) == every
+        }
+        config |= {key: value[:layers] for key, value in by_layer.items() if "layer" in key or "pattern" in key}
         return config | {"num_hidden_layers": layers, "vocab_size": config["vocab_size"] // self.cut}
+
+    def write(self, path: Path) -> None:
+        if self.config["model_type"] in random_gguf.ARCHITECTURES:
+            random_gguf.write(path, self.config, self.mix)
+        elif self.llama_cpp:
+            converted_gguf.write(path, self.config, self.mix, self.llama_cpp)
+        else:
+            raise SystemExit(f"{self.shape} needs llama.cpp's converter: give the folder of its source by --llama-cpp")
 
     @cached_property
     def path(self) -> Path:
@@ -30,16 +46,18 @@ class Model:
         if not path.exists():
             CACHE.mkdir(parents=True, exist_ok=True)
             partial = path.with_suffix(f".{os.getpid()}.partial")
-            random_gguf.write(partial, self.config, self.mix)
+            self.write(partial)
             partial.rename(path)
         return path
 
     @property
     def weight_bytes(self) -> int:
-        return sum(tensor.size for tensor in random_gguf.tensors(self.config, self.mix))
+        """With the few megabytes of the vocabulary."""
+        return self.path.stat().st_size
 
     def cache_bytes(self, positions: int) -> int:
         """Of keys and values in f16."""
-        width = self.config["num_key_value_heads"] * self.config["head_dim"]
+        head = self.config.get("head_dim") or self.config["hidden_size"] // self.config["num_attention_heads"]
+        width = self.config["num_key_value_heads"] * head
         layers = sum(random_gguf.attends(self.config, layer) for layer in range(self.config["num_hidden_layers"]))
         return int(positions * layers * width * 4)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,12 @@ SCALE_OFFSETS = {
     "Q6_K": (208,),
 }
 TYPES = ["F32", "F16", "BF16", *SCALE_OFFSETS, "IQ1_M", "MXFP4", "NVFP4"]
+MIXES = ["Q4_0", "Q4_K_M", "MXFP4_MOE"]
 # What llama.cpp takes instead when a row is not whole blocks of 256.
 NARROW = {"Q4_K": "Q5_0", "Q6_K": "Q8_0"}
 SUFFIXES = {"ssm_a": "", "ssm_dt": ".bias"}
-ARCHITECTURES = {"qwen3_moe": "qwen3moe", "qwen3_5_text": "qwen35"}
+# The families whose tensors this file lists itself. converted_gguf.py has llama.cpp's converter list any other's.
+ARCHITECTURES = {"llama": "llama", "qwen3": "qwen3", "qwen3_moe": "qwen3moe", "qwen3_5_text": "qwen35"}
 # A tensor repeats this many blocks. It is prime, so that rows do not.
 DISTINCT_BLOCKS = 8191
 
@@ -99,7 +101,9 @@ def shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
 
 
 def mixed_type(config: Config, mix: str, name: str) -> str:
-    """The type that llama.cpp's Q4_0 or Q4_K_M wants for a matrix."""
+    """The type that one of llama.cpp's MIXES wants for a matrix."""
+    if mix == "MXFP4_MOE":
+        return "MXFP4" if name.endswith("_exps") else "Q8_0"
     if name == ("token_embd" if config["tie_word_embeddings"] else "output"):
         return "Q6_K"
     if mix == "Q4_K_M" and name.endswith(("attn_v", "attn_qkv_gate", "ffn_down", "ffn_down_exps")):
@@ -109,14 +113,16 @@ def mixed_type(config: Config, mix: str, name: str) -> str:
     return mix.removesuffix("_M")
 
 
-def tensors(config: Config, mix: str) -> list[Tensor]:
-    """`mix` is Q4_0 or Q4_K_M as llama.cpp mixes them, or any other of TYPES for every matrix."""
+def matrix_type(config: Config, mix: str, name: str, columns: int) -> str:
+    """`mix` is one of MIXES, or any other of TYPES for every matrix."""
+    wanted = mixed_type(config, mix, name) if mix in MIXES else mix
+    return NARROW.get(wanted, wanted) if columns % 256 else wanted
 
+
+def tensors(config: Config, mix: str) -> list[Tensor]:
     def choose(name: str, shape: tuple[int, ...]) -> str:
-        if len(shape) == 1 or name.endswith(("ffn_gate_inp", "ssm_conv1d")):
-            return "F32"
-        wanted = mixed_type(config, mix, name) if mix in ("Q4_0", "Q4_K_M") else mix
-        return NARROW.get(wanted, wanted) if shape[-1] % 256 else wanted
+        is_exact = len(shape) == 1 or name.endswith(("ffn_gate_inp", "ssm_conv1d"))
+        return "F32" if is_exact else matrix_type(config, mix, name, shape[-1])
 
     return [
         Tensor(name + SUFFIXES.get(name.split(".")[-1], ".weight"), shape, choose(name, shape))
@@ -220,12 +226,9 @@ def file_type(mix: str) -> int:
     return next(int(gguf.LlamaFileType[name]) for name in names if name in gguf.LlamaFileType.__members__)
 
 
-def write(path: Path, config: Config, mix: str) -> None:
-    writer = gguf.GGUFWriter(path, ARCHITECTURES.get(config["model_type"], config["model_type"]))
-    writer.add_file_type(file_type(mix))
-    add_dimensions(writer, config)
-    add_tokenizer(writer, config["vocab_size"])
-    listed = tensors(config, mix)
+def write_tensors(writer: Any, listed: Iterable[Tensor]) -> None:
+    """Ends a file that has its metadata."""
+    listed = list(listed)
     for tensor in listed:
         kind = gguf.GGMLQuantizationType[tensor.type]
         writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size, kind)
@@ -234,14 +237,26 @@ def write(path: Path, config: Config, mix: str) -> None:
     writer.write_ti_data_to_file()
 
     generator = np.random.default_rng(1)
+    has_experts = any("_exps" in tensor.name for tensor in listed)
     for tensor in listed:
         if tensor.name.endswith("ssm_a"):
             writer.write_tensor_data(-generator.uniform(0.01, 0.5, tensor.shape).astype(np.float32))
-        elif len(tensor.shape) == 1:
-            # At full strength random attention makes all tokens alike, and they would choose the same few experts.
-            size = 0.02 if "num_experts" in config and "attn_norm" in tensor.name else 1
-            writer.write_tensor_data(size * generator.uniform(0.5, 1.5, tensor.shape).astype(np.float32))
+        elif len(tensor.shape) == 1 or tensor.name.endswith(".bias"):
+            # At full strength random attention and biases make tokens alike, and all would choose the same experts.
+            is_weak = (
+                has_experts and "ssm_dt" not in tensor.name and tensor.name.endswith(("attn_norm.weight", ".bias"))
+            )
+            values = (0.02 if is_weak else 1) * generator.uniform(0.5, 1.5, tensor.shape).astype(np.float32)
+            writer.write_tensor_data(values)
         else:
             blocks = random_blocks(tensor.type, tensor.shape[-1] ** -0.5, generator)
             writer.write_tensor_data(np.resize(blocks, tensor.size))
     writer.close()
+
+
+def write(path: Path, config: Config, mix: str) -> None:
+    writer = gguf.GGUFWriter(path, ARCHITECTURES[config["model_type"]])
+    writer.add_file_type(file_type(mix))
+    add_dimensions(writer, config)
+    add_tokenizer(writer, config["vocab_size"])
+    write_tensors(writer, tensors(config, mix))

@@ -6,9 +6,10 @@ import gguf
 import numpy as np
 import pytest
 
-from bench import llama, llama_peer, random_gguf
+from bench import converted_gguf, llama, llama_peer, random_gguf
 from bench.models import Model
 from bench.work import Work
+from family_cases import CASES
 
 SMALL = {"vocab_size": 512, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64}
 SMALL |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
@@ -32,6 +33,17 @@ def test_type_mix_is_llama_cpps(tmp_path: Path, shape: str, hidden: int, mix: st
     llama.quantize(tmp_path / "f16.gguf", tmp_path / "theirs.gguf", mix)
     assert types(tmp_path / "ours.gguf") == types(tmp_path / "theirs.gguf")
     assert 0.5 < llama.logits(tmp_path / "ours.gguf", range(8), llama.Settings(), threads=1).std() < 2
+
+
+def test_the_converter_lists_another_familys_tensors(tmp_path: Path, llama_cpp_source: Path) -> None:
+    converted_gguf.write(tmp_path / "model.gguf", CASES["gpt_oss"].config, "MXFP4_MOE", llama_cpp_source)
+    written = types(tmp_path / "model.gguf")
+    assert [written[f"blk.0.{name}.weight"] for name in ("ffn_up_exps", "attn_q", "ffn_gate_inp")] == [
+        "MXFP4",
+        "Q8_0",
+        "F32",
+    ]
+    assert 0.5 < llama.logits(tmp_path / "model.gguf", range(8), llama.Settings(), threads=1).std() < 2
 
 
 @pytest.mark.parametrize("depth", [0, 5])
