@@ -57,7 +57,7 @@ def bench(kerf: Path, shape: str, flags: dict[str, object], cache: str | None = 
 
 def time_kerf(kerf: Path, work: Work) -> str:
     flags: dict[str, object] = {"batch": work.batch, "depth": work.depth, "prompt": work.prompt, "quant": work.quant}
-    flags |= {"generate": 0 if work.prompt else GENERATE, "chunk": work.prompt or None, "repeat": 3}
+    flags |= {"generate": 0 if work.prompt else GENERATE, "repeat": 3}
     report = bench(kerf, work.shape, flags | {"kv-cache-dtype": work.kv})
     if work.prompt:
         return f"{report['prefill_tok_s']:,.0f} |"

@@ -14,7 +14,7 @@ const cli_flag cli_engine_flags[] = {
     {"threads", CLI_INTEGER, "N", "CPU threads (default: the physical cores that kerf may use)", 1, CLI_THREAD_LIMIT,
      't'},
     {"isa", CLI_CHOICE, "portable|avx2|avx512|neon", .help = "the highest instruction set to use"},
-    {"chunk", CLI_INTEGER, "N", "prompt rows a step (default 512)", 1, .max = KERF_CHUNK_LIMIT},
+    {"chunk", CLI_INTEGER, "N", "prompt rows a step (default: by device and load)", 1, .max = KERF_CHUNK_LIMIT},
     {"context", CLI_INTEGER, "N", "most tokens of a sequence (default: the longest that fits)", 1, .max = INT32_MAX},
     {"quant", CLI_TEXT, "TYPE", .help = "quantize at load, such as to q8_0 or q4_0"},
     {"lora", CLI_TEXT, "[NAME=]PATH",

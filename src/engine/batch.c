@@ -1,18 +1,19 @@
 /* Choosing a step's rows: one for each request that is generating, and then a chunk of prompts. */
 #include "base/os/clock.h"
 #include "engine/scheduler.h"
+#include "executor/placement.h"
 #include "kv/saved_states.h"
 
 static uint32_t pending_rows(const kerf_request *r) { return kerf_request_end(r) - r->sequence.computed; }
 
 static uint32_t rows_for(const kerf_scheduler *s, const kerf_request *r) {
-    const uint32_t room = kerf_executor_most_rows(s->engine->executor, KERF_MODE_PREFILL) - s->batch.rows;
+    const uint32_t room = s->batch.most_rows - s->batch.rows;
     const uint32_t chunk = s->chunk - s->batch.prompt_rows;
     return kerf_saved_states_cut(&r->sequence, &s->kv, KERF_MIN(pending_rows(r), KERF_MIN(room, chunk)));
 }
 
 static bool has_rows_left(const kerf_scheduler *s) {
-    return s->batch.rows < kerf_executor_most_rows(s->engine->executor, KERF_MODE_PREFILL);
+    return s->batch.rows < s->batch.most_rows;
 }
 
 static bool take_rows(kerf_scheduler *s, kerf_request *r) {
@@ -189,9 +190,17 @@ void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, uint32_t rows
     batch->rows += rows;
 }
 
+/* Prompts delay the next token of every request that decodes beside them. So they get about the usual chunk, and a row
+   more for each such request, which keeps a large batch supplied. The step then ends on a whole tile of a GPU. */
+static uint32_t most_rows_beside(uint32_t decoding) {
+    enum { TILE_ROWS = 256 };
+    return (KERF_USUAL_CHUNK + 2 * decoding) / TILE_ROWS * TILE_ROWS;
+}
+
 void kerf_batch_fill(kerf_scheduler *s) {
     kerf_batch *batch = &s->batch;
     batch->count = batch->rows = batch->prompt_rows = 0;
+    batch->most_rows = kerf_executor_most_rows(s->engine->executor, KERF_MODE_PREFILL);
     batch->leader = NULL;
     bool is_queued = false;
     for (uint32_t i = 0; i < s->count; i++) {
@@ -203,6 +212,8 @@ void kerf_batch_fill(kerf_scheduler *s) {
         if (r->running && !r->parked && (is_queued ? r->is_ahead : pending_rows(r) == 1)) continue_running(s, r);
         r->is_ahead = false;
     }
+    if (batch->rows > 0 && s->engine->executor->chose_chunk)
+        batch->most_rows = KERF_MIN(batch->most_rows, most_rows_beside(batch->rows));
     if (!is_queued) fill_chunk(s);
     kerf_lookahead_begin(s, is_queued, is_anyone_left_out(s));
     batch->rows = 0;

@@ -55,8 +55,8 @@ static bool next_spans(kerf_span *out, const kerf_batch *batch, uint32_t page_po
 kerf_status kerf_lookahead_run_epilogue(kerf_batch *batch, kerf_executor *executor, kerf_mode mode, kerf_step step,
                                         kerf_request *const *requests, bool draws_all, kerf_error *err) {
     kerf_device *device = executor->head->device;
-    uint32_t gather[KERF_LOGIT_ROWS];
-    kerf_span spans[KERF_LOGIT_ROWS];
+    uint32_t gather[KERF_LOGIT_ROW_LIMIT];
+    kerf_span spans[KERF_LOGIT_ROW_LIMIT];
     for (uint32_t i = 0; i < step.rows; i++)
         gather[i] = batch->lookahead.is_queued ? requests[i]->ahead_row : step.gather[i];
     step.gather = gather;

@@ -35,6 +35,7 @@ typedef struct {
     kerf_draft **drafts; /* likewise, for the drafter */
     int32_t *tokens;
     uint32_t count, rows;
+    uint32_t most_rows;   /* that this step may have */
     uint32_t prompt_rows; /* of requests that have more than one row to go */
     kerf_client *leader;  /* the client that was served first in the prompt chunk; may be NULL */
     bool may_draft;

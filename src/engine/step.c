@@ -3,14 +3,13 @@
 #include "base/os/clock.h"
 #include "engine/scheduler.h"
 
-_Static_assert((int)KERF_LOGIT_ROWS <= (int)KERF_MASK_LIMIT, "every row of an epilogue may have a mask");
 _Static_assert((int)KERF_WIDTH_LIMIT <= (int)KERF_SAMPLER_VOCABULARY_LIMIT, "the sampler takes any graph's vocabulary");
 
 /* Rows of a step whose logits are computed together. */
 typedef struct {
-    uint32_t count;
-    uint32_t rows[KERF_LOGIT_ROWS], positions[KERF_LOGIT_ROWS];
-    kerf_request *requests[KERF_LOGIT_ROWS];
+    uint32_t count, constrained;
+    uint32_t rows[KERF_LOGIT_ROW_LIMIT], positions[KERF_LOGIT_ROW_LIMIT];
+    kerf_request *requests[KERF_LOGIT_ROW_LIMIT];
 } logit_rows;
 
 /* The ends that cannot follow `drawn` tokens. The model's come before the request's stop tokens. */
@@ -120,9 +119,9 @@ static bool is_wanted(const kerf_request *r, uint32_t position, int32_t token) {
 
 static kerf_status run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf_mode mode, logit_rows *rows,
                                 kerf_error *err) {
-    kerf_device_draw draws[KERF_LOGIT_ROWS];
-    int32_t drawn[KERF_LOGIT_ROWS];
-    bool delegated[KERF_LOGIT_ROWS] = {0}, draws_all = engine->executor->head->device->draws;
+    kerf_device_draw draws[KERF_LOGIT_ROW_LIMIT];
+    int32_t drawn[KERF_LOGIT_ROW_LIMIT];
+    bool delegated[KERF_LOGIT_ROW_LIMIT] = {0}, draws_all = engine->executor->head->device->draws;
     kerf_step step = {rows->count,
                       .gather = rows->rows,
                       .drawn = drawn,
@@ -147,7 +146,7 @@ static kerf_status run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf_mod
             advance(r);
     }
     kerf_float_mode_leave(&saved);
-    rows->count = 0;
+    rows->count = rows->constrained = 0;
     return status;
 }
 
@@ -194,7 +193,9 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
             rows.requests[rows.count] = request;
             rows.positions[rows.count] = span->position + at;
             rows.rows[rows.count++] = first_row + at;
-            if (rows.count == KERF_LOGIT_ROWS) KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));
+            rows.constrained += request->constraint != NULL;
+            if (rows.count == engine->executor->logit_rows || rows.constrained == KERF_MASK_LIMIT)
+ KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));
         }
     }
     if (rows.count > 0) KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));

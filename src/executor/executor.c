@@ -8,8 +8,9 @@
 #include "base/os/clock.h"
 #include "circuit/draft_head.h"
 #include "executor/memory.h"
+#include "executor/placement.h"
 
-enum { DEFAULT_CHUNK = 512, DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
+enum { DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
 
 static kerf_status check_limit(const char *name, uint64_t value, uint32_t limit, kerf_error *err) {
     if (value <= limit) return KERF_OK;
@@ -25,12 +26,13 @@ static kerf_status keep_options(kerf_executor *executor, const kerf_engine_optio
     executor->options = (kerf_engine_options){
         .flags = given->flags,
         .threads = given->threads,
-        .chunk = given->chunk ? given->chunk : DEFAULT_CHUNK,
+        .chunk = given->chunk ? given->chunk : KERF_USUAL_CHUNK,
         .context = given->context,
         .max_sequences = given->max_sequences ? given->max_sequences : DEFAULT_SEQUENCES,
         .max_queue = given->max_queue ? given->max_queue : DEFAULT_QUEUE,
         .kv_bytes = given->kv_bytes,
     };
+    executor->chose_chunk = !given->chunk, executor->logit_rows = KERF_LOGIT_ROWS;
     executor->modes = KERF_PLAIN_MODES;
     executor->policy = (kerf_policy){.reference_only = given->flags & KERF_ENGINE_NO_FUSION, .kv_type = KERF_F16};
     const char *name = given->kv_cache_dtype;

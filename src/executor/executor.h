@@ -49,6 +49,8 @@ struct kerf_executor {
     const char *placement; /* as in kerf_engine_info */
     const char *split;     /* likewise; NULL unless the shards are on ranks */
     bool may_use_cpu;      /* the options let what does not fit a GPU go to the CPU */
+    bool chose_chunk; /* the options left it to kerf, which then takes less of it while requests decode */
+    uint32_t logit_rows; /* the most of an epilogue */
     bool chose_devices;    /* the options left both the devices and their layers to kerf */
 
     /* What the next kerf_executor_prepare plans for. */

@@ -8,8 +8,8 @@
 /* A device's fullness is a fraction of its room, with FULL for all of it. */
 enum { FULL = 1 << 20, MOST_DIGITS = 9 };
 
-/* These stand in for the chunk and batch options, which must not move a layer to another device. */
-enum { USUAL_CHUNK = 512, LOGIT_ROWS = 32, USUAL_SLOTS = 8 };
+/* These stand in for the batch options, which must not move a layer to another device. */
+enum { LOGIT_ROWS = 32, USUAL_SLOTS = 8 };
 
 /* What each layer of a model would take of one device's memory, estimated without a plan. */
 typedef struct {
@@ -37,7 +37,7 @@ static uint32_t layer_of(const kerf_graph *graph, const kerf_node *node) {
 }
 
 /* The scratch if all values of the prologue and of a layer were live at once, beside all of the epilogue. */
-static uint64_t scratch_bound(const kerf_graph *graph) {
+uint64_t kerf_scratch_bound(const kerf_graph *graph) {
     uint64_t prologue = 0, layer = 0, widest = 0, epilogue = 0;
     for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_node *node = &graph->nodes[i];
@@ -45,7 +45,7 @@ static uint64_t scratch_bound(const kerf_graph *graph) {
         *(node->layer < 0 ? &prologue : i < graph->section_start[KERF_EPILOGUE] ? &layer : &epilogue) += node->width;
         widest = KERF_MAX(widest, layer);
     }
-    return ((prologue + widest) * USUAL_CHUNK + epilogue * LOGIT_ROWS) * sizeof(float);
+    return ((prologue + widest) * KERF_USUAL_CHUNK + epilogue * LOGIT_ROWS) * sizeof(float);
 }
 
 static uint64_t cache_bytes(const placer *p, const kerf_device *device, size_t index) {
@@ -55,7 +55,7 @@ static uint64_t cache_bytes(const placer *p, const kerf_device *device, size_t i
     const uint32_t group = alone.caches->group, window = graph->windows[group];
     const uint32_t context =
         KERF_MIN(p->options->context ? p->options->context : KERF_USUAL_CONTEXT, graph->max_context);
-    const uint64_t held = window ? KERF_MIN(context, (uint64_t)window + USUAL_CHUNK + device->page_positions) : context;
+    const uint64_t held = window ? KERF_MIN(context, (uint64_t)window + KERF_USUAL_CHUNK + device->page_positions) : context;
     return kerf_div_up(held, device->page_positions) * kerf_device_page_bytes(device, &alone, group, p->kv_type);
 }
 
@@ -91,7 +91,7 @@ static kerf_status estimate_memory(memory_estimate *out, kerf_arena *arena, cons
         sharers +=
             p->list->devices[i] != device && kerf_identity_equal(&p->list->devices[i]->identity, &device->identity);
     const uint64_t memory_bytes = device->memory_bytes / sharers;
-    out->room = memory_bytes - KERF_MIN(KERF_RESERVED_BYTES + scratch_bound(graph), memory_bytes);
+    out->room = memory_bytes - KERF_MIN(KERF_RESERVED_BYTES + kerf_scratch_bound(graph), memory_bytes);
     out->own = KERF_ARENA_NEW(arena, uint64_t, graph->layers);
     out->experts = KERF_ARENA_NEW(arena, uint64_t, graph->layers);
     bool *counted = KERF_ARENA_NEW(arena, bool, graph->weight_count);

@@ -13,6 +13,9 @@ enum { KERF_RESERVED_BYTES = 100 << 20 };
 /* The tokens that each device gets room for, if no context is given. */
 enum { KERF_USUAL_CONTEXT = 4096 };
 
+/* The prompt rows of a step that each device gets room for. It is the default chunk, unless that is widened. */
+enum { KERF_USUAL_CHUNK = 512 };
+
 typedef struct {
     uint32_t layers[KERF_DEVICE_LIMIT]; /* how many each of the list's devices takes, in order */
     uint32_t cpu_experts;               /* the host has the experts of this many layers, from the first with any */
@@ -28,5 +31,8 @@ typedef struct {
 kerf_status kerf_place_graph(kerf_placement *out, kerf_arena *arena, const kerf_graph *graph,
                              const kerf_device_list *list, const kerf_engine_options *options, kerf_dtype kv_type,
                              kerf_error *err);
+
+/* The most scratch memory that the graph needs for the usual chunk and the usual rows of logits. */
+uint64_t kerf_scratch_bound(const kerf_graph *graph);
 
 #endif

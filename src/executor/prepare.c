@@ -21,7 +21,7 @@ static kerf_step_limits limits_of(const kerf_executor *executor) {
         const bool lacks_batch = mode == KERF_MODE_VERIFY_BATCH && executor->options.max_sequences == 1;
         if (!(executor->modes >> mode & 1) || lacks_batch) continue;
         limits.rows[KERF_BODY][mode] = kerf_executor_most_rows(executor, mode);
-        limits.rows[KERF_EPILOGUE][mode] = KERF_MIN(limits.rows[KERF_BODY][mode], KERF_LOGIT_ROWS);
+        limits.rows[KERF_EPILOGUE][mode] = KERF_MIN(limits.rows[KERF_BODY][mode], executor->logit_rows);
     }
     return limits;
 }

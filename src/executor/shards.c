@@ -192,12 +192,28 @@ kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_ex
     return KERF_OK;
 }
 
+/* A CUDA card needs thousands of rows to reach its speed, so steps on such cards are widened as far as a small share of
+   their spare memory allows. A Vulkan driver may not wait for so long a step. */
+static void widen_steps(kerf_executor *executor) {
+    enum { SPARE_SHARE = 8 };
+    const uint64_t scratch = kerf_scratch_bound(&executor->graph);
+    uint32_t times = KERF_WIDENING_LIMIT;
+    KERF_EACH_SHARD(shard, executor) {
+        const bool is_cuda = shard->device->identity.backend == KERF_BACKEND_CUDA;
+        while (times > 1 && (!is_cuda || times * scratch > shard->spare_bytes / SPARE_SHARE)) times /= 2;
+    }
+    kerf_engine_options *options = &executor->options;
+    if (executor->chose_chunk) options->chunk = times * KERF_USUAL_CHUNK;
+    executor->logit_rows = KERF_MIN(KERF_MAX(options->max_sequences, KERF_LOGIT_ROWS), times * KERF_LOGIT_ROWS);
+}
+
 kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_options *options,
                                 const kerf_observer *observer, kerf_error *err) {
     kerf_device_list list;
     const kerf_status status = place_on(executor, &list, options, observer, err);
     kerf_device_list_close(&list);
     KERF_TRY(status);
+    widen_steps(executor);
     for (uint32_t i = 0; i < executor->shard_count; i++) {
         kerf_graph part;
         KERF_TRY(kerf_executor_part(&part, &executor->arena, executor, &executor->graph, &executor->shards[i], err));

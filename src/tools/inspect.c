@@ -244,7 +244,7 @@ static kerf_status inspect(plan_owner *owner, const kerf_engine *engine, const k
     uint32_t rows = 0;
     KERF_TRY(find_mode(&mode, engine, options, err));
     KERF_TRY(find_rows(&rows, owner, executor, mode, options, err));
-    const uint32_t logit_rows = mode == KERF_MODE_PREFILL ? 1 : KERF_MIN(rows, KERF_LOGIT_ROWS);
+    const uint32_t logit_rows = mode == KERF_MODE_PREFILL ? 1 : KERF_MIN(rows, executor->logit_rows);
     owner->report = (kerf_plan_report){
         .mode = kerf_mode_names[mode],
         .rows = rows,

@@ -107,6 +107,47 @@ TEST(each_sequence_gets_two_slots_if_the_context_leaves_room) {
     kerf_model_free(hybrid);
 }
 
+/* The steps that a prompt of 4,096 tokens takes, alone or beside a request that decodes. */
+static uint64_t count_prefill_steps(uint32_t chunk, bool is_busy) {
+    static const int32_t prompt[4096] = {0};
+    static test_result result;
+    kerf_engine *engine = open_with(model, (kerf_engine_options){.chunk = chunk, .context = 8192, .draft = "none"});
+    const kerf_request_options other = {
+        .flags = KERF_REQUEST_IGNORE_EOS, .prompt = (const int32_t[]){1}, 1, .max_tokens = 1000};
+    kerf_request *decoding = is_busy ? test_submit(engine, other) : NULL;
+    const kerf_event *event = NULL;
+    if (is_busy) assert_ok(kerf_request_next(&event, decoding, -1, &err));
+    const uint64_t before = test_engine_stats(engine).steps;
+    test_run(&result, engine, (kerf_request_options){.prompt = prompt, KERF_COUNT(prompt), .max_tokens = 1});
+    const uint64_t steps = test_engine_stats(engine).steps - before;
+    kerf_request_free(decoding);
+    kerf_engine_free(engine);
+    return steps;
+}
+
+TEST(the_default_chunk_follows_memory_and_load) {
+    plug(1, 81000, 0);
+    assert_int_equal(count_prefill_steps(0, false), 1);
+    assert_in_range(count_prefill_steps(0, true), 9, 10); /* a step may be queued already */
+    assert_in_range(count_prefill_steps(2048, true), 3, 4);
+    plug(1, 81000, 78500);
+    assert_int_equal(count_prefill_steps(0, false), 8);
+}
+
+TEST(a_large_batch_reads_the_head_once) {
+    enum { SEQUENCES = 100 };
+    plug(1, 81000, 0);
+    kerf_engine *engine = open_with(model, (kerf_engine_options){.max_sequences = SEQUENCES, .context = 64});
+    kerf_request *requests[SEQUENCES];
+    for (int32_t i = 0; i < SEQUENCES; i++)
+        requests[i] = test_submit(engine, (kerf_request_options){.prompt = &i, 1, .max_tokens = 1});
+    const kerf_event *event = NULL;
+    assert_ok(kerf_request_next(&event, requests[0], -1, &err));
+    assert_int_equal(engine->executor->last[KERF_EPILOGUE]->plan.max_rows, SEQUENCES);
+    for (size_t i = 0; i < SEQUENCES; i++) kerf_request_free(requests[i]);
+    kerf_engine_free(engine);
+}
+
 TEST(a_full_card_is_left_out_before_any_weights_load) {
     static const size_t used[] = {7600, 7800, 8000}; /* no room for a short context, the weights, the driver */
     for (size_t i = 0; i < KERF_COUNT(used); i++) {
@@ -272,6 +313,8 @@ int main(void) {
         cmocka_unit_test(the_context_shrinks_to_what_is_free_and_leaves_a_margin),
         cmocka_unit_test(the_margin_gives_way_to_a_usual_context_and_to_one_that_is_asked_for),
         cmocka_unit_test(each_sequence_gets_two_slots_if_the_context_leaves_room),
+        cmocka_unit_test(the_default_chunk_follows_memory_and_load),
+        cmocka_unit_test(a_large_batch_reads_the_head_once),
         cmocka_unit_test(a_full_card_is_left_out_before_any_weights_load),
         cmocka_unit_test(free_memory_moves_no_layer_and_the_advice_works),
         cmocka_unit_test(a_draft_model_and_two_devices_share_what_is_free),
