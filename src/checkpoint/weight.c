@@ -22,8 +22,8 @@ static size_t selected_row(const kerf_weight *weight, size_t row) {
     if (weight->alternating_head) return weight->first_row + 2 * row - row % weight->alternating_head;
     const size_t head = weight->interleaved_head;
     if (!head) return weight->first_row + row;
-    const size_t within = row % head, half = head / 2;
-    return weight->first_row + row - within + (within < half ? 2 * within : 2 * (within - half) + 1);
+    const size_t run = KERF_MAX(weight->interleaved_run, 1), within = row % head / run, half = head / run / 2;
+    return weight->first_row + row - within * run + run * (within < half ? 2 * within : 2 * (within - half) + 1);
 }
 
 static size_t stored_row(const kerf_weight *weight, size_t row) {

@@ -26,6 +26,7 @@ typedef struct kerf_weight {
     bool transposed;    /* a float tensor stored as {columns, rows}, or each expert so */
     /* If not 0, each head of this many rows is stored interleaved: row i at 2i, and row half + i at 2i + 1. */
     uint32_t interleaved_head;
+    uint32_t interleaved_run;  /* if not 0, the same holds for runs of this many rows */
     uint32_t alternating_head; /* if not 0, each head of this many rows is followed by one that is not the weight's */
     uint32_t stored_columns;   /* if not 0, a vector is a stored matrix this wide, read a column at a time */
     bool negated_exp;          /* a vector's stored value x stands for -exp(x) */

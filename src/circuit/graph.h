@@ -63,6 +63,11 @@ static inline uint32_t kerf_node_value_count(const kerf_node *node) {
     return kerf_op_is_transfer(node->op) ? kerf_ops[node->op].inputs : node->input_count;
 }
 
+/* Whether its rows come from the step's `inputs`, and not from a link. */
+static inline bool kerf_node_is_step_input(const kerf_node *node) {
+    return node->op == KERF_OP_RECEIVE && node->graph_input && node->graph_input != KERF_IO_HIDDEN;
+}
+
 static inline bool kerf_node_has_cache(const kerf_node *node) {
     return kerf_op_is(node->op, KERF_CLASS_CACHE_WRITE) || kerf_op_is(node->op, KERF_CLASS_ATTENTION);
 }
@@ -81,6 +86,7 @@ typedef struct {
     /* If not 0, the gain is also multiplied by 1 + query_scale * log(1 + floor(position / query_period)). */
     float query_scale;
     uint32_t query_period;
+    uint32_t row_pairs, column_pairs; /* M-RoPE's: how many follow each axis of an image */
 } kerf_rope;
 
 /* One layer's keys and values. */
@@ -129,8 +135,9 @@ typedef struct {
     const char *circuit;            /* its name */
     const struct kerf_toml *source; /* the circuit itself */
     uint32_t layers, vocabulary, max_context;
-    bool circuit_has_draft_head;  /* the checkpoint may still lack its tensors */
-    const char *const *defaulted; /* "key = value" for each dimension that the config left out */
+    const struct kerf_tower *tower; /* NULL unless the graph is one */
+    bool circuit_has_draft_head;    /* the checkpoint may still lack its tensors */
+    const char *const *defaulted;   /* "key = value" for each dimension that the config left out */
     uint32_t defaulted_count;
     uint64_t digest; /* kerf_graph_digest of the whole model, mixed with which shard this is */
 } kerf_graph;
@@ -168,6 +175,7 @@ typedef struct {
     uint32_t context;         /* the explicit context, or 0 */
     const kerf_observer *observer;
     const struct kerf_head *head; /* if not NULL, the graph is an encoder with this head: see encoder.h */
+    bool is_tower;                /* the graph is the model's vision tower: see tower.h */
 } kerf_graph_options;
 
 /* The graph lives in `arena`, and points into the checkpoint. It has no quantize nodes. */

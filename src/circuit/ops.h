@@ -31,7 +31,8 @@ typedef enum {
     X(uint32_t, top_groups)                                                       \
     X(uint32_t, block) /* positions that an index selects together */             \
     X(bool, causal)                                                               \
-    X(uint32_t, pooling)
+    X(uint32_t, pooling)                                                          \
+    X(bool, bidirectional) /* of attention: within a span that is an image */
 
 #define KERF_PARAM_FIELD(type, name) type name;
 typedef struct {
@@ -52,7 +53,16 @@ typedef enum {
     KERF_IO_TYPES,
     KERF_IO_HIDDEN,
     KERF_IO_LOGITS,
-    KERF_IO_ROUTE
+    KERF_IO_ROUTE,
+    /* A tower's: see tower.h. */
+    KERF_IO_PATCHES,
+    KERF_IO_PATCH_POSITIONS,
+    KERF_IO_ANGLES,
+    KERF_IO_BRANCH,
+    KERF_IO_MERGED,
+    /* Of a step that has rows of images. */
+    KERF_IO_IMAGE_ROWS,
+    KERF_IO_TEXT_MASK,
 } kerf_io;
 
 /* How a row of activations is held. Only a quantize node writes any but f32. */

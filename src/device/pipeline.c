@@ -12,6 +12,7 @@ size_t kerf_transfer_bytes(const kerf_plan *plan) {
     uint32_t width = 0;
     for (uint32_t g = 0; g < plan->group_count; g++) {
         const kerf_node *node = first_node(plan, g);
+        if (kerf_node_is_step_input(node)) continue;
         if (node->op == KERF_OP_SEND) node = &plan->graph->nodes[node->inputs[0]]; /* a send has no width of its own */
         if (kerf_plan_is_transfer(plan, g)) width = KERF_MAX(width, node->width);
     }
@@ -96,10 +97,19 @@ static kerf_status run_to_transfer(const pipeline *p, kerf_pipeline_stage *stage
     return KERF_OK;
 }
 
+static kerf_status move(const pipeline *p, const kerf_pipeline_stage *stage, uint32_t index, kerf_error *err) {
+    const kerf_node *node = &stage->plan->graph->nodes[index];
+    const kerf_step_inputs *inputs = p->step->inputs;
+    if (!kerf_node_is_step_input(node)) return p->link->move(p->link, stage, index, p->step->rows, err);
+    const void *rows = NULL;
+    KERF_TRY(inputs->rows(&rows, inputs->user, node, err));
+    return stage->device->ops->put(stage->device, stage->program, index, p->step->rows, rows, err);
+}
+
 static kerf_status transfer(const pipeline *p, kerf_pipeline_stage *stage, kerf_error *err) {
     const uint64_t start_ns = trace_clock(p);
     const uint32_t group = stage->next++;
-    KERF_TRY(p->link->move(p->link, stage, stage->plan->groups[group].nodes[0], p->step->rows, err));
+    KERF_TRY(move(p, stage, stage->plan->groups[group].nodes[0], err));
     stage->device->copies += stage->plan->groups[group].copies;
     if (p->step->group_ns) p->step->group_ns[group] = kerf_now_ns() - start_ns;
     trace(p, stage, group, start_ns);

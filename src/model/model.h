@@ -18,6 +18,7 @@ struct kerf_model {
     kerf_arena arena;
     kerf_checkpoint *checkpoint; /* NULL if only the tokenizer can be used, and then `checkpoint_error` says why */
     kerf_error checkpoint_error;
+    kerf_checkpoint *mmproj;     /* the file of a GGUF model's vision tower; or NULL */
     kerf_adapter_files *adapter; /* its own; or NULL */
     kerf_checkpoint *refused;    /* the headers of weights that were not worth downloading */
     kerf_tokenizer *tokenizer;   /* NULL if there is none, and then `tokenizer_error` says why */

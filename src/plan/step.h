@@ -31,6 +31,8 @@ typedef struct {
     kerf_span_slots slots;
     uint32_t first_read; /* no one reads the hidden states of earlier positions, so a backend may leave them out */
     uint32_t adapter;    /* the number that lora nodes find its factors under; 0 for none */
+    uint32_t rope_lag;   /* how far RoPE's positions are behind the rows' own, since images took fewer of them */
+    bool is_image;       /* in a `bidirectional` attention node, each row also sees the span's later rows */
 } kerf_span;
 
 /* A draw from unadjusted logits, in the terms of the engine's sampler, whose token it must give. */
@@ -47,6 +49,12 @@ typedef struct {
 } kerf_device_draw;
 
 enum { KERF_MASK_LIMIT = 32 }; /* the most draws of a step that have `allowed` */
+
+/* Gives the rows of a node that kerf_node_is_step_input, kerf_wire_stride apart, until its next call. */
+typedef struct {
+    kerf_status (*rows)(const void **out, void *user, const kerf_node *node, kerf_error *err);
+    void *user;
+} kerf_step_inputs;
 
 typedef struct {
     uint32_t rows;
@@ -66,6 +74,7 @@ typedef struct {
     uint32_t banned_count;
     const uint8_t *types;   /* body: each row's token type; or NULL for all 0 */
     const uint32_t *pooled; /* an encoder's epilogue: for each row, how many body rows from `gather`'s are pooled */
+    const kerf_step_inputs *inputs; /* NULL if the graph has none */
 } kerf_step;
 
 /* Memory besides the weights. It is reserved at once, and becomes resident as it is used. */
@@ -92,6 +101,15 @@ typedef struct {
 } kerf_step_row;
 
 static inline uint32_t kerf_row_position(const kerf_step_row *at) { return at->span->position + at->index; }
+
+static inline uint32_t kerf_row_rope_position(const kerf_step_row *at) {
+    return kerf_row_position(at) - KERF_MIN(at->span->rope_lag, kerf_row_position(at));
+}
+
+/* The last position that the row sees in a `bidirectional` attention node. Its window counts from its own. */
+static inline uint32_t kerf_row_last_seen(const kerf_step_row *at) {
+    return at->span->is_image ? at->span->position + at->span->rows - 1 : kerf_row_position(at);
+}
 
 static inline void kerf_row_advance(kerf_step_row *at, const kerf_step *step, uint32_t rows) {
     at->row += rows, at->index += rows;

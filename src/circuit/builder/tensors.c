@@ -238,6 +238,11 @@ static kerf_status select_rows(kerf_weight *weight, kerf_scope *scope, const ker
     if (weight->interleaved_head && (weight->interleaved_head % 2 || weight->rows % weight->interleaved_head))
         return kerf_toml_fail(err, head, "'interleaved_head' is %u, but must be even and divide the %u rows",
                               weight->interleaved_head, weight->rows);
+    const kerf_toml *run = kerf_toml_get(definition, "interleaved_run");
+    KERF_TRY(kerf_evaluate_count(&weight->interleaved_run, scope, run, 1, KERF_WIDTH_LIMIT, err));
+    if (run && weight->interleaved_head % (2 * weight->interleaved_run))
+        return kerf_toml_fail(err, run, "'interleaved_run' is %u, but must divide half of 'interleaved_head'",
+                              weight->interleaved_run);
     KERF_TRY(select_heads(weight, scope, kerf_toml_get(definition, "alternating_head"), err));
     if (weight->rows == all) return KERF_OK;
     weight->name =
@@ -404,10 +409,10 @@ static struct kerf_binding *binding_of(const kerf_tensors *tensors, const kerf_t
 static bool weights_equal(const kerf_weight *a, const kerf_weight *b) {
     return a->tensor && b->tensor && !a->experts && !b->experts && a->rows == b->rows && a->cols == b->cols &&
            a->type == b->type && a->first_row == b->first_row && a->transposed == b->transposed &&
-           a->interleaved_head == b->interleaved_head && a->sensitive == b->sensitive && a->addend == b->addend &&
-           a->alternating_head == b->alternating_head && a->stored_columns == b->stored_columns &&
-           a->negated_exp == b->negated_exp && !a->groups && !b->groups && !a->untransposed && !b->untransposed &&
-           kerf_tensors_equal(a->tensor, b->tensor);
+           a->interleaved_head == b->interleaved_head && a->interleaved_run == b->interleaved_run &&
+           a->sensitive == b->sensitive && a->addend == b->addend && a->alternating_head == b->alternating_head &&
+           a->stored_columns == b->stored_columns && a->negated_exp == b->negated_exp && !a->groups && !b->groups &&
+           !a->untransposed && !b->untransposed && kerf_tensors_equal(a->tensor, b->tensor);
 }
 
 /* The binding of a fallback that the file has stored again as `weight`, as some tied models do their head; or NULL. */

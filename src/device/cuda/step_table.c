@@ -49,6 +49,7 @@ static bool add_spans(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
         }
         if (at.index % KERF_CUDA_ROW_BLOCK == 0) row_blocks[header->row_block_count++] = at.row;
         row.token = step->tokens ? (uint32_t)step->tokens[at.row] : 0, row.position = kerf_row_position(&at);
+        row.rope_position = kerf_row_rope_position(&at), row.last_seen = kerf_row_last_seen(&at);
         for (uint32_t g = 0; g < gpu->device.graph->group_count; g++)
             row.page[g] = at.span->pages[g][row.position / KERF_CUDA_PAGE];
         rows[at.row] = row;

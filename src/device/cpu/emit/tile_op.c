@@ -123,7 +123,7 @@ static void apply(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
     case KERF_OP_TYPE_EMBEDDING: look_up(y, cpu, node, type_row(cpu, node, row)); break;
     case KERF_OP_POOL: kerf_pool_row(y, tile, node, row); break;
     case KERF_OP_ROPE_ANGLES:
-        kerf_rope_angles(y, &cpu->device.graph->ropes[node->params.rope], kerf_row_position(&cpu->rows[row]));
+        kerf_rope_angles(y, &cpu->device.graph->ropes[node->params.rope], kerf_row_rope_position(&cpu->rows[row]));
         break;
     case KERF_OP_GATHER:
         memcpy(y,

@@ -36,10 +36,11 @@ typedef struct {
     unsigned token; /* in the epilogue, the row to gather */
     unsigned position;
     unsigned span;
-    unsigned span_position;          /* keys before this one were written by earlier steps */
-    unsigned page[KERF_CUDA_GROUPS]; /* that holds `position` */
-    int pages[KERF_CUDA_GROUPS];     /* word pages[g] + p / KERF_CUDA_PAGE is the page of a position p in sight */
-    unsigned has_nan;                /* set by the card when it stores NaN in the row's keys or values */
+    unsigned span_position;            /* keys before this one were written by earlier steps */
+    unsigned page[KERF_CUDA_GROUPS];   /* that holds `position` */
+    int pages[KERF_CUDA_GROUPS];       /* word pages[g] + p / KERF_CUDA_PAGE is the page of a position p in sight */
+    unsigned has_nan;                  /* set by the card when it stores NaN in the row's keys or values */
+    unsigned rope_position, last_seen; /* as kerf_row_rope_position and kerf_row_last_seen */
 } kerf_cuda_row;
 
 /* A kerf_span. The target gets the state after the first `settled` rows, and the others wait in it. */

@@ -36,7 +36,7 @@ static void add_angles(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
     const fenv_t mode = kerf_float_mode_enter();
     KERF_EACH_ROW(at, step)
         for (const kerf_rope *rope = graph->ropes; rope < graph->ropes + graph->rope_count; rope++) {
-            kerf_rope_angles((float *)(gpu->host_table + *words), rope, kerf_row_position(&at));
+            kerf_rope_angles((float *)(gpu->host_table + *words), rope, kerf_row_rope_position(&at));
             *words += (size_t)2 * rope->pairs;
         }
     kerf_float_mode_leave(&mode);
