@@ -33,7 +33,8 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET hwloc>=2.5 oniguruma libutf8proc libxxhash nettle sqlite3>=3.37)
+pkg_check_modules(KERF_DEPS REQUIRED IMPORTED_TARGET hwloc>=2.5 oniguruma libutf8proc libxxhash nettle sqlite3>=3.37
+                  lcms2 libjpeg libpng libwebp libwebpdemux zlib)
 pkg_check_modules(KERF_JSON_READER REQUIRED RapidJSON) # headers only
 
 include(cmake/embed.cmake)
@@ -54,6 +55,7 @@ kerf_embed(kerf_core kerf_encoder_files circuits/encoders/*.toml)
 kerf_embed(kerf_core kerf_rule_files rules/*.toml)
 kerf_embed(kerf_core kerf_gguf_tokenizer_files circuits/text/pretokenizers.toml)
 kerf_embed(kerf_core kerf_tokenizer_class_files circuits/text/tokenizers.toml)
+kerf_embed(kerf_core kerf_image_layout_files circuits/text/images.toml)
 kerf_embed(kerf_core kerf_reply_format_files circuits/text/replies.toml)
 
 # A part with build rules of its own keeps them beside its sources.

@@ -13,7 +13,7 @@ target_link_libraries(kerf_server_harness PUBLIC kerf_server kerf_test_support)
 
 # Two labels, each with a target that builds its tests: `threads` also run under TSan, and `arithmetic` on Arm.
 set(threads_names "_(pool|threads)$")
-set(arithmetic_names "^cpu_|^base_thread_pool$|^engine_hashes$|^sample_sampler$")
+set(arithmetic_names "^cpu_|^base_thread_pool$|^engine_hashes$|^image_pixels$|^sample_sampler$")
 add_custom_target(threads_tests)
 add_custom_target(arithmetic_tests)
 

@@ -22,9 +22,14 @@ static bool starts_with(const char *text, size_t size, const char *prefix) {
     return size >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
 }
 
-static cli_exit accept_input(char *text, size_t *size, FILE *file, const char *name) {
+static cli_exit check_input(size_t size, FILE *file, const char *name) {
     if (ferror(file)) return cli_fail("cannot read %s: %s", name, strerror(errno));
-    if (*size > CLI_INPUT_LIMIT) return cli_fail("%s is longer than the limit of %d bytes", name, CLI_INPUT_LIMIT);
+    if (size > CLI_INPUT_LIMIT) return cli_fail("%s is longer than the limit of %d bytes", name, CLI_INPUT_LIMIT);
+    return CLI_OK;
+}
+
+static cli_exit accept_input(char *text, size_t *size, FILE *file, const char *name) {
+    CLI_TRY(check_input(*size, file, name));
     if (starts_with(text, *size, "\xff\xfe") || starts_with(text, *size, "\xfe\xff"))
         return cli_fail("%s is UTF-16: save it as UTF-8", name);
     if (starts_with(text, *size, "\xef\xbb\xbf")) memmove(text, text + 3, *size -= 3);
@@ -39,7 +44,8 @@ static cli_exit hand_over(char **out, char *text, size_t *size, FILE *file, cons
     return result;
 }
 
-static cli_exit read_all(char **out, size_t *size, FILE *file, const char *name) {
+/* Stops one byte past the limit, and leaves room for a NUL. */
+static char *read_rest(size_t *size, FILE *file) {
     char *text = NULL;
     size_t capacity = 0;
     for (*size = 0; *size == capacity && *size <= CLI_INPUT_LIMIT;) {
@@ -47,7 +53,11 @@ static cli_exit read_all(char **out, size_t *size, FILE *file, const char *name)
         text = cli_need(realloc(text, capacity + 1));
         *size += fread(text + *size, 1, capacity - *size, file);
     }
-    return hand_over(out, text, size, file, name);
+    return text;
+}
+
+static cli_exit read_all(char **out, size_t *size, FILE *file, const char *name) {
+    return hand_over(out, read_rest(size, file), size, file, name);
 }
 
 cli_exit cli_read_stdin(char **out, size_t *size) {
@@ -78,6 +88,17 @@ cli_exit cli_read_file(char **out, size_t *size, const char *path) {
     if (!file) return cli_fail("cannot read %s: %s", path, strerror(errno));
     const cli_exit result = read_all(out, size, file, path);
     fclose(file);
+    return result;
+}
+
+cli_exit cli_read_bytes(char **out, size_t *size, const char *path) {
+    FILE *file = fopen(path, "rb");
+    if (!file) return cli_fail("cannot read %s: %s", path, strerror(errno));
+    char *bytes = read_rest(size, file);
+    const cli_exit result = check_input(*size, file, path);
+    fclose(file);
+    if (result != CLI_OK) free(bytes);
+    *out = result == CLI_OK ? bytes : NULL;
     return result;
 }
 

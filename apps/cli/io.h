@@ -24,8 +24,9 @@ cli_exit cli_read_exact_text(char **out, size_t *size);
 /* The next line of stdin, with its ending. Its size is 0 at the end of input, and after a signal. */
 cli_exit cli_read_line(char **out, size_t *size);
 
-/* All of a file. */
+/* All of a file: as text, and as it is. */
 cli_exit cli_read_file(char **out, size_t *size, const char *path);
+cli_exit cli_read_bytes(char **out, size_t *size, const char *path);
 
 /* Fails if any write to stdout has. */
 cli_exit cli_flush(void);

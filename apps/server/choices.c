@@ -56,6 +56,7 @@ static kerf_status submit_choice(srv_job *job, srv_choice *choice, kerf_error *e
     kerf_request_options options = job->options;
     options.prompt = SRV_ITEMS(choice->prompt->ids, int32_t);
     options.prompt_count = prompt_count(choice);
+    options.images = choice->prompt->with_images ? choice->prompt->with_images->images : NULL;
     options.choice = choice->index % job->n;
     if (scorer_of(job, choice)) {
         options.flags &= ~(uint32_t)KERF_REQUEST_PROMPT_LOGPROBS;

@@ -115,6 +115,8 @@ bool srv_job_hold_request(srv_job *job) {
         const srv_prompt *prompt = SRV_ITEMS(job->prompts, srv_prompt) + i;
         if (prompt->ids.failed || prompt->text.failed) return srv_fail_memory(&job->problem);
         bytes += sizeof *prompt + prompt->ids.size + prompt->text.size;
+        if (prompt->with_images)
+            bytes += prompt->ids.size + prompt->text.size + kerf_images_bytes(prompt->with_images->images);
     }
     return srv_job_hold(job, bytes) && hold_structure(job);
 }
@@ -209,6 +211,7 @@ void srv_job_clear(srv_job *job) {
     for (size_t i = 0; i < SRV_LENGTH(job->prompts, srv_prompt); i++) {
         kerf_buffer_free(&SRV_ITEMS(job->prompts, srv_prompt)[i].ids);
         kerf_buffer_free(&SRV_ITEMS(job->prompts, srv_prompt)[i].text);
+        kerf_tokens_free(SRV_ITEMS(job->prompts, srv_prompt)[i].with_images);
     }
     kerf_buffer_free(&job->prompts);
     kerf_buffer_free(&job->bias);

@@ -14,6 +14,7 @@ enum { SRV_CHOICE_LIMIT = 1024, SRV_N_LIMIT = 128, SRV_TOP_LOGPROBS_LIMIT = 20, 
 typedef struct {
     kerf_buffer ids; /* int32_t */
     kerf_buffer text;
+    kerf_tokens *with_images; /* the same, if it has images and is not only counted; else NULL */
 } srv_prompt;
 
 /* One part of a reply: a run of content or of reasoning, or a call, whose text is its arguments. */

@@ -67,4 +67,7 @@ KERF_API kerf_status kerf_tokenize_conversation(kerf_tokens **out, const kerf_mo
                                                 const kerf_conversation *conversation, int64_t now, uint32_t context,
                                                 kerf_error *err);
 
+/* The memory that a prompt's images take; 0 for NULL. */
+KERF_API size_t kerf_images_bytes(const kerf_images *images);
+
 #endif

@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from ._images import Images
 from ._request import Request
 from .errors import BusyError, Error
 from .types import Reply, Settings
@@ -22,15 +23,16 @@ class Job:
     is_chat: bool = False
     flags: int = 0
     error: Error | None = None  # why the prompt gave no ids
+    images: Images | None = None
 
 
 def with_choices(jobs: Iterable[Job], n: int) -> Iterator[Job]:
     """`n` of each job, which share a seed. A job that equals an earlier one takes the next choices of that seed."""
-    repeats: Counter[tuple[tuple[int, ...], str]] = Counter()
+    repeats: Counter[tuple[tuple[int, ...], str, int]] = Counter()
     for job in jobs:
         seed, first = job.settings.get("seed"), job.settings.get("choice")
         if first is None and seed is not None:
-            key = tuple(job.ids), repr(sorted(job.settings.items()))
+            key = tuple(job.ids), repr(sorted(job.settings.items())), job.images.key if job.images else 0
             first, repeats[key] = repeats[key], repeats[key] + n
         if seed is None and n > 1:
             seed = secrets.randbits(SEED_BITS)

@@ -53,7 +53,9 @@ ModelInfo = struct(
     ("end_tokens", c.POINTER(i32)),
     ("end_token_count", u32),
 )
-Tokens = struct("kerf_tokens", ("ids", c.POINTER(i32)), ("count", size), ("text", pointer), ("text_size", size))
+Tokens = struct(
+    "kerf_tokens", ("ids", c.POINTER(i32)), ("count", size), ("text", pointer), ("text_size", size), ("images", pointer)
+)
 EngineOptions = struct(
     "kerf_engine_options",
     HEAD,
@@ -111,6 +113,7 @@ RequestOptions = struct(
     ("allowed_tokens", c.POINTER(i32)),
     ("allowed_token_count", size),
     ("adapter", text),
+    ("images", pointer),
 )
 Event = struct(
     "kerf_event",

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _library as api
+from ._images import Images
 from ._library import array, call, lib, options, text_of
 from .errors import ArgumentError, Error
 from .types import Piece, Reply, Scores, Settings, ToolCall
@@ -136,7 +137,14 @@ class Request:
     """One thread reads it, and any may close it."""
 
     def __init__(
-        self, model: c.c_void_p, engine: c.c_void_p, prompt: list[int], settings: Settings, is_chat: bool, flags: int
+        self,
+        model: c.c_void_p,
+        engine: c.c_void_p,
+        prompt: list[int],
+        settings: Settings,
+        is_chat: bool,
+        flags: int,
+        images: Images | None,
     ) -> None:
         self._handle, self._parser = c.c_void_p(), c.c_void_p()
         self._lock = threading.Lock()
@@ -145,6 +153,7 @@ class Request:
         info = lib.kerf_engine_describe(engine).contents
         self._vocabulary, self._route_shape = info.vocabulary, (info.routed_layers, info.experts_per_token)
         wanted = self._options = request_options(prompt, settings, flags)  # which keeps the callback alive
+        wanted.images = images.handle if images else None
         continues = not is_chat or bool(settings.get("continue_final_message"))
         wanted.text_flags |= api.KERF_TEXT_CONTINUES * continues
         if settings.get("logits"):

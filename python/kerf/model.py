@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from . import _encoder
 from . import _library as api
 from ._batch import Job, run, with_choices
+from ._images import Images, encode_messages, with_images
 from ._library import array, call, lib, narrow, options, text_of
 from ._request import Request, perplexity_of
 from ._tensors import named_tensors
@@ -26,6 +27,7 @@ from .errors import ArgumentError, Error, UnsupportedError
 from .types import (
     EmbedSettings,
     EngineSettings,
+    Image,
     Message,
     Piece,
     Prompt,
@@ -38,6 +40,7 @@ from .types import (
 )
 
 T = TypeVar("T")
+Encoded = tuple[list[int], Images | None]
 LEVELS = [logging.DEBUG, logging.INFO, logging.WARNING]
 BATCH_QUEUE = 128  # requests of a batch that wait in the engine beside those that run
 TEMPLATE_KEYS = "chat_template_kwargs", "reasoning_effort", "continue_final_message"
@@ -172,11 +175,14 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _tokens(self, function: Any, *arguments: Any) -> tuple[list[int], str]:
+    def _new_tokens(self, function: Any, *arguments: Any) -> Any:
         with self._lock:
             if not self._model:
                 raise Error("the model was closed")
-            tokens = call(function, c.POINTER(api.Tokens)(), self._model, *arguments)
+            return call(function, c.POINTER(api.Tokens)(), self._model, *arguments)
+
+    def _tokens(self, function: Any, *arguments: Any) -> tuple[list[int], str]:
+        tokens = self._new_tokens(function, *arguments)
         try:
             return tokens.contents.ids[: tokens.contents.count], text_of(tokens.contents)
         finally:
@@ -191,20 +197,24 @@ class Model:
         listed = list(ids)
         return self._tokens(lib.kerf_detokenize, array("an id", api.i32, listed), api.size(len(listed)), 0)[1]
 
-    def _chat_ids(self, messages: Sequence[Message], settings: Mapping[str, Any], now: int = 0) -> list[int]:
+    def _chat_ids(self, messages: Sequence[Message], settings: Mapping[str, Any], now: int = 0) -> Encoded:
         extras = {key: settings[key] for key in ("tools", *TEMPLATE_KEYS) if settings.get(key)}
         opens_turn = {"add_generation_prompt": settings.get("add_generation_prompt", True)}
-        encoded = json.dumps({"messages": list(messages), **extras, **opens_turn}, ensure_ascii=False).encode()
-        return self._tokens(lib.kerf_tokenize_chat, encoded, api.size(len(encoded)), c.c_int64(now))[0]
+        encoded = json.dumps(
+            {"messages": encode_messages(messages), **extras, **opens_turn}, ensure_ascii=False
+        ).encode()
+        tokens = self._new_tokens(lib.kerf_tokenize_chat, encoded, api.size(len(encoded)), c.c_int64(now))
+        images = Images(tokens, encoded)
+        return tokens.contents.ids[: tokens.contents.count], images if images.handle else None
 
-    def _ids(self, prompt: Prompt, settings: Mapping[str, Any]) -> list[int]:
+    def _ids(self, prompt: Prompt, settings: Mapping[str, Any]) -> Encoded:
         refuse_other_prompts(prompt)
         if is_conversation(prompt):
             return self._chat_ids(cast(Sequence[Message], prompt), settings)
         for key in (*TEMPLATE_KEYS, "last_reply"):
             if settings.get(key):
                 raise ArgumentError(f"{key} needs a conversation, since a text or ids pass no template")
-        return self.tokenize(prompt) if isinstance(prompt, str) else [narrow("an id", api.i32, i) for i in prompt]
+        return self.tokenize(prompt) if isinstance(prompt, str) else [narrow("an id", api.i32, i) for i in prompt], None
 
     def _infill_job(self, prefix: Prompt, suffix: str, settings: Settings) -> Job:
         if not isinstance(prefix, str) or any(settings.get(key) for key in TEMPLATE_KEYS):
@@ -219,22 +229,24 @@ class Model:
         try:
             if suffix := settings.get("suffix"):
                 return self._infill_job(prompt, suffix, settings)
-            return Job(self._ids(prompt, settings), settings, is_conversation(prompt), flags)
+            ids, images = self._ids(prompt, settings)
+            return Job(ids, settings, is_conversation(prompt), flags, images=images)
         except Error as error:
             return Job([], settings, error=error)
 
-    def _last_reply(self, messages: Sequence[Message], settings: ScoreSettings) -> tuple[list[int], int]:
+    def _last_reply(self, messages: Sequence[Message], settings: ScoreSettings) -> tuple[Encoded, int]:
         """The ids up to the end token of the last message, and where that message's begin."""
         if len(messages) < 2 or messages[-1].get("role") != "assistant":
             raise ArgumentError("last_reply needs a conversation that ends with the assistant's answer to a message")
         now, closed = int(time.time()), {**settings, "add_generation_prompt": False}
-        asking, whole = self._chat_ids(messages[:-1], settings, now), self._chat_ids(messages, closed, now)
+        asking = self._chat_ids(messages[:-1], settings, now)[0]
+        whole, images = self._chat_ids(messages, closed, now)
         start = common_length(asking, whole)
         # The history's last token may merge with what follows it.
-        if start < max(common_length(asking, self._chat_ids(messages[:-1], closed, now)) - 1, 1):
+        if start < max(common_length(asking, self._chat_ids(messages[:-1], closed, now)[0]) - 1, 1):
             raise UnsupportedError("the chat template rewrites earlier messages once a reply follows: score ids")
         end = next((at + 1 for at in range(start, len(whole)) if whole[at] in self._end_tokens), len(whole))
-        return whole[:end], start
+        return (whole[:end], images), start
 
     def _refuse_fork(self) -> None:
         if os.getpid() != self._pid:
@@ -247,7 +259,7 @@ class Model:
         with self._lock:
             if not self._engine:
                 raise Error("the model was closed")
-            request = Request(self._model, self._engine, job.ids, job.settings, job.is_chat, job.flags)
+            request = Request(self._model, self._engine, job.ids, job.settings, job.is_chat, job.flags, job.images)
             self._requests.add(request)
         return request
 
@@ -275,16 +287,39 @@ class Model:
         return replies[0] if n is None else replies
 
     @overload
-    def chat(self, messages: str | Sequence[Message], *, n: None = None, **settings: Unpack[Settings]) -> Reply: ...
-    @overload
-    def chat(self, messages: str | Sequence[Message], *, n: int, **settings: Unpack[Settings]) -> list[Reply]: ...
     def chat(
-        self, messages: str | Sequence[Message], *, n: int | None = None, **settings: Unpack[Settings]
+        self,
+        messages: str | Sequence[Message],
+        *,
+        images: Iterable[Image] = (),
+        n: None = None,
+        **settings: Unpack[Settings],
+    ) -> Reply: ...
+    @overload
+    def chat(
+        self, messages: str | Sequence[Message], *, images: Iterable[Image] = (), n: int, **settings: Unpack[Settings]
+    ) -> list[Reply]: ...
+    def chat(
+        self,
+        messages: str | Sequence[Message],
+        *,
+        images: Iterable[Image] = (),
+        n: int | None = None,
+        **settings: Unpack[Settings],
     ) -> Reply | list[Reply]:
-        """Answers a conversation, or one message from a user, through the model's chat template."""
-        conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
+        """Answers a conversation, or one message from a user, through the model's chat template.
+
+        `images` join the last message.
+        """
+        conversation: list[Message] = (
+            [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
+        )
         if not all(isinstance(message, Mapping) for message in conversation):
             raise TypeError('a conversation is a list of messages, each as {"role": "user", "content": "Hi"}')
+        if isinstance(images, str | bytes | PathLike):
+            raise TypeError("images is a list, not one image")
+        if conversation and (listed := list(images)):
+            conversation[-1] = with_images(conversation[-1], listed)
         return self.generate(conversation, n=n, **settings)
 
     def batch(
@@ -333,12 +368,13 @@ class Model:
         def prepare(prompt: Prompt) -> tuple[Job, int]:
             try:
                 if settings.get("last_reply") and is_conversation(prompt):
-                    ids, start = self._last_reply(cast(Sequence[Message], prompt), settings)
+                    (ids, images), start = self._last_reply(cast(Sequence[Message], prompt), settings)
                 else:
-                    ids, start = self._ids(prompt, settings), 0
+                    (ids, images), start = self._ids(prompt, settings), 0
             except Error as error:
                 return Job([], wanted, error=error), 0
-            return Job(ids, wanted, flags=api.KERF_REQUEST_PROMPT_LOGPROBS | api.KERF_REQUEST_LOGITS_HASH), start
+            flags = api.KERF_REQUEST_PROMPT_LOGPROBS | api.KERF_REQUEST_LOGITS_HASH
+            return Job(ids, wanted, flags=flags, images=images), start
 
         prepared = [prepare(prompt) for prompt in list_prompts(prompts)]
         replies = self._run([job for job, _ in prepared])

@@ -13,6 +13,9 @@ from .errors import Error
 Message = Mapping[str, Any]
 """As in OpenAI's chat API."""
 
+Image = Any
+"""A path, a file's bytes, a data URL or a PIL image."""
+
 Prompt = str | Sequence[int] | NDArray[np.integer[Any]] | Sequence[Message]
 """A text to continue, its ids, or a conversation to answer."""
 

@@ -59,9 +59,12 @@ void kerf_chat_add_reasoning(kerf_chat_builder *self, const kerf_json *text) {
                        .kind = KERF_CHAT_REASONING, .text = kerf_json_text(text), .text_size = kerf_json_size(text)});
 }
 
-void kerf_chat_add_media(kerf_chat_builder *self, uint32_t kind, const char *name) {
+void kerf_chat_add_media(kerf_chat_builder *self, uint32_t kind, const char *name, const kerf_json *source) {
+    if (kerf_json_is(source, KERF_JSON_OBJECT)) source = kerf_json_get(source, "url");
     self->doc->failed |= !name;
-    add_content(self, (kerf_chat_part){.kind = kind, .name = name});
+    add_content(self,
+                (kerf_chat_part){
+                    .kind = kind, .text = kerf_json_text(source), .text_size = kerf_json_size(source), .name = name});
 }
 
 static const kerf_json *take_string(kerf_chat_builder *self, kerf_buffer *text) {

@@ -25,10 +25,10 @@ void kerf_chat_add_message(kerf_chat_builder *self, const char *role, const char
 void kerf_chat_join_message(kerf_chat_builder *self, const char *role);
 
 /* These add to the last message. `text` is a JSON string, `name` outlives the conversation, and `arguments` are JSON
-   text in a string or the value itself. */
+   text in a string or the value itself. An image's `source` is a string, an object with a "url", or NULL. */
 void kerf_chat_add_text(kerf_chat_builder *self, const kerf_json *text);
 void kerf_chat_add_reasoning(kerf_chat_builder *self, const kerf_json *text);
-void kerf_chat_add_media(kerf_chat_builder *self, uint32_t kind, const char *name);
+void kerf_chat_add_media(kerf_chat_builder *self, uint32_t kind, const char *name, const kerf_json *source);
 void kerf_chat_add_call(kerf_chat_builder *self, const char *id, const char *name, const kerf_json *arguments);
 
 /* `definition` may have a "strict". `description` and `parameters` may be NULL. */

@@ -22,6 +22,14 @@ static const char *name_at(const kerf_json *object, const char *key) {
     return name && strlen(name) == kerf_json_size(kerf_json_get(object, key)) ? name : NULL;
 }
 
+/* OpenAI's name for where an image is, and those of transformers. */
+static const kerf_json *source_of(const kerf_json *part) {
+    static const char *const keys[] = {"image_url", "image", "url", "base64", "path"};
+    for (size_t i = 0; i < KERF_COUNT(keys); i++)
+        if (kerf_json_get(part, keys[i])) return kerf_json_get(part, keys[i]);
+    return NULL;
+}
+
 static kerf_status read_part(kerf_chat_builder *self, const kerf_json *part, size_t index, size_t part_index,
                              kerf_error *err) {
     const char *type = name_at(part, "type");
@@ -29,7 +37,8 @@ static kerf_status read_part(kerf_chat_builder *self, const kerf_json *part, siz
     for (size_t i = 0; i < KERF_COUNT(media); i++) {
         if (strcmp(type, media[i].type) != 0) continue;
         kerf_chat_add_media(self, media[i].kind,
-                            kerf_arena_printf(&self->doc->arena, "messages[%zu].content[%zu]", index, part_index));
+                            kerf_arena_printf(&self->doc->arena, "messages[%zu].content[%zu]", index, part_index),
+                            source_of(part));
         return KERF_OK;
     }
     const bool is_reasoning = !strcmp(type, "thinking");

@@ -14,6 +14,10 @@ typedef struct {
 /* Every file of the tokenizer and the chat templates. These are downloaded, checked for links, and in the digest. */
 extern const kerf_text_file kerf_text_files[KERF_TEXT_FILE_COUNT];
 
+/* The settings of a model's processor, which lays images out. */
+#define KERF_PROCESSOR_CONFIG "processor_config.json"
+#define KERF_IMAGE_PROCESSOR_CONFIG "preprocessor_config.json"
+
 /* The files of sentence-transformers. A module's own config and weights are in the folder that the list gives it. */
 #define KERF_MODULE_LIST "modules.json"
 #define KERF_TRANSFORMER_CONFIG "sentence_bert_config.json"

@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "base/buffer.h"
+#include "kerf/chat.h"
+
 void kerf_patch_format_set_levels(kerf_patch_format *format, double rescale, const double mean[3],
                                   const double deviation[3]) {
     /* Each step rounds where transformers' processors do. */
@@ -25,10 +28,8 @@ kerf_status kerf_images_add(kerf_images *images, uint8_t *pixels, uint32_t rows,
         free(pixels);
         return kerf_fail_memory(err);
     }
-    const size_t patch = images->format.patch_size, merge = images->format.merge_size;
-    const kerf_hash hash = XXH3_128bits(pixels, 3 * patch * patch * rows * columns);
-    images->views[images->count++] = (kerf_view){.hash = kerf_hash_join(hash, (kerf_hash){rows, columns}),
-                                                 .position = position,
+    const size_t merge = images->format.merge_size;
+    images->views[images->count++] = (kerf_view){.position = position,
                                                  .token_count = (uint32_t)((rows / merge) * (columns / merge)),
                                                  .rows = rows,
                                                  .columns = columns,
@@ -47,6 +48,13 @@ void kerf_images_release(const kerf_images *images) {
     for (size_t i = 0; i < own->count; i++) free(own->views[i].pixels);
     free(own->views);
     free(own);
+}
+
+size_t kerf_images_bytes(const kerf_images *images) {
+    size_t patches = 0;
+    for (size_t i = 0; images && i < images->count; i++)
+        patches += (size_t)images->views[i].rows * images->views[i].columns;
+    return images ? sizeof *images + 3 * patches * images->format.patch_size * images->format.patch_size : 0;
 }
 
 void kerf_view_patch(float *out, const kerf_images *images, const kerf_view *view, uint32_t row, uint32_t column,

@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-#include "checkpoint/hash.h"
+#include "base/error.h"
 #include "kerf/model.h"
 
 /* How a tower takes pixels. */
@@ -18,7 +18,6 @@ typedef struct {
 } kerf_patch_format;
 
 typedef struct {
-    kerf_hash hash;         /* of the grid and the pixels */
     uint32_t position;      /* of its first token in the prompt */
     uint32_t token_count;   /* (rows / merge_size) * (columns / merge_size) */
     uint32_t rows, columns; /* in patches; both are multiples of merge_size */

@@ -74,8 +74,8 @@ static kerf_hash join_texts(kerf_hash tensors, const kerf_model *model) {
 }
 
 static kerf_hash join_settings(kerf_hash files, const kerf_model *model) {
-    const kerf_hash hash =
-        kerf_hash_join(kerf_hash_join(files, kerf_hash_configs(model->checkpoint)), model->given_template);
+    kerf_hash hash = kerf_hash_join(kerf_hash_join(files, kerf_hash_configs(model->checkpoint)), model->given_template);
+    if (model->image_layout) hash = kerf_hash_join(hash, model->image_layout->hash);
     return model->task.has_files ? kerf_hash_join(hash, model->task.hash) : hash;
 }
 

@@ -129,6 +129,7 @@ static kerf_status load(kerf_model *model, const kerf_model_options *options, ke
     kerf_model_summarize(&model->info, files);
     if (opened) KERF_TRY(kerf_task_read(&model->task, files, options, err));
     model->info.task = model->task.task;
+    KERF_TRY(kerf_model_read_image_layout(model, opened ? model->checkpoint : files, err));
     model->info.files_ns = kerf_now_ns() - start;
 
     if (files->format == KERF_CHECKPOINT_SAFETENSORS)
@@ -216,6 +217,8 @@ kerf_status kerf_model_open(kerf_model **out, const char *name, const kerf_model
     if (!model) return kerf_fail_memory(err);
     pthread_mutex_init(&model->trie_lock, NULL);
     pthread_mutex_init(&model->digest_lock, NULL);
+    pthread_mutex_init(&model->decoding.lock, NULL);
+    pthread_cond_init(&model->decoding.has_room, NULL);
     kerf_model_options own;
     kerf_hub_model found = {0};
     kerf_status status = resolve(&found, &own, name, options, false, err);
@@ -240,6 +243,8 @@ void kerf_model_free(kerf_model *model) {
     for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) kerf_file_unmap(&model->texts[i].file);
     pthread_mutex_destroy(&model->trie_lock);
     pthread_mutex_destroy(&model->digest_lock);
+    pthread_mutex_destroy(&model->decoding.lock);
+    pthread_cond_destroy(&model->decoding.has_room);
     kerf_arena_free(&model->arena);
     free(model);
 }

@@ -8,6 +8,7 @@
 #include "checkpoint/hash.h"
 #include "kerf/model.h"
 #include "model/adapter.h"
+#include "model/images.h"
 #include "model/settings.h"
 #include "model/task.h"
 #include "text/grammar/token_trie.h"
@@ -25,6 +26,9 @@ struct kerf_model {
     kerf_error tokenizer_error;
     kerf_chat *chat; /* NULL if there is none */
     kerf_dialect dialect;
+    const kerf_image_layout *image_layout; /* NULL if it takes no images, and then `image_error` says why */
+    kerf_error image_error;
+    kerf_decoding_room decoding;
     pthread_mutex_t trie_lock;
     kerf_token_trie trie; /* built by the first schema, since sorting a vocabulary would slow every start */
     kerf_sampling sampling;

@@ -54,6 +54,23 @@ static kerf_status encode(kerf_tokens **out, const kerf_model *model, const char
     return status;
 }
 
+static kerf_status encode_with_images(kerf_tokens **out, const kerf_model *model, const kerf_prompt *prompt,
+                                      const kerf_chat_images *images, uint32_t context, kerf_error *err) {
+    const kerf_str continued =
+        kerf_str_cut(kerf_str_in(&prompt->text), prompt->text.size - prompt->continued_size, prompt->text.size);
+    kerf_image_prompt made;
+    kerf_status status = kerf_image_prompt_make(&made, model, prompt, images, context, enough_for(context), err);
+    kerf_buffer_append(&made.text, continued.data, continued.size);
+    if (status == KERF_OK && made.text.failed) status = kerf_fail_memory(err);
+    if (status == KERF_OK && continued.size)
+        status = add_plain(&made.ids, model, continued.data, continued.size, context, err);
+    if (status == KERF_OK) status = check_fit(made.ids.count, context, err);
+    if (status == KERF_OK) status = make_tokens(out, made.ids.ids, made.ids.count, made.text.data, made.text.size, err);
+    if (status == KERF_OK) (*out)->images = kerf_images_hold(made.images);
+    kerf_image_prompt_free(&made);
+    return status;
+}
+
 kerf_status kerf_tokenize(kerf_tokens **out, const kerf_model *model, const char *text, size_t size, uint32_t flags,
                           kerf_error *err) {
     return kerf_tokenize_within(out, model, text, size, flags, 0, err);
@@ -167,15 +184,20 @@ kerf_status kerf_tokenize_conversation(kerf_tokens **out, const kerf_model *mode
         return kerf_fail(err, KERF_E_UNSUPPORTED,
                          "%s has no chat template; give one with --chat-template, or send raw prompts",
                          model->info.name);
-    KERF_TRY(kerf_conversation_check(&own, err));
+    KERF_TRY(kerf_conversation_check(&own, model->image_layout ? NULL : model->image_error.message, err));
     KERF_TRY(refuse_too_many(own.messages, context, err));
     KERF_TRY(refuse_far_too_long(model, own.messages, context, err));
     kerf_prompt prompt;
-    KERF_TRY(kerf_chat_render_conversation(&prompt, model->chat, &own, now ? now : time(NULL), err));
+    const kerf_image_layout *layout = model->image_layout;
+    kerf_chat_images images = {0};
+    if (layout) images.placeholder = layout->placeholder, images.in_text = layout->in_text;
+    KERF_TRY(kerf_chat_render_conversation(&prompt, model->chat, &own, layout ? &images : NULL, now ? now : time(NULL),
+                                           err));
     /* A template writes its own start token. */
     const kerf_encode_options options = {.plain = prompt.plain, .plain_count = prompt.plain_count};
-    const kerf_status status =
-        encode(out, model, prompt.text.data, prompt.text.size, prompt.continued_size, options, context, err);
+    const kerf_status status = images.count ? encode_with_images(out, model, &prompt, &images, context, err)
+                                            : encode(out, model, prompt.text.data, prompt.text.size,
+                                                     prompt.continued_size, options, context, err);
     kerf_prompt_free(&prompt);
     return status;
 }
@@ -197,7 +219,10 @@ kerf_status kerf_detokenize(kerf_tokens **out, const kerf_model *model, const in
     return status;
 }
 
-void kerf_tokens_free(kerf_tokens *tokens) { free(tokens); }
+void kerf_tokens_free(kerf_tokens *tokens) {
+    if (tokens) kerf_images_release(tokens->images);
+    free(tokens);
+}
 
 const char *kerf_token_bytes(const kerf_model *model, int32_t id, size_t *size) {
     const kerf_str bytes = model->tokenizer ? kerf_tokenizer_bytes(model->tokenizer, id) : (kerf_str){0};

@@ -145,7 +145,7 @@ static kerf_status learn_form(kerf_chat *chat, bool has_tools, bool is_generic, 
     chat->used[has_tools] = v;
     if (!v->jinja) return KERF_OK;
     kerf_chat_form *form = &chat->forms[has_tools];
-    *form = (kerf_chat_form){v->jinja, chat->tokens, is_generic ? KERF_NEEDS_ALL_AS_TEXT : 0, 0};
+    *form = (kerf_chat_form){v->jinja, chat->tokens, .needs = is_generic ? KERF_NEEDS_ALL_AS_TEXT : 0};
     const bool reads_effort = v->source.size && strstr(v->source.data, "reasoning_effort");
     const kerf_status status = kerf_form_learn(form, has_tools, reads_effort, &v->error);
     if (status == KERF_E_LIMIT) {
@@ -258,14 +258,17 @@ static kerf_status add_continued_text(kerf_prompt *out, const kerf_chat_message 
 }
 
 kerf_status kerf_chat_render_conversation(kerf_prompt *out, const kerf_chat *chat,
-                                          const kerf_conversation *conversation, int64_t now, kerf_error *err) {
+                                          const kerf_conversation *conversation, kerf_chat_images *images, int64_t now,
+                                          kerf_error *err) {
     *out = (kerf_prompt){0};
     const bool has_tools = conversation->tools_size && memchr(conversation->tools, '{', conversation->tools_size);
     const variant *v = chat->used[has_tools];
     if (!v->jinja) return kerf_fail_again(err, &v->error);
     uint64_t steps = 0;
-    KERF_TRY(check_roles(&chat->forms[has_tools], conversation, &steps, err));
-    KERF_TRY(kerf_form_render(out, &chat->forms[has_tools], conversation, now, &steps, err));
+    kerf_chat_form form = chat->forms[has_tools];
+    KERF_TRY(check_roles(&form, conversation, &steps, err));
+    form.images = images;
+    KERF_TRY((images ? kerf_form_render_images : kerf_form_render)(out, &form, conversation, now, &steps, err));
     return conversation->flags & KERF_CHAT_CONTINUE ? add_continued_text(out, conversation->messages, err) : KERF_OK;
 }
 
@@ -275,8 +278,8 @@ kerf_status kerf_chat_render(kerf_prompt *out, const kerf_chat *chat, const kerf
     kerf_json_doc doc = {0};
     kerf_conversation conversation;
     kerf_status status = kerf_conversation_read(&conversation, &doc, request, err);
-    if (status == KERF_OK) status = kerf_conversation_check(&conversation, err);
-    if (status == KERF_OK) status = kerf_chat_render_conversation(out, chat, &conversation, now, err);
+    if (status == KERF_OK) status = kerf_conversation_check(&conversation, "it is only a template", err);
+    if (status == KERF_OK) status = kerf_chat_render_conversation(out, chat, &conversation, NULL, now, err);
     kerf_json_doc_free(&doc);
     return status;
 }

@@ -32,10 +32,22 @@ typedef struct {
     size_t continued_size; /* the last bytes of `text`, after `plain`: the message that the reply continues */
 } kerf_prompt;
 
+/* Where a conversation's images stand in its prompt. The caller sets the two texts, and zeroes the rest. */
+typedef struct {
+    const char *placeholder; /* what the template writes for an image */
+    const char *in_text;     /* stands for one where the template takes no list of parts, and has the placeholder */
+    bool as_parts;           /* the template gets users' and tools' images in lists of parts */
+    size_t count;
+    const kerf_chat_part *shown[KERF_IMAGE_COUNT_LIMIT]; /* in the prompt's order */
+    size_t places[KERF_IMAGE_COUNT_LIMIT];               /* of their placeholders in the text */
+} kerf_chat_images;
+
 /* The conversation has passed kerf_conversation_check. `now` is the Unix time that strftime_now formats, in UTC.
-   The template writes any start token, so encode the text without `add_special`. On failure `out` is empty. */
+   The template writes any start token, so encode the text without `add_special`. On failure `out` is empty.
+   With no `images`, each becomes a note. */
 kerf_status kerf_chat_render_conversation(kerf_prompt *out, const kerf_chat *chat,
-                                          const kerf_conversation *conversation, int64_t now, kerf_error *err);
+                                          const kerf_conversation *conversation, kerf_chat_images *images, int64_t now,
+                                          kerf_error *err);
 
 /* Renders the default template on exactly these variables, which lie in `doc`, and the names of tokens. */
 kerf_status kerf_chat_render_as_given(kerf_prompt *out, const kerf_chat *chat, kerf_json_doc *doc, kerf_json *variables,
@@ -55,7 +67,8 @@ void kerf_prompt_free(kerf_prompt *prompt);
 kerf_status kerf_conversation_read(kerf_conversation *out, kerf_json_doc *doc, const kerf_json *request,
                                    kerf_error *err);
 
-kerf_status kerf_conversation_check(const kerf_conversation *conversation, kerf_error *err);
+/* `why_no_images` is NULL for a model that takes them. */
+kerf_status kerf_conversation_check(const kerf_conversation *conversation, const char *why_no_images, kerf_error *err);
 
 /* chat_tokens.c */
 

@@ -49,11 +49,23 @@ typedef struct {
     const kerf_json *tokens;  /* the named tokens' texts */
     uint32_t needs;           /* KERF_NEEDS_ bits */
     uint32_t refused_efforts; /* a bit for each of kerf_efforts */
+    kerf_chat_images *images; /* of the conversation at hand; NULL if they become notes */
 } kerf_chat_form;
 
 /* chat_variables.c. `*steps` is as in kerf_jinja_render. */
 kerf_status kerf_form_render(kerf_prompt *out, const kerf_chat_form *form, const kerf_conversation *conversation,
                              int64_t now, uint64_t *steps, kerf_error *err);
+
+/* chat_images.c. Renders as kerf_form_render does, and finds the places of `form->images`. */
+kerf_status kerf_form_render_images(kerf_prompt *out, const kerf_chat_form *form, const kerf_conversation *conversation,
+                                    int64_t now, uint64_t *steps, kerf_error *err);
+
+/* A piece of a message's text that stands for an image. */
+const kerf_json *kerf_image_piece(kerf_json_doc *doc, const kerf_chat_images *images, const kerf_chat_part *part);
+
+/* Adds the images among a message's pieces to those shown. Gives its content as a list of parts if it `splits` and has
+   any, and else NULL. */
+const kerf_json *kerf_show_images(kerf_json_doc *doc, kerf_chat_images *images, const kerf_json *text, bool splits);
 
 /* chat_probes.c. Adds to `needs` and `refused_efforts`, for conversations with tools or for those without. It fails
    for memory, and with KERF_E_LIMIT if the template exceeds a limit on the probes. */
@@ -72,6 +84,6 @@ bool kerf_is_standard_role(const char *role);
 
 /* `*out` is the template's `messages`, and points into the conversation. `tools` is an array, or NULL. */
 kerf_status kerf_chat_turns(const kerf_json **out, kerf_json_doc *doc, const kerf_conversation *conversation,
-                            const kerf_json *tools, uint32_t needs, kerf_error *err);
+                            const kerf_json *tools, const kerf_chat_form *form, kerf_error *err);
 
 #endif

@@ -43,6 +43,7 @@ struct turn {
 typedef struct {
     kerf_json_doc *doc;
     uint32_t needs;
+    kerf_chat_images *images;
     turn *turns; /* the result so far */
     size_t count, capacity;
     kerf_json *ids; /* an object whose keys are the call ids in use */
@@ -122,6 +123,8 @@ static turn read_turn(rewriter *s, const kerf_chat_message *message) {
             t.calls[t.call_count++] = (call){.part = part};
         else if (part->kind == KERF_CHAT_REASONING)
             add_piece(s, &t.reasoning, borrow(s, part->text, part->text_size, false));
+        else if (part->kind == KERF_CHAT_IMAGE && s->images)
+            add_piece(s, &t.text, kerf_image_piece(s->doc, s->images, part));
         else if (part->kind != KERF_CHAT_TEXT)
             add_piece(s, &t.text, own(s, media_note(part->kind)));
         else if (part->text_size)
@@ -354,6 +357,9 @@ static const kerf_json *write_text(rewriter *s, const turn *t) {
 }
 
 static const kerf_json *write_content(rewriter *s, const turn *t) {
+    const bool splits = s->images && s->images->as_parts && (t->role == USER || is_result(t));
+    const kerf_json *with_images = s->images ? kerf_show_images(s->doc, s->images, t->text, splits) : NULL;
+    if (with_images) return with_images;
     if (!(s->needs & KERF_NEEDS_PARTS)) return write_text(s, t);
     kerf_json *parts = kerf_json_new_array(s->doc), *part = kerf_json_new_object(s->doc);
     kerf_json_put(s->doc, part, "type", own(s, "text"));
@@ -399,8 +405,9 @@ static kerf_status write_turn(rewriter *s, kerf_json *messages, const turn *t, k
 }
 
 kerf_status kerf_chat_turns(const kerf_json **out, kerf_json_doc *doc, const kerf_conversation *conversation,
-                            const kerf_json *tools, uint32_t needs, kerf_error *err) {
-    rewriter s = {.doc = doc, .needs = needs, .ids = kerf_json_new_object(doc)};
+                            const kerf_json *tools, const kerf_chat_form *form, kerf_error *err) {
+    rewriter s = {.doc = doc, .needs = form->needs, .images = form->images, .ids = kerf_json_new_object(doc)};
+    if (s.images) s.images->count = 0;
     size_t count = 0;
     for (const kerf_chat_message *message = conversation->messages; message; message = message->next)
         count += message->next || !(conversation->flags & KERF_CHAT_CONTINUE);

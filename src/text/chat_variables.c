@@ -109,7 +109,7 @@ static kerf_status add_variables(kerf_json_doc *doc, kerf_json *variables, const
                                  kerf_error *err) {
     const kerf_json *tools = NULL, *messages = NULL;
     KERF_TRY(parse_tools(&tools, doc, conversation, err));
-    KERF_TRY(kerf_chat_turns(&messages, doc, conversation, tools, form->needs, err));
+    KERF_TRY(kerf_chat_turns(&messages, doc, conversation, tools, form, err));
     if (form->needs & KERF_NEEDS_TOOLS_AS_TEXT) tools = NULL;
     if (how != TOOLS_AS_GIVEN) tools = rewrite_tools(doc, tools, how);
     if (!tools && form->needs & KERF_NEEDS_TOOLS_LIST) tools = kerf_json_new_array(doc);

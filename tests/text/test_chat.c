@@ -295,7 +295,7 @@ TEST(whatever_a_template_needs_each_text_is_kept_once) {
         const uint32_t needs = (uint32_t)(bits & bits >> 32);
         assert_ok(kerf_json_parse(&json, &doc, request.data, request.size, "request", &err));
         assert_ok(kerf_conversation_read(&conversation, &doc, json, &err));
-        assert_ok(kerf_chat_turns(&messages, &doc, &conversation, NULL, needs, &err));
+        assert_ok(kerf_chat_turns(&messages, &doc, &conversation, NULL, &(kerf_chat_form){.needs = needs}, &err));
         kerf_json_write(&shaped, messages);
         for (unsigned i = 0; i < words; i++) {
             char word[16];

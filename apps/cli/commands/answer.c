@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/utf8.h"
@@ -90,7 +91,25 @@ static void write_message(kerf_buffer *out, const char *role, const char *text, 
     kerf_buffer_puts(out, "\"},");
 }
 
-cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cli_conversation *conversation,
+static void write_question(kerf_buffer *out, const cli_conversation *conversation, const char *text, size_t size) {
+    if (conversation->images.size == 0) {
+        write_message(out, "user", text, size);
+        return;
+    }
+    kerf_buffer_puts(out, "{\"role\":\"user\",\"content\":[");
+    kerf_buffer_append(out, conversation->images.data, conversation->images.size);
+    kerf_buffer_puts(out, "{\"type\":\"text\",\"text\":\"");
+    kerf_json_escape(out, text, size);
+    kerf_buffer_puts(out, "\"}]},");
+}
+
+void cli_conversation_clear(cli_conversation *conversation) {
+    cli_detach(conversation);
+    kerf_buffer_free(&conversation->messages);
+    kerf_buffer_free(&conversation->request);
+}
+
+cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, cli_conversation *conversation,
                          const char *text, size_t size) {
     kerf_error err;
     const uint32_t context = session->engine ? kerf_engine_describe(session->engine)->context : 0;
@@ -100,18 +119,19 @@ cli_exit cli_make_prompt(kerf_tokens **out, const cli_session *session, const cl
     const char *system = cli_text(session->args, "system", NULL);
     CLI_TRY(check_encoding(text, size));
     if (system) CLI_TRY(check_encoding(system, strlen(system)));
-    kerf_buffer request = {0};
-    kerf_buffer_puts(&request, "{\"messages\":[");
-    if (system) write_message(&request, "system", system, strlen(system));
-    kerf_buffer_append(&request, conversation->messages.data, conversation->messages.size);
-    write_message(&request, "user", text, size);
-    request.size--; /* the last comma */
-    kerf_buffer_puts(&request, "]}");
-    cli_need(request.failed || conversation->messages.failed ? NULL : request.data);
+    kerf_buffer *request = &conversation->request;
+    kerf_buffer_clear(request);
+    kerf_buffer_puts(request, "{\"messages\":[");
+    if (system) write_message(request, "system", system, strlen(system));
+    kerf_buffer_append(request, conversation->messages.data, conversation->messages.size);
+    write_question(request, conversation, text, size);
+    request->size--; /* the last comma */
+    kerf_buffer_puts(request, "]}");
+    cli_need(request->failed || conversation->messages.failed ? NULL : request->data);
+    conversation->time = time(NULL);
     const kerf_status status =
-        kerf_tokenize_chat_within(out, session->model, request.data, request.size, 0, context, &err);
-    kerf_buffer_free(&request);
-    return cli_status(status, &err);
+        kerf_tokenize_chat_within(out, session->model, request->data, request->size, conversation->time, context, &err);
+    return status == KERF_OK ? CLI_OK : cli_fail_prompt(conversation, &err);
 }
 
 static cli_exit submit(kerf_request **out, const cli_session *session, cli_conversation *conversation,
@@ -133,6 +153,7 @@ static cli_exit submit(kerf_request **out, const cli_session *session, cli_conve
         .stop = stops,
         .stop_count = cli_texts(stops, args, "stop"),
         .structure = session->structure,
+        .images = prompt->images,
     };
     kerf_error err;
     CLI_TRY(cli_flag_status(session, kerf_request_submit(out, session->engine, &options, &err), &err));
@@ -194,8 +215,8 @@ static cli_exit read_reply(reply_output *out, kerf_request *request, const cli_c
     return CLI_OK;
 }
 
-static void print_json(const reply_output *done, const cli_session *session, const kerf_tokens *prompt,
-                       const kerf_sampling *in_force) {
+static void print_json(const reply_output *done, const cli_session *session, const cli_conversation *conversation,
+                       const kerf_tokens *prompt, const kerf_sampling *in_force) {
     kerf_json *out = cli_json_object();
     cli_put(out, "text", cli_json_text(done->text, done->size));
     cli_put(out, "tokens", done->tokens);
@@ -207,7 +228,7 @@ static void print_json(const reply_output *done, const cli_session *session, con
     cli_put(out, "accepted_tokens", cli_json_count(done->finish->accepted_tokens));
     cli_put_reproducibility(out, session->engine);
     kerf_json_doc doc = {0};
-    cli_put_receipt(out, &doc, session, in_force);
+    cli_put_receipt(out, &doc, session, in_force, prompt->images ? conversation : NULL);
     cli_print_json(out);
     kerf_json_doc_free(&doc);
 }
@@ -251,10 +272,10 @@ cli_exit cli_answer(const cli_session *session, cli_conversation *conversation, 
         if (streams)
             putchar('\n');
         else
-            print_json(&done, session, prompt, kerf_request_sampling(request));
+            print_json(&done, session, conversation, prompt, kerf_request_sampling(request));
         result = cli_flush();
         log_finish(done.finish, session, conversation->interrupted != NULL);
-        write_message(&conversation->messages, "user", text, size);
+        write_question(&conversation->messages, conversation, text, size);
         write_message(&conversation->messages, "assistant", done.text, done.size);
     }
     fclose(done.stream);

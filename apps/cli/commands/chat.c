@@ -1,4 +1,5 @@
 /* The conversation of `kerf run`, and the commands that it takes after a slash. */
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -16,14 +17,14 @@ static void on_interrupt(int number) {
 typedef struct {
     cli_session session; /* the command's, with `args` in place of its flags */
     cli_args args;
-    kerf_arena values; /* of /set */
+    kerf_arena values; /* of /set and /image */
     cli_conversation conversation;
     bool has_ended;
 } chat;
 
 static cli_exit clear(chat *self, char *rest) {
     (void)rest;
-    kerf_buffer_free(&self->conversation.messages);
+    cli_conversation_clear(&self->conversation);
     cli_note("The conversation starts afresh.");
     return CLI_OK;
 }
@@ -38,6 +39,7 @@ static cli_exit help(chat *self, char *rest) {
     (void)self, (void)rest;
     cli_note("  /set NAME VALUE   changes a setting, as in /set temperature 0.7 or /set system Be brief.\n"
              "  /set              shows the settings\n"
+             "  /image FILE       adds an image to the next message\n"
              "  /clear            starts afresh, with the same settings\n"
              "  /bye              leaves, as Ctrl-D does\n"
              "A paste is one turn, and \\ at the end of a line continues it. Ctrl-C stops an answer.");
@@ -95,17 +97,38 @@ static cli_exit set(chat *self, char *rest) {
     return CLI_OK;
 }
 
+/* A terminal quotes a file that is dropped on it, or puts a backslash before each space. */
+static const char *read_path(chat *self, char *typed) {
+    const size_t size = strlen(typed);
+    if (size > 1 && strchr("'\"", *typed) && typed[size - 1] == *typed) return typed[size - 1] = '\0', typed + 1;
+    char *kept = typed;
+    for (const char *at = typed; *at; at++) *kept++ = *(at += *at == '\\' && at[1]);
+    *kept = '\0';
+    const char *home = kerf_starts_with(typed, "~/") ? getenv("HOME") : NULL;
+    return home ? cli_need(kerf_arena_printf(&self->values, "%s%s", home, typed + 1)) : typed;
+}
+
+static cli_exit image(chat *self, char *rest) {
+    if (!*rest) return cli_fail("/image needs a file");
+    if (cli_has(&self->args, "raw")) return cli_fail("an image needs the chat template, which --raw skips");
+    const char *path = read_path(self, rest);
+    CLI_TRY(cli_attach(&self->conversation, path));
+    cli_note("%s goes with the next message.", path);
+    return CLI_OK;
+}
+
 static const struct {
     const char *name;
     cli_exit (*run)(chat *self, char *rest);
 } commands[] = {{"/set", set},  {"/clear", clear}, {"/bye", bye}, {"/exit", bye},
-                {"/quit", bye}, {"/help", help},   {"/?", help}};
+                {"/quit", bye}, {"/help", help},   {"/?", help},  {"/image", image}};
 
 static cli_exit answer(chat *self, const char *text, size_t size) {
-    kerf_tokens *prompt;
-    CLI_TRY(cli_make_prompt(&prompt, &self->session, &self->conversation, text, size));
+    kerf_tokens *prompt = NULL;
+    cli_exit result = cli_make_prompt(&prompt, &self->session, &self->conversation, text, size);
     cli_phase("prompt");
-    const cli_exit result = cli_answer(&self->session, &self->conversation, prompt, text, size);
+    if (result == CLI_OK) result = cli_answer(&self->session, &self->conversation, prompt, text, size);
+    cli_detach(&self->conversation);
     kerf_tokens_free(prompt);
     return result;
 }
@@ -117,7 +140,8 @@ static cli_exit take_turn(chat *self, char *text, size_t size) {
     const bool is_alone = word_size + strspn(text + word_size, " \t") == size;
     cli_guess guess = {0};
     for (size_t i = 0; i < KERF_COUNT(commands) && *text == '/'; i++) {
-        if (kerf_str_is((kerf_str){text, word_size}, commands[i].name) && (is_alone || commands[i].run == set)) {
+        if (kerf_str_is((kerf_str){text, word_size}, commands[i].name) &&
+            (is_alone || commands[i].run == set || commands[i].run == image)) {
             while (strchr(" \t", text[size - 1])) text[--size] = '\0';
             next_word(&text);
             return commands[i].run(self, text);
@@ -140,14 +164,15 @@ cli_exit cli_chat(cli_session *session) {
     cli_editor_open(&input, &interrupted);
     chat self = {.session = *session, .args = *session->args, .conversation.interrupted = &interrupted};
     self.session.args = &self.args;
-    cli_exit result = CLI_OK;
+    cli_exit result = cli_attach_given(&self.conversation, &self.args);
+    self.has_ended = result != CLI_OK;
     while (result != CLI_MISUSED && !self.has_ended && !ferror(stdout) && cli_editor_read_turn(&input)) {
         cli_phase("typing");
         const cli_exit turn = take_turn(&self, input.text, input.size);
         /* A person has seen the failure, but a script has only the status. */
         if (turn == CLI_MISUSED || (turn != CLI_OK && (ferror(stdout) || !isatty(STDIN_FILENO)))) result = turn;
     }
-    kerf_buffer_free(&self.conversation.messages);
+    cli_conversation_clear(&self.conversation);
     kerf_arena_free(&self.values);
     cli_editor_close(&input);
     return result == CLI_OK ? input.result : result;

@@ -21,7 +21,8 @@ kerf_status cli_compile_structure(kerf_structure **out, const kerf_model *model,
     return kerf_structure_compile(out, model, &options, err);
 }
 
-void cli_put_receipt(kerf_json *result, kerf_json_doc *doc, const cli_session *session, const kerf_sampling *in_force) {
+void cli_put_receipt(kerf_json *result, kerf_json_doc *doc, const cli_session *session, const kerf_sampling *in_force,
+                     const cli_conversation *with_images) {
     const cli_args *args = session->args;
     kerf_json *receipt = srv_receipt_new(doc, in_force, kerf_engine_describe(session->engine)->context);
     cli_put(result, "receipt", cli_need(doc->failed ? NULL : receipt));
@@ -33,10 +34,14 @@ void cli_put_receipt(kerf_json *result, kerf_json_doc *doc, const cli_session *s
     for (size_t i = 0, count = cli_texts(stops, args, "stop"); i < count; i++)
         cli_push(list, cli_json_string(stops[i]));
     if (constraint) cli_put(receipt, cli_structure_flag(args), constraint);
+    if (!with_images) return;
+    cli_put(receipt, "chat", cli_json_text(with_images->request.data, with_images->request.size));
+    cli_put(receipt, "time", cli_json_integer(with_images->time));
 }
 
 typedef struct {
     kerf_buffer prompt, text;
+    kerf_tokens *with_images; /* the same prompt; NULL if it has none */
     kerf_structure *structure;
     kerf_parser *parser; /* NULL if all the text is the answer */
     kerf_request *request;
@@ -56,6 +61,16 @@ static kerf_status open_structure(replayed *self, const kerf_model *model, const
     return kerf_structure_compile(&self->structure, model, NULL, err);
 }
 
+static kerf_status decode_images(replayed *self, const kerf_model *model, const kerf_json *receipt, kerf_error *err) {
+    const kerf_str chat = kerf_json_str(kerf_json_get(receipt, "chat"));
+    if (chat.size == 0) return KERF_OK;
+    const int64_t time = kerf_json_int64(kerf_json_get(receipt, "time"));
+    KERF_TRY(kerf_tokenize_chat(&self->with_images, model, chat.data, chat.size, time, err));
+    const kerf_str ids = {(const char *)self->with_images->ids, self->with_images->count * sizeof(int32_t)};
+    if (kerf_str_equal(ids, kerf_str_in(&self->prompt))) return KERF_OK;
+    return kerf_fail(err, KERF_E_FORMAT, "the receipt's chat does not give its prompt_tokens");
+}
+
 static kerf_status start(replayed *self, const cli_session *session, const kerf_json *saved, const char *adapter,
                          kerf_error *err) {
     const kerf_json *receipt = kerf_json_get(saved, "receipt"), *listed = kerf_json_get(receipt, "stop");
@@ -66,6 +81,7 @@ static kerf_status start(replayed *self, const cli_session *session, const kerf_
     kerf_sampling sampling = {.size = sizeof sampling};
     KERF_TRY(srv_receipt_complete(&sampling, saved, err));
     KERF_TRY(srv_receipt_read_ids(&self->prompt, kerf_json_get(saved, "prompt_tokens"), err));
+    KERF_TRY(decode_images(self, session->model, receipt, err));
     KERF_TRY(open_structure(self, session->model, receipt, err));
     const bool ignores_ends = kerf_json_is_true(kerf_json_get(receipt, "ignore_eos"));
     const kerf_request_options options = {
@@ -80,6 +96,7 @@ static kerf_status start(replayed *self, const cli_session *session, const kerf_
         .stop_count = kerf_json_count(listed),
         .structure = self->structure,
         .adapter = adapter,
+        .images = self->with_images ? self->with_images->images : NULL,
     };
     return srv_receipt_replay(&self->request, session->engine, options, receipt, kerf_json_get(saved, "tokens"), err);
 }
@@ -118,6 +135,7 @@ kerf_status cli_replay_answer(const kerf_json **out, const cli_session *session,
     kerf_request_free(self.request);
     kerf_parser_free(self.parser);
     kerf_structure_free(self.structure);
+    kerf_tokens_free(self.with_images);
     kerf_buffer_free(&self.text);
     kerf_buffer_free(&self.prompt);
     *out = result;

@@ -13,6 +13,7 @@ enum { SILENT_STDIN_MS = 1000 };
 static const cli_flag flags[] = {
     {"prompt", CLI_TEXT, "TEXT", "answer this, after any piped text (default: chat on a terminal, else stdin)",
      .letter = 'p'},
+    {"image", CLI_TEXT, "FILE", .help = "a PNG, JPEG or WebP for the first message; may be repeated"},
     {"system", CLI_TEXT, "TEXT", .help = "the system message"},
     {"chat", CLI_SWITCH, .help = "take each line of stdin as a turn, as on a terminal, which mpirun hides"},
     {"raw", CLI_SWITCH, .help = "continue the text as it is, with no chat template"},
@@ -24,14 +25,15 @@ static const cli_flag flags[] = {
 
 static cli_exit answer_once(cli_session *session, const char *text, size_t size) {
     cli_conversation conversation = {0};
-    kerf_tokens *prompt;
+    kerf_tokens *prompt = NULL;
     session->options.flags |= KERF_ENGINE_NO_PREFIX_CACHE; /* no later request could use it */
     if (size > CLI_LONG_TEXT) CLI_TRY(cli_open_engine(session));
-    CLI_TRY(cli_make_prompt(&prompt, session, &conversation, text, size));
+    cli_exit result = cli_attach_given(&conversation, session->args);
+    if (result == CLI_OK) result = cli_make_prompt(&prompt, session, &conversation, text, size);
     cli_phase("prompt");
-    cli_exit result = prompt->count ? cli_open_engine(session) : cli_fail("the prompt is empty");
+    if (result == CLI_OK) result = prompt->count ? cli_open_engine(session) : cli_fail("the prompt is empty");
     if (result == CLI_OK) result = cli_answer(session, &conversation, prompt, text, size);
-    kerf_buffer_free(&conversation.messages);
+    cli_conversation_clear(&conversation);
     kerf_tokens_free(prompt);
     return result;
 }
@@ -54,8 +56,9 @@ static cli_exit answer_stdin(cli_session *session, const char *prompt) {
     kerf_buffer whole = {.data = text, .size = size, .capacity = size + 1};
     if (prompt) kerf_buffer_printf(&whole, "%s%s", size && *prompt && !is_raw ? "\n\n" : "", prompt);
     cli_need(whole.failed ? NULL : whole.data);
-    const cli_exit result = size || prompt ? answer_once(session, whole.data, whole.size)
-                                           : cli_fail("no prompt: give -p, or text on stdin");
+    const cli_exit result = size || prompt || cli_has(session->args, "image")
+                                ? answer_once(session, whole.data, whole.size)
+                                : cli_fail("no prompt: give -p, or text on stdin");
     kerf_buffer_free(&whole);
     return result;
 }
@@ -118,8 +121,9 @@ static cli_exit run_model(cli_session *session) {
 static cli_exit run(const cli_args *args) {
     if (cli_has(args, "chat") && cli_has(args, "prompt"))
         return cli_misuse(args->command, "give --chat or --prompt, not both");
-    if (cli_has(args, "raw") && cli_has(args, "system"))
-        return cli_misuse(args->command, "--system needs the chat template, which --raw skips");
+    if (cli_has(args, "raw") && (cli_has(args, "system") || cli_has(args, "image")))
+        return cli_misuse(args->command, "--%s needs the chat template, which --raw skips",
+                          cli_has(args, "system") ? "system" : "image");
     if (cli_has(args, "schema") + cli_has(args, "regex") + cli_has(args, "grammar") > 1)
         return cli_misuse(args->command, "give only one of --schema, --regex and --grammar");
     if (cli_structure_flag(args) && cli_has(args, "ignore-eos"))

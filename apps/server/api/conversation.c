@@ -17,7 +17,11 @@ static const char *path_of(kerf_arena *arena, const srv_field *field) {
 }
 
 void srv_add_media(srv_conversation *self, uint32_t kind, const srv_field *part) {
-    kerf_chat_add_media(&self->chat, kind, path_of(&self->chat.doc->arena, part));
+    kerf_chat_add_media(&self->chat, kind, path_of(&self->chat.doc->arena, part), NULL);
+}
+
+void srv_add_image(srv_conversation *self, const srv_field *part, const kerf_json *source) {
+    kerf_chat_add_media(&self->chat, KERF_CHAT_IMAGE, path_of(&self->chat.doc->arena, part), source);
 }
 
 /* A copy without encrypted members, which only the server that wrote them can read. */
@@ -73,9 +77,10 @@ static const kerf_json *allowed_tools(const srv_conversation *self) {
 
 static void note_what_is_left_out(const srv_conversation *self, srv_job *job) {
     static const char *const names[] = {"content.image", "content.audio", "content.file"};
+    const uint32_t first = KERF_CHAT_IMAGE + kerf_model_describe(job->model->files)->takes_images;
     for (const kerf_chat_message *message = self->chat.conversation.messages; message; message = message->next)
         for (const kerf_chat_part *part = message->parts; part; part = part->next)
-            if (part->kind >= KERF_CHAT_IMAGE) srv_ignore_once(job, names[part->kind - KERF_CHAT_IMAGE]);
+            if (part->kind >= first) srv_ignore_once(job, names[part->kind - KERF_CHAT_IMAGE]);
     KERF_JSON_EACH(tool, self->chat.custom_tools)
         if (!strcmp(kerf_json_text(kerf_json_pointer(tool->value, "/format/type")), "grammar"))
             srv_ignore_once(job, "tools.format");
@@ -91,7 +96,10 @@ static void add_prompt(srv_job *job, const kerf_conversation *conversation) {
     if (!srv_check(&job->problem, status, &err)) return;
     kerf_buffer_append(&prompt->ids, tokens->ids, tokens->count * sizeof *tokens->ids);
     kerf_buffer_append(&prompt->text, tokens->text, tokens->text_size);
-    kerf_tokens_free(tokens);
+    if (tokens->images && job->context)
+        prompt->with_images = tokens;
+    else
+        kerf_tokens_free(tokens);
     if (prompt->ids.failed || prompt->text.failed) srv_fail_memory(&job->problem);
 }
 

@@ -22,8 +22,9 @@ static inline srv_conversation srv_conversation_of(srv_job *job) {
 /* The value of a required string; NULL if the field is refused. */
 const kerf_json *srv_text(srv_field field);
 
-/* Adds an image, audio or a file to the last message. */
+/* These add audio or a file, and an image, to the last message. `source` is as kerf_chat_add_media takes it. */
 void srv_add_media(srv_conversation *self, uint32_t kind, const srv_field *part);
+void srv_add_image(srv_conversation *self, const srv_field *part, const kerf_json *source);
 
 /* Adds the JSON of something that a template has no place for, such as another server's search, as text. */
 void srv_add_as_text(srv_conversation *self, const kerf_json *value);

@@ -44,6 +44,7 @@ static const srv_route routes[] = {
     {"GET", "/chat.css", FILE_OF("text/css")},
     {"GET", "/chat.js", FILE_OF("text/javascript")},
     {"GET", "/client.js", FILE_OF("text/javascript")},
+    {"GET", "/images.js", FILE_OF("text/javascript")},
     {"GET", "/saved.js", FILE_OF("text/javascript")},
     {"GET", "/text.js", FILE_OF("text/javascript")},
     {"GET", "/icon.svg", FILE_OF("image/svg+xml")},

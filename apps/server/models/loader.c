@@ -33,6 +33,7 @@ srv_summary srv_summary_of(const kerf_model *files, const kerf_engine *engine) {
                        .task = model->task,
                        .has_chat_template = model->has_chat_template,
                        .has_reasoning = model->has_reasoning,
+                       .takes_images = model->takes_images,
                        .parameter_count = model->parameter_count,
                        .context = info->context,
                        .layers = info->layers,

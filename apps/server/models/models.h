@@ -16,7 +16,7 @@
 typedef struct {
     bool is_known; /* if not, the rest is zero */
     kerf_task task;
-    bool has_chat_template, has_reasoning;
+    bool has_chat_template, has_reasoning, takes_images;
     char architecture[64], weight_type[16];
     uint64_t parameter_count;
     uint32_t context, layers, vocabulary, dimensions;

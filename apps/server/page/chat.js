@@ -1,5 +1,6 @@
 // The chat page: the open chat, its list of others, and the model picker.
 import { call, chunks } from "./client.js";
+import { dataUrl, keepImages, preview, takeImage } from "./images.js";
 import { deleteChat, listChats, loadChat, newChat, saveChat } from "./saved.js";
 import { MarkdownView, button, copyButton, element } from "./text.js";
 
@@ -12,6 +13,7 @@ const isNarrow = () => matchMedia("(max-width: 900px)").matches;
 let chat = newChat();
 let models = [];
 const canChat = new Map(); // by a model's name
+let attached = []; // the ids of the next message's images
 let running = null; // the AbortController of the reply that is being made
 
 function showPanel(toggle, shown) {
@@ -54,16 +56,19 @@ function edit(node, index) {
   form.append(field, actions(element("span", "", later), cancel, element("button", "", "Send")));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    if (field.value.trim() && canAsk()) ask(index, field.value);
+    const { images } = chat.messages[index];
+    if ((field.value.trim() || images) && canAsk()) ask(index, field.value, images);
   });
   submitOnEnter(field, form);
   node.replaceWith(form);
   field.focus();
 }
 
-function questionNode({ content }, index) {
+function questionNode({ content, images = [] }, index) {
   const node = element("div", "question");
-  node.append(element("div", "user", content), actions(copyButton(() => content), button("edit", "Edit", () => edit(node, index))));
+  const previews = element("div", "images");
+  previews.append(...images.map((id) => preview(chat, id)));
+  node.append(previews, element("div", "user", content), actions(copyButton(() => content), button("edit", "Edit", () => edit(node, index))));
   return node;
 }
 
@@ -75,7 +80,8 @@ class ReplyView {
 
   constructor(message, index) {
     this.message = message;
-    const again = button("regenerate", "Regenerate", () => canAsk() && ask(index - 1, chat.messages[index - 1].content));
+    const askAgain = ({ content, images }) => ask(index - 1, content, images);
+    const again = button("regenerate", "Regenerate", () => canAsk() && askAgain(chat.messages[index - 1]));
     this.thoughts.append(element("summary", "", "Reasoning"), element("div"));
     this.node.append(this.thoughts, this.text.node, actions(copyButton(() => message.content), again, this.speed));
     this.draw();
@@ -124,9 +130,12 @@ function drawLog() {
   byId("scroller").scrollTop = byId("scroller").scrollHeight;
 }
 
+const imagesOf = ({ messages }) => messages.flatMap(({ images = [] }) => images);
+
 function remove(saved, title) {
   if (!confirm(`Delete the chat “${title}”?`)) return;
   deleteChat(saved.id);
+  if (imagesOf(saved).length) keepImages(saved.id, []).catch(report);
   if (saved.id === chat.id) {
     chat.isDeleted = true;
     location.hash = "";
@@ -136,7 +145,7 @@ function remove(saved, title) {
 
 function drawChats() {
   const rows = listChats().map((saved) => {
-    const title = saved.messages[0].content.trim().slice(0, TITLE_LENGTH);
+    const title = saved.messages[0].content.trim().slice(0, TITLE_LENGTH) || "Image";
     const row = element("div", saved.id === chat.id ? "open" : "");
     const link = Object.assign(element("a", "", title), { href: `#${saved.id}` });
     row.append(link, Object.assign(button("delete", "×", () => remove(saved, title)), { ariaLabel: `Delete ${title}` }));
@@ -211,17 +220,24 @@ function canAsk() {
   return byId("settings").reportValidity();
 }
 
-function requestBody({ model, system, messages }) {
-  const turns = messages.map(({ role, content }) => ({ role, content }));
+async function turnOf(own, { role, content, images }) {
+  if (!images) return { role, content };
+  const parts = await Promise.all(images.map(async (id) => ({ type: "image_url", image_url: { url: await dataUrl(own, id) } })));
+  return { role, content: [...parts, { type: "text", text: content }] };
+}
+
+async function requestBody(own, { model, system, messages }) {
+  const turns = await Promise.all(messages.map((message) => turnOf(own, message)));
   const body = { model, messages: system ? [{ role: "system", content: system }, ...turns] : turns };
   for (const name of NUMBERS) if (settings[name].value !== "") body[name] = Number(settings[name].value);
   return { ...body, stream: true, return_token_ids: true };
 }
 
-function keep(own) {
+async function keep(own, hadImages) {
   try {
     if (!own.isDeleted) saveChat(own);
     if (own === chat) history.replaceState(null, "", `#${own.id}`);
+    if (!own.isDeleted && (hadImages || imagesOf(own).length)) await keepImages(own.id, imagesOf(own));
   } catch (error) {
     report(new Error(`This chat could not be saved: ${error.message}`));
   }
@@ -229,9 +245,9 @@ function keep(own) {
 }
 
 // Asks `text` in place of the messages from `index` on. If no reply comes, the chat stays as it was, and this gives false.
-async function ask(index, text) {
+async function ask(index, text, images) {
   const own = chat;
-  const question = { role: "user", content: text };
+  const question = { role: "user", content: text, ...(images?.length && { images }) };
   const asked = { model: byId("model").value, system: settings.system.value, messages: [...own.messages.slice(0, index), question] };
   const reply = new Reply();
   const view = new ReplyView(reply.message, index + 1);
@@ -242,7 +258,7 @@ async function ask(index, text) {
   report(null);
   setRunning(controller);
   try {
-    for await (const chunk of chunks(await call("v1/chat/completions", requestBody(asked), controller.signal))) {
+    for await (const chunk of chunks(await call("v1/chat/completions", await requestBody(own, asked), controller.signal))) {
       reply.add(chunk);
       view.draw();
     }
@@ -252,7 +268,8 @@ async function ask(index, text) {
   }
   view.draw();
   const isAnswered = reply.tokens > 0 || reply.message.content !== "";
-  if (isAnswered) keep(Object.assign(own, asked, { messages: [...asked.messages, reply.message] }));
+  const hadImages = imagesOf(own).length > 0;
+  if (isAnswered) await keep(Object.assign(own, asked, { messages: [...asked.messages, reply.message] }), hadImages);
   else if (own === chat) drawLog();
   view.node.classList.remove("busy");
   setRunning(null);
@@ -260,13 +277,57 @@ async function ask(index, text) {
   return isAnswered;
 }
 
+function setAttached(ids) {
+  attached = ids;
+  const nodeOf = (id) => {
+    const node = element("div");
+    const removal = button("detach", "×", () => setAttached(attached.filter((other) => other !== id)));
+    node.append(preview(chat, id), Object.assign(removal, { ariaLabel: "Remove the image" }));
+    return node;
+  };
+  byId("attached").replaceChildren(...ids.map(nodeOf));
+}
+
+// A message waits for the files that are still being read.
+let attaching = Promise.resolve();
+
+function attach(files) {
+  report(null);
+  for (const file of files) attaching = attaching.then(() => takeImage(file)).then((id) => setAttached([...attached, id]), report);
+  byId("prompt").focus();
+}
+
+byId("attach").addEventListener("click", () => byId("files").click());
+byId("files").addEventListener("change", ({ target }) => {
+  attach([...target.files]);
+  target.value = "";
+});
+// Text that is copied from a document comes with a picture of itself.
+addEventListener("paste", (event) => {
+  const { files, types } = event.clipboardData;
+  if (!files.length || (types.includes("text/html") && types.includes("text/plain"))) return;
+  event.preventDefault();
+  attach([...files]);
+});
+addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+addEventListener("drop", (event) => {
+  if (!event.dataTransfer.files.length) return;
+  event.preventDefault();
+  attach([...event.dataTransfer.files]);
+});
+
 byId("composer").addEventListener("submit", async (event) => {
   event.preventDefault();
+  await attaching;
   const prompt = byId("prompt");
-  const text = prompt.value;
-  if (!text.trim() || !canAsk()) return;
+  const [text, images] = [prompt.value, attached];
+  if (!(text.trim() || images.length) || !canAsk()) return;
   prompt.value = "";
-  if (!(await ask(chat.messages.length, text)) && !prompt.value) prompt.value = text;
+  setAttached([]);
+  if (!(await ask(chat.messages.length, text, images))) {
+    prompt.value ||= text;
+    setAttached([...images, ...attached]);
+  }
   prompt.focus();
 });
 submitOnEnter(byId("prompt"), byId("composer"));

@@ -1,6 +1,7 @@
 // Chats in the browser's local storage. Each has a key of its own, so that two tabs do not overwrite each other's.
-// Version 1 is {version, id, updated, model, system, messages: [{role, content, reasoning?, facts?}]}, with `updated`
-// in Unix milliseconds. An entry of another version is neither shown nor changed.
+// Version 1 is {version, id, updated, model, system, messages: [{role, content, images?, reasoning?, facts?}]}, with
+// `updated` in Unix milliseconds, and `images` as the ids of images.js. An entry of another version is neither shown
+// nor changed.
 
 const PREFIX = "kerf.chat.";
 const VERSION = 1;

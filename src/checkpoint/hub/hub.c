@@ -61,6 +61,8 @@ static kerf_status fetch_texts(kerf_repo *repo, kerf_error *err) {
     if (!is_alone) KERF_TRY(kerf_repo_fetch(repo, "config.json", err));
     KERF_TRY(fetch_if_listed(repo, (kerf_text_file){"generation_config.json", NULL}, err));
     for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) KERF_TRY(fetch_if_listed(repo, kerf_text_files[i], err));
+    KERF_TRY(fetch_if_listed(repo, (kerf_text_file){KERF_PROCESSOR_CONFIG, NULL}, err));
+    KERF_TRY(fetch_if_listed(repo, (kerf_text_file){KERF_IMAGE_PROCESSOR_CONFIG, NULL}, err));
     return fetch_modules(repo, err);
 }
 

@@ -44,8 +44,11 @@ static void add_content_block(srv_conversation *self, const srv_field *block) {
     const char *type = srv_name(given, "");
     if (strcmp(type, "text") == 0) {
         kerf_chat_add_text(&self->chat, srv_text(srv_member(block, "text")));
-    } else if (strcmp(type, "image") == 0 || strcmp(type, "container_upload") == 0) {
-        srv_add_media(self, strcmp(type, "image") == 0 ? KERF_CHAT_IMAGE : KERF_CHAT_FILE, block);
+    } else if (strcmp(type, "image") == 0) {
+        const kerf_json *source = kerf_json_get(block->value, "source"), *data = kerf_json_get(source, "data");
+        srv_add_image(self, block, data ? data : source);
+    } else if (strcmp(type, "container_upload") == 0) {
+        srv_add_media(self, KERF_CHAT_FILE, block);
     } else if (strcmp(type, "document") == 0) {
         add_document(self, block);
     } else if (strcmp(type, "search_result") == 0) {

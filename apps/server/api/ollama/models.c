@@ -111,6 +111,7 @@ static void write_capabilities(kerf_buffer *out, const srv_summary *summary) {
                                                 : "rerank");
     if (generates && summary->has_chat_template) srv_json(out, ",'tools'");
     if (generates && summary->has_reasoning) srv_json(out, ",'thinking'");
+    if (generates && summary->takes_images) srv_json(out, ",'vision'");
     kerf_buffer_puts(out, "]");
 }
 

@@ -64,11 +64,12 @@ static void finish(srv_conversation *self, srv_job *job) {
     srv_conversation_finish(self, job, true);
 }
 
+/* They come before the text, as in Ollama. */
 static void add_images(srv_conversation *self, const srv_field *parent) {
     const srv_field images = srv_member(parent, "images");
     for (size_t i = 0; i < srv_length(images); i++) {
         const srv_field image = srv_item(&images, i);
-        srv_add_media(self, KERF_CHAT_IMAGE, &image);
+        srv_add_image(self, &image, image.value);
     }
 }
 
@@ -129,8 +130,8 @@ static void add_message(chat_reader *self, const srv_field *message) {
     for (char *letter = role; *letter; letter++) *letter = (char)tolower((unsigned char)*letter);
     kerf_chat_add_message(chat, role, strcmp(role, "tool") == 0 ? answer_call(self, message) : NULL);
     if (thinking.value && kerf_json_size(srv_text(thinking))) kerf_chat_add_reasoning(chat, thinking.value);
-    if (content.value) kerf_chat_add_text(chat, srv_text(content));
     add_images(&self->conversation, message);
+    if (content.value) kerf_chat_add_text(chat, srv_text(content));
     const srv_field calls = srv_member(message, "tool_calls");
     if (calls.value || strcmp(role, "assistant") == 0) add_calls(self, calls);
 }
@@ -174,6 +175,7 @@ static bool has_start_token(srv_job *job, const kerf_buffer *ids) {
 static void prepend_context(srv_job *job, srv_field context) {
     if (!context.value || job->problem.status) return;
     srv_prompt *prompt = SRV_ITEMS(job->prompts, srv_prompt);
+    if (prompt->with_images && srv_length(context) > 0) srv_refuse(context, "cannot come with images: use /api/chat");
     kerf_buffer ids = {0};
     srv_read_ids(&ids, job, context);
     const size_t skipped = ids.size > 0 && has_start_token(job, &prompt->ids) ? sizeof(int32_t) : 0;
@@ -190,14 +192,14 @@ static void read_turn(srv_job *job, srv_field prompt, srv_field system) {
         kerf_chat_add_text(&self.chat, system.value);
     }
     kerf_chat_add_message(&self.chat, "user", NULL);
-    kerf_chat_add_text(&self.chat, srv_text(prompt));
     add_images(&self, &job->body);
+    if (prompt.value || !self.chat.has_text) kerf_chat_add_text(&self.chat, srv_text(prompt));
     finish(&self, job);
 }
 
 static void read_raw(srv_job *job, srv_field text, srv_field suffix) {
     const srv_field images = srv_member(&job->body, "images"), format = read_format(job);
-    if (srv_length(images) > 0) srv_refuse(images, "is not supported");
+    if (srv_length(images) > 0) srv_refuse(images, "needs a chat template, and no raw or suffix");
     srv_prompt *prompt = srv_job_add_prompt(job);
     if (!prompt) return;
     if (kerf_json_size(suffix.value))
@@ -225,4 +227,6 @@ void srv_ollama_read_generate(srv_job *job) {
     else
         read_raw(job, prompt, suffix);
     prepend_context(job, srv_member(body, "context"));
+    /* Tokens alone would bring the next turn blanks in place of the images. */
+    if (srv_length(srv_member(body, "images")) > 0) reply->shows_context = false;
 }

@@ -20,7 +20,7 @@ static void add_part(srv_conversation *self, const srv_field *part) {
     if (kerf_is_listed(type, (const char *[]){"input_text", "output_text", "text", "refusal", NULL}))
         kerf_chat_add_text(&self->chat, srv_text(srv_member(part, strcmp(type, "refusal") == 0 ? type : "text")));
     else if (kerf_is_listed(type, (const char *[]){"input_image", "computer_screenshot", NULL}))
-        srv_add_media(self, KERF_CHAT_IMAGE, part);
+        srv_add_image(self, part, kerf_json_get(part->value, "image_url"));
     else if (strcmp(type, "input_audio") == 0)
         srv_add_media(self, KERF_CHAT_AUDIO, part);
     else if (kerf_is_listed(type, (const char *[]){"input_file", "input_video", NULL}))
@@ -75,8 +75,10 @@ static void add_record(srv_conversation *self, const srv_field *item, const char
         kerf_chat_add_message(&self->chat, "tool", srv_name(srv_member(item, "call_id"), NULL));
     else
         kerf_chat_join_message(&self->chat, "assistant");
-    if (strcmp(type, "image_generation_call") == 0 || strcmp(type, "computer_call_output") == 0)
-        srv_add_media(self, KERF_CHAT_IMAGE, item);
+    if (strcmp(type, "computer_call_output") == 0)
+        srv_add_image(self, item, kerf_json_get(output.value, "image_url"));
+    else if (strcmp(type, "image_generation_call") == 0 && kerf_json_get(item->value, "result"))
+        srv_add_image(self, item, kerf_json_get(item->value, "result"));
     else if (ends_with(type, "_output") && srv_is(output, KERF_JSON_STRING))
         kerf_chat_add_text(&self->chat, output.value);
     else
