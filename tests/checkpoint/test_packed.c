@@ -104,7 +104,7 @@ static int set_up(void **state) {
 
 TEST(integers_keep_their_codes) {
     check_types(GPTQ("'sym': false"), GPTQ_TENSORS(NULL, in_order), KERF_INT4, KERF_INT4);
-    check_types(GPTQ("'sym': true"), GPTQ_TENSORS(sevens, in_order), KERF_INT4, KERF_Q4_0);
+    check_types(GPTQ("'sym': true"), GPTQ_TENSORS(sevens, in_order), KERF_INT4, KERF_INT4);
     check_types(GPTQ("'desc_act': true"), GPTQ_TENSORS(sevens, reordered), KERF_F16, KERF_F16);
     check_types("{'quant_method': 'awq', 'version': 'GEMM', 'group_size': 64}",
                 TENSORS(T("m.qweight", "I32", 4, COLS, ROWS / 8), T("m.scales", "BF16", 2, 6, ROWS),
@@ -117,7 +117,7 @@ TEST(integers_keep_their_codes) {
     check_types(COMPRESSED("'num_bits': 8, 'strategy': 'channel'"),
                 TENSORS(T("m.weight", "I8", 1, ROWS, COLS), T("m.weight_scale", "F16", 2, ROWS, 1),
                         T("m.input_scale", "F16", 2, 1), T("m.output_zero_point", "I8", 1, 1)),
-                KERF_INT8, KERF_Q8_0);
+                KERF_INT8, KERF_INT8);
 }
 
 TEST(small_floats_keep_their_codes) {

@@ -59,6 +59,6 @@ def test_quantize_keeps_the_values(kerf: Program, models: Path, score: Score, tm
     assert score(tmp_path / "model.gguf", POSITIONS).tobytes() == expected.tobytes()
 
 
-def test_a_gpu_widens_fp8_and_names_a_type_that_it_lacks(kerf: Program, models: Path) -> None:
+def test_a_gpu_widens_fp8_and_keeps_nvfp4(kerf: Program, models: Path) -> None:
     assert '"bf16"' in kerf("plan", models / "FP8_BLOCK", "--device", "cuda_sm90a", "--json")
-    assert "has the type nvfp4, which cuda" in kerf.refusal("plan", models / "NVFP4A16", "--device", "cuda_sm90a")
+    assert '"nvfp4"' in kerf("plan", models / "NVFP4A16", "--device", "cuda_sm90a", "--json")

@@ -24,6 +24,7 @@ typedef struct {
     const kerf_graph *graph;
     kerf_arena arena;
     bool varies_experts_alone; /* a variant's kernel is picked for no other launch */
+    bool is_unfused;           /* in all its variants */
     int32_t tokens[ROWS];
     uint32_t pages[PAGES];
     variant variants[VARIANT_LIMIT]; /* the first is not fused, and takes the text in one step */
@@ -44,7 +45,7 @@ static inline kerf_status pick_for_last_variant(void *user, kerf_launch *launch,
 static inline void add_variant(fixture *r, uint32_t rows, const char *kernel) {
     require(r->variant_count < VARIANT_LIMIT, "too many variants");
     kerf_planner planner = r->engine->executor->head->planner;
-    planner.policy.reference_only = r->variant_count == 0;
+    planner.policy.reference_only = r->variant_count == 0 || r->is_unfused;
     planner.picker = (kerf_picker){pick_for_last_variant, r};
     variant *v = &r->variants[r->variant_count++];
     *v = (variant){rows, .kernel = kernel};

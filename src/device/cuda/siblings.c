@@ -126,6 +126,9 @@ static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_
     return v->tokens < 2 * p->rows && v->tokens >= (p->rows <= 16 ? 16 : p->rows <= 256 ? 32 : 128);
 }
 
+/* Of 16 rows by 16 columns. */
+static double tile_bytes_of(kerf_dtype type) { return (double)kerf_cuda_bytes_before(type, 64) / 128; }
+
 /* Cycles for a block's step: it waits for the step before, for unpacking, for shared memory or the tensor cores, or for
    its bytes from L2. The numbers are fitted to an H100. */
 static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double tile_bytes) {
@@ -141,7 +144,7 @@ static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double ti
 /* A larger ring takes more of the weights while the launch before still runs. A short launch that leaves half the cores
    free lets the next one do so. */
 static double matmul_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
-    const double tile_bytes = (double)kerf_cuda_unit_bytes(p->dtype) / 2, steps = p->k / 16.0;
+    const double tile_bytes = tile_bytes_of(p->dtype), steps = p->k / 16.0;
     const size_t items = kerf_div_up(p->n, (v->is_narrow ? 8 : 16) * v->warps) * kerf_div_up(p->rows, v->tokens);
     const double cycles = step_cycles(v, p->dtype, tile_bytes) * (v->is_paired ? 0.93 : 1);
     const double compute = (double)kerf_div_up(items, CORES) * steps * cycles / cycles_a_ns;
@@ -154,7 +157,7 @@ static double matmul_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
 /* An expert's last tile is half empty on average. Sorting takes a while, and then each expert is read once. */
 static double experts_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const uint32_t top_k = KERF_MAX(p->top_k, 1), tiles = p->n / top_k / 16;
-    const double tile_bytes = (double)kerf_cuda_unit_bytes(p->dtype) / 2, steps = p->k / 16.0;
+    const double tile_bytes = tile_bytes_of(p->dtype), steps = p->k / 16.0;
     const double choices = (double)p->rows * top_k;
     const double read = v->tokens == 1 ? choices : p->experts * kerf_chosen_share(p->experts, top_k, p->rows);
     const double bins = v->tokens == 1 ? choices : KERF_MAX(read, choices / v->tokens + read / 2);

@@ -45,8 +45,8 @@ typedef struct {
     uint32_t units, stage_units, stages, stage_bytes, panel_bytes, shared_bytes;
 } kerf_cuda_ring;
 
-/* Sizes the variant's ring for a matrix whose units have at most `unit_bytes`, and appends its constants. */
-kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix, size_t unit_bytes);
+/* Sizes the variant's ring for the launch's matrices, which have the columns of this one, and appends its constants. */
+kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix);
 
 static inline const kerf_weight *kerf_cuda_weight_of(const kerf_cuda_emission *e, const kerf_node *node) {
     return &e->plan->graph->weights[node->weights[0]];

@@ -47,8 +47,7 @@ static bool is_route_ready(const kerf_cuda_emission *e, const kerf_node *node) {
     return false;
 }
 
-/* Returns the largest unit's bytes. */
-static size_t print_shape(kerf_cuda_emission *e, const kerf_chain *chain) {
+static void print_shape(kerf_cuda_emission *e, const kerf_chain *chain) {
     const kerf_weight *first = kerf_cuda_weight_of(e, chain->source);
     const kerf_weight *second = chain->up ? kerf_cuda_weight_of(e, chain->up) : first;
     kerf_buffer *out = &e->constants;
@@ -63,7 +62,6 @@ static size_t print_shape(kerf_cuda_emission *e, const kerf_chain *chain) {
                        "#define INPUT_EACH %d",
                        first->experts, chain->source->params.top_k, kerf_weight_rows_each(first), first->cols,
                        e->plan->graph->nodes[chain->source->inputs[0]].width != first->cols);
-    return KERF_MAX(kerf_cuda_unit_bytes(first->type), kerf_cuda_unit_bytes(second->type));
 }
 
 /* Unsorted choices make as many work items as the rows say, and then all blocks take equally many. */
@@ -78,8 +76,8 @@ static uint32_t count_blocks(const kerf_cuda_emission *e, const kerf_chain *chai
 static kerf_status emit_experts(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_chain *chain = &e->chains.items[0];
     const uint32_t gatherers = e->variant->tokens <= 32 ? 1 : 2;
-    const size_t unit_bytes = print_shape(e, chain);
-    const kerf_cuda_ring ring = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, chain->source), unit_bytes);
+    print_shape(e, chain);
+    const kerf_cuda_ring ring = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, chain->source));
     kerf_buffer_printf(&e->constants, "#define GATHERERS %u\n", gatherers);
     kerf_cuda_launch *launch = e->launch;
     launch->threads = (e->variant->warps + 1 + gatherers) * 32;

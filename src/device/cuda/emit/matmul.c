@@ -13,26 +13,41 @@ enum {
     LINE_BYTES = 2 * KERF_CUDA_UNIT
 };
 
-static void size_stage(kerf_cuda_ring *r, const kerf_cuda_variant *v, size_t unit_bytes) {
-    r->panel_bytes = (uint32_t)(r->stage_units * unit_bytes);
+/* The most that `units` take in a panel of any of the launch's matrices. */
+static uint32_t largest_panel(const kerf_cuda_emission *e, uint32_t units) {
+    size_t bytes = 0;
+    for (const kerf_chain *chain = e->chains.items; chain < e->chains.items + e->chains.count; chain++) {
+        const kerf_node *sides[] = {chain->source, chain->up ? chain->up : chain->source};
+        for (size_t i = 0; i < 2; i++)
+            bytes = KERF_MAX(bytes, kerf_cuda_bytes_before(kerf_cuda_weight_of(e, sides[i])->type, units));
+    }
+    return (uint32_t)bytes;
+}
+
+static void size_stage(kerf_cuda_ring *r, const kerf_cuda_emission *e) {
+    const kerf_cuda_variant *v = e->variant;
+    r->panel_bytes = largest_panel(e, r->stage_units);
     r->stage_bytes = (uint32_t)(kerf_round_up(r->stage_units * v->tokens * LINE_BYTES, SWIZZLE_BYTES) +
                                 kerf_round_up(2 * v->warps * r->panel_bytes, SWIZZLE_BYTES));
     r->stages = KERF_MIN(v->ring_kib * 1024 / r->stage_bytes, STAGE_LIMIT);
     r->shared_bytes = r->stages * r->stage_bytes + BARRIER_BYTES;
 }
 
-/* The largest stages that divide the columns, and of which enough fit. A stage's loop is unrolled. */
-static kerf_cuda_ring size_ring(const kerf_cuda_variant *v, uint32_t cols, size_t unit_bytes) {
-    kerf_cuda_ring r = {.units = (uint32_t)kerf_div_up(cols, KERF_CUDA_UNIT)};
-    for (r.stage_units = v->tokens <= 8 ? 16 : 8;; r.stage_units--) {
-        size_stage(&r, v, unit_bytes);
-        if (r.stage_units == 1 || (r.units % r.stage_units == 0 && r.stages >= LEAST_STAGES)) return r;
+/* The largest stages that divide the columns, and of which enough fit. A stage's loop is unrolled, and is fastest if
+   the heads lie alike in every stage. */
+static kerf_cuda_ring size_ring(const kerf_cuda_emission *e, const kerf_weight *matrix) {
+    kerf_cuda_ring r = {.units = (uint32_t)kerf_div_up(matrix->cols, KERF_CUDA_UNIT)};
+    const uint32_t period = KERF_MAX(kerf_cuda_units_of(matrix->type).head_units, 1);
+    for (r.stage_units = e->variant->tokens <= 8 ? 16 : 8;; r.stage_units--) {
+        size_stage(&r, e);
+        const bool is_regular = r.units % period || r.stage_units % period == 0 || period % r.stage_units == 0;
+        if (r.stage_units == 1 || (r.units % r.stage_units == 0 && is_regular && r.stages >= LEAST_STAGES)) return r;
     }
 }
 
-kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix, size_t unit_bytes) {
+kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix) {
     const kerf_cuda_variant *v = e->variant;
-    const kerf_cuda_ring r = size_ring(v, matrix->cols, unit_bytes);
+    const kerf_cuda_ring r = size_ring(e, matrix);
     kerf_buffer_printf(&e->constants,
                        "\n#define INPUT %s\n#define UNITS %u\n#define WARPS %u\n#define TOKENS %u\n#define WGMMA %d\n"
                        "#define STAGES %u\n#define STAGE_UNITS %u\n#define STAGE_BYTES %u\n#define PANEL_BYTES %u\n"
@@ -67,10 +82,8 @@ static bool has_one_panel(const kerf_cuda_emission *e, const kerf_chain *chain) 
     return e->variant->is_narrow && !chain->up && !kerf_chain_rotates(chain);
 }
 
-/* Returns its largest unit's bytes. */
-static size_t print_matmul(kerf_cuda_emission *e, const kerf_chain *chain) {
+static void print_matmul(kerf_cuda_emission *e, const kerf_chain *chain) {
     const kerf_node *sides[] = {chain->source, chain->up ? chain->up : chain->source};
-    size_t unit_bytes = 0;
     kerf_buffer_puts(&e->constants, "Matmul<");
     for (size_t i = 0; i < 2; i++) {
         const kerf_dtype type = kerf_cuda_weight_of(e, sides[i])->type;
@@ -79,14 +92,12 @@ static size_t print_matmul(kerf_cuda_emission *e, const kerf_chain *chain) {
         else
             kerf_cuda_print_reader(&e->constants, type);
         kerf_buffer_puts(&e->constants, ", ");
-        unit_bytes = KERF_MAX(unit_bytes, kerf_cuda_unit_bytes(type));
     }
     kerf_buffer_printf(&e->constants, "%d, %d, ", sides[0]->weight_count > 1, sides[1]->weight_count > 1);
     kerf_cuda_print_epilogue_op(e, chain);
     kerf_buffer_puts(&e->constants, ", ");
     kerf_cuda_print_store(e, chain);
     kerf_buffer_puts(&e->constants, ">");
-    return unit_bytes;
 }
 
 /* The input as the copy engine sees it: [unit][token][column]. */
@@ -113,15 +124,14 @@ static uint32_t count_blocks(const kerf_cuda_emission *e, size_t tile_blocks) {
 
 static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_cuda_variant *v = e->variant;
-    size_t unit_bytes = 0, tile_blocks = 0;
+    size_t tile_blocks = 0;
     for (const kerf_chain *chain = e->chains.items; chain < e->chains.items + e->chains.count; chain++) {
         kerf_buffer_puts(&e->constants, chain == e->chains.items ? "#define MATMULS " : ", ");
-        const size_t bytes = print_matmul(e, chain);
-        unit_bytes = KERF_MAX(unit_bytes, bytes);
+        print_matmul(e, chain);
         tile_blocks += kerf_div_up(chain->first->width,
                                    (chain->up || has_one_panel(e, chain) ? 1 : 2) * KERF_CUDA_PANEL * v->warps);
     }
-    const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains.items[0].first), unit_bytes);
+    const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains.items[0].first));
     e->launch->threads = (v->warps + (v->tokens > 128 ? 4 : 1)) * 32;
     e->launch->grid[0] = count_blocks(e, tile_blocks);
     if (e->cuda->hopper && e->gpu->workspace.max_rows) KERF_TRY(map_tokens(e, &r, err));

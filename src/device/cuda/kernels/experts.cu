@@ -50,15 +50,14 @@ template <class Take> INLINE void run_items(const Grouping &grouping, u32 bins, 
 }
 
 INLINE void fetch_weights(Ring &ring, Chain &chain, WorkItem item) {
-    constexpr int EVEN = STAGE_UNITS * Tile::First::UNIT_BYTES, ODD = STAGE_UNITS * Tile::Second::UNIT_BYTES;
     const u32 expert = TOKENS == 1 ? expert_of(chain, item.start) : item.expert;
     Panels panels;
     UNROLL for (int i = 0; i < 2 * WARPS; i++) {
         const u64 panel = expert * PANELS + min(Tile::panel(item.tile + i / 2, i % 2), PANELS - 1);
-        panels[i] = chain.matrices[GATED ? i % 2 : 0] + panel * FILLS * (i % 2 ? ODD : EVEN);
+        panels[i] = chain.matrices[GATED ? i % 2 : 0] + panel * side_bytes<Tile>(i % 2, UNITS);
     }
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
-        ring.await_empty(), ring.fill_panels<EVEN, ODD>(panels, i, item.is_alone);
+        ring.await_empty(), ring.fill_panels<Tile>(panels, i, item.is_alone);
         if constexpr (!HOPPER) ring.arrive_after_copies();
     }
 }

@@ -46,18 +46,17 @@ struct WorkItem {
 // Weights do not depend on the launch before, so the first work item fetches them while that one still runs.
 template <class P>
 INLINE void fill(Ring &ring, const kerf_cuda_args &args, Chain &chain, const TensorMap &map, WorkItem item) {
-    constexpr int FIRST = STAGE_UNITS * P::First::UNIT_BYTES, SECOND = STAGE_UNITS * P::Second::UNIT_BYTES;
     Panels panels;
     UNROLL for (int i = 0; i < 2 * WARPS; i++) {
         const u64 panel = P::panel(min(item.tile + i / 2, P::TILES - 1), i % 2);
-        panels[i] = chain.matrices[P::GATED ? i % 2 : 0] + panel * FILLS * (i % 2 ? SECOND : FIRST);
+        panels[i] = chain.matrices[P::GATED ? i % 2 : 0] + panel * side_bytes<P>(i % 2, UNITS);
     }
     const bool read_once = item.rows <= TOKENS;
     const u32 early = item.is_first ? least(STAGES, FILLS) : 0;
-    ROLLED for (u32 i = 0; i < early; i++) Ring{ring.memory, i}.fill_panels<FIRST, SECOND>(panels, i, read_once);
+    ROLLED for (u32 i = 0; i < early; i++) Ring{ring.memory, i}.fill_panels<P>(panels, i, read_once);
     if (item.is_first) wait_for_inputs(args);
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
-        if (i >= early) ring.await_empty(), ring.fill_panels<FIRST, SECOND>(panels, i, read_once);
+        if (i >= early) ring.await_empty(), ring.fill_panels<P>(panels, i, read_once);
         ring.fill_tokens(map, chain.in, item.token, item.rows, i * STAGE_UNITS);
     }
 }

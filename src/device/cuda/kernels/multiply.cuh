@@ -9,42 +9,75 @@ constexpr int FILLS = UNITS / STAGE_UNITS, OCTETS = div_up(TOKENS, 8);
 using Sums = float[OCTETS][4];
 using Steps = u32[4][4]; // a unit's weights, as the tensor cores take them
 
-// A lane's weights in one of the stage's units, whose panels start at byte `panels`.
-template <class P, bool = P::QUANTIZED> struct Loaded {
-    typename P::First first;
-    typename P::Second second;
+// A lane's way along its tile's two panels.
+template <class P, bool = P::QUANTIZED> struct TileReader {
+    struct Unit {
+        typename P::First first;
+        typename P::Second second;
 
-    INLINE Loaded(const Ring &ring, int panels, int unit, int lane)
-        : first(ring.data() + panels + unit * P::First::UNIT_BYTES, lane),
-          second(ring.data() + panels + PANEL_BYTES + unit * P::Second::UNIT_BYTES, lane) {}
+        INLINE u32 at(int step, int i) const {
+            return i % 2 ? second.pair(2 * step + i / 2) : first.pair(2 * step + i / 2);
+        }
+    };
+    PanelReader<typename P::First> first;
+    PanelReader<typename P::Second> second;
+    int panels, lane;
 
-    INLINE u32 at(int step, int i) const {
-        return i % 2 ? second.pair(2 * step + i / 2) : first.pair(2 * step + i / 2);
+    INLINE TileReader(int warp, int lane) : panels(PANELS_AT + 2 * warp * PANEL_BYTES), lane(lane) {}
+
+    // Units must be loaded in order.
+    INLINE Unit load(const Ring &ring, u32 fill, int unit) {
+        return {first.load(ring.data() + panels, fill * STAGE_UNITS, unit, lane),
+                second.load(ring.data() + panels + PANEL_BYTES, fill * STAGE_UNITS, unit, lane)};
+    }
+
+    INLINE void finish(Sums &sums) const {
+        UNROLL for (int i = 0; i < 4 * OCTETS; i++) {
+            float &sum = sums[i / 4][i % 4];
+            sum = i % 4 < 2 ? P::First::scaled(sum, first.head) : P::Second::scaled(sum, second.head);
+        }
     }
 };
 
-template <class P> struct Loaded<P, false> {
-    Steps steps;
+template <class P> struct TileReader<P, false> {
+    struct Unit {
+        Steps steps;
 
-    INLINE Loaded(const Ring &ring, int panels, int unit, int lane) {
-        const u32 own = ring.address() + panels + lane / 8 % 2 * PANEL_BYTES + lane / 16 * 128 + lane % 8 * 16;
-        UNROLL for (int step = 0; step < 4; step++) load_matrices(steps[step], own + (unit * 4 + step) * 256);
+        INLINE u32 at(int step, int i) const { return steps[step][i]; }
+    };
+    u32 own;
+
+    INLINE TileReader(int warp, int lane)
+        : own(PANELS_AT + (2 * warp + lane / 8 % 2) * PANEL_BYTES + lane / 16 * 128 + lane % 8 * 16) {}
+
+    INLINE Unit load(const Ring &ring, u32, int unit) const {
+        Unit loaded;
+        UNROLL for (int step = 0; step < 4; step++)
+            load_matrices(loaded.steps[step], ring.address() + own + (unit * 4 + step) * 256);
+        return loaded;
     }
 
-    INLINE u32 at(int step, int i) const { return steps[step][i]; }
+    INLINE void finish(Sums &) const {}
 };
 
-// Gives `use` each of the stage's units, while the next one's loads are under way.
-template <class P, class Use> INLINE void each_unit(const Ring &ring, int warp, int lane, Use use) {
-    const int panels = PANELS_AT + 2 * warp * PANEL_BYTES;
-    Loaded<P> next(ring, panels, 0, lane);
-    UNROLL for (int unit = 0; unit < STAGE_UNITS; unit++) {
-        const Loaded<P> now = next;
-        if (unit + 1 < STAGE_UNITS) next = Loaded<P>(ring, panels, unit + 1, lane);
+// Gives `use` the stage's units from AT on, each while the next one's loads are under way.
+template <int AT, class Tiles, class Use>
+INLINE void units_from(const typename Tiles::Unit &now, Tiles &reader, const Ring &ring, u32 fill, Use use) {
+    const auto take = [&] {
         Steps steps;
         UNROLL for (int i = 0; i < 16; i++) steps[i / 4][i % 4] = now.at(i / 4, i % 4);
-        use(steps, unit);
+        use(steps, AT);
+    };
+    if constexpr (AT + 1 < STAGE_UNITS) {
+        const auto next = reader.load(ring, fill, AT + 1);
+        take(), units_from<AT + 1>(next, reader, ring, fill, use);
+    } else {
+        take();
     }
+}
+
+template <class Tiles, class Use> INLINE void each_unit(Tiles &reader, const Ring &ring, u32 fill, Use use) {
+    units_from<0>(reader.load(ring, fill, 0), reader, ring, fill, use);
 }
 
 #if WGMMA
@@ -54,9 +87,10 @@ INLINE u64 describe_tokens(const Ring &ring, int unit, int step) {
 
 // A unit is unpacked while the tensor cores work on the one before.
 template <class P> INLINE void multiply_unpacked(Sums &sums, Ring &ring, int warp, int lane) {
+    TileReader<P> reader(warp, lane);
     ROLLED for (int i = 0; i < FILLS; i++, ring.advance()) {
         ring.await_full();
-        each_unit<P>(ring, warp, lane, [&](const Steps &weights, int unit) {
+        each_unit(reader, ring, i, [&](const Steps &weights, int unit) {
             wgmma_begin(sums);
             UNROLL for (int step = 0; step < 4; step++) wgmma(sums, weights[step], describe_tokens(ring, unit, step));
             wgmma_commit(), wgmma_wait<1>();
@@ -64,6 +98,7 @@ template <class P> INLINE void multiply_unpacked(Sums &sums, Ring &ring, int war
         wgmma_wait<0>(sums);
         ring.release_after_loads();
     }
+    reader.finish(sums);
 }
 
 // The tensor cores read 16-bit weights where they lie. A stage is released once the next one's steps are queued.
@@ -90,9 +125,10 @@ template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int la
 }
 #else
 template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int lane) {
+    TileReader<P> reader(warp, lane);
     ROLLED for (int i = 0; i < FILLS; i++, ring.advance()) {
         ring.await_full();
-        each_unit<P>(ring, warp, lane, [&](const Steps &weights, int unit) {
+        each_unit(reader, ring, i, [&](const Steps &weights, int unit) {
             UNROLL for (int half = 0; half < 2; half++) {
                 UNROLL for (int octet = 0; octet < OCTETS; octet++) {
                     u32 tokens[4];
@@ -105,5 +141,6 @@ template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int la
         });
         ring.release_after_loads();
     }
+    reader.finish(sums);
 }
 #endif

@@ -4,6 +4,7 @@
 // If PAIRED, two blocks take the same tokens, and each fetches every other stage's for both.
 #pragma once
 #include "stages.cuh"
+#include "weights.cuh"
 
 // Warps besides the filling one, which copy the tokens in its place.
 #ifndef GATHERERS
@@ -29,6 +30,15 @@ INLINE void await_partner() {
 
 using Panels = u64[2 * WARPS];
 
+// The bytes before a unit, in a tile's first or second panel.
+template <class P> constexpr u32 side_bytes(int side, u32 unit) {
+    return side ? bytes_before<typename P::Second>(unit) : bytes_before<typename P::First>(unit);
+}
+
+template <class P> INLINE u32 fill_bytes(int side, u32 fill) {
+    return side_bytes<P>(side, (fill + 1) * STAGE_UNITS) - side_bytes<P>(side, fill * STAGE_UNITS);
+}
+
 struct Ring : Stages {
     INLINE void start() const { Stages::start(FILLERS, WARPS * (32 + PAIRED)), await_partner(); }
 
@@ -53,19 +63,19 @@ struct Ring : Stages {
     }
 
 #if HOPPER
-    // Fill number `fill` of each panel, whose even and odd ones have FIRST and SECOND bytes. The tokens must follow.
-    template <int FIRST, int SECOND> INLINE void fill_panels(const Panels &panels, int fill, bool read_once) const {
+    // Fill number `fill` of each panel of P's tiles. The tokens must follow.
+    template <class P> INLINE void fill_panels(const Panels &panels, u32 fill, bool read_once) const {
         constexpr u64 EVICT_FIRST = 0x12f0000000000000, EVICT_NORMAL = 0x1000000000000000;
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
                      :
-                     : "r"(full()), "n"(WARPS * (FIRST + SECOND) + (GATHERERS ? 0 : TOKEN_BYTES))
+                     : "r"(full()), "r"(WARPS * (fill_bytes<P>(0, fill) + fill_bytes<P>(1, fill)) + (GATHERERS ? 0 : TOKEN_BYTES))
                      : "memory");
-        UNROLL for (int i = 0; i < 2 * WARPS; i += SECOND ? 1 : 2) {
-            const u32 bytes = i % 2 ? SECOND : FIRST;
+        UNROLL for (int i = 0; i < 2 * WARPS; i += P::Second::UNIT_BYTES ? 1 : 2) {
+            const u32 bytes = fill_bytes<P>(i % 2, fill);
             asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
                          "[%0], [%1], %2, [%3], %4;"
                          :
-                         : "r"(address() + PANELS_AT + i * PANEL_BYTES), "l"(panels[i] + fill * bytes), "r"(bytes),
+                         : "r"(address() + PANELS_AT + i * PANEL_BYTES), "l"(panels[i] + side_bytes<P>(i % 2, fill * STAGE_UNITS)), "r"(bytes),
                            "r"(full()), "l"(read_once ? EVICT_FIRST : EVICT_NORMAL)
                          : "memory");
         }
@@ -83,11 +93,11 @@ struct Ring : Stages {
             COPY_TOKENS(".multicast::cluster", ", 3");
     }
 #else
-    template <int FIRST, int SECOND> INLINE void fill_panels(const Panels &panels, int fill, bool) const {
-        UNROLL for (int i = 0; i < 2 * WARPS; i += SECOND ? 1 : 2) {
-            const u32 bytes = i % 2 ? SECOND : FIRST, to = address() + PANELS_AT + i * PANEL_BYTES;
+    template <class P> INLINE void fill_panels(const Panels &panels, u32 fill, bool) const {
+        UNROLL for (int i = 0; i < 2 * WARPS; i += P::Second::UNIT_BYTES ? 1 : 2) {
+            const u32 bytes = fill_bytes<P>(i % 2, fill), to = address() + PANELS_AT + i * PANEL_BYTES;
             for (u32 done = threadIdx.x % 32 * 16; done < bytes; done += 32 * 16)
-                copy_16(to + done, panels[i] + fill * bytes + done);
+                copy_16(to + done, panels[i] + side_bytes<P>(i % 2, fill * STAGE_UNITS) + done);
         }
     }
 

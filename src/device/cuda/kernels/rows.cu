@@ -39,8 +39,8 @@ INLINE u32 token_of(const kerf_cuda_args &args, u32 row) {
 template <class Weights, bool BY_POSITION> struct Lookup {
     static INLINE float value(const kerf_cuda_args &args, Chain &chain, u32 row, int column) {
         const u32 index = BY_POSITION ? row_of(args, row).position : token_of(args, row);
-        const u64 unit = (u64)(index / PANEL) * div_up(COLUMNS, UNIT) + column / UNIT;
-        return Weights::value(at<char>(chain.matrices[0] + unit * Weights::UNIT_BYTES), index % PANEL, column % UNIT);
+        const u64 panel = (u64)(index / PANEL) * bytes_before<Weights>(div_up(COLUMNS, UNIT));
+        return weight_at<Weights>(at<char>(chain.matrices[0] + panel), index % PANEL, column);
     }
 };
 
