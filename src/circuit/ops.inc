@@ -86,26 +86,23 @@ KERF_OP(SILU_MUL, "silu_mul", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inp
 KERF_OP(GELU, "gelu", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 1)
 KERF_OP(GELU_MUL, "gelu_mul", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 2, .is_unbounded = true)
 /* The same two in the exact form, with the error function. */
-KERF_OP(GELU_ERF, "gelu_erf", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 1, .lacks_cuda = true)
-KERF_OP(GELU_ERF_MUL, "gelu_erf_mul", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 2, .is_unbounded = true,
-        .lacks_cuda = true)
+KERF_OP(GELU_ERF, "gelu_erf", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 1)
+KERF_OP(GELU_ERF_MUL, "gelu_erf_mul", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 2, .is_unbounded = true)
 /* sigmoid(a) * b, where a is as wide as b, or of one value. */
 KERF_OP(SIGMOID_MUL, "sigmoid_mul", ELEMENTWISE, COLUMNS, kerf_shape_broadcast, .inputs = 2)
 /* max(a, 0) squared. */
-KERF_OP(RELU2, "relu2", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 1, .is_unbounded = true,
-        .lacks_cuda = true)
+KERF_OP(RELU2, "relu2", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 1, .is_unbounded = true)
 /* g * sigmoid(1.702 g) * (u + 1), where g is a held to at most `scale`, and u is b held to within `scale` of zero. */
-KERF_OP(CLAMPED_SWIGLU, "clamped_swiglu", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 2,
-        .lacks_cuda = true, .params = {"scale"}, .required_params = 1)
+KERF_OP(CLAMPED_SWIGLU, "clamped_swiglu", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 2, .params = {"scale"}, .required_params = 1)
 
 /* x. Its columns from `offset`, as many as the node's width. */
 KERF_OP(SLICE, "slice", OTHER, NONE, kerf_shape_slice, .inputs = 1, .whole_inputs = 1 << 0,
         .params = {"offset", "width"}, .required_params = 1)
 /* x. Each run of `head_dim` columns, as many times as fill the node's width. */
-KERF_OP(REPEAT, "repeat", OTHER, NONE, kerf_shape_repeat, .inputs = 1, .whole_inputs = 1 << 0, .lacks_cuda = true,
+KERF_OP(REPEAT, "repeat", OTHER, NONE, kerf_shape_repeat, .inputs = 1, .whole_inputs = 1 << 0,
         .params = {"count", "width"}, .required_params = 1)
 /* x. The mean of its parts, each as wide as the node. */
-KERF_OP(MEAN, "mean", OTHER, NONE, kerf_shape_mean, .inputs = 1, .whole_inputs = 1 << 0, .lacks_cuda = true,
+KERF_OP(MEAN, "mean", OTHER, NONE, kerf_shape_mean, .inputs = 1, .whole_inputs = 1 << 0,
         .params = {"count"}, .required_params = 1)
 
 /* x; taps, optional bias. Channel c is the sum over t of taps[t * width + c] times x[c] as it was count - 1 - t
@@ -132,7 +129,7 @@ KERF_OP(ROUTE, "route", ROUTE, NONE, kerf_shape_route, .inputs = 1, .whole_input
    if `normalize`, times `scale`. It ranks experts by sigmoid + bias, and takes them only from the `top_groups` of
    `groups` whose two highest add up to most. */
 KERF_OP(SIGMOID_ROUTE, "sigmoid_route", ROUTE, NONE, kerf_shape_sigmoid_route, .inputs = 1, .whole_inputs = 1 << 0,
-        .optional_weights = 1, .is_indivisible = true, .is_auxiliary = true, .lacks_cuda = true,
+        .optional_weights = 1, .is_indivisible = true, .is_auxiliary = true,
         .params = {"top_k", "normalize", "scale", "eps", "groups", "top_groups"}, .required_params = 1)
 /* x, route; the matrices of all experts, one under another, and optionally their biases. A matmul for each chosen
    expert, side by side in the route's order. x is one input for all of them, or one for each, side by side. */

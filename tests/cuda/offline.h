@@ -13,11 +13,11 @@ static const char *const fingerprints[] = {"cuda_sm80", "cuda_sm89", "cuda_sm90a
 /* What CUDA lacks for a shipped circuit, as its refusal names it; NULL if it lacks nothing. */
 static inline const char *cuda_lacks(const char *circuit_file) {
     static const char *const lacking[][2] = {
-        {"/deepseek_v3.", "latent_write"},        {"/glm4_moe.", "sigmoid_route"},
-        {"/glm4_moe_lite.", "latent_write"},      {"/gpt_oss.", "attention sinks"},
-        {"/granitemoehybrid.", "selective_scan"}, {"/lfm2_moe.", "sigmoid_route"},
-        {"/minimax_m2.", "sigmoid_route"},        {"/nemotron_h.", "selective_scan"},
-        {"/qwen4.", "delayed RoPE angles"},
+        {"/deepseek_v3.", "latent_write"},
+        {"/glm4_moe_lite.", "latent_write"},
+        {"/granitemoehybrid.", "selective_scan"},
+        {"/nemotron_h.", "selective_scan"},
+        {"/qwen4.", "indexed_write"},
     };
     for (size_t i = 0; i < KERF_COUNT(lacking); i++)
         if (strstr(circuit_file, lacking[i][0])) return lacking[i][1];

@@ -8,7 +8,7 @@
 #include "cuda/picker.h"
 #include "support/fixture.h"
 
-enum { ROWS = 300, PAGES = 32, VARIANT_LIMIT = 96, RULE_LIMIT = 256 };
+enum { ROWS = 300, PAGES = 32, VARIANT_LIMIT = 96, RULE_LIMIT = 256, NODE_LIMIT = 256 };
 
 typedef struct {
     uint32_t rows;
@@ -25,6 +25,7 @@ typedef struct {
     kerf_arena arena;
     bool varies_experts_alone; /* a variant's kernel is picked for no other launch */
     bool is_unfused;           /* in all its variants */
+    bool skips_matmuls;        /* or for any launch but a matmul */
     int32_t tokens[ROWS];
     uint32_t pages[PAGES];
     variant variants[VARIANT_LIMIT]; /* the first is not fused, and takes the text in one step */
@@ -32,6 +33,7 @@ typedef struct {
 } fixture;
 
 static inline bool varies(const fixture *r, const kerf_problem *problem) {
+    if (r->skips_matmuls) return !problem->experts && !strstr(problem->op, "linear") && !strstr(problem->op, "qkv");
     return problem->experts || !r->varies_experts_alone;
 }
 
@@ -109,6 +111,34 @@ static inline double distance(const float *actual, const float *expected, uint32
         error += difference * difference, length += (double)expected[i] * expected[i];
     }
     return sqrt(error / length);
+}
+
+/* Every stored value of an unfused run but the quantized ones, in the graph's order, which both devices share. */
+static inline float **trace(fixture *r, const kerf_node **nodes) {
+    const variant *w = r->variants;
+    const kerf_device_ops *ops = r->device->ops;
+    float **values = KERF_ARENA_NEW(&r->arena, float *, NODE_LIMIT), **next = values;
+    uint32_t backwards[ROWS];
+    for (uint32_t i = 0; i < ROWS; i++) backwards[i] = ROWS - 1 - i;
+    kerf_span span;
+    kerf_step step = step_of(&span, r, 0, ROWS);
+    step.gather = backwards;
+    for (kerf_section s = 0; s < KERF_SECTION_COUNT; s++)
+        for (uint32_t g = 0; g < w->plans[s].group_count; g++) {
+            const uint32_t index = w->plans[s].groups[g].nodes[0];
+            const kerf_node *node = &r->graph->nodes[index];
+            if (node->width) ops->poison(r->device, w->programs[s], index, ROWS);
+            assert_ok(kerf_device_run(r->device, w->programs[s], &step, kerf_isolated_groups(g, 1), &err));
+            if (!node->width || node->op == KERF_OP_QUANTIZE) continue;
+            *nodes++ = node;
+            *next = KERF_ARENA_NEW(&r->arena, float, (size_t)ROWS * node->width);
+            for (uint32_t row = 0; row < ROWS; row += row < 4 ? 1 : 5)
+                r->device->target.arithmetic.widen(*next + (size_t)row * node->width,
+                                                   ops->read(r->device, w->programs[s], index, row), node->format,
+                                                   node->width);
+            next++;
+        }
+    return values;
 }
 
 /* The pages are rotated and the values poisoned, so that a kernel that writes nothing cannot find the last variant's.

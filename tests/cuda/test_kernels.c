@@ -1,8 +1,6 @@
 /* The GPU's kernels, below the engine: each op against the CPU's, and each fusion and sibling against the reference. */
 #include "cuda/plan_variants.h"
 
-enum { NODE_LIMIT = 256 };
-
 typedef struct {
     const char *name;
     tiny_model tiny;
@@ -104,34 +102,6 @@ static fixture *fixture_of(const model_case *c) {
     if (c->tries_siblings && few) add_variant(r, 7, "mma_plain"); /* its small ring goes round many times */
     if (c->tries_siblings && few) add_variant(r, ROWS, "wgmma_w8_t256_paired");
     return r;
-}
-
-/* Every stored value of an unfused run but the quantized ones, in the graph's order, which both devices share. */
-static float **trace(fixture *r, const kerf_node **nodes) {
-    const variant *w = r->variants;
-    const kerf_device_ops *ops = r->device->ops;
-    float **values = KERF_ARENA_NEW(&r->arena, float *, NODE_LIMIT), **next = values;
-    uint32_t backwards[ROWS];
-    for (uint32_t i = 0; i < ROWS; i++) backwards[i] = ROWS - 1 - i;
-    kerf_span span;
-    kerf_step step = step_of(&span, r, 0, ROWS);
-    step.gather = backwards;
-    for (kerf_section s = 0; s < KERF_SECTION_COUNT; s++)
-        for (uint32_t g = 0; g < w->plans[s].group_count; g++) {
-            const uint32_t index = w->plans[s].groups[g].nodes[0];
-            const kerf_node *node = &r->graph->nodes[index];
-            if (node->width) ops->poison(r->device, w->programs[s], index, ROWS);
-            assert_ok(kerf_device_run(r->device, w->programs[s], &step, kerf_isolated_groups(g, 1), &err));
-            if (!node->width || node->op == KERF_OP_QUANTIZE) continue;
-            *nodes++ = node;
-            *next = KERF_ARENA_NEW(&r->arena, float, (size_t)ROWS * node->width);
-            for (uint32_t row = 0; row < ROWS; row += row < 4 ? 1 : 5)
-                r->device->target.arithmetic.widen(*next + (size_t)row * node->width,
-                                                   ops->read(r->device, w->programs[s], index, row), node->format,
-                                                   node->width);
-            next++;
-        }
-    return values;
 }
 
 static bool is_near_the_cpu(const model_case *c) {

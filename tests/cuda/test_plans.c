@@ -65,10 +65,6 @@ TEST(what_has_no_kernel_is_refused_by_name) {
         assert_not_planned(&o, config.data, cuda_lacks(file->name));
         kerf_buffer_free(&config);
     }
-    assert_not_planned(&o,
-                       "{\"model_type\": \"ministral3\", \"num_hidden_layers\": 1, \"rope_parameters\": "
-                       "{\"llama_4_scaling_beta\": 0.1, \"original_max_position_embeddings\": 64}}",
-                       "queries that are scaled by position");
     offline_close(&o);
 }
 
@@ -184,18 +180,21 @@ TEST(a_transfer_before_a_matmul_leaves_its_headroom) {
 
 TEST(rules_cite_kernels_and_name_their_microtest) {
     offline o = offline_open(fingerprints[0]);
-    kerf_buffer tests, expert_tests;
-    assert_ok(kerf_file_read_text(&expert_tests, KERF_SOURCE_DIR "/tests/cuda/test_experts.c", 1 << 20, &err));
-    assert_ok(kerf_file_read_text(&tests, KERF_SOURCE_DIR "/tests/cuda/test_kernels.c", 1 << 20, &err));
+    static const char *const programs[] = {"kernels", "experts", "families"};
+    kerf_buffer tests = {0}, text;
+    for (size_t i = 0; i < KERF_COUNT(programs); i++) {
+        const char *path = kerf_arena_printf(&o.lasting, KERF_SOURCE_DIR "/tests/cuda/test_%s.c", programs[i]);
+        assert_ok(kerf_file_read_text(&text, path, 1 << 20, &err));
+        kerf_buffer_puts(&tests, text.data);
+        kerf_buffer_free(&text);
+    }
     for (const kerf_rule *rule = o.rules.items; rule < o.rules.items + o.rules.count; rule++) {
         const kerf_embedded *file = kerf_cuda_files;
         while (file->name && strcmp(file->name, rule->cite) != 0) file++;
         require(file->name || rule->kernel_count == 0, "'%s' cites no kernel's file", rule->id);
-        require(!rule->microtest || strstr(tests.data, rule->microtest) || strstr(expert_tests.data, rule->microtest),
-                "'%s' names no test", rule->id);
+        require(!rule->microtest || strstr(tests.data, rule->microtest), "'%s' names no test", rule->id);
     }
     kerf_buffer_free(&tests);
-    kerf_buffer_free(&expert_tests);
     offline_close(&o);
 }
 

@@ -12,22 +12,11 @@ static const kerf_cuda_emitter *find_emitter(const char *name) {
     return NULL;
 }
 
-/* What a node asks of its op that no kernel here does; or NULL. */
-static const char *missing_feature(const kerf_graph *graph, const kerf_node *node) {
-    if (node->op == KERF_OP_ATTENTION && node->weight_count) return "attention sinks";
-    if (node->op == KERF_OP_EXPERT_LINEAR && node->weight_count > 1) return "experts' biases";
-    if (node->op != KERF_OP_ROPE_ANGLES) return NULL;
-    const kerf_rope *rope = &graph->ropes[node->params.rope];
-    return rope->query_scale != 0 ? "queries that are scaled by position" : rope->delay ? "delayed RoPE angles" : NULL;
-}
-
 static kerf_status check_nodes(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
     for (uint32_t i = 0; i < group->node_count; i++) {
         const kerf_node *node = kerf_group_node(plan, group, i);
-        const char *missing = missing_feature(plan->graph, node);
         if (kerf_ops[node->op].lacks_cuda)
             return kerf_fail(err, KERF_E_UNSUPPORTED, "CUDA has no kernel for the op %s", kerf_ops[node->op].name);
-        if (missing) return kerf_fail(err, KERF_E_UNSUPPORTED, "CUDA has no kernel for %s", missing);
     }
     return KERF_OK;
 }
@@ -74,14 +63,14 @@ static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e,
         args->number = e->plan->graph->ropes[rope].gain;
     } else if (source->op == KERF_OP_ATTENTION) {
         args->past = bind_cache(args, e, source);
-        args->number = source->params.scale;
+        args->number = source->params.scale, args->vectors[0] = weight_at(e, source, 0);
     } else if (source->op == KERF_OP_GATED_DELTA) {
         args->matrices[0] = weight_at(e, source, 0), args->vectors[0] = weight_at(e, source, 1);
         args->number = source->params.eps;
         for (size_t i = 0; i < 2; i++) e->launch->args.gates[i] = rows_of(e, source->inputs[1 + i]);
     } else if (source->op == KERF_OP_SLICE) {
         args->in.address += source->params.offset * sizeof(float);
-    } else if (kerf_op_is(source->op, KERF_CLASS_NORM) || source->op == KERF_OP_ROUTE) {
+    } else if (kerf_op_is(source->op, KERF_CLASS_NORM) || kerf_op_is(source->op, KERF_CLASS_ROUTE)) {
         args->vectors[0] = weight_at(e, source, 0), args->vectors[1] = weight_at(e, source, 1);
         args->number = source->params.eps;
     } else {

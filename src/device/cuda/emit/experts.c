@@ -6,7 +6,8 @@
 enum { CHOICE_LIMIT = KERF_CUDA_PARTIAL_BYTES / (8 * sizeof(uint32_t)) };
 
 static kerf_status check_route(const kerf_cuda_candidate *c, kerf_error *err) {
-    if (c->form == KERF_CUDA_ROWS && c->group->node_count == 1 && c->chains.items->first->op == KERF_OP_ROUTE)
+    if (c->form == KERF_CUDA_ROWS && c->group->node_count == 1 &&
+        kerf_op_is(c->chains.items->first->op, KERF_CLASS_ROUTE))
         return KERF_OK;
     return kerf_fail(err, KERF_E_FORMAT, "the route emitter does one route, with a rowwise kernel");
 }
@@ -14,8 +15,11 @@ static kerf_status check_route(const kerf_cuda_candidate *c, kerf_error *err) {
 static kerf_status emit_route(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_node *node = e->chains.items->first;
     kerf_buffer_printf(&e->constants,
-                       "#define EXPERTS %u\n#define TOP_K %u\n#define NORMALIZE %d\n#define HAS_FACTORS %u\n",
-                       node->params.experts, node->params.top_k, node->params.normalize, node->weight_count);
+                       "#define EXPERTS %u\n#define TOP_K %u\n#define NORMALIZE %d\n#define HAS_VECTOR %u\n"
+                       "#define SIGMOID %d\n#define GROUPS %u\n#define TOP_GROUPS %u\n",
+                       node->params.experts, node->params.top_k, node->params.normalize, node->weight_count,
+                       node->op == KERF_OP_SIGMOID_ROUTE, KERF_MAX(node->params.groups, 1), node->params.top_groups);
+    e->launch->args.chains[0].factor = node->params.scale;
     e->launch->threads = 32;
     e->launch->grid[0] = e->plan->max_rows;
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "route.cu", 0, err);
@@ -26,10 +30,11 @@ static kerf_status check_experts(const kerf_cuda_candidate *c, kerf_error *err) 
     const kerf_node *source = chain->source, *up = chain->up;
     if (c->form != KERF_CUDA_MMA) return kerf_fail(err, KERF_E_FORMAT, "the experts emitter needs a matmul's kernel");
     if (c->chains.count != 1 || !source || source->op != KERF_OP_EXPERT_LINEAR || kerf_chain_writes_cache(chain) ||
-        (chain->epilogue_op && !up) ||
+        (chain->epilogue_op && !up && chain->epilogue_op->input_count + chain->epilogue_op->weight_count > 1) ||
         (up && (up->op != source->op || up->inputs[0] != source->inputs[0] || up->inputs[1] != source->inputs[1])))
         return kerf_fail(err, KERF_E_FORMAT,
-                         "the experts emitter does one expert matmul or a gated pair, and then a quantize; not '%s'",
+                         "the experts emitter does one expert matmul, with an op of one input, or a gated pair; and "
+                         "then a quantize; not '%s'",
                          chain->first->id);
     if ((uint64_t)c->plan->max_rows * source->params.top_k > CHOICE_LIMIT)
         return kerf_fail(err, KERF_E_LIMIT, "'%s' makes over %d choices in a step", source->id, CHOICE_LIMIT);
@@ -57,6 +62,8 @@ static void print_shape(kerf_cuda_emission *e, const kerf_chain *chain) {
     kerf_cuda_print_reader(out, second->type);
     kerf_buffer_puts(out, "\n");
     kerf_cuda_define_epilogue(e, chain);
+    kerf_buffer_printf(out, "#define FIRST_BIAS %d\n#define SECOND_BIAS %d\n", chain->source->weight_count > 1,
+                       (chain->up ? chain->up : chain->source)->weight_count > 1);
     kerf_buffer_printf(out,
                        "#define EXPERTS %u\n#define TOP_K %u\n#define ROWS %u\n#define COLUMNS %u\n"
                        "#define INPUT_EACH %d",

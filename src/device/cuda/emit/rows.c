@@ -1,4 +1,5 @@
 /* The emitter for kernels/rows.cu. */
+#include "base/float16.h"
 #include "device/cuda/emit/emit.h"
 #include "device/cuda/layout.h"
 
@@ -26,13 +27,14 @@ static row_shape shape_of(const kerf_graph *graph, const kerf_chains *chains) {
     return s;
 }
 
-/* The type in kernels/rows.cu that reads a chain's source; NULL if there is none. */
 /* The kernel's type that gives a chain its input; empty if there is none. */
 static const char *input_type(const kerf_node *source) {
     if (!source || is_norm(source) || source->op == KERF_OP_SLICE) return "Load";
     if (kerf_op_is(source->op, KERF_CLASS_LOOKUP)) return "Lookup";
     return source->op == KERF_OP_GATHER        ? "Gather"
            : source->op == KERF_OP_ROPE_ANGLES ? "Angles"
+           : source->op == KERF_OP_REPEAT      ? "Repeat"
+           : source->op == KERF_OP_MEAN        ? "Mean"
            : source->op == KERF_OP_EXPERT_SUM  ? "ExpertSum"
                                                : "";
 }
@@ -63,11 +65,25 @@ static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
     return kerf_fail(err, KERF_E_LIMIT, "a row of '%s' needs over %d blocks", c->chains.items->first->id, GRID_LIMIT);
 }
 
+/* The constants of input_type's. */
+static void print_input_constants(kerf_cuda_emission *e, const kerf_node *source) {
+    const kerf_graph *graph = e->plan->graph;
+    const uint32_t given = graph->nodes[source->inputs[0]].width;
+    kerf_buffer *out = &e->constants;
+    if (source->op == KERF_OP_REPEAT)
+        kerf_buffer_printf(out, "<%u, %u>", source->params.head_dim, source->width / given);
+    if (source->op == KERF_OP_MEAN) kerf_buffer_printf(out, "<%u>", given / source->width);
+    if (source->op != KERF_OP_ROPE_ANGLES) return;
+    const kerf_rope *rope = &graph->ropes[source->params.rope];
+    kerf_buffer_printf(out, "<%u, %u, %uU>", rope->delay, rope->query_period, kerf_float_bits(rope->query_scale));
+}
+
 static void print_link(kerf_cuda_emission *e, uint32_t index) {
     const kerf_chain *chain = &e->chains.items[index];
     const kerf_node *source = chain->source;
     kerf_buffer *out = &e->constants;
     kerf_buffer_printf(out, "%sLink<%u, %s", index ? ", " : "#define LINKS ", index, input_type(source));
+    if (source) print_input_constants(e, source);
     if (source && source->op == KERF_OP_EXPERT_SUM) kerf_buffer_printf(out, "<%u>", source->params.top_k);
     if (source && kerf_op_is(source->op, KERF_CLASS_LOOKUP)) {
         kerf_buffer_puts(out, "<");

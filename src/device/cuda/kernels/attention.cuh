@@ -1,7 +1,7 @@
 // Attention's arithmetic, which both forms share. Positions are cut into tiles by absolute index. Each tile gives its
 // highest score, its sum of weights and its weighted values, from nothing but its own keys, and tiles are folded in
 // order. Queries and weights are rounded to the format of keys in shared memory. A warp holds 16 queries.
-// Constants: those of cache.cuh, and HEADS, KV_HEADS, WINDOW, EPILOGUE_OP and STORE.
+// Constants: those of cache.cuh, and HEADS, KV_HEADS, WINDOW, SINKS, EPILOGUE_OP and STORE.
 #pragma once
 #include "cache.cuh"
 
@@ -100,6 +100,11 @@ INLINE void weigh_values(float (&out)[COUNT][2][4], const Weights &weights, u32 
 // One query's tiles so far. A tile that is out of sight changes nothing.
 struct Fold {
     float most = LOWEST, sum = 0, kept = 0, added = 0;
+
+    // A head's sink comes before all its tiles.
+    INLINE void start(Chain &chain, int head) {
+        if constexpr (SINKS) most = at<float>(chain.vectors[0])[head] * LOG2_E, sum = 1;
+    }
 
     INLINE void next(float tile_most, float tile_sum) {
         const float both = fmaxf(most, tile_most);

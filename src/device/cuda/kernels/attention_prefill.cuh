@@ -59,8 +59,10 @@ template <class WorkItem> struct Attending {
             return row_at<float>(chain.in, item.row(query(side))) + item.column(query(side));
         };
         load_queries(q, {head(0), head(1)}, lane);
-        UNROLL for (int side = 0; side < 2; side++) if (item.position(query(side)) >= item.nan_position) folds[side]
-            .sum = not_a_number();
+        UNROLL for (int side = 0; side < 2; side++) {
+            folds[side].start(chain, item.column(query(side)) / HEAD_DIM);
+            if (item.position(query(side)) >= item.nan_position) folds[side].sum = not_a_number();
+        }
     }
 
     INLINE void mask(Scores<TILE> &scores, int tile) const {

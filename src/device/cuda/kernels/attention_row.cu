@@ -26,6 +26,7 @@ INLINE void fold_partials(const kerf_cuda_args &args, const float *partials, int
                           int dimension) {
     constexpr int AHEAD = 8;
     Fold fold;
+    fold.start(args.chains[0], head);
     float totals[4] = {};
     for (int first = 0; first < tiles; first += AHEAD) {
         float2 scores[AHEAD];
@@ -88,6 +89,9 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
     const u32 keys = shared_address(memory), values = keys + TILE * KEY_LINE;
     cache.copy<false>(keys, first_tile + share, fresh);
     cache.copy<true>(values, first_tile + share, fresh);
+    Fold folds[2];
+    UNROLL for (int side = 0; side < 2; side++) folds[side].start(chain,
+                                                                  first_head + min(lane / 4 + 8 * side, heads - 1));
     wait_for_inputs(args);
     cache.copy_fresh(keys, values, first_tile + share, fresh);
     commit_copies(), commit_copies(); // the loop expects a batch of keys and one of values
@@ -99,7 +103,6 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
         return at<float>(args.partials) +
                (u64)((row * HEADS + first_head + head) * PARTS + part) * args.partial_tiles * PARTIAL;
     };
-    Fold folds[2];
     float totals[BLOCKS * 8] = {};
     // If the blocks do not go round, the last warps redo some, and own none of those: their dimension is -1.
     const int first_block = min(warp * BLOCKS, PART / 16 - BLOCKS);

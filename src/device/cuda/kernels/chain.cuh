@@ -4,7 +4,12 @@
 #include "common.cuh"
 
 // The elementwise ops of circuit/ops.inc, under their names there; and rope.
-enum class Op { none, add, mul, gain, scale, silu, gelu, softcap, silu_mul, gelu_mul, sigmoid_mul, rope };
+// clang-format off
+enum class Op {
+    none, add, mul, gain, scale, silu, gelu, gelu_erf, relu2, softcap, silu_mul, gelu_mul, gelu_erf_mul, sigmoid_mul,
+    clamped_swiglu, rope
+};
+// clang-format on
 
 // Where an op's other input is: in a row as wide as the chain's, in a row of one value, or in the up matmul's sums.
 enum class Operand { none, row, single, up };
@@ -19,6 +24,23 @@ INLINE float softcap(float x, float cap) { return cap * fmaf(sigmoid(x * (2 * re
 INLINE float gelu(float x) {
     const float cubic = fmaf(x * x, x * 0.044715F, x);
     return x * reciprocal(1 + two_to_the(cubic * (-1.5957691216F * LOG2_E)));
+}
+
+// The normal distribution's tail is Abramowitz and Stegun's formula 26.2.17, as on the CPU.
+INLINE float gelu_erf(float x) {
+    const float t = reciprocal(fmaf(fabsf(x), 0.2316419F, 1));
+    const float sum =
+        fmaf(fmaf(fmaf(fmaf(1.330274429F, t, -1.821255978F), t, 1.781477937F), t, -0.356563782F), t, 0.319381530F);
+    const float tail = two_to_the(x * x * (-0.5F * LOG2_E)) * (sum * t * 0.3989422804F);
+    return x * (x < 0 ? tail : 1 - tail);
+}
+
+// In these two, too, an input that is not finite gives NaN.
+INLINE float relu2(float x) { return fmaf(fmaxf(x, 0), fmaxf(x, 0), x - x); }
+
+INLINE float clamped_swiglu(float gate, float up, float limit) {
+    const float g = fminf(gate, limit), u = fmaxf(fminf(up, limit), -limit);
+    return fmaf(g * sigmoid(g * 1.702F), u + 1, (gate - gate) + (up - up));
 }
 
 INLINE float rotate_first(float first, float second, float cosine, float sine) {
@@ -49,9 +71,13 @@ struct EpilogueOp {
         if constexpr (OP == Op::scale) return x * chain.factor;
         if constexpr (OP == Op::silu) return silu(x);
         if constexpr (OP == Op::gelu) return gelu(x);
+        if constexpr (OP == Op::gelu_erf) return gelu_erf(x);
+        if constexpr (OP == Op::relu2) return relu2(x);
         if constexpr (OP == Op::softcap) return softcap(x, chain.factor);
         if constexpr (OP == Op::silu_mul) return silu(a) * b;
         if constexpr (OP == Op::gelu_mul) return gelu(a) * b;
+        if constexpr (OP == Op::gelu_erf_mul) return gelu_erf(a) * b;
+        if constexpr (OP == Op::clamped_swiglu) return clamped_swiglu(a, b, chain.factor);
         if constexpr (OP == Op::sigmoid_mul) return sigmoid(a + (a - a)) * b; // an infinite gate gives NaN
         return x;
     }

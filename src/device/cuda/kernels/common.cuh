@@ -82,9 +82,14 @@ INLINE float larger_or_nan(float a, float b) {
     return a;
 }
 
-// These two are single instructions, whose bits belong to the compute capability and not to the compiler.
+// These three are single instructions, whose bits belong to the compute capability and not to the compiler.
 INLINE float two_to_the(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+INLINE float log_two(float x) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
 

@@ -61,10 +61,8 @@ struct alignas(16) Share {
 // The card's logarithm has an absolute error, too large where a head forgets slowly. A series serves there.
 INLINE float softplus(float x) {
     const float e = two_to_the(-fabsf(x) * LOG2_E);
-    float power = 1 + e;
-    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(power));
     const float series = e * fmaf(e, fmaf(e, fmaf(e, -0.25F, 1 / 3.0F), -0.5F), 1);
-    return fmaxf(x, 0) + (e < 1 / 32.0F ? series : power * (1 / LOG2_E));
+    return fmaxf(x, 0) + (e < 1 / 32.0F ? series : log_two(1 + e) * (1 / LOG2_E));
 }
 
 struct alignas(16) Prepared {

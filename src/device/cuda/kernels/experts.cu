@@ -2,7 +2,7 @@
 // of choices. After the WARPS warps that multiply, one fetches weights, and GATHERERS fetch the choices' inputs.
 // With TOKENS of 1 each choice is its own bin, and nothing is sorted.
 // Constants: those of the ring; the types FIRST_PANEL, SECOND_PANEL, EPILOGUE_OP and STORE; EXPERTS, TOP_K, and one
-// expert's ROWS and COLUMNS; and INPUT_EACH, if a row has an input for each choice.
+// expert's ROWS and COLUMNS; INPUT_EACH, if a row has an input for each choice; FIRST_BIAS and SECOND_BIAS.
 #include "chain.cuh"
 #include "multiply.cuh"
 #include "weights.cuh"
@@ -89,22 +89,38 @@ INLINE void store(Chain &chain, u32 choice, u32 tile, float x, float y) {
     char *row = row_at<char>(chain.out, choice / TOP_K);
     const u32 column = choice % TOP_K * ROWS + Tile::panel(tile, 0) * PANEL + threadIdx.x % 32 / 4;
     Store::put(row, column, Next::apply(chain, x, y));
-    if (!GATED) Store::put(row, column + PANEL, y);
+    if (!GATED) Store::put(row, column + PANEL, Next::apply(chain, y, 0));
     if (column < PANEL) Store::pad(row, column, PANEL);
 }
+
+template <bool BIASED> struct Bias {
+    float value = 0;
+
+    INLINE Bias(Chain &chain, WorkItem item, u32 tile, int side) {
+        if constexpr (BIASED) {
+            const u32 expert = TOKENS == 1 ? expert_of(chain, item.start) : item.expert;
+            const u32 panel = expert * PANELS + min(Tile::panel(tile, side), PANELS - 1);
+            value = at<float>(chain.vectors[GATED ? side : 0])[panel * PANEL + threadIdx.x % 32 / 4];
+        }
+    }
+
+    INLINE float plus(float sum) const { return BIASED ? sum * INPUT_HEADROOM + value : sum * INPUT_HEADROOM; }
+};
 
 INLINE void consume(Ring &ring, Chain &chain, const Grouping &grouping, WorkItem item, int warp) {
     const u32 lane = threadIdx.x % 32, tile = item.tile + warp;
     u32 choices[div_up(TOKENS, 32)];
     UNROLL for (int j = 0; j < div_up(TOKENS, 32); j++) choices[j] =
         grouping.choice(item.start + min(32 * j + lane, item.count - 1));
+    const Bias<FIRST_BIAS> first(chain, item, tile, 0);
+    const Bias<SECOND_BIAS> second(chain, item, tile, 1);
     Sums sums = {};
     multiply<Tile>(sums, ring, warp, lane);
     if (Tile::panel(tile, 0) >= PANELS) return;
     UNROLL for (int i = 0; i < 2 * OCTETS; i++) {
         const u32 token = i / 2 * 8 + lane % 4 * 2 + i % 2, choice = __shfl_sync(~0U, choices[i / 8], token % 32);
         if (token < item.count)
-            store(chain, choice, tile, sums[i / 2][i % 2] * INPUT_HEADROOM, sums[i / 2][2 + i % 2] * INPUT_HEADROOM);
+            store(chain, choice, tile, first.plus(sums[i / 2][i % 2]), second.plus(sums[i / 2][2 + i % 2]));
     }
 }
 

@@ -53,10 +53,33 @@ template <int TOP_K> struct ExpertSum {
     }
 };
 
-// The operations of kerf_sincos, so that the angles are the CPU's.
-struct Angles {
+template <int RUN, int COUNT> struct Repeat {
+    static INLINE float value(const kerf_cuda_args &, Chain &chain, u32 row, int column) {
+        return row_at<float>(chain.in, row)[(u32)column / (RUN * COUNT) * RUN + (u32)column % RUN];
+    }
+};
+
+template <int COUNT> struct Mean {
+    static INLINE float value(const kerf_cuda_args &, Chain &chain, u32 row, int column) {
+        float sum = 0;
+        _Pragma("unroll 8") for (int i = 0; i < COUNT; i++) sum += row_at<float>(chain.in, row)[i * COLUMNS + column];
+        return sum / COUNT;
+    }
+};
+
+// The operations of kerf_sincos, so that the angles are the CPU's. The constants are a kerf_rope's.
+template <u32 DELAY, u32 QUERY_PERIOD, u32 QUERY_SCALE_BITS> struct Angles {
+    static INLINE float gain(Chain &chain, u32 position) {
+        if constexpr (QUERY_PERIOD)
+            if (position >= QUERY_PERIOD)
+                return chain.number *
+                       fmaf(__uint_as_float(QUERY_SCALE_BITS) / LOG2_E, log_two(1 + position / QUERY_PERIOD), 1);
+        return chain.number;
+    }
+
     static INLINE float value(const kerf_cuda_args &args, Chain &chain, u32 row, int column) {
-        const double x = (float)row_of(args, row).position * at<float>(chain.vectors[0])[column % (COLUMNS / 2)];
+        const u32 position = max(row_of(args, row).position, DELAY) - DELAY;
+        const double x = (float)position * at<float>(chain.vectors[0])[column % (COLUMNS / 2)];
         const double quarters = floor(x * (2 / 3.14159265358979323846) + 0.5);
         const double rest = x - quarters * 0x1.921fb4p0 - quarters * 0x1.4442dp-24 - quarters * 0x1.8469898cc517p-48;
         double s = 1, c = 1;
@@ -66,7 +89,7 @@ struct Angles {
         }
         const int item = (int)((long long)quarters + (column < COLUMNS / 2)) & 3;
         const double magnitude = item & 1 ? c : s * rest;
-        return (float)(item & 2 ? -magnitude : magnitude) * chain.number;
+        return (float)(item & 2 ? -magnitude : magnitude) * gain(chain, position);
     }
 };
 
