@@ -19,6 +19,8 @@ const cli_flag cli_engine_flags[] = {
     {"quant", CLI_TEXT, "TYPE", .help = "quantize at load, such as to q8_0 or q4_0"},
     {"lora", CLI_TEXT, "[NAME=]PATH",
      .help = "a LoRA adapter; serve, batch, verify and check take several, each with a NAME"},
+    {"mmproj", CLI_TEXT, "FILE|none", .help = "a GGUF model's vision tower (default: the one beside it)"},
+    {"load-tower", CLI_SWITCH, .help = "load the vision tower at the start, and not for the first image"},
     {"kv-cache-dtype", CLI_CHOICE, "f16|bf16|f32|q8_0", .help = "how keys and values are kept (default f16)"},
     {"kv-memory", CLI_INTEGER, "MB", "for all KV pages (default: half of what the weights leave)", 1, .max = INT32_MAX},
     {"no-fusion", CLI_SWITCH, .help = "turn off the rules that fuse; levers stay on"},
@@ -41,7 +43,8 @@ static kerf_engine_options engine_options(const cli_args *args, const char *cons
     return (kerf_engine_options){
         .size = sizeof(kerf_engine_options),
         .flags = (cli_has(args, "no-fusion") ? KERF_ENGINE_NO_FUSION : 0) |
-                 (cli_has(args, "strict") ? KERF_ENGINE_STRICT_PICKS : 0),
+                 (cli_has(args, "strict") ? KERF_ENGINE_STRICT_PICKS : 0) |
+                 (cli_has(args, "load-tower") ? KERF_ENGINE_LOAD_TOWER : 0),
         .device = cli_text(args, "device", NULL),
         .arithmetic = cli_text(args, "arithmetic", NULL),
         .gpu_layers = cli_text(args, "gpu-layers", NULL),
@@ -115,6 +118,7 @@ kerf_model_options cli_model_options(const cli_session *session) {
         .circuit_path = session->options.circuit_path,
         .pooling = cli_text(session->args, "pooling", NULL),
         .adapter = session->own_adapter,
+        .mmproj = cli_text(session->args, "mmproj", NULL),
     };
 }
 

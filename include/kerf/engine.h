@@ -18,6 +18,7 @@ enum {
     KERF_ENGINE_PLAN_ONLY = 1 << 2,    /* plans and counts memory, even if it does not fit; takes no requests */
     KERF_ENGINE_STRICT_PICKS = 1 << 3, /* opening fails if any launch lacks a timing */
     KERF_ENGINE_UPDATES = 1 << 4,      /* takes new weights and adapters while it is open: see update.h */
+    KERF_ENGINE_LOAD_TOWER = 1 << 5,   /* loads the vision tower now, and not for the first image */
 };
 
 typedef struct {

@@ -52,6 +52,7 @@ typedef struct {
        generate. By default the model's files decide. */
     const char *pooling;
     const char *adapter; /* a LoRA adapter that is part of the model: a peft folder, a GGUF file or a hub name */
+    const char *mmproj;  /* the file of a GGUF model's vision tower, or "none"; by default the one beside the model */
 } kerf_model_options;
 
 typedef enum { KERF_TASK_GENERATE = 0, KERF_TASK_EMBED = 1, KERF_TASK_RERANK = 2 } kerf_task;

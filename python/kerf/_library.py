@@ -45,7 +45,9 @@ Sampling = struct(
     ("top_k", c.c_int64),
     ("top_p min_p repetition_penalty presence_penalty frequency_penalty", c.c_double),
 )
-ModelOptions = struct("kerf_model_options", HEAD, *CALLBACKS, ("chat_template circuit_path pooling adapter", text))
+ModelOptions = struct(
+    "kerf_model_options", HEAD, *CALLBACKS, ("chat_template circuit_path pooling adapter mmproj", text)
+)
 ModelInfo = struct(
     "kerf_model_info",
     ("name path", text),

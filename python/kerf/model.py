@@ -157,9 +157,16 @@ class Model:
         levers = array("a lever", api.text, api.listed(settings.get("levers")))
         counts = {key: str(value) for key in ("gpu_layers", "cpu_experts") if (value := settings.get(key)) is not None}
         adapters = array("an adapter", api.text, listed_adapters(settings.get("adapters") or {}))
-        own = {"levers": levers, "adapters": adapters, "chat_template": None, "pooling": None, "adapter": None}
+        own = {
+            "levers": levers,
+            "adapters": adapters,
+            "chat_template": None,
+            "pooling": None,
+            "adapter": None,
+            "mmproj": None,
+        }
         wanted = options(api.EngineOptions, flags=api.KERF_ENGINE_UPDATES, **{**settings, **counts, **own}, **callbacks)
-        files = {key: settings.get(key) for key in ("chat_template", "circuit_path", "pooling", "adapter")}
+        files = {key: settings.get(key) for key in ("chat_template", "circuit_path", "pooling", "adapter", "mmproj")}
         path = narrow("the name", api.text, name)
         call(lib.kerf_model_open, self._model, path, c.byref(options(api.ModelOptions, **files, **callbacks)))
         call(lib.kerf_engine_open, self._engine, self._model, c.byref(wanted))

@@ -31,6 +31,7 @@ class EngineSettings(TypedDict, total=False):
     circuit_path: str | PathLike[str]
     chat_template: str | PathLike[str]
     pooling: str
+    mmproj: str | PathLike[str]
     rules_path: str | PathLike[str]
     bundle_path: str | PathLike[str]
     threads: int

@@ -50,6 +50,29 @@ kerf_gguf_role kerf_name_gguf_role(const char *path) {
     return KERF_GGUF_MODEL;
 }
 
+/* Whether the name has these letters between any of its marks. */
+static bool has_part(const char *name, const char *part, size_t size) {
+    for (const char *at = name; *at; at += strcspn(at, "-_."), at += *at != 0)
+        if (strcspn(at, "-_.") == size && strncasecmp(at, part, size) == 0) return true;
+    return false;
+}
+
+uint32_t kerf_name_mmproj_rank(const char *path, const char *model) {
+    static const char *const types[] = {"q8_0", "f32", "f16", "bf16"}; /* the best last */
+    const char *name = kerf_path_name(path);
+    if (!kerf_name_ends_with(name, ".gguf") || name[0] == '.' || !strcasestr(name, "mmproj")) return 0;
+    uint32_t shared = 0, type = 0;
+    for (const char *at = name; *at; at += strcspn(at, "-_."), at += *at != 0) {
+        const size_t size = strcspn(at, "-_.");
+        if (!size || has_part("mmproj-model-gguf-q8_0-f32-f16-bf16-fp32-fp16", at, size)) continue;
+        if (!has_part(kerf_path_name(model), at, size)) return 0;
+        shared++;
+    }
+    for (uint32_t i = 0; i < KERF_COUNT(types); i++)
+        if (kerf_name_has_word(name, types[i])) type = i + 1;
+    return 1 + shared * (uint32_t)(KERF_COUNT(types) + 1) + type;
+}
+
 kerf_status kerf_fail_pickle(const char *name, kerf_error *err) {
     return kerf_fail(err, KERF_E_UNSUPPORTED,
                      "its weights are in %s, a PyTorch pickle, which kerf does not read: convert it to safetensors",

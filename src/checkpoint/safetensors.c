@@ -26,11 +26,15 @@ static kerf_status list_tensor(kerf_reader *reader, const char *path, const char
     uint64_t range[2] = {0};
     size_t rank = 0, ends = 0;
     if (!type) return kerf_fail(err, KERF_E_FORMAT, "%s: tensor %s has no dtype", path, name);
-    if (!read_naturals(tensor->dims, KERF_COUNT(tensor->dims), &rank, kerf_json_get(entry, "shape")))
+    uint64_t dims[KERF_COUNT(tensor->dims) + 1] = {0};
+    if (!read_naturals(dims, KERF_COUNT(dims), &rank, kerf_json_get(entry, "shape")))
         return kerf_fail(err, KERF_E_FORMAT, "%s: tensor %s: shape is not a list of whole numbers", path, name);
     if (!read_naturals(range, 2, &ends, kerf_json_get(entry, "data_offsets")) || ends != 2 || range[0] > range[1])
         return kerf_fail(err, KERF_E_FORMAT, "%s: tensor %s: data_offsets is not [begin, end]", path, name);
     listed.offset = range[0];
+    /* A convolution over frames has five dimensions, and its last two count as one. */
+    if (rank == KERF_COUNT(dims) && !__builtin_mul_overflow(dims[rank - 2], dims[rank - 1], &dims[rank - 2])) rank--;
+    memcpy(tensor->dims, dims, sizeof tensor->dims);
     tensor->rank = (uint32_t)KERF_MIN(rank, KERF_COUNT(tensor->dims));
 
     if (tensor->rank < rank || !kerf_dtype_find(&tensor->type, type) || kerf_dtype_is_quantized(tensor->type)) {

@@ -73,6 +73,10 @@ KERF_OP(ADD, "add", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 2, .
 KERF_OP(MUL, "mul", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 2)
 /* a * b, where b is a weight as wide as a, or of one value. */
 KERF_OP(GAIN, "gain", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 1, .weights = 1)
+/* a - b, where b is such a weight. */
+KERF_OP(MINUS, "minus", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 1, .weights = 1)
+/* a, held to at least b and at most `scale`. A circuit gives both as weights of one value. */
+KERF_OP(CLAMP, "clamp", ELEMENTWISE, COLUMNS, kerf_shape_clamp, .inputs = 1, .weights = 2, .is_unbounded = true)
 /* a * scale. */
 KERF_OP(SCALE, "scale", ELEMENTWISE, COLUMNS, kerf_shape_elementwise, .inputs = 1,
         .params = {"scale"}, .required_params = 1)

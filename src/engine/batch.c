@@ -1,6 +1,6 @@
 /* Choosing a step's rows: one for each request that is generating, and then a chunk of prompts. */
 #include "base/os/clock.h"
-#include "engine/scheduler.h"
+#include "engine/images.h"
 #include "executor/placement.h"
 #include "kv/saved_states.h"
 
@@ -9,12 +9,11 @@ static uint32_t pending_rows(const kerf_request *r) { return kerf_request_end(r)
 static uint32_t rows_for(const kerf_scheduler *s, const kerf_request *r) {
     const uint32_t room = s->batch.most_rows - s->batch.rows;
     const uint32_t chunk = s->chunk - s->batch.prompt_rows;
-    return kerf_saved_states_cut(&r->sequence, &s->kv, KERF_MIN(pending_rows(r), KERF_MIN(room, chunk)));
+    const uint32_t rows = KERF_MIN(pending_rows(r), KERF_MIN(room, chunk));
+    return kerf_request_cut_at_images(r, kerf_saved_states_cut(&r->sequence, &s->kv, rows));
 }
 
-static bool has_rows_left(const kerf_scheduler *s) {
-    return s->batch.rows < s->batch.most_rows;
-}
+static bool has_rows_left(const kerf_scheduler *s) { return s->batch.rows < s->batch.most_rows; }
 
 static bool take_rows(kerf_scheduler *s, kerf_request *r) {
     const uint32_t rows = rows_for(s, r);
@@ -183,6 +182,7 @@ static bool is_anyone_left_out(const kerf_scheduler *s) {
 void kerf_batch_add_span(kerf_batch *batch, kerf_request *request, uint32_t rows) {
     const uint32_t position = request->sequence.computed;
     batch->spans[batch->count] = kerf_sequence_span(&request->sequence, position, rows);
+    batch->has_images |= kerf_span_mark_images(&batch->spans[batch->count], request);
     const bool is_followed = request->drafter && request->drafter->ops->follow;
     if (!is_followed && !request->experts) batch->spans[batch->count].first_read = request->wanted;
     memcpy(batch->tokens + batch->rows, request->tokens + position, rows * sizeof *batch->tokens);
@@ -202,6 +202,7 @@ void kerf_batch_fill(kerf_scheduler *s) {
     batch->count = batch->rows = batch->prompt_rows = 0;
     batch->most_rows = kerf_executor_most_rows(s->engine->executor, KERF_MODE_PREFILL);
     batch->leader = NULL;
+    batch->has_images = false;
     bool is_queued = false;
     for (uint32_t i = 0; i < s->count; i++) {
         update_parked(s, s->requests[i]);

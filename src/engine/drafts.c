@@ -26,8 +26,8 @@ static uint32_t reserve(kerf_scheduler *s, kerf_request *r, uint32_t longest) {
 void kerf_drafts_reserve(kerf_scheduler *s) {
     kerf_batch *batch = &s->batch;
     batch->drafted = batch->run_count = 0;
-    batch->may_draft =
-        kerf_speculation_is_on(&s->engine->speculation) && batch->prompt_rows == 0 && batch->count < KERF_VERIFY_ROWS;
+    batch->may_draft = kerf_speculation_is_on(&s->engine->speculation) && batch->prompt_rows == 0 &&
+                       !batch->has_images && batch->count < KERF_VERIFY_ROWS;
     if (!batch->may_draft) return;
     const uint32_t longest = longest_draft(s->engine);
     for (uint32_t i = 0; i < batch->count; i++)

@@ -83,7 +83,12 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_
     KERF_TRY(kerf_adapters_open(engine, &options, err));
     if (!engine->encoder)
         KERF_TRY(kerf_drafter_open(&engine->speculation.drafter, executor, engine->model, &options, err));
-    KERF_TRY(kerf_engine_replan(engine, executor->policy, &observer, err));
+    if (!engine->encoder) KERF_TRY(kerf_vision_open(&engine->vision, executor, engine->model, &options, err));
+    kerf_status status = kerf_engine_replan(engine, executor->policy, &observer, err);
+    /* A model that fits only without its tower still serves text. */
+    if (executor->context > 0 && !executor->fits && kerf_vision_give_way(engine->vision))
+        status = kerf_engine_replan(engine, executor->policy, &observer, err);
+    KERF_TRY(status);
     KERF_TRY(kerf_updates_open(engine, &options, err));
     kerf_executor_report_context(executor, &observer);
     if (!executor->split && !(options.flags & KERF_ENGINE_PLAN_ONLY)) kerf_cluster_warn_if_alone(&observer);
@@ -153,6 +158,7 @@ void kerf_engine_free(kerf_engine *engine) {
     kerf_scheduler_free(engine->scheduler);
     kerf_drafter_close(engine->speculation.drafter);
     kerf_encoder_free(engine->encoder);
+    kerf_vision_free(engine->vision);
     kerf_executor_free(engine->executor);
     kerf_adapters_free(engine->adapters);
     kerf_updates_free(engine->updates);

@@ -8,6 +8,7 @@
 #include "kerf/kerf.h"
 #include "model/model.h"
 #include "speculate/drafter.h"
+#include "vision/vision.h"
 
 /* For checks: replaces the drafter's tokens. It writes at most `most` to follow the request's, and counts them. */
 typedef struct {
@@ -38,6 +39,7 @@ struct kerf_engine {
     kerf_speculation speculation;
     kerf_scheduler *scheduler;      /* NULL if the engine only plans, or has an encoder */
     kerf_encoder *encoder;          /* NULL if the model generates */
+    kerf_vision *vision;            /* NULL unless it does */
     struct kerf_adapters *adapters; /* NULL if it can have none */
     struct kerf_updates *updates;
     pthread_mutex_t change_lock;  /* is held by each call of update.h that loads, pauses or resumes */

@@ -80,6 +80,8 @@ kerf_status kerf_engine_fingerprint(kerf_engine *engine, kerf_error *err) {
     engine->info.reproducible = true;
     KERF_EACH_SHARD(shard, engine->executor) add_levers(&levers, engine, shard);
     kerf_buffer_printf(&text, "graph %016" PRIx64 "\n", engine->executor->graph.digest);
+    if (engine->vision && engine->vision->refusal.status == KERF_OK)
+        kerf_buffer_printf(&text, "tower %016" PRIx64 "\n", engine->vision->graph.digest);
     add_arithmetic(&text, engine->executor, levers.size > 0);
     kerf_buffer_printf(&text, "sampler %d\nkv %s\n", KERF_SAMPLER_VERSION,
                        kerf_dtypes[engine->executor->policy.kv_type].name);

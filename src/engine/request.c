@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/os/clock.h"
-#include "engine/scheduler.h"
+#include "engine/images.h"
 #include "model/settings.h"
 
 _Static_assert(ATOMIC_BOOL_LOCK_FREE == 2, "cancelling must be safe in a signal handler");
@@ -171,9 +171,11 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
     if (r->ready == r->token_limit) r->finish = KERF_FINISH_LENGTH; /* one token has nothing to score */
     options->top_logprobs = KERF_MIN(options->top_logprobs, engine->scheduler->batch.sampler.row.count);
     if (!allocate(r)) return kerf_fail_memory(err);
+    KERF_TRY(kerf_request_hold_images(r, err));
     KERF_TRY(kerf_adapter_hold(&r->adapter, r->engine, options->adapter, err));
     if (r->adapter) kerf_sequence_set_adapter(&r->sequence, r->adapter->number, r->adapter->serial);
     options->adapter = NULL;
+    options->images = r->images;
     options->sampling = &r->sampling;
     options->stop = NULL;
     options->cache_salt = NULL;
@@ -190,6 +192,7 @@ void kerf_request_destroy(kerf_request *r) {
     kerf_constraint_free(r->constraint);
     kerf_structure_free(r->structure);
     kerf_adapter_release(r->engine, r->adapter);
+    kerf_request_release_images(r);
     free(r->experts);
     XXH3_freeState(r->hash);
     free(r->top);

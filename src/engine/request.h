@@ -17,8 +17,9 @@ typedef struct kerf_client kerf_client;
 struct kerf_request {
     /* Fixed when it is submitted. */
     kerf_engine *engine;
-    kerf_drafter *drafter; /* or NULL */
-    kerf_adapter *adapter; /* held; or NULL */
+    kerf_drafter *drafter;     /* or NULL */
+    kerf_adapter *adapter;     /* held; or NULL */
+    const kerf_images *images; /* likewise */
     kerf_arena arena;
     kerf_request_options options; /* its pointers lead to the request's own copies, or are NULL */
     kerf_sampling sampling;
@@ -38,6 +39,7 @@ struct kerf_request {
     uint32_t wanted;       /* the next position whose logits are needed */
     uint16_t *experts;     /* by position; NULL unless asked for */
     uint32_t routed;       /* positions that have them, some perhaps of rejected drafts */
+    float **image_rows;    /* for each view, what the tower gave; NULL unless it is needed */
     XXH3_state_t *hash;
     kerf_reply watcher;          /* finds stop strings as tokens are drawn, however far behind the reader is */
     kerf_constraint *constraint; /* NULL if any token may always be drawn */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/os/clock.h"
+#include "engine/images.h"
 #include "executor/memory.h"
 
 /* The bytes that drafting a token reads, as a share of a step's. */
@@ -28,7 +29,8 @@ static bool allocate(kerf_scheduler *s, const kerf_engine *engine) {
     batch->tokens = KERF_ARENA_NEW(&s->arena, int32_t, executor->head->workspace.max_rows);
     kerf_draft_cost_init(&batch->draft_cost, round_share(drafter, executor));
 
-    if (!kerf_executor_make_kv(&s->kv, executor) || !kerf_routes_init(&batch->routes, &s->arena, executor))
+    if (!kerf_executor_make_kv(&s->kv, executor) || !kerf_routes_init(&batch->routes, &s->arena, executor) ||
+        !kerf_batch_allocate_images(batch, &s->arena, engine))
         return false;
     s->kv.page_overlap = drafter ? drafter->page_overlap : 0;
     return s->requests && s->clients && batch->requests && batch->spans && batch->drafts && batch->tokens &&

@@ -46,6 +46,12 @@ typedef struct {
     kerf_lookahead lookahead;
     kerf_sampler sampler;
     kerf_routes routes;
+    bool has_images; /* some of its rows are an image's */
+    struct {
+        kerf_view_job *jobs;
+        int32_t *tokens; /* that the body looks up */
+        float *input;    /* one of the body's */
+    } images;
 } kerf_batch;
 
 struct kerf_scheduler {

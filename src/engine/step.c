@@ -1,7 +1,7 @@
 /* Running a batch: the body over all rows, then the epilogue over those that need logits, a few at a time. */
 #include "base/exact_math.h"
 #include "base/os/clock.h"
-#include "engine/scheduler.h"
+#include "engine/images.h"
 
 _Static_assert((int)KERF_WIDTH_LIMIT <= (int)KERF_SAMPLER_VOCABULARY_LIMIT, "the sampler takes any graph's vocabulary");
 
@@ -182,7 +182,10 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
                             .span_count = batch->count,
                             .runs = batch->runs,
                             .run_count = batch->run_count};
-    if (!batch->lookahead.is_queued) KERF_TRY(kerf_executor_run(engine->executor, KERF_BODY, mode, body, err));
+    if (batch->has_images)
+        KERF_TRY(kerf_batch_run_images(batch, engine, body, err));
+    else if (!batch->lookahead.is_queued)
+        KERF_TRY(kerf_executor_run(engine->executor, KERF_BODY, mode, body, err));
     KERF_TRY(report_experts(batch, engine->executor, err));
 
     logit_rows rows = {0};
@@ -195,7 +198,7 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
             rows.rows[rows.count++] = first_row + at;
             rows.constrained += request->constraint != NULL;
             if (rows.count == engine->executor->logit_rows || rows.constrained == KERF_MASK_LIMIT)
- KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));
+                KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));
         }
     }
     if (rows.count > 0) KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));

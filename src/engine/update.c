@@ -107,6 +107,7 @@ static kerf_status commit(kerf_engine *engine, new_weights *weights, kerf_hash h
     pthread_mutex_lock(&engine->scheduler->lock);
     engine->version = (kerf_weights_version){true, hash};
     pthread_mutex_unlock(&engine->scheduler->lock);
+    if (!engine->model->mmproj) kerf_vision_replace(engine->vision, weights->files);
     free_weights(&self->last);
     if (weights->files) self->last = *weights, *weights = (new_weights){0};
     return KERF_OK;
@@ -148,6 +149,7 @@ static kerf_status pause_engine(kerf_engine *engine, uint32_t flags, kerf_error 
     kerf_engine_clear_cache(engine);
     self->lacks_workspace = true;
     self->lacks_weights |= weights;
+    kerf_vision_unload(engine->vision);
     /* A draft model is small, and keeps its weights so that resuming does not depend on its files. */
     if (draft_executor(engine)) KERF_TRY(kerf_executor_release(draft_executor(engine), false, err));
     return kerf_executor_release(engine->executor, weights, err);

@@ -18,7 +18,7 @@ static kerf_status check_limit(const char *name, uint64_t value, uint32_t limit,
 }
 
 static kerf_status keep_options(kerf_executor *executor, const kerf_engine_options *given, kerf_error *err) {
-    KERF_TRY(kerf_flags_check(given->flags, KERF_ENGINE_UPDATES, "kerf_engine_options.flags", err));
+    KERF_TRY(kerf_flags_check(given->flags, KERF_ENGINE_LOAD_TOWER, "kerf_engine_options.flags", err));
     KERF_TRY(check_limit("chunk", given->chunk, KERF_CHUNK_LIMIT, err));
     KERF_TRY(check_limit("max_sequences", given->max_sequences, KERF_SEQUENCE_LIMIT, err));
     KERF_TRY(check_limit("max_queue", given->max_queue, KERF_QUEUE_LIMIT, err));
@@ -93,8 +93,9 @@ kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *
     KERF_TRY(kerf_arithmetic_find(&arithmetic, options->arithmetic, err));
     KERF_TRY(keep_options(executor, options, err));
     const kerf_observer observer = {options->log, options->progress, options->user};
-    const kerf_graph_options graph_options = {options->circuit_path, options->quant, options->context, &observer,
-                                              .head = executor->setup.head};
+    const kerf_graph_options graph_options = {options->circuit_path, options->quant,
+                                              options->context,      &observer,
+                                              executor->setup.head,  executor->setup.is_tower};
     const uint64_t start = kerf_now_ns();
     KERF_TRY(kerf_graph_build(&executor->graph, &executor->arena, checkpoint, &graph_options, err));
     executor->graph_ns = kerf_now_ns() - start;

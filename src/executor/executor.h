@@ -26,6 +26,7 @@ typedef struct {
     kerf_device_context *shared;  /* another executor's, or NULL for a new one */
     bool reads_timings;           /* if not, picks are estimated, and no store or bundle is read */
     const struct kerf_head *head; /* as in kerf_graph_options */
+    bool is_tower;                /* likewise */
 } kerf_executor_setup;
 
 /* Sets of modes, as bits. */
@@ -49,13 +50,14 @@ struct kerf_executor {
     const char *placement; /* as in kerf_engine_info */
     const char *split;     /* likewise; NULL unless the shards are on ranks */
     bool may_use_cpu;      /* the options let what does not fit a GPU go to the CPU */
-    bool chose_chunk; /* the options left it to kerf, which then takes less of it while requests decode */
-    uint32_t logit_rows; /* the most of an epilogue */
+    bool chose_chunk;      /* the options left it to kerf, which then takes less of it while requests decode */
+    uint32_t logit_rows;   /* the most of an epilogue */
     bool chose_devices;    /* the options left both the devices and their layers to kerf */
 
     /* What the next kerf_executor_prepare plans for. */
     kerf_policy policy;
     uint32_t modes;
+    uint32_t image_rows; /* how far an image that cannot be cut may pass the most rows of a step */
 
     /* Set by preparing. */
     bool fits;
@@ -89,6 +91,11 @@ void kerf_executor_free(kerf_executor *executor);
 /* Before the first preparing: lowers `graph` for the head's device, which then plans it for steps within `limits`. */
 kerf_status kerf_executor_add_guest(const kerf_guest **out, kerf_executor *executor, const kerf_graph *graph,
                                     const kerf_step_limits *limits, kerf_error *err);
+
+/* Likewise, after any adapters are planned for: lets a body in KERF_MODE_PREFILL have the `inputs` that
+   kerf_graph_add_images names. An image has at most `most_tokens` rows. */
+kerf_status kerf_executor_plan_images(kerf_executor *executor, const struct kerf_tower *tower, uint32_t most_tokens,
+                                      kerf_error *err);
 
 /* Builds every plan with its shard's picker, and fits the KV pages to the memory that is left. Unless the options say
    only to plan, it then loads the weights, once, and compiles. The pages' contents are lost. After a failure no step

@@ -19,7 +19,7 @@ static uint32_t sequence_pages(const kerf_executor *executor, uint32_t group, ui
     const size_t page = executor->head->device->page_positions, window = executor->graph.windows[group];
     const size_t all = kerf_div_up(tokens, page);
     /* A chunk sees window - 1 positions before it, and those may start anywhere in a page. */
-    const size_t seen = kerf_div_up(window + executor->options.chunk - 1, page) + 1;
+    const size_t seen = kerf_div_up(window + KERF_MAX(executor->options.chunk, executor->image_rows) - 1, page) + 1;
     return (uint32_t)(window ? KERF_MIN(all, seen) : all);
 }
 

@@ -55,7 +55,8 @@ static uint64_t cache_bytes(const placer *p, const kerf_device *device, size_t i
     const uint32_t group = alone.caches->group, window = graph->windows[group];
     const uint32_t context =
         KERF_MIN(p->options->context ? p->options->context : KERF_USUAL_CONTEXT, graph->max_context);
-    const uint64_t held = window ? KERF_MIN(context, (uint64_t)window + KERF_USUAL_CHUNK + device->page_positions) : context;
+    const uint64_t held =
+        window ? KERF_MIN(context, (uint64_t)window + KERF_USUAL_CHUNK + device->page_positions) : context;
     return kerf_div_up(held, device->page_positions) * kerf_device_page_bytes(device, &alone, group, p->kv_type);
 }
 
@@ -265,6 +266,7 @@ static kerf_status own_missing_ops(const placer *p, kerf_arena *arena, kerf_erro
     bool taken[KERF_OP_COUNT] = {0}, moved = false;
     for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++) {
         const kerf_device_ops *ops = p->list->devices[owners[i]]->ops;
+        if (kerf_node_is_step_input(&graph->nodes[i])) continue;
         if (ops->has_kernel && !ops->has_kernel(graph, &graph->nodes[i])) moved |= take_node(p, taken, i);
     }
     while (moved) {

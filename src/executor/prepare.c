@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/os/clock.h"
+#include "circuit/tower.h"
 #include "executor/executor.h"
 
 uint32_t kerf_executor_most_rows(const kerf_executor *executor, kerf_mode mode) {
@@ -16,12 +17,15 @@ uint32_t kerf_executor_most_rows(const kerf_executor *executor, kerf_mode mode) 
 }
 
 static kerf_step_limits limits_of(const kerf_executor *executor) {
+    const kerf_tower *tower = executor->graph.tower;
     kerf_step_limits limits = {0};
     for (kerf_mode mode = 0; mode < KERF_MODE_COUNT; mode++) {
         const bool lacks_batch = mode == KERF_MODE_VERIFY_BATCH && executor->options.max_sequences == 1;
         if (!(executor->modes >> mode & 1) || lacks_batch) continue;
         limits.rows[KERF_BODY][mode] = kerf_executor_most_rows(executor, mode);
-        limits.rows[KERF_EPILOGUE][mode] = KERF_MIN(limits.rows[KERF_BODY][mode], executor->logit_rows);
+        const uint32_t rows = limits.rows[KERF_BODY][mode] + (mode == KERF_MODE_PREFILL ? executor->image_rows : 0);
+        limits.rows[KERF_EPILOGUE][mode] = KERF_MIN(rows, executor->logit_rows);
+        if (tower) limits.rows[KERF_EPILOGUE][mode] = rows / (tower->merge_size * tower->merge_size);
     }
     return limits;
 }

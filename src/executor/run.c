@@ -30,6 +30,7 @@ kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section sectio
     KERF_EACH_SHARD(shard, executor) {
         if (shard->is_remote) continue;
         const kerf_plan_set *plans = executor->is_adapted ? &shard->adapted.plans : &shard->plans;
+        if (step.inputs && !executor->graph.tower) plans = &shard->with_images[executor->is_adapted].plans;
         const kerf_compiled *compiled = plan_for_step(plans, section, mode, &step);
         if (section == KERF_BODY) shard->last_body = compiled;
         stages[count++] = (kerf_pipeline_stage){shard->device, &compiled->plan, compiled->program, 0};

@@ -62,6 +62,18 @@ static kerf_status build_plans(kerf_plan_set *set, const kerf_planner *planner, 
     return KERF_OK;
 }
 
+/* A device that cannot run these steps still serves text. */
+static kerf_status plan_images(kerf_shard *shard, kerf_planner planner, kerf_error *err) {
+    shard->image_refusal = (kerf_error){0};
+    for (kerf_guest *body = shard->with_images; body < shard->with_images + KERF_COUNT(shard->with_images); body++) {
+        planner.graph = &body->graph;
+        const kerf_status status = build_plans(&body->plans, &planner, &body->limits, &shard->image_refusal);
+        if (status != KERF_OK) free_plans(&body->plans);
+        if (status != KERF_OK && status != KERF_E_UNSUPPORTED) return kerf_fail_again(err, &shard->image_refusal);
+    }
+    return KERF_OK;
+}
+
 kerf_status kerf_shard_plan(kerf_shard *shard, kerf_policy policy, const kerf_step_limits *limits, kerf_error *err) {
     shard->planner = (kerf_planner){.graph = &shard->graph,
                                     .rules = &shard->rules,
@@ -81,7 +93,7 @@ kerf_status kerf_shard_plan(kerf_shard *shard, kerf_policy policy, const kerf_st
         planner.graph = &guest->graph;
         KERF_TRY(build_plans(&guest->plans, &planner, &guest->limits, err));
     }
-    return KERF_OK;
+    return plan_images(shard, planner, err);
 }
 
 static void make_room(kerf_workspace *workspace, const kerf_plan_set *set) {
@@ -99,6 +111,8 @@ void kerf_shard_measure(kerf_shard *shard) {
     shard->weight_bytes = shard->scratch_bytes = shard->kv_pool_bytes = 0;
     make_room(&shard->workspace, &shard->plans);
     make_room(&shard->workspace, &shard->adapted.plans);
+    for (size_t i = 0; i < KERF_COUNT(shard->with_images); i++)
+        make_room(&shard->workspace, &shard->with_images[i].plans);
     for (uint32_t i = 0; i < shard->guest_count; i++) make_room(&shard->workspace, &shard->guests[i].plans);
     for (uint32_t w = 0; w < shard->graph.weight_count; w++)
         shard->weight_bytes += kerf_device_weight_bytes(device, &shard->graph.weights[w]);
@@ -117,6 +131,8 @@ kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer,
     KERF_TRY(shard->device->ops->reserve(shard->device, &shard->workspace, shard->planner.policy.kv_type, err));
     KERF_TRY(compile_plans(&shard->plans, shard->device, observer, err));
     if (shard->adapted.plans.count) KERF_TRY(compile_plans(&shard->adapted.plans, shard->device, observer, err));
+    for (kerf_guest *body = shard->with_images; body < shard->with_images + KERF_COUNT(shard->with_images); body++)
+        if (body->plans.count) KERF_TRY(compile_plans(&body->plans, shard->device, observer, err));
     for (uint32_t i = 0; i < shard->guest_count; i++)
         KERF_TRY(compile_plans(&shard->guests[i].plans, shard->device, observer, err));
     return KERF_OK;
@@ -126,6 +142,8 @@ size_t kerf_shard_transfer_bytes(const kerf_shard *shard) {
     size_t bytes = 0;
     for (size_t i = 0; i < shard->plans.count; i++)
         bytes = KERF_MAX(bytes, kerf_transfer_bytes(&shard->plans.items[i].plan));
+    for (size_t i = 0; i < shard->with_images->plans.count; i++)
+        bytes = KERF_MAX(bytes, kerf_transfer_bytes(&shard->with_images->plans.items[i].plan));
     return bytes;
 }
 
@@ -143,6 +161,7 @@ void kerf_shard_close(kerf_shard *shard) {
     if (shard->device) shard->device->ops->close(shard->device);
     free_plans(&shard->plans);
     free_plans(&shard->adapted.plans);
+    for (size_t i = 0; i < KERF_COUNT(shard->with_images); i++) free_plans(&shard->with_images[i].plans);
     for (uint32_t i = 0; i < shard->guest_count; i++) free_plans(&shard->guests[i].plans);
     kerf_dispatch_free(&shard->dispatch);
 }

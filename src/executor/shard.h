@@ -60,6 +60,9 @@ typedef struct {
     kerf_guest guests[KERF_GUEST_LIMIT];
     uint32_t guest_count;
     kerf_guest adapted; /* its graph with lora nodes, within its own limits; it has no nodes unless adapters may come */
+    /* The body for steps with rows of images, without lora nodes and with them; no nodes unless images may come. */
+    kerf_guest with_images[2];
+    kerf_error image_refusal; /* why those have no plans, if the device lacks a kernel */
     const kerf_compiled *last_body;
     kerf_workspace workspace;
     /* Its share of the device's memory in three senses, each at most the one before: if no other program used the

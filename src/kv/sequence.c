@@ -84,12 +84,18 @@ uint32_t kerf_sequence_lacking(const kerf_sequence *s, const kerf_kv *kv, uint32
     return most - KERF_MIN(held, most);
 }
 
+static bool have_same_images(const kerf_sequence *a, const kerf_sequence *b, uint32_t end) {
+    const uint32_t count = kerf_sequence_images_begun(a, end);
+    return count == kerf_sequence_images_begun(b, end) &&
+           (count == 0 || memcmp(a->images, b->images, count * sizeof *a->images) == 0);
+}
+
 /* Whether `other` has yet to finish the first `pages`, which the sequence lacks and could take from it. */
 static bool awaits(const kerf_sequence *s, const kerf_sequence *other, const kerf_kv *kv, uint32_t pages) {
     const uint32_t end = pages * kv->page_positions;
     return s->end < pages && pages <= s->usable && other->computed < end &&
            memcmp(&s->keys[0], &other->keys[0], sizeof *s->keys) == 0 &&
-           memcmp(s->tokens, other->tokens, end * sizeof *s->tokens) == 0;
+           memcmp(s->tokens, other->tokens, end * sizeof *s->tokens) == 0 && have_same_images(s, other, end);
 }
 
 bool kerf_sequence_follows(const kerf_sequence *s, const kerf_sequence *other, const kerf_kv *kv, uint32_t other_end) {
@@ -111,6 +117,8 @@ kerf_span kerf_sequence_span(const kerf_sequence *s, uint32_t position, uint32_t
     kerf_span span = {
         .rows = rows, .position = position, .slots = kerf_slots_of_span(&s->state), .adapter = s->adapter};
     for (uint32_t g = 0; g < KERF_CACHE_GROUPS; g++) span.pages[g] = s->pages[g];
+    const uint32_t images = kerf_sequence_images_before(s, position + rows);
+    span.rope_lag = images ? s->images[images - 1].rope_lag : 0;
     return span;
 }
 

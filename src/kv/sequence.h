@@ -24,6 +24,14 @@ void kerf_kv_free(kerf_kv *kv);
 /* Empties the prefix cache. */
 void kerf_kv_clear_cache(kerf_kv *kv);
 
+/* The positions of a prompt whose rows come from an image. Its bytes are part of the key of the page where it starts.
+ */
+typedef struct {
+    uint32_t position, end;
+    uint32_t rope_lag; /* of the spans that follow it */
+    kerf_page_key key; /* of its size and its pixels */
+} kerf_image_run;
+
 /* Page i holds positions from i * page_positions. In group g the sequence holds pages [first[g], end). */
 typedef struct {
     const int32_t *tokens;
@@ -36,9 +44,11 @@ typedef struct {
     uint32_t keyed;
     uint32_t usable, matched; /* pages that it could have reused, and those of them that were cached */
     kerf_held_slots state;
-    uint32_t mark, fork, latest; /* places of kv/saved_states.h; 0 for none */
-    uint32_t saved;              /* the page at which its current stride began */
-    uint32_t adapter;            /* as in its spans */
+    uint32_t mark, fork, latest;  /* places of kv/saved_states.h; 0 for none */
+    uint32_t saved;               /* the page at which its current stride began */
+    uint32_t adapter;             /* as in its spans */
+    const kerf_image_run *images; /* by position; they are set before any other use */
+    uint32_t image_count;
 } kerf_sequence;
 
 /* `tokens` may grow to `token_limit`, and `salt` may be NULL. False if memory ran out; free it either way. */
@@ -54,13 +64,11 @@ static inline void kerf_sequence_set_adapter(kerf_sequence *s, uint32_t adapter,
 }
 
 /* A page's key, which is computed at its first use. */
-static inline const kerf_page_key *kerf_sequence_key(kerf_sequence *s, const kerf_kv *kv, uint32_t page) {
-    const size_t size = kv->page_positions;
-    for (; s->keyed <= page; s->keyed++)
-        kerf_page_key_chain(&s->keys[s->keyed + 1], &s->keys[s->keyed], s->tokens + s->keyed * size,
-                            (size + kv->page_overlap) * sizeof *s->tokens);
-    return &s->keys[page + 1];
-}
+const kerf_page_key *kerf_sequence_key(kerf_sequence *s, const kerf_kv *kv, uint32_t page);
+
+/* How many of its images end at or before `position`, and how many begin before it. */
+uint32_t kerf_sequence_images_before(const kerf_sequence *s, uint32_t position);
+uint32_t kerf_sequence_images_begun(const kerf_sequence *s, uint32_t position);
 
 /* Starts a sequence that holds nothing from the longest cached prefix of at most `most` positions. */
 void kerf_sequence_attach(kerf_sequence *sequence, kerf_kv *kv, uint32_t most);

@@ -79,19 +79,31 @@ static kerf_hash join_settings(kerf_hash files, const kerf_model *model) {
     return model->task.has_files ? kerf_hash_join(hash, model->task.hash) : hash;
 }
 
+/* `weights` stands for the model's checkpoint. */
+static kerf_status hash_weights(kerf_hash *out, const kerf_model *model, const kerf_checkpoint *weights,
+                                uint32_t threads, kerf_error *err) {
+    KERF_TRY(hash_tensors(out, weights, threads, err));
+    if (!model->mmproj) return KERF_OK;
+    kerf_hash tower;
+    KERF_TRY(hash_tensors(&tower, model->mmproj, threads, err));
+    *out = kerf_hash_join(kerf_hash_join(*out, tower), kerf_hash_configs(model->mmproj));
+    return KERF_OK;
+}
+
 static kerf_status hash_files(kerf_hash *out, kerf_model *model, uint32_t threads, kerf_error *err) {
-    KERF_TRY(hash_tensors(out, model->checkpoint, threads, err));
+    KERF_TRY(hash_weights(out, model, model->checkpoint, threads, err));
     KERF_TRY(hash_texts(model, err));
     *out = join_texts(*out, model);
     return KERF_OK;
 }
 
-/* The weights' files, and then the places of the text files. NULL past the last. */
+/* The weights' files, the places of the text files, and then the mmproj. NULL past the last. */
 static const kerf_source *source_at(const kerf_model *model, size_t i) {
-    const size_t count = model->checkpoint->source_count;
-    return i < count                          ? &model->checkpoint->sources[i]
-           : i - count < KERF_TEXT_FILE_COUNT ? &model->texts[i - count]
-                                              : NULL;
+    if (i < model->checkpoint->source_count) return &model->checkpoint->sources[i];
+    i -= model->checkpoint->source_count;
+    if (i < KERF_TEXT_FILE_COUNT) return &model->texts[i];
+    i -= KERF_TEXT_FILE_COUNT;
+    return model->mmproj && i < model->mmproj->source_count ? &model->mmproj->sources[i] : NULL;
 }
 
 static kerf_status check_sources(bool *intact, const kerf_model *model, kerf_error *err) {
@@ -201,7 +213,7 @@ kerf_status kerf_model_hash_with(kerf_hash *out, const kerf_model *model, const 
     size_t bytes = 0;
     for (size_t i = 0; i < weights->tensor_count; i++) bytes += weights->tensors[i].bytes;
     KERF_TRY(kerf_model_keep_text_hashes(model, err));
-    KERF_TRY(hash_tensors(out, weights, bytes <= SMALL_MODEL_BYTES ? 1 : kerf_host_threads(), err));
+    KERF_TRY(hash_weights(out, model, weights, bytes <= SMALL_MODEL_BYTES ? 1 : kerf_host_threads(), err));
     *out = join_settings(join_texts(*out, model), model);
     return KERF_OK;
 }

@@ -2,12 +2,26 @@
 
 #include <stdlib.h>
 
+#include "circuit/graph.h"
 #include "model/model.h"
 
-kerf_status kerf_model_read_image_layout(kerf_model *model, const kerf_checkpoint *files, kerf_error *err) {
+/* Some models are saved without the tower that their config describes. */
+static kerf_status check_tower(const kerf_checkpoint *files, const char *circuit_path, kerf_error *err) {
+    kerf_arena arena = {0};
+    kerf_graph graph;
+    const kerf_graph_options options = {.circuit_path = circuit_path, .is_tower = true};
+    const kerf_status status = kerf_graph_build(&graph, &arena, files, &options, err);
+    kerf_arena_free(&arena);
+    return status;
+}
+
+kerf_status kerf_model_read_image_layout(kerf_model *model, const kerf_checkpoint *files, const char *circuit_path,
+                                         kerf_error *err) {
     kerf_image_layout *layout = KERF_ARENA_NEW(&model->arena, kerf_image_layout, 1);
     if (!layout) return kerf_fail_memory(err);
-    const kerf_status status = kerf_image_layout_read(layout, &model->arena, files, &model->image_error);
+    kerf_status status = kerf_image_layout_read(layout, &model->arena, files, &model->image_error);
+    if (status == KERF_OK && files->tensor_count > 0 && !files->lacks_weights)
+        status = check_tower(files, circuit_path, &model->image_error);
     model->info.takes_images = status == KERF_OK;
     model->image_layout = status == KERF_OK ? layout : NULL;
     return status == KERF_E_MEMORY ? kerf_fail_memory(err) : KERF_OK;

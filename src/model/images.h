@@ -17,7 +17,8 @@ typedef struct {
 } kerf_decoding_room;
 
 /* Sets `image_layout` or `image_error`, and `info.takes_images`. It fails only for memory. */
-kerf_status kerf_model_read_image_layout(kerf_model *model, const kerf_checkpoint *files, kerf_error *err);
+kerf_status kerf_model_read_image_layout(kerf_model *model, const kerf_checkpoint *files, const char *circuit_path,
+                                         kerf_error *err);
 
 /* A prompt with its placeholders replaced. */
 typedef struct {

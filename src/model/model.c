@@ -9,6 +9,7 @@
 #include "checkpoint/hash.h"
 #include "checkpoint/hub/hub.h"
 #include "circuit/graph.h"
+#include "model/mmproj.h"
 #include "model/model.h"
 #include "model/settings.h"
 #include "text/jinja/jinja.h"
@@ -129,7 +130,9 @@ static kerf_status load(kerf_model *model, const kerf_model_options *options, ke
     kerf_model_summarize(&model->info, files);
     if (opened) KERF_TRY(kerf_task_read(&model->task, files, options, err));
     model->info.task = model->task.task;
-    KERF_TRY(kerf_model_read_image_layout(model, opened ? model->checkpoint : files, err));
+    if (opened) KERF_TRY(kerf_mmproj_open(&model->mmproj, model->checkpoint, options->mmproj, &observer, err));
+    const kerf_checkpoint *tower = model->mmproj ? model->mmproj : model->checkpoint;
+    KERF_TRY(kerf_model_read_image_layout(model, tower ? tower : files, options->circuit_path, err));
     model->info.files_ns = kerf_now_ns() - start;
 
     if (files->format == KERF_CHECKPOINT_SAFETENSORS)
@@ -238,6 +241,7 @@ void kerf_model_free(kerf_model *model) {
     kerf_chat_free(model->chat);
     kerf_tokenizer_free(model->tokenizer);
     kerf_checkpoint_free(model->checkpoint);
+    kerf_checkpoint_free(model->mmproj);
     kerf_checkpoint_free(model->refused);
     kerf_adapter_files_free(model->adapter);
     for (size_t i = 0; i < KERF_TEXT_FILE_COUNT; i++) kerf_file_unmap(&model->texts[i].file);

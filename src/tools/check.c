@@ -45,12 +45,15 @@ static kerf_status check_baseline(kerf_checker *self, uint32_t chunk, kerf_error
     kerf_check_report *report = &self->owner->report;
     report->prompt_tokens = self->trial.prompt = KERF_MIN(KERF_TRIAL_PROMPT, info->context - KERF_TRIAL_REPLY);
     report->reply_tokens = self->trial.reply = KERF_TRIAL_REPLY;
+    self->trial.images = kerf_vision_check(self->engine->vision, NULL) == KERF_OK;
+    self->case_total += self->trial.images;
     report->reproducible = info->reproducible;
     report->system_fingerprint = kerf_arena_printf(&self->owner->arena, "%s", info->system_fingerprint);
     if (!report->system_fingerprint) return kerf_fail_memory(err);
     KERF_TRY(run_cold(&self->baseline, self, &self->trial, chunk, err));
     KERF_NAME_CASE(self, "baseline");
-    return kerf_case_add(self, KERF_CASE_IDENTICAL, self->baseline.logits_hash, "", err);
+    return kerf_case_add(self, KERF_CASE_IDENTICAL, self->baseline.logits_hash,
+                         self->trial.images ? "with images, as all cases are" : "", err);
 }
 
 static bool is_on_cpu(const kerf_shard *shard) { return shard->device->identity.backend == KERF_BACKEND_CPU; }
@@ -161,6 +164,19 @@ static kerf_status check_cache(kerf_checker *self, kerf_error *err) {
     return check_reuse(self, &trial, &cold, err);
 }
 
+/* The cache holds the same tokens, with other pixels. */
+static kerf_status check_images(kerf_checker *self, kerf_error *err) {
+    if (!self->trial.images) return KERF_OK;
+    kerf_trial trial = self->trial;
+    kerf_outcome outcome;
+    trial.scores = false, trial.images++;
+    KERF_NAME_CASE(self, "prefix cache of other images");
+    KERF_TRY(run_cold(&outcome, self, &trial, UINT32_MAX, err));
+    trial.images--;
+    KERF_TRY(kerf_trial_run(&outcome, self->engine, &trial, err));
+    return kerf_case_judge(self, &outcome, &self->baseline, "the reply's logits only", err);
+}
+
 /* A lever admits kernels that round otherwise, and which of them is picked may change with a measurement. */
 static kerf_status check_levers(kerf_checker *self, kerf_policy policy, kerf_error *err) {
     KERF_NAME_CASE(self, "lever picks reversed");
@@ -203,7 +219,7 @@ static kerf_trial scalar_trial(const kerf_checker *self) {
     kerf_trial trial = self->trial;
     if (scalar_budget / multiplies >= trial.prompt) return trial;
     trial.prompt = (uint32_t)KERF_MAX(scalar_budget / multiplies, 2);
-    trial.reply = 2;
+    trial.reply = 2, trial.images = 0;
     return trial;
 }
 
@@ -266,6 +282,7 @@ static kerf_status check_all(kerf_checker *self, uint32_t plans, kerf_error *err
     KERF_TRY(check_chunks(self, err));
     KERF_TRY(check_batches(self, err));
     KERF_TRY(check_cache(self, err));
+    KERF_TRY(check_images(self, err));
     KERF_TRY(check_adapters(self, err));
     /* These come last, since they leave the engine with other plans or replace it. */
     KERF_TRY(kerf_check_drafts(self, err));
@@ -293,7 +310,8 @@ kerf_status kerf_check(kerf_check_report **out, const kerf_model *model, const k
     for (size_t i = 0; self.options.adapters && self.options.adapters[i]; i++) self.case_total += i == 0 ? 2 : 1;
     self.owner = calloc(1, sizeof *self.owner);
     if (!self.owner) return kerf_fail_memory(err);
-    self.cases = KERF_ARENA_NEW(&self.owner->arena, const kerf_check_case *, self.case_total + 1); /* a GPU adds one */
+    self.cases = KERF_ARENA_NEW(&self.owner->arena, const kerf_check_case *,
+                                self.case_total + 2); /* a GPU and images add one each */
     self.owner->report = (kerf_check_report){.identical = true, .cases = self.cases};
 
     const kerf_status status = self.cases ? check_all(&self, options.plans, err) : kerf_fail_memory(err);

@@ -1,6 +1,7 @@
 #include "tools/trial.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -36,8 +37,27 @@ size_t kerf_trial_adapters(kerf_engine *engine) {
     return count;
 }
 
+/* Views of a few tokens, where the prompt has room. Two cross the ends of pages, and one that of attention's segment.
+ */
+static kerf_status add_views(kerf_images *images, const kerf_engine *engine, size_t count, uint64_t seed,
+                             kerf_error *err) {
+    static const uint32_t views[][3] = {{2, 1, 2}, {61, 2, 3}, {125, 3, 2}}; /* position, rows and columns, in tokens */
+    const uint32_t merge = images->format.merge_size, side = merge * images->format.patch_size;
+    for (size_t i = 0; i < KERF_COUNT(views); i++) {
+        const uint32_t rows = views[i][1], columns = views[i][2];
+        if (views[i][0] + rows * columns >= count || rows * columns * merge * merge > engine->vision->most_patches)
+            continue;
+        const size_t bytes = (size_t)3 * side * side * rows * columns;
+        uint8_t *pixels = malloc(bytes);
+        if (!pixels) return kerf_fail_memory(err);
+        for (size_t at = 0; at < bytes; at++) pixels[at] = (uint8_t)kerf_mix64(kerf_mix64(seed + i) + at);
+        KERF_TRY(kerf_images_add(images, pixels, rows * merge, columns * merge, views[i][0], err));
+    }
+    return KERF_OK;
+}
+
 static kerf_status submit(kerf_request **out, kerf_engine *engine, kerf_request_options options, uint64_t seed,
-                          size_t adapter, kerf_error *err) {
+                          size_t adapter, uint64_t pixel_seed, kerf_error *err) {
     char name[KERF_ADAPTER_NAME_LIMIT + 1];
     if (kerf_engine_adapter_name(name, engine, adapter)) options.adapter = name;
     int32_t prompt[KERF_TRIAL_PROMPT];
@@ -47,7 +67,14 @@ static kerf_status submit(kerf_request **out, kerf_engine *engine, kerf_request_
     options.flags |= KERF_REQUEST_IGNORE_EOS;
     options.prompt = prompt;
     options.sampling = &sampling;
-    return kerf_request_submit(out, engine, &options, err);
+    if (!pixel_seed) return kerf_request_submit(out, engine, &options, err);
+    kerf_images *images = kerf_images_new(&engine->model->image_layout->format);
+    if (!images) return kerf_fail_memory(err);
+    options.images = images;
+    kerf_status status = add_views(images, engine, options.prompt_count, kerf_mix64(seed) + pixel_seed, err);
+    if (status == KERF_OK) status = kerf_request_submit(out, engine, &options, err);
+    kerf_images_release(images);
+    return status;
 }
 
 /* Prompts and replies of unlike lengths, so that the batch changes its size while the trial runs. They
@@ -60,7 +87,7 @@ static kerf_status submit_others(kerf_request **others, uint32_t first, uint32_t
             .prompt_count = 1 + i * 7 % KERF_MIN(trial->prompt, OTHERS_PROMPT_LIMIT),
             .max_tokens = i == 0 ? 2 * trial->reply : 2 + i,
         };
-        KERF_TRY(submit(&others[i], engine, options, trial->seed + 1 + i, (i + 1) % choices, err));
+        KERF_TRY(submit(&others[i], engine, options, trial->seed + 1 + i, (i + 1) % choices, trial->images, err));
     }
     return KERF_OK;
 }
@@ -96,7 +123,7 @@ static kerf_status run_requests(kerf_outcome *out, kerf_request **request, kerf_
         .on_logits = hash_logits,
         .user = out,
     };
-    KERF_TRY(submit(request, engine, options, trial->seed, trial->adapter, err));
+    KERF_TRY(submit(request, engine, options, trial->seed, trial->adapter, trial->images, err));
     if (trial->interrupted) kerf_scheduler_await(engine->scheduler, *request, trial->prompt + 1, INT64_MAX);
     KERF_TRY(submit_others(others, ahead, trial->others, engine, trial, err));
     return read_outcome(out, *request, trial->scores, err);

@@ -16,6 +16,7 @@ typedef struct {
     bool joins_late;  /* when half of them have begun their replies */
     bool interrupted; /* the other half come just after its first step of the reply */
     size_t adapter;   /* which of the engine's it has, counted from 0; none if there are not that many */
+    uint64_t images;  /* if not 0, the prompts have images, whose pixels follow from this */
 } kerf_trial;
 
 typedef struct {

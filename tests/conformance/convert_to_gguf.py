@@ -40,6 +40,7 @@ def main(source: str, *jobs: str) -> None:
         qwen.Qwen3_5TextModel._SHARED_INPUT_MERGES = () if folder.endswith("-apart") else joins
         sys.argv = ["convert", folder, "--outtype", weight_type, "--outfile", file, "--model-name", "tiny"]
         sys.argv += ["--fuse-qkv"] * file.endswith("-fused.gguf")
+        sys.argv += ["--mmproj"] * Path(file).name.startswith("mmproj-")
         converter.main()
 
 

@@ -17,6 +17,8 @@ typedef enum {
     WIDE_SOFTCAP,
     RELU2,
     CLAMPED_SWIGLU,
+    MINUS,
+    CLAMP,
     RMS_NORM,
     LAYER_NORM,
     ROPE,
@@ -53,6 +55,8 @@ static void run(float *y, const kerf_row_kernels *k, row_op op, const inputs *in
         [WIDE_SOFTCAP] = {KERF_OP_SOFTCAP, .scale = 500},
         [RELU2] = {.op = KERF_OP_RELU2},
         [CLAMPED_SWIGLU] = {KERF_OP_CLAMPED_SWIGLU, .scale = 0.5F},
+        [MINUS] = {.op = KERF_OP_MINUS},
+        [CLAMP] = {KERF_OP_CLAMP, 0.5F, KERF_BROADCAST_B},
     };
     if (op < RMS_NORM)
         k->elementwise[elementwise[op].op](y, in->a, in->b, elementwise[op].scale, elementwise[op].broadcast, in->n);
@@ -86,6 +90,8 @@ static double exact(row_op op, const inputs *in, size_t i) {
     case WIDE_SOFTCAP: return 500 * tanh(a / 500);
     case RELU2: return a > 0 ? in->a[i] * in->a[i] : 0;
     case CLAMPED_SWIGLU: return fmin(a, 0.5) / (1 + exp(-1.702 * fmin(a, 0.5))) * (fmax(fmin(b, 0.5), -0.5) + 1);
+    case MINUS: return a - b;
+    case CLAMP: return fmax(fmin(a, 0.5), in->b[0]);
     case RMS_NORM: return a / sqrt(mean_power(in, 0, 2) + eps) * b;
     case LAYER_NORM:
         return (a - mean_power(in, 0, 1)) / sqrt(mean_power(in, mean_power(in, 0, 1), 2) + eps) * b + in->c[i];

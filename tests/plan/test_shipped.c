@@ -11,7 +11,7 @@
 #include "support/small_configs.h"
 #include "tune/dispatch.h"
 
-extern const kerf_embedded kerf_circuit_files[], kerf_encoder_files[];
+extern const kerf_embedded kerf_circuit_files[], kerf_encoder_files[], kerf_tower_files[];
 
 static kerf_device *device;
 static kerf_arena lasting;
@@ -126,7 +126,24 @@ static const char *add_encoder(kerf_buffer *text, const kerf_embedded *file) {
     return family;
 }
 
+/* Returns the name of its golden file; or NULL if it serves no model itself. */
+static const char *add_tower(kerf_buffer *text, const kerf_embedded *file) {
+    static const char options[] =
+        "\"vision_config\": {\"num_hidden_layers\": 1, \"depth\": 1, \"deepstack_visual_indexes\": [0], "
+        "\"use_clipped_linears\": true, \"standardize\": true, \"image_size\": 512}";
+    if (!strstr(file->text, "model_types")) return NULL;
+    const char *name = kerf_path_name(file->name), *family = kerf_arena_text(&lasting, name, strcspn(name, "."));
+    add_plans(text, bare(family, options), (kerf_graph_options){.is_tower = true}, (kerf_policy){.kv_type = KERF_F16});
+    return kerf_arena_printf(&lasting, "%s_tower", family);
+}
+
 TEST(plans_match_their_golden_files) {
+    for (const kerf_embedded *file = kerf_tower_files; file->name; file++) {
+        kerf_buffer text = {0};
+        const char *name = add_tower(&text, file);
+        if (name) assert_golden(name, &text);
+        kerf_buffer_free(&text);
+    }
     for (const kerf_embedded *file = kerf_encoder_files; file->name; file++) {
         kerf_buffer text = {0};
         assert_golden(add_encoder(&text, file), &text);
@@ -163,6 +180,7 @@ TEST(every_rule_fires_and_cites_a_file) {
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++)
         fire_verifying(config_of(add_circuit(&text, file)));
     for (const kerf_embedded *file = kerf_encoder_files; file->name; file++) add_encoder(&text, file);
+    for (const kerf_embedded *file = kerf_tower_files; file->name; file++) add_tower(&text, file);
     add_part(&text, config_of("llama"));
     add_slice(&text, config_of("llama"));
     add_adapted(&text, config_of("llama"));

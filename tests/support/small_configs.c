@@ -21,6 +21,7 @@ static const char *const configs[][2] = {
     {"gpt_oss", "\"num_local_experts\": 8, \"num_experts_per_tok\": 3, \"sliding_window\": 24"},
     {"granitemoehybrid", "\"num_hidden_layers\": 3, \"layer_types\": [\"mamba\", \"attention\", \"mamba\"], "
                          "\"mamba_n_heads\": 4, \"mamba_d_state\": 16, \"shared_intermediate_size\": 48"},
+    {"idefics3", "\"scale_factor\": 2"},
     {"lfm2_moe", "\"full_attn_idxs\": [1], \"num_dense_layers\": 1, \"num_experts\": 8, \"moe_intermediate_size\": 64"},
     {"minimax_m2", "\"num_local_experts\": 8, \"num_experts_per_tok\": 3, \"rotary_dim\": 8"},
     {"nemotron_h", "\"hybrid_override_pattern\": \"M*E-\", \"mamba_num_heads\": 6, \"mamba_head_dim\": 20, "
@@ -28,6 +29,8 @@ static const char *const configs[][2] = {
                    "\"moe_shared_expert_intermediate_size\": 48"},
     {"qwen3_next", DELTA "\"num_experts\": 8, \"num_experts_per_tok\": 3, \"moe_intermediate_size\": 32, "
                          "\"shared_expert_intermediate_size\": 48"},
+    {"qwen3_vl", "\"rope_parameters\": {\"mrope_section\": [4, 2, 2]}"},
+    {"qwen3_vl_moe", "\"num_experts\": 8, \"num_experts_per_tok\": 3, \"moe_intermediate_size\": 32"},
     {"qwen4", DELTA "\"head_dim\": 32, \"hc_count\": 3, \"hc_lowrank\": 10, \"indexer_n_heads\": 5, "
                     "\"indexer_head_dim\": 40, \"indexer_budget\": 15, \"indexer_compress_ratio\": 3"},
 };

@@ -42,8 +42,8 @@ static const cli_flag catalog_flags[] = {
 };
 
 /* Each of these describes one model. */
-static const char *const single_flags[] = {"chat-template", "circuit", "pooling",     "lora",
-                                           "allow-updates", "split",   "rank-timeout"};
+static const char *const single_flags[] = {"chat-template", "mmproj",        "circuit", "pooling",
+                                           "lora",          "allow-updates", "split",   "rank-timeout"};
 
 static const cli_flag limit_flags[] = {
     {"max-sequences", CLI_INTEGER, "N", "replies made at once (default 32)", 1, .max = KERF_SEQUENCE_LIMIT},

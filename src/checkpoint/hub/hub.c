@@ -102,6 +102,15 @@ kerf_status kerf_repo_name_weights(kerf_json *weights, kerf_repo *repo, const ch
     return *file ? name_gguf_parts(weights, repo, file, err) : name_safetensors(weights, repo, err);
 }
 
+static kerf_status fetch_mmproj(kerf_repo *repo, const char *model, kerf_error *err) {
+    const char *best = NULL;
+    KERF_JSON_EACH(file, repo->files) {
+        const uint32_t rank = file->value && !strchr(file->key, '/') ? kerf_name_mmproj_rank(file->key, model) : 0;
+        if (rank > (best ? kerf_name_mmproj_rank(best, model) : 0)) best = file->key;
+    }
+    return best ? kerf_repo_fetch(repo, best, err) : KERF_OK;
+}
+
 /* Completes the snapshot of the commit that is listed. One that is whole costs no request. */
 static kerf_status complete(lookup *self, kerf_error *err) {
     kerf_repo *repo = &self->repo;
@@ -133,6 +142,9 @@ static kerf_status complete(lookup *self, kerf_error *err) {
         kerf_checkpoint_free(out->headers);
         out->headers = NULL;
     }
+    /* An mmproj changes a model's digest, so only a pull adds it to one that is already here. */
+    if (*self->file && (kerf_json_count(missing) || repo->options->pulls))
+        KERF_TRY(fetch_mmproj(repo, self->file, err));
     KERF_JSON_EACH(file, missing) KERF_TRY(kerf_repo_fetch(repo, file->key, err));
     return KERF_OK;
 }

@@ -69,6 +69,13 @@ kerf_status kerf_add_body(uint32_t *x, kerf_builder *b);
 kerf_status kerf_unroll_encoder(kerf_builder *b, const void *user);
 kerf_status kerf_read_bidirectional(bool *out, kerf_scope *scope, const kerf_toml *circuit, kerf_error *err);
 
+/* Turns the attention of the nodes so far into self_attention, and renumbers them and `*x`. */
+kerf_status kerf_drop_caches(uint32_t *x, kerf_builder *b, bool is_causal);
+
+/* tower.c. The second gives the most nodes that [tower] adds. */
+kerf_status kerf_unroll_tower(kerf_builder *b, const void *unused);
+size_t kerf_tower_extra_nodes(const kerf_builder *b);
+
 /* Ends a section with the nodes so far, of which `output` is the graph's output `name`. */
 kerf_status kerf_end_section(kerf_builder *b, kerf_section section, uint32_t output, kerf_io name);
 

@@ -5,7 +5,7 @@
 #include "base/embedded.h"
 #include "circuit/builder/expression.h"
 
-extern const kerf_embedded kerf_circuit_files[], kerf_encoder_files[];
+extern const kerf_embedded kerf_circuit_files[], kerf_encoder_files[], kerf_tower_files[];
 
 enum { SCHEMA = 1 };
 
@@ -64,6 +64,7 @@ static const form tensor = {.type = TABLE,
                                 {"half", .type = EXPRESSION},
                                 {"parts", .type = LIST, .each = &expression},
                                 {"stacked", .type = EXPRESSION},
+                                {"flattened", .type = BOOLEAN},
                                 {"transposed_head", .type = EXPRESSION},
                                 {"by_columns", .type = EXPRESSION},
                                 {"negated_exp", .type = EXPRESSION},
@@ -148,6 +149,40 @@ static const form encoder_fields[] = {
     {0},
 };
 
+static const form tower_rope_fields[] = {
+    {"head_dim", .type = EXPRESSION, .required = true},
+    {"theta", .type = EXPRESSION, .required = true},
+    {0},
+};
+
+static const form branch_fields[] = {
+    {"when", .type = EXPRESSION, .required = true},
+    {"nodes", .type = LIST, .required = true, .each = &node},
+    {0},
+};
+
+static const form tower_fields[] = {
+    {"tensors", .type = NAMES},
+    {"patch_size", .type = EXPRESSION, .required = true},
+    {"frames", .type = EXPRESSION},
+    {"interleaved", .type = EXPRESSION},
+    {"centred", .type = EXPRESSION},
+    {"positions", .type = TEXT, .required = true},
+    {"positions_by_axis", .type = EXPRESSION},
+    {"rope", .type = TABLE, .fields = tower_rope_fields},
+    {"columns_first", .type = EXPRESSION},
+    {"before_merge", .type = LIST, .each = &node},
+    {"merge_size", .type = EXPRESSION, .required = true},
+    {"averages", .type = EXPRESSION},
+    {"branch", .type = TABLE, .fields = branch_fields},
+    {"replaces", .type = NAMES, .required = true},
+    {"token", .type = EXPRESSION},
+    {"mrope", .type = EXPRESSION},
+    {"bidirectional", .type = EXPRESSION},
+    {"only_in_windows", .type = EXPRESSION},
+    {0},
+};
+
 static const form file_form = {.type = TABLE,
                                .fields = (const form[]){
                                    {"schema", .type = INTEGER, .required = true},
@@ -169,6 +204,7 @@ static const form file_form = {.type = TABLE,
                                    {"epilogue", .type = TABLE, .required = true, .fields = section_fields},
                                    {"draft_head", .type = TABLE, .fields = draft_head_fields},
                                    {"encoder", .type = TABLE, .fields = encoder_fields},
+                                   {"tower", .type = TABLE, .fields = tower_fields},
                                    {0},
                                }};
 
@@ -268,6 +304,7 @@ static kerf_status inherit(const kerf_toml **circuit, kerf_arena *arena, kerf_er
     if (!extends) return KERF_OK;
     KERF_TRY(kerf_toml_expect(extends, KERF_TOML_STRING, err));
     KERF_TRY(find_shipped(&base, arena, "name", extends->string, NULL, err));
+    if (!base) KERF_TRY(find_among(&base, arena, kerf_tower_files, "name", extends->string, NULL, err));
     if (!base) return kerf_toml_fail(err, extends, "no shipped circuit is named '%s'", extends->string);
     KERF_TRY(inherit(&base, arena, err));
     return kerf_toml_overlay(circuit, arena, *circuit, base, true, err);
@@ -322,7 +359,9 @@ kerf_status kerf_circuit_find(const kerf_toml **out, kerf_arena *arena, const ke
         const kerf_toml *own_list = kerf_toml_get(*out, served); /* never the list of the circuit that it extends */
         KERF_TRY(complete(out, arena, err));
         const kerf_toml *marker = metadata ? kerf_toml_get(*out, "gguf_marker") : NULL;
-        if (!kerf_names_contain(own_list, architecture))
+        if (kerf_toml_get(*out, "tower"))
+            kerf_log(observer, KERF_LOG_DEBUG, "%s describes a vision tower", user_path);
+        else if (!kerf_names_contain(own_list, architecture))
             kerf_log(observer, KERF_LOG_WARNING, "%s is not used: '%s' is not in its %s", user_path, architecture,
                      served);
         else if (marker && !has_marker(metadata, marker))
@@ -338,4 +377,24 @@ kerf_status kerf_circuit_find(const kerf_toml **out, kerf_arena *arena, const ke
         err, KERF_E_UNSUPPORTED,
         "%s: no circuit serves the %s '%.100s'; to write one, start from the closest, %s (docs/extending.md)",
         checkpoint->config_name, key, architecture, closest);
+}
+
+kerf_status kerf_circuit_find_tower(const kerf_toml **out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+                                    const char *user_path, kerf_error *err) {
+    const bool is_gguf = checkpoint->format == KERF_CHECKPOINT_GGUF;
+    const char *served = is_gguf ? "gguf_architectures" : "model_types";
+    /* An mmproj that also encodes sound has a key for each. */
+    const char *type = kerf_json_string(checkpoint->config, is_gguf ? "clip.vision.projector_type" : "model_type");
+    if (!type && is_gguf) type = kerf_json_string(checkpoint->config, "clip.projector_type");
+    if (!type) return kerf_fail(err, KERF_E_FORMAT, "%s names no type of vision tower", checkpoint->config_name);
+    if (user_path) {
+        KERF_TRY(kerf_toml_read(out, arena, user_path, err));
+        const kerf_toml *own_list = kerf_toml_get(*out, served);
+        KERF_TRY(complete(out, arena, err));
+        if (kerf_toml_get(*out, "tower") && kerf_names_contain(own_list, type)) return KERF_OK;
+    }
+    KERF_TRY(find_among(out, arena, kerf_tower_files, served, type, NULL, err));
+    if (*out) return complete(out, arena, err);
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: no circuit serves the vision tower of '%.100s'",
+                     checkpoint->config_name, type);
 }

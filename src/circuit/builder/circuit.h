@@ -12,6 +12,10 @@ enum { KERF_CIRCUIT_ITEM_LIMIT = 256 }; /* in any one list or table of a circuit
 kerf_status kerf_circuit_find(const kerf_toml **out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
                               const char *user_path, const kerf_observer *observer, kerf_error *err);
 
+/* Likewise for the vision tower in a model's files, or in its mmproj. */
+kerf_status kerf_circuit_find_tower(const kerf_toml **out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
+                                    const char *user_path, kerf_error *err);
+
 /* The config's model_type or the GGUF's architecture; NULL if there is none. */
 const char *kerf_circuit_architecture(const kerf_checkpoint *checkpoint);
 

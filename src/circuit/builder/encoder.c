@@ -41,7 +41,7 @@ static bool is_plain_attention(const kerf_builder *b, const kerf_node *node) {
 }
 
 /* Takes out the cache writes, and has attention read what they were given. `*x` follows its node. */
-static kerf_status drop_caches(uint32_t *x, kerf_builder *b, bool is_causal) {
+kerf_status kerf_drop_caches(uint32_t *x, kerf_builder *b, bool is_causal) {
     uint32_t *moved = KERF_ARENA_NEW(b->scope.arena, uint32_t, b->node_count), count = 0;
     if (!moved) return kerf_fail_memory(b->err);
     for (const kerf_node *node = b->nodes; node < b->nodes + b->node_count; node++)
@@ -148,7 +148,7 @@ kerf_status kerf_unroll_encoder(kerf_builder *b, const void *user) {
     KERF_TRY(kerf_read_bidirectional(&is_bidirectional, &b->scope, b->circuit, b->err));
     KERF_TRY(kerf_add_body(&x, b));
     if (head->kind != KERF_HEAD_LOGITS) KERF_TRY(add_states(&x, b, epilogue));
-    KERF_TRY(drop_caches(&x, b, !is_bidirectional));
+    KERF_TRY(kerf_drop_caches(&x, b, !is_bidirectional));
     KERF_TRY(kerf_end_section(b, KERF_BODY, x, KERF_IO_HIDDEN));
 
     x = kerf_add_input(b, KERF_OP_POOL, b->nodes[x].width, (int)b->graph->layers, epilogue);

@@ -97,6 +97,7 @@ kerf_status kerf_rope_compute(kerf_rope *out, uint32_t *context, kerf_arena *are
                              frequencies[i], highest_frequency);
     }
     *out = (kerf_rope){s.pairs, frequencies, .gain = (float)(gain_of(&s) * given_or(s.extra_gain, 1))};
+    out->row_pairs = s.row_pairs, out->column_pairs = s.column_pairs;
     *context = longest_context(&s, *context, past_original);
     return KERF_OK;
 }

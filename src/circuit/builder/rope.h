@@ -23,7 +23,8 @@ typedef struct {
     double low_freq_factor, high_freq_factor;            /* banded */
     double beta_fast, beta_slow, mscale, mscale_all_dim; /* yarn */
     bool truncate;
-    uint32_t still_pairs; /* proportional: this many, the last, do not turn */
+    uint32_t row_pairs, column_pairs; /* as in kerf_rope */
+    uint32_t still_pairs;             /* proportional: this many, the last, do not turn */
     float short_factors[KERF_HEAD_DIM_LIMIT / 2], long_factors[KERF_HEAD_DIM_LIMIT / 2]; /* long */
 } kerf_rope_settings;
 

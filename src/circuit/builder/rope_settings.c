@@ -30,7 +30,7 @@ typedef enum {
     /* These two say how the model was made, and change nothing. */
     FINETUNED,
     TRAINED_LENGTH,
-    /* How pairs are assigned to an image's axes. In text all axes have one position, so these change nothing either. */
+    /* How pairs are assigned to an image's axes. In text all axes have one position. */
     SECTIONS,
     SECTIONS_INTERLEAVED,
     SECTION_ORDER,
@@ -296,6 +296,14 @@ static kerf_status read_factors(float *out, const found *f, setting s, uint32_t 
     return KERF_OK;
 }
 
+/* The sections are those of time, rows and columns. Text needs none, so a list that lacks them is no error here. */
+static uint32_t read_section(const found *f, size_t axis) {
+    const kerf_json *list = f->values[SECTIONS];
+    if (!kerf_json_is(list, KERF_JSON_ARRAY) || kerf_json_count(list) < 3) return 0;
+    const int64_t pairs = kerf_json_int64(kerf_json_at(list, axis));
+    return pairs > 0 ? (uint32_t)KERF_MIN(pairs, KERF_HEAD_DIM_LIMIT) : 0;
+}
+
 static kerf_status complete(kerf_rope_settings *out, const found *f) {
     switch (out->type) {
     case KERF_ROPE_LINEAR:
@@ -328,5 +336,6 @@ kerf_status kerf_rope_read(kerf_rope_settings *out, const kerf_checkpoint *check
     KERF_TRY(read_numbers(out, &f));
     KERF_TRY(read_type(out, &f));
     KERF_TRY(read_pairs(out, &f));
+    out->row_pairs = read_section(&f, 1), out->column_pairs = read_section(&f, 2);
     return complete(out, &f);
 }

@@ -42,7 +42,8 @@ static const char *format_key(const kerf_tensors *tensors) {
 }
 
 static bool is_per_layer(const kerf_tensors *tensors, const kerf_toml *definition) {
-    return strstr(kerf_circuit_text(definition, format_key(tensors)), "{layer}") != NULL;
+    const char *name = kerf_circuit_text(definition, format_key(tensors));
+    return strstr(name, "{layer}") || strstr(name, "{branch}");
 }
 
 static const char *rename_start(const kerf_tensors *tensors, const char *pattern) {
@@ -61,6 +62,7 @@ static kerf_status stored_name(const char **out, const kerf_tensors *tensors, co
     const kerf_scope *scope = tensors->scope;
     *out = rename_start(tensors, kerf_circuit_text(definition, format_key(tensors)));
     *out = kerf_fill_in_number(scope->arena, *out, "{layer}", scope->layer);
+    *out = kerf_fill_in_number(scope->arena, *out, "{branch}", tensors->branch);
     *out = kerf_fill_in_number(scope->arena, *out, "{layers}", (int)scope->layers);
     return *out ? KERF_OK : kerf_fail_memory(err);
 }
@@ -121,6 +123,15 @@ static kerf_status check_stored(const kerf_weight *weight, uint32_t stack, kerf_
                          tensor->file, tensor->name, kerf_dtypes[tensor->type].name,
                          is_vector ? "vector" : "transposed matrix");
     return KERF_OK;
+}
+
+/* A convolution's weights are a matrix, whose rows are all but their first dimension. */
+static kerf_status check_flattened(kerf_weight weight, kerf_error *err) {
+    kerf_tensor matrix = *weight.tensor;
+    for (; matrix.rank > 2 && !matrix.foreign_type; matrix.rank--)
+        matrix.dims[matrix.rank - 2] *= matrix.dims[matrix.rank - 1];
+    weight.tensor = &matrix;
+    return check_stored(&weight, 0, err);
 }
 
 static kerf_status read_shape(kerf_weight *weight, kerf_scope *scope, const kerf_toml *definition, kerf_error *err) {
@@ -357,11 +368,14 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
     KERF_TRY(kerf_evaluate_flag(&out->sensitive, scope, kerf_toml_get(definition, "sensitive"), err));
     if (per_expert && !out->experts)
         return kerf_toml_fail(err, definition, "%s needs a shape with experts", expert_mark);
+    const kerf_toml *flattened = kerf_toml_get(definition, "flattened");
     uint32_t offset = 0, stack = 0;
     KERF_TRY(read_stack(&stack, out, scope, kerf_toml_get(definition, "stacked"), err));
     if (out->tensor) {
         if (within)
             KERF_TRY(place_within(&offset, out, scope, definition, err));
+        else if (flattened && flattened->number != 0 && !per_expert)
+            KERF_TRY(check_flattened(*out, err));
         else
             KERF_TRY(per_expert ? gather_experts(out, tensors, err) : check_stored(out, stack, err));
         if (!per_expert && !within) out->name = out->tensor->name;

@@ -11,6 +11,7 @@ typedef struct {
     const kerf_toml *circuit;
     kerf_scope *scope;
     const kerf_toml *renamed; /* from a start of stored names to the one to read in its place; or NULL */
+    int branch;               /* of a tower, for "{branch}" */
     kerf_weight *weights;     /* a 2-D weight starts as a table */
     uint32_t weight_count;
     struct kerf_binding *bindings; /* for each of the circuit's tensors */

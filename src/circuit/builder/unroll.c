@@ -340,6 +340,7 @@ static kerf_status allocate(kerf_builder *b) {
     if (b->options->head)
         nodes +=
             KERF_HEAD_LAYER_LIMIT + kerf_names_count(kerf_toml_get(kerf_toml_get(b->circuit, "encoder"), "classifier"));
+    if (b->options->is_tower) nodes += kerf_tower_extra_nodes(b);
     if (nodes > KERF_NODE_LIMIT)
         return kerf_toml_fail(b->err, blocks, "%u layers make more than %d nodes", b->graph->layers, KERF_NODE_LIMIT);
     b->graph->nodes = b->nodes = KERF_ARENA_NEW(arena, kerf_node, nodes);
@@ -359,7 +360,10 @@ static void mark_unbounded_inputs(kerf_builder *b) {
 static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoint *checkpoint, kerf_unroller unroll,
                          const void *user) {
     kerf_graph *graph = b->graph;
-    KERF_TRY(kerf_circuit_find(&b->circuit, arena, checkpoint, b->options->circuit_path, b->options->observer, b->err));
+    const char *path = b->options->circuit_path;
+    KERF_TRY(b->options->is_tower
+                 ? kerf_circuit_find_tower(&b->circuit, arena, checkpoint, path, b->err)
+                 : kerf_circuit_find(&b->circuit, arena, checkpoint, path, b->options->observer, b->err));
     graph->circuit = kerf_circuit_text(b->circuit, "name");
     graph->source = b->circuit;
     KERF_TRY(kerf_scope_init(&b->scope, arena, b->circuit, checkpoint, b->err));
@@ -384,6 +388,8 @@ static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoi
 
 kerf_status kerf_graph_build(kerf_graph *out, kerf_arena *arena, const kerf_checkpoint *checkpoint,
                              const kerf_graph_options *options, kerf_error *err) {
+    if (options && options->is_tower)
+        return kerf_graph_build_with(out, arena, checkpoint, options, kerf_unroll_tower, NULL, err);
     const kerf_head *head = options ? options->head : NULL;
     return kerf_graph_build_with(out, arena, checkpoint, options, head ? kerf_unroll_encoder : unroll_model, head, err);
 }

@@ -118,7 +118,7 @@ kerf_status kerf_shape_rope(kerf_builder *b, kerf_node *node, const kerf_toml *s
     const kerf_node *angles = kerf_node_input(b, node, 1);
     uint32_t head_dim = 2;
     KERF_TRY(read_head_dim(&head_dim, b, source));
-    if (angles->op != KERF_OP_ROPE_ANGLES)
+    if (angles->op != KERF_OP_ROPE_ANGLES && angles->graph_input != KERF_IO_ANGLES)
         return kerf_node_refuse(b, source, "the second input must be a rope_angles node");
     if (node->width % head_dim)
         return kerf_node_refuse(b, source, "heads of %u do not divide the width %u", head_dim, node->width);

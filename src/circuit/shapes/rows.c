@@ -103,6 +103,15 @@ kerf_status kerf_shape_softcap(kerf_builder *b, kerf_node *node, const kerf_toml
     return kerf_node_read_real(&node->params.scale, b, source, "scale", FLT_MIN);
 }
 
+kerf_status kerf_shape_clamp(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
+    KERF_TRY(kerf_node_check_length(b, node, source, 0, 1));
+    KERF_TRY(kerf_node_check_length(b, node, source, 1, 1));
+    kerf_weight *most = kerf_node_weight(b, node, 1);
+    most->is_gain = true;
+    node->weight_count = 1;
+    return kerf_weight_read(&node->params.scale, most, 0, 1, b->err);
+}
+
 kerf_status kerf_shape_slice(kerf_builder *b, kerf_node *node, const kerf_toml *source) {
     KERF_TRY(kerf_evaluate_count(&node->params.offset, &b->scope, kerf_node_param(source, "offset"), 0, node->width - 1,
                                  b->err));

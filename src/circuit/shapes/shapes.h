@@ -10,7 +10,7 @@ kerf_shape_rule kerf_shape_embedding, kerf_shape_norm, kerf_shape_linear, kerf_s
 kerf_shape_rule kerf_shape_elementwise; /* inputs of one width; a weight of that width or of 1; any `scale` */
 kerf_shape_rule kerf_shape_broadcast;   /* likewise, but the first input may have the width 1 */
 kerf_shape_rule kerf_shape_rope_angles, kerf_shape_rope, kerf_shape_cache_write, kerf_shape_attention;
-kerf_shape_rule kerf_shape_head_linear, kerf_shape_repeat, kerf_shape_mean;
+kerf_shape_rule kerf_shape_clamp, kerf_shape_head_linear, kerf_shape_repeat, kerf_shape_mean;
 kerf_shape_rule kerf_shape_latent_write, kerf_shape_latent_attention;
 kerf_shape_rule kerf_shape_indexed_write, kerf_shape_select_blocks, kerf_shape_indexed_attention;
 kerf_shape_rule kerf_shape_route, kerf_shape_sigmoid_route, kerf_shape_expert_linear, kerf_shape_expert_sum;

@@ -74,6 +74,7 @@ typedef struct {
     /* For work shared by segment: [segment - the first that is seen][token][head] partial results. */
     float *partials;
     const float *sinks; /* for each query head, a score that counts in its softmax and has no value; or NULL */
+    uint32_t seen_end;  /* if not 0, every query also sees the later positions before this one */
 } kerf_attention;
 
 /* A partial result is the weighted sum of values, then a line with the highest score and the weights' sum. */

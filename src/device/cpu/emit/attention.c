@@ -10,6 +10,7 @@ typedef struct {
     const kerf_cache *cache;
     uint32_t cache_index, heads; /* query heads a KV head */
     float scale;
+    bool is_bidirectional;
     const float *sinks;
     kerf_place q, y;
 } attention;
@@ -22,8 +23,13 @@ static uint32_t first_segment(const kerf_cpu *cpu, const attention *a, const ker
     return kerf_first_seen(kerf_row_position(block), cpu->device.graph->windows[a->cache->group]) / KERF_SEGMENT;
 }
 
+static uint32_t seen_end(const attention *a, const kerf_step_row *block) {
+    return a->is_bidirectional && block->span->is_image ? kerf_row_last_seen(block) + 1 : 0;
+}
+
 static uint32_t count_segments(const kerf_cpu *cpu, const attention *a, const kerf_step_row *block) {
-    return (kerf_row_position(block) + tokens_of(block) - 1) / KERF_SEGMENT + 1 - first_segment(cpu, a, block);
+    const uint32_t end = KERF_MAX(kerf_row_position(block) + tokens_of(block), seen_end(a, block));
+    return (end - 1) / KERF_SEGMENT + 1 - first_segment(cpu, a, block);
 }
 
 /* `factor` is the shares of a head, and `tokens` the most segments that any block sees. */
@@ -69,6 +75,7 @@ static void run_item(const void *argument, uint32_t item, uint32_t thread) {
         .y_stride = a->y.stride,
         .scratch = (float *)kerf_cpu_scratch(cpu, thread),
         .sinks = a->sinks ? a->sinks + (size_t)head * a->heads : NULL,
+        .seen_end = seen_end(a, block),
     };
     if (call->factor == 1) {
         a->kernels->whole(&work);
@@ -100,6 +107,7 @@ static const kerf_cpu_launch *emit(const kerf_cpu_binding *b) {
     a->cache = &b->plan->graph->caches[a->cache_index];
     a->heads = node->width / a->cache->head_dim / a->cache->heads;
     a->scale = node->params.scale;
+    a->is_bidirectional = node->params.bidirectional;
     a->sinks = node->weight_count ? (const float *)b->cpu->weights[node->weights[0]] : NULL;
     a->q = b->plan->places[node->inputs[0]];
     a->y = b->plan->places[index];

@@ -53,19 +53,20 @@ static range whole_pages(range positions) {
 /* The positions of a segment that a query sees; first >= end if none. Queries are numbered by token, then head. */
 static range seen_by(const kerf_attention *a, size_t query, uint32_t segment) {
     const uint32_t position = a->position + (uint32_t)query / a->heads, start = segment * KERF_SEGMENT;
-    return (range){KERF_MAX(kerf_first_seen(position, a->window), start), KERF_MIN(position + 1, start + KERF_SEGMENT)};
+    const uint32_t end = KERF_MAX(position + 1, a->seen_end);
+    return (range){KERF_MAX(kerf_first_seen(position, a->window), start), KERF_MIN(end, start + KERF_SEGMENT)};
 }
 
 static range segments_seen(const kerf_attention *a) {
     return (range){kerf_first_seen(a->position, a->window) / KERF_SEGMENT,
-                   (a->position + a->tokens - 1) / KERF_SEGMENT + 1};
+                   (KERF_MAX(a->position + a->tokens, a->seen_end) - 1) / KERF_SEGMENT + 1};
 }
 
 /* The queries that see some of a segment. */
 static range queries_in(const kerf_attention *a, uint32_t segment) {
     const uint64_t start = (uint64_t)segment * KERF_SEGMENT, stop = (uint64_t)a->position + a->tokens;
     const uint64_t end = a->window ? KERF_MIN(start + KERF_SEGMENT + a->window - 1, stop) : stop;
-    return (range){(uint32_t)(KERF_MAX(start, a->position) - a->position) * a->heads,
+    return (range){a->seen_end ? 0 : (uint32_t)(KERF_MAX(start, a->position) - a->position) * a->heads,
                    (uint32_t)(end - a->position) * a->heads};
 }
 

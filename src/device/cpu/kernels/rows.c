@@ -41,20 +41,22 @@ INLINE vf clamped_swiglu_of(vf gate, vf up, float limit) {
 
 /* Each elementwise op, as an expression of the vectors `a` and `b` and the float `scale`. Results are
    floored, and so is an operand that may be a weight. */
-#define ELEMENTWISE_OPS(X)                                \
-    X(ADD, a + b)                                         \
-    X(MUL, (a * b))                                       \
-    X(GAIN, (a * vf_floored(b)))                          \
-    X(SCALE, (a * vf_floored(vf_splat(scale))))           \
-    X(SOFTCAP, tanh_of(finite_or_nan(a) / scale) * scale) \
-    X(SILU, times_sigmoid(a, a))                          \
-    X(SILU_MUL, times_sigmoid(a, a) * b)                  \
-    X(GELU, gelu_of(a))                                   \
-    X(GELU_MUL, gelu_of(a) * b)                           \
-    X(RELU2, relu2_of(a))                                 \
-    X(CLAMPED_SWIGLU, clamped_swiglu_of(a, b, scale))     \
-    X(GELU_ERF, gelu_erf_of(a))                           \
-    X(GELU_ERF_MUL, gelu_erf_of(a) * b)                   \
+#define ELEMENTWISE_OPS(X)                                                                 \
+    X(ADD, a + b)                                                                          \
+    X(MUL, (a * b))                                                                        \
+    X(GAIN, (a * vf_floored(b)))                                                           \
+    X(MINUS, a - vf_floored(b))                                                            \
+    X(CLAMP, vf_max(vf_floored(b), vf_min(vf_floored(vf_splat(scale)), finite_or_nan(a)))) \
+    X(SCALE, (a * vf_floored(vf_splat(scale))))                                            \
+    X(SOFTCAP, tanh_of(finite_or_nan(a) / scale) * scale)                                  \
+    X(SILU, times_sigmoid(a, a))                                                           \
+    X(SILU_MUL, times_sigmoid(a, a) * b)                                                   \
+    X(GELU, gelu_of(a))                                                                    \
+    X(GELU_MUL, gelu_of(a) * b)                                                            \
+    X(RELU2, relu2_of(a))                                                                  \
+    X(CLAMPED_SWIGLU, clamped_swiglu_of(a, b, scale))                                      \
+    X(GELU_ERF, gelu_erf_of(a))                                                            \
+    X(GELU_ERF_MUL, gelu_erf_of(a) * b)                                                    \
     X(SIGMOID_MUL, times_sigmoid(b, finite_or_nan(a)))
 
 #define ELEMENTWISE_KERNEL(op, expression)                                                                            \

@@ -72,6 +72,7 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
         kerf_dtypes[e->gpu->kv_type].name, cache->head_dim, heads, cache->heads, e->plan->graph->windows[cache->group],
         tile, part_of(cache), by_wgmma ? COPIERS : e->launch->threads, by_wgmma);
     kerf_buffer_printf(&e->constants, "#define SINKS %u\n", node->weight_count);
+    kerf_buffer_printf(&e->constants, "#define BIDIRECTIONAL %d\n", node->params.bidirectional);
     kerf_cuda_define_epilogue(e, chain);
     if (by_wgmma) return ask_for_wgmma(e, cache->head_dim, err);
     const uint32_t position_bytes = ((uint32_t)kerf_round_up(cache->head_dim, 16) + part_of(cache)) * 2 + 32;

@@ -1,7 +1,7 @@
 // Attention's arithmetic, which both forms share. Positions are cut into tiles by absolute index. Each tile gives its
 // highest score, its sum of weights and its weighted values, from nothing but its own keys, and tiles are folded in
 // order. Queries and weights are rounded to the format of keys in shared memory. A warp holds 16 queries.
-// Constants: those of cache.cuh, and HEADS, KV_HEADS, WINDOW, SINKS, EPILOGUE_OP and STORE.
+// Constants: those of cache.cuh, and HEADS, KV_HEADS, WINDOW, BIDIRECTIONAL, SINKS, EPILOGUE_OP and STORE.
 #pragma once
 #include "cache.cuh"
 
@@ -16,6 +16,9 @@ using Queries = u32[DIM / 16][4];
 using Weights = u32[TILE / 16][4];
 
 INLINE int first_seen(int position) { return WINDOW ? max(position - WINDOW + 1, 0) : 0; }
+
+// `image_last` is the `last_seen` of this or an earlier row of the span.
+INLINE int last_seen(int position, int image_last) { return BIDIRECTIONAL ? max(position, image_last) : position; }
 
 // heads[i] is the query that this lane has in row lane / 4 + 8i. One that rounds to an infinity has no finite score,
 // and so gives NaN.
@@ -54,11 +57,13 @@ template <int KEYS> struct Scores {
 
     INLINE void scale(float factor) { UNROLL for (int i = 0; i < KEYS / 2; i++) s[i / 4][i % 4] *= factor * LOG2_E; }
 
-    // `start` is the first key's position, and positions[i] that of the query in row lane / 4 + 8i.
-    INLINE void mask(int start, const int (&positions)[2], int lane) {
+    // `start` is the first key's position, and positions[i] that of the query in row lane / 4 + 8i. Both also see
+    // up to `image_last`.
+    INLINE void mask(int start, const int (&positions)[2], int image_last, int lane) {
         UNROLL for (int i = 0; i < KEYS / 2; i++) {
-            const u32 behind = positions[i % 4 / 2] - (start + i / 4 * 8 + lane % 4 * 2 + i % 2);
-            if (behind >= (WINDOW ? WINDOW : 1U << 31)) s[i / 4][i % 4] = __int_as_float(0xff800000);
+            const int position = positions[i % 4 / 2], last = last_seen(position, image_last);
+            const u32 behind = last - (start + i / 4 * 8 + lane % 4 * 2 + i % 2);
+            if (behind >= (WINDOW ? WINDOW + last - position : 1U << 31)) s[i / 4][i % 4] = __int_as_float(0xff800000);
         }
     }
 

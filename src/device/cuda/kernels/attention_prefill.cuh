@@ -27,18 +27,24 @@ INLINE bool step_has_nan(const kerf_cuda_args &args) { return __ldcg(&step_of(ar
 template <int QUERIES> struct WorkItem {
     int first_row, count, start; // the row block's first row, its queries, and its first position
     int kv_head, part, first;
+    int image_last;
     int nan_position; // the first that gives NaN, or any after the row block
 
     INLINE WorkItem(const kerf_cuda_args &args, int row_block, int team, int block, bool has_nan)
         : first_row(*start_of(args, row_block)), count(queries_of(args, row_block)),
           start(row_of(args, first_row).position), kv_head(team / PARTS), part(team % PARTS), first(block * QUERIES),
-          nan_position(has_nan ? start + rows_before_nan(args, first_row, (u32)count / GROUP) : 1 << 30) {}
+          image_last(BIDIRECTIONAL ? row_of(args, first_row).last_seen : 0),
+          nan_position(has_nan && last_seen(start, image_last) == start
+                           ? start + rows_before_nan(args, first_row, (u32)count / GROUP)
+                           : 1 << 30) {}
 
     INLINE int row(int query) const { return first_row + min(query, count - 1) / GROUP; }
     INLINE int position(int query) const { return start + min(query, count - 1) / GROUP; }
     INLINE int column(int query) const { return (kv_head * GROUP + query % GROUP) * HEAD_DIM; }
     INLINE int low() const { return first_seen(position(first)); }
-    INLINE int high() const { return max(min(position(first + QUERIES - 1), nan_position - 1), low()); }
+    INLINE int high() const {
+        return max(min(last_seen(position(first + QUERIES - 1), image_last), nan_position - 1), low());
+    }
     INLINE Cache cache(const kerf_cuda_args &args) const {
         return Cache(args, row_of(args, first_row), kv_head, part, low(), high());
     }
@@ -67,7 +73,7 @@ template <class WorkItem> struct Attending {
 
     INLINE void mask(Scores<TILE> &scores, int tile) const {
         if ((tile + 1) * TILE - 1 > item.position(first) || tile * TILE < first_seen(item.position(first + 15)))
-            scores.mask(tile * TILE, {item.position(query(0)), item.position(query(1))}, lane);
+            scores.mask(tile * TILE, {item.position(query(0)), item.position(query(1))}, item.image_last, lane);
     }
 
     INLINE void fold(const float (&most)[2], const float (&sums)[4]) {

@@ -78,14 +78,14 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, share = blockIdx.x, row = blockIdx.z;
     if (row >= step_of(args).rows) return;
     const kerf_cuda_row &own = row_of(args, row);
-    const int position = own.position, fresh = own.span_position;
+    const int position = own.position, last = last_seen(position, own.last_seen), fresh = own.span_position;
     const int part = blockIdx.y % PARTS, team = blockIdx.y / PARTS, kv_head = team / TEAMS;
-    const int first_tile = first_seen(position) / TILE, tiles = position / TILE - first_tile + 1;
+    const int first_tile = first_seen(position) / TILE, tiles = last / TILE - first_tile + 1;
     const int shares = tiles <= args.partial_tiles ? min(gridDim.x, tiles) : 1;
     if (share >= shares) return;
     const int first_head = kv_head * GROUP + team % TEAMS * 16, heads = min(16, (kv_head + 1) * GROUP - first_head);
 
-    const Cache cache(args, own, kv_head, part, first_seen(position), position);
+    const Cache cache(args, own, kv_head, part, first_seen(position), last);
     const u32 keys = shared_address(memory), values = keys + TILE * KEY_LINE;
     cache.copy<false>(keys, first_tile + share, fresh);
     cache.copy<true>(values, first_tile + share, fresh);
@@ -118,7 +118,7 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
         };
         await_copies<1>();
         Scores<KEYS> scores(q, keys + warp * KEYS * KEY_LINE, chain.number, lane);
-        scores.mask((first_tile + t) * TILE + warp * KEYS, {position, position}, lane);
+        scores.mask((first_tile + t) * TILE + warp * KEYS, {position, position}, last, lane);
         alignas(16) Weights weights;
         float most[2] = {LOWEST, LOWEST}, sums[4] = {};
         weigh_tile(weights, most, scores, [&] { copy_next(keys, false); });

@@ -7,7 +7,7 @@
 // clang-format off
 enum class Op {
     none, add, mul, gain, scale, silu, gelu, gelu_erf, relu2, softcap, silu_mul, gelu_mul, gelu_erf_mul, sigmoid_mul,
-    clamped_swiglu, rope
+    clamped_swiglu, minus, clamp, rope
 };
 // clang-format on
 
@@ -77,6 +77,8 @@ struct EpilogueOp {
         if constexpr (OP == Op::silu_mul) return silu(a) * b;
         if constexpr (OP == Op::gelu_mul) return gelu(a) * b;
         if constexpr (OP == Op::gelu_erf_mul) return gelu_erf(a) * b;
+        if constexpr (OP == Op::minus) return a - b;
+        if constexpr (OP == Op::clamp) return fmaxf(fminf(a, chain.factor), b) + (a - a);
         if constexpr (OP == Op::clamped_swiglu) return clamped_swiglu(a, b, chain.factor);
         if constexpr (OP == Op::sigmoid_mul) return sigmoid(a + (a - a)) * b; // an infinite gate gives NaN
         return x;

@@ -78,7 +78,7 @@ template <u32 DELAY, u32 QUERY_PERIOD, u32 QUERY_SCALE_BITS> struct Angles {
     }
 
     static INLINE float value(const kerf_cuda_args &args, Chain &chain, u32 row, int column) {
-        const u32 position = max(row_of(args, row).position, DELAY) - DELAY;
+        const u32 position = max(row_of(args, row).rope_position, DELAY) - DELAY;
         const double x = (float)position * at<float>(chain.vectors[0])[column % (COLUMNS / 2)];
         const double quarters = floor(x * (2 / 3.14159265358979323846) + 0.5);
         const double rest = x - quarters * 0x1.921fb4p0 - quarters * 0x1.4442dp-24 - quarters * 0x1.8469898cc517p-48;

@@ -30,6 +30,8 @@ static const struct {
     [KERF_OP_ADD] = {true, 2, 0, 0},
     [KERF_OP_MUL] = {true, 2, 0, 0},
     [KERF_OP_GAIN] = {true, 1, 1, 0},
+    [KERF_OP_MINUS] = {true, 1, 1, 0},
+    [KERF_OP_CLAMP] = {true, 1, 1, PARAM(scale)},
     [KERF_OP_SCALE] = {true, 1, 0, PARAM(scale)},
     [KERF_OP_SOFTCAP] = {true, 1, 0, PARAM(scale)},
     [KERF_OP_SILU] = {true, 1, 0, 0},

@@ -1,5 +1,6 @@
 // The elementary functions and elementwise ops, with the bits of the CPU's scalar kernels. The language gives correctly
-// rounded sums, products and `fused`; its division and square root may only start those below. A subnormal counts as zero.
+// rounded sums, products and `fused`; its division and square root may only start those below. A subnormal counts as
+// zero.
 #ifndef EXACT_H
 #define EXACT_H
 #include "language.inc"
@@ -97,6 +98,12 @@ INLINE float op_gelu_mul(float a, float b, float scale) { return gelu_of(a) * b;
 INLINE float op_gelu_erf(float a, float b, float scale) { return gelu_erf_of(a); }
 INLINE float op_gelu_erf_mul(float a, float b, float scale) { return gelu_erf_of(a) * b; }
 INLINE float op_sigmoid_mul(float a, float b, float scale) { return times_sigmoid(b, finite_or_nan(a)); }
+
+INLINE float op_minus(float a, float b, float scale) { return a - floored(b); }
+
+INLINE float op_clamp(float a, float b, float scale) {
+    return is_finite(a) ? higher(floored(b), lower(floored(scale), a)) : NOT_A_NUMBER;
+}
 
 INLINE float op_relu2(float a, float b, float scale) {
     const float positive = higher(0.0f, a);
