@@ -19,9 +19,6 @@ typedef struct {
     bool (*holds)(kerf_dtype type); /* whether the layout and the kernels give exactly the type's values */
 } kerf_weight_layout;
 
-/* The weight as a device takes it: in its tensor's fallback type, if it has one and the device lacks its own. */
-kerf_weight kerf_weight_held(const kerf_weight *weight, const kerf_weight_layout *layout);
-
 typedef struct {
     char name[32];         /* with its contract's version; it goes into system_fingerprint */
     const char *rule_file; /* the shipped rules, such as "rules/cpu.toml" */

@@ -1,6 +1,5 @@
 #include <string.h>
 
-#include "checkpoint/packed/packing.h"
 #include "circuit/graph.h"
 
 /* Where one node is in the lowered graph, and where its quantize nodes are. */
@@ -32,33 +31,17 @@ static uint32_t mark_needs(new_indices *moves, const kerf_graph *graph, const ke
     return count;
 }
 
-kerf_weight kerf_weight_held(const kerf_weight *weight, const kerf_weight_layout *layout) {
-    const kerf_tensor *tensor = weight->tensor;
-    kerf_weight held = *weight;
-    if (!layout->holds(held.type) && tensor && tensor->packing && held.type == tensor->type)
-        held.type = tensor->packing->fallback;
-    return held;
-}
-
-static kerf_status hold_weights(kerf_graph *graph, kerf_arena *arena, const kerf_arithmetic *arithmetic,
-                                kerf_error *err) {
-    kerf_weight *weights = KERF_ARENA_NEW(arena, kerf_weight, graph->weight_count);
-    if (!weights) return kerf_fail_memory(err);
-    for (uint32_t i = 0; i < graph->weight_count; i++) {
-        weights[i] = kerf_weight_held(&graph->weights[i], &arithmetic->weights);
-        if (!arithmetic->weights.holds(weights[i].type))
-            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has the type %s, which %.*s cannot run", weights[i].name,
-                             kerf_dtypes[weights[i].type].name, (int)strcspn(arithmetic->name, "-"), arithmetic->name);
-    }
-    graph->weights = weights;
+static kerf_status check_types(const kerf_graph *graph, const kerf_arithmetic *arithmetic, kerf_error *err) {
+    for (const kerf_weight *weight = graph->weights; weight < graph->weights + graph->weight_count; weight++)
+        if (!arithmetic->weights.holds(weight->type))
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has the type %s, which %.*s cannot run", weight->name,
+                             kerf_dtypes[weight->type].name, (int)strcspn(arithmetic->name, "-"), arithmetic->name);
     return KERF_OK;
 }
 
-kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_graph *given,
+kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
                              const kerf_arithmetic *arithmetic, kerf_error *err) {
-    kerf_graph held = *given;
-    KERF_TRY(hold_weights(&held, arena, arithmetic, err));
-    const kerf_graph *graph = &held;
+    KERF_TRY(check_types(graph, arithmetic, err));
     const uint32_t old_count = graph->section_start[KERF_SECTION_COUNT];
     new_indices *moves = KERF_ARENA_NEW(arena, new_indices, old_count + 1);
     if (!moves) return kerf_fail_memory(err);

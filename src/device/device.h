@@ -170,8 +170,7 @@ size_t kerf_device_isas(const char *out[KERF_ISA_LIMIT]);
 
 /* Sizes need nothing loaded. A page holds all the caches of one group, and a slot all the states. */
 static inline size_t kerf_device_weight_bytes(const kerf_device *device, const kerf_weight *weight) {
-    const kerf_weight held = kerf_weight_held(weight, &device->target.arithmetic.weights);
-    return device->target.arithmetic.weights.bytes(&held);
+    return device->target.arithmetic.weights.bytes(weight);
 }
 size_t kerf_device_page_bytes(const kerf_device *device, const kerf_graph *graph, uint32_t group, kerf_dtype kv_type);
 size_t kerf_device_slot_bytes(const kerf_device *device, const kerf_graph *graph);

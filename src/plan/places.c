@@ -47,8 +47,9 @@ kerf_status kerf_plan_place_values(kerf_plan *plan, kerf_arena *arena, kerf_aren
     const uint32_t *starts = plan->graph->section_start, node_count = starts[KERF_SECTION_COUNT];
     kerf_place *places = KERF_ARENA_NEW(arena, kerf_place, node_count);
     uint32_t *last_groups = KERF_ARENA_NEW(scratch, uint32_t, node_count);
-    live_set live = {.blocks = KERF_ARENA_NEW(scratch, block, starts[plan->section + 1] - starts[plan->section])};
-    if (!places || !last_groups || !live.blocks) return kerf_fail_memory(err);
+    live_set live = {.blocks = KERF_ARENA_NEW(scratch, block, starts[plan->section + 1] - starts[plan->section] + 1)};
+    size_t *own = KERF_ARENA_NEW(arena, size_t, plan->group_count + 1);
+    if (!places || !own || !last_groups || !live.blocks) return kerf_fail_memory(err);
     for (uint32_t i = 0; i < node_count; i++) places[i].offset = KERF_NOT_STORED;
     find_lifetimes(last_groups, plan);
     for (uint32_t g = 0; g < plan->group_count; g++) {
@@ -61,8 +62,10 @@ kerf_status kerf_plan_place_values(kerf_plan *plan, kerf_arena *arena, kerf_aren
             const size_t stride = kerf_round_up(target->arithmetic.row_bytes(node->format, node->width), ALIGNMENT);
             places[index] = (kerf_place){allocate(&live, stride * plan->max_rows, last_groups[index]), stride};
         }
+        const size_t bytes = target->scratch_bytes ? target->scratch_bytes(plan, group) : 0;
+        if (bytes) own[g] = allocate(&live, kerf_round_up(bytes, ALIGNMENT), g);
     }
-    plan->places = places;
+    plan->places = places, plan->scratch = own;
     plan->arena_bytes = live.peak;
     return KERF_OK;
 }

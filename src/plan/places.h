@@ -4,7 +4,7 @@
 
 #include "plan/plan.h"
 
-/* Sets the plan's `places`, which live in `arena`, and `arena_bytes` from its groups. */
+/* Sets the plan's `places` and `scratch`, which live in `arena`, and `arena_bytes` from its groups. */
 kerf_status kerf_plan_place_values(kerf_plan *plan, kerf_arena *arena, kerf_arena *scratch, const kerf_target *target,
                                    kerf_error *err);
 

@@ -86,6 +86,7 @@ typedef struct {
     uint32_t group_count, launches, copies;
     uint32_t transfers;       /* groups that a link runs, and not the backend */
     const kerf_place *places; /* by node index */
+    const size_t *scratch;    /* by group: the offset of the bytes that only its launches use */
     uint32_t tail;            /* the groups from this one on serve only a body's hidden states */
     uint32_t hidden_output;   /* the node of its section's hidden states; or KERF_NO_NODE */
     size_t arena_bytes;
@@ -112,6 +113,7 @@ typedef struct {
        group has only its rule, nodes and flow, and the plan has no groups yet. A backend compiles no group that failed
        here. */
     kerf_status (*supports)(const kerf_plan *plan, const kerf_group *group, kerf_error *err);
+    size_t (*scratch_bytes)(const kerf_plan *plan, const kerf_group *group); /* in the arena; NULL if none needs any */
 } kerf_target;
 
 typedef struct {

@@ -3,7 +3,6 @@
 
 #include "checkpoint/packed/packing.h"
 #include "checkpoint/weight.h"
-#include "device/cuda/layout.h"
 #include "support/test.h"
 
 enum { ROWS = 40, COLS = 384 };
@@ -62,8 +61,8 @@ static kerf_status read_as(float *out, const kerf_tensor *tensor, kerf_dtype typ
 
 static float expected[ROWS * COLS], actual[ROWS * COLS];
 
-/* The tensor's own type holds its values exactly, and so does a quantized fallback. */
-static void check_types(const char *settings, const stored *tensors, kerf_dtype type, kerf_dtype on_cuda) {
+/* The tensor's own type holds its values exactly. */
+static void check_types(const char *settings, const stored *tensors, kerf_dtype type) {
     kerf_checkpoint *checkpoint = NULL;
     assert_ok(open_model(&checkpoint, settings, tensors, &err));
     const kerf_tensor *tensor = kerf_checkpoint_tensor(checkpoint, "m.weight");
@@ -72,12 +71,9 @@ static void check_types(const char *settings, const stored *tensors, kerf_dtype 
     for (const kerf_tensor *t = checkpoint->tensors; t < checkpoint->tensors + checkpoint->tensor_count; t++)
         assert_true(t == tensor || t->is_companion);
     assert_null(kerf_json_get(checkpoint->config, "quantization_config"));
-    const kerf_arithmetic cuda = kerf_cuda_arithmetic(90);
-    assert_int_equal(kerf_weight_held(&(kerf_weight){.type = type, .tensor = tensor}, &cuda.weights).type, on_cuda);
     assert_ok(read_as(expected, tensor, KERF_F32, &err));
-    const kerf_dtype types[] = {type, on_cuda};
-    for (size_t i = 0; i < KERF_COUNT(types) && kerf_dtype_is_quantized(types[i]); i++) {
-        assert_ok(read_as(actual, tensor, types[i], &err));
+    if (kerf_dtype_is_quantized(type)) {
+        assert_ok(read_as(actual, tensor, type, &err));
         assert_memory_equal(actual, expected, sizeof actual);
     }
     kerf_checkpoint_free(checkpoint);
@@ -103,41 +99,40 @@ static int set_up(void **state) {
 }
 
 TEST(integers_keep_their_codes) {
-    check_types(GPTQ("'sym': false"), GPTQ_TENSORS(NULL, in_order), KERF_INT4, KERF_INT4);
-    check_types(GPTQ("'sym': true"), GPTQ_TENSORS(sevens, in_order), KERF_INT4, KERF_INT4);
-    check_types(GPTQ("'desc_act': true"), GPTQ_TENSORS(sevens, reordered), KERF_F16, KERF_F16);
+    check_types(GPTQ("'sym': false"), GPTQ_TENSORS(NULL, in_order), KERF_INT4);
+    check_types(GPTQ("'sym': true"), GPTQ_TENSORS(sevens, in_order), KERF_INT4);
+    check_types(GPTQ("'desc_act': true"), GPTQ_TENSORS(sevens, reordered), KERF_F16);
     check_types("{'quant_method': 'awq', 'version': 'GEMM', 'group_size': 64}",
                 TENSORS(T("m.qweight", "I32", 4, COLS, ROWS / 8), T("m.scales", "BF16", 2, 6, ROWS),
                         T("m.qzeros", "I32", 4, 6, ROWS / 8)),
-                KERF_INT4_G32, KERF_INT4_G32);
+                KERF_INT4_G32);
     check_types(COMPRESSED("'num_bits': 8, 'strategy': 'group', 'group_size': 96, 'symmetric': false"),
                 TENSORS(T("m.weight_packed", "I32", 4, ROWS, COLS / 4), T("m.weight_scale", "F32", 4, ROWS, 4),
                         T("m.weight_zero_point", "I32", 4, ROWS / 4, 4), T("m.weight_shape", "I64", 8, 2)),
-                KERF_INT8_G32, KERF_INT8_G32);
+                KERF_INT8_G32);
     check_types(COMPRESSED("'num_bits': 8, 'strategy': 'channel'"),
                 TENSORS(T("m.weight", "I8", 1, ROWS, COLS), T("m.weight_scale", "F16", 2, ROWS, 1),
                         T("m.input_scale", "F16", 2, 1), T("m.output_zero_point", "I8", 1, 1)),
-                KERF_INT8, KERF_INT8);
+                KERF_INT8);
 }
 
 TEST(small_floats_keep_their_codes) {
     const stored codes = T("m.weight", "F8_E4M3", 1, ROWS, COLS);
-    check_types("{'quant_method': 'fp8'}", TENSORS(codes, T("m.weight_scale_inv", "F32", 4, 1, 3)), KERF_FP8,
-                KERF_BF16);
+    check_types("{'quant_method': 'fp8'}", TENSORS(codes, T("m.weight_scale_inv", "F32", 4, 1, 3)), KERF_FP8);
     check_types("{'quant_method': 'fp8', 'weight_block_size': [16, 64]}",
-                TENSORS(codes, T("m.weight_scale_inv", "BF16", 2, 3, 6)), KERF_FP8_G32, KERF_BF16);
+                TENSORS(codes, T("m.weight_scale_inv", "BF16", 2, 3, 6)), KERF_FP8_G32);
     check_types("{'quant_method': 'fp8', 'weight_block_size': [16, 48]}",
-                TENSORS(codes, T("m.weight_scale_inv", "BF16", 2, 3, 8)), KERF_BF16, KERF_BF16);
+                TENSORS(codes, T("m.weight_scale_inv", "BF16", 2, 3, 8)), KERF_BF16);
     check_types("{'quant_method': 'modelopt', 'quant_algo': 'FP8'}", TENSORS(codes, T("m.weight_scale", "F32", 4, 0)),
-                KERF_FP8, KERF_BF16);
+                KERF_FP8);
     check_types("null",
                 TENSORS(T("m.weight", "U8", 1, ROWS, COLS / 2), T("m.weight_scale", "F8_E4M3", 1, ROWS, COLS / 16),
                         T("m.weight_scale_2", "F32", 4, 0)),
-                KERF_NVFP4, KERF_NVFP4);
+                KERF_NVFP4);
     check_types(
         "{'quant_method': 'mxfp4'}",
         TENSORS(T("e_blocks", "U8", 1, 2, ROWS / 2, COLS / 32, 16), T("e_scales", "U8", 1, 2, ROWS / 2, COLS / 32)),
-        KERF_MXFP4, KERF_MXFP4);
+        KERF_MXFP4);
 }
 
 TEST(settings_are_read_under_either_key_and_never_guessed) {
@@ -175,7 +170,6 @@ TEST(tensors_that_contradict_the_config_are_refused) {
     int32_t outside[COLS] = {[7] = -1};
     check_unreadable(GPTQ("'desc_act': false"), GPTQ_TENSORS(NULL, reordered), KERF_INT4, "groups are in order");
     check_unreadable(GPTQ("'desc_act': true"), GPTQ_TENSORS(NULL, outside), KERF_F16, "column 7 in group -1");
-    check_unreadable(GPTQ("'sym': true"), GPTQ_TENSORS(NULL, in_order), KERF_Q4_0, "says symmetric");
     kerf_checkpoint *checkpoint = NULL;
     assert_refused(open_model(&checkpoint, "{'quant_method': 'gptq', 'bits': 8}", GPTQ_TENSORS(NULL, in_order), &err),
                    KERF_E_FORMAT, "m.scales");
@@ -212,20 +206,6 @@ TEST(a_setting_that_cannot_be_honoured_is_named) {
                        cases[i][1]);
 }
 
-TEST(cuda_refuses_each_type_that_it_cannot_hold) {
-    const kerf_arithmetic cuda = kerf_cuda_arithmetic(90);
-    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
-        kerf_arena arena = {0};
-        kerf_graph lowered, graph = {.weights = &(kerf_weight){.name = "w", .type = type}, .weight_count = 1};
-        if (type <= KERF_IQ4_XS)
-            assert_ok(kerf_graph_lower(&lowered, &arena, &graph, &cuda, &err));
-        else
-            assert_refused(kerf_graph_lower(&lowered, &arena, &graph, &cuda, &err), KERF_E_UNSUPPORTED,
-                           kerf_dtypes[type].name);
-        kerf_arena_free(&arena);
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(integers_keep_their_codes),
@@ -234,7 +214,6 @@ int main(void) {
         cmocka_unit_test(a_model_that_rounds_only_its_cache_runs_on_its_floats),
         cmocka_unit_test(tensors_that_contradict_the_config_are_refused),
         cmocka_unit_test(a_setting_that_cannot_be_honoured_is_named),
-        cmocka_unit_test(cuda_refuses_each_type_that_it_cannot_hold),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

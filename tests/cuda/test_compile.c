@@ -69,6 +69,16 @@ static void ask_for_rarer_forms(offline *o) {
     offline_bind(o, KERF_BODY, KERF_MODE_PREFILL, 1, true, "prefill_wgmma");
 }
 
+/* Rows that a block holds, rows that blocks share, and a scale for each 32 columns. */
+static void ask_for_fp8(offline *o) {
+    offline_read(o, llama, "fp8");
+    offline_bind(o, KERF_EPILOGUE, KERF_MODE_DECODE, 1, true, NULL);
+    if (((kerf_cuda *)o->device)->hopper)
+        offline_bind(o, KERF_EPILOGUE, KERF_MODE_PREFILL, 256, true, "e4m3_w8_t256_paired");
+    offline_read(o, llama, "fp8_g32");
+    offline_bind(o, KERF_EPILOGUE, KERF_MODE_DECODE, 1, true, NULL);
+}
+
 /* One sibling of each kind: unsorted, sorted, and with a tile of many rows. */
 static void ask_for_experts(offline *o) {
     offline_read(o, "{\"model_type\": \"mixtral\", " SMALL, NULL);
@@ -86,6 +96,7 @@ TEST(every_kernel_compiles_for_every_card) {
         ask_for_matmuls(&o);
         ask_for_bodies(&o);
         ask_for_experts(&o);
+        ask_for_fp8(&o);
         ask_for_circuits(&o);
         ask_for_rarer_forms(&o);
         assert_ok(o.device->ops->build(o.device, NULL, &err));

@@ -143,7 +143,7 @@ TEST(fusions_change_no_bit) {
 
 TEST(siblings_change_no_bit) { assert_same(true, (bool[RULE_LIMIT]){0}); }
 
-/* Each compute capability has bits of its own, and both of Hopper's sets of kernels give the same. */
+/* Each compute capability has bits of its own, and both of Hopper's sets of kernels give the same but for FP8. */
 TEST(the_bits_are_those_of_the_arithmetics_version) {
     uint64_t hashes[3] = {0}, *hash = hashes, rows[ROWS];
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
@@ -153,7 +153,7 @@ TEST(the_bits_are_those_of_the_arithmetics_version) {
     }
     const char *arithmetic = fixtures[0].device->target.arithmetic.name;
     if (!strstr(arithmetic, " sm_90")) skip();
-    assert_string_equal(arithmetic, "cuda-1 sm_90");
+    assert_non_null(strstr(arithmetic, "cuda-2 sm_90"));
     assert_int_equal(hashes[0], 0x986630ca40d0fe9fU);
     assert_int_equal(hashes[1], 0xddcd2899cd5e98a9U);
     assert_int_equal(hashes[2], 0x77a3975d73e1a791U);

@@ -109,10 +109,8 @@ static void read_tensor(const kerf_tensor *tensor) {
     if (rows > DATA_LIMIT || cols > DATA_LIMIT) return;
     kerf_weight weight = {.name = tensor->name, .rows = (uint32_t)rows, .cols = (uint32_t)cols, .tensor = tensor};
     fuzz_use_weight(&weight);
-    for (int i = 0; tensor->packing && i < 2; i++) {
-        weight.type = i ? tensor->packing->fallback : tensor->type;
-        fuzz_use_weight(&weight);
-    }
+    weight.type = tensor->type;
+    if (tensor->packing) fuzz_use_weight(&weight);
     weight.rows = (uint32_t)cols, weight.cols = (uint32_t)rows, weight.transposed = true;
     fuzz_use_weight(&weight);
 }

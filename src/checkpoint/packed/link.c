@@ -172,14 +172,6 @@ static kerf_dtype choose_type(const reading *r) {
     return p->scheme == KERF_SCHEME_INTEGER && p->scales ? p->scales->type : KERF_BF16;
 }
 
-/* FP8 is widened. Symmetric integers with f16 scales are exactly Q4_0 or Q8_0. */
-static kerf_dtype choose_fallback(const linker *l, const kerf_packing *p, kerf_dtype type) {
-    if (p->scheme == KERF_SCHEME_FP8) return KERF_BF16;
-    const bool is_plain = kerf_dtypes[type].scheme == KERF_SCHEME_INTEGER && p->scales && p->scales->type == KERF_F16 &&
-                          (!p->zeros || l->settings.is_symmetric);
-    return !is_plain ? type : p->bits == 4 ? KERF_Q4_0 : KERF_Q8_0;
-}
-
 static void mark(const kerf_tensor *companion) {
     if (companion) ((kerf_tensor *)companion)->is_companion = true;
 }
@@ -192,7 +184,6 @@ static kerf_status adopt(linker *l, kerf_tensor *tensor, const reading *r) {
     /* AutoGPTQ saved a bias of zeros for each layer that has none. */
     if (p->encoding >= KERF_CODES_GPTQ) mark(beside(l, tensor, ".weight", ".bias"));
     tensor->type = choose_type(r);
-    p->fallback = choose_fallback(l, p, tensor->type);
     tensor->packing = p, tensor->foreign_type = NULL, tensor->rank = r->rank;
     memcpy(tensor->dims, r->dims, sizeof r->dims);
     l->has_linked = true;

@@ -28,7 +28,6 @@ typedef struct kerf_packing {
     bool divides;                     /* by the factor */
     bool has_signed_zeros;            /* zero points are signed bytes, whatever the codes are */
     bool is_reordered;                /* `column_groups` need not give runs */
-    kerf_dtype fallback;              /* for a device that lacks the tensor's type; that type if none would do */
 } kerf_packing;
 
 static inline bool kerf_encoding_is_by_columns(kerf_encoding encoding) { return encoding >= KERF_CODES_AWQ; }

@@ -120,7 +120,7 @@ static void read_floats(uint8_t *out, kerf_dtype type, const row_source *s, size
     kerf_dtype_encode(out, type, values, count);
 }
 
-/* Keeps the codes as they are, in the tensor's own quantized type or its fallback. */
+/* Keeps the codes as they are, in the tensor's own quantized type. */
 static kerf_status read_blocks(uint8_t *out, kerf_dtype type, const row_source *s, size_t column, size_t count,
                                kerf_error *err) {
     const kerf_dtype_info *info = &kerf_dtypes[type];
@@ -129,7 +129,6 @@ static kerf_status read_blocks(uint8_t *out, kerf_dtype type, const row_source *
         kerf_block block;
         read_codes(block.codes, s, column, info->block);
         block.scale = type == KERF_NVFP4 ? s->factor : scale_of(s, group) * s->factor;
-        block.d = kerf_f32_to_f16(block.scale);
         block.zero = zero_of(s, group);
         for (size_t i = 0; type == KERF_NVFP4 && i < 4; i++) {
             const uint8_t code = scale_code(s, group + i);
@@ -138,9 +137,6 @@ static kerf_status read_blocks(uint8_t *out, kerf_dtype type, const row_source *
                                  s->tensor->file, s->tensor->name);
             block.scales[i] = (int8_t)code;
         }
-        if (info->scheme == KERF_SCHEME_PLAIN && block.zero != info->zero_code)
-            return kerf_fail(err, KERF_E_FORMAT, "%s: tensor %s has the zero point %u, but the config says symmetric",
-                             s->tensor->file, s->tensor->name, block.zero);
         kerf_block_store(out, type, &block);
     }
     return KERF_OK;
@@ -162,7 +158,7 @@ static kerf_status check_column_groups(const kerf_tensor *tensor, kerf_error *er
 kerf_status kerf_packed_read(uint8_t *out, kerf_dtype type, const kerf_tensor *tensor, const size_t *starts,
                              size_t count, size_t cols, kerf_error *err) {
     const kerf_packing *p = tensor->packing;
-    const bool keeps_codes = kerf_dtype_is_quantized(type) && (type == tensor->type || type == p->fallback);
+    const bool keeps_codes = kerf_dtype_is_quantized(type) && type == tensor->type;
     const bool by_columns = kerf_encoding_is_by_columns(p->encoding);
     const size_t row_bytes = kerf_dtype_row_bytes(type, cols), pieces = kerf_div_up(cols, PIECE);
     KERF_TRY(check_column_groups(tensor, err));

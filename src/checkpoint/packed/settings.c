@@ -137,7 +137,6 @@ static kerf_status read_gptq(const parser *p, const kerf_json *settings) {
     KERF_TRY(read_bits(&form.bits, p, settings, "bits"));
     KERF_TRY(read_group(&form.group[1], p, settings));
     p->out->words = is_one_of(kerf_json_get(settings, format), "gptq_v2") ? KERF_CODES_GPTQ : KERF_CODES_GPTQ_V1;
-    p->out->is_symmetric = flag(settings, "sym", true);
     p->out->is_reordered = flag(settings, "desc_act", false);
     KERF_TRY(add_form(p, form));
     const kerf_json *overrides = kerf_json_get(settings, "dynamic"); /* by a pattern of modules' names */
@@ -146,7 +145,6 @@ static kerf_status read_gptq(const parser *p, const kerf_json *settings) {
         kerf_packed_form other = form;
         if (kerf_json_get(override, "bits")) KERF_TRY(read_bits(&other.bits, p, override, "bits"));
         KERF_TRY(read_group(&other.group[1], p, override));
-        p->out->is_symmetric &= flag(override, "sym", true);
         p->out->is_reordered |= flag(override, "desc_act", false);
         KERF_TRY(add_form(p, other));
     }

@@ -22,7 +22,6 @@ typedef struct {
 typedef struct {
     bool is_stated;      /* the config names a method that kerf knows; else tensors are linked only where they fit */
     kerf_encoding words; /* of codes that are packed in int32 */
-    bool is_symmetric;   /* the stored zero points are all the middle code */
     bool is_reordered;   /* columns are in groups by their activations' order */
     kerf_packed_form forms[KERF_FORM_LIMIT];
     size_t form_count;

@@ -151,6 +151,7 @@ static kerf_status start(kerf_cuda *cuda, const kerf_device_options *options, ke
     gpu->device.page_positions = KERF_CUDA_PAGE;
     cuda->memory_limit = options->gpu_memory_bytes;
     KERF_TRY(kerf_cuda_find_card(cuda, options->name, err));
+    if (cuda->hopper) gpu->device.target.scratch_bytes = kerf_cuda_e4m3_scratch_bytes;
     gpu->revision = kerf_cuda_revision();
     gpu->preamble = cuda->hopper ? "#define HOPPER 1\n" : "#define HOPPER 0\n";
     KERF_TRY(kerf_cuda_ask_services(cuda, err));

@@ -61,6 +61,9 @@ size_t kerf_cuda_list(kerf_identity *out, size_t capacity);
 kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err);
 kerf_status kerf_cuda_bind(kerf_gpu *gpu, void *launch, const kerf_plan *plan, uint32_t group, kerf_error *err);
 
+/* emit/e4m3.c */
+size_t kerf_cuda_e4m3_scratch_bytes(const kerf_plan *plan, const kerf_group *group);
+
 /* step_table.c */
 size_t kerf_cuda_table_capacity(const kerf_workspace *workspace, const kerf_graph *graph);
 kerf_status kerf_cuda_write_table(kerf_gpu *gpu, size_t *table_bytes, size_t *mask_bytes, const kerf_plan *plan,

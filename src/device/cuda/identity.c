@@ -22,7 +22,7 @@ static void set_architecture(kerf_cuda *cuda, uint32_t capability, bool hopper) 
     cuda->capability = capability, cuda->hopper = hopper;
     snprintf(cuda->architecture, sizeof cuda->architecture, "sm_%u%s", capability, hopper ? "a" : "");
     snprintf(identity->fingerprint, sizeof identity->fingerprint, "cuda_sm%u%s", capability, hopper ? "a" : "");
-    cuda->gpu.device.target.arithmetic = kerf_cuda_arithmetic(capability);
+    cuda->gpu.device.target.arithmetic = kerf_cuda_arithmetic(cuda->architecture);
     identity->backend = KERF_BACKEND_CUDA;
 }
 

@@ -19,6 +19,16 @@ static size_t weight_bytes(const kerf_weight *w) {
                          WEIGHT_ALIGNMENT);
 }
 
+static kerf_status refuse_range(const kerf_weight *w, kerf_error *err) {
+    if (kerf_dtypes[w->type].scheme == KERF_SCHEME_FP8)
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "%s has an FP8 scale over %d, which a GPU cannot apply; the quant 'bf16' holds it", w->name,
+                         KERF_CUDA_FP8_SCALE_LIMIT);
+    return kerf_fail(err, KERF_E_UNSUPPORTED,
+                     "%s has a value past the range of f16, which a GPU rounds %s weights to; the quant 'bf16' holds it",
+                     w->name, kerf_dtypes[w->type].name);
+}
+
 static kerf_status pack_tile(uint8_t *tile, const kerf_weight *w, const uint8_t *rows, uint32_t count,
                              kerf_error *err) {
     const size_t row_bytes = kerf_dtype_row_bytes(w->type, w->cols);
@@ -28,10 +38,7 @@ static kerf_status pack_tile(uint8_t *tile, const kerf_weight *w, const uint8_t 
             memset(panel, 0, panel_bytes(w));
         for (uint32_t r = first; r < KERF_MIN(first + PANEL, count); r++)
             if (!kerf_cuda_pack_row(panel, w->type, rows + r * row_bytes, r - first, w->cols))
-                return kerf_fail(err, KERF_E_UNSUPPORTED,
-                                 "%s has a value past the range of f16, which a GPU rounds %s weights to; "
-                                 "the quant 'bf16' holds it",
-                                 w->name, kerf_dtypes[w->type].name);
+                return refuse_range(w, err);
     }
     return KERF_OK;
 }
@@ -45,7 +52,7 @@ static void widen(float *out, const void *row, kerf_format format, uint32_t widt
     kerf_dtype_decode(out, format == KERF_FORMAT_F32 ? KERF_F32 : half, row, width);
 }
 
-kerf_arithmetic kerf_cuda_arithmetic(uint32_t capability) {
+kerf_arithmetic kerf_cuda_arithmetic(const char *architecture) {
     kerf_arithmetic arithmetic = {
         .rule_file = "rules/cuda.toml",
         .weights = {TILE_ROWS, .packs_tables = true, weight_bytes, packed_bytes, pack_tile, kerf_cuda_holds},
@@ -55,7 +62,7 @@ kerf_arithmetic kerf_cuda_arithmetic(uint32_t capability) {
         .widen = widen,
     };
     /* Raise the version with any change that moves a bit of any GPU result. */
-    snprintf(arithmetic.name, sizeof arithmetic.name, "cuda-1 sm_%u", capability);
+    snprintf(arithmetic.name, sizeof arithmetic.name, "cuda-2 %s", architecture);
     return arithmetic;
 }
 

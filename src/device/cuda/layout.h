@@ -6,7 +6,7 @@
 #include "circuit/graph.h"
 #include "device/cuda/packing.h"
 
-kerf_arithmetic kerf_cuda_arithmetic(uint32_t capability);
+kerf_arithmetic kerf_cuda_arithmetic(const char *architecture);
 
 size_t kerf_cuda_cache_bytes(const kerf_cache *cache, kerf_dtype kv_type);
 size_t kerf_cuda_state_bytes(const kerf_state *state);

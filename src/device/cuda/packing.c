@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/float16.h"
+#include "checkpoint/types/scaled.h"
 
 enum { UNIT = KERF_CUDA_UNIT, PANEL = KERF_CUDA_PANEL, SUPERBLOCK = 256 };
 
@@ -37,7 +37,7 @@ static int lift_of(const kerf_dtype_info *info) {
     return info->scheme == KERF_SCHEME_CODEBOOK ? -ilogbf(info->book.unit) : (int)info->bits - 2;
 }
 
-bool kerf_cuda_holds(kerf_dtype type) { return kerf_dtypes[type].scheme != KERF_SCHEME_FP8; }
+bool kerf_cuda_holds(kerf_dtype type) { return kerf_dtypes[type].scheme <= KERF_SCHEME_FP8; }
 
 kerf_cuda_units kerf_cuda_units_of(kerf_dtype type) {
     const kerf_dtype_info *info = &kerf_dtypes[type];
@@ -51,6 +51,8 @@ kerf_cuda_units kerf_cuda_units_of(kerf_dtype type) {
     }
     case KERF_SCHEME_MXFP4:
     case KERF_SCHEME_NVFP4: return (kerf_cuda_units){planes + PANEL * factors, PANEL * 4, 0};
+    case KERF_SCHEME_FP8:
+        return (kerf_cuda_units){planes, PANEL * 4 * KERF_MAX(factors, 1), KERF_MAX(info->block / UNIT, 1)};
     case KERF_SCHEME_INTEGER: return (kerf_cuda_units){planes, PANEL * 6, 2 * info->block / UNIT};
     default:
         if (!info->sub_block) return (kerf_cuda_units){.unit_bytes = planes + PANEL * factors * 2};
@@ -197,9 +199,24 @@ static void pack_codebook(const packer *p, const kerf_block *block, size_t colum
     }
 }
 
+/* Widening would take the code of NaN for a number, so it makes its scale NaN. */
+static bool pack_fp8(const packer *p, const kerf_block *block, size_t column) {
+    enum { PIECE = 16 };
+    const size_t group = p->info->block, scales = kerf_div_up(UNIT, group);
+    uint8_t *restrict to = unit_at(p, column) + column % UNIT * PANEL + p->g * PIECE;
+    for (const uint8_t *codes = block->codes; codes < block->codes + group; codes += PIECE, to += (size_t)PANEL * PIECE)
+        for (size_t i = 0; i < PIECE / 2; i++) to[2 * i] = codes[i], to[2 * i + 1] = codes[PIECE / 2 + i];
+    uint8_t has_nan = 0;
+    for (size_t i = 0; i < group; i++) has_nan |= kerf_e4m3_is_nan(block->codes[i]);
+    const float scale = has_nan ? NAN : block->scale;
+    memcpy(head_at(p, column) + (p->g * scales + column % UNIT / group) * sizeof scale, &scale, sizeof scale);
+    return !(fabsf(scale) > KERF_CUDA_FP8_SCALE_LIMIT);
+}
+
 /* All of a block that does not go in planes. */
 static bool pack_scales(const packer *p, const kerf_block *block, size_t column) {
     switch (p->info->scheme) {
+    case KERF_SCHEME_FP8: return pack_fp8(p, block, column);
     case KERF_SCHEME_INTEGER: return pack_integer(p, block, column);
     case KERF_SCHEME_CODEBOOK: pack_codebook(p, block, column); break;
     case KERF_SCHEME_MXFP4:
@@ -225,6 +242,7 @@ bool kerf_cuda_pack_row(uint8_t *panel, kerf_dtype type, const uint8_t *row, uin
     const packer p = {panel, type, info, kerf_cuda_units_of(type), g,
                       info->scheme == KERF_SCHEME_MXFP4 ? largest_scale(info, row, cols) : 0};
     const uint32_t step = KERF_MAX(info->block, UNIT);
+    const bool has_planes = info->scheme != KERF_SCHEME_CODEBOOK && info->scheme != KERF_SCHEME_FP8;
     for (uint32_t start = 0; start < cols; start += step) {
         uint8_t codes[SUPERBLOCK] = {0};
         for (uint32_t column = start; column < KERF_MIN(start + step, cols); column += info->block) {
@@ -234,7 +252,7 @@ bool kerf_cuda_pack_row(uint8_t *panel, kerf_dtype type, const uint8_t *row, uin
             memcpy(codes + column - start, block.codes, info->block);
             if (!pack_scales(&p, &block, column)) return false;
         }
-        for (uint32_t i = 0; i < step && info->scheme != KERF_SCHEME_CODEBOOK; i += UNIT) {
+        for (uint32_t i = 0; i < step && has_planes; i += UNIT) {
             uint8_t *unit = unit_at(&p, start + i);
             pack_codes(unit, codes + i, g, info->bits);
             if (info->scheme == KERF_SCHEME_MXFP4 || info->scheme == KERF_SCHEME_NVFP4) permute_fp4(unit + p.g * 32);
@@ -253,6 +271,7 @@ void kerf_cuda_print_reader(kerf_buffer *out, kerf_dtype type) {
     switch (info->scheme) {
     case KERF_SCHEME_MXFP4:
     case KERF_SCHEME_NVFP4: kerf_buffer_printf(out, "Fp4<%u>", group_of(info)); return;
+    case KERF_SCHEME_FP8: kerf_buffer_printf(out, "Fp8<%u>", info->block); return;
     case KERF_SCHEME_INTEGER:
         kerf_buffer_printf(out, "Integers<%u, %u, %d>", info->bits, info->block, lift_of(info));
         return;

@@ -17,7 +17,9 @@
    FP4             a plane, with each 16 bits permuted; each    once: each row's f32 factor
                    row's scales, as bits 7 to 14 of an f16
    codebook        each row's string of signs, indices and      for 4 units: each row's d
-                   scales, in words that alternate by row */
+                   scales, in words that alternate by row
+   FP8             for each 16 columns, each row's codes. Word  for 2 units, or 1 if a group is 32: each row's f32 scales
+                   t has columns 2t, 2t + 8, 2t + 1 and 2t + 9 */
 #ifndef KERF_DEVICE_CUDA_PACKING_H
 #define KERF_DEVICE_CUDA_PACKING_H
 
@@ -28,8 +30,11 @@
 
 /* What the type's weights become in registers, and so the format of the rows that they multiply. */
 static inline kerf_format kerf_cuda_format(kerf_dtype type) {
-    return type == KERF_BF16 ? KERF_FORMAT_BF16 : KERF_FORMAT_F16;
+    return type == KERF_BF16 || kerf_dtypes[type].scheme == KERF_SCHEME_FP8 ? KERF_FORMAT_BF16 : KERF_FORMAT_F16;
 }
+
+/* kernels/fp8.cuh multiplies a scale by 2^120, and rounds that to bf16. */
+enum { KERF_CUDA_FP8_SCALE_LIMIT = 255 };
 
 /* Sizes are multiples of 16. If `head_units` is 0, a panel has only one head. */
 typedef struct {
@@ -42,7 +47,7 @@ kerf_cuda_units kerf_cuda_units_of(kerf_dtype type);
 /* Of a panel's first units, with their heads. */
 size_t kerf_cuda_bytes_before(kerf_dtype type, size_t unit);
 
-/* Makes a row of the file's the panel's row g. A quantized panel must start as zeros. Fails past f16's range. */
+/* Makes a row of the file's the panel's row g. A quantized panel must start as zeros. Fails past f16's range, or FP8's limit on scales. */
 bool kerf_cuda_pack_row(uint8_t *panel, kerf_dtype type, const uint8_t *row, uint32_t g, uint32_t cols);
 
 /* Appends the C++ type that reads this layout. */

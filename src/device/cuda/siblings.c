@@ -40,6 +40,27 @@ static const kerf_cuda_variant matmuls[] = {
     {"wgmma_w8_t256_paired", KERF_CUDA_WGMMA, 8, 256, 220, .is_paired = true},
 };
 
+#define E4M3(w, t, r) {"e4m3_w" #w "_t" #t "_r" #r, KERF_CUDA_WGMMA, w, t, .ring_kib = (r), .is_e4m3 = true}
+#define E4M3_PAIRED(w, t) {"e4m3_w" #w "_t" #t "_paired", KERF_CUDA_WGMMA, w, t, 220, .is_paired = true, .is_e4m3 = true}
+#define E4M3_NARROW(t) {"e4m3_w4_t" #t "_narrow", KERF_CUDA_WGMMA, 4, t, 220, .is_narrow = true, .is_e4m3 = true}
+#define E4M3_WARPS(t, r) E4M3(4, t, r), E4M3(8, t, r)
+
+/* On Hopper these stand in for all the above where the weights are FP8, since only wgmma has their bits. */
+static const kerf_cuda_variant e4m3_matmuls[] = {
+    {"e4m3_plain", KERF_CUDA_WGMMA, 4, 8, 32, .is_e4m3 = true, .is_reference = true},
+    E4M3_WARPS(8, 220),
+    E4M3_WARPS(8, 108),
+    E4M3_NARROW(8),
+    E4M3_WARPS(16, 220),
+    E4M3_WARPS(32, 220),
+    E4M3_WARPS(64, 220),
+    E4M3_WARPS(128, 220),
+    E4M3(8, 256, 220),
+    E4M3_PAIRED(4, 128),
+    E4M3_PAIRED(8, 128),
+    E4M3_PAIRED(8, 256),
+};
+
 /* A tile's rows are the choices of one expert. Where it has one, they are not sorted. */
 static const kerf_cuda_variant experts[] = {
     {"mma_plain", KERF_CUDA_MMA, 1, 8, 16, .is_reference = true},
@@ -122,7 +143,7 @@ static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_
         (v->tokens > 32 || (p->rows > 32 && v->ring_kib <= PORTABLE_RING_KIB)))
         return false;
     if (is_of_experts(p)) return suits_experts(cuda, v, p);
-    if (p->rows <= 8) return v->tokens == (p->rows == 1 ? 1 : 8);
+    if (p->rows <= 8) return v->tokens == (p->rows == 1 && !v->is_e4m3 ? 1 : 8);
     return v->tokens < 2 * p->rows && v->tokens >= (p->rows <= 16 ? 16 : p->rows <= 256 ? 32 : 128);
 }
 
@@ -134,6 +155,8 @@ static double tile_bytes_of(kerf_dtype type) { return (double)kerf_cuda_bytes_be
 static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double tile_bytes) {
     const double warps = v->warps, tokens = v->tokens, shifts = (double)kerf_div_up(v->warps, 4);
     const bool unpacks = kerf_dtype_is_quantized(type);
+    if (v->is_e4m3)
+        return KERF_MAX(KERF_MAX(shifts * (tokens + 40) / 4, 24), (warps * (tile_bytes + 64) + tokens * 16) / 52);
     const double fill = (warps * (tile_bytes + 128) + tokens * 32) / 52;
     const double wait = (!unpacks ? 28 : v->is_narrow ? 31 : 24 + shifts * 24) + tokens / 4;
     if (v->form == KERF_CUDA_MMA) return KERF_MAX(KERF_MAX(warps * (4 + tokens / 4), wait), fill);
@@ -187,9 +210,12 @@ static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
 
 static size_t list(const kerf_cuda_variant *out[KERF_SIBLING_LIMIT], const kerf_cuda *cuda, const kerf_problem *p) {
     size_t count = 0;
-    for (const family *f = families; f < families + KERF_COUNT(families); f++)
-        for (size_t i = 0; i < f->count && strcmp(f->name, p->op) == 0; i++)
-            if (suits(cuda, &f->variants[i], p) && count < KERF_SIBLING_LIMIT) out[count++] = &f->variants[i];
+    for (const family *f = families; f < families + KERF_COUNT(families); f++) {
+        const bool is_e4m3 = f->variants == matmuls && cuda->hopper && p->dtype == KERF_FP8;
+        const family own = is_e4m3 ? (family){f->name, ALL(e4m3_matmuls)} : *f;
+        for (size_t i = 0; i < own.count && strcmp(own.name, p->op) == 0; i++)
+            if (suits(cuda, &own.variants[i], p) && count < KERF_SIBLING_LIMIT) out[count++] = &own.variants[i];
+    }
     return count;
 }
 

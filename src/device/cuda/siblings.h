@@ -22,6 +22,7 @@ typedef struct {
     uint32_t tokens, ring_kib; /* of a matmul */
     bool is_narrow;            /* its tiles have one panel, unless the next op needs two */
     bool is_paired;            /* two blocks share their fetches of the tokens */
+    bool is_e4m3;              /* it multiplies FP8 weights and rows on Hopper's FP8 tensor cores */
     bool is_reference;
     uint32_t columns; /* of a state, that a scan's thread has part of */
 } kerf_cuda_variant;

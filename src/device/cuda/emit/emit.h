@@ -48,6 +48,11 @@ typedef struct {
 /* Sizes the variant's ring for the launch's matrices, which have the columns of this one, and appends its constants. */
 kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix);
 
+/* For a variant that `is_e4m3`. Its blocks may hold the rounded rows after their ring, in so many bytes. Defining it
+   appends its constants and sets its arguments. */
+uint32_t kerf_cuda_e4m3_held_bytes(const kerf_cuda_emission *e);
+void kerf_cuda_define_e4m3(kerf_cuda_emission *e);
+
 static inline const kerf_weight *kerf_cuda_weight_of(const kerf_cuda_emission *e, const kerf_node *node) {
     return &e->plan->graph->weights[node->weights[0]];
 }

@@ -7,8 +7,7 @@
 
 enum {
     LEAST_STAGES = 3,
-    STAGE_LIMIT = 16,
-    BARRIER_BYTES = 16 * STAGE_LIMIT,
+    STAGE_LIMIT = KERF_CUDA_BARRIER_BYTES / 16,
     SWIZZLE_BYTES = 1024,
     LINE_BYTES = 2 * KERF_CUDA_UNIT
 };
@@ -26,19 +25,20 @@ static uint32_t largest_panel(const kerf_cuda_emission *e, uint32_t units) {
 
 static void size_stage(kerf_cuda_ring *r, const kerf_cuda_emission *e) {
     const kerf_cuda_variant *v = e->variant;
-    r->panel_bytes = largest_panel(e, r->stage_units);
-    r->stage_bytes = (uint32_t)(kerf_round_up(r->stage_units * v->tokens * LINE_BYTES, SWIZZLE_BYTES) +
+    r->panel_bytes = largest_panel(e, (v->is_e4m3 ? 2 : 1) * r->stage_units);
+    const uint32_t held = v->is_e4m3 ? kerf_cuda_e4m3_held_bytes(e) : 0;
+    r->stage_bytes = (uint32_t)(kerf_round_up(held ? 0 : r->stage_units * v->tokens * LINE_BYTES, SWIZZLE_BYTES) +
                                 kerf_round_up(2 * v->warps * r->panel_bytes, SWIZZLE_BYTES));
-    r->stages = KERF_MIN(v->ring_kib * 1024 / r->stage_bytes, STAGE_LIMIT);
-    r->shared_bytes = r->stages * r->stage_bytes + BARRIER_BYTES;
+    r->stages = KERF_MIN((v->ring_kib * 1024 - held) / r->stage_bytes, STAGE_LIMIT);
+    r->shared_bytes = r->stages * r->stage_bytes + KERF_CUDA_BARRIER_BYTES + held;
 }
 
 /* The largest stages that divide the columns, and of which enough fit. A stage's loop is unrolled, and is fastest if
    the heads lie alike in every stage. */
 static kerf_cuda_ring size_ring(const kerf_cuda_emission *e, const kerf_weight *matrix) {
-    kerf_cuda_ring r = {.units = (uint32_t)kerf_div_up(matrix->cols, KERF_CUDA_UNIT)};
-    const uint32_t period = KERF_MAX(kerf_cuda_units_of(matrix->type).head_units, 1);
-    for (r.stage_units = e->variant->tokens <= 8 ? 16 : 8;; r.stage_units--) {
+    kerf_cuda_ring r = {.units = (uint32_t)kerf_div_up(matrix->cols, (e->variant->is_e4m3 ? 2 : 1) * KERF_CUDA_UNIT)};
+    const uint32_t period = e->variant->is_e4m3 ? 1 : KERF_MAX(kerf_cuda_units_of(matrix->type).head_units, 1);
+    for (r.stage_units = e->variant->is_e4m3 ? 4 : e->variant->tokens <= 8 ? 16 : 8;; r.stage_units--) {
         size_stage(&r, e);
         const bool is_regular = r.units % period || r.stage_units % period == 0 || period % r.stage_units == 0;
         if (r.stage_units == 1 || (r.units % r.stage_units == 0 && is_regular && r.stages >= LEAST_STAGES)) return r;
@@ -60,6 +60,10 @@ kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *ma
     return r;
 }
 
+static bool is_fp8(const kerf_cuda_candidate *c, const kerf_node *matmul) {
+    return c->plan->graph->weights[matmul->weights[0]].type == KERF_FP8;
+}
+
 static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
     if (c->form != KERF_CUDA_MMA) return kerf_fail(err, KERF_E_FORMAT, "the linear emitter needs a matmul's kernel");
     const uint32_t input = c->chains.items->first->inputs[0];
@@ -69,6 +73,9 @@ static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
             (chain->up && chain->up->inputs[0] != input))
             return kerf_fail(err, KERF_E_FORMAT, "the linear emitter does matmuls of one input, and not '%s'",
                              chain->first->id);
+        const bool wants_fp8 = is_fp8(c, c->chains.items->source);
+        if (is_fp8(c, source) != wants_fp8 || (chain->up && is_fp8(c, chain->up) != wants_fp8))
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "FP8 weights share no launch with others, as at '%s'", source->id);
         if (kerf_chain_writes_cache(chain) && c->plan->kv_type == KERF_Q8_0)
             return kerf_fail(err, KERF_E_UNSUPPORTED, "a matmul cannot write a q8_0 KV cache");
         if (kerf_chain_rotates(chain) && (op->params.head_dim % 16 || c->plan->graph->nodes[chain->operand].width % 16))
@@ -89,6 +96,8 @@ static void print_matmul(kerf_cuda_emission *e, const kerf_chain *chain) {
         const kerf_dtype type = kerf_cuda_weight_of(e, sides[i])->type;
         if (i == 1 && has_one_panel(e, chain))
             kerf_buffer_puts(&e->constants, "Absent");
+        else if (e->variant->is_e4m3)
+            kerf_buffer_puts(&e->constants, "E4m3Block");
         else
             kerf_cuda_print_reader(&e->constants, type);
         kerf_buffer_puts(&e->constants, ", ");
@@ -102,7 +111,9 @@ static void print_matmul(kerf_cuda_emission *e, const kerf_chain *chain) {
 
 /* The input as the copy engine sees it: [unit][token][column]. */
 static kerf_status map_tokens(kerf_cuda_emission *e, const kerf_cuda_ring *r, kerf_error *err) {
-    const kerf_cuda_rows in = e->launch->args.chains[0].in;
+    const kerf_cuda_args *args = &e->launch->args;
+    const kerf_cuda_rows in =
+        e->variant->is_e4m3 ? (kerf_cuda_rows){args->codes, (uint64_t)r->units * LINE_BYTES} : args->chains[0].in;
     const uint64_t sizes[] = {KERF_CUDA_UNIT, e->plan->max_rows, r->units}, strides[] = {in.stride, LINE_BYTES};
     const unsigned box[] = {KERF_CUDA_UNIT, e->variant->tokens, r->stage_units}, steps[] = {1, 1, 1};
     alignas(64) uint64_t map[KERF_COUNT(e->launch->tensor_map)];
@@ -134,6 +145,10 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains.items[0].first));
     e->launch->threads = (v->warps + (v->tokens > 128 ? 4 : 1)) * 32;
     e->launch->grid[0] = count_blocks(e, tile_blocks);
+    if (v->is_e4m3)
+        kerf_cuda_define_e4m3(e);
+    else
+        kerf_buffer_puts(&e->constants, "#define E4M3 0\n");
     if (e->cuda->hopper && e->gpu->workspace.max_rows) KERF_TRY(map_tokens(e, &r, err));
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "matmul.cu", r.shared_bytes, err);
 }

@@ -11,6 +11,7 @@ enum {
     KERF_CUDA_CHAINS = 4,      /* of one launch */
     KERF_CUDA_CARRY = 7,       /* rows that can wait in a slot */
     KERF_CUDA_ALL = -1,
+    KERF_CUDA_BARRIER_BYTES = 256, /* after a ring's stages */
     KERF_CUDA_PARTIAL_HEAD = 4, /* floats before a partial's outputs: its highest score, its sum, and padding */
 };
 
@@ -81,6 +82,7 @@ typedef struct {
     kerf_cuda_address step;
     kerf_cuda_address stamp; /* gets the time at which the launch before this one ended */
     kerf_cuda_address partials, arrivals;
+    kerf_cuda_address codes, code_scales; /* a matmul's input, once it is rounded to E4M3 */
     unsigned partial_tiles; /* that `partials` holds for each head of each row */
     unsigned count;         /* a service's, or the logits of a draw */
     kerf_cuda_scope scope;

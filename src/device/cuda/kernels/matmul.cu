@@ -3,10 +3,13 @@
 // pairs, or a gate's and an up's, so that a thread ends with both values that the next op needs.
 // A tile may also have one panel alone, which spreads the unpacking of a short matrix over twice the warps.
 // Constants: MATMULS (types), INPUT, INPUT_HEADROOM, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES,
-// PANEL_BYTES, PAIRED and RESIDENT.
+// PANEL_BYTES, PAIRED and RESIDENT; and E4M3, if the sums are those of e4m3_multiply.cuh instead.
 #include "chain.cuh"
 #include "multiply.cuh"
 #include "weights.cuh"
+#if E4M3
+#include "e4m3_multiply.cuh"
+#endif
 
 template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class Next_, class Store_> struct Matmul {
     using First = First_;
@@ -54,10 +57,14 @@ INLINE void fill(Ring &ring, const kerf_cuda_args &args, Chain &chain, const Ten
     const bool read_once = item.rows <= TOKENS;
     const u32 early = item.is_first ? least(STAGES, FILLS) : 0;
     ROLLED for (u32 i = 0; i < early; i++) Ring{ring.memory, i}.fill_panels<P>(panels, i, read_once);
+#if E4M3
+    if (item.is_first && !HELD_ROWS) await_shared_rows();
+#else
     if (item.is_first) wait_for_inputs(args);
+#endif
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
         if (i >= early) ring.await_empty(), ring.fill_panels<P>(panels, i, read_once);
-        ring.fill_tokens(map, chain.in, item.token, item.rows, i * STAGE_UNITS);
+        if (!HELD_ROWS) ring.fill_tokens(map, chain.in, item.token, item.rows, i * STAGE_UNITS);
     }
 }
 
@@ -140,10 +147,14 @@ template <class P> INLINE void consume(Ring &ring, const kerf_cuda_args &args, C
     constexpr int COUNT = Outputs<P>::COUNT;
     constexpr bool LOADS_EARLY = COUNT == 2 * OCTETS;
     Outputs<P> outputs(chain, min(item.tile + warp, P::TILES - 1));
-    if (item.is_first) wait_for_inputs(args);
+    if (item.is_first && !E4M3) wait_for_inputs(args);
     if constexpr (LOADS_EARLY) outputs.load(args, chain, item, 0);
     Sums sums = {};
+#if E4M3
+    multiply_e4m3(sums, ring, args, item.token, warp, threadIdx.x % 32);
+#else
     multiply<P>(sums, ring, warp, threadIdx.x % 32);
+#endif
     if (item.tile + warp >= P::TILES) return;
     UNROLL for (int first = 0; first < 2 * OCTETS; first += COUNT) {
         if constexpr (!LOADS_EARLY) outputs.load(args, chain, item, first);
@@ -193,9 +204,15 @@ KERNEL((WARPS + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_a
     let_next_launch_start();
     const int rows = step_of(args).rows, warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
     Ring ring = {memory};
+#if E4M3
+    start_rounding();
+#endif
     ring.start();
     if (warp < WARPS) {
         if constexpr (TRADES) raise_registers<224>();
+#if E4M3
+        round_rows(args, memory, rows);
+#endif
         run_items<false, MATMULS>(ring, args, map, rows, warp);
     } else {
         if constexpr (TRADES) lower_registers<56>();

@@ -11,8 +11,13 @@
 #define GATHERERS 0
 #endif
 
+// Rows that lie whole in shared memory, so that no stage has tokens.
+#ifndef HELD_ROWS
+#define HELD_ROWS 0
+#endif
+
 constexpr int FILLERS = (HOPPER ? 1 : 32) + 32 * GATHERERS;
-constexpr int LINE = UNIT * 2, TOKEN_BYTES = STAGE_UNITS * TOKENS * LINE;
+constexpr int LINE = UNIT * 2, TOKEN_BYTES = HELD_ROWS ? 0 : STAGE_UNITS * TOKENS * LINE;
 constexpr int PANELS_AT = round_up(TOKEN_BYTES, 1024);
 
 struct alignas(64) TensorMap {

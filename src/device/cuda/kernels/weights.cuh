@@ -87,4 +87,5 @@ struct Absent : Reader {
     INLINE u32 pair(int) const { return 0; }
 };
 
+#include "fp8.cuh"
 #include "quantized.cuh"
