@@ -7,6 +7,7 @@
 #include "base/str.h"
 
 enum { KERF_IMAGE_SIDE_LIMIT = 65500, KERF_JPEG_SCAN_LIMIT = 32, KERF_JPEG_SEGMENT_LIMIT = 4096 };
+enum { KERF_PNG_INFLATED_LIMIT = 128 << 20 };
 
 typedef struct {
     uint32_t width, height;

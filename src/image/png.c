@@ -9,6 +9,17 @@ enum { SIGNATURE_SIZE = 8, CHUNK_OVERHEAD = 12, HEADER_SIZE = 13, ANCILLARY_BIT 
 
 #define damaged(err, cause) kerf_fail(err, KERF_E_FORMAT, "is a damaged PNG: %s", cause)
 
+/* Decoding takes time for each inflated byte, and a pixel may have eight. */
+static kerf_status read_header(kerf_extent *extent, const char *header, kerf_error *err) {
+    *extent = (kerf_extent){kerf_big_endian(header, 4), kerf_big_endian(header + 4, 4)};
+    const uint32_t depth = (uint8_t)header[8], type = (uint8_t)header[9];
+    const bool has_colors = type & PNG_COLOR_MASK_COLOR && !(type & PNG_COLOR_MASK_PALETTE);
+    const uint32_t bits = depth * ((has_colors ? 3 : 1) + (type & PNG_COLOR_MASK_ALPHA ? 1 : 0));
+    if ((double)kerf_area(*extent) * bits / 8 <= KERF_PNG_INFLATED_LIMIT) return KERF_OK;
+    return kerf_fail(err, KERF_E_LIMIT, "has %u by %u pixels of %u bits, and the limit for a PNG is %d MiB of them",
+                     extent->width, extent->height, bits, KERF_PNG_INFLATED_LIMIT >> 20);
+}
+
 /* A chunk is its data's size, its type, its data and a checksum. libpng would find damage only after decoding all
    before it, and so too the EXIF data that some programs put after the pixels. */
 static kerf_status inspect(kerf_extent *extent, kerf_str *exif, kerf_str file, kerf_error *err) {
@@ -19,7 +30,7 @@ static kerf_status inspect(kerf_extent *extent, kerf_str *exif, kerf_str file, k
         if (size > file.size - at - CHUNK_OVERHEAD) return damaged(err, "it is cut off");
         if (at == SIGNATURE_SIZE) {
             if (!kerf_str_is(type, "IHDR") || size != HEADER_SIZE) return damaged(err, "its header is missing");
-            *extent = (kerf_extent){kerf_big_endian(data, 4), kerf_big_endian(data + 4, 4)};
+            KERF_TRY(read_header(extent, data, err));
         }
         if (kerf_str_is(type, "IEND")) break;
         if (!(*type.data & ANCILLARY_BIT) &&

@@ -14,6 +14,8 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from bench.server import Server, serving
 from harness import SMOLLM2, HubModel, Program, Tool
+from pictures import data_url, photo, saved, shape
+from seeing_model import write_seeing_model
 
 MARKUP = '<img src="x" onerror="document.title = 1"> `<b>code</b>` **<i>bold</i>**\n```html\n<script>a</script>\n```'
 LINKS = """[a](javascript:alert(1)) [b](JaVa&#x53;cript:alert(1)) <javascript:alert(1)> [c][d] [e](/metrics)
@@ -281,3 +283,69 @@ def test_the_key_is_asked_for(page: Page, kerf: Program, hub_model: HubModel) ->
         page.say("")
         assert page.texts(".user") == ["Hi"]
         assert page.text(".speed").startswith("2 tokens")
+
+
+PASTE = """
+const [name, bytes] = arguments, clipboardData = new DataTransfer();
+clipboardData.items.add(new File([new Uint8Array(bytes)], name, {type: `image/${name.split(".")[1]}`}));
+document.activeElement.dispatchEvent(new ClipboardEvent("paste", {clipboardData, bubbles: true}));"""
+COUNT_IMAGES = """
+const [done] = arguments;
+indexedDB.open("kerf.images").onsuccess = ({target}) =>
+  (target.result.transaction("images").objectStore("images").count().onsuccess = ({target}) => done(target.result));"""
+
+
+def test_images(page: Page, kerf: Program, tmp_path: Path) -> None:
+    first, second = saved(photo(96, 64)), saved(shape("red"), "JPEG")
+    (tmp_path / "first.png").write_bytes(first)
+
+    def attach(count: int) -> None:
+        page.all("#files")[0].send_keys(str(tmp_path / "first.png"))
+        page.wait(lambda: len(page.all("#attached canvas")) == count)
+
+    def paste(name: str, file: bytes, count: int) -> None:
+        page.browser.execute_script(PASTE, name, list(file))
+        page.wait(lambda: len(page.all("#attached canvas")) == count)
+
+    attach(1)
+    page.say("What is this?")
+    assert "the model reads only text" in page.text("#error")
+    assert len(page.all("#attached canvas")) == 1
+
+    with serving(kerf.path, write_seeing_model(tmp_path / "model"), "--threads", 1, store=kerf.cache) as server:
+        messages: list[Any] = []
+
+        def check(words: str, *files: bytes) -> None:
+            parts = [{"type": "image_url", "image_url": data_url(file)} for file in files]
+            messages.append({"role": "user", "content": [*parts, {"type": "text", "text": words}] if files else words})
+            reply = server.post("/v1/chat/completions", messages=messages, temperature=0, max_tokens=4)
+            messages.append(reply["choices"][0]["message"])
+            page.click(".assistant .actions .copy")
+            assert page.paste() == messages[-1]["content"]
+            page.all("#prompt")[0].clear()
+
+        page.open(server.url)
+        page.configure(temperature=0, max_tokens=4)
+        paste("unwanted.gif", saved(shape("blue"), "GIF"), 1)
+        attach(2)
+        paste("second.jpeg", second, 3)
+        page.click("#attached .detach", 0)
+        paste("damaged.png", b"?", 2)
+        page.wait(lambda: "damaged.png” is not an image" in page.text("#error"))
+        page.say("What are these?")
+        check("What are these?", first, second)
+
+        page.open(page.browser.current_url)
+        page.configure(temperature=0, max_tokens=4)
+        assert [canvas.get_property("width") for canvas in page.all(".question canvas")] == [96, 96]
+        page.say("And?")
+        page.click(".regenerate")
+        check("And?")
+
+        paste("large.bmp", saved(shape("blue"), "BMP"), 1)
+        page.say("")
+        assert (len(page.all(".assistant")), page.text("#error")) == (3, "")
+        assert page.browser.execute_async_script(COUNT_IMAGES) == 3
+        page.all("#chats .delete")[0].click()
+        page.browser.switch_to.alert.accept()
+        page.wait(lambda: page.browser.execute_async_script(COUNT_IMAGES) == 0)

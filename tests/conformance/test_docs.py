@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 
 from bench.server import serving
-from harness import BUILD, ROOT, SMOLLM2, TIMEOUT_SECONDS, Program, Tool, flags_by_command
+from harness import BUILD, ROOT, SMOLLM2, SMOLVLM, TIMEOUT_SECONDS, Program, Tool, flags_by_command
+from pictures import photo
+from seeing_model import write_seeing_model
 
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
@@ -53,6 +55,7 @@ SMALLER = {
     r"(?<=quantize )(\S+) \S+\.gguf": r"\1 quantized",
     r"(?<=bench\.limits )template": "'template: size'",
     r"Qwen/Qwen3\.5-4B": "hybrid",
+    SMOLVLM: "seeing",
     r"(?<=bench )bench/shapes/qwen3-30b-a3b\.json": "experts/config.json -p 8 -n 2 --repeat 1",
     rf"(?<!pull )(?<!generate )({SMOLLM2}|openai-community/gpt2|\bMODEL\b|\w+\.gguf)": "dense",
 }
@@ -147,6 +150,8 @@ def shell(kerf: Program, tool: Tool, tmp_path_factory: pytest.TempPathFactory) -
         tool("tiny_model")(folder / name, family, env={"TMPDIR": str(folder)})
     for name in "sql-adapter", "poet-adapter":
         tool("tiny_adapter")(folder / name, folder / "dense", env={"TMPDIR": str(folder)})
+    write_seeing_model(folder / "seeing")
+    photo(96, 64).save(folder / "photo.jpg")
     shell = Shell(folder, Program(kerf.path, folder / "cache"))
     with shell.servers:
         yield shell

@@ -84,7 +84,7 @@ CASES = {
 
 
 class Family:
-    """A folder with no weights but a stand-in, and what transformers makes of a conversation."""
+    """A folder with no tensors, and what transformers makes of a conversation."""
 
     def __init__(self, name: str, folder: Path, program: Program) -> None:
         self.case, self.folder, self.program = CASES[name], folder, program
@@ -102,8 +102,7 @@ class Family:
         else:
             self.images.save_pretrained(folder)
         (folder / "config.json").write_text(json.dumps(case.config))
-        header = b'{"a":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}'
-        (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(4))
+        (folder / "model.safetensors").write_bytes((2).to_bytes(8, "little") + b"{}")
 
     def patches(self, planes: Any) -> Any:
         """[patch, channel, y, x], from [view, channel, y, x]."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import io
 import json
 import os
 import re
@@ -17,8 +18,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from harness import BUILD, MINILM, RERANKER, ROOT, SMOLLM2, HubModel, Program, sentence_model, with_template
+from pictures import data_url, orientation, photo, saved, shape
+from seeing_model import write_seeing_model
 
 if TYPE_CHECKING:
     from kerf import Model
@@ -387,3 +391,28 @@ def test_embeds_and_reranks_as_the_command_line_does(package: Any, kerf: Program
     with package.Model(sentence_model(RERANKER), threads=1) as reranker:
         ranking = reranker.rerank("When does the ferry leave?", texts)
     assert ranking.order[0] == ranking.scores.argmax() == ranking.logits.argmax() == 1
+
+
+def test_images(package: Any, kerf: Program, tmp_path: Path) -> None:
+    folder, picture, path = write_seeing_model(tmp_path), photo(96, 64), tmp_path / "photo.png"
+    path.write_bytes(saved(picture))
+    wanted = kerf.json("run", folder, "--image", path, "-p", "What?", "--temperature", 0, "-n", 4, "--threads", 1)
+    turned = Image.open(io.BytesIO(saved(picture.transpose(Image.Transpose.ROTATE_90), exif=orientation(6))))
+
+    def asking(image: object) -> Any:
+        return [{"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": "What?"}]}]
+
+    with package.Model(folder, device="cpu", threads=1) as model:
+        settings = {"temperature": 0, "max_tokens": 4, "logits": True}
+        for image in path, str(path), path.read_bytes(), data_url(saved(picture)), picture, turned:
+            assert model.chat("What?", images=[image], **settings).logits_hash == wanted["logits_hash"]
+        own, other, bad = model.batch([asking(path), asking(shape("red")), asking(b"GIF89a")], **settings)
+        assert own.logits_hash == wanted["logits_hash"] != other.logits_hash
+        assert "is a GIF" in str(bad.error)
+        assert np.array_equal(model.logits(asking(path))[-1], own.logits[0])
+        answered = [[*asking(image), {"role": "assistant", "content": "A cat."}] for image in (path, shape("red"))]
+        assert len({scores.perplexity for scores in model.score_batch(answered, last_reply=True)}) == 2
+        with pytest.raises(package.ArgumentError, match="reads no path"):
+            model.chat(asking(str(path)))
+        with pytest.raises(package.FileError, match="cannot read"):
+            model.chat("What?", images=[tmp_path / "none"])

@@ -1,11 +1,14 @@
 /* Fails each place at which these jobs allocate, in kerf or in a library, one at a time. The call must then report a
    lack of memory or give its usual result, and under a sanitizer it must also leak nothing. */
 #include <dlfcn.h>
+#include <lcms2.h>
 #include <oniguruma.h>
 
 #include "base/arena.h"
 #include "faults/failing_heap.h"
+#include "image/views.h"
 #include "kerf/kerf.h"
+#include "support/image_files.h"
 #include "support/model_files.h"
 #include "support/structured.h"
 #include "support/tiny_adapter.h"
@@ -36,6 +39,17 @@ int onig_compile(regex_t *compiled, const OnigUChar *start, const OnigUChar *end
     const int code = ((__typeof__(onig_compile) *)dlsym(RTLD_NEXT, "onig_compile"))(compiled, start, end, place);
     is_exempt = false;
     return code;
+}
+
+/* Nor can Little CMS, for as long as its context lives. */
+__attribute__((visibility("default"))) cmsContext cmsCreateContext(void *Plugin, void *UserData) {
+    is_exempt = true;
+    return ((__typeof__(cmsCreateContext) *)dlsym(RTLD_NEXT, "cmsCreateContext"))(Plugin, UserData);
+}
+
+__attribute__((visibility("default"))) void cmsDeleteContext(cmsContext ContextID) {
+    ((__typeof__(cmsDeleteContext) *)dlsym(RTLD_NEXT, "cmsDeleteContext"))(ContextID);
+    is_exempt = false;
 }
 
 static void absorb(const void *bytes, size_t size) { digest = XXH3_64bits_withSeed(bytes, size, digest); }
@@ -121,6 +135,26 @@ static kerf_status read_text(kerf_error *err) {
     return KERF_OK;
 }
 
+static kerf_buffer image_files[TEST_IMAGE_FORMAT_COUNT];
+
+static kerf_status read_images(kerf_error *err) {
+    kerf_chat_part parts[TEST_IMAGE_FORMAT_COUNT + 1] = {
+        {sizeof *parts, KERF_CHAT_TEXT, parts + 1, "a", .text_size = 1}};
+    for (size_t i = 0; i < TEST_IMAGE_FORMAT_COUNT; i++)
+        parts[i + 1] =
+            (kerf_chat_part){sizeof *parts, KERF_CHAT_IMAGE, i + 2 < KERF_COUNT(parts) ? parts + i + 2 : NULL,
+                             image_files[i].data, .text_size = image_files[i].size};
+    const kerf_chat_message message = {sizeof message, .role = "user", .parts = parts};
+    KERF_TRY(kerf_model_open(&held.model, folder, NULL, err));
+    KERF_TRY(kerf_tokenize_conversation(
+        &held.tokens, held.model, &(kerf_conversation){sizeof(kerf_conversation), .messages = &message}, 1, 0, err));
+    const kerf_images *images = held.tokens->images;
+    absorb(held.tokens->ids, held.tokens->count * sizeof *held.tokens->ids);
+    for (const kerf_view *view = images->views; view < images->views + images->count; view++)
+        absorb(view->pixels, (size_t)3 * 4 * 4 * view->rows * view->columns);
+    return KERF_OK;
+}
+
 static kerf_engine_options engine_options;
 
 static kerf_status generate(kerf_error *err) {
@@ -156,6 +190,23 @@ static kerf_status generate(kerf_error *err) {
     KERF_TRY(kerf_inspect_plan(&held.plan, held.engine, NULL, err));
     absorb(&held.plan->digest, sizeof held.plan->digest);
     return kerf_read_telemetry(&held.telemetry, held.engine, err);
+}
+
+TEST(images_in_a_conversation) {
+    /* clang-format off */
+    static const char config[] = JSON({"model_type": "idefics3", "vision_config": {"patch_size": 4, "image_size": 8}});
+    static const char tokenizer[] = JSON({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []},
+        "added_tokens": [{"id": 1, "content": "<image>", "special": true}]});
+    /* clang-format on */
+    folder = test_path("seeing");
+    test_write_text("seeing/config.json", config);
+    test_write_text("seeing/tokenizer.json", tokenizer);
+    test_write_text("seeing/preprocessor_config.json", "{\"size\": {\"longest_edge\": 16}}");
+    test_write_text("seeing/chat_template.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}");
+    test_write_safetensors("seeing/model.safetensors", NULL, 0);
+    for (size_t i = 0; i < TEST_IMAGE_FORMAT_COUNT; i++) image_files[i] = test_image_file((test_image_format)i, true);
+    assert_true(fail_everywhere(read_images) > 0);
+    for (size_t i = 0; i < TEST_IMAGE_FORMAT_COUNT; i++) kerf_buffer_free(&image_files[i]);
 }
 
 TEST(text_and_schemas) {
@@ -352,7 +403,7 @@ int main(void) {
         cmocka_unit_test(engines_on_ranks),           cmocka_unit_test(gguf_files_and_digests),
         cmocka_unit_test(bundles_and_the_store),      cmocka_unit_test(adapters_and_updates),
         cmocka_unit_test(embedders_and_rerankers),    cmocka_unit_test(bare_vocabularies_and_unigram),
-        cmocka_unit_test(encoders_gguf_vocabularies),
+        cmocka_unit_test(encoders_gguf_vocabularies), cmocka_unit_test(images_in_a_conversation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/os/file.h"
+#include "checkpoint/checkpoint.h"
 #include "image/decode.h"
 #include "image/views.h"
 
