@@ -13,13 +13,32 @@ static kerf_status open_ngram(kerf_drafter **out, kerf_error *err) {
     return KERF_OK;
 }
 
-/* A head's hidden states pass through the host after every step, which only a CPU gets for nothing. A shape alone does
-   not say whether the model has a head. */
-static bool may_take_head(const kerf_executor *executor, const kerf_model *model, const kerf_engine_options *options) {
-    if (!executor->graph.circuit_has_draft_head) return false;
+/* The bytes of matrices that one row reads. */
+static double bytes_a_row(const kerf_graph *graph) {
+    double bytes = 0;
+    for (const kerf_node *node = graph->nodes; node < graph->nodes + kerf_graph_node_count(graph); node++) {
+        if (!kerf_op_is_matmul(node->op)) continue;
+        const kerf_weight *matrix = &graph->weights[node->weights[0]];
+        bytes += (double)kerf_weight_bytes(matrix) * kerf_chosen_share(matrix->experts, node->params.top_k, 1);
+    }
+    return bytes;
+}
+
+static bool is_all_on(const kerf_executor *executor, kerf_backend backend) {
     KERF_EACH_SHARD(shard, executor)
-        if (shard->device->identity.backend != KERF_BACKEND_CPU) return false;
-    return !executor->split && !options->draft_length && model->checkpoint->format != KERF_CHECKPOINT_BARE_CONFIG;
+        if (shard->device->identity.backend != backend) return false;
+    return true;
+}
+
+/* A head's hidden states pass through the host after every step. A CPU gets that for nothing, and on CUDA it takes a
+   small part of a step that reads this much. A shape alone does not say whether the model has a head. */
+static bool may_take_head(const kerf_executor *executor, const kerf_model *model, const kerf_engine_options *options) {
+    static const double long_step_bytes = 4e9;
+    if (!executor->graph.circuit_has_draft_head || executor->split || options->draft_length ||
+        model->checkpoint->format == KERF_CHECKPOINT_BARE_CONFIG)
+        return false;
+    return is_all_on(executor, KERF_BACKEND_CPU) ||
+           (is_all_on(executor, KERF_BACKEND_CUDA) && bytes_a_row(&executor->graph) >= long_step_bytes);
 }
 
 static kerf_status open_default(kerf_drafter **out, kerf_executor *executor, const kerf_model *model,
