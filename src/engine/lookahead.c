@@ -1,20 +1,31 @@
 /* Looking ahead: the next step's body is queued before this step's tokens are read, so that a device which draws them
-   never waits for the host. That body only writes one more position of pages that its sequences already hold. So if a
-   request turns out to have ended, its row is simply never gathered, and no page or cached prefix is harmed. */
+   never waits for the host. That body only writes one more position of pages that its sequences already hold, and slots
+   that only they hold, since state is saved only where a page ends. So if a request turns out to have ended, its row is
+   simply never gathered, and no page or cached prefix is harmed. */
 #include "engine/scheduler.h"
 
 /* About the time that looking ahead saves in each step on an H100. */
 static const double idle_ns = 10000;
 static const float forgetting = 1.0F / 64;
 
-/* Recurrent state could not be taken back, and a drafter that runs a network must see every step. */
+/* A drafter that runs a network must see every step. */
 static bool is_able(const kerf_engine *engine) {
     const kerf_speculation *speculation = &engine->speculation;
     const kerf_executor *executor = engine->executor;
     const bool must_draft =
         speculation->length || speculation->script.write || (speculation->drafter && speculation->drafter->executor);
     return executor->head->device->ops->wait && executor->shard_count == 1 && !executor->link &&
-           !executor->tracer.ran && executor->graph.state_count == 0 && !must_draft;
+           !executor->tracer.ran && !must_draft;
+}
+
+/* A parked request runs its row again later, which recurrent state does not allow. */
+static bool may_park_state(const kerf_scheduler *s) {
+    for (uint32_t i = 0; i < s->count && s->engine->executor->graph.state_count; i++) {
+        const kerf_request *r = s->requests[i];
+        const uint32_t most = r->options.max_unread;
+        if (r->rows && most && r->sequence.computed + r->rows + 1 >= (uint64_t)r->taken + most) return true;
+    }
+    return false;
 }
 
 /* Drafting needs the last token, so a step that is queued early has no drafts. Losing them must cost less than the idle
@@ -22,8 +33,8 @@ static bool is_able(const kerf_engine *engine) {
 void kerf_lookahead_begin(kerf_scheduler *s, bool is_queued, bool others_wait) {
     kerf_lookahead *ahead = &s->batch.lookahead;
     ahead->is_queued = is_queued;
-    ahead->is_allowed =
-        !others_wait && ahead->expected_draft_gain * s->batch.draft_cost.row_ns < idle_ns && is_able(s->engine);
+    ahead->is_allowed = !others_wait && ahead->expected_draft_gain * s->batch.draft_cost.row_ns < idle_ns &&
+                        is_able(s->engine) && !may_park_state(s);
 }
 
 void kerf_lookahead_weigh(kerf_batch *batch, kerf_proposal *const *proposals) {
@@ -46,6 +57,7 @@ static bool next_spans(kerf_span *out, const kerf_batch *batch, uint32_t page_po
         out[i] = batch->spans[i];
         out[i].position += out[i].rows;
         out[i].rows = 1;
+        out[i].slots = (kerf_span_slots){.source = out[i].slots.target, .target = out[i].slots.target};
         if (out[i].position % page_positions == 0 || out[i].position + 1 >= batch->requests[i]->token_limit)
             return false;
     }

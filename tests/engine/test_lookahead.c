@@ -105,14 +105,14 @@ static kerf_model *open_model(const char *family, uint32_t window) {
 }
 
 TEST(requests_that_end_fail_or_arrive_change_no_reply) {
-    static const char *const families[] = {"llama", "mistral", "gpt2"};
+    static const char *const families[] = {"llama", "mistral", "gpt2", "qwen3_5"};
     for (uint32_t f = 0; f < KERF_COUNT(families); f++) {
         kerf_model *model = open_model(families[f], f == 1 ? 20 : 0);
         make_jobs(f == 2);
         for (int queues = 0; queues < 2; queues++) {
             const kerf_engine_options options = {.max_sequences = 4, .context = 160};
             kerf_engine *engine = open_on_card(model, options, queues, VOCABULARY);
-            run_jobs(results[queues], engine, 3 + f);
+            run_jobs(results[queues], engine, 3 + f % 3);
             assert_int_equal(test_engine_stats(engine).kv_used_bytes, 0);
             if (queues) assert_true(card.queued > test_engine_stats(engine).steps / 4 && card.discards > 2);
             kerf_engine_free(engine);
@@ -146,8 +146,8 @@ static void read_at_random(test_result *out, kerf_engine *engine) {
     }
 }
 
-TEST(nor_do_requests_that_are_parked) {
-    kerf_model *model = open_model("llama", 0);
+static void park_requests(const char *family) {
+    kerf_model *model = open_model(family, 0);
     make_jobs(false);
     for (int queues = 0; queues < 2; queues++) {
         kerf_engine *engine = open_on_card(model, (kerf_engine_options){.max_sequences = 6}, queues, VOCABULARY);
@@ -163,9 +163,11 @@ TEST(nor_do_requests_that_are_parked) {
     kerf_model_free(model);
 }
 
+TEST(nor_do_requests_that_are_parked) { park_requests("llama"), park_requests("lfm2"); }
+
 /* Each reply then becomes the prompt of a job that finds it in the cache. */
-TEST(the_cache_holds_the_same_pages) {
-    kerf_model *model = open_model("llama", 0);
+static void fill_the_cache(const char *family) {
+    kerf_model *model = open_model(family, 0);
     kerf_engine_stats stats[2];
     for (int queues = 0; queues < 2; queues++) {
         kerf_engine *engine = open_on_card(model, (kerf_engine_options){0}, queues, VOCABULARY);
@@ -190,9 +192,11 @@ TEST(the_cache_holds_the_same_pages) {
     kerf_model_free(model);
 }
 
+TEST(the_cache_holds_the_same_pages_and_states) { fill_the_cache("llama"), fill_the_cache("lfm2"); }
+
 /* One token to choose from always gives a draft, and 320 hardly ever. */
-TEST(it_makes_way_for_promising_drafts) {
-    kerf_model *model = open_model("llama", 0);
+static void draft_or_look_ahead(const char *family) {
+    kerf_model *model = open_model(family, 0);
     make_jobs(false);
     for (uint32_t i = 0; i < JOBS; i++) jobs[i].options.flags = KERF_REQUEST_IGNORE_EOS;
     for (int repeats = 0; repeats < 2; repeats++) {
@@ -210,24 +214,14 @@ TEST(it_makes_way_for_promising_drafts) {
     kerf_model_free(model);
 }
 
-TEST(recurrent_state_is_never_run_ahead) {
-    kerf_model *model = open_model("lfm2", 0);
-    kerf_engine *engine = open_on_card(model, (kerf_engine_options){0}, true, VOCABULARY);
-    make_jobs(false);
-    test_collect(results[0], test_submit(engine, jobs[0].options), KERF_FOREVER);
-    assert_true(results[0]->count > 2);
-    assert_int_equal(card.queued, 0);
-    kerf_engine_free(engine);
-    kerf_model_free(model);
-}
+TEST(it_makes_way_for_promising_drafts) { draft_or_look_ahead("llama"), draft_or_look_ahead("lfm2"); }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(requests_that_end_fail_or_arrive_change_no_reply),
         cmocka_unit_test(nor_do_requests_that_are_parked),
-        cmocka_unit_test(the_cache_holds_the_same_pages),
+        cmocka_unit_test(the_cache_holds_the_same_pages_and_states),
         cmocka_unit_test(it_makes_way_for_promising_drafts),
-        cmocka_unit_test(recurrent_state_is_never_run_ahead),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
