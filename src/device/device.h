@@ -122,13 +122,14 @@ struct kerf_device {
     /* What other programs had left of a card when it opened. It is UINT64_MAX for a CPU, whose memory is taken only as
        it is used, and for a card that is not here. */
     uint64_t free_bytes;
-    uint64_t margin_bytes;     /* of `free_bytes`, which defaults leave for other programs to grow into */
-    bool uses_host_memory;     /* a CPU, or an integrated card */
-    bool only_compiles;        /* a fingerprint opened it, and no such device is here */
-    const char *warning;       /* for whoever runs a model on it; or NULL */
-    uint64_t launches, copies; /* counted as programs run */
-    bool draws;                /* tokens from its own logits */
-    bool plain_launches;       /* set to keep a GPU from recording and overlapping its launches */
+    uint64_t margin_bytes;            /* of `free_bytes`, which defaults leave for other programs to grow into */
+    bool uses_host_memory;            /* a CPU, or an integrated card */
+    bool only_compiles;               /* a fingerprint opened it, and no such device is here */
+    const char *warning;              /* for whoever runs a model on it; or NULL */
+    uint64_t launches, copies;        /* counted as programs run */
+    bool draws;                       /* tokens from its own logits */
+    const kerf_device_scores *scores; /* by row, of the draws that were last waited for */
+    bool plain_launches;              /* set to keep a GPU from recording and overlapping its launches */
 };
 
 typedef struct {

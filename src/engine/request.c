@@ -75,13 +75,14 @@ static bool copy_token_lists(kerf_request *r) {
     const kerf_model_info *model = &r->engine->model->info;
     int32_t *ends = KERF_ARENA_NEW(&r->arena, int32_t, model->end_token_count + options->stop_token_count);
     if (options->allowed_token_count > 0)
-        r->listed = KERF_ARENA_NEW(&r->arena, uint8_t, r->engine->executor->graph.vocabulary);
+        r->listed = KERF_ARENA_NEW(&r->arena, uint64_t, kerf_div_up(r->engine->executor->graph.vocabulary, 64));
     if (!ends || (options->allowed_token_count > 0 && !r->listed)) return false;
     r->ends.ids = ends;
     for (uint32_t i = 0; i < model->end_token_count && !(options->flags & KERF_REQUEST_IGNORE_EOS); i++)
         ends[r->ends.count++] = model->end_tokens[i];
     for (size_t i = 0; i < options->stop_token_count; i++) ends[r->ends.count++] = options->stop_tokens[i];
-    for (size_t i = 0; i < options->allowed_token_count; i++) r->listed[options->allowed_tokens[i]] = 1;
+    for (size_t i = 0; i < options->allowed_token_count; i++)
+        r->listed[options->allowed_tokens[i] / 64] |= 1ULL << options->allowed_tokens[i] % 64;
     options->stop_tokens = options->allowed_tokens = NULL;
     return true;
 }

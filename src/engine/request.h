@@ -26,7 +26,7 @@ struct kerf_request {
     kerf_structure *structure; /* held; NULL if there is none */
     kerf_stops *stops;         /* held; NULL if there are none */
     kerf_ids ends;             /* the tokens that end the reply */
-    uint8_t *listed;           /* 0 or 1 for each id; NULL unless `allowed_tokens` are given */
+    uint64_t *listed;          /* a bit for each id; NULL unless `allowed_tokens` are given */
     uint32_t token_limit;      /* of the prompt and the reply together */
     atomic_bool cancelled;
 

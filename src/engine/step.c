@@ -53,20 +53,45 @@ static void advance(kerf_request *r) {
     if (!kerf_request_is_over(r) && r->wanted + 1 == r->token_limit) r->finish = KERF_FINISH_LENGTH;
 }
 
-/* Whether the request needs nothing of this position's logits but a token, which a device can draw as `out` says. The
-   device is running the body by now, so this is the time to compute a mask; a draft's rows have none yet. */
-static bool delegate(kerf_device_draw *out, const kerf_request *r, const kerf_sampler *sampler, uint32_t position) {
-    const kerf_request_options *options = &r->options;
-    const kerf_draw draw = kerf_request_draw(r, position + 1);
-    const bool needs_mask = kerf_constraint_needs_mask(r->constraint);
-    const uint64_t *allowed = needs_mask && position + 1 == r->count ? kerf_constraint_bits(r->constraint) : NULL;
+/* Whether the token at this position gets a log-probability. */
+static bool is_scored(const kerf_request *r, uint32_t position) {
+    return position < r->options.prompt_count || r->options.flags & KERF_REQUEST_LOGPROBS;
+}
+
+static kerf_token_value *top_of(const kerf_request *r, uint32_t position) {
+    return r->options.top_logprobs ? r->top + (size_t)position * r->options.top_logprobs : NULL;
+}
+
+/* Whether the request needs nothing of this position's logits but the next token and its log-probabilities, which a
+   device can give as `out` says. The device is running the body by now, so this is the time to compute a mask; a
+   draft's rows have none yet. `is_final` says that the device's token is the request's next, if there is any. */
+static bool delegate(kerf_device_draw *out, bool *is_final, const kerf_request *r, kerf_sampler *sampler,
+                     uint32_t position) {
+    const uint32_t next = position + 1;
     *out = (kerf_device_draw){.is_greedy = true};
-    if (position + 1 < r->count || (needs_mask && !allowed) || options->on_logits ||
-        options->flags & ~(uint32_t)(KERF_REQUEST_IGNORE_EOS | KERF_REQUEST_KEEP_STOP) ||
-        !kerf_sampler_delegate(out, sampler, &draw))
-        return false;
-    out->allowed = allowed;
+    *is_final = false;
+    if (r->options.on_logits || r->hash) return false;
+    if (next < r->count) {
+        out->is_given = true, out->given = r->tokens[next];
+    } else {
+        const kerf_draw draw = kerf_request_draw(r, next);
+        const bool needs_mask = kerf_constraint_needs_mask(r->constraint);
+        const uint64_t *allowed = needs_mask && next == r->count ? kerf_constraint_bits(r->constraint) : NULL;
+        if ((needs_mask && !allowed) || !kerf_sampler_delegate(out, sampler, &draw)) return false;
+        out->allowed = allowed, *is_final = !kerf_draw_is_early(&draw);
+    }
+    out->is_scored = is_scored(r, next), out->top_count = KERF_MIN(r->options.top_logprobs, sampler->row.count);
     return true;
+}
+
+/* As kerf_request_consume, from what the device made of the logits. */
+static void take_draw(kerf_request *r, const kerf_device_draw *draw, int32_t token, const kerf_device *device,
+                      uint32_t row) {
+    const uint32_t next = r->wanted + 1;
+    if (!draw->is_given && !append(r, token)) return;
+    if (draw->is_scored)
+        r->logprobs[next] = kerf_sampler_logprobs_from(top_of(r, next), draw->top_count, &device->scores[row]);
+    advance(r);
 }
 
 /* Draws the reply's next token. */
@@ -92,7 +117,7 @@ static void fail_numerically(kerf_request *r) {
 
 void kerf_request_consume(kerf_request *r, kerf_sampler *sampler, const float *logits) {
     const kerf_request_options *options = &r->options;
-    const uint32_t next = r->wanted + 1, top_count = options->top_logprobs;
+    const uint32_t next = r->wanted + 1;
     if (!kerf_sampler_load(sampler, logits)) {
         fail_numerically(r);
         return;
@@ -105,10 +130,8 @@ void kerf_request_consume(kerf_request *r, kerf_sampler *sampler, const float *l
     if (next == r->count && !extend(r, sampler)) return;
     if (r->hash) XXH3_128bits_update(r->hash, logits, sampler->vocabulary * sizeof *logits);
     if (options->on_logits) options->on_logits(options->user, r->wanted, logits, sampler->vocabulary);
-    if (next < options->prompt_count || options->flags & KERF_REQUEST_LOGPROBS) {
-        kerf_token_value *top = top_count ? r->top + (size_t)next * top_count : NULL;
-        r->logprobs[next] = kerf_sampler_logprobs(top, top_count, sampler, r->tokens[next]);
-    }
+    if (is_scored(r, next))
+        r->logprobs[next] = kerf_sampler_logprobs(top_of(r, next), options->top_logprobs, sampler, r->tokens[next]);
     advance(r);
 }
 
@@ -129,10 +152,12 @@ static kerf_status run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf_mod
                       .banned = batch->sampler.banned,
                       .banned_count = batch->sampler.banned_count};
     const fenv_t saved = kerf_float_mode_enter();
+    batch->sampler.change_count = 0;
     for (uint32_t i = 0; i < rows->count && engine->executor->head->device->draws; i++) {
-        delegated[i] = delegate(&draws[i], rows->requests[i], &batch->sampler, rows->positions[i]);
+        bool is_final = false;
+        delegated[i] = delegate(&draws[i], &is_final, rows->requests[i], &batch->sampler, rows->positions[i]);
         if (delegated[i]) step.draws = draws;
-        draws_all &= delegated[i];
+        draws_all &= is_final;
     }
     const kerf_status status =
         kerf_lookahead_run_epilogue(batch, engine->executor, mode, step, rows->requests, draws_all, err);
@@ -140,10 +165,11 @@ static kerf_status run_epilogue(kerf_batch *batch, kerf_engine *engine, kerf_mod
         kerf_request *r = rows->requests[i];
         if (!is_wanted(r, rows->positions[i], batch->tokens[rows->rows[i]])) continue;
         /* A draft that was taken since this row was delegated may have brought the need for a mask. */
-        if (!delegated[i] || drawn[i] < 0 || (!draws[i].allowed && kerf_constraint_needs_mask(r->constraint)))
+        if (!delegated[i] || drawn[i] < 0 ||
+            (!draws[i].is_given && !draws[i].allowed && kerf_constraint_needs_mask(r->constraint)))
             kerf_request_consume(r, &batch->sampler, kerf_executor_logits(engine->executor, i));
-        else if (append(r, drawn[i]))
-            advance(r);
+        else
+            take_draw(r, &draws[i], drawn[i], engine->executor->head->device, i);
     }
     kerf_float_mode_leave(&saved);
     rows->count = rows->constrained = 0;
@@ -196,7 +222,7 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
             rows.requests[rows.count] = request;
             rows.positions[rows.count] = span->position + at;
             rows.rows[rows.count++] = first_row + at;
-            rows.constrained += request->constraint != NULL;
+            rows.constrained += request->constraint || request->listed;
             if (rows.count == engine->executor->logit_rows || rows.constrained == KERF_MASK_LIMIT)
                 KERF_TRY(run_epilogue(batch, engine, mode, &rows, err));
         }

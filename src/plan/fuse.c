@@ -240,6 +240,18 @@ static bool extend_with_sibling(kerf_fuser *fuser, match *m) {
     return false;
 }
 
+static bool extend_beside(kerf_fuser *fuser, match *m) {
+    const kerf_node *nodes = fuser->graph->nodes;
+    const uint32_t *starts = &fuser->by_op.starts[m->rule->pattern[m->count].op];
+    for (uint32_t at = starts[0]; at < starts[1]; at++) {
+        const uint32_t node = fuser->by_op.items[at];
+        if (nodes[node].layer != nodes[m->nodes[0]].layer) continue;
+        if (m->steps++ >= KERF_MATCH_STEP_LIMIT) return false;
+        if (can_join(fuser, m, node) && extend_with(fuser, m, node)) return true;
+    }
+    return false;
+}
+
 /* A node that reads several items is tried once, under the earliest. */
 static bool extend_with_reader(kerf_fuser *fuser, match *m) {
     for (uint32_t i = 0; i < m->count; i++) {
@@ -257,7 +269,8 @@ static bool extend_with_reader(kerf_fuser *fuser, match *m) {
 /* Tries each way to complete the match, and takes the first that is legal. */
 static bool extend(kerf_fuser *fuser, match *m) {
     if (m->count == m->rule->pattern_count) return take(fuser, m);
-    return m->rule->pattern[m->count].sibling ? extend_with_sibling(fuser, m) : extend_with_reader(fuser, m);
+    const kerf_pattern_item *item = &m->rule->pattern[m->count];
+    return (item->sibling ? extend_with_sibling : item->beside ? extend_beside : extend_with_reader)(fuser, m);
 }
 
 kerf_status kerf_fuser_sweep(kerf_fuser *fuser, const kerf_rule *rule, kerf_error *err) {

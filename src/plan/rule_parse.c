@@ -152,8 +152,8 @@ static kerf_status parse_params(kerf_pattern_item *item, kerf_arena *arena, cons
 }
 
 static kerf_status parse_item(kerf_pattern_item *item, kerf_arena *arena, const kerf_toml *table, kerf_error *err) {
-    static const char *const keys[] = {"op",     "role",   "roles",   "layer_kind", "weight", "input",
-                                       "writes", "params", "sibling", "keep",       "stored", NULL};
+    static const char *const keys[] = {"op",     "role",    "roles",  "layer_kind", "weight", "input", "writes",
+                                       "params", "sibling", "beside", "keep",       "stored", NULL};
     KERF_TRY(check_keys(table, keys, 1, err));
     const char *op_names[KERF_OP_COUNT];
     uint32_t op = 0;
@@ -169,6 +169,7 @@ static kerf_status parse_item(kerf_pattern_item *item, kerf_arena *arena, const 
     KERF_TRY(read_word_set(&item->output_formats, kerf_toml_get(table, "writes"), WORDS(kerf_format_names), err));
     KERF_TRY(parse_params(item, arena, kerf_toml_get(table, "params"), err));
     KERF_TRY(read_flag(&item->sibling, kerf_toml_get(table, "sibling"), err));
+    KERF_TRY(read_flag(&item->beside, kerf_toml_get(table, "beside"), err));
     KERF_TRY(read_flag(&item->keep, kerf_toml_get(table, "keep"), err));
     return read_flag(&item->stored, kerf_toml_get(table, "stored"), err);
 }
@@ -179,6 +180,7 @@ static kerf_status parse_pattern(kerf_rule *rule, kerf_arena *arena, const kerf_
     if (!items) return kerf_fail_memory(err);
     for (size_t i = 0; i < list->count; i++) KERF_TRY(parse_item(&items[i], arena, &list->items[i], err));
     if (items[0].sibling) return kerf_toml_fail(err, list->items, "the first item cannot be a 'sibling'");
+    if (items[0].beside) return kerf_toml_fail(err, list->items, "the first item cannot be 'beside' another");
     rule->pattern = items;
     rule->pattern_count = (uint32_t)list->count;
     return KERF_OK;

@@ -65,7 +65,7 @@ typedef struct {
     kerf_names roles, layer_kinds;
     uint32_t weight_types, input_formats, output_formats;
     kerf_numbers params[KERF_PARAM_COUNT];
-    bool sibling, keep, stored;
+    bool sibling, beside, keep, stored;
 } kerf_pattern_item;
 
 /* A run: `n` adjacent sequences with `k` rows each, in a verify_batch step. */

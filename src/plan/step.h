@@ -2,6 +2,7 @@
 #ifndef KERF_PLAN_STEP_H
 #define KERF_PLAN_STEP_H
 
+#include "kerf/request.h"
 #include "plan/plan.h"
 
 /* The most rows that a slot can hold besides its state, waiting to be applied. */
@@ -35,7 +36,14 @@ typedef struct {
     bool is_image;       /* in a `bidirectional` attention node, each row also sees the span's later rows */
 } kerf_span;
 
-/* A draw from unadjusted logits, in the terms of the engine's sampler, whose token it must give. */
+/* What penalties and a bias do to one logit: it is divided by `divisor` if it is positive, and otherwise multiplied;
+   then it loses `penalty` and gains `bias`, and is held to FLT_MAX after each. */
+typedef struct {
+    int32_t id;
+    float divisor, penalty, bias;
+} kerf_logit_change;
+
+/* A draw, in the terms of the engine's sampler, whose token it must give. */
 typedef struct {
     bool is_greedy;
     uint32_t top_k; /* 0 keeps all */
@@ -43,12 +51,28 @@ typedef struct {
     double top_p;
     double below_highest; /* the lowest logit that min_p keeps, less the highest */
     uint64_t random;
-    /* A bit for each id below the step's `drawable`, lowest first, set if it may be drawn; or NULL for all. It is read
-       only until `submit` returns. */
-    const uint64_t *allowed;
+    /* A bit for each id below the step's `drawable`, lowest first; or NULL for all. An id may be drawn if it is set in
+       both. These and `changes` are read only until `submit` returns. */
+    const uint64_t *allowed, *listed;
+    const kerf_logit_change *changes; /* of distinct ids below `drawable`. The stored logits stay as they were. */
+    uint32_t change_count;
+    bool is_given, is_scored; /* the token is `given`, and not drawn; the row gets a kerf_device_scores */
+    int32_t given;
+    uint32_t top_count;
 } kerf_device_draw;
 
-enum { KERF_MASK_LIMIT = 32 }; /* the most draws of a step that have `allowed` */
+enum {
+    KERF_MASK_LIMIT = 32,        /* the most draws of a step that have `allowed` or `listed` */
+    KERF_CHANGE_LIMIT = 1 << 17, /* of all a step's draws */
+};
+
+/* What a row's log-probabilities are made from. No change or mask applies to these. */
+typedef struct {
+    uint64_t mass;        /* of the whole vocabulary, at temperature 1 */
+    float highest, logit; /* of the whole vocabulary, and of the row's token */
+    kerf_token_value
+        top[KERF_TOP_LOGPROBS_LIMIT]; /* the logits of the `top_count` highest drawable ids, in any order */
+} kerf_device_scores;
 
 /* Gives the rows of a node that kerf_node_is_step_input, kerf_wire_stride apart, until its next call. */
 typedef struct {

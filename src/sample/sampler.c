@@ -20,9 +20,11 @@ bool kerf_sampler_init(kerf_sampler *s, uint32_t vocabulary, uint32_t drawable) 
                         .ids = malloc(drawable * sizeof *s->ids),
                         .seen = calloc(vocabulary, sizeof *s->seen),
                         .masses = malloc(blocks * sizeof *s->masses),
-                        .ranked = malloc(drawable * sizeof *s->ranked)};
+                        .ranked = malloc(drawable * sizeof *s->ranked),
+                        .changes = malloc(KERF_CHANGE_LIMIT * sizeof *s->changes)};
     s->row.maxima = s->row_maxima;
-    return s->row_maxima && s->maxima && s->adjusted && s->values && s->ids && s->seen && s->masses && s->ranked;
+    return s->row_maxima && s->maxima && s->adjusted && s->values && s->ids && s->seen && s->masses && s->ranked &&
+           s->changes;
 }
 
 bool kerf_sampler_ban(kerf_sampler *s, kerf_ids banned) {
@@ -39,7 +41,7 @@ bool kerf_sampler_open(kerf_sampler *sampler, uint32_t vocabulary, uint32_t toke
 
 void kerf_sampler_free(kerf_sampler *s) {
     void *const arrays[] = {s->banned, s->row_maxima, s->maxima, s->adjusted, s->values,
-                            s->ids,    s->seen,       s->masses, s->ranked};
+                            s->ids,    s->seen,       s->masses, s->ranked,   s->changes};
     for (size_t i = 0; i < KERF_COUNT(arrays); i++) free(arrays[i]);
 }
 
@@ -55,20 +57,34 @@ bool kerf_sampler_load(kerf_sampler *s, const float *logits) {
     return kerf_scores_scan(s->maxima, &s->raw_max, padding(s).values, padding(s).count);
 }
 
-static void penalize(kerf_sampler *s, const kerf_draw *draw) {
-    const float repetition = (float)draw->settings->repetition_penalty;
-    const float presence = (float)draw->settings->presence_penalty,
-                frequency = (float)draw->settings->frequency_penalty;
-    /* The lowest bit says that a token was seen, and the others count it in the reply. */
-    for (uint32_t i = 0; i < draw->count; i++)
+/* Sets `seen` for the draw's tokens from `first`. The lowest bit says that a token was seen, and the others count it in
+   the reply. */
+static void count_seen(kerf_sampler *s, const kerf_draw *draw, uint32_t first) {
+    for (uint32_t i = first; i < draw->count; i++)
         s->seen[draw->tokens[i]] = (s->seen[draw->tokens[i]] | 1) + (i < draw->prompt_count ? 0 : 2);
-    for (uint32_t i = 0; i < draw->count; i++) {
-        const uint32_t id = (uint32_t)draw->tokens[i], seen = s->seen[id], times = seen >> 1;
-        s->seen[id] = 0;
-        if (!seen || id >= s->row.count) continue;
-        float value = s->adjusted[id] > 0 ? s->adjusted[id] / repetition : s->adjusted[id] * repetition;
-        if (times) value -= (float)times * frequency + presence;
-        s->adjusted[id] = KERF_MIN(value, FLT_MAX);
+}
+
+/* A token's penalties, the first time that they are asked for after count_seen. False if it has none. */
+static bool take_penalties(kerf_logit_change *out, kerf_sampler *s, const kerf_sampling *settings, int32_t id) {
+    const uint32_t seen = s->seen[id], times = seen >> 1;
+    if (!seen) return false;
+    s->seen[id] = 0;
+    const float penalty = (float)times * (float)settings->frequency_penalty + (float)settings->presence_penalty;
+    *out = (kerf_logit_change){id, (float)settings->repetition_penalty, .penalty = times ? penalty : 0};
+    return (uint32_t)id < s->row.count;
+}
+
+static uint32_t first_penalized(const kerf_draw *draw) {
+    return draw->settings->repetition_penalty == 1 ? draw->prompt_count : 0;
+}
+
+static void penalize(kerf_sampler *s, const kerf_draw *draw) {
+    count_seen(s, draw, first_penalized(draw));
+    for (uint32_t i = first_penalized(draw); i < draw->count; i++) {
+        kerf_logit_change c;
+        if (!take_penalties(&c, s, draw->settings, draw->tokens[i])) continue;
+        const float value = s->adjusted[c.id] > 0 ? s->adjusted[c.id] / c.divisor : s->adjusted[c.id] * c.divisor;
+        s->adjusted[c.id] = KERF_MIN(value - c.penalty, FLT_MAX);
     }
 }
 
@@ -92,10 +108,9 @@ static bool is_penalized(const kerf_sampling *settings) {
     return settings->repetition_penalty != 1 || settings->presence_penalty != 0 || settings->frequency_penalty != 0;
 }
 
-static bool is_early(const kerf_draw *draw) { return draw->early[0].count || draw->early[1].count; }
-
 static bool is_adjusted(const kerf_draw *draw) {
-    return is_penalized(draw->settings) || draw->bias_count || draw->allowed || draw->listed || is_early(draw);
+    return is_penalized(draw->settings) || draw->bias_count || draw->allowed || draw->listed ||
+           kerf_draw_is_early(draw);
 }
 
 static void ban(kerf_sampler *s, kerf_ids banned) {
@@ -113,7 +128,7 @@ static kerf_scores adjust(kerf_sampler *s, float *max, const kerf_draw *draw) {
     else
         memcpy(s->adjusted, s->row.values, s->row.count * sizeof *s->adjusted);
     for (uint32_t id = 0; draw->listed && id < s->row.count; id++)
-        if (!draw->listed[id]) s->adjusted[id] = -INFINITY;
+        if (!(draw->listed[id / 64] >> id % 64 & 1)) s->adjusted[id] = -INFINITY;
     ban(s, (kerf_ids){s->banned, s->banned_count});
     for (size_t i = 0; i < KERF_COUNT(draw->early); i++) ban(s, draw->early[i]);
     if (is_penalized(draw->settings)) penalize(s, draw);
@@ -197,16 +212,53 @@ static kerf_device_draw describe_draw(const kerf_sampler *s, const kerf_draw *dr
     };
 }
 
-bool kerf_sampler_delegate(kerf_device_draw *out, const kerf_sampler *s, const kerf_draw *draw) {
-    if (!is_adjusted(draw)) *out = describe_draw(s, draw);
-    return !is_adjusted(draw);
+/* The draw's change of this id, which `seen` numbers from 1. */
+static kerf_logit_change *change_of(kerf_device_draw *terms, kerf_sampler *s, int32_t id) {
+    kerf_logit_change *changes = s->changes + s->change_count;
+    if (!s->seen[id])
+        changes[terms->change_count++] = (kerf_logit_change){id, .divisor = 1}, s->seen[id] = terms->change_count;
+    return &changes[s->seen[id] - 1];
+}
+
+static bool list_changes(kerf_device_draw *terms, kerf_sampler *s, const kerf_draw *draw) {
+    const uint32_t first = is_penalized(draw->settings) ? KERF_MIN(first_penalized(draw), draw->count) : draw->count;
+    const size_t most = draw->count - first + draw->bias_count + draw->early[0].count + draw->early[1].count;
+    if (KERF_MIN(most, s->row.count) >= KERF_CHANGE_LIMIT - s->change_count) return false;
+    kerf_logit_change *changes = s->changes + s->change_count;
+    count_seen(s, draw, first);
+    for (uint32_t i = first; i < draw->count; i++)
+        terms->change_count += take_penalties(&changes[terms->change_count], s, draw->settings, draw->tokens[i]);
+    for (uint32_t i = 0; i < terms->change_count; i++) s->seen[changes[i].id] = i + 1;
+    bool has_two_biases = false;
+    for (size_t i = 0; i < draw->bias_count; i++) {
+        const kerf_token_value *bias = &draw->bias[i];
+        if ((uint32_t)bias->token >= s->row.count) continue;
+        kerf_logit_change *change = change_of(terms, s, bias->token);
+        has_two_biases |= change->bias != 0;
+        change->bias = bias->value;
+    }
+    for (const kerf_ids *early = draw->early; early < draw->early + KERF_COUNT(draw->early); early++)
+        for (size_t i = 0; i < early->count; i++)
+            if ((uint32_t)early->ids[i] < s->row.count) change_of(terms, s, early->ids[i])->bias = -INFINITY;
+    for (uint32_t i = 0; i < terms->change_count; i++) s->seen[changes[i].id] = 0;
+    terms->changes = changes;
+    return !has_two_biases;
+}
+
+bool kerf_sampler_delegate(kerf_device_draw *out, kerf_sampler *s, const kerf_draw *draw) {
+    kerf_device_draw terms = describe_draw(s, draw);
+    if (!list_changes(&terms, s, draw)) return false;
+    terms.listed = draw->listed;
+    s->change_count += terms.change_count;
+    *out = terms;
+    return true;
 }
 
 int32_t kerf_sampler_draw(kerf_sampler *s, const kerf_draw *draw) {
     const kerf_device_draw terms = describe_draw(s, draw);
     float max = 0;
     kerf_scores scores = adjust(s, &max, draw);
-    if (max == -INFINITY && is_early(draw)) {
+    if (max == -INFINITY && kerf_draw_is_early(draw)) {
         kerf_draw later = *draw;
         later.early[0].count = later.early[1].count = 0;
         scores = adjust(s, &max, &later);
@@ -221,19 +273,28 @@ int32_t kerf_sampler_draw(kerf_sampler *s, const kerf_draw *draw) {
     return pick(s, &scores, weighting, terms.random);
 }
 
-static float logprob(const kerf_sampler *s, int32_t id, double log_total) {
-    return (float)KERF_MAX((double)s->row.values[id] - s->raw_max - log_total, -FLT_MAX);
+static float logprob(float logit, const kerf_device_scores *scores, double log_total) {
+    return (float)KERF_MAX((double)logit - scores->highest - log_total, -FLT_MAX);
+}
+
+float kerf_sampler_logprobs_from(kerf_token_value *top, uint32_t top_count, const kerf_device_scores *scores) {
+    const double log_total = kerf_log_of((double)scores->mass / KERF_WEIGHT_OF_MAX);
+    for (uint32_t i = 0; i < top_count; i++) {
+        const kerf_token_value next = scores->top[i];
+        uint32_t at = i;
+        for (; at > 0 && kerf_rank(top[at - 1].value, top[at - 1].token) < kerf_rank(next.value, next.token); at--)
+            top[at] = top[at - 1];
+        top[at] = next;
+    }
+    for (uint32_t i = 0; i < top_count; i++) top[i].value = logprob(top[i].value, scores, log_total);
+    return logprob(scores->logit, scores, log_total);
 }
 
 float kerf_sampler_logprobs(kerf_token_value *top, uint32_t top_count, kerf_sampler *s, int32_t token) {
-    const kerf_weighting weighting = {s->raw_max, (float)LOG2_E};
     const kerf_scores all = {.values = s->row.values, .count = s->vocabulary};
-    const double log_total = kerf_log_of((double)kerf_scores_mass(s->masses, &all, weighting) / KERF_WEIGHT_OF_MAX);
+    kerf_device_scores scores = {kerf_scores_mass(s->masses, &all, (kerf_weighting){s->raw_max, (float)LOG2_E}),
+                                 s->raw_max, .logit = s->row.values[token]};
     const kerf_scores best = top_count ? keep_top_k(s, s->row, top_count) : (kerf_scores){0};
-    for (uint32_t i = 0; i < best.count; i++) {
-        uint32_t at = i;
-        for (; at > 0 && s->row.values[top[at - 1].token] < best.values[i]; at--) top[at] = top[at - 1];
-        top[at] = (kerf_token_value){best.ids[i], logprob(s, best.ids[i], log_total)};
-    }
-    return logprob(s, token, log_total);
+    for (uint32_t i = 0; i < best.count; i++) scores.top[i] = (kerf_token_value){best.ids[i], best.values[i]};
+    return kerf_sampler_logprobs_from(top, best.count, &scores);
 }

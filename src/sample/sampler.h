@@ -31,6 +31,8 @@ typedef struct {
     uint32_t *seen; /* all zero between calls */
     uint64_t *masses;
     kerf_ranked *ranked;
+    kerf_logit_change *changes; /* of the draws that were delegated for one step */
+    uint32_t change_count;
 } kerf_sampler;
 
 typedef struct {
@@ -41,7 +43,7 @@ typedef struct {
     const kerf_token_value *bias;
     size_t bias_count;
     const uint8_t *allowed; /* 0 or 1 for each id that can be drawn; NULL allows all */
-    const uint8_t *listed;  /* a second such mask; a token must pass both */
+    const uint64_t *listed; /* a second mask, of a bit for each id; a token must pass both */
     kerf_ids early[2];      /* banned at this early position of the reply, unless nothing else can be drawn */
 } kerf_draw;
 
@@ -61,11 +63,19 @@ bool kerf_sampler_load(kerf_sampler *sampler, const float *logits);
 /* Draws a token from the loaded row; -1 if every token is banned. */
 int32_t kerf_sampler_draw(kerf_sampler *sampler, const kerf_draw *draw);
 
-/* Describes a draw for a device that samples by itself. That device must ban the sampler's `banned` too.
-   False, with `out` untouched, if the logits must be adjusted first. */
-bool kerf_sampler_delegate(kerf_device_draw *out, const kerf_sampler *sampler, const kerf_draw *draw);
+/* Describes a draw for a device that samples by itself. That device must ban the sampler's `banned` too, and apply any
+   `allowed` as bits. Where it finds no token, the host must draw. `out` points into the sampler, until `change_count`
+   is set to 0 for the next step. False, with `out` untouched, if the step has no room for its changes, or if a token
+   has two biases. */
+bool kerf_sampler_delegate(kerf_device_draw *out, kerf_sampler *sampler, const kerf_draw *draw);
+
+/* Whether the host may still find a token where a device finds none. */
+static inline bool kerf_draw_is_early(const kerf_draw *draw) { return draw->early[0].count || draw->early[1].count; }
 
 /* Returns the log-probability of `token`, and writes those of the `top_count` likeliest drawable ids. */
 float kerf_sampler_logprobs(kerf_token_value *top, uint32_t top_count, kerf_sampler *sampler, int32_t token);
+
+/* The same, from what a device reported. */
+float kerf_sampler_logprobs_from(kerf_token_value *top, uint32_t top_count, const kerf_device_scores *scores);
 
 #endif

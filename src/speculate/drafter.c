@@ -55,6 +55,7 @@ static kerf_status sample_rows(kerf_drafter *drafter, kerf_draft_epilogue *run, 
     bool delegated[KERF_LOGIT_ROWS];
     kerf_step step = {KERF_MIN(batch->count - first, KERF_LOGIT_ROWS), .drawn = drawn, .drawable = sampler->row.count,
                       .banned = sampler->banned, .banned_count = sampler->banned_count};
+    sampler->change_count = 0;
     for (uint32_t i = 0; i < step.rows; i++) {
         draws[i] = drafts[i]->draw_at(drafts[i]->request, drafts[i]->count + round);
         device_draws[i] = (kerf_device_draw){.is_greedy = true};

@@ -87,7 +87,7 @@ TEST(a_q8_0_cache_is_not_written_by_a_matmul) {
         &o.graph, &o.rules, &o.device->target, {.kv_type = KERF_Q8_0}, .picker = kerf_estimating_picker(o.device)};
     kerf_plan plan;
     assert_ok(kerf_plan_build(&plan, &o.arena, &planner, KERF_BODY, KERF_MODE_DECODE, 1, 1, &err));
-    assert_non_null(kerf_plan_refusal(&plan, "qkv_rope_cache"));
+    assert_non_null(kerf_plan_refusal(&plan, "norm_qkv_rope_cache"));
     uint32_t writes = 0;
     for (uint32_t g = 0; g < plan.group_count; g++)
         writes += kerf_op_is(kerf_group_node(&plan, &plan.groups[g], 0)->op, KERF_CLASS_CACHE_WRITE);
@@ -99,7 +99,12 @@ TEST(a_rule_that_no_emitter_can_run_gives_way_to_the_shipped_rules) {
     static const char *const cases[][4] = {
         {"{op = 'linear', role = 'o'}, {op = 'add', keep = true}, {op = 'rms_norm'}", "linear", "linear",
          "matmuls of one input"},
-        {"{op = 'quantize'}, {op = 'linear', role = 'o'}", "linear", "linear", "cannot fuse 'o' there"},
+        {"{op = 'linear', role = 'gate'}, {op = 'silu_mul'}, {op = 'quantize'}, {op = 'linear'}", "linear", "linear",
+         "cannot fuse 'down' there"},
+        {"{op = 'attention'}, {op = 'quantize'}, {op = 'linear'}", "linear", "linear", "cannot fuse 'o' there"},
+        {"{op = 'embedding', keep = true}, {op = 'rms_norm'}, {op = 'quantize', keep = true}, {op = 'linear'}",
+         "linear", "linear", "must make its input"},
+        {"{op = 'linear'}", "expert_row", "expert_row", "a route and a gated pair"},
         {"{op = 'linear'}", "norm", "linear", "needs a matmul's kernel"},
         {"{op = 'linear'}", "linear", "experts", "one expert matmul"},
         {"{op = 'attention'}", "rowwise", "rowwise", "cannot do 'attention'"},
@@ -138,7 +143,7 @@ TEST(a_shipped_fusion_that_a_shape_rules_out_is_left_unfused) {
         "{\"model_type\": \"phi3\", \"num_hidden_layers\": 1, \"hidden_size\": 2560, \"partial_rotary_factor\": 0.25}",
         NULL);
     const kerf_plan *plan = offline_bind(&o, KERF_BODY, KERF_MODE_DECODE, 1, true, NULL);
-    assert_non_null(kerf_plan_refusal(plan, "qkv_rope_cache"));
+    assert_non_null(kerf_plan_refusal(plan, "norm_qkv_rope_cache"));
     uint32_t ropes = 0;
     for (uint32_t g = 0; g < plan->group_count; g++) ropes += strcmp(plan->groups[g].rule->id, "rope") == 0;
     assert_int_equal(ropes, 2);
@@ -180,7 +185,7 @@ TEST(a_transfer_before_a_matmul_leaves_its_headroom) {
 
 TEST(rules_cite_kernels_and_name_their_microtest) {
     offline o = offline_open(fingerprints[0]);
-    static const char *const programs[] = {"kernels", "experts", "families"};
+    static const char *const programs[] = {"kernels", "experts", "families", "prologues"};
     kerf_buffer tests = {0}, text;
     for (size_t i = 0; i < KERF_COUNT(programs); i++) {
         const char *path = kerf_arena_printf(&o.lasting, KERF_SOURCE_DIR "/tests/cuda/test_%s.c", programs[i]);

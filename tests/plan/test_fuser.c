@@ -149,6 +149,8 @@ TEST(patterns_match_as_written) {
     static const char *const cases[][2] = {
         {"{op='linear'}, {op='linear', sibling=true}", "x a+b g s t"},
         {"{op='linear', role='b'}, {op='linear', sibling=true}", "x b+a g s t"},
+        {"{op='linear', role='b'}, {op='linear', beside=true}", "x b+a g s t"},
+        {"{op='linear', role='b'}, {op='linear'}", UNFUSED},
         {"{op='linear'}, {op='linear'}", UNFUSED},
         {"{op='linear'}, {op='add'}", "x b g a'+s t"},
         {"{op='linear'}, {op='gelu'}", UNFUSED},

@@ -11,6 +11,7 @@ typedef struct {
     uint32_t grid[3], threads;
     kerf_cuda_args args;
     uint64_t tensor_map[16]; /* a matmul's second parameter */
+    bool has_clusters;       /* the blocks along the grid's first axis are one */
     bool starts_alone;       /* it never overlaps the launch before it */
 } kerf_cuda_launch;
 

@@ -16,6 +16,7 @@ enum {
     KERF_CU_MINOR = 76,
     KERF_CU_DYNAMIC_SHARED_BYTES = 8, /* of a function */
     KERF_CU_SHARED_PERCENT = 9,
+    KERF_CU_CLUSTER = 4, /* of a launch: the blocks of a cluster */
     KERF_CU_OVERLAP = 6, /* of a launch: programmatic stream serialization */
     KERF_CU_STREAM_NON_BLOCKING = 1,
     KERF_CU_CAPTURE_THREAD_LOCAL = 1,

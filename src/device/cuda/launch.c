@@ -3,14 +3,15 @@
 #include "plan/repeat.h"
 
 kerf_status kerf_cuda_start(const kerf_cuda *cuda, const kerf_cuda_launch *launch, bool overlaps, kerf_error *err) {
-    static const kerf_cu_attribute overlap = {.id = KERF_CU_OVERLAP, .value = {1}};
+    const kerf_cu_attribute attributes[] = {{.id = KERF_CU_CLUSTER, .value = {(int)launch->grid[0], 1, 1}},
+                                            {.id = KERF_CU_OVERLAP, .value = {1}}};
     const kerf_cu_launch config = {
         .grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
         .block = {launch->threads, 1, 1},
         .shared_bytes = launch->kernel->shared_bytes,
         .stream = cuda->stream,
-        .attributes = &overlap,
-        .attribute_count = overlaps && cuda->hopper,
+        .attributes = attributes + !launch->has_clusters,
+        .attribute_count = launch->has_clusters + (overlaps && cuda->hopper),
     };
     const void *parameters[] = {&launch->args, launch->tensor_map};
     return KERF_CU(&cuda->driver, LaunchKernelEx, &config, launch->kernel->function, parameters, NULL);

@@ -5,8 +5,9 @@
 #include "plan/repeat.h"
 
 static const kerf_cuda_emitter *find_emitter(const char *name) {
-    static const kerf_cuda_emitter *const all[] = {&kerf_cuda_rowwise, &kerf_cuda_matmuls,   &kerf_cuda_route,
-                                                   &kerf_cuda_experts, &kerf_cuda_attention, &kerf_cuda_state};
+    static const kerf_cuda_emitter *const all[] = {&kerf_cuda_rowwise, &kerf_cuda_matmuls,    &kerf_cuda_route,
+                                                   &kerf_cuda_experts, &kerf_cuda_expert_row, &kerf_cuda_attention,
+                                                   &kerf_cuda_state};
     for (size_t i = 0; i < KERF_COUNT(all); i++)
         if (strcmp(all[i]->name, name) == 0) return all[i];
     return NULL;
@@ -21,6 +22,32 @@ static kerf_status check_nodes(const kerf_plan *plan, const kerf_group *group, k
     return KERF_OK;
 }
 
+static bool ends_prologue(kerf_op op) { return kerf_op_is_matmul(op) || kerf_op_is(op, KERF_CLASS_ATTENTION); }
+
+/* To the chains after it, a prologue's values come from outside. */
+static kerf_status find_chains(kerf_chains *prologue, kerf_chains *chains, const kerf_cuda_emitter *emitter,
+                               const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
+    uint32_t first = 0;
+    while (first < group->node_count && !ends_prologue(kerf_group_node(plan, group, first)->op)) first++;
+    if (!emitter->takes_prologue || first == group->node_count) first = 0;
+    kerf_flow flow[KERF_PATTERN_LIMIT];
+    for (uint32_t i = first; i < group->node_count; i++) {
+        const kerf_node *node = kerf_group_node(plan, group, i);
+        flow[i] = group->flow[i];
+        for (uint32_t j = 0; j < node->input_count; j++) {
+            if (flow[i].sources[j] >= first) continue;
+            if (!ends_prologue(node->op))
+                return kerf_fail(err, KERF_E_FORMAT, "'%s' cannot read its launch's prologue", node->id);
+            flow[i].sources[j] = KERF_OUTSIDE;
+        }
+    }
+    KERF_TRY(kerf_chains_find(prologue, plan,
+                              &(kerf_group){group->rule, group->nodes, group->flow, .node_count = first}, err));
+    return kerf_chains_find(
+        chains, plan,
+        &(kerf_group){group->rule, group->nodes + first, flow + first, .node_count = group->node_count - first}, err);
+}
+
 kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
     const kerf_rule *rule = group->rule;
     KERF_TRY(check_nodes(plan, group, err));
@@ -30,7 +57,7 @@ kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, k
     const kerf_cuda_variant *variant = kerf_cuda_first_variant(rule->kernels[0]);
     if (!variant) return kerf_fail(err, KERF_E_FORMAT, "the GPU has no kernel family '%s'", rule->kernels[0]);
     kerf_cuda_candidate candidate = {plan, group, .form = variant->form};
-    KERF_TRY(kerf_chains_find(&candidate.chains, plan, group, err));
+    KERF_TRY(find_chains(&candidate.prologue, &candidate.chains, emitter, plan, group, err));
     return emitter->check(&candidate, err);
 }
 
@@ -100,9 +127,12 @@ kerf_status kerf_cuda_bind(kerf_gpu *gpu, void *launch, const kerf_plan *plan, u
         .grid = {1, 1, 1},
         .args = {.step = gpu->table.address, .stamp = gpu->stamps.address + group * sizeof(uint64_t)},
     };
-    KERF_TRY(kerf_chains_find(&e.chains, plan, e.group, err));
+    const kerf_cuda_emitter *emitter = find_emitter(rule->emitter);
+    KERF_TRY(find_chains(&e.prologue, &e.chains, emitter, plan, e.group, err));
+    for (uint32_t i = 0; i < e.prologue.count; i++)
+        bind_chain(&e.launch->args.chains[KERF_CUDA_PROLOGUE + i], &e, &e.prologue.items[i]);
     for (uint32_t i = 0; i < e.chains.count; i++) bind_chain(&e.launch->args.chains[i], &e, &e.chains.items[i]);
-    const kerf_status status = find_emitter(rule->emitter)->emit(&e, err);
+    const kerf_status status = emitter->emit(&e, err);
     kerf_buffer_free(&e.constants);
     return status;
 }

@@ -2,7 +2,7 @@
 #include "base/os/clock.h"
 #include "device/cuda/cuda.h"
 
-enum { THREADS = 256, DRAW_THREADS = 1024 };
+enum { THREADS = 256, DRAW_THREADS = 1024, CLUSTER_LIMIT = 8, LEAST_BLOCK_LOGITS = 4 * DRAW_THREADS };
 enum { READ_BYTES = 512 << 20, LEAST_READ_BYTES = 32 << 20, BLOCK_BYTES = 64 * THREADS, ROUNDS = 1 << 13, PASSES = 16 };
 
 static kerf_status ask(kerf_gpu_kernel **out, kerf_cuda *cuda, const char *file, const char *name, int threads,
@@ -27,14 +27,27 @@ kerf_status kerf_cuda_stamp(kerf_gpu *gpu, kerf_gpu_address to, kerf_error *err)
     return kerf_cuda_start(cuda, &(kerf_cuda_launch){cuda->stamp, .grid = {1, 1, 1}, 1, .args.stamp = to}, true, err);
 }
 
+/* A cluster shares each row while there are cores to spare. */
+static uint32_t blocks_a_row(const kerf_cuda *cuda, uint32_t rows, uint32_t vocabulary) {
+    uint32_t blocks = cuda->hopper ? CLUSTER_LIMIT : 1;
+    while (blocks > 1 &&
+           (blocks * rows > cuda->gpu.device.identity.cores * 7 / 8 || blocks * LEAST_BLOCK_LOGITS > vocabulary))
+        blocks /= 2;
+    return blocks;
+}
+
 kerf_status kerf_cuda_draw_tokens(kerf_gpu *gpu, kerf_gpu_rows logits, uint32_t rows, uint32_t vocabulary,
                                   kerf_error *err) {
     const kerf_cuda *cuda = (const kerf_cuda *)gpu;
-    kerf_cuda_launch launch = {
-        cuda->draw, .grid = {rows, 1, 1}, DRAW_THREADS, {gpu->table.address + cuda->draw_offset, gpu->stamps.address, .count = vocabulary}};
+    kerf_cuda_launch launch = {cuda->draw,
+                               .grid = {blocks_a_row(cuda, rows, vocabulary), rows, 1},
+                               DRAW_THREADS,
+                               {gpu->table.address + cuda->draw_offset, gpu->stamps.address, .count = vocabulary}};
     launch.args.chains[0] =
         (kerf_cuda_chain_args){.in = kerf_cuda_rows_at(logits), .out.address = (uintptr_t)gpu->drawn};
     launch.args.chains[1].out.address = gpu->tokens.address;
+    launch.args.chains[2].out.address = (uintptr_t)gpu->scores;
+    launch.has_clusters = launch.grid[0] > 1;
     KERF_TRY(kerf_cuda_start(cuda, &launch, false, err));
     return KERF_CU(&cuda->driver, EventRecord, cuda->draws_ended, cuda->stream);
 }

@@ -5,8 +5,7 @@
 
 #include "device/cuda/layout.h"
 
-/* Estimates assume one size of card, so that a fingerprint's untuned picks, and so its bundles, serve all its cards. */
-enum { CORES = 132, PORTABLE_RING_KIB = 98 };
+enum { CORES = KERF_CUDA_USUAL_CORES, PORTABLE_RING_KIB = 98 };
 static const double cycles_a_ns = 1.7, memory_bytes_a_ns = 3000, launch_ns = 2000;
 
 #define MMA(w, t, r) {"mma_w" #w "_t" #t "_r" #r, KERF_CUDA_MMA, w, t, .ring_kib = (r)}
@@ -41,7 +40,8 @@ static const kerf_cuda_variant matmuls[] = {
 };
 
 #define E4M3(w, t, r) {"e4m3_w" #w "_t" #t "_r" #r, KERF_CUDA_WGMMA, w, t, .ring_kib = (r), .is_e4m3 = true}
-#define E4M3_PAIRED(w, t) {"e4m3_w" #w "_t" #t "_paired", KERF_CUDA_WGMMA, w, t, 220, .is_paired = true, .is_e4m3 = true}
+#define E4M3_PAIRED(w, t) \
+    {"e4m3_w" #w "_t" #t "_paired", KERF_CUDA_WGMMA, w, t, 220, .is_paired = true, .is_e4m3 = true}
 #define E4M3_NARROW(t) {"e4m3_w4_t" #t "_narrow", KERF_CUDA_WGMMA, 4, t, 220, .is_narrow = true, .is_e4m3 = true}
 #define E4M3_WARPS(t, r) E4M3(4, t, r), E4M3(8, t, r)
 
@@ -79,6 +79,13 @@ static const kerf_cuda_variant experts[] = {
     WGMMA(8, 256),
 };
 
+/* These have as many warps as fill the card, up to `warps`. */
+static const kerf_cuda_variant expert_rows[] = {
+    {"row_plain", KERF_CUDA_EXPERT_ROW, 1, 1, 64, .is_reference = true},
+    {"row_r98", KERF_CUDA_EXPERT_ROW, 12, 1, .ring_kib = 98},
+    {"row_r220", KERF_CUDA_EXPERT_ROW, 12, 1, .ring_kib = 220},
+};
+
 /* A step of single rows has only the first two. */
 static const kerf_cuda_variant attentions[] = {
     {"row_plain", KERF_CUDA_ATTEND_ROW, 4, .is_reference = true},
@@ -106,10 +113,11 @@ typedef struct {
 
 #define ALL(variants) variants, KERF_COUNT(variants)
 static const family families[] = {
-    {"linear", ALL(matmuls)},        {"gated_linear", ALL(matmuls)},        {"qkv_cache", ALL(matmuls)},
-    {"attention", attentions, 2},    {"prompt_attention", ALL(attentions)}, {"rowwise", ALL(rowwise)},
-    {"norm", ALL(rowwise)},          {"cache_write", ALL(rowwise)},         {"expert_linear", ALL(experts)},
-    {"gated_experts", ALL(experts)}, {"convolve", ALL(convolutions)},       {"gated_delta", ALL(scans)},
+    {"linear", ALL(matmuls)},         {"gated_linear", ALL(matmuls)},        {"qkv_cache", ALL(matmuls)},
+    {"attention", attentions, 2},     {"prompt_attention", ALL(attentions)}, {"rowwise", ALL(rowwise)},
+    {"norm", ALL(rowwise)},           {"cache_write", ALL(rowwise)},         {"expert_linear", ALL(experts)},
+    {"gated_experts", ALL(experts)},  {"convolve", ALL(convolutions)},       {"gated_delta", ALL(scans)},
+    {"expert_row", ALL(expert_rows)},
 };
 
 const kerf_cuda_variant *kerf_cuda_first_variant(const char *family_name) {
@@ -131,6 +139,7 @@ static bool suits_experts(const kerf_cuda *cuda, const kerf_cuda_variant *v, con
 
 /* A matmul's tile is the smallest that holds the rows, or for many rows one of several that they fill. */
 static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
+    if (v->form == KERF_CUDA_EXPERT_ROW) return cuda->hopper || v->ring_kib <= PORTABLE_RING_KIB;
     if (v->form == KERF_CUDA_ROWS) return p->dtype <= KERF_BF16 || p->dtype == KERF_Q8_0;
     if (v->form == KERF_CUDA_CONVOLVE || v->form == KERF_CUDA_SCAN) return p->dtype == KERF_F32;
     if (v->form == KERF_CUDA_ATTEND_WGMMA && (!cuda->hopper || (p->k != 64 && p->k != 128 && p->k != 256)))
@@ -202,6 +211,9 @@ static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double values = (double)p->rows * p->n;
     if (is_matmul(v))
         return launch_ns + (is_of_experts(p) ? experts_ns : matmul_ns)(v, p) * (v->is_reference ? 100 : 1);
+    if (v->form == KERF_CUDA_EXPERT_ROW)
+        return launch_ns + (double)p->n * kerf_dtype_row_bytes(p->dtype, p->k) / memory_bytes_a_ns *
+                               (v->is_reference ? 100 : 1 + 20.0 / v->ring_kib);
     if (v->form == KERF_CUDA_SCAN) return launch_ns + p->rows * scan_cycles(v, p) / cycles_a_ns;
     if (v->form == KERF_CUDA_ROWS || v->form == KERF_CUDA_CONVOLVE) return launch_ns + values * 8 / memory_bytes_a_ns;
     if (v->form == KERF_CUDA_ATTEND_ROW) return launch_ns * (v->is_reference ? 100 : 2) + values / 12;

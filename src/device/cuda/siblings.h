@@ -4,10 +4,14 @@
 
 #include "device/cuda/cuda.h"
 
+/* Estimates and kernels' constants assume one size of card, so that a fingerprint's bundles serve all its cards. */
+enum { KERF_CUDA_USUAL_CORES = 132 };
+
 typedef enum {
     KERF_CUDA_ROWS,
     KERF_CUDA_MMA,
     KERF_CUDA_WGMMA,
+    KERF_CUDA_EXPERT_ROW,
     KERF_CUDA_ATTEND_ROW,
     KERF_CUDA_ATTEND_MMA,
     KERF_CUDA_ATTEND_WGMMA,

@@ -7,6 +7,10 @@ _Static_assert((int)KERF_CUDA_GROUPS == (int)KERF_CACHE_GROUPS, "a row has a pag
 
 _Static_assert((int)KERF_CUDA_CARRY == (int)KERF_CARRY_ROWS, "a slot has room for the rows that wait");
 
+_Static_assert(sizeof(kerf_cuda_change) == sizeof(kerf_logit_change) &&
+                   sizeof(kerf_cuda_scores) == sizeof(kerf_device_scores),
+               "the host and the card share these");
+
 /* The most sequences of a step that may each hold a whole context. */
 enum { FULL_SPANS = 1024 };
 
@@ -78,18 +82,29 @@ static void add_slots(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
 }
 
 /* Appends a mask to the host's `*bytes`, and returns where it will lie on the card; or 0 if there is no room. */
-static kerf_cuda_address add_mask(size_t *bytes, const kerf_gpu *gpu, const kerf_step *step, const uint64_t *allowed) {
+static kerf_cuda_address add_mask(size_t *bytes, const kerf_gpu *gpu, const kerf_step *step,
+                                  const kerf_device_draw *d) {
     const size_t at = *bytes, size = kerf_div_up(step->drawable, 64) * sizeof(uint64_t);
     if (at + size > gpu->masks.size) return 0;
     uint64_t *mask = gpu->host_masks + at / sizeof(uint64_t);
-    if (allowed)
-        memcpy(mask, allowed, size);
+    if (d->allowed)
+        memcpy(mask, d->allowed, size);
     else
         memset(mask, 0xff, size);
+    for (size_t i = 0; d->listed && i < size / sizeof *mask; i++) mask[i] &= d->listed[i];
     for (uint32_t i = 0; i < step->banned_count; i++) {
         const uint32_t id = (uint32_t)step->banned[i];
         if (id < step->drawable) mask[id / 64] &= ~(1ULL << id % 64);
     }
+    *bytes += size;
+    return gpu->masks.address + at;
+}
+
+/* Likewise. */
+static kerf_cuda_address add_changes(size_t *bytes, const kerf_gpu *gpu, const kerf_device_draw *d) {
+    const size_t at = *bytes, size = d->change_count * sizeof *d->changes;
+    if (size == 0 || at + size > gpu->masks.size) return 0;
+    memcpy((char *)gpu->host_masks + at, d->changes, size);
     *bytes += size;
     return gpu->masks.address + at;
 }
@@ -100,11 +115,26 @@ static kerf_status add_draws(size_t *words, size_t *mask_bytes, kerf_gpu *gpu, c
     kerf_cuda_draw *to = (kerf_cuda_draw *)(gpu->host_table + header->draws);
     kerf_cuda_address bans = 0;
     for (const kerf_device_draw *d = step->draws; d < step->draws + step->rows; d++) {
-        if (!d->allowed && step->banned_count && !bans) bans = add_mask(mask_bytes, gpu, step, NULL);
-        const kerf_cuda_address mask = d->allowed ? add_mask(mask_bytes, gpu, step, d->allowed) : bans;
-        if (!mask && (d->allowed || step->banned_count))
-            return kerf_fail(err, KERF_E_ARGUMENT, "a step's draws have more than %d masks", KERF_MASK_LIMIT);
-        *to++ = (kerf_cuda_draw){d->is_greedy, d->top_k, d->scale, d->top_p, d->below_highest, d->random, mask};
+        const bool has_mask = d->allowed || d->listed;
+        if (!has_mask && step->banned_count && !bans) bans = add_mask(mask_bytes, gpu, step, d);
+        const kerf_cuda_address mask = has_mask ? add_mask(mask_bytes, gpu, step, d) : bans;
+        const kerf_cuda_address changes = add_changes(mask_bytes, gpu, d);
+        if ((!mask && (has_mask || step->banned_count)) || (!changes && d->change_count))
+            return kerf_fail(err, KERF_E_ARGUMENT, "a step's draws have more than %d masks or %d changes",
+                             KERF_MASK_LIMIT, KERF_CHANGE_LIMIT);
+        *to++ = (kerf_cuda_draw){d->is_greedy,
+                                 d->top_k,
+                                 d->scale,
+                                 d->top_p,
+                                 d->below_highest,
+                                 d->random,
+                                 mask,
+                                 changes,
+                                 d->change_count,
+                                 d->is_given,
+                                 d->is_scored,
+                                 (uint32_t)d->given,
+                                 .top_count = d->top_count};
     }
     *words = (size_t)((uint32_t *)to - gpu->host_table);
     return KERF_OK;

@@ -158,7 +158,7 @@ void kerf_gpu_finish(kerf_gpu *gpu) {
     kerf_gpu_memory *const all[] = {&gpu->packed, &gpu->arenas[0], &gpu->arenas[1], &gpu->pages, &gpu->slots,
                                     &gpu->table,  &gpu->stamps,    &gpu->tokens,    &gpu->masks};
     for (size_t i = 0; i < KERF_COUNT(all); i++) kerf_gpu_free(gpu, all[i]);
-    void *const pinned[] = {gpu->row, gpu->host_masks, gpu->drawn};
+    void *const pinned[] = {gpu->row, gpu->host_masks, gpu->scores, gpu->drawn};
     for (size_t i = 0; i < KERF_COUNT(pinned); i++)
         if (pinned[i]) gpu->device_ops.free_host(&gpu->device, pinned[i]);
     kerf_arena_free(&gpu->arena);

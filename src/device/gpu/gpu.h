@@ -74,8 +74,8 @@ typedef struct {
                          const kerf_step *step, bool overlaps, kerf_error *err);
     kerf_status (*stamp)(kerf_gpu *gpu, kerf_gpu_address to, kerf_error *err);
     bool stamps_on_demand; /* groups write stamps only in a step that is timed, which is then not replayed */
-    /* Queues the table's draws, which write `tokens` and `drawn`. `await_draws` waits for nothing queued later. If both
-       are NULL, the host draws. */
+    /* Queues the table's draws, which write `tokens`, `drawn` and `scores`. `await_draws` waits for nothing queued
+       later. If both are NULL, the host draws. */
     kerf_status (*draw)(kerf_gpu *gpu, kerf_gpu_rows logits, uint32_t rows, uint32_t vocabulary, kerf_error *err);
     kerf_status (*await_draws)(kerf_gpu *gpu, kerf_error *err);
 
@@ -117,8 +117,9 @@ struct kerf_gpu {
     kerf_gpu_address *caches, *states; /* by index in the graph: its first page or slot; NULL before any workspace */
     kerf_gpu_memory tokens;            /* the last draws, for a body that is queued before the host has read them */
     uint32_t *host_table;
-    uint64_t *host_masks; /* this and the next two are from `allocate_host` */
+    uint64_t *host_masks; /* and changes of logits. This and the next three are from `allocate_host` */
     void *row;            /* what `read` returns, or the stamps */
+    kerf_device_scores *scores;
     int32_t *drawn;
     kerf_place body_output;
 

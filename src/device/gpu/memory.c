@@ -81,7 +81,8 @@ static kerf_status allocate_once(kerf_gpu *gpu, kerf_error *err) {
     const kerf_graph *graph = device->graph;
     const uint32_t nodes = kerf_graph_node_count(graph);
     /* The draws that only the step's bans restrict share one more mask. */
-    const size_t mask_bytes = (KERF_MASK_LIMIT + 1) * kerf_div_up(graph->vocabulary, 64) * sizeof(uint64_t);
+    const size_t mask_bytes = (KERF_MASK_LIMIT + 1) * kerf_div_up(graph->vocabulary, 64) * sizeof(uint64_t) +
+                              (device->draws ? KERF_CHANGE_LIMIT * sizeof(kerf_logit_change) : 0);
     size_t row_bytes = (nodes + 2) * sizeof(uint64_t);
     gpu->caches = KERF_ARENA_NEW(&gpu->arena, kerf_gpu_address, graph->cache_count + graph->state_count + 1);
     if (!gpu->caches) return kerf_fail_memory(err);
@@ -93,6 +94,10 @@ static kerf_status allocate_once(kerf_gpu *gpu, kerf_error *err) {
     KERF_TRY(kerf_gpu_allocate(gpu, &gpu->tokens, KERF_GPU_DRAW_ROWS * sizeof *gpu->drawn, "tokens", err));
     KERF_TRY(kerf_gpu_allocate(gpu, &gpu->masks, mask_bytes, "token masks", err));
     if (!gpu->host_masks) KERF_TRY(device->ops->allocate_host(device, (void **)&gpu->host_masks, mask_bytes, err));
+    if (!gpu->scores && device->draws)
+        KERF_TRY(
+            device->ops->allocate_host(device, (void **)&gpu->scores, KERF_GPU_DRAW_ROWS * sizeof *gpu->scores, err));
+    device->scores = gpu->scores;
     if (!gpu->row) KERF_TRY(device->ops->allocate_host(device, &gpu->row, row_bytes, err));
     return device->ops->allocate_host(device, (void **)&gpu->drawn, gpu->tokens.size, err);
 }

@@ -52,7 +52,7 @@ static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
     const kerf_chain *chain = c->chains.items;
     if (c->form == KERF_CUDA_ATTEND_ROW && c->chains.count == 1 && chain->first->op == KERF_OP_ATTENTION &&
         !kerf_chain_rotates(chain) && !kerf_chain_writes_cache(chain))
-        return KERF_OK;
+        return c->prologue.count ? kerf_cuda_check_heads(c, err) : KERF_OK;
     return kerf_fail(err, KERF_E_FORMAT,
                      "the attention emitter does attention, an elementwise op and a quantize, with its own kernel");
 }
@@ -74,10 +74,11 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     kerf_buffer_printf(&e->constants, "#define SINKS %u\n", node->weight_count);
     kerf_buffer_printf(&e->constants, "#define BIDIRECTIONAL %d\n", node->params.bidirectional);
     kerf_cuda_define_epilogue(e, chain);
+    if (e->prologue.count) kerf_cuda_print_heads(e, e->variant->warps);
     if (by_wgmma) return ask_for_wgmma(e, cache->head_dim, err);
     const uint32_t position_bytes = ((uint32_t)kerf_round_up(cache->head_dim, 16) + part_of(cache)) * 2 + 32;
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, by_row ? "attention_row.cu" : "attention_mma.cu",
                         tile * position_bytes, err);
 }
 
-const kerf_cuda_emitter kerf_cuda_attention = {"attention", check, emit};
+const kerf_cuda_emitter kerf_cuda_attention = {"attention", check, emit, .takes_prologue = true};

@@ -11,7 +11,9 @@ typedef struct {
     const kerf_plan *plan;
     const kerf_group *group;
     const kerf_cuda_variant *variant;
-    kerf_chains chains;
+    kerf_chains prologue, chains;
+    uint32_t held_rows; /* inputs of a matmul that each block holds whole in shared memory */
+    bool has_one_wave;  /* no block has a second work item */
     kerf_buffer constants;
     kerf_cuda_launch *launch;
 } kerf_cuda_emission;
@@ -20,7 +22,7 @@ typedef struct {
 typedef struct {
     const kerf_plan *plan;
     const kerf_group *group;
-    kerf_chains chains;
+    kerf_chains prologue, chains;
     kerf_cuda_form form;
 } kerf_cuda_candidate;
 
@@ -28,10 +30,11 @@ typedef struct {
     const char *name; /* in rule files */
     kerf_status (*check)(const kerf_cuda_candidate *c, kerf_error *err);
     kerf_status (*emit)(kerf_cuda_emission *e, kerf_error *err);
+    bool takes_prologue; /* the nodes before a matmul or attention, which each block runs for itself */
 } kerf_cuda_emitter;
 
 extern const kerf_cuda_emitter kerf_cuda_rowwise, kerf_cuda_matmuls, kerf_cuda_route, kerf_cuda_experts,
-    kerf_cuda_state, kerf_cuda_attention;
+    kerf_cuda_expert_row, kerf_cuda_state, kerf_cuda_attention;
 
 /* Both append a C++ type to the constants. */
 void kerf_cuda_print_epilogue_op(kerf_cuda_emission *e, const kerf_chain *chain);
@@ -39,6 +42,17 @@ void kerf_cuda_print_store(kerf_cuda_emission *e, const kerf_chain *chain);
 
 /* Appends the constants EPILOGUE_OP and STORE. */
 void kerf_cuda_define_epilogue(kerf_cuda_emission *e, const kerf_chain *chain);
+
+/* rows.c. A prologue that makes the input of the candidate's matmuls. Printing appends held_row.cuh's constants. */
+kerf_status kerf_cuda_check_held_row(const kerf_cuda_candidate *c, kerf_error *err);
+void kerf_cuda_print_held_row(kerf_cuda_emission *e);
+
+/* rows.c. Likewise for a prologue that makes attention's queries and keys, and for heads.cuh. */
+kerf_status kerf_cuda_check_heads(const kerf_cuda_candidate *c, kerf_error *err);
+void kerf_cuda_print_heads(kerf_cuda_emission *e, uint32_t warps);
+
+/* prefetch.c. For a matmul's kernel, which calls prefetch_later_weights. */
+void kerf_cuda_add_prefetches(kerf_cuda_emission *e);
 
 /* kernels/ring.cuh has the layout. */
 typedef struct {

@@ -23,13 +23,15 @@ static uint32_t largest_panel(const kerf_cuda_emission *e, uint32_t units) {
     return (uint32_t)bytes;
 }
 
+/* Rows that are held lie behind the barriers, and take their room from a large ring. */
 static void size_stage(kerf_cuda_ring *r, const kerf_cuda_emission *e) {
     const kerf_cuda_variant *v = e->variant;
     r->panel_bytes = largest_panel(e, (v->is_e4m3 ? 2 : 1) * r->stage_units);
-    const uint32_t held = v->is_e4m3 ? kerf_cuda_e4m3_held_bytes(e) : 0;
+    const uint32_t held = v->is_e4m3 ? kerf_cuda_e4m3_held_bytes(e) : e->held_rows * r->units * LINE_BYTES;
     r->stage_bytes = (uint32_t)(kerf_round_up(held ? 0 : r->stage_units * v->tokens * LINE_BYTES, SWIZZLE_BYTES) +
                                 kerf_round_up(2 * v->warps * r->panel_bytes, SWIZZLE_BYTES));
-    r->stages = KERF_MIN((v->ring_kib * 1024 - held) / r->stage_bytes, STAGE_LIMIT);
+    r->stages =
+        KERF_MIN((v->ring_kib * 1024 - (v->is_reference && e->held_rows ? 0 : held)) / r->stage_bytes, STAGE_LIMIT);
     r->shared_bytes = r->stages * r->stage_bytes + KERF_CUDA_BARRIER_BYTES + held;
 }
 
@@ -41,8 +43,12 @@ static kerf_cuda_ring size_ring(const kerf_cuda_emission *e, const kerf_weight *
     for (r.stage_units = e->variant->is_e4m3 ? 4 : e->variant->tokens <= 8 ? 16 : 8;; r.stage_units--) {
         size_stage(&r, e);
         const bool is_regular = r.units % period || r.stage_units % period == 0 || period % r.stage_units == 0;
-        if (r.stage_units == 1 || (r.units % r.stage_units == 0 && is_regular && r.stages >= LEAST_STAGES)) return r;
+        if (r.stage_units == 1 || (r.units % r.stage_units == 0 && is_regular && r.stages >= LEAST_STAGES)) break;
     }
+    /* Stages that would stay empty leave room for the next launch. */
+    const uint32_t stages = KERF_MIN(r.stages, KERF_MAX(r.units / r.stage_units, 2));
+    if (e->has_one_wave) r.shared_bytes -= (r.stages - stages) * r.stage_bytes, r.stages = stages;
+    return r;
 }
 
 kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix) {
@@ -57,6 +63,7 @@ kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *ma
                        v->tokens <= 32 ? 2 : 1);
     kerf_buffer_printf(&e->constants, "#define PAIRED %d\n#define INPUT_HEADROOM %u\n", v->is_paired,
                        kerf_node_headroom(&e->plan->graph->nodes[e->chains.items[0].input]));
+    kerf_buffer_printf(&e->constants, "#define HOLDS_ROW %d\n", e->held_rows > 0);
     return r;
 }
 
@@ -75,14 +82,15 @@ static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
                              chain->first->id);
         const bool wants_fp8 = is_fp8(c, c->chains.items->source);
         if (is_fp8(c, source) != wants_fp8 || (chain->up && is_fp8(c, chain->up) != wants_fp8))
-            return kerf_fail(err, KERF_E_UNSUPPORTED, "FP8 weights share no launch with others, as at '%s'", source->id);
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "FP8 weights share no launch with others, as at '%s'",
+                             source->id);
         if (kerf_chain_writes_cache(chain) && c->plan->kv_type == KERF_Q8_0)
             return kerf_fail(err, KERF_E_UNSUPPORTED, "a matmul cannot write a q8_0 KV cache");
         if (kerf_chain_rotates(chain) && (op->params.head_dim % 16 || c->plan->graph->nodes[chain->operand].width % 16))
             return kerf_fail(err, KERF_E_UNSUPPORTED,
                              "'%s' can be fused only if it rotates a multiple of 16 values a head", op->id);
     }
-    return KERF_OK;
+    return c->prologue.count ? kerf_cuda_check_held_row(c, err) : KERF_OK;
 }
 
 static bool has_one_panel(const kerf_cuda_emission *e, const kerf_chain *chain) {
@@ -142,15 +150,20 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
         tile_blocks += kerf_div_up(chain->first->width,
                                    (chain->up || has_one_panel(e, chain) ? 1 : 2) * KERF_CUDA_PANEL * v->warps);
     }
+    e->held_rows = e->prologue.count > 0;
+    e->has_one_wave = e->plan->max_rows == 1 && tile_blocks <= KERF_CUDA_USUAL_CORES;
     const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains.items[0].first));
-    e->launch->threads = (v->warps + (v->tokens > 128 ? 4 : 1)) * 32;
+    if (e->held_rows) kerf_cuda_print_held_row(e);
+    e->launch->threads =
+        KERF_MAX(v->warps * 32, e->held_rows * KERF_CUDA_PROLOGUE_THREADS) + (v->tokens > 128 ? 4 : 1) * 32;
+    kerf_cuda_add_prefetches(e);
     e->launch->grid[0] = count_blocks(e, tile_blocks);
     if (v->is_e4m3)
         kerf_cuda_define_e4m3(e);
     else
         kerf_buffer_puts(&e->constants, "#define E4M3 0\n");
-    if (e->cuda->hopper && e->gpu->workspace.max_rows) KERF_TRY(map_tokens(e, &r, err));
+    if (e->cuda->hopper && e->gpu->workspace.max_rows && !e->held_rows) KERF_TRY(map_tokens(e, &r, err));
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "matmul.cu", r.shared_bytes, err);
 }
 
-const kerf_cuda_emitter kerf_cuda_matmuls = {"linear", check, emit};
+const kerf_cuda_emitter kerf_cuda_matmuls = {"linear", check, emit, .takes_prologue = true};

@@ -71,4 +71,4 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
                                                                                     err);
 }
 
-const kerf_cuda_emitter kerf_cuda_state = {"state", check, emit};
+const kerf_cuda_emitter kerf_cuda_state = {"state", .check = check, .emit = emit};

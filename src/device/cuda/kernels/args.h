@@ -9,10 +9,14 @@ enum {
     KERF_CUDA_ROW_BLOCK = 128, /* the most rows of one sequence that a block takes together */
     KERF_CUDA_GROUPS = 4,      /* cache groups */
     KERF_CUDA_CHAINS = 4,      /* of one launch */
+    KERF_CUDA_PROLOGUE = 4,    /* the index of its prologue's first chain */
+    KERF_CUDA_PREFETCHES = 6,  /* of one launch */
     KERF_CUDA_CARRY = 7,       /* rows that can wait in a slot */
+    KERF_CUDA_TOP = 128,       /* ids whose logits a draw can report */
     KERF_CUDA_ALL = -1,
+    KERF_CUDA_PROLOGUE_THREADS = 256,
     KERF_CUDA_BARRIER_BYTES = 256, /* after a ring's stages */
-    KERF_CUDA_PARTIAL_HEAD = 4, /* floats before a partial's outputs: its highest score, its sum, and padding */
+    KERF_CUDA_PARTIAL_HEAD = 4,    /* floats before a partial's outputs: its highest score, its sum, and padding */
 };
 
 typedef unsigned long long kerf_cuda_address;
@@ -64,7 +68,26 @@ typedef struct {
     double top_p, below_highest;
     unsigned long long random;
     kerf_cuda_address mask; /* a bit for each id that it may draw; or 0 for all */
+    kerf_cuda_address changes;
+    unsigned change_count, is_given, is_scored, given, top_count;
+    unsigned top_found; /* 0; the card counts there */
 } kerf_cuda_draw;
+
+/* A kerf_logit_change. While it applies, the card keeps the logit in place of `bias`. */
+typedef struct {
+    unsigned id;
+    float divisor, penalty, bias;
+} kerf_cuda_change;
+
+/* A kerf_device_scores. */
+typedef struct {
+    unsigned long long mass;
+    float highest, logit;
+    struct {
+        unsigned id;
+        float logit;
+    } top[KERF_CUDA_TOP];
+} kerf_cuda_scores;
 
 /* The addresses and numbers of a kerf_chain. */
 typedef struct {
@@ -78,16 +101,24 @@ typedef struct {
     unsigned cache_group;
 } kerf_cuda_chain_args;
 
+/* Part of a later launch's matrix: `bytes` of each panel. */
+typedef struct {
+    kerf_cuda_address address;
+    unsigned panels, stride, bytes;
+} kerf_cuda_prefetch;
+
 typedef struct {
     kerf_cuda_address step;
     kerf_cuda_address stamp; /* gets the time at which the launch before this one ended */
     kerf_cuda_address partials, arrivals;
     kerf_cuda_address codes, code_scales; /* a matmul's input, once it is rounded to E4M3 */
-    unsigned partial_tiles; /* that `partials` holds for each head of each row */
-    unsigned count;         /* a service's, or the logits of a draw */
+    unsigned partial_tiles;               /* that `partials` holds for each head of each row */
+    unsigned count;                       /* a service's, or the logits of a draw */
     kerf_cuda_scope scope;
     kerf_cuda_rows gates[2]; /* a and b of a gated delta rule */
-    kerf_cuda_chain_args chains[KERF_CUDA_CHAINS];
+    kerf_cuda_chain_args chains[KERF_CUDA_PROLOGUE + KERF_CUDA_CHAINS];
+    unsigned prefetch_count;
+    kerf_cuda_prefetch prefetches[KERF_CUDA_PREFETCHES];
 } kerf_cuda_args;
 
 #endif

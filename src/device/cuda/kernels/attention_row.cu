@@ -2,6 +2,9 @@
 // keys, and then its dimensions. Blocks may share the tiles: each then stores its tiles' partials, and the last to
 // arrive folds them all.
 #include "attention.cuh"
+#ifdef KEY_LINK
+#include "heads.cuh"
+#endif
 
 constexpr int WARPS = THREADS / 32, KEYS = TILE / WARPS, BLOCKS = div_up(PART / 16, WARPS);
 constexpr int TEAMS = div_up(GROUP, 16), PARTIAL = KERF_CUDA_PARTIAL_HEAD + PART;
@@ -92,11 +95,16 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
     Fold folds[2];
     UNROLL for (int side = 0; side < 2; side++) folds[side].start(chain,
                                                                   first_head + min(lane / 4 + 8 * side, heads - 1));
+#ifdef KEY_LINK
+    const float *in = make_heads(args, cache, keys, values, first_tile + share, row, first_head, kv_head,
+                                 (tiles - 1) % shares == share);
+#else
+    const float *in = row_at<float>(chain.in, row) + first_head * HEAD_DIM;
     wait_for_inputs(args);
     cache.copy_fresh(keys, values, first_tile + share, fresh);
+#endif
     commit_copies(), commit_copies(); // the loop expects a batch of keys and one of values
 
-    const float *in = row_at<float>(chain.in, row) + first_head * HEAD_DIM;
     Queries q;
     load_queries(q, {in + min(lane / 4, heads - 1) * HEAD_DIM, in + min(lane / 4 + 8, heads - 1) * HEAD_DIM}, lane);
     const auto partials_of = [&](int head) {

@@ -7,7 +7,7 @@
 #include "ring.cuh"
 
 constexpr int BLOCK_COLUMNS = 2 * UNIT, INPUT_COLUMNS = UNITS * BLOCK_COLUMNS, ROW_PIECES = INPUT_COLUMNS / 16;
-constexpr int ROUNDERS = WARPS * 32, HELD_AT = STAGES * STAGE_BYTES + KERF_CUDA_BARRIER_BYTES;
+constexpr int ROUNDERS = WARPS * 32;
 
 struct RoundingState {
     u64 is_ready; // a barrier
@@ -18,8 +18,8 @@ __shared__ RoundingState rounding;
 
 INLINE void await_rounders() { asm volatile("bar.sync 1, %0;" ::"n"(ROUNDERS) : "memory"); }
 
-// Rows from `first`, of which a thread has every ROUNDERS-th piece of 16 columns. Between `measure` and `round`, all the
-// rounders must meet.
+// Rows from `first`, of which a thread has every ROUNDERS-th piece of 16 columns. Between `measure` and `round`, all
+// the rounders must meet.
 struct Unrounded {
     static constexpr int EACH = div_up(ROW_PIECES, ROUNDERS);
     alignas(16) u32 pairs[ROWS_AT_ONCE][EACH][8];
@@ -39,8 +39,8 @@ struct Unrounded {
     INLINE void measure() const {
         UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) {
             u32 two = 0;
-            UNROLL for (int i = 0; i < 8 * EACH; i++)
-                asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(two) : "r"(pairs[r][i / 8][i % 8] & 0x7fff7fff));
+            UNROLL for (int i = 0; i < 8 * EACH;
+                        i++) asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(two) : "r"(pairs[r][i / 8][i % 8] & 0x7fff7fff));
             const u32 most = __reduce_max_sync(~0U, max(two << 16, two & 0xffff0000));
             if (threadIdx.x % 32 == 0) rounding.largest[turn][r][threadIdx.x / 32] = most;
         }
@@ -102,9 +102,8 @@ INLINE void share_rows(const kerf_cuda_args &args, int rows) {
         some.measure();
         if (threadIdx.x == 0) rounding.tickets[1 - own % 2] = next;
         await_rounders();
-        some.round(at<float>(args.code_scales), [&](u32 row, u32 piece, uint4 codes) {
-            at<uint4>(args.codes)[row * ROW_PIECES + piece] = codes;
-        });
+        some.round(at<float>(args.code_scales),
+                   [&](u32 row, u32 piece, uint4 codes) { at<uint4>(args.codes)[row * ROW_PIECES + piece] = codes; });
     }
     await_rounders();
     if (threadIdx.x == 0) {

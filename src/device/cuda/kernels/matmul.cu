@@ -5,6 +5,7 @@
 // Constants: MATMULS (types), INPUT, INPUT_HEADROOM, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES,
 // PANEL_BYTES, PAIRED and RESIDENT; and E4M3, if the sums are those of e4m3_multiply.cuh instead.
 #include "chain.cuh"
+#include "held_row.cuh"
 #include "multiply.cuh"
 #include "weights.cuh"
 #if E4M3
@@ -147,7 +148,7 @@ template <class P> INLINE void consume(Ring &ring, const kerf_cuda_args &args, C
     constexpr int COUNT = Outputs<P>::COUNT;
     constexpr bool LOADS_EARLY = COUNT == 2 * OCTETS;
     Outputs<P> outputs(chain, min(item.tile + warp, P::TILES - 1));
-    if (item.is_first && !E4M3) wait_for_inputs(args);
+    if (item.is_first && !E4M3 && !HOLDS_ROW) wait_for_inputs(args);
     if constexpr (LOADS_EARLY) outputs.load(args, chain, item, 0);
     Sums sums = {};
 #if E4M3
@@ -192,6 +193,7 @@ INLINE void run_items(Ring &ring, const kerf_cuda_args &args, const TensorMap &m
 
 // The largest tile needs the registers that the filling warp does not, and only four warps can give theirs up.
 constexpr bool TRADES = TOKENS > 128;
+constexpr int FILLER = WARPS > PROLOGUE_WARPS ? WARPS : PROLOGUE_WARPS;
 
 #if PAIRED
 #define CLUSTER __cluster_dims__(2, 1, 1)
@@ -199,7 +201,7 @@ constexpr bool TRADES = TOKENS > 128;
 #define CLUSTER
 #endif
 
-KERNEL((WARPS + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_args args, PARAMETER TensorMap map) {
+KERNEL((FILLER + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_args args, PARAMETER TensorMap map) {
     extern __shared__ __align__(1024) char memory[];
     let_next_launch_start();
     const int rows = step_of(args).rows, warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
@@ -208,6 +210,7 @@ KERNEL((WARPS + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_a
     start_rounding();
 #endif
     ring.start();
+    if (warp < FILLER) make_held_row<FILLER>(args, ring);
     if (warp < WARPS) {
         if constexpr (TRADES) raise_registers<224>();
 #if E4M3
@@ -216,9 +219,10 @@ KERNEL((WARPS + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_a
         run_items<false, MATMULS>(ring, args, map, rows, warp);
     } else {
         if constexpr (TRADES) lower_registers<56>();
-        if (warp == WARPS && fills()) {
-            if constexpr (HOPPER) asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+        if (warp == FILLER && fills()) {
+            if constexpr (HOPPER && !HOLDS_ROW) asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
             run_items<true, MATMULS>(ring, args, map, rows, warp);
+            prefetch_later_weights(args);
             if constexpr (!HOPPER) asm volatile("cp.async.wait_all;" ::: "memory");
         }
     }

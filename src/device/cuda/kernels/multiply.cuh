@@ -133,7 +133,7 @@ template <class P> INLINE void multiply(Sums &sums, Ring &ring, int warp, int la
                 UNROLL for (int octet = 0; octet < OCTETS; octet++) {
                     u32 tokens[4];
                     const int token = octet * 8 + lane % least(TOKENS, 8);
-                    load_matrices(tokens, ring.address() + piece_offset(unit, token, half * 4 + lane / 8));
+                    load_matrices(tokens, ring.piece_at(i, unit, token, half * 4 + lane / 8));
                     mma<INPUT>(sums[octet], weights[2 * half], tokens[0], tokens[1]);
                     mma<INPUT>(sums[octet], weights[2 * half + 1], tokens[2], tokens[3]);
                 }

@@ -2,6 +2,7 @@
 // A stage holds STAGE_UNITS units of columns: first the tokens', then two panels of weights for each warp. The tokens
 // are lines of 128 bytes, [unit][token], and the 16-byte piece i of line l lies at i ^ l % 8.
 // If PAIRED, two blocks take the same tokens, and each fetches every other stage's for both.
+// If HOLDS_ROW, the step has one row. It lies whole behind the barriers, at HELD_AT, and no stage has tokens.
 #pragma once
 #include "stages.cuh"
 #include "weights.cuh"
@@ -17,7 +18,8 @@
 #endif
 
 constexpr int FILLERS = (HOPPER ? 1 : 32) + 32 * GATHERERS;
-constexpr int LINE = UNIT * 2, TOKEN_BYTES = HELD_ROWS ? 0 : STAGE_UNITS * TOKENS * LINE;
+constexpr int LINE = UNIT * 2, TOKEN_BYTES = HOLDS_ROW || HELD_ROWS ? 0 : STAGE_UNITS * TOKENS * LINE;
+constexpr int HELD_AT = STAGES * STAGE_BYTES + KERF_CUDA_BARRIER_BYTES;
 constexpr int PANELS_AT = round_up(TOKEN_BYTES, 1024);
 
 struct alignas(64) TensorMap {
@@ -45,6 +47,14 @@ template <class P> INLINE u32 fill_bytes(int side, u32 fill) {
 }
 
 struct Ring : Stages {
+    u32 held = shared_address(memory) + HELD_AT;
+
+    // A piece of a token in one of this stage's units. The stage has fill number `fill`.
+    INLINE u32 piece_at(int fill, int unit, int token, int piece) const {
+        if constexpr (HOLDS_ROW) return held + (fill * STAGE_UNITS + unit) * LINE + piece * 16;
+        return address() + piece_offset(unit, token, piece);
+    }
+
     INLINE void start() const { Stages::start(FILLERS, WARPS * (32 + PAIRED)), await_partner(); }
 
     // wgmma sees what threads have copied only after a fence.
@@ -73,15 +83,17 @@ struct Ring : Stages {
         constexpr u64 EVICT_FIRST = 0x12f0000000000000, EVICT_NORMAL = 0x1000000000000000;
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
                      :
-                     : "r"(full()), "r"(WARPS * (fill_bytes<P>(0, fill) + fill_bytes<P>(1, fill)) + (GATHERERS ? 0 : TOKEN_BYTES))
+                     : "r"(full()),
+                       "r"(WARPS * (fill_bytes<P>(0, fill) + fill_bytes<P>(1, fill)) + (GATHERERS ? 0 : TOKEN_BYTES))
                      : "memory");
         UNROLL for (int i = 0; i < 2 * WARPS; i += P::Second::UNIT_BYTES ? 1 : 2) {
             const u32 bytes = fill_bytes<P>(i % 2, fill);
             asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
                          "[%0], [%1], %2, [%3], %4;"
                          :
-                         : "r"(address() + PANELS_AT + i * PANEL_BYTES), "l"(panels[i] + side_bytes<P>(i % 2, fill * STAGE_UNITS)), "r"(bytes),
-                           "r"(full()), "l"(read_once ? EVICT_FIRST : EVICT_NORMAL)
+                         : "r"(address() + PANELS_AT + i * PANEL_BYTES),
+                           "l"(panels[i] + side_bytes<P>(i % 2, fill * STAGE_UNITS)), "r"(bytes), "r"(full()),
+                           "l"(read_once ? EVICT_FIRST : EVICT_NORMAL)
                          : "memory");
         }
     }
@@ -92,6 +104,7 @@ struct Ring : Stages {
                  " [%0], [%1, {0, %2, %3}], [%4]" blocks ";" ::"r"(address()),                      \
                  "l"(&map), "r"(token), "r"(unit), "r"(full())                                      \
                  : "memory")
+        if constexpr (HOLDS_ROW) return;
         if constexpr (!PAIRED)
             COPY_TOKENS("", "");
         else if (unit / STAGE_UNITS % 2 == blockIdx.x % 2)
@@ -108,7 +121,7 @@ struct Ring : Stages {
 
     INLINE void fill_tokens(const TensorMap &, const kerf_cuda_rows &in, int token, int rows, int unit) const {
         const int piece = threadIdx.x % 8;
-        for (int t = threadIdx.x % 32 / 8; t < min(TOKENS, rows - token); t += 4) {
+        for (int t = threadIdx.x % 32 / 8; !HOLDS_ROW && t < min(TOKENS, rows - token); t += 4) {
             const u64 from = in.address + (token + t) * in.stride + unit * LINE + piece * 16;
             UNROLL for (int u = 0; u < STAGE_UNITS; u++)
                 copy_16(address() + piece_offset(u, t, piece), from + u * LINE);

@@ -1,29 +1,7 @@
-// The ops along one row. A team of THREADS does GRAIN columns, of which thread i has i, i + THREADS and so on. A block
-// is one team, or TEAMS of a warp each. Each chain but the first goes on with the values that the one before it left in
-// registers.
-// Constants: LINKS, a type for each chain; COLUMNS, GRAIN, THREADS and TEAMS.
-#include "chain.cuh"
+// The ops along one row: the chains of links.cuh, and the inputs that only a launch of their own has.
+// Constants: the types SHARE and LINKS; COLUMNS, and a block's THREADS and RUNS.
+#include "links.cuh"
 #include "weights.cuh"
-
-constexpr int EACH = div_up(GRAIN, THREADS);
-using Values = float[EACH];
-
-INLINE int member() { return TEAMS > 1 ? threadIdx.x % THREADS : threadIdx.x; }
-INLINE int first_column() { return (blockIdx.y * TEAMS + (TEAMS > 1 ? threadIdx.x / THREADS : 0)) * GRAIN; }
-
-template <class Visit> INLINE void each(Visit visit) {
-    UNROLL for (int i = 0; i < EACH; i++) {
-        const int within = i * THREADS + member(), column = first_column() + within;
-        if ((GRAIN % THREADS == 0 || within < GRAIN) && (COLUMNS % (TEAMS * GRAIN) == 0 || column < COLUMNS))
-            visit(i, column);
-    }
-}
-
-struct Load {
-    static INLINE float value(const kerf_cuda_args &, Chain &chain, u32 row, int column) {
-        return row_at<float>(chain.in, row)[column];
-    }
-};
 
 struct Gather {
     static INLINE float value(const kerf_cuda_args &args, Chain &, u32 row, int column) {
@@ -93,114 +71,8 @@ template <u32 DELAY, u32 QUERY_PERIOD, u32 QUERY_SCALE_BITS> struct Angles {
     }
 };
 
-struct NoNorm {
-    INLINE NoNorm(Chain &) {}
-    INLINE void apply(Chain &, Values &) {}
-    INLINE float of(Chain &, float x, int) const { return x; }
-};
-
-// A norm of the team's columns. Each thread sums its values; a butterfly joins each warp's sums, and the warps' are
-// added in order. THREADS depends on GRAIN alone. INDEX gives each chain shared memory of its own.
-template <int INDEX, bool CENTRED> struct Norm {
-    Values gains, biases;
-    float centre, inverse;
-
-    template <int PASS> static INLINE float mean(float sum) {
-        UNROLL for (int distance = 16; distance > 0; distance /= 2) sum += __shfl_xor_sync(~0U, sum, distance);
-        if constexpr (THREADS > 32) {
-            __shared__ float sums[THREADS / 32];
-            if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = sum;
-            __syncthreads();
-            sum = 0;
-            UNROLL for (int warp = 0; warp < THREADS / 32; warp++) sum += sums[warp];
-        }
-        return sum / GRAIN;
-    }
-
-    static INLINE float weight(Chain &chain, int which, int column) {
-        return which == 0 || CENTRED ? at<float>(chain.vectors[which])[column - first_column()] : 0;
-    }
-
-    INLINE Norm(Chain &chain) {
-        each([&](int i, int column) { gains[i] = weight(chain, 0, column), biases[i] = weight(chain, 1, column); });
-    }
-
-    INLINE float normed(float x, float gain, float bias) const {
-        return CENTRED ? fmaf((x - centre) * inverse, gain, bias) : x * inverse * gain;
-    }
-
-    INLINE void apply(Chain &chain, Values &xs) {
-        float sum = 0, squares = 0;
-        each([&](int i, int) { sum += xs[i]; });
-        centre = CENTRED ? mean<0>(sum) : 0;
-        each([&](int i, int) { squares = fmaf(xs[i] - centre, xs[i] - centre, squares); });
-        inverse = 1 / sqrtf(mean<1>(squares) + chain.number);
-        each([&](int i, int) { xs[i] = normed(xs[i], gains[i], biases[i]); });
-    }
-
-    // Another thread's value, after `apply`.
-    INLINE float of(Chain &chain, float x, int column) const {
-        return normed(x, weight(chain, 0, column), weight(chain, 1, column));
-    }
-};
-
-// One chain. Only the first reads its Input, and may have a rope.
-template <int INDEX, class Input, class Normed, class Next, class Store> struct Link {
-    Normed norm;
-    char *out;
-    Values operands;
-
-    INLINE Link(const kerf_cuda_args &args)
-        : norm(args.chains[INDEX]), out(Store::row(args, args.chains[INDEX], blockIdx.x)) {}
-
-    INLINE void load(const kerf_cuda_args &args, Values &xs) {
-        each([&](int i, int column) {
-            if constexpr (INDEX == 0) xs[i] = Input::value(args, args.chains[0], blockIdx.x, column);
-            operands[i] = Next::operand(args.chains[INDEX], blockIdx.x, column);
-        });
-    }
-
-    INLINE float rotated(const kerf_cuda_args &args, float x, int column) const {
-        constexpr int PAIRS = Next::PAIRS;
-        Chain &chain = args.chains[0];
-        const int i = column % Next::HEAD;
-        if (i >= 2 * PAIRS) return x;
-        const int other = i < PAIRS ? column + PAIRS : column - PAIRS;
-        const float *angle = row_at<float>(chain.operand, blockIdx.x) + (i < PAIRS ? i : i - PAIRS);
-        const float y = norm.of(chain, Input::value(args, chain, blockIdx.x, other), other);
-        return i < PAIRS ? rotate_first(x, y, angle[0], angle[PAIRS]) : rotate_second(y, x, angle[0], angle[PAIRS]);
-    }
-
-    INLINE void finish(const kerf_cuda_args &args, Values &xs) {
-        norm.apply(args.chains[INDEX], xs);
-        each([&](int i, int column) {
-            if constexpr (Next::OP == Op::rope)
-                xs[i] = rotated(args, xs[i], column);
-            else
-                xs[i] = Next::apply(args.chains[INDEX], xs[i], operands[i]);
-        });
-        bool all_fit = true;
-        each([&](int i, int column) {
-            bool fits = true;
-            if constexpr (Store::IS_CACHE) fits = Store::fits(xs[i]);
-            Store::put(out, column, fits ? xs[i] : not_a_number());
-            all_fit &= fits;
-        });
-        if (!all_fit) note_nan(args, blockIdx.x);
-        if (blockIdx.y == 0) Store::pad(out, threadIdx.x, TEAMS * THREADS);
-    }
-};
-
-template <class... Links> INLINE void follow(const kerf_cuda_args &args, Links... links) {
-    Values xs;
-    wait_for_inputs(args);
-    (links.load(args, xs), ...);
-    (links.finish(args, xs), ...);
-}
-
-template <class... Links> INLINE void start(const kerf_cuda_args &args) { follow(args, Links(args)...); }
-
-KERNEL(TEAMS *THREADS, 1)(PARAMETER kerf_cuda_args args) {
+KERNEL(THREADS, 1)(PARAMETER kerf_cuda_args args) {
     let_next_launch_start();
-    if (blockIdx.x < step_of(args).rows) start<LINKS>(args);
+    float xs[SHARE::COUNT];
+    if (blockIdx.x < step_of(args).rows) follow<LINKS>(args, SHARE{blockIdx.x, blockIdx.y * RUNS, true}, xs);
 }
