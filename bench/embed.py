@@ -1,9 +1,13 @@
-"""Times embedding on the CPU beside sentence-transformers, on texts of mixed length: python3 -m bench.embed."""
+"""Times embedding beside sentence-transformers, on texts of mixed length: python3 -m bench.embed."""
 
 import argparse
+import json
 import random
+import string
+import tempfile
 import time
 from base64 import b64decode
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -24,6 +28,26 @@ def mixed_texts(count: int) -> list[str]:
     return [" ".join(words[start : start + min(400, int(rng.lognormvariate(3.6, 0.9)) + 3)]) for start in starts]
 
 
+def write_random_model(folder: Path, config: dict[str, Any], dtype: str) -> None:
+    """Random weights, mean pooling, and a WordPiece tokenizer that splits the rarer words, as a trained one does."""
+    import torch
+    import transformers as tf
+    from sentence_transformers import SentenceTransformer
+
+    words = Counter(" ".join(mixed_texts(2048)).lower().split())
+    pieces = [*string.ascii_lowercase, *(a + b for a in string.ascii_lowercase for b in string.ascii_lowercase)]
+    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *pieces, *(f"##{piece}" for piece in pieces)]
+    vocabulary = dict.fromkeys([*names, *(word for word, _ in words.most_common(1000))])
+    tokenizer: Any = tf.BertTokenizer({name: i for i, name in enumerate(vocabulary)}, model_max_length=512)
+    tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    tokenizer.save_pretrained(folder / "source")
+    torch.manual_seed(1)
+    model_class: Any = tf.AutoModel
+    model = model_class.from_config(tf.AutoConfig.for_model(**config), dtype=getattr(torch, dtype))
+    model.save_pretrained(folder / "source")
+    SentenceTransformer(str(folder / "source"), device="cpu").save(str(folder), create_model_card=False)
+
+
 def through_kerf(server: Server, texts: list[str]) -> Any:
     reply = server.post("/v1/embeddings", input=texts, truncate=True, encoding_format="base64")
     return np.stack([np.frombuffer(b64decode(item["embedding"]), np.float32) for item in reply["data"]])
@@ -35,28 +59,18 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--kerf", type=Path, default=ROOT / "build/kerf")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--texts", type=int, default=512, help="at most 2048")
-    parser.add_argument("--rounds", type=int, default=3, help="each engine keeps its best")
-    parser.add_argument("--batches", type=int, nargs="+", default=[8, 32], help="the peer's batch sizes")
-    parser.add_argument("--quants", nargs="*", default=["q8_0"], help="types that kerf also runs")
-    parser.add_argument("--onnx", action="store_true", help="also time ONNX Runtime: sentence-transformers[onnx]")
-    args = parser.parse_args()
-
+def compare(args: argparse.Namespace) -> None:
     import torch
     from sentence_transformers import SentenceTransformer
 
     torch.set_num_threads(args.threads)
     texts = mixed_texts(args.texts)
     times: dict[str, float] = {}
-    peers = {"PyTorch": SentenceTransformer(args.model, device="cpu")}
+    peers = {"PyTorch": SentenceTransformer(args.model, device=args.device, model_kwargs={"dtype": args.dtype})}
     if args.onnx:
         peers["ONNX Runtime"] = SentenceTransformer(args.model, device="cpu", backend="onnx")
-    wanted = peers["PyTorch"].encode(texts, normalize_embeddings=True)
+    wanted = peers["PyTorch"].encode(texts, normalize_embeddings=True).astype(np.float32)
+    wanted /= np.linalg.norm(wanted, axis=1, keepdims=True)
     for name, peer in peers.items():
         for batch in args.batches:
             work = partial(peer.encode, texts, batch_size=batch)
@@ -64,9 +78,8 @@ def main() -> None:
     best = min(times.values())
 
     for quant in [None, *args.quants]:
-        with serving(
-            args.kerf, args.model, "--threads", args.threads, *(["--quant", quant] if quant else [])
-        ) as server:
+        flags = ["--device", args.device, "--threads", args.threads, *(["--quant", quant] if quant else [])]
+        with serving(args.kerf, args.model, *flags) as server:
             vectors = through_kerf(server, texts)
             cosine = ((vectors * wanted).sum(1) / np.linalg.norm(vectors, axis=1)).min()
             name = f"kerf, {quant or 'as stored'}, over HTTP (least cosine {cosine:.6f})"
@@ -75,6 +88,28 @@ def main() -> None:
     print("| engine | texts a second | times the best peer |\n|---|---|---|")
     for name, taken in times.items():
         print(f"| {name} | {len(texts) / taken:.1f} | {best / taken:.2f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--model", default="sentence-transformers/all-MiniLM-L6-v2", help="or a config, as in bench/shapes"
+    )
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--dtype", default="float32", help="of the peer, and of random weights; on a GPU, give float16")
+    parser.add_argument("--kerf", type=Path, default=ROOT / "build/kerf")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--texts", type=int, default=512, help="at most 2048")
+    parser.add_argument("--rounds", type=int, default=3, help="each engine keeps its best")
+    parser.add_argument("--batches", type=int, nargs="+", default=[8, 32], help="the peer's batch sizes")
+    parser.add_argument("--quants", nargs="*", default=["q8_0"], help="types that kerf also runs")
+    parser.add_argument("--onnx", action="store_true", help="also time ONNX Runtime: sentence-transformers[onnx]")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if args.model.endswith(".json"):
+            write_random_model(Path(folder), json.loads(Path(args.model).read_text()), args.dtype)
+            args.model = folder
+        compare(args)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,8 @@ typedef struct {
     kerf_format (*input_format)(kerf_dtype type); /* of the activations that a type of weights multiplies */
     /* A matmul's input that no norm bounds is stored divided by 2 to this power, so that it stays in range. */
     uint8_t headroom_bits[KERF_FORMAT_COUNT];
+    kerf_format attention_format; /* of what self_attention reads */
+    bool matmul_adds_lora;        /* lora_shrink and lora_expand precede linear nodes; else a lora node follows each */
     size_t (*row_bytes)(kerf_format format, uint32_t width);
     void (*widen)(float *out, const void *row, kerf_format format, uint32_t width); /* a stored row, to f32 */
 } kerf_arithmetic;

@@ -10,7 +10,7 @@ uint32_t kerf_graph_linear_count(const kerf_graph *graph) {
     return count;
 }
 
-kerf_status kerf_graph_add_lora(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, kerf_error *err) {
+static kerf_status add_after(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, kerf_error *err) {
     const uint32_t old_count = graph->section_start[KERF_SECTION_COUNT];
     kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, old_count + kerf_graph_linear_count(graph));
     /* Old node i becomes nodes [starts[i], starts[i + 1]), of which the last has its value. */
@@ -35,6 +35,56 @@ kerf_status kerf_graph_add_lora(kerf_graph *out, kerf_arena *arena, const kerf_g
     out->nodes = nodes;
     for (int s = 0; s <= KERF_SECTION_COUNT; s++) out->section_start[s] = starts[out->section_start[s]];
     return KERF_OK;
+}
+
+/* Writes the two nodes that start a run of linear nodes, at nodes[at]. Each of the run then widens them. */
+static bool start_run(kerf_node *nodes, uint32_t at, kerf_arena *arena, const kerf_node *linear, uint32_t number) {
+    for (uint32_t i = 0; i < 2; i++) {
+        kerf_node *node = &nodes[at + i];
+        *node = kerf_node_after(linear, i ? KERF_OP_LORA_EXPAND : KERF_OP_LORA_SHRINK, 0);
+        node->inputs[node->input_count++] = i ? at : linear->inputs[0];
+        node->params.offset = number;
+        node->id = kerf_arena_printf(arena, "%s.%s", linear->id, node->id);
+        if (!node->id) return false;
+    }
+    return true;
+}
+
+static kerf_status add_before(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, kerf_error *err) {
+    const uint32_t old_count = graph->section_start[KERF_SECTION_COUNT];
+    kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, old_count + 2 * kerf_graph_linear_count(graph));
+    /* Old node i becomes nodes [starts[i], starts[i + 1]), of which the last has its value. */
+    uint32_t *starts = KERF_ARENA_NEW(arena, uint32_t, old_count + 1), linears = 0;
+    if (!nodes || !starts) return kerf_fail_memory(err);
+    kerf_node *shrink = NULL;
+    for (uint32_t i = 0; i < old_count; i++) {
+        kerf_node node = graph->nodes[i];
+        uint32_t at = starts[i];
+        for (uint32_t j = 0; j < node.input_count; j++) node.inputs[j] = starts[node.inputs[j] + 1] - 1;
+        if (node.op == KERF_OP_LINEAR) {
+            if (!shrink || shrink->inputs[0] != node.inputs[0] || shrink->layer != node.layer) {
+                if (!start_run(nodes, at, arena, &node, linears)) return kerf_fail_memory(err);
+                shrink = &nodes[at], at += 2;
+            }
+            kerf_node *expand = shrink + 1;
+            node.inputs[node.input_count++] = (uint32_t)(expand - nodes);
+            node.params.offset = expand->width;
+            shrink->width += KERF_LORA_RANK_LIMIT;
+            expand->width += (uint32_t)kerf_round_up(node.width, KERF_LORA_GRAIN);
+            shrink->params.groups++, expand->params.groups++, linears++;
+        }
+        nodes[at] = node;
+        starts[i + 1] = at + 1;
+    }
+    *out = *graph;
+    out->nodes = nodes;
+    for (int s = 0; s <= KERF_SECTION_COUNT; s++) out->section_start[s] = starts[out->section_start[s]];
+    return KERF_OK;
+}
+
+kerf_status kerf_graph_add_lora(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
+                                const kerf_arithmetic *arithmetic, kerf_error *err) {
+    return (arithmetic->matmul_adds_lora ? add_before : add_after)(out, arena, graph, err);
 }
 
 kerf_status kerf_graph_join_variant(kerf_graph *variant, kerf_graph *host, kerf_arena *arena, kerf_error *err) {

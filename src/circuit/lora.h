@@ -6,6 +6,7 @@
 #include "circuit/graph.h"
 
 enum { KERF_LORA_RANK_LIMIT = 1024 };
+enum { KERF_LORA_GRAIN = 64 }; /* each linear node's part of a lora_expand node is padded to a multiple of this */
 
 /* What an adapter's files hold for one of the model's matrices. */
 typedef struct {
@@ -29,8 +30,15 @@ typedef struct {
 
 uint32_t kerf_graph_linear_count(const kerf_graph *graph);
 
-/* The graph with a lora node after each linear node, which that node's readers read in its place. */
-kerf_status kerf_graph_add_lora(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, kerf_error *err);
+/* The graph with a lora node after each linear node, which that node's readers read in its place. In an arithmetic
+   whose matmuls add LoRA, it has a lora_shrink and a lora_expand node before each run of linear nodes with one input.
+ */
+kerf_status kerf_graph_add_lora(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph,
+                                const kerf_arithmetic *arithmetic, kerf_error *err);
+
+static inline bool kerf_node_adds_lora(const kerf_node *node) {
+    return node->op == KERF_OP_LINEAR && node->input_count > 1;
+}
 
 /* Lets the device that loads `host` run `variant` too, which has the same weights, caches and states. Both are lowered.
    The host's nodes get the variant's, past its own sections, and the variant then points into them. */

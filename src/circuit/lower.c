@@ -10,11 +10,17 @@ typedef struct {
     uint32_t quantized[KERF_FORMAT_COUNT];
 } new_indices;
 
-static bool multiplies(kerf_op op) { return kerf_op_is_matmul(op) || op == KERF_OP_LORA; }
+/* How many of a node's first inputs it reads from quantize nodes. */
+static uint32_t quantized_inputs(const kerf_node *node, const kerf_arithmetic *arithmetic) {
+    if (node->op == KERF_OP_SELF_ATTENTION && arithmetic->attention_format != KERF_FORMAT_F32) return node->input_count;
+    return kerf_op_is_matmul(node->op) || node->op == KERF_OP_LORA || node->op == KERF_OP_LORA_SHRINK;
+}
 
-/* An adapter's factors are f32. */
-static kerf_format input_format(const kerf_graph *graph, const kerf_node *matmul, const kerf_arithmetic *arithmetic) {
-    return arithmetic->input_format(matmul->op == KERF_OP_LORA ? KERF_F32 : graph->weights[matmul->weights[0]].type);
+/* A lora node's factors are f32. A lora_shrink node reads what its first linear node does, which follows the next. */
+static kerf_format input_format(const kerf_graph *graph, const kerf_node *node, const kerf_arithmetic *arithmetic) {
+    if (node->op == KERF_OP_SELF_ATTENTION) return arithmetic->attention_format;
+    if (node->op == KERF_OP_LORA_SHRINK) node += 2;
+    return arithmetic->input_format(node->op == KERF_OP_LORA ? KERF_F32 : graph->weights[node->weights[0]].type);
 }
 
 /* Returns how many quantize nodes there will be. */
@@ -22,11 +28,12 @@ static uint32_t mark_needs(new_indices *moves, const kerf_graph *graph, const ke
     uint32_t count = 0;
     for (uint32_t i = 0; i < graph->section_start[KERF_SECTION_COUNT]; i++) {
         const kerf_node *node = &graph->nodes[i];
-        if (!multiplies(node->op)) continue;
-        bool *needed = &moves[node->inputs[0]].needs[input_format(graph, node, arithmetic)];
-        count += !*needed;
-        *needed = true;
-        moves[node->inputs[0]].is_unbounded = node->has_unbounded_input;
+        for (uint32_t j = 0; j < quantized_inputs(node, arithmetic); j++) {
+            bool *needed = &moves[node->inputs[j]].needs[input_format(graph, node, arithmetic)];
+            count += !*needed;
+            *needed = true;
+            moves[node->inputs[j]].is_unbounded |= node->has_unbounded_input;
+        }
     }
     return count;
 }
@@ -55,8 +62,8 @@ kerf_status kerf_graph_lower(kerf_graph *out, kerf_arena *arena, const kerf_grap
         kerf_node *node = &nodes[moved->index];
         *node = *old;
         for (uint32_t j = 0; j < old->input_count; j++) node->inputs[j] = moves[old->inputs[j]].index;
-        if (multiplies(old->op))
-            node->inputs[0] = moves[old->inputs[0]].quantized[input_format(graph, old, arithmetic)];
+        for (uint32_t j = 0; j < quantized_inputs(old, arithmetic); j++)
+            node->inputs[j] = moves[old->inputs[j]].quantized[input_format(graph, old, arithmetic)];
         for (kerf_format format = 0; format < KERF_FORMAT_COUNT; format++) {
             if (!moved->needs[format]) continue;
             moved->quantized[format] = count;

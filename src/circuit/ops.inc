@@ -13,7 +13,7 @@ KERF_OP(POSITION_EMBEDDING, "position_embedding", LOOKUP, NONE, kerf_shape_embed
         .weights = 1, .weight_kind = KERF_TAKES_MATRIX, .is_indivisible = true)
 /* ; table. The row of the token's type, which tells the texts of a pair apart; or the last row, if there are fewer. */
 KERF_OP(TYPE_EMBEDDING, "type_embedding", LOOKUP, NONE, kerf_shape_embedding, .graph_input = KERF_IO_TYPES,
-        .weights = 1, .weight_kind = KERF_TAKES_MATRIX, .is_indivisible = true, .lacks_cuda = true)
+        .weights = 1, .weight_kind = KERF_TAKES_MATRIX, .is_indivisible = true)
 /* ; optional divisors. The position's cosines, then its sines, under graph.ropes[`rope`]. */
 KERF_OP(ROPE_ANGLES, "rope_angles", OTHER, NONE, kerf_shape_rope_angles, .graph_input = KERF_IO_POSITIONS,
         .optional_weights = 2, .weight_kind = KERF_TAKES_CONSTANTS, .is_indivisible = true, .is_auxiliary = true,
@@ -151,14 +151,18 @@ KERF_OP(QUANTIZE, "quantize", QUANTIZE, NONE, NULL, .inputs = 1)
 /* x, y, where y is what linear node number `offset` gave for x. A row whose adapter has factors for that node gets
    y + B(scale * Ax), and any other row y. */
 KERF_OP(LORA, "lora", OTHER, NONE, NULL, .inputs = 2, .whole_inputs = 1 << 0, .lacks_cuda = true)
+/* The same in two steps, before `groups` linear nodes that read x, from number `offset` on. The first makes Ax of x, in
+   a form of the backend's own. The second makes B(scale * Ax) of that, or -0, for each of the nodes side by side. A
+   linear node has it as a second input, and adds the columns from its own `offset` to its results. */
+KERF_OP(LORA_SHRINK, "lora_shrink", OTHER, NONE, NULL, .inputs = 1, .whole_inputs = 1 << 0, .is_indivisible = true)
+KERF_OP(LORA_EXPAND, "lora_expand", OTHER, NONE, NULL, .inputs = 1, .whole_inputs = 1 << 0, .is_indivisible = true)
 /* The body's hidden states, at the rows that need logits. */
 KERF_OP(GATHER, "gather", OTHER, NONE, NULL, .is_indivisible = true)
 /* q, k, v. An encoder's attention: each row sees the rows of its span that are less than `window` away, or all if
    that is 0; and if `causal`, none that follow it. */
-KERF_OP(SELF_ATTENTION, "self_attention", OTHER, NONE, NULL, .inputs = 3, .whole_inputs = 7, .is_indivisible = true,
-        .lacks_cuda = true)
+KERF_OP(SELF_ATTENTION, "self_attention", OTHER, NONE, NULL, .inputs = 3, .whole_inputs = 7, .is_indivisible = true)
 /* The body's hidden states at some consecutive rows, made one by the kerf_pooling `pooling`. */
-KERF_OP(POOL, "pool", OTHER, NONE, NULL, .is_indivisible = true, .lacks_cuda = true)
+KERF_OP(POOL, "pool", OTHER, NONE, NULL, .is_indivisible = true)
 /* x. Gives it to the shard `peer`. The output has width 0. */
 KERF_OP(SEND, "send", TRANSFER, NONE, NULL, .inputs = 1)
 /* What `peer` sends; or in a draft head, the hidden states that its caller gives. */

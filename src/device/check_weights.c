@@ -15,7 +15,18 @@ typedef struct {
     kerf_error *errors; /* one for each thread */
 } checker;
 
+static bool is_half(kerf_dtype type) { return type == KERF_BF16 || type == KERF_F16; }
+
+/* Only an exponent of all ones carries into the sign. */
+static bool are_halves_finite(const uint16_t *halves, kerf_dtype type, size_t count) {
+    const uint16_t lowest = type == KERF_BF16 ? 0x80 : 0x400, exponent = (uint16_t)(0x8000 - lowest);
+    uint16_t carries = 0;
+    for (size_t i = 0; i < count; i++) carries |= (uint16_t)((halves[i] & exponent) + lowest);
+    return carries < 0x8000;
+}
+
 static bool are_finite(const uint8_t *rows, kerf_dtype type, size_t values) {
+    if (is_half(type)) return are_halves_finite((const uint16_t *)rows, type, values);
     const uint32_t exponent = 0x7f800000;
     uint32_t bits[PIECE], found = 0;
     float piece[PIECE];
@@ -38,7 +49,7 @@ static void check_tile(const void *argument, uint32_t item, uint32_t thread) {
     if (!are_finite(rows, weight->type, (size_t)count * weight->cols))
         kerf_error_set(err, KERF_E_NUMERIC, "%s: tensor %s has a value that is not finite",
                        weight->tensor ? weight->tensor->file : "the circuit", weight->name);
-    else if (c->packed_bytes && kerf_weight_is_packed(c->layout, weight))
+    else if (c->packed_bytes && !is_half(weight->type) && kerf_weight_is_packed(c->layout, weight))
         c->layout->pack(rows + c->rows_bytes, weight, rows, count, err);
 }
 
@@ -55,7 +66,8 @@ static kerf_status check_all(checker *c, kerf_thread_pool *pool, uint32_t thread
     return kerf_progress(observer, "checking", count, count, err);
 }
 
-/* Packing is tried only where tiles lie in order, as uploaded ones do. Only those layouts narrow a value. */
+/* Packing is tried only where tiles lie in order, as uploaded ones do. Only those layouts narrow a value, and
+   none a 16-bit one. */
 kerf_status kerf_device_check_weights(const kerf_device *device, const kerf_weight *weights, uint32_t count,
                                       const kerf_observer *observer, kerf_error *err) {
     enum { ALIGNMENT = 64 };

@@ -77,6 +77,7 @@ typedef struct {
        whose spans lack that number. NULL if the backend has no kernels for lora nodes. */
     kerf_status (*set_adapter)(kerf_device *device, uint32_t number, const kerf_lora_factors *factors, uint32_t count,
                                kerf_error *err);
+    size_t (*adapter_bytes)(const kerf_device *device, const kerf_lora_factors *factors, uint32_t count); /* likewise */
     /* Binds a plan's launches. The program lives in `arena`, and the plan must outlive it. */
     kerf_status (*compile)(kerf_device *device, kerf_program **out, kerf_arena *arena, const kerf_plan *plan,
                            kerf_error *err);

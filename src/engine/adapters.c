@@ -74,16 +74,15 @@ static kerf_adapter *take_free(kerf_adapters *set, kerf_hash hash) {
     return adapter;
 }
 
-/* Adapters come after the engine has divided its memory, so together they get a fixed share of it. */
+/* Adapters may come after the engine has divided its memory, so together they get a fixed share of it. */
 static kerf_status claim_memory(kerf_engine *engine, const kerf_adapter *adapter, const kerf_lora_factors *factors,
                                 const char *path, kerf_error *err) {
     enum { MEMORY_FRACTION = 4 };
     kerf_adapters *set = engine->adapters;
     const kerf_device *device = engine->executor->head->device;
     const uint32_t count = kerf_graph_linear_count(&engine->executor->graph);
-    uint64_t own = 0, total = 0;
-    for (const kerf_lora_factors *f = factors; f < factors + count; f++)
-        if (f->a.rows) own += kerf_device_weight_bytes(device, &f->a) + kerf_device_weight_bytes(device, &f->b);
+    const uint64_t own = device->ops->adapter_bytes(device, factors, count);
+    uint64_t total = 0;
     pthread_mutex_lock(&set->lock);
     set->bytes[adapter - set->items] = own;
     for (uint32_t i = 0; i < KERF_ADAPTER_LIMIT; i++)

@@ -5,6 +5,8 @@
 
 #include "base/os/clock.h"
 
+enum { SHORT_TEXT = 16 }; /* tokens */
+
 struct kerf_encoder {
     kerf_executor *executor;
     const kerf_task_settings *task;
@@ -20,19 +22,6 @@ struct kerf_encoder {
     kerf_span *spans;
     uint8_t *rows; /* of one epilogue, kerf_wire_stride apart */
 };
-
-static kerf_status choose_cpu(kerf_engine_options *options, const kerf_model *model, kerf_error *err) {
-    const char *device = options->device;
-    if (options->cluster || options->ranks)
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s cannot be spread over ranks", model->info.name);
-    if (!kerf_device_is_auto(device) && strcmp(device, "measured") != 0 && strcmp(device, "cpu") != 0)
-        return kerf_fail(err, KERF_E_UNSUPPORTED,
-                         "%s needs the device 'cpu', not '%s': only that has the ops self_attention and pool",
-                         model->info.name, device);
-    options->device = "cpu";
-    options->gpu_layers = options->cpu_experts = NULL;
-    return KERF_OK;
-}
 
 static kerf_status measure_head(kerf_encoder *self, const char *name, kerf_error *err) {
     const kerf_graph *graph = &self->executor->graph;
@@ -57,24 +46,27 @@ static kerf_status set_limits(kerf_encoder *self, kerf_error *err) {
     options->context = KERF_MIN(wanted, KERF_MIN(executor->graph.max_context, KERF_CHUNK_LIMIT));
     self->chunk = options->chunk;
     options->chunk = KERF_MAX(options->chunk, options->context);
+    /* A GPU stands idle after each epilogue, so one should serve a whole step of short texts. */
+    if (self->task->head.kind != KERF_HEAD_LOGITS)
+        executor->logit_rows = KERF_MIN(KERF_MAX(self->chunk / SHORT_TEXT, KERF_LOGIT_ROWS), KERF_LOGIT_ROW_LIMIT);
     executor->modes = 1 << KERF_MODE_PREFILL;
     self->spans = calloc(self->chunk, sizeof *self->spans);
-    self->rows = calloc(KERF_LOGIT_ROWS, kerf_wire_stride(self->width));
+    self->rows = calloc(executor->logit_rows, kerf_wire_stride(self->width));
     return self->spans && self->rows ? KERF_OK : kerf_fail_memory(err);
 }
 
 kerf_status kerf_encoder_open(kerf_encoder **out, kerf_executor **executor, const kerf_model *model,
                               const kerf_engine_options *options, kerf_executor_setup setup, kerf_error *err) {
     if (model->task.error.status != KERF_OK) return kerf_fail_again(err, &model->task.error);
-    kerf_engine_options on_cpu = *options;
-    KERF_TRY(choose_cpu(&on_cpu, model, err));
+    if (options->cluster || options->ranks)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "%s cannot be spread over ranks", model->info.name);
     kerf_encoder *self = *out = calloc(1, sizeof *self);
     if (!self) return kerf_fail_memory(err);
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->turn_ended, NULL);
     self->task = &model->task;
     setup.head = &model->task.head;
-    KERF_TRY(kerf_executor_open(executor, model->checkpoint, &on_cpu, setup, err));
+    KERF_TRY(kerf_executor_open(executor, model->checkpoint, options, setup, err));
     self->executor = *executor;
     KERF_TRY(measure_head(self, model->info.name, err));
     return set_limits(self, err);
@@ -127,9 +119,9 @@ static kerf_status run_batch(kerf_encoder *self, const kerf_encoded_inputs *inpu
                             .spans = self->spans,
                             .span_count = b->count};
     KERF_TRY(kerf_executor_run(self->executor, KERF_BODY, KERF_MODE_PREFILL, body, err));
-    const uint32_t most = KERF_MIN(KERF_LOGIT_ROWS, self->chunk);
+    const uint32_t most = KERF_MIN(self->executor->logit_rows, self->chunk);
     for (uint32_t done = 0; done < b->count; done += most) {
-        uint32_t firsts[KERF_LOGIT_ROWS], counts[KERF_LOGIT_ROWS];
+        uint32_t firsts[KERF_LOGIT_ROW_LIMIT], counts[KERF_LOGIT_ROW_LIMIT];
         const kerf_step head = {.rows = KERF_MIN(most, b->count - done), .gather = firsts, .pooled = counts};
         for (uint32_t i = 0; i < head.rows; i++) {
             const kerf_encoded_input *item = &b->items[done + i];

@@ -8,7 +8,9 @@ kerf_status kerf_executor_check_adapters(const kerf_executor *executor, kerf_err
     if (executor->split) return kerf_fail(err, KERF_E_UNSUPPORTED, "LoRA adapters do not run on several ranks");
     KERF_EACH_SHARD(shard, executor)
         if (!shard->device->ops->set_adapter)
-            return kerf_fail(err, KERF_E_UNSUPPORTED, "%s has no kernels for LoRA adapters, which run on the CPU",
+            return kerf_fail(err, KERF_E_UNSUPPORTED,
+                             "%s has no kernels for LoRA adapters, which run on the CPU and in CUDA's native "
+                             "arithmetic",
                              shard->share.name);
     return KERF_OK;
 }
@@ -18,7 +20,7 @@ kerf_status kerf_executor_plan_adapters(kerf_executor *executor, kerf_error *err
     KERF_EACH_SHARD(shard, executor) {
         kerf_graph part, adapted;
         KERF_TRY(kerf_executor_part(&part, arena, executor, &executor->graph, shard, err));
-        KERF_TRY(kerf_graph_add_lora(&adapted, arena, &part, err));
+        KERF_TRY(kerf_graph_add_lora(&adapted, arena, &part, &shard->device->target.arithmetic, err));
         KERF_TRY(kerf_graph_lower(&shard->adapted.graph, arena, &adapted, &shard->device->target.arithmetic, err));
         KERF_TRY(kerf_graph_join_variant(&shard->adapted.graph, &shard->graph, arena, err));
     }
@@ -26,7 +28,7 @@ kerf_status kerf_executor_plan_adapters(kerf_executor *executor, kerf_error *err
 }
 
 /* A shard has its nodes in the whole graph's order. `own` has room for all the factors. */
-static kerf_status set_on_shard(kerf_lora_factors *own, const kerf_executor *executor, const kerf_shard *shard,
+static kerf_status set_on_shard(kerf_lora_factors *own, const kerf_executor *executor, kerf_shard *shard,
                                 uint32_t number, const kerf_lora_factors *factors, kerf_error *err) {
     uint32_t count = 0;
     for (uint32_t i = 0; i < executor->graph.section_start[KERF_SECTION_COUNT]; i++) {
@@ -36,6 +38,8 @@ static kerf_status set_on_shard(kerf_lora_factors *own, const kerf_executor *exe
     }
     for (const kerf_lora_factors *f = own; f < own + count; f++)
         if (f->a.rows) KERF_TRY(kerf_device_check_weights(shard->device, (kerf_weight[]){f->a, f->b}, 2, NULL, err));
+    if (!shard->plans.count && shard->device->identity.backend != KERF_BACKEND_CPU)
+        shard->adapter_bytes += shard->device->ops->adapter_bytes(shard->device, own, count);
     return shard->device->ops->set_adapter(shard->device, number, own, count, err);
 }
 

@@ -21,7 +21,7 @@ kerf_status kerf_executor_plan_images(kerf_executor *executor, const kerf_tower 
         KERF_TRY(kerf_graph_add_images(&plain, arena, &part, &executor->graph, tower, err));
         KERF_TRY(add_body(&shard->with_images[0], executor, shard, &plain, err));
         if (!shard->adapted.graph.nodes) continue;
-        KERF_TRY(kerf_graph_add_lora(&adapted, arena, &plain, err));
+        KERF_TRY(kerf_graph_add_lora(&adapted, arena, &plain, &shard->device->target.arithmetic, err));
         KERF_TRY(add_body(&shard->with_images[1], executor, shard, &adapted, err));
     }
     return KERF_OK;

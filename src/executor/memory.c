@@ -8,6 +8,7 @@ enum {
     LEAST_CONTEXT = 1024, /* a card on which other programs leave room for fewer tokens counts as full */
     SHORT_PAGES = 4,     /* the least that the default pool has beside one context, so that a short request can start */
     SHARED_FRACTION = 4, /* beside other engines, the defaults draw on this fraction of the spare memory */
+    ADAPTER_FRACTION = 8, /* the defaults leave this fraction of the weights' size for adapters that may come */
     CONTEXT_LIMIT = 1 << 26,
     POOL_PAGE_LIMIT = 1 << 26,
 };
@@ -43,6 +44,12 @@ static uint64_t less(uint64_t bytes, uint64_t taken) { return bytes - KERF_MIN(t
 /* Which of a shard's three amounts of memory. */
 typedef enum { UNSHARED, FREE, DEFAULT } allowance;
 
+/* A card's pool takes its memory at once, and so would leave none for adapters that are loaded later. */
+static uint64_t adapter_room(const kerf_executor *executor, const kerf_shard *shard) {
+    const bool may_come = executor->options.flags & KERF_ENGINE_UPDATES && shard->adapted.graph.nodes;
+    return may_come && shard->device->identity.backend != KERF_BACKEND_CPU ? shard->weight_bytes / ADAPTER_FRACTION : 0;
+}
+
 static uint64_t memory_of(const kerf_shard *shard, allowance within) {
     const uint64_t amounts[] = {shard->unshared_bytes, shard->memory_bytes, shard->default_bytes};
     return less(amounts[within], shard->others_bytes);
@@ -64,13 +71,15 @@ static uint64_t fixed_bytes(const kerf_executor *executor, const kerf_shard *sha
     uint64_t short_bytes = 0;
     for (uint32_t g = 0; g < executor->graph.group_count && keeps_room_for_short(executor); g++)
         short_bytes += SHORT_PAGES * kerf_shard_page_bytes(shard, g);
-    return shard->weight_bytes + shard->scratch_bytes + shard->workspace.slots * slot_bytes(shard) +
-           KERF_RESERVED_BYTES + less(short_bytes, KERF_RESERVED_BYTES / 2);
+    return shard->weight_bytes + shard->adapter_bytes + shard->scratch_bytes +
+           shard->workspace.slots * slot_bytes(shard) + KERF_RESERVED_BYTES +
+           less(short_bytes, KERF_RESERVED_BYTES / 2);
 }
 
 /* The shard's bytes that are left for pages. */
 static uint64_t spare_of(const kerf_executor *executor, const kerf_shard *shard, allowance within) {
-    const uint64_t spare = less(memory_of(shard, within), fixed_bytes(executor, shard));
+    const uint64_t kept = within == DEFAULT ? adapter_room(executor, shard) : 0;
+    const uint64_t spare = less(memory_of(shard, within), fixed_bytes(executor, shard) + kept);
     return within == DEFAULT && kerf_device_context_is_member(executor->setup.shared) ? spare / SHARED_FRACTION : spare;
 }
 
@@ -305,7 +314,7 @@ kerf_status kerf_executor_fit(kerf_executor *executor, kerf_error *err) {
     executor->context = options->context ? options->context : default_context(executor);
     size_pools(executor);
     KERF_EACH_SHARD(shard, executor) {
-        const uint64_t bytes = shard->weight_bytes + shard->scratch_bytes + shard->kv_pool_bytes;
+        const uint64_t bytes = shard->weight_bytes + shard->adapter_bytes + shard->scratch_bytes + shard->kv_pool_bytes;
         shard->workspace.context = executor->context;
         shard->reservation = (kerf_reservation){.owner = executor, shard->device, bytes};
         if (!shard->is_remote) kerf_device_context_reserve(shared, &shard->reservation);

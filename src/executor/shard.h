@@ -70,7 +70,8 @@ typedef struct {
     uint64_t unshared_bytes, memory_bytes, default_bytes;
     uint64_t others_bytes; /* of that memory, which other executors of the device context have reserved */
     uint64_t weight_bytes, scratch_bytes, kv_pool_bytes;
-    uint64_t spare_bytes; /* what placement left free on it, beside a context of KERF_USUAL_CONTEXT */
+    uint64_t adapter_bytes; /* on a card, of the adapters that came before its first plans */
+    uint64_t spare_bytes;   /* what placement left free on it, beside a context of KERF_USUAL_CONTEXT */
     kerf_reservation reservation;
     kerf_share share; /* its public report */
     bool loaded;

@@ -9,6 +9,7 @@
 #include "engine/scheduler.h"
 #include "executor/memory.h"
 #include "tools/trace.h"
+#include "tools/trial.h"
 
 enum { DEFAULT_REPEATS = 5, WARM_UP_TOKENS = 8 };
 enum { PREFILL, DECODE, VERIFY, PART_COUNT };
@@ -36,7 +37,8 @@ typedef struct {
     uint64_t next_seed; /* those below the batch's size are the sequences' contexts */
 } bencher;
 
-/* Sequence i is its own context of `depth` tokens, then `fresh` ones that no request has had before. */
+/* Sequence i is its own context of `depth` tokens, then `fresh` ones that no request has had before. The
+   sequences take the engine's named adapters in turn. */
 static kerf_status submit(bencher *self, uint32_t i, uint32_t depth, uint32_t fresh, uint32_t max_tokens,
                           kerf_error *err) {
     const uint32_t vocabulary = self->engine->info.vocabulary;
@@ -45,9 +47,12 @@ static kerf_status submit(bencher *self, uint32_t i, uint32_t depth, uint32_t fr
         .given = KERF_GIVEN_SEED | KERF_GIVEN_TEMPERATURE | KERF_GIVEN_PRESENCE_PENALTY | KERF_GIVEN_FREQUENCY_PENALTY,
         .repetition_penalty = 1,
     };
+    const size_t adapters = kerf_trial_adapters(self->engine);
+    char adapter[KERF_ADAPTER_NAME_LIMIT + 1];
     const kerf_request_options options = {
         .size = sizeof options,
         .flags = KERF_REQUEST_IGNORE_EOS,
+        .adapter = adapters && kerf_engine_adapter_name(adapter, self->engine, i % adapters) ? adapter : NULL,
         .prompt = self->prompt,
         .prompt_count = (size_t)depth + fresh,
         .sampling = &greedy,

@@ -17,7 +17,7 @@ static kerf_input inputs[COUNT];
 /* The hash of all the vectors, embedded `each` at a time. */
 static uint64_t embed_all(const kerf_model *model, kerf_engine_options options, size_t each) {
     kerf_engine *engine = NULL;
-    options.size = sizeof options;
+    options.size = sizeof options, options.device = "cpu";
     assert_ok(kerf_engine_open(&engine, model, &options, &err));
     uint64_t hash = 0;
     for (size_t first = 0; first < COUNT; first += each) {

@@ -228,7 +228,7 @@ TEST(what_kerf_cannot_apply_is_refused_by_name) {
 
     const char *const list[] = {named("a", tiny_adapter_write("plain", base, &(tiny_adapter){0})), NULL};
     const kerf_engine_options on_gpu = {.flags = KERF_ENGINE_PLAN_ONLY, .device = "cuda_sm90a", .adapters = list};
-    assert_refused(test_engine_try(model, on_gpu, &err), KERF_E_UNSUPPORTED, "no kernels for LoRA");
+    assert_ok(test_engine_try(model, on_gpu, &err));
     const kerf_engine_options on_ranks = {.flags = KERF_ENGINE_PLAN_ONLY, .ranks = 1, .adapters = list};
     assert_refused(test_engine_try(model, on_ranks, &err), KERF_E_UNSUPPORTED, "several ranks");
     kerf_model_free(model);

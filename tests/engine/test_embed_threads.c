@@ -26,7 +26,7 @@ static int close_all(void **state __attribute__((unused))) {
 static kerf_status open_with(const char *path, const char *pooling, const char *device, kerf_error *err) {
     close_all(NULL);
     KERF_TRY(kerf_model_open(&model, path, &(kerf_model_options){sizeof(kerf_model_options), .pooling = pooling}, err));
-    const kerf_engine_options options = {sizeof options, .threads = 1, .device = device, .chunk = 16};
+    const kerf_engine_options options = {sizeof options, .threads = 1, .device = device ? device : "cpu", .chunk = 16};
     return kerf_engine_open(&engine, model, &options, err);
 }
 
@@ -117,7 +117,6 @@ TEST(each_model_says_what_it_is_for) {
     assert_refused(kerf_model_need_task(model, KERF_TASK_GENERATE, &err), KERF_E_UNSUPPORTED, "--pooling none");
     assert_refused(open_with(test_path("embedder"), "none", NULL, &err), KERF_E_UNSUPPORTED, "both directions");
     assert_refused(open_with(test_path("embedder"), "sum", NULL, &err), KERF_E_ARGUMENT, "pooling is 'sum'");
-    assert_refused(open_with(test_path("embedder"), NULL, "cuda", &err), KERF_E_UNSUPPORTED, "self_attention");
     const char *llama = tiny_model_write("llama", NULL);
     assert_ok(open_with(llama, NULL, "cpu", &err));
     assert_refused(try_second(TEXT("a"), OPTIONS(), &err), KERF_E_UNSUPPORTED, "--pooling");

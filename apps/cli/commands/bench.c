@@ -161,4 +161,5 @@ const cli_command cli_bench = {
                  {"Under mpirun", cli_rank_flags},
                  {"Output", cli_output_flags}},
     .run = bench,
+    .chooses_adapters = true,
 };

@@ -149,6 +149,7 @@ static const kerf_device_ops ops = {
     .map_weight = map_weight,
     .reserve = reserve,
     .release = release,
+    .adapter_bytes = kerf_cpu_adapter_bytes,
     .set_adapter = kerf_cpu_set_adapter,
     .compile = kerf_cpu_compile,
     .submit = kerf_cpu_submit,

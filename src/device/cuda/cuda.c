@@ -101,6 +101,7 @@ static void close_cuda(kerf_device *device) {
     kerf_gpu_free(&cuda->gpu, &cuda->partials);
     kerf_gpu_free(&cuda->gpu, &cuda->universal.partials);
     kerf_gpu_free(&cuda->gpu, &cuda->arrivals);
+    for (size_t i = 0; i < KERF_COUNT(cuda->adapters); i++) kerf_gpu_free(&cuda->gpu, &cuda->adapters[i]);
     kerf_gpu_finish(&cuda->gpu);
     if (cuda->context) driver->DevicePrimaryCtxRelease(cuda->card);
     free(cuda);
@@ -112,6 +113,8 @@ static const kerf_gpu_ops ops = {
                .cache_bytes = kerf_cuda_cache_bytes,
                .state_bytes = kerf_cuda_state_bytes,
                .peaks = kerf_cuda_peaks,
+               .adapter_bytes = kerf_cuda_adapter_bytes,
+               .set_adapter = kerf_cuda_set_adapter,
                .allocate_host = allocate_host,
                .free_host = free_host,
                .close = close_cuda},

@@ -18,6 +18,7 @@ typedef struct {
 enum {
     KERF_CUDA_PARTIAL_BYTES = 64 << 20,
     KERF_CUDA_SHARED_HEADS = 1024, /* the most whose tiles are shared among blocks in one launch */
+    KERF_CUDA_ADAPTED_ROWS = 8192, /* the most of a step that has adapters */
 };
 
 /* Where the issuing of universal grids stands. universal/kernels/order.h says what a phase is. */
@@ -48,6 +49,10 @@ typedef struct {
     kerf_gpu_memory partials, arrivals; /* where blocks that share a sum leave their parts, and count them */
     size_t draw_offset;                 /* of the table that draws read, in the step's */
     kerf_cuda_phases phases;
+
+    kerf_gpu_memory adapters[KERF_DEVICE_ADAPTERS + 1]; /* by number */
+    bool is_adapted;                                    /* some row of the last body has an adapter */
+    uint16_t row_adapters[KERF_CUDA_ADAPTED_ROWS];      /* and then each row's number */
 } kerf_cuda;
 
 static inline kerf_cuda_rows kerf_cuda_rows_at(kerf_gpu_rows rows) {
@@ -69,6 +74,13 @@ size_t kerf_cuda_e4m3_scratch_bytes(const kerf_plan *plan, const kerf_group *gro
 size_t kerf_cuda_table_capacity(const kerf_workspace *workspace, const kerf_graph *graph);
 kerf_status kerf_cuda_write_table(kerf_gpu *gpu, size_t *table_bytes, size_t *mask_bytes, const kerf_plan *plan,
                                   const kerf_step *step, kerf_error *err);
+
+/* adapters.c. The first two are those of kerf_device_ops, and the others are for the step's table. */
+size_t kerf_cuda_adapter_bytes(const kerf_device *device, const kerf_lora_factors *factors, uint32_t count);
+kerf_status kerf_cuda_set_adapter(kerf_device *device, uint32_t number, const kerf_lora_factors *factors,
+                                  uint32_t count, kerf_error *err);
+size_t kerf_cuda_adapter_table_bytes(uint32_t rows);
+void kerf_cuda_add_adapter_tiles(size_t *words, kerf_cuda *cuda, kerf_section section, const kerf_step *step);
 
 /* launch.c */
 kerf_status kerf_cuda_start(const kerf_cuda *cuda, const kerf_cuda_launch *launch, bool overlaps, kerf_error *err);

@@ -5,9 +5,7 @@
 
 enum { UNIT = KERF_CUDA_UNIT, PANEL = KERF_CUDA_PANEL, TILE_ROWS = 4 * PANEL, WEIGHT_ALIGNMENT = 256 };
 
-static size_t panel_bytes(const kerf_weight *w) {
-    return kerf_cuda_bytes_before(w->type, kerf_div_up(w->cols, UNIT));
-}
+static size_t panel_bytes(const kerf_weight *w) { return kerf_cuda_bytes_before(w->type, kerf_div_up(w->cols, UNIT)); }
 
 /* Of the first `rows`, with their padding. */
 static size_t packed_bytes(const kerf_weight *w, size_t rows) {
@@ -24,9 +22,10 @@ static kerf_status refuse_range(const kerf_weight *w, kerf_error *err) {
         return kerf_fail(err, KERF_E_UNSUPPORTED,
                          "%s has an FP8 scale over %d, which a GPU cannot apply; the quant 'bf16' holds it", w->name,
                          KERF_CUDA_FP8_SCALE_LIMIT);
-    return kerf_fail(err, KERF_E_UNSUPPORTED,
-                     "%s has a value past the range of f16, which a GPU rounds %s weights to; the quant 'bf16' holds it",
-                     w->name, kerf_dtypes[w->type].name);
+    return kerf_fail(
+        err, KERF_E_UNSUPPORTED,
+        "%s has a value past the range of f16, which a GPU rounds %s weights to; the quant 'bf16' holds it", w->name,
+        kerf_dtypes[w->type].name);
 }
 
 static kerf_status pack_tile(uint8_t *tile, const kerf_weight *w, const uint8_t *rows, uint32_t count,
@@ -58,6 +57,8 @@ kerf_arithmetic kerf_cuda_arithmetic(const char *architecture) {
         .weights = {TILE_ROWS, .packs_tables = true, weight_bytes, packed_bytes, pack_tile, kerf_cuda_holds},
         .input_format = kerf_cuda_format,
         .headroom_bits[KERF_FORMAT_F16] = 6,
+        .attention_format = KERF_FORMAT_F16,
+        .matmul_adds_lora = true,
         .row_bytes = row_bytes,
         .widen = widen,
     };

@@ -5,9 +5,9 @@
 #include "plan/repeat.h"
 
 static const kerf_cuda_emitter *find_emitter(const char *name) {
-    static const kerf_cuda_emitter *const all[] = {&kerf_cuda_rowwise, &kerf_cuda_matmuls,    &kerf_cuda_route,
-                                                   &kerf_cuda_experts, &kerf_cuda_expert_row, &kerf_cuda_attention,
-                                                   &kerf_cuda_state};
+    static const kerf_cuda_emitter *const all[] = {
+        &kerf_cuda_rowwise,   &kerf_cuda_matmuls, &kerf_cuda_route,          &kerf_cuda_experts, &kerf_cuda_expert_row,
+        &kerf_cuda_attention, &kerf_cuda_state,   &kerf_cuda_self_attention, &kerf_cuda_pool,    &kerf_cuda_lora};
     for (size_t i = 0; i < KERF_COUNT(all); i++)
         if (strcmp(all[i]->name, name) == 0) return all[i];
     return NULL;
@@ -80,6 +80,12 @@ static kerf_cuda_rows bind_cache(kerf_cuda_chain_args *args, const kerf_cuda_emi
     return pages;
 }
 
+static kerf_cuda_rows deltas_of(const kerf_cuda_emission *e, const kerf_node *node) {
+    if (!node || !kerf_node_adds_lora(node)) return (kerf_cuda_rows){0};
+    const kerf_cuda_rows all = rows_of(e, node->inputs[1]);
+    return (kerf_cuda_rows){all.address + node->params.offset * sizeof(float), all.stride};
+}
+
 static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const kerf_chain *chain) {
     const kerf_node *source = chain->source;
     if (source->op == KERF_OP_EXPERT_LINEAR || source->op == KERF_OP_EXPERT_SUM)
@@ -103,6 +109,7 @@ static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e,
     } else {
         args->matrices[0] = weight_at(e, source, 0), args->matrices[1] = weight_at(e, chain->up, 0);
         args->vectors[0] = weight_at(e, source, 1), args->vectors[1] = weight_at(e, chain->up, 1);
+        args->deltas[0] = deltas_of(e, source), args->deltas[1] = deltas_of(e, chain->up);
     }
 }
 

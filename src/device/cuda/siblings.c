@@ -117,7 +117,7 @@ static const family families[] = {
     {"attention", attentions, 2},     {"prompt_attention", ALL(attentions)}, {"rowwise", ALL(rowwise)},
     {"norm", ALL(rowwise)},           {"cache_write", ALL(rowwise)},         {"expert_linear", ALL(experts)},
     {"gated_experts", ALL(experts)},  {"convolve", ALL(convolutions)},       {"gated_delta", ALL(scans)},
-    {"expert_row", ALL(expert_rows)},
+    {"expert_row", ALL(expert_rows)}, {"self_attention", ALL(rowwise)},      {"lora", ALL(rowwise)},
 };
 
 const kerf_cuda_variant *kerf_cuda_first_variant(const char *family_name) {

@@ -23,6 +23,7 @@ size_t kerf_cuda_table_capacity(const kerf_workspace *workspace, const kerf_grap
     const size_t draw_bytes = (KERF_GPU_DRAW_ROWS + 1) * sizeof(kerf_cuda_draw);
     const size_t slot_bytes = (workspace->max_rows + 1) * (sizeof(kerf_cuda_span) + 2 * sizeof(uint32_t));
     return fixed_bytes(workspace->max_rows) + draw_bytes + slot_bytes +
+           kerf_cuda_adapter_table_bytes(workspace->max_rows) +
            (pages + workspace->max_rows) * graph->group_count * sizeof(uint32_t);
 }
 
@@ -49,6 +50,7 @@ static bool add_spans(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
     KERF_EACH_ROW(at, step) {
         if (at.index == 0) {
             row.span = (uint32_t)(at.span - step->spans), row.span_position = at.span->position;
+            row.span_rows = at.span->rows;
             if (!add_pages(&row, words, gpu, at.span)) return false;
         }
         if (at.index % KERF_CUDA_ROW_BLOCK == 0) row_blocks[header->row_block_count++] = at.row;
@@ -56,6 +58,7 @@ static bool add_spans(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
         row.rope_position = kerf_row_rope_position(&at), row.last_seen = kerf_row_last_seen(&at);
         for (uint32_t g = 0; g < gpu->device.graph->group_count; g++)
             row.page[g] = at.span->pages[g][row.position / KERF_CUDA_PAGE];
+        row.type = step->types ? step->types[at.row] : 0;
         rows[at.row] = row;
     }
     row_blocks[header->row_block_count] = step->rows;
@@ -143,7 +146,8 @@ static kerf_status add_draws(size_t *words, size_t *mask_bytes, kerf_gpu *gpu, c
 static kerf_status add_gathers(size_t *words, size_t *mask_bytes, kerf_gpu *gpu, const kerf_step *step,
                                kerf_error *err) {
     kerf_cuda_row *rows = (kerf_cuda_row *)((kerf_cuda_step *)gpu->host_table + 1);
-    for (uint32_t i = 0; i < step->rows; i++) rows[i] = (kerf_cuda_row){.token = step->gather[i]};
+    for (uint32_t i = 0; i < step->rows; i++)
+        rows[i] = (kerf_cuda_row){.token = step->gather[i], .span_rows = step->pooled ? step->pooled[i] : 1};
     return step->draws ? add_draws(words, mask_bytes, gpu, step, err) : KERF_OK;
 }
 
@@ -157,6 +161,7 @@ kerf_status kerf_cuda_write_table(kerf_gpu *gpu, size_t *table_bytes, size_t *ma
         .body_output = {gpu->arenas[KERF_BODY].address + gpu->body_output.offset, gpu->body_output.stride},
     };
     size_t words = fixed_bytes(step->rows) / sizeof(uint32_t);
+    kerf_cuda_add_adapter_tiles(&words, (kerf_cuda *)gpu, plan->section, step);
     if (plan->section == KERF_BODY && plan->graph->state_count) add_slots(&words, gpu, step);
     if (plan->section == KERF_EPILOGUE)
         KERF_TRY(add_gathers(&words, mask_bytes, gpu, step, err));

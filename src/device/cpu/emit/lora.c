@@ -47,12 +47,16 @@ static kerf_status pack(kerf_matrix *out, uint8_t **at, const kerf_device *devic
     return status;
 }
 
-static kerf_status pack_adapter(struct kerf_cpu_adapter *adapter, const kerf_device *device,
-                                const kerf_lora_factors *factors, uint32_t count, kerf_error *err) {
+size_t kerf_cpu_adapter_bytes(const kerf_device *device, const kerf_lora_factors *factors, uint32_t count) {
     size_t bytes = 0;
     for (const kerf_lora_factors *f = factors; f < factors + count; f++)
         if (f->a.rows) bytes += kerf_device_weight_bytes(device, &f->a) + kerf_device_weight_bytes(device, &f->b);
-    KERF_TRY(kerf_region_map(&adapter->packed, bytes, "an adapter", err));
+    return bytes;
+}
+
+static kerf_status pack_adapter(struct kerf_cpu_adapter *adapter, const kerf_device *device,
+                                const kerf_lora_factors *factors, uint32_t count, kerf_error *err) {
+    KERF_TRY(kerf_region_map(&adapter->packed, kerf_cpu_adapter_bytes(device, factors, count), "an adapter", err));
     uint8_t *at = adapter->packed.data;
     for (uint32_t i = 0; i < count; i++) {
         packed_factors *to = &adapter->factors[i];

@@ -6,6 +6,7 @@
 
 extern const kerf_cpu_emitter kerf_cpu_lora;
 
+size_t kerf_cpu_adapter_bytes(const kerf_device *device, const kerf_lora_factors *factors, uint32_t count);
 kerf_status kerf_cpu_set_adapter(kerf_device *device, uint32_t number, const kerf_lora_factors *factors, uint32_t count,
                                  kerf_error *err);
 

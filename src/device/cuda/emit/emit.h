@@ -35,6 +35,7 @@ typedef struct {
 
 extern const kerf_cuda_emitter kerf_cuda_rowwise, kerf_cuda_matmuls, kerf_cuda_route, kerf_cuda_experts,
     kerf_cuda_expert_row, kerf_cuda_state, kerf_cuda_attention;
+extern const kerf_cuda_emitter kerf_cuda_self_attention, kerf_cuda_pool, kerf_cuda_lora;
 
 /* Both append a C++ type to the constants. */
 void kerf_cuda_print_epilogue_op(kerf_cuda_emission *e, const kerf_chain *chain);

@@ -99,7 +99,8 @@ static void print_link(kerf_cuda_emission *e, const kerf_chain *chain, uint32_t 
     if (source && kerf_op_is(source->op, KERF_CLASS_LOOKUP)) {
         kerf_buffer_puts(out, "<");
         kerf_cuda_print_reader(out, kerf_cuda_weight_of(e, source)->type);
-        kerf_buffer_printf(out, ", %d>", source->graph_input == KERF_IO_POSITIONS);
+        kerf_buffer_printf(out, ", %d, %u>", source->graph_input == KERF_IO_POSITIONS,
+                           source->graph_input == KERF_IO_TYPES ? kerf_cuda_weight_of(e, source)->rows : 0);
     }
     kerf_buffer_printf(out, ", Norm::%s, ",
                        !is_norm(source)                   ? "none"

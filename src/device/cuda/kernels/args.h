@@ -3,16 +3,20 @@
 #define KERF_DEVICE_CUDA_KERNELS_ARGS_H
 
 enum {
-    KERF_CUDA_PANEL = 8,       /* rows of a matrix that lie together */
-    KERF_CUDA_UNIT = 64,       /* columns of a panel that lie together */
-    KERF_CUDA_PAGE = 32,       /* positions of a KV page */
-    KERF_CUDA_ROW_BLOCK = 128, /* the most rows of one sequence that a block takes together */
-    KERF_CUDA_GROUPS = 4,      /* cache groups */
-    KERF_CUDA_CHAINS = 4,      /* of one launch */
-    KERF_CUDA_PROLOGUE = 4,    /* the index of its prologue's first chain */
-    KERF_CUDA_PREFETCHES = 6,  /* of one launch */
-    KERF_CUDA_CARRY = 7,       /* rows that can wait in a slot */
-    KERF_CUDA_TOP = 128,       /* ids whose logits a draw can report */
+    KERF_CUDA_PANEL = 8,         /* rows of a matrix that lie together */
+    KERF_CUDA_UNIT = 64,         /* columns of a panel that lie together */
+    KERF_CUDA_PAGE = 32,         /* positions of a KV page */
+    KERF_CUDA_ROW_BLOCK = 128,   /* the most rows of one sequence that a block takes together */
+    KERF_CUDA_GROUPS = 4,        /* cache groups */
+    KERF_CUDA_CHAINS = 4,        /* of one launch */
+    KERF_CUDA_PROLOGUE = 4,      /* the index of its prologue's first chain */
+    KERF_CUDA_PREFETCHES = 6,    /* of one launch */
+    KERF_CUDA_CARRY = 7,         /* rows that can wait in a slot */
+    KERF_CUDA_TOP = 128,         /* ids whose logits a draw can report */
+    KERF_CUDA_ADAPTER_ROWS = 16, /* of one adapter, that a block takes together */
+    KERF_CUDA_RANK_GROUP = 16,   /* an adapter's ranks are padded to whole groups */
+    KERF_CUDA_RANK_LIMIT = 1024,
+    KERF_CUDA_LORA_SPLITS = 16, /* the most parts that a sum of Ax is made in */
     KERF_CUDA_ALL = -1,
     KERF_CUDA_PROLOGUE_THREADS = 256,
     KERF_CUDA_BARRIER_BYTES = 256, /* after a ring's stages */
@@ -28,19 +32,22 @@ typedef struct {
 /* A step's table is this, then its rows, and then words that the two point to by index from the table's start. */
 typedef struct {
     unsigned rows, row_block_count;
-    unsigned row_blocks;        /* each row block's first row, and at the end `rows` */
-    unsigned spans, span_count; /* only if the graph has states */
-    unsigned runs;              /* each run's first span, and at the end the span after its last */
-    unsigned draws, drawable;   /* epilogue: a draw for each row, and the ids that can be drawn */
-    unsigned has_nan;           /* set by the card if it sets any row's */
-    kerf_cuda_address tokens;   /* body: if not 0, the last draws, which stand in for the rows' own */
-    kerf_cuda_rows body_output; /* epilogue */
+    unsigned row_blocks;                        /* each row block's first row, and at the end `rows` */
+    unsigned spans, span_count;                 /* only if the graph has states */
+    unsigned runs;                              /* each run's first span, and at the end the span after its last */
+    unsigned draws, drawable;                   /* epilogue: a draw for each row, and the ids that can be drawn */
+    unsigned adapter_tiles, adapter_tile_count; /* only if some row has an adapter */
+    unsigned has_nan;                           /* set by the card if it sets any row's */
+    kerf_cuda_address tokens;                   /* body: if not 0, the last draws, which stand in for the rows' own */
+    kerf_cuda_rows body_output;                 /* epilogue */
 } kerf_cuda_step;
 
 typedef struct {
     unsigned token; /* in the epilogue, the row to gather */
     unsigned position;
     unsigned span;
+    unsigned span_rows; /* in the epilogue, how many rows to pool */
+    unsigned type;
     unsigned span_position;            /* keys before this one were written by earlier steps */
     unsigned page[KERF_CUDA_GROUPS];   /* that holds `position` */
     int pages[KERF_CUDA_GROUPS];       /* word pages[g] + p / KERF_CUDA_PAGE is the page of a position p in sight */
@@ -60,6 +67,21 @@ typedef struct {
 typedef struct {
     int run, span, row;
 } kerf_cuda_scope;
+
+/* An adapter's factors for one linear node, in bf16. Ranks are padded with zeros to `groups`, which is 0 if it leaves
+   the node alone, and the other side of each matrix to whole units. */
+typedef struct {
+    kerf_cuda_address a, b;
+    unsigned groups;
+    float scale;
+} kerf_cuda_factors;
+
+/* Rows of a step that have one adapter, or none. Past `count`, the first is repeated. */
+typedef struct {
+    kerf_cuda_address factors; /* for each linear node; or 0 */
+    unsigned count;
+    unsigned rows[KERF_CUDA_ADAPTER_ROWS];
+} kerf_cuda_adapter_tile;
 
 /* A kerf_device_draw. */
 typedef struct {
@@ -94,6 +116,7 @@ typedef struct {
     kerf_cuda_address matrices[2]; /* the second is a gated matmul's */
     kerf_cuda_address vectors[2];  /* each matrix's bias; or a norm's gain and bias; or RoPE's frequencies */
     kerf_cuda_rows in, operand;    /* the operand is the epilogue op's other input, or its weight with a stride of 0 */
+    kerf_cuda_rows deltas[2];      /* what adapters add to each matrix's outputs */
     kerf_cuda_rows past;           /* attention's cache, or a state's slots */
     kerf_cuda_rows route;          /* of the experts' matmul or sum */
     kerf_cuda_rows out;            /* a cache's stride is from page to page */
@@ -113,9 +136,9 @@ typedef struct {
     kerf_cuda_address partials, arrivals;
     kerf_cuda_address codes, code_scales; /* a matmul's input, once it is rounded to E4M3 */
     unsigned partial_tiles;               /* that `partials` holds for each head of each row */
-    unsigned count;                       /* a service's, or the logits of a draw */
+    unsigned count;                       /* a service's, a draw's logits, or the number of LoRA's first linear node */
     kerf_cuda_scope scope;
-    kerf_cuda_rows gates[2]; /* a and b of a gated delta rule */
+    kerf_cuda_rows gates[2]; /* a and b of a gated delta rule, or the keys and values of self_attention */
     kerf_cuda_chain_args chains[KERF_CUDA_PROLOGUE + KERF_CUDA_CHAINS];
     unsigned prefetch_count;
     kerf_cuda_prefetch prefetches[KERF_CUDA_PREFETCHES];

@@ -3,7 +3,7 @@
 // pairs, or a gate's and an up's, so that a thread ends with both values that the next op needs.
 // A tile may also have one panel alone, which spreads the unpacking of a short matrix over twice the warps.
 // Constants: MATMULS (types), INPUT, INPUT_HEADROOM, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES,
-// PANEL_BYTES, PAIRED and RESIDENT; and E4M3, if the sums are those of e4m3_multiply.cuh instead.
+// PANEL_BYTES, PAIRED, RESIDENT and ADAPTED; and E4M3, if the sums are those of e4m3_multiply.cuh instead.
 #include "chain.cuh"
 #include "held_row.cuh"
 #include "multiply.cuh"
@@ -75,7 +75,7 @@ template <class P> struct Outputs {
     using Store = typename P::Store;
     static constexpr int COUNT = least(2 * OCTETS, TOKENS > 128 ? 16 : 8);
     u32 columns[2];
-    float biases[2], operands[COUNT][2];
+    float biases[2], operands[COUNT][2], deltas[COUNT][2];
     char *rows[COUNT];
     float largest = 0; // magnitude among the values so far, or NaN
 
@@ -101,6 +101,9 @@ template <class P> struct Outputs {
                 operands[i][side] = 0;
                 if (exists(side)) operands[i][side] = Next::operand(chain, token, columns[side]);
                 if (Next::OP == Op::rope && rotates()) operands[i][side] = operand[columns[side] % Next::HEAD];
+                deltas[i][side] = 0;
+                if (ADAPTED && exists(side))
+                    deltas[i][side] = row_at<float>(chain.deltas[P::GATED ? side : 0], token)[columns[side]];
             }
         }
     }
@@ -111,6 +114,7 @@ template <class P> struct Outputs {
         UNROLL for (int i = 0; i < COUNT; i++) {
             float x = P::biased(sums[(first + i) / 2][i % 2], 0, biases[0]);
             float y = P::biased(sums[(first + i) / 2][2 + i % 2], 1, biases[1]);
+            if constexpr (ADAPTED) x += deltas[i][0], y += deltas[i][1];
             if (Next::OP == Op::rope && rotates()) {
                 const float rotated = rotate_first(x, y, operands[i][0], operands[i][1]);
                 y = rotate_second(x, y, operands[i][0], operands[i][1]), x = rotated;

@@ -14,9 +14,12 @@ INLINE u32 token_of(const kerf_cuda_args &args, u32 row) {
     return step_of(args).tokens ? at<u32>(step_of(args).tokens)[row] : own;
 }
 
-template <class Weights, bool BY_POSITION> struct Lookup {
+// TYPES is the number of rows in a table of token types, and else 0.
+template <class Weights, bool BY_POSITION, u32 TYPES> struct Lookup {
     static INLINE float value(const kerf_cuda_args &args, Chain &chain, u32 row, int column) {
-        const u32 index = BY_POSITION ? row_of(args, row).position : token_of(args, row);
+        const u32 index = TYPES         ? min(row_of(args, row).type, TYPES - 1)
+                          : BY_POSITION ? row_of(args, row).position
+                                        : token_of(args, row);
         const u64 panel = (u64)(index / PANEL) * bytes_before<Weights>(div_up(COLUMNS, UNIT));
         return weight_at<Weights>(at<char>(chain.matrices[0] + panel), index % PANEL, column);
     }

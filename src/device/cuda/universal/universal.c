@@ -1,5 +1,5 @@
-/* The universal arithmetic on a CUDA card: the shared kernels, launched so that they overlap. The card still draws tokens
-   with the native kernel, since sampling is the same on every device. */
+/* The universal arithmetic on a CUDA card: the shared kernels, launched so that they overlap. The card still draws
+   tokens with the native kernel, since sampling is the same on every device. */
 #include <string.h>
 
 #include "device/cuda/cuda.h"
@@ -46,7 +46,8 @@ static kerf_status issue_counted(kerf_cuda *cuda, const kerf_universal_launch *o
     if (p->index == p->limit) KERF_TRY(start_counting(cuda, own, err));
     const kerf_grid *grid = &own->grids[index];
     const uint64_t count = cuda->arrivals.address + (uint64_t)p->index * COUNT_BYTES;
-    KERF_TRY(launch(cuda, grid, (struct kerf_grid_order){stamp, p->index ? count - COUNT_BYTES : 0, count, p->awaited_blocks},
+    KERF_TRY(launch(cuda, grid,
+                    (struct kerf_grid_order){stamp, p->index ? count - COUNT_BYTES : 0, count, p->awaited_blocks},
                     err));
     p->blocks += grid->blocks[0] * grid->blocks[1] * grid->blocks[2], p->overlaps = true;
     return KERF_OK;
@@ -100,6 +101,7 @@ void kerf_cuda_use_universal_ops(kerf_gpu_ops *ops) {
     ops->device.cache_bytes = kerf_universal_cache_bytes;
     ops->device.state_bytes = kerf_universal_state_bytes;
     ops->device.has_kernel = kerf_universal_has_kernel;
+    ops->device.set_adapter = NULL;
     ops->allocate_scratch = allocate_scratch;
     ops->launch_bytes = sizeof(kerf_universal_launch);
     ops->bind = kerf_universal_bind;

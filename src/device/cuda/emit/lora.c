@@ -1,0 +1,60 @@
+/* The emitter for kernels/lora_shrink.cu and lora_expand.cu. */
+#include "device/cuda/emit/emit.h"
+
+enum {
+    SPARE_TILES = 8, /* blocks for the tiles that adapters leave part empty; past these, blocks take several */
+    EXPAND_WARPS = 4,
+    MOST_CHUNKS = 8,
+};
+
+_Static_assert((int)KERF_CUDA_RANK_LIMIT == (int)KERF_LORA_RANK_LIMIT, "a row holds the sums of any rank");
+_Static_assert((int)KERF_CUDA_UNIT == (int)KERF_LORA_GRAIN, "a chunk of columns lies within one matrix's");
+
+static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
+    const kerf_op op = c->chains.items->first->op;
+    if (c->plan->max_rows > KERF_CUDA_ADAPTED_ROWS)
+        return kerf_fail(err, KERF_E_LIMIT, "a step with adapters has at most %d rows", KERF_CUDA_ADAPTED_ROWS);
+    if (c->form == KERF_CUDA_ROWS && c->group->node_count == 1 &&
+        (op == KERF_OP_LORA_SHRINK || op == KERF_OP_LORA_EXPAND))
+        return KERF_OK;
+    return kerf_fail(err, KERF_E_FORMAT, "the lora emitter does one lora_shrink or lora_expand, with a rowwise kernel");
+}
+
+static kerf_status emit_shrink(kerf_cuda_emission *e, const kerf_node *node, kerf_error *err) {
+    const kerf_node *input = &e->plan->graph->nodes[node->inputs[0]];
+    const uint32_t warps = input->width > 8192 ? 8 : 4; /* part of the arithmetic */
+    e->launch->threads = warps * 32;
+    e->launch->grid[0] = KERF_CUDA_LORA_SPLITS;
+    kerf_buffer_printf(&e->constants,
+                       "#define INPUT %s\n#define INPUT_HEADROOM %u\n#define COLUMNS %zu\n#define WARPS %u\n",
+                       kerf_format_names[input->format], kerf_node_headroom(input),
+                       kerf_round_up(input->width, KERF_CUDA_UNIT), warps);
+    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "lora_shrink.cu", 0, err);
+}
+
+/* With few rows the blocks are few and small, so that they fit on the card beside the matmuls before and after. */
+static kerf_status emit_expand(kerf_cuda_emission *e, const kerf_node *node, kerf_error *err) {
+    const uint32_t chunks = e->plan->max_rows > 128 ? MOST_CHUNKS : node->width > 8192 ? MOST_CHUNKS / 2 : 1;
+    uint32_t widest = 0, found = 0;
+    for (const kerf_node *linear = node; found < node->params.groups; linear++) {
+        if (linear->op != KERF_OP_LINEAR) continue;
+        kerf_buffer_printf(&e->constants, "%s%zu", found++ ? ", " : "#define WIDTHS ",
+                           kerf_round_up(linear->width, KERF_LORA_GRAIN));
+        widest = KERF_MAX(widest, linear->width);
+    }
+    e->launch->threads = EXPAND_WARPS * 32;
+    e->launch->grid[0] = (uint32_t)kerf_div_up(widest, EXPAND_WARPS * chunks * KERF_CUDA_UNIT);
+    kerf_buffer_printf(&e->constants, "\n#define CHUNKS %u\n#define WARPS %d\n", chunks, EXPAND_WARPS);
+    return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "lora_expand.cu", 0, err);
+}
+
+static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
+    const kerf_node *node = e->chains.items->first;
+    const uint32_t rows = e->plan->max_rows;
+    e->launch->args.count = node->params.offset;
+    e->launch->grid[1] = node->params.groups;
+    e->launch->grid[2] = KERF_MIN(rows, rows / KERF_CUDA_ADAPTER_ROWS + SPARE_TILES);
+    return (node->op == KERF_OP_LORA_SHRINK ? emit_shrink : emit_expand)(e, node, err);
+}
+
+const kerf_cuda_emitter kerf_cuda_lora = {"lora", check, .emit = emit};
