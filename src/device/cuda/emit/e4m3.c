@@ -7,13 +7,15 @@ enum {
     OVERHANG = 128,    /* wgmma reads 8 rows, however many are held */
     PIECE = 16,        /* columns */
     PIECE_LIMIT = 8,   /* in a thread's registers */
-    USUAL_BLOCKS = 128, /* stands in for the grid, so that one kernel serves all cards */
     TOKEN_LIMIT = 256, /* of a tile, whose scales are all fetched */
 };
 
 static const kerf_weight *matrix_of(const kerf_plan *plan, const kerf_group *group) {
-    const kerf_node *node = kerf_group_node(plan, group, 0);
-    return node->op == KERF_OP_LINEAR ? &plan->graph->weights[node->weights[0]] : NULL;
+    for (uint32_t i = 0; i < group->node_count; i++) {
+        const kerf_node *node = kerf_group_node(plan, group, i);
+        if (node->op == KERF_OP_LINEAR) return &plan->graph->weights[node->weights[0]];
+    }
+    return NULL;
 }
 
 /* Each row's codes, and then the rows' scales. */
@@ -24,7 +26,8 @@ size_t kerf_cuda_e4m3_scratch_bytes(const kerf_plan *plan, const kerf_group *gro
 }
 
 uint32_t kerf_cuda_e4m3_held_bytes(const kerf_cuda_emission *e) {
-    const uint32_t rows = e->plan->max_rows, bytes = rows * matrix_of(e->plan, e->group)->cols + OVERHANG;
+    const uint32_t rows = e->plan->max_rows, cols = matrix_of(e->plan, e->group)->cols, bytes = rows * cols + OVERHANG;
+    if (e->held_rows) return cols * (uint32_t)sizeof(uint16_t); /* a prologue's row is rounded where it lies */
     return rows <= HELD_LIMIT && bytes <= e->variant->ring_kib * 1024 / HELD_SHARE ? bytes : 0;
 }
 
@@ -32,7 +35,7 @@ void kerf_cuda_define_e4m3(kerf_cuda_emission *e) {
     const uint32_t rows = e->plan->max_rows, cols = matrix_of(e->plan, e->group)->cols;
     const bool holds = kerf_cuda_e4m3_held_bytes(e) > 0;
     const size_t pieces = kerf_div_up(cols / PIECE, (size_t)e->variant->warps * 32);
-    const size_t share = holds ? rows : kerf_div_up(rows, USUAL_BLOCKS);
+    const size_t share = holds ? rows : kerf_div_up(rows, KERF_CUDA_USUAL_CORES);
     uint32_t at_once = 1;
     while (at_once < share && 2 * pieces * at_once <= PIECE_LIMIT) at_once *= 2;
     kerf_buffer_printf(&e->constants, "#define E4M3 1\n#define HELD_ROWS %u\n#define ROWS_AT_ONCE %u\n",

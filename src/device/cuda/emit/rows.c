@@ -149,8 +149,6 @@ kerf_status kerf_cuda_check_held_row(const kerf_cuda_candidate *c, kerf_error *e
         &graph->nodes[input->inputs[0]] != value_after(graph, last))
         return kerf_fail(err, KERF_E_FORMAT, "the prologue of '%s' must make its input, for a step of one row",
                          matmul->id);
-    if (graph->weights[matmul->weights[0]].type == KERF_FP8)
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' has FP8 weights, and so no prologue", matmul->id);
     const row_shape s = held_shape_of(graph, &c->prologue);
     for (const kerf_chain *chain = first; chain <= last; chain++)
         KERF_TRY(check_chain(c, chain, chain > first, s.norm_grain, err));

@@ -2,6 +2,7 @@
 // that multiply do it as the launch starts, so no launch before needs to see a whole row.
 // With HELD_ROWS, each block rounds all the rows, and holds them after its ring as [16 columns][row]. Without, the
 // blocks share the rows out, and all wait until the launch's scratch memory has them.
+// If HOLDS_ROW, held_row.cuh has left the input where the codes go.
 // Constants: those of the ring; HELD_ROWS, or 0; and ROWS_AT_ONCE, which a block has in registers.
 #pragma once
 #include "ring.cuh"
@@ -16,7 +17,7 @@ struct RoundingState {
 };
 __shared__ RoundingState rounding;
 
-INLINE void await_rounders() { asm volatile("bar.sync 1, %0;" ::"n"(ROUNDERS) : "memory"); }
+INLINE void await_rounders() { await_threads<3, ROUNDERS>(); }
 
 // Rows from `first`, of which a thread has every ROUNDERS-th piece of 16 columns. Between `measure` and `round`, all
 // the rounders must meet.
@@ -27,9 +28,10 @@ struct Unrounded {
 
     static INLINE u32 piece(int i) { return i * ROUNDERS + threadIdx.x; }
 
-    INLINE Unrounded(Chain &chain, int first, int rows, int turn) : first(first), rows(rows), turn(turn) {
+    INLINE Unrounded(Chain &chain, const char *memory, int first, int rows, int turn) : first(first), rows(rows), turn(turn) {
         UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) {
-            const uint4 *row = row_at<uint4>(chain.in, min(first + r, rows - 1));
+            const uint4 *row =
+                HOLDS_ROW ? (const uint4 *)(memory + HELD_AT) : row_at<uint4>(chain.in, min(first + r, rows - 1));
             UNROLL for (int i = 0; i < 2 * EACH; i++)((uint4 *)pairs[r])[i] =
                 row[min(piece(i / 2), ROW_PIECES - 1U) * 2 + i % 2];
         }
@@ -39,8 +41,9 @@ struct Unrounded {
     INLINE void measure() const {
         UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) {
             u32 two = 0;
-            UNROLL for (int i = 0; i < 8 * EACH;
-                        i++) asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(two) : "r"(pairs[r][i / 8][i % 8] & 0x7fff7fff));
+            UNROLL for (int i = 0; i < 8 * EACH; i++) {
+                asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(two) : "r"(pairs[r][i / 8][i % 8] & 0x7fff7fff));
+            }
             const u32 most = __reduce_max_sync(~0U, max(two << 16, two & 0xffff0000));
             if (threadIdx.x % 32 == 0) rounding.largest[turn][r][threadIdx.x / 32] = most;
         }
@@ -79,7 +82,7 @@ struct Unrounded {
 
 INLINE void hold_rows(const kerf_cuda_args &args, char *memory, int rows) {
     ROLLED for (int first = 0, turn = 0; first < rows; first += ROWS_AT_ONCE, turn ^= 1) {
-        const Unrounded some(args.chains[0], first, rows, turn);
+        const Unrounded some(args.chains[0], memory, first, rows, turn);
         some.measure(), await_rounders();
         some.round(rounding.scales[0], [&](int row, int piece, uint4 codes) {
             ((uint4 *)(memory + HELD_AT))[piece * HELD_ROWS + row] = codes;
@@ -98,7 +101,7 @@ INLINE void share_rows(const kerf_cuda_args &args, int rows) {
     await_rounders();
     ROLLED for (u32 ticket; (ticket = rounding.tickets[own % 2]) < count; own++) {
         const u32 next = threadIdx.x == 0 ? atomicAdd(tickets, 1) : 0;
-        const Unrounded some(args.chains[0], ticket * ROWS_AT_ONCE, rows, own % 2);
+        const Unrounded some(args.chains[0], nullptr, ticket * ROWS_AT_ONCE, rows, own % 2);
         some.measure();
         if (threadIdx.x == 0) rounding.tickets[1 - own % 2] = next;
         await_rounders();
@@ -125,7 +128,7 @@ INLINE void start_rounding() {
 }
 
 INLINE void round_rows(const kerf_cuda_args &args, char *memory, int rows) {
-    wait_for_inputs(args);
+    if constexpr (!HOLDS_ROW) wait_for_inputs(args);
     if constexpr (HELD_ROWS)
         hold_rows(args, memory, rows);
     else
