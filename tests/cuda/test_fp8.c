@@ -13,7 +13,7 @@ typedef struct {
 } model_case;
 
 static const model_case cases[] = {
-    {"small", {.layers = 1, .hidden = 256, .ffn = 384, .heads = 2, .head_dim = 64}, .chunks = {ROWS, 3, 29}},
+    {"small", {.layers = 1, .hidden = 256, .ffn = 384, .heads = 2, .head_dim = 64}, .chunks = {ROWS, 1, 3, 29}},
     {"llama",
      {.layers = 1, .hidden = 1024, .ffn = 9472, .heads = 8, .head_dim = 128},
      {ROWS, 1, 3, 8, 13, 29, 60, 131},
@@ -127,6 +127,25 @@ TEST(fusions_and_siblings_change_no_bit) {
     assert_int_equal(different, 0);
 }
 
+TEST(the_tail_leaves_out_only_rows_that_no_one_reads) {
+    enum { FIRST_READ = 260 };
+    fixture *r = fixture_of(cases);
+    const kerf_device_ops *ops = r->device->ops;
+    const uint32_t output = r->graph->section_start[KERF_EPILOGUE] - 1;
+    const size_t bytes = r->graph->nodes[output].width * sizeof(float);
+    uint64_t expected[ROWS];
+    hash_rows(expected, r, r->variants);
+    kerf_program *program = r->variants[1].programs[KERF_BODY];
+    kerf_span span;
+    const kerf_step step = step_of(&span, r, 0, ROWS);
+    span.first_read = FIRST_READ;
+    ops->poison(r->device, program, output, ROWS);
+    assert_ok(kerf_device_run(r->device, program, &step, test_all_groups(program->plan), &err));
+    assert_int_not_equal(XXH3_64bits(ops->read(r->device, program, output, 0), bytes), expected[0]);
+    for (uint32_t row = FIRST_READ; row < ROWS; row++)
+        assert_int_equal(XXH3_64bits(ops->read(r->device, program, output, row), bytes), expected[row]);
+}
+
 /* For compute-sanitizer, which does the judging. */
 TEST(a_few_steps_run) {
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
@@ -148,6 +167,7 @@ int main(int count, char **words) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matmuls_and_lookups_keep_their_contract),
         cmocka_unit_test(fusions_and_siblings_change_no_bit),
+        cmocka_unit_test(the_tail_leaves_out_only_rows_that_no_one_reads),
     };
     const bool few = only && strcmp(only, "few") == 0;
     const int failed = few ? cmocka_run_group_tests(few_tests, NULL, NULL) : cmocka_run_group_tests(tests, NULL, NULL);

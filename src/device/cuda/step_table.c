@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "device/cuda/cuda.h"
+#include "plan/repeat.h"
 
 _Static_assert((int)KERF_CUDA_GROUPS == (int)KERF_CACHE_GROUPS, "a row has a page in each group");
 
@@ -62,6 +63,8 @@ static bool add_spans(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
         rows[at.row] = row;
     }
     row_blocks[header->row_block_count] = step->rows;
+    kerf_call read[KERF_READ_PARTS];
+    if (kerf_read_parts(read, step)) header->first_read = read->first.row;
     return true;
 }
 

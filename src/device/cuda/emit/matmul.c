@@ -159,6 +159,7 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
         KERF_MAX(v->warps * 32, e->held_rows * KERF_CUDA_PROLOGUE_THREADS) + (v->tokens > 128 ? 4 : 1) * 32;
     kerf_cuda_add_prefetches(e);
     e->launch->grid[0] = count_blocks(e, tile_blocks);
+    e->launch->args.is_in_tail = e->group >= e->plan->groups + e->plan->tail;
     if (v->is_e4m3)
         kerf_cuda_define_e4m3(e);
     else

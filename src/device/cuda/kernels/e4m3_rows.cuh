@@ -94,14 +94,14 @@ INLINE void hold_rows(const kerf_cuda_args &args, char *memory, int rows) {
 INLINE void await_shared_rows() { await(shared_address(&rounding.is_ready), 0); }
 
 // Rows go by ticket, so a block waits only for blocks that are running. The three counters are zero again afterwards.
-INLINE void share_rows(const kerf_cuda_args &args, int rows) {
+INLINE void share_rows(const kerf_cuda_args &args, int start, int rows) {
     u32 *tickets = at<u32>(args.arrivals), *done = tickets + 1, *gone = tickets + 2, own = 0;
-    const u32 count = div_up(rows, ROWS_AT_ONCE);
+    const u32 count = div_up(rows - start, ROWS_AT_ONCE);
     if (threadIdx.x == 0) rounding.tickets[0] = atomicAdd(tickets, 1);
     await_rounders();
     ROLLED for (u32 ticket; (ticket = rounding.tickets[own % 2]) < count; own++) {
         const u32 next = threadIdx.x == 0 ? atomicAdd(tickets, 1) : 0;
-        const Unrounded some(args.chains[0], nullptr, ticket * ROWS_AT_ONCE, rows, own % 2);
+        const Unrounded some(args.chains[0], nullptr, start + ticket * ROWS_AT_ONCE, rows, own % 2);
         some.measure();
         if (threadIdx.x == 0) rounding.tickets[1 - own % 2] = next;
         await_rounders();
@@ -127,10 +127,10 @@ INLINE void start_rounding() {
         asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(shared_address(&rounding.is_ready)) : "memory");
 }
 
-INLINE void round_rows(const kerf_cuda_args &args, char *memory, int rows) {
+INLINE void round_rows(const kerf_cuda_args &args, char *memory, int start, int rows) {
     if constexpr (!HOLDS_ROW) wait_for_inputs(args);
     if constexpr (HELD_ROWS)
         hold_rows(args, memory, rows);
     else
-        share_rows(args, rows);
+        share_rows(args, start, rows);
 }

@@ -182,15 +182,15 @@ INLINE void run_item(Ring &ring, const kerf_cuda_args &args, const TensorMap &ma
 }
 
 // Neighbouring blocks take the same weights for different tokens, so that memory delivers them once. All the weights
-// pass over one band of tokens, which stays in the L2 cache, before the next.
+// pass over one band of tokens, which stays in the L2 cache, before the next. Rows before `start` are left out.
 template <bool FILLS_RING, class... Matmuls>
-INLINE void run_items(Ring &ring, const kerf_cuda_args &args, const TensorMap &map, int rows, int warp) {
+INLINE void run_items(Ring &ring, const kerf_cuda_args &args, const TensorMap &map, int start, int rows, int warp) {
     constexpr u32 TEAM = PAIRED ? 2 : 1, TEAMS = div_up((Matmuls::BLOCKS + ...), TEAM), BAND = 2048 / TOKENS;
-    const u32 token_blocks = div_up(rows, TOKENS), first = blockIdx.x / TEAM;
+    const u32 token_blocks = div_up(rows - start, TOKENS), first = blockIdx.x / TEAM;
     for (u32 i = first; i < TEAMS * token_blocks; i += gridDim.x / TEAM) {
         const u32 band = i / (TEAMS * BAND) * BAND, width = min(token_blocks - band, BAND);
         const u32 within = i - band * TEAMS;
-        const WorkItem item = {0, (int)((band + within % width) * TOKENS), rows, i == first};
+        const WorkItem item = {0, start + (int)((band + within % width) * TOKENS), rows, i == first};
         run_item<FILLS_RING, 0, Matmuls...>(ring, args, map, within / width * TEAM + blockIdx.x % TEAM, item, warp);
     }
 }
@@ -209,6 +209,7 @@ KERNEL((FILLER + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_
     extern __shared__ __align__(1024) char memory[];
     let_next_launch_start();
     const int rows = step_of(args).rows, warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    const int start = args.is_in_tail ? step_of(args).first_read / TOKENS * TOKENS : 0;
     Ring ring = {memory};
 #if E4M3
     start_rounding();
@@ -218,14 +219,14 @@ KERNEL((FILLER + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_
     if (warp < WARPS) {
         if constexpr (TRADES) raise_registers<224>();
 #if E4M3
-        round_rows(args, memory, rows);
+        round_rows(args, memory, start, rows);
 #endif
-        run_items<false, MATMULS>(ring, args, map, rows, warp);
+        run_items<false, MATMULS>(ring, args, map, start, rows, warp);
     } else {
         if constexpr (TRADES) lower_registers<56>();
         if (warp == FILLER && fills()) {
             if constexpr (HOPPER && !HOLDS_ROW) asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-            run_items<true, MATMULS>(ring, args, map, rows, warp);
+            run_items<true, MATMULS>(ring, args, map, start, rows, warp);
             prefetch_later_weights(args);
             if constexpr (!HOPPER) asm volatile("cp.async.wait_all;" ::: "memory");
         }
