@@ -25,7 +25,8 @@ static kerf_extent fit_area(const kerf_image_layout *layout, double width, doubl
 static kerf_extent fit_budget(const kerf_image_layout *layout, double width, double height, uint32_t unit) {
     const double scale = sqrt(layout->most_pixels / (height * width));
     const double columns = floor(scale * width / unit), rows = floor(scale * height / unit);
-    const double longest = fmin(floor(fmax(width, height) / fmin(width, height)), layout->most_pixels / unit / unit);
+    const uint32_t tokens = layout->most_pixels / unit / unit;
+    const double longest = fmin(floor(fmax(width, height) / fmin(width, height)), tokens);
     if (columns > 0 && rows > 0) return in_units(columns, rows, unit);
     return width >= height ? in_units(longest, 1, unit) : in_units(1, longest, unit);
 }
@@ -42,7 +43,7 @@ static kerf_extent with_longer_side(kerf_extent extent, size_t side, size_t unit
 static uint32_t longer_side(kerf_extent extent) { return KERF_MAX(extent.width, extent.height); }
 
 static kerf_image_plan fit_tiles(const kerf_image_layout *layout, kerf_extent extent) {
-    const uint32_t side = layout->side;
+    const uint32_t side = KERF_MAX(layout->side, 1);
     extent = with_longer_side(extent, layout->longest_side, 2);
     if (longer_side(extent) > TILED_SIDE_LIMIT) extent = with_longer_side(extent, TILED_SIDE_LIMIT, 1);
     kerf_image_plan plan = {.scaled = extent, .tiled = {side, side}, .whole = {side, side}};

@@ -42,8 +42,9 @@ static void add_pieces(splitter *self, const kerf_json *piece) {
         add_part(self, "image");
         self->text = NULL;
     } else {
-        if (!self->text && (self->text = kerf_json_new_array(self->doc))) {
-            self->text->is_trusted = true;
+        if (!self->text) {
+            self->text = kerf_json_new_array(self->doc);
+            if (self->text) self->text->is_trusted = true;
             kerf_json_put(self->doc, add_part(self, "text"), "text", self->text);
         }
         kerf_json_push(self->doc, self->text, piece);

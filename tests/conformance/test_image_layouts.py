@@ -5,11 +5,14 @@ Each family gets SmolVLM's vocabulary, with its own special tokens added.
 
 import json
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import gguf
 import numpy as np
 import pytest
 import transformers
@@ -77,7 +80,7 @@ CASES = {
         {"model_type": "gemma4", "vision_config": {}},
         "gemma4_v10",
         "Gemma4",
-        {"max_soft_tokens": 140},
+        {},
         ["<|turn>", "<turn|>", "<|image>", "<|image|>", "<image|>"],
     ),
 }
@@ -187,9 +190,17 @@ def user(*parts: Any) -> dict[str, Any]:
     return {"role": "user", "content": list(parts)}
 
 
-@pytest.fixture(scope="module", params=CASES)
-def family(request: pytest.FixtureRequest, tool: Tool, tmp_path_factory: pytest.TempPathFactory) -> Family:
-    return Family(request.param, tmp_path_factory.mktemp("layout"), tool("image"))
+Families = Callable[[str], Family]
+
+
+@pytest.fixture(scope="module")
+def families(tool: Tool, tmp_path_factory: pytest.TempPathFactory) -> Families:
+    return cache(lambda name: Family(name, tmp_path_factory.mktemp("layout"), tool("image")))
+
+
+@pytest.fixture(params=CASES)
+def family(request: pytest.FixtureRequest, families: Families) -> Family:
+    return families(request.param)
 
 
 def test_sizes(family: Family) -> None:
@@ -236,9 +247,9 @@ def test_images_of_any_role_reach_the_prompt_in_order(family: Family) -> None:
         family.check([*asked, *results], *family.run([*asked, *results]))
 
 
-@pytest.fixture(scope="module")
-def qwen(tool: Tool, tmp_path_factory: pytest.TempPathFactory) -> Family:
-    return Family("qwen3_5", tmp_path_factory.mktemp("layout"), tool("image"))
+@pytest.fixture
+def qwen(families: Families) -> Family:
+    return families("qwen3_5")
 
 
 def edited(family: Family, folder: Path, name: str, content: str) -> Path:
@@ -260,6 +271,13 @@ def test_a_view_is_no_larger_than_a_tower_takes(qwen: Family, tmp_path: Path) ->
     model = edited(qwen, tmp_path, "preprocessor_config.json", '{"size": {"longest_edge": 16777216}}')
     ((view,),) = (result["views"] for result in qwen.run([user(image(photo(2600, 1900)))], model=model))
     assert (view["rows"], view["columns"]) == (76, 104)
+
+
+def test_settings_inside_the_processors_config(families: Families, tmp_path: Path) -> None:
+    gemma = families("gemma4")
+    model = edited(gemma, tmp_path, "processor_config.json", '{"image_processor": {"max_soft_tokens": 70}}')
+    (result,) = gemma.run([user(image(photo(70, 100)))], model=model)
+    assert [view["tokens"] for view in result["views"]] == [70]
 
 
 def test_limits_come_before_decoding(qwen: Family) -> None:
@@ -289,3 +307,43 @@ def test_a_model_says_why_it_takes_no_images(qwen: Family, tmp_path: Path, name:
     assert "is an image, but the model reads only text" in seeing["error"]
     assert cause in seeing["error"]
     assert reading["ids"]
+
+
+def write_gguf(path: Path, architecture: str, metadata: dict[str, Any]) -> None:
+    writer = gguf.GGUFWriter(path, architecture)
+    for key, value in metadata.items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+MMPROJ: dict[str, tuple[str, dict[str, Any]]] = {
+    "smolvlm": ("idefics3", {"image_size": 512, "preproc_image_size": 2048, "projector.scale_factor": 4}),
+    "qwen3_vl": ("qwen3vl_merger", {"image_size": 768, "spatial_merge_size": 2}),
+    "gemma3": ("gemma3", {"image_size": 896}),
+    "gemma4": ("gemma4v", {"image_size": 224, "image_mean": [0.0] * 3, "image_std": [1.0] * 3}),
+}
+
+
+@pytest.mark.parametrize("name", MMPROJ)
+def test_an_mmproj_gives_the_same_views(families: Families, name: str, tmp_path: Path) -> None:
+    """Its metadata is what llama.cpp's converter writes. Gemma 3's vocabulary then ends before the views' token."""
+    family, (projector, settings) = families(name), MMPROJ[name]
+    vision = {"patch_size": family.case.patch, "projection_dim": 8, **HALVES, **settings}
+    metadata = {"clip.projector_type": projector} | {f"clip.vision.{key}": value for key, value in vision.items()}
+    write_gguf(tmp_path / "mmproj-model.gguf", "clip", metadata)
+    special = [token for token in family.case.tokens if token != "<image_soft_token>"]
+    vocabulary = {
+        "model": "llama",
+        "tokens": ["<unk>", "<s>", "</s>", *special, *(f"<0x{byte:02X}>" for byte in range(256))],
+        "token_type": [2, 3, 3] + [3] * len(special) + [6] * 256,
+        "scores": [0.0] * (259 + len(special)),
+    }
+    metadata = {"llama.embedding_length": 8, "tokenizer.chat_template": family.tokenizer.chat_template}
+    write_gguf(tmp_path / "model.gguf", "llama", metadata | {f"tokenizer.ggml.{k}": v for k, v in vocabulary.items()})
+    messages = [user(image(photo(700, 150)), text("What is it?"))]
+    (own,), (wanted,) = family.run(messages, model=tmp_path / "model.gguf"), family.run(messages)
+    assert own.get("text", own.get("error")).endswith(wanted["text"].removeprefix(family.tokenizer.bos_token))
+    np.testing.assert_array_equal(own["patches"], wanted["patches"])

@@ -146,7 +146,7 @@ def test_tool_results(server: Server, client: openai.OpenAI, claude: anthropic.A
             {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": [block(file)]}]},
         ]
         calling = {"role": "assistant", "tool_calls": [{"function": {"name": "look", "arguments": {}}}]}
-        messages = [question, calling, {"role": "tool", "images": [file]}]
+        messages: Any = [question, calling, {"role": "tool", "images": [file]}]
         claudes: Any = claude.messages.create(model="seeing", messages=turns, max_tokens=6, extra_body=GREEDY)
         return {
             client.chat.completions.create(messages=chat, max_tokens=6, **GREEDY).choices[0].message.content,
