@@ -285,7 +285,7 @@ function setAttached(ids) {
     node.append(preview(chat, id), Object.assign(removal, { ariaLabel: "Remove the image" }));
     return node;
   };
-  byId("attached").replaceChildren(...ids.map(nodeOf));
+  following(() => byId("attached").replaceChildren(...ids.map(nodeOf)));
 }
 
 // A message waits for the files that are still being read.
