@@ -71,7 +71,7 @@ static kerf_status read_packed(uint8_t *out, const kerf_weight *weight, size_t f
         size_t starts[BAND];
         for (size_t j = 0; j < rows; j++) starts[j] = stored_row(weight, first + i + j) * weight->cols;
         KERF_TRY(kerf_packed_read(out + i * kerf_dtype_row_bytes(weight->type, weight->cols), weight->type,
-                                  weight->tensor, starts, rows, weight->cols, err));
+                                  weight->tensor, starts, rows, weight->cols, weight->column_order, err));
     }
     return KERF_OK;
 }
@@ -140,7 +140,7 @@ static kerf_status check_view(const kerf_weight *weight, kerf_error *err) {
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor %s has the type %s, which kerf cannot run", tensor->file,
                          tensor->name, tensor->foreign_type);
     const kerf_dtype_info *stored = &kerf_dtypes[tensor->type];
-    if (weight->type != tensor->type && !kerf_dtype_can_encode(weight->type))
+    if (weight->type != tensor->type && !weight->column_order && !kerf_dtype_can_encode(weight->type))
         return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: kerf cannot quantize to %s", weight->name,
                          kerf_dtypes[weight->type].name);
     const uint32_t head = weight->interleaved_head;
@@ -260,6 +260,10 @@ kerf_status kerf_weight_read(void *out, const kerf_weight *weight, uint32_t firs
     if (weight->whole) return read_shard(out, weight, first, count, err);
     if (weight->is_constant) {
         for (size_t i = 0; i < count; i++) ((float *)out)[i] = weight->addend;
+        return KERF_OK;
+    }
+    if (weight->column_order && weight->use == KERF_WEIGHT_VECTOR) {
+        for (size_t i = 0; i < count; i++) ((float *)out)[i] = (float)weight->column_order[first + i];
         return KERF_OK;
     }
     if (!weight->tensor) {

@@ -176,6 +176,7 @@ typedef struct {
     const kerf_observer *observer;
     const struct kerf_head *head; /* if not NULL, the graph is an encoder with this head: see encoder.h */
     bool is_tower;                /* the graph is the model's vision tower: see tower.h */
+    bool keeps_column_order;      /* act-order matrices are floats, with their columns as the file has them */
 } kerf_graph_options;
 
 /* The graph lives in `arena`, and points into the checkpoint. It has no quantize nodes. */

@@ -23,7 +23,8 @@ static kerf_status add_after(kerf_graph *out, kerf_arena *arena, const kerf_grap
         starts[i + 1] = starts[i] + 1 + (node->op == KERF_OP_LINEAR);
         if (node->op != KERF_OP_LINEAR) continue;
         *lora = kerf_node_after(node, KERF_OP_LORA, node->width);
-        lora->inputs[lora->input_count++] = node->inputs[0];
+        const kerf_node *input = &nodes[node->inputs[0]]; /* an adapter's columns are in the file's order */
+        lora->inputs[lora->input_count++] = input->op == KERF_OP_REORDER ? input->inputs[0] : node->inputs[0];
         lora->inputs[lora->input_count++] = starts[i];
         lora->params.offset = starts[i] - i;
         lora->has_unbounded_input = node->has_unbounded_input;

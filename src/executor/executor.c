@@ -95,7 +95,7 @@ kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *
     const kerf_observer observer = {options->log, options->progress, options->user};
     const kerf_graph_options graph_options = {options->circuit_path, options->quant,
                                               options->context,      &observer,
-                                              executor->setup.head,  executor->setup.is_tower};
+                                              executor->setup.head, .is_tower = executor->setup.is_tower};
     const uint64_t start = kerf_now_ns();
     KERF_TRY(kerf_graph_build(&executor->graph, &executor->arena, checkpoint, &graph_options, err));
     executor->graph_ns = kerf_now_ns() - start;

@@ -202,7 +202,8 @@ static kerf_status write_model(writer *w, const char *path, const char *quant, k
     if (!source) return kerf_fail_again(err, &e->model->checkpoint_error);
     if (!e->model->info.has_weights) return kerf_fail(err, KERF_E_ARGUMENT, "%s has no weights", e->model->info.name);
     KERF_TRY(kerf_new_file_open(&w->file, path, err));
-    KERF_TRY(kerf_graph_build(&e->graph, &e->arena, source, &(kerf_graph_options){.observer = e->observer}, err));
+    const kerf_graph_options graph_options = {.observer = e->observer, .keeps_column_order = true};
+    KERF_TRY(kerf_graph_build(&e->graph, &e->arena, source, &graph_options, err));
     KERF_TRY((source->format == KERF_CHECKPOINT_GGUF ? kerf_export_from_gguf : kerf_export_from_folder)(e, err));
     kerf_mix_apply(e, mix);
     w->errors = KERF_ARENA_NEW(&e->arena, kerf_error, w->threads);

@@ -98,6 +98,34 @@ static int set_up(void **state) {
     return 0;
 }
 
+TEST(act_order_columns_are_sorted_by_group) {
+    kerf_checkpoint *checkpoint = NULL;
+    assert_ok(open_model(&checkpoint, GPTQ("'desc_act': true"), GPTQ_TENSORS(NULL, reordered), &err));
+    const kerf_tensor *tensor = kerf_checkpoint_tensor(checkpoint, "m.weight");
+    uint32_t order[COLS];
+    assert_true(kerf_packed_sort_columns(order, tensor));
+    for (uint32_t i = 0; i < COLS; i++) assert_int_equal(order[i], i % 128 * 3 + i / 128);
+    static uint8_t rows[ROWS * COLS];
+    const kerf_weight weight = {"w", KERF_WEIGHT_MATRIX, tensor->packing->sorted_type, ROWS, COLS, .tensor = tensor,
+                                .column_order = order};
+    assert_int_equal(weight.type, KERF_INT4);
+    assert_ok(kerf_weight_read(rows, &weight, 0, ROWS, &err));
+    kerf_dtype_decode(actual, weight.type, rows, KERF_COUNT(actual));
+    assert_ok(read_as(expected, tensor, KERF_F32, &err));
+    for (size_t i = 0; i < KERF_COUNT(actual); i++) assert_true(actual[i] == expected[i / COLS * COLS + order[i % COLS]]);
+    kerf_checkpoint_free(checkpoint);
+
+    static const int32_t strays[] = {0, 3, -1}; /* to a group that is full, and to none */
+    for (size_t i = 0; i < KERF_COUNT(strays); i++) {
+        int32_t uneven[COLS];
+        memcpy(uneven, reordered, sizeof uneven);
+        uneven[1] = strays[i];
+        assert_ok(open_model(&checkpoint, GPTQ("'desc_act': true"), GPTQ_TENSORS(NULL, uneven), &err));
+        assert_false(kerf_packed_sort_columns(order, kerf_checkpoint_tensor(checkpoint, "m.weight")));
+        kerf_checkpoint_free(checkpoint);
+    }
+}
+
 TEST(integers_keep_their_codes) {
     check_types(GPTQ("'sym': false"), GPTQ_TENSORS(NULL, in_order), KERF_INT4);
     check_types(GPTQ("'sym': true"), GPTQ_TENSORS(sevens, in_order), KERF_INT4);
@@ -209,6 +237,7 @@ TEST(a_setting_that_cannot_be_honoured_is_named) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(integers_keep_their_codes),
+        cmocka_unit_test(act_order_columns_are_sorted_by_group),
         cmocka_unit_test(small_floats_keep_their_codes),
         cmocka_unit_test(settings_are_read_under_either_key_and_never_guessed),
         cmocka_unit_test(a_model_that_rounds_only_its_cache_runs_on_its_floats),

@@ -1,12 +1,15 @@
 """Quantized safetensors files give the logits of the floats that their formats' own tools make of them."""
 
+import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from harness import Program, cached_models
-from logits import TOLERANCE, Score, assert_close
+from logits import TOLERANCE, Score, assert_close, error
 
 POSITIONS = 24
 # The types that each model's matrices run in.
@@ -22,7 +25,7 @@ TYPES = {
     "MXFP4A16": {"mxfp4"},
     "awq": {"int4"},
     "gptq": {"int4"},
-    "gptq_act_order": {"f16"},
+    "gptq_act_order": {"int4_g32"},
     "gptq_v2": {"int8_g32"},
     "modelopt": {"nvfp4", "fp8"},
     "modelopt.gguf": {"nvfp4", "fp8"},
@@ -52,7 +55,20 @@ def test_logits(kerf: Program, models: Path, score: Score, name: str) -> None:
     assert TYPES[name] <= set(re.findall(r'"dtype": ?"(\w+)"', plan))
 
 
-@pytest.mark.parametrize("name", ["awq", "modelopt.gguf"])
+def test_an_adapter_reads_the_columns_in_the_files_order(models: Path, score: Score, tmp_path: Path) -> None:
+    base = models / "gptq_act_order"
+    hidden = json.loads((base / "config.json").read_text())["hidden_size"]
+    a, b = np.random.default_rng(1).normal(0, 0.1, (2, 4, hidden)).astype(np.float32)
+    name = "base_model.model.model.layers.0.self_attn.q_proj"
+    factors = {f"{name}.lora_A.weight": a, f"{name}.lora_B.weight": b.T.copy()}
+    save_file(factors, tmp_path / "adapter_model.safetensors")
+    (tmp_path / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 4, "lora_alpha": 16}))
+    expected = score(base, POSITIONS, "--lora", tmp_path, "--quant", "f32")
+    assert error(score(base, POSITIONS), expected).mean() > 0.05
+    assert_close(score(base, POSITIONS, "--lora", tmp_path), expected, TOLERANCE["bf16"])
+
+
+@pytest.mark.parametrize("name", ["awq", "gptq_act_order", "modelopt.gguf"])
 def test_quantize_keeps_the_values(kerf: Program, models: Path, score: Score, tmp_path: Path, name: str) -> None:
     kerf("quantize", models / name, tmp_path / "model.gguf", "--quant", "f32", "-t", 1)
     expected = score(models / name, POSITIONS, "--quant", "f32")

@@ -127,10 +127,24 @@ static void walk(pair *p, uint32_t position, uint32_t rows, const char *what) {
     }
 }
 
+/* The first gain becomes the node's order. */
+static void give_order(kerf_node *node, pair *p) {
+    const kerf_weight *weights = p->sides[0].graph.weights;
+    uint32_t index = 0, order[256];
+    while (weights[index].use != KERF_WEIGHT_VECTOR) index++;
+    kerf_weight weight = weights[index];
+    assert_true(weight.rows <= KERF_COUNT(order));
+    for (uint32_t i = 0; i < weight.rows; i++) order[i] = (uint32_t)(kerf_mix64(i) % node->width);
+    weight.column_order = order;
+    for (test_fixture *r = p->sides; r < p->sides + 2; r++)
+        assert_ok(kerf_device_write_weights(r->device, index, &weight, 1, NULL, &err));
+    node->width = weight.rows, node->weights[node->weight_count++] = index;
+}
+
 /* Ops that no small model's body has take the place of one in a model's graph. */
 static void compare_lone_ops(void) {
     static const kerf_op ops[] = {KERF_OP_SOFTCAP, KERF_OP_GELU_ERF, KERF_OP_GELU_ERF_MUL, KERF_OP_MEAN,
-                                  KERF_OP_REPEAT};
+                                  KERF_OP_REPEAT, KERF_OP_REORDER};
     pair p;
     open_pair(&p, &(tiny_model){"llama", .layers = 1}, NULL);
     uint32_t index = 0;
@@ -142,6 +156,7 @@ static void compare_lone_ops(void) {
         if (node.op == KERF_OP_SOFTCAP) node.params.scale = 30;
         if (node.op == KERF_OP_MEAN) node.width /= 3;
         if (node.op == KERF_OP_REPEAT) node.width *= 2, node.params.head_dim = 12;
+        if (node.op == KERF_OP_REORDER) give_order(&node, &p);
         for (test_fixture *r = p.sides; r < p.sides + 2; r++) ((kerf_node *)r->graph.nodes)[index] = node;
         p.last = node.op, p.sibling = "matmul_tiled_t8";
         plan_pair(&p, KERF_MODE_PREFILL, 19, KERF_F16, true);

@@ -159,10 +159,10 @@ static bool agree(const reading *a, const reading *b) {
 }
 
 /* The first quantized type that holds the codes and scales as they are; else the float type of the scales. */
-static kerf_dtype choose_type(const reading *r) {
+static kerf_dtype choose_type(const reading *r, bool is_in_runs) {
     const kerf_packing *p = &r->packing;
     const uint64_t cols = r->dims[r->rank - 1];
-    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT && !p->is_reordered; type++) {
+    for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT && is_in_runs; type++) {
         const kerf_dtype_info *info = &kerf_dtypes[type];
         const uint32_t run = info->sub_block ? info->sub_block : info->block;
         if (info->scheme == p->scheme && info->bits == p->bits && cols % info->block == 0 &&
@@ -183,7 +183,8 @@ static kerf_status adopt(linker *l, kerf_tensor *tensor, const reading *r) {
     mark(p->scales), mark(p->zeros), mark(p->column_groups), mark(p->factor);
     /* AutoGPTQ saved a bias of zeros for each layer that has none. */
     if (p->encoding >= KERF_CODES_GPTQ) mark(beside(l, tensor, ".weight", ".bias"));
-    tensor->type = choose_type(r);
+    tensor->type = choose_type(r, !p->is_reordered);
+    if (p->is_reordered) p->sorted_type = choose_type(r, true);
     tensor->packing = p, tensor->foreign_type = NULL, tensor->rank = r->rank;
     memcpy(tensor->dims, r->dims, sizeof r->dims);
     l->has_linked = true;

@@ -28,6 +28,7 @@ typedef struct kerf_packing {
     bool divides;                     /* by the factor */
     bool has_signed_zeros;            /* zero points are signed bytes, whatever the codes are */
     bool is_reordered;                /* `column_groups` need not give runs */
+    kerf_dtype sorted_type;           /* if reordered: a quantized type that holds the sorted columns, or a float one */
 } kerf_packing;
 
 static inline bool kerf_encoding_is_by_columns(kerf_encoding encoding) { return encoding >= KERF_CODES_AWQ; }
@@ -45,9 +46,13 @@ static inline void kerf_packing_describe(uint64_t out[2], const kerf_packing *pa
 }
 
 /* Writes `count` rows of `cols` values as `type`, which is the tensor's or can be encoded. Row i starts at the tensor's
-   value starts[i], which is a multiple of `cols`; `cols` divides the tensor's columns. */
+   value starts[i], which is a multiple of `cols`; `cols` divides the tensor's columns. With an `order` from
+   kerf_packed_sort_columns, `type` is the sorted type. */
 kerf_status kerf_packed_read(uint8_t *out, kerf_dtype type, const kerf_tensor *tensor, const size_t *starts,
-                             size_t count, size_t cols, kerf_error *err);
+                             size_t count, size_t cols, const uint32_t *order, kerf_error *err);
+
+/* Lists a reordered tensor's columns by group. Fails unless each group but the last has the config's size. */
+bool kerf_packed_sort_columns(uint32_t *order, const kerf_tensor *tensor);
 
 /* Releases the pages of the scales and zero points. */
 void kerf_packing_release(const kerf_packing *packing);

@@ -122,12 +122,13 @@ static void read_floats(uint8_t *out, kerf_dtype type, const row_source *s, size
 
 /* Keeps the codes as they are, in the tensor's own quantized type. */
 static kerf_status read_blocks(uint8_t *out, kerf_dtype type, const row_source *s, size_t column, size_t count,
-                               kerf_error *err) {
+                               const uint32_t *order, kerf_error *err) {
     const kerf_dtype_info *info = &kerf_dtypes[type];
     for (const size_t end = column + count; column < end; column += info->block, out += info->bytes) {
         const size_t group = column / s->packing->group[1];
         kerf_block block;
-        read_codes(block.codes, s, column, info->block);
+        if (!order) read_codes(block.codes, s, column, info->block);
+        for (size_t i = 0; order && i < info->block; i++) read_codes(block.codes + i, s, order[column + i], 1);
         block.scale = type == KERF_NVFP4 ? s->factor : scale_of(s, group) * s->factor;
         block.zero = zero_of(s, group);
         for (size_t i = 0; type == KERF_NVFP4 && i < 4; i++) {
@@ -155,8 +156,24 @@ static kerf_status check_column_groups(const kerf_tensor *tensor, kerf_error *er
     return KERF_OK;
 }
 
+/* Until a group is full, its last place counts its columns. */
+bool kerf_packed_sort_columns(uint32_t *order, const kerf_tensor *tensor) {
+    const kerf_packing *p = tensor->packing;
+    const size_t cols = tensor->dims[tensor->rank - 1], size = p->group[1];
+    const uint32_t counting = 1U << 31;
+    for (size_t i = 0; i < cols; i++) order[i] = counting;
+    for (uint32_t column = 0; column < cols; column++) {
+        const size_t start = word_at(p->column_groups, column) * size;
+        uint32_t *last = &order[KERF_MIN(start + size, cols) - 1];
+        if (start >= cols || *last < counting) return false;
+        const size_t place = start + (*last)++ - counting;
+        order[place] = column;
+    }
+    return true;
+}
+
 kerf_status kerf_packed_read(uint8_t *out, kerf_dtype type, const kerf_tensor *tensor, const size_t *starts,
-                             size_t count, size_t cols, kerf_error *err) {
+                             size_t count, size_t cols, const uint32_t *order, kerf_error *err) {
     const kerf_packing *p = tensor->packing;
     const bool keeps_codes = kerf_dtype_is_quantized(type) && type == tensor->type;
     const bool by_columns = kerf_encoding_is_by_columns(p->encoding);
@@ -168,8 +185,8 @@ kerf_status kerf_packed_read(uint8_t *out, kerf_dtype type, const kerf_tensor *t
         const row_source source = open_row(tensor, starts[i]);
         uint8_t *to = out + i * row_bytes + kerf_dtype_row_bytes(type, at);
         const size_t column = starts[i] % source.cols + at, size = KERF_MIN(cols - at, PIECE);
-        if (keeps_codes)
-            KERF_TRY(read_blocks(to, type, &source, column, size, err));
+        if (keeps_codes || order)
+            KERF_TRY(read_blocks(to, type, &source, column, size, order, err));
         else
             read_floats(to, type, &source, column, size);
     }

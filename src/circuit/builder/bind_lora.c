@@ -164,7 +164,7 @@ kerf_status kerf_lora_bind(kerf_lora_factors **out, kerf_arena *arena, const ker
     kerf_lora_factors *next = *out = KERF_ARENA_NEW(arena, kerf_lora_factors, kerf_graph_linear_count(graph));
     if (!next) return kerf_fail_memory(err);
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_SECTION_COUNT]; node++)
-        if (node->weight_count) KERF_TRY(bind_node(node->op == KERF_OP_LINEAR ? next++ : NULL, &b, node, err));
+        if (node->weight_count && node->source) KERF_TRY(bind_node(node->op == KERF_OP_LINEAR ? next++ : NULL, &b, node, err));
     for (size_t i = 0; i < lora->pair_count; i++)
         if ((!b.applied[i] || b.is_shared[i]) && !is_skipped(&b, b.names.names[i]))
             return kerf_fail(

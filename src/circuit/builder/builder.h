@@ -88,4 +88,8 @@ kerf_status kerf_node_complete(kerf_builder *b, kerf_node *node, const kerf_toml
 /* Gives the matrices and tables their types, once all nodes are there. */
 kerf_status kerf_choose_weight_types(kerf_builder *b);
 
+/* act_order.c. Keeps the act-order matrices of linear nodes quantized, and adds their reorder nodes. It must come last,
+   since it renumbers the nodes. */
+kerf_status kerf_sort_columns(kerf_builder *b);
+
 #endif

@@ -27,11 +27,10 @@ static bool is_among(const kerf_tensors *tensors, const char *key, size_t index)
 kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_observer *observer, kerf_error *err) {
     const kerf_checkpoint *checkpoint = tensors->scope->checkpoint;
     const char *first_skipped = NULL;
-    size_t skipped = 0, widened = 0;
+    size_t skipped = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const kerf_tensor *tensor = &checkpoint->tensors[i];
         const kerf_packing *packing = tensors->read[i] ? tensor->packing : NULL;
-        widened += packing && !kerf_dtype_is_quantized(tensor->type);
         if (packing && packing->factor && tensors->read[packing->factor - checkpoint->tensors])
             return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' scales '%s', but the circuit reads it too",
                              tensor->file, packing->factor->name, tensor->name);
@@ -44,10 +43,5 @@ kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_
     if (skipped)
         kerf_log(observer, KERF_LOG_INFO, "text only: skipping %zu tensors for images or sound, such as %.100s",
                  skipped, first_skipped);
-    if (widened)
-        kerf_log(observer, KERF_LOG_INFO,
-                 "%zu quantized tensors run as floats, since their scales do not each cover a run of 32 columns; the "
-                 "quant 'q8_0' takes less memory",
-                 widened);
     return KERF_OK;
 }

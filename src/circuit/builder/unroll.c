@@ -378,6 +378,7 @@ static kerf_status build(kerf_builder *b, kerf_arena *arena, const kerf_checkpoi
     if (unroll == unroll_model) KERF_TRY(kerf_tensors_check_all_read(&b->tensors, b->options->observer, b->err));
     KERF_TRY(kerf_choose_weight_types(b));
     mark_unbounded_inputs(b);
+    KERF_TRY(kerf_sort_columns(b));
     graph->weights = b->tensors.weights;
     graph->weight_count = b->tensors.weight_count;
     graph->defaulted = b->scope.defaulted;

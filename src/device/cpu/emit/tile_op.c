@@ -150,6 +150,9 @@ static void apply(const kerf_tile_op *op, const kerf_tile *tile, uint32_t row) {
     case KERF_OP_REPEAT:
         kerf_repeat_row(y, a, tile->column, n, node->params.head_dim, node->width / input_width(cpu, node));
         break;
+    case KERF_OP_REORDER:
+        for (size_t i = 0; i < n; i++) y[i] = a[(uint32_t)op->gain[tile->column + i]];
+        break;
     case KERF_OP_MEAN: kerf_mean_row(y, a + tile->column, n, node->width, input_width(cpu, node) / node->width); break;
     case KERF_OP_EXPERT_SUM: kerf_expert_sum_row(y, a + tile->column, b, n, node, k); break;
     case KERF_OP_QUANTIZE: k->convert[op->format](y, a, n); break;

@@ -37,6 +37,7 @@ static const char *input_type(const kerf_node *source) {
     return source->op == KERF_OP_GATHER        ? "Gather"
            : source->op == KERF_OP_ROPE_ANGLES ? "Angles"
            : source->op == KERF_OP_REPEAT      ? "Repeat"
+           : source->op == KERF_OP_REORDER     ? "Reorder"
            : source->op == KERF_OP_MEAN        ? "Mean"
            : source->op == KERF_OP_EXPERT_SUM  ? "ExpertSum"
                                                : "";

@@ -40,6 +40,12 @@ template <int RUN, int COUNT> struct Repeat {
     }
 };
 
+struct Reorder {
+    static INLINE float value(const kerf_cuda_args &, Chain &chain, u32 row, int column) {
+        return row_at<float>(chain.in, row)[(u32)at<float>(chain.matrices[0])[column]];
+    }
+};
+
 template <int COUNT> struct Mean {
     static INLINE float value(const kerf_cuda_args &, Chain &chain, u32 row, int column) {
         float sum = 0;

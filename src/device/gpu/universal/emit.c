@@ -117,7 +117,8 @@ static kerf_status emit_rows(emission *e, kerf_error *err) {
                                                        [KERF_OP_RMS_NORM] = "FROM_RMS_NORM",
                                                        [KERF_OP_LAYER_NORM] = "FROM_LAYER_NORM",
                                                        [KERF_OP_REPEAT] = "FROM_REPEAT",
-                                                       [KERF_OP_MEAN] = "FROM_MEAN"};
+                                                       [KERF_OP_REORDER] = "FROM_ORDER",
+[KERF_OP_MEAN] = "FROM_MEAN"};
     const kerf_node *source = e->source;
     struct kerf_grid_args *args = e->args;
     use_store(e);

@@ -15,8 +15,9 @@
 #define FROM_EXPERTS 5
 #define FROM_REPEAT 6
 #define FROM_MEAN 7
-#define FROM_RMS_NORM 8
-#define FROM_LAYER_NORM 9
+#define FROM_ORDER 8
+#define FROM_RMS_NORM 9
+#define FROM_LAYER_NORM 10
 
 #if SOURCE == FROM_TOKENS || SOURCE == FROM_POSITIONS
 #include "weights.h"
@@ -75,6 +76,8 @@ INLINE float source_at(uint row, uint first, uint column, Norm norm) {
     return floored(weight_at(tile_at(args.weights[0], args.width, entry / 32u), entry % 32u, column));
 #elif SOURCE == FROM_REPEAT
     return float_at(x_row(row), column / (args.offset * args.top_k) * args.offset + column % args.offset);
+#elif SOURCE == FROM_ORDER
+    return float_at(x_row(row), uint(float_at(args.weights[0], column)));
 #elif SOURCE == FROM_MEAN
     float sum = 0.0f;
     for (uint i = 0u; i < args.top_k; i++) sum += float_at(x_row(row), i * args.width + column);
