@@ -10,6 +10,12 @@ uint32_t kerf_graph_linear_count(const kerf_graph *graph) {
     return count;
 }
 
+/* An adapter's columns are in the file's order. */
+static uint32_t adapter_input(const kerf_node *nodes, const kerf_node *linear) {
+    const kerf_node *input = &nodes[linear->inputs[0]];
+    return input->op == KERF_OP_REORDER ? input->inputs[0] : linear->inputs[0];
+}
+
 static kerf_status add_after(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, kerf_error *err) {
     const uint32_t old_count = graph->section_start[KERF_SECTION_COUNT];
     kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, old_count + kerf_graph_linear_count(graph));
@@ -23,8 +29,7 @@ static kerf_status add_after(kerf_graph *out, kerf_arena *arena, const kerf_grap
         starts[i + 1] = starts[i] + 1 + (node->op == KERF_OP_LINEAR);
         if (node->op != KERF_OP_LINEAR) continue;
         *lora = kerf_node_after(node, KERF_OP_LORA, node->width);
-        const kerf_node *input = &nodes[node->inputs[0]]; /* an adapter's columns are in the file's order */
-        lora->inputs[lora->input_count++] = input->op == KERF_OP_REORDER ? input->inputs[0] : node->inputs[0];
+        lora->inputs[lora->input_count++] = adapter_input(nodes, node);
         lora->inputs[lora->input_count++] = starts[i];
         lora->params.offset = starts[i] - i;
         lora->has_unbounded_input = node->has_unbounded_input;
@@ -43,8 +48,9 @@ static bool start_run(kerf_node *nodes, uint32_t at, kerf_arena *arena, const ke
     for (uint32_t i = 0; i < 2; i++) {
         kerf_node *node = &nodes[at + i];
         *node = kerf_node_after(linear, i ? KERF_OP_LORA_EXPAND : KERF_OP_LORA_SHRINK, 0);
-        node->inputs[node->input_count++] = i ? at : linear->inputs[0];
+        node->inputs[node->input_count++] = i ? at : adapter_input(nodes, linear);
         node->params.offset = number;
+        node->has_unbounded_input = !i && linear->has_unbounded_input;
         node->id = kerf_arena_printf(arena, "%s.%s", linear->id, node->id);
         if (!node->id) return false;
     }
@@ -63,7 +69,7 @@ static kerf_status add_before(kerf_graph *out, kerf_arena *arena, const kerf_gra
         uint32_t at = starts[i];
         for (uint32_t j = 0; j < node.input_count; j++) node.inputs[j] = starts[node.inputs[j] + 1] - 1;
         if (node.op == KERF_OP_LINEAR) {
-            if (!shrink || shrink->inputs[0] != node.inputs[0] || shrink->layer != node.layer) {
+            if (!shrink || shrink[2].inputs[0] != node.inputs[0] || shrink->layer != node.layer) {
                 if (!start_run(nodes, at, arena, &node, linears)) return kerf_fail_memory(err);
                 shrink = &nodes[at], at += 2;
             }
