@@ -71,7 +71,7 @@ CASES = {
     "idefics3": Case(
         {
             "model_type": "idefics3",
-            "text_config": TEXT | {"model_type": "llama"},
+            "text_config": TEXT | {"model_type": "llama", "architectures": ["LlamaForCausalLM"]},
             "vision_config": SIGLIP | {"image_size": 32, "patch_size": 4},
             "scale_factor": 2,
             "image_token_id": IMAGE_TOKEN,
