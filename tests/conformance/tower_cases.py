@@ -49,7 +49,7 @@ def qwen(model_type: str, branches: list[int], **text: Any) -> Case:
 
 def gemma4(gguf: bool, sight: str | None, inputs: int, **vision: Any) -> Case:
     text = TEXT | {"sliding_window": 12, "layer_types": ["sliding_attention", "full_attention"] * 2}
-    text |= {"global_head_dim": 32, "use_bidirectional_attention": sight}
+    text |= {"global_head_dim": 64, "num_kv_shared_layers": 0, "use_bidirectional_attention": sight}
     text |= {"hidden_size_per_layer_input": inputs, "vocab_size_per_layer_input": VOCABULARY}
     tower = SIGLIP | {"num_key_value_heads": 3, "head_dim": 24, "patch_size": 4} | vision
     config = {"model_type": "gemma4", "text_config": text, "vision_config": tower, "audio_config": None}
@@ -87,9 +87,7 @@ CASES = {
     "gemma3": Case(
         {
             "model_type": "gemma3",
-            "text_config": TEXT
-            | {"sliding_window": 12, "sliding_window_pattern": 2, "query_pre_attn_scalar": 32}
-            | {"layer_types": ["sliding_attention", "full_attention"] * 2},
+            "text_config": TEXT | {"num_hidden_layers": 6, "sliding_window": 12, "query_pre_attn_scalar": 32},
             "vision_config": SIGLIP | {"image_size": 72, "patch_size": 6, "vision_use_head": False},
             "mm_tokens_per_image": 36,
             "image_token_index": IMAGE_TOKEN,

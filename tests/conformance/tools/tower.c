@@ -4,6 +4,7 @@
    of patches, which its pixels follow as bytes. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kerf/kerf.h"
 #include "model/model.h"
@@ -50,8 +51,9 @@ int main(int argc, char **argv) {
     FILE *prompt = argc == 5 ? fopen(argv[3], "rb") : NULL, *logits = prompt ? fopen(argv[4], "wb") : NULL;
     if (!logits) exit(2);
     /* Chunks of this size end inside images, and leave some text to steps that have none. */
+    const char *kv = strcmp(argv[2], "cpu") == 0 ? "f32" : "f16";
     const kerf_engine_options options = {sizeof options,          KERF_ENGINE_LOAD_TOWER, argv[2],
-                                         .kv_cache_dtype = "f32", .threads = 1,           .chunk = 16,
+                                         .kv_cache_dtype = kv, .threads = 1,           .chunk = 16,
                                          .context = 256,          .max_sequences = 1,     .draft = "none"};
     kerf_error err = {0};
     kerf_model *model = NULL;
