@@ -52,9 +52,9 @@ int main(int argc, char **argv) {
     if (!logits) exit(2);
     /* Chunks of this size end inside images, and leave some text to steps that have none. */
     const char *kv = strcmp(argv[2], "cpu") == 0 ? "f32" : "f16";
-    const kerf_engine_options options = {sizeof options,          KERF_ENGINE_LOAD_TOWER, argv[2],
+    const kerf_engine_options options = {sizeof options,       KERF_ENGINE_LOAD_TOWER, argv[2],
                                          .kv_cache_dtype = kv, .threads = 1,           .chunk = 16,
-                                         .context = 256,          .max_sequences = 1,     .draft = "none"};
+                                         .context = 256,       .max_sequences = 1,     .draft = "none"};
     kerf_error err = {0};
     kerf_model *model = NULL;
     kerf_engine *engine = NULL;
