@@ -38,6 +38,8 @@ WORK = {
     "fp8-batch": Work("llama-3.1-8b", "FP8, batch 256", batch=256, quant="fp8", has_torch=False),
     "fp8-prompt": Work("llama-3.1-8b", "FP8, 4,096-token prompt", depth=0, prompt=4096, quant="fp8", has_torch=False),
     "deep-q8": Work("llama-3.1-8b", "bf16, q8_0 KV, decode at depth 16,384", depth=16384, kv="q8_0", has_torch=False),
+    "deep-fp8": Work("llama-3.1-8b", "bf16, fp8 KV, decode at depth 16,384", depth=16384, kv="fp8", has_torch=False),
+    "deep-q4": Work("llama-3.1-8b", "bf16, q4_0 KV, decode at depth 16,384", depth=16384, kv="q4_0", has_torch=False),
     "hybrid": Work("qwen3.5-9b", "bf16, decode", has_torch=False),
     "hybrid-batch": Work("qwen3.5-9b", "bf16, batch 32", batch=32, has_torch=False),
     "hybrid-prompt": Work("qwen3.5-9b", "bf16, 4,096-token prompt", depth=0, prompt=4096, has_torch=False),
@@ -47,6 +49,10 @@ WORK = {
     "experts": Work("qwen3-30b-a3b", "bf16, decode", has_torch=False),
     "experts-batch": Work("qwen3-30b-a3b", "bf16, batch 32", batch=32, has_torch=False),
     "experts-prompt": Work("qwen3-30b-a3b", "bf16, 4,096-token prompt", depth=0, prompt=4096, has_torch=False),
+    "latent": Work("glm-4.7-flash", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
+    "latent-prompt": Work("glm-4.7-flash", "Q4_K_M, 4,096-token prompt", 1, 0, 4096, "q4_k_m", has_torch=False),
+    "mamba": Work("nemotron-3-nano-30b-a3b", "Q8_0, decode", quant="q8_0", has_torch=False),
+    "mamba-prompt": Work("nemotron-3-nano-30b-a3b", "Q8_0, 4,096-token prompt", 1, 0, 4096, "q8_0", has_torch=False),
     "experts-q4": Work("qwen3-30b-a3b", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
 }
 

@@ -27,7 +27,7 @@ typedef struct {
     const char *device;         /* "auto" (the default), "measured", "cpu", "cuda[:N]", "vulkan[:N]", or a list */
     const char *isa;            /* the highest instruction set that CPU kernels may use; the default is the machine's */
     const char *quant;          /* a type to quantize to at load, such as "q8_0" */
-    const char *kv_cache_dtype; /* "f16" (the default), "bf16", "f32" or "q8_0" */
+    const char *kv_cache_dtype; /* "f16" (the default), "bf16", "f32", "q8_0", "fp8" or "q4_0" */
     const char *const *levers;  /* names of rules that may change the logits; the list ends with NULL */
     const char *circuit_path;   /* a user's circuit */
     const char *rules_path;     /* a user's rules */

@@ -121,7 +121,6 @@ typedef struct {
     bool is_auxiliary;   /* its output is not activations, so only the ops that expect it may read it */
     bool is_indivisible; /* a row of its output is made in one piece */
     bool is_unbounded;   /* its output may be too large for an f16 matmul to read unscaled */
-    bool lacks_cuda;     /* CUDA has no kernel for it */
 } kerf_op_info;
 
 extern const kerf_op_info kerf_ops[KERF_OP_COUNT];

@@ -33,7 +33,7 @@ KERF_OP(LINEAR, "linear", MATMUL, WEIGHT_ROWS, kerf_shape_linear, .inputs = 1, .
 
 /* x; the matrices of all heads, one under another. Each head's part of x meets its own, of `head_dim` rows. */
 KERF_OP(HEAD_LINEAR, "head_linear", MATMUL, NONE, kerf_shape_head_linear, .inputs = 1, .whole_inputs = 1 << 0,
-        .weights = 1, .weight_kind = KERF_TAKES_MATRIX, .lacks_cuda = true)
+        .weights = 1, .weight_kind = KERF_TAKES_MATRIX)
 
 /* x, angles. In each head, rotates the pairs (i, i + the angles' width / 2). */
 KERF_OP(ROPE, "rope", ROPE, COLUMNS, kerf_shape_rope, .inputs = 2, .auxiliary_inputs = 1, .whole_inputs = 1 << 1,
@@ -48,22 +48,22 @@ KERF_OP(ATTENTION, "attention", ATTENTION, HEADS, kerf_shape_attention, .inputs 
 
 /* latent, rotary key. Stores both in a cache that has a `latent`. */
 KERF_OP(LATENT_WRITE, "latent_write", CACHE_WRITE, NONE, kerf_shape_latent_write, .inputs = 2,
-        .whole_inputs = 1 << 0 | 1 << 1, .is_auxiliary = true, .lacks_cuda = true)
+        .whole_inputs = 1 << 0 | 1 << 1, .is_auxiliary = true)
 /* Each head's query of the latent, its query of the rotary key, latent_write. A score is the sum of both dot products,
    and the latent is also the value. */
 KERF_OP(LATENT_ATTENTION, "latent_attention", ATTENTION, NONE, kerf_shape_latent_attention, .inputs = 3,
-        .auxiliary_inputs = 1, .lacks_cuda = true, .params = {"scale"}, .required_params = 1)
+        .auxiliary_inputs = 1, .params = {"scale"}, .required_params = 1)
 /* k, v, index key. Stores them in a cache that has an `index_dim`. */
 KERF_OP(INDEXED_WRITE, "indexed_write", CACHE_WRITE, NONE, kerf_shape_indexed_write, .inputs = 3,
-        .whole_inputs = 1 << 0 | 1 << 1 | 1 << 2, .is_auxiliary = true, .lacks_cuda = true)
+        .whole_inputs = 1 << 0 | 1 << 1 | 1 << 2, .is_auxiliary = true)
 /* Index queries, indexed_write. Of the complete blocks of `block` positions, the numbers of the `top_k` that score
    highest, in rising order and as f32. A score is the sum over the heads of relu(query . the block's last index key).
    Ties go to the lower number. If a score is NaN, so are the numbers. */
 KERF_OP(SELECT_BLOCKS, "select_blocks", ATTENTION, NONE, kerf_shape_select_blocks, .inputs = 2, .auxiliary_inputs = 1,
-        .is_auxiliary = true, .lacks_cuda = true, .params = {"top_k", "block"}, .required_params = 2)
+        .is_auxiliary = true, .params = {"top_k", "block"}, .required_params = 2)
 /* q, indexed_write, select_blocks. It sees the selected blocks, and the positions after the last complete one. */
 KERF_OP(INDEXED_ATTENTION, "indexed_attention", ATTENTION, NONE, kerf_shape_indexed_attention, .inputs = 3,
-        .auxiliary_inputs = 2, .lacks_cuda = true, .params = {"scale"})
+        .auxiliary_inputs = 2, .params = {"scale"})
 
 /* Elementwise ops are functions of a, the first input; b, the second input or the weight; and `scale`. */
 
@@ -122,7 +122,7 @@ KERF_OP(GATED_DELTA, "gated_delta", RECURRENT, NONE, kerf_shape_gated_delta, .in
    are C and whose values are x. In each value head, with t = softplus(dt + dt_bias):
        S = S * exp(rate * t) + B (t x)';  the output is S'C + skip * x. */
 KERF_OP(SELECTIVE_SCAN, "selective_scan", RECURRENT, NONE, kerf_shape_selective_scan, .inputs = 2,
-        .whole_inputs = 1 << 0 | 1 << 1, .weights = 3, .state = "recurrent", .lacks_cuda = true)
+        .whole_inputs = 1 << 0 | 1 << 1, .weights = 3, .state = "recurrent")
 
 /* logits; optional factors, one an expert. The numbers of the top_k experts, highest first, as f32; then their softmax
    weights, which sum to 1 if `normalize`, each times its expert's factor. Ties go to the lower number. If a logit is
@@ -150,7 +150,7 @@ KERF_OP(EXPERT_SUM, "expert_sum", OTHER, EXPERT_PARTS, kerf_shape_expert_sum, .i
 KERF_OP(QUANTIZE, "quantize", QUANTIZE, NONE, NULL, .inputs = 1)
 /* x, y, where y is what linear node number `offset` gave for x. A row whose adapter has factors for that node gets
    y + B(scale * Ax), and any other row y. */
-KERF_OP(LORA, "lora", OTHER, NONE, NULL, .inputs = 2, .whole_inputs = 1 << 0, .lacks_cuda = true)
+KERF_OP(LORA, "lora", OTHER, NONE, NULL, .inputs = 2, .whole_inputs = 1 << 0)
 /* The same in two steps, before `groups` linear nodes that read x, from number `offset` on. The first makes Ax of x, in
    a form of the backend's own. The second makes B(scale * Ax) of that, or -0, for each of the nodes side by side. A
    linear node has it as a second input, and adds the columns from its own `offset` to its results. */

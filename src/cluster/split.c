@@ -68,7 +68,7 @@ typedef struct {
 static double cache_bytes(const kerf_graph *graph, const kerf_node *write, kerf_dtype kv_type, uint32_t context) {
     const kerf_cache *cache = &graph->caches[write->params.cache];
     const uint32_t window = graph->windows[cache->group];
-    return (double)kerf_dtype_row_bytes(kv_type, kerf_cache_width(cache)) *
+    return (double)kerf_cache_width(cache) * kerf_dtypes[kv_type].bytes / kerf_dtypes[kv_type].block *
            (window ? KERF_MIN(window, context) : context);
 }
 

@@ -38,7 +38,7 @@ static kerf_status keep_options(kerf_executor *executor, const kerf_engine_optio
     const char *name = given->kv_cache_dtype;
     kerf_dtype *type = &executor->policy.kv_type;
     if (!name || (kerf_dtype_find(type, name) && KERF_KV_TYPES >> *type & 1)) return KERF_OK;
-    return kerf_fail(err, KERF_E_ARGUMENT, "the KV cache's type is '%s', not f16, bf16, f32 or q8_0", name);
+    return kerf_fail(err, KERF_E_ARGUMENT, "the KV cache's type is '%s', not f16, bf16, f32, q8_0, fp8 or q4_0", name);
 }
 
 /* A lever must be in some shard's rules. The list is copied, to last as long as the executor. */

@@ -235,7 +235,7 @@ static kerf_status parse_conditions(kerf_rule *rule, kerf_arena *arena, const ke
     if (when) KERF_TRY(kerf_toml_only(when, policy_keys, err));
     KERF_TRY(read_type_set(&rule->kv_types, kerf_toml_get(when, "kv_cache_dtype"), err));
     if (when && rule->kv_types && !(rule->kv_types & KERF_KV_TYPES))
-        return kerf_toml_fail(err, when, "a KV cache's type is f16, bf16, f32 or q8_0");
+        return kerf_toml_fail(err, when, "a KV cache's type is f16, bf16, f32, q8_0, fp8 or q4_0");
     KERF_TRY(kerf_toml_required(&priority, table, "priority", KERF_TOML_INTEGER, err));
     if (priority->number < INT32_MIN || priority->number > INT32_MAX)
         return kerf_toml_fail(err, priority, "'priority' must fit in 32 bits");

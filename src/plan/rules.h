@@ -15,7 +15,9 @@ enum {
 };
 
 /* The set of types that a KV cache can have. */
-enum { KERF_KV_TYPES = 1 << KERF_F16 | 1 << KERF_BF16 | 1 << KERF_F32 | 1 << KERF_Q8_0 };
+enum {
+    KERF_KV_TYPES = 1 << KERF_F16 | 1 << KERF_BF16 | 1 << KERF_F32 | 1 << KERF_Q8_0 | 1 << KERF_FP8 | 1 << KERF_Q4_0
+};
 
 typedef enum {
     KERF_MODE_DECODE,

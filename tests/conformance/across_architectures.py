@@ -38,7 +38,7 @@ def test_weight_types(kerf: Program, tmp_path: Path, mix: str) -> None:
     compare(kerf, tmp_path, "qwen3-0.6b", mix)
 
 
-@pytest.mark.parametrize("cache", ["f32", "bf16", "q8_0"])
+@pytest.mark.parametrize("cache", ["f32", "bf16", "q8_0", "fp8", "q4_0"])
 def test_cache_types(kerf: Program, tmp_path: Path, cache: str) -> None:
     compare(kerf, tmp_path, "llama-3.1-8b", "Q4_K_M", "--kv-cache-dtype", cache)
 

@@ -102,6 +102,8 @@ static inline void assert_overflows_are_held_or_fail(const char *device) {
         assert_fails_alone(folder, options);
         options.kv_cache_dtype = "q8_0";
         assert_fails_alone(folder, options);
+        options.kv_cache_dtype = i % 3 ? "fp8" : "q4_0";
+        assert_fails_alone(folder, options);
         options.kv_cache_dtype = "bf16";
         assert_holds(folder, options);
     }

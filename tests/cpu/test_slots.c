@@ -2,8 +2,6 @@
    drafts rejected anywhere, a position has the bytes that the scalar reference gives it in one pass. */
 #include <stdio.h>
 
-#define WITH_SELECTIVE_SCAN
-
 #include "cpu/harness.h"
 #include "support/slot_checks.h"
 

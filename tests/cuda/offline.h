@@ -10,20 +10,6 @@
 
 static const char *const fingerprints[] = {"cuda_sm80", "cuda_sm89", "cuda_sm90a", "cuda_sm120"};
 
-/* What CUDA lacks for a shipped circuit, as its refusal names it; NULL if it lacks nothing. */
-static inline const char *cuda_lacks(const char *circuit_file) {
-    static const char *const lacking[][2] = {
-        {"/deepseek_v3.", "latent_write"},
-        {"/glm4_moe_lite.", "latent_write"},
-        {"/granitemoehybrid.", "selective_scan"},
-        {"/nemotron_h.", "selective_scan"},
-        {"/qwen4.", "indexed_write"},
-    };
-    for (size_t i = 0; i < KERF_COUNT(lacking); i++)
-        if (strstr(circuit_file, lacking[i][0])) return lacking[i][1];
-    return NULL;
-}
-
 typedef struct {
     kerf_device *device;
     kerf_arena lasting, arena; /* the second holds the model in hand */

@@ -4,6 +4,7 @@
 #include "cuda/offline.h"
 #include "device/cuda/compiler.h"
 #include "device/cuda/cuda.h"
+#include "support/small_configs.h"
 
 #define SMALL                                                                                                  \
     "\"num_hidden_layers\": 4, \"hidden_size\": 256, \"intermediate_size\": 256, \"num_attention_heads\": 8, " \
@@ -49,12 +50,34 @@ static void ask_for_bodies(offline *o) {
 /* Circuits of one size share most of their kernels, and only one of each shape is compiled. */
 static void ask_for_circuits(offline *o) {
     for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
-        if (cuda_lacks(file->name)) continue;
         const char *name = strchr(file->name, '/') + 1;
+        if (test_small_config(kerf_arena_text(&o->lasting, name, strcspn(name, ".")))) continue;
         char config[512];
         snprintf(config, sizeof config, "{\"model_type\": \"%.*s\", %s", (int)strcspn(name, "."), name, SMALL);
         offline_read(o, config, NULL);
         offline_bind(o, KERF_BODY, KERF_MODE_DECODE, 1, true, NULL);
+    }
+}
+
+/* Of the families with a small config, only the kernels that no other has. */
+static void ask_for_rarer_ops(offline *o) {
+    static const char *const marks[] = {"latent.cu",      "select.cu",   "_write.cu",
+                                        "define BLOCK 3", "SELECTIVE 1", "SIGMOID 1"};
+    static const char *const families[] = {"deepseek_v3", "nemotron_h", "qwen4"};
+    kerf_gpu_kernel **next = &((kerf_gpu *)o->device)->kernels, *const earlier = *next;
+    for (size_t i = 0; i < KERF_COUNT(families); i++) {
+        const char *config = kerf_arena_printf(&o->lasting, "{\"model_type\": \"%s\", %s, %s", families[i],
+                                               test_small_config(families[i]), SMALL);
+        offline_read(o, config, NULL);
+        offline_bind(o, KERF_BODY, KERF_MODE_DECODE, 1, false, NULL);
+    }
+    while (*next != earlier) {
+        bool is_rare = false;
+        for (size_t i = 0; i < KERF_COUNT(marks); i++) is_rare |= strstr((*next)->source, marks[i]) != NULL;
+        if (is_rare)
+            next = &(*next)->next;
+        else
+            *next = (*next)->next;
     }
 }
 
@@ -99,6 +122,7 @@ TEST(every_kernel_compiles_for_every_card) {
         ask_for_fp8(&o);
         ask_for_circuits(&o);
         ask_for_rarer_forms(&o);
+        if (f % 2 == 0) ask_for_rarer_ops(&o); /* once for each set of kernels */
         assert_ok(o.device->ops->build(o.device, NULL, &err));
         for (const kerf_gpu_kernel *kernel = cuda->gpu.kernels; kernel; kernel = kernel->next)
             assert_true(kernel->built);

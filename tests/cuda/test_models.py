@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from family_cases import CASES, GPT2, LLAMA, MISTRAL, QWEN2, QWEN3, VOCABULARY, kinds, tokens
 from harness import BUILD, ROOT, Program
-from tiny_models import stored_gain, stored_tensors, write_tokenizer
+from tiny_models import experts_apart, stored_gain, stored_tensors, write_tokenizer
 
 POSITIONS = 300
 
@@ -35,6 +35,9 @@ CONFIGS = {case.name: case.config for case in (LLAMA, MISTRAL, QWEN2, QWEN3, GPT
     | {"head_dim": 128, "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768},
 }
 TINY = ("phi3", "gemma3", "gemma4-e2b", "gemma4-k_eq_v", "gemma4-k_eq_v-experts", "lfm2", "qwen3_5_text", "qwen3_5_moe")
+TINY += ("gpt_oss", "deepseek_v3", "deepseek_v3-many_heads", "glm4_moe", "glm4_moe_lite", "lfm2_moe", "minimax_m2")
+TINY += ("nemotron_h-odd", "nemotron_h-experts", "granite", "granitemoehybrid", "qwen3_next", "ministral3", "smollm3")
+TINY += ("qwen4", "qwen4-budget")
 CONFIGS |= {name: CASES[name].config for name in TINY}
 GEMMA_HEADS = {"head_dim": 256, "sliding_window": 100}
 DELTA_HEADS = {"linear_num_key_heads": 16, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
@@ -101,6 +104,8 @@ def write_model(folder: Path, config: dict[str, Any]) -> Any:
             values /= parameter.shape[0 if ".c_" in name else -1] ** 0.5
         parameter.copy_(values.bfloat16())
         weights[name] = values.bfloat16().cpu()
+    if config["model_type"] in ("nemotron_h", "granitemoehybrid"):  # Their files have other names than their modules.
+        weights = experts_apart(config["model_type"], weights)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     return model
 

@@ -28,17 +28,21 @@ TEST(every_circuit_is_planned_for_every_card) {
     for (size_t f = 0; f < KERF_COUNT(fingerprints); f++) {
         offline o = offline_open(fingerprints[f]);
         for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
-            if (cuda_lacks(file->name)) continue;
             const char *name = strchr(file->name, '/') + 1;
-            char config[128];
-            snprintf(config, sizeof config, "{\"model_type\": \"%.*s\", \"num_hidden_layers\": 4}",
-                     (int)strcspn(name, "."), name);
+            const char *family = kerf_arena_text(&o.lasting, name, strcspn(name, "."));
+            kerf_buffer config = {0};
+            if (test_small_config(family)) /* Some have no defaults that make a model. */
+                assert_ok(kerf_file_read_text(&config, tiny_model_write(family, &(tiny_model){.family = family}),
+                                              1 << 12, &err));
+            else
+                kerf_buffer_printf(&config, "{\"model_type\": \"%s\", \"num_hidden_layers\": 4}", family);
             for (size_t t = 0; t < KERF_COUNT(types); t++) {
-                offline_read(&o, config, types[t]);
+                offline_read(&o, config.data, types[t]);
                 for (uint32_t rows = 1, i = 0; rows <= 8192; rows *= 2, i++)
                     for (kerf_section s = 0; s < KERF_SECTION_COUNT; s++)
                         offline_bind(&o, s, (kerf_mode)(i % KERF_MODE_COUNT), rows, i % 3 > 0, NULL);
             }
+            kerf_buffer_free(&config);
         }
         assert_shared_memory_fits(o.device);
         offline_close(&o);
@@ -54,17 +58,10 @@ static void assert_not_planned(offline *o, const char *config, const char *words
                    KERF_E_UNSUPPORTED, words);
 }
 
-TEST(what_has_no_kernel_is_refused_by_name) {
+TEST(a_latent_past_the_limit_is_refused) {
     offline o = offline_open(fingerprints[2]);
-    for (const kerf_embedded *file = kerf_circuit_files; file->name; file++) {
-        const char *name = strchr(file->name, '/') + 1, *family = kerf_arena_text(&o.lasting, name, strcspn(name, "."));
-        if (!test_small_config(family) || !cuda_lacks(file->name)) continue;
-        kerf_buffer config;
-        assert_ok(
-            kerf_file_read_text(&config, tiny_model_write(family, &(tiny_model){.family = family}), 1 << 12, &err));
-        assert_not_planned(&o, config.data, cuda_lacks(file->name));
-        kerf_buffer_free(&config);
-    }
+    assert_not_planned(&o, "{\"model_type\": \"deepseek_v3\", \"num_hidden_layers\": 1, \"qk_rope_head_dim\": 128}",
+                       "past the GPU's limit of 576");
     offline_close(&o);
 }
 
@@ -206,7 +203,7 @@ TEST(rules_cite_kernels_and_name_their_microtest) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_circuit_is_planned_for_every_card),
-        cmocka_unit_test(what_has_no_kernel_is_refused_by_name),
+        cmocka_unit_test(a_latent_past_the_limit_is_refused),
         cmocka_unit_test(a_q8_0_cache_needs_whole_blocks),
         cmocka_unit_test(a_q8_0_cache_is_not_written_by_a_matmul),
         cmocka_unit_test(a_rule_that_no_emitter_can_run_gives_way_to_the_shipped_rules),

@@ -59,6 +59,8 @@ TEST(nor_do_they_with_quantized_weights_or_another_cache_type) {
     kerf_model *model = test_model_open(tiny_model_write("qwen3", &families[3]));
     compare_variants(model, "q8_0", (kerf_engine_options){.quant = "q8_0", .kv_cache_dtype = "bf16"});
     compare_variants(model, "q4_0", (kerf_engine_options){.quant = "q4_0", .kv_cache_dtype = "q8_0"});
+    compare_variants(model, "fp8 KV", (kerf_engine_options){.kv_cache_dtype = "fp8"});
+    compare_variants(model, "q4_0 KV", (kerf_engine_options){.kv_cache_dtype = "q4_0"});
     kerf_model_free(model);
 }
 

@@ -97,7 +97,7 @@ TEST(a_bad_field_gets_its_line_and_cause) {
         {"lever = 'fast'", "", ":13: only a 'differs' rule has a 'lever'"},
         {"copies = 'per_run'", "", ":13: 'copies' can be 'per_run' only if"},
         {"when = { weather = 'fine' }", "", ":13: unknown key 'weather'"},
-        {"when = { kv_cache_dtype = 'q4_0' }", "", ":13: a KV cache's type is f16, bf16, f32 or q8_0"},
+        {"when = { kv_cache_dtype = 'q4_k' }", "", ":13: a KV cache's type is f16, bf16, f32, q8_0, fp8 or q4_0"},
         {"when = { kv_cache_dtype = 'f64' }", "", ":13: 'kv_cache_dtype' cannot be 'f64'"},
         {"Priority = 1", "", ":13: unknown key 'Priority'"},
         {"", "[[rule.run]]\nlaunches = []", ":13: [[rule.run]] needs repeat"},

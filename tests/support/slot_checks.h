@@ -21,9 +21,7 @@ static const tiny_model models[] = {
     {"qwen3_5", .hidden = HIDDEN, .value_heads = 6, .key_dim = 21, .value_dim = 48},
     {"qwen3_5", .hidden = HIDDEN, .taps = 1, .key_heads = 3, .value_heads = 3, .key_dim = 8, .value_dim = 5},
     {"lfm2", .hidden = HIDDEN, .taps = 3},
-#ifdef WITH_SELECTIVE_SCAN
     {"nemotron_h", .hidden = HIDDEN, .extra_config = "\"hybrid_override_pattern\": \"M*M\""},
-#endif
 };
 
 static const uint32_t pages[SEQUENCES][PAGES] = {{0, 1, 2}, {3, 4, 5}, {6, 7, 8}};

@@ -29,6 +29,11 @@ static inline uint8_t kerf_f32_to_e4m3(float value) {
     return (uint8_t)(sign | (rest - ((127U - 7) << 23) + 0x7ffff + (rest >> 20 & 1)) >> 20);
 }
 
+/* The code of NaN for a value that would round past the range, as a KV cache has it. */
+static inline uint8_t kerf_f32_to_e4m3_or_nan(float value) {
+    return fabsf(value) <= 464 ? kerf_f32_to_e4m3(value) : 0x7f;
+}
+
 /* E8M0 is 2^(code - 127). This gives half of that, since FP4's levels are doubled. */
 static inline float kerf_e8m0_half(uint8_t code) {
     return kerf_bits_float(code < 2 ? 0x200000U << code : (code - 1U) << 23);

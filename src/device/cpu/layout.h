@@ -121,15 +121,19 @@ void kerf_panel_row(float *out, kerf_dtype type, const uint8_t *panel, uint32_t 
 
 /* A page holds, for each of its caches and heads, the keys and then the values, as squares of 32 lines of 32 lanes.
    Keys' lanes are positions and their lines dimensions; values' lanes are dimensions and their lines positions. In
-   q8_0 each position has an f16 scale for a square's dimensions, and the 32 scales follow the square's bytes. */
+   q8_0 and q4_0 each position has an f16 scale for a square's dimensions, and the 32 scales follow the square's bytes.
+   A byte of q4_0 has two signed codes of one position: a key's neighbours, or a value's that are 16 apart. */
 enum { KERF_SQUARE = 32 };
 
 INLINE size_t kerf_kv_line_bytes(kerf_dtype type) {
-    return KERF_SQUARE * (size_t)(type == KERF_F32 ? 4 : type == KERF_Q8_0 ? 1 : 2);
+    const size_t bits = type == KERF_F32 ? 32 : type == KERF_Q4_0 ? 4 : kerf_dtype_is_quantized(type) ? 8 : 16;
+    return KERF_SQUARE * bits / 8;
 }
 
+INLINE bool kerf_kv_has_scales(kerf_dtype type) { return type == KERF_Q8_0 || type == KERF_Q4_0; }
+
 INLINE size_t kerf_kv_square_bytes(kerf_dtype type) {
-    return KERF_SQUARE * (kerf_kv_line_bytes(type) + (type == KERF_Q8_0 ? sizeof(uint16_t) : 0));
+    return KERF_SQUARE * (kerf_kv_line_bytes(type) + (kerf_kv_has_scales(type) ? sizeof(uint16_t) : 0));
 }
 
 /* One head's keys, or its values, in one page. */

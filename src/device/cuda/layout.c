@@ -68,18 +68,25 @@ kerf_arithmetic kerf_cuda_arithmetic(const char *architecture) {
 }
 
 /* kernels/chain.cuh has a page's layout. */
-size_t kerf_cuda_cache_bytes(const kerf_cache *cache, kerf_dtype kv_type) {
-    const size_t position_bytes = kv_type == KERF_Q8_0 ? cache->head_dim + kerf_round_up(cache->head_dim / 16, 8)
-                                                       : kerf_round_up(cache->head_dim, 8) * sizeof(uint16_t);
-    return (size_t)cache->heads * 2 * KERF_CUDA_PAGE * position_bytes;
+size_t kerf_cuda_part_bytes(uint32_t dims, kerf_dtype kv_type) {
+    if (!kerf_dtype_is_quantized(kv_type)) return KERF_CUDA_PAGE * kerf_round_up(dims, 8) * sizeof(uint16_t);
+    const size_t scales = kv_type == KERF_FP8 ? 0 : kerf_round_up(dims / 16, 8);
+    return KERF_CUDA_PAGE * (dims * kerf_dtypes[kv_type].bits / 8 + scales);
 }
 
-/* kernels/convolve.cu and delta.cu have the layouts. */
+size_t kerf_cuda_cache_bytes(const kerf_cache *cache, kerf_dtype kv_type) {
+    const size_t keys = kerf_cuda_part_bytes(cache->head_dim, kv_type);
+    if (cache->latent) return kerf_cuda_part_bytes(cache->latent, kv_type) + keys;
+    return 2 * keys * cache->heads + kerf_cuda_part_bytes(cache->index_dim, kv_type);
+}
+
+/* kernels/state/convolve.cu and delta.cu have the layouts. */
 size_t kerf_cuda_state_bytes(const kerf_state *state) {
     static const struct {
         uint32_t row_multiple, replay_multiple, replay_rows;
     } layouts[KERF_OP_COUNT] = {
         [KERF_OP_CONVOLVE] = {1, 1, KERF_CUDA_CARRY},
+        [KERF_OP_SELECTIVE_SCAN] = {32, 4, 2 * KERF_CUDA_CARRY + 1},
         [KERF_OP_GATED_DELTA] = {32, 4, 2 * KERF_CUDA_CARRY + 1},
     };
     const size_t rows = kerf_round_up(state->rows, KERF_MAX(layouts[state->op].row_multiple, 1));

@@ -5,21 +5,13 @@
 #include "plan/repeat.h"
 
 static const kerf_cuda_emitter *find_emitter(const char *name) {
-    static const kerf_cuda_emitter *const all[] = {
-        &kerf_cuda_rowwise,   &kerf_cuda_matmuls, &kerf_cuda_route,          &kerf_cuda_experts, &kerf_cuda_expert_row,
-        &kerf_cuda_attention, &kerf_cuda_state,   &kerf_cuda_self_attention, &kerf_cuda_pool,    &kerf_cuda_lora};
+    static const kerf_cuda_emitter *const all[] = {&kerf_cuda_rowwise, &kerf_cuda_matmuls,        &kerf_cuda_route,
+                                                   &kerf_cuda_experts, &kerf_cuda_expert_row,     &kerf_cuda_attention,
+                                                   &kerf_cuda_state,   &kerf_cuda_self_attention, &kerf_cuda_pool,
+                                                   &kerf_cuda_lora,    &kerf_cuda_gathered};
     for (size_t i = 0; i < KERF_COUNT(all); i++)
         if (strcmp(all[i]->name, name) == 0) return all[i];
     return NULL;
-}
-
-static kerf_status check_nodes(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
-    for (uint32_t i = 0; i < group->node_count; i++) {
-        const kerf_node *node = kerf_group_node(plan, group, i);
-        if (kerf_ops[node->op].lacks_cuda)
-            return kerf_fail(err, KERF_E_UNSUPPORTED, "CUDA has no kernel for the op %s", kerf_ops[node->op].name);
-    }
-    return KERF_OK;
 }
 
 static bool ends_prologue(kerf_op op) { return kerf_op_is_matmul(op) || kerf_op_is(op, KERF_CLASS_ATTENTION); }
@@ -50,7 +42,6 @@ static kerf_status find_chains(kerf_chains *prologue, kerf_chains *chains, const
 
 kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err) {
     const kerf_rule *rule = group->rule;
-    KERF_TRY(check_nodes(plan, group, err));
     const kerf_cuda_emitter *emitter = find_emitter(rule->emitter);
     if (!emitter) return kerf_fail(err, KERF_E_FORMAT, "the GPU has no emitter '%s'", rule->emitter);
     KERF_TRY(kerf_repeat_check(plan, group, false, err));
@@ -94,13 +85,12 @@ static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e,
         const size_t rope = source->params.rope;
         args->vectors[0] = e->gpu->frequencies ? e->gpu->frequencies[rope] : 0;
         args->number = e->plan->graph->ropes[rope].gain;
-    } else if (source->op == KERF_OP_ATTENTION) {
+    } else if (kerf_op_is(source->op, KERF_CLASS_ATTENTION)) {
         args->past = bind_cache(args, e, source);
         args->number = source->params.scale, args->vectors[0] = weight_at(e, source, 0);
-    } else if (source->op == KERF_OP_GATED_DELTA) {
+    } else if (source->op == KERF_OP_GATED_DELTA || source->op == KERF_OP_SELECTIVE_SCAN) {
         args->matrices[0] = weight_at(e, source, 0), args->vectors[0] = weight_at(e, source, 1);
-        args->number = source->params.eps;
-        for (size_t i = 0; i < 2; i++) e->launch->args.gates[i] = rows_of(e, source->inputs[1 + i]);
+        args->vectors[1] = weight_at(e, source, 2), args->number = source->params.eps;
     } else if (source->op == KERF_OP_SLICE) {
         args->in.address += source->params.offset * sizeof(float);
     } else if (kerf_op_is(source->op, KERF_CLASS_NORM) || kerf_op_is(source->op, KERF_CLASS_ROUTE)) {
@@ -113,9 +103,17 @@ static void bind_source(kerf_cuda_chain_args *args, const kerf_cuda_emission *e,
     }
 }
 
+static bool has_more_inputs(kerf_op op) {
+    return kerf_op_has_state(op) || kerf_op_is(op, KERF_CLASS_CACHE_WRITE) || op == KERF_OP_LATENT_ATTENTION ||
+           op == KERF_OP_INDEXED_ATTENTION;
+}
+
 static void bind_chain(kerf_cuda_chain_args *args, const kerf_cuda_emission *e, const kerf_chain *chain) {
     const kerf_node *op = chain->epilogue_op, *last = chain->last;
     if (chain->first->input_count) args->in = rows_of(e, chain->input);
+    if (has_more_inputs(chain->first->op))
+        for (uint32_t i = 1; i < chain->first->input_count; i++)
+            e->launch->args.inputs[i - 1] = rows_of(e, chain->first->inputs[i]);
     if (chain->source) bind_source(args, e, chain);
     if (op && op->input_count > 1 && !chain->up) args->operand = rows_of(e, chain->operand);
     if (op && op->weight_count) args->operand.address = weight_at(e, op, 0);

@@ -98,6 +98,12 @@ static const kerf_cuda_variant attentions[] = {
     {"prefill_wgmma", KERF_CUDA_ATTEND_WGMMA, .warps = 8},
 };
 
+static const kerf_cuda_variant latents[] = {
+    {"row_plain", KERF_CUDA_ATTEND_ROW, .is_reference = true},
+    {"row_shared", .form = KERF_CUDA_ATTEND_ROW},
+    {"prefill", .form = KERF_CUDA_ATTEND_MMA},
+};
+
 static const kerf_cuda_variant rowwise[] = {{"rows", KERF_CUDA_ROWS, .is_reference = true}};
 
 static const kerf_cuda_variant convolutions[] = {{"channels", KERF_CUDA_CONVOLVE, .is_reference = true}};
@@ -116,11 +122,26 @@ typedef struct {
 
 #define ALL(variants) variants, KERF_COUNT(variants)
 static const family families[] = {
-    {"linear", ALL(matmuls)},         {"gated_linear", ALL(matmuls)},        {"qkv_cache", ALL(matmuls)},
-    {"attention", attentions, 2},     {"prompt_attention", ALL(attentions)}, {"rowwise", ALL(rowwise)},
-    {"norm", ALL(rowwise)},           {"cache_write", ALL(rowwise)},         {"expert_linear", ALL(experts)},
-    {"gated_experts", ALL(experts)},  {"convolve", ALL(convolutions)},       {"gated_delta", ALL(scans)},
-    {"expert_row", ALL(expert_rows)}, {"self_attention", ALL(rowwise)},      {"lora", ALL(rowwise)},
+    {"linear", ALL(matmuls)},
+    {"gated_linear", ALL(matmuls)},
+    {"qkv_cache", ALL(matmuls)},
+    {"attention", attentions, 2},
+    {"prompt_attention", ALL(attentions)},
+    {"rowwise", ALL(rowwise)},
+    {"norm", ALL(rowwise)},
+    {"cache_write", ALL(rowwise)},
+    {"expert_linear", ALL(experts)},
+    {"gated_experts", ALL(experts)},
+    {"convolve", ALL(convolutions)},
+    {"gated_delta", ALL(scans)},
+    {"selective_scan", ALL(scans)},
+    {"head_linear", ALL(experts)},
+    {"select_blocks", latents, 2},
+    {"latent_attention", latents, 2},
+    {"prompt_latent_attention", ALL(latents)},
+    {"expert_row", ALL(expert_rows)},
+    {"self_attention", ALL(rowwise)},
+    {"lora", ALL(rowwise)},
 };
 
 const kerf_cuda_variant *kerf_cuda_first_variant(const char *family_name) {
@@ -130,7 +151,9 @@ const kerf_cuda_variant *kerf_cuda_first_variant(const char *family_name) {
 }
 
 static bool is_matmul(const kerf_cuda_variant *v) { return v->form == KERF_CUDA_MMA || v->form == KERF_CUDA_WGMMA; }
-static bool is_of_experts(const kerf_problem *p) { return strstr(p->op, "expert") != NULL; }
+static bool is_of_experts(const kerf_problem *p) {
+    return strstr(p->op, "expert") || strcmp(p->op, "head_linear") == 0;
+}
 
 /* An expert may be chosen by all the rows, or by few. Unpacking leaves too few registers for the largest tile. */
 static bool suits_experts(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
@@ -143,11 +166,11 @@ static bool suits_experts(const kerf_cuda *cuda, const kerf_cuda_variant *v, con
 /* A matmul's tile is the smallest that holds the rows, or for many rows one of several that they fill. */
 static bool suits(const kerf_cuda *cuda, const kerf_cuda_variant *v, const kerf_problem *p) {
     if (v->form == KERF_CUDA_EXPERT_ROW) return cuda->hopper || v->ring_kib <= PORTABLE_RING_KIB;
-    if (v->form == KERF_CUDA_ROWS) return p->dtype <= KERF_BF16 || p->dtype == KERF_Q8_0;
+    if (v->form == KERF_CUDA_ROWS) return KERF_KV_TYPES >> p->dtype & 1;
     if (v->form == KERF_CUDA_CONVOLVE || v->form == KERF_CUDA_SCAN) return p->dtype == KERF_F32;
     if (v->form == KERF_CUDA_ATTEND_WGMMA && (!cuda->hopper || (p->k != 64 && p->k != 128 && p->k != 256)))
         return false;
-    if (!is_matmul(v)) return p->dtype == KERF_F16 || p->dtype == KERF_BF16 || p->dtype == KERF_Q8_0;
+    if (!is_matmul(v)) return p->dtype != KERF_F32 && KERF_KV_TYPES >> p->dtype & 1;
     if (v->is_reference) return true;
     if (v->is_narrow && (!kerf_dtype_is_quantized(p->dtype) || strcmp(p->op, "linear") != 0)) return false;
     if (!cuda->hopper && (v->form == KERF_CUDA_WGMMA || v->ring_kib > PORTABLE_RING_KIB)) return false;
@@ -194,7 +217,8 @@ static double experts_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const uint32_t top_k = KERF_MAX(p->top_k, 1), tiles = p->n / top_k / 16;
     const double tile_bytes = tile_bytes_of(p->dtype), steps = p->k / 16.0;
     const double choices = (double)p->rows * top_k;
-    const double read = v->tokens == 1 ? choices : p->experts * kerf_chosen_share(p->experts, top_k, p->rows);
+    const double read =
+        v->tokens == 1 ? choices : KERF_MAX(p->experts, 1) * kerf_chosen_share(p->experts, top_k, p->rows);
     const double bins = v->tokens == 1 ? choices : KERF_MAX(read, choices / v->tokens + read / 2);
     const size_t items = (size_t)bins * kerf_div_up(tiles, v->warps);
     const double compute =
@@ -204,9 +228,10 @@ static double experts_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
 }
 
 /* Cycles a row, fitted to an H100. The problem's width is the state's columns and the queries and keys, which are 4,096
- * as a rule. */
+ * as a rule, or 2,048 in a selective scan. */
 static double scan_cycles(const kerf_cuda_variant *v, const kerf_problem *p) {
-    const size_t blocks = kerf_div_up(p->n > 4096 ? p->n - 4096 : p->n / 2, 16 * v->columns);
+    const uint32_t others = strcmp(p->op, "gated_delta") == 0 ? 4096 : 2048;
+    const size_t blocks = kerf_div_up(p->n > 4096 ? p->n - others : p->n * 2048 / others, 16 * v->columns);
     return 100 + (double)kerf_div_up(blocks, CORES) * (150 + 23.0 * v->columns * v->columns);
 }
 

@@ -7,6 +7,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "checkpoint/types/scaled.h"
+
 enum { STRIPES = 16 };
 
 typedef struct {
@@ -44,6 +46,10 @@ static void write_block(uint8_t *to, kerf_dtype type, const float *x, size_t n) 
     float block[KERF_Q8_BLOCK] = {0};
     bool fits = true;
     for (size_t i = 0; i < n; i++) block[i] = x[i], fits &= fabsf(x[i]) < 0x1.ffp127F;
+    if (type == KERF_FP8) {
+        for (size_t i = 0; i < KERF_Q8_BLOCK; i++) to[i] = kerf_f32_to_e4m3_or_nan(block[i]);
+        return;
+    }
     if (fits) kerf_dtype_encode(to, type, block, KERF_Q8_BLOCK);
     if (!fits || kerf_dtype_overflowed(to, type, KERF_Q8_BLOCK))
         memset(to, 0xff, kerf_dtype_row_bytes(type, KERF_Q8_BLOCK));
@@ -56,7 +62,7 @@ void kerf_gathered_write(const kerf_tile_op *op, const kerf_tile *tile, uint32_t
     for (uint32_t j = 0; j < op->node->input_count; j++) {
         const float *x = kerf_operand_at(&op->in[j], tile, row);
         const size_t width = cpu->device.graph->nodes[op->node->inputs[j]].width;
-        for (size_t i = 0; i < width; i += KERF_Q8_BLOCK, to += kerf_dtype_row_bytes(cpu->kv_type, KERF_Q8_BLOCK))
+        for (size_t i = 0; i < width; i += KERF_Q8_BLOCK, to += kerf_gathered_bytes(cpu->kv_type, KERF_Q8_BLOCK))
             write_block(to, cpu->kv_type, x + i, KERF_MIN(width - i, KERF_Q8_BLOCK));
     }
 }

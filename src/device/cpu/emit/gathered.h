@@ -5,8 +5,13 @@
 
 #include "device/cpu/emit/tile_op.h"
 
+/* Of a multiple of 32 values. In fp8 they have no scale. */
+static inline size_t kerf_gathered_bytes(kerf_dtype type, size_t values) {
+    return type == KERF_FP8 ? values : kerf_dtype_row_bytes(type, values);
+}
+
 static inline size_t kerf_position_bytes(const kerf_cache *cache, kerf_dtype type) {
-    return kerf_dtype_row_bytes(type, kerf_round_up(kerf_cache_width(cache), KERF_Q8_BLOCK));
+    return kerf_gathered_bytes(type, kerf_round_up(kerf_cache_width(cache), KERF_Q8_BLOCK));
 }
 
 /* Where a position's values start from `column`, a multiple of 32. */
@@ -16,7 +21,7 @@ static inline uint8_t *kerf_cpu_position(const kerf_cpu *cpu, uint32_t index, co
     return kerf_cpu_keys(cpu, index, 0) +
            span->pages[cache->group][position / KERF_PAGE_POSITIONS] * cpu->page_bytes[cache->group] +
            position % KERF_PAGE_POSITIONS * kerf_position_bytes(cache, cpu->kv_type) +
-           kerf_dtype_row_bytes(cpu->kv_type, column);
+           kerf_gathered_bytes(cpu->kv_type, column);
 }
 
 /* A stored value's row in the body's arena. */

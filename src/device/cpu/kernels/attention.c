@@ -125,12 +125,13 @@ static void score(const kerf_attention *a, const workspace *w, size_t query, siz
                   lookahead *ahead) {
     enum { MOST_SQUARES = 16 }; /* of the widest head */
     const size_t square_bytes = operand_square_bytes(a->type), squares = kerf_div_up(a->head_dim, KERF_SQUARE);
+    const size_t dims = a->type == KERF_Q4_0 ? w->values : a->head_dim; /* mixing fills the last square */
     for (uint32_t at = whole_pages(positions).first; at < positions.end; at += KERF_PAGE_POSITIONS) {
         const uint8_t *keys = squares_at(a, w, at, true);
         piece pieces[MOST_SQUARES];
         for (size_t s = 0; s < squares; s++)
             pieces[s] = (piece){keys + s * square_bytes, w->queries + (s * w->count + query) * KERF_SQUARE, 0,
-                                KERF_MIN(KERF_SQUARE, a->head_dim - s * KERF_SQUARE)};
+                                KERF_MIN(KERF_SQUARE, dims - s * KERF_SQUARE)};
         const square_matmul m = {score_at(w->scores, at), KERF_PAGE_POSITIONS, pieces, squares, ahead, true,
                                  at / KERF_PAGE_POSITIONS};
         multiply_squares(&m, a->type, count);
@@ -200,6 +201,13 @@ static workspace lay_out(const kerf_attention *a) {
     return w;
 }
 
+/* Returns the query as it meets q4_0 keys, in the workspace's tile. */
+static const float *mixed_query(const kerf_attention *a, const workspace *w, const float *q) {
+    for (size_t d = 0; d < w->values; d++) w->tile[d] = d < a->head_dim ? kerf_floored(q[d]) : 0;
+    for (size_t d = 0; d < w->values; d += KERF_SQUARE) mix_square(w->tile + d);
+    return w->tile;
+}
+
 static void scale_queries(const kerf_attention *a, const workspace *w) {
     /* Each token's heads are a short run in a long row, which the processor's own prefetcher would miss. */
     for (size_t token = 0; token < a->tokens; token++)
@@ -209,8 +217,10 @@ static void scale_queries(const kerf_attention *a, const workspace *w) {
         }
     for (size_t i = 0; i < w->count; i++) {
         const float *q = (const float *)(a->q + i / a->heads * a->q_stride) + i % a->heads * a->head_dim;
+        size_t dims = a->head_dim;
+        if (a->type == KERF_Q4_0) q = mixed_query(a, w, q), dims = w->values;
         for (size_t d = 0; d < w->values; d += LANES) {
-            const vf scaled = d < a->head_dim ? vf_floored(load_some(q + d, a->head_dim - d) * a->scale) : vf_splat(0);
+            const vf scaled = d < dims ? vf_floored(load_some(q + d, dims - d) * a->scale) : vf_splat(0);
             store_operand(w->queries + (d / KERF_SQUARE * w->count + i) * KERF_SQUARE, d % KERF_SQUARE,
                           as_query(scaled));
         }

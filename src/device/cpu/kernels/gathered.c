@@ -1,13 +1,14 @@
 /* Attention on a gathered cache. Scores and weighted values are both sums of lines times single floats. */
 #include "device/cpu/kernels/gathered.h"
 
-#include "device/cpu/kernels/simd.h"
+#include "device/cpu/kernels/narrow_cache.h"
 
 enum { TILE_LINES = LANES == 16 ? 8 : 4, MOST_VECTORS = 3 };
 
 INLINE vf widened(const uint8_t *stored, kerf_dtype type, size_t i) {
     if (type == KERF_F16) return vf_load_f16(stored + i * sizeof(uint16_t));
     if (type == KERF_BF16) return (vf)((vu)vi_load_u16(stored + i * sizeof(uint16_t)) << 16);
+    if (type == KERF_FP8) return load_fp8(stored + i);
     uint16_t scale = 0;
     const uint8_t *block = stored + i / KERF_Q8_BLOCK * (sizeof scale + KERF_Q8_BLOCK);
     memcpy(&scale, block, sizeof scale);
@@ -25,6 +26,7 @@ static void widen(float *out, const uint8_t *stored, kerf_dtype type, size_t n) 
     case KERF_F16: widen_as(out, stored, KERF_F16, n); break;
     case KERF_BF16: widen_as(out, stored, KERF_BF16, n); break;
     case KERF_Q8_0: widen_as(out, stored, KERF_Q8_0, n); break;
+    case KERF_FP8: widen_as(out, stored, KERF_FP8, n); break;
     default: kerf_dtype_decode(out, type, stored, n);
     }
 }

@@ -1,5 +1,5 @@
 /* The ops along one row. */
-#include "device/cpu/kernels/simd.h"
+#include "device/cpu/kernels/narrow_cache.h"
 
 INLINE vf times_sigmoid(vf x, vf u) { return x / (1 + vf_exp(-u)); }
 
@@ -194,12 +194,39 @@ static void to_q8(void *y, const float *x, size_t n) {
     }
 }
 
+/* The value of the greatest magnitude gets the code -8, and of two such the negative one. NaN reaches the scale. */
+static void write_nibbles(uint8_t *square, bool is_key, size_t slot, const float *given) {
+    enum { BYTES = KERF_SQUARE / 2 };
+    float x[KERF_SQUARE];
+    for (size_t i = 0; i < KERF_SQUARE; i++) x[i] = kerf_floored(given[i]) * (is_key ? 1.0F / KERF_SQUARE : 1);
+    if (is_key) mix_square(x);
+    float most = greatest_magnitude(x);
+    bool is_negative = false;
+    for (size_t i = 0; i < KERF_SQUARE; i++) is_negative |= x[i] == -most;
+    const bool has_codes = most >= KERF_LEAST && isfinite(most);
+    if (is_negative) most = -most;
+    int8_t codes[KERF_SQUARE] = {0};
+    for (size_t i = 0; has_codes && i < KERF_SQUARE; i += LANES)
+        vi_store_i8(codes + i, vi_nearest(vf_min(vf_load(x + i) * (-8 / most), vf_splat(7))));
+    for (size_t i = 0; i < BYTES; i++) {
+        const uint8_t low = (uint8_t)codes[is_key ? 2 * i : i], high = (uint8_t)codes[is_key ? 2 * i + 1 : BYTES + i];
+        square[is_key ? i * KERF_SQUARE + slot : slot * BYTES + i] = (uint8_t)((low & 15) | high << 4);
+    }
+    ((uint16_t *)(square + (size_t)KERF_SQUARE * BYTES))[slot] =
+        kerf_f32_to_f16(fitting_or_nan(vf_splat(most / -8), KERF_F16)[0]);
+}
+
 INLINE void write_squares(uint8_t *square, kerf_dtype type, bool is_key, size_t slot, const float *x, size_t n) {
     const size_t line_bytes = kerf_kv_line_bytes(type), size = line_bytes / KERF_SQUARE;
     for (size_t i = 0; i < n; i += KERF_SQUARE, square += kerf_kv_square_bytes(type)) {
         float padded[KERF_SQUARE];
         const float *q8_block = q8_block_at(x + i, n - i, padded);
+        if (type == KERF_Q4_0) {
+            write_nibbles(square, is_key, slot, q8_block);
+            continue;
+        }
         _Alignas(KERF_LINE) uint8_t line[KERF_SQUARE * sizeof(float)];
+        for (size_t j = 0; type == KERF_FP8 && j < KERF_SQUARE; j++) line[j] = kerf_f32_to_e4m3_or_nan(q8_block[j]);
         if (type == KERF_Q8_0) {
             kerf_q8 codes;
             quantize_q8_block(&codes, q8_block, greatest_magnitude(q8_block));
@@ -227,6 +254,8 @@ static void cache_write(uint8_t *part, kerf_dtype type, bool is_key, uint32_t sl
     if (type == KERF_F16) write_squares(part, KERF_F16, is_key, slot, x, n);
     if (type == KERF_BF16) write_squares(part, KERF_BF16, is_key, slot, x, n);
     if (type == KERF_Q8_0) write_squares(part, KERF_Q8_0, is_key, slot, x, n);
+    if (type == KERF_FP8) write_squares(part, KERF_FP8, is_key, slot, x, n);
+    if (type == KERF_Q4_0) write_squares(part, KERF_Q4_0, is_key, slot, x, n);
 }
 
 /* The fastest way found to read memory: several long streams, left to the processor's own prefetcher. */

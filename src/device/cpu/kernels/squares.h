@@ -3,12 +3,12 @@
 #ifndef KERF_DEVICE_CPU_KERNELS_SQUARES_H
 #define KERF_DEVICE_CPU_KERNELS_SQUARES_H
 
-#include "device/cpu/kernels/simd.h"
+#include "device/cpu/kernels/narrow_cache.h"
 
 enum { SEGMENT_PAGES = KERF_SEGMENT / KERF_PAGE_POSITIONS, SQUARE_VECTORS = KERF_SQUARE / LANES };
 enum { MOST_QUERIES = 6, MOST_VECTORS = KERF_MIN(SQUARE_VECTORS, 4) };
 
-#define KV_TYPES(X) X(F32) X(F16) X(BF16) X(Q8_0)
+#define KV_TYPES(X) X(F32) X(F16) X(BF16) X(Q8_0) X(FP8) X(Q4_0)
 
 /* Lines [first, end) of one square, and their weights as [query][line]. */
 typedef struct {
@@ -48,8 +48,12 @@ INLINE vf load_lanes(kerf_dtype type, bool is_key, const uint8_t *square, size_t
     if (type == KERF_F32) return vf_load(at);
     if (type == KERF_F16) return vf_load_f16(at);
     if (type == KERF_BF16) return (vf)((vu)vi_load_u16(at) << 16);
+    if (type == KERF_FP8) return load_fp8(at);
     const uint16_t *scales = (const uint16_t *)(square + KERF_SQUARE * line_bytes);
-    return vf_from(vi_load_i8(at)) * (is_key ? vf_load_f16(scales + lane) : vf_splat(kerf_f16_to_f32(scales[line])));
+    if (type == KERF_Q4_0) at = is_key ? square + line / 2 * KERF_SQUARE + lane : at + lane % line_bytes;
+    vi codes = vi_load_i8(at);
+    if (type == KERF_Q4_0) codes = (vi)((vu)codes << (28 - 4 * (int)(is_key ? line % 2 : lane / line_bytes))) >> 28;
+    return vf_from(codes) * (is_key ? vf_load_f16(scales + lane) : vf_splat(kerf_f16_to_f32(scales[line])));
 }
 
 /* Whichever of the weights and the line are fewer wait in registers. */

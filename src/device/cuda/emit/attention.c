@@ -1,4 +1,6 @@
-/* The emitter for kernels/attention_row.cu, attention_mma.cu and attention_wgmma.cu. */
+/* The emitter for kernels/attention/attention_row.cu, attention_mma.cu and attention_wgmma.cu. */
+#include <string.h>
+
 #include "device/cuda/emit/emit.h"
 
 enum { SPARE_BLOCKS = 8 }; /* blocks for sequences that join a prompt's step; past these, blocks take several */
@@ -14,24 +16,31 @@ static uint32_t parts_of(const kerf_cache *cache) { return (uint32_t)kerf_div_up
 /* The size of a tile is part of attention's arithmetic. */
 static uint32_t tile_positions(uint32_t head_dim) { return head_dim <= 128 ? 128 : 64; }
 
-static void shape_rows(kerf_cuda_emission *e, uint32_t heads, const kerf_cache *cache) {
-    const uint32_t rows = e->plan->max_rows,
-                   teams = cache->heads * parts_of(cache) * (uint32_t)kerf_div_up(heads / cache->heads, 16);
-    const size_t partial_bytes = (KERF_CUDA_PARTIAL_HEAD + part_of(cache)) * sizeof(float);
-    const uint32_t room =
-        e->variant->is_reference ? 0 : KERF_MIN(2 * e->gpu->device.identity.cores, KERF_CUDA_SHARED_HEADS);
+void kerf_cuda_share_rows(kerf_cuda_emission *e, uint32_t teams, uint32_t resident, size_t tile_bytes) {
+    const uint32_t rows = e->plan->max_rows, cores = e->gpu->device.identity.cores;
+    const uint32_t room = e->variant->is_reference ? 0 : KERF_MIN(resident * cores, KERF_CUDA_SHARED_HEADS);
     kerf_cuda_launch *launch = e->launch;
     launch->grid[0] = KERF_MAX(room / rows / teams, 1), launch->grid[1] = teams, launch->grid[2] = rows;
     launch->args.partials = e->cuda->partials.address;
     launch->args.arrivals = e->cuda->arrivals.address;
-    launch->args.partial_tiles = (uint32_t)(KERF_CUDA_PARTIAL_BYTES / partial_bytes / parts_of(cache) / heads / rows);
+    launch->args.partial_tiles = (uint32_t)(e->cuda->partials.size / tile_bytes / rows);
+    launch->args.count = KERF_MAX(cores / 4, 2); /* see kernels/attention/partials.cuh */
 }
 
-static void shape_row_blocks(kerf_cuda_emission *e, uint32_t heads, const kerf_cache *cache) {
-    const uint32_t rows = e->plan->max_rows, queries = KERF_MIN(rows, KERF_CUDA_ROW_BLOCK) * (heads / cache->heads);
-    e->launch->grid[0] = (uint32_t)kerf_div_up(queries, 16 * e->variant->warps);
-    e->launch->grid[1] = cache->heads * parts_of(cache);
+void kerf_cuda_shape_row_blocks(kerf_cuda_emission *e, uint32_t teams, uint32_t heads, uint32_t queries) {
+    const uint32_t rows = e->plan->max_rows;
+    e->launch->grid[0] = (uint32_t)kerf_div_up((size_t)KERF_MIN(rows, KERF_CUDA_ROW_BLOCK) * heads, queries);
+    e->launch->grid[1] = teams;
     e->launch->grid[2] = KERF_MIN(rows, rows / KERF_CUDA_ROW_BLOCK + SPARE_BLOCKS);
+}
+
+static void shape_grid(kerf_cuda_emission *e, uint32_t heads, const kerf_cache *cache) {
+    const uint32_t teams = cache->heads * parts_of(cache), group = heads / cache->heads;
+    if (e->variant->form == KERF_CUDA_ATTEND_ROW)
+        kerf_cuda_share_rows(e, teams * (uint32_t)kerf_div_up(group, 16), 2,
+                             sizeof(float) * heads * parts_of(cache) * (KERF_CUDA_PARTIAL_HEAD + part_of(cache)));
+    else
+        kerf_cuda_shape_row_blocks(e, teams, group, 16 * e->variant->warps);
 }
 
 /* The blocks are persistent, and have a third group of warps, which copies. A stage is a tile's keys or values. */
@@ -50,8 +59,11 @@ static kerf_status ask_for_wgmma(kerf_cuda_emission *e, uint32_t head_dim, kerf_
 
 static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
     const kerf_chain *chain = c->chains.items;
-    if (c->form == KERF_CUDA_ATTEND_ROW && c->chains.count == 1 && chain->first->op == KERF_OP_ATTENTION &&
-        !kerf_chain_rotates(chain) && !kerf_chain_writes_cache(chain))
+    const bool attends =
+        chain->first->op == KERF_OP_ATTENTION || (chain->first->op == KERF_OP_INDEXED_ATTENTION && !c->prologue.count &&
+                                                  strcmp(c->group->rule->kernels[0], "attention") == 0);
+    if (c->form == KERF_CUDA_ATTEND_ROW && c->chains.count == 1 && attends && !kerf_chain_rotates(chain) &&
+        !kerf_chain_writes_cache(chain))
         return c->prologue.count ? kerf_cuda_check_heads(c, err) : KERF_OK;
     return kerf_fail(err, KERF_E_FORMAT,
                      "the attention emitter does attention, an elementwise op and a quantize, with its own kernel");
@@ -64,14 +76,17 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_cache *cache = &e->plan->graph->caches[node->params.cache];
     const uint32_t heads = node->width / cache->head_dim, tile = tile_positions(cache->head_dim);
     e->launch->threads = e->variant->warps * 32;
-    (by_row ? shape_rows : shape_row_blocks)(e, heads, cache);
+    shape_grid(e, heads, cache);
     kerf_buffer_printf(
         &e->constants,
         "#define STORED %s\n#define HEAD_DIM %u\n#define HEADS %u\n#define KV_HEADS %u\n#define WINDOW %u\n"
         "#define TILE %u\n#define PART %u\n#define THREADS %u\n#define WGMMA %d\n",
         kerf_dtypes[e->gpu->kv_type].name, cache->head_dim, heads, cache->heads, e->plan->graph->windows[cache->group],
         tile, part_of(cache), by_wgmma ? COPIERS : e->launch->threads, by_wgmma);
-    kerf_buffer_printf(&e->constants, "#define SINKS %u\n", node->weight_count);
+    kerf_buffer_printf(&e->constants, "#define SINKS %u\n#define MIXED_KEYS %d\n", node->weight_count,
+                       e->gpu->kv_type == KERF_Q4_0 && !cache->index_dim);
+    if (by_row) kerf_buffer_printf(&e->constants, "#define BLOCK %u\n", node->params.block);
+    if (node->params.block) kerf_buffer_printf(&e->constants, "#define TOP_K %u\n", node->params.top_k);
     kerf_buffer_printf(&e->constants, "#define BIDIRECTIONAL %d\n", node->params.bidirectional);
     kerf_cuda_define_epilogue(e, chain);
     if (e->prologue.count) kerf_cuda_print_heads(e, e->variant->warps);

@@ -23,13 +23,20 @@ void kerf_cuda_print_epilogue_op(kerf_cuda_emission *e, const kerf_chain *chain)
 void kerf_cuda_print_store(kerf_cuda_emission *e, const kerf_chain *chain) {
     const kerf_node *last = chain->last;
     if (kerf_chain_writes_cache(chain))
-        kerf_buffer_printf(&e->constants, "CacheStore<%s, %u, %u>", kerf_dtypes[e->gpu->kv_type].name,
-                           e->plan->graph->nodes[last->inputs[0]].width, last->params.head_dim);
+        kerf_buffer_printf(&e->constants, "CacheStore<%s, %u, %u, %d>", kerf_dtypes[e->gpu->kv_type].name,
+                           e->plan->graph->nodes[last->inputs[0]].width, last->params.head_dim,
+                           last->op == KERF_OP_KEY_WRITE && e->gpu->kv_type == KERF_Q4_0);
     else if (chain->is_stored)
         kerf_buffer_printf(&e->constants, "RowStore<%s, %u, %u>", kerf_format_names[last->format], last->width,
                            kerf_node_headroom(last));
     else
         kerf_buffer_puts(&e->constants, "NoStore");
+}
+
+kerf_status kerf_cuda_check_codes(const kerf_plan *plan, uint32_t dims, kerf_error *err) {
+    if (!kerf_dtype_is_quantized(plan->kv_type) || dims % 32 == 0) return KERF_OK;
+    return kerf_fail(err, KERF_E_UNSUPPORTED, "a %s KV cache on the GPU needs heads of a multiple of 32, not %u",
+                     kerf_dtypes[plan->kv_type].name, dims);
 }
 
 void kerf_cuda_define_epilogue(kerf_cuda_emission *e, const kerf_chain *chain) {

@@ -34,7 +34,7 @@ typedef struct {
 } kerf_cuda_emitter;
 
 extern const kerf_cuda_emitter kerf_cuda_rowwise, kerf_cuda_matmuls, kerf_cuda_route, kerf_cuda_experts,
-    kerf_cuda_expert_row, kerf_cuda_state, kerf_cuda_attention;
+    kerf_cuda_expert_row, kerf_cuda_state, kerf_cuda_attention, kerf_cuda_gathered;
 extern const kerf_cuda_emitter kerf_cuda_self_attention, kerf_cuda_pool, kerf_cuda_lora;
 
 /* Both append a C++ type to the constants. */
@@ -54,6 +54,15 @@ void kerf_cuda_print_heads(kerf_cuda_emission *e, uint32_t warps);
 
 /* prefetch.c. For a matmul's kernel, which calls prefetch_later_weights. */
 void kerf_cuda_add_prefetches(kerf_cuda_emission *e);
+
+/* Fails if the KV cache has codes, and `dims` values are not whole blocks of them. */
+kerf_status kerf_cuda_check_codes(const kerf_plan *plan, uint32_t dims, kerf_error *err);
+
+/* Attention's grids. In the first, each row has `teams` of blocks, which share their work while a core has no more than
+   `resident`, and a row's partials of one tile take `tile_bytes`. In the second, a row block has `teams`, and a row has
+   `heads` queries for each, of which a block takes `queries`. */
+void kerf_cuda_share_rows(kerf_cuda_emission *e, uint32_t teams, uint32_t resident, size_t tile_bytes);
+void kerf_cuda_shape_row_blocks(kerf_cuda_emission *e, uint32_t teams, uint32_t heads, uint32_t queries);
 
 /* kernels/ring.cuh has the layout. */
 typedef struct {

@@ -33,7 +33,7 @@ static kerf_status emit_attention(kerf_cuda_emission *e, kerf_error *err) {
     const uint32_t reach = node->params.window ? KERF_MIN(node->params.window - 1, NO_WINDOW) : NO_WINDOW;
     kerf_cuda_launch *launch = e->launch;
     for (size_t i = 0; i < 2; i++)
-        launch->args.gates[i] = kerf_cuda_rows_at(kerf_gpu_rows_of(e->gpu, e->plan, node->inputs[1 + i]));
+        launch->args.inputs[i] = kerf_cuda_rows_at(kerf_gpu_rows_of(e->gpu, e->plan, node->inputs[1 + i]));
     launch->args.chains[0].number = node->params.scale;
     launch->threads = KERF_CUDA_ROW_BLOCK / 16 * 32;
     launch->grid[0] = (uint32_t)kerf_div_up(rows, USUAL_TEXT_ROWS), launch->grid[1] = heads * parts;

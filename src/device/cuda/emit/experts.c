@@ -32,11 +32,18 @@ static kerf_status emit_route(kerf_cuda_emission *e, kerf_error *err) {
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "route.cu", 0, err);
 }
 
+/* The heads of a head_linear are experts that every row chooses. */
+static bool is_by_head(const kerf_node *node) { return node->op == KERF_OP_HEAD_LINEAR; }
+static uint32_t choices_of(const kerf_node *node) {
+    return is_by_head(node) ? node->width / node->params.head_dim : node->params.top_k;
+}
+
 static kerf_status check_experts(const kerf_cuda_candidate *c, kerf_error *err) {
     const kerf_chain *chain = c->chains.items;
     const kerf_node *source = chain->source, *up = chain->up;
     if (c->form != KERF_CUDA_MMA) return kerf_fail(err, KERF_E_FORMAT, "the experts emitter needs a matmul's kernel");
-    if (c->chains.count != 1 || !source || source->op != KERF_OP_EXPERT_LINEAR || kerf_chain_writes_cache(chain) ||
+    if (c->chains.count != 1 || !source || (source->op != KERF_OP_EXPERT_LINEAR && (!is_by_head(source) || up)) ||
+        kerf_chain_writes_cache(chain) ||
         (chain->epilogue_op && !up && chain->epilogue_op->input_count + chain->epilogue_op->weight_count > 1) ||
         (up && (up->op != source->op || up->inputs[0] != source->inputs[0] || up->inputs[1] != source->inputs[1])))
         return kerf_fail(err, KERF_E_FORMAT,
@@ -50,6 +57,7 @@ static kerf_status check_experts(const kerf_cuda_candidate *c, kerf_error *err) 
 
 /* Whether an earlier launch used the same route, which is then complete before this launch starts. */
 static bool is_route_ready(const kerf_cuda_emission *e, const kerf_node *node) {
+    if (is_by_head(node)) return true;
     const kerf_plan *plan = e->plan;
     for (const kerf_group *group = e->group; group-- > plan->groups;) {
         if (kerf_group_node(plan, group, 0)->layer != node->layer) break;
@@ -71,20 +79,21 @@ static void print_shape(kerf_cuda_emission *e, const kerf_chain *chain) {
     kerf_cuda_print_reader(out, second->type);
     kerf_buffer_puts(out, "\n");
     kerf_cuda_define_epilogue(e, &e->chains.items[e->chains.count - 1]);
+    if (is_by_head(chain->source)) kerf_buffer_puts(out, "#define BY_HEAD\n");
     kerf_buffer_printf(out, "#define FIRST_BIAS %d\n#define SECOND_BIAS %d\n", chain->source->weight_count > 1,
                        (chain->up ? chain->up : chain->source)->weight_count > 1);
     kerf_buffer_printf(out,
                        "#define EXPERTS %u\n#define TOP_K %u\n#define ROWS %u\n#define COLUMNS %u\n"
                        "#define INPUT_EACH %d",
-                       first->experts, chain->source->params.top_k, kerf_weight_rows_each(first), first->cols,
-                       e->plan->graph->nodes[chain->source->inputs[0]].width != first->cols);
+                       first->experts, choices_of(chain->source), chain->source->width / choices_of(chain->source),
+                       first->cols, e->plan->graph->nodes[chain->source->inputs[0]].width != first->cols);
 }
 
 /* Unsorted choices make as many work items as the rows say, and then all blocks take equally many. */
 static uint32_t count_blocks(const kerf_cuda_emission *e, const kerf_chain *chain) {
-    const uint32_t rows = kerf_weight_rows_each(kerf_cuda_weight_of(e, chain->source));
+    const uint32_t rows = chain->source->width / choices_of(chain->source);
     const size_t items = kerf_div_up(rows, (chain->up ? 1 : 2) * KERF_CUDA_PANEL * e->variant->warps) *
-                         e->plan->max_rows * chain->source->params.top_k;
+                         e->plan->max_rows * choices_of(chain->source);
     const size_t room = (size_t)e->gpu->device.identity.cores * (e->variant->is_reference ? 4 : 1);
     return (uint32_t)(e->variant->tokens == 1 ? kerf_div_up(items, kerf_div_up(items, room)) : KERF_MIN(items, room));
 }

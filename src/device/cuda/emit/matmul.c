@@ -84,8 +84,10 @@ static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
         if (is_fp8(c, source) != wants_fp8 || (chain->up && is_fp8(c, chain->up) != wants_fp8))
             return kerf_fail(err, KERF_E_UNSUPPORTED, "FP8 weights share no launch with others, as at '%s'",
                              source->id);
-        if (kerf_chain_writes_cache(chain) && c->plan->kv_type == KERF_Q8_0)
-            return kerf_fail(err, KERF_E_UNSUPPORTED, "a matmul cannot write a q8_0 KV cache");
+        if (kerf_chain_writes_cache(chain) && (c->plan->kv_type == KERF_Q8_0 || c->plan->kv_type == KERF_Q4_0))
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "a matmul cannot write a %s KV cache",
+                             kerf_dtypes[c->plan->kv_type].name);
+        if (kerf_chain_writes_cache(chain)) KERF_TRY(kerf_cuda_check_codes(c->plan, chain->last->params.head_dim, err));
         if (kerf_chain_rotates(chain) && (op->params.head_dim % 16 || c->plan->graph->nodes[chain->operand].width % 16))
             return kerf_fail(err, KERF_E_UNSUPPORTED,
                              "'%s' can be fused only if it rotates a multiple of 16 values a head", op->id);

@@ -59,12 +59,12 @@ static kerf_status check_chain(const kerf_cuda_candidate *c, const kerf_chain *c
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' cannot be fused with a norm of another width", source->id);
     if (kerf_chain_rotates(chain) && is_norm(source) && grain % chain->epilogue_op->params.head_dim)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' norms parts of heads, so it cannot be fused", chain->first->id);
+    if (!kerf_chain_writes_cache(chain)) return KERF_OK;
+    if (chain->last->input_count > 1)
+        return kerf_fail(err, KERF_E_FORMAT, "the rowwise emitter cannot do '%s'", chain->last->id);
     /* A warp quantizes 32 neighbouring values at once. */
-    const uint32_t head_dim = chain->last->params.head_dim;
-    if (kerf_chain_writes_cache(chain) && c->plan->kv_type == KERF_Q8_0 && (head_dim % 32 || grain % 32))
-        return kerf_fail(err, KERF_E_UNSUPPORTED, "a q8_0 KV cache on the GPU needs heads of a multiple of 32, not %u",
-                         head_dim % 32 ? head_dim : grain);
-    return KERF_OK;
+    KERF_TRY(kerf_cuda_check_codes(c->plan, chain->last->params.head_dim, err));
+    return kerf_cuda_check_codes(c->plan, grain, err);
 }
 
 static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {

@@ -1,4 +1,4 @@
-/* The emitter for kernels/convolve.cu and delta.cu. */
+/* The emitter for kernels/state/convolve.cu and delta.cu. */
 #include "device/cuda/emit/emit.h"
 
 enum {
@@ -44,6 +44,7 @@ static kerf_status emit_delta(kerf_cuda_emission *e, const kerf_state *state, ke
                        "#define TILED %d\n#define COLUMNS %u\n#define BATCH %u\n",
                        state->key_heads, state->value_heads, state->key_dim, state->value_dim, state->tiled,
                        e->variant->columns, rows_together(e->plan));
+    kerf_buffer_printf(&e->constants, "#define SELECTIVE %d\n", state->op == KERF_OP_SELECTIVE_SCAN);
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "delta.cu", 0, err);
 }
 
@@ -52,10 +53,11 @@ static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
     const kerf_node *node = chain->first;
     const bool convolves = node->op == KERF_OP_CONVOLVE && c->form == KERF_CUDA_CONVOLVE &&
                            !kerf_chain_writes_cache(chain) && !kerf_chain_rotates(chain);
-    const bool scans = node->op == KERF_OP_GATED_DELTA && c->form == KERF_CUDA_SCAN && chain->last == node;
+    const bool scans =
+        kerf_op_has_state(node->op) && node->op != KERF_OP_CONVOLVE && c->form == KERF_CUDA_SCAN && chain->last == node;
     if (c->chains.count != 1 || (!convolves && !scans))
         return kerf_fail(err, KERF_E_FORMAT,
-                         "the state emitter does a gated delta rule, or a convolution, an elementwise op and a "
+                         "the state emitter does a scan, or a convolution, an elementwise op and a "
                          "quantize, each with its own kernel");
     const uint32_t key_dim = c->plan->graph->states[node->params.state].key_dim;
     if (key_dim <= KEY_DIM_LIMIT) return KERF_OK;

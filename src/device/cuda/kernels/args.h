@@ -32,7 +32,7 @@ typedef struct {
 /* A step's table is this, then its rows, and then words that the two point to by index from the table's start. */
 typedef struct {
     unsigned rows, row_block_count;
-    unsigned first_read; /* no one reads the hidden states of earlier rows */
+    unsigned first_read;                        /* no one reads the hidden states of earlier rows */
     unsigned row_blocks;                        /* each row block's first row, and at the end `rows` */
     unsigned spans, span_count;                 /* only if the graph has states */
     unsigned runs;                              /* each run's first span, and at the end the span after its last */
@@ -139,8 +139,8 @@ typedef struct {
     unsigned partial_tiles;               /* that `partials` holds for each head of each row */
     unsigned count;                       /* a service's, a draw's logits, or the number of LoRA's first linear node */
     kerf_cuda_scope scope;
-    unsigned is_in_tail; /* a matmul's: it serves only hidden states */
-    kerf_cuda_rows gates[2]; /* a and b of a gated delta rule, or the keys and values of self_attention */
+    unsigned is_in_tail;      /* a matmul's: it serves only hidden states */
+    kerf_cuda_rows inputs[2]; /* the second and third of an op that has several, such as a scan */
     kerf_cuda_chain_args chains[KERF_CUDA_PROLOGUE + KERF_CUDA_CHAINS];
     unsigned prefetch_count;
     kerf_cuda_prefetch prefetches[KERF_CUDA_PREFETCHES];

@@ -125,14 +125,45 @@ template <Format FORMAT, int WIDTH_, int HEADROOM = 1> struct RowStore {
     }
 };
 
-// A page of a cache is [head][keys, values][position][dimension]. A q8_0 position has its codes, then their scales.
+// A page of a cache is [head][keys, values][position][dimension]. A q8_0 or q4_0 position has its codes, and then an
+// f16 scale for each 32. In a word of q4_0, the codes of even dimensions have the low half.
+template <Format FORMAT> constexpr int code_bytes(int head) { return FORMAT == q4_0 ? head / 2 : head; }
+
 template <Format FORMAT> constexpr int position_bytes(int head) {
-    return FORMAT == q8_0 ? head + round_up(head / 16, 8) : round_up(head, 8) * 2;
+    if (FORMAT == f16 || FORMAT == bf16) return round_up(head, 8) * 2;
+    return code_bytes<FORMAT>(head) + (FORMAT == fp8 ? 0 : round_up(head / 16, 8));
+}
+
+// The nearest E4M3, of a value that is at most 464 or NaN.
+INLINE u32 nearest_e4m3(float value) {
+    const u32 bits = __float_as_uint(value), rest = bits & 0x7fffffff;
+    const u32 normal = min((rest + 0x7ffff + (rest >> 20 & 1) >> 20) - (120 << 3), 0x7f);
+    return (bits >> 24 & 0x80) | (fabsf(value) < 0x1p-6F ? __float2uint_rn(fabsf(value) * 512) : normal);
+}
+
+// To f16. Moved into an f16's fields, a code is 256 times too small, and NaN lacks a bit of its exponent.
+INLINE u32 widen_e4m3_pair(u16 codes) {
+    u32 two;
+    if constexpr (HOPPER) {
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(two) : "h"(codes));
+    } else {
+        const u32 apart = __byte_perm(codes, 0, 0x1404), rest = apart >> 1 & 0x3f803f80;
+        two = (apart & 0x80008000) | rest | (rest + 0x00800080 & 0x40004000);
+        asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(two) : "r"(0x5c005c00));
+    }
+    return two;
+}
+
+// One step of Hadamard's transform, between lanes that are `distance` apart.
+INLINE float butterfly(float x, int distance) {
+    const float other = __shfl_xor_sync(~0U, x, distance);
+    return threadIdx.x & distance ? other - x : x + other;
 }
 
 // In place of a value that does not fit, a kernel must put NaN, which reaches the logits, and call note_nan. An
 // infinite key might just get a weight of zero.
-template <Format FORMAT, int WIDTH_, int HEAD> struct CacheStore {
+// If MIXED, each 32 values are stored as their Hadamard transform over 32, which spreads a key's few large values.
+template <Format FORMAT, int WIDTH_, int HEAD, bool MIXED = false> struct CacheStore {
     static constexpr bool IS_CACHE = true;
     static constexpr int WIDTH = WIDTH_, POSITION = position_bytes<FORMAT>(HEAD);
 
@@ -141,31 +172,55 @@ template <Format FORMAT, int WIDTH_, int HEAD> struct CacheStore {
         return row_at<char>(chain.out, r.page[chain.cache_group]) + r.position % PAGE * POSITION;
     }
 
-    // The 16-bit bounds are the least values that round to infinity. That of q8_0 keeps 127 rounded scales within f16.
+    // The floats' bounds are where values round past the largest. That of codes keeps their products within f16.
     static INLINE bool fits(float value) {
-        return FORMAT == q8_0 ? fabsf(value) <= 127 * 512 : fabsf(value) < (FORMAT == f16 ? 65520.0F : 0x1.ffp127F);
+        if constexpr (FORMAT == fp8) return fabsf(value) <= 464;
+        if constexpr (FORMAT == q8_0 || FORMAT == q4_0) return fabsf(value) <= 127 * 512;
+        return fabsf(value) < (FORMAT == f16 ? 65520.0F : 0x1.ffp127F);
     }
 
-    // By a whole warp, with a value each. NaN reaches the scale.
-    static INLINE void put_codes(char *head, u32 dimension, float value) {
+    // These two are by a whole warp, with a value each. NaN reaches the scale.
+    static INLINE void put_bytes(char *head, u32 dimension, float value) {
         const float most = __uint_as_float(__reduce_max_sync(~0U, __float_as_uint(value) & 0x7fffffff));
         head[dimension] = (char)__float2int_rn(value * (127 / most));
         if (dimension % 32 == 0) ((u16 *)(head + HEAD))[dimension / 32] = (u16)pack<f16>(most / 127, 0);
     }
 
+    // The value of the greatest magnitude gets the level -8, and of two such the negative one.
+    static INLINE void put_nibbles(char *head, u32 dimension, float value) {
+        if constexpr (MIXED) {
+            UNROLL for (int distance = 1; distance < 32; distance *= 2) value = butterfly(value, distance);
+            value *= 1 / 32.0F;
+        }
+        const u32 bits = __float_as_uint(value), highest = __reduce_max_sync(~0U, bits << 1 | bits >> 31);
+        const float most = __uint_as_float(highest >> 1 | highest << 31);
+        u32 word = min(max(__float2int_rn(value * (-8 / most)), -8), 7) + 8
+                   << (dimension % 8 / 2 + dimension % 2 * 4) * 4;
+        UNROLL for (int distance = 1; distance < 8; distance *= 2) word |= __shfl_xor_sync(~0U, word, distance);
+        if (dimension % 8 == 0) ((u32 *)head)[dimension / 8] = word;
+        if (dimension % 32 == 0) ((u16 *)(head + HEAD / 2))[dimension / 32] = (u16)pack<f16>(most / -8, 0);
+    }
+
     static INLINE char *head_of(char *row, int column) { return row + (u32)column / HEAD * (2 * PAGE * POSITION); }
 
-    // Of a 16-bit cache.
+    // Of a cache with no scales.
     static INLINE float get(char *row, int column) {
-        return widen<FORMAT>(((u16 *)head_of(row, column))[(u32)column % HEAD]);
+        char *head = head_of(row, column);
+        if constexpr (FORMAT == fp8) return widen<f16>((u16)widen_e4m3_pair((unsigned char)head[(u32)column % HEAD]));
+        return widen<FORMAT>(((u16 *)head)[(u32)column % HEAD]);
     }
 
     static INLINE void put(char *row, int column, float value) {
         char *head = head_of(row, column);
+        const u32 dimension = (u32)column % HEAD;
         if constexpr (FORMAT == q8_0)
-            put_codes(head, (u32)column % HEAD, value);
+            put_bytes(head, dimension, value);
+        else if constexpr (FORMAT == q4_0)
+            put_nibbles(head, dimension, value);
+        else if constexpr (FORMAT == fp8)
+            head[dimension] = (char)nearest_e4m3(value);
         else
-            ((u16 *)head)[(u32)column % HEAD] = (u16)pack<FORMAT>(value, 0);
+            ((u16 *)head)[dimension] = (u16)pack<FORMAT>(value, 0);
     }
 
     static INLINE void pad(char *, int, int) {}

@@ -14,7 +14,7 @@ using u64 = unsigned long long;
 
 using Chain = const kerf_cuda_chain_args;
 
-enum Format { f32, bf16, f16, q8_0 };
+enum Format { f32, bf16, f16, q8_0, q4_0, fp8 };
 
 constexpr int PANEL = KERF_CUDA_PANEL, UNIT = KERF_CUDA_UNIT, PAGE = KERF_CUDA_PAGE;
 constexpr float LOG2_E = 1.44269504F;
@@ -68,6 +68,19 @@ template <int NUMBER, int COUNT> INLINE void await_threads() {
 
 template <int NUMBER, int COUNT> INLINE void tell_threads() {
     asm volatile("bar.arrive %0, %1;" ::"n"(NUMBER), "n"(COUNT) : "memory");
+}
+
+// A counter that orders the block's stores and loads with other blocks'. It returns to 0 after `last`.
+INLINE u32 count_up(u32 *counter, u32 last) {
+    u32 before;
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(last) : "memory");
+    return before;
+}
+
+INLINE u32 read_count(const u32 *counter) {
+    u32 count;
+    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+    return count;
 }
 
 // Makes the compiler compute the value here, and not later under a condition.

@@ -8,7 +8,11 @@
 #include "weights.cuh"
 
 constexpr int THREADS = (WARPS + 1 + GATHERERS) * 32;
+#ifdef BY_HEAD
+#include "head_grouping.cuh"
+#else
 #include "grouping.cuh"
+#endif
 
 using Next = EPILOGUE_OP;
 using Store = STORE;

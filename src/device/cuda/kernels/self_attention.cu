@@ -187,8 +187,8 @@ INLINE void attend(const kerf_cuda_args &args, u32 memory, u32 &stage, u32 row_b
     const int first = row.position - row.span_position, length = row.span_rows, first_row = block_row - first;
     if (row_block == blockIdx.x) wait_for_inputs(args);
     const Head queries(args.chains[0].in, first_row, length, head);
-    const Head keys(args.gates[0], first_row, length, head / (HEADS / KV_HEADS));
-    const Head values(args.gates[1], first_row, length, head / (HEADS / KV_HEADS));
+    const Head keys(args.inputs[0], first_row, length, head / (HEADS / KV_HEADS));
+    const Head values(args.inputs[1], first_row, length, head / (HEADS / KV_HEADS));
     const auto first_tile = [&](int query) { return max(query - BEHIND, 0) / TILE; };
     const auto last_tile = [&](int end) { return min(end - 1 + AHEAD, length - 1) / TILE; };
     const auto fetch = [&](int tile) {

@@ -131,6 +131,11 @@ kerf_status kerf_universal_supports(const kerf_plan *plan, const kerf_group *gro
     const kerf_rule *rule = group->rule;
     for (uint32_t i = 0; i < group->node_count; i++)
         KERF_TRY(kerf_universal_runs(plan->graph, kerf_group_node(plan, group, i), err));
+    if (kerf_node_has_cache(kerf_group_node(plan, group, group->node_count - 1)) &&
+        (plan->kv_type == KERF_FP8 || plan->kv_type == KERF_Q4_0))
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "the universal arithmetic has no %s KV cache on a GPU; it has q8_0, and CUDA's own has both",
+                         kerf_dtypes[plan->kv_type].name);
     if (!kerf_is_listed(rule->emitter, emitters))
         return kerf_fail(err, KERF_E_FORMAT, "the GPU has no emitter '%s'", rule->emitter);
     KERF_TRY(kerf_repeat_check(plan, group, false, err));

@@ -38,6 +38,11 @@ template <int QUERIES> struct WorkItem {
                            ? start + rows_before_nan(args, first_row, (u32)count / GROUP)
                            : 1 << 30) {}
 
+    // Of one row alone, in a cache with one head.
+    INLINE WorkItem(const kerf_cuda_args &args, int row, int block)
+        : first_row(row), count(GROUP), start(row_of(args, row).position), kv_head(0), part(0), first(block * QUERIES),
+          image_last(0), nan_position(1 << 30) {}
+
     INLINE int row(int query) const { return first_row + min(query, count - 1) / GROUP; }
     INLINE int position(int query) const { return start + min(query, count - 1) / GROUP; }
     INLINE int column(int query) const { return (kv_head * GROUP + query % GROUP) * HEAD_DIM; }

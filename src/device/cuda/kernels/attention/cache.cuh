@@ -2,9 +2,8 @@
 // widest heads would fit neither there nor in registers, so their outputs are shared among blocks.
 // Constants: STORED, HEAD_DIM, PART, TILE, WGMMA, and the THREADS that copy.
 #pragma once
-#include "chain.cuh"
+#include "pieces.cuh"
 
-constexpr Format KV = STORED == q8_0 ? f16 : STORED;
 constexpr int DIM = round_up(HEAD_DIM, 16), PARTS = div_up(DIM, PART), POSITION = position_bytes<STORED>(HEAD_DIM);
 constexpr int KEY_LINE = DIM * 2 + 16, VALUE_LINE = PART * 2 + 16; // of a position: eight lines cover all banks
 constexpr int NONE_FRESH = -1;
@@ -15,52 +14,7 @@ template <bool VALUES> INLINE u32 piece_offset(u32 line, u32 piece) {
     return line * (VALUES ? VALUE_LINE : KEY_LINE) + piece * 16;
 }
 
-INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Both wait for all but the last PENDING batches: the thread's own, and the whole block's.
-template <int PENDING> INLINE void await_own_copies() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-template <int PENDING> INLINE void await_copies() { await_own_copies<PENDING>(), __syncthreads(); }
-
-// Eight dimensions of a position on their way. Those out of sight become zeros, since tensor cores multiply them too,
-// and a page may hold anything there.
-template <Format FORMAT = STORED> struct Piece {
-    static constexpr int BATCH = 1;
-    u64 from;
-    int size;
-
-    INLINE void fetch(u64 position, int piece) {
-        size = HEAD_DIM == PARTS * PART ? 16 : min(max(HEAD_DIM * 2 - piece * 16, 0), 16);
-        from = position + (size ? piece * 16 : 0);
-    }
-
-    INLINE void land(u32 to, bool in_sight) const { copy_16(to, from, in_sight ? size : 0); }
-};
-
-// Codes pass through registers, so many are fetched before the first lands. A part's dimensions past the head's end
-// repeat its last ones, and reach no output.
-template <> struct Piece<q8_0> {
-    static constexpr int BATCH = (WGMMA ? 8 : 16) * PAGE / TILE;
-    uint2 codes;
-    u16 scale;
-
-    INLINE void fetch(u64 position, int piece) {
-        if constexpr (HEAD_DIM != PARTS * PART) piece = min(piece, HEAD_DIM / 8 - 1);
-        codes = __ldcg(at<uint2>(position) + piece), scale = __ldcg(at<u16>(position + HEAD_DIM) + piece / 4);
-    }
-
-    // A byte under 0x64 is the f16 of 1024 plus that byte.
-    INLINE void land(u32 to, bool in_sight) const {
-        u32 pairs[4];
-        UNROLL for (int i = 0; i < 4; i++) {
-            pairs[i] = __byte_perm((i < 2 ? codes.x : codes.y) ^ 0x80808080, 0x64, i % 2 ? 0x4342 : 0x4140);
-            asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(pairs[i]) : "r"(0x64806480));
-            asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(pairs[i]) : "r"(twice(in_sight ? scale : 0)));
-        }
-        *(uint4 *)__cvta_shared_to_generic(to) = {pairs[0], pairs[1], pairs[2], pairs[3]};
-    }
-};
+using HeadPiece = Piece<HEAD_DIM, HEAD_DIM != PARTS * PART>;
 
 // One head of one sequence, of which positions [low, high] are in sight.
 struct Cache {
@@ -83,14 +37,14 @@ struct Cache {
         u64 sources[PAGES];
         UNROLL for (int p = 0; p < PAGES; p++) sources[p] =
             page_at(min(max(tile * PAGES + p, low / PAGE), high / PAGE), VALUES);
-        constexpr int BATCH = least(Piece<>::BATCH, div_up(PAGE * PIECES, THREADS));
+        constexpr int BATCH = least(IS_CODED ? (WGMMA ? 8 : 16) / PAGES : 1, div_up(PAGE * PIECES, THREADS));
         ROLLED for (u32 first = threadIdx.x; first < PAGE * PIECES; first += BATCH * THREADS) {
             // Where the pieces do not go round, a thread takes its first one again.
             const auto index = [&](int j) {
                 const u32 i = first + j / PAGES * THREADS;
                 return PAGE * PIECES % (BATCH * THREADS) == 0 || i < PAGE * PIECES ? i : first;
             };
-            Piece<> pieces[BATCH * PAGES];
+            HeadPiece pieces[BATCH * PAGES];
             UNROLL for (int j = 0; j < BATCH * PAGES; j++) pieces[j].fetch(
                 sources[j % PAGES] + index(j) / PIECES * POSITION, index(j) % PIECES + VALUES * first_piece);
             UNROLL for (int j = 0; j < BATCH * PAGES; j++) {
@@ -111,7 +65,7 @@ struct Cache {
             const u32 piece = i % PIECES - is_value * (DIM / 8), line = position % TILE;
             const u32 to =
                 is_value ? values + piece_offset<true>(line, piece) : keys + piece_offset<false>(line, piece);
-            Piece<> own;
+            HeadPiece own;
             own.fetch(page_at(position / PAGE, is_value) + position % PAGE * POSITION, piece + is_value * first_piece);
             own.land(to, position >= low);
         }

@@ -28,7 +28,7 @@ template <class Take> INLINE void run_items(const kerf_cuda_args &args, Take tak
 template <bool VALUES> INLINE void copy(const Cache &cache, u32 to, int tile) {
     constexpr int PIECES = DIM / 8, ABREAST = THREADS / PIECES;
     const bool is_whole = tile * TILE >= cache.low && (tile + 1) * TILE - 1 <= cache.high;
-    if (!is_whole || STORED == q8_0) return cache.copy<VALUES>(to, tile);
+    if (!is_whole || IS_CODED) return cache.copy<VALUES>(to, tile);
     u64 pages[TILE / PAGE];
     UNROLL for (int p = 0; p < TILE / PAGE; p++) pages[p] =
         cache.page_at(tile * (TILE / PAGE) + p, VALUES) + threadIdx.x * 16;
@@ -135,10 +135,10 @@ KERNEL(THREADS + USERS, 1)(PARAMETER kerf_cuda_args args) {
     stages.start(THREADS, USERS);
     wait_for_inputs(args);
     if (warp < 0) {
-        lower_registers<STORED == q8_0 ? 56 : 40>();
+        lower_registers<IS_CODED ? 56 : 40>();
         fill(args, stages);
     } else {
-        raise_registers<STORED == q8_0 ? 224 : 232>();
+        raise_registers<IS_CODED ? 224 : 232>();
         run_items(args, [&](const WorkItem<QUERIES> &item) { attend(args, memory, stages, item, warp); });
     }
 }

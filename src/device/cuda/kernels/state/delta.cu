@@ -1,15 +1,19 @@
-// The gated delta rule, a row at a time in prompts too. The state stays in registers for a whole span. A team of LANES
-// threads holds COLUMNS columns of a head's matrix: lane l has the keys 32 j + 4 l and the next three, and sums over
-// keys end in a butterfly. Between scans, each team prepares one of the next BATCH rows in shared memory.
-// A slot is [value head][column][key], then a ring of waiting rows by position. The ring has room for the rows that a
-// span replays and for those that it leaves, since other blocks may still be reading the former.
-// Constants: KEY_HEADS, VALUE_HEADS, KEY_DIM, VALUE_DIM, TILED, COLUMNS, BATCH and THREADS.
+// The gated delta rule or, if SELECTIVE, the selective scan: a row at a time in prompts too. The state stays in
+// registers for a whole span. A team of LANES threads holds COLUMNS columns of a head's matrix: lane l has the keys 32
+// j + 4 l and the next three, and sums over keys end in a butterfly. Between scans, each team prepares one of the next
+// BATCH rows in shared memory. A slot is [value head][column][key], then a ring of waiting rows by position. The ring
+// has room for the rows that a span replays and for those that it leaves, since other blocks may still be reading the
+// former. Constants: KEY_HEADS, VALUE_HEADS, KEY_DIM, VALUE_DIM, TILED, SELECTIVE, COLUMNS, BATCH and THREADS.
 #include "spans.cuh"
 
 constexpr int LANES = 8, TEAMS = THREADS / LANES, KEYS = round_up(KEY_DIM, 4 * LANES), EACH = KEYS / LANES;
 constexpr int BLOCK_COLUMNS = TEAMS * COLUMNS, HEAD_BLOCKS = div_up(VALUE_DIM, BLOCK_COLUMNS);
 constexpr int ALL_KEYS = KEY_HEADS * KEY_DIM, ALL_VALUES = VALUE_HEADS * VALUE_DIM;
-constexpr int RING = 2 * CARRY + 1, WAITING = round_up(ALL_KEYS + ALL_VALUES + 2 * VALUE_HEADS, 4); // k, v, a and b
+// A waiting row is k, v, a and any b. An input is q, k and v; or in a selective scan v, k and q.
+constexpr int RING = 2 * CARRY + 1, WAITING = round_up(ALL_KEYS + ALL_VALUES + (2 - SELECTIVE) * VALUE_HEADS, 4);
+constexpr int QUERIES_AT = SELECTIVE ? ALL_VALUES + ALL_KEYS : 0, KEYS_AT = SELECTIVE ? ALL_VALUES : ALL_KEYS;
+constexpr int VALUES_AT = SELECTIVE ? 0 : 2 * ALL_KEYS;
+constexpr bool IS_ALIGNED = (QUERIES_AT | KEYS_AT) % 4 == 0;
 
 INLINE int lane() { return threadIdx.x % LANES; }
 INLINE int team() { return threadIdx.x / LANES; }
@@ -24,9 +28,9 @@ struct alignas(16) Share {
 
     static INLINE int key(int i) { return i / 4 * 4 * LANES + lane() * 4 + i % 4; }
 
-    template <int COUNT = KEYS> INLINE void load(const float *from) {
+    template <int COUNT = KEYS, bool ALIGNED = true> INLINE void load(const float *from) {
         UNROLL for (int i = 0; i < EACH; i++) {
-            if constexpr (COUNT != KEYS)
+            if constexpr (COUNT != KEYS || !ALIGNED)
                 x[i] = key(i) < COUNT ? from[key(i)] : 0;
             else if (i % 4 == 0)
                 *(float4 *)&x[i] = *(const float4 *)(from + key(i));
@@ -83,44 +87,49 @@ struct Row {
 
     template <class Visit> static INLINE void each_value(Visit visit) {
         UNROLL for (int i = 0; i < VALUES; i++) if (exists(i * LANES + lane()))
-            visit(i, ALL_KEYS + head() * VALUE_DIM + column_at(i * LANES + lane()));
+            visit(i, head() * VALUE_DIM + column_at(i * LANES + lane()));
     }
 
     INLINE void load(const kerf_cuda_args &args, const kerf_cuda_span &span, int t) {
         if (team() >= BATCH || t >= (int)span.rows) return;
         const u32 row = span.first_row + max(t, 0);
         const float *in = row_at<float>(args.chains[0].in, row);
-        const float *kv = t < 0 ? waiting(args, span.source, span.position + t) : in + ALL_KEYS;
-        const float *gates = kv + ALL_KEYS + ALL_VALUES;
-        q.load<KEY_DIM>(in + key_head() * KEY_DIM), k.load<KEY_DIM>(kv + key_head() * KEY_DIM);
-        each_value([&](int i, int index) { v[i] = kv[index]; });
-        a = (t < 0 ? gates : row_at<float>(args.gates[0], row))[head()];
-        b = (t < 0 ? gates + VALUE_HEADS : row_at<float>(args.gates[1], row))[head()];
+        const float *kv = t < 0 ? waiting(args, span.source, span.position + t) : in + KEYS_AT;
+        const float *values = t < 0 ? kv + ALL_KEYS : in + VALUES_AT, *gates = kv + ALL_KEYS + ALL_VALUES;
+        q.load<KEY_DIM, IS_ALIGNED>(in + QUERIES_AT + key_head() * KEY_DIM);
+        k.load<KEY_DIM, IS_ALIGNED>(kv + key_head() * KEY_DIM);
+        each_value([&](int i, int index) { v[i] = values[index]; });
+        a = (t < 0 ? gates : row_at<float>(args.inputs[0], row))[head()];
+        if constexpr (!SELECTIVE) b = (t < 0 ? gates + VALUE_HEADS : row_at<float>(args.inputs[1], row))[head()];
     }
 
     // Blocks that share a value write the same bits.
     INLINE void leave(float *kv) const {
         k.store<KEY_DIM>(kv + key_head() * KEY_DIM);
-        each_value([&](int i, int index) { kv[index] = v[i]; });
-        kv[ALL_KEYS + ALL_VALUES + head()] = a, kv[ALL_KEYS + ALL_VALUES + VALUE_HEADS + head()] = b;
+        each_value([&](int i, int index) { kv[ALL_KEYS + index] = v[i]; });
+        kv[ALL_KEYS + ALL_VALUES + head()] = a;
+        if constexpr (!SELECTIVE) kv[ALL_KEYS + ALL_VALUES + VALUE_HEADS + head()] = b;
     }
 
     INLINE void prepare(Prepared *batch, const kerf_cuda_args &args, const kerf_cuda_span &span, int t, float rate,
                         float bias) {
         if (team() < BATCH && t >= (int)span.settled && t < (int)span.rows)
             leave(waiting(args, span.target, span.position + t));
-        q.normalize(args.chains[0].number, 1 / sqrtf(KEY_DIM)), k.normalize(args.chains[0].number, 1);
+        if constexpr (!SELECTIVE)
+            q.normalize(args.chains[0].number, 1 / sqrtf(KEY_DIM)), k.normalize(args.chains[0].number, 1);
         if (team() >= BATCH) return;
         Prepared &own = batch[team()];
         q.store(own.q), k.store(own.k);
         UNROLL for (int i = 0; i < VALUES; i++) own.v[i * LANES + lane()] = v[i];
-        const float decay = two_to_the(rate * softplus(a + bias) * LOG2_E), beta = sigmoid(b);
+        const float step = softplus(a + bias);
+        const float decay = two_to_the(rate * step * LOG2_E), beta = SELECTIVE ? step : sigmoid(b);
         if (lane() == 0) own.decay = decay, own.beta = beta;
     }
 };
 
 struct State {
     Share columns[COLUMNS] = {};
+    float skip; // of a selective scan
 
     template <class Visit> INLINE void each_column(const kerf_cuda_args &args, u32 slot, Visit visit) {
         float *matrix = row_at<float>(args.chains[0].past, slot) + head() * VALUE_DIM * KEYS;
@@ -135,9 +144,10 @@ struct State {
         float outputs[COLUMNS];
         UNROLL for (int c = 0; c < COLUMNS; c++) {
             Share &s = columns[c];
-            const float change = row.beta * fmaf(-row.decay, s.dot(k), row.v[team() * COLUMNS + c]);
+            const float v = row.v[team() * COLUMNS + c];
+            const float change = row.beta * (SELECTIVE ? v : fmaf(-row.decay, s.dot(k), v));
             UNROLL for (int i = 0; i < EACH; i++) s.x[i] = fmaf(k.x[i], change, s.x[i] * row.decay);
-            outputs[c] = s.dot(q);
+            outputs[c] = SELECTIVE ? fmaf(skip, v, s.dot(q)) : s.dot(q);
         }
         UNROLL for (int c = 0; c < COLUMNS; c++) if (has_output && lane() == 0 && exists(team() * COLUMNS + c))
             out[column_at(team() * COLUMNS + c)] = outputs[c];
@@ -166,6 +176,7 @@ INLINE void take(const kerf_cuda_args &args, const kerf_cuda_span &span, bool is
     const float rate = at<float>(args.chains[0].matrices[0])[head()],
                 bias = at<float>(args.chains[0].vectors[0])[head()];
     State state;
+    state.skip = SELECTIVE ? at<float>(args.chains[0].vectors[1])[head()] : 0;
     if (span.position > 0) state.each_column(args, span.source, [](Share &s, const float *from) { s.load(from); });
     if (is_first) wait_for_inputs(args);
     const int start = span.position > 0 ? -(int)span.replay : 0;

@@ -1,56 +1,16 @@
 // Attention for one row at a time. A block's queries are up to 16 heads that share keys. Its four warps share a tile's
-// keys, and then its dimensions. Blocks may share the tiles: each then stores its tiles' partials, and the last to
-// arrive folds them all.
-#include "attention.cuh"
+// keys, and then its dimensions. Blocks may share the tiles, as partials.cuh has it. If BLOCK is not 0, a row sees
+// only what an index selected.
+#include "partials.cuh"
+#if BLOCK
+#include "selected.cuh"
+#endif
 #ifdef KEY_LINK
 #include "heads.cuh"
 #endif
 
 constexpr int WARPS = THREADS / 32, KEYS = TILE / WARPS, BLOCKS = div_up(PART / 16, WARPS);
-constexpr int TEAMS = div_up(GROUP, 16), PARTIAL = KERF_CUDA_PARTIAL_HEAD + PART;
-
-INLINE bool arrives_last(u32 *arrivals, u32 count) {
-    __shared__ bool last;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        u32 before; // the last arrival sets the counter to 0 again
-        asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
-                     : "=r"(before)
-                     : "l"(arrivals), "r"(count - 1)
-                     : "memory");
-        last = before == count - 1;
-    }
-    __syncthreads();
-    return last;
-}
-
-// Four dimensions of one head's part, which begins at dimension `start`.
-INLINE void fold_partials(const kerf_cuda_args &args, const float *partials, int tiles, int head, int start,
-                          int dimension) {
-    constexpr int AHEAD = 8;
-    Fold fold;
-    fold.start(args.chains[0], head);
-    float totals[4] = {};
-    for (int first = 0; first < tiles; first += AHEAD) {
-        float2 scores[AHEAD];
-        float4 values[AHEAD];
-        UNROLL for (int i = 0; i < AHEAD; i++) {
-            const float *partial = partials + min(first + i, tiles - 1) * PARTIAL;
-            scores[i] = __ldcg((const float2 *)partial);
-            values[i] = __ldcg((const float4 *)(partial + KERF_CUDA_PARTIAL_HEAD + dimension));
-        }
-        UNROLL for (int i = 0; i < AHEAD; i++) {
-            if (first + i >= tiles) continue;
-            fold.next(scores[i].x, scores[i].y);
-            const float tile[] = {values[i].x, values[i].y, values[i].z, values[i].w};
-            UNROLL for (int d = 0; d < 4; d++) totals[d] = fold.join(totals[d], tile[d]);
-        }
-    }
-    put_outputs<4>(
-        args, blockIdx.z,
-        [&](int d) { return start + dimension + d < HEAD_DIM ? head * HEAD_DIM + start + dimension + d : -1; },
-        [&](int d) { return fold.finish(totals[d]); });
-}
+constexpr int TEAMS = div_up(GROUP, 16);
 
 // Every warp ends with the weights of the whole tile. The keys are free once `keys_done` is called.
 template <class Done>
@@ -81,12 +41,19 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, share = blockIdx.x, row = blockIdx.z;
     if (row >= step_of(args).rows) return;
     const kerf_cuda_row &own = row_of(args, row);
-    const int position = own.position, last = last_seen(position, own.last_seen), fresh = own.span_position;
+#if BLOCK
+    using Cache = SelectedCache;
+    const int position = last_selected(own.position);
+#else
+    const int position = own.position;
+#endif
+    const int last = last_seen(position, own.last_seen), fresh = own.span_position;
     const int part = blockIdx.y % PARTS, team = blockIdx.y / PARTS, kv_head = team / TEAMS;
     const int first_tile = first_seen(position) / TILE, tiles = last / TILE - first_tile + 1;
-    const int shares = tiles <= args.partial_tiles ? min(gridDim.x, tiles) : 1;
-    if (share >= shares) return;
     const int first_head = kv_head * GROUP + team % TEAMS * 16, heads = min(16, (kv_head + 1) * GROUP - first_head);
+    const Sharing sharing(args, row, first_head, heads, part, tiles);
+    const int shares = sharing.shares;
+    if (share >= shares) return;
 
     const Cache cache(args, own, kv_head, part, first_seen(position), last);
     const u32 keys = shared_address(memory), values = keys + TILE * KEY_LINE;
@@ -107,10 +74,11 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
 
     Queries q;
     load_queries(q, {in + min(lane / 4, heads - 1) * HEAD_DIM, in + min(lane / 4 + 8, heads - 1) * HEAD_DIM}, lane);
-    const auto partials_of = [&](int head) {
-        return at<float>(args.partials) +
-               (u64)((row * HEADS + first_head + head) * PARTS + part) * args.partial_tiles * PARTIAL;
-    };
+#if BLOCK
+    const float factor = chain.number + cache.spoil();
+#else
+    const float factor = chain.number;
+#endif
     float totals[BLOCKS * 8] = {};
     // If the blocks do not go round, the last warps redo some, and own none of those: their dimension is -1.
     const int first_block = min(warp * BLOCKS, PART / 16 - BLOCKS);
@@ -118,14 +86,14 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
         const int block = first_block + i / 8;
         return PART / 16 % WARPS && block < warp * BLOCKS ? -1 : dimension_of(block, i / 4 % 2, i, lane);
     };
-    for (int t = share; t < tiles; t += shares) {
+    const auto take = [&](int t, int place) {
         const auto copy_next = [&](u32 to, bool is_values) {
             const int next = first_tile + t + shares;
             if (t + shares < tiles) is_values ? cache.copy<true>(to, next) : cache.copy<false>(to, next);
             commit_copies();
         };
         await_copies<1>();
-        Scores<KEYS> scores(q, keys + warp * KEYS * KEY_LINE, chain.number, lane);
+        Scores<KEYS> scores(q, keys + warp * KEYS * KEY_LINE, factor, lane);
         scores.mask((first_tile + t) * TILE + warp * KEYS, {position, position}, last, lane);
         alignas(16) Weights weights;
         float most[2] = {LOWEST, LOWEST}, sums[4] = {};
@@ -134,7 +102,7 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
         UNROLL for (int side = 0; side < 2; side++) {
             folds[side].next(most[side], sums[2 * side]);
             if (shares > 1 && warp == 0 && lane % 4 == 0 && lane / 4 + 8 * side < heads)
-                *(float2 *)(partials_of(lane / 4 + 8 * side) + t * PARTIAL) = {most[side], sums[2 * side]};
+                *(float2 *)sharing.partial(lane / 4 + 8 * side, place) = {most[side], sums[2 * side]};
         }
         float tile[BLOCKS][2][4] = {};
         weigh_values(tile, weights, values, first_block, lane);
@@ -143,22 +111,21 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
             const float value = tile[i / 8][i / 4 % 2][i % 4];
             totals[i] = folds[side].join(totals[i], value);
             if (shares > 1 && head < heads && dimension(i) >= 0)
-                partials_of(head)[t * PARTIAL + KERF_CUDA_PARTIAL_HEAD + dimension(i)] = value;
+                sharing.partial(head, place)[KERF_CUDA_PARTIAL_HEAD + dimension(i)] = value;
         }
         __syncthreads();
         copy_next(values, true);
-    }
-
+    };
     if (share == 0 && blockIdx.y == 0) Store::pad(Store::row(args, chain, row), threadIdx.x, THREADS);
+    for (int start = 0; start < tiles; start += sharing.wave) {
+        for (int t = start + share; t < min(start + sharing.wave, tiles); t += shares) take(t, t - start);
+        if (shares > 1) sharing.join<8>(start);
+    }
     if (shares == 1) {
         const auto column = [&](int i) {
             const int head = lane / 4 + i % 4 / 2 * 8, d = part * PART + dimension(i);
             return head < heads && dimension(i) >= 0 && d < HEAD_DIM ? (first_head + head) * HEAD_DIM + d : -1;
         };
         put_outputs<BLOCKS * 8>(args, row, column, [&](int i) { return folds[i % 4 / 2].finish(totals[i]); });
-    } else if (arrives_last(at<u32>(args.arrivals) + row * gridDim.y + blockIdx.y, shares)) {
-        for (int i = threadIdx.x; i < heads * (PART / 4); i += THREADS)
-            fold_partials(args, partials_of(i / (PART / 4)), tiles, first_head + i / (PART / 4), part * PART,
-                          i % (PART / 4) * 4);
     }
 }

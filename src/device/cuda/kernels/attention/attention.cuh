@@ -1,7 +1,7 @@
 // Attention's arithmetic, which both forms share. Positions are cut into tiles by absolute index. Each tile gives its
 // highest score, its sum of weights and its weighted values, from nothing but its own keys, and tiles are folded in
 // order. Queries and weights are rounded to the format of keys in shared memory. A warp holds 16 queries.
-// Constants: those of cache.cuh, and HEADS, KV_HEADS, WINDOW, BIDIRECTIONAL, SINKS, EPILOGUE_OP and STORE.
+// Constants: those of cache.cuh, and HEADS, KV_HEADS, WINDOW, BIDIRECTIONAL, SINKS, MIXED_KEYS, EPILOGUE_OP and STORE.
 #pragma once
 #include "cache.cuh"
 
@@ -20,9 +20,28 @@ INLINE int first_seen(int position) { return WINDOW ? max(position - WINDOW + 1,
 // `image_last` is the `last_seen` of this or an earlier row of the span.
 INLINE int last_seen(int position, int image_last) { return BIDIRECTIONAL ? max(position, image_last) : position; }
 
-// heads[i] is the query that this lane has in row lane / 4 + 8i. One that rounds to an infinity has no finite score,
-// and so gives NaN.
-INLINE void load_queries(Queries &q, const float *const (&heads)[2], int lane) {
+// The Hadamard transform of each 32 dimensions, to meet keys that are stored so. A lane has x[i] at the dimension
+// 8 (i / 2) + 2 (lane % 4) + i % 2.
+INLINE void load_mixed_queries(Queries &q, const float *const (&heads)[2], int lane) {
+    UNROLL for (int span = 0; span < DIM / 16; span++) {
+        const int side = span % 2, first = span - side;
+        float x[8];
+        UNROLL for (int i = 0; i < 8; i += 2) {
+            const float2 pair = *(const float2 *)(heads[side] + first * 16 + i * 4 + lane % 4 * 2);
+            x[i] = butterfly(butterfly(pair.x + pair.y, 1), 2), x[i + 1] = butterfly(butterfly(pair.x - pair.y, 1), 2);
+        }
+        UNROLL for (int distance = 2; distance < 8; distance *= 2) {
+            UNROLL for (int i = 0; i < 8; i++) {
+                if (i & distance) continue;
+                const float low = x[i], high = x[i + distance];
+                x[i] = low + high, x[i + distance] = low - high;
+            }
+        }
+        UNROLL for (int i = 0; i < 4; i++) q[first + i / 2][i % 2 * 2 + side] = pack<KV>(x[2 * i], x[2 * i + 1]);
+    }
+}
+
+INLINE void load_plain_queries(Queries &q, const float *const (&heads)[2], int lane) {
     UNROLL for (int step = 0; step < DIM / 16; step++) {
         UNROLL for (int i = 0; i < 4; i++) {
             const int d = step * 16 + i / 2 * 8 + lane % 4 * 2;
@@ -34,6 +53,12 @@ INLINE void load_queries(Queries &q, const float *const (&heads)[2], int lane) {
             q[step][i] = pack<KV>(pair.x, pair.y);
         }
     }
+}
+
+// heads[i] is the query that this lane has in row lane / 4 + 8i. One that rounds to an infinity has no finite score,
+// and so gives NaN.
+INLINE void load_queries(Queries &q, const float *const (&heads)[2], int lane) {
+    MIXED_KEYS ? load_mixed_queries(q, heads, lane) : load_plain_queries(q, heads, lane);
 }
 
 // The scores, as powers of two, of KEYS keys that lie at `keys`.
