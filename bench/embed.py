@@ -53,6 +53,26 @@ def through_kerf(server: Server, texts: list[str]) -> Any:
     return np.stack([np.frombuffer(b64decode(item["embedding"]), np.float32) for item in reply["data"]])
 
 
+def through_onnx(model: str, exported: str, threads: int) -> Any:
+    """sentence-transformers, with ONNX Runtime in place of the model's layers."""
+    import onnxruntime
+    import torch
+    from huggingface_hub import hf_hub_download
+    from sentence_transformers import SentenceTransformer
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(hf_hub_download(exported, "onnx/model.onnx"), options)
+
+    def forward(features: dict[str, Any], **_: object) -> dict[str, Any]:
+        rows = session.run(None, {each.name: features[each.name].numpy() for each in session.get_inputs()})[0]
+        return {**features, "token_embeddings": torch.from_numpy(rows)}
+
+    peer: Any = SentenceTransformer(model, device="cpu")
+    peer[0].forward = forward
+    return peer
+
+
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
@@ -68,7 +88,7 @@ def compare(args: argparse.Namespace) -> None:
     times: dict[str, float] = {}
     peers = {"PyTorch": SentenceTransformer(args.model, device=args.device, model_kwargs={"dtype": args.dtype})}
     if args.onnx:
-        peers["ONNX Runtime"] = SentenceTransformer(args.model, device="cpu", backend="onnx")
+        peers["ONNX Runtime"] = through_onnx(args.model, args.onnx, args.threads)
     wanted = peers["PyTorch"].encode(texts, normalize_embeddings=True).astype(np.float32)
     wanted /= np.linalg.norm(wanted, axis=1, keepdims=True)
     for name, peer in peers.items():
@@ -101,9 +121,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--texts", type=int, default=512, help="at most 2048")
     parser.add_argument("--rounds", type=int, default=3, help="each engine keeps its best")
-    parser.add_argument("--batches", type=int, nargs="+", default=[8, 32], help="the peer's batch sizes")
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 8, 32], help="the peer's batch sizes")
     parser.add_argument("--quants", nargs="*", default=["q8_0"], help="types that kerf also runs")
-    parser.add_argument("--onnx", action="store_true", help="also time ONNX Runtime: sentence-transformers[onnx]")
+    parser.add_argument("--onnx", metavar="OWNER/NAME", help="also time ONNX Runtime, on this export of the model")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.model.endswith(".json"):
