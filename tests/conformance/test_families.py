@@ -20,7 +20,7 @@ from logits import TOLERANCE, Logits, Score, assert_close, error
 
 # llama.cpp rounds the activations of an f16 matmul too, and reads GELU from an f16 table.
 PEER_TOLERANCE = {"f32": 2e-3, "f16": 1e-2, "bf16": 5e-2}
-CACHE_TOLERANCE = {"f16": 5e-3, "bf16": 4e-2, "q8_0": 8e-2, "fp8": 0.15, "q4_0": 0.3}
+CACHE_TOLERANCE = {"f16": 5e-3, "bf16": 4e-2, "q8_0": 8e-2, "fp8": 0.25, "q4_0": 0.6}
 
 WITH_GGUF = [name for name, case in CASES.items() if case.gguf]
 

@@ -15,7 +15,7 @@ typedef struct {
 
 #define WIDE_LATENT "\"kv_lora_rank\": 512, \"qk_rope_head_dim\": 64"
 #define WIDE_INDEX                                                                                    \
-    "\"head_dim\": 256, \"indexer_n_heads\": 20, \"indexer_head_dim\": 64, \"indexer_budget\": 280, " \
+    "\"head_dim\": 256, \"indexer_n_heads\": 20, \"indexer_head_dim\": 256, \"indexer_budget\": 280, " \
     "\"indexer_compress_ratio\": 2"
 
 static const model_case cases[] = {
