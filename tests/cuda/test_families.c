@@ -14,7 +14,7 @@ typedef struct {
 } model_case;
 
 #define WIDE_LATENT "\"kv_lora_rank\": 512, \"qk_rope_head_dim\": 64"
-#define WIDE_INDEX                                                                                    \
+#define WIDE_INDEX                                                                                     \
     "\"head_dim\": 256, \"indexer_n_heads\": 20, \"indexer_head_dim\": 256, \"indexer_budget\": 280, " \
     "\"indexer_compress_ratio\": 2"
 
@@ -52,7 +52,8 @@ static const model_case cases[] = {
 static fixture fixtures[KERF_COUNT(cases)];
 static const char *pattern = "*";
 
-#define EACH_CASE(c)                                                      \
+/* As `c`. */
+#define EACH_CASE()                                                       \
     for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) \
         if (fnmatch(pattern, c->name, 0) == 0)
 
@@ -103,21 +104,21 @@ static bool is_near_the_cpu(const model_case *c) {
 
 TEST(every_op_is_near_the_cpus) {
     size_t wrong = 0;
-    EACH_CASE(c) wrong += !is_near_the_cpu(c);
+    EACH_CASE() wrong += !is_near_the_cpu(c);
     assert_int_equal(wrong, 0);
 }
 
 TEST(family_fusions_change_no_bit) {
     bool fired[RULE_LIMIT] = {0};
     size_t different = 0;
-    EACH_CASE(c) different += count_different(fused_fixture_of(c), c->name, false, fired);
+    EACH_CASE() different += count_different(fused_fixture_of(c), c->name, false, fired);
     assert_int_equal(different, 0);
     if (strcmp(pattern, "*") == 0) assert_fired(fixtures, __func__, fired);
 }
 
 TEST(siblings_change_no_bit) {
     size_t different = 0;
-    EACH_CASE(c) {
+    EACH_CASE() {
         fixture *r = fused_fixture_of(c);
         r->skips_matmuls = true;
         add_siblings(r, &r->variants[3]);
@@ -128,7 +129,7 @@ TEST(siblings_change_no_bit) {
 
 /* With room for four tiles' partials, the deepest rows take their five tiles in three waves. */
 TEST(waves_change_no_bit) {
-    EACH_CASE(c) {
+    EACH_CASE() {
         if (!c->partial_floats) continue;
         fixture *r = fixture_of(c);
         uint64_t expected[ROWS], actual[ROWS];
@@ -145,7 +146,7 @@ TEST(waves_change_no_bit) {
 
 /* For compute-sanitizer, which does the judging: the last step of the usual kernels. */
 TEST(a_few_steps_run) {
-    EACH_CASE(c) {
+    EACH_CASE() {
         const fixture *r = fused_fixture_of(c);
         for (const variant *v = r->variants + 2; v < r->variants + r->variant_count; v++) {
             kerf_span span;
