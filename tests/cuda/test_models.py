@@ -138,6 +138,25 @@ def test_check_finds_equal_bytes(kerf: Program, tmp_path: Path, name: str) -> No
     assert kerf.json("check", tmp_path, "--device", "cuda")["identical"]
 
 
+@pytest.mark.parametrize("cache", ["f16", "q4_0"])
+def test_deep_rows_have_a_prompts_bits(kerf: Program, tmp_path: Path, cache: str) -> None:
+    """Blocks that share a row's attention fold its tiles 32 at a time, and the last rows have 36."""
+    write_model(tmp_path, QWEN3.config | {"head_dim": 160, "num_hidden_layers": 1, "max_position_embeddings": 4096})
+    flags = ("--ids", "--device", "cuda", "--kv-cache-dtype", cache)
+    for chunk in (1, 64):
+        kerf(
+            "score",
+            tmp_path,
+            *flags,
+            "--chunk",
+            chunk,
+            "--logits",
+            tmp_path / str(chunk),
+            stdin=json.dumps(tokens(2300)),
+        )
+    assert (tmp_path / "1").read_bytes() == (tmp_path / "64").read_bytes()
+
+
 @pytest.mark.skipif("KERF_GPU_MODEL" not in os.environ, reason="KERF_GPU_MODEL names no trained model")
 def test_a_trained_model_has_the_cpus_perplexity(kerf: Program) -> None:
     text = (ROOT / "tests/conformance/prose.txt").read_text()[:4000]  # within GPT-2's context

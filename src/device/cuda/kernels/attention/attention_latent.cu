@@ -209,7 +209,7 @@ INLINE void attend(const kerf_cuda_args &args, char *memory, const Item &item) {
             warp.add_values(keys, sharing, t - start);
             if (BUFFERS == 1 && t + shares < tiles) __syncthreads(), copy_tile(buffers, cache, t + shares);
         }
-        if (shares > 1) sharing.join<OWN == 1 ? 16 : 8>(start);
+        if (shares > 1) sharing.join(start);
     }
     if (shares == 1) warp.finish(args);
 }

@@ -119,7 +119,7 @@ KERNEL(THREADS, 2)(PARAMETER kerf_cuda_args args) {
     if (share == 0 && blockIdx.y == 0) Store::pad(Store::row(args, chain, row), threadIdx.x, THREADS);
     for (int start = 0; start < tiles; start += sharing.wave) {
         for (int t = start + share; t < min(start + sharing.wave, tiles); t += shares) take(t, t - start);
-        if (shares > 1) sharing.join<8>(start);
+        if (shares > 1) sharing.join(start);
     }
     if (shares == 1) {
         const auto column = [&](int i) {
