@@ -130,12 +130,12 @@ static void walk(pair *p, uint32_t position, uint32_t rows, const char *what) {
 /* The first gain becomes the node's order. */
 static void give_order(kerf_node *node, pair *p) {
     const kerf_weight *weights = p->sides[0].graph.weights;
-    uint32_t index = 0, order[256];
+    uint32_t index = 0, columns[256];
     while (weights[index].use != KERF_WEIGHT_VECTOR) index++;
     kerf_weight weight = weights[index];
-    assert_true(weight.rows <= KERF_COUNT(order));
-    for (uint32_t i = 0; i < weight.rows; i++) order[i] = (uint32_t)(kerf_mix64(i) % node->width);
-    weight.column_order = order;
+    assert_true(weight.rows <= KERF_COUNT(columns));
+    for (uint32_t i = 0; i < weight.rows; i++) columns[i] = (uint32_t)(kerf_mix64(i) % node->width);
+    weight.column_order = columns;
     for (test_fixture *r = p->sides; r < p->sides + 2; r++)
         assert_ok(kerf_device_write_weights(r->device, index, &weight, 1, NULL, &err));
     node->width = weight.rows, node->weights[node->weight_count++] = index;
