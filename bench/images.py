@@ -131,7 +131,7 @@ def main() -> None:
 
     print("| engine | prompt tokens | best, ms | median, ms |\n|---|---|---|---|")
     flags = ["--device", args.device, "--threads", args.threads, "--context", 4096, "--max-sequences", 1]
-    with serving(args.kerf, args.model, *flags, "--draft", "none") as server:
+    with serving(args.kerf, args.model, *flags, "--draft", "none", "--load-tower") as server:
 
         def answer(file: bytes) -> int:
             image = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{b64encode(file).decode()}"}}

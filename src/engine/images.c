@@ -96,19 +96,42 @@ static view_range views_of(const kerf_batch *batch, uint32_t index) {
                         kerf_sequence_images_begun(sequence, span->position + span->rows)};
 }
 
+static kerf_view_rows rows_of(const kerf_request *r, uint32_t index) {
+    const kerf_tower *tower = tower_of(r->engine);
+    kerf_view_rows rows = {
+        .values = r->image_rows[index], tower->output_count, r->images->views[index].token_count, tower->width};
+    kerf_page_key_chain(&rows.key, &r->sequence.keys[0], &r->sequence.images[index].key, sizeof rows.key);
+    return rows;
+}
+
+static void retire_rows(kerf_request *r, uint32_t index) {
+    kerf_kept_views *kept = &r->engine->vision->kept;
+    const kerf_view_rows rows = rows_of(r, index);
+    if (index + 1 == r->images->count && r->engine->scheduler->kv.shares && r->error.status == KERF_OK)
+        kerf_kept_views_add(kept, &rows);
+    kerf_kept_views_recycle(kept, &rows);
+    r->image_rows[index] = NULL;
+}
+
 static void encode_views(kerf_batch *batch, kerf_engine *engine) {
-    const kerf_tower *tower = tower_of(engine);
+    kerf_kept_views *kept = &engine->vision->kept;
     kerf_error why = {0};
     size_t count = 0;
     for (uint32_t i = 0; i < batch->count; i++) {
         kerf_request *r = batch->requests[i];
+        const uint32_t start = batch->spans[i].position, end = start + batch->spans[i].rows;
         for (view_range views = views_of(batch, i); views.first < views.end; views.first++) {
             const kerf_view *view = &r->images->views[views.first];
-            float **rows = &r->image_rows[views.first];
-            if (*rows) continue;
-            *rows = malloc(sizeof **rows * tower->output_count * view->token_count * tower->width);
-            if (!*rows) (void)kerf_fail_memory(&why);
-            batch->images.jobs[count++] = (kerf_view_job){r->images, view, *rows};
+            if (r->image_rows[views.first]) continue;
+            kerf_view_rows rows = rows_of(r, views.first);
+            kerf_kept_views_allocate(kept, &rows);
+            r->image_rows[views.first] = rows.values;
+            /* Kept rows are not all of a view's, so they serve only a step that is its last. */
+            const bool is_tail = start > view->position && end >= view->position + view->token_count;
+            if (!rows.values)
+                (void)kerf_fail_memory(&why);
+            else if (!is_tail || !kerf_kept_views_find(kept, &rows, start - view->position))
+                batch->images.jobs[count++] = (kerf_view_job){r->images, view, rows.values};
         }
     }
     if (why.status == KERF_OK && count > 0) kerf_vision_run(engine->vision, batch->images.jobs, count, &why);
@@ -168,9 +191,13 @@ static kerf_status give_input(const void **out, void *user, const kerf_node *nod
     const kerf_batch *batch = user;
     const kerf_step step = {batch->rows, .spans = batch->spans};
     const kerf_rope *ropes = batch->requests[0]->engine->executor->graph.ropes;
+    const kerf_vision *vision = batch->requests[0]->engine->vision;
+    const size_t stride = kerf_wire_stride(node->width);
+    /* A card reads the tower's staging memory sooner. */
+    float *input = batch->rows * stride <= vision->staging_bytes ? vision->staging : batch->images.input;
     const fenv_t mode = kerf_float_mode_enter();
     KERF_EACH_ROW(at, &step) {
-        float *row = batch->images.input + at.row * (kerf_wire_stride(node->width) / sizeof *row);
+        float *row = input + at.row * (stride / sizeof *row);
         const image_place place = locate(batch, &at);
         if (node->graph_input == KERF_IO_TEXT_MASK)
             *row = place.view ? 0 : 1;
@@ -180,7 +207,7 @@ static kerf_status give_input(const void **out, void *user, const kerf_node *nod
             write_rows(row, node, &place);
     }
     kerf_float_mode_leave(&mode);
-    *out = batch->images.input;
+    *out = input;
     return KERF_OK;
 }
 
@@ -195,8 +222,7 @@ kerf_status kerf_batch_run_images(kerf_batch *batch, kerf_engine *engine, kerf_s
         kerf_request *r = batch->requests[i];
         const uint32_t ended =
             kerf_sequence_images_before(&r->sequence, batch->spans[i].position + batch->spans[i].rows);
-        for (uint32_t view = views_of(batch, i).first; view < ended; view++)
-            free(r->image_rows[view]), r->image_rows[view] = NULL;
+        for (uint32_t view = views_of(batch, i).first; view < ended; view++) retire_rows(r, view);
     }
     return status;
 }

@@ -102,6 +102,7 @@ static kerf_status allocate(kerf_vision *self, kerf_error *err) {
     self->spans = KERF_ARENA_NEW(&self->loaded, kerf_span, rows / merged);
     self->zeros = KERF_ARENA_NEW(&self->loaded, uint32_t, rows);
     if (!self->staging || !self->spans || !self->zeros) return kerf_fail_memory(err);
+    self->staging_bytes = bytes;
     return kerf_patch_tables_init(&self->tables, &self->loaded, graph->tower, self->most_patches, err);
 }
 
@@ -128,7 +129,8 @@ void kerf_vision_unload(kerf_vision *self) {
     if (device && device->ops->allocate_host) device->ops->free_host(device, self->staging);
     kerf_executor_free(self->executor);
     kerf_arena_free(&self->loaded);
-    self->executor = NULL, self->staging = NULL;
+    kerf_kept_views_clear(&self->kept);
+    self->executor = NULL, self->staging = NULL, self->staging_bytes = 0;
     kerf_device_context_unreserve(self->model->setup.shared, self);
     reserve(self);
 }

@@ -5,6 +5,7 @@
 
 #include "executor/executor.h"
 #include "model/model.h"
+#include "vision/kept.h"
 #include "vision/patches.h"
 
 typedef struct {
@@ -24,8 +25,10 @@ typedef struct {
     kerf_arena loaded;
     kerf_patch_tables tables;
     float *staging; /* any input or output of one step */
+    size_t staging_bytes;
     kerf_span *spans;
     uint32_t *zeros;
+    kerf_kept_views kept;
 } kerf_vision;
 
 /* Before the model's executor is first prepared, and after its adapters are planned for. `*out` is set even on failure,

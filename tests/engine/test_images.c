@@ -56,9 +56,12 @@ TEST(the_tower_runs_only_for_views_past_the_cached_prefix) {
     test_run(&first, engine, (kerf_request_options){.prompt = (int32_t[]){1, 2}, .prompt_count = 2, .max_tokens = 1});
     assert_null(engine->vision->executor);
     assert_int_equal(run(&first, engine, 1), 2);
-    assert_int_equal(run(&again, engine, 1), 1); /* the last cached page ends inside the second view */
+    assert_int_equal(run(&again, engine, 1), 0); /* although the last cached page ends inside the second view */
     assert_int_equal(again.finish.cached_tokens, 64);
     test_require_same(&first, &again, "a cached prefix");
+    kerf_kept_views_clear(&engine->vision->kept);
+    assert_int_equal(run(&again, engine, 1), 1);
+    test_require_same(&first, &again, "a cached prefix, and no kept rows");
     assert_int_equal(run(&other, engine, 2), 1);
     assert_int_equal(other.finish.cached_tokens, 32);
     assert_string_not_equal(other.logits_hash, first.logits_hash);
@@ -70,6 +73,23 @@ TEST(the_tower_runs_only_for_views_past_the_cached_prefix) {
     test_require_same(&cold, &other, "another image");
     kerf_engine_free(engine);
     kerf_model_free(model);
+}
+
+TEST(the_last_rows_of_the_latest_views_are_kept) {
+    enum { TOKENS = KERF_KEPT_TOKENS + 5 };
+    float given[2][TOKENS], found[2][TOKENS];
+    for (size_t i = 0; i < TOKENS; i++) given[0][i] = (float)i, given[1][i] = -(float)i;
+    kerf_kept_views kept = {0};
+    kerf_view_rows rows = {.values = *given, 2, TOKENS, 1};
+    for (int i = 0; i < 2 * (KERF_KEPT_VIEWS + 1); i++)
+        rows.key.bytes[0] = (uint8_t)(i / 2), kerf_kept_views_add(&kept, &rows);
+    rows.values = *found, rows.key.bytes[0] = 0;
+    assert_false(kerf_kept_views_find(&kept, &rows, 5));
+    rows.key.bytes[0] = 1;
+    assert_false(kerf_kept_views_find(&kept, &rows, 4));
+    assert_true(kerf_kept_views_find(&kept, &rows, 5));
+    for (size_t i = 0; i < 2; i++) assert_memory_equal(found[i] + 5, given[i] + 5, KERF_KEPT_TOKENS * sizeof(float));
+    kerf_kept_views_clear(&kept);
 }
 
 TEST(preemption_and_splits_move_no_bit) {
@@ -127,6 +147,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_check_covers_images),
         cmocka_unit_test(the_tower_runs_only_for_views_past_the_cached_prefix),
+        cmocka_unit_test(the_last_rows_of_the_latest_views_are_kept),
         cmocka_unit_test(preemption_and_splits_move_no_bit),
         cmocka_unit_test(images_that_cannot_run_fail_alone),
     };
