@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/exact_math.h"
 #include "device/cpu/scalar.h"
 
 static const kerf_tower *tower_of(const kerf_engine *engine) { return engine->vision->graph.tower; }
@@ -148,9 +147,8 @@ typedef struct {
     uint32_t index, token; /* of the view or else the next one, and in it */
 } image_place;
 
-static image_place locate(const kerf_batch *batch, const kerf_step_row *at) {
-    const kerf_request *r = batch->requests[at->span - batch->spans];
-    const uint32_t position = kerf_row_position(at), index = kerf_sequence_images_before(&r->sequence, position);
+static image_place locate(const kerf_request *r, uint32_t position) {
+    const uint32_t index = kerf_sequence_images_before(&r->sequence, position);
     if (index == r->sequence.image_count || r->sequence.images[index].position > position)
         return (image_place){r, .index = index};
     return (image_place){r, &r->images->views[index], index, position - r->sequence.images[index].position};
@@ -186,35 +184,51 @@ static void write_rows(float *out, const kerf_node *node, const image_place *pla
     memcpy(out, place->request->image_rows[place->index] + row * width, width * sizeof *out);
 }
 
+/* A span's rows of an input. */
+typedef struct {
+    const kerf_request *request;
+    const kerf_node *node;
+    uint32_t position;
+    float *rows;
+} span_input;
+
+static void write_input(const void *argument, uint32_t index) {
+    const span_input *input = argument;
+    const kerf_node *node = input->node;
+    const kerf_rope *ropes = input->request->engine->executor->graph.ropes;
+    const image_place place = locate(input->request, input->position + index);
+    float *row = input->rows + index * (kerf_wire_stride(node->width) / sizeof *row);
+    if (node->graph_input == KERF_IO_TEXT_MASK)
+        *row = place.view ? 0 : 1;
+    else if (node->graph_input == KERF_IO_ANGLES)
+        write_angles(row, &ropes[node->params.rope], &place, input->position + index);
+    else
+        write_rows(row, node, &place);
+}
+
 static kerf_status give_input(const void **out, void *user, const kerf_node *node, kerf_error *err) {
     (void)err;
     const kerf_batch *batch = user;
-    const kerf_step step = {batch->rows, .spans = batch->spans};
-    const kerf_rope *ropes = batch->requests[0]->engine->executor->graph.ropes;
     const kerf_vision *vision = batch->requests[0]->engine->vision;
     const size_t stride = kerf_wire_stride(node->width);
     /* A card reads the tower's staging memory sooner. */
-    float *input = batch->rows * stride <= vision->staging_bytes ? vision->staging : batch->images.input;
-    const fenv_t mode = kerf_float_mode_enter();
-    KERF_EACH_ROW(at, &step) {
-        float *row = input + at.row * (stride / sizeof *row);
-        const image_place place = locate(batch, &at);
-        if (node->graph_input == KERF_IO_TEXT_MASK)
-            *row = place.view ? 0 : 1;
-        else if (node->graph_input == KERF_IO_ANGLES)
-            write_angles(row, &ropes[node->params.rope], &place, kerf_row_position(&at));
-        else
-            write_rows(row, node, &place);
+    float *rows = batch->rows * stride <= vision->staging_bytes ? vision->staging : batch->images.input;
+    *out = rows;
+    for (uint32_t i = 0; i < batch->count; i++) {
+        const kerf_span *span = &batch->spans[i];
+        kerf_vision_each_row(vision, write_input, &(span_input){batch->requests[i], node, span->position, rows},
+                             span->rows);
+        rows += span->rows * (stride / sizeof *rows);
     }
-    kerf_float_mode_leave(&mode);
-    *out = input;
     return KERF_OK;
 }
 
 kerf_status kerf_batch_run_images(kerf_batch *batch, kerf_engine *engine, kerf_step body, kerf_error *err) {
     encode_views(batch, engine);
-    KERF_EACH_ROW(at, &body)
-        batch->images.tokens[at.row] = locate(batch, &at).view ? (int32_t)tower_of(engine)->token : body.tokens[at.row];
+    KERF_EACH_ROW(at, &body) {
+        const bool is_image = locate(batch->requests[at.span - batch->spans], kerf_row_position(&at)).view;
+        batch->images.tokens[at.row] = is_image ? (int32_t)tower_of(engine)->token : body.tokens[at.row];
+    }
     body.tokens = batch->images.tokens;
     body.inputs = &(kerf_step_inputs){give_input, batch};
     const kerf_status status = kerf_executor_run(engine->executor, KERF_BODY, KERF_MODE_PREFILL, body, err);

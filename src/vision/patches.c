@@ -79,22 +79,24 @@ static void write_angles(float *out, const kerf_patch_tables *tables, place at) 
     }
 }
 
-void kerf_patches_write(float *out, const kerf_patch_tables *tables, const kerf_node *node, const kerf_view_job *job) {
-    const kerf_tower *tower = tables->tower;
-    const kerf_view *view = job->view;
-    const size_t stride = kerf_wire_stride(node->width) / sizeof *out;
-    for (uint32_t line = 0; node->graph_input == KERF_IO_ANGLES && line < KERF_MAX(view->rows, view->columns); line++)
-        kerf_rope_angles(tables->angles + (size_t)2 * line * tower->rope.pairs, &tower->rope, line);
-    for (uint32_t patch = 0; patch < view->rows * view->columns; patch++, out += stride) {
-        const place at = place_of(view, tower->merge_size, patch);
-        if (node->graph_input == KERF_IO_PATCHES)
-            write_pixels(out, tower, job, at);
-        else if (node->graph_input == KERF_IO_PATCH_POSITIONS)
-            write_position(out, tables, view, at);
-        else
-            write_angles(out, tables, at);
-        memset(out + node->width, 0, (stride - node->width) * sizeof *out);
-    }
+void kerf_patch_tables_turn_to(const kerf_patch_tables *tables, const kerf_view *view) {
+    const kerf_rope *rope = &tables->tower->rope;
+    const fenv_t mode = kerf_float_mode_enter();
+    for (uint32_t line = 0; line < KERF_MAX(view->rows, view->columns); line++)
+        kerf_rope_angles(tables->angles + (size_t)2 * line * rope->pairs, rope, line);
+    kerf_float_mode_leave(&mode);
+}
+
+void kerf_patch_write(float *out, const kerf_patch_tables *tables, const kerf_node *node, const kerf_view_job *job,
+                      uint32_t patch) {
+    const place at = place_of(job->view, tables->tower->merge_size, patch);
+    if (node->graph_input == KERF_IO_PATCHES)
+        write_pixels(out, tables->tower, job, at);
+    else if (node->graph_input == KERF_IO_PATCH_POSITIONS)
+        write_position(out, tables, job->view, at);
+    else
+        write_angles(out, tables, at);
+    memset(out + node->width, 0, kerf_wire_stride(node->width) - node->width * sizeof *out);
 }
 
 void kerf_patches_merge(float *rows, const kerf_tower *tower, uint32_t width, uint32_t tokens) {

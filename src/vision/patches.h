@@ -21,8 +21,12 @@ typedef struct {
 kerf_status kerf_patch_tables_init(kerf_patch_tables *out, kerf_arena *arena, const kerf_tower *tower,
                                    uint32_t most_lines, kerf_error *err);
 
-/* Writes a row of the body's input `node` for each of the view's patches. */
-void kerf_patches_write(float *out, const kerf_patch_tables *tables, const kerf_node *node, const kerf_view_job *job);
+/* Before a view's angles are written. */
+void kerf_patch_tables_turn_to(const kerf_patch_tables *tables, const kerf_view *view);
+
+/* Writes a patch's row of the body's input `node`. */
+void kerf_patch_write(float *out, const kerf_patch_tables *tables, const kerf_node *node, const kerf_view_job *job,
+                      uint32_t patch);
 
 /* Turns the patches' rows of `width` values into those of `tokens` tokens, in place. */
 void kerf_patches_merge(float *rows, const kerf_tower *tower, uint32_t width, uint32_t tokens);

@@ -4,6 +4,9 @@
 #include <string.h>
 
 #include "base/exact_math.h"
+#include "base/os/host.h"
+
+enum { ITEM_ROWS = 32, MOST_THREADS = 8 }; /* The host's work is bound by memory. */
 
 static const kerf_device *home_of(const kerf_vision *self) { return self->model->head->device; }
 
@@ -103,6 +106,9 @@ static kerf_status allocate(kerf_vision *self, kerf_error *err) {
     self->zeros = KERF_ARENA_NEW(&self->loaded, uint32_t, rows);
     if (!self->staging || !self->spans || !self->zeros) return kerf_fail_memory(err);
     self->staging_bytes = bytes;
+    const uint32_t threads =
+        KERF_MIN(self->options.threads ? self->options.threads : kerf_host_threads(), MOST_THREADS);
+    if (device->identity.backend != KERF_BACKEND_CPU) KERF_TRY(kerf_thread_pool_open(&self->pool, threads, true, err));
     return kerf_patch_tables_init(&self->tables, &self->loaded, graph->tower, self->most_patches, err);
 }
 
@@ -130,7 +136,8 @@ void kerf_vision_unload(kerf_vision *self) {
     kerf_executor_free(self->executor);
     kerf_arena_free(&self->loaded);
     kerf_kept_views_clear(&self->kept);
-    self->executor = NULL, self->staging = NULL, self->staging_bytes = 0;
+    kerf_thread_pool_close(self->pool);
+    self->executor = NULL, self->pool = NULL, self->staging = NULL, self->staging_bytes = 0;
     kerf_device_context_unreserve(self->model->setup.shared, self);
     reserve(self);
 }
@@ -189,6 +196,32 @@ void kerf_vision_replace(kerf_vision *self, const kerf_checkpoint *files) {
     self->files = files;
 }
 
+typedef struct {
+    kerf_row_work *run;
+    const void *argument;
+    uint32_t count;
+} row_job;
+
+static void run_rows(const void *argument, uint32_t item, uint32_t thread) {
+    (void)thread;
+    const row_job *job = argument;
+    for (uint32_t row = item * ITEM_ROWS; row < KERF_MIN((item + 1) * ITEM_ROWS, job->count); row++)
+        job->run(job->argument, row);
+}
+
+void kerf_vision_each_row(const kerf_vision *self, kerf_row_work *run, const void *argument, uint32_t count) {
+    kerf_thread_pool *pool = self->pool || !self->executor ? self->pool : self->executor->head->device->pool;
+    const row_job job = {run, argument, count};
+    const kerf_phase phase = {run_rows, &job, .items = (uint32_t)kerf_div_up(count, ITEM_ROWS)};
+    if (pool && phase.items > 1) {
+        kerf_thread_pool_run(pool, &phase, 1, NULL);
+        return;
+    }
+    const fenv_t mode = kerf_float_mode_enter();
+    for (uint32_t row = 0; row < count; row++) run(argument, row);
+    kerf_float_mode_leave(&mode);
+}
+
 /* Views that share a step. */
 typedef struct {
     kerf_vision *vision;
@@ -207,20 +240,48 @@ static kerf_status fetch(const kerf_node **out, const pass *p, kerf_section sect
                               p->vision->staging, err);
 }
 
+/* A view's rows of an input or an output. */
+typedef struct {
+    const kerf_vision *vision;
+    const kerf_view_job *job;
+    const kerf_node *node;
+    float *staged, *result;
+} view_part;
+
+static float *staged_row(const view_part *part, uint32_t row) {
+    return part->staged + row * (kerf_wire_stride(part->node->width) / sizeof *part->staged);
+}
+
+static void write_patch(const void *argument, uint32_t row) {
+    const view_part *part = argument;
+    kerf_patch_write(staged_row(part, row), &part->vision->tables, part->node, part->job, row);
+}
+
+static void read_token(const void *argument, uint32_t row) {
+    const view_part *part = argument;
+    memcpy(part->result + (size_t)row * part->node->width, staged_row(part, row), part->node->width * sizeof(float));
+}
+
+static kerf_status give_merged(const pass *p, const kerf_node *node, kerf_error *err) {
+    const kerf_node *from = NULL;
+    KERF_TRY(fetch(&from, p, KERF_BODY, node->params.offset, err));
+    const fenv_t mode = kerf_float_mode_enter();
+    kerf_patches_merge(p->vision->staging, p->vision->tables.tower, from->width, p->tokens);
+    kerf_float_mode_leave(&mode);
+    return KERF_OK;
+}
+
 static kerf_status give_input(const void **out, void *user, const kerf_node *node, kerf_error *err) {
     const pass *p = user;
-    const kerf_patch_tables *tables = &p->vision->tables;
-    float *rows = p->vision->staging;
-    const kerf_node *from = NULL;
-    *out = rows;
-    if (node->graph_input == KERF_IO_MERGED) KERF_TRY(fetch(&from, p, KERF_BODY, node->params.offset, err));
-    const fenv_t mode = kerf_float_mode_enter();
-    if (from) kerf_patches_merge(rows, tables->tower, from->width, p->tokens);
-    for (const kerf_view_job *job = p->jobs; !from && job < p->jobs + p->count; job++) {
-        kerf_patches_write(rows, tables, node, job);
-        rows += kerf_wire_stride(node->width) / sizeof *rows * job->view->rows * job->view->columns;
+    *out = p->vision->staging;
+    if (node->graph_input == KERF_IO_MERGED) return give_merged(p, node, err);
+    for (view_part part = {p->vision, p->jobs, node, .staged = p->vision->staging}; part.job < p->jobs + p->count;
+         part.job++) {
+        const kerf_view *view = part.job->view;
+        if (node->graph_input == KERF_IO_ANGLES) kerf_patch_tables_turn_to(&p->vision->tables, view);
+        kerf_vision_each_row(p->vision, write_patch, &part, view->rows * view->columns);
+        part.staged = staged_row(&part, view->rows * view->columns);
     }
-    kerf_float_mode_leave(&mode);
     return KERF_OK;
 }
 
@@ -232,13 +293,14 @@ static kerf_status run_pass(pass *p, kerf_error *err) {
     KERF_TRY(kerf_executor_run(self->executor, KERF_BODY, KERF_MODE_PREFILL, body, err));
     KERF_TRY(kerf_executor_run(self->executor, KERF_EPILOGUE, KERF_MODE_PREFILL, merged, err));
     for (uint32_t number = 0; number < self->graph.tower->output_count; number++) {
-        const kerf_node *node = NULL;
-        KERF_TRY(fetch(&node, p, KERF_EPILOGUE, number, err));
-        const size_t width = node->width, stride = kerf_wire_stride(node->width) / sizeof(float);
-        const float *row = self->staging;
-        for (const kerf_view_job *job = p->jobs; job < p->jobs + p->count; job++)
-            for (size_t token = 0, count = job->view->token_count; token < count; token++, row += stride)
-                memcpy(job->rows + (number * count + token) * width, row, width * sizeof *row);
+        view_part part = {self, p->jobs, .staged = self->staging};
+        KERF_TRY(fetch(&part.node, p, KERF_EPILOGUE, number, err));
+        for (; part.job < p->jobs + p->count; part.job++) {
+            const uint32_t count = part.job->view->token_count;
+            part.result = part.job->rows + (size_t)number * count * part.node->width;
+            kerf_vision_each_row(self, read_token, &part, count);
+            part.staged = staged_row(&part, count);
+        }
     }
     self->encoded_patches += p->patches;
     return KERF_OK;

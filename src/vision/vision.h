@@ -29,6 +29,7 @@ typedef struct {
     kerf_span *spans;
     uint32_t *zeros;
     kerf_kept_views kept;
+    kerf_thread_pool *pool; /* for the host's work, if its device has none */
 } kerf_vision;
 
 /* Before the model's executor is first prepared, and after its adapters are planned for. `*out` is set even on failure,
@@ -49,6 +50,10 @@ void kerf_vision_unload(kerf_vision *vision);
 
 /* Its weights are from now on those in `files`, which must outlast their use; or are lost, if that is NULL. */
 void kerf_vision_replace(kerf_vision *vision, const kerf_checkpoint *files);
+
+/* Calls `run` for each row below `count`, in kerf's float mode, on several threads if that pays. */
+typedef void kerf_row_work(const void *argument, uint32_t row);
+void kerf_vision_each_row(const kerf_vision *vision, kerf_row_work *run, const void *argument, uint32_t count);
 
 /* Writes each job's `rows`. The bits do not depend on which jobs share a call. */
 kerf_status kerf_vision_run(kerf_vision *vision, const kerf_view_job *jobs, size_t count, kerf_error *err);

@@ -155,8 +155,8 @@ TEST(a_bad_safetensors_header_is_explained) {
 
 TEST(foreign_types_are_named_and_refused_only_when_read) {
     kerf_checkpoint *checkpoint = opened(folder_with_header(
-        "{" ENTRY("a:\\\"{", "F8_E4M3", "[4]", "[0,4]") "," ENTRY("b", "F32", "[1,1,1,1,1]", "[4,8]") "}  ", 8));
-    assert_string_equal(checkpoint->tensors[1].foreign_type, "F32 of rank 5");
+        "{" ENTRY("a:\\\"{", "F8_E4M3", "[4]", "[0,4]") "," ENTRY("b", "F32", "[1,1,1,1,1,1]", "[4,8]") "}  ", 8));
+    assert_string_equal(checkpoint->tensors[1].foreign_type, "F32 of rank 6");
     const kerf_weight weight = {.name = "a", .rows = 1, .cols = 1, .tensor = &checkpoint->tensors[0]};
     float value = 0;
     assert_refused(kerf_weight_read(&value, &weight, 0, 1, &err), KERF_E_UNSUPPORTED, "F8_E4M3");
