@@ -25,6 +25,7 @@ class Work:
     quant: str | None = None
     kv: str | None = None
     has_torch: bool = True  # The baseline runs dense models in bf16.
+    gpu_memory: int | None = None  # The MB of the card that an engine may use. The CPU has the other experts.
 
 
 WORK = {
@@ -54,7 +55,15 @@ WORK = {
     "mamba": Work("nemotron-3-nano-30b-a3b", "Q8_0, decode", quant="q8_0", has_torch=False),
     "mamba-prompt": Work("nemotron-3-nano-30b-a3b", "Q8_0, 4,096-token prompt", 1, 0, 4096, "q8_0", has_torch=False),
     "experts-q4": Work("qwen3-30b-a3b", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
+    "offload": Work("qwen3-30b-a3b", "Q4_K_M in 12 GB, decode", quant="q4_k_m", has_torch=False, gpu_memory=12000),
+    "offload-prompt": Work(
+        "qwen3-30b-a3b", "Q4_K_M in 12 GB, 4,096-token prompt", 1, 0, 4096, "q4_k_m", has_torch=False, gpu_memory=12000
+    ),
 }
+
+# The layers whose experts must leave, by their sizes, for llama.cpp's weights, KV, context and scratch to fit in 12 GB
+# with steps of 512 rows. The scratch for steps of 4,096 rows takes two more.
+LLAMA_CPU_EXPERTS = 22
 
 
 def bench(kerf: Path, shape: str, flags: dict[str, object], cache: str | None = None) -> Any:
@@ -67,6 +76,8 @@ def bench(kerf: Path, shape: str, flags: dict[str, object], cache: str | None = 
 def time_kerf(kerf: Path, work: Work) -> str:
     flags: dict[str, object] = {"batch": work.batch, "depth": work.depth, "prompt": work.prompt, "quant": work.quant}
     flags |= {"generate": 0 if work.prompt else GENERATE, "repeat": 3}
+    if work.gpu_memory:
+        flags |= {"device": "cuda,cpu", "gpu-memory": work.gpu_memory}
     report = bench(kerf, work.shape, flags | {"kv-cache-dtype": work.kv})
     if work.prompt:
         return f"{report['prefill_tok_s']:,.0f} |"
@@ -88,7 +99,8 @@ def time_llama(folder: Path, work: Work) -> str:
     if work.batch > 1 or work.kv or work.quant == "fp8":
         return ""
     mix = (work.quant or "bf16").upper()
-    return f"{tokens_a_second(folder, work.shape, mix, work.prompt, work.depth, GENERATE):,.0f}"
+    cpu_experts = LLAMA_CPU_EXPERTS + (2 if work.prompt else 0) if work.gpu_memory else 0
+    return f"{tokens_a_second(folder, work.shape, mix, work.prompt, work.depth, GENERATE, cpu_experts):,.0f}"
 
 
 def time_starts(kerf: Path) -> None:

@@ -58,6 +58,9 @@ typedef struct {
        default, each device has its own. */
     const char *arithmetic;
     const char *const *adapters; /* LoRA adapters that requests may choose, each NAME=PATH; the list ends with NULL */
+    /* Whether prefill runs the CPU's matmuls on a GPU, copying their weights there in each step: "always", "never", or
+       "auto", the default, for steps so long that it is faster. It changes no bit. */
+    const char *stream_weights;
 } kerf_engine_options;
 
 /* One device's part of a model. */

@@ -77,6 +77,7 @@ EngineOptions = struct(
     ("device_context", pointer),
     ("arithmetic", text),
     ("adapters", c.POINTER(text)),
+    ("stream_weights", text),
 )
 EngineInfo = struct(
     "kerf_engine_info",

@@ -47,6 +47,7 @@ class EngineSettings(TypedDict, total=False):
     cpu_experts: int | str
     gpu_memory_bytes: int
     arithmetic: str
+    stream_weights: str
     adapter: str | PathLike[str]
     adapters: Mapping[str, str | PathLike[str]]  # by name
 

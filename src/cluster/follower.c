@@ -34,8 +34,12 @@ static kerf_status open_ranks(kerf_rank_info *info, kerf_buffer *config, followe
                               const kerf_command_open *command, kerf_error *err) {
     static const kerf_executor_ops ops = {kerf_ranks_place, fit, .connect = kerf_ranks_connect};
     if (!self->model) return kerf_fail_again(err, &self->model_error);
+    close_executor(self);
     kerf_engine_options *options = &self->options;
+    kerf_arithmetic_choice arithmetic;
     *options = self->given;
+    KERF_TRY(kerf_arithmetic_find(&arithmetic, options->arithmetic, err));
+    if (command->is_universal && arithmetic == KERF_ARITHMETIC_AUTO) options->arithmetic = "universal";
     options->flags =
         (command->flags & ~(uint32_t)KERF_ENGINE_STRICT_PICKS) | (options->flags & KERF_ENGINE_STRICT_PICKS);
     options->chunk = command->chunk;

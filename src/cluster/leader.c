@@ -54,17 +54,45 @@ static void divide_memory(kerf_ranks *ranks) {
     }
 }
 
-static kerf_status split_model(kerf_executor **probe, kerf_buffer *config, kerf_ranks *ranks, const kerf_model *model,
-                               kerf_engine_options *options, kerf_error *err) {
-    const kerf_command_open command = {KERF_COMMAND_OPEN, options->flags, options->chunk, options->max_sequences,
-                                       ranks->executor.setup.reads_timings};
+static kerf_status probe_all(kerf_executor **probe, kerf_buffer *config, kerf_ranks *ranks, const kerf_model *model,
+                             kerf_engine_options *options, kerf_error *err) {
+    kerf_arithmetic_choice arithmetic;
+    KERF_TRY(kerf_arithmetic_find(&arithmetic, options->arithmetic, err));
+    const kerf_command_open command = {KERF_COMMAND_OPEN,
+                                       options->flags,
+                                       options->chunk,
+                                       options->max_sequences,
+                                       ranks->executor.setup.reads_timings,
+                                       arithmetic == KERF_ARITHMETIC_UNIVERSAL};
     if (ranks->cluster) KERF_TRY(kerf_cluster_broadcast(ranks->cluster, (kerf_message){&command, sizeof command}, err));
     KERF_TRY(kerf_ranks_probe(probe, ranks->infos, config, ranks, model, options, err));
     for (uint32_t rank = 1; rank < ranks->split.count; rank++) ranks->infos[rank] = ranks->infos[0];
-    if (ranks->cluster) {
-        KERF_TRY(collect_infos(ranks, config->data, err));
-        divide_memory(ranks);
+    return ranks->cluster ? collect_infos(ranks, config->data, err) : KERF_OK;
+}
+
+static bool mixes_arithmetics(const kerf_ranks *ranks) {
+    uint32_t universal = 0;
+    for (uint32_t rank = 0; rank < ranks->split.count; rank++)
+        universal += strcmp(ranks->infos[rank].arithmetic, KERF_UNIVERSAL) == 0;
+    return universal > 0 && universal < ranks->split.count;
+}
+
+/* A model has one arithmetic, so if any rank has the universal one, all are opened again with it. */
+static kerf_status split_model(kerf_executor **probe, kerf_buffer *config, kerf_ranks *ranks, const kerf_model *model,
+                               kerf_engine_options *options, kerf_error *err) {
+    kerf_engine_options again = *options;
+    kerf_arithmetic_choice asked;
+    KERF_TRY(kerf_arithmetic_find(&asked, options->arithmetic, err));
+    KERF_TRY(probe_all(probe, config, ranks, model, options, err));
+    if (asked == KERF_ARITHMETIC_AUTO && mixes_arithmetics(ranks)) {
+        kerf_executor_free(*probe), *probe = NULL;
+        kerf_buffer_free(config);
+        again.arithmetic = "universal", *options = again;
+        KERF_TRY(probe_all(probe, config, ranks, model, options, err));
     }
+    if (mixes_arithmetics(ranks))
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "arithmetic: the native one needs CUDA cards on all ranks");
+    if (ranks->cluster) divide_memory(ranks);
     return kerf_split_balance(&ranks->split, &(*probe)->graph, ranks->infos, (*probe)->policy.kv_type, options->context,
                               err);
 }

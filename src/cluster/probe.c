@@ -6,13 +6,6 @@
 
 enum { PROMPT_ROWS = 128 };
 
-double kerf_plan_ns(const kerf_plan *plan) {
-    double ns = 0;
-    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++)
-        for (uint32_t k = 0; k < group->rule->kernel_count; k++) ns += group->picks[k].chosen.ns;
-    return ns;
-}
-
 /* A host's ranks take its GPUs in turn. */
 static void choose_device(kerf_ranks *ranks, const char *name, kerf_arithmetic_choice arithmetic) {
     const bool is_auto = kerf_device_is_auto(name);

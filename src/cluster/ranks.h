@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     uint32_t command, flags, chunk, max_sequences;
     bool reads_timings;
+    bool is_universal; /* the arithmetic of a rank that was given none */
 } kerf_command_open;
 
 typedef struct {
@@ -67,8 +68,5 @@ kerf_status kerf_config_compare(const char *own, const char *other, kerf_error *
 
 /* On a follower: does its part of the step in a message. */
 kerf_status kerf_ranks_follow_step(kerf_ranks *ranks, kerf_message message, kerf_error *err);
-
-/* A plan's time, by its picks. Transfers count for nothing. */
-double kerf_plan_ns(const kerf_plan *plan);
 
 #endif

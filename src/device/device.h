@@ -111,6 +111,19 @@ typedef struct {
     void (*close)(kerf_device *device);
 } kerf_device_ops;
 
+/* A weight that a GPU keeps in the host's memory, and copies to a buffer of its own in each step that reads it. */
+typedef struct {
+    size_t bytes;
+    size_t offset, host_offset; /* in the buffer, where weights of different groups may overlap; and on the host */
+} kerf_streamed_weight;
+
+/* Weights [first, first + count) of a device's graph. */
+typedef struct {
+    const kerf_streamed_weight *items;
+    uint32_t first, count;
+    size_t buffer_bytes, host_bytes;
+} kerf_streamed_weights;
+
 struct kerf_device {
     const kerf_device_ops *ops;
     kerf_identity identity;
@@ -130,6 +143,9 @@ struct kerf_device {
     uint64_t launches, copies;        /* counted as programs run */
     bool draws;                       /* tokens from its own logits */
     const kerf_device_scores *scores; /* by row, of the draws that were last waited for */
+    kerf_streamed_weights streamed;   /* set before loading, on a device that uploads its weights */
+    bool uploads_beside;              /* the copies of those run beside its launches */
+    uint64_t streamed_bytes;          /* counted as programs run */
     bool plain_launches;              /* set to keep a GPU from recording and overlapping its launches */
 };
 

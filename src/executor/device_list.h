@@ -14,6 +14,7 @@ typedef struct {
     bool by_speed;      /* the last device is the fastest, and is filled first */
     const char *reason; /* why some device is not in the list, or is there on an estimate; or NULL */
     bool is_warning;    /* the reason is a fault that the user can mend */
+    bool left_out_room; /* a card was left out as too full for its part, but has room for a smaller one */
 } kerf_device_list;
 
 /* `options->name` is "auto", "measured", or names parted by commas. The caller closes the list even on failure. */

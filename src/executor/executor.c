@@ -8,7 +8,7 @@
 #include "base/os/clock.h"
 #include "circuit/draft_head.h"
 #include "executor/memory.h"
-#include "executor/placement.h"
+#include "executor/streaming.h"
 
 enum { DEFAULT_SEQUENCES = 32, DEFAULT_QUEUE = 256 };
 
@@ -91,11 +91,12 @@ kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *
                                 const kerf_engine_options *options, kerf_error *err) {
     kerf_arithmetic_choice arithmetic;
     KERF_TRY(kerf_arithmetic_find(&arithmetic, options->arithmetic, err));
+    KERF_TRY(kerf_streaming_find(&executor->streaming, options->stream_weights, err));
     KERF_TRY(keep_options(executor, options, err));
     const kerf_observer observer = {options->log, options->progress, options->user};
     const kerf_graph_options graph_options = {options->circuit_path, options->quant,
                                               options->context,      &observer,
-                                              executor->setup.head, .is_tower = executor->setup.is_tower};
+                                              executor->setup.head,  .is_tower = executor->setup.is_tower};
     const uint64_t start = kerf_now_ns();
     KERF_TRY(kerf_graph_build(&executor->graph, &executor->arena, checkpoint, &graph_options, err));
     executor->graph_ns = kerf_now_ns() - start;
@@ -106,6 +107,7 @@ kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *
         executor->chose_devices = false; /* so no failure leads to the CPU */
         KERF_TRY(check_native(executor, err));
     }
+    KERF_TRY(kerf_executor_plan_streaming(executor, err));
     warn_of_devices(executor, &observer);
     KERF_TRY(keep_levers(executor, options->levers, err));
     return kerf_executor_load_picks(executor, options, &observer, err);

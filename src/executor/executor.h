@@ -3,6 +3,7 @@
 #ifndef KERF_EXECUTOR_EXECUTOR_H
 #define KERF_EXECUTOR_EXECUTOR_H
 
+#include "executor/placement.h"
 #include "executor/shard.h"
 #include "kv/sequence.h"
 
@@ -53,6 +54,8 @@ struct kerf_executor {
     bool chose_chunk;      /* the options left it to kerf, which then takes less of it while requests decode */
     uint32_t logit_rows;   /* the most of an epilogue */
     bool chose_devices;    /* the options left both the devices and their layers to kerf */
+    kerf_streaming streaming;
+    const uint8_t *streamed_owners; /* as `owners`, in a step that streams weights; NULL if none may */
 
     /* What the next kerf_executor_prepare plans for. */
     kerf_policy policy;
@@ -65,11 +68,13 @@ struct kerf_executor {
     uint64_t state_bytes;                    /* of one slot, on all shards together */
     uint32_t cache_pages[KERF_CACHE_GROUPS]; /* how far the prefix cache may fill each pool */
     kerf_link *link;                         /* NULL if no plan has transfers */
+    uint32_t least_streamed_rows;            /* of a prefill step that streams weights; 0 if none does */
     uint64_t graph_ns, plan_ns, weights_ns;
 
     /* For running. */
     const kerf_compiled *last[KERF_SECTION_COUNT]; /* the plans that the head ran last */
     bool is_adapted;                               /* a span of the last body had an adapter */
+    bool is_streamed;                              /* the last body streamed weights */
     kerf_tracer tracer;                            /* off while `ran` is NULL */
     uint64_t *group_ns;                            /* room for the times of any plan's groups */
 };
@@ -108,6 +113,11 @@ void kerf_executor_warn_of_idle_rules(const kerf_executor *executor, const kerf_
 /* The most rows of a step in this mode, whether or not it is among `modes`. */
 uint32_t kerf_executor_most_rows(const kerf_executor *executor, kerf_mode mode);
 
+/* Whether such a step streams weights, if it has no adapters and no images. */
+static inline bool kerf_executor_streams(const kerf_executor *executor, kerf_mode mode, uint32_t rows) {
+    return mode == KERF_MODE_PREFILL && executor->least_streamed_rows && rows >= executor->least_streamed_rows;
+}
+
 /* Runs one section of a step on all shards, and tells the tracer. */
 static inline kerf_status kerf_executor_run(kerf_executor *executor, kerf_section section, kerf_mode mode,
                                             kerf_step step, kerf_error *err) {
@@ -142,7 +152,11 @@ kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_optio
 kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
                                     kerf_error *err);
 
-/* A shard's part of `graph`, which has the nodes of the executor's own. Its route nodes are outputs. */
+/* The part of `graph` that `owners` give a shard; with no `owners`, all of it. Its route nodes are outputs. */
+kerf_status kerf_graph_part(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, const uint8_t *owners,
+                            uint32_t shard, kerf_error *err);
+
+/* A shard's part of `graph`, which has the nodes of the executor's own. */
 kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_executor *executor,
                                const kerf_graph *graph, const kerf_shard *shard, kerf_error *err);
 

@@ -353,6 +353,8 @@ static uint64_t touched_bytes(const kerf_device *device, const kerf_graph *graph
         const uint64_t whole = kerf_device_weight_bytes(device, weight);
         if (!weight->experts) bytes += weight->use == KERF_WEIGHT_TABLE ? whole / weight->rows * rows : whole;
     }
+    for (uint32_t i = 0; i < device->streamed.count; i++)
+        if (!graph->weights[device->streamed.first + i].experts) bytes -= device->streamed.items[i].bytes;
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_SECTION_COUNT]; node++) {
         if (node->op != KERF_OP_EXPERT_LINEAR) continue;
         const kerf_weight *stack = &graph->weights[node->weights[0]];

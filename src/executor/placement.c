@@ -17,7 +17,10 @@ typedef struct {
     /* By layer: weights, and one sequence's keys, values and states. The first has the prologue's weights too, and the
        last the epilogue's. */
     uint64_t *own;
-    uint64_t *experts; /* by layer: its experts, which `own` leaves out */
+    uint64_t *experts;  /* by layer: its experts, which `own` leaves out */
+    uint64_t *matrices; /* by layer: those of `own` that could be streamed */
+    /* Of `room`: what other programs hold or may soon take, if that can move layers; and what is kept for streaming. */
+    uint64_t taken, streaming_room;
 } memory_estimate;
 
 typedef struct {
@@ -93,10 +96,14 @@ static kerf_status estimate_memory(memory_estimate *out, kerf_arena *arena, cons
             p->list->devices[i] != device && kerf_identity_equal(&p->list->devices[i]->identity, &device->identity);
     const uint64_t memory_bytes = device->memory_bytes / sharers;
     out->room = memory_bytes - KERF_MIN(KERF_RESERVED_BYTES + kerf_scratch_bound(graph), memory_bytes);
+    const uint64_t free_bytes = (device->free_bytes - KERF_MIN(device->margin_bytes, device->free_bytes)) / sharers;
+    if (kerf_device_is_universal(device) && !device->uses_host_memory)
+        out->taken = KERF_MIN(memory_bytes - KERF_MIN(free_bytes, memory_bytes), out->room);
     out->own = KERF_ARENA_NEW(arena, uint64_t, graph->layers);
     out->experts = KERF_ARENA_NEW(arena, uint64_t, graph->layers);
+    out->matrices = KERF_ARENA_NEW(arena, uint64_t, graph->layers);
     bool *counted = KERF_ARENA_NEW(arena, bool, graph->weight_count);
-    if (!out->own || !out->experts || !counted) return kerf_fail_memory(err);
+    if (!out->own || !out->experts || !out->matrices || !counted) return kerf_fail_memory(err);
     /* Backwards, so that a tied table counts with the epilogue. */
     for (uint32_t i = graph->section_start[KERF_SECTION_COUNT]; i-- > 0;)
         for (uint32_t j = 0; j < graph->nodes[i].weight_count; j++) {
@@ -104,8 +111,10 @@ static kerf_status estimate_memory(memory_estimate *out, kerf_arena *arena, cons
             const kerf_weight *weight = &graph->weights[node->weights[j]];
             if (counted[node->weights[j]]) continue;
             counted[node->weights[j]] = true;
-            (weight->experts ? out->experts : out->own)[layer_of(graph, node)] +=
-                kerf_device_weight_bytes(device, weight);
+            const uint64_t bytes = kerf_device_weight_bytes(device, weight);
+            (weight->experts ? out->experts : out->own)[layer_of(graph, node)] += bytes;
+            if (!weight->experts && weight->use == KERF_WEIGHT_MATRIX && (uint32_t)node->layer < graph->layers)
+                out->matrices[node->layer] += bytes;
         }
     add_sequences(out, p, device);
     return KERF_OK;
@@ -137,7 +146,9 @@ static uint64_t layer_bytes(const placer *p, uint32_t device, uint32_t layer) {
 static bool fill(placer *p, uint32_t first, uint64_t fullness) {
     uint32_t end = p->graph->layers;
     for (uint32_t device = p->list->count - 1; device > KERF_HOST; device--) {
-        const __uint128_t room = (__uint128_t)p->estimates[device].room * fullness / FULL;
+        const memory_estimate *estimate = &p->estimates[device];
+        const __uint128_t room =
+            (__uint128_t)(estimate->room - estimate->taken - estimate->streaming_room) * fullness / FULL;
         uint32_t start = end;
         __uint128_t bytes = 0;
         for (uint32_t layer = end; layer > first && (bytes += layer_bytes(p, device, layer - 1)) <= room; layer--)
@@ -170,6 +181,46 @@ static void spill(placer *p, bool moves_experts) {
     kerf_placement *out = p->out;
     while (!fill(p, 0, FULL) && moves_experts && out->cpu_experts < p->expert_layers) out->cpu_experts++;
     if (out->layers[KERF_HOST] == 0) spread(p, 0);
+}
+
+kerf_status kerf_streaming_find(kerf_streaming *out, const char *name, kerf_error *err) {
+    static const char *const names[] = {"auto", "never", "always"};
+    for (*out = 0; *out < KERF_COUNT(names); ++*out)
+        if (!name || strcmp(name, names[*out]) == 0) return KERF_OK;
+    return kerf_fail(err, KERF_E_ARGUMENT, "stream-weights is '%s', not auto, never or always", name);
+}
+
+/* Gives each card room for the scratch of a longer step, and those that may stream for the most that the host has of
+   one layer, and for its vectors. False if that is not worth the memory. */
+static bool keep_streaming_room(placer *p) {
+    enum { LONGER_STEPS = 2, VECTOR_SHARE = 1024, MOST_SHARE = 3 };
+    const memory_estimate *sizes = &p->estimates[1];
+    uint64_t all = 0, most = 0;
+    for (uint32_t layer = 0; layer < p->graph->layers; layer++) {
+        const bool is_hosts = layer < p->out->layers[KERF_HOST];
+        const bool has_experts = is_hosts || p->expert_rank[layer] <= p->out->cpu_experts;
+        const uint64_t bytes = (is_hosts ? sizes->matrices[layer] : 0) + (has_experts ? sizes->experts[layer] : 0);
+        all += bytes, most = KERF_MAX(most, bytes);
+    }
+    const uint64_t scratch = LONGER_STEPS * kerf_scratch_bound(p->graph), room = most + all / VECTOR_SHARE + scratch;
+    if (all < KERF_LEAST_STREAMED_BYTES) return false;
+    for (uint32_t device = 1; device < p->list->count; device++) {
+        const uint64_t free_room = p->estimates[device].room - p->estimates[device].taken;
+        if (!kerf_can_stream_to(p->list->devices[device]) || room > free_room / MOST_SHARE) return false;
+    }
+    for (uint32_t device = 1; device < p->list->count; device++)
+        p->estimates[device].streaming_room = device == 1 || p->out->cpu_experts ? room : scratch;
+    return true;
+}
+
+/* What leaves to make that room may be a larger layer than any before, and so need more. */
+static kerf_status spill_to_stream(placer *p, kerf_error *err) {
+    kerf_streaming streaming;
+    KERF_TRY(kerf_streaming_find(&streaming, p->options->stream_weights, err));
+    spill(p, !p->options->cpu_experts);
+    for (int round = 0; round < 2 && streaming != KERF_STREAM_NEVER && keep_streaming_room(p); round++)
+        spill(p, !p->options->cpu_experts);
+    return KERF_OK;
 }
 
 static kerf_status check_cut(const placer *p, uint32_t layer, kerf_error *err) {
@@ -228,10 +279,8 @@ static kerf_status count_layers(placer *p, kerf_error *err) {
         return kerf_fail(err, KERF_E_ARGUMENT, "gpu-layers is %s, but the only device is the CPU", options->gpu_layers);
     }
     if (options->gpu_layers) return pin(p, options->gpu_layers, err);
-    if (p->list->spills && !has_integrated(p->list))
-        spill(p, !options->cpu_experts);
-    else
-        spread(p, 0);
+    if (p->list->spills && !has_integrated(p->list)) return spill_to_stream(p, err);
+    spread(p, 0);
     return KERF_OK;
 }
 
@@ -346,7 +395,11 @@ static kerf_status describe(const placer *p, kerf_arena *arena, kerf_error *err)
     out->flags = write_flags(arena, p);
     if (!out->flags) return kerf_fail_memory(err);
     if (p->options->gpu_layers || p->list->count == 1 || left + experts == 0) return KERF_OK;
-    out->overflow = kerf_arena_printf(arena, "GPU memory is too small for %s%u of the %u layers",
+    bool is_crowded = false;
+    for (uint32_t device = 1; device < p->list->count; device++)
+        is_crowded |= p->estimates[device].taken > p->list->devices[device]->margin_bytes;
+    out->overflow = kerf_arena_printf(arena, "%s is too small for %s%u of the %u layers",
+                                      is_crowded ? "the GPU memory that other programs leave" : "GPU memory",
                                       left ? "" : "the experts of ", left ? left : experts, p->graph->layers);
     return out->overflow ? KERF_OK : kerf_fail_memory(err);
 }

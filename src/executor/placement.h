@@ -1,5 +1,6 @@
-/* Which device runs each node. Devices differ in bits, so the choice rests on their total memory and on flags, and not
-   on free memory, the chunk, the batch or drafts. */
+/* Which device runs each node. Under a native arithmetic devices differ in bits, so the choice rests on their total
+   memory and on flags. Under the universal one it follows their free memory. The chunk, the batch and drafts never
+   count. */
 #ifndef KERF_EXECUTOR_PLACEMENT_H
 #define KERF_EXECUTOR_PLACEMENT_H
 
@@ -15,6 +16,18 @@ enum { KERF_USUAL_CONTEXT = 4096 };
 
 /* The prompt rows of a step that each device gets room for. It is the default chunk, unless that is widened. */
 enum { KERF_USUAL_CHUNK = 512 };
+
+typedef enum { KERF_STREAM_AUTO, KERF_STREAM_NEVER, KERF_STREAM_ALWAYS } kerf_streaming;
+
+/* A host with fewer weights than this is fast enough. */
+enum { KERF_LEAST_STREAMED_BYTES = 256 << 20 };
+
+/* Reads the option `stream_weights`. */
+kerf_status kerf_streaming_find(kerf_streaming *out, const char *name, kerf_error *err);
+
+static inline bool kerf_can_stream_to(const kerf_device *device) {
+    return device->ops->upload_weight && kerf_device_is_universal(device);
+}
 
 typedef struct {
     uint32_t layers[KERF_DEVICE_LIMIT]; /* how many each of the list's devices takes, in order */

@@ -26,11 +26,16 @@ kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section sectio
                                     kerf_error *err) {
     kerf_pipeline_stage stages[KERF_SHARD_LIMIT];
     uint32_t count = 0;
-    if (section == KERF_BODY) executor->is_adapted = has_adapters(&step);
+    if (section == KERF_BODY) {
+        executor->is_adapted = has_adapters(&step);
+        executor->is_streamed =
+            !executor->is_adapted && !step.inputs && kerf_executor_streams(executor, mode, step.rows);
+    }
     KERF_EACH_SHARD(shard, executor) {
         if (shard->is_remote) continue;
         const kerf_plan_set *plans = executor->is_adapted ? &shard->adapted.plans : &shard->plans;
         if (step.inputs && !executor->graph.tower) plans = &shard->with_images[executor->is_adapted].plans;
+        if (section == KERF_BODY && executor->is_streamed) plans = &shard->streamed.plans;
         const kerf_compiled *compiled = plan_for_step(plans, section, mode, &step);
         if (section == KERF_BODY) shard->last_body = compiled;
         stages[count++] = (kerf_pipeline_stage){shard->device, &compiled->plan, compiled->program, 0};

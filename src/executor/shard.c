@@ -11,6 +11,13 @@ const kerf_compiled *kerf_plan_set_find(const kerf_plan_set *set, kerf_section s
     return NULL;
 }
 
+double kerf_plan_ns(const kerf_plan *plan) {
+    double ns = 0;
+    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++)
+        for (uint32_t k = 0; k < group->rule->kernel_count; k++) ns += group->picks[k].chosen.ns;
+    return ns;
+}
+
 static void free_plans(kerf_plan_set *set) {
     kerf_arena_free(&set->arena);
     free(set->items);
@@ -88,6 +95,10 @@ kerf_status kerf_shard_plan(kerf_shard *shard, kerf_policy policy, const kerf_st
     if (shard->dispatcher.strict) planner.picker = kerf_dispatch_picker(&lenient);
     planner.graph = &shard->adapted.graph;
     if (planner.graph->nodes) KERF_TRY(build_plans(&shard->adapted.plans, &planner, limits, err));
+    kerf_guest *streamed = &shard->streamed;
+    planner.graph = &streamed->graph;
+    streamed->limits.rows[KERF_BODY][KERF_MODE_PREFILL] = limits->rows[KERF_BODY][KERF_MODE_PREFILL];
+    if (planner.graph->nodes) KERF_TRY(build_plans(&streamed->plans, &planner, &streamed->limits, err));
     planner.picker = kerf_dispatch_picker(&lenient);
     for (kerf_guest *guest = shard->guests; guest < shard->guests + shard->guest_count; guest++) {
         planner.graph = &guest->graph;
@@ -111,11 +122,14 @@ void kerf_shard_measure(kerf_shard *shard) {
     shard->weight_bytes = shard->scratch_bytes = shard->kv_pool_bytes = 0;
     make_room(&shard->workspace, &shard->plans);
     make_room(&shard->workspace, &shard->adapted.plans);
+    make_room(&shard->workspace, &shard->streamed.plans);
     for (size_t i = 0; i < KERF_COUNT(shard->with_images); i++)
         make_room(&shard->workspace, &shard->with_images[i].plans);
     for (uint32_t i = 0; i < shard->guest_count; i++) make_room(&shard->workspace, &shard->guests[i].plans);
     for (uint32_t w = 0; w < shard->graph.weight_count; w++)
         shard->weight_bytes += kerf_device_weight_bytes(device, &shard->graph.weights[w]);
+    shard->weight_bytes -= device->streamed.host_bytes;
+    shard->scratch_bytes = shard->streaming_bytes;
     for (kerf_section section = 0; section < KERF_SECTION_COUNT; section++)
         shard->scratch_bytes += shard->workspace.arena_bytes[section];
 }
@@ -131,6 +145,7 @@ kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer,
     KERF_TRY(shard->device->ops->reserve(shard->device, &shard->workspace, shard->planner.policy.kv_type, err));
     KERF_TRY(compile_plans(&shard->plans, shard->device, observer, err));
     if (shard->adapted.plans.count) KERF_TRY(compile_plans(&shard->adapted.plans, shard->device, observer, err));
+    if (shard->streamed.plans.count) KERF_TRY(compile_plans(&shard->streamed.plans, shard->device, observer, err));
     for (kerf_guest *body = shard->with_images; body < shard->with_images + KERF_COUNT(shard->with_images); body++)
         if (body->plans.count) KERF_TRY(compile_plans(&body->plans, shard->device, observer, err));
     for (uint32_t i = 0; i < shard->guest_count; i++)
@@ -139,11 +154,11 @@ kerf_status kerf_shard_compile(kerf_shard *shard, const kerf_observer *observer,
 }
 
 size_t kerf_shard_transfer_bytes(const kerf_shard *shard) {
+    const kerf_plan_set *const sets[] = {&shard->plans, &shard->streamed.plans, &shard->with_images->plans};
     size_t bytes = 0;
-    for (size_t i = 0; i < shard->plans.count; i++)
-        bytes = KERF_MAX(bytes, kerf_transfer_bytes(&shard->plans.items[i].plan));
-    for (size_t i = 0; i < shard->with_images->plans.count; i++)
-        bytes = KERF_MAX(bytes, kerf_transfer_bytes(&shard->with_images->plans.items[i].plan));
+    for (size_t s = 0; s < KERF_COUNT(sets); s++)
+        for (size_t i = 0; i < sets[s]->count; i++)
+            bytes = KERF_MAX(bytes, kerf_transfer_bytes(&sets[s]->items[i].plan));
     return bytes;
 }
 
@@ -161,6 +176,7 @@ void kerf_shard_close(kerf_shard *shard) {
     if (shard->device) shard->device->ops->close(shard->device);
     free_plans(&shard->plans);
     free_plans(&shard->adapted.plans);
+    free_plans(&shard->streamed.plans);
     for (size_t i = 0; i < KERF_COUNT(shard->with_images); i++) free_plans(&shard->with_images[i].plans);
     for (uint32_t i = 0; i < shard->guest_count; i++) free_plans(&shard->guests[i].plans);
     kerf_dispatch_free(&shard->dispatch);

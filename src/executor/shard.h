@@ -37,6 +37,9 @@ typedef struct {
 /* The plan for a step of `rows`, or NULL if no step is like that. */
 const kerf_compiled *kerf_plan_set_find(const kerf_plan_set *set, kerf_section section, kerf_mode mode, uint32_t rows);
 
+/* A plan's time, by its picks. Transfers count for nothing. */
+double kerf_plan_ns(const kerf_plan *plan);
+
 /* Whether a per_run rule has a selector for every run that a step can have. */
 bool kerf_rule_covers_all_runs(const kerf_rule *rule);
 
@@ -63,6 +66,11 @@ typedef struct {
     /* The body for steps with rows of images, without lora nodes and with them; no nodes unless images may come. */
     kerf_guest with_images[2];
     kerf_error image_refusal; /* why those have no plans, if the device lacks a kernel */
+    kerf_guest streamed;      /* its part of a prefill step that streams weights; no nodes unless any may */
+    /* The weights that it has only for that, by their index in the whole graph. They follow its own in `graph`. */
+    const uint32_t *borrowed;
+    uint32_t borrowed_count;
+    uint64_t streaming_bytes; /* of its scratch: a card's buffer for streamed weights, or the host's copy of them */
     const kerf_compiled *last_body;
     kerf_workspace workspace;
     /* Its share of the device's memory in three senses, each at most the one before: if no other program used the

@@ -107,7 +107,10 @@ static uint32_t find_full_card(const kerf_device_list *list, const kerf_placemen
     return KERF_HOST;
 }
 
-/* Where the choice is kerf's, a full card is left out like one that cannot be opened. */
+/* Less than this of a card, beside its margin, is of no use. */
+enum { LEAST_USEFUL_BYTES = 512 << 20 };
+
+/* Where the choice is kerf's, a card that cannot hold its part is left out like one that cannot be opened. */
 static kerf_status place_on_usable(kerf_placement *out, kerf_executor *executor, kerf_device_list *list,
                                    const kerf_engine_options *options, kerf_error *err) {
     executor->chose_devices = kerf_device_is_auto(options->device) && !options->gpu_layers && !options->cpu_experts;
@@ -121,6 +124,7 @@ static kerf_status place_on_usable(kerf_placement *out, kerf_executor *executor,
         kerf_error why;
         kerf_fail_crowded(&why, name, list->devices[full]->free_bytes, out->weight_bytes[full] + KERF_RESERVED_BYTES);
         list->is_warning = true;
+        list->left_out_room |= list->devices[full]->free_bytes > list->devices[full]->margin_bytes + LEAST_USEFUL_BYTES;
         list->reason = kerf_arena_printf(&executor->arena, "%s", why.message);
         if (!list->reason) return kerf_fail_memory(err);
         list->devices[full]->ops->close(list->devices[full]);
@@ -135,7 +139,8 @@ static kerf_status open_and_place(kerf_placement *out, kerf_executor *executor, 
     KERF_TRY(kerf_device_list_open(list, &executor->arena, device_options, err));
     for (uint32_t d = 0; d < list->count; d++) kerf_device_context_adopt(executor->setup.shared, list->devices[d]);
     if (list->by_speed)
-        KERF_TRY(kerf_device_list_sort(list, &executor->arena, &executor->graph, executor->policy, device_options, err));
+        KERF_TRY(
+            kerf_device_list_sort(list, &executor->arena, &executor->graph, executor->policy, device_options, err));
     return place_on_usable(out, executor, list, options, err);
 }
 
@@ -147,8 +152,8 @@ static bool uses(const kerf_executor *executor, const kerf_device_list *list, co
     return false;
 }
 
-/* A model has one arithmetic, so cards that cannot have all of it are opened again with the universal one. Its weights
-   may be smaller, and then fit after all. */
+/* A model has one arithmetic, so cards that cannot have all of it are opened again with the universal one, under which
+   they take what their free memory holds. Its weights may be smaller, and then fit after all. */
 static kerf_status place_universally(kerf_placement *out, kerf_executor *executor, kerf_device_list *list,
                                      const kerf_engine_options *options, kerf_device_options device_options,
                                      kerf_error *err) {
@@ -166,7 +171,7 @@ static kerf_status place_on(kerf_executor *executor, kerf_device_list *list, con
     kerf_placement placement;
     KERF_TRY(open_and_place(&placement, executor, list, options, &device_options, err));
     if (device_options.arithmetic == KERF_ARITHMETIC_AUTO && uses(executor, list, &placement, true) &&
-        uses(executor, list, &placement, false))
+        (uses(executor, list, &placement, false) || list->left_out_room))
         KERF_TRY(place_universally(&placement, executor, list, options, device_options, err));
     if (kerf_device_is_auto(options->device) || placement.overflow) announce(list, &placement, observer);
     if (placement.taken_ops)
@@ -176,12 +181,10 @@ static kerf_status place_on(kerf_executor *executor, kerf_device_list *list, con
     return make_shards(executor, list, &placement, err);
 }
 
-kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_executor *executor,
-                               const kerf_graph *graph, const kerf_shard *shard, kerf_error *err) {
+kerf_status kerf_graph_part(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, const uint8_t *owners,
+                            uint32_t shard, kerf_error *err) {
     *out = *graph;
-    if (executor->shard_count > 1)
-        KERF_TRY(
-            kerf_graph_shard_nodes(out, arena, graph, executor->owners, (uint32_t)(shard - executor->shards), err));
+    if (owners) KERF_TRY(kerf_graph_shard_nodes(out, arena, graph, owners, shard, err));
     kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, kerf_graph_node_count(out));
     if (!nodes) return kerf_fail_memory(err);
     for (uint32_t i = 0; i < kerf_graph_node_count(out); i++) {
@@ -190,6 +193,12 @@ kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_ex
     }
     out->nodes = nodes;
     return KERF_OK;
+}
+
+kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_executor *executor,
+                               const kerf_graph *graph, const kerf_shard *shard, kerf_error *err) {
+    const uint8_t *owners = executor->shard_count > 1 ? executor->owners : NULL;
+    return kerf_graph_part(out, arena, graph, owners, (uint32_t)(shard - executor->shards), err);
 }
 
 /* A CUDA card needs thousands of rows to reach its speed, so steps on such cards are widened as far as a small share of

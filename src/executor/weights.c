@@ -51,7 +51,13 @@ kerf_status kerf_executor_read_weights(kerf_weight_set *out, const kerf_executor
     for (uint32_t i = 0; i < executor->shard_count; i++) {
         const kerf_shard *shard = &executor->shards[i];
         KERF_TRY(kerf_executor_part(&part, &out->arena, executor, &graph, shard, err));
-        out->shards[i].weights = part.weights, out->shards[i].count = part.weight_count;
+        const uint32_t count = part.weight_count + shard->borrowed_count;
+        kerf_weight *weights = KERF_ARENA_NEW(&out->arena, kerf_weight, count);
+        if (!weights) return kerf_fail_memory(err);
+        for (uint32_t w = 0; w < count; w++)
+            weights[w] =
+                w < part.weight_count ? part.weights[w] : graph.weights[shard->borrowed[w - part.weight_count]];
+        out->shards[i].weights = weights, out->shards[i].count = count;
         KERF_TRY(kerf_device_check_weights(shard->device, part.weights, part.weight_count, options->observer, err));
     }
     return KERF_OK;

@@ -64,6 +64,21 @@ TEST(ranks_on_gpus_equal_one_gpu) {
     assert_true(truth_of(mixed, "identical"));
 }
 
+TEST(a_cpu_rank_beside_a_gpu_rank_has_the_cpus_bits) {
+    const bool has_gpu = kerf_devices(NULL, 0) > 1;
+    require(has_gpu || !getenv("KERF_NEED_GPU"), "there is no GPU");
+    if (!has_gpu) skip();
+    const kerf_json *alone = MPIRUN_JSON("", "-n 1 " KERF_PROGRAM " run '%s' " REPLY, model);
+    for (int gpu = 0; gpu < 2; gpu++) {
+        const char *rank =
+            kerf_arena_printf(&kept_texts, "-n 1 " KERF_PROGRAM " run '%s' " REPLY " --split layers:2,2", model);
+        const kerf_json *mixed =
+            MPIRUN_JSON("", "%s --device %s : %s --device %s", rank, gpu ? "cpu" : "auto", rank, gpu ? "auto" : "cpu");
+        assert_string_equal(text_of(mixed, "logits_hash"), expected_hash);
+        assert_string_equal(text_of(mixed, "system_fingerprint"), text_of(alone, "system_fingerprint"));
+    }
+}
+
 TEST(only_rank_0_reads_and_prints) {
     const kerf_json *alone = KERF_JSON(PROMPT, "score", model, "--device", "cpu");
     const kerf_json *scored = MPIRUN_JSON(PROMPT, "-n 2 " KERF_PROGRAM " score '%s' --device cpu --json", model);
@@ -118,6 +133,7 @@ int main(void) {
         cmocka_unit_test(any_number_of_ranks_gives_one_hash),
         cmocka_unit_test(ranks_on_different_instruction_sets_give_that_hash),
         cmocka_unit_test(ranks_on_gpus_equal_one_gpu),
+        cmocka_unit_test(a_cpu_rank_beside_a_gpu_rank_has_the_cpus_bits),
         cmocka_unit_test(only_rank_0_reads_and_prints),
         cmocka_unit_test(check_and_bench_run),
         cmocka_unit_test(unlike_ranks_refuse_to_start),

@@ -70,8 +70,10 @@ int cuMemAlloc(kerf_cuda_address *out, size_t bytes) {
 }
 
 int cuMemFree(kerf_cuda_address address) { return stub.cards[address & 1].used -= address >> 1, 0; }
-int cuMemAllocHost(void **out, size_t bytes) { is_opening = false;
- return (*out = calloc(1, bytes)) ? 0 : KERF_CU_OUT_OF_MEMORY; }
+int cuMemAllocHost(void **out, size_t bytes) {
+    is_opening = false;
+    return (*out = calloc(1, bytes)) ? 0 : KERF_CU_OUT_OF_MEMORY;
+}
 int cuMemFreeHost(void *memory) { return free(memory), 0; }
 int cuMemcpyHtoDAsync(kerf_cuda_address to, const void *from, size_t bytes, void *stream) { return 0; }
 int cuMemcpyDtoHAsync(void *to, kerf_cuda_address from, size_t bytes, void *stream) {
@@ -85,6 +87,7 @@ int cuMemsetD8Async(kerf_cuda_address to, unsigned char value, size_t bytes, voi
 int cuStreamCreate(void **out, unsigned flags) { return is_opening = true, give_handle(out); }
 int cuStreamDestroy(void *stream) { return 0; }
 int cuStreamSynchronize(void *stream) { return 0; }
+int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return 0; }
 int cuEventCreate(void **out, unsigned flags) { return give_handle(out); }
 int cuEventRecord(void *event, void *stream) { return 0; }
 int cuEventSynchronize(void *event) { return 0; }

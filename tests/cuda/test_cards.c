@@ -31,7 +31,8 @@ static void keep(void *user, kerf_log_level level, const char *message) {
 #define assert_said(words) require(strstr(said, words), "kerf said '%s'", said)
 
 static void plug(int count, size_t total_mib, size_t used_mib) {
-    *stub = (stub_driver){.version = 12040, .capability = 89, .card_count = count, .answer_probe = kerf_universal_probe_answers};
+    *stub = (stub_driver){
+        .version = 12040, .capability = 89, .card_count = count, .answer_probe = kerf_universal_probe_answers};
     for (int i = 0; i < count; i++) stub->cards[i] = (stub_card){total_mib * MIB, .used = used_mib * MIB};
 }
 
@@ -163,23 +164,26 @@ TEST(a_full_card_is_left_out_before_any_weights_load) {
     assert_placed("--device cuda:1", (kerf_engine_options){0});
 }
 
-TEST(free_memory_moves_no_layer_and_the_advice_works) {
+/* The second model would fit the card if it were idle. */
+TEST(a_split_with_the_cpu_follows_free_memory_with_one_fingerprint) {
     kerf_model *large = test_model_open(SHAPE("llama-3.1-8b"));
-    kerf_engine_options options = {.flags = KERF_ENGINE_PLAN_ONLY};
-    for (size_t used = 0; used <= 600; used += 300) {
-        plug(1, 8188, used);
-        kerf_engine *engine = open_with(large, options);
-        assert_string_equal(engine->info.placement, "--device cuda:0 --gpu-layers 14");
-        assert_true(engine->info.fits);
-        kerf_engine_free(engine);
+    for (int is_small = 0; is_small < 2; is_small++) {
+        kerf_engine_options options = {
+            .flags = KERF_ENGINE_PLAN_ONLY, .quant = is_small ? "q4_0" : NULL, .device = "cpu"};
+        kerf_engine *cpu = open_with(large, options);
+        options.device = "auto";
+        for (size_t used = 4000, before = 32; used <= 5500; used += 1500) {
+            plug(1, 8188, used);
+            kerf_engine *engine = open_with(large, options);
+            assert_int_equal(engine->info.share_count, 2);
+            assert_true(engine->info.fits && engine->info.context >= 4096 && engine->info.shares[1]->layers < before);
+            assert_string_equal(engine->info.system_fingerprint, cpu->info.system_fingerprint);
+            assert_said("the GPU memory that other programs leave is too small");
+            before = engine->info.shares[1]->layers;
+            kerf_engine_free(engine);
+        }
+        kerf_engine_free(cpu);
     }
-    plug(1, 8188, 3000);
-    kerf_engine_free(open_with(large, options));
-    assert_said("set gpu-memory to 5000,");
-    options.gpu_memory_bytes = 5000000000;
-    kerf_engine *engine = open_with(large, options);
-    assert_true(engine->info.fits && engine->info.device->backend == KERF_BACKEND_CUDA);
-    kerf_engine_free(engine);
     kerf_model_free(large);
 }
 
@@ -316,7 +320,7 @@ int main(void) {
         cmocka_unit_test(the_default_chunk_follows_memory_and_load),
         cmocka_unit_test(a_large_batch_reads_the_head_once),
         cmocka_unit_test(a_full_card_is_left_out_before_any_weights_load),
-        cmocka_unit_test(free_memory_moves_no_layer_and_the_advice_works),
+        cmocka_unit_test(a_split_with_the_cpu_follows_free_memory_with_one_fingerprint),
         cmocka_unit_test(a_draft_model_and_two_devices_share_what_is_free),
         cmocka_unit_test(what_another_engine_takes_unrecorded_does_not_change_the_context),
         cmocka_unit_test(a_busy_card_in_exclusive_mode_is_left_out),

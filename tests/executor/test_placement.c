@@ -46,8 +46,9 @@ static void assert_cards_hold(const kerf_engine_info *info, uint32_t context) {
 TEST(what_does_not_fit_stays_on_the_cpu) {
     uint32_t before = 0;
     for (uint64_t memory = 3 * GB; memory < 18 * GB; memory += 4 * GB) {
-        const kerf_engine_info *info =
-            plan(large, (kerf_engine_options){.device = "cuda_sm90a,cpu", .gpu_memory_bytes = memory});
+        const kerf_engine_info *info = plan(
+            large,
+            (kerf_engine_options){.device = "cuda_sm90a,cpu", .gpu_memory_bytes = memory, .stream_weights = "never"});
         assert_int_equal(info->share_count, 2);
         const kerf_share *cpu = info->shares[0], *gpu = info->shares[1];
         assert_int_equal(cpu->layers + gpu->layers, 32);
@@ -123,6 +124,49 @@ TEST(experts_leave_before_layers_do) {
     assert_int_equal(info->shares[1]->layers, 48);
     assert_cards_hold(info, 4096);
     plan(NULL, (kerf_engine_options){0});
+    kerf_model_free(model);
+}
+
+/* Whether the plan for a step of so many rows has a matmul on the CPU. */
+static bool multiplies_on_cpu(const kerf_engine *engine, uint32_t rows) {
+    const kerf_executor *executor = engine->executor;
+    const kerf_shard *host = &executor->shards[KERF_HOST];
+    const bool streams = kerf_executor_streams(executor, KERF_MODE_PREFILL, rows);
+    const kerf_plan *body =
+        &kerf_plan_set_find(streams ? &host->streamed.plans : &host->plans, KERF_BODY, KERF_MODE_PREFILL, rows)->plan;
+    for (uint32_t g = 0; g < body->group_count; g++)
+        if (body->groups[g].flops && kerf_op_is_matmul(kerf_group_node(body, &body->groups[g], 0)->op)) return true;
+    return false;
+}
+
+/* The host has under 1 GB of this model, so that any machine has room for the copy. */
+TEST(only_long_steps_stream_the_hosts_weights_and_the_card_has_room_for_them) {
+    kerf_model *model = test_model_open(KERF_SOURCE_DIR "/bench/shapes/llama-3.2-1b.json");
+    kerf_engine_options options = {.device = "cuda_sm90a,cpu", .gpu_memory_bytes = 3300000000};
+    kerf_engine *engine = NULL;
+    assert_ok(try_plan(&engine, model, options, &err));
+    const uint32_t layers = engine->info.shares[1]->layers, chunk = engine->info.chunk;
+    const kerf_streamed_weights *streamed = &engine->executor->head->device->streamed;
+    assert_true(engine->info.fits && chunk > 512);
+    assert_cards_hold(&engine->info, 4096);
+    assert_true(!multiplies_on_cpu(engine, 512) && !multiplies_on_cpu(engine, chunk));
+    assert_int_equal(streamed->buffer_bytes * (16 - layers), streamed->host_bytes);
+    assert_true(engine->info.shares[0]->scratch_bytes > streamed->host_bytes);
+    kerf_engine_free(engine);
+
+    options.stream_weights = "never";
+    assert_ok(try_plan(&engine, model, options, &err));
+    assert_true(multiplies_on_cpu(engine, 512) && engine->info.chunk == 512 && engine->info.shares[1]->layers > layers);
+    kerf_engine_free(engine);
+    options.stream_weights = "often";
+    assert_refused(try_plan(&engine, model, options, &err), KERF_E_ARGUMENT, "not auto, never or always");
+    kerf_model_free(model);
+
+    model = test_model_open(KERF_SOURCE_DIR "/bench/shapes/qwen3-30b-a3b.json");
+    options = (kerf_engine_options){.device = "cuda_sm90a", .quant = "q4_0", .cpu_experts = "2"};
+    assert_ok(try_plan(&engine, model, options, &err));
+    assert_true(multiplies_on_cpu(engine, 2) && !multiplies_on_cpu(engine, 4096));
+    kerf_engine_free(engine);
     kerf_model_free(model);
 }
 
@@ -216,6 +260,7 @@ int main(void) {
         cmocka_unit_test(only_memory_and_the_context_move_layers),
         cmocka_unit_test(cards_share_the_layers),
         cmocka_unit_test(experts_leave_before_layers_do),
+        cmocka_unit_test(only_long_steps_stream_the_hosts_weights_and_the_card_has_room_for_them),
         cmocka_unit_test(bad_wishes_are_refused),
         cmocka_unit_test(timings_rank_the_devices),
     };

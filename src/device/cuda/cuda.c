@@ -36,6 +36,25 @@ static kerf_status upload(kerf_gpu *gpu, kerf_gpu_address to, const void *from, 
     return CALL(MemcpyHtoDAsync, to, from, bytes, CUDA->stream);
 }
 
+/* A mark is an event. It first tells the copy when to start, and then the launches when it has ended. */
+static kerf_status upload_beside(kerf_gpu *gpu, void **mark, kerf_gpu_address to, const void *from, size_t bytes,
+                                 kerf_error *err) {
+    if (!CUDA->copies) KERF_TRY(CALL(StreamCreate, &CUDA->copies, KERF_CU_STREAM_NON_BLOCKING));
+    if (!*mark) KERF_TRY(CALL(EventCreate, mark, KERF_CU_EVENT_UNTIMED));
+    KERF_TRY(CALL(EventRecord, *mark, CUDA->stream));
+    KERF_TRY(CALL(StreamWaitEvent, CUDA->copies, *mark, 0));
+    KERF_TRY(CALL(MemcpyHtoDAsync, to, from, bytes, CUDA->copies));
+    return CALL(EventRecord, *mark, CUDA->copies);
+}
+
+static kerf_status await_mark(kerf_gpu *gpu, void *mark, kerf_error *err) {
+    return CALL(StreamWaitEvent, CUDA->stream, mark, 0);
+}
+
+static void free_mark(kerf_gpu *gpu, void *mark) {
+    CUDA->driver.EventSynchronize(mark), CUDA->driver.EventDestroy(mark);
+}
+
 static kerf_status download(kerf_gpu *gpu, void *to, kerf_gpu_address from, size_t bytes, kerf_error *err) {
     return CALL(MemcpyDtoHAsync, to, from, bytes, CUDA->stream);
 }
@@ -94,6 +113,7 @@ static void close_cuda(kerf_device *device) {
     const kerf_cuda_driver *driver = &cuda->driver;
     if (cuda->context) driver->CtxSetCurrent(cuda->context);
     if (cuda->stream) driver->StreamSynchronize(cuda->stream), driver->StreamDestroy(cuda->stream);
+    if (cuda->copies) driver->StreamSynchronize(cuda->copies), driver->StreamDestroy(cuda->copies);
     kerf_gpu_drop_recordings(&cuda->gpu); /* before the modules that they launch */
     for (const kerf_gpu_kernel *kernel = cuda->gpu.kernels; kernel; kernel = kernel->next)
         if (kernel->module) driver->ModuleUnload(kernel->module);
@@ -127,6 +147,9 @@ static const kerf_gpu_ops ops = {
     .download = download,
     .fill = fill,
     .await = await,
+    .upload_beside = upload_beside,
+    .await_mark = await_mark,
+    .free_mark = free_mark,
     .open_compiler = open_compiler,
     .compile = compile,
     .install = install,

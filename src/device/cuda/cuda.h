@@ -45,6 +45,7 @@ typedef struct {
     int card;
     void *context, *stream;
     void *draws_ended; /* an event */
+    void *copies;      /* the stream of streamed weights; NULL until one is copied */
     kerf_gpu_kernel *stamp, *draw, *read_memory, *multiply_add;
     kerf_gpu_memory partials, arrivals; /* where blocks that share a sum leave their parts, and count them */
     size_t draw_offset;                 /* of the table that draws read, in the step's */

@@ -65,6 +65,7 @@ typedef struct {
     X(StreamCreate, "", void **, unsigned)                                                                    \
     X(StreamDestroy, "_v2", void *)                                                                           \
     X(StreamSynchronize, "", void *)                                                                          \
+    X(StreamWaitEvent, "", void *, void *, unsigned)                                                          \
     X(EventCreate, "", void **, unsigned)                                                                     \
     X(EventRecord, "", void *, void *)                                                                        \
     X(EventSynchronize, "", void *)                                                                           \

@@ -18,8 +18,10 @@ static kerf_status allocate_weights(kerf_device *device, size_t bytes, kerf_erro
     gpu->frequencies = gpu->weights + graph->weight_count;
     for (uint32_t i = 0; i < graph->weight_count; i++)
         gpu->weights[i] = kerf_device_weight_bytes(device, &graph->weights[i]);
+    for (uint32_t i = 0; i < device->streamed.count; i++) gpu->weights[device->streamed.first + i] = 0;
     for (uint32_t i = 0; i < graph->rope_count; i++) gpu->frequencies[i] = graph->ropes[i].pairs * sizeof(float);
     KERF_TRY(kerf_gpu_allocate_items(gpu, &gpu->packed, gpu->weights, count, "weights", err));
+    KERF_TRY(kerf_gpu_allocate_streamed(gpu, err));
     for (const kerf_rope *rope = graph->ropes; rope < graph->ropes + graph->rope_count; rope++)
         KERF_TRY(gpu->ops->upload(gpu, gpu->frequencies[rope - graph->ropes], rope->frequencies,
                                   rope->pairs * sizeof(float), err));
@@ -31,7 +33,10 @@ static kerf_status upload_weight(kerf_device *device, uint32_t index, size_t off
     kerf_gpu *gpu = (kerf_gpu *)device;
     KERF_TRY(kerf_gpu_enter(gpu, err));
     KERF_TRY(gpu->ops->await(gpu, err));
-    return gpu->ops->upload(gpu, gpu->weights[index] + offset, from, bytes, err);
+    uint8_t *streamed = kerf_gpu_streamed_weight(gpu, index);
+    if (!streamed) return gpu->ops->upload(gpu, gpu->weights[index] + offset, from, bytes, err);
+    memcpy(streamed + offset, from, bytes);
+    return KERF_OK;
 }
 
 static kerf_status reserve(kerf_device *device, const kerf_workspace *workspace, kerf_dtype kv_type, kerf_error *err) {
@@ -54,7 +59,7 @@ static kerf_status release(kerf_device *device, bool weights, kerf_error *err) {
     gpu->workspace = (kerf_workspace){0};
     kerf_gpu_memory *const all[] = {&gpu->arenas[0], &gpu->arenas[1], &gpu->pages, &gpu->slots, &gpu->table};
     for (size_t i = 0; i < KERF_COUNT(all); i++) kerf_gpu_free(gpu, all[i]);
-    if (weights) kerf_gpu_free(gpu, &gpu->packed);
+    if (weights) kerf_gpu_free(gpu, &gpu->packed), kerf_gpu_free_streamed(gpu);
     return KERF_OK;
 }
 
@@ -64,7 +69,7 @@ static kerf_status compile(kerf_device *device, kerf_program **out, kerf_arena *
     kerf_gpu_program *program = KERF_ARENA_NEW(arena, kerf_gpu_program, 1);
     char *launches = kerf_arena_alloc(arena, plan->group_count, gpu->ops->launch_bytes);
     if (!program || !launches) return kerf_fail_memory(err);
-    *program = (kerf_gpu_program){{plan}, .launches = launches};
+    *program = (kerf_gpu_program){{plan}, .launches = launches, .streams = kerf_gpu_plan_streams(gpu, plan)};
     *out = &program->head;
     return kerf_gpu_bind(gpu, program, err);
 }
@@ -146,6 +151,7 @@ kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_dev
     shared->put = put;
     shared->poison = poison;
     gpu->device = (kerf_device){shared, .threads = 1, .free_bytes = UINT64_MAX, .draws = ops->draw != NULL};
+    gpu->device.uploads_beside = ops->upload_beside != NULL;
     gpu->largest_allocation = SIZE_MAX;
     gpu->kv_type = KERF_F16;
     if (!options->bundle_path) return KERF_OK;
@@ -155,6 +161,7 @@ kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_dev
 
 void kerf_gpu_finish(kerf_gpu *gpu) {
     kerf_gpu_drop_recordings(gpu);
+    kerf_gpu_free_streamed(gpu);
     kerf_gpu_memory *const all[] = {&gpu->packed, &gpu->arenas[0], &gpu->arenas[1], &gpu->pages, &gpu->slots,
                                     &gpu->table,  &gpu->stamps,    &gpu->tokens,    &gpu->masks};
     for (size_t i = 0; i < KERF_COUNT(all); i++) kerf_gpu_free(gpu, all[i]);

@@ -34,6 +34,7 @@ typedef struct {
     uint64_t serial;           /* names it among the recordings */
     uint64_t workspace_serial; /* of the addresses in its launches */
     char *launches;            /* the backend's, one for each group */
+    bool streams;              /* some group reads a streamed weight */
 } kerf_gpu_program;
 
 enum { KERF_GPU_RECORDED_PROGRAMS = 128, KERF_GPU_DRAW_ROWS = 1024 };
@@ -54,6 +55,13 @@ typedef struct {
     kerf_status (*download)(kerf_gpu *gpu, void *to, kerf_gpu_address from, size_t bytes, kerf_error *err);
     kerf_status (*fill)(kerf_gpu *gpu, kerf_gpu_address to, uint8_t value, size_t bytes, kerf_error *err);
     kerf_status (*await)(kerf_gpu *gpu, kerf_error *err); /* all that is queued */
+    /* An upload on a second queue, which starts after all that is queued on the first. It makes `*mark` if that is
+       NULL. What is queued after `await_mark` waits for the mark's last upload, as `free_mark` itself does. All may be
+       NULL. */
+    kerf_status (*upload_beside)(kerf_gpu *gpu, void **mark, kerf_gpu_address to, const void *from, size_t bytes,
+                                 kerf_error *err);
+    kerf_status (*await_mark)(kerf_gpu *gpu, void *mark, kerf_error *err);
+    void (*free_mark)(kerf_gpu *gpu, void *mark);
 
     /* Compiling needs no card, and threads may compile at once. `name` gets the compiler's, with its version. */
     kerf_status (*open_compiler)(kerf_gpu *gpu, const char **name, kerf_error *err);
@@ -93,6 +101,14 @@ typedef struct {
     struct kerf_gpu_recording *items;
 } kerf_gpu_recordings;
 
+typedef struct {
+    kerf_gpu_memory buffer;
+    uint8_t *host;       /* the streamed weights, packed */
+    bool is_pinned;      /* else `host` is from malloc */
+    void **marks;        /* of each one's last upload */
+    uint32_t next_group; /* the step's first whose weights are not yet on their way */
+} kerf_gpu_streaming;
+
 struct kerf_gpu {
     kerf_device device;
     kerf_device_ops device_ops;
@@ -109,6 +125,7 @@ struct kerf_gpu {
     size_t largest_allocation;
     kerf_gpu_memory packed;
     kerf_gpu_address *weights, *frequencies; /* by index in the graph; NULL before loading */
+    kerf_gpu_streaming streaming;
 
     kerf_dtype kv_type;
     kerf_workspace workspace;
@@ -151,6 +168,17 @@ kerf_status kerf_gpu_ask(kerf_gpu_kernel **out, kerf_gpu *gpu, const kerf_buffer
                          uint32_t shared_bytes, kerf_error *err);
 kerf_status kerf_gpu_check_build(kerf_device *device, kerf_error *err);
 kerf_status kerf_gpu_build(kerf_device *device, const kerf_observer *observer, kerf_error *err);
+
+/* streaming.c. Allocating gives the streamed weights their addresses. */
+kerf_status kerf_gpu_allocate_streamed(kerf_gpu *gpu, kerf_error *err);
+void kerf_gpu_free_streamed(kerf_gpu *gpu);
+uint8_t *kerf_gpu_streamed_weight(const kerf_gpu *gpu, uint32_t weight); /* on the host; NULL if it is not streamed */
+bool kerf_gpu_plan_streams(const kerf_gpu *gpu, const kerf_plan *plan);
+/* Queues the copies that can start once the groups before `group` are queued. */
+kerf_status kerf_gpu_stream_ahead(kerf_gpu *gpu, const kerf_plan *plan, uint32_t group, kerf_error *err);
+/* Cuts a range to its first groups that read no streamed weight, or else to its first, and then has that wait for its.
+ */
+kerf_status kerf_gpu_await_streamed(kerf_group_range *range, kerf_gpu *gpu, const kerf_plan *plan, kerf_error *err);
 
 /* submit.c */
 kerf_status kerf_gpu_bind(kerf_gpu *gpu, kerf_gpu_program *program, kerf_error *err);

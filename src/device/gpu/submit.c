@@ -131,18 +131,40 @@ static kerf_status begin_step(kerf_gpu *gpu, kerf_gpu_program *program, const ke
     return kerf_gpu_upload_step(gpu, program->head.plan, step, err);
 }
 
+static kerf_status queue_groups(const submission *s, kerf_error *err) {
+    kerf_device *device = &s->gpu->device;
+    kerf_issued issued = {0};
+    KERF_TRY(replay_or_issue(&issued, s, err));
+    device->launches += issued.launches, device->copies += issued.copies;
+    return KERF_OK;
+}
+
+/* A group with streamed weights is queued alone: after their copies, and before those that overwrite them. */
+static kerf_status queue_streaming(submission s, kerf_error *err) {
+    const kerf_plan *plan = s.program->head.plan;
+    const uint32_t end = s.range.first + s.range.count;
+    if (s.range.first == 0 || s.range.is_isolated) s.gpu->streaming.next_group = s.range.first;
+    for (;; s.range.first += s.range.count) {
+        KERF_TRY(kerf_gpu_stream_ahead(s.gpu, plan, s.range.first, err));
+        s.range.count = end - s.range.first;
+        if (s.range.count == 0) return KERF_OK;
+        KERF_TRY(kerf_gpu_await_streamed(&s.range, s.gpu, plan, err));
+        KERF_TRY(queue_groups(&s, err));
+    }
+}
+
 kerf_status kerf_gpu_submit(kerf_device *device, const kerf_program *program, const kerf_step *step,
                             kerf_group_range range, kerf_error *err) {
     kerf_gpu *gpu = (kerf_gpu *)device;
     const kerf_plan *plan = program->plan;
     KERF_TRY(kerf_gpu_enter(gpu, err));
     if (range.first == 0 || range.is_isolated) KERF_TRY(begin_step(gpu, (kerf_gpu_program *)program, step, err));
-    if (range.count > 0) {
-        kerf_issued issued = {0};
-        KERF_TRY(replay_or_issue(&issued, &(submission){gpu, (const kerf_gpu_program *)program, step, range}, err));
-        device->launches += issued.launches, device->copies += issued.copies;
-        if (step->group_ns) KERF_TRY(time_groups(gpu, step->group_ns, range, err));
-    }
+    const submission s = {gpu, (const kerf_gpu_program *)program, step, range};
+    if (s.program->streams)
+        KERF_TRY(queue_streaming(s, err));
+    else if (range.count > 0)
+        KERF_TRY(queue_groups(&s, err));
+    if (range.count > 0 && step->group_ns) KERF_TRY(time_groups(gpu, step->group_ns, range, err));
     if (!step->draws || plan->section == KERF_BODY || range.first + range.count < plan->group_count) return KERF_OK;
     const kerf_gpu_rows logits =
         kerf_gpu_rows_of(gpu, plan, kerf_graph_output(plan->graph, KERF_EPILOGUE, KERF_IO_LOGITS));

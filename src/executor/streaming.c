@@ -1,0 +1,267 @@
+#include "executor/streaming.h"
+
+#include <string.h>
+
+#include "executor/placement.h"
+
+#define ABSENT UINT32_MAX
+
+/* Vulkan promises no larger allocation. */
+enum { LARGEST_STAGED_BUFFER = 1 << 30 };
+
+/* Rates of copying from the host: over 16 lanes of PCIe 4, and by way of a staging buffer that the host fills. */
+static const double direct_bytes_a_ns = 20, staged_bytes_a_ns = 5;
+static const double transfer_ns = 5000; /* of a send or a receive, beside its bytes */
+
+static uint32_t node_count(const kerf_executor *executor) { return executor->graph.section_start[KERF_SECTION_COUNT]; }
+
+static bool can_move(const kerf_graph *graph, const kerf_node *node, const kerf_device *card) {
+    if (node->layer < 0 || !node->width || kerf_node_has_cache(node) || kerf_op_has_state(node->op)) return false;
+    for (uint32_t j = 0; j < node->input_count; j++)
+        if (!graph->nodes[node->inputs[j]].width) return false;
+    for (uint32_t j = 0; j < node->weight_count; j++)
+        if (graph->weights[node->weights[j]].use == KERF_WEIGHT_TABLE) return false;
+    return kerf_can_stream_to(card) && (!card->ops->has_kernel || card->ops->has_kernel(graph, node));
+}
+
+/* A card's layout is not the CPU's, so the host holds streamed weights twice. It keeps a quarter of its memory free. */
+static uint64_t room_for_copies(const kerf_executor *executor) {
+    const kerf_shard *host = &executor->shards[KERF_HOST];
+    const uint64_t room = host->memory_bytes / 4 * 3;
+    return executor->streaming == KERF_STREAM_ALWAYS ? UINT64_MAX : room - KERF_MIN(host->weight_bytes, room);
+}
+
+/* Each of the host's nodes goes to the owner of the next node that is on a card, in as many of the last layers as there
+   is room for. */
+static void own_nodes(uint8_t *owners, const kerf_executor *executor) {
+    const kerf_graph *graph = &executor->graph;
+    uint8_t card = (uint8_t)(executor->head - executor->shards);
+    uint64_t bytes = 0;
+    memcpy(owners, executor->owners, node_count(executor));
+    for (uint32_t i = graph->section_start[KERF_EPILOGUE], layer_end = i; i-- > 0;) {
+        const kerf_node *node = &graph->nodes[i];
+        if (node->layer != node[1].layer) layer_end = i + 1;
+        if (owners[i] != KERF_HOST) card = owners[i];
+        const kerf_device *device = executor->shards[card].device;
+        if (owners[i] != KERF_HOST || !can_move(graph, node, device)) continue;
+        owners[i] = card;
+        for (uint32_t j = 0; j < node->weight_count; j++)
+            bytes += kerf_device_weight_bytes(device, &graph->weights[node->weights[j]]);
+        if (bytes <= room_for_copies(executor)) continue;
+        memcpy(owners + i, executor->owners + i, layer_end - i);
+        break;
+    }
+}
+
+/* A numbering of some of the whole graph's weights. */
+typedef struct {
+    uint32_t *index;  /* by weight of the whole graph: its number, or ABSENT */
+    uint32_t *origin; /* the inverse */
+    uint32_t count;
+} numbering;
+
+static bool number(numbering *n, uint32_t weight) {
+    if (n->index[weight] != ABSENT) return false;
+    n->origin[n->count] = weight;
+    n->index[weight] = n->count++;
+    return true;
+}
+
+/* As in the shard's graph: in the order of first use. */
+static bool number_weights(numbering *out, kerf_executor *executor, const uint8_t *owners, uint32_t shard) {
+    const kerf_graph *graph = &executor->graph;
+    *out = (numbering){.index = KERF_ARENA_NEW(&executor->arena, uint32_t, graph->weight_count),
+                       .origin = KERF_ARENA_NEW(&executor->arena, uint32_t, graph->weight_count)};
+    if (!out->index || !out->origin) return false;
+    memset(out->index, 0xff, graph->weight_count * sizeof *out->index);
+    for (uint32_t i = 0; i < node_count(executor); i++)
+        for (uint32_t j = 0; owners[i] == shard && j < graph->nodes[i].weight_count; j++)
+            number(out, graph->nodes[i].weights[j]);
+    return true;
+}
+
+/* What a shard has if the executor streams. */
+typedef struct {
+    numbering weights; /* its own, then the vectors that it keeps for the host, and then the matrices that it streams */
+    kerf_streamed_weights streamed;
+    kerf_graph graph;
+    uint64_t kept_bytes;    /* those vectors and the buffer */
+    uint64_t scratch_bytes; /* for the usual chunk */
+} shard_part;
+
+/* Each layer's matrices lie one after another from the buffer's start. */
+static kerf_status add_weights(shard_part *part, kerf_executor *executor, const uint8_t *owners, uint32_t shard,
+                               kerf_error *err) {
+    const kerf_graph *graph = &executor->graph;
+    const kerf_device *device = executor->shards[shard].device;
+    const kerf_node *end = graph->nodes + node_count(executor);
+    kerf_streamed_weight *items = KERF_ARENA_NEW(&executor->arena, kerf_streamed_weight, graph->weight_count);
+    if (!items || !number_weights(&part->weights, executor, executor->owners, shard)) return kerf_fail_memory(err);
+    for (const kerf_node *node = graph->nodes; node < end; node++)
+        for (uint32_t j = 0; owners[node - graph->nodes] == shard && j < node->weight_count; j++) {
+            const kerf_weight *weight = &graph->weights[node->weights[j]];
+            if (weight->use != KERF_WEIGHT_MATRIX && number(&part->weights, node->weights[j]))
+                part->kept_bytes += kerf_device_weight_bytes(device, weight);
+        }
+    kerf_streamed_weights *s = &part->streamed;
+    *s = (kerf_streamed_weights){items, .first = part->weights.count};
+    size_t offset = 0;
+    for (const kerf_node *node = graph->nodes; node < end; node++) {
+        if (node > graph->nodes && node->layer != node[-1].layer) offset = 0;
+        for (uint32_t j = 0; owners[node - graph->nodes] == shard && j < node->weight_count; j++) {
+            if (!number(&part->weights, node->weights[j])) continue;
+            const size_t bytes = kerf_device_weight_bytes(device, &graph->weights[node->weights[j]]);
+            items[s->count++] = (kerf_streamed_weight){bytes, offset, s->host_bytes};
+            offset += bytes, s->host_bytes += bytes;
+            s->buffer_bytes = KERF_MAX(s->buffer_bytes, offset);
+        }
+    }
+    part->kept_bytes += s->buffer_bytes;
+    return KERF_OK;
+}
+
+/* The graph's nodes index the part's weights, of which the shard's own come first. */
+static kerf_status make_graph(shard_part *part, kerf_executor *executor, const uint8_t *owners, uint32_t shard,
+                              kerf_error *err) {
+    kerf_arena *arena = &executor->arena;
+    kerf_graph unlowered;
+    numbering used;
+    KERF_TRY(kerf_graph_part(&unlowered, arena, &executor->graph, owners, shard, err));
+    KERF_TRY(
+        kerf_graph_lower(&part->graph, arena, &unlowered, &executor->shards[shard].device->target.arithmetic, err));
+    const uint32_t count = kerf_graph_node_count(&part->graph);
+    kerf_node *nodes = KERF_ARENA_NEW(arena, kerf_node, count);
+    kerf_weight *weights = KERF_ARENA_NEW(arena, kerf_weight, part->weights.count);
+    if (!nodes || !weights || !number_weights(&used, executor, owners, shard)) return kerf_fail_memory(err);
+    for (uint32_t i = 0; i < count; i++) {
+        nodes[i] = part->graph.nodes[i];
+        for (uint32_t j = 0; j < nodes[i].weight_count; j++)
+            nodes[i].weights[j] = part->weights.index[used.origin[nodes[i].weights[j]]];
+    }
+    for (uint32_t i = 0; i < part->weights.count; i++) weights[i] = executor->graph.weights[part->weights.origin[i]];
+    part->graph.nodes = nodes, part->graph.weights = weights, part->graph.weight_count = part->weights.count;
+    return KERF_OK;
+}
+
+static kerf_status measure_scratch(shard_part *part, const kerf_executor *executor, kerf_shard *shard,
+                                   kerf_error *err) {
+    const kerf_planner planner = {&part->graph, &shard->rules, &shard->device->target,
+                                  (kerf_policy){.kv_type = executor->policy.kv_type},
+                                  .picker = kerf_estimating_picker(shard->device)};
+    kerf_arena scratch = {0};
+    kerf_plan plan = {0};
+    const kerf_status status = kerf_plan_build(&plan, &scratch, &planner, KERF_BODY, KERF_MODE_PREFILL,
+                                               KERF_USUAL_CHUNK, KERF_USUAL_CHUNK, err);
+    part->scratch_bytes = plan.arena_bytes;
+    kerf_arena_free(&scratch);
+    return status;
+}
+
+static bool suits(const kerf_executor *executor, const shard_part *parts) {
+    uint64_t bytes = 0;
+    for (uint32_t i = 1; i < executor->shard_count; i++) {
+        const kerf_device *card = executor->shards[i].device;
+        const kerf_streamed_weights *streamed = &parts[i].streamed;
+        bytes += streamed->host_bytes;
+        if (executor->streaming == KERF_STREAM_ALWAYS || streamed->count == 0) continue;
+        if (card->uses_host_memory || parts[i].kept_bytes > executor->shards[i].spare_bytes) return false;
+        if (!card->uploads_beside && streamed->buffer_bytes > LARGEST_STAGED_BUFFER) return false;
+    }
+    return bytes >= (executor->streaming == KERF_STREAM_ALWAYS ? 1 : KERF_LEAST_STREAMED_BYTES);
+}
+
+/* A step copies the same weights whatever its rows, so it takes as many as the cards have room for. Placement has left
+   them the scratch for the usual chunk. A Vulkan driver may not wait for a longer step. */
+static void widen_chunk(kerf_executor *executor, const shard_part *parts) {
+    const uint64_t granted = kerf_scratch_bound(&executor->graph);
+    uint32_t times = executor->chose_chunk ? KERF_WIDENING_LIMIT : 1;
+    for (uint32_t i = 1; i < executor->shard_count; i++) {
+        const kerf_shard *card = &executor->shards[i];
+        const bool is_cuda = card->device->identity.backend == KERF_BACKEND_CUDA;
+        while (times > 1 && (!is_cuda || times * parts[i].scratch_bytes > granted + card->spare_bytes)) times /= 2;
+    }
+    if (executor->chose_chunk) executor->options.chunk = times * KERF_USUAL_CHUNK;
+    for (uint32_t i = 1; i < executor->shard_count; i++) {
+        uint64_t *spare = &executor->shards[i].spare_bytes;
+        *spare -= KERF_MIN(KERF_MAX(times * parts[i].scratch_bytes, granted) - granted, *spare);
+    }
+}
+
+static kerf_status adopt(kerf_executor *executor, kerf_shard *shard, const shard_part *part, kerf_error *err) {
+    shard->borrowed = part->weights.origin + shard->graph.weight_count;
+    shard->borrowed_count = part->weights.count - shard->graph.weight_count;
+    shard->graph.weights = part->graph.weights, shard->graph.weight_count = part->graph.weight_count;
+    shard->device->streamed = part->streamed;
+    shard->streamed.graph = part->graph;
+    shard->spare_bytes -= KERF_MIN(part->kept_bytes, shard->spare_bytes);
+    shard->streaming_bytes += part->streamed.buffer_bytes;
+    executor->shards[KERF_HOST].streaming_bytes += part->streamed.host_bytes;
+    return kerf_graph_join_variant(&shard->streamed.graph, &shard->graph, &executor->arena, err);
+}
+
+kerf_status kerf_executor_plan_streaming(kerf_executor *executor, kerf_error *err) {
+    const uint32_t count = executor->shard_count;
+    if (executor->streaming == KERF_STREAM_NEVER || executor->setup.head || executor->setup.is_tower) return KERF_OK;
+    if (executor->split || executor->shards[KERF_HOST].device->identity.backend != KERF_BACKEND_CPU ||
+        !kerf_can_stream_to(executor->head->device))
+        return KERF_OK;
+    uint8_t *owners = KERF_ARENA_NEW(&executor->arena, uint8_t, node_count(executor));
+    shard_part *parts = KERF_ARENA_NEW(&executor->arena, shard_part, count);
+    if (!owners || !parts) return kerf_fail_memory(err);
+    own_nodes(owners, executor);
+    for (uint32_t i = 0; i < count; i++) KERF_TRY(add_weights(&parts[i], executor, owners, i, err));
+    if (!suits(executor, parts)) return KERF_OK;
+    for (uint32_t i = 0; i < count; i++) {
+        KERF_TRY(make_graph(&parts[i], executor, owners, i, err));
+        if (i != KERF_HOST) KERF_TRY(measure_scratch(&parts[i], executor, &executor->shards[i], err));
+        KERF_TRY(adopt(executor, &executor->shards[i], &parts[i], err));
+    }
+    executor->streamed_owners = owners;
+    widen_chunk(executor, parts);
+    return KERF_OK;
+}
+
+static double bytes_a_ns(const kerf_device *card) {
+    return card->uploads_beside ? direct_bytes_a_ns : staged_bytes_a_ns;
+}
+
+/* The time of a plan's groups and transfers in a step of `rows`. */
+static double plan_ns(const kerf_plan *plan, const kerf_device *device, uint32_t rows) {
+    const double share = (double)rows / plan->max_rows;
+    double ns = kerf_plan_ns(plan) * share + plan->transfers * transfer_ns;
+    for (uint32_t g = 0; g < plan->group_count && device->identity.backend != KERF_BACKEND_CPU; g++) {
+        const kerf_node *node = kerf_group_node(plan, &plan->groups[g], 0);
+        if (!kerf_op_is_transfer(node->op)) continue;
+        if (node->op == KERF_OP_SEND) node = &plan->graph->nodes[node->inputs[0]];
+        ns += (double)(rows * kerf_wire_stride(node->width)) / bytes_a_ns(device);
+    }
+    return ns;
+}
+
+/* What streaming saves in a step of `rows`. Copies that run beside a card's queue hide the work that it took over. */
+static double saved_ns(const kerf_executor *executor, uint32_t rows) {
+    double saved = 0;
+    KERF_EACH_SHARD(shard, executor) {
+        const kerf_device *device = shard->device;
+        const kerf_plan *plain = &kerf_shard_plan_for(shard, KERF_BODY, KERF_MODE_PREFILL, rows)->plan;
+        const kerf_plan *streamed =
+            &kerf_plan_set_find(&shard->streamed.plans, KERF_BODY, KERF_MODE_PREFILL, rows)->plan;
+        const double added = plan_ns(streamed, device, rows) - plan_ns(plain, device, rows);
+        const double copying = (double)device->streamed.host_bytes / bytes_a_ns(device);
+        saved -= device->uploads_beside && copying > 0 ? KERF_MAX(added, copying) : added + copying;
+    }
+    return saved;
+}
+
+/* A lever's bits may differ between devices. Steps stream from the least bucket on which all larger ones gain too. */
+void kerf_executor_choose_streamed_rows(kerf_executor *executor) {
+    executor->least_streamed_rows = 0;
+    if (!executor->streamed_owners || (executor->policy.levers && executor->policy.levers[0])) return;
+    const kerf_plan_set *plans = &executor->head->streamed.plans;
+    for (size_t i = plans->count; i-- > 0;) {
+        const kerf_plan *plan = &plans->items[i].plan;
+        const uint32_t middle = (plan->min_rows + plan->max_rows) / 2;
+        if (executor->streaming == KERF_STREAM_AUTO && saved_ns(executor, middle) <= 0) break;
+        executor->least_streamed_rows = plan->min_rows;
+    }
+}

@@ -1,0 +1,97 @@
+/* Prefill steps that stream the CPU's weights through a GPU have the CPU's bits. */
+#include "engine/engine.h"
+#include "support/engine_run.h"
+#include "vulkan/software.h"
+
+enum { PROMPT = 21, CHUNK = 8, STEPS = 3 };
+
+static kerf_request_options job_options(test_job *job) {
+    test_job_make(job, 1, 0, 40);
+    for (int32_t t = 0; t < PROMPT; t++) job->prompt[t] = t * t % 50;
+    job->options.prompt_count = PROMPT, job->options.max_tokens = 3;
+    job->options.flags &= ~(uint32_t)KERF_REQUEST_PROMPT_LOGPROBS;
+    return job->options;
+}
+
+static kerf_engine *open_streaming(const kerf_model *model, kerf_engine_options options) {
+    options.device = tested, options.arithmetic = "universal", options.quant = "q4_0",
+    options.stream_weights = "always";
+    options.chunk = CHUNK, options.max_sequences = 1, options.context = 64, options.threads = 1;
+    options.flags |= KERF_ENGINE_NO_PREFIX_CACHE;
+    if (!options.draft) options.draft = "none";
+    return test_engine_open(model, options);
+}
+
+/* Each step of the prompt copies each streamed weight once, and decoding copies none. */
+static void compare(kerf_engine *engine, const char *path) {
+    static test_result expected, actual;
+    static test_job job;
+    kerf_model *model = test_model_open(path);
+    kerf_engine *cpu = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .threads = 1});
+    kerf_device *card = engine->executor->head->device;
+    card->streamed_bytes = 0;
+    test_run(&expected, cpu, job_options(&job)), test_run(&actual, engine, job_options(&job));
+    test_require_same(&expected, &actual, engine->info.placement);
+    assert_string_equal(engine->info.system_fingerprint, cpu->info.system_fingerprint);
+    assert_true(card->streamed.buffer_bytes > 0 && card->streamed.buffer_bytes < card->streamed.host_bytes);
+    assert_int_equal(card->streamed_bytes, STEPS * card->streamed.host_bytes);
+    kerf_engine_free(cpu);
+    kerf_model_free(model);
+}
+
+TEST(layers_stream_beside_their_caches_and_states_and_a_draft_head) {
+    const tiny_model shape = {"qwen3_5_moe", .layers = 4, .ffn = 32, .draft_head = true};
+    const char *path = tiny_model_write("hybrid", &shape);
+    kerf_model *model = test_model_open(path);
+    kerf_engine *engine = open_streaming(
+        model, (kerf_engine_options){.gpu_layers = "2", .cpu_experts = "3", .draft = "mtp", .draft_length = 2});
+    compare(engine, path);
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
+static uint64_t hash_routes(kerf_engine *engine) {
+    static test_job job;
+    kerf_request_options options = job_options(&job);
+    options.flags |= KERF_REQUEST_EXPERTS;
+    kerf_request *request = test_submit(engine, options);
+    const kerf_event *event = NULL;
+    do assert_ok(kerf_request_next(&event, request, KERF_FOREVER, &err));
+    while (event->kind != KERF_EVENT_FINISH);
+    uint64_t hash = 0;
+    assert_true(event->routed_tokens >= PROMPT);
+    for (size_t i = 0; i < event->routed_tokens * engine->info.routed_layers * engine->info.experts_per_token; i++)
+        hash = kerf_mix64(hash + 1) ^ event->experts[i];
+    kerf_request_free(request);
+    return hash;
+}
+
+TEST(streamed_experts_report_their_routes_and_follow_updates_and_pauses) {
+    tiny_model shape = {"mixtral", .layers = 3, .ffn = 32, .tied = true, .seed = 1};
+    tiny_model_write("new", &shape);
+    shape.seed = 0;
+    kerf_model *model = test_model_open(tiny_model_write("old", &shape));
+    kerf_engine *engine =
+        open_streaming(model, (kerf_engine_options){.flags = KERF_ENGINE_UPDATES, .cpu_experts = "2"});
+    kerf_engine *cpu = test_engine_open(model, (kerf_engine_options){.quant = "q4_0", .threads = 1});
+    assert_int_equal(hash_routes(engine), hash_routes(cpu));
+    compare(engine, test_path("old"));
+    assert_ok(kerf_engine_update(engine, &(kerf_update_options){sizeof(kerf_update_options), .path = test_path("new")},
+                                 &err));
+    compare(engine, test_path("new"));
+    assert_ok(kerf_engine_pause(engine, KERF_PAUSE_RELEASE_WEIGHTS, &err));
+    assert_ok(kerf_engine_resume(engine, &err));
+    compare(engine, test_path("new"));
+    kerf_engine_free(cpu);
+    kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
+int main(int argc, char **argv) {
+    find_software_device(argc, argv);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(layers_stream_beside_their_caches_and_states_and_a_draft_head),
+        cmocka_unit_test(streamed_experts_report_their_routes_and_follow_updates_and_pauses),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
