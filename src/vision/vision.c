@@ -131,7 +131,7 @@ static kerf_status open_executor(kerf_vision *self, const kerf_observer *observe
 
 void kerf_vision_unload(kerf_vision *self) {
     if (!self) return;
-    kerf_device *device = self->staging ? self->executor->head->device : NULL;
+    kerf_device *device = self->executor && self->staging ? self->executor->head->device : NULL;
     if (device && device->ops->allocate_host) device->ops->free_host(device, self->staging);
     kerf_executor_free(self->executor);
     kerf_arena_free(&self->loaded);
@@ -145,8 +145,10 @@ void kerf_vision_unload(kerf_vision *self) {
 static kerf_status load(kerf_vision *self, const kerf_observer *observer, kerf_error *err) {
     kerf_device_context_unreserve(self->model->setup.shared, self);
     const kerf_status status = open_executor(self, observer, err);
-    if (status != KERF_OK) kerf_vision_unload(self);
-    return kerf_error_within(status, "the vision tower", err);
+    if (status == KERF_OK) return KERF_OK;
+    kerf_vision_unload(self);
+    (void)kerf_error_within(status, "the vision tower", err);
+    return status;
 }
 
 kerf_status kerf_vision_open(kerf_vision **out, kerf_executor *executor, const kerf_model *model,

@@ -37,11 +37,11 @@ EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 
 
 def qwen(model_type: str, branches: list[int], **text: Any) -> Case:
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [6, 5, 4], "mrope_interleaved": True}
-    vision = {"depth": 3, "hidden_size": 72, "intermediate_size": 80, "num_heads": 3, "patch_size": 4}
+    vision: dict[str, Any] = {"depth": 3, "hidden_size": 72, "intermediate_size": 80, "num_heads": 3, "patch_size": 4}
     vision |= {"num_position_embeddings": 25, "out_hidden_size": 64, "deepstack_visual_indexes": branches}
     vision |= {"spatial_merge_size": 2, "temporal_patch_size": 2}
     text_config = TEXT | text | {"rope_parameters": rope | text.get("rope_parameters", {})}
-    config = {"model_type": model_type, "text_config": text_config, "vision_config": vision}
+    config: dict[str, Any] = {"model_type": model_type, "text_config": text_config, "vision_config": vision}
     config |= {"image_token_id": IMAGE_TOKEN, "video_token_id": 4, "vision_start_token_id": START_TOKEN}
     settings = HALVES | {"patch_size": 4, "size": {"shortest_edge": 64, "longest_edge": 4096}}
     return Case(config, "Qwen2VLImageProcessorPil", settings, ((24, 56), (40, 16)))
@@ -52,7 +52,7 @@ def gemma4(gguf: bool, sight: str | None, inputs: int, **vision: Any) -> Case:
     text |= {"global_head_dim": 64, "num_kv_shared_layers": 0, "use_bidirectional_attention": sight}
     text |= {"hidden_size_per_layer_input": inputs, "vocab_size_per_layer_input": VOCABULARY}
     tower = SIGLIP | {"num_key_value_heads": 3, "head_dim": 24, "patch_size": 4} | vision
-    config = {"model_type": "gemma4", "text_config": text, "vision_config": tower, "audio_config": None}
+    config: dict[str, Any] = {"model_type": "gemma4", "text_config": text, "vision_config": tower, "audio_config": None}
     config |= {"image_token_id": IMAGE_TOKEN, "video_token_id": 4, "audio_token_id": 3}
     settings = {"patch_size": 4, "max_soft_tokens": 70, "do_resize": False}
     return Case(config, "Gemma4ImageProcessorPil", settings, ((36, 72), (48, 24)), gguf)
