@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from family_cases import CASES, GPT2, LLAMA, MISTRAL, QWEN2, QWEN3, VOCABULARY, kinds, tokens
 from harness import BUILD, ROOT, Program
-from tiny_models import experts_apart, stored_gain, stored_tensors, write_tokenizer
+from tiny_models import stored_gain, stored_tensors, write_tokenizer
 
 POSITIONS = 300
 
@@ -104,8 +104,6 @@ def write_model(folder: Path, config: dict[str, Any]) -> Any:
             values /= parameter.shape[0 if ".c_" in name else -1] ** 0.5
         parameter.copy_(values.bfloat16())
         weights[name] = values.bfloat16().cpu()
-    if config["model_type"] in ("nemotron_h", "granitemoehybrid"):  # Their files have other names than their modules.
-        weights = experts_apart(config["model_type"], weights)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     return model
 
