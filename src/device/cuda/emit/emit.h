@@ -13,7 +13,6 @@ typedef struct {
     const kerf_cuda_variant *variant;
     kerf_chains prologue, chains;
     uint32_t held_rows; /* inputs of a matmul that each block holds whole in shared memory */
-    bool has_one_wave;  /* no block has a second work item */
     kerf_buffer constants;
     kerf_cuda_launch *launch;
 } kerf_cuda_emission;
@@ -51,9 +50,6 @@ void kerf_cuda_print_held_row(kerf_cuda_emission *e);
 /* rows.c. Likewise for a prologue that makes attention's queries and keys, and for heads.cuh. */
 kerf_status kerf_cuda_check_heads(const kerf_cuda_candidate *c, kerf_error *err);
 void kerf_cuda_print_heads(kerf_cuda_emission *e, uint32_t warps);
-
-/* prefetch.c. For a matmul's kernel, which calls prefetch_later_weights. */
-void kerf_cuda_add_prefetches(kerf_cuda_emission *e);
 
 /* Fails if the KV cache has codes, and `dims` values are not whole blocks of them. */
 kerf_status kerf_cuda_check_codes(const kerf_plan *plan, uint32_t dims, kerf_error *err);

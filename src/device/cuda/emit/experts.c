@@ -1,11 +1,11 @@
-/* The emitters for kernels/route.cu, experts.cu and expert_row.cu. */
+/* The emitters for kernels/experts/route.cu, experts.cu and expert_row.cu. */
 #include "device/cuda/emit/emit.h"
 #include "device/cuda/layout.h"
 
-/* kernels/grouping.cuh keeps a word and at most one group of four for each choice. */
+/* kernels/experts/grouping.cuh keeps a word and at most one group of four for each choice. */
 enum { CHOICE_LIMIT = KERF_CUDA_PARTIAL_BYTES / (8 * sizeof(uint32_t)) };
 
-/* Of kernels/expert_row.cu: the columns of all the inputs that a block holds, and the warps of a block. */
+/* Of kernels/experts/expert_row.cu: the columns of all the inputs that a block holds, and the warps of a block. */
 enum { HELD_LIMIT = 16384, WARP_LIMIT = 12 };
 
 static kerf_status check_route(const kerf_cuda_candidate *c, kerf_error *err) {
@@ -15,7 +15,7 @@ static kerf_status check_route(const kerf_cuda_candidate *c, kerf_error *err) {
     return kerf_fail(err, KERF_E_FORMAT, "the route emitter does one route, with a rowwise kernel");
 }
 
-/* Appends the constants of kernels/route.cuh. */
+/* Appends the constants of kernels/experts/route.cuh. */
 static void print_route(kerf_cuda_emission *e, kerf_cuda_chain_args *args, const kerf_node *node) {
     kerf_buffer_printf(&e->constants,
                        "#define EXPERTS %u\n#define TOP_K %u\n#define NORMALIZE %d\n#define HAS_VECTOR %u\n"
@@ -162,7 +162,6 @@ static kerf_status emit_expert_row(kerf_cuda_emission *e, kerf_error *err) {
     const size_t items = kerf_div_up(tasks, variant.warps);
     const kerf_cuda_variant *picked = e->variant;
     e->variant = &variant, e->held_rows = count_inputs(e->plan->graph, chain->source);
-    e->has_one_wave = items <= KERF_CUDA_USUAL_CORES;
     print_shape(e, chain);
     const kerf_cuda_ring ring = kerf_cuda_print_ring(e, stack);
     e->variant = picked;
@@ -172,7 +171,6 @@ static kerf_status emit_expert_row(kerf_cuda_emission *e, kerf_error *err) {
     launch->threads = (variant.warps + 1) * 32;
     launch->grid[0] = (uint32_t)kerf_div_up(items, kerf_div_up(items, e->gpu->device.identity.cores));
     launch->args.count = is_route_ready(e, chain->source);
-    kerf_cuda_add_prefetches(e);
     return kerf_gpu_ask(&launch->kernel, e->gpu, &e->constants, "expert_row.cu", ring.shared_bytes, err);
 }
 

@@ -43,12 +43,8 @@ static kerf_cuda_ring size_ring(const kerf_cuda_emission *e, const kerf_weight *
     for (r.stage_units = e->variant->is_e4m3 ? 4 : e->variant->tokens <= 8 ? 16 : 8;; r.stage_units--) {
         size_stage(&r, e);
         const bool is_regular = r.units % period || r.stage_units % period == 0 || period % r.stage_units == 0;
-        if (r.stage_units == 1 || (r.units % r.stage_units == 0 && is_regular && r.stages >= LEAST_STAGES)) break;
+        if (r.stage_units == 1 || (r.units % r.stage_units == 0 && is_regular && r.stages >= LEAST_STAGES)) return r;
     }
-    /* Stages that would stay empty leave room for the next launch. */
-    const uint32_t stages = KERF_MIN(r.stages, KERF_MAX(r.units / r.stage_units, 2));
-    if (e->has_one_wave) r.shared_bytes -= (r.stages - stages) * r.stage_bytes, r.stages = stages;
-    return r;
 }
 
 kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix) {
@@ -153,13 +149,11 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
                                    (chain->up || has_one_panel(e, chain) ? 1 : 2) * KERF_CUDA_PANEL * v->warps);
     }
     e->held_rows = e->prologue.count > 0;
-    e->has_one_wave = e->plan->max_rows == 1 && tile_blocks <= KERF_CUDA_USUAL_CORES;
     const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains.items[0].first));
     kerf_buffer_printf(&e->constants, "#define ADAPTED %d\n", kerf_node_adds_lora(e->chains.items->source));
     if (e->held_rows) kerf_cuda_print_held_row(e);
     e->launch->threads =
         KERF_MAX(v->warps * 32, e->held_rows * KERF_CUDA_PROLOGUE_THREADS) + (v->tokens > 128 ? 4 : 1) * 32;
-    kerf_cuda_add_prefetches(e);
     e->launch->grid[0] = count_blocks(e, tile_blocks);
     e->launch->args.is_in_tail = e->group >= e->plan->groups + e->plan->tail;
     if (v->is_e4m3)

@@ -54,7 +54,8 @@ static kerf_status check_chain(const kerf_cuda_candidate *c, const kerf_chain *c
     if (is_carried && (&c->plan->graph->nodes[chain->input] != value_after(c->plan->graph, chain - 1) ||
                        kerf_chain_rotates(chain) || (source && !is_norm(source))))
         return kerf_fail(err, KERF_E_FORMAT, "the rowwise emitter cannot go on with '%s'", chain->first->id);
-    if (!*input_type(source)) return kerf_fail(err, KERF_E_FORMAT, "the rowwise emitter cannot do '%s'", source->id);
+    if (source && !*input_type(source))
+        return kerf_fail(err, KERF_E_FORMAT, "the rowwise emitter cannot do '%s'", source->id);
     if (is_norm(source) && kerf_node_grain(c->plan->graph, source) != grain)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' cannot be fused with a norm of another width", source->id);
     if (kerf_chain_rotates(chain) && is_norm(source) && grain % chain->epilogue_op->params.head_dim)

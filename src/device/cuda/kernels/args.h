@@ -10,7 +10,6 @@ enum {
     KERF_CUDA_GROUPS = 4,        /* cache groups */
     KERF_CUDA_CHAINS = 4,        /* of one launch */
     KERF_CUDA_PROLOGUE = 4,      /* the index of its prologue's first chain */
-    KERF_CUDA_PREFETCHES = 6,    /* of one launch */
     KERF_CUDA_CARRY = 7,         /* rows that can wait in a slot */
     KERF_CUDA_TOP = 128,         /* ids whose logits a draw can report */
     KERF_CUDA_ADAPTER_ROWS = 16, /* of one adapter, that a block takes together */
@@ -125,12 +124,6 @@ typedef struct {
     unsigned cache_group;
 } kerf_cuda_chain_args;
 
-/* Part of a later launch's matrix: `bytes` of each panel. */
-typedef struct {
-    kerf_cuda_address address;
-    unsigned panels, stride, bytes;
-} kerf_cuda_prefetch;
-
 typedef struct {
     kerf_cuda_address step;
     kerf_cuda_address stamp; /* gets the time at which the launch before this one ended */
@@ -142,8 +135,6 @@ typedef struct {
     unsigned is_in_tail;      /* a matmul's: it serves only hidden states */
     kerf_cuda_rows inputs[2]; /* the second and third of an op that has several, such as a scan */
     kerf_cuda_chain_args chains[KERF_CUDA_PROLOGUE + KERF_CUDA_CHAINS];
-    unsigned prefetch_count;
-    kerf_cuda_prefetch prefetches[KERF_CUDA_PREFETCHES];
 } kerf_cuda_args;
 
 #endif

@@ -50,17 +50,6 @@ INLINE void wait_for_inputs(const kerf_cuda_args &args) {
     }
 }
 
-// By one thread of each block, once it has asked for all its own weights.
-INLINE void prefetch_later_weights(const kerf_cuda_args &args) {
-    if constexpr (HOPPER) {
-        ROLLED for (u32 i = 0; i < args.prefetch_count; i++) {
-            const kerf_cuda_prefetch &p = args.prefetches[i];
-            ROLLED for (u64 panel = blockIdx.x; panel < p.panels; panel += gridDim.x) asm volatile(
-                "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(p.address + panel * p.stride), "r"(p.bytes));
-        }
-    }
-}
-
 // Barriers for whole warps, COUNT threads in all. Those that tell do not wait. Number 0 is __syncthreads.
 template <int NUMBER, int COUNT> INLINE void await_threads() {
     asm volatile("bar.sync %0, %1;" ::"n"(NUMBER), "n"(COUNT) : "memory");

@@ -57,7 +57,9 @@ template <int INDEX, class S, Norm KIND> struct Moments {
     static constexpr int ROUNDS = S::ROUNDS, ROLES = S::ROLES, WARPS_EACH = S::MEMBERS / 32;
     float centres[ROUNDS] = {}, inverses[ROUNDS];
 
-    template <int PASS, class Add> static INLINE void mean(float (&means)[ROUNDS], const S &share, Add add) {
+    // `then` of each run's mean.
+    template <int PASS, class Then, class Add>
+    static INLINE void of_means(float (&results)[ROUNDS], const S &share, Then then, Add add) {
         float own[ROUNDS * ROLES] = {};
         share.each([&](int i, int, int) { add(own[i / S::EACH * ROLES + i % S::EACH % ROLES], i); });
         UNROLL for (int distance = 16; distance > 0; distance /= 2) UNROLL for (float &sum : own) sum +=
@@ -73,17 +75,23 @@ template <int INDEX, class S, Norm KIND> struct Moments {
                     sums[r * ROLES * WARPS_EACH + warp];
             }
         }
-        UNROLL for (int r = 0; r < ROUNDS; r++) means[r] = own[r] / S::GRAIN;
+        // Divisions and roots have branches, and so would not overlap: lane r does round r's.
+        float sum = own[0];
+        UNROLL for (int r = 1; r < ROUNDS; r++) if (threadIdx.x % 32 == r) sum = own[r];
+        const float result = then(sum / S::GRAIN);
+        UNROLL for (int r = 0; r < ROUNDS; r++) results[r] = ROUNDS > 1 ? __shfl_sync(~0U, result, r) : result;
     }
 
     INLINE Moments(Chain &chain, const S &share, const float (&xs)[S::COUNT]) {
-        if constexpr (KIND == Norm::layer) mean<0>(centres, share, [&](float &sum, int i) { sum += xs[i]; });
+        if constexpr (KIND == Norm::layer)
+            of_means<0>(centres, share, [](float mean) { return mean; }, [&](float &sum, int i) { sum += xs[i]; });
         if constexpr (KIND != Norm::none) {
-            mean<1>(inverses, share, [&](float &sum, int i) {
-                const float x = xs[i] - centres[i / S::EACH];
-                sum = fmaf(x, x, sum);
-            });
-            UNROLL for (float &inverse : inverses) inverse = 1 / sqrtf(inverse + chain.number);
+            of_means<1>(
+                inverses, share, [&](float mean) { return 1 / sqrtf(mean + chain.number); },
+                [&](float &sum, int i) {
+                    const float x = xs[i] - centres[i / S::EACH];
+                    sum = fmaf(x, x, sum);
+                });
         }
     }
 

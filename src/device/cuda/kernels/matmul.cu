@@ -208,8 +208,9 @@ constexpr int FILLER = WARPS > PROLOGUE_WARPS ? WARPS : PROLOGUE_WARPS;
 KERNEL((FILLER + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_args args, PARAMETER TensorMap map) {
     extern __shared__ __align__(1024) char memory[];
     let_next_launch_start();
-    const int rows = step_of(args).rows, warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
-    const int start = args.is_in_tail ? step_of(args).first_read / TOKENS * TOKENS : 0;
+    // A tile of one token is for a step of one row, whose first fetch then need not wait for the step's table.
+    const int rows = TOKENS == 1 ? 1 : step_of(args).rows, warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    const int start = TOKENS > 1 && args.is_in_tail ? step_of(args).first_read / TOKENS * TOKENS : 0;
     Ring ring = {memory};
 #if E4M3
     start_rounding();
@@ -227,7 +228,6 @@ KERNEL((FILLER + (TRADES ? 4 : 1)) * 32, RESIDENT, CLUSTER)(PARAMETER kerf_cuda_
         if (warp == FILLER && fills()) {
             if constexpr (HOPPER && !HOLDS_ROW) asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
             run_items<true, MATMULS>(ring, args, map, start, rows, warp);
-            prefetch_later_weights(args);
             if constexpr (!HOPPER) asm volatile("cp.async.wait_all;" ::: "memory");
         }
     }

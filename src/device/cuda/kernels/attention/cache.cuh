@@ -21,11 +21,12 @@ struct Cache {
     u64 head, page_stride;
     const u32 *pages;
     int first_piece, low, high;
+    u32 last_page; // is looked up early, since fresh keys are copied when the launch has no time to lose
 
     INLINE Cache(const kerf_cuda_args &args, const kerf_cuda_row &row, int kv_head, int part, int low, int high)
         : head(args.chains[0].past.address + kv_head * (2 * PAGE * POSITION)), page_stride(args.chains[0].past.stride),
           pages(at<u32>(args.step) + row.pages[args.chains[0].cache_group]), first_piece(part * (PART / 8)), low(low),
-          high(high) {}
+          high(high), last_page(pages[high / PAGE]) {}
 
     INLINE u64 page_at(int page, bool values) const {
         return head + pages[page] * page_stride + values * (PAGE * POSITION);
@@ -66,7 +67,9 @@ struct Cache {
             const u32 to =
                 is_value ? values + piece_offset<true>(line, piece) : keys + piece_offset<false>(line, piece);
             HeadPiece own;
-            own.fetch(page_at(position / PAGE, is_value) + position % PAGE * POSITION, piece + is_value * first_piece);
+            const u32 page = position / PAGE == high / PAGE ? last_page : pages[position / PAGE];
+            own.fetch(head + page * page_stride + (is_value * PAGE + position % PAGE) * POSITION,
+                      piece + is_value * first_piece);
             own.land(to, position >= low);
         }
     }

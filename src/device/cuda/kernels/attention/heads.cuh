@@ -17,8 +17,8 @@ INLINE const float *make_heads(const kerf_cuda_args &args, const Cache &cache, u
     KEY_LINK key_link(args, key_share);
     float qs[QUERY_SHARE::COUNT], ks[KEY_SHARE::COUNT];
     wait_for_inputs(args);
-    query_link.load(args, query_share, qs), key_link.load(args, key_share, ks);
     if constexpr (IS_PLAIN) cache.copy_fresh(keys, values, tile, cache.high);
+    query_link.load(args, query_share, qs), key_link.load(args, key_share, ks);
     query_link.finish(args, query_share, qs), key_link.finish(args, key_share, ks);
     query_share.each([&](int i, int column, int) { queries[column - first_head * HEAD_DIM] = qs[i]; });
     asm volatile("cp.async.wait_all;" ::: "memory");

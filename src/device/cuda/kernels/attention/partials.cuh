@@ -113,6 +113,8 @@ struct Sharing {
             if (own >= 0 && own < folders - 1)
                 while (read_count(counter) < (u32)shares) {
                 }
+            // After the last wave no one waits for the fold, so the block leaves now, with no fence.
+            if (own >= 0 && folders > 1 && start + wave >= tiles) atomicInc(counter, last);
             place = own;
         }
         __syncthreads();
@@ -125,13 +127,12 @@ struct Sharing {
             for (int i = warp; i < heads * SPANS; i += folders * (THREADS / 32))
                 fold<2>(start, i / SPANS, i % SPANS * 64 + 2 * lane, add_many);
         }
-        if (folders == 1) return;
+        if (folders == 1 || start + wave >= tiles) return;
         __syncthreads();
         if (threadIdx.x == 0) {
             count_up(counter, last);
-            if (start + wave < tiles)
-                while (read_count(counter) >= (u32)shares) {
-                }
+            while (read_count(counter) >= (u32)shares) {
+            }
         }
         __syncthreads();
     }

@@ -147,7 +147,5 @@ KERNEL(USERS + 32, WARPS > 8 ? 1 : 2)(PARAMETER kerf_cuda_args args) {
     choose_experts(args);
     if (!fills()) return;
     ROLLED for (u32 item = blockIdx.x; item < ITEMS; item += gridDim.x) fetch_weights(ring, args.chains[0], item);
-    wait_for_inputs(args);
-    prefetch_later_weights(args);
     if constexpr (!HOPPER) asm volatile("cp.async.wait_all;" ::: "memory");
 }
