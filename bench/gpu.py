@@ -24,10 +24,13 @@ class Work:
     prompt: int = 0
     quant: str | None = None
     kv: str | None = None
+    device: str = "cuda"
+    arithmetic: str | None = None
     has_torch: bool = True  # The baseline runs dense models in bf16.
     gpu_memory: int | None = None  # The MB of the card that an engine may use. The CPU has the other experts.
 
 
+Q4: dict[str, Any] = {"quant": "q4_k_m", "has_torch": False}
 WORK = {
     "1b": Work("llama-3.2-1b", "bf16, decode"),
     "8b": Work("llama-3.1-8b", "bf16, decode"),
@@ -35,6 +38,12 @@ WORK = {
     "prompt": Work("llama-3.1-8b", "bf16, 4,096-token prompt", depth=0, prompt=4096),
     "deep": Work("llama-3.1-8b", "bf16, decode at depth 16,384", depth=16384),
     "q4": Work("llama-3.1-8b", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
+    "universal": Work("llama-3.1-8b", "Q4_K_M, universal, decode", arithmetic="universal", **Q4),
+    "universal-prompt": Work(
+        "llama-3.1-8b", "Q4_K_M, universal, 512-token prompt", depth=0, prompt=512, arithmetic="universal", **Q4
+    ),
+    "vulkan": Work("llama-3.1-8b", "Q4_K_M, Vulkan, decode", device="vulkan", **Q4),
+    "vulkan-prompt": Work("llama-3.1-8b", "Q4_K_M, Vulkan, 512-token prompt", depth=0, prompt=512, device="vulkan", **Q4),
     "fp8": Work("llama-3.1-8b", "FP8, decode", quant="fp8", has_torch=False),
     "fp8-batch": Work("llama-3.1-8b", "FP8, batch 256", batch=256, quant="fp8", has_torch=False),
     "fp8-prompt": Work("llama-3.1-8b", "FP8, 4,096-token prompt", depth=0, prompt=4096, quant="fp8", has_torch=False),
@@ -67,7 +76,8 @@ LLAMA_CPU_EXPERTS = 22
 
 
 def bench(kerf: Path, shape: str, flags: dict[str, object], cache: str | None = None) -> Any:
-    command = [kerf, "bench", SHAPES / f"{shape}.json", "--device", "cuda", "--json"]
+    command = [kerf, "bench", SHAPES / f"{shape}.json", "--json"]
+    flags = {"device": "cuda", **flags}
     words = [*map(str, command), *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
     env = os.environ | ({"KERF_CACHE": cache} if cache else {})
     return json.loads(subprocess.run(words, stdout=subprocess.PIPE, env=env, check=True).stdout)
@@ -76,6 +86,7 @@ def bench(kerf: Path, shape: str, flags: dict[str, object], cache: str | None = 
 def time_kerf(kerf: Path, work: Work) -> str:
     flags: dict[str, object] = {"batch": work.batch, "depth": work.depth, "prompt": work.prompt, "quant": work.quant}
     flags |= {"generate": 0 if work.prompt else GENERATE, "repeat": 3}
+    flags |= {"device": work.device, "arithmetic": work.arithmetic}
     if work.gpu_memory:
         flags |= {"device": "cuda,cpu", "gpu-memory": work.gpu_memory}
     report = bench(kerf, work.shape, flags | {"kv-cache-dtype": work.kv})

@@ -55,7 +55,7 @@ typedef struct {
     uint64_t rank_bytes;                 /* the memory of each such host; this device's by default */
     kerf_device_context *device_context; /* shares threads and memory with the context's other engines */
     /* "universal" has the same bits on every device, and "native" those of one kind of CUDA card. With "auto", the
-       default, each device has its own. */
+       default, it is native if the whole model is on CUDA cards. */
     const char *arithmetic;
     const char *const *adapters; /* LoRA adapters that requests may choose, each NAME=PATH; the list ends with NULL */
     /* Whether prefill runs the CPU's matmuls on a GPU, copying their weights there in each step: "always", "never", or

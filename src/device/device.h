@@ -74,7 +74,7 @@ typedef struct {
     kerf_status (*release)(kerf_device *device, bool weights, kerf_error *err);
     /* Gives an adapter's number, from 1 to KERF_DEVICE_ADAPTERS, the factors of each linear node of the device's graph.
        With no `factors` it frees them, as the caller must after a failure. Any thread may call it, even during a step
-       whose spans lack that number. NULL if the backend has no kernels for lora nodes. */
+       whose spans lack that number. */
     kerf_status (*set_adapter)(kerf_device *device, uint32_t number, const kerf_lora_factors *factors, uint32_t count,
                                kerf_error *err);
     size_t (*adapter_bytes)(const kerf_device *device, const kerf_lora_factors *factors, uint32_t count); /* likewise */
@@ -196,6 +196,9 @@ size_t kerf_device_slot_bytes(const kerf_device *device, const kerf_graph *graph
 static inline bool kerf_weight_is_packed(const kerf_weight_layout *layout, const kerf_weight *weight) {
     return weight->use == KERF_WEIGHT_MATRIX || (weight->use == KERF_WEIGHT_TABLE && layout->packs_tables);
 }
+
+/* Packs a whole matrix, on the calling thread. */
+kerf_status kerf_weight_pack(uint8_t *to, const kerf_weight_layout *layout, const kerf_weight *weight, kerf_error *err);
 
 /* Allocates the graph's weights and writes them all, once. The graph must outlive the device. */
 kerf_status kerf_device_load(kerf_device *device, const kerf_graph *graph, const kerf_observer *observer,

@@ -57,8 +57,9 @@ static bool has_arithmetic(const kerf_backend_entry *backend, kerf_arithmetic_ch
     return wanted != KERF_ARITHMETIC_NATIVE || backend->has_native;
 }
 
-static bool suits_auto(const kerf_backend_entry *backend, kerf_arithmetic_choice wanted) {
-    return !backend->is_only_named && has_arithmetic(backend, wanted);
+static size_t count_for_auto(const kerf_backend_entry *backend, kerf_arithmetic_choice wanted) {
+    if (!has_arithmetic(backend, wanted)) return 0;
+    return backend->count_for_auto ? backend->count_for_auto() : backend->list(NULL, 0);
 }
 
 static kerf_status open_in(kerf_device **out, const kerf_backend_entry *backend, const kerf_device_options *options,
@@ -69,27 +70,37 @@ static kerf_status open_in(kerf_device **out, const kerf_backend_entry *backend,
 
 bool kerf_gpu_for_turn(char *out, size_t capacity, const char *name, kerf_arithmetic_choice arithmetic, size_t turn) {
     for (size_t b = FIRST_GPU; b < KERF_COUNT(backends); b++) {
-        const bool matches =
-            kerf_device_is_auto(name) ? suits_auto(backends[b], arithmetic) : strcasecmp(name, backends[b]->name) == 0;
-        const size_t cards = matches ? backends[b]->list(NULL, 0) : 0;
+        const size_t cards = kerf_device_is_auto(name) ? count_for_auto(backends[b], arithmetic) : strcasecmp(name, backends[b]->name) == 0 ? backends[b]->list(NULL, 0) : 0;
         if (cards > 0) return snprintf(out, capacity, "%s:%zu", backends[b]->name, turn % cards) > 0;
     }
     return false;
 }
 
-/* A backend with no cards is asked for one anyway, so that it says why. */
-uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_options *options, kerf_error *why) {
+/* A card that opens with a warning is slow, and so is left out. */
+static kerf_status open_card(kerf_device **out, const kerf_backend_entry *backend, size_t index, kerf_device_options options, kerf_error *err) {
     char name[32];
-    kerf_device_options card = *options;
-    card.name = name;
+    snprintf(name, sizeof name, "%s:%zu", backend->name, index);
+    options.name = name;
+    KERF_TRY(backend->open(out, &options, err));
+    if (!(*out)->warning) return KERF_OK;
+    kerf_error_set(err, KERF_E_UNSUPPORTED, "%s: %s", name, (*out)->warning);
+    (*out)->ops->close(*out);
+    *out = NULL;
+    return KERF_E_UNSUPPORTED;
+}
+
+/* The cards are of one backend, so none is there twice. The first backend is asked for a card even if it has none, so
+   that it says why; a later one's cards outweigh that reason. */
+uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_options *options, kerf_error *why) {
     uint32_t count = 0;
-    for (size_t b = FIRST_GPU; b < KERF_COUNT(backends); b++) {
-        if (!suits_auto(backends[b], options->arithmetic)) continue;
-        const size_t cards = backends[b]->list(NULL, 0);
-        for (size_t i = 0; i < KERF_MAX(cards, 1) && count < capacity; i++) {
-            snprintf(name, sizeof name, "%s:%zu", backends[b]->name, i);
-            count += backends[b]->open(&out[count], &card, why->status == KERF_OK ? why : NULL) == KERF_OK;
+    for (size_t b = FIRST_GPU; b < KERF_COUNT(backends) && count == 0; b++) {
+        const size_t cards = count_for_auto(backends[b], options->arithmetic);
+        if (cards > 0 && why->status == KERF_E_IO) *why = (kerf_error){0};
+        for (size_t i = 0; i < KERF_MAX(cards, b == FIRST_GPU) && count < capacity; i++) {
+            kerf_error later = {0};
+            count += open_card(&out[count], backends[b], i, *options, why->status == KERF_OK ? why : &later) == KERF_OK;
         }
+        if (cards > 0 && why->status == KERF_E_IO) why->status = KERF_E_UNSUPPORTED; /* such as for a compiler */
     }
     return count;
 }

@@ -12,7 +12,8 @@ typedef struct {
     /* Writes up to `capacity` of this machine's devices, and returns how many there are. */
     size_t (*list)(kerf_identity *out, size_t capacity);
     bool has_native;    /* besides the universal arithmetic it has one of its own, which it takes unless told not to */
-    bool is_only_named; /* "auto" does not even load its driver */
+    /* How many of the first devices "auto" may take; or NULL for all. It takes them only if no earlier backend has one. */
+    size_t (*count_for_auto)(void);
 } kerf_backend_entry;
 
 /* Every backend: the CPU first, then GPUs in the order that "auto" tries them. */

@@ -6,12 +6,6 @@ kerf_status kerf_executor_check_adapters(const kerf_executor *executor, kerf_err
     if (executor->setup.head)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "an embedder or a reranker takes no LoRA adapter");
     if (executor->split) return kerf_fail(err, KERF_E_UNSUPPORTED, "LoRA adapters do not run on several ranks");
-    KERF_EACH_SHARD(shard, executor)
-        if (!shard->device->ops->set_adapter)
-            return kerf_fail(err, KERF_E_UNSUPPORTED,
-                             "%s has no kernels for LoRA adapters, which run on the CPU and in CUDA's native "
-                             "arithmetic",
-                             shard->share.name);
     return KERF_OK;
 }
 

@@ -1,6 +1,7 @@
 /* What a Vulkan device is, what it refuses, and where its code comes from. */
 #include <regex.h>
 
+#include "cuda/stubs.h"
 #include "device/vulkan/vulkan.h"
 #include "engine/engine.h"
 #include "support/engine_run.h"
@@ -30,7 +31,7 @@ TEST(a_software_device_is_no_card_and_auto_does_not_take_it) {
     assert_int_equal(device->identity.physical.present, !strstr(device->identity.fingerprint, "software"));
     device->ops->close(device);
     assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = "auto", .threads = 1}, &err));
-    assert_int_not_equal(device->identity.backend, KERF_BACKEND_VULKAN);
+    assert_true(device->identity.backend != KERF_BACKEND_VULKAN || device->identity.physical.present);
     device->ops->close(device);
     assert_refused(kerf_device_open(&device, &(kerf_device_options){.name = "vulkan:99"}, &err), KERF_E_UNSUPPORTED,
                    "there is no vulkan:99");
@@ -38,6 +39,22 @@ TEST(a_software_device_is_no_card_and_auto_does_not_take_it) {
                    "vulkan[:N]");
     assert_refused(kerf_device_open(&device, &(kerf_device_options){.name = "vulkan_rtx"}, &err), KERF_E_ARGUMENT,
                    "not a fingerprint");
+}
+
+/* The stub driver, which has no card, takes the place of CUDA's for the rest of the program. */
+TEST(auto_takes_a_discrete_card_that_cuda_lacks_unless_cards_are_hidden) {
+    kerf_device *device = NULL;
+    assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = tested}, &err));
+    const bool is_discrete = !device->uses_host_memory;
+    device->ops->close(device);
+    *stub_driver_load() = (stub_driver){.version = 12040};
+    for (int hides = 0; hides < 2; hides++) {
+        if (hides) setenv("CUDA_VISIBLE_DEVICES", "", 1);
+        if (!hides) unsetenv("CUDA_VISIBLE_DEVICES");
+        assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = "auto", .threads = 1}, &err));
+        assert_int_equal(device->identity.backend, is_discrete && !hides ? KERF_BACKEND_VULKAN : KERF_BACKEND_CPU);
+        device->ops->close(device);
+    }
 }
 
 TEST(a_device_with_other_bits_is_refused_with_the_cause) {
@@ -75,9 +92,9 @@ TEST(nothing_runs_after_queued_work_is_lost) {
 TEST(what_has_no_kernel_is_refused_by_name) {
     const kerf_weight weight = {"w", .type = KERF_F32};
     const kerf_graph graph = {.weights = &weight};
-    const kerf_node indexed = {.op = KERF_OP_INDEXED_ATTENTION}, biased = {KERF_OP_RMS_NORM, .weight_count = 2};
+    const kerf_node sent = {.op = KERF_OP_SEND}, biased = {KERF_OP_RMS_NORM, .weight_count = 2};
     const kerf_node windowed = {KERF_OP_ADD, .params.window = 3};
-    assert_refused(kerf_universal_runs(&graph, &indexed, &err), KERF_E_UNSUPPORTED, "the op indexed_attention");
+    assert_refused(kerf_universal_runs(&graph, &sent, &err), KERF_E_UNSUPPORTED, "the op send");
     assert_refused(kerf_universal_runs(&graph, &biased, &err), KERF_E_UNSUPPORTED,
                    "rms_norm with 0 inputs and 2 weights");
     assert_refused(kerf_universal_runs(&graph, &windowed, &err), KERF_E_UNSUPPORTED, "add with the attribute window");
@@ -128,6 +145,30 @@ TEST(weights_and_pages_may_lie_in_many_allocations) {
     kerf_model_free(model);
 }
 
+static PFN_vkQueueSubmit real_submit;
+static uint32_t submissions;
+
+static VkResult count_batch(VkQueue queue, uint32_t count, const VkSubmitInfo *batches, VkFence fence) {
+    submissions++;
+    return real_submit(queue, count, batches, fence);
+}
+
+TEST(a_long_step_is_several_submissions) {
+    kerf_model *model = test_model_open(tiny_model_write("llama", &small));
+    uint32_t counts[3];
+    for (int way = 0; way < 3; way++) {
+        kerf_engine *engine = test_engine_open(model, on(tested));
+        kerf_vulkan *vulkan = (kerf_vulkan *)engine->executor->head->device;
+        real_submit = vulkan->driver.QueueSubmit, vulkan->driver.QueueSubmit = count_batch, submissions = 0;
+        if (way > 0) vulkan->work_limit = 1;
+        vulkan->universal.gpu.device.plain_launches = way == 2;
+        require_cpu_bits(model, engine);
+        counts[way] = submissions;
+    }
+    assert_true(counts[1] > 2 * counts[0] && counts[2] > 2 * counts[0]);
+    kerf_model_free(model);
+}
+
 TEST(a_loop_that_the_software_device_cuts_short_fails_the_step) {
     enum { ROWS = 256 };
     static const int32_t tokens[ROWS];
@@ -162,12 +203,14 @@ TEST(drivers_get_the_c_librarys_regular_expressions) {
 int main(int argc, char **argv) {
     find_software_device(argc, argv);
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(auto_takes_a_discrete_card_that_cuda_lacks_unless_cards_are_hidden),
         cmocka_unit_test(a_software_device_is_no_card_and_auto_does_not_take_it),
         cmocka_unit_test(a_device_with_other_bits_is_refused_with_the_cause),
         cmocka_unit_test(nothing_runs_after_queued_work_is_lost),
         cmocka_unit_test(what_has_no_kernel_is_refused_by_name),
         cmocka_unit_test(the_kernels_compile_as_cards_get_them),
         cmocka_unit_test(weights_and_pages_may_lie_in_many_allocations),
+        cmocka_unit_test(a_long_step_is_several_submissions),
         cmocka_unit_test(a_loop_that_the_software_device_cuts_short_fails_the_step),
         cmocka_unit_test(a_bundle_takes_the_place_of_the_compiler),
         cmocka_unit_test(drivers_get_the_c_librarys_regular_expressions),

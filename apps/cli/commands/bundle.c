@@ -11,6 +11,7 @@ static const cli_flag flags[] = {
 static const cli_flag compile_flags[] = {
     {"for", CLI_TEXT, "FINGERPRINT", .help = "compile for this kind of GPU, such as cuda_sm90a; none need be here"},
     {"model", CLI_TEXT, "MODEL", .help = "whose kernels to compile"},
+    {"arithmetic", CLI_CHOICE, "auto|universal|native", .help = "as the model will be run"},
     {"quant", CLI_TEXT, "TYPE", .help = "as the model will be run"},
     {"kv-cache-dtype", CLI_CHOICE, "f16|bf16|q8_0|fp8|q4_0", .help = "as the model will be run"},
     {"gpu-layers", CLI_TEXT, "N[,N...]", .help = "as the model will be run"},

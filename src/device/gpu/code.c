@@ -13,7 +13,7 @@
 kerf_status kerf_gpu_ask(kerf_gpu_kernel **out, kerf_gpu *gpu, const kerf_buffer *constants, const char *file,
                          uint32_t shared_bytes, kerf_error *err) {
     if (constants->failed) return kerf_fail_memory(err);
-    const uint64_t seed = XXH3_64bits_withSeed(file, strlen(file), gpu->revision);
+    const uint64_t seed = XXH3_64bits_withSeed(file, strlen(file), gpu->revision + shared_bytes);
     const XXH128_hash_t hash = XXH3_128bits_withSeed(constants->data, constants->size, seed);
     kerf_gpu_kernel asked = {.next = gpu->kernels, .shared_bytes = shared_bytes};
     snprintf(asked.key, sizeof asked.key, "%016" PRIx64 "%016" PRIx64, (uint64_t)hash.high64, (uint64_t)hash.low64);

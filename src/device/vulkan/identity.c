@@ -1,4 +1,5 @@
 /* Finding a device: what it is, whether it has all that the kernels need, and how much of its memory is free. */
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -250,5 +251,29 @@ size_t kerf_vulkan_list(kerf_identity *out, size_t capacity) {
         out[i] = vulkan.universal.gpu.device.identity;
     }
     kerf_vulkan_driver_close(&vulkan.driver);
+    return count;
+}
+
+/* Loading the drivers takes a tenth of a second where one is software, which a machine with no GPU is spared. */
+static bool has_gpu_files(void) {
+    glob_t found;
+    const bool has_any = glob("/dev/{dri/renderD*,nvidiactl,dxg}", GLOB_BRACE, NULL, &found) == 0;
+    globfree(&found);
+    return has_any;
+}
+
+/* Only discrete cards, since an integrated one may well be slower than its CPU. Whoever hides cards from CUDA would not
+   have them reached another way. */
+size_t kerf_vulkan_count_for_auto(void) {
+    kerf_vulkan_driver driver = {0};
+    VkPhysicalDevice devices[DEVICE_LIMIT];
+    if (getenv("CUDA_VISIBLE_DEVICES") || !has_gpu_files()) return 0;
+    size_t count = kerf_vulkan_driver_open(&driver, NULL) == KERF_OK ? find_devices(devices, &driver) : 0;
+    for (; count > 0; count--) {
+        VkPhysicalDeviceProperties properties;
+        driver.GetPhysicalDeviceProperties(devices[count - 1], &properties);
+        if (properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) break;
+    }
+    kerf_vulkan_driver_close(&driver);
     return count;
 }

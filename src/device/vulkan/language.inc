@@ -33,6 +33,7 @@ layout(buffer_reference, std430, buffer_reference_align = 16) buffer Chunk { uve
 
 // A card keeps arrays in registers only if their loops are unrolled. A software device takes seconds to compile that.
 #define UNROLL [[unroll]]
+#define ROLLED [[dont_unroll]]
 #if SOFTWARE
 #define UNROLL_ON_CARDS [[dont_unroll]]
 #else
@@ -43,6 +44,12 @@ uint load_word(uint64_t address) { return Word(address).value; }
 uvec4 load_chunk(uint64_t address) { return Chunk(address).value; }
 void store_word(uint64_t address, uint value) { Word(address).value = value; }
 void store_chunk(uint64_t address, uvec4 value) { Chunk(address).value = value; }
+
+// Barriers between grids order all, and there are no hints for the caches.
+#define stream_word load_word
+#define stream_chunk load_chunk
+void prefetch(uint64_t address, uint bytes) {}
+void await_inputs() {}
 
 // Of the word's low half.
 float from_f16(uint word) { return unpackHalf2x16(word).x; }

@@ -8,6 +8,9 @@
 /* For functions with `vulkan` and `err` in scope. */
 #define CALL(entry, ...) KERF_VK(&vulkan->driver, entry, __VA_ARGS__)
 
+/* A driver resets a card whose submission takes seconds. The slowest do this many operations in half of one. */
+static const uint64_t work_limit = 100000000000;
+
 static kerf_status allocate_commands(VkCommandBuffer *out, uint32_t count, kerf_vulkan *vulkan, kerf_error *err) {
     const VkCommandBufferAllocateInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                               .commandPool = vulkan->pool, .commandBufferCount = count};
@@ -15,6 +18,7 @@ static kerf_status allocate_commands(VkCommandBuffer *out, uint32_t count, kerf_
 }
 
 kerf_status kerf_vulkan_open_queue(kerf_vulkan *vulkan, kerf_error *err) {
+    vulkan->work_limit = work_limit;
     vulkan->driver.GetDeviceQueue(vulkan->device, vulkan->family, 0, &vulkan->queue);
     const VkPushConstantRange range = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(struct kerf_grid_args)};
     const VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
@@ -56,7 +60,7 @@ static kerf_status lose_queue(kerf_vulkan *vulkan, kerf_error *why, kerf_error *
 /* Submits the open batch, if there is one, and then `recording`, if that is not NULL. */
 static kerf_status submit(kerf_vulkan *vulkan, VkCommandBuffer recording, kerf_error *err) {
     VkCommandBuffer both[] = {vulkan->open, recording};
-    vulkan->open = NULL;
+    vulkan->open = NULL, vulkan->work = 0;
     if (both[0]) KERF_TRY(CALL(EndCommandBuffer, both[0]));
     const VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = !!both[0] + !!recording,
                                .pCommandBuffers = both + !both[0]};
@@ -89,7 +93,7 @@ static kerf_status find_commands(VkCommandBuffer *out, kerf_vulkan *vulkan, kerf
         KERF_TRY(begin(vulkan, batch, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT, err));
         vulkan->open = batch;
     }
-    *out = vulkan->recording ? vulkan->recording : vulkan->open;
+    *out = vulkan->recording ? vulkan->recording->parts[vulkan->recording->count - 1] : vulkan->open;
     return KERF_OK;
 }
 
@@ -153,9 +157,15 @@ kerf_status kerf_vulkan_fill(kerf_gpu *gpu, kerf_gpu_address to, uint8_t value, 
     return KERF_OK;
 }
 
-static void dispatch(const kerf_vulkan *vulkan, VkCommandBuffer commands, const kerf_grid *grid, bool waits) {
+/* The same for a grid that follows only grids, where a driver has fewer caches to flush. */
+static void wait_for_grids(const kerf_vulkan *vulkan, VkCommandBuffer commands) {
+    const VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT,
+                                     VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
+    vulkan->driver.CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
+}
+
+static void dispatch(const kerf_vulkan *vulkan, VkCommandBuffer commands, const kerf_grid *grid) {
     const kerf_vulkan_driver *driver = &vulkan->driver;
-    if (waits) wait_in(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vulkan, commands);
     driver->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, grid->kernel->function);
     driver->CmdPushConstants(commands, vulkan->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof grid->args, &grid->args);
     driver->CmdDispatch(commands, grid->blocks[0], grid->blocks[1], grid->blocks[2]);
@@ -164,13 +174,41 @@ static void dispatch(const kerf_vulkan *vulkan, VkCommandBuffer commands, const 
 kerf_status kerf_vulkan_start(kerf_gpu *gpu, const kerf_grid *grid, kerf_error *err) {
     VkCommandBuffer commands = NULL;
     KERF_TRY(find_commands(&commands, kerf_vulkan_of(gpu), err));
-    dispatch(kerf_vulkan_of(gpu), commands, grid, true);
+    wait_in(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, kerf_vulkan_of(gpu), commands);
+    dispatch(kerf_vulkan_of(gpu), commands, grid);
     return KERF_OK;
 }
 
 static void write_stamp(const kerf_vulkan *vulkan, VkCommandBuffer commands, uint32_t index) {
     vulkan->driver.CmdResetQueryPool(commands, vulkan->queries, index, 1);
     vulkan->driver.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, vulkan->queries, index);
+}
+
+static kerf_status add_part(kerf_vulkan *vulkan, kerf_error *err) {
+    kerf_vulkan_recording *r = vulkan->recording;
+    if (!KERF_RESERVE(r->parts, r->capacity, r->count + 1)) return kerf_fail_memory(err);
+    KERF_TRY(allocate_commands(&r->parts[r->count], 1, vulkan, err));
+    vulkan->work = 0;
+    return begin(vulkan, r->parts[r->count++], VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT, err);
+}
+
+/* A recording serves every step, so attention counts for the longest context. */
+static uint64_t work_of(const kerf_gpu *gpu, const kerf_universal_launch *launch) {
+    const kerf_group *group = &launch->plan->groups[launch->group];
+    const kerf_node *node = kerf_group_node(launch->plan, group, 0);
+    const bool attends = kerf_op_is(node->op, KERF_CLASS_ATTENTION) || node->op == KERF_OP_SELF_ATTENTION;
+    const uint64_t seen = attends ? KERF_MAX(gpu->workspace.context, launch->plan->max_rows) : 0;
+    return group->flops + 4 * seen * launch->plan->max_rows * node->width;
+}
+
+static kerf_status make_room(kerf_vulkan *vulkan, uint64_t work, kerf_error *err) {
+    kerf_error why = {0};
+    if (vulkan->work > 0 && vulkan->work + work > vulkan->work_limit) {
+        if (vulkan->recording) KERF_TRY(add_part(vulkan, err));
+        if (!vulkan->recording && submit(vulkan, NULL, &why) != KERF_OK) return lose_queue(vulkan, &why, err);
+    }
+    vulkan->work += work;
+    return KERF_OK;
 }
 
 /* Groups that are timed do not overlap, so that each has a time of its own. */
@@ -180,14 +218,19 @@ kerf_status kerf_vulkan_issue(kerf_gpu *gpu, kerf_issued *issued, const void *la
     kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
     const kerf_universal_launch *own = launch;
     VkCommandBuffer commands = NULL;
+    KERF_TRY(make_room(vulkan, work_of(gpu, own), err));
     KERF_TRY(find_commands(&commands, vulkan, err));
     if (step->group_ns) {
         vulkan->first_stamp = KERF_MIN(vulkan->first_stamp, own->group);
         write_stamp(vulkan, commands, own->group);
     }
-    overlaps = overlaps && !step->group_ns && kerf_groups_can_overlap(own->plan, vulkan->barrier_group, own->group);
-    if (!overlaps || own->grid_count > 1) vulkan->barrier_group = own->group;
-    for (uint32_t i = 0; i < own->grid_count; i++) dispatch(vulkan, commands, &own->grids[i], !overlaps || i > 0);
+    const bool joins = overlaps && !step->group_ns && kerf_groups_can_overlap(own->plan, vulkan->barrier_group, own->group);
+    if (!joins || own->grid_count > 1) vulkan->barrier_group = own->group;
+    if (!overlaps) wait_in(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vulkan, commands);
+    for (uint32_t i = 0; i < own->grid_count; i++) {
+        if (i > 0 || (overlaps && !joins)) wait_for_grids(vulkan, commands);
+        dispatch(vulkan, commands, &own->grids[i]);
+    }
     issued->launches++;
     return KERF_OK;
 }
@@ -211,35 +254,45 @@ kerf_status kerf_vulkan_stamp(kerf_gpu *gpu, kerf_gpu_address to, kerf_error *er
     return kerf_vulkan_upload(gpu, gpu->stamps.address + first * sizeof *stamps, stamps, count * sizeof *stamps, err);
 }
 
-/* A recording is a command buffer. It may be queued again before it has ended. */
+static void destroy(kerf_vulkan *vulkan, kerf_vulkan_recording *recording) {
+    if (recording->count)
+        vulkan->driver.FreeCommandBuffers(vulkan->device, vulkan->pool, (uint32_t)recording->count, recording->parts);
+    free((void *)recording->parts), free(recording);
+}
+
 kerf_status kerf_vulkan_begin_recording(kerf_gpu *gpu, kerf_error *err) {
     kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
-    KERF_TRY(allocate_commands(&vulkan->recording, 1, vulkan, err));
-    const kerf_status status = begin(vulkan, vulkan->recording, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT, err);
+    vulkan->recording = calloc(1, sizeof *vulkan->recording);
+    if (!vulkan->recording) return kerf_fail_memory(err);
+    const kerf_status status = add_part(vulkan, err);
     if (status != KERF_OK) kerf_vulkan_end_recording(gpu, NULL, NULL);
     return status;
 }
 
 kerf_status kerf_vulkan_end_recording(kerf_gpu *gpu, void **out, kerf_error *err) {
     kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
-    const kerf_status status = out ? CALL(EndCommandBuffer, vulkan->recording) : KERF_OK;
+    kerf_status status = KERF_OK;
+    for (size_t i = 0; out && status == KERF_OK && i < vulkan->recording->count; i++)
+        status = CALL(EndCommandBuffer, vulkan->recording->parts[i]);
     if (out && status == KERF_OK)
         *out = vulkan->recording;
     else
-        vulkan->driver.FreeCommandBuffers(vulkan->device, vulkan->pool, 1, &vulkan->recording);
+        destroy(vulkan, vulkan->recording);
     vulkan->recording = NULL;
     return status;
 }
 
 kerf_status kerf_vulkan_replay(kerf_gpu *gpu, void *recording, kerf_error *err) {
     kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
+    const kerf_vulkan_recording *own = recording;
     kerf_error why = {0};
-    return submit(vulkan, recording, &why) == KERF_OK ? KERF_OK : lose_queue(vulkan, &why, err);
+    for (size_t i = 0; i < own->count; i++)
+        if (submit(vulkan, own->parts[i], &why) != KERF_OK) return lose_queue(vulkan, &why, err);
+    return KERF_OK;
 }
 
 void kerf_vulkan_free_recording(kerf_gpu *gpu, void *recording) {
     kerf_vulkan *vulkan = kerf_vulkan_of(gpu);
-    VkCommandBuffer commands = recording;
     vulkan->driver.QueueWaitIdle(vulkan->queue);
-    vulkan->driver.FreeCommandBuffers(vulkan->device, vulkan->pool, 1, &commands);
+    destroy(vulkan, recording);
 }

@@ -94,6 +94,7 @@ static void close_vulkan(kerf_device *device) {
     kerf_gpu_drop_recordings(gpu); /* before the pipelines that they use */
     for (const kerf_gpu_kernel *kernel = gpu->kernels; kernel; kernel = kernel->next)
         if (kernel->function) vulkan->driver.DestroyPipeline(vulkan->device, kernel->function, NULL);
+    kerf_universal_close_adapters(&vulkan->universal);
     kerf_gpu_finish(gpu);
     if (vulkan->device) kerf_vulkan_close_queue(vulkan), vulkan->driver.DestroyDevice(vulkan->device, NULL);
     kerf_vulkan_driver_close(&vulkan->driver);
@@ -106,6 +107,8 @@ static const kerf_gpu_ops ops = {
                .cache_bytes = kerf_universal_cache_bytes,
                .state_bytes = kerf_universal_state_bytes,
                .has_kernel = kerf_universal_has_kernel,
+               .set_adapter = kerf_universal_set_adapter,
+               .adapter_bytes = kerf_universal_adapter_bytes,
                .peaks = kerf_universal_peaks,
                .allocate_host = allocate_host,
                .free_host = free_host,
@@ -197,4 +200,4 @@ static kerf_status open_vulkan(kerf_device **out, const kerf_device_options *opt
 }
 
 const kerf_backend_entry kerf_vulkan_backend = {KERF_BACKEND_VULKAN, "vulkan", open_vulkan, kerf_vulkan_list,
-                                                .is_only_named = true};
+                                                .count_for_auto = kerf_vulkan_count_for_auto};

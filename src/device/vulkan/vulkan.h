@@ -17,6 +17,12 @@ typedef struct kerf_vulkan_buffer {
     uint8_t *mapped; /* if it is the host's */
 } kerf_vulkan_buffer;
 
+/* A recording is command buffers, which are submitted one by one. It may be queued again before it has ended. */
+typedef struct {
+    VkCommandBuffer *parts;
+    size_t count, capacity;
+} kerf_vulkan_recording;
+
 typedef struct {
     kerf_universal_gpu universal;
     kerf_glsl_compile_fn *compiler;
@@ -41,7 +47,9 @@ typedef struct {
 
     /* Commands go to the recording, or else to the open batch. Batches and staged bytes are free after a wait. */
     VkCommandPool pool;
-    VkCommandBuffer batches[KERF_VULKAN_BATCHES], open, recording;
+    VkCommandBuffer batches[KERF_VULKAN_BATCHES], open;
+    kerf_vulkan_recording *recording;
+    uint64_t work, work_limit; /* in the last of those, and the most that one submission gets */
     uint32_t used_batches;
     kerf_vulkan_buffer *staging, *fault; /* the second is a word that a kernel sets if its loops were cut short */
     size_t staged;
@@ -54,6 +62,7 @@ static inline kerf_vulkan *kerf_vulkan_of(kerf_gpu *gpu) { return (kerf_vulkan *
 /* identity.c. Opens the device that the name gives, or takes on a fingerprint to plan and compile for. */
 kerf_status kerf_vulkan_find(kerf_vulkan *vulkan, const char *name, kerf_error *err);
 size_t kerf_vulkan_list(kerf_identity *out, size_t capacity);
+size_t kerf_vulkan_count_for_auto(void);
 void kerf_vulkan_count_memory(kerf_gpu *gpu, size_t *free_bytes, size_t *total_bytes);
 
 /* memory.c. The device must be done with a buffer that is destroyed. */

@@ -34,14 +34,7 @@ typedef struct {
 static kerf_status pack(kerf_matrix *out, uint8_t **at, const kerf_device *device, const kerf_weight *weight,
                         kerf_error *err) {
     const kerf_weight_layout *layout = &device->target.arithmetic.weights;
-    uint8_t *rows = malloc(layout->tile_rows * kerf_dtype_row_bytes(weight->type, weight->cols));
-    kerf_status status = rows ? KERF_OK : kerf_fail_memory(err);
-    for (uint32_t row = 0; row < weight->rows && status == KERF_OK; row += layout->tile_rows) {
-        const uint32_t count = KERF_MIN(layout->tile_rows, weight->rows - row);
-        status = kerf_weight_read(rows, weight, row, count, err);
-        if (status == KERF_OK) status = layout->pack(*at + layout->offset(weight, row), weight, rows, count, err);
-    }
-    free(rows);
+    const kerf_status status = kerf_weight_pack(*at, layout, weight, err);
     *out = kerf_cpu_matrix(weight, *at);
     *at += layout->bytes(weight);
     return status;

@@ -1,15 +1,11 @@
-/* The universal arithmetic on a CUDA card: the shared kernels, launched so that they overlap. The card still draws
-   tokens with the native kernel, since sampling is the same on every device. */
+/* The universal arithmetic on a CUDA card: the shared kernels, launched so that they overlap. The card still draws tokens
+   with the native kernel, since sampling is the same on every device. */
 #include <string.h>
 
 #include "device/cuda/cuda.h"
 #include "device/cuda/universal/kernels/order.h"
 
-enum {
-    BLOCKS_A_CORE = 4,
-    COUNT_BYTES = 128, /* a line for each phase, so that grids which wait far ahead do not slow the one that runs */
-    PHASES = 1024,     /* that can overlap in a row */
-};
+enum { PHASES = 1024, COUNT_BYTES = KERF_ORDER_COUNT_BYTES }; /* so many phases can overlap in a row */
 
 static kerf_status launch(const kerf_cuda *cuda, const kerf_grid *grid, struct kerf_grid_order order, kerf_error *err) {
     static const kerf_cu_attribute overlap = {.id = KERF_CU_OVERLAP, .value = {1}};
@@ -42,12 +38,11 @@ static kerf_status issue_counted(kerf_cuda *cuda, const kerf_universal_launch *o
                                  uint64_t stamp, kerf_error *err) {
     kerf_cuda_phases *p = &cuda->phases;
     if (p->overlaps && !(may_join && index == 0 && kerf_groups_can_overlap(own->plan, p->first_group, own->group)))
-        *p = (kerf_cuda_phases){p->index + 1, p->limit, own->group, .awaited_blocks = p->blocks, .overlaps = true};
+        *p = (kerf_cuda_phases){p->index + 1, p->limit, own->group, .awaited_blocks = p->blocks, .earlier_blocks = p->awaited_blocks, .overlaps = true};
     if (p->index == p->limit) KERF_TRY(start_counting(cuda, own, err));
     const kerf_grid *grid = &own->grids[index];
     const uint64_t count = cuda->arrivals.address + (uint64_t)p->index * COUNT_BYTES;
-    KERF_TRY(launch(cuda, grid,
-                    (struct kerf_grid_order){stamp, p->index ? count - COUNT_BYTES : 0, count, p->awaited_blocks},
+    KERF_TRY(launch(cuda, grid, (struct kerf_grid_order){stamp, p->index ? count - COUNT_BYTES : 0, count, p->awaited_blocks, p->earlier_blocks},
                     err));
     p->blocks += grid->blocks[0] * grid->blocks[1] * grid->blocks[2], p->overlaps = true;
     return KERF_OK;
@@ -101,7 +96,8 @@ void kerf_cuda_use_universal_ops(kerf_gpu_ops *ops) {
     ops->device.cache_bytes = kerf_universal_cache_bytes;
     ops->device.state_bytes = kerf_universal_state_bytes;
     ops->device.has_kernel = kerf_universal_has_kernel;
-    ops->device.set_adapter = NULL;
+    ops->device.set_adapter = kerf_universal_set_adapter;
+    ops->device.adapter_bytes = kerf_universal_adapter_bytes;
     ops->allocate_scratch = allocate_scratch;
     ops->launch_bytes = sizeof(kerf_universal_launch);
     ops->bind = kerf_universal_bind;
@@ -116,7 +112,8 @@ kerf_status kerf_cuda_start_universal(kerf_cuda *cuda, const kerf_observer *obse
     gpu->device.target = (kerf_target){kerf_universal_gpu_arithmetic, .supports = kerf_universal_supports};
     gpu->device.page_positions = KERF_GRID_PAGE;
     gpu->revision = kerf_cuda_universal_revision();
-    cuda->universal.wanted_blocks = BLOCKS_A_CORE * gpu->device.identity.cores;
+    cuda->universal.wanted_blocks = KERF_GRID_BLOCKS_A_CORE * gpu->device.identity.cores;
+    cuda->universal.has_mma = true, cuda->universal.has_ring = cuda->hopper;
     cuda->universal.start = start;
     kerf_gpu_kernel *probe = NULL;
     bool lacks_only_fma = false;

@@ -8,7 +8,10 @@ static bool share_bytes(const kerf_plan *plan, uint32_t a, uint32_t b) {
            other.offset < one.offset + one.stride * plan->max_rows;
 }
 
-/* Attention reads a cache through its inputs, the writes. All attention has one memory for partial results. */
+/* All these have one memory for them. */
+static bool has_partials(const kerf_node *node) { return kerf_op_is(node->op, KERF_CLASS_ATTENTION) || node->op == KERF_OP_LORA; }
+
+/* Attention reads a cache through its inputs, the writes. */
 static bool must_follow(const kerf_plan *plan, uint32_t later, uint32_t earlier) {
     const kerf_node *node = &plan->graph->nodes[later], *before = &plan->graph->nodes[earlier];
     for (uint32_t i = 0; i < node->input_count; i++)
@@ -16,7 +19,7 @@ static bool must_follow(const kerf_plan *plan, uint32_t later, uint32_t earlier)
     for (uint32_t i = 0; i < before->input_count; i++)
         if (share_bytes(plan, later, before->inputs[i])) return true;
     return share_bytes(plan, later, earlier) ||
-           (kerf_op_is(node->op, KERF_CLASS_ATTENTION) && kerf_op_is(before->op, KERF_CLASS_ATTENTION));
+           (has_partials(node) && has_partials(before));
 }
 
 bool kerf_groups_can_overlap(const kerf_plan *plan, uint32_t first, uint32_t group) {

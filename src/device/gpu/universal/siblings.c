@@ -1,18 +1,30 @@
-/* The universal kernels that a pick chooses among. Only matmuls have more than one. The estimates are those of a
-   desktop card by its data sheet, and serve only to order siblings until they are timed. */
+/* The universal kernels that a pick chooses among. Only matmuls have more than one. The estimates serve only
+   to order siblings until they are timed. */
 #include <xxhash.h>
 
 #include "base/str.h"
 #include "device/gpu/universal/universal.h"
 
-static const double launch_ns = 3000, bytes_a_ns = 400, products_a_ns = 8000;
+/* The last two are of one core, and an instruction is a team's. */
+static const double launch_ns = 2000, bytes_a_ns = 20, instructions_a_ns = 6;
+
+enum { RING_COLUMNS = 32768 }; /* of an input that shared memory holds beside the slots */
 
 static const kerf_universal_variant whole = {.name = "grid"};
 
 static const kerf_universal_variant matmuls[] = {
-    {"matmul_split_t1", 1, 1, .is_split = true}, {"matmul_split_t4", 4, 1, .is_split = true},
-    {"matmul_tiled_t8", 8, .panels = 1},         {"matmul_tiled_t32", 32, .panels = 2},
-    {"matmul_tiled_t64", 64, .panels = 2},       {"matmul_tiled_reference", 16, 1, .is_reference = true},
+    {"matmul_split_t1", KERF_MATMUL_SPLIT, 1, .panels = 1},
+    {"matmul_split_t4", KERF_MATMUL_SPLIT, 4, .panels = 1},
+    {"matmul_ring", KERF_MATMUL_RING, 1, .panels = 1},
+    {"matmul_tiled_t8", KERF_MATMUL_TILED, 8, .panels = 1},
+    {"matmul_tiled_t32", KERF_MATMUL_TILED, 32, .panels = 2},
+    {"matmul_tiled_t64", KERF_MATMUL_TILED, 64, .panels = 2},
+    {"matmul_tiled_t64_p4", KERF_MATMUL_TILED, 64, .panels = 4},
+    {"matmul_mma_t32", KERF_MATMUL_MMA, 32, .panels = 1},
+    {"matmul_mma_t32_p4", KERF_MATMUL_MMA, 32, .panels = 4},
+    {"matmul_mma_t64", KERF_MATMUL_MMA, 64, .panels = 2},
+    {"matmul_mma_t64_p4", KERF_MATMUL_MMA, 64, .panels = 4},
+    {"matmul_tiled_reference", KERF_MATMUL_TILED, 16, 1, .is_reference = true},
 };
 
 bool kerf_universal_is_matmul_family(const char *name) {
@@ -28,19 +40,36 @@ static double tokens_of(const kerf_problem *p) {
 }
 
 /* The chains that read f32 activations cannot be split. */
-static bool suits(const kerf_universal_variant *v, const kerf_problem *p) {
-    const bool splits = kerf_universal_gpu_arithmetic.input_format(p->dtype) != KERF_FORMAT_F32;
-    if (!v->is_split) return v->is_reference || v->tokens == 8 || v->tokens < 4 * tokens_of(p);
-    if (p->experts) return splits && v->tokens == 1 && tokens_of(p) <= 4;
-    return splits && (v->tokens == 1 ? p->rows == 1 : p->rows > 1 && p->rows <= 16);
+static bool suits(const kerf_device *device, const kerf_universal_variant *v, const kerf_problem *p) {
+    const kerf_format format = kerf_universal_gpu_arithmetic.input_format(p->dtype);
+    if (v->form == KERF_MATMUL_MMA)
+        return ((const kerf_universal_gpu *)device)->has_mma && format == KERF_FORMAT_Q8 && p->rows > 4 &&
+               (v->tokens == 32 || v->tokens < 4 * tokens_of(p));
+    if (v->form == KERF_MATMUL_TILED) return v->is_reference || v->tokens == 8 || v->tokens < 4 * tokens_of(p);
+    if (format == KERF_FORMAT_F32) return false;
+    if (v->form == KERF_MATMUL_RING && !(((const kerf_universal_gpu *)device)->has_ring && p->k <= RING_COLUMNS)) return false;
+    if (p->experts) return v->tokens == 1 && tokens_of(p) <= 4;
+    return v->tokens == 1 ? p->rows == 1 : p->rows > 1 && p->rows <= 16;
 }
 
-/* Each pass over the weights reads them again, and computes a whole tile of tokens. */
-static double matmul_ns(const kerf_universal_variant *v, const kerf_problem *p) {
-    const double tokens = tokens_of(p), weights = (double)p->n * p->k * p->rows / tokens;
-    const double passes = v->is_split && p->experts ? tokens : (double)kerf_div_up((size_t)(tokens + 0.5), v->tokens);
-    const double memory = kerf_dtypes[p->dtype].bits / 8.0 / bytes_a_ns * (v->is_split ? 1 : 2);
-    return weights * passes * (memory + v->tokens / products_a_ns) * (v->is_reference ? 100 : 1);
+/* What a block issues for each 32 columns, or waits in place of that. */
+static double instructions_of(const kerf_universal_variant *v, const kerf_problem *p) {
+    const double products = kerf_universal_gpu_arithmetic.input_format(p->dtype) == KERF_FORMAT_Q8 ? 18 : 40;
+    if (v->form == KERF_MATMUL_RING) return 30 + products;
+    if (v->form == KERF_MATMUL_SPLIT) return 80 + v->tokens * (products + 12);
+    if (v->form == KERF_MATMUL_MMA) return v->panels * (4.5 * v->tokens + 60) + 4 * v->tokens + 60;
+    return v->panels * (products * v->tokens + 100) + 8 * v->tokens + 100;
+}
+
+/* Each pass over the weights computes a whole tile of tokens, and later ones find most weights in the cache. */
+static double matmul_ns(const kerf_device *device, const kerf_universal_variant *v, const kerf_problem *p) {
+    const size_t cores = KERF_MAX(((const kerf_universal_gpu *)device)->wanted_blocks / KERF_GRID_BLOCKS_A_CORE, 1);
+    const double tokens = tokens_of(p), features = (double)p->n * p->rows / tokens;
+    const double passes = v->tokens == 1 ? tokens : (double)kerf_div_up((size_t)(tokens + 0.5), v->tokens);
+    const size_t waves = kerf_div_up(KERF_MAX((size_t)(features * passes / KERF_GRID_TILE / v->panels), 1), cores);
+    const double compute = (double)waves * p->k / KERF_GRID_TILE * instructions_of(v, p) / instructions_a_ns;
+    const double memory = features * p->k * kerf_dtypes[p->dtype].bits / 8 * (0.75 + passes / 4) / bytes_a_ns / (double)cores;
+    return (KERF_MAX(compute, memory) + KERF_MIN(compute, memory) / 8) * (v->is_reference ? 100 : 1);
 }
 
 static kerf_pick pick_of(const kerf_device *device, const kerf_universal_variant *v) {
@@ -51,20 +80,20 @@ static kerf_pick pick_of(const kerf_device *device, const kerf_universal_variant
 size_t kerf_universal_siblings(const kerf_device *device, const kerf_problem *problem,
                                kerf_sibling out[KERF_SIBLING_LIMIT]) {
     if (!kerf_universal_is_matmul_family(problem->op)) {
-        const double ns = launch_ns + 8.0 * problem->rows * problem->n / bytes_a_ns;
+        const double ns = launch_ns + 8.0 * problem->rows * problem->n / bytes_a_ns / 64;
         out[0] = (kerf_sibling){pick_of(device, &whole), whole.name, ns, .is_reference = true};
         return 1;
     }
     size_t count = 0;
     for (const kerf_universal_variant *v = matmuls; v < matmuls + KERF_COUNT(matmuls); v++)
-        if (suits(v, problem))
+        if (suits(device, v, problem))
             out[count++] =
-                (kerf_sibling){pick_of(device, v), v->name, launch_ns + matmul_ns(v, problem), v->is_reference, false};
+                (kerf_sibling){pick_of(device, v), v->name, launch_ns + matmul_ns(device, v, problem), v->is_reference, false};
     return count;
 }
 
 const kerf_universal_variant *kerf_universal_picked(const kerf_device *device, const kerf_launch *launch) {
     for (const kerf_universal_variant *v = matmuls; v < matmuls + KERF_COUNT(matmuls); v++)
-        if (suits(v, &launch->problem) && kerf_pick_equal(pick_of(device, v), launch->chosen.pick)) return v;
+        if (suits(device, v, &launch->problem) && kerf_pick_equal(pick_of(device, v), launch->chosen.pick)) return v;
     return NULL;
 }

@@ -6,7 +6,7 @@
 #include "device/cpu/scalar.h"
 #include "device/gpu/universal/universal.h"
 
-_Static_assert(KERF_ROW_PAGES + KERF_CACHE_GROUPS <= KERF_ROW_WORDS, "a row has pages in each group");
+_Static_assert(KERF_ROW_OWN_PAGE + KERF_CACHE_GROUPS <= KERF_ROW_TYPE, "a row has pages in each group");
 _Static_assert(KERF_GRID_CARRY == KERF_CARRY_ROWS, "a slot has room for the rows that wait");
 
 /* The most sequences of a step that may each hold a whole context. */
@@ -79,11 +79,29 @@ static bool add_rows(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
         if (at.index == 0 && !add_pages(row, words, gpu, at.span)) return false;
         row[KERF_ROW_TOKEN] = step->tokens ? (uint32_t)step->tokens[at.row] : 0;
         row[KERF_ROW_POSITION] = kerf_row_position(&at);
-        row[KERF_ROW_SPAN_END] = at.row - at.index + at.span->rows;
+        row[KERF_ROW_TYPE] = step->types ? step->types[at.row] : 0, row[KERF_ROW_LAST_SEEN] = kerf_row_last_seen(&at);
+        row[KERF_ROW_SPAN_START] = at.row - at.index, row[KERF_ROW_SPAN_END] = at.row - at.index + at.span->rows;
+        for (uint32_t g = 0; g < gpu->device.graph->group_count; g++)
+            row[KERF_ROW_OWN_PAGE + g] = at.span->pages[g][row[KERF_ROW_POSITION] / KERF_GRID_PAGE];
         memcpy(row_at(gpu, at.row), row, sizeof row);
         *segments = KERF_MAX(*segments, row[KERF_ROW_POSITION] / KERF_GRID_SEGMENT + 1);
     }
     return true;
+}
+
+/* An epilogue's rows have the adapters of the body's rows that they gather. */
+static kerf_status add_adapters(kerf_universal_gpu *self, kerf_section section, const kerf_step *step, kerf_error *err) {
+    if (step->rows > KERF_GRID_ROWS) return kerf_fail(err, KERF_E_ARGUMENT, "a step has over %d rows", KERF_GRID_ROWS);
+    if (section == KERF_BODY) {
+        kerf_universal_free_stale_adapters(self);
+        KERF_EACH_ROW(at, step) self->row_adapters[at.row] = (uint16_t)at.span->adapter;
+    }
+    for (uint32_t row = 0; row < step->rows; row++) {
+        kerf_gpu_address address = 0;
+        KERF_TRY(kerf_universal_find_adapter(&address, self, self->row_adapters[section == KERF_BODY ? row : step->gather[row]], err));
+        memcpy(row_at(&self->gpu, row) + KERF_ROW_ADAPTER, &address, sizeof address);
+    }
+    return KERF_OK;
 }
 
 kerf_status kerf_universal_write_table(kerf_gpu *gpu, size_t *table_bytes, const kerf_plan *plan, const kerf_step *step,
@@ -96,7 +114,10 @@ kerf_status kerf_universal_write_table(kerf_gpu *gpu, size_t *table_bytes, const
         const uint64_t body_output = gpu->arenas[KERF_BODY].address + gpu->body_output.offset;
         memcpy(table + KERF_STEP_BODY_OUTPUT, &body_output, sizeof body_output);
         table[KERF_STEP_BODY_STRIDE] = (uint32_t)gpu->body_output.stride;
-        for (uint32_t i = 0; i < step->rows; i++) row_at(gpu, i)[KERF_ROW_TOKEN] = step->gather[i];
+        for (uint32_t i = 0; i < step->rows; i++) {
+ row_at(gpu, i)[KERF_ROW_TOKEN] = step->gather[i];
+ row_at(gpu, i)[KERF_ROW_SPAN_END] = step->pooled ? step->pooled[i] : 1;
+}
     } else {
         if (!step->tokens) memcpy(table + KERF_STEP_TOKENS, &gpu->tokens.address, sizeof gpu->tokens.address);
         add_angles(&words, gpu, step);
@@ -105,5 +126,5 @@ kerf_status kerf_universal_write_table(kerf_gpu *gpu, size_t *table_bytes, const
             return kerf_fail(err, KERF_E_ARGUMENT, "a step's sequences are longer than its workspace allows");
     }
     *table_bytes = words * sizeof *table;
-    return KERF_OK;
+    return add_adapters((kerf_universal_gpu *)gpu, plan->section, step, err);
 }

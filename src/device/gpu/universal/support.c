@@ -7,8 +7,12 @@
 #define PARAM(name) (1U << KERF_PARAM_##name)
 #define OF_ROUTE (PARAM(experts) | PARAM(top_k))
 #define OF_GROUPS (PARAM(groups) | PARAM(top_groups))
+#define OF_SELECTION (PARAM(cache) | PARAM(head_dim) | PARAM(top_k) | PARAM(block))
 
-enum { KEY_DIM_LIMIT = 256 }; /* a thread of a scan has so many registers of state */
+enum {
+    KEY_DIM_LIMIT = 256, /* a thread of a scan has so many registers of state */
+    INDEX_QUERY_FLOATS = 4096, /* that a selection holds in shared memory */
+};
 
 static const struct {
     bool is_known;
@@ -23,10 +27,17 @@ static const struct {
     [KERF_OP_ROPE] = {true, 2, 0, PARAM(head_dim)},
     [KERF_OP_KEY_WRITE] = {true, 1, 0, PARAM(cache) | PARAM(head_dim)},
     [KERF_OP_VALUE_WRITE] = {true, 1, 0, PARAM(cache) | PARAM(head_dim)},
-    [KERF_OP_ATTENTION] = {true, 3, 1, PARAM(cache) | PARAM(head_dim) | PARAM(window) | PARAM(scale)},
+    [KERF_OP_ATTENTION] = {true, 3, 1, PARAM(cache) | PARAM(head_dim) | PARAM(window) | PARAM(scale) | PARAM(bidirectional)},
     [KERF_OP_HEAD_LINEAR] = {true, 1, 1, PARAM(head_dim)},
     [KERF_OP_LATENT_WRITE] = {true, 2, 0, PARAM(cache) | PARAM(head_dim)},
     [KERF_OP_LATENT_ATTENTION] = {true, 3, 0, PARAM(cache) | PARAM(head_dim) | PARAM(scale)},
+    [KERF_OP_INDEXED_WRITE] = {true, 3, 0, PARAM(cache) | PARAM(head_dim)},
+    [KERF_OP_SELECT_BLOCKS] = {true, 2, 0, OF_SELECTION},
+    [KERF_OP_INDEXED_ATTENTION] = {true, 3, 0, OF_SELECTION | PARAM(scale)},
+    [KERF_OP_SELF_ATTENTION] = {true, 3, 0, PARAM(head_dim) | PARAM(window) | PARAM(scale) | PARAM(causal)},
+    [KERF_OP_TYPE_EMBEDDING] = {true, 0, 1, PARAM(tied)},
+    [KERF_OP_LORA] = {true, 2, 0, PARAM(offset)},
+    [KERF_OP_POOL] = {true, 0, 0, PARAM(pooling)},
     [KERF_OP_ADD] = {true, 2, 0, 0},
     [KERF_OP_MUL] = {true, 2, 0, 0},
     [KERF_OP_GAIN] = {true, 1, 1, 0},
@@ -75,6 +86,8 @@ kerf_status kerf_universal_runs(const kerf_graph *graph, const kerf_node *node, 
         if (!kerf_universal_reads(weight->type)) return LACKS("the weight type %s", kerf_dtypes[weight->type].name);
         if (weight->whole) return LACKS("a share of %s", weight->name);
     }
+    if (node->op == KERF_OP_SELECT_BLOCKS && node->input_count && graph->nodes[node->inputs[0]].width / node->params.head_dim * kerf_round_up(node->params.head_dim, KERF_GRID_TILE) > INDEX_QUERY_FLOATS)
+        return LACKS("%s with queries of over %d values", name, INDEX_QUERY_FLOATS);
     if (!kerf_op_has_state(node->op)) return KERF_OK;
     const kerf_state *state = &graph->states[node->params.state];
     if (state->key_dim > KEY_DIM_LIMIT) return LACKS("%s with keys longer than %d", name, KEY_DIM_LIMIT);
@@ -105,14 +118,18 @@ static bool are_twins(const kerf_graph *graph, const kerf_node *gate, const kerf
 
 static bool is_one_kernel(const kerf_graph *graph, const kerf_chain *chain) {
     const kerf_node *source = chain->source;
-    if (chain->last->op == KERF_OP_LATENT_WRITE) return chain->first == chain->last;
+    if (chain->last->op == KERF_OP_LATENT_WRITE || chain->last->op == KERF_OP_INDEXED_WRITE) return chain->first == chain->last;
     if (kerf_chain_rotates(chain) && kerf_chain_writes_cache(chain) &&
         chain->epilogue_op->params.head_dim != chain->last->params.head_dim)
         return false;
     if (!source) return true;
     if (kerf_op_is_matmul(source->op)) {
         const bool has_heads = !kerf_chain_writes_cache(chain) || chain->last->params.head_dim % KERF_GRID_TILE == 0;
-        return has_heads && !kerf_chain_rotates(chain) && (!chain->up || are_twins(graph, source, chain->up));
+        if (kerf_chain_rotates(chain)) {
+            const uint32_t head_dim = chain->epilogue_op->params.head_dim;
+            return source->op == KERF_OP_LINEAR && head_dim % (2 * KERF_GRID_TILE) == 0 && graph->nodes[chain->operand].width == head_dim;
+        }
+        return has_heads && (!chain->up || are_twins(graph, source, chain->up));
     }
     if (kerf_op_is(source->op, KERF_CLASS_NORM)) {
         const uint32_t unit = kerf_node_grain(graph, source);
@@ -120,8 +137,10 @@ static bool is_one_kernel(const kerf_graph *graph, const kerf_chain *chain) {
         return has_partners && blocks_align(chain, unit);
     }
     if (source->op == KERF_OP_CONVOLVE) return !is_staged(chain) && !kerf_chain_rotates(chain);
+    if (source->op == KERF_OP_ATTENTION && chain->last->op == KERF_OP_QUANTIZE)
+        return !chain->epilogue_op && (!is_staged(chain) || source->params.head_dim % KERF_GRID_TILE == 0);
     const bool stands_alone = kerf_op_has_state(source->op) || kerf_ops[source->op].is_auxiliary ||
-                              kerf_op_is(source->op, KERF_CLASS_ATTENTION);
+                              kerf_op_is(source->op, KERF_CLASS_ATTENTION) || source->op == KERF_OP_SELF_ATTENTION || source->op == KERF_OP_LORA;
     return !stands_alone || chain->last == source;
 }
 
@@ -131,11 +150,6 @@ kerf_status kerf_universal_supports(const kerf_plan *plan, const kerf_group *gro
     const kerf_rule *rule = group->rule;
     for (uint32_t i = 0; i < group->node_count; i++)
         KERF_TRY(kerf_universal_runs(plan->graph, kerf_group_node(plan, group, i), err));
-    if (kerf_node_has_cache(kerf_group_node(plan, group, group->node_count - 1)) &&
-        (plan->kv_type == KERF_FP8 || plan->kv_type == KERF_Q4_0))
-        return kerf_fail(err, KERF_E_UNSUPPORTED,
-                         "the universal arithmetic has no %s KV cache on a GPU; it has q8_0, and CUDA's own has both",
-                         kerf_dtypes[plan->kv_type].name);
     if (!kerf_is_listed(rule->emitter, emitters))
         return kerf_fail(err, KERF_E_FORMAT, "the GPU has no emitter '%s'", rule->emitter);
     KERF_TRY(kerf_repeat_check(plan, group, false, err));

@@ -3,6 +3,8 @@
 #ifndef KERF_DEVICE_GPU_UNIVERSAL_UNIVERSAL_H
 #define KERF_DEVICE_GPU_UNIVERSAL_UNIVERSAL_H
 
+#include <stdatomic.h>
+
 #include "base/embedded.h"
 #include "device/gpu/chain.h"
 #include "device/gpu/gpu.h"
@@ -13,6 +15,8 @@ extern const kerf_embedded kerf_universal_files[];
 /* What the kernels need of a device. */
 enum { KERF_GRID_THREADS = 256, KERF_GRID_SHARED_BYTES = 32 << 10, KERF_GRID_BLOCKS = 65535 };
 
+enum { KERF_GRID_BLOCKS_A_CORE = 4 }; /* fill it */
+
 /* One run of a kernel. */
 typedef struct {
     kerf_gpu_kernel *kernel;
@@ -21,22 +25,35 @@ typedef struct {
     uint32_t threads; /* of a block */
 } kerf_grid;
 
-/* A group is one grid, or two in turn. */
+/* A group is one grid, or a few in turn. */
 typedef struct {
-    kerf_grid grids[2];
+    kerf_grid grids[3];
     uint32_t grid_count;
     const kerf_plan *plan;
     uint32_t group;
 } kerf_universal_launch;
+
+typedef struct {
+    void *image; /* in the host's memory */
+    size_t bytes;
+    atomic_bool is_stale; /* `memory` has an earlier image */
+    kerf_gpu_memory memory;
+} kerf_universal_adapter;
+
+/* The most rows of a step. */
+enum { KERF_GRID_ROWS = KERF_GRID_PARTIALS / KERF_LORA_RANK_LIMIT };
 
 /* A backend's struct starts with this. */
 typedef struct {
     kerf_gpu gpu;
     kerf_gpu_memory partials; /* KERF_GRID_PARTIALS floats, which the backend allocates */
     uint32_t wanted_blocks;   /* enough to fill the device */
+    bool has_mma, has_ring;   /* the backend has the kernels "matmul_mma.h" and "matmul_ring.h" */
     /* Queues a grid, after all earlier work. */
     kerf_status (*start)(kerf_gpu *gpu, const kerf_grid *grid, kerf_error *err);
     kerf_gpu_kernel *peaks;
+    kerf_universal_adapter adapters[KERF_DEVICE_ADAPTERS + 1]; /* by number */
+    uint16_t row_adapters[KERF_GRID_ROWS]; /* of the last body */
 } kerf_universal_gpu;
 
 /* layout.c */
@@ -56,10 +73,13 @@ bool kerf_universal_has_kernel(const kerf_graph *graph, const kerf_node *node);
 kerf_status kerf_universal_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err);
 
 /* siblings.c. A variant of a matmul takes `tokens` rows in a block. */
+typedef enum { KERF_MATMUL_TILED, KERF_MATMUL_SPLIT, KERF_MATMUL_MMA, KERF_MATMUL_RING } kerf_matmul_form;
+
 typedef struct {
     const char *name;
+    kerf_matmul_form form;
     uint32_t tokens, panels;
-    bool is_split, is_reference;
+    bool is_reference;
 } kerf_universal_variant;
 
 bool kerf_universal_is_matmul_family(const char *name);
@@ -72,6 +92,14 @@ kerf_status kerf_universal_bind(kerf_gpu *gpu, void *launch, const kerf_plan *pl
 
 /* overlap.c. Whether a group may run beside all the groups from `first` up to it. */
 bool kerf_groups_can_overlap(const kerf_plan *plan, uint32_t first, uint32_t group);
+
+/* adapters.c. The first two are those of kerf_device_ops. A step frees the stale ones before it finds any. */
+size_t kerf_universal_adapter_bytes(const kerf_device *device, const kerf_lora_factors *factors, uint32_t count);
+kerf_status kerf_universal_set_adapter(kerf_device *device, uint32_t number, const kerf_lora_factors *factors,
+                                       uint32_t count, kerf_error *err);
+void kerf_universal_free_stale_adapters(kerf_universal_gpu *self);
+kerf_status kerf_universal_find_adapter(kerf_gpu_address *out, kerf_universal_gpu *self, uint32_t number, kerf_error *err);
+void kerf_universal_close_adapters(kerf_universal_gpu *self);
 
 /* step_table.c */
 uint32_t kerf_universal_angles_before(const kerf_graph *graph, uint32_t rope);

@@ -1,5 +1,6 @@
 // The universal kernels' language, as CUDA C++. The compiler contracts no float operation.
-// Constants: THREADS and HOPPER. A kernel may define AWAITS_INPUTS and BLOCKS_AT_ONCE before it includes this.
+// Constants: THREADS and HOPPER. Before it includes this, a kernel may define AWAITS_INPUTS, BLOCKS_AT_ONCE, and
+// READS_ONCE if no other block reads its weights.
 using uint = unsigned;
 using uint32_t = unsigned;
 using uint64_t = unsigned long long;
@@ -20,9 +21,11 @@ using uint64_t = unsigned long long;
 #define WORDS4(...) (words4{__VA_ARGS__})
 #define bits_of __float_as_uint
 #define float_of __uint_as_float
+#define bitCount __popc
 #define barrier __syncthreads
 #define UNROLL _Pragma("unroll")
 #define UNROLL_ON_CARDS UNROLL
+#define ROLLED _Pragma("unroll 1")
 
 // In GLSL the arguments are a global. Here every function reads the kernel's parameters by their names in PTX, and the
 // compiler drops the words that are not used.
@@ -54,6 +57,8 @@ INLINE void operator|=(words4 &a, words4 b) { a = {a.x | b.x, a.y | b.y, a.z | b
 
 template <class T> INLINE T &global_at(uint64_t address) { return *(T *)__cvta_global_to_generic(address); }
 
+INLINE uint shared_address(const void *pointer) { return (uint)__cvta_generic_to_shared(pointer); }
+
 INLINE uint load_word(uint64_t address) { return global_at<uint>(address); }
 INLINE void store_word(uint64_t address, uint value) { global_at<uint>(address) = value; }
 INLINE void store_chunk(uint64_t address, words4 a) { global_at<uint4>(address) = {a.x, a.y, a.z, a.w}; }
@@ -61,6 +66,33 @@ INLINE void store_chunk(uint64_t address, words4 a) { global_at<uint4>(address) 
 INLINE words4 load_chunk(uint64_t address) {
     const uint4 a = global_at<uint4>(address);
     return {a.x, a.y, a.z, a.w};
+}
+
+constexpr uint64_t EVICT_FIRST = 0x12f0000000000000; // a policy of the L2 cache
+
+// Of weights, which no launch writes.
+INLINE words4 stream_chunk(uint64_t address) {
+    words4 a;
+#ifndef READS_ONCE
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(a.x), "=r"(a.y), "=r"(a.z), "=r"(a.w) : "l"(address));
+#else
+    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], %5;"
+                 : "=r"(a.x), "=r"(a.y), "=r"(a.z), "=r"(a.w)
+                 : "l"(address), "l"(EVICT_FIRST));
+#endif
+    return a;
+}
+
+INLINE uint stream_word(uint64_t address) {
+    uint word;
+    asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(word) : "l"(address));
+    return word;
+}
+
+// A hint that these whole chunks will be read.
+INLINE void prefetch(uint64_t address, uint bytes) {
+    if constexpr (HOPPER) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 }
 
 // Of the word's low half.
@@ -87,15 +119,20 @@ INLINE float square_root(float x) {
 INLINE bool is_first_thread() { return (threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0; }
 
 // On Hopper a grid starts as soon as all blocks of the one before have. Until this call, by the whole block, a kernel
-// may read only weights and the step's table, and may write no global memory.
+// may read only weights and the step's table, and may write no global memory. Block 0 must make the call, so that a
+// phase's end implies the end of all before it.
 INLINE void await_inputs() {
     const kerf_grid_order order = grid_order();
 #if HOPPER
     if (threadIdx.x == 0 && order.awaited) {
         uint count;
-        do asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(order.awaited) : "memory");
+        // An acquiring load empties the core's cache, so a grid that is far ahead first waits with plain ones.
+        for (; order.earlier_blocks; __nanosleep(300)) {
+            asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(order.awaited - KERF_ORDER_COUNT_BYTES) : "memory");
+            if (count >= order.earlier_blocks) break;
+        }
+        do asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(order.awaited) : "memory");
         while (count < order.blocks);
-        asm volatile("fence.acq_rel.gpu;" ::: "memory");
     }
     barrier();
 #endif

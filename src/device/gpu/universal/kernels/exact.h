@@ -133,6 +133,26 @@ INLINE float f16_in(uint word, uint second) { return from_f16(word >> 16u * seco
 INLINE float bf16_in(uint word, uint second) { return float_of(second != 0u ? word & 0xffff0000u : word << 16); }
 INLINE int byte_in(uint word, uint index) { return int(word << (24u - 8u * index)) >> 24; }
 
+// As the top of an f16, a code is its value over 256.
+INLINE float e4m3_in(uint word, uint index) {
+    const uint code = word >> 8u * index;
+    return from_f16((code & 0x80u) << 8 | (code & 0x7fu) << 7) * 256.0f;
+}
+
+// The nearest code, or that of NaN past the range. Adding 2^14 leaves a subnormal's bits at the bottom of the sum.
+INLINE uint e4m3_or_nan(float x) {
+    const uint sign_bit = bits_of(x) >> 24 & 0x80u, rest = magnitude_bits(x);
+    if (rest > bits_of(464.0f)) return 0x7fu;
+    if (rest < 121u << 23) return sign_bit | (bits_of(float_of(rest) + 16384.0f) & 15u);
+    return sign_bit | (rest - (120u << 23) + 0x7ffffu + (rest >> 20 & 1u)) >> 20;
+}
+
+// Cards convert integers at a fraction of the rate at which they add. A small one that is added to BIAS is the bits of
+// that float plus ROUNDER.
+#define BIAS 0x4b400000
+INLINE float unbiased(int biased) { return float_of(uint(biased)) - ROUNDER; }
+INLINE float small_float(int small) { return unbiased(BIAS + small); }
+
 INLINE uint word_in(words4 chunk, uint index) {
     return index == 0u ? chunk.x : index == 1u ? chunk.y : index == 2u ? chunk.z : chunk.w;
 }
@@ -143,5 +163,6 @@ INLINE uint word_in(words4 chunk, uint index) {
 #define BF16 3
 #define CODES 4
 #define FP8 5
+#define NIBBLES 6 // a cache's q4_0
 
 #endif

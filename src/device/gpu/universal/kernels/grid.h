@@ -7,7 +7,7 @@
 #define KERF_GRID_TILE 32             /* rows of a matrix that lie together, and columns of a block of activations */
 #define KERF_GRID_PAGE 32             /* positions of a KV page */
 #define KERF_GRID_SEGMENT 128         /* positions that attention sums together */
-#define KERF_GRID_LATENT_STRIPES 16   /* that latent attention deals its pages to */
+#define KERF_GRID_STRIPES 16   /* that attention on a gathered cache deals its positions to */
 #define KERF_GRID_CARRY 7             /* rows that can wait in a slot */
 #define KERF_GRID_PARTIALS (8u << 20) /* floats of attention's partial results */
 
@@ -26,9 +26,14 @@
 
 #define KERF_ROW_TOKEN 0 /* in the epilogue, the row to gather */
 #define KERF_ROW_POSITION 1
-#define KERF_ROW_SPAN_END 2 /* the row after its span's last */
+#define KERF_ROW_SPAN_END 2 /* the row after its span's last; in an epilogue, how many rows it pools */
+#define KERF_ROW_SPAN_START 3
 #define KERF_ROW_PAGES 4    /* for each cache group: word this + p / 32 is the page of a position p in sight */
-#define KERF_ROW_WORDS 8
+#define KERF_ROW_OWN_PAGE 8 /* for each cache group: the page of the row's position */
+#define KERF_ROW_TYPE 12
+#define KERF_ROW_LAST_SEEN 13 /* under attention that is bidirectional */
+#define KERF_ROW_ADAPTER 14 /* its address, or 0 */
+#define KERF_ROW_WORDS 16
 
 /* A kerf_span. The target gets the state after the first `settled` rows, and the others wait in it. */
 #define KERF_SPAN_FIRST_ROW 0
@@ -40,6 +45,14 @@
 #define KERF_SPAN_SETTLED 6
 #define KERF_SPAN_SNAPSHOTS 7 /* the slots of all rows but the last; or 0 */
 #define KERF_SPAN_WORDS 8
+
+/* An adapter starts with these words for each linear node. Its matrices are packed f32, at multiples of a unit. */
+#define KERF_FACTORS_RANK 0 /* 0 if it leaves the node alone */
+#define KERF_FACTORS_SCALE 1
+#define KERF_FACTORS_A 2
+#define KERF_FACTORS_B 3
+#define KERF_FACTORS_WORDS 4
+#define KERF_FACTORS_UNIT 128
 /* NOLINTEND(modernize-macro-to-enum) */
 
 /* One chain's arguments: 128 bytes, which is all that Vulkan is sure to pass. Strides are in bytes. */

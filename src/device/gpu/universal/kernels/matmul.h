@@ -1,8 +1,8 @@
-// What both matmuls share. A team is 32 threads, one for each row of a tile. A choice is a row of the step or, with
+// What all matmuls share. A team is 32 threads, one for each row of a tile. A choice is a row of the step or, with
 // EXPERTS, an entry of its route, numbered as row * top_k + rank.
-// Constants: TOKENS, DEPTH, PANELS (tiles of a block), GATED (the second is the other matrix's), EXPERTS, BY_HEAD,
-// BIASED (a bit for each matrix), and those of weights.h and store.h.
-#define STAGED_BLOCKS 32u
+// Constants: TOKENS, DEPTH, RAGGED (the parts are no multiple of it), PANELS (tiles of a block), GATED (every second is
+// the other matrix's), ROTATES (every second has the partners of the one before, `args.head_dim` / 2 rows on), EXPERTS, BY_HEAD, BIASED (a bit for each matrix), and those of weights.h and store.h.
+#define AWAITS_INPUTS
 #include "store.h"
 #include "weights.h"
 
@@ -14,7 +14,16 @@
 INLINE uint row_of(uint choice) { return EXPERTS != 0 ? choice / args.top_k : choice; }
 INLINE uint rank_of(uint choice) { return EXPERTS != 0 ? choice % args.top_k : 0u; }
 INLINE uint expert_of(uint choice) { return uint(float_at(side_row(row_of(choice)), rank_of(choice))); }
-INLINE uint first_feature(uint panel) { return 32u * (GATED != 0 ? BLOCK_X : BLOCK_X * PANELS + panel); }
+
+#define IS_PAIRED (GATED != 0 || ROTATES != 0)
+#define OUTPUTS (GATED != 0 ? PANELS / 2u : PANELS) // a block's panels of results
+
+INLINE uint partner_of(uint panel) { return IS_PAIRED ? panel ^ 1u : panel; }
+
+INLINE uint first_feature(uint panel) {
+    const uint first = 32u * ((BLOCK_X * PANELS + panel) / (IS_PAIRED ? 2u : 1u)), pairs = args.head_dim / 2u;
+    return ROTATES != 0 ? first + (first / pairs + panel % 2u) * pairs : first;
+}
 
 // With BY_HEAD, each head's outputs read that head's part of the input.
 INLINE uint64_t input_of(uint choice) {
@@ -24,8 +33,41 @@ INLINE uint64_t input_of(uint choice) {
 // A panel past the matrix's end reads the last tile again.
 INLINE uint64_t panel_at(uint expert, uint panel) {
     const uint tile = (expert * args.width + min(first_feature(panel), args.width - 1u)) / 32u;
-    return tile_at(GATED != 0 && panel == 1u ? args.weights[2] : args.weights[0], args.columns, tile);
+    return tile_at(GATED != 0 && panel % 2u == 1u ? args.weights[2] : args.weights[0], args.columns, tile);
 }
+
+// The last teams each ask the cache for up to `count` parts of a panel, from `first` on.
+INLINE void prefetch_parts(uint expert, uint first, uint count) {
+    const uint end = min(first + count, div_up(args.columns, 32u)), panel = TEAMS - 1u - TEAM;
+    if (LANE == 0u && panel < PANELS && first < end)
+        prefetch(panel_at(expert, panel) + offset_of(first), offset_of(end) - offset_of(first));
+}
+
+// Whether the part d after `first` exists, where `first` is a multiple of a power of two above d and up to DEPTH.
+INLINE bool has_part(uint first, uint d) { return first + (RAGGED != 0 ? d : 0u) < div_up(args.columns, 32u); }
+
+#ifdef RUN
+// The consecutive parts that a team loads at once.
+struct Run {
+    Packed parts[RUN];
+};
+
+// Parts that do not exist are loaded from those that do.
+INLINE Run load_run(uint64_t tile, uint first) {
+    const uint parts = div_up(args.columns, 32u);
+    const Cursor at = cursor_at(tile, min(first, parts - RUN), LANE);
+    Run run;
+    UNROLL_ON_CARDS for (uint d = 0u; d < RUN; d++) run.parts[d] =
+        RAGGED != 0 ? load_packed(cursor_at(tile, min(first + d, parts - 1u), LANE), 0u) : load_packed(at, d);
+    return run;
+}
+
+INLINE Piece piece_of(Run run, uint d) {
+    Packed raw = run.parts[d];
+    if (RAGGED == 0) raw.head = run.parts[d / PARTS * PARTS].head;
+    return unpack(raw, LANE);
+}
+#endif
 
 // A row of floats is not padded, so what lies past its end is replaced.
 INLINE words4 input_chunk(uint64_t row, uint chunk) {
@@ -74,24 +116,30 @@ INLINE int dot_chunks(words4 a, words4 b, int sum) {
     return dot_bytes(a.w, b.w, dot_bytes(a.z, b.z, dot_bytes(a.y, b.y, dot_bytes(a.x, b.x, sum))));
 }
 
-INLINE Term term_of(Piece w, Block x) {
-    const uint subs = w.chunks[2].z;
-    const int low_sum = int(x.chunks[2].z), high_sum = int(x.chunks[2].w);
-    const int low = dot_chunks(w.chunks[0], x.chunks[0], -zero_of(subs) * low_sum);
-    const int high = dot_chunks(w.chunks[1], x.chunks[1], -zero_of(subs) * high_sum);
-    const float x_scale = float_of(x.chunks[2].x), second = float_of(w.chunks[2].y);
+// From each half's dot product of levels plus BIAS, and the third chunks of a piece and a block. Without sub-blocks of
+// 16, `high` has both. Sums of integers stay below 2^24, and so are exact as floats.
+INLINE Term term_of_dots(int low, int high, words4 w, words4 x) {
+    const float x_scale = float_of(x.x), second = float_of(w.y);
     Term term;
-    term.floats[1] = float_of(w.chunks[2].x) * x_scale;
+    term.floats[1] = float_of(w.x) * x_scale;
 #if SUB_BLOCK == 16 && SCHEME != PLAIN
-    term.floats[0] = fused(float(high), second, float(low) * float_of(w.chunks[2].x)), term.floats[1] = x_scale;
+    term.floats[0] = fused(unbiased(high), second, unbiased(low) * float_of(w.x)), term.floats[1] = x_scale;
 #elif SUB_BLOCK == 16
-    term.floats[0] = float(sub_scale(subs, 0u) * low + sub_scale(subs, 1u) * high);
-    term.floats[2] = float(sub_minimum(subs, 0u) * low_sum + sub_minimum(subs, 1u) * high_sum);
+    const float low_scale = small_float(sub_scale(w.z, 0u)), low_dot = fused(float_of(uint(low)), low_scale, -ROUNDER * low_scale);
+    term.floats[0] = fused(unbiased(high), small_float(sub_scale(w.z, 1u)), low_dot);
+    term.floats[2] = fused(small_float(sub_minimum(w.z, 0u)), small_float(int(x.z)), small_float(sub_minimum(w.z, 1u)) * small_float(int(x.w)));
     term.floats[3] = second * x_scale;
 #else
-    term.floats[0] = float(low + high), term.floats[2] = second, term.floats[3] = float_of(x.chunks[2].y);
+    term.floats[0] = unbiased(high), term.floats[2] = second, term.floats[3] = float_of(x.y);
 #endif
     return term;
+}
+
+INLINE Term term_of(Piece w, Block x) {
+    const int zero = zero_of(w.chunks[2].z);
+    const int low = dot_chunks(w.chunks[0], x.chunks[0], BIAS - zero * int(x.chunks[2].z));
+    const int high = dot_chunks(w.chunks[1], x.chunks[1], (SUB_BLOCK == 16 ? BIAS : low) - zero * int(x.chunks[2].w));
+    return term_of_dots(low, high, w.chunks[2], x.chunks[2]);
 }
 #elif TYPE == BF16
 INLINE Term term_of(Piece w, Block x) {
@@ -130,16 +178,24 @@ INLINE float with_bias(float sum, uint matrix, uint index) {
     return floored(floored(sum) + float_at(matrix == 0u ? args.weights[1] : args.weights[3], index));
 }
 
-// Takes this lane's sum through the rest of the chain. A lane that does not exist must still name a real choice.
-INLINE void finish(uint block, uint choice, uint expert, uint panel, float sum, float up, bool exists) {
-    const uint feature = min(first_feature(panel) + LANE, args.width - 1u), index = expert * args.width + feature;
-    const uint row = row_of(choice), column = rank_of(choice) * args.width + feature;
+// Takes the sum of a panel's row through the epilogue op. One that does not exist must still name a real choice.
+INLINE float finished(uint choice, uint expert, uint panel, uint lane, float sum, float partner) {
+    const uint feature = min(first_feature(panel) + lane, args.width - 1u), index = expert * args.width + feature;
 #if GATED
-    const float value = combined(with_bias(sum, 0u, index), with_bias(up, 1u, index));
+    return combined(with_bias(sum, 0u, index), with_bias(partner, 1u, index));
+#elif ROTATES
+    const uint pairs = args.head_dim / 2u, pair = first_feature(panel) % pairs + lane;
+    const float straight = with_bias(sum, 0u, index) * float_at(operand_row(choice), pair);
+    const float crossed = with_bias(partner, 0u, min(first_feature(panel ^ 1u) + lane, args.width - 1u)) * float_at(operand_row(choice), pairs + pair);
+    return floored(panel % 2u == 0u ? straight - crossed : straight + crossed);
 #else
-    const float value = after_op(with_bias(sum, 0u, index), row, column);
+    return after_op(with_bias(sum, 0u, index), row_of(choice), rank_of(choice) * args.width + feature);
 #endif
-    put(32u * block + LANE, row, column, value, exists && first_feature(panel) + LANE < args.width);
+}
+
+INLINE void put_finished(uint block, uint choice, uint panel, uint lane, float value, bool exists) {
+    const uint feature = first_feature(panel) + lane;
+    put(32u * block + lane, row_of(choice), rank_of(choice) * args.width + feature, value, exists && feature < args.width);
 }
 
 #if IS_STAGED

@@ -1,62 +1,72 @@
 // The matmul for many tokens. A round unpacks DEPTH parts of each panel into shared memory, beside the same columns of
-// TOKENS tokens. A thread then has the chains of its row in each panel, for EACH tokens. With EXPERTS a block has one
-// expert, and lists the choices that name it; their order changes no bit.
-#include "matmul.h"
+// TOKENS tokens. A thread then has the chains of its row in each panel, for EACH tokens, while the next round's loads
+// are on their way.
+#define STAGED_BLOCKS 32u
+#define RUN ((PANELS * DEPTH + 7u) / 8u)
+#include "choices.h"
 
+#define TOKEN_CHUNKS (DEPTH * X_CHUNKS)
+#define COPIES ((TOKENS * TOKEN_CHUNKS + THREADS - 1u) / THREADS) // chunks of the inputs that a thread loads
 #define EACH (TOKENS / TEAMS)
+#define HELD (TYPE == CODES || PANELS == 1u ? PANELS : 2u) // pieces that are in registers at once
 #define TOGETHER (EACH < 4u ? EACH : 4u) // of a thread's tokens are staged at once
-#define LISTED_ROWS 512u
 
 SHARED words4 pieces[DEPTH * PANELS * PIECE_CHUNKS * 32u];
 SHARED words4 inputs[TOKENS * DEPTH * X_CHUNKS];
 
-#if EXPERTS
-SHARED uint listed[LISTED_ROWS];
-SHARED uint listed_count;
-INLINE uint choice_at(uint index) { return listed[index]; }
-#else
-INLINE uint choice_at(uint index) { return index; }
-#endif
+struct Inputs {
+    words4 chunks[COPIES];
+};
 
-INLINE void load_round(uint expert, uint first, uint count, uint start, uint depth) {
-    for (uint item = TEAM; item < depth * PANELS; item += TEAMS) {
-        const Piece w = load_piece(panel_at(expert, item % PANELS), start + item / PANELS, LANE);
-        UNROLL for (uint c = 0u; c < PIECE_CHUNKS; c++) pieces[(item * PIECE_CHUNKS + c) * 32u + LANE] = w.chunks[c];
-    }
-    for (uint i = THREAD; i < count * DEPTH * X_CHUNKS; i += THREADS) {
-        const uint chunk = min(i % (DEPTH * X_CHUNKS), depth * X_CHUNKS - 1u);
-        inputs[i] = input_chunk(input_of(choice_at(first + i / (DEPTH * X_CHUNKS))), start * X_CHUNKS + chunk);
-    }
+INLINE Inputs load_inputs(uint first, uint count, uint start) {
+    const uint last = div_up(args.columns, 32u) * X_CHUNKS - 1u;
+    Inputs x;
+    UNROLL_ON_CARDS for (uint n = 0u, i = THREAD; n < COPIES; n++, i += THREADS) x.chunks[n] =
+        input_chunk(input_of(choice_at(first + min(i / TOKEN_CHUNKS, count - 1u))), min(start * X_CHUNKS + i % TOKEN_CHUNKS, last));
+    return x;
 }
 
-// Tokens past `count` sum whatever shared memory holds, and are not stored.
+INLINE void stage_round(Run run, Inputs x) {
+    UNROLL_ON_CARDS for (uint d = 0u; d < RUN; d++) {
+        if (PANELS * DEPTH < TEAMS && TEAM >= PANELS * DEPTH) break;
+        const Piece w = piece_of(run, d);
+        UNROLL for (uint c = 0u; c < PIECE_CHUNKS; c++) pieces[((TEAM * RUN + d) * PIECE_CHUNKS + c) * 32u + LANE] = w.chunks[c];
+    }
+    UNROLL_ON_CARDS for (uint n = 0u, i = THREAD; n < COPIES; n++, i += THREADS) if (i < TOKENS * TOKEN_CHUNKS) inputs[i] = x.chunks[n];
+}
+
 INLINE void multiply(uint expert, uint first, uint count) {
-    const uint parts = div_up(args.columns, 32u);
+    const uint parts = div_up(args.columns, 32u), own = TEAM * RUN % DEPTH;
+    const uint64_t tile = panel_at(expert, min(TEAM * RUN / DEPTH, PANELS - 1u));
     float sums[EACH * PANELS];
     UNROLL_ON_CARDS for (uint i = 0u; i < EACH * PANELS; i++) sums[i] = 0.0f;
-    for (uint start = 0u; start < parts; start += DEPTH) {
-        const uint depth = min(DEPTH, parts - start);
-        load_round(expert, first, count, start, depth);
+    Run run = load_run(tile, own);
+    Inputs next = load_inputs(first, count, 0u);
+    ROLLED for (uint start = 0u; start < parts; start += DEPTH) {
+        stage_round(run, next);
         barrier();
-        for (uint d = 0u; d < depth && TEAM * EACH < count; d++) {
+        run = load_run(tile, start + DEPTH + own), next = load_inputs(first, count, start + DEPTH);
+        ROLLED for (uint d = 0u; d < min(DEPTH, parts - start) && TEAM * EACH < count; d++) {
+            const uint first_piece = d * PIECE_CHUNKS * 32u + LANE, first_input = (TEAM * EACH * DEPTH + d) * X_CHUNKS;
+            Piece w[HELD];
             UNROLL_ON_CARDS for (uint i = 0u; i < EACH * PANELS; i++) {
-                const uint token = TEAM * EACH + i / PANELS, item = d * PANELS + i % PANELS;
-                Piece w;
+                const uint token = i / HELD % EACH, panel = i / (HELD * EACH) * HELD + i % HELD;
                 Block x;
-                UNROLL for (uint c = 0u; c < PIECE_CHUNKS; c++) w.chunks[c] =
-                    pieces[(item * PIECE_CHUNKS + c) * 32u + LANE];
-                UNROLL for (uint c = 0u; c < X_CHUNKS; c++) x.chunks[c] = inputs[(token * DEPTH + d) * X_CHUNKS + c];
-                sums[i] = add_block(sums[i], w, x);
+                UNROLL for (uint c = 0u; c < PIECE_CHUNKS; c++) if (token == 0u) w[i % HELD].chunks[c] =
+                    pieces[first_piece + (panel * DEPTH * PIECE_CHUNKS + c) * 32u];
+                UNROLL for (uint c = 0u; c < X_CHUNKS; c++) x.chunks[c] = inputs[first_input + (token * TOKEN_CHUNKS + c)];
+                sums[token * PANELS + panel] = add_block(sums[token * PANELS + panel], w[i % HELD], x);
             }
         }
         barrier();
     }
-    UNROLL_ON_CARDS for (uint panel = 0u; panel < (GATED != 0 ? 1u : PANELS); panel++) {
+    UNROLL_ON_CARDS for (uint panel = 0u; panel < PANELS; panel += GATED != 0 ? 2u : 1u) {
         UNROLL_ON_CARDS for (uint done = 0u; done < EACH; done += TOGETHER) {
             UNROLL_ON_CARDS for (uint e = 0u; e < TOGETHER; e++) {
                 const uint token = TEAM * EACH + done + e, at = (done + e) * PANELS;
-                finish(TEAM * TOGETHER + e, choice_at(first + min(token, count - 1u)), expert, panel, sums[at + panel],
-                       sums[at + PANELS - 1u], token < count);
+                const uint choice = choice_at(first + min(token, count - 1u));
+                const float value = finished(choice, expert, panel, LANE, sums[at + panel], sums[at + partner_of(panel)]);
+                put_finished(TEAM * TOGETHER + e, choice, panel, LANE, value, token < count);
             }
 #if IS_STAGED
             barrier();
@@ -66,22 +76,4 @@ INLINE void multiply(uint expert, uint first, uint count) {
 #endif
         }
     }
-}
-
-KERNEL {
-    const uint rows = step_word(KERF_STEP_ROWS), first = BLOCK_Y * (EXPERTS != 0 ? LISTED_ROWS : TOKENS);
-    if (first >= rows) return;
-#if EXPERTS
-    if (THREAD == 0u) listed_count = 0u;
-    barrier();
-    // A route names an expert once. The bound only guards against one that was never written.
-    for (uint choice = first * args.top_k + THREAD; choice < min(rows, first + LISTED_ROWS) * args.top_k;
-         choice += THREADS)
-        if (expert_of(choice) == BLOCK_Z) listed[atomicAdd(ATOMIC(listed_count), 1u) % LISTED_ROWS] = choice;
-    barrier();
-    const uint count = min(listed_count, LISTED_ROWS);
-    for (uint done = 0u; done < count; done += TOKENS) multiply(BLOCK_Z, done, min(TOKENS, count - done));
-#else
-    multiply(0u, first, min(TOKENS, rows - first));
-#endif
 }

@@ -1,6 +1,8 @@
 // A chain along a row that starts with no matmul. A block takes `args.unit` columns of one row: what a norm covers, a
-// head of a cache, or just a share. Constants: SOURCE, ROTATES, those of store.h, and for a table those of weights.h.
-#define CHUNK 2048u
+// head of a cache, or just a share. A thread loads EACH columns of a chunk at once.
+// Constants: SOURCE, EACH, ROTATES, those of store.h, POOLING for a pool, and for a table those of weights.h.
+#define AWAITS_INPUTS
+#define CHUNK (EACH * THREADS)
 #define STAGED_BLOCKS (CHUNK / 32u)
 #define STRIPE_SETS 1u
 #include "store.h"
@@ -16,10 +18,12 @@
 #define FROM_REPEAT 6
 #define FROM_MEAN 7
 #define FROM_ORDER 8
-#define FROM_RMS_NORM 9
-#define FROM_LAYER_NORM 10
+#define FROM_TYPES 9
+#define FROM_POOL 10
+#define FROM_RMS_NORM 11
+#define FROM_LAYER_NORM 12
 
-#if SOURCE == FROM_TOKENS || SOURCE == FROM_POSITIONS
+#if SOURCE == FROM_TOKENS || SOURCE == FROM_POSITIONS || SOURCE == FROM_TYPES
 #include "weights.h"
 #endif
 
@@ -28,18 +32,24 @@ struct Norm {
 };
 
 #if SOURCE >= FROM_RMS_NORM
+#if IS_STAGED
+#define centred staged
+#else
 SHARED float centred[CHUNK];
+#endif
 
-// The mean of x - centre, or of its square. All threads load, and one adds up each stripe.
+// The mean of x - centre, or of its square. All threads load, and one adds up each stripe. Zeros fill the last chunk.
 INLINE float mean_of(uint64_t x, float centre, bool squared) {
     float sum = 0.0f;
     for (uint start = 0u; start < args.unit; start += CHUNK) {
-        const uint count = min(CHUNK, args.unit - start);
-        for (uint i = THREAD; i < count; i += THREADS) centred[i] = float_at(x, start + i) - centre;
+        UNROLL_ON_CARDS for (uint i = THREAD, n = 0u; n < EACH; n++, i += THREADS) {
+            const float v = float_at(x, min(start + i, args.unit - 1u)) - centre;
+            centred[i] = start + i < args.unit ? v : 0.0f;
+        }
         barrier();
         if (THREAD < STRIPES) {
-            for (uint i = THREAD; i < count; i += STRIPES) {
-                const float v = centred[i];
+            UNROLL_ON_CARDS for (uint i = 0u; i < CHUNK; i += STRIPES) {
+                const float v = centred[i + THREAD];
                 sum = squared ? fused(v, v, sum) : sum + v;
             }
             stripes[THREAD] = sum;
@@ -62,17 +72,38 @@ INLINE Norm measure(uint row, uint first) {
     return norm;
 }
 
+INLINE uint64_t body_row(uint row) {
+    return row_at(step_address(KERF_STEP_BODY_OUTPUT), step_word(KERF_STEP_BODY_STRIDE), row);
+}
+
+#if SOURCE == FROM_POOL
+#define POOL_FIRST 0
+#define POOL_LAST 1
+#define POOL_MEAN 2
+#define POOL_MAX 3
+
+INLINE float pooled(uint first, uint count, uint column) {
+    float y = float_at(body_row(POOLING == POOL_LAST ? first + count - 1u : first), column);
+    for (uint i = 1u; POOLING >= POOL_MEAN && i < count; i++) {
+        const float x = float_at(body_row(first + i), column);
+        y = POOLING == POOL_MEAN ? floored(y + x) : x > y || is_nan(x) ? x : y;
+    }
+    return POOLING == POOL_MEAN ? floored(y * divide(1.0f, float(count))) : y;
+}
+#endif
+
 INLINE float source_at(uint row, uint first, uint column, Norm norm) {
 #if SOURCE == FROM_ROWS
     return float_at(x_row(row), column);
 #elif SOURCE == FROM_BODY
-    const uint stride = step_word(KERF_STEP_BODY_STRIDE);
-    return float_at(row_at(step_address(KERF_STEP_BODY_OUTPUT), stride, row_word(row, KERF_ROW_TOKEN)), column);
+    return float_at(body_row(row_word(row, KERF_ROW_TOKEN)), column);
+#elif SOURCE == FROM_POOL
+    return pooled(row_word(row, KERF_ROW_TOKEN), row_word(row, KERF_ROW_SPAN_END), column);
 #elif SOURCE == FROM_ANGLES
     const uint angles = step_word(KERF_STEP_ANGLES) + row * step_word(KERF_STEP_ANGLE_COUNT);
     return float_of(step_word(angles + args.offset + column));
-#elif SOURCE == FROM_TOKENS || SOURCE == FROM_POSITIONS
-    const uint entry = SOURCE == FROM_TOKENS ? token_of(row) : row_word(row, KERF_ROW_POSITION);
+#elif SOURCE == FROM_TOKENS || SOURCE == FROM_POSITIONS || SOURCE == FROM_TYPES
+    const uint entry = SOURCE == FROM_TOKENS ? token_of(row) : SOURCE == FROM_TYPES ? min(row_word(row, KERF_ROW_TYPE), args.top_k - 1u) : row_word(row, KERF_ROW_POSITION);
     return floored(weight_at(tile_at(args.weights[0], args.width, entry / 32u), entry % 32u, column));
 #elif SOURCE == FROM_REPEAT
     return float_at(x_row(row), column / (args.offset * args.top_k) * args.offset + column % args.offset);
@@ -101,14 +132,13 @@ INLINE float source_at(uint row, uint first, uint column, Norm norm) {
 INLINE float value_at(uint row, uint first, uint column, Norm norm) {
     const float own = source_at(row, first, column, norm);
 #if ROTATES
-    const uint pairs = args.columns / 2u, within = column % args.head_dim;
-    if (within >= args.columns) return own;
-    const bool is_first = within < pairs;
-    const uint pair = is_first ? within : within - pairs;
+    const uint pairs = args.columns / 2u, within = column % args.head_dim, turned = min(within, args.columns - 1u);
+    const bool is_first = turned < pairs;
+    const uint pair = is_first ? turned : turned - pairs;
     const float other = source_at(row, first, is_first ? column + pairs : column - pairs, norm);
     const float straight = own * float_at(operand_row(row), pair);
     const float crossed = other * float_at(operand_row(row), pairs + pair);
-    return floored(is_first ? straight - crossed : straight + crossed);
+    return within >= args.columns ? own : floored(is_first ? straight - crossed : straight + crossed);
 #else
     return after_op(own, row, column);
 #endif
@@ -117,11 +147,15 @@ INLINE float value_at(uint row, uint first, uint column, Norm norm) {
 KERNEL {
     const uint row = BLOCK_Y, first = BLOCK_X * args.unit, end = min(first + args.unit, args.width);
     if (row >= step_word(KERF_STEP_ROWS)) return;
+    if (SOURCE >= FROM_RMS_NORM && THREAD == 0u && row == 0u) prefetch(args.weights[0], div_up(args.unit, 4u) * 16u);
+    await_inputs();
     const Norm norm = measure(row, first);
     for (uint start = first; start < end; start += CHUNK) {
         const uint count = min(CHUNK, end - start), blocks = div_up(count, 32u);
-        for (uint i = THREAD; i < 32u * blocks; i += THREADS)
-            put(i, row, start + i, value_at(row, first, start + min(i, count - 1u), norm), i < count);
+        float values[EACH];
+        UNROLL_ON_CARDS for (uint n = 0u; n < EACH; n++) values[n] =
+            value_at(row, first, start + min(n * THREADS + THREAD, count - 1u), norm);
+        UNROLL_ON_CARDS for (uint n = 0u, i = THREAD; n < EACH; n++, i += THREADS) put(i, row, start + i, values[n], i < count);
 #if IS_STAGED
         barrier();
         if (THREAD < blocks) store_block(THREAD, row, start + 32u * THREAD);

@@ -1,26 +1,37 @@
 // What attention's two passes share. Where blocks share a row's segments, each leaves a partial result for the second
-// pass: the weighted values, then the highest score and the weights' sum. Constants: ALL_HEADS, HEAD_DIM, SINKS and
-// LATENT, under which stripes take the place of segments.
-#include "step.h"
+// pass: the weighted values, then the highest score and the weights' sum. Constants: ALL_HEADS, HEAD_DIM, SINKS,
+// BIDIRECTIONAL, and GATHERED, under which stripes take the place of segments.
+#define AWAITS_INPUTS
+#define SQUARES ((HEAD_DIM + 31u) / 32u)
+#include "store.h"
 
 #define SEGMENT uint(KERF_GRID_SEGMENT)
-#define LATENT_STRIPES uint(KERF_GRID_LATENT_STRIPES)
+#define GATHERED_STRIPES uint(KERF_GRID_STRIPES)
 #define PARTIAL_FLOATS (HEAD_DIM + 2u)
 
 INLINE uint first_seen(uint position) {
     return args.window != 0u && position >= args.window ? position + 1u - args.window : 0u;
 }
 
-INLINE uint partials_seen(uint position) {
-    if (LATENT != 0) return min(position / KERF_GRID_PAGE + 1u, LATENT_STRIPES);
-    return position / SEGMENT - first_seen(position) / SEGMENT + 1u;
+// In a gathered cache. With an index, blocks have `args.unit` positions, and `args.top_k` complete ones are seen.
+INLINE uint count_seen(uint position) {
+    const uint complete = args.unit != 0u ? (position + 1u) / args.unit : 0u;
+    return position + 1u - (complete - min(complete, args.top_k)) * args.unit;
+}
+
+INLINE uint last_seen(uint row) { return row_word(row, BIDIRECTIONAL != 0 ? KERF_ROW_LAST_SEEN : KERF_ROW_POSITION); }
+
+INLINE uint partials_seen(uint row) {
+    const uint position = row_word(row, KERF_ROW_POSITION);
+    if (GATHERED != 0) return min(div_up(count_seen(position), 32u), GATHERED_STRIPES);
+    return last_seen(row) / SEGMENT - first_seen(position) / SEGMENT + 1u;
 }
 
 // The most that any row sees.
 INLINE uint partials_each() {
     const uint segments = step_word(KERF_STEP_SEGMENTS);
-    if (LATENT != 0) return partials_seen(segments * SEGMENT - 1u);
-    return args.window != 0u ? min(segments, div_up(args.window, SEGMENT) + 1u) : segments;
+    if (GATHERED != 0) return min(segments * SEGMENT / 32u, GATHERED_STRIPES);
+    return args.window != 0u && BIDIRECTIONAL == 0 ? min(segments, div_up(args.window, SEGMENT) + 1u) : segments;
 }
 
 INLINE bool partials_pay() {
@@ -47,7 +58,7 @@ INLINE Joined joined_with(Joined before, float highest, float total, bool is_fir
 }
 
 INLINE float joined_value(Joined joined, float so_far, float added) {
-    if (LATENT != 0) return floored(fused(added, joined.fresh, so_far * joined.old));
+    if (GATHERED != 0) return floored(fused(added, joined.fresh, so_far * joined.old));
     return fused(added, joined.fresh, floored(so_far * joined.old));
 }
 

@@ -22,11 +22,50 @@ INLINE uint64_t tile_at(uint64_t matrix, uint columns, uint tile) {
     return matrix + uint64_t(div_up(columns, 32u * PARTS) * BLOCK_BYTES) * tile;
 }
 
+// A piece as it lies in memory, which takes fewer registers while it is on its way.
+#define PACKED_CHUNKS (BITS < 4 ? 1u : BITS / 4u)
+
+struct Packed {
+    words4 chunks[PACKED_CHUNKS];
+    uint words[3], head, subs, unused[3]; // with padding, CUDA's compiler would keep it in memory
+};
+
+// Of a tile's columns from this part on.
+INLINE uint offset_of(uint part) { return part / PARTS * BLOCK_BYTES + part % PARTS * PART_BYTES; }
+
+// Where a row has each field of a part. A field of 32 entries that are each `bits` wide is read by words.
+struct Cursor {
+    uint64_t chunks, words, head, subs;
+};
+
+INLINE Cursor cursor_at(uint64_t tile, uint part, uint row) {
+    const uint subs = offset_of(part) + 4u * HEAD_BITS, planes = subs + 4u * SUB_BITS;
+    Cursor at;
+    at.chunks = tile + (planes + row * 16u), at.words = tile + (planes + BITS / 4u * 512u + row * 4u);
+    at.head = tile + (part / PARTS * BLOCK_BYTES + row * HEAD_BITS / 32u * 4u);
+    at.subs = tile + (subs + row * SUB_BITS / 32u * 4u);
+    return at;
+}
+
+// The part `next` after the cursor's, which must be a multiple of a power of two above `next`. The first part of a
+// block brings its head.
+INLINE Packed load_packed(Cursor at, uint next) {
+    const uint word_planes = BITS == 3 ? 3u : BITS == 2 || BITS == 6 ? 2u : BITS == 5 ? 1u : 0u, on = offset_of(next);
+    Packed raw;
+    UNROLL for (uint c = 0u; c < PACKED_CHUNKS; c++) raw.chunks[c] = BITS < 4 ? WORDS4(0u, 0u, 0u, 0u) : stream_chunk(at.chunks + (on + c * 512u));
+    UNROLL for (uint i = 0u; i < 3u; i++) {
+        raw.words[i] = i < word_planes ? stream_word(at.words + (on + i * 128u)) : 0u;
+        raw.unused[i] = 0u;
+    }
+    raw.head = HEAD_BITS > 0 && next % PARTS == 0u ? stream_word(at.head + on) : 0u;
+    raw.subs = SUB_BITS > 0 ? stream_word(at.subs + on) : 0u;
+    return raw;
+}
+
 #if TYPE < CODES
-INLINE Piece load_piece(uint64_t tile, uint part, uint row) {
+INLINE Piece unpack(Packed raw, uint row) {
     Piece piece;
-    UNROLL for (uint c = 0u; c < PIECE_CHUNKS; c++) piece.chunks[c] =
-        load_chunk(tile + (part * PART_BYTES + c * 512u + row * 16u));
+    UNROLL for (uint c = 0u; c < PIECE_CHUNKS; c++) piece.chunks[c] = raw.chunks[c];
     return piece;
 }
 
@@ -39,11 +78,6 @@ INLINE float weight_at(uint64_t tile, uint row, uint column) {
     return float_in(load_word(tile + (word / 4u * 512u + row * 16u + word % 4u * 4u)), column);
 }
 #else
-// A row's entry in an array of 32 that are each `bits` wide. Higher bits may follow it.
-INLINE uint field_of(uint64_t array, uint bits, uint row) {
-    return load_word(array + row * bits / 32u * 4u) >> row * bits % 32u;
-}
-
 INLINE words4 spread(uint word, uint shift, uint mask) {
     return WORDS4(word, word >> shift, word >> 2u * shift, word >> 3u * shift) & mask;
 }
@@ -66,23 +100,20 @@ INLINE uint looked_up(uint quad) {
 }
 #endif
 
-INLINE Piece load_codes(uint64_t planes, uint row) {
+INLINE Piece unpack_codes(Packed raw) {
     Piece piece;
-#if BITS == 8
-    piece.chunks[0] = load_chunk(planes + row * 16u), piece.chunks[1] = load_chunk(planes + (512u + row * 16u));
-#elif BITS >= 4
-    const words4 nibbles = load_chunk(planes + row * 16u);
-    piece.chunks[0] = nibbles & 0x0f0f0f0fu, piece.chunks[1] = nibbles >> 4u & 0x0f0f0f0fu;
-#else
-    UNROLL for (uint h = 0u; h < 2u; h++) piece.chunks[h] =
-        spread(load_word(planes + (h * 128u + row * 4u)), 2u, 0x03030303u);
-#endif
     UNROLL for (uint h = 0u; h < 2u; h++) {
+#if BITS == 8
+        piece.chunks[h] = raw.chunks[h];
+#elif BITS >= 4
+        piece.chunks[h] = raw.chunks[0] >> 4u * h & 0x0f0f0f0fu;
+#else
+        piece.chunks[h] = spread(raw.words[h], 2u, 0x03030303u);
+#endif
 #if BITS == 6
-        piece.chunks[h] |= spread(load_word(planes + (512u + h * 128u + row * 4u)), 2u, 0x03030303u) << 4u;
+        piece.chunks[h] |= spread(raw.words[h], 2u, 0x03030303u) << 4u;
 #elif BITS == 3 || BITS == 5
-        piece.chunks[h] |= spread(load_word(planes + ((BITS - 1u) * 128u + row * 4u)) >> 4u * h, 1u, 0x01010101u)
-                           << (BITS - 1u);
+        piece.chunks[h] |= spread(raw.words[BITS == 3 ? 2 : 0] >> 4u * h, 1u, 0x01010101u) << (BITS - 1u);
 #elif defined(LEVELS_0)
         const words4 codes = piece.chunks[h];
         piece.chunks[h] = WORDS4(looked_up(codes.x), looked_up(codes.y), looked_up(codes.z), looked_up(codes.w));
@@ -91,17 +122,10 @@ INLINE Piece load_codes(uint64_t planes, uint row) {
     return piece;
 }
 
-// As the top of an f16, a code is its value over 256.
-INLINE float e4m3_in(uint word, uint index) {
-    const uint code = word >> 8u * index;
-    return from_f16((code & 0x80u) << 8 | (code & 0x7fu) << 7) * 256.0f;
-}
-
-INLINE Piece load_piece(uint64_t tile, uint part, uint row) {
-    const uint64_t block = tile + part / PARTS * BLOCK_BYTES;
-    const uint64_t subs_at = block + (4u * HEAD_BITS + part % PARTS * PART_BYTES);
-    Piece piece = load_codes(subs_at + 4u * SUB_BITS, row);
-    const uint head = field_of(block, HEAD_BITS, row), subs = SUB_BITS > 0 ? field_of(subs_at, SUB_BITS, row) : 0u;
+// Higher bits may follow a row's head and subs.
+INLINE Piece unpack(Packed raw, uint row) {
+    Piece piece = unpack_codes(raw);
+    const uint head = raw.head >> row * HEAD_BITS % 32u, subs = raw.subs >> row * SUB_BITS % 32u;
 #if TYPE == FP8 || SCHEME == INTEGER
     const float scale = float_of(head), second = scale;
 #elif SCHEME == MXFP4
@@ -109,10 +133,10 @@ INLINE Piece load_piece(uint64_t tile, uint part, uint row) {
 #elif SCHEME == NVFP4
     const float scale = e4m3_in(subs, 0u) * 0.5f, second = e4m3_in(subs, 1u) * 0.5f;
 #elif SCHEME == CODEBOOK
-    const float scale = float_of(head) * float(byte_in(subs, 0u)), second = float_of(head) * float(byte_in(subs, 1u));
+    const float scale = float_of(head) * small_float(byte_in(subs, 0u)), second = float_of(head) * small_float(byte_in(subs, 1u));
 #elif SUB_BLOCK == 32
-    const float scale = f16_in(head, 0u) * float(byte_in(subs, 0u)),
-                second = -f16_in(head, 1u) * float(subs >> 8 & 255u);
+    const float scale = f16_in(head, 0u) * small_float(HAS_MIN != 0 ? int(subs & 255u) : byte_in(subs, 0u)),
+                second = -f16_in(head, 1u) * small_float(int(subs >> 8 & 255u));
 #else
     const float scale = f16_in(head, 0u), second = SUB_BLOCK == 16 ? -f16_in(head, 1u) : f16_in(head, 1u);
 #endif
@@ -128,7 +152,7 @@ INLINE int sub_minimum(uint subs, uint h) { return int(subs >> (8u * h + 4u) & 1
 INLINE int zero_of(uint subs) { return SCHEME != INTEGER ? ZERO : int(subs & 255u) - (BITS == 8 ? 128 : 0); }
 
 INLINE float weight_at(uint64_t tile, uint row, uint column) {
-    const Piece piece = load_piece(tile, column / 32u, row);
+    const Piece piece = unpack(load_packed(cursor_at(tile, column / 32u, row), 0u), row);
     const uint h = column / 16u % 2u, subs = piece.chunks[2].z;
     const uint word = word_in(h == 0u ? piece.chunks[0] : piece.chunks[1], column / 4u % 4u);
     const float level = TYPE == FP8 ? e4m3_in(word, column % 4u) : float(byte_in(word, column % 4u) - zero_of(subs));

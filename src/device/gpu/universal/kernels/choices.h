@@ -1,0 +1,36 @@
+// How a matmul for many tokens finds them. With EXPERTS a block has one expert, and lists the choices that name it; their
+// order changes no bit. The kernel defines `multiply`, which takes up to TOKENS of the list.
+#include "matmul.h"
+
+#define LISTED_ROWS 512u
+#define AHEAD (3u * DEPTH) // parts that the cache is asked for
+
+#if EXPERTS
+SHARED uint listed[LISTED_ROWS];
+SHARED uint listed_count;
+INLINE uint choice_at(uint index) { return listed[index]; }
+#else
+INLINE uint choice_at(uint index) { return index; }
+#endif
+
+INLINE void multiply(uint expert, uint first, uint count);
+
+KERNEL {
+    const uint rows = step_word(KERF_STEP_ROWS), first = BLOCK_Y * (EXPERTS != 0 ? LISTED_ROWS : TOKENS);
+    if (first >= rows) return;
+    if (EXPERTS == 0 && BLOCK_Y == 0u) prefetch_parts(0u, 0u, AHEAD);
+    await_inputs();
+#if EXPERTS
+    if (THREAD == 0u) listed_count = 0u;
+    barrier();
+    // A route names an expert once. The bound only guards against one that was never written.
+    for (uint choice = first * args.top_k + THREAD; choice < min(rows, first + LISTED_ROWS) * args.top_k;
+         choice += THREADS)
+        if (expert_of(choice) == BLOCK_Z) listed[atomicAdd(ATOMIC(listed_count), 1u) % LISTED_ROWS] = choice;
+    barrier();
+    const uint count = min(listed_count, LISTED_ROWS);
+    for (uint done = 0u; done < count; done += TOKENS) multiply(BLOCK_Z, done, min(TOKENS, count - done));
+#else
+    multiply(0u, first, min(TOKENS, rows - first));
+#endif
+}
