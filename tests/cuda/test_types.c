@@ -1,5 +1,6 @@
 /* Every quantized type on the GPU: its lookups, matmuls and experts against the values that the file's
    bytes stand for. Arguments name the types to test, if not all. */
+#include "base/float16.h"
 #include "cuda/plan_variants.h"
 
 enum { TESTED_ROWS = 19, WIDTH_LIMIT = 768, EXPERTS = 3, TOP_K = 2 };
@@ -19,6 +20,28 @@ static bool is_tested(kerf_dtype type) {
     return is_named && kerf_dtype_is_quantized(type) && kerf_dtypes[type].scheme != KERF_SCHEME_FP8;
 }
 
+/* Where a type's rows have factors, the table's rows differ in size by up to 2^19, and a row's blocks by up to 2^5. */
+static void spread_scales(fixture *r, kerf_dtype type) {
+    kerf_weight *table = (kerf_weight *)&r->graph->weights[r->graph->nodes[0].weights[0]];
+    if (type != KERF_MXFP4 && type != KERF_Q4_K && type != KERF_Q5_K) return;
+    const size_t size = kerf_dtypes[type].bytes, blocks = table->cols / kerf_dtypes[type].block;
+    uint8_t *bytes = KERF_ARENA_NEW(&r->arena, uint8_t, kerf_weight_bytes(table));
+    assert_ok(kerf_weight_read(bytes, table, 0, table->rows, &err));
+    for (size_t i = 0; i < table->rows * blocks; i++) {
+        const int shift = (int)(i / blocks % 20 + kerf_mix64(i) % 6) - 10;
+        uint16_t halves[2]; /* d and dmin */
+        memcpy(halves, bytes + i * size, sizeof halves);
+        for (size_t j = 0; j < 2; j++) halves[j] = kerf_f32_to_f16(ldexpf(kerf_f16_to_f32(halves[j]), shift));
+        if (type == KERF_MXFP4)
+            bytes[i * size] = (uint8_t)(bytes[i * size] + shift);
+        else
+            memcpy(bytes + i * size, halves, sizeof halves);
+    }
+    kerf_tensor *tensor = KERF_ARENA_NEW(&r->arena, kerf_tensor, 1);
+    *tensor = (kerf_tensor){"table", "", type, .data = bytes, .bytes = kerf_weight_bytes(table)};
+    table->tensor = tensor;
+}
+
 /* All matrices are square and no plan is fused, so that few kernels are compiled. A row ends with part of a unit, or
    with part of the units under a head, if its type's blocks allow that. */
 static fixture *fixture_of(kerf_dtype type) {
@@ -33,6 +56,7 @@ static fixture *fixture_of(kerf_dtype type) {
              width, width, width / 32, width / 32, EXPERTS, TOP_K);
     plan_fixture(r, test_write_text("square/config.json", config), "cuda", kerf_dtypes[type].name, NULL);
     r->is_unfused = true;
+    spread_scales(r, type);
     load_fixture(r);
     for (size_t i = 1; i < KERF_COUNT(kernels); i++) add_variant(r, kernels[i].rows, kernels[i].kernel);
     return r;
@@ -65,7 +89,8 @@ static void multiply(float *out, const kerf_weight *weight, uint32_t expert, con
 static double error_of(const fixture *r, uint32_t index, uint32_t row) {
     const kerf_node *node = &r->graph->nodes[index];
     const kerf_weight *weight = &r->graph->weights[node->weights[0]];
-    float input[TOP_K * WIDTH_LIMIT], route[2 * TOP_K], expected[TOP_K * WIDTH_LIMIT], actual[TOP_K * WIDTH_LIMIT];
+    float input[TOP_K * WIDTH_LIMIT] = {0}, route[2 * TOP_K] = {0}, expected[TOP_K * WIDTH_LIMIT] = {0},
+                        actual[TOP_K * WIDTH_LIMIT];
     if (node->input_count) read_row(input, r, r->variants, node->inputs[0], row);
     if (node->op == KERF_OP_EXPERT_LINEAR) {
         const size_t stride = r->graph->nodes[node->inputs[0]].width == weight->cols ? 0 : weight->cols;
@@ -96,11 +121,15 @@ TEST(each_type_gives_its_files_values) {
         double worst = 0;
         size_t checked = 0;
         for (uint32_t g = 0; g < plan->group_count; g++) {
-            run(r, r->variants, 3, kerf_isolated_groups(g, 1));
+            run(r, r->variants, TESTED_ROWS, kerf_isolated_groups(g, 1));
             const uint32_t index = plan->groups[g].nodes[0];
             const kerf_node *node = &r->graph->nodes[index];
             if (!node->weight_count || r->graph->weights[node->weights[0]].type != type) continue;
-            const double error = error_of(r, index, (uint32_t)(checked++ % 3));
+            double error = error_of(r, index, (uint32_t)checked++);
+            for (uint32_t row = 1; row < TESTED_ROWS && !node->input_count; row++) {
+                const double other = error_of(r, index, row);
+                if (!(other <= error)) error = other;
+            }
             require(error <= (kerf_dtypes[type].levels && type >= KERF_MXFP4 ? 1e-5 : 1e-3), "%s: '%s' is %g off",
                     kerf_dtypes[type].name, node->id, error);
             worst = KERF_MAX(worst, error);

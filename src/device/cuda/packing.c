@@ -30,7 +30,9 @@ static uint32_t scale_bits_of(const kerf_dtype_info *info) {
     return bytes * 8 / (SUPERBLOCK / UNIT * factors_of(info));
 }
 
-static uint32_t sign_bits_of(const kerf_codebook *book) { return book->has_even_signs ? 56 : UNIT / book->sign_columns; }
+static uint32_t sign_bits_of(const kerf_codebook *book) {
+    return book->has_even_signs ? 56 : UNIT / book->sign_columns;
+}
 
 /* The power of two that a type's levels are divided by in registers. */
 static int lift_of(const kerf_dtype_info *info) {
@@ -41,27 +43,30 @@ bool kerf_cuda_holds(kerf_dtype type) { return kerf_dtypes[type].scheme <= KERF_
 
 kerf_cuda_units kerf_cuda_units_of(kerf_dtype type) {
     const kerf_dtype_info *info = &kerf_dtypes[type];
-    if (!kerf_dtype_is_quantized(type)) return (kerf_cuda_units){.unit_bytes = sizeof(uint16_t) * PANEL * UNIT};
+    if (!kerf_dtype_is_quantized(type)) return (kerf_cuda_units){sizeof(uint16_t) * PANEL * UNIT, 0, 1, false};
     const uint32_t planes = UNIT * info->bits, factors = factors_of(info);
     switch (info->scheme) {
     case KERF_SCHEME_CODEBOOK: {
         const kerf_codebook *book = &info->book;
         const uint32_t bits = sign_bits_of(book) + UNIT / book->columns * book->index_bits + factors * book->scale_bits;
-        return (kerf_cuda_units){(uint32_t)kerf_round_up(bits, 16) * PANEL / 8, PANEL * 2, 4};
+        return (kerf_cuda_units){(uint32_t)kerf_round_up(bits, 16) * PANEL / 8, PANEL * 2, 4, false};
     }
     case KERF_SCHEME_MXFP4:
-    case KERF_SCHEME_NVFP4: return (kerf_cuda_units){planes + PANEL * factors, PANEL * 4, 0};
+    case KERF_SCHEME_NVFP4: return (kerf_cuda_units){planes + PANEL * factors, 0, 1, true};
     case KERF_SCHEME_FP8:
-        return (kerf_cuda_units){planes, PANEL * 4 * KERF_MAX(factors, 1), KERF_MAX(info->block / UNIT, 1)};
-    case KERF_SCHEME_INTEGER: return (kerf_cuda_units){planes, PANEL * 6, 2 * info->block / UNIT};
+        return (kerf_cuda_units){planes, PANEL * 4 * KERF_MAX(factors, 1), KERF_MAX(info->block / UNIT, 1), false};
+    case KERF_SCHEME_INTEGER: return (kerf_cuda_units){planes, PANEL * 6, 2 * info->block / UNIT, false};
     default:
-        if (!info->sub_block) return (kerf_cuda_units){.unit_bytes = planes + PANEL * factors * 2};
-        return (kerf_cuda_units){planes, PANEL * info->bytes - 4 * planes, 4};
+        if (!info->sub_block) return (kerf_cuda_units){planes + PANEL * factors * 2, 0, 1, false};
+        return (kerf_cuda_units){planes, PANEL * info->bytes - 4 * planes, 4, info->has_min};
     }
 }
 
+static size_t factor_bytes(kerf_cuda_units units) { return units.has_row_factors ? PANEL * sizeof(float) : 0; }
+
 static size_t bytes_before(kerf_cuda_units units, size_t unit) {
-    return unit * units.unit_bytes + (units.head_units ? kerf_div_up(unit, units.head_units) : unit > 0) * units.head_bytes;
+    return (unit ? factor_bytes(units) : 0) + kerf_div_up(unit, units.head_units) * units.head_bytes +
+           unit * units.unit_bytes;
 }
 
 size_t kerf_cuda_bytes_before(kerf_dtype type, size_t unit) { return bytes_before(kerf_cuda_units_of(type), unit); }
@@ -72,7 +77,7 @@ static uint8_t *unit_at(const packer *p, size_t column) {
 
 static uint8_t *head_at(const packer *p, size_t column) {
     const size_t period = p->units.head_units;
-    return p->panel + (period ? bytes_before(p->units, column / UNIT / period * period) : 0);
+    return p->panel + KERF_MAX(bytes_before(p->units, column / UNIT / period * period), factor_bytes(p->units));
 }
 
 static void put_half(uint8_t *array, size_t index, uint16_t half) { memcpy(array + 2 * index, &half, sizeof half); }
@@ -111,6 +116,11 @@ static inline void pack_plane(uint8_t *to, const uint8_t *codes, uint32_t below,
 }
 
 static void pack_codes(uint8_t *unit, const uint8_t *codes, size_t g, uint32_t bits) {
+    if (bits == 8) {
+        for (size_t t = 0; t < 4; t++)
+            for (size_t j = 0; j < 8; j++) memcpy(unit + g * UNIT + t * 16 + j * 2, codes + j * 8 + t * 2, 2);
+        return;
+    }
     if (bits < 4)
         pack_plane(unit + g * 16, codes, 0, 2);
     else
@@ -119,7 +129,6 @@ static void pack_codes(uint8_t *unit, const uint8_t *codes, size_t g, uint32_t b
     uint8_t *to = unit + UNIT * low + g * 8 * high;
     if (high == 1) pack_plane(to, codes, low, 1);
     if (high == 2) pack_plane(to, codes, low, 2);
-    if (high == 4) pack_plane(to, codes, low, 4);
 }
 
 /* Of each four FP4 codes, the magnitudes go to bits 9, 6, 3 and 0, and the signs to bits 15, 12, 14 and 13. */
@@ -156,6 +165,26 @@ static void pack_plain(const packer *p, const kerf_block *block, size_t column) 
     if (info->has_min) put_half(rows, 2 * p->g + 1, block->dmin ^ 0x8000);
 }
 
+/* Kernels read such a row's codes as subnormals, of 2^-24 each. So its largest d is raised to between 2^9 and 2^10,
+   where a scale just fits in f16, and its weights come out divided by the row's factor. Mins are read as 2^-10 each. */
+static void raise_scales(const packer *p, size_t cols) {
+    const size_t at = p->units.head_bytes - (PANEL - p->g) * 2 * sizeof(uint16_t);
+    uint16_t both[2];
+    float largest = 0x1p-24F;
+    for (size_t column = 0; column < cols; column += SUPERBLOCK) {
+        memcpy(both, head_at(p, column) + at, sizeof both);
+        largest = fmaxf(largest, fmaxf(fabsf(kerf_f16_to_f32(both[0])), fabsf(kerf_f16_to_f32(both[1])) * 0x1p-19F));
+    }
+    const float factor = ldexpf(1, ilogbf(fminf(largest, 0x1p15F)) + 15);
+    for (size_t column = 0; column < cols; column += SUPERBLOCK) {
+        memcpy(both, head_at(p, column) + at, sizeof both);
+        both[0] = kerf_f32_to_f16(kerf_f16_to_f32(both[0]) * 0x1p24F / factor);
+        both[1] = kerf_f32_to_f16(kerf_f16_to_f32(both[1]) * 0x1p10F / factor);
+        memcpy(head_at(p, column) + at, both, sizeof both);
+    }
+    memcpy(p->panel + p->g * sizeof factor, &factor, sizeof factor);
+}
+
 static bool pack_integer(const packer *p, const kerf_block *block, size_t column) {
     const float scale = block->scale * (float)(1 << lift_of(p->info));
     const size_t index = 2 * p->g + column / p->info->block % 2;
@@ -189,7 +218,8 @@ static void pack_codebook(const packer *p, const kerf_block *block, size_t colum
             const size_t signed_column = book->sign_columns == 1 ? at % 8 * 8 + at / 8 : at * book->sign_columns;
             string[at / 8] |= (uint8_t)(block->codes[u * UNIT + signed_column] >> 3 << at % 8);
         }
-        for (size_t i = 0; i < entries; i++, at += book->index_bits) add_bits(string, at, block->entries[u * entries + i]);
+        for (size_t i = 0; i < entries; i++, at += book->index_bits)
+            add_bits(string, at, block->entries[u * entries + i]);
         for (size_t i = 0; i < scales; i++, at += book->scale_bits)
             add_bits(string, at, (uint32_t)block->scales[u * scales + i] / 2);
         for (size_t done = 0; done < size; done += 4) {
@@ -239,8 +269,9 @@ static float largest_scale(const kerf_dtype_info *info, const uint8_t *row, uint
 bool kerf_cuda_pack_row(uint8_t *panel, kerf_dtype type, const uint8_t *row, uint32_t g, uint32_t cols) {
     if (!kerf_dtype_is_quantized(type)) return pack_halves(panel, type, row, g, cols);
     const kerf_dtype_info *info = &kerf_dtypes[type];
-    const packer p = {panel, type, info, kerf_cuda_units_of(type), g,
-                      info->scheme == KERF_SCHEME_MXFP4 ? largest_scale(info, row, cols) : 0};
+    const packer p = {panel, type,
+                      info,  kerf_cuda_units_of(type),
+                      g,     info->scheme == KERF_SCHEME_MXFP4 ? largest_scale(info, row, cols) : 0};
     const uint32_t step = KERF_MAX(info->block, UNIT);
     const bool has_planes = info->scheme != KERF_SCHEME_CODEBOOK && info->scheme != KERF_SCHEME_FP8;
     for (uint32_t start = 0; start < cols; start += step) {
@@ -258,6 +289,7 @@ bool kerf_cuda_pack_row(uint8_t *panel, kerf_dtype type, const uint8_t *row, uin
             if (info->scheme == KERF_SCHEME_MXFP4 || info->scheme == KERF_SCHEME_NVFP4) permute_fp4(unit + p.g * 32);
         }
     }
+    if (info->scheme == KERF_SCHEME_PLAIN && p.units.has_row_factors) raise_scales(&p, cols);
     return true;
 }
 

@@ -39,7 +39,7 @@ static void size_stage(kerf_cuda_ring *r, const kerf_cuda_emission *e) {
    the heads lie alike in every stage. */
 static kerf_cuda_ring size_ring(const kerf_cuda_emission *e, const kerf_weight *matrix) {
     kerf_cuda_ring r = {.units = (uint32_t)kerf_div_up(matrix->cols, (e->variant->is_e4m3 ? 2 : 1) * KERF_CUDA_UNIT)};
-    const uint32_t period = e->variant->is_e4m3 ? 1 : KERF_MAX(kerf_cuda_units_of(matrix->type).head_units, 1);
+    const uint32_t period = e->variant->is_e4m3 ? 1 : kerf_cuda_units_of(matrix->type).head_units;
     for (r.stage_units = e->variant->is_e4m3 ? 4 : e->variant->tokens <= 8 ? 16 : 8;; r.stage_units--) {
         size_stage(&r, e);
         const bool is_regular = r.units % period || r.stage_units % period == 0 || period % r.stage_units == 0;
@@ -125,7 +125,7 @@ static kerf_status map_tokens(kerf_cuda_emission *e, const kerf_cuda_ring *r, ke
     alignas(64) uint64_t map[KERF_COUNT(e->launch->tensor_map)];
     KERF_TRY(kerf_gpu_enter(e->gpu, err));
     KERF_TRY(KERF_CU(&e->cuda->driver, TensorMapEncodeTiled, map, KERF_CU_MAP_UINT16, 3, in.address, sizes, strides,
-                     box, steps, 0, KERF_CU_MAP_SWIZZLE_128, KERF_CU_MAP_PROMOTE_128, 0));
+                     box, steps, 0, e->variant->tokens > 1 ? KERF_CU_MAP_SWIZZLE_128 : 0, KERF_CU_MAP_PROMOTE_128, 0));
     memcpy(e->launch->tensor_map, map, sizeof map);
     return KERF_OK;
 }

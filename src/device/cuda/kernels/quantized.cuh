@@ -56,14 +56,27 @@ template <int BITS> struct Planes {
     INLINE u32 over(u32 base, int j) const { return high.over(low.over(base, j, place(j)), j, place(j) + LOW); }
 };
 
+template <> struct Planes<8> {
+    u32 words[4];
+
+    INLINE Planes(const char *unit, int lane) {
+        const uint4 four = ((const uint4 *)unit)[lane];
+        words[0] = four.x, words[1] = four.y, words[2] = four.z, words[3] = four.w;
+    }
+
+    static constexpr int place(int) { return 0; }
+    INLINE u32 over(u32 base, int j) const { return __byte_perm(words[j / 2], base, j % 2 ? 0x7372 : 0x7170); }
+};
+
 // A weight is fma(code - ZERO, scale, minimum), rounded once to f16. LEVELS are a table for the codes, or 0.
 // With SCALE_BITS, a scale or a minimum is the f16 product of a field and of its row's d or dmin.
+// With row factors too, a code is taken as a subnormal f16, which saves the subtraction: d was raised to suit.
 template <int BITS, int ZERO, int GROUP, bool HAS_MIN, int SCALE_BITS, u64 LOW_LEVELS, u64 HIGH_LEVELS>
 struct Codes : Reader {
     static constexpr int SCALES = UNIT / GROUP, FACTORS = SCALES * (1 + HAS_MIN), FIELD_BITS = FACTORS * SCALE_BITS;
     static constexpr int UNIT_BYTES = UNIT * BITS + (SCALE_BITS ? 0 : PANEL * FACTORS * 2);
     static constexpr int HEAD_BYTES = SCALE_BITS ? 4 * FIELD_BITS + PANEL * 2 * (1 + HAS_MIN) : 0, HEAD_UNITS = 4;
-    static constexpr bool HEAD_IS_SPLIT = SCALE_BITS > 0;
+    static constexpr bool HEAD_IS_SPLIT = SCALE_BITS > 0, HAS_ROW_FACTORS = SCALE_BITS > 0 && HAS_MIN;
     using Head = Factors<FACTORS>;
     Planes<BITS> planes;
     Factors<FACTORS> factors;
@@ -76,10 +89,11 @@ struct Codes : Reader {
             const u32 fields = __byte_perm(own, own << (16 - FIELD_BITS / 2), 0x7610);
             const char *rows = bytes + 4 * FIELD_BITS;
             const Factors<2> d = {HAS_MIN ? ((const u32 *)rows)[lane / 4] : ((const u16 *)rows)[lane / 4]};
-            constexpr u32 BASE = base_for(0), ZEROS = BASE | (HAS_MIN ? 0 : 0x10001U << (SCALE_BITS - 1));
             UNROLL for (int i = 0; i < FACTORS / 2; i++) {
-                const u32 two = masked_over(fields >> i * SCALE_BITS, ((1U << SCALE_BITS) - 1) * 0x10001U, BASE);
-                head.words[i] = pair_mul(pair_sub(two, ZEROS), d.both(2 * i / SCALES));
+                const bool is_min = 2 * i >= SCALES;
+                const u32 base = base_for(is_min ? 10 : 0), zero = base | (HAS_MIN ? 0 : 0x10001U << (SCALE_BITS - 1));
+                const u32 two = masked_over(fields >> i * SCALE_BITS, ((1U << SCALE_BITS) - 1) * 0x10001U, base);
+                head.words[i] = pair_mul(pair_sub(two, zero), d.both(is_min));
             }
         }
         return head;
@@ -97,8 +111,14 @@ struct Codes : Reader {
 
     INLINE u32 pair(int j) const {
         const int place = LOW_LEVELS ? 0 : planes.place(j), group = j * 8 / GROUP;
+        if constexpr (HAS_ROW_FACTORS) {
+            const u32 scales = factors.words[group / 2];
+            const Factors<2> placed = {place ? pair_mul(scales, ((15 - place) << 10) * 0x10001U) : scales};
+            return pair_fma(planes.over(0, j), placed.both(group % 2), factors.both(SCALES + group));
+        }
         const u32 base = base_for(place);
-        const u32 codes = LOW_LEVELS ? look_up(planes.low.over(0, j, 0)) | base : planes.over(base, j);
+        u32 codes = planes.over(base, j);
+        if constexpr (LOW_LEVELS != 0) codes = look_up(planes.low.over(0, j, 0)) | base;
         const u32 levels = pair_sub(codes, base | (ZERO << place) * 0x10001U);
         if constexpr (HAS_MIN)
             return pair_fma(levels, factors.both(group), factors.both(SCALES + group));
@@ -136,12 +156,10 @@ template <int BITS, int GROUP, int LIFT> struct Integers : Reader {
 // An E2M1 code's bits, laid in an f16, are its value over 2^14. Its product with the scale is exact, and the row's
 // factor does the rest.
 template <int GROUP> struct Fp4 : Reader {
-    static constexpr int SCALES = UNIT / GROUP, UNIT_BYTES = UNIT * 4 + PANEL * SCALES, HEAD_BYTES = PANEL * 4;
+    static constexpr int SCALES = UNIT / GROUP, UNIT_BYTES = UNIT * 4 + PANEL * SCALES;
+    static constexpr bool HAS_ROW_FACTORS = true;
     Plane<4> codes;
     Factors<SCALES> scales;
-
-    static INLINE Head read_head(const char *bytes, int lane) { return {((const u32 *)bytes)[lane / 4]}; }
-    static INLINE float scaled(float x, const Head &head) { return x * __uint_as_float(head.words[0]); }
 
     INLINE Fp4(const char *unit, int lane, Head) : codes(unit, lane) {
         const char *rows = unit + UNIT * 4;
@@ -210,9 +228,9 @@ struct Codebook : Reader {
 
     INLINE u32 pair(int j) const {
         const u32 selectors = digits[j / 2] >> shift >> j % 2 * 16 & (COLUMNS_EACH == 4 ? 0x0707 : 0x0303);
-        const u32 bytes = SHARES_SIGNS
-                              ? __byte_perm((u32)(signs >> j * SIGN_BITS / 8 & 1 ? SIGNED_LEVELS : LEVELS), 0, selectors)
-                              : __byte_perm((u32)LEVELS, LEVELS >> 32, selectors);
+        const u32 bytes =
+            SHARES_SIGNS ? __byte_perm((u32)(signs >> j * SIGN_BITS / 8 & 1 ? SIGNED_LEVELS : LEVELS), 0, selectors)
+                         : __byte_perm((u32)LEVELS, LEVELS >> 32, selectors);
         const u32 levels = pair_sub(masked_over(bytes, 0x00ff00ff, base_for(LIFT)), base_for(LIFT) | 0x00800080);
         const u32 flips = SHARES_SIGNS ? 0 : signs << (7 - j) & 0x80008000;
         return pair_mul(levels ^ flips, scales.both(j * 8 / GROUP));

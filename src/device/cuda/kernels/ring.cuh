@@ -1,8 +1,8 @@
 // A matmul's stages, which one warp fills while WARPS others multiply.
 // A stage holds STAGE_UNITS units of columns: first the tokens', then two panels of weights for each warp. The tokens
-// are lines of 128 bytes, [unit][token], and the 16-byte piece i of line l lies at i ^ l % 8.
-// If PAIRED, two blocks take the same tokens, and each fetches every other stage's for both.
-// If HOLDS_ROW, the step has one row. It lies whole behind the barriers, at HELD_AT, and no stage has tokens.
+// are lines of 128 bytes, [unit][token], and the 16-byte piece i of line l lies at i ^ l % 8, or at i if there is one
+// token. If PAIRED, two blocks take the same tokens, and each fetches every other stage's for both. If HOLDS_ROW, the
+// step has one row. It lies whole behind the barriers, at HELD_AT, and no stage has tokens.
 #pragma once
 #include "stages.cuh"
 #include "weights.cuh"
@@ -28,7 +28,7 @@ struct alignas(64) TensorMap {
 
 INLINE u32 piece_offset(int unit, int token, int piece) {
     const u32 line = unit * TOKENS + token;
-    return line * LINE + (piece ^ line % 8) * 16;
+    return line * LINE + (TOKENS == 1 ? piece : piece ^ line % 8) * 16;
 }
 
 INLINE void await_partner() {
