@@ -43,7 +43,9 @@ WORK = {
         "llama-3.1-8b", "Q4_K_M, universal, 512-token prompt", depth=0, prompt=512, arithmetic="universal", **Q4
     ),
     "vulkan": Work("llama-3.1-8b", "Q4_K_M, Vulkan, decode", device="vulkan", **Q4),
-    "vulkan-prompt": Work("llama-3.1-8b", "Q4_K_M, Vulkan, 512-token prompt", depth=0, prompt=512, device="vulkan", **Q4),
+    "vulkan-prompt": Work(
+        "llama-3.1-8b", "Q4_K_M, Vulkan, 512-token prompt", depth=0, prompt=512, device="vulkan", **Q4
+    ),
     "fp8": Work("llama-3.1-8b", "FP8, decode", quant="fp8", has_torch=False),
     "fp8-batch": Work("llama-3.1-8b", "FP8, batch 256", batch=256, quant="fp8", has_torch=False),
     "fp8-prompt": Work("llama-3.1-8b", "FP8, 4,096-token prompt", depth=0, prompt=4096, quant="fp8", has_torch=False),

@@ -43,7 +43,8 @@ static kerf_status cut(kerf_graph *out, kerf_ranks *ranks, uint32_t rank, kerf_e
 static kerf_status open_stand_in(kerf_shard *shard, const kerf_rank_info *info, kerf_error *err) {
     const char *name = info->identity.backend == KERF_BACKEND_CPU ? "cpu" : info->identity.fingerprint;
     const bool is_universal = strcmp(info->arithmetic, KERF_UNIVERSAL) == 0;
-    const kerf_device_options options = {name, .threads = 1, .arithmetic = is_universal ? KERF_ARITHMETIC_UNIVERSAL : KERF_ARITHMETIC_AUTO};
+    const kerf_device_options options = {name, .threads = 1,
+                                         .arithmetic = is_universal ? KERF_ARITHMETIC_UNIVERSAL : KERF_ARITHMETIC_AUTO};
     KERF_TRY(kerf_device_open(&shard->device, &options, err));
     shard->device->identity = info->identity;
     shard->is_remote = true;

@@ -65,19 +65,23 @@ static size_t count_for_auto(const kerf_backend_entry *backend, kerf_arithmetic_
 static kerf_status open_in(kerf_device **out, const kerf_backend_entry *backend, const kerf_device_options *options,
                            kerf_error *err) {
     if (has_arithmetic(backend, options->arithmetic)) return backend->open(out, options, err);
-    return kerf_fail(err, KERF_E_UNSUPPORTED, "arithmetic: the device %s has only the universal arithmetic, not the native one", backend->name);
+    return kerf_fail(err, KERF_E_UNSUPPORTED,
+                     "arithmetic: the device %s has only the universal arithmetic, not the native one", backend->name);
 }
 
 bool kerf_gpu_for_turn(char *out, size_t capacity, const char *name, kerf_arithmetic_choice arithmetic, size_t turn) {
     for (size_t b = FIRST_GPU; b < KERF_COUNT(backends); b++) {
-        const size_t cards = kerf_device_is_auto(name) ? count_for_auto(backends[b], arithmetic) : strcasecmp(name, backends[b]->name) == 0 ? backends[b]->list(NULL, 0) : 0;
+        const size_t cards = kerf_device_is_auto(name)                  ? count_for_auto(backends[b], arithmetic)
+                             : strcasecmp(name, backends[b]->name) == 0 ? backends[b]->list(NULL, 0)
+                                                                        : 0;
         if (cards > 0) return snprintf(out, capacity, "%s:%zu", backends[b]->name, turn % cards) > 0;
     }
     return false;
 }
 
 /* A card that opens with a warning is slow, and so is left out. */
-static kerf_status open_card(kerf_device **out, const kerf_backend_entry *backend, size_t index, kerf_device_options options, kerf_error *err) {
+static kerf_status open_card(kerf_device **out, const kerf_backend_entry *backend, size_t index,
+                             kerf_device_options options, kerf_error *err) {
     char name[32];
     snprintf(name, sizeof name, "%s:%zu", backend->name, index);
     options.name = name;

@@ -11,8 +11,9 @@ typedef struct {
     kerf_status (*open)(kerf_device **out, const kerf_device_options *options, kerf_error *err);
     /* Writes up to `capacity` of this machine's devices, and returns how many there are. */
     size_t (*list)(kerf_identity *out, size_t capacity);
-    bool has_native;    /* besides the universal arithmetic it has one of its own, which it takes unless told not to */
-    /* How many of the first devices "auto" may take; or NULL for all. It takes them only if no earlier backend has one. */
+    bool has_native; /* besides the universal arithmetic it has one of its own, which it takes unless told not to */
+    /* How many of the first devices "auto" may take; or NULL for all. It takes them only if no earlier backend has one.
+     */
     size_t (*count_for_auto)(void);
 } kerf_backend_entry;
 

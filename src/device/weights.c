@@ -124,7 +124,8 @@ kerf_status kerf_device_load(kerf_device *device, const kerf_graph *graph, const
     return kerf_device_write_weights(device, 0, graph->weights, graph->weight_count, observer, err);
 }
 
-kerf_status kerf_weight_pack(uint8_t *to, const kerf_weight_layout *layout, const kerf_weight *weight, kerf_error *err) {
+kerf_status kerf_weight_pack(uint8_t *to, const kerf_weight_layout *layout, const kerf_weight *weight,
+                             kerf_error *err) {
     uint8_t *rows = malloc(layout->tile_rows * kerf_dtype_row_bytes(weight->type, weight->cols));
     kerf_status status = rows ? KERF_OK : kerf_fail_memory(err);
     for (uint32_t row = 0; row < weight->rows && status == KERF_OK; row += layout->tile_rows) {

@@ -149,8 +149,10 @@ int main(int argc, char **argv) {
     need_gpu();
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(two_devices_give_the_bytes_of_one),    cmocka_unit_test(a_draft_changes_nothing),
-        cmocka_unit_test(a_split_with_the_cpu_gives_the_cpus_bytes), cmocka_unit_test(check_finds_equal_bytes),
+        cmocka_unit_test(two_devices_give_the_bytes_of_one),
+        cmocka_unit_test(a_draft_changes_nothing),
+        cmocka_unit_test(a_split_with_the_cpu_gives_the_cpus_bytes),
+        cmocka_unit_test(check_finds_equal_bytes),
         cmocka_unit_test(a_small_card_takes_what_fits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -50,8 +50,12 @@ static void note_rules(uint64_t *fired, const kerf_shard *shard) {
 
 TEST(fusions_change_no_bit) {
     static const tiny_model shapes[] = {
-        {"llama", .layers = 1, .tied = true}, {"qwen2", .layers = 1, .head_dim = 128, .heads = 2, .kv_heads = 1}, {"gemma3", .window = 24}, {"lfm2", .layers = 2},
-        {"mixtral", .layers = 1, .ffn = 32},  {"qwen3_5", .layers = 2},
+        {"llama", .layers = 1, .tied = true},
+        {"qwen2", .layers = 1, .head_dim = 128, .heads = 2, .kv_heads = 1},
+        {"gemma3", .window = 24},
+        {"lfm2", .layers = 2},
+        {"mixtral", .layers = 1, .ffn = 32},
+        {"qwen3_5", .layers = 2},
     };
     uint64_t fired[256] = {0};
     for (size_t i = 0; i < KERF_COUNT(shapes); i++) {
@@ -93,7 +97,8 @@ TEST(adapters_change_no_bit) {
     const char *base = tiny_model_write("base", &(tiny_model){"llama", .layers = 1, .tied = true});
     char wide[512], few[512];
     snprintf(wide, sizeof wide, "wide=%s", tiny_adapter_write("wide", base, &(tiny_adapter){.seed = 1, .rank = 131}));
-    snprintf(few, sizeof few, "few=%s", tiny_adapter_write("few", base, &(tiny_adapter){.seed = 2, .rank = 1, .targets = "mlp"}));
+    snprintf(few, sizeof few, "few=%s",
+             tiny_adapter_write("few", base, &(tiny_adapter){.seed = 2, .rank = 1, .targets = "mlp"}));
     kerf_model *model = test_model_open(base);
     kerf_engine_free(compare(model, (kerf_engine_options){.adapters = (const char *[]){wide, few, NULL}}));
     kerf_model_free(model);
@@ -101,8 +106,10 @@ TEST(adapters_change_no_bit) {
 
 static kerf_embeddings *embed_on(const kerf_model *model, const char *device) {
     static const int32_t ids[] = {3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8, 9, 7, 9, 3, 2, 3, 8, 4};
-    const kerf_input inputs[] = {{.ids = ids, .id_count = 3}, {.ids = ids + 1, .id_count = 19}, {.ids = ids, .id_count = 1}};
-    kerf_engine *engine = test_engine_open(model, (kerf_engine_options){.device = device, .arithmetic = "universal", .chunk = 32});
+    const kerf_input inputs[] = {
+        {.ids = ids, .id_count = 3}, {.ids = ids + 1, .id_count = 19}, {.ids = ids, .id_count = 1}};
+    kerf_engine *engine =
+        test_engine_open(model, (kerf_engine_options){.device = device, .arithmetic = "universal", .chunk = 32});
     kerf_embeddings *result = NULL;
     assert_ok(kerf_embed(&result, engine, inputs, KERF_COUNT(inputs), NULL, &err));
     kerf_engine_free(engine);
@@ -111,12 +118,14 @@ static kerf_embeddings *embed_on(const kerf_model *model, const char *device) {
 
 TEST(an_embedder_gives_the_cpus_vectors) {
     static const char *const poolings[] = {"cls", "last", "mean", "max"};
-    const char *path = test_write_text("embedder/config.json",
-                                       "{\"model_type\": \"bert\", \"num_hidden_layers\": 1, \"hidden_size\": 32, \"intermediate_size\": 32, "
-                                       "\"num_attention_heads\": 2, \"vocab_size\": 10, \"max_position_embeddings\": 32}");
+    const char *path = test_write_text(
+        "embedder/config.json",
+        "{\"model_type\": \"bert\", \"num_hidden_layers\": 1, \"hidden_size\": 32, \"intermediate_size\": 32, "
+        "\"num_attention_heads\": 2, \"vocab_size\": 10, \"max_position_embeddings\": 32}");
     for (size_t i = 0; i < KERF_COUNT(poolings); i++) {
         kerf_model *model = NULL;
-        assert_ok(kerf_model_open(&model, path, &(kerf_model_options){sizeof(kerf_model_options), .pooling = poolings[i]}, &err));
+        assert_ok(kerf_model_open(&model, path,
+                                  &(kerf_model_options){sizeof(kerf_model_options), .pooling = poolings[i]}, &err));
         kerf_embeddings *expected = embed_on(model, "cpu"), *actual = embed_on(model, tested);
         assert_memory_equal(actual->values, expected->values, expected->count * expected->dimensions * sizeof(float));
         kerf_embeddings_free(expected), kerf_embeddings_free(actual);
@@ -125,7 +134,8 @@ TEST(an_embedder_gives_the_cpus_vectors) {
 }
 
 TEST(the_cpu_runs_the_ops_that_have_no_kernel) {
-    kerf_model *model = test_model_open(tiny_model_write("long", &(tiny_model){"qwen3_5", .layers = 2, .key_dim = 260}));
+    kerf_model *model =
+        test_model_open(tiny_model_write("long", &(tiny_model){"qwen3_5", .layers = 2, .key_dim = 260}));
     kerf_engine *engine = compare(model, (kerf_engine_options){0});
     const kerf_engine_info *info = kerf_engine_describe(engine);
     assert_true(info->share_count == 2 && info->shares[0]->layers == 0 && !info->shares[1]->taken_ops);

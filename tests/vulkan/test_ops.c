@@ -11,7 +11,7 @@ typedef struct {
     test_fixture sides[2]; /* the CPU, then the GPU */
     const char *sibling;   /* that the GPU takes where it can; or NULL */
     bool took_sibling;
-    kerf_op last; /* the steps end with the first node of this op; or KERF_OP_COUNT */
+    kerf_op last;  /* the steps end with the first node of this op; or KERF_OP_COUNT */
     bool is_fused; /* the GPU's plan */
     bool is_image;
     bool stays_finite; /* no input is huge, infinite or NaN */
@@ -93,8 +93,10 @@ static void compare_node(pair *p, uint32_t index, uint32_t rows, const char *wha
     kerf_device *cpu = p->sides[0].device, *gpu = p->sides[1].device;
     if (node->width) assert_ok(gpu->ops->fetch(gpu, p->sides[1].program, index, rows, fetched, &err));
     for (uint32_t row = 0; row < rows && node->width; row++) {
-        cpu->target.arithmetic.widen(values[0], cpu->ops->read(cpu, p->sides[0].program, index, row), node->format, node->width);
-        gpu->target.arithmetic.widen(values[1], fetched + row * p->sides[1].plan.places[index].stride, node->format, node->width);
+        cpu->target.arithmetic.widen(values[0], cpu->ops->read(cpu, p->sides[0].program, index, row), node->format,
+                                     node->width);
+        gpu->target.arithmetic.widen(values[1], fetched + row * p->sides[1].plan.places[index].stride, node->format,
+                                     node->width);
         for (uint32_t i = 0; i < node->width; i++) {
             const float wanted = values[0][i], actual = values[1][i];
             require(isnan(wanted) ? isnan(actual) : kerf_float_bits(wanted) == kerf_float_bits(actual),
@@ -112,7 +114,8 @@ static void replace_output(pair *p, uint32_t index, uint32_t rows) {
     if (kerf_ops[node->op].is_auxiliary || node->op == KERF_OP_QUANTIZE) return;
     for (uint32_t row = 0; row < rows; row++)
         for (uint32_t i = 0; i < node->width; i++)
-            values[row * kerf_wire_stride(node->width) / sizeof(float) + i] = extreme(&p->seed, row, p->stays_finite ? 0 : rows);
+            values[row * kerf_wire_stride(node->width) / sizeof(float) + i] =
+                extreme(&p->seed, row, p->stays_finite ? 0 : rows);
     for (test_fixture *r = p->sides; r < p->sides + 2; r++)
         assert_ok(r->device->ops->put(r->device, r->program, index, rows, values, &err));
 }
@@ -152,7 +155,7 @@ static void give_order(kerf_node *node, pair *p) {
 /* Ops that no small model's body has take the place of one in a model's graph. */
 static void compare_lone_ops(void) {
     static const kerf_op ops[] = {KERF_OP_SOFTCAP, KERF_OP_GELU_ERF, KERF_OP_GELU_ERF_MUL, KERF_OP_MEAN,
-                                  KERF_OP_REPEAT, KERF_OP_MINUS, KERF_OP_CLAMP, KERF_OP_REORDER};
+                                  KERF_OP_REPEAT,  KERF_OP_MINUS,    KERF_OP_CLAMP,        KERF_OP_REORDER};
     pair p;
     open_pair(&p, &(tiny_model){"llama", .layers = 1}, NULL);
     uint32_t index = 0;
@@ -186,7 +189,8 @@ static void compare_encoders(void) {
         "\"model_type\": \"modernbert\", \"hidden_size\": 64, \"num_attention_heads\": 1, \"local_attention\": 20"};
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
         char config[256];
-        snprintf(config, sizeof config, "{%s, \"num_hidden_layers\": %zu, \"intermediate_size\": 32, \"vocab_size\": 40}", cases[i], 1 + i);
+        snprintf(config, sizeof config,
+                 "{%s, \"num_hidden_layers\": %zu, \"intermediate_size\": 32, \"vocab_size\": 40}", cases[i], 1 + i);
         pair p;
         open_pair_at(&p, test_write_text("config.json", config), NULL);
         p.sibling = "matmul_tiled_t8", p.stays_finite = true;
@@ -242,7 +246,9 @@ static void compare_matmuls(kerf_dtype type, const char *const *siblings) {
     snprintf(config, sizeof config,
              "{\"model_type\": \"llama\", \"num_hidden_layers\": 1, \"num_attention_heads\": 1, \"head_dim\": 256, "
              "\"vocab_size\": 40, \"hidden_size\": %d, \"intermediate_size\": 256}",
-             !has_blocks ? 301 : is_narrow ? 1312 : 1280);
+             !has_blocks ? 301
+             : is_narrow ? 1312
+                         : 1280);
     pair p;
     const char *name = kerf_dtypes[type].name;
     open_pair_at(&p, test_write_text("config.json", config), name);
@@ -261,13 +267,15 @@ static void compare_matmuls(kerf_dtype type, const char *const *siblings) {
 TEST(each_weight_type_gives_the_scalar_kernels_bytes) {
     for (kerf_dtype type = 0; type < KERF_DTYPE_COUNT; type++) {
         const bool splits = type == KERF_BF16 || (type > KERF_BF16 && kerf_dtypes[type].scheme != KERF_SCHEME_FP8);
-        compare_matmuls(type, (const char *[]){splits ? "matmul_split_t4" : "matmul_tiled_t8", "matmul_mma_t32", "matmul_ring", NULL});
+        compare_matmuls(type, (const char *[]){splits ? "matmul_split_t4" : "matmul_tiled_t8", "matmul_mma_t32",
+                                               "matmul_ring", NULL});
     }
 }
 
 TEST(each_sibling_gives_the_scalar_kernels_bytes) {
     compare_matmuls(KERF_Q4_K, (const char *[]){"matmul_split_t1", "matmul_tiled_t8", "matmul_tiled_t32",
-                                                "matmul_tiled_t64", "matmul_tiled_t64_p4", "matmul_tiled_reference", "matmul_mma_t32_p4", "matmul_mma_t64", "matmul_mma_t64_p4", NULL});
+                                                "matmul_tiled_t64", "matmul_tiled_t64_p4", "matmul_tiled_reference",
+                                                "matmul_mma_t32_p4", "matmul_mma_t64", "matmul_mma_t64_p4", NULL});
     compare_matmuls(KERF_BF16, (const char *[]){"matmul_tiled_t64", NULL});
     setenv("KERF_VULKAN_PORTABLE", "1", 1);
     compare_matmuls(KERF_Q8_0, (const char *[]){"matmul_split_t1", "matmul_ring", NULL});
@@ -305,7 +313,8 @@ TEST(attention_gives_the_scalar_kernels_bytes_in_each_cache) {
     static const struct {
         kerf_dtype type;
         uint32_t head_dim, window;
-    } cases[] = {{KERF_F16, 32, 0}, {KERF_BF16, 20, 140}, {KERF_Q8_0, 40, 0}, {KERF_F32, 136, 100}, {KERF_FP8, 32, 0}, {KERF_Q4_0, 40, 0}};
+    } cases[] = {{KERF_F16, 32, 0},    {KERF_BF16, 20, 140}, {KERF_Q8_0, 40, 0},
+                 {KERF_F32, 136, 100}, {KERF_FP8, 32, 0},    {KERF_Q4_0, 40, 0}};
     for (size_t i = 0; i < KERF_COUNT(cases); i++) {
         pair p;
         const char *name = kerf_dtypes[cases[i].type].name;
@@ -325,9 +334,11 @@ TEST(attention_gives_the_scalar_kernels_bytes_in_each_cache) {
 /* The first image has more rows than a block takes, and the second ends in another segment than it starts in. */
 TEST(and_among_an_images_rows) {
     pair p;
-    open_pair(&p, &(tiny_model){"mistral", .layers = 1, .hidden = 32, .heads = 2, .kv_heads = 1, .window = 100}, "q8_0");
+    open_pair(&p, &(tiny_model){"mistral", .layers = 1, .hidden = 32, .heads = 2, .kv_heads = 1, .window = 100},
+              "q8_0");
     for (test_fixture *r = p.sides; r < p.sides + 2; r++)
-        for (kerf_node *node = (kerf_node *)r->graph.nodes; node < r->graph.nodes + r->graph.section_start[KERF_EPILOGUE]; node++)
+        for (kerf_node *node = (kerf_node *)r->graph.nodes;
+             node < r->graph.nodes + r->graph.section_start[KERF_EPILOGUE]; node++)
             node->params.bidirectional = node->op == KERF_OP_ATTENTION;
     p.last = KERF_OP_ATTENTION, p.sibling = "matmul_tiled_t8", p.is_image = p.stays_finite = true;
     plan_pair(&p, KERF_MODE_PREFILL, 253, KERF_F16, true);
@@ -345,7 +356,9 @@ static void compare_gathered(const tiny_model *model, kerf_op attention, kerf_dt
     plan_pair(&p, KERF_MODE_PREFILL, 19, type, true);
     walk(&p, 0, 2, "the first rows"); /* which set the states */
     uint32_t write = 0;
-    while (!kerf_op_is(kerf_group_node(&p.sides[0].plan, &p.sides[0].plan.groups[write], 0)->op, KERF_CLASS_CACHE_WRITE)) write++;
+    while (
+        !kerf_op_is(kerf_group_node(&p.sides[0].plan, &p.sides[0].plan.groups[write], 0)->op, KERF_CLASS_CACHE_WRITE))
+        write++;
     const kerf_node *node = kerf_group_node(&p.sides[0].plan, &p.sides[0].plan.groups[write], 0);
     for (uint32_t position = 0; position < length; position += 16) {
         const kerf_span span = {16, position, .pages = {order}};
@@ -370,7 +383,9 @@ TEST(and_so_does_latent_attention) {
 
 /* There are more blocks than a kernel has threads, and many score zero. */
 TEST(and_indexed_attention) {
-    const tiny_model model = {"qwen4", .layers = 1, .extra_config = "\"layer_types\": [\"full_attention\"], \"indexer_budget\": 300, \"indexer_compress_ratio\": 2, \"indexer_n_heads\": 1"};
+    const tiny_model model = {"qwen4", .layers = 1,
+                              .extra_config = "\"layer_types\": [\"full_attention\"], \"indexer_budget\": 300, "
+                                              "\"indexer_compress_ratio\": 2, \"indexer_n_heads\": 1"};
     compare_gathered(&model, KERF_OP_INDEXED_ATTENTION, KERF_F16, 512 + 32);
 }
 

@@ -139,7 +139,8 @@ kerf_status kerf_cuda_compiler_run(kerf_buffer *cubin, const kerf_cuda_compiler 
 }
 
 static uint64_t hash_files(uint64_t hash, const kerf_embedded *files) {
-    for (const kerf_embedded *file = files; file->name; file++) hash = XXH3_64bits_withSeed(file->text, file->size, hash);
+    for (const kerf_embedded *file = files; file->name; file++)
+        hash = XXH3_64bits_withSeed(file->text, file->size, hash);
     return hash;
 }
 

@@ -26,7 +26,7 @@ typedef struct {
     uint32_t index, limit; /* of this phase, and of those whose counts were set to zero */
     uint32_t first_group;
     uint32_t blocks, awaited_blocks, earlier_blocks; /* of this phase so far, and of the two before */
-    bool overlaps;                   /* the next grid may start early */
+    bool overlaps;                                   /* the next grid may start early */
 } kerf_cuda_phases;
 
 typedef struct {

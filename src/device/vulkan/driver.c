@@ -36,7 +36,8 @@ kerf_status kerf_vulkan_driver_open(kerf_vulkan_driver *out, kerf_error *err) {
     return kerf_fail(err, KERF_E_UNSUPPORTED, "the Vulkan loader lacks %s, and kerf needs version 1.2", missing);
 }
 
-/* The loader unloads its drivers with the last instance. NVIDIA's cannot be loaded more than some 30 times, so it stays. */
+/* The loader unloads its drivers with the last instance. NVIDIA's cannot be loaded more than some 30 times, so it
+ * stays. */
 void kerf_vulkan_driver_close(kerf_vulkan_driver *driver) {
     static const char *const kept[] = {"libGLX_nvidia.so.0", "libEGL_nvidia.so.0"};
     for (size_t i = 0; driver->instance && i < KERF_COUNT(kept); i++) dlopen(kept[i], RTLD_LAZY | RTLD_NOLOAD);

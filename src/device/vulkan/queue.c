@@ -161,7 +161,8 @@ kerf_status kerf_vulkan_fill(kerf_gpu *gpu, kerf_gpu_address to, uint8_t value, 
 static void wait_for_grids(const kerf_vulkan *vulkan, VkCommandBuffer commands) {
     const VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT,
                                      VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
-    vulkan->driver.CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
+    vulkan->driver.CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+                                      VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
 }
 
 static void dispatch(const kerf_vulkan *vulkan, VkCommandBuffer commands, const kerf_grid *grid) {
@@ -224,7 +225,8 @@ kerf_status kerf_vulkan_issue(kerf_gpu *gpu, kerf_issued *issued, const void *la
         vulkan->first_stamp = KERF_MIN(vulkan->first_stamp, own->group);
         write_stamp(vulkan, commands, own->group);
     }
-    const bool joins = overlaps && !step->group_ns && kerf_groups_can_overlap(own->plan, vulkan->barrier_group, own->group);
+    const bool joins =
+        overlaps && !step->group_ns && kerf_groups_can_overlap(own->plan, vulkan->barrier_group, own->group);
     if (!joins || own->grid_count > 1) vulkan->barrier_group = own->group;
     if (!overlaps) wait_in(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vulkan, commands);
     for (uint32_t i = 0; i < own->grid_count; i++) {

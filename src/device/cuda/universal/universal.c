@@ -1,5 +1,5 @@
-/* The universal arithmetic on a CUDA card: the shared kernels, launched so that they overlap. The card still draws tokens
-   with the native kernel, since sampling is the same on every device. */
+/* The universal arithmetic on a CUDA card: the shared kernels, launched so that they overlap. The card still draws
+   tokens with the native kernel, since sampling is the same on every device. */
 #include <string.h>
 
 #include "device/cuda/cuda.h"
@@ -38,11 +38,15 @@ static kerf_status issue_counted(kerf_cuda *cuda, const kerf_universal_launch *o
                                  uint64_t stamp, kerf_error *err) {
     kerf_cuda_phases *p = &cuda->phases;
     if (p->overlaps && !(may_join && index == 0 && kerf_groups_can_overlap(own->plan, p->first_group, own->group)))
-        *p = (kerf_cuda_phases){p->index + 1, p->limit, own->group, .awaited_blocks = p->blocks, .earlier_blocks = p->awaited_blocks, .overlaps = true};
+        *p = (kerf_cuda_phases){
+            p->index + 1,    p->limit, own->group, .awaited_blocks = p->blocks, .earlier_blocks = p->awaited_blocks,
+            .overlaps = true};
     if (p->index == p->limit) KERF_TRY(start_counting(cuda, own, err));
     const kerf_grid *grid = &own->grids[index];
     const uint64_t count = cuda->arrivals.address + (uint64_t)p->index * COUNT_BYTES;
-    KERF_TRY(launch(cuda, grid, (struct kerf_grid_order){stamp, p->index ? count - COUNT_BYTES : 0, count, p->awaited_blocks, p->earlier_blocks},
+    KERF_TRY(launch(cuda, grid,
+                    (struct kerf_grid_order){stamp, p->index ? count - COUNT_BYTES : 0, count, p->awaited_blocks,
+                                             p->earlier_blocks},
                     err));
     p->blocks += grid->blocks[0] * grid->blocks[1] * grid->blocks[2], p->overlaps = true;
     return KERF_OK;

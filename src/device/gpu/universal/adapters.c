@@ -1,5 +1,6 @@
 /* LoRA adapters under the universal arithmetic. Any thread may set one, and only a step's may use the queue. So an
-   adapter is packed in the host's memory, and the first step that uses it uploads that. kernels/grid.h has the layout. */
+   adapter is packed in the host's memory, and the first step that uses it uploads that. kernels/grid.h has the layout.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,7 +9,9 @@
 
 enum { UNIT = KERF_FACTORS_UNIT };
 
-static size_t list_bytes(uint32_t count) { return kerf_round_up(sizeof(uint32_t) * KERF_FACTORS_WORDS * count + 1, UNIT); }
+static size_t list_bytes(uint32_t count) {
+    return kerf_round_up(sizeof(uint32_t) * KERF_FACTORS_WORDS * count + 1, UNIT);
+}
 
 size_t kerf_universal_adapter_bytes(const kerf_device *device, const kerf_lora_factors *factors, uint32_t count) {
     size_t bytes = list_bytes(count);
@@ -51,7 +54,8 @@ void kerf_universal_free_stale_adapters(kerf_universal_gpu *self) {
         if (atomic_load(&a->is_stale) && atomic_exchange(&a->is_stale, false)) kerf_gpu_free(&self->gpu, &a->memory);
 }
 
-kerf_status kerf_universal_find_adapter(kerf_gpu_address *out, kerf_universal_gpu *self, uint32_t number, kerf_error *err) {
+kerf_status kerf_universal_find_adapter(kerf_gpu_address *out, kerf_universal_gpu *self, uint32_t number,
+                                        kerf_error *err) {
     kerf_gpu *gpu = &self->gpu;
     kerf_universal_adapter *adapter = &self->adapters[number];
     kerf_status status = KERF_OK;

@@ -2,18 +2,17 @@
    gains little from knowing them, so that a model needs few kernels. */
 #include "device/gpu/universal/emit.h"
 
-
 _Static_assert(sizeof(struct kerf_grid_args) <= 128, "Vulkan is sure to pass no more");
 
 enum {
-    ROW_SHARE = 1024,       /* columns of a block, where nothing else sets them */
-    ROW_CHUNK = 4096,       /* the most that it takes at once */
-    SPANS_AT_ONCE = 32,      /* past these, blocks take several */
+    ROW_SHARE = 1024,   /* columns of a block, where nothing else sets them */
+    ROW_CHUNK = 4096,   /* the most that it takes at once */
+    SPANS_AT_ONCE = 32, /* past these, blocks take several */
     SCAN_BATCH = 8,
 };
 
 kerf_status kerf_grid_add(emission *e, const char *file, uint32_t threads, size_t x, size_t y, size_t z,
-                            kerf_error *err) {
+                          kerf_error *err) {
     if (KERF_MAX(x, KERF_MAX(y, z)) > KERF_GRID_BLOCKS)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "'%s' needs over %d blocks in a row", e->source->id,
                          KERF_GRID_BLOCKS);
@@ -76,18 +75,13 @@ static kerf_status add_rows_grid(emission *e, kerf_error *err) {
 }
 
 static kerf_status emit_rows(emission *e, kerf_error *err) {
-    static const char *const sources[KERF_OP_COUNT] = {[KERF_OP_GATHER] = "FROM_BODY",
-                                                       [KERF_OP_ROPE_ANGLES] = "FROM_ANGLES",
-                                                       [KERF_OP_EMBEDDING] = "FROM_TOKENS",
-                                                       [KERF_OP_POSITION_EMBEDDING] = "FROM_POSITIONS",
-                                                       [KERF_OP_TYPE_EMBEDDING] = "FROM_TYPES",
-[KERF_OP_POOL] = "FROM_POOL",
-[KERF_OP_EXPERT_SUM] = "FROM_EXPERTS",
-                                                       [KERF_OP_RMS_NORM] = "FROM_RMS_NORM",
-                                                       [KERF_OP_LAYER_NORM] = "FROM_LAYER_NORM",
-                                                       [KERF_OP_REPEAT] = "FROM_REPEAT",
-                                                       [KERF_OP_REORDER] = "FROM_ORDER",
-[KERF_OP_MEAN] = "FROM_MEAN"};
+    static const char *const sources[KERF_OP_COUNT] = {
+        [KERF_OP_GATHER] = "FROM_BODY",           [KERF_OP_ROPE_ANGLES] = "FROM_ANGLES",
+        [KERF_OP_EMBEDDING] = "FROM_TOKENS",      [KERF_OP_POSITION_EMBEDDING] = "FROM_POSITIONS",
+        [KERF_OP_TYPE_EMBEDDING] = "FROM_TYPES",  [KERF_OP_POOL] = "FROM_POOL",
+        [KERF_OP_EXPERT_SUM] = "FROM_EXPERTS",    [KERF_OP_RMS_NORM] = "FROM_RMS_NORM",
+        [KERF_OP_LAYER_NORM] = "FROM_LAYER_NORM", [KERF_OP_REPEAT] = "FROM_REPEAT",
+        [KERF_OP_REORDER] = "FROM_ORDER",         [KERF_OP_MEAN] = "FROM_MEAN"};
     const kerf_node *source = e->source;
     struct kerf_grid_args *args = e->args;
     kerf_grid_use_store(e);
@@ -163,7 +157,8 @@ static kerf_status emit_state(emission *e, kerf_error *err) {
     define(e, "KEY_HEADS", state->key_heads), define(e, "VALUE_HEADS", state->value_heads);
     define(e, "KEY_DIM", state->key_dim), define(e, "VALUE_DIM", state->value_dim);
     define(e, "BATCH", SCAN_BATCH), define_flag(e, "TILED", state->tiled);
-    return kerf_grid_add(e, "scan.h", columns, state->value_heads * kerf_div_up(state->value_dim, columns), spans, 1, err);
+    return kerf_grid_add(e, "scan.h", columns, state->value_heads * kerf_div_up(state->value_dim, columns), spans, 1,
+                         err);
 }
 
 static kerf_status emit(emission *e, const kerf_group *group, kerf_error *err) {
@@ -188,7 +183,7 @@ static kerf_status emit(emission *e, const kerf_group *group, kerf_error *err) {
     case KERF_OP_SELECT_BLOCKS: return kerf_grid_emit_select(e, err);
     case KERF_OP_SELF_ATTENTION: return kerf_grid_emit_self_attention(e, err);
     case KERF_OP_LORA: return emit_lora(e, err);
-    default:    return kerf_op_is(source->op, KERF_CLASS_ROUTE) ? emit_route(e, err) : emit_rows(e, err);
+    default: return kerf_op_is(source->op, KERF_CLASS_ROUTE) ? emit_route(e, err) : emit_rows(e, err);
     }
 }
 

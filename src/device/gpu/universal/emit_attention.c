@@ -2,8 +2,8 @@
 #include "device/gpu/universal/emit.h"
 
 enum {
-    QUERY_LIMIT = 16,       /* of a block of attention */
-    QUERY_FLOATS = 2560,    /* that shared memory holds of those */
+    QUERY_LIMIT = 16,    /* of a block of attention */
+    QUERY_FLOATS = 2560, /* that shared memory holds of those */
     LATENT_QUERY_FLOATS = 6144,
     FEW_ATTENTION_ROWS = 16, /* take a block each */
     SHARE_LIMIT = 32,        /* blocks that share a row's segments */
@@ -26,7 +26,8 @@ static size_t count_shares(const emission *e, size_t blocks, size_t positions, s
 /* The second kernel is asked for even if it is not run, so that a bundle serves any context. */
 static kerf_status add_join(emission *e, uint32_t heads, uint32_t head_dim, kerf_error *err) {
     define_softmax(e, heads, head_dim);
-    KERF_TRY(kerf_grid_add(e, "attention_join.h", THREADS, heads, e->plan->max_rows, kerf_div_up(head_dim, THREADS), err));
+    KERF_TRY(
+        kerf_grid_add(e, "attention_join.h", THREADS, heads, e->plan->max_rows, kerf_div_up(head_dim, THREADS), err));
     e->launch->grid_count = e->launch->grids[0].blocks[2] > 1 ? 2 : 1;
     return KERF_OK;
 }
@@ -55,7 +56,8 @@ kerf_status kerf_grid_emit_attention(emission *e, kerf_error *err) {
     bind(&e->args->side, &e->args->side_stride, use_attention(e));
     define_softmax(e, heads, cache->head_dim);
     define(e, "KV_HEADS", cache->heads), define(e, "QUERY_HEADS", together), define(e, "TOKENS", tokens);
-    KERF_TRY(kerf_grid_add(e, "attention.h", KERF_GRID_SEGMENT, heads / together, kerf_div_up(rows, tokens), shares, err));
+    KERF_TRY(
+        kerf_grid_add(e, "attention.h", KERF_GRID_SEGMENT, heads / together, kerf_div_up(rows, tokens), shares, err));
     return by_row ? add_join(e, heads, cache->head_dim, err) : KERF_OK;
 }
 
@@ -79,7 +81,8 @@ kerf_status kerf_grid_emit_select(emission *e, kerf_error *err) {
     const kerf_cache *cache = &e->graph->caches[e->source->params.cache];
     bind(&e->args->side, &e->args->side_stride, kerf_grid_use_cache(e, e->source));
     e->args->unit = e->source->params.block, e->args->offset = 2 * cache->heads * cache->head_dim / TILE;
-    define(e, "HEADS", e->graph->nodes[e->chain->input].width / cache->index_dim), define(e, "KEY_DIM", cache->index_dim);
+    define(e, "HEADS", e->graph->nodes[e->chain->input].width / cache->index_dim),
+        define(e, "KEY_DIM", cache->index_dim);
     return kerf_grid_add(e, "select.h", KERF_GRID_THREADS, 1, e->plan->max_rows, 1, err);
 }
 
@@ -92,6 +95,6 @@ kerf_status kerf_grid_emit_self_attention(emission *e, kerf_error *err) {
     e->args->number = node->params.scale, e->args->window = node->params.window;
     define(e, "ALL_HEADS", heads), define(e, "KV_HEADS", e->graph->nodes[node->inputs[1]].width / head_dim);
     define(e, "HEAD_DIM", head_dim), define(e, "QUERIES", queries), define_flag(e, "CAUSAL", node->params.causal);
-    return kerf_grid_add(e, "self_attention.h", KERF_GRID_SEGMENT, heads, kerf_div_up(e->plan->max_rows, queries), 1, err);
+    return kerf_grid_add(e, "self_attention.h", KERF_GRID_SEGMENT, heads, kerf_div_up(e->plan->max_rows, queries), 1,
+                         err);
 }
-

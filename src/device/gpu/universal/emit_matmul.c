@@ -2,9 +2,9 @@
 #include "device/gpu/universal/emit.h"
 
 enum {
-    ROUND_BYTES = 24 << 10, /* of a tiled matmul's weights and inputs in shared memory */
+    ROUND_BYTES = 24 << 10,    /* of a tiled matmul's weights and inputs in shared memory */
     RING_SLOT_BYTES = 7 << 10, /* with two larger ones a team, a core would hold only one block */
-    LISTED_ROWS = 512,      /* as in choices.h */
+    LISTED_ROWS = 512,         /* as in choices.h */
 };
 
 /* The parts of 32 columns that a round of the tiled matmul takes. */
@@ -23,7 +23,8 @@ static uint32_t use_ring(emission *e, kerf_dtype type) {
     const uint32_t depth = kerf_dtypes[type].bits > 8 ? 2 : 8, columns = depth * TILE;
     const size_t slot_bytes = arithmetic->weights.offset(&(kerf_weight){.type = type, .cols = columns}, TILE);
     const size_t stages = slot_bytes > RING_SLOT_BYTES || e->chain->up ? 1 : 2; /* a gated pair has blocks enough */
-    const size_t input_bytes = arithmetic->row_bytes(arithmetic->input_format(type), (uint32_t)kerf_round_up(e->args->columns, columns));
+    const size_t input_bytes =
+        arithmetic->row_bytes(arithmetic->input_format(type), (uint32_t)kerf_round_up(e->args->columns, columns));
     e->shared_bytes = (uint32_t)(KERF_GRID_THREADS / TILE * stages * slot_bytes + input_bytes);
     define(e, "SLOT_BYTES", slot_bytes), define(e, "STAGES", stages);
     return depth;
@@ -68,9 +69,12 @@ kerf_status kerf_grid_emit_matmul(emission *e, const kerf_launch *pick, kerf_err
     define(e, "BIASED", (source->weight_count > 1) + 2 * (up && up->weight_count > 1));
     define_flag(e, "BY_HEAD", by_head), define_flag(e, "GATED", up), define_flag(e, "EXPERTS", matrix->experts);
     const size_t across = kerf_div_up(args->width, (size_t)TILE * (up ? panels / 2 : panels));
-    static const char *const files[] = {[KERF_MATMUL_TILED] = "matmul_tiled.h", [KERF_MATMUL_SPLIT] = "matmul_split.h", [KERF_MATMUL_MMA] = "matmul_mma.h", [KERF_MATMUL_RING] = "matmul_ring.h"};
+    static const char *const files[] = {[KERF_MATMUL_TILED] = "matmul_tiled.h",
+                                        [KERF_MATMUL_SPLIT] = "matmul_split.h",
+                                        [KERF_MATMUL_MMA] = "matmul_mma.h",
+                                        [KERF_MATMUL_RING] = "matmul_ring.h"};
     const bool lists = matrix->experts && (v->form == KERF_MATMUL_TILED || v->form == KERF_MATMUL_MMA);
-    return kerf_grid_add(e, files[v->form], KERF_GRID_THREADS, across, kerf_div_up(rows, lists ? LISTED_ROWS : v->tokens),
-                    lists ? matrix->experts : KERF_MAX(args->top_k, 1), err);
+    return kerf_grid_add(e, files[v->form], KERF_GRID_THREADS, across,
+                         kerf_div_up(rows, lists ? LISTED_ROWS : v->tokens),
+                         lists ? matrix->experts : KERF_MAX(args->top_k, 1), err);
 }
-

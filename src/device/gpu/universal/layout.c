@@ -182,7 +182,8 @@ static void widen(float *out, const void *row, kerf_format format, uint32_t widt
 
 /* kernels/cache.h has the layout. */
 size_t kerf_universal_cache_bytes(const kerf_cache *cache, kerf_dtype kv_type) {
-    const size_t each = TILE * kerf_dtypes[kv_type].bits / 8 + (kv_type == KERF_Q8_0 || kv_type == KERF_Q4_0 ? sizeof(float) : 0);
+    const size_t each =
+        TILE * kerf_dtypes[kv_type].bits / 8 + (kv_type == KERF_Q8_0 || kv_type == KERF_Q4_0 ? sizeof(float) : 0);
     if (kerf_cache_is_gathered(cache)) return kerf_div_up(kerf_cache_width(cache), TILE) * KERF_GRID_PAGE * each;
     return (size_t)2 * cache->heads * kerf_div_up(cache->head_dim, TILE) * KERF_GRID_PAGE * each;
 }

@@ -9,7 +9,9 @@ static bool share_bytes(const kerf_plan *plan, uint32_t a, uint32_t b) {
 }
 
 /* All these have one memory for them. */
-static bool has_partials(const kerf_node *node) { return kerf_op_is(node->op, KERF_CLASS_ATTENTION) || node->op == KERF_OP_LORA; }
+static bool has_partials(const kerf_node *node) {
+    return kerf_op_is(node->op, KERF_CLASS_ATTENTION) || node->op == KERF_OP_LORA;
+}
 
 /* Attention reads a cache through its inputs, the writes. */
 static bool must_follow(const kerf_plan *plan, uint32_t later, uint32_t earlier) {
@@ -18,8 +20,7 @@ static bool must_follow(const kerf_plan *plan, uint32_t later, uint32_t earlier)
         if (node->inputs[i] == earlier) return true;
     for (uint32_t i = 0; i < before->input_count; i++)
         if (share_bytes(plan, later, before->inputs[i])) return true;
-    return share_bytes(plan, later, earlier) ||
-           (has_partials(node) && has_partials(before));
+    return share_bytes(plan, later, earlier) || (has_partials(node) && has_partials(before));
 }
 
 bool kerf_groups_can_overlap(const kerf_plan *plan, uint32_t first, uint32_t group) {

@@ -143,7 +143,10 @@ static kerf_status measure_both(double *bandwidth, double *flops, kerf_universal
     KERF_TRY(kerf_gpu_allocate(gpu, memory, (size_t)blocks * BLOCK_BYTES, "memory to measure", err));
     KERF_TRY(kerf_gpu_build(&gpu->device, NULL, err));
     KERF_TRY(gpu->ops->fill(gpu, memory->address, 0x5a, memory->size, err));
-    kerf_grid grid = {self->peaks, {blocks, 1, 1}, {.x = memory->address, .x_stride = BLOCK_BYTES, .width = CHUNKS}, KERF_GRID_THREADS};
+    kerf_grid grid = {self->peaks,
+                      {blocks, 1, 1},
+                      {.x = memory->address, .x_stride = BLOCK_BYTES, .width = CHUNKS},
+                      KERF_GRID_THREADS};
     KERF_TRY(measure(bandwidth, self, &grid, (double)memory->size, err));
     grid.args.width = 0, grid.args.columns = KERF_MIN(TURNS, 8 * self->wanted_blocks), grid.args.number = 0.3F;
     return measure(flops, self, &grid, 16.0 * grid.args.columns * blocks * KERF_GRID_THREADS, err);

@@ -47,7 +47,8 @@ static bool suits(const kerf_device *device, const kerf_universal_variant *v, co
                (v->tokens == 32 || v->tokens < 4 * tokens_of(p));
     if (v->form == KERF_MATMUL_TILED) return v->is_reference || v->tokens == 8 || v->tokens < 4 * tokens_of(p);
     if (format == KERF_FORMAT_F32) return false;
-    if (v->form == KERF_MATMUL_RING && !(((const kerf_universal_gpu *)device)->has_ring && p->k <= RING_COLUMNS)) return false;
+    if (v->form == KERF_MATMUL_RING && !(((const kerf_universal_gpu *)device)->has_ring && p->k <= RING_COLUMNS))
+        return false;
     if (p->experts) return v->tokens == 1 && tokens_of(p) <= 4;
     return v->tokens == 1 ? p->rows == 1 : p->rows > 1 && p->rows <= 16;
 }
@@ -68,7 +69,8 @@ static double matmul_ns(const kerf_device *device, const kerf_universal_variant 
     const double passes = v->tokens == 1 ? tokens : (double)kerf_div_up((size_t)(tokens + 0.5), v->tokens);
     const size_t waves = kerf_div_up(KERF_MAX((size_t)(features * passes / KERF_GRID_TILE / v->panels), 1), cores);
     const double compute = (double)waves * p->k / KERF_GRID_TILE * instructions_of(v, p) / instructions_a_ns;
-    const double memory = features * p->k * kerf_dtypes[p->dtype].bits / 8 * (0.75 + passes / 4) / bytes_a_ns / (double)cores;
+    const double memory =
+        features * p->k * kerf_dtypes[p->dtype].bits / 8 * (0.75 + passes / 4) / bytes_a_ns / (double)cores;
     return (KERF_MAX(compute, memory) + KERF_MIN(compute, memory) / 8) * (v->is_reference ? 100 : 1);
 }
 
@@ -87,8 +89,8 @@ size_t kerf_universal_siblings(const kerf_device *device, const kerf_problem *pr
     size_t count = 0;
     for (const kerf_universal_variant *v = matmuls; v < matmuls + KERF_COUNT(matmuls); v++)
         if (suits(device, v, problem))
-            out[count++] =
-                (kerf_sibling){pick_of(device, v), v->name, launch_ns + matmul_ns(device, v, problem), v->is_reference, false};
+            out[count++] = (kerf_sibling){pick_of(device, v), v->name, launch_ns + matmul_ns(device, v, problem),
+                                          v->is_reference, false};
     return count;
 }
 

@@ -90,7 +90,8 @@ static bool add_rows(size_t *words, kerf_gpu *gpu, const kerf_step *step) {
 }
 
 /* An epilogue's rows have the adapters of the body's rows that they gather. */
-static kerf_status add_adapters(kerf_universal_gpu *self, kerf_section section, const kerf_step *step, kerf_error *err) {
+static kerf_status add_adapters(kerf_universal_gpu *self, kerf_section section, const kerf_step *step,
+                                kerf_error *err) {
     if (step->rows > KERF_GRID_ROWS) return kerf_fail(err, KERF_E_ARGUMENT, "a step has over %d rows", KERF_GRID_ROWS);
     if (section == KERF_BODY) {
         kerf_universal_free_stale_adapters(self);
@@ -98,7 +99,8 @@ static kerf_status add_adapters(kerf_universal_gpu *self, kerf_section section, 
     }
     for (uint32_t row = 0; row < step->rows; row++) {
         kerf_gpu_address address = 0;
-        KERF_TRY(kerf_universal_find_adapter(&address, self, self->row_adapters[section == KERF_BODY ? row : step->gather[row]], err));
+        KERF_TRY(kerf_universal_find_adapter(&address, self,
+                                             self->row_adapters[section == KERF_BODY ? row : step->gather[row]], err));
         memcpy(row_at(&self->gpu, row) + KERF_ROW_ADAPTER, &address, sizeof address);
     }
     return KERF_OK;
@@ -115,9 +117,9 @@ kerf_status kerf_universal_write_table(kerf_gpu *gpu, size_t *table_bytes, const
         memcpy(table + KERF_STEP_BODY_OUTPUT, &body_output, sizeof body_output);
         table[KERF_STEP_BODY_STRIDE] = (uint32_t)gpu->body_output.stride;
         for (uint32_t i = 0; i < step->rows; i++) {
- row_at(gpu, i)[KERF_ROW_TOKEN] = step->gather[i];
- row_at(gpu, i)[KERF_ROW_SPAN_END] = step->pooled ? step->pooled[i] : 1;
-}
+            row_at(gpu, i)[KERF_ROW_TOKEN] = step->gather[i];
+            row_at(gpu, i)[KERF_ROW_SPAN_END] = step->pooled ? step->pooled[i] : 1;
+        }
     } else {
         if (!step->tokens) memcpy(table + KERF_STEP_TOKENS, &gpu->tokens.address, sizeof gpu->tokens.address);
         add_angles(&words, gpu, step);

@@ -10,7 +10,7 @@
 #define OF_SELECTION (PARAM(cache) | PARAM(head_dim) | PARAM(top_k) | PARAM(block))
 
 enum {
-    KEY_DIM_LIMIT = 256, /* a thread of a scan has so many registers of state */
+    KEY_DIM_LIMIT = 256,       /* a thread of a scan has so many registers of state */
     INDEX_QUERY_FLOATS = 4096, /* that a selection holds in shared memory */
 };
 
@@ -27,7 +27,8 @@ static const struct {
     [KERF_OP_ROPE] = {true, 2, 0, PARAM(head_dim)},
     [KERF_OP_KEY_WRITE] = {true, 1, 0, PARAM(cache) | PARAM(head_dim)},
     [KERF_OP_VALUE_WRITE] = {true, 1, 0, PARAM(cache) | PARAM(head_dim)},
-    [KERF_OP_ATTENTION] = {true, 3, 1, PARAM(cache) | PARAM(head_dim) | PARAM(window) | PARAM(scale) | PARAM(bidirectional)},
+    [KERF_OP_ATTENTION] = {true, 3, 1,
+                           PARAM(cache) | PARAM(head_dim) | PARAM(window) | PARAM(scale) | PARAM(bidirectional)},
     [KERF_OP_HEAD_LINEAR] = {true, 1, 1, PARAM(head_dim)},
     [KERF_OP_LATENT_WRITE] = {true, 2, 0, PARAM(cache) | PARAM(head_dim)},
     [KERF_OP_LATENT_ATTENTION] = {true, 3, 0, PARAM(cache) | PARAM(head_dim) | PARAM(scale)},
@@ -86,7 +87,10 @@ kerf_status kerf_universal_runs(const kerf_graph *graph, const kerf_node *node, 
         if (!kerf_universal_reads(weight->type)) return LACKS("the weight type %s", kerf_dtypes[weight->type].name);
         if (weight->whole) return LACKS("a share of %s", weight->name);
     }
-    if (node->op == KERF_OP_SELECT_BLOCKS && node->input_count && graph->nodes[node->inputs[0]].width / node->params.head_dim * kerf_round_up(node->params.head_dim, KERF_GRID_TILE) > INDEX_QUERY_FLOATS)
+    if (node->op == KERF_OP_SELECT_BLOCKS && node->input_count &&
+        graph->nodes[node->inputs[0]].width / node->params.head_dim *
+                kerf_round_up(node->params.head_dim, KERF_GRID_TILE) >
+            INDEX_QUERY_FLOATS)
         return LACKS("%s with queries of over %d values", name, INDEX_QUERY_FLOATS);
     if (!kerf_op_has_state(node->op)) return KERF_OK;
     const kerf_state *state = &graph->states[node->params.state];
@@ -118,7 +122,8 @@ static bool are_twins(const kerf_graph *graph, const kerf_node *gate, const kerf
 
 static bool is_one_kernel(const kerf_graph *graph, const kerf_chain *chain) {
     const kerf_node *source = chain->source;
-    if (chain->last->op == KERF_OP_LATENT_WRITE || chain->last->op == KERF_OP_INDEXED_WRITE) return chain->first == chain->last;
+    if (chain->last->op == KERF_OP_LATENT_WRITE || chain->last->op == KERF_OP_INDEXED_WRITE)
+        return chain->first == chain->last;
     if (kerf_chain_rotates(chain) && kerf_chain_writes_cache(chain) &&
         chain->epilogue_op->params.head_dim != chain->last->params.head_dim)
         return false;
@@ -127,7 +132,8 @@ static bool is_one_kernel(const kerf_graph *graph, const kerf_chain *chain) {
         const bool has_heads = !kerf_chain_writes_cache(chain) || chain->last->params.head_dim % KERF_GRID_TILE == 0;
         if (kerf_chain_rotates(chain)) {
             const uint32_t head_dim = chain->epilogue_op->params.head_dim;
-            return source->op == KERF_OP_LINEAR && head_dim % (2 * KERF_GRID_TILE) == 0 && graph->nodes[chain->operand].width == head_dim;
+            return source->op == KERF_OP_LINEAR && head_dim % (2 * KERF_GRID_TILE) == 0 &&
+                   graph->nodes[chain->operand].width == head_dim;
         }
         return has_heads && (!chain->up || are_twins(graph, source, chain->up));
     }
@@ -140,7 +146,8 @@ static bool is_one_kernel(const kerf_graph *graph, const kerf_chain *chain) {
     if (source->op == KERF_OP_ATTENTION && chain->last->op == KERF_OP_QUANTIZE)
         return !chain->epilogue_op && (!is_staged(chain) || source->params.head_dim % KERF_GRID_TILE == 0);
     const bool stands_alone = kerf_op_has_state(source->op) || kerf_ops[source->op].is_auxiliary ||
-                              kerf_op_is(source->op, KERF_CLASS_ATTENTION) || source->op == KERF_OP_SELF_ATTENTION || source->op == KERF_OP_LORA;
+                              kerf_op_is(source->op, KERF_CLASS_ATTENTION) || source->op == KERF_OP_SELF_ATTENTION ||
+                              source->op == KERF_OP_LORA;
     return !stands_alone || chain->last == source;
 }
 

@@ -53,7 +53,7 @@ typedef struct {
     kerf_status (*start)(kerf_gpu *gpu, const kerf_grid *grid, kerf_error *err);
     kerf_gpu_kernel *peaks;
     kerf_universal_adapter adapters[KERF_DEVICE_ADAPTERS + 1]; /* by number */
-    uint16_t row_adapters[KERF_GRID_ROWS]; /* of the last body */
+    uint16_t row_adapters[KERF_GRID_ROWS];                     /* of the last body */
 } kerf_universal_gpu;
 
 /* layout.c */
@@ -98,7 +98,8 @@ size_t kerf_universal_adapter_bytes(const kerf_device *device, const kerf_lora_f
 kerf_status kerf_universal_set_adapter(kerf_device *device, uint32_t number, const kerf_lora_factors *factors,
                                        uint32_t count, kerf_error *err);
 void kerf_universal_free_stale_adapters(kerf_universal_gpu *self);
-kerf_status kerf_universal_find_adapter(kerf_gpu_address *out, kerf_universal_gpu *self, uint32_t number, kerf_error *err);
+kerf_status kerf_universal_find_adapter(kerf_gpu_address *out, kerf_universal_gpu *self, uint32_t number,
+                                        kerf_error *err);
 void kerf_universal_close_adapters(kerf_universal_gpu *self);
 
 /* step_table.c */

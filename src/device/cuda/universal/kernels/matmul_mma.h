@@ -11,7 +11,7 @@ extern __shared__ __align__(16) char memory[];
 constexpr uint PIECES = PANELS * DEPTH;
 constexpr uint TOKEN_TEAMS = PANELS >= 4 ? 2 : 4, COPIERS = THREADS / TOKENS;
 constexpr uint TALL = 2 * PANELS * TOKEN_TEAMS / TEAMS, WIDE = TOKENS / 8 / TOKEN_TEAMS; // a team's 16 x 8 tiles
-constexpr bool KEEPS_ZERO = SCHEME == INTEGER && BITS == 8; // its levels do not fit a byte
+constexpr bool KEEPS_ZERO = SCHEME == INTEGER && BITS == 8;                              // its levels do not fit a byte
 
 struct Stage {
     words4 levels[PIECES][2][32];
@@ -51,7 +51,8 @@ struct Loader {
         UNROLL for (uint d = 0; d < RUN; d++) {
             const Piece w = piece_of(run, d);
             const uint at = TEAM * RUN + d;
-            UNROLL for (uint h = 0; h < 2; h++) stage.levels[at][h][LANE] = levels_of(w.chunks[h], zero_of(w.chunks[2].z));
+            UNROLL for (uint h = 0; h < 2; h++) stage.levels[at][h][LANE] =
+                levels_of(w.chunks[h], zero_of(w.chunks[2].z));
             stage.scales[at][LANE] = {w.chunks[2].x, w.chunks[2].y};
             if (KEEPS_ZERO || (SUB_BLOCK == 16 && SCHEME == PLAIN)) stage.subs[at][LANE] = w.chunks[2].z;
         }
@@ -138,13 +139,14 @@ INLINE void add_part(Sums &sums, const Places &at) {
             const Dots high = SUB_BLOCK == 16 ? half_dots(a.z, a.w, b[j].y) : whole_dots(a, b[j]);
             UNROLL for (uint e = 0; e < 4; e++) {
                 const int excess = KEEPS_ZERO ? zero_of(w[e / 2].z) * int(x[j][e % 2].z + x[j][e % 2].w) : 0;
-                sums[i][j][e] = add_term(sums[i][j][e], term_of_dots(low.of[e], high.of[e] - excess, w[e / 2], x[j][e % 2]));
+                sums[i][j][e] =
+                    add_term(sums[i][j][e], term_of_dots(low.of[e], high.of[e] - excess, w[e / 2], x[j][e % 2]));
             }
         }
     }
 }
 
-#define EACH_SUM                                                                       \
+#define EACH_SUM                                                                             \
     UNROLL for (uint i = 0; i < TALL; i += 1 + GATED) UNROLL for (uint j = 0; j < WIDE; j++) \
         UNROLL for (uint e = 0; e < 4; e++)
 
@@ -152,13 +154,15 @@ INLINE void add_part(Sums &sums, const Places &at) {
 INLINE void store_sums(const Sums &sums, uint expert, uint first, uint count) {
     const auto choice = [=](uint j, uint e) { return choice_at(first + min(token_at(j, e), count - 1)); };
     Sums values;
-    EACH_SUM values[i][j][e] = finished(choice(j, e), expert, panel_of(i), lane_of(i, e), sums[i][j][e], sums[partner_of(i)][j][e]);
+    EACH_SUM values[i][j][e] =
+        finished(choice(j, e), expert, panel_of(i), lane_of(i, e), sums[i][j][e], sums[partner_of(i)][j][e]);
     EACH_SUM put_finished(panel_of(i) / (1 + GATED) * TOKENS + token_at(j, e), choice(j, e), panel_of(i), lane_of(i, e),
                           values[i][j][e], token_at(j, e) < count);
 #if IS_STAGED
     barrier();
     for (uint block = THREAD; block < OUTPUTS * TOKENS; block += THREADS)
-        if (block % TOKENS < count) store_finished(block, choice_at(first + block % TOKENS), block / TOKENS * (1 + GATED));
+        if (block % TOKENS < count)
+            store_finished(block, choice_at(first + block % TOKENS), block / TOKENS * (1 + GATED));
     barrier();
 #endif
 }

@@ -1,7 +1,7 @@
-// The matmul for one token, on Hopper. The teams of a panel take its runs of DEPTH parts in turn. Each has the copy engine
-// bring its runs into STAGES slots of its own, the first ones before the input is ready. A team makes a run's terms,
-// waits for the sums from the team before, adds its terms and hands the sums on. With EXPERTS a block has one choice.
-// The host gives the memory of the slots, which have SLOT_BYTES, and then of the whole input.
+// The matmul for one token, on Hopper. The teams of a panel take its runs of DEPTH parts in turn. Each has the copy
+// engine bring its runs into STAGES slots of its own, the first ones before the input is ready. A team makes a run's
+// terms, waits for the sums from the team before, adds its terms and hands the sums on. With EXPERTS a block has one
+// choice. The host gives the memory of the slots, which have SLOT_BYTES, and then of the whole input.
 #define AWAITS_INPUTS
 #define BLOCKS_AT_ONCE 4
 #include "exact.h"
@@ -27,11 +27,12 @@ INLINE void fill(uint64_t tile, uint stage, uint first) {
     if (first >= parts) return;
     const uint bytes = RAGGED ? offset_of(min(DEPTH, parts - first)) : SLOT_BYTES;
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(arrival), "r"(bytes) : "memory");
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
-                 :
-                 : "r"(shared_address(memory + (TEAM * STAGES + stage) * SLOT_BYTES)), "l"(tile + offset_of(first)),
-                   "r"(bytes), "r"(arrival), "l"(EVICT_FIRST)
-                 : "memory");
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+        :
+        : "r"(shared_address(memory + (TEAM * STAGES + stage) * SLOT_BYTES)), "l"(tile + offset_of(first)), "r"(bytes),
+          "r"(arrival), "l"(EVICT_FIRST)
+        : "memory");
 }
 
 INLINE void await_slot(uint turn) {
@@ -43,10 +44,8 @@ INLINE void await_slot(uint turn) {
 
 INLINE void start_slots(uint64_t tile) {
     if (LANE == 0) {
-        UNROLL for (uint stage = 0; stage < STAGES; stage++) asm volatile("mbarrier.init.shared.b64 [%0], 1;"
-                                                                          :
-                                                                          : "r"(shared_address(&arrivals[TEAM][stage]))
-                                                                          : "memory");
+        UNROLL for (uint stage = 0; stage < STAGES; stage++) asm volatile(
+            "mbarrier.init.shared.b64 [%0], 1;" : : "r"(shared_address(&arrivals[TEAM][stage])) : "memory");
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
         UNROLL for (uint stage = 0; stage < STAGES; stage++) fill(tile, stage, TEAM / PANELS * DEPTH + stage * TURN);
     }
@@ -63,8 +62,8 @@ INLINE void load_input(words4 *input, uint choice) {
             const words4 x = input_chunk(row, min(start + i * THREADS, chunks - 1));
             loaded[i][0] = x.x, loaded[i][1] = x.y, loaded[i][2] = x.z, loaded[i][3] = x.w;
         }
-        UNROLL for (uint i = 0; i < AT_ONCE; i++) if (start + i * THREADS < chunks) input[start + i * THREADS] = {
-            loaded[i][0], loaded[i][1], loaded[i][2], loaded[i][3]};
+        UNROLL for (uint i = 0; i < AT_ONCE; i++) if (start + i * THREADS < chunks)
+            input[start + i * THREADS] = {loaded[i][0], loaded[i][1], loaded[i][2], loaded[i][3]};
     }
 }
 

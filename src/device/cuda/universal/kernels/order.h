@@ -7,10 +7,10 @@ enum { KERF_ORDER_COUNT_BYTES = 128 };
 
 /* Grids that may run side by side are a phase. Each phase counts its finished blocks in a word of its own. */
 struct kerf_grid_order {
-    uint64_t stamp;    /* gets the time at which the inputs were ready; or 0 */
-    uint64_t awaited;  /* the count of the phase before; or 0 if the grid starts after all earlier work */
-    uint64_t finished; /* the count of its own; or 0 */
-    uint32_t blocks;   /* of the phase before */
+    uint64_t stamp;          /* gets the time at which the inputs were ready; or 0 */
+    uint64_t awaited;        /* the count of the phase before; or 0 if the grid starts after all earlier work */
+    uint64_t finished;       /* the count of its own; or 0 */
+    uint32_t blocks;         /* of the phase before */
     uint32_t earlier_blocks; /* of the one before that; or 0 */
 };
 

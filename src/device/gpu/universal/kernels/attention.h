@@ -1,7 +1,8 @@
 // Attention. A block takes QUERY_HEADS heads that share a KV head, for up to TOKENS rows of one span, so that each key
 // and value is read once for all of them. In a segment a thread first scores one position, and then sums one dimension
 // of every 128. With several blocks along z, those share the segments, and attention_join.h ends the work.
-// Constants: KV_HEADS, QUERY_HEADS, TOKENS, and those of cache.h, softmax.h and store.h. THREADS is a segment's positions.
+// Constants: KV_HEADS, QUERY_HEADS, TOKENS, and those of cache.h, softmax.h and store.h. THREADS is a segment's
+// positions.
 #define QUERIES (TOKENS * QUERY_HEADS)
 #define STRIPE_SETS QUERIES
 #define STAGED_BLOCKS (QUERIES * SQUARES)
@@ -12,7 +13,7 @@
 
 #define DIMENSIONS (32u * SQUARES)
 #define OWN ((HEAD_DIM + THREADS - 1u) / THREADS)
-#define AT_ONCE (QUERIES <= 4u && !HAS_SCALES ? 32u : 16u) // values that a thread loads together
+#define AT_ONCE (QUERIES <= 4u && !HAS_SCALES ? 32u : 16u)                       // values that a thread loads together
 #define KEY_SQUARES (QUERIES <= 2u && SQUARES * KV_CHUNKS <= 16u ? SQUARES : 1u) // likewise of a key
 #define KV_HEAD (BLOCK_X * QUERY_HEADS / (ALL_HEADS / KV_HEADS))
 #define UNSEEN (-1.0f) // in place of a weight. Such a position is skipped, since its page may hold NaN.
@@ -195,7 +196,8 @@ INLINE void attend(Rows rows, bool is_shared) {
     UNROLL_ON_CARDS for (uint i = 0u; i < OWN * QUERIES; i++) {
         const uint q = i % QUERIES, d = i / QUERIES * THREADS + THREAD;
         if (d < HEAD_DIM && q < rows.count * QUERY_HEADS)
-            put(q * DIMENSIONS + d, rows.first + q / QUERY_HEADS, head_of(q) * HEAD_DIM + d, floored(values[i] * highests[q]), true);
+            put(q * DIMENSIONS + d, rows.first + q / QUERY_HEADS, head_of(q) * HEAD_DIM + d,
+                floored(values[i] * highests[q]), true);
     }
 #if IS_STAGED
     barrier();

@@ -1,7 +1,7 @@
 // A page holds, for each head, the keys and then the values, as squares of 32 positions by 32 dimensions in chunks of
 // 16 bytes. Keys lie as [chunk][position], since a thread scores a position, and values as [position][chunk], since a
-// thread sums a dimension. With CODES or NIBBLES, each position's scale follows the square as an f32. A gathered cache lies all
-// as keys do. Constants: KV_TYPE.
+// thread sums a dimension. With CODES or NIBBLES, each position's scale follows the square as an f32. A gathered cache
+// lies all as keys do. Constants: KV_TYPE.
 #define KV_CHUNKS (KV_TYPE == F32 ? 8u : KV_TYPE == NIBBLES ? 1u : KV_TYPE >= CODES ? 2u : 4u)
 #define HAS_SCALES (KV_TYPE == CODES || KV_TYPE == NIBBLES)
 #define PER_CHUNK (32u / KV_CHUNKS)
@@ -24,9 +24,7 @@ INLINE float cached_in(uint word, uint index, float scale) {
     return KV_TYPE == F32 ? float_of(word) : KV_TYPE == F16 ? f16_in(word, index) : bf16_in(word, index);
 }
 
-INLINE float scale_of(uint64_t square, uint slot) {
-    return HAS_SCALES ? float_at(square + SQUARE_SCALES, slot) : 1.0f;
-}
+INLINE float scale_of(uint64_t square, uint slot) { return HAS_SCALES ? float_at(square + SQUARE_SCALES, slot) : 1.0f; }
 
 INLINE uint word_offset(bool is_key, uint slot, uint d) {
     return chunk_offset(is_key, slot, d / PER_CHUNK) + d % PER_CHUNK / PER_WORD * 4u;
@@ -41,7 +39,8 @@ struct Line {
     float of[32];
 };
 
-// Hadamard's transform, from the nearest pairs to the furthest. Keys are stored as that over 32, and queries take it too.
+// Hadamard's transform, from the nearest pairs to the furthest. Keys are stored as that over 32, and queries take it
+// too.
 INLINE Line mixed(Line x) {
     UNROLL_ON_CARDS for (uint n = 0u; n < 5u * 16u; n++) {
         const uint apart = 1u << n / 16u, i = n % 16u / apart * 2u * apart + n % apart;

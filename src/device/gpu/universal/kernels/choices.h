@@ -1,5 +1,5 @@
-// How a matmul for many tokens finds them. With EXPERTS a block has one expert, and lists the choices that name it; their
-// order changes no bit. The kernel defines `multiply`, which takes up to TOKENS of the list.
+// How a matmul for many tokens finds them. With EXPERTS a block has one expert, and lists the choices that name it;
+// their order changes no bit. The kernel defines `multiply`, which takes up to TOKENS of the list.
 #include "matmul.h"
 
 #define LISTED_ROWS 512u

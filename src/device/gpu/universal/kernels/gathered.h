@@ -1,8 +1,8 @@
-// Attention on a gathered cache. A latent cache's positions are keys of KEY_DIM that start with their value of HEAD_DIM.
-// An INDEXED one's have the keys of KV_HEADS heads, then their values. A block takes a team of 32 threads for each of
-// some heads of one row. The positions that it sees are dealt to 16 stripes in batches of 32; each stripe is folded a
-// batch at a time, and the stripes are joined in order. With several blocks along z, those share the stripes, and
-// attention_join.h ends the work. Constants: KEY_DIM, KV_HEADS, INDEXED, and those of cache.h and softmax.h.
+// Attention on a gathered cache. A latent cache's positions are keys of KEY_DIM that start with their value of
+// HEAD_DIM. An INDEXED one's have the keys of KV_HEADS heads, then their values. A block takes a team of 32 threads for
+// each of some heads of one row. The positions that it sees are dealt to 16 stripes in batches of 32; each stripe is
+// folded a batch at a time, and the stripes are joined in order. With several blocks along z, those share the stripes,
+// and attention_join.h ends the work. Constants: KEY_DIM, KV_HEADS, INDEXED, and those of cache.h and softmax.h.
 #include "softmax.h"
 
 #define HEADS (THREADS / 32u)
@@ -51,7 +51,8 @@ INLINE uint position_at(uint row, uint position, uint index) {
     const uint complete = (position + 1u) / args.unit, listed = min(complete, args.top_k) * args.unit;
     if (index >= listed) return complete * args.unit + index - listed;
     const float block = float_at(row_at(args.weights[3], args.operand_stride, row), index / args.unit);
-    return is_finite(block) && block >= 0.0f && block < float(complete) ? uint(block) * args.unit + index % args.unit : ~0u;
+    return is_finite(block) && block >= 0.0f && block < float(complete) ? uint(block) * args.unit + index % args.unit
+                                                                        : ~0u;
 #else
     return index;
 #endif

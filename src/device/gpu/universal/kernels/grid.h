@@ -7,7 +7,7 @@
 #define KERF_GRID_TILE 32             /* rows of a matrix that lie together, and columns of a block of activations */
 #define KERF_GRID_PAGE 32             /* positions of a KV page */
 #define KERF_GRID_SEGMENT 128         /* positions that attention sums together */
-#define KERF_GRID_STRIPES 16   /* that attention on a gathered cache deals its positions to */
+#define KERF_GRID_STRIPES 16          /* that attention on a gathered cache deals its positions to */
 #define KERF_GRID_CARRY 7             /* rows that can wait in a slot */
 #define KERF_GRID_PARTIALS (8u << 20) /* floats of attention's partial results */
 
@@ -20,7 +20,7 @@
 #define KERF_STEP_ANGLE_COUNT 5
 #define KERF_STEP_BODY_OUTPUT 6 /* epilogue: an address, then a stride */
 #define KERF_STEP_BODY_STRIDE 8
-#define KERF_STEP_FAULT 10 /* an address that the backend may set, for its language to report at */
+#define KERF_STEP_FAULT 10  /* an address that the backend may set, for its language to report at */
 #define KERF_STEP_TOKENS 12 /* body: if not 0, the address of the last draws, which stand in for the rows' tokens */
 #define KERF_STEP_WORDS 16
 
@@ -32,7 +32,7 @@
 #define KERF_ROW_OWN_PAGE 8 /* for each cache group: the page of the row's position */
 #define KERF_ROW_TYPE 12
 #define KERF_ROW_LAST_SEEN 13 /* under attention that is bidirectional */
-#define KERF_ROW_ADAPTER 14 /* its address, or 0 */
+#define KERF_ROW_ADAPTER 14   /* its address, or 0 */
 #define KERF_ROW_WORDS 16
 
 /* A kerf_span. The target gets the state after the first `settled` rows, and the others wait in it. */

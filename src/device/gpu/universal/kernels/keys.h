@@ -1,4 +1,5 @@
-// Scoring a key of a gathered cache. The kernel defines KEY_SQUARES, and `queries` with that many times 32 floats a head.
+// Scoring a key of a gathered cache. The kernel defines KEY_SQUARES, and `queries` with that many times 32 floats a
+// head.
 #include "cache.h"
 
 // One chain along the key whose first square is given.

@@ -1,7 +1,8 @@
 // What all matmuls share. A team is 32 threads, one for each row of a tile. A choice is a row of the step or, with
 // EXPERTS, an entry of its route, numbered as row * top_k + rank.
 // Constants: TOKENS, DEPTH, RAGGED (the parts are no multiple of it), PANELS (tiles of a block), GATED (every second is
-// the other matrix's), ROTATES (every second has the partners of the one before, `args.head_dim` / 2 rows on), EXPERTS, BY_HEAD, BIASED (a bit for each matrix), and those of weights.h and store.h.
+// the other matrix's), ROTATES (every second has the partners of the one before, `args.head_dim` / 2 rows on), EXPERTS,
+// BY_HEAD, BIASED (a bit for each matrix), and those of weights.h and store.h.
 #define AWAITS_INPUTS
 #include "store.h"
 #include "weights.h"
@@ -125,9 +126,11 @@ INLINE Term term_of_dots(int low, int high, words4 w, words4 x) {
 #if SUB_BLOCK == 16 && SCHEME != PLAIN
     term.floats[0] = fused(unbiased(high), second, unbiased(low) * float_of(w.x)), term.floats[1] = x_scale;
 #elif SUB_BLOCK == 16
-    const float low_scale = small_float(sub_scale(w.z, 0u)), low_dot = fused(float_of(uint(low)), low_scale, -ROUNDER * low_scale);
+    const float low_scale = small_float(sub_scale(w.z, 0u)),
+                low_dot = fused(float_of(uint(low)), low_scale, -ROUNDER * low_scale);
     term.floats[0] = fused(unbiased(high), small_float(sub_scale(w.z, 1u)), low_dot);
-    term.floats[2] = fused(small_float(sub_minimum(w.z, 0u)), small_float(int(x.z)), small_float(sub_minimum(w.z, 1u)) * small_float(int(x.w)));
+    term.floats[2] = fused(small_float(sub_minimum(w.z, 0u)), small_float(int(x.z)),
+                           small_float(sub_minimum(w.z, 1u)) * small_float(int(x.w)));
     term.floats[3] = second * x_scale;
 #else
     term.floats[0] = unbiased(high), term.floats[2] = second, term.floats[3] = float_of(x.y);
@@ -186,7 +189,8 @@ INLINE float finished(uint choice, uint expert, uint panel, uint lane, float sum
 #elif ROTATES
     const uint pairs = args.head_dim / 2u, pair = first_feature(panel) % pairs + lane;
     const float straight = with_bias(sum, 0u, index) * float_at(operand_row(choice), pair);
-    const float crossed = with_bias(partner, 0u, min(first_feature(panel ^ 1u) + lane, args.width - 1u)) * float_at(operand_row(choice), pairs + pair);
+    const float crossed = with_bias(partner, 0u, min(first_feature(panel ^ 1u) + lane, args.width - 1u)) *
+                          float_at(operand_row(choice), pairs + pair);
     return floored(panel % 2u == 0u ? straight - crossed : straight + crossed);
 #else
     return after_op(with_bias(sum, 0u, index), row_of(choice), rank_of(choice) * args.width + feature);
@@ -195,7 +199,8 @@ INLINE float finished(uint choice, uint expert, uint panel, uint lane, float sum
 
 INLINE void put_finished(uint block, uint choice, uint panel, uint lane, float value, bool exists) {
     const uint feature = first_feature(panel) + lane;
-    put(32u * block + lane, row_of(choice), rank_of(choice) * args.width + feature, value, exists && feature < args.width);
+    put(32u * block + lane, row_of(choice), rank_of(choice) * args.width + feature, value,
+        exists && feature < args.width);
 }
 
 #if IS_STAGED

@@ -9,7 +9,7 @@
 #include "matmul.h"
 
 #define ROUND (TEAMS / PANELS * DEPTH)
-#define AHEAD (2u * ROUND) // parts that the cache is asked for
+#define AHEAD (2u * ROUND)             // parts that the cache is asked for
 #define TERM_PITCH (33u * TERM_FLOATS) // with 32, compilers use `or` for addresses, and no constant offsets
 #define ROUND_CHUNKS (ROUND * X_CHUNKS)
 
@@ -30,14 +30,17 @@ INLINE void leave_terms(Run run, uint start) {
     UNROLL_ON_CARDS for (uint n = 0u; n < DEPTH * TOKENS; n++) {
         const uint d = n / TOKENS, t = n % TOKENS;
         Block x;
-        UNROLL for (uint c = 0u; c < X_CHUNKS; c++) x.chunks[c] = inputs[first_input + (t * ROUND_CHUNKS + d * X_CHUNKS + c)];
+        UNROLL for (uint c = 0u; c < X_CHUNKS; c++) x.chunks[c] =
+            inputs[first_input + (t * ROUND_CHUNKS + d * X_CHUNKS + c)];
         const Term term = term_of(piece_of(run, d), x);
-        UNROLL for (uint i = 0u; i < TERM_FLOATS; i++) terms[first_term + ((t * PANELS * ROUND + d) * TERM_PITCH + i)] = term.floats[i];
+        UNROLL for (uint i = 0u; i < TERM_FLOATS; i++) terms[first_term + ((t * PANELS * ROUND + d) * TERM_PITCH + i)] =
+            term.floats[i];
     }
     if (start + ROUND <= div_up(args.columns, 32u)) return;
     ROLLED for (uint n = 0u; n < DEPTH * TOKENS * TERM_FLOATS; n++) {
         const uint d = n / TERM_FLOATS / TOKENS, t = n / TERM_FLOATS % TOKENS;
-        if (!has_part(start + own, d)) terms[first_term + (t * PANELS * ROUND + d) * TERM_PITCH + n % TERM_FLOATS] = 0.0f;
+        if (!has_part(start + own, d))
+            terms[first_term + (t * PANELS * ROUND + d) * TERM_PITCH + n % TERM_FLOATS] = 0.0f;
     }
 }
 
@@ -53,7 +56,8 @@ INLINE float add_round(float sum) {
 
 INLINE float sum_of(uint first, uint count, uint expert) {
     const uint parts = div_up(args.columns, 32u), own = TEAM / PANELS * DEPTH;
-    const uint64_t tile = panel_at(expert, TEAM % PANELS), row = input_of(first + min(THREAD / ROUND_CHUNKS, count - 1u));
+    const uint64_t tile = panel_at(expert, TEAM % PANELS),
+                   row = input_of(first + min(THREAD / ROUND_CHUNKS, count - 1u));
     const bool loads_input = THREAD < TOKENS * ROUND_CHUNKS;
     Run run = load_run(tile, own);
     prefetch_parts(expert, ROUND, AHEAD);
@@ -85,7 +89,8 @@ KERNEL {
     barrier();
     if (TEAM < count * OUTPUTS) {
         const uint token = TEAM / OUTPUTS, panel = TEAM % OUTPUTS, at = token * PANELS * 32u + LANE;
-        const float value = finished(choice + token, expert, panel, LANE, totals[at + panel * 32u], totals[at + partner_of(panel) * 32u]);
+        const float value = finished(choice + token, expert, panel, LANE, totals[at + panel * 32u],
+                                     totals[at + partner_of(panel) * 32u]);
         put_finished(TEAM, choice + token, panel, LANE, value, true);
     }
 #if IS_STAGED

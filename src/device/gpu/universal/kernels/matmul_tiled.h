@@ -9,7 +9,7 @@
 #define COPIES ((TOKENS * TOKEN_CHUNKS + THREADS - 1u) / THREADS) // chunks of the inputs that a thread loads
 #define EACH (TOKENS / TEAMS)
 #define HELD (TYPE == CODES || PANELS == 1u ? PANELS : 2u) // pieces that are in registers at once
-#define TOGETHER (EACH < 4u ? EACH : 4u) // of a thread's tokens are staged at once
+#define TOGETHER (EACH < 4u ? EACH : 4u)                   // of a thread's tokens are staged at once
 
 SHARED words4 pieces[DEPTH * PANELS * PIECE_CHUNKS * 32u];
 SHARED words4 inputs[TOKENS * DEPTH * X_CHUNKS];
@@ -21,8 +21,8 @@ struct Inputs {
 INLINE Inputs load_inputs(uint first, uint count, uint start) {
     const uint last = div_up(args.columns, 32u) * X_CHUNKS - 1u;
     Inputs x;
-    UNROLL_ON_CARDS for (uint n = 0u, i = THREAD; n < COPIES; n++, i += THREADS) x.chunks[n] =
-        input_chunk(input_of(choice_at(first + min(i / TOKEN_CHUNKS, count - 1u))), min(start * X_CHUNKS + i % TOKEN_CHUNKS, last));
+    UNROLL_ON_CARDS for (uint n = 0u, i = THREAD; n < COPIES; n++, i += THREADS) x.chunks[n] = input_chunk(
+        input_of(choice_at(first + min(i / TOKEN_CHUNKS, count - 1u))), min(start * X_CHUNKS + i % TOKEN_CHUNKS, last));
     return x;
 }
 
@@ -30,9 +30,11 @@ INLINE void stage_round(Run run, Inputs x) {
     UNROLL_ON_CARDS for (uint d = 0u; d < RUN; d++) {
         if (PANELS * DEPTH < TEAMS && TEAM >= PANELS * DEPTH) break;
         const Piece w = piece_of(run, d);
-        UNROLL for (uint c = 0u; c < PIECE_CHUNKS; c++) pieces[((TEAM * RUN + d) * PIECE_CHUNKS + c) * 32u + LANE] = w.chunks[c];
+        UNROLL for (uint c = 0u; c < PIECE_CHUNKS; c++) pieces[((TEAM * RUN + d) * PIECE_CHUNKS + c) * 32u + LANE] =
+            w.chunks[c];
     }
-    UNROLL_ON_CARDS for (uint n = 0u, i = THREAD; n < COPIES; n++, i += THREADS) if (i < TOKENS * TOKEN_CHUNKS) inputs[i] = x.chunks[n];
+    UNROLL_ON_CARDS for (uint n = 0u, i = THREAD; n < COPIES; n++, i += THREADS) if (i < TOKENS * TOKEN_CHUNKS)
+        inputs[i] = x.chunks[n];
 }
 
 INLINE void multiply(uint expert, uint first, uint count) {
@@ -54,7 +56,8 @@ INLINE void multiply(uint expert, uint first, uint count) {
                 Block x;
                 UNROLL for (uint c = 0u; c < PIECE_CHUNKS; c++) if (token == 0u) w[i % HELD].chunks[c] =
                     pieces[first_piece + (panel * DEPTH * PIECE_CHUNKS + c) * 32u];
-                UNROLL for (uint c = 0u; c < X_CHUNKS; c++) x.chunks[c] = inputs[first_input + (token * TOKEN_CHUNKS + c)];
+                UNROLL for (uint c = 0u; c < X_CHUNKS; c++) x.chunks[c] =
+                    inputs[first_input + (token * TOKEN_CHUNKS + c)];
                 sums[token * PANELS + panel] = add_block(sums[token * PANELS + panel], w[i % HELD], x);
             }
         }
@@ -65,7 +68,8 @@ INLINE void multiply(uint expert, uint first, uint count) {
             UNROLL_ON_CARDS for (uint e = 0u; e < TOGETHER; e++) {
                 const uint token = TEAM * EACH + done + e, at = (done + e) * PANELS;
                 const uint choice = choice_at(first + min(token, count - 1u));
-                const float value = finished(choice, expert, panel, LANE, sums[at + panel], sums[at + partner_of(panel)]);
+                const float value =
+                    finished(choice, expert, panel, LANE, sums[at + panel], sums[at + partner_of(panel)]);
                 put_finished(TEAM * TOGETHER + e, choice, panel, LANE, value, token < count);
             }
 #if IS_STAGED

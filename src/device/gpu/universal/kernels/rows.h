@@ -103,7 +103,9 @@ INLINE float source_at(uint row, uint first, uint column, Norm norm) {
     const uint angles = step_word(KERF_STEP_ANGLES) + row * step_word(KERF_STEP_ANGLE_COUNT);
     return float_of(step_word(angles + args.offset + column));
 #elif SOURCE == FROM_TOKENS || SOURCE == FROM_POSITIONS || SOURCE == FROM_TYPES
-    const uint entry = SOURCE == FROM_TOKENS ? token_of(row) : SOURCE == FROM_TYPES ? min(row_word(row, KERF_ROW_TYPE), args.top_k - 1u) : row_word(row, KERF_ROW_POSITION);
+    const uint entry = SOURCE == FROM_TOKENS  ? token_of(row)
+                       : SOURCE == FROM_TYPES ? min(row_word(row, KERF_ROW_TYPE), args.top_k - 1u)
+                                              : row_word(row, KERF_ROW_POSITION);
     return floored(weight_at(tile_at(args.weights[0], args.width, entry / 32u), entry % 32u, column));
 #elif SOURCE == FROM_REPEAT
     return float_at(x_row(row), column / (args.offset * args.top_k) * args.offset + column % args.offset);
@@ -155,7 +157,8 @@ KERNEL {
         float values[EACH];
         UNROLL_ON_CARDS for (uint n = 0u; n < EACH; n++) values[n] =
             value_at(row, first, start + min(n * THREADS + THREAD, count - 1u), norm);
-        UNROLL_ON_CARDS for (uint n = 0u, i = THREAD; n < EACH; n++, i += THREADS) put(i, row, start + i, values[n], i < count);
+        UNROLL_ON_CARDS for (uint n = 0u, i = THREAD; n < EACH; n++, i += THREADS)
+            put(i, row, start + i, values[n], i < count);
 #if IS_STAGED
         barrier();
         if (THREAD < blocks) store_block(THREAD, row, start + 32u * THREAD);

@@ -1,5 +1,5 @@
-// A block selects the `args.top_k` blocks of one row. No score is negative, so their bits are in their order: the lowest
-// score that stays is found a byte at a time. Scores past the first KEPT are computed again for each pass.
+// A block selects the `args.top_k` blocks of one row. No score is negative, so their bits are in their order: the
+// lowest score that stays is found a byte at a time. Scores past the first KEPT are computed again for each pass.
 // Constants: HEADS, KEY_DIM, and those of cache.h. The index keys start at the square `args.offset`.
 #include "step.h"
 
@@ -9,7 +9,7 @@
 
 SHARED float queries[HEADS * KEY_SQUARES * 32u];
 SHARED uint kept[KEPT];
-SHARED uint counts[THREADS]; // of each value of a byte
+SHARED uint counts[THREADS];   // of each value of a byte
 SHARED uint masks[2u * MASKS]; // of the threads whose block scores higher than the lowest, and then the same
 SHARED uint is_spoiled;
 
@@ -94,5 +94,6 @@ KERNEL {
             return;
         }
     }
-    for (uint i = THREAD; i < args.top_k; i += THREADS) set_float(y_row(row), i, complete > args.top_k ? NOT_A_NUMBER : float(i));
+    for (uint i = THREAD; i < args.top_k; i += THREADS)
+        set_float(y_row(row), i, complete > args.top_k ? NOT_A_NUMBER : float(i));
 }

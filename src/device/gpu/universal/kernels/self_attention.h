@@ -36,7 +36,8 @@ INLINE void score(Rows rows, uint key, uint end) {
     for (uint d = 0u; d < DIMENSIONS; d += 4u) {
         const words4 chunk = key_chunk(at, d);
         UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) {
-            UNROLL for (uint i = 0u; i < 4u; i++) sums[q] = fused(float_of(word_in(chunk, i)), queries[q * DIMENSIONS + d + i], sums[q]);
+            UNROLL for (uint i = 0u; i < 4u; i++) sums[q] =
+                fused(float_of(word_in(chunk, i)), queries[q * DIMENSIONS + d + i], sums[q]);
         }
     }
     UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) {
@@ -54,7 +55,8 @@ INLINE float weigh(float total) {
         factors[THREAD] = exp_of(highests[THREAD] - highest), highests[THREAD] = highest;
     }
     barrier();
-    UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) weights[q * PITCH + THREAD] = exp_of(weights[q * PITCH + THREAD] - highests[q]);
+    UNROLL_ON_CARDS for (uint q = 0u; q < QUERIES; q++) weights[q * PITCH + THREAD] =
+        exp_of(weights[q * PITCH + THREAD] - highests[q]);
     barrier();
     if (THREAD >= QUERIES) return total;
     total *= factors[THREAD];

@@ -35,7 +35,7 @@ INLINE void put(uint index, uint row, uint column, float value, bool exists) {
     if (exists) set_float(y_row(row), column, stored);
 }
 #else
-#define PITCH 33u // keeps the threads that take blocks on different banks
+#define PITCH 33u    // keeps the threads that take blocks on different banks
 #ifdef STAGED_BLOCKS // or else the kernel has its own `staged`
 SHARED float staged[STAGED_BLOCKS * PITCH];
 #endif
@@ -60,7 +60,8 @@ INLINE words4 quantize(uint block, uint64_t first, uint64_t second) {
     int low_sum = 0, high_sum = 0;
     UNROLL_ON_CARDS for (uint quad = 0u; quad < 8u; quad++) {
         uint word = 0u;
-        UNROLL for (uint i = 0u; i < 4u; i++) word |= (code_of(staged[block * PITCH + 4u * quad + i] * factor) & 255u) << 8u * i;
+        UNROLL for (uint i = 0u; i < 4u; i++) word |= (code_of(staged[block * PITCH + 4u * quad + i] * factor) & 255u)
+                                                      << 8u * i;
         words[quad] = has_codes ? word : 0u;
         const int sum = dot_bytes(words[quad], 0x01010101u, 0);
         low_sum += quad < 4u ? sum : 0, high_sum += quad < 4u ? 0 : sum;
@@ -97,7 +98,8 @@ INLINE uint cached_word(uint block, uint word) {
 // gathered cache takes the first, as weights do, and any other the negative one.
 INLINE float store_nibbles(uint block, uint64_t to) {
     Line x;
-    UNROLL_ON_CARDS for (uint i = 0u; i < 32u; i++) x.of[i] = floored(staged[block * PITCH + i]) * (STORE == TO_KEYS ? 0.03125f : 1.0f);
+    UNROLL_ON_CARDS for (uint i = 0u; i < 32u; i++) x.of[i] =
+        floored(staged[block * PITCH + i]) * (STORE == TO_KEYS ? 0.03125f : 1.0f);
     if (STORE == TO_KEYS) x = mixed(x);
     float most = 0.0f;
     UNROLL_ON_CARDS for (uint i = 0u; i < 32u; i++) {
@@ -109,7 +111,8 @@ INLINE float store_nibbles(uint block, uint64_t to) {
     uint words[4];
     UNROLL_ON_CARDS for (uint i = 0u; i < 32u; i++) {
         const float level = has_codes ? x.of[i] * factor : 0.0f;
-        const uint code = STORE == TO_GATHERED ? uint(lower(level + 8.5f, 15.0f)) ^ 8u : bits_of(lower(level, 7.0f) + ROUNDER);
+        const uint code =
+            STORE == TO_GATHERED ? uint(lower(level + 8.5f, 15.0f)) ^ 8u : bits_of(lower(level, 7.0f) + ROUNDER);
         words[i / 8u] = (i % 8u == 0u ? 0u : words[i / 8u]) | (code & 15u) << i % 8u * 4u;
     }
     store_chunk(to, WORDS4(words[0], words[1], words[2], words[3]));
@@ -122,8 +125,8 @@ INLINE void store_block(uint block, uint row, uint column) {
     const bool is_key = STORE != TO_VALUES;
     const uint slot = row_word(row, KERF_ROW_POSITION) % KERF_GRID_PAGE;
     const uint offset = STORE == TO_GATHERED ? (args.offset + column / 32u) * SQUARE_BYTES
-                                           : square_offset(column / args.head_dim, is_key, div_up(args.head_dim, 32u),
-                                                           column % args.head_dim / 32u);
+                                             : square_offset(column / args.head_dim, is_key, div_up(args.head_dim, 32u),
+                                                             column % args.head_dim / 32u);
     const uint64_t square = y_row(row_word(row, KERF_ROW_OWN_PAGE + args.group)) + offset;
 #if KV_TYPE == CODES
     const words4 scales =

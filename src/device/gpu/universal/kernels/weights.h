@@ -52,7 +52,8 @@ INLINE Cursor cursor_at(uint64_t tile, uint part, uint row) {
 INLINE Packed load_packed(Cursor at, uint next) {
     const uint word_planes = BITS == 3 ? 3u : BITS == 2 || BITS == 6 ? 2u : BITS == 5 ? 1u : 0u, on = offset_of(next);
     Packed raw;
-    UNROLL for (uint c = 0u; c < PACKED_CHUNKS; c++) raw.chunks[c] = BITS < 4 ? WORDS4(0u, 0u, 0u, 0u) : stream_chunk(at.chunks + (on + c * 512u));
+    UNROLL for (uint c = 0u; c < PACKED_CHUNKS; c++) raw.chunks[c] =
+        BITS < 4 ? WORDS4(0u, 0u, 0u, 0u) : stream_chunk(at.chunks + (on + c * 512u));
     UNROLL for (uint i = 0u; i < 3u; i++) {
         raw.words[i] = i < word_planes ? stream_word(at.words + (on + i * 128u)) : 0u;
         raw.unused[i] = 0u;
@@ -133,7 +134,8 @@ INLINE Piece unpack(Packed raw, uint row) {
 #elif SCHEME == NVFP4
     const float scale = e4m3_in(subs, 0u) * 0.5f, second = e4m3_in(subs, 1u) * 0.5f;
 #elif SCHEME == CODEBOOK
-    const float scale = float_of(head) * small_float(byte_in(subs, 0u)), second = float_of(head) * small_float(byte_in(subs, 1u));
+    const float scale = float_of(head) * small_float(byte_in(subs, 0u)),
+                second = float_of(head) * small_float(byte_in(subs, 1u));
 #elif SUB_BLOCK == 32
     const float scale = f16_in(head, 0u) * small_float(HAS_MIN != 0 ? int(subs & 255u) : byte_in(subs, 0u)),
                 second = -f16_in(head, 1u) * small_float(int(subs >> 8 & 255u));
