@@ -39,7 +39,7 @@ static inline kerf_gpu_rows rows_of(const emission *e, uint32_t node) {
     return kerf_gpu_rows_of(&e->self->gpu, e->plan, node);
 }
 
-/* emit.c. Adding a grid asks for its kernel, with the constants defined since the last. */
+/* emission.c. Adding a grid asks for its kernel, with the constants defined since the last. */
 kerf_status kerf_grid_add(emission *e, const char *file, uint32_t threads, size_t x, size_t y, size_t z,
                           kerf_error *err);
 void kerf_grid_bind_weights(uint64_t *to, const emission *e, const kerf_node *node);

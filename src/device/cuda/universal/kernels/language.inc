@@ -128,7 +128,8 @@ INLINE void await_inputs() {
         uint count;
         // An acquiring load empties the core's cache, so a grid that is far ahead first waits with plain ones.
         for (; order.earlier_blocks; __nanosleep(300)) {
-            asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(order.awaited - KERF_ORDER_COUNT_BYTES) : "memory");
+            const uint64_t earlier = order.awaited - KERF_ORDER_COUNT_BYTES;
+            asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(earlier) : "memory");
             if (count >= order.earlier_blocks) break;
         }
         do asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(order.awaited) : "memory");
