@@ -1,13 +1,14 @@
 #include "cli/ranks.h"
 
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 enum { GRACE_US = 500000 };
 
 const cli_flag cli_rank_flags[] = {
     {"split", CLI_TEXT, "layers|rows",
-     .help = "how ranks share the model (default layers); layers:10,6 sets the shares"},
+     .help = "how ranks or GPUs share the model (default layers); layers:10,6 sets the shares"},
     {"rank-timeout", CLI_REAL, "SECONDS", "end the job if a rank is silent this long (default 6)", 0.5, .max = 86400},
     {0},
 };
@@ -49,7 +50,8 @@ cli_exit cli_with_ranks(const cli_args *args, cli_exit (*work)(cli_session *sess
     CLI_TRY(cli_status(kerf_cluster_join(&session.options.cluster, &options, &err), &err));
     kerf_cluster *cluster = session.options.cluster;
     if (cluster) cli_phase("joining");
-    if (!cluster && session.options.split) cli_note("kerf: warning: --split has no effect without mpirun");
+    if (!cluster && session.options.split && strcasecmp(session.options.split, "rows") != 0)
+        cli_note("kerf: warning: --split has no effect without mpirun");
     const cli_exit result =
         kerf_cluster_rank(cluster) > 0 ? follow(&session) : cli_session_run(&session, args->operands[0], work);
     if (cluster) fflush(stdout);

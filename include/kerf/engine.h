@@ -50,9 +50,11 @@ typedef struct {
     const char *cpu_experts;   /* how many layers keep their experts on the CPU, as "8"; by default, those that must */
     uint64_t gpu_memory_bytes; /* treats each GPU as if it had no more memory than this */
     kerf_cluster *cluster;     /* spreads the model over its ranks; it must outlive the engine */
-    const char *split; /* among ranks: "layers" (the default) or "rows"; "layers:10,6" or "rows:2,1" sets the shares */
-    uint64_t ranks;    /* with KERF_ENGINE_PLAN_ONLY, in place of a cluster: this many hosts like this one */
-    uint64_t rank_bytes;                 /* the memory of each such host; this device's by default */
+    /* Among ranks or GPUs: "layers" (the default) or "rows". Among ranks, "layers:10,6" or "rows:2,1" sets the shares.
+     */
+    const char *split;
+    uint64_t ranks;      /* with KERF_ENGINE_PLAN_ONLY, in place of a cluster: this many hosts like this one */
+    uint64_t rank_bytes; /* the memory of each such host; this device's by default */
     kerf_device_context *device_context; /* shares threads and memory with the context's other engines */
     /* "universal" has the same bits on every device, and "native" those of one kind of CUDA card. With "auto", the
        default, it is native if the whole model is on CUDA cards. */

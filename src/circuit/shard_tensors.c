@@ -112,6 +112,7 @@ static kerf_shard_spec spec_of(const tensor_sharder *s, uint32_t index) {
     case KERF_SHARDING_COLUMNS: return inherited_spec(s, node);
     case KERF_SHARDING_HEADS: return cache_spec(s->graph, node);
     case KERF_SHARDING_TOKENS:
+        if (s->shares.has_whole_tables) break;
         return (kerf_shard_spec){rows, 1, common_unit(KERF_SHARD_GRAIN, 1, rows), .by_token = true};
     case KERF_SHARDING_WEIGHT_ROWS:
         if (rows <= KERF_SHARD_GRAIN) break;

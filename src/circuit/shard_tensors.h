@@ -11,6 +11,7 @@ enum { KERF_SHARD_GRAIN = 32, KERF_WHOLE_SHARE = 1 << 16 };
 typedef struct {
     const uint32_t *starts;
     uint32_t count;
+    bool has_whole_tables; /* each rank has all of a table, and not its share of the tokens */
 } kerf_shares;
 
 /* How one value is divided among the ranks. It has `parts` parts of `width` columns, and each is divided alike, at

@@ -184,7 +184,8 @@ static kerf_status run_part(kerf_executor *executor, const kerf_command_step *co
     const uint32_t rows = kerf_split_microbatch_rows(&ranks->split, command->step.rows);
     for (kerf_step_cursor at = {0}; at.row < command->step.rows;) {
         self->microbatch_row = at.row;
-        const kerf_step microbatch = kerf_step_microbatch(&at, self->microbatch_room, command, rows);
+        const kerf_step microbatch =
+            kerf_step_microbatch(&at, self->microbatch_room, &command->step, command->mode, rows);
         KERF_TRY(kerf_executor_run_local(executor, KERF_BODY, command->mode, microbatch, err));
     }
     return KERF_OK;

@@ -7,8 +7,9 @@
 #include <strings.h>
 
 #include "circuit/shard_nodes.h"
+#include "plan/microbatch.h"
 
-enum { USUAL_CONTEXT = 8192, MICROBATCH_GRAIN = 16, SLACK_BYTES = 80000000 };
+enum { USUAL_CONTEXT = 8192, SLACK_BYTES = 80000000 };
 
 /* Of a rank's memory, the weights and one context may take this much. */
 static const double most_fill = 0.9;
@@ -205,11 +206,6 @@ kerf_status kerf_split_balance(kerf_split *split, const kerf_graph *graph, const
     return status;
 }
 
-/* Each of P microbatches reads the weights again, so the step takes as long as (P + stages - 1) * (break_even + rows /
-   P) rows, which is least at this P. */
 uint32_t kerf_split_microbatch_rows(const kerf_split *split, uint32_t rows) {
-    if (split->stages < 2) return rows;
-    const size_t microbatches = (size_t)lround(sqrt((split->stages - 1.0) * rows / split->break_even));
-    const size_t each = kerf_div_up(rows, KERF_MAX(microbatches, 1));
-    return (uint32_t)KERF_MIN(each > MICROBATCH_GRAIN ? kerf_round_up(each, MICROBATCH_GRAIN) : each, rows);
+    return kerf_microbatch_rows(split->stages, split->break_even, rows);
 }

@@ -41,7 +41,7 @@ void kerf_split_print(kerf_buffer *out, const kerf_split *split);
 uint32_t kerf_split_microbatch_rows(const kerf_split *split, uint32_t rows);
 
 static inline kerf_shares kerf_split_shares(const kerf_split *split) {
-    return (kerf_shares){split->starts, split->count};
+    return (kerf_shares){split->starts, .count = split->count};
 }
 static inline uint32_t kerf_split_size(const kerf_split *split, uint32_t rank) {
     return split->starts[rank + 1] - split->starts[rank];

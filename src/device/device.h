@@ -45,6 +45,20 @@ enum { KERF_SIBLING_LIMIT = 32, KERF_DEVICE_ADAPTERS = 256 };
 
 static inline size_t kerf_wire_stride(uint32_t width) { return kerf_round_up(width * sizeof(float), 64); }
 
+/* One device's part in an all_gather. Its node `own` has `size` columns of each part, from `first` on; if any. */
+typedef struct {
+    kerf_device *device;
+    const kerf_program *program;
+    uint32_t own, whole; /* nodes */
+    uint32_t first, size;
+} kerf_gather_member;
+
+/* The first `takers` members get all columns, which are `parts` parts of `width` in each row, in their node `whole`. */
+typedef struct {
+    const kerf_gather_member *members;
+    uint32_t count, takers, rows, parts, width;
+} kerf_gather;
+
 typedef struct {
     /* These need nothing loaded. Every graph is one lowered for the device's target. */
     size_t (*siblings)(const kerf_device *device, const kerf_problem *problem, kerf_sibling out[KERF_SIBLING_LIMIT]);
@@ -101,6 +115,9 @@ typedef struct {
                          kerf_error *err);
     kerf_status (*put)(kerf_device *device, const kerf_program *program, uint32_t node, uint32_t rows, const void *from,
                        kerf_error *err);
+    /* Queues an all_gather among devices that all have this function, after the ranges submitted so far. May be NULL.
+     */
+    kerf_status (*all_gather)(const kerf_gather *gather, kerf_error *err);
     /* Host memory that every device of the backend copies fastest, to be freed before this one closes. May be NULL. */
     kerf_status (*allocate_host)(kerf_device *device, void **out, size_t bytes, kerf_error *err);
     void (*free_host)(kerf_device *device, void *memory);

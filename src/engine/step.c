@@ -208,6 +208,8 @@ static kerf_status run_rows(kerf_batch *batch, kerf_engine *engine, kerf_error *
                             .span_count = batch->count,
                             .runs = batch->runs,
                             .run_count = batch->run_count};
+    engine->executor->reads_routes = false;
+    for (uint32_t i = 0; i < batch->count; i++) engine->executor->reads_routes |= batch->requests[i]->experts != NULL;
     if (batch->has_images)
         KERF_TRY(kerf_batch_run_images(batch, engine, body, err));
     else if (!batch->lookahead.is_queued)

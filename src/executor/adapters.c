@@ -6,6 +6,8 @@ kerf_status kerf_executor_check_adapters(const kerf_executor *executor, kerf_err
     if (executor->setup.head)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "an embedder or a reranker takes no LoRA adapter");
     if (executor->split) return kerf_fail(err, KERF_E_UNSUPPORTED, "LoRA adapters do not run on several ranks");
+    if (executor->row_shares.count)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "LoRA adapters do not run in a split by rows");
     return KERF_OK;
 }
 

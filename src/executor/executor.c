@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "base/os/clock.h"
 #include "circuit/draft_head.h"
+#include "device/gather.h"
 #include "executor/memory.h"
 #include "executor/streaming.h"
 
@@ -116,7 +117,15 @@ kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *
 static kerf_status connect_local(kerf_executor *executor, kerf_error *err) {
     size_t bytes = 0;
     KERF_EACH_SHARD(shard, executor) bytes = KERF_MAX(bytes, kerf_shard_transfer_bytes(shard));
-    return bytes > 0 ? kerf_local_link_open(&executor->link, executor->head->device, bytes, err) : KERF_OK;
+    if (executor->row_shares.count) {
+        kerf_device *first = executor->head->device;
+        bool on_devices = first->ops->all_gather;
+        KERF_EACH_SHARD(shard, executor) on_devices &= shard->device->ops->all_gather == first->ops->all_gather;
+        return kerf_gather_link_open(&executor->link, first, executor->gathers, executor->row_shares, on_devices,
+                                     bytes + 1, err);
+    }
+    if (bytes > 0) KERF_TRY(kerf_local_link_open(&executor->link, executor->head->device, bytes, err));
+    return kerf_executor_prepare_overlap(executor, err);
 }
 
 kerf_status kerf_executor_open(kerf_executor **out, const kerf_checkpoint *checkpoint,

@@ -3,6 +3,7 @@
 #ifndef KERF_EXECUTOR_EXECUTOR_H
 #define KERF_EXECUTOR_EXECUTOR_H
 
+#include "circuit/shard_tensors.h"
 #include "executor/placement.h"
 #include "executor/shard.h"
 #include "kv/sequence.h"
@@ -37,6 +38,13 @@ enum {
     KERF_DRAFT_MODES = 1 << KERF_MODE_PREFILL | 1 << KERF_MODE_DRAFT,
 };
 
+/* For steps that pass through a split by layers in microbatches. */
+typedef struct {
+    double break_even; /* as in kerf_microbatch_rows; 0 if steps stay whole */
+    kerf_span *spans;  /* of one microbatch */
+    char *hidden;      /* the body's output; NULL if the shards are no chain, each sending once to the next */
+} kerf_overlap;
+
 struct kerf_executor {
     /* Set by opening. */
     const kerf_executor_ops *ops;
@@ -54,6 +62,10 @@ struct kerf_executor {
     bool chose_chunk;      /* the options left it to kerf, which then takes less of it while requests decode */
     uint32_t logit_rows;   /* the most of an epilogue */
     bool chose_devices;    /* the options left both the devices and their layers to kerf */
+    /* If this process's devices each have some rows of every matrix: their shares, and the spec of each all_gather. The
+       first is then the head, and the owner of every node. Else the count is 0. */
+    kerf_shares row_shares;
+    const kerf_shard_spec *gathers;
     kerf_streaming streaming;
     const uint8_t *streamed_owners; /* as `owners`, in a step that streams weights; NULL if none may */
 
@@ -69,14 +81,16 @@ struct kerf_executor {
     uint32_t cache_pages[KERF_CACHE_GROUPS]; /* how far the prefix cache may fill each pool */
     kerf_link *link;                         /* NULL if no plan has transfers */
     uint32_t least_streamed_rows;            /* of a prefill step that streams weights; 0 if none does */
+    kerf_overlap overlap;
     uint64_t graph_ns, plan_ns, weights_ns;
 
     /* For running. */
     const kerf_compiled *last[KERF_SECTION_COUNT]; /* the plans that the head ran last */
     bool is_adapted;                               /* a span of the last body had an adapter */
-    bool is_streamed;                              /* the last body streamed weights */
-    kerf_tracer tracer;                            /* off while `ran` is NULL */
-    uint64_t *group_ns;                            /* room for the times of any plan's groups */
+    bool reads_routes;  /* set before a body whose routes will be fetched, which must then stay whole */
+    bool is_streamed;   /* the last body streamed weights */
+    kerf_tracer tracer; /* off while `ran` is NULL */
+    uint64_t *group_ns; /* room for the times of any plan's groups */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -151,6 +165,11 @@ kerf_status kerf_executor_place(kerf_executor *executor, const kerf_engine_optio
                                 const kerf_observer *observer, kerf_error *err);
 kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
                                     kerf_error *err);
+
+/* Fills `overlap`, once the link is open; and runs a body without runs or inputs in microbatches of `rows`. */
+kerf_status kerf_executor_prepare_overlap(kerf_executor *executor, kerf_error *err);
+kerf_status kerf_executor_run_overlapped(kerf_executor *executor, kerf_mode mode, const kerf_step *step, uint32_t rows,
+                                         kerf_error *err);
 
 /* The part of `graph` that `owners` give a shard; with no `owners`, all of it. Its route nodes are outputs. */
 kerf_status kerf_graph_part(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, const uint8_t *owners,

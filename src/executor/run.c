@@ -1,5 +1,6 @@
 /* Running a step on an executor's shards, and reading its output. */
 #include "executor/executor.h"
+#include "plan/microbatch.h"
 
 static bool has_adapters(const kerf_step *step) {
     for (uint32_t i = 0; i < step->span_count; i++)
@@ -22,6 +23,14 @@ static kerf_status run_stages(kerf_executor *executor, kerf_pipeline_stage *stag
     return kerf_pipeline_run(stages, count, link, step, &executor->tracer, err);
 }
 
+/* The most rows of a body's microbatches, which are all of its rows if it stays whole. */
+static uint32_t microbatch_rows(const kerf_executor *executor, kerf_mode mode, const kerf_step *step) {
+    const bool is_plain = !executor->is_adapted && !step->inputs && !executor->reads_routes && !executor->tracer.ran;
+    if (executor->overlap.break_even == 0 || !is_plain || (mode != KERF_MODE_PREFILL && mode != KERF_MODE_MULTI_SEQ))
+        return step->rows;
+    return kerf_microbatch_rows(executor->shard_count, executor->overlap.break_even, step->rows);
+}
+
 kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section section, kerf_mode mode, kerf_step step,
                                     kerf_error *err) {
     kerf_pipeline_stage stages[KERF_SHARD_LIMIT];
@@ -30,6 +39,8 @@ kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section sectio
         executor->is_adapted = has_adapters(&step);
         executor->is_streamed =
             !executor->is_adapted && !step.inputs && kerf_executor_streams(executor, mode, step.rows);
+        const uint32_t rows = microbatch_rows(executor, mode, &step);
+        if (rows < step.rows) return kerf_executor_run_overlapped(executor, mode, &step, rows, err);
     }
     KERF_EACH_SHARD(shard, executor) {
         if (shard->is_remote) continue;

@@ -1,4 +1,6 @@
 /* Opening an executor's devices, and giving each its part of the model. */
+#include <strings.h>
+
 #include "circuit/shard_nodes.h"
 #include "executor/memory.h"
 #include "executor/placement.h"
@@ -11,7 +13,7 @@ static void count_layers(kerf_share *share, const kerf_executor *executor, uint3
     bool has_experts = false;
     for (uint32_t i = 0; i < graph->section_start[KERF_EPILOGUE]; i++) {
         const kerf_node *node = &graph->nodes[i];
-        const bool is_own = executor->owners[i] == index;
+        const bool is_own = executor->row_shares.count || executor->owners[i] == index;
         has_experts |= is_own && kerf_op_is(node->op, KERF_CLASS_ROUTE);
         if (node->layer < 0 || node[1].layer == node->layer) continue;
         if (is_own && share->layers++ == 0) share->first_layer = (uint32_t)node->layer;
@@ -133,11 +135,17 @@ static kerf_status place_on_usable(kerf_placement *out, kerf_executor *executor,
     }
 }
 
+static kerf_status open_list(kerf_device_list *list, kerf_executor *executor, const kerf_device_options *options,
+                             kerf_error *err) {
+    KERF_TRY(kerf_device_list_open(list, &executor->arena, options, err));
+    for (uint32_t d = 0; d < list->count; d++) kerf_device_context_adopt(executor->setup.shared, list->devices[d]);
+    return KERF_OK;
+}
+
 static kerf_status open_and_place(kerf_placement *out, kerf_executor *executor, kerf_device_list *list,
                                   const kerf_engine_options *options, const kerf_device_options *device_options,
                                   kerf_error *err) {
-    KERF_TRY(kerf_device_list_open(list, &executor->arena, device_options, err));
-    for (uint32_t d = 0; d < list->count; d++) kerf_device_context_adopt(executor->setup.shared, list->devices[d]);
+    KERF_TRY(open_list(list, executor, device_options, err));
     if (list->by_speed)
         KERF_TRY(
             kerf_device_list_sort(list, &executor->arena, &executor->graph, executor->policy, device_options, err));
@@ -165,9 +173,72 @@ static kerf_status place_universally(kerf_placement *out, kerf_executor *executo
     return out->flags ? KERF_OK : kerf_fail_memory(err);
 }
 
+static bool have_one_arithmetic(const kerf_device_list *list) {
+    for (uint32_t d = 2; d < list->count; d++)
+        if (strcmp(list->devices[d]->target.arithmetic.name, list->devices[1]->target.arithmetic.name) != 0)
+            return false;
+    return true;
+}
+
+/* Each listed device but the host becomes a shard with an equal share of the rows, if there are several. The host
+   draws the tokens, since the logits' all_gather follows the last launch. */
+static kerf_status place_by_rows(kerf_executor *executor, kerf_device_list *list, const kerf_engine_options *options,
+                                 kerf_device_options device_options, kerf_error *err) {
+    kerf_arena *arena = &executor->arena;
+    KERF_TRY(open_list(list, executor, &device_options, err));
+    if (!have_one_arithmetic(list)) {
+        if (device_options.arithmetic != KERF_ARITHMETIC_AUTO)
+            return kerf_fail(err, KERF_E_UNSUPPORTED, "split: by rows, the native arithmetic needs cards of one kind");
+        kerf_device_list_close(list);
+        device_options.arithmetic = KERF_ARITHMETIC_UNIVERSAL;
+        KERF_TRY(open_list(list, executor, &device_options, err));
+    }
+    const uint32_t count = list->count - 1;
+    if (count < 2) return KERF_OK;
+    if (options->gpu_layers || options->cpu_experts)
+        return kerf_fail(err, KERF_E_ARGUMENT,
+                         "split: by rows, all layers are on all GPUs; leave out gpu-layers and cpu-experts");
+    uint32_t *starts = KERF_ARENA_NEW(arena, uint32_t, count + 1);
+    executor->owners = KERF_ARENA_NEW(arena, uint8_t, executor->graph.section_start[KERF_SECTION_COUNT]);
+    executor->shards = KERF_ARENA_NEW(arena, kerf_shard, count);
+    if (!starts || !executor->owners || !executor->shards) return kerf_fail_memory(err);
+    const char *flags = "--device";
+    for (uint32_t d = 1; d <= count && flags; d++) {
+        kerf_device *device = executor->shards[executor->shard_count++].device = list->devices[d];
+        const char *name = kerf_device_name(arena, device);
+        flags = name ? kerf_arena_printf(arena, "%s%c%s", flags, d > 1 ? ',' : ' ', name) : NULL;
+        starts[d] = d * KERF_WHOLE_SHARE / count;
+        device->draws = false, list->devices[d] = NULL;
+    }
+    executor->placement = flags ? kerf_arena_printf(arena, "%s --split rows", flags) : NULL;
+    if (!executor->placement) return kerf_fail_memory(err);
+    executor->row_shares = (kerf_shares){starts, count, .has_whole_tables = true};
+    share_out_memory(executor);
+    KERF_EACH_SHARD(shard, executor) {
+        kerf_graph part;
+        const uint32_t index = (uint32_t)(shard - executor->shards);
+        KERF_TRY(kerf_graph_shard_tensors(&part, &executor->gathers, arena, &executor->graph, executor->row_shares,
+                                          index, err));
+        for (uint32_t w = 0; w < part.weight_count; w++)
+            shard->weight_bytes += kerf_device_weight_bytes(shard->device, &part.weights[w]);
+        shard->spare_bytes = shard->default_bytes - KERF_MIN(shard->weight_bytes, shard->default_bytes);
+    }
+    return KERF_OK;
+}
+
 static kerf_status place_on(kerf_executor *executor, kerf_device_list *list, const kerf_engine_options *options,
                             const kerf_observer *observer, kerf_error *err) {
     const kerf_device_options device_options = kerf_device_options_in(executor->setup.shared, options, observer);
+    if (options->split && strcasecmp(options->split, "rows") == 0 && !executor->setup.head) {
+        KERF_TRY(place_by_rows(executor, list, options, device_options, err));
+        if (executor->row_shares.count) {
+            if (kerf_device_is_auto(options->device))
+                announce(list, &(kerf_placement){.flags = executor->placement}, observer);
+            return KERF_OK;
+        }
+        kerf_device_list_close(list);
+        kerf_log(observer, KERF_LOG_WARNING, "--split rows has no effect without several GPUs or mpirun");
+    }
     kerf_placement placement;
     KERF_TRY(open_and_place(&placement, executor, list, options, &device_options, err));
     if (device_options.arithmetic == KERF_ARITHMETIC_AUTO && uses(executor, list, &placement, true) &&
@@ -197,8 +268,13 @@ kerf_status kerf_graph_part(kerf_graph *out, kerf_arena *arena, const kerf_graph
 
 kerf_status kerf_executor_part(kerf_graph *out, kerf_arena *arena, const kerf_executor *executor,
                                const kerf_graph *graph, const kerf_shard *shard, kerf_error *err) {
-    const uint8_t *owners = executor->shard_count > 1 ? executor->owners : NULL;
-    return kerf_graph_part(out, arena, graph, owners, (uint32_t)(shard - executor->shards), err);
+    const uint32_t index = (uint32_t)(shard - executor->shards);
+    if (!executor->row_shares.count)
+        return kerf_graph_part(out, arena, graph, executor->shard_count > 1 ? executor->owners : NULL, index, err);
+    kerf_graph rows;
+    const kerf_shard_spec *gathers = NULL;
+    KERF_TRY(kerf_graph_shard_tensors(&rows, &gathers, arena, graph, executor->row_shares, index, err));
+    return kerf_graph_part(out, arena, &rows, NULL, 0, err);
 }
 
 /* A CUDA card needs thousands of rows to reach its speed, so steps on such cards are widened as far as a small share of

@@ -202,7 +202,8 @@ static kerf_status adopt(kerf_executor *executor, kerf_shard *shard, const shard
 kerf_status kerf_executor_plan_streaming(kerf_executor *executor, kerf_error *err) {
     const uint32_t count = executor->shard_count;
     if (executor->streaming == KERF_STREAM_NEVER || executor->setup.head || executor->setup.is_tower) return KERF_OK;
-    if (executor->split || executor->shards[KERF_HOST].device->identity.backend != KERF_BACKEND_CPU ||
+    if (executor->split || executor->row_shares.count ||
+        executor->shards[KERF_HOST].device->identity.backend != KERF_BACKEND_CPU ||
         !kerf_can_stream_to(executor->head->device))
         return KERF_OK;
     uint8_t *owners = KERF_ARENA_NEW(&executor->arena, uint8_t, node_count(executor));

@@ -69,6 +69,7 @@ static kerf_status examine(kerf_vision *self, const kerf_model *model, const cha
     if (!model->image_layout)
         return kerf_fail(err, KERF_E_UNSUPPORTED, "the model reads only text: %s", model->image_error.message);
     if (self->model->split) return kerf_fail(err, KERF_E_UNSUPPORTED, "an engine on several ranks takes no images");
+    if (self->model->row_shares.count) return kerf_fail(err, KERF_E_UNSUPPORTED, "a split by rows takes no images");
     self->files = model->mmproj ? model->mmproj : model->checkpoint;
     const kerf_graph_options options = {.circuit_path = circuit_path, .is_tower = true};
     KERF_TRY(kerf_graph_build(&self->graph, &self->arena, self->files, &options, err));

@@ -47,7 +47,7 @@ NOT_RUN = {
     r"^mpirun --host ": "it needs other hosts",
 }
 
-GPUS_NEEDED = {r"--device cuda:1": 2, r"^kerf run .*h100\.bundle": 1}
+GPUS_NEEDED = {r"--device (cuda:0,)?cuda:1": 2, r"^kerf run .*h100\.bundle": 1}
 
 # In order. `pull` and the example keep their real model, and `plan` reads no weights.
 SMALLER = {

@@ -59,6 +59,7 @@ int cuDevicePrimaryCtxRelease(int index) {
 }
 
 int cuCtxSetCurrent(void *context) { return current = context, 0; }
+int cuCtxEnablePeerAccess(void *context, unsigned flags) { return 0; }
 int cuMemGetInfo(size_t *left, size_t *total) {
     return *left = current->total - current->used, *total = current->total, 0;
 }
@@ -82,6 +83,7 @@ int cuMemcpyDtoHAsync(void *to, kerf_cuda_address from, size_t bytes, void *stre
     return 0;
 }
 int cuMemcpyDtoDAsync(kerf_cuda_address to, kerf_cuda_address from, size_t bytes, void *stream) { return 0; }
+int cuMemcpy2DAsync(const kerf_cu_copy *copy, void *stream) { return 0; }
 int cuMemsetD8Async(kerf_cuda_address to, unsigned char value, size_t bytes, void *stream) { return 0; }
 
 int cuStreamCreate(void **out, unsigned flags) { return is_opening = true, give_handle(out); }

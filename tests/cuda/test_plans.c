@@ -174,7 +174,7 @@ TEST(a_transfer_before_a_matmul_leaves_its_headroom) {
     assert_int_equal(check_headroom(&o, &part), 2);
 
     const kerf_shard_spec *specs = NULL;
-    const kerf_shares halves = {(const uint32_t[]){0, KERF_WHOLE_SHARE / 2, KERF_WHOLE_SHARE}, 2};
+    const kerf_shares halves = {(const uint32_t[]){0, KERF_WHOLE_SHARE / 2, KERF_WHOLE_SHARE}, .count = 2};
     assert_ok(kerf_graph_shard_tensors(&part, &specs, &o.arena, &whole, halves, 0, &err));
     assert_int_equal(check_headroom(&o, &part), 2);
     offline_close(&o);

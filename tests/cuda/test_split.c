@@ -19,6 +19,7 @@ static void run_jobs(test_result results[JOBS], const kerf_model *model, kerf_en
     options.chunk = 32, options.max_sequences = JOBS, options.threads = 2;
     kerf_engine *engine = test_engine_open(model, options);
     assert_int_equal(engine->info.share_count, shares);
+    if (engine->executor->overlap.hidden) engine->executor->overlap.break_even = 1; /* as if they were several cards */
     snprintf(fingerprint, 32, "%s", engine->info.system_fingerprint);
     kerf_request *requests[JOBS];
     for (uint32_t i = 0; i < JOBS; i++) {
@@ -54,6 +55,14 @@ TEST(two_devices_give_the_bytes_of_one) {
     for (size_t i = 0; i < KERF_COUNT(models); i++) assert_same(models[i], one, 1, two, 2);
     assert_same(&sparse, (kerf_engine_options){.device = "cuda", .cpu_experts = "3"}, 2,
                 (kerf_engine_options){.device = two.device, .gpu_layers = "1,3", .cpu_experts = "3"}, 3);
+}
+
+TEST(a_split_by_rows_gives_the_bytes_of_one_card) {
+    const tiny_model *const models[] = {&dense, &sparse, &hybrid, &odd, &sharing};
+    kerf_engine_options one = {.device = "cuda"}, two = {.device = "cuda:0,cuda:0", .split = "rows"};
+    for (size_t i = 0; i < KERF_COUNT(models); i++) assert_same(models[i], one, 1, two, 2);
+    one.quant = two.quant = "q4_0", one.arithmetic = two.arithmetic = "universal", two.device = "cuda:0,cuda:0,cuda:0";
+    assert_same(&sparse, one, 1, two, 3);
 }
 
 TEST(a_draft_changes_nothing) {
@@ -154,6 +163,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_split_with_the_cpu_gives_the_cpus_bytes),
         cmocka_unit_test(check_finds_equal_bytes),
         cmocka_unit_test(a_small_card_takes_what_fits),
+        cmocka_unit_test(a_split_by_rows_gives_the_bytes_of_one_card),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

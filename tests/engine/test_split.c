@@ -22,8 +22,10 @@ static void compare(const tiny_model *tiny, const kerf_engine_options *splits, s
         if (split->speculation.drafter && split->speculation.drafter->executor)
             assert_true(test_engine_stats(split).accepted_tokens > 0);
         assert_string_equal(split->info.system_fingerprint, whole->info.system_fingerprint);
-        require(split->info.weight_bytes == whole->info.weight_bytes, "%s holds a weight twice, or not at all", what);
-        assert_int_equal(split->info.kv_bytes, whole->info.kv_bytes);
+        require(options.split || split->info.weight_bytes == whole->info.weight_bytes,
+                "%s holds a weight twice, or not at all", what);
+        if (!options.split || !split->info.state_bytes) assert_int_equal(split->info.kv_bytes, whole->info.kv_bytes);
+        if (options.split) assert_true(split->info.shares[0]->weight_bytes < whole->info.weight_bytes);
         kerf_engine_free(split);
     }
     kerf_engine_free(whole);
@@ -55,6 +57,46 @@ TEST(experts_may_be_apart_from_their_layers) {
         {.device = "cpu,cpu", .gpu_layers = "0,3", .cpu_experts = "3", .flags = KERF_ENGINE_NO_FUSION},
     };
     for (size_t i = 0; i < KERF_COUNT(families); i++) compare(&families[i], splits, KERF_COUNT(splits));
+}
+
+TEST(rows_may_be_on_any_device) {
+    static const tiny_model families[] = {
+        {"llama", .hidden = 128, .ffn = 256, .tied = true},
+        {"gpt2", .hidden = 60, .ffn = 75, .heads = 3},
+        {"qwen3_5_moe", .layers = 2, .ffn = 128},
+    };
+    static const kerf_engine_options splits[] = {
+        {.device = "cpu,cpu", .split = "rows"},
+        {.device = "cpu,cpu,cpu", .split = "rows", .draft = "ngram", .draft_length = 3},
+    };
+    for (size_t i = 0; i < KERF_COUNT(families); i++) compare(&families[i], splits, KERF_COUNT(splits));
+    kerf_model *model = test_model_open(tiny_model_write("rows", families));
+    const kerf_engine_options pinned = {.device = "cpu,cpu", .split = "rows", .gpu_layers = "1"};
+    assert_refused(test_engine_try(model, pinned, &err), KERF_E_ARGUMENT, "leave out gpu-layers");
+    kerf_model_free(model);
+}
+
+/* CPUs would gain nothing, so the test says that steps of one row already compute for as long as they read. */
+TEST(microbatches_overlap_and_change_no_bit) {
+    static const tiny_model families[] = {{"qwen2", .layers = 3, .window = 20},
+                                          {"qwen3_5_moe", .layers = 3, .draft_head = true}};
+    static test_result expected[TEST_MIX];
+    for (size_t i = 0; i < KERF_COUNT(families); i++) {
+        kerf_model *model = test_model_open(tiny_model_write("overlap", &families[i]));
+        const kerf_engine_options options = {.device = "cpu,cpu,cpu",
+                                             .gpu_layers = "1,1,1",
+                                             .chunk = 40,
+                                             .draft = i ? "mtp" : "none",
+                                             .draft_length = 2 * i};
+        kerf_engine *whole = test_engine_open(model, options), *cut = test_engine_open(model, options);
+        assert_true(cut->executor->overlap.hidden && cut->executor->overlap.break_even == 0);
+        cut->executor->overlap.break_even = 1;
+        test_mix_run(expected, whole, true);
+        test_mix_compare(expected, cut, true, families[i].family);
+        assert_true(test_engine_stats(cut).copies > test_engine_stats(whole).copies);
+        kerf_engine_free(whole), kerf_engine_free(cut);
+        kerf_model_free(model);
+    }
 }
 
 TEST(layers_stay_with_the_cache_that_they_read) {
@@ -102,6 +144,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(layers_may_be_on_any_device),
         cmocka_unit_test(experts_may_be_apart_from_their_layers),
+        cmocka_unit_test(rows_may_be_on_any_device),
+        cmocka_unit_test(microbatches_overlap_and_change_no_bit),
         cmocka_unit_test(layers_stay_with_the_cache_that_they_read),
         cmocka_unit_test(a_draft_model_drafts_for_a_split_one),
         cmocka_unit_test(a_step_issues_what_its_plan_states),

@@ -82,7 +82,7 @@ static void fire_verifying(const char *config) {
 static void add_slice(kerf_buffer *text, const char *config) {
     assert_ok(build(config, PLAIN, &err));
     const kerf_graph whole = graph;
-    const kerf_shares halves = {(const uint32_t[]){0, KERF_WHOLE_SHARE / 2, KERF_WHOLE_SHARE}, 2};
+    const kerf_shares halves = {(const uint32_t[]){0, KERF_WHOLE_SHARE / 2, KERF_WHOLE_SHARE}, .count = 2};
     assert_ok(kerf_graph_shard_tensors(&graph, &(const kerf_shard_spec *){NULL}, &arena, &whole, halves, 0, &err));
     plan_graph(text, PLAIN, (kerf_policy){.kv_type = KERF_F16});
 }

@@ -117,7 +117,9 @@ static void close_cuda(kerf_device *device) {
     kerf_gpu_drop_recordings(&cuda->gpu); /* before the modules that they launch */
     for (const kerf_gpu_kernel *kernel = cuda->gpu.kernels; kernel; kernel = kernel->next)
         if (kernel->module) driver->ModuleUnload(kernel->module);
-    if (cuda->draws_ended) driver->EventDestroy(cuda->draws_ended);
+    void *const events[] = {cuda->draws_ended, cuda->produced, cuda->gathered};
+    for (size_t i = 0; i < KERF_COUNT(events); i++)
+        if (events[i]) driver->EventDestroy(events[i]);
     kerf_gpu_free(&cuda->gpu, &cuda->partials);
     kerf_gpu_free(&cuda->gpu, &cuda->universal.partials);
     kerf_gpu_free(&cuda->gpu, &cuda->arrivals);
@@ -136,6 +138,7 @@ static const kerf_gpu_ops ops = {
                .peaks = kerf_cuda_peaks,
                .adapter_bytes = kerf_cuda_adapter_bytes,
                .set_adapter = kerf_cuda_set_adapter,
+               .all_gather = kerf_cuda_all_gather,
                .allocate_host = allocate_host,
                .free_host = free_host,
                .close = close_cuda},

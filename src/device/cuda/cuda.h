@@ -44,8 +44,9 @@ typedef struct {
     kerf_cuda_compiler compiler;
     int card;
     void *context, *stream;
-    void *draws_ended; /* an event */
-    void *copies;      /* the stream of streamed weights; NULL until one is copied */
+    void *draws_ended;         /* an event */
+    void *copies;              /* the stream of streamed weights; NULL until one is copied */
+    void *produced, *gathered; /* events: it has made its columns of the last all_gather, and taken the others' */
     kerf_gpu_kernel *stamp, *draw, *read_memory, *multiply_add;
     kerf_gpu_memory partials, arrivals; /* where blocks that share a sum leave their parts, and count them */
     size_t draw_offset;                 /* of the table that draws read, in the step's */
@@ -63,6 +64,9 @@ static inline kerf_cuda_rows kerf_cuda_rows_at(kerf_gpu_rows rows) {
 /* identity.c. Opens the card that the name gives, or takes on a fingerprint to plan and compile for. */
 kerf_status kerf_cuda_find_card(kerf_cuda *cuda, const char *name, kerf_error *err);
 size_t kerf_cuda_list(kerf_identity *out, size_t capacity);
+
+/* gather.c */
+kerf_status kerf_cuda_all_gather(const kerf_gather *gather, kerf_error *err);
 
 /* program.c */
 kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, kerf_error *err);

@@ -22,6 +22,7 @@ enum {
     KERF_CU_CAPTURE_THREAD_LOCAL = 1,
     KERF_CU_MAP_UINT16 = 1,
     KERF_CU_EVENT_UNTIMED = 2,
+    KERF_CU_MEMORY_UNIFIED = 4,
     KERF_CU_MAP_SWIZZLE_128 = 3,
     KERF_CU_MAP_PROMOTE_128 = 2,
 };
@@ -38,6 +39,21 @@ typedef struct {
     unsigned attribute_count;
 } kerf_cu_launch;
 
+/* One end of a copy of rows. */
+typedef struct {
+    size_t column_bytes, row;
+    int memory;
+    const void *host;
+    kerf_cuda_address address;
+    void *array;
+    size_t pitch;
+} kerf_cu_copy_end;
+
+typedef struct {
+    kerf_cu_copy_end from, to;
+    size_t row_bytes, rows;
+} kerf_cu_copy;
+
 /* Each entry's name after "cu", the suffix of its symbol, and its parameters. */
 #define KERF_CU_ENTRIES(X)                                                                                    \
     X(DriverGetVersion, "", int *)                                                                            \
@@ -53,6 +69,7 @@ typedef struct {
     X(DevicePrimaryCtxRetain, "", void **, int)                                                               \
     X(DevicePrimaryCtxRelease, "_v2", int)                                                                    \
     X(CtxSetCurrent, "", void *)                                                                              \
+    X(CtxEnablePeerAccess, "", void *, unsigned)                                                              \
     X(MemGetInfo, "_v2", size_t *, size_t *)                                                                  \
     X(MemAlloc, "_v2", kerf_cuda_address *, size_t)                                                           \
     X(MemFree, "_v2", kerf_cuda_address)                                                                      \
@@ -61,6 +78,7 @@ typedef struct {
     X(MemcpyHtoDAsync, "_v2", kerf_cuda_address, const void *, size_t, void *)                                \
     X(MemcpyDtoHAsync, "_v2", void *, kerf_cuda_address, size_t, void *)                                      \
     X(MemcpyDtoDAsync, "_v2", kerf_cuda_address, kerf_cuda_address, size_t, void *)                           \
+    X(Memcpy2DAsync, "_v2", const kerf_cu_copy *, void *)                                                     \
     X(MemsetD8Async, "", kerf_cuda_address, unsigned char, size_t, void *)                                    \
     X(StreamCreate, "", void **, unsigned)                                                                    \
     X(StreamDestroy, "_v2", void *)                                                                           \
