@@ -72,10 +72,11 @@ kerf_status kerf_executor_prepare_overlap(kerf_executor *executor, kerf_error *e
 }
 
 /* Takes the output of the head's last microbatch, which ended at `end` in the step. */
-static kerf_status keep_hidden(kerf_executor *executor, const kerf_pipeline_stage *head, uint32_t end, uint32_t rows,
-                               kerf_error *err) {
+static kerf_status keep_hidden(kerf_executor *executor, uint32_t end, uint32_t rows, kerf_error *err) {
     char *to = executor->overlap.hidden + (size_t)(end - rows) * hidden_stride(executor);
-    return head->device->ops->fetch(head->device, head->program, head->plan->hidden_output, rows, to, err);
+    const kerf_compiled *head = executor->last[KERF_BODY];
+    kerf_device *device = executor->head->device;
+    return device->ops->fetch(device, head->program, head->plan.hidden_output, rows, to, err);
 }
 
 /* The epilogue finds the hidden states where a whole step would have left them. */
@@ -97,18 +98,18 @@ kerf_status kerf_executor_run_overlapped(kerf_executor *executor, kerf_mode mode
     kerf_step_cursor cursors[KERF_SHARD_LIMIT] = {0};
     uint32_t head_rows = 0;
     for (uint32_t turn = 0; cursors[last].row < step->rows; turn++)
-        for (uint32_t s = KERF_MIN(turn, last) + 1; s-- > 0 && cursors[s].row < step->rows;) {
+        for (uint32_t s = KERF_MIN(turn, last) + 1; s-- > 0;) {
+            if (cursors[s].row == step->rows) break;
             kerf_shard *shard = &executor->shards[s];
-            if (s == last && head_rows)
-                KERF_TRY(keep_hidden(executor, &link.stages[s], cursors[s].row, head_rows, err));
+            if (s == last && head_rows) KERF_TRY(keep_hidden(executor, cursors[s].row, head_rows, err));
             const kerf_step part =
                 kerf_step_microbatch(&cursors[s], (kerf_step_room){.spans = executor->overlap.spans}, step, mode, rows);
             const kerf_compiled *compiled = kerf_shard_plan_for(shard, KERF_BODY, mode, part.rows);
             link.shard = s,
             link.stages[s] = (kerf_pipeline_stage){shard->device, &compiled->plan, compiled->program, 0};
             KERF_TRY(kerf_pipeline_run(&link.stages[s], 1, &link.link, &part, &executor->tracer, err));
-            if (s == last) head_rows = part.rows;
+            if (s == last) executor->last[KERF_BODY] = compiled, head_rows = part.rows;
         }
-    KERF_TRY(keep_hidden(executor, &link.stages[last], step->rows, head_rows, err));
+    KERF_TRY(keep_hidden(executor, step->rows, head_rows, err));
     return restore_hidden(executor, mode, step, err);
 }
