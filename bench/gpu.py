@@ -38,6 +38,9 @@ WORK = {
     "prompt": Work("llama-3.1-8b", "bf16, 4,096-token prompt", depth=0, prompt=4096),
     "deep": Work("llama-3.1-8b", "bf16, decode at depth 16,384", depth=16384),
     "q4": Work("llama-3.1-8b", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
+    "q8": Work("llama-3.1-8b", "Q8_0, decode", quant="q8_0", has_torch=False),
+    "27b": Work("qwen3.5-27b", "Q4_K_M, decode", **Q4),
+    "27b-prompt": Work("qwen3.5-27b", "Q4_K_M, 2,048-token prompt", depth=0, prompt=2048, **Q4),
     "universal": Work("llama-3.1-8b", "Q4_K_M, universal, decode", arithmetic="universal", **Q4),
     "universal-prompt": Work(
         "llama-3.1-8b", "Q4_K_M, universal, 512-token prompt", depth=0, prompt=512, arithmetic="universal", **Q4

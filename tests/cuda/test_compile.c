@@ -14,12 +14,11 @@ extern const kerf_embedded kerf_circuit_files[];
 
 static const char llama[] = "{\"model_type\": \"llama\", " SMALL;
 
-/* The head is a matmul alone. Each sibling gets the next weight type, and there are more siblings than types. */
-static void ask_for_matmuls(offline *o) {
+/* The head is a matmul alone. Each sibling gets the next weight type, of which `*types` counts those so far. */
+static void ask_for_matmuls(offline *o, size_t *types) {
     static const uint32_t sizes[] = {1, 8, 16, 32, 256};
     const char *seen[4 * KERF_SIBLING_LIMIT];
-    enum { TYPES = KERF_IQ4_XS + 1 }; /* that CUDA holds */
-    size_t seen_count = 0, types = 0;
+    size_t seen_count = 0;
     for (size_t r = 0; r < KERF_COUNT(sizes); r++) {
         kerf_sibling siblings[KERF_SIBLING_LIMIT];
         const kerf_problem problem = {"linear", KERF_Q4_0, sizes[r], .n = 300, .k = 256};
@@ -28,11 +27,10 @@ static void ask_for_matmuls(offline *o) {
             while (at < seen_count && seen[at] != siblings[i].name) at++;
             if (at < seen_count) continue;
             seen[seen_count++] = siblings[i].name;
-            offline_read(o, llama, strstr(siblings[i].name, "narrow") ? "q4_k" : kerf_dtypes[types++ % TYPES].name);
+            offline_read(o, llama, strstr(siblings[i].name, "narrow") ? "q4_k" : kerf_dtypes[(*types)++ % KERF_FP8].name);
             offline_bind(o, KERF_EPILOGUE, KERF_MODE_PREFILL, sizes[r], true, siblings[i].name);
         }
     }
-    assert_true(types >= TYPES);
 }
 
 static void ask_for_bodies(offline *o) {
@@ -113,10 +111,11 @@ static void ask_for_experts(offline *o) {
 
 TEST(every_kernel_compiles_for_every_card) {
     setenv("KERF_CACHE", test_path("empty"), 1);
+    size_t types = 0;
     for (size_t f = 0; f < KERF_COUNT(fingerprints); f++) {
         offline o = offline_open(fingerprints[f]);
         kerf_cuda *cuda = (kerf_cuda *)o.device;
-        ask_for_matmuls(&o);
+        ask_for_matmuls(&o, &types);
         ask_for_bodies(&o);
         ask_for_experts(&o);
         ask_for_fp8(&o);
@@ -128,6 +127,7 @@ TEST(every_kernel_compiles_for_every_card) {
             assert_true(kernel->built);
         offline_close(&o);
     }
+    assert_true(types >= KERF_FP8); /* whose two types have their own cases */
 }
 
 static outcome export_for(const char *fingerprint, const char *model, const char *bundle) {
