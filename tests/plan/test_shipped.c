@@ -62,6 +62,15 @@ static void add_adapted(kerf_buffer *text, const char *config) {
     plan_graph(text, PLAIN, (kerf_policy){.kv_type = KERF_F16});
 }
 
+/* Only act-order files get a reorder node. The first norm has its inputs and weights, and stands in for one. */
+static void add_reordered(kerf_buffer *text, const char *config) {
+    assert_ok(build(config, PLAIN, &err));
+    kerf_node *node = (kerf_node *)graph.nodes;
+    while (node->op != KERF_OP_RMS_NORM) node++;
+    node->op = KERF_OP_REORDER;
+    plan_graph(text, PLAIN, (kerf_policy){.kv_type = KERF_F16});
+}
+
 /* Marks the rules that fire only with drafts. */
 static void fire_verifying(const char *config) {
     static const kerf_run run = {.k = 16, .n = 1};
@@ -184,6 +193,7 @@ TEST(every_rule_fires_and_cites_a_file) {
     add_part(&text, config_of("llama"));
     add_slice(&text, config_of("llama"));
     add_adapted(&text, config_of("llama"));
+    add_reordered(&text, config_of("llama"));
     add_plans(&text, config_of("llama"), extending("llama", scaled_circuit), (kerf_policy){.kv_type = KERF_F16});
     add_plans(&text, bare("gemma4", gemma4_options), PLAIN, (kerf_policy){.kv_type = KERF_F16});
     for (const kerf_rule *rule = rules.items; rule < rules.items + rules.count; rule++) {
