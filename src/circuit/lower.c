@@ -16,7 +16,7 @@ static uint32_t quantized_inputs(const kerf_node *node, const kerf_arithmetic *a
     return kerf_op_is_matmul(node->op) || node->op == KERF_OP_LORA || node->op == KERF_OP_LORA_SHRINK;
 }
 
-/* A lora node's factors are f32. A lora_shrink node reads what its first linear node does, which follows the next. */
+/* A lora node's factors are f32. A lora_shrink node has the format of its first linear node, which follows the next. */
 static kerf_format input_format(const kerf_graph *graph, const kerf_node *node, const kerf_arithmetic *arithmetic) {
     if (node->op == KERF_OP_SELF_ATTENTION) return arithmetic->attention_format;
     if (node->op == KERF_OP_LORA_SHRINK) node += 2;

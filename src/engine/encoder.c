@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/os/clock.h"
+#include "base/os/host.h"
 
 enum { SHORT_TEXT = 16 }; /* tokens */
 
@@ -11,7 +12,7 @@ struct kerf_encoder {
     kerf_executor *executor;
     const kerf_task_settings *task;
     uint32_t chunk; /* inputs share a step up to this many rows */
-    uint32_t width;
+    uint32_t width, threads;
 
     pthread_mutex_t lock; /* guards the tickets and the counters */
     pthread_cond_t turn_ended;
@@ -49,6 +50,8 @@ static kerf_status set_limits(kerf_encoder *self, kerf_error *err) {
     /* A GPU stands idle after each epilogue, so one should serve a whole step of short texts. */
     if (self->task->head.kind != KERF_HEAD_LOGITS)
         executor->logit_rows = KERF_MIN(KERF_MAX(self->chunk / SHORT_TEXT, KERF_LOGIT_ROWS), KERF_LOGIT_ROW_LIMIT);
+    /* Only beside a GPU's steps does tokenizing take a noticeable time. */
+    self->threads = executor->head->device->pool ? 1 : options->threads ? options->threads : kerf_host_threads();
     executor->modes = 1 << KERF_MODE_PREFILL;
     self->spans = calloc(self->chunk, sizeof *self->spans);
     self->rows = calloc(executor->logit_rows, kerf_wire_stride(self->width));
@@ -82,6 +85,8 @@ void kerf_encoder_free(kerf_encoder *encoder) {
 }
 
 uint32_t kerf_encoder_width(const kerf_encoder *encoder) { return encoder->width; }
+
+uint32_t kerf_encoder_threads(const kerf_encoder *encoder) { return encoder->threads; }
 
 uint32_t kerf_encoder_dimensions(const kerf_encoder *encoder) {
     return encoder->task->dimensions ? KERF_MIN(encoder->task->dimensions, encoder->width) : encoder->width;

@@ -20,6 +20,9 @@ uint32_t kerf_encoder_width(const kerf_encoder *encoder);
 /* How many of those an embedding keeps by default. */
 uint32_t kerf_encoder_dimensions(const kerf_encoder *encoder);
 
+/* The threads that may tokenize a call's inputs. */
+uint32_t kerf_encoder_threads(const kerf_encoder *encoder);
+
 /* Writes the first `width` values for each input. */
 kerf_status kerf_encoder_run(float *out, kerf_encoder *encoder, const kerf_encoded_inputs *inputs, uint32_t width,
                              const kerf_observer *observer, kerf_error *err);

@@ -2,10 +2,13 @@
 
 #include <stdlib.h>
 
+#include "base/thread_pool.h"
 #include "text/tokenizer/unicode.h"
 
 /* An input that exceeds the context by less than this is counted in full, so that a caller can tell how much to cut. */
 enum { COUNTED_EXCESS = 1 << 14 };
+
+enum { PART_BYTES = 8 << 10, PART_LIMIT = 16 }; /* less text than that is not worth a thread */
 
 typedef struct {
     kerf_encoded_inputs *out;
@@ -243,19 +246,76 @@ static kerf_status prepare(input_encoder *e) {
     return query ? kerf_error_within(tokenize(&e->texts[0], e, e->prompt, text_of(query)), "query", e->err) : KERF_OK;
 }
 
-kerf_status kerf_inputs_encode(kerf_encoded_inputs *out, const kerf_encoding *how, const kerf_input *inputs,
-                               size_t count, kerf_error *err) {
-    out->items = calloc(KERF_MAX(count, 1), sizeof *out->items);
+/* Inputs [first, end), into an `out` that has room for the items of `room`. */
+static kerf_status encode_range(kerf_encoded_inputs *out, size_t room, const kerf_encoding *how,
+                                const kerf_input *inputs, size_t first, size_t end, kerf_error *err) {
+    out->items = calloc(KERF_MAX(room, 1), sizeof *out->items);
     if (!out->items) return kerf_fail_memory(err);
     input_encoder e = {out, how, &how->model->task, how->model->tokenizer, {1, {KERF_FIRST_TEXT}, {0}}, .err = err};
     kerf_status status = prepare(&e);
-    for (size_t i = 0; i < count && status == KERF_OK; i++) {
+    for (size_t i = first; i < end && status == KERF_OK; i++) {
         status = add_input(&e, &inputs[i]);
         if (status != KERF_OK) kerf_error_prefix(err, "%s %zu", how->query ? "document" : "input", i);
     }
     free(e.texts[0].ids);
     free(e.texts[1].ids);
     kerf_buffer_free(&e.joined);
+    return status;
+}
+
+/* One thread's share of the inputs. The first part's tokens take in the others'. */
+typedef struct {
+    const kerf_encoding *how;
+    const kerf_input *inputs;
+    size_t first, end, room;
+    kerf_encoded_inputs encoded;
+    kerf_error error;
+} input_part;
+
+static void encode_part(const void *parts, uint32_t item, uint32_t thread) {
+    (void)thread;
+    input_part *p = (input_part *)parts + item;
+    encode_range(&p->encoded, p->room, p->how, p->inputs, p->first, p->end, &p->error);
+}
+
+static kerf_status append_part(kerf_encoded_inputs *out, const input_part *part, kerf_error *err) {
+    const kerf_encoded_inputs *more = &part->encoded;
+    if (part->error.status != KERF_OK) return kerf_fail_again(err, &part->error);
+    kerf_buffer_append(&out->types, more->types.data, more->types.size);
+    if (out->types.failed || !KERF_RESERVE(out->ids.ids, out->ids.capacity, out->ids.count + more->ids.count))
+        return kerf_fail_memory(err);
+    for (size_t i = 0; i < more->count; i++) {
+        out->items[out->count] = more->items[i];
+        out->items[out->count++].start += out->ids.count;
+    }
+    memcpy(out->ids.ids + out->ids.count, more->ids.ids, more->ids.count * sizeof *more->ids.ids);
+    out->ids.count += more->ids.count, out->truncated += more->truncated;
+    return KERF_OK;
+}
+
+kerf_status kerf_inputs_encode(kerf_encoded_inputs *out, const kerf_encoding *how, const kerf_input *inputs,
+                               size_t count, kerf_error *err) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++) bytes += inputs[i].ids ? 0 : inputs[i].size;
+    const size_t most = KERF_MIN(how->threads, PART_LIMIT);
+    const uint32_t threads = (uint32_t)KERF_MIN(KERF_MIN(bytes / PART_BYTES, count), most);
+    if (threads < 2) return encode_range(out, count, how, inputs, 0, count, err);
+
+    input_part parts[PART_LIMIT];
+    for (size_t i = 0; i < threads; i++) {
+        const size_t first = count * i / threads, end = count * (i + 1) / threads;
+        parts[i] = (input_part){how, inputs, first, end, .room = i ? end - first : count};
+    }
+    kerf_thread_pool *pool = NULL;
+    KERF_TRY(kerf_thread_pool_open(&pool, threads, true, err));
+    kerf_thread_pool_run(pool, &(kerf_phase){encode_part, parts, .items = threads}, 1, NULL);
+    kerf_thread_pool_close(pool);
+    *out = parts->encoded;
+    kerf_status status = parts->error.status == KERF_OK ? KERF_OK : kerf_fail_again(err, &parts->error);
+    for (input_part *part = parts + 1; part < parts + threads; part++) {
+        if (status == KERF_OK) status = append_part(out, part, err);
+        kerf_encoded_inputs_free(&part->encoded);
+    }
     return status;
 }
 

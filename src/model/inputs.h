@@ -24,6 +24,7 @@ typedef struct {
     const kerf_embed_options *options;
     uint32_t context, vocabulary;
     const kerf_input *query; /* that each input is paired with; or NULL */
+    uint32_t threads;        /* the most that share much text */
 } kerf_encoding;
 
 /* `out` is zeroed, and is freed even after a failure. */

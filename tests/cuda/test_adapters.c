@@ -72,10 +72,14 @@ static void check(tiny_model shape, const char *quant, uint32_t widest_rank) {
     run_alone(cpu, test_engine_open(model, options));
     options.device = "cuda";
     run_alone(alone, test_engine_open(model, options));
+    /* The CPU rounds the inputs of quantized weights to 8 bits, so there the two differ with no adapter too. */
+    const double own = distance(&alone[0], &cpu[0]);
     for (uint32_t i = 1; i < CHOICES; i++) {
         const double error = distance(&alone[i], &cpu[i]), effect = distance(&cpu[0], &cpu[i]);
-        require(error < effect / 10, "'%s' moves them by %g, and is off by %g", names[i], effect, error);
+        printf("'%s' moves them by %.3f and is off by %.3f; the base is by %.3f\n", names[i], effect, error, own);
+        assert_true(error < 2 * own + effect / 50);
     }
+    assert_true(distance(&cpu[0], &cpu[1]) > 3 * own);
 
     options.adapters = NULL;
     kerf_engine *engine = test_engine_open(model, options);
@@ -86,7 +90,7 @@ static void check(tiny_model shape, const char *quant, uint32_t widest_rank) {
     options.flags |= KERF_ENGINE_UPDATES;
     engine = test_engine_open(model, options);
     for (uint32_t i = CHOICES; --i;)
-        assert_ok(kerf_engine_add_adapter(engine, names[i], test_path(names[i]), NULL, &err));
+        assert_ok(kerf_engine_add_adapter(engine, names[i], test_path("%s", names[i]), NULL, &err));
     compare_mixed(alone, engine, "in one batch");
     assert_ok(kerf_engine_pause(engine, KERF_PAUSE_RELEASE_WEIGHTS, &err));
     assert_ok(kerf_engine_resume(engine, &err));

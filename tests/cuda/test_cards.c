@@ -7,6 +7,7 @@
 #include "device/gpu/universal/universal.h"
 #include "engine/engine.h"
 #include "support/engine_run.h"
+#include "support/tiny_adapter.h"
 
 #define MIB ((size_t)1 << 20)
 #define SHAPE(name) KERF_SOURCE_DIR "/bench/shapes/" name ".json"
@@ -106,6 +107,42 @@ TEST(each_sequence_gets_two_slots_if_the_context_leaves_room) {
     assert_true(workspace->pages[0] >= engine->info.max_sequences * 1024 / 32);
     kerf_engine_free(engine);
     kerf_model_free(hybrid);
+}
+
+/* On this card the context takes all that it may. */
+TEST(the_default_pool_leaves_room_for_adapters_that_may_come) {
+    kerf_model *large = test_model_open(SHAPE("llama-3.1-8b"));
+    uint64_t left[2], weight_bytes = 0;
+    plug(1, 24000, 0);
+    for (uint32_t updates = 0; updates < 2; updates++) {
+        const uint32_t flags = KERF_ENGINE_PLAN_ONLY | updates * KERF_ENGINE_UPDATES;
+        kerf_engine *engine = open_with(large, (kerf_engine_options){.flags = flags, .chunk = 1, .max_sequences = 1});
+        weight_bytes = engine->info.weight_bytes;
+        left[updates] = 24000 * MIB - weight_bytes - engine->info.scratch_bytes - engine->info.kv_pool_bytes;
+        kerf_engine_free(engine);
+    }
+    assert_in_range(left[1] - left[0], weight_bytes / 8 - 8 * MIB, weight_bytes / 8 + 8 * MIB);
+    kerf_model_free(large);
+}
+
+TEST(the_pool_gives_way_to_the_adapters_of_the_start) {
+    const tiny_model shape = {.hidden = 32, .heads = 32, .kv_heads = 32, .head_dim = 128, .context = 1 << 20};
+    const char *base = tiny_model_write("base", &shape);
+    char item[512];
+    snprintf(item, sizeof item, "a=%s", tiny_adapter_write("a", base, &(tiny_adapter){.rank = 256}));
+    kerf_model *tiny = test_model_open(base);
+    size_t left[2];
+    for (int adapted = 0; adapted < 2; adapted++) {
+        plug(1, 8188, 2000);
+        const char *const list[] = {adapted ? item : NULL, NULL};
+        kerf_engine *engine = open_with(tiny, (kerf_engine_options){.chunk = 1, .max_sequences = 1, .adapters = list});
+        assert_int_equal(engine->executor->head->adapter_bytes > 16 * MIB, adapted);
+        left[adapted] = free_mib();
+        kerf_engine_free(engine);
+        assert_int_equal(free_mib(), 8188 - 2000);
+    }
+    assert_in_range(left[1], left[0] - 2, left[0] + 2);
+    kerf_model_free(tiny);
 }
 
 /* The steps that a prompt of 4,096 tokens takes, alone or beside a request that decodes. */
@@ -317,6 +354,8 @@ int main(void) {
         cmocka_unit_test(the_context_shrinks_to_what_is_free_and_leaves_a_margin),
         cmocka_unit_test(the_margin_gives_way_to_a_usual_context_and_to_one_that_is_asked_for),
         cmocka_unit_test(each_sequence_gets_two_slots_if_the_context_leaves_room),
+        cmocka_unit_test(the_default_pool_leaves_room_for_adapters_that_may_come),
+        cmocka_unit_test(the_pool_gives_way_to_the_adapters_of_the_start),
         cmocka_unit_test(the_default_chunk_follows_memory_and_load),
         cmocka_unit_test(a_large_batch_reads_the_head_once),
         cmocka_unit_test(a_full_card_is_left_out_before_any_weights_load),

@@ -1,5 +1,6 @@
 /* NVRTC compiles every kernel for each kind of card, with no GPU. */
 #include "base/embedded.h"
+#include "circuit/encoder.h"
 #include "cli/program.h"
 #include "cuda/offline.h"
 #include "device/cuda/compiler.h"
@@ -109,6 +110,32 @@ static void ask_for_experts(offline *o) {
     offline_bind(o, KERF_BODY, KERF_MODE_MULTI_SEQ, 8, true, NULL);
 }
 
+/* Asks only for the kernels of the groups that start with `op`. */
+static void ask_for_op(offline *o, kerf_section section, kerf_op op) {
+    kerf_gpu *gpu = (kerf_gpu *)o->device;
+    kerf_gpu_kernel *before = gpu->kernels;
+    const kerf_plan *plan = offline_bind(o, section, KERF_MODE_PREFILL, 1, true, NULL);
+    gpu->kernels = before;
+    uint32_t group = 0;
+    while (group < plan->group_count && kerf_group_node(plan, &plan->groups[group], 0)->op != op) group++;
+    assert_true(group < plan->group_count);
+    assert_ok(kerf_cuda_bind(gpu, &(kerf_cuda_launch){0}, plan, group, &err));
+}
+
+static void ask_for_encoders_and_adapters(offline *o) {
+    const kerf_arithmetic *arithmetic = &o->device->target.arithmetic;
+    const kerf_head head = {.pooling = KERF_POOL_MEAN};
+    kerf_graph plain, adapted;
+    offline_read(o, llama, NULL);
+    assert_ok(kerf_graph_build(&plain, &o->arena, o->checkpoint, &(kerf_graph_options){.head = &head}, &err));
+    assert_ok(kerf_graph_lower(&o->graph, &o->arena, &plain, arithmetic, &err));
+    ask_for_op(o, KERF_BODY, KERF_OP_SELF_ATTENTION), ask_for_op(o, KERF_EPILOGUE, KERF_OP_POOL);
+    assert_ok(kerf_graph_build(&plain, &o->arena, o->checkpoint, &(kerf_graph_options){0}, &err));
+    assert_ok(kerf_graph_add_lora(&adapted, &o->arena, &plain, arithmetic, &err));
+    assert_ok(kerf_graph_lower(&o->graph, &o->arena, &adapted, arithmetic, &err));
+    offline_bind(o, KERF_EPILOGUE, KERF_MODE_DECODE, 1, true, NULL);
+}
+
 TEST(every_kernel_compiles_for_every_card) {
     setenv("KERF_CACHE", test_path("empty"), 1);
     size_t types = 0;
@@ -120,6 +147,7 @@ TEST(every_kernel_compiles_for_every_card) {
         ask_for_experts(&o);
         ask_for_fp8(&o);
         ask_for_circuits(&o);
+        ask_for_encoders_and_adapters(&o);
         ask_for_rarer_forms(&o);
         if (f % 2 == 0) ask_for_rarer_ops(&o); /* once for each set of kernels */
         assert_ok(o.device->ops->build(o.device, NULL, &err));

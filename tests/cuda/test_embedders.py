@@ -8,20 +8,27 @@ from typing import Any
 import numpy as np
 import pytest
 import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import encoder_cases
-from encoder_cases import CASES, QUERY, TEXTS, jsonl, write_case
+from encoder_cases import CASES, PROSE, QUERY, jsonl, write_case
 from harness import BUILD, Program
+
+# A letter is a token, and all of these fit the context.
+TEXTS = ["Hello", " two\nlines ", PROSE[:70], PROSE[300:400]]
 
 
 def write_tokenizer(folder: Path, has_types: bool) -> Path:
     """It stands in for the hub's, which a GPU's machine may not reach."""
-    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "yes", "no", *string.punctuation, *string.ascii_lowercase]
-    names += [f"##{letter}" for letter in string.ascii_lowercase]
-    tokenizer: Any = transformers.BertTokenizer({name: index for index, name in enumerate(names)})
+    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "yes", "no", *string.punctuation, *string.ascii_letters]
+    names += [f"##{letter}" for letter in string.ascii_letters]
+    pieces = Tokenizer(models.WordPiece({name: index for index, name in enumerate(names)}, unk_token="[UNK]"))
+    pieces.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    pair = f"[CLS] $A [SEP] $B:{has_types:d} [SEP]:{has_types:d}"
+    pieces.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", pair, [("[CLS]", 2), ("[SEP]", 3)])
     inputs = ["input_ids", "attention_mask", *["token_type_ids"] * has_types]
-    tokenizer.init_kwargs["model_input_names"] = inputs
-    tokenizer.save_pretrained(folder)
+    wrap: Any = transformers.PreTrainedTokenizerFast
+    wrap(tokenizer_object=pieces, pad_token="[PAD]", model_input_names=inputs).save_pretrained(folder)
     return folder
 
 
@@ -30,10 +37,11 @@ def test_tiny_model(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, name: str) 
     case, model = CASES[name], tmp_path / name
     tokenizer = write_tokenizer(tmp_path / "tokenizer", case.model_type == "bert")
     monkeypatch.setattr(encoder_cases, "hub_files", lambda *_: tokenizer)
+    monkeypatch.setattr(encoder_cases, "TEXTS", TEXTS)
     write_case(model, case)
     wanted = np.load(model / "answers.npy")[0]
 
-    flags = ["--device", "cuda", "--chunk", 256, "--truncate", *(["--query", QUERY] if case.reranks else [])]
+    flags = ["--device", "cuda", "--chunk", 256, *(["--query", QUERY] if case.reranks else [])]
     output = Program(BUILD / "kerf", tmp_path / "cache")("embed", model, *flags, stdin=jsonl(TEXTS))
     rows = sorted(map(json.loads, output.splitlines()), key=lambda row: row["index"])
     actual = np.array([row.get("embedding", row.get("logit")) for row in rows])

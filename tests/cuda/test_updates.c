@@ -17,12 +17,12 @@ static void load_fresh(test_result out[TEST_MIX], const char *path, kerf_engine_
 }
 
 static kerf_status update(kerf_engine *engine, const char *name, kerf_error *err) {
-    return kerf_engine_update(engine, &(kerf_update_options){sizeof(kerf_update_options), .path = test_path(name)},
-                              err);
+    return kerf_engine_update(engine,
+                              &(kerf_update_options){sizeof(kerf_update_options), .path = test_path("%s", name)}, err);
 }
 
 static void end_with_nan(const char *name) {
-    const int file = open(test_path(name), O_WRONLY);
+    const int file = open(test_path("%s", name), O_WRONLY);
     assert_true(file >= 0 && lseek(file, -4, SEEK_END) > 0 && write(file, "\xff\xff\xff\xff", 4) == 4);
     close(file);
 }

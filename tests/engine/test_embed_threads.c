@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "kerf/kerf.h"
+#include "model/inputs.h"
 #include "support/model_files.h"
 #include "support/structured.h"
 #include "support/test.h"
@@ -233,6 +234,27 @@ TEST(callers_take_turns) {
     for (size_t t = 0; t < CALLERS; t++) kerf_embeddings_free(results[t]);
 }
 
+TEST(threads_give_the_same_tokens_and_the_first_error) {
+    enum { COUNT = 1000 };
+    static kerf_input texts[COUNT];
+    open_tiny(true);
+    for (size_t i = 0; i < COUNT; i++) texts[i] = (kerf_input){.text = LONG_TEXT, .size = i * 7 % sizeof LONG_TEXT};
+    const kerf_embed_options options = OPTIONS(.flags = KERF_EMBED_TRUNCATE);
+    kerf_encoding how = {model, &options, TINY_ENCODER_CONTEXT, UINT32_MAX, &TEXT("a query"), .threads = 1};
+    kerf_encoded_inputs alone = {0}, shared = {0}, failed = {0};
+    assert_ok(kerf_inputs_encode(&alone, &how, texts, COUNT, &err));
+    how.threads = 3;
+    assert_ok(kerf_inputs_encode(&shared, &how, texts, COUNT, &err));
+    assert_true(shared.count == COUNT && shared.ids.count == alone.ids.count);
+    assert_true(shared.truncated == alone.truncated && alone.truncated > 0);
+    assert_memory_equal(shared.items, alone.items, COUNT * sizeof *alone.items);
+    assert_memory_equal(shared.ids.ids, alone.ids.ids, alone.ids.count * sizeof *alone.ids.ids);
+    assert_memory_equal(shared.types.data, alone.types.data, alone.ids.count);
+    texts[500] = texts[900] = TEXT("\xff");
+    assert_refused(kerf_inputs_encode(&failed, &how, texts, COUNT, &err), KERF_E_ARGUMENT, "document 500");
+    kerf_encoded_inputs_free(&alone), kerf_encoded_inputs_free(&shared), kerf_encoded_inputs_free(&failed);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(prompts_ids_and_dimensions),
@@ -243,6 +265,7 @@ int main(void) {
         cmocka_unit_test(a_damaged_bare_vocabulary_leaves_a_model_its_ids),
         cmocka_unit_test(modules_are_in_the_digest_or_refused_by_name),
         cmocka_unit_test(callers_take_turns),
+        cmocka_unit_test(threads_give_the_same_tokens_and_the_first_error),
     };
     return cmocka_run_group_tests(tests, NULL, close_all);
 }

@@ -60,6 +60,9 @@ kerf_status kerf_cuda_check_codes(const kerf_plan *plan, uint32_t dims, kerf_err
 void kerf_cuda_share_rows(kerf_cuda_emission *e, uint32_t teams, uint32_t resident, size_t tile_bytes);
 void kerf_cuda_shape_row_blocks(kerf_cuda_emission *e, uint32_t teams, uint32_t heads, uint32_t queries);
 
+/* Appends a matmul's constants ADAPTED and SHARES_LORA_INPUT, and sets their argument. */
+void kerf_cuda_define_adapted(kerf_cuda_emission *e);
+
 /* kernels/ring.cuh has the layout. */
 typedef struct {
     uint32_t units, stage_units, stages, stage_bytes, panel_bytes, shared_bytes;

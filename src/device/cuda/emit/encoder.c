@@ -1,4 +1,4 @@
-/* The emitters for kernels/self_attention.cu and pool.cu. */
+/* The emitters for kernels/attention/self_attention.cu and pool.cu. */
 #include "circuit/encoder.h"
 
 #include "device/cuda/emit/emit.h"

@@ -1,10 +1,12 @@
-/* The emitter for kernels/lora_shrink.cu and lora_expand.cu. */
+/* The emitter for kernels/lora/lora_shrink.cu and lora_expand.cu, and a matmul's part in them. */
 #include "device/cuda/emit/emit.h"
 
 enum {
     SPARE_TILES = 8, /* blocks for the tiles that adapters leave part empty; past these, blocks take several */
-    EXPAND_WARPS = 4,
-    MOST_CHUNKS = 8,
+    WARPS = 4,       /* part of the arithmetic */
+    FEW_ROWS = 128,
+    USUAL_CHUNKS = 4,
+    MOST_CHUNKS = 7, /* whose weights the registers hold */
 };
 
 _Static_assert((int)KERF_CUDA_RANK_LIMIT == (int)KERF_LORA_RANK_LIMIT, "a row holds the sums of any rank");
@@ -22,19 +24,17 @@ static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
 
 static kerf_status emit_shrink(kerf_cuda_emission *e, const kerf_node *node, kerf_error *err) {
     const kerf_node *input = &e->plan->graph->nodes[node->inputs[0]];
-    const uint32_t warps = input->width > 8192 ? 8 : 4; /* part of the arithmetic */
-    e->launch->threads = warps * 32;
     e->launch->grid[0] = KERF_CUDA_LORA_SPLITS;
-    kerf_buffer_printf(&e->constants,
-                       "#define INPUT %s\n#define INPUT_HEADROOM %u\n#define COLUMNS %zu\n#define WARPS %u\n",
+    kerf_buffer_printf(&e->constants, "#define INPUT %s\n#define INPUT_HEADROOM %u\n#define COLUMNS %zu\n",
                        kerf_format_names[input->format], kerf_node_headroom(input),
-                       kerf_round_up(input->width, KERF_CUDA_UNIT), warps);
+                       kerf_round_up(input->width, KERF_CUDA_UNIT));
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "lora_shrink.cu", 0, err);
 }
 
-/* With few rows the blocks are few and small, so that they fit on the card beside the matmuls before and after. */
+/* With few rows a tile gets as many blocks as in the shrink, so that all fit on the card beside a matmul's. */
 static kerf_status emit_expand(kerf_cuda_emission *e, const kerf_node *node, kerf_error *err) {
-    const uint32_t chunks = e->plan->max_rows > 128 ? MOST_CHUNKS : node->width > 8192 ? MOST_CHUNKS / 2 : 1;
+    const size_t spread = kerf_div_up(node->width, (size_t)KERF_CUDA_LORA_SPLITS * WARPS * KERF_CUDA_UNIT);
+    const size_t chunks = e->plan->max_rows > FEW_ROWS ? USUAL_CHUNKS : KERF_MIN(spread, MOST_CHUNKS);
     uint32_t widest = 0, found = 0;
     for (const kerf_node *linear = node; found < node->params.groups; linear++) {
         if (linear->op != KERF_OP_LINEAR) continue;
@@ -42,9 +42,8 @@ static kerf_status emit_expand(kerf_cuda_emission *e, const kerf_node *node, ker
                            kerf_round_up(linear->width, KERF_LORA_GRAIN));
         widest = KERF_MAX(widest, linear->width);
     }
-    e->launch->threads = EXPAND_WARPS * 32;
-    e->launch->grid[0] = (uint32_t)kerf_div_up(widest, EXPAND_WARPS * chunks * KERF_CUDA_UNIT);
-    kerf_buffer_printf(&e->constants, "\n#define CHUNKS %u\n#define WARPS %d\n", chunks, EXPAND_WARPS);
+    e->launch->grid[0] = (uint32_t)kerf_div_up(widest, chunks * WARPS * KERF_CUDA_UNIT);
+    kerf_buffer_printf(&e->constants, "\n#define CHUNKS %zu\n", chunks);
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "lora_expand.cu", 0, err);
 }
 
@@ -52,9 +51,19 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     const kerf_node *node = e->chains.items->first;
     const uint32_t rows = e->plan->max_rows;
     e->launch->args.count = node->params.offset;
+    e->launch->threads = WARPS * 32;
     e->launch->grid[1] = node->params.groups;
+    kerf_buffer_printf(&e->constants, "#define WARPS %d\n", WARPS);
     e->launch->grid[2] = KERF_MIN(rows, rows / KERF_CUDA_ADAPTER_ROWS + SPARE_TILES);
     return (node->op == KERF_OP_LORA_SHRINK ? emit_shrink : emit_expand)(e, node, err);
+}
+
+void kerf_cuda_define_adapted(kerf_cuda_emission *e) {
+    const kerf_node *nodes = e->plan->graph->nodes, *linear = e->chains.items->source;
+    const kerf_node *shrink = kerf_node_adds_lora(linear) ? &nodes[nodes[linear->inputs[1]].inputs[0]] : NULL;
+    if (shrink) e->launch->args.count = shrink->params.offset;
+    kerf_buffer_printf(&e->constants, "#define ADAPTED %d\n#define SHARES_LORA_INPUT %d\n", shrink != NULL,
+                       shrink && shrink->inputs[0] == linear->inputs[0]);
 }
 
 const kerf_cuda_emitter kerf_cuda_lora = {"lora", check, .emit = emit};

@@ -150,7 +150,7 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     }
     e->held_rows = e->prologue.count > 0;
     const kerf_cuda_ring r = kerf_cuda_print_ring(e, kerf_cuda_weight_of(e, e->chains.items[0].first));
-    kerf_buffer_printf(&e->constants, "#define ADAPTED %d\n", kerf_node_adds_lora(e->chains.items->source));
+    kerf_cuda_define_adapted(e);
     if (e->held_rows) kerf_cuda_print_held_row(e);
     e->launch->threads =
         KERF_MAX(v->warps * 32, e->held_rows * KERF_CUDA_PROLOGUE_THREADS) + (v->tokens > 128 ? 4 : 1) * 32;

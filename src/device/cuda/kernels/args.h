@@ -37,6 +37,7 @@ typedef struct {
     unsigned runs;                              /* each run's first span, and at the end the span after its last */
     unsigned draws, drawable;                   /* epilogue: a draw for each row, and the ids that can be drawn */
     unsigned adapter_tiles, adapter_tile_count; /* only if some row has an adapter */
+    unsigned adapted_inputs;                    /* set by the card: linear nodes below this number have their input */
     unsigned has_nan;                           /* set by the card if it sets any row's */
     kerf_cuda_address tokens;                   /* body: if not 0, the last draws, which stand in for the rows' own */
     kerf_cuda_rows body_output;                 /* epilogue */
@@ -130,7 +131,7 @@ typedef struct {
     kerf_cuda_address partials, arrivals;
     kerf_cuda_address codes, code_scales; /* a matmul's input, once it is rounded to E4M3 */
     unsigned partial_tiles;               /* that `partials` holds for each head of each row */
-    unsigned count;                       /* a service's, a draw's logits, or the number of LoRA's first linear node */
+    unsigned count; /* a service's, a draw's logits, or with adapters the first linear node's number */
     kerf_cuda_scope scope;
     unsigned is_in_tail;      /* a matmul's: it serves only hidden states */
     kerf_cuda_rows inputs[2]; /* the second and third of an op that has several, such as a scan */

@@ -3,9 +3,11 @@
 // pairs, or a gate's and an up's, so that a thread ends with both values that the next op needs.
 // A tile may also have one panel alone, which spreads the unpacking of a short matrix over twice the warps.
 // Constants: MATMULS (types), INPUT, INPUT_HEADROOM, UNITS, WARPS, TOKENS, WGMMA, STAGES, STAGE_UNITS, STAGE_BYTES,
-// PANEL_BYTES, PAIRED, RESIDENT and ADAPTED; and E4M3, if the sums are those of e4m3_multiply.cuh instead.
+// PANEL_BYTES, PAIRED, RESIDENT, ADAPTED and SHARES_LORA_INPUT; and E4M3, if the sums are those of e4m3_multiply.cuh
+// instead.
 #include "chain.cuh"
 #include "held_row.cuh"
+#include "lora_overlap.cuh"
 #include "multiply.cuh"
 #include "weights.cuh"
 #if E4M3
@@ -41,6 +43,8 @@ template <class First_, class Second_, bool FIRST_BIAS, bool SECOND_BIAS, class 
     }
 };
 
+constexpr bool OVERLAPS_LORA = SHARES_LORA_INPUT && HOPPER && !E4M3 && !HOLDS_ROW;
+
 // One block's work item: WARPS tiles from `tile`, and TOKENS rows from `token`.
 struct WorkItem {
     int tile, token, rows;
@@ -61,7 +65,7 @@ INLINE void fill(Ring &ring, const kerf_cuda_args &args, Chain &chain, const Ten
 #if E4M3
     if (item.is_first && !HELD_ROWS) await_shared_rows();
 #else
-    if (item.is_first) wait_for_inputs(args);
+    if (item.is_first) OVERLAPS_LORA ? await_input(args) : wait_for_inputs(args);
 #endif
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
         if (i >= early) ring.await_empty(), ring.fill_panels<P>(panels, i, read_once);
@@ -150,19 +154,20 @@ template <class P> struct Outputs {
 
 template <class P> INLINE void consume(Ring &ring, const kerf_cuda_args &args, Chain &chain, WorkItem item, int warp) {
     constexpr int COUNT = Outputs<P>::COUNT;
-    constexpr bool LOADS_EARLY = COUNT == 2 * OCTETS;
+    const bool waits_late = OVERLAPS_LORA && item.is_first, loads_early = COUNT == 2 * OCTETS && !waits_late;
     Outputs<P> outputs(chain, min(item.tile + warp, P::TILES - 1));
-    if (item.is_first && !E4M3 && !HOLDS_ROW) wait_for_inputs(args);
-    if constexpr (LOADS_EARLY) outputs.load(args, chain, item, 0);
+    if (item.is_first && !E4M3 && !HOLDS_ROW && !waits_late) wait_for_inputs(args);
+    if (loads_early) outputs.load(args, chain, item, 0);
     Sums sums = {};
 #if E4M3
     multiply_e4m3(sums, ring, args, item.token, warp, threadIdx.x % 32);
 #else
     multiply<P>(sums, ring, warp, threadIdx.x % 32);
 #endif
+    if (waits_late) wait_for_inputs(args);
     if (item.tile + warp >= P::TILES) return;
     UNROLL for (int first = 0; first < 2 * OCTETS; first += COUNT) {
-        if constexpr (!LOADS_EARLY) outputs.load(args, chain, item, first);
+        if (!loads_early) outputs.load(args, chain, item, first);
         outputs.store(chain, sums, item, first);
     }
     outputs.mark_unfit(args, chain, item);

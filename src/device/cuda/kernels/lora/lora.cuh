@@ -1,10 +1,14 @@
 // What LoRA's two kernels share. A block takes a tile of rows that have one adapter, and one of the matrices that read
 // the same input. Ranks go in groups of 16. The sums of Ax are split along the columns, so that many blocks share them:
 // a row of the first kernel's output has, for each matrix, the 16 sums of each split of each group.
+// A load takes microseconds while a matmul fills its ring, so each block loads its factors before it waits for its
+// inputs, and then all of those at once.
 #pragma once
 #include "common.cuh"
 
 constexpr int GROUP = KERF_CUDA_RANK_GROUP, MOST_SPLITS = KERF_CUDA_LORA_SPLITS, RANKS = KERF_CUDA_RANK_LIMIT;
+
+static_assert(WARPS * 32 == KERF_CUDA_ADAPTER_ROWS * GROUP / 2, "a thread adds up two ranks of a row");
 
 using Tile = const kerf_cuda_adapter_tile;
 
@@ -25,8 +29,6 @@ struct Factors {
         splits = min(RANKS / GROUP / max(groups, 1U), MOST_SPLITS);
     }
 };
-
-INLINE void prefetch(u64 address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Neighbouring words, past the L1 cache. Arrays stand in for vector types, whose assignment in an unrolled loop can
 // keep NVRTC 13.0 compiling for ever.

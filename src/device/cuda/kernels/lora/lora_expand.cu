@@ -7,8 +7,6 @@
 constexpr int PASS = 4; // groups whose inputs lie in shared memory at once
 constexpr int OCTETS = UNIT / 8, ROWS = KERF_CUDA_ADAPTER_ROWS;
 
-static_assert(WARPS * 32 == ROWS * GROUP / 2, "a thread adds up two ranks of a row");
-
 // The matrices' outputs lie side by side.
 struct Columns {
     u32 start = 0, width = 0;
@@ -32,6 +30,15 @@ INLINE u32 joined_splits(u64 sums, const Factors &factors) {
     return pack<bf16>(all[0] * factors.scale, all[1] * factors.scale);
 }
 
+// A group's ranks in the rows of B for the chunk from `column`. Lane 4g + t has the ranks 4t to 4t + 3.
+using Weights = u32[OCTETS][2];
+
+INLINE void load_weights(Weights &to, const Factors &factors, u32 column, u32 group) {
+    const u32 g = threadIdx.x % 32 / 4, row_bytes = factors.groups * GROUP * 2;
+    const u64 own = factors.b + (u64)(column + g / 2 * 4 + g % 2) * row_bytes + group * GROUP * 2 + threadIdx.x % 4 * 8;
+    UNROLL for (int i = 0; i < OCTETS; i++) load(to[i], own + (i / 2 * 16 + i % 2 * 2) * row_bytes);
+}
+
 // A chunk's sums. Two steps share each 16 columns, so that a lane ends with four neighbours of each of its two rows:
 // piece i is those of row i % 2 among the 16 columns from i / 2 * 16.
 struct Chunk {
@@ -52,13 +59,9 @@ struct Chunk {
                      : "memory");
     }
 
-    // `weights` is the chunk's first row of B, at a group's ranks. Lane 4g + t has the ranks 4t to 4t + 3.
-    INLINE void add(const u32 (&inputs)[ROWS][GROUP / 2], u64 weights, u32 row_bytes) {
+    INLINE void add(const u32 (&inputs)[ROWS][GROUP / 2], const Weights &b) {
         const u32 g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
         const u32 a[] = {inputs[g][2 * t], inputs[g + 8][2 * t], inputs[g][2 * t + 1], inputs[g + 8][2 * t + 1]};
-        const u64 own = weights + (g / 2 * 4 + g % 2) * row_bytes + t * 8;
-        u32 b[OCTETS][2];
-        UNROLL for (int i = 0; i < OCTETS; i++) load(b[i], own + (i / 2 * 16 + i % 2 * 2) * row_bytes);
         UNROLL for (int i = 0; i < OCTETS; i++) mma<bf16>(sums[i], a, b[i][0], b[i][1]);
     }
 };
@@ -67,36 +70,39 @@ INLINE void expand(const kerf_cuda_args &args, Tile &tile, const Columns &column
     __shared__ u32 inputs[PASS][ROWS][GROUP / 2];
     Chain &chain = args.chains[0];
     const Factors factors(args, tile);
-    const u32 lane = threadIdx.x % 32, row_bytes = factors.groups * GROUP * 2, count = tile.count;
+    const u32 lane = threadIdx.x % 32, count = tile.count;
     const u32 first = (blockIdx.x * WARPS + threadIdx.x / 32) * CHUNKS * UNIT;
-    const u32 end = min(first + CHUNKS * UNIT, columns.width);
     const u32 row = threadIdx.x / (GROUP / 2), pair = threadIdx.x % (GROUP / 2);
     const u64 sums = address_of(chain.in, tile.rows[row]) + blockIdx.y * (RANKS * 4) + pair * 8;
     const u64 rows[] = {address_of(chain.out, tile.rows[lane / 4]) + columns.start * 4 + lane % 4 * 16,
                         address_of(chain.out, tile.rows[lane / 4 + 8]) + columns.start * 4 + lane % 4 * 16};
-    if (is_first) {
-        ROLLED for (u64 at = (u64)first * row_bytes + lane * 64; at < (u64)end * row_bytes; at += 32 * 64)
-            prefetch(factors.b + at);
-        wait_for_inputs(args);
-    }
     ROLLED for (u32 done = 0; done == 0 || done < factors.groups; done += PASS) {
         const u32 groups = min(factors.groups - done, PASS);
+        Weights weights[CHUNKS] = {};
+        if (groups)
+            UNROLL for (int c = 0; c < CHUNKS; c++)
+                load_weights(weights[c], factors, min(first + c * UNIT, columns.width - UNIT), done);
+        if (is_first && done == 0) wait_for_inputs(args);
         ROLLED for (u32 i = 0; i < groups; i++) inputs[i][row][pair] =
             joined_splits(sums + (done + i) * factors.splits * (GROUP * 4), factors);
         __syncthreads();
-        ROLLED for (u32 column = first; column < end; column += UNIT) {
+        UNROLL for (int c = 0; c < CHUNKS; c++) {
+            const u32 column = first + c * UNIT;
             const auto place = [&](int piece) { return rows[piece % 2] + column * 4 + piece / 2 * 64; };
+            if (column >= columns.width) continue;
             Chunk chunk;
             if (done) UNROLL for (int i = 0; i < OCTETS; i++) chunk.read(i, place(i));
-            ROLLED for (u32 i = 0; i < groups; i++)
-                chunk.add(inputs[i], factors.b + (u64)column * row_bytes + (done + i) * GROUP * 2, row_bytes);
+            ROLLED for (u32 i = 0; i < groups; i++) {
+                if (i > 0) load_weights(weights[c], factors, column, done + i);
+                chunk.add(inputs[i], weights[c]);
+            }
             UNROLL for (int i = 0; i < OCTETS; i++) if (lane / 4 + i % 2 * 8 < count) chunk.write(i, place(i));
         }
         __syncthreads();
     }
 }
 
-KERNEL(WARPS * 32, 5)(PARAMETER kerf_cuda_args args) {
+KERNEL(WARPS * 32, CHUNKS <= 2 ? 4 : 2)(PARAMETER kerf_cuda_args args) {
     let_next_launch_start();
     const Columns columns;
     if (blockIdx.x * WARPS * CHUNKS * UNIT >= columns.width) return;
