@@ -157,6 +157,7 @@ void kerf_executor_free(kerf_executor *executor) {
     if (!executor) return;
     kerf_device_context_unreserve(executor->setup.shared, executor);
     if (executor->link) executor->link->close(executor->link);
+    kerf_executor_close_overlap(executor);
     KERF_EACH_SHARD(shard, executor) kerf_shard_close(shard);
     if (executor->ops->close) executor->ops->close(executor);
     kerf_device_context_release(executor->setup.shared);

@@ -43,6 +43,7 @@ typedef struct {
     double break_even; /* as in kerf_microbatch_rows; 0 if steps stay whole */
     kerf_span *spans;  /* of one microbatch */
     char *hidden;      /* the body's output; NULL if the shards are no chain, each sending once to the next */
+    uint32_t skipped;  /* rows of the last body before those that the head still has */
 } kerf_overlap;
 
 struct kerf_executor {
@@ -168,6 +169,7 @@ kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section sectio
 
 /* Fills `overlap`, once the link is open; and runs a body without runs or inputs in microbatches of `rows`. */
 kerf_status kerf_executor_prepare_overlap(kerf_executor *executor, kerf_error *err);
+void kerf_executor_close_overlap(kerf_executor *executor);
 kerf_status kerf_executor_run_overlapped(kerf_executor *executor, kerf_mode mode, const kerf_step *step, uint32_t rows,
                                          kerf_error *err);
 

@@ -62,6 +62,10 @@ kerf_status kerf_executor_prepare_overlap(kerf_executor *executor, kerf_error *e
     overlap->break_even = 0;
     if (!is_chain(executor)) return KERF_OK;
     if (!overlap->spans) overlap->spans = KERF_ARENA_NEW(&executor->arena, kerf_span, executor->options.max_sequences);
+    kerf_device *head = executor->head->device;
+    if (!overlap->hidden && head->ops->allocate_host)
+        KERF_TRY(
+            head->ops->allocate_host(head, (void **)&overlap->hidden, (size_t)rows * hidden_stride(executor), err));
     if (!overlap->hidden) overlap->hidden = kerf_arena_alloc(&executor->arena, rows, hidden_stride(executor));
     if (!overlap->spans || !overlap->hidden) return kerf_fail_memory(err);
     if (!can_work_at_once(executor)) return KERF_OK;
@@ -69,6 +73,20 @@ kerf_status kerf_executor_prepare_overlap(kerf_executor *executor, kerf_error *e
     const kerf_plan *most = &kerf_shard_plan_for(executor->shards, KERF_BODY, KERF_MODE_PREFILL, rows)->plan;
     overlap->break_even = KERF_MAX(kerf_plan_ns(one) * rows / (1 + kerf_plan_ns(most)), 1);
     return KERF_OK;
+}
+
+void kerf_executor_close_overlap(kerf_executor *executor) {
+    if (!executor->overlap.hidden) return;
+    kerf_device *head = executor->head->device;
+    if (head->ops->allocate_host) head->ops->free_host(head, executor->overlap.hidden);
+}
+
+/* The step's first row whose hidden state is read, or its count of rows. A draft head fetches them from row 0. */
+static uint32_t first_read_row(const kerf_executor *executor, const kerf_step *step) {
+    if (executor->head->guest_count > 0) return 0;
+    KERF_EACH_ROW(at, step)
+        if (kerf_row_position(&at) >= at.span->first_read) return at.row;
+    return step->rows;
 }
 
 /* Takes the output of the head's last microbatch, which ended at `end` in the step. */
@@ -93,7 +111,7 @@ static kerf_status restore_hidden(kerf_executor *executor, kerf_mode mode, const
    card's output is taken before it starts again. */
 kerf_status kerf_executor_run_overlapped(kerf_executor *executor, kerf_mode mode, const kerf_step *step, uint32_t rows,
                                          kerf_error *err) {
-    const uint32_t last = executor->shard_count - 1;
+    const uint32_t last = executor->shard_count - 1, first_read = first_read_row(executor, step);
     deferring_link link = {{.move = move}, .local = executor->link};
     kerf_step_cursor cursors[KERF_SHARD_LIMIT] = {0};
     uint32_t head_rows = 0;
@@ -101,7 +119,8 @@ kerf_status kerf_executor_run_overlapped(kerf_executor *executor, kerf_mode mode
         for (uint32_t s = KERF_MIN(turn, last) + 1; s-- > 0;) {
             if (cursors[s].row == step->rows) break;
             kerf_shard *shard = &executor->shards[s];
-            if (s == last && head_rows) KERF_TRY(keep_hidden(executor, cursors[s].row, head_rows, err));
+            if (s == last && cursors[s].row > first_read)
+                KERF_TRY(keep_hidden(executor, cursors[s].row, head_rows, err));
             const kerf_step part =
                 kerf_step_microbatch(&cursors[s], (kerf_step_room){.spans = executor->overlap.spans}, step, mode, rows);
             const kerf_compiled *compiled = kerf_shard_plan_for(shard, KERF_BODY, mode, part.rows);
@@ -110,6 +129,10 @@ kerf_status kerf_executor_run_overlapped(kerf_executor *executor, kerf_mode mode
             KERF_TRY(kerf_pipeline_run(&link.stages[s], 1, &link.link, &part, &executor->tracer, err));
             if (s == last) executor->last[KERF_BODY] = compiled, head_rows = part.rows;
         }
+    if (step->rows - head_rows <= first_read) {
+        executor->overlap.skipped = step->rows - head_rows;
+        return KERF_OK;
+    }
     KERF_TRY(keep_hidden(executor, step->rows, head_rows, err));
     return restore_hidden(executor, mode, step, err);
 }

@@ -39,8 +39,14 @@ kerf_status kerf_executor_run_local(kerf_executor *executor, kerf_section sectio
         executor->is_adapted = has_adapters(&step);
         executor->is_streamed =
             !executor->is_adapted && !step.inputs && kerf_executor_streams(executor, mode, step.rows);
+        executor->overlap.skipped = 0;
         const uint32_t rows = microbatch_rows(executor, mode, &step);
         if (rows < step.rows) return kerf_executor_run_overlapped(executor, mode, &step, rows, err);
+    }
+    uint32_t gather[KERF_LOGIT_ROW_LIMIT];
+    if (executor->overlap.skipped) {
+        for (uint32_t i = 0; i < step.rows; i++) gather[i] = step.gather[i] - executor->overlap.skipped;
+        step.gather = gather;
     }
     KERF_EACH_SHARD(shard, executor) {
         if (shard->is_remote) continue;

@@ -94,6 +94,16 @@ TEST(microbatches_overlap_and_change_no_bit) {
         test_mix_run(expected, whole, true);
         test_mix_compare(expected, cut, true, families[i].family);
         assert_true(test_engine_stats(cut).copies > test_engine_stats(whole).copies);
+        static test_result one, other;
+        const kerf_request_options last_row = {
+            .flags = KERF_REQUEST_LOGITS_HASH,
+            .prompt = (const int32_t[]){5, 4, 3, 2, 1, 9, 8, 7, 6},
+            .prompt_count = 9,
+            .max_tokens = 1,
+            .sampling = &(kerf_sampling){sizeof(kerf_sampling), .given = KERF_GIVEN_TEMPERATURE}};
+        test_run(&one, whole, last_row), test_run(&other, cut, last_row);
+        test_require_same(&one, &other, "the last row alone");
+        assert_int_equal(cut->executor->overlap.skipped > 0, !families[i].draft_head);
         kerf_engine_free(whole), kerf_engine_free(cut);
         kerf_model_free(model);
     }
