@@ -91,7 +91,8 @@ INLINE float2 dot(Ring &ring, Chain &chain, u32 task, int warp) {
     if constexpr (FIRST_BIAS) biases.x = at<float>(chain.vectors[0])[panel_of(task, 0) * PANEL + lane / 4];
     if constexpr (SECOND_BIAS) biases.y = at<float>(chain.vectors[GATED])[panel_of(task, 1) * PANEL + lane / 4];
     ring.held = shared_address(ring.memory) + HELD_AT + task % INPUTS * INPUT_PIECES * 16;
-    Sums sums = {};
+    Sums sums; // with `= {}` and 16-bit weights, NVRTC 13.0 never finishes
+    UNROLL for (float &sum : sums[0]) sum = kept(0.0F);
     multiply<Tile>(sums, ring, warp, lane);
     const float x = sums[0][0] * INPUT_HEADROOM, y = sums[0][2] * INPUT_HEADROOM;
     return {FIRST_BIAS ? x + biases.x : x, SECOND_BIAS ? y + biases.y : y};
