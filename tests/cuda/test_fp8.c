@@ -9,7 +9,7 @@ typedef struct {
     tiny_model tiny;
     uint32_t chunks[8];
     bool tries_siblings;
-    bool has_bf16_keys; /* which then share no launch with the queries */
+    bool has_bf16_gates; /* a gated delta rule's a and b, as in Qwen's files */
 } model_case;
 
 static const model_case cases[] = {
@@ -20,7 +20,11 @@ static const model_case cases[] = {
      .tries_siblings = true},
     {"gpt2", {"gpt2", .hidden = 128, .ffn = 640, .heads = 2, .vocabulary = 301}, .chunks = {ROWS, 1, 7}},
     {"groups-of-32", {.hidden = 96, .ffn = 160, .heads = 2, .head_dim = 64}, .chunks = {ROWS, 1, 29}},
-    {"mixed", {"qwen3", .hidden = 128, .ffn = 128, .head_dim = 32}, {ROWS, 1}, .has_bf16_keys = true},
+    {"mixed", {"qwen3_5", .hidden = 128, .ffn = 128, .head_dim = 32}, {ROWS, 1}, .has_bf16_gates = true},
+    {"wide-experts",
+     {"qwen3_moe", .layers = 1, .hidden = 2304, .ffn = 768, .head_dim = 32, .experts = 10, .top_k = 8},
+     {ROWS, 1, 3, 13, 60},
+     .tries_siblings = true},
     {"experts", {"qwen3_moe", .hidden = 256, .ffn = 128, .head_dim = 32}, .chunks = {ROWS, 1, 3, 29}},
 };
 
@@ -35,8 +39,9 @@ static fixture *fixture_of(const model_case *c) {
     plan_fixture(r, tiny_model_write(c->name, &tiny), "cuda", "fp8", NULL);
     for (const kerf_node *node = r->graph->nodes; node < r->graph->nodes + r->graph->section_start[KERF_EPILOGUE];
          node++)
-        if (c->has_bf16_keys && node->op == KERF_OP_LINEAR && strcmp(node->role, "k") == 0)
+        if (c->has_bf16_gates && (strcmp(node->role, "a") == 0 || strcmp(node->role, "b") == 0))
             ((kerf_weight *)r->graph->weights)[node->weights[0]].type = KERF_BF16;
+    r->varies_experts_alone = tiny.experts > 0;
     load_fixture(r);
     size_t count = 0;
     for (; count < KERF_COUNT(c->chunks) && c->chunks[count]; count++) add_variant(r, c->chunks[count], NULL);
@@ -47,8 +52,9 @@ static fixture *fixture_of(const model_case *c) {
 static float *read_row(fixture *r, uint32_t index, uint32_t row) {
     const kerf_node *node = &r->graph->nodes[index];
     float *values = KERF_ARENA_NEW(&r->arena, float, node->width);
-    r->device->target.arithmetic.widen(
-        values, r->device->ops->read(r->device, r->variants->programs[KERF_BODY], index, row), node->format, node->width);
+    r->device->target.arithmetic.widen(values,
+                                       r->device->ops->read(r->device, r->variants->programs[KERF_BODY], index, row),
+                                       node->format, node->width);
     return values;
 }
 
@@ -77,12 +83,12 @@ static double distance_from_contract(fixture *r, uint32_t index, uint32_t row) {
     const uint32_t inputs = r->graph->nodes[node->inputs[0]].width / matrix->cols, rows = kerf_weight_rows_each(matrix);
     float *x = read_row(r, node->inputs[0], row), *weights = KERF_ARENA_NEW(&r->arena, float, matrix->cols);
     const float *route = matrix->experts ? read_row(r, node->inputs[1], row) : NULL;
-    const bool rounds = ((kerf_cuda *)r->device)->hopper && matrix->type == KERF_FP8 && !route;
+    const bool rounds = ((kerf_cuda *)r->device)->hopper && matrix->type == KERF_FP8;
     for (uint32_t i = 0; i < inputs && rounds; i++) round_to_e4m3(x + (size_t)i * matrix->cols, matrix->cols);
     if (node->weight_count > 1) decode_row(expected, r, &r->graph->weights[node->weights[1]], 0);
     for (uint32_t i = 0; i < node->width; i++) {
         decode_row(weights, r, matrix, (route ? (uint32_t)route[i / rows] * rows : 0) + i % rows);
-        const float *own = x + (size_t)(i / rows % inputs) * matrix->cols;
+        const float *own = x + (size_t)(inputs > 1 ? i / rows : 0) * matrix->cols;
         double sum = expected[i];
         for (uint32_t k = 0; k < matrix->cols; k++) sum += (double)weights[k] * own[k];
         expected[i] = (float)sum;
@@ -90,13 +96,12 @@ static double distance_from_contract(fixture *r, uint32_t index, uint32_t row) {
     return distance(read_row(r, index, row), expected, node->width);
 }
 
-#define EACH_CASE(c)                                                  \
-    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) \
-        if (!only || strcmp(only, c->name) == 0)
+static bool is_tested(const model_case *c) { return !only || strcmp(only, c->name) == 0; }
 
 /* A widened weight is rounded to bf16, which moves a result by 0.0017. */
 TEST(matmuls_and_lookups_keep_their_contract) {
-    EACH_CASE(c) {
+    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++) {
+        if (!is_tested(c)) continue;
         fixture *r = fixture_of(c);
         const kerf_plan *plan = &r->variants->plans[KERF_BODY];
         kerf_span span;
@@ -119,12 +124,14 @@ TEST(matmuls_and_lookups_keep_their_contract) {
     }
 }
 
-TEST(fusions_and_siblings_change_no_bit) {
+TEST(fp8_fusions_and_siblings_change_no_bit) {
     size_t different = 0;
-    EACH_CASE(c)
-    for (int with_kernels = 0; with_kernels <= c->tries_siblings; with_kernels++)
-        different += count_different(fixture_of(c), c->name, with_kernels, (bool[RULE_LIMIT]){0});
+    bool fired[RULE_LIMIT] = {0};
+    for (const model_case *c = cases; c < cases + KERF_COUNT(cases); c++)
+        for (int with_kernels = 0; is_tested(c) && with_kernels <= c->tries_siblings; with_kernels++)
+            different += count_different(fixture_of(c), c->name, with_kernels, fired);
     assert_int_equal(different, 0);
+    if (!only) assert_fired(fixtures, __func__, fired);
 }
 
 TEST(the_tail_leaves_out_only_rows_that_no_one_reads) {
@@ -166,7 +173,7 @@ int main(int count, char **words) {
     const struct CMUnitTest few_tests[] = {cmocka_unit_test(a_few_steps_run)};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matmuls_and_lookups_keep_their_contract),
-        cmocka_unit_test(fusions_and_siblings_change_no_bit),
+        cmocka_unit_test(fp8_fusions_and_siblings_change_no_bit),
         cmocka_unit_test(the_tail_leaves_out_only_rows_that_no_one_reads),
     };
     const bool few = only && strcmp(only, "few") == 0;

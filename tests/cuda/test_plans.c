@@ -182,7 +182,7 @@ TEST(a_transfer_before_a_matmul_leaves_its_headroom) {
 
 TEST(rules_cite_kernels_and_name_their_microtest) {
     offline o = offline_open(fingerprints[0]);
-    static const char *const programs[] = {"kernels", "experts", "families", "prologues", "encoders"};
+    static const char *const programs[] = {"kernels", "fp8", "experts", "families", "prologues", "encoders"};
     kerf_buffer tests = {0}, text;
     for (size_t i = 0; i < KERF_COUNT(programs); i++) {
         const char *path = kerf_arena_printf(&o.lasting, KERF_SOURCE_DIR "/tests/cuda/test_%s.c", programs[i]);

@@ -45,6 +45,7 @@ kerf_status kerf_cuda_supports(const kerf_plan *plan, const kerf_group *group, k
     const kerf_cuda_emitter *emitter = find_emitter(rule->emitter);
     if (!emitter) return kerf_fail(err, KERF_E_FORMAT, "the GPU has no emitter '%s'", rule->emitter);
     KERF_TRY(kerf_repeat_check(plan, group, false, err));
+    KERF_TRY(kerf_cuda_check_fp8(plan, group, err));
     const kerf_cuda_variant *variant = kerf_cuda_first_variant(rule->kernels[0]);
     if (!variant) return kerf_fail(err, KERF_E_FORMAT, "the GPU has no kernel family '%s'", rule->kernels[0]);
     kerf_cuda_candidate candidate = {plan, group, .form = variant->form};

@@ -45,15 +45,12 @@ static const kerf_cuda_variant matmuls[] = {
 #define E4M3_NARROW(t) {"e4m3_w4_t" #t "_narrow", KERF_CUDA_WGMMA, 4, t, 220, .is_narrow = true, .is_e4m3 = true}
 #define E4M3_WARPS(t, r) E4M3(4, t, r), E4M3(8, t, r)
 
-/* On Hopper these stand in for all the above where the weights are FP8, since only wgmma has their bits. */
 static const kerf_cuda_variant e4m3_matmuls[] = {
     {"e4m3_plain", KERF_CUDA_WGMMA, 4, 8, 32, .is_e4m3 = true, .is_reference = true},
     E4M3_WARPS(8, 220),
-    E4M3_WARPS(8, 108),
     E4M3_NARROW(8),
     E4M3_NARROW(16),
     E4M3_NARROW(32),
-    E4M3_NARROW(64),
     E4M3_WARPS(16, 220),
     E4M3_WARPS(32, 220),
     E4M3_WARPS(64, 220),
@@ -87,6 +84,22 @@ static const kerf_cuda_variant expert_rows[] = {
     {"row_plain", KERF_CUDA_EXPERT_ROW, 1, 1, 64, .is_reference = true},
     {"row_r98", KERF_CUDA_EXPERT_ROW, 12, 1, .ring_kib = 98},
     {"row_r220", KERF_CUDA_EXPERT_ROW, 12, 1, .ring_kib = 220},
+};
+
+static const kerf_cuda_variant e4m3_experts[] = {
+    {"e4m3_plain", KERF_CUDA_WGMMA, 4, 8, 32, .is_e4m3 = true, .is_reference = true},
+    E4M3_WARPS(1, 220),
+    E4M3_WARPS(8, 220),
+    E4M3(8, 16, 220),
+    E4M3(8, 32, 220),
+    E4M3(8, 64, 220),
+    E4M3(8, 128, 220),
+};
+
+static const kerf_cuda_variant e4m3_expert_rows[] = {
+    {"e4m3_row_plain", KERF_CUDA_EXPERT_ROW, 1, 1, 64, .is_e4m3 = true, .is_reference = true},
+    {"e4m3_row_r98", KERF_CUDA_EXPERT_ROW, 12, 1, .ring_kib = 98, .is_e4m3 = true},
+    {"e4m3_row_r220", KERF_CUDA_EXPERT_ROW, 12, 1, .ring_kib = 220, .is_e4m3 = true},
 };
 
 /* A step of single rows has only the first two. */
@@ -191,7 +204,7 @@ static double step_cycles(const kerf_cuda_variant *v, kerf_dtype type, double ti
     const double warps = v->warps, tokens = v->tokens, shifts = (double)kerf_div_up(v->warps, 4);
     const bool unpacks = kerf_dtype_is_quantized(type);
     if (v->is_e4m3)
-        return KERF_MAX(KERF_MAX(shifts * (tokens + 40) / 4, 24), (warps * (tile_bytes + 64) + tokens * 16) / 52);
+        return KERF_MAX(shifts * (tokens * 0.28 + 6), (warps * tile_bytes / (1 + v->is_narrow) + tokens * 16) / 54);
     const double fill = (warps * (tile_bytes + 128) + tokens * 32) / 52;
     const double wait = (!unpacks ? 28 : v->is_narrow ? 31 : 24 + shifts * 24) + tokens / 4;
     if (v->form == KERF_CUDA_MMA) return KERF_MAX(KERF_MAX(warps * (4 + tokens / 4), wait), fill);
@@ -210,6 +223,19 @@ static double matmul_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const bool makes_room = items <= CORES / 2 && v->tokens <= 8 && memory < 20000;
     const double crowding = makes_room ? 0 : v->is_narrow ? 3500 : 1000;
     return (KERF_MAX(compute, memory) + compute / 16) * (1 + 20.0 / v->ring_kib) + crowding;
+}
+
+/* FP8 steps are so quick that storing a tile counts, and so does the rate at which one core can read memory. */
+static double e4m3_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
+    static const double core_bytes_a_ns = 45;
+    const double tile_bytes = tile_bytes_of(p->dtype), steps = p->k / 16.0;
+    const size_t items = kerf_div_up(p->n, (v->is_narrow ? 8 : 16) * v->warps) * kerf_div_up(p->rows, v->tokens);
+    const double store = 2.0 * v->tokens * v->warps, tile = steps * step_cycles(v, p->dtype, tile_bytes) / cycles_a_ns;
+    const double compute = (double)kerf_div_up(items, CORES) * (tile * (v->is_paired ? 0.97 : 1) + store);
+    const double memory =
+        p->n / 16.0 * steps * tile_bytes / KERF_MIN(memory_bytes_a_ns, (double)items * core_bytes_a_ns);
+    return KERF_MAX(compute, memory * (1 + v->warps / 100.0)) + compute / 16 +
+           (strcmp(p->op, "qkv_cache") == 0 ? 3 * store : 0);
 }
 
 /* An expert's last tile is half empty on average. Sorting takes a while, and then each expert is read once. */
@@ -238,7 +264,10 @@ static double scan_cycles(const kerf_cuda_variant *v, const kerf_problem *p) {
 static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     const double values = (double)p->rows * p->n;
     if (is_matmul(v))
-        return launch_ns + (is_of_experts(p) ? experts_ns : matmul_ns)(v, p) * (v->is_reference ? 100 : 1);
+        return launch_ns + (is_of_experts(p) ? experts_ns
+                            : v->is_e4m3     ? e4m3_ns
+                                             : matmul_ns)(v, p) *
+                               (v->is_reference ? 100 : 1);
     if (v->form == KERF_CUDA_EXPERT_ROW)
         return launch_ns + (double)p->n * kerf_dtype_row_bytes(p->dtype, p->k) / memory_bytes_a_ns *
                                (v->is_reference ? 100 : 1 + 20.0 / v->ring_kib);
@@ -248,11 +277,17 @@ static double estimate_ns(const kerf_cuda_variant *v, const kerf_problem *p) {
     return launch_ns * 4 + v->warps + values / (v->form == KERF_CUDA_ATTEND_WGMMA ? 400 : 200);
 }
 
+/* On Hopper only wgmma has the bits of FP8 weights, so other variants stand in for a matmul's. */
+static family for_e4m3(family f) {
+    if (f.variants == matmuls) return (family){f.name, ALL(e4m3_matmuls)};
+    if (f.variants == experts) return (family){f.name, ALL(e4m3_experts)};
+    return f.variants == expert_rows ? (family){f.name, ALL(e4m3_expert_rows)} : f;
+}
+
 static size_t list(const kerf_cuda_variant *out[KERF_SIBLING_LIMIT], const kerf_cuda *cuda, const kerf_problem *p) {
     size_t count = 0;
     for (const family *f = families; f < families + KERF_COUNT(families); f++) {
-        const bool is_e4m3 = f->variants == matmuls && cuda->hopper && p->dtype == KERF_FP8;
-        const family own = is_e4m3 ? (family){f->name, ALL(e4m3_matmuls)} : *f;
+        const family own = cuda->hopper && p->dtype == KERF_FP8 ? for_e4m3(*f) : *f;
         for (size_t i = 0; i < own.count && strcmp(own.name, p->op) == 0; i++)
             if (suits(cuda, &own.variants[i], p) && count < KERF_SIBLING_LIMIT) out[count++] = &own.variants[i];
     }

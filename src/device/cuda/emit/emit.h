@@ -71,8 +71,15 @@ typedef struct {
 /* Sizes the variant's ring for the launch's matrices, which have the columns of this one, and appends its constants. */
 kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *matrix);
 
-/* For a variant that `is_e4m3`. Its blocks may hold the rounded rows after their ring, in so many bytes. Defining it
-   appends its constants and sets its arguments. */
+/* Appends the C++ type by which the variant reads a matrix of this type. */
+void kerf_cuda_print_panel(kerf_cuda_emission *e, kerf_dtype type);
+
+/* Fails if only some of the group's matrices are FP8. */
+kerf_status kerf_cuda_check_fp8(const kerf_plan *plan, const kerf_group *group, kerf_error *err);
+
+/* The blocks of a variant that `is_e4m3` may hold a few rounded rows after their ring, in so many bytes. Defining E4M3
+   appends any variant's constants for it, and sets its arguments. */
+enum { KERF_CUDA_E4M3_HELD_LIMIT = 8 };
 uint32_t kerf_cuda_e4m3_held_bytes(const kerf_cuda_emission *e);
 void kerf_cuda_define_e4m3(kerf_cuda_emission *e);
 

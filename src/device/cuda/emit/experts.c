@@ -74,9 +74,9 @@ static void print_shape(kerf_cuda_emission *e, const kerf_chain *chain) {
     const kerf_weight *second = chain->up ? kerf_cuda_weight_of(e, chain->up) : first;
     kerf_buffer *out = &e->constants;
     kerf_buffer_puts(out, "#define FIRST_PANEL ");
-    kerf_cuda_print_reader(out, first->type);
+    kerf_cuda_print_panel(e, first->type);
     kerf_buffer_puts(out, "\n#define SECOND_PANEL ");
-    kerf_cuda_print_reader(out, second->type);
+    kerf_cuda_print_panel(e, second->type);
     kerf_buffer_puts(out, "\n");
     kerf_cuda_define_epilogue(e, &e->chains.items[e->chains.count - 1]);
     if (is_by_head(chain->source)) kerf_buffer_puts(out, "#define BY_HEAD\n");
@@ -128,6 +128,13 @@ static bool is_summed(const kerf_graph *graph, const kerf_chain *matmul, const k
            !kerf_chain_rotates(sum);
 }
 
+/* A block's warps are a multiple of this: all the choices that it sums, and for FP8 whole groups of four. */
+static uint32_t warp_multiple(uint32_t summed_choices, bool is_fp8) {
+    uint32_t multiple = summed_choices;
+    while (is_fp8 && multiple % 4) multiple += summed_choices;
+    return multiple;
+}
+
 static kerf_status check_expert_row(const kerf_cuda_candidate *c, kerf_error *err) {
     const kerf_graph *graph = c->plan->graph;
     const kerf_chain *chain = c->chains.items, *last = chain + c->chains.count - 1, *route = c->prologue.items;
@@ -142,9 +149,11 @@ static kerf_status check_expert_row(const kerf_cuda_candidate *c, kerf_error *er
                          "the expert_row emitter does a route and a gated pair, or a matmul and its sum, for one row "
                          "and with its own kernel; not '%s'",
                          matmul->id);
-    if (count_inputs(graph, matmul) * kerf_round_up(graph->weights[matmul->weights[0]].cols, KERF_CUDA_UNIT) >
+    const bool is_fp8 = graph->weights[matmul->weights[0]].type == KERF_FP8;
+    if ((is_fp8 && count_inputs(graph, matmul) > KERF_CUDA_E4M3_HELD_LIMIT) ||
+        count_inputs(graph, matmul) * kerf_round_up(graph->weights[matmul->weights[0]].cols, KERF_CUDA_UNIT) >
             HELD_LIMIT ||
-        (sums && matmul->params.top_k > WARP_LIMIT))
+        (sums && warp_multiple(matmul->params.top_k, is_fp8) > WARP_LIMIT))
         return kerf_fail(err, KERF_E_UNSUPPORTED, "the choices of '%s' do not fit one block", matmul->id);
     return KERF_OK;
 }
@@ -157,8 +166,9 @@ static kerf_status emit_expert_row(kerf_cuda_emission *e, kerf_error *err) {
     const size_t tasks = (size_t)kerf_weight_rows_each(stack) / ((chain->up ? 1 : 2) * KERF_CUDA_PANEL) * top_k;
     const size_t waves = kerf_div_up(tasks, (size_t)KERF_CUDA_USUAL_CORES * e->variant->warps);
     kerf_cuda_variant variant = *e->variant;
-    variant.warps = (uint32_t)kerf_round_up(kerf_div_up(tasks, KERF_CUDA_USUAL_CORES * waves), chain->up ? 1 : top_k);
-    if (variant.warps > WARP_LIMIT) variant.warps = WARP_LIMIT / top_k * top_k;
+    const uint32_t multiple = warp_multiple(chain->up ? 1 : top_k, variant.is_e4m3);
+    variant.warps = (uint32_t)kerf_round_up(kerf_div_up(tasks, KERF_CUDA_USUAL_CORES * waves), multiple);
+    if (variant.warps > WARP_LIMIT) variant.warps = WARP_LIMIT / multiple * multiple;
     const size_t items = kerf_div_up(tasks, variant.warps);
     const kerf_cuda_variant *picked = e->variant;
     e->variant = &variant, e->held_rows = count_inputs(e->plan->graph, chain->source);

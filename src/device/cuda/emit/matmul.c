@@ -55,16 +55,13 @@ kerf_cuda_ring kerf_cuda_print_ring(kerf_cuda_emission *e, const kerf_weight *ma
                        "#define STAGES %u\n#define STAGE_UNITS %u\n#define STAGE_BYTES %u\n#define PANEL_BYTES %u\n"
                        "#define RESIDENT %u\n",
                        kerf_format_names[kerf_cuda_format(matrix->type)], r.units, v->warps, v->tokens,
-                       v->form == KERF_CUDA_WGMMA, r.stages, r.stage_units, r.stage_bytes, r.panel_bytes,
+                       v->form == KERF_CUDA_WGMMA || v->is_e4m3, r.stages, r.stage_units, r.stage_bytes, r.panel_bytes,
                        v->tokens <= 32 ? 2 : 1);
     kerf_buffer_printf(&e->constants, "#define PAIRED %d\n#define INPUT_HEADROOM %u\n", v->is_paired,
                        kerf_node_headroom(&e->plan->graph->nodes[e->chains.items[0].input]));
     kerf_buffer_printf(&e->constants, "#define HOLDS_ROW %d\n", e->held_rows > 0);
+    kerf_cuda_define_e4m3(e);
     return r;
-}
-
-static bool is_fp8(const kerf_cuda_candidate *c, const kerf_node *matmul) {
-    return c->plan->graph->weights[matmul->weights[0]].type == KERF_FP8;
 }
 
 static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
@@ -76,10 +73,6 @@ static kerf_status check(const kerf_cuda_candidate *c, kerf_error *err) {
             (chain->up && chain->up->inputs[0] != input))
             return kerf_fail(err, KERF_E_FORMAT, "the linear emitter does matmuls of one input, and not '%s'",
                              chain->first->id);
-        const bool wants_fp8 = is_fp8(c, c->chains.items->source);
-        if (is_fp8(c, source) != wants_fp8 || (chain->up && is_fp8(c, chain->up) != wants_fp8))
-            return kerf_fail(err, KERF_E_UNSUPPORTED, "FP8 weights share no launch with others, as at '%s'",
-                             source->id);
         if (kerf_chain_writes_cache(chain) && (c->plan->kv_type == KERF_Q8_0 || c->plan->kv_type == KERF_Q4_0))
             return kerf_fail(err, KERF_E_UNSUPPORTED, "a matmul cannot write a %s KV cache",
                              kerf_dtypes[c->plan->kv_type].name);
@@ -95,6 +88,13 @@ static bool has_one_panel(const kerf_cuda_emission *e, const kerf_chain *chain) 
     return e->variant->is_narrow && !chain->up && !kerf_chain_rotates(chain);
 }
 
+void kerf_cuda_print_panel(kerf_cuda_emission *e, kerf_dtype type) {
+    if (e->variant->is_e4m3)
+        kerf_buffer_puts(&e->constants, "E4m3Block");
+    else
+        kerf_cuda_print_reader(&e->constants, type);
+}
+
 static void print_matmul(kerf_cuda_emission *e, const kerf_chain *chain) {
     const kerf_node *sides[] = {chain->source, chain->up ? chain->up : chain->source};
     kerf_buffer_puts(&e->constants, "Matmul<");
@@ -102,10 +102,8 @@ static void print_matmul(kerf_cuda_emission *e, const kerf_chain *chain) {
         const kerf_dtype type = kerf_cuda_weight_of(e, sides[i])->type;
         if (i == 1 && has_one_panel(e, chain))
             kerf_buffer_puts(&e->constants, "Absent");
-        else if (e->variant->is_e4m3)
-            kerf_buffer_puts(&e->constants, "E4m3Block");
         else
-            kerf_cuda_print_reader(&e->constants, type);
+            kerf_cuda_print_panel(e, type);
         kerf_buffer_puts(&e->constants, ", ");
     }
     kerf_buffer_printf(&e->constants, "%d, %d, ", sides[0]->weight_count > 1, sides[1]->weight_count > 1);
@@ -156,10 +154,6 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
         KERF_MAX(v->warps * 32, e->held_rows * KERF_CUDA_PROLOGUE_THREADS) + (v->tokens > 128 ? 4 : 1) * 32;
     e->launch->grid[0] = count_blocks(e, tile_blocks);
     e->launch->args.is_in_tail = e->group >= e->plan->groups + e->plan->tail;
-    if (v->is_e4m3)
-        kerf_cuda_define_e4m3(e);
-    else
-        kerf_buffer_puts(&e->constants, "#define E4M3 0\n");
     if (e->cuda->hopper && e->gpu->workspace.max_rows && !e->held_rows) KERF_TRY(map_tokens(e, &r, err));
     return kerf_gpu_ask(&e->launch->kernel, e->gpu, &e->constants, "matmul.cu", r.shared_bytes, err);
 }

@@ -21,7 +21,9 @@ struct E4m3Stage {
 
     INLINE E4m3Stage(const Ring &ring, int fill, int warp, int lane) : ring(ring), fill(fill), warp(warp), lane(lane) {}
 
+    // With fewer than 8 tokens, the other sums are of whatever follows them.
     INLINE u64 tokens(int unit, int span, int step) const {
+        if constexpr (!HELD_ROWS && TOKENS == 1) return describe(ring.address(), 16, 0, false) + unit * 8 + step * 2;
         if constexpr (!HELD_ROWS) return describe_tokens(ring, unit, step) + span * SPAN * LINE / 16;
         return describe(shared_address(ring.memory) + HELD_AT, HELD_ROWS * 16, 0, false) +
                ((fill * STAGE_UNITS + unit) * 8 + step * 2) * HELD_ROWS;
@@ -30,7 +32,8 @@ struct E4m3Stage {
     template <int PIECE> INLINE void start() {
         constexpr int unit = PIECE / SPANS, span = PIECE % SPANS, AT = PANELS_AT + unit * E4m3Block::UNIT_BYTES;
         auto &partial = partials[PIECE % DEPTH];
-        const u64 weights = describe(ring.address() + AT + E4m3Block::CODES_AT + warp / 4 * 8 * PANEL_BYTES, 128, PANEL_BYTES, false);
+        const u64 weights =
+            describe(ring.address() + AT + E4m3Block::CODES_AT + warp / 4 * 8 * PANEL_BYTES, 128, PANEL_BYTES, false);
         wgmma_begin(partial);
         wgmma_e4m3<false>(partial, weights, tokens(unit, span, 0));
         UNROLL for (int step = 1; step < 4; step++)
@@ -57,6 +60,14 @@ struct E4m3Stage {
     }
 };
 
+// The sums still lack their rows' scales.
+INLINE void multiply_codes(Sums &sums, Ring &ring, int warp, int lane) {
+    ROLLED for (int i = 0; i < FILLS; i++, ring.advance()) {
+        ring.await_full();
+        E4m3Stage(ring, i, warp, lane).run(sums);
+    }
+}
+
 // `token` is the tile's first. Each warp fetches the scales of the tile's rows while it multiplies.
 INLINE void multiply_e4m3(Sums &sums, Ring &ring, const kerf_cuda_args &args, int token, int warp, int lane) {
     const float *scales = rounding.scales[HELD_ROWS ? 0 : warp];
@@ -65,10 +76,7 @@ INLINE void multiply_e4m3(Sums &sums, Ring &ring, const kerf_cuda_args &args, in
         UNROLL for (int first = 0; first < TOKENS; first += 4 * 32) if (first + 4 * lane < TOKENS)
             copy_16(shared_address(scales + first + 4 * lane), args.code_scales + (token + first + 4 * lane) * 4);
     }
-    ROLLED for (int i = 0; i < FILLS; i++, ring.advance()) {
-        ring.await_full();
-        E4m3Stage(ring, i, warp, lane).run(sums);
-    }
+    multiply_codes(sums, ring, warp, lane);
     if constexpr (!HELD_ROWS) asm volatile("cp.async.wait_all;" ::: "memory");
     __syncwarp();
     UNROLL for (int octet = 0; octet < OCTETS; octet++) {

@@ -2,13 +2,16 @@
 // that multiply do it as the launch starts, so no launch before needs to see a whole row.
 // With HELD_ROWS, each block rounds all the rows, and holds them after its ring as [16 columns][row]. Without, the
 // blocks share the rows out, and all wait until the launch's scratch memory has them.
-// If HOLDS_ROW, held_row.cuh has left the input where the codes go.
-// Constants: those of the ring; HELD_ROWS, or 0; and ROWS_AT_ONCE, which a block has in registers.
+// If there is a HELD_WIDTH, held_row.cuh has left the input where the codes go.
+// A row of the step may have ROW_INPUTS inputs, one for each chosen expert. Each is a row of its own here.
+// Constants: those of the ring; HELD_ROWS, or 0; ROW_INPUTS; and ROUNDING_TEAMS, 1 or WARPS, of which each has
+// ROWS_AT_ONCE in registers.
 #pragma once
 #include "ring.cuh"
 
 constexpr int BLOCK_COLUMNS = 2 * UNIT, INPUT_COLUMNS = UNITS * BLOCK_COLUMNS, ROW_PIECES = INPUT_COLUMNS / 16;
-constexpr int ROUNDERS = WARPS * 32;
+constexpr int ROUNDERS = WARPS * 32, TEAM_THREADS = ROUNDERS / ROUNDING_TEAMS;
+constexpr int BATCH_ROWS = ROUNDING_TEAMS * ROWS_AT_ONCE;
 
 struct RoundingState {
     u64 is_ready; // a barrier
@@ -19,19 +22,26 @@ __shared__ RoundingState rounding;
 
 INLINE void await_rounders() { await_threads<3, ROUNDERS>(); }
 
-// Rows from `first`, of which a thread has every ROUNDERS-th piece of 16 columns. Between `measure` and `round`, all
+// A team's rows, of which a thread has every TEAM_THREADS-th piece of 16 columns. Between `measure` and `round`, all
 // the rounders must meet.
 struct Unrounded {
-    static constexpr int EACH = div_up(ROW_PIECES, ROUNDERS);
+    static constexpr int EACH = div_up(ROW_PIECES, TEAM_THREADS);
     alignas(16) u32 pairs[ROWS_AT_ONCE][EACH][8];
     const int first, rows, turn;
 
-    static INLINE u32 piece(int i) { return i * ROUNDERS + threadIdx.x; }
+    static INLINE u32 piece(int i) { return i * TEAM_THREADS + threadIdx.x % TEAM_THREADS; }
 
-    INLINE Unrounded(Chain &chain, const char *memory, int first, int rows, int turn) : first(first), rows(rows), turn(turn) {
+    static INLINE u32 team() { return ROUNDING_TEAMS > 1 ? threadIdx.x / 32 : 0; }
+
+    INLINE Unrounded(Chain &chain, const char *memory, int batch_start, int rows, int turn)
+        : first(batch_start + team() * ROWS_AT_ONCE), rows(rows), turn(turn) {
         UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) {
-            const uint4 *row =
-                HOLDS_ROW ? (const uint4 *)(memory + HELD_AT) : row_at<uint4>(chain.in, min(first + r, rows - 1));
+#ifdef HELD_WIDTH
+            const uint4 *row = (const uint4 *)(memory + HELD_AT);
+#else
+            const u32 own = min(first + r, rows - 1);
+            const uint4 *row = row_at<uint4>(chain.in, own / ROW_INPUTS) + own % ROW_INPUTS * 2 * ROW_PIECES;
+#endif
             UNROLL for (int i = 0; i < 2 * EACH; i++)((uint4 *)pairs[r])[i] =
                 row[min(piece(i / 2), ROW_PIECES - 1U) * 2 + i % 2];
         }
@@ -64,9 +74,11 @@ struct Unrounded {
         UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) {
             if (first + r >= rows) continue;
             u32 most = LEAST_LARGEST;
-            UNROLL for (int warp = 0; warp < WARPS; warp++) most = max(most, rounding.largest[turn][r][warp]);
+            UNROLL for (int warp = 0; warp < TEAM_THREADS / 32; warp++) {
+                most = max(most, rounding.largest[turn][r][team() + warp]);
+            }
             const float scale = __uint_as_float(most) * (1.0F / 448), factor = 448 / __uint_as_float(most);
-            if (threadIdx.x == 0) scales[first + r] = scale;
+            if (piece(0) == 0) scales[first + r] = scale;
             UNROLL for (int i = 0; i < EACH; i++) {
                 u32 words[4];
                 UNROLL for (int t = 0; t < 4; t++) {
@@ -81,7 +93,7 @@ struct Unrounded {
 };
 
 INLINE void hold_rows(const kerf_cuda_args &args, char *memory, int rows) {
-    ROLLED for (int first = 0, turn = 0; first < rows; first += ROWS_AT_ONCE, turn ^= 1) {
+    ROLLED for (int first = 0, turn = 0; first < rows; first += BATCH_ROWS, turn ^= 1) {
         const Unrounded some(args.chains[0], memory, first, rows, turn);
         some.measure(), await_rounders();
         some.round(rounding.scales[0], [&](int row, int piece, uint4 codes) {
@@ -93,15 +105,16 @@ INLINE void hold_rows(const kerf_cuda_args &args, char *memory, int rows) {
 
 INLINE void await_shared_rows() { await(shared_address(&rounding.is_ready), 0); }
 
-// Rows go by ticket, so a block waits only for blocks that are running. The three counters are zero again afterwards.
+// Rows go by ticket, so a block waits only for blocks that are running. The three counters, which follow those of
+// grouping.cuh, are zero again afterwards.
 INLINE void share_rows(const kerf_cuda_args &args, int start, int rows) {
-    u32 *tickets = at<u32>(args.arrivals), *done = tickets + 1, *gone = tickets + 2, own = 0;
-    const u32 count = div_up(rows - start, ROWS_AT_ONCE);
+    u32 *tickets = at<u32>(args.arrivals) + 4, *done = tickets + 1, *gone = tickets + 2, own = 0;
+    const u32 count = div_up(rows - start, BATCH_ROWS);
     if (threadIdx.x == 0) rounding.tickets[0] = atomicAdd(tickets, 1);
     await_rounders();
     ROLLED for (u32 ticket; (ticket = rounding.tickets[own % 2]) < count; own++) {
         const u32 next = threadIdx.x == 0 ? atomicAdd(tickets, 1) : 0;
-        const Unrounded some(args.chains[0], nullptr, start + ticket * ROWS_AT_ONCE, rows, own % 2);
+        const Unrounded some(args.chains[0], nullptr, start + ticket * BATCH_ROWS, rows, own % 2);
         some.measure();
         if (threadIdx.x == 0) rounding.tickets[1 - own % 2] = next;
         await_rounders();

@@ -12,8 +12,8 @@
 #define GATHERERS 0
 #endif
 
-// Rows that lie whole in shared memory, so that no stage has tokens.
-#ifndef HELD_ROWS
+// e4m3_rows.cuh may hold rows whole in shared memory, so that no stage has tokens.
+#if !E4M3
 #define HELD_ROWS 0
 #endif
 

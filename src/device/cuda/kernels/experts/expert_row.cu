@@ -6,6 +6,9 @@
 #include "chain.cuh"
 #include "multiply.cuh"
 #include "weights.cuh"
+#if E4M3
+#include "e4m3_multiply.cuh"
+#endif
 #if ROUTES
 #include "route.cuh"
 #endif
@@ -90,10 +93,19 @@ INLINE float2 dot(Ring &ring, Chain &chain, u32 task, int warp) {
     float2 biases;
     if constexpr (FIRST_BIAS) biases.x = at<float>(chain.vectors[0])[panel_of(task, 0) * PANEL + lane / 4];
     if constexpr (SECOND_BIAS) biases.y = at<float>(chain.vectors[GATED])[panel_of(task, 1) * PANEL + lane / 4];
-    ring.held = shared_address(ring.memory) + HELD_AT + task % INPUTS * INPUT_PIECES * 16;
+    const u32 input = task % INPUTS;
     Sums sums; // with `= {}` and 16-bit weights, NVRTC 13.0 never finishes
     UNROLL for (float &sum : sums[0]) sum = kept(0.0F);
+#if E4M3
+    multiply_codes(sums, ring, warp, lane); // by all the inputs, since four warps share them
+    UNROLL for (int i = 0; i < 4; i += 2) {
+        sums[0][i] =
+            __shfl_sync(~0U, input % 2 ? sums[0][i + 1] : sums[0][i], input / 2, 4) * rounding.scales[0][input];
+    }
+#else
+    ring.held = shared_address(ring.memory) + HELD_AT + input * INPUT_PIECES * 16;
     multiply<Tile>(sums, ring, warp, lane);
+#endif
     const float x = sums[0][0] * INPUT_HEADROOM, y = sums[0][2] * INPUT_HEADROOM;
     return {FIRST_BIAS ? x + biases.x : x, SECOND_BIAS ? y + biases.y : y};
 }
@@ -138,8 +150,12 @@ KERNEL(USERS + 32, WARPS > 8 ? 1 : 2)(PARAMETER kerf_cuda_args args) {
     ring.start();
     if (warp < WARPS) {
         wait_for_inputs(args);
+#if E4M3
+        hold_rows(args, memory, INPUTS);
+#else
         hold_inputs(ring, args.chains[0]);
         asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
         await_threads<1, USERS + 32>();
         if (warp == 0) publish_route(args);
         GATED ? gate(ring, args, warp) : sum(ring, args, warp);

@@ -6,6 +6,9 @@
 #include "chain.cuh"
 #include "multiply.cuh"
 #include "weights.cuh"
+#if E4M3
+#include "e4m3_multiply.cuh"
+#endif
 
 constexpr int THREADS = (WARPS + 1 + GATHERERS) * 32;
 #ifdef BY_HEAD
@@ -66,8 +69,12 @@ INLINE void fetch_weights(Ring &ring, Chain &chain, WorkItem item) {
     }
 }
 
+// Which of the step's inputs a choice takes.
+INLINE u32 input_of(u32 choice) { return INPUT_EACH ? choice : choice / TOP_K; }
+
 // Eight lanes copy a line. What follows an input in its row is another's, so columns past its end are made zeros.
-INLINE void fetch_inputs(Ring &ring, Chain &chain, const Grouping &grouping, WorkItem item) {
+INLINE void fetch_inputs(Ring &ring, const kerf_cuda_args &args, const Grouping &grouping, WorkItem item) {
+    Chain &chain = args.chains[0];
     constexpr int ABREAST = 4 * GATHERERS, EACH = div_up(TOKENS, ABREAST);
     const u32 piece = threadIdx.x % 8, first = (threadIdx.x - (WARPS + 1) * 32) / 8;
     u64 inputs[EACH];
@@ -75,6 +82,7 @@ INLINE void fetch_inputs(Ring &ring, Chain &chain, const Grouping &grouping, Wor
         const u32 choice = grouping.choice(item.start + min(first + j * ABREAST, item.count - 1));
         inputs[j] =
             chain.in.address + choice / TOP_K * chain.in.stride + (INPUT_EACH ? choice % TOP_K * COLUMNS * 2 : 0);
+        if constexpr (E4M3) inputs[j] = args.codes + (u64)input_of(choice) * COLUMNS;
     }
     ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
         ring.await_empty();
@@ -111,7 +119,8 @@ template <bool BIASED> struct Bias {
     INLINE float plus(float sum) const { return BIASED ? sum * INPUT_HEADROOM + value : sum * INPUT_HEADROOM; }
 };
 
-INLINE void consume(Ring &ring, Chain &chain, const Grouping &grouping, WorkItem item, int warp) {
+INLINE void consume(Ring &ring, const kerf_cuda_args &args, const Grouping &grouping, WorkItem item, int warp) {
+    Chain &chain = args.chains[0];
     const u32 lane = threadIdx.x % 32, tile = item.tile + warp;
     u32 choices[div_up(TOKENS, 32)];
     UNROLL for (int j = 0; j < div_up(TOKENS, 32); j++) choices[j] =
@@ -119,7 +128,19 @@ INLINE void consume(Ring &ring, Chain &chain, const Grouping &grouping, WorkItem
     const Bias<FIRST_BIAS> first(chain, item, tile, 0);
     const Bias<SECOND_BIAS> second(chain, item, tile, 1);
     Sums sums = {};
+#if E4M3
+    float scales[div_up(TOKENS, 32)];
+    UNROLL for (int j = 0; j < div_up(TOKENS, 32); j++) {
+        scales[j] = __ldcg(at<float>(args.code_scales) + input_of(choices[j]));
+    }
+    multiply_codes(sums, ring, warp, lane);
+    UNROLL for (int i = 0; i < 2 * OCTETS; i++) {
+        const float scale = __shfl_sync(~0U, scales[i / 8], i / 2 % 4 * 8 + lane % 4 * 2 + i % 2);
+        sums[i / 2][i % 2] *= scale, sums[i / 2][2 + i % 2] *= scale;
+    }
+#else
     multiply<Tile>(sums, ring, warp, lane);
+#endif
     if (Tile::panel(tile, 0) >= PANELS) return;
     UNROLL for (int i = 0; i < 2 * OCTETS; i++) {
         const u32 token = i / 2 * 8 + lane % 4 * 2 + i % 2, choice = __shfl_sync(~0U, choices[i / 8], token % 32);
@@ -137,15 +158,22 @@ KERNEL(THREADS, RESIDENT)(PARAMETER kerf_cuda_args args) {
     const bool starts_early = TOKENS == 1 && args.count;
     const Grouping grouping(args, step_of(args).rows * TOP_K);
     Ring ring = {memory};
+#if E4M3
+    start_rounding();
+#endif
     ring.start();
     if (!starts_early) wait_for_inputs(args);
     let_next_launch_start();
     if (starts_early && warp != WARPS) wait_for_inputs(args);
     const u32 bins = TOKENS == 1 ? grouping.choices : grouping.make(args, (u32 *)memory);
+#if E4M3
+    if (warp < WARPS) share_rows(args, 0, step_of(args).rows * ROW_INPUTS);
+    if (warp > WARPS) await_shared_rows();
+#endif
     if (warp < WARPS)
-        run_items(grouping, bins, [&](WorkItem item) { consume(ring, chain, grouping, item, warp); });
+        run_items(grouping, bins, [&](WorkItem item) { consume(ring, args, grouping, item, warp); });
     else if (warp > WARPS)
-        run_items(grouping, bins, [&](WorkItem item) { fetch_inputs(ring, chain, grouping, item); });
+        run_items(grouping, bins, [&](WorkItem item) { fetch_inputs(ring, args, grouping, item); });
     else if (fills())
         run_items(grouping, bins, [&](WorkItem item) { fetch_weights(ring, chain, item); });
     if (warp >= WARPS) asm volatile("cp.async.wait_all;" ::: "memory");
