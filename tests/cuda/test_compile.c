@@ -148,8 +148,8 @@ TEST(every_kernel_compiles_for_every_card) {
         ask_for_fp8(&o);
         ask_for_circuits(&o);
         ask_for_encoders_and_adapters(&o);
-        ask_for_rarer_forms(&o);
         if (f % 2 == 0) ask_for_rarer_ops(&o); /* once for each set of kernels */
+        ask_for_rarer_forms(&o);
         assert_ok(o.device->ops->build(o.device, NULL, &err));
         for (const kerf_gpu_kernel *kernel = cuda->gpu.kernels; kernel; kernel = kernel->next)
             assert_true(kernel->built);

@@ -220,8 +220,8 @@ TEST(wrong_requests_are_refused_by_name) {
     REFUSED(KERF_E_UNSUPPORTED, "flag", .flags = 1 << 20);
     kerf_engine_free(engine);
 
-    assert_refused(test_engine_try(model, (kerf_engine_options){.kv_cache_dtype = "q4_0"}, &err), KERF_E_ARGUMENT,
-                   "'q4_0'");
+    assert_refused(test_engine_try(model, (kerf_engine_options){.kv_cache_dtype = "q4_k"}, &err), KERF_E_ARGUMENT,
+                   "'q4_k'");
     assert_refused(test_engine_try(model, (kerf_engine_options){.levers = (const char *[]){"warp", NULL}}, &err),
                    KERF_E_ARGUMENT, "'warp'");
     assert_refused(test_engine_try(model, (kerf_engine_options){.chunk = KERF_CHUNK_LIMIT + 1}, &err), KERF_E_ARGUMENT,
