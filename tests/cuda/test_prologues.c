@@ -13,7 +13,11 @@ typedef struct {
 
 static const model_case cases[] = {
     {"llama", {.type = KERF_BF16, .layers = 1, .hidden = 300}, .kernels = {"mma_plain", "mma_w8_t1_r98"}},
-    {"wide", {.layers = 1, .hidden = 2112, .ffn = 32, .heads = 2}, "q4_0", "q8_0", .kernels = {"mma_w4_t1_narrow"}},
+    {"wide",
+     {.layers = 1, .hidden = 2112, .ffn = 32, .heads = 2},
+     "q4_0",
+     "q8_0",
+     .kernels = {"mma_w4_t1_narrow", "mma_plain"}},
     {"qwen3", {"qwen3", KERF_F16, .layers = 1, .heads = 12, .head_dim = 48}, .kernels = {"row_plain"}},
     {"qwen3-q8_0", {"qwen3", KERF_F16, .layers = 1, .heads = 18, 1, 64}, .kv_type = "q8_0"},
     {"qwen3_5", {"qwen3_5", KERF_F16, .layers = 2, .heads = 2, 1, 256, .value_heads = 10}, .kv_type = "bf16"},

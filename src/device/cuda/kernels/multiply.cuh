@@ -29,7 +29,9 @@ template <class P, bool = P::QUANTIZED> struct TileReader {
 
     INLINE TileReader(int warp, int lane) : panels(PANELS_AT + 2 * warp * PANEL_BYTES), lane(lane) {}
 
-    INLINE void enter(const Ring &ring) { first.next = ring.address() + panels, second.next = first.next + PANEL_BYTES; }
+    INLINE void enter(const Ring &ring) {
+        first.next = ring.address() + panels, second.next = first.next + PANEL_BYTES;
+    }
 
     // Unit `from + unit` of the row, where the compiler knows `unit`. A stage's units must be loaded in order.
     INLINE Unit load(u32 from, int unit) {
@@ -150,7 +152,7 @@ template <class P> INLINE void multiply_by_stages(Sums &sums, Ring &ring, int wa
                 UNROLL for (int octet = 0; octet < OCTETS; octet++) {
                     u32 tokens[4];
                     const int token = octet * 8 + lane % least(TOKENS, 8);
-load_matrices(tokens, ring.piece_at(i, unit, token, half * 4 + lane / 8));
+                    load_matrices(tokens, ring.piece_at(i, unit, token, half * 4 + lane / 8));
                     mma<INPUT>(sums[octet], weights[2 * half], tokens[0], tokens[1]);
                     mma<INPUT>(sums[octet], weights[2 * half + 1], tokens[2], tokens[3]);
                 }
@@ -175,7 +177,7 @@ template <class P> struct Stream {
 
         // As in PanelReader, it is copied by words.
         INLINE void operator=(const Loaded &other) {
-            UNROLL for (u32 i = 0; i < sizeof other / 4; i++) ((u32 *)this)[i] = ((const u32 *)&other)[i];
+            UNROLL for (u32 i = 0; i < sizeof other / 4; i++)((u32 *)this)[i] = ((const u32 *)&other)[i];
         }
     };
     TileReader<P> reader;
@@ -190,7 +192,7 @@ template <class P> struct Stream {
 
     INLINE Loaded load(u32 from, int unit) {
         Loaded loaded = {reader.load(from, unit)};
-        UNROLL for (int i = 0; i < 2; i++) load_matrices(loaded.tokens[i], tokens[i] + unit * TOKENS * LINE);
+        UNROLL for (int i = 0; i < 2; i++) load_matrices(loaded.tokens[i], tokens[i] + unit * UNIT_STRIDE);
         __syncwarp(); // or the compiler moves the loads down to their uses
         return loaded;
     }
@@ -204,8 +206,8 @@ template <class P> struct Stream {
         }
     }
 
-    // Adds a batch from its unit AT on, and leaves the next batch's first unit in `carried`. `turn` moves to that batch,
-    // and returns where it starts.
+    // Adds a batch from its unit AT on, and leaves the next batch's first unit in `carried`. `turn` moves to that
+    // batch, and returns where it starts.
     template <int AT, class Turn> INLINE void add_batch(Loaded &carried, const Loaded &now, u32 from, Turn turn) {
         const Loaded ahead = load(AT + 1 < BATCH ? from : turn(), (AT + 1) % BATCH);
         add(now);
@@ -222,7 +224,7 @@ template <class P> struct Stream {
         ROLLED for (u32 i = 0; i < FILLS; i++, ring.advance()) {
             u32 from = i * STAGE_UNITS;
             const auto stay = [&] {
-                tokens[0] += BATCH * TOKENS * LINE, tokens[1] += BATCH * TOKENS * LINE;
+                tokens[0] += BATCH * UNIT_STRIDE, tokens[1] += BATCH * UNIT_STRIDE;
                 return from + BATCH;
             };
             ROLLED for (int batch = 1; batch < STAGE_UNITS / BATCH; batch++, from += BATCH) {

@@ -20,6 +20,7 @@
 constexpr int FILLERS = (HOPPER ? 1 : 32) + 32 * GATHERERS;
 constexpr int LINE = UNIT * 2, TOKEN_BYTES = HOLDS_ROW || HELD_ROWS ? 0 : STAGE_UNITS * TOKENS * LINE;
 constexpr int HELD_AT = STAGES * STAGE_BYTES + KERF_CUDA_BARRIER_BYTES;
+constexpr int UNIT_STRIDE = HOLDS_ROW ? LINE : TOKENS * LINE; // from a piece of a token to that in its next unit
 constexpr int PANELS_AT = round_up(TOKEN_BYTES, 1024);
 
 struct alignas(64) TensorMap {
