@@ -58,12 +58,21 @@ static kerf_status emit(kerf_cuda_emission *e, kerf_error *err) {
     return (node->op == KERF_OP_LORA_SHRINK ? emit_shrink : emit_expand)(e, node, err);
 }
 
+/* A matmul takes any later shrink's announcement for its own, so none may come first. Rules can reorder launches. */
+static bool is_announced_in_order(const kerf_plan *plan, const kerf_node *shrink) {
+    for (const kerf_group *group = plan->groups; group < plan->groups + plan->group_count; group++) {
+        const kerf_node *node = kerf_group_node(plan, group, 0);
+        if (node->op == KERF_OP_LORA_SHRINK && node->params.offset >= shrink->params.offset) return node == shrink;
+    }
+    return false;
+}
+
 void kerf_cuda_define_adapted(kerf_cuda_emission *e) {
     const kerf_node *nodes = e->plan->graph->nodes, *linear = e->chains.items->source;
     const kerf_node *shrink = kerf_node_adds_lora(linear) ? &nodes[nodes[linear->inputs[1]].inputs[0]] : NULL;
     if (shrink) e->launch->args.count = shrink->params.offset;
     kerf_buffer_printf(&e->constants, "#define ADAPTED %d\n#define SHARES_LORA_INPUT %d\n", shrink != NULL,
-                       shrink && shrink->inputs[0] == linear->inputs[0]);
+                       shrink && shrink->inputs[0] == linear->inputs[0] && is_announced_in_order(e->plan, shrink));
 }
 
 const kerf_cuda_emitter kerf_cuda_lora = {"lora", check, .emit = emit};
