@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "cuda/gpu.h"
+#include "kerf/quantize.h"
 #include "support/engine_run.h"
 #include "support/tiny_adapter.h"
 
@@ -54,32 +55,42 @@ static double distance(const test_result *a, const test_result *b) {
     return sqrt(sum);
 }
 
+static kerf_model *open_base(const char *folder, const char *quant) {
+    kerf_model *model = test_model_open(folder);
+    if (!quant) return model;
+    const char *path = test_path("%s.gguf", quant);
+    assert_ok(
+        kerf_quantize(model, path, &(kerf_quantize_options){sizeof(kerf_quantize_options), .quant = quant}, &err));
+    kerf_model_free(model);
+    return test_model_open(path);
+}
+
+/* The CPU gets the same weights widened to f32, since it would round the inputs of quantized ones to 8 bits. */
 static void check(tiny_model shape, const char *quant, uint32_t widest_rank) {
     static test_result cpu[JOBS], alone[JOBS], plain;
     const char *base = tiny_model_write(shape.family, &shape);
+    /* Under the usual scale a high rank moves the logits too little to tell from f16's rounding. */
+    const tiny_adapter wide = {.seed = 3, .rank = widest_rank, .extra_config = "\"use_rslora\": true"};
     const char *const list[] = {named("all", base, (tiny_adapter){.seed = 1, .rank = 16}),
                                 named("few", base, (tiny_adapter){.seed = 2, .rank = 1, .targets = "0.mlp"}),
-                                named("wide", base, (tiny_adapter){.seed = 3, .rank = widest_rank}), NULL};
-    kerf_model *model = test_model_open(base);
+                                named("wide", base, wide), NULL};
+    kerf_model *model = open_base(base, quant);
     kerf_engine_options options = {.flags = KERF_ENGINE_NO_PREFIX_CACHE,
                                    .device = "cpu",
                                    .threads = 1,
                                    .context = 64,
                                    .chunk = 64,
-                                   .quant = quant,
+                                   .quant = quant ? "f32" : NULL,
                                    .max_sequences = JOBS,
                                    .adapters = list};
     run_alone(cpu, test_engine_open(model, options));
-    options.device = "cuda";
+    options.device = "cuda", options.quant = NULL;
     run_alone(alone, test_engine_open(model, options));
-    /* The CPU rounds the inputs of quantized weights to 8 bits, so there the two differ with no adapter too. */
-    const double own = distance(&alone[0], &cpu[0]);
     for (uint32_t i = 1; i < CHOICES; i++) {
         const double error = distance(&alone[i], &cpu[i]), effect = distance(&cpu[0], &cpu[i]);
-        printf("'%s' moves them by %.3f and is off by %.3f; the base is by %.3f\n", names[i], effect, error, own);
-        assert_true(error < 2 * own + effect / 50);
+        printf("'%s' moves them by %.3f and is off by %.3f\n", names[i], effect, error);
+        assert_true(error < effect / 10);
     }
-    assert_true(distance(&cpu[0], &cpu[1]) > 3 * own);
 
     options.adapters = NULL;
     kerf_engine *engine = test_engine_open(model, options);

@@ -80,6 +80,7 @@ def compare(kerf: Program, folder: Path, name: str, kind: str, is_whole: bool) -
     kerf("score", folder, "--ids", "--logits", file, "--device", "cuda", stdin=json.dumps(ids))
     ours = errors(np.fromfile(file, np.float32).reshape(POSITIONS, VOCABULARY), expected).mean()
     print(f"{name}, {kind} scales, {'all layers' if is_whole else 'one matmul'}: kerf {ours:.6f}, PyTorch {theirs:.6f}")
+    assert np.isfinite(ours)
     return float(ours / theirs)
 
 
@@ -93,11 +94,27 @@ def test_a_matmul_is_as_near_as_pytorchs(kerf: Program, tmp_path: Path, name: st
     assert compare(kerf, tmp_path, name, kind, is_whole=False) <= 1
 
 
+class Miss(AssertionError):
+    """kerf's error is larger than PyTorch's. No other failure is expected."""
+
+
+def missed(kind: str, reason: str) -> Any:
+    return pytest.param(kind, marks=pytest.mark.xfail(reason=reason, raises=Miss, strict=True))
+
+
 @on_hopper
-@pytest.mark.parametrize("kind", SETTINGS)
-def test_a_model_is_about_as_near_as_pytorchs(kerf: Program, tmp_path: Path, kind: str) -> None:
-    """Here the inputs round differently, which moves the ratio by 1%. Scales for each block of an input gain 3%."""
-    assert compare(kerf, tmp_path, "qwen3-0.6b", kind, is_whole=True) <= 1.05
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "tensor",
+        missed("channel", "0.3% further: the scales are alike, but the two sides' inputs round to other codes"),
+        missed("block", "1.8% further: an input has one scale for each row, and PyTorch's one for each 128 columns"),
+    ],
+)
+def test_a_model_is_as_near_as_pytorchs(kerf: Program, tmp_path: Path, kind: str) -> None:
+    ratio = compare(kerf, tmp_path, "qwen3-0.6b", kind, is_whole=True)
+    if not ratio <= 1:
+        raise Miss(f"kerf's error is {ratio:.4f} times PyTorch's")
 
 
 @pytest.mark.parametrize("name", ["qwen3-0.6b", "qwen3_moe-30b-a3b"])

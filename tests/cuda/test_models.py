@@ -44,7 +44,7 @@ TINY: tuple[str, ...] = (
     "qwen3_5_text",
     "qwen3_5_moe",
 )
-# In these, near ties give some rows other experts or blocks on both sides, so which has the worst row is chance.
+# In these, near ties give some rows other experts on both sides, so which has the worst of those rows is chance.
 CHOOSING: tuple[str, ...] = (
     "gpt_oss",
     "deepseek_v3",
@@ -130,6 +130,14 @@ def errors(actual: Any, expected: Any) -> Any:
     return np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
 
 
+def experts_of(kerf: Program, folder: Path, ids: list[int], *flags: str) -> Any:
+    """[position][layer][choice], by rising number."""
+    body = {"prompt": ids, "max_tokens": 1, "return_routed_experts": True}
+    line = json.dumps({"custom_id": "a", "url": "/v1/completions", "body": body})
+    reply = json.loads(kerf("batch", folder, "-", *flags, stdin=line))["response"]["body"]
+    return np.sort(reply["choices"][0]["routed_experts"])
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_logits_are_as_near_as_bf16(kerf: Program, tmp_path: Path, name: str) -> None:
     model = write_model(tmp_path, CONFIGS[name])
@@ -145,8 +153,12 @@ def test_logits_are_as_near_as_bf16(kerf: Program, tmp_path: Path, name: str) ->
     print(f"{name}: kerf {np.median(ours):.2g}, transformers in bf16 {np.median(theirs):.2g}")
     assert ours.mean() <= theirs.mean()
     assert np.median(ours) <= np.median(theirs)  # Rows that a near tie sends to another expert fill the mean.
-    worst = 95 if name in CHOOSING else 100
-    assert np.percentile(ours, worst) <= np.percentile(theirs, worst)
+    if name in CHOOSING:
+        in_f32 = experts_of(kerf, tmp_path, ids, "--device", "cpu", "--quant", "f32", "--kv-cache-dtype", "f32")
+        is_alike = (experts_of(kerf, tmp_path, ids, "--device", "cuda") == in_f32).all(axis=(1, 2))
+        print(f"{np.sum(~is_alike)} rows have other experts than in float32")
+        ours = ours[is_alike]
+    assert ours.max() <= theirs.max()
 
 
 @pytest.mark.parametrize("name", TINY)
