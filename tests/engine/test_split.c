@@ -19,8 +19,9 @@ static void compare(const tiny_model *tiny, const kerf_engine_options *splits, s
         snprintf(what, sizeof what, "%s, %s", tiny->family, split->info.placement);
         require(split->executor->shard_count > 1, "%s is not split", what);
         test_mix_compare(expected, split, true, what);
-        if (split->speculation.drafter && split->speculation.drafter->executor)
-            assert_true(test_engine_stats(split).accepted_tokens > 0);
+        const kerf_engine_stats stats = test_engine_stats(split);
+        if (split->speculation.drafter && split->speculation.drafter->executor) /* a random head guesses wrong */
+            assert_true((tiny->draft_head ? stats.drafted_tokens : stats.accepted_tokens) > 0);
         assert_string_equal(split->info.system_fingerprint, whole->info.system_fingerprint);
         require(options.split || split->info.weight_bytes == whole->info.weight_bytes,
                 "%s holds a weight twice, or not at all", what);
@@ -70,6 +71,8 @@ TEST(rows_may_be_on_any_device) {
         {.device = "cpu,cpu,cpu", .split = "rows", .draft = "ngram", .draft_length = 3},
     };
     for (size_t i = 0; i < KERF_COUNT(families); i++) compare(&families[i], splits, KERF_COUNT(splits));
+    compare(&(tiny_model){"qwen3_5", .layers = 4, .ffn = 256, .draft_head = true},
+            &(kerf_engine_options){.device = "cpu,cpu", .split = "rows", .draft = "mtp", .draft_length = 2}, 1);
     kerf_model *model = test_model_open(tiny_model_write("rows", families));
     const kerf_engine_options pinned = {.device = "cpu,cpu", .split = "rows", .gpu_layers = "1"};
     assert_refused(test_engine_try(model, pinned, &err), KERF_E_ARGUMENT, "leave out gpu-layers");
