@@ -94,7 +94,8 @@ static kerf_status open_card(kerf_device **out, const kerf_backend_entry *backen
 }
 
 /* The cards are of one backend, so none is there twice. The first backend is asked for a card even if it has none, so
-   that it says why; a later one's cards outweigh that reason. */
+   that it says why; a later one's cards outweigh that reason. A card that is another process's, or full, is not
+   reached through a later backend instead. */
 uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_options *options, kerf_error *why) {
     uint32_t count = 0;
     for (size_t b = FIRST_GPU; b < KERF_COUNT(backends) && count == 0; b++) {
@@ -105,6 +106,7 @@ uint32_t kerf_gpus_open(kerf_device **out, uint32_t capacity, const kerf_device_
             count += open_card(&out[count], backends[b], i, *options, why->status == KERF_OK ? why : &later) == KERF_OK;
         }
         if (cards > 0 && why->status == KERF_E_IO) why->status = KERF_E_UNSUPPORTED; /* such as for a compiler */
+        if (cards > 0 && (why->status == KERF_E_DEVICE || why->status == KERF_E_MEMORY)) break;
     }
     return count;
 }

@@ -41,18 +41,23 @@ TEST(a_software_device_is_no_card_and_auto_does_not_take_it) {
                    "not a fingerprint");
 }
 
-/* The stub driver, which has no card, takes the place of CUDA's for the rest of the program. */
-TEST(auto_takes_a_discrete_card_that_cuda_lacks_unless_cards_are_hidden) {
+/* The stub driver takes the place of CUDA's for the rest of the program. */
+TEST(auto_takes_a_discrete_card_that_cuda_lacks_unless_cards_are_busy_or_hidden) {
     kerf_device *device = NULL;
     assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = tested}, &err));
     const bool is_discrete = !device->uses_host_memory;
     device->ops->close(device);
-    *stub_driver_load() = (stub_driver){.version = 12040};
-    for (int hides = 0; hides < 2; hides++) {
-        if (hides) setenv("CUDA_VISIBLE_DEVICES", "", 1);
-        if (!hides) unsetenv("CUDA_VISIBLE_DEVICES");
+    enum { LACKS, BUSY, HIDDEN };
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    for (int way = LACKS; way <= HIDDEN; way++) {
+        *stub_driver_load() = (stub_driver){.version = 12040,
+                                            .capability = 89,
+                                            .card_count = way == BUSY,
+                                            .cards = {{1 << 30, .is_unavailable = true}}};
+        if (way == HIDDEN) setenv("CUDA_VISIBLE_DEVICES", "", 1);
         assert_ok(kerf_device_open(&device, &(kerf_device_options){.name = "auto", .threads = 1}, &err));
-        assert_int_equal(device->identity.backend, is_discrete && !hides ? KERF_BACKEND_VULKAN : KERF_BACKEND_CPU);
+        assert_int_equal(device->identity.backend,
+                         is_discrete && way == LACKS ? KERF_BACKEND_VULKAN : KERF_BACKEND_CPU);
         device->ops->close(device);
     }
 }
@@ -203,7 +208,7 @@ TEST(drivers_get_the_c_librarys_regular_expressions) {
 int main(int argc, char **argv) {
     find_software_device(argc, argv);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(auto_takes_a_discrete_card_that_cuda_lacks_unless_cards_are_hidden),
+        cmocka_unit_test(auto_takes_a_discrete_card_that_cuda_lacks_unless_cards_are_busy_or_hidden),
         cmocka_unit_test(a_software_device_is_no_card_and_auto_does_not_take_it),
         cmocka_unit_test(a_device_with_other_bits_is_refused_with_the_cause),
         cmocka_unit_test(nothing_runs_after_queued_work_is_lost),
