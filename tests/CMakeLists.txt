@@ -75,6 +75,7 @@ function(cuda_stub target source name version)
 endfunction()
 cuda_stub(stub_driver stub_driver cuda 1)
 add_dependencies(vulkan_device stub_driver)
+target_link_options(cuda_cards PRIVATE LINKER:--wrap=kerf_host_available_bytes)
 cuda_stub(stub_nvrtc stub_nvrtc nvrtc 12)
 cuda_stub(stub_nvrtc_builtins stub_nvrtc nvrtc-builtins 12.4) # Only its name matters.
 if(KERF_SANITIZE)

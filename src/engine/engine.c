@@ -74,6 +74,12 @@ static kerf_status open_executor(kerf_engine *engine, kerf_engine_options *optio
     return kerf_executor_open(&engine->executor, model->checkpoint, options, setup, err);
 }
 
+/* Whether memory is short beside streamed weights that no one asked for. They give way before anything else does. */
+static bool should_stop_streaming(const kerf_executor *executor, kerf_status status) {
+    return executor && executor->streamed_owners && executor->streaming == KERF_STREAM_AUTO &&
+           (status == KERF_E_MEMORY || (executor->context > 0 && !executor->fits));
+}
+
 static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_executor_setup setup, kerf_error *err) {
     const kerf_observer observer = {options.log, options.progress, options.user};
     if (!engine->model->checkpoint) return kerf_fail_again(err, &engine->model->checkpoint_error);
@@ -86,7 +92,8 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_
     if (!engine->encoder) KERF_TRY(kerf_vision_open(&engine->vision, executor, engine->model, &options, err));
     kerf_status status = kerf_engine_replan(engine, executor->policy, &observer, err);
     /* A model that fits only without its tower still serves text. */
-    if (executor->context > 0 && !executor->fits && kerf_vision_give_way(engine->vision))
+    if (executor->context > 0 && !executor->fits && !should_stop_streaming(executor, status) &&
+        kerf_vision_give_way(engine->vision))
         status = kerf_engine_replan(engine, executor->policy, &observer, err);
     KERF_TRY(status);
     KERF_TRY(kerf_updates_open(engine, &options, err));
@@ -97,7 +104,8 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_
 }
 
 /* Whether "auto" took a GPU that cannot run the model, or whose memory other programs hold. A model that overflows an
-   integrated card may still fit the CPU, whose layouts are smaller. */
+   integrated card may still fit the CPU, whose layouts are smaller. A driver's fault counts only under the universal
+   arithmetic, where the move changes no bit. */
 static bool should_retry_on_cpu(const kerf_executor *executor, kerf_status status) {
     if (!executor || !executor->chose_devices) return false;
     bool has_gpu = false, may_fit_cpu = executor->fits;
@@ -106,6 +114,7 @@ static bool should_retry_on_cpu(const kerf_executor *executor, kerf_status statu
         has_gpu = true;
         may_fit_cpu |= kerf_shard_is_crowded(shard) || shard->device->uses_host_memory;
     }
+    if (status == KERF_E_DEVICE) return has_gpu && kerf_device_is_universal(executor->shards->device);
     return has_gpu && (status == KERF_E_UNSUPPORTED || (status == KERF_E_MEMORY && may_fit_cpu));
 }
 
@@ -127,6 +136,11 @@ kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, co
     kerf_error why = {0};
     const kerf_status status = start(engine, options, setup, &why);
     options.size = sizeof options;
+    if (should_stop_streaming(engine->executor, status)) {
+        kerf_engine_free(engine);
+        setup.forgoes_streaming = true;
+        return kerf_engine_open_with(out, model, &options, setup, err);
+    }
     if (should_drop_head(engine)) {
         kerf_engine_free(engine);
         options.draft = "ngram";

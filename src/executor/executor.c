@@ -108,9 +108,9 @@ kerf_status kerf_executor_start(kerf_executor *executor, const kerf_checkpoint *
         executor->chose_devices = false; /* so no failure leads to the CPU */
         KERF_TRY(check_native(executor, err));
     }
-    KERF_TRY(kerf_executor_plan_streaming(executor, err));
     warn_of_devices(executor, &observer);
     KERF_TRY(keep_levers(executor, options->levers, err));
+    KERF_TRY(kerf_executor_plan_streaming(executor, err));
     return kerf_executor_load_picks(executor, options, &observer, err);
 }
 

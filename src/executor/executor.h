@@ -29,6 +29,7 @@ typedef struct {
     bool reads_timings;           /* if not, picks are estimated, and no store or bundle is read */
     const struct kerf_head *head; /* as in kerf_graph_options */
     bool is_tower;                /* likewise */
+    bool forgoes_streaming;       /* for lack of memory; layers are placed as if it did not */
 } kerf_executor_setup;
 
 /* Sets of modes, as bits. */

@@ -16,12 +16,26 @@ enum {
 static double mib(uint64_t bytes) { return (double)bytes / (1 << 20); }
 
 /* The most pages that a sequence of `tokens` holds at once in a cache group. */
-static uint32_t sequence_pages(const kerf_executor *executor, uint32_t group, uint32_t tokens) {
+static uint32_t pages_with_chunk(const kerf_executor *executor, uint32_t group, uint32_t tokens, uint32_t chunk) {
     const size_t page = executor->head->device->page_positions, window = executor->graph.windows[group];
     const size_t all = kerf_div_up(tokens, page);
     /* A chunk sees window - 1 positions before it, and those may start anywhere in a page. */
-    const size_t seen = kerf_div_up(window + KERF_MAX(executor->options.chunk, executor->image_rows) - 1, page) + 1;
+    const size_t seen = kerf_div_up(window + KERF_MAX(chunk, executor->image_rows) - 1, page) + 1;
     return (uint32_t)(window ? KERF_MIN(all, seen) : all);
+}
+
+static uint32_t sequence_pages(const kerf_executor *executor, uint32_t group, uint32_t tokens) {
+    return pages_with_chunk(executor, group, tokens, executor->options.chunk);
+}
+
+uint64_t kerf_executor_least_kv_bytes(const kerf_executor *executor, const kerf_shard *shard, uint32_t chunk) {
+    const uint32_t given = executor->options.context;
+    const uint32_t tokens = KERF_MIN(given ? given : KERF_USUAL_CONTEXT, executor->graph.max_context);
+    uint64_t bytes = 0;
+    for (uint32_t g = 0; g < executor->graph.group_count; g++)
+        bytes += (uint64_t)pages_with_chunk(executor, g, tokens, chunk) *
+                 kerf_device_page_bytes(shard->device, &shard->graph, g, executor->policy.kv_type);
+    return bytes;
 }
 
 uint64_t kerf_executor_page_bytes(const kerf_executor *executor, uint32_t group) {

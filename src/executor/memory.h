@@ -23,6 +23,9 @@ kerf_status kerf_fail_crowded(kerf_error *err, const char *card, uint64_t free_b
 /* Makes the record of who holds the pages and slots that were fitted. False if memory ran out; free it either way. */
 bool kerf_executor_make_kv(kerf_kv *out, const kerf_executor *executor);
 
+/* A shard's pages for the context that placement leaves room for. Those of sliding windows grow with the chunk. */
+uint64_t kerf_executor_least_kv_bytes(const kerf_executor *executor, const kerf_shard *shard, uint32_t chunk);
+
 /* The bytes of one page of a cache group, on all shards together. */
 uint64_t kerf_executor_page_bytes(const kerf_executor *executor, uint32_t group);
 

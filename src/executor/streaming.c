@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "executor/placement.h"
+#include "base/os/host.h"
+#include "executor/memory.h"
 
 #define ABSENT UINT32_MAX
 
@@ -24,11 +25,17 @@ static bool can_move(const kerf_graph *graph, const kerf_node *node, const kerf_
     return kerf_can_stream_to(card) && (!card->ops->has_kernel || card->ops->has_kernel(graph, node));
 }
 
-/* A card's layout is not the CPU's, so the host holds streamed weights twice. It keeps a quarter of its memory free. */
+/* A card's layout is not the CPU's, so the host holds streamed weights twice. That copy cannot be swapped out, so it
+   leaves a quarter of the host's memory free, beside what other programs hold. A card that is not here has an idle
+   host. */
 static uint64_t room_for_copies(const kerf_executor *executor) {
+    if (executor->streaming == KERF_STREAM_ALWAYS) return UINT64_MAX;
     const kerf_shard *host = &executor->shards[KERF_HOST];
-    const uint64_t room = host->memory_bytes / 4 * 3;
-    return executor->streaming == KERF_STREAM_ALWAYS ? UINT64_MAX : room - KERF_MIN(host->weight_bytes, room);
+    const uint64_t available = executor->head->device->only_compiles ? UINT64_MAX : kerf_host_available_bytes("");
+    const uint64_t room = KERF_MIN(host->memory_bytes, available);
+    const uint64_t kept =
+        host->memory_bytes / 4 + host->weight_bytes + kerf_executor_least_kv_bytes(executor, host, KERF_USUAL_CHUNK);
+    return room - KERF_MIN(kept, room);
 }
 
 /* Each of the host's nodes goes to the owner of the next node that is on a card, in as many of the last layers as there
@@ -36,6 +43,7 @@ static uint64_t room_for_copies(const kerf_executor *executor) {
 static void own_nodes(uint8_t *owners, const kerf_executor *executor) {
     const kerf_graph *graph = &executor->graph;
     uint8_t card = (uint8_t)(executor->head - executor->shards);
+    const uint64_t room = room_for_copies(executor);
     uint64_t bytes = 0;
     memcpy(owners, executor->owners, node_count(executor));
     for (uint32_t i = graph->section_start[KERF_EPILOGUE], layer_end = i; i-- > 0;) {
@@ -47,7 +55,7 @@ static void own_nodes(uint8_t *owners, const kerf_executor *executor) {
         owners[i] = card;
         for (uint32_t j = 0; j < node->weight_count; j++)
             bytes += kerf_device_weight_bytes(device, &graph->weights[node->weights[j]]);
-        if (bytes <= room_for_copies(executor)) continue;
+        if (bytes <= room) continue;
         memcpy(owners + i, executor->owners + i, layer_end - i);
         break;
     }
@@ -170,20 +178,26 @@ static bool suits(const kerf_executor *executor, const shard_part *parts) {
     return bytes >= (executor->streaming == KERF_STREAM_ALWAYS ? 1 : KERF_LEAST_STREAMED_BYTES);
 }
 
-/* A step copies the same weights whatever its rows, so it takes as many as the cards have room for. Placement has left
-   them the scratch for the usual chunk. A Vulkan driver may not wait for a longer step. */
+/* What `times` the usual chunk takes of a card, beyond the scratch and the pages that placement has left it. */
+static uint64_t widening_bytes(const kerf_executor *executor, const kerf_shard *card, const shard_part *part,
+                               uint32_t times) {
+    return (times - 1) * part->scratch_bytes + kerf_executor_least_kv_bytes(executor, card, times * KERF_USUAL_CHUNK) -
+           kerf_executor_least_kv_bytes(executor, card, KERF_USUAL_CHUNK);
+}
+
+/* A step copies the same weights whatever its rows, so it takes as many as the cards have room for. A Vulkan driver may
+   not wait for a longer step. */
 static void widen_chunk(kerf_executor *executor, const shard_part *parts) {
-    const uint64_t granted = kerf_scratch_bound(&executor->graph);
     uint32_t times = executor->chose_chunk ? KERF_WIDENING_LIMIT : 1;
     for (uint32_t i = 1; i < executor->shard_count; i++) {
         const kerf_shard *card = &executor->shards[i];
-        const bool is_cuda = card->device->identity.backend == KERF_BACKEND_CUDA;
-        while (times > 1 && (!is_cuda || times * parts[i].scratch_bytes > granted + card->spare_bytes)) times /= 2;
+        if (card->device->identity.backend != KERF_BACKEND_CUDA) times = 1;
+        while (times > 1 && widening_bytes(executor, card, &parts[i], times) > card->spare_bytes) times /= 2;
     }
     if (executor->chose_chunk) executor->options.chunk = times * KERF_USUAL_CHUNK;
     for (uint32_t i = 1; i < executor->shard_count; i++) {
-        uint64_t *spare = &executor->shards[i].spare_bytes;
-        *spare -= KERF_MIN(KERF_MAX(times * parts[i].scratch_bytes, granted) - granted, *spare);
+        kerf_shard *card = &executor->shards[i];
+        card->spare_bytes -= KERF_MIN(widening_bytes(executor, card, &parts[i], times), card->spare_bytes);
     }
 }
 
@@ -201,8 +215,10 @@ static kerf_status adopt(kerf_executor *executor, kerf_shard *shard, const shard
 
 kerf_status kerf_executor_plan_streaming(kerf_executor *executor, kerf_error *err) {
     const uint32_t count = executor->shard_count;
-    if (executor->streaming == KERF_STREAM_NEVER || executor->setup.head || executor->setup.is_tower) return KERF_OK;
-    if (executor->split || executor->row_shares.count ||
+    const kerf_executor_setup *setup = &executor->setup;
+    if (executor->streaming == KERF_STREAM_NEVER || setup->forgoes_streaming || setup->head || setup->is_tower)
+        return KERF_OK;
+    if (executor->split || executor->row_shares.count || executor->policy.levers[0] ||
         executor->shards[KERF_HOST].device->identity.backend != KERF_BACKEND_CPU ||
         !kerf_can_stream_to(executor->head->device))
         return KERF_OK;

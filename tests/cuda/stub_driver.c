@@ -106,7 +106,10 @@ int cuGraphLaunch(void *graph, void *stream) {
 int cuGraphDestroy(void *graph) { return 0; }
 int cuGraphExecDestroy(void *graph) { return 0; }
 
-int cuModuleLoadData(void **out, const void *code) { return give_handle(out); }
+int cuModuleLoadData(void **out, const void *code) {
+    enum { INVALID_IMAGE = 200 };
+    return stub.refuses_models && !is_opening ? INVALID_IMAGE : give_handle(out);
+}
 int cuModuleUnload(void *module) { return 0; }
 int cuModuleGetFunction(void **out, void *module, const char *name) { return give_handle(out); }
 int cuFuncSetAttribute(void *function, int attribute, int value) { return 0; }

@@ -22,6 +22,16 @@ static stub_driver *stub;
 static kerf_model *model;
 static char said[2048];
 
+static uint64_t available_bytes; /* of the host's memory; 0 for the system's figure */
+
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+uint64_t __real_kerf_host_available_bytes(const char *root);
+uint64_t __wrap_kerf_host_available_bytes(const char *root);
+uint64_t __wrap_kerf_host_available_bytes(const char *root) {
+    return available_bytes ? available_bytes : __real_kerf_host_available_bytes(root);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 static void keep(void *user, kerf_log_level level, const char *message) {
     (void)user;
     if (level == KERF_LOG_DEBUG) return;
@@ -224,6 +234,34 @@ TEST(a_split_with_the_cpu_follows_free_memory_with_one_fingerprint) {
     kerf_model_free(large);
 }
 
+/* The host has six layers of 116 MiB, and 48 MiB of their keys and values. */
+TEST(the_copy_of_streamed_weights_leaves_room_for_the_hosts_other_programs) {
+    kerf_model *small = test_model_open(SHAPE("llama-3.2-1b"));
+    const uint64_t total = kerf_host_limits_of("", NULL).memory_bytes;
+    if (total < 3000 * MIB) skip();
+    static const struct {
+        size_t room_mib, layers;
+    } cases[] = {{1500, 6}, {1260, 4}, {800, 0}};
+    for (size_t i = 0; i < KERF_COUNT(cases); i++) {
+        plug(1, 8188, 0);
+        available_bytes = total / 4 + cases[i].room_mib * MIB;
+        kerf_engine *engine = open_with(
+            small, (kerf_engine_options){.flags = KERF_ENGINE_PLAN_ONLY, .gpu_layers = "10", .max_sequences = 1});
+        available_bytes = 0;
+        assert_int_equal(engine->executor->head->device->streamed.host_bytes, cases[i].layers * 116 * MIB);
+        kerf_engine_free(engine);
+    }
+    kerf_model_free(small);
+}
+
+TEST(a_drivers_fault_leads_to_the_cpu_only_where_that_changes_no_bit) {
+    plug(1, 8188, 0);
+    stub->refuses_models = true;
+    assert_placed("--device cpu", (kerf_engine_options){.arithmetic = "universal", .context = 64, .max_sequences = 1});
+    assert_said("warning: using --device cpu");
+    assert_refused(test_engine_try(model, (kerf_engine_options){.device = "auto"}, &err), KERF_E_DEVICE, "ModuleLoad");
+}
+
 TEST(a_draft_model_and_two_devices_share_what_is_free) {
     static const char *const devices[] = {"auto", "cuda", "cuda:0,cuda:0"};
     for (size_t i = 0; i < KERF_COUNT(devices); i++) {
@@ -360,6 +398,8 @@ int main(void) {
         cmocka_unit_test(a_large_batch_reads_the_head_once),
         cmocka_unit_test(a_full_card_is_left_out_before_any_weights_load),
         cmocka_unit_test(a_split_with_the_cpu_follows_free_memory_with_one_fingerprint),
+        cmocka_unit_test(the_copy_of_streamed_weights_leaves_room_for_the_hosts_other_programs),
+        cmocka_unit_test(a_drivers_fault_leads_to_the_cpu_only_where_that_changes_no_bit),
         cmocka_unit_test(a_draft_model_and_two_devices_share_what_is_free),
         cmocka_unit_test(what_another_engine_takes_unrecorded_does_not_change_the_context),
         cmocka_unit_test(a_busy_card_in_exclusive_mode_is_left_out),

@@ -88,6 +88,7 @@ TEST(only_memory_and_the_context_move_layers) {
         info = plan(large, same[i]);
         assert_string_equal(info->system_fingerprint, fingerprint);
         assert_int_equal(info->shares[0]->layers, 32 - placed);
+        assert_true(info->fits);
         if (same[i].draft) require(strstr(said, "the draft model runs on the CPU"), "it said '%s'", said);
     }
     kerf_engine_options longer = base;
@@ -167,6 +168,21 @@ TEST(only_long_steps_stream_the_hosts_weights_and_the_card_has_room_for_them) {
     assert_ok(try_plan(&engine, model, options, &err));
     assert_true(multiplies_on_cpu(engine, 2) && !multiplies_on_cpu(engine, 4096));
     kerf_engine_free(engine);
+    kerf_model_free(model);
+}
+
+/* A longer chunk lengthens the pages of sliding windows; and a given one may leave no room for the streamed layer. */
+TEST(streaming_gives_way_to_the_context_and_the_chunk) {
+    kerf_model *model = test_model_open(KERF_SOURCE_DIR "/bench/shapes/gemma-3-1b.json");
+    kerf_engine_options options = {
+        .device = "cuda_sm89", .gpu_layers = "16", .context = 32768, .gpu_memory_bytes = 2700000000};
+    const kerf_engine_info *info = plan(model, options);
+    assert_true(info->fits && info->shares[0]->scratch_bytes > info->shares[0]->weight_bytes); /* it streams */
+    options.chunk = 4096, options.gpu_memory_bytes = 2800000000;
+    assert_true(plan(model, options)->fits);
+    options.stream_weights = "always";
+    assert_false(plan(model, options)->fits);
+    plan(NULL, options);
     kerf_model_free(model);
 }
 
@@ -261,6 +277,7 @@ int main(void) {
         cmocka_unit_test(cards_share_the_layers),
         cmocka_unit_test(experts_leave_before_layers_do),
         cmocka_unit_test(only_long_steps_stream_the_hosts_weights_and_the_card_has_room_for_them),
+        cmocka_unit_test(streaming_gives_way_to_the_context_and_the_chunk),
         cmocka_unit_test(bad_wishes_are_refused),
         cmocka_unit_test(timings_rank_the_devices),
     };
