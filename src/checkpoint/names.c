@@ -57,10 +57,15 @@ static bool has_part(const char *name, const char *part, size_t size) {
     return false;
 }
 
+bool kerf_name_is_mmproj(const char *path) {
+    const char *name = kerf_path_name(path);
+    return kerf_name_ends_with(name, ".gguf") && name[0] != '.' && strcasestr(name, "mmproj");
+}
+
 uint32_t kerf_name_mmproj_rank(const char *path, const char *model) {
     static const char *const types[] = {"q8_0", "f32", "f16", "bf16"}; /* the best last */
     const char *name = kerf_path_name(path);
-    if (!kerf_name_ends_with(name, ".gguf") || name[0] == '.' || !strcasestr(name, "mmproj")) return 0;
+    if (!kerf_name_is_mmproj(name)) return 0;
     uint32_t shared = 0, type = 0;
     for (const char *at = name; *at; at += strcspn(at, "-_."), at += *at != 0) {
         const size_t size = strcspn(at, "-_.");

@@ -31,6 +31,8 @@ typedef enum { KERF_GGUF_NO_MODEL, KERF_GGUF_DOUBTFUL, KERF_GGUF_MODEL } kerf_gg
 
 kerf_gguf_role kerf_name_gguf_role(const char *path);
 
+bool kerf_name_is_mmproj(const char *path);
+
 /* How well a file would serve the GGUF file `model` as its mmproj, by their names: higher is better, and 0 if it is
    none or names another model. */
 uint32_t kerf_name_mmproj_rank(const char *path, const char *model);

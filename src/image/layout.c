@@ -162,7 +162,9 @@ kerf_status kerf_image_layout_read(kerf_image_layout *out, kerf_arena *arena, co
     *out = (kerf_image_layout){0};
     const bool is_gguf = files->format == KERF_CHECKPOINT_GGUF;
     const char *name = name_of_tower(files);
-    if (!name) return kerf_fail(err, KERF_E_UNSUPPORTED, "it has no %s", is_gguf ? "mmproj file" : "vision tower");
+    if (!name)
+        return kerf_fail(err, KERF_E_UNSUPPORTED, "it has no %s",
+                         is_gguf ? "mmproj file (if its repository has one, kerf pull fetches it)" : "vision tower");
     const kerf_embedded *source = kerf_image_layout_files;
     const kerf_toml *table = NULL;
     KERF_TRY(kerf_toml_parse(&table, arena, source->text, source->size, source->name, err));

@@ -359,6 +359,9 @@ TEST(a_tag_chooses_a_gguf_model) {
     }
     assert_holds(in_repo("snapshots/" OLD_COMMIT "/Q4_K_M/m-Q4_K_M-00002-of-00002.gguf"), "second");
     assert_holds(in_repo("snapshots/" OLD_COMMIT "/mmproj-F16.gguf"), "projector");
+    assert_int_equal(unlink(in_repo("snapshots/" OLD_COMMIT "/mmproj-F16.gguf")), 0);
+    assert_ok(resolve("o/m:F16", true, &err));
+    assert_holds(in_repo("snapshots/" OLD_COMMIT "/mmproj-F16.gguf"), "projector");
     assert_refused(resolve("o/m:Q4_K", false, &err), KERF_E_ARGUMENT, "name one of: m-BF16.gguf, m.f16.gguf");
     assert_refused(resolve("o/m:Q2_K", false, &err), KERF_E_FORMAT, "leads out of the model's folder");
 }

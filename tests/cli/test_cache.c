@@ -89,6 +89,17 @@ TEST(rm_takes_only_the_named_quantization_and_its_unshared_bytes) {
     assert_true(kerf_is_file(in_cache("models--o--g/snapshots/" NEW "/mmproj-f16.gguf")));
 }
 
+TEST(an_mmproj_goes_with_the_last_quantization) {
+    start_cache();
+    add("models--o--v", NEW, "m-Q4_K_M.gguf", "a4");
+    add("models--o--v", NEW, "m-Q8_0.gguf", "b eight");
+    add("models--o--v", NEW, "mmproj-f16.gguf", "c side");
+    add_ref("models--o--v", "main", NEW);
+    assert_int_equal(freed_by("o/v:Q8_0"), strlen("b eight"));
+    assert_int_equal(freed_by("o/v"), strlen("a4") + strlen("c side"));
+    assert_false(exists("models--o--v"));
+}
+
 TEST(texts_go_with_the_weights_unless_other_weights_need_them) {
     start_cache();
     const char *repo = "models--o--m";
@@ -206,6 +217,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whole_models_are_listed_under_names_that_mean_them),
         cmocka_unit_test(rm_takes_only_the_named_quantization_and_its_unshared_bytes),
+        cmocka_unit_test(an_mmproj_goes_with_the_last_quantization),
         cmocka_unit_test(texts_go_with_the_weights_unless_other_weights_need_them),
         cmocka_unit_test(a_blob_that_repositories_share_goes_with_the_last),
         cmocka_unit_test(nothing_outside_the_cache_is_deleted),

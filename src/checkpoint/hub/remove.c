@@ -177,6 +177,14 @@ static kerf_status name_texts(kerf_json *names, removal *self, kerf_error *err) 
     return KERF_OK;
 }
 
+/* The quantizations in a snapshot share its mmproj files, so those go with the last. */
+static void name_mmprojs(kerf_json *names, kerf_repo *repo) {
+    KERF_JSON_EACH(file, repo->files)
+        if (!kerf_json_find(names, file->key) && kerf_name_gguf_role(file->key) != KERF_GGUF_NO_MODEL) return;
+    KERF_JSON_EACH(file, repo->files)
+        if (kerf_name_is_mmproj(file->key)) kerf_json_put(&repo->json, names, file->key, NULL);
+}
+
 /* With no tag, a script that ran twice would delete a second quantization. */
 static kerf_status refuse_ambiguous(const removal *self, kerf_error *err) {
     const char *other = NULL;
@@ -200,7 +208,10 @@ static kerf_status find_files(removal *self, kerf_error *err) {
     KERF_TRY(refuse_ambiguous(self, err));
     kerf_json *names = kerf_json_new_object(&repo->json);
     KERF_TRY(kerf_repo_name_weights(names, repo, self->model.file, err));
-    if (!*self->model.file) KERF_TRY(name_texts(names, self, err));
+    if (*self->model.file)
+        name_mmprojs(names, repo);
+    else
+        KERF_TRY(name_texts(names, self, err));
     self->doomed = kerf_json_new_object(&repo->json);
     self->files = KERF_ARENA_NEW(&repo->arena, doomed_file, kerf_json_count(names) + 1);
     if (!self->snapshot || !self->blobs || !self->files || repo->json.failed) return kerf_fail_memory(err);
