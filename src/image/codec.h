@@ -17,7 +17,8 @@ typedef struct {
 typedef struct kerf_codec {
     /* Checks what can be checked without decoding. `exif` stays empty if there is none. */
     kerf_status (*inspect)(kerf_extent *extent, kerf_str *exif, kerf_str file, kerf_error *err);
-    /* `raster` has that extent, and zeroed pixels. */
+    /* `raster` has that extent, and zeroed pixels. With NULL for those it only finds damage, and allocates no profile.
+     */
     kerf_status (*decode)(kerf_raster *raster, kerf_str file, kerf_error *err);
 } kerf_codec;
 

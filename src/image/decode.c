@@ -45,6 +45,10 @@ static kerf_status decode(kerf_picture *out, kerf_raster *raster, const kerf_ima
     return KERF_OK;
 }
 
+kerf_status kerf_image_check(const kerf_image_file *file, kerf_error *err) {
+    return file->codec->decode(&(kerf_raster){.extent = file->stored}, file->bytes, err);
+}
+
 kerf_status kerf_image_decode(kerf_picture *out, const kerf_image_file *file, kerf_error *err) {
     *out = (kerf_picture){0};
     kerf_raster raster = {.extent = file->stored};

@@ -35,6 +35,9 @@ typedef struct {
 kerf_status kerf_image_open(kerf_image_file *out, kerf_str source, kerf_error *err);
 void kerf_image_close(kerf_image_file *file);
 
+/* Fails if the pixels are damaged, in less time than decoding takes. */
+kerf_status kerf_image_check(const kerf_image_file *file, kerf_error *err);
+
 /* Gives the first frame, upright, in sRGB, and over white where it is transparent. */
 kerf_status kerf_image_decode(kerf_picture *out, const kerf_image_file *file, kerf_error *err);
 

@@ -82,6 +82,15 @@ static void on_message(j_common_ptr jpeg, int level) {
         on_error(jpeg);
 }
 
+/* At an eighth of the size all codes are still read, and a block needs no transform. */
+static void skim_pixels(j_decompress_ptr jpeg) {
+    jpeg->scale_denom = DCTSIZE;
+    jpeg->do_block_smoothing = FALSE;
+    jpeg_start_decompress(jpeg);
+    JSAMPARRAY row = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, 4 * jpeg->output_width, 1);
+    while (jpeg->output_scanline < jpeg->output_height) jpeg_read_scanlines(jpeg, row, 1);
+}
+
 static kerf_status read_pixels(kerf_raster *raster, j_decompress_ptr jpeg, kerf_str file, kerf_error *err) {
     jpeg_create_decompress(jpeg);
     jpeg_mem_src(jpeg, (const unsigned char *)file.data, file.size);
@@ -91,11 +100,13 @@ static kerf_status read_pixels(kerf_raster *raster, j_decompress_ptr jpeg, kerf_
         return damaged(err, "it has two sizes");
     JOCTET *profile = NULL;
     unsigned size = 0;
-    if (jpeg_read_icc_profile(jpeg, &profile, &size)) kerf_buffer_append(&raster->profile, profile, size);
+    if (raster->pixels && jpeg_read_icc_profile(jpeg, &profile, &size))
+        kerf_buffer_append(&raster->profile, profile, size);
     free(profile);
     raster->is_grey = jpeg->num_components == 1;
     raster->is_cmyk = jpeg->out_color_space == JCS_CMYK; /* which files store inverted, as Adobe's programs do */
     if (!raster->is_cmyk) jpeg->out_color_space = JCS_EXT_RGBA;
+    if (!raster->pixels) return skim_pixels(jpeg), KERF_OK;
     jpeg_start_decompress(jpeg);
     while (jpeg->output_scanline < jpeg->output_height) {
         JSAMPROW row = raster->pixels + (size_t)4 * jpeg->output_scanline * raster->extent.width;

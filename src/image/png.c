@@ -88,18 +88,20 @@ static void read_pixels(kerf_raster *raster, png_structp png, png_infop info, pn
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "iCCP\0sRGB\0gAMA", 3);
     png_read_info(png, info);
-    read_colors(raster, png, info);
     const size_t stored_row_size = png_get_rowbytes(png, info), height = raster->extent.height;
-    png_set_expand(png);
-    png_set_scale_16(png);
-    png_set_gray_to_rgb(png);
-    png_set_add_alpha(png, 255, PNG_FILLER_AFTER);
+    if (raster->pixels) {
+        read_colors(raster, png, info);
+        png_set_expand(png);
+        png_set_scale_16(png);
+        png_set_gray_to_rgb(png);
+        png_set_add_alpha(png, 255, PNG_FILLER_AFTER);
+    }
     const size_t rows = height * (size_t)png_set_interlace_handling(png);
     png_read_update_info(png, info);
     for (size_t row = 0; row < rows; row++) {
         /* After the last row, libpng inflates whatever is left, which may be a thousand times its size. */
         if (row + 1 == rows) reader->rest.size = KERF_MIN(reader->rest.size, 2 * stored_row_size + STREAM_END_SIZE);
-        png_read_row(png, raster->pixels + 4 * (row % height) * raster->extent.width, NULL);
+        png_read_row(png, raster->pixels ? raster->pixels + 4 * (row % height) * raster->extent.width : NULL, NULL);
     }
 }
 

@@ -168,7 +168,18 @@ static kerf_status replace_placeholders(prompt_maker *self, const kerf_prompt *p
     return encode_rest(self);
 }
 
+/* A damaged image does not wait for others to be decoded and resampled. The newest go first, since a conversation's
+   earlier ones have been read before. The oldest is the next to be decoded anyway. */
+static kerf_status check_images(const prompt_maker *self) {
+    for (size_t i = self->parts->count; i-- > 1;) {
+        kerf_error cause;
+        KERF_TRY(about(self, i, kerf_image_check(&self->images[i].file, &cause), &cause));
+    }
+    return KERF_OK;
+}
+
 static kerf_status add_views(prompt_maker *self) {
+    KERF_TRY(check_images(self));
     kerf_images *images = self->out->images = kerf_images_new(&self->layout->format);
     if (!images) return kerf_fail_memory(self->err);
     for (size_t i = 0; i < self->parts->count; i++) {

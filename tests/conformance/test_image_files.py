@@ -165,6 +165,12 @@ def test_quirks(decode: Decode, name: str) -> None:
     assert distance(decode(file), seen(clean)) == 0
 
 
+def lacking_end(webp: bytes) -> bytes:
+    """Its chunks fit together."""
+    codes = webp[20 : len(webp) // 8 * 6]
+    return b"RIFF" + struct.pack("<I", len(codes) + 12) + webp[8:16] + struct.pack("<I", len(codes)) + codes
+
+
 LAST_SCAN = PROGRESSIVE.rindex(b"\xff\xda")
 HUGE_CANVAS = spliced(ORDINARY["webp animated"], 24, (15999).to_bytes(3, "little") * 2)
 REFUSED = {
@@ -196,6 +202,9 @@ REFUSED = {
     "arithmetic coding": spliced(JPEG, FRAME, b"\xff\xc9"),
     "more than 8 bits": spliced(JPEG, FRAME + 4, b"\x0c"),
     "damaged WebP": WEBP[:-40],
+    **{
+        f"WebP: its pixels{'.' * lossless}": lacking_end(saved(PHOTO, "WEBP", lossless=lossless)) for lossless in (0, 1)
+    },
     "limit of 32 MiB": PNG + bytes(32 << 20),
 }
 

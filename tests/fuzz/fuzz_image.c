@@ -61,7 +61,8 @@ bool fuzz_one(kerf_str input) {
     if (kerf_str_starts(input, kerf_str_of("\x89PNG"))) mend_checksums(bytes, input.size);
     kerf_image_file file;
     const bool is_accepted = kerf_image_open(&file, (kerf_str){bytes, input.size}, NULL) == KERF_OK &&
-                             kerf_area(file.extent) <= MOST_PIXELS && add_views(&file, (kerf_fit)(input.size % 4));
+                             kerf_area(file.extent) <= MOST_PIXELS && kerf_image_check(&file, NULL) == KERF_OK &&
+                             add_views(&file, (kerf_fit)(input.size % 4));
     kerf_image_close(&file);
     free(bytes);
     return is_accepted;

@@ -11,8 +11,8 @@
 #include "cli/ranks.h"
 #include "server/server.h"
 
-enum { SEQUENCES = 32, QUEUE = 256, CONNECTIONS = 1024, BODY_MIB = 16, IDLE_SECONDS = 60, DRAIN_SECONDS = 30 };
-enum { MEMORY_MIB = 1024, BODIES_IN_MEMORY = 64, KEEP_ALIVE_MS = 15000, KEY_LIMIT = 4096, UNLOAD_SECONDS = 300 };
+enum { SEQUENCES = 32, QUEUE = 256, CONNECTIONS = 1024, BODY_MIB = 64, IDLE_SECONDS = 60, DRAIN_SECONDS = 30 };
+enum { MEMORY_MIB = 1024, BODIES_IN_MEMORY = 16, KEEP_ALIVE_MS = 15000, KEY_LIMIT = 4096, UNLOAD_SECONDS = 300 };
 
 static const cli_flag server_flags[] = {
     {"host", CLI_TEXT, "HOST", .help = "the address to listen on (default 127.0.0.1)"},
@@ -50,8 +50,8 @@ static const cli_flag limit_flags[] = {
     {"max-queue", CLI_INTEGER, "N", "replies that wait besides (default 256)", 1, .max = KERF_QUEUE_LIMIT},
     {"no-prefix-cache", CLI_SWITCH, .help = "compute every prompt from its start"},
     {"max-connections", CLI_INTEGER, "N", "open at once (default 1024)", 1, .max = UINT16_MAX},
-    {"max-body-mib", CLI_INTEGER, "N", "MiB of a request's body (default 16)", 1, .max = 128},
-    {"request-memory-mib", CLI_INTEGER, "N", "MiB for all requests together (default 1024, or 64 bodies if more)", 16,
+    {"max-body-mib", CLI_INTEGER, "N", "MiB of a request's body (default 64)", 1, .max = 128},
+    {"request-memory-mib", CLI_INTEGER, "N", "MiB for all requests together (default 1024, or 16 bodies if more)", 16,
      .max = 1 << 24},
     {"idle-timeout", CLI_INTEGER, "SECONDS", "drop a client that neither sends nor reads (default 60)", 1,
      .max = 86400},

@@ -20,7 +20,11 @@ static kerf_status decode(kerf_buffer *out, kerf_str source, const char *path, k
     kerf_image_file file;
     kerf_picture picture = {0};
     kerf_status status = kerf_image_open(&file, source, err);
-    if (status == KERF_OK) status = kerf_image_decode(&picture, &file, err);
+    if (status == KERF_OK) {
+        const kerf_status checked = kerf_image_check(&file, NULL);
+        status = kerf_image_decode(&picture, &file, err);
+        if (checked != status) abort();
+    }
     kerf_image_close(&file);
     KERF_TRY(status);
     FILE *pixels = create_beside(path, "rgb");
