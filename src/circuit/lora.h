@@ -49,4 +49,8 @@ kerf_status kerf_graph_join_variant(kerf_graph *variant, kerf_graph *host, kerf_
 kerf_status kerf_lora_bind(kerf_lora_factors **out, kerf_arena *arena, const kerf_lora *lora, const kerf_graph *graph,
                            const kerf_checkpoint *base, bool has_base_values, kerf_error *err);
 
+/* Whether it has factors for the model's vision tower, which are not applied. Training on text leaves each B at zero,
+   and those do not count. */
+kerf_status kerf_lora_changes_tower(bool *out, const kerf_lora *lora, const kerf_graph *graph, kerf_error *err);
+
 #endif

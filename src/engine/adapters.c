@@ -105,6 +105,8 @@ static kerf_status load(kerf_adapter **out, kerf_engine *engine, const kerf_adap
     kerf_arena arena = {0};
     kerf_lora_factors *factors = NULL;
     kerf_status status = kerf_lora_bind(&factors, &arena, &files->lora, &executor->graph, base, has_base_values, err);
+    if (status == KERF_OK)
+        status = kerf_lora_changes_tower(&(*out)->changes_tower, &files->lora, &executor->graph, err);
     if (status == KERF_OK) status = claim_memory(engine, *out, factors, files->lora.files->path, err);
     if (status == KERF_OK) status = kerf_executor_set_adapter(executor, (*out)->number, factors, err);
     if (status == KERF_OK) status = kerf_checkpoint_check_unwritten(files->lora.files, err);

@@ -10,6 +10,7 @@ typedef struct kerf_adapter {
     uint32_t holders; /* its name and its requests; it is free with none */
     uint64_t serial;  /* no other adapter of the engine ever has it, so it can be part of a prefix's key */
     kerf_hash hash;
+    bool changes_tower;                     /* so that it can serve only text */
     char name[KERF_ADAPTER_NAME_LIMIT + 1]; /* "" once it has lost its name, and for the model's own */
 } kerf_adapter;
 

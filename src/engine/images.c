@@ -3,12 +3,16 @@
 #include <stdlib.h>
 
 #include "device/cpu/scalar.h"
+#include "engine/adapters.h"
 
 static const kerf_tower *tower_of(const kerf_engine *engine) { return engine->vision->graph.tower; }
 
 static kerf_status check_views(const kerf_request *r, const kerf_images *images, kerf_error *err) {
     const kerf_vision *vision = r->engine->vision;
     KERF_TRY(kerf_vision_check(vision, err));
+    if (r->adapter && r->adapter->changes_tower)
+        return kerf_fail(err, KERF_E_UNSUPPORTED,
+                         "the adapter changes the vision tower, which kerf does not adapt: merge it to use images");
     const kerf_tower *tower = vision->graph.tower;
     if (images->format.patch_size != tower->patch_size || images->format.merge_size != tower->merge_size)
         return kerf_fail(err, KERF_E_ARGUMENT, "the images were tokenized for another model");

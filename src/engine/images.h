@@ -5,7 +5,7 @@
 
 #include "engine/scheduler.h"
 
-/* Checks and holds the images in the options of a request whose sequence is new. */
+/* Checks and holds the images in the options of a request that has its adapter, and whose sequence is new. */
 kerf_status kerf_request_hold_images(kerf_request *request, kerf_error *err);
 void kerf_request_release_images(kerf_request *request);
 

@@ -172,9 +172,9 @@ static kerf_status prepare(kerf_request *r, const kerf_request_options *given, k
     if (r->ready == r->token_limit) r->finish = KERF_FINISH_LENGTH; /* one token has nothing to score */
     options->top_logprobs = KERF_MIN(options->top_logprobs, engine->scheduler->batch.sampler.row.count);
     if (!allocate(r)) return kerf_fail_memory(err);
-    KERF_TRY(kerf_request_hold_images(r, err));
     KERF_TRY(kerf_adapter_hold(&r->adapter, r->engine, options->adapter, err));
     if (r->adapter) kerf_sequence_set_adapter(&r->sequence, r->adapter->number, r->adapter->serial);
+    KERF_TRY(kerf_request_hold_images(r, err));
     options->adapter = NULL;
     options->images = r->images;
     options->sampling = &r->sampling;

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import anthropic
+import numpy as np
 import ollama
 import openai
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 
 from bench.server import Server, serving
 from harness import Program, Tool
 from pictures import data_url, encoded, orientation, photo, png, saved, shape
-from seeing_model import write_seeing_model
+from seeing_model import WIDTH, write_seeing_model
 
 QUESTION = "What is this?"
 PHOTO, OTHER = saved(photo(96, 64)), saved(shape("red"))
@@ -177,10 +179,36 @@ def test_the_server_fetches_no_url_and_reads_no_path(
             listener.accept()
 
 
+def test_a_body_holds_several_large_photos(client: openai.OpenAI) -> None:
+    messages = asking(data_url(PHOTO + bytes(5 << 20))) * 4
+    assert client.chat.completions.create(messages=messages, max_tokens=1, **GREEDY).choices
+
+
+def test_adapters(kerf: Program, model: Path, answer: Any, tmp_path: Path) -> None:
+    text, tower = "model.text_model.layers.0.self_attn.v_proj", "model.vision_model.encoder.layers.0.self_attn.v_proj"
+    a, b = (np.random.default_rng(0).normal(size=shape).astype("f4") / 4 for shape in ((2, WIDTH), (WIDTH, 2)))
+
+    def adapted(tower_scale: int) -> list[object]:
+        factors = {f"{text}.lora_A": a, f"{text}.lora_B": b, f"{tower}.lora_A": a, f"{tower}.lora_B": b * tower_scale}
+        named = {f"base_model.model.{name}.weight": values.copy() for name, values in factors.items()}
+        save_file(named, tmp_path / "adapter_model.safetensors")
+        (tmp_path / "adapter_config.json").write_text('{"peft_type": "LORA", "r": 2, "lora_alpha": 2}')
+        return ["run", model, "--lora", tmp_path, "-p", QUESTION, *FLAGS]
+
+    merged, image = write_seeing_model(tmp_path / "merged"), ("--image", model / "a photo.png")
+    weights = load_file(merged / "model.safetensors")
+    save_file(weights | {f"{text}.weight": weights[f"{text}.weight"] + b @ a}, merged / "model.safetensors")
+    wanted = kerf.json("run", merged, *image, "-p", QUESTION, *FLAGS)["text"]
+    assert kerf.json(*adapted(0), *image)["text"] == wanted != answer["text"]
+    assert kerf.json(*adapted(1))["logits_hash"] == kerf.json(*adapted(0))["logits_hash"]
+    assert "the adapter changes the vision tower" in kerf.refusal(*adapted(1), *image)
+
+
 def test_bad_images_get_a_400(client: openai.OpenAI) -> None:
     cases = {
         "is a damaged PNG": asking(data_url(PHOTO[:999])),
         "has 60000 by 60000 pixels": asking(data_url(png(60000, 60000, 8, 0, b""))),
+        r"messages\[2\].* Not enough": asking(data_url(png(9, 9, 8, 0, b""))) * 3,  # the newest is read first
         "is a GIF": asking(data_url(saved(shape("red"), "GIF"))),
         "the context holds 512": asking(data_url(png(9, 9, 8, 0, b""))) * 50,  # before any is decoded
     }

@@ -1,5 +1,6 @@
 """Tiny random models with a vision tower give transformers' logits from both formats, on prompts with two images."""
 
+import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gguf import GGUFReader, GGUFWriter
+from safetensors.numpy import load_file, save_file
 
 from family_cases import VOCABULARY
 from harness import Program, Tool, cached_models
@@ -45,6 +47,22 @@ def test_safetensors_matches_transformers(root: Path, score: Score, name: str) -
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.gguf])
 def test_gguf_finds_its_mmproj_and_matches_transformers(root: Path, score: Score, name: str) -> None:
     assert_close(score(root / f"{name}.gguf", name), np.load(root / f"{name}.npy"), TOLERANCE["f32"])
+
+
+@pytest.mark.parametrize("width", [32, 64, 96], ids=["square gate_up", "square down", "neither"])
+def test_experts_are_read_either_way_round(root: Path, score: Score, tmp_path: Path, width: int) -> None:
+    def logits(axes: tuple[int, int, int]) -> bytes:
+        folder = shutil.copytree(root / "qwen3_vl_moe", tmp_path / str(axes[1]))
+        config, weights = json.loads((folder / "config.json").read_text()), load_file(folder / "model.safetensors")
+        config["text_config"]["moe_intermediate_size"] = width
+        for name in (name for name in weights if ".experts." in name):
+            kept = weights[name][:, :, : 2 * width] if "gate_up" in name else weights[name][:, :width]
+            weights[name] = kept.transpose(axes).copy()
+        (folder / "config.json").write_text(json.dumps(config))
+        save_file(weights, folder / "model.safetensors")
+        return score(folder, "qwen3_vl_moe").tobytes()
+
+    assert logits((0, 1, 2)) == logits((0, 2, 1))
 
 
 def test_early_mmproj_with_swapped_names(root: Path, score: Score, tmp_path: Path) -> None:

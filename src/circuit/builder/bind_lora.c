@@ -149,12 +149,31 @@ static kerf_status bind_node(kerf_lora_factors *out, binder *b, const kerf_node 
     return KERF_OK;
 }
 
-/* A part of the model that serves only images or sound changes no text, with or without its adapter. */
-static bool is_skipped(const binder *b, const char *name) {
-    const kerf_toml *patterns = kerf_toml_get(b->circuit, "skipped_tensors");
+static bool is_among(const kerf_toml *circuit, const char *key, const char *name) {
+    const kerf_toml *patterns = kerf_toml_get(circuit, key);
     for (size_t i = 0; i < kerf_names_count(patterns); i++)
         if (fnmatch(kerf_names_at(patterns, i), name, 0) == 0) return true;
     return false;
+}
+
+/* A part of the model that serves only images or sound changes no text, with or without its adapter. */
+static bool is_skipped(const binder *b, const char *name) {
+    return is_among(b->circuit, "skipped_tensors", name) || is_among(b->circuit, "tower_tensors", name);
+}
+
+kerf_status kerf_lora_changes_tower(bool *out, const kerf_lora *lora, const kerf_graph *graph, kerf_error *err) {
+    *out = false;
+    for (const kerf_lora_pair *pair = lora->pairs; pair < lora->pairs + lora->pair_count && !*out; pair++) {
+        if (!is_among(graph->source, "tower_tensors", pair->target)) continue;
+        const uint32_t rows = (uint32_t)pair->b->dims[0], rank = (uint32_t)pair->b->dims[1];
+        const kerf_weight b = {pair->b->name, KERF_WEIGHT_MATRIX, KERF_F32, rows, rank, .tensor = pair->b};
+        for (uint32_t row = 0; row < rows && !*out; row++) {
+            float values[KERF_LORA_RANK_LIMIT];
+            KERF_TRY(kerf_weight_read(values, &b, row, 1, err));
+            for (uint32_t i = 0; i < rank; i++) *out |= values[i] != 0;
+        }
+    }
+    return KERF_OK;
 }
 
 kerf_status kerf_lora_bind(kerf_lora_factors **out, kerf_arena *arena, const kerf_lora *lora, const kerf_graph *graph,
@@ -164,7 +183,8 @@ kerf_status kerf_lora_bind(kerf_lora_factors **out, kerf_arena *arena, const ker
     kerf_lora_factors *next = *out = KERF_ARENA_NEW(arena, kerf_lora_factors, kerf_graph_linear_count(graph));
     if (!next) return kerf_fail_memory(err);
     for (const kerf_node *node = graph->nodes; node < graph->nodes + graph->section_start[KERF_SECTION_COUNT]; node++)
-        if (node->weight_count && node->source) KERF_TRY(bind_node(node->op == KERF_OP_LINEAR ? next++ : NULL, &b, node, err));
+        if (node->weight_count && node->source)
+            KERF_TRY(bind_node(node->op == KERF_OP_LINEAR ? next++ : NULL, &b, node, err));
     for (size_t i = 0; i < lora->pair_count; i++)
         if ((!b.applied[i] || b.is_shared[i]) && !is_skipped(&b, b.names.names[i]))
             return kerf_fail(

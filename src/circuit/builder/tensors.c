@@ -151,6 +151,30 @@ static kerf_status read_shape(kerf_weight *weight, kerf_scope *scope, const kerf
     return kerf_evaluate_flag(&weight->transposed, scope, kerf_toml_get(definition, "transposed"), err);
 }
 
+/* False if the file has the tensor, with other rows than its definition's. */
+static kerf_status has_given_rows(bool *out, const kerf_tensors *tensors, const kerf_toml *definition,
+                                  kerf_error *err) {
+    kerf_weight given = {0};
+    KERF_TRY(stored_name(&given.name, tensors, definition, err));
+    KERF_TRY(read_shape(&given, tensors->scope, definition, err));
+    const kerf_tensor *tensor = *given.name ? find_stored(tensors, given.name) : NULL;
+    *out = !tensor || tensor->rank < 2 || tensor->dims[tensor->rank - 2] == given.rows;
+    return KERF_OK;
+}
+
+/* A square tensor does not show which way it is stored, so its partner has a say. */
+static kerf_status find_orientation(kerf_weight *weight, const kerf_tensors *tensors, const kerf_toml *definition,
+                                    kerf_error *err) {
+    const kerf_toml *name = kerf_toml_get(definition, "untransposed_with"), *partner = NULL;
+    if (!name || !weight->tensor || !weight->transposed) return KERF_OK;
+    bool own = false, partners = false;
+    KERF_TRY(find_definition(&partner, tensors, name->string, name, err));
+    KERF_TRY(has_given_rows(&own, tensors, definition, err));
+    KERF_TRY(has_given_rows(&partners, tensors, partner, err));
+    weight->transposed = !own || !partners;
+    return KERF_OK;
+}
+
 static kerf_status read_stack(uint32_t *out, const kerf_weight *weight, kerf_scope *scope, const kerf_toml *stacked,
                               kerf_error *err) {
     KERF_TRY(kerf_evaluate_count(out, scope, stacked, 0, weight->rows, err));
@@ -363,6 +387,7 @@ static kerf_status view(kerf_weight *out, kerf_tensors *tensors, const kerf_toml
         return kerf_fail(err, KERF_E_FORMAT, "%s: tensor '%s' is missing", checkpoint->path,
                          per_expert ? first : out->name);
     KERF_TRY(read_shape(out, scope, definition, err));
+    KERF_TRY(find_orientation(out, tensors, definition, err));
     KERF_TRY(read_addend(out, scope, kerf_toml_get(definition, "plus"), err));
     KERF_TRY(read_negated_exp(out, scope, kerf_toml_get(definition, "negated_exp"), err));
     KERF_TRY(kerf_evaluate_flag(&out->sensitive, scope, kerf_toml_get(definition, "sensitive"), err));

@@ -34,7 +34,9 @@ kerf_status kerf_tensors_check_all_read(const kerf_tensors *tensors, const kerf_
         if (packing && packing->factor && tensors->read[packing->factor - checkpoint->tensors])
             return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: tensor '%s' scales '%s', but the circuit reads it too",
                              tensor->file, packing->factor->name, tensor->name);
-        if (tensors->read[i] || tensor->is_companion || is_among(tensors, "ignored_tensors", i)) continue;
+        if (tensors->read[i] || tensor->is_companion || is_among(tensors, "ignored_tensors", i) ||
+            is_among(tensors, "tower_tensors", i))
+            continue;
         if (!is_among(tensors, "skipped_tensors", i))
             return kerf_fail(err, KERF_E_UNSUPPORTED, "%s: the %s circuit has no use for tensor '%s' under this config",
                              tensor->file, kerf_circuit_text(tensors->circuit, "name"), tensor->name);
