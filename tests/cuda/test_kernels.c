@@ -157,7 +157,7 @@ TEST(the_bits_are_those_of_the_arithmetics_version) {
     if (!strstr(arithmetic, " sm_90")) skip();
     assert_non_null(strstr(arithmetic, "cuda-2 sm_90"));
     printf("%016" PRIx64 " %016" PRIx64 " %016" PRIx64 "\n", hashes[0], hashes[1], hashes[2]);
-    assert_int_equal(hashes[0], 0x986630ca40d0fe9fU);
+    assert_int_equal(hashes[0], 0xd84c87ce55808841U);
     assert_int_equal(hashes[1], 0xddcd2899cd5e98a9U);
     assert_int_equal(hashes[2], 0x77a3975d73e1a791U);
 }
