@@ -89,7 +89,8 @@ def compare(args: argparse.Namespace) -> None:
     peers = {"PyTorch": SentenceTransformer(args.model, device=args.device, model_kwargs={"dtype": args.dtype})}
     if args.onnx:
         peers["ONNX Runtime"] = through_onnx(args.model, args.onnx, args.threads)
-    wanted = peers["PyTorch"].encode(texts, normalize_embeddings=True).astype(np.float32)
+    # In batches that are also timed, since cuDNN spends about a second on each new shape.
+    wanted = peers["PyTorch"].encode(texts, batch_size=args.batches[-1]).astype(np.float32)
     wanted /= np.linalg.norm(wanted, axis=1, keepdims=True)
     for name, peer in peers.items():
         for batch in args.batches:
