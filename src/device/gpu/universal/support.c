@@ -85,7 +85,8 @@ kerf_status kerf_universal_runs(const kerf_graph *graph, const kerf_node *node, 
     for (uint32_t i = 0; i < node->weight_count; i++) {
         const kerf_weight *weight = &graph->weights[node->weights[i]];
         if (!kerf_universal_reads(weight->type)) return LACKS("the weight type %s", kerf_dtypes[weight->type].name);
-        if (weight->whole) return LACKS("a share of %s", weight->name);
+        if (weight->whole && kerf_ops[node->op].sharding == KERF_SHARDING_TOKENS)
+            return LACKS("a lookup in a share of %s", weight->name);
     }
     if (node->op == KERF_OP_SELECT_BLOCKS && node->input_count &&
         graph->nodes[node->inputs[0]].width / node->params.head_dim *
