@@ -26,13 +26,15 @@ for base, adapter in zip(jobs[::2], jobs[1::2]):
 """
 
 
-def write_adapter(folder: Path, base: Path, config: dict[str, Any], positions: int) -> None:
-    """The logits are those of the saved files, loaded again."""
+def write_adapter(
+    folder: Path, base: Path, config: dict[str, Any], positions: int, dtype: torch.dtype = torch.float32
+) -> None:
+    """The factors are values of `dtype`. The logits are those of the saved files, loaded again in float32."""
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(base), LoraConfig(**config))
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if ".lora_" in name:
-                parameter.copy_(0.4 * random_weight(name.replace(".c_", "."), parameter.shape))
+                parameter.copy_((0.4 * random_weight(name.replace(".c_", "."), parameter.shape)).to(dtype))
         model.save_pretrained(folder)
         loaded = PeftModel.from_pretrained(
             AutoModelForCausalLM.from_pretrained(base, attn_implementation="eager"), folder

@@ -44,18 +44,21 @@ static inline kerf_status pick_for_last_variant(void *user, kerf_launch *launch,
 }
 
 /* Only the first two variants have an epilogue. */
-static inline void add_variant(fixture *r, uint32_t rows, const char *kernel) {
+static inline void add_variant_in(fixture *r, kerf_mode mode, uint32_t rows, const char *kernel) {
     require(r->variant_count < VARIANT_LIMIT, "too many variants");
     kerf_planner planner = r->engine->executor->head->planner;
     planner.policy.reference_only = r->variant_count == 0 || r->is_unfused;
     planner.picker = (kerf_picker){pick_for_last_variant, r};
     variant *v = &r->variants[r->variant_count++];
     *v = (variant){rows, .kernel = kernel};
-    const kerf_mode mode = rows == 1 ? KERF_MODE_DECODE : KERF_MODE_PREFILL;
     for (kerf_section s = 0; s <= (r->variant_count > 2 ? KERF_BODY : KERF_EPILOGUE); s++) {
         assert_ok(kerf_plan_build(&v->plans[s], &r->arena, &planner, s, mode, 1, rows, &err));
         assert_ok(r->device->ops->compile(r->device, &v->programs[s], &r->arena, &v->plans[s], &err));
     }
+}
+
+static inline void add_variant(fixture *r, uint32_t rows, const char *kernel) {
+    add_variant_in(r, rows == 1 ? KERF_MODE_DECODE : KERF_MODE_PREFILL, rows, kernel);
 }
 
 static inline bool has_variant(const fixture *r, const char *kernel) {
@@ -198,9 +201,11 @@ static inline size_t count_different(fixture *r, const char *name, bool with_ker
 
 static inline void assert_fired(const fixture *r, const char *microtest, const bool fired[RULE_LIMIT]) {
     const kerf_rules *rules = &r->engine->executor->head->rules;
+    size_t idle = 0;
     for (size_t i = 0; i < rules->count; i++)
-        if (rules->items[i].microtest && strcmp(rules->items[i].microtest, microtest) == 0)
-            require(fired[i], "no model fires '%s'", rules->items[i].id);
+        if (!fired[i] && rules->items[i].microtest && strcmp(rules->items[i].microtest, microtest) == 0)
+            idle++, printf("no model fires '%s'\n", rules->items[i].id);
+    assert_int_equal(idle, 0);
 }
 
 #endif

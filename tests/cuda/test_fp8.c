@@ -85,7 +85,8 @@ static double distance_from_contract(fixture *r, uint32_t index, uint32_t row) {
     const float *route = matrix->experts ? read_row(r, node->inputs[1], row) : NULL;
     const bool rounds = ((kerf_cuda *)r->device)->hopper && matrix->type == KERF_FP8;
     for (uint32_t i = 0; i < inputs && rounds; i++) round_to_e4m3(x + (size_t)i * matrix->cols, matrix->cols);
-    if (node->weight_count > 1) decode_row(expected, r, &r->graph->weights[node->weights[1]], 0);
+    if (node->weight_count > 1)
+        assert_ok(kerf_weight_read(expected, &r->graph->weights[node->weights[1]], 0, node->width, &err));
     for (uint32_t i = 0; i < node->width; i++) {
         decode_row(weights, r, matrix, (route ? (uint32_t)route[i / rows] * rows : 0) + i % rows);
         const float *own = x + (size_t)(inputs > 1 ? i / rows : 0) * matrix->cols;

@@ -10,6 +10,7 @@ typedef struct {
     const char *kv_type;
     double tolerance; /* of a row's distance from the CPU's, over its length */
     bool tries_siblings;
+    bool verifies;    /* also in a step with drafts, whose attention does not take in the heads' norms */
     bool has_f16_up;  /* beside a quantized gate. The CPU would lower that graph otherwise, so it is not compared. */
     bool is_loud;     /* its residual and its gated values pass f16's range */
     bool starts_hash; /* so that a new case leaves the stored hashes of the old ones alone */
@@ -49,6 +50,7 @@ static const model_case cases[] = {
     {"qwen3_5",
      {"qwen3_5", KERF_F16, .head_dim = 256, .key_dim = 128, .value_dim = 128},
      .tolerance = 0.01,
+     .verifies = true,
      .kernels = {"scan_c2", "scan_c4"}},
     {"qwen3_5-odd",
      {"qwen3_5", KERF_F16, .hidden = 40, .taps = 2, .value_heads = 6, .key_dim = 21, .value_dim = 37},
@@ -98,6 +100,7 @@ static fixture *fixture_of(const model_case *c) {
     open_fixture(r, c, "cuda");
     const size_t count = c->tries_siblings ? KERF_COUNT(chunks) : is_bare(c) ? 2 : 3;
     for (size_t i = 0; i < count; i++) add_variant(r, chunks[i], NULL);
+    if (c->verifies) add_variant_in(r, KERF_MODE_VERIFY, 7, NULL);
     for (size_t i = 0; i < count && c->tries_siblings && !few; i++) add_siblings(r, &r->variants[1 + i]);
     for (size_t i = 0; i < 2 * KERF_COUNT(c->kernels) && c->kernels[i / 2] && !few; i++)
         add_variant(r, i % 2 ? 1 : 131, c->kernels[i / 2]);

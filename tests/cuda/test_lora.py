@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from family_cases import CASES, VOCABULARY, tokens
 from harness import BUILD, Program
@@ -18,11 +19,11 @@ NAMES = ["llama-all", "llama-rslora", "llama-head", "phi3-fused", "gpt2-transpos
 
 @pytest.mark.parametrize("name", NAMES)
 def test_logits_match_peft(tmp_path: Path, name: str) -> None:
-    """The factors and their inputs are rounded to bf16, whose steps are 2 ** -8 of a value."""
+    """Both sides have the factors that a card holds, in bf16. The card also rounds their inputs to that."""
     family, config = ADAPTERS[name]
     base, adapter, file = tmp_path / family, tmp_path / "adapter", tmp_path / "logits"
     write_case(base, CASES[family])
-    write_adapter(adapter, base, config, POSITIONS)
+    write_adapter(adapter, base, config, POSITIONS, torch.bfloat16)
     expected = np.load(f"{adapter}.npy")
 
     flags = ["--ids", "--logits", file, "--device", "cuda", "--chunk", 64, "--lora", adapter]
