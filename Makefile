@@ -72,7 +72,7 @@ test-arm: test-setup python-setup
 	KERF_BUILD=$(BUILD) $(PYTHON_BIN)/pytest -q tests/conformance/across_architectures.py
 
 test-gpu: test-setup python-setup
-	@$(call compile,$(BUILD),kerf_cli cuda_kernels cuda_slots cuda_experts cuda_draws cuda_range cuda_requests cuda_drafts cuda_split cluster_mpirun server_threads)
+	@$(call compile,$(BUILD),all)
 	scripts/test-gpu $(BUILD) $(PYTHON_BIN)/python $(ARGS)
 
 test-adoption:

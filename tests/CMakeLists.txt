@@ -50,6 +50,8 @@ foreach(source ${test_sources})
   endforeach()
 endforeach()
 
+set_tests_properties(cuda_compile PROPERTIES TIMEOUT 1200) # NVRTC needs some four minutes of one core.
+
 # tests/conformance/tools/NAME.c is the program tool_NAME, through which a conformance test reaches one layer.
 file(GLOB tool_sources CONFIGURE_DEPENDS conformance/tools/*.c)
 foreach(source ${tool_sources})
