@@ -17,7 +17,7 @@ def tokens_a_second(
     flags |= {"-ngl": 999, "-fa": 1, "-b": 4096, "-ub": "512,4096" if prompt > 512 else 512}
     if cpu_experts:  # Without a mapped file it pins those weights, and so copies them faster.
         flags |= {"--n-cpu-moe": cpu_experts, "--load-mode": "none"}
-    command = [folder / "build/bin/llama-bench", *(str(word) for pair in flags.items() for word in pair)]
+    command = [str(folder / "build/bin/llama-bench"), *(str(word) for pair in flags.items() for word in pair)]
     runs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     if not all("CUDA" in run["backends"] and run["gpu_info"] for run in runs):
         raise SystemExit(f"{command[0]} did not run on a CUDA card")

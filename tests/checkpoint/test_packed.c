@@ -106,13 +106,14 @@ TEST(act_order_columns_are_sorted_by_group) {
     assert_true(kerf_packed_sort_columns(order, tensor));
     for (uint32_t i = 0; i < COLS; i++) assert_int_equal(order[i], i % 128 * 3 + i / 128);
     static uint8_t rows[ROWS * COLS];
-    const kerf_weight weight = {"w", KERF_WEIGHT_MATRIX, tensor->packing->sorted_type, ROWS, COLS, .tensor = tensor,
-                                .column_order = order};
+    const kerf_weight weight = {"w",  KERF_WEIGHT_MATRIX, tensor->packing->sorted_type, ROWS,
+                                COLS, .tensor = tensor,   .column_order = order};
     assert_int_equal(weight.type, KERF_INT4);
     assert_ok(kerf_weight_read(rows, &weight, 0, ROWS, &err));
     kerf_dtype_decode(actual, weight.type, rows, KERF_COUNT(actual));
     assert_ok(read_as(expected, tensor, KERF_F32, &err));
-    for (size_t i = 0; i < KERF_COUNT(actual); i++) assert_true(actual[i] == expected[i / COLS * COLS + order[i % COLS]]);
+    for (size_t i = 0; i < KERF_COUNT(actual); i++)
+        assert_true(actual[i] == expected[i / COLS * COLS + order[i % COLS]]);
     kerf_checkpoint_free(checkpoint);
 
     static const int32_t strays[] = {0, 3, -1}; /* to a group that is full, and to none */

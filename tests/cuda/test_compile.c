@@ -28,7 +28,8 @@ static void ask_for_matmuls(offline *o, size_t *types) {
             while (at < seen_count && seen[at] != siblings[i].name) at++;
             if (at < seen_count) continue;
             seen[seen_count++] = siblings[i].name;
-            offline_read(o, llama, strstr(siblings[i].name, "narrow") ? "q4_k" : kerf_dtypes[(*types)++ % KERF_FP8].name);
+            offline_read(o, llama,
+                         strstr(siblings[i].name, "narrow") ? "q4_k" : kerf_dtypes[(*types)++ % KERF_FP8].name);
             offline_bind(o, KERF_EPILOGUE, KERF_MODE_PREFILL, sizes[r], true, siblings[i].name);
         }
     }

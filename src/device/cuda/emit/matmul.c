@@ -14,7 +14,7 @@ enum {
 
 /* The most that `units` take in a panel of any of the launch's matrices. */
 static uint32_t largest_panel(const kerf_cuda_emission *e, uint32_t units) {
-    size_t bytes = 0;
+    size_t bytes = 1;
     for (const kerf_chain *chain = e->chains.items; chain < e->chains.items + e->chains.count; chain++) {
         const kerf_node *sides[] = {chain->source, chain->up ? chain->up : chain->source};
         for (size_t i = 0; i < 2; i++)
