@@ -302,7 +302,7 @@ REFUSALS = [
     Refusal("--draft-length", 15, command("run", ".", "--draft-length", 16)),
     Refusal("--max-sequences", 1024, command("serve", ".", "--max-sequences", 1025)),
     Refusal("--ranks", 64, command("plan", ".", "--ranks", 65)),
-    Refusal("request: size", 16 * MIB, post(lambda: "{}".ljust(16 * MIB + 1))),
+    Refusal("request: size", 64 * MIB, post(lambda: "{}".ljust(64 * MIB + 1))),
     Refusal("request: nesting", 128, post(nested(129))),
     Refusal("request: objects", VALUES, post(holding("{}", VALUES))),
     Refusal("request: keys", VALUES, post(lambda: "{" + '"":0,' * VALUES + '"":0}')),

@@ -75,6 +75,6 @@ def test_quantize_keeps_the_values(kerf: Program, models: Path, score: Score, tm
     assert score(tmp_path / "model.gguf", POSITIONS).tobytes() == expected.tobytes()
 
 
-def test_a_gpu_widens_fp8_and_keeps_nvfp4(kerf: Program, models: Path) -> None:
-    assert '"bf16"' in kerf("plan", models / "FP8_BLOCK", "--device", "cuda_sm90a", "--json")
+def test_a_gpu_keeps_fp8_and_nvfp4(kerf: Program, models: Path) -> None:
+    assert '"fp8"' in kerf("plan", models / "FP8_BLOCK", "--device", "cuda_sm90a", "--json")
     assert '"nvfp4"' in kerf("plan", models / "NVFP4A16", "--device", "cuda_sm90a", "--json")
