@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import gguf
+
 from . import converted_gguf, random_gguf
 
 SHAPES = Path(__file__).with_name("shapes")
@@ -50,10 +52,9 @@ class Model:
             partial.rename(path)
         return path
 
-    @property
+    @cached_property
     def weight_bytes(self) -> int:
-        """With the few megabytes of the vocabulary."""
-        return self.path.stat().st_size
+        return sum(int(tensor.n_bytes) for tensor in gguf.GGUFReader(self.path).tensors)
 
     def cache_bytes(self, positions: int) -> int:
         """Of keys and values in f16."""
