@@ -166,6 +166,19 @@ TEST(quant_spares_the_router) {
     assert_int_equal(weight_at(0, "downs")->type, KERF_Q4_0);
 }
 
+TEST(mxfp4_takes_only_the_experts_of_a_model_that_has_them) {
+    static const char shape[] = KERF_SOURCE_DIR "/bench/shapes/gpt-oss-20b.json";
+    static const char *const mixes[] = {"mxfp4", "MXFP4_MOE"};
+    for (size_t i = 0; i < KERF_COUNT(mixes); i++) {
+        assert_ok(build(shape, (kerf_graph_options){.quant = mixes[i]}, &err));
+        for (size_t s = 0; s < KERF_COUNT(stacks); s++) assert_int_equal(weight_at(0, stacks[s])->type, KERF_MXFP4);
+        assert_int_equal(weight_at(0, "q")->type, i ? KERF_Q8_0 : KERF_BF16);
+        assert_int_equal(weight_at(0, "router")->type, KERF_BF16);
+    }
+    assert_ok(build(bare("llama", ""), (kerf_graph_options){.quant = "mxfp4"}, &err));
+    assert_int_equal(weight_at(0, "q")->type, KERF_MXFP4);
+}
+
 TEST(bad_configs_are_refused_by_name) {
     static const char *const cases[][2] = {
         {"\"num_experts\": 4, \"num_experts_per_tok\": 5", "'num_experts_per_tok'"},
@@ -210,6 +223,7 @@ int main(void) {
         cmocka_unit_test(an_expert_unlike_the_others_is_named),
         cmocka_unit_test(the_config_says_which_layers_have_experts),
         cmocka_unit_test(quant_spares_the_router),
+        cmocka_unit_test(mxfp4_takes_only_the_experts_of_a_model_that_has_them),
         cmocka_unit_test(bad_configs_are_refused_by_name),
         cmocka_unit_test(bad_circuits_are_refused_by_name),
     };
