@@ -9,6 +9,7 @@
 
 #include "base/exact_math.h"
 #include "base/os/clock.h"
+#include "base/turns.h"
 
 /* A waiting thread spins long enough to outlast the sampling between two steps, since waking from sleep takes tens of
    microseconds. */
@@ -36,10 +37,7 @@ struct kerf_thread_pool {
     alignas(APART) _Atomic uint32_t sleepers;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    /* Jobs run in the order of their tickets. With a plain lock, a caller that has job after job would keep it. */
-    pthread_mutex_t turn_lock;
-    pthread_cond_t turn_ended;
-    uint64_t tickets, turn;
+    kerf_turns jobs;
     kerf_thread_pools *set; /* or NULL. Its lock guards the next two. */
     kerf_thread_pool *next;
     uint32_t holders;
@@ -175,22 +173,8 @@ static void *serve(void *argument) {
     }
 }
 
-static void await_turn(kerf_thread_pool *pool) {
-    pthread_mutex_lock(&pool->turn_lock);
-    const uint64_t ticket = pool->tickets++;
-    while (pool->turn != ticket) pthread_cond_wait(&pool->turn_ended, &pool->turn_lock);
-    pthread_mutex_unlock(&pool->turn_lock);
-}
-
-static void end_turn(kerf_thread_pool *pool) {
-    pthread_mutex_lock(&pool->turn_lock);
-    pool->turn++;
-    pthread_cond_broadcast(&pool->turn_ended);
-    pthread_mutex_unlock(&pool->turn_lock);
-}
-
 void kerf_thread_pool_run(kerf_thread_pool *pool, const kerf_phase *phases, uint32_t count, uint64_t *end_ns) {
-    await_turn(pool);
+    kerf_turns_await(&pool->jobs);
     pool->phases = phases;
     pool->phase_count = count;
     pool->end_ns = end_ns;
@@ -204,7 +188,7 @@ void kerf_thread_pool_run(kerf_thread_pool *pool, const kerf_phase *phases, uint
     kerf_float_mode_leave(&mode);
     atomic_fetch_add(&pool->epoch, 1);
     for (uint32_t spins = 0; atomic_load(&pool->inside); spins++) spins < 1024 ? relax() : (void)sched_yield();
-    end_turn(pool);
+    kerf_turns_pass(&pool->jobs);
 }
 
 kerf_status kerf_thread_pool_open(kerf_thread_pool **out, uint32_t threads, bool crowded, kerf_error *err) {
@@ -217,8 +201,7 @@ kerf_status kerf_thread_pool_open(kerf_thread_pool **out, uint32_t threads, bool
     pool->threads = threads;
     pool->spin_ns = crowded ? CROWDED_SPIN_NS : SPIN_NS;
     pthread_mutex_init(&pool->mutex, NULL);
-    pthread_mutex_init(&pool->turn_lock, NULL);
-    pthread_cond_init(&pool->turn_ended, NULL);
+    kerf_turns_init(&pool->jobs);
     pthread_cond_init(&pool->changed, NULL);
 
     /* Workers inherit this mask, so that signals reach only the host program's threads. */
@@ -276,7 +259,6 @@ void kerf_thread_pool_close(kerf_thread_pool *pool) {
     for (uint32_t i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
     pthread_cond_destroy(&pool->changed);
     pthread_mutex_destroy(&pool->mutex);
-    pthread_cond_destroy(&pool->turn_ended);
-    pthread_mutex_destroy(&pool->turn_lock);
+    kerf_turns_destroy(&pool->jobs);
     free(pool);
 }

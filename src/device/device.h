@@ -155,6 +155,7 @@ struct kerf_device {
     uint64_t free_bytes;
     uint64_t margin_bytes;            /* of `free_bytes`, which defaults leave for other programs to grow into */
     bool uses_host_memory;            /* a CPU, or an integrated card */
+    bool reserves_at_once;            /* its KV pool takes all its memory from the start, and not as pages fill */
     bool only_compiles;               /* a fingerprint opened it, and no such device is here */
     const char *warning;              /* for whoever runs a model on it; or NULL */
     uint64_t launches, copies;        /* counted as programs run */

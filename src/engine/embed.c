@@ -23,8 +23,8 @@ static kerf_status run(float *out, call *c, const kerf_input *query, const kerf_
                        uint32_t width, kerf_error *err) {
     const kerf_executor *executor = c->engine->executor;
     const uint32_t context = c->options.context ? KERF_MIN(c->options.context, executor->context) : executor->context;
-    const kerf_encoding how = {c->engine->model,           &c->options, context,
-                               executor->graph.vocabulary, query,       kerf_encoder_threads(c->engine->encoder)};
+    const kerf_input_settings how = {c->engine->model,           &c->options, context,
+                                     executor->graph.vocabulary, query,       kerf_encoder_threads(c->engine->encoder)};
     KERF_TRY(kerf_inputs_encode(&c->inputs, &how, inputs, count, err));
     const kerf_observer observer = {.progress = c->options.progress, .user = c->options.user};
     return kerf_encoder_run(out, c->engine->encoder, &c->inputs, width, &observer, err);

@@ -5,6 +5,7 @@
 
 #include "base/os/clock.h"
 #include "base/os/host.h"
+#include "base/turns.h"
 
 enum { SHORT_TEXT = 16 }; /* tokens */
 
@@ -14,12 +15,10 @@ struct kerf_encoder {
     uint32_t chunk; /* inputs share a step up to this many rows */
     uint32_t width, threads;
 
-    pthread_mutex_t lock; /* guards the tickets and the counters */
-    pthread_cond_t turn_ended;
-    uint64_t next_ticket, served_ticket;
+    pthread_mutex_t lock; /* guards the counters */
     kerf_engine_stats stats;
 
-    /* These and the executor are the caller's whose turn it is. */
+    kerf_turns turns; /* the rest and the executor are the caller's whose turn it is */
     kerf_span *spans;
     uint8_t *rows; /* of one epilogue, kerf_wire_stride apart */
 };
@@ -66,7 +65,7 @@ kerf_status kerf_encoder_open(kerf_encoder **out, kerf_executor **executor, cons
     kerf_encoder *self = *out = calloc(1, sizeof *self);
     if (!self) return kerf_fail_memory(err);
     pthread_mutex_init(&self->lock, NULL);
-    pthread_cond_init(&self->turn_ended, NULL);
+    kerf_turns_init(&self->turns);
     self->task = &model->task;
     setup.head = &model->task.head;
     KERF_TRY(kerf_executor_open(executor, model->checkpoint, options, setup, err));
@@ -78,7 +77,7 @@ kerf_status kerf_encoder_open(kerf_encoder **out, kerf_executor **executor, cons
 void kerf_encoder_free(kerf_encoder *encoder) {
     if (!encoder) return;
     pthread_mutex_destroy(&encoder->lock);
-    pthread_cond_destroy(&encoder->turn_ended);
+    kerf_turns_destroy(&encoder->turns);
     free(encoder->spans);
     free(encoder->rows);
     free(encoder);
@@ -141,10 +140,7 @@ static kerf_status run_batch(kerf_encoder *self, const kerf_encoded_inputs *inpu
 
 /* Turns go in order of arrival, so that a query waits for one step of a long call, and not for all of it. */
 static kerf_status run_in_turn(kerf_encoder *self, const kerf_encoded_inputs *inputs, const batch *b, kerf_error *err) {
-    pthread_mutex_lock(&self->lock);
-    for (const uint64_t ticket = self->next_ticket++; ticket != self->served_ticket;)
-        pthread_cond_wait(&self->turn_ended, &self->lock);
-    pthread_mutex_unlock(&self->lock);
+    kerf_turns_await(&self->turns);
     const uint64_t start = kerf_now_ns();
     const kerf_status status = run_batch(self, inputs, b, err);
     pthread_mutex_lock(&self->lock);
@@ -153,9 +149,8 @@ static kerf_status run_in_turn(kerf_encoder *self, const kerf_encoded_inputs *in
     self->stats.prompt_tokens += b->rows;
     self->stats.step_ns += kerf_now_ns() - start;
     kerf_executor_count_issued(&self->stats, self->executor);
-    self->served_ticket++;
-    pthread_cond_broadcast(&self->turn_ended);
     pthread_mutex_unlock(&self->lock);
+    kerf_turns_pass(&self->turns);
     return status;
 }
 

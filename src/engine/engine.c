@@ -74,10 +74,12 @@ static kerf_status open_executor(kerf_engine *engine, kerf_engine_options *optio
     return kerf_executor_open(&engine->executor, model->checkpoint, options, setup, err);
 }
 
-/* Whether memory is short beside streamed weights that no one asked for. They give way before anything else does. */
+static bool lacks_room(const kerf_executor *executor) { return executor->context > 0 && !executor->fits; }
+
+/* Whether memory is short beside streamed weights that no one asked for. */
 static bool should_stop_streaming(const kerf_executor *executor, kerf_status status) {
-    return executor && executor->streamed_owners && executor->streaming == KERF_STREAM_AUTO &&
-           (status == KERF_E_MEMORY || (executor->context > 0 && !executor->fits));
+    return executor->streamed_owners && executor->streaming == KERF_STREAM_AUTO &&
+           (status == KERF_E_MEMORY || lacks_room(executor));
 }
 
 static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_executor_setup setup, kerf_error *err) {
@@ -87,13 +89,13 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_
     kerf_executor *executor = engine->executor;
     engine->speculation.length = (uint32_t)options.draft_length;
     KERF_TRY(kerf_adapters_open(engine, &options, err));
-    if (!engine->encoder)
+    if (!engine->encoder) {
         KERF_TRY(kerf_drafter_open(&engine->speculation.drafter, executor, engine->model, &options, err));
-    if (!engine->encoder) KERF_TRY(kerf_vision_open(&engine->vision, executor, engine->model, &options, err));
+        KERF_TRY(kerf_vision_open(&engine->vision, executor, engine->model, &options, err));
+    }
     kerf_status status = kerf_engine_replan(engine, executor->policy, &observer, err);
-    /* A model that fits only without its tower still serves text. */
-    if (executor->context > 0 && !executor->fits && !should_stop_streaming(executor, status) &&
-        kerf_vision_give_way(engine->vision))
+    /* A model that fits only without its tower still serves text. Only streaming gives way before that. */
+    if (lacks_room(executor) && !should_stop_streaming(executor, status) && kerf_vision_give_way(engine->vision))
         status = kerf_engine_replan(engine, executor->policy, &observer, err);
     KERF_TRY(status);
     KERF_TRY(kerf_updates_open(engine, &options, err));
@@ -107,7 +109,7 @@ static kerf_status start(kerf_engine *engine, kerf_engine_options options, kerf_
    integrated card may still fit the CPU, whose layouts are smaller. A driver's fault counts only under the universal
    arithmetic, where the move changes no bit. */
 static bool should_retry_on_cpu(const kerf_executor *executor, kerf_status status) {
-    if (!executor || !executor->chose_devices) return false;
+    if (!executor->chose_devices) return false;
     bool has_gpu = false, may_fit_cpu = executor->fits;
     KERF_EACH_SHARD(shard, executor) {
         if (shard->device->identity.backend == KERF_BACKEND_CPU) continue;
@@ -118,10 +120,28 @@ static bool should_retry_on_cpu(const kerf_executor *executor, kerf_status statu
     return has_gpu && (status == KERF_E_UNSUPPORTED || (status == KERF_E_MEMORY && may_fit_cpu));
 }
 
-/* Whether memory is short beside a draft head that no one asked for. */
-static bool should_drop_head(const kerf_engine *engine) {
+/* Changes the options or the setup for another try, if the engine did not open as it should and something that no one
+   asked for can give way: first streamed weights, then the draft head, and last the GPU. */
+static bool give_way(kerf_engine_options *options, kerf_executor_setup *setup, const kerf_engine *engine,
+                     kerf_error *why) {
+    const kerf_executor *executor = engine->executor;
     const kerf_drafter *drafter = engine->speculation.drafter;
-    return drafter && drafter->is_optional && engine->executor->context > 0 && !engine->executor->fits;
+    if (!executor) return false;
+    if (should_stop_streaming(executor, why->status)) {
+        setup->forgoes_streaming = true;
+    } else if (drafter && drafter->is_optional && lacks_room(executor)) {
+        options->draft = "ngram";
+    } else if (!should_retry_on_cpu(executor, why->status)) {
+        return false;
+    } else if (why->status == KERF_E_MEMORY && kerf_executor_has_neighbours(executor)) {
+        why->status = KERF_E_BUSY; /* on the CPU, the bits would depend on the order in which engines open */
+        return false;
+    } else {
+        kerf_log(&(kerf_observer){options->log, NULL, options->user}, KERF_LOG_WARNING, "using --device cpu: %s",
+                 why->message);
+        options->device = "cpu";
+    }
+    return true;
 }
 
 kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, const kerf_engine_options *given,
@@ -129,37 +149,21 @@ kerf_status kerf_engine_open_with(kerf_engine **out, const kerf_model *model, co
     *out = NULL;
     kerf_engine_options options;
     KERF_TRY(kerf_options_copy(&options, sizeof options, given, "kerf_engine_options", err));
-    kerf_engine *engine = calloc(1, sizeof *engine);
-    if (!engine) return kerf_fail_memory(err);
-    engine->model = model;
-    pthread_mutex_init(&engine->change_lock, NULL);
-    kerf_error why = {0};
-    const kerf_status status = start(engine, options, setup, &why);
-    options.size = sizeof options;
-    if (should_stop_streaming(engine->executor, status)) {
+    for (;;) {
+        kerf_engine *engine = calloc(1, sizeof *engine);
+        if (!engine) return kerf_fail_memory(err);
+        engine->model = model;
+        pthread_mutex_init(&engine->change_lock, NULL);
+        kerf_error why = {0};
+        why.status = start(engine, options, setup, &why);
+        const bool retries = give_way(&options, &setup, engine, &why);
+        if (!retries && why.status == KERF_OK) {
+            *out = engine;
+            return KERF_OK;
+        }
         kerf_engine_free(engine);
-        setup.forgoes_streaming = true;
-        return kerf_engine_open_with(out, model, &options, setup, err);
+        if (!retries) return kerf_fail_again(err, &why);
     }
-    if (should_drop_head(engine)) {
-        kerf_engine_free(engine);
-        options.draft = "ngram";
-        return kerf_engine_open_with(out, model, &options, setup, err);
-    }
-    if (status == KERF_OK) {
-        *out = engine;
-        return KERF_OK;
-    }
-    const bool retries = should_retry_on_cpu(engine->executor, status);
-    /* Moving to the CPU would make the bits depend on the order in which engines open. */
-    const bool must_wait = retries && status == KERF_E_MEMORY && kerf_executor_has_neighbours(engine->executor);
-    kerf_engine_free(engine);
-    if (must_wait) return kerf_fail(err, KERF_E_BUSY, "%s", why.message);
-    if (!retries) return kerf_fail(err, status, "%s", why.message);
-    kerf_log(&(kerf_observer){options.log, NULL, options.user}, KERF_LOG_WARNING, "using --device cpu: %s",
-             why.message);
-    options.device = "cpu";
-    return kerf_engine_open_with(out, model, &options, setup, err);
 }
 
 kerf_status kerf_engine_open(kerf_engine **out, const kerf_model *model, const kerf_engine_options *options,

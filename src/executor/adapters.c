@@ -34,7 +34,7 @@ static kerf_status set_on_shard(kerf_lora_factors *own, const kerf_executor *exe
     }
     for (const kerf_lora_factors *f = own; f < own + count; f++)
         if (f->a.rows) KERF_TRY(kerf_device_check_weights(shard->device, (kerf_weight[]){f->a, f->b}, 2, NULL, err));
-    if (!shard->plans.count && shard->device->identity.backend != KERF_BACKEND_CPU)
+    if (!shard->plans.count && shard->device->reserves_at_once)
         shard->adapter_bytes += shard->device->ops->adapter_bytes(shard->device, own, count);
     return shard->device->ops->set_adapter(shard->device, number, own, count, err);
 }

@@ -43,7 +43,7 @@ enum {
 typedef struct {
     double break_even; /* as in kerf_microbatch_rows; 0 if steps stay whole */
     kerf_span *spans;  /* of one microbatch */
-    char *hidden;      /* the body's output; NULL if the shards are no chain, each sending once to the next */
+    char *hidden;      /* the body's output; NULL until steps may be cut */
     uint32_t skipped;  /* rows of the last body before those that the head still has */
 } kerf_overlap;
 
@@ -173,6 +173,10 @@ kerf_status kerf_executor_prepare_overlap(kerf_executor *executor, kerf_error *e
 void kerf_executor_close_overlap(kerf_executor *executor);
 kerf_status kerf_executor_run_overlapped(kerf_executor *executor, kerf_mode mode, const kerf_step *step, uint32_t rows,
                                          kerf_error *err);
+
+/* Has steps cut from that `break_even` on, whether or not the devices can work at once. It does nothing unless the
+   shards are a chain, each sending once to the next. */
+kerf_status kerf_executor_overlap_from(kerf_executor *executor, double break_even, kerf_error *err);
 
 /* The part of `graph` that `owners` give a shard; with no `owners`, all of it. Its route nodes are outputs. */
 kerf_status kerf_graph_part(kerf_graph *out, kerf_arena *arena, const kerf_graph *graph, const uint8_t *owners,

@@ -61,7 +61,7 @@ typedef enum { UNSHARED, FREE, DEFAULT } allowance;
 /* A card's pool takes its memory at once, and so would leave none for adapters that are loaded later. */
 static uint64_t adapter_room(const kerf_executor *executor, const kerf_shard *shard) {
     const bool may_come = executor->options.flags & KERF_ENGINE_UPDATES && shard->adapted.graph.nodes;
-    return may_come && shard->device->identity.backend != KERF_BACKEND_CPU ? shard->weight_bytes / ADAPTER_FRACTION : 0;
+    return may_come && shard->device->reserves_at_once ? shard->weight_bytes / ADAPTER_FRACTION : 0;
 }
 
 static uint64_t memory_of(const kerf_shard *shard, allowance within) {
@@ -188,10 +188,10 @@ static uint32_t share_of(const kerf_executor *executor, uint32_t group, uint64_t
     return (uint32_t)KERF_MIN(scaled / one_context, POOL_PAGE_LIMIT);
 }
 
-/* A CPU's pages take memory only as they fill, and a card's at once. */
-static bool has_pages_on_cpu(const kerf_executor *executor) {
+/* Whether some pages take memory only as they fill. */
+static bool has_lazy_pages(const kerf_executor *executor) {
     KERF_EACH_SHARD(shard, executor)
-        if (shard->device->identity.backend == KERF_BACKEND_CPU && shard->graph.cache_count > 0) return true;
+        if (!shard->device->reserves_at_once && shard->graph.cache_count > 0) return true;
     return false;
 }
 
@@ -207,7 +207,7 @@ static void size_pools(kerf_executor *executor) {
     const uint64_t budget = options->kv_bytes ? less(options->kv_bytes, slots) : KERF_MIN(usual, contexts * one);
     for (uint32_t g = 0; g < executor->graph.group_count && one > 0; g++) {
         executor->cache_pages[g] =
-            share_of(executor, g, has_pages_on_cpu(executor) ? budget : KERF_MAX(budget, one), one);
+            share_of(executor, g, has_lazy_pages(executor) ? budget : KERF_MAX(budget, one), one);
         const uint32_t least = share_of(executor, g, one, one) + (keeps_room_for_short(executor) ? SHORT_PAGES : 0);
         KERF_EACH_SHARD(shard, executor) {
             shard->workspace.pages[g] = KERF_MAX(share_of(executor, g, budget, one), least);

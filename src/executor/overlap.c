@@ -56,10 +56,9 @@ static uint32_t hidden_stride(const kerf_executor *executor) {
     return (uint32_t)kerf_wire_stride(graph->nodes[graph->section_start[KERF_EPILOGUE] - 1].width);
 }
 
-kerf_status kerf_executor_prepare_overlap(kerf_executor *executor, kerf_error *err) {
+kerf_status kerf_executor_overlap_from(kerf_executor *executor, double break_even, kerf_error *err) {
     const uint32_t rows = kerf_executor_most_rows(executor, KERF_MODE_PREFILL);
     kerf_overlap *overlap = &executor->overlap;
-    overlap->break_even = 0;
     if (!is_chain(executor)) return KERF_OK;
     if (!overlap->spans) overlap->spans = KERF_ARENA_NEW(&executor->arena, kerf_span, executor->options.max_sequences);
     kerf_device *head = executor->head->device;
@@ -68,11 +67,17 @@ kerf_status kerf_executor_prepare_overlap(kerf_executor *executor, kerf_error *e
             head->ops->allocate_host(head, (void **)&overlap->hidden, (size_t)rows * hidden_stride(executor), err));
     if (!overlap->hidden) overlap->hidden = kerf_arena_alloc(&executor->arena, rows, hidden_stride(executor));
     if (!overlap->spans || !overlap->hidden) return kerf_fail_memory(err);
-    if (!can_work_at_once(executor)) return KERF_OK;
+    overlap->break_even = break_even;
+    return KERF_OK;
+}
+
+kerf_status kerf_executor_prepare_overlap(kerf_executor *executor, kerf_error *err) {
+    const uint32_t rows = kerf_executor_most_rows(executor, KERF_MODE_PREFILL);
+    executor->overlap.break_even = 0;
+    if (!is_chain(executor) || !can_work_at_once(executor)) return KERF_OK;
     const kerf_plan *one = &kerf_shard_plan_for(executor->shards, KERF_BODY, KERF_MODE_PREFILL, 1)->plan;
     const kerf_plan *most = &kerf_shard_plan_for(executor->shards, KERF_BODY, KERF_MODE_PREFILL, rows)->plan;
-    overlap->break_even = KERF_MAX(kerf_plan_ns(one) * rows / (1 + kerf_plan_ns(most)), 1);
-    return KERF_OK;
+    return kerf_executor_overlap_from(executor, KERF_MAX(kerf_plan_ns(one) * rows / (1 + kerf_plan_ns(most)), 1), err);
 }
 
 void kerf_executor_close_overlap(kerf_executor *executor) {

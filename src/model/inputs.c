@@ -12,7 +12,7 @@ enum { PART_BYTES = 8 << 10, PART_LIMIT = 16 }; /* less text than that is not wo
 
 typedef struct {
     kerf_encoded_inputs *out;
-    const kerf_encoding *how;
+    const kerf_input_settings *how;
     const kerf_task_settings *task;
     const kerf_tokenizer *tokenizer;
     kerf_template template;
@@ -247,7 +247,7 @@ static kerf_status prepare(input_encoder *e) {
 }
 
 /* Inputs [first, end), into an `out` that has room for the items of `room`. */
-static kerf_status encode_range(kerf_encoded_inputs *out, size_t room, const kerf_encoding *how,
+static kerf_status encode_range(kerf_encoded_inputs *out, size_t room, const kerf_input_settings *how,
                                 const kerf_input *inputs, size_t first, size_t end, kerf_error *err) {
     out->items = calloc(KERF_MAX(room, 1), sizeof *out->items);
     if (!out->items) return kerf_fail_memory(err);
@@ -265,7 +265,7 @@ static kerf_status encode_range(kerf_encoded_inputs *out, size_t room, const ker
 
 /* One thread's share of the inputs. The first part's tokens take in the others'. */
 typedef struct {
-    const kerf_encoding *how;
+    const kerf_input_settings *how;
     const kerf_input *inputs;
     size_t first, end, room;
     kerf_encoded_inputs encoded;
@@ -293,7 +293,7 @@ static kerf_status append_part(kerf_encoded_inputs *out, const input_part *part,
     return KERF_OK;
 }
 
-kerf_status kerf_inputs_encode(kerf_encoded_inputs *out, const kerf_encoding *how, const kerf_input *inputs,
+kerf_status kerf_inputs_encode(kerf_encoded_inputs *out, const kerf_input_settings *how, const kerf_input *inputs,
                                size_t count, kerf_error *err) {
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++) bytes += inputs[i].ids ? 0 : inputs[i].size;

@@ -25,10 +25,10 @@ typedef struct {
     uint32_t context, vocabulary;
     const kerf_input *query; /* that each input is paired with; or NULL */
     uint32_t threads;        /* the most that share much text */
-} kerf_encoding;
+} kerf_input_settings;
 
 /* `out` is zeroed, and is freed even after a failure. */
-kerf_status kerf_inputs_encode(kerf_encoded_inputs *out, const kerf_encoding *how, const kerf_input *inputs,
+kerf_status kerf_inputs_encode(kerf_encoded_inputs *out, const kerf_input_settings *how, const kerf_input *inputs,
                                size_t count, kerf_error *err);
 void kerf_encoded_inputs_free(kerf_encoded_inputs *inputs);
 

@@ -4,8 +4,6 @@
 
 enum { JOBS = 4, POSITIONS = 70, VOCABULARY = 320 };
 
-/* Of a row's distance from the CPU's, over its length; as for f16 in test_kernels.c. */
-
 /* The first is wide enough for a chunk's rows to go from pinned memory. */
 static const tiny_model dense = {"llama", KERF_F16, .layers = 4, .hidden = 320, .tied = true};
 static const tiny_model odd = {"gpt2", .layers = 4, .hidden = 60, .ffn = 75, .heads = 3};
@@ -19,7 +17,7 @@ static void run_jobs(test_result results[JOBS], const kerf_model *model, kerf_en
     options.chunk = 32, options.max_sequences = JOBS, options.threads = 2;
     kerf_engine *engine = test_engine_open(model, options);
     assert_int_equal(engine->info.share_count, shares);
-    if (engine->executor->overlap.hidden) engine->executor->overlap.break_even = 1; /* as if they were several cards */
+    assert_ok(kerf_executor_overlap_from(engine->executor, 1, &err)); /* as if they were several cards */
     snprintf(fingerprint, 32, "%s", engine->info.system_fingerprint);
     kerf_request *requests[JOBS];
     for (uint32_t i = 0; i < JOBS; i++) {

@@ -240,7 +240,7 @@ TEST(threads_give_the_same_tokens_and_the_first_error) {
     open_tiny(true);
     for (size_t i = 0; i < COUNT; i++) texts[i] = (kerf_input){.text = LONG_TEXT, .size = i * 7 % sizeof LONG_TEXT};
     const kerf_embed_options options = OPTIONS(.flags = KERF_EMBED_TRUNCATE);
-    kerf_encoding how = {model, &options, TINY_ENCODER_CONTEXT, UINT32_MAX, &TEXT("a query"), .threads = 1};
+    kerf_input_settings how = {model, &options, TINY_ENCODER_CONTEXT, UINT32_MAX, &TEXT("a query"), .threads = 1};
     kerf_encoded_inputs alone = {0}, shared = {0}, failed = {0};
     assert_ok(kerf_inputs_encode(&alone, &how, texts, COUNT, &err));
     how.threads = 3;

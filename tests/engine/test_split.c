@@ -92,8 +92,8 @@ TEST(microbatches_overlap_and_change_no_bit) {
                                              .draft = i ? "mtp" : "none",
                                              .draft_length = 2 * i};
         kerf_engine *whole = test_engine_open(model, options), *cut = test_engine_open(model, options);
-        assert_true(cut->executor->overlap.hidden && cut->executor->overlap.break_even == 0);
-        cut->executor->overlap.break_even = 1;
+        assert_true(!cut->executor->overlap.hidden && cut->executor->overlap.break_even == 0);
+        assert_ok(kerf_executor_overlap_from(cut->executor, 1, &err));
         test_mix_run(expected, whole, true);
         test_mix_compare(expected, cut, true, families[i].family);
         assert_true(test_engine_stats(cut).copies > test_engine_stats(whole).copies);

@@ -1,4 +1,5 @@
 /* Reading a packed tensor's codes, scales and zero points from wherever its encoding has them. */
+#include "base/unaligned.h"
 #include "checkpoint/packed/packing.h"
 #include "checkpoint/residency.h"
 #include "checkpoint/types/scaled.h"
@@ -13,12 +14,6 @@ typedef struct {
     size_t row, scale_row;
     float factor;
 } row_source;
-
-static uint32_t word_at(const kerf_tensor *tensor, size_t index) {
-    uint32_t word = 0;
-    memcpy(&word, tensor->data + 4 * index, sizeof word);
-    return word;
-}
 
 static float float_at(const kerf_tensor *tensor, size_t index) {
     float value = 0;
@@ -51,7 +46,7 @@ static void read_codes(uint8_t *restrict out, const row_source *s, size_t column
         for (size_t i = 0; i < count; i++) out[i] = data[((column + i) * rows + field) / 2] >> field % 2 * 4 & 15;
     } else if (kerf_encoding_is_by_columns(encoding)) {
         for (size_t i = 0; i < count; i++)
-            out[i] = field_of(word_at(s->tensor, (column + i) * bits / 32 * rows + row), column + i, bits);
+            out[i] = field_of(kerf_word_at(s->tensor->data, (column + i) * bits / 32 * rows + row), column + i, bits);
     } else if (encoding == KERF_CODES_GGUF) {
         for (size_t i = 0, c = at; i < count; i++, c++)
             out[i] = data[c / GGUF_BLOCK * GGUF_BYTES + 4 + c % GGUF_BLOCK / 16 * 8 + c % 8] >> c % 16 / 8 * 4 & 15;
@@ -94,8 +89,8 @@ static uint8_t zero_of(const row_source *s, size_t group) {
     if (!p->zeros) return (uint8_t)middle;
     if (p->has_signed_zeros) return (uint8_t)(p->zeros->data[scale_index(s, group)] + middle);
     if (!kerf_encoding_is_by_columns(p->encoding))
-        return field_of(word_at(p->zeros, s->row * bits / 32 * s->groups + group), s->row, bits);
-    const uint32_t word = word_at(p->zeros, scale_index(s, group) * bits / 32);
+        return field_of(kerf_word_at(p->zeros->data, s->row * bits / 32 * s->groups + group), s->row, bits);
+    const uint32_t word = kerf_word_at(p->zeros->data, scale_index(s, group) * bits / 32);
     const uint32_t ones = p->encoding != KERF_CODES_GPTQ_V1 ? 0 : bits == 4 ? 0x11111111 : 0x01010101;
     return field_of(word + ones, p->encoding == KERF_CODES_AWQ ? awq_field(s->row) : s->row, bits);
 }
@@ -106,7 +101,8 @@ static void read_floats(uint8_t *out, kerf_dtype type, const row_source *s, size
     float values[PIECE];
     read_codes(codes, s, column, count);
     for (size_t i = 0; i < count;) {
-        const size_t group = p->is_reordered ? word_at(p->column_groups, column + i) : (column + i) / p->group[1];
+        const size_t group =
+            p->is_reordered ? kerf_word_at(p->column_groups->data, column + i) : (column + i) / p->group[1];
         const size_t end = p->is_reordered ? i + 1 : KERF_MIN(count, (group + 1) * p->group[1] - column);
         const float scale = scale_of(s, group), factor = s->factor;
         const int zero = zero_of(s, group);
@@ -147,7 +143,7 @@ static kerf_status check_column_groups(const kerf_tensor *tensor, kerf_error *er
     const kerf_packing *p = tensor->packing;
     const size_t cols = tensor->dims[tensor->rank - 1], groups = kerf_div_up(cols, p->group[1]);
     for (uint32_t c = 0; p->column_groups && c < cols; c++) {
-        const uint32_t group = word_at(p->column_groups, c);
+        const uint32_t group = kerf_word_at(p->column_groups->data, c);
         if (p->is_reordered ? group >= groups : group != c / p->group[1])
             return kerf_fail(err, KERF_E_FORMAT, "%s: tensor %s puts column %u in group %d, %s", p->column_groups->file,
                              p->column_groups->name, c, (int32_t)group,
@@ -163,7 +159,7 @@ bool kerf_packed_sort_columns(uint32_t *order, const kerf_tensor *tensor) {
     const uint32_t counting = 1U << 31;
     for (size_t i = 0; i < cols; i++) order[i] = counting;
     for (uint32_t column = 0; column < cols; column++) {
-        const size_t start = word_at(p->column_groups, column) * size;
+        const size_t start = kerf_word_at(p->column_groups->data, column) * size;
         uint32_t *last = &order[KERF_MIN(start + size, cols) - 1];
         if (start >= cols || *last < counting) return false;
         const size_t place = start + (*last)++ - counting;

@@ -151,6 +151,7 @@ kerf_status kerf_gpu_init(kerf_gpu *gpu, const kerf_gpu_ops *ops, const kerf_dev
     shared->put = put;
     shared->poison = poison;
     gpu->device = (kerf_device){shared, .threads = 1, .free_bytes = UINT64_MAX, .draws = ops->draw != NULL};
+    gpu->device.reserves_at_once = true;
     gpu->device.uploads_beside = ops->upload_beside != NULL;
     gpu->largest_allocation = SIZE_MAX;
     gpu->kv_type = KERF_F16;

@@ -1,19 +1,16 @@
 /* SentencePiece's precompiled normalizer. Its map is the size of a trie in bytes, that trie as a double array of 32-bit
    units, and then the replacements, each with a NUL after it. */
+#include "base/unaligned.h"
 #include "text/tokenizer/unicode.h"
 
 enum { UNIT = sizeof(uint32_t), LONGEST_MAPPED_GRAPHEME = 5 };
 
-static uint32_t word_at(kerf_str map, size_t index) {
-    uint32_t word = 0;
-    memcpy(&word, map.data + index * UNIT, UNIT);
-    return word;
-}
+static uint32_t trie_bytes(kerf_str map) { return kerf_word_at(map.data, 0); }
 
-static kerf_str replacements_of(kerf_str map) { return kerf_str_cut(map, UNIT + (size_t)word_at(map, 0), map.size); }
+static kerf_str replacements_of(kerf_str map) { return kerf_str_cut(map, UNIT + (size_t)trie_bytes(map), map.size); }
 
 bool kerf_charsmap_is_valid(kerf_str map) {
-    if (map.size < UNIT || word_at(map, 0) < UNIT || word_at(map, 0) % UNIT || word_at(map, 0) >= map.size - UNIT)
+    if (map.size < UNIT || trie_bytes(map) < UNIT || trie_bytes(map) % UNIT || trie_bytes(map) >= map.size - UNIT)
         return false;
     const kerf_str texts = replacements_of(map);
     return kerf_utf8_prefix(texts.data, texts.size) == texts.size && texts.data[texts.size - 1] == '\0';
@@ -26,16 +23,16 @@ static bool has_leaf(uint32_t unit) { return unit & 0x100; }
 
 /* What replaces the shortest start of `text` that the map has; NULL if it has none. */
 static const char *look_up(kerf_str map, kerf_str text) {
-    const uint32_t units = word_at(map, 0) / UNIT;
-    uint32_t node = offset_of(word_at(map, 1));
+    const uint32_t units = trie_bytes(map) / UNIT;
+    uint32_t node = offset_of(kerf_word_at(map.data, 1));
     for (size_t i = 0; i < text.size && text.data[i]; i++) {
         node ^= (uint8_t)text.data[i];
-        const uint32_t unit = node < units ? word_at(map, 1 + (size_t)node) : 0;
+        const uint32_t unit = node < units ? kerf_word_at(map.data, 1 + (size_t)node) : 0;
         node ^= offset_of(unit);
         if (label_of(unit) != (uint8_t)text.data[i] || node >= units) return NULL;
         if (!has_leaf(unit)) continue;
         const kerf_str texts = replacements_of(map);
-        const uint32_t at = word_at(map, 1 + (size_t)node) & INT32_MAX;
+        const uint32_t at = kerf_word_at(map.data, 1 + (size_t)node) & INT32_MAX;
         return at < texts.size && kerf_utf8_is_boundary(texts, at) ? texts.data + at : NULL;
     }
     return NULL;
