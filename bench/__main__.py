@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from . import llama, random_gguf, report
-from .models import SHAPES, Model
+from .configs import SHAPES
+from .models import Model
 from .peers import PEERS
 from .rows import DEPTH, SPEED, Bench
 

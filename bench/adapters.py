@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import random_safetensors
-
-SHAPES = Path(__file__).with_name("shapes")
+from bench.configs import SHAPES
 
 
 def write_adapter(folder: Path, config: dict[str, Any], rank: int, seed: int) -> None:

@@ -20,7 +20,7 @@ def write(path: Path, config: dict[str, Any], mix: str, llama_cpp: Path) -> None
     folders = [llama_cpp, llama_cpp / "gguf-py", Path(__file__).parents[1]]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(str(folder.absolute()) for folder in folders)}
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(config))
+        Path(folder, "config.json").write_text(json.dumps(config | {"pad_token_id": None}))
         subprocess.run([sys.executable, "-m", "bench.converted_gguf", folder, mix, path], env=env, check=True)
 
 
@@ -59,6 +59,8 @@ def main(folder: Path, mix: str, path: Path) -> None:
     family = conversion.get_model_class(type(model).__name__)
     family.no_mtp = True
     published = json.loads((folder / "config.json").read_text())
+    if published.get("q_lora_rank", 0) is None:  # Else llama.cpp tells by the count of layers, which a cut changes.
+        published["q_lora_rank"] = 0
     converter = family(folder, gguf.LlamaFileType.MOSTLY_F16, path, hparams=published)
     converter = getattr(converter, "impl", converter)  # Mistral's only chooses another.
     converter.set_vocab = lambda: random_gguf.add_tokenizer(converter.gguf_writer, config["vocab_size"])

@@ -1,4 +1,4 @@
-"""Times kerf beside PyTorch and llama.cpp on one GPU, on random weights in the shapes of real models."""
+"""Times kerf beside llama.cpp and PyTorch on one GPU, on random weights in the shapes of real models."""
 
 import argparse
 import json
@@ -7,147 +7,187 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-SHAPES = Path(__file__).with_name("shapes")
-GENERATE = 128
+from . import configs, gpu_llama
+from .gpu_rows import FAMILIES, WORK, Work
+
+# What one row may fail by, and leave the others to run.
+FAILURES = (subprocess.CalledProcessError, OSError, ValueError)
+
+
+def title(work: Work, phase: str) -> str:
+    kept, every = (configs.read(work.shape, cut)["num_hidden_layers"] for cut in (work.cut, 1))
+    words = [
+        work.shape + (f" cut to {kept} of {every} layers" if kept < every else ""),
+        work.quant.upper() if work.quant else "bf16",
+        work.arithmetic,
+        work.device == "vulkan" and "Vulkan",
+        work.kv and f"{work.kv} KV",
+        work.gpu_memory and f"in {work.gpu_memory / 1000:g} GB",
+        work.batch > 1 and f"batch {work.batch}",
+        f"{work.prompt:,}-token prompt" if phase == "prefill" else "decode",
+        work.depth > Work.depth and f"at depth {work.depth:,}",
+    ]
+    return ", ".join(str(word) for word in words if word)
+
+
+def phases(work: Work) -> list[str]:
+    return [phase for phase, tokens in (("prefill", work.prompt), ("decode", work.generate)) if tokens]
 
 
 @dataclass(frozen=True)
-class Work:
-    shape: str
-    label: str
-    batch: int = 1
-    depth: int = 192  # Decoding starts here, and so sees 256 positions on average.
-    prompt: int = 0
-    quant: str | None = None
-    kv: str | None = None
-    device: str = "cuda"
-    arithmetic: str | None = None
-    has_torch: bool = True  # The baseline runs dense models in bf16.
-    gpu_memory: int | None = None  # The MB of the card that an engine may use. The CPU has the other experts.
+class Bench:
+    program: Path
+    llama_cpp: Path | None
+    repeat: int
+    profiles: Path | None
+    scratch: Path
 
+    def kerf(self, *words: object, flags: dict[str, object], cache: Path | None = None) -> Any:
+        given = (f"--{name}={value}" for name, value in flags.items() if value is not None)
+        command = [str(word) for word in (self.program, *words, "--json", *given)]
+        env = os.environ | ({"KERF_CACHE": str(cache)} if cache else {})
+        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, env=env, check=True).stdout)
 
-Q4: dict[str, Any] = {"quant": "q4_k_m", "has_torch": False}
-WORK = {
-    "1b": Work("llama-3.2-1b", "bf16, decode"),
-    "8b": Work("llama-3.1-8b", "bf16, decode"),
-    "batch": Work("llama-3.1-8b", "bf16, batch 32", batch=32),
-    "prompt": Work("llama-3.1-8b", "bf16, 4,096-token prompt", depth=0, prompt=4096),
-    "deep": Work("llama-3.1-8b", "bf16, decode at depth 16,384", depth=16384),
-    "q4": Work("llama-3.1-8b", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
-    "q8": Work("llama-3.1-8b", "Q8_0, decode", quant="q8_0", has_torch=False),
-    "27b": Work("qwen3.5-27b", "Q4_K_M, decode", **Q4),
-    "27b-prompt": Work("qwen3.5-27b", "Q4_K_M, 2,048-token prompt", depth=0, prompt=2048, **Q4),
-    "universal": Work("llama-3.1-8b", "Q4_K_M, universal, decode", arithmetic="universal", **Q4),
-    "universal-prompt": Work(
-        "llama-3.1-8b", "Q4_K_M, universal, 512-token prompt", depth=0, prompt=512, arithmetic="universal", **Q4
-    ),
-    "vulkan": Work("llama-3.1-8b", "Q4_K_M, Vulkan, decode", device="vulkan", **Q4),
-    "vulkan-prompt": Work(
-        "llama-3.1-8b", "Q4_K_M, Vulkan, 512-token prompt", depth=0, prompt=512, device="vulkan", **Q4
-    ),
-    "fp8": Work("llama-3.1-8b", "FP8, decode", quant="fp8", has_torch=False),
-    "fp8-batch": Work("llama-3.1-8b", "FP8, batch 256", batch=256, quant="fp8", has_torch=False),
-    "fp8-prompt": Work("llama-3.1-8b", "FP8, 4,096-token prompt", depth=0, prompt=4096, quant="fp8", has_torch=False),
-    "deep-q8": Work("llama-3.1-8b", "bf16, q8_0 KV, decode at depth 16,384", depth=16384, kv="q8_0", has_torch=False),
-    "deep-fp8": Work("llama-3.1-8b", "bf16, fp8 KV, decode at depth 16,384", depth=16384, kv="fp8", has_torch=False),
-    "deep-q4": Work("llama-3.1-8b", "bf16, q4_0 KV, decode at depth 16,384", depth=16384, kv="q4_0", has_torch=False),
-    "hybrid": Work("qwen3.5-9b", "bf16, decode", has_torch=False),
-    "hybrid-batch": Work("qwen3.5-9b", "bf16, batch 32", batch=32, has_torch=False),
-    "hybrid-prompt": Work("qwen3.5-9b", "bf16, 4,096-token prompt", depth=0, prompt=4096, has_torch=False),
-    "hybrid-small": Work("qwen3.5-0.8b", "bf16, decode", has_torch=False),
-    "gemma": Work("gemma-4-e2b", "bf16, decode", has_torch=False),
-    "gemma-prompt": Work("gemma-4-e2b", "bf16, 4,096-token prompt", depth=0, prompt=4096, has_torch=False),
-    "experts": Work("qwen3-30b-a3b", "bf16, decode", has_torch=False),
-    "experts-batch": Work("qwen3-30b-a3b", "bf16, batch 32", batch=32, has_torch=False),
-    "experts-prompt": Work("qwen3-30b-a3b", "bf16, 4,096-token prompt", depth=0, prompt=4096, has_torch=False),
-    "latent": Work("glm-4.7-flash", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
-    "latent-prompt": Work("glm-4.7-flash", "Q4_K_M, 4,096-token prompt", 1, 0, 4096, "q4_k_m", has_torch=False),
-    "mamba": Work("nemotron-3-nano-30b-a3b", "Q8_0, decode", quant="q8_0", has_torch=False),
-    "mamba-prompt": Work("nemotron-3-nano-30b-a3b", "Q8_0, 4,096-token prompt", 1, 0, 4096, "q8_0", has_torch=False),
-    "experts-q4": Work("qwen3-30b-a3b", "Q4_K_M, decode", quant="q4_k_m", has_torch=False),
-    "offload": Work("qwen3-30b-a3b", "Q4_K_M in 12 GB, decode", quant="q4_k_m", has_torch=False, gpu_memory=12000),
-    "offload-prompt": Work(
-        "qwen3-30b-a3b", "Q4_K_M in 12 GB, 4,096-token prompt", 1, 0, 4096, "q4_k_m", has_torch=False, gpu_memory=12000
-    ),
-}
+    def config(self, work: Work) -> Path:
+        path = Path(tempfile.mkdtemp(dir=self.scratch), "config.json")
+        path.write_text(json.dumps(configs.read(work.shape, work.cut)))
+        return path
 
-# The layers whose experts must leave, by their sizes, for llama.cpp's weights, KV, context and scratch to fit in 12 GB
-# with steps of 512 rows. The scratch for steps of 4,096 rows takes two more.
-LLAMA_CPU_EXPERTS = 22
+    def model(self, work: Work) -> tuple[Path, dict[str, object]]:
+        """With the flags for its numbers. Where llama.cpp runs too, both read one file, which is written once."""
+        flags: dict[str, object] = {"arithmetic": work.arithmetic, "kv-cache-dtype": work.kv}
+        if self.llama_cpp and work.has_llama:
+            return gpu_llama.write_model(self.llama_cpp, work), flags
+        return self.config(work), flags | {"quant": work.quant}
 
+    def prepare(self, works: list[Work]) -> None:
+        """Writes their file and leaves their kernels in the store, and takes none of the card's memory."""
+        for work in works:
+            model, flags = self.model(work)
+            if work.device == "cuda":
+                card = self.kerf("plan", model, flags=flags | {"device": "cuda"})["device"]["fingerprint"]
+                bundle = self.scratch / f"{os.getpid()}.bundle"
+                self.kerf("bundle", "export", bundle, flags=flags | {"for": card, "model": model})
+                bundle.unlink()
 
-def bench(kerf: Path, shape: str, flags: dict[str, object], cache: str | None = None) -> Any:
-    command = [kerf, "bench", SHAPES / f"{shape}.json", "--json"]
-    flags = {"device": "cuda", **flags}
-    words = [*map(str, command), *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
-    env = os.environ | ({"KERF_CACHE": cache} if cache else {})
-    return json.loads(subprocess.run(words, stdout=subprocess.PIPE, env=env, check=True).stdout)
+    def prepare_all(self, rows: dict[str, Work]) -> None:
+        """A row that fails here is tried again in its turn, which reports it."""
+        by_file: dict[object, list[Work]] = {}
+        for work in rows.values():
+            by_file.setdefault((work.shape, work.quant, work.cut), []).append(work)
+        with ProcessPoolExecutor() as pool:
+            for job in [pool.submit(self.prepare, works) for works in by_file.values()]:
+                if error := job.exception():
+                    print(error, file=sys.stderr)
 
+    def time_kerf(self, name: str, work: Work) -> Any:
+        model, flags = self.model(work)
+        flags |= {"prompt": work.prompt, "generate": work.generate, "depth": work.depth, "batch": work.batch}
+        flags |= {"device": work.device, "gpu-memory": work.gpu_memory, "repeat": self.repeat}
+        report = self.kerf("bench", model, *(["--verbose"] if self.profiles else []), flags=flags)
+        if self.profiles:
+            self.profiles.mkdir(parents=True, exist_ok=True)
+            (self.profiles / f"{name}.json").write_text(json.dumps(report))
+        return report
 
-def time_kerf(kerf: Path, work: Work) -> str:
-    flags: dict[str, object] = {"batch": work.batch, "depth": work.depth, "prompt": work.prompt, "quant": work.quant}
-    flags |= {"generate": 0 if work.prompt else GENERATE, "repeat": 3}
-    flags |= {"device": work.device, "arithmetic": work.arithmetic}
-    if work.gpu_memory:
-        flags |= {"device": "cuda,cpu", "gpu-memory": work.gpu_memory}
-    report = bench(kerf, work.shape, flags | {"kv-cache-dtype": work.kv})
-    if work.prompt:
-        return f"{report['prefill_tok_s']:,.0f} |"
-    bandwidth = report["bandwidth_bytes_s"] / 1e12
-    return f"{report['decode_tok_s']:,.0f} | {report['bandwidth_share']:.0%} of {bandwidth:.2f} TB/s"
+    def time_llama(self, work: Work) -> dict[str, float]:
+        if not self.llama_cpp or not work.has_llama:
+            return {}
+        return gpu_llama.tokens_a_second(self.llama_cpp, self.model(work)[0], work, self.repeat)
 
+    def compare(self, name: str, work: Work) -> tuple[dict[str, float], bool]:
+        """Prints a line for each phase. Gives kerf's rates, and whether both engines ran."""
+        report, theirs, failed = {}, {}, set()
+        try:
+            report = self.time_kerf(name, work)
+        except FAILURES as error:
+            print(error, file=sys.stderr)
+            failed.add("kerf")
+        try:
+            theirs = self.time_llama(work)
+        except FAILURES as error:
+            print(error, file=sys.stderr)
+            failed.add("llama.cpp")
+        ours = {phase: report[f"{phase}_tok_s"] for phase in phases(work) if report}
+        for phase in phases(work):
+            cells = [
+                "failed" if engine in failed else f"{rates[phase]:,.0f}" if rates else ""
+                for engine, rates in (("llama.cpp", theirs), ("kerf", ours))
+            ]
+            ratio = f"{ours[phase] / theirs[phase]:.2f}" if ours and theirs else ""
+            share = ""
+            if ours and phase == "decode":
+                share = f"{report['bandwidth_share']:.0%} of {report['bandwidth_bytes_s'] / 1e12:.2f} TB/s"
+            print(f"| {title(work, phase)} | {' | '.join(cells)} | {ratio} | {share} |", flush=True)
+        return ours, not failed
 
-def time_torch(work: Work) -> str:
-    from .gpu_torch import tokens_a_second  # Importing PyTorch takes seconds.
+    def compare_torch(self, work: Work, phase: str, ours: float) -> None:
+        from .gpu_torch import tokens_a_second  # Importing PyTorch takes seconds.
 
-    rows, context = work.prompt or 1, work.prompt or work.depth + GENERATE // 2
-    rate = tokens_a_second(SHAPES / f"{work.shape}.json", work.batch, rows, context, 3 if work.prompt else GENERATE)
-    return f"{rate:,.0f}"
+        rows, context, steps = work.prompt, work.prompt, 3
+        if phase == "decode":
+            rows, context, steps = 1, work.depth + work.generate // 2, work.generate
+        theirs = tokens_a_second(self.config(work), work.batch, rows, context, steps)
+        print(f"| {title(work, phase)} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.2f} |", flush=True)
 
-
-def time_llama(folder: Path, work: Work) -> str:
-    from .gpu_llama import tokens_a_second  # It needs the gguf package.
-
-    if work.batch > 1 or work.kv or work.quant == "fp8":
-        return ""
-    mix = (work.quant or "bf16").upper()
-    cpu_experts = LLAMA_CPU_EXPERTS + (2 if work.prompt else 0) if work.gpu_memory else 0
-    return f"{tokens_a_second(folder, work.shape, mix, work.prompt, work.depth, GENERATE, cpu_experts):,.0f}"
-
-
-def time_starts(kerf: Path) -> None:
-    with tempfile.TemporaryDirectory() as cache:
+    def time_starts(self) -> None:
+        work = WORK["1b"]
+        flags: dict[str, object] = {"device": "cuda", "prompt": 8, "generate": 0, "repeat": 1}
         for state in ("an empty store", "its code in the store"):
             start = time.perf_counter()
-            bench(kerf, "llama-3.2-1b", {"prompt": 8, "generate": 0, "repeat": 1}, cache)
-            print(
-                f"llama-3.2-1b, from start through a first token to exit, {state}: {time.perf_counter() - start:.1f} s"
-            )
+            self.kerf("bench", self.config(work), flags=flags, cache=self.scratch / "store")
+            seconds = time.perf_counter() - start
+            print(f"{work.shape}, from start through a first token to exit, {state}: {seconds:.1f} s", flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m bench.gpu", description=__doc__)
+    parser.add_argument("--kerf", type=Path, default=Path("build/kerf"), metavar="PATH")
+    parser.add_argument("--rows", nargs="+", choices=[*WORK, "families", "start"], default=[*WORK, "start"])
+    parser.add_argument("--no-torch", action="store_true", help="leave PyTorch out")
+    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="its source, with a CUDA build in build/")
+    parser.add_argument("--cut", type=int, default=1, metavar="N", help="keep one in N layers and vocabulary rows")
+    parser.add_argument("--repeat", type=int, default=3, metavar="N", help="samples of each phase")
+    parser.add_argument("--only", choices=["prepare", "time"], help="preparing writes files and compiles kernels")
+    parser.add_argument("--profiles", type=Path, metavar="FOLDER", help="keep kerf's time by launch for each row")
+    arguments = parser.parse_args()
+    if min(arguments.cut, arguments.repeat) < 1:
+        parser.error("--cut and --repeat must be at least 1")
+    return arguments
+
+
+def chosen_rows(names: list[str], cut: int) -> dict[str, Work]:
+    """A row with a limit on memory is never cut, or it would fit."""
+    rows = {name: WORK[name] for row in names for name in (FAMILIES if row == "families" else [row]) if name in WORK}
+    return {name: work if work.gpu_memory else replace(work, cut=max(work.cut, cut)) for name, work in rows.items()}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m bench.gpu", description=__doc__)
-    parser.add_argument("--kerf", type=Path, default=Path("build/kerf"), metavar="PATH")
-    parser.add_argument("--rows", nargs="+", choices=[*WORK, "start"], default=[*WORK, "start"])
-    parser.add_argument("--no-torch", action="store_true", help="leave PyTorch out")
-    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="its source, with a CUDA build in build/")
-    arguments = parser.parse_args()
-    if "start" in arguments.rows:
-        time_starts(arguments.kerf)
-    cells = {}
-    for work in (WORK[row] for row in arguments.rows if row in WORK):
-        llama = time_llama(arguments.llama_cpp, work) if arguments.llama_cpp else ""
-        cells[work] = f"{llama} | {time_kerf(arguments.kerf, work)}"
-        print(f"{work.shape} {work.label}: {cells[work]}", file=sys.stderr, flush=True)
-    # PyTorch goes last, since it keeps the memory that it has used.
-    print("\n| work, in tok/s | PyTorch | llama.cpp | kerf | of the measured bandwidth |\n|---|---|---|---|---|")
-    for work, result in cells.items():
-        theirs = time_torch(work) if work.has_torch and not arguments.no_torch else ""
-        print(f"| {work.shape} {work.label} | {theirs} | {result} |", flush=True)
+    arguments = parse_arguments()
+    rows = chosen_rows(arguments.rows, arguments.cut)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(arguments.kerf, arguments.llama_cpp, arguments.repeat, arguments.profiles, Path(scratch))
+        if arguments.only != "time":
+            bench.prepare_all(rows)
+        if arguments.only == "prepare":
+            return
+        if "start" in arguments.rows:
+            bench.time_starts()
+        print("\n| work, in tok/s | llama.cpp | kerf | ratio | of the measured bandwidth |\n|---|---:|---:|---:|---|")
+        results = {name: bench.compare(name, work) for name, work in rows.items()}
+        # PyTorch goes last, since it keeps the memory that it has used.
+        if beside_torch := [name for name, work in rows.items() if work.has_torch and not arguments.no_torch]:
+            print("\n| work, in tok/s | PyTorch | kerf | ratio |\n|---|---:|---:|---:|")
+        for name in beside_torch:
+            for phase, ours in results[name][0].items():
+                bench.compare_torch(rows[name], phase, ours)
+    if failed := [name for name, (_, ran) in results.items() if not ran]:
+        sys.exit(f"these rows failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

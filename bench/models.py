@@ -1,6 +1,5 @@
 """The benchmark's models: a shape from shapes/ in a type mix, kept in the cache."""
 
-import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +7,8 @@ from pathlib import Path
 
 import gguf
 
-from . import converted_gguf, random_gguf
+from . import configs, converted_gguf, random_gguf
 
-SHAPES = Path(__file__).with_name("shapes")
 CACHE = Path(os.environ.get("KERF_DEV_CACHE", Path.home() / ".cache/kerf-dev")) / "bench"
 
 
@@ -18,21 +16,12 @@ CACHE = Path(os.environ.get("KERF_DEV_CACHE", Path.home() / ".cache/kerf-dev")) 
 class Model:
     shape: str
     mix: str
-    cut: int = 1  # Keeps one in so many of the layers and of the vocabulary.
+    cut: int = 1  # As configs.read takes it.
     llama_cpp: Path | None = None  # Its source, for a family that random_gguf does not list.
 
     @cached_property
-    def config(self) -> random_gguf.Config:
-        config: random_gguf.Config = json.loads((SHAPES / f"{self.shape}.json").read_text())
-        if self.cut == 1:
-            return config
-        every = config["num_hidden_layers"]
-        layers = max(every // self.cut, config.get("full_attention_interval", 1))
-        by_layer = {
-            key: value for key, value in config.items() if isinstance(value, list | str) and len(value) == every
-        }
-        config |= {key: value[:layers] for key, value in by_layer.items() if "layer" in key or "pattern" in key}
-        return config | {"num_hidden_layers": layers, "vocab_size": config["vocab_size"] // self.cut}
+    def config(self) -> configs.Config:
+        return configs.read(self.shape, self.cut)
 
     def write(self, path: Path) -> None:
         if self.config["model_type"] in random_gguf.ARCHITECTURES:

@@ -11,8 +11,9 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from .configs import Config
+
 Bytes = NDArray[np.uint8]
-Config = dict[str, Any]
 
 # Where a block keeps its f16 scale and, if it has one, its f16 minimum.
 SCALE_OFFSETS = {
@@ -32,6 +33,7 @@ SUFFIXES = {"ssm_a": "", "ssm_dt": ".bias"}
 ARCHITECTURES = {"llama": "llama", "qwen3": "qwen3", "qwen3_moe": "qwen3moe", "qwen3_5_text": "qwen35"}
 # A tensor repeats this many blocks. It is prime, so that rows do not.
 DISTINCT_BLOCKS = 8191
+WRITE_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -226,8 +228,20 @@ def file_type(mix: str) -> int:
     return next(int(gguf.LlamaFileType[name]) for name in names if name in gguf.LlamaFileType.__members__)
 
 
+def pattern(tensor: Tensor, has_experts: bool, generator: np.random.Generator) -> Bytes:
+    """The bytes that a tensor repeats."""
+    if tensor.name.endswith("ssm_a"):
+        return (-generator.uniform(0.01, 0.5, tensor.shape)).astype(np.float32).ravel().view(np.uint8)
+    if len(tensor.shape) > 1 and not tensor.name.endswith(".bias"):
+        return random_blocks(tensor.type, tensor.shape[-1] ** -0.5, generator)
+    # At full strength random attention and biases make tokens alike, and all would choose the same experts.
+    is_weak = has_experts and "ssm_dt" not in tensor.name and tensor.name.endswith(("attn_norm.weight", ".bias"))
+    size = 1e-4 if "exp_probs_b" in tensor.name else 0.02 if is_weak else 1
+    return (size * generator.uniform(0.5, 1.5, tensor.shape)).astype(np.float32).ravel().view(np.uint8)
+
+
 def write_tensors(writer: Any, listed: Iterable[Tensor]) -> None:
-    """Ends a file that has its metadata."""
+    """Ends a file that has its metadata. No tensor is ever held whole, so this is as fast as the disk."""
     listed = list(listed)
     for tensor in listed:
         kind = gguf.GGMLQuantizationType[tensor.type]
@@ -238,19 +252,13 @@ def write_tensors(writer: Any, listed: Iterable[Tensor]) -> None:
 
     generator = np.random.default_rng(1)
     has_experts = any("_exps" in tensor.name for tensor in listed)
+    (file,) = writer.fout
+    writer.write_padding(file, file.tell())
     for tensor in listed:
-        if tensor.name.endswith("ssm_a"):
-            writer.write_tensor_data(-generator.uniform(0.01, 0.5, tensor.shape).astype(np.float32))
-        elif len(tensor.shape) == 1 or tensor.name.endswith(".bias"):
-            # At full strength random attention and biases make tokens alike, and all would choose the same experts.
-            is_weak = (
-                has_experts and "ssm_dt" not in tensor.name and tensor.name.endswith(("attn_norm.weight", ".bias"))
-            )
-            values = (0.02 if is_weak else 1) * generator.uniform(0.5, 1.5, tensor.shape).astype(np.float32)
-            writer.write_tensor_data(values)
-        else:
-            blocks = random_blocks(tensor.type, tensor.shape[-1] ** -0.5, generator)
-            writer.write_tensor_data(np.resize(blocks, tensor.size))
+        repeated = pattern(tensor, has_experts, generator)
+        piece = np.tile(repeated, 1 + min(tensor.size, WRITE_BYTES) // len(repeated)).data
+        file.writelines(piece[: tensor.size - at] for at in range(0, tensor.size, len(piece)))
+        writer.write_padding(file, tensor.size)
     writer.close()
 
 

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from bench import random_safetensors
+from bench.configs import SHAPES
 from bench.server import Server, serving
-
-SHAPES = Path(__file__).with_name("shapes")
 
 
 def write_checkpoint(folder: Path, config_file: Path) -> None:

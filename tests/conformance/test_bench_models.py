@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import pytest
 
-from bench import converted_gguf, llama, llama_peer, random_gguf
+from bench import configs, converted_gguf, llama, llama_peer, random_gguf
 from bench.models import Model
 from bench.work import Work
 from family_cases import CASES
@@ -64,3 +64,14 @@ def test_blocks_are_centred_and_scaled(type_name: str) -> None:
     values = gguf.dequantize(blocks, gguf.GGMLQuantizationType[type_name])
     assert abs(values.mean()) < 0.003
     assert values.std() == pytest.approx(0.03, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "cut", "layers"),
+    [("llama-3.1-8b", 8, 4), ("granite-4.0-h-350m", 8, 11), ("nemotron-3-nano-4b", 8, 13), ("deepseek-v3.1", 32, 4)],
+)
+def test_a_cut_keeps_each_kind_of_layer(shape: str, cut: int, layers: int) -> None:
+    whole, config = configs.read(shape), configs.read(shape, cut)
+    assert config["num_hidden_layers"] == layers
+    assert config["vocab_size"] / whole["vocab_size"] == pytest.approx(layers / whole["num_hidden_layers"], rel=0.02)
+    assert all(set(config[key]) == set(whole[key]) for key in configs.BY_LAYER if key in whole)
